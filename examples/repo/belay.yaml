@@ -1,0 +1,2 @@
+# Optional. Without it, belay looks for entities in every YAML file.
+include: [services, environments, pipelines]

@@ -1,0 +1,2 @@
+#!/bin/sh
+echo "$CURRENCY" >"$1/currency"

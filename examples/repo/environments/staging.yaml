@@ -1,0 +1,6 @@
+environment:
+  name: staging
+  service_overrides:
+    web:
+      variables:
+        TITLE: The corner shop (staging)

@@ -1,0 +1,48 @@
+//! Extractors that refuse bad requests in the API's own form of error.
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::http::request::Parts;
+use serde::de::DeserializeOwned;
+
+use crate::report::{Rejection, RejectionCode};
+
+pub struct InPath<T>(pub T);
+pub struct InQuery<T>(pub T);
+/// A JSON body, whatever its content type says. An empty body is an empty object.
+pub struct InBody<T>(pub T);
+
+fn invalid(what: &str, error: impl std::fmt::Display) -> Rejection {
+    RejectionCode::Invalid
+        .because(format!("the request's {what} is not valid: {error}"), "docs/api.md lists each route's fields")
+}
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for InPath<T> {
+    type Rejection = Rejection;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Rejection> {
+        Path::from_request_parts(parts, state)
+            .await
+            .map(|Path(value)| Self(value))
+            .map_err(|error| invalid("path", error))
+    }
+}
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for InQuery<T> {
+    type Rejection = Rejection;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Rejection> {
+        Query::try_from_uri(&parts.uri).map(|Query(value)| Self(value)).map_err(|error| invalid("query", error))
+    }
+}
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for InBody<T> {
+    type Rejection = Rejection;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Rejection> {
+        let bytes = Bytes::from_request(request, state).await.map_err(|error| invalid("body", error))?;
+        serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
+            .map(Self)
+            .map_err(|error| invalid("body", error))
+    }
+}

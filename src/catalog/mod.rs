@@ -1,0 +1,103 @@
+//! The entities of one snapshot, by kind and id.
+//!
+//! A broken entity keeps its place, so what depends on it stops and nothing else does, and so it
+//! is never mistaken for one that was removed.
+
+mod load;
+mod lookup;
+mod loose;
+mod sources;
+mod target;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use lookup::{DEFAULT, Found, is_called};
+pub use sources::Sources;
+pub use target::{TargetFilter, TargetId};
+
+use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::snapshot::{Entry, Files, ObjectId, Objects, Tree, path_text};
+use crate::spec::{Entity, Kind, ParsedFile, Tags};
+
+/// The first error that keeps something from being used.
+pub type Problem = Arc<Diagnostic>;
+
+#[derive(Debug)]
+pub struct Catalog {
+    pub tree: Arc<Tree>,
+    pub diagnostics: Vec<Diagnostic>,
+    /// A problem that everything depends on.
+    pub blocker: Option<Problem>,
+    pub remembered: Remembered,
+    /// Files that are no entity, that no entity names, and that are not Markdown.
+    pub loose: Files,
+    slots: BTreeMap<Key, Slot>,
+    /// The id behind each name that differs from its entity's id.
+    ids_by_name: BTreeMap<(Kind, String), String>,
+    entity_files: BTreeSet<PathBuf>,
+    /// Every YAML file, kept so that the next snapshot parses only what changed.
+    parsed: BTreeMap<PathBuf, (ObjectId, Arc<ParsedFile>)>,
+}
+
+/// Infrastructures that add themselves to an environment need to be unique only there.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Key {
+    pub kind: Kind,
+    pub environment: Option<String>,
+    pub id: String,
+}
+
+#[derive(Debug)]
+pub struct Slot {
+    pub at: Location,
+    pub tags: Tags,
+    pub entity: Result<Entity, Problem>,
+}
+
+/// What the files that are broken now held when they were last whole, by path.
+pub type Remembered = BTreeMap<String, Vec<Outline>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outline {
+    key: Key,
+    tags: Tags,
+    paths: Vec<String>,
+}
+
+impl Catalog {
+    pub fn slots(&self) -> &BTreeMap<Key, Slot> {
+        &self.slots
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Slot)> {
+        let first = Key { kind, environment: None, id: String::new() };
+        self.slots.range(first..).take_while(move |(key, _)| key.kind == kind)
+    }
+
+    /// Says why a file that someone asked about holds no entity. Nothing if it holds one, or is a folder.
+    pub fn why_ignored(&self, path: &Path, objects: &dyn Objects) -> Vec<Diagnostic> {
+        if self.is_entity_file(path) || !matches!(self.tree.get(path), Some(Entry::File(_))) {
+            return Vec::new();
+        }
+        let hint = match self.parsed.get(path) {
+            Some((_, file)) if !file.unreadable.is_empty() => {
+                let mut sources = Sources::new(&self.tree, objects);
+                return file.unreadable.iter().map(|problem| sources.attach(problem.clone())).collect();
+            }
+            Some(_) => "an entity is a document whose one root key is service, environment, infrastructure or pipeline",
+            None => "belay reads .yaml and .yml files that belay.yaml does not exclude",
+        };
+        vec![
+            Diagnostic::warning(Code::NotAnEntity, &Location::start_of(&path_text(path)), "this file holds no entity")
+                .hint(hint),
+        ]
+    }
+
+    pub fn is_entity_file(&self, path: &Path) -> bool {
+        self.entity_files.contains(path)
+    }
+}

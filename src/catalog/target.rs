@@ -1,0 +1,72 @@
+//! Targets, and ways to choose among them.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::DEFAULT;
+use crate::diagnostic::suggest;
+use crate::spec::Kind;
+
+/// A service on one infrastructure of one environment.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TargetId {
+    pub service: String,
+    pub environment: String,
+    pub infrastructure: String,
+}
+
+impl fmt::Display for TargetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {}", self.service, self.environment)?;
+        if self.infrastructure != DEFAULT {
+            write!(f, "/{}", self.infrastructure)?;
+        }
+        Ok(())
+    }
+}
+
+/// Narrows targets by any of their three parts. An empty list lets everything through.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TargetFilter {
+    pub services: Vec<String>,
+    pub environments: Vec<String>,
+    pub infrastructures: Vec<String>,
+}
+
+impl TargetFilter {
+    pub fn is_empty(&self) -> bool {
+        self.services.is_empty() && self.environments.is_empty() && self.infrastructures.is_empty()
+    }
+
+    pub fn matches(&self, target: &TargetId) -> bool {
+        self.parts().iter().all(|(_, wanted, part)| wanted.is_empty() || wanted.contains(part(target)))
+    }
+
+    /// Checks that each name occurs among `targets`, and that the names go together.
+    /// An error says what is missing, as in "no service `apj`", with a hint.
+    pub fn check(&self, targets: &[&TargetId]) -> Result<(), (String, String)> {
+        for (kind, wanted, part) in self.parts() {
+            let known: BTreeSet<&str> = targets.iter().map(|target| part(target).as_str()).collect();
+            if let Some(name) = wanted.iter().find(|name| !known.contains(name.as_str())) {
+                return Err((format!("no {kind} `{name}`"), suggest(name, known)));
+            }
+        }
+        if self.is_empty() || targets.iter().any(|target| self.matches(target)) {
+            return Ok(());
+        }
+        Err(("no target with all of these names".to_owned(), "`belay status` lists the targets".to_owned()))
+    }
+
+    fn parts(&self) -> [(Kind, &[String], Part); 3] {
+        [
+            (Kind::Service, &self.services, |target| &target.service),
+            (Kind::Environment, &self.environments, |target| &target.environment),
+            (Kind::Infrastructure, &self.infrastructures, |target| &target.infrastructure),
+        ]
+    }
+}
+
+type Part = fn(&TargetId) -> &String;

@@ -1,0 +1,51 @@
+//! `belay history`.
+
+use super::{Format, TargetArguments};
+use crate::catalog::DEFAULT;
+use crate::cli::Outcome;
+use crate::cli::client::Connection;
+use crate::cli::output::{self, cell, say};
+use crate::report::{HistoryQuery, Query, ReleaseView, TargetCondition};
+use crate::snapshot::short;
+
+#[derive(clap::Args)]
+pub struct History {
+    #[command(flatten)]
+    targets: TargetArguments,
+    /// How many to list [default: 20, or 100 with --json]
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl History {
+    pub fn run(self) -> Outcome {
+        let query =
+            HistoryQuery { targets: self.targets.into(), limit: self.limit.or((!self.format.json).then_some(20)) };
+        self.connection.open()?.show(&Query::History(query), self.format.json, |releases: Vec<ReleaseView>| {
+            if releases.is_empty() {
+                return say!("no releases yet");
+            }
+            let names_places = releases.iter().any(|release| release.target.infrastructure != DEFAULT);
+            let rows = releases.iter().map(|release| {
+                [
+                    release.id.to_string(),
+                    cell(&release.target.environment),
+                    cell(if names_places { &release.target.infrastructure } else { "" }),
+                    if release.live { output::status(&TargetCondition::Live) } else { output::status(&release.status) },
+                    cell(release.version.as_deref().unwrap_or_default()),
+                    release.run.map_or_else(|| "adopted".to_owned(), |run| run.to_string()),
+                    output::ago(release.started_at),
+                    cell(&format!("{} {}", short(&release.commit), release.subject)),
+                ]
+            });
+            output::table(
+                ["RELEASE", "ENVIRONMENT", "INFRASTRUCTURE", "STATUS", "VERSION", "RUN", "STARTED", "COMMIT"],
+                rows,
+            )
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! The commands.
+
+mod act;
+mod demo;
+mod history;
+mod logs;
+mod plan;
+mod runs;
+mod serve;
+mod show;
+mod status;
+mod validate;
+mod why;
+
+use super::Outcome;
+use crate::report::Targets;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a small Git repository, serve it, and say what to try
+    Demo(demo::Demo),
+    /// Watch a repository and deploy what its commits change
+    Serve(serve::Serve),
+    /// Check a folder or files, without Git or a daemon
+    Validate(validate::Validate),
+    /// Show what changed between two commits, and the runs that would follow
+    Plan(plan::Plan),
+    /// Show what is live where
+    Status(status::Status),
+    /// Explain why a service did or did not deploy
+    Why(why::Why),
+    /// List runs, newest first
+    Runs(runs::Runs),
+    /// Show a run's targets, stages and steps
+    Show(show::Show),
+    /// Print a run's logs
+    Logs(logs::Logs),
+    /// List a service's releases, newest first
+    History(history::History),
+    /// Start a pipeline at the tip of the first branch
+    Run(act::Run),
+    /// Try again what a run did not get done, with its commit and inputs
+    Retry(act::Retry),
+    /// Stop a run, and roll back what it has begun to change
+    Cancel(act::Cancel),
+    /// Go back to an earlier release, and pause the target
+    Rollback(act::Rollback),
+    /// Keep every trigger away from a service's targets
+    Pause(act::Pause),
+    /// Undo `pause`, and clear `needs-attention`
+    Resume(act::OnTargets),
+    /// Forget the targets of a service that has left Git
+    Remove(act::OnTargets),
+    #[command(hide = true)]
+    Supervise,
+    #[command(hide = true)]
+    Fetch,
+}
+
+impl Command {
+    pub fn run(self) -> Outcome {
+        match self {
+            Self::Demo(command) => command.run(),
+            Self::Serve(command) => command.run(),
+            Self::Validate(command) => command.run(),
+            Self::Plan(command) => command.run(),
+            Self::Status(command) => command.run(),
+            Self::Why(command) => command.run(),
+            Self::Runs(command) => command.run(),
+            Self::Show(command) => command.run(),
+            Self::Logs(command) => command.run(),
+            Self::History(command) => command.run(),
+            Self::Run(command) => command.run(),
+            Self::Retry(command) => command.run(),
+            Self::Cancel(command) => command.run(),
+            Self::Rollback(command) => command.run(),
+            Self::Pause(command) => command.run(),
+            Self::Resume(command) => command.run(crate::daemon::Action::Resume),
+            Self::Remove(command) => command.run(crate::daemon::Action::Remove),
+            Self::Supervise => Ok(crate::runner::supervise()?),
+            Self::Fetch => Ok(crate::source::fetch_for_parent()?),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+struct TargetArguments {
+    /// The service's id
+    service: String,
+    /// Only in this environment
+    #[arg(value_name = "ENV")]
+    environment: Option<String>,
+    /// Only on this infrastructure
+    #[arg(long = "infra", value_name = "INFRA")]
+    infrastructure: Option<String>,
+}
+
+impl From<TargetArguments> for Targets {
+    fn from(TargetArguments { service, environment, infrastructure }: TargetArguments) -> Self {
+        Self { service, environment, infrastructure }
+    }
+}
+
+#[derive(clap::Args)]
+struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Reads `--path`, which must stay inside the repository.
+fn subfolder(text: &str) -> Result<std::path::PathBuf, String> {
+    let parts = text.split('/').filter(|part| !matches!(*part, "" | "."));
+    if parts.clone().any(|part| part == "..") {
+        Err("it must be a folder inside the repository".to_owned())
+    } else {
+        Ok(parts.collect())
+    }
+}

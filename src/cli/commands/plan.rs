@@ -1,0 +1,126 @@
+//! `belay plan`.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+
+use super::Format;
+use crate::cli::output::{self, FAINT, STRONG, WARY, paint, say};
+use crate::cli::{Failure, Outcome, snippet};
+use crate::diagnostic::Diagnostic;
+use crate::plan::{Change, Revision};
+use crate::report::{Forecast, PipelineForecast};
+use crate::snapshot::{Commit, RefName, Tree, short};
+use crate::source::Checkout;
+use crate::text::{count, printable};
+
+#[derive(clap::Args)]
+pub struct Plan {
+    /// The commit that is taken to be deployed [default: HEAD]
+    from: Option<String>,
+    /// The commit to compare it with [default: the working tree]
+    to: Option<String>,
+    /// A folder in the repository
+    #[arg(long, value_name = "PATH", default_value = ".")]
+    repo: PathBuf,
+    /// The folder of the repository that is watched [default: the nearest with a belay.yaml, else the root]
+    #[arg(long, env = "BELAY_PATH", value_name = "DIR", value_parser = super::subfolder)]
+    path: Option<PathBuf>,
+    /// Plan a push to this branch [default: the repository's default branch]
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
+    /// Plan a push of this tag
+    #[arg(long, value_name = "NAME", conflicts_with = "branch")]
+    tag: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Plan {
+    pub fn run(self) -> Outcome {
+        let checkout = Checkout::discover(&self.repo, self.path.as_deref())?;
+        let git_ref = self
+            .tag
+            .map_or_else(|| RefName::Branch(self.branch.unwrap_or_else(|| checkout.default_branch())), RefName::Tag);
+        let reader = checkout.reader();
+        let read = |name: &str| reader.commit(&checkout.resolve(name)?);
+        // Before the first commit, or the first of the watched folder, everything is new.
+        let nothing = || (Commit::without_history("", Tree::empty().id()), Tree::empty());
+        let (commit, tree) =
+            self.from.as_deref().map_or_else(|| Ok(read("HEAD").unwrap_or_else(|_| nothing())), read)?;
+        let from = Revision::read(commit, tree, Some(&git_ref), reader)?;
+        let to = match &self.to {
+            Some(name) => {
+                let (commit, tree) = read(name)?;
+                from.next(commit, tree, Some(&git_ref), reader)?
+            }
+            None => {
+                let folder = checkout.working_tree(&read("HEAD").unwrap_or_else(|_| nothing()).1)?;
+                let id = if folder.tree == from.catalog.tree { from.commit.id.as_str() } else { "" };
+                from.next(Commit::without_history(id, folder.tree.id()), folder.tree.clone(), Some(&git_ref), &folder)?
+            }
+        };
+        let mut forecast = Forecast::new(&from, &to, &git_ref);
+        forecast.to = forecast.to.filter(|_| self.to.is_some());
+        if self.format.json { output::json(&forecast) } else { show(&forecast) }?;
+        Failure::unless(!forecast.diagnostics.iter().any(Diagnostic::is_error))
+    }
+}
+
+fn show(forecast: &Forecast) -> io::Result<()> {
+    snippet::show(&forecast.diagnostics)?;
+    let (from, to) =
+        (forecast.from.as_deref().map_or("nothing", short), forecast.to.as_deref().map_or("the working tree", short));
+    say!("{}", paint(&format!("Changes from {from} to {to}"), STRONG))?;
+    for entity in &forecast.entities {
+        entity.changes.iter().try_for_each(|change| {
+            say!("  {} {}", paint(entity.kind.key(), FAINT), printable(&format!("{}: {change}", entity.id)))
+        })?;
+    }
+    if forecast.entities.is_empty() {
+        say!("  no entity changes its meaning")?;
+    }
+    say!("\n{}", paint(&format!("Runs, if this is pushed to {}", forecast.git_ref), STRONG))?;
+    forecast.pipelines.iter().try_for_each(show_pipeline)?;
+    if forecast.pipelines.iter().all(|pipeline| !pipeline.fires) {
+        say!("  nothing runs")?;
+    }
+    for target in &forecast.orphaned {
+        say!(
+            "\n{} {} is left running, and shown as orphaned until `belay remove`",
+            paint("note:", WARY),
+            printable(&target.to_string())
+        )?;
+    }
+    let changes = forecast.pipelines.iter().flat_map(|pipeline| &pipeline.targets).flat_map(|target| &target.changes);
+    super::why::hint_at_loose_files(changes)
+}
+
+fn show_pipeline(pipeline: &PipelineForecast) -> io::Result<()> {
+    let name = paint(&pipeline.pipeline, STRONG);
+    let deployed = pipeline.targets.iter().filter(|target| target.runs).count();
+    match &pipeline.note {
+        Some(note) => say!("  {name} {}", printable(note))?,
+        None if deployed > 0 => say!("  {name} runs for {}", count(deployed, "target"))?,
+        None if pipeline.fires => say!("  {name} runs")?,
+        None if pipeline.targets.is_empty() => {}
+        None => say!("  {name} cannot run")?,
+    }
+    // Targets that run for the same reasons are listed together, in the order of the pipeline.
+    let mut groups: BTreeMap<(&[Change], &Option<String>), (usize, Vec<String>)> = BTreeMap::new();
+    for (position, target) in pipeline.targets.iter().enumerate() {
+        groups
+            .entry((&target.changes, &target.note))
+            .or_insert((position, Vec::new()))
+            .1
+            .push(target.target.to_string());
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|(_, (position, _))| *position);
+    for ((changes, note), (_, targets)) in groups {
+        targets.iter().try_for_each(|target| say!("    {}", printable(target)))?;
+        note.iter().try_for_each(|note| say!("      {}", paint(note, WARY)))?;
+        super::why::show_changes("      ", changes)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,176 @@
+//! `belay serve`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::FalseyValueParser;
+use tracing_subscriber::EnvFilter;
+
+use crate::cli::client::in_state_home;
+use crate::cli::{Failure, Outcome};
+use crate::daemon::{self, Config, Daemon};
+use crate::snapshot::NameFilter;
+use crate::source::{self, Credentials, SourceConfig, WatchedRefs};
+use crate::time::parse_duration;
+
+const USUAL_ADDRESS: &str = "127.0.0.1:7717";
+const ANY_PORT: &str = "127.0.0.1:0";
+/// Just under the 30 s that Kubernetes allows between SIGTERM and SIGKILL.
+const CONTAINER_GRACE: Duration = Duration::from_secs(25);
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// A checkout, a bare repository, a git-sync link, or an https, ssh or file URL
+    #[arg(long, env = "BELAY_REPO", value_name = "PATH|URL", hide_env_values = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    repo: String,
+    #[command(flatten)]
+    options: Options,
+    /// A file with a token for https; or put the token itself in BELAY_GIT_TOKEN
+    #[arg(long, env = "BELAY_GIT_TOKEN_FILE", value_name = "FILE")]
+    git_token_file: Option<PathBuf>,
+    /// The user name that goes with the token [default: x-access-token]
+    #[arg(long, env = "BELAY_GIT_USER", value_name = "NAME")]
+    git_user: Option<String>,
+    /// A private key for ssh
+    #[arg(long, env = "BELAY_SSH_KEY", value_name = "FILE")]
+    ssh_key: Option<PathBuf>,
+    /// A known_hosts file for ssh [default: the user's own]
+    #[arg(long, env = "BELAY_SSH_KNOWN_HOSTS", value_name = "FILE")]
+    ssh_known_hosts: Option<PathBuf>,
+}
+
+/// What `serve` and `demo` share.
+#[derive(clap::Args)]
+pub struct Options {
+    /// A branch that may run pipelines (repeatable, globs) [default: the repository's default branch]
+    #[arg(long = "branch", env = "BELAY_BRANCH", value_name = "GLOB", value_delimiter = ',', value_parser = ref_pattern)]
+    branches: Vec<String>,
+    /// Tags that may run pipelines (repeatable, globs); alone, every tag [default: none]
+    #[arg(long, env = "BELAY_TAGS", value_name = "GLOB", value_delimiter = ',', num_args = 0..=1, default_missing_value = "**", value_parser = ref_pattern)]
+    tags: Vec<String>,
+    /// Watch only this folder of the repository
+    #[arg(long, env = "BELAY_PATH", value_name = "DIR", value_parser = super::subfolder)]
+    path: Option<PathBuf>,
+    /// Where state, logs and releases are kept [default: $XDG_STATE_HOME/belay]
+    #[arg(long, env = "BELAY_STATE", value_name = "DIR")]
+    pub state: Option<PathBuf>,
+    /// The address of the HTTP API [default: 127.0.0.1:7717]
+    #[arg(long, env = "BELAY_LISTEN", value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// How often to look for commits; local ones are noticed at once as well
+    #[arg(long, env = "BELAY_POLL", value_name = "DURATION", default_value = "10s", value_parser = poll)]
+    poll: Duration,
+    /// How many scripts may run at once
+    #[arg(long, env = "BELAY_MAX_PARALLEL", value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..))]
+    max_parallel: u16,
+    /// How long SIGTERM waits for running scripts [default: 25s in a container, else 0]
+    #[arg(long, env = "BELAY_GRACE", value_name = "DURATION", value_parser = seconds_or_duration)]
+    grace: Option<Duration>,
+    /// On the first start, record the tip as live instead of deploying it
+    #[arg(long, env = "BELAY_ADOPT", value_parser = FalseyValueParser::new())]
+    adopt: bool,
+    /// Deploy what is owed, wait for it, and exit; with 1 if anything failed
+    #[arg(long, env = "BELAY_ONCE", value_parser = FalseyValueParser::new())]
+    once: bool,
+}
+
+fn ref_pattern(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    let name = text.strip_prefix("refs/heads/").or(text.strip_prefix("refs/tags/")).unwrap_or(text);
+    NameFilter::default().push(name).map(|()| name.to_owned()).map_err(|error| error.to_string())
+}
+
+fn seconds_or_duration(text: &str) -> Result<Duration, String> {
+    parse_duration(text).or_else(|error| parse_duration(&format!("{text}s")).map_err(|_| error))
+}
+
+fn poll(text: &str) -> Result<Duration, String> {
+    Some(seconds_or_duration(text)?)
+        .filter(|poll| poll.as_millis() >= 10)
+        .ok_or_else(|| "it must be at least 10ms".to_owned())
+}
+
+impl Serve {
+    pub fn run(self) -> Outcome {
+        become_init_if_first()?;
+        let credentials = Credentials {
+            user: self.git_user,
+            token: std::env::var("BELAY_GIT_TOKEN").ok().filter(|token| !token.is_empty()),
+            token_file: self.git_token_file,
+            ssh_key: self.ssh_key,
+            known_hosts: self.ssh_known_hosts,
+        };
+        let mut config = self.options.config(self.repo, false)?;
+        config.source.credentials = credentials;
+        serve(config, |_| Ok(()))
+    }
+}
+
+impl Options {
+    /// With `any_port`, a busy default address is no obstacle.
+    pub fn config(self, repo: String, any_port: bool) -> Result<Config, Failure> {
+        let filter = |patterns: Vec<String>| {
+            NameFilter::try_from(patterns.into_iter().filter(|pattern| !pattern.is_empty()).collect::<Vec<_>>())
+                .unwrap_or_default()
+        };
+        let location = if source::is_url(&repo) {
+            repo
+        } else {
+            std::path::absolute(&repo)?.components().collect::<PathBuf>().to_string_lossy().into_owned()
+        };
+        let listen = match self.listen {
+            Some(address) if address.starts_with(':') => vec![format!("0.0.0.0{address}")],
+            Some(address) => vec![address],
+            None if self.once => vec![ANY_PORT.to_owned()],
+            None => [USUAL_ADDRESS].into_iter().chain(any_port.then_some(ANY_PORT)).map(str::to_owned).collect(),
+        };
+        let refs = WatchedRefs { branches: filter(self.branches), tags: filter(self.tags) };
+        Ok(Config {
+            source: SourceConfig {
+                location,
+                refs,
+                subfolder: self.path.unwrap_or_default(),
+                ..SourceConfig::default()
+            },
+            state: self.state.map_or_else(|| in_state_home("belay"), Ok)?,
+            listen,
+            poll: self.poll,
+            max_parallel: self.max_parallel.into(),
+            grace: self.grace.unwrap_or(if daemon::in_container() { CONTAINER_GRACE } else { Duration::ZERO }),
+            adopt: self.adopt,
+            once: self.once,
+            script_env: Vec::new(),
+        })
+    }
+}
+
+pub fn become_init_if_first() -> Outcome {
+    if std::process::id() == 1 {
+        std::process::exit(daemon::run_as_init()?.into());
+    }
+    Ok(())
+}
+
+/// Runs the daemon. `announce` is called once it has its state and its address.
+pub fn serve(config: Config, announce: impl FnOnce(&Daemon) -> Outcome) -> Outcome {
+    let filter = EnvFilter::try_from_env("BELAY_LOG").unwrap_or_else(|_| EnvFilter::new("belay=info"));
+    let colour = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(colour)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+
+    let location = source::redact(&config.source.location);
+    let (daemon, listener) = Daemon::open(config)?;
+    crate::api::spawn(listener, daemon.handle.clone(), daemon.token.clone())?;
+    announce(&daemon)?;
+    tracing::info!(
+        "watching {location}; listening on {}; state in {}",
+        daemon.url,
+        daemon.handle.folder.path().display()
+    );
+    Failure::unless(daemon.run()?)
+}

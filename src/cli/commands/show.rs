@@ -1,0 +1,64 @@
+//! `belay show`.
+
+use std::io;
+
+use super::Format;
+use crate::cli::Outcome;
+use crate::cli::client::Connection;
+use crate::cli::output::{self, FAINT, STRONG, paint, say};
+use crate::engine::{Role, RunId, StageStatus};
+use crate::expr::text_of;
+use crate::report::{JobView, Query, RunDetail};
+use crate::snapshot::short;
+use crate::text::printable;
+
+#[derive(clap::Args)]
+pub struct Show {
+    /// The run's id
+    run: RunId,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Show {
+    pub fn run(self) -> Outcome {
+        self.connection.open()?.show(&Query::Run(self.run), self.format.json, |RunDetail { run, jobs }| {
+            say!("{} {}", paint(&format!("run {} of {}", run.id, run.pipeline), STRONG), output::status(&run.status))?;
+            let of = run.retry_of.map(|first| format!(" of run {first}")).unwrap_or_default();
+            let by = run.actor.as_ref().map(|actor| format!(" by {actor}")).unwrap_or_default();
+            say!("  trigger  {}{of}{}, {}", run.trigger, printable(&by), output::ago(run.created_at))?;
+            say!(
+                "  commit   {}",
+                printable(format!("{} on {}  {}", short(&run.commit), run.git_ref, run.subject).trim_end())
+            )?;
+            run.inputs.iter().try_for_each(|(name, value)| {
+                say!("  input    {}", printable(&format!("{name}={}", text_of(value))))
+            })?;
+            jobs.iter().try_for_each(show_job)
+        })
+    }
+}
+
+fn show_job(job: &JobView) -> io::Result<()> {
+    let version = job.version.as_ref().map(|version| format!(" ({version})")).unwrap_or_default();
+    let release = job.release.map(|release| format!("  release {release}{version}")).unwrap_or_default();
+    say!("\n{} {}{}", paint(&job.label, STRONG), output::status(&job.status), paint(&release, FAINT))?;
+    job.note.iter().try_for_each(|note| say!("  {}", printable(note)))?;
+    for stage in &job.stages {
+        let role = if stage.role == Role::Deploy { "" } else { "rollback: " };
+        say!("  {role}{} {}", printable(&stage.name), output::status(&stage.status))?;
+        for step in stage.steps.iter().filter(|_| !matches!(stage.status, StageStatus::NotRun | StageStatus::Skipped)) {
+            let took = output::took(step.started_at, step.ended_at);
+            let detail: String = [&took]
+                .into_iter()
+                .chain(&step.message)
+                .filter(|text| !text.is_empty())
+                .map(|text| format!("  {text}"))
+                .collect();
+            say!("    {} {}{}", printable(&step.name), output::status(&step.status), paint(&detail, FAINT))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! `belay status`.
+
+use std::io;
+
+use super::Format;
+use crate::catalog::DEFAULT;
+use crate::cli::client::Connection;
+use crate::cli::output::{self, WARY, cell, paint, say};
+use crate::cli::{Outcome, snippet};
+use crate::report::{self, Query};
+use crate::snapshot::short;
+use crate::text::printable;
+
+#[derive(clap::Args)]
+pub struct Status {
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Status {
+    pub fn run(self) -> Outcome {
+        let client = self.connection.open()?;
+        client.show(&Query::Status, self.format.json, |status| show(&status))?;
+        client.expect_daemon()
+    }
+}
+
+fn show(status: &report::Status) -> io::Result<()> {
+    if let (Some(repository), Some(branch), Some(commit)) = (&status.repository, &status.branch, &status.commit) {
+        say!("{}\n", printable(&format!("{repository}, branch {branch}, at {}", short(commit))))?;
+    }
+    let names_places = status.targets.iter().any(|view| view.target.infrastructure != DEFAULT);
+    let rows = status.targets.iter().map(|view| {
+        [
+            cell(&view.target.service),
+            cell(&view.target.environment),
+            cell(if names_places { &view.target.infrastructure } else { "" }),
+            output::status(&view.state),
+            cell(view.version.as_deref().unwrap_or_default()),
+            cell(view.commit.as_deref().map(short).unwrap_or_default()),
+            view.deployed_at.map(output::ago).unwrap_or_default(),
+            printable(view.detail.as_deref().unwrap_or_default()),
+        ]
+    });
+    if status.targets.is_empty() {
+        say!("no targets yet")?;
+    } else {
+        output::table(
+            ["SERVICE", "ENVIRONMENT", "INFRASTRUCTURE", "STATE", "VERSION", "COMMIT", "DEPLOYED", "DETAIL"],
+            rows,
+        )?;
+    }
+    let mixed = status.mixed_versions.iter().map(|mixed| {
+        format!(
+            "{} runs different versions in {}: {}",
+            mixed.service,
+            mixed.environment,
+            Vec::from_iter(mixed.versions.iter().cloned()).join(", ")
+        )
+    });
+    let rewrite = status.rewrites.iter().filter(|rewrite| Some(&rewrite.to) == status.commit.as_ref());
+    let rewrite = rewrite.map(|rewrite| {
+        format!("{} was rewritten from {} to {}", rewrite.name, short(&rewrite.from), short(&rewrite.to))
+    });
+    mixed.chain(rewrite).try_for_each(|note| say!("\n{} {}", paint("note:", WARY), printable(&note)))?;
+    if !status.diagnostics.is_empty() {
+        say!()?;
+    }
+    snippet::show(&status.diagnostics)
+}

@@ -1,0 +1,171 @@
+//! Wires the source, the engine, the store, the runner and the API together.
+//!
+//! One thread owns the state and is the only writer. Everything else sends it messages.
+
+mod actions;
+mod core;
+mod handle;
+mod init;
+mod observe;
+mod rollback;
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+pub use actions::{Acted, Action, CancelRequest, PauseRequest, RollbackRequest, RunRequest};
+pub use handle::Handle;
+pub use init::{in_container, run_as_init};
+
+use self::core::Core;
+use self::handle::Message;
+use crate::report::{Rejection, RejectionCode, World};
+use crate::runner::Runner;
+use crate::source::{self, Source, SourceConfig};
+use crate::store::{StateFolder, Store};
+
+/// The setting that says whether the last daemon was meant to exit by itself.
+pub const RAN_ONCE: &str = "ran-once";
+
+pub struct Config {
+    pub source: SourceConfig,
+    pub state: PathBuf,
+    /// The first address that is free is used.
+    pub listen: Vec<String>,
+    pub poll: Duration,
+    pub max_parallel: usize,
+    pub grace: Duration,
+    pub adopt: bool,
+    pub once: bool,
+    /// Added to every script's environment.
+    pub script_env: Vec<(String, String)>,
+}
+
+/// A daemon that has its state and its address, and has not run anything yet.
+pub struct Daemon {
+    core: Core,
+    pub handle: Handle,
+    pub token: String,
+    pub url: String,
+    _lock: std::fs::File,
+}
+
+impl Daemon {
+    pub fn open(mut config: Config) -> Result<(Self, TcpListener), Rejection> {
+        let unusable = |error: std::io::Error| {
+            let message = format!("cannot use the state folder {}: {error}", config.state.display());
+            RejectionCode::Unavailable.because(message, "give `--state` a folder that belay's user may write to")
+        };
+        let folder = StateFolder::create(&config.state).map_err(unusable)?;
+        let lock = take_lock(&folder).map_err(unusable)?.ok_or_else(|| {
+            let message = format!("another belay is already using the state folder {}", folder.path().display());
+            RejectionCode::Conflict.because(message, "stop that one, or give this one its own `--state`")
+        })?;
+        let _ = std::fs::remove_file(folder.url());
+        let world = World::load(Store::open(&folder.database())?)?;
+        let token = admin_token(&folder).map_err(unusable)?;
+        let listener = listen(&config.listen)?;
+        let url = client_url(&listener).map_err(unusable)?;
+
+        let (sender, messages) = mpsc::channel();
+        let handle = Handle::new(sender, folder.clone());
+        let reports = handle.clone();
+        let objects = Box::new(Store::open_for_reading(&folder.database())?);
+        let deliver = move |attempt, report| {
+            reports.send(Message::Finished(attempt, report));
+        };
+        let runner = Runner::new(folder.clone(), objects, config.script_env.clone(), deliver).map_err(unusable)?;
+        folder.write_private(&folder.url(), &url).map_err(unusable)?;
+
+        let pinned = world
+            .source
+            .as_ref()
+            .filter(|last| last.pinned && last.location == source::redact(&config.source.location));
+        config.source.pinned_branch = pinned.map(|last| last.first_branch.clone());
+        let core = Core::new(world, runner, config, messages, handle.clone());
+        Ok((Self { core, handle, token, url, _lock: lock }, listener))
+    }
+
+    /// Runs until it is told to stop, or with `once` until nothing is left to do.
+    /// Returns false if `once` met a failure.
+    pub fn run(mut self) -> Result<bool, Rejection> {
+        let cannot = |error: std::io::Error| {
+            RejectionCode::Unavailable
+                .because(format!("cannot start: {error}"), "check the limits on threads and files")
+        };
+        let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP]).map_err(cannot)?;
+        self.core.recover()?;
+
+        let config = &self.core.config;
+        let (listings, once) = (self.handle.clone(), config.once);
+        let source = Source::new(config.source.clone(), &self.handle.folder.mirrors());
+        let waker = source::watch(source, config.poll, move |listing| listings.send(Message::Listed(listing)) && !once)
+            .map_err(cannot)?;
+        let handle = self.handle.clone();
+        let on_signal = move || {
+            signals.forever().for_each(|signal| {
+                if signal == SIGHUP {
+                    waker.wake()
+                } else {
+                    handle.send(Message::Stop);
+                }
+            })
+        };
+        std::thread::Builder::new().name("signals".into()).spawn(on_signal).map_err(cannot)?;
+
+        let clean = self.core.run();
+        let _ = std::fs::remove_file(self.handle.folder.url());
+        Ok(clean)
+    }
+}
+
+/// A client that checks for a daemon holds the lock for an instant, so one refusal proves nothing.
+fn take_lock(folder: &StateFolder) -> std::io::Result<Option<std::fs::File>> {
+    let start = Instant::now();
+    loop {
+        let lock = folder.try_lock()?;
+        if lock.is_some() || start.elapsed() > Duration::from_millis(500) {
+            return Ok(lock);
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn admin_token(folder: &StateFolder) -> std::io::Result<String> {
+    match std::fs::read_to_string(folder.token()) {
+        Ok(token) if !token.trim().is_empty() => return Ok(token.trim().to_owned()),
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(error),
+        _ => {}
+    }
+    let mut random = [0; 32];
+    getrandom::fill(&mut random).map_err(|error| std::io::Error::other(error.to_string()))?;
+    let token = format!("belay_{}", crate::snapshot::ObjectId::from_bytes(&random));
+    folder.write_private(&folder.token(), &format!("{token}\n"))?;
+    Ok(token)
+}
+
+fn listen(addresses: &[String]) -> Result<TcpListener, Rejection> {
+    let mut problem = String::new();
+    for address in addresses {
+        match TcpListener::bind(address) {
+            Ok(listener) => return Ok(listener),
+            Err(error) => problem = format!("cannot listen on {address}: {error}"),
+        }
+    }
+    Err(RejectionCode::Unavailable.because(problem, "give `--listen` a free address and port; 127.0.0.1:0 picks one"))
+}
+
+fn client_url(listener: &TcpListener) -> std::io::Result<String> {
+    let mut address = listener.local_addr()?;
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            std::net::Ipv4Addr::LOCALHOST.into()
+        } else {
+            std::net::Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    Ok(format!("http://{address}"))
+}

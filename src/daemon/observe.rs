@@ -1,0 +1,213 @@
+//! Takes in what the source lists, and starts the runs that follow.
+
+use super::core::Core;
+use crate::catalog::Remembered;
+use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::plan::Revision;
+use crate::report::SourceRecord;
+use crate::snapshot::{RefName, short};
+use crate::source::{Listing, Reader, SourceError, redact};
+use crate::store::{RefRecord, Rewrite, StoreError};
+use crate::trigger::{self, Assessment, Standing};
+
+impl Core {
+    pub fn observe(&mut self, listing: Result<Listing, SourceError>) -> Result<(), StoreError> {
+        let location = redact(&self.config.source.location);
+        let problem = |error: SourceError| {
+            Diagnostic::error(Code::Source, &Location::start_of(&location), error.message).hint(error.hint)
+        };
+        let mut problems = Vec::new();
+        match listing {
+            Err(error) => problems.push(problem(error)),
+            Ok(listing) => {
+                problems.extend(self.take_in(&listing, &location)?.into_iter().map(problem));
+                problems.extend(self.missing_first_branch(&listing).map(problem).map(Diagnostic::into_warning));
+                self.has_read_source = true;
+            }
+        }
+        for problem in problems.iter().filter(|problem| !self.source_problems.contains(problem)) {
+            log(problem);
+        }
+        if problems.is_empty() && !self.source_problems.is_empty() {
+            self.batch.news.push(format!("{location} can be read again"));
+        }
+        self.source_problems = problems;
+        self.batch.reconcile |= !std::mem::replace(&mut self.listed, true);
+        Ok(())
+    }
+
+    fn missing_first_branch(&self, listing: &Listing) -> Option<SourceError> {
+        let name = RefName::Branch(listing.first_branch.clone());
+        let error = match self.world.tips.get(&name) {
+            _ if listing.refs.contains_key(&name) => return None,
+            Some(tip) => SourceError::new(
+                format!(
+                    "{name} is gone, so belay keeps its last commit, {}, and deletes nothing",
+                    short(&tip.commit.id)
+                ),
+                "push the branch again, or start belay with another `--branch`",
+            ),
+            None => SourceError::new(
+                format!("{name} has no commits yet"),
+                "commit to it, or start belay with another `--branch`",
+            ),
+        };
+        Some(error)
+    }
+
+    /// Returns why any refs could not be read. Those keep their last tips, and are tried again.
+    fn take_in(&mut self, listing: &Listing, location: &str) -> Result<Vec<SourceError>, StoreError> {
+        let before = self.world.source.clone();
+        let first = RefName::Branch(listing.first_branch.clone());
+        let mut errors = Vec::new();
+        for (name, id) in &listing.refs {
+            let record = self.world.refs.get(name);
+            let is_new = record.is_none() && self.world.state.next_run == 1;
+            // A ref that was there before belay watched it is old news.
+            let only_record = record.is_none()
+                && *name != first
+                && before.as_ref().is_none_or(|old| !old.refs.includes(name, &old.first_branch));
+            let unmoved = record.is_some_and(|record| record.commit_id == *id);
+            let is_current = |tip: &Revision| self.has_read_source && tip.catalog.tree.is_complete();
+            if name.is_tag() && only_record {
+                self.set_ref(name, RefRecord { commit_id: id.clone(), active: None, remembered: Remembered::new() })?;
+            } else if !unmoved || !name.is_tag() && !self.world.tips.get(name).is_some_and(is_current) {
+                match self.read_tip(name, id, &*listing.reader)? {
+                    Err(error) => errors.push(SourceError { message: format!("{name}: {}", error.message), ..error }),
+                    Ok(()) if only_record => self.decide(trigger::record(name, &self.world.tips[name])),
+                    Ok(()) if *name == first && self.config.adopt && is_new => {
+                        trigger::adopt(&mut self.world.state, self.batch.now, name, &self.world.tips[name]);
+                        self.batch.news.push(format!("adopted {} as live", short(id)));
+                    }
+                    Ok(()) => {}
+                }
+            }
+        }
+        let is_dropped = |name: &&RefName| match name {
+            RefName::Tag(_) => !self.config.source.refs.includes(name, &listing.first_branch),
+            RefName::Branch(_) => **name != first && !listing.refs.contains_key(name),
+        };
+        for name in self.world.tips.keys().filter(is_dropped).cloned().collect::<Vec<_>>() {
+            self.set_aside(&name)?;
+        }
+
+        let (first_branch, pinned) =
+            (listing.first_branch.clone(), listing.pinned || self.config.source.pinned_branch.is_some());
+        let source =
+            SourceRecord { location: location.to_owned(), refs: self.config.source.refs.clone(), first_branch, pinned };
+        if (before.is_some() || !listing.refs.is_empty()) && serde_json::json!(before) != serde_json::json!(source) {
+            self.world.store.set_setting(SourceRecord::KEY, &source)?;
+            self.world.source = Some(source);
+        }
+        Ok(errors)
+    }
+
+    /// Copies a commit into the store, and makes it the ref's tip.
+    fn read_tip(
+        &mut self,
+        name: &RefName,
+        id: &str,
+        reader: &dyn Reader,
+    ) -> Result<Result<(), SourceError>, StoreError> {
+        let (commit, tree) = match reader.commit(id) {
+            Ok(found) => found,
+            Err(error) => return Ok(Err(error)),
+        };
+        let (store, old) = (&self.world.store, self.world.tips.get(name));
+        if old.is_some_and(|old| *old.commit == commit) {
+            return Ok(Ok(()));
+        }
+        match store.import(&tree, old.map(|old| &*old.catalog.tree), reader) {
+            Err(StoreError::Files(error)) => {
+                return Ok(Err(SourceError::new(
+                    format!("cannot copy commit {}: {error}", short(id)),
+                    "belay tries again; `git fsck` finds damage",
+                )));
+            }
+            other => other?,
+        }
+        let tip = match old {
+            Some(old) => old.next(commit.clone(), tree, Some(name), store)?,
+            None => Revision::read(commit.clone(), tree, Some(name), store)?,
+        };
+        let known = |diagnostic: &&Diagnostic| old.is_some_and(|old| old.diagnostics.binary_search(diagnostic).is_ok());
+        tip.diagnostics.iter().filter(|diagnostic| !known(diagnostic)).take(50).for_each(log);
+
+        let from = self.world.refs.get(name).map(|record| record.commit_id.clone());
+        if let Some(from) = from.filter(|from| from != id && (name.is_tag() || reader.rewrites(from, id))) {
+            self.batch.news.push(format!("{name} was rewritten: {} is not before {}", short(&from), short(id)));
+            store.add_rewrite(&Rewrite { name: name.clone(), from, to: id.to_owned(), at: self.batch.now })?;
+        }
+        self.batch.news.push(format!("{name} is at {} {}", short(id), commit.subject()).trim_end().to_owned());
+        self.set_ref(
+            name,
+            RefRecord { commit_id: id.to_owned(), active: Some(commit), remembered: tip.catalog.remembered.clone() },
+        )?;
+        self.world.tips.insert(name.clone(), tip);
+        self.batch.reconcile = true;
+        Ok(Ok(()))
+    }
+
+    fn set_ref(&mut self, name: &RefName, record: RefRecord) -> Result<(), StoreError> {
+        self.world.store.set_ref(name, &record)?;
+        self.world.refs.insert(name.clone(), record);
+        Ok(())
+    }
+
+    /// The ref's record and marks stay, so if it comes back as it was, nothing is deployed again.
+    fn set_aside(&mut self, name: &RefName) -> Result<(), StoreError> {
+        let Some(tip) = self.world.tips.remove(name) else { return Ok(()) };
+        self.set_ref(name, RefRecord { commit_id: tip.commit.id.clone(), active: None, remembered: Remembered::new() })
+    }
+
+    pub fn reconcile(&mut self) -> Result<(), StoreError> {
+        let world = &mut self.world;
+        let first_branch = world.source.as_ref().map_or("", |source| &source.first_branch);
+        let mut tips: Vec<_> =
+            world.tips.iter().filter(|(name, _)| self.config.source.refs.includes(name, first_branch)).collect();
+        // Of several tags that arrive together, the highest version goes last, and so stays live.
+        tips.sort_by_cached_key(|(name, _)| (name.is_tag(), version_order(&name.to_string())));
+        for (name, tip) in &tips {
+            self.batch.commands.extend(trigger::reconcile(&mut world.state, self.batch.now, name, tip));
+        }
+        let has_work = |name: &RefName, tip: &Revision| {
+            let mut assessments = tip
+                .healthy_plans()
+                .filter(|plan| plan.on_push)
+                .map(|plan| Assessment::for_push(plan, name, &world.state));
+            world.state.runs.values().any(|run| run.origin.git_ref == *name)
+                || assessments.any(|found| found.standings.contains(&Standing::Paused))
+        };
+        let spent: Vec<RefName> = tips
+            .into_iter()
+            .filter(|(name, tip)| name.is_tag() && !has_work(name, tip))
+            .map(|(name, _)| name.clone())
+            .collect();
+        spent.iter().try_for_each(|name| self.set_aside(name))
+    }
+}
+
+fn log(diagnostic: &Diagnostic) {
+    let hint = diagnostic.hint.as_ref().map(|hint| format!(" ({hint})")).unwrap_or_default();
+    let line = crate::text::printable(&format!("{diagnostic}{hint}"));
+    if diagnostic.is_error() { tracing::error!("{line}") } else { tracing::warn!("{line}") }
+}
+
+/// Sorts `v1.9` before `v1.10-rc1`, and that before `v1.10`.
+fn version_order(name: &str) -> Vec<(usize, String)> {
+    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    let runs = runs
+        .map(|run| (if run[0].is_ascii_digit() { run.len() } else { 0 }, String::from_utf8_lossy(run).into_owned()));
+    // The end of a name sorts between `-` and `.`.
+    runs.chain([(0, "-\u{10ffff}".to_owned())]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn tags_sort_by_version() {
+        let mut tags = ["v1.10.1", "v1.10", "v2", "v1.9", "v1.10-rc2", "v1.10-rc10"];
+        tags.sort_by_key(|tag| super::version_order(tag));
+        assert_eq!(tags, ["v1.9", "v1.10-rc2", "v1.10-rc10", "v1.10", "v1.10.1", "v2"]);
+    }
+}

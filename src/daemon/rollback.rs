@@ -1,0 +1,103 @@
+//! Chooses what a manual rollback goes back to.
+
+use std::sync::Arc;
+
+use super::core::Core;
+use super::{Acted, RollbackRequest};
+use crate::catalog::TargetId;
+use crate::engine::{Event, Release, ReleaseId, ReleaseStatus};
+use crate::report::{Rejection, RejectionCode};
+
+impl Core {
+    pub fn roll_back(&mut self, request: &RollbackRequest, actor: &str) -> Result<Acted, Rejection> {
+        if request.targets.environment.is_none() {
+            return Err(RejectionCode::Invalid.because("a rollback needs an environment", "name the one to roll back"));
+        }
+        let targets = self.world.find_targets(&request.targets, &[])?;
+        let mut acted = Acted::default();
+        let destinations = match request.to {
+            Some(id) => vec![self.named_release(id, &targets)?],
+            None => self.previous_releases(&targets, &mut acted.notes)?,
+        };
+        if destinations.is_empty() {
+            let hint = format!("`belay history {}` lists its releases", request.targets.service);
+            return Err(RejectionCode::Conflict
+                .because(format!("there is nothing to restore: {}", acted.notes.join("; ")), hint));
+        }
+        let mut events = Vec::new();
+        for to in destinations {
+            let later = self.world.store.releases(&to.target, |release| release.id > to.id)?.into_iter();
+            let undone = later
+                .filter(|release| release.id > to.id && release.status == ReleaseStatus::Succeeded)
+                .map(Arc::new)
+                .collect();
+            events.push((to, undone));
+        }
+        for (to, undone) in events {
+            let (id, target) = (self.world.state.next_run, &to.target);
+            acted.runs.push(id);
+            acted.notes.push(format!("run {id} rolls {target} back to {}", to.describe()));
+            acted.notes.push(format!(
+                "{target} is paused against every trigger until `belay resume {} {}`",
+                target.service, target.environment
+            ));
+            self.decide(Event::RollBack { to, undone, by: actor.to_owned() });
+        }
+        Ok(acted)
+    }
+
+    fn named_release(&self, id: ReleaseId, targets: &[TargetId]) -> Result<Arc<Release>, Rejection> {
+        let hint = "`belay history SERVICE ENV` lists the releases";
+        match self.world.store.release(id)? {
+            None => Err(RejectionCode::NotFound.because(format!("there is no release {id}"), hint)),
+            Some(release) if !targets.contains(&release.target) => {
+                Err(RejectionCode::Invalid.because(format!("release {id} is of {}", release.target), hint))
+            }
+            Some(release) if !release.succeeded => {
+                Err(RejectionCode::Invalid.because(format!("release {id} never succeeded"), hint))
+            }
+            Some(release) => Ok(release.into()),
+        }
+    }
+
+    /// Where an environment's infrastructures differ, only those with the newest version go back.
+    /// The others are behind already, and would otherwise be taken a version further.
+    fn previous_releases(&self, targets: &[TargetId], notes: &mut Vec<String>) -> Result<Vec<Arc<Release>>, Rejection> {
+        let states: Vec<_> = targets
+            .iter()
+            .map(|target| self.world.state.ledger.targets.get(target).cloned().unwrap_or_default())
+            .collect();
+        let newest = states
+            .iter()
+            .filter_map(|state| state.stray.as_ref().or(state.good.as_ref()))
+            .max_by_key(|release| release.id);
+        let mut destinations = Vec::new();
+        for (target, state) in targets.iter().zip(&states) {
+            let Some(good) = &state.good else {
+                notes.push(format!("{target} has no successful release"));
+                continue;
+            };
+            let has_newest = newest.is_some_and(|newest| {
+                newest.artifacts == good.artifacts
+                    && (good.version().is_some() || newest.origin.commit == good.origin.commit)
+            });
+            if state.stray.is_some() {
+                destinations.push(good.clone());
+            } else if !has_newest {
+                notes.push(format!(
+                    "{target} stays at {}, which is not the newest; `--infra {}` rolls it back",
+                    good.describe(),
+                    target.infrastructure
+                ));
+            } else {
+                let is_previous =
+                    |release: &Release| release.id < good.id && release.status == ReleaseStatus::Succeeded;
+                match self.world.store.releases(target, |release| !is_previous(release))?.pop().filter(is_previous) {
+                    Some(previous) => destinations.push(previous.into()),
+                    None => notes.push(format!("{target} has no good release before {}", good.describe())),
+                }
+            }
+        }
+        Ok(destinations)
+    }
+}

@@ -1,0 +1,157 @@
+//! Problems in a user's files: where they are, what is wrong and what to do next.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// A place in a file of the repository. Lines and columns count from 1.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Location {
+    pub file: Arc<str>,
+    pub line: usize,
+    pub column: usize,
+}
+
+impl Location {
+    pub fn start_of(file: &str) -> Self {
+        Self { file: file.into(), line: 1, column: 1 }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// The kind of a problem. The names appear in JSON output, so they never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Code {
+    Syntax,
+    Limit,
+    UnknownKey,
+    MissingKey,
+    InvalidValue,
+    Duplicate,
+    Redefined,
+    Unsupported,
+    NotAnEntity,
+    Undefined,
+    Expression,
+    Path,
+    Source,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Diagnostic {
+    #[serde(flatten)]
+    pub at: Location,
+    pub severity: Severity,
+    pub code: Code,
+    pub message: String,
+    pub hint: Option<String>,
+    /// The line of the file that `at` points into.
+    pub snippet: Option<String>,
+    /// Text to point at, for a problem somewhere inside a long value.
+    #[serde(skip)]
+    needle: Option<String>,
+}
+
+impl Diagnostic {
+    pub fn error(code: Code, at: &Location, message: impl Into<String>) -> Self {
+        Self {
+            at: at.clone(),
+            severity: Severity::Error,
+            code,
+            message: message.into(),
+            hint: None,
+            snippet: None,
+            needle: None,
+        }
+    }
+
+    pub fn warning(code: Code, at: &Location, message: impl Into<String>) -> Self {
+        Self::error(code, at, message).into_warning()
+    }
+
+    pub fn into_warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    /// Narrows the location to the first `text` at or after it, once the source is attached.
+    pub fn pointing_at(mut self, text: &str) -> Self {
+        self.needle = text.lines().next().map(str::to_owned);
+        self
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    /// Fills in the snippet from the lines of the file that the diagnostic is about.
+    pub fn attach_source(&mut self, lines: &[String]) {
+        let first = self.at.line.saturating_sub(1);
+        if let Some(needle) = self.needle.take() {
+            let found = lines.iter().enumerate().skip(first).find_map(|(index, line)| {
+                let offset = line.find(&needle)?;
+                Some((index + 1, line[..offset].chars().count() + 1))
+            });
+            (self.at.line, self.at.column) = found.unwrap_or((self.at.line, self.at.column));
+        }
+        let line = lines.get(self.at.line.saturating_sub(1));
+        self.snippet = line.map(|line| line.chars().take(LONGEST_SNIPPET).collect());
+    }
+}
+
+const LONGEST_SNIPPET: usize = 400;
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.code {
+            Code::Source => write!(f, "{}: {}", self.at.file, self.message),
+            _ => write!(f, "{}: {}", self.at, self.message),
+        }
+    }
+}
+
+/// Returns the candidate that `name` is most likely a slip for.
+pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let lowercase = name.to_lowercase();
+    let length = name.chars().count();
+    let tolerance = (length / 3).clamp(1, 3);
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.chars().count().abs_diff(length) <= tolerance)
+        .map(|candidate| (strsim::osa_distance(&lowercase, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= tolerance)
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
+}
+
+/// Suggests the nearest candidate, or else lists them.
+pub fn suggest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    const LISTED: usize = 20;
+    let candidates: Vec<&str> = candidates.into_iter().collect();
+    if let Some(nearest) = nearest(name, candidates.iter().copied()) {
+        return format!("did you mean `{nearest}`?");
+    }
+    match candidates.len() {
+        0 => "there are none".to_owned(),
+        1..=LISTED => format!("the choices are: {}", candidates.join(", ")),
+        _ => format!("the choices include: {}", candidates[..LISTED].join(", ")),
+    }
+}

@@ -1,0 +1,256 @@
+//! Walks each run's graph, and moves every job that can move.
+
+use std::collections::BTreeSet;
+
+use super::verdict::Failure;
+use super::{Command, Hold, Job, Ledger, Mark, NodeKind, Outcome, Phase, Run, RunStatus, StageStatus, State, Trigger};
+use crate::plan::Outputs;
+use crate::time::Time;
+
+/// How a node stands for those that wait for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flow {
+    Open,
+    Passed,
+    /// It will never pass, because of the node given.
+    Stopped(usize),
+}
+
+impl State {
+    pub(super) fn advance(&mut self, now: Time, commands: &mut Vec<Command>) {
+        // Jobs that hold locks get free slots first, so what has begun ends before more begins.
+        while self.pass(now, false, commands) || self.pass(now, true, commands) {}
+
+        let ended = self.runs.extract_if(.., |_, run| run.jobs.iter().all(|job| job.outcome().is_some()));
+        for (id, mut run) in ended {
+            run.progress.ended = Some(now);
+            if let Some(fingerprint) = run.origin.fingerprint {
+                let hold = match run.status() {
+                    RunStatus::Succeeded => None,
+                    RunStatus::Cancelled => Some(Hold::Cancelled),
+                    _ => Some(Hold::Failed),
+                };
+                let mark = Mark {
+                    run: Some(id),
+                    age: run.origin.retry_of.unwrap_or(id),
+                    hold,
+                    ..Mark::recorded(fingerprint, &run.origin.commit)
+                };
+                self.ledger.set_mark(run.origin.mark_key(None), mark);
+            }
+            self.ledger.changes.runs.insert(id);
+            self.ledger.changes.ended.insert(id, run);
+        }
+    }
+
+    /// Returns whether any job ended or turned back, which may let others move.
+    fn pass(&mut self, now: Time, begin: bool, commands: &mut Vec<Command>) -> bool {
+        let mut moved = false;
+        for run in self.runs.values_mut() {
+            let settled = |run: &Run| {
+                run.jobs.iter().map(|job| job.undo.iter().count() + job.outcome().iter().count()).sum::<usize>()
+            };
+            let before = settled(run);
+            Pass { run, now, ledger: &mut self.ledger, commands, flows: Vec::new() }.walk(begin);
+            moved |= settled(run) != before;
+        }
+        moved
+    }
+}
+
+struct Pass<'a> {
+    run: &'a mut Run,
+    now: Time,
+    ledger: &'a mut Ledger,
+    commands: &'a mut Vec<Command>,
+    /// For the nodes that the walk has passed.
+    flows: Vec<Flow>,
+}
+
+impl Pass<'_> {
+    fn walk(&mut self, begin: bool) {
+        self.drop_needless_gates();
+        for node in 0..self.run.nodes.len() {
+            let before = self.flow_before(node);
+            let revoked =
+                |run: &Run, release: Option<u64>| release.is_some_and(|id| run.progress.revoked.contains(&id));
+            let own = match self.run.nodes[node].kind {
+                NodeKind::Proved { release, .. } if revoked(self.run, release) => Flow::Stopped(node),
+                NodeKind::Join | NodeKind::Proved { .. } => before,
+                NodeKind::Stage { job, index } => {
+                    self.move_job(job, index, before, begin);
+                    let job = &self.run.jobs[job];
+                    match job.phase {
+                        _ if revoked(self.run, job.release.as_ref().map(|release| release.id)) => Flow::Stopped(node),
+                        Phase::Ended(outcome) if outcome.passed() => before,
+                        Phase::Ended(_) | Phase::Undoing => Flow::Stopped(node),
+                        Phase::Active if job.stages[index].passed() => {
+                            before
+                        }
+                        Phase::Pending | Phase::Active => Flow::Open,
+                    }
+                }
+            };
+            self.flows.push(if let Flow::Stopped(_) = before { before } else { own });
+        }
+    }
+
+    fn flow_before(&self, node: usize) -> Flow {
+        let flows = || self.run.nodes[node].after.iter().map(|node| self.flows[*node]);
+        let stopped = flows().find(|flow| matches!(flow, Flow::Stopped(_)));
+        stopped.unwrap_or(if flows().all(|flow| flow == Flow::Passed) { Flow::Passed } else { Flow::Open })
+    }
+
+    fn turn(&mut self, job: usize) -> super::execute::Turn<'_> {
+        self.run.turn(job, self.now, self.ledger, self.commands)
+    }
+
+    fn move_job(&mut self, index: usize, stage: usize, before: Flow, begin: bool) {
+        if begin && stage == 0 && before == Flow::Passed && self.run.jobs[index].phase == Phase::Pending {
+            self.begin(index);
+        }
+        let job = &self.run.jobs[index];
+        let is_next = job.current() == Some(stage);
+        let entered = job.stages.get(stage).is_some_and(|stage| stage.status == StageStatus::Running);
+        match (job.phase, before) {
+            (Phase::Undoing, _) => self.turn(index).drive(None),
+            (Phase::Pending, Flow::Stopped(cause)) => self.block(index, cause),
+            (Phase::Active, _) if entered => self.turn(index).drive(None),
+            (Phase::Active, Flow::Stopped(cause)) if is_next => {
+                let failure = Failure::new(format!("it cannot go on, because {}", self.explain(cause).1));
+                self.turn(index).fail(failure);
+            }
+            (Phase::Active, Flow::Passed) if is_next => {
+                let outputs = self.outputs_before(index, stage);
+                self.turn(index).drive(Some(outputs));
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes the job's lock, together with those of every job that it would have to wait for
+    /// while holding it. No job ever waits for a lock while it holds one, so none can deadlock.
+    fn begin(&mut self, index: usize) {
+        let is_rollback = self.run.origin.trigger == Trigger::Rollback;
+        if !self.ledger.has_slot(is_rollback) {
+            return;
+        }
+        let mut together = BTreeSet::from([index]);
+        let mut pending = vec![index];
+        let mut seen = BTreeSet::new();
+        while let Some(job) = pending.pop() {
+            for node in &self.run.jobs[job].work.nodes {
+                self.run.ancestors(*node, &mut seen, |node| {
+                    let open = self.flows.get(node) != Some(&Flow::Passed);
+                    if let NodeKind::Stage { job, .. } = self.run.nodes[node].kind {
+                        pending.extend((open && together.insert(job)).then_some(job));
+                    }
+                    open
+                });
+            }
+        }
+        let jobs = &self.run.jobs;
+        together
+            .retain(|job| jobs[*job].phase == Phase::Pending && (*job == index || jobs[*job].work.target.is_some()));
+        if together
+            .iter()
+            .flat_map(|job| &jobs[*job].work.target)
+            .any(|target| self.ledger.lock_holder(target).is_some())
+        {
+            return;
+        }
+        for job in together {
+            self.drop_unproved_pins(job);
+            self.turn(job).begin();
+        }
+    }
+
+    fn earlier_jobs(&self, node: usize) -> Vec<&NodeKind> {
+        let mut seen = BTreeSet::new();
+        self.run.ancestors(node, &mut seen, |_| true);
+        seen.into_iter().map(|node| &self.run.nodes[node].kind).collect()
+    }
+
+    /// A version that was inherited from superseded work goes on only if this run's earlier
+    /// deployments of the service had it too. It may have failed in one of them since.
+    fn drop_unproved_pins(&mut self, index: usize) {
+        let job = &self.run.jobs[index];
+        if job.pins.is_empty() || self.run.origin.trigger != Trigger::Push {
+            return;
+        }
+        let earlier = self.earlier_jobs(job.work.nodes[0]).into_iter().filter_map(|kind| match kind {
+            NodeKind::Stage { job, .. } => Some(&self.run.jobs[*job]),
+            _ => None,
+        });
+        let mut pins = job.pins.clone();
+        for other in earlier.filter(|other| service(other) == service(job)) {
+            pins.retain(|artifact, pin| other.pins.get(artifact).is_some_and(|theirs| theirs.inputs == pin.inputs));
+        }
+        self.run.jobs[index].pins = pins;
+    }
+
+    /// Gathers what other jobs published. Of several runs of one stage, the job's own service's wins.
+    fn outputs_before(&self, index: usize, stage: usize) -> Outputs {
+        let job = &self.run.jobs[index];
+        if !job.work.recipe.reads_other_stages() {
+            return Outputs::new();
+        }
+        let published = self.earlier_jobs(job.work.nodes[stage]).into_iter().filter_map(|kind| match kind {
+            NodeKind::Stage { job: other, .. } if *other != index => {
+                Some((service(&self.run.jobs[*other]), &self.run.jobs[*other].outputs))
+            }
+            NodeKind::Proved { target, outputs, .. } => Some((Some(target.service.as_str()), outputs)),
+            _ => None,
+        });
+        let mut published: Vec<_> = published.collect();
+        published.sort_by_key(|(theirs, _)| *theirs == service(job));
+        published.into_iter().flat_map(|(_, outputs)| outputs.clone()).collect()
+    }
+
+    fn block(&mut self, index: usize, cause: usize) {
+        let (outcome, reason, hold) = self.explain(cause);
+        self.turn(index).end(outcome, Some(reason), hold);
+    }
+
+    /// Says how a job that waits for the stopped node `cause` ends.
+    fn explain(&self, cause: usize) -> (Outcome, String, Option<Hold>) {
+        let job = match &self.run.nodes[cause].kind {
+            NodeKind::Stage { job, .. } => &self.run.jobs[*job],
+            NodeKind::Proved { target, .. } => return (Outcome::Blocked, format!("{target} was rolled back"), None),
+            NodeKind::Join => return (Outcome::Blocked, "an earlier stage did not succeed".to_owned(), None),
+        };
+        let (outcome, what) = match job.outcome() {
+            Some(Outcome::Superseded) => (Outcome::Superseded, "was superseded"),
+            Some(Outcome::Succeeded) => (Outcome::Blocked, "was rolled back"),
+            Some(Outcome::Blocked) => (Outcome::Blocked, "did not run"),
+            Some(Outcome::Cancelled) => (Outcome::Blocked, "was cancelled"),
+            _ => (Outcome::Blocked, "failed"),
+        };
+        let gate_failed = job.work.target.is_none() && job.outcome() == Some(Outcome::Failed);
+        (outcome, format!("{} {what}", job.label()), gate_failed.then_some(Hold::Gate(self.run.origin.gates)))
+    }
+
+    fn drop_needless_gates(&mut self) {
+        let is_idle_gate = |job: &Job| job.work.guards_targets && job.phase == Phase::Pending;
+        if !self.run.jobs.iter().any(is_idle_gate) {
+            return;
+        }
+        let mut needed = vec![false; self.run.nodes.len()];
+        for node in (0..needed.len()).rev() {
+            if let NodeKind::Stage { job: index, .. } = self.run.nodes[node].kind {
+                let job = &self.run.jobs[index];
+                needed[node] |= job.work.target.is_some() && job.outcome().is_none();
+                if !needed[node] && is_idle_gate(job) {
+                    self.turn(index).end(Outcome::Skipped, Some("nothing after it is left to deploy".to_owned()), None);
+                }
+            }
+            if needed[node] {
+                self.run.nodes[node].after.iter().for_each(|earlier| needed[*earlier] = true);
+            }
+        }
+    }
+}
+
+fn service(job: &Job) -> Option<&str> {
+    Some(&job.work.target.as_ref()?.service)
+}

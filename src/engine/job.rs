@@ -1,0 +1,274 @@
+//! A job: a run's stages on one target, locked, judged and rolled back together.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Pins, Release, RunId};
+use crate::catalog::TargetId;
+use crate::plan::{Fingerprint, Outputs, Recipe, Values};
+use crate::snapshot::Commit;
+use crate::spec::{Stage, Step};
+use crate::time::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId {
+    pub run: RunId,
+    pub index: usize,
+}
+
+/// The steps of one entry in [`Job::stages`] share a workspace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkspaceId {
+    pub job: JobId,
+    pub stage: usize,
+}
+
+/// One try at one step. A script is started at most once for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AttemptId {
+    pub workspace: WorkspaceId,
+    pub step: usize,
+}
+
+impl fmt::Display for WorkspaceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}-{}", self.job.run, self.job.index, self.stage)
+    }
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.workspace, self.step)
+    }
+}
+
+impl FromStr for AttemptId {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let numbers: Vec<usize> = text.split('-').map(str::parse).collect::<Result<_, _>>().map_err(drop)?;
+        let [run, index, stage, step] = numbers[..] else { return Err(()) };
+        Ok(Self { workspace: WorkspaceId { job: JobId { run: run as RunId, index }, stage }, step })
+    }
+}
+
+/// What a job is asked to do. It never changes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Work {
+    /// `None` for a gate.
+    pub target: Option<TargetId>,
+    pub recipe: Arc<Recipe>,
+    pub fingerprint: Fingerprint,
+    /// The node of each of the recipe's stages.
+    pub nodes: Vec<usize>,
+    /// The commit at which the pipeline last carried this target to an end.
+    pub since: Option<Commit>,
+    /// For a gate: targets follow it, so it need not run once none of them is left.
+    pub guards_targets: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub work: Work,
+    pub phase: Phase,
+    /// The recipe's stages, then any that undo them.
+    pub stages: Vec<StageRun>,
+    pub inputs: Values,
+    pub pins: Pins,
+    pub outputs: Outputs,
+    /// Made when the first step that may change the target starts.
+    pub release: Option<Arc<Release>>,
+    /// Whether the target was as its good release left it when this job's release began.
+    pub found_clean: bool,
+    pub undo: Option<Undo>,
+    /// Why the running attempt has been told to stop.
+    pub stopping: Option<Stop>,
+    /// What went wrong, and what was done about it.
+    pub note: Option<String>,
+    pub started: Option<Time>,
+    pub ended: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    /// It holds no lock, and can still be superseded.
+    Pending,
+    Active,
+    Undoing,
+    Ended(Outcome),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Succeeded,
+    /// No step had to run.
+    Skipped,
+    Failed,
+    RolledBack,
+    NeedsAttention,
+    Cancelled,
+    Superseded,
+    /// Something before it did not succeed, or its target was paused.
+    Blocked,
+}
+
+impl Outcome {
+    pub fn passed(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Skipped)
+    }
+}
+
+/// A rollback under way. Its steps add their outputs to these copies of the two releases.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Undo {
+    pub from: Arc<Release>,
+    pub to: Arc<Release>,
+    /// How the job ends if the rollback works.
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stop {
+    Timeout,
+    Cancel(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StageRun {
+    pub role: Role,
+    /// Its place in the recipe that its role refers to.
+    pub index: usize,
+    pub status: StageStatus,
+    pub started: Option<Time>,
+    /// The steps that have been reached, in order.
+    pub steps: Vec<StepRun>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// A stage of the job's own recipe.
+    Deploy,
+    /// The `rollback` steps of a stage of the release that is being undone.
+    Rollback,
+    /// A stage of the release that is being restored.
+    Replay,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StageStatus {
+    Pending,
+    Running,
+    Succeeded,
+    Skipped,
+    Failed,
+    /// The job ended, or turned back, before it.
+    NotRun,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepRun {
+    pub status: StepStatus,
+    pub started: Option<Time>,
+    pub ended: Option<Time>,
+    pub deadline: Option<Time>,
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StepStatus {
+    Pending,
+    Running,
+    Succeeded,
+    Skipped,
+    Failed,
+    /// It failed, and an `on-failure` rule said to go on.
+    Ignored,
+    Cancelled,
+}
+
+impl StageRun {
+    pub fn passed(&self) -> bool {
+        matches!(self.status, StageStatus::Succeeded | StageStatus::Skipped)
+    }
+
+    pub fn new(role: Role, index: usize) -> Self {
+        Self { role, index, status: StageStatus::Pending, started: None, steps: Vec::new() }
+    }
+}
+
+impl Job {
+    pub fn new(work: Work) -> Self {
+        Self {
+            stages: (0..work.nodes.len()).map(|index| StageRun::new(Role::Deploy, index)).collect(),
+            work,
+            phase: Phase::Pending,
+            inputs: Values::new(),
+            pins: Pins::new(),
+            outputs: Outputs::new(),
+            release: None,
+            found_clean: false,
+            undo: None,
+            stopping: None,
+            note: None,
+            started: None,
+            ended: None,
+        }
+    }
+
+    pub fn holds_lock(&self) -> bool {
+        matches!(self.phase, Phase::Active | Phase::Undoing)
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        if let Phase::Ended(outcome) = self.phase { Some(outcome) } else { None }
+    }
+
+    /// Returns the position of the stage that is under way or next.
+    pub fn current(&self) -> Option<usize> {
+        self.stages.iter().position(|stage| matches!(stage.status, StageStatus::Pending | StageStatus::Running))
+    }
+
+    /// Returns the running step, with its stage's position and its own.
+    pub fn attempt(&self) -> Option<((usize, usize), &StepRun)> {
+        let stage = self.current()?;
+        let (step, run) = self.stages[stage].steps.iter().enumerate().next_back()?;
+        (run.status == StepStatus::Running).then_some(((stage, step), run))
+    }
+
+    /// Returns the release whose recipe, inputs and commit a stage runs with, if not the job's own.
+    pub fn source(&self, role: Role) -> Option<&Arc<Release>> {
+        match role {
+            Role::Deploy => None,
+            Role::Rollback => self.undo.as_ref().map(|undo| &undo.from),
+            Role::Replay => self.undo.as_ref().map(|undo| &undo.to),
+        }
+    }
+
+    pub fn recipe(&self, role: Role) -> &Arc<Recipe> {
+        self.source(role).map_or(&self.work.recipe, |release| &release.recipe)
+    }
+
+    /// Returns what the stage at `position` is, and the steps that it runs in its role.
+    pub fn definition(&self, position: usize) -> (&Arc<Stage>, &[Step]) {
+        let StageRun { role, index, .. } = self.stages[position];
+        let stage = &self.recipe(role).stages[index];
+        (stage, if role == Role::Rollback { &stage.rollback } else { &stage.steps })
+    }
+
+    /// Names it for people: by its target, or for a gate by its stage.
+    pub fn label(&self) -> String {
+        self.work
+            .target
+            .as_ref()
+            .map_or_else(|| format!("the stage `{}`", self.work.recipe.stages[0].name), TargetId::to_string)
+    }
+}

@@ -1,0 +1,101 @@
+//! The contract with runners: what an attempt is given, and what it reports.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AttemptId, Job, JobId, Ledger, Origin, Release, ReleaseId, Role, RunId, WorkspaceId};
+use crate::expr::Datum;
+use crate::plan::{Facts, Outputs, Recipe, Values};
+use crate::spec::{Stage, Step};
+
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub attempt: AttemptId,
+    pub role: Role,
+    pub setting: Setting,
+    pub stage: Arc<Stage>,
+    pub step: Step,
+    /// The release whose folder the step is given, and whether the step is part of it.
+    pub release: Option<(ReleaseId, bool)>,
+    /// For `rollback` steps, the release to go back to.
+    pub previous: Option<Arc<Release>>,
+}
+
+/// What a stage's expressions are evaluated against. A rollback uses a stored release's.
+#[derive(Clone, Debug)]
+pub struct Setting {
+    pub run: RunId,
+    pub origin: Arc<Origin>,
+    pub recipe: Arc<Recipe>,
+    pub inputs: Values,
+    pub outputs: Outputs,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Report {
+    Succeeded(BTreeMap<String, String>),
+    /// With whatever outputs it had published by then.
+    Failed(String, BTreeMap<String, String>),
+    /// It was ended because it was told to stop.
+    Stopped,
+    /// It could not be started, so it changed nothing.
+    Unstarted(String),
+    /// It may have started, is certainly not running, and left no result.
+    Lost,
+}
+
+impl Setting {
+    pub(super) fn of(run: RunId, job: &Job, origin: &Arc<Origin>, role: Role) -> Self {
+        let (run, origin, inputs, outputs) = match job.source(role) {
+            Some(release) => (release.run, &release.origin, &release.inputs, &release.outputs),
+            None => (run, origin, &job.inputs, &job.outputs),
+        };
+        Self {
+            run,
+            origin: origin.clone(),
+            recipe: job.recipe(role).clone(),
+            inputs: inputs.clone(),
+            outputs: outputs.clone(),
+        }
+    }
+
+    pub fn facts(&self) -> Facts<'_> {
+        self.origin.facts(self.run, &self.inputs)
+    }
+}
+
+impl Launch {
+    /// Describes the job's running attempt, if it has one.
+    pub(super) fn of(id: JobId, job: &Job, origin: &Arc<Origin>, ledger: &Ledger) -> Option<Self> {
+        let ((position, step), _) = job.attempt()?;
+        let role = job.stages[position].role;
+        let (stage, steps) = job.definition(position);
+        let own = job.source(role).or(job.release.as_ref()).map(|release| (release.id, true));
+        Some(Self {
+            attempt: AttemptId { workspace: WorkspaceId { job: id, stage: position }, step },
+            role,
+            setting: Setting::of(id.run, job, origin, role),
+            stage: stage.clone(),
+            step: steps[step].clone(),
+            release: own.or_else(|| Some((ledger.good(job.work.target.as_ref()?)?.id, false))),
+            previous: job.source(Role::Replay).filter(|_| role == Role::Rollback).cloned(),
+        })
+    }
+}
+
+impl Release {
+    /// Describes it as `rollback.previous`.
+    pub fn as_previous(&self) -> BTreeMap<&'static str, Datum> {
+        let fields = [
+            ("release", self.id.into()),
+            ("commit", self.origin.commit.id.clone().into()),
+            ("artifacts", self.artifacts.clone()),
+            ("variables", self.variables.clone()),
+            ("inputs", self.inputs.clone().into_iter().collect()),
+        ];
+        fields.into_iter().map(|(name, value)| (name, Datum::Outside(value))).collect()
+    }
+}

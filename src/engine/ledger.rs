@@ -1,0 +1,211 @@
+//! What outlives runs: releases, the state of each target, and how far each pipeline has got.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Changes, JobId, Origin, Pins, RunId};
+use crate::catalog::TargetId;
+use crate::expr::Value;
+use crate::plan::{Fingerprint, Outputs, Recipe, Values};
+use crate::snapshot::{Commit, RefName};
+use crate::time::Time;
+
+pub type ReleaseId = u64;
+
+/// The record of one deployment, with everything needed to run it again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Release {
+    pub id: ReleaseId,
+    pub target: TargetId,
+    /// Zero for an adopted release, which no run made.
+    pub run: RunId,
+    pub origin: Arc<Origin>,
+    pub fingerprint: Fingerprint,
+    pub recipe: Arc<Recipe>,
+    pub inputs: Values,
+    pub pins: Pins,
+    pub outputs: Outputs,
+    /// As expressions saw them.
+    pub artifacts: Value,
+    pub variables: Value,
+    /// The recipe's stages that started a step.
+    pub stages_run: Vec<usize>,
+    pub status: ReleaseStatus,
+    /// Whether it ever succeeded, so that it can be restored by hand even after a rollback.
+    pub succeeded: bool,
+    pub started: Time,
+    pub ended: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReleaseStatus {
+    Deploying,
+    Succeeded,
+    Failed,
+    RolledBack,
+}
+
+impl Release {
+    /// Names it for people: by its artifact's tag where it has one.
+    pub fn version(&self) -> Option<&str> {
+        let primary = &self.artifacts["primary"];
+        ["tag", "digest"].into_iter().filter_map(|field| primary[field].as_str()).find(|text| !text.is_empty())
+    }
+
+    pub fn describe(&self) -> String {
+        let commit = crate::snapshot::short(&self.origin.commit.id);
+        format!("release {} ({})", self.id, self.version().unwrap_or(commit))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TargetState {
+    /// The last successful release that nobody rolled back.
+    pub good: Option<Arc<Release>>,
+    /// A release whose changes are on the target in place of the good one's: it is being
+    /// deployed, is being undone, or failed and was left.
+    pub stray: Option<Arc<Release>>,
+    pub paused: Option<Pause>,
+    /// Why a person has to look at it.
+    pub attention: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pause {
+    pub by: String,
+    pub reason: Option<String>,
+    pub at: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct MarkKey {
+    pub pipeline: String,
+    pub git_ref: RefName,
+    /// `None` for a pipeline without targets.
+    pub target: Option<TargetId>,
+}
+
+/// The fingerprint that a pipeline last carried to an end, for one ref and target.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mark {
+    pub fingerprint: Fingerprint,
+    pub commit: Commit,
+    /// `None` if the fingerprint was only recorded, which proves nothing. Zero if it was adopted.
+    pub run: Option<RunId>,
+    /// The run whose work this was at first, so that older work never displaces newer.
+    pub age: RunId,
+    pub release: Option<ReleaseId>,
+    pub outputs: Outputs,
+    pub hold: Option<Hold>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Hold {
+    Failed,
+    Cancelled,
+    /// By hand, after it had succeeded.
+    RolledBack,
+    /// By another pipeline or ref.
+    Superseded,
+    /// A gate before it failed. The hold lasts while the pipeline's gates mean the same.
+    Gate(Fingerprint),
+}
+
+impl Mark {
+    pub fn recorded(fingerprint: Fingerprint, commit: &Commit) -> Self {
+        let commit = Commit::without_history(&commit.id, commit.tree);
+        Self { fingerprint, commit, run: None, age: 0, release: None, outputs: Outputs::new(), hold: None }
+    }
+
+    pub fn proves(&self, fingerprint: Fingerprint) -> bool {
+        self.fingerprint == fingerprint && self.run.is_some() && self.hold.is_none()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    pub targets: BTreeMap<TargetId, TargetState>,
+    pub marks: BTreeMap<MarkKey, Mark>,
+    pub last_release: ReleaseId,
+    pub(super) locks: HashMap<TargetId, JobId>,
+    pub(super) running: usize,
+    pub(super) capacity: usize,
+    pub(super) changes: Changes,
+}
+
+impl Ledger {
+    pub fn new(
+        targets: BTreeMap<TargetId, TargetState>,
+        marks: BTreeMap<MarkKey, Mark>,
+        last_release: ReleaseId,
+    ) -> Self {
+        Self { targets, marks, last_release, ..Self::default() }
+    }
+
+    pub fn good(&self, target: &TargetId) -> Option<&Arc<Release>> {
+        self.targets.get(target)?.good.as_ref()
+    }
+
+    pub fn paused(&self, target: &TargetId) -> Option<&Pause> {
+        self.targets.get(target)?.paused.as_ref()
+    }
+
+    pub fn lock_holder(&self, target: &TargetId) -> Option<JobId> {
+        self.locks.get(target).copied()
+    }
+
+    /// How many scripts have been started and have not reported.
+    pub fn running(&self) -> usize {
+        self.running
+    }
+
+    pub(super) fn target_mut(&mut self, target: &TargetId) -> &mut TargetState {
+        self.changes.targets.insert(target.clone());
+        self.targets.entry(target.clone()).or_default()
+    }
+
+    /// Stores a release's new form, here and wherever its target refers to it.
+    pub(super) fn save(&mut self, release: Release) -> Arc<Release> {
+        let release = Arc::new(release);
+        let state = self.target_mut(&release.target);
+        for slot in [&mut state.good, &mut state.stray].into_iter().flatten().filter(|old| old.id == release.id) {
+            slot.clone_from(&release);
+        }
+        self.changes.releases.insert(release.id, release.clone());
+        release
+    }
+
+    pub(super) fn set_mark(&mut self, key: MarkKey, mark: Mark) {
+        if self.marks.get(&key).is_none_or(|old| old.age <= mark.age || old.fingerprint == mark.fingerprint) {
+            let age = self.marks.get(&key).map_or(0, |old| old.age).max(mark.age);
+            self.changes.marks.insert(key.clone());
+            self.marks.insert(key, Mark { age, ..mark });
+        }
+    }
+
+    /// Holds, or lets go, the fingerprints that `release` was the proof of.
+    pub(super) fn set_hold(&mut self, release: ReleaseId, hold: Option<&Hold>) {
+        for (key, mark) in self.marks.iter_mut().filter(|(_, mark)| mark.release == Some(release)) {
+            if mark.hold.as_ref().is_none_or(|hold| *hold == Hold::RolledBack) {
+                mark.hold = hold.cloned();
+                self.changes.marks.insert(key.clone());
+            }
+        }
+    }
+
+    pub(super) fn resume(&mut self, target: &TargetId) {
+        let state = self.target_mut(target);
+        (state.paused, state.attention) = (None, None);
+    }
+
+    pub(super) fn forget(&mut self, target: &TargetId) {
+        self.targets.remove(target);
+        self.changes.targets.insert(target.clone());
+        let forgotten = self.marks.extract_if(.., |key, _| key.target.as_ref() == Some(target));
+        self.changes.marks.extend(forgotten.map(|(key, _)| key));
+    }
+}

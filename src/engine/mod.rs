@@ -1,0 +1,180 @@
+//! The state machine that runs stages, judges deployments and rolls them back.
+//!
+//! [`State::decide`] takes an event and returns commands. It reads no clock and touches no disk:
+//! its caller stores [`Changes`] before it carries out any command, so a crash at any point loses
+//! either all of a decision or none of it.
+
+mod advance;
+mod execute;
+mod job;
+mod launch;
+mod ledger;
+mod operate;
+mod run;
+mod submit;
+mod verdict;
+mod versions;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use job::{
+    AttemptId, Job, JobId, Outcome, Phase, Role, StageRun, StageStatus, StepRun, StepStatus, Work, WorkspaceId,
+};
+pub use launch::{Launch, Report};
+pub use ledger::{Hold, Ledger, Mark, MarkKey, Pause, Release, ReleaseId, ReleaseStatus, TargetState};
+pub use run::{Node, NodeKind, Origin, Proposal, Run, RunId, RunProgress, RunStatus, Trigger};
+pub use versions::Pins;
+
+use crate::catalog::TargetId;
+use crate::time::Time;
+
+#[derive(Debug)]
+pub struct State {
+    /// The runs that have not ended.
+    pub runs: BTreeMap<RunId, Run>,
+    pub ledger: Ledger,
+    pub next_run: RunId,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    Submit(Proposal),
+    /// These jobs have not begun, and the repository no longer asks for them.
+    Withdraw(Vec<JobId>, String),
+    Finished(AttemptId, Report),
+    /// With `force`, a rollback under way is stopped too.
+    Cancel {
+        run: RunId,
+        by: String,
+        force: bool,
+    },
+    /// `undone` lists the successful releases after `to`.
+    RollBack {
+        to: Arc<Release>,
+        undone: Vec<Arc<Release>>,
+        by: String,
+    },
+    Pause(TargetId, Pause),
+    Resume(TargetId),
+    Forget(TargetId),
+    /// Notes fingerprints without deploying them.
+    Record(Vec<(MarkKey, Mark)>),
+    /// Takes the jobs' targets as deployed already.
+    Adopt(Proposal),
+    /// Sets how many scripts may run at once. Zero starts no more of any kind.
+    Capacity(usize),
+    /// A deadline may have passed.
+    Tick,
+}
+
+#[derive(Debug)]
+pub enum Command {
+    /// Runs a step. Given again after a restart, it reattaches and never runs a script twice.
+    Start(Box<Launch>),
+    Stop(AttemptId),
+    /// The attempt's result is recorded, so the runner need not keep it.
+    Acknowledge(AttemptId),
+    Release(WorkspaceId),
+}
+
+/// What has changed since the state was last stored.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub new_runs: BTreeSet<RunId>,
+    pub runs: BTreeSet<RunId>,
+    pub jobs: BTreeSet<JobId>,
+    /// Runs that have left the state, as they ended.
+    pub ended: BTreeMap<RunId, Run>,
+    pub targets: BTreeSet<TargetId>,
+    pub marks: BTreeSet<MarkKey>,
+    pub releases: BTreeMap<ReleaseId, Arc<Release>>,
+}
+
+impl State {
+    /// Puts a stored state back together. It starts nothing until it is given a capacity.
+    pub fn new(runs: BTreeMap<RunId, Run>, mut ledger: Ledger, next_run: RunId) -> Self {
+        for (id, job) in runs.values().flat_map(Run::jobs_with_ids).filter(|(_, job)| job.holds_lock()) {
+            ledger.locks.extend(job.work.target.clone().map(|target| (target, id)));
+            ledger.running += usize::from(job.attempt().is_some());
+        }
+        Self { runs, ledger, next_run }
+    }
+
+    pub fn decide(&mut self, now: Time, event: Event) -> Vec<Command> {
+        let mut commands = Vec::new();
+        let out = &mut commands;
+        match event {
+            Event::Submit(proposal) => self.submit(now, proposal, out),
+            Event::Withdraw(jobs, reason) => self.withdraw(now, &jobs, &reason, out),
+            Event::Finished(attempt, report) => {
+                self.with_job(now, attempt.workspace.job, out, |turn| turn.record(attempt, report));
+                out.push(Command::Acknowledge(attempt));
+            }
+            Event::Cancel { run, by, force } => self.cancel(now, run, &by, force, out),
+            Event::RollBack { to, undone, by } => self.roll_back(now, &to, &undone, by, out),
+            Event::Pause(target, pause) => self.pause(now, &target, pause, out),
+            Event::Resume(target) => self.ledger.resume(&target),
+            Event::Forget(target) => self.ledger.forget(&target),
+            Event::Record(marks) => marks.into_iter().for_each(|(key, mark)| self.ledger.set_mark(key, mark)),
+            Event::Adopt(proposal) => self.adopt(now, proposal, out),
+            Event::Capacity(capacity) => self.ledger.capacity = capacity,
+            Event::Tick => {
+                let overdue = self.deadlines().filter(|(_, deadline)| *deadline <= now).map(|(id, _)| id);
+                for id in overdue.collect::<Vec<_>>() {
+                    self.with_job(now, id, out, |turn| turn.stop(job::Stop::Timeout));
+                }
+            }
+        }
+        self.advance(now, out);
+        commands
+    }
+
+    /// Lists the commands that may not have been carried out before a restart.
+    pub fn recover(&self) -> Vec<Command> {
+        let mut commands = Vec::new();
+        for run in self.runs.values() {
+            for (id, job) in run.jobs_with_ids() {
+                let Some(launch) = Launch::of(id, job, &run.origin, &self.ledger) else { continue };
+                let attempt = launch.attempt;
+                // Stopping comes first, so that a script that never started does not start now.
+                commands.extend(job.stopping.as_ref().map(|_| Command::Stop(attempt)));
+                commands.push(Command::Start(launch.into()));
+            }
+        }
+        commands
+    }
+
+    /// Lists the workspaces of the stages that are under way.
+    pub fn workspaces(&self) -> impl Iterator<Item = WorkspaceId> {
+        self.jobs().flat_map(|(id, job)| {
+            let open = job.stages.iter().enumerate().filter(|(_, stage)| stage.status == StageStatus::Running);
+            open.map(move |(stage, _)| WorkspaceId { job: id, stage })
+        })
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.deadlines().map(|(_, deadline)| deadline).min()
+    }
+
+    fn deadlines(&self) -> impl Iterator<Item = (JobId, Time)> {
+        self.jobs()
+            .filter(|(_, job)| job.stopping.is_none())
+            .filter_map(|(id, job)| Some((id, job.attempt()?.1.deadline?)))
+    }
+
+    /// Lists the jobs of unfinished runs, oldest run first.
+    pub fn jobs(&self) -> impl Iterator<Item = (JobId, &Job)> {
+        self.runs.values().flat_map(Run::jobs_with_ids)
+    }
+
+    pub fn take_changes(&mut self) -> Changes {
+        std::mem::take(&mut self.ledger.changes)
+    }
+
+    fn with_job(&mut self, now: Time, id: JobId, commands: &mut Vec<Command>, act: impl FnOnce(&mut execute::Turn)) {
+        if let Some(run) = self.runs.get_mut(&id.run).filter(|run| id.index < run.jobs.len()) {
+            act(&mut run.turn(id.index, now, &mut self.ledger, commands));
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! A run: one firing of a pipeline, as a graph of stages grouped into jobs.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::execute::Turn;
+use super::{Command, Job, JobId, Ledger, MarkKey, Outcome, Phase, ReleaseId};
+use crate::catalog::TargetId;
+use crate::plan::{Facts, Fingerprint, Outputs, Values};
+use crate::snapshot::{Commit, RefName};
+use crate::time::Time;
+
+pub type RunId = u64;
+
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub id: RunId,
+    pub origin: Arc<Origin>,
+    /// Each node comes after the nodes that it waits for.
+    pub nodes: Vec<Node>,
+    pub jobs: Vec<Job>,
+    pub progress: RunProgress,
+}
+
+/// A run that has no id yet.
+#[derive(Clone, Debug)]
+pub struct Proposal {
+    pub origin: Origin,
+    pub nodes: Vec<Node>,
+    pub jobs: Vec<Job>,
+}
+
+/// What started a run, and from what.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Origin {
+    pub pipeline: String,
+    pub trigger: Trigger,
+    /// Who asked for it; empty for a push.
+    pub actor: String,
+    pub git_ref: RefName,
+    pub commit: Arc<Commit>,
+    pub inputs: Values,
+    /// For a retry, the run that was first tried. Its work is as old as that run's.
+    pub retry_of: Option<RunId>,
+    /// Whether artifact versions that came from inputs stay as they are.
+    pub keeps_versions: bool,
+    /// For a pipeline without targets, what is compared from push to push.
+    pub fingerprint: Option<Fingerprint>,
+    pub gates: Fingerprint,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trigger {
+    Push,
+    Manual,
+    Retry,
+    Rollback,
+    Adopt,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Node {
+    pub after: Vec<usize>,
+    pub kind: NodeKind,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NodeKind {
+    Stage {
+        job: usize,
+        index: usize,
+    },
+    /// A point where several stages meet.
+    Join,
+    /// A stage that an earlier run carried out at the same fingerprint.
+    Proved {
+        target: TargetId,
+        release: Option<ReleaseId>,
+        outputs: Outputs,
+    },
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RunProgress {
+    pub created: Time,
+    pub started: Option<Time>,
+    pub ended: Option<Time>,
+    pub cancelled_by: Option<String>,
+    /// Releases that were rolled back by hand while this run was under way.
+    pub revoked: BTreeSet<ReleaseId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RunStatus {
+    Queued,
+    Running,
+    Waiting,
+    Succeeded,
+    Failed,
+    RolledBack,
+    NeedsAttention,
+    Cancelled,
+    Superseded,
+}
+
+impl RunStatus {
+    pub fn is_over(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running | Self::Waiting)
+    }
+}
+
+impl Trigger {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Push => "push",
+            Self::Manual => "manual",
+            Self::Retry => "retry",
+            Self::Rollback => "rollback",
+            Self::Adopt => "adopt",
+        }
+    }
+}
+
+impl fmt::Display for Trigger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Origin {
+    pub fn mark_key(&self, target: Option<&TargetId>) -> MarkKey {
+        MarkKey { pipeline: self.pipeline.clone(), git_ref: self.git_ref.clone(), target: target.cloned() }
+    }
+
+    pub fn facts<'a>(&'a self, run: RunId, inputs: &'a Values) -> Facts<'a> {
+        Facts {
+            run,
+            trigger: self.trigger.name(),
+            actor: &self.actor,
+            git_ref: &self.git_ref,
+            commit: &self.commit,
+            inputs,
+        }
+    }
+}
+
+impl Run {
+    pub fn jobs_with_ids(&self) -> impl Iterator<Item = (JobId, &Job)> {
+        self.jobs.iter().enumerate().map(|(index, job)| (JobId { run: self.id, index }, job))
+    }
+
+    /// The worst thing that happened to any job decides the status of a run that has ended.
+    pub fn status(&self) -> RunStatus {
+        let any = |outcome| self.jobs.iter().any(|job| job.phase == Phase::Ended(outcome));
+        match &self.progress {
+            RunProgress { ended: None, started: None, .. } => RunStatus::Queued,
+            RunProgress { ended: None, .. } if self.jobs.iter().any(|job| job.attempt().is_some()) => {
+                RunStatus::Running
+            }
+            RunProgress { ended: None, .. } => RunStatus::Waiting,
+            _ if any(Outcome::NeedsAttention) => RunStatus::NeedsAttention,
+            RunProgress { cancelled_by: Some(_), .. } if any(Outcome::Cancelled) => RunStatus::Cancelled,
+            _ if any(Outcome::Failed) => RunStatus::Failed,
+            _ if any(Outcome::RolledBack) => RunStatus::RolledBack,
+            _ if any(Outcome::Cancelled) || any(Outcome::Blocked) => RunStatus::Cancelled,
+            _ if any(Outcome::Superseded) => RunStatus::Superseded,
+            _ => RunStatus::Succeeded,
+        }
+    }
+
+    /// Visits what `node` waits for, directly or not, and goes no further back where `visit` is false.
+    pub(super) fn ancestors(&self, node: usize, seen: &mut BTreeSet<usize>, mut visit: impl FnMut(usize) -> bool) {
+        let mut pending = self.nodes[node].after.clone();
+        while let Some(node) = pending.pop() {
+            if seen.insert(node) && visit(node) {
+                pending.extend(&self.nodes[node].after);
+            }
+        }
+    }
+
+    pub(super) fn turn<'a>(
+        &'a mut self,
+        index: usize,
+        now: Time,
+        ledger: &'a mut Ledger,
+        commands: &'a mut Vec<Command>,
+    ) -> Turn<'a> {
+        let id = JobId { run: self.id, index };
+        Turn { now, id, job: &mut self.jobs[index], origin: &self.origin, run: &mut self.progress, ledger, commands }
+    }
+}

@@ -1,0 +1,250 @@
+//! Opens and judges releases, turns failures into rollbacks, and ends jobs.
+
+use std::sync::Arc;
+
+use super::execute::Turn;
+use super::job::Undo;
+use super::{Hold, Mark, Outcome, Phase, Release, ReleaseStatus, Role, StageRun, StageStatus, Trigger};
+use crate::catalog::TargetId;
+use crate::expr::{ExprError, Value};
+use crate::spec::{FailureAction, FailureKind};
+
+pub(super) struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+    pub cancelled: bool,
+    /// The step that failed, in the current stage.
+    pub step: Option<usize>,
+    /// Whether that step's script never ran.
+    pub unstarted: bool,
+}
+
+impl Failure {
+    pub fn new(message: String) -> Self {
+        Self { kind: FailureKind::Unknown, message, cancelled: false, step: None, unstarted: false }
+    }
+}
+
+impl Turn<'_> {
+    /// Notes that the stage at `position` is about to change the target.
+    pub fn open_release(&mut self, position: usize) -> Result<(), Failure> {
+        let mut release = match &self.job.release {
+            Some(release) if release.stages_run.contains(&position) => return Ok(()),
+            Some(release) => Release::clone(release),
+            None => {
+                let at = &self.job.work.recipe.stages[position].at;
+                let explain = |error: ExprError| Failure::new(format!("{at}: {}", error.explain()));
+                let (artifacts, variables) =
+                    (self.resolved(position, "artifacts"), self.resolved(position, "serviceVariables"));
+                let Some(target) = self.job.work.target.clone() else { return Ok(()) };
+                let (artifacts, variables) = (artifacts.map_err(explain)?, variables.map_err(explain)?);
+                self.job.found_clean = self.ledger.target_mut(&target).stray.is_none();
+                self.new_release(target, artifacts, variables)
+            }
+        };
+        release.stages_run.push(position);
+        let release = self.ledger.save(release);
+        self.ledger.target_mut(&release.target).stray = Some(release.clone());
+        self.job.release = Some(release);
+        Ok(())
+    }
+
+    pub fn resolved(&self, position: usize, name: &str) -> Result<Value, ExprError> {
+        let recipe = &self.job.work.recipe;
+        recipe
+            .scope(&recipe.stages[position], Some(self.origin.facts(self.id.run, &self.job.inputs)), &self.job.outputs)
+            .get(&[name])
+    }
+
+    pub fn new_release(&mut self, target: TargetId, artifacts: Value, variables: Value) -> Release {
+        self.ledger.last_release += 1;
+        Release {
+            id: self.ledger.last_release,
+            target,
+            run: self.id.run,
+            origin: self.origin.clone(),
+            fingerprint: self.job.work.fingerprint,
+            recipe: self.job.work.recipe.clone(),
+            inputs: self.job.inputs.clone(),
+            pins: self.job.pins.clone(),
+            outputs: self.job.outputs.clone(),
+            artifacts,
+            variables,
+            stages_run: Vec::new(),
+            status: ReleaseStatus::Deploying,
+            succeeded: false,
+            started: self.now,
+            ended: None,
+        }
+    }
+
+    /// Gives the job's release its verdict, unless it has none or has had one.
+    fn close_release(&mut self, status: ReleaseStatus) -> Option<Arc<Release>> {
+        let open = self.job.release.as_ref().filter(|release| release.status == ReleaseStatus::Deploying)?;
+        let succeeded = status == ReleaseStatus::Succeeded;
+        let closed = Release {
+            status,
+            succeeded,
+            ended: Some(self.now),
+            outputs: self.job.outputs.clone(),
+            ..Release::clone(open)
+        };
+        self.job.release = Some(self.ledger.save(closed));
+        self.job.release.clone()
+    }
+
+    pub fn seal_release(&mut self) {
+        if let Some(release) = self.close_release(ReleaseStatus::Succeeded) {
+            let state = self.ledger.target_mut(&release.target);
+            (state.good, state.stray, state.attention) = (Some(release), None, None);
+        }
+    }
+
+    /// The step's rules come first, then the stage's, then the pipeline's.
+    pub fn action_for(&self, failure: &Failure) -> FailureAction {
+        let Some(position) = self.job.current() else { return FailureAction::StageRollback };
+        let (stage, steps) = self.job.definition(position);
+        let pipeline = &self.job.recipe(self.job.stages[position].role).pipeline;
+        let rules = failure.step.iter().flat_map(|step| &steps[*step].on_failure);
+        let mut rules = rules.chain(&stage.common.on_failure).chain(&pipeline.common.on_failure);
+        rules.find(|rule| rule.matches(failure.kind)).map_or(FailureAction::StageRollback, |rule| rule.action)
+    }
+
+    pub fn fail(&mut self, failure: Failure) {
+        self.touch();
+        let action = self.action_for(&failure);
+        if let Some(position) =
+            self.job.current().filter(|position| self.job.stages[*position].status == StageStatus::Running)
+        {
+            self.leave(position, StageStatus::Failed);
+        }
+        self.abandon_stages();
+        let Failure { message, cancelled, unstarted, .. } = failure;
+        if let (Phase::Undoing, Some(undo)) = (self.job.phase, &self.job.undo) {
+            let note = format!("the rollback to {} failed: {message}", undo.to.describe());
+            self.ledger.target_mut(&undo.to.target).attention = Some(note.clone());
+            return self.end(Outcome::NeedsAttention, Some(note), Some(Hold::Failed));
+        }
+        let (outcome, hold) =
+            if cancelled { (Outcome::Cancelled, Hold::Cancelled) } else { (Outcome::Failed, Hold::Failed) };
+        let Some(release) = self.close_release(ReleaseStatus::Failed) else {
+            return self.end(outcome, Some(message), Some(hold));
+        };
+
+        let attempts = release
+            .stages_run
+            .iter()
+            .flat_map(|stage| &self.job.stages[*stage].steps)
+            .filter(|step| step.started.is_some());
+        let untouched = unstarted && attempts.count() == 1 && self.job.found_clean;
+        let state = self.ledger.target_mut(&release.target);
+        let consequence = match state.good.clone() {
+            _ if untouched => {
+                state.stray = None;
+                "nothing was changed"
+            }
+            _ if action == FailureAction::Fail => "an `on-failure` rule leaves it as it is",
+            None => "this was its first deployment, so there is nothing to restore",
+            Some(good) => {
+                self.job.note = Some(message);
+                return self.undo(release, good, if cancelled { Outcome::Cancelled } else { Outcome::RolledBack });
+            }
+        };
+        self.end(outcome, Some(format!("{message}; {consequence}")), Some(hold));
+    }
+
+    fn abandon_stages(&mut self) {
+        let unreached = self.job.stages.iter_mut().filter(|stage| stage.status == StageStatus::Pending);
+        unreached.for_each(|stage| stage.status = StageStatus::NotRun);
+    }
+
+    /// Stages with `rollback` steps undo themselves, last first. The rest run again as `to` ran them.
+    fn undo(&mut self, from: Arc<Release>, to: Arc<Release>, outcome: Outcome) {
+        let (new, old) = (&from.recipe.stages, &to.recipe.stages);
+        let undoes_itself = |index: usize| {
+            let same_place = new.get(index).filter(|_| new.len() == old.len());
+            let counterpart = new.iter().find(|stage| stage.id == old[index].id).or(same_place);
+            counterpart.is_some_and(|stage| !stage.rollback.is_empty())
+        };
+        let rollbacks = from.stages_run.iter().rev().filter(|index| !new[**index].rollback.is_empty());
+        let mut stages: Vec<StageRun> = rollbacks.map(|index| StageRun::new(Role::Rollback, *index)).collect();
+        // A stage that ran and has no `rollback` is undone only by what is run again.
+        let changed_otherwise = from.stages_run.iter().any(|index| new[*index].rollback.is_empty());
+        let releases = || (0..old.len()).filter(|index| old[*index].release);
+        let mut replays: Vec<usize> = releases().filter(|index| !undoes_itself(*index)).collect();
+        if replays.is_empty() && changed_otherwise && stages.is_empty() {
+            replays = releases().collect();
+        }
+        stages
+            .extend(replays.into_iter().filter(|_| changed_otherwise).map(|index| StageRun::new(Role::Replay, index)));
+        self.job.stages.extend(stages);
+        self.job.undo = Some(Undo { from, to, outcome });
+        self.job.phase = Phase::Undoing;
+    }
+
+    /// By now the release to go back to is the target's good one, and what is there is the stray.
+    pub fn begin_manual_rollback(&mut self) {
+        let state = self
+            .job
+            .work
+            .target
+            .as_ref()
+            .and_then(|target| self.ledger.targets.get(target))
+            .cloned()
+            .unwrap_or_default();
+        match (state.stray, state.good) {
+            (Some(stray), Some(good)) => self.undo(stray, good, Outcome::Succeeded),
+            (_, good) => self.end(Outcome::Succeeded, good.map(|good| format!("{} is live", good.describe())), None),
+        }
+    }
+
+    /// Ends a job that has no stage left.
+    pub fn complete(&mut self) {
+        let Some(Undo { from, to, outcome }) = self.job.undo.clone() else {
+            let ran = self.job.stages.iter().any(|stage| stage.started.is_some());
+            return self.end(if ran { Outcome::Succeeded } else { Outcome::Skipped }, None, None);
+        };
+        let state = self.ledger.target_mut(&to.target);
+        let stray = state.stray.take().filter(|stray| stray.id == from.id && stray.status == ReleaseStatus::Failed);
+        // Someone may have asked for yet another release meanwhile.
+        state.stray = state.good.as_ref().filter(|good| good.id != to.id).map(|_| to.clone());
+        state.attention = None;
+        if let Some(stray) = stray {
+            self.ledger.save(Release { status: ReleaseStatus::RolledBack, ..Release::clone(&stray) });
+        }
+        let hold = if outcome == Outcome::Cancelled { Hold::Cancelled } else { Hold::Failed };
+        self.end(outcome, Some(format!("rolled back to {}", to.describe())), Some(hold));
+    }
+
+    /// Lets go of the lock, and marks the fingerprint as carried to an end if it passed or is to be held.
+    pub fn end(&mut self, outcome: Outcome, note: Option<String>, hold: Option<Hold>) {
+        self.touch();
+        self.abandon_stages();
+        let held_lock = self.job.holds_lock();
+        self.job.phase = Phase::Ended(outcome);
+        self.job.ended = Some(self.now);
+        self.job.note =
+            [self.job.note.take(), note].into_iter().flatten().reduce(|first, then| format!("{first}; {then}"));
+        let Some(target) = &self.job.work.target else { return };
+        if held_lock {
+            self.ledger.locks.remove(target);
+        }
+        let key = self.origin.mark_key(Some(target));
+        let fingerprint = self.job.work.fingerprint;
+        // Work that was never tried says nothing against a fingerprint that has succeeded.
+        let tried = self.job.stages.iter().any(|stage| stage.started.is_some());
+        let stays_proved = !tried && self.ledger.marks.get(&key).is_some_and(|mark| mark.proves(fingerprint));
+        if self.origin.trigger == Trigger::Rollback || stays_proved || hold.is_none() && !outcome.passed() {
+            return;
+        }
+        let mark = Mark {
+            run: Some(self.id.run),
+            age: self.origin.retry_of.unwrap_or(self.id.run),
+            release: self.job.release.as_ref().map(|release| release.id),
+            outputs: self.job.outputs.clone(),
+            hold,
+            ..Mark::recorded(fingerprint, &self.origin.commit)
+        };
+        self.ledger.set_mark(key, mark);
+    }
+}

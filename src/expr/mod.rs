@@ -1,0 +1,72 @@
+//! Expressions: CEL in `${{ }}` and JEXL in `<+ >`.
+//!
+//! Both spellings are translated to one CEL program, which is why they give the same values.
+//! Nested expressions are joined as source before anything is evaluated, so a value is never
+//! read as code.
+
+mod cel;
+mod cost;
+mod references;
+mod scan;
+mod scope;
+mod template;
+#[cfg(test)]
+mod tests;
+
+pub use references::Reference;
+pub use scope::{Datum, Scope, Trace};
+pub use template::{Condition, Expression, Part, Template};
+
+use crate::diagnostic::{Code, Diagnostic, Location};
+
+pub type Value = serde_json::Value;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct ExprError {
+    pub message: String,
+    pub hint: Option<String>,
+    /// The expression as the user wrote it.
+    pub written: String,
+}
+
+impl ExprError {
+    fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), hint: None, written: String::new() }
+    }
+
+    fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    /// Records the expression at fault. The innermost one is kept.
+    fn within(mut self, written: &str) -> Self {
+        if self.written.is_empty() {
+            self.written = written.chars().take(200).collect();
+        }
+        self
+    }
+
+    /// Points at the expression inside the value that starts at `at`.
+    pub fn diagnostic(&self, at: &Location) -> Diagnostic {
+        let mut diagnostic = Diagnostic::error(Code::Expression, at, &self.message).pointing_at(&self.written);
+        diagnostic.hint.clone_from(&self.hint);
+        diagnostic
+    }
+
+    /// Says it all on one line, for a run's record.
+    pub fn explain(&self) -> String {
+        let hint = self.hint.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default();
+        format!("cannot evaluate `{}`: {}{hint}", self.written, self.message)
+    }
+}
+
+/// Writes a value as it appears inside text: strings bare, null as nothing, the rest as JSON.
+pub fn text_of(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,191 @@
+use serde_json::json;
+
+use super::*;
+use crate::diagnostic::Location;
+
+fn template(source: &str) -> Result<Template, ExprError> {
+    Template::parse(source, Location::default())
+}
+
+fn scope() -> Scope {
+    let input = |name: &'static str, value| (name, Datum::Input(name.to_owned(), Some(Datum::Outside(value).into())));
+    let variable = |name: &'static str, source| (name, Datum::Template(template(source).unwrap()));
+    let mut scope = Scope::default();
+    scope.set("service", Datum::map([("name", Datum::text("api")), ("größe", Datum::text("L"))]));
+    scope.set("infra", Datum::map([("namespace", Datum::text("shop"))]));
+    scope.set(
+        "inputs",
+        Datum::map([
+            input("target", json!("prod")),
+            input("prod_ns", json!("live")),
+            input("test-ns", json!("test")),
+            input("n", json!(2)),
+            input("list", json!(["a", "b"])),
+            input("sly", json!("${{ service.name }}' + '<+service.name>")),
+            ("unset", Datum::Input("unset".to_owned(), None)),
+        ]),
+    );
+    scope.set(
+        "vars",
+        Datum::map([
+            variable("WORKERS", "8"),
+            variable("DEBUG", "true"),
+            variable("URL", "http://${{ service.name }}/${{ inputs.target }}"),
+            variable("LOOP", "${{ vars.LOOP }}${{ vars.LOOP + 'x' }}"),
+        ]),
+    );
+    scope
+}
+
+fn render(source: &str) -> Result<String, ExprError> {
+    scope().render(&template(source)?)
+}
+
+#[test]
+fn both_syntaxes_give_the_same_values() {
+    for (expression, expected) in [
+        ("service.name", "api"),
+        ("service.größe", "L"),
+        ("inputs.test-ns", "test"),
+        ("inputs.n-1", "1"),
+        ("inputs.n + 1", "3"),
+        ("inputs.n > 1", "true"),
+        ("inputs.n >= 3 ? 'many' : 'few'", "few"),
+        ("inputs.n gt 1 and not (service.name eq 'web')", "true"),
+        ("infra.namespace + '-' + service.name.upperAscii()", "shop-API"),
+        ("inputs.list", r#"["a","b"]"#),
+        ("inputs.list.map(x, x + '!').join(' ')", "a! b!"),
+        ("inputs.list.filter(x, x != 'a').exists(x, x == 'b')", "true"),
+        ("service.name.replace('a', 'A')", "Api"),
+        ("vars.WORKERS > 4 && vars.DEBUG == true", "true"),
+        ("vars.URL", "http://api/prod"),
+        ("has(vars.NOPE) ? vars.NOPE : 'none'", "none"),
+        ("vars.?NOPE.orValue('none') + vars.?WORKERS.orValue('0')", "none8"),
+        ("has(inputs.unset) || has(inputs.test-ns) == false", "false"),
+        ("true ? 'a > }} b' : inputs.unset", "a > }} b"),
+        ("{'a': {'b': 1}}.a.b", "1"),
+    ] {
+        for source in [format!("${{{{ {expression} }}}}"), format!("<+({expression})>"), format!("<+{expression}>")] {
+            if !source.starts_with("<+{") {
+                assert_eq!(render(&source).as_deref(), Ok(expected), "{source}");
+            }
+        }
+    }
+}
+
+#[test]
+fn expressions_nest() {
+    for (source, expected) in [
+        ("${{ ${{inputs.target == 'prod'}} ? ${{inputs.prod_ns}} : ${{inputs.test-ns}} }}", "live"),
+        ("${{ ${{inputs.n}} > 1 }}", "true"),
+        ("<+<+inputs.n> > 1>", "true"),
+        ("<+ <+inputs.n> > 5 >", "false"),
+        ("${{ <+service.name> == 'api' }}", "true"),
+        ("<+\"<+service.name>-<+inputs.n>\".size()>", "5"),
+        ("<+inputs.<+service.name == 'api' ? 'n' : 'list'>>", "2"),
+    ] {
+        assert_eq!(render(source).as_deref(), Ok(expected), "{source}");
+    }
+}
+
+#[test]
+fn text_around_expressions_is_left_alone() {
+    for (source, expected) in [
+        ("echo <+service.name> > out", "echo api > out"),
+        ("echo <+ service.name > > out", "echo api > out"),
+        ("<+ service.name > <+ inputs.n >\n> x", "api 2\n> x"),
+        ("<+service.name>=1", "api=1"),
+        ("$${{ service.name }} $HOME ${x} a<b <+", "${{ service.name }} $HOME ${x} a<b <+"),
+        ("${{ '<' + '+' }}", "<+"),
+    ] {
+        assert_eq!(render(source).as_deref(), Ok(expected), "{source}");
+    }
+}
+
+#[test]
+fn a_value_is_never_evaluated_again() {
+    for source in ["${{ inputs.sly }}", "${{ ${{ inputs.sly }} }}", "${{ '${{ inputs.sly }}' }}", "<+<+inputs.sly>>"] {
+        assert_eq!(render(source).unwrap(), "${{ service.name }}' + '<+service.name>", "{source}");
+    }
+}
+
+#[test]
+fn outside_text_is_tracked_through_variables() {
+    let outside = |source| scope().evaluate(template(source).unwrap().expressions().next().unwrap()).unwrap().outside;
+    assert!(outside("${{ vars.URL.trim() }}"));
+    assert!(!outside("${{ vars.WORKERS + service.name }}"));
+}
+
+#[test]
+fn conditions_need_no_braces() {
+    let holds = |source| scope().holds(&Condition::parse(source, Location::default()).unwrap());
+    for source in
+        ["inputs.n > 1", "${{ service.name }} == \"api\"", "<+vars.DEBUG>", "true", "'<+service.name>' == 'api'"]
+    {
+        assert_eq!(holds(source), Ok(true), "{source}");
+    }
+    assert_eq!(holds("service.name").unwrap_err().message, "a condition must be true or false");
+}
+
+#[test]
+fn mistakes_say_what_to_do() {
+    let explained = |source| render(source).unwrap_err().explain();
+    expect_test::expect![[r#"
+        cannot evaluate `${{ service.nmae }}`: unknown name `service.nmae`; did you mean `name`?
+        cannot evaluate `${{ servce.name + 'x' }}`: unknown name `servce`; did you mean `service`?
+        cannot evaluate `${{ service.name.first }}`: unknown name `service.name.first`; `service.name` holds no names here
+        cannot evaluate `${{ service.name.trimm() }}`: unknown function `trimm`; did you mean `trim`?
+        cannot evaluate `${{ inputs.unset }}`: the input `unset` has no value; give it a default, or pass `--input unset=VALUE` to `belay run`
+        cannot evaluate `${{ vars.LOOP }}`: variables refer to each other in a circle, or too many times; give one of them a plain value
+        cannot evaluate `${{ vars.WORKERS + 1 }}`: Unsupported binary operator 'add': String("8"), Int(1); variables and outputs are text: convert with int(), double() or string()
+        cannot evaluate `${{ 1 + }}`: this is not a valid expression: mismatched input '<EOF>'; check its operators and brackets; text needs quotes, as in `env.name == 'staging'`
+        cannot evaluate `${{ }}`: this expression is empty; write a name such as `service.name`
+        cannot evaluate `${{ service.name } b`: this expression is never closed with `}}`; close it and its brackets, or write `$${{` for a literal `${{`
+        cannot evaluate `<+service.name`: this expression is never closed with `>`; close it and its brackets, or write `${{ '<' + '+' }}` for a literal `<+`"#]].assert_eq(
+        &[
+            "${{ service.nmae }}",
+            "${{ servce.name + 'x' }}",
+            "${{ service.name.first }}",
+            "${{ service.name.trimm() }}",
+            "${{ inputs.unset }}",
+            "${{ vars.LOOP }}",
+            "${{ vars.WORKERS + 1 }}",
+            "${{ 1 + }}",
+            "${{ }}",
+            "a ${{ service.name } b",
+            "<+service.name",
+        ]
+        .map(explained)
+        .join("\n"),
+    );
+}
+
+#[test]
+fn costly_expressions_are_refused() {
+    let ten = "[0,1,2,3,4,5,6,7,8,9]";
+    let loops = (0..9).fold("true".to_owned(), |body, depth| format!("{ten}.all(x{depth}, {body})"));
+    let doubling = format!("['ab']{}", ".map(x, x + x)".repeat(60));
+    let growing = format!("'aaaaaaaaaa'{}", ".replace('a', 'aaaaaaaaaaaaaaaaaaaa')".repeat(20));
+    for source in [loops, doubling, growing] {
+        assert_eq!(render(&format!("${{{{ {source} }}}}")).unwrap_err().message, "this expression is too costly");
+    }
+    for source in
+        ["[".repeat(500), "${{".repeat(500), "1+".repeat(3000), "!".repeat(3000) + "-", "1+".repeat(2000) + "x"]
+    {
+        assert!(render(&format!("${{{{ {source} }}}}")).is_err());
+    }
+}
+
+#[test]
+fn random_text_never_panics() {
+    let pieces = [
+        "${{", "}}", "<+", ">", " ", "'", "\"", "\\", "(", ")", "[", "]", ".", "é", "a-b", "inputs.n", "?", ":", "\n",
+        "1",
+    ];
+    let mut random = fastrand::Rng::with_seed(7);
+    let rendered = (0..3000)
+        .map(|_| (0..random.usize(1..12)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>())
+        .filter(|source| render(source).is_ok())
+        .count();
+    assert!((1..3000).contains(&rendered));
+}

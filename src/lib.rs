@@ -1,0 +1,27 @@
+//! The inside of the `belay` command.
+//!
+//! This library is internal, and changes without notice. belay's stable interfaces are its command
+//! line, its HTTP API and its file formats. docs/architecture.md is the map of these modules.
+
+mod api;
+mod catalog;
+mod cli;
+mod daemon;
+mod diagnostic;
+mod engine;
+mod expr;
+mod plan;
+mod process;
+mod report;
+mod runner;
+mod snapshot;
+mod source;
+mod spec;
+mod steps;
+mod store;
+mod text;
+mod time;
+mod trigger;
+
+#[doc(hidden)]
+pub use cli::main;

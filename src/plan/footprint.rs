@@ -1,0 +1,177 @@
+//! Finds the files whose content counts towards a job's fingerprint.
+
+use std::cell::LazyCell;
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::{Outputs, Recipe};
+use crate::catalog::{Catalog, Problem};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::expr::{Scope, Template, Trace};
+use crate::snapshot::{Entry, File, Files, Filter, ObjectId, PathError, Pattern, path_text};
+use crate::spec::PushTrigger;
+
+#[derive(Debug)]
+pub(super) struct Footprint {
+    /// Files that the service, or its environment's overrides, name.
+    pub named: FileSet,
+    /// Files that match `on.push.paths`.
+    pub watched: Arc<FileSet>,
+    /// Files that count only because a script might read them.
+    pub loose: Arc<FileSet>,
+}
+
+/// Files with one hash for them all, so that a set shared by many targets is hashed once.
+#[derive(Debug)]
+pub(super) struct FileSet {
+    pub files: Files,
+    pub digest: ObjectId,
+}
+
+impl From<Files> for FileSet {
+    fn from(files: Files) -> Self {
+        let mut hash = Sha256::new();
+        for (path, file) in &files {
+            hash.update(path.as_os_str().as_bytes());
+            hash.update([0, u8::from(file.executable), file.id.as_bytes().len() as u8]);
+            hash.update(file.id.as_bytes());
+        }
+        Self { files, digest: ObjectId::from_bytes(&hash.finalize()) }
+    }
+}
+
+/// The `paths` and `paths-ignore` of each trigger, with their expressions worked out.
+type Filters = Vec<[Vec<String>; 2]>;
+
+pub(super) struct Surveyor<'a> {
+    catalog: &'a Catalog,
+    triggers: &'a [&'a PushTrigger],
+    /// Watched and loose files, by filters and by whether the job has a target.
+    shared: HashMap<(Filters, bool), [Arc<FileSet>; 2]>,
+}
+
+impl<'a> Surveyor<'a> {
+    pub fn new(catalog: &'a Catalog, triggers: &'a [&'a PushTrigger]) -> Self {
+        Self { catalog, triggers, shared: HashMap::new() }
+    }
+
+    /// Finds a job's files, and fills in its recipe's config files.
+    pub fn survey(&mut self, recipe: &mut Recipe, diagnostics: &mut Vec<Diagnostic>) -> Result<Footprint, Problem> {
+        let scope = LazyCell::new(|| recipe.scope(&recipe.stages[0], None, &Outputs::new()));
+        let text = |template: &Template| {
+            template.as_literal().map_or_else(|| fixed_text(&scope, template), |text| Ok(text.to_owned()))
+        };
+        let tree = &self.catalog.tree;
+        let select = |template: &Template| {
+            let text = text(template)?;
+            let pattern = Pattern::new(&text).map_err(|error| bad_path(template, &error))?;
+            let files = tree.select(&pattern).map_err(|error| bad_path(template, &error))?;
+            Ok::<_, Problem>((files.is_empty().then(|| missing(template, &text)), pattern, files))
+        };
+
+        let mut named = Files::new();
+        for template in recipe.layer.manifest_paths() {
+            let (missing, _, mut files) = select(template)?;
+            diagnostics.extend(missing.map(Diagnostic::into_warning));
+            named.append(&mut files);
+        }
+        let mut own = Files::new();
+        for template in recipe.service.iter().flat_map(|service| &service.paths) {
+            if let Some(excluded) = text(template)?.strip_prefix('!') {
+                let pattern = Pattern::new(excluded).map_err(|error| bad_path(template, &error))?;
+                own.retain(|path, _| !pattern.matches(path));
+            } else {
+                let (missing, _, mut files) = select(template)?;
+                diagnostics.extend(missing.map(Diagnostic::into_warning));
+                own.append(&mut files);
+            }
+        }
+        named.append(&mut own);
+        // Entities count by what they mean, not by their text.
+        named.retain(|path, _| !self.catalog.is_entity_file(path));
+
+        let mut config = std::collections::BTreeMap::new();
+        for template in recipe.layer.config_paths() {
+            let (missing, pattern, files) = select(template)?;
+            missing.map_or(Ok(()), Err)?;
+            config.extend(files.into_iter().map(|(path, file)| (config_name(&pattern, &path), (path, file))));
+        }
+        named.extend(config.values().cloned());
+
+        let [watched, loose] = self.pushed_files(recipe, &text)?;
+        drop(scope);
+        recipe.config = config.into_iter().map(|(name, (_, file))| (name, file)).collect();
+        Ok(Footprint { named: named.into(), watched, loose })
+    }
+
+    fn pushed_files(
+        &mut self,
+        recipe: &Recipe,
+        text: &impl Fn(&Template) -> Result<String, Problem>,
+    ) -> Result<[Arc<FileSet>; 2], Problem> {
+        let has_target = recipe.service.is_some();
+        // A gate has no service, so a path made from the service's name does not concern it.
+        let concerns = |template: &&Template| has_target || text(template).is_ok();
+        let texts = |templates: &[Template]| templates.iter().filter(concerns).map(text).collect::<Result<Vec<_>, _>>();
+        let filters = self.triggers.iter().map(|trigger| Ok([texts(&trigger.paths)?, texts(&trigger.paths_ignore)?]));
+        let key = (filters.collect::<Result<Filters, Problem>>()?, has_target);
+        if let Some(found) = self.shared.get(&key) {
+            return Ok(found.clone());
+        }
+        let (mut watched, mut loose) = (Files::new(), Files::new());
+        for (trigger, [paths, ignored]) in self.triggers.iter().zip(&key.0) {
+            let at_fault = |templates: &[Template], error| bad_path(&templates[0], &error);
+            let ignored = Filter::new(ignored).map_err(|error| at_fault(&trigger.paths_ignore, error))?;
+            let kept = |files: Files| files.into_iter().filter(|(path, _)| !ignored.matches(path));
+            if !trigger.paths.is_empty() {
+                let files = Filter::new(paths).and_then(|filter| self.catalog.tree.select_all(&filter));
+                watched.extend(kept(files.map_err(|error| at_fault(&trigger.paths, error))?));
+            } else if has_target {
+                loose.extend(kept(self.catalog.loose.clone()));
+            } else if !ignored.is_empty() {
+                watched.extend(kept(self.every_file()));
+            }
+        }
+        Ok(self.shared.entry(key).or_insert([Arc::new(watched.into()), Arc::new(loose.into())]).clone())
+    }
+
+    fn every_file(&self) -> Files {
+        let mut files = self.catalog.loose.clone();
+        self.catalog.tree.walk(&mut |path, entry| {
+            let file: Option<File> = if let Entry::File(file) = entry { Some(*file) } else { None };
+            files.extend(file.map(|file| (path.to_owned(), file)));
+        });
+        files
+    }
+}
+
+/// Works out a path, which has to be the same in every run.
+fn fixed_text(scope: &Scope, template: &Template) -> Result<String, Problem> {
+    let mut trace = Trace::default();
+    scope.trace(template, false, &mut trace);
+    if let Some(input) = trace.inputs.first() {
+        let problem =
+            Diagnostic::error(Code::Path, template.at(), format!("a path cannot depend on the input `{input}`"));
+        return Err(problem.hint("name the whole folder, and choose the file in a script").into());
+    }
+    scope.render(template).map_err(|error| error.diagnostic(template.at()).into())
+}
+
+/// A file that is named outright keeps its name. One in a folder keeps its path inside that folder.
+fn config_name(pattern: &Pattern, path: &Path) -> String {
+    let inside = path.strip_prefix(pattern.base()).ok().filter(|inside| !inside.as_os_str().is_empty());
+    path_text(inside.or(path.file_name().map(Path::new)).unwrap_or(path))
+}
+
+fn bad_path(template: &Template, error: &PathError) -> Problem {
+    Diagnostic::error(Code::Path, template.at(), error.to_string()).hint(error.hint()).into()
+}
+
+fn missing(template: &Template, text: &str) -> Diagnostic {
+    Diagnostic::error(Code::Path, template.at(), format!("`{text}` names no file in the repository"))
+        .hint("paths start at the root of the watched folder; check the spelling, and that the file is committed")
+}

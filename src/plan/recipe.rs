@@ -1,0 +1,96 @@
+//! Everything that a job needs to run, with every reference resolved.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::expr::{Template, Value};
+use crate::snapshot::File;
+use crate::spec::{EnvironmentFacts, Infrastructure, Input, Layer, PipelineFacts, Service, Stage, Step};
+
+/// Values of inputs, by name.
+pub type Values = BTreeMap<String, Value>;
+
+/// What steps have published: by stage id, step id and key.
+pub type Outputs = BTreeMap<String, BTreeMap<String, BTreeMap<String, String>>>;
+
+/// Runs and releases store their recipes, so neither depends on the repository or on how a later
+/// belay reads it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Recipe {
+    pub pipeline: Arc<PipelineFacts>,
+    /// Without its layer, which is resolved into `layer`.
+    pub service: Option<Service>,
+    /// The service's variables and files, with every override applied.
+    pub layer: Layer,
+    pub environment: Option<Arc<EnvironmentFacts>>,
+    pub infrastructure: Option<Infrastructure>,
+    pub stages: Vec<Arc<Stage>>,
+    /// The config files, by their path inside `BELAY_CONFIG_DIR`.
+    pub config: BTreeMap<String, File>,
+    /// Inputs that are used without being declared.
+    pub undeclared: BTreeSet<String>,
+    /// Inputs that have no default, and that the job reads.
+    pub required: BTreeSet<String>,
+    /// The inputs that each artifact's version depends on, where there are any.
+    pub version_inputs: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl Recipe {
+    /// Tells whether the job makes a release, rather than only taking its target's lock.
+    pub fn deploys(&self) -> bool {
+        self.service.is_some() && self.stages.iter().any(|stage| stage.release)
+    }
+
+    /// Lists the variables that a step's script gets. The strongest of each name wins.
+    pub fn variables<'a>(&'a self, stage: &'a Stage, step: &'a Step) -> BTreeMap<&'a String, &'a Template> {
+        self.pipeline.common.env.iter().chain(&self.layer.variables).chain(&stage.common.env).chain(&step.env).collect()
+    }
+
+    /// Lists every declaration of an input: the pipeline's, then each stage's.
+    pub fn declared_inputs(&self) -> impl Iterator<Item = (&String, &Input)> {
+        self.pipeline.common.inputs.iter().chain(self.stages.iter().flat_map(|stage| &stage.common.inputs))
+    }
+
+    /// Lists the texts of the service and infrastructure, which are worked out before any step.
+    pub fn target_templates(&self) -> Vec<&Template> {
+        let mut templates: Vec<&Template> = self.layer.variables.values().collect();
+        if let Some(service) = &self.service {
+            templates
+                .extend(service.artifacts.values().flat_map(|artifact| artifact.version().chain(&artifact.connector)));
+        }
+        if let Some(place) = &self.infrastructure {
+            templates.extend(
+                [&place.connector, &place.context, &place.namespace, &place.release, &place.host, &place.user]
+                    .into_iter()
+                    .flatten(),
+            );
+        }
+        templates
+    }
+
+    /// Lists every text that may be evaluated while the job runs.
+    pub(super) fn templates(&self) -> Vec<&Template> {
+        let mut templates = self.target_templates();
+        for common in self.stages.iter().map(|stage| &stage.common).chain([&self.pipeline.common]) {
+            templates.extend(common.env.values().chain(common.condition.iter().map(|condition| condition.template())));
+            templates.extend(common.inputs.values().flat_map(|input| &input.computed));
+        }
+        for step in self.stages.iter().flat_map(|stage| stage.steps.iter().chain(&stage.rollback)) {
+            templates.extend(
+                step.templates().into_iter().chain(step.condition.iter().map(|condition| condition.template())),
+            );
+        }
+        templates
+    }
+
+    /// Tells whether any expression reads another stage's outputs.
+    pub fn reads_other_stages(&self) -> bool {
+        let expressions = self.templates().into_iter().flat_map(Template::expressions);
+        expressions.flat_map(|expression| &expression.references).any(|reference| match reference.path.as_slice() {
+            [root, rest @ ..] if root == "pipeline" => rest.first().is_none_or(|field| field == "stages"),
+            path => path[0] == "stages",
+        })
+    }
+}

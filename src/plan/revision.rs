@@ -1,0 +1,74 @@
+//! One commit, read and planned.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+
+use super::{Plan, build};
+use crate::catalog::{Catalog, Problem, Remembered, Sources, is_called};
+use crate::diagnostic::Diagnostic;
+use crate::snapshot::{Commit, Objects, RefName, Tree};
+use crate::spec::{Entity, Kind, ServiceItem};
+
+#[derive(Debug)]
+pub struct Revision {
+    pub commit: Arc<Commit>,
+    pub catalog: Catalog,
+    /// By pipeline id.
+    pub plans: BTreeMap<String, Result<Plan, Problem>>,
+    /// The catalog's and the plans' together, in the order of the files.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+impl Revision {
+    /// Reads a commit with no knowledge of the ones before it.
+    pub fn read(commit: Commit, tree: Arc<Tree>, git_ref: Option<&RefName>, objects: &dyn Objects) -> io::Result<Self> {
+        Ok(Self::new(commit, Catalog::load(tree, objects, None, &Remembered::new())?, git_ref, objects))
+    }
+
+    /// Reads the commit that follows this one on a ref.
+    pub fn next(
+        &self,
+        commit: Commit,
+        tree: Arc<Tree>,
+        git_ref: Option<&RefName>,
+        objects: &dyn Objects,
+    ) -> io::Result<Self> {
+        let catalog = Catalog::load(tree, objects, Some(&self.catalog), &self.catalog.remembered)?;
+        Ok(Self::new(commit, catalog, git_ref, objects))
+    }
+
+    /// Plans every pipeline for pushes to `git_ref`, or with `None` as if every push trigger fired.
+    pub fn new(commit: Commit, catalog: Catalog, git_ref: Option<&RefName>, objects: &dyn Objects) -> Self {
+        let pipelines: Vec<_> =
+            catalog.of_kind(Kind::Pipeline).filter_map(|(key, slot)| slot.found(key, Entity::as_pipeline)).collect();
+        let is_inline = |name: &str| {
+            let mut items =
+                pipelines.iter().flat_map(|(_, pipeline)| pipeline).flat_map(|pipeline| pipeline.service_items());
+            items.any(|item| matches!(item, ServiceItem::Inline(_, service) if is_called(&service.identity, name)))
+        };
+        let mut found = catalog.check_references(is_inline);
+        let mut sources = Sources::new(&catalog.tree, objects);
+        let mut plans = BTreeMap::new();
+        for (id, pipeline) in pipelines {
+            let mut plan = pipeline.and_then(|pipeline| build::plan(&catalog, &pipeline, git_ref, &commit, &mut found));
+            let problems: Vec<&mut Problem> = match &mut plan {
+                Ok(plan) => plan.jobs.iter_mut().filter_map(|job| job.content.as_mut().err()).collect(),
+                Err(problem) => vec![problem],
+            };
+            for problem in problems {
+                *problem = sources.attach((**problem).clone()).into();
+                found.push((**problem).clone());
+            }
+            plans.insert(id, catalog.blocker.clone().map_or(plan, Err));
+        }
+        let found: BTreeSet<Diagnostic> = found.into_iter().collect();
+        let all: BTreeSet<Diagnostic> =
+            found.into_iter().map(|diagnostic| sources.attach(diagnostic)).chain(catalog.diagnostics.clone()).collect();
+        Self { commit: commit.into(), catalog, plans, diagnostics: all.into_iter().collect() }
+    }
+
+    pub fn healthy_plans(&self) -> impl Iterator<Item = &Plan> {
+        self.plans.values().flatten()
+    }
+}

@@ -1,0 +1,27 @@
+//! Starts belay's own helper processes.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+/// Returns a command for this very program, even after an upgrade has replaced its file.
+pub fn own_program() -> Command {
+    let running = Path::new("/proc/self/exe");
+    let mut command = Command::new(if running.exists() {
+        running.into()
+    } else {
+        std::env::current_exe().unwrap_or_else(|_| "belay".into())
+    });
+    command.arg0("belay");
+    command
+}
+
+/// Returns a command for one of the hidden subcommands, without the daemon's settings.
+pub fn own_command(subcommand: &str) -> Command {
+    let mut command = own_program();
+    command.arg(subcommand);
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"BELAY_")) {
+        command.env_remove(name);
+    }
+    command
+}

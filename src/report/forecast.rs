@@ -1,0 +1,139 @@
+//! What pushing one revision would do if another were deployed. It needs no daemon and no state.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::Serialize;
+
+use crate::catalog::TargetId;
+use crate::diagnostic::Diagnostic;
+use crate::engine::{Ledger, State};
+use crate::plan::{Change, Plan, Revision, entity_changes};
+use crate::snapshot::RefName;
+use crate::spec::Kind;
+use crate::time::Time;
+use crate::trigger::{self, Assessment, Standing};
+
+#[derive(Serialize)]
+pub struct Forecast {
+    /// Commit ids. `to` is `None` for the working tree.
+    pub from: Option<String>,
+    pub to: Option<String>,
+    #[serde(rename = "ref")]
+    pub git_ref: RefName,
+    pub entities: Vec<EntityChanges>,
+    pub pipelines: Vec<PipelineForecast>,
+    pub orphaned: Vec<TargetId>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+#[derive(Serialize)]
+pub struct EntityChanges {
+    pub kind: Kind,
+    pub id: String,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Serialize)]
+pub struct PipelineForecast {
+    pub pipeline: String,
+    pub fires: bool,
+    /// Why it cannot fire at all.
+    pub note: Option<String>,
+    /// The targets that it owes, or would owe if nothing were in the way.
+    pub targets: Vec<TargetForecast>,
+}
+
+#[derive(Serialize)]
+pub struct TargetForecast {
+    #[serde(flatten)]
+    pub target: TargetId,
+    pub runs: bool,
+    pub note: Option<String>,
+    pub changes: Vec<Change>,
+}
+
+impl Forecast {
+    /// Asks the daemon's own reconciler, starting from a state in which `from` has succeeded.
+    pub fn new(from: &Revision, to: &Revision, git_ref: &RefName) -> Self {
+        let mut state = State::new(BTreeMap::new(), Ledger::default(), 1);
+        // A new tag has no past: it deploys all of its targets.
+        if !git_ref.is_tag() {
+            trigger::adopt(&mut state, Time::default(), git_ref, from);
+        }
+        let pipelines = to.plans.iter().map(|(id, plan)| {
+            let idle = |note: String| PipelineForecast {
+                pipeline: id.clone(),
+                fires: false,
+                note: Some(note),
+                targets: Vec::new(),
+            };
+            match plan {
+                Err(problem) => idle(format!("is broken: {problem}")),
+                Ok(plan) if plan.pipeline.on_push.is_empty() => {
+                    idle(format!("has no trigger, so it runs only by hand: `belay run {id}`"))
+                }
+                Ok(plan) if !plan.on_push => idle(format!("does not fire on {git_ref}")),
+                Ok(plan) => pipeline(
+                    plan,
+                    from.plans.get(id).and_then(|plan| plan.as_ref().ok()).filter(|_| !git_ref.is_tag()),
+                    git_ref,
+                    &state,
+                ),
+            }
+        });
+        let entities = entity_changes(&from.catalog, &to.catalog).into_iter();
+        let commit_id = |revision: &Revision| Some(revision.commit.id.clone()).filter(|id| !id.is_empty());
+        Self {
+            from: commit_id(from),
+            to: commit_id(to),
+            git_ref: git_ref.clone(),
+            entities: entities
+                .map(|(key, changes)| EntityChanges { kind: key.kind, id: key.id.clone(), changes })
+                .collect(),
+            pipelines: pipelines.collect(),
+            orphaned: orphaned(from, to),
+            diagnostics: to.diagnostics.clone(),
+        }
+    }
+}
+
+fn pipeline(plan: &Plan, before: Option<&Plan>, git_ref: &RefName, state: &State) -> PipelineForecast {
+    let assessment = Assessment::for_push(plan, git_ref, state);
+    let earlier_jobs = before.iter().flat_map(|plan| &plan.jobs);
+    let earlier: HashMap<_, _> =
+        earlier_jobs.filter_map(|job| Some((job.target.as_ref()?, job.content.as_ref().ok()?))).collect();
+    let targets = plan.jobs.iter().enumerate().filter_map(|(index, job)| {
+        let target = job.target.as_ref()?;
+        let changes = job.content.as_ref().ok().zip(earlier.get(target)).map(|(now, before)| now.changes_since(before));
+        let (runs, note) = match assessment.standings[index] {
+            Standing::Owed => (true, changes.is_none().then(|| "new to this pipeline".to_owned())),
+            Standing::Blocked(_) | Standing::Broken(_) => {
+                (false, Some(format!("does not run: it {}", assessment.explain(index))))
+            }
+            _ => return None,
+        };
+        Some(TargetForecast { target: target.clone(), runs, note, changes: changes.unwrap_or_default() })
+    });
+    let fires =
+        assessment.owed().next().is_some() || plan.fingerprint.is_some() && !trigger::has_fired(state, git_ref, plan);
+    PipelineForecast { pipeline: plan.id().to_owned(), fires, note: None, targets: targets.collect() }
+}
+
+fn orphaned(from: &Revision, to: &Revision) -> Vec<TargetId> {
+    fn targets(revision: &Revision) -> BTreeSet<&TargetId> {
+        revision
+            .healthy_plans()
+            .flat_map(|plan| &plan.jobs)
+            .filter(|job| job.content.is_ok())
+            .flat_map(|job| &job.target)
+            .collect()
+    }
+    // While something is broken, only a service that is plainly gone counts as gone.
+    let is_whole = !to.diagnostics.iter().any(Diagnostic::is_error);
+    let is_gone = |target: &&&TargetId| {
+        is_whole
+            || to.catalog.find(Kind::Service, &target.service).is_none()
+                && from.catalog.find(Kind::Service, &target.service).is_some()
+    };
+    targets(from).difference(&targets(to)).filter(is_gone).map(|target| (*target).clone()).collect()
+}

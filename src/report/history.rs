@@ -1,0 +1,72 @@
+//! A service's releases.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Rejection, Targets, World};
+use crate::catalog::TargetId;
+use crate::engine::{Release, ReleaseId, ReleaseStatus, RunId, Trigger};
+use crate::expr::Value;
+use crate::plan::{Fingerprint, Values};
+use crate::time::Time;
+
+#[derive(Clone, Debug)]
+pub struct HistoryQuery {
+    pub targets: Targets,
+    pub limit: Option<usize>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReleaseView {
+    pub id: ReleaseId,
+    #[serde(flatten)]
+    pub target: TargetId,
+    pub status: ReleaseStatus,
+    /// Whether it is its target's last successful release that nobody rolled back.
+    pub live: bool,
+    pub version: Option<String>,
+    pub commit: String,
+    pub subject: String,
+    pub pipeline: String,
+    pub trigger: Trigger,
+    /// `None` for an adopted release.
+    pub run: Option<RunId>,
+    pub fingerprint: Fingerprint,
+    pub inputs: Values,
+    pub artifacts: Value,
+    pub started_at: Time,
+    pub ended_at: Option<Time>,
+}
+
+impl World {
+    /// Lists releases, newest first.
+    pub fn history(&self, query: &HistoryQuery) -> Result<Vec<ReleaseView>, Rejection> {
+        let limit = query.limit.unwrap_or(100);
+        let mut releases = Vec::new();
+        for target in self.find_targets(&query.targets, &self.store.released_targets(&query.targets.service)?)? {
+            let mut listed = 1..;
+            releases.extend(self.store.releases(&target, |_| listed.next().is_some_and(|count| count < limit))?);
+        }
+        releases.sort_by_key(|release| std::cmp::Reverse(release.id));
+        Ok(releases.into_iter().take(limit).map(|release| self.release_view(release)).collect())
+    }
+
+    fn release_view(&self, release: Release) -> ReleaseView {
+        ReleaseView {
+            id: release.id,
+            status: release.status,
+            live: self.state.ledger.good(&release.target).is_some_and(|good| good.id == release.id),
+            version: release.version().map(str::to_owned),
+            commit: release.origin.commit.id.clone(),
+            subject: release.origin.commit.subject().to_owned(),
+            pipeline: release.origin.pipeline.clone(),
+            trigger: release.origin.trigger,
+            run: Some(release.run).filter(|run| *run > 0),
+            fingerprint: release.fingerprint,
+            started_at: release.started,
+            ended_at: release.ended,
+            target: release.target,
+            inputs: release.inputs,
+            artifacts: release.artifacts,
+        }
+    }
+}

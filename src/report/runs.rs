@@ -1,0 +1,190 @@
+//! Runs, in brief and in full.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Rejection, World};
+use crate::catalog::TargetId;
+use crate::engine::{
+    AttemptId, Job, JobId, Outcome, Phase, ReleaseId, Role, RunId, RunStatus, StageStatus, StepStatus, Trigger,
+    WorkspaceId,
+};
+use crate::plan::Values;
+use crate::snapshot::RefName;
+use crate::store::RunSummary;
+use crate::time::Time;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RunsQuery {
+    pub pipeline: Option<String>,
+    /// Lists only runs older than this one.
+    pub before: Option<RunId>,
+    pub limit: Option<usize>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RunView {
+    pub id: RunId,
+    pub pipeline: String,
+    pub status: RunStatus,
+    pub trigger: Trigger,
+    pub commit: String,
+    #[serde(rename = "ref")]
+    pub git_ref: RefName,
+    /// The first line of the commit message.
+    pub subject: String,
+    pub author: String,
+    pub actor: Option<String>,
+    pub inputs: Values,
+    pub retry_of: Option<RunId>,
+    pub targets: Vec<TargetId>,
+    pub created_at: Time,
+    pub started_at: Option<Time>,
+    pub ended_at: Option<Time>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RunDetail {
+    #[serde(flatten)]
+    pub run: RunView,
+    pub jobs: Vec<JobView>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobView {
+    /// `None` for a stage without a target.
+    pub target: Option<TargetId>,
+    pub label: String,
+    pub status: JobStatus,
+    pub note: Option<String>,
+    pub release: Option<ReleaseId>,
+    pub version: Option<String>,
+    pub stages: Vec<StageView>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum JobStatus {
+    Queued,
+    Running,
+    RollingBack,
+    #[serde(untagged)]
+    Ended(Outcome),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StageView {
+    pub id: String,
+    pub name: String,
+    pub role: Role,
+    pub status: StageStatus,
+    pub steps: Vec<StepView>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StepView {
+    pub id: String,
+    pub name: String,
+    pub status: StepStatus,
+    /// Names its log, once it has started.
+    pub attempt: Option<String>,
+    pub message: Option<String>,
+    pub started_at: Option<Time>,
+    pub ended_at: Option<Time>,
+}
+
+impl JobStatus {
+    pub(super) fn of(job: &Job) -> Self {
+        match job.phase {
+            Phase::Pending => Self::Queued,
+            Phase::Active => Self::Running,
+            Phase::Undoing => Self::RollingBack,
+            Phase::Ended(outcome) => Self::Ended(outcome),
+        }
+    }
+
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::Ended(_))
+    }
+}
+
+impl World {
+    pub fn runs(&self, query: &RunsQuery) -> Result<Vec<RunView>, Rejection> {
+        let runs = self.store.runs(
+            query.pipeline.as_deref(),
+            query.before.unwrap_or(RunId::MAX),
+            query.limit.unwrap_or(100),
+        )?;
+        runs.into_iter().map(|run| Ok(run_view(self.store.targets_of(run.id)?, run))).collect()
+    }
+
+    pub fn run_detail(&self, id: RunId) -> Result<RunDetail, Rejection> {
+        let run = self.run(id)?;
+        let targets = run.jobs.iter().filter_map(|job| job.work.target.clone()).collect();
+        let summary =
+            RunSummary { id, status: run.status(), origin: run.origin.clone(), progress: run.progress.clone() };
+        Ok(RunDetail {
+            run: run_view(targets, summary),
+            jobs: run.jobs_with_ids().map(|(id, job)| job_view(id, job)).collect(),
+        })
+    }
+}
+
+fn run_view(targets: Vec<TargetId>, RunSummary { id, status, origin, progress }: RunSummary) -> RunView {
+    RunView {
+        id,
+        pipeline: origin.pipeline.clone(),
+        status,
+        trigger: origin.trigger,
+        commit: origin.commit.id.clone(),
+        git_ref: origin.git_ref.clone(),
+        subject: origin.commit.subject().to_owned(),
+        author: origin.commit.author.clone(),
+        actor: Some(origin.actor.clone()).filter(|actor| !actor.is_empty()),
+        inputs: origin.inputs.clone(),
+        retry_of: origin.retry_of,
+        targets,
+        created_at: progress.created,
+        started_at: progress.started,
+        ended_at: progress.ended,
+    }
+}
+
+fn job_view(id: JobId, job: &Job) -> JobView {
+    let stages = job.stages.iter().enumerate().map(|(position, run)| {
+        let (stage, steps) = job.definition(position);
+        let steps = steps.iter().enumerate().map(|(index, step)| {
+            let record = run.steps.get(index);
+            let unreached = if matches!(run.status, StageStatus::Pending | StageStatus::Running) {
+                StepStatus::Pending
+            } else {
+                StepStatus::Skipped
+            };
+            let attempt = AttemptId { workspace: WorkspaceId { job: id, stage: position }, step: index };
+            StepView {
+                id: step.id.clone(),
+                name: step.name.clone(),
+                status: record.map_or(unreached, |record| record.status),
+                attempt: record.and_then(|record| record.started).map(|_| attempt.to_string()),
+                message: record.and_then(|record| record.message.clone()),
+                started_at: record.and_then(|record| record.started),
+                ended_at: record.and_then(|record| record.ended),
+            }
+        });
+        StageView {
+            id: stage.id.clone(),
+            name: stage.name.clone(),
+            role: run.role,
+            status: run.status,
+            steps: steps.collect(),
+        }
+    });
+    JobView {
+        target: job.work.target.clone(),
+        label: job.work.target.as_ref().map_or_else(|| job.work.recipe.stages[0].name.clone(), TargetId::to_string),
+        status: JobStatus::of(job),
+        note: job.note.clone(),
+        release: job.release.as_ref().map(|release| release.id),
+        version: job.release.as_ref().and_then(|release| release.version()).map(str::to_owned),
+        stages: stages.collect(),
+    }
+}

@@ -1,0 +1,109 @@
+//! Everything that is known: the engine's state, the tips of the watched refs, and the store.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Rejection, RejectionCode, Targets};
+use crate::catalog::{Catalog, Remembered, TargetId};
+use crate::diagnostic::Diagnostic;
+use crate::engine::{Run, RunId, State};
+use crate::plan::Revision;
+use crate::snapshot::{Commit, RefName, Tree};
+use crate::source::WatchedRefs;
+use crate::store::{RefRecord, Store, StoreError};
+
+pub struct World {
+    pub store: Store,
+    pub state: State,
+    pub refs: BTreeMap<RefName, RefRecord>,
+    /// The active refs, read and planned.
+    pub tips: BTreeMap<RefName, Revision>,
+    /// `None` until a watched ref has been seen.
+    pub source: Option<SourceRecord>,
+    /// What is wrong with the repository as a whole, or with the state folder.
+    pub problems: Vec<Diagnostic>,
+}
+
+/// What was being watched when refs were last seen.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SourceRecord {
+    /// Without any password.
+    pub location: String,
+    pub refs: WatchedRefs,
+    pub first_branch: String,
+    pub pinned: bool,
+}
+
+impl SourceRecord {
+    pub const KEY: &str = "source";
+}
+
+impl World {
+    pub fn load(store: Store) -> Result<Self, StoreError> {
+        let state = State::new(BTreeMap::new(), Default::default(), 1);
+        let mut world =
+            Self { store, state, refs: BTreeMap::new(), tips: BTreeMap::new(), source: None, problems: Vec::new() };
+        world.reload()?;
+        Ok(world)
+    }
+
+    /// Forgets whatever has not been committed.
+    pub fn reload(&mut self) -> Result<(), StoreError> {
+        self.state = self.store.load()?;
+        self.source = self.store.setting(SourceRecord::KEY)?;
+        self.refs = self.store.refs()?;
+        let mut old = std::mem::take(&mut self.tips);
+        for (name, record) in &self.refs {
+            let Some(commit) = &record.active else { continue };
+            let tip = match old.remove(name).filter(|tip| *tip.commit == *commit) {
+                Some(tip) => tip,
+                None => self.stored_revision(commit, name, &record.remembered)?,
+            };
+            self.tips.insert(name.clone(), tip);
+        }
+        Ok(())
+    }
+
+    /// Reads a commit from belay's own copy.
+    pub fn stored_revision(
+        &self,
+        commit: &Commit,
+        git_ref: &RefName,
+        remembered: &Remembered,
+    ) -> Result<Revision, StoreError> {
+        let similar = self.first_tip().map(|(_, tip)| &tip.catalog.tree);
+        let catalog = Catalog::load(Tree::load(commit.tree, &self.store, similar)?, &self.store, None, remembered)?;
+        Ok(Revision::new(commit.clone(), catalog, Some(git_ref), &self.store))
+    }
+
+    pub fn first_tip(&self) -> Option<(&RefName, &Revision)> {
+        self.tips.get_key_value(&RefName::Branch(self.source.as_ref()?.first_branch.clone()))
+    }
+
+    pub fn run(&self, id: RunId) -> Result<Run, Rejection> {
+        let run = self.state.runs.get(&id).cloned().map_or_else(|| self.store.run(id), |run| Ok(Some(run)))?;
+        run.ok_or_else(|| RejectionCode::NotFound.because(format!("there is no run {id}"), "`belay runs` lists them"))
+    }
+
+    /// Lists every target that a pipeline names, that a run has yet to finish, or that has a state.
+    pub fn known_targets(&self) -> BTreeSet<&TargetId> {
+        let planned = self.tips.values().flat_map(Revision::healthy_plans).flat_map(|plan| &plan.jobs);
+        // A target made of a broken or misspelt name is no target; its diagnostic speaks for it.
+        let planned = planned.filter(|job| job.content.is_ok()).flat_map(|job| &job.target);
+        let in_runs = self.state.jobs().flat_map(|(_, job)| &job.work.target);
+        planned.chain(in_runs).chain(self.state.ledger.targets.keys()).collect()
+    }
+
+    /// Finds the targets that a person means, among the known ones and `others`.
+    pub fn find_targets(&self, wanted: &Targets, others: &[TargetId]) -> Result<Vec<TargetId>, Rejection> {
+        let mut known = self.known_targets();
+        known.extend(others);
+        let known: Vec<&TargetId> = known.into_iter().collect();
+        let filter = wanted.filter();
+        filter
+            .check(&known)
+            .map_err(|(missing, hint)| RejectionCode::NotFound.because(format!("belay deploys {missing}"), hint))?;
+        Ok(known.into_iter().filter(|target| filter.matches(target)).cloned().collect())
+    }
+}

@@ -1,0 +1,150 @@
+//! The daemon's side of one attempt: launches its supervisor, or picks up where one left off.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use super::supervisor::{CAPTURED, OUTPUTS, Order, RESULT, STARTED, STOP};
+use super::{Shared, checkout};
+use crate::engine::{AttemptId, Launch, Report};
+use crate::process;
+use crate::steps::script::{self, OUTPUT_VARIABLE, Places};
+
+pub(super) struct Attempt<'a> {
+    pub runner: &'a Shared,
+    pub id: AttemptId,
+    pub folder: PathBuf,
+}
+
+impl Attempt<'_> {
+    /// Blocks until the attempt has a report.
+    pub fn run(&self, launch: &Launch) -> Report {
+        let lock = fs::create_dir_all(&self.folder)
+            .and_then(|()| File::options().append(true).create(true).open(self.folder.join("lock")));
+        let launched = lock.map_err(|error| error.to_string()).and_then(|lock| {
+            // This waits for the supervisor of an earlier daemon, if there is one.
+            lock.lock().map_err(|error| error.to_string())?;
+            if self.folder.join(STARTED).exists() {
+                return Err(String::new());
+            }
+            self.launch(launch, lock)
+        });
+        launched.unwrap_or_else(|problem| match self.result() {
+            Some(report) => report,
+            None if self.folder.join(STARTED).exists() => {
+                self.end_leftovers();
+                Report::Lost
+            }
+            None => {
+                let _ = fs::write(self.runner.folder.log(self.id), format!("belay: {problem}\n"));
+                Report::Unstarted(problem)
+            }
+        })
+    }
+
+    pub fn result(&self) -> Option<Report> {
+        serde_json::from_slice(&fs::read(self.folder.join(RESULT)).ok()?).ok()
+    }
+
+    pub fn ask_to_stop(&self) -> io::Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        File::create(self.folder.join(STOP)).map(drop)
+    }
+
+    pub fn forget(&self) {
+        // Whatever is left is swept up at the next start.
+        let _ = checkout::remove(&self.folder);
+    }
+
+    fn launch(&self, launch: &Launch, lock: File) -> Result<Report, String> {
+        let log = self.runner.folder.log(self.id);
+        let places = log.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| self.places(launch));
+        let places = places.map_err(|error| format!("cannot make its folders: {error}"))?;
+        let prepared = script::prepare(launch, &places)?;
+        let tree = launch.setting.origin.commit.tree;
+        let workspace = self
+            .runner
+            .workspaces
+            .acquire(self.id.workspace, tree)
+            .map_err(|error| format!("cannot make its workspace: {error}"))?;
+        let script = self.folder.join(prepared.file_name);
+        let order = Order {
+            folder: self.folder.clone(),
+            log,
+            workspace,
+            interpreter: prepared.interpreter.iter().map(|word| (*word).to_owned()).collect(),
+            script: script.clone(),
+            env: self.runner.env.iter().cloned().chain(prepared.env).collect(),
+        };
+        fs::write(&script, prepared.text)
+            .and_then(|()| supervise(&order, lock))
+            .map_err(|error| format!("its supervisor failed: {error}"))
+    }
+
+    /// A step that is part of no release gets folders that last only as long as it does.
+    fn places(&self, launch: &Launch) -> io::Result<Places> {
+        let release_folder = |id| self.runner.folder.release(id);
+        let release = launch.release.map_or_else(|| self.folder.clone(), |(id, _)| release_folder(id));
+        let config =
+            if let Some((_, true)) = launch.release { release.join("config") } else { self.folder.join("config") };
+        if !config.exists() {
+            // Renamed into place, so a crash leaves no folder that only looks complete.
+            let unfinished = config.with_extension("new");
+            checkout::remove(&unfinished)?;
+            fs::create_dir_all(&unfinished)?;
+            for (name, file) in &launch.setting.recipe.config {
+                let path = unfinished.join(name);
+                path.parent().map_or(Ok(()), fs::create_dir_all)?;
+                checkout::write_file(&path, *file, &*self.runner.objects)?;
+            }
+            fs::rename(unfinished, &config)?;
+        }
+        fs::create_dir_all(release.join("files"))?;
+        Ok(Places {
+            outputs: self.folder.join(OUTPUTS),
+            captured: self.folder.join(CAPTURED),
+            config,
+            release: release.join("files"),
+            previous_release: launch.previous.as_ref().map(|previous| release_folder(previous.id).join("files")),
+        })
+    }
+
+    /// Ends a script whose supervisor has died, so that a rollback does not run beside it.
+    ///
+    /// Process ids get reused, so its group is recognised by a variable that only this attempt has.
+    /// What has moved to a session of its own was meant to live on, and does.
+    fn end_leftovers(&self) {
+        let marker = format!("{OUTPUT_VARIABLE}={}", self.folder.join(OUTPUTS).display());
+        let session = fs::read_to_string(self.folder.join(STARTED)).unwrap_or_default();
+        for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+            let is_ours = || {
+                fs::read(process.path().join("environ"))
+                    .is_ok_and(|all| all.split(|byte| *byte == 0).any(|entry| entry == marker.as_bytes()))
+            };
+            if let Some(group) = group_in_session(&process.path(), session.trim()).filter(|_| is_ours()) {
+                let _ = kill_process_group(group, Signal::KILL);
+            }
+        }
+    }
+}
+
+fn group_in_session(process: &Path, session: &str) -> Option<Pid> {
+    let stat = fs::read_to_string(process.join("stat")).ok()?;
+    // After the name come the state, the parent, the group and the session.
+    let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().take(4).collect();
+    Pid::from_raw(fields.get(2)?.parse().ok()?).filter(|_| fields.get(3) == Some(&session))
+}
+
+/// The order goes through a pipe, so nothing in it touches the disk or a command line. The
+/// supervisor inherits the lock as its standard error, and so holds it for exactly its lifetime.
+fn supervise(order: &Order, lock: File) -> io::Result<Report> {
+    let mut child =
+        process::own_command("supervise").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(lock).spawn()?;
+    let sent = child.stdin.take().map_or(Ok(()), |mut pipe| pipe.write_all(&serde_json::to_vec(order)?));
+    let output = child.wait_with_output()?;
+    sent?;
+    serde_json::from_slice(&output.stdout).map_err(|_| io::Error::other(output.status.to_string()))
+}

@@ -1,0 +1,172 @@
+//! The small process that runs one script, and keeps its log and result.
+//!
+//! It is in a session of its own, so it outlives a daemon that is stopped, killed or upgraded.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
+
+use super::log;
+use crate::engine::Report;
+
+/// Holds the supervisor's process id, which is also its session's.
+pub(super) const STARTED: &str = "started";
+pub(super) const STOP: &str = "stop";
+pub(super) const RESULT: &str = "result";
+pub(super) const OUTPUTS: &str = "outputs";
+pub(super) const CAPTURED: &str = "captured";
+
+const STOP_CHECK: Duration = Duration::from_millis(50);
+/// How long a process has between SIGTERM and SIGKILL.
+const TIME_TO_EXIT: Duration = Duration::from_secs(5);
+/// How long `setsid server &` on a script's last line has to leave the group.
+const TIME_TO_DETACH: Duration = Duration::from_millis(500);
+const MOST_OUTPUT: u64 = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Order {
+    pub folder: PathBuf,
+    pub log: PathBuf,
+    pub workspace: PathBuf,
+    pub interpreter: Vec<String>,
+    pub script: PathBuf,
+    pub env: BTreeMap<String, String>,
+}
+
+/// Reads an order on standard input, and carries it out.
+pub fn supervise() -> io::Result<()> {
+    process::setsid()?;
+    // Orphans of the script come here to be reaped, whatever process 1 is.
+    #[cfg(target_os = "linux")]
+    process::set_child_subreaper(Some(process::getpid()))?;
+    let order: Order = serde_json::from_reader(io::stdin().lock())?;
+    write!(File::create_new(order.folder.join(STARTED))?, "{}", std::process::id())?;
+
+    let report = serde_json::to_vec(&run(&order))?;
+    let unfinished = order.folder.join("result.new");
+    let kept = fs::write(&unfinished, &report).and_then(|()| fs::rename(&unfinished, order.folder.join(RESULT)));
+    // Either copy will do: the disk may be full, or the daemon gone.
+    kept.or(io::stdout().write_all(&report).and_then(|()| io::stdout().flush()))
+}
+
+fn run(order: &Order) -> Report {
+    if order.folder.join(STOP).exists() {
+        return Report::Unstarted("it was stopped first".to_owned());
+    }
+    let (child, copier) = match start(order) {
+        Ok(started) => started,
+        Err(error) => return Report::Unstarted(format!("cannot run `{}`: {error}", order.interpreter.join(" "))),
+    };
+    let (status, stopped) = wait(child, &order.folder.join(STOP));
+    copier.finish();
+    let outputs = read_outputs(&order.folder);
+    match (status.map(|status| (status.code(), status.signal())), outputs) {
+        _ if stopped => Report::Stopped,
+        (Ok((Some(0), _)), Ok(outputs)) => Report::Succeeded(outputs),
+        (Ok((Some(0), _)), Err(error)) => {
+            Report::Failed(format!("published outputs that cannot be read: {error}"), BTreeMap::new())
+        }
+        (Ok((Some(code), _)), outputs) => {
+            Report::Failed(format!("exited with status {code}"), outputs.unwrap_or_default())
+        }
+        (Ok((_, signal)), outputs) => {
+            Report::Failed(format!("was ended by signal {}", signal.unwrap_or(0)), outputs.unwrap_or_default())
+        }
+        (Err(_), _) => Report::Lost,
+    }
+}
+
+fn start(order: &Order) -> io::Result<(Child, log::Copier)> {
+    let (reader, writer) = io::pipe()?;
+    let copier = log::Copier::start(reader, File::create(&order.log)?)?;
+    let (program, options) = order.interpreter.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut command = Command::new(find_program(program));
+    command
+        .arg0(program)
+        .args(options)
+        .arg(&order.script)
+        .envs(&order.env)
+        .env("PWD", &order.workspace)
+        .current_dir(&order.workspace);
+    let child = command.process_group(0).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+    Ok((child, copier))
+}
+
+/// Looks in the daemon's own PATH, so a pipeline that sets PATH does not lose its shell.
+fn find_program(name: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+    std::env::split_paths(&path)
+        .map(|folder| folder.join(name))
+        .find(|file| file.is_absolute() && file.is_file())
+        .unwrap_or_else(|| name.into())
+}
+
+/// Waits for the script, then for its whole group. Returns whether it had to be stopped.
+fn wait(mut child: Child, stop: &Path) -> (io::Result<ExitStatus>, bool) {
+    let group = Pid::from_child(&child);
+    let (sender, exits) = mpsc::channel();
+    std::thread::spawn(move || sender.send(child.wait()));
+    let mut stopped: Option<Instant> = None;
+    let status = loop {
+        if let Ok(status) = exits.recv_timeout(STOP_CHECK) {
+            break status;
+        }
+        match stopped {
+            None if stop.exists() => {
+                stopped = Some(Instant::now());
+                let _ = process::kill_process_group(group, Signal::TERM);
+            }
+            Some(since) if since.elapsed() > TIME_TO_EXIT => drop(process::kill_process_group(group, Signal::KILL)),
+            _ => {}
+        }
+    };
+    let detach = if stopped.is_some() { Duration::ZERO } else { TIME_TO_DETACH };
+    for (patience, signal) in [(detach, Signal::TERM), (TIME_TO_EXIT, Signal::KILL), (TIME_TO_EXIT, Signal::KILL)] {
+        if wait_until_empty(group, patience) {
+            break;
+        }
+        let _ = process::kill_process_group(group, signal);
+    }
+    (status, stopped.is_some())
+}
+
+fn wait_until_empty(group: Pid, patience: Duration) -> bool {
+    let start = Instant::now();
+    loop {
+        while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
+        if process::test_kill_process_group(group).is_err() {
+            return true;
+        }
+        if start.elapsed() >= patience {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+fn read_outputs(folder: &Path) -> io::Result<BTreeMap<String, String>> {
+    let mut outputs = BTreeMap::new();
+    for (name, separator) in [(OUTPUTS, '\n'), (CAPTURED, '\0')] {
+        let mut bytes = Vec::new();
+        if folder.join(name).is_file()
+            && File::open(folder.join(name))?.take(MOST_OUTPUT + 1).read_to_end(&mut bytes)? as u64 > MOST_OUTPUT
+        {
+            return Err(io::Error::other("they are larger than 1 MiB; keep large data in a file of the workspace"));
+        }
+        for entry in String::from_utf8_lossy(&bytes).split(separator).filter(|entry| !entry.trim().is_empty()) {
+            let (key, value) = entry.split_once('=').ok_or_else(|| {
+                io::Error::other("each line must be KEY=value; list a variable under `output` to publish several lines")
+            })?;
+            outputs.insert(key.trim().to_owned(), value.strip_suffix('\r').unwrap_or(value).to_owned());
+        }
+    }
+    Ok(outputs)
+}

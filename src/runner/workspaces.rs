@@ -1,0 +1,127 @@
+//! Lends each stage a private, clean checkout, and reuses it afterwards.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::SharedObjects;
+use super::checkout::{self, Checkout};
+use crate::engine::WorkspaceId;
+use crate::snapshot::{ObjectId, Tree};
+
+/// After this long without work, only a few checkouts are kept warm.
+const QUIET: Duration = Duration::from_secs(60);
+const KEPT_WHEN_QUIET: usize = 2;
+
+pub(super) struct Pool {
+    folder: PathBuf,
+    objects: Arc<SharedObjects>,
+    shelves: Arc<Mutex<Shelves>>,
+    janitor: Sender<()>,
+}
+
+#[derive(Default)]
+struct Shelves {
+    clean: Vec<Checkout>,
+    used: Vec<Checkout>,
+    lent: HashMap<WorkspaceId, Checkout>,
+    /// Folders that an earlier daemon lent, about whose content nothing is known.
+    unknown: Vec<PathBuf>,
+}
+
+fn lock(shelves: &Mutex<Shelves>) -> MutexGuard<'_, Shelves> {
+    shelves.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Pool {
+    pub fn new(folder: PathBuf, objects: Arc<SharedObjects>) -> io::Result<Self> {
+        let (janitor, calls) = mpsc::channel();
+        let pool = Self { folder, objects, shelves: Arc::default(), janitor };
+        let (shelves, objects) = (pool.shelves.clone(), pool.objects.clone());
+        std::thread::Builder::new().name("janitor".into()).spawn(move || {
+            loop {
+                match calls.recv_timeout(QUIET) {
+                    Ok(()) => tidy(&shelves, &objects),
+                    Err(RecvTimeoutError::Timeout) => trim(&shelves),
+                    Err(RecvTimeoutError::Disconnected) => return,
+                }
+            }
+        })?;
+        Ok(pool)
+    }
+
+    /// Returns the stage's workspace, as its earlier steps left it if it has had any.
+    pub fn acquire(&self, id: WorkspaceId, tree: ObjectId) -> io::Result<PathBuf> {
+        let path = self.folder.join(id.to_string());
+        if path.exists() {
+            return Ok(path);
+        }
+        let spare = {
+            let mut shelves = lock(&self.shelves);
+            shelves
+                .clean
+                .pop()
+                .map(|checkout| (checkout, true))
+                .or_else(|| shelves.used.pop().map(|checkout| (checkout, false)))
+        };
+        let reused = spare.and_then(|(mut checkout, clean)| {
+            let ready = if clean { Ok(()) } else { checkout.clean(&*self.objects) }
+                .and_then(|()| self.fill(&mut checkout, tree, &path));
+            ready.inspect_err(|_| discard(&checkout)).ok().map(|()| checkout)
+        });
+        let checkout = match reused {
+            Some(checkout) => checkout,
+            None => {
+                let mut checkout = Checkout::create(self.folder.join(format!("new-{id}")))?;
+                self.fill(&mut checkout, tree, &path).inspect_err(|_| discard(&checkout))?;
+                checkout
+            }
+        };
+        lock(&self.shelves).lent.insert(id, checkout);
+        Ok(path)
+    }
+
+    /// It gets its name last, so a workspace that exists under that name is complete.
+    fn fill(&self, checkout: &mut Checkout, tree: ObjectId, path: &std::path::Path) -> io::Result<()> {
+        checkout.switch(Tree::load(tree, &*self.objects, Some(&checkout.tree))?, &*self.objects)?;
+        checkout.rename(path.into())
+    }
+
+    pub fn release(&self, id: WorkspaceId) {
+        let mut shelves = lock(&self.shelves);
+        match shelves.lent.remove(&id) {
+            Some(checkout) => shelves.used.push(checkout),
+            None => shelves.unknown.push(self.folder.join(id.to_string())),
+        }
+        let _ = self.janitor.send(());
+    }
+}
+
+fn discard(checkout: &Checkout) {
+    let _ = checkout::remove(&checkout.root);
+}
+
+fn tidy(shelves: &Mutex<Shelves>, objects: &SharedObjects) {
+    let (used, unknown) = {
+        let mut shelves = lock(shelves);
+        (shelves.used.pop(), shelves.unknown.pop())
+    };
+    let _ = unknown.map(|path| checkout::remove(&path));
+    if let Some(mut checkout) = used {
+        match checkout.clean(objects) {
+            Ok(()) => lock(shelves).clean.push(checkout),
+            Err(_) => discard(&checkout),
+        }
+    }
+}
+
+fn trim(shelves: &Mutex<Shelves>) {
+    let surplus: Vec<Checkout> = {
+        let clean = &mut lock(shelves).clean;
+        clean.drain(..clean.len().saturating_sub(KEPT_WHEN_QUIET)).collect()
+    };
+    surplus.iter().for_each(discard);
+}

@@ -1,0 +1,77 @@
+//! What is known about where a snapshot came from.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::ObjectId;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Commit {
+    pub id: String,
+    /// The snapshot in belay's own store, which outlives the commit.
+    pub tree: ObjectId,
+    /// Empty when the source has no history to read, as with git-sync.
+    pub author: String,
+    pub message: String,
+}
+
+impl Commit {
+    pub fn without_history(id: impl Into<String>, tree: ObjectId) -> Self {
+        Self { id: id.into(), tree, author: String::new(), message: String::new() }
+    }
+
+    pub fn subject(&self) -> &str {
+        self.message.lines().next().unwrap_or_default()
+    }
+}
+
+/// Shortens a commit id for people.
+pub fn short(commit: &str) -> &str {
+    commit.get(..7).unwrap_or(commit)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum RefName {
+    Branch(String),
+    Tag(String),
+}
+
+impl RefName {
+    /// Reads a full name such as `refs/heads/main`.
+    pub fn parse(full: &str) -> Option<Self> {
+        let branch = full.strip_prefix("refs/heads/").map(|name| Self::Branch(name.into()));
+        branch.or_else(|| full.strip_prefix("refs/tags/").map(|name| Self::Tag(name.into())))
+    }
+
+    pub fn is_tag(&self) -> bool {
+        matches!(self, Self::Tag(_))
+    }
+}
+
+impl fmt::Display for RefName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Branch(name) => write!(f, "branch {name}"),
+            Self::Tag(name) => write!(f, "tag {name}"),
+        }
+    }
+}
+
+impl From<RefName> for String {
+    fn from(name: RefName) -> Self {
+        match name {
+            RefName::Branch(name) => format!("refs/heads/{name}"),
+            RefName::Tag(name) => format!("refs/tags/{name}"),
+        }
+    }
+}
+
+impl TryFrom<String> for RefName {
+    type Error = String;
+
+    fn try_from(full: String) -> Result<Self, String> {
+        Self::parse(&full).ok_or_else(|| format!("`{full}` is neither a branch nor a tag"))
+    }
+}

@@ -1,0 +1,189 @@
+//! Where snapshots come from: a local repository, a remote one, or a git-sync link.
+//!
+//! Only this module knows gix. It never writes to the user's repository. A failure here is always
+//! an error, never an empty listing, so nothing mistakes an outage for a deletion.
+
+mod fetch;
+mod folder;
+mod link;
+mod local;
+mod mirror;
+mod offline;
+mod reader;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use fetch::fetch_for_parent;
+pub use folder::Folder;
+pub use offline::Checkout;
+pub use watch::watch;
+
+use crate::snapshot::{Commit, NameFilter, Objects, RefName, Tree};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[error("{message}")]
+pub struct SourceError {
+    pub message: String,
+    pub hint: String,
+}
+
+impl SourceError {
+    pub fn new(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { message: message.into(), hint: hint.into() }
+    }
+}
+
+/// Joins an error with its causes. gix puts the useful part at the far end.
+fn causes(error: &dyn std::error::Error) -> String {
+    let mut parts: Vec<String> =
+        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
+    parts.dedup();
+    parts.join(": ")
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SourceConfig {
+    /// A path or a URL.
+    pub location: String,
+    pub refs: WatchedRefs,
+    pub subfolder: PathBuf,
+    pub credentials: Credentials,
+    /// The default branch that an earlier start settled on, for a checkout.
+    pub pinned_branch: Option<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Credentials {
+    pub user: Option<String>,
+    pub token: Option<String>,
+    /// Read at every fetch, so a token can be rotated.
+    pub token_file: Option<PathBuf>,
+    pub ssh_key: Option<PathBuf>,
+    pub known_hosts: Option<PathBuf>,
+}
+
+impl std::fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Credentials").finish_non_exhaustive()
+    }
+}
+
+/// Which refs may run anything.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct WatchedRefs {
+    /// Empty for the repository's default branch.
+    pub branches: NameFilter,
+    pub tags: NameFilter,
+}
+
+impl WatchedRefs {
+    pub fn includes(&self, name: &RefName, first_branch: &str) -> bool {
+        match name {
+            RefName::Branch(name) => name == first_branch || self.branches.matches(name),
+            RefName::Tag(name) => self.tags.matches(name),
+        }
+    }
+
+    /// Picks the branch that manual runs come from, given the repository's default and its branches.
+    fn first_branch<'a>(&self, default: Option<&'a str>, existing: impl Iterator<Item = &'a str> + Clone) -> String {
+        let Some(pattern) = self.branches.patterns().find(|pattern| !pattern.starts_with('!')) else {
+            // A bare repository's HEAD often names a branch that nobody has pushed.
+            let only = existing.clone().next().filter(|_| existing.clone().count() == 1);
+            let mut candidates = default.into_iter().chain(["main", "master"]).chain(only);
+            return candidates
+                .find(|name| existing.clone().any(|other| other == *name))
+                .or(default)
+                .unwrap_or("main")
+                .to_owned();
+        };
+        let first = NameFilter::try_from(vec![pattern.to_owned()]).unwrap_or_default();
+        let mut candidates = default.into_iter().chain(existing).chain(["main"]);
+        candidates.find(|name| first.matches(name) && self.branches.matches(name)).unwrap_or(pattern).to_owned()
+    }
+
+    /// Keeps the watched ones among a repository's refs, and names the first branch.
+    fn select<T>(
+        &self,
+        pinned: Option<&str>,
+        default: Option<&str>,
+        mut refs: BTreeMap<RefName, T>,
+    ) -> (String, BTreeMap<RefName, T>) {
+        let branches =
+            refs.keys().filter_map(|name| if let RefName::Branch(name) = name { Some(name.as_str()) } else { None });
+        let first = pinned
+            .filter(|_| self.branches.is_empty())
+            .map_or_else(|| self.first_branch(default, branches), str::to_owned);
+        refs.retain(|name, _| self.includes(name, &first));
+        (first, refs)
+    }
+}
+
+/// The watched refs at one moment, and the means to read their commits.
+pub struct Listing {
+    pub first_branch: String,
+    /// Whether the first branch is a checkout's default, to be kept across restarts.
+    pub pinned: bool,
+    /// Commit ids.
+    pub refs: BTreeMap<RefName, String>,
+    pub reader: Box<dyn Reader>,
+}
+
+pub trait Reader: Objects + Send {
+    fn commit(&self, id: &str) -> Result<(Commit, Arc<Tree>), SourceError>;
+
+    /// Tells whether `new` is known not to descend from `old`.
+    fn rewrites(&self, old: &str, new: &str) -> bool;
+}
+
+pub struct Source {
+    config: SourceConfig,
+    mirror: mirror::Mirror,
+    local: local::Local,
+    link: link::Link,
+}
+
+impl Source {
+    pub fn new(config: SourceConfig, mirrors: &Path) -> Self {
+        Self {
+            mirror: mirror::Mirror::new(mirrors),
+            local: local::Local::new(config.pinned_branch.clone()),
+            link: link::Link::default(),
+            config,
+        }
+    }
+
+    /// What is at a path is decided anew each time: a link may appear, or a checkout be replaced.
+    pub fn list(&mut self) -> Result<Listing, SourceError> {
+        let Some(path) = self.path() else { return self.mirror.list(&self.config.location, &self.config, None) };
+        match link::target(&path)? {
+            Some(target) => self.link.list(&path, &target, &self.config),
+            None => self.local.list(&path, &self.config, &mut self.mirror),
+        }
+    }
+
+    /// Returns `None` for a remote.
+    fn path(&self) -> Option<PathBuf> {
+        (!is_url(&self.config.location)).then(|| Path::new(&self.config.location).components().collect())
+    }
+}
+
+/// Tells a URL, or `user@host:path` as scp writes it, from a path.
+pub fn is_url(location: &str) -> bool {
+    let host_first = location.split_once(':').is_some_and(|(host, _)| !host.contains('/'));
+    location.contains("://") || host_first && !Path::new(location).exists()
+}
+
+/// Hides any password or token in a URL.
+pub fn redact(location: &str) -> String {
+    match location.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?))) {
+        Some((scheme, (user, host))) if scheme.starts_with("http") || user.contains(':') => {
+            format!("{scheme}://***@{host}")
+        }
+        _ => location.to_owned(),
+    }
+}

@@ -1,0 +1,111 @@
+//! A repository as `belay plan` reads it: any commit by name, or the working tree.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::folder::{self, Folder};
+use super::reader::GitReader;
+use super::{Reader, SourceError, causes, local};
+use crate::snapshot::{Entry, Tree};
+
+pub struct Checkout {
+    reader: GitReader,
+    subfolder: PathBuf,
+}
+
+impl Checkout {
+    /// Opens the repository that `path` is in. Without a `subfolder`, the watched folder is the
+    /// nearest one at or above `path` with a belay.yaml, or else the repository's root.
+    pub fn discover(path: &Path, subfolder: Option<&Path>) -> Result<Self, SourceError> {
+        let repository = gix::discover(path).map_err(|error| {
+            SourceError::new(
+                format!("{} is not in a Git repository: {}", path.display(), causes(&error)),
+                "`belay validate` checks a folder without Git",
+            )
+        })?;
+        let marked = || {
+            let (root, path) = (repository.workdir()?.canonicalize().ok()?, path.canonicalize().ok()?);
+            let inside = path.strip_prefix(&root).ok()?;
+            inside
+                .ancestors()
+                .find(|folder| root.join(folder).join(crate::spec::SETTINGS_FILE).exists())
+                .map(Path::to_owned)
+        };
+        let subfolder = subfolder.map(Path::to_owned).or_else(marked).unwrap_or_default();
+        Ok(Self { reader: GitReader::new(repository, &subfolder, Arc::default()), subfolder })
+    }
+
+    pub fn reader(&self) -> &dyn Reader {
+        &self.reader
+    }
+
+    /// Returns the id of the commit that a name such as `HEAD~2` means.
+    pub fn resolve(&self, name: &str) -> Result<String, SourceError> {
+        let spec = format!("{name}^{{commit}}");
+        let repository = &self.reader.repository;
+        let id = match local::uses_reftable(repository) {
+            true => self.ask_git(&["rev-parse", "--verify", "--quiet", "--end-of-options", &spec]),
+            false => repository.rev_parse_single(spec.as_str()).ok().map(|id| id.to_string()),
+        };
+        id.ok_or_else(|| {
+            SourceError::new(
+                format!("`{name}` names no commit"),
+                "give a branch, a tag or a commit id; `git log --oneline` lists commits",
+            )
+        })
+    }
+
+    /// Returns the branch that changes made here most likely end up on.
+    pub fn default_branch(&self) -> String {
+        let target_of = |name: &str, prefix: &str| {
+            let full = match local::uses_reftable(&self.reader.repository) {
+                true => self.ask_git(&["symbolic-ref", "--quiet", name])?,
+                false => self.reader.repository.find_reference(name).ok()?.target().try_name()?.as_bstr().to_string(),
+            };
+            full.strip_prefix(prefix).map(str::to_owned)
+        };
+        let exists = |name: &&str| self.resolve(name).or_else(|_| self.resolve(&format!("origin/{name}"))).is_ok();
+        let usual = || ["main", "master"].into_iter().find(exists).map(str::to_owned);
+        let found = target_of("refs/remotes/origin/HEAD", "refs/remotes/origin/")
+            .or_else(usual)
+            .or_else(|| target_of("HEAD", "refs/heads/"));
+        found.unwrap_or_else(|| "main".to_owned())
+    }
+
+    /// Only Git itself can read refs that are kept in a reftable.
+    fn ask_git(&self, arguments: &[&str]) -> Option<String> {
+        let output = std::process::Command::new("git")
+            .arg("--git-dir")
+            .arg(self.reader.repository.git_dir())
+            .args(arguments)
+            .output()
+            .ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+
+    /// Reads what `git add --all` and a commit would make of the working tree. `committed` is the
+    /// last commit's tree, whose files count even where .gitignore covers them.
+    pub fn working_tree(&self, committed: &Tree) -> Result<Folder, SourceError> {
+        let repository = &self.reader.repository;
+        let root = repository.workdir().ok_or_else(|| {
+            SourceError::new("a bare repository has no working tree", "name two commits: `belay plan FROM TO`")
+        })?;
+        let root = root.join(&self.subfolder);
+        let read = folder::list(&root, true).and_then(|mut files| {
+            let mut submodules = Vec::new();
+            committed.walk(&mut |path, entry| match entry {
+                Entry::MissingSubmodule(_) => submodules.push((path.to_owned(), entry.clone())),
+                _ => files.extend(root.join(path).symlink_metadata().is_ok().then(|| path.to_owned())),
+            });
+            files.sort();
+            files.dedup();
+            Folder::from_parts(&root, files, submodules, repository.object_hash())
+        });
+        read.map_err(|error| {
+            SourceError::new(
+                format!("cannot read the working tree: {error}"),
+                "check `--path`, and the files' permissions",
+            )
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! Environments: where services are deployed, and how they differ there.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::fields::Fields;
+use super::item::Item;
+use super::{Identity, Infrastructure, Layer, Name, infrastructure, layer};
+use crate::expr::Template;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Environment {
+    #[serde(flatten)]
+    pub facts: Arc<EnvironmentFacts>,
+    pub infrastructures: Vec<InfrastructureItem>,
+    pub overrides: Layer,
+    pub service_overrides: BTreeMap<Name, Layer>,
+}
+
+/// What a deployment can read about its environment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EnvironmentFacts {
+    #[serde(flatten)]
+    pub identity: Identity,
+    /// The type as written.
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub production: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum InfrastructureItem {
+    Named(Name),
+    Inline(Arc<Infrastructure>),
+}
+
+const NON_PRODUCTION: &str = "non-production";
+
+impl Environment {
+    /// The environment of a stage that has a service and names no environment.
+    pub fn implicit(id: &str) -> Self {
+        let identity = Identity { id: id.to_owned(), name: id.to_owned(), ..Identity::default() };
+        let facts = EnvironmentFacts { identity, kind: NON_PRODUCTION.to_owned(), ..EnvironmentFacts::default() };
+        Self { facts: facts.into(), ..Self::default() }
+    }
+
+    pub fn named_paths(&self) -> impl Iterator<Item = &Template> {
+        let layers = self.service_overrides.values();
+        layers.chain([&self.overrides]).flat_map(Layer::named_paths)
+    }
+}
+
+pub(super) fn read(item: Item, fallback_id: &str) -> Option<Environment> {
+    item.fields("an environment", |fields| Some(read_fields(fields, fallback_id)))
+}
+
+/// The keys that make an environment in a pipeline a definition rather than a reference.
+pub(super) const DEFINING_KEYS: [&str; 6] =
+    ["type", "infrastructures", "overrides", "service_overrides", "variables", "approvals"];
+
+pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Environment {
+    let identity = fields.identity(fallback_id);
+    let kind = fields.get("type");
+    let kinds = [("production", true), (NON_PRODUCTION, false), ("pre-production", false)];
+    let production = kind.and_then(|kind| kind.choice("environment type", &kinds)).unwrap_or(false);
+    let kind = kind.and_then(Item::as_text).unwrap_or(NON_PRODUCTION).to_owned();
+    if let Some(approvals) = fields.get("approvals").filter(|approvals| !approvals.is("none")) {
+        approvals.unsupported::<()>("approvals", "write `approvals: none`, and review changes before they are merged");
+    }
+    fields.without_effect(&["drift"]);
+
+    let read_layer = |item: Item| item.fields("overrides", |fields| Some(layer::read(fields))).unwrap_or_default();
+    let mut overrides = Layer { variables: fields.or_default("variables", Item::variables), ..Layer::default() };
+    overrides.overlay(&fields.or_default("overrides", read_layer));
+    let by_service = fields.or_default("service_overrides", Item::entries);
+    Environment {
+        facts: Arc::new(EnvironmentFacts { identity, kind, production }),
+        infrastructures: fields.or_default("infrastructures", infrastructures),
+        overrides,
+        service_overrides: by_service.into_iter().map(|(service, item)| (service, read_layer(item))).collect(),
+    }
+}
+
+fn infrastructures(list: Item) -> Vec<InfrastructureItem> {
+    let mut seen = BTreeSet::new();
+    list.each(|item| {
+        let (name, infrastructure) = if item.peek("ref").is_some() {
+            let name = item.fields("a reference", |fields| fields.require("ref")?.name())?;
+            (name.clone(), InfrastructureItem::Named(name))
+        } else if item.is_map() {
+            let inline = infrastructure::read(item, "default")?;
+            (
+                Name { text: inline.identity.id.clone(), at: item.at().clone() },
+                InfrastructureItem::Inline(inline.into()),
+            )
+        } else {
+            let name = item.name()?;
+            (name.clone(), InfrastructureItem::Named(name))
+        };
+        if !seen.insert(name.text.clone()) {
+            item.report(name.duplicate("infrastructure"));
+        }
+        Some(infrastructure)
+    })
+}

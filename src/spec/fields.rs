@@ -1,0 +1,116 @@
+//! Reads a map whose keys belay knows, so that none is dropped silently.
+
+use super::Identity;
+use super::item::{Item, same_key};
+use super::yaml::Pair;
+use crate::diagnostic::{Code, Diagnostic, suggest};
+
+pub struct Fields<'a> {
+    pub item: Item<'a>,
+    what: &'static str,
+    /// The keys to suggest for a misspelt one.
+    asked: Vec<&'static str>,
+    taken: Vec<bool>,
+    missing: Vec<&'static str>,
+}
+
+impl<'a> Fields<'a> {
+    pub(super) fn new(item: Item<'a>, what: &'static str) -> Self {
+        Self { item, what, asked: Vec::new(), taken: vec![false; item.pairs().len()], missing: Vec::new() }
+    }
+
+    /// Returns the value of a key, unless it is absent or empty.
+    pub fn get(&mut self, key: &'static str) -> Option<Item<'a>> {
+        self.any(&[key])
+    }
+
+    /// Returns the value of a key that has several spellings.
+    pub fn any(&mut self, spellings: &[&'static str]) -> Option<Item<'a>> {
+        self.asked.push(spellings[0]);
+        self.take(spellings).map(|pair| self.item.child(&pair.value)).filter(|item| !item.is_null())
+    }
+
+    pub fn require(&mut self, key: &'static str) -> Option<Item<'a>> {
+        let item = self.get(key);
+        self.missing.extend(item.is_none().then_some(key));
+        item
+    }
+
+    /// Reads a key's value, or gives the default.
+    pub fn or_default<T: Default>(&mut self, key: &'static str, read: impl FnOnce(Item<'a>) -> T) -> T {
+        self.get(key).map(read).unwrap_or_default()
+    }
+
+    fn take(&mut self, spellings: &[&str]) -> Option<&'a Pair> {
+        let mut first: Option<&Pair> = None;
+        for (pair, taken) in self.item.pairs().iter().zip(&mut self.taken) {
+            if !spellings.iter().any(|spelling| same_key(spelling, &pair.key)) {
+                continue;
+            }
+            *taken = true;
+            match first {
+                None => first = Some(pair),
+                Some(first) => {
+                    let message = format!("`{}` and `{}` on line {} mean the same", pair.key, first.key, first.at.line);
+                    self.item.report(Diagnostic::error(Code::Duplicate, &pair.at, message).hint("keep one of the two"));
+                }
+            }
+        }
+        first
+    }
+
+    /// Accepts keys that only describe.
+    pub fn ignore(&mut self, keys: &[&str]) {
+        for key in keys {
+            self.take(&[key]);
+        }
+    }
+
+    /// Warns of Harness keys that belay lacks and can safely do without.
+    pub fn without_effect(&mut self, keys: &[&str]) {
+        for pair in keys.iter().filter_map(|key| self.take(&[key])).collect::<Vec<_>>() {
+            let message = format!("belay does not support `{}` on {}, and ignores it", pair.key, self.what);
+            self.item.report(
+                Diagnostic::warning(Code::Unsupported, &pair.at, message).hint("remove it to silence this warning"),
+            );
+        }
+    }
+
+    /// Refuses Harness keys that belay lacks, where going on without them would be wrong.
+    /// Returns whether there was one.
+    pub fn unsupported(&mut self, keys: &[&str], hint: &str) -> bool {
+        let pairs: Vec<&Pair> = keys.iter().filter_map(|key| self.take(&[key])).collect();
+        for pair in &pairs {
+            let message = format!("belay does not support `{}` on {}", pair.key, self.what);
+            self.item.report(Diagnostic::error(Code::Unsupported, &pair.at, message).hint(hint));
+        }
+        !pairs.is_empty()
+    }
+
+    /// Reads the keys that every entity has. The id is `id`, else `name`, else `fallback`.
+    pub fn identity(&mut self, fallback: &str) -> Identity {
+        let id = self.any(&["id", "identifier"]).and_then(Item::name).map(|id| id.text);
+        let name = self.get("name").and_then(Item::name).map(|name| name.text);
+        self.asked.push("description");
+        self.ignore(&["description", "org", "project", "orgIdentifier", "projectIdentifier"]);
+        let id = id.or_else(|| name.clone()).unwrap_or_else(|| fallback.to_owned());
+        Identity { name: name.unwrap_or_else(|| id.clone()), id, tags: self.or_default("tags", Item::tags) }
+    }
+
+    pub(super) fn finish(self) {
+        let unread =
+            self.item.pairs().iter().zip(&self.taken).filter(|(pair, taken)| !**taken && !pair.key.starts_with("x-"));
+        let mut misspelt = false;
+        for (pair, _) in unread {
+            misspelt = true;
+            let problem =
+                Diagnostic::error(Code::UnknownKey, &pair.at, format!("unknown key `{}` on {}", pair.key, self.what));
+            self.item.report(problem.hint(suggest(&pair.key, self.asked.iter().copied())));
+        }
+        // A key that is missing beside an unknown one is most often the same mistake.
+        for key in self.missing.iter().filter(|_| !misspelt) {
+            let problem = Diagnostic::error(Code::MissingKey, self.item.at(), format!("{} needs `{key}`", self.what));
+            self.item.report(problem.hint(format!("add `{key}:` with a value")));
+        }
+    }
+}

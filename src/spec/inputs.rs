@@ -1,0 +1,196 @@
+//! Typed inputs, and the checking of values given for them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::item::Item;
+use crate::expr::{Template, Value, text_of};
+
+pub type Inputs = BTreeMap<String, Input>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    #[serde(rename = "type")]
+    pub kind: InputType,
+    pub required: bool,
+    pub default: Option<Value>,
+    /// A default that is worked out from other values.
+    pub computed: Option<Template>,
+    /// Set by `value`: no run may give another.
+    pub fixed: bool,
+    pub choices: Vec<Value>,
+    pub pattern: Option<String>,
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum InputType {
+    #[default]
+    String,
+    Number,
+    Boolean,
+    Array,
+    Object,
+    Duration,
+}
+
+const LONGEST_VALUE: usize = 64 << 10;
+
+impl Input {
+    /// An input that is used without being declared.
+    pub fn undeclared() -> Self {
+        Self { required: true, ..Self::default() }
+    }
+
+    /// Tells whether a run cannot do without a value for it.
+    pub fn needs_value(&self) -> bool {
+        self.required && self.default.is_none() && self.computed.is_none()
+    }
+
+    /// The value when a run gives none: the default, or the type's empty value if it is optional.
+    pub fn fallback(&self) -> Option<Value> {
+        let empty = match self.kind {
+            InputType::String | InputType::Duration => "".into(),
+            InputType::Number => 0.into(),
+            InputType::Boolean => false.into(),
+            InputType::Array => Value::Array(Vec::new()),
+            InputType::Object => Value::Object(serde_json::Map::new()),
+        };
+        self.default.clone().or((!self.required).then_some(empty))
+    }
+
+    /// Checks a value that a run gives, and converts text to the input's type.
+    pub fn accept(&self, given: &Value) -> Result<Value, String> {
+        if self.fixed {
+            return Err("is fixed by `value` in the pipeline".to_owned());
+        }
+        self.check(given)
+    }
+
+    fn check(&self, given: &Value) -> Result<Value, String> {
+        let text = text_of(given);
+        if text.len() > LONGEST_VALUE || text.contains('\0') {
+            return Err("must be at most 64 KiB, with no NUL character".to_owned());
+        }
+        let value = self.kind.convert(given, &text)?;
+        if !self.choices.is_empty() && !self.choices.contains(&value) {
+            let choices: Vec<String> = self.choices.iter().map(text_of).collect();
+            return Err(format!("must be one of {}, not `{text}`", choices.join(", ")));
+        }
+        let mismatch =
+            self.pattern.as_ref().filter(|pattern| !whole_match(pattern).is_ok_and(|regex| regex.is_match(&text)));
+        if let Some(pattern) = mismatch {
+            return Err(format!("must match `{pattern}`, and `{text}` does not"));
+        }
+        match (value.as_f64(), self.min, self.max) {
+            (Some(number), Some(min), _) if number < min => Err(format!("must be at least {min}, not {text}")),
+            (Some(number), _, Some(max)) if number > max => Err(format!("must be at most {max}, not {text}")),
+            _ => Ok(value),
+        }
+    }
+}
+
+impl InputType {
+    fn convert(self, given: &Value, text: &str) -> Result<Value, String> {
+        let parsed = text.parse::<Value>().ok();
+        let (value, wanted) = match self {
+            Self::String => ((!given.is_array() && !given.is_object()).then(|| text.into()), "text"),
+            Self::Number => (parsed.filter(Value::is_number), "a number"),
+            Self::Boolean => (text.to_ascii_lowercase().parse::<bool>().ok().map(Value::Bool), "true or false"),
+            Self::Object => (parsed.filter(Value::is_object), "a JSON object"),
+            Self::Duration => (crate::time::parse_duration(text).ok().map(|_| text.into()), "a duration such as 90s"),
+            Self::Array if text.starts_with(['[', '{']) => {
+                (parsed.filter(Value::is_array), "a JSON list, or values with commas between")
+            }
+            Self::Array => (Some(text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect()), ""),
+        };
+        value.ok_or_else(|| format!("must be {wanted}, not `{text}`"))
+    }
+}
+
+fn whole_match(pattern: &str) -> Result<regex::Regex, regex::Error> {
+    regex::Regex::new(&format!("^(?:{pattern})$"))
+}
+
+pub(super) fn read(item: Item) -> Inputs {
+    item.entries().into_iter().filter_map(|(name, item)| Some((name.text, input(item)?))).collect()
+}
+
+const TYPES: [(&str, InputType); 8] = [
+    ("string", InputType::String),
+    ("number", InputType::Number),
+    ("boolean", InputType::Boolean),
+    ("array", InputType::Array),
+    ("object", InputType::Object),
+    ("duration", InputType::Duration),
+    ("choice", InputType::String),
+    ("integer", InputType::Number),
+];
+
+fn input(item: Item) -> Option<Input> {
+    item.fields("an input", |fields| {
+        fields.ignore(&["description", "label", "ui"]);
+        fields.without_effect(&["items", "properties"]);
+        fields.unsupported(&["mask", "execution_input", "multiple", "oneof"], "remove it");
+        let kind = fields.get("type").and_then(|kind| {
+            if ["secret", "step", "stage", "connector", "service", "environment"].iter().any(|word| kind.is(word)) {
+                return kind.unsupported("this type of input", "use `string`");
+            }
+            kind.choice("input type", &TYPES)
+        });
+        let mut input = Input {
+            kind: kind.unwrap_or_default(),
+            required: fields.get("required").and_then(Item::boolean).unwrap_or(false),
+            pattern: fields.get("pattern").and_then(pattern),
+            ..Input::default()
+        };
+        let choices = fields.any(&["enum", "options"]).map(|list| list.each(|choice| value(choice, &input)));
+        input.choices = choices.unwrap_or_default();
+        if let Some(validation) = fields.get("validation") {
+            read_validation(validation, &mut input);
+        }
+        let fixed = fields.get("value");
+        let asked = fixed.is_some_and(|fixed| fixed.as_text() == Some("<+input>"));
+        input.required |= asked;
+        input.fixed = fixed.is_some() && !asked;
+        if let Some(default) = fixed.filter(|_| !asked).or(fields.get("default")) {
+            input.computed =
+                default.as_text().and_then(|_| default.template()).filter(|text| text.as_literal().is_none());
+            input.default = input.computed.is_none().then(|| value(default, &input)).flatten();
+        }
+        Some(input)
+    })
+}
+
+fn read_validation(item: Item, input: &mut Input) {
+    let number =
+        |item: Item| item.json().as_f64().or_else(|| item.invalid("expected a number", "write digits without quotes"));
+    item.fields("`validation`", |fields| {
+        fields.without_effect(&["message"]);
+        input.pattern = fields.get("regex").and_then(pattern).or(input.pattern.take());
+        input.min = fields.get("min").and_then(number);
+        input.max = fields.get("max").and_then(number);
+        Some(())
+    });
+}
+
+fn value(item: Item, input: &Input) -> Option<Value> {
+    let written = item.as_text().map_or_else(|| item.json(), |text| text.replace("$${{", "${{").into());
+    input
+        .check(&written)
+        .map_or_else(|why| item.invalid(format!("this value {why}"), "change the value, or the input's `type`"), Some)
+}
+
+fn pattern(item: Item) -> Option<String> {
+    let text = item.text()?;
+    match whole_match(text) {
+        Ok(_) => Some(text.to_owned()),
+        Err(error) => item.invalid(
+            "this is not a valid regular expression",
+            error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "),
+        ),
+    }
+}

@@ -1,0 +1,158 @@
+//! The part of a service that an environment may override.
+
+use serde::{Deserialize, Serialize};
+
+use super::Variables;
+use super::fields::Fields;
+use super::item::Item;
+use crate::diagnostic::{Code, Diagnostic};
+use crate::expr::Template;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Layer {
+    pub variables: Variables,
+    pub manifests: Vec<Manifest>,
+    pub config_files: Vec<ConfigFiles>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub id: Option<String>,
+    #[serde(rename = "type")]
+    pub kind: ManifestKind,
+    pub paths: Vec<Template>,
+    pub values: Vec<Template>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ManifestKind {
+    #[default]
+    K8s,
+    Values,
+    HelmChart,
+    Kustomize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ConfigFiles {
+    pub id: Option<String>,
+    pub paths: Vec<Template>,
+}
+
+impl Layer {
+    /// Lays `stronger` over this one. An item replaces the one with its id, and is added otherwise.
+    pub fn overlay(&mut self, stronger: &Self) {
+        self.variables.extend(stronger.variables.clone());
+        replace_or_add(&mut self.manifests, &stronger.manifests, |manifest| &manifest.id);
+        replace_or_add(&mut self.config_files, &stronger.config_files, |files| &files.id);
+    }
+
+    pub fn manifest_paths(&self) -> impl Iterator<Item = &Template> {
+        self.manifests.iter().flat_map(|manifest| manifest.paths.iter().chain(&manifest.values))
+    }
+
+    pub fn config_paths(&self) -> impl Iterator<Item = &Template> {
+        self.config_files.iter().flat_map(|files| &files.paths)
+    }
+
+    pub fn named_paths(&self) -> impl Iterator<Item = &Template> {
+        self.manifest_paths().chain(self.config_paths())
+    }
+}
+
+fn replace_or_add<T: Clone>(items: &mut Vec<T>, stronger: &[T], id: impl Fn(&T) -> &Option<String>) {
+    for item in stronger {
+        match items.iter_mut().find(|old| id(old).is_some() && id(old) == id(item)) {
+            Some(old) => old.clone_from(item),
+            None => items.push(item.clone()),
+        }
+    }
+}
+
+pub(super) fn read(fields: &mut Fields) -> Layer {
+    Layer {
+        variables: fields.or_default("variables", Item::variables),
+        manifests: fields.or_default("manifests", |list| list.each(manifest)),
+        config_files: fields.or_default("config_files", |list| list.each(config_files)),
+    }
+}
+
+const MANIFEST_KINDS: [(&str, ManifestKind); 7] = [
+    ("k8s", ManifestKind::K8s),
+    ("values", ManifestKind::Values),
+    ("helm-chart", ManifestKind::HelmChart),
+    ("kustomize", ManifestKind::Kustomize),
+    ("helm", ManifestKind::HelmChart),
+    ("kubernetes", ManifestKind::K8s),
+    ("k8s-manifest", ManifestKind::K8s),
+];
+
+fn manifest(item: Item) -> Option<Manifest> {
+    if !item.is_map() {
+        return Some(Manifest { paths: vec![item.template()?], ..Manifest::default() });
+    }
+    item.fields("a manifest", |fields| {
+        let id = id(fields);
+        let kind =
+            fields.get("type").and_then(|kind| kind.choice("manifest type", &MANIFEST_KINDS)).unwrap_or_default();
+        let (paths, values) = in_spec(fields, |fields| {
+            fields.unsupported(&["chartName", "chartVersion", "chart", "version"], "keep the chart in this repository");
+            let values = fields.any(&["values", "valuesPaths"]).map(|list| list.each(Item::template));
+            (stored_paths(fields), values.unwrap_or_default())
+        })?;
+        Some(Manifest { id, kind, paths, values })
+    })
+}
+
+fn config_files(item: Item) -> Option<ConfigFiles> {
+    if !item.is_map() {
+        return Some(ConfigFiles { id: None, paths: vec![item.template()?] });
+    }
+    item.fields("a config file", |fields| Some(ConfigFiles { id: id(fields), paths: in_spec(fields, stored_paths)? }))
+}
+
+fn id(fields: &mut Fields) -> Option<String> {
+    Some(fields.any(&["id", "identifier", "name"])?.name()?.text)
+}
+
+/// Reads keys that may stand under `spec` or directly beside it.
+pub(super) fn in_spec<'a, T>(fields: &mut Fields<'a>, read: impl FnOnce(&mut Fields<'a>) -> T) -> Option<T> {
+    match fields.any(&["spec", "with"]) {
+        Some(spec) => spec.fields("`spec`", |fields| Some(read(fields))),
+        None => Some(read(fields)),
+    }
+}
+
+fn stored_paths(fields: &mut Fields) -> Vec<Template> {
+    let Some(store) = fields.get("store") else { return paths(fields) };
+    let read = store.fields("a store", |fields| {
+        let hosts = ["git", "github", "gitlab", "bitbucket", "gitea", "azure-repo", "harness-code"];
+        let kind = fields.any(&["type", "uses"]).filter(|kind| !hosts.iter().any(|host| kind.is(host)));
+        if let Some(kind) = kind {
+            kind.unsupported::<()>("this kind of store", "keep the files in this repository and write `type: git`");
+        }
+        in_spec(fields, |fields| {
+            connector(fields, "files are read from this repository");
+            fields.without_effect(&["repo", "repoName", "branch", "gitFetchType", "commitId"]);
+            paths(fields)
+        })
+    });
+    read.unwrap_or_default()
+}
+
+fn paths(fields: &mut Fields) -> Vec<Template> {
+    let list = fields.any(&["paths", "path", "files", "folderPath"]).or_else(|| fields.require("paths"));
+    list.map(|list| list.each(Item::template)).unwrap_or_default()
+}
+
+/// Reads the name of a connector, and says what happens in its absence.
+pub(super) fn connector(fields: &mut Fields, instead: &str) -> Option<Template> {
+    let item = fields.any(&["connector", "connectorRef"])?;
+    let name = item.template()?;
+    let message = format!("the connector `{}` is not defined, so {instead}", name.source());
+    item.report(
+        Diagnostic::warning(Code::Undefined, item.at(), message).hint("remove `connector` if that is what you want"),
+    );
+    Some(name)
+}

@@ -1,0 +1,108 @@
+//! Pipelines: stages, the targets that they run for, and what starts them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::item::Item;
+use super::stage::{self, Common};
+use super::{
+    EnvironmentItem, Identity, PushTrigger, Selection, ServiceChoice, ServiceItem, Stage, selection, step, triggers,
+};
+use crate::diagnostic::Location;
+use crate::expr::Template;
+
+#[derive(Debug, Serialize)]
+pub struct Pipeline {
+    #[serde(flatten)]
+    pub facts: Arc<PipelineFacts>,
+    #[serde(skip)]
+    pub at: Location,
+    /// Empty for a pipeline that runs only by hand.
+    pub on_push: Vec<PushTrigger>,
+    pub service: Option<ServiceChoice>,
+    pub environment: Option<Selection<EnvironmentItem>>,
+    pub stages: Vec<PipelineStage>,
+}
+
+/// What every stage of a pipeline can read about it.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PipelineFacts {
+    #[serde(flatten)]
+    pub identity: Identity,
+    #[serde(flatten)]
+    pub common: Common,
+}
+
+/// A stage with its own choice of targets, where it does not take the pipeline's.
+#[derive(Debug, Serialize)]
+pub struct PipelineStage {
+    #[serde(flatten)]
+    pub stage: Arc<Stage>,
+    pub service: Option<ServiceChoice>,
+    pub environment: Option<Selection<EnvironmentItem>>,
+}
+
+impl Pipeline {
+    pub fn service_items(&self) -> impl Iterator<Item = &ServiceItem> {
+        let choices = self.service.iter().chain(self.stages.iter().flat_map(|stage| &stage.service));
+        choices.flat_map(ServiceChoice::items)
+    }
+
+    pub fn environment_items(&self) -> impl Iterator<Item = &EnvironmentItem> {
+        let choices = self.environment.iter().chain(self.stages.iter().flat_map(|stage| &stage.environment));
+        choices.flat_map(|selection| &selection.items)
+    }
+
+    /// Lists the paths that its inline services and environments name.
+    pub fn named_paths(&self) -> Vec<&Template> {
+        let services =
+            self.service_items().filter_map(ServiceItem::definition).flat_map(|service| service.named_paths());
+        let environments =
+            self.environment_items().flat_map(|item| &item.inline).flat_map(|inline| inline.named_paths());
+        services.chain(environments).collect()
+    }
+}
+
+pub(super) fn read(item: Item, fallback_id: &str) -> Option<Pipeline> {
+    item.fields("a pipeline", |fields| {
+        fields.ignore(&["version"]);
+        fields.without_effect(&[
+            "notifications",
+            "repo",
+            "status",
+            "permissions",
+            "allow-stage-executions",
+            "fixed-inputs-on-rerun",
+        ]);
+        let other_form = fields.unsupported(&["jobs", "barriers"], "list the work under `stages`")
+            || item.peek("template").is_some();
+        let stages = if other_form { fields.get("stages") } else { fields.require("stages") };
+        Some(Pipeline {
+            facts: Arc::new(PipelineFacts { identity: fields.identity(fallback_id), common: stage::common(fields) }),
+            at: item.at().clone(),
+            on_push: fields.or_default("on", triggers::read),
+            service: fields.get("service").and_then(selection::services),
+            environment: fields.get("environment").and_then(selection::environments),
+            stages: stages.map(read_stages).unwrap_or_default(),
+        })
+    })
+}
+
+fn read_stages(list: Item) -> Vec<PipelineStage> {
+    if list.items().is_empty() {
+        list.invalid::<()>("this pipeline has no stages", "add one, such as `- steps: [{run: ./deploy.sh}]`");
+    }
+    let read = |(item, number): (Item, usize)| {
+        item.fields("a stage", |fields| {
+            Some(PipelineStage {
+                stage: stage::read_fields(fields, &format!("stage-{number}")).into(),
+                service: fields.get("service").and_then(selection::services),
+                environment: fields.get("environment").and_then(selection::environments),
+            })
+        })
+    };
+    let stages: Vec<PipelineStage> = list.items().into_iter().zip(1..).filter_map(read).collect();
+    step::report_duplicates(list, "stage id", stages.iter().map(|entry| (&entry.stage.id, &entry.stage.at)));
+    stages
+}

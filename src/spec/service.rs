@@ -1,0 +1,151 @@
+//! Services: what is deployed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::fields::Fields;
+use super::item::Item;
+use super::{Identity, Layer, layer};
+use crate::expr::Template;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Service {
+    #[serde(flatten)]
+    pub identity: Identity,
+    pub deployment_type: Option<DeploymentType>,
+    /// By their name in expressions: `primary`, or `sidecars.ID`.
+    pub artifacts: BTreeMap<String, Artifact>,
+    #[serde(flatten)]
+    pub layer: Layer,
+    /// Other files that belong to the service.
+    pub paths: Vec<Template>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DeploymentType {
+    Kubernetes,
+    NativeHelm,
+    Custom,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Artifact {
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    pub connector: Option<Template>,
+    pub image: Option<Template>,
+    pub tag: Option<Template>,
+    pub digest: Option<Template>,
+}
+
+impl Artifact {
+    /// The fields that say which build this is.
+    pub fn version(&self) -> impl Iterator<Item = &Template> {
+        [&self.image, &self.tag, &self.digest].into_iter().flatten()
+    }
+}
+
+impl Service {
+    pub fn named_paths(&self) -> impl Iterator<Item = &Template> {
+        self.layer.named_paths().chain(&self.paths)
+    }
+
+    /// Tells whether it says anything beyond what it is called.
+    pub fn has_content(&self) -> bool {
+        *self != Self { identity: self.identity.clone(), ..Self::default() }
+    }
+
+    /// Applies what a pipeline says about this service for one deployment.
+    pub fn overlay(&mut self, stronger: &Self) {
+        self.deployment_type = stronger.deployment_type.or(self.deployment_type);
+        for (id, new) in stronger.artifacts.clone() {
+            let old = self.artifacts.remove(&id).unwrap_or_default();
+            let merged = Artifact {
+                kind: new.kind.or(old.kind),
+                connector: new.connector.or(old.connector),
+                image: new.image.or(old.image),
+                // A digest outranks a tag, so the old one must not outlive a new tag.
+                digest: new.digest.or(old.digest.filter(|_| new.tag.is_none())),
+                tag: new.tag.or(old.tag),
+            };
+            self.artifacts.insert(id, merged);
+        }
+        self.layer.overlay(&stronger.layer);
+        self.paths.extend(stronger.paths.clone());
+    }
+}
+
+pub(super) fn read(item: Item, fallback_id: &str) -> Option<Service> {
+    item.fields("a service", |fields| Some(read_fields(fields, fallback_id)))
+}
+
+pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Service {
+    fields.unsupported(
+        &["serviceDefinition", "with", "hooks"],
+        "write `artifacts`, `manifests` and `variables` directly under `service`",
+    );
+    Service {
+        identity: fields.identity(fallback_id),
+        deployment_type: fields.any(&["deployment_type", "type", "uses"]).and_then(deployment_type),
+        artifacts: fields.get("artifacts").and_then(artifacts).unwrap_or_default(),
+        layer: layer::read(fields),
+        paths: fields.or_default("paths", |list| list.each(Item::template)),
+    }
+}
+
+pub(super) fn deployment_type(item: Item) -> Option<DeploymentType> {
+    let elsewhere = ["serverless", "ecs", "winrm", "aws-lambda", "aws-sam", "azure-web-app", "tas", "asg"];
+    if elsewhere.iter().any(|kind| item.is(kind)) {
+        return item.unsupported("this deployment type", "write `custom`, and deploy with scripts");
+    }
+    let kinds = [
+        ("kubernetes", DeploymentType::Kubernetes),
+        ("native-helm", DeploymentType::NativeHelm),
+        ("custom", DeploymentType::Custom),
+        ("helm", DeploymentType::NativeHelm),
+        ("ssh", DeploymentType::Custom),
+    ];
+    item.choice("deployment type", &kinds)
+}
+
+fn artifacts(item: Item) -> Option<BTreeMap<String, Artifact>> {
+    item.fields("`artifacts`", |fields| {
+        let mut artifacts = BTreeMap::new();
+        let primary = fields.get("primary").and_then(|item| item.fields("an artifact", artifact));
+        artifacts.extend(primary.map(|artifact| ("primary".to_owned(), artifact)));
+        let sidecars = fields.or_default("sidecars", |sidecars| {
+            if sidecars.is_list() {
+                return sidecars.each(listed_sidecar);
+            }
+            let named = sidecars.entries().into_iter();
+            named.filter_map(|(id, item)| Some((id, item.fields("an artifact", artifact)?))).collect()
+        });
+        for (id, artifact) in sidecars {
+            if artifacts.insert(format!("sidecars.{}", id.text), artifact).is_some() {
+                item.report(id.duplicate("sidecar"));
+            }
+        }
+        Some(artifacts)
+    })
+}
+
+fn listed_sidecar(item: Item) -> Option<(super::Name, Artifact)> {
+    item.fields("a sidecar", |fields| {
+        let id = fields.any(&["id", "identifier", "name"]).or_else(|| fields.require("id")).and_then(Item::name);
+        let artifact = artifact(fields);
+        Some((id?, artifact?))
+    })
+}
+
+fn artifact(fields: &mut Fields) -> Option<Artifact> {
+    let kind = fields.any(&["type", "uses"]).and_then(Item::literal);
+    layer::in_spec(fields, |fields| Artifact {
+        kind,
+        connector: layer::connector(fields, "the registry is used without a login"),
+        image: fields.any(&["image", "imagePath"]).and_then(Item::template),
+        tag: fields.any(&["tag", "version"]).and_then(Item::template),
+        digest: fields.get("digest").and_then(Item::template),
+    })
+}

@@ -1,0 +1,103 @@
+//! Stages: steps that run once for each target.
+
+use serde::{Deserialize, Serialize};
+
+use super::fields::Fields;
+use super::item::Item;
+use super::{FailureRule, Inputs, Step, Variables, failure, inputs, step};
+use crate::diagnostic::Location;
+use crate::expr::Condition;
+use crate::time::Period;
+
+/// What a stage does. Its targets are the pipeline's business, and not part of any fingerprint.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stage {
+    pub id: String,
+    pub name: String,
+    #[serde(rename = "@")]
+    pub at: Location,
+    #[serde(flatten)]
+    pub common: Common,
+    /// False for a stage that takes its target's lock without deploying to it.
+    pub release: bool,
+    pub steps: Vec<Step>,
+    pub rollback: Vec<Step>,
+}
+
+/// The keys that pipelines and stages share.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Common {
+    #[serde(rename = "if")]
+    pub condition: Option<Condition>,
+    pub timeout: Option<Period>,
+    pub on_failure: Vec<FailureRule>,
+    pub inputs: Inputs,
+    pub env: Variables,
+}
+
+pub(super) fn common(fields: &mut Fields) -> Common {
+    fields.without_effect(&[
+        "platform",
+        "cache",
+        "volumes",
+        "workspace",
+        "shared-paths",
+        "build-intelligence",
+        "runs-on",
+    ]);
+    fields.unsupported(&["delegate", "concurrency", "template"], "remove it");
+    if let Some(runtime) = fields.get("runtime") {
+        let is_shell = runtime.is("shell")
+            || runtime.peek("shell").is_some()
+            || runtime.peek("type").is_some_and(|kind| kind.is("shell"));
+        if !is_shell {
+            runtime.unsupported::<()>("this runtime", "write `runtime: shell`; scripts run on the daemon's machine");
+        }
+    }
+    // Every stage starts in a copy of the commit, so asking for that, or for no clone, changes nothing.
+    if let Some(clone) = fields.get("clone").filter(|clone| clone.is_map()) {
+        clone.fields("`clone`", |fields| {
+            fields.ignore(&["enabled", "disabled"]);
+            fields.without_effect(&["depth", "connector", "tags", "insecure", "trace", "strategy", "sparse-checkout"]);
+            fields.unsupported(&["repo", "ref", "lfs", "submodules", "clonedir"], "run `git clone` in a step");
+            Some(())
+        });
+    }
+    let mut env = fields.or_default("variables", Item::variables);
+    env.extend(fields.or_default("env", Item::variables));
+    Common {
+        condition: step::condition(fields),
+        timeout: fields.get("timeout").and_then(Item::period),
+        on_failure: fields.or_default("on-failure", failure::read),
+        inputs: fields.or_default("inputs", inputs::read),
+        env,
+    }
+}
+
+pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Stage {
+    let identity = fields.identity(fallback_id);
+    let common = common(fields);
+    fields.unsupported(
+        &["strategy", "needs", "exports", "outputs", "services", "promote"],
+        "remove it; stages run in order, once for each target",
+    );
+    let other_kind = fields
+        .unsupported(&["group", "parallel", "chain", "approval", "dynamic", "stage"], "write a stage with `steps`");
+    let steps = if other_kind || fields.item.peek("template").is_some() {
+        fields.get("steps")
+    } else {
+        fields.require("steps")
+    };
+    if let Some(empty) = steps.filter(|steps| steps.items().is_empty()) {
+        empty.invalid::<()>("this stage has no steps", "add one, such as `- run: ./deploy.sh`");
+    }
+    Stage {
+        id: identity.id,
+        name: identity.name,
+        at: fields.item.at().clone(),
+        common,
+        release: fields.get("release").and_then(Item::boolean).unwrap_or(true),
+        steps: steps.map(step::read_all).unwrap_or_default(),
+        rollback: fields.or_default("rollback", step::read_all),
+    }
+}

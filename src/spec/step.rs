@@ -1,0 +1,225 @@
+//! Steps: the things that a stage does, one after another.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::fields::Fields;
+use super::item::Item;
+use super::{FailureRule, Name, Variables, failure};
+use crate::diagnostic::Location;
+use crate::expr::{Condition, Template};
+use crate::time::Period;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub id: String,
+    pub name: String,
+    /// Keys named `@` are left out of fingerprints.
+    #[serde(rename = "@")]
+    pub at: Location,
+    #[serde(rename = "if")]
+    pub condition: Option<Condition>,
+    pub timeout: Option<Period>,
+    pub on_failure: Vec<FailureRule>,
+    pub env: Variables,
+    #[serde(flatten)]
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Run(Script),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Script {
+    pub script: Template,
+    pub shell: Shell,
+    /// The script's variable behind each output that it publishes on exit.
+    pub outputs: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Shell {
+    Sh,
+    Bash,
+    Python,
+    Pwsh,
+}
+
+impl Step {
+    /// Lists every text in the step that may hold expressions, except its condition.
+    pub fn templates(&self) -> Vec<&Template> {
+        let Action::Run(script) = &self.action;
+        self.env.values().chain([&script.script]).collect()
+    }
+}
+
+const SHELLS: [(&str, Shell); 6] = [
+    ("sh", Shell::Sh),
+    ("bash", Shell::Bash),
+    ("python", Shell::Python),
+    ("pwsh", Shell::Pwsh),
+    ("python3", Shell::Python),
+    ("powershell", Shell::Pwsh),
+];
+
+const OTHER_KINDS: [&str; 22] = [
+    "template",
+    "uses",
+    "action",
+    "deploy",
+    "build",
+    "test",
+    "agent",
+    "iacm",
+    "sto",
+    "chaos",
+    "idp",
+    "background",
+    "group",
+    "parallel",
+    "wait",
+    "barrier",
+    "queue",
+    "policy",
+    "approval",
+    "clone",
+    "run-test",
+    "step",
+];
+
+pub(super) fn read_all(list: Item) -> Vec<Step> {
+    let numbered = list.items().into_iter().zip(1..);
+    let steps: Vec<Step> = numbered.filter_map(|(item, number)| read(item, &format!("step-{number}"))).collect();
+    report_duplicates(list, "step id", steps.iter().map(|step| (&step.id, &step.at)));
+    steps
+}
+
+pub(super) fn report_duplicates<'a>(list: Item, what: &str, ids: impl Iterator<Item = (&'a String, &'a Location)>) {
+    let mut seen = BTreeSet::new();
+    for (id, at) in ids.filter(|(id, _)| !seen.insert(*id)) {
+        list.report(Name { text: id.clone(), at: at.clone() }.duplicate(what));
+    }
+}
+
+fn read(item: Item, fallback_id: &str) -> Option<Step> {
+    let step = |id: &str, name: &str, script| Step {
+        id: id.to_owned(),
+        name: name.to_owned(),
+        at: item.at().clone(),
+        condition: None,
+        timeout: None,
+        on_failure: Vec::new(),
+        env: Variables::new(),
+        action: Action::Run(script),
+    };
+    if !item.is_map() {
+        return Some(step(fallback_id, fallback_id, script(item, None, BTreeMap::new())?));
+    }
+    item.fields("a step", |fields| {
+        let identity = fields.identity(fallback_id);
+        let condition = condition(fields);
+        let timeout = fields.get("timeout").and_then(Item::period);
+        let on_failure = fields.or_default("on-failure", failure::read);
+        fields.unsupported(
+            &["strategy", "needs", "enforce", "delegate"],
+            "remove it; steps run in order, on the daemon's machine",
+        );
+        let mut options = Options::default();
+        options.read(fields);
+        if fields.unsupported(&OTHER_KINDS, "do this in a `run` step") {
+            fields.ignore(&["with", "run"]);
+            return None;
+        }
+        let run = fields.require("run")?;
+        let source = match run.is_map() {
+            false => run,
+            true => run.fields("`run`", |fields| {
+                options.read(fields);
+                fields.require("script")
+            })?,
+        };
+        let script = script(source, options.shell, options.outputs)?;
+        Some(Step { condition, timeout, on_failure, env: options.env, ..step(&identity.id, &identity.name, script) })
+    })
+}
+
+/// Reads `if`, and `disabled: true` as a condition that never holds.
+pub(super) fn condition(fields: &mut Fields) -> Option<Condition> {
+    let condition = fields.any(&["if", "when"]).and_then(|item| match item.is_map() {
+        true => item.fields("`when`", |fields| fields.require("condition")?.condition()),
+        false => item.condition(),
+    });
+    match fields.get("disabled") {
+        Some(item) if item.boolean() == Some(true) => Condition::parse("false", item.at().clone()).ok(),
+        _ => condition,
+    }
+}
+
+/// Keys that may stand inside `run` or beside it.
+#[derive(Default)]
+struct Options {
+    shell: Option<Shell>,
+    env: Variables,
+    outputs: BTreeMap<String, String>,
+}
+
+impl Options {
+    fn read(&mut self, fields: &mut Fields) {
+        fields.unsupported(&["container", "output-alias"], "remove it; scripts run on the daemon's machine");
+        fields.without_effect(&["report"]);
+        self.shell = fields.get("shell").and_then(|shell| shell.choice("shell", &SHELLS)).or(self.shell);
+        self.env.extend(fields.or_default("env", Item::variables));
+        self.outputs.extend(fields.any(&["output", "outputs"]).map(|list| list.each(output)).unwrap_or_default());
+    }
+}
+
+fn output(item: Item) -> Option<(String, String)> {
+    let variable = |item: Item| {
+        let name = item.text()?;
+        let valid = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            && name.starts_with(|c: char| !c.is_ascii_digit());
+        if valid {
+            Some(name.to_owned())
+        } else {
+            item.invalid(format!("`{name}` is not a shell variable"), "use letters, digits and underscores")
+        }
+    };
+    if !item.is_map() {
+        return variable(item).map(|name| (name.clone(), name));
+    }
+    item.fields("an output", |fields| {
+        if let Some(mask) = fields.get("mask").filter(|mask| mask.boolean() == Some(true)) {
+            mask.unsupported::<()>("masked outputs", "pass the value in a file of the workspace");
+        }
+        let alias = fields.get("alias").and_then(Item::name);
+        let name = variable(fields.require("name")?)?;
+        Some((alias.map_or_else(|| name.clone(), |alias| alias.text), name))
+    })
+}
+
+fn script(item: Item, shell: Option<Shell>, outputs: BTreeMap<String, String>) -> Option<Script> {
+    let script = if item.is_list() {
+        let lines: Option<Vec<Template>> = item.items().into_iter().map(Item::template).collect();
+        let source = lines?.iter().map(Template::source).collect::<Vec<_>>().join("\n");
+        Template::parse(&source, item.at().clone()).map_err(|error| item.report(error.diagnostic(item.at()))).ok()?
+    } else {
+        item.template()?
+    };
+    let shell = match (shell, script.source().lines().next().and_then(|line| line.strip_prefix("#!"))) {
+        (Some(shell), _) => shell,
+        (None, None) => Shell::Sh,
+        (None, Some(interpreter)) => {
+            let known = interpreter.split([' ', '/']).find_map(|word| SHELLS.iter().find(|(name, _)| *name == word));
+            let hint = "use sh, bash, python or pwsh; or keep the script in a file and run that";
+            known
+                .map(|(_, shell)| *shell)
+                .or_else(|| item.unsupported(&format!("the interpreter `{interpreter}`"), hint))?
+        }
+    };
+    Some(Script { script, shell, outputs })
+}

@@ -1,0 +1,118 @@
+//! The `run` step: works out the script, its interpreter and its environment.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::splice::{self, Spliced};
+use crate::engine::{Launch, Role};
+use crate::expr::{Datum, ExprError, Value};
+use crate::spec::{Action, Script, Shell};
+
+/// The variable that names the file to which a script appends `KEY=value` lines.
+pub const OUTPUT_VARIABLE: &str = "BELAY_OUTPUT";
+const OUTPUT_ALIASES: [&str; 3] = ["HARNESS_OUTPUT", "HARNESS_OUTPUT_FILE", "DRONE_OUTPUT"];
+
+/// The places on the runner's machine that a script is told about.
+pub struct Places {
+    pub outputs: PathBuf,
+    /// Where the variables named under `output` are written, as `KEY=value` ended by NUL.
+    pub captured: PathBuf,
+    pub config: PathBuf,
+    pub release: PathBuf,
+    pub previous_release: Option<PathBuf>,
+}
+
+pub struct Prepared {
+    pub text: String,
+    pub file_name: &'static str,
+    /// The program and its options, to which the script's path is added.
+    pub interpreter: &'static [&'static str],
+    pub env: BTreeMap<String, String>,
+}
+
+pub fn prepare(launch: &Launch, places: &Places) -> Result<Prepared, String> {
+    let Launch { setting, stage, step, .. } = launch;
+    let Action::Run(script) = &step.action;
+    let previous = launch.previous.as_ref().map(|release| {
+        let folder = places.previous_release.as_deref().map(text).unwrap_or_default();
+        Datum::map(release.as_previous().into_iter().chain([("dir", Datum::Outside(folder.into()))]))
+    });
+    let scope = setting.recipe.step_scope(stage, step, Some(setting.facts()), &setting.outputs, previous);
+
+    let variables = setting.recipe.variables(stage, step).into_iter();
+    let env: Result<BTreeMap<_, _>, ExprError> =
+        variables.map(|(name, template)| Ok((name.clone(), scope.render(template)?))).collect();
+    let mut env = env.map_err(|error| error.explain())?;
+    let Spliced { text, variables } = splice::splice(&script.script, &scope, script.shell)?;
+    env.extend(variables);
+    env.extend(own_variables(launch, places).into_iter().map(|(name, value)| (name.to_owned(), value)));
+
+    let (file_name, interpreter): (_, &[&str]) = match script.shell {
+        Shell::Sh => ("script.sh", &["sh", "-e"]),
+        Shell::Bash => ("script.sh", &["bash", "-e", "-o", "pipefail"]),
+        Shell::Python => ("script.py", &["python3", "-u"]),
+        Shell::Pwsh => ("script.ps1", &["pwsh", "-NoProfile", "-NonInteractive", "-File"]),
+    };
+    Ok(Prepared { text: with_capture(text, script, &places.captured), file_name, interpreter, env })
+}
+
+fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}
+
+fn own_variables(launch: &Launch, places: &Places) -> Vec<(&'static str, String)> {
+    let recipe = &launch.setting.recipe;
+    let mut variables = vec![
+        ("BELAY_COMMIT", launch.setting.origin.commit.id.clone()),
+        ("BELAY_RUN", launch.setting.run.to_string()),
+        ("BELAY_PIPELINE", launch.setting.origin.pipeline.clone()),
+        ("BELAY_SERVICE", recipe.service.as_ref().map(|service| service.identity.id.clone()).unwrap_or_default()),
+        (
+            "BELAY_ENVIRONMENT",
+            recipe.environment.as_ref().map(|environment| environment.identity.id.clone()).unwrap_or_default(),
+        ),
+        (
+            "BELAY_INFRASTRUCTURE",
+            recipe.infrastructure.as_ref().map(|place| place.identity.id.clone()).unwrap_or_default(),
+        ),
+        ("BELAY_ROLLBACK", (launch.role != Role::Deploy).to_string()),
+        ("BELAY_CONFIG_DIR", text(&places.config)),
+        ("BELAY_RELEASE_DIR", text(&places.release)),
+    ];
+    variables.extend(OUTPUT_ALIASES.into_iter().chain([OUTPUT_VARIABLE]).map(|name| (name, text(&places.outputs))));
+    variables
+}
+
+/// Adds the code that publishes the variables named under `output`. Line numbers stay the user's.
+fn with_capture(body: String, script: &Script, file: &Path) -> String {
+    if script.outputs.is_empty() {
+        return body;
+    }
+    let outputs = script.outputs.iter();
+    match script.shell {
+        Shell::Sh | Shell::Bash => {
+            let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+            let pairs: String =
+                outputs.map(|(key, variable)| format!(" {}\"${{{variable}-}}\"", quoted(&format!("{key}=")))).collect();
+            // The trap covers an early `exit`; the last line covers a script that sets a trap of its own.
+            let capture = format!("belay_capture() {{ printf '%s\\000'{pairs} > {}; }}", quoted(&text(file)));
+            format!(
+                "{capture}; trap belay_capture EXIT; {body}\n\nbelay_status=$?; belay_capture; exit $belay_status\n"
+            )
+        }
+        Shell::Python => {
+            let (names, file) = (serde_json::json!(script.outputs), Value::from(text(file)));
+            let value = "__import__('os').environ.get(name, globals().get(name, ''))";
+            format!(
+                "{body}\nwith open({file}, 'w') as belay_file: belay_file.writelines('%s=%s\\0' % (key, {value}) for key, name in {names}.items())\n"
+            )
+        }
+        Shell::Pwsh => {
+            let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
+            let pairs: Vec<String> = outputs
+                .map(|(key, name)| format!("{} + ($env:{name} ?? ${name}) + \"`0\"", quoted(&format!("{key}="))))
+                .collect();
+            format!("{body}\n[IO.File]::WriteAllText({}, {})\n", quoted(&text(file)), pairs.join(" + "))
+        }
+    }
+}

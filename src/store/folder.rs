@@ -1,0 +1,89 @@
+//! The layout of the state folder.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::engine::{AttemptId, ReleaseId};
+
+#[derive(Clone, Debug)]
+pub struct StateFolder(PathBuf);
+
+impl StateFolder {
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    /// Makes the folder, and names it by a path that means the same from a script's workspace.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let mut private = DirBuilder::new();
+        private.recursive(true).mode(0o700).create(path)?;
+        let folder = Self(path.canonicalize()?);
+        for inner in [folder.attempts(), folder.workspaces(), folder.mirrors(), folder.0.join("logs")] {
+            private.create(inner)?;
+        }
+        Ok(folder)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.0.join("state.db")
+    }
+
+    pub fn token(&self) -> PathBuf {
+        self.0.join("token")
+    }
+
+    /// Holds the address of the daemon that has the lock.
+    pub fn url(&self) -> PathBuf {
+        self.0.join("url")
+    }
+
+    pub fn attempts(&self) -> PathBuf {
+        self.0.join("attempts")
+    }
+
+    pub fn workspaces(&self) -> PathBuf {
+        self.0.join("workspaces")
+    }
+
+    pub fn mirrors(&self) -> PathBuf {
+        self.0.join("mirrors")
+    }
+
+    pub fn log(&self, attempt: AttemptId) -> PathBuf {
+        self.0.join(format!("logs/{}/{attempt}.log", attempt.workspace.job.run))
+    }
+
+    pub fn release(&self, release: ReleaseId) -> PathBuf {
+        self.0.join(format!("releases/{release}"))
+    }
+
+    /// Takes the daemon's lock, which lasts until the file is closed. `None` if another has it.
+    pub fn try_lock(&self) -> io::Result<Option<File>> {
+        let file = File::options().append(true).create(true).mode(0o600).open(self.0.join("lock"))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    pub fn has_daemon(&self) -> bool {
+        File::open(self.0.join("lock"))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// Writes a file that only its owner can read, so that no reader sees half of it.
+    pub fn write_private(&self, path: &Path, text: &str) -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    }
+}

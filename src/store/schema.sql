@@ -1,0 +1,69 @@
+-- Columns named `data` hold JSON. The other columns exist to find rows by.
+
+CREATE TABLE settings (
+    key  TEXT PRIMARY KEY,
+    data TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- Files and folders of snapshots. A folder is stored only after everything in it.
+CREATE TABLE objects (
+    id    BLOB PRIMARY KEY,
+    bytes BLOB NOT NULL
+) STRICT;
+
+CREATE TABLE refs (
+    name TEXT PRIMARY KEY,
+    data TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE rewrites (
+    id   INTEGER PRIMARY KEY,
+    data TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE runs (
+    id       INTEGER PRIMARY KEY,
+    pipeline TEXT NOT NULL,
+    status   TEXT NOT NULL,
+    ended    INTEGER NOT NULL,
+    origin   TEXT NOT NULL,
+    progress TEXT NOT NULL
+) STRICT;
+CREATE INDEX runs_unfinished ON runs (id) WHERE NOT ended;
+CREATE INDEX runs_by_pipeline ON runs (pipeline, id);
+
+-- Apart from `runs`, whose rows are rewritten often.
+CREATE TABLE graphs (
+    run  INTEGER PRIMARY KEY,
+    data TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE jobs (
+    run            INTEGER NOT NULL,
+    position       INTEGER NOT NULL,
+    service        TEXT,
+    environment    TEXT,
+    infrastructure TEXT,
+    data           TEXT NOT NULL,
+    PRIMARY KEY (run, position)
+) STRICT;
+CREATE INDEX jobs_by_target ON jobs (service, environment, infrastructure, run);
+
+CREATE TABLE releases (
+    id             INTEGER PRIMARY KEY,
+    service        TEXT NOT NULL,
+    environment    TEXT NOT NULL,
+    infrastructure TEXT NOT NULL,
+    data           TEXT NOT NULL
+) STRICT;
+CREATE INDEX releases_by_target ON releases (service, environment, infrastructure, id);
+
+CREATE TABLE targets (
+    target TEXT PRIMARY KEY,
+    data   TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE marks (
+    key  TEXT PRIMARY KEY,
+    data TEXT NOT NULL
+) STRICT;

@@ -1,0 +1,119 @@
+//! Saves the engine's changes, and puts its state back together after a restart.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Json, Result, Store, column, signed};
+use crate::catalog::TargetId;
+use crate::engine::{Changes, Ledger, Pause, Release, ReleaseId, Run, State, TargetState};
+
+#[derive(Serialize, Deserialize)]
+struct TargetRow {
+    good: Option<ReleaseId>,
+    stray: Option<ReleaseId>,
+    paused: Option<Pause>,
+    attention: Option<String>,
+}
+
+impl Store {
+    pub fn load(&self) -> Result<State> {
+        let mut runs = BTreeMap::new();
+        for id in self.rows("SELECT id FROM runs WHERE NOT ended", [], |row| row.get::<_, i64>(0))? {
+            runs.extend(self.run(id as u64)?.map(|run| (run.id, run)));
+        }
+        let release = |id: Option<ReleaseId>| {
+            Ok::<_, super::StoreError>(id.map(|id| self.release(id)).transpose()?.flatten().map(Arc::new))
+        };
+        let mut targets = BTreeMap::new();
+        for (target, row) in self
+            .rows("SELECT target, data FROM targets", [], |row| Ok((column(row, 0)?, column::<TargetRow>(row, 1)?)))?
+        {
+            targets.insert(
+                target,
+                TargetState {
+                    good: release(row.good)?,
+                    stray: release(row.stray)?,
+                    paused: row.paused,
+                    attention: row.attention,
+                },
+            );
+        }
+        let marks = self.rows("SELECT key, data FROM marks", [], |row| Ok((column(row, 0)?, column(row, 1)?)))?;
+        let last = |sql| Ok::<_, super::StoreError>(self.value::<i64>(sql, [])?.unwrap_or(0) as u64);
+        let ledger =
+            Ledger::new(targets, marks.into_iter().collect(), last("SELECT coalesce(max(id), 0) FROM releases")?);
+        Ok(State::new(runs, ledger, last("SELECT coalesce(max(id), 0) FROM runs")? + 1))
+    }
+
+    /// Writes what has changed. The caller's transaction makes it all or nothing.
+    pub fn save(&self, state: &State, changes: &Changes) -> Result<()> {
+        let find = |id| state.runs.get(id).or_else(|| changes.ended.get(id));
+        for run in changes.runs.iter().filter_map(find) {
+            self.save_run(run, changes.new_runs.contains(&run.id))?;
+        }
+        for (id, job) in changes.jobs.iter().filter_map(|id| Some((id, find(&id.run)?.jobs.get(id.index)?))) {
+            let part = |pick: fn(&TargetId) -> &String| job.work.target.as_ref().map(pick);
+            self.write(
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",
+                (
+                    signed(id.run),
+                    signed(id.index),
+                    part(|t| &t.service),
+                    part(|t| &t.environment),
+                    part(|t| &t.infrastructure),
+                    Json(job),
+                ),
+            )?;
+        }
+        for release in changes.releases.values() {
+            let target = &release.target;
+            self.write(
+                "INSERT INTO releases VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",
+                (signed(release.id), &target.service, &target.environment, &target.infrastructure, Json(release)),
+            )?;
+        }
+        for target in &changes.targets {
+            self.save_target(target, state.ledger.targets.get(target))?;
+        }
+        for key in &changes.marks {
+            match state.ledger.marks.get(key) {
+                Some(mark) => self.write(
+                    "INSERT INTO marks VALUES (?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",
+                    (Json(key), Json(mark)),
+                )?,
+                None => self.write("DELETE FROM marks WHERE key = ?", [Json(key)])?,
+            }
+        }
+        Ok(())
+    }
+
+    fn save_run(&self, run: &Run, is_new: bool) -> Result<()> {
+        let (id, status, ended, progress) =
+            (signed(run.id), Json(run.status()), run.progress.ended.is_some(), Json(&run.progress));
+        if !is_new {
+            return self.write(
+                "UPDATE runs SET status = ?, ended = ?, progress = ? WHERE id = ?",
+                (status, ended, progress, id),
+            );
+        }
+        self.write(
+            "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)",
+            (id, &run.origin.pipeline, status, ended, Json(&run.origin), progress),
+        )?;
+        self.write("INSERT INTO graphs VALUES (?, ?)", (id, Json(&run.nodes)))
+    }
+
+    fn save_target(&self, target: &TargetId, state: Option<&TargetState>) -> Result<()> {
+        let Some(state) = state else { return self.write("DELETE FROM targets WHERE target = ?", [Json(target)]) };
+        let id = |release: &Option<Arc<Release>>| release.as_ref().map(|release| release.id);
+        let row = TargetRow {
+            good: id(&state.good),
+            stray: id(&state.stray),
+            paused: state.paused.clone(),
+            attention: state.attention.clone(),
+        };
+        self.write("INSERT OR REPLACE INTO targets VALUES (?, ?)", (Json(target), Json(row)))
+    }
+}

@@ -1,0 +1,64 @@
+//! Puts standings into words.
+
+use super::{Assessment, Standing};
+use crate::engine::Hold;
+
+impl Assessment<'_> {
+    /// Names a job for people: by its target, or for a gate by its stage.
+    pub fn label(&self, job: usize) -> String {
+        let job = &self.plan.jobs[job];
+        match (&job.target, &job.content) {
+            (Some(target), _) => target.to_string(),
+            (None, Ok(content)) => format!("the stage `{}`", content.recipe.stages[0].name),
+            (None, Err(_)) => "a stage without targets".to_owned(),
+        }
+    }
+
+    /// Says how a job stands, in words that follow its label.
+    pub fn explain(&self, job: usize) -> String {
+        let reason = self.reason(job).unwrap_or_default();
+        match &self.standings[job] {
+            Standing::Done => "is up to date".to_owned(),
+            Standing::Recorded => {
+                "was only recorded when belay first saw this ref, and deploys when it changes".to_owned()
+            }
+            Standing::Owed => "is owed".to_owned(),
+            Standing::InRun(run) => format!("is in run {run}"),
+            Standing::Held(..) => format!("is held: {reason}"),
+            Standing::Paused => "is paused".to_owned(),
+            Standing::Broken(_) => format!("is broken: {reason}"),
+            Standing::Blocked(_) => format!("is blocked, because {reason}"),
+            Standing::LeftOut => "has not succeeded at this commit".to_owned(),
+            Standing::Gate => "runs with the targets around it".to_owned(),
+        }
+    }
+
+    /// Says why a job is held, blocked or broken.
+    pub fn reason(&self, job: usize) -> Option<String> {
+        Some(match &self.standings[job] {
+            Standing::Held(Hold::Failed, run) => format!("it failed in run {run}"),
+            Standing::Held(Hold::Cancelled, run) => format!("it was cancelled in run {run}"),
+            Standing::Held(Hold::RolledBack, run) => format!("its release from run {run} was rolled back by hand"),
+            Standing::Held(Hold::Superseded, run) => format!("other work superseded it in run {run}"),
+            Standing::Held(Hold::Gate(_), run) => format!("a stage before it failed in run {run}"),
+            Standing::Broken(problem) => problem.to_string(),
+            Standing::Blocked(obstacle) => format!("{} {}", self.label(*obstacle), self.explain(*obstacle)),
+            _ => return None,
+        })
+    }
+
+    /// Says what would move a job on, if it is stuck.
+    pub fn next_move(&self, job: usize) -> Option<String> {
+        match (&self.standings[job], &self.plan.jobs[job].target) {
+            (Standing::Held(_, run), _) => Some(format!("commit a change to it, or run `belay retry {run}`")),
+            (Standing::Paused, Some(target)) => {
+                Some(format!("run `belay resume {} {}`", target.service, target.environment))
+            }
+            (Standing::Broken(problem), _) => problem.hint.clone(),
+            (Standing::Blocked(obstacle), _) => {
+                self.next_move(*obstacle).map(|next| format!("for {}: {next}", self.label(*obstacle)))
+            }
+            _ => None,
+        }
+    }
+}

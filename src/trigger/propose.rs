@@ -1,0 +1,75 @@
+//! Cuts the graph of a run out of a plan: the owed jobs, and what they rest on.
+
+use super::{Assessment, Standing};
+use crate::engine::{Job, Node, NodeKind, Origin, Proposal, Trigger, Work};
+use crate::plan::{Plan, Revision, Values};
+use crate::snapshot::RefName;
+
+pub(super) fn origin(revision: &Revision, plan: &Plan, git_ref: &RefName, trigger: Trigger) -> Origin {
+    Origin {
+        pipeline: plan.id().to_owned(),
+        trigger,
+        actor: String::new(),
+        git_ref: git_ref.clone(),
+        commit: revision.commit.clone(),
+        inputs: Values::new(),
+        retry_of: None,
+        keeps_versions: trigger == Trigger::Push,
+        fingerprint: plan.fingerprint,
+        gates: plan.gates,
+    }
+}
+
+impl Assessment<'_> {
+    /// Returns `None` if nothing can run.
+    pub fn propose(&self, origin: Origin) -> Option<Proposal> {
+        let plan = self.plan;
+        if plan.fingerprint.is_none() && self.owed().next().is_none() {
+            return None;
+        }
+        let has_target = |node: usize| plan.nodes[node].job.is_some_and(|job| plan.jobs[job].target.is_some());
+        let before_a_target = self.with_ancestors(has_target);
+        let mut after_owed = Vec::new();
+        for (index, node) in plan.nodes.iter().enumerate() {
+            after_owed.push(self.is_owed(index) || node.after.iter().any(|earlier| after_owed[*earlier]));
+        }
+        // A gate with no target after it, such as an announcement, follows whatever is deployed.
+        let is_closing_gate = |node: usize| {
+            !before_a_target[node] && self.obstacles[node].is_none() && (after_owed[node] || plan.fingerprint.is_some())
+        };
+        let included = self.with_ancestors(|node| self.is_owed(node) || is_closing_gate(node));
+
+        let mut proposal = Proposal { origin, nodes: Vec::new(), jobs: Vec::new() };
+        let mut new_nodes = vec![0; plan.nodes.len()];
+        let mut new_jobs = vec![None; plan.jobs.len()];
+        for (index, node) in plan.nodes.iter().enumerate().filter(|(index, _)| included[*index]) {
+            new_nodes[index] = proposal.nodes.len();
+            let kind = match node.job.map(|job| (job, &plan.jobs[job], self.marks[job])) {
+                None => NodeKind::Join,
+                Some((job, planned, Some(mark))) if self.standings[job] == Standing::Done => NodeKind::Proved {
+                    target: planned.target.clone()?,
+                    release: mark.release,
+                    outputs: mark.outputs.clone(),
+                },
+                Some((job, planned, mark)) => {
+                    let content = planned.content.as_ref().ok()?;
+                    let job = *new_jobs[job].get_or_insert_with(|| {
+                        proposal.jobs.push(Job::new(Work {
+                            target: planned.target.clone(),
+                            recipe: content.recipe.clone(),
+                            fingerprint: content.fingerprint,
+                            nodes: planned.nodes.clone(),
+                            since: mark.map(|mark| mark.commit.clone()),
+                            guards_targets: planned.target.is_none() && before_a_target[index],
+                        }));
+                        proposal.jobs.len() - 1
+                    });
+                    NodeKind::Stage { job, index: planned.nodes.iter().position(|node| *node == index)? }
+                }
+            };
+            proposal.nodes.push(Node { after: node.after.iter().map(|earlier| new_nodes[*earlier]).collect(), kind });
+        }
+        proposal.jobs.iter_mut().flat_map(|job| &mut job.work.nodes).for_each(|node| *node = new_nodes[*node]);
+        (!proposal.jobs.is_empty()).then_some(proposal)
+    }
+}
