@@ -14,6 +14,8 @@ mod plan;
 mod process;
 mod report;
 mod runner;
+#[cfg(test)]
+mod simulation;
 mod snapshot;
 mod source;
 mod spec;

@@ -84,9 +84,7 @@ impl Pass<'_> {
                         _ if revoked(self.run, job.release.as_ref().map(|release| release.id)) => Flow::Stopped(node),
                         Phase::Ended(outcome) if outcome.passed() => before,
                         Phase::Ended(_) | Phase::Undoing => Flow::Stopped(node),
-                        Phase::Active if job.stages[index].passed() => {
-                            before
-                        }
+                        Phase::Active if job.stages[index].passed() => before,
                         Phase::Pending | Phase::Active => Flow::Open,
                     }
                 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::check::Checker;
 use super::footprint::Surveyor;
 use super::layout::{Cell, Layout, MOST_NODES};
-use super::picks::Picker;
+use super::picks::{Picker, Picks};
 use super::{Content, Fingerprint, Plan, PlanJob, PlanNode, Recipe};
 use crate::catalog::{Catalog, Problem, TargetId};
 use crate::diagnostic::{Code, Diagnostic};
@@ -26,6 +26,7 @@ pub(super) fn plan(
     let own: Vec<_> =
         pipeline.stages.iter().map(|stage| picker.pick(stage.service.as_ref(), stage.environment.as_ref())).collect();
     let default_environment = picker.default_environment();
+    diagnostics.extend(own.iter().chain([&shared]).flat_map(Picks::problems).map(|problem| (**problem).clone()));
     let layout =
         Layout { pipeline: &shared, stages: &own, default_environment: &default_environment, cells: Vec::new() };
     let cells = layout.expand().ok_or_else(|| {

@@ -31,6 +31,21 @@ pub struct Picks {
     pub environments: Option<Selection<EnvironmentPick>>,
 }
 
+impl Picks {
+    /// Lists every problem, where a job would show only its first.
+    pub fn problems(&self) -> impl Iterator<Item = &Problem> {
+        let services = self.services.iter().flatten().flat_map(|selection| &selection.items);
+        let places = self
+            .environments
+            .iter()
+            .flat_map(|selection| &selection.items)
+            .flat_map(|pick| &pick.infrastructures.items);
+        services
+            .filter_map(|pick| pick.service.as_ref().err())
+            .chain(places.filter_map(|(_, found)| found.as_ref().err()))
+    }
+}
+
 pub struct Picker<'a> {
     pub catalog: &'a Catalog,
     pub pipeline: &'a Pipeline,

@@ -37,13 +37,27 @@ type Failure = Box<dyn std::error::Error>;
 pub fn fetch_for_parent() -> std::io::Result<()> {
     let mut line = String::new();
     std::io::stdin().read_line(&mut line)?;
-    let order: Order = serde_json::from_str(&line)?;
+    let mut order: Order = serde_json::from_str(&line)?;
+    take_login_from_url(&mut order);
     std::thread::spawn(|| {
         let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
         rustix::process::kill_current_process_group(rustix::process::Signal::KILL)
     });
     let outcome: Outcome = fetch(&order).map_err(|error| causes(&*error));
     Ok(serde_json::to_writer(std::io::stdout(), &outcome)?)
+}
+
+/// A login in an http URL is sent the same way as a token.
+fn take_login_from_url(order: &mut Order) {
+    let Some(mut url) = gix::url::parse(order.url.as_str()).ok().filter(|_| order.url.starts_with("http")) else {
+        return;
+    };
+    let login = &mut order.credentials;
+    login.token = login.token.take().or(url.set_password(None));
+    if login.token.is_some() || login.token_file.is_some() {
+        login.user = login.user.take().or(url.set_user(None));
+        order.url = url.to_bstring().to_string();
+    }
 }
 
 fn fetch(order: &Order) -> Result<Fetched, Failure> {
@@ -72,12 +86,12 @@ fn fetch(order: &Order) -> Result<Fetched, Failure> {
         .ref_map(gix::progress::Discard, Default::default())?;
     let (first_branch, tips) = select(order, &advertised.remote_refs);
 
-    let missing = tips.iter().filter(|(_, id)| !mirror.has_object(id));
+    let reusable = mirror.object_hash() == advertised.object_hash;
+    let missing = tips.iter().filter(|(_, id)| !reusable || !mirror.has_object(id));
     let missing: Vec<String> = missing.map(|(name, _)| name.clone().into()).collect();
     let (mut mirror, mut tips) = (mirror, tips);
     if !missing.is_empty() {
         let all: Vec<String> = tips.keys().cloned().map(String::from).collect();
-        let reusable = mirror.object_hash() == advertised.object_hash;
         let received = match reusable.then(|| receive(&mirror, order, &missing)) {
             Some(Ok(received)) => received,
             // The remote has just answered, so the fault may well be in the mirror.

@@ -121,7 +121,7 @@ impl GitReader {
         let checked_out = self.repository.workdir().map(|root| root.join(path));
         let places = checked_out.into_iter().chain([self.repository.common_dir().join("modules").join(path)]);
         let Some(repository) =
-            places.filter_map(|place| open(&place).ok()).find(|repository| repository.has_object(commit))
+            places.filter_map(|place| open(&place).ok()).find(|repository| holds(repository, commit))
         else {
             return Ok(Entry::MissingSubmodule(ObjectId::from_bytes(commit.as_bytes())));
         };
@@ -130,6 +130,11 @@ impl GitReader {
         self.submodules.borrow_mut().push(repository);
         Ok(Entry::Folder(tree))
     }
+}
+
+/// gix panics when asked about an id of another length than the repository's own.
+fn holds(repository: &gix::Repository, id: gix::ObjectId) -> bool {
+    repository.object_hash() == id.kind() && repository.has_object(id)
 }
 
 type Trees = HashMap<gix::ObjectId, Weak<Tree>>;
@@ -170,7 +175,7 @@ impl Objects for GitReader {
     fn read(&self, id: ObjectId) -> io::Result<Vec<u8>> {
         let id = gix::ObjectId::try_from(id.as_bytes()).map_err(io::Error::other)?;
         let submodules = self.submodules.borrow();
-        let holder = submodules.iter().find(|repository| repository.has_object(id)).unwrap_or(&self.repository);
+        let holder = submodules.iter().find(|repository| holds(repository, id)).unwrap_or(&self.repository);
         holder.find_blob(id).map(|mut blob| blob.take_data()).map_err(|error| {
             self.shared.damaged.store(true, Ordering::Relaxed);
             io::Error::other(format!("{} (a partial clone does not hold every file)", causes(&error)))

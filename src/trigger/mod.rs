@@ -7,8 +7,6 @@ mod explain;
 mod propose;
 mod push;
 mod request;
-#[cfg(test)]
-mod simulation;
 mod standing;
 
 pub use push::{adopt, has_fired, reconcile, record};

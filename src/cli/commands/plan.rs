@@ -8,7 +8,7 @@ use super::Format;
 use crate::cli::output::{self, FAINT, STRONG, WARY, paint, say};
 use crate::cli::{Failure, Outcome, snippet};
 use crate::diagnostic::Diagnostic;
-use crate::plan::{Change, Revision};
+use crate::plan::Revision;
 use crate::report::{Forecast, PipelineForecast};
 use crate::snapshot::{Commit, RefName, Tree, short};
 use crate::source::Checkout;
@@ -107,7 +107,7 @@ fn show_pipeline(pipeline: &PipelineForecast) -> io::Result<()> {
         None => say!("  {name} cannot run")?,
     }
     // Targets that run for the same reasons are listed together, in the order of the pipeline.
-    let mut groups: BTreeMap<(&[Change], &Option<String>), (usize, Vec<String>)> = BTreeMap::new();
+    let mut groups: BTreeMap<_, (usize, Vec<String>)> = BTreeMap::new();
     for (position, target) in pipeline.targets.iter().enumerate() {
         groups
             .entry((&target.changes, &target.note))

@@ -1,0 +1,259 @@
+//! The engine, the reconciler and the store together in memory, with scripts that only pretend.
+
+mod properties;
+mod scenarios;
+
+use std::collections::BTreeMap;
+
+use crate::catalog::{TargetFilter, TargetId};
+use crate::engine::{AttemptId, Command, Event, Launch, Release, ReleaseStatus, Report, Role, Run, RunId, State};
+use crate::expr::text_of;
+use crate::plan::Revision;
+use crate::snapshot::memory::Memory;
+use crate::snapshot::{Commit, RefName};
+use crate::store::Store;
+use crate::time::Time;
+use crate::trigger::{self, Refusal, Request};
+
+struct Simulation {
+    store: Store,
+    state: State,
+    now: Time,
+    objects: Memory,
+    /// Every commit so far; the last is the tip.
+    revisions: Vec<Revision>,
+    capacity: usize,
+    /// Every script that has been started, in order.
+    started: Vec<Script>,
+    /// The scripts that are running, and whether each has been told to stop.
+    running: BTreeMap<AttemptId, bool>,
+    /// Results that the runner keeps until they are acknowledged.
+    results: BTreeMap<AttemptId, Report>,
+    crash: Option<Crash>,
+}
+
+/// Where the next transaction is cut short.
+#[derive(Clone, Copy, Debug)]
+enum Crash {
+    BeforeCommit,
+    AfterCommands(usize),
+}
+
+#[derive(Clone, Debug)]
+struct Script {
+    attempt: AttemptId,
+    target: Option<TargetId>,
+    pipeline: String,
+    role: Role,
+    text: String,
+    version: String,
+}
+
+fn main_branch() -> RefName {
+    RefName::Branch("main".to_owned())
+}
+
+fn target(service: &str, environment: &str) -> TargetId {
+    TargetId { service: service.into(), environment: environment.into(), infrastructure: "default".into() }
+}
+
+impl Simulation {
+    fn new(capacity: usize) -> Self {
+        let store = Store::in_memory().unwrap();
+        let mut simulation = Self {
+            state: store.load().unwrap(),
+            store,
+            now: Time(1_800_000_000_000),
+            objects: Memory::default(),
+            revisions: Vec::new(),
+            capacity,
+            started: Vec::new(),
+            running: BTreeMap::new(),
+            results: BTreeMap::new(),
+            crash: None,
+        };
+        simulation.restart();
+        simulation
+    }
+
+    fn tip(&self) -> &Revision {
+        self.revisions.last().unwrap()
+    }
+
+    fn commit(&mut self, fixture: &str) {
+        let tree = self.objects.add(fixture);
+        let commit = Commit::without_history(format!("c{}", self.revisions.len() + 1), tree.id());
+        let revision = match self.revisions.last() {
+            Some(tip) => tip.next(commit, tree, Some(&main_branch()), &self.objects),
+            None => Revision::read(commit, tree, Some(&main_branch()), &self.objects),
+        };
+        self.revisions.push(revision.unwrap());
+        self.transact([]);
+    }
+
+    /// Does what the daemon does with a batch of events.
+    fn transact(&mut self, events: impl IntoIterator<Item = Event>) {
+        let mut commands: Vec<Command> =
+            events.into_iter().flat_map(|event| self.state.decide(self.now, event)).collect();
+        self.store.begin().unwrap();
+        for round in 0.. {
+            assert!(round < 10, "reconciling does not settle");
+            let before = self.state.next_run;
+            commands.extend(
+                self.revisions
+                    .last()
+                    .into_iter()
+                    .flat_map(|tip| trigger::reconcile(&mut self.state, self.now, &main_branch(), tip)),
+            );
+            let changes = self.state.take_changes();
+            self.store.save(&self.state, &changes).unwrap();
+            if self.state.next_run == before {
+                break;
+            }
+        }
+        let crash = self.crash.take();
+        match crash {
+            Some(Crash::BeforeCommit) => {
+                self.store.abandon();
+                commands.clear();
+            }
+            Some(Crash::AfterCommands(count)) => {
+                self.store.commit().unwrap();
+                commands.truncate(count);
+            }
+            None => self.store.commit().unwrap(),
+        }
+        commands.into_iter().for_each(|command| self.execute(command, false));
+        if crash.is_some() {
+            self.restart();
+        }
+    }
+
+    fn restart(&mut self) {
+        self.state = self.store.load().unwrap();
+        self.state.recover().into_iter().for_each(|command| self.execute(command, true));
+        let reports: Vec<Event> =
+            self.results.iter().map(|(attempt, report)| Event::Finished(*attempt, report.clone())).collect();
+        self.transact([Event::Capacity(self.capacity)].into_iter().chain(reports));
+    }
+
+    fn execute(&mut self, command: Command, recovering: bool) {
+        match command {
+            Command::Start(launch) if self.started.iter().any(|script| script.attempt == launch.attempt) => {
+                assert!(recovering, "attempt {} was started twice", launch.attempt);
+            }
+            Command::Start(launch) => {
+                self.started.push(Script::of(&launch));
+                self.running.entry(launch.attempt).or_insert(false);
+            }
+            Command::Stop(attempt) if !self.results.contains_key(&attempt) => drop(self.running.insert(attempt, true)),
+            Command::Acknowledge(attempt) => drop(self.results.remove(&attempt)),
+            Command::Stop(_) | Command::Release(_) => {}
+        }
+    }
+
+    fn script(&self, attempt: AttemptId) -> &Script {
+        self.started.iter().find(|script| script.attempt == attempt).unwrap()
+    }
+
+    fn finish(&mut self, attempt: AttemptId, report: Report) {
+        self.running.remove(&attempt);
+        self.results.insert(attempt, report.clone());
+        self.transact([Event::Finished(attempt, report)]);
+    }
+
+    /// A script fails if its text holds `bad`, and publishes `KEY=value` for each such word in it.
+    fn natural_report(&self, attempt: AttemptId) -> Report {
+        let text = &self.script(attempt).text;
+        let outputs = text
+            .split(' ')
+            .filter_map(|word| word.split_once('='))
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect();
+        match self.running[&attempt] {
+            true => Report::Stopped,
+            false if text.contains("bad") => Report::Failed("exited with status 1".into(), outputs),
+            false => Report::Succeeded(outputs),
+        }
+    }
+
+    /// Lets scripts end, oldest first, until only those that `keep` picks are running.
+    fn settle_except(&mut self, keep: impl Fn(&Script) -> bool) {
+        for round in 0.. {
+            assert!(round < 2000, "the work never ends");
+            let Some(attempt) = self
+                .started
+                .iter()
+                .filter(|script| self.running.contains_key(&script.attempt))
+                .find(|script| !keep(script))
+            else {
+                return;
+            };
+            self.finish(attempt.attempt, self.natural_report(attempt.attempt));
+        }
+    }
+
+    fn settle(&mut self) {
+        self.settle_except(|_| false);
+    }
+
+    fn run(&mut self, pipeline: &str, inputs: &[(&str, &str)], filter: TargetFilter) -> Result<(), Refusal> {
+        let inputs = inputs.iter().map(|(name, value)| ((*name).to_owned(), (*value).into())).collect();
+        let request = Request { pipeline: pipeline.to_owned(), inputs, filter, actor: "ops".to_owned() };
+        let requested = trigger::manual(&self.state, &main_branch(), self.tip(), request)?;
+        self.transact([Event::Submit(requested.proposal)]);
+        Ok(())
+    }
+
+    fn stored_run(&self, id: RunId) -> Run {
+        self.store.run(id).unwrap().unwrap()
+    }
+
+    fn retry(&mut self, id: RunId) -> Result<(), Refusal> {
+        let run = self.stored_run(id);
+        let revision = self.revisions.iter().find(|revision| revision.commit == run.origin.commit).unwrap();
+        let is_overtaken = |target: &TargetId| self.state.ledger.good(target).is_some_and(|good| good.run > id);
+        let requested = trigger::retry(&self.state, revision, &run, "ops".to_owned(), is_overtaken)?;
+        self.transact([Event::Submit(requested.proposal)]);
+        Ok(())
+    }
+
+    fn cancel(&mut self, run: RunId) {
+        self.transact([Event::Cancel { run, by: "ops".to_owned(), force: false }]);
+    }
+
+    /// Goes back past `steps` successful releases, if there are that many.
+    fn roll_back(&mut self, target: &TargetId, steps: usize) {
+        let releases = self.store.releases(target, |_| true).unwrap().into_iter();
+        let mut undone: Vec<std::sync::Arc<Release>> = releases
+            .filter(|release| release.status == ReleaseStatus::Succeeded)
+            .take(steps + 1)
+            .map(Into::into)
+            .collect();
+        if let Some(to) = undone.pop().filter(|_| undone.len() == steps) {
+            self.transact([Event::RollBack { to, undone, by: "ops".to_owned() }]);
+        }
+    }
+}
+
+impl Script {
+    fn of(launch: &Launch) -> Self {
+        let Launch { setting, stage, step, .. } = launch;
+        let recipe = &setting.recipe;
+        let previous = launch.previous.as_ref().map(|release| crate::expr::Datum::map(release.as_previous()));
+        let scope = recipe.step_scope(stage, step, Some(setting.facts()), &setting.outputs, previous);
+        let target = recipe.service.as_ref().map(|service| TargetId {
+            service: service.identity.id.clone(),
+            environment: recipe.environment.as_ref().unwrap().identity.id.clone(),
+            infrastructure: recipe.infrastructure.as_ref().unwrap().identity.id.clone(),
+        });
+        Self {
+            attempt: launch.attempt,
+            target,
+            pipeline: setting.origin.pipeline.clone(),
+            role: launch.role,
+            text: scope.render(step.templates().last().unwrap()).unwrap(),
+            version: scope.get(&["artifacts", "primary", "tag"]).map(|tag| text_of(&tag)).unwrap_or_default(),
+        }
+    }
+}

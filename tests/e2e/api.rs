@@ -1,0 +1,87 @@
+//! The HTTP API, as another program would use it.
+
+use std::os::unix::fs::PermissionsExt;
+
+use reqwest::Method;
+
+use crate::support::*;
+
+fn request(sandbox: &Sandbox, method: Method, path: &str, token: Option<&str>, body: &str) -> (u16, String) {
+    let client = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let request = client.request(method, format!("{}{path}", sandbox.read("state/url"))).body(body.to_owned());
+    let response = token.into_iter().fold(request, |request, token| request.bearer_auth(token.trim())).send().unwrap();
+    (response.status().as_u16(), response.text().unwrap())
+}
+
+pub fn get(sandbox: &Sandbox, path: &str, token: Option<&str>) -> (u16, String) {
+    request(sandbox, Method::GET, path, token, "")
+}
+
+#[test]
+fn every_route_needs_the_token() {
+    let sandbox = Sandbox::with(&app("1"));
+    let _daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    let token = sandbox.read("state/token");
+    let routes = include_str!("../../docs/api.md")
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `")?.split('`').next()?.split_once(" /api"));
+    let routes: Vec<_> = routes
+        .map(|(method, path)| {
+            (method.parse::<Method>().unwrap(), format!("/api{path}").replace("RUN", "1").replace("ATTEMPT", "1-0-0-0"))
+        })
+        .collect();
+    assert_eq!(routes.len(), include_str!("../../src/api/routes.rs").matches(".route(").count());
+    for (method, path) in routes {
+        for wrong in [None, Some("wrong"), Some(&token[..token.len() - 2])] {
+            assert_eq!(request(&sandbox, method.clone(), &path, wrong, "").0, 401, "{path}");
+        }
+        assert!(matches!(request(&sandbox, method, &path, Some(&token), "").0, 200 | 409 | 422), "{path}");
+    }
+    assert_eq!([get(&sandbox, "/healthz", None).0, get(&sandbox, "/readyz", None).0], [200, 200]);
+    for name in ["state/token", "state/state.db"] {
+        assert_eq!(sandbox.path(name).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}
+
+#[test]
+fn bad_requests_get_errors_in_one_form() {
+    let sandbox = Sandbox::with(&app("1"));
+    let _daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    let token = sandbox.read("state/token");
+    for (method, path, body, status) in [
+        (Method::POST, "runs", "{", 422),
+        (Method::POST, "runs", r#"{"pipeline": "ship", "servces": ["x"]}"#, 422),
+        (Method::POST, "targets/pause", r#"{"service": "api", "enviroment": "x"}"#, 422),
+        (Method::GET, "runs/x", "", 422),
+        (Method::GET, "runs/1/logs/..%2F..%2Ftoken", "", 404),
+        (Method::GET, "nothing", "", 404),
+    ] {
+        let (found, body) = request(&sandbox, method, &format!("/api/v1/{path}"), Some(&token), body);
+        assert_eq!(found, status, "{path}");
+        assert!(serde_json::from_str::<serde_json::Value>(&body).unwrap()["error"]["hint"].is_string());
+    }
+    let (status, body) =
+        request(&sandbox, Method::POST, "/api/v1/runs", Some(&token), r#"{"pipeline": "ship", "services": ["api"]}"#);
+    assert_eq!((status, body.contains(r#""runs":[2]"#)), (202, true));
+}
+
+#[test]
+fn a_client_elsewhere_uses_the_url_and_the_token() {
+    let sandbox = Sandbox::with(&app("1"));
+    let _daemon = sandbox.serve(&[]);
+    let status = |token: &str| {
+        Output::of(
+            sandbox
+                .command(BELAY)
+                .arg("status")
+                .env("BELAY_STATE", "nowhere")
+                .env("BELAY_URL", sandbox.read("state/url"))
+                .env("BELAY_TOKEN", token),
+        )
+    };
+    status(&sandbox.read("state/token")).ok();
+    assert_has(&status("wrong").failed(), "the token is missing or wrong");
+    assert_has(&status("").failed(), "set BELAY_TOKEN");
+}

@@ -1,0 +1,86 @@
+//! The README's walk-through and the manual's examples, exactly as they are printed.
+
+use crate::support::*;
+
+/// Lists the fenced blocks of one language.
+fn blocks<'a>(markdown: &'a str, language: &str) -> Vec<&'a str> {
+    markdown
+        .split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'))
+        .collect()
+}
+
+#[test]
+fn the_walk_through_deploys_one_edit_and_rolls_back_another() {
+    let readme = include_str!("../../README.md");
+    let walk_through = readme.split("\n## ").find(|section| section.starts_with("Try it")).unwrap();
+    let [look, deploy, break_it] = blocks(walk_through, "sh")[..] else {
+        panic!("the walk-through has changed its shape")
+    };
+
+    let sandbox = Sandbox::empty();
+    std::fs::create_dir_all(sandbox.path("target/debug")).unwrap();
+    let as_newcomer = |program| {
+        let mut command = sandbox.command(program);
+        command
+            .env_remove("BELAY_STATE")
+            .env_remove("GIT_AUTHOR_NAME")
+            .env_remove("GIT_AUTHOR_EMAIL")
+            .env_remove("GIT_COMMITTER_NAME")
+            .env_remove("GIT_COMMITTER_EMAIL");
+        command
+    };
+    let run = |folder, script| Output::of(as_newcomer("sh").args(["-ec", script]).current_dir(sandbox.path(folder)));
+    let settle = |runs: usize| {
+        wait_for("the demo", || {
+            let all: serde_json::Value = serde_json::from_str(&run("", "belay runs --json").stdout).ok()?;
+            (all.as_array()?.len() == runs && all[0]["ended_at"].is_string()).then(|| all[0]["status"].clone())
+        })
+    };
+    let price = |environment| sandbox.shell_in("belay-demo", &format!("shop/{environment}/api/api price tea"));
+
+    let demo = sandbox.spawn(as_newcomer(BELAY).arg("demo"));
+    assert_eq!(settle(1), "succeeded");
+    assert_has(&run("", look).ok(), "tea costs 2.50 EUR (api 1.9)");
+    assert_has(&sandbox.read("belay-demo/shop/staging/web/index.html"), "The corner shop (staging)");
+
+    assert_has(&run("belay-demo", deploy).ok(), "api: tag 1.9 -> 1.10");
+    assert_eq!((settle(2), price("production")), ("succeeded".into(), "tea costs 2.50 EUR (api 1.10)".to_owned()));
+
+    run("belay-demo", break_it).ok();
+    assert_eq!(settle(3), "rolled-back");
+    assert_eq!(
+        [price("staging"), price("production")],
+        ["tea costs 1.00 EUR (api 1.10)", "tea costs 2.50 EUR (api 1.10)"]
+    );
+    assert_has(&run("", "belay why api staging").ok(), "rolled back to release");
+
+    demo.stop();
+    run("", "belay demo --once").ok();
+    assert_has(&run("", "belay demo bin").failed(), "is not empty");
+}
+
+#[test]
+fn every_yaml_block_in_the_manual_is_valid() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let pages =
+        std::fs::read_dir(root.join("docs")).unwrap().map(|page| page.unwrap().path()).chain([root.join("README.md")]);
+    let sandbox = Sandbox::empty();
+    let mut checked = 0;
+    for page in pages.filter(|page| page.is_file()) {
+        for block in blocks(&std::fs::read_to_string(&page).unwrap(), "yaml") {
+            let name = if block.starts_with("# belay.yaml") { "belay.yaml" } else { "block.yaml" };
+            sandbox.write(&format!("#- {checked}/{name}\n{block}"));
+            let report = sandbox.json(&["validate", "--syntax-only", &format!("{checked}/{name}")]);
+            assert!(
+                report["diagnostics"][0].is_null() || name == "belay.yaml",
+                "{}:\n{block}\n{report}",
+                page.display()
+            );
+            checked += 1;
+        }
+    }
+    assert!(checked > 5);
+}

@@ -1,0 +1,324 @@
+//! A sandbox with a repository, a state folder and a journal that scripts write to.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+pub const BELAY: &str = env!("CARGO_BIN_EXE_belay");
+
+/// `note TEXT` adds a line to the journal. `hold NAME` waits until the test opens that gate.
+const TOOLS: [(&str, &str); 2] = [
+    ("note", "#!/bin/sh\nprintf '%s\\n' \"$*\" >> \"$SANDBOX/journal\"\n"),
+    ("hold", "#!/bin/sh\nwhile [ -d \"$SANDBOX\" ] && [ ! -e \"$SANDBOX/open-$1\" ]; do sleep 0.02; done\n"),
+];
+
+/// A service `api` at a tag, deployed to `default` by a script that fails for tags with `bad` in
+/// them, and waits at a gate of the tag's name for tags with `slow` in them.
+pub fn app(tag: &str) -> String {
+    format!(
+        "#- api.yaml
+service:
+  name: api
+  artifacts: {{primary: {{type: docker, spec: {{image: shop/api, tag: {tag}}}}}}}
+#- ship.yaml
+pipeline:
+  on: push
+  service: api
+  stages:
+    - steps:
+        - run: |
+            tag=${{{{ artifacts.primary.tag }}}}
+            note \"$tag\"
+            case $tag in *slow*) hold \"$tag\" ;; esac
+            case $tag in *bad*) exit 3 ;; esac
+"
+    )
+}
+
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(15));
+    }
+}
+
+pub struct Sandbox {
+    temporary: tempfile::TempDir,
+}
+
+pub struct Output {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.stdin(Stdio::null()).output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+
+    /// Returns everything that a command printed on its way to exit code 1.
+    #[track_caller]
+    pub fn failed(self) -> String {
+        assert_eq!(self.code, Some(1), "{}{}", self.stdout, self.stderr);
+        self.stdout + &self.stderr
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+impl Sandbox {
+    pub fn empty() -> Self {
+        let sandbox = Self { temporary: tempfile::Builder::new().prefix("belay test ").tempdir().unwrap() };
+        fs::create_dir(sandbox.path("bin")).unwrap();
+        for (name, script) in TOOLS {
+            // A file that this process had open for writing could be busy in another test's fork.
+            let write = "printf %s \"$1\" > \"$0\" && chmod +x \"$0\"";
+            Output::of(Command::new("sh").args(["-c", write]).arg(sandbox.path("bin").join(name)).arg(script)).ok();
+        }
+        sandbox
+    }
+
+    /// Starts with a repository that has no commits.
+    pub fn new() -> Self {
+        let sandbox = Self::empty();
+        sandbox.shell_in("", "git init -q -b main repo");
+        sandbox
+    }
+
+    pub fn with(fixture: &str) -> Self {
+        let sandbox = Self::new();
+        sandbox.commit(fixture);
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.temporary.path().join(name)
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        self.path(name).to_str().unwrap().to_owned()
+    }
+
+    /// Returns a command that sees nothing of the developer's own settings.
+    pub fn command(&self, program: &str) -> Command {
+        let folders = [self.path("bin"), Path::new(BELAY).parent().unwrap().into()];
+        let path =
+            std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap())))
+                .unwrap();
+        let mut command = Command::new(program);
+        command.env_clear().env("PATH", path).env("HOME", self.path("home")).env("SANDBOX", self.temporary.path());
+        command
+            .envs([("GIT_CONFIG_NOSYSTEM", "1"), ("BELAY_LISTEN", "127.0.0.1:0")])
+            .env("BELAY_STATE", self.path("state"));
+        command.envs(
+            ["AUTHOR", "COMMITTER"]
+                .map(|role| [(format!("GIT_{role}_NAME"), "Tester"), (format!("GIT_{role}_EMAIL"), "t@belay.invalid")])
+                .concat(),
+        );
+        command.current_dir(if self.path("repo").exists() { self.path("repo") } else { self.path("") });
+        command
+    }
+
+    #[track_caller]
+    pub fn shell_in(&self, folder: &str, script: &str) -> String {
+        Output::of(self.command("sh").args(["-ec", script]).current_dir(self.path(folder))).ok().trim().to_owned()
+    }
+
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        self.shell_in("repo", script)
+    }
+
+    /// Writes files that each start with `#- path`. Those that start with `#!` are executable.
+    pub fn write(&self, fixture: &str) {
+        for file in format!("\n{fixture}").split("\n#- ").skip(1) {
+            let (name, text) = file.split_once('\n').unwrap_or((file, ""));
+            let path = self.path("repo").join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(&path, format!("{}\n", text.trim_end())).unwrap();
+            fs::set_permissions(path, fs::Permissions::from_mode(if text.starts_with("#!") { 0o755 } else { 0o644 }))
+                .unwrap();
+        }
+    }
+
+    /// Returns the commit's id.
+    pub fn commit(&self, fixture: &str) -> String {
+        self.write(fixture);
+        self.shell("git add -A && git commit -q --allow-empty -m change && git rev-parse HEAD")
+    }
+
+    pub fn belay(&self, arguments: &[&str]) -> Output {
+        Output::of(self.command(BELAY).args(arguments))
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.belay(&[arguments, &["--json"]].concat()).ok()).unwrap()
+    }
+
+    pub fn serve(&self, options: &[&str]) -> Daemon {
+        self.serve_from(&self.text("repo"), options)
+    }
+
+    /// Unless the options say otherwise it never polls, so commits must be noticed by watching.
+    pub fn serve_from(&self, repo: &str, options: &[&str]) -> Daemon {
+        self.start(self.command(BELAY).env("BELAY_POLL", "1h").args(["serve", "--repo", repo]).args(options))
+    }
+
+    /// Starts a daemon, and waits until it answers.
+    pub fn start(&self, command: &mut Command) -> Daemon {
+        let mut daemon = self.spawn(command);
+        wait_for("the daemon", || {
+            assert_eq!(daemon.child.try_wait().unwrap(), None, "the daemon has exited");
+            (self.path("state/url").exists() && self.belay(&["status"]).code == Some(0)).then_some(())
+        });
+        daemon
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> Daemon {
+        let log = fs::File::options().append(true).create(true).open(self.path("daemon.log")).unwrap();
+        Daemon { child: command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap() }
+    }
+
+    pub fn once(&self, options: &[&str]) -> Output {
+        self.belay(&[&["serve", "--once", "--repo", &self.text("repo")], options].concat())
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn journal(&self) -> Vec<String> {
+        self.read("journal").lines().map(str::to_owned).collect()
+    }
+
+    /// Returns the journal so far, and empties it.
+    pub fn take_journal(&self) -> Vec<String> {
+        let journal = self.journal();
+        fs::write(self.path("journal"), "").unwrap();
+        journal
+    }
+
+    pub fn wait_for_notes(&self, count: usize) {
+        wait_for(&format!("{count} notes"), || (self.journal().len() >= count).then_some(()));
+    }
+
+    pub fn open(&self, gate: &str) {
+        fs::write(self.path(&format!("open-{gate}")), "").unwrap();
+    }
+
+    pub fn wait_for_status(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        wait_for(what, || Some(self.json(&["status"])).filter(&holds))
+    }
+
+    /// Waits until the daemon has seen a commit and has nothing left to do. Returns its status.
+    pub fn settle_at(&self, commit: &str) -> Value {
+        self.wait_for_status(&format!("commit {commit} to settle"), |status| {
+            status["commit"] == commit && status["active_runs"][0].is_null()
+        })
+    }
+
+    pub fn settle(&self) -> Value {
+        self.settle_at(&self.shell("git rev-parse HEAD"))
+    }
+
+    pub fn deploy(&self, fixture: &str) -> Value {
+        self.settle_at(&self.commit(fixture))
+    }
+
+    /// Waits for a diagnostic that mentions `text`, and returns it.
+    pub fn wait_for_problem(&self, text: &str) -> Value {
+        let find = |status: &Value| {
+            status["diagnostics"].as_array().unwrap().iter().find(|found| found.to_string().contains(text)).cloned()
+        };
+        find(&self.wait_for_status(text, |status| find(status).is_some())).unwrap()
+    }
+
+    /// Lists the runs' statuses, oldest first.
+    pub fn statuses(&self) -> Vec<String> {
+        self.json(&["runs"])
+            .as_array()
+            .unwrap()
+            .iter()
+            .rev()
+            .map(|run| run["status"].as_str().unwrap().to_owned())
+            .collect()
+    }
+}
+
+/// Lists targets as `service environment state version`.
+pub fn targets(status: &Value) -> Vec<String> {
+    let line = |target: &Value| {
+        ["service", "environment", "state", "version"]
+            .iter()
+            .filter_map(|field| target[field].as_str())
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    status["targets"].as_array().unwrap().iter().map(line).collect()
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- daemon\n{}--- journal\n{}", self.read("daemon.log"), self.read("journal"));
+        }
+    }
+}
+
+/// Dropping it is `kill -9`.
+pub struct Daemon {
+    pub child: Child,
+}
+
+impl Daemon {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn exit(mut self) -> ExitStatus {
+        wait_for("the daemon to exit", || self.child.try_wait().unwrap())
+    }
+
+    pub fn stop(self) {
+        self.signal(Signal::TERM);
+        assert!(self.exit().success());
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// A zombie counts as dead.
+pub fn is_alive(pid: &str) -> bool {
+    fs::read_to_string(format!("/proc/{}/stat", pid.trim())).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+pub fn kill(pid: &str, signal: Signal) {
+    kill_process(Pid::from_raw(pid.trim().parse().unwrap()).unwrap(), signal).unwrap();
+}
