@@ -48,6 +48,7 @@ pub enum Code {
     Undefined,
     Expression,
     Path,
+    Policy,
     Source,
 }
 

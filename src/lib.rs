@@ -3,7 +3,9 @@
 //! This library is internal, and changes without notice. belay's stable interfaces are its command
 //! line, its HTTP API and its file formats. docs/architecture.md is the map of these modules.
 
+mod access;
 mod api;
+mod calendar;
 mod catalog;
 mod cli;
 mod daemon;
@@ -11,14 +13,18 @@ mod diagnostic;
 mod engine;
 mod expr;
 mod plan;
+mod policy;
 mod process;
+mod registry;
 mod report;
 mod runner;
+mod secrets;
 #[cfg(test)]
 mod simulation;
 mod snapshot;
 mod source;
 mod spec;
+mod stack;
 mod steps;
 mod store;
 mod text;

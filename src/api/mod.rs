@@ -1,24 +1,27 @@
-//! The HTTP API: a thin edge that checks the token and passes requests to the daemon.
+//! The HTTP API: a thin edge that checks who is calling and passes requests to the daemon.
 
 mod extract;
+mod hooks;
+mod payload;
 mod routes;
+mod signature;
 
 use std::net::TcpListener;
-use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
-use subtle::ConstantTimeEq;
 
 pub use routes::read_log;
 
+use crate::access::{Principal, Role};
 use crate::daemon::Handle;
 use crate::report::{Rejection, RejectionCode};
+use crate::text::word;
 
 pub const PREFIX: &str = "/api/v1";
 
@@ -28,22 +31,14 @@ pub struct ErrorBody {
     pub error: Rejection,
 }
 
-/// Who made a request.
-#[derive(Clone)]
-struct Actor(String);
-
 /// Serves the API on a thread of its own.
-pub fn spawn(listener: TcpListener, handle: Handle, token: String) -> std::io::Result<()> {
+pub fn spawn(listener: TcpListener, handle: Handle) -> std::io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     listener.set_nonblocking(true)?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    let api =
-        routes::router().fallback(not_found).layer(middleware::from_fn_with_state(Arc::from(token), authenticate));
-    let router = Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .nest(PREFIX, api)
-        .fallback(not_found);
+    let api = routes::router().fallback(not_found).layer(middleware::from_fn_with_state(handle.clone(), authenticate));
+    let probes = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
+    let router = probes.nest(PREFIX, api).nest("/hooks", hooks::router(handle.clone())).fallback(not_found);
     std::thread::Builder::new().name("api".into()).spawn(move || {
         if let Err(error) = runtime.block_on(axum::serve(listener, router.with_state(handle)).into_future()) {
             tracing::error!("the API has stopped: {error}");
@@ -61,28 +56,41 @@ async fn not_found() -> Rejection {
         .because("there is no such route", format!("the API is under {PREFIX}; `{PREFIX}/status` is a start"))
 }
 
-async fn authenticate(State(token): State<Arc<str>>, mut request: Request, next: Next) -> Result<Response, Rejection> {
-    let header = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let given =
-        header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, given)| given.trim());
-    if !bool::from(given.as_bytes().ct_eq(token.as_bytes())) {
-        let hint = "send `Authorization: Bearer TOKEN`, or set BELAY_TOKEN; the admin token is the file `token` in the state folder";
-        return Err(RejectionCode::Unauthorized.because("the token is missing or wrong", hint));
-    }
-    request.extensions_mut().insert(Actor("admin".to_owned()));
+async fn authenticate(State(handle): State<Handle>, mut request: Request, next: Next) -> Result<Response, Rejection> {
+    let principal = identify(&handle, request.headers())?;
+    request.extensions_mut().insert(principal);
     Ok(next.run(request).await)
+}
+
+fn identify(handle: &Handle, headers: &HeaderMap) -> Result<Principal, Rejection> {
+    let hint = "send `Authorization: Bearer TOKEN`, or set BELAY_TOKEN; the admin token is the file `token` in the state folder";
+    signature::bearer(headers)
+        .and_then(|token| handle.identify(token))
+        .ok_or_else(|| RejectionCode::Unauthorized.because("the token is missing or wrong", hint))
+}
+
+fn allow(principal: Principal, role: Role) -> Result<Principal, Rejection> {
+    if principal.has(role) {
+        return Ok(principal);
+    }
+    Err(RejectionCode::Forbidden.because(
+        format!("this needs the role `{}`, which the token `{}` lacks", word(&role), principal.name),
+        "an admin can make one with `belay token create`",
+    ))
 }
 
 impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
-        let status = match self.code {
-            RejectionCode::Unauthorized => StatusCode::UNAUTHORIZED,
-            RejectionCode::NotFound => StatusCode::NOT_FOUND,
-            RejectionCode::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
-            RejectionCode::Conflict => StatusCode::CONFLICT,
-            RejectionCode::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        let (status, advice) = match self.code {
+            RejectionCode::Unauthorized => (StatusCode::UNAUTHORIZED, Some([(header::WWW_AUTHENTICATE, "Bearer")])),
+            RejectionCode::Forbidden => (StatusCode::FORBIDDEN, None),
+            RejectionCode::NotFound => (StatusCode::NOT_FOUND, None),
+            RejectionCode::Invalid => (StatusCode::UNPROCESSABLE_ENTITY, None),
+            RejectionCode::Conflict => (StatusCode::CONFLICT, None),
+            RejectionCode::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, None),
+            RejectionCode::TooMany => (StatusCode::TOO_MANY_REQUESTS, Some([(header::RETRY_AFTER, "5")])),
+            RejectionCode::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, None),
         };
-        let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (status, challenge, Json(ErrorBody { error: self })).into_response()
+        (status, advice, Json(ErrorBody { error: self })).into_response()
     }
 }

@@ -2,15 +2,16 @@
 
 use std::io::{self, Read, Seek, SeekFrom};
 
-use axum::extract::{FromRequestParts, State};
+use axum::extract::{FromRequestParts, Request, State};
 use axum::http::{StatusCode, header, request::Parts};
-use axum::response::IntoResponse;
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde::Deserialize;
 
-use super::Actor;
 use super::extract::{InBody, InPath, InQuery};
+use crate::access::{Principal, Role};
 use crate::daemon::{Acted, Action, Handle};
 use crate::engine::{AttemptId, RunId};
 use crate::report::{HistoryQuery, Query, Rejection, RejectionCode, Targets};
@@ -19,18 +20,28 @@ use crate::store::StateFolder;
 const LARGEST_LOG_CHUNK: u64 = 1 << 20;
 
 pub fn router() -> Router<Handle> {
-    Router::new()
+    let viewing = Router::new()
         .route("/status", get(async |caller: Caller| caller.ask(Query::Status).await))
         .route("/why", get(async |caller: Caller, InQuery(targets)| caller.ask(Query::Why(targets)).await))
         .route("/releases", get(releases))
         .route("/runs", get(async |caller: Caller, InQuery(query)| caller.ask(Query::Runs(query)).await))
-        .route("/runs", post(async |caller: Caller, InBody(request)| caller.start(Action::Run(request)).await))
         .route("/runs/{id}", get(async |caller: Caller, InPath(id)| caller.ask(Query::Run(id)).await))
         .route("/runs/{id}/logs/{attempt}", get(log))
-        .route("/runs/{id}/retry", post(async |caller: Caller, InPath(id)| caller.start(Action::Retry(id)).await))
+        .route("/deliveries", get(async |caller: Caller, InQuery(query)| caller.ask(Query::Deliveries(query)).await))
+        .route("/secrets/recipient", get(recipient));
+    let deploying = Router::new()
+        .route("/runs", post(async |caller: Caller, InBody(request)| caller.start(Action::Run(request)).await))
+        .route(
+            "/runs/{id}/retry",
+            post(async |caller: Caller, InPath(id), InBody(request)| caller.start(Action::Retry(id, request)).await),
+        )
         .route(
             "/runs/{id}/cancel",
             post(async |caller: Caller, InPath(id), InBody(request)| caller.act(Action::Cancel(id, request)).await),
+        )
+        .route(
+            "/targets/promote",
+            post(async |caller: Caller, InBody(request)| caller.start(Action::Promote(request)).await),
         )
         .route(
             "/targets/rollback",
@@ -45,6 +56,53 @@ pub fn router() -> Router<Handle> {
             "/targets/remove",
             post(async |caller: Caller, InBody(Exactly { targets })| caller.act(Action::Remove(targets)).await),
         )
+        .route("/freeze", post(async |caller: Caller, InBody(request)| caller.act(Action::Freeze(request)).await))
+        .route("/unfreeze", post(async |caller: Caller, InBody(request)| caller.act(Action::Unfreeze(request)).await));
+    let approving = Router::new()
+        .route(
+            "/runs/{id}/approve",
+            post(async |caller: Caller, InPath(id), InBody(request)| caller.act(Action::Approve(id, request)).await),
+        )
+        .route(
+            "/runs/{id}/reject",
+            post(async |caller: Caller, InPath(id), InBody(request)| caller.act(Action::Reject(id, request)).await),
+        );
+    let administering = Router::new()
+        .route("/audit", get(async |caller: Caller, InQuery(query)| caller.ask(Query::Audit(query)).await))
+        .route("/tokens", get(async |caller: Caller| caller.ask(Query::Tokens).await))
+        .route(
+            "/tokens",
+            post(async |caller: Caller, InBody(principal)| caller.act(Action::CreateToken(principal)).await),
+        )
+        .route(
+            "/tokens/{name}/revoke",
+            post(async |caller: Caller, InPath(name)| caller.act(Action::RevokeToken(name)).await),
+        );
+    let groups = [
+        (Role::Viewer, viewing),
+        (Role::Deployer, deploying),
+        (Role::Approver, approving),
+        (Role::Admin, administering),
+    ];
+    groups
+        .into_iter()
+        .fold(Router::new(), |all, (role, routes)| all.merge(routes.route_layer(from_fn_with_state(role, require))))
+}
+
+async fn require(
+    State(role): State<Role>,
+    Extension(who): Extension<Principal>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Rejection> {
+    super::allow(who, role)?;
+    Ok(next.run(request).await)
+}
+
+async fn recipient(caller: Caller) -> Result<Json<serde_json::Value>, Rejection> {
+    let unusable =
+        |error| RejectionCode::Unavailable.because(format!("cannot use the age key: {error}"), "check `--age-key`");
+    Ok(Json(serde_json::json!({ "recipient": caller.handle.vault.recipient().map_err(unusable)? })))
 }
 
 /// A misspelt `environment` must not widen an action to every environment.
@@ -58,24 +116,24 @@ struct Exactly {
 /// An authenticated request's way to the daemon.
 struct Caller {
     handle: Handle,
-    actor: Actor,
+    who: Principal,
 }
 
 impl FromRequestParts<Handle> for Caller {
     type Rejection = StatusCode;
 
     async fn from_request_parts(parts: &mut Parts, handle: &Handle) -> Result<Self, StatusCode> {
-        Ok(Self { handle: handle.clone(), actor: parts.extensions.get().cloned().ok_or(StatusCode::UNAUTHORIZED)? })
+        Ok(Self { handle: handle.clone(), who: parts.extensions.get().cloned().ok_or(StatusCode::UNAUTHORIZED)? })
     }
 }
 
 impl Caller {
     async fn ask(self, query: Query) -> Result<Json<serde_json::Value>, Rejection> {
-        self.handle.ask(query).await.map(Json)
+        self.handle.read(move |world| world.answer(&query, &self.who)).await.map(Json)
     }
 
     async fn act(self, action: Action) -> Result<Json<Acted>, Rejection> {
-        self.handle.act(action, self.actor.0).await.map(Json)
+        self.handle.act(action, self.who).await.map(Json)
     }
 
     /// For an action whose runs go on after the answer.
@@ -99,10 +157,20 @@ async fn releases(
 }
 
 async fn log(
-    State(handle): State<Handle>,
+    Caller { handle, who }: Caller,
     InPath((run, attempt)): InPath<(RunId, String)>,
     InQuery(window): InQuery<Window>,
 ) -> impl IntoResponse {
+    if !who.reaches(None) {
+        let attempt = attempt.clone();
+        let is_shown = move |detail: serde_json::Value| {
+            detail["jobs"].to_string().contains(&format!("\"attempt\":{}", serde_json::json!(attempt)))
+        };
+        let shown = handle.read(move |world| world.answer(&Query::Run(run), &who).map(is_shown)).await?;
+        shown.then_some(()).ok_or_else(|| {
+            RejectionCode::Forbidden.because("that log is beyond this token's environments", "use another token")
+        })?;
+    }
     let read = tokio::task::spawn_blocking(move || read_log(&handle.folder, run, &attempt, window.offset.unwrap_or(0)));
     let bytes = read.await.map_err(|error| RejectionCode::Unavailable.because(error.to_string(), "try again"))??;
     Ok::<_, Rejection>((

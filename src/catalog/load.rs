@@ -44,12 +44,20 @@ impl Catalog {
         let payload = payload_files(&tree, &parsed);
         for (path, (_, file)) in &parsed {
             let name = path_text(path);
+            loader.catalog.entity_files.extend(file.policy.as_ref().map(|_| path.clone()));
             let was = || {
                 remembered.get(&name).cloned().or_else(|| previous.map(|old| old.outlines(path))).unwrap_or_default()
             };
             let foreign = || payload.contains(path) || is_helm_values(&tree, path);
-            let documents: Vec<&Document> =
-                file.documents.iter().filter(|document| document.certain || !foreign()).collect();
+            let documents: Vec<&Document> = file
+                .documents
+                .iter()
+                .filter(|document| {
+                    document.certain && (document.entity.is_some() || !is_in_chart(&tree, path))
+                        || !foreign()
+                        || names_files(document) && !payload.contains(path) && !is_in_chart(&tree, path)
+                })
+                .collect();
             let troubled = !file.unreadable.is_empty()
                 || !file.diagnostics.is_empty()
                 || documents.iter().any(|document| document.is_broken());
@@ -93,9 +101,10 @@ fn parse_files(
 ) -> io::Result<Parsed> {
     let mut found = Vec::new();
     tree.walk(&mut |path, entry| {
-        let is_yaml =
-            path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"));
-        if let (Entry::File(file), true) = (entry, is_yaml && settings.may_hold_entities(path)) {
+        let is_candidate = path
+            .extension()
+            .is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml") || end == "rego");
+        if let (Entry::File(file), true) = (entry, is_candidate && settings.may_hold_entities(path)) {
             found.push((path.to_owned(), file.id));
         }
     });
@@ -125,9 +134,20 @@ fn payload_files(tree: &Tree, parsed: &Parsed) -> BTreeSet<PathBuf> {
 fn is_helm_values(tree: &Tree, path: &Path) -> bool {
     let named_values =
         path.iter().any(|part| part.to_string_lossy().split(['.', '-', '_']).any(|word| word == "values"));
-    // A chart at the root says nothing about the folders beside it.
-    let in_chart = |folder: &Path| !folder.as_os_str().is_empty() && tree.get(&folder.join("Chart.yaml")).is_some();
-    named_values || path.ancestors().skip(1).any(in_chart)
+    named_values || is_in_chart(tree, path)
+}
+
+/// A chart at the root says nothing about the folders beside it, apart from its templates.
+fn is_in_chart(tree: &Tree, path: &Path) -> bool {
+    let is_chart = |folder: &Path| {
+        (!folder.as_os_str().is_empty() || path.starts_with("templates"))
+            && tree.get(&folder.join("Chart.yaml")).is_some()
+    };
+    path.ancestors().skip(1).any(is_chart)
+}
+
+fn names_files(document: &Document) -> bool {
+    document.entity.as_ref().is_some_and(|entity| !entity.named_paths().is_empty())
 }
 
 struct Loader<'a> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Catalog, Key, Problem, Slot};
 use crate::diagnostic::{Code, Diagnostic, nearest};
-use crate::spec::{Entity, Environment, Identity, Infrastructure, InfrastructureItem, Kind, Name, Service};
+use crate::spec::{Entity, Environment, Identity, Infrastructure, InfrastructureItem, Kind, Name, Service, unscoped};
 
 /// The environment of a stage that names none, and the infrastructure of an environment that has none.
 pub const DEFAULT: &str = "default";
@@ -17,7 +17,12 @@ impl Catalog {
     pub fn find(&self, kind: Kind, text: &str) -> Option<(&Key, &Slot)> {
         let by_id = |id: &str| self.slots.get_key_value(&Key { kind, environment: None, id: id.to_owned() });
         let find = |text: &str| by_id(text).or_else(|| by_id(self.ids_by_name.get(&(kind, text.to_owned()))?));
-        find(text).or_else(|| find(unscoped(text)?))
+        find(text).or_else(|| find(unscoped(text)))
+    }
+
+    /// Returns the repository's encrypted value for a secret.
+    pub fn ciphertext(&self, id: &str) -> Option<String> {
+        Some(self.find(Kind::Secret, id)?.1.entity.as_ref().ok()?.as_secret()?.age.clone())
     }
 
     pub fn service(&self, name: &Name) -> Found<Service> {
@@ -130,16 +135,12 @@ impl Slot {
     }
 }
 
-fn unscoped(text: &str) -> Option<&str> {
-    ["account.", "org.", "project."].iter().find_map(|scope| text.strip_prefix(scope))
-}
-
 pub fn is_called(identity: &Identity, text: &str) -> bool {
-    [Some(text), unscoped(text)].into_iter().flatten().any(|text| identity.id == text || identity.name == text)
+    [text, unscoped(text)].into_iter().any(|text| identity.id == text || identity.name == text)
 }
 
 fn undefined<'a, T>(kind: Kind, name: &Name, known: impl Iterator<Item = &'a str>, more_of_stub: &str) -> Found<T> {
-    let id = unscoped(&name.text).unwrap_or(&name.text);
+    let id = unscoped(&name.text);
     let stub = format!("add this to a YAML file:\n{kind}:\n  name: {}{more_of_stub}", quoted(id));
     let hint = match nearest(id, known) {
         Some(near) => format!("did you mean `{near}`? If not, {stub}"),

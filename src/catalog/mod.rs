@@ -97,6 +97,20 @@ impl Catalog {
         ]
     }
 
+    /// Returns as much as could be read of a broken entity.
+    pub fn partial(&self, kind: Kind, id: &str) -> Option<&Entity> {
+        let mut documents = self.parsed.values().flat_map(|(_, file)| &file.documents);
+        documents.find(|document| document.kind == kind && document.id == id)?.entity.as_ref()
+    }
+
+    /// Lists the path and text of each policy.
+    pub fn policy_files(&self) -> Vec<(String, &str)> {
+        self.parsed
+            .iter()
+            .filter_map(|(path, (_, file))| file.policy.as_deref().map(|text| (path_text(path), text)))
+            .collect()
+    }
+
     pub fn is_entity_file(&self, path: &Path) -> bool {
         self.entity_files.contains(path)
     }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::DEFAULT;
+use super::{Catalog, DEFAULT};
 use crate::diagnostic::suggest;
 use crate::spec::Kind;
 
@@ -28,7 +28,7 @@ impl fmt::Display for TargetId {
 }
 
 /// Narrows targets by any of their three parts. An empty list lets everything through.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TargetFilter {
     pub services: Vec<String>,
@@ -39,6 +39,15 @@ pub struct TargetFilter {
 impl TargetFilter {
     pub fn is_empty(&self) -> bool {
         self.services.is_empty() && self.environments.is_empty() && self.infrastructures.is_empty()
+    }
+
+    /// Replaces entities' names with their ids.
+    pub fn resolve_names(&mut self, catalog: &Catalog) {
+        for (kind, names) in [(Kind::Service, &mut self.services), (Kind::Environment, &mut self.environments)] {
+            for name in names {
+                *name = catalog.find(kind, name).map_or_else(|| name.clone(), |(key, _)| key.id.clone());
+            }
+        }
     }
 
     pub fn matches(&self, target: &TargetId) -> bool {

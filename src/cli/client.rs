@@ -8,6 +8,7 @@ use reqwest::blocking::RequestBuilder;
 use serde::de::DeserializeOwned;
 
 use super::Failure;
+use crate::access::{ADMIN, Principal, Role};
 use crate::api::{self, ErrorBody};
 use crate::daemon::{Acted, Action, RAN_ONCE};
 use crate::engine::RunId;
@@ -115,7 +116,7 @@ fn not_running(folder: &StateFolder) -> Failure {
 impl Client {
     pub fn ask(&self, query: &Query) -> Result<Value, Failure> {
         let (http, url, token) = match self {
-            Self::Stored { world, .. } => return Ok(world.answer(query)?),
+            Self::Stored { world, .. } => return Ok(world.answer(query, &Principal::new(ADMIN, Role::Admin))?),
             Self::Daemon { http, url, token } => (http, url, token),
         };
         let get = |route: &str| http.get(format!("{url}{}/{route}", api::PREFIX));
@@ -123,6 +124,9 @@ impl Client {
             Query::Status => get("status"),
             Query::Why(targets) => get("why").query(targets),
             Query::Runs(query) => get("runs").query(query),
+            Query::Deliveries(query) => get("deliveries").query(query),
+            Query::Audit(query) => get("audit").query(query),
+            Query::Tokens => get("tokens"),
             Query::Run(id) => get(&format!("runs/{id}")),
             Query::History(query) => get("releases").query(&query.targets).query(&[("limit", query.limit)]),
         };
@@ -151,7 +155,16 @@ impl Client {
         let post = |route: &str| http.post(format!("{url}{}/{route}", api::PREFIX));
         let request = match action {
             Action::Run(request) => post("runs").json(request),
-            Action::Retry(id) => post(&format!("runs/{id}/retry")),
+            Action::Retry(id, request) => post(&format!("runs/{id}/retry")).json(request),
+            Action::Approve(id, request) => post(&format!("runs/{id}/approve")).json(request),
+            Action::Reject(id, request) => post(&format!("runs/{id}/reject")).json(request),
+            Action::Promote(request) => post("targets/promote").json(request),
+            Action::Freeze(request) => post("freeze").json(request),
+            Action::Unfreeze(request) => post("unfreeze").json(request),
+            Action::CreateToken(principal) => post("tokens").json(principal),
+            Action::RevokeToken(name) => {
+                post(&format!("tokens/{}/revoke", form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>()))
+            }
             Action::Cancel(id, request) => post(&format!("runs/{id}/cancel")).json(request),
             Action::Rollback(request) => post("targets/rollback").json(request),
             Action::Pause(request) => post("targets/pause").json(request),
@@ -159,6 +172,16 @@ impl Client {
             Action::Remove(targets) => post("targets/remove").json(targets),
         };
         decode(json(request, url, token)?)
+    }
+
+    /// Returns the public key that the daemon's secrets are encrypted for.
+    pub fn recipient(&self) -> Result<String, Failure> {
+        match self {
+            Self::Stored { folder, .. } => Err(not_running(folder)),
+            Self::Daemon { http, url, token } => decode(
+                json(http.get(format!("{url}{}/secrets/recipient", api::PREFIX)), url, token)?["recipient"].take(),
+            ),
+        }
     }
 
     /// Returns the next part of an attempt's log, which is empty at the end.

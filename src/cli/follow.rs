@@ -21,6 +21,8 @@ pub struct Follower {
     pub quiet: bool,
     logs: HashMap<String, Log>,
     ended_jobs: HashSet<usize>,
+    /// What each job has been shown to wait for.
+    waits: HashSet<(usize, String)>,
 }
 
 #[derive(Default)]
@@ -62,7 +64,7 @@ impl Follower {
 
     /// Prints what has happened since the last call.
     pub fn catch_up(&mut self, client: &Client, id: RunId) -> Result<RunStatus, Failure> {
-        let RunDetail { run, jobs } = decode(client.ask(&Query::Run(id))?)?;
+        let RunDetail { run, jobs, .. } = decode(client.ask(&Query::Run(id))?)?;
         if self.quiet {
             return Ok(run.status);
         }
@@ -103,7 +105,7 @@ impl Follower {
             let chunk = client.log(run, attempt, log.offset)?;
             log.offset += chunk.len() as u64;
             log.partial.extend(&chunk);
-            log.closed = chunk.is_empty() && step.status != StepStatus::Running;
+            log.closed = chunk.is_empty() && !matches!(step.status, StepStatus::Running | StepStatus::Waiting);
             let whole = if log.closed {
                 log.partial.len()
             } else {
@@ -125,6 +127,9 @@ impl Follower {
     }
 
     fn print_end(&mut self, index: usize, job: &JobView) -> io::Result<()> {
+        if let Some(wait) = job.waiting_for.as_ref().filter(|wait| self.waits.insert((index, (*wait).clone()))) {
+            say!("{} waits for {}", paint(&job.label, STRONG), printable(wait))?;
+        }
         if job.status.is_over() && self.ended_jobs.insert(index) {
             let note = job.note.as_ref().map(|note| format!(": {}", printable(note))).unwrap_or_default();
             say!("{} {}{note}", paint(&job.label, STRONG), output::status(&job.status))?;

@@ -33,7 +33,7 @@ pub fn paint(text: &str, style: Style) -> String {
 pub fn status(status: &impl Serialize) -> String {
     let word = word(status);
     let style = match word.as_str() {
-        "succeeded" | "live" => GOOD,
+        "succeeded" | "live" | "accepted" => GOOD,
         "failed" | "needs-attention" | "broken" => BAD,
         "running" | "deploying" | "queued" | "waiting" => NOTICE,
         "skipped" | "superseded" | "pending" | "not-run" | "not-deployed" => FAINT,

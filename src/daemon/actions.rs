@@ -1,64 +1,13 @@
-//! Checks what operators ask for, and turns it into events.
-
-use serde::{Deserialize, Serialize};
+//! Checks what operators ask for, and turns it into events. The routes have checked their roles.
 
 use super::core::Core;
-use crate::catalog::{Remembered, TargetFilter, TargetId};
-use crate::engine::{Event, Pause, Phase, ReleaseId, RunId, Trigger};
-use crate::plan::Values;
+use super::requests::{Acted, Action, PauseRequest, PromoteRequest, RunRequest};
+use crate::access::{Principal, Role};
+use crate::catalog::TargetId;
+use crate::engine::{Event, Job, Pause, Phase, ReleaseStatus, RunId, Trigger};
 use crate::report::{Rejection, RejectionCode, TargetCondition, Targets};
-use crate::trigger::{self, Refusal, Request, Requested};
-
-#[derive(Debug)]
-pub enum Action {
-    Run(RunRequest),
-    Retry(RunId),
-    Cancel(RunId, CancelRequest),
-    Rollback(RollbackRequest),
-    Pause(PauseRequest),
-    Resume(Targets),
-    Remove(Targets),
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct RunRequest {
-    pub pipeline: String,
-    #[serde(default)]
-    pub inputs: Values,
-    #[serde(flatten)]
-    pub filter: TargetFilter,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, default)]
-pub struct CancelRequest {
-    pub force: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct RollbackRequest {
-    #[serde(flatten)]
-    pub targets: Targets,
-    pub to: Option<ReleaseId>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PauseRequest {
-    #[serde(flatten)]
-    pub targets: Targets,
-    pub reason: Option<String>,
-}
-
-/// What an action did.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Acted {
-    /// The runs that it started or cancelled.
-    pub runs: Vec<RunId>,
-    pub notes: Vec<String>,
-}
+use crate::store::AuditEntry;
+use crate::trigger::{self, Context, Leniency, Refusal, Request, Requested};
 
 impl From<Refusal> for Rejection {
     fn from(refusal: Refusal) -> Self {
@@ -66,56 +15,232 @@ impl From<Refusal> for Rejection {
     }
 }
 
+/// Checks that a token reaches every environment given.
+pub(super) fn within_reach<'a>(
+    who: &Principal,
+    environments: impl IntoIterator<Item = Option<&'a str>>,
+) -> Result<(), Rejection> {
+    match environments.into_iter().find(|environment| !who.reaches(*environment)) {
+        None => Ok(()),
+        Some(beyond) => Err(RejectionCode::Forbidden.because(
+            format!(
+                "the token `{}` is limited to {}, and this concerns {}",
+                who.name,
+                who.environments.join(", "),
+                beyond.unwrap_or("more than an environment")
+            ),
+            "narrow the request with `--env`, or use another token",
+        )),
+    }
+}
+
+/// Checks that a token reaches a run. Gates come with the targets that they stand between.
+pub(super) fn reaches_jobs(who: &Principal, jobs: &[Job]) -> Result<(), Rejection> {
+    let environments: Vec<_> = jobs
+        .iter()
+        .filter_map(|job| Some(job.work.recipe.environment.as_ref()?.identity.id.as_str()))
+        .map(Some)
+        .collect();
+    within_reach(who, if environments.is_empty() { vec![None] } else { environments })
+}
+
+/// Checks an exception that only an admin may make, and only with a reason.
+pub(super) fn exception(who: &Principal, flag: &str, reason: Option<&String>) -> Result<(), Rejection> {
+    match reason {
+        Some(_) if !who.has(Role::Admin) => {
+            Err(RejectionCode::Forbidden.because(format!("only an admin may use `{flag}`"), "ask one, or wait"))
+        }
+        Some(reason) if reason.trim().is_empty() => {
+            Err(RejectionCode::Invalid
+                .because(format!("`{flag}` needs a reason"), "say why; it goes in the audit trail"))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Core {
-    pub fn act(&mut self, action: Action, actor: String) -> Result<Acted, Rejection> {
+    pub fn act(&mut self, action: Action, who: &Principal) -> Result<Acted, Rejection> {
         let acted = match action {
-            Action::Run(request) => self.start_run(request, actor.clone()),
-            Action::Retry(id) => self.retry(id, actor.clone()),
-            Action::Cancel(id, request) => self.cancel(id, request.force, actor.clone()),
-            Action::Rollback(request) => self.roll_back(&request, &actor),
-            Action::Pause(request) => self.pause(request, &actor),
-            Action::Resume(targets) => self.resume(&targets),
-            Action::Remove(targets) => self.remove(&targets),
+            Action::Run(request) => self.start_run(request, Trigger::Manual, false, who),
+            Action::Promote(request) => self.promote(request, who),
+            Action::Retry(id, request) => self.retry(id, request.override_freeze, who),
+            Action::Cancel(id, request) => self.cancel(id, request.force, who),
+            Action::Approve(id, request) => self.vote(id, true, request, who),
+            Action::Reject(id, request) => self.vote(id, false, request, who),
+            Action::Rollback(request) => self.roll_back(&request, who),
+            Action::Pause(request) => self.pause(request, who),
+            Action::Resume(targets) => self.resume(&targets, who),
+            Action::Remove(targets) => self.remove(&targets, who),
+            Action::Freeze(request) => self.freeze(request, who),
+            Action::Unfreeze(request) => self.unfreeze(request.scope, who),
+            Action::CreateToken(principal) => self.create_token(principal, who),
+            Action::RevokeToken(name) => self.revoke_token(&name, who),
         }?;
-        self.batch.news.extend(acted.notes.iter().map(|note| format!("{actor}: {note}")));
+        self.batch.news.extend(acted.notes.iter().map(|note| format!("{}: {note}", who.name)));
         self.batch.reconcile = true;
         Ok(acted)
     }
 
-    fn start_run(
+    /// Adds to the audit trail, and returns the entry for more to be filled in.
+    pub fn audit(&mut self, actor: &str, action: &str, detail: impl Into<String>) -> &mut AuditEntry {
+        self.batch.audit.push_mut(AuditEntry {
+            at: self.world.now,
+            actor: actor.to_owned(),
+            action: action.to_owned(),
+            detail: detail.into(),
+            ..AuditEntry::default()
+        })
+    }
+
+    pub fn audit_target(
         &mut self,
-        RunRequest { pipeline, inputs, filter }: RunRequest,
-        actor: String,
-    ) -> Result<Acted, Rejection> {
-        let (git_ref, tip) = self.world.first_tip().filter(|_| self.listed).ok_or_else(|| {
+        who: &Principal,
+        action: &str,
+        target: &TargetId,
+        detail: impl Into<String>,
+    ) -> &mut AuditEntry {
+        let release = self.world.state.ledger.good(target).map(|release| release.id);
+        let entry = self.audit(&who.name, action, detail);
+        (entry.target, entry.release) = (Some(target.clone()), release);
+        entry
+    }
+
+    pub fn context(&self) -> Result<Context<'_>, Rejection> {
+        let unread = || {
             RejectionCode::Unavailable
                 .because("belay has not read a commit of its repository yet", "`belay status` says why")
-        })?;
-        let requested = trigger::manual(&self.world.state, git_ref, tip, Request { pipeline, inputs, filter, actor })?;
-        Ok(self.submit(requested))
+        };
+        self.world.context().filter(|_| self.listed).ok_or_else(unread)
     }
 
-    fn retry(&mut self, id: RunId, actor: String) -> Result<Acted, Rejection> {
+    /// Finds targets for an action, all of which the token must reach.
+    pub fn targets_for(&self, wanted: &Targets, who: &Principal) -> Result<Vec<TargetId>, Rejection> {
+        let targets = self.world.find_targets(wanted, &[])?;
+        within_reach(who, targets.iter().map(|target| Some(target.environment.as_str())))?;
+        Ok(targets)
+    }
+
+    fn start_run(
+        &mut self,
+        request: RunRequest,
+        trigger: Trigger,
+        force: bool,
+        who: &Principal,
+    ) -> Result<Acted, Rejection> {
+        let RunRequest { pipeline, inputs, filter, override_freeze, skip_soak } = request;
+        exception(who, "--skip-soak", skip_soak.as_ref())?;
+        let leniency = Leniency { skip_soak: skip_soak.is_some(), force };
+        let requested = trigger::fire(
+            self.context()?,
+            Request { inputs, filter, leniency, ..Request::new(&pipeline, trigger, &who.name) },
+        )?;
+        let acted = self.submit_for(who, requested.or_refuse()?, override_freeze)?;
+        for (action, reason) in [("skip-soak", skip_soak), ("force-promotion", force.then(String::new))] {
+            acted
+                .runs
+                .iter()
+                .zip(reason.iter().cycle())
+                .for_each(|(run, reason)| self.audit(&who.name, action, reason).run = Some(*run));
+        }
+        Ok(acted)
+    }
+
+    fn promote(&mut self, request: PromoteRequest, who: &Principal) -> Result<Acted, Rejection> {
+        let PromoteRequest { targets, pipeline, force, override_freeze, skip_soak } = request;
+        let (tip, mut filter) = (self.context()?.tip, targets.filter());
+        filter.resolve_names(&tip.catalog);
+        let Some(environment) = &targets.environment else {
+            return Err(
+                RejectionCode::Invalid.because("a promotion needs an environment", "name the one to promote to")
+            );
+        };
+        let promotes = |job: &crate::plan::PlanJob| {
+            job.promotion.is_some() && job.target.as_ref().is_some_and(|target| filter.matches(target))
+        };
+        let pipelines: Vec<&str> =
+            tip.healthy_plans().filter(|plan| plan.jobs.iter().any(promotes)).map(|plan| plan.id()).collect();
+        let what = format!("`{}` to `{environment}`", targets.service);
+        let pipeline = match (pipeline, pipelines.as_slice()) {
+            (Some(named), _) => named,
+            (None, [only]) => (*only).to_owned(),
+            (None, []) => {
+                return Err(RejectionCode::NotFound.because(
+                    format!("no working pipeline promotes {what}"),
+                    "give the stage that deploys it there `promote: {from: staging}`",
+                ));
+            }
+            (None, several) => {
+                return Err(RejectionCode::Invalid.because(
+                    format!("several pipelines promote {what}: {}", several.join(", ")),
+                    "choose one with `--pipeline`",
+                ));
+            }
+        };
+        self.start_run(
+            RunRequest { pipeline, inputs: Default::default(), filter, override_freeze, skip_soak },
+            Trigger::Promote,
+            force,
+            who,
+        )
+    }
+
+    fn retry(&mut self, id: RunId, override_freeze: Option<String>, who: &Principal) -> Result<Acted, Rejection> {
         let world = &self.world;
         let run = world.run(id)?;
-        let revision = world.stored_revision(&run.origin.commit, &run.origin.git_ref, &Remembered::new())?;
-        let is_overtaken = |target: &TargetId| world.state.ledger.good(target).is_some_and(|good| good.run > id);
-        let requested = trigger::retry(&world.state, &revision, &run, actor, is_overtaken)?;
-        Ok(self.submit(requested))
+        let revision = world.revision(&run.origin.commit, &run.origin.git_ref)?;
+        // A promotion may have used the tip's pipeline, if its commit did not have one.
+        let has_all = |plan: &&crate::plan::Plan| {
+            run.jobs.iter().flat_map(|job| &job.work.target).all(|target| plan.job_for(target).is_some())
+        };
+        let own = trigger::find_plan(&revision, &run.origin.pipeline);
+        let at_tip = world
+            .first_tip()
+            .and_then(|(_, tip)| trigger::find_plan(tip, &run.origin.pipeline).ok())
+            .filter(|_| !own.as_ref().is_ok_and(has_all));
+        let foreign = at_tip.and_then(|plan| revision.plan_foreign(&plan.pipeline, &run.origin.git_ref).ok());
+        let is_undone = |id| {
+            !world
+                .store
+                .release(id)
+                .is_ok_and(|release| release.is_some_and(|release| release.status == ReleaseStatus::Succeeded))
+        };
+        let requested =
+            trigger::retry(&world.state, foreign.as_ref().map_or(own, Ok)?, &run, who.name.clone(), is_undone)?;
+        self.submit_for(who, requested, override_freeze)
     }
 
-    fn submit(&mut self, Requested { proposal, skipped }: Requested) -> Acted {
-        let id = self.world.state.next_run;
-        let started = format!("started run {id} of `{}`", proposal.origin.pipeline);
-        self.decide(Event::Submit(proposal));
-        Acted {
-            runs: vec![id],
-            notes: [started].into_iter().chain(skipped.iter().map(|why| format!("left out: {why}"))).collect(),
+    fn submit_for(
+        &mut self,
+        who: &Principal,
+        requested: Requested,
+        override_freeze: Option<String>,
+    ) -> Result<Acted, Rejection> {
+        exception(who, "--override-freeze", override_freeze.as_ref())?;
+        requested.proposals.iter().try_for_each(|proposal| reaches_jobs(who, &proposal.jobs))?;
+        let mut acted = self.submit(requested);
+        for run in acted.runs.clone() {
+            override_freeze.iter().for_each(|reason| self.override_freeze(run, reason, who));
+            let waits =
+                self.world.state.runs.get(&run).and_then(|run| run.jobs.iter().find_map(|job| job.waiting.as_ref()));
+            acted.notes.extend(waits.map(|wait| format!("run {run} waits for {wait}")));
         }
+        Ok(acted)
     }
 
-    fn cancel(&mut self, id: RunId, force: bool, by: String) -> Result<Acted, Rejection> {
+    pub fn submit(&mut self, Requested { proposals, skipped }: Requested) -> Acted {
+        let mut acted = Acted::default();
+        for proposal in proposals {
+            acted.runs.push(self.world.state.next_run);
+            acted.notes.push(format!("started run {} of `{}`", self.world.state.next_run, proposal.origin.pipeline));
+            self.decide(Event::Submit(proposal));
+        }
+        acted.notes.extend(skipped.iter().map(|why| format!("left out: {why}")));
+        acted
+    }
+
+    fn cancel(&mut self, id: RunId, force: bool, who: &Principal) -> Result<Acted, Rejection> {
         let run = self.world.run(id)?;
+        reaches_jobs(who, &run.jobs)?;
         if run.status().is_over() {
             return Err(RejectionCode::Conflict
                 .because(format!("run {id} has already ended"), format!("`belay show {id}` says how")));
@@ -125,18 +250,19 @@ impl Core {
             let hint = "`--force` stops it all the same, and leaves the target needing attention";
             return Err(RejectionCode::Conflict.because(format!("run {id} is rolling back"), hint));
         }
-        self.decide(Event::Cancel { run: id, by, force });
+        self.audit(&who.name, "cancel", if force { "by force" } else { "" }).run = Some(id);
+        self.decide(Event::Cancel { run: id, by: who.name.clone(), force });
         let note = match self.world.state.runs.contains_key(&id) {
             true if force => format!("cancelling run {id}"),
             true => format!("cancelling run {id}; what it has begun to change is rolled back"),
             false => format!("cancelled run {id}"),
         };
-        Ok(Acted { runs: vec![id], notes: vec![note] })
+        Ok(Acted::new([id], [note]))
     }
 
-    fn pause(&mut self, request: PauseRequest, actor: &str) -> Result<Acted, Rejection> {
+    fn pause(&mut self, request: PauseRequest, who: &Principal) -> Result<Acted, Rejection> {
         let mut acted = Acted::default();
-        for target in self.world.find_targets(&request.targets, &[])? {
+        for target in self.targets_for(&request.targets, who)? {
             let under_way = self
                 .world
                 .state
@@ -144,22 +270,24 @@ impl Core {
                 .lock_holder(&target)
                 .map(|job| format!("; run {} is under way there, and goes on", job.run));
             acted.notes.push(format!("paused {target}{}", under_way.unwrap_or_default()));
+            self.audit_target(who, "pause", &target, request.reason.clone().unwrap_or_default());
             self.decide(Event::Pause(
                 target,
-                Pause { by: actor.to_owned(), reason: request.reason.clone(), at: self.batch.now },
+                Pause { by: who.name.clone(), reason: request.reason.clone(), at: self.world.now },
             ));
         }
         Ok(acted)
     }
 
-    fn resume(&mut self, targets: &Targets) -> Result<Acted, Rejection> {
+    fn resume(&mut self, targets: &Targets, who: &Principal) -> Result<Acted, Rejection> {
         let mut acted = Acted::default();
-        for target in self.world.find_targets(targets, &[])? {
+        for target in self.targets_for(targets, who)? {
             let state = self.world.state.ledger.targets.get(&target);
             if state.is_none_or(|state| state.paused.is_none() && state.attention.is_none()) {
                 acted.notes.push(format!("{target} was not paused"));
                 continue;
             }
+            self.audit_target(who, "resume", &target, "");
             self.decide(Event::Resume(target.clone()));
             let view = self.world.target_view(&target);
             let held = view
@@ -172,8 +300,8 @@ impl Core {
     }
 
     /// Forgets the orphans among the targets. Their history stays.
-    fn remove(&mut self, targets: &Targets) -> Result<Acted, Rejection> {
-        let found = self.world.find_targets(targets, &[])?;
+    fn remove(&mut self, targets: &Targets, who: &Principal) -> Result<Acted, Rejection> {
+        let found = self.targets_for(targets, who)?;
         let is_idle = |target: &TargetId| {
             self.world.state.jobs().all(|(_, job)| job.outcome().is_some() || job.work.target.as_ref() != Some(target))
         };
@@ -184,11 +312,14 @@ impl Core {
             return Err(RejectionCode::Conflict
                 .because(message, "remove it from Git first; `belay status` then shows it as orphaned"));
         }
-        let notes = orphans
-            .iter()
-            .map(|target| format!("forgot {target}; whatever its scripts installed is still there"))
-            .collect();
-        orphans.into_iter().for_each(|target| self.decide(Event::Forget(target)));
-        Ok(Acted { runs: Vec::new(), notes })
+        let acted = Acted::new(
+            [],
+            orphans.iter().map(|target| format!("forgot {target}; whatever its scripts installed is still there")),
+        );
+        for target in orphans {
+            self.audit_target(who, "remove", &target, "");
+            self.decide(Event::Forget(target));
+        }
+        Ok(acted)
     }
 }

@@ -1,22 +1,25 @@
 //! The one writer. It commits each batch of events with all that follows from them, then acts.
 
-use std::sync::mpsc::Receiver;
+use std::collections::BTreeMap;
+use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use super::handle::{Handle, Message, Reply};
+use super::handle::{Handle, Message, Reply, Request};
 use super::{Acted, Config, RAN_ONCE};
 use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::engine::{AttemptId, Changes, Command, Event, Report, RunStatus};
+use crate::engine::{AttemptId, Command, Event, Report};
+use crate::registry::Watch;
 use crate::report::{Rejection, World};
 use crate::runner::Runner;
-use crate::snapshot::short;
-use crate::store::StoreError;
+use crate::store::{AuditEntry, StoreError};
 use crate::text;
 use crate::time::Time;
 
 const LARGEST_BATCH: usize = 256;
 /// Deadlines are on the wall clock, which can jump. It is read again at least this often.
 const CLOCK_CHECK: Duration = Duration::from_secs(1);
+/// Work that ends at once can make more work owed. This keeps a fault there from spinning for ever.
+const MOST_ROUNDS: usize = 32;
 const BOOT: &str = "boot-id";
 
 pub(super) struct Core {
@@ -36,18 +39,25 @@ pub(super) struct Core {
     pub has_read_source: bool,
     stop_by: Option<Instant>,
     saw_failure: bool,
+    pub next_schedule: Option<Time>,
+    pub next_promotion: Option<Time>,
+    pub registries: Option<Sender<Vec<Watch>>>,
+    /// By the key of the watch.
+    pub registry_problems: BTreeMap<String, Diagnostic>,
 }
 
 /// What one transaction has decided, to be acted on once it is on disk.
 #[derive(Default)]
 pub(super) struct Batch {
-    pub now: Time,
     pub commands: Vec<Command>,
     /// Whether anything happened that could make a target owed.
     pub reconcile: bool,
     pub news: Vec<String>,
     replies: Vec<(Reply<Acted>, Result<Acted, Rejection>)>,
-    failed_run: bool,
+    pub failed_run: bool,
+    pub new_tip: bool,
+    pub tokens_changed: bool,
+    pub audit: Vec<AuditEntry>,
 }
 
 impl Core {
@@ -66,6 +76,10 @@ impl Core {
             has_read_source: false,
             stop_by: None,
             saw_failure: false,
+            next_schedule: None,
+            next_promotion: None,
+            registries: None,
+            registry_problems: BTreeMap::new(),
         }
     }
 
@@ -101,11 +115,17 @@ impl Core {
             let (questions, events): (Vec<_>, Vec<_>) =
                 messages.into_iter().partition(|message| matches!(message, Message::Ask(..)));
             self.handle_events(events);
-            self.world.problems = self.store_problem.iter().chain(&self.source_problems).cloned().collect();
+            self.world.problems = self
+                .store_problem
+                .iter()
+                .chain(&self.source_problems)
+                .chain(self.registry_problems.values())
+                .cloned()
+                .collect();
             self.handle.set_ready(self.has_read_source && self.store_problem.is_none() && self.stop_by.is_none());
             for question in questions {
-                if let Message::Ask(query, reply) = question {
-                    let _ = reply.send(self.world.answer(&query));
+                if let Message::Ask(answer) = question {
+                    answer(&self.world);
                 }
             }
 
@@ -114,7 +134,8 @@ impl Core {
                 tracing::info!("stopped, with {running} script(s) still running for the next start to pick up");
                 return !self.config.once;
             }
-            if self.config.once && self.listed && (self.world.state.runs.is_empty() || self.store_problem.is_some()) {
+            // With no script running, all that is left waits for a person or for a freeze to end.
+            if self.config.once && self.listed && (running == 0 || self.store_problem.is_some()) {
                 let diagnostics =
                     self.world.problems.iter().chain(self.world.tips.values().flat_map(|tip| &tip.diagnostics));
                 return !self.saw_failure && !diagnostics.into_iter().any(Diagnostic::is_error);
@@ -127,7 +148,12 @@ impl Core {
         if self.store_problem.is_some() {
             return Some(CLOCK_CHECK);
         }
-        let deadline = self.world.state.next_deadline().map(|deadline| deadline.since(Time::now()).min(CLOCK_CHECK));
+        let deadlines = [self.world.state.next_deadline(), self.next_schedule, self.next_promotion];
+        let deadline = deadlines
+            .into_iter()
+            .flatten()
+            .min()
+            .map(|deadline| deadline.since(self.config.clock.now()).min(CLOCK_CHECK));
         let stop = self.stop_by.map(|limit| limit.saturating_duration_since(Instant::now()));
         deadline.into_iter().chain(stop).min()
     }
@@ -148,7 +174,7 @@ impl Core {
         let result = self.transact(|core| {
             if recovering {
                 core.world.reload()?;
-                core.batch.reconcile = true;
+                (core.batch.reconcile, core.batch.new_tip) = (true, true);
                 // This tells whether writing works again.
                 core.world.store.set_setting(RAN_ONCE, &core.config.once)?;
             }
@@ -158,11 +184,13 @@ impl Core {
             for (attempt, report) in core.unrecorded.clone() {
                 core.decide(Event::Finished(attempt, report));
             }
+            // Before any vote is taken, so that none comes in after its deadline.
+            if core.world.state.next_deadline().is_some_and(|deadline| deadline <= core.world.now) {
+                core.decide(Event::Tick);
+            }
+            core.batch.reconcile |= core.next_promotion.is_some_and(|next| next <= core.world.now);
             while !messages.is_empty() {
                 core.handle_event(messages.remove(0))?;
-            }
-            if core.world.state.next_deadline().is_some_and(|deadline| deadline <= core.batch.now) {
-                core.decide(Event::Tick);
             }
             Ok(())
         });
@@ -175,12 +203,17 @@ impl Core {
     fn handle_event(&mut self, message: Message) -> Result<(), StoreError> {
         match message {
             Message::Listed(listing) => self.observe(listing),
-            Message::Act(action, actor, reply) => {
-                // Actions read history, which must hold what this batch has decided so far.
-                let saved = self.save();
-                let result = self.act(action, actor);
+            Message::Tags(watch, tags) => self.save().and_then(|()| self.take_tags(&watch, tags)),
+            Message::Act(request, reply) => {
+                // Requests read history, which must hold what this batch has decided so far.
+                let result = self.save().and_then(|()| match *request {
+                    Request::Action(action, who) => Ok(self.act(action, &who)),
+                    Request::Hook(hook) => self.hook(hook),
+                });
+                let (result, stored) =
+                    result.map_or_else(|error| (Ok(Acted::default()), Err(error)), |result| (result, Ok(())));
                 self.batch.replies.push((reply, result));
-                saved
+                stored
             }
             Message::Finished(..) | Message::Ask(..) | Message::Stop => Ok(()),
         }
@@ -194,7 +227,7 @@ impl Core {
         self.store_problem = Some(Diagnostic::error(Code::Source, &folder, &failure.message).hint(&failure.hint));
         let unhandled = unhandled
             .into_iter()
-            .filter_map(|message| if let Message::Act(_, _, reply) = message { Some(reply) } else { None });
+            .filter_map(|message| if let Message::Act(_, reply) = message { Some(reply) } else { None });
         for reply in self.batch.replies.drain(..).map(|(reply, _)| reply).chain(unhandled) {
             let _ = reply.send(Err(failure.clone()));
         }
@@ -203,22 +236,42 @@ impl Core {
     }
 
     pub fn decide(&mut self, event: Event) {
-        let commands = self.world.state.decide(self.batch.now, event);
+        let commands = self.world.state.decide(self.world.now, event);
         self.batch.commands.extend(commands);
     }
 
     fn transact(&mut self, work: impl FnOnce(&mut Self) -> Result<(), StoreError>) -> Result<(), StoreError> {
-        self.batch = Batch { now: Time::now(), ..Batch::default() };
+        self.batch = Batch::default();
+        self.world.now = self.config.clock.now();
         let stored = self.world.store.begin().and_then(|()| work(self)).and_then(|()| {
             self.save()?;
             // Until the source has answered, the stored tips may be out of date.
-            while std::mem::take(&mut self.batch.reconcile) && self.listed {
+            for _ in 0..MOST_ROUNDS {
+                if !std::mem::take(&mut self.batch.reconcile) || !self.listed {
+                    break;
+                }
                 self.reconcile()?;
+                self.decide(Event::Tick);
+                self.save()?;
+                self.start_owed_promotions();
                 self.save()?;
             }
-            self.world.store.commit()
+            if self.listed && (self.batch.new_tip || self.next_schedule.is_some_and(|next| next <= self.world.now)) {
+                self.fire_schedules()?;
+                self.save()?;
+            }
+            let tokens = self.batch.tokens_changed.then(|| self.world.store.tokens()).transpose()?;
+            self.world.store.commit().map(|()| tokens)
         });
-        stored.inspect_err(|_| self.world.store.abandon())?;
+        stored
+            .inspect_err(|_| self.world.store.abandon())?
+            .into_iter()
+            .for_each(|tokens| self.handle.set_tokens(tokens));
+        if let Some(registries) = self.registries.as_ref().filter(|_| self.batch.new_tip) {
+            let watches = self.watches();
+            self.registry_problems.retain(|key, _| watches.iter().any(|watch| watch.key() == *key));
+            let _ = registries.send(watches);
+        }
 
         let batch = std::mem::take(&mut self.batch);
         batch.commands.into_iter().for_each(|command| self.runner.execute(command));
@@ -231,38 +284,7 @@ impl Core {
     fn save(&mut self) -> Result<(), StoreError> {
         let changes = self.world.state.take_changes();
         self.note(&changes);
+        self.batch.audit.drain(..).try_for_each(|entry| self.world.store.add_audit(&entry))?;
         self.world.store.save(&self.world.state, &changes)
-    }
-
-    fn note(&mut self, changes: &Changes) {
-        let (state, batch) = (&self.world.state, &mut self.batch);
-        let find = |id| state.runs.get(id).or_else(|| changes.ended.get(id));
-        for run in changes.new_runs.iter().filter_map(find) {
-            let origin = &run.origin;
-            let commit = format!("{} {}", short(&origin.commit.id), origin.commit.subject());
-            batch.news.push(format!(
-                "run {}: {} of `{}` at {}",
-                run.id,
-                origin.trigger,
-                origin.pipeline,
-                commit.trim_end()
-            ));
-        }
-        for (id, job) in changes.jobs.iter().filter_map(|id| Some((id, find(&id.run)?.jobs.get(id.index)?))) {
-            let Some(outcome) = job.outcome() else { continue };
-            let detail = job.note.clone().or_else(|| job.release.as_ref().map(|release| release.describe()));
-            batch.news.push(format!(
-                "run {}: {} {}{}",
-                id.run,
-                job.label(),
-                text::word(&outcome),
-                detail.map(|text| format!(": {text}")).unwrap_or_default()
-            ));
-            batch.reconcile = true;
-        }
-        for run in changes.ended.values() {
-            batch.news.push(format!("run {} {}", run.id, text::word(&run.status())));
-            batch.failed_run |= !matches!(run.status(), RunStatus::Succeeded | RunStatus::Superseded);
-        }
     }
 }

@@ -1,14 +1,21 @@
 //! How other threads reach the one that owns the state.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Sender;
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use tokio::sync::oneshot;
 
+use super::Hook;
 use super::{Acted, Action};
+use crate::access::{self, ADMIN, Principal, Role, Token};
 use crate::engine::{AttemptId, Report};
-use crate::report::{Query, Rejection, RejectionCode};
+use crate::registry::Watch;
+use crate::report::{Rejection, RejectionCode, World};
+use crate::secrets::Vault;
+use crate::snapshot::ObjectId;
+use crate::source::Waker;
 use crate::source::{Listing, SourceError};
 use crate::store::StateFolder;
 
@@ -17,10 +24,15 @@ pub(super) type Reply<T> = oneshot::Sender<Result<T, Rejection>>;
 pub(super) enum Message {
     Listed(Result<Listing, SourceError>),
     Finished(AttemptId, Report),
-    Ask(Query, Reply<serde_json::Value>),
-    /// With the name of whoever asks.
-    Act(Action, String, Reply<Acted>),
+    Tags(Box<Watch>, Result<Vec<String>, String>),
+    Ask(Box<dyn FnOnce(&World) + Send>),
+    Act(Box<Request>, Reply<Acted>),
     Stop,
+}
+
+pub(super) enum Request {
+    Action(Action, Principal),
+    Hook(Hook),
 }
 
 #[derive(Clone)]
@@ -28,11 +40,45 @@ pub struct Handle {
     sender: Sender<Message>,
     ready: Arc<AtomicBool>,
     pub folder: StateFolder,
+    pub vault: Vault,
+    admin: ObjectId,
+    /// Kept here so that checking a token never waits for the writer.
+    tokens: Arc<RwLock<HashMap<ObjectId, Principal>>>,
+    waker: Arc<OnceLock<Waker>>,
 }
 
 impl Handle {
-    pub(super) fn new(sender: Sender<Message>, folder: StateFolder) -> Self {
-        Self { sender, ready: Arc::default(), folder }
+    pub(super) fn new(sender: Sender<Message>, folder: StateFolder, vault: Vault, admin_token: &str) -> Self {
+        Self {
+            sender,
+            ready: Arc::default(),
+            folder,
+            vault,
+            admin: access::hash(admin_token),
+            tokens: Arc::default(),
+            waker: Arc::default(),
+        }
+    }
+
+    /// Hashes are what is compared, so the time that this takes says nothing about any token.
+    pub fn identify(&self, token: &str) -> Option<Principal> {
+        let hash = access::hash(token);
+        let named = || self.tokens.read().unwrap_or_else(PoisonError::into_inner).get(&hash).cloned();
+        (hash == self.admin).then(|| Principal::new(ADMIN, Role::Admin)).or_else(named)
+    }
+
+    pub(super) fn set_tokens(&self, tokens: Vec<Token>) {
+        let valid =
+            tokens.into_iter().filter(|token| token.revoked_at.is_none()).map(|token| (token.hash, token.principal));
+        *self.tokens.write().unwrap_or_else(PoisonError::into_inner) = valid.collect();
+    }
+
+    pub(super) fn set_waker(&self, waker: Waker) {
+        let _ = self.waker.set(waker);
+    }
+
+    pub fn wake_source(&self) {
+        self.waker.get().into_iter().for_each(Waker::wake);
     }
 
     /// Returns false once the daemon has stopped.
@@ -49,13 +95,20 @@ impl Handle {
         self.ready.store(ready, Ordering::Relaxed);
     }
 
-    pub async fn ask(&self, query: Query) -> Result<serde_json::Value, Rejection> {
-        self.request(|reply| Message::Ask(query, reply)).await
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&World) -> Result<T, Rejection> + Send + 'static,
+    ) -> Result<T, Rejection> {
+        self.request(|reply| Message::Ask(Box::new(|world| drop(reply.send(read(world)))))).await
     }
 
     /// Answers only once the action is on disk.
-    pub async fn act(&self, action: Action, actor: String) -> Result<Acted, Rejection> {
-        self.request(|reply| Message::Act(action, actor, reply)).await
+    pub async fn act(&self, action: Action, who: Principal) -> Result<Acted, Rejection> {
+        self.request(|reply| Message::Act(Request::Action(action, who).into(), reply)).await
+    }
+
+    pub async fn hook(&self, hook: Hook) -> Result<Acted, Rejection> {
+        self.request(|reply| Message::Act(Request::Hook(hook).into(), reply)).await
     }
 
     async fn request<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, Rejection> {

@@ -3,10 +3,15 @@
 //! One thread owns the state and is the only writer. Everything else sends it messages.
 
 mod actions;
+mod clock;
 mod core;
+mod events;
+mod govern;
 mod handle;
 mod init;
+mod news;
 mod observe;
+mod requests;
 mod rollback;
 
 use std::net::TcpListener;
@@ -16,16 +21,22 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-pub use actions::{Acted, Action, CancelRequest, PauseRequest, RollbackRequest, RunRequest};
+pub use clock::Clock;
 pub use handle::Handle;
 pub use init::{in_container, run_as_init};
+pub use requests::{
+    Acted, Action, CancelRequest, FreezeRequest, Hook, PauseRequest, PromoteRequest, RetryRequest, RollbackRequest,
+    RunRequest, UnfreezeRequest, VoteRequest,
+};
 
 use self::core::Core;
 use self::handle::Message;
 use crate::report::{Rejection, RejectionCode, World};
 use crate::runner::Runner;
+use crate::secrets::Vault;
 use crate::source::{self, Source, SourceConfig};
 use crate::store::{StateFolder, Store};
+use crate::{access, registry};
 
 /// The setting that says whether the last daemon was meant to exit by itself.
 pub const RAN_ONCE: &str = "ran-once";
@@ -40,6 +51,10 @@ pub struct Config {
     pub grace: Duration,
     pub adopt: bool,
     pub once: bool,
+    pub secrets_dir: Option<PathBuf>,
+    pub age_key: Option<PathBuf>,
+    pub allowed_signers: Option<PathBuf>,
+    pub clock: Clock,
     /// Added to every script's environment.
     pub script_env: Vec<(String, String)>,
 }
@@ -48,7 +63,7 @@ pub struct Config {
 pub struct Daemon {
     core: Core,
     pub handle: Handle,
-    pub token: String,
+
     pub url: String,
     _lock: std::fs::File,
 }
@@ -71,22 +86,25 @@ impl Daemon {
         let url = client_url(&listener).map_err(unusable)?;
 
         let (sender, messages) = mpsc::channel();
-        let handle = Handle::new(sender, folder.clone());
+        let vault = Vault {
+            folder: config.secrets_dir.clone(),
+            key_file: config.age_key.clone().unwrap_or_else(|| folder.age_key()),
+        };
+        let handle = Handle::new(sender, folder.clone(), vault.clone(), &token);
+        handle.set_tokens(world.store.tokens()?);
         let reports = handle.clone();
         let objects = Box::new(Store::open_for_reading(&folder.database())?);
         let deliver = move |attempt, report| {
             reports.send(Message::Finished(attempt, report));
         };
-        let runner = Runner::new(folder.clone(), objects, config.script_env.clone(), deliver).map_err(unusable)?;
+        let runner =
+            Runner::new(folder.clone(), objects, config.script_env.clone(), vault, deliver).map_err(unusable)?;
         folder.write_private(&folder.url(), &url).map_err(unusable)?;
 
-        let pinned = world
-            .source
-            .as_ref()
-            .filter(|last| last.pinned && last.location == source::redact(&config.source.location));
-        config.source.pinned_branch = pinned.map(|last| last.first_branch.clone());
+        let last = world.source.as_ref().filter(|last| last.location == source::redact(&config.source.location));
+        config.source.settled = last.map(|last| last.settled.clone()).unwrap_or_default();
         let core = Core::new(world, runner, config, messages, handle.clone());
-        Ok((Self { core, handle, token, url, _lock: lock }, listener))
+        Ok((Self { core, handle, url, _lock: lock }, listener))
     }
 
     /// Runs until it is told to stop, or with `once` until nothing is left to do.
@@ -104,6 +122,14 @@ impl Daemon {
         let source = Source::new(config.source.clone(), &self.handle.folder.mirrors());
         let waker = source::watch(source, config.poll, move |listing| listings.send(Message::Listed(listing)) && !once)
             .map_err(cannot)?;
+        self.handle.set_waker(waker.clone());
+        if !once {
+            let answers = self.handle.clone();
+            let deliver = move |watch, tags| {
+                answers.send(Message::Tags(Box::new(watch), tags));
+            };
+            self.core.registries = Some(registry::poll(self.handle.vault.clone(), deliver).map_err(cannot)?);
+        }
         let handle = self.handle.clone();
         let on_signal = move || {
             signals.forever().for_each(|signal| {
@@ -140,9 +166,7 @@ fn admin_token(folder: &StateFolder) -> std::io::Result<String> {
         Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(error),
         _ => {}
     }
-    let mut random = [0; 32];
-    getrandom::fill(&mut random).map_err(|error| std::io::Error::other(error.to_string()))?;
-    let token = format!("belay_{}", crate::snapshot::ObjectId::from_bytes(&random));
+    let token = access::new_token()?;
     folder.write_private(&folder.token(), &format!("{token}\n"))?;
     Ok(token)
 }

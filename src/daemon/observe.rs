@@ -1,13 +1,16 @@
 //! Takes in what the source lists, and starts the runs that follow.
 
+use std::collections::HashSet;
+
 use super::core::Core;
 use crate::catalog::Remembered;
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::plan::Revision;
 use crate::report::SourceRecord;
 use crate::snapshot::{RefName, short};
-use crate::source::{Listing, Reader, SourceError, redact};
+use crate::source::{self, Listing, Reader, SourceError, redact};
 use crate::store::{RefRecord, Rewrite, StoreError};
+use crate::text::version_order;
 use crate::trigger::{self, Assessment, Standing};
 
 impl Core {
@@ -21,7 +24,9 @@ impl Core {
             Err(error) => problems.push(problem(error)),
             Ok(listing) => {
                 problems.extend(self.take_in(&listing, &location)?.into_iter().map(problem));
-                problems.extend(self.missing_first_branch(&listing).map(problem).map(Diagnostic::into_warning));
+                // A daemon can wait for its branch. A single pass that finds none has failed.
+                let missing = self.missing_first_branch(&listing).map(problem);
+                problems.extend(missing.map(|missing| if self.config.once { missing } else { missing.into_warning() }));
                 self.has_read_source = true;
             }
         }
@@ -32,7 +37,9 @@ impl Core {
             self.batch.news.push(format!("{location} can be read again"));
         }
         self.source_problems = problems;
-        self.batch.reconcile |= !std::mem::replace(&mut self.listed, true);
+        let is_first = !std::mem::replace(&mut self.listed, true);
+        self.batch.reconcile |= is_first;
+        self.batch.new_tip |= is_first;
         Ok(())
     }
 
@@ -71,12 +78,12 @@ impl Core {
             let is_current = |tip: &Revision| self.has_read_source && tip.catalog.tree.is_complete();
             if name.is_tag() && only_record {
                 self.set_ref(name, RefRecord { commit_id: id.clone(), active: None, remembered: Remembered::new() })?;
-            } else if !unmoved || !name.is_tag() && !self.world.tips.get(name).is_some_and(is_current) {
+            } else if !unmoved || !name.is_tag() && !self.world.tips.get(name).is_some_and(|tip| is_current(tip)) {
                 match self.read_tip(name, id, &*listing.reader)? {
                     Err(error) => errors.push(SourceError { message: format!("{name}: {}", error.message), ..error }),
                     Ok(()) if only_record => self.decide(trigger::record(name, &self.world.tips[name])),
                     Ok(()) if *name == first && self.config.adopt && is_new => {
-                        trigger::adopt(&mut self.world.state, self.batch.now, name, &self.world.tips[name]);
+                        trigger::adopt(&mut self.world.state, self.world.now, name, &self.world.tips[name]);
                         self.batch.news.push(format!("adopted {} as live", short(id)));
                     }
                     Ok(()) => {}
@@ -91,14 +98,18 @@ impl Core {
             self.set_aside(&name)?;
         }
 
-        let (first_branch, pinned) =
-            (listing.first_branch.clone(), listing.pinned || self.config.source.pinned_branch.is_some());
-        let source =
-            SourceRecord { location: location.to_owned(), refs: self.config.source.refs.clone(), first_branch, pinned };
+        let (first_branch, settled) = (listing.first_branch.clone(), listing.settled.clone());
+        let source = SourceRecord {
+            location: location.to_owned(),
+            refs: self.config.source.refs.clone(),
+            first_branch,
+            settled,
+        };
         if (before.is_some() || !listing.refs.is_empty()) && serde_json::json!(before) != serde_json::json!(source) {
             self.world.store.set_setting(SourceRecord::KEY, &source)?;
             self.world.source = Some(source);
         }
+        self.world.govern();
         Ok(errors)
     }
 
@@ -109,6 +120,18 @@ impl Core {
         id: &str,
         reader: &dyn Reader,
     ) -> Result<Result<(), SourceError>, StoreError> {
+        if let Some(Err(error)) = self
+            .config
+            .allowed_signers
+            .as_ref()
+            .map(|signers| source::verify(signers, reader.signature(id), self.world.now))
+        {
+            // It may have been taken in before signatures were asked for.
+            if self.world.tips.get(name).is_some_and(|tip| tip.commit.id == id) {
+                self.set_aside(name)?;
+            }
+            return Ok(Err(error));
+        }
         let (commit, tree) = match reader.commit(id) {
             Ok(found) => found,
             Err(error) => return Ok(Err(error)),
@@ -130,20 +153,28 @@ impl Core {
             Some(old) => old.next(commit.clone(), tree, Some(name), store)?,
             None => Revision::read(commit.clone(), tree, Some(name), store)?,
         };
+        if let Some(old) = old.filter(|_| self.world.first_tip().is_some_and(|(first, _)| first == name)) {
+            // A promotion is rendered from the last commit at which its source's fingerprint held.
+            let current: HashSet<_> = tip.fingerprints().collect();
+            old.fingerprints()
+                .filter(|key| !current.contains(key))
+                .try_for_each(|key| store.set_last_commit(key, &old.commit))?;
+        }
         let known = |diagnostic: &&Diagnostic| old.is_some_and(|old| old.diagnostics.binary_search(diagnostic).is_ok());
         tip.diagnostics.iter().filter(|diagnostic| !known(diagnostic)).take(50).for_each(log);
 
         let from = self.world.refs.get(name).map(|record| record.commit_id.clone());
         if let Some(from) = from.filter(|from| from != id && (name.is_tag() || reader.rewrites(from, id))) {
             self.batch.news.push(format!("{name} was rewritten: {} is not before {}", short(&from), short(id)));
-            store.add_rewrite(&Rewrite { name: name.clone(), from, to: id.to_owned(), at: self.batch.now })?;
+            store.add_rewrite(&Rewrite { name: name.clone(), from, to: id.to_owned(), at: self.world.now })?;
         }
         self.batch.news.push(format!("{name} is at {} {}", short(id), commit.subject()).trim_end().to_owned());
         self.set_ref(
             name,
             RefRecord { commit_id: id.to_owned(), active: Some(commit), remembered: tip.catalog.remembered.clone() },
         )?;
-        self.world.tips.insert(name.clone(), tip);
+        self.world.tips.insert(name.clone(), tip.into());
+        self.batch.new_tip = true;
         self.batch.reconcile = true;
         Ok(Ok(()))
     }
@@ -168,7 +199,7 @@ impl Core {
         // Of several tags that arrive together, the highest version goes last, and so stays live.
         tips.sort_by_cached_key(|(name, _)| (name.is_tag(), version_order(&name.to_string())));
         for (name, tip) in &tips {
-            self.batch.commands.extend(trigger::reconcile(&mut world.state, self.batch.now, name, tip));
+            self.batch.commands.extend(trigger::reconcile(&mut world.state, world.now, name, tip));
         }
         let has_work = |name: &RefName, tip: &Revision| {
             let mut assessments = tip
@@ -191,23 +222,4 @@ fn log(diagnostic: &Diagnostic) {
     let hint = diagnostic.hint.as_ref().map(|hint| format!(" ({hint})")).unwrap_or_default();
     let line = crate::text::printable(&format!("{diagnostic}{hint}"));
     if diagnostic.is_error() { tracing::error!("{line}") } else { tracing::warn!("{line}") }
-}
-
-/// Sorts `v1.9` before `v1.10-rc1`, and that before `v1.10`.
-fn version_order(name: &str) -> Vec<(usize, String)> {
-    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    let runs = runs
-        .map(|run| (if run[0].is_ascii_digit() { run.len() } else { 0 }, String::from_utf8_lossy(run).into_owned()));
-    // The end of a name sorts between `-` and `.`.
-    runs.chain([(0, "-\u{10ffff}".to_owned())]).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn tags_sort_by_version() {
-        let mut tags = ["v1.10.1", "v1.10", "v2", "v1.9", "v1.10-rc2", "v1.10-rc10"];
-        tags.sort_by_key(|tag| super::version_order(tag));
-        assert_eq!(tags, ["v1.9", "v1.10-rc2", "v1.10-rc10", "v1.10", "v1.10.1", "v2"]);
-    }
 }

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use super::core::Core;
 use super::{Acted, RollbackRequest};
+use crate::access::Principal;
 use crate::catalog::TargetId;
 use crate::engine::{Event, Release, ReleaseId, ReleaseStatus};
 use crate::report::{Rejection, RejectionCode};
 
 impl Core {
-    pub fn roll_back(&mut self, request: &RollbackRequest, actor: &str) -> Result<Acted, Rejection> {
+    pub fn roll_back(&mut self, request: &RollbackRequest, who: &Principal) -> Result<Acted, Rejection> {
         if request.targets.environment.is_none() {
             return Err(RejectionCode::Invalid.because("a rollback needs an environment", "name the one to roll back"));
         }
-        let targets = self.world.find_targets(&request.targets, &[])?;
+        let targets = self.targets_for(&request.targets, who)?;
         let mut acted = Acted::default();
         let destinations = match request.to {
             Some(id) => vec![self.named_release(id, &targets)?],
@@ -41,7 +42,8 @@ impl Core {
                 "{target} is paused against every trigger until `belay resume {} {}`",
                 target.service, target.environment
             ));
-            self.decide(Event::RollBack { to, undone, by: actor.to_owned() });
+            self.audit_target(who, "rollback", target, format!("to {}", to.describe())).run = Some(id);
+            self.decide(Event::RollBack { to, undone, by: who.name.clone() });
         }
         Ok(acted)
     }

@@ -1,15 +1,17 @@
 //! Walks each run's graph, and moves every job that can move.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::execute::Rest;
 use super::verdict::Failure;
 use super::{Command, Hold, Job, Ledger, Mark, NodeKind, Outcome, Phase, Run, RunStatus, StageStatus, State, Trigger};
+use super::{JobId, Wait};
 use crate::plan::Outputs;
 use crate::time::Time;
 
 /// How a node stands for those that wait for it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Flow {
+pub(super) enum Flow {
     Open,
     Passed,
     /// It will never pass, because of the node given.
@@ -18,8 +20,22 @@ enum Flow {
 
 impl State {
     pub(super) fn advance(&mut self, now: Time, commands: &mut Vec<Command>) {
+        // What each job waits for is found anew, so that no reason outlives its cause.
+        let jobs =
+            self.runs.values_mut().flat_map(|run| (run.id..=run.id).cycle().zip(run.jobs.iter_mut().enumerate()));
+        let waited: BTreeMap<JobId, Wait> =
+            jobs.filter_map(|(run, (index, job))| Some((JobId { run, index }, job.waiting.take()?))).collect();
         // Jobs that hold locks get free slots first, so what has begun ends before more begins.
         while self.pass(now, false, commands) || self.pass(now, true, commands) {}
+
+        for (id, job) in
+            self.runs.values().flat_map(Run::jobs_with_ids).filter(|(id, job)| job.waiting.as_ref() != waited.get(id))
+        {
+            let changes = &mut self.ledger.changes;
+            changes.waits.extend(job.waiting.as_ref().map(|_| id));
+            changes.jobs.insert(id);
+            changes.runs.insert(id.run);
+        }
 
         let ended = self.runs.extract_if(.., |_, run| run.jobs.iter().all(|job| job.outcome().is_some()));
         for (id, mut run) in ended {
@@ -58,13 +74,13 @@ impl State {
     }
 }
 
-struct Pass<'a> {
-    run: &'a mut Run,
+pub(super) struct Pass<'a> {
+    pub run: &'a mut Run,
     now: Time,
-    ledger: &'a mut Ledger,
+    pub ledger: &'a mut Ledger,
     commands: &'a mut Vec<Command>,
     /// For the nodes that the walk has passed.
-    flows: Vec<Flow>,
+    pub flows: Vec<Flow>,
 }
 
 impl Pass<'_> {
@@ -75,7 +91,7 @@ impl Pass<'_> {
             let revoked =
                 |run: &Run, release: Option<u64>| release.is_some_and(|id| run.progress.revoked.contains(&id));
             let own = match self.run.nodes[node].kind {
-                NodeKind::Proved { release, .. } if revoked(self.run, release) => Flow::Stopped(node),
+                NodeKind::Proved { ref proof, .. } if revoked(self.run, proof.release) => Flow::Stopped(node),
                 NodeKind::Join | NodeKind::Proved { .. } => before,
                 NodeKind::Stage { job, index } => {
                     self.move_job(job, index, before, begin);
@@ -84,7 +100,7 @@ impl Pass<'_> {
                         _ if revoked(self.run, job.release.as_ref().map(|release| release.id)) => Flow::Stopped(node),
                         Phase::Ended(outcome) if outcome.passed() => before,
                         Phase::Ended(_) | Phase::Undoing => Flow::Stopped(node),
-                        Phase::Active if job.stages[index].passed() => before,
+                        _ if job.stages.get(index).is_some_and(|stage| stage.passed()) => before,
                         Phase::Pending | Phase::Active => Flow::Open,
                     }
                 }
@@ -99,24 +115,37 @@ impl Pass<'_> {
         stopped.unwrap_or(if flows().all(|flow| flow == Flow::Passed) { Flow::Passed } else { Flow::Open })
     }
 
-    fn turn(&mut self, job: usize) -> super::execute::Turn<'_> {
+    pub fn turn(&mut self, job: usize) -> super::execute::Turn<'_> {
         self.run.turn(job, self.now, self.ledger, self.commands)
     }
 
     fn move_job(&mut self, index: usize, stage: usize, before: Flow, begin: bool) {
-        if begin && stage == 0 && before == Flow::Passed && self.run.jobs[index].phase == Phase::Pending {
-            self.begin(index);
-        }
         let job = &self.run.jobs[index];
         let is_next = job.current() == Some(stage);
         let entered = job.stages.get(stage).is_some_and(|stage| stage.status == StageStatus::Running);
         match (job.phase, before) {
-            (Phase::Undoing, _) => self.turn(index).drive(None),
+            (Phase::Pending, _) if begin && self.run.origin.trigger == Trigger::Rollback => {
+                self.begin(index);
+                if self.run.jobs[index].holds_lock() {
+                    self.turn(index).drive(None);
+                }
+            }
             (Phase::Pending, Flow::Stopped(cause)) => self.block(index, cause),
-            (Phase::Active, _) if entered => self.turn(index).drive(None),
+            (Phase::Pending, Flow::Passed) if begin && is_next => self.approach(index, stage, entered),
+            (Phase::Undoing, _) => {
+                self.turn(index).drive(None);
+            }
+            (Phase::Active, _) if entered => {
+                self.turn(index).drive(None);
+            }
             (Phase::Active, Flow::Stopped(cause)) if is_next => {
-                let failure = Failure::new(format!("it cannot go on, because {}", self.explain(cause).1));
-                self.turn(index).fail(failure);
+                // It has done nothing wrong itself, so it is held only if a gate says so.
+                let (_, reason, hold) = self.explain(cause);
+                self.turn(index).fail(Failure {
+                    outcome: Outcome::Blocked,
+                    hold,
+                    ..Failure::new(format!("it cannot go on, because {reason}"))
+                });
             }
             (Phase::Active, Flow::Passed) if is_next => {
                 let outputs = self.outputs_before(index, stage);
@@ -126,65 +155,28 @@ impl Pass<'_> {
         }
     }
 
-    /// Takes the job's lock, together with those of every job that it would have to wait for
-    /// while holding it. No job ever waits for a lock while it holds one, so none can deadlock.
-    fn begin(&mut self, index: usize) {
-        let is_rollback = self.run.origin.trigger == Trigger::Rollback;
-        if !self.ledger.has_slot(is_rollback) {
-            return;
+    /// Takes a job without a lock through its checks, and up to its first script.
+    fn approach(&mut self, index: usize, stage: usize, entered: bool) {
+        let mut halt = Rest::Waiting;
+        if entered {
+            halt = self.turn(index).drive(None);
+        } else if let Err(failure) = self.bind(index).and_then(|()| self.turn(index).consult_policies()) {
+            self.turn(index).fail(failure);
+        } else {
+            let outputs = self.outputs_before(index, stage);
+            halt = self.turn(index).drive(Some(outputs));
         }
-        let mut together = BTreeSet::from([index]);
-        let mut pending = vec![index];
-        let mut seen = BTreeSet::new();
-        while let Some(job) = pending.pop() {
-            for node in &self.run.jobs[job].work.nodes {
-                self.run.ancestors(*node, &mut seen, |node| {
-                    let open = self.flows.get(node) != Some(&Flow::Passed);
-                    if let NodeKind::Stage { job, .. } = self.run.nodes[node].kind {
-                        pending.extend((open && together.insert(job)).then_some(job));
-                    }
-                    open
-                });
-            }
-        }
-        let jobs = &self.run.jobs;
-        together
-            .retain(|job| jobs[*job].phase == Phase::Pending && (*job == index || jobs[*job].work.target.is_some()));
-        if together
-            .iter()
-            .flat_map(|job| &jobs[*job].work.target)
-            .any(|target| self.ledger.lock_holder(target).is_some())
-        {
-            return;
-        }
-        for job in together {
-            self.drop_unproved_pins(job);
-            self.turn(job).begin();
+        if halt == Rest::ForLock {
+            self.begin(index);
+            self.turn(index).drive(None);
         }
     }
 
-    fn earlier_jobs(&self, node: usize) -> Vec<&NodeKind> {
+    /// Lists everything that `node` comes after.
+    pub fn earlier(&self, node: usize) -> Vec<&NodeKind> {
         let mut seen = BTreeSet::new();
         self.run.ancestors(node, &mut seen, |_| true);
         seen.into_iter().map(|node| &self.run.nodes[node].kind).collect()
-    }
-
-    /// A version that was inherited from superseded work goes on only if this run's earlier
-    /// deployments of the service had it too. It may have failed in one of them since.
-    fn drop_unproved_pins(&mut self, index: usize) {
-        let job = &self.run.jobs[index];
-        if job.pins.is_empty() || self.run.origin.trigger != Trigger::Push {
-            return;
-        }
-        let earlier = self.earlier_jobs(job.work.nodes[0]).into_iter().filter_map(|kind| match kind {
-            NodeKind::Stage { job, .. } => Some(&self.run.jobs[*job]),
-            _ => None,
-        });
-        let mut pins = job.pins.clone();
-        for other in earlier.filter(|other| service(other) == service(job)) {
-            pins.retain(|artifact, pin| other.pins.get(artifact).is_some_and(|theirs| theirs.inputs == pin.inputs));
-        }
-        self.run.jobs[index].pins = pins;
     }
 
     /// Gathers what other jobs published. Of several runs of one stage, the job's own service's wins.
@@ -193,15 +185,15 @@ impl Pass<'_> {
         if !job.work.recipe.reads_other_stages() {
             return Outputs::new();
         }
-        let published = self.earlier_jobs(job.work.nodes[stage]).into_iter().filter_map(|kind| match kind {
+        let published = self.earlier(job.work.nodes[stage]).into_iter().filter_map(|kind| match kind {
             NodeKind::Stage { job: other, .. } if *other != index => {
-                Some((service(&self.run.jobs[*other]), &self.run.jobs[*other].outputs))
+                Some((self.run.jobs[*other].service(), &self.run.jobs[*other].outputs))
             }
-            NodeKind::Proved { target, outputs, .. } => Some((Some(target.service.as_str()), outputs)),
+            NodeKind::Proved { target, proof } => Some((Some(target.service.as_str()), &proof.outputs)),
             _ => None,
         });
         let mut published: Vec<_> = published.collect();
-        published.sort_by_key(|(theirs, _)| *theirs == service(job));
+        published.sort_by_key(|(theirs, _)| *theirs == job.service());
         published.into_iter().flat_map(|(_, outputs)| outputs.clone()).collect()
     }
 
@@ -229,7 +221,7 @@ impl Pass<'_> {
     }
 
     fn drop_needless_gates(&mut self) {
-        let is_idle_gate = |job: &Job| job.work.guards_targets && job.phase == Phase::Pending;
+        let is_idle_gate = |job: &Job| !job.work.guards.is_empty() && job.phase == Phase::Pending;
         if !self.run.jobs.iter().any(is_idle_gate) {
             return;
         }
@@ -247,8 +239,4 @@ impl Pass<'_> {
             }
         }
     }
-}
-
-fn service(job: &Job) -> Option<&str> {
-    Some(&job.work.target.as_ref()?.service)
 }

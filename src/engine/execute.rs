@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Outcome;
 use super::job::Stop;
 use super::launch::Setting;
 use super::verdict::Failure;
@@ -12,7 +13,9 @@ use super::{
     StepRun, StepStatus, Trigger, WorkspaceId,
 };
 use crate::expr::{Condition, Datum};
+use crate::expr::{ExprError, Scope};
 use crate::plan::Outputs;
+use crate::spec::Action;
 use crate::spec::{FailureAction, FailureKind, Step};
 use crate::time::{Time, format_duration};
 
@@ -29,6 +32,14 @@ pub(super) struct Turn<'a> {
     pub commands: &'a mut Vec<Command>,
 }
 
+/// Why a job has stopped moving.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rest {
+    /// Its next step is a script, and it does not have its target's lock.
+    ForLock,
+    Waiting,
+}
+
 impl Ledger {
     /// A rollback does not queue behind deployments.
     pub(super) fn has_slot(&self, is_rollback: bool) -> bool {
@@ -42,7 +53,7 @@ impl Turn<'_> {
         self.ledger.changes.runs.insert(self.id.run);
     }
 
-    /// Takes the lock, and settles the inputs that the job runs with.
+    /// Takes the lock.
     pub fn begin(&mut self) {
         self.touch();
         self.job.phase = Phase::Active;
@@ -50,39 +61,36 @@ impl Turn<'_> {
         self.run.started.get_or_insert(self.now);
         self.ledger.locks.extend(self.job.work.target.clone().map(|target| (target, self.id)));
         if self.origin.trigger == Trigger::Rollback {
-            return self.begin_manual_rollback();
-        }
-        self.bind_versions();
-        if let Some(name) = self.job.work.recipe.required.iter().find(|name| !self.job.inputs.contains_key(*name)) {
-            let pipeline = &self.origin.pipeline;
-            self.fail(Failure::new(format!(
-                "the input `{name}` has no value: give it a default, or start with `belay run {pipeline} --input {name}=VALUE`"
-            )));
+            self.begin_manual_rollback();
         }
     }
 
     /// Goes as far as the job can without waiting. It enters a stage of its own recipe only when
     /// given the outputs of what came before that stage.
-    pub fn drive(&mut self, mut entry: Option<Outputs>) {
-        while self.job.holds_lock() && self.job.attempt().is_none() {
-            let Some(position) = self.job.current() else { return self.complete() };
+    pub fn drive(&mut self, mut entry: Option<Outputs>) -> Rest {
+        while self.job.outcome().is_none() && self.job.attempt().is_none() {
+            let Some(position) = self.job.current() else {
+                self.complete();
+                break;
+            };
             let stage = &self.job.stages[position];
             let moved = if stage.status == StageStatus::Running {
                 self.next_step(position)
             } else if stage.role != Role::Deploy {
-                self.enter(position, Outputs::new())
+                self.enter(position, Outputs::new()).map(|()| None)
             } else {
-                entry.take().map_or(Ok(false), |outputs| self.enter(position, outputs))
+                entry.take().map_or(Ok(Some(Rest::Waiting)), |outputs| self.enter(position, outputs).map(|()| None))
             };
             match moved {
-                Ok(true) => self.touch(),
-                Ok(false) => return,
+                Ok(None) => self.touch(),
+                Ok(Some(rest)) => return rest,
                 Err(failure) => self.fail(failure),
             }
         }
+        Rest::Waiting
     }
 
-    fn enter(&mut self, position: usize, earlier: Outputs) -> Result<bool, Failure> {
+    fn enter(&mut self, position: usize, earlier: Outputs) -> Result<(), Failure> {
         for (stage, outputs) in earlier {
             self.job.outputs.entry(stage).or_insert(outputs);
         }
@@ -98,43 +106,99 @@ impl Turn<'_> {
                 self.leave(position, StageStatus::Skipped);
             }
         }
-        Ok(true)
+        Ok(())
     }
 
-    fn next_step(&mut self, position: usize) -> Result<bool, Failure> {
+    /// Returns `None` if the job has moved.
+    fn next_step(&mut self, position: usize) -> Result<Option<Rest>, Failure> {
         let StageRun { role, ref steps, .. } = self.job.stages[position];
+        let is_open = steps.last().is_some_and(|step| step.status == StepStatus::Waiting);
+        let index = steps.len() - usize::from(is_open);
         let (stage, definitions) = self.job.definition(position);
-        let (stage, Some(step)) = (stage.clone(), definitions.get(steps.len()).cloned()) else {
+        let (stage, Some(step)) = (stage.clone(), definitions.get(index).cloned()) else {
             self.leave(position, StageStatus::Succeeded);
-            return Ok(true);
+            return Ok(None);
         };
-        let mut record =
-            StepRun { status: StepStatus::Skipped, started: None, ended: None, deadline: None, message: None };
-        if !self.ledger.has_slot(role != Role::Deploy) {
-            return Ok(false);
-        }
-        if self.holds(position, Some(&step), &step.condition)? {
-            self.job.stages[position].started.get_or_insert(self.now);
-            let limit = self.stage_deadline(position);
-            if limit <= self.now {
-                let message = format!("the stage `{}` ran out of time before the step `{}`", stage.name, step.name);
-                return Err(Failure { kind: FailureKind::Timeout, ..Failure::new(message) });
-            }
-            if role == Role::Deploy && stage.release {
-                self.open_release(position)?;
-            }
-            let deadline = step.timeout.map_or(limit, |timeout| limit.min(self.now.plus(timeout.0)));
-            record =
-                StepRun { status: StepStatus::Running, started: Some(self.now), deadline: Some(deadline), ..record };
-            self.ledger.running += 1;
-        } else {
+        let record = |status, started| StepRun { status, started, ended: None, deadline: None, message: None };
+        if !is_open
+            && (step.action.is_check() && role != Role::Deploy
+                || !self.holds(position, Some(&step), &step.condition)?)
+        {
             self.outputs(role).entry(stage.id.clone()).or_default().insert(step.id.clone(), BTreeMap::new());
+            self.job.stages[position].steps.push(record(StepStatus::Skipped, None));
+            return Ok(None);
         }
-        self.job.stages[position].steps.push(record);
+        if step.action.is_check() {
+            if !is_open {
+                self.touch();
+                self.job.stages[position].steps.push(record(StepStatus::Waiting, Some(self.now)));
+            }
+            return self.check(position, index, &step);
+        }
+
+        let changes_target = role == Role::Deploy && stage.release;
+        if !self.job.holds_lock() {
+            return Ok(Some(Rest::ForLock));
+        } else if changes_target && !self.is_cleared()? || !self.ledger.has_slot(role != Role::Deploy) {
+            return Ok(Some(Rest::Waiting));
+        }
+        self.job.stages[position].started.get_or_insert(self.now);
+        let limit = self.stage_deadline(position);
+        if limit <= self.now {
+            let message = format!("the stage `{}` ran out of time before the step `{}`", stage.name, step.name);
+            return Err(Failure { kind: FailureKind::Timeout, ..Failure::new(message) });
+        }
+        if changes_target {
+            self.open_release(position)?;
+        }
+        let deadline = step.timeout.map_or(limit, |timeout| limit.min(self.now.plus(timeout.0)));
+        self.job.stages[position]
+            .steps
+            .push(StepRun { deadline: Some(deadline), ..record(StepStatus::Running, Some(self.now)) });
+        self.ledger.running += 1;
         self.commands.extend(
             Launch::of(self.id, self.job, self.origin, self.ledger).map(|launch| Command::Start(launch.into())),
         );
-        Ok(true)
+        Ok(None)
+    }
+
+    /// Runs an approval or policy step, which the engine decides by itself.
+    fn check(&mut self, position: usize, index: usize, step: &Step) -> Result<Option<Rest>, Failure> {
+        let decided = match &step.action {
+            Action::Approval(approval) => self.approval_step(position, step, approval),
+            Action::Policy(policy) => self.policy_step(position, step, policy).map(|()| Some("allowed".to_owned())),
+            Action::Run(_) => Ok(None),
+        };
+        let (message, failure) = match decided {
+            Ok(None) => return Ok(Some(Rest::Waiting)),
+            Ok(Some(message)) => (message, None),
+            Err(failure) => (failure.message.clone(), Some(failure)),
+        };
+        let stage = self.job.definition(position).0.id.clone();
+        self.job.outputs.entry(stage).or_default().insert(step.id.clone(), BTreeMap::new());
+        self.conclude(position, index, Some(message), failure).map(|()| None)
+    }
+
+    /// Ends a step. A failure is passed on unless an `on-failure` rule says to go on.
+    fn conclude(
+        &mut self,
+        position: usize,
+        index: usize,
+        message: Option<String>,
+        failure: Option<Failure>,
+    ) -> Result<(), Failure> {
+        let failure = failure.map(|failure| Failure { step: Some(index), ..failure });
+        let status = match failure.as_ref().map(|failure| (failure.outcome, self.action_for(failure))) {
+            Some((Outcome::Cancelled, _)) if message.is_some() => StepStatus::Cancelled,
+            None | Some((Outcome::Cancelled, _) | (_, FailureAction::Success)) => StepStatus::Succeeded,
+            Some((_, FailureAction::Ignore)) => StepStatus::Ignored,
+            Some((_, FailureAction::Fail | FailureAction::StageRollback)) => StepStatus::Failed,
+        };
+        let record = &mut self.job.stages[position].steps[index];
+        (record.status, record.ended, record.message) = (status, Some(self.now), message);
+        failure
+            .filter(|failure| status == StepStatus::Failed || failure.outcome == Outcome::Cancelled)
+            .map_or(Ok(()), Err)
     }
 
     /// A rollback is not bound by the time that the pipeline was given.
@@ -147,7 +211,15 @@ impl Turn<'_> {
     }
 
     fn holds(&self, position: usize, step: Option<&Step>, condition: &Option<Condition>) -> Result<bool, Failure> {
-        let Some(condition) = condition else { return Ok(true) };
+        condition.as_ref().map_or(Ok(true), |condition| self.evaluate(position, step, |scope| scope.holds(condition)))
+    }
+
+    pub fn evaluate<T>(
+        &self,
+        position: usize,
+        step: Option<&Step>,
+        read: impl FnOnce(&Scope) -> Result<T, ExprError>,
+    ) -> Result<T, Failure> {
         let role = self.job.stages[position].role;
         let setting = Setting::of(self.id.run, self.job, self.origin, role);
         let (stage, facts) = (self.job.definition(position).0, Some(setting.facts()));
@@ -161,7 +233,7 @@ impl Turn<'_> {
             None => setting.recipe.scope(stage, facts, &setting.outputs),
         };
         let at = step.map_or(&stage.at, |step| &step.at);
-        scope.holds(condition).map_err(|error| Failure::new(format!("{at}: {}", error.explain())))
+        read(&scope).map_err(|error| Failure::new(format!("{at}: {}", error.explain())))
     }
 
     fn outputs(&mut self, role: Role) -> &mut Outputs {
@@ -178,7 +250,14 @@ impl Turn<'_> {
         if stage.started.is_some() {
             self.commands.push(Command::Release(WorkspaceId { job: self.id, stage: position }));
         }
-        let releases_more = self.job.work.recipe.stages.iter().skip(position + 1).any(|stage| stage.release);
+        let releases_more = self
+            .job
+            .work
+            .recipe
+            .stages
+            .iter()
+            .skip(position + 1)
+            .any(|stage| stage.deploys() || stage.release && self.job.release.is_some());
         if stage.role == Role::Deploy && status != StageStatus::Failed && !releases_more {
             self.seal_release();
         }
@@ -228,26 +307,15 @@ impl Turn<'_> {
             .or_default()
             .insert(step.id.clone(), outputs);
 
-        let failure = |kind, message| Failure { kind, unstarted, step: Some(attempt.step), ..Failure::new(message) };
-        let (status, failure) = match (stopping, &problem) {
-            (Some(Stop::Cancel(reason)), problem) => {
-                let status = if problem.is_some() { StepStatus::Cancelled } else { StepStatus::Succeeded };
-                (status, Some(Failure { cancelled: true, ..failure(FailureKind::All, reason) }))
-            }
-            (_, None) => (StepStatus::Succeeded, None),
-            (_, Some((kind, message))) => {
-                let failure =
-                    failure(*kind, format!("the step `{}` ({}:{}) {message}", step.name, step.at.file, step.at.line));
-                match self.action_for(&failure) {
-                    FailureAction::Ignore => (StepStatus::Ignored, None),
-                    FailureAction::Success => (StepStatus::Succeeded, None),
-                    FailureAction::Fail | FailureAction::StageRollback => (StepStatus::Failed, Some(failure)),
-                }
-            }
+        let failure = match (stopping, &problem) {
+            (Some(Stop::Cancel(reason)), _) => Some(Failure::cancelled(reason)),
+            (_, problem) => problem.as_ref().map(|(kind, message)| Failure {
+                kind: *kind,
+                ..Failure::new(format!("the step `{}` ({}:{}) {message}", step.name, step.at.file, step.at.line))
+            }),
         };
-        let record = &mut self.job.stages[position].steps[attempt.step];
-        (record.status, record.ended, record.message) = (status, Some(self.now), problem.map(|(_, message)| message));
-        if let Some(failure) = failure {
+        let failure = failure.map(|failure| Failure { unstarted, ..failure });
+        if let Err(failure) = self.conclude(position, attempt.step, problem.map(|(_, message)| message), failure) {
             self.fail(failure);
         }
     }

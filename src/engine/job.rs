@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Hold, Proof, ReleaseId, Wait};
 use super::{Pins, Release, RunId};
 use crate::catalog::TargetId;
 use crate::plan::{Fingerprint, Outputs, Recipe, Values};
 use crate::snapshot::Commit;
+use crate::snapshot::ObjectId;
 use crate::spec::{Stage, Step};
 use crate::time::Time;
 
@@ -66,8 +68,17 @@ pub struct Work {
     pub nodes: Vec<usize>,
     /// The commit at which the pipeline last carried this target to an end.
     pub since: Option<Commit>,
-    /// For a gate: targets follow it, so it need not run once none of them is left.
-    pub guards_targets: bool,
+    /// For a gate, the environments of the targets that come next. With any, it need not run once
+    /// no target after it is left.
+    pub guards: Vec<String>,
+    pub promotion: Option<Promotion>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Promotion {
+    pub from: String,
+    /// The releases that proved it, one for each infrastructure of the source.
+    pub sources: Vec<ReleaseId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,6 +89,12 @@ pub struct Job {
     pub stages: Vec<StageRun>,
     pub inputs: Values,
     pub pins: Pins,
+    /// The versions that it carries on from work that it superseded or retries, or that its run named.
+    pub inherited: Pins,
+    pub waiting: Option<Wait>,
+    /// The policies and inputs with which it last passed, and what they warned of.
+    pub judged: Option<(ObjectId, Values)>,
+    pub warnings: Vec<String>,
     pub outputs: Outputs,
     /// Made when the first step that may change the target starts.
     pub release: Option<Arc<Release>>,
@@ -130,6 +147,7 @@ pub struct Undo {
     pub to: Arc<Release>,
     /// How the job ends if the rollback works.
     pub outcome: Outcome,
+    pub hold: Option<Hold>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -186,6 +204,8 @@ pub struct StepRun {
 #[serde(rename_all = "kebab-case")]
 pub enum StepStatus {
     Pending,
+    /// For an approval.
+    Waiting,
     Running,
     Succeeded,
     Skipped,
@@ -213,6 +233,10 @@ impl Job {
             phase: Phase::Pending,
             inputs: Values::new(),
             pins: Pins::new(),
+            inherited: Pins::new(),
+            waiting: None,
+            judged: None,
+            warnings: Vec::new(),
             outputs: Outputs::new(),
             release: None,
             found_clean: false,
@@ -221,6 +245,20 @@ impl Job {
             note: None,
             started: None,
             ended: None,
+        }
+    }
+
+    pub fn service(&self) -> Option<&str> {
+        Some(&self.work.target.as_ref()?.service)
+    }
+
+    /// Returns what later jobs may rest on, once this one has passed.
+    pub fn proof(&self) -> Proof {
+        Proof {
+            release: self.release.as_ref().map(|release| release.id),
+            outputs: self.outputs.clone(),
+            pins: self.pins.clone(),
+            failed: Vec::new(),
         }
     }
 

@@ -5,10 +5,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Halt;
 use super::{Changes, JobId, Origin, Pins, RunId};
 use crate::catalog::TargetId;
 use crate::expr::Value;
+use crate::expr::text_of;
 use crate::plan::{Fingerprint, Outputs, Recipe, Values};
+use crate::plan::{Governance, Promoted, Revision};
+use crate::snapshot::ObjectId;
 use crate::snapshot::{Commit, RefName};
 use crate::time::Time;
 
@@ -37,6 +41,10 @@ pub struct Release {
     pub succeeded: bool,
     pub started: Time,
     pub ended: Option<Time>,
+    /// When its changes left the target again.
+    pub undone: Option<Time>,
+    /// The source's releases, if it is a promotion.
+    pub promoted_from: Vec<ReleaseId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +61,29 @@ impl Release {
     pub fn version(&self) -> Option<&str> {
         let primary = &self.artifacts["primary"];
         ["tag", "digest"].into_iter().filter_map(|field| primary[field].as_str()).find(|text| !text.is_empty())
+    }
+
+    /// Returns each artifact's version, without its image, which may differ by environment.
+    pub fn versions(&self) -> BTreeMap<String, Promoted> {
+        let version = |id: &String| {
+            let artifact = id
+                .strip_prefix("sidecars.")
+                .map_or(&self.artifacts[id], |sidecar| &self.artifacts["sidecars"][sidecar]);
+            (id.clone(), Promoted { tag: text_of(&artifact["tag"]), digest: text_of(&artifact["digest"]) })
+        };
+        self.recipe.service.iter().flat_map(|service| service.artifacts.keys()).map(version).collect()
+    }
+
+    /// Returns the fingerprint that its pipeline's plan had, which for a promotion is not its own.
+    pub fn planned(&self) -> Fingerprint {
+        self.recipe.fingerprint.unwrap_or(self.fingerprint)
+    }
+
+    /// Tells whether its pipeline asks for the same at `revision`.
+    pub fn is_meant_by(&self, revision: &Revision) -> bool {
+        let plan = revision.plans.get(&self.origin.pipeline).and_then(|plan| plan.as_ref().ok());
+        plan.and_then(|plan| plan.job_for(&self.target)?.content.as_ref().ok())
+            .is_some_and(|content| content.fingerprint == self.planned())
     }
 
     pub fn describe(&self) -> String {
@@ -97,9 +128,18 @@ pub struct Mark {
     pub run: Option<RunId>,
     /// The run whose work this was at first, so that older work never displaces newer.
     pub age: RunId,
+    pub proof: Proof,
+    pub hold: Option<Hold>,
+}
+
+/// What a job that has ended leaves for the jobs after it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Proof {
     pub release: Option<ReleaseId>,
     pub outputs: Outputs,
-    pub hold: Option<Hold>,
+    pub pins: Pins,
+    /// The versions from inputs that have failed at this fingerprint, and not succeeded since.
+    pub failed: Vec<Values>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,12 +153,38 @@ pub enum Hold {
     Superseded,
     /// A gate before it failed. The hold lasts while the pipeline's gates mean the same.
     Gate(Fingerprint),
+    /// Its approval was refused, or did not come in time.
+    Rejected,
+    /// The hold lasts while the policies stay the same.
+    Policy(ObjectId),
+}
+
+impl Hold {
+    pub fn is_lifted(&self, gates: Fingerprint, ledger: &Ledger) -> bool {
+        match self {
+            Self::Gate(then) => *then != gates,
+            Self::Policy(then) => *then != ledger.governance.policies.digest,
+            _ => false,
+        }
+    }
+
+    pub fn explain(&self, run: RunId) -> String {
+        match self {
+            Self::Failed => format!("it failed in run {run}"),
+            Self::Cancelled => format!("it was cancelled in run {run}"),
+            Self::RolledBack => format!("its release from run {run} was rolled back by hand"),
+            Self::Superseded => format!("other work superseded it in run {run}"),
+            Self::Gate(_) => format!("a stage before it failed in run {run}"),
+            Self::Rejected => format!("it was not approved in run {run}"),
+            Self::Policy(_) => format!("a policy denied it in run {run}"),
+        }
+    }
 }
 
 impl Mark {
     pub fn recorded(fingerprint: Fingerprint, commit: &Commit) -> Self {
         let commit = Commit::without_history(&commit.id, commit.tree);
-        Self { fingerprint, commit, run: None, age: 0, release: None, outputs: Outputs::new(), hold: None }
+        Self { fingerprint, commit, run: None, age: 0, proof: Proof::default(), hold: None }
     }
 
     pub fn proves(&self, fingerprint: Fingerprint) -> bool {
@@ -131,6 +197,9 @@ pub struct Ledger {
     pub targets: BTreeMap<TargetId, TargetState>,
     pub marks: BTreeMap<MarkKey, Mark>,
     pub last_release: ReleaseId,
+    pub halts: Vec<Halt>,
+    /// Not stored: it is read from the tip, and must be set before any other event.
+    pub governance: Arc<Governance>,
     pub(super) locks: HashMap<TargetId, JobId>,
     pub(super) running: usize,
     pub(super) capacity: usize,
@@ -189,7 +258,7 @@ impl Ledger {
 
     /// Holds, or lets go, the fingerprints that `release` was the proof of.
     pub(super) fn set_hold(&mut self, release: ReleaseId, hold: Option<&Hold>) {
-        for (key, mark) in self.marks.iter_mut().filter(|(_, mark)| mark.release == Some(release)) {
+        for (key, mark) in self.marks.iter_mut().filter(|(_, mark)| mark.proof.release == Some(release)) {
             if mark.hold.as_ref().is_none_or(|hold| *hold == Hold::RolledBack) {
                 mark.hold = hold.cloned();
                 self.changes.marks.insert(key.clone());

@@ -4,25 +4,30 @@
 //! its caller stores [`Changes`] before it carries out any command, so a crash at any point loses
 //! either all of a decision or none of it.
 
+mod admit;
 mod advance;
 mod execute;
+mod gates;
 mod job;
 mod launch;
 mod ledger;
 mod operate;
 mod run;
 mod submit;
+mod undo;
 mod verdict;
 mod versions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use gates::{Approval, Halt, Vote, Wait};
 pub use job::{
-    AttemptId, Job, JobId, Outcome, Phase, Role, StageRun, StageStatus, StepRun, StepStatus, Work, WorkspaceId,
+    AttemptId, Job, JobId, Outcome, Phase, Promotion, Role, StageRun, StageStatus, StepRun, StepStatus, Work,
+    WorkspaceId,
 };
 pub use launch::{Launch, Report};
-pub use ledger::{Hold, Ledger, Mark, MarkKey, Pause, Release, ReleaseId, ReleaseStatus, TargetState};
+pub use ledger::{Hold, Ledger, Mark, MarkKey, Pause, Proof, Release, ReleaseId, ReleaseStatus, TargetState};
 pub use run::{Node, NodeKind, Origin, Proposal, Run, RunId, RunProgress, RunStatus, Trigger};
 pub use versions::Pins;
 
@@ -64,7 +69,14 @@ pub enum Event {
     Adopt(Proposal),
     /// Sets how many scripts may run at once. Zero starts no more of any kind.
     Capacity(usize),
-    /// A deadline may have passed.
+
+    /// A vote on each of the run's approvals with these keys.
+    Vote(RunId, Vec<String>, Vote),
+    /// Lets one run deploy during freezes, for the reason given.
+    OverrideFreeze(RunId, String),
+    /// Replaces the freezes that people have put on.
+    Halts(Vec<Halt>),
+    /// A deadline may have passed, or the rules may have changed.
     Tick,
 }
 
@@ -88,6 +100,11 @@ pub struct Changes {
     pub ended: BTreeMap<RunId, Run>,
     pub targets: BTreeSet<TargetId>,
     pub marks: BTreeSet<MarkKey>,
+    pub halts: bool,
+    /// Releases that have just succeeded.
+    pub sealed: BTreeSet<ReleaseId>,
+    /// Jobs that have begun to wait for something new.
+    pub waits: BTreeSet<JobId>,
     pub releases: BTreeMap<ReleaseId, Arc<Release>>,
 }
 
@@ -119,6 +136,15 @@ impl State {
             Event::Record(marks) => marks.into_iter().for_each(|(key, mark)| self.ledger.set_mark(key, mark)),
             Event::Adopt(proposal) => self.adopt(now, proposal, out),
             Event::Capacity(capacity) => self.ledger.capacity = capacity,
+
+            Event::Vote(run, keys, vote) => self.with_run(run, |run| {
+                run.approvals
+                    .iter_mut()
+                    .filter(|(key, _)| keys.contains(key))
+                    .for_each(|(_, approval)| approval.votes.push(vote.clone()));
+            }),
+            Event::OverrideFreeze(run, reason) => self.with_run(run, |run| run.freeze_override = Some(reason)),
+            Event::Halts(halts) => (self.ledger.halts, self.ledger.changes.halts) = (halts, true),
             Event::Tick => {
                 let overdue = self.deadlines().filter(|(_, deadline)| *deadline <= now).map(|(id, _)| id);
                 for id in overdue.collect::<Vec<_>>() {
@@ -154,7 +180,8 @@ impl State {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.deadlines().map(|(_, deadline)| deadline).min()
+        let waits = self.jobs().filter_map(|(_, job)| job.waiting.as_ref()?.until());
+        self.deadlines().map(|(_, deadline)| deadline).chain(waits).min()
     }
 
     fn deadlines(&self) -> impl Iterator<Item = (JobId, Time)> {
@@ -170,6 +197,13 @@ impl State {
 
     pub fn take_changes(&mut self) -> Changes {
         std::mem::take(&mut self.ledger.changes)
+    }
+
+    fn with_run(&mut self, id: RunId, change: impl FnOnce(&mut RunProgress)) {
+        if let Some(run) = self.runs.get_mut(&id) {
+            change(&mut run.progress);
+            self.ledger.changes.runs.insert(id);
+        }
     }
 
     fn with_job(&mut self, now: Time, id: JobId, commands: &mut Vec<Command>, act: impl FnOnce(&mut execute::Turn)) {

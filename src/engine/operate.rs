@@ -10,7 +10,7 @@ use super::{
     Trigger, Work,
 };
 use crate::catalog::TargetId;
-use crate::spec::FailureKind;
+
 use crate::time::Time;
 
 impl Turn<'_> {
@@ -26,7 +26,7 @@ impl Turn<'_> {
                 self.end(Outcome::Cancelled, Some(reason), Some(Hold::Cancelled));
             }
             _ if self.job.attempt().is_some() => self.stop(Stop::Cancel(reason)),
-            _ => self.fail(Failure { kind: FailureKind::All, cancelled: true, ..Failure::new(reason) }),
+            _ => self.fail(Failure::cancelled(reason)),
         }
     }
 }
@@ -75,15 +75,28 @@ impl State {
         let state = self.ledger.target_mut(target);
         let replaced = state.good.replace(to.clone().into()).filter(|good| good.id != to.id);
         state.stray = state.stray.take().or(replaced);
-        self.ledger.save(Release { status: ReleaseStatus::Succeeded, ..to.clone() });
+        self.ledger.save(Release { status: ReleaseStatus::Succeeded, undone: None, ..to.clone() });
         self.ledger.set_hold(to.id, None);
         for release in undone {
-            self.ledger.save(Release { status: ReleaseStatus::RolledBack, ..Release::clone(release) });
+            self.ledger.save(Release {
+                status: ReleaseStatus::RolledBack,
+                undone: Some(now),
+                ..Release::clone(release)
+            });
             self.ledger.set_hold(release.id, Some(&Hold::RolledBack));
             for run in self.runs.values_mut() {
                 run.progress.revoked.insert(release.id);
                 self.ledger.changes.runs.insert(run.id);
             }
+        }
+        let is_undone = |source: &u64| undone.iter().any(|release| release.id == *source);
+        let promotions = self.jobs().filter(|(_, job)| {
+            job.work.promotion.as_ref().is_some_and(|promotion| promotion.sources.iter().any(is_undone))
+        });
+        for id in promotions.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.with_job(now, id, commands, |turn| {
+                turn.cancel(format!("cancelled, as {target} was rolled back"), false)
+            });
         }
         if let Some(holder) = self.ledger.lock_holder(target) {
             self.with_job(now, holder, commands, |turn| {
@@ -105,7 +118,8 @@ impl State {
             fingerprint: to.fingerprint,
             nodes: vec![0],
             since: None,
-            guards_targets: false,
+            guards: Vec::new(),
+            promotion: None,
         };
         let job = Job { stages: Vec::new(), ..Job::new(work) };
         let nodes = vec![Node { after: Vec::new(), kind: NodeKind::Stage { job: 0, index: 0 } }];

@@ -1,15 +1,17 @@
 //! A run: one firing of a pipeline, as a graph of stages grouped into jobs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::execute::Turn;
+use super::{Approval, Proof};
 use super::{Command, Job, JobId, Ledger, MarkKey, Outcome, Phase, ReleaseId};
 use crate::catalog::TargetId;
-use crate::plan::{Facts, Fingerprint, Outputs, Values};
+use crate::expr::Value;
+use crate::plan::{Facts, Fingerprint, Values};
 use crate::snapshot::{Commit, RefName};
 use crate::time::Time;
 
@@ -43,6 +45,8 @@ pub struct Origin {
     pub git_ref: RefName,
     pub commit: Arc<Commit>,
     pub inputs: Values,
+    /// What the steps read of the webhook, artifact or schedule that fired.
+    pub event: Value,
     /// For a retry, the run that was first tried. Its work is as old as that run's.
     pub retry_of: Option<RunId>,
     /// Whether artifact versions that came from inputs stay as they are.
@@ -57,6 +61,10 @@ pub struct Origin {
 pub enum Trigger {
     Push,
     Manual,
+    Schedule,
+    Webhook,
+    Artifact,
+    Promote,
     Retry,
     Rollback,
     Adopt,
@@ -80,8 +88,7 @@ pub enum NodeKind {
     /// A stage that an earlier run carried out at the same fingerprint.
     Proved {
         target: TargetId,
-        release: Option<ReleaseId>,
-        outputs: Outputs,
+        proof: Proof,
     },
 }
 
@@ -93,6 +100,9 @@ pub struct RunProgress {
     pub cancelled_by: Option<String>,
     /// Releases that were rolled back by hand while this run was under way.
     pub revoked: BTreeSet<ReleaseId>,
+    pub approvals: BTreeMap<String, Approval>,
+    /// The reason that an admin gave for deploying during a freeze.
+    pub freeze_override: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,6 +130,10 @@ impl Trigger {
         match self {
             Self::Push => "push",
             Self::Manual => "manual",
+            Self::Schedule => "schedule",
+            Self::Webhook => "webhook",
+            Self::Artifact => "artifact",
+            Self::Promote => "promote",
             Self::Retry => "retry",
             Self::Rollback => "rollback",
             Self::Adopt => "adopt",
@@ -141,7 +155,9 @@ impl Origin {
     pub fn facts<'a>(&'a self, run: RunId, inputs: &'a Values) -> Facts<'a> {
         Facts {
             run,
-            trigger: self.trigger.name(),
+            // An adopted release stands for a push, and must run again as one.
+            trigger: if self.trigger == Trigger::Adopt { Trigger::Push } else { self.trigger }.name(),
+            event: &self.event,
             actor: &self.actor,
             git_ref: &self.git_ref,
             commit: &self.commit,
@@ -159,7 +175,9 @@ impl Run {
     pub fn status(&self) -> RunStatus {
         let any = |outcome| self.jobs.iter().any(|job| job.phase == Phase::Ended(outcome));
         match &self.progress {
-            RunProgress { ended: None, started: None, .. } => RunStatus::Queued,
+            RunProgress { ended: None, started: None, .. } if self.jobs.iter().all(|job| job.waiting.is_none()) => {
+                RunStatus::Queued
+            }
             RunProgress { ended: None, .. } if self.jobs.iter().any(|job| job.attempt().is_some()) => {
                 RunStatus::Running
             }

@@ -2,14 +2,19 @@
 
 use std::collections::HashMap;
 
+use super::Pins;
 use super::{Command, Hold, JobId, Origin, Outcome, Phase, Proposal, Run, RunProgress, State, Trigger, versions};
 use crate::time::Time;
 
 impl State {
     pub(super) fn submit(&mut self, now: Time, proposal: Proposal, commands: &mut Vec<Command>) {
         let mut run = self.number(now, proposal);
-        for job in run.jobs.iter_mut().filter(|_| !run.origin.keeps_versions) {
-            job.pins = versions::pins(&job.work.recipe, &run.origin.inputs);
+        for job in &mut run.jobs {
+            job.inherited.extend(
+                versions::pins(&job.work.recipe, &run.origin.inputs)
+                    .into_iter()
+                    .filter(|(_, pin)| !pin.inputs.is_empty()),
+            );
         }
         let deployments = run.jobs.iter().enumerate().filter(|(_, job)| job.work.recipe.deploys());
         let taken: HashMap<_, _> =
@@ -22,8 +27,8 @@ impl State {
                 let Some(newer) = newer.filter(|_| job.phase == Phase::Pending && job.work.recipe.deploys()) else {
                     continue;
                 };
-                if run.origin.trigger == Trigger::Push && !job.pins.is_empty() {
-                    run.jobs[*newer].pins.clone_from(&job.pins);
+                if run.origin.keeps_versions && run.jobs[*newer].inherited.is_empty() {
+                    run.jobs[*newer].inherited.clone_from(&job.inherited);
                 }
                 // Without a hold, the other pipeline would find its work owed again and overwrite this.
                 let hold = (!same_lane).then_some(Hold::Superseded);
@@ -78,12 +83,12 @@ impl State {
                 .clone()
                 .filter(|target| turn.job.work.recipe.deploys() && turn.ledger.good(target).is_none());
             if let Some(target) = unknown {
-                turn.bind_versions();
+                turn.bind_versions(&Pins::new());
                 let [artifacts, variables] =
                     ["artifacts", "serviceVariables"].map(|name| turn.resolved(0, name).unwrap_or_default());
                 let mut release = turn.new_release(target, artifacts, variables);
                 release.stages_run =
-                    (0..release.recipe.stages.len()).filter(|index| release.recipe.stages[*index].release).collect();
+                    (0..release.recipe.stages.len()).filter(|index| release.recipe.stages[*index].deploys()).collect();
                 turn.job.release = Some(release.into());
                 turn.seal_release();
             }
@@ -97,7 +102,10 @@ impl State {
 /// Two pipelines that one push fires are equally new, and take turns instead.
 fn supersedes(newer: &Origin, older: &Origin) -> bool {
     let is_push = |origin: &Origin| origin.trigger == Trigger::Push;
-    let same_push =
-        is_push(newer) && is_push(older) && newer.commit.id == older.commit.id && newer.git_ref == older.git_ref;
+    let same_push = is_push(newer)
+        && is_push(older)
+        && newer.commit.id == older.commit.id
+        && newer.git_ref == older.git_ref
+        && newer.pipeline != older.pipeline;
     older.trigger != Trigger::Rollback && !same_push
 }

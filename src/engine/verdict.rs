@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::execute::Turn;
 use super::job::Undo;
-use super::{Hold, Mark, Outcome, Phase, Release, ReleaseStatus, Role, StageRun, StageStatus, Trigger};
+use super::{Hold, Mark, Outcome, Phase, Release, ReleaseStatus, Role, StageStatus, StepStatus, Trigger, undo};
 use crate::catalog::TargetId;
 use crate::expr::{ExprError, Value};
 use crate::spec::{FailureAction, FailureKind};
@@ -12,7 +12,9 @@ use crate::spec::{FailureAction, FailureKind};
 pub(super) struct Failure {
     pub kind: FailureKind,
     pub message: String,
-    pub cancelled: bool,
+    /// How the job ends, unless a rollback says more.
+    pub outcome: Outcome,
+    pub hold: Option<Hold>,
     /// The step that failed, in the current stage.
     pub step: Option<usize>,
     /// Whether that step's script never ran.
@@ -21,7 +23,18 @@ pub(super) struct Failure {
 
 impl Failure {
     pub fn new(message: String) -> Self {
-        Self { kind: FailureKind::Unknown, message, cancelled: false, step: None, unstarted: false }
+        Self {
+            kind: FailureKind::Unknown,
+            message,
+            outcome: Outcome::Failed,
+            hold: Some(Hold::Failed),
+            step: None,
+            unstarted: false,
+        }
+    }
+
+    pub fn cancelled(message: String) -> Self {
+        Self { kind: FailureKind::All, outcome: Outcome::Cancelled, hold: Some(Hold::Cancelled), ..Self::new(message) }
     }
 }
 
@@ -75,6 +88,8 @@ impl Turn<'_> {
             succeeded: false,
             started: self.now,
             ended: None,
+            undone: None,
+            promoted_from: self.job.work.promotion.iter().flat_map(|promotion| promotion.sources.clone()).collect(),
         }
     }
 
@@ -95,6 +110,7 @@ impl Turn<'_> {
 
     pub fn seal_release(&mut self) {
         if let Some(release) = self.close_release(ReleaseStatus::Succeeded) {
+            self.ledger.changes.sealed.insert(release.id);
             let state = self.ledger.target_mut(&release.target);
             (state.good, state.stray, state.attention) = (Some(release), None, None);
         }
@@ -106,7 +122,9 @@ impl Turn<'_> {
         let (stage, steps) = self.job.definition(position);
         let pipeline = &self.job.recipe(self.job.stages[position].role).pipeline;
         let rules = failure.step.iter().flat_map(|step| &steps[*step].on_failure);
-        let mut rules = rules.chain(&stage.common.on_failure).chain(&pipeline.common.on_failure);
+        // Rules for the deployment must not make a failed rollback look like one that worked.
+        let wider = stage.common.on_failure.iter().chain(&pipeline.common.on_failure);
+        let mut rules = rules.chain(wider.filter(|_| self.job.stages[position].role != Role::Rollback));
         rules.find(|rule| rule.matches(failure.kind)).map_or(FailureAction::StageRollback, |rule| rule.action)
     }
 
@@ -119,66 +137,59 @@ impl Turn<'_> {
             self.leave(position, StageStatus::Failed);
         }
         self.abandon_stages();
-        let Failure { message, cancelled, unstarted, .. } = failure;
+        let Failure { message, outcome, hold, unstarted, .. } = failure;
         if let (Phase::Undoing, Some(undo)) = (self.job.phase, &self.job.undo) {
             let note = format!("the rollback to {} failed: {message}", undo.to.describe());
             self.ledger.target_mut(&undo.to.target).attention = Some(note.clone());
             return self.end(Outcome::NeedsAttention, Some(note), Some(Hold::Failed));
         }
-        let (outcome, hold) =
-            if cancelled { (Outcome::Cancelled, Hold::Cancelled) } else { (Outcome::Failed, Hold::Failed) };
         let Some(release) = self.close_release(ReleaseStatus::Failed) else {
-            return self.end(outcome, Some(message), Some(hold));
+            return self.end(outcome, Some(message), hold);
         };
 
         let attempts = release
             .stages_run
             .iter()
             .flat_map(|stage| &self.job.stages[*stage].steps)
-            .filter(|step| step.started.is_some());
+            .filter(|step| step.deadline.is_some());
         let untouched = unstarted && attempts.count() == 1 && self.job.found_clean;
         let state = self.ledger.target_mut(&release.target);
         let consequence = match state.good.clone() {
             _ if untouched => {
                 state.stray = None;
+                self.ledger.save(Release { undone: Some(self.now), ..Release::clone(&release) });
                 "nothing was changed"
             }
             _ if action == FailureAction::Fail => "an `on-failure` rule leaves it as it is",
             None => "this was its first deployment, so there is nothing to restore",
             Some(good) => {
                 self.job.note = Some(message);
-                return self.undo(release, good, if cancelled { Outcome::Cancelled } else { Outcome::RolledBack });
+                return self.undo(
+                    release,
+                    good,
+                    if outcome == Outcome::Cancelled { outcome } else { Outcome::RolledBack },
+                    hold,
+                );
             }
         };
-        self.end(outcome, Some(format!("{message}; {consequence}")), Some(hold));
+        self.end(outcome, Some(format!("{message}; {consequence}")), hold);
     }
 
     fn abandon_stages(&mut self) {
-        let unreached = self.job.stages.iter_mut().filter(|stage| stage.status == StageStatus::Pending);
-        unreached.for_each(|stage| stage.status = StageStatus::NotRun);
+        for stage in &mut self.job.stages {
+            if matches!(stage.status, StageStatus::Pending | StageStatus::Running) {
+                stage.status = StageStatus::NotRun;
+            }
+            if let Some(step) = stage.steps.last_mut().filter(|step| step.status == StepStatus::Waiting) {
+                (step.status, step.ended) = (StepStatus::Cancelled, Some(self.now));
+            }
+        }
+        self.job.waiting = None;
     }
 
-    /// Stages with `rollback` steps undo themselves, last first. The rest run again as `to` ran them.
-    fn undo(&mut self, from: Arc<Release>, to: Arc<Release>, outcome: Outcome) {
-        let (new, old) = (&from.recipe.stages, &to.recipe.stages);
-        let undoes_itself = |index: usize| {
-            let same_place = new.get(index).filter(|_| new.len() == old.len());
-            let counterpart = new.iter().find(|stage| stage.id == old[index].id).or(same_place);
-            counterpart.is_some_and(|stage| !stage.rollback.is_empty())
-        };
-        let rollbacks = from.stages_run.iter().rev().filter(|index| !new[**index].rollback.is_empty());
-        let mut stages: Vec<StageRun> = rollbacks.map(|index| StageRun::new(Role::Rollback, *index)).collect();
-        // A stage that ran and has no `rollback` is undone only by what is run again.
-        let changed_otherwise = from.stages_run.iter().any(|index| new[*index].rollback.is_empty());
-        let releases = || (0..old.len()).filter(|index| old[*index].release);
-        let mut replays: Vec<usize> = releases().filter(|index| !undoes_itself(*index)).collect();
-        if replays.is_empty() && changed_otherwise && stages.is_empty() {
-            replays = releases().collect();
-        }
-        stages
-            .extend(replays.into_iter().filter(|_| changed_otherwise).map(|index| StageRun::new(Role::Replay, index)));
-        self.job.stages.extend(stages);
-        self.job.undo = Some(Undo { from, to, outcome });
+    fn undo(&mut self, from: Arc<Release>, to: Arc<Release>, outcome: Outcome, hold: Option<Hold>) {
+        self.job.stages.extend(undo::stages(&from, &to));
+        self.job.undo = Some(Undo { from, to, outcome, hold });
         self.job.phase = Phase::Undoing;
     }
 
@@ -193,27 +204,35 @@ impl Turn<'_> {
             .cloned()
             .unwrap_or_default();
         match (state.stray, state.good) {
-            (Some(stray), Some(good)) => self.undo(stray, good, Outcome::Succeeded),
+            (Some(stray), Some(good)) => self.undo(stray, good, Outcome::Succeeded, None),
             (_, good) => self.end(Outcome::Succeeded, good.map(|good| format!("{} is live", good.describe())), None),
         }
     }
 
     /// Ends a job that has no stage left.
     pub fn complete(&mut self) {
-        let Some(Undo { from, to, outcome }) = self.job.undo.clone() else {
-            let ran = self.job.stages.iter().any(|stage| stage.started.is_some());
+        let Some(Undo { from, to, outcome, hold }) = self.job.undo.clone() else {
+            let ran = self.job.stages.iter().flat_map(|stage| &stage.steps).any(|step| step.started.is_some());
             return self.end(if ran { Outcome::Succeeded } else { Outcome::Skipped }, None, None);
         };
+        let undoing = || self.job.stages.iter().filter(|stage| stage.role != Role::Deploy);
+        if undoing().all(|stage| stage.role == Role::Replay && stage.started.is_none()) {
+            return self.fail(Failure::new("every step that would have restored it was skipped".to_owned()));
+        }
         let state = self.ledger.target_mut(&to.target);
         let stray = state.stray.take().filter(|stray| stray.id == from.id && stray.status == ReleaseStatus::Failed);
         // Someone may have asked for yet another release meanwhile.
         state.stray = state.good.as_ref().filter(|good| good.id != to.id).map(|_| to.clone());
         state.attention = None;
         if let Some(stray) = stray {
-            self.ledger.save(Release { status: ReleaseStatus::RolledBack, ..Release::clone(&stray) });
+            self.ledger.save(Release {
+                status: ReleaseStatus::RolledBack,
+                undone: Some(self.now),
+                ..Release::clone(&stray)
+            });
         }
-        let hold = if outcome == Outcome::Cancelled { Hold::Cancelled } else { Hold::Failed };
-        self.end(outcome, Some(format!("rolled back to {}", to.describe())), Some(hold));
+
+        self.end(outcome, Some(format!("rolled back to {}", to.describe())), hold);
     }
 
     /// Lets go of the lock, and marks the fingerprint as carried to an end if it passed or is to be held.
@@ -233,15 +252,27 @@ impl Turn<'_> {
         let fingerprint = self.job.work.fingerprint;
         // Work that was never tried says nothing against a fingerprint that has succeeded.
         let tried = self.job.stages.iter().any(|stage| stage.started.is_some());
-        let stays_proved = !tried && self.ledger.marks.get(&key).is_some_and(|mark| mark.proves(fingerprint));
+        let stays_proved = !tried
+            && self.job.work.promotion.is_none()
+            && self.ledger.marks.get(&key).is_some_and(|mark| mark.proves(fingerprint));
         if self.origin.trigger == Trigger::Rollback || stays_proved || hold.is_none() && !outcome.passed() {
             return;
         }
+        let mut proof = self.job.proof();
+        let versions = || self.job.pins.values().map(|pin| pin.values.clone());
+        let earlier = self
+            .ledger
+            .marks
+            .get(&key)
+            .filter(|mark| mark.fingerprint == fingerprint)
+            .into_iter()
+            .flat_map(|mark| mark.proof.failed.clone());
+        proof.failed = earlier.filter(|failed| !tried || versions().all(|version| version != *failed)).collect();
+        proof.failed.extend(versions().filter(|_| tried && !outcome.passed()));
         let mark = Mark {
             run: Some(self.id.run),
             age: self.origin.retry_of.unwrap_or(self.id.run),
-            release: self.job.release.as_ref().map(|release| release.id),
-            outputs: self.job.outputs.clone(),
+            proof,
             hold,
             ..Mark::recorded(fingerprint, &self.origin.commit)
         };

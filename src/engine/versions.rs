@@ -1,10 +1,12 @@
 //! Keeps an artifact version that came from an input, so that a later push does not undo it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::execute::Turn;
+use super::{Job, Origin, Release};
 use crate::plan::{Recipe, Values};
 
 /// By artifact, for those whose version depends on inputs.
@@ -14,6 +16,8 @@ pub type Pins = BTreeMap<String, Pin>;
 pub struct Pin {
     /// The values that a run gave. Empty while the version is the default's.
     pub inputs: Values,
+    /// The values that make the version, given or default.
+    pub values: Values,
     /// The version as Git spelt it. When this changes, Git wins.
     written: String,
     /// The inputs' defaults as each pipeline last saw them. When these change, Git wins too.
@@ -27,12 +31,11 @@ pub(super) fn pins(recipe: &Recipe, inputs: &Values) -> Pins {
         let names = recipe.version_inputs.get(id)?;
         let declared = recipe.declared_inputs().filter(|(name, _)| names.contains(*name));
         let defaults: Vec<_> = declared.map(|(name, input)| (name, &input.default, &input.computed)).collect();
+        let given: Values = names.iter().filter_map(|name| Some((name.clone(), inputs.get(name)?.clone()))).collect();
+        let fallbacks = defaults.iter().filter_map(|(name, default, _)| Some(((*name).clone(), (*default).clone()?)));
         let pin = Pin {
-            inputs: inputs
-                .iter()
-                .filter(|(name, _)| names.contains(*name))
-                .map(|(name, value)| (name.clone(), value.clone()))
-                .collect(),
+            values: fallbacks.chain(given.clone()).collect(),
+            inputs: given,
             written: artifact.version().map(|part| part.source()).collect::<Vec<_>>().join(" "),
             defaults: [(recipe.pipeline.identity.id.clone(), serde_json::to_string(&defaults).unwrap_or_default())]
                 .into(),
@@ -50,26 +53,40 @@ impl Pin {
     }
 }
 
-impl Turn<'_> {
-    /// Settles the job's inputs. A push takes versions from the work that it superseded, which it
-    /// carries in `pins`, or else from the release that is live now.
-    pub fn bind_versions(&mut self) {
-        let inherited = std::mem::take(&mut self.job.pins);
-        let live = self.job.work.target.as_ref().and_then(|target| self.ledger.good(target));
-        self.job.inputs = self.origin.inputs.clone();
-        for (artifact, mut pin) in pins(&self.job.work.recipe, &self.origin.inputs) {
-            let live = live.and_then(|release| release.pins.get(&artifact));
-            let mut candidates = inherited.get(&artifact).into_iter().chain(live);
-            if let Some(older) =
-                candidates.find(|older| self.origin.keeps_versions && !older.inputs.is_empty() && pin.continues(older))
-            {
-                pin.inputs.clone_from(&older.inputs);
-            }
-            for (pipeline, defaults) in live.iter().flat_map(|live| &live.defaults) {
-                pin.defaults.entry(pipeline.clone()).or_insert_with(|| defaults.clone());
-            }
-            self.job.inputs.extend(pin.inputs.clone());
-            self.job.pins.insert(artifact, pin);
+/// Works out a job's versions. Unless a person started the run, one that it does not name comes
+/// from `inherited`, or else from the release that is live.
+fn resolve(recipe: &Recipe, origin: &Origin, inherited: &Pins, live: Option<&Arc<Release>>) -> (Pins, Values) {
+    let (mut pins, mut inputs) = (pins(recipe, &origin.inputs), origin.inputs.clone());
+    for (artifact, pin) in &mut pins {
+        let live = live.and_then(|release| release.pins.get(artifact));
+        let mut candidates =
+            inherited.get(artifact).into_iter().chain(live).filter(|_| origin.keeps_versions && pin.inputs.is_empty());
+        if let Some(older) = candidates.find(|older| !older.inputs.is_empty() && pin.continues(older)) {
+            pin.inputs.clone_from(&older.inputs);
+            pin.values.extend(older.inputs.clone());
         }
+        for (pipeline, defaults) in live.iter().flat_map(|live| &live.defaults) {
+            pin.defaults.entry(pipeline.clone()).or_insert_with(|| defaults.clone());
+        }
+        inputs.extend(pin.inputs.clone());
+    }
+    (pins, inputs)
+}
+
+impl Job {
+    /// Returns the inputs that it has been given, or would be now.
+    pub fn expected_inputs(&self, origin: &Origin, live: Option<&Arc<Release>>) -> Values {
+        if self.pins.is_empty() {
+            resolve(&self.work.recipe, origin, &self.inherited, live).1
+        } else {
+            self.inputs.clone()
+        }
+    }
+}
+
+impl Turn<'_> {
+    pub fn bind_versions(&mut self, inherited: &Pins) {
+        let live = self.job.work.target.as_ref().and_then(|target| self.ledger.good(target));
+        (self.job.pins, self.job.inputs) = resolve(&self.job.work.recipe, self.origin, inherited, live);
     }
 }

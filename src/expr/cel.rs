@@ -1,13 +1,13 @@
 //! Compiles and runs CEL, and converts between its values and JSON.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
-use ::cel::common::ast::{CallExpr, Expr, LiteralValue, operators};
-use ::cel::{Context, Env, ExecutionError, IdedExpr, ResolveResult, Value as CelValue};
+use ::cel::common::ast::{CallExpr, Expr};
+use ::cel::{Context, Env, ExecutionError, IdedExpr, Value as CelValue};
 
 use super::cost::{self, Meter};
-use super::{ExprError, Reference, Value, references, text_of};
+use super::{ExprError, Reference, SecretUse, Secrets, Value, compare, references, secrets, text_of};
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib().with_optional_support(true);
@@ -19,7 +19,7 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
 pub(super) struct Program(IdedExpr);
 
 impl Program {
-    pub fn compile(source: &str) -> Result<(Self, Vec<Reference>), ExprError> {
+    pub fn compile(source: &str) -> Result<(Self, Vec<Reference>, Vec<SecretUse>), ExprError> {
         if source.is_empty() {
             return Err(ExprError::new("this expression is empty").hint("write a name such as `service.name`"));
         }
@@ -32,21 +32,29 @@ impl Program {
                 ExprError::new(format!("this is not a valid expression: {detail}"))
                     .hint("check its operators and brackets; text needs quotes, as in `env.name == 'staging'`")
             })?;
+            let mut secrets = Vec::new();
+            secrets::rewrite(&mut expr, &mut secrets);
             let references = references::collect(&mut expr)?;
-            compare_text_by_value(&mut expr);
+            compare::rewrite(&mut expr);
             cost::instrument(&mut expr);
-            Ok((Self(expr), references))
+            Ok((Self(expr), references, secrets))
         })
     }
 
-    pub fn run(&self, data: &serde_json::Map<String, Value>) -> Result<Value, ExprError> {
+    pub fn run(
+        &self,
+        data: &serde_json::Map<String, Value>,
+        secrets: Option<&Arc<dyn Secrets>>,
+    ) -> Result<Value, ExprError> {
         on_large_stack(|| {
             let meter = Meter::default();
+            let failure = Arc::default();
             let mut context = Context::with_env(ENV.clone());
             meter
                 .install(&mut context)
                 .and_then(|()| context.add_function("text", |value: CelValue| text(&value).map(CelValue::from)))
-                .and_then(|()| context.add_function(BY_VALUE, by_value))
+                .and_then(|()| context.add_function(compare::FUNCTION, compare::apply))
+                .and_then(|()| secrets.map_or(Ok(()), |source| add_secrets(&mut context, source, &failure)))
                 .map_err(|error| ExprError::new(error.to_string()))?;
             for (name, value) in data {
                 context.add_variable_from_value(name.as_str(), from_json(value));
@@ -55,22 +63,37 @@ impl Program {
             if meter.is_spent() {
                 return Err(ExprError::new("this expression is too costly").hint("do work on large values in a script"));
             }
-            result.and_then(|value| to_json(&value)).map_err(explain)
+            result.and_then(|value| to_json(&value)).map_err(|error| match failure.get() {
+                Some(why) => ExprError { about_secret: true, ..ExprError::new(why) },
+                None => explain(error),
+            })
         })
     }
 }
 
-/// The parser and the interpreter recurse, and a stack overflow cannot be caught.
 fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T, ExprError> + Send) -> Result<T, ExprError> {
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(32 << 20).spawn_scoped(scope, work);
-        let thread = thread.map_err(|error| ExprError::new(format!("cannot start a thread: {error}")))?;
-        thread.join().unwrap_or_else(|_| Err(ExprError::new("the interpreter failed on this expression")))
+    crate::stack::on_large_stack(work).map_err(ExprError::new).flatten()
+}
+
+/// Lets a program call for secrets. Why one could not be had is left in `failure`.
+fn add_secrets(
+    context: &mut Context,
+    source: &Arc<dyn Secrets>,
+    failure: &Arc<OnceLock<String>>,
+) -> Result<(), ::cel::DeclarationError> {
+    [secrets::VALUE, secrets::FILE].into_iter().try_for_each(|function| {
+        let (source, failure) = (source.clone(), failure.clone());
+        context.add_function(function, move |id: Arc<String>| {
+            let found = if function == secrets::FILE { source.file(&id) } else { source.value(&id) };
+            found
+                .map(CelValue::from)
+                .map_err(|why| ExecutionError::function_error(function, failure.get_or_init(|| why)))
+        })
     })
 }
 
 fn explain(error: ExecutionError) -> ExprError {
-    let convert = "variables and outputs are text: convert with int(), double() or string()";
+    let convert = "convert with int(), double() or string(); variables and outputs are text";
     match error {
         ExecutionError::NoSuchKey(key) => ExprError::new(format!("`{key}` is not set"))
             .hint("test for it with has(), or write `a.?b.orValue('default')`"),
@@ -91,31 +114,6 @@ pub(super) fn wrap(expr: &mut IdedExpr, function: &str) {
     expr.expr = Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args });
 }
 
-const BY_VALUE: &str = "@by_value";
-
-/// Variables are text, so `WORKERS > 4` would be an error and `DEBUG == true` always false.
-/// Text that is compared with a literal number or boolean is read as one first.
-fn compare_text_by_value(expr: &mut IdedExpr) {
-    use operators::{EQUALS, GREATER, GREATER_EQUALS, LESS, LESS_EQUALS, NOT_EQUALS};
-    references::children(expr).into_iter().for_each(compare_text_by_value);
-    let Expr::Call(call) = &mut expr.expr else { return };
-    let is_scalar = |arg: &IdedExpr| {
-        matches!(arg.expr, Expr::Literal(LiteralValue::Int(_) | LiteralValue::Double(_) | LiteralValue::Boolean(_)))
-    };
-    let compares = [EQUALS, NOT_EQUALS, LESS, LESS_EQUALS, GREATER, GREATER_EQUALS].contains(&call.func_name.as_str());
-    if compares && call.args.iter().any(is_scalar) {
-        call.args.iter_mut().filter(|arg| !is_scalar(arg)).for_each(|arg| wrap(arg, BY_VALUE));
-    }
-}
-
-fn by_value(value: CelValue) -> ResolveResult {
-    let CelValue::String(text) = &value else { return Ok(value) };
-    Ok(match serde_json::from_str(text) {
-        Ok(scalar @ (Value::Number(_) | Value::Bool(_))) => from_json(&scalar),
-        _ => value,
-    })
-}
-
 pub(super) fn text(value: &CelValue) -> Result<String, ExecutionError> {
     to_json(value).map(|json| text_of(&json))
 }
@@ -125,7 +123,7 @@ fn to_json(value: &CelValue) -> Result<Value, ExecutionError> {
 }
 
 /// Whole numbers become `int`, where the crate's own conversion gives `uint` and `n + 1` fails.
-fn from_json(value: &Value) -> CelValue {
+pub(super) fn from_json(value: &Value) -> CelValue {
     match value {
         Value::Null => CelValue::Null,
         Value::Bool(flag) => CelValue::Bool(*flag),

@@ -5,16 +5,19 @@
 //! read as code.
 
 mod cel;
+mod compare;
 mod cost;
 mod references;
 mod scan;
 mod scope;
+mod secrets;
 mod template;
 #[cfg(test)]
 mod tests;
 
 pub use references::Reference;
 pub use scope::{Datum, Scope, Trace};
+pub use secrets::{HIDDEN, SecretUse, Secrets};
 pub use template::{Condition, Expression, Part, Template};
 
 use crate::diagnostic::{Code, Diagnostic, Location};
@@ -28,11 +31,13 @@ pub struct ExprError {
     pub hint: Option<String>,
     /// The expression as the user wrote it.
     pub written: String,
+    /// Whether it says why a secret could not be had, and so holds no secret itself.
+    about_secret: bool,
 }
 
 impl ExprError {
     fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, written: String::new() }
+        Self { message: message.into(), hint: None, written: String::new(), about_secret: false }
     }
 
     fn hint(mut self, hint: impl Into<String>) -> Self {
@@ -69,4 +74,34 @@ pub fn text_of(value: &Value) -> String {
         Value::Null => String::new(),
         other => other.to_string(),
     }
+}
+
+/// Reads JSON. A number that would not be written back the same, such as `1.10`, stays text.
+pub fn parse_json(text: &str) -> serde_json::Result<Value> {
+    let mut safe = String::with_capacity(text.len());
+    let mut rest = text;
+    while let Some(start) = rest.find(|c: char| c == '"' || c == '-' || c.is_ascii_digit()) {
+        let (before, token) = rest.split_at(start);
+        let mut escaped = true;
+        let ends_string = |c: char| {
+            let ends = c == '"' && !escaped;
+            escaped = c == '\\' && !escaped;
+            ends
+        };
+        let length = if token.starts_with('"') {
+            token.find(ends_string).map(|at| at + 1)
+        } else {
+            token.find(|c: char| !c.is_ascii_digit() && !"+-.eE".contains(c))
+        };
+        let (token, after) = token.split_at(length.unwrap_or(token.len()));
+        let quote = if token.starts_with('"') || token.parse::<Value>().is_ok_and(|number| text_of(&number) == token) {
+            ""
+        } else {
+            "\""
+        };
+        safe.extend([before, quote, token, quote]);
+        rest = after;
+    }
+    safe.push_str(rest);
+    safe.parse()
 }

@@ -54,7 +54,8 @@ impl Reference {
             part.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         };
-        let plain = cel.split('.').all(is_name) && !matches!(cel, "true" | "false" | "null");
+        let plain =
+            cel.split('.').all(is_name) && !cel.starts_with("secrets.") && !matches!(cel, "true" | "false" | "null");
         plain.then(|| Self { path: cel.split('.').map(str::to_owned).collect(), optional: false, conditional: false })
     }
 }

@@ -61,6 +61,10 @@ impl<'a> Scanner<'a> {
         let mut possible_end = None;
         match (self.scan_to_end(&mut possible_end), possible_end) {
             (Ok(()), _) => {}
+            (Err(_), Some(_)) if !self.text[2..].starts_with(' ') => {
+                let error = ExprError::new("it is unclear whether this `>` closes the expression");
+                return Err(error.hint("close it right after the name, as in `<+service.name> > file`"));
+            }
             (Err(_), Some((at, length))) => {
                 self.at = at;
                 self.cel.truncate(length);
@@ -181,7 +185,8 @@ impl<'a> Scanner<'a> {
                 return Ok(());
             }
         }
-        Err(ExprError::new("a string in this expression is never closed").hint(format!("add the closing {quote}")))
+        Err(ExprError::new("a string in this expression is never closed")
+            .hint(format!("add the closing {quote}, or write `${{{{ '<' + '+' }}}}` for a literal `<+`")))
     }
 
     fn scan_word(&mut self) {
@@ -189,7 +194,11 @@ impl<'a> Scanner<'a> {
         let is_field = self.cel.ends_with('.') || self.cel.ends_with(".?");
         // A dash joins a field's name when a letter follows: `steps.smoke-test`, but `inputs.n-1`.
         let continues = |(at, c): &(usize, char)| {
-            c.is_alphanumeric() || *c == '_' || is_field && *c == '-' && rest[at + 1..].starts_with(char::is_alphabetic)
+            c.is_alphanumeric()
+                || *c == '_'
+                || is_field
+                    && *c == '-'
+                    && (rest[at + 1..].starts_with(char::is_alphabetic) || matches!(&rest[..*at], "step" | "stage"))
         };
         let end = rest.char_indices().find(|pair| !continues(pair)).map_or(rest.len(), |(at, _)| at);
         let word = &rest[..end];
@@ -200,7 +209,13 @@ impl<'a> Scanner<'a> {
         } else if is_field && word.contains('-') {
             self.cel.push_str(&format!("`{word}`"));
         } else {
-            self.cel.push_str(if is_field { word } else { operator(word) });
+            self.cel.push_str(if !is_field {
+                operator(word)
+            } else if self.rest().starts_with('(') {
+                method(word)
+            } else {
+                word
+            });
         }
     }
 }
@@ -217,6 +232,16 @@ fn operator(word: &str) -> &str {
         "le" => "<=",
         "gt" => ">",
         "ge" => ">=",
+        other => other,
+    }
+}
+
+/// Translates the Java methods that JEXL expressions most often call.
+fn method(word: &str) -> &str {
+    match word {
+        "toLowerCase" => "lowerAscii",
+        "toUpperCase" => "upperAscii",
+        "length" => "size",
         other => other,
     }
 }

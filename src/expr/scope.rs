@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Condition, ExprError, Expression, Part, Reference, Template, Value, text_of};
+use super::{Condition, ExprError, Expression, HIDDEN, Part, Reference, SecretUse, Secrets, Template, Value, text_of};
 use crate::diagnostic::suggest;
 
 const DEEPEST_CHAIN: usize = 16;
@@ -44,12 +44,16 @@ pub struct Evaluated {
     pub value: Value,
     /// Whether outside text had a part in it.
     pub outside: bool,
+    pub secret: bool,
 }
 
 /// What checking a template found, through every variable that it reads.
 #[derive(Debug, Default)]
 pub struct Trace {
     pub inputs: BTreeSet<String>,
+    pub secrets: BTreeSet<SecretUse>,
+    /// Whether it reads anything that only a run has.
+    pub needs_run: bool,
     /// The inputs that are read whichever branches are taken.
     pub needed_inputs: BTreeSet<String>,
     /// Each with the template that it is in, and whether it is in a branch that may not be taken.
@@ -57,7 +61,11 @@ pub struct Trace {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Scope(BTreeMap<String, Datum>);
+pub struct Scope {
+    names: BTreeMap<String, Datum>,
+    /// Without these, whatever is made from a secret is [`HIDDEN`].
+    secrets: Option<Arc<dyn Secrets>>,
+}
 
 /// The bookkeeping of one evaluation or check.
 #[derive(Default)]
@@ -65,6 +73,7 @@ struct Walk {
     depth: usize,
     lookups: usize,
     outside: bool,
+    secret: bool,
 }
 
 impl Walk {
@@ -83,17 +92,37 @@ impl Walk {
 
 impl Scope {
     pub fn set(&mut self, name: &str, datum: Datum) {
-        self.0.insert(name.to_owned(), datum);
+        self.names.insert(name.to_owned(), datum);
+    }
+
+    /// Returns the names below `name`, with values that are not known yet.
+    pub fn shape(&self, name: &str) -> Datum {
+        fn shape(datum: &Datum) -> Datum {
+            let Datum::Map(entries) = datum else { return Datum::Later };
+            Datum::map(entries.iter().map(|(key, inner)| (key, shape(inner))))
+        }
+        self.names.get(name).map_or(Datum::Later, shape)
+    }
+
+    pub fn reveal(&mut self, secrets: Arc<dyn Secrets>) {
+        self.secrets = Some(secrets);
+    }
+
+    /// Unlike [`Scope::render`], this keeps the type of a template that is one expression.
+    pub fn value(&self, template: &Template) -> Result<Evaluated, ExprError> {
+        let mut walk = Walk::default();
+        let value = self.template(template, &mut walk)?;
+        Ok(Evaluated { value, outside: walk.outside, secret: walk.secret })
     }
 
     pub fn render(&self, template: &Template) -> Result<String, ExprError> {
-        self.template(template, &mut Walk::default()).map(|value| text_of(&value))
+        self.value(template).map(|evaluated| text_of(&evaluated.value))
     }
 
     pub fn evaluate(&self, expression: &Expression) -> Result<Evaluated, ExprError> {
         let mut walk = Walk::default();
         let value = self.expression(expression, &mut walk)?;
-        Ok(Evaluated { value, outside: walk.outside })
+        Ok(Evaluated { value, outside: walk.outside, secret: walk.secret })
     }
 
     /// Returns the value of a name such as `["artifacts", "primary"]`.
@@ -119,6 +148,7 @@ impl Scope {
 
     fn trace_template(&self, template: &Template, conditional: bool, trace: &mut Trace, walk: &mut Walk) {
         for expression in template.expressions() {
+            trace.secrets.extend(expression.secrets.iter().cloned());
             for reference in &expression.references {
                 if walk.lookups == MOST_LOOKUPS {
                     return;
@@ -138,7 +168,7 @@ impl Scope {
     }
 
     fn may_lack(&self, reference: &Reference) -> bool {
-        reference.optional && self.0.contains_key(&reference.path[0])
+        reference.optional && self.names.contains_key(&reference.path[0])
     }
 
     fn trace_datum(&self, datum: &Datum, conditional: bool, trace: &mut Trace, walk: &mut Walk) {
@@ -151,13 +181,14 @@ impl Scope {
             Datum::Template(template) => self.trace_template(template, conditional, trace, walk),
             Datum::Joined(pieces) => pieces.iter().for_each(|piece| self.trace_datum(piece, conditional, trace, walk)),
             Datum::Map(entries) => entries.values().for_each(|inner| self.trace_datum(inner, conditional, trace, walk)),
-            Datum::Trusted(_) | Datum::Outside(_) | Datum::Later => {}
+            Datum::Later => trace.needs_run = true,
+            Datum::Trusted(_) | Datum::Outside(_) => {}
         }
     }
 
     /// Follows `path` through maps. What is left of it leads into the datum's own value.
     fn find<'p>(&self, path: &'p [String]) -> Result<(&Datum, &'p [String]), ExprError> {
-        let mut entries = &self.0;
+        let mut entries = &self.names;
         for (index, name) in path.iter().enumerate() {
             let rest = &path[index + 1..];
             match entries.get(name) {
@@ -218,7 +249,11 @@ impl Scope {
     }
 
     fn expression(&self, expression: &Expression, walk: &mut Walk) -> Result<Value, ExprError> {
+        // Tracked for this expression alone, and then for those around it.
+        let secret_before = std::mem::replace(&mut walk.secret, expression.secrets.iter().any(|used| !used.as_file));
+        walk.outside |= !expression.secrets.is_empty();
         let result = match &expression.program {
+            _ if !expression.secrets.is_empty() && self.secrets.is_none() => Ok(HIDDEN.into()),
             None => self.lookup(&expression.references[0].path, walk),
             Some(program) => {
                 // A name that cannot be read is an error only if the program gets as far as needing it.
@@ -234,9 +269,17 @@ impl Scope {
                         }
                     }
                 }
-                program.run(&data).map_err(|error| unread.unwrap_or(error))
+                match program.run(&data, self.secrets.as_ref()).map_err(|error| unread.unwrap_or(error)) {
+                    _ if walk.secret && self.secrets.is_none() => Ok(HIDDEN.into()),
+                    // The interpreter's messages quote values.
+                    Err(error) if walk.secret && !error.about_secret => {
+                        Err(ExprError::new("it failed, and the reason is hidden because it reads a secret"))
+                    }
+                    result => result,
+                }
             }
         };
+        walk.secret |= secret_before;
         result.map_err(|error| error.within(&expression.written))
     }
 }

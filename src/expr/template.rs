@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::cel::Program;
-use super::{ExprError, Reference, scan};
+use super::{ExprError, Reference, SecretUse, scan};
 use crate::diagnostic::Location;
 
 /// Stored and compared as the text that the user wrote.
@@ -30,20 +30,21 @@ pub enum Part {
 pub struct Expression {
     pub written: String,
     pub references: Vec<Reference>,
+    pub secrets: Vec<SecretUse>,
     /// `None` for a plain name such as `service.name`, which needs no interpreter.
     pub(super) program: Option<Program>,
 }
 
 impl Expression {
     fn compile(written: &str, cel: &str) -> Result<Self, ExprError> {
-        let (program, references) = match Reference::plain(cel) {
-            Some(reference) => (None, vec![reference]),
+        let (program, references, secrets) = match Reference::plain(cel) {
+            Some(reference) => (None, vec![reference], Vec::new()),
             None => {
-                let (program, references) = Program::compile(cel).map_err(|error| error.within(written))?;
-                (Some(program), references)
+                let (program, references, secrets) = Program::compile(cel).map_err(|error| error.within(written))?;
+                (Some(program), references, secrets)
             }
         };
-        Ok(Self { written: written.to_owned(), references, program })
+        Ok(Self { written: written.to_owned(), references, secrets, program })
     }
 }
 

@@ -58,6 +58,8 @@ fn both_syntaxes_give_the_same_values() {
         ("inputs.list.filter(x, x != 'a').exists(x, x == 'b')", "true"),
         ("service.name.replace('a', 'A')", "Api"),
         ("vars.WORKERS > 4 && vars.DEBUG == true", "true"),
+        ("vars.WORKERS > string(inputs.n * 5) || vars.WORKERS == inputs.n || 'True' != true", "false"),
+        ("service.name.toUpperCase().length() == 3.0", "true"),
         ("vars.URL", "http://api/prod"),
         ("has(vars.NOPE) ? vars.NOPE : 'none'", "none"),
         ("vars.?NOPE.orValue('none') + vars.?WORKERS.orValue('0')", "none8"),
@@ -137,7 +139,7 @@ fn mistakes_say_what_to_do() {
         cannot evaluate `${{ service.name.trimm() }}`: unknown function `trimm`; did you mean `trim`?
         cannot evaluate `${{ inputs.unset }}`: the input `unset` has no value; give it a default, or pass `--input unset=VALUE` to `belay run`
         cannot evaluate `${{ vars.LOOP }}`: variables refer to each other in a circle, or too many times; give one of them a plain value
-        cannot evaluate `${{ vars.WORKERS + 1 }}`: Unsupported binary operator 'add': String("8"), Int(1); variables and outputs are text: convert with int(), double() or string()
+        cannot evaluate `${{ vars.WORKERS + 1 }}`: Unsupported binary operator 'add': String("8"), Int(1); convert with int(), double() or string(); variables and outputs are text
         cannot evaluate `${{ 1 + }}`: this is not a valid expression: mismatched input '<EOF>'; check its operators and brackets; text needs quotes, as in `env.name == 'staging'`
         cannot evaluate `${{ }}`: this expression is empty; write a name such as `service.name`
         cannot evaluate `${{ service.name } b`: this expression is never closed with `}}`; close it and its brackets, or write `$${{` for a literal `${{`
@@ -158,6 +160,18 @@ fn mistakes_say_what_to_do() {
         .map(explained)
         .join("\n"),
     );
+}
+
+#[test]
+fn a_version_is_not_compared_as_a_number() {
+    assert!(render("${{ '1.10' == 1.1 }}").unwrap_err().message.contains("compare it with text in quotes"));
+    assert!(render("echo <+service.name > out").unwrap_err().message.contains("unclear"));
+}
+
+#[test]
+fn numbers_in_json_keep_their_text() {
+    let parsed = parse_json(r#"{"a\"1.10": [1.10, 1.5, 0123456, 12345e6, -7, "2.0\\"]}"#).unwrap();
+    assert_eq!(parsed, json!({ "a\"1.10": ["1.10", 1.5, "0123456", "12345e6", -7, "2.0\\"] }));
 }
 
 #[test]

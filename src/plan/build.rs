@@ -3,14 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::PromotionRule;
 use super::check::Checker;
 use super::footprint::Surveyor;
 use super::layout::{Cell, Layout, MOST_NODES};
 use super::picks::{Picker, Picks};
 use super::{Content, Fingerprint, Plan, PlanJob, PlanNode, Recipe};
 use crate::catalog::{Catalog, Problem, TargetId};
+use crate::catalog::{Key, is_called};
 use crate::diagnostic::{Code, Diagnostic};
+use crate::expr::Template;
 use crate::snapshot::{Commit, RefName};
+use crate::spec::{Entity, Kind, unscoped};
 use crate::spec::{Layer, Pipeline, PushTrigger, Service};
 
 /// Plans a pipeline for pushes to `git_ref`, or with `None` as if every push trigger fired.
@@ -40,7 +44,7 @@ pub(super) fn plan(
     let mut checker = Checker::new(pipeline);
     let (nodes, mut jobs) = group(&cells);
     let recipes = jobs.iter().enumerate().map(|(index, job)| {
-        let mut recipe = recipe(pipeline, &job.nodes.iter().map(|node| &cells[*node]).collect::<Vec<_>>())?;
+        let mut recipe = recipe(catalog, pipeline, &job.nodes.iter().map(|node| &cells[*node]).collect::<Vec<_>>())?;
         checker.check(index, &mut recipe, diagnostics);
         Ok(recipe)
     });
@@ -49,10 +53,19 @@ pub(super) fn plan(
     let jobs = jobs.drain(..).zip(recipes).enumerate().map(|(index, (Group { target, nodes }, recipe))| {
         let content = recipe.and_then(|mut recipe| {
             problems.remove(&index).map_or(Ok(()), Err)?;
+            recipe.secrets = encrypted_secrets(&recipe, catalog)?;
             let footprint = surveyor.survey(&mut recipe, diagnostics)?;
-            Ok(Content { fingerprint: Fingerprint::of(&recipe, &footprint), recipe: recipe.into(), footprint })
+            recipe.files = Some(footprint.named.digest);
+            let fingerprint = Fingerprint::of(&recipe, &footprint);
+            recipe.fingerprint = Some(fingerprint);
+            Ok(Content { fingerprint, recipe: recipe.into(), footprint })
         });
-        PlanJob { target, nodes, content }
+        let promote = nodes.iter().find_map(|node| pipeline.stages[cells[*node].stage?].promote.as_ref());
+        let promotion = promote.map(|promote| PromotionRule {
+            from: catalog.environment(&promote.from).0,
+            soak: promote.soak.map(|soak| soak.0).unwrap_or_default(),
+        });
+        PlanJob { target, nodes, content, promotion }
     });
     let jobs: Vec<PlanJob> = jobs.collect();
 
@@ -98,7 +111,7 @@ fn group(cells: &[Cell]) -> (Vec<PlanNode>, Vec<Group>) {
     (nodes.collect(), jobs)
 }
 
-fn recipe(pipeline: &Pipeline, cells: &[&Cell]) -> Result<Recipe, Problem> {
+fn recipe(catalog: &Catalog, pipeline: &Pipeline, cells: &[&Cell]) -> Result<Recipe, Problem> {
     let place = cells[0].place;
     let environment = place.environment.map(|pick| pick.environment.clone()).transpose()?;
     let infrastructure = place.infrastructure.map(|(_, found)| found.clone()).transpose()?;
@@ -109,8 +122,12 @@ fn recipe(pipeline: &Pipeline, cells: &[&Cell]) -> Result<Recipe, Problem> {
     let mut layer = service.as_mut().map(|service| std::mem::take(&mut service.layer)).unwrap_or_default();
     if let Some(environment) = &environment {
         layer.overlay(&environment.overrides);
-        let is_ours =
-            |name: &str| service.as_ref().is_some_and(|service| crate::catalog::is_called(&service.identity, name));
+        let is_ours = |name: &str| {
+            service.as_ref().is_some_and(|service| {
+                let is_meant = |(key, _): (&Key, _)| key.id == service.identity.id;
+                is_called(&service.identity, name) && catalog.find(Kind::Service, name).is_none_or(is_meant)
+            })
+        };
         environment
             .service_overrides
             .iter()
@@ -126,6 +143,11 @@ fn recipe(pipeline: &Pipeline, cells: &[&Cell]) -> Result<Recipe, Problem> {
         infrastructure,
         stages: cells.iter().filter_map(|cell| Some(pipeline.stages[cell.stage?].stage.clone())).collect(),
         config: BTreeMap::new(),
+        files: None,
+        fingerprint: None,
+        read_inputs: BTreeSet::new(),
+        secrets: BTreeMap::new(),
+        promoted: BTreeMap::new(),
         undeclared: BTreeSet::new(),
         required: BTreeSet::new(),
         version_inputs: BTreeMap::new(),
@@ -146,4 +168,16 @@ fn service(cells: &[&Cell]) -> Result<Option<Service>, Problem> {
             .into());
     }
     Ok(Some(Arc::unwrap_or_clone(service)))
+}
+
+/// Picks the repository's secrets that a recipe may read: all of them if it works out a name.
+fn encrypted_secrets(recipe: &Recipe, catalog: &Catalog) -> Result<BTreeMap<String, String>, Problem> {
+    let uses =
+        recipe.templates().into_iter().flat_map(Template::expressions).flat_map(|expression| &expression.secrets);
+    let ids: BTreeSet<Option<&str>> = uses.map(|used| used.id.as_deref().map(unscoped)).collect();
+    let wanted = catalog.of_kind(Kind::Secret).filter(|(key, _)| ids.contains(&None) || ids.contains(&Some(&key.id)));
+    wanted
+        .filter_map(|(key, slot)| slot.found(key, Entity::as_secret))
+        .map(|(id, secret)| Ok((id, secret?.age.clone())))
+        .collect()
 }

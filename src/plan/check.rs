@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::lint::{foreseeable, misplaced_secrets};
 use super::{Outputs, Recipe};
 use crate::catalog::Problem;
 use crate::diagnostic::{Code, Diagnostic, Location, nearest};
@@ -16,11 +17,18 @@ pub(super) struct Checker<'a> {
     /// if every job that has its text lacks it.
     guarded: BTreeMap<(Location, String), (Diagnostic, BTreeSet<usize>)>,
     jobs_with_text: HashMap<Location, usize>,
+    tried_stages: BTreeSet<String>,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(pipeline: &'a Pipeline) -> Self {
-        Self { pipeline, problems: BTreeMap::new(), guarded: BTreeMap::new(), jobs_with_text: HashMap::new() }
+        Self {
+            pipeline,
+            problems: BTreeMap::new(),
+            guarded: BTreeMap::new(),
+            jobs_with_text: HashMap::new(),
+            tried_stages: BTreeSet::new(),
+        }
     }
 
     /// Checks one job, and fills in what its recipe says about inputs.
@@ -34,6 +42,10 @@ impl<'a> Checker<'a> {
         let mut trace = Trace::default();
         for stage in &recipe.stages {
             self.trace_stage(recipe, stage, &mut trace);
+        }
+        for problem in misplaced_secrets(recipe) {
+            self.problems.entry(job).or_insert_with(|| Arc::new(problem.clone()));
+            diagnostics.push(problem);
         }
         for (error, template, guarded) in trace.errors {
             let mut diagnostic = error.diagnostic(template.at());
@@ -55,7 +67,12 @@ impl<'a> Checker<'a> {
         let has_default =
             |name: &String| recipe.declared_inputs().any(|(declared, input)| declared == name && !input.needs_value());
         recipe.required = trace.needed_inputs.into_iter().filter(|name| !has_default(name)).collect();
+        recipe.read_inputs = trace.inputs;
         recipe.version_inputs = version_inputs(recipe);
+        // This evaluates expressions, which is too slow to do for each of thousands of targets.
+        if self.tried_stages.insert(recipe.stages[0].id.clone()) {
+            diagnostics.extend(foreseeable(recipe, self.pipeline));
+        }
     }
 
     fn trace_stage(&self, recipe: &Recipe, stage: &Stage, trace: &mut Trace) {
@@ -74,7 +91,7 @@ impl<'a> Checker<'a> {
             .steps
             .iter()
             .map(|step| (step, None))
-            .chain(stage.rollback.iter().map(|step| (step, Some(previous_release()))));
+            .chain(stage.rollback.iter().map(|step| (step, Some(previous_release(&scope)))));
         for (step, previous) in steps {
             let scope = recipe.step_scope(stage, step, None, &outputs, previous);
             step.condition.iter().for_each(|condition| scope.trace(condition.template(), stage_guarded, trace));
@@ -100,8 +117,10 @@ impl<'a> Checker<'a> {
     }
 }
 
-fn previous_release() -> Datum {
-    Datum::map(["release", "commit", "dir", "artifacts", "variables", "inputs"].map(|name| (name, Datum::Later)))
+/// The previous release is taken to have the same artifacts as this one.
+fn previous_release(scope: &Scope) -> Datum {
+    let later = ["release", "commit", "dir", "variables", "inputs"].map(|name| (name, Datum::Later));
+    Datum::map(later.into_iter().chain([("artifacts", scope.shape("artifacts"))]))
 }
 
 /// An input that is used but not declared is required, unless it looks like a slip for one that is.

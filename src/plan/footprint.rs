@@ -95,10 +95,27 @@ impl<'a> Surveyor<'a> {
         named.retain(|path, _| !self.catalog.is_entity_file(path));
 
         let mut config = std::collections::BTreeMap::new();
-        for template in recipe.layer.config_paths() {
+        let mut in_lists = HashMap::new();
+        for (list, template) in
+            recipe.layer.config_files.iter().flat_map(|item| item.paths.iter().map(|template| (&item.list.0, template)))
+        {
             let (missing, pattern, files) = select(template)?;
             missing.map_or(Ok(()), Err)?;
-            config.extend(files.into_iter().map(|(path, file)| (config_name(&pattern, &path), (path, file))));
+            for (path, file) in files {
+                let name = config_name(&pattern, &path);
+                if let Some(other) = in_lists.insert((list, name.clone()), path.clone()).filter(|other| *other != path)
+                {
+                    let message = format!(
+                        "`{}` and `{}` would both be the config file `{name}`",
+                        other.display(),
+                        path.display()
+                    );
+                    return Err(Diagnostic::error(Code::Path, template.at(), message)
+                        .hint("name a folder that holds both, so that they keep their paths")
+                        .into());
+                }
+                config.insert(name, (path, file));
+            }
         }
         named.extend(config.values().cloned());
 

@@ -13,6 +13,7 @@ use super::Recipe;
 use super::footprint::Footprint;
 use crate::expr::{Value, text_of};
 use crate::snapshot::ObjectId;
+use crate::spec::{Stage, Step};
 
 const VERSION: &str = "v1:";
 
@@ -27,7 +28,7 @@ impl Fingerprint {
         Self::combine(fields.chain(files))
     }
 
-    pub(super) fn combine(parts: impl IntoIterator<Item = String>) -> Self {
+    pub fn combine(parts: impl IntoIterator<Item = String>) -> Self {
         let mut hash = Sha256::new();
         for part in parts {
             hash.update((part.len() as u64).to_be_bytes());
@@ -68,7 +69,15 @@ pub(super) fn fields(recipe: &Recipe) -> Fields {
     flatten("environment", &recipe.environment, &mut fields);
     flatten("infrastructure", &recipe.infrastructure, &mut fields);
     flatten("pipeline", &recipe.pipeline, &mut fields);
-    flatten("stages", &recipe.stages, &mut fields);
+    flatten("secrets", &recipe.secrets, &mut fields);
+    // Approvals and policies govern a deployment, and are no part of what it is. For a gate they are all that there is.
+    let counts = |step: &Step| recipe.service.is_none() || !step.action.is_check();
+    let stages = recipe.stages.iter().filter(|stage| stage.steps.iter().any(counts));
+    let stages = stages.map(|stage| Stage {
+        steps: stage.steps.iter().filter(|step| counts(step)).cloned().collect(),
+        ..Stage::clone(stage)
+    });
+    flatten("stages", &stages.collect::<Vec<_>>(), &mut fields);
     fields
 }
 

@@ -5,8 +5,12 @@
 mod build;
 mod check;
 mod diff;
+mod events;
 mod footprint;
+mod governance;
+mod judge;
 mod layout;
+mod lint;
 mod meaning;
 mod picks;
 mod recipe;
@@ -15,16 +19,19 @@ mod scope;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
 
 pub use diff::{Change, entity_changes};
+pub use events::event_scope;
+pub use governance::Governance;
 pub use meaning::Fingerprint;
-pub use recipe::{Outputs, Recipe, Values};
+pub use recipe::{Outputs, Promoted, Recipe, Values};
 pub use revision::Revision;
 pub use scope::Facts;
 
 use crate::catalog::{Problem, TargetId};
-use crate::spec::Pipeline;
+use crate::spec::{Input, Pipeline};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -55,6 +62,14 @@ pub struct PlanJob {
     /// One for each stage of the recipe.
     pub nodes: Vec<usize>,
     pub content: Result<Content, Problem>,
+    pub promotion: Option<PromotionRule>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PromotionRule {
+    /// The id of the source environment.
+    pub from: String,
+    pub soak: std::time::Duration,
 }
 
 #[derive(Debug)]
@@ -67,6 +82,26 @@ pub struct Content {
 impl Plan {
     pub fn id(&self) -> &str {
         &self.pipeline.facts.identity.id
+    }
+
+    /// Lists every declaration of an input, and those that are only implied by being used.
+    pub fn inputs(&self) -> impl Iterator<Item = (&String, &Input)> {
+        static UNDECLARED: LazyLock<Input> = LazyLock::new(Input::undeclared);
+        let commons = self.pipeline.stages.iter().map(|entry| &entry.stage.common).chain([&self.pipeline.facts.common]);
+        let implied: BTreeSet<&String> =
+            self.jobs.iter().flat_map(|job| &job.content).flat_map(|content| &content.recipe.undeclared).collect();
+        commons.flat_map(|common| &common.inputs).chain(implied.into_iter().map(|name| (name, &*UNDECLARED)))
+    }
+
+    /// Marks the nodes of the jobs that `pick` chooses, and every node after them.
+    pub fn after(&self, pick: impl Fn(&PlanJob) -> bool) -> Vec<bool> {
+        let mut marked: Vec<bool> = Vec::new();
+        for node in &self.nodes {
+            marked.push(
+                node.job.is_some_and(|job| pick(&self.jobs[job])) || node.after.iter().any(|earlier| marked[*earlier]),
+            );
+        }
+        marked
     }
 
     pub fn job_for(&self, target: &TargetId) -> Option<&PlanJob> {

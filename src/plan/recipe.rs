@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Fingerprint;
+use crate::catalog::TargetId;
 use crate::expr::{Template, Value};
-use crate::snapshot::File;
+use crate::snapshot::{File, ObjectId};
 use crate::spec::{EnvironmentFacts, Infrastructure, Input, Layer, PipelineFacts, Service, Stage, Step};
 
 /// Values of inputs, by name.
@@ -29,6 +31,16 @@ pub struct Recipe {
     pub stages: Vec<Arc<Stage>>,
     /// The config files, by their path inside `BELAY_CONFIG_DIR`.
     pub config: BTreeMap<String, File>,
+    /// One hash for all the files that the service names.
+    pub files: Option<ObjectId>,
+    /// The fingerprint that its plan gave it.
+    pub fingerprint: Option<Fingerprint>,
+    /// Every input that it may read.
+    pub read_inputs: BTreeSet<String>,
+    /// The ciphertext of the repository's secrets that it may read.
+    pub secrets: BTreeMap<String, String>,
+    /// For a promotion, the versions that the source proved. They replace the service's own.
+    pub promoted: BTreeMap<String, Promoted>,
     /// Inputs that are used without being declared.
     pub undeclared: BTreeSet<String>,
     /// Inputs that have no default, and that the job reads.
@@ -37,10 +49,24 @@ pub struct Recipe {
     pub version_inputs: BTreeMap<String, BTreeSet<String>>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Promoted {
+    pub tag: String,
+    pub digest: String,
+}
+
 impl Recipe {
+    pub fn target(&self) -> Option<TargetId> {
+        Some(TargetId {
+            service: self.service.as_ref()?.identity.id.clone(),
+            environment: self.environment.as_ref()?.identity.id.clone(),
+            infrastructure: self.infrastructure.as_ref()?.identity.id.clone(),
+        })
+    }
+
     /// Tells whether the job makes a release, rather than only taking its target's lock.
     pub fn deploys(&self) -> bool {
-        self.service.is_some() && self.stages.iter().any(|stage| stage.release)
+        self.service.is_some() && self.stages.iter().any(|stage| stage.deploys())
     }
 
     /// Lists the variables that a step's script gets. The strongest of each name wins.
@@ -71,7 +97,7 @@ impl Recipe {
     }
 
     /// Lists every text that may be evaluated while the job runs.
-    pub(super) fn templates(&self) -> Vec<&Template> {
+    pub fn templates(&self) -> Vec<&Template> {
         let mut templates = self.target_templates();
         for common in self.stages.iter().map(|stage| &stage.common).chain([&self.pipeline.common]) {
             templates.extend(common.env.values().chain(common.condition.iter().map(|condition| condition.template())));

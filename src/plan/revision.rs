@@ -4,10 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
+use super::Fingerprint;
+use super::{Governance, events};
 use super::{Plan, build};
+use crate::catalog::TargetId;
 use crate::catalog::{Catalog, Problem, Remembered, Sources, is_called};
 use crate::diagnostic::Diagnostic;
 use crate::snapshot::{Commit, Objects, RefName, Tree};
+use crate::spec::Pipeline;
 use crate::spec::{Entity, Kind, ServiceItem};
 
 #[derive(Debug)]
@@ -16,6 +20,7 @@ pub struct Revision {
     pub catalog: Catalog,
     /// By pipeline id.
     pub plans: BTreeMap<String, Result<Plan, Problem>>,
+    pub governance: Arc<Governance>,
     /// The catalog's and the plans' together, in the order of the files.
     pub diagnostics: Vec<Diagnostic>,
 }
@@ -48,10 +53,20 @@ impl Revision {
             items.any(|item| matches!(item, ServiceItem::Inline(_, service) if is_called(&service.identity, name)))
         };
         let mut found = catalog.check_references(is_inline);
+        let governance = Governance::read(&catalog, pipelines.iter().flat_map(|(_, pipeline)| pipeline), &mut found);
         let mut sources = Sources::new(&catalog.tree, objects);
         let mut plans = BTreeMap::new();
         for (id, pipeline) in pipelines {
             let mut plan = pipeline.and_then(|pipeline| build::plan(&catalog, &pipeline, git_ref, &commit, &mut found));
+            let own_problems =
+                plan.as_ref().map(|plan| events::check(plan, &catalog, &governance.policies)).unwrap_or_default();
+            if let (Ok(broken), Some(problem)) = (&plan, own_problems.first()) {
+                found.extend(
+                    broken.jobs.iter().filter_map(|job| job.content.as_ref().err()).map(|problem| (**problem).clone()),
+                );
+                plan = Err(problem.clone().into());
+            }
+            found.extend(own_problems);
             let problems: Vec<&mut Problem> = match &mut plan {
                 Ok(plan) => plan.jobs.iter_mut().filter_map(|job| job.content.as_mut().err()).collect(),
                 Err(problem) => vec![problem],
@@ -65,7 +80,27 @@ impl Revision {
         let found: BTreeSet<Diagnostic> = found.into_iter().collect();
         let all: BTreeSet<Diagnostic> =
             found.into_iter().map(|diagnostic| sources.attach(diagnostic)).chain(catalog.diagnostics.clone()).collect();
-        Self { commit: commit.into(), catalog, plans, diagnostics: all.into_iter().collect() }
+        Self {
+            commit: commit.into(),
+            catalog,
+            plans,
+            governance: governance.into(),
+            diagnostics: all.into_iter().collect(),
+        }
+    }
+
+    /// Plans a pipeline from another revision against this one's entities and files.
+    pub fn plan_foreign(&self, pipeline: &Arc<Pipeline>, git_ref: &RefName) -> Result<Plan, Problem> {
+        build::plan(&self.catalog, pipeline, Some(git_ref), &self.commit, &mut Vec::new())
+    }
+
+    /// Lists the fingerprint of each pipeline's each target.
+    pub fn fingerprints(&self) -> impl Iterator<Item = (&str, &TargetId, Fingerprint)> {
+        self.healthy_plans().flat_map(|plan| {
+            plan.jobs
+                .iter()
+                .filter_map(|job| Some((plan.id(), job.target.as_ref()?, job.content.as_ref().ok()?.fingerprint)))
+        })
     }
 
     pub fn healthy_plans(&self) -> impl Iterator<Item = &Plan> {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::Promoted;
+use super::events::EVENT_FIELDS;
 use super::{Outputs, Recipe, Values};
 use crate::expr::{Datum, Scope, Template, Value};
 use crate::snapshot::{Commit, RefName, short};
@@ -16,6 +18,8 @@ pub struct Facts<'a> {
     pub git_ref: &'a RefName,
     pub commit: &'a Commit,
     pub inputs: &'a Values,
+    /// What steps may read of the webhook, artifact or schedule that fired.
+    pub event: &'a Value,
 }
 
 impl Recipe {
@@ -25,7 +29,7 @@ impl Recipe {
         let mut scope = Scope::default();
         let variables = Datum::map(self.layer.variables.iter().map(variable));
         if let Some(service) = &self.service {
-            add_service(&mut scope, service, variables.clone());
+            add_service(&mut scope, service, variables.clone(), &self.promoted);
         }
         self.add_place(&mut scope, &variables);
         let run = add_run(&mut scope, facts);
@@ -127,14 +131,16 @@ fn input(name: &str, declaration: &Input, facts: Option<Facts>) -> Datum {
     Datum::Input(name.to_owned(), given.map(Datum::Outside).or_else(fallback).map(Box::new))
 }
 
-fn add_service(scope: &mut Scope, service: &Service, variables: Datum) {
+fn add_service(scope: &mut Scope, service: &Service, variables: Datum, promoted: &BTreeMap<String, Promoted>) {
     scope.set("service", Datum::map(identity(&service.identity).chain([("variables", variables.clone())])));
     scope.set("serviceVariables", variables);
 
-    let sidecars =
-        service.artifacts.iter().filter_map(|(id, found)| Some((id.strip_prefix("sidecars.")?, artifact(found))));
+    let sidecars = service
+        .artifacts
+        .iter()
+        .filter_map(|(id, found)| Some((id.strip_prefix("sidecars.")?, artifact(found, promoted.get(id)))));
     let sidecars = Datum::map(sidecars);
-    let primary = service.artifacts.get("primary").map(artifact);
+    let primary = service.artifacts.get("primary").map(|found| artifact(found, promoted.get("primary")));
     scope.set(
         "artifacts",
         Datum::map(
@@ -147,17 +153,23 @@ fn add_service(scope: &mut Scope, service: &Service, variables: Datum) {
     }
 }
 
-fn artifact(artifact: &Artifact) -> Datum {
+fn artifact(artifact: &Artifact, promoted: Option<&Promoted>) -> Datum {
+    // A promoted version may have come from an input.
+    let proved = |text: &String| (!text.is_empty()).then(|| Datum::Outside(text.as_str().into()));
+    let [tag, digest] = match promoted {
+        Some(Promoted { tag, digest }) => [tag, digest].map(proved),
+        None => [&artifact.tag, &artifact.digest].map(|part| part.as_ref().map(as_text)),
+    };
     let mut image = vec![or_empty(&artifact.image)];
-    for (separator, part) in [(":", &artifact.tag), ("@", &artifact.digest)] {
-        image.extend(part.iter().flat_map(|part| [Datum::text(separator), as_text(part)]));
+    for (separator, part) in [(":", &tag), ("@", &digest)] {
+        image.extend(part.iter().flat_map(|part| [Datum::text(separator), part.clone()]));
     }
     Datum::map([
         ("type", Datum::text(artifact.kind.clone().unwrap_or_default())),
         ("image", Datum::Joined(image)),
         ("imagePath", or_empty(&artifact.image)),
-        ("tag", or_empty(&artifact.tag)),
-        ("digest", or_empty(&artifact.digest)),
+        ("tag", tag.unwrap_or_else(|| Datum::text(""))),
+        ("digest", digest.unwrap_or_else(|| Datum::text(""))),
         ("connectorRef", or_empty(&artifact.connector)),
     ])
 }
@@ -184,7 +196,10 @@ fn add_run(scope: &mut Scope, facts: Option<Facts>) -> [(&'static str, Datum); 3
         ("sourceBranch", &branch),
         ("targetBranch", &branch),
     ];
-    scope.set("trigger", group(&[&git[..], &trigger].concat()));
+    let event =
+        EVENT_FIELDS.map(|name| (name, facts.map_or(Datum::Later, |facts| Datum::Outside(facts.event[name].clone()))));
+    let event = event.each_ref().map(|(name, datum)| (*name, datum));
+    scope.set("trigger", group(&[&git[..], &trigger, &event].concat()));
     scope.set("codebase", group(&[&git[..], &[("shortCommitSha", &short_sha), ("commitMessage", &message)]].concat()));
     scope.set("branch", branch);
     scope.set("sha", sha);

@@ -69,7 +69,10 @@ impl Forecast {
             };
             match plan {
                 Err(problem) => idle(format!("is broken: {problem}")),
-                Ok(plan) if plan.pipeline.on_push.is_empty() => {
+                Ok(plan) if plan.pipeline.on_push.is_empty() && plan.pipeline.has_trigger() => {
+                    idle("waits for its schedule, webhook or artifact".to_owned())
+                }
+                Ok(plan) if !plan.pipeline.has_trigger() => {
                     idle(format!("has no trigger, so it runs only by hand: `belay run {id}`"))
                 }
                 Ok(plan) if !plan.on_push => idle(format!("does not fire on {git_ref}")),

@@ -32,6 +32,8 @@ pub struct ReleaseView {
     pub run: Option<RunId>,
     pub fingerprint: Fingerprint,
     pub inputs: Values,
+    /// The source's releases, if it is a promotion.
+    pub promoted_from: Vec<ReleaseId>,
     pub artifacts: Value,
     pub started_at: Time,
     pub ended_at: Option<Time>,
@@ -66,6 +68,7 @@ impl World {
             ended_at: release.ended,
             target: release.target,
             inputs: release.inputs,
+            promoted_from: release.promoted_from,
             artifacts: release.artifacts,
         }
     }

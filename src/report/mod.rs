@@ -3,23 +3,30 @@
 //! The answers' fields are the HTTP API's and `--json`'s, so they are added to and never changed.
 
 mod forecast;
+mod gates;
 mod history;
+mod past;
 mod runs;
 mod status;
 mod why;
 mod world;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 pub use forecast::{Forecast, PipelineForecast};
+pub use gates::{ApprovalView, ScheduleView, describe_scope, pending_approvals, plan_digest, schedules};
 pub use history::{HistoryQuery, ReleaseView};
 pub use runs::{JobView, RunDetail, RunView, RunsQuery, StepView};
 pub use status::{Status, TargetCondition, TargetView};
 pub use why::Why;
 pub use world::{SourceRecord, World};
 
+use crate::access::{Principal, Token};
 use crate::catalog::TargetFilter;
+use crate::catalog::TargetId;
 use crate::engine::RunId;
+use crate::store::AuditQuery;
 use crate::store::StoreError;
 
 #[derive(Clone, Debug)]
@@ -29,6 +36,15 @@ pub enum Query {
     Runs(RunsQuery),
     Run(RunId),
     History(HistoryQuery),
+    Deliveries(DeliveriesQuery),
+    Audit(AuditQuery),
+    Tokens,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeliveriesQuery {
+    pub pipeline: Option<String>,
+    pub limit: Option<usize>,
 }
 
 /// A service's targets, perhaps only in one environment or on one infrastructure.
@@ -62,6 +78,9 @@ pub struct Rejection {
 #[serde(rename_all = "kebab-case")]
 pub enum RejectionCode {
     Unauthorized,
+    Forbidden,
+    TooLarge,
+    TooMany,
     NotFound,
     Invalid,
     Conflict,
@@ -89,13 +108,58 @@ impl From<StoreError> for Rejection {
 }
 
 impl World {
-    pub fn answer(&self, query: &Query) -> Result<serde_json::Value, Rejection> {
+    /// Leaves out whatever is beyond the environments that the asker is limited to.
+    pub fn answer(&self, query: &Query, who: &Principal) -> Result<Value, Rejection> {
+        let sees = |target: &TargetId| who.reaches(Some(&target.environment));
+        let sees_run = |targets: &[TargetId]| who.reaches(None) || targets.iter().any(sees);
+        let beyond = || {
+            RejectionCode::Forbidden.because(
+                format!("the token `{}` is limited to {}", who.name, who.environments.join(", ")),
+                "use another token",
+            )
+        };
         Ok(match query {
-            Query::Status => serde_json::json!(self.status()?),
-            Query::Why(targets) => serde_json::json!(self.why(targets)?),
-            Query::Runs(query) => serde_json::json!(self.runs(query)?),
-            Query::Run(id) => serde_json::json!(self.run_detail(*id)?),
-            Query::History(query) => serde_json::json!(self.history(query)?),
+            Query::Status => {
+                let mut status = self.status()?;
+                status.targets.retain(|view| sees(&view.target));
+                status.mixed_versions.retain(|mixed| who.reaches(Some(&mixed.environment)));
+                json!(status)
+            }
+            Query::Why(targets) => {
+                json!(Vec::from_iter(self.why(targets)?.into_iter().filter(|why| sees(&why.target.target))))
+            }
+            Query::Runs(query) => {
+                json!(Vec::from_iter(self.runs(query)?.into_iter().filter(|run| sees_run(&run.targets))))
+            }
+            Query::Run(id) => {
+                let mut detail =
+                    Some(self.run_detail(*id)?).filter(|detail| sees_run(&detail.run.targets)).ok_or_else(beyond)?;
+                detail.jobs.retain(|job| job.target.as_ref().is_none_or(sees));
+                detail
+                    .approvals
+                    .iter_mut()
+                    .for_each(|approval| approval.changes.retain(|changes| sees(&changes.target)));
+                json!(detail)
+            }
+            Query::History(query) => {
+                json!(Vec::from_iter(self.history(query)?.into_iter().filter(|release| sees(&release.target))))
+            }
+            _ if !who.reaches(None) => return Err(beyond()),
+            Query::Deliveries(query) => {
+                json!(self.store.deliveries(query.pipeline.as_deref(), query.limit.unwrap_or(100))?)
+            }
+            Query::Audit(query) => json!(self.store.audit(query)?),
+            Query::Tokens => {
+                let view = |Token {
+                                principal: Principal { name, roles, groups, environments },
+                                created_at,
+                                revoked_at,
+                                ..
+                            }| {
+                    json!({ "name": name, "roles": roles, "groups": groups, "environments": environments, "created_at": created_at, "revoked_at": revoked_at })
+                };
+                self.store.tokens()?.into_iter().map(view).collect()
+            }
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{ApprovalView, plan_digest};
 use super::{Rejection, World};
 use crate::catalog::TargetId;
 use crate::engine::{
@@ -47,6 +48,10 @@ pub struct RunDetail {
     #[serde(flatten)]
     pub run: RunView,
     pub jobs: Vec<JobView>,
+    /// Names what the run deploys, for a vote to be bound to.
+    pub plan: String,
+    pub approvals: Vec<ApprovalView>,
+    pub freeze_override: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -56,6 +61,10 @@ pub struct JobView {
     pub label: String,
     pub status: JobStatus,
     pub note: Option<String>,
+    pub waiting_for: Option<String>,
+    /// What policies warned of.
+    pub warnings: Vec<String>,
+    pub promoted_from: Option<String>,
     pub release: Option<ReleaseId>,
     pub version: Option<String>,
     pub stages: Vec<StageView>,
@@ -65,6 +74,7 @@ pub struct JobView {
 #[serde(rename_all = "kebab-case")]
 pub enum JobStatus {
     Queued,
+    Waiting,
     Running,
     RollingBack,
     #[serde(untagged)]
@@ -95,6 +105,7 @@ pub struct StepView {
 impl JobStatus {
     pub(super) fn of(job: &Job) -> Self {
         match job.phase {
+            _ if job.waiting.is_some() => Self::Waiting,
             Phase::Pending => Self::Queued,
             Phase::Active => Self::Running,
             Phase::Undoing => Self::RollingBack,
@@ -123,6 +134,9 @@ impl World {
         let summary =
             RunSummary { id, status: run.status(), origin: run.origin.clone(), progress: run.progress.clone() };
         Ok(RunDetail {
+            plan: plan_digest(&run),
+            approvals: self.approvals(&run)?,
+            freeze_override: run.progress.freeze_override.clone(),
             run: run_view(targets, summary),
             jobs: run.jobs_with_ids().map(|(id, job)| job_view(id, job)).collect(),
         })
@@ -183,6 +197,9 @@ fn job_view(id: JobId, job: &Job) -> JobView {
         label: job.work.target.as_ref().map_or_else(|| job.work.recipe.stages[0].name.clone(), TargetId::to_string),
         status: JobStatus::of(job),
         note: job.note.clone(),
+        waiting_for: job.waiting.as_ref().map(ToString::to_string),
+        warnings: job.warnings.clone(),
+        promoted_from: job.work.promotion.as_ref().map(|promotion| promotion.from.clone()),
         release: job.release.as_ref().map(|release| release.id),
         version: job.release.as_ref().and_then(|release| release.version()).map(str::to_owned),
         stages: stages.collect(),

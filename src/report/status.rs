@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
+use super::gates::{FreezeView, ScheduleView, schedules};
 use super::{Rejection, World};
 use crate::catalog::{Problem, TargetId};
 use crate::diagnostic::{Code, Diagnostic};
@@ -23,6 +24,8 @@ pub struct Status {
     pub targets: Vec<TargetView>,
     pub mixed_versions: Vec<MixedVersions>,
     pub active_runs: Vec<RunId>,
+    pub schedules: Vec<ScheduleView>,
+    pub freezes: Vec<FreezeView>,
     /// The latest force-pushes and moved tags.
     pub rewrites: Vec<Rewrite>,
     pub diagnostics: Vec<Diagnostic>,
@@ -52,6 +55,7 @@ pub enum TargetCondition {
     RollingBack,
     NeedsAttention,
     Paused,
+    Waiting,
     Queued,
     Broken,
     Orphaned,
@@ -104,6 +108,8 @@ impl World {
             mixed_versions: mixed_versions(&targets),
             targets,
             active_runs: self.state.runs.keys().copied().collect(),
+            schedules: first.map(|(_, tip)| schedules(tip, self.now)).unwrap_or_default(),
+            freezes: self.freezes(),
             rewrites: self.store.rewrites(5)?,
             diagnostics: self.problems.iter().cloned().chain(in_files).collect(),
         })
@@ -143,6 +149,7 @@ impl World {
 
         for (id, job) in survey.unfinished.get(target).into_iter().flatten() {
             match job.phase {
+                _ if let Some(wait) = &job.waiting => add(Is::Waiting, format!("run {} waits for {wait}", id.run)),
                 Phase::Undoing => add(Is::RollingBack, format!("in run {}", id.run)),
                 _ if !job.work.recipe.deploys() => {}
                 Phase::Active => add(Is::Deploying, format!("in run {}", id.run)),

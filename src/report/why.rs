@@ -1,17 +1,16 @@
 //! Why a target did or did not deploy.
 
-use std::collections::hash_map::{Entry, HashMap};
-
 use serde::{Deserialize, Serialize};
 
+use super::past::vantage;
 use super::runs::JobStatus;
 use super::{Rejection, RejectionCode, TargetView, Targets, World};
-use crate::catalog::{Remembered, TargetId};
+use crate::catalog::TargetId;
 use crate::engine::{RunId, Trigger};
-use crate::plan::{Change, Revision};
-use crate::snapshot::{Commit, ObjectId, RefName};
+use crate::plan::Change;
+use crate::snapshot::RefName;
 use crate::spec::Kind;
-use crate::trigger::Standing;
+use crate::trigger::{Leniency, Promoter, Standing};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Why {
@@ -46,45 +45,6 @@ pub struct LastRun {
     pub changes: Option<Vec<Change>>,
 }
 
-/// Past commits, each read once.
-struct Past<'a> {
-    world: &'a World,
-    revisions: HashMap<(ObjectId, String), Revision>,
-}
-
-impl Past<'_> {
-    fn changes(
-        &mut self,
-        from: &Commit,
-        to: &Commit,
-        git_ref: &RefName,
-        pipeline: &str,
-        target: &TargetId,
-    ) -> Result<Vec<Change>, Rejection> {
-        let key = |commit: &Commit| (commit.tree, git_ref.to_string());
-        let tip = self.world.tips.get(git_ref);
-        for commit in [from, to].into_iter().filter(|commit| tip.is_none_or(|tip| tip.commit.tree != commit.tree)) {
-            if let Entry::Vacant(unread) = self.revisions.entry(key(commit)) {
-                unread.insert(self.world.stored_revision(commit, git_ref, &Remembered::new())?);
-            }
-        }
-        let content = |commit| {
-            self.revisions
-                .get(&key(commit))
-                .or(tip)?
-                .plans
-                .get(pipeline)?
-                .as_ref()
-                .ok()?
-                .job_for(target)?
-                .content
-                .as_ref()
-                .ok()
-        };
-        Ok(content(to).zip(content(from)).map(|(to, from)| to.changes_since(from)).unwrap_or_default())
-    }
-}
-
 impl World {
     pub fn why(&self, wanted: &Targets) -> Result<Vec<Why>, Rejection> {
         let survey = self.survey();
@@ -93,7 +53,7 @@ impl World {
         let targets = self
             .find_targets(wanted, &planned)
             .map_err(|unknown| self.explain_unused(wanted, planned.is_empty()).unwrap_or(unknown))?;
-        let mut past = Past { world: self, revisions: HashMap::new() };
+
         let mut answers = Vec::new();
         for target in &targets {
             let mut pipelines = Vec::new();
@@ -102,9 +62,12 @@ impl World {
                 let plan = assessment.plan;
                 let by_hand =
                     !plan.on_push && matches!(assessment.standings[*job], Standing::Owed | Standing::Blocked(_));
+                let promotion = self
+                    .context()
+                    .and_then(|context| Promoter::new(context, plan, Leniency::default()).explain(&plan.jobs[*job]));
                 let changes = match (assessment.marks[*job], self.tips.get(git_ref)) {
-                    (Some(mark), Some(tip)) if assessment.standings[*job] != Standing::Done => {
-                        past.changes(&mark.commit, &tip.commit, git_ref, plan.id(), target)?
+                    (Some(mark), Some(tip)) if assessment.standings[*job] != Standing::Done && promotion.is_none() => {
+                        self.changes(target, (plan.id(), git_ref, &mark.commit), (plan.id(), git_ref, &tip.commit))?
                     }
                     _ => Vec::new(),
                 };
@@ -112,10 +75,13 @@ impl World {
                     pipeline: plan.id().to_owned(),
                     git_ref: (*git_ref).clone(),
                     on_push: plan.on_push,
-                    explanation: if by_hand {
-                        "waits to be run: no push to this ref fires the pipeline".to_owned()
-                    } else {
-                        assessment.explain(*job)
+                    explanation: match promotion {
+                        Some(explanation) => explanation,
+                        None if by_hand && plan.pipeline.events.rules().next().is_some() => {
+                            "waits for the pipeline's next schedule, webhook or artifact".to_owned()
+                        }
+                        None if by_hand => "waits to be run by hand".to_owned(),
+                        None => assessment.explain(*job),
                     },
                     hint: if by_hand {
                         Some(format!("run `belay run {}`", plan.id()))
@@ -125,23 +91,19 @@ impl World {
                     changes,
                 });
             }
-            answers.push(Why {
-                target: self.view(target, &survey),
-                pipelines,
-                last_run: self.last_run(target, &mut past)?,
-            });
+            answers.push(Why { target: self.view(target, &survey), pipelines, last_run: self.last_run(target)? });
         }
         Ok(answers)
     }
 
-    fn last_run(&self, target: &TargetId, past: &mut Past) -> Result<Option<LastRun>, Rejection> {
+    fn last_run(&self, target: &TargetId) -> Result<Option<LastRun>, Rejection> {
         let Some((id, job)) = self.store.last_job(target)? else { return Ok(None) };
         let Some(origin) = self.store.run_summary(id)?.map(|run| run.origin) else { return Ok(None) };
         let changes = job
             .work
             .since
             .as_ref()
-            .map(|since| past.changes(since, &origin.commit, &origin.git_ref, &origin.pipeline, target));
+            .map(|since| self.changes(target, (&origin.pipeline, &origin.git_ref, since), vantage(&origin)));
         Ok(Some(LastRun {
             id,
             pipeline: origin.pipeline.clone(),

@@ -1,6 +1,8 @@
 //! Everything that is known: the engine's state, the tips of the watched refs, and the store.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,15 +12,19 @@ use crate::diagnostic::Diagnostic;
 use crate::engine::{Run, RunId, State};
 use crate::plan::Revision;
 use crate::snapshot::{Commit, RefName, Tree};
-use crate::source::WatchedRefs;
+use crate::source::{Settled, WatchedRefs};
 use crate::store::{RefRecord, Store, StoreError};
+use crate::time::Time;
 
 pub struct World {
     pub store: Store,
     pub state: State,
     pub refs: BTreeMap<RefName, RefRecord>,
     /// The active refs, read and planned.
-    pub tips: BTreeMap<RefName, Revision>,
+    pub tips: BTreeMap<RefName, Arc<Revision>>,
+    /// Other commits that have been read lately.
+    pub past: RefCell<Vec<(RefName, Arc<Revision>)>>,
+    pub now: Time,
     /// `None` until a watched ref has been seen.
     pub source: Option<SourceRecord>,
     /// What is wrong with the repository as a whole, or with the state folder.
@@ -32,7 +38,7 @@ pub struct SourceRecord {
     pub location: String,
     pub refs: WatchedRefs,
     pub first_branch: String,
-    pub pinned: bool,
+    pub settled: Settled,
 }
 
 impl SourceRecord {
@@ -42,8 +48,16 @@ impl SourceRecord {
 impl World {
     pub fn load(store: Store) -> Result<Self, StoreError> {
         let state = State::new(BTreeMap::new(), Default::default(), 1);
-        let mut world =
-            Self { store, state, refs: BTreeMap::new(), tips: BTreeMap::new(), source: None, problems: Vec::new() };
+        let mut world = Self {
+            store,
+            state,
+            refs: BTreeMap::new(),
+            tips: BTreeMap::new(),
+            past: RefCell::default(),
+            now: Time::now(),
+            source: None,
+            problems: Vec::new(),
+        };
         world.reload()?;
         Ok(world)
     }
@@ -58,11 +72,19 @@ impl World {
             let Some(commit) = &record.active else { continue };
             let tip = match old.remove(name).filter(|tip| *tip.commit == *commit) {
                 Some(tip) => tip,
-                None => self.stored_revision(commit, name, &record.remembered)?,
+                None => self.stored_revision(commit, name, &record.remembered)?.into(),
             };
             self.tips.insert(name.clone(), tip);
         }
+        self.govern();
         Ok(())
+    }
+
+    /// Gives the engine the rules at the tip of the first branch.
+    pub fn govern(&mut self) {
+        if let Some((_, tip)) = self.first_tip() {
+            self.state.ledger.governance = tip.governance.clone();
+        }
     }
 
     /// Reads a commit from belay's own copy.
@@ -77,7 +99,7 @@ impl World {
         Ok(Revision::new(commit.clone(), catalog, Some(git_ref), &self.store))
     }
 
-    pub fn first_tip(&self) -> Option<(&RefName, &Revision)> {
+    pub fn first_tip(&self) -> Option<(&RefName, &Arc<Revision>)> {
         self.tips.get_key_value(&RefName::Branch(self.source.as_ref()?.first_branch.clone()))
     }
 
@@ -88,7 +110,7 @@ impl World {
 
     /// Lists every target that a pipeline names, that a run has yet to finish, or that has a state.
     pub fn known_targets(&self) -> BTreeSet<&TargetId> {
-        let planned = self.tips.values().flat_map(Revision::healthy_plans).flat_map(|plan| &plan.jobs);
+        let planned = self.tips.values().flat_map(|tip| tip.healthy_plans()).flat_map(|plan| &plan.jobs);
         // A target made of a broken or misspelt name is no target; its diagnostic speaks for it.
         let planned = planned.filter(|job| job.content.is_ok()).flat_map(|job| &job.target);
         let in_runs = self.state.jobs().flat_map(|(_, job)| &job.work.target);
@@ -100,7 +122,8 @@ impl World {
         let mut known = self.known_targets();
         known.extend(others);
         let known: Vec<&TargetId> = known.into_iter().collect();
-        let filter = wanted.filter();
+        let mut filter = wanted.filter();
+        self.first_tip().into_iter().for_each(|(_, tip)| filter.resolve_names(&tip.catalog));
         filter
             .check(&known)
             .map_err(|(missing, hint)| RejectionCode::NotFound.because(format!("belay deploys {missing}"), hint))?;

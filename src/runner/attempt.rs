@@ -2,11 +2,15 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use super::secrets::AttemptSecrets;
+use super::supervisor::DETACHED;
 use super::supervisor::{CAPTURED, OUTPUTS, Order, RESULT, STARTED, STOP};
 use super::{Shared, checkout};
 use crate::engine::{AttemptId, Launch, Report};
@@ -32,6 +36,9 @@ impl Attempt<'_> {
             }
             self.launch(launch, lock)
         });
+        if self.folder.join(DETACHED).exists() {
+            self.runner.workspaces.retire(self.id.workspace);
+        }
         launched.unwrap_or_else(|problem| match self.result() {
             Some(report) => report,
             None if self.folder.join(STARTED).exists() => {
@@ -55,15 +62,30 @@ impl Attempt<'_> {
     }
 
     pub fn forget(&self) {
-        // Whatever is left is swept up at the next start.
-        let _ = checkout::remove(&self.folder);
+        remove(&self.folder);
     }
 
     fn launch(&self, launch: &Launch, lock: File) -> Result<Report, String> {
         let log = self.runner.folder.log(self.id);
         let places = log.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| self.places(launch));
         let places = places.map_err(|error| format!("cannot make its folders: {error}"))?;
-        let prepared = script::prepare(launch, &places)?;
+        let secrets = Arc::new(
+            AttemptSecrets::new(&self.runner.vault, &launch.setting.recipe.secrets)
+                .map_err(|error| error.to_string())?,
+        );
+        let prepared = script::prepare(launch, &places, secrets.clone())?;
+        // A value that merely holds a secret, such as a URL, stays readable around it.
+        let mut hidden = secrets.all();
+        let derived: Vec<String> = prepared
+            .sensitive
+            .into_iter()
+            .filter(|value| !hidden.iter().any(|secret| secret.len() >= 4 && value.contains(secret.trim())))
+            .collect();
+        hidden.extend(derived);
+        if !secrets.files().is_empty() {
+            let _ = fs::remove_file(self.folder.join(SECRETS));
+            symlink(&secrets.folder, self.folder.join(SECRETS)).map_err(|error| error.to_string())?;
+        }
         let tree = launch.setting.origin.commit.tree;
         let workspace = self
             .runner
@@ -77,6 +99,9 @@ impl Attempt<'_> {
             workspace,
             interpreter: prepared.interpreter.iter().map(|word| (*word).to_owned()).collect(),
             script: script.clone(),
+            hidden,
+            secret_files: secrets.files(),
+            captures: prepared.captures,
             env: self.runner.env.iter().cloned().chain(prepared.env).collect(),
         };
         fs::write(&script, prepared.text)
@@ -129,6 +154,18 @@ impl Attempt<'_> {
             }
         }
     }
+}
+
+/// Links to the folder of secret files, in case the supervisor does not live to delete it.
+const SECRETS: &str = "secrets";
+
+/// Deletes an attempt's folder. Whatever is left is swept up at the next start.
+pub(super) fn remove(folder: &Path) {
+    let secrets = fs::read_link(folder.join(SECRETS)).ok().filter(|_| folder.join("lock").exists());
+    let is_ours = |path: &PathBuf| {
+        path.file_name().is_some_and(|name| name.len() == 38 && name.as_encoded_bytes().starts_with(b"belay_"))
+    };
+    secrets.filter(is_ours).into_iter().chain([folder.into()]).for_each(|path| drop(checkout::remove(&path)));
 }
 
 fn group_in_session(process: &Path, session: &str) -> Option<Pid> {

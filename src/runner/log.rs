@@ -7,6 +7,8 @@ use std::thread::JoinHandle;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
+use crate::secrets::Masker;
+
 const HEAD: usize = 56 << 20;
 /// With the head and the line between them, just under 64 MiB.
 const TAIL: usize = (8 << 20) - 1024;
@@ -18,9 +20,10 @@ pub(super) struct Copier {
 }
 
 impl Copier {
-    pub fn start(output: PipeReader, file: File) -> io::Result<Self> {
+    pub fn start(output: PipeReader, file: File, masker: Masker) -> io::Result<Self> {
         let (over, running) = io::pipe()?;
-        let thread = std::thread::Builder::new().spawn(move || copy(output, &over, Bounded::new(file, HEAD, TAIL)))?;
+        let thread =
+            std::thread::Builder::new().spawn(move || copy(output, &over, masker, Bounded::new(file, HEAD, TAIL)))?;
         Ok(Self { thread, running })
     }
 
@@ -32,7 +35,7 @@ impl Copier {
     }
 }
 
-fn copy(mut output: PipeReader, over: &PipeReader, mut log: Bounded<File>) {
+fn copy(mut output: PipeReader, over: &PipeReader, mut masker: Masker, mut log: Bounded<File>) {
     let mut buffer = vec![0; 64 << 10];
     loop {
         let mut ready = [PollFd::new(&output, PollFlags::IN), PollFd::new(over, PollFlags::IN)];
@@ -43,14 +46,15 @@ fn copy(mut output: PipeReader, over: &PipeReader, mut log: Bounded<File>) {
             let waiting = rustix::io::ioctl_fionread(&output).unwrap_or(0);
             buffer.clear();
             let _ = output.take(waiting).read_to_end(&mut buffer);
-            log.write(&buffer);
+            log.write(&masker.push(&buffer));
             break;
         }
         match output.read(&mut buffer) {
             Ok(0) | Err(_) => break,
-            Ok(count) => log.write(&buffer[..count]),
+            Ok(count) => log.write(&masker.push(&buffer[..count])),
         }
     }
+    log.write(&masker.finish());
     log.finish();
 }
 

@@ -7,6 +7,7 @@
 mod attempt;
 mod checkout;
 mod log;
+mod secrets;
 mod supervisor;
 mod workspaces;
 
@@ -17,6 +18,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub use supervisor::supervise;
 
 use crate::engine::{AttemptId, Command, Launch, Report, WorkspaceId};
+use crate::secrets::Vault;
 use crate::snapshot::{ObjectId, Objects};
 use crate::store::StateFolder;
 
@@ -32,6 +34,7 @@ struct Shared {
     workspaces: workspaces::Pool,
     /// Added to every script's environment, beneath its own variables.
     env: Vec<(String, String)>,
+    vault: Vault,
     deliver: Box<Deliver>,
 }
 
@@ -48,11 +51,12 @@ impl Runner {
         folder: StateFolder,
         objects: Box<dyn Objects + Send>,
         env: Vec<(String, String)>,
+        vault: Vault,
         deliver: impl Fn(AttemptId, Report) + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let objects = Arc::new(SharedObjects(Mutex::new(objects)));
         let workspaces = workspaces::Pool::new(folder.workspaces(), objects.clone())?;
-        Ok(Self { shared: Arc::new(Shared { folder, objects, workspaces, env, deliver: Box::new(deliver) }) })
+        Ok(Self { shared: Arc::new(Shared { folder, objects, workspaces, env, vault, deliver: Box::new(deliver) }) })
     }
 
     /// Deletes what an earlier daemon left, except for the stages that are still under way.
@@ -63,7 +67,7 @@ impl Runner {
             let name = entry.file_name().to_string_lossy().into_owned();
             let workspace = name.parse::<AttemptId>().map_or(name, |attempt| attempt.workspace.to_string());
             if !open.contains(&workspace) {
-                let _ = checkout::remove(&entry.path());
+                attempt::remove(&entry.path());
             }
         }
     }

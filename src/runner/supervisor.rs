@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -16,11 +17,14 @@ use serde::{Deserialize, Serialize};
 
 use super::log;
 use crate::engine::Report;
+use crate::secrets::Masker;
 
 /// Holds the supervisor's process id, which is also its session's.
 pub(super) const STARTED: &str = "started";
 pub(super) const STOP: &str = "stop";
 pub(super) const RESULT: &str = "result";
+/// Made if a process of the script has moved to a session of its own, and lives on.
+pub(super) const DETACHED: &str = "detached";
 pub(super) const OUTPUTS: &str = "outputs";
 pub(super) const CAPTURED: &str = "captured";
 
@@ -39,6 +43,10 @@ pub(super) struct Order {
     pub interpreter: Vec<String>,
     pub script: PathBuf,
     pub env: BTreeMap<String, String>,
+    /// What to keep out of the log and the outputs.
+    pub hidden: Vec<String>,
+    pub secret_files: BTreeMap<PathBuf, String>,
+    pub captures: bool,
 }
 
 /// Reads an order on standard input, and carries it out.
@@ -51,6 +59,18 @@ pub fn supervise() -> io::Result<()> {
     write!(File::create_new(order.folder.join(STARTED))?, "{}", std::process::id())?;
 
     let report = serde_json::to_vec(&run(&order))?;
+    let scratch = [OUTPUTS, CAPTURED].map(|name| order.folder.join(name));
+    scratch.iter().for_each(|file| drop(fs::remove_file(file)));
+    order
+        .secret_files
+        .keys()
+        .next()
+        .and_then(|file| file.parent())
+        .into_iter()
+        .for_each(|folder| drop(fs::remove_dir_all(folder)));
+    if process::wait(WaitOptions::NOHANG).is_ok() {
+        let _ = File::create(order.folder.join(DETACHED));
+    }
     let unfinished = order.folder.join("result.new");
     let kept = fs::write(&unfinished, &report).and_then(|()| fs::rename(&unfinished, order.folder.join(RESULT)));
     // Either copy will do: the disk may be full, or the daemon gone.
@@ -67,9 +87,14 @@ fn run(order: &Order) -> Report {
     };
     let (status, stopped) = wait(child, &order.folder.join(STOP));
     copier.finish();
-    let outputs = read_outputs(&order.folder);
+    let mut masker = Masker::new(&order.hidden);
+    let outputs = read_outputs(&order.folder)
+        .map(|outputs| outputs.iter().map(|(key, value)| (masker.hide(key), masker.hide(value))).collect());
     match (status.map(|status| (status.code(), status.signal())), outputs) {
         _ if stopped => Report::Stopped,
+        (Ok((Some(0), _)), Ok(outputs)) if order.captures && !order.folder.join(CAPTURED).exists() => {
+            Report::Failed("ended without publishing its `output`, as after `exec`".to_owned(), outputs)
+        }
         (Ok((Some(0), _)), Ok(outputs)) => Report::Succeeded(outputs),
         (Ok((Some(0), _)), Err(error)) => {
             Report::Failed(format!("published outputs that cannot be read: {error}"), BTreeMap::new())
@@ -85,8 +110,14 @@ fn run(order: &Order) -> Report {
 }
 
 fn start(order: &Order) -> io::Result<(Child, log::Copier)> {
+    for (index, (path, secret)) in order.secret_files.iter().enumerate() {
+        path.parent()
+            .filter(|_| index == 0)
+            .map_or(Ok(()), |folder| fs::DirBuilder::new().mode(0o700).create(folder))?;
+        File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(secret.as_bytes())?;
+    }
     let (reader, writer) = io::pipe()?;
-    let copier = log::Copier::start(reader, File::create(&order.log)?)?;
+    let copier = log::Copier::start(reader, File::create(&order.log)?, Masker::new(&order.hidden))?;
     let (program, options) = order.interpreter.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(find_program(program));
     command

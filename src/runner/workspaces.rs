@@ -28,7 +28,7 @@ struct Shelves {
     clean: Vec<Checkout>,
     used: Vec<Checkout>,
     lent: HashMap<WorkspaceId, Checkout>,
-    /// Folders that an earlier daemon lent, about whose content nothing is known.
+    /// Folders about whose content nothing is known, such as those that an earlier daemon lent.
     unknown: Vec<PathBuf>,
 }
 
@@ -88,6 +88,11 @@ impl Pool {
     fn fill(&self, checkout: &mut Checkout, tree: ObjectId, path: &std::path::Path) -> io::Result<()> {
         checkout.switch(Tree::load(tree, &*self.objects, Some(&checkout.tree))?, &*self.objects)?;
         checkout.rename(path.into())
+    }
+
+    /// Keeps a workspace from being lent again, as a process that outlived its step may write to it.
+    pub fn retire(&self, id: WorkspaceId) {
+        lock(&self.shelves).lent.remove(&id);
     }
 
     pub fn release(&self, id: WorkspaceId) {

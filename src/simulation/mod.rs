@@ -6,14 +6,16 @@ mod scenarios;
 use std::collections::BTreeMap;
 
 use crate::catalog::{TargetFilter, TargetId};
+use crate::engine::Trigger;
 use crate::engine::{AttemptId, Command, Event, Launch, Release, ReleaseStatus, Report, Role, Run, RunId, State};
+use crate::engine::{Vote, Wait};
 use crate::expr::text_of;
 use crate::plan::Revision;
 use crate::snapshot::memory::Memory;
 use crate::snapshot::{Commit, RefName};
 use crate::store::Store;
 use crate::time::Time;
-use crate::trigger::{self, Refusal, Request};
+use crate::trigger::{self, Context, History, Refusal, Request};
 
 struct Simulation {
     store: Store,
@@ -47,6 +49,19 @@ struct Script {
     role: Role,
     text: String,
     version: String,
+}
+
+/// No pipeline here promotes.
+struct NoHistory;
+
+impl History for NoHistory {
+    fn releases(&self, _: &TargetId) -> Vec<Release> {
+        Vec::new()
+    }
+
+    fn last_revision(&self, _: &[Release]) -> Option<std::sync::Arc<Revision>> {
+        None
+    }
 }
 
 fn main_branch() -> RefName {
@@ -93,6 +108,7 @@ impl Simulation {
 
     /// Does what the daemon does with a batch of events.
     fn transact(&mut self, events: impl IntoIterator<Item = Event>) {
+        self.state.ledger.governance = self.revisions.last().map(|tip| tip.governance.clone()).unwrap_or_default();
         let mut commands: Vec<Command> =
             events.into_iter().flat_map(|event| self.state.decide(self.now, event)).collect();
         self.store.begin().unwrap();
@@ -199,9 +215,17 @@ impl Simulation {
 
     fn run(&mut self, pipeline: &str, inputs: &[(&str, &str)], filter: TargetFilter) -> Result<(), Refusal> {
         let inputs = inputs.iter().map(|(name, value)| ((*name).to_owned(), (*value).into())).collect();
-        let request = Request { pipeline: pipeline.to_owned(), inputs, filter, actor: "ops".to_owned() };
-        let requested = trigger::manual(&self.state, &main_branch(), self.tip(), request)?;
-        self.transact([Event::Submit(requested.proposal)]);
+        let context = Context {
+            state: &self.state,
+            history: &NoHistory,
+            git_ref: &main_branch(),
+            tip: self.tip(),
+            now: self.now,
+        };
+        let requested =
+            trigger::fire(context, Request { inputs, filter, ..Request::new(pipeline, Trigger::Manual, "ops") })?
+                .or_refuse()?;
+        self.transact(requested.proposals.into_iter().map(Event::Submit));
         Ok(())
     }
 
@@ -212,10 +236,25 @@ impl Simulation {
     fn retry(&mut self, id: RunId) -> Result<(), Refusal> {
         let run = self.stored_run(id);
         let revision = self.revisions.iter().find(|revision| revision.commit == run.origin.commit).unwrap();
-        let is_overtaken = |target: &TargetId| self.state.ledger.good(target).is_some_and(|good| good.run > id);
-        let requested = trigger::retry(&self.state, revision, &run, "ops".to_owned(), is_overtaken)?;
-        self.transact([Event::Submit(requested.proposal)]);
+        let is_undone = |id| self.store.release(id).unwrap().unwrap().status != ReleaseStatus::Succeeded;
+        let requested = trigger::retry(
+            &self.state,
+            trigger::find_plan(revision, &run.origin.pipeline)?,
+            &run,
+            "ops".to_owned(),
+            is_undone,
+        )?;
+        self.transact(requested.proposals.into_iter().map(Event::Submit));
         Ok(())
+    }
+
+    /// Votes on the oldest approval that is awaited. Returns whether there was one.
+    fn vote(&mut self, approves: bool) -> bool {
+        let awaited = self.state.jobs().find_map(|(id, job)| {
+            if let Some(Wait::Approval { key, .. }) = &job.waiting { Some((id.run, key.clone())) } else { None }
+        });
+        let vote = Vote { by: "ops".to_owned(), groups: Vec::new(), approves, comment: None, at: self.now };
+        awaited.map(|(run, key)| self.transact([Event::Vote(run, vec![key], vote)])).is_some()
     }
 
     fn cancel(&mut self, run: RunId) {

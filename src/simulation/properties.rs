@@ -30,6 +30,8 @@ struct Repository {
     /// A setting of staging, and one of production.
     settings: [u32; 2],
     broken: bool,
+    /// Whether production needs approval.
+    gated: bool,
 }
 
 impl Repository {
@@ -38,13 +40,14 @@ impl Repository {
         let service = |name, tag: &str| {
             format!("#- {name}.yaml\nservice: {{name: {name}, artifacts: {{primary: {{tag: '{tag}'}}}}}}\n")
         };
+        let approvals = if self.gated { "{except: [hotfix]}" } else { "none" };
         let common = format!("inputs: {{version: {{default: {c}}}}}");
         format!(
             "{}{}{}
 #- environments.yaml
 environment: {{name: staging, variables: {{N: {staging}}}}}
 ---
-environment: {{name: production, variables: {{N: {production}}}, infrastructures: [{{name: eu}}, {{name: us}}]}}
+environment: {{name: production, approvals: {approvals}, variables: {{N: {production}}}, infrastructures: [{{name: eu}}, {{name: us}}]}}
 #- ship.yaml
 x-steps: [&deploy 'deploy', &smoke {{run: 'smoke ${{{{ artifacts.primary.tag }}}}', timeout: 1m}}]
 pipeline: {{on: push, {common}, {}}}
@@ -135,6 +138,9 @@ impl Campaign {
                 simulation.now = simulation.now.plus(Duration::from_secs(90));
                 simulation.transact([Event::Tick]);
             }
+            (24..30, ..) => {
+                simulation.vote(self.random.u8(..8) > 0);
+            }
             (20, _, Some(attempt)) => simulation.finish(attempt, Report::Lost),
             (21, _, Some(attempt)) => simulation.finish(attempt, Report::Unstarted("no".into())),
             (22..24, _, Some(attempt)) => {
@@ -159,6 +165,17 @@ impl Campaign {
             if self.last_job.insert(target.clone(), job) != Some(job) {
                 assert!(self.past_jobs.insert((target.clone(), job)), "two deployments took turns on {target}");
             }
+            if self.history[0].gated
+                && target.environment == "production"
+                && script.pipeline == "ship"
+                && script.role == Role::Deploy
+            {
+                let approvals = simulation.stored_run(job.run).progress.approvals;
+                assert!(
+                    approvals.values().flat_map(|approval| &approval.votes).any(|vote| vote.approves),
+                    "{target} changed without approval"
+                );
+            }
             if target.environment == "production" && script.pipeline == "ship" && script.role == Role::Deploy {
                 let staged = simulation.store.releases(&super::target(&target.service, "staging"), |_| true).unwrap();
                 let passed =
@@ -178,6 +195,9 @@ impl Campaign {
         simulation.crash = None;
         simulation.transact(simulation.state.ledger.targets.keys().cloned().map(Event::Resume).collect::<Vec<_>>());
         simulation.settle();
+        while simulation.vote(true) {
+            simulation.settle();
+        }
         assert_eq!(simulation.state.runs.keys().next(), None, "a run is stuck");
         let plan = simulation.tip().plans["ship"].as_ref().unwrap();
         let standings = Assessment::for_push(plan, &main_branch(), &simulation.state).standings;
@@ -195,6 +215,7 @@ fn campaign(seed: u64) -> (usize, usize) {
     let simulation = Simulation::new(random.choice([1, 2, 16]).unwrap());
     let first = Repository {
         shape: seed as usize % SHAPES.len(),
+        gated: seed % 2 == 1,
         versions: ["v0"; 3].map(String::from),
         ..Repository::default()
     };

@@ -351,3 +351,116 @@ fn a_broken_service_stops_only_itself() {
     );
     assert_eq!(it.push(&usual("2", "2", "")), "web:2@staging, web:2@production");
 }
+
+#[test]
+fn a_rollback_pairs_stages_by_what_they_are_and_not_by_position() {
+    let fixture = |tag, stages| repository(tag, "1", "", &format!("on: push, service: api, stages: [{stages}]"));
+    let (deploy, both) = ("{steps: [*it]}", "{steps: [migrate], rollback: [keep]}, {steps: [*it]}");
+    let mut it = Simulation::deployed(&fixture("1", deploy));
+    assert_eq!(it.push(&fixture("bad", both)), "migrate, api:bad@default, keep, api:1@default");
+    it.push(&fixture("2", both));
+    assert_eq!(it.push(&fixture("bad", deploy)), "api:bad@default, api:2@default");
+}
+
+#[test]
+fn the_deployments_rules_do_not_excuse_a_failed_rollback() {
+    let fixture = |tag| {
+        repository(
+            tag,
+            "1",
+            "",
+            "on: push, service: api, stages: [{steps: [{run: *it, on-failure: {action: stage-rollback}}], rollback: [bad-undo], on-failure: {action: ignore}}]",
+        )
+    };
+    let mut it = Simulation::deployed(&fixture("1"));
+    it.push(&fixture("bad"));
+    assert_eq!(it.status(2), RunStatus::NeedsAttention);
+}
+
+#[test]
+fn a_service_that_another_stopped_is_not_held() {
+    let stages = "stages: [{steps: [*it]}, {service: none, steps: [e2e]}, {steps: [switch]}]";
+    let fixture = |api, web| repository(api, web, "", &format!("on: push, service: all, {stages}"));
+    let mut it = Simulation::deployed(&fixture("1", "1"));
+    it.push(&fixture("bad", "2"));
+    assert_eq!(it.push(&fixture("3", "2")), "api:3@default, web:2@default, e2e, switch, switch");
+}
+
+#[test]
+fn no_route_takes_a_failed_input_version_to_production() {
+    let fixture = repository(
+        "${{ inputs.v }}",
+        "1",
+        "",
+        &format!("{}, inputs: {{v: {{default: 1}}}}, {STAGES}", THROUGH.replace("all", "api")),
+    );
+    let only = |environment: &str| TargetFilter { environments: vec![environment.into()], ..TargetFilter::default() };
+    let mut it = Simulation::deployed(&fixture);
+    it.after(|it| it.run("ship", &[("v", "bad")], TargetFilter::default()).unwrap());
+    it.after(|it| it.run("ship", &[("v", "2")], only("staging")).unwrap());
+    assert_eq!(it.after(|it| it.retry(2).unwrap()), "");
+    assert_eq!(it.after(|it| it.run("ship", &[("v", "bad")], only("production")).unwrap()), "");
+    assert_eq!(it.after(|it| it.run("ship", &[("v", "2")], only("production")).unwrap()), "api:2@production");
+}
+
+#[test]
+fn a_gate_tests_the_version_that_a_push_inherits() {
+    let stages = "stages: [{service: none, steps: ['scan ${{ inputs.v }}']}, {environment: production, steps: [*it]}]";
+    let fixture = |production| {
+        repository(
+            "${{ inputs.v }}",
+            "1",
+            production,
+            &format!("on: push, service: api, inputs: {{v: {{default: 1}}}}, {stages}"),
+        )
+    };
+    let mut it = Simulation::deployed(&fixture(""));
+    let scripts = it.after(|it| {
+        it.run("ship", &[("v", "bad")], TargetFilter::default()).unwrap();
+        it.commit(&fixture("edited"));
+    });
+    assert_eq!(scripts, "scan bad, scan bad");
+}
+
+#[test]
+fn a_retry_rests_on_what_its_run_got_done_and_repeats_a_closing_gate() {
+    let mut it = Simulation::deployed(&usual("1", "1", ""));
+    it.commit(&usual("2", "1", ""));
+    it.settle_except(|script| !in_staging(script));
+    it.after(|it| it.finish(*it.running.keys().next().unwrap(), Report::Lost));
+    it.push(&usual("bad", "1", ""));
+    assert_eq!(it.after(|it| it.retry(2).unwrap()), "api:2@production");
+
+    let mut it = Simulation::deployed(&repository(
+        "1",
+        "1",
+        "",
+        "on: push, stages: [{service: api, steps: [*it]}, {steps: [bad-test]}]",
+    ));
+    assert_eq!(it.after(|it| it.retry(1).unwrap()), "bad-test");
+}
+
+#[test]
+fn an_approval_before_the_first_change_holds_no_lock() {
+    let fixture = |tag| repository(tag, "1", "", "on: push, service: api, stages: [{steps: [{approval: }, *it]}]");
+    let mut it = Simulation::deployed(&fixture("1"));
+    assert_eq!(
+        (it.push(&fixture("2")).as_str(), it.status(1), it.status(2)),
+        ("", RunStatus::Superseded, RunStatus::Waiting)
+    );
+    assert_eq!(it.after(|it| assert!(it.vote(true))), "api:2@default");
+    assert_eq!(it.after(|it| (it.commit(&fixture("bad")), assert!(it.vote(true))).0), "api:bad@default, api:2@default");
+}
+
+#[test]
+fn an_approval_after_a_change_rolls_back_when_it_is_refused() {
+    let fixture =
+        |tag| repository(tag, "1", "", "on: push, service: api, stages: [{steps: [*it, {approval: {}}, finish]}]");
+    let mut it = Simulation::deployed(&fixture("1"));
+    it.after(|it| assert!(it.vote(true)));
+    it.push(&fixture("2"));
+    assert_eq!(
+        (it.after(|it| assert!(it.vote(false))).as_str(), it.status(2)),
+        ("api:1@default, finish", RunStatus::RolledBack)
+    );
+}

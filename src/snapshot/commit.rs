@@ -13,12 +13,13 @@ pub struct Commit {
     pub tree: ObjectId,
     /// Empty when the source has no history to read, as with git-sync.
     pub author: String,
+    pub email: String,
     pub message: String,
 }
 
 impl Commit {
     pub fn without_history(id: impl Into<String>, tree: ObjectId) -> Self {
-        Self { id: id.into(), tree, author: String::new(), message: String::new() }
+        Self { id: id.into(), tree, author: String::new(), email: String::new(), message: String::new() }
     }
 
     pub fn subject(&self) -> &str {

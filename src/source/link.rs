@@ -12,14 +12,14 @@ use super::{Listing, Reader, SourceConfig, SourceError};
 use crate::snapshot::{Commit, ObjectId, Objects, RefName, Tree};
 
 /// Returns the folder that `path` links to, or `None` if it is not a git-sync link.
-pub(super) fn target(path: &Path) -> Result<Option<PathBuf>, SourceError> {
+pub(super) fn target(path: &Path, was_repository: bool) -> Result<Option<PathBuf>, SourceError> {
     let real = path.canonicalize().map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => {
             SourceError::new("it is not there yet", "belay waits for it to appear; check `--repo` if it should exist")
         }
         _ => SourceError::new(format!("cannot read it: {error}"), "check that belay's user may read it"),
     })?;
-    let is_repository = real.join(".git").exists() || real.join("HEAD").exists();
+    let is_repository = was_repository || real.join(".git").exists() || real.join("HEAD").exists();
     Ok((path.is_symlink() && (commit_id(&real).is_some() || !is_repository)).then_some(real))
 }
 
@@ -58,7 +58,7 @@ impl Link {
         Ok(Listing {
             refs: [(RefName::Branch(first_branch.clone()), id)].into(),
             first_branch,
-            pinned: false,
+            settled: config.settled.clone(),
             reader: Box::new(synced),
         })
     }
@@ -82,6 +82,10 @@ fn read(target: &Path, subfolder: &Path) -> Result<Folder, SourceError> {
 impl Reader for Synced {
     fn commit(&self, id: &str) -> Result<(Commit, Arc<Tree>), SourceError> {
         Ok((Commit::without_history(id, self.0.tree.id()), self.0.tree.clone()))
+    }
+
+    fn signature(&self, _: &str) -> Option<(Vec<u8>, Vec<u8>)> {
+        None
     }
 
     fn rewrites(&self, _: &str, _: &str) -> bool {

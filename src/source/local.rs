@@ -9,20 +9,13 @@ use super::reader::{self, GitReader, Shared};
 use super::{Listing, SourceConfig, SourceError, causes};
 use crate::snapshot::RefName;
 
+#[derive(Default)]
 pub(super) struct Local {
     repository: Option<gix::ThreadSafeRepository>,
     shared: Arc<Shared>,
-    /// A checkout's default branch is settled once, so checking out another deploys nothing.
-    pinned_branch: Option<String>,
-    /// Likewise, a detached HEAD counts only if the checkout was detached when the daemon started.
-    follows_detached: Option<bool>,
 }
 
 impl Local {
-    pub fn new(pinned_branch: Option<String>) -> Self {
-        Self { repository: None, shared: Arc::default(), pinned_branch, follows_detached: None }
-    }
-
     /// Makes the next listing open the repository again, in case it has been replaced.
     pub fn close(&mut self) {
         self.repository = None;
@@ -43,11 +36,10 @@ impl Local {
             None => reader::open(path).map_err(|error| not_a_repository(path, &error))?.into_sync(),
         };
         let repository = self.repository.insert(repository).to_thread_local();
-        let is_checkout = repository.workdir().is_some();
-        let mut listing = if uses_reftable(&repository) {
+        if uses_reftable(&repository) {
             // gix cannot read these refs, but Git can serve them.
             let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
-            mirror.list(&absolute.to_string_lossy(), config, self.pinned_branch.as_deref())?
+            mirror.list(&absolute.to_string_lossy(), config)
         } else {
             self.read_refs(repository, config).map_err(|error| {
                 self.close();
@@ -55,13 +47,8 @@ impl Local {
                     format!("cannot read the refs: {}", causes(&*error)),
                     "check the repository with `git fsck`",
                 )
-            })?
-        };
-        if is_checkout && config.refs.branches.is_empty() && listing.refs.keys().any(|name| !name.is_tag()) {
-            listing.pinned = true;
-            self.pinned_branch.get_or_insert_with(|| listing.first_branch.clone());
+            })
         }
-        Ok(listing)
     }
 
     fn read_refs(
@@ -89,7 +76,8 @@ impl Local {
         let cloned_from = cloned_from.and_then(|origin| branch_of(origin.target().try_name()?, "refs/remotes/origin/"));
         let default = cloned_from.filter(|name| all.contains_key(&RefName::Branch(name.clone()))).or(on_branch);
 
-        let (first_branch, watched) = config.refs.select(self.pinned_branch.as_deref(), default.as_deref(), all);
+        let (first_branch, watched) =
+            config.refs.select(config.settled.default_branch.as_deref(), default.as_deref(), all);
         let mut refs = BTreeMap::new();
         for (name, reference) in watched {
             let mut reference = gix::prelude::ReferenceExt::attach(reference, &repository);
@@ -104,15 +92,15 @@ impl Local {
             ["rebase-merge", "rebase-apply", "BISECT_LOG"].iter().any(|name| repository.git_dir().join(name).exists());
         let detached = head.id().filter(|_| head.is_detached() && !mid_operation).map(|id| id.to_string());
         let first = RefName::Branch(first_branch.clone());
-        if *self.follows_detached.get_or_insert(detached.is_some())
-            || !refs.contains_key(&first) && self.pinned_branch.is_none()
-        {
-            refs.extend(detached.map(|id| (first, id)));
+        let mut settled = config.settled.clone();
+        if detached.is_some() || !refs.is_empty() {
+            settled.follows_detached.get_or_insert(detached.is_some());
         }
+        refs.extend(detached.filter(|_| settled.follows_detached == Some(true)).map(|id| (first, id)));
         drop(head);
         Ok(Listing {
             first_branch,
-            pinned: false,
+            settled,
             refs,
             reader: Box::new(GitReader::new(repository, &config.subfolder, self.shared.clone())),
         })

@@ -31,12 +31,7 @@ impl Mirror {
         Self { parent: parent.into(), shared: Arc::default() }
     }
 
-    pub fn list(
-        &mut self,
-        url: &str,
-        config: &SourceConfig,
-        pinned_branch: Option<&str>,
-    ) -> Result<Listing, SourceError> {
+    pub fn list(&mut self, url: &str, config: &SourceConfig) -> Result<Listing, SourceError> {
         let folder = self.parent.join(&ObjectId::sha256(redact(url).as_bytes()).to_string()[..16]);
         if self.shared.damaged.swap(false, Ordering::Relaxed) || pack_files(&folder).count() > MOST_PACK_FILES {
             let _ = std::fs::remove_dir_all(&folder);
@@ -45,14 +40,14 @@ impl Mirror {
             url: url.to_owned(),
             folder: folder.clone(),
             refs: config.refs.clone(),
-            pinned_branch: pinned_branch.map(str::to_owned),
+            pinned_branch: config.settled.default_branch.clone(),
             credentials: config.credentials.clone(),
         };
         let Fetched { first_branch, refs } = fetch_in_child(&order).map_err(|problem| explain(&problem, url))?;
         let repository = reader::open(&folder).map_err(|error| explain(&causes(&error), url))?;
         Ok(Listing {
             first_branch,
-            pinned: false,
+            settled: config.settled.clone(),
             refs,
             reader: Box::new(GitReader::new(repository, &config.subfolder, self.shared.clone())),
         })

@@ -10,6 +10,7 @@ mod local;
 mod mirror;
 mod offline;
 mod reader;
+mod signature;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -21,9 +22,11 @@ use serde::{Deserialize, Serialize};
 pub use fetch::fetch_for_parent;
 pub use folder::Folder;
 pub use offline::Checkout;
-pub use watch::watch;
+pub use signature::verify;
+pub use watch::{Waker, watch};
 
 use crate::snapshot::{Commit, NameFilter, Objects, RefName, Tree};
+use crate::text::causes;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
@@ -38,14 +41,6 @@ impl SourceError {
     }
 }
 
-/// Joins an error with its causes. gix puts the useful part at the far end.
-fn causes(error: &dyn std::error::Error) -> String {
-    let mut parts: Vec<String> =
-        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
-    parts.dedup();
-    parts.join(": ")
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct SourceConfig {
     /// A path or a URL.
@@ -53,8 +48,18 @@ pub struct SourceConfig {
     pub refs: WatchedRefs,
     pub subfolder: PathBuf,
     pub credentials: Credentials,
-    /// The default branch that an earlier start settled on, for a checkout.
-    pub pinned_branch: Option<String>,
+    pub settled: Settled,
+}
+
+/// What was decided when the repository was first seen. It is kept across restarts, so that
+/// deleting a branch or checking out another never changes what is deployed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Settled {
+    pub default_branch: Option<String>,
+    /// Whether a detached HEAD counts as the first branch.
+    pub follows_detached: Option<bool>,
+    /// If so, the path is never again read as plain files.
+    pub is_repository: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -126,8 +131,7 @@ impl WatchedRefs {
 /// The watched refs at one moment, and the means to read their commits.
 pub struct Listing {
     pub first_branch: String,
-    /// Whether the first branch is a checkout's default, to be kept across restarts.
-    pub pinned: bool,
+    pub settled: Settled,
     /// Commit ids.
     pub refs: BTreeMap<RefName, String>,
     pub reader: Box<dyn Reader>,
@@ -135,6 +139,9 @@ pub struct Listing {
 
 pub trait Reader: Objects + Send {
     fn commit(&self, id: &str) -> Result<(Commit, Arc<Tree>), SourceError>;
+
+    /// Returns a commit's signature, and the bytes that it covers.
+    fn signature(&self, id: &str) -> Option<(Vec<u8>, Vec<u8>)>;
 
     /// Tells whether `new` is known not to descend from `old`.
     fn rewrites(&self, old: &str, new: &str) -> bool;
@@ -151,7 +158,7 @@ impl Source {
     pub fn new(config: SourceConfig, mirrors: &Path) -> Self {
         Self {
             mirror: mirror::Mirror::new(mirrors),
-            local: local::Local::new(config.pinned_branch.clone()),
+            local: local::Local::default(),
             link: link::Link::default(),
             config,
         }
@@ -159,11 +166,21 @@ impl Source {
 
     /// What is at a path is decided anew each time: a link may appear, or a checkout be replaced.
     pub fn list(&mut self) -> Result<Listing, SourceError> {
-        let Some(path) = self.path() else { return self.mirror.list(&self.config.location, &self.config, None) };
-        match link::target(&path)? {
-            Some(target) => self.link.list(&path, &target, &self.config),
-            None => self.local.list(&path, &self.config, &mut self.mirror),
+        let target = self
+            .path()
+            .map(|path| Ok::<_, SourceError>((link::target(&path, self.config.settled.is_repository)?, path)))
+            .transpose()?;
+        let mut listing = match target {
+            Some((Some(target), path)) => return self.link.list(&path, &target, &self.config),
+            Some((None, path)) => self.local.list(&path, &self.config, &mut self.mirror)?,
+            None => self.mirror.list(&self.config.location, &self.config)?,
+        };
+        listing.settled.is_repository = true;
+        if self.config.refs.branches.is_empty() && listing.refs.keys().any(|name| !name.is_tag()) {
+            listing.settled.default_branch = Some(listing.first_branch.clone());
         }
+        self.config.settled = listing.settled.clone();
+        Ok(listing)
     }
 
     /// Returns `None` for a remote.

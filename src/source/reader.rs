@@ -59,9 +59,10 @@ impl GitReader {
             trees.retain(|_, tree| tree.strong_count() > 0);
         }
         let tree = self.tree(&self.repository, root, &self.subfolder, &mut trees)?;
-        let author = commit.author().map(|author| author.name.to_string()).unwrap_or_default();
+        let (author, email) =
+            commit.author().map(|author| (author.name.to_string(), author.email.to_string())).unwrap_or_default();
         let message = commit.message_raw_sloppy().to_string().replace('\0', "").chars().take(16 << 10).collect();
-        Ok(Some((Commit { id: id.to_owned(), tree: tree.id(), author, message }, tree)))
+        Ok(Some((Commit { id: id.to_owned(), tree: tree.id(), author, email, message }, tree)))
     }
 
     fn tree(
@@ -156,6 +157,12 @@ impl Reader for GitReader {
                 "commit that folder, or correct `--path`",
             )
         })
+    }
+
+    fn signature(&self, id: &str) -> Option<(Vec<u8>, Vec<u8>)> {
+        let commit = self.repository.find_commit(gix::ObjectId::from_hex(id.as_bytes()).ok()?).ok()?;
+        let (signature, signed) = commit.signature().ok()??;
+        Some((signature.to_vec(), signed.to_bstring().into()))
     }
 
     fn rewrites(&self, old: &str, new: &str) -> bool {

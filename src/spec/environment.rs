@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::item::Item;
+use super::{Approvals, approval};
 use super::{Identity, Infrastructure, Layer, Name, infrastructure, layer};
 use crate::expr::Template;
 
@@ -17,6 +18,7 @@ pub struct Environment {
     pub infrastructures: Vec<InfrastructureItem>,
     pub overrides: Layer,
     pub service_overrides: BTreeMap<Name, Layer>,
+    pub approvals: Option<Approvals>,
 }
 
 /// What a deployment can read about its environment.
@@ -67,9 +69,7 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Environment
     let kinds = [("production", true), (NON_PRODUCTION, false), ("pre-production", false)];
     let production = kind.and_then(|kind| kind.choice("environment type", &kinds)).unwrap_or(false);
     let kind = kind.and_then(Item::as_text).unwrap_or(NON_PRODUCTION).to_owned();
-    if let Some(approvals) = fields.get("approvals").filter(|approvals| !approvals.is("none")) {
-        approvals.unsupported::<()>("approvals", "write `approvals: none`, and review changes before they are merged");
-    }
+    let approvals = approval::environment(fields.get("approvals"), production);
     fields.without_effect(&["drift"]);
 
     let read_layer = |item: Item| item.fields("overrides", |fields| Some(layer::read(fields))).unwrap_or_default();
@@ -78,6 +78,7 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Environment
     let by_service = fields.or_default("service_overrides", Item::entries);
     Environment {
         facts: Arc::new(EnvironmentFacts { identity, kind, production }),
+        approvals,
         infrastructures: fields.or_default("infrastructures", infrastructures),
         overrides,
         service_overrides: by_service.into_iter().map(|(service, item)| (service, read_layer(item))).collect(),

@@ -30,6 +30,12 @@ impl<'a> Fields<'a> {
         self.take(spellings).map(|pair| self.item.child(&pair.value)).filter(|item| !item.is_null())
     }
 
+    /// Returns the value of a key that means something even when it is empty.
+    pub fn present(&mut self, key: &'static str) -> Option<Item<'a>> {
+        self.asked.push(key);
+        self.take(&[key]).map(|pair| self.item.child(&pair.value))
+    }
+
     pub fn require(&mut self, key: &'static str) -> Option<Item<'a>> {
         let item = self.get(key);
         self.missing.extend(item.is_none().then_some(key));

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use super::item::{Item, same_key};
 use super::yaml::{self, Node, Pair, Parsed};
-use super::{Entity, Kind, environment, infrastructure, pipeline, service};
+use super::{Entity, Kind, environment, freeze, infrastructure, pipeline, secret, service};
 use crate::diagnostic::{Code, Diagnostic, Location, nearest};
 
 const LARGEST_FILE: usize = 2 << 20;
 
 /// Root keys of Harness entities that belay lacks, and whether going on without one is safe.
-const UNSUPPORTED_ROOTS: [(&str, bool); 9] = [
+const UNSUPPORTED_ROOTS: [(&str, bool); 8] = [
     ("connector", true),
     ("template", true),
     ("trigger", true),
@@ -21,7 +21,6 @@ const UNSUPPORTED_ROOTS: [(&str, bool); 9] = [
     ("environmentGroup", true),
     ("infrastructureDefinition", true),
     ("serviceOverrides", false),
-    ("freeze", false),
 ];
 
 #[derive(Debug, Default)]
@@ -31,6 +30,8 @@ pub struct ParsedFile {
     pub diagnostics: Vec<Diagnostic>,
     /// Why parts of the file could not be read. These matter only if the file once held entities.
     pub unreadable: Vec<Diagnostic>,
+    /// The text of a Rego file that is meant for belay.
+    pub policy: Option<String>,
 }
 
 #[derive(Debug)]
@@ -55,6 +56,9 @@ pub fn read_file(path: &str, bytes: &[u8]) -> ParsedFile {
     let stem = Path::new(path).file_stem().and_then(|stem| stem.to_str()).unwrap_or(path);
     let file: Arc<str> = path.into();
     let (text, valid) = yaml::decode(&bytes[..bytes.len().min(LARGEST_FILE)]);
+    if path.ends_with(".rego") {
+        return ParsedFile { policy: Some(text).filter(|text| crate::policy::is_ours(text)), ..ParsedFile::default() };
+    }
     let whole = |problem| vec![Parsed { root: None, problems: vec![problem], text: &text, first_line: 1 }];
     let documents = if bytes.len() > LARGEST_FILE {
         let problem = Diagnostic::error(Code::Limit, &Location::start_of(path), "an entity file may be 2 MiB at most");
@@ -87,17 +91,12 @@ fn kind_of(key: &str) -> Option<Kind> {
 /// Keys that give away an entity of this kind.
 fn telling_keys(kind: Kind) -> &'static [&'static str] {
     match kind {
-        Kind::Service => &[
-            "artifacts",
-            "manifests",
-            "deployment_type",
-            "config_files",
-            "variables",
-            "serviceDefinition",
-            "uses",
-            "identifier",
-        ],
+        Kind::Service => {
+            &["artifacts", "manifests", "deployment_type", "config_files", "serviceDefinition", "identifier"]
+        }
         Kind::Environment => &["infrastructures", "overrides", "service_overrides", "approvals", "drift", "identifier"],
+        Kind::Freeze => &["windows", "environments", "services", "timezone", "identifier"],
+        Kind::Secret => &["age"],
         Kind::Infrastructure => &["context", "connector", "uses", "environmentRef", "identifier"],
         Kind::Pipeline => &["stages", "jobs", "on", "service", "environment", "inputs", "template", "identifier"],
     }
@@ -106,17 +105,22 @@ fn telling_keys(kind: Kind) -> &'static [&'static str] {
 /// Returns `None` for what is plainly another tool's, else whether the document is surely an entity.
 fn certainty(kind: Kind, body: &Node) -> Option<bool> {
     let has = |keys: &[&str]| body.pairs().iter().any(|pair| keys.iter().any(|key| same_key(key, &pair.key)));
-    let is_slip = |pair: &Pair| nearest(&pair.key, telling_keys(kind).iter().copied().chain(["name"])).is_some();
+    let is_slip =
+        |pair: &Pair| nearest(&pair.key, telling_keys(kind).iter().copied().chain(["name", "variables"])).is_some();
     if has(telling_keys(kind)) {
         return Some(true);
     }
     let is_kubernetes_service = kind == Kind::Service
+        && !has(&["paths"])
         && (has(&["port", "ports", "targetPort", "annotations", "enabled", "clusterIP"])
             || body.pairs().iter().any(is_service_type));
     let has_own_key = match kind {
-        Kind::Service => has(&["paths"]),
+        Kind::Service => has(&["paths", "variables", "uses", "description", "tags"]),
         Kind::Environment => has(&["type", "variables"]),
         Kind::Infrastructure => has(&["namespace", "host", "environment", "variables"]),
+        Kind::Freeze => has(&["from", "cron"]),
+        // Charts have values such as `secret: {name: x}`.
+        Kind::Secret => return None,
         Kind::Pipeline => has(&["steps"]),
     };
     (!is_kubernetes_service && (has(&["id"]) || has_own_key || body.pairs().iter().any(is_slip))).then_some(false)
@@ -132,12 +136,17 @@ impl ParsedFile {
         let problems = RefCell::new(problems);
         let item = Item::new(root, &problems);
         let has_service = |stages: Item| stages.items().iter().any(|stage| stage.peek("service").is_some());
+        let has_steps = |stages: Item| stages.items().iter().any(|stage| stage.peek("steps").is_some());
         let (kind, body, certain) = match pairs.as_slice() {
             [only] if let Some(kind) = kind_of(&only.key) => match certainty(kind, &only.value) {
                 Some(certain) => (kind, &only.value, certain),
                 None => return,
             },
-            _ if item.peek("stages").is_some_and(has_service) && item.peek("pipeline").is_none() => {
+            _ if item
+                .peek("stages")
+                .is_some_and(|stages| has_service(stages) || item.peek("service").is_some() && has_steps(stages))
+                && item.peek("pipeline").is_none() =>
+            {
                 (Kind::Pipeline, root, true)
             }
             _ => return self.note_near_miss(&pairs),
@@ -149,6 +158,8 @@ impl ParsedFile {
                 environment::read(body, stem).map(|environment| Entity::Environment(environment.into()))
             }
             Kind::Infrastructure => infrastructure::read(body, stem).map(|found| Entity::Infrastructure(found.into())),
+            Kind::Freeze => freeze::read(body, stem).map(|freeze| Entity::Freeze(freeze.into())),
+            Kind::Secret => secret::read(body, stem).map(|secret| Entity::Secret(secret.into())),
             Kind::Pipeline => pipeline::read(body, stem).map(|pipeline| Entity::Pipeline(pipeline.into())),
         };
         let id = entity.as_ref().map_or(stem, |entity| &entity.identity().id).to_owned();
@@ -157,12 +168,19 @@ impl ParsedFile {
     }
 
     fn note_near_miss(&mut self, pairs: &[&Pair]) {
+        let mut pairs = pairs.to_vec();
+        // An entity may stand anywhere among the keys that keep it from being one.
+        pairs.sort_by_key(|pair| kind_of(&pair.key).is_none_or(|kind| certainty(kind, &pair.value) != Some(true)));
         let Some((first, others)) = pairs.split_first() else { return };
         let warn = |at, message: String| Diagnostic::warning(Code::NotAnEntity, at, message);
         let has_name = first.value.pairs().iter().any(|pair| ["name", "id", "identifier"].contains(&pair.key.as_str()));
+        let has_environment = first.value.pairs().iter().any(|pair| pair.key == "environmentRef");
         let unsupported = UNSUPPORTED_ROOTS.iter().find(|(key, _)| *key == first.key);
         let diagnostic = match (kind_of(&first.key), others.first()) {
-            (None, None) if let Some((key, harmless)) = unsupported.filter(|(_, harmless)| has_name || !harmless) => {
+            (None, None)
+                if let Some((key, harmless)) =
+                    unsupported.filter(|(_, harmless)| if *harmless { has_name } else { has_environment }) =>
+            {
                 let report = if *harmless { Diagnostic::warning } else { Diagnostic::error };
                 report(Code::Unsupported, &first.at, format!("belay does not support `{key}` entities"))
                     .hint("remove it, or list the file under `exclude` in belay.yaml")
@@ -188,7 +206,7 @@ impl ParsedFile {
                 }
                 let hint = match kind_of(&stray.key) {
                     Some(_) if !belongs => "put a line with `---` between entities".to_owned(),
-                    _ => format!("indent `{}` under `{kind}`", stray.key),
+                    _ => format!("indent `{0}` under `{kind}`; if it only holds anchors, call it `x-{0}`", stray.key),
                 };
                 warn(
                     &stray.at,
@@ -203,11 +221,19 @@ impl ParsedFile {
 
     /// Works out which entity a document that will not parse was meant to be.
     fn salvage(&mut self, file: &Arc<str>, document: Parsed, stem: &str) {
-        let key_of = |line: &str| Some(line.split_once(':')?.0.trim_matches(['"', '\'', ' ']).to_owned());
+        let key_of = |line: &str| {
+            Some(line.split(':').next()?.trim_matches(['"', '\'', ' ']).to_owned())
+                .filter(|key| key.starts_with(char::is_alphabetic))
+        };
         let is_root = |line: &&str| !line.starts_with([' ', '\t', '#']);
         let mut roots = document.text.lines().enumerate().filter(|(_, line)| is_root(line));
         let first = roots.find_map(|(index, line)| Some((index, key_of(line).filter(|key| !is_extra(key))?)));
-        let Some((index, kind)) = first.and_then(|(index, key)| Some((index, kind_of(&key)?))) else {
+        let Some((index, kind)) = first.and_then(|(index, key)| {
+            Some((
+                index,
+                kind_of(&key).or((key == "stages" && document.text.contains("service:")).then_some(Kind::Pipeline))?,
+            ))
+        }) else {
             return self.unreadable.extend(document.problems);
         };
         let body: Vec<&str> =

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::item::Item;
-use crate::expr::{Template, Value, text_of};
+use crate::expr::{Template, Value, parse_json, text_of};
 
 pub type Inputs = BTreeMap<String, Input>;
 
@@ -31,6 +31,7 @@ pub enum InputType {
     #[default]
     String,
     Number,
+    Integer,
     Boolean,
     Array,
     Object,
@@ -54,7 +55,7 @@ impl Input {
     pub fn fallback(&self) -> Option<Value> {
         let empty = match self.kind {
             InputType::String | InputType::Duration => "".into(),
-            InputType::Number => 0.into(),
+            InputType::Number | InputType::Integer => 0.into(),
             InputType::Boolean => false.into(),
             InputType::Array => Value::Array(Vec::new()),
             InputType::Object => Value::Object(serde_json::Map::new()),
@@ -95,10 +96,17 @@ impl Input {
 
 impl InputType {
     fn convert(self, given: &Value, text: &str) -> Result<Value, String> {
-        let parsed = text.parse::<Value>().ok();
+        let parsed = parse_json(text).ok();
         let (value, wanted) = match self {
             Self::String => ((!given.is_array() && !given.is_object()).then(|| text.into()), "text"),
-            Self::Number => (parsed.filter(Value::is_number), "a number"),
+            // A whole number that is too large would silently lose digits.
+            Self::Number => (
+                text.parse()
+                    .ok()
+                    .filter(|number: &Value| number.is_i64() || number.is_number() && text.contains(['.', 'e', 'E'])),
+                "a number",
+            ),
+            Self::Integer => (parsed.filter(Value::is_i64), "a whole number"),
             Self::Boolean => (text.to_ascii_lowercase().parse::<bool>().ok().map(Value::Bool), "true or false"),
             Self::Object => (parsed.filter(Value::is_object), "a JSON object"),
             Self::Duration => (crate::time::parse_duration(text).ok().map(|_| text.into()), "a duration such as 90s"),
@@ -111,7 +119,7 @@ impl InputType {
     }
 }
 
-fn whole_match(pattern: &str) -> Result<regex::Regex, regex::Error> {
+pub fn whole_match(pattern: &str) -> Result<regex::Regex, regex::Error> {
     regex::Regex::new(&format!("^(?:{pattern})$"))
 }
 
@@ -127,7 +135,7 @@ const TYPES: [(&str, InputType); 8] = [
     ("object", InputType::Object),
     ("duration", InputType::Duration),
     ("choice", InputType::String),
-    ("integer", InputType::Number),
+    ("integer", InputType::Integer),
 ];
 
 fn input(item: Item) -> Option<Input> {
@@ -184,7 +192,7 @@ fn value(item: Item, input: &Input) -> Option<Value> {
         .map_or_else(|why| item.invalid(format!("this value {why}"), "change the value, or the input's `type`"), Some)
 }
 
-fn pattern(item: Item) -> Option<String> {
+pub(super) fn pattern(item: Item) -> Option<String> {
     let text = item.text()?;
     match whole_match(text) {
         Ok(_) => Some(text.to_owned()),

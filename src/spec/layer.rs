@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Variables;
 use super::fields::Fields;
 use super::item::Item;
-use crate::diagnostic::{Code, Diagnostic};
+use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::expr::Template;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +38,19 @@ pub enum ManifestKind {
 pub struct ConfigFiles {
     pub id: Option<String>,
     pub paths: Vec<Template>,
+    #[serde(skip)]
+    pub list: ListStart,
+}
+
+/// Where the list that an item is in starts, which tells an override from a clash. It is no part
+/// of what the item means.
+#[derive(Clone, Debug, Default)]
+pub struct ListStart(pub Location);
+
+impl PartialEq for ListStart {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Layer {
@@ -74,7 +87,8 @@ pub(super) fn read(fields: &mut Fields) -> Layer {
     Layer {
         variables: fields.or_default("variables", Item::variables),
         manifests: fields.or_default("manifests", |list| list.each(manifest)),
-        config_files: fields.or_default("config_files", |list| list.each(config_files)),
+        config_files: fields
+            .or_default("config_files", |list| list.each(|item| config_files(item, ListStart(list.at().clone())))),
     }
 }
 
@@ -105,11 +119,13 @@ fn manifest(item: Item) -> Option<Manifest> {
     })
 }
 
-fn config_files(item: Item) -> Option<ConfigFiles> {
+fn config_files(item: Item, list: ListStart) -> Option<ConfigFiles> {
     if !item.is_map() {
-        return Some(ConfigFiles { id: None, paths: vec![item.template()?] });
+        return Some(ConfigFiles { id: None, paths: vec![item.template()?], list });
     }
-    item.fields("a config file", |fields| Some(ConfigFiles { id: id(fields), paths: in_spec(fields, stored_paths)? }))
+    item.fields("a config file", |fields| {
+        Some(ConfigFiles { id: id(fields), paths: in_spec(fields, stored_paths)?, list })
+    })
 }
 
 fn id(fields: &mut Fields) -> Option<String> {

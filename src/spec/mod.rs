@@ -3,20 +3,25 @@
 //! Only this module knows how entities are spelt. Bad input yields as much of the entity as could
 //! be read, with diagnostics. Nothing here looks beyond one file.
 
+mod approval;
 mod environment;
+mod events;
 mod failure;
 mod fields;
 mod file;
+mod freeze;
 mod infrastructure;
 mod inputs;
 mod item;
 mod layer;
 mod pipeline;
+mod secret;
 mod selection;
 mod service;
 mod settings;
 mod stage;
 mod step;
+mod timing;
 mod triggers;
 mod yaml;
 
@@ -26,18 +31,23 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use approval::{ApprovalStep, Approvals, Approvers};
 pub use environment::{Environment, EnvironmentFacts, InfrastructureItem};
+pub use events::{ArtifactWatch, Rule, Schedule, version_range};
 pub use failure::{FailureAction, FailureKind, FailureRule};
 pub use file::{Document, ParsedFile, read_file};
+pub use freeze::{Freeze, Scope as FreezeScope};
 pub use infrastructure::Infrastructure;
+pub use inputs::whole_match;
 pub use inputs::{Input, Inputs};
 pub use layer::Layer;
 pub use pipeline::{Pipeline, PipelineFacts};
+pub use secret::Secret;
 pub use selection::{EnvironmentItem, Selection, ServiceChoice, ServiceItem};
 pub use service::{Artifact, Service};
 pub use settings::{SETTINGS_FILE, Settings};
 pub use stage::Stage;
-pub use step::{Action, Script, Shell, Step};
+pub use step::{Action, PolicyStep, Script, Shell, Step};
 pub use triggers::PushTrigger;
 pub use yaml::decode;
 
@@ -54,10 +64,13 @@ pub enum Kind {
     Environment,
     Infrastructure,
     Pipeline,
+    Freeze,
+    Secret,
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Service, Self::Environment, Self::Infrastructure, Self::Pipeline];
+    pub const ALL: [Self; 6] =
+        [Self::Service, Self::Environment, Self::Infrastructure, Self::Pipeline, Self::Freeze, Self::Secret];
 
     /// The root key of a document of this kind.
     pub fn key(self) -> &'static str {
@@ -66,6 +79,8 @@ impl Kind {
             Self::Environment => "environment",
             Self::Infrastructure => "infrastructure",
             Self::Pipeline => "pipeline",
+            Self::Freeze => "freeze",
+            Self::Secret => "secret",
         }
     }
 }
@@ -83,6 +98,8 @@ pub enum Entity {
     Environment(Arc<Environment>),
     Infrastructure(Arc<Infrastructure>),
     Pipeline(Arc<Pipeline>),
+    Freeze(Arc<Freeze>),
+    Secret(Arc<Secret>),
 }
 
 /// What every entity is known by.
@@ -102,6 +119,11 @@ pub struct Name {
     pub at: Location,
 }
 
+/// Drops a scope such as `account.`, all of which mean this repository.
+pub fn unscoped(text: &str) -> &str {
+    ["account.", "org.", "project."].iter().find_map(|scope| text.strip_prefix(scope)).unwrap_or(text)
+}
+
 impl Name {
     fn duplicate(&self, what: &str) -> Diagnostic {
         Diagnostic::error(Code::Duplicate, &self.at, format!("the {what} `{}` appears twice", self.text))
@@ -110,6 +132,14 @@ impl Name {
 }
 
 impl Entity {
+    pub fn as_freeze(&self) -> Option<&Arc<Freeze>> {
+        if let Self::Freeze(freeze) = self { Some(freeze) } else { None }
+    }
+
+    pub fn as_secret(&self) -> Option<&Arc<Secret>> {
+        if let Self::Secret(secret) = self { Some(secret) } else { None }
+    }
+
     pub fn as_service(&self) -> Option<&Arc<Service>> {
         if let Self::Service(service) = self { Some(service) } else { None }
     }
@@ -132,6 +162,8 @@ impl Entity {
             Self::Environment(environment) => &environment.facts.identity,
             Self::Infrastructure(infrastructure) => &infrastructure.identity,
             Self::Pipeline(pipeline) => &pipeline.facts.identity,
+            Self::Freeze(freeze) => &freeze.identity,
+            Self::Secret(secret) => &secret.identity,
         }
     }
 
@@ -149,7 +181,7 @@ impl Entity {
         let templates: Vec<&Template> = match self {
             Self::Service(service) => service.named_paths().collect(),
             Self::Environment(environment) => environment.named_paths().collect(),
-            Self::Infrastructure(_) => Vec::new(),
+            Self::Infrastructure(_) | Self::Freeze(_) | Self::Secret(_) => Vec::new(),
             Self::Pipeline(pipeline) => pipeline.named_paths(),
         };
         templates.into_iter().filter_map(Template::as_literal).map(str::to_owned).collect()

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Name;
+use super::events::Events;
 use super::item::Item;
 use super::stage::{self, Common};
 use super::{
@@ -11,6 +13,7 @@ use super::{
 };
 use crate::diagnostic::Location;
 use crate::expr::Template;
+use crate::time::Period;
 
 #[derive(Debug, Serialize)]
 pub struct Pipeline {
@@ -18,8 +21,9 @@ pub struct Pipeline {
     pub facts: Arc<PipelineFacts>,
     #[serde(skip)]
     pub at: Location,
-    /// Empty for a pipeline that runs only by hand.
     pub on_push: Vec<PushTrigger>,
+    #[serde(flatten)]
+    pub events: Events,
     pub service: Option<ServiceChoice>,
     pub environment: Option<Selection<EnvironmentItem>>,
     pub stages: Vec<PipelineStage>,
@@ -39,11 +43,23 @@ pub struct PipelineFacts {
 pub struct PipelineStage {
     #[serde(flatten)]
     pub stage: Arc<Stage>,
+    pub promote: Option<Promote>,
     pub service: Option<ServiceChoice>,
     pub environment: Option<Selection<EnvironmentItem>>,
 }
 
+#[derive(Debug, Serialize)]
+pub struct Promote {
+    pub from: Name,
+    pub soak: Option<Period>,
+}
+
 impl Pipeline {
+    /// Tells whether anything but a person starts it.
+    pub fn has_trigger(&self) -> bool {
+        !self.on_push.is_empty() || self.events.rules().next().is_some()
+    }
+
     pub fn service_items(&self) -> impl Iterator<Item = &ServiceItem> {
         let choices = self.service.iter().chain(self.stages.iter().flat_map(|stage| &stage.service));
         choices.flat_map(ServiceChoice::items)
@@ -78,10 +94,12 @@ pub(super) fn read(item: Item, fallback_id: &str) -> Option<Pipeline> {
         let other_form = fields.unsupported(&["jobs", "barriers"], "list the work under `stages`")
             || item.peek("template").is_some();
         let stages = if other_form { fields.get("stages") } else { fields.require("stages") };
+        let (on_push, events) = fields.or_default("on", triggers::read);
         Some(Pipeline {
             facts: Arc::new(PipelineFacts { identity: fields.identity(fallback_id), common: stage::common(fields) }),
             at: item.at().clone(),
-            on_push: fields.or_default("on", triggers::read),
+            on_push,
+            events,
             service: fields.get("service").and_then(selection::services),
             environment: fields.get("environment").and_then(selection::environments),
             stages: stages.map(read_stages).unwrap_or_default(),
@@ -96,6 +114,7 @@ fn read_stages(list: Item) -> Vec<PipelineStage> {
     let read = |(item, number): (Item, usize)| {
         item.fields("a stage", |fields| {
             Some(PipelineStage {
+                promote: fields.get("promote").and_then(promote),
                 stage: stage::read_fields(fields, &format!("stage-{number}")).into(),
                 service: fields.get("service").and_then(selection::services),
                 environment: fields.get("environment").and_then(selection::environments),
@@ -105,4 +124,11 @@ fn read_stages(list: Item) -> Vec<PipelineStage> {
     let stages: Vec<PipelineStage> = list.items().into_iter().zip(1..).filter_map(read).collect();
     step::report_duplicates(list, "stage id", stages.iter().map(|entry| (&entry.stage.id, &entry.stage.at)));
     stages
+}
+
+fn promote(item: Item) -> Option<Promote> {
+    item.fields("`promote`", |fields| {
+        let soak = fields.get("soak").filter(|soak| !soak.is("0") && !soak.is("0s")).and_then(Item::period);
+        Some(Promote { from: fields.require("from")?.name()?, soak })
+    })
 }

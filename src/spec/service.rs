@@ -141,11 +141,35 @@ fn listed_sidecar(item: Item) -> Option<(super::Name, Artifact)> {
 
 fn artifact(fields: &mut Fields) -> Option<Artifact> {
     let kind = fields.any(&["type", "uses"]).and_then(Item::literal);
-    layer::in_spec(fields, |fields| Artifact {
+    let artifact = layer::in_spec(fields, |fields| Artifact {
         kind,
         connector: layer::connector(fields, "the registry is used without a login"),
         image: fields.any(&["image", "imagePath"]).and_then(Item::template),
         tag: fields.any(&["tag", "version"]).and_then(Item::template),
         digest: fields.get("digest").and_then(Item::template),
-    })
+    })?;
+    split_image(artifact, fields.item)
+}
+
+/// Moves a tag that is written inside `image` to where expressions look for it.
+fn split_image(artifact: Artifact, item: Item) -> Option<Artifact> {
+    let Some(image) = artifact
+        .image
+        .clone()
+        .filter(|_| artifact.kind.as_ref().is_none_or(|kind| kind.to_lowercase().contains("docker")))
+    else {
+        return Some(artifact);
+    };
+    let Some((path, tag)) =
+        image.source().rsplit_once(':').filter(|(path, tag)| !tag.contains('/') && !path.contains('@'))
+    else {
+        return Some(artifact);
+    };
+    let [Ok(path), Ok(tag)] = [path, tag].map(|text| Template::parse(text, image.at().clone())) else {
+        return Some(artifact);
+    };
+    if artifact.tag.is_some() {
+        return item.invalid("this artifact has a tag in `image`, and another in `tag`", "keep only `tag`");
+    }
+    Some(Artifact { image: Some(path), tag: Some(tag), ..artifact })
 }

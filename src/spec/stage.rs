@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::item::Item;
+use super::{Action, approval};
 use super::{FailureRule, Inputs, Step, Variables, failure, inputs, step};
-use crate::diagnostic::Location;
+use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::expr::Condition;
 use crate::time::Period;
 
@@ -22,6 +23,17 @@ pub struct Stage {
     pub release: bool,
     pub steps: Vec<Step>,
     pub rollback: Vec<Step>,
+}
+
+impl Stage {
+    pub fn has_generated_id(&self) -> bool {
+        self.id.strip_prefix("stage-").is_some_and(|number| number.parse::<u32>().is_ok())
+    }
+
+    /// Tells whether any of its steps may change a target.
+    pub fn deploys(&self) -> bool {
+        self.release && self.steps.iter().any(|step| !step.action.is_check())
+    }
 }
 
 /// The keys that pipelines and stages share.
@@ -78,12 +90,13 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Stage {
     let identity = fields.identity(fallback_id);
     let common = common(fields);
     fields.unsupported(
-        &["strategy", "needs", "exports", "outputs", "services", "promote"],
+        &["strategy", "needs", "exports", "outputs", "services"],
         "remove it; stages run in order, once for each target",
     );
-    let other_kind = fields
-        .unsupported(&["group", "parallel", "chain", "approval", "dynamic", "stage"], "write a stage with `steps`");
-    let steps = if other_kind || fields.item.peek("template").is_some() {
+    let other_kind =
+        fields.unsupported(&["group", "parallel", "chain", "dynamic", "stage"], "write a stage with `steps`");
+    let approval = fields.present("approval");
+    let steps = if other_kind || approval.is_some() || fields.item.peek("template").is_some() {
         fields.get("steps")
     } else {
         fields.require("steps")
@@ -91,13 +104,22 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Stage {
     if let Some(empty) = steps.filter(|steps| steps.items().is_empty()) {
         empty.invalid::<()>("this stage has no steps", "add one, such as `- run: ./deploy.sh`");
     }
+    let approval = approval
+        .and_then(|item| Some(Step::new("approval", "approval", item.at(), Action::Approval(approval::step(item)?))));
+    let rollback = fields.or_default("rollback", step::read_all);
+    for check in rollback.iter().filter(|step| step.action.is_check()) {
+        fields.item.report(
+            Diagnostic::error(Code::InvalidValue, &check.at, "a rollback waits for no approval or policy")
+                .hint("remove this step"),
+        );
+    }
     Stage {
         id: identity.id,
         name: identity.name,
         at: fields.item.at().clone(),
         common,
         release: fields.get("release").and_then(Item::boolean).unwrap_or(true),
-        steps: steps.map(step::read_all).unwrap_or_default(),
-        rollback: fields.or_default("rollback", step::read_all),
+        steps: approval.into_iter().chain(steps.map(step::read_all).unwrap_or_default()).collect(),
+        rollback,
     }
 }

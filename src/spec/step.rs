@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::item::Item;
+use super::{ApprovalStep, approval};
 use super::{FailureRule, Name, Variables, failure};
 use crate::diagnostic::Location;
 use crate::expr::{Condition, Template};
@@ -31,6 +32,31 @@ pub struct Step {
 #[serde(rename_all = "kebab-case")]
 pub enum Action {
     Run(Script),
+    Approval(ApprovalStep),
+    Policy(PolicyStep),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PolicyStep {
+    pub sets: Vec<String>,
+    /// JSON to judge in place of the deployment.
+    pub payload: Option<Template>,
+}
+
+impl Action {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Run(_) => "run",
+            Self::Approval(_) => "approval",
+            Self::Policy(_) => "policy",
+        }
+    }
+
+    /// Tells whether it only decides if the work may go on. Such a step changes nothing, takes no
+    /// lock, is no part of a fingerprint, and is left out of a rollback.
+    pub fn is_check(&self) -> bool {
+        !matches!(self, Self::Run(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,8 +79,21 @@ pub enum Shell {
 impl Step {
     /// Lists every text in the step that may hold expressions, except its condition.
     pub fn templates(&self) -> Vec<&Template> {
-        let Action::Run(script) = &self.action;
-        self.env.values().chain([&script.script]).collect()
+        let own = match &self.action {
+            Action::Run(script) => Some(&script.script),
+            Action::Approval(approval) => approval.message.as_ref(),
+            Action::Policy(policy) => policy.payload.as_ref(),
+        };
+        self.env.values().chain(own).collect()
+    }
+
+    pub fn script(&self) -> Option<&str> {
+        if let Action::Run(script) = &self.action { Some(script.script.source()) } else { None }
+    }
+
+    pub(super) fn new(id: &str, name: &str, at: &Location, action: Action) -> Self {
+        let (id, name, at) = (id.to_owned(), name.to_owned(), at.clone());
+        Self { id, name, at, condition: None, timeout: None, on_failure: Vec::new(), env: Variables::new(), action }
     }
 }
 
@@ -67,7 +106,7 @@ const SHELLS: [(&str, Shell); 6] = [
     ("powershell", Shell::Pwsh),
 ];
 
-const OTHER_KINDS: [&str; 22] = [
+const OTHER_KINDS: [&str; 20] = [
     "template",
     "uses",
     "action",
@@ -85,8 +124,6 @@ const OTHER_KINDS: [&str; 22] = [
     "wait",
     "barrier",
     "queue",
-    "policy",
-    "approval",
     "clone",
     "run-test",
     "step",
@@ -107,18 +144,8 @@ pub(super) fn report_duplicates<'a>(list: Item, what: &str, ids: impl Iterator<I
 }
 
 fn read(item: Item, fallback_id: &str) -> Option<Step> {
-    let step = |id: &str, name: &str, script| Step {
-        id: id.to_owned(),
-        name: name.to_owned(),
-        at: item.at().clone(),
-        condition: None,
-        timeout: None,
-        on_failure: Vec::new(),
-        env: Variables::new(),
-        action: Action::Run(script),
-    };
     if !item.is_map() {
-        return Some(step(fallback_id, fallback_id, script(item, None, BTreeMap::new())?));
+        return Some(Step::new(fallback_id, fallback_id, item.at(), Action::Run(script(item, None, BTreeMap::new())?)));
     }
     item.fields("a step", |fields| {
         let identity = fields.identity(fallback_id);
@@ -135,16 +162,36 @@ fn read(item: Item, fallback_id: &str) -> Option<Step> {
             fields.ignore(&["with", "run"]);
             return None;
         }
-        let run = fields.require("run")?;
-        let source = match run.is_map() {
-            false => run,
-            true => run.fields("`run`", |fields| {
-                options.read(fields);
-                fields.require("script")
-            })?,
+        let action = if let Some(approval) = fields.present("approval") {
+            Action::Approval(approval::step(approval)?)
+        } else if let Some(policy) = fields.get("policy") {
+            Action::Policy(read_policy(policy)?)
+        } else {
+            let run = fields.require("run")?;
+            let source = match run.is_map() {
+                false => run,
+                true => run.fields("`run`", |fields| {
+                    options.read(fields);
+                    fields.require("script")
+                })?,
+            };
+            Action::Run(script(source, options.shell, options.outputs)?)
         };
-        let script = script(source, options.shell, options.outputs)?;
-        Some(Step { condition, timeout, on_failure, env: options.env, ..step(&identity.id, &identity.name, script) })
+        Some(Step {
+            condition,
+            timeout,
+            on_failure,
+            env: options.env,
+            ..Step::new(&identity.id, &identity.name, item.at(), action)
+        })
+    })
+}
+
+fn read_policy(item: Item) -> Option<PolicyStep> {
+    item.fields("a policy step", |fields| {
+        let payload = fields.get("payload").and_then(Item::template);
+        let sets = fields.require("sets")?.each(|set| Some(super::unscoped(&set.name()?.text).to_owned()));
+        Some(PolicyStep { sets, payload })
     })
 }
 

@@ -2,9 +2,11 @@
 
 use serde::Serialize;
 
+use super::Name;
+use super::events::{self, Events};
 use super::fields::Fields;
 use super::item::{Item, same_key};
-use crate::diagnostic::{Code, Diagnostic, Location, suggest};
+use crate::diagnostic::{Code, Diagnostic, suggest};
 use crate::expr::Template;
 use crate::snapshot::{NameFilter, RefName};
 
@@ -38,39 +40,48 @@ impl PushTrigger {
     }
 }
 
-pub(super) fn read(on: Item) -> Vec<PushTrigger> {
-    let mut triggers = Vec::new();
+pub(super) fn read(on: Item) -> (Vec<PushTrigger>, Events) {
+    let mut triggers = Default::default();
     for item in on.items() {
         if item.is_map() {
-            triggers.extend(
-                item.entries().into_iter().filter_map(|(name, body)| event(on, &name.text, &name.at, Some(body))),
-            );
-        } else if let Some(name) = item.text() {
-            triggers.extend(event(on, name, item.at(), None));
+            item.entries().into_iter().for_each(|(name, body)| event(&name, item, Some(body), &mut triggers));
+        } else if let Some(name) = item.name() {
+            event(&name, item, None, &mut triggers);
         }
     }
     triggers
 }
 
-fn event(on: Item, name: &str, at: &Location, body: Option<Item>) -> Option<PushTrigger> {
-    let is = |event| same_key(name, event);
-    if is("push") {
-        return body.map_or_else(|| Some(PushTrigger::default()), |body| body.fields("`push`", push));
+fn event(name: &Name, item: Item, body: Option<Item>, (pushes, events): &mut (Vec<PushTrigger>, Events)) {
+    const EVENTS: [&str; 7] =
+        ["push", "schedule", "webhook", "artifact", "manual", "workflow_dispatch", "pull_request"];
+    let error =
+        |message: String, hint: &str| item.report(Diagnostic::error(Code::InvalidValue, &name.at, message).hint(hint));
+    match (EVENTS.into_iter().find(|event| same_key(event, &name.text)), body.filter(|body| !body.is_null())) {
+        (Some("push"), body) => {
+            pushes.extend(body.map_or_else(|| Some(PushTrigger::default()), |body| body.fields("`push`", push)))
+        }
+        (Some("schedule"), Some(list)) => events.schedules.extend(list.each(events::schedule)),
+        (Some("artifact"), Some(list)) => events.artifacts.extend(list.each(events::artifact)),
+        (Some("webhook"), _) if events.webhook.is_some() => item.report(name.duplicate("trigger")),
+        (Some("webhook"), body) => events.webhook = body.map_or_else(|| Some(Default::default()), events::webhook),
+        (Some("schedule"), None) => {
+            error("this schedule has no times".to_owned(), "write `schedule: [{cron: \"0 9 * * *\"}]`")
+        }
+        (Some("artifact"), None) => {
+            error("this trigger names no image".to_owned(), "write `artifact: {image: shop/api, semver: \"*\"}`")
+        }
+        (Some("pull_request"), _) => {
+            let problem = Diagnostic::warning(
+                Code::Unsupported,
+                &name.at,
+                "belay does not support pull request events, and ignores them",
+            );
+            item.report(problem.hint("run `belay plan` in the pull request's CI"));
+        }
+        (Some(_), _) => {}
+        (None, _) => error(format!("unknown event `{}`", name.text), &suggest(&name.text, EVENTS[..5].iter().copied())),
     }
-    if is("pull_request") {
-        let problem =
-            Diagnostic::warning(Code::Unsupported, at, "belay does not support pull request events, and ignores them");
-        on.report(problem.hint("run `belay plan` in the pull request's CI"));
-    } else if is("schedule") || is("webhook") {
-        let problem = Diagnostic::error(Code::Unsupported, at, format!("belay does not support `{name}` triggers"));
-        on.report(problem.hint("call `belay run` from cron or from CI"));
-    } else if !is("workflow_dispatch") && !is("manual") {
-        on.report(
-            Diagnostic::error(Code::InvalidValue, at, format!("unknown event `{name}`"))
-                .hint(suggest(name, ["push", "manual"])),
-        );
-    }
-    None
 }
 
 fn push(fields: &mut Fields) -> Option<PushTrigger> {

@@ -1,5 +1,6 @@
 //! The kinds of step. Steps report what happened; only the engine times out and rolls back.
 
+mod command;
 pub mod script;
 mod shell;
 mod splice;

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::splice::{self, Spliced};
 use crate::engine::{Launch, Role};
-use crate::expr::{Datum, ExprError, Value};
+use crate::expr::{Datum, Secrets, Value, text_of};
 use crate::spec::{Action, Script, Shell};
 
 /// The variable that names the file to which a script appends `KEY=value` lines.
@@ -28,32 +29,58 @@ pub struct Prepared {
     /// The program and its options, to which the script's path is added.
     pub interpreter: &'static [&'static str],
     pub env: BTreeMap<String, String>,
+    /// Values that were made from secrets.
+    pub sensitive: Vec<String>,
+    /// Whether it is to publish variables on exit.
+    pub captures: bool,
 }
 
-pub fn prepare(launch: &Launch, places: &Places) -> Result<Prepared, String> {
+pub fn prepare(launch: &Launch, places: &Places, secrets: Arc<dyn Secrets>) -> Result<Prepared, String> {
     let Launch { setting, stage, step, .. } = launch;
-    let Action::Run(script) = &step.action;
+    let Action::Run(script) = &step.action else { return Err("it is not a script".to_owned()) };
     let previous = launch.previous.as_ref().map(|release| {
         let folder = places.previous_release.as_deref().map(text).unwrap_or_default();
         Datum::map(release.as_previous().into_iter().chain([("dir", Datum::Outside(folder.into()))]))
     });
-    let scope = setting.recipe.step_scope(stage, step, Some(setting.facts()), &setting.outputs, previous);
+    let mut scope = setting.recipe.step_scope(stage, step, Some(setting.facts()), &setting.outputs, previous);
 
-    let variables = setting.recipe.variables(stage, step).into_iter();
-    let env: Result<BTreeMap<_, _>, ExprError> =
-        variables.map(|(name, template)| Ok((name.clone(), scope.render(template)?))).collect();
-    let mut env = env.map_err(|error| error.explain())?;
-    let Spliced { text, variables } = splice::splice(&script.script, &scope, script.shell)?;
+    scope.reveal(secrets);
+    let Spliced { text, variables, mut sensitive } = splice::splice(&script.script, &scope, script.shell)?;
+    let mut env = BTreeMap::new();
+    for (name, template) in setting.recipe.variables(stage, step) {
+        let evaluated = scope.value(template).map_err(|error| error.explain())?;
+        sensitive.extend(evaluated.secret.then(|| text_of(&evaluated.value)));
+        env.insert(name.clone(), text_of(&evaluated.value));
+    }
     env.extend(variables);
     env.extend(own_variables(launch, places).into_iter().map(|(name, value)| (name.to_owned(), value)));
 
+    let text = with_shebang_flags(text, script.shell);
     let (file_name, interpreter): (_, &[&str]) = match script.shell {
         Shell::Sh => ("script.sh", &["sh", "-e"]),
         Shell::Bash => ("script.sh", &["bash", "-e", "-o", "pipefail"]),
         Shell::Python => ("script.py", &["python3", "-u"]),
         Shell::Pwsh => ("script.ps1", &["pwsh", "-NoProfile", "-NonInteractive", "-File"]),
     };
-    Ok(Prepared { text: with_capture(text, script, &places.captured), file_name, interpreter, env })
+    Ok(Prepared {
+        text: with_capture(text, script, &places.captured),
+        file_name,
+        interpreter,
+        env,
+        sensitive,
+        captures: !script.outputs.is_empty(),
+    })
+}
+
+/// The interpreter is started by name, so flags on a `#!` line are set on that line instead.
+fn with_shebang_flags(script: String, shell: Shell) -> String {
+    let (first, rest) = script.split_once('\n').unwrap_or((&script, ""));
+    let flags = first
+        .strip_prefix("#!")
+        .filter(|_| matches!(shell, Shell::Sh | Shell::Bash))
+        .and_then(|line| line.rsplit_once("sh "))
+        .map(|(_, flags)| flags.trim());
+    flags.filter(|flags| flags.starts_with('-')).map_or_else(|| script.clone(), |flags| format!("set {flags}\n{rest}"))
 }
 
 fn text(path: &Path) -> String {
@@ -102,9 +129,13 @@ fn with_capture(body: String, script: &Script, file: &Path) -> String {
         }
         Shell::Python => {
             let (names, file) = (serde_json::json!(script.outputs), Value::from(text(file)));
-            let value = "__import__('os').environ.get(name, globals().get(name, ''))";
+            // The script runs under a wrapper, so that `sys.exit` publishes too and its lines keep their numbers.
             format!(
-                "{body}\nwith open({file}, 'w') as belay_file: belay_file.writelines('%s=%s\\0' % (key, {value}) for key, name in {names}.items())\n"
+                "import atexit, os\nscope = {{'__name__': '__main__'}}\n\
+                 def capture():\n    with open({file}, 'w') as file:\n        \
+                 file.writelines('%s=%s\\0' % (key, os.environ.get(name, scope.get(name, ''))) for key, name in {names}.items())\n\
+                 atexit.register(capture)\nexec(compile({}, 'script', 'exec'), scope)\n",
+                Value::from(body)
             )
         }
         Shell::Pwsh => {

@@ -1,7 +1,9 @@
 //! Reads just enough shell syntax to tell how each hole in a script is quoted.
 //!
 //! A wrong guess about quotes garbles a value but cannot run it, because a shell does not look for
-//! commands in what a variable expands to. The commands that do look are listed at the end.
+//! commands in what a variable expands to. `command` knows the ones that do look.
+
+use super::command::Command;
 
 /// Stands for a value. No script can hold this character itself.
 pub const HOLE: char = '\0';
@@ -10,8 +12,9 @@ pub const HOLE: char = '\0';
 pub enum Quoting {
     Bare,
     Single,
-    /// Double quotes, or a here-document in which variables expand.
     Double,
+    /// A here-document in which variables expand. It is often a manifest.
+    Document,
     Comment,
     /// A here-document in which nothing expands, with the line that ends it.
     Verbatim(String),
@@ -27,10 +30,12 @@ pub struct Hole {
 }
 
 pub fn holes(script: &str) -> Vec<Hole> {
-    let mut lexer = Lexer { rest: script, holes: Vec::new(), depth: 0 };
+    let mut lexer = Lexer { rest: script, holes: Vec::new(), depth: 0, assigned: Vec::new(), runs_variables: false };
     while !lexer.rest.is_empty() {
         lexer.commands();
     }
+    let stored = lexer.assigned.iter().filter(|_| lexer.runs_variables);
+    stored.for_each(|hole| lexer.holes[*hole].reread = true);
     lexer.holes
 }
 
@@ -38,6 +43,9 @@ struct Lexer<'a> {
     rest: &'a str,
     holes: Vec<Hole>,
     depth: usize,
+    /// The holes that are stored in variables, and whether any variable is run as code.
+    assigned: Vec<usize>,
+    runs_variables: bool,
 }
 
 struct HereDocument {
@@ -98,65 +106,95 @@ impl Lexer<'_> {
         if self.depth > 64 {
             self.skip(usize::MAX, &Quoting::Opaque);
         }
-        // The unquoted text of the current pipeline, and the first hole and here-document in it.
+        // The text of the current command, with `$` for each expansion and `_` for what is quoted.
         let mut words = String::new();
-        let (mut first_hole, mut first_document) = (self.holes.len(), 0);
-        let mut documents: Vec<HereDocument> = Vec::new();
+        let (mut command_start, mut pipeline_start, start) = (self.holes.len(), self.holes.len(), self.holes.len());
+        let (mut documents, mut first_document): (Vec<HereDocument>, _) = (Vec::new(), 0);
+        let (mut open_cases, mut piped) = (0usize, false);
         loop {
             let c = self.next();
-            let at_word_start = words.chars().next_back().is_none_or(|c| c.is_whitespace() || c == '|');
-            let ends_pipeline = match c {
-                None | Some(';' | ')') => true,
-                Some('\n') => !words.trim_end().ends_with('|'),
-                Some('&') => !words.ends_with(['>', '<', '|']),
-                Some('|') => self.eat("|"),
+            let at_word_start = words.chars().next_back().is_none_or(char::is_whitespace);
+            let is_pipe = c == Some('|') && !self.eat("|");
+            let ends_command = match c {
+                None | Some(';' | ')' | '|') => true,
+                Some('\n') => !piped || !words.trim().is_empty(),
+                Some('&') => !words.ends_with(['>', '<']),
                 _ => false,
             };
-            if ends_pipeline {
-                let reread = rereads(&std::mem::take(&mut words));
-                self.holes[first_hole..].iter_mut().for_each(|hole| hole.reread |= reread);
-                documents[first_document..].iter_mut().for_each(|document| document.reread = reread);
+            if ends_command {
+                let command = Command::read(&words);
+                open_cases = (open_cases + usize::from(command.name == "case"))
+                    .saturating_sub(usize::from(command.name == "esac"));
+                let reread = if command.runs_input {
+                    pipeline_start
+                } else if command.runs_arguments {
+                    command_start
+                } else {
+                    self.holes.len()
+                };
+                self.holes[reread..].iter_mut().for_each(|hole| hole.reread = true);
+                documents[first_document..].iter_mut().for_each(|document| document.reread |= command.runs_input);
+                self.assigned.extend((command_start..self.holes.len()).filter(|_| words.contains('=')));
+                self.runs_variables |=
+                    command.runs_arguments && command.runs_shell && words.contains('$') || command.runs_input && piped;
+                // What a block prints may come from anywhere inside it.
+                let ends_block = matches!(command.name, "}" | "done" | "fi" | "esac" | "(");
+                command_start = self.holes.len();
+                (pipeline_start, first_document) = match (is_pipe, ends_block) {
+                    (true, true) => (start, first_document),
+                    (true, false) => (pipeline_start, first_document),
+                    (false, _) => (command_start, documents.len()),
+                };
+                piped = is_pipe;
+                words.clear();
             }
             match c {
-                None | Some(')') => break,
+                None => break,
+                Some(')') if open_cases == 0 => break,
                 Some('\n') => documents.drain(..).for_each(|document| self.here_document(&document)),
                 Some('#') if at_word_start => self.skip(self.rest.find('\n').unwrap_or(usize::MAX), &Quoting::Comment),
                 Some('(') if self.eat("(") => self.skip_opaque(Some('('), ')', 2),
-                Some('(') => self.commands(),
-                Some('<') if !self.eat("<<") && self.eat("<") => documents.push(self.here_document_start()),
-                Some('[') if !at_word_start && words.ends_with(char::is_alphanumeric) => {
-                    self.skip_opaque(Some('['), ']', 1)
+                Some('(') => {
+                    self.commands();
+                    words.push('(');
                 }
-                Some(c) if !ends_pipeline => words.push(self.word_part(c)),
+                Some('<') if !self.eat("<<") && self.eat("<") => documents.push(self.here_document_start()),
+                Some('[') if words.ends_with(char::is_alphanumeric) => self.skip_opaque(Some('['), ']', 1),
+                Some(c) if !ends_command => words.push_str(&self.word_part(c)),
                 Some(_) => {}
             }
-            if ends_pipeline {
-                first_hole = self.holes.len();
-            }
-            first_document = if ends_pipeline { documents.len() } else { first_document.min(documents.len()) };
+            first_document = first_document.min(documents.len());
         }
         self.depth -= 1;
     }
 
-    /// Reads what starts with `c` in a word. Anything quoted or expanded is returned as `_`.
-    fn word_part(&mut self, c: char) -> char {
+    /// Reads what starts with `c` in a word, and returns what stands for it in the command's text.
+    fn word_part(&mut self, c: char) -> String {
+        let before = self.rest;
         match c {
             HOLE => self.hole(Quoting::Bare),
             '\'' => self.skip_past('\'', &Quoting::Single),
-            '"' => while self.expanding().is_some_and(|c| c != '"') {},
-            '\\' if self.eat("\n") => return ' ',
+            '"' => while self.expanding(&Quoting::Double).is_some_and(|c| c != '"') {},
+            '\\' if self.eat("\n") => return " ".to_owned(),
             '$' if self.eat("'") => self.skip_opaque(None, '\'', 1),
             '$' | '`' | '\\' => self.expansion(c),
-            c => return c,
+            c => return c.to_string(),
         }
-        '_'
+        let inside = before[..before.len() - self.rest.len()].trim_end_matches(['"', '\'']);
+        match c {
+            '$' | '`' => "$",
+            '"' if inside.contains(['$', '`']) => "$",
+            _ if !inside.is_empty() && inside.chars().all(|c| c.is_alphanumeric() || "/-".contains(c)) => inside,
+            _ => "_",
+        }
+        .to_owned()
     }
 
     /// Reads one character, or one expansion, of text in which variables expand.
-    fn expanding(&mut self) -> Option<char> {
+    fn expanding(&mut self, quoting: &Quoting) -> Option<char> {
         let c = self.next()?;
         match c {
-            HOLE => self.hole(Quoting::Double),
+            HOLE => self.hole(quoting.clone()),
             '$' | '`' | '\\' => self.expansion(c),
             _ => {}
         }
@@ -196,37 +234,10 @@ impl Lexer<'_> {
         let (body, after) = self.rest.split_at(length);
         let first_hole = self.holes.len();
         self.rest = body;
-        while document.expands && self.expanding().is_some() {}
+        while document.expands && self.expanding(&Quoting::Document).is_some() {}
         self.skip(usize::MAX, &Quoting::Verbatim(document.end.clone()));
         self.holes[first_hole..].iter_mut().for_each(|hole| hole.reread |= document.reread);
         self.rest = after;
         self.skip_past('\n', &Quoting::Opaque);
     }
-}
-
-/// Commands that read their arguments as code, or as arithmetic, which in bash can run commands.
-const EVALUATORS: [&str; 12] =
-    ["eval", "ssh", "su", "trap", "watch", "let", "declare", "typeset", "sed", "awk", "gawk", "alias"];
-const INTERPRETERS: [&str; 12] =
-    ["sh", "bash", "dash", "ash", "zsh", "ksh", "python", "python3", "perl", "ruby", "node", "pwsh"];
-const COMPARISONS: [&str; 7] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-v"];
-
-fn rereads(pipeline: &str) -> bool {
-    pipeline.split('|').any(|command| {
-        let words: Vec<&str> = command.split_whitespace().map(|word| word.rsplit('/').next().unwrap_or(word)).collect();
-        if matches!(words.first(), Some(&("echo" | "printf"))) {
-            return false;
-        }
-        let runs_text = words.iter().position(|word| INTERPRETERS.contains(word)).is_some_and(|at| {
-            let inline = if words[at].ends_with("sh") { &['c', 's'][..] } else { &['c', 'e'] };
-            let mut arguments = words[at + 1..].iter().filter(|word| !word.contains(['<', '>']));
-            // It is safe only when it is given a file to run.
-            arguments
-                .find(|word| !word.starts_with('-') || word.contains(inline) || **word == "-")
-                .is_none_or(|word| word.starts_with('-'))
-        });
-        let compares = words.iter().any(|word| matches!(*word, "[[" | "]]"))
-            && words.iter().any(|word| COMPARISONS.contains(word));
-        runs_text || compares || words.iter().any(|word| EVALUATORS.contains(word))
-    })
 }

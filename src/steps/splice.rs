@@ -10,6 +10,8 @@ use crate::spec::Shell;
 pub struct Spliced {
     pub text: String,
     pub variables: Vec<(String, String)>,
+    /// Values that were made from secrets.
+    pub sensitive: Vec<String>,
 }
 
 pub fn splice(script: &Template, scope: &Scope, shell: Shell) -> Result<Spliced, String> {
@@ -29,7 +31,7 @@ pub fn splice(script: &Template, scope: &Scope, shell: Shell) -> Result<Spliced,
             return Err(format!("the value of `{}` holds a NUL character", expression.written));
         } else if evaluated.outside {
             skeleton.push(HOLE);
-            outside.push((&expression.written, value));
+            outside.push((&expression.written, value, evaluated.secret));
         } else {
             skeleton.push_str(&value);
         }
@@ -37,8 +39,9 @@ pub fn splice(script: &Template, scope: &Scope, shell: Shell) -> Result<Spliced,
 
     let holes = matches!(shell, Shell::Sh | Shell::Bash).then(|| shell::holes(&skeleton));
     let mut pieces = skeleton.split(HOLE);
-    let mut spliced = Spliced { text: pieces.next().unwrap_or_default().to_owned(), variables: Vec::new() };
-    for (index, ((written, value), after)) in outside.into_iter().zip(pieces).enumerate() {
+    let mut spliced =
+        Spliced { text: pieces.next().unwrap_or_default().to_owned(), variables: Vec::new(), sensitive: Vec::new() };
+    for (index, ((written, value, is_secret), after)) in outside.into_iter().zip(pieces).enumerate() {
         let hole = holes.as_ref().and_then(|holes| holes.get(index));
         let quoting = hole.map_or(&Quoting::Opaque, |hole| &hole.quoting);
         let needs_plain =
@@ -51,18 +54,23 @@ pub fn splice(script: &Template, scope: &Scope, shell: Shell) -> Result<Spliced,
             )
         };
         let ends_document = matches!(quoting, Quoting::Verbatim(end) if !value.is_empty() && (line().trim_start() == end || end.starts_with(line().trim_start())));
-        if needs_plain && (!is_plain(&value) || ends_document) {
+        // A secret is never pasted, as the script is a file in the state folder.
+        let would_be_stored = is_secret && matches!(quoting, Quoting::Opaque | Quoting::Verbatim(_));
+        let may_add_key = *quoting == Quoting::Document
+            && (value.contains(": ") || value.ends_with(':') || !is_plain(&value.replace(' ', "")));
+        if would_be_stored || may_add_key || needs_plain && (!is_plain(&value) || ends_document) {
             return Err(refusal(written, shell));
         }
         let name = format!("BELAY_VALUE_{}", index + 1);
         spliced.text.push_str(&match quoting {
             Quoting::Bare => format!("\"${{{name}}}\""),
-            Quoting::Double => format!("${{{name}}}"),
+            Quoting::Double | Quoting::Document => format!("${{{name}}}"),
             Quoting::Single => format!("'\"${{{name}}}\"'"),
             Quoting::Comment => String::new(),
             Quoting::Opaque | Quoting::Verbatim(_) => value.clone(),
         });
         spliced.text.push_str(after);
+        spliced.sensitive.extend(is_secret.then(|| value.clone()));
         spliced.variables.push((name, value));
     }
     Ok(spliced)
@@ -108,7 +116,7 @@ mod tests {
         scope.set("x", Datum::Outside(value.into()));
         scope.set("flags", Datum::text("-a -b"));
         let template = Template::try_from(script.replace('@', "${{ x }}")).unwrap();
-        let Spliced { text, variables } = splice(&template, &scope, Shell::Bash).ok()?;
+        let Spliced { text, variables, .. } = splice(&template, &scope, Shell::Bash).ok()?;
         let output = Command::new(shell).arg("-c").arg(text).envs(variables).output().unwrap();
         Some(String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
     }
@@ -122,7 +130,9 @@ mod tests {
             "printf '%s\\n' \"[\"'@'\"]\" # it's @",
             "v=@; printf '[%s]\\n' \"$v\"",
             "printf '%s\\n' \"$(printf '[%s]' '@')\"",
-            "cat <<EOF\n[@]\nEOF",
+            "printf '%s\\n' \"$(case x in x) printf '[%s]' @;; esac)\"",
+            "printf '[%s]\\n' @ | sed 's/^never//' | awk 1",
+            "kube() { shift 3; printf '[%s]\\n' \"$1\"; }; kube watch node -c @",
             "cat <<-EOF >/dev/null\n\tit's\n\tEOF\nprintf '[%s]\\n' @",
             ": \\' ${#HOME} $((1 << 2)) a#b; eval :; case @ in *) printf '[%s]\\n' @;; esac",
         ];
@@ -135,6 +145,13 @@ mod tests {
     fn text_that_would_be_read_as_code_is_refused_unless_plain() {
         let scripts = [
             "eval echo @",
+            "bash -o pipefail -c \"echo @\"",
+            "bash -euo pipefail <<EOF\necho @\nEOF",
+            "S=sh; $S -c \"echo @\"",
+            "\"sh\" -c \"echo @\"",
+            "cmd=\"echo @\"; eval \"$cmd\"",
+            "{ echo \"echo @\"; } | sh",
+            "(echo echo @) | sh",
             "sh -c 'echo @'",
             "env A=1 /bin/sh -ec \"echo $(echo @)\"",
             "echo echo @ |\n sh",
@@ -161,6 +178,9 @@ mod tests {
             assert_eq!(run("sh", script, HOSTILE[5]), None, "{script}");
         }
         assert_eq!(run("sh", "cat <<'EOF'\n@\necho pwned\nEOF", "EOF"), None);
+        let manifest = |value| run("sh", "cat <<EOF\nnote: {text: \"@\"}\nEOF", value);
+        assert_eq!(manifest("fix a bug").as_deref(), Some("note: {text: \"fix a bug\"}\n"));
+        assert_eq!(["a\nextra: k", "a\", extra", "a, extra: k"].map(manifest), [None, None, None]);
     }
 
     #[test]

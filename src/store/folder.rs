@@ -38,6 +38,10 @@ impl StateFolder {
         self.0.join("token")
     }
 
+    pub fn age_key(&self) -> PathBuf {
+        self.0.join("age.key")
+    }
+
     /// Holds the address of the daemon that has the lock.
     pub fn url(&self) -> PathBuf {
         self.0.join("url")

@@ -3,6 +3,7 @@
 mod folder;
 mod history;
 mod objects;
+mod records;
 mod refs;
 mod state;
 
@@ -17,6 +18,7 @@ use serde::de::DeserializeOwned;
 
 pub use folder::StateFolder;
 pub use history::RunSummary;
+pub use records::{AuditEntry, AuditQuery, Delivery, Verdict};
 pub use refs::{RefRecord, Rewrite};
 
 /// The statements that take the schema from each version to the next. Released ones never change.

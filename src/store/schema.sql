@@ -67,3 +67,34 @@ CREATE TABLE marks (
     key  TEXT PRIMARY KEY,
     data TEXT NOT NULL
 ) STRICT;
+
+-- For each fingerprint that the first branch has moved on from, the last commit that had it.
+CREATE TABLE fingerprints (
+    id   INTEGER PRIMARY KEY AUTOINCREMENT,
+    key  TEXT NOT NULL UNIQUE,
+    data TEXT NOT NULL
+) STRICT;
+
+-- A key says which event this was, so that none is acted on twice.
+CREATE TABLE deliveries (
+    id       INTEGER PRIMARY KEY AUTOINCREMENT,
+    pipeline TEXT,
+    key      TEXT,
+    data     TEXT NOT NULL,
+    UNIQUE (pipeline, key)
+) STRICT;
+
+CREATE TABLE tokens (
+    id   INTEGER PRIMARY KEY,
+    hash TEXT NOT NULL UNIQUE,
+    data TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE audit (
+    id   INTEGER PRIMARY KEY,
+    data TEXT NOT NULL
+) STRICT;
+CREATE TRIGGER audit_is_not_rewritten BEFORE UPDATE ON audit
+BEGIN SELECT raise(ABORT, 'the audit trail is append-only'); END;
+CREATE TRIGGER audit_is_not_shortened BEFORE DELETE ON audit
+BEGIN SELECT raise(ABORT, 'the audit trail is append-only'); END;

@@ -9,6 +9,8 @@ use super::{Json, Result, Store, column, signed};
 use crate::catalog::TargetId;
 use crate::engine::{Changes, Ledger, Pause, Release, ReleaseId, Run, State, TargetState};
 
+const HALTS: &str = "freezes";
+
 #[derive(Serialize, Deserialize)]
 struct TargetRow {
     good: Option<ReleaseId>,
@@ -42,8 +44,9 @@ impl Store {
         }
         let marks = self.rows("SELECT key, data FROM marks", [], |row| Ok((column(row, 0)?, column(row, 1)?)))?;
         let last = |sql| Ok::<_, super::StoreError>(self.value::<i64>(sql, [])?.unwrap_or(0) as u64);
-        let ledger =
+        let mut ledger =
             Ledger::new(targets, marks.into_iter().collect(), last("SELECT coalesce(max(id), 0) FROM releases")?);
+        ledger.halts = self.setting(HALTS)?.unwrap_or_default();
         Ok(State::new(runs, ledger, last("SELECT coalesce(max(id), 0) FROM runs")? + 1))
     }
 
@@ -73,6 +76,9 @@ impl Store {
                 "INSERT INTO releases VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",
                 (signed(release.id), &target.service, &target.environment, &target.infrastructure, Json(release)),
             )?;
+        }
+        if changes.halts {
+            self.set_setting(HALTS, &state.ledger.halts)?;
         }
         for target in &changes.targets {
             self.save_target(target, state.ledger.targets.get(target))?;

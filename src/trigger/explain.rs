@@ -1,7 +1,6 @@
 //! Puts standings into words.
 
 use super::{Assessment, Standing};
-use crate::engine::Hold;
 
 impl Assessment<'_> {
     /// Names a job for people: by its target, or for a gate by its stage.
@@ -29,6 +28,8 @@ impl Assessment<'_> {
             Standing::Broken(_) => format!("is broken: {reason}"),
             Standing::Blocked(_) => format!("is blocked, because {reason}"),
             Standing::LeftOut => "has not succeeded at this commit".to_owned(),
+            Standing::Promoted => "is deployed by promotion".to_owned(),
+            Standing::Frozen(freeze) => format!("is frozen until {freeze}"),
             Standing::Gate => "runs with the targets around it".to_owned(),
         }
     }
@@ -36,11 +37,7 @@ impl Assessment<'_> {
     /// Says why a job is held, blocked or broken.
     pub fn reason(&self, job: usize) -> Option<String> {
         Some(match &self.standings[job] {
-            Standing::Held(Hold::Failed, run) => format!("it failed in run {run}"),
-            Standing::Held(Hold::Cancelled, run) => format!("it was cancelled in run {run}"),
-            Standing::Held(Hold::RolledBack, run) => format!("its release from run {run} was rolled back by hand"),
-            Standing::Held(Hold::Superseded, run) => format!("other work superseded it in run {run}"),
-            Standing::Held(Hold::Gate(_), run) => format!("a stage before it failed in run {run}"),
+            Standing::Held(hold, run) => hold.explain(*run),
             Standing::Broken(problem) => problem.to_string(),
             Standing::Blocked(obstacle) => format!("{} {}", self.label(*obstacle), self.explain(*obstacle)),
             _ => return None,

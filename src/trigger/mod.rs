@@ -3,12 +3,19 @@
 //! Pushes are level-triggered. Nothing here looks at what a commit changed, only at how things
 //! stand, so skipped commits, rewritten history and downtime lose nothing.
 
+mod candidate;
 mod explain;
+mod fire;
+mod promotion;
 mod propose;
 mod push;
 mod request;
+mod schedule;
 mod standing;
 
-pub use push::{adopt, has_fired, reconcile, record};
-pub use request::{Refusal, Request, Requested, manual, retry};
+pub use fire::{Context, Request, fire};
+pub use promotion::{History, Leniency, Promoter};
+pub use push::{adopt, has_fired, promotions_owed, reconcile, record};
+pub use request::{Refusal, Requested, find_plan, retry};
+pub use schedule::{Cursors, due};
 pub use standing::{Assessment, Standing};

@@ -1,7 +1,10 @@
 //! Cuts the graph of a run out of a plan: the owed jobs, and what they rest on.
 
+use std::collections::BTreeSet;
+
 use super::{Assessment, Standing};
 use crate::engine::{Job, Node, NodeKind, Origin, Proposal, Trigger, Work};
+use crate::expr::Value;
 use crate::plan::{Plan, Revision, Values};
 use crate::snapshot::RefName;
 
@@ -14,7 +17,8 @@ pub(super) fn origin(revision: &Revision, plan: &Plan, git_ref: &RefName, trigge
         commit: revision.commit.clone(),
         inputs: Values::new(),
         retry_of: None,
-        keeps_versions: trigger == Trigger::Push,
+        event: Value::Null,
+        keeps_versions: trigger != Trigger::Manual,
         fingerprint: plan.fingerprint,
         gates: plan.gates,
     }
@@ -24,7 +28,7 @@ impl Assessment<'_> {
     /// Returns `None` if nothing can run.
     pub fn propose(&self, origin: Origin) -> Option<Proposal> {
         let plan = self.plan;
-        if plan.fingerprint.is_none() && self.owed().next().is_none() {
+        if !self.repeats_closing_gates && self.owed().next().is_none() {
             return None;
         }
         let has_target = |node: usize| plan.nodes[node].job.is_some_and(|job| plan.jobs[job].target.is_some());
@@ -35,7 +39,7 @@ impl Assessment<'_> {
         }
         // A gate with no target after it, such as an announcement, follows whatever is deployed.
         let is_closing_gate = |node: usize| {
-            !before_a_target[node] && self.obstacles[node].is_none() && (after_owed[node] || plan.fingerprint.is_some())
+            !before_a_target[node] && self.obstacles[node].is_none() && (after_owed[node] || self.repeats_closing_gates)
         };
         let included = self.with_ancestors(|node| self.is_owed(node) || is_closing_gate(node));
 
@@ -46,11 +50,9 @@ impl Assessment<'_> {
             new_nodes[index] = proposal.nodes.len();
             let kind = match node.job.map(|job| (job, &plan.jobs[job], self.marks[job])) {
                 None => NodeKind::Join,
-                Some((job, planned, Some(mark))) if self.standings[job] == Standing::Done => NodeKind::Proved {
-                    target: planned.target.clone()?,
-                    release: mark.release,
-                    outputs: mark.outputs.clone(),
-                },
+                Some((job, planned, _)) if self.standings[job] == Standing::Done => {
+                    NodeKind::Proved { target: planned.target.clone()?, proof: self.proofs[job].clone() }
+                }
                 Some((job, planned, mark)) => {
                     let content = planned.content.as_ref().ok()?;
                     let job = *new_jobs[job].get_or_insert_with(|| {
@@ -60,7 +62,8 @@ impl Assessment<'_> {
                             fingerprint: content.fingerprint,
                             nodes: planned.nodes.clone(),
                             since: mark.map(|mark| mark.commit.clone()),
-                            guards_targets: planned.target.is_none() && before_a_target[index],
+                            guards: if planned.target.is_none() { self.next_environments(index) } else { Vec::new() },
+                            promotion: None,
                         }));
                         proposal.jobs.len() - 1
                     });
@@ -71,5 +74,21 @@ impl Assessment<'_> {
         }
         proposal.jobs.iter_mut().flat_map(|job| &mut job.work.nodes).for_each(|node| *node = new_nodes[*node]);
         (!proposal.jobs.is_empty()).then_some(proposal)
+    }
+
+    /// Lists the environments of the first targets that are to be deployed after a gate.
+    fn next_environments(&self, gate: usize) -> Vec<String> {
+        let mut open = vec![false; self.plan.nodes.len()];
+        let mut environments = BTreeSet::new();
+        open[gate] = true;
+        for (index, node) in self.plan.nodes.iter().enumerate().skip(gate + 1) {
+            if node.after.iter().any(|earlier| open[*earlier]) {
+                let target =
+                    node.job.filter(|_| self.is_owed(index)).and_then(|job| self.plan.jobs[job].target.as_ref());
+                open[index] = target.is_none();
+                environments.extend(target.map(|target| target.environment.clone()));
+            }
+        }
+        environments.into_iter().collect()
     }
 }

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use super::propose::origin;
 use super::{Assessment, Standing};
+use super::{Context, Leniency, Promoter};
 use crate::catalog::TargetId;
+use crate::engine::Proposal;
 use crate::engine::{Command, Event, JobId, Mark, MarkKey, Phase, Pins, State, Trigger};
 use crate::plan::{Plan, Revision};
 use crate::snapshot::{RefName, short};
@@ -26,7 +28,7 @@ pub fn reconcile(state: &mut State, now: Time, git_ref: &RefName, tip: &Revision
         let origin = origin(tip, plan, git_ref, Trigger::Push);
         let Some(mut proposal) = Assessment::for_push(plan, git_ref, state).propose(origin) else { continue };
         for job in &mut proposal.jobs {
-            job.pins =
+            job.inherited =
                 job.work.target.as_ref().and_then(|target| waiting_pins.get(target)).cloned().unwrap_or_default();
         }
         commands.extend(state.decide(now, Event::Submit(proposal)));
@@ -34,17 +36,33 @@ pub fn reconcile(state: &mut State, now: Time, git_ref: &RefName, tip: &Revision
     commands
 }
 
+/// Under `on: push`, a promotion is owed as soon as a release qualifies. Returns the runs that are
+/// owed now, and when a release that is soaking will be.
+pub fn promotions_owed(context: Context) -> (Vec<Proposal>, Option<Time>) {
+    let (mut proposals, mut ripening) = (Vec::new(), Vec::new());
+    for plan in context.tip.healthy_plans().filter(|plan| plan.on_push) {
+        let base = origin(context.tip, plan, context.git_ref, Trigger::Push);
+        let promoted = Promoter::new(context, plan, Leniency::default()).promote(&base, |_| Some(None));
+        proposals.extend(promoted.requested.proposals);
+        ripening.extend(promoted.ripens);
+    }
+    (proposals, ripening.into_iter().min())
+}
+
 /// The versions that waiting work was to deploy. They pass to the work that takes its place.
 fn waiting_pins(state: &State) -> HashMap<TargetId, Pins> {
-    let waiting = state.jobs().filter(|(_, job)| job.phase == Phase::Pending && !job.pins.is_empty());
-    waiting.filter_map(|(_, job)| Some((job.work.target.clone()?, job.pins.clone()))).collect()
+    let waiting = state.jobs().filter(|(_, job)| job.phase == Phase::Pending && !job.inherited.is_empty());
+    waiting.filter_map(|(_, job)| Some((job.work.target.clone()?, job.inherited.clone()))).collect()
 }
 
 /// Work for a target that is broken at the tip stays: a broken file is no instruction to stop.
 fn stale_jobs(state: &State, git_ref: &RefName, tip: &Revision) -> Vec<JobId> {
     let mut stale = Vec::new();
     for run in state.runs.values().filter(|run| {
-        run.origin.trigger == Trigger::Push && run.origin.git_ref == *git_ref && run.origin.commit.id != tip.commit.id
+        run.origin.trigger == Trigger::Push
+            && run.origin.keeps_versions
+            && run.origin.git_ref == *git_ref
+            && run.origin.commit.id != tip.commit.id
     }) {
         let plan = match tip.plans.get(&run.origin.pipeline) {
             Some(Err(_)) => continue,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use crate::catalog::Problem;
 use crate::engine::{Hold, Mark, MarkKey, RunId, State, Trigger};
+use crate::engine::{Proof, Wait};
 use crate::plan::{Fingerprint, Plan, PlanJob};
 use crate::snapshot::RefName;
 
@@ -22,6 +23,10 @@ pub enum Standing {
     Blocked(usize),
     /// It has not succeeded at this fingerprint, and the run that was asked for leaves it out.
     LeftOut,
+    /// It gets only what another environment has proved, and never the tip.
+    Promoted,
+    /// A schedule leaves it out.
+    Frozen(Wait),
     /// A stage without a target, which runs whenever the work around it does.
     Gate,
 }
@@ -31,6 +36,10 @@ pub struct Assessment<'a> {
     /// One for each of the plan's jobs.
     pub standings: Vec<Standing>,
     pub marks: Vec<Option<&'a Mark>>,
+    /// What each job that is done passes on to those after it.
+    pub(super) proofs: Vec<Proof>,
+    /// Whether gates that follow every target run even if no target does.
+    pub(super) repeats_closing_gates: bool,
     /// For each node, the job that keeps it from passing, if one does.
     pub(super) obstacles: Vec<Option<usize>>,
 }
@@ -66,13 +75,29 @@ impl<'a> Assessment<'a> {
             (Err(problem), _) => Standing::Broken(problem.clone()),
             (Ok(_), None) => Standing::Gate,
             (Ok(content), Some(target)) => {
-                match adjust(job, own_standing(content.fingerprint, plan.gates, *mark, in_runs.get(target))) {
+                match adjust(
+                    job,
+                    match mark.filter(|mark| {
+                        !mark.hold.as_ref().is_some_and(|hold| hold.is_lifted(plan.gates, &state.ledger))
+                    }) {
+                        mark if job.promotion.is_some() => promotion_standing(mark, in_runs.get(target)),
+                        mark => own_standing(content.fingerprint, mark, in_runs.get(target)),
+                    },
+                ) {
                     Standing::Owed | Standing::Recorded if state.ledger.paused(target).is_some() => Standing::Paused,
                     standing => standing,
                 }
             }
         });
-        let mut assessment = Self { plan, standings: standings.collect(), marks, obstacles: Vec::new() };
+        let proofs = marks.iter().map(|mark| mark.map(|mark| mark.proof.clone()).unwrap_or_default()).collect();
+        let mut assessment = Self {
+            plan,
+            standings: standings.collect(),
+            marks,
+            proofs,
+            repeats_closing_gates: plan.fingerprint.is_some(),
+            obstacles: Vec::new(),
+        };
         assessment.owe_recorded_jobs_before_owed_ones();
         while assessment.block() {}
         assessment
@@ -138,14 +163,8 @@ impl<'a> Assessment<'a> {
     }
 }
 
-fn own_standing(
-    wanted: Fingerprint,
-    gates: Fingerprint,
-    mark: Option<&Mark>,
-    in_run: Option<&(RunId, Fingerprint)>,
-) -> Standing {
-    let lifted = |mark: &Mark| matches!(mark.hold, Some(Hold::Gate(then)) if then != gates);
-    match (mark.filter(|mark| mark.fingerprint == wanted && !lifted(mark)), in_run) {
+fn own_standing(wanted: Fingerprint, mark: Option<&Mark>, in_run: Option<&(RunId, Fingerprint)>) -> Standing {
+    match (mark.filter(|mark| mark.fingerprint == wanted), in_run) {
         (_, Some((run, fingerprint))) if *fingerprint == wanted => Standing::InRun(*run),
         // Other work has begun. Once it has left its own mark, this fingerprint is owed again.
         (Some(_), Some((run, _))) => Standing::InRun(*run),
@@ -153,5 +172,13 @@ fn own_standing(
         (Some(Mark { run: None, .. }), None) => Standing::Recorded,
         (Some(Mark { hold: Some(hold), run: Some(run), .. }), None) => Standing::Held(hold.clone(), *run),
         (Some(_), None) => Standing::Done,
+    }
+}
+
+fn promotion_standing(mark: Option<&Mark>, in_run: Option<&(RunId, Fingerprint)>) -> Standing {
+    match (mark, in_run) {
+        (_, Some((run, _))) => Standing::InRun(*run),
+        (Some(Mark { hold: Some(hold), run: Some(run), .. }), None) => Standing::Held(hold.clone(), *run),
+        _ => Standing::Promoted,
     }
 }

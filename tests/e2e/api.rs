@@ -17,26 +17,35 @@ pub fn get(sandbox: &Sandbox, path: &str, token: Option<&str>) -> (u16, String) 
     request(sandbox, Method::GET, path, token, "")
 }
 
+/// Lists the manual's routes, each with the role that it needs.
+fn documented_routes() -> Vec<(Method, String, &'static str)> {
+    let route = |line: &'static str| {
+        let (route, rest) = line.strip_prefix("| `")?.split_once("` | ")?;
+        let (method, path) = route.split_once(" /api")?;
+        let path = format!("/api{path}").replace("RUN", "1").replace("ATTEMPT", "1-0-0-0").replace("NAME", "spare");
+        Some((method.parse().unwrap(), path, rest.split(' ').next()?))
+    };
+    include_str!("../../docs/api.md").lines().filter_map(route).collect()
+}
+
 #[test]
-fn every_route_needs_the_token() {
+fn every_route_needs_a_token_with_its_role() {
     let sandbox = Sandbox::with(&app("1"));
     let _daemon = sandbox.serve(&[]);
     sandbox.settle();
     let token = sandbox.read("state/token");
-    let routes = include_str!("../../docs/api.md")
-        .lines()
-        .filter_map(|line| line.strip_prefix("| `")?.split('`').next()?.split_once(" /api"));
-    let routes: Vec<_> = routes
-        .map(|(method, path)| {
-            (method.parse::<Method>().unwrap(), format!("/api{path}").replace("RUN", "1").replace("ATTEMPT", "1-0-0-0"))
-        })
-        .collect();
+    let others = ["viewer", "deployer", "approver"].map(|role| (role, sandbox.token(role, &["--role", role])));
+    sandbox.token("spare", &["--role", "viewer"]);
+    let routes = documented_routes();
     assert_eq!(routes.len(), include_str!("../../src/api/routes.rs").matches(".route(").count());
-    for (method, path) in routes {
-        for wrong in [None, Some("wrong"), Some(&token[..token.len() - 2])] {
-            assert_eq!(request(&sandbox, method.clone(), &path, wrong, "").0, 401, "{path}");
+    for (method, path, needed) in routes {
+        let status = |token: Option<&str>| request(&sandbox, method.clone(), &path, token, "").0;
+        assert_eq!([None, Some("wrong"), Some(&token[..token.len() - 2])].map(status), [401; 3], "{path}");
+        for (role, token) in &others {
+            let is_enough = needed == "viewer" || needed == *role;
+            assert_eq!(status(Some(token)) != 403, is_enough, "{path} as {role}");
         }
-        assert!(matches!(request(&sandbox, method, &path, Some(&token), "").0, 200 | 409 | 422), "{path}");
+        assert!(matches!(status(Some(&token)), 200 | 409 | 422), "{path}");
     }
     assert_eq!([get(&sandbox, "/healthz", None).0, get(&sandbox, "/readyz", None).0], [200, 200]);
     for name in ["state/token", "state/state.db"] {

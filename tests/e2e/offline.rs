@@ -21,7 +21,7 @@ fn validate_shows_the_line_and_the_next_move() {
     "#]]
     .assert_eq(&sandbox.belay(&["validate"]).failed());
     let json: serde_json::Value = serde_json::from_str(&sandbox.belay(&["validate", "--json"]).failed()).unwrap();
-    expect![[r#"{"diagnostics":[{"code":"expression","column":17,"file":"ship.yaml","hint":"did you mean `primary`?","line":7,"message":"unknown name `artifacts.primry` for the service `api`","severity":"error","snippet":"            tag=${{ artifacts.primry.tag }}"}]}"#]].assert_eq(&json.to_string());
+    expect![[r#"{"diagnostics":[{"code":"expression","column":17,"file":"ship.yaml","hint":"did you mean `primary`?","line":7,"message":"unknown name `artifacts.primry` for the service `api`","severity":"error","snippet":"            tag=${{ artifacts.primry.tag }}"}],"schedules":[]}"#]].assert_eq(&json.to_string());
     sandbox.belay(&["validate", "--syntax-only"]).ok();
 }
 

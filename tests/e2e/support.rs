@@ -177,6 +177,17 @@ impl Sandbox {
         serde_json::from_str(&self.belay(&[arguments, &["--json"]].concat()).ok()).unwrap()
     }
 
+    /// Creates a token, and returns it.
+    pub fn token(&self, name: &str, options: &[&str]) -> String {
+        self.belay(&[&["token", "create", name], options].concat()).ok().trim().to_owned()
+    }
+
+    pub fn belay_as(&self, token: &str, arguments: &[&str]) -> Output {
+        Output::of(
+            self.command(BELAY).env("BELAY_URL", self.read("state/url")).env("BELAY_TOKEN", token).args(arguments),
+        )
+    }
+
     pub fn serve(&self, options: &[&str]) -> Daemon {
         self.serve_from(&self.text("repo"), options)
     }

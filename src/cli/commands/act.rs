@@ -6,54 +6,125 @@ use crate::cli::client::Connection;
 use crate::cli::follow::Follower;
 use crate::cli::output::{self, say};
 use crate::cli::{Failure, Outcome};
+use crate::daemon::{Acted, PromoteRequest, RetryRequest};
 use crate::daemon::{Action, CancelRequest, PauseRequest, RollbackRequest, RunRequest};
 use crate::engine::{ReleaseId, RunId, RunStatus};
+use crate::report::Query;
 use crate::report::Targets;
 use crate::text::printable;
+use crate::text::word;
 
 #[derive(clap::Args)]
-struct Sending {
+pub(super) struct Sending {
     #[command(flatten)]
-    format: Format,
+    pub format: Format,
     #[command(flatten)]
-    connection: Connection,
+    pub connection: Connection,
 }
 
 #[derive(clap::Args)]
-struct Waiting {
+pub(super) struct Waiting {
     /// Show progress until the run ends, and exit with 1 unless it succeeds
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
-    sending: Sending,
+    pub sending: Sending,
 }
 
 impl Sending {
-    fn send(&self, action: &Action) -> Result<Vec<RunId>, Failure> {
-        let acted = self.connection.open()?.act(action)?;
-        if self.format.json {
-            output::json(&acted)?;
+    pub fn send(&self, action: &Action) -> Outcome {
+        self.print(&self.connection.open()?.act(action)?)
+    }
+
+    fn print(&self, acted: &Acted) -> Outcome {
+        Ok(if self.format.json {
+            output::json(acted)
         } else {
-            acted.notes.iter().try_for_each(|note| say!("{}", printable(note)))?;
-        }
-        Ok(acted.runs)
+            acted.notes.iter().try_for_each(|note| say!("{}", printable(note)))
+        }?)
     }
 }
 
 impl Waiting {
-    fn send(&self, action: &Action) -> Outcome {
+    pub fn send(&self, action: &Action) -> Outcome {
         let Sending { format, connection } = &self.sending;
-        let mut fine = true;
-        for run in self.sending.send(action)?.into_iter().filter(|_| self.wait) {
-            let followed = Follower::new(format.json).follow(connection, connection.open()?, run);
+        let acted = connection.open()?.act(action)?;
+        if !self.wait || !format.json {
+            self.sending.print(&acted)?;
+        }
+        let mut results = Vec::new();
+        for &run in acted.runs.iter().filter(|_| self.wait) {
             // With nobody reading the progress, the exit code must still tell how the run ended.
-            let status = match followed {
+            match Follower::new(format.json).follow(connection, connection.open()?, run) {
                 Err(Failure::OutputClosed) => Follower::new(true).follow(connection, connection.open()?, run),
                 other => other,
-            };
-            fine &= status? == RunStatus::Succeeded;
+            }?;
+            results.push(connection.open()?.ask(&Query::Run(run))?);
         }
-        Failure::unless(fine)
+        if self.wait && format.json {
+            output::json(&serde_json::json!({ "runs": acted.runs, "notes": acted.notes, "results": results }))?;
+        }
+        Failure::unless(results.iter().all(|run| run["status"] == word(&RunStatus::Succeeded)))
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct FreezeOverride {
+    /// For admins: let this run deploy during a freeze; approvals still apply
+    #[arg(long, value_name = "REASON")]
+    pub override_freeze: Option<String>,
+}
+
+#[derive(clap::Args)]
+struct Exceptions {
+    #[command(flatten)]
+    freeze: FreezeOverride,
+    /// For admins: promote without waiting for the soak time
+    #[arg(long, value_name = "REASON")]
+    skip_soak: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Promote {
+    /// The service's id
+    service: String,
+    /// The environment to promote to
+    #[arg(long, value_name = "ENV")]
+    to: String,
+    /// Only this infrastructure
+    #[arg(long = "infra", value_name = "INFRA")]
+    infrastructure: Option<String>,
+    /// The pipeline to use, if several promote there
+    #[arg(long)]
+    pipeline: Option<String>,
+    /// Overwrite a hotfix, or a newer promotion
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    exceptions: Exceptions,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+impl Promote {
+    pub fn run(self) -> Outcome {
+        let Self {
+            service,
+            to,
+            infrastructure,
+            pipeline,
+            force,
+            exceptions: Exceptions { freeze, skip_soak },
+            waiting,
+        } = self;
+        let targets = Targets { service, environment: Some(to), infrastructure };
+        waiting.send(&Action::Promote(PromoteRequest {
+            targets,
+            pipeline,
+            force,
+            override_freeze: freeze.override_freeze,
+            skip_soak,
+        }))
     }
 }
 
@@ -74,6 +145,8 @@ pub struct Run {
     #[arg(long = "infra", value_name = "INFRA")]
     infrastructures: Vec<String>,
     #[command(flatten)]
+    exceptions: Exceptions,
+    #[command(flatten)]
     waiting: Waiting,
 }
 
@@ -83,12 +156,14 @@ fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
 
 impl Run {
     pub fn run(self) -> Outcome {
-        let Self { pipeline, inputs, services, environments, infrastructures, waiting } = self;
+        let Self { pipeline, inputs, services, environments, infrastructures, exceptions, waiting } = self;
         let inputs = inputs.into_iter().map(|(name, value)| (name, value.into())).collect();
         waiting.send(&Action::Run(RunRequest {
             pipeline,
             inputs,
             filter: TargetFilter { services, environments, infrastructures },
+            override_freeze: exceptions.freeze.override_freeze,
+            skip_soak: exceptions.skip_soak,
         }))
     }
 }
@@ -98,12 +173,14 @@ pub struct Retry {
     /// The run's id
     run: RunId,
     #[command(flatten)]
+    freeze: FreezeOverride,
+    #[command(flatten)]
     waiting: Waiting,
 }
 
 impl Retry {
     pub fn run(self) -> Outcome {
-        self.waiting.send(&Action::Retry(self.run))
+        self.waiting.send(&Action::Retry(self.run, RetryRequest { override_freeze: self.freeze.override_freeze }))
     }
 }
 
@@ -120,7 +197,7 @@ pub struct Cancel {
 
 impl Cancel {
     pub fn run(self) -> Outcome {
-        self.sending.send(&Action::Cancel(self.run, CancelRequest { force: self.force })).map(drop)
+        self.sending.send(&Action::Cancel(self.run, CancelRequest { force: self.force }))
     }
 }
 
@@ -155,7 +232,7 @@ pub struct Pause {
 
 impl Pause {
     pub fn run(self) -> Outcome {
-        self.sending.send(&Action::Pause(PauseRequest { targets: self.targets.into(), reason: self.reason })).map(drop)
+        self.sending.send(&Action::Pause(PauseRequest { targets: self.targets.into(), reason: self.reason }))
     }
 }
 
@@ -169,6 +246,6 @@ pub struct OnTargets {
 
 impl OnTargets {
     pub fn run(self, action: fn(Targets) -> Action) -> Outcome {
-        self.sending.send(&action(self.targets.into())).map(drop)
+        self.sending.send(&action(self.targets.into()))
     }
 }

@@ -1,14 +1,19 @@
 //! The commands.
 
 mod act;
+mod approve;
 mod demo;
+mod freeze;
 mod history;
 mod logs;
 mod plan;
+mod records;
 mod runs;
+mod secret;
 mod serve;
 mod show;
 mod status;
+mod token;
 mod validate;
 mod why;
 
@@ -43,6 +48,12 @@ pub enum Command {
     Retry(act::Retry),
     /// Stop a run, and roll back what it has begun to change
     Cancel(act::Cancel),
+    /// Let a waiting run go on
+    Approve(approve::Approve),
+    /// Refuse a waiting run
+    Reject(approve::Vote),
+    /// Deploy what the source environment has proved
+    Promote(act::Promote),
     /// Go back to an earlier release, and pause the target
     Rollback(act::Rollback),
     /// Keep every trigger away from a service's targets
@@ -51,6 +62,20 @@ pub enum Command {
     Resume(act::OnTargets),
     /// Forget the targets of a service that has left Git
     Remove(act::OnTargets),
+    /// Stop every deployment from starting
+    Freeze(freeze::Freeze),
+    /// Undo `freeze`
+    Unfreeze(freeze::Scope),
+    /// List recent webhooks, scheduled firings and new artifacts, with what came of each
+    Deliveries(records::Deliveries),
+    /// List who did what to which release
+    Audit(records::Audit),
+    /// Make, list and revoke API tokens
+    #[command(subcommand)]
+    Token(token::Token),
+    /// Encrypt secrets for the repository
+    #[command(subcommand)]
+    Secret(secret::Secret),
     #[command(hide = true)]
     Supervise,
     #[command(hide = true)]
@@ -77,6 +102,15 @@ impl Command {
             Self::Pause(command) => command.run(),
             Self::Resume(command) => command.run(crate::daemon::Action::Resume),
             Self::Remove(command) => command.run(crate::daemon::Action::Remove),
+            Self::Approve(command) => command.run(),
+            Self::Promote(command) => command.run(),
+            Self::Freeze(command) => command.run(),
+            Self::Deliveries(command) => command.run(),
+            Self::Audit(command) => command.run(),
+            Self::Token(command) => command.run(),
+            Self::Secret(command) => command.run(),
+            Self::Reject(command) => command.reject(),
+            Self::Unfreeze(command) => command.unfreeze(),
             Self::Supervise => Ok(crate::runner::supervise()?),
             Self::Fetch => Ok(crate::source::fetch_for_parent()?),
         }

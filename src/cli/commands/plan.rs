@@ -10,7 +10,7 @@ use crate::cli::{Failure, Outcome, snippet};
 use crate::diagnostic::Diagnostic;
 use crate::plan::Revision;
 use crate::report::{Forecast, PipelineForecast};
-use crate::snapshot::{Commit, RefName, Tree, short};
+use crate::snapshot::{Commit, Objects, RefName, Tree, short};
 use crate::source::Checkout;
 use crate::text::{count, printable};
 
@@ -49,15 +49,27 @@ impl Plan {
         let (commit, tree) =
             self.from.as_deref().map_or_else(|| Ok(read("HEAD").unwrap_or_else(|_| nothing())), read)?;
         let from = Revision::read(commit, tree, Some(&git_ref), reader)?;
+        let judged = |mut revision: Revision, objects: &dyn Objects| {
+            revision.consult_policies(objects);
+            revision
+        };
         let to = match &self.to {
             Some(name) => {
                 let (commit, tree) = read(name)?;
-                from.next(commit, tree, Some(&git_ref), reader)?
+                judged(from.next(commit, tree, Some(&git_ref), reader)?, reader)
             }
             None => {
                 let folder = checkout.working_tree(&read("HEAD").unwrap_or_else(|_| nothing()).1)?;
                 let id = if folder.tree == from.catalog.tree { from.commit.id.as_str() } else { "" };
-                from.next(Commit::without_history(id, folder.tree.id()), folder.tree.clone(), Some(&git_ref), &folder)?
+                judged(
+                    from.next(
+                        Commit::without_history(id, folder.tree.id()),
+                        folder.tree.clone(),
+                        Some(&git_ref),
+                        &folder,
+                    )?,
+                    &folder,
+                )
             }
         };
         let mut forecast = Forecast::new(&from, &to, &git_ref);

@@ -28,6 +28,7 @@ pub struct Runs {
 
 impl Runs {
     pub fn run(self) -> Outcome {
+        let is_narrowed = self.pipeline.is_some() || self.before.is_some() || self.limit.is_some();
         let query = RunsQuery {
             pipeline: self.pipeline,
             before: self.before,
@@ -35,7 +36,7 @@ impl Runs {
         };
         self.connection.open()?.show(&Query::Runs(query), self.format.json, |runs: Vec<RunView>| {
             if runs.is_empty() {
-                return say!("no runs yet");
+                return say!("{}", if is_narrowed { "no runs match" } else { "no runs yet" });
             }
             output::table(
                 ["RUN", "PIPELINE", "STATUS", "TRIGGER", "TARGETS", "CREATED", "TOOK", "COMMIT"],

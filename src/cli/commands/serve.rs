@@ -66,6 +66,18 @@ pub struct Options {
     /// How long SIGTERM waits for running scripts [default: 25s in a container, else 0]
     #[arg(long, env = "BELAY_GRACE", value_name = "DURATION", value_parser = seconds_or_duration)]
     grace: Option<Duration>,
+    /// A folder with one file for each secret
+    #[arg(long, env = "BELAY_SECRETS_DIR", value_name = "DIR")]
+    secrets_dir: Option<PathBuf>,
+    /// The age identity that decrypts the repository's secrets [default: age.key in the state folder]
+    #[arg(long, env = "BELAY_AGE_KEY", value_name = "FILE", hide_env_values = true)]
+    age_key: Option<PathBuf>,
+    /// Deploy only commits with an SSH signature from a key in this file
+    #[arg(long, env = "BELAY_ALLOWED_SIGNERS", value_name = "FILE")]
+    allowed_signers: Option<PathBuf>,
+    /// For tests: take the time from this file
+    #[arg(long, hide = true)]
+    clock_file: Option<PathBuf>,
     /// On the first start, record the tip as live instead of deploying it
     #[arg(long, env = "BELAY_ADOPT", value_parser = FalseyValueParser::new())]
     adopt: bool,
@@ -139,6 +151,10 @@ impl Options {
             grace: self.grace.unwrap_or(if daemon::in_container() { CONTAINER_GRACE } else { Duration::ZERO }),
             adopt: self.adopt,
             once: self.once,
+            secrets_dir: self.secrets_dir,
+            age_key: self.age_key.map(std::path::absolute).transpose()?,
+            allowed_signers: self.allowed_signers,
+            clock: daemon::Clock(self.clock_file),
             script_env: Vec::new(),
         })
     }
@@ -165,7 +181,7 @@ pub fn serve(config: Config, announce: impl FnOnce(&Daemon) -> Outcome) -> Outco
 
     let location = source::redact(&config.source.location);
     let (daemon, listener) = Daemon::open(config)?;
-    crate::api::spawn(listener, daemon.handle.clone(), daemon.token.clone())?;
+    crate::api::spawn(listener, daemon.handle.clone())?;
     announce(&daemon)?;
     tracing::info!(
         "watching {location}; listening on {}; state in {}",

@@ -24,20 +24,35 @@ pub struct Show {
 
 impl Show {
     pub fn run(self) -> Outcome {
-        self.connection.open()?.show(&Query::Run(self.run), self.format.json, |RunDetail { run, jobs }| {
-            say!("{} {}", paint(&format!("run {} of {}", run.id, run.pipeline), STRONG), output::status(&run.status))?;
-            let of = run.retry_of.map(|first| format!(" of run {first}")).unwrap_or_default();
-            let by = run.actor.as_ref().map(|actor| format!(" by {actor}")).unwrap_or_default();
-            say!("  trigger  {}{of}{}, {}", run.trigger, printable(&by), output::ago(run.created_at))?;
-            say!(
-                "  commit   {}",
-                printable(format!("{} on {}  {}", short(&run.commit), run.git_ref, run.subject).trim_end())
-            )?;
-            run.inputs.iter().try_for_each(|(name, value)| {
-                say!("  input    {}", printable(&format!("{name}={}", text_of(value))))
-            })?;
-            jobs.iter().try_for_each(show_job)
-        })
+        self.connection.open()?.show(
+            &Query::Run(self.run),
+            self.format.json,
+            |RunDetail { run, jobs, plan, approvals, freeze_override }| {
+                say!(
+                    "{} {}",
+                    paint(&format!("run {} of {}", run.id, run.pipeline), STRONG),
+                    output::status(&run.status)
+                )?;
+                let of = run.retry_of.map(|first| format!(" of run {first}")).unwrap_or_default();
+                let by = run.actor.as_ref().map(|actor| format!(" by {actor}")).unwrap_or_default();
+                say!("  trigger  {}{of}{}, {}", run.trigger, printable(&by), output::ago(run.created_at))?;
+                say!(
+                    "  commit   {}",
+                    printable(format!("{} on {}  {}", short(&run.commit), run.git_ref, run.subject).trim_end())
+                )?;
+                run.inputs.iter().try_for_each(|(name, value)| {
+                    say!("  input    {}", printable(&format!("{name}={}", text_of(value))))
+                })?;
+                freeze_override.iter().try_for_each(|reason| say!("  freezes  overridden: {}", printable(reason)))?;
+                jobs.iter().try_for_each(show_job)?;
+                approvals.iter().try_for_each(|approval| say!().and_then(|()| super::approve::show(approval)))?;
+                if approvals.iter().any(|approval| approval.pending) {
+                    say!("\nTo decide: belay approve {0} --plan {plan}, or belay reject {0}", run.id)
+                } else {
+                    Ok(())
+                }
+            },
+        )
     }
 }
 
@@ -46,6 +61,14 @@ fn show_job(job: &JobView) -> io::Result<()> {
     let release = job.release.map(|release| format!("  release {release}{version}")).unwrap_or_default();
     say!("\n{} {}{}", paint(&job.label, STRONG), output::status(&job.status), paint(&release, FAINT))?;
     job.note.iter().try_for_each(|note| say!("  {}", printable(note)))?;
+    let remarks = [
+        ("promoted from", job.promoted_from.as_slice()),
+        ("waits for", job.waiting_for.as_slice()),
+        ("a policy warns:", &job.warnings),
+    ];
+    remarks
+        .iter()
+        .try_for_each(|(lead, texts)| texts.iter().try_for_each(|text| say!("  {lead} {}", printable(text))))?;
     for stage in &job.stages {
         let role = if stage.role == Role::Deploy { "" } else { "rollback: " };
         say!("  {role}{} {}", printable(&stage.name), output::status(&stage.status))?;

@@ -3,6 +3,7 @@
 use std::io;
 
 use super::Format;
+use crate::calendar::Zone;
 use crate::catalog::DEFAULT;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, WARY, cell, paint, say};
@@ -10,6 +11,7 @@ use crate::cli::{Outcome, snippet};
 use crate::report::{self, Query};
 use crate::snapshot::short;
 use crate::text::printable;
+use crate::time::Time;
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -65,8 +67,42 @@ fn show(status: &report::Status) -> io::Result<()> {
         format!("{} was rewritten from {} to {}", rewrite.name, short(&rewrite.from), short(&rewrite.to))
     });
     mixed.chain(rewrite).try_for_each(|note| say!("\n{} {}", paint("note:", WARY), printable(&note)))?;
+    if !status.schedules.is_empty() || !status.freezes.is_empty() {
+        say!()?;
+    }
+    show_schedules(&status.schedules)?;
+    for freeze in &status.freezes {
+        let time = |time: Option<Time>| time.map(|time| Zone::default().show(time));
+        let who = || {
+            format!(
+                "by {} ({})",
+                freeze.by.as_deref().unwrap_or_default(),
+                freeze.reason.as_deref().unwrap_or_default()
+            )
+        };
+        let name = printable(&format!("{} on {}", freeze.name.clone().unwrap_or_else(who), freeze.covers));
+        match (freeze.active, time(freeze.until)) {
+            (true, until) => {
+                say!("{} {name}, until {}", paint("frozen:", WARY), until.as_deref().unwrap_or("`belay unfreeze`"))
+            }
+            (false, _) => say!("freeze {name} starts {}", time(freeze.next).unwrap_or_default()),
+        }?;
+    }
     if !status.diagnostics.is_empty() {
         say!()?;
     }
     snippet::show(&status.diagnostics)
+}
+
+pub fn show_schedules(schedules: &[report::ScheduleView]) -> io::Result<()> {
+    schedules.iter().try_for_each(|schedule| {
+        let zone = Zone::named(&schedule.timezone).unwrap_or_default();
+        let next: Vec<String> =
+            schedule.next.iter().map(|time| zone.show(*time).replace(&format!(" {}", zone.name()), "")).collect();
+        let next = if next.is_empty() { "never again".to_owned() } else { format!("next on {}", next.join(", ")) };
+        say!(
+            "{}",
+            printable(&format!("{} fires at \"{}\" {}: {next}", schedule.pipeline, schedule.cron, schedule.timezone))
+        )
+    })
 }

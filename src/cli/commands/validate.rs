@@ -9,10 +9,12 @@ use crate::cli::output::{self, say};
 use crate::cli::{Failure, Outcome, snippet};
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::plan::Revision;
+use crate::report;
 use crate::snapshot::{Commit, path_text};
 use crate::source::Folder;
 use crate::spec::{Kind, SETTINGS_FILE};
 use crate::text::count;
+use crate::time::Time;
 
 #[derive(clap::Args)]
 pub struct Validate {
@@ -45,6 +47,7 @@ impl Validate {
             let strays: Vec<Diagnostic> = chosen.iter().flat_map(|path| catalog.why_ignored(path, &folder)).collect();
             let entities: Vec<Kind> =
                 catalog.slots().iter().filter(|(_, slot)| is_chosen(&slot.at.file)).map(|(key, _)| key.kind).collect();
+            let mut schedules = Vec::new();
             let mut diagnostics = match self.syntax_only {
                 true => catalog
                     .diagnostics
@@ -52,14 +55,18 @@ impl Validate {
                     .filter(|found| !matches!(found.code, Code::Undefined | Code::Redefined))
                     .collect(),
                 false => {
-                    Revision::new(Commit::without_history("", folder.tree.id()), catalog, None, &folder).diagnostics
+                    let mut revision =
+                        Revision::new(Commit::without_history("", folder.tree.id()), catalog, None, &folder);
+                    revision.consult_policies(&folder);
+                    schedules = report::schedules(&revision, Time::now());
+                    revision.diagnostics
                 }
             };
             diagnostics.retain(|diagnostic| is_chosen(&diagnostic.at.file));
             diagnostics.extend(strays);
-            Ok((entities, diagnostics))
+            Ok((entities, schedules, diagnostics))
         });
-        let (entities, mut diagnostics) = checked.map_err(|error| unreadable(&root, error))?;
+        let (entities, schedules, mut diagnostics) = checked.map_err(|error| unreadable(&root, error))?;
         if entities.is_empty() && diagnostics.is_empty() {
             let nothing = Diagnostic::warning(
                 Code::Source,
@@ -73,9 +80,10 @@ impl Validate {
         diagnostics.sort();
 
         if self.format.json {
-            output::json(&serde_json::json!({ "diagnostics": diagnostics }))?;
+            output::json(&serde_json::json!({ "diagnostics": diagnostics, "schedules": schedules }))?;
         } else {
             snippet::show(&diagnostics)?;
+            super::status::show_schedules(&schedules)?;
             let counts = Kind::ALL.map(|kind| (entities.iter().filter(|other| **other == kind).count(), kind));
             let counts: Vec<String> = counts
                 .iter()

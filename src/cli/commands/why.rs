@@ -49,7 +49,7 @@ fn show(why: &report::Why) -> io::Result<()> {
     }
     if let Some(run) = &why.last_run {
         say!(
-            "  last run: {} {}, a {} of `{}` at {}",
+            "  last run: {} {}, a {} run of `{}` at {}",
             run.id,
             output::status(&run.status),
             run.trigger,

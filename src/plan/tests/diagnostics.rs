@@ -68,7 +68,7 @@ pipeline:
             error[unsupported] a.yaml:5:20: belay does not support this deployment type
               write `custom`, and deploy with scripts
             error[duplicate] b.yaml:4:3: `variables` is already set on line 3
-              keep one of the two, or merge them
+              keep one of the two, or merge them; if this file is not for belay, list it under `exclude` in belay.yaml
             error[syntax] p.yaml:10:22: not valid YAML: mapping values are not allowed in this context
               check the indentation, quotes and brackets on this line and the one before
             error[duplicate] q.yaml:3:35: the step id `same` appears twice
@@ -213,7 +213,7 @@ environment: {name: live}",
             warning[not-an-entity] a.yaml:1:1: `pipline` names no entity, so this document is ignored
               did you mean `pipeline`?
             warning[not-an-entity] b.yaml:3:1: `stages` stands beside `pipeline`, so this document is not read as an entity
-              indent `stages` under `pipeline`
+              indent `stages` under `pipeline`; if it only holds anchors, call it `x-stages`
             warning[not-an-entity] c.yaml:2:1: `environment` stands beside `service`, so this document is not read as an entity
               put a line with `---` between entities
         "#]],
@@ -263,7 +263,7 @@ fn limits_are_refused_with_a_reason() {
         error[limit] f.yaml:1:1: an entity file may be 2 MiB at most
           split it into several files; if this file is not for belay, list it under `exclude` in belay.yaml
         error[limit] f.yaml:2:77: values are nested more than 64 deep
-          flatten the structure
+          flatten the structure; if this file is not for belay, list it under `exclude` in belay.yaml
         error[limit] f.yaml:7:31: this file holds too many values once its aliases are expanded
           split it, or use fewer aliases; if this file is not for belay, list it under `exclude` in belay.yaml
         error[syntax] f.yaml:2:12: this file is not valid UTF-8
@@ -1295,4 +1295,126 @@ fn damaged_files_never_panic() {
         describe(&read_bytes(bytes)).contains("error[syntax]")
     });
     assert!(with_errors.count() > 100);
+}
+
+#[test]
+fn what_is_meant_as_an_entity_never_vanishes_silently() {
+    let stages = "stages: [{steps: [x]}]";
+    for file in [
+        format!("name: ship\npipeline: {{{stages}}}"),
+        format!("defaults: &d {{A: b}}\npipeline: {{{stages}}}"),
+        format!("pipeline\n  {stages}"),
+        format!("service: undefined\n{stages}"),
+        "stages:\n- service: \"api\n  steps: [x]".to_owned(),
+        "service: {name: web, paths: [web], port: 80}".to_owned(),
+    ] {
+        assert_ne!(describe(&read(&[&format!("#- f.yaml\n{file}")])), "", "{file}");
+    }
+    let ours = "#- values-api.yaml\nservice: {name: api, paths: [x]}\n#- web.yaml\nservice: {description: The site}";
+    let others = "#- a.yaml\nfreeze: false\n#- c/Chart.yaml\nname: c\n#- c/values.yaml\nservice: {name: api, variables: {a: b}}\n#- c/templates/t.yaml\nservice:\n  {{- x }}\n  artifacts: a: b";
+    let revision = read(&[&format!("{ours}\n{others}")]);
+    assert_eq!((describe(&revision).as_str(), revision.catalog.slots().len()), ("", 2));
+}
+
+#[test]
+fn runs_that_are_sure_to_fail_are_foreseen() {
+    check(
+        "#- s.yaml
+service: {name: api, variables: {A: 1}, artifacts: {primary: {image: 'shop/api:1.0'}}}
+---
+service: {name: web, config_files: [a/app.conf, b/app.conf]}
+---
+pipeline: {name: q, service: web, stages: [{steps: [x]}]}
+#- a/app.conf
+#- b/app.conf
+#- p.yaml
+pipeline:
+  on: push
+  service: api
+  inputs: {who: {required: true}}
+  stages:
+    - steps:
+        - {run: 'X=${{ inputs.who }}', output: [DIGEST]}
+        - run: echo ${{ steps.step-1.outputs.DIGETS }}
+        - run: echo ${{ serviceVariables.A + 1 }}
+        - {run: x, if: artifacts.primary.tag}
+      rollback:
+        - run: echo ${{ rollback.previous.artifacts.primry.tag }}",
+        expect![[r#"
+            warning[missing-key] p.yaml:2:3: a push cannot give the input `who` a value, so its runs fail
+              give the input a `default`
+            warning[expression] p.yaml:8:21: the step `step-1` declares no output `DIGETS`
+              did you mean `DIGEST`?
+            warning[expression] p.yaml:9:21: Unsupported binary operator 'add': String("1"), Int(1)
+              convert with int(), double() or string(); variables and outputs are text
+            warning[expression] p.yaml:10:24: a condition must be true or false
+              compare the value with something, as in `inputs.region != ''`
+            error[expression] p.yaml:12:21: unknown name `rollback.previous.artifacts.primry`
+              did you mean `primary`?
+            error[path] s.yaml:3:49: `a/app.conf` and `b/app.conf` would both be the config file `app.conf`
+              name a folder that holds both, so that they keep their paths
+        "#]],
+    );
+}
+
+#[test]
+fn mistakes_in_triggers_and_gates() {
+    check(
+        r#"#- a.yaml
+pipeline:
+  on:
+    schedule: [{cron: "0 25 * * *"}, {cron: "0 9 13 * FRI", timezone: Europe/Berlim}]
+    artifact: {image: "shop/api:1", semver: soon}
+  stages: [{steps: [x]}]
+#- b.yaml
+pipeline:
+  on: {webhook: {inputs: {verison: "${{ trigger.paylod.tag }}"}}}
+  inputs: {version: {}}
+  stages:
+    - {service: api, environment: live, promote: {from: stagin}, steps: [{policy: {sets: [nope]}}, {run: x}]}
+#- c.yaml
+pipeline: {stages: [{steps: [{run: x, if: "secrets.key == 'x'"}]}]}
+#- e.yaml
+service: {name: api}
+---
+environment: {name: live}
+---
+environment: {name: few, approvals: {minimum: 2, users: [ann]}}
+---
+freeze: {name: f, environments: [liv], windows: [{from: 2030-01-01, to: 2030-02-01}]}
+---
+freeze: {name: g, windows: [{from: 2030-02-01, to: 2030-01-01}, {from: soon, to: later}]}"#,
+        expect![[r#"
+            error[invalid-value] a.yaml:3:23: `0 25 * * *` is not a cron expression: Component error: Number out of bounds.
+              write minute, hour, day, month and weekday, as in "0 9 * * MON-FRI"
+            warning[invalid-value] a.yaml:3:45: this fires when the day of the month matches, and also when the weekday does
+              put `*` in one of the two; `FRI#2` is the second Friday
+            error[invalid-value] a.yaml:3:71: unknown time zone `Europe/Berlim`
+              use an IANA name, such as Europe/Berlin or UTC
+            error[invalid-value] a.yaml:4:23: `shop/api:1` is not an image's repository
+              write it without a scheme or a tag, as in registry.example/shop/api
+            error[invalid-value] a.yaml:4:45: `soon` is not a range of versions
+              write one such as "^1.2" or ">=1.2 <2"
+            error[undefined] b.yaml:2:27: the pipeline has no input `verison`
+              did you mean `version`?
+            error[expression] b.yaml:2:37: unknown name `trigger.paylod`
+              did you mean `payload`?
+            error[undefined] b.yaml:5:57: the environment `stagin` is not defined
+              add this to a YAML file:\nenvironment:\n  name: stagin
+            error[undefined] b.yaml:5:74: there is no policy set `nope`
+              start a .rego file with `package belay.nope`
+            error[expression] c.yaml:1:43: a secret cannot be read here
+              read it in a script, or in a variable that only scripts use
+            error[invalid-value] e.yaml:5:37: there are fewer `users` than the `minimum`, so this can never be approved
+              add users, or lower the minimum
+            error[undefined] e.yaml:7:34: the environment `liv` is not defined
+              did you mean `live`?
+            error[invalid-value] e.yaml:9:29: this window ends before it starts
+              put the earlier time in `from`
+            error[invalid-value] e.yaml:9:72: this is not a date and time
+              write it as 2030-12-20 18:00
+            error[invalid-value] e.yaml:9:82: this is not a date and time
+              write it as 2030-12-20 18:00
+        "#]],
+    );
 }

@@ -1,0 +1,69 @@
+//! Who is asking, and what they may do.
+
+use serde::{Deserialize, Serialize};
+
+use crate::snapshot::ObjectId;
+use crate::time::Time;
+
+/// The name of the token in the state folder.
+pub const ADMIN: &str = "admin";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// Reads
+    Viewer,
+    /// Starts, cancels, pauses, rolls back and freezes
+    Deployer,
+    /// Approves and rejects
+    Approver,
+    /// Does everything
+    Admin,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Principal {
+    pub name: String,
+    pub roles: Vec<Role>,
+    #[serde(default)]
+    pub groups: Vec<String>,
+    /// Empty for every environment.
+    #[serde(default)]
+    pub environments: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Token {
+    pub principal: Principal,
+    /// Tokens are long and random, so a plain hash is enough.
+    pub hash: ObjectId,
+    pub created_at: Time,
+    pub revoked_at: Option<Time>,
+}
+
+impl Principal {
+    pub fn new(name: &str, role: Role) -> Self {
+        Self { name: name.to_owned(), roles: vec![role], groups: Vec::new(), environments: Vec::new() }
+    }
+
+    pub fn has(&self, role: Role) -> bool {
+        role == Role::Viewer || self.roles.contains(&role) || self.roles.contains(&Role::Admin)
+    }
+
+    /// `None` stands for what is in no one environment, which a limited token cannot reach.
+    pub fn reaches(&self, environment: Option<&str>) -> bool {
+        self.environments.is_empty()
+            || environment.is_some_and(|id| self.environments.iter().any(|allowed| allowed == id))
+    }
+}
+
+pub fn new_token() -> std::io::Result<String> {
+    let mut random = [0; 32];
+    getrandom::fill(&mut random).map_err(|error| std::io::Error::other(error.to_string()))?;
+    Ok(format!("belay_{}", ObjectId::from_bytes(&random)))
+}
+
+pub fn hash(token: &str) -> ObjectId {
+    ObjectId::sha256(token.as_bytes())
+}

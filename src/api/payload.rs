@@ -1,0 +1,36 @@
+//! Reads a webhook's body and headers as the event that expressions see.
+
+use axum::http::HeaderMap;
+use serde_json::{Map, Value, json};
+
+use crate::expr::parse_json;
+use crate::report::{Rejection, RejectionCode};
+
+const CREDENTIALS: [&str; 4] = ["authorization", "proxy-authorization", "cookie", "x-gitlab-token"];
+
+/// The body decides its own form, since `curl -d` labels JSON as a form.
+pub fn event(headers: &HeaderMap, body: &[u8]) -> Result<Value, Rejection> {
+    let invalid = |why: String| {
+        RejectionCode::Invalid
+            .because(format!("the body is not valid JSON: {why}"), "send JSON, or a form with the JSON in `payload`")
+    };
+    let text = str::from_utf8(body).map_err(|error| invalid(error.to_string()))?.trim_start_matches('\u{feff}').trim();
+    let is_form = headers
+        .get("content-type")
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/x-www-form-urlencoded"));
+    let payload = if text.is_empty() {
+        Ok(json!({}))
+    } else if is_form && !text.starts_with(['{', '[']) {
+        let fields: Map<_, _> =
+            form_urlencoded::parse(text.as_bytes()).map(|(name, value)| (name.into_owned(), value.into())).collect();
+        fields.get("payload").and_then(Value::as_str).map_or_else(|| Ok(fields.clone().into()), parse_json)
+    } else {
+        parse_json(text)
+    };
+    let visible = headers.iter().filter(|(name, _)| !CREDENTIALS.contains(&name.as_str()));
+    let headers: Map<_, _> =
+        visible.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.into()))).collect();
+    Ok(
+        json!({ "type": "webhook", "payload": payload.map_err(|error| invalid(error.to_string()))?, "headers": headers }),
+    )
+}

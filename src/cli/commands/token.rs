@@ -1,0 +1,94 @@
+//! `belay token`.
+
+use std::io::Write;
+
+use super::act::Sending;
+use crate::access::{Principal, Role};
+use crate::cli::Outcome;
+use crate::cli::output::{self, cell, say};
+use crate::daemon::Action;
+use crate::expr::{Value, text_of};
+use crate::report::Query;
+
+#[derive(clap::Subcommand)]
+pub enum Token {
+    /// Make a token, and print it this once
+    Create(Create),
+    /// List tokens
+    List(List),
+    /// Make a token stop working
+    Revoke(Revoke),
+}
+
+#[derive(clap::Args)]
+pub struct Create {
+    /// Who or what it is for; approvals and the audit trail use this name
+    name: String,
+    /// What it may do (repeatable)
+    #[arg(long = "role", value_name = "ROLE", required = true, value_delimiter = ',')]
+    roles: Vec<Role>,
+    /// A group that it is in, for approvals (repeatable)
+    #[arg(long = "group", value_name = "GROUP", value_delimiter = ',')]
+    groups: Vec<String>,
+    /// Limit it to this environment (repeatable)
+    #[arg(long = "env", value_name = "ENV", value_delimiter = ',')]
+    environments: Vec<String>,
+    #[command(flatten)]
+    sending: Sending,
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    sending: Sending,
+}
+
+#[derive(clap::Args)]
+pub struct Revoke {
+    /// The token's name
+    name: String,
+    #[command(flatten)]
+    sending: Sending,
+}
+
+impl Token {
+    pub fn run(self) -> Outcome {
+        match self {
+            Self::Create(Create { name, roles, groups, environments, sending }) => {
+                let acted = sending.connection.open()?.act(&Action::CreateToken(Principal {
+                    name,
+                    roles,
+                    groups,
+                    environments,
+                }))?;
+                // The token is alone on standard output, so that `$(belay token create ...)` works.
+                writeln!(std::io::stderr(), "{}", acted.notes.join("\n"))?;
+                Ok(if sending.format.json {
+                    output::json(&acted)
+                } else {
+                    say!("{}", acted.token.unwrap_or_default())
+                }?)
+            }
+            Self::Revoke(Revoke { name, sending }) => sending.send(&Action::RevokeToken(name)),
+            Self::List(List { sending }) => {
+                sending.connection.open()?.show(&Query::Tokens, sending.format.json, |tokens: Vec<Value>| {
+                    let text = |value: &Value| {
+                        cell(&value.as_array().map_or_else(
+                            || text_of(value),
+                            |items| items.iter().map(text_of).collect::<Vec<_>>().join(", "),
+                        ))
+                    };
+                    let rows = tokens.iter().map(|token| {
+                        ["name", "roles", "groups", "environments", "created_at", "revoked_at"]
+                            .map(|field| text(&token[field]))
+                    });
+                    if tokens.is_empty() {
+                        say!("there is only the admin token in the state folder")
+                    } else {
+                        output::table(["NAME", "ROLES", "GROUPS", "ENVIRONMENTS", "CREATED", "REVOKED"], rows)
+                    }
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Puts what the engine has changed into the log and the audit trail.
+
+use super::core::Core;
+use crate::engine::{Changes, Origin, ReleaseStatus, RunStatus, Trigger};
+use crate::snapshot::short;
+use crate::store::AuditEntry;
+use crate::text::word;
+
+/// What nobody asked for is belay's own doing.
+fn actor(origin: &Origin) -> String {
+    if origin.actor.is_empty() { "belay".to_owned() } else { origin.actor.clone() }
+}
+
+impl Core {
+    pub fn note(&mut self, changes: &Changes) {
+        let (state, at, batch) = (&self.world.state, self.world.now, &mut self.batch);
+        let find = |id| state.runs.get(id).or_else(|| changes.ended.get(id));
+        let mut started = Vec::new();
+        for run in changes.new_runs.iter().filter_map(find) {
+            let origin = &run.origin;
+            let what = format!(
+                "{} run of `{}` at {} {}",
+                origin.trigger,
+                origin.pipeline,
+                short(&origin.commit.id),
+                origin.commit.subject()
+            );
+            batch.news.push(format!("run {}: {}", run.id, what.trim_end()));
+            let author =
+                if origin.commit.author.is_empty() { String::new() } else { format!(" (by {})", origin.commit.author) };
+            let entry = AuditEntry {
+                at,
+                actor: actor(origin),
+                action: "run".to_owned(),
+                run: Some(run.id),
+                detail: format!("{}{author}", what.trim_end()),
+                ..AuditEntry::default()
+            };
+            started.extend((origin.trigger != Trigger::Rollback).then_some(entry));
+        }
+        batch.audit.splice(0..0, started);
+        for (id, job) in changes.jobs.iter().filter_map(|id| Some((id, find(&id.run)?.jobs.get(id.index)?))) {
+            let wait = job.waiting.as_ref().filter(|_| changes.waits.contains(id));
+            batch.news.extend(wait.map(|wait| format!("run {}: {} waits for {wait}", id.run, job.label())));
+            let Some(outcome) = job.outcome() else { continue };
+            let detail = job.note.clone().or_else(|| job.release.as_ref().map(|release| release.describe()));
+            batch.news.push(format!(
+                "run {}: {} {}{}",
+                id.run,
+                job.label(),
+                word(&outcome),
+                detail.map(|text| format!(": {text}")).unwrap_or_default()
+            ));
+            batch.reconcile = true;
+        }
+        for release in changes.releases.values().filter(|release| {
+            release.ended == Some(at) && !release.succeeded
+                || changes.sealed.contains(&release.id)
+                || release.undone == Some(at)
+        }) {
+            let (action, actor) = match release.status {
+                ReleaseStatus::Deploying => continue,
+                ReleaseStatus::Succeeded => (if release.run == 0 { "adopt" } else { "deploy" }, actor(&release.origin)),
+                ReleaseStatus::Failed => ("fail", actor(&release.origin)),
+                ReleaseStatus::RolledBack => ("undo", "belay".to_owned()),
+            };
+            let (run, target) = (Some(release.run).filter(|run| *run > 0), Some(release.target.clone()));
+            batch.audit.push(AuditEntry {
+                id: 0,
+                at,
+                actor,
+                action: action.to_owned(),
+                run,
+                target,
+                release: Some(release.id),
+                detail: release.describe(),
+            });
+        }
+        for run in changes.ended.values() {
+            batch.news.push(format!("run {} {}", run.id, word(&run.status())));
+            batch.failed_run |= !matches!(run.status(), RunStatus::Succeeded | RunStatus::Superseded);
+        }
+    }
+}

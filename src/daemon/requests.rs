@@ -1,0 +1,144 @@
+//! What can be asked of the daemon. These are the bodies of the API's requests.
+
+use serde::{Deserialize, Serialize};
+
+use crate::access::Principal;
+use crate::catalog::TargetFilter;
+use crate::engine::{ReleaseId, RunId};
+use crate::expr::Value;
+use crate::plan::Values;
+use crate::report::Targets;
+use crate::snapshot::ObjectId;
+use crate::store::{Delivery, Verdict};
+use crate::time::Period;
+
+#[derive(Debug)]
+pub enum Action {
+    Run(RunRequest),
+    Promote(PromoteRequest),
+    Retry(RunId, RetryRequest),
+    Cancel(RunId, CancelRequest),
+    Approve(RunId, VoteRequest),
+    Reject(RunId, VoteRequest),
+    Rollback(RollbackRequest),
+    Pause(PauseRequest),
+    Resume(Targets),
+    Remove(Targets),
+    Freeze(FreezeRequest),
+    Unfreeze(UnfreezeRequest),
+    CreateToken(Principal),
+    RevokeToken(String),
+}
+
+/// What the hook routes hand over, once they have checked who is calling.
+#[derive(Debug)]
+pub enum Hook {
+    Call {
+        pipeline: String,
+        key: Option<String>,
+        digest: ObjectId,
+        event: Value,
+        caller: Principal,
+    },
+    /// One that goes no further than the record.
+    Note(Delivery),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunRequest {
+    pub pipeline: String,
+    #[serde(default)]
+    pub inputs: Values,
+    #[serde(flatten)]
+    pub filter: TargetFilter,
+    pub override_freeze: Option<String>,
+    pub skip_soak: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PromoteRequest {
+    #[serde(flatten)]
+    pub targets: Targets,
+    pub pipeline: Option<String>,
+    #[serde(default)]
+    pub force: bool,
+    pub override_freeze: Option<String>,
+    pub skip_soak: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RetryRequest {
+    pub override_freeze: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct CancelRequest {
+    pub force: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct VoteRequest {
+    /// Needed when the run waits for approvals in several environments.
+    pub environment: Option<String>,
+    pub comment: Option<String>,
+    /// The run's `plan`, as the voter saw it.
+    pub plan: Option<String>,
+    pub override_freeze: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RollbackRequest {
+    #[serde(flatten)]
+    pub targets: Targets,
+    pub to: Option<ReleaseId>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PauseRequest {
+    #[serde(flatten)]
+    pub targets: Targets,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FreezeRequest {
+    #[serde(flatten)]
+    pub scope: TargetFilter,
+    pub reason: Option<String>,
+    pub duration: Option<Period>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct UnfreezeRequest {
+    #[serde(flatten)]
+    pub scope: TargetFilter,
+}
+
+/// What an action did.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Acted {
+    /// The runs that it started or acted on.
+    pub runs: Vec<RunId>,
+    pub notes: Vec<String>,
+    /// A new token, which is never shown again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    /// What came of a webhook.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
+}
+
+impl Acted {
+    pub fn new(runs: impl IntoIterator<Item = RunId>, notes: impl IntoIterator<Item = String>) -> Self {
+        Self { runs: runs.into_iter().collect(), notes: notes.into_iter().collect(), ..Self::default() }
+    }
+}

@@ -1,0 +1,125 @@
+//! The rules that a revision sets for deployments: approvals, freezes and policies.
+//!
+//! The daemon takes them from the tip of its first branch, whatever commit a run deploys.
+//! Whatever is broken here stops the deployments that it might have covered.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Recipe;
+use crate::catalog::{Catalog, Problem, is_called};
+use crate::diagnostic::{Code, Diagnostic, suggest};
+use crate::policy::Policies;
+use crate::spec::{Approvals, Approvers, Entity, Environment, Freeze, FreezeScope, Identity, Kind, Name, Pipeline};
+
+#[derive(Debug)]
+pub struct Governance {
+    environments: BTreeMap<String, Result<Arc<Environment>, Problem>>,
+    /// A broken freeze comes with as much as could be read of it.
+    pub freezes: Vec<(Option<Arc<Freeze>>, Option<Problem>)>,
+    pub policies: Policies,
+    blocker: Option<Problem>,
+}
+
+impl Default for Governance {
+    fn default() -> Self {
+        Self { environments: BTreeMap::new(), freezes: Vec::new(), policies: Policies::compile(&[]), blocker: None }
+    }
+}
+
+impl Governance {
+    pub(super) fn read<'a>(
+        catalog: &Catalog,
+        pipelines: impl Iterator<Item = &'a Arc<Pipeline>>,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Self {
+        let inline = pipelines.flat_map(|pipeline| pipeline.environment_items()).filter_map(|item| item.inline.clone());
+        let mut environments: BTreeMap<_, _> =
+            inline.map(|inline| (inline.facts.identity.id.clone(), Ok(inline))).collect();
+        environments.extend(
+            catalog.of_kind(Kind::Environment).filter_map(|(key, slot)| slot.found(key, Entity::as_environment)),
+        );
+
+        let freezes = catalog.of_kind(Kind::Freeze).filter_map(|(key, slot)| slot.found(key, Entity::as_freeze));
+        let freezes = freezes.map(|(id, freeze)| match freeze {
+            Err(problem) => (catalog.partial(Kind::Freeze, &id).and_then(Entity::as_freeze).cloned(), Some(problem)),
+            Ok(freeze) => {
+                let problems = unknown_names(&freeze, catalog, &environments);
+                diagnostics.extend(problems.clone());
+                (Some(freeze), problems.into_iter().find(Diagnostic::is_error).map(Arc::new))
+            }
+        });
+        let freezes = freezes.collect();
+        let policies = Policies::compile(&catalog.policy_files());
+        diagnostics.extend(policies.problem.clone());
+        let blocker = catalog.blocker.clone().or(policies.problem.clone().map(Arc::new));
+        Self { environments, freezes, policies, blocker }
+    }
+
+    /// Returns a broken rule that might have covered the recipe's target.
+    pub fn problem(&self, recipe: &Recipe) -> Option<&Problem> {
+        let environment =
+            recipe.environment.as_ref().and_then(|facts| self.environments.get(&facts.identity.id)?.as_ref().err());
+        let might_cover = |freeze: &Option<Arc<Freeze>>| {
+            self.is_production(recipe) || freeze.as_ref().is_some_and(|freeze| self.covers(freeze, recipe))
+        };
+        let freeze =
+            self.freezes.iter().filter(|(freeze, _)| might_cover(freeze)).find_map(|(_, problem)| problem.as_ref());
+        self.blocker.as_ref().or(environment).or(freeze)
+    }
+
+    fn environment(&self, recipe: &Recipe) -> Option<&Environment> {
+        self.environments.get(&recipe.environment.as_ref()?.identity.id)?.as_deref().ok()
+    }
+
+    fn is_production(&self, recipe: &Recipe) -> bool {
+        self.environment(recipe)
+            .map(|known| &known.facts)
+            .or(recipe.environment.as_ref())
+            .is_some_and(|facts| facts.production)
+    }
+
+    /// A production environment that only another branch defines gets the default.
+    pub fn approvers(&self, recipe: &Recipe) -> Option<Approvers> {
+        let approvals = self
+            .environment(recipe)
+            .map_or_else(|| self.is_production(recipe).then(Approvals::default), |known| known.approvals.clone())?;
+        (!approvals.except.iter().any(|name| is_called(&recipe.pipeline.identity, name))).then_some(approvals.approvers)
+    }
+
+    pub fn covers(&self, freeze: &Freeze, recipe: &Recipe) -> bool {
+        let names = |names: &[Name], identity: Option<&Identity>| {
+            identity.is_some_and(|identity| names.iter().any(|name| is_called(identity, &name.text)))
+        };
+        let in_environment = match &freeze.environments {
+            FreezeScope::All => true,
+            FreezeScope::Production => self.is_production(recipe),
+            FreezeScope::Listed(listed) => names(listed, recipe.environment.as_ref().map(|facts| &facts.identity)),
+        };
+        in_environment
+            && (freeze.services.is_empty()
+                || names(&freeze.services, recipe.service.as_ref().map(|service| &service.identity)))
+    }
+}
+
+/// A misspelt name would leave unfrozen what was meant to be frozen. One that is like no other is
+/// more likely an entity that has been removed, and only gets a warning.
+fn unknown_names(
+    freeze: &Freeze,
+    catalog: &Catalog,
+    environments: &BTreeMap<String, Result<Arc<Environment>, Problem>>,
+) -> Vec<Diagnostic> {
+    let listed = if let FreezeScope::Listed(names) = &freeze.environments { names.as_slice() } else { &[] };
+    let listed =
+        listed.iter().filter(|name| !environments.contains_key(&name.text) && name.text != crate::catalog::DEFAULT);
+    let names =
+        listed.map(|name| (Kind::Environment, name)).chain(freeze.services.iter().map(|name| (Kind::Service, name)));
+    let unknown = names.filter(|(kind, name)| catalog.find(*kind, &name.text).is_none()).map(|(kind, name)| {
+        let known = || catalog.of_kind(kind).map(|(key, _)| key.id.as_str());
+        let problem =
+            Diagnostic::error(Code::Undefined, &name.at, format!("the {kind} `{}` is not defined", name.text))
+                .hint(suggest(&name.text, known()));
+        if crate::diagnostic::nearest(&name.text, known()).is_some() { problem } else { problem.into_warning() }
+    });
+    unknown.collect()
+}

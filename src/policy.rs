@@ -1,0 +1,137 @@
+//! Rego policies.
+//!
+//! Package `belay` judges every deployment. A package `belay.NAME` is a set for the `policy` step,
+//! or a library. Each may define `deny` and `warn`, as sets of messages.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use regorus::utils::limits::ExecutionTimerConfig;
+
+use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::expr::{Value, text_of};
+use crate::snapshot::ObjectId;
+use crate::stack::on_large_stack;
+
+const ROOT: &str = "data.belay";
+const TIME_LIMIT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub struct Policies {
+    engine: Option<Box<regorus::Engine>>,
+    /// Each package, with the first file that declares it.
+    packages: Vec<(String, String)>,
+    /// Changes when any policy does.
+    pub digest: ObjectId,
+    /// A policy that will not parse might have denied anything.
+    pub problem: Option<Diagnostic>,
+}
+
+#[derive(Debug, Default)]
+pub struct Verdict {
+    pub denials: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// Tells belay's policies from Rego that is meant for something else.
+pub fn is_ours(source: &str) -> bool {
+    let package = source.lines().find_map(|line| line.trim_start().strip_prefix("package"));
+    package.and_then(|rest| rest.split_whitespace().next()).is_some_and(|name| name.split('.').next() == Some("belay"))
+}
+
+impl Policies {
+    /// Takes each file's path and text.
+    pub fn compile(files: &[(String, &str)]) -> Self {
+        let digest = ObjectId::sha256(serde_json::json!(files).to_string().as_bytes());
+        let mut policies = Self { engine: None, packages: Vec::new(), digest, problem: None };
+        for (path, text) in files {
+            let engine = policies.engine.get_or_insert_with(Box::default);
+            let added = on_large_stack(|| {
+                let mut add = |old_syntax| {
+                    engine.set_rego_v0(old_syntax);
+                    engine.add_policy(path.clone(), (*text).to_owned()).map_err(|error| error.to_string())
+                };
+                add(false).or_else(|error| add(true).map_err(|_| error))
+            });
+            match added.flatten() {
+                Ok(package) => policies.packages.push((package, path.clone())),
+                Err(error) => {
+                    policies.problem =
+                        policies.problem.or(Some(locate(path, &error).hint("`opa check` explains Rego's syntax")))
+                }
+            }
+        }
+        policies
+    }
+
+    /// Lists the sets that a `policy` step may name.
+    pub fn sets(&self) -> impl Iterator<Item = &str> {
+        self.packages.iter().filter_map(|(package, _)| package.strip_prefix(ROOT)?.strip_prefix('.'))
+    }
+
+    /// Returns where the rules for every deployment start, if there are any.
+    pub fn root_file(&self) -> Option<&str> {
+        self.packages.iter().find(|(package, _)| package == ROOT).map(|(_, file)| file.as_str())
+    }
+
+    /// Judges `input` by one set, or with `None` by the rules for every deployment.
+    pub fn judge(&self, set: Option<&str>, input: Value) -> Result<Verdict, String> {
+        let package = set.map_or_else(|| ROOT.to_owned(), |set| format!("{ROOT}.{set}"));
+        let (Some(engine), Some((_, file))) = (&self.engine, self.packages.iter().find(|(known, _)| *known == package))
+        else {
+            return set.map_or_else(|| Ok(Verdict::default()), |set| Err(format!("there is no policy set `{set}`")));
+        };
+        let judged = on_large_stack(|| {
+            let mut engine = engine.clone();
+            engine.set_execution_timer_config(ExecutionTimerConfig {
+                limit: TIME_LIMIT,
+                check_interval: NonZeroU32::MIN.saturating_add(255),
+            });
+            engine.set_input(input.into());
+            let mut messages = |rule| {
+                let results = engine
+                    .eval_query(format!("{package}.{rule}"), false)
+                    .map_err(|error| locate(file, &error.to_string()).to_string())?;
+                let values = results.result.iter().flat_map(|result| &result.expressions);
+                Ok::<_, String>(
+                    values
+                        .flat_map(|found| messages(serde_json::to_value(&found.value).unwrap_or_default(), rule))
+                        .collect(),
+                )
+            };
+            Ok(Verdict { denials: messages("deny")?, warnings: messages("warn")? })
+        });
+        judged.flatten()
+    }
+}
+
+/// Whatever shape a rule has, anything but nothing or `false` counts.
+fn messages(value: Value, rule: &str) -> Vec<String> {
+    match value {
+        Value::Null | Value::Bool(false) => Vec::new(),
+        Value::String(text) if text == "<undefined>" => Vec::new(),
+        Value::Bool(true) => vec![format!("`{rule}` is true")],
+        Value::Array(items) => items.iter().map(|item| text_of(item.get("msg").unwrap_or(item))).collect(),
+        Value::Object(entries) => entries.into_iter().map(|(key, _)| key).collect(),
+        other => vec![text_of(&other)],
+    }
+}
+
+/// Picks the place and the cause out of the interpreter's several lines.
+fn locate(file: &str, error: &str) -> Diagnostic {
+    let place = error.lines().find_map(|line| {
+        let mut parts = line.trim().strip_prefix("--> ")?.rsplitn(3, ':');
+        Some(Location {
+            column: parts.next()?.parse().ok()?,
+            line: parts.next()?.parse().ok()?,
+            file: parts.next()?.into(),
+        })
+    });
+    let cause =
+        error.lines().rev().find(|line| !line.trim().is_empty()).unwrap_or_default().trim_start_matches("error: ");
+    Diagnostic::error(
+        Code::Policy,
+        &place.unwrap_or_else(|| Location::start_of(file)),
+        format!("the policy cannot be used: {cause}"),
+    )
+}

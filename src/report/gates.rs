@@ -1,0 +1,207 @@
+//! Approvals, freezes and schedules, as people see them.
+
+use serde::{Deserialize, Serialize};
+
+use super::past::vantage;
+use super::{Rejection, World};
+use crate::catalog::TargetId;
+use crate::engine::{Job, Run, Vote, Wait};
+use crate::expr::text_of;
+use crate::plan::{Change, Outputs, Revision};
+use crate::snapshot::ObjectId;
+use crate::spec::{Approvers, FreezeScope};
+use crate::time::Time;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ApprovalView {
+    pub name: String,
+    pub environments: Vec<String>,
+    pub message: Option<String>,
+    #[serde(flatten)]
+    pub approvers: Approvers,
+    pub pending: bool,
+    pub deadline: Option<Time>,
+    pub approved_by: Vec<String>,
+    pub votes: Vec<Vote>,
+    /// What it would let through, while it is pending.
+    pub changes: Vec<TargetChanges>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TargetChanges {
+    #[serde(flatten)]
+    pub target: TargetId,
+    /// The release that is live; `None` if this is the first.
+    pub replaces: Option<String>,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ScheduleView {
+    pub pipeline: String,
+    pub cron: String,
+    pub timezone: String,
+    pub next: Vec<Time>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FreezeView {
+    /// `None` for one from `belay freeze`, which has `by` and `reason` instead.
+    pub name: Option<String>,
+    pub by: Option<String>,
+    pub reason: Option<String>,
+    pub covers: String,
+    pub active: bool,
+    pub until: Option<Time>,
+    pub next: Option<Time>,
+}
+
+pub fn schedules(revision: &Revision, now: Time) -> Vec<ScheduleView> {
+    let all = revision
+        .healthy_plans()
+        .flat_map(|plan| plan.pipeline.events.schedules.iter().map(move |schedule| (plan.id(), &schedule.cron)));
+    all.map(|(id, cron)| ScheduleView {
+        pipeline: id.to_owned(),
+        cron: cron.text.clone(),
+        timezone: cron.zone.name().to_owned(),
+        next: cron.upcoming(now).take(3).collect(),
+    })
+    .collect()
+}
+
+/// Lists the keys of the approvals that a run is waiting for.
+pub fn pending_approvals(run: &Run) -> Vec<&String> {
+    let is_awaited = |key: &&String| {
+        run.jobs.iter().any(|job| matches!(&job.waiting, Some(Wait::Approval { key: awaited, .. }) if awaited == *key))
+    };
+    run.progress.approvals.keys().filter(is_awaited).collect()
+}
+
+/// Names what a run is to deploy. A vote that gives this counts only while it is still so.
+pub fn plan_digest(run: &Run) -> String {
+    let work: Vec<_> = run.jobs.iter().map(|job| (&job.work.target, job.work.fingerprint, &job.inherited)).collect();
+    ObjectId::sha256(serde_json::json!((run.id, work, &run.origin.inputs)).to_string().as_bytes()).to_string()[..12]
+        .to_owned()
+}
+
+pub fn describe_scope(services: &[String], environments: &[String], all: &str) -> String {
+    let places = if environments.is_empty() { all.to_owned() } else { environments.join(", ") };
+    if services.is_empty() { places } else { format!("{} in {places}", services.join(", ")) }
+}
+
+impl World {
+    pub(super) fn freezes(&self) -> Vec<FreezeView> {
+        let ledger = &self.state.ledger;
+        let halts =
+            ledger.halts.iter().filter(|halt| halt.until.is_none_or(|until| until > self.now)).map(|halt| FreezeView {
+                name: None,
+                by: Some(halt.by.clone()),
+                reason: Some(halt.reason.clone()),
+                covers: describe_scope(&halt.scope.services, &halt.scope.environments, "every environment"),
+                active: true,
+                until: halt.until,
+                next: None,
+            });
+        let windows = ledger.governance.freezes.iter().filter_map(|(freeze, _)| freeze.as_ref()).map(|freeze| {
+            let texts = |names: &[crate::spec::Name]| names.iter().map(|name| name.text.clone()).collect::<Vec<_>>();
+            let (listed, all) = match &freeze.environments {
+                FreezeScope::Listed(names) => (texts(names), ""),
+                FreezeScope::Production => (Vec::new(), "production environments"),
+                FreezeScope::All => (Vec::new(), "every environment"),
+            };
+            let (covers, until) = (describe_scope(&texts(&freeze.services), &listed, all), freeze.ends(self.now));
+            FreezeView {
+                name: Some(freeze.identity.name.clone()),
+                by: None,
+                reason: None,
+                covers,
+                active: until.is_some(),
+                until,
+                next: freeze.next_start(until.unwrap_or(self.now)),
+            }
+        });
+        halts.chain(windows).filter(|view| view.active || view.next.is_some()).collect()
+    }
+
+    pub(super) fn approvals(&self, run: &Run) -> Result<Vec<ApprovalView>, Rejection> {
+        let pending = pending_approvals(run);
+        let mut views = Vec::new();
+        for (key, approval) in &run.progress.approvals {
+            let is_covered = |job: &&Job| {
+                let awaits = matches!(&job.waiting, Some(Wait::Approval { key: awaited, .. }) if awaited == key);
+                pending.contains(&key)
+                    && job.outcome().is_none()
+                    && (awaits
+                        || job
+                            .work
+                            .target
+                            .as_ref()
+                            .is_some_and(|target| approval.environments.contains(&target.environment)))
+            };
+            views.push(ApprovalView {
+                name: approval.name.clone(),
+                environments: approval.environments.clone(),
+                message: approval.message.clone(),
+                approvers: approval.approvers.clone(),
+                pending: pending.contains(&key),
+                deadline: approval.deadline(),
+                approved_by: run.progress.approved_by(key, &run.origin).into_iter().map(str::to_owned).collect(),
+                votes: approval.votes.clone(),
+                changes: run
+                    .jobs
+                    .iter()
+                    .filter(is_covered)
+                    .filter_map(|job| self.against_live(run, job).transpose())
+                    .collect::<Result<_, _>>()?,
+            });
+        }
+        Ok(views)
+    }
+
+    /// Compares a job with the release that it would replace: versions and inputs as they will be, then Git.
+    fn against_live(&self, run: &Run, job: &Job) -> Result<Option<TargetChanges>, Rejection> {
+        let Some(target) = job.work.target.clone() else { return Ok(None) };
+        let live = self.state.ledger.good(&target);
+        let (recipe, inputs) = (&job.work.recipe, job.expected_inputs(&run.origin, live));
+        let scope = recipe.scope(&recipe.stages[0], Some(run.origin.facts(run.id, &inputs)), &Outputs::new());
+        let mut changes = Vec::new();
+        let mut compare = |field: String, from: Option<String>, to: Option<String>| {
+            let (from, to) = (from.filter(|text| !text.is_empty()), to.filter(|text| !text.is_empty()));
+            changes.extend((from != to && to.is_some()).then_some(Change::Field { field, from, to }));
+        };
+        for (id, field) in recipe
+            .service
+            .iter()
+            .flat_map(|service| service.artifacts.keys())
+            .flat_map(|id| ["imagePath", "tag", "digest"].map(|field| (id, field)))
+        {
+            let path: Vec<&str> = ["artifacts"].into_iter().chain(id.splitn(2, '.')).chain([field]).collect();
+            let before = live.map(|live| text_of(path[1..].iter().fold(&live.artifacts, |value, name| &value[name])));
+            compare(path.join("."), before, scope.get(&path).ok().as_ref().map(text_of));
+        }
+        for (name, value) in &inputs {
+            compare(
+                format!("inputs.{name}"),
+                live.and_then(|live| live.inputs.get(name)).map(text_of),
+                Some(text_of(value)),
+            );
+        }
+        if let Some(live) = live {
+            // Between two pipelines every step differs, which says nothing about the service.
+            let skipped: &[&str] = if live.origin.pipeline == run.origin.pipeline {
+                &["artifacts."]
+            } else {
+                &["artifacts.", "pipeline.", "stages["]
+            };
+            let is_news = |change: &Change| match change {
+                Change::Field { field, .. } => !skipped.iter().any(|prefix| field.starts_with(prefix)),
+                Change::LooseFile { .. } => skipped.len() == 1,
+                _ => true,
+            };
+            changes.extend(
+                self.changes(&target, vantage(&live.origin), vantage(&run.origin))?.into_iter().filter(is_news),
+            );
+        }
+        Ok(Some(TargetChanges { replaces: live.map(|live| live.describe()), target, changes }))
+    }
+}

@@ -1,0 +1,83 @@
+//! Past commits, read from belay's own copy.
+
+use std::sync::Arc;
+
+use super::World;
+use crate::catalog::{Remembered, TargetId};
+use crate::engine::{Origin, Release};
+use crate::plan::{Change, Content, Revision};
+use crate::snapshot::{Commit, RefName};
+use crate::store::StoreError;
+use crate::trigger::{Context, History};
+
+const KEPT_REVISIONS: usize = 16;
+/// How far back a promotion looks for a release that has soaked.
+const RELEASES_SEARCHED: usize = 200;
+
+/// A pipeline at one commit of one ref.
+pub(super) type Vantage<'a> = (&'a str, &'a RefName, &'a Commit);
+
+pub(super) fn vantage(origin: &Origin) -> Vantage<'_> {
+    (&origin.pipeline, &origin.git_ref, &origin.commit)
+}
+
+impl World {
+    pub fn revision(&self, commit: &Commit, git_ref: &RefName) -> Result<Arc<Revision>, StoreError> {
+        let mut kept = self.past.borrow_mut();
+        let mut known = self.tips.iter().chain(kept.iter().map(|(name, revision)| (name, revision)));
+        if let Some((_, revision)) = known.find(|(name, revision)| {
+            *name == git_ref && revision.commit.id == commit.id && revision.commit.tree == commit.tree
+        }) {
+            return Ok(revision.clone());
+        }
+        let revision = Arc::new(self.stored_revision(commit, git_ref, &Remembered::new())?);
+        kept.truncate(KEPT_REVISIONS - 1);
+        kept.insert(0, (git_ref.clone(), revision.clone()));
+        Ok(revision)
+    }
+
+    /// Lists how a target's deployment differs between two vantages.
+    pub(super) fn changes(&self, target: &TargetId, from: Vantage, to: Vantage) -> Result<Vec<Change>, StoreError> {
+        fn content<'a>(revision: &'a Revision, pipeline: &str, target: &TargetId) -> Option<&'a Content> {
+            revision.plans.get(pipeline)?.as_ref().ok()?.job_for(target)?.content.as_ref().ok()
+        }
+        let (before, after) = (self.revision(from.2, from.1)?, self.revision(to.2, to.1)?);
+        Ok(content(&after, to.0, target)
+            .zip(content(&before, from.0, target))
+            .map(|(to, from)| to.changes_since(from))
+            .unwrap_or_default())
+    }
+
+    /// Returns what triggers are decided against: the tip of the first branch, now.
+    pub fn context(&self) -> Option<Context<'_>> {
+        let (git_ref, tip) = self.first_tip()?;
+        Some(Context { state: &self.state, history: self, git_ref, tip, now: self.now })
+    }
+}
+
+impl History for World {
+    fn releases(&self, target: &TargetId) -> Vec<Release> {
+        let mut listed = 1..RELEASES_SEARCHED;
+        self.store.releases(target, |_| listed.next().is_some()).unwrap_or_default()
+    }
+
+    fn last_revision(&self, releases: &[Release]) -> Option<Arc<Revision>> {
+        let (git_ref, tip) = self.first_tip()?;
+        let last = |release: &Release| {
+            let own = (0, Commit::clone(&release.origin.commit));
+            match release.origin.git_ref == *git_ref {
+                false => Some(own),
+                true if release.is_meant_by(tip) => Some((i64::MAX, Commit::clone(&tip.commit))),
+                true => Some(
+                    self.store
+                        .last_commit((&release.origin.pipeline, &release.target, release.planned()))
+                        .ok()?
+                        .unwrap_or(own),
+                ),
+            }
+        };
+        let (_, commit) =
+            releases.iter().map(last).collect::<Option<Vec<_>>>()?.into_iter().min_by_key(|(order, _)| *order)?;
+        self.revision(&commit, git_ref).ok()
+    }
+}

@@ -1,0 +1,53 @@
+//! The secrets of one attempt: fetched as its expressions ask, and remembered for masking.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use crate::expr::Secrets;
+use crate::secrets::Vault;
+use crate::spec::unscoped;
+
+#[derive(Debug)]
+pub(super) struct AttemptSecrets {
+    vault: Vault,
+    ciphertexts: BTreeMap<String, String>,
+    /// Outside the state folder, and in memory where the machine allows.
+    pub folder: PathBuf,
+    files: Mutex<BTreeMap<PathBuf, String>>,
+}
+
+impl AttemptSecrets {
+    pub fn new(vault: &Vault, ciphertexts: &BTreeMap<String, String>) -> std::io::Result<Self> {
+        let memory = Path::new("/dev/shm");
+        let parent = if rustix::fs::access(memory, rustix::fs::Access::WRITE_OK).is_ok() {
+            memory.into()
+        } else {
+            std::env::temp_dir()
+        };
+        let folder = parent.join(&crate::access::new_token()?[..38]);
+        Ok(Self { vault: vault.clone(), ciphertexts: ciphertexts.clone(), folder, files: Mutex::default() })
+    }
+
+    /// Returns the files that the supervisor is to write for the script.
+    pub fn files(&self) -> BTreeMap<PathBuf, String> {
+        self.files.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Lists everything to hide. An earlier step may have left any of the job's secrets in the workspace.
+    pub fn all(&self) -> Vec<String> {
+        self.vault.given().into_iter().chain(self.ciphertexts.keys().filter_map(|id| self.value(id).ok())).collect()
+    }
+}
+
+impl Secrets for AttemptSecrets {
+    fn value(&self, id: &str) -> Result<String, String> {
+        self.vault.get(id, self.ciphertexts.get(unscoped(id)).map(String::as_str))
+    }
+
+    fn file(&self, id: &str) -> Result<String, String> {
+        let (value, path) = (self.value(id)?, self.folder.join(unscoped(id)));
+        self.files.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone(), value);
+        Ok(path.to_string_lossy().into_owned())
+    }
+}

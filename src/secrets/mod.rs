@@ -1,0 +1,111 @@
+//! Where secrets come from: the daemon's environment, a folder, or the repository, encrypted.
+
+mod mask;
+
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+
+use age::secrecy::ExposeSecret;
+
+pub use mask::Masker;
+
+use crate::spec::unscoped;
+
+const PREFIX: &str = "BELAY_SECRET_";
+pub const LARGEST_SECRET: u64 = 64 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Vault {
+    pub folder: Option<PathBuf>,
+    /// An age identity file.
+    pub key_file: PathBuf,
+}
+
+pub fn is_valid_id(id: &str) -> bool {
+    id.starts_with(|c: char| c.is_alphanumeric() || c == '_')
+        && id.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
+}
+
+impl Vault {
+    /// `ciphertext` is the repository's value, which counts only if the operator has given none.
+    pub fn get(&self, id: &str, ciphertext: Option<&str>) -> Result<String, String> {
+        let id = unscoped(id);
+        if !is_valid_id(id) {
+            return Err("a secret's id is made of letters, digits, `_`, `-` and `.`".to_owned());
+        }
+        let variable = format!("{PREFIX}{}", id.to_uppercase().replace(['-', '.'], "_"));
+        let file = self.folder.as_ref().map(|folder| folder.join(id)).filter(|file| file.exists());
+        let value = match (std::env::var(&variable), file, ciphertext) {
+            (Ok(value), ..) => Ok(value),
+            (_, Some(file), _) => std::fs::File::open(file).and_then(read_value).map_err(|error| format!("cannot read the secret `{id}`: {error}")),
+            (_, _, Some(ciphertext)) => self.decrypt(ciphertext).map_err(|why| format!("cannot decrypt the secret `{id}`: {why}; encrypt it for this daemon with `belay secret encrypt {id}`")),
+            _ => Err(format!("the secret `{id}` is not set: give the daemon {variable}, or a file `{id}` in `--secrets-dir`, or commit the output of `belay secret encrypt {id}`")),
+        }?;
+        Some(value).filter(|value| !value.is_empty()).ok_or_else(|| format!("the secret `{id}` is empty"))
+    }
+
+    /// Lists every secret that the operator has given, so that logs hide them however a script came by them.
+    pub fn given(&self) -> Vec<String> {
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let variables =
+            variables.filter(|(name, _)| name.starts_with(PREFIX) || name == "BELAY_GIT_TOKEN").map(|(_, value)| value);
+        let files = self
+            .folder
+            .iter()
+            .flat_map(std::fs::read_dir)
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| path.is_file());
+        variables.chain(files.filter_map(|path| std::fs::File::open(path).and_then(read_value).ok())).collect()
+    }
+
+    fn decrypt(&self, ciphertext: &str) -> Result<String, Box<dyn std::error::Error>> {
+        let identities = self.identities()?.into_identities()?;
+        let decryptor = age::Decryptor::new(age::armor::ArmoredReader::new(ciphertext.as_bytes()))?;
+        Ok(read_value(decryptor.decrypt(identities.iter().map(|identity| &**identity as &dyn age::Identity))?)?)
+    }
+
+    fn identities(&self) -> io::Result<age::IdentityFile<age::NoCallbacks>> {
+        let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", self.key_file.display()));
+        age::IdentityFile::from_buffer(std::fs::read(&self.key_file).map_err(named)?.as_slice()).map_err(named)
+    }
+
+    /// Returns the public key to encrypt for. The first call makes the key, unless there is one.
+    pub fn recipient(&self) -> io::Result<String> {
+        if !self.key_file.exists() {
+            let mut file = tempfile::NamedTempFile::new_in(self.key_file.parent().unwrap_or(&self.key_file))?;
+            writeln!(file, "{}", age::pq::Identity::generate().to_string().expose_secret())?;
+            file.as_file().sync_all()?;
+            // Losing a race to make it is fine. Replacing a key never is.
+            let _ = file.persist_noclobber(&self.key_file);
+        }
+        let mut recipients = Vec::new();
+        self.identities()?
+            .write_recipients_file(&mut recipients)
+            .map_err(|error| io::Error::other(error.to_string()))?;
+        Ok(String::from_utf8_lossy(&recipients).lines().next().unwrap_or_default().to_owned())
+    }
+}
+
+/// The line end after a value of one line is the editor's, and is dropped.
+pub fn read_value(source: impl Read) -> io::Result<String> {
+    let mut text = String::new();
+    if source.take(LARGEST_SECRET + 1).read_to_string(&mut text)? as u64 > LARGEST_SECRET {
+        return Err(io::Error::other("it is larger than 64 KiB"));
+    }
+    Ok(if text.lines().count() == 1 { text.trim_end_matches(['\r', '\n']).to_owned() } else { text })
+}
+
+/// Returns armored ciphertext.
+pub fn encrypt(recipient: &str, value: &str) -> Result<String, String> {
+    #[expect(deprecated, reason = "people bring the classic keys that they already have")]
+    let classic = recipient.parse::<age::x25519::Recipient>();
+    let encrypted = match (classic, recipient.parse::<age::pq::Recipient>()) {
+        (Ok(recipient), _) => age::encrypt_and_armor(&recipient, value.as_bytes()),
+        (_, Ok(recipient)) => age::encrypt_and_armor(&recipient, value.as_bytes()),
+        _ => return Err("that is not an age recipient".to_owned()),
+    };
+    encrypted.map_err(|error| error.to_string())
+}

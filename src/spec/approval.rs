@@ -1,0 +1,112 @@
+//! Who must agree before a deployment goes on.
+
+use serde::{Deserialize, Serialize};
+
+use super::fields::Fields;
+use super::item::Item;
+use crate::expr::Template;
+use crate::time::Period;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Approvers {
+    pub minimum: u32,
+    /// With neither users nor groups, anyone who may approve.
+    pub users: Vec<String>,
+    pub groups: Vec<String>,
+    pub self_approval: bool,
+    pub timeout: Option<Period>,
+}
+
+impl Default for Approvers {
+    fn default() -> Self {
+        Self { minimum: 1, users: Vec::new(), groups: Vec::new(), self_approval: true, timeout: None }
+    }
+}
+
+/// An environment's `approvals`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Approvals {
+    #[serde(flatten)]
+    pub approvers: Approvers,
+    /// Pipelines that need none.
+    pub except: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApprovalStep {
+    pub approvers: Approvers,
+    pub message: Option<Template>,
+}
+
+/// Production needs one approver unless it says otherwise.
+pub(super) fn environment(item: Option<Item>, production: bool) -> Option<Approvals> {
+    let Some(item) = item else { return production.then(Approvals::default) };
+    if item.is("none") {
+        return None;
+    }
+    if !item.is_map() {
+        return item.invalid("`approvals` is `none` or a map", "write `approvals: {minimum: 1}`, or `approvals: none`");
+    }
+    item.fields("`approvals`", |fields| {
+        Some(Approvals { approvers: approvers(fields), except: fields.or_default("except", names) })
+    })
+}
+
+pub(super) fn step(item: Item) -> Option<ApprovalStep> {
+    item.fields("an approval", |fields| {
+        if let Some(kind) = fields.any(&["uses", "type"]).filter(|kind| !kind.is("harness") && !kind.is("manual")) {
+            fields.ignore(&["with"]);
+            return kind.unsupported(
+                "this kind of approval",
+                "write `uses: harness`, and call `belay approve` from the other system",
+            );
+        }
+        super::layer::in_spec(fields, |fields| {
+            fields.ignore(&["execution-details", "print-execution-history"]);
+            fields.without_effect(&["auto-reject"]);
+            fields.unsupported(
+                &["inputs", "auto-approve", "deadline", "service-accounts"],
+                "remove it; give a token the role `approver` instead",
+            );
+            ApprovalStep { message: fields.get("message").and_then(Item::template), approvers: approvers(fields) }
+        })
+    })
+}
+
+fn names(list: Item) -> Vec<String> {
+    list.each(|item| Some(item.name()?.text))
+}
+
+fn approvers(fields: &mut Fields) -> Approvers {
+    let mut approvers = Approvers::default();
+    read_people(fields, &mut approvers);
+    if let Some(inner) = fields.get("approvers") {
+        inner.fields("`approvers`", |fields| {
+            read_people(fields, &mut approvers);
+            Some(())
+        });
+    }
+    let blocked = fields.get("block-executor").and_then(Item::boolean);
+    approvers.self_approval =
+        fields.get("self-approval").and_then(Item::boolean).unwrap_or(true) && blocked != Some(true);
+    approvers.timeout = fields.get("timeout").and_then(Item::period);
+    if approvers.groups.is_empty() && (1..approvers.minimum as usize).contains(&approvers.users.len()) {
+        fields.item.invalid::<()>(
+            "there are fewer `users` than the `minimum`, so this can never be approved",
+            "add users, or lower the minimum",
+        );
+    }
+    approvers
+}
+
+fn read_people(fields: &mut Fields, approvers: &mut Approvers) {
+    approvers.users.extend(fields.or_default("users", names));
+    let groups = fields.any(&["groups", "user-groups"]).map(names).unwrap_or_default();
+    approvers.groups.extend(groups.iter().map(|group| super::unscoped(group).to_owned()));
+    if let Some(item) = fields.any(&["minimum", "min-approvers", "approvers-min-count"]) {
+        let number = item.as_text().and_then(|text| text.parse().ok()).filter(|number| *number > 0);
+        approvers.minimum = number
+            .or_else(|| item.invalid("the minimum must be 1 or more", "to need no approval, write `approvals: none`"))
+            .unwrap_or(1);
+    }
+}

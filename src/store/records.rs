@@ -1,0 +1,135 @@
+//! Deliveries, tokens, the audit trail, and how long each fingerprint lasted.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Json, Result, Store, column, signed};
+use crate::access::Token;
+use crate::catalog::TargetId;
+use crate::engine::{ReleaseId, RunId};
+use crate::plan::Fingerprint;
+use crate::snapshot::{Commit, ObjectId};
+use crate::time::Time;
+
+/// How many deliveries without a key are kept. Anyone can cause one.
+const KEPT_DELIVERIES: i64 = 1000;
+
+/// One firing of a schedule, call of a webhook, or new artifact, and what came of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Delivery {
+    pub at: Time,
+    /// `schedule`, `webhook`, `artifact` or `git`.
+    pub kind: String,
+    pub pipeline: Option<String>,
+    /// The scheduled instant, the delivery's id or the tag.
+    pub event: Option<String>,
+    pub verdict: Verdict,
+    pub detail: String,
+    pub runs: Vec<RunId>,
+    /// The hash of a webhook's body.
+    pub digest: Option<ObjectId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Accepted,
+    /// The trigger's own `if` or `select` passed it over.
+    Ignored,
+    /// Every target was frozen, held, paused or up to date.
+    Skipped,
+    Missed,
+    Duplicate,
+    Rejected,
+}
+
+impl Delivery {
+    pub fn new(at: Time, kind: &str, pipeline: Option<&str>, verdict: Verdict, detail: impl Into<String>) -> Self {
+        let (kind, pipeline) = (kind.to_owned(), pipeline.map(str::to_owned));
+        Self { at, kind, pipeline, event: None, verdict, detail: detail.into(), runs: Vec::new(), digest: None }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct AuditEntry {
+    pub id: u64,
+    pub at: Time,
+    pub actor: String,
+    pub action: String,
+    pub run: Option<RunId>,
+    pub target: Option<TargetId>,
+    pub release: Option<ReleaseId>,
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct AuditQuery {
+    pub actor: Option<String>,
+    pub service: Option<String>,
+    pub run: Option<RunId>,
+    /// Lists only entries older than this one.
+    pub before: Option<u64>,
+    pub limit: Option<usize>,
+}
+
+impl Store {
+    pub fn add_delivery(&self, key: Option<&str>, delivery: &Delivery) -> Result<()> {
+        self.write(
+            "INSERT INTO deliveries (pipeline, key, data) VALUES (?, ?, ?)",
+            (&delivery.pipeline, key, Json(delivery)),
+        )?;
+        let newest = self.connection.last_insert_rowid();
+        self.write("DELETE FROM deliveries WHERE id = ? AND key IS NULL", [newest - KEPT_DELIVERIES])
+    }
+
+    pub fn delivery(&self, pipeline: &str, key: &str) -> Result<Option<Delivery>> {
+        self.json("SELECT data FROM deliveries WHERE pipeline = ? AND key = ?", [pipeline, key])
+    }
+
+    /// Lists deliveries, newest first.
+    pub fn deliveries(&self, pipeline: Option<&str>, limit: usize) -> Result<Vec<Delivery>> {
+        let sql = "SELECT data FROM deliveries WHERE ?1 IS NULL OR +pipeline = ?1 ORDER BY id DESC LIMIT ?2";
+        self.rows(sql, (pipeline, signed(limit)), |row| column(row, 0))
+    }
+
+    pub fn save_token(&self, token: &Token) -> Result<()> {
+        self.write(
+            "INSERT INTO tokens (hash, data) VALUES (?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",
+            (token.hash.to_string(), Json(token)),
+        )
+    }
+
+    pub fn tokens(&self) -> Result<Vec<Token>> {
+        self.rows("SELECT data FROM tokens ORDER BY id", [], |row| column(row, 0))
+    }
+
+    pub fn add_audit(&self, entry: &AuditEntry) -> Result<()> {
+        self.write("INSERT INTO audit (data) VALUES (?)", [Json(entry)])
+    }
+
+    /// Lists entries, newest first.
+    pub fn audit(&self, query: &AuditQuery) -> Result<Vec<AuditEntry>> {
+        let sql = "SELECT id, data FROM audit WHERE id < ?1 AND (?2 IS NULL OR data ->> 'actor' = ?2)
+                   AND (?3 IS NULL OR data ->> '$.target.service' = ?3) AND (?4 IS NULL OR data ->> 'run' = ?4) ORDER BY id DESC LIMIT ?5";
+        let parameters = (
+            signed(query.before.unwrap_or(u64::MAX)),
+            &query.actor,
+            &query.service,
+            query.run.map(signed),
+            signed(query.limit.unwrap_or(100)),
+        );
+        self.rows(sql, parameters, |row| Ok(AuditEntry { id: row.get::<_, i64>(0)? as u64, ..column(row, 1)? }))
+    }
+
+    pub fn set_last_commit(&self, key: (&str, &TargetId, Fingerprint), commit: &Commit) -> Result<()> {
+        self.write("INSERT OR REPLACE INTO fingerprints (key, data) VALUES (?, ?)", (Json(key), Json(commit)))
+    }
+
+    /// Returns the last commit that had a fingerprint, with a number that is larger for later ones.
+    pub fn last_commit(&self, key: (&str, &TargetId, Fingerprint)) -> Result<Option<(i64, Commit)>> {
+        Ok(self
+            .rows("SELECT id, data FROM fingerprints WHERE key = ?", [Json(key)], |row| {
+                Ok((row.get(0)?, column(row, 1)?))
+            })?
+            .pop())
+    }
+}

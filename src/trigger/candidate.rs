@@ -1,0 +1,129 @@
+//! Finds the newest release that an environment has proved.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Context;
+use crate::catalog::TargetId;
+use crate::engine::{Release, ReleaseId, ReleaseStatus};
+use crate::plan::{PromotionRule, Revision};
+use crate::time::{Time, format_duration};
+
+pub(super) struct Candidate {
+    /// One for each infrastructure of the source; the first is the newest.
+    pub releases: Vec<Release>,
+    /// The newest commit at which the source's fingerprints were still these releases'.
+    pub revision: Arc<Revision>,
+    /// The release with which this version first reached the source.
+    pub arrival: ReleaseId,
+}
+
+#[derive(Default)]
+pub(super) struct Search {
+    pub candidate: Option<Candidate>,
+    /// Why the source's newest release is not the candidate.
+    pub passed_over: Option<String>,
+    /// When a release that is soaking will have soaked.
+    pub ripens: Option<Time>,
+}
+
+pub(super) fn search(context: Context, service: &str, rule: &PromotionRule, soak: Duration) -> Search {
+    let ledger = &context.state.ledger;
+    let is_source = |target: &&TargetId| target.service == service && target.environment == rule.from;
+    let planned = context
+        .tip
+        .healthy_plans()
+        .flat_map(|plan| &plan.jobs)
+        .filter(|job| job.content.as_ref().is_ok_and(|content| content.recipe.deploys()));
+    let mut sources: Vec<&TargetId> = planned.flat_map(|job| &job.target).filter(is_source).collect();
+    if sources.is_empty() {
+        sources = ledger.targets.keys().filter(is_source).collect();
+    }
+    sources.sort();
+    sources.dedup();
+    let histories: Vec<Vec<Release>> = sources.iter().map(|target| context.history.releases(target)).collect();
+    let mut newest_first: Vec<&Release> = histories.iter().flatten().collect();
+    newest_first.sort_by_key(|release| std::cmp::Reverse(release.id));
+
+    let mut search = Search::default();
+    for release in newest_first {
+        match examine(context, release, &sources, &histories, soak) {
+            Ok(candidate) => return Search { candidate: Some(candidate), ..search },
+            Err((why, ripens)) => {
+                search.passed_over.get_or_insert_with(|| format!("{} {why}", release.describe()));
+                search.ripens = search.ripens.into_iter().chain(ripens).min();
+            }
+        }
+    }
+    search
+}
+
+fn examine(
+    context: Context,
+    release: &Release,
+    sources: &[&TargetId],
+    histories: &[Vec<Release>],
+    soak: Duration,
+) -> Result<Candidate, (String, Option<Time>)> {
+    let unproved = |why: String| Err((why, None));
+    let mut members = Vec::new();
+    for (target, history) in sources.iter().zip(histories) {
+        // What this infrastructure had once the release's run was done with it.
+        let is_member = |other: &Release| {
+            other.id == release.id
+                || other.target != release.target
+                    && other.run <= release.run
+                    && (other.run == release.run || other.succeeded)
+        };
+        let Some(position) =
+            history.iter().position(is_member).filter(|position| history[*position].versions() == release.versions())
+        else {
+            return unproved(format!("has not reached {target}"));
+        };
+        match history[position].status {
+            ReleaseStatus::Succeeded => members.push((history, position)),
+            ReleaseStatus::Deploying => return unproved(format!("is still being deployed to {target}")),
+            ReleaseStatus::Failed => return unproved(format!("failed for {target}")),
+            ReleaseStatus::RolledBack => return unproved(format!("was rolled back for {target}")),
+        }
+    }
+    let soaked = members.iter().map(|(history, position)| soaked(history, *position, context.now));
+    if let Some((time, is_live)) =
+        soaked.filter(|(time, _)| *time < soak).min_by_key(|(time, is_live)| (*is_live, *time))
+    {
+        let (time_text, soak_text) = (format_duration(time, 2), format_duration(soak, 2));
+        return match is_live {
+            true => Err((format!("has soaked for {time_text} of {soak_text}"), Some(context.now.plus(soak - time)))),
+            false => unproved(format!("was replaced after {time_text} of the {soak_text} that it had to soak")),
+        };
+    }
+
+    let same_version = |other: &&Release| release.version().is_some() && other.versions() == release.versions();
+    let streaks = members.iter().flat_map(|(history, position)| {
+        history[*position..].iter().filter(|other| other.status == ReleaseStatus::Succeeded).take_while(same_version)
+    });
+    let mut releases: Vec<Release> = members.iter().map(|(history, position)| history[*position].clone()).collect();
+    releases.sort_by_key(|release| std::cmp::Reverse(release.id));
+    let arrival = streaks.chain(&releases).map(|release| release.id).min().unwrap_or(release.id);
+    let revision = context.history.last_revision(&releases).filter(|revision| {
+        releases.iter().all(|release| release.is_meant_by(revision) || release.origin.commit.id == revision.commit.id)
+    });
+    revision.map_or_else(
+        || unproved("differs between the source's infrastructures".to_owned()),
+        |revision| Ok(Candidate { releases, revision, arrival }),
+    )
+}
+
+/// Returns how long the release at `position` has had its target to itself, and whether it has now.
+fn soaked(history: &[Release], position: usize, now: Time) -> (Duration, bool) {
+    let mut since = history[position].ended.unwrap_or(now);
+    let mut total = Duration::ZERO;
+    for later in history[..position].iter().rev() {
+        total += later.started.since(since);
+        match later.undone.filter(|_| later.status != ReleaseStatus::Succeeded) {
+            Some(undone) => since = since.max(undone),
+            None => return (total, false),
+        }
+    }
+    (total + now.since(since), true)
+}
