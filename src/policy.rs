@@ -51,7 +51,10 @@ impl Policies {
                     engine.set_rego_v0(old_syntax);
                     engine.add_policy(path.clone(), (*text).to_owned()).map_err(|error| error.to_string())
                 };
-                add(false).or_else(|error| add(true).map_err(|_| error))
+                // The old parser prints warnings about the new keywords, so it is spared what is plainly new.
+                let is_new =
+                    (text.contains(" if {") || text.contains(" if input")) && !text.contains("future.keywords");
+                add(false).or_else(|error| if is_new { Err(error) } else { add(true).map_err(|_| error) })
             });
             match added.flatten() {
                 Ok(package) => policies.packages.push((package, path.clone())),

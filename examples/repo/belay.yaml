@@ -1,2 +1,2 @@
 # Optional. Without it, belay looks for entities in every YAML file.
-include: [services, environments, pipelines]
+include: [services, environments, pipelines, freezes, policies]

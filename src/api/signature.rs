@@ -1,5 +1,7 @@
 //! The ways in which callers prove that they know a hook's secret. Signatures cover the raw body.
 
+use std::borrow::Cow;
+
 use axum::http::HeaderMap;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
@@ -28,6 +30,14 @@ fn signs(signature: &str, body: &[u8], secret: &str) -> bool {
     })
 }
 
+/// Gitea signs the JSON inside a form, not the form. A form that holds anything more is not covered by that.
+fn sole_payload(body: &[u8]) -> Option<Cow<'_, str>> {
+    form_urlencoded::parse(body)
+        .next()
+        .filter(|_| body.starts_with(b"payload=") && !body.contains(&b'&'))
+        .map(|(_, json)| json)
+}
+
 /// Returns the name of the Git host whose scheme the request passes.
 pub fn git_host(headers: &HeaderMap, body: &[u8], secret: &str) -> Result<&'static str, Rejection> {
     // Gitea sends GitHub's headers too, and GitHub and Bitbucket share one name for different things.
@@ -45,7 +55,11 @@ pub fn git_host(headers: &HeaderMap, body: &[u8], secret: &str) -> Result<&'stat
         return Err(RejectionCode::Unauthorized
             .because("the request has no signature or token", "give the webhook the same secret as belay has"));
     };
-    let passes = if host == "GitLab" { is_same(given, secret) } else { signs(given, body, secret) };
+    let passes = match host {
+        "GitLab" => is_same(given, secret),
+        "Gitea" => signs(given, sole_payload(body).as_deref().map_or(body, str::as_bytes), secret),
+        _ => signs(given, body, secret),
+    };
     passes.then_some(host).ok_or_else(|| {
         RejectionCode::Unauthorized.because(
             format!("the {host} signature or token does not match"),

@@ -129,11 +129,15 @@ impl World {
                 json!(Vec::from_iter(self.why(targets)?.into_iter().filter(|why| sees(&why.target.target))))
             }
             Query::Runs(query) => {
-                json!(Vec::from_iter(self.runs(query)?.into_iter().filter(|run| sees_run(&run.targets))))
+                let mut runs = self.runs(query)?;
+                runs.retain(|run| sees_run(&run.targets));
+                runs.iter_mut().for_each(|run| run.targets.retain(sees));
+                json!(runs)
             }
             Query::Run(id) => {
                 let mut detail =
                     Some(self.run_detail(*id)?).filter(|detail| sees_run(&detail.run.targets)).ok_or_else(beyond)?;
+                detail.run.targets.retain(sees);
                 detail.jobs.retain(|job| job.target.as_ref().is_none_or(sees));
                 detail
                     .approvals

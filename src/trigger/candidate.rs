@@ -91,7 +91,8 @@ fn examine(
     if let Some((time, is_live)) =
         soaked.filter(|(time, _)| *time < soak).min_by_key(|(time, is_live)| (*is_live, *time))
     {
-        let (time_text, soak_text) = (format_duration(time, 2), format_duration(soak, 2));
+        let (time_text, soak_text) =
+            (format_duration(Duration::from_secs(time.as_secs()), 2), format_duration(soak, 2));
         return match is_live {
             true => Err((format!("has soaked for {time_text} of {soak_text}"), Some(context.now.plus(soak - time)))),
             false => unproved(format!("was replaced after {time_text} of the {soak_text} that it had to soak")),

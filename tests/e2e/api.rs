@@ -4,13 +4,12 @@ use std::os::unix::fs::PermissionsExt;
 
 use reqwest::Method;
 
+use crate::http::{answer, client};
 use crate::support::*;
 
 fn request(sandbox: &Sandbox, method: Method, path: &str, token: Option<&str>, body: &str) -> (u16, String) {
-    let client = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-    let request = client.request(method, format!("{}{path}", sandbox.read("state/url"))).body(body.to_owned());
-    let response = token.into_iter().fold(request, |request, token| request.bearer_auth(token.trim())).send().unwrap();
-    (response.status().as_u16(), response.text().unwrap())
+    let request = client().request(method, format!("{}{path}", sandbox.read("state/url"))).body(body.to_owned());
+    answer(token.into_iter().fold(request, |request, token| request.bearer_auth(token.trim())))
 }
 
 pub fn get(sandbox: &Sandbox, path: &str, token: Option<&str>) -> (u16, String) {
@@ -43,7 +42,12 @@ fn every_route_needs_a_token_with_its_role() {
         assert_eq!([None, Some("wrong"), Some(&token[..token.len() - 2])].map(status), [401; 3], "{path}");
         for (role, token) in &others {
             let is_enough = needed == "viewer" || needed == *role;
-            assert_eq!(status(Some(token)) != 403, is_enough, "{path} as {role}");
+            let (status, body) = request(&sandbox, method.clone(), &path, Some(token), "");
+            assert_eq!(
+                status == 403 && body.contains(&format!("needs the role `{needed}`")),
+                !is_enough,
+                "{path} as {role}"
+            );
         }
         assert!(matches!(status(Some(&token)), 200 | 409 | 422), "{path}");
     }

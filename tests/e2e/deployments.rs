@@ -158,3 +158,13 @@ pipeline: {{on: push, service: api, environment: live, stages: [{{steps: ['test 
     assert_has(&sandbox.belay(&["rollback", "api", "live", "--wait"]).ok(), "api in live/us stays at");
     assert_eq!(targets(&sandbox.json(&["status"])), ["api live paused 2", "api live held 2"]);
 }
+
+#[test]
+fn an_adopted_release_is_restored_as_a_push_would_have_deployed_it() {
+    let guarded = |tag| app(tag).replace("- run: |", "- if: trigger.type == 'push'\n          run: |");
+    let sandbox = Sandbox::with(&guarded("1"));
+    sandbox.once(&["--adopt"]).ok();
+    sandbox.commit(&guarded("bad"));
+    sandbox.once(&[]).failed();
+    assert_eq!(sandbox.journal(), ["bad", "1"]);
+}

@@ -3,15 +3,26 @@
 //! Tests that need more than Git are ignored by plain `cargo test`. They are in modules named
 //! `needs_*`, which `tests/run` sets the machine up for.
 
+mod access;
 mod api;
+mod approvals;
 mod commands;
 mod crashes;
 mod deployments;
 mod entities;
+mod freezes;
+mod http;
+mod needs_gitea;
+mod needs_registry;
 mod offline;
+mod policies;
+mod promotion;
 mod readme;
 mod refs;
 mod remotes;
+mod schedules;
 mod scripts;
+mod secrets;
 mod sources;
 mod support;
+mod webhooks;

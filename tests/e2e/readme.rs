@@ -16,7 +16,7 @@ fn blocks<'a>(markdown: &'a str, language: &str) -> Vec<&'a str> {
 fn the_walk_through_deploys_one_edit_and_rolls_back_another() {
     let readme = include_str!("../../README.md");
     let walk_through = readme.split("\n## ").find(|section| section.starts_with("Try it")).unwrap();
-    let [look, deploy, break_it] = blocks(walk_through, "sh")[..] else {
+    let [look, deploy, break_it, promote] = blocks(walk_through, "sh")[..] else {
         panic!("the walk-through has changed its shape")
     };
 
@@ -41,7 +41,10 @@ fn the_walk_through_deploys_one_edit_and_rolls_back_another() {
     };
     let price = |environment| sandbox.shell_in("belay-demo", &format!("shop/{environment}/api/api price tea"));
 
-    let demo = sandbox.spawn(as_newcomer(BELAY).arg("demo"));
+    // By the real clock, the example's own freeze might be on.
+    let set_time = |time| std::fs::write(sandbox.path("clock"), format!("2035-01-01T{time}:00Z")).unwrap();
+    set_time("12:00");
+    let demo = sandbox.spawn(as_newcomer(BELAY).args(["demo", "--clock-file", "clock"]));
     assert_eq!(settle(1), "succeeded");
     assert_has(&run("", look).ok(), "tea costs 2.50 EUR (api 1.9)");
     assert_has(&sandbox.read("belay-demo/shop/staging/web/index.html"), "The corner shop (staging)");
@@ -56,6 +59,16 @@ fn the_walk_through_deploys_one_edit_and_rolls_back_another() {
         ["tea costs 1.00 EUR (api 1.10)", "tea costs 2.50 EUR (api 1.10)"]
     );
     assert_has(&run("", "belay why api staging").ok(), "rolled back to release");
+
+    set_time("12:01");
+    assert_has(&run("belay-demo", promote).ok(), "tag set to 1.10");
+    assert_eq!(price("wholesale"), "tea costs 1.00 EUR (api 1.10)");
+
+    let token = format!("Bearer {}", run("", "belay token create ci --role deployer --env preview").ok().trim());
+    let url = format!("{}/hooks/pipelines/preview", sandbox.read("belay-demo/.belay/url"));
+    let call = crate::http::client().post(url).header("authorization", token).body(r#"{"tag": "1.9"}"#);
+    assert_eq!((crate::http::answer(call).0, settle(5)), (202, "succeeded".into()));
+    assert_eq!(price("preview"), "tea costs 1.00 EUR (api 1.9)");
 
     demo.stop();
     run("", "belay demo --once").ok();

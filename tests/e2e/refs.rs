@@ -114,3 +114,32 @@ fn new_and_moved_tags_deploy_and_old_ones_do_not() {
     );
     assert_eq!(status["rewrites"][0]["ref"], "refs/tags/v1.10");
 }
+
+#[test]
+fn a_deleted_default_branch_is_not_replaced_by_another() {
+    for scheme in ["", "file://"] {
+        let sandbox = Sandbox::with(&app("1"));
+        sandbox.shell("git clone -q --bare . ../bare.git");
+        let repo = format!("{scheme}{}", sandbox.text("bare.git"));
+        sandbox.belay(&["serve", "--once", "--repo", &repo]).ok();
+        sandbox.commit(&app("unfinished"));
+        sandbox.shell("git push -q ../bare.git main:wip && git -C ../bare.git update-ref -d refs/heads/main");
+        assert_has(&sandbox.belay(&["serve", "--once", "--repo", &repo]).stderr, "main");
+        assert_eq!(sandbox.journal(), ["1"]);
+    }
+}
+
+#[test]
+fn a_restart_while_something_else_is_checked_out_deploys_nothing() {
+    let sandbox = Sandbox::with(&app("1"));
+    sandbox.once(&[]).ok();
+    sandbox.shell("git checkout -q --detach");
+    sandbox.commit(&app("experiment"));
+    sandbox.once(&[]).ok();
+    assert_eq!(sandbox.journal(), ["1"]);
+}
+
+#[test]
+fn once_fails_for_a_branch_that_is_not_there() {
+    assert_has(&Sandbox::with(&app("1")).once(&["--branch", "mian"]).failed(), "mian");
+}

@@ -43,6 +43,18 @@ fn a_shallow_clone_that_is_replaced_deploys_only_real_differences() {
 }
 
 #[test]
+fn a_link_to_a_checkout_is_never_taken_for_a_git_sync_link() {
+    let sandbox = Sandbox::with(&app("1"));
+    sandbox.shell("ln -s repo ../link");
+    let once = || sandbox.belay(&["serve", "--once", "--repo", &sandbox.text("link")]);
+    once().ok();
+    sandbox.write(&app("uncommitted"));
+    sandbox.shell("mv .git ../away");
+    once().failed();
+    assert_eq!(sandbox.journal(), ["1"]);
+}
+
+#[test]
 fn a_subfolder_is_the_whole_world() {
     let inside = |tag| app(tag).replace("#- ", "#- ops/deploy/").replace("note \"$tag\"", "note \"$tag\" $(ls)");
     let sandbox = Sandbox::with("#- broken.yaml\nservice: [");

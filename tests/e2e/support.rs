@@ -192,6 +192,43 @@ impl Sandbox {
         self.serve_from(&self.text("repo"), options)
     }
 
+    /// Serves by a clock that only `set_time` moves.
+    pub fn serve_at(&self, time: &str) -> Daemon {
+        self.write_time(time);
+        self.serve(&["--clock-file", &self.text("clock")])
+    }
+
+    /// Moves the clock, and waits until the daemon has done what then falls due.
+    pub fn set_time(&self, time: &str) -> Value {
+        self.write_time(time);
+        self.rest()
+    }
+
+    /// Takes a day of January 2035, which starts on a Monday, and a time in UTC: `01 09:00`.
+    fn write_time(&self, time: &str) {
+        fs::write(self.path("clock.new"), format!("2035-01-{}:00Z", time.replace(' ', "T"))).unwrap();
+        fs::rename(self.path("clock.new"), self.path("clock")).unwrap();
+    }
+
+    /// Waits until the daemon has seen the tip, and all that is left waits at a gate. Returns its status.
+    pub fn rest(&self) -> Value {
+        let tip = self.shell("git rev-parse HEAD");
+        self.wait_for_status("the daemon to rest", |status| {
+            let is_waiting = |run: &Value| self.json(&["show", &run.to_string()])["status"] == "waiting";
+            status["commit"] == tip && list(&status["active_runs"]).iter().all(is_waiting)
+        })
+    }
+
+    pub fn push(&self, fixture: &str) -> Value {
+        self.commit(fixture);
+        self.rest()
+    }
+
+    /// Lists the deliveries' verdicts, oldest first.
+    pub fn verdicts(&self) -> Vec<String> {
+        column(&self.json(&["deliveries"]), "verdict")
+    }
+
     /// Unless the options say otherwise it never polls, so commits must be noticed by watching.
     pub fn serve_from(&self, repo: &str, options: &[&str]) -> Daemon {
         self.start(self.command(BELAY).env("BELAY_POLL", "1h").args(["serve", "--repo", repo]).args(options))
@@ -268,14 +305,17 @@ impl Sandbox {
 
     /// Lists the runs' statuses, oldest first.
     pub fn statuses(&self) -> Vec<String> {
-        self.json(&["runs"])
-            .as_array()
-            .unwrap()
-            .iter()
-            .rev()
-            .map(|run| run["status"].as_str().unwrap().to_owned())
-            .collect()
+        column(&self.json(&["runs"]), "status")
     }
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+/// Picks one field from a list that is newest first, and returns it oldest first.
+pub fn column(rows: &Value, field: &str) -> Vec<String> {
+    list(rows).iter().rev().map(|row| row[field].as_str().unwrap().to_owned()).collect()
 }
 
 /// Lists targets as `service environment state version`.

@@ -140,11 +140,16 @@ fn explain(dir: &Path, state: Option<&PathBuf>) -> io::Result<()> {
 
     sed -i.bak 's/tag: 1.10/tag: 1.11/' services/api.yaml && rm services/api.yaml.bak
     git commit -am 'api 1.11'
-    belay why api
+    belay why api staging
+
+{}
+
+    belay promote api --to wholesale
 
 Ctrl-C stops the demo. Delete its folder to start afresh.
 ",
         heading("Deploy a new version:"),
         heading("Break it, and see staging roll back before production is touched:"),
+        heading("Promote what staging has proved, then `belay approve` the run that this names:"),
     )
 }

@@ -169,7 +169,10 @@ pub fn become_init_if_first() -> Outcome {
 
 /// Runs the daemon. `announce` is called once it has its state and its address.
 pub fn serve(config: Config, announce: impl FnOnce(&Daemon) -> Outcome) -> Outcome {
-    let filter = EnvFilter::try_from_env("BELAY_LOG").unwrap_or_else(|_| EnvFilter::new("belay=info"));
+    // The watcher logs each file event, so a log beside the repository would feed on itself.
+    let filter = std::env::var("BELAY_LOG").ok().filter(|level| !level.is_empty());
+    let filter = filter.and_then(|level| EnvFilter::try_new(format!("{level},notify=off")).ok());
+    let filter = filter.unwrap_or_else(|| EnvFilter::new("belay=info"));
     let colour = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
     tracing_subscriber::fmt()
         .with_env_filter(filter)

@@ -1,0 +1,2 @@
+environment:
+  name: preview

@@ -1,0 +1,6 @@
+package belay
+
+deny contains "production takes a numbered version, not `latest`" if {
+	input.environment.production
+	input.artifacts.primary.tag == "latest"
+}

@@ -1,0 +1,101 @@
+//! Approvals, on environments and as steps.
+
+use crate::support::*;
+
+/// Makes the environment that `app` deploys to a production one.
+pub fn production(approvals: &str) -> String {
+    format!("#- default.yaml\nenvironment: {{name: default, type: production, {approvals}}}")
+}
+
+fn started(fixture: &str) -> (Sandbox, Daemon) {
+    let sandbox = Sandbox::with(fixture);
+    let daemon = sandbox.serve_at("01 09:00");
+    sandbox.rest();
+    (sandbox, daemon)
+}
+
+#[test]
+fn production_waits_for_one_approver_who_sees_the_change() {
+    let (sandbox, _daemon) = started(&(app("1") + &production("")));
+    assert_eq!((targets(&sandbox.rest()), sandbox.journal()), (vec!["api default waiting".to_owned()], vec![]));
+    sandbox.belay(&["approve", "1", "--wait"]).ok();
+
+    sandbox.push(&app("2"));
+    assert_has(&sandbox.belay(&["show", "2"]).ok(), "tag 1 -> 2");
+    let seen = sandbox.json(&["show", "2"])["plan"].as_str().unwrap().to_owned();
+    sandbox.push(&app("3"));
+    assert_has(&sandbox.belay(&["approve", "2"]).failed(), "not waiting");
+    assert_has(&sandbox.belay(&["approve", "3", "--plan", &seen]).failed(), "not the plan of run 3");
+    sandbox.belay(&["reject", "3", "-m", "not today"]).ok();
+    assert_eq!(targets(&sandbox.push("#- README.md\nx")), ["api default held 1"]);
+    assert_has(&sandbox.belay(&["why", "api"]).ok(), "rejected by admin: not today");
+    assert_eq!(sandbox.statuses(), ["succeeded", "superseded", "failed"]);
+    assert_eq!(sandbox.journal(), ["1"]);
+}
+
+#[test]
+fn votes_are_counted_by_person_and_group_and_survive_a_crash() {
+    let rules = "approvals: {minimum: 2, users: [ann], groups: [ops], self-approval: false}";
+    let (sandbox, daemon) = started(&(app("1") + &production(rules)));
+    let approver = |name, group| sandbox.token(name, &["--role", "approver", "--group", group]);
+    let [ann, bo, outsider, author] =
+        [approver("ann", "sales"), approver("bo", "ops"), approver("cy", "sales"), approver("tester", "ops")];
+    let approve = |token: &str| sandbox.belay_as(token, &["approve", "1", "-m", "read it"]);
+    assert_has(&approve(&outsider).failed(), "only ann or the group ops");
+    assert_has(&approve(&author).failed(), "wrote its commit");
+    assert_has(&approve(&ann).ok(), "still waits");
+    assert_has(&approve(&ann).failed(), "already");
+
+    drop(daemon);
+    let _daemon = sandbox.serve_at("01 10:00");
+    assert_has(&sandbox.belay(&["show", "1"]).ok(), "ann approved: read it");
+    assert_eq!(sandbox.journal(), [""; 0]);
+    approve(&bo).ok();
+    assert_eq!(targets(&sandbox.settle()), ["api default live 1"]);
+}
+
+#[test]
+fn an_approval_times_out_even_while_the_daemon_is_down() {
+    let (sandbox, daemon) = started(&(app("1") + &production("approvals: {timeout: 1h}")));
+    daemon.stop();
+    let _daemon = sandbox.serve_at("01 10:00");
+    sandbox.belay(&["approve", "1"]).failed();
+    assert_has(&sandbox.belay(&["why", "api"]).ok(), "not approved in time");
+    sandbox.belay(&["retry", "1"]).ok();
+    sandbox.belay(&["approve", "2", "--wait"]).ok();
+    assert_eq!(sandbox.journal(), ["1"]);
+}
+
+#[test]
+fn an_approval_stage_counts_for_the_production_after_it() {
+    let (sandbox, _daemon) = started(
+        "#- all.yaml
+service: {name: api}
+---
+service: {name: web}
+---
+environment: {name: staging}
+---
+environment: {name: production, type: production}
+---
+pipeline:
+  name: ship
+  on: push
+  stages:
+    - {service: all, environment: staging, steps: [note staging]}
+    - approval: {message: 'Ship ${{ trigger.commit.message }}?'}
+    - {service: all, environment: production, steps: [note production]}",
+    );
+    assert_eq!(sandbox.take_journal(), ["staging"; 2]);
+    assert_has(&sandbox.belay(&["approve", "1", "--wait"]).ok(), "Ship change?");
+    assert_eq!(sandbox.journal(), ["production"; 2]);
+}
+
+#[test]
+fn a_listed_pipeline_needs_none_and_broken_rules_fail_closed() {
+    let (sandbox, _daemon) = started(&(app("1") + &production("approvals: {except: [ship]}")));
+    sandbox.push(&(app("2") + &production("aprovals: none")));
+    assert_eq!(sandbox.journal(), ["1"]);
+    sandbox.push(&production("approvals: none"));
+    assert_eq!(sandbox.journal(), ["1", "2"]);
+}

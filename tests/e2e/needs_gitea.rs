@@ -1,0 +1,116 @@
+//! A real Gitea: as a remote, as a sender of webhooks, and as a registry with tokens and pages.
+
+use std::os::unix::process::CommandExt;
+
+use serde_json::{Value, json};
+
+use crate::http::*;
+use crate::needs_registry::{PASSWORD, follower, push_image, serve_and_list};
+use crate::support::*;
+
+const NOBODY: u32 = 65534;
+
+struct Gitea {
+    host: String,
+    _server: Daemon,
+}
+
+impl Gitea {
+    /// Its one user is `ci`.
+    fn start(sandbox: &Sandbox) -> Self {
+        let (port, home) = (free_port(), sandbox.text("gitea"));
+        // It refuses to run as root.
+        let is_root = rustix::process::geteuid().is_root();
+        let user =
+            if is_root { sandbox.shell_in("", &format!("id -un {NOBODY}")) } else { sandbox.shell_in("", "id -un") };
+        let settings = format!(
+            "RUN_USER = {user}\nWORK_PATH = {home}
+[server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = http://127.0.0.1:{port}/\nDISABLE_SSH = true\nOFFLINE_MODE = true
+[database]\nDB_TYPE = sqlite3\nSQLITE_JOURNAL_MODE = WAL
+[security]\nINSTALL_LOCK = true\nPASSWORD_HASH_ALGO = pbkdf2_v1
+[webhook]\nALLOWED_HOST_LIST = loopback
+[cron.update_checker]\nENABLED = false
+[actions]\nENABLED = false
+[log]\nLEVEL = Warn\n"
+        );
+        std::fs::create_dir(&home).unwrap();
+        std::fs::write(sandbox.path("gitea/app.ini"), settings).unwrap();
+        // A copy, since the other user may not be able to reach the original.
+        sandbox.shell_in("", "cp \"$(command -v gitea)\" gitea/gitea");
+        if is_root {
+            sandbox.shell_in("", &format!("chmod 755 .; chown -R {NOBODY} gitea"));
+        }
+        let gitea = |arguments: &str| {
+            let mut command = sandbox.command(&format!("{home}/gitea"));
+            command.current_dir(&home).env("HOME", &home).env("USER", &user);
+            command.args(["-c", &format!("{home}/app.ini")]).args(arguments.split(' '));
+            if is_root {
+                command.uid(NOBODY).gid(NOBODY);
+            }
+            command
+        };
+        Output::of(&mut gitea("migrate")).ok();
+        let user = format!("--username ci --password {PASSWORD} --email ci@belay.invalid --must-change-password=false");
+        Output::of(&mut gitea(&format!("admin user create {user}"))).ok();
+        let _server = sandbox.spawn(&mut gitea("web"));
+        wait_until_served(&format!("http://127.0.0.1:{port}/api/healthz"));
+        Self { host: format!("127.0.0.1:{port}"), _server }
+    }
+
+    fn create(&self, path: &str, body: &Value) {
+        let request = client().post(format!("http://{}/api/v1/{path}", self.host)).basic_auth("ci", Some(PASSWORD));
+        let (status, text) = answer(request.json(body));
+        assert_eq!(status, 201, "{text}");
+    }
+}
+
+#[test]
+#[ignore = "needs Gitea"]
+fn a_push_sends_real_webhooks_that_wake_the_fetcher_and_fire_a_pipeline() {
+    let sandbox = Sandbox::with(&format!(
+        "{}#- announce.yaml
+pipeline:
+  on: {{webhook: {{secret: git-webhook, if: \"trigger.headers['x-gitea-event'] == 'push'\"}}}}
+  stages: [{{steps: ['echo ${{{{ trigger.payload.after }}}} > \"$SANDBOX/announced\"']}}]",
+        app("1")
+    ));
+    let gitea = Gitea::start(&sandbox);
+    gitea.create("user/repos", &json!({ "name": "shop", "private": true, "default_branch": "main" }));
+    let push = format!("git push -q http://ci:{PASSWORD}@{}/ci/shop.git main", gitea.host);
+    sandbox.shell(&push);
+
+    let mut command = sandbox.command(BELAY);
+    command.envs([("BELAY_GIT_TOKEN", PASSWORD), ("BELAY_GIT_USER", "ci"), ("BELAY_SECRET_GIT_WEBHOOK", "shared")]);
+    let _daemon =
+        sandbox.start(command.args(["serve", "--poll", "1h", "--repo", &format!("http://{}/ci/shop.git", gitea.host)]));
+    sandbox.settle();
+    for (path, form) in [("git", "json"), ("pipelines/announce", "form")] {
+        let url = format!("{}/hooks/{path}", sandbox.read("state/url"));
+        let config = json!({ "url": url, "content_type": form, "secret": "shared" });
+        gitea.create(
+            "repos/ci/shop/hooks",
+            &json!({ "type": "gitea", "active": true, "events": ["push"], "config": config }),
+        );
+    }
+
+    let commit = sandbox.commit(&app("2"));
+    sandbox.shell(&push);
+    wait_for("the pipeline's hook", || (sandbox.read("announced").trim() == commit).then_some(()));
+    sandbox.settle();
+    assert_eq!(sandbox.journal(), ["1", "2"]);
+    assert_has(&sandbox.belay(&["deliveries"]).ok(), "from Gitea");
+}
+
+#[test]
+#[ignore = "needs Gitea"]
+fn a_new_tag_is_found_on_a_later_page_of_a_registry_with_tokens() {
+    let sandbox = Sandbox::new();
+    let gitea = Gitea::start(&sandbox);
+    let image = format!("{}/ci/api", gitea.host);
+    push_image(&image, (100..205).map(|number| format!("build-{number}")));
+    sandbox.commit(&follower(&image, r"pattern: 'main-\d+'"));
+    let _daemon = serve_and_list(&sandbox);
+    push_image(&image, ["main-7"]);
+    sandbox.wait_for_notes(1);
+    assert_eq!(sandbox.journal(), ["main-7"]);
+}

@@ -1,0 +1,135 @@
+//! `POST /hooks/git` and `POST /hooks/pipelines/ID`.
+
+use hmac::{Hmac, KeyInit, Mac};
+
+use crate::http::hook;
+use crate::support::*;
+
+const SECRET: &str = "It's a Secret to Everybody";
+const BEARER: (&str, &str) = ("authorization", "Bearer It's a Secret to Everybody");
+
+const MONOREPO: &str = "#- services.yaml
+service: {name: api, artifacts: {primary: {image: shop/api, tag: '${{ inputs.version }}'}}}
+---
+service: {name: web, artifacts: {primary: {image: shop/web, tag: '${{ inputs.version }}'}}}
+#- release.yaml
+pipeline:
+  on:
+    webhook:
+      secret: ci
+      if: trigger.headers[?'x-stage'].orValue('') != 'draft'
+      inputs: {version: '${{ trigger.payload.tag }}'}
+      select: {service: '${{ trigger.payload.service }}'}
+  inputs: {version: {required: true}}
+  service: all
+  stages: [{steps: ['note ${{ artifacts.primary.image }}']}]
+#- open.yaml
+pipeline:
+  on: webhook
+  stages: [{steps: ['note ${{ trigger.user }} ${{ trigger.payload.text }}']}]";
+
+fn serve(sandbox: &Sandbox, repo: &str) -> Daemon {
+    let mut command = sandbox.command(BELAY);
+    command.envs([("BELAY_SECRET_CI", SECRET), ("BELAY_SECRET_GIT_WEBHOOK", SECRET)]);
+    let daemon = sandbox.start(command.args(["serve", "--poll", "1h", "--repo", repo]));
+    sandbox.settle();
+    daemon
+}
+
+fn sign(body: &str) -> String {
+    let mac = Hmac::<sha2::Sha256>::new_from_slice(SECRET.as_bytes()).unwrap().chain_update(body);
+    mac.finalize().into_bytes().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[test]
+fn each_git_host_wakes_the_fetcher_by_its_own_scheme() {
+    // The test vector in GitHub's documentation.
+    assert_eq!(sign("Hello, World!"), "757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17");
+    let sandbox = Sandbox::with(&app("0"));
+    let _daemon = serve(&sandbox, &format!("file://{}", sandbox.text("repo")));
+    let (json, form) = (r#"{"ref": "refs/heads/main"}"#, "payload=%7B%7D");
+    let schemes = [
+        ("GitHub", "x-hub-signature-256", format!("sha256={}", sign(json)), json),
+        ("GitHub", "x-hub-signature-256", format!("sha256={}", sign(form)), form),
+        ("GitLab", "x-gitlab-token", SECRET.to_owned(), json),
+        ("Gitea", "x-gitea-signature", sign(json), json),
+        ("Gitea", "x-gitea-signature", sign("{}"), form),
+        ("Bitbucket", "x-hub-signature", format!("sha256={}", sign(json)), json),
+    ];
+    for (round, (host, header, proof, body)) in schemes.iter().enumerate() {
+        sandbox.commit(&app(&format!("v{round}")));
+        let (status, why) = hook(&sandbox, "git", &[(header, &proof[..proof.len() - 1])], body);
+        assert_eq!((status, why.contains(host)), (401, true), "{why}");
+        assert_eq!(hook(&sandbox, "git", &[(header, proof)], body).0, 202);
+        sandbox.settle();
+    }
+    assert_eq!(hook(&sandbox, "git", &[], json).0, 401);
+    assert_eq!(hook(&sandbox, "git", &[("x-gitea-signature", &sign("{}"))], "payload=%7B%7D&payload=1").0, 401);
+    assert_eq!(sandbox.journal().len(), 7);
+}
+
+#[test]
+fn one_pipeline_serves_many_services_and_a_key_is_remembered_across_a_crash() {
+    let sandbox = Sandbox::with(MONOREPO);
+    let daemon = serve(&sandbox, ".");
+    let body = r#"{"service": "web", "tag": 1.10}"#;
+    let signature = format!("sha256={}", sign(body));
+    let headers = [("x-hub-signature-256", signature.as_str()), ("idempotency-key", "build-7")];
+    let (status, first) = hook(&sandbox, "pipelines/release", &headers, body);
+    drop(daemon);
+    assert_eq!((status, first.contains(r#""run":1"#)), (202, true), "{first}");
+
+    let _daemon = serve(&sandbox, ".");
+    let (status, again) = hook(&sandbox, "pipelines/release", &headers, body);
+    assert_eq!((status, again.contains(r#""run":1"#)), (200, true), "{again}");
+    let other = r#"{"service": "api", "tag": "2"}"#;
+    assert_eq!(hook(&sandbox, "pipelines/release", &[BEARER, headers[1]], other).0, 422);
+    assert_eq!(hook(&sandbox, "pipelines/release", &[BEARER, ("x-stage", "draft")], other).0, 200);
+    let form = ("content-type", "application/x-www-form-urlencoded");
+    assert_eq!(hook(&sandbox, "pipelines/release", &[BEARER, form], "service=api&tag=3").0, 202);
+    sandbox.settle();
+    assert_eq!(sandbox.journal(), ["shop/web:1.10", "shop/api:3"]);
+    assert_eq!(sandbox.verdicts(), ["accepted", "duplicate", "rejected", "ignored", "accepted"]);
+}
+
+#[test]
+fn refusals_say_why_and_start_nothing() {
+    let sandbox = Sandbox::with(MONOREPO);
+    let _daemon = serve(&sandbox, ".");
+    let (large, deep) = (" ".repeat((25 << 20) + 1), "[".repeat(100_000));
+    for (headers, body, status, why) in [
+        (&[][..], "{}", 401, "no signature or token"),
+        (&[("authorization", "Bearer other")], "{}", 401, "not the trigger's secret"),
+        (&[("x-hub-signature-256", "sha256=00")], "{}", 401, "does not match"),
+        (&[BEARER], large.as_str(), 413, "25 MiB"),
+        (&[BEARER], "{\"tag\": ", 422, "not valid JSON"),
+        (&[BEARER], &deep, 422, "not valid JSON"),
+        (&[BEARER], r#"{"service": "api"}"#, 422, "tag"),
+        (&[BEARER], r#"{"service": "apj", "tag": "1"}"#, 422, "did you mean `api`"),
+    ] {
+        let (found, answer) = hook(&sandbox, "pipelines/release", headers, body);
+        assert_eq!(found, status, "{answer}");
+        assert_has(&answer, why);
+    }
+    assert_eq!(hook(&sandbox, "pipelines/nothing", &[BEARER], "{}").0, 404);
+    assert_eq!(sandbox.verdicts(), ["rejected"; 9]);
+
+    let draft = || hook(&sandbox, "pipelines/release", &[BEARER, ("x-stage", "draft")], "{}");
+    assert_has(&wait_for("the limit", || Some(draft()).filter(|(status, _)| *status == 429)).1, "120 calls");
+    assert_eq!(sandbox.statuses(), [""; 0]);
+}
+
+#[test]
+fn without_a_secret_it_takes_an_api_token_and_the_payload_stays_text() {
+    let sandbox = Sandbox::with(MONOREPO);
+    let _daemon = serve(&sandbox, ".");
+    let text = "$(note again); ${{ secrets.ci }} <+secrets.ci>";
+    let call = |role| {
+        let token = format!("Bearer {}", sandbox.token(role, &["--role", role]));
+        hook(&sandbox, "pipelines/open", &[("authorization", &token)], &serde_json::json!({ "text": text }).to_string())
+            .0
+    };
+    assert_eq!([hook(&sandbox, "pipelines/open", &[BEARER], "").0, call("viewer"), call("deployer")], [401, 403, 202]);
+    sandbox.settle();
+    assert_eq!(sandbox.journal(), [format!("deployer {text}")]);
+}
