@@ -64,6 +64,44 @@ pub struct Cron {
     pattern: croner::Cron,
 }
 
+struct Field {
+    name: &'static str,
+    first: u32,
+    last: u32,
+    /// Names of three letters, in order from `first`.
+    names: &'static str,
+}
+
+/// In Quartz's order. A POSIX weekday is one less.
+const FIELDS: [Field; 7] = [
+    Field { name: "second", first: 0, last: 59, names: "" },
+    Field { name: "minute", first: 0, last: 59, names: "" },
+    Field { name: "hour", first: 0, last: 23, names: "" },
+    Field { name: "day of the month", first: 1, last: 31, names: "" },
+    Field { name: "month", first: 1, last: 12, names: "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC" },
+    Field { name: WEEKDAY, first: 1, last: 7, names: "SUN MON TUE WED THU FRI SAT" },
+    Field { name: "year", first: 0, last: 0, names: "" },
+];
+const WEEKDAY: &str = "weekday";
+
+impl Field {
+    /// Rewrites what the parser lacks: ranges that wrap round, such as `FRI-MON`, and Quartz's `L` for Saturday.
+    fn plain(&self, text: &str, is_quartz: bool) -> String {
+        let shift = u32::from(self.name == WEEKDAY && !is_quartz);
+        let (first, last) = (self.first - shift, self.last - shift);
+        let number = |word: &str| {
+            let named = self.names.split_whitespace().zip(first..).find(|(name, _)| name.eq_ignore_ascii_case(word));
+            named.map(|(_, number)| number).or(word.parse().ok())
+        };
+        let part = |part: &str| match part.split_once('-').and_then(|(from, to)| number(from).zip(number(to))) {
+            Some((from, to)) if to < from && from <= last => format!("{from}-{last},{first}-{to}"),
+            _ if part == "L" && self.name == WEEKDAY && is_quartz => "SAT".to_owned(),
+            _ => part.replace("@midnight", "@daily"),
+        };
+        text.split(',').map(part).collect::<Vec<_>>().join(",")
+    }
+}
+
 impl Cron {
     /// Five fields are POSIX. Six or seven are Quartz: seconds come first, and Sunday is 1.
     pub fn parse(text: &str, zone: Zone) -> Result<Self, String> {
@@ -76,7 +114,18 @@ impl Cron {
         let parser =
             parser.alternative_weekdays(is_quartz).sloppy_ranges(true).fixed_time_rule(FixedTimeRule::NoWildcard);
         let text = fields.join(" ");
-        let pattern = parser.build().parse(&text.replace("@midnight", "@daily")).map_err(|error| error.to_string())?;
+        let parse = |fields: &[String]| parser.clone().build().parse(&fields.join(" "));
+        let kinds = &FIELDS[usize::from(!is_quartz)..];
+        let plain: Vec<String> = fields.iter().zip(kinds).map(|(field, kind)| kind.plain(field, is_quartz)).collect();
+        let pattern = parse(&plain).map_err(|error| {
+            let alone = |at| {
+                Vec::from_iter(
+                    plain.iter().enumerate().map(|(index, field)| if index == at { field } else { "*" }.to_owned()),
+                )
+            };
+            let culprit = (0..plain.len()).find(|at| plain.len() > 1 && parse(&alone(*at)).is_err());
+            culprit.map_or_else(|| error.to_string(), |at| format!("`{}` is no {}", fields[at], kinds[at].name))
+        })?;
         let cron = Self { text, zone, pattern };
         cron.next_after(Time(0)).map(|_| cron).ok_or_else(|| "no date matches it".to_owned())
     }
@@ -138,6 +187,15 @@ mod tests {
         assert_eq!(from_saturday("0 0 9 ? * MON-FRI"), from_saturday("0 0 9 ? * 2-6"));
         assert_eq!(from_saturday("0 0/30 13 ? * 6#2"), ["Fri 03-13 13:00", "Fri 03-13 13:30"]);
         assert_eq!(from_saturday("@daily"), ["Sun 03-08 00:00", "Mon 03-09 00:00"]);
+        for weekend in ["0 0 * * FRI-MON", "0 0 * * 5-1", "0 0 0 ? * 6-2"] {
+            assert_eq!(
+                next(weekend, "UTC", "2026-03-08 12:00", 2),
+                ["Mon 03-09 00:00", "Fri 03-13 00:00"],
+                "{weekend}"
+            );
+        }
+        assert_eq!(from_saturday("0 23-0 * * *"), ["Sat 03-07 23:00", "Sun 03-08 00:00"]);
+        assert_eq!(from_saturday("0 0 9 ? * L"), ["Sat 03-14 09:00", "Sat 03-21 09:00"]);
         assert_eq!(from_saturday("0 0 10 * 5"), ["Tue 03-10 00:00", "Fri 03-13 00:00"]);
     }
 

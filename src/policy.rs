@@ -36,7 +36,15 @@ pub struct Verdict {
 /// Tells belay's policies from Rego that is meant for something else.
 pub fn is_ours(source: &str) -> bool {
     let package = source.lines().find_map(|line| line.trim_start().strip_prefix("package"));
-    package.and_then(|rest| rest.split_whitespace().next()).is_some_and(|name| name.split('.').next() == Some("belay"))
+    package
+        .and_then(|rest| rest.split('#').next()?.split_whitespace().next())
+        .is_some_and(|name| name.split('.').next() == Some("belay"))
+}
+
+/// Looks for a word outside comments and strings.
+fn has_word(source: &str, wanted: &str) -> bool {
+    let code = source.lines().flat_map(|line| line.split('#').take(1)).flat_map(|line| line.split('"').step_by(2));
+    code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_')).any(|word| word == wanted)
 }
 
 impl Policies {
@@ -52,8 +60,7 @@ impl Policies {
                     engine.add_policy(path.clone(), (*text).to_owned()).map_err(|error| error.to_string())
                 };
                 // The old parser prints warnings about the new keywords, so it is spared what is plainly new.
-                let is_new =
-                    (text.contains(" if {") || text.contains(" if input")) && !text.contains("future.keywords");
+                let is_new = has_word(text, "if") && !text.contains("future.keywords");
                 add(false).or_else(|error| if is_new { Err(error) } else { add(true).map_err(|_| error) })
             });
             match added.flatten() {
@@ -65,6 +72,35 @@ impl Policies {
             }
         }
         policies
+    }
+
+    /// Warns of rules that look as if they guard something, and never run.
+    pub fn idle(&self, files: &[(String, &str)], named_sets: &[&String]) -> Vec<Diagnostic> {
+        let source = |path: &String| files.iter().find(|(file, _)| file == path).map_or("", |(_, text)| text);
+        let judges = |package: &String| {
+            let mut parts = self.packages.iter().filter(|(known, _)| known == package);
+            parts.any(|(_, path)| has_word(source(path), "deny") || has_word(source(path), "warn"))
+        };
+        let warning = |(package, path): &(String, String)| {
+            let (message, hint) = match package.strip_prefix(ROOT)?.strip_prefix('.') {
+                None if !judges(package) => {
+                    ("this package has no `deny` or `warn`", "belay reads only those two rules")
+                }
+                Some(set)
+                    if judges(package)
+                        && !named_sets.iter().any(|named| *named == set)
+                        && !files.iter().any(|(_, text)| text.contains(package)) =>
+                {
+                    (
+                        "no `policy` step names this set, so it never runs",
+                        "to judge every deployment, write `package belay`",
+                    )
+                }
+                _ => return None,
+            };
+            Some(Diagnostic::warning(Code::Policy, &Location::start_of(path), message).hint(hint))
+        };
+        self.packages.iter().filter_map(warning).collect()
     }
 
     /// Lists the sets that a `policy` step may name.

@@ -22,12 +22,15 @@ pub struct Watch {
     pub spec: ArtifactWatch,
     /// The repository's value for the trigger's secret.
     pub ciphertext: Option<String>,
+    /// Tells apart a pipeline's triggers that look for the same tags.
+    pub ordinal: usize,
 }
 
 impl Watch {
     /// A trigger that looks for other tags is another watch, and starts afresh.
     pub fn key(&self) -> String {
-        let what = serde_json::json!([self.pipeline, self.spec.image, self.spec.semver, self.spec.pattern]);
+        let what =
+            serde_json::json!([self.pipeline, self.spec.image, self.spec.semver, self.spec.pattern, self.ordinal]);
         format!("tags {}", ObjectId::sha256(what.to_string().as_bytes()))
     }
 }

@@ -33,6 +33,7 @@ impl Catalog {
                 blocker: None,
                 remembered: Remembered::new(),
                 loose: BTreeMap::new(),
+                loose_digest: Default::default(),
                 slots: BTreeMap::new(),
                 ids_by_name: BTreeMap::new(),
                 entity_files: BTreeSet::new(),

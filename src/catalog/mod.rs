@@ -35,6 +35,8 @@ pub struct Catalog {
     pub remembered: Remembered,
     /// Files that are no entity, that no entity names, and that are not Markdown.
     pub loose: Files,
+    /// Their hash, once something has needed it.
+    pub loose_digest: std::sync::OnceLock<ObjectId>,
     slots: BTreeMap<Key, Slot>,
     /// The id behind each name that differs from its entity's id.
     ids_by_name: BTreeMap<(Kind, String), String>,

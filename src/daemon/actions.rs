@@ -188,7 +188,8 @@ impl Core {
         let world = &self.world;
         let run = world.run(id)?;
         let revision = world.revision(&run.origin.commit, &run.origin.git_ref)?;
-        // A promotion may have used the tip's pipeline, if its commit did not have one.
+        // A promotion uses the tip's pipeline where its own commit's would not do.
+        let is_promotion = run.jobs.iter().any(|job| job.work.promotion.is_some());
         let has_all = |plan: &&crate::plan::Plan| {
             run.jobs.iter().flat_map(|job| &job.work.target).all(|target| plan.job_for(target).is_some())
         };
@@ -196,7 +197,7 @@ impl Core {
         let at_tip = world
             .first_tip()
             .and_then(|(_, tip)| trigger::find_plan(tip, &run.origin.pipeline).ok())
-            .filter(|_| !own.as_ref().is_ok_and(has_all));
+            .filter(|tip| !own.as_ref().is_ok_and(|own| has_all(own) && (!is_promotion || own.has_checks_of(tip))));
         let foreign = at_tip.and_then(|plan| revision.plan_foreign(&plan.pipeline, &run.origin.git_ref).ok());
         let is_undone = |id| {
             !world

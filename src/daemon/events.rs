@@ -20,6 +20,13 @@ use crate::trigger::{self, Cursors, Request};
 
 const CURSORS: &str = "schedule-cursors";
 
+#[derive(serde::Serialize, serde::Deserialize)]
+struct KnownTags {
+    seen: BTreeSet<String>,
+    /// Those that the trigger passed over. They do not make lower versions old news.
+    ignored: BTreeSet<String>,
+}
+
 impl Core {
     pub fn fire_schedules(&mut self) -> Result<(), StoreError> {
         let Some(tip) = self.world.first_tip().map(|(_, tip)| tip.clone()) else { return Ok(()) };
@@ -95,15 +102,19 @@ impl Core {
     pub fn watches(&self) -> Vec<Watch> {
         let tips = self.world.first_tip().into_iter().map(|(_, tip)| tip);
         let plans = tips.flat_map(|tip| tip.healthy_plans().map(move |plan| (tip, plan)));
-        let watches =
-            plans.flat_map(|(tip, plan)| plan.pipeline.events.artifacts.iter().map(move |spec| (tip, plan, spec)));
+        let mut watches: Vec<Watch> = Vec::new();
+        let mut keys = BTreeSet::new();
+        for (tip, plan) in plans {
+            for spec in &plan.pipeline.events.artifacts {
+                let ciphertext = spec.secret.as_ref().and_then(|id| tip.catalog.ciphertext(id));
+                let mut watch = Watch { pipeline: plan.id().to_owned(), spec: spec.clone(), ciphertext, ordinal: 0 };
+                while !keys.insert(watch.key()) {
+                    watch.ordinal += 1;
+                }
+                watches.push(watch);
+            }
+        }
         watches
-            .map(|(tip, plan, spec)| Watch {
-                pipeline: plan.id().to_owned(),
-                ciphertext: spec.secret.as_ref().and_then(|id| tip.catalog.ciphertext(id)),
-                spec: spec.clone(),
-            })
-            .collect()
     }
 
     /// The tags that are there when a watch begins are old news.
@@ -128,25 +139,32 @@ impl Core {
             }
         };
         self.registry_problems.remove(&key);
-        let seen: Option<BTreeSet<String>> = self.world.store.setting(&key)?;
-        let matching = registry::matching(&watch.spec, tags);
-        if let Some(tag) = seen.as_ref().and_then(|seen| registry::newest(&watch.spec, &matching, seen)) {
-            let mut delivery = self.delivery("artifact", &watch.pipeline, Some(format!("{}:{tag}", watch.spec.image)));
-            let artifact =
-                serde_json::json!({ "tag": tag, "build": tag, "imagePath": watch.spec.image, "image": delivery.event });
-            let _ = self.fire(
-                &mut delivery,
-                Trigger::Artifact,
-                &watch.spec.rule,
-                serde_json::json!({ "type": "artifact", "artifact": artifact }),
-                None,
-            );
-            self.record(None, &delivery)?;
-        }
-        if seen.as_ref().is_some_and(|seen| seen.is_superset(&matching)) {
+        let mut tags = registry::matching(&watch.spec, tags);
+        let Some(mut known) = self.world.store.setting::<KnownTags>(&key)? else {
+            return self.world.store.set_setting(&key, &KnownTags { seen: tags, ignored: BTreeSet::new() });
+        };
+        tags.retain(|tag| !known.ignored.contains(tag));
+        if known.seen.is_superset(&tags) {
             return Ok(());
         }
-        self.world.store.set_setting(&key, &(&seen.unwrap_or_default() | &matching))
+        while let Some(tag) = registry::newest(&watch.spec, &tags, &known.seen).cloned() {
+            if self.fire_for_tag(&watch, &tag)? != Verdict::Ignored {
+                break;
+            }
+            tags.remove(&tag);
+            known.ignored.insert(tag);
+        }
+        known.seen.extend(tags);
+        self.world.store.set_setting(&key, &known)
+    }
+
+    fn fire_for_tag(&mut self, watch: &Watch, tag: &str) -> Result<Verdict, StoreError> {
+        let mut delivery = self.delivery("artifact", &watch.pipeline, Some(format!("{}:{tag}", watch.spec.image)));
+        let artifact =
+            serde_json::json!({ "tag": tag, "build": tag, "imagePath": watch.spec.image, "image": delivery.event });
+        let event = serde_json::json!({ "type": "artifact", "artifact": artifact });
+        let _ = self.fire(&mut delivery, Trigger::Artifact, &watch.spec.rule, event, None);
+        self.record(None, &delivery).map(|()| delivery.verdict)
     }
 
     fn delivery(&self, kind: &str, pipeline: &str, event: Option<String>) -> Delivery {

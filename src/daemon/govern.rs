@@ -66,7 +66,16 @@ impl Core {
 
     pub fn override_freeze(&mut self, run: RunId, reason: &str, who: &Principal) {
         self.audit(&who.name, "override-freeze", reason).run = Some(run);
-        self.decide(Event::OverrideFreeze(run, reason.to_owned()));
+        self.decide(Event::OverrideFreeze(run, Some(reason.to_owned())));
+    }
+
+    /// Turns names into ids, and refuses any that belay does not deploy.
+    fn known_scope(&self, mut scope: TargetFilter) -> Result<TargetFilter, Rejection> {
+        self.world.first_tip().into_iter().for_each(|(_, tip)| scope.resolve_names(&tip.catalog));
+        let checked = scope.check(&Vec::from_iter(self.world.known_targets()));
+        checked
+            .map(|()| scope)
+            .map_err(|(missing, hint)| RejectionCode::NotFound.because(format!("belay deploys {missing}"), hint))
     }
 
     fn halts_in_force(&self) -> Vec<Halt> {
@@ -82,13 +91,10 @@ impl Core {
 
     pub fn freeze(
         &mut self,
-        FreezeRequest { mut scope, reason, duration }: FreezeRequest,
+        FreezeRequest { scope, reason, duration }: FreezeRequest,
         who: &Principal,
     ) -> Result<Acted, Rejection> {
-        self.world.first_tip().into_iter().for_each(|(_, tip)| scope.resolve_names(&tip.catalog));
-        scope
-            .check(&Vec::from_iter(self.world.known_targets()))
-            .map_err(|(missing, hint)| RejectionCode::NotFound.because(format!("belay deploys {missing}"), hint))?;
+        let scope = self.known_scope(scope)?;
         within_reach(who, environments(&scope))?;
         let what = describe_scope(&scope.services, &scope.environments, "every environment");
         let reason = reason.unwrap_or_else(|| "no reason given".to_owned());
@@ -113,7 +119,15 @@ impl Core {
                 id.run
             )
         });
-        let acted = Acted::new([], [format!("froze {what} {length}")].into_iter().chain(under_way));
+        let mut acted = Acted::new([], [format!("froze {what} {length}")].into_iter().chain(under_way));
+        // Whoever overrode a freeze before now did not know of this one.
+        let is_covered = |run: &&Run| {
+            run.progress.freeze_override.is_some() && run.jobs.iter().any(|job| halt.covers(&job.work.recipe))
+        };
+        for id in Vec::from_iter(self.world.state.runs.values().filter(is_covered).map(|run| run.id)) {
+            acted.notes.push(format!("run {id} may no longer deploy during a freeze"));
+            self.decide(Event::OverrideFreeze(id, None));
+        }
         self.decide(Event::Halts(self.halts_in_force().into_iter().chain([halt]).collect()));
         Ok(acted)
     }
@@ -143,8 +157,11 @@ impl Core {
         Ok(Acted::new([], names.iter().map(|what| format!("unfroze {what}"))))
     }
 
-    pub fn create_token(&mut self, principal: Principal, who: &Principal) -> Result<Acted, Rejection> {
+    pub fn create_token(&mut self, mut principal: Principal, who: &Principal) -> Result<Acted, Rejection> {
         within_reach(who, [None])?;
+        principal.environments = self
+            .known_scope(TargetFilter { environments: principal.environments, ..TargetFilter::default() })?
+            .environments;
         let name = principal.name.clone();
         if !name.starts_with(char::is_alphanumeric)
             || name.len() > 128
@@ -196,6 +213,13 @@ impl Core {
             .ok_or_else(|| RejectionCode::NotFound.because(format!("there is no token `{name}` to revoke"), hint))?;
         self.world.store.save_token(&Token { revoked_at: Some(self.world.now), ..token })?;
         self.audit(&who.name, "revoke-token", name);
+        let is_ahead = |run: &&Run| {
+            !run.progress.approvals.is_empty()
+                && run.jobs.iter().any(|job| job.outcome().is_none() && job.release.is_none())
+        };
+        for id in Vec::from_iter(self.world.state.runs.values().filter(is_ahead).map(|run| run.id)) {
+            self.decide(Event::Unvote(id, name.to_owned()));
+        }
         self.batch.tokens_changed = true;
         Ok(Acted::new([], [format!("revoked the token `{name}`")]))
     }

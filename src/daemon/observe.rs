@@ -155,9 +155,15 @@ impl Core {
         };
         if let Some(old) = old.filter(|_| self.world.first_tip().is_some_and(|(first, _)| first == name)) {
             // A promotion is rendered from the last commit at which its source's fingerprint held.
-            let current: HashSet<_> = tip.fingerprints().collect();
-            old.fingerprints()
-                .filter(|key| !current.contains(key))
+            let state = &self.world.state;
+            let under_way: HashSet<_> = state.jobs().filter_map(|(_, job)| job.work.recipe.subject).collect();
+            let is_deployed = |target, subject| {
+                under_way.contains(&subject)
+                    || state.ledger.good(target).is_some_and(|live| live.recipe.subject == Some(subject))
+            };
+            let current: HashSet<_> = tip.subjects().collect();
+            old.subjects()
+                .filter(|key @ (_, target, subject)| !current.contains(key) && is_deployed(target, *subject))
                 .try_for_each(|key| store.set_last_commit(key, &old.commit))?;
         }
         let known = |diagnostic: &&Diagnostic| old.is_some_and(|old| old.diagnostics.binary_search(diagnostic).is_ok());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::core::Core;
 use super::{Acted, RollbackRequest};
-use crate::access::Principal;
+use crate::access::{Principal, Role};
 use crate::catalog::TargetId;
 use crate::engine::{Event, Release, ReleaseId, ReleaseStatus};
 use crate::report::{Rejection, RejectionCode};
@@ -17,7 +17,7 @@ impl Core {
         let targets = self.targets_for(&request.targets, who)?;
         let mut acted = Acted::default();
         let destinations = match request.to {
-            Some(id) => vec![self.named_release(id, &targets)?],
+            Some(id) => vec![self.named_release(id, &targets).and_then(|to| self.check_direction(to, who))?],
             None => self.previous_releases(&targets, &mut acted.notes)?,
         };
         if destinations.is_empty() {
@@ -46,6 +46,21 @@ impl Core {
             self.decide(Event::RollBack { to, undone, by: who.name.clone() });
         }
         Ok(acted)
+    }
+
+    /// Restoring what was rolled back goes forward, so where there are gates it is an admin's exception.
+    fn check_direction(&self, to: Arc<Release>, who: &Principal) -> Result<Arc<Release>, Rejection> {
+        let ledger = &self.world.state.ledger;
+        let is_gated = ledger.governance.approvers(&to.recipe).is_some()
+            || ledger.governance.policies.root_file().is_some()
+            || ledger.governance.problem(&to.recipe).is_some()
+            || ledger.freeze_on(&to.recipe, self.world.now).is_some();
+        if to.status == ReleaseStatus::RolledBack && is_gated && !who.has(Role::Admin) {
+            let message = format!("{} was rolled back, so only an admin may restore it past the gates", to.describe());
+            return Err(RejectionCode::Forbidden
+                .because(message, format!("`belay resume`, then `belay retry {}`, takes it through them", to.run)));
+        }
+        Ok(to)
     }
 
     fn named_release(&self, id: ReleaseId, targets: &[TargetId]) -> Result<Arc<Release>, Rejection> {

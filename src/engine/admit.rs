@@ -112,7 +112,7 @@ impl Pass<'_> {
                 Some((self.run.jobs[*other].service()?, &self.run.jobs[*other].pins, &[][..]))
             }
             NodeKind::Proved { target, proof } => Some((target.service.as_str(), &proof.pins, &proof.failed[..])),
-            NodeKind::Join => None,
+            NodeKind::Join | NodeKind::Awaited { .. } => None,
         });
         earlier
             .filter(|(service, ..)| Some(*service) == job.service())

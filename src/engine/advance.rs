@@ -1,12 +1,12 @@
 //! Walks each run's graph, and moves every job that can move.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::execute::Rest;
 use super::verdict::Failure;
 use super::{Command, Hold, Job, Ledger, Mark, NodeKind, Outcome, Phase, Run, RunStatus, StageStatus, State, Trigger};
 use super::{JobId, Wait};
-use crate::plan::Outputs;
+use crate::plan::{Fingerprint, Outputs};
 use crate::time::Time;
 
 /// How a node stands for those that wait for it.
@@ -40,6 +40,7 @@ impl State {
         let ended = self.runs.extract_if(.., |_, run| run.jobs.iter().all(|job| job.outcome().is_some()));
         for (id, mut run) in ended {
             run.progress.ended = Some(now);
+            self.ledger.note_tests(&run);
             if let Some(fingerprint) = run.origin.fingerprint {
                 let hold = match run.status() {
                     RunStatus::Succeeded => None,
@@ -62,12 +63,14 @@ impl State {
     /// Returns whether any job ended or turned back, which may let others move.
     fn pass(&mut self, now: Time, begin: bool, commands: &mut Vec<Command>) -> bool {
         let mut moved = false;
+        let promotions = self.jobs().filter(|(_, job)| job.work.promotion.is_some() && job.outcome().is_none());
+        let promoting = &promotions.map(|(_, job)| job.work.fingerprint).collect();
         for run in self.runs.values_mut() {
             let settled = |run: &Run| {
                 run.jobs.iter().map(|job| job.undo.iter().count() + job.outcome().iter().count()).sum::<usize>()
             };
             let before = settled(run);
-            Pass { run, now, ledger: &mut self.ledger, commands, flows: Vec::new() }.walk(begin);
+            Pass { run, now, ledger: &mut self.ledger, commands, promoting, flows: Vec::new() }.walk(begin);
             moved |= settled(run) != before;
         }
         moved
@@ -79,6 +82,8 @@ pub(super) struct Pass<'a> {
     now: Time,
     pub ledger: &'a mut Ledger,
     commands: &'a mut Vec<Command>,
+    /// The promotions that had not ended when the pass began.
+    promoting: &'a HashSet<Fingerprint>,
     /// For the nodes that the walk has passed.
     pub flows: Vec<Flow>,
 }
@@ -93,6 +98,11 @@ impl Pass<'_> {
             let own = match self.run.nodes[node].kind {
                 NodeKind::Proved { ref proof, .. } if revoked(self.run, proof.release) => Flow::Stopped(node),
                 NodeKind::Join | NodeKind::Proved { .. } => before,
+                NodeKind::Awaited { fingerprint, .. } if self.promoting.contains(&fingerprint) => Flow::Open,
+                NodeKind::Awaited { ref target, fingerprint } => {
+                    let mark = self.ledger.marks.get(&self.run.origin.mark_key(Some(target)));
+                    if mark.is_some_and(|mark| mark.proves(fingerprint)) { before } else { Flow::Stopped(node) }
+                }
                 NodeKind::Stage { job, index } => {
                     self.move_job(job, index, before, begin);
                     let job = &self.run.jobs[job];
@@ -160,7 +170,7 @@ impl Pass<'_> {
         let mut halt = Rest::Waiting;
         if entered {
             halt = self.turn(index).drive(None);
-        } else if let Err(failure) = self.bind(index).and_then(|()| self.turn(index).consult_policies()) {
+        } else if let Err(failure) = self.bind(index).and_then(|()| self.judge_early(index)) {
             self.turn(index).fail(failure);
         } else {
             let outputs = self.outputs_before(index, stage);
@@ -170,6 +180,11 @@ impl Pass<'_> {
             self.begin(index);
             self.turn(index).drive(None);
         }
+    }
+
+    /// Nobody is asked to approve what a policy is sure to deny.
+    fn judge_early(&mut self, index: usize) -> Result<(), Failure> {
+        if self.run.jobs[index].work.recipe.reads_other_stages() { Ok(()) } else { self.turn(index).consult_policies() }
     }
 
     /// Lists everything that `node` comes after.
@@ -207,6 +222,7 @@ impl Pass<'_> {
         let job = match &self.run.nodes[cause].kind {
             NodeKind::Stage { job, .. } => &self.run.jobs[*job],
             NodeKind::Proved { target, .. } => return (Outcome::Blocked, format!("{target} was rolled back"), None),
+            NodeKind::Awaited { target, .. } => return (Outcome::Blocked, format!("{target} was not promoted"), None),
             NodeKind::Join => return (Outcome::Blocked, "an earlier stage did not succeed".to_owned(), None),
         };
         let (outcome, what) = match job.outcome() {

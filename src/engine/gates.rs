@@ -63,6 +63,16 @@ pub struct Halt {
 
 const OF_ENVIRONMENT: &str = "environment ";
 
+impl Halt {
+    pub fn covers(&self, recipe: &Recipe) -> bool {
+        let Some(environment) = recipe.changed_environment() else { return false };
+        let TargetFilter { services, environments, .. } = &self.scope;
+        let is_whole =
+            services.is_empty() && (environments.is_empty() || environments.iter().any(|id| id == environment));
+        recipe.target().map_or(is_whole, |target| self.scope.matches(&target))
+    }
+}
+
 impl Wait {
     pub fn until(&self) -> Option<Time> {
         match self {
@@ -103,7 +113,10 @@ impl Approval {
         let commit = &origin.commit;
         let authors =
             [origin.actor.as_str(), &commit.author, &commit.email, commit.email.split('@').next().unwrap_or_default()];
-        let is_own = authors.iter().any(|author| author.eq_ignore_ascii_case(&vote.by));
+        let is_own = authors
+            .into_iter()
+            .chain(origin.earlier_actors.iter().map(String::as_str))
+            .any(|author| author.eq_ignore_ascii_case(&vote.by));
         (is_own && !self_approval && vote.approves)
             .then(|| format!("{} may not be approved by whoever started the run or wrote its commit", self.name))
     }
@@ -132,9 +145,7 @@ impl RunProgress {
 impl Ledger {
     /// Returns the freeze that keeps a recipe's target from being deployed for longest.
     pub fn freeze_on(&self, recipe: &Recipe, now: Time) -> Option<Wait> {
-        let target = recipe.target()?;
-        let halts =
-            self.halts.iter().filter(|halt| halt.scope.matches(&target) && halt.until.is_none_or(|until| until > now));
+        let halts = self.halts.iter().filter(|halt| halt.covers(recipe) && halt.until.is_none_or(|until| until > now));
         let halts = halts.map(|halt| (format!("the freeze by {} ({})", halt.by, halt.reason), halt.until));
         let freezes = self
             .governance
@@ -152,22 +163,20 @@ impl Ledger {
 }
 
 impl Turn<'_> {
-    /// Returns whether the job may change its target now. If it must wait, the job says what for.
+    /// Returns whether the job may make its first change now. If it must wait, the job says what for.
     pub fn is_cleared(&mut self) -> Result<bool, Failure> {
         let recipe = self.job.work.recipe.clone();
-        let Some(target) = self.job.work.target.clone().filter(|_| recipe.deploys() && self.job.release.is_none())
-        else {
-            return Ok(true);
-        };
+        let has_begun = self.job.release.is_some()
+            || self.job.work.target.is_none() && self.job.stages.iter().any(|stage| stage.started.is_some());
+        let Some(environment) = recipe.changed_environment().filter(|_| !has_begun) else { return Ok(true) };
         if let Some(problem) = self.ledger.governance.problem(&recipe) {
             self.job.waiting = Some(Wait::Broken(problem.to_string()));
             return Ok(false);
         }
         self.consult_policies()?;
         if let Some(approvers) = self.ledger.governance.approvers(&recipe) {
-            let environment = target.environment;
             let request =
-                self.request(format!("deployments to {environment}"), vec![environment.clone()], approvers, None);
+                self.request(format!("deployments to {environment}"), vec![environment.to_owned()], approvers, None);
             if self.ask(format!("{OF_ENVIRONMENT}{environment}"), request)?.is_none() {
                 return Ok(false);
             }
@@ -176,10 +185,10 @@ impl Turn<'_> {
         Ok(self.job.waiting.is_none())
     }
 
-    /// Asks the rules for every deployment, unless it has with these policies and inputs.
+    /// Asks the rules for every deployment, unless it has with these policies, inputs and outputs.
     pub fn consult_policies(&mut self) -> Result<(), Failure> {
         let policies = &self.ledger.governance.policies;
-        let question = Some((policies.digest, self.job.inputs.clone()));
+        let question = Some((policies.digest, self.job.inputs.clone(), self.job.outputs.clone()));
         if policies.root_file().is_none()
             || policies.problem.is_some()
             || !self.job.work.recipe.deploys()

@@ -92,8 +92,8 @@ pub struct Job {
     /// The versions that it carries on from work that it superseded or retries, or that its run named.
     pub inherited: Pins,
     pub waiting: Option<Wait>,
-    /// The policies and inputs with which it last passed, and what they warned of.
-    pub judged: Option<(ObjectId, Values)>,
+    /// The policies, inputs and outputs with which it last passed, and what they warned of.
+    pub judged: Option<(ObjectId, Values, Outputs)>,
     pub warnings: Vec<String>,
     pub outputs: Outputs,
     /// Made when the first step that may change the target starts.

@@ -1,6 +1,6 @@
 //! What outlives runs: releases, the state of each target, and how far each pipeline has got.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -45,6 +45,8 @@ pub struct Release {
     pub undone: Option<Time>,
     /// The source's releases, if it is a promotion.
     pub promoted_from: Vec<ReleaseId>,
+    /// The gates right after it, such as end-to-end tests, that it has not passed.
+    pub failed_gates: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,16 +76,16 @@ impl Release {
         self.recipe.service.iter().flat_map(|service| service.artifacts.keys()).map(version).collect()
     }
 
-    /// Returns the fingerprint that its pipeline's plan had, which for a promotion is not its own.
-    pub fn planned(&self) -> Fingerprint {
-        self.recipe.fingerprint.unwrap_or(self.fingerprint)
+    /// Tells whether two releases deployed the very same.
+    pub fn repeats(&self, other: &Self) -> bool {
+        (self.recipe.subject, &self.inputs, self.versions()) == (other.recipe.subject, &other.inputs, other.versions())
     }
 
     /// Tells whether its pipeline asks for the same at `revision`.
     pub fn is_meant_by(&self, revision: &Revision) -> bool {
         let plan = revision.plans.get(&self.origin.pipeline).and_then(|plan| plan.as_ref().ok());
         plan.and_then(|plan| plan.job_for(&self.target)?.content.as_ref().ok())
-            .is_some_and(|content| content.fingerprint == self.planned())
+            .is_some_and(|content| content.recipe.subject == self.recipe.subject)
     }
 
     pub fn describe(&self) -> String {

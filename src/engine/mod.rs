@@ -14,6 +14,7 @@ mod ledger;
 mod operate;
 mod run;
 mod submit;
+mod tested;
 mod undo;
 mod verdict;
 mod versions;
@@ -73,7 +74,9 @@ pub enum Event {
     /// A vote on each of the run's approvals with these keys.
     Vote(RunId, Vec<String>, Vote),
     /// Lets one run deploy during freezes, for the reason given.
-    OverrideFreeze(RunId, String),
+    OverrideFreeze(RunId, Option<String>),
+    /// Takes back what a token has approved in a run.
+    Unvote(RunId, String),
     /// Replaces the freezes that people have put on.
     Halts(Vec<Halt>),
     /// A deadline may have passed, or the rules may have changed.
@@ -143,7 +146,12 @@ impl State {
                     .filter(|(key, _)| keys.contains(key))
                     .for_each(|(_, approval)| approval.votes.push(vote.clone()));
             }),
-            Event::OverrideFreeze(run, reason) => self.with_run(run, |run| run.freeze_override = Some(reason)),
+            Event::OverrideFreeze(run, reason) => self.with_run(run, |run| run.freeze_override = reason),
+            Event::Unvote(run, name) => self.with_run(run, |run| {
+                run.approvals
+                    .values_mut()
+                    .for_each(|approval| approval.votes.retain(|vote| vote.by != name || !vote.approves));
+            }),
             Event::Halts(halts) => (self.ledger.halts, self.ledger.changes.halts) = (halts, true),
             Event::Tick => {
                 let overdue = self.deadlines().filter(|(_, deadline)| *deadline <= now).map(|(id, _)| id);

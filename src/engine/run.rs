@@ -49,6 +49,8 @@ pub struct Origin {
     pub event: Value,
     /// For a retry, the run that was first tried. Its work is as old as that run's.
     pub retry_of: Option<RunId>,
+    /// For a retry, those who asked for the earlier tries.
+    pub earlier_actors: Vec<String>,
     /// Whether artifact versions that came from inputs stay as they are.
     pub keeps_versions: bool,
     /// For a pipeline without targets, what is compared from push to push.
@@ -89,6 +91,11 @@ pub enum NodeKind {
     Proved {
         target: TargetId,
         proof: Proof,
+    },
+    /// A promotion that the same firing gave to an earlier run.
+    Awaited {
+        target: TargetId,
+        fingerprint: Fingerprint,
     },
 }
 

@@ -89,6 +89,7 @@ impl Turn<'_> {
             started: self.now,
             ended: None,
             undone: None,
+            failed_gates: Default::default(),
             promoted_from: self.job.work.promotion.iter().flat_map(|promotion| promotion.sources.clone()).collect(),
         }
     }
@@ -124,7 +125,14 @@ impl Turn<'_> {
         let rules = failure.step.iter().flat_map(|step| &steps[*step].on_failure);
         // Rules for the deployment must not make a failed rollback look like one that worked.
         let wider = stage.common.on_failure.iter().chain(&pipeline.common.on_failure);
-        let mut rules = rules.chain(wider.filter(|_| self.job.stages[position].role != Role::Rollback));
+        let wider = wider.filter(|_| self.job.stages[position].role != Role::Rollback);
+        // Nor may a sweeping rule overturn what a person or a policy has refused.
+        let is_veto = matches!(failure.hold, Some(Hold::Rejected | Hold::Policy(_)));
+        let wider = wider.filter(|rule| {
+            let names_it = failure.kind != FailureKind::Timeout && rule.errors.contains(&failure.kind);
+            !is_veto || names_it || matches!(rule.action, FailureAction::Fail | FailureAction::StageRollback)
+        });
+        let mut rules = rules.chain(wider);
         rules.find(|rule| rule.matches(failure.kind)).map_or(FailureAction::StageRollback, |rule| rule.action)
     }
 

@@ -57,7 +57,9 @@ pub(super) fn plan(
             let footprint = surveyor.survey(&mut recipe, diagnostics)?;
             recipe.files = Some(footprint.named.digest);
             let fingerprint = Fingerprint::of(&recipe, &footprint);
-            recipe.fingerprint = Some(fingerprint);
+            let script_files = surveyor.script_files(&footprint);
+            recipe.script_files = Some(script_files);
+            recipe.subject = Some(Fingerprint::combine([fingerprint, script_files].map(String::from)));
             Ok(Content { fingerprint, recipe: recipe.into(), footprint })
         });
         let promote = nodes.iter().find_map(|node| pipeline.stages[cells[*node].stage?].promote.as_ref());
@@ -144,7 +146,8 @@ fn recipe(catalog: &Catalog, pipeline: &Pipeline, cells: &[&Cell]) -> Result<Rec
         stages: cells.iter().filter_map(|cell| Some(pipeline.stages[cell.stage?].stage.clone())).collect(),
         config: BTreeMap::new(),
         files: None,
-        fingerprint: None,
+        script_files: None,
+        subject: None,
         read_inputs: BTreeSet::new(),
         secrets: BTreeMap::new(),
         promoted: BTreeMap::new(),

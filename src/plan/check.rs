@@ -33,7 +33,15 @@ impl<'a> Checker<'a> {
 
     /// Checks one job, and fills in what its recipe says about inputs.
     pub fn check(&mut self, job: usize, recipe: &mut Recipe, diagnostics: &mut Vec<Diagnostic>) {
-        recipe.undeclared = undeclared_inputs(recipe, diagnostics);
+        // A promotion gets its inputs from the source's release.
+        let is_promoted = self
+            .pipeline
+            .stages
+            .iter()
+            .any(|entry| entry.promote.is_some() && recipe.stages.iter().any(|stage| stage.id == entry.stage.id));
+        let mut warnings = Vec::new();
+        recipe.undeclared = undeclared_inputs(recipe, &mut warnings);
+        diagnostics.extend(warnings.into_iter().filter(|_| !is_promoted));
         let texts = recipe.templates().into_iter().filter(|template| template.as_literal().is_none());
         for at in texts.map(Template::at).collect::<BTreeSet<_>>() {
             *self.jobs_with_text.entry(at.clone()).or_default() += 1;

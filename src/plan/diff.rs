@@ -95,6 +95,10 @@ fn file_changes<'a>(from: &'a Files, to: &'a Files) -> impl Iterator<Item = (Str
     differences(from, to).map(|(path, from, to)| (path_text(path), verb(&from, &to)))
 }
 
+pub fn loose_changes(from: &Catalog, to: &Catalog) -> Vec<Change> {
+    file_changes(&from.loose, &to.loose).map(|(path, verb)| Change::LooseFile { path, verb }).collect()
+}
+
 impl Content {
     /// Lists why this fingerprint differs from an earlier one.
     pub fn changes_since(&self, earlier: &Self) -> Vec<Change> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use super::{Outputs, Recipe};
+use super::{Fingerprint, Outputs, Recipe};
 use crate::catalog::{Catalog, Problem};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::expr::{Scope, Template, Trace};
@@ -34,14 +34,18 @@ pub(super) struct FileSet {
 
 impl From<Files> for FileSet {
     fn from(files: Files) -> Self {
-        let mut hash = Sha256::new();
-        for (path, file) in &files {
-            hash.update(path.as_os_str().as_bytes());
-            hash.update([0, u8::from(file.executable), file.id.as_bytes().len() as u8]);
-            hash.update(file.id.as_bytes());
-        }
-        Self { files, digest: ObjectId::from_bytes(&hash.finalize()) }
+        Self { digest: digest(&files), files }
     }
+}
+
+fn digest(files: &Files) -> ObjectId {
+    let mut hash = Sha256::new();
+    for (path, file) in files {
+        hash.update(path.as_os_str().as_bytes());
+        hash.update([0, u8::from(file.executable), file.id.as_bytes().len() as u8]);
+        hash.update(file.id.as_bytes());
+    }
+    ObjectId::from_bytes(&hash.finalize())
 }
 
 /// The `paths` and `paths-ignore` of each trigger, with their expressions worked out.
@@ -123,6 +127,14 @@ impl<'a> Surveyor<'a> {
         drop(scope);
         recipe.config = config.into_iter().map(|(name, (_, file))| (name, file)).collect();
         Ok(Footprint { named: named.into(), watched, loose })
+    }
+
+    /// Hashes the files that scripts may read beyond the named ones. Without a push trigger to say
+    /// which these are, they are all the loose ones, although no fingerprint counts them.
+    pub fn script_files(&self, footprint: &Footprint) -> Fingerprint {
+        let all_loose = || *self.catalog.loose_digest.get_or_init(|| digest(&self.catalog.loose));
+        let loose = if self.triggers.is_empty() { all_loose() } else { footprint.loose.digest };
+        Fingerprint::combine([footprint.watched.digest, loose].map(|digest| digest.to_string()))
     }
 
     fn pushed_files(

@@ -10,7 +10,9 @@ use super::Recipe;
 use crate::catalog::{Catalog, Problem, is_called};
 use crate::diagnostic::{Code, Diagnostic, suggest};
 use crate::policy::Policies;
-use crate::spec::{Approvals, Approvers, Entity, Environment, Freeze, FreezeScope, Identity, Kind, Name, Pipeline};
+use crate::spec::{
+    Action, Approvals, Approvers, Entity, Environment, Freeze, FreezeScope, Identity, Kind, Name, Pipeline,
+};
 
 #[derive(Debug)]
 pub struct Governance {
@@ -30,12 +32,18 @@ impl Default for Governance {
 impl Governance {
     pub(super) fn read<'a>(
         catalog: &Catalog,
-        pipelines: impl Iterator<Item = &'a Arc<Pipeline>>,
+        pipelines: impl Iterator<Item = &'a Arc<Pipeline>> + Clone,
+        is_inline_service: impl Fn(&str) -> bool,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Self {
-        let inline = pipelines.flat_map(|pipeline| pipeline.environment_items()).filter_map(|item| item.inline.clone());
+        let inline = pipelines.clone().flat_map(|pipeline| pipeline.environment_items());
+        let mut inline: Vec<_> = inline.filter_map(|item| item.inline.clone()).collect();
+        // Where pipelines define one environment differently, the strictest comes last and counts.
+        inline.sort_by_key(|inline| {
+            (inline.facts.production, inline.approvals.as_ref().map(|approvals| approvals.approvers.minimum))
+        });
         let mut environments: BTreeMap<_, _> =
-            inline.map(|inline| (inline.facts.identity.id.clone(), Ok(inline))).collect();
+            inline.into_iter().map(|inline| (inline.facts.identity.id.clone(), Ok(inline))).collect();
         environments.extend(
             catalog.of_kind(Kind::Environment).filter_map(|(key, slot)| slot.found(key, Entity::as_environment)),
         );
@@ -44,7 +52,7 @@ impl Governance {
         let freezes = freezes.map(|(id, freeze)| match freeze {
             Err(problem) => (catalog.partial(Kind::Freeze, &id).and_then(Entity::as_freeze).cloned(), Some(problem)),
             Ok(freeze) => {
-                let problems = unknown_names(&freeze, catalog, &environments);
+                let problems = unknown_names(&freeze, catalog, &environments, &is_inline_service);
                 diagnostics.extend(problems.clone());
                 (Some(freeze), problems.into_iter().find(Diagnostic::is_error).map(Arc::new))
             }
@@ -52,6 +60,10 @@ impl Governance {
         let freezes = freezes.collect();
         let policies = Policies::compile(&catalog.policy_files());
         diagnostics.extend(policies.problem.clone());
+        let steps = pipelines.flat_map(|pipeline| &pipeline.stages).flat_map(|entry| &entry.stage.steps);
+        let named =
+            steps.filter_map(|step| if let Action::Policy(policy) = &step.action { Some(&policy.sets) } else { None });
+        diagnostics.extend(policies.idle(&catalog.policy_files(), &named.flatten().collect::<Vec<_>>()));
         let blocker = catalog.blocker.clone().or(policies.problem.clone().map(Arc::new));
         Self { environments, freezes, policies, blocker }
     }
@@ -102,24 +114,31 @@ impl Governance {
     }
 }
 
-/// A misspelt name would leave unfrozen what was meant to be frozen. One that is like no other is
-/// more likely an entity that has been removed, and only gets a warning.
+/// A misspelt name would leave unfrozen what was meant to be frozen. One that is like no other, in a
+/// list with names that are known, is more likely an entity that has been removed, and only gets a warning.
 fn unknown_names(
     freeze: &Freeze,
     catalog: &Catalog,
     environments: &BTreeMap<String, Result<Arc<Environment>, Problem>>,
+    is_inline_service: impl Fn(&str) -> bool,
 ) -> Vec<Diagnostic> {
     let listed = if let FreezeScope::Listed(names) = &freeze.environments { names.as_slice() } else { &[] };
-    let listed =
-        listed.iter().filter(|name| !environments.contains_key(&name.text) && name.text != crate::catalog::DEFAULT);
-    let names =
-        listed.map(|name| (Kind::Environment, name)).chain(freeze.services.iter().map(|name| (Kind::Service, name)));
-    let unknown = names.filter(|(kind, name)| catalog.find(*kind, &name.text).is_none()).map(|(kind, name)| {
-        let known = || catalog.of_kind(kind).map(|(key, _)| key.id.as_str());
-        let problem =
-            Diagnostic::error(Code::Undefined, &name.at, format!("the {kind} `{}` is not defined", name.text))
-                .hint(suggest(&name.text, known()));
-        if crate::diagnostic::nearest(&name.text, known()).is_some() { problem } else { problem.into_warning() }
-    });
-    unknown.collect()
+    let mut problems = Vec::new();
+    for (kind, names) in [(Kind::Environment, listed), (Kind::Service, &freeze.services)] {
+        let is_known = |name: &str| match kind {
+            _ if catalog.find(kind, name).is_some() => true,
+            Kind::Environment => environments.contains_key(name) || name == crate::catalog::DEFAULT,
+            _ => is_inline_service(name),
+        };
+        let covers_some = names.iter().any(|name| is_known(&name.text));
+        for name in names.iter().filter(|name| !is_known(&name.text)) {
+            let known = || catalog.of_kind(kind).map(|(key, _)| key.id.as_str());
+            let problem =
+                Diagnostic::error(Code::Undefined, &name.at, format!("the {kind} `{}` is not defined", name.text))
+                    .hint(suggest(&name.text, known()));
+            let is_harmless = covers_some && crate::diagnostic::nearest(&name.text, known()).is_none();
+            problems.push(if is_harmless { problem.into_warning() } else { problem });
+        }
+    }
+    problems
 }

@@ -22,7 +22,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
-pub use diff::{Change, entity_changes};
+pub use diff::{Change, entity_changes, loose_changes};
 pub use events::event_scope;
 pub use governance::Governance;
 pub use meaning::Fingerprint;
@@ -102,6 +102,17 @@ impl Plan {
             );
         }
         marked
+    }
+
+    /// Tells whether two forms of a pipeline have the same approval and policy steps.
+    pub fn has_checks_of(&self, other: &Self) -> bool {
+        let checks = |plan: &Self| {
+            let steps = plan.pipeline.stages.iter().flat_map(|entry| &entry.stage.steps);
+            let mut fields = meaning::Fields::new();
+            meaning::flatten("", &Vec::from_iter(steps.filter(|step| step.action.is_check())), &mut fields);
+            fields
+        };
+        Arc::ptr_eq(&self.pipeline, &other.pipeline) || checks(self) == checks(other)
     }
 
     pub fn job_for(&self, target: &TargetId) -> Option<&PlanJob> {

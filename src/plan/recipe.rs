@@ -33,8 +33,10 @@ pub struct Recipe {
     pub config: BTreeMap<String, File>,
     /// One hash for all the files that the service names.
     pub files: Option<ObjectId>,
-    /// The fingerprint that its plan gave it.
-    pub fingerprint: Option<Fingerprint>,
+    /// One hash for the other files that its scripts may read.
+    pub script_files: Option<Fingerprint>,
+    /// What a release of it proves: its plan's fingerprint, with those files.
+    pub subject: Option<Fingerprint>,
     /// Every input that it may read.
     pub read_inputs: BTreeSet<String>,
     /// The ciphertext of the repository's secrets that it may read.
@@ -67,6 +69,12 @@ impl Recipe {
     /// Tells whether the job makes a release, rather than only taking its target's lock.
     pub fn deploys(&self) -> bool {
         self.service.is_some() && self.stages.iter().any(|stage| stage.deploys())
+    }
+
+    /// Returns the environment that the job changes, whether it has a service or is, say, a migration.
+    pub fn changed_environment(&self) -> Option<&str> {
+        let environment = self.environment.as_ref().filter(|_| self.stages.iter().any(|stage| stage.deploys()));
+        Some(&environment?.identity.id)
     }
 
     /// Lists the variables that a step's script gets. The strongest of each name wins.

@@ -53,7 +53,8 @@ impl Revision {
             items.any(|item| matches!(item, ServiceItem::Inline(_, service) if is_called(&service.identity, name)))
         };
         let mut found = catalog.check_references(is_inline);
-        let governance = Governance::read(&catalog, pipelines.iter().flat_map(|(_, pipeline)| pipeline), &mut found);
+        let governance =
+            Governance::read(&catalog, pipelines.iter().flat_map(|(_, pipeline)| pipeline), is_inline, &mut found);
         let mut sources = Sources::new(&catalog.tree, objects);
         let mut plans = BTreeMap::new();
         for (id, pipeline) in pipelines {
@@ -94,12 +95,12 @@ impl Revision {
         build::plan(&self.catalog, pipeline, Some(git_ref), &self.commit, &mut Vec::new())
     }
 
-    /// Lists the fingerprint of each pipeline's each target.
-    pub fn fingerprints(&self) -> impl Iterator<Item = (&str, &TargetId, Fingerprint)> {
+    /// Lists what a release of each pipeline's each target would prove.
+    pub fn subjects(&self) -> impl Iterator<Item = (&str, &TargetId, Fingerprint)> {
         self.healthy_plans().flat_map(|plan| {
             plan.jobs
                 .iter()
-                .filter_map(|job| Some((plan.id(), job.target.as_ref()?, job.content.as_ref().ok()?.fingerprint)))
+                .filter_map(|job| Some((plan.id(), job.target.as_ref()?, job.content.as_ref().ok()?.recipe.subject?)))
         })
     }
 

@@ -7,7 +7,7 @@ use super::{Rejection, World};
 use crate::catalog::TargetId;
 use crate::engine::{Job, Run, Vote, Wait};
 use crate::expr::text_of;
-use crate::plan::{Change, Outputs, Revision};
+use crate::plan::{Change, Revision, loose_changes};
 use crate::snapshot::ObjectId;
 use crate::spec::{Approvers, FreezeScope};
 use crate::time::Time;
@@ -79,7 +79,9 @@ pub fn pending_approvals(run: &Run) -> Vec<&String> {
 
 /// Names what a run is to deploy. A vote that gives this counts only while it is still so.
 pub fn plan_digest(run: &Run) -> String {
-    let work: Vec<_> = run.jobs.iter().map(|job| (&job.work.target, job.work.fingerprint, &job.inherited)).collect();
+    let outputs = |job: &Job| job.work.recipe.reads_other_stages().then(|| job.outputs.clone());
+    let work: Vec<_> =
+        run.jobs.iter().map(|job| (&job.work.target, job.work.fingerprint, &job.inherited, outputs(job))).collect();
     ObjectId::sha256(serde_json::json!((run.id, work, &run.origin.inputs)).to_string().as_bytes()).to_string()[..12]
         .to_owned()
 }
@@ -163,7 +165,7 @@ impl World {
         let Some(target) = job.work.target.clone() else { return Ok(None) };
         let live = self.state.ledger.good(&target);
         let (recipe, inputs) = (&job.work.recipe, job.expected_inputs(&run.origin, live));
-        let scope = recipe.scope(&recipe.stages[0], Some(run.origin.facts(run.id, &inputs)), &Outputs::new());
+        let scope = recipe.scope(&recipe.stages[0], Some(run.origin.facts(run.id, &inputs)), &job.outputs);
         let mut changes = Vec::new();
         let mut compare = |field: String, from: Option<String>, to: Option<String>| {
             let (from, to) = (from.filter(|text| !text.is_empty()), to.filter(|text| !text.is_empty()));
@@ -177,7 +179,10 @@ impl World {
         {
             let path: Vec<&str> = ["artifacts"].into_iter().chain(id.splitn(2, '.')).chain([field]).collect();
             let before = live.map(|live| text_of(path[1..].iter().fold(&live.artifacts, |value, name| &value[name])));
-            compare(path.join("."), before, scope.get(&path).ok().as_ref().map(text_of));
+            let after = scope
+                .get(&path)
+                .map_or_else(|_| "what an earlier stage will publish".to_owned(), |value| text_of(&value));
+            compare(path.join("."), before, Some(after));
         }
         for (name, value) in &inputs {
             compare(
@@ -186,21 +191,42 @@ impl World {
                 Some(text_of(value)),
             );
         }
+        let is_same_pipeline = live.is_some_and(|live| live.origin.pipeline == run.origin.pipeline);
+        if !is_same_pipeline {
+            // Comparing two pipelines' steps by position would say little, so the new ones are listed.
+            compare(
+                "pipeline".to_owned(),
+                live.map(|live| live.origin.pipeline.clone()),
+                Some(run.origin.pipeline.clone()),
+            );
+            for step in recipe.stages.iter().flat_map(|stage| &stage.steps) {
+                compare(format!("step `{}`", step.name), None, step.script().map(|script| script.trim().to_owned()));
+            }
+        }
         if let Some(live) = live {
-            // Between two pipelines every step differs, which says nothing about the service.
-            let skipped: &[&str] = if live.origin.pipeline == run.origin.pipeline {
-                &["artifacts."]
-            } else {
-                &["artifacts.", "pipeline.", "stages["]
-            };
+            let skipped: &[&str] =
+                if is_same_pipeline { &["artifacts."] } else { &["artifacts.", "pipeline.", "stages["] };
             let is_news = |change: &Change| match change {
                 Change::Field { field, .. } => !skipped.iter().any(|prefix| field.starts_with(prefix)),
-                Change::LooseFile { .. } => skipped.len() == 1,
+                Change::LooseFile { .. } => false,
                 _ => true,
             };
             changes.extend(
                 self.changes(&target, vantage(&live.origin), vantage(&run.origin))?.into_iter().filter(is_news),
             );
+            if live.recipe.script_files != recipe.script_files {
+                let [from, to] =
+                    [&live.origin, &run.origin].map(|origin| self.revision(&origin.commit, &origin.git_ref));
+                let is_listed = |path: &String| {
+                    changes.iter().any(|change| matches!(change, Change::File { path: listed, .. } if listed == path))
+                };
+                let loose = loose_changes(&from?.catalog, &to?.catalog);
+                changes.extend(Vec::from_iter(
+                    loose
+                        .into_iter()
+                        .filter(|change| !matches!(change, Change::LooseFile { path, .. } if is_listed(path))),
+                ));
+            }
         }
         Ok(Some(TargetChanges { replaces: live.map(|live| live.describe()), target, changes }))
     }

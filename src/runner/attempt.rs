@@ -15,6 +15,7 @@ use super::supervisor::{CAPTURED, OUTPUTS, Order, RESULT, STARTED, STOP};
 use super::{Shared, checkout};
 use crate::engine::{AttemptId, Launch, Report};
 use crate::process;
+use crate::secrets::Masker;
 use crate::steps::script::{self, OUTPUT_VARIABLE, Places};
 
 pub(super) struct Attempt<'a> {
@@ -73,7 +74,8 @@ impl Attempt<'_> {
             AttemptSecrets::new(&self.runner.vault, &launch.setting.recipe.secrets)
                 .map_err(|error| error.to_string())?,
         );
-        let prepared = script::prepare(launch, &places, secrets.clone())?;
+        let prepared =
+            script::prepare(launch, &places, secrets.clone()).map_err(|why| Masker::new(&secrets.all()).hide(&why))?;
         // A value that merely holds a secret, such as a URL, stays readable around it.
         let mut hidden = secrets.all();
         let derived: Vec<String> = prepared
@@ -82,7 +84,8 @@ impl Attempt<'_> {
             .filter(|value| !hidden.iter().any(|secret| secret.len() >= 4 && value.contains(secret.trim())))
             .collect();
         hidden.extend(derived);
-        if !secrets.files().is_empty() {
+        let secret_folder = (!hidden.is_empty() || !secrets.files().is_empty()).then(|| secrets.folder.clone());
+        if secret_folder.is_some() {
             let _ = fs::remove_file(self.folder.join(SECRETS));
             symlink(&secrets.folder, self.folder.join(SECRETS)).map_err(|error| error.to_string())?;
         }
@@ -101,6 +104,7 @@ impl Attempt<'_> {
             script: script.clone(),
             hidden,
             secret_files: secrets.files(),
+            secret_folder,
             captures: prepared.captures,
             env: self.runner.env.iter().cloned().chain(prepared.env).collect(),
         };

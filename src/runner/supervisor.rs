@@ -46,6 +46,8 @@ pub(super) struct Order {
     /// What to keep out of the log and the outputs.
     pub hidden: Vec<String>,
     pub secret_files: BTreeMap<PathBuf, String>,
+    /// Holds those files, and the outputs until they are checked. `None` if there are no secrets.
+    pub secret_folder: Option<PathBuf>,
     pub captures: bool,
 }
 
@@ -61,13 +63,7 @@ pub fn supervise() -> io::Result<()> {
     let report = serde_json::to_vec(&run(&order))?;
     let scratch = [OUTPUTS, CAPTURED].map(|name| order.folder.join(name));
     scratch.iter().for_each(|file| drop(fs::remove_file(file)));
-    order
-        .secret_files
-        .keys()
-        .next()
-        .and_then(|file| file.parent())
-        .into_iter()
-        .for_each(|folder| drop(fs::remove_dir_all(folder)));
+    order.secret_folder.iter().for_each(|folder| drop(fs::remove_dir_all(folder)));
     if process::wait(WaitOptions::NOHANG).is_ok() {
         let _ = File::create(order.folder.join(DETACHED));
     }
@@ -88,13 +84,22 @@ fn run(order: &Order) -> Report {
     let (status, stopped) = wait(child, &order.folder.join(STOP));
     copier.finish();
     let mut masker = Masker::new(&order.hidden);
-    let outputs = read_outputs(&order.folder)
-        .map(|outputs| outputs.iter().map(|(key, value)| (masker.hide(key), masker.hide(value))).collect());
+    let mut outputs = read_outputs(&order.folder);
+    // Outputs are stored, and one with a secret masked out of it would be silently wrong.
+    let mut holds_secret = |text: &String| masker.hide(text) != *text;
+    let leaks = outputs.iter_mut().flat_map(|outputs| {
+        outputs.extract_if(.., |key, value| holds_secret(key) || holds_secret(value)).collect::<Vec<_>>()
+    });
+    let leak = leaks.last().map(|(key, _)| masker.hide(&key));
     match (status.map(|status| (status.code(), status.signal())), outputs) {
         _ if stopped => Report::Stopped,
         (Ok((Some(0), _)), Ok(outputs)) if order.captures && !order.folder.join(CAPTURED).exists() => {
             Report::Failed("ended without publishing its `output`, as after `exec`".to_owned(), outputs)
         }
+        (Ok((Some(0), _)), Ok(outputs)) if let Some(key) = leak => Report::Failed(
+            format!("published a secret in the output `{key}`; read the secret in the step that needs it instead"),
+            outputs,
+        ),
         (Ok((Some(0), _)), Ok(outputs)) => Report::Succeeded(outputs),
         (Ok((Some(0), _)), Err(error)) => {
             Report::Failed(format!("published outputs that cannot be read: {error}"), BTreeMap::new())
@@ -110,10 +115,13 @@ fn run(order: &Order) -> Report {
 }
 
 fn start(order: &Order) -> io::Result<(Child, log::Copier)> {
-    for (index, (path, secret)) in order.secret_files.iter().enumerate() {
-        path.parent()
-            .filter(|_| index == 0)
-            .map_or(Ok(()), |folder| fs::DirBuilder::new().mode(0o700).create(folder))?;
+    if let Some(folder) = &order.secret_folder {
+        fs::DirBuilder::new().mode(0o700).create(folder)?;
+        for name in [OUTPUTS, CAPTURED] {
+            std::os::unix::fs::symlink(folder.join(name), order.folder.join(name))?;
+        }
+    }
+    for (path, secret) in &order.secret_files {
         File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(secret.as_bytes())?;
     }
     let (reader, writer) = io::pipe()?;

@@ -95,6 +95,17 @@ fn forms(secret: &str) -> Vec<String> {
     let json = serde_json::Value::from(whole).to_string();
     let mut fragments =
         vec![json[1..json.len() - 1].to_owned(), form_urlencoded::byte_serialize(whole.as_bytes()).collect()];
+    // Tools disagree on what a URL must escape.
+    for (kept, space) in [("-._~", "%20"), ("-._~/", "%20"), ("-._~", "+"), ("-._~!*'()", "%20")] {
+        let escape = |byte: u8| match char::from(byte) {
+            ' ' => space.to_owned(),
+            c if c.is_ascii_alphanumeric() || kept.contains(c) => c.to_string(),
+            _ => format!("%{byte:02X}"),
+        };
+        fragments.push(whole.bytes().map(escape).collect());
+    }
+    // As `set -x` quotes it.
+    fragments.push(whole.replace('\'', r"'\''"));
     // Inside longer base64, as in a login, the encoding depends on where the secret starts.
     for padding in 0..3 {
         let encoded = base64::prelude::BASE64_STANDARD_NO_PAD.encode(format!("{}{whole}", " ".repeat(padding)));
@@ -151,5 +162,11 @@ mod tests {
     #[test]
     fn ordinary_output_is_not_delayed() {
         assert_eq!(Masker::new(&["hunter2!".to_owned()]).push(b"progress\n"), b"progress\n");
+    }
+
+    #[test]
+    fn escaped_forms_are_hidden() {
+        let forms = r"corr%20ect%27s/b~t%2A9 corr+ect%27s%2Fb~t%2A9 corr%20ect's%2Fb~t*9 corr ect'\''s/b~t*9";
+        assert_eq!(masked(&["corr ect's/b~t*9"], forms), "*** *** *** ***");
     }
 }

@@ -126,6 +126,11 @@ fn certainty(kind: Kind, body: &Node) -> Option<bool> {
     (!is_kubernetes_service && (has(&["id"]) || has_own_key || body.pairs().iter().any(is_slip))).then_some(false)
 }
 
+fn lists_freezes(list: Item) -> bool {
+    !list.is_map()
+        && list.items().iter().any(|item| ["windows", "from", "cron"].iter().any(|key| item.peek(key).is_some()))
+}
+
 fn is_service_type(pair: &Pair) -> bool {
     matches!(&pair.value.value, yaml::Value::Scalar { text, .. } if ["ClusterIP", "NodePort", "LoadBalancer"].contains(&text.as_str()))
 }
@@ -138,6 +143,29 @@ impl ParsedFile {
         let has_service = |stages: Item| stages.items().iter().any(|stage| stage.peek("service").is_some());
         let has_steps = |stages: Item| stages.items().iter().any(|stage| stage.peek("steps").is_some());
         let (kind, body, certain) = match pairs.as_slice() {
+            // A freeze that is passed over would fail open, so a list of them is a broken one.
+            [only]
+                if ["freeze", "freezes"].contains(&only.key.as_str())
+                    && lists_freezes(Item::new(&only.value, &problems)) =>
+            {
+                let problem =
+                    Diagnostic::error(Code::InvalidValue, &only.at, "a document holds one freeze, under `freeze`");
+                problems
+                    .borrow_mut()
+                    .push(problem.hint("give each its own `freeze:`, with a line of `---` between them"));
+                let (id, at) = (stem.to_owned(), only.at.clone());
+                return self.documents.push(Document {
+                    kind: Kind::Freeze,
+                    id,
+                    at,
+                    entity: None,
+                    diagnostics: problems.take(),
+                    certain: true,
+                });
+            }
+            [only] if only.key == "freezes" && Item::new(&only.value, &problems).peek("windows").is_some() => {
+                (Kind::Freeze, &only.value, true)
+            }
             [only] if let Some(kind) = kind_of(&only.key) => match certainty(kind, &only.value) {
                 Some(certain) => (kind, &only.value, certain),
                 None => return,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Context;
 use crate::catalog::TargetId;
-use crate::engine::{Release, ReleaseId, ReleaseStatus};
+use crate::engine::{Job, Release, ReleaseId, ReleaseStatus, Run};
 use crate::plan::{PromotionRule, Revision};
 use crate::time::{Time, format_duration};
 
@@ -87,6 +87,16 @@ fn examine(
             ReleaseStatus::RolledBack => return unproved(format!("was rolled back for {target}")),
         }
     }
+    for member in members.iter().map(|(history, position)| &history[*position]) {
+        if let Some(gate) = member.failed_gates.first() {
+            return unproved(format!("has not passed the stage `{gate}`"));
+        }
+        let tests = context.state.runs.get(&member.run).map(Run::tests).unwrap_or_default();
+        let is_open = |gate: &Job| !gate.outcome().is_some_and(|outcome| outcome.passed());
+        if let Some((gate, ..)) = tests.iter().find(|(gate, _, id)| *id == member.id && is_open(gate)) {
+            return unproved(format!("has not passed {} yet", gate.label()));
+        }
+    }
     let soaked = members.iter().map(|(history, position)| soaked(history, *position, context.now));
     if let Some((time, is_live)) =
         soaked.filter(|(time, _)| *time < soak).min_by_key(|(time, is_live)| (*is_live, *time))
@@ -99,13 +109,15 @@ fn examine(
         };
     }
 
-    let same_version = |other: &&Release| release.version().is_some() && other.versions() == release.versions();
-    let streaks = members.iter().flat_map(|(history, position)| {
-        history[*position..].iter().filter(|other| other.status == ReleaseStatus::Succeeded).take_while(same_version)
-    });
+    let same_version = |other: &&Release| match release.version() {
+        Some(_) => other.versions() == release.versions(),
+        None => other.repeats(release),
+    };
+    let earlier = members.iter().flat_map(|(history, position)| &history[*position..]);
+    let earlier = earlier.filter(|other| other.status == ReleaseStatus::Succeeded).filter(same_version);
     let mut releases: Vec<Release> = members.iter().map(|(history, position)| history[*position].clone()).collect();
     releases.sort_by_key(|release| std::cmp::Reverse(release.id));
-    let arrival = streaks.chain(&releases).map(|release| release.id).min().unwrap_or(release.id);
+    let arrival = earlier.chain(&releases).map(|release| release.id).min().unwrap_or(release.id);
     let revision = context.history.last_revision(&releases).filter(|revision| {
         releases.iter().all(|release| release.is_meant_by(revision) || release.origin.commit.id == revision.commit.id)
     });
@@ -117,7 +129,10 @@ fn examine(
 
 /// Returns how long the release at `position` has had its target to itself, and whether it has now.
 fn soaked(history: &[Release], position: usize, now: Time) -> (Duration, bool) {
-    let mut since = history[position].ended.unwrap_or(now);
+    let is_same = |other: &&Release| other.status == ReleaseStatus::Succeeded && other.repeats(&history[position]);
+    // Deploying the very same again does not start the wait afresh.
+    let first = history[position..].iter().take_while(is_same).last().unwrap_or(&history[position]);
+    let mut since = first.ended.unwrap_or(now);
     let mut total = Duration::ZERO;
     for later in history[..position].iter().rev() {
         total += later.started.since(since);

@@ -8,7 +8,7 @@ use super::request::{Refusal, Requested, choose, find_plan, refuse, skipped_jobs
 use super::{Assessment, Standing};
 use crate::catalog::{TargetFilter, TargetId};
 use crate::diagnostic::suggest;
-use crate::engine::{Job, Origin, State, Trigger};
+use crate::engine::{Job, Origin, Run, State, Trigger};
 use crate::expr::{Template, Value, text_of};
 use crate::plan::{Plan, PlanJob, Revision, Values, event_scope};
 use crate::snapshot::RefName;
@@ -102,13 +102,15 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
     let mut base = origin(tip, plan, git_ref, request.trigger);
     (base.actor, base.inputs, base.event) =
         (request.actor, accept_inputs(plan, &request.inputs)?, read_by_steps(plan, &request.event)?);
-    let is_unfinished =
-        |run: &crate::engine::Run| run.origin.trigger == Trigger::Schedule && run.origin.pipeline == plan.id();
+    // Another of the pipeline's schedules, with inputs of its own, is other work.
+    let is_same_work = |run: &Run| run.origin.pipeline == plan.id() && run.origin.inputs == base.inputs;
+    let is_unfinished = |run: &Run| run.origin.trigger == Trigger::Schedule && is_same_work(run);
     if let Some(run) = state.runs.values().find(|run| is_schedule && plan.fingerprint.is_some() && is_unfinished(run)) {
         return Ok(Requested { proposals: Vec::new(), skipped: vec![format!("run {} has not ended", run.id)] });
     }
 
     let is_chosen = |job: &PlanJob| job.target.as_ref().is_none_or(|target| request.filter.matches(target));
+    let deploys = |job: &PlanJob| job.content.as_ref().is_ok_and(|content| content.recipe.deploys());
     let frozen = |job: &PlanJob| {
         job.content
             .as_ref()
@@ -123,12 +125,12 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
         (standing, _) if !is_chosen(job) || !is_direct(job) => choose(false, standing),
         (_, Some(freeze)) => Standing::Frozen(freeze),
         // Only a deployment is held. A backup that failed last night runs again tonight.
-        (held @ Standing::Held(..), _)
-            if is_schedule && job.content.as_ref().is_ok_and(|content| content.recipe.deploys()) =>
+        (held @ Standing::Held(..), _) if is_schedule && deploys(job) => held,
+        (Standing::InRun(run), _)
+            if is_schedule && (deploys(job) || state.runs.get(&run).is_some_and(is_same_work)) =>
         {
-            held
+            Standing::InRun(run)
         }
-        (busy @ Standing::InRun(_), _) if is_schedule => busy,
         _ => Standing::Owed,
     });
     let mut skipped = skipped_jobs(&assessment, |job| is_chosen(job) && is_direct(job));
@@ -148,7 +150,10 @@ fn accept_inputs(plan: &Plan, given: &Values) -> Result<Values, Refusal> {
     let mut accepted = Values::new();
     for (name, value) in given {
         for (_, input) in plan.inputs().filter(|(known, _)| *known == name) {
-            let value = input.accept(value).or_else(|why| {
+            // An unset variable in CI arrives as an empty one.
+            let is_blank = input.needs_value() && value.as_str() == Some("");
+            let value = if is_blank { Err("is required, and is empty".to_owned()) } else { input.accept(value) };
+            let value = value.or_else(|why| {
                 refuse(format!("the input `{name}` {why}"), format!("it is declared in {}", plan.pipeline.at.file))
             })?;
             accepted.insert(name.clone(), value);

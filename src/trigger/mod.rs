@@ -4,6 +4,7 @@
 //! stand, so skipped commits, rewritten history and downtime lose nothing.
 
 mod candidate;
+mod choice;
 mod explain;
 mod fire;
 mod promotion;

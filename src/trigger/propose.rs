@@ -17,6 +17,7 @@ pub(super) fn origin(revision: &Revision, plan: &Plan, git_ref: &RefName, trigge
         commit: revision.commit.clone(),
         inputs: Values::new(),
         retry_of: None,
+        earlier_actors: Vec::new(),
         event: Value::Null,
         keeps_versions: trigger != Trigger::Manual,
         fingerprint: plan.fingerprint,

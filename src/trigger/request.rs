@@ -6,7 +6,7 @@ use super::{Assessment, Standing};
 use crate::catalog::TargetId;
 use crate::diagnostic::suggest;
 use crate::engine::{Job, NodeKind, Origin, Proposal, ReleaseId, Run, State, Trigger, Work};
-use crate::plan::{Plan, PlanJob, Revision};
+use crate::plan::{Plan, PlanJob, Recipe, Revision};
 use crate::spec::Kind;
 
 #[derive(Debug, thiserror::Error)]
@@ -105,6 +105,7 @@ pub fn retry(
         trigger: Trigger::Retry,
         actor,
         retry_of: run.origin.retry_of.or(Some(run.id)),
+        earlier_actors: run.origin.earlier_actors.iter().chain([&run.origin.actor]).cloned().collect(),
         ..Origin::clone(&run.origin)
     };
     let mut proposals =
@@ -112,7 +113,11 @@ pub fn retry(
     for job in proposals.iter_mut().flat_map(|proposal| &mut proposal.jobs) {
         if let Some(old) = job.work.target.as_ref().and_then(|target| again.get(target)) {
             job.inherited = if old.pins.is_empty() { old.inherited.clone() } else { old.pins.clone() };
-            job.work = Work { nodes: job.work.nodes.clone(), since: job.work.since.clone(), ..old.work.clone() };
+            // The stages are the plan's, which for a promotion may have gained an approval since.
+            let recipe =
+                Recipe { promoted: old.work.recipe.promoted.clone(), ..Recipe::clone(&job.work.recipe) }.into();
+            job.work =
+                Work { recipe, nodes: job.work.nodes.clone(), since: job.work.since.clone(), ..old.work.clone() };
         }
     }
     Requested { proposals, skipped }.or_refuse()

@@ -31,6 +31,10 @@ fn a_limited_token_neither_sees_nor_touches_other_environments() {
     let sandbox = Sandbox::with(TWO_ENVIRONMENTS);
     let _daemon = sandbox.serve(&[]);
     sandbox.settle();
+    assert_has(
+        &sandbox.belay(&["token", "create", "x", "--role", "viewer", "--env", "stagign"]).failed(),
+        "did you mean",
+    );
     let token = sandbox.token("dev", &["--role", "admin", "--env", "staging"]);
     let belay = |line: &str| sandbox.belay_as(&token, &line.split(' ').collect::<Vec<_>>());
     for beyond in ["run ship", "run ship --env live", "pause api", "freeze", "audit", "token create wider --role admin"]

@@ -99,3 +99,78 @@ fn a_listed_pipeline_needs_none_and_broken_rules_fail_closed() {
     sandbox.push(&production("approvals: none"));
     assert_eq!(sandbox.journal(), ["1", "2"]);
 }
+
+#[test]
+fn a_version_from_an_earlier_stage_is_shown_and_judged() {
+    let (sandbox, _daemon) = started(
+        &(production("")
+            + r#"
+#- rules.rego
+package belay# comment
+deny contains "pin it" if input.artifacts.primary.tag == "latest"
+#- ship.yaml
+pipeline:
+  inputs: {built: {}}
+  stages:
+    - {id: build, steps: [{id: b, run: 'tag=${{ inputs.built }}', output: [tag]}]}
+    - service: {name: api, artifacts: {primary: {image: x, tag: '${{ stages.build.outputs.tag }}'}}}
+      steps: [./deploy.sh]"#),
+    );
+    assert_has(&sandbox.belay(&["run", "ship", "--input", "built=latest", "--wait"]).failed(), "pin it");
+    sandbox.belay(&["run", "ship", "--input", "built=7"]).ok();
+    wait_for("the approval", || sandbox.json(&["show", "2"])["approvals"][0].as_object().map(drop));
+    let shown = sandbox.belay(&["show", "2"]).ok();
+    ["tag set to 7", "step `step-1` set to ./deploy.sh"].iter().for_each(|change| assert_has(&shown, change));
+}
+
+#[test]
+fn a_stage_without_a_service_is_gated_by_its_environment_unless_it_is_no_release() {
+    let pipeline = |name, release| {
+        format!(
+            "\n#- {name}.yaml\npipeline: {{stages: [{{environment: default, release: {release}, steps: [note {name}]}}]}}"
+        )
+    };
+    let (sandbox, _daemon) = started(&(production("") + &pipeline("migrate", true) + &pipeline("report", false)));
+    sandbox.belay(&["freeze"]).ok();
+    sandbox.belay(&["run", "report", "--wait"]).ok();
+    assert_has(&sandbox.belay(&["run", "migrate"]).ok(), "waits for an approval");
+    assert_has(&sandbox.belay(&["approve", "2"]).ok(), "the freeze by admin");
+    sandbox.belay(&["unfreeze"]).ok();
+    sandbox.settle();
+    assert_eq!(sandbox.journal(), ["report", "migrate"]);
+}
+
+#[test]
+fn neither_a_laxer_definition_nor_a_sweeping_rule_gets_past_an_approval() {
+    let pipeline = |name, kind| {
+        format!(
+            "#- {name}.yaml
+pipeline:
+  service: {{name: api, variables: {{A: b}}}}
+  environment: {{name: live, type: {kind}, infrastructures: [{{name: default}}]}}
+  on-failure: {{errors: all, action: ignore}}
+  stages: [{{steps: [note canary, {{approval: {{}}}}, note everyone]}}]\n"
+        )
+    };
+    let (sandbox, _daemon) = started(&(pipeline("a", "production") + &pipeline("b", "non-production")));
+    assert_has(&sandbox.belay(&["run", "a"]).ok(), "waits for an approval");
+    sandbox.belay(&["approve", "1"]).ok();
+    wait_for("the step", || sandbox.json(&["show", "1"])["approvals"][1].as_object().map(drop));
+    sandbox.belay(&["reject", "1", "--wait"]).failed();
+    assert_eq!(sandbox.journal(), ["canary"]);
+}
+
+#[test]
+fn a_vote_goes_with_its_token_and_a_retry_hides_no_author() {
+    let rules = "approvals: {minimum: 2, self-approval: false}";
+    let (sandbox, _daemon) = started(&(app("1") + &production(rules)));
+    let [ann, bo] = ["ann", "bo"].map(|name| sandbox.token(name, &["--role", "approver", "--role", "deployer"]));
+    sandbox.belay_as(&ann, &["approve", "1"]).ok();
+    sandbox.belay(&["token", "revoke", "ann"]).ok();
+    assert_has(&sandbox.belay(&["approve", "1"]).ok(), "still waits");
+    for line in [["run", "ship"], ["cancel", "2"]] {
+        sandbox.belay_as(&bo, &line).ok();
+    }
+    sandbox.belay(&["retry", "2"]).ok();
+    assert_has(&sandbox.belay_as(&bo, &["approve", "3"]).failed(), "whoever started the run");
+}

@@ -66,12 +66,37 @@ fn the_emergency_stop_covers_every_environment_and_survives_a_crash() {
 
 #[test]
 fn a_broken_freeze_stops_production_until_it_is_mended() {
-    let broken = WEEKENDS.replace("64h", "a while");
-    let sandbox = Sandbox::with(&(app("1") + &production("approvals: none") + &broken));
+    let slips = [
+        WEEKENDS.replace("64h", "a while"),
+        WEEKENDS.replace("name: weekend", "name: weekend, environments: [prod]"),
+        WEEKENDS.replace("freeze: {", "freeze:\n- {"),
+        WEEKENDS.replace("freeze: {", "freezes:\n- {"),
+    ];
+    for broken in slips {
+        let sandbox = Sandbox::with(&(app("1") + &production("approvals: none") + &broken));
+        let _daemon = sandbox.serve_at("01 09:00");
+        sandbox.rest();
+        assert_has(&sandbox.belay(&["why", "api"]).ok(), "freeze.yaml:1");
+        assert_eq!(sandbox.journal(), [""; 0]);
+        sandbox.push(WEEKENDS);
+        assert_eq!(sandbox.journal(), ["1"]);
+    }
+}
+
+#[test]
+fn neither_an_earlier_override_nor_rolling_forward_gets_past_the_emergency_stop() {
+    let sandbox = Sandbox::with(&(app("1") + &production("approvals: none")));
     let _daemon = sandbox.serve_at("01 09:00");
     sandbox.rest();
-    assert_has(&sandbox.belay(&["why", "api"]).ok(), "freeze.yaml:1");
-    assert_eq!(sandbox.journal(), [""; 0]);
-    sandbox.push(WEEKENDS);
-    assert_eq!(sandbox.journal(), ["1"]);
+    sandbox.push(&app("2"));
+    sandbox.push(&production(""));
+    sandbox.belay(&["run", "ship", "--override-freeze", "hotfix"]).ok();
+    assert_has(&sandbox.belay(&["freeze"]).ok(), "run 3 may no longer");
+    assert_has(&sandbox.belay(&["approve", "3"]).ok(), "the freeze by admin");
+
+    let deployer = sandbox.token("bo", &["--role", "deployer"]);
+    let roll_to = |release| sandbox.belay_as(&deployer, &["rollback", "api", "default", "--to", release, "--wait"]);
+    roll_to("1").ok();
+    assert_has(&roll_to("2").failed(), "only an admin");
+    assert_eq!(sandbox.journal(), ["1", "2", "1"]);
 }

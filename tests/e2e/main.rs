@@ -17,6 +17,7 @@ mod needs_registry;
 mod offline;
 mod policies;
 mod promotion;
+mod proof;
 mod readme;
 mod refs;
 mod remotes;

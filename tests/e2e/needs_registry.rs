@@ -80,9 +80,10 @@ fn the_highest_new_tag_in_range_is_deployed_once() {
     let image = format!("{host}/shop/api");
     push_image(&image, ["1.0.0"]);
 
-    sandbox.commit(&follower(&image, "semver: ^1"));
+    let only_stable = follower(&image, "semver: ^1\n      if: trigger.artifact.tag != '1.99.0'");
+    sandbox.commit(&only_stable);
     let daemon = serve_and_list(&sandbox);
-    push_image(&image, ["latest", "2.0.0", "1.1.0"]);
+    push_image(&image, ["latest", "2.0.0", "1.99.0", "1.1.0"]);
     sandbox.wait_for_notes(1);
     sandbox.settle();
     drop(daemon);

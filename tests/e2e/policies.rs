@@ -56,6 +56,17 @@ pipeline:
     assert_eq!(sandbox.journal(), ["passed"]);
 }
 
+#[test]
+fn rules_that_would_never_run_get_a_warning() {
+    let sandbox = Sandbox::with(
+        "#- old.rego\npackage belay\n# see if input is fine\nallow { true }\n#- set.rego\npackage belay.production\ndeny contains 1 if true",
+    );
+    let report = sandbox.belay(&["validate"]).ok();
+    ["has no `deny` or `warn`", "no `policy` step names this set"]
+        .iter()
+        .for_each(|warning| assert_has(&report, warning));
+}
+
 mod needs_sshd {
     use super::*;
 

@@ -137,3 +137,14 @@ fn a_firing_during_a_freeze_is_skipped_and_recorded() {
     sandbox.set_time("02 09:00");
     assert_eq!(sandbox.journal(), ["production 1"]);
 }
+
+#[test]
+fn a_hotfix_is_not_overwritten_by_the_version_that_it_fixed() {
+    let (sandbox, _daemon) = shop(AT_NINE);
+    sandbox.set_time("01 09:00");
+    sandbox.belay(&["run", "hotfix", "--input", "version=1.1", "--wait"]).ok();
+    sandbox.push(&api("2"));
+    sandbox.push(&api("1"));
+    sandbox.set_time("02 09:00");
+    assert_eq!(sandbox.journal(), ["production 1", "production 1.1", "staging 2", "staging 1"]);
+}

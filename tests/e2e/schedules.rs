@@ -63,3 +63,16 @@ fn an_edit_takes_effect_at_once_and_a_bad_one_disturbs_nothing_else() {
         assert_eq!(sandbox.take_journal(), [tag]);
     }
 }
+
+#[test]
+fn two_schedules_that_are_due_together_both_fire() {
+    let schedules = "{cron: '@daily', inputs: {kind: daily}}, {cron: '@weekly', inputs: {kind: full}}";
+    let sandbox =
+        Sandbox::with(&(nightly(schedules).replace("trigger.scheduled_at", "inputs.kind") + "\n  inputs: {kind: {}}"));
+    let _daemon = sandbox.serve_at("06 12:00");
+    sandbox.rest();
+    sandbox.set_time("07 00:00");
+    let mut journal = sandbox.journal();
+    journal.sort();
+    assert_eq!(journal, ["daily", "full"]);
+}

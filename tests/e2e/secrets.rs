@@ -44,9 +44,11 @@ pipeline:
             note "$PASSWORD" "$PHRASE" $(stat -c %a "$key") $(wc -l < "$key"); echo "$key" > "$SANDBOX/key-path"
             { echo "$PASSWORD"; echo ${{ secrets.phrase }}; cat "$key"; } | dd bs=1 status=none
             printf %s "$PASSWORD" | base64 >&2
-            hold printed
+            echo "copy=$PASSWORD" >> "$BELAY_OUTPUT"; hold printed; : > "$BELAY_OUTPUT"
         - run: COPY=${{ secrets.phrase }}
           output: [COPY]
+          on-failure: {errors: all, action: ignore}
+        - run: echo ${{ secrets.getValue(secrets.phrase) }}
           on-failure: {errors: all, action: ignore}
         - run: echo ${{ int(secrets.phrase) }}"#,
     );
@@ -58,6 +60,7 @@ pipeline:
     sandbox.settle();
     assert_eq!(sandbox.journal(), [format!("{FROM_VARIABLE} {FROM_REPOSITORY} 600 3")]);
     assert_eq!(sandbox.statuses(), ["failed"]);
+    assert_has(&sandbox.belay(&["show", "1", "--json"]).ok(), "published a secret in the output `COPY`");
     sandbox.shell("for ask in 'show 1' 'logs 1' 'why api' 'history api' audit 'plan HEAD~'; do belay $ask --json; done >> ../answers");
     assert_eq!(leaks(&sandbox), "");
     assert!(!std::path::Path::new(sandbox.read("key-path").trim()).exists());

@@ -1385,7 +1385,7 @@ freeze: {name: f, environments: [liv], windows: [{from: 2030-01-01, to: 2030-02-
 ---
 freeze: {name: g, windows: [{from: 2030-02-01, to: 2030-01-01}, {from: soon, to: later}]}"#,
         expect![[r#"
-            error[invalid-value] a.yaml:3:23: `0 25 * * *` is not a cron expression: Component error: Number out of bounds.
+            error[invalid-value] a.yaml:3:23: `0 25 * * *` is not a cron expression: `25` is no hour
               write minute, hour, day, month and weekday, as in "0 9 * * MON-FRI"
             warning[invalid-value] a.yaml:3:45: this fires when the day of the month matches, and also when the weekday does
               put `*` in one of the two; `FRI#2` is the second Friday
