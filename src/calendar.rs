@@ -114,7 +114,7 @@ impl Cron {
         let parser =
             parser.alternative_weekdays(is_quartz).sloppy_ranges(true).fixed_time_rule(FixedTimeRule::NoWildcard);
         let text = fields.join(" ");
-        let parse = |fields: &[String]| parser.clone().build().parse(&fields.join(" "));
+        let parse = |fields: &[String]| parser.build().parse(&fields.join(" "));
         let kinds = &FIELDS[usize::from(!is_quartz)..];
         let plain: Vec<String> = fields.iter().zip(kinds).map(|(field, kind)| kind.plain(field, is_quartz)).collect();
         let pattern = parse(&plain).map_err(|error| {
