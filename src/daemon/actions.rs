@@ -34,14 +34,16 @@ pub(super) fn within_reach<'a>(
     }
 }
 
+/// Stands for these environments in `within_reach`. Naming none means more than any one.
+pub(super) fn or_everywhere<'a>(environments: impl IntoIterator<Item = &'a str>) -> Vec<Option<&'a str>> {
+    let named: Vec<_> = environments.into_iter().map(Some).collect();
+    if named.is_empty() { vec![None] } else { named }
+}
+
 /// Checks that a token reaches a run. Gates come with the targets that they stand between.
 pub(super) fn reaches_jobs(who: &Principal, jobs: &[Job]) -> Result<(), Rejection> {
-    let environments: Vec<_> = jobs
-        .iter()
-        .filter_map(|job| Some(job.work.recipe.environment.as_ref()?.identity.id.as_str()))
-        .map(Some)
-        .collect();
-    within_reach(who, if environments.is_empty() { vec![None] } else { environments })
+    let environments = jobs.iter().filter_map(|job| Some(job.work.recipe.environment.as_ref()?.identity.id.as_str()));
+    within_reach(who, or_everywhere(environments))
 }
 
 /// Checks an exception that only an admin may make, and only with a reason.

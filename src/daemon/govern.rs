@@ -1,6 +1,6 @@
 //! Votes, freezes and tokens.
 
-use super::actions::{exception, reaches_jobs, within_reach};
+use super::actions::{exception, or_everywhere, reaches_jobs, within_reach};
 use super::core::Core;
 use super::requests::{Acted, FreezeRequest, VoteRequest};
 use crate::access::{self, ADMIN, Principal, Role, Token};
@@ -79,14 +79,7 @@ impl Core {
     }
 
     fn halts_in_force(&self) -> Vec<Halt> {
-        self.world
-            .state
-            .ledger
-            .halts
-            .iter()
-            .filter(|halt| halt.until.is_none_or(|until| until > self.world.now))
-            .cloned()
-            .collect()
+        self.world.state.ledger.halts_in_force(self.world.now).cloned().collect()
     }
 
     pub fn freeze(
@@ -226,11 +219,7 @@ impl Core {
 }
 
 fn environments(scope: &TargetFilter) -> Vec<Option<&str>> {
-    if scope.environments.is_empty() {
-        vec![None]
-    } else {
-        scope.environments.iter().map(|id| Some(id.as_str())).collect()
-    }
+    or_everywhere(scope.environments.iter().map(String::as_str))
 }
 
 /// Returns the keys of the approvals that a vote is for.
@@ -242,9 +231,7 @@ fn open_approvals(
 ) -> Result<Vec<String>, Rejection> {
     let (id, progress) = (run.id, &run.progress);
     let places = |key: &String| {
-        let waiting = run.jobs.iter().filter(
-            |job| matches!(&job.waiting, Some(crate::engine::Wait::Approval { key: awaited, .. }) if awaited == key),
-        );
+        let waiting = run.jobs.iter().filter(|job| job.awaits_approval(key));
         let own = waiting.flat_map(|job| &job.work.target).map(|target| target.environment.as_str());
         own.chain(progress.approvals[key].environments.iter().map(String::as_str))
             .collect::<std::collections::BTreeSet<_>>()
@@ -263,11 +250,7 @@ fn open_approvals(
     }
     let objection = |key: &String| {
         let approval = &progress.approvals[key];
-        let reach = within_reach(
-            who,
-            if places(key).is_empty() { vec![None] } else { places(key).into_iter().map(Some).collect() },
-        )
-        .err();
+        let reach = within_reach(who, or_everywhere(places(key))).err();
         let rule =
             approval.objection(vote, &run.origin).map(|why| RejectionCode::Forbidden.because(why, "ask someone else"));
         let again = vote.approves && progress.approved_by(key, &run.origin).contains(vote.by.as_str());

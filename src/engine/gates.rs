@@ -105,10 +105,8 @@ impl Approval {
     pub fn objection(&self, vote: &Vote, origin: &Origin) -> Option<String> {
         let Approvers { users, groups, self_approval, .. } = &self.approvers;
         let listed = users.contains(&vote.by) || groups.iter().any(|group| vote.groups.contains(group));
-        if !listed && (!users.is_empty() || !groups.is_empty()) {
-            let allowed: Vec<String> =
-                users.iter().cloned().chain(groups.iter().map(|group| format!("the group {group}"))).collect();
-            return Some(format!("only {} may decide on {}", allowed.join(" or "), self.name));
+        if !listed && let Some(allowed) = self.approvers.describe() {
+            return Some(format!("only {allowed} may decide on {}", self.name));
         }
         let commit = &origin.commit;
         let authors =
@@ -143,9 +141,13 @@ impl RunProgress {
 }
 
 impl Ledger {
+    pub fn halts_in_force(&self, now: Time) -> impl Iterator<Item = &Halt> {
+        self.halts.iter().filter(move |halt| halt.until.is_none_or(|until| until > now))
+    }
+
     /// Returns the freeze that keeps a recipe's target from being deployed for longest.
     pub fn freeze_on(&self, recipe: &Recipe, now: Time) -> Option<Wait> {
-        let halts = self.halts.iter().filter(|halt| halt.covers(recipe) && halt.until.is_none_or(|until| until > now));
+        let halts = self.halts_in_force(now).filter(|halt| halt.covers(recipe));
         let halts = halts.map(|halt| (format!("the freeze by {} ({})", halt.by, halt.reason), halt.until));
         let freezes = self
             .governance

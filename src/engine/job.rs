@@ -270,6 +270,14 @@ impl Job {
         if let Phase::Ended(outcome) = self.phase { Some(outcome) } else { None }
     }
 
+    pub fn has_passed(&self) -> bool {
+        self.outcome().is_some_and(Outcome::passed)
+    }
+
+    pub fn awaits_approval(&self, key: &str) -> bool {
+        matches!(&self.waiting, Some(Wait::Approval { key: awaited, .. }) if awaited == key)
+    }
+
     /// Returns the position of the stage that is under way or next.
     pub fn current(&self) -> Option<usize> {
         self.stages.iter().position(|stage| matches!(stage.status, StageStatus::Pending | StageStatus::Running))

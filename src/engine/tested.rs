@@ -42,7 +42,7 @@ impl Ledger {
             let mut known = known.chain(run.jobs.iter().flat_map(|job| &job.release));
             let Some(release) = known.find(|release| release.id == id && release.succeeded) else { continue };
             let (mut failed_gates, name) = (release.failed_gates.clone(), &gate.work.recipe.stages[0].id);
-            let changed = match gate.outcome().is_some_and(|outcome| outcome.passed()) {
+            let changed = match gate.has_passed() {
                 true => failed_gates.remove(name),
                 false => failed_gates.insert(name.clone()),
             };

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::past::vantage;
 use super::{Rejection, World};
 use crate::catalog::TargetId;
-use crate::engine::{Job, Run, Vote, Wait};
+use crate::engine::{Job, Run, Vote};
 use crate::expr::text_of;
 use crate::plan::{Change, Revision, loose_changes};
 use crate::snapshot::ObjectId;
@@ -71,9 +71,7 @@ pub fn schedules(revision: &Revision, now: Time) -> Vec<ScheduleView> {
 
 /// Lists the keys of the approvals that a run is waiting for.
 pub fn pending_approvals(run: &Run) -> Vec<&String> {
-    let is_awaited = |key: &&String| {
-        run.jobs.iter().any(|job| matches!(&job.waiting, Some(Wait::Approval { key: awaited, .. }) if awaited == *key))
-    };
+    let is_awaited = |key: &&String| run.jobs.iter().any(|job| job.awaits_approval(key));
     run.progress.approvals.keys().filter(is_awaited).collect()
 }
 
@@ -94,16 +92,15 @@ pub fn describe_scope(services: &[String], environments: &[String], all: &str) -
 impl World {
     pub(super) fn freezes(&self) -> Vec<FreezeView> {
         let ledger = &self.state.ledger;
-        let halts =
-            ledger.halts.iter().filter(|halt| halt.until.is_none_or(|until| until > self.now)).map(|halt| FreezeView {
-                name: None,
-                by: Some(halt.by.clone()),
-                reason: Some(halt.reason.clone()),
-                covers: describe_scope(&halt.scope.services, &halt.scope.environments, "every environment"),
-                active: true,
-                until: halt.until,
-                next: None,
-            });
+        let halts = ledger.halts_in_force(self.now).map(|halt| FreezeView {
+            name: None,
+            by: Some(halt.by.clone()),
+            reason: Some(halt.reason.clone()),
+            covers: describe_scope(&halt.scope.services, &halt.scope.environments, "every environment"),
+            active: true,
+            until: halt.until,
+            next: None,
+        });
         let windows = ledger.governance.freezes.iter().filter_map(|(freeze, _)| freeze.as_ref()).map(|freeze| {
             let texts = |names: &[crate::spec::Name]| names.iter().map(|name| name.text.clone()).collect::<Vec<_>>();
             let (listed, all) = match &freeze.environments {
@@ -130,7 +127,7 @@ impl World {
         let mut views = Vec::new();
         for (key, approval) in &run.progress.approvals {
             let is_covered = |job: &&Job| {
-                let awaits = matches!(&job.waiting, Some(Wait::Approval { key: awaited, .. }) if awaited == key);
+                let awaits = job.awaits_approval(key);
                 pending.contains(&key)
                     && job.outcome().is_none()
                     && (awaits

@@ -23,6 +23,14 @@ impl Default for Approvers {
     }
 }
 
+impl Approvers {
+    /// Says who may vote, or returns `None` if anyone with the role may.
+    pub fn describe(&self) -> Option<String> {
+        let groups = self.groups.iter().map(|group| format!("the group {group}"));
+        self.users.iter().cloned().chain(groups).reduce(|all, next| format!("{all} or {next}"))
+    }
+}
+
 /// An environment's `approvals`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Approvals {

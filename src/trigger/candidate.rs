@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Context;
 use crate::catalog::TargetId;
-use crate::engine::{Job, Release, ReleaseId, ReleaseStatus, Run};
+use crate::engine::{Release, ReleaseId, ReleaseStatus, Run};
 use crate::plan::{PromotionRule, Revision};
 use crate::time::{Time, format_duration};
 
@@ -92,8 +92,8 @@ fn examine(
             return unproved(format!("has not passed the stage `{gate}`"));
         }
         let tests = context.state.runs.get(&member.run).map(Run::tests).unwrap_or_default();
-        let is_open = |gate: &Job| !gate.outcome().is_some_and(|outcome| outcome.passed());
-        if let Some((gate, ..)) = tests.iter().find(|(gate, _, id)| *id == member.id && is_open(gate)) {
+
+        if let Some((gate, ..)) = tests.iter().find(|(gate, _, id)| *id == member.id && !gate.has_passed()) {
             return unproved(format!("has not passed {} yet", gate.label()));
         }
     }

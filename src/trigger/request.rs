@@ -71,9 +71,7 @@ pub fn retry(
     for (target, job) in run.jobs.iter().filter_map(|job| Some((job.work.target.as_ref()?, job))) {
         let is_under_way =
             |(_, other): &(_, &Job)| other.outcome().is_none() && other.work.target.as_ref() == Some(target);
-        if job.outcome().is_some_and(|outcome| outcome.passed())
-            && !job.release.as_ref().is_some_and(|release| is_undone(release.id))
-        {
+        if job.has_passed() && !job.release.as_ref().is_some_and(|release| is_undone(release.id)) {
             proofs.insert(target, job.proof());
         } else if let Some((id, _)) = state.jobs().find(is_under_way) {
             skipped.push(format!("{target} is in run {}", id.run));
@@ -94,11 +92,8 @@ pub fn retry(
     for (job, slot) in plan.jobs.iter().zip(&mut assessment.proofs) {
         *slot = proof(job).cloned().unwrap_or_else(|| std::mem::take(slot));
     }
-    assessment.repeats_closing_gates = run.jobs.iter().any(|job| {
-        job.work.target.is_none()
-            && job.work.guards.is_empty()
-            && !job.outcome().is_some_and(|outcome| outcome.passed())
-    });
+    assessment.repeats_closing_gates =
+        run.jobs.iter().any(|job| job.work.target.is_none() && job.work.guards.is_empty() && !job.has_passed());
     skipped.extend(skipped_jobs(&assessment, is_chosen));
 
     let origin = Origin {

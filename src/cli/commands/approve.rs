@@ -66,9 +66,7 @@ impl Vote {
 
 pub fn show(approval: &ApprovalView) -> io::Result<()> {
     let rules = &approval.approvers;
-    let who: Vec<String> =
-        rules.users.iter().cloned().chain(rules.groups.iter().map(|group| format!("the group {group}"))).collect();
-    let from = if who.is_empty() { String::new() } else { format!(" from {}", who.join(" or ")) };
+    let from = rules.describe().map(|who| format!(" from {who}")).unwrap_or_default();
     let by = approval
         .deadline
         .filter(|_| approval.pending)
