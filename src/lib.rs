@@ -8,14 +8,19 @@ mod api;
 mod calendar;
 mod catalog;
 mod cli;
+mod cluster;
 mod daemon;
 mod diagnostic;
+mod drift;
 mod engine;
 mod expr;
+mod manifest;
 mod plan;
 mod policy;
 mod process;
+mod progress;
 mod registry;
+mod render;
 mod report;
 mod runner;
 mod secrets;
@@ -30,6 +35,7 @@ mod store;
 mod text;
 mod time;
 mod trigger;
+mod yaml;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -54,7 +54,7 @@ pub fn router() -> Router<Handle> {
         )
         .route(
             "/targets/remove",
-            post(async |caller: Caller, InBody(Exactly { targets })| caller.act(Action::Remove(targets)).await),
+            post(async |caller: Caller, InBody(request)| caller.act(Action::Remove(request)).await),
         )
         .route("/freeze", post(async |caller: Caller, InBody(request)| caller.act(Action::Freeze(request)).await))
         .route("/unfreeze", post(async |caller: Caller, InBody(request)| caller.act(Action::Unfreeze(request)).await));

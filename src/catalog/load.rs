@@ -38,6 +38,8 @@ impl Catalog {
                 ids_by_name: BTreeMap::new(),
                 entity_files: BTreeSet::new(),
                 parsed: Parsed::new(),
+                notes: Default::default(),
+                earlier_notes: previous.and_then(|old| Some(old.notes.lock().ok()?.clone())).unwrap_or_default(),
             },
         };
         let settings = loader.settings(objects)?;

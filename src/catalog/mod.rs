@@ -9,9 +9,9 @@ mod loose;
 mod sources;
 mod target;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,8 @@ pub use sources::Sources;
 pub use target::{TargetFilter, TargetId};
 
 use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::snapshot::{Entry, Files, ObjectId, Objects, Tree, path_text};
+use crate::manifest::Notes;
+use crate::snapshot::{Entry, File, Files, ObjectId, Objects, Tree, path_text};
 use crate::spec::{Entity, Kind, ParsedFile, Tags};
 
 /// The first error that keeps something from being used.
@@ -43,7 +44,12 @@ pub struct Catalog {
     entity_files: BTreeSet<PathBuf>,
     /// Every YAML file, kept so that the next snapshot parses only what changed.
     parsed: BTreeMap<PathBuf, (ObjectId, Arc<ParsedFile>)>,
+    /// Likewise for manifests: those that have been asked about, and those that the last snapshot was.
+    notes: Mutex<NotesByPath>,
+    earlier_notes: NotesByPath,
 }
+
+type NotesByPath = HashMap<PathBuf, (ObjectId, Arc<Notes>)>;
 
 /// Infrastructures that add themselves to an environment need to be unique only there.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -71,6 +77,13 @@ pub struct Outline {
 }
 
 impl Catalog {
+    pub fn notes(&self, path: &Path, file: File, objects: &dyn Objects) -> Arc<Notes> {
+        let mut known = self.notes.lock().unwrap_or_else(PoisonError::into_inner);
+        let read = || (file.id, Notes::read(path, &objects.read(file.id).unwrap_or_default()).into());
+        let earlier = || self.earlier_notes.get(path).filter(|(id, _)| *id == file.id).cloned();
+        known.entry(path.into()).or_insert_with(|| earlier().unwrap_or_else(read)).1.clone()
+    }
+
     pub fn slots(&self) -> &BTreeMap<Key, Slot> {
         &self.slots
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::diagnostic::Diagnostic;
 use crate::snapshot::{Entry, Objects, Tree};
-use crate::spec;
+use crate::yaml;
 
 pub struct Sources<'a> {
     tree: &'a Tree,
@@ -25,7 +25,7 @@ impl<'a> Sources<'a> {
                 Some(Entry::File(file)) => self.objects.read(file.id).unwrap_or_default(),
                 _ => Vec::new(),
             };
-            spec::decode(&bytes).0.lines().map(str::to_owned).collect()
+            yaml::decode(&bytes).0.lines().map(str::to_owned).collect()
         });
         diagnostic.attach_source(lines);
         diagnostic

@@ -46,7 +46,7 @@ pub const DEMO_LINK: &str = "belay-demo";
 impl Connection {
     pub fn open(&self) -> Result<Client, Failure> {
         let given_token = std::env::var("BELAY_TOKEN").ok().filter(|token| !token.trim().is_empty());
-        let folder = self.folder();
+        let folder = Self::local(self.state.clone());
         let read = |pick: fn(&StateFolder) -> PathBuf| {
             Some(std::fs::read_to_string(pick(folder.as_ref().ok()?)).ok()?.trim().to_owned())
         };
@@ -80,8 +80,9 @@ impl Connection {
         Ok(Client::Daemon { http, url, token: token.trim().to_owned() })
     }
 
-    fn folder(&self) -> Result<StateFolder, Failure> {
-        if let Some(path) = &self.state {
+    /// Returns the state folder that commands mean on this machine.
+    pub fn local(given: Option<PathBuf>) -> Result<StateFolder, Failure> {
+        if let Some(path) = given {
             return Ok(StateFolder::at(path));
         }
         let [usual, demo] = ["belay", DEMO_LINK].map(|name| in_state_home(name).map(StateFolder::at));
@@ -169,7 +170,7 @@ impl Client {
             Action::Rollback(request) => post("targets/rollback").json(request),
             Action::Pause(request) => post("targets/pause").json(request),
             Action::Resume(targets) => post("targets/resume").json(targets),
-            Action::Remove(targets) => post("targets/remove").json(targets),
+            Action::Remove(request) => post("targets/remove").json(request),
         };
         decode(json(request, url, token)?)
     }

@@ -96,7 +96,7 @@ impl Follower {
         step: &StepView,
     ) -> Result<(), Failure> {
         let Some(attempt) = &step.attempt else { return Ok(()) };
-        let heading = format!("{prefix}--- {}{}", if role == Role::Deploy { "" } else { "rollback: " }, step.name);
+        let heading = format!("{prefix}--- {}{}", output::role(role), step.name);
         if !self.logs.contains_key(attempt) {
             say!("{}", paint(&heading, STRONG))?;
         }

@@ -3,6 +3,7 @@
 mod client;
 mod commands;
 mod follow;
+mod manifests;
 mod output;
 mod snippet;
 

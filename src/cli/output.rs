@@ -6,6 +6,7 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
+use crate::engine::Role;
 use crate::text::{printable, word};
 use crate::time::{Time, format_duration};
 
@@ -33,13 +34,18 @@ pub fn paint(text: &str, style: Style) -> String {
 pub fn status(status: &impl Serialize) -> String {
     let word = word(status);
     let style = match word.as_str() {
-        "succeeded" | "live" | "accepted" => GOOD,
+        "succeeded" | "live" | "accepted" | "synced" => GOOD,
         "failed" | "needs-attention" | "broken" => BAD,
         "running" | "deploying" | "queued" | "waiting" => NOTICE,
-        "skipped" | "superseded" | "pending" | "not-run" | "not-deployed" => FAINT,
+        "skipped" | "superseded" | "pending" | "not-run" | "not-deployed" | "unknown" => FAINT,
         _ => WARY,
     };
     paint(&word, style)
+}
+
+/// Returns what goes before the name of a stage or step that is part of a rollback.
+pub fn role(role: Role) -> &'static str {
+    if matches!(role, Role::Rollback | Role::Replay) { "rollback: " } else { "" }
 }
 
 pub fn json(value: &impl Serialize) -> io::Result<()> {

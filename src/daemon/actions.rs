@@ -72,7 +72,7 @@ impl Core {
             Action::Rollback(request) => self.roll_back(&request, who),
             Action::Pause(request) => self.pause(request, who),
             Action::Resume(targets) => self.resume(&targets, who),
-            Action::Remove(targets) => self.remove(&targets, who),
+            Action::Remove(request) => self.remove(&request, who),
             Action::Freeze(request) => self.freeze(request, who),
             Action::Unfreeze(request) => self.unfreeze(request.scope, who),
             Action::CreateToken(principal) => self.create_token(principal, who),
@@ -200,7 +200,8 @@ impl Core {
             .first_tip()
             .and_then(|(_, tip)| trigger::find_plan(tip, &run.origin.pipeline).ok())
             .filter(|tip| !own.as_ref().is_ok_and(|own| has_all(own) && (!is_promotion || own.has_checks_of(tip))));
-        let foreign = at_tip.and_then(|plan| revision.plan_foreign(&plan.pipeline, &run.origin.git_ref).ok());
+        let foreign =
+            at_tip.and_then(|plan| revision.plan_foreign(&plan.pipeline, &run.origin.git_ref, &world.store).ok());
         let is_undone = |id| {
             !world
                 .store
@@ -248,7 +249,7 @@ impl Core {
             return Err(RejectionCode::Conflict
                 .because(format!("run {id} has already ended"), format!("`belay show {id}` says how")));
         }
-        let is_rollback = |phase| phase == Phase::Undoing || run.origin.trigger == Trigger::Rollback;
+        let is_rollback = |phase| phase == Phase::Undoing || run.origin.trigger.is_upkeep();
         if !force && run.jobs.iter().all(|job| job.outcome().is_some() || is_rollback(job.phase)) {
             let hint = "`--force` stops it all the same, and leaves the target needing attention";
             return Err(RejectionCode::Conflict.because(format!("run {id} is rolling back"), hint));
@@ -298,30 +299,6 @@ impl Core {
                 .filter(|_| view.state == TargetCondition::Held)
                 .map(|why| format!("; it stays held until it changes or is retried, as {why}"));
             acted.notes.push(format!("resumed {target}{}", held.unwrap_or_default()));
-        }
-        Ok(acted)
-    }
-
-    /// Forgets the orphans among the targets. Their history stays.
-    fn remove(&mut self, targets: &Targets, who: &Principal) -> Result<Acted, Rejection> {
-        let found = self.targets_for(targets, who)?;
-        let is_idle = |target: &TargetId| {
-            self.world.state.jobs().all(|(_, job)| job.outcome().is_some() || job.work.target.as_ref() != Some(target))
-        };
-        let orphans: Vec<TargetId> =
-            found.into_iter().filter(|target| self.world.is_orphaned(target) && is_idle(target)).collect();
-        if orphans.is_empty() {
-            let message = format!("`{}` is not orphaned there, or a run is still at work on it", targets.service);
-            return Err(RejectionCode::Conflict
-                .because(message, "remove it from Git first; `belay status` then shows it as orphaned"));
-        }
-        let acted = Acted::new(
-            [],
-            orphans.iter().map(|target| format!("forgot {target}; whatever its scripts installed is still there")),
-        );
-        for target in orphans {
-            self.audit_target(who, "remove", &target, "");
-            self.decide(Event::Forget(target));
         }
         Ok(acted)
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
+use super::drift::DriftWatch;
 use super::handle::{Handle, Message, Reply, Request};
 use super::{Acted, Config, RAN_ONCE};
 use crate::diagnostic::{Code, Diagnostic, Location};
@@ -25,7 +26,7 @@ const BOOT: &str = "boot-id";
 pub(super) struct Core {
     pub world: World,
     pub config: Config,
-    runner: Runner,
+    pub runner: Runner,
     messages: Receiver<Message>,
     handle: Handle,
     pub batch: Batch,
@@ -44,6 +45,7 @@ pub(super) struct Core {
     pub registries: Option<Sender<Vec<Watch>>>,
     /// By the key of the watch.
     pub registry_problems: BTreeMap<String, Diagnostic>,
+    pub drift: DriftWatch,
 }
 
 /// What one transaction has decided, to be acted on once it is on disk.
@@ -80,6 +82,7 @@ impl Core {
             next_promotion: None,
             registries: None,
             registry_problems: BTreeMap::new(),
+            drift: DriftWatch::default(),
         }
     }
 
@@ -91,7 +94,9 @@ impl Core {
         self.transact(|core| {
             for command in core.world.state.recover() {
                 match command {
-                    Command::Start(launch) if rebooted && !core.runner.is_alive(launch.attempt) => {
+                    Command::Start(launch)
+                        if rebooted && launch.step.built_in().is_none() && !core.runner.is_alive(launch.attempt) =>
+                    {
                         core.decide(Event::Finished(launch.attempt, core.runner.report_after_reboot(launch.attempt)));
                     }
                     command => core.batch.commands.push(command),
@@ -131,7 +136,7 @@ impl Core {
 
             let running = self.world.state.ledger.running();
             if self.stop_by.is_some_and(|limit| running == 0 || Instant::now() >= limit) {
-                tracing::info!("stopped, with {running} script(s) still running for the next start to pick up");
+                tracing::info!("stopped, with {running} step(s) still running for the next start to pick up");
                 return !self.config.once;
             }
             // With no script running, all that is left waits for a person or for a freeze to end.
@@ -204,6 +209,7 @@ impl Core {
         match message {
             Message::Listed(listing) => self.observe(listing),
             Message::Tags(watch, tags) => self.save().and_then(|()| self.take_tags(&watch, tags)),
+            Message::Drift(number, finding) => self.save().map(|()| self.take_finding(number, finding)),
             Message::Act(request, reply) => {
                 // Requests read history, which must hold what this batch has decided so far.
                 let result = self.save().and_then(|()| match *request {
@@ -272,6 +278,8 @@ impl Core {
             self.registry_problems.retain(|key, _| watches.iter().any(|watch| watch.key() == *key));
             let _ = registries.send(watches);
         }
+
+        self.update_drift_watch(self.batch.new_tip);
 
         let batch = std::mem::take(&mut self.batch);
         batch.commands.into_iter().for_each(|command| self.runner.execute(command));

@@ -25,6 +25,7 @@ pub(super) enum Message {
     Listed(Result<Listing, SourceError>),
     Finished(AttemptId, Report),
     Tags(Box<Watch>, Result<Vec<String>, String>),
+    Drift(u64, crate::drift::Finding),
     Ask(Box<dyn FnOnce(&World) + Send>),
     Act(Box<Request>, Reply<Acted>),
     Stop,

@@ -5,12 +5,14 @@
 mod actions;
 mod clock;
 mod core;
+mod drift;
 mod events;
 mod govern;
 mod handle;
 mod init;
 mod news;
 mod observe;
+mod remove;
 mod requests;
 mod rollback;
 
@@ -25,8 +27,8 @@ pub use clock::Clock;
 pub use handle::Handle;
 pub use init::{in_container, run_as_init};
 pub use requests::{
-    Acted, Action, CancelRequest, FreezeRequest, Hook, PauseRequest, PromoteRequest, RetryRequest, RollbackRequest,
-    RunRequest, UnfreezeRequest, VoteRequest,
+    Acted, Action, CancelRequest, FreezeRequest, Hook, PauseRequest, PromoteRequest, RemoveRequest, RetryRequest,
+    RollbackRequest, RunRequest, UnfreezeRequest, VoteRequest,
 };
 
 use self::core::Core;
@@ -35,7 +37,7 @@ use crate::report::{Rejection, RejectionCode, World};
 use crate::runner::Runner;
 use crate::secrets::Vault;
 use crate::source::{self, Source, SourceConfig};
-use crate::store::{StateFolder, Store};
+use crate::store::{StateFolder, Store, write_durably};
 use crate::{access, registry};
 
 /// The setting that says whether the last daemon was meant to exit by itself.
@@ -47,6 +49,7 @@ pub struct Config {
     /// The first address that is free is used.
     pub listen: Vec<String>,
     pub poll: Duration,
+    pub drift_interval: Duration,
     pub max_parallel: usize,
     pub grace: Duration,
     pub adopt: bool,
@@ -99,7 +102,7 @@ impl Daemon {
         };
         let runner =
             Runner::new(folder.clone(), objects, config.script_env.clone(), vault, deliver).map_err(unusable)?;
-        folder.write_private(&folder.url(), &url).map_err(unusable)?;
+        write_durably(&folder.url(), &url).map_err(unusable)?;
 
         let last = world.source.as_ref().filter(|last| last.location == source::redact(&config.source.location));
         config.source.settled = last.map(|last| last.settled.clone()).unwrap_or_default();
@@ -129,6 +132,13 @@ impl Daemon {
                 answers.send(Message::Tags(Box::new(watch), tags));
             };
             self.core.registries = Some(registry::poll(self.handle.vault.clone(), deliver).map_err(cannot)?);
+            let findings = self.handle.clone();
+            let deliver = move |number, finding| {
+                findings.send(Message::Drift(number, finding));
+            };
+            let watcher = crate::drift::watch(self.core.runner.inspector(), self.core.config.drift_interval, deliver);
+            self.core.drift.watcher = Some(watcher.map_err(cannot)?);
+            self.core.update_drift_watch(true);
         }
         let handle = self.handle.clone();
         let on_signal = move || {
@@ -167,7 +177,7 @@ fn admin_token(folder: &StateFolder) -> std::io::Result<String> {
         _ => {}
     }
     let token = access::new_token()?;
-    folder.write_private(&folder.token(), &format!("{token}\n"))?;
+    write_durably(&folder.token(), &format!("{token}\n"))?;
     Ok(token)
 }
 

@@ -36,12 +36,15 @@ impl Core {
                 detail: format!("{}{author}", what.trim_end()),
                 ..AuditEntry::default()
             };
-            started.extend((origin.trigger != Trigger::Rollback).then_some(entry));
+            started.extend((!matches!(origin.trigger, Trigger::Rollback | Trigger::Remove)).then_some(entry));
         }
         batch.audit.splice(0..0, started);
         for (id, job) in changes.jobs.iter().filter_map(|id| Some((id, find(&id.run)?.jobs.get(id.index)?))) {
             let wait = job.waiting.as_ref().filter(|_| changes.waits.contains(id));
             batch.news.extend(wait.map(|wait| format!("run {}: {} waits for {wait}", id.run, job.label())));
+            job.work.target.iter().filter(|_| job.started.is_some()).for_each(|target| self.drift.forget(target));
+            // A commit that came meanwhile may have made the question needless.
+            batch.reconcile |= wait.is_some() && job.question.is_some();
             let Some(outcome) = job.outcome() else { continue };
             let detail = job.note.clone().or_else(|| job.release.as_ref().map(|release| release.describe()));
             batch.news.push(format!(
@@ -76,6 +79,7 @@ impl Core {
                 detail: release.describe(),
             });
         }
+        changes.releases.values().for_each(|release| self.drift.forget(&release.target));
         for run in changes.ended.values() {
             batch.news.push(format!("run {} {}", run.id, word(&run.status())));
             batch.failed_run |= !matches!(run.status(), RunStatus::Succeeded | RunStatus::Superseded);

@@ -23,7 +23,7 @@ pub enum Action {
     Rollback(RollbackRequest),
     Pause(PauseRequest),
     Resume(Targets),
-    Remove(Targets),
+    Remove(RemoveRequest),
     Freeze(FreezeRequest),
     Unfreeze(UnfreezeRequest),
     CreateToken(Principal),
@@ -121,6 +121,15 @@ pub struct FreezeRequest {
 pub struct UnfreezeRequest {
     #[serde(flatten)]
     pub scope: TargetFilter,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RemoveRequest {
+    #[serde(flatten)]
+    pub targets: Targets,
+    #[serde(default)]
+    pub keep_objects: bool,
 }
 
 /// What an action did.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::advance::{Flow, Pass};
 use super::verdict::Failure;
-use super::{Job, NodeKind, Phase, Pins, Trigger};
+use super::{Job, NodeKind, Phase, Pins};
 use crate::expr::text_of;
 use crate::plan::Values;
 
@@ -13,7 +13,7 @@ impl Pass<'_> {
     /// while holding it. No job ever waits for a lock while it holds one, so none can deadlock.
     pub fn begin(&mut self, index: usize) {
         let together = self.entangled(index);
-        let is_rollback = self.run.origin.trigger == Trigger::Rollback;
+        let is_rollback = self.run.origin.trigger.is_upkeep();
         let mut cleared = true;
         for &job in together.iter().filter(|_| !is_rollback) {
             let checked =

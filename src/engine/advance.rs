@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::execute::Rest;
 use super::verdict::Failure;
-use super::{Command, Hold, Job, Ledger, Mark, NodeKind, Outcome, Phase, Run, RunStatus, StageStatus, State, Trigger};
+use super::{Command, Hold, Job, Ledger, Mark, NodeKind, Outcome, Phase, Run, RunStatus, StageStatus, State};
 use super::{JobId, Wait};
 use crate::plan::{Fingerprint, Outputs};
 use crate::time::Time;
@@ -67,7 +67,10 @@ impl State {
         let promoting = &promotions.map(|(_, job)| job.work.fingerprint).collect();
         for run in self.runs.values_mut() {
             let settled = |run: &Run| {
-                run.jobs.iter().map(|job| job.undo.iter().count() + job.outcome().iter().count()).sum::<usize>()
+                run.jobs
+                    .iter()
+                    .map(|job| job.undo.iter().count() + job.verdict.iter().count() + job.outcome().iter().count())
+                    .sum::<usize>()
             };
             let before = settled(run);
             Pass { run, now, ledger: &mut self.ledger, commands, promoting, flows: Vec::new() }.walk(begin);
@@ -134,7 +137,7 @@ impl Pass<'_> {
         let is_next = job.current() == Some(stage);
         let entered = job.stages.get(stage).is_some_and(|stage| stage.status == StageStatus::Running);
         match (job.phase, before) {
-            (Phase::Pending, _) if begin && self.run.origin.trigger == Trigger::Rollback => {
+            (Phase::Pending, _) if begin && self.run.origin.trigger.is_upkeep() => {
                 self.begin(index);
                 if self.run.jobs[index].holds_lock() {
                     self.turn(index).drive(None);
@@ -145,7 +148,7 @@ impl Pass<'_> {
             (Phase::Undoing, _) => {
                 self.turn(index).drive(None);
             }
-            (Phase::Active, _) if entered => {
+            (Phase::Active, _) if entered || job.verdict.is_some() => {
                 self.turn(index).drive(None);
             }
             (Phase::Active, Flow::Stopped(cause)) if is_next => {

@@ -10,7 +10,7 @@ use super::launch::Setting;
 use super::verdict::Failure;
 use super::{
     AttemptId, Command, Job, JobId, Launch, Ledger, Origin, Phase, Report, Role, RunProgress, StageRun, StageStatus,
-    StepRun, StepStatus, Trigger, WorkspaceId,
+    StepRun, StepStatus, WorkspaceId,
 };
 use crate::expr::{Condition, Datum};
 use crate::expr::{ExprError, Scope};
@@ -60,8 +60,8 @@ impl Turn<'_> {
         self.job.started = Some(self.now);
         self.run.started.get_or_insert(self.now);
         self.ledger.locks.extend(self.job.work.target.clone().map(|target| (target, self.id)));
-        if self.origin.trigger == Trigger::Rollback {
-            self.begin_manual_rollback();
+        if self.origin.trigger.is_upkeep() {
+            self.begin_upkeep();
         }
     }
 
@@ -98,7 +98,7 @@ impl Turn<'_> {
         let stage = self.job.definition(position).0.clone();
         let pipeline = self.job.recipe(role).pipeline.clone();
         self.job.stages[position].status = StageStatus::Running;
-        if role != Role::Rollback {
+        if role.runs_a_pipelines_steps() {
             self.outputs(role).insert(stage.id.clone(), BTreeMap::new());
             if !self.holds(position, None, &pipeline.common.condition)?
                 || !self.holds(position, None, &stage.common.condition)?
@@ -136,7 +136,18 @@ impl Turn<'_> {
             return self.check(position, index, &step);
         }
 
-        let changes_target = role == Role::Deploy && stage.release;
+        if is_open {
+            match self.is_confirmed() {
+                Ok(true) => drop(self.job.stages[position].steps.pop()),
+                Ok(false) => return Ok(Some(Rest::Waiting)),
+                Err(failure) => {
+                    return self.conclude(position, index, Some(failure.message.clone()), Some(failure)).map(|()| None);
+                }
+            }
+            return Ok(None);
+        }
+
+        let changes_target = role == Role::Deploy && stage.release && step.may_change_things();
         if !self.job.holds_lock() {
             return Ok(Some(Rest::ForLock));
         } else if changes_target && !self.is_cleared()? || !self.ledger.has_slot(role != Role::Deploy) {
@@ -167,7 +178,7 @@ impl Turn<'_> {
         let decided = match &step.action {
             Action::Approval(approval) => self.approval_step(position, step, approval),
             Action::Policy(policy) => self.policy_step(position, step, policy).map(|()| Some("allowed".to_owned())),
-            Action::Run(_) => Ok(None),
+            Action::Run(_) | Action::BuiltIn(_) => Ok(None),
         };
         let (message, failure) = match decided {
             Ok(None) => return Ok(Some(Rest::Waiting)),
@@ -194,6 +205,7 @@ impl Turn<'_> {
             Some((_, FailureAction::Ignore)) => StepStatus::Ignored,
             Some((_, FailureAction::Fail | FailureAction::StageRollback)) => StepStatus::Failed,
         };
+        self.job.question = None;
         let record = &mut self.job.stages[position].steps[index];
         (record.status, record.ended, record.message) = (status, Some(self.now), message);
         failure
@@ -285,36 +297,52 @@ impl Turn<'_> {
         let stopping = self.job.stopping.take();
         let started = self.job.stages[position].steps[attempt.step].started.unwrap_or(self.now);
         let allowed = self.job.stages[position].steps[attempt.step].deadline.unwrap_or(self.now).since(started);
-        let unstarted = matches!(report, Report::Unstarted(_));
+        if matches!(report, Report::Unstarted(_) | Report::Refused(_) | Report::Unconfirmed(_)) {
+            self.job.stages[position].steps[attempt.step].deadline = None;
+        }
+        let timed_out = format!("timed out after {}", format_duration(allowed, 2));
         let (problem, outputs) = match report {
+            Report::Unconfirmed(question) if stopping.is_none() => {
+                return self.put_question(position, attempt.step, question);
+            }
+            // A built-in step that is stopped says what it was waiting for.
+            Report::Failed(message, _) | Report::Refused(message)
+                if stopping == Some(Stop::Timeout) && step.built_in().is_some() =>
+            {
+                let message = format!("{timed_out}: {}", message.trim_start_matches("failed: "));
+                (Some((FailureKind::Timeout, message)), BTreeMap::new())
+            }
             Report::Succeeded(outputs) => (None, outputs),
             Report::Failed(message, outputs) => (Some((FailureKind::Unknown, message)), outputs),
-            Report::Stopped | Report::Unstarted(_) if stopping == Some(Stop::Timeout) => (
-                Some((FailureKind::Timeout, format!("timed out after {}", format_duration(allowed, 2)))),
-                BTreeMap::new(),
-            ),
+            Report::Stopped | Report::Unstarted(_) if stopping == Some(Stop::Timeout) => {
+                (Some((FailureKind::Timeout, timed_out)), BTreeMap::new())
+            }
             Report::Stopped => (Some((FailureKind::Unknown, "was stopped".to_owned())), BTreeMap::new()),
             Report::Unstarted(message) => {
                 (Some((FailureKind::Unknown, format!("did not start: {message}"))), BTreeMap::new())
+            }
+            Report::Refused(message) | Report::Unconfirmed(message) => {
+                (Some((FailureKind::Unknown, format!("failed: {message}"))), BTreeMap::new())
             }
             Report::Lost => {
                 let message = "ended without a result (delegate-restart), and is not run again".to_owned();
                 (Some((FailureKind::DelegateRestart, message)), BTreeMap::new())
             }
         };
-        self.outputs(self.job.stages[position].role)
-            .entry(stage.id.clone())
-            .or_default()
-            .insert(step.id.clone(), outputs);
+        let (role, is_implied) = (self.job.stages[position].role, step.at.file.is_empty());
+        if !is_implied {
+            self.outputs(role).entry(stage.id.clone()).or_default().insert(step.id.clone(), outputs);
+        }
+        let place = if is_implied { String::new() } else { format!(" ({}:{})", step.at.file, step.at.line) };
 
         let failure = match (stopping, &problem) {
             (Some(Stop::Cancel(reason)), _) => Some(Failure::cancelled(reason)),
             (_, problem) => problem.as_ref().map(|(kind, message)| Failure {
                 kind: *kind,
-                ..Failure::new(format!("the step `{}` ({}:{}) {message}", step.name, step.at.file, step.at.line))
+                ..Failure::new(format!("the step `{}`{place} {message}", step.name))
             }),
         };
-        let failure = failure.map(|failure| Failure { unstarted, ..failure });
+
         if let Err(failure) = self.conclude(position, attempt.step, problem.map(|(_, message)| message), failure) {
             self.fail(failure);
         }

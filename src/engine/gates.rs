@@ -273,7 +273,7 @@ impl Turn<'_> {
         self.ask(serde_json::json!([stage.id, step.id, subject]).to_string(), request)
     }
 
-    fn request(
+    pub fn request(
         &self,
         name: String,
         environments: Vec<String>,
@@ -284,7 +284,7 @@ impl Turn<'_> {
     }
 
     /// Opens an approval if it is new, and returns who approved once enough have.
-    fn ask(&mut self, key: String, request: Approval) -> Result<Option<String>, Failure> {
+    pub fn ask(&mut self, key: String, request: Approval) -> Result<Option<String>, Failure> {
         if self.run.approvals.get(&key).is_none_or(|open| open.approvers != request.approvers) {
             self.touch();
             // The rules at the tip apply, even to a request that is already open.

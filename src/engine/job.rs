@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ use crate::catalog::TargetId;
 use crate::plan::{Fingerprint, Outputs, Recipe, Values};
 use crate::snapshot::Commit;
 use crate::snapshot::ObjectId;
-use crate::spec::{Stage, Step};
+use crate::spec::{Operation, Stage, Step};
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -100,7 +100,12 @@ pub struct Job {
     pub release: Option<Arc<Release>>,
     /// Whether the target was as its good release left it when this job's release began.
     pub found_clean: bool,
+    /// What a built-in step has asked a person, until they have agreed.
+    pub question: Option<String>,
+    pub is_confirmed: bool,
     pub undo: Option<Undo>,
+    /// How it will end, once it has tidied up.
+    pub verdict: Option<(Outcome, Option<Hold>)>,
     /// Why the running attempt has been told to stop.
     pub stopping: Option<Stop>,
     /// What went wrong, and what was done about it.
@@ -177,6 +182,28 @@ pub enum Role {
     Rollback,
     /// A stage of the release that is being restored.
     Replay,
+    /// belay's own step that applies again what a release applied.
+    Restore,
+    /// belay's own step after the verdict, which prunes.
+    Tidy,
+    /// belay's own step that deletes all of a target's objects.
+    Remove,
+}
+
+impl Role {
+    /// Returns the stage of a role that no recipe describes.
+    fn implied_stage(self) -> Option<&'static Arc<Stage>> {
+        static STAGES: LazyLock<[Arc<Stage>; 3]> = LazyLock::new(|| {
+            [("restore", Operation::Restore), ("prune", Operation::Tidy), ("remove", Operation::Remove)]
+                .map(|(name, operation)| Stage::implied(name, operation).into())
+        });
+        [Self::Restore, Self::Tidy, Self::Remove].iter().position(|role| *role == self).map(|at| &STAGES[at])
+    }
+
+    /// Tells whether its stage's conditions and failure rules, and its pipeline's, apply.
+    pub fn runs_a_pipelines_steps(self) -> bool {
+        matches!(self, Self::Deploy | Self::Replay)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -196,6 +223,7 @@ pub struct StepRun {
     pub status: StepStatus,
     pub started: Option<Time>,
     pub ended: Option<Time>,
+    /// `None` if no attempt at it can have changed anything.
     pub deadline: Option<Time>,
     pub message: Option<String>,
 }
@@ -240,7 +268,10 @@ impl Job {
             outputs: Outputs::new(),
             release: None,
             found_clean: false,
+            question: None,
+            is_confirmed: false,
             undo: None,
+            verdict: None,
             stopping: None,
             note: None,
             started: None,
@@ -293,9 +324,9 @@ impl Job {
     /// Returns the release whose recipe, inputs and commit a stage runs with, if not the job's own.
     pub fn source(&self, role: Role) -> Option<&Arc<Release>> {
         match role {
-            Role::Deploy => None,
+            Role::Deploy | Role::Tidy => None,
             Role::Rollback => self.undo.as_ref().map(|undo| &undo.from),
-            Role::Replay => self.undo.as_ref().map(|undo| &undo.to),
+            Role::Replay | Role::Restore | Role::Remove => self.undo.as_ref().map(|undo| &undo.to),
         }
     }
 
@@ -306,7 +337,7 @@ impl Job {
     /// Returns what the stage at `position` is, and the steps that it runs in its role.
     pub fn definition(&self, position: usize) -> (&Arc<Stage>, &[Step]) {
         let StageRun { role, index, .. } = self.stages[position];
-        let stage = &self.recipe(role).stages[index];
+        let stage = role.implied_stage().unwrap_or_else(|| &self.recipe(role).stages[index]);
         (stage, if role == Role::Rollback { &stage.rollback } else { &stage.steps })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptId, Job, JobId, Ledger, Origin, Release, ReleaseId, Role, RunId, WorkspaceId};
+use super::{AttemptId, Job, JobId, Ledger, Origin, Release, ReleaseId, Role, RunId, Trigger, WorkspaceId};
 use crate::expr::Datum;
 use crate::plan::{Facts, Outputs, Recipe, Values};
 use crate::spec::{Stage, Step};
@@ -19,8 +19,13 @@ pub struct Launch {
     pub step: Step,
     /// The release whose folder the step is given, and whether the step is part of it.
     pub release: Option<(ReleaseId, bool)>,
-    /// For `rollback` steps, the release to go back to.
+    /// For a step of a rollback, the release to go back to.
     pub previous: Option<Arc<Release>>,
+    /// The target's last good release.
+    pub live: Option<Arc<Release>>,
+    /// Whether a person has agreed to what [`Report::Unconfirmed`] asked.
+    pub is_confirmed: bool,
+    pub is_healing: bool,
 }
 
 /// What a stage's expressions are evaluated against. A rollback uses a stored release's.
@@ -43,23 +48,29 @@ pub enum Report {
     Stopped,
     /// It could not be started, so it changed nothing.
     Unstarted(String),
+    /// A built-in step has failed before it changed anything.
+    Refused(String),
+    /// A built-in step has changed nothing, and wants a person to agree to this first.
+    Unconfirmed(String),
     /// It may have started, is certainly not running, and left no result.
     Lost,
 }
 
 impl Setting {
     pub(super) fn of(run: RunId, job: &Job, origin: &Arc<Origin>, role: Role) -> Self {
-        let (run, origin, inputs, outputs) = match job.source(role) {
-            Some(release) => (release.run, &release.origin, &release.inputs, &release.outputs),
-            None => (run, origin, &job.inputs, &job.outputs),
-        };
-        Self {
+        let own = || Self {
             run,
             origin: origin.clone(),
-            recipe: job.recipe(role).clone(),
-            inputs: inputs.clone(),
-            outputs: outputs.clone(),
-        }
+            recipe: job.work.recipe.clone(),
+            inputs: job.inputs.clone(),
+            outputs: job.outputs.clone(),
+        };
+        job.source(role).map_or_else(own, |release| Self::of_release(release))
+    }
+
+    pub fn of_release(release: &Release) -> Self {
+        let Release { run, origin, recipe, inputs, outputs, .. } = release.clone();
+        Self { run, origin, recipe, inputs, outputs }
     }
 
     pub fn facts(&self) -> Facts<'_> {
@@ -73,6 +84,7 @@ impl Launch {
         let ((position, step), _) = job.attempt()?;
         let role = job.stages[position].role;
         let (stage, steps) = job.definition(position);
+        let live = job.work.target.as_ref().and_then(|target| ledger.good(target)).cloned();
         let own = job.source(role).or(job.release.as_ref()).map(|release| (release.id, true));
         Some(Self {
             attempt: AttemptId { workspace: WorkspaceId { job: id, stage: position }, step },
@@ -80,8 +92,11 @@ impl Launch {
             setting: Setting::of(id.run, job, origin, role),
             stage: stage.clone(),
             step: steps[step].clone(),
-            release: own.or_else(|| Some((ledger.good(job.work.target.as_ref()?)?.id, false))),
-            previous: job.source(Role::Replay).filter(|_| role == Role::Rollback).cloned(),
+            release: own.or_else(|| Some((live.as_ref()?.id, false))),
+            previous: job.source(Role::Replay).filter(|_| matches!(role, Role::Rollback | Role::Restore)).cloned(),
+            live,
+            is_confirmed: job.is_confirmed,
+            is_healing: origin.trigger == Trigger::Heal,
         })
     }
 }

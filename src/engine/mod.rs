@@ -6,6 +6,7 @@
 
 mod admit;
 mod advance;
+mod confirm;
 mod execute;
 mod gates;
 mod job;
@@ -16,6 +17,7 @@ mod run;
 mod submit;
 mod tested;
 mod undo;
+mod upkeep;
 mod verdict;
 mod versions;
 
@@ -27,7 +29,7 @@ pub use job::{
     AttemptId, Job, JobId, Outcome, Phase, Promotion, Role, StageRun, StageStatus, StepRun, StepStatus, Work,
     WorkspaceId,
 };
-pub use launch::{Launch, Report};
+pub use launch::{Launch, Report, Setting};
 pub use ledger::{Hold, Ledger, Mark, MarkKey, Pause, Proof, Release, ReleaseId, ReleaseStatus, TargetState};
 pub use run::{Node, NodeKind, Origin, Proposal, Run, RunId, RunProgress, RunStatus, Trigger};
 pub use versions::Pins;
@@ -64,6 +66,10 @@ pub enum Event {
     Pause(TargetId, Pause),
     Resume(TargetId),
     Forget(TargetId),
+    /// Deletes a target's objects and then forgets it, for the person named.
+    Remove(TargetId, String),
+    /// Applies the live release again, because of the drift described.
+    Heal(TargetId, String),
     /// Notes fingerprints without deploying them.
     Record(Vec<(MarkKey, Mark)>),
     /// Takes the jobs' targets as deployed already.
@@ -136,6 +142,16 @@ impl State {
             Event::Pause(target, pause) => self.pause(now, &target, pause, out),
             Event::Resume(target) => self.ledger.resume(&target),
             Event::Forget(target) => self.ledger.forget(&target),
+            Event::Remove(target, by) => {
+                let state = self.ledger.targets.get(&target).cloned().unwrap_or_default();
+                state.stray.or(state.good).inspect(|last| self.start_upkeep(now, Trigger::Remove, last, by, None));
+            }
+            Event::Heal(target, drift) => {
+                self.ledger
+                    .good(&target)
+                    .cloned()
+                    .inspect(|good| self.start_upkeep(now, Trigger::Heal, good, String::new(), Some(drift)));
+            }
             Event::Record(marks) => marks.into_iter().for_each(|(key, mark)| self.ledger.set_mark(key, mark)),
             Event::Adopt(proposal) => self.adopt(now, proposal, out),
             Event::Capacity(capacity) => self.ledger.capacity = capacity,

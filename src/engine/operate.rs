@@ -5,10 +5,7 @@ use std::sync::Arc;
 use super::execute::Turn;
 use super::job::Stop;
 use super::verdict::Failure;
-use super::{
-    Command, Hold, Job, Node, NodeKind, Origin, Outcome, Pause, Phase, Proposal, Release, ReleaseStatus, RunId, State,
-    Trigger, Work,
-};
+use super::{Command, Hold, Outcome, Pause, Phase, Release, ReleaseStatus, RunId, State, Trigger};
 use crate::catalog::TargetId;
 
 use crate::time::Time;
@@ -18,7 +15,7 @@ impl Turn<'_> {
         match self.job.phase {
             Phase::Ended(_) => {}
             Phase::Pending | Phase::Undoing
-                if !force && (self.job.phase == Phase::Undoing || self.origin.trigger == Trigger::Rollback) => {}
+                if !force && (self.job.phase == Phase::Undoing || self.origin.trigger.is_upkeep()) => {}
             Phase::Pending => {
                 if let (Some(target), Trigger::Rollback) = (&self.job.work.target, self.origin.trigger) {
                     self.ledger.target_mut(target).attention = Some(format!("its rollback was {reason}"));
@@ -105,25 +102,6 @@ impl State {
             });
         }
 
-        let origin = Origin {
-            trigger: Trigger::Rollback,
-            actor: by,
-            retry_of: None,
-            fingerprint: None,
-            ..Origin::clone(&to.origin)
-        };
-        let work = Work {
-            target: Some(target.clone()),
-            recipe: to.recipe.clone(),
-            fingerprint: to.fingerprint,
-            nodes: vec![0],
-            since: None,
-            guards: Vec::new(),
-            promotion: None,
-        };
-        let job = Job { stages: Vec::new(), ..Job::new(work) };
-        let nodes = vec![Node { after: Vec::new(), kind: NodeKind::Stage { job: 0, index: 0 } }];
-        let run = self.number(now, Proposal { origin, nodes, jobs: vec![job] });
-        self.admit(run);
+        self.start_upkeep(now, Trigger::Rollback, to, by, None);
     }
 }

@@ -69,6 +69,8 @@ pub enum Trigger {
     Promote,
     Retry,
     Rollback,
+    Heal,
+    Remove,
     Adopt,
 }
 
@@ -133,6 +135,11 @@ impl RunStatus {
 }
 
 impl Trigger {
+    /// Tells whether its runs are belay's own work on one target, and no firing of a pipeline.
+    pub fn is_upkeep(self) -> bool {
+        matches!(self, Self::Rollback | Self::Heal | Self::Remove)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Push => "push",
@@ -143,6 +150,8 @@ impl Trigger {
             Self::Promote => "promote",
             Self::Retry => "retry",
             Self::Rollback => "rollback",
+            Self::Heal => "heal",
+            Self::Remove => "remove",
             Self::Adopt => "adopt",
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Pins;
-use super::{Command, Hold, JobId, Origin, Outcome, Phase, Proposal, Run, RunProgress, State, Trigger, versions};
+use super::{Command, Hold, JobId, Origin, Outcome, Proposal, Run, RunProgress, State, Trigger, versions};
 use crate::time::Time;
 
 impl State {
@@ -24,7 +24,7 @@ impl State {
             for index in 0..older.jobs.len() {
                 let job = &older.jobs[index];
                 let newer = job.work.target.as_ref().and_then(|target| taken.get(target));
-                let Some(newer) = newer.filter(|_| job.phase == Phase::Pending && job.work.recipe.deploys()) else {
+                let Some(newer) = newer.filter(|_| job.can_be_superseded() && job.work.recipe.deploys()) else {
                     continue;
                 };
                 if run.origin.keeps_versions && run.jobs[*newer].inherited.is_empty() {
@@ -32,11 +32,7 @@ impl State {
                 }
                 // Without a hold, the other pipeline would find its work owed again and overwrite this.
                 let hold = (!same_lane).then_some(Hold::Superseded);
-                older.turn(index, now, &mut self.ledger, commands).end(
-                    Outcome::Superseded,
-                    Some(format!("run {} is newer", run.id)),
-                    hold,
-                );
+                older.turn(index, now, &mut self.ledger, commands).supersede(format!("run {} is newer", run.id), hold);
             }
         }
         self.admit(run);
@@ -64,8 +60,8 @@ impl State {
     pub(super) fn withdraw(&mut self, now: Time, jobs: &[JobId], reason: &str, commands: &mut Vec<Command>) {
         for id in jobs {
             self.with_job(now, *id, commands, |turn| {
-                if turn.job.phase == Phase::Pending {
-                    turn.end(Outcome::Superseded, Some(reason.to_owned()), None);
+                if turn.job.can_be_superseded() {
+                    turn.supersede(reason.to_owned(), None);
                 }
             });
         }
@@ -107,5 +103,5 @@ fn supersedes(newer: &Origin, older: &Origin) -> bool {
         && newer.commit.id == older.commit.id
         && newer.git_ref == older.git_ref
         && newer.pipeline != older.pipeline;
-    older.trigger != Trigger::Rollback && !same_push
+    !older.trigger.is_upkeep() && !same_push
 }

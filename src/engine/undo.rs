@@ -3,7 +3,8 @@
 use super::{Release, Role, StageRun};
 use crate::spec::{Stage, Step};
 
-/// Stages with `rollback` steps undo themselves, last first. The rest run again as `to` ran them.
+/// Stages with `rollback` steps undo themselves, last first. In place of the rest, what `to` applied
+/// to a cluster is restored, or if it had only scripts, those run again.
 pub(super) fn stages(from: &Release, to: &Release) -> Vec<StageRun> {
     let (new, old) = (&from.recipe.stages, &to.recipe.stages);
     let undoes_itself = |stage: &Stage| !stage.rollback.is_empty();
@@ -30,7 +31,15 @@ pub(super) fn stages(from: &Release, to: &Release) -> Vec<StageRun> {
         deploying(&|index| counterpart(index).is_none()),
         deploying(&|_| rollbacks.is_empty()),
     ];
-    let replays = choices.into_iter().find(|choice| !choice.is_empty() && !others.is_empty()).unwrap_or_default();
-    let rollbacks = rollbacks.iter().map(|index| StageRun::new(Role::Rollback, *index));
-    rollbacks.chain(replays.into_iter().map(|index| StageRun::new(Role::Replay, index))).collect()
+    let replays = choices.into_iter().find(|choice| !choice.is_empty() && !others.is_empty());
+    // Scripts beside built-in steps mostly test, and may look for a canary or a colour that is not there.
+    let replays = replays.filter(|_| !to.recipe.manages_cluster()).unwrap_or_default();
+    let has_applied = from.stages_run.iter().any(|index| new[*index].manages_cluster());
+    let restores_at =
+        others.iter().find(|index| new[**index].manages_cluster() || !has_applied && to.recipe.manages_cluster());
+    let undoing = from.stages_run.iter().rev().filter_map(|index| match rollbacks.contains(index) {
+        true => Some(StageRun::new(Role::Rollback, *index)),
+        false => (Some(index) == restores_at).then(|| StageRun::new(Role::Restore, 0)),
+    });
+    undoing.chain(replays.into_iter().map(|index| StageRun::new(Role::Replay, index))).collect()
 }

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use super::execute::Turn;
 use super::job::Undo;
-use super::{Hold, Mark, Outcome, Phase, Release, ReleaseStatus, Role, StageStatus, StepStatus, Trigger, undo};
+use super::{
+    Hold, Mark, Outcome, Phase, Release, ReleaseStatus, Role, StageRun, StageStatus, StepStatus, Trigger, undo,
+};
 use crate::catalog::TargetId;
 use crate::expr::{ExprError, Value};
-use crate::spec::{FailureAction, FailureKind};
+use crate::spec::{FailureAction, FailureKind, Operation};
 
 pub(super) struct Failure {
     pub kind: FailureKind,
@@ -17,20 +19,11 @@ pub(super) struct Failure {
     pub hold: Option<Hold>,
     /// The step that failed, in the current stage.
     pub step: Option<usize>,
-    /// Whether that step's script never ran.
-    pub unstarted: bool,
 }
 
 impl Failure {
     pub fn new(message: String) -> Self {
-        Self {
-            kind: FailureKind::Unknown,
-            message,
-            outcome: Outcome::Failed,
-            hold: Some(Hold::Failed),
-            step: None,
-            unstarted: false,
-        }
+        Self { kind: FailureKind::Unknown, message, outcome: Outcome::Failed, hold: Some(Hold::Failed), step: None }
     }
 
     pub fn cancelled(message: String) -> Self {
@@ -125,7 +118,7 @@ impl Turn<'_> {
         let rules = failure.step.iter().flat_map(|step| &steps[*step].on_failure);
         // Rules for the deployment must not make a failed rollback look like one that worked.
         let wider = stage.common.on_failure.iter().chain(&pipeline.common.on_failure);
-        let wider = wider.filter(|_| self.job.stages[position].role != Role::Rollback);
+        let wider = wider.filter(|_| self.job.stages[position].role.runs_a_pipelines_steps());
         // Nor may a sweeping rule overturn what a person or a policy has refused.
         let is_veto = matches!(failure.hold, Some(Hold::Rejected | Hold::Policy(_)));
         let wider = wider.filter(|rule| {
@@ -145,9 +138,18 @@ impl Turn<'_> {
             self.leave(position, StageStatus::Failed);
         }
         self.abandon_stages();
-        let Failure { message, outcome, hold, unstarted, .. } = failure;
+        let Failure { message, outcome, hold, .. } = failure;
+        if self.job.verdict.is_some() {
+            return self.end_after_tidying(Some(format!(
+                "pruning did not finish, and the next deployment tries again: {message}"
+            )));
+        }
         if let (Phase::Undoing, Some(undo)) = (self.job.phase, &self.job.undo) {
-            let note = format!("the rollback to {} failed: {message}", undo.to.describe());
+            let note = match self.origin.trigger {
+                Trigger::Heal => format!("healing failed, and has stopped until `belay resume`: {message}"),
+                Trigger::Remove => format!("its objects were not all deleted: {message}"),
+                _ => format!("the rollback to {} failed: {message}", undo.to.describe()),
+            };
             self.ledger.target_mut(&undo.to.target).attention = Some(note.clone());
             return self.end(Outcome::NeedsAttention, Some(note), Some(Hold::Failed));
         }
@@ -155,12 +157,7 @@ impl Turn<'_> {
             return self.end(outcome, Some(message), hold);
         };
 
-        let attempts = release
-            .stages_run
-            .iter()
-            .flat_map(|stage| &self.job.stages[*stage].steps)
-            .filter(|step| step.deadline.is_some());
-        let untouched = unstarted && attempts.count() == 1 && self.job.found_clean;
+        let untouched = self.job.has_changed_nothing() && self.job.found_clean;
         let state = self.ledger.target_mut(&release.target);
         let consequence = match state.good.clone() {
             _ if untouched => {
@@ -169,7 +166,10 @@ impl Turn<'_> {
                 "nothing was changed"
             }
             _ if action == FailureAction::Fail => "an `on-failure` rule leaves it as it is",
-            None => "this was its first deployment, so there is nothing to restore",
+            None => {
+                let note = Some(format!("{message}; this was its first deployment, so there is nothing to restore"));
+                return self.tidy_and_end(outcome, note, hold, Operation::is_canary);
+            }
             Some(good) => {
                 self.job.note = Some(message);
                 return self.undo(
@@ -192,37 +192,60 @@ impl Turn<'_> {
                 (step.status, step.ended) = (StepStatus::Cancelled, Some(self.now));
             }
         }
-        self.job.waiting = None;
+        (self.job.waiting, self.job.question) = (None, None);
     }
 
-    fn undo(&mut self, from: Arc<Release>, to: Arc<Release>, outcome: Outcome, hold: Option<Hold>) {
+    pub fn undo(&mut self, from: Arc<Release>, to: Arc<Release>, outcome: Outcome, hold: Option<Hold>) {
         self.job.stages.extend(undo::stages(&from, &to));
         self.job.undo = Some(Undo { from, to, outcome, hold });
         self.job.phase = Phase::Undoing;
     }
 
-    /// By now the release to go back to is the target's good one, and what is there is the stray.
-    pub fn begin_manual_rollback(&mut self) {
-        let state = self
-            .job
-            .work
-            .target
-            .as_ref()
-            .and_then(|target| self.ledger.targets.get(target))
-            .cloned()
-            .unwrap_or_default();
-        match (state.stray, state.good) {
-            (Some(stray), Some(good)) => self.undo(stray, good, Outcome::Succeeded, None),
-            (_, good) => self.end(Outcome::Succeeded, good.map(|good| format!("{} is live", good.describe())), None),
+    /// If a built-in step that `leaves_things` has run, the job first deletes what is no longer wanted.
+    fn tidy_and_end(
+        &mut self,
+        outcome: Outcome,
+        note: Option<String>,
+        hold: Option<Hold>,
+        leaves_things: fn(Operation) -> bool,
+    ) {
+        let positions = self.job.release.iter().flat_map(|release| &release.stages_run);
+        let mut steps = positions.flat_map(|at| self.job.stages[*at].steps.iter().zip(self.job.definition(*at).1));
+        if !steps
+            .any(|(run, step)| run.started.is_some() && step.built_in().is_some_and(|step| leaves_things(step.uses)))
+        {
+            return self.end(outcome, note, hold);
         }
+        self.job.stages.push(StageRun::new(Role::Tidy, 0));
+        self.job.phase = if outcome.passed() { Phase::Active } else { Phase::Undoing };
+        (self.job.verdict, self.job.note) = (Some((outcome, hold)), note);
+    }
+
+    fn end_after_tidying(&mut self, note: Option<String>) {
+        let Some((outcome, hold)) = self.job.verdict.clone() else { return };
+        let is_revoked = self.job.release.as_ref().is_some_and(|release| self.run.revoked.contains(&release.id));
+        self.end(outcome, note, hold.or(is_revoked.then_some(Hold::RolledBack)));
     }
 
     /// Ends a job that has no stage left.
     pub fn complete(&mut self) {
+        if self.job.verdict.is_some() {
+            return self.end_after_tidying(None);
+        }
         let Some(Undo { from, to, outcome, hold }) = self.job.undo.clone() else {
             let ran = self.job.stages.iter().flat_map(|stage| &stage.steps).any(|step| step.started.is_some());
-            return self.end(if ran { Outcome::Succeeded } else { Outcome::Skipped }, None, None);
+            return self.tidy_and_end(if ran { Outcome::Succeeded } else { Outcome::Skipped }, None, None, |step| {
+                !step.only_reads()
+            });
         };
+        match self.origin.trigger {
+            Trigger::Heal => return self.end(outcome, Some(format!("healed to {}", to.describe())), None),
+            Trigger::Remove => {
+                self.ledger.forget(&to.target);
+                return self.end(outcome, Some("its objects are deleted, and it is forgotten".to_owned()), None);
+            }
+            _ => {}
+        }
         let undoing = || self.job.stages.iter().filter(|stage| stage.role != Role::Deploy);
         if undoing().all(|stage| stage.role == Role::Replay && stage.started.is_none()) {
             return self.fail(Failure::new("every step that would have restored it was skipped".to_owned()));
@@ -263,7 +286,7 @@ impl Turn<'_> {
         let stays_proved = !tried
             && self.job.work.promotion.is_none()
             && self.ledger.marks.get(&key).is_some_and(|mark| mark.proves(fingerprint));
-        if self.origin.trigger == Trigger::Rollback || stays_proved || hold.is_none() && !outcome.passed() {
+        if self.origin.trigger.is_upkeep() || stays_proved || hold.is_none() && !outcome.passed() {
             return;
         }
         let mut proof = self.job.proof();

@@ -7,6 +7,7 @@
 mod cel;
 mod compare;
 mod cost;
+mod embedded;
 mod references;
 mod scan;
 mod scope;
@@ -15,8 +16,9 @@ mod template;
 #[cfg(test)]
 mod tests;
 
+pub use embedded::{Embedded, Piece, Spelling};
 pub use references::Reference;
-pub use scope::{Datum, Scope, Trace};
+pub use scope::{Datum, Evaluated, Scope, Trace};
 pub use secrets::{HIDDEN, SecretUse, Secrets};
 pub use template::{Condition, Expression, Part, Template};
 

@@ -8,12 +8,12 @@ use super::check::Checker;
 use super::footprint::Surveyor;
 use super::layout::{Cell, Layout, MOST_NODES};
 use super::picks::{Picker, Picks};
-use super::{Content, Fingerprint, Plan, PlanJob, PlanNode, Recipe};
+use super::{Content, Fingerprint, Plan, PlanJob, PlanNode, Recipe, payload};
 use crate::catalog::{Catalog, Problem, TargetId};
 use crate::catalog::{Key, is_called};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::expr::Template;
-use crate::snapshot::{Commit, RefName};
+use crate::snapshot::{Commit, Files, Objects, RefName};
 use crate::spec::{Entity, Kind, unscoped};
 use crate::spec::{Layer, Pipeline, PushTrigger, Service};
 
@@ -23,6 +23,7 @@ pub(super) fn plan(
     pipeline: &Arc<Pipeline>,
     git_ref: Option<&RefName>,
     commit: &Commit,
+    objects: &dyn Objects,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<Plan, Problem> {
     let mut picker = Picker { catalog, pipeline, diagnostics };
@@ -45,19 +46,21 @@ pub(super) fn plan(
     let (nodes, mut jobs) = group(&cells);
     let recipes = jobs.iter().enumerate().map(|(index, job)| {
         let mut recipe = recipe(catalog, pipeline, &job.nodes.iter().map(|node| &cells[*node]).collect::<Vec<_>>())?;
+
+        let payload = payload::survey(&mut recipe, catalog, objects, diagnostics);
         checker.check(index, &mut recipe, diagnostics);
-        Ok(recipe)
+        Ok((recipe, payload?))
     });
-    let recipes: Vec<Result<Recipe, Problem>> = recipes.collect();
+    let recipes: Vec<Result<(Recipe, Files), Problem>> = recipes.collect();
     let mut problems = checker.finish(diagnostics);
     let jobs = jobs.drain(..).zip(recipes).enumerate().map(|(index, (Group { target, nodes }, recipe))| {
-        let content = recipe.and_then(|mut recipe| {
+        let content = recipe.and_then(|(mut recipe, payload)| {
             problems.remove(&index).map_or(Ok(()), Err)?;
             recipe.secrets = encrypted_secrets(&recipe, catalog)?;
-            let footprint = surveyor.survey(&mut recipe, diagnostics)?;
+            let footprint = surveyor.survey(&mut recipe, payload, diagnostics)?;
             recipe.files = Some(footprint.named.digest);
             let fingerprint = Fingerprint::of(&recipe, &footprint);
-            let script_files = surveyor.script_files(&footprint);
+            let script_files = surveyor.script_files(&recipe, &footprint);
             recipe.script_files = Some(script_files);
             recipe.subject = Some(Fingerprint::combine([fingerprint, script_files].map(String::from)));
             Ok(Content { fingerprint, recipe: recipe.into(), footprint })
@@ -145,6 +148,7 @@ fn recipe(catalog: &Catalog, pipeline: &Pipeline, cells: &[&Cell]) -> Result<Rec
         infrastructure,
         stages: cells.iter().filter_map(|cell| Some(pipeline.stages[cell.stage?].stage.clone())).collect(),
         config: BTreeMap::new(),
+        file_expressions: Vec::new(),
         files: None,
         script_files: None,
         subject: None,

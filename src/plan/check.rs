@@ -106,6 +106,14 @@ impl<'a> Checker<'a> {
             let guarded = stage_guarded || step.condition.is_some();
             let templates = recipe.variables(stage, step).into_values().chain(step.templates());
             templates.for_each(|template| scope.trace(template, guarded, trace));
+            // Only rendering tells which of a file's expressions are evaluated, so their errors wait for that.
+            let known = trace.errors.len();
+            recipe
+                .file_expressions
+                .iter()
+                .filter(|_| step.built_in().is_some())
+                .for_each(|template| scope.trace(template, true, trace));
+            trace.errors.truncate(known);
             outputs.entry(stage.id.clone()).or_default().insert(step.id.clone(), BTreeMap::new());
         }
     }

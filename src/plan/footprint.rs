@@ -54,8 +54,8 @@ type Filters = Vec<[Vec<String>; 2]>;
 pub(super) struct Surveyor<'a> {
     catalog: &'a Catalog,
     triggers: &'a [&'a PushTrigger],
-    /// Watched and loose files, by filters and by whether the job has a target.
-    shared: HashMap<(Filters, bool), [Arc<FileSet>; 2]>,
+    /// Watched and loose files, by filters, and by whether the job has a target and has scripts.
+    shared: HashMap<(Filters, bool, bool), [Arc<FileSet>; 2]>,
 }
 
 impl<'a> Surveyor<'a> {
@@ -63,8 +63,13 @@ impl<'a> Surveyor<'a> {
         Self { catalog, triggers, shared: HashMap::new() }
     }
 
-    /// Finds a job's files, and fills in its recipe's config files.
-    pub fn survey(&mut self, recipe: &mut Recipe, diagnostics: &mut Vec<Diagnostic>) -> Result<Footprint, Problem> {
+    /// Finds a job's files beyond the manifests in `named`, and fills in its recipe's config files.
+    pub fn survey(
+        &mut self,
+        recipe: &mut Recipe,
+        mut named: Files,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Result<Footprint, Problem> {
         let scope = LazyCell::new(|| recipe.scope(&recipe.stages[0], None, &Outputs::new()));
         let text = |template: &Template| {
             template.as_literal().map_or_else(|| fixed_text(&scope, template), |text| Ok(text.to_owned()))
@@ -77,12 +82,6 @@ impl<'a> Surveyor<'a> {
             Ok::<_, Problem>((files.is_empty().then(|| missing(template, &text)), pattern, files))
         };
 
-        let mut named = Files::new();
-        for template in recipe.layer.manifest_paths() {
-            let (missing, _, mut files) = select(template)?;
-            diagnostics.extend(missing.map(Diagnostic::into_warning));
-            named.append(&mut files);
-        }
         let mut own = Files::new();
         for template in recipe.service.iter().flat_map(|service| &service.paths) {
             if let Some(excluded) = text(template)?.strip_prefix('!') {
@@ -131,9 +130,10 @@ impl<'a> Surveyor<'a> {
 
     /// Hashes the files that scripts may read beyond the named ones. Without a push trigger to say
     /// which these are, they are all the loose ones, although no fingerprint counts them.
-    pub fn script_files(&self, footprint: &Footprint) -> Fingerprint {
+    pub fn script_files(&self, recipe: &Recipe, footprint: &Footprint) -> Fingerprint {
         let all_loose = || *self.catalog.loose_digest.get_or_init(|| digest(&self.catalog.loose));
-        let loose = if self.triggers.is_empty() { all_loose() } else { footprint.loose.digest };
+        let loose =
+            if self.triggers.is_empty() && reads_anything(recipe) { all_loose() } else { footprint.loose.digest };
         Fingerprint::combine([footprint.watched.digest, loose].map(|digest| digest.to_string()))
     }
 
@@ -147,7 +147,7 @@ impl<'a> Surveyor<'a> {
         let concerns = |template: &&Template| has_target || text(template).is_ok();
         let texts = |templates: &[Template]| templates.iter().filter(concerns).map(text).collect::<Result<Vec<_>, _>>();
         let filters = self.triggers.iter().map(|trigger| Ok([texts(&trigger.paths)?, texts(&trigger.paths_ignore)?]));
-        let key = (filters.collect::<Result<Filters, Problem>>()?, has_target);
+        let key = (filters.collect::<Result<Filters, Problem>>()?, has_target, reads_anything(recipe));
         if let Some(found) = self.shared.get(&key) {
             return Ok(found.clone());
         }
@@ -160,7 +160,7 @@ impl<'a> Surveyor<'a> {
                 let files = Filter::new(paths).and_then(|filter| self.catalog.tree.select_all(&filter));
                 watched.extend(kept(files.map_err(|error| at_fault(&trigger.paths, error))?));
             } else if has_target {
-                loose.extend(kept(self.catalog.loose.clone()));
+                loose.extend(kept(if key.2 { self.catalog.loose.clone() } else { Files::new() }));
             } else if !ignored.is_empty() {
                 watched.extend(kept(self.every_file()));
             }
@@ -178,8 +178,13 @@ impl<'a> Surveyor<'a> {
     }
 }
 
+/// Built-in steps read only the files that are named.
+fn reads_anything(recipe: &Recipe) -> bool {
+    recipe.steps().any(|(_, step)| step.script().is_some())
+}
+
 /// Works out a path, which has to be the same in every run.
-fn fixed_text(scope: &Scope, template: &Template) -> Result<String, Problem> {
+pub(super) fn fixed_text(scope: &Scope, template: &Template) -> Result<String, Problem> {
     let mut trace = Trace::default();
     scope.trace(template, false, &mut trace);
     if let Some(input) = trace.inputs.first() {
@@ -196,11 +201,11 @@ fn config_name(pattern: &Pattern, path: &Path) -> String {
     path_text(inside.or(path.file_name().map(Path::new)).unwrap_or(path))
 }
 
-fn bad_path(template: &Template, error: &PathError) -> Problem {
+pub(super) fn bad_path(template: &Template, error: &PathError) -> Problem {
     Diagnostic::error(Code::Path, template.at(), error.to_string()).hint(error.hint()).into()
 }
 
-fn missing(template: &Template, text: &str) -> Diagnostic {
+pub(super) fn missing(template: &Template, text: &str) -> Diagnostic {
     Diagnostic::error(Code::Path, template.at(), format!("`{text}` names no file in the repository"))
         .hint("paths start at the root of the watched folder; check the spelling, and that the file is committed")
 }

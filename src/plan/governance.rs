@@ -11,7 +11,7 @@ use crate::catalog::{Catalog, Problem, is_called};
 use crate::diagnostic::{Code, Diagnostic, suggest};
 use crate::policy::Policies;
 use crate::spec::{
-    Action, Approvals, Approvers, Entity, Environment, Freeze, FreezeScope, Identity, Kind, Name, Pipeline,
+    Action, Approvals, Approvers, DriftPolicy, Entity, Environment, Freeze, FreezeScope, Identity, Kind, Name, Pipeline,
 };
 
 #[derive(Debug)]
@@ -82,6 +82,10 @@ impl Governance {
 
     fn environment(&self, recipe: &Recipe) -> Option<&Environment> {
         self.environments.get(&recipe.environment.as_ref()?.identity.id)?.as_deref().ok()
+    }
+
+    pub fn drift(&self, recipe: &Recipe) -> DriftPolicy {
+        self.environment(recipe).map(|known| known.drift).unwrap_or_default()
     }
 
     fn is_production(&self, recipe: &Recipe) -> bool {

@@ -20,7 +20,7 @@ impl Recipe {
             .filter_map(|(name, template)| Some((name.clone(), scope.render(template).ok()?.into())));
         let environment = self.environment.as_ref();
         let stages: Vec<Value> = self.stages.iter().map(|stage| {
-            let steps: Vec<Value> = stage.steps.iter().map(|step| json!({ "id": step.id, "name": step.name, "kind": step.action.kind(), "script": step.script() })).collect();
+            let steps: Vec<Value> = stage.steps.iter().map(|step| json!({ "id": step.id, "name": step.name, "kind": step.action.kind(), "script": step.script(), "uses": step.built_in().map(|step| step.uses) })).collect();
             json!({ "id": stage.id, "name": stage.name, "release": stage.release, "has_rollback": !stage.rollback.is_empty(), "steps": steps })
         }).collect();
         let mut input = json!({

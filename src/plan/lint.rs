@@ -3,7 +3,7 @@
 use super::{Outputs, Recipe};
 use crate::diagnostic::{Code, Diagnostic, nearest};
 use crate::expr::{Condition, Template, Trace};
-use crate::spec::{Action, Pipeline, Step};
+use crate::spec::{Action, BuiltIn, Pipeline, Step};
 
 /// Warns of what is sure to go wrong in a run, though every name exists.
 pub(super) fn foreseeable(recipe: &Recipe, pipeline: &Pipeline) -> Vec<Diagnostic> {
@@ -89,6 +89,7 @@ pub(super) fn misplaced_secrets(recipe: &Recipe) -> Vec<Diagnostic> {
             .chain(versions)
             .chain(checks)
             .chain(recipe.layer.named_paths())
+            .chain(steps().filter_map(Step::built_in).flat_map(BuiltIn::paths))
         {
             let mut trace = Trace::default();
             scope.trace(template, false, &mut trace);

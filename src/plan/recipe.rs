@@ -9,7 +9,7 @@ use super::Fingerprint;
 use crate::catalog::TargetId;
 use crate::expr::{Template, Value};
 use crate::snapshot::{File, ObjectId};
-use crate::spec::{EnvironmentFacts, Infrastructure, Input, Layer, PipelineFacts, Service, Stage, Step};
+use crate::spec::{BuiltIn, EnvironmentFacts, Infrastructure, Input, Layer, PipelineFacts, Service, Stage, Step};
 
 /// Values of inputs, by name.
 pub type Values = BTreeMap<String, Value>;
@@ -31,6 +31,8 @@ pub struct Recipe {
     pub stages: Vec<Arc<Stage>>,
     /// The config files, by their path inside `BELAY_CONFIG_DIR`.
     pub config: BTreeMap<String, File>,
+    /// The expressions in the manifests and values that built-in steps render.
+    pub file_expressions: Vec<Template>,
     /// One hash for all the files that the service names.
     pub files: Option<ObjectId>,
     /// One hash for the other files that its scripts may read.
@@ -71,6 +73,25 @@ impl Recipe {
         self.service.is_some() && self.stages.iter().any(|stage| stage.deploys())
     }
 
+    pub fn manages_cluster(&self) -> bool {
+        self.stages.iter().any(|stage| stage.manages_cluster())
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = (&Stage, &Step)> {
+        self.stages.iter().flat_map(|stage| stage.steps.iter().chain(&stage.rollback).map(|step| (&**stage, step)))
+    }
+
+    pub fn built_ins(&self) -> impl Iterator<Item = (&Stage, &Step, &BuiltIn)> {
+        self.steps().filter_map(|(stage, step)| Some((stage, step, step.built_in()?)))
+    }
+
+    /// Returns the step that deploys all the manifests, or else the first that renders any.
+    pub fn main_step(&self) -> Option<(&Stage, &Step, &BuiltIn)> {
+        self.built_ins()
+            .filter(|(_, _, step)| step.uses.renders())
+            .min_by_key(|(_, _, step)| (!step.uses.deploys_all(), !step.input("manifests").is_empty()))
+    }
+
     /// Returns the environment that the job changes, whether it has a service or is, say, a migration.
     pub fn changed_environment(&self) -> Option<&str> {
         let environment = self.environment.as_ref().filter(|_| self.stages.iter().any(|stage| stage.deploys()));
@@ -94,6 +115,9 @@ impl Recipe {
             templates
                 .extend(service.artifacts.values().flat_map(|artifact| artifact.version().chain(&artifact.connector)));
         }
+        templates.extend(
+            self.layer.manifests.iter().flat_map(|manifest| &manifest.chart).flat_map(|chart| chart.templates()),
+        );
         if let Some(place) = &self.infrastructure {
             templates.extend(
                 [&place.connector, &place.context, &place.namespace, &place.release, &place.host, &place.user]
@@ -107,11 +131,12 @@ impl Recipe {
     /// Lists every text that may be evaluated while the job runs.
     pub fn templates(&self) -> Vec<&Template> {
         let mut templates = self.target_templates();
+        templates.extend(&self.file_expressions);
         for common in self.stages.iter().map(|stage| &stage.common).chain([&self.pipeline.common]) {
             templates.extend(common.env.values().chain(common.condition.iter().map(|condition| condition.template())));
             templates.extend(common.inputs.values().flat_map(|input| &input.computed));
         }
-        for step in self.stages.iter().flat_map(|stage| stage.steps.iter().chain(&stage.rollback)) {
+        for (_, step) in self.steps() {
             templates.extend(
                 step.templates().into_iter().chain(step.condition.iter().map(|condition| condition.template())),
             );

@@ -58,7 +58,8 @@ impl Revision {
         let mut sources = Sources::new(&catalog.tree, objects);
         let mut plans = BTreeMap::new();
         for (id, pipeline) in pipelines {
-            let mut plan = pipeline.and_then(|pipeline| build::plan(&catalog, &pipeline, git_ref, &commit, &mut found));
+            let mut plan =
+                pipeline.and_then(|pipeline| build::plan(&catalog, &pipeline, git_ref, &commit, objects, &mut found));
             let own_problems =
                 plan.as_ref().map(|plan| events::check(plan, &catalog, &governance.policies)).unwrap_or_default();
             if let (Ok(broken), Some(problem)) = (&plan, own_problems.first()) {
@@ -91,8 +92,13 @@ impl Revision {
     }
 
     /// Plans a pipeline from another revision against this one's entities and files.
-    pub fn plan_foreign(&self, pipeline: &Arc<Pipeline>, git_ref: &RefName) -> Result<Plan, Problem> {
-        build::plan(&self.catalog, pipeline, Some(git_ref), &self.commit, &mut Vec::new())
+    pub fn plan_foreign(
+        &self,
+        pipeline: &Arc<Pipeline>,
+        git_ref: &RefName,
+        objects: &dyn Objects,
+    ) -> Result<Plan, Problem> {
+        build::plan(&self.catalog, pipeline, Some(git_ref), &self.commit, objects, &mut Vec::new())
     }
 
     /// Lists what a release of each pipeline's each target would prove.

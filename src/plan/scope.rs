@@ -9,6 +9,16 @@ use crate::expr::{Datum, Scope, Template, Value};
 use crate::snapshot::{Commit, RefName, short};
 use crate::spec::{Artifact, Identity, Input, Service, Stage, Step, Variables};
 
+/// Harness's rollback steps read these outputs of the steps that they undo.
+const ROLLBACK_DATA: [(&str, &str); 6] = [
+    ("PLUGIN_CANARY_WORKLOADS", "canaryWorkloads"),
+    ("PLUGIN_STABLE_SERVICE", "stableService"),
+    ("PLUGIN_STAGE_SERVICE", "stageService"),
+    ("PLUGIN_CANARY_RELEASE_NAME", "canaryRelease"),
+    ("ROLLBACK_REVISION", "previousRevision"),
+    ("HARNESS_IS_OPENSHIFT", "isOpenshift"),
+];
+
 /// What is known only once there is a run.
 #[derive(Clone, Copy)]
 pub struct Facts<'a> {
@@ -70,7 +80,11 @@ impl Recipe {
         let mut scope = self.scope(stage, facts, outputs);
         scope.set("step", Datum::map(names(&step.id, &step.name)));
         if let Some(previous) = previous {
-            scope.set("rollback", Datum::map([("previous", previous)]));
+            let published =
+                |key: &str| outputs.values().flat_map(BTreeMap::values).filter_map(|step| step.get(key)).next_back();
+            let data = ROLLBACK_DATA
+                .map(|(name, key)| (name, Datum::Outside(published(key).cloned().unwrap_or_default().into())));
+            scope.set("rollback", Datum::map([("previous", previous), ("data", Datum::map(data))]));
         }
         scope
     }

@@ -22,6 +22,7 @@ pub struct Forecast {
     pub git_ref: RefName,
     pub entities: Vec<EntityChanges>,
     pub pipelines: Vec<PipelineForecast>,
+    pub manifests: Vec<super::ManifestChanges>,
     pub orphaned: Vec<TargetId>,
     pub diagnostics: Vec<Diagnostic>,
 }
@@ -94,6 +95,7 @@ impl Forecast {
                 .map(|(key, changes)| EntityChanges { kind: key.kind, id: key.id.clone(), changes })
                 .collect(),
             pipelines: pipelines.collect(),
+            manifests: Vec::new(),
             orphaned: orphaned(from, to),
             diagnostics: to.diagnostics.clone(),
         }

@@ -2,9 +2,11 @@
 //!
 //! The answers' fields are the HTTP API's and `--json`'s, so they are added to and never changed.
 
+mod drift;
 mod forecast;
 mod gates;
 mod history;
+mod manifests;
 mod past;
 mod runs;
 mod status;
@@ -14,9 +16,11 @@ mod world;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use drift::{INCOMPARABLE, Sync, SyncView};
 pub use forecast::{Forecast, PipelineForecast};
 pub use gates::{ApprovalView, ScheduleView, describe_scope, pending_approvals, plan_digest, schedules};
 pub use history::{HistoryQuery, ReleaseView};
+pub use manifests::ManifestChanges;
 pub use runs::{JobView, RunDetail, RunView, RunsQuery, StepView};
 pub use status::{Status, TargetCondition, TargetView};
 pub use why::Why;

@@ -6,6 +6,7 @@ use super::World;
 use crate::catalog::{Remembered, TargetId};
 use crate::engine::{Origin, Release};
 use crate::plan::{Change, Content, Revision};
+use crate::snapshot::Objects;
 use crate::snapshot::{Commit, RefName};
 use crate::store::StoreError;
 use crate::trigger::{Context, History};
@@ -56,6 +57,10 @@ impl World {
 }
 
 impl History for World {
+    fn objects(&self) -> &dyn Objects {
+        &self.store
+    }
+
     fn releases(&self, target: &TargetId) -> Vec<Release> {
         let mut listed = 1..RELEASES_SEARCHED;
         self.store.releases(target, |_| listed.next().is_some()).unwrap_or_default()

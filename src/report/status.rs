@@ -5,10 +5,10 @@ use std::collections::{BTreeSet, HashMap};
 use serde::{Deserialize, Serialize};
 
 use super::gates::{FreezeView, ScheduleView, schedules};
-use super::{Rejection, World};
+use super::{Rejection, SyncView, World};
 use crate::catalog::{Problem, TargetId};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::engine::{Job, JobId, Phase, ReleaseId, RunId};
+use crate::engine::{Job, JobId, Phase, ReleaseId, RunId, Trigger};
 use crate::snapshot::{RefName, short};
 use crate::spec::Kind;
 use crate::store::Rewrite;
@@ -45,6 +45,8 @@ pub struct TargetView {
     pub commit: Option<String>,
     pub run: Option<RunId>,
     pub deployed_at: Option<Time>,
+    #[serde(flatten)]
+    pub cluster: SyncView,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -150,6 +152,11 @@ impl World {
         for (id, job) in survey.unfinished.get(target).into_iter().flatten() {
             match job.phase {
                 _ if let Some(wait) = &job.waiting => add(Is::Waiting, format!("run {} waits for {wait}", id.run)),
+                Phase::Undoing
+                    if let trigger @ (Trigger::Heal | Trigger::Remove) = self.state.runs[&id.run].origin.trigger =>
+                {
+                    add(Is::Deploying, format!("in the {trigger} run {}", id.run));
+                }
                 Phase::Undoing => add(Is::RollingBack, format!("in run {}", id.run)),
                 _ if !job.work.recipe.deploys() => {}
                 Phase::Active => add(Is::Deploying, format!("in run {}", id.run)),
@@ -196,6 +203,7 @@ impl World {
             commit: good.map(|release| release.origin.commit.id.clone()),
             run: good.map(|release| release.run).filter(|run| *run > 0),
             deployed_at: good.and_then(|release| release.ended),
+            cluster: self.sync(target),
         }
     }
 

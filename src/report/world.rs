@@ -29,6 +29,8 @@ pub struct World {
     pub source: Option<SourceRecord>,
     /// What is wrong with the repository as a whole, or with the state folder.
     pub problems: Vec<Diagnostic>,
+    /// Not stored: it is found anew after a start.
+    pub drift: BTreeMap<TargetId, crate::drift::Finding>,
 }
 
 /// What was being watched when refs were last seen.
@@ -57,6 +59,7 @@ impl World {
             now: Time::now(),
             source: None,
             problems: Vec::new(),
+            drift: BTreeMap::new(),
         };
         world.reload()?;
         Ok(world)

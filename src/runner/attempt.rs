@@ -15,6 +15,8 @@ use super::supervisor::{CAPTURED, OUTPUTS, Order, RESULT, STARTED, STOP};
 use super::{Shared, checkout};
 use crate::engine::{AttemptId, Launch, Report};
 use crate::process;
+use crate::progress::{Fault, Unobserved};
+use crate::render::Tools;
 use crate::secrets::Masker;
 use crate::steps::script::{self, OUTPUT_VARIABLE, Places};
 
@@ -32,7 +34,10 @@ impl Attempt<'_> {
         let launched = lock.map_err(|error| error.to_string()).and_then(|lock| {
             // This waits for the supervisor of an earlier daemon, if there is one.
             lock.lock().map_err(|error| error.to_string())?;
-            if self.folder.join(STARTED).exists() {
+            if launch.step.built_in().is_some() {
+                let unusable = |error| Report::Failed(format!("failed: {}", Fault::from(error)), Default::default());
+                return Ok(self.run_built_in(launch, &lock).unwrap_or_else(unusable));
+            } else if self.folder.join(STARTED).exists() {
                 return Err(String::new());
             }
             self.launch(launch, lock)
@@ -74,8 +79,14 @@ impl Attempt<'_> {
             AttemptSecrets::new(&self.runner.vault, &launch.setting.recipe.secrets)
                 .map_err(|error| error.to_string())?,
         );
-        let prepared =
+        let mut prepared =
             script::prepare(launch, &places, secrets.clone()).map_err(|why| Masker::new(&secrets.all()).hide(&why))?;
+        if !prepared.env.contains_key(KUBECONFIG)
+            && let Some((config, credentials)) = self.kubeconfig(launch, &secrets)?
+        {
+            prepared.env.insert(KUBECONFIG.to_owned(), secrets.add_file(".kubeconfig", config));
+            prepared.sensitive.extend(credentials);
+        }
         // A value that merely holds a secret, such as a URL, stays readable around it.
         let mut hidden = secrets.all();
         let derived: Vec<String> = prepared
@@ -85,10 +96,7 @@ impl Attempt<'_> {
             .collect();
         hidden.extend(derived);
         let secret_folder = (!hidden.is_empty() || !secrets.files().is_empty()).then(|| secrets.folder.clone());
-        if secret_folder.is_some() {
-            let _ = fs::remove_file(self.folder.join(SECRETS));
-            symlink(&secrets.folder, self.folder.join(SECRETS)).map_err(|error| error.to_string())?;
-        }
+        secret_folder.iter().try_for_each(|folder| self.keep_secrets_in(folder)).map_err(|error| error.to_string())?;
         let tree = launch.setting.origin.commit.tree;
         let workspace = self
             .runner
@@ -111,6 +119,21 @@ impl Attempt<'_> {
         fs::write(&script, prepared.text)
             .and_then(|()| supervise(&order, lock))
             .map_err(|error| format!("its supervisor failed: {error}"))
+    }
+
+    fn kubeconfig(&self, launch: &Launch, secrets: &AttemptSecrets) -> Result<Option<(String, Vec<String>)>, String> {
+        let tools = Tools { scratch: PathBuf::new(), private: &secrets.folder, lock: None, observer: &Unobserved };
+        let config = self.runner.with_host(tools, |host| host.kubeconfig_for_script(launch));
+        // A step's own `kubeconfig` may have been put there, and the supervisor makes the folder anew.
+        let _ = checkout::remove(&secrets.folder);
+        config.map_err(|fault| Masker::new(&secrets.all()).hide(&fault.to_string()))
+    }
+
+    /// Links to the folder, in place of any that an earlier try left.
+    pub fn keep_secrets_in(&self, folder: &Path) -> io::Result<()> {
+        remove_secrets(&self.folder);
+        let _ = fs::remove_file(self.folder.join(SECRETS));
+        symlink(folder, self.folder.join(SECRETS))
     }
 
     /// A step that is part of no release gets folders that last only as long as it does.
@@ -160,16 +183,22 @@ impl Attempt<'_> {
     }
 }
 
+const KUBECONFIG: &str = "KUBECONFIG";
 /// Links to the folder of secret files, in case the supervisor does not live to delete it.
 const SECRETS: &str = "secrets";
 
 /// Deletes an attempt's folder. Whatever is left is swept up at the next start.
 pub(super) fn remove(folder: &Path) {
+    remove_secrets(folder);
+    let _ = checkout::remove(folder);
+}
+
+fn remove_secrets(folder: &Path) {
     let secrets = fs::read_link(folder.join(SECRETS)).ok().filter(|_| folder.join("lock").exists());
     let is_ours = |path: &PathBuf| {
         path.file_name().is_some_and(|name| name.len() == 38 && name.as_encoded_bytes().starts_with(b"belay_"))
     };
-    secrets.filter(is_ours).into_iter().chain([folder.into()]).for_each(|path| drop(checkout::remove(&path)));
+    secrets.filter(is_ours).into_iter().for_each(|path| drop(checkout::remove(&path)));
 }
 
 fn group_in_session(process: &Path, session: &str) -> Option<Pid> {

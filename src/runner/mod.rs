@@ -5,6 +5,7 @@
 //! So a restarted daemon can always tell whether to wait, to collect, to launch or to give up.
 
 mod attempt;
+mod built_in;
 mod checkout;
 mod log;
 mod secrets;
@@ -15,11 +16,13 @@ use std::collections::HashSet;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
+pub use built_in::Inspector;
 pub use supervisor::supervise;
 
 use crate::engine::{AttemptId, Command, Launch, Report, WorkspaceId};
 use crate::secrets::Vault;
-use crate::snapshot::{ObjectId, Objects};
+use crate::snapshot::{ObjectId, Objects, Tree};
+use crate::steps::kubernetes::Claims;
 use crate::store::StateFolder;
 
 pub struct Runner {
@@ -35,6 +38,8 @@ struct Shared {
     /// Added to every script's environment, beneath its own variables.
     env: Vec<(String, String)>,
     vault: Vault,
+    claims: Claims,
+    last_tree: Mutex<Arc<Tree>>,
     deliver: Box<Deliver>,
 }
 
@@ -56,7 +61,12 @@ impl Runner {
     ) -> io::Result<Self> {
         let objects = Arc::new(SharedObjects(Mutex::new(objects)));
         let workspaces = workspaces::Pool::new(folder.workspaces(), objects.clone())?;
-        Ok(Self { shared: Arc::new(Shared { folder, objects, workspaces, env, vault, deliver: Box::new(deliver) }) })
+        let (claims, last_tree, deliver) = (Claims::default(), Tree::empty().into(), Box::new(deliver));
+        Ok(Self { shared: Arc::new(Shared { folder, objects, workspaces, env, vault, claims, last_tree, deliver }) })
+    }
+
+    pub fn inspector(&self) -> Inspector {
+        Inspector(self.shared.clone())
     }
 
     /// Deletes what an earlier daemon left, except for the stages that are still under way.

@@ -29,6 +29,13 @@ impl AttemptSecrets {
         Ok(Self { vault: vault.clone(), ciphertexts: ciphertexts.clone(), folder, files: Mutex::default() })
     }
 
+    /// Returns the path that the file will have.
+    pub fn add_file(&self, name: &str, content: String) -> String {
+        let path = self.folder.join(name);
+        self.files.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone(), content);
+        path.to_string_lossy().into_owned()
+    }
+
     /// Returns the files that the supervisor is to write for the script.
     pub fn files(&self) -> BTreeMap<PathBuf, String> {
         self.files.lock().unwrap_or_else(PoisonError::into_inner).clone()
@@ -46,8 +53,6 @@ impl Secrets for AttemptSecrets {
     }
 
     fn file(&self, id: &str) -> Result<String, String> {
-        let (value, path) = (self.value(id)?, self.folder.join(unscoped(id)));
-        self.files.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone(), value);
-        Ok(path.to_string_lossy().into_owned())
+        Ok(self.add_file(unscoped(id), self.value(id)?))
     }
 }

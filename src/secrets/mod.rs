@@ -62,9 +62,14 @@ impl Vault {
     }
 
     fn decrypt(&self, ciphertext: &str) -> Result<String, Box<dyn std::error::Error>> {
+        Ok(read_value(self.unseal(ciphertext)?.as_bytes())?)
+    }
+
+    /// Decrypts a text of any length.
+    pub fn unseal(&self, ciphertext: &str) -> Result<String, Box<dyn std::error::Error>> {
         let identities = self.identities()?.into_identities()?;
         let decryptor = age::Decryptor::new(age::armor::ArmoredReader::new(ciphertext.as_bytes()))?;
-        Ok(read_value(decryptor.decrypt(identities.iter().map(|identity| &**identity as &dyn age::Identity))?)?)
+        Ok(io::read_to_string(decryptor.decrypt(identities.iter().map(|identity| &**identity as &dyn age::Identity))?)?)
     }
 
     fn identities(&self) -> io::Result<age::IdentityFile<age::NoCallbacks>> {

@@ -55,6 +55,10 @@ struct Script {
 struct NoHistory;
 
 impl History for NoHistory {
+    fn objects(&self) -> &dyn crate::snapshot::Objects {
+        unreachable!("without releases, nothing is promoted")
+    }
+
     fn releases(&self, _: &TargetId) -> Vec<Release> {
         Vec::new()
     }

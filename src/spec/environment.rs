@@ -19,6 +19,17 @@ pub struct Environment {
     pub overrides: Layer,
     pub service_overrides: BTreeMap<Name, Layer>,
     pub approvals: Option<Approvals>,
+    pub drift: DriftPolicy,
+}
+
+/// What to do when a cluster differs from the live release.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DriftPolicy {
+    #[default]
+    Report,
+    Heal,
+    Ignore,
 }
 
 /// What a deployment can read about its environment.
@@ -60,8 +71,8 @@ pub(super) fn read(item: Item, fallback_id: &str) -> Option<Environment> {
 }
 
 /// The keys that make an environment in a pipeline a definition rather than a reference.
-pub(super) const DEFINING_KEYS: [&str; 6] =
-    ["type", "infrastructures", "overrides", "service_overrides", "variables", "approvals"];
+pub(super) const DEFINING_KEYS: [&str; 7] =
+    ["type", "infrastructures", "overrides", "service_overrides", "variables", "approvals", "drift"];
 
 pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Environment {
     let identity = fields.identity(fallback_id);
@@ -70,7 +81,8 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Environment
     let production = kind.and_then(|kind| kind.choice("environment type", &kinds)).unwrap_or(false);
     let kind = kind.and_then(Item::as_text).unwrap_or(NON_PRODUCTION).to_owned();
     let approvals = approval::environment(fields.get("approvals"), production);
-    fields.without_effect(&["drift"]);
+    let policies = [("report", DriftPolicy::Report), ("heal", DriftPolicy::Heal), ("ignore", DriftPolicy::Ignore)];
+    let drift = fields.get("drift").and_then(|drift| drift.choice("drift policy", &policies)).unwrap_or_default();
 
     let read_layer = |item: Item| item.fields("overrides", |fields| Some(layer::read(fields))).unwrap_or_default();
     let mut overrides = Layer { variables: fields.or_default("variables", Item::variables), ..Layer::default() };
@@ -79,6 +91,7 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Environment
     Environment {
         facts: Arc::new(EnvironmentFacts { identity, kind, production }),
         approvals,
+        drift,
         infrastructures: fields.or_default("infrastructures", infrastructures),
         overrides,
         service_overrides: by_service.into_iter().map(|(service, item)| (service, read_layer(item))).collect(),

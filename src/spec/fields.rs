@@ -2,8 +2,8 @@
 
 use super::Identity;
 use super::item::{Item, same_key};
-use super::yaml::Pair;
 use crate::diagnostic::{Code, Diagnostic, suggest};
+use crate::yaml::Pair;
 
 pub struct Fields<'a> {
     pub item: Item<'a>,

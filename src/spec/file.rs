@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::item::{Item, same_key};
-use super::yaml::{self, Node, Pair, Parsed};
 use super::{Entity, Kind, environment, freeze, infrastructure, pipeline, secret, service};
 use crate::diagnostic::{Code, Diagnostic, Location, nearest};
+use crate::yaml::{self, Node, Pair, Parsed};
 
 const LARGEST_FILE: usize = 2 << 20;
 

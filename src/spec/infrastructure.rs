@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::item::Item;
 use super::{Identity, Variables, layer};
-use crate::diagnostic::{Code, Diagnostic};
+
 use crate::expr::Template;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,17 +34,6 @@ pub(super) fn read(item: Item, fallback_id: &str) -> Option<Infrastructure> {
         fields.unsupported(&["scopedServices"], "choose infrastructures with `deploy-to` in the pipeline");
         layer::in_spec(fields, |fields| {
             fields.without_effect(&["parallel-deployment"]);
-            if let Some(context) = fields.item.peek("context") {
-                let warning = Diagnostic::warning(
-                    Code::Unsupported,
-                    context.at(),
-                    "belay does not point a script's `kubectl` at this context",
-                );
-                context
-                    .report(warning.hint(
-                        "pass `--context ${{ infra.context }} --namespace ${{ infra.namespace }}` in the script",
-                    ));
-            }
             let mut text = |spellings| fields.any(spellings).and_then(Item::template);
             Infrastructure {
                 identity,

@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 
 use super::fields::Fields;
-use super::yaml::{Node, Pair, Value};
 use super::{Name, Tags, Variables};
 use crate::diagnostic::{Code, Diagnostic, Location, suggest};
 use crate::expr::{self, Condition, ExprError, Template};
 use crate::time::Period;
+use crate::yaml::{Node, Pair, Value};
 
 /// A node, and the list that its problems go to.
 #[derive(Clone, Copy)]

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Variables;
 use super::fields::Fields;
 use super::item::Item;
+use super::{Manifest, Variables, manifest};
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::expr::Template;
 
@@ -13,25 +13,6 @@ pub struct Layer {
     pub variables: Variables,
     pub manifests: Vec<Manifest>,
     pub config_files: Vec<ConfigFiles>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Manifest {
-    pub id: Option<String>,
-    #[serde(rename = "type")]
-    pub kind: ManifestKind,
-    pub paths: Vec<Template>,
-    pub values: Vec<Template>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum ManifestKind {
-    #[default]
-    K8s,
-    Values,
-    HelmChart,
-    Kustomize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,37 +67,10 @@ fn replace_or_add<T: Clone>(items: &mut Vec<T>, stronger: &[T], id: impl Fn(&T) 
 pub(super) fn read(fields: &mut Fields) -> Layer {
     Layer {
         variables: fields.or_default("variables", Item::variables),
-        manifests: fields.or_default("manifests", |list| list.each(manifest)),
+        manifests: fields.or_default("manifests", |list| list.each(manifest::read)),
         config_files: fields
             .or_default("config_files", |list| list.each(|item| config_files(item, ListStart(list.at().clone())))),
     }
-}
-
-const MANIFEST_KINDS: [(&str, ManifestKind); 7] = [
-    ("k8s", ManifestKind::K8s),
-    ("values", ManifestKind::Values),
-    ("helm-chart", ManifestKind::HelmChart),
-    ("kustomize", ManifestKind::Kustomize),
-    ("helm", ManifestKind::HelmChart),
-    ("kubernetes", ManifestKind::K8s),
-    ("k8s-manifest", ManifestKind::K8s),
-];
-
-fn manifest(item: Item) -> Option<Manifest> {
-    if !item.is_map() {
-        return Some(Manifest { paths: vec![item.template()?], ..Manifest::default() });
-    }
-    item.fields("a manifest", |fields| {
-        let id = id(fields);
-        let kind =
-            fields.get("type").and_then(|kind| kind.choice("manifest type", &MANIFEST_KINDS)).unwrap_or_default();
-        let (paths, values) = in_spec(fields, |fields| {
-            fields.unsupported(&["chartName", "chartVersion", "chart", "version"], "keep the chart in this repository");
-            let values = fields.any(&["values", "valuesPaths"]).map(|list| list.each(Item::template));
-            (stored_paths(fields), values.unwrap_or_default())
-        })?;
-        Some(Manifest { id, kind, paths, values })
-    })
 }
 
 fn config_files(item: Item, list: ListStart) -> Option<ConfigFiles> {
@@ -128,7 +82,7 @@ fn config_files(item: Item, list: ListStart) -> Option<ConfigFiles> {
     })
 }
 
-fn id(fields: &mut Fields) -> Option<String> {
+pub(super) fn id(fields: &mut Fields) -> Option<String> {
     Some(fields.any(&["id", "identifier", "name"])?.name()?.text)
 }
 
@@ -140,7 +94,7 @@ pub(super) fn in_spec<'a, T>(fields: &mut Fields<'a>, read: impl FnOnce(&mut Fie
     }
 }
 
-fn stored_paths(fields: &mut Fields) -> Vec<Template> {
+pub(super) fn stored_paths(fields: &mut Fields) -> Vec<Template> {
     let Some(store) = fields.get("store") else { return paths(fields) };
     let read = store.fields("a store", |fields| {
         let hosts = ["git", "github", "gitlab", "bitbucket", "gitea", "azure-repo", "harness-code"];

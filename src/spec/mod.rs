@@ -4,6 +4,7 @@
 //! be read, with diagnostics. Nothing here looks beyond one file.
 
 mod approval;
+mod builtin;
 mod environment;
 mod events;
 mod failure;
@@ -14,6 +15,7 @@ mod infrastructure;
 mod inputs;
 mod item;
 mod layer;
+mod manifest;
 mod pipeline;
 mod secret;
 mod selection;
@@ -23,7 +25,6 @@ mod stage;
 mod step;
 mod timing;
 mod triggers;
-mod yaml;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -32,7 +33,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use approval::{ApprovalStep, Approvals, Approvers};
-pub use environment::{Environment, EnvironmentFacts, InfrastructureItem};
+pub use builtin::{BuiltIn, Operation};
+pub use environment::{DriftPolicy, Environment, EnvironmentFacts, InfrastructureItem};
 pub use events::{ArtifactWatch, Rule, Schedule, version_range};
 pub use failure::{FailureAction, FailureKind, FailureRule};
 pub use file::{Document, ParsedFile, read_file};
@@ -41,15 +43,15 @@ pub use infrastructure::Infrastructure;
 pub use inputs::whole_match;
 pub use inputs::{Input, Inputs};
 pub use layer::Layer;
+pub use manifest::{Manifest, ManifestKind, RemoteChart};
 pub use pipeline::{Pipeline, PipelineFacts};
 pub use secret::Secret;
 pub use selection::{EnvironmentItem, Selection, ServiceChoice, ServiceItem};
-pub use service::{Artifact, Service};
+pub use service::{Artifact, DeploymentType, Service};
 pub use settings::{SETTINGS_FILE, Settings};
 pub use stage::Stage;
 pub use step::{Action, PolicyStep, Script, Shell, Step};
 pub use triggers::PushTrigger;
-pub use yaml::decode;
 
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::expr::Template;

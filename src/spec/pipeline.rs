@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Name;
 use super::events::Events;
 use super::item::Item;
 use super::stage::{self, Common};
+use super::{BuiltIn, Name, Step};
 use super::{
     EnvironmentItem, Identity, PushTrigger, Selection, ServiceChoice, ServiceItem, Stage, selection, step, triggers,
 };
@@ -70,13 +70,14 @@ impl Pipeline {
         choices.flat_map(|selection| &selection.items)
     }
 
-    /// Lists the paths that its inline services and environments name.
+    /// Lists the paths that its inline services and environments, and its built-in steps, name.
     pub fn named_paths(&self) -> Vec<&Template> {
         let services =
             self.service_items().filter_map(ServiceItem::definition).flat_map(|service| service.named_paths());
         let environments =
             self.environment_items().flat_map(|item| &item.inline).flat_map(|inline| inline.named_paths());
-        services.chain(environments).collect()
+        let steps = self.stages.iter().flat_map(|entry| entry.stage.steps.iter().chain(&entry.stage.rollback));
+        services.chain(environments).chain(steps.filter_map(Step::built_in).flat_map(BuiltIn::paths)).collect()
     }
 }
 
@@ -91,8 +92,7 @@ pub(super) fn read(item: Item, fallback_id: &str) -> Option<Pipeline> {
             "allow-stage-executions",
             "fixed-inputs-on-rerun",
         ]);
-        let other_form = fields.unsupported(&["jobs", "barriers"], "list the work under `stages`")
-            || item.peek("template").is_some();
+        let other_form = fields.unsupported(&["jobs", "barriers", "template"], "list the work under `stages`");
         let stages = if other_form { fields.get("stages") } else { fields.require("stages") };
         let (on_push, events) = fields.or_default("on", triggers::read);
         Some(Pipeline {

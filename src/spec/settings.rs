@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::path::Path;
 
 use super::item::Item;
-use super::yaml;
 use crate::diagnostic::Diagnostic;
 use crate::snapshot::Filter;
+use crate::yaml;
 
 pub const SETTINGS_FILE: &str = "belay.yaml";
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::item::Item;
-use super::{Action, approval};
+use super::{Action, BuiltIn, Operation, approval};
 use super::{FailureRule, Inputs, Step, Variables, failure, inputs, step};
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::expr::Condition;
@@ -32,7 +32,20 @@ impl Stage {
 
     /// Tells whether any of its steps may change a target.
     pub fn deploys(&self) -> bool {
-        self.release && self.steps.iter().any(|step| !step.action.is_check())
+        self.release && self.steps.iter().any(Step::may_change_things)
+    }
+
+    /// Tells whether a built-in step of it may change a cluster.
+    pub fn manages_cluster(&self) -> bool {
+        self.release && self.steps.iter().filter_map(Step::built_in).any(|step| !step.uses.only_reads())
+    }
+
+    /// Makes a stage of one built-in step, for what belay does of its own accord.
+    pub fn implied(name: &str, operation: Operation) -> Self {
+        let at = Location::default();
+        let steps = vec![Step::new(name, name, &at, Action::BuiltIn(BuiltIn::new(operation)))];
+        let (id, name) = (name.to_owned(), name.to_owned());
+        Self { id, name, at, common: Common::default(), release: true, steps, rollback: Vec::new() }
     }
 }
 
@@ -57,7 +70,7 @@ pub(super) fn common(fields: &mut Fields) -> Common {
         "build-intelligence",
         "runs-on",
     ]);
-    fields.unsupported(&["delegate", "concurrency", "template"], "remove it");
+    fields.unsupported(&["delegate", "concurrency"], "remove it");
     if let Some(runtime) = fields.get("runtime") {
         let is_shell = runtime.is("shell")
             || runtime.peek("shell").is_some()
@@ -96,10 +109,13 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Stage {
     let other_kind =
         fields.unsupported(&["group", "parallel", "chain", "dynamic", "stage"], "write a stage with `steps`");
     let approval = fields.present("approval");
-    let steps = if other_kind || approval.is_some() || fields.item.peek("template").is_some() {
-        fields.get("steps")
-    } else {
-        fields.require("steps")
+    let steps = fields.get("steps");
+    let at = fields.item.at();
+    let deploy = |action| Step::new("deploy", "deploy", at, action);
+    let implied = match steps {
+        None if fields.item.peek("template").is_some() => step::read_built_in(fields, deploy).unwrap_or_default(),
+        None if !other_kind && approval.is_none() => vec![deploy(Action::BuiltIn(BuiltIn::new(Operation::Deploy)))],
+        _ => Vec::new(),
     };
     if let Some(empty) = steps.filter(|steps| steps.items().is_empty()) {
         empty.invalid::<()>("this stage has no steps", "add one, such as `- run: ./deploy.sh`");
@@ -113,13 +129,21 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Stage {
                 .hint("remove this step"),
         );
     }
+    let redeploys = |step: &&Step| step.built_in().is_some_and(|step| step.uses.deploys_all() || step.uses.is_canary());
+    for step in rollback.iter().filter(redeploys) {
+        let problem =
+            Diagnostic::error(Code::InvalidValue, &step.at, "this step would deploy the failed release again");
+        fields
+            .item
+            .report(problem.hint("use `k8sRollingRollbackStep`, or remove `rollback`: belay rolls back by itself"));
+    }
     Stage {
         id: identity.id,
         name: identity.name,
         at: fields.item.at().clone(),
         common,
         release: fields.get("release").and_then(Item::boolean).unwrap_or(true),
-        steps: approval.into_iter().chain(steps.map(step::read_all).unwrap_or_default()).collect(),
+        steps: approval.into_iter().chain(steps.map_or(implied, step::read_all)).collect(),
         rollback,
     }
 }

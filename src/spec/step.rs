@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::item::Item;
-use super::{ApprovalStep, approval};
+use super::{ApprovalStep, BuiltIn, Operation, approval, builtin};
 use super::{FailureRule, Name, Variables, failure};
 use crate::diagnostic::Location;
 use crate::expr::{Condition, Template};
@@ -34,6 +34,7 @@ pub enum Action {
     Run(Script),
     Approval(ApprovalStep),
     Policy(PolicyStep),
+    BuiltIn(BuiltIn),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,13 +50,14 @@ impl Action {
             Self::Run(_) => "run",
             Self::Approval(_) => "approval",
             Self::Policy(_) => "policy",
+            Self::BuiltIn(_) => "built-in",
         }
     }
 
     /// Tells whether it only decides if the work may go on. Such a step changes nothing, takes no
     /// lock, is no part of a fingerprint, and is left out of a rollback.
     pub fn is_check(&self) -> bool {
-        !matches!(self, Self::Run(_))
+        matches!(self, Self::Approval(_) | Self::Policy(_))
     }
 }
 
@@ -83,15 +85,24 @@ impl Step {
             Action::Run(script) => Some(&script.script),
             Action::Approval(approval) => approval.message.as_ref(),
             Action::Policy(policy) => policy.payload.as_ref(),
+            Action::BuiltIn(step) => return self.env.values().chain(step.with.values().flatten()).collect(),
         };
         self.env.values().chain(own).collect()
+    }
+
+    pub fn built_in(&self) -> Option<&BuiltIn> {
+        if let Action::BuiltIn(step) = &self.action { Some(step) } else { None }
+    }
+
+    pub fn may_change_things(&self) -> bool {
+        !self.action.is_check() && self.built_in().is_none_or(|step| !step.uses.only_reads())
     }
 
     pub fn script(&self) -> Option<&str> {
         if let Action::Run(script) = &self.action { Some(script.script.source()) } else { None }
     }
 
-    pub(super) fn new(id: &str, name: &str, at: &Location, action: Action) -> Self {
+    pub fn new(id: &str, name: &str, at: &Location, action: Action) -> Self {
         let (id, name, at) = (id.to_owned(), name.to_owned(), at.clone());
         Self { id, name, at, condition: None, timeout: None, on_failure: Vec::new(), env: Variables::new(), action }
     }
@@ -106,11 +117,7 @@ const SHELLS: [(&str, Shell); 6] = [
     ("powershell", Shell::Pwsh),
 ];
 
-const OTHER_KINDS: [&str; 20] = [
-    "template",
-    "uses",
-    "action",
-    "deploy",
+const OTHER_KINDS: [&str; 16] = [
     "build",
     "test",
     "agent",
@@ -131,7 +138,8 @@ const OTHER_KINDS: [&str; 20] = [
 
 pub(super) fn read_all(list: Item) -> Vec<Step> {
     let numbered = list.items().into_iter().zip(1..);
-    let steps: Vec<Step> = numbered.filter_map(|(item, number)| read(item, &format!("step-{number}"))).collect();
+    let steps: Vec<Step> =
+        numbered.filter_map(|(item, number)| read(item, &format!("step-{number}"))).flatten().collect();
     report_duplicates(list, "step id", steps.iter().map(|step| (&step.id, &step.at)));
     steps
 }
@@ -143,9 +151,10 @@ pub(super) fn report_duplicates<'a>(list: Item, what: &str, ids: impl Iterator<I
     }
 }
 
-fn read(item: Item, fallback_id: &str) -> Option<Step> {
+fn read(item: Item, fallback_id: &str) -> Option<Vec<Step>> {
     if !item.is_map() {
-        return Some(Step::new(fallback_id, fallback_id, item.at(), Action::Run(script(item, None, BTreeMap::new())?)));
+        let action = Action::Run(script(item, None, BTreeMap::new())?);
+        return Some(vec![Step::new(fallback_id, fallback_id, item.at(), action)]);
     }
     item.fields("a step", |fields| {
         let identity = fields.identity(fallback_id);
@@ -162,6 +171,16 @@ fn read(item: Item, fallback_id: &str) -> Option<Step> {
             fields.ignore(&["with", "run"]);
             return None;
         }
+        let step = |action| Step {
+            condition: condition.clone(),
+            timeout,
+            on_failure: on_failure.clone(),
+            ..Step::new(&identity.id, &identity.name, item.at(), action)
+        };
+        if builtin::KEYS.iter().any(|key| item.peek(key).is_some()) {
+            let steps = read_built_in(fields, step)?;
+            return Some(steps.into_iter().map(|step| Step { env: options.env.clone(), ..step }).collect());
+        }
         let action = if let Some(approval) = fields.present("approval") {
             Action::Approval(approval::step(approval)?)
         } else if let Some(policy) = fields.get("policy") {
@@ -177,14 +196,24 @@ fn read(item: Item, fallback_id: &str) -> Option<Step> {
             };
             Action::Run(script(source, options.shell, options.outputs)?)
         };
-        Some(Step {
-            condition,
-            timeout,
-            on_failure,
-            env: options.env,
-            ..Step::new(&identity.id, &identity.name, item.at(), action)
-        })
+        Some(vec![Step { env: options.env, ..step(action) }])
     })
+}
+
+/// The first part of a strategy has the step's own id, and the others add to it what they do.
+pub(super) fn read_built_in(fields: &mut Fields, step: impl Fn(Action) -> Step) -> Option<Vec<Step>> {
+    let parts = builtin::read(fields)?;
+    let steps = parts.into_iter().enumerate().map(|(position, part)| {
+        let suffix = match part.uses {
+            _ if position == 0 => "",
+            Operation::CanaryDelete => "-delete",
+            Operation::Swap => "-swap",
+            _ => "-rollout",
+        };
+        let step = step(Action::BuiltIn(part));
+        Step { id: format!("{}{suffix}", step.id), name: format!("{}{suffix}", step.name), ..step }
+    });
+    Some(steps.collect())
 }
 
 fn read_policy(item: Item) -> Option<PolicyStep> {

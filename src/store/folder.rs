@@ -67,6 +67,15 @@ impl StateFolder {
         self.0.join(format!("releases/{release}"))
     }
 
+    /// Holds what a release applied to its cluster.
+    pub fn applied(&self, release: ReleaseId) -> PathBuf {
+        self.release(release).join("applied")
+    }
+
+    pub fn inventory(&self, target: &str) -> PathBuf {
+        self.0.join(format!("inventories/{target}.json"))
+    }
+
     /// Takes the daemon's lock, which lasts until the file is closed. `None` if another has it.
     pub fn try_lock(&self) -> io::Result<Option<File>> {
         let file = File::options().append(true).create(true).mode(0o600).open(self.0.join("lock"))?;
@@ -81,13 +90,15 @@ impl StateFolder {
         File::open(self.0.join("lock"))
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
+}
 
-    /// Writes a file that only its owner can read, so that no reader sees half of it.
-    pub fn write_private(&self, path: &Path, text: &str) -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
-    }
+/// Writes a file that only its owner can read, so that no reader sees half of it, and no crash loses it.
+pub fn write_durably(path: &Path, text: &str) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(folder)?.sync_all()
 }

@@ -16,7 +16,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, ToSql};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use folder::StateFolder;
+pub use folder::{StateFolder, write_durably};
 pub use history::RunSummary;
 pub use records::{AuditEntry, AuditQuery, Delivery, Verdict};
 pub use refs::{RefRecord, Rewrite};

@@ -12,6 +12,7 @@ use super::{Assessment, Context, Standing};
 use crate::catalog::TargetId;
 use crate::engine::{NodeKind, Origin, Release, Wait, Work};
 use crate::plan::{Plan, PlanJob, Revision, Values};
+use crate::snapshot::Objects;
 use crate::time::Time;
 
 /// The past, as promotion needs it. What cannot be read is taken not to exist, which promotes nothing.
@@ -21,6 +22,8 @@ pub trait History {
 
     /// Returns the newest commit up to which all these releases' fingerprints held.
     fn last_revision(&self, releases: &[Release]) -> Option<Arc<Revision>>;
+
+    fn objects(&self) -> &dyn Objects;
 }
 
 #[derive(Clone, Copy, Default)]
@@ -163,7 +166,10 @@ impl<'a> Promoter<'a> {
         };
         match revision.plans.get(self.plan.id()).and_then(|plan| plan.as_ref().ok()).filter(is_usable) {
             Some(plan) => Some(act(plan)),
-            None => revision.plan_foreign(&self.plan.pipeline, self.context.git_ref).ok().map(|plan| act(&plan)),
+            None => revision
+                .plan_foreign(&self.plan.pipeline, self.context.git_ref, self.context.history.objects())
+                .ok()
+                .map(|plan| act(&plan)),
         }
     }
 }

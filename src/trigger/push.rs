@@ -74,7 +74,7 @@ fn stale_jobs(state: &State, git_ref: &RefName, tip: &Revision) -> Vec<JobId> {
             .filter_map(|job| Some((job.target.as_ref()?, job.content.as_ref().ok()?.fingerprint)))
             .collect();
         let broken: Vec<_> = planned.filter(|job| job.content.is_err()).flat_map(|job| &job.target).collect();
-        for (id, job) in run.jobs_with_ids().filter(|(_, job)| job.phase == Phase::Pending) {
+        for (id, job) in run.jobs_with_ids().filter(|(_, job)| job.can_be_superseded()) {
             let Some(target) = &job.work.target else { continue };
             let unknown = || {
                 broken.iter().any(|other| other.service == target.service && other.environment == target.environment)

@@ -52,8 +52,11 @@ pub fn retry(
     actor: String,
     is_undone: impl Fn(ReleaseId) -> bool,
 ) -> Result<Requested, Refusal> {
-    if run.origin.trigger == Trigger::Rollback {
-        return refuse(format!("run {} is a rollback", run.id), "run `belay rollback` again");
+    match run.origin.trigger {
+        Trigger::Rollback => return refuse(format!("run {} is a rollback", run.id), "run `belay rollback` again"),
+        Trigger::Remove => return refuse(format!("run {} is a removal", run.id), "run `belay remove` again"),
+        Trigger::Heal => return refuse(format!("run {} heals drift", run.id), "`belay resume` lets healing go on"),
+        _ => {}
     }
     if !run.status().is_over() {
         return refuse(

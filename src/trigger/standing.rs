@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::catalog::Problem;
-use crate::engine::{Hold, Mark, MarkKey, RunId, State, Trigger};
+use crate::engine::{Hold, Mark, MarkKey, RunId, State};
 use crate::engine::{Proof, Wait};
 use crate::plan::{Fingerprint, Plan, PlanJob};
 use crate::snapshot::RefName;
@@ -58,10 +58,8 @@ impl<'a> Assessment<'a> {
         adjust: impl Fn(&PlanJob, Standing) -> Standing,
     ) -> Self {
         let key = MarkKey { pipeline: plan.id().to_owned(), git_ref: git_ref.clone(), target: None };
-        let runs = state
-            .runs
-            .values()
-            .filter(|run| run.origin.trigger != Trigger::Rollback && run.origin.mark_key(None) == key);
+        let runs =
+            state.runs.values().filter(|run| !run.origin.trigger.is_upkeep() && run.origin.mark_key(None) == key);
         let unfinished = runs.flat_map(|run| run.jobs_with_ids()).filter(|(_, job)| job.outcome().is_none());
         // Later runs overwrite earlier ones here, and it is the last that decides how the target ends up.
         let in_runs: HashMap<_, _> = unfinished

@@ -12,6 +12,8 @@ mod deployments;
 mod entities;
 mod freezes;
 mod http;
+mod manifests;
+mod needs_cluster;
 mod needs_gitea;
 mod needs_registry;
 mod offline;

@@ -46,8 +46,9 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(15));
+        assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
+        // A long wait must leave the machine to what is waited for.
+        std::thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(15), Duration::from_millis(400)));
     }
 }
 

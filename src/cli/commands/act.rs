@@ -6,7 +6,7 @@ use crate::cli::client::Connection;
 use crate::cli::follow::Follower;
 use crate::cli::output::{self, say};
 use crate::cli::{Failure, Outcome};
-use crate::daemon::{Acted, PromoteRequest, RetryRequest};
+use crate::daemon::{Acted, PromoteRequest, RemoveRequest, RetryRequest};
 use crate::daemon::{Action, CancelRequest, PauseRequest, RollbackRequest, RunRequest};
 use crate::engine::{ReleaseId, RunId, RunStatus};
 use crate::report::Query;
@@ -150,7 +150,7 @@ pub struct Run {
     waiting: Waiting,
 }
 
-fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
+pub fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }
 
@@ -237,15 +237,33 @@ impl Pause {
 }
 
 #[derive(clap::Args)]
-pub struct OnTargets {
+pub struct Resume {
     #[command(flatten)]
     targets: TargetArguments,
     #[command(flatten)]
     sending: Sending,
 }
 
-impl OnTargets {
-    pub fn run(self, action: fn(Targets) -> Action) -> Outcome {
-        self.sending.send(&action(self.targets.into()))
+impl Resume {
+    pub fn run(self) -> Outcome {
+        self.sending.send(&Action::Resume(self.targets.into()))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Remove {
+    #[command(flatten)]
+    targets: TargetArguments,
+    /// Leave its objects in the cluster
+    #[arg(long)]
+    keep_objects: bool,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+impl Remove {
+    pub fn run(self) -> Outcome {
+        self.waiting
+            .send(&Action::Remove(RemoveRequest { targets: self.targets.into(), keep_objects: self.keep_objects }))
     }
 }

@@ -3,11 +3,13 @@
 mod act;
 mod approve;
 mod demo;
+mod diff;
 mod freeze;
 mod history;
 mod logs;
 mod plan;
 mod records;
+mod render;
 mod runs;
 mod secret;
 mod serve;
@@ -17,6 +19,7 @@ mod token;
 mod validate;
 mod why;
 
+pub use self::act::name_and_value;
 use super::Outcome;
 use crate::report::Targets;
 
@@ -30,6 +33,10 @@ pub enum Command {
     Validate(validate::Validate),
     /// Show what changed between two commits, and the runs that would follow
     Plan(plan::Plan),
+    /// Print a service's manifests as they would be applied
+    Render(render::Render),
+    /// Compare manifests with what their clusters have
+    Diff(diff::Diff),
     /// Show what is live where
     Status(status::Status),
     /// Explain why a service did or did not deploy
@@ -59,9 +66,9 @@ pub enum Command {
     /// Keep every trigger away from a service's targets
     Pause(act::Pause),
     /// Undo `pause`, and clear `needs-attention`
-    Resume(act::OnTargets),
-    /// Forget the targets of a service that has left Git
-    Remove(act::OnTargets),
+    Resume(act::Resume),
+    /// Delete the objects of a service that has left Git, and forget its targets
+    Remove(act::Remove),
     /// Stop every deployment from starting
     Freeze(freeze::Freeze),
     /// Undo `freeze`
@@ -100,8 +107,10 @@ impl Command {
             Self::Cancel(command) => command.run(),
             Self::Rollback(command) => command.run(),
             Self::Pause(command) => command.run(),
-            Self::Resume(command) => command.run(crate::daemon::Action::Resume),
-            Self::Remove(command) => command.run(crate::daemon::Action::Remove),
+            Self::Resume(command) => command.run(),
+            Self::Remove(command) => command.run(),
+            Self::Render(command) => command.run(),
+            Self::Diff(command) => command.run(),
             Self::Approve(command) => command.run(),
             Self::Promote(command) => command.run(),
             Self::Freeze(command) => command.run(),
@@ -143,7 +152,7 @@ struct Format {
 }
 
 /// Reads `--path`, which must stay inside the repository.
-fn subfolder(text: &str) -> Result<std::path::PathBuf, String> {
+pub fn subfolder(text: &str) -> Result<std::path::PathBuf, String> {
     let parts = text.split('/').filter(|part| !matches!(*part, "" | "."));
     if parts.clone().any(|part| part == "..") {
         Err("it must be a folder inside the repository".to_owned())

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 
 use super::Format;
 use crate::cli::output::{self, FAINT, STRONG, WARY, paint, say};
-use crate::cli::{Failure, Outcome, snippet};
+use crate::cli::{Failure, Outcome, manifests, snippet};
 use crate::diagnostic::Diagnostic;
-use crate::plan::Revision;
-use crate::report::{Forecast, PipelineForecast};
+use crate::plan::{Revision, Values};
+use crate::render::Preview;
+use crate::report::{Forecast, ManifestChanges, PipelineForecast};
 use crate::snapshot::{Commit, Objects, RefName, Tree, short};
 use crate::source::Checkout;
 use crate::text::{count, printable};
@@ -49,33 +50,27 @@ impl Plan {
         let (commit, tree) =
             self.from.as_deref().map_or_else(|| Ok(read("HEAD").unwrap_or_else(|_| nothing())), read)?;
         let from = Revision::read(commit, tree, Some(&git_ref), reader)?;
-        let judged = |mut revision: Revision, objects: &dyn Objects| {
-            revision.consult_policies(objects);
-            revision
-        };
-        let to = match &self.to {
+        let folder;
+        let (mut to, objects): (Revision, &dyn Objects) = match &self.to {
             Some(name) => {
                 let (commit, tree) = read(name)?;
-                judged(from.next(commit, tree, Some(&git_ref), reader)?, reader)
+                (from.next(commit, tree, Some(&git_ref), reader)?, reader)
             }
             None => {
-                let folder = checkout.working_tree(&read("HEAD").unwrap_or_else(|_| nothing()).1)?;
+                folder = checkout.working_tree(&read("HEAD").unwrap_or_else(|_| nothing()).1)?;
                 let id = if folder.tree == from.catalog.tree { from.commit.id.as_str() } else { "" };
-                judged(
-                    from.next(
-                        Commit::without_history(id, folder.tree.id()),
-                        folder.tree.clone(),
-                        Some(&git_ref),
-                        &folder,
-                    )?,
-                    &folder,
-                )
+                let commit = Commit::without_history(id, folder.tree.id());
+                (from.next(commit, folder.tree.clone(), Some(&git_ref), &folder)?, &folder)
             }
         };
+        to.consult_policies(objects);
         let mut forecast = Forecast::new(&from, &to, &git_ref);
+        let after = Preview { revision: &to, objects, git_ref: &git_ref, inputs: &Values::new() };
+        forecast.manifests = ManifestChanges::between(&Preview { revision: &from, objects: reader, ..after }, &after);
         forecast.to = forecast.to.filter(|_| self.to.is_some());
         if self.format.json { output::json(&forecast) } else { show(&forecast) }?;
-        Failure::unless(!forecast.diagnostics.iter().any(Diagnostic::is_error))
+        let renders = forecast.manifests.iter().all(|changes| changes.problem.is_none());
+        Failure::unless(renders && !forecast.diagnostics.iter().any(Diagnostic::is_error))
     }
 }
 
@@ -96,6 +91,14 @@ fn show(forecast: &Forecast) -> io::Result<()> {
     forecast.pipelines.iter().try_for_each(show_pipeline)?;
     if forecast.pipelines.iter().all(|pipeline| !pipeline.fires) {
         say!("  nothing runs")?;
+    }
+    for changes in &forecast.manifests {
+        say!("\n{}", paint(&format!("Manifests of {}", changes.target), STRONG))?;
+        changes
+            .problem
+            .iter()
+            .try_for_each(|problem| say!("  {} {}", paint("cannot be rendered:", output::BAD), printable(problem)))?;
+        manifests::show_diff("  ", &changes.diff)?;
     }
     for target in &forecast.orphaned {
         say!(

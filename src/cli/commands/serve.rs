@@ -60,7 +60,10 @@ pub struct Options {
     /// How often to look for commits; local ones are noticed at once as well
     #[arg(long, env = "BELAY_POLL", value_name = "DURATION", default_value = "10s", value_parser = poll)]
     poll: Duration,
-    /// How many scripts may run at once
+    /// How often to compare clusters with their live releases
+    #[arg(long, env = "BELAY_DRIFT_INTERVAL", value_name = "DURATION", default_value = "15s", value_parser = poll)]
+    drift_interval: Duration,
+    /// How many steps may run at once
     #[arg(long, env = "BELAY_MAX_PARALLEL", value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..))]
     max_parallel: u16,
     /// How long SIGTERM waits for running scripts [default: 25s in a container, else 0]
@@ -147,6 +150,7 @@ impl Options {
             state: self.state.map_or_else(|| in_state_home("belay"), Ok)?,
             listen,
             poll: self.poll,
+            drift_interval: self.drift_interval,
             max_parallel: self.max_parallel.into(),
             grace: self.grace.unwrap_or(if daemon::in_container() { CONTAINER_GRACE } else { Duration::ZERO }),
             adopt: self.adopt,

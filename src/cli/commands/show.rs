@@ -6,7 +6,7 @@ use super::Format;
 use crate::cli::Outcome;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, FAINT, STRONG, paint, say};
-use crate::engine::{Role, RunId, StageStatus};
+use crate::engine::{RunId, StageStatus};
 use crate::expr::text_of;
 use crate::report::{JobView, Query, RunDetail};
 use crate::snapshot::short;
@@ -70,7 +70,7 @@ fn show_job(job: &JobView) -> io::Result<()> {
         .iter()
         .try_for_each(|(lead, texts)| texts.iter().try_for_each(|text| say!("  {lead} {}", printable(text))))?;
     for stage in &job.stages {
-        let role = if stage.role == Role::Deploy { "" } else { "rollback: " };
+        let role = output::role(stage.role);
         say!("  {role}{} {}", printable(&stage.name), output::status(&stage.status))?;
         for step in stage.steps.iter().filter(|_| !matches!(stage.status, StageStatus::NotRun | StageStatus::Skipped)) {
             let took = output::took(step.started_at, step.ended_at);

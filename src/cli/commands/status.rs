@@ -8,7 +8,7 @@ use crate::catalog::DEFAULT;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, WARY, cell, paint, say};
 use crate::cli::{Outcome, snippet};
-use crate::report::{self, Query};
+use crate::report::{self, Query, Sync};
 use crate::snapshot::short;
 use crate::text::printable;
 use crate::time::Time;
@@ -40,6 +40,11 @@ fn show(status: &report::Status) -> io::Result<()> {
             cell(&view.target.environment),
             cell(if names_places { &view.target.infrastructure } else { "" }),
             output::status(&view.state),
+            if view.cluster.sync == Sync::Unknown && view.cluster.sync_detail.is_none() {
+                String::new()
+            } else {
+                output::status(&view.cluster.sync)
+            },
             cell(view.version.as_deref().unwrap_or_default()),
             cell(view.commit.as_deref().map(short).unwrap_or_default()),
             view.deployed_at.map(output::ago).unwrap_or_default(),
@@ -50,10 +55,11 @@ fn show(status: &report::Status) -> io::Result<()> {
         say!("no targets yet")?;
     } else {
         output::table(
-            ["SERVICE", "ENVIRONMENT", "INFRASTRUCTURE", "STATE", "VERSION", "COMMIT", "DEPLOYED", "DETAIL"],
+            ["SERVICE", "ENVIRONMENT", "INFRASTRUCTURE", "STATE", "SYNC", "VERSION", "COMMIT", "DEPLOYED", "DETAIL"],
             rows,
         )?;
     }
+    status.targets.iter().try_for_each(show_drift)?;
     let mixed = status.mixed_versions.iter().map(|mixed| {
         format!(
             "{} runs different versions in {}: {}",
@@ -92,6 +98,25 @@ fn show(status: &report::Status) -> io::Result<()> {
         say!()?;
     }
     snippet::show(&status.diagnostics)
+}
+
+pub fn show_drift(view: &report::TargetView) -> io::Result<()> {
+    const MOST_LINES: usize = 10;
+    let report::SyncView { sync, sync_detail, drift } = &view.cluster;
+    let name = printable(&view.target.to_string());
+    match (sync, &sync_detail.as_deref().map(printable)) {
+        (Sync::OutOfSync, why) => say!(
+            "\n{} {name}{}",
+            paint("drift:", WARY),
+            why.as_ref().map(|why| format!("; {why}")).unwrap_or_default()
+        )?,
+        (Sync::Unknown, Some(why)) if let Some(why) = why.strip_prefix(report::INCOMPARABLE) => {
+            say!("\n{} {name} cannot be compared: {why}", paint("note:", WARY))?
+        }
+        _ => {}
+    }
+    drift.iter().take(MOST_LINES).try_for_each(|field| say!("  {}", printable(&field.to_string())))?;
+    if drift.len() > MOST_LINES { say!("  and more, which `--json` lists") } else { Ok(()) }
 }
 
 pub fn show_schedules(schedules: &[report::ScheduleView]) -> io::Result<()> {

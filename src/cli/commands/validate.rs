@@ -9,8 +9,9 @@ use crate::cli::output::{self, say};
 use crate::cli::{Failure, Outcome, snippet};
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::plan::Revision;
+use crate::render::Preview;
 use crate::report;
-use crate::snapshot::{Commit, path_text};
+use crate::snapshot::{Commit, RefName, path_text};
 use crate::source::Folder;
 use crate::spec::{Kind, SETTINGS_FILE};
 use crate::text::count;
@@ -59,7 +60,11 @@ impl Validate {
                         Revision::new(Commit::without_history("", folder.tree.id()), catalog, None, &folder);
                     revision.consult_policies(&folder);
                     schedules = report::schedules(&revision, Time::now());
-                    revision.diagnostics
+                    let git_ref = &RefName::Branch("main".to_owned());
+                    let in_manifests =
+                        Preview { revision: &revision, objects: &folder, git_ref, inputs: &Default::default() }
+                            .problems();
+                    [revision.diagnostics, in_manifests].concat()
                 }
             };
             diagnostics.retain(|diagnostic| is_chosen(&diagnostic.at.file));

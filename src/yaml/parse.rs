@@ -76,10 +76,19 @@ pub fn decode(bytes: &[u8]) -> (String, bool) {
 
 /// Parses each document by itself, so a mistake in one leaves the others readable.
 pub fn parse<'a>(file: &Arc<str>, text: &'a str) -> Vec<Parsed<'a>> {
+    parse_within(file, text, HEAVIEST)
+}
+
+/// As [`parse`], with a limit that grows with the text. A chart's CRDs can run to many megabytes.
+pub fn parse_large<'a>(file: &Arc<str>, text: &'a str) -> Vec<Parsed<'a>> {
+    parse_within(file, text, HEAVIEST + text.len() * 16)
+}
+
+fn parse_within<'a>(file: &Arc<str>, text: &'a str, heaviest: usize) -> Vec<Parsed<'a>> {
     let mut weight = 0;
     let documents = split_documents(text).into_iter().map(|(first_line, text)| {
         let mut builder =
-            Builder { file, first_line, anchors: HashMap::new(), weight: &mut weight, problems: Vec::new() };
+            Builder { file, first_line, anchors: HashMap::new(), weight: &mut weight, heaviest, problems: Vec::new() };
         let root = builder.document(text).unwrap_or_else(|error| {
             builder.problems = vec![*error];
             None
@@ -115,6 +124,7 @@ struct Builder<'a> {
     first_line: usize,
     anchors: HashMap<usize, Node>,
     weight: &'a mut usize,
+    heaviest: usize,
     problems: Vec<Diagnostic>,
 }
 
@@ -197,7 +207,7 @@ impl Builder<'_> {
         *self.weight += weight;
         let (problem, hint) = if depth > DEEPEST {
             (format!("values are nested more than {DEEPEST} deep"), "flatten the structure")
-        } else if *self.weight > HEAVIEST {
+        } else if *self.weight > self.heaviest {
             (
                 "this file holds too many values once its aliases are expanded".to_owned(),
                 "split it, or use fewer aliases",
@@ -209,7 +219,7 @@ impl Builder<'_> {
     }
 
     fn pairs(&mut self, events: &mut Events, depth: usize) -> Built<Vec<Pair>> {
-        let mut pairs = Vec::new();
+        let mut pairs: Vec<Pair> = Vec::new();
         let mut merged = Vec::new();
         let mut lines = HashMap::new();
         while let Some(key) = self.node(events, depth)? {
@@ -222,10 +232,17 @@ impl Builder<'_> {
                 Value::Scalar { text, plain: true } if text == "<<" => self.merge(value, &mut merged),
                 Value::Scalar { text, .. } => match lines.insert(text.clone(), key.at.line) {
                     None => pairs.push(Pair { key: text, at: key.at, value }),
-                    Some(line) => self.problems.push(
-                        Diagnostic::error(Code::Duplicate, &key.at, format!("`{text}` is already set on line {line}"))
-                            .hint("keep one of the two, or merge them"),
-                    ),
+                    Some(line) => {
+                        let problem = Diagnostic::error(
+                            Code::Duplicate,
+                            &key.at,
+                            format!("`{text}` is already set on line {line}"),
+                        );
+                        self.problems.push(problem.hint("keep one of the two, or merge them"));
+                        // Where a duplicate is only a warning, the last wins, as it does in Helm.
+                        pairs.retain(|pair| pair.key != text);
+                        pairs.push(Pair { key: text, at: key.at, value });
+                    }
                 },
                 _ => self.problems.push(
                     Diagnostic::error(Code::Syntax, &key.at, "a key must be text")

@@ -1,0 +1,18 @@
+//! Talks to Kubernetes. This is the only module that knows the kube crate.
+//!
+//! Every call blocks, and is safe to repeat. One that gets no answer is repeated until patience runs out.
+
+mod access;
+mod api;
+mod apply;
+mod compare;
+mod connection;
+mod discovery;
+mod wait;
+mod watch;
+mod workload;
+
+pub use access::Access;
+pub use api::{Address, Api, Patch};
+pub use apply::{Autoscalers, Objection};
+pub use wait::Waiting;

@@ -1,0 +1,93 @@
+//! Says which targets to compare with their clusters, and heals those that have drifted.
+
+use std::collections::HashMap;
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use super::core::Core;
+use crate::catalog::TargetId;
+use crate::drift::{Finding, Watched};
+use crate::engine::Event;
+use crate::spec::DriftPolicy;
+use crate::text::count;
+use crate::time::Time;
+
+/// Something that keeps changing an object back gets this many heals at once, and then ever fewer.
+const PROMPT_HEALS: u32 = 3;
+const FIRST_DELAY: Duration = Duration::from_secs(30);
+const LONGEST_DELAY: Duration = Duration::from_secs(900);
+
+#[derive(Default)]
+pub(super) struct DriftWatch {
+    pub watcher: Option<Sender<Watched>>,
+    numbers: HashMap<TargetId, u64>,
+    last_number: u64,
+    /// How many heals each target has had in a row, and when the last was.
+    heals: HashMap<TargetId, (u32, Time)>,
+    is_stale: bool,
+}
+
+impl DriftWatch {
+    /// Drops what is known of a target that a job is at work on.
+    pub fn forget(&mut self, target: &TargetId) {
+        self.numbers.remove(target);
+        self.is_stale = true;
+    }
+}
+
+impl Core {
+    pub fn update_drift_watch(&mut self, rules_changed: bool) {
+        let (watch, ledger) = (&mut self.drift, &self.world.state.ledger);
+        let Some(watcher) = watch.watcher.as_ref().filter(|_| std::mem::take(&mut watch.is_stale) || rules_changed)
+        else {
+            return;
+        };
+        let live = ledger.targets.values().flat_map(|state| &state.good).filter(|release| {
+            release.recipe.manages_cluster()
+                && ledger.lock_holder(&release.target).is_none()
+                && ledger.governance.drift(&release.recipe) != DriftPolicy::Ignore
+        });
+        let (earlier, mut watched) = (std::mem::take(&mut watch.numbers), Watched::new());
+        for release in live {
+            watch.last_number += 1;
+            let number = earlier.get(&release.target).copied().unwrap_or(watch.last_number);
+            watch.numbers.insert(release.target.clone(), number);
+            watched.insert(number, release.clone());
+        }
+        self.world.drift.retain(|target, _| earlier.contains_key(target) && watch.numbers.contains_key(target));
+        let _ = watcher.send(watched);
+    }
+
+    pub fn take_finding(&mut self, number: u64, finding: Finding) {
+        let Some(target) =
+            self.drift.numbers.iter().find(|(_, known)| **known == number).map(|(target, _)| target.clone())
+        else {
+            return;
+        };
+        let earlier = self.world.drift.insert(target.clone(), finding.clone());
+        let Some((first, rest)) = finding.as_ref().ok().and_then(|fields| fields.split_first()) else { return };
+        let more =
+            if rest.is_empty() { String::new() } else { format!(", and {}", count(rest.len(), "more difference")) };
+        if earlier.as_ref() != Some(&finding) {
+            self.batch.news.push(format!("{target} is out of sync: {first}{more}"));
+        }
+
+        let (state, now) = (&self.world.state, self.world.now);
+        let heals = state
+            .ledger
+            .good(&target)
+            .is_some_and(|good| state.ledger.governance.drift(&good.recipe) == DriftPolicy::Heal);
+        let recent = self.drift.heals.get(&target).filter(|(_, last)| now.since(*last) < LONGEST_DELAY * 2);
+        let (times, last) = recent.copied().unwrap_or_default();
+        let delay = times
+            .checked_sub(PROMPT_HEALS)
+            .map_or(Duration::ZERO, |extra| LONGEST_DELAY.min(FIRST_DELAY * (1 << extra.min(8))));
+        let is_free = self.listed
+            && state.ledger.lock_holder(&target).is_none()
+            && state.ledger.obstacle_to_healing(&target, now).is_none();
+        if heals && is_free && now.since(last) >= delay {
+            self.drift.heals.insert(target.clone(), (times + 1, now));
+            self.decide(Event::Heal(target, format!("{first}{more}")));
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Kubernetes objects as data: reading, reshaping, comparing and judging them.
+//!
+//! Nothing here talks to a cluster or runs a program.
+
+pub mod diff;
+pub mod fields;
+mod gotemplate;
+pub mod health;
+mod notes;
+mod object;
+pub mod pods;
+mod read;
+pub mod routes;
+mod sprig;
+#[cfg(test)]
+mod tests;
+pub mod variants;
+
+pub use gotemplate::GoTemplates;
+pub use notes::{Form, Notes, is_manifest_file};
+pub use object::{Key, Object, array, entries, put, text};
+pub use read::{Dialect, Reader, merge, shape};
+
+use crate::diagnostic::Diagnostic;
+
+pub type Read<T> = Result<T, Box<Diagnostic>>;
+
+/// Names the target that an object belongs to.
+pub const OWNER: &str = "belay/target";
+/// `"false"` keeps an object from ever being deleted. `"true"` lets one that holds data be.
+pub const PRUNE: &str = "belay/prune";
+/// `"true"` lets belay delete an object and make it again when an immutable field changes.
+pub const RECREATE: &str = "belay/recreate";
+pub const CONFIG_HASH: &str = "belay/config-hash";
+/// Lists the fields that were made from secrets, so that they stay hidden after the secret has changed.
+pub const SECRET_FIELDS: &str = "belay/secret-fields";
+/// `"true"` means that the object is applied and otherwise left alone: not awaited, coloured or copied.
+pub const DIRECT_APPLY: &str = "harness.io/direct-apply";

@@ -1,0 +1,122 @@
+//! Finds the files that a deployment's manifests are made from.
+
+use std::sync::Arc;
+
+use super::footprint::{bad_path, fixed_text};
+use super::{Outputs, Recipe};
+use crate::catalog::{Catalog, Problem};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::expr::{Scope, Template};
+use crate::manifest::{Form, Notes, is_manifest_file};
+use crate::snapshot::{File, Files, Objects, Pattern, Tree, path_text};
+use crate::spec::{DeploymentType, ManifestKind, Operation};
+
+/// What one path under `manifests` names.
+pub struct Payload {
+    pub form: Form,
+    /// For a chart or a kustomization, with the files elsewhere that it refers to.
+    pub files: Files,
+    /// Whether the path is a file's own, rather than a folder's or a glob.
+    pub is_one_file: bool,
+}
+
+pub type ReadNotes<'a> = &'a dyn Fn(&std::path::Path, File) -> Arc<Notes>;
+
+impl Payload {
+    pub fn find(
+        path: &Template,
+        kind: ManifestKind,
+        scope: &Scope,
+        tree: &Tree,
+        notes: ReadNotes,
+    ) -> Result<Self, Problem> {
+        let pattern = Pattern::new(&fixed_text(scope, path)?).map_err(|error| bad_path(path, &error))?;
+        let mut files = tree.select(&pattern).map_err(|error| bad_path(path, &error))?;
+        let (form, is_one_file) = (Form::of(kind, pattern.base(), &files), files.contains_key(pattern.base()));
+        let mut folders = match &form {
+            Form::Chart(folder) | Form::Kustomization(folder) => vec![folder.clone()],
+            Form::Files => Vec::new(),
+        };
+        let mut seen = std::collections::BTreeSet::new();
+        while let Some(folder) = folders.pop() {
+            let name = path_text(&folder);
+            let pattern = Pattern::new(&name).ok().filter(|_| !name.contains(['*', '?', '[', '{', '\n']));
+            let Some(pattern) = pattern.filter(|_| seen.insert(folder)) else { continue };
+            for (path, file) in tree.select(&pattern).map_err(|error| bad_path(path, &error))? {
+                folders.extend(Notes::may_link(&path).then(|| notes(&path, file).links.clone()).unwrap_or_default());
+                files.insert(path, file);
+            }
+        }
+        Ok(Self { form, files, is_one_file })
+    }
+}
+
+impl Recipe {
+    /// Lists the paths of manifests and values, the service's and then its built-in steps'.
+    fn payload_paths(&self) -> impl Iterator<Item = (&Template, ManifestKind)> {
+        let of_service = self.layer.manifests.iter().flat_map(|manifest| {
+            let values = manifest.values.iter().map(|path| (path, ManifestKind::Values));
+            manifest.paths.iter().map(|path| (path, manifest.kind)).chain(values)
+        });
+        of_service.chain(self.built_ins().flat_map(|(_, _, step)| step.paths()).map(|path| (path, ManifestKind::K8s)))
+    }
+}
+
+/// Returns the files, and gives the recipe the expressions that belay will evaluate in them.
+pub(super) fn survey(
+    recipe: &mut Recipe,
+    catalog: &Catalog,
+    objects: &dyn Objects,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Result<Files, Problem> {
+    check_steps(recipe)?;
+    let scope = std::cell::LazyCell::new(|| recipe.scope(&recipe.stages[0], None, &Outputs::new()));
+    let notes = |path: &std::path::Path, file| catalog.notes(path, file, objects);
+    let (mut all, mut expressions) = (Files::new(), Vec::new());
+    let is_rendered = recipe.built_ins().next().is_some();
+    for (path, kind) in recipe.payload_paths() {
+        let payload = Payload::find(path, kind, &scope, &catalog.tree, &notes)?;
+        diagnostics
+            .extend(payload.files.is_empty().then(|| super::footprint::missing(path, path.source()).into_warning()));
+        for (path, file) in payload.files.iter().filter(|_| is_rendered) {
+            let is_read = match payload.form {
+                Form::Files => payload.is_one_file || is_manifest_file(path),
+                Form::Kustomization(_) => true,
+                Form::Chart(_) => false,
+            };
+            expressions.extend(is_read.then(|| notes(path, *file).expressions.clone()).unwrap_or_default());
+        }
+        all.extend(payload.files);
+    }
+    drop(scope);
+    recipe.file_expressions = expressions;
+    Ok(all)
+}
+
+fn check_steps(recipe: &Recipe) -> Result<(), Problem> {
+    let has_manifests = recipe.layer.manifests.iter().any(|manifest| manifest.kind != ManifestKind::Values);
+    for (_, step, built_in) in recipe.built_ins() {
+        let is_implied = built_in.uses == Operation::Deploy;
+        let (message, hint) = match &recipe.service {
+            None if is_implied => {
+                ("a stage needs `steps`".to_owned(), "add `steps:`, or a `service` that has `manifests`")
+            }
+            None => (format!("the step `{}` needs a service", step.name), "give its stage or pipeline a `service`"),
+            Some(service)
+                if is_implied && (!has_manifests || service.deployment_type == Some(DeploymentType::Custom)) =>
+            {
+                (
+                    format!("this stage needs `steps`, as `{}` is no Kubernetes service", service.identity.id),
+                    "add `steps:`, or give the service `manifests`",
+                )
+            }
+            Some(service) if built_in.uses.renders() && !has_manifests && built_in.input("manifests").is_empty() => (
+                format!("the step `{}` has no manifests to use for `{}`", step.name, service.identity.id),
+                "give the service `manifests`",
+            ),
+            Some(_) => continue,
+        };
+        return Err(Diagnostic::error(Code::MissingKey, &step.at, message).hint(hint).into());
+    }
+    Ok(())
+}

@@ -1,0 +1,203 @@
+//! Evaluates a built-in step's inputs, and the infrastructure's fields that they default to.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::Renderer;
+use crate::diagnostic::Location;
+use crate::expr::{Embedded, Evaluated, Spelling, Template, Trace, text_of};
+use crate::manifest::Dialect;
+use crate::progress::Fallible;
+use crate::snapshot::path_text;
+use crate::time::parse_duration;
+
+const LONGEST_RELEASE_NAME: usize = 53;
+
+fn is_label(name: &str, longest: usize) -> bool {
+    (1..=longest).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+        && name.trim_matches('-') == name
+}
+
+impl Renderer<'_> {
+    pub(super) fn may_stand(&self, template: &Template) -> bool {
+        let mut trace = Trace::default();
+        self.scope.trace(template, false, &mut trace);
+        let mut names = template.expressions().flat_map(|expression| &expression.references);
+        let lacks_a_value = |name: &String| self.scope.get(&["inputs", name]).is_err();
+        let is_of_a_run = |path: &[String]| {
+            matches!(path[0].as_str(), "steps" | "stages" | "trigger") || path.iter().any(|part| part == "steps")
+        };
+        self.previews && (trace.inputs.iter().any(lacks_a_value) || names.any(|name| is_of_a_run(&name.path)))
+    }
+
+    pub(super) fn evaluate(&self, template: &Template) -> Fallible<Evaluated> {
+        let evaluated = match self.scope.value(template) {
+            Err(_) if self.may_stand(template) => Evaluated { value: "unknown".into(), outside: false, secret: false },
+            evaluated => evaluated.map_err(|error| error.explain())?,
+        };
+        if evaluated.secret {
+            self.tools.observer.hide(&text_of(&evaluated.value));
+        }
+        Ok(evaluated)
+    }
+
+    pub(super) fn optional(&self, template: Option<&Template>) -> Fallible<Option<String>> {
+        let text = template.map(|template| self.evaluate(template)).transpose()?.map(|found| text_of(&found.value));
+        Ok(text.filter(|text| !text.is_empty()))
+    }
+
+    /// An input that is empty counts as absent.
+    pub fn text(&self, name: &str) -> Fallible<Option<String>> {
+        self.optional(self.step.input(name).first())
+    }
+
+    pub fn word(&self, name: &str) -> Fallible<Option<String>> {
+        Ok(self.text(name)?.map(|word| word.to_lowercase().replace(['-', '_', ' '], "")))
+    }
+
+    /// Items may also have commas between them.
+    pub fn list(&self, name: &str) -> Fallible<Vec<String>> {
+        let mut all = Vec::new();
+        for template in self.step.input(name) {
+            let text = match self.evaluate(template)?.value {
+                Value::Array(items) => Vec::from_iter(items.iter().map(text_of)).join(","),
+                value => text_of(&value),
+            };
+            all.extend(text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned));
+        }
+        Ok(all)
+    }
+
+    fn parsed<T>(&self, name: &str, wanted: &str, parse: impl Fn(&str) -> Option<T>) -> Fallible<Option<T>> {
+        let parse =
+            |text: String| parse(&text).ok_or_else(|| format!("`{name}` must be {wanted}, and is `{text}`").into());
+        self.text(name)?.map(parse).transpose()
+    }
+
+    pub fn choice(&self, name: &str) -> Fallible<Option<bool>> {
+        self.parsed(name, "true or false", |text| text.to_lowercase().parse().ok())
+    }
+
+    pub fn flag(&self, name: &str) -> Fallible<bool> {
+        Ok(self.choice(name)?.unwrap_or(false))
+    }
+
+    pub fn number(&self, name: &str) -> Fallible<Option<u64>> {
+        self.parsed(name, "a whole number", |text| text.trim_end_matches('%').parse::<u32>().ok().map(u64::from))
+    }
+
+    pub fn period(&self, name: &str) -> Fallible<Option<Duration>> {
+        self.parsed(name, "a duration such as 5m", |text| parse_duration(text).ok())
+    }
+
+    /// Reads `instances` and `unit`. A percentage of `whole` is rounded up.
+    pub fn instances(&self, whole: u64) -> Fallible<u64> {
+        let is_percentage = self.word("unit")?.is_some_and(|unit| unit.starts_with("percent"))
+            || self.text("instances")?.is_some_and(|text| text.ends_with('%'));
+        let number = self.number("instances")?.unwrap_or(1);
+        Ok(if is_percentage { whole.saturating_mul(number).div_ceil(100) } else { number })
+    }
+
+    /// Splits the input into arguments, which must be the repository's own.
+    pub fn arguments(&self, name: &str) -> Fallible<Vec<String>> {
+        let mut arguments = Vec::new();
+        for template in self.step.input(name) {
+            let Evaluated { value, outside: false, .. } = self.evaluate(template)? else {
+                return Err(
+                    format!("`{name}` cannot hold an input, output or secret; put that in a values file").into()
+                );
+            };
+            arguments.extend(text_of(&value).split_whitespace().map(str::to_owned));
+        }
+        Ok(arguments)
+    }
+
+    pub fn document(&self, name: &str) -> Fallible<Option<Value>> {
+        let Some(text) = self.step.documents.get(name) else { return Ok(None) };
+        // A variable may hold the whole document. Outside text may not.
+        let whole = self.step.input(name).first().filter(|template| template.source() == text.trim());
+        let text = match whole.map(|template| self.evaluate(template)).transpose()? {
+            Some(Evaluated { outside: true, .. }) => {
+                return Err(format!(
+                    "`{name}` cannot be an input or output; write it out, with expressions for values"
+                )
+                .into());
+            }
+            Some(trusted) => text_of(&trusted.value),
+            None => text.clone(),
+        };
+        let embedded = Embedded::new(&text, &Location::start_of(name), Spelling::Both);
+        self.with_reader(false, |reader| {
+            Ok(reader.documents(&embedded, name, Dialect::Written)?.pop().map(|found| found.0))
+        })
+    }
+
+    /// Reads every document in the files that the input names.
+    pub fn documents_in(&self, name: &str) -> Fallible<Vec<Value>> {
+        let mut all = Vec::new();
+        for path in self.step.input(name) {
+            for (path, file) in self.files(path)? {
+                let embedded = self.embedded(&path, file, Spelling::Both)?;
+                let read = self.with_reader(false, |reader| {
+                    Ok(reader.documents(&embedded, &path_text(&path), Dialect::Written)?)
+                });
+                all.extend(read?.into_iter().map(|(document, _)| document));
+            }
+        }
+        Ok(all)
+    }
+
+    /// A field that is written and turns out empty must not fall back to some default.
+    fn of_infrastructure(&self, name: &str, written: Option<&Template>) -> Fallible<Option<String>> {
+        let empty = || format!("the infrastructure's `{name}` is empty; give it a value, or remove the key").into();
+        written.map(|_| self.optional(written)?.ok_or_else(empty)).transpose()
+    }
+
+    pub fn namespace(&self) -> Fallible<Option<String>> {
+        let written = self.recipe.infrastructure.as_ref().and_then(|place| place.namespace.as_ref());
+        match self
+            .text("namespace")?
+            .map_or_else(|| self.of_infrastructure("namespace", written), |name| Ok(Some(name)))?
+        {
+            Some(name) if !is_label(&name, 63) => {
+                Err(format!("`{name}` cannot name a namespace; use up to 63 lower-case letters, digits and `-`").into())
+            }
+            name => Ok(name),
+        }
+    }
+
+    /// The kubeconfig context that the infrastructure names. A connector is the context of that name.
+    pub fn context(&self) -> Fallible<Option<String>> {
+        let Some(place) = &self.recipe.infrastructure else { return Ok(None) };
+        let connector = || self.of_infrastructure("connector", place.connector.as_ref());
+        let connector = || Ok(connector()?.map(|name| crate::spec::unscoped(&name).to_owned()));
+        self.of_infrastructure("context", place.context.as_ref())?.map_or_else(connector, |context| Ok(Some(context)))
+    }
+
+    /// A target has one cluster, so one step's `kubeconfig` serves the others and their rollback too.
+    pub fn kubeconfig(&self) -> Fallible<Option<String>> {
+        let mut given = self
+            .step
+            .input("kubeconfig")
+            .iter()
+            .chain(self.recipe.built_ins().flat_map(|(_, _, step)| step.input("kubeconfig")));
+        self.optional(given.next())
+    }
+
+    /// The name of its Helm release: by default the service's id.
+    pub fn release(&self) -> Fallible<String> {
+        let written = self.recipe.infrastructure.as_ref().and_then(|place| place.release.as_ref());
+        let service =
+            self.recipe.service.as_ref().map(|service| service.identity.id.to_lowercase()).unwrap_or_default();
+        let name = self.text("release")?.or(self.optional(written)?);
+        let name = name
+            .unwrap_or_else(|| service.replace(|c: char| !c.is_ascii_alphanumeric(), "-").trim_matches('-').to_owned());
+        if !is_label(&name.replace('.', "-"), LONGEST_RELEASE_NAME) {
+            let hint = "give the infrastructure a `release` of up to 53 lower-case letters, digits and `-`";
+            return Err(format!("`{name}` cannot name a release; {hint}").into());
+        }
+        Ok(name)
+    }
+}

@@ -1,0 +1,148 @@
+//! Works out which files, charts and values a step renders.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::Renderer;
+use crate::diagnostic::{Code, Diagnostic};
+use crate::expr::{Spelling, Template};
+use crate::manifest::{self, Dialect, Form, Notes, Reader};
+use crate::plan::Payload;
+use crate::progress::Fallible;
+use crate::snapshot::{File, Files, path_text};
+use crate::spec::{DeploymentType, ManifestKind, Operation, RemoteChart};
+
+pub(super) struct Source<'a> {
+    /// Tells it from the step's other sources.
+    pub number: usize,
+    pub payload: Payload,
+    pub remote: Option<&'a RemoteChart>,
+    /// Weakest first.
+    values: Vec<&'a Template>,
+    /// Values files, which may lie among the manifests.
+    pub ignored: BTreeSet<PathBuf>,
+    /// Whether the step names it, rather than the service.
+    pub is_the_steps: bool,
+}
+
+impl<'a> Renderer<'a> {
+    fn payload(&self, path: &Template, kind: ManifestKind) -> Fallible<Payload> {
+        let notes = |path: &_, file: File| Notes::read(path, &self.objects.read(file.id).unwrap_or_default()).into();
+        Payload::find(path, kind, &self.scope, self.tree, &notes).map_err(|problem| (*problem).clone().into())
+    }
+
+    /// Returns the files that a path names, of which there must be some.
+    pub(super) fn files(&self, path: &Template) -> Fallible<Files> {
+        let Payload { mut files, is_one_file, .. } = self.payload(path, ManifestKind::Values)?;
+        files.retain(|path, _| is_one_file || manifest::is_manifest_file(path));
+        let message = || format!("`{}` names no file in the repository", path.source());
+        if files.is_empty() {
+            Err(format!("{}; check the spelling, and that it is committed", message()).into())
+        } else {
+            Ok(files)
+        }
+    }
+
+    pub(super) fn sources(&self) -> Fallible<Vec<Source<'a>>> {
+        let (separate, own): (Vec<_>, Vec<_>) =
+            self.recipe.layer.manifests.iter().partition(|manifest| manifest.kind == ManifestKind::Values);
+        let separate = separate.iter().flat_map(|manifest| manifest.paths.iter().chain(&manifest.values));
+        let shared = Vec::from_iter(separate.chain(self.step.input("values")));
+        let every_own = Vec::from_iter(own.iter().flat_map(|manifest| &manifest.values));
+        let mut ignored = BTreeSet::new();
+        for path in every_own.iter().chain(&shared) {
+            ignored.extend(self.files(path)?.into_keys());
+        }
+        let mut sources = Vec::new();
+        let mut add = |payload, remote, values: Vec<&'a Template>, is_the_steps| {
+            let (values, ignored) = ([values, shared.clone()].concat(), ignored.clone());
+            sources.push(Source { number: sources.len(), payload, remote, values, ignored, is_the_steps });
+        };
+        for path in self.step.input("manifests") {
+            let payload = self.payload(path, ManifestKind::K8s)?;
+            if payload.files.is_empty() {
+                self.files(path)?;
+            }
+            let is_named = payload.is_one_file || self.step.uses == Operation::Apply;
+            add(payload, None, every_own.clone(), is_named);
+        }
+        for manifest in own.iter().filter(|_| self.step.input("manifests").is_empty()) {
+            for path in &manifest.paths {
+                add(self.payload(path, manifest.kind)?, None, manifest.values.iter().collect(), false);
+            }
+            if let Some(remote) = &manifest.chart {
+                let payload = Payload { form: Form::Chart(PathBuf::new()), files: Files::new(), is_one_file: false };
+                add(payload, Some(remote), manifest.values.iter().collect(), false);
+            }
+        }
+        Ok(sources)
+    }
+
+    /// Returns the source of a Helm release.
+    pub(super) fn chart(&self) -> Fallible<Source<'a>> {
+        let mut sources = self.sources()?;
+        match sources.pop() {
+            Some(source) if sources.is_empty() && matches!(source.payload.form, Form::Chart(_)) => Ok(source),
+            _ => Err("a Helm release needs exactly one chart under `manifests`, and nothing else but values; an \
+                      override replaces the chart if both have the same `id`"
+                .into()),
+        }
+    }
+
+    /// Says what a stage without steps does.
+    pub fn operation(&self) -> Operation {
+        self.resolved(self.step.uses)
+    }
+
+    /// Says how the manifests are deployed, whichever step this is.
+    pub fn strategy(&self) -> Operation {
+        self.resolved(self.recipe.main_step().map_or(Operation::Deploy, |(_, _, step)| step.uses))
+    }
+
+    fn resolved(&self, operation: Operation) -> Operation {
+        match (operation, self.recipe.service.as_ref().and_then(|service| service.deployment_type)) {
+            (Operation::Deploy, Some(DeploymentType::NativeHelm)) => Operation::HelmDeploy,
+            (Operation::Deploy, None) if self.chart().is_ok() => Operation::HelmDeploy,
+            (Operation::Deploy, _) => Operation::Rolling,
+            (other, _) => other,
+        }
+    }
+
+    pub(super) fn needs_network(&self) -> bool {
+        self.recipe.layer.manifests.iter().any(|manifest| manifest.chart.is_some())
+    }
+
+    /// Returns `None` if there are no values files.
+    pub(super) fn values(&self, source: &Source, reader: &Reader) -> Fallible<Option<Value>> {
+        let mut merged = None;
+        for path in &source.values {
+            for (path, file) in self.files(path)? {
+                let (merged, embedded) = (merged.get_or_insert(json!({})), self.embedded(&path, file, Spelling::Both)?);
+                for (values, node) in reader.documents(&embedded, &path_text(&path), Dialect::Values)? {
+                    if !values.is_object() {
+                        let problem = Diagnostic::error(Code::InvalidValue, &node.at, "values must be a map");
+                        return Err(problem.hint("write `name: value` pairs").into());
+                    }
+                    manifest::merge(merged, values);
+                }
+            }
+        }
+        Ok(merged)
+    }
+
+    /// Writes a source's files for a program to read, and returns what stands for the repository's
+    /// root. The program gets no others, so it can read nothing that a fingerprint leaves out.
+    pub(super) fn copy_out(&self, source: &Source) -> Fallible<PathBuf> {
+        let root = self.tools.scratch.join(format!("source-{}", source.number));
+        for (path, file) in if root.exists() { None } else { Some(&source.payload.files) }.into_iter().flatten() {
+            let path = root.join(path);
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            fs::write(path, self.objects.read(file.id)?)?;
+        }
+        fs::create_dir_all(&root)?;
+        Ok(root)
+    }
+}

@@ -1,0 +1,51 @@
+//! How a target's cluster stands against its live release.
+
+use serde::{Deserialize, Serialize};
+
+use super::World;
+use crate::catalog::TargetId;
+use crate::manifest::diff::Drifted;
+use crate::spec::DriftPolicy;
+
+pub const INCOMPARABLE: &str = "it cannot be compared: ";
+const MOST_SHOWN: usize = 100;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SyncView {
+    pub sync: Sync,
+    /// Why it is unknown, or why it is not being healed. `None` for a target that has no cluster.
+    pub sync_detail: Option<String>,
+    pub drift: Vec<Drifted>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Sync {
+    Synced,
+    OutOfSync,
+    Unknown,
+}
+
+impl World {
+    pub(super) fn sync(&self, target: &TargetId) -> SyncView {
+        let ledger = &self.state.ledger;
+        let view = |sync, sync_detail| SyncView { sync, sync_detail, drift: Vec::new() };
+        let unknown = |why: &str| view(Sync::Unknown, Some(why.to_owned()));
+        let Some(live) = ledger.good(target).filter(|live| live.recipe.manages_cluster()) else {
+            return view(Sync::Unknown, None);
+        };
+        let policy = ledger.governance.drift(&live.recipe);
+        match self.drift.get(target) {
+            _ if policy == DriftPolicy::Ignore => unknown("its environment says `drift: ignore`"),
+            _ if ledger.lock_holder(target).is_some() => unknown("a run is at work on it"),
+            None => unknown("it has not been compared yet"),
+            Some(Err(why)) => unknown(&format!("{INCOMPARABLE}{why}")),
+            Some(Ok(fields)) if fields.is_empty() => view(Sync::Synced, None),
+            Some(Ok(fields)) => {
+                let obstacle = ledger.obstacle_to_healing(target, self.now).filter(|_| policy == DriftPolicy::Heal);
+                let drift = fields.iter().take(MOST_SHOWN).cloned().collect();
+                SyncView { drift, ..view(Sync::OutOfSync, obstacle.map(|why| format!("not healed, as {why}"))) }
+            }
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! How a target's manifests differ from earlier ones, or from its cluster.
+
+use serde::Serialize;
+
+use crate::catalog::TargetId;
+use crate::manifest::diff::Difference;
+use crate::progress::Fallible;
+use crate::render::Preview;
+
+#[derive(Serialize)]
+pub struct ManifestChanges {
+    #[serde(flatten)]
+    pub target: TargetId,
+    /// A unified diff, without secrets.
+    pub diff: String,
+    /// Why there is none.
+    pub problem: Option<String>,
+}
+
+impl ManifestChanges {
+    pub fn new(target: &TargetId, differences: Fallible<Vec<Difference>>, sides: [&str; 2]) -> Self {
+        let diff = differences.iter().flatten().map(|difference| difference.unified(sides)).collect();
+        Self { target: target.clone(), diff, problem: differences.err().map(|fault| fault.to_string()) }
+    }
+
+    /// Covers the targets that belay itself renders, whatever triggers them.
+    pub fn between(from: &Preview, to: &Preview) -> Vec<Self> {
+        let earlier = from.recipes();
+        let changed = to.recipes().into_iter().filter(|(target, recipe)| {
+            recipe.main_step().is_some() && earlier.get(target).is_none_or(|earlier| earlier.subject != recipe.subject)
+        });
+        let compared = changed.map(|(target, recipe)| {
+            // Manifests that were broken before have nothing to compare with.
+            let before = earlier.get(target).and_then(|recipe| from.render(recipe).ok()).unwrap_or_default();
+            Self::new(target, to.render(recipe).map(|after| Difference::between(&before, &after)), ["before", "after"])
+        });
+        compared.filter(|changes| !changes.diff.is_empty() || changes.problem.is_some()).collect()
+    }
+}

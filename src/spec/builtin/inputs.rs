@@ -1,0 +1,198 @@
+//! What each built-in step takes under `with`.
+
+use super::{BuiltIn, Operation};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::expr::{Embedded, Spelling, Template};
+use crate::spec::fields::Fields;
+use crate::spec::item::Item;
+
+#[derive(Clone, Copy)]
+enum Shape {
+    Flag,
+    /// A whole number, perhaps with `%`.
+    Count,
+    Period,
+    Word(&'static [&'static str]),
+    Text,
+    List,
+    Document,
+    /// Arguments for `helm upgrade`.
+    Arguments,
+}
+
+/// Its spellings, the first of which names it everywhere else.
+type Input = (&'static [&'static str], Shape);
+
+const SHARED: &[Input] = &[
+    (&["namespace"], Shape::Text),
+    (&["release", "release_name"], Shape::Text),
+    (&["kubeconfig"], Shape::Text),
+    (&["manifests", "manifest", "chart"], Shape::List),
+    (&["values"], Shape::List),
+    (&["print_manifests"], Shape::Flag),
+    (&["only_dry_run", "dry_run"], Shape::Flag),
+    (&["skip_dry_run"], Shape::Flag),
+    (&["skip_steady_state_check", "skip_steady_check", "skip_deploy_steady_check"], Shape::Flag),
+    (&["apply_timeout"], Shape::Period),
+    (&["steady_state_timeout", "timeout"], Shape::Period),
+];
+const PRUNING: &[Input] = &[(&["pruning", "enable_pruning", "release_pruning"], Shape::Flag)];
+const SIZE: &[Input] = &[
+    (&["instances", "replicas", "weight"], Shape::Count),
+    (
+        &["unit", "unit_type", "instances_unit_type", "count_type"],
+        Shape::Word(&["count", "percentage", "percent", "instances"]),
+    ),
+];
+const ROUTING: &[Input] = &[
+    (&["traffic_shift"], Shape::Flag),
+    (&["config_type"], Shape::Word(&["new", "update", "inherit"])),
+    (&["provider"], Shape::Word(&["istio", "k8s-native", "gateway-api"])),
+    (&["resource_name", "resource"], Shape::Text),
+    (&["service", "root_service"], Shape::Text),
+    (&["hosts"], Shape::List),
+    (&["gateways"], Shape::List),
+    (&["route"], Shape::Text),
+    (&["routes"], Shape::Document),
+    (&["destinations"], Shape::Document),
+];
+const HELM: &[Input] = &[
+    (&["flags", "deploy_flags", "command_flags", "args"], Shape::Arguments),
+    (&["env_vars"], Shape::Document),
+    (&["test", "deploy_test"], Shape::Flag),
+];
+const RESOURCES: &[Input] = &[(&["resources", "resource", "managed_workloads", "workload"], Shape::List)];
+const WORKLOAD: &[Input] = &[(&["workload", "resource"], Shape::Text)];
+
+/// These choose between ways of working of which belay has only one.
+const WITHOUT_EFFECT: [&str; 17] = [
+    "log_level",
+    "server_side_apply",
+    "skip_resource_versioning",
+    "skip_versioning",
+    "is_openshift",
+    "encrypt_yaml_output",
+    "force_rollback",
+    "use_declarative_rollback",
+    "is_canary_workflow",
+    "dry_run_before_deploy",
+    "update_primary_only",
+    "skip_cleanup",
+    "ignore_history",
+    "ignore_failed_release",
+    "ignore_failures",
+    "steady_state_check",
+    "select_rollout_resources",
+];
+
+fn inputs_of(operation: Operation) -> &'static [&'static [Input]] {
+    use Operation::*;
+    const UNCHANGED: &[Input] = &[(&["skip_unchanged_manifest", "unchanged_manifest_skip"], Shape::Flag)];
+    match operation {
+        Rolling | Apply | ScaleDown => &[PRUNING],
+        Canary => &[SIZE, ROUTING],
+        HelmCanary => &[SIZE, ROUTING, HELM],
+        BlueGreen => &[PRUNING, UNCHANGED, ROUTING],
+        HelmBlueGreen => &[PRUNING, UNCHANGED, ROUTING, HELM],
+        HelmDeploy => &[HELM],
+        Swap => &[&[(&["stable_service"], Shape::Text), (&["stage_service"], Shape::Text)]],
+        Restore => &[
+            PRUNING,
+            &[
+                (&["release_number"], Shape::Count),
+                (&["rollback_revision", "revision"], Shape::Count),
+                (&["test"], Shape::Flag),
+            ],
+        ],
+        CanaryDelete | SteadyState => &[RESOURCES],
+        Delete => &[
+            RESOURCES,
+            &[
+                (&["select_delete_resources"], Shape::Word(&["resources", "manifests", "release name", "release"])),
+                (&["delete_namespaces"], Shape::Flag),
+            ],
+        ],
+        Scale => &[WORKLOAD, SIZE],
+        Patch => &[
+            WORKLOAD,
+            &[
+                (&["content", "patch"], Shape::Document),
+                (&["files", "patch_files"], Shape::List),
+                (&["strategy"], Shape::Word(&["strategic", "merge", "json"])),
+            ],
+        ],
+        Rollout => {
+            &[RESOURCES, &[(&["command"], Shape::Word(&["restart", "status", "undo", "pause", "resume", "history"]))]]
+        }
+        Traffic => &[ROUTING],
+        Deploy | HelmDelete | Render | Diff | DryRun | Tidy | Remove => &[],
+    }
+}
+
+/// Gives each input to those of a strategy's steps that take it.
+pub(super) fn read(fields: &mut Fields, parts: &mut [BuiltIn]) {
+    let takes = |part: &BuiltIn| inputs_of(part.uses).iter().copied().flatten().chain(SHARED);
+    let mut seen = Vec::new();
+    for (spellings, shape) in Vec::from_iter(parts.iter().flat_map(takes)) {
+        let free: Vec<&str> = spellings.iter().copied().filter(|spelling| !seen.contains(spelling)).collect();
+        seen.extend(&free);
+        let Some(item) = free.first().and_then(|_| fields.any(&free)) else { continue };
+        let is_flag = item.is("true") || item.is("false");
+        let (name, shape) = match (parts[0].uses, spellings[0]) {
+            (Operation::Delete, "namespace") if is_flag => ("delete_namespaces", Shape::Flag),
+            (_, name) => (name, *shape),
+        };
+        let (templates, document) = value(item, name, shape);
+        for part in parts.iter_mut().filter(|part| takes(part).any(|(other, _)| other[0] == name)) {
+            part.with.insert(name.to_owned(), templates.clone());
+            part.documents.extend(document.clone().map(|text| (name.to_owned(), text)));
+        }
+    }
+    fields.without_effect(&WITHOUT_EFFECT);
+    if !seen.contains(&"flags") {
+        fields.without_effect(&["flags", "command_flags", "args"]);
+    }
+}
+
+fn value(item: Item, name: &str, shape: Shape) -> (Vec<Template>, Option<String>) {
+    let templates = match shape {
+        Shape::Document => {
+            let text = item.as_text().map_or_else(|| crate::yaml::emit(&item.json()), str::to_owned);
+            return (Embedded::new(&text, item.at(), Spelling::Both).templates(), Some(text));
+        }
+        Shape::List => item.each(Item::template),
+        Shape::Arguments => item.each(arguments),
+        _ => item.template().into_iter().collect(),
+    };
+    if let Some(text) = templates.first().and_then(Template::as_literal) {
+        match shape {
+            Shape::Flag => drop(item.boolean()),
+            Shape::Period => drop(item.period()),
+            Shape::Count if text.trim_end_matches('%').parse::<u32>().is_err() => {
+                item.invalid::<()>(format!("`{text}` is not a whole number"), "write one such as `2`, or `25%`");
+            }
+            Shape::Word(_) if item.is("smi") => drop(item.unsupported::<()>("SMI", "use `istio` or `k8s-native`")),
+            Shape::Word(words) => drop(item.choice(name, &Vec::from_iter(words.iter().map(|word| (*word, ()))))),
+            _ => {}
+        }
+    }
+    (templates, None)
+}
+
+/// Reads `--flag`, `{command: upgrade, flag: --flag}` or `{upgrade: --flag}`.
+fn arguments(item: Item) -> Option<Template> {
+    let (command, flag) = match item.peek("flag") {
+        _ if !item.is_map() => return item.template(),
+        Some(_) => item.fields("a flag", |fields| {
+            let command = fields.any(&["command", "commandType"]).and_then(Item::literal);
+            Some((command.unwrap_or_else(|| "upgrade".to_owned()), fields.require("flag")?))
+        })?,
+        None => item.entries().pop().map(|(command, flag)| (command.text, flag))?,
+    };
+    if !["upgrade", "install"].iter().any(|known| command.eq_ignore_ascii_case(known)) {
+        let message = format!("belay passes flags only to `helm upgrade`, and ignores those for `{command}`");
+        item.report(Diagnostic::warning(Code::Unsupported, item.at(), message).hint("remove this item"));
+        return None;
+    }
+    flag.template()
+}

@@ -1,0 +1,170 @@
+//! Keeps two targets from having one object, and hands over one that has moved between them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use serde_json::Value;
+
+use super::inventory::{Inventory, label, owner};
+use super::session::Session;
+use crate::catalog::TargetId;
+use crate::cluster::Api;
+use crate::diagnostic::Diagnostic;
+use crate::manifest::{Key, OWNER, Object};
+use crate::plan::Revision;
+use crate::progress::Fallible;
+use crate::render::{HelmRelease, Preview};
+use crate::snapshot::{Commit, ObjectId};
+
+/// An object that is there says whose it is. This covers those that steps are about to make.
+#[derive(Default)]
+pub struct Claims {
+    /// The owner of each object, by its server.
+    pending: Mutex<HashMap<(String, Key), String>>,
+    /// Shared by the steps that are at one snapshot.
+    wants: Mutex<HashMap<ObjectId, Weak<Wants>>>,
+}
+
+/// What each target renders at one commit, worked out only for those that are asked about.
+struct Wants {
+    revision: Revision,
+    /// `None` for a target that cannot be rendered.
+    keys: Mutex<HashMap<TargetId, Option<Vec<Key>>>>,
+}
+
+/// One step's claims, which end with it.
+pub(super) struct Held<'a> {
+    claims: &'a Claims,
+    server: String,
+    owner: String,
+    wants: Mutex<Vec<Arc<Wants>>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Claims {
+    pub(super) fn hold(&self, api: &Api, owner: &str) -> Held<'_> {
+        Held { claims: self, server: api.server(), owner: owner.to_owned(), wants: Mutex::default() }
+    }
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        lock(&self.claims.pending).retain(|_, owner| *owner != self.owner);
+    }
+}
+
+impl Session<'_> {
+    /// Reserves a name. It must come before the object is read, so that no other step makes it in between.
+    pub fn reserve(&self, key: &Key, place: &str) -> Fallible<()> {
+        let Held { claims, server, owner, .. } = &self.held;
+        let holder =
+            lock(&claims.pending).entry((server.clone(), key.clone())).or_insert_with(|| owner.clone()).clone();
+        // The holder may be applying its older release, and then lets go.
+        if holder == *owner { Ok(()) } else { self.take_from(&holder, key, place) }
+    }
+
+    /// Returns the other target that an object belongs to, if any.
+    pub fn other_owner(&self, live: &Value) -> Fallible<Option<String>> {
+        let owner = match (live["metadata"]["annotations"][OWNER].as_str(), HelmRelease::owning(live)) {
+            (Some(owner), _) => Some(owner.to_owned()),
+            (None, Some(release)) if self.inventory.charts.iter().all(|chart| chart.release != release) => {
+                self.release_owner(&release).unwrap_or_default()
+            }
+            (None, _) => None,
+        };
+        Ok(owner.filter(|owner| *owner != self.inventory.owner))
+    }
+
+    pub fn claim(&self, object: &Object, live: &Value) -> Fallible<()> {
+        self.other_owner(live)?.map_or(Ok(()), |other| self.take_from(&other, &object.key(), &object.locate("")))
+    }
+
+    /// Succeeds if the other target has given the object up at this commit.
+    pub fn take_from(&self, other: &str, key: &Key, place: &str) -> Fallible<()> {
+        if Inventory::labelled(self.host.folder, &label(other))?.is_none()
+            && !lock(&self.held.claims.pending).values().any(|holder| holder == other)
+        {
+            let hint = format!("if nothing deploys that any more, remove the annotation `{OWNER}` from the object");
+            return Err(format!(
+                "{place}: {key} belongs to the target {other}, which this belay does not know; {hint}"
+            )
+            .into());
+        }
+        let wants = self.wants_at(self.launch.setting.origin.commit.tree)?;
+        let mut targets = wants.revision.healthy_plans().flat_map(|plan| &plan.jobs).flat_map(|job| &job.target);
+        let is_given_up = match targets.find(|target| owner(target) == other) {
+            Some(target) => self.renders(&wants, target, key) == Some(false) && key.kind != HelmRelease::KIND,
+            None => !wants.revision.diagnostics.iter().any(Diagnostic::is_error),
+        };
+        if !is_given_up {
+            let hint = if key.kind == HelmRelease::KIND {
+                "give each target its own `release` or `namespace`"
+            } else {
+                "keep it in one service only, or give each environment its own `namespace`"
+            };
+            return Err(format!(
+                "{place}: {key} belongs to the target {other}, and two targets cannot have one object; {hint}"
+            )
+            .into());
+        }
+        self.say(&format!("taking {key} over from {other}"));
+        Ok(())
+    }
+
+    /// Finds a target that has come to render an object since this one was last deployed.
+    pub fn heir(&self, key: &Key) -> Fallible<Option<TargetId>> {
+        let now = self.wants_at(self.launch.setting.origin.commit.tree)?;
+        let then = self.inventory.settled.map(|(_, tree)| self.wants_at(tree)).transpose()?;
+        let unchanged = then.iter().flat_map(|then| then.revision.subjects()).map(|(_, _, subject)| subject);
+        let unchanged = std::collections::HashSet::<_>::from_iter(unchanged);
+        let mut changed = now.revision.subjects().filter(|(_, target, subject)| {
+            **target != self.target && target.environment == self.target.environment && !unchanged.contains(subject)
+        });
+        Ok(changed
+            .find(|(_, target, _)| self.renders(&now, target, key) == Some(true))
+            .map(|(_, target, _)| target.clone()))
+    }
+
+    fn wants_at(&self, tree: ObjectId) -> Fallible<Arc<Wants>> {
+        let mut all = lock(&self.held.claims.wants);
+        all.retain(|_, wants| wants.strong_count() > 0);
+        if let Some(wants) = all.get(&tree).and_then(Weak::upgrade) {
+            lock(&self.held.wants).push(wants.clone());
+            return Ok(wants);
+        }
+        let revision =
+            Revision::read(Commit::without_history("", tree), (self.host.trees)(tree)?, None, self.host.objects)?;
+        let wants = Arc::new(Wants { revision, keys: Mutex::default() });
+        all.insert(tree, Arc::downgrade(&wants));
+        lock(&self.held.wants).push(wants.clone());
+        Ok(wants)
+    }
+
+    fn renders(&self, wants: &Wants, target: &TargetId, key: &Key) -> Option<bool> {
+        let (origin, objects) = (&self.launch.setting.origin, self.host.objects);
+        let preview = Preview { revision: &wants.revision, objects, git_ref: &origin.git_ref, inputs: &origin.inputs };
+        let render = || Some(preview.render(preview.recipes().get(target)?).ok()?.iter().map(Object::key).collect());
+        // Without a cluster, an object's namespace may not be known, nor whether it has one.
+        let is_same = |other: &Key| {
+            (&other.group, &other.kind, &other.name) == (&key.group, &key.kind, &key.name)
+                && (other.namespace == key.namespace || other.namespace.is_empty() || key.namespace.is_empty())
+        };
+        // A colour, a canary or a stage Service is named after what is rendered.
+        let is_derived = |other: &Key| {
+            ["-blue", "-green", "-canary", "-stage", "-stable"]
+                .iter()
+                .any(|end| is_same(&Key { name: format!("{}{end}", other.name), ..other.clone() }))
+        };
+        let mut keys = lock(&wants.keys);
+        Some(
+            keys.entry(target.clone())
+                .or_insert_with(render)
+                .as_ref()?
+                .iter()
+                .any(|other| is_same(other) || is_derived(other)),
+        )
+    }
+}

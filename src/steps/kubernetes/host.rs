@@ -1,0 +1,89 @@
+//! What a runner lends to the built-in steps.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Claims;
+use crate::cluster::Access;
+use crate::engine::{Launch, Setting};
+use crate::expr::{Datum, Secrets};
+use crate::progress::{Fallible, Unobserved};
+use crate::render::{Renderer, Tools};
+use crate::secrets::Vault;
+use crate::snapshot::{ObjectId, Objects, Tree};
+use crate::spec::{BuiltIn, Operation, Stage, Step, unscoped};
+use crate::store::StateFolder;
+
+pub struct Host<'a> {
+    pub folder: &'a StateFolder,
+    pub vault: &'a Vault,
+    pub objects: &'a dyn Objects,
+    pub trees: &'a dyn Fn(ObjectId) -> io::Result<Arc<Tree>>,
+    pub claims: &'a Claims,
+    pub tools: Tools<'a>,
+}
+
+impl Host<'_> {
+    /// Without a step of the recipe's own, it takes the one that deploys the manifests.
+    pub(super) fn with_renderer<T>(
+        &self,
+        setting: &Setting,
+        own: Option<(&Stage, &Step, Option<Datum>)>,
+        reads_files: bool,
+        act: impl FnOnce(&Renderer) -> Fallible<T>,
+    ) -> Fallible<T> {
+        let (recipe, facts, implied) = (&*setting.recipe, Some(setting.facts()), BuiltIn::new(Operation::Deploy));
+        let main = recipe.main_step().or(recipe.built_ins().next()).map(|(stage, step, _)| (stage, step, None));
+        let (mut scope, step) = match own.or(main) {
+            Some((stage, step, previous)) => {
+                (recipe.step_scope(stage, step, facts, &setting.outputs, previous), step.built_in())
+            }
+            None => (recipe.scope(&recipe.stages[0], facts, &setting.outputs), None),
+        };
+        let (vault, ciphertexts, folder) = (self.vault.clone(), recipe.secrets.clone(), self.tools.private.into());
+        scope.reveal(Arc::new(StepSecrets { vault, ciphertexts, folder }));
+        let tree = setting.origin.commit.tree;
+        let tools = Tools { scratch: self.tools.scratch.join(format!("{tree:.12}")), ..self.tools.clone() };
+        let tree = if reads_files { (self.trees)(tree)? } else { Tree::empty() };
+        act(&Renderer::new(recipe, step.unwrap_or(&implied), scope, &tree, self.objects, tools))
+    }
+
+    /// Writes the kubeconfig for a script, if its infrastructure has a cluster, and lists the credentials in it.
+    pub fn kubeconfig_for_script(&self, launch: &Launch) -> Fallible<Option<(String, Vec<String>)>> {
+        let Launch { setting, stage, step, .. } = launch;
+        let Some(place) = &setting.recipe.infrastructure else { return Ok(None) };
+        let is_deployed_to = setting.recipe.built_ins().next().is_some();
+        let names_cluster = place.context.is_some() || place.connector.is_some() && place.host.is_none();
+        if !names_cluster && !is_deployed_to && place.namespace.is_none() {
+            return Ok(None);
+        }
+        let written = self.with_renderer(setting, Some((stage, step, None)), false, |renderer| {
+            let context = if names_cluster { renderer.context()? } else { None };
+            let access = Access::find(context.as_deref(), renderer.kubeconfig()?.as_deref())?;
+            Ok((access.kubeconfig(renderer.namespace()?.as_deref()), access.secrets()))
+        });
+        // A namespace alone may mean something else to a script, on a machine that has no cluster.
+        if names_cluster { written.map(Some) } else { Ok(written.ok()) }
+    }
+}
+
+#[derive(Debug)]
+struct StepSecrets {
+    vault: Vault,
+    ciphertexts: BTreeMap<String, String>,
+    folder: PathBuf,
+}
+
+impl Secrets for StepSecrets {
+    fn value(&self, id: &str) -> Result<String, String> {
+        self.vault.get(id, self.ciphertexts.get(unscoped(id)).map(String::as_str))
+    }
+
+    fn file(&self, id: &str) -> Result<String, String> {
+        let tools = Tools { scratch: PathBuf::new(), private: &self.folder, lock: None, observer: &Unobserved };
+        let path = tools.write_private(format!("secrets/{}", unscoped(id)), &self.value(id)?);
+        Ok(path.map_err(|error| error.to_string())?.to_string_lossy().into_owned())
+    }
+}

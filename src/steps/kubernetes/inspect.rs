@@ -1,0 +1,188 @@
+//! Sets what a target should have against what its cluster has, and changes nothing.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::Host;
+use super::blue_green::colour_of;
+use super::inventory::{Inventory, Part};
+use super::record::{Entry, Record};
+use super::session::connect;
+use crate::catalog::TargetId;
+use crate::cluster::{Address, Api};
+use crate::engine::{Release, ReleaseId, Setting};
+use crate::manifest::diff::{Difference, Drifted};
+use crate::manifest::variants::{BlueGreen, COLOUR, selecting};
+use crate::manifest::{OWNER, text};
+use crate::progress::{Fallible, Fault, Unobserved};
+use crate::render::{HelmRelease, Renderer};
+use crate::spec::Operation;
+use crate::store::StateFolder;
+
+/// Returns the manifests as the recipe's strategy would leave them, in the colour that is live.
+pub(super) fn desired(renderer: &Renderer, api: &Api, namespace: &str, by: ReleaseId) -> Fallible<Vec<Entry>> {
+    let (strategy, capabilities) = (renderer.strategy(), || api.capabilities());
+    let is_native = strategy == Operation::HelmDeploy;
+    let mut objects =
+        if is_native { renderer.release_manifests(&capabilities)? } else { renderer.manifests(&capabilities)? };
+    api.place(&mut objects, namespace)?;
+    let release = |suffix: &str| {
+        Ok::<_, Fault>(HelmRelease {
+            namespace: namespace.to_owned(),
+            name: format!("{}{suffix}", renderer.release()?),
+        })
+    };
+    let entry = |object| Entry::new(object, Part::Main, by);
+    if matches!(strategy, Operation::BlueGreen | Operation::HelmBlueGreen) && !objects.is_empty() {
+        let parts = BlueGreen::new(&objects)?;
+        let live = api.get(&Address::of(parts.primary))?;
+        let colour = live.as_ref().map_or("blue", colour_of);
+        if !colour.is_empty() {
+            let release = (strategy == Operation::HelmBlueGreen).then(|| release(&format!("-{colour}"))).transpose()?;
+            let side = parts.side(colour).into_iter().map(|object| {
+                Entry { part: Part::Colour, side: Some(colour.to_owned()), ..entry(object) }
+                    .in_release(release.as_ref())
+            });
+            return Ok(parts
+                .shared()
+                .into_iter()
+                .chain([selecting(parts.primary, COLOUR, colour)])
+                .map(entry)
+                .chain(side)
+                .collect());
+        }
+    }
+    let release = is_native.then(|| release("")).transpose()?;
+    Ok(objects.into_iter().map(|object| entry(object).in_release(release.as_ref())).collect())
+}
+
+/// What a deployment would prune is among the differences.
+pub(super) fn compare(
+    api: &Api,
+    entries: &[Entry],
+    inventory: &Inventory,
+    knows_secrets: bool,
+) -> Fallible<Vec<Difference>> {
+    let mut differences = api
+        .compare(&Vec::from_iter(entries.iter().map(|entry| (entry.object.clone(), entry.manager()))), knows_secrets)?;
+    let is_coloured = entries.iter().any(|entry| entry.side.is_some());
+    for item in inventory.items.iter().filter(|item| item.part == Part::Main && !item.address.key.holds_data()) {
+        let key = &item.address.key;
+        if entries.iter().all(|entry| entry.object.key() != *key)
+            && let Some(live) = api.get(&item.address)?.filter(|live| !is_coloured || colour_of(live).is_empty())
+        {
+            // Helm's objects do not say which of their fields are secret.
+            let shown = if item.helm.is_some() {
+                serde_json::json!({"kind": key.kind, "metadata": {"name": key.name}})
+            } else {
+                live
+            };
+            differences.push(Difference::new(key.clone(), &shown, &Value::Null, &[]));
+        }
+    }
+    Ok(differences)
+}
+
+/// Compares a preview with its cluster. With the daemon's state, it also finds what would be pruned.
+pub fn differences(renderer: &Renderer, target: &TargetId, state: Option<&StateFolder>) -> Fallible<Vec<Difference>> {
+    let (api, namespace) = connect(renderer, None, &Unobserved, Duration::ZERO)?;
+    let inventory = state.and_then(|folder| Inventory::load(folder, target).ok()).unwrap_or_default();
+    compare(&api, &desired(renderer, &api, &namespace, 0)?, &inventory, false)
+}
+
+/// How a target stood against its live release.
+pub struct Inspection {
+    pub drifted: Vec<Drifted>,
+    /// While these are the objects' versions, that still holds.
+    versions: Vec<(Address, Option<String>)>,
+}
+
+/// One round's lists, by server, kind and namespace, so that targets which share those cost one request.
+#[derive(Default)]
+pub struct Listings {
+    versions: HashMap<(String, String, String, String), HashMap<String, String>>,
+    unreachable: HashMap<String, String>,
+}
+
+impl Listings {
+    fn version(&mut self, api: &Api, address: &Address) -> Fallible<Option<String>> {
+        let (server, key) = (api.server(), &address.key);
+        self.unreachable.get(&server).map_or(Ok(()), |problem| Err(Fault::Unreachable(problem.clone())))?;
+        let listing = (server.clone(), address.api_version.clone(), key.kind.clone(), key.namespace.clone());
+        let version = |object: &Value| text(&object["metadata"]["resourceVersion"]).to_owned();
+        if !self.versions.contains_key(&listing) {
+            let listed = match api.list_metadata(address, &[]) {
+                Err(fault) if fault.code() == Some(403) => return Ok(api.get(address)?.as_ref().map(version)),
+                Err(Fault::Unreachable(problem)) => {
+                    return Err(Fault::Unreachable(self.unreachable.entry(server).or_insert(problem).clone()));
+                }
+                listed => listed?,
+            };
+            let versions = listed.iter().map(|object| (text(&object["metadata"]["name"]).to_owned(), version(object)));
+            self.versions.insert(listing.clone(), versions.collect());
+        }
+        Ok(self.versions[&listing].get(&key.name).cloned())
+    }
+}
+
+impl Host<'_> {
+    /// A release that applied nothing has what the last one before it had. An adopted one is rendered.
+    pub(super) fn record_of(&self, release: &Release, inventory: &Inventory) -> Fallible<Option<Record>> {
+        let can_render = release.recipe.main_step().is_some_and(|(_, _, step)| step.uses.deploys_all());
+        match Record::load(self, release.id) {
+            Ok(None) if release.run == 0 && can_render => {}
+            Ok(None) => {
+                return inventory
+                    .settled
+                    .filter(|(id, _)| *id < release.id)
+                    .map_or(Ok(None), |(id, _)| Record::load(self, id));
+            }
+            Err(fault) if can_render => self.tools.observer.say(&format!("warning: {fault}; rendering it again")),
+            loaded => return loaded,
+        }
+        self.with_renderer(&Setting::of_release(release), None, true, |renderer| {
+            let (api, namespace) =
+                connect(renderer, inventory.context.as_deref(), self.tools.observer, Duration::from_secs(30))?;
+            let entries = desired(renderer, &api, &namespace, release.id)?;
+            Ok(Some(Record { owner: inventory.owner.clone(), entries, deployed_by: release.id, ..Record::default() }))
+        })
+    }
+
+    /// Returns `None` if the release has applied nothing. `last` is the result for the same release.
+    pub fn inspect(
+        &self,
+        release: &Release,
+        last: Option<Inspection>,
+        listings: &mut Listings,
+    ) -> Fallible<Option<Inspection>> {
+        let inventory = Inventory::load(self.folder, &release.target)?;
+        let (api, _) = self.with_renderer(&Setting::of_release(release), None, false, |renderer| {
+            connect(renderer, inventory.context.as_deref(), self.tools.observer, Duration::ZERO)
+        })?;
+        let mut versions_of = |addresses: Vec<Address>| {
+            addresses
+                .into_iter()
+                .map(|address| listings.version(&api, &address).map(|version| (address, version)))
+                .collect::<Fallible<Vec<_>>>()
+        };
+        if let Some(last) = last
+            && versions_of(last.versions.iter().map(|(address, _)| address.clone()).collect())? == last.versions
+        {
+            return Ok(Some(last));
+        }
+        let Some(mut record) = self.record_of(release, &inventory)? else { return Ok(None) };
+        record.entries.retain(|entry| entry.is_kept_up() && !inventory.is_detoured(&entry.object.key()));
+        let versions = versions_of(record.entries.iter().map(|entry| Address::of(&entry.object)).collect())?;
+        let mut drifted = Vec::new();
+        for difference in compare(&api, &record.entries, &Inventory::default(), true)? {
+            let address = versions.iter().map(|(address, _)| address).find(|address| address.key == difference.key);
+            let live = address.map(|address| api.get(address)).transpose()?.flatten().unwrap_or_default();
+            let is_handed_over =
+                live["metadata"]["annotations"][OWNER].as_str().is_some_and(|owner| owner != inventory.owner);
+            drifted.extend(if is_handed_over { Vec::new() } else { difference.drifted() });
+        }
+        Ok(Some(Inspection { drifted, versions }))
+    }
+}

@@ -1,0 +1,86 @@
+//! The built-in Kubernetes and Helm steps.
+//!
+//! Each is safe to run again from its start, as it is after a restart: it checks everything first,
+//! writes down what it is about to do, and then sets the cluster to that.
+
+mod apply;
+mod blue_green;
+mod canary;
+mod claims;
+mod edit;
+mod helm;
+mod host;
+mod inspect;
+mod inventory;
+mod record;
+mod restore;
+mod rolling;
+mod session;
+mod sweep;
+mod traffic;
+
+use std::collections::BTreeMap;
+
+pub use claims::Claims;
+pub use host::Host;
+pub use inspect::{Inspection, Listings, differences};
+
+use self::session::Session;
+use crate::engine::{Launch, Report, Role};
+use crate::progress::{Fallible, Fault};
+use crate::spec::Operation;
+
+/// `journal` is a file that lasts as long as the attempt.
+pub fn run(launch: &Launch, host: &Host, journal: &std::path::Path) -> Report {
+    let mut journal = match record::Journal::open(journal) {
+        Ok(journal) => journal,
+        Err(fault) => return Report::Failed(fault.to_string(), BTreeMap::new()),
+    };
+    let result = Session::open(launch, host, &mut journal, |session| match session.question()? {
+        Some(question) => Ok(Report::Unconfirmed(question)),
+        None => session.perform().map(|()| Report::Succeeded(std::mem::take(&mut session.outputs))),
+    });
+    match result {
+        Ok(report) => report,
+        Err(fault) if !journal.has_changed_things() => Report::Refused(fault.to_string()),
+        Err(Fault::Stopped) => Report::Stopped,
+        Err(fault) => Report::Failed(format!("failed: {fault}"), BTreeMap::new()),
+    }
+}
+
+impl Session<'_> {
+    fn perform(&mut self) -> Fallible<()> {
+        use Operation::*;
+        let operation = self.step.operation();
+        let checks_first = operation.renders() || matches!(operation, Delete);
+        if self.is_dry && !checks_first {
+            self.say("this is only a dry run, so it does nothing");
+            return Ok(());
+        }
+        match operation {
+            Deploy | Rolling => self.roll_out(),
+            Apply => self.apply_manifests(),
+            HelmDeploy => self.deploy_chart(),
+            Canary | HelmCanary => self.deploy_canary(operation == HelmCanary),
+            CanaryDelete => self.delete_canary(),
+            BlueGreen | HelmBlueGreen => self.deploy_idle_colour(operation == HelmBlueGreen),
+            // Swapping back is part of restoring, which also knows whether there was a swap.
+            Restore | Swap if self.launch.role != Role::Deploy => self.roll_back(),
+            Restore => self.deploy_earlier_release(),
+            Swap => self.swap(),
+            ScaleDown => self.scale_down_idle_colour(),
+            Traffic => self.route(),
+            Delete => self.delete(),
+            Scale => self.scale(),
+            Patch => self.patch(),
+            Rollout => self.rollout(),
+            HelmDelete => self.uninstall_named(),
+            SteadyState => self.await_named(),
+            Render => self.rendered().map(drop),
+            DryRun => self.dry_run(),
+            Diff => self.diff(),
+            Tidy => self.tidy(),
+            Remove => self.remove(),
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! What a release has applied, and what an attempt has decided.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Host;
+use super::inventory::Part;
+use crate::cluster::Address;
+use crate::engine::ReleaseId;
+use crate::manifest::{DIRECT_APPLY, Key, Object, fields};
+use crate::progress::Fallible;
+use crate::render::HelmRelease;
+use crate::secrets;
+use crate::store::write_durably;
+
+/// Every object that the target should have. A release starts from its predecessor's, so one that
+/// only scales or restarts still has a whole record.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub owner: String,
+    pub entries: Vec<Entry>,
+    /// The release that last deployed all the manifests, and the one that was live before it.
+    pub deployed_by: ReleaseId,
+    pub replaced: Option<ReleaseId>,
+    /// Whether that deployment became healthy, and asked that everything else be deleted.
+    pub prunes: bool,
+    pub colours: Option<Colours>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub object: Object,
+    pub part: Part,
+    pub by: ReleaseId,
+    pub helm: Option<HelmRelease>,
+    /// In blue-green, its colour. What ran before the first colour has an empty one.
+    pub side: Option<String>,
+    /// Whether it is of the colour that takes no traffic, which is neither restored nor compared.
+    pub is_idle: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Colours {
+    pub primary: Address,
+    pub stage: Address,
+    /// The primary Service as the swap is to leave it, but for its selector.
+    pub next_primary: Option<Object>,
+    /// A hash of the manifests.
+    pub digest: String,
+    /// The release that found those unchanged, and so leaves the colours as they are.
+    pub skipped_by: Option<ReleaseId>,
+}
+
+impl Entry {
+    pub fn new(object: Object, part: Part, by: ReleaseId) -> Self {
+        Self { object, part, by, helm: None, side: None, is_idle: false }
+    }
+
+    pub fn in_release(mut self, release: Option<&HelmRelease>) -> Self {
+        release.iter().for_each(|release| release.mark(&mut self.object));
+        Self { helm: release.cloned(), ..self }
+    }
+
+    pub fn manager(&self) -> &'static str {
+        if self.helm.is_some() { fields::HELM } else { fields::BELAY }
+    }
+
+    /// A Job, such as a migration, has done its work. Making it again would do that work again.
+    pub fn is_kept_up(&self) -> bool {
+        !self.is_idle && !self.object.is("Job")
+    }
+}
+
+pub(super) fn awaited<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Vec<Address> {
+    let objects = entries.into_iter().map(|entry| &entry.object);
+    objects.filter(|object| object.annotation(DIRECT_APPLY) != "true").map(Address::of).collect()
+}
+
+impl Record {
+    pub fn find(&mut self, key: &Key) -> Option<&mut Entry> {
+        self.entries.iter_mut().find(|entry| entry.object.key() == *key)
+    }
+
+    pub fn add(&mut self, entries: Vec<Entry>) {
+        let keys = std::collections::BTreeSet::from_iter(entries.iter().map(|entry| entry.object.key()));
+        self.entries.retain(|entry| !keys.contains(&entry.object.key()));
+        self.entries.extend(entries);
+    }
+
+    /// Starts afresh, but for what other steps of the same release have applied.
+    pub fn replace(&mut self, entries: Vec<Entry>, by: ReleaseId) {
+        self.entries.retain(|entry| entry.by == by && entry.part == Part::Extra);
+        self.add(entries);
+        if self.deployed_by != by {
+            self.replaced = Some(self.deployed_by).filter(|id| *id > 0);
+        }
+        (self.deployed_by, self.prunes, self.colours) = (by, false, None);
+    }
+
+    /// One that holds a secret is encrypted with the daemon's age key.
+    pub fn save(&self, host: &Host, release: ReleaseId) -> Fallible<()> {
+        let mut text = json!(self).to_string();
+        if self.entries.iter().any(|entry| entry.object.is("Secret") || !entry.object.secret_fields.is_empty()) {
+            text = secrets::encrypt(&host.vault.recipient()?, &text)?;
+        }
+        Ok(write_durably(&host.folder.applied(release), &text)?)
+    }
+
+    pub fn load(host: &Host, release: ReleaseId) -> Fallible<Option<Self>> {
+        let path = host.folder.applied(release);
+        let Some(mut text) = read(&path)? else { return Ok(None) };
+        if !text.starts_with('{') {
+            let sealed = |why| {
+                format!("cannot decrypt what release {release} applied: {why}; keep the old key in `--age-key` too")
+            };
+            text = host.vault.unseal(&text).map_err(sealed)?;
+        }
+        parse(&text, &path).map(Some)
+    }
+}
+
+pub(super) fn read(path: &Path) -> io::Result<Option<String>> {
+    std::fs::read_to_string(path)
+        .map(Some)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(None) } else { Err(error) })
+}
+
+pub(super) fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Fallible<T> {
+    serde_json::from_str(text)
+        .map_err(|_| format!("{} is damaged; restore it from a backup, or delete it", path.display()).into())
+}
+
+/// Makes a repeated attempt set "green", as its first try did, rather than swap again.
+pub(super) struct Journal {
+    path: PathBuf,
+    decisions: BTreeMap<String, Value>,
+}
+
+impl Journal {
+    const CHANGED: &str = "changed";
+
+    pub fn open(path: &Path) -> Fallible<Self> {
+        let decisions = read(path)?.map(|text| parse(&text, path)).transpose()?.unwrap_or_default();
+        Ok(Self { path: path.into(), decisions })
+    }
+
+    pub fn recall<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_value(self.decisions.get(name)?.clone()).ok()
+    }
+
+    pub fn note(&mut self, name: &str, decision: &impl Serialize) -> Fallible<()> {
+        self.decisions.insert(name.to_owned(), json!(decision));
+        Ok(write_durably(&self.path, &json!(self.decisions).to_string())?)
+    }
+
+    /// Returns what an earlier try decided, or else decides.
+    pub fn decide<T: Serialize + DeserializeOwned>(
+        &mut self,
+        name: &str,
+        decide: impl FnOnce() -> Fallible<T>,
+    ) -> Fallible<T> {
+        self.recall(name)
+            .map_or_else(|| decide().and_then(|decision| self.note(name, &decision).map(|()| decision)), Ok)
+    }
+
+    /// Must come before the first write to the cluster.
+    pub fn begin_changes(&mut self) -> Fallible<()> {
+        self.decide(Self::CHANGED, || Ok(true)).map(drop)
+    }
+
+    pub fn has_changed_things(&self) -> bool {
+        self.decisions.contains_key(Self::CHANGED)
+    }
+}

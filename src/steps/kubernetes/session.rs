@@ -1,0 +1,202 @@
+//! One attempt at a built-in step, with its cluster, its target's inventory and its release's record.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::Host;
+use super::claims::Held;
+use super::inventory::Inventory;
+use super::record::{Journal, Record};
+use crate::catalog::TargetId;
+use crate::cluster::{Access, Address, Api, Patch, Waiting};
+use crate::engine::{Launch, ReleaseId, Role};
+use crate::expr::Datum;
+use crate::manifest::{Object, diff, fields};
+use crate::progress::{Fallible, Fault, Observer};
+use crate::render::Renderer;
+use crate::spec::Operation;
+use crate::text::count;
+use crate::yaml;
+
+/// How long the cluster may be out of reach, and Helm's hooks may take.
+const USUAL_APPLY_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub(super) struct Session<'a> {
+    pub launch: &'a Launch,
+    pub host: &'a Host<'a>,
+    pub step: &'a Renderer<'a>,
+    pub api: Api<'a>,
+    pub target: TargetId,
+    /// For the objects that name none.
+    pub namespace: String,
+    pub release: ReleaseId,
+    pub inventory: Inventory,
+    pub record: Record,
+    pub journal: &'a mut Journal,
+    pub held: Held<'a>,
+    pub outputs: BTreeMap<String, String>,
+    pub apply_timeout: Duration,
+    pub is_dry: bool,
+    rendered: Option<Vec<Object>>,
+}
+
+/// `remembered` stands in for the current context, which someone may have switched since the deployment.
+pub(super) fn connect<'a>(
+    step: &Renderer,
+    remembered: Option<&str>,
+    observer: &'a dyn Observer,
+    patience: Duration,
+) -> Fallible<(Api<'a>, String)> {
+    let access = Access::find(step.context()?.as_deref().or(remembered), step.kubeconfig()?.as_deref())?;
+    let namespace = step.namespace()?.unwrap_or_else(|| access.namespace().to_owned());
+    Ok((Api::connect(access, observer, patience)?, namespace))
+}
+
+impl Session<'_> {
+    pub fn open<T>(
+        launch: &Launch,
+        host: &Host,
+        journal: &mut Journal,
+        act: impl FnOnce(&mut Session) -> Fallible<T>,
+    ) -> Fallible<T> {
+        let (recipe, step) = (&launch.setting.recipe, launch.step.built_in().ok_or("it is not a built-in step")?);
+        let target = recipe.target().ok_or("it has no service")?;
+        // One of belay's own steps sees the inputs of the stage that deployed.
+        let own_stage = recipe.built_ins().next().map_or(&*recipe.stages[0], |(stage, _, _)| stage);
+        let stage = if matches!(launch.role, Role::Deploy | Role::Rollback) { &launch.stage } else { own_stage };
+        let previous = launch.previous.as_ref().map(|release| Datum::map(release.as_previous()));
+        let reads_files = step.uses.renders() || step.paths().next().is_some() || step.uses == Operation::Delete;
+        host.with_renderer(&launch.setting, Some((stage, &launch.step, previous)), reads_files, |step| {
+            let inventory = Inventory::load(host.folder, &target)?;
+            let (release, is_own) = launch.release.unwrap_or_default();
+            let has_begun =
+                launch.role != Role::Deploy || !is_own || inventory.items.iter().any(|item| item.last == release);
+            let apply_timeout = step.period("apply_timeout")?.unwrap_or(USUAL_APPLY_TIMEOUT);
+            let remembered = inventory.context.as_deref().filter(|_| has_begun);
+            let (api, namespace) = connect(step, remembered, host.tools.observer, apply_timeout)?;
+            api.observer.say(&format!("context {} at {}, namespace {namespace}", api.access.context, api.server()));
+            let own = if is_own { Record::load(host, release).unwrap_or_default() } else { None };
+            let of_live = |live| {
+                host.record_of(live, &inventory)
+                    .inspect_err(|fault| api.observer.say(&format!("warning: {fault}")))
+                    .ok()
+            };
+            let record = own.or_else(|| of_live(launch.live.as_ref()?)?).unwrap_or_default();
+            act(&mut Session {
+                record: Record { owner: inventory.owner.clone(), ..record },
+                held: host.claims.hold(&api, &inventory.owner),
+                is_dry: step.flag("only_dry_run")?,
+                outputs: BTreeMap::new(),
+                rendered: None,
+                launch,
+                host,
+                step,
+                api,
+                target,
+                namespace,
+                release,
+                inventory,
+                journal,
+                apply_timeout,
+            })
+        })
+    }
+
+    pub fn say(&self, line: &str) {
+        self.api.observer.say(line);
+    }
+
+    pub fn publish(&mut self, name: &str, value: impl ToString) {
+        self.outputs.insert(name.to_owned(), value.to_string());
+    }
+
+    /// Publishes the workloads among `addresses`, in the form that `workload` and `resources` take.
+    pub fn publish_workloads(&mut self, name: &str, addresses: &[Address]) {
+        let workloads = addresses.iter().filter(|address| crate::manifest::pods::is_workload(&address.key));
+        self.publish(
+            name,
+            Vec::from_iter(workloads.map(|Address { key, .. }| format!("{}/{key}", key.namespace))).join(","),
+        );
+    }
+
+    pub fn rendered(&mut self) -> Fallible<Vec<Object>> {
+        if let Some(objects) = &self.rendered {
+            return Ok(objects.clone());
+        }
+        let mut objects = match self.step.operation() {
+            Operation::HelmDeploy => self.step.release_manifests(&|| self.api.capabilities())?,
+            _ => self.step.manifests(&|| self.api.capabilities())?,
+        };
+        self.api.place(&mut objects, &self.namespace)?;
+        self.say(&format!("rendered {}", count(objects.len(), "object")));
+        for object in if self.step.flag("print_manifests")? { objects.as_slice() } else { &[] } {
+            self.say(&format!("---\n{}", yaml::emit(&diff::shown(object)).trim_end()));
+        }
+        Ok(self.rendered.insert(objects).clone())
+    }
+
+    /// A stage with `release: false` leaves the live release's record as it is.
+    pub fn save_record(&self) -> Fallible<()> {
+        let is_own = self.launch.release.is_some_and(|(_, is_own)| is_own) && self.launch.stage.release;
+        if is_own { self.record.save(self.host, self.release) } else { Ok(()) }
+    }
+
+    pub fn save_inventory(&mut self) -> Fallible<()> {
+        self.inventory.context = Some(self.api.access.context.clone());
+        self.inventory.save(self.host.folder)
+    }
+
+    pub fn named(&self, input: &str) -> Fallible<Vec<Address>> {
+        self.step.list(input)?.iter().map(|written| self.api.named(written, &self.namespace)).collect()
+    }
+
+    /// Patches an object, and takes the result into the record, so that it is no drift.
+    pub fn amend(&mut self, address: &Address, form: Patch, body: &Value) -> Fallible<()> {
+        self.journal.begin_changes()?;
+        let live = self.api.patch(address, form, body, fields::BELAY_PATCH, false)?;
+        self.absorb(address, &live)
+    }
+
+    pub fn absorb(&mut self, address: &Address, live: &Value) -> Fallible<()> {
+        let Some(entry) = self.record.find(&address.key) else { return Ok(()) };
+        entry.object.body = fields::extract(live, entry.manager());
+        self.save_record()
+    }
+
+    pub fn await_health(&self, addresses: &[Address]) -> Fallible<()> {
+        if self.step.flag("skip_steady_state_check")? {
+            return Ok(());
+        }
+        // A step with a timeout of its own is stopped by the engine.
+        let limit = self.step.period("steady_state_timeout")?.or(self.launch.step.timeout.map(|_| Duration::MAX));
+        let waiting = Waiting {
+            limit,
+            forgives_restarts: self.launch.role != Role::Deploy,
+            intervenes: self.launch.step.may_change_things(),
+        };
+        self.api.await_health(addresses, waiting).map_err(|fault| {
+            let last_look = Unstoppable(self.api.observer);
+            let describe =
+                || Api::connect(self.api.access.clone(), &last_look, Duration::ZERO).ok()?.describe_unready(addresses);
+            matches!(fault, Fault::Stopped).then(describe).flatten().map_or(fault, Fault::Other)
+        })
+    }
+}
+
+struct Unstoppable<'a>(&'a dyn Observer);
+
+impl Observer for Unstoppable<'_> {
+    fn say(&self, line: &str) {
+        self.0.say(line);
+    }
+
+    fn hide(&self, secret: &str) {
+        self.0.hide(secret);
+    }
+
+    fn is_stopped(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,222 @@
+//! Sets the weights of a route. Those that lead to a canary or an idle colour last only as long as that does.
+
+use serde_json::{Value, json};
+
+use super::blue_green::POD_HASH;
+use super::inventory::{Detour, Part};
+use super::session::Session;
+use crate::cluster::{Address, Objection, Patch};
+use crate::manifest::routes::{Destination, Provider, Route};
+use crate::manifest::variants::{TRACK, selecting, sibling};
+use crate::manifest::{Object, array, fields, pods, text};
+use crate::progress::Fallible;
+
+impl Session<'_> {
+    pub fn wanted_routes(&self) -> Fallible<Vec<Route>> {
+        let short = self.step.document("destinations")?.map(|destinations| json!({"destinations": destinations}));
+        let routes = match self.step.document("routes")?.or(short) {
+            _ if self.step.choice("traffic_shift")? == Some(false) => Vec::new(),
+            None if self.step.flag("traffic_shift")? => {
+                return Err("`traffic_shift` needs `routes` or `destinations`".into());
+            }
+            Some(Value::Array(routes)) => routes,
+            one => one.into_iter().collect(),
+        };
+        let name = self.step.text("route")?;
+        routes
+            .iter()
+            .map(|route| Ok(Route::read(route).map(|route| Route { name: route.name.or(name.clone()), ..route })?))
+            .collect()
+    }
+
+    pub fn route(&mut self) -> Fallible<()> {
+        let mut routes = self.wanted_routes()?;
+        let is_placeholder = |host: &str| matches!(host, "stable" | "canary" | "stage");
+        let uses = |routes: &[Route], host: &str| {
+            routes.iter().flat_map(|route| &route.destinations).any(|to| to.host == host)
+        };
+        let first =
+            routes.first().and_then(|route| route.destinations.first()).ok_or("it has no `routes`")?.host.clone();
+        let canary = self.canary_deployment()?;
+        let service = self.root_service(canary.as_ref(), Some(first).filter(|host| !is_placeholder(host)))?;
+        let (name, port) = (service.name().to_owned(), service.body["spec"]["ports"][0]["port"].as_u64());
+        let is_detour = uses(&routes, "canary") || uses(&routes, "stage") || canary.is_some();
+        let tracks = match &canary {
+            Some(canary) => self.track_services(&service, canary)?,
+            None if uses(&routes, "canary") => {
+                return Err("there is no canary to route to; put a canary deployment before it".into());
+            }
+            None => Vec::new(),
+        };
+        for destination in routes.iter_mut().flat_map(|route| &mut route.destinations) {
+            destination.host = match (destination.host.as_str(), &self.record.colours) {
+                ("stage", Some(colours)) => colours.stage.key.name.clone(),
+                ("stage", None) => {
+                    return Err("there is no `stage` to route to; put a blue-green deployment before it".into());
+                }
+                (track @ ("stable" | "canary"), _) if canary.is_some() => format!("{name}-{track}"),
+                ("stable", _) => name.clone(),
+                (host, _) => host.to_owned(),
+            };
+            destination.port = destination.port.or(port);
+        }
+
+        let (provider, address) = self.route_object(&service)?;
+        let mut entries = self.entries(tracks, Part::Canary);
+        let live = self.api.get(&address)?;
+        let is_from_an_earlier_step =
+            self.inventory.find(&address.key).is_some_and(|item| item.part == Part::Extra && item.last != self.release);
+        let is_update = self.step.word("config_type")?.is_some_and(|kind| kind != "new");
+        let rules = match live {
+            None if is_update => {
+                return Err(format!("there is no {} to update; write `config_type: new`", address.key).into());
+            }
+            Some(live) if is_update || !is_from_an_earlier_step => live["spec"][provider.rules()].clone(),
+            _ => {
+                let whole = Destination { host: name.clone(), port, weight: 100 };
+                let spec = provider.spec(whole, &self.step.list("hosts")?, &self.step.list("gateways")?);
+                let metadata = json!({"name": address.key.name, "namespace": address.key.namespace});
+                let body = json!({"apiVersion": address.api_version, "kind": address.key.kind, "metadata": metadata, "spec": spec});
+                let made = self.entries(vec![Object::new(body, &self.launch.step.at.file)], Part::Extra);
+                self.record.add(made.clone());
+                entries.extend(made);
+                spec[provider.rules()].clone()
+            }
+        };
+        let usual = self
+            .inventory
+            .detours
+            .iter()
+            .find(|detour| detour.address == address)
+            .map(|detour| detour.usual_rules.clone());
+        let usual_rules = usual.unwrap_or(rules);
+        let rerouted =
+            provider.reroute(&usual_rules, &routes, &name).map_err(|why| format!("{}: {why}", address.key))?;
+        let changes = self.check(entries)?;
+        self.save_record()?;
+        if is_detour && !self.inventory.is_detoured(&address.key) {
+            self.inventory.detours.push(Detour { address: address.clone(), provider, usual_rules });
+        }
+        self.write(changes)?;
+        let patch = json!({"spec": {provider.rules(): rerouted}});
+        let live = self.api.patch(&address, Patch::Merge, &patch, fields::BELAY_PATCH, false);
+        let live = live.map_err(|fault| {
+            Objection::explain(
+                &Object::new(
+                    json!({"kind": address.key.kind, "metadata": {"name": address.key.name}}),
+                    &self.launch.step.at.file,
+                ),
+                fault,
+            )
+        })?;
+        let weights =
+            routes.iter().flat_map(|route| &route.destinations).map(|to| format!("{} to {}", to.weight, to.host));
+        self.say(&format!("{} sends {}", address.key, Vec::from_iter(weights).join(", ")));
+        if is_detour { Ok(()) } else { self.absorb(&address, &live) }
+    }
+
+    fn canary_deployment(&self) -> Fallible<Option<Value>> {
+        let mut items =
+            self.inventory.items.iter().filter(|item| item.part == Part::Canary && item.address.key.is("Deployment"));
+        items.next().map_or(Ok(None), |item| self.api.get(&item.address))
+    }
+
+    /// Finds the Service that the route leads to when nothing is being tried out.
+    fn root_service(&self, canary: Option<&Value>, first_host: Option<String>) -> Fallible<Object> {
+        let named = |name: String| Address::new("v1", "Service", &self.namespace, &name);
+        let known =
+            self.step.text("service")?.map(named).or_else(|| Some(self.record.colours.as_ref()?.primary.clone()));
+        let own =
+            self.inventory.items.iter().filter(|item| item.address.key.is("Service") && item.part != Part::Canary);
+        let mut found = Vec::new();
+        for address in known.map_or_else(|| own.map(|item| item.address.clone()).collect(), |known| vec![known]) {
+            found.push(self.api.require(&address)?);
+        }
+        if found.len() > 1 {
+            found.retain(|service| {
+                service["spec"]["clusterIP"] != "None" && canary.is_none_or(|canary| pods::selects(service, canary))
+            });
+        }
+        let service = match (found.pop(), found.is_empty(), first_host) {
+            (Some(service), true, _) => service,
+            (_, _, Some(host)) => self.api.require(&named(host))?,
+            _ => return Err("it cannot tell which Service to route; name it under `service`".into()),
+        };
+        Ok(Object::new(service, &self.launch.step.at.file))
+    }
+
+    /// Makes a Service for the canary's pods alone, and one for the stable pods alone.
+    fn track_services(&self, service: &Object, canary: &Value) -> Fallible<Vec<Object>> {
+        let name = text(&canary["metadata"]["name"]).strip_suffix("-canary").unwrap_or_default();
+        let stable =
+            self.api.get(&Address::new("apps/v1", "Deployment", text(&canary["metadata"]["namespace"]), name))?;
+        // Pods from before there was a canary, or from Helm, have no track.
+        let untracked = stable.filter(|stable| stable["spec"]["template"]["metadata"]["labels"][TRACK] != "stable");
+        let newest = untracked.map(|stable| self.api.revisions(&stable)).transpose()?.and_then(|mut all| all.pop());
+        let (label, value) = newest
+            .as_ref()
+            .map_or((TRACK, "stable"), |(_, set)| (POD_HASH, text(&set["metadata"]["labels"][POD_HASH])));
+        Ok(vec![
+            selecting(&sibling(service, "stable"), label, value),
+            selecting(&sibling(service, "canary"), TRACK, "canary"),
+        ])
+    }
+
+    fn route_object(&self, service: &Object) -> Fallible<(Provider, Address)> {
+        let given =
+            self.step.word("provider")?.map(|word| if word == "istio" { Provider::Istio } else { Provider::Gateway });
+        let name = self.step.text("resource_name")?;
+        let providers = || {
+            [Provider::Gateway, Provider::Istio]
+                .into_iter()
+                .filter(|provider| given.is_none_or(|given| given == *provider))
+        };
+        let addresses = self
+            .inventory
+            .items
+            .iter()
+            .map(|item| &item.address)
+            .chain(self.inventory.detours.iter().map(|detour| &detour.address));
+        let addresses = addresses.filter(|address| name.as_ref().is_none_or(|name| address.key.name == *name));
+        let mut own = Vec::from_iter(addresses.filter_map(|address| {
+            Some((providers().find(|provider| provider.kind().1 == address.key.kind)?, address.clone()))
+        }));
+        own.dedup();
+        match own.len() {
+            0 => {}
+            1 => return Ok(own.remove(0)),
+            _ => return Err("the service has several routes; give `provider` and `resource_name`".into()),
+        }
+        for provider in providers() {
+            let (api_version, kind) = provider.kind();
+            let address =
+                Address::new(api_version, kind, &service.key().namespace, name.as_deref().unwrap_or(service.name()));
+            let address = self.api.current(&address)?;
+            if self.api.knows(&address)? {
+                return Ok((provider, address));
+            }
+        }
+        let kinds = Vec::from_iter(providers().map(|provider| provider.kind().1)).join(" or ");
+        Err(format!("the cluster has no kind {kinds}; install the Gateway API or Istio").into())
+    }
+
+    /// Puts the usual weights back.
+    pub fn end_detours(&mut self) -> Fallible<()> {
+        while let Some(Detour { address, provider, usual_rules }) = self.inventory.detours.last().cloned() {
+            self.journal.begin_changes()?;
+            if self.api.get(&address)?.is_some() && !array(&usual_rules).is_empty() {
+                self.api.patch(
+                    &address,
+                    Patch::Merge,
+                    &json!({"spec": {provider.rules(): usual_rules}}),
+                    fields::BELAY_PATCH,
+                    false,
+                )?;
+                self.say(&format!("{} has its usual weights again", address.key));
+            }
+            self.inventory.detours.pop();
+            self.save_inventory()?;
+        }
+        Ok(())
+    }
+}

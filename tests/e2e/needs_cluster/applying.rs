@@ -1,0 +1,277 @@
+//! Server-side apply, ownership and pruning.
+
+use super::{Cluster, EXTRA, MANIFESTS, pipeline, service};
+use crate::support::{BELAY, assert_has, list};
+
+fn config_map(name: &str) -> String {
+    format!("#- k8s/{name}.yaml\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}\n")
+}
+
+/// For the tests that need no pods.
+fn with_only(manifests: &str) -> (Cluster, crate::support::Daemon) {
+    let cluster = Cluster::new();
+    cluster.commit(&[manifests, &service("1", "one"), &pipeline("")].concat());
+    let daemon = cluster.serve(&[]);
+    (cluster, daemon)
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn an_invalid_manifest_changes_nothing_and_is_named_with_its_field() {
+    let misspelt = MANIFESTS.replace("periodSeconds", "periodSecs");
+    let (cluster, _daemon) = with_only(&misspelt);
+    assert_has(&cluster.has_ended("failed"), "k8s/app.yaml:14: Deployment/api: spec.template.spec.containers");
+    assert_eq!(cluster.admin("kubectl get namespace $NAMESPACE --ignore-not-found"), "");
+
+    cluster.ends(MANIFESTS, "succeeded");
+    let versions = || cluster.admin("kubectl get configmap/api service/api -o 'jsonpath={..resourceVersion}'");
+    let before = (versions(), cluster.objects());
+    let cases = [
+        (misspelt, "readinessProbe.periodSecs: field not declared in schema"),
+        (
+            MANIFESTS.replace("port: 80,", "port: 80000,"),
+            "k8s/app.yaml:23: Service/api: spec.ports[0].port: Invalid value: 80000",
+        ),
+        (MANIFESTS.replace("{app: api}", "{app: other}"), "k8s/app.yaml:6: Deployment/api: spec.selector"),
+        (MANIFESTS.replace("name: app", "name: [app"), "k8s/app.yaml:13:"),
+        (MANIFESTS.replace("apps/v1", "apps/v9"), "k8s/app.yaml:2: Deployment/api: the cluster has no kind"),
+    ];
+    for (manifests, expected) in cases {
+        cluster.fails(
+            &[&manifests, EXTRA, &service("2", "two")].concat(),
+            "failed",
+            &[expected, "nothing was changed"],
+        );
+        assert_eq!((versions(), cluster.objects()), before);
+    }
+    cluster.serves("1 one");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn it_takes_over_from_kubectl_and_leaves_an_autoscalers_replicas() {
+    let cluster = Cluster::new();
+    let by_hand = MANIFESTS.replace("- name: app", "- name: app\n          env: [{name: OLD, value: x}]");
+    cluster.write(&[by_hand, service("1", "one"), pipeline("")].concat());
+    cluster.admin("kubectl create namespace $NAMESPACE; belay render api | kubectl apply -f -");
+    let autoscaler = "#- k8s/hpa.yaml
+{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: api},
+ spec: {minReplicas: 3, maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: api}}}\n";
+    cluster.commit(&[MANIFESTS, autoscaler].concat());
+    let _daemon = cluster.serve(&["--drift-interval", "200ms"]);
+    cluster.has_ended("succeeded");
+    let deployment = cluster.get("deployment/api").to_string();
+    assert!(!deployment.contains("OLD") && !deployment.contains("kubectl"), "{deployment}");
+
+    cluster.admin("kubectl wait deployment/api --for 'jsonpath={.spec.replicas}=3' --timeout 60s");
+    let replicas = || cluster.get("deployment/api")["spec"]["replicas"].clone();
+    cluster.ends(&service("2", "two"), "succeeded");
+    assert_eq!(replicas(), 3);
+    cluster.wait_for_status("it to be in sync", |status| status["targets"][0]["sync"] == "synced");
+    cluster.ends(&MANIFESTS.replace("  replicas:", "  # replicas:"), "succeeded");
+    assert_eq!(replicas(), 3);
+    cluster.belay(&["rollback", "api", "live", "--to", "1", "--wait"]).ok();
+    assert_eq!(replicas(), 3);
+    cluster.serves("1 one");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_crd_and_its_object_ship_in_one_commit() {
+    let (cluster, _daemon) = with_only(&config_map("kept"));
+    cluster.has_ended("succeeded");
+    let group = format!("{}.belay.invalid", cluster.namespace);
+    let both = |fields: &str, spec: &str| {
+        format!(
+            "#- k8s/a-widget.yaml
+{{apiVersion: {group}/v1, kind: Widget, metadata: {{name: first}}, spec: {spec}}}
+#- k8s/z-definition.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {{name: widgets.{group}}}
+spec:
+  group: {group}
+  scope: Namespaced
+  names: {{kind: Widget, plural: widgets}}
+  versions:
+    - {{name: v1, served: true, storage: true, schema: {{openAPIV3Schema: {{type: object, properties: {{spec: {{type: object, properties: {fields}}}}}}}}}}}
+"
+        )
+    };
+    cluster.fails(
+        &both("{size: {type: integer}}", "{size: large}"),
+        "rolled-back",
+        &["k8s/a-widget.yaml:1: Widget/first: spec.size"],
+    );
+    let gone = format!("kubectl wait --for delete crd/widgets.{group} --timeout 60s");
+    cluster.admin(&gone);
+    cluster.ends(&both("{size: {type: integer}}", "{size: 1}"), "succeeded");
+    cluster.ends(&both("{size: {type: integer}, colour: {type: string}}", "{size: 1, colour: red}"), "succeeded");
+    assert_eq!(cluster.get(&format!("widgets.{group}/first"))["spec"]["colour"], "red");
+    cluster.shell("rm k8s/*-*.yaml");
+    cluster.ends("", "succeeded");
+    cluster.admin(&gone);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn an_empty_render_or_a_mass_deletion_waits_for_a_person() {
+    let (cluster, _daemon) = with_only(&["a", "b", "c", "d", "e"].map(config_map).concat());
+    cluster.has_ended("succeeded");
+    cluster.admin("kubectl create configmap foreign; kubectl annotate configmap foreign belay/target=api/live/default");
+
+    cluster.shell("git rm -rq k8s");
+    cluster.push("");
+    let question = cluster.last_run()["approvals"][0]["message"].to_string();
+    assert_has(&question, "render nothing, so it would delete 5 of 5 objects: ConfigMap/a");
+    cluster.shell("git revert --no-edit HEAD");
+    cluster.settle();
+    assert_eq!(cluster.statuses(), ["succeeded", "superseded"]);
+
+    cluster.shell("git rm -q k8s/[bcde].yaml");
+    cluster.push("");
+    cluster.belay(&["reject", "3"]).ok();
+    assert_has(&cluster.has_ended("failed"), "nothing was changed");
+    assert_eq!(cluster.objects().len(), 6);
+
+    cluster.admin("kubectl annotate configmap d belay/prune=false; kubectl get configmap e -o yaml | kubectl replace --force -f -");
+    cluster.belay(&["retry", "3"]).ok();
+    cluster.rest();
+    cluster.belay(&["approve", "4"]).ok();
+    cluster.has_ended("succeeded");
+    assert_eq!(cluster.objects(), ["configmap/a", "configmap/d", "configmap/e", "configmap/foreign"]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn two_targets_cannot_have_one_object_but_one_that_moves_is_handed_over() {
+    let (cluster, _daemon) = with_only(&["a", "moving"].map(config_map).concat());
+    cluster.has_ended("succeeded");
+    let uid = cluster.get("configmap/moving")["metadata"]["uid"].clone();
+    let web =
+        "#- web.yaml\nservice: {name: web, manifests: [web]}\n".to_owned() + &config_map("b").replace("k8s/", "web/");
+    let in_order = |services: &str| {
+        pipeline("").replace("service: api", &format!("service: {{sequential: true, items: [{services}]}}"))
+    };
+    let copy = config_map("moving").replace("k8s/", "web/");
+    cluster.fails(
+        &[web, copy, in_order("api, web")].concat(),
+        "failed",
+        &["web/moving.yaml:1: ConfigMap/moving belongs to the target api/live/default"],
+    );
+
+    // The old owner goes first, and then the new one does.
+    for (moves, owner) in
+        [("git rm -q k8s/moving.yaml; echo '#' >> web/b.yaml", "web"), ("git mv web/moving.yaml k8s", "api")]
+    {
+        cluster.shell(moves);
+        cluster.ends("", "succeeded");
+        let metadata = &cluster.get("configmap/moving")["metadata"];
+        assert_eq!(metadata["uid"], uid);
+        assert_eq!(metadata["annotations"]["belay/target"], format!("{owner}/live/default"));
+    }
+
+    cluster.shell("git rm -rq web web.yaml");
+    cluster.deploy(&pipeline(""));
+    assert_eq!(cluster.objects().len(), 3);
+    cluster.belay(&["remove", "web", "--wait"]).ok();
+    assert_eq!(cluster.objects(), ["configmap/a", "configmap/moving"]);
+    assert_eq!(list(&cluster.json(&["status"])["targets"]).len(), 1);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn an_immutable_field_is_named_and_recreating_is_opt_in() {
+    let job = |annotations: &str| {
+        format!(
+            "#- k8s/job.yaml
+apiVersion: batch/v1
+kind: Job
+metadata: {{name: migrate, annotations: {{{annotations}}}}}
+spec:
+  backoffLimit: 0
+  template:
+    spec:
+      restartPolicy: Never
+      containers: [{{name: job, image: '${{{{ artifacts.primary.image }}}}', args: [sh, -c, 'echo $0 said; test $0 != bad', '${{{{ serviceVariables.GREETING }}}}']}}]
+"
+        )
+    };
+    let claim = "#- k8s/claim.yaml
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, annotations: {harness.io/direct-apply: 'true'}},
+ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}\n";
+    let (cluster, _daemon) = with_only(&[&job(""), claim].concat());
+    cluster.has_ended("succeeded");
+    cluster.fails(
+        &service("2", "two"),
+        "failed",
+        &["k8s/job.yaml:6: Job/migrate: spec.template: field is immutable", "belay/recreate"],
+    );
+    cluster.shell("rm k8s/claim.yaml");
+    cluster.ends(&job("belay/recreate: 'true'"), "succeeded");
+    assert_has(&cluster.last_log(), "PersistentVolumeClaim/data kept, as it may hold data");
+    assert_eq!(cluster.admin("kubectl logs job/migrate"), "two said");
+    cluster.fails(&service("2", "bad"), "rolled-back", &["Job/migrate has failed", "bad said"]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn secrets_reach_the_cluster_and_nothing_else() {
+    let manifests = |extra: &str| {
+        format!(
+            "#- k8s/secret.yaml
+apiVersion: v1
+kind: Secret
+metadata: {{name: api}}
+stringData: {{token: '${{{{ secrets.token }}}}', literal: written-in-git{extra}}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {{name: api}}
+data: {{url: 'db://app:${{{{ secrets.token }}}}@db'}}
+"
+        )
+    };
+    let cluster = Cluster::new();
+    let steps = pipeline(
+        "steps: [{uses: k8sDiffStep}, {uses: k8sApplyStep, with: {print_manifests: true}}, {run: test $GREETING != bad}]",
+    );
+    cluster.commit(&[manifests(""), service("1", "one"), steps].concat());
+    let serve = |token| {
+        cluster.start(cluster.command(BELAY).env("BELAY_SECRET_TOKEN", token).args([
+            "serve",
+            "--repo",
+            ".",
+            "--drift-interval",
+            "200ms",
+        ]))
+    };
+    let daemon = serve("first-dummy-value");
+    cluster.has_ended("succeeded");
+    daemon.stop();
+
+    let _daemon = serve("second-dummy-value");
+    cluster.ends(&[manifests("-too"), service("1", "bad")].concat(), "rolled-back");
+    assert_has(&cluster.last_log(), "+  url: \"*** (after)\"");
+    assert_eq!(cluster.get("configmap/api")["data"]["url"], "db://app:first-dummy-value@db");
+    cluster.fails(
+        &manifests(", pin: 31415926"),
+        "failed",
+        &["k8s/secret.yaml:1:1: Secret/api: `stringData.pin` must be text"],
+    );
+
+    cluster.admin(r#"kubectl patch secret api -p '{"stringData": {"token": "third-dummy-value"}}'"#);
+    let status = cluster.wait_for_status("drift", |status| status["targets"][0]["sync"] == "out-of-sync");
+    assert_eq!(status["targets"][0]["drift"][0]["field"], "data.token");
+    cluster.write(&manifests("-still"));
+    cluster.admin(
+        "for command in 'status --json' status diff 'render api' plan; do belay $command || true; done > ../shown 2>&1",
+    );
+    assert_has(&cluster.read("shown"), "+  literal: \"*** (after)\"");
+    let search = |texts: &str, places: &str| {
+        let forms = format!("for text in {texts}; do echo $text; printf $text | base64 | cut -c-16; done");
+        cluster.shell_in("", &format!("{{ {forms}; }} | grep -rlFf - {places} || true"))
+    };
+    assert_eq!(search("first-dummy-value second-dummy-value third-dummy-value", "state shown daemon.log"), "");
+    assert_eq!(search("written-in-git 31415926", "state/logs state/releases shown daemon.log"), "");
+}

@@ -1,0 +1,82 @@
+//! Noticing and healing what is changed by hand.
+
+use serde_json::{Value, json};
+
+use super::{Cluster, MANIFESTS, pipeline, service};
+use crate::support::{assert_has, column, list};
+
+const OFTEN: [&str; 2] = ["--drift-interval", "200ms"];
+
+impl Cluster {
+    fn wait_for_sync(&self, sync: &str, fields: usize) -> Value {
+        let holds = |status: &Value| {
+            status["targets"][0]["sync"] == sync && list(&status["targets"][0]["drift"]).len() == fields
+        };
+        self.wait_for_status(sync, holds)["targets"][0].take()
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn hand_edits_are_noticed_and_healed_unless_it_is_paused_or_frozen() {
+    let (cluster, daemon) = Cluster::serving("steps: [{uses: k8sRollingDeployStep}, {run: test $GREETING != bad}]");
+    daemon.stop();
+    let _daemon = cluster.serve(&OFTEN);
+    cluster.ends(&service("2", "bad"), "rolled-back");
+    cluster.admin("kubectl rollout restart deployment/api");
+    cluster.wait_for_sync("synced", 0);
+
+    cluster.admin(
+        "kubectl set image deployment/api app=demo:3; kubectl label service api by=hand; kubectl delete configmap api",
+    );
+    let drift = cluster.wait_for_sync("out-of-sync", 3)["drift"].take();
+    let image = list(&drift).iter().find(|field| field["object"] == "Deployment/api").unwrap();
+    assert_eq!(
+        [&image["field"], &image["expected"], &image["actual"]],
+        ["spec.template.spec.containers[app].image", "demo:1", "demo:3"]
+    );
+    let shown = cluster.belay(&["status"]).ok();
+    ["out-of-sync", "ConfigMap/api is missing", "Service/api metadata.labels.by is \"hand\", not unset"]
+        .iter()
+        .for_each(|part| assert_has(&shown, part));
+    assert_has(
+        &cluster.belay(&["diff", "api", "live", "--exit-code"]).failed(),
+        "-      - image: demo:3\n+      - image: demo:2",
+    );
+
+    cluster.belay(&["pause", "api"]).ok();
+    cluster.belay(&["freeze"]).ok();
+    cluster.deploy(&cluster.environment("drift: heal", ""));
+    let waits = |why: &str| {
+        cluster.wait_for_status(why, |status| status["targets"][0]["sync_detail"].to_string().contains(why))
+    };
+    waits("it is paused");
+    cluster.belay(&["resume", "api"]).ok();
+    cluster.admin("kubectl scale deployment/api --replicas 1");
+    cluster.wait_for_sync("out-of-sync", 4);
+    waits("the freeze by admin");
+    assert_eq!(cluster.statuses().len(), 2);
+
+    cluster.belay(&["unfreeze"]).ok();
+    assert_eq!(cluster.wait_for_sync("synced", 0)["state"], "held");
+    cluster.serves("1 one");
+    assert_eq!(column(&cluster.json(&["runs"]), "trigger"), ["push", "push", "heal"]);
+    assert_eq!(cluster.get("service/api")["metadata"]["labels"], json!(null));
+
+    cluster.deploy(&cluster.environment("drift: ignore", ""));
+    cluster.wait_for_sync("unknown", 0);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn an_adopted_release_is_compared_and_restored_from_its_commit() {
+    let cluster = Cluster::new();
+    let steps = pipeline("steps: [{uses: k8sRollingDeployStep}, {run: test $GREETING != bad}]");
+    cluster.commit(&[MANIFESTS, &service("1", "one"), &steps].concat());
+    cluster.admin("kubectl create namespace $NAMESPACE; belay render api | sed /config-hash/d | kubectl apply -f -");
+    let _daemon = cluster.serve(&[&OFTEN[..], &["--adopt"]].concat());
+    cluster.wait_for_sync("synced", 0);
+    cluster.ends(&service("2", "bad"), "rolled-back");
+    cluster.serves("1 one");
+    cluster.wait_for_sync("synced", 0);
+}

@@ -1,0 +1,101 @@
+//! The steps that do one thing each.
+
+use super::{Cluster, EXTRA, pipeline, service};
+use crate::support::assert_has;
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn scaling_patching_and_deleting_are_part_of_a_release_and_roll_back() {
+    let (cluster, _daemon) = Cluster::serving("");
+    let steps = "steps: [
+      {uses: k8sScaleStep, with: {workload: deploy/api, instances: 150, unit: percentage}},
+      {uses: k8sPatchStep, with: {workload: Deployment/api, content: {spec: {template: {spec: {containers: [{name: app, image: 'demo:2', env: [{name: A, value: b}]}]}}}}}},
+      {uses: k8sPatchStep, with: {resource: cm/api, strategy: json, patch: '[{op: add, path: /data/more, value: \"${{ service.name }}\"}]'}},
+      {uses: k8sApplyStep, with: {manifests: [more/extra.yaml]}},
+      {run: test $GREETING != bad}]";
+    cluster.ends(&[pipeline(steps), EXTRA.replace("k8s/", "more/")].concat(), "succeeded");
+    cluster.serves("2 one");
+    let state = || {
+        (cluster.get("deployment/api")["spec"].take(), cluster.get("configmap/api")["data"].take(), cluster.objects())
+    };
+    let patched = state();
+    assert_eq!((&patched.0["replicas"], &patched.1["more"], patched.2.len()), (&3.into(), &"api".into(), 4));
+    cluster.wait_for_status("it to be in sync", |status| status["targets"][0]["sync"] == "synced");
+
+    let steps = "steps: [
+      {uses: kubernetes-scale, with: {workload: Deployment/api, replicas: 1}},
+      {uses: k8sPatchStep, with: {workload: Deployment/api, strategy: merge, content: 'spec: {minReadySeconds: 1}'}},
+      {uses: k8sDeleteStep, with: {resources: [ServiceAccount/extra, '${{ infra.namespace }}/Service/api']}},
+      {run: exit 1}]";
+    cluster.ends(&pipeline(steps), "rolled-back");
+    assert_eq!(state(), patched);
+    cluster.serves("2 one");
+
+    cluster
+        .ends(&pipeline("steps: [{uses: k8sDeleteStep, with: {select_delete_resources: release name}}]"), "succeeded");
+    assert_eq!(cluster.objects(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn steps_that_only_look_make_no_release_and_rollouts_are_steered() {
+    let (cluster, _daemon) = Cluster::serving("");
+    let look = "#- look.yaml
+pipeline:
+  service: api
+  environment: live
+  stages:
+    - release: false
+      steps:
+        - action: {uses: manifest-download}
+        - template: {uses: k8sDryRunStep}
+        - template: {uses: k8sSteadyStateCheckStep@1.0, with: {workload: Deployment/api}}
+        - {id: diff, uses: k8sDiffStep}
+        - action: {uses: kubernetes-rolling-deploy, with: {dry-run: true}}
+        - run: note ${{ steps.diff.outputs.exitValue }} $(echo ${{ steps.diff.outputs.manifestDiff }} | grep '^+ .*image')\n";
+    cluster.deploy(look);
+    cluster.belay(&["run", "look", "--wait"]).ok();
+    cluster.shell("sed -i '/on: push/d' ship.yaml");
+    cluster.deploy(&service("2", "one"));
+    assert_has(&cluster.belay(&["run", "look", "--wait"]).ok(), "Deployment/api configured (dry run)");
+    assert_eq!(cluster.journal(), ["0", "1 + - image: demo:2"]);
+    assert_eq!(cluster.answers("api"), ["1", "one"]);
+
+    let rollout = |command| format!("{{uses: k8sRolloutStep, with: {{command: {command}}}}}");
+    let steps = [
+        "{uses: k8sRollingDeployStep}".to_owned(),
+        rollout("undo"),
+        rollout("pause"),
+        rollout("resume"),
+        rollout("restart"),
+        rollout("history"),
+        rollout("status"),
+    ];
+    cluster.ends(&pipeline(&format!("steps: [{}]", steps.join(", "))), "succeeded");
+    assert_has(
+        &cluster.last_log(),
+        "revision 2: demo:2\nDeployment/api revision 3: demo:1\nDeployment/api revision 4: demo:1",
+    );
+    cluster.serves("1 one");
+    cluster.wait_for_status("it to be in sync", |status| status["targets"][0]["sync"] == "synced");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn harnesss_own_rollback_steps_restore_the_last_release() {
+    let swap = "{uses: k8sBlueGreenSwapServicesSelectorsStep, with: {stable_service: '${{ rollback.data.PLUGIN_STABLE_SERVICE }}'}}";
+    let stage = |first: &str, rollback: &str| {
+        format!("steps: [{{uses: {first}}}, {{run: test $GREETING != bad}}], rollback: [{rollback}]")
+    };
+    let (cluster, _daemon) =
+        Cluster::serving(&stage("k8sRollingDeployStep", "{uses: k8sCanaryDeleteStep}, {uses: k8sRollingRollbackStep}"));
+    cluster.ends(&service("2", "bad"), "rolled-back");
+    cluster.serves("1 one");
+    cluster.ends(&pipeline(&stage("k8sBlueGreenDeployStrategy", swap)), "rolled-back");
+    cluster.serves("1 one");
+    assert_eq!(cluster.objects(), ["deployment/api", "service/api", "configmap/api"]);
+
+    cluster.ends(&[service("3", "three"), pipeline("")].concat(), "succeeded");
+    cluster.ends(&pipeline("steps: [{uses: kubernetes-rollback}]"), "succeeded");
+    cluster.serves("1 one");
+}
