@@ -23,12 +23,12 @@ pub struct Embedded {
     pub text: String,
     /// Nobody can guess it, so outside text cannot pass for a marker.
     marker: String,
-    found: Vec<Result<Template, Diagnostic>>,
+    found: Vec<Result<Template, Box<Diagnostic>>>,
 }
 
 pub enum Piece<'a> {
     Text(&'a str),
-    Expression(&'a Result<Template, Diagnostic>),
+    Expression(&'a Result<Template, Box<Diagnostic>>),
 }
 
 impl Embedded {
@@ -76,8 +76,8 @@ impl Embedded {
 }
 
 /// Reads the expression at the start of `text`, if there is one, and returns its length too.
-fn expression(text: &str, at: &Location, spelling: Spelling) -> Option<(usize, Result<Template, Diagnostic>)> {
-    let parse = |source: &str| Template::parse(source, at.clone()).map_err(|error| error.diagnostic(at));
+fn expression(text: &str, at: &Location, spelling: Spelling) -> Option<(usize, Result<Template, Box<Diagnostic>>)> {
+    let parse = |source: &str| Template::parse(source, at.clone()).map_err(|error| error.diagnostic(at).into());
     if text.starts_with("$${{") {
         return Some((4, parse("$${{")));
     }
@@ -88,7 +88,7 @@ fn expression(text: &str, at: &Location, spelling: Spelling) -> Option<(usize, R
     }
     let as_written = match scan::expression(text)? {
         Ok(scanned) => (scanned.length, parse(&text[..scanned.length])),
-        Err(error) => (2, Err(error.diagnostic(at))),
+        Err(error) => (2, Err(error.diagnostic(at).into())),
     };
     // Inside a quoted scalar, the expression's own quotes are escaped.
     let unescaped = || {

@@ -111,7 +111,7 @@ impl Reader<'_> {
         for piece in pieces {
             match piece {
                 Piece::Text(text) => joined.push_str(text),
-                Piece::Expression(Err(problem)) => return Err(problem.clone().into()),
+                Piece::Expression(Err(problem)) => return Err(problem.clone()),
                 Piece::Expression(Ok(template)) => {
                     let evaluated = self.evaluate(template, dialect)?;
                     joined.push_str(&text_of(&evaluated.value));

@@ -1,1 +1,200 @@
+//! Reading, templates and health, on cases that a cluster cannot be made to produce at will.
 
+use std::cell::RefCell;
+
+use serde_json::{Value, json};
+
+use super::health::{Health, judge, pod_trouble};
+use super::{Dialect, GoTemplates, Reader};
+use crate::diagnostic::Location;
+use crate::expr::{Datum, Embedded, Scope, Spelling};
+use crate::yaml;
+
+const HOSTILE: &str = "x\"'\nprivileged: true # ${{ trusted }}";
+
+fn read(text: &[u8], dialect: Dialect) -> Result<Vec<Value>, String> {
+    let mut scope = Scope::default();
+    scope.set("trusted", Datum::text("3"));
+    scope.set("artifact", Datum::map([("tag", Datum::text("87"))]));
+    scope.set("outside", Datum::Outside(HOSTILE.into()));
+    scope.set("object", Datum::Outside(json!({"privileged": true})));
+    let (met_unsafe_text, warnings) = Default::default();
+    let reader = Reader {
+        scope: &scope,
+        may_stand: &|_| false,
+        defuse: false,
+        met_unsafe_text,
+        sensitive: &RefCell::default(),
+        warnings,
+    };
+    let source = Embedded::new(&yaml::decode(text).0, &Location::start_of("f"), Spelling::Cel);
+    let documents = reader.documents(&source, "f", dialect).map_err(|problem| problem.to_string())?;
+    Ok(documents.into_iter().map(|(value, _)| value).collect())
+}
+
+fn manifest(text: &str) -> Value {
+    read(text.as_bytes(), Dialect::Written).unwrap().remove(0)
+}
+
+#[test]
+fn a_file_is_read_as_kubectl_reads_it() {
+    let file = "\u{feff}# first\r\n--- # note\r\nmodes: [0755, 0400, '0400']\r\nflags: [on, \"on\", \"NO\", y]\r\n---\r\n# empty\r\n---\r\nscript: |\r\n  a\r\n  ---\r\n";
+    let expected =
+        [json!({"modes": [493, 256, "0400"], "flags": [true, "on", "NO", true]}), json!({"script": "a\n---\n"})];
+    assert_eq!(read(file.as_bytes(), Dialect::Written).unwrap(), expected);
+    assert_eq!(read(b"a: 1\na: 2", Dialect::Chart).unwrap(), [json!({"a": 2})]);
+    assert_eq!(read(b"a: 1\na: 2", Dialect::Written).unwrap_err(), "f:2:1: `a` is already set on line 1");
+}
+
+#[test]
+fn an_expression_is_a_number_only_where_it_may_be_one() {
+    let text = "{replicas: ${{ trusted }}, quoted: '${{ trusted }}', tag: ${{ artifact.tag }}, env: [{value: ${{ trusted }}}],
+        labels: {a: ${{ trusted }}}, chosen: ${{ true ? 1 : 2 }}, escaped: \"${{ \\\"a\\\" }} $${{ b }}\"} # ${{ unknown }}";
+    let expected = json!({
+        "replicas": 3, "quoted": "3", "tag": "87", "env": [{"value": "3"}], "labels": {"a": "3"}, "chosen": 1, "escaped": "a ${{ b }}",
+    });
+    assert_eq!(manifest(text), expected);
+    let values =
+        read(b"{tag: 1.10, imageTag: 87654321, appVersion: 0123, mode: 0644, n: ${{ trusted }}}", Dialect::Values);
+    assert_eq!(
+        values.unwrap(),
+        [json!({"tag": "1.10", "imageTag": "87654321", "appVersion": "0123", "mode": 420, "n": 3})]
+    );
+}
+
+#[test]
+fn outside_text_stays_one_value_whatever_surrounds_it() {
+    let text =
+        "a: ${{ outside }}\nb: \"${{ outside }}\"\nc: ['${{ outside }}']\nd: |-\n  ${{ outside }}\ne: ${{ object }}";
+    assert_eq!(
+        manifest(text),
+        json!({"a": HOSTILE, "b": HOSTILE, "c": [HOSTILE], "d": HOSTILE, "e": "{\"privileged\":true}"})
+    );
+    assert!(read(b"${{ outside }}: 1", Dialect::Written).unwrap_err().contains("a key cannot be made of"));
+    assert!(read(b"a: ${{ outside }}", Dialect::Values).unwrap_err().contains("which a template could run"));
+}
+
+#[test]
+fn what_is_written_reads_back_the_same() {
+    let pieces = [
+        "a", " ", "\n", ":", "#", "-", "'", "\"", "no", "0", "1.", "e3", "\t", "\u{85}", "é", "|", "{", "~", "null",
+        "---", "\\", "<<",
+    ];
+    let mut random = fastrand::Rng::with_seed(4);
+    for _ in 0..3000 {
+        let [key, text]: [String; 2] =
+            [(); 2].map(|()| (0..random.usize(..5)).filter_map(|_| random.choice(pieces)).collect());
+        let value = json!({key: [text, {"inner": text}], "z": text});
+        assert_eq!(manifest(&yaml::emit(&value)), value, "{}", yaml::emit(&value));
+    }
+}
+
+#[test]
+fn templates_have_the_usual_helpers() {
+    let data = json!({"map": {"b": "no", "a": [1, 2]}, "text": "say \"hi\"\nthere", "three": "3", "zero": 0});
+    let helpers = [(
+        "_h".to_owned(),
+        "{{ define \"loop\" }}{{ include \"loop\" . }}{{ end }}{{ define \"n\" }}{{ . }}!{{ end }}".to_owned(),
+    )];
+    let render = |text: &str| {
+        GoTemplates(helpers.to_vec())
+            .render("f", &format!("{{{{ {text} }}}}"), &data)
+            .unwrap_or_else(|problem| problem.message)
+    };
+    let cases = [
+        (".text | quote", r#""say \"hi\"\nthere""#),
+        ("toYaml .map | nindent 2", "\n  a:\n  - 1\n  - 2\n  b: \"no\""),
+        (".absent.deeper | default 5", "5"),
+        (".zero | default 5 | add .three 1", "9"),
+        ("include \"n\" \"x\" | upper | repeat 2", "X!X!"),
+        ("tpl \"{{ .three }}\" . | b64enc | b64dec", "3"),
+        ("\"a-b-c-\" | trunc 4 | trimSuffix \"-\" | splitList \"-\" | join \"+\" | title", "A+B"),
+        ("merge (dict \"b\" 1) .map | toJson", r#"{"a":[1,2],"b":1}"#),
+        ("ternary \"y\" \"n\" (and (hasKey .map \"a\") (semverCompare \">=1.2\" \"v1.3.0\"))", "y"),
+        ("range $key, $_ := .map }}{{ $key }}{{ end", "ab"),
+    ];
+    for (text, expected) in cases {
+        assert_eq!(render(text), expected, "{text}");
+    }
+    let failures = [
+        ("required \"set it\" .absent", "set it"),
+        ("div 1 0", "by zero"),
+        ("include \"loop\" .", "nested more than"),
+        ("repeat 9999999999 \"ab\"", "1 MiB"),
+        ("upper", "cannot take 0"),
+    ];
+    for (text, expected) in failures {
+        assert!(render(text).contains(expected), "{text}: {}", render(text));
+    }
+}
+
+fn verdict(kind: &str, spec: Value, status: Value) -> &'static str {
+    let version = if kind == "Widget" { "shop.example/v1" } else { "apps/v1" };
+    let object =
+        json!({"apiVersion": version, "kind": kind, "metadata": {"generation": 2}, "spec": spec, "status": status});
+    match judge(&object, Some("api-new")) {
+        Health::Ready => "ready",
+        Health::Progressing(_) => "progressing",
+        Health::Failing(_) => "failing",
+    }
+}
+
+#[test]
+fn health_from_an_earlier_rollout_counts_neither_way() {
+    let deployment = |generation: u64, [total, updated, available]: [u64; 3], late: &str| {
+        let conditions = [
+            json!({"type": "Progressing", "status": "False", "message": format!("ReplicaSet \"{late}\" has timed out")}),
+        ];
+        let status = json!({"observedGeneration": generation, "replicas": total, "updatedReplicas": updated,
+            "readyReplicas": available, "availableReplicas": available, "conditions": conditions});
+        verdict("Deployment", json!({"replicas": 2}), status)
+    };
+    assert_eq!(deployment(1, [2, 2, 2], ""), "progressing");
+    assert_eq!(deployment(2, [3, 2, 2], ""), "progressing");
+    assert_eq!(deployment(2, [3, 1, 2], "api-old"), "progressing");
+    assert_eq!(deployment(2, [3, 1, 2], "api-new"), "failing");
+    assert_eq!(deployment(2, [2, 2, 2], "api-old"), "ready");
+}
+
+#[test]
+fn each_kind_has_its_own_health() {
+    let when = |kind: &str, status: &str| json!({"conditions": [{"type": kind, "status": status}]});
+    let daemons = |available| json!({"observedGeneration": 2, "desiredNumberScheduled": 2, "updatedNumberScheduled": 2, "numberAvailable": available});
+    let half = json!({"observedGeneration": 2, "replicas": 2, "readyReplicas": 2, "updatedReplicas": 1});
+    let cases = [
+        ("DaemonSet", json!({}), daemons(1), "progressing"),
+        ("DaemonSet", json!({}), daemons(2), "ready"),
+        ("StatefulSet", json!({"replicas": 2}), half.clone(), "progressing"),
+        (
+            "StatefulSet",
+            json!({"replicas": 2, "updateStrategy": {"rollingUpdate": {"partition": 1}}}),
+            half.clone(),
+            "ready",
+        ),
+        ("StatefulSet", json!({"replicas": 2, "updateStrategy": {"type": "OnDelete"}}), half, "ready"),
+        ("Job", json!({}), json!({"active": 1}), "progressing"),
+        ("Job", json!({}), when("Failed", "True"), "failing"),
+        ("Pod", json!({}), json!({"phase": "Failed"}), "failing"),
+        ("PersistentVolumeClaim", json!({}), json!({"phase": "Pending"}), "progressing"),
+        ("CustomResourceDefinition", json!({}), when("NamesAccepted", "False"), "failing"),
+        ("Widget", json!({}), when("Ready", "False"), "progressing"),
+        ("Widget", json!({}), when("Stalled", "True"), "failing"),
+        ("Widget", json!({}), json!({"observedGeneration": 1}), "progressing"),
+        ("Widget", json!({}), when("Other", "False"), "ready"),
+    ];
+    for (kind, spec, status, expected) in cases {
+        assert_eq!(verdict(kind, spec, status.clone()), expected, "{kind} {status}");
+    }
+}
+
+#[test]
+fn a_third_stop_is_a_crash_loop_unless_the_stops_came_before_a_rollback() {
+    let crashes = |restarts: u64, forgiven| {
+        let container = json!({"restartCount": restarts, "state": {"terminated": {"exitCode": 1}}});
+        pod_trouble(&json!({"status": {"containerStatuses": [container]}}), forgiven).is_some()
+    };
+    assert_eq!(
+        [crashes(1, Some(0)), crashes(2, Some(0)), crashes(5, Some(5)), crashes(9, None)],
+        [false, true, false, false]
+    );
+}

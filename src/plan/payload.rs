@@ -43,7 +43,9 @@ impl Payload {
             let pattern = Pattern::new(&name).ok().filter(|_| !name.contains(['*', '?', '[', '{', '\n']));
             let Some(pattern) = pattern.filter(|_| seen.insert(folder)) else { continue };
             for (path, file) in tree.select(&pattern).map_err(|error| bad_path(path, &error))? {
-                folders.extend(Notes::may_link(&path).then(|| notes(&path, file).links.clone()).unwrap_or_default());
+                if Notes::may_link(&path) {
+                    folders.extend(notes(&path, file).links.clone());
+                }
                 files.insert(path, file);
             }
         }
@@ -84,7 +86,9 @@ pub(super) fn survey(
                 Form::Kustomization(_) => true,
                 Form::Chart(_) => false,
             };
-            expressions.extend(is_read.then(|| notes(path, *file).expressions.clone()).unwrap_or_default());
+            if is_read {
+                expressions.extend(notes(path, *file).expressions.clone());
+            }
         }
         all.extend(payload.files);
     }

@@ -12,7 +12,7 @@ const MOST_SHOWN: usize = 100;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SyncView {
-    pub sync: Sync,
+    pub sync: Agreement,
     /// Why it is unknown, or why it is not being healed. `None` for a target that has no cluster.
     pub sync_detail: Option<String>,
     pub drift: Vec<Drifted>,
@@ -20,7 +20,7 @@ pub struct SyncView {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Sync {
+pub enum Agreement {
     Synced,
     OutOfSync,
     Unknown,
@@ -30,9 +30,9 @@ impl World {
     pub(super) fn sync(&self, target: &TargetId) -> SyncView {
         let ledger = &self.state.ledger;
         let view = |sync, sync_detail| SyncView { sync, sync_detail, drift: Vec::new() };
-        let unknown = |why: &str| view(Sync::Unknown, Some(why.to_owned()));
+        let unknown = |why: &str| view(Agreement::Unknown, Some(why.to_owned()));
         let Some(live) = ledger.good(target).filter(|live| live.recipe.manages_cluster()) else {
-            return view(Sync::Unknown, None);
+            return view(Agreement::Unknown, None);
         };
         let policy = ledger.governance.drift(&live.recipe);
         match self.drift.get(target) {
@@ -40,11 +40,11 @@ impl World {
             _ if ledger.lock_holder(target).is_some() => unknown("a run is at work on it"),
             None => unknown("it has not been compared yet"),
             Some(Err(why)) => unknown(&format!("{INCOMPARABLE}{why}")),
-            Some(Ok(fields)) if fields.is_empty() => view(Sync::Synced, None),
+            Some(Ok(fields)) if fields.is_empty() => view(Agreement::Synced, None),
             Some(Ok(fields)) => {
                 let obstacle = ledger.obstacle_to_healing(target, self.now).filter(|_| policy == DriftPolicy::Heal);
                 let drift = fields.iter().take(MOST_SHOWN).cloned().collect();
-                SyncView { drift, ..view(Sync::OutOfSync, obstacle.map(|why| format!("not healed, as {why}"))) }
+                SyncView { drift, ..view(Agreement::OutOfSync, obstacle.map(|why| format!("not healed, as {why}"))) }
             }
         }
     }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::catalog::TargetId;
 use crate::manifest::diff::Difference;
-use crate::progress::Fallible;
+use crate::progress::{Fallible, Fault};
 use crate::render::Preview;
 
 #[derive(Serialize)]
@@ -15,12 +15,16 @@ pub struct ManifestChanges {
     pub diff: String,
     /// Why there is none.
     pub problem: Option<String>,
+    /// Whether that is the manifests' fault, and not this machine's.
+    #[serde(skip)]
+    pub is_broken: bool,
 }
 
 impl ManifestChanges {
     pub fn new(target: &TargetId, differences: Fallible<Vec<Difference>>, sides: [&str; 2]) -> Self {
         let diff = differences.iter().flatten().map(|difference| difference.unified(sides)).collect();
-        Self { target: target.clone(), diff, problem: differences.err().map(|fault| fault.to_string()) }
+        let is_broken = differences.as_ref().is_err_and(|fault| !matches!(fault, Fault::Lacking(_)));
+        Self { target: target.clone(), diff, is_broken, problem: differences.err().map(|fault| fault.to_string()) }
     }
 
     /// Covers the targets that belay itself renders, whatever triggers them.

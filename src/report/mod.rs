@@ -16,7 +16,7 @@ mod world;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use drift::{INCOMPARABLE, Sync, SyncView};
+pub use drift::{Agreement, INCOMPARABLE, SyncView};
 pub use forecast::{Forecast, PipelineForecast};
 pub use gates::{ApprovalView, ScheduleView, describe_scope, pending_approvals, plan_digest, schedules};
 pub use history::{HistoryQuery, ReleaseView};

@@ -18,6 +18,7 @@ use crate::process;
 use crate::progress::{Fault, Unobserved};
 use crate::render::Tools;
 use crate::secrets::Masker;
+use crate::steps::kubernetes::ScriptAccess;
 use crate::steps::script::{self, OUTPUT_VARIABLE, Places};
 
 pub(super) struct Attempt<'a> {
@@ -81,11 +82,15 @@ impl Attempt<'_> {
         );
         let mut prepared =
             script::prepare(launch, &places, secrets.clone()).map_err(|why| Masker::new(&secrets.all()).hide(&why))?;
+        let mut preface = String::new();
         if !prepared.env.contains_key(KUBECONFIG)
-            && let Some((config, credentials)) = self.kubeconfig(launch, &secrets)?
+            && let Some(access) = self.kubeconfig(launch, &secrets)?
         {
-            prepared.env.insert(KUBECONFIG.to_owned(), secrets.add_file(".kubeconfig", config));
-            prepared.sensitive.extend(credentials);
+            prepared.env.insert(KUBECONFIG.to_owned(), secrets.add_file(".kubeconfig", access.kubeconfig));
+            prepared.sensitive.extend(access.credentials);
+            preface.extend(
+                access.problem.map(|problem| format!("belay: {problem}; until then, KUBECONFIG leads nowhere\n")),
+            );
         }
         // A value that merely holds a secret, such as a URL, stays readable around it.
         let mut hidden = secrets.all();
@@ -107,6 +112,7 @@ impl Attempt<'_> {
         let order = Order {
             folder: self.folder.clone(),
             log,
+            preface,
             workspace,
             interpreter: prepared.interpreter.iter().map(|word| (*word).to_owned()).collect(),
             script: script.clone(),
@@ -121,7 +127,7 @@ impl Attempt<'_> {
             .map_err(|error| format!("its supervisor failed: {error}"))
     }
 
-    fn kubeconfig(&self, launch: &Launch, secrets: &AttemptSecrets) -> Result<Option<(String, Vec<String>)>, String> {
+    fn kubeconfig(&self, launch: &Launch, secrets: &AttemptSecrets) -> Result<Option<ScriptAccess>, String> {
         let tools = Tools { scratch: PathBuf::new(), private: &secrets.folder, lock: None, observer: &Unobserved };
         let config = self.runner.with_host(tools, |host| host.kubeconfig_for_script(launch));
         // A step's own `kubeconfig` may have been put there, and the supervisor makes the folder anew.

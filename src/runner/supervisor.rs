@@ -39,6 +39,8 @@ const MOST_OUTPUT: u64 = 1 << 20;
 pub(super) struct Order {
     pub folder: PathBuf,
     pub log: PathBuf,
+    /// What belay has to say at the top of the log.
+    pub preface: String,
     pub workspace: PathBuf,
     pub interpreter: Vec<String>,
     pub script: PathBuf,
@@ -124,8 +126,9 @@ fn start(order: &Order) -> io::Result<(Child, log::Copier)> {
     for (path, secret) in &order.secret_files {
         File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(secret.as_bytes())?;
     }
-    let (reader, writer) = io::pipe()?;
+    let (reader, mut writer) = io::pipe()?;
     let copier = log::Copier::start(reader, File::create(&order.log)?, Masker::new(&order.hidden))?;
+    writer.write_all(order.preface.as_bytes())?;
     let (program, options) = order.interpreter.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(find_program(program));
     command

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// Keys are sorted, and the text ends with a line end.
+/// Keys are sorted, after those that say what an object is. The text ends with a line end.
 pub fn emit(value: &Value) -> String {
     let mut text = String::new();
     write(value, 0, &mut text);
@@ -14,7 +14,11 @@ fn write(value: &Value, indent: usize, text: &mut String) {
     let margin = |position: usize| " ".repeat(if position == 0 { 0 } else { indent });
     match value {
         Value::Object(entries) if !entries.is_empty() => {
-            for (position, (key, inner)) in entries.iter().enumerate() {
+            let mut entries = Vec::from_iter(entries);
+            if value["apiVersion"].is_string() {
+                entries.sort_by_key(|(key, _)| !matches!(key.as_str(), "apiVersion" | "kind" | "metadata"));
+            }
+            for (position, (key, inner)) in entries.into_iter().enumerate() {
                 text.extend([margin(position), inline(key), ":".to_owned()]);
                 let below = match inner {
                     Value::Object(entries) if !entries.is_empty() => Some(indent + 2),

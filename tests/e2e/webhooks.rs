@@ -115,7 +115,7 @@ fn refusals_say_why_and_start_nothing() {
     assert_eq!(sandbox.verdicts(), ["rejected"; 9]);
 
     let draft = || hook(&sandbox, "pipelines/release", &[BEARER, ("x-stage", "draft")], "{}");
-    assert_has(&wait_for("the limit", || Some(draft()).filter(|(status, _)| *status == 429)).1, "120 calls");
+    assert_has(&(0..1000).map(|_| draft()).find(|(status, _)| *status == 429).unwrap().1, "120 calls");
     assert_eq!(sandbox.statuses(), [""; 0]);
 }
 

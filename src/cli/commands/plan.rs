@@ -69,7 +69,7 @@ impl Plan {
         forecast.manifests = ManifestChanges::between(&Preview { revision: &from, objects: reader, ..after }, &after);
         forecast.to = forecast.to.filter(|_| self.to.is_some());
         if self.format.json { output::json(&forecast) } else { show(&forecast) }?;
-        let renders = forecast.manifests.iter().all(|changes| changes.problem.is_none());
+        let renders = forecast.manifests.iter().all(|changes| !changes.is_broken);
         Failure::unless(renders && !forecast.diagnostics.iter().any(Diagnostic::is_error))
     }
 }

@@ -8,7 +8,7 @@ use crate::catalog::DEFAULT;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, WARY, cell, paint, say};
 use crate::cli::{Outcome, snippet};
-use crate::report::{self, Query, Sync};
+use crate::report::{self, Agreement, Query};
 use crate::snapshot::short;
 use crate::text::printable;
 use crate::time::Time;
@@ -40,7 +40,7 @@ fn show(status: &report::Status) -> io::Result<()> {
             cell(&view.target.environment),
             cell(if names_places { &view.target.infrastructure } else { "" }),
             output::status(&view.state),
-            if view.cluster.sync == Sync::Unknown && view.cluster.sync_detail.is_none() {
+            if view.cluster.sync == Agreement::Unknown && view.cluster.sync_detail.is_none() {
                 String::new()
             } else {
                 output::status(&view.cluster.sync)
@@ -105,12 +105,12 @@ pub fn show_drift(view: &report::TargetView) -> io::Result<()> {
     let report::SyncView { sync, sync_detail, drift } = &view.cluster;
     let name = printable(&view.target.to_string());
     match (sync, &sync_detail.as_deref().map(printable)) {
-        (Sync::OutOfSync, why) => say!(
+        (Agreement::OutOfSync, why) => say!(
             "\n{} {name}{}",
             paint("drift:", WARY),
             why.as_ref().map(|why| format!("; {why}")).unwrap_or_default()
         )?,
-        (Sync::Unknown, Some(why)) if let Some(why) = why.strip_prefix(report::INCOMPARABLE) => {
+        (Agreement::Unknown, Some(why)) if let Some(why) = why.strip_prefix(report::INCOMPARABLE) => {
             say!("\n{} {name} cannot be compared: {why}", paint("note:", WARY))?
         }
         _ => {}

@@ -1,3 +1,4 @@
+mod built_in;
 mod diagnostics;
 mod fingerprints;
 mod graphs;

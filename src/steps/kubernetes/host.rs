@@ -5,6 +5,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde_json::json;
+
 use super::Claims;
 use crate::cluster::Access;
 use crate::engine::{Launch, Setting};
@@ -50,8 +52,8 @@ impl Host<'_> {
         act(&Renderer::new(recipe, step.unwrap_or(&implied), scope, &tree, self.objects, tools))
     }
 
-    /// Writes the kubeconfig for a script, if its infrastructure has a cluster, and lists the credentials in it.
-    pub fn kubeconfig_for_script(&self, launch: &Launch) -> Fallible<Option<(String, Vec<String>)>> {
+    /// Writes the kubeconfig for a script, if its infrastructure has a cluster.
+    pub fn kubeconfig_for_script(&self, launch: &Launch) -> Fallible<Option<ScriptAccess>> {
         let Launch { setting, stage, step, .. } = launch;
         let Some(place) = &setting.recipe.infrastructure else { return Ok(None) };
         let is_deployed_to = setting.recipe.built_ins().next().is_some();
@@ -60,13 +62,32 @@ impl Host<'_> {
             return Ok(None);
         }
         let written = self.with_renderer(setting, Some((stage, step, None)), false, |renderer| {
-            let context = if names_cluster { renderer.context()? } else { None };
-            let access = Access::find(context.as_deref(), renderer.kubeconfig()?.as_deref())?;
-            Ok((access.kubeconfig(renderer.namespace()?.as_deref()), access.secrets()))
+            let (context, namespace) = (if names_cluster { renderer.context()? } else { None }, renderer.namespace()?);
+            Ok(match (Access::find(context.as_deref(), renderer.kubeconfig()?.as_deref()), context) {
+                (Ok(access), _) => ScriptAccess {
+                    kubeconfig: access.kubeconfig(namespace.as_deref()),
+                    credentials: access.secrets(),
+                    problem: None,
+                },
+                // The script may fetch credentials of its own, or need none. Until it does, its kubectl fails.
+                (Err(problem), Some(context)) if !is_deployed_to => {
+                    let kubeconfig =
+                        json!({"apiVersion": "v1", "kind": "Config", "current-context": context}).to_string();
+                    ScriptAccess { kubeconfig, credentials: Vec::new(), problem: Some(problem) }
+                }
+                (Err(problem), _) => return Err(problem.into()),
+            })
         });
         // A namespace alone may mean something else to a script, on a machine that has no cluster.
         if names_cluster { written.map(Some) } else { Ok(written.ok()) }
     }
+}
+
+pub struct ScriptAccess {
+    pub kubeconfig: String,
+    pub credentials: Vec<String>,
+    /// Why it leads nowhere, if it does.
+    pub problem: Option<String>,
 }
 
 #[derive(Debug)]

@@ -22,7 +22,7 @@ mod traffic;
 use std::collections::BTreeMap;
 
 pub use claims::Claims;
-pub use host::Host;
+pub use host::{Host, ScriptAccess};
 pub use inspect::{Inspection, Listings, differences};
 
 use self::session::Session;

@@ -50,7 +50,8 @@ END
             &["there is no context `limted`", "did you mean `limited`?"],
         );
     }
-    cluster.fails(&pipeline("steps: [{run: note ran}]"), "failed", &["did not start: there is no context `limted`"]);
+    cluster.fails(&pipeline("steps: [{run: kubectl get pods}]"), "rolled-back", &["exited with status 1"]);
+    assert_has(&cluster.last_log(), "context was not found");
 }
 
 #[test]
@@ -77,4 +78,11 @@ fn in_a_pod_it_uses_the_pods_own_account() {
     assert_has(&cluster.last_log(), "context in-cluster");
     assert_eq!(cluster.journal(), ["deployment.apps/api"]);
     cluster.serves("1 one");
+
+    // Nor is the pod's own cluster what kubectl falls back to.
+    cluster.ends(
+        &[cluster.environment("", "context: elsewhere"), pipeline("steps: [{run: kubectl get pods}]")].concat(),
+        "rolled-back",
+    );
+    assert_has(&cluster.last_log(), "context was not found");
 }

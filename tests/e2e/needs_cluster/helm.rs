@@ -120,7 +120,8 @@ fn charts_come_from_oci_and_from_an_http_repository_with_a_login() {
         "mkdir ../www; helm package k8s -d ../www; rm -r k8s; helm push ../www/shop-1.0.0.tgz oci://{registry}/$NAMESPACE --plain-http
          helm repo index ../www; echo /:reader:dummy-password > ../httpd.conf"
     ));
-    let busybox = cluster.shell(&format!("find '{}/../../deb' -type f -name busybox -path '*bin*'", CLUSTER[1]));
+    let busybox =
+        cluster.shell(&format!("find '{}/../../deb' -type f -name busybox -perm -u+x | head -n 1", CLUSTER[1]));
     let options = [
         "httpd",
         "-f",

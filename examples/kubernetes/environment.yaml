@@ -1,0 +1,5 @@
+environment:
+  name: example
+  drift: heal
+  infrastructures:
+    - namespace: belay-example
