@@ -7,7 +7,7 @@ mod clock;
 mod core;
 mod drift;
 mod events;
-mod govern;
+mod freezes;
 mod handle;
 mod init;
 mod news;
@@ -15,6 +15,8 @@ mod observe;
 mod remove;
 mod requests;
 mod rollback;
+mod tokens;
+mod votes;
 
 use std::net::TcpListener;
 use std::path::PathBuf;

@@ -6,13 +6,17 @@
 
 mod admit;
 mod advance;
+mod approval;
+mod attempt;
 mod confirm;
 mod execute;
 mod gates;
+mod ids;
 mod job;
 mod launch;
 mod ledger;
 mod operate;
+mod release;
 mod run;
 mod submit;
 mod tested;
@@ -24,11 +28,10 @@ mod versions;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use gates::{Approval, Halt, Vote, Wait};
-pub use job::{
-    AttemptId, Job, JobId, Outcome, Phase, Promotion, Role, StageRun, StageStatus, StepRun, StepStatus, Work,
-    WorkspaceId,
-};
+pub use approval::{Approval, Vote};
+pub use gates::{Halt, Wait};
+pub use ids::{AttemptId, JobId, WorkspaceId};
+pub use job::{Job, Outcome, Phase, Promotion, Role, StageRun, StageStatus, StepRun, StepStatus, Work};
 pub use launch::{Launch, Report, Setting};
 pub use ledger::{Hold, Ledger, Mark, MarkKey, Pause, Proof, Release, ReleaseId, ReleaseStatus, TargetState};
 pub use run::{Node, NodeKind, Origin, Proposal, Run, RunId, RunProgress, RunStatus, Trigger};

@@ -1,4 +1,4 @@
-//! Opens and judges releases, turns failures into rollbacks, and ends jobs.
+//! Turns failures into rollbacks, and ends jobs.
 
 use std::sync::Arc;
 
@@ -7,8 +7,6 @@ use super::job::Undo;
 use super::{
     Hold, Mark, Outcome, Phase, Release, ReleaseStatus, Role, StageRun, StageStatus, StepStatus, Trigger, undo,
 };
-use crate::catalog::TargetId;
-use crate::expr::{ExprError, Value};
 use crate::spec::{FailureAction, FailureKind, Operation};
 
 pub(super) struct Failure {
@@ -32,84 +30,6 @@ impl Failure {
 }
 
 impl Turn<'_> {
-    /// Notes that the stage at `position` is about to change the target.
-    pub fn open_release(&mut self, position: usize) -> Result<(), Failure> {
-        let mut release = match &self.job.release {
-            Some(release) if release.stages_run.contains(&position) => return Ok(()),
-            Some(release) => Release::clone(release),
-            None => {
-                let at = &self.job.work.recipe.stages[position].at;
-                let explain = |error: ExprError| Failure::new(format!("{at}: {}", error.explain()));
-                let (artifacts, variables) =
-                    (self.resolved(position, "artifacts"), self.resolved(position, "serviceVariables"));
-                let Some(target) = self.job.work.target.clone() else { return Ok(()) };
-                let (artifacts, variables) = (artifacts.map_err(explain)?, variables.map_err(explain)?);
-                self.job.found_clean = self.ledger.target_mut(&target).stray.is_none();
-                self.new_release(target, artifacts, variables)
-            }
-        };
-        release.stages_run.push(position);
-        let release = self.ledger.save(release);
-        self.ledger.target_mut(&release.target).stray = Some(release.clone());
-        self.job.release = Some(release);
-        Ok(())
-    }
-
-    pub fn resolved(&self, position: usize, name: &str) -> Result<Value, ExprError> {
-        let recipe = &self.job.work.recipe;
-        recipe
-            .scope(&recipe.stages[position], Some(self.origin.facts(self.id.run, &self.job.inputs)), &self.job.outputs)
-            .get(&[name])
-    }
-
-    pub fn new_release(&mut self, target: TargetId, artifacts: Value, variables: Value) -> Release {
-        self.ledger.last_release += 1;
-        Release {
-            id: self.ledger.last_release,
-            target,
-            run: self.id.run,
-            origin: self.origin.clone(),
-            fingerprint: self.job.work.fingerprint,
-            recipe: self.job.work.recipe.clone(),
-            inputs: self.job.inputs.clone(),
-            pins: self.job.pins.clone(),
-            outputs: self.job.outputs.clone(),
-            artifacts,
-            variables,
-            stages_run: Vec::new(),
-            status: ReleaseStatus::Deploying,
-            succeeded: false,
-            started: self.now,
-            ended: None,
-            undone: None,
-            failed_gates: Default::default(),
-            promoted_from: self.job.work.promotion.iter().flat_map(|promotion| promotion.sources.clone()).collect(),
-        }
-    }
-
-    /// Gives the job's release its verdict, unless it has none or has had one.
-    fn close_release(&mut self, status: ReleaseStatus) -> Option<Arc<Release>> {
-        let open = self.job.release.as_ref().filter(|release| release.status == ReleaseStatus::Deploying)?;
-        let succeeded = status == ReleaseStatus::Succeeded;
-        let closed = Release {
-            status,
-            succeeded,
-            ended: Some(self.now),
-            outputs: self.job.outputs.clone(),
-            ..Release::clone(open)
-        };
-        self.job.release = Some(self.ledger.save(closed));
-        self.job.release.clone()
-    }
-
-    pub fn seal_release(&mut self) {
-        if let Some(release) = self.close_release(ReleaseStatus::Succeeded) {
-            self.ledger.changes.sealed.insert(release.id);
-            let state = self.ledger.target_mut(&release.target);
-            (state.good, state.stray, state.attention) = (Some(release), None, None);
-        }
-    }
-
     /// The step's rules come first, then the stage's, then the pipeline's.
     pub fn action_for(&self, failure: &Failure) -> FailureAction {
         let Some(position) = self.job.current() else { return FailureAction::StageRollback };

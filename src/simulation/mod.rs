@@ -1,15 +1,17 @@
 //! The engine, the reconciler and the store together in memory, with scripts that only pretend.
 
+mod built_in;
 mod properties;
 mod scenarios;
+mod script;
 
 use std::collections::BTreeMap;
 
+use self::script::Script;
 use crate::catalog::{TargetFilter, TargetId};
 use crate::engine::Trigger;
-use crate::engine::{AttemptId, Command, Event, Launch, Release, ReleaseStatus, Report, Role, Run, RunId, State};
+use crate::engine::{AttemptId, Command, Event, Release, ReleaseStatus, Report, Run, RunId, State};
 use crate::engine::{Vote, Wait};
-use crate::expr::text_of;
 use crate::plan::Revision;
 use crate::snapshot::memory::Memory;
 use crate::snapshot::{Commit, RefName};
@@ -39,16 +41,6 @@ struct Simulation {
 enum Crash {
     BeforeCommit,
     AfterCommands(usize),
-}
-
-#[derive(Clone, Debug)]
-struct Script {
-    attempt: AttemptId,
-    target: Option<TargetId>,
-    pipeline: String,
-    role: Role,
-    text: String,
-    version: String,
 }
 
 /// No pipeline here promotes.
@@ -151,6 +143,8 @@ impl Simulation {
 
     fn restart(&mut self) {
         self.state = self.store.load().unwrap();
+        // A built-in step keeps no result, and asks again.
+        self.results.retain(|_, report| !matches!(report, Report::Unconfirmed(_)));
         self.state.recover().into_iter().for_each(|command| self.execute(command, true));
         let reports: Vec<Event> =
             self.results.iter().map(|(attempt, report)| Event::Finished(*attempt, report.clone())).collect();
@@ -159,7 +153,9 @@ impl Simulation {
 
     fn execute(&mut self, command: Command, recovering: bool) {
         match command {
-            Command::Start(launch) if self.started.iter().any(|script| script.attempt == launch.attempt) => {
+            Command::Start(launch)
+                if self.started.iter().any(|script| script.attempt == launch.attempt && !script.has_asked) =>
+            {
                 assert!(recovering, "attempt {} was started twice", launch.attempt);
             }
             Command::Start(launch) => {
@@ -173,11 +169,13 @@ impl Simulation {
     }
 
     fn script(&self, attempt: AttemptId) -> &Script {
-        self.started.iter().find(|script| script.attempt == attempt).unwrap()
+        self.started.iter().rfind(|script| script.attempt == attempt).unwrap()
     }
 
     fn finish(&mut self, attempt: AttemptId, report: Report) {
         self.running.remove(&attempt);
+        let script = self.started.iter_mut().rfind(|script| script.attempt == attempt).unwrap();
+        script.has_asked = matches!(report, Report::Unconfirmed(_));
         self.results.insert(attempt, report.clone());
         self.transact([Event::Finished(attempt, report)]);
     }
@@ -275,28 +273,6 @@ impl Simulation {
             .collect();
         if let Some(to) = undone.pop().filter(|_| undone.len() == steps) {
             self.transact([Event::RollBack { to, undone, by: "ops".to_owned() }]);
-        }
-    }
-}
-
-impl Script {
-    fn of(launch: &Launch) -> Self {
-        let Launch { setting, stage, step, .. } = launch;
-        let recipe = &setting.recipe;
-        let previous = launch.previous.as_ref().map(|release| crate::expr::Datum::map(release.as_previous()));
-        let scope = recipe.step_scope(stage, step, Some(setting.facts()), &setting.outputs, previous);
-        let target = recipe.service.as_ref().map(|service| TargetId {
-            service: service.identity.id.clone(),
-            environment: recipe.environment.as_ref().unwrap().identity.id.clone(),
-            infrastructure: recipe.infrastructure.as_ref().unwrap().identity.id.clone(),
-        });
-        Self {
-            attempt: launch.attempt,
-            target,
-            pipeline: setting.origin.pipeline.clone(),
-            role: launch.role,
-            text: scope.render(step.templates().last().unwrap()).unwrap(),
-            version: scope.get(&["artifacts", "primary", "tag"]).map(|tag| text_of(&tag)).unwrap_or_default(),
         }
     }
 }

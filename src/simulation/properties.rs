@@ -13,13 +13,14 @@ use crate::trigger::{Assessment, Standing};
 const SERVICES: [&str; 3] = ["a", "b", "c"];
 
 /// Pipelines that all take the services through staging to production.
-const SHAPES: [&str; 5] = [
+const SHAPES: [&str; 6] = [
     "service: all, environment: {sequential: true, items: [staging, production]}, stages: [{steps: [*deploy]}, {steps: [*smoke]}]",
     "service: {sequential: true, items: [a, b, c]}, environment: {sequential: true, items: [staging, production]}, stages: [{steps: [*deploy, *smoke]}]",
     "stages: [{service: all, environment: staging, steps: [*deploy, *smoke]}, {steps: [e2e]}, {service: all, environment: production, steps: [*deploy]}, {steps: [announce]}]",
     // Deployments that hold their locks across a gate.
     "stages: [{service: all, environment: staging, steps: [*deploy]}, {steps: [e2e]}, {service: all, environment: staging, steps: [*smoke]}, {service: all, environment: production, steps: [*deploy]}]",
     "service: all, stages: [{environment: staging, steps: [*deploy, *smoke], rollback: [undo]}, {environment: {name: production, deploy-to: {sequential: true}}, steps: [*deploy]}, {environment: production, release: false, steps: [backup]}]",
+    "service: all, environment: {sequential: true, items: [staging, production]}, stages: [{template: {uses: k8sCanaryDeployStrategy, with: {manifests: k8s}}}, {steps: [*smoke]}]",
 ];
 
 #[derive(Clone, Default)]
@@ -141,6 +142,10 @@ impl Campaign {
             (24..30, ..) => {
                 simulation.vote(self.random.u8(..8) > 0);
             }
+            (30..34, _, Some(attempt)) if simulation.script(attempt).may_ask => {
+                simulation.finish(attempt, Report::Unconfirmed("sure?".into()))
+            }
+            (34, ..) if self.history[0].shape == 5 => simulation.transact([Event::Heal(target, "drifted".into())]),
             (20, _, Some(attempt)) => simulation.finish(attempt, Report::Lost),
             (21, _, Some(attempt)) => simulation.finish(attempt, Report::Unstarted("no".into())),
             (22..24, _, Some(attempt)) => {

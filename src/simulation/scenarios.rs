@@ -33,7 +33,7 @@ fn usual(api: &str, web: &str, production: &str) -> String {
 }
 
 impl Simulation {
-    fn deployed(fixture: &str) -> Self {
+    pub(super) fn deployed(fixture: &str) -> Self {
         let mut simulation = Self::new(16);
         simulation.commit(fixture);
         assert_eq!(simulation.tip().diagnostics.iter().find(|diagnostic| diagnostic.is_error()), None);
@@ -49,11 +49,11 @@ impl Simulation {
         self.started[before..].iter().map(|script| script.text.as_str()).collect::<Vec<_>>().join(", ")
     }
 
-    fn push(&mut self, fixture: &str) -> String {
+    pub(super) fn push(&mut self, fixture: &str) -> String {
         self.after(|simulation| simulation.commit(fixture))
     }
 
-    fn status(&self, run: u64) -> RunStatus {
+    pub(super) fn status(&self, run: u64) -> RunStatus {
         self.stored_run(run).status()
     }
 }

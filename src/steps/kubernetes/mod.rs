@@ -14,6 +14,7 @@ mod inspect;
 mod inventory;
 mod record;
 mod restore;
+mod revisions;
 mod rolling;
 mod session;
 mod sweep;

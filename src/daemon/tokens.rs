@@ -1,0 +1,78 @@
+//! Making and revoking API tokens.
+
+use super::actions::within_reach;
+use super::core::Core;
+use super::requests::Acted;
+use crate::access::{self, ADMIN, Principal, Token};
+use crate::catalog::TargetFilter;
+use crate::engine::{Event, Run};
+use crate::report::{Rejection, RejectionCode};
+
+impl Core {
+    pub fn create_token(&mut self, mut principal: Principal, who: &Principal) -> Result<Acted, Rejection> {
+        within_reach(who, [None])?;
+        principal.environments = self
+            .known_scope(TargetFilter { environments: principal.environments, ..TargetFilter::default() })?
+            .environments;
+        let name = principal.name.clone();
+        if !name.starts_with(char::is_alphanumeric)
+            || name.len() > 128
+            || !name.chars().all(|c| c.is_alphanumeric() || "_-.@+".contains(c))
+            || principal.roles.is_empty()
+        {
+            return Err(RejectionCode::Invalid.because(
+                "a token needs a role, and a name of letters, digits and `_-.@+`",
+                "try `belay token create ci --role deployer`",
+            ));
+        }
+        // Votes are counted by name, so each name is one person or program.
+        let is_taken = |token: &Token| token.revoked_at.is_none() && token.principal.name.eq_ignore_ascii_case(&name);
+        if [ADMIN, "belay", "webhook"].iter().any(|reserved| name.eq_ignore_ascii_case(reserved))
+            || self.world.store.tokens()?.iter().any(is_taken)
+        {
+            return Err(RejectionCode::Conflict
+                .because(format!("the name `{name}` is taken"), "choose another, or revoke that token first"));
+        }
+        let secret = access::new_token().map_err(crate::store::StoreError::from)?;
+        self.audit(&who.name, "create-token", serde_json::json!(principal).to_string());
+        self.world.store.save_token(&Token {
+            principal,
+            hash: access::hash(&secret),
+            created_at: self.world.now,
+            revoked_at: None,
+        })?;
+        self.batch.tokens_changed = true;
+        Ok(Acted {
+            token: Some(secret),
+            ..Acted::new([], [format!("created the token `{name}`; it is not shown again")])
+        })
+    }
+
+    pub fn revoke_token(&mut self, name: &str, who: &Principal) -> Result<Acted, Rejection> {
+        within_reach(who, [None])?;
+        let token = self
+            .world
+            .store
+            .tokens()?
+            .into_iter()
+            .find(|token| token.revoked_at.is_none() && token.principal.name == name);
+        let hint = if name == ADMIN {
+            "delete the file `token` in the state folder, and restart"
+        } else {
+            "`belay token list` shows them"
+        };
+        let token = token
+            .ok_or_else(|| RejectionCode::NotFound.because(format!("there is no token `{name}` to revoke"), hint))?;
+        self.world.store.save_token(&Token { revoked_at: Some(self.world.now), ..token })?;
+        self.audit(&who.name, "revoke-token", name);
+        let is_ahead = |run: &&Run| {
+            !run.progress.approvals.is_empty()
+                && run.jobs.iter().any(|job| job.outcome().is_none() && job.release.is_none())
+        };
+        for id in Vec::from_iter(self.world.state.runs.values().filter(is_ahead).map(|run| run.id)) {
+            self.decide(Event::Unvote(id, name.to_owned()));
+        }
+        self.batch.tokens_changed = true;
+        Ok(Acted::new([], [format!("revoked the token `{name}`")]))
+    }
+}

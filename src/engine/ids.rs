@@ -1,0 +1,47 @@
+//! What jobs, workspaces and attempts are known by.
+
+use super::RunId;
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId {
+    pub run: RunId,
+    pub index: usize,
+}
+
+/// The steps of one entry in [`Job::stages`] share a workspace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkspaceId {
+    pub job: JobId,
+    pub stage: usize,
+}
+
+/// One try at one step. A script is started at most once for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AttemptId {
+    pub workspace: WorkspaceId,
+    pub step: usize,
+}
+
+impl fmt::Display for WorkspaceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}-{}", self.job.run, self.job.index, self.stage)
+    }
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.workspace, self.step)
+    }
+}
+
+impl FromStr for AttemptId {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let numbers: Vec<usize> = text.split('-').map(str::parse).collect::<Result<_, _>>().map_err(drop)?;
+        let [run, index, stage, step] = numbers[..] else { return Err(()) };
+        Ok(Self { workspace: WorkspaceId { job: JobId { run: run as RunId, index }, stage }, step })
+    }
+}

@@ -1,0 +1,45 @@
+//! A step as the simulation sees it start.
+
+use crate::catalog::TargetId;
+use crate::engine::{AttemptId, Launch, Role};
+use crate::expr::text_of;
+use crate::text::word;
+
+#[derive(Clone, Debug)]
+pub(super) struct Script {
+    pub attempt: AttemptId,
+    pub target: Option<TargetId>,
+    pub pipeline: String,
+    pub role: Role,
+    pub text: String,
+    pub version: String,
+    /// Whether it may still ask for confirmation, and whether it has, after which its attempt starts anew.
+    pub may_ask: bool,
+    pub has_asked: bool,
+}
+
+impl Script {
+    pub fn of(launch: &Launch) -> Self {
+        let Launch { setting, stage, step, .. } = launch;
+        let recipe = &setting.recipe;
+        let previous = launch.previous.as_ref().map(|release| crate::expr::Datum::map(release.as_previous()));
+        let scope = recipe.step_scope(stage, step, Some(setting.facts()), &setting.outputs, previous);
+        let target = recipe.service.as_ref().map(|service| TargetId {
+            service: service.identity.id.clone(),
+            environment: recipe.environment.as_ref().unwrap().identity.id.clone(),
+            infrastructure: recipe.infrastructure.as_ref().unwrap().identity.id.clone(),
+        });
+        Self {
+            attempt: launch.attempt,
+            target,
+            pipeline: setting.origin.pipeline.clone(),
+            role: launch.role,
+            text: step
+                .built_in()
+                .map_or_else(|| scope.render(step.templates().last().unwrap()).unwrap(), |step| word(&step.uses)),
+            may_ask: step.built_in().is_some_and(|step| step.uses.renders() && !launch.is_confirmed),
+            has_asked: false,
+            version: scope.get(&["artifacts", "primary", "tag"]).map(|tag| text_of(&tag)).unwrap_or_default(),
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Makes revisions of a Helm release, and recovers from one that was cut short.
+
+use super::apply::Change;
+use super::inventory::{Inventory, label};
+use super::session::Session;
+use crate::cluster::Address;
+use crate::expr::text_of;
+use crate::manifest::{Key, entries, text};
+use crate::progress::{Fallible, Fault};
+use crate::render::HelmRelease;
+use serde_json::Value;
+use std::ffi::OsString;
+use std::process::Command;
+use std::time::Duration;
+
+const OWNER_LABEL: &str = "belay-target";
+
+/// Helm keeps each revision of a release in a Secret.
+pub(super) struct HelmRevision {
+    pub number: u64,
+    pub status: String,
+    secret: Value,
+}
+
+impl Session<'_> {
+    /// Lists the revisions, oldest first.
+    pub fn history(&self, release: &HelmRelease) -> Fallible<Vec<HelmRevision>> {
+        let (kind, labels) =
+            (Address::new("v1", "Secret", &release.namespace, ""), format!("owner=helm,name={}", release.name));
+        let secrets = self.api.list_metadata(&kind, &[("labelSelector", &labels)])?.into_iter();
+        let mut revisions = Vec::from_iter(secrets.filter_map(|secret| {
+            let labels = &secret["metadata"]["labels"];
+            Some(HelmRevision {
+                number: text(&labels["version"]).parse().ok()?,
+                status: text(&labels["status"]).to_owned(),
+                secret,
+            })
+        }));
+        revisions.sort_by_key(|revision| revision.number);
+        Ok(revisions)
+    }
+
+    pub fn release_owner(&self, release: &HelmRelease) -> Fallible<Option<String>> {
+        let Some(latest) = self.history(release)?.pop() else { return Ok(None) };
+        let inventory = Inventory::labelled(self.host.folder, text(&latest.secret["metadata"]["labels"][OWNER_LABEL]))?;
+        Ok(inventory.map(|inventory| inventory.owner))
+    }
+
+    pub fn forget_revision(&self, release: &HelmRelease, revision: &HelmRevision) -> Fallible<()> {
+        self.api.delete(
+            &Address::new("v1", "Secret", &release.namespace, text(&revision.secret["metadata"]["name"])),
+            &revision.secret,
+        )
+    }
+
+    pub fn helm(&self, verb: &str, release: &HelmRelease) -> Fallible<Command> {
+        let kubeconfig =
+            self.step.tools.write_private("kubeconfig", &self.api.access.kubeconfig(Some(&release.namespace)))?;
+        let mut helm = self.step.tools.command("helm");
+        helm.envs(
+            entries(&self.step.document("env_vars")?.unwrap_or_default()).map(|(name, value)| (name, text_of(value))),
+        );
+        helm.env("KUBECONFIG", kubeconfig)
+            .args(verb.split(' '))
+            .arg(&release.name)
+            .args(["--namespace", &release.namespace]);
+        Ok(helm)
+    }
+
+    /// Runs a command that may wait for hooks.
+    pub fn run_helm(&self, helm: &mut Command) -> Fallible<String> {
+        let own_limit = self.launch.step.timeout.map(|timeout| timeout.0).unwrap_or_default();
+        let limit = self.step.period("apply_timeout")?.unwrap_or(self.apply_timeout.max(own_limit));
+        let helm = helm.arg(format!("--timeout={}s", limit.as_secs().max(1)));
+        // Helm gives each hook the whole time.
+        self.step.tools.run_within(helm, limit.saturating_mul(4) + Duration::from_secs(60))
+    }
+
+    /// Helm 4 applies on the server, and would stop at a field that someone has edited.
+    pub fn forcing(&self) -> Fallible<&'static [&'static str]> {
+        let version = self.step.tools.run(self.step.tools.command("helm").args(["version", "--short"]))?;
+        Ok(if version.starts_with("v3") { &[] } else { &["--server-side=true", "--force-conflicts"] })
+    }
+
+    /// Returns the history, unless the release is another target's or someone else is at work on it.
+    pub fn claim_release(&mut self, release: &HelmRelease) -> Fallible<Vec<HelmRevision>> {
+        let key = Key {
+            namespace: release.namespace.clone(),
+            group: String::new(),
+            kind: HelmRelease::KIND.to_owned(),
+            name: release.name.clone(),
+        };
+        let place = &self
+            .launch
+            .setting
+            .recipe
+            .infrastructure
+            .as_ref()
+            .map(|place| format!("the infrastructure `{}`", place.identity.id))
+            .unwrap_or_default();
+        self.reserve(&key, place)?;
+        self.release_owner(release)?
+            .filter(|owner| *owner != self.inventory.owner)
+            .map_or(Ok(()), |other| self.take_from(&other, &key, place))?;
+        let history = self.history(release)?;
+        // This step holds its attempt's lock and its target's, so any helm that belay started has ended.
+        let attempted =
+            self.inventory.charts.iter().find(|chart| chart.release == *release).map(|chart| chart.attempted);
+        match history.last() {
+            Some(HelmRevision { number, status, .. })
+                if status.starts_with("pending") && Some(*number) != attempted =>
+            {
+                let (name, namespace) = (&release.name, &release.namespace);
+                let undo = if *number == 1 { "uninstall" } else { "rollback" };
+                Err(format!("revision {number} of the Helm release `{name}` is {status}, and belay did not start it; if no helm is at work on it, run `helm {undo} {name} -n {namespace}`, then `belay retry`").into())
+            }
+            _ => Ok(history),
+        }
+    }
+
+    fn clear_pending(&self, release: &HelmRelease, revision: Option<&HelmRevision>) -> Fallible<()> {
+        let Some(revision) = revision.filter(|revision| revision.status.starts_with("pending")) else { return Ok(()) };
+        self.say(&format!(
+            "clearing revision {} of `{}`, which was left {}",
+            revision.number, release.name, revision.status
+        ));
+        self.forget_revision(release, revision)
+    }
+
+    /// Has helm make one revision, which then stands for belay's release `holds`.
+    pub fn make_revision(
+        &mut self,
+        release: &HelmRelease,
+        holds: u64,
+        is_rollback: bool,
+        helm: &mut Command,
+    ) -> Fallible<()> {
+        let (start, decision) = (std::time::Instant::now(), format!("revision of {}", release.name));
+        let number = loop {
+            let mut history = self.claim_release(release)?;
+            let is_done = |latest: &&HelmRevision| {
+                latest.status == "deployed" && Some(latest.number) == self.journal.recall(&decision)
+            };
+            if let Some(latest) = history.last().filter(is_done) {
+                break latest.number;
+            }
+            self.journal.begin_changes()?;
+            // A rollback deletes what the last revision added, so it must still see an interrupted upgrade.
+            let interrupted = history.pop_if(|latest| latest.status.starts_with("pending"));
+            let undone_first =
+                interrupted.as_ref().filter(|revision| is_rollback && revision.status != "pending-rollback");
+            self.clear_pending(release, interrupted.as_ref().filter(|_| undone_first.is_none()))?;
+            let number = undone_first.or(history.last()).map_or(1, |latest| latest.number + 1);
+            let adopted = self.launch.live.as_ref().filter(|live| live.run == 0).map(|live| live.id);
+            let chart = self.inventory.chart(release);
+            if let Some((id, latest)) = adopted.zip(history.last().filter(|latest| latest.status == "deployed")) {
+                chart.revisions.entry(id).or_insert(latest.number);
+            }
+            chart.revisions.retain(|_, number| history.iter().any(|revision| revision.number == *number));
+            chart.attempted = number;
+            self.save_inventory()?;
+            self.journal.note(&decision, &number)?;
+            match self.run_helm(helm) {
+                Err(Fault::Other(said)) if is_outage(&said) && start.elapsed() < self.apply_timeout => {
+                    self.say(&said);
+                    self.api.observer.pause(Duration::from_secs(2))?;
+                }
+                result => result.and_then(|_| self.clear_pending(release, undone_first))?,
+            }
+            // Helm only warns when it cannot record how it ended, so the next round looks.
+            if start.elapsed() > self.apply_timeout
+                && self.history(release)?.last().is_none_or(|latest| latest.status != "deployed")
+            {
+                return Err(format!("helm did not finish revision {number} of `{}`", release.name).into());
+            }
+        };
+        self.say(&format!("the Helm release `{}` is at revision {number}", release.name));
+        self.inventory.chart(release).revisions.insert(holds, number);
+        self.publish("revision", number);
+        self.publish("previousRevision", number - 1);
+        self.save_inventory()
+    }
+
+    pub fn upgrade(
+        &mut self,
+        release: &HelmRelease,
+        holds: u64,
+        chart: Vec<OsString>,
+        changes: &[Change],
+    ) -> Fallible<()> {
+        let mut helm = self.helm("upgrade --install", release)?;
+        helm.args(chart).args(self.forcing()?).arg(format!("--labels={OWNER_LABEL}={}", label(&self.inventory.owner)));
+        // Objects that belay or kubectl applied, and that no other target has, become the release's.
+        let is_loose = |live: &Value| {
+            HelmRelease::owning(live).is_none_or(|other| {
+                other != *release && self.inventory.charts.iter().any(|chart| chart.release == other)
+            })
+        };
+        helm.args(changes.iter().filter_map(|change| change.live.as_ref()).any(is_loose).then_some("--take-ownership"));
+        self.make_revision(release, holds, false, helm.args(self.step.arguments("flags")?))
+    }
+}
+
+pub(super) fn is_outage(said: &str) -> bool {
+    let signs = [
+        "cluster unreachable",
+        "connection refused",
+        "connection reset",
+        "i/o timeout",
+        "TLS handshake timeout",
+        ": EOF",
+        "unexpected EOF",
+        "client connection lost",
+    ];
+    signs.iter().any(|sign| said.contains(sign)) && !said.contains("webhook")
+}
