@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use super::{Address, Api, Patch};
-use crate::manifest::{Object, fields, pods, put};
+use crate::manifest::{Key, Object, fields, pods, put};
 use crate::progress::{ApiRefusal, Fallible, Fault};
 
 const MOST_CONFLICTS: usize = 8;
@@ -73,16 +73,18 @@ pub struct Autoscalers {
     rendered: Vec<Value>,
     /// `None` where the login may not list them.
     live: HashMap<String, Option<Vec<Value>>>,
+    /// Those that are about to be deleted.
+    pub departing: Vec<Key>,
 }
 
 impl Autoscalers {
     pub fn new<'a>(objects: impl Iterator<Item = &'a Object>) -> Self {
         let rendered = objects.filter(|object| object.is("HorizontalPodAutoscaler")).map(|object| object.body.clone());
-        Self { rendered: rendered.collect(), live: HashMap::new() }
+        Self { rendered: rendered.collect(), live: HashMap::new(), departing: Vec::new() }
     }
 
     pub fn govern(&mut self, api: &Api, live: &Value) -> Fallible<bool> {
-        let key = crate::manifest::Key::of(live);
+        let key = Key::of(live);
         if !self.live.contains_key(&key.namespace) {
             let listed =
                 match api.list(&Address::new("autoscaling/v2", "HorizontalPodAutoscaler", &key.namespace, ""), &[]) {
@@ -92,7 +94,17 @@ impl Autoscalers {
             self.live.insert(key.namespace.clone(), listed);
         }
         let listed = &self.live[&key.namespace];
-        Ok(self.rendered.iter().chain(listed.iter().flatten()).any(|autoscaler| pods::scales(autoscaler, &key))
+        let stays = |autoscaler: &&Value| {
+            !self
+                .departing
+                .iter()
+                .any(|gone| autoscaler["metadata"]["name"] == gone.name && gone.namespace == key.namespace)
+        };
+        Ok(self
+            .rendered
+            .iter()
+            .chain(listed.iter().flatten().filter(stays))
+            .any(|autoscaler| pods::scales(autoscaler, &key))
             || listed.is_none() && fields::scaled_by(live) == Some("kube-controller-manager"))
     }
 

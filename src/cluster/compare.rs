@@ -22,6 +22,10 @@ impl Api<'_> {
                 differences.push(Difference::new(object.key(), &Value::Null, &object.body, &object.secret_fields));
                 continue;
             };
+            // Helm's Jobs do not say which of their fields are secret, and cannot change in any case.
+            if *manager == fields::HELM && object.is("Job") {
+                continue;
+            }
             let (mut wanted, present) = (object.clone(), diff::leaves(&live));
             autoscalers.keep_replicas(self, &mut wanted, Some(&live))?;
             diff::visit_leaves(&mut wanted.body, "", &mut |path, leaf| {

@@ -5,6 +5,7 @@
 mod access;
 mod api;
 mod apply;
+mod awaited;
 mod compare;
 mod connection;
 mod discovery;

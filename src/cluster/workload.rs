@@ -96,10 +96,13 @@ impl Api<'_> {
 
     /// Lists an object's events, oldest first.
     pub(super) fn events(&self, object: &Value) -> Fallible<Vec<Value>> {
-        let (metadata, selector) =
-            (&object["metadata"], format!("involvedObject.uid={}", text(&object["metadata"]["uid"])));
-        let kind = Address::new("v1", "Event", text(&metadata["namespace"]), "");
-        let mut events = if_allowed(self.list(&kind, &[("fieldSelector", &selector)]))?;
+        let metadata = &object["metadata"];
+        self.events_where(text(&metadata["namespace"]), &format!("involvedObject.uid={}", text(&metadata["uid"])))
+    }
+
+    pub(super) fn events_where(&self, namespace: &str, selector: &str) -> Fallible<Vec<Value>> {
+        let mut events =
+            if_allowed(self.list(&Address::new("v1", "Event", namespace, ""), &[("fieldSelector", selector)]))?;
         events.sort_by_key(|event| event["lastTimestamp"].as_str().unwrap_or(text(&event["eventTime"])).to_owned());
         Ok(events)
     }

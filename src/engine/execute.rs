@@ -146,7 +146,8 @@ impl Turn<'_> {
             return Ok(None);
         }
 
-        let changes_target = role == Role::Deploy && stage.release && step.may_change_things();
+        let changes_target =
+            role == Role::Deploy && stage.release && step.may_change_things() && !self.is_dry_run(position, &step)?;
         if !self.job.holds_lock() {
             return Ok(Some(Rest::ForLock));
         } else if changes_target && !self.is_cleared()? || !self.ledger.has_slot(role != Role::Deploy) {
@@ -170,6 +171,12 @@ impl Turn<'_> {
             Launch::of(self.id, self.job, self.origin, self.ledger).map(|launch| Command::Start(launch.into())),
         );
         Ok(None)
+    }
+
+    /// A dry run makes no release, whether a constant or an input asks for it.
+    fn is_dry_run(&self, position: usize, step: &Step) -> Result<bool, Failure> {
+        let Some(flag) = step.built_in().and_then(|step| step.input("only_dry_run").first()) else { return Ok(false) };
+        self.evaluate(position, Some(step), |scope| scope.render(flag)).map(|text| text.eq_ignore_ascii_case("true"))
     }
 
     /// Runs an approval or policy step, which the engine decides by itself.

@@ -88,7 +88,9 @@ impl Turn<'_> {
             _ if action == FailureAction::Fail => "an `on-failure` rule leaves it as it is",
             None => {
                 let note = Some(format!("{message}; this was its first deployment, so there is nothing to restore"));
-                return self.tidy_and_end(outcome, note, hold, Operation::is_canary);
+                return self.tidy_and_end(outcome, note, hold, |step| {
+                    step.is_canary() || matches!(step, Operation::BlueGreen | Operation::HelmBlueGreen)
+                });
             }
             Some(good) => {
                 self.job.note = Some(message);

@@ -62,6 +62,20 @@ impl Embedded {
         lines.flat_map(|line| self.pieces(line)).filter_map(found).collect()
     }
 
+    /// Finds an expression that stands inside a Go action, which would get its marker for a value.
+    pub fn inside_an_action(&self) -> Option<&Template> {
+        let actions = self
+            .text
+            .split("{{")
+            .skip(1)
+            .filter_map(|rest| rest.split("}}").next())
+            .filter(|action| !action.contains("/*"));
+        actions.flat_map(|action| self.pieces(action)).find_map(|piece| match piece {
+            Piece::Expression(Ok(template)) if template.as_literal().is_none() => Some(template),
+            _ => None,
+        })
+    }
+
     pub fn pieces<'a>(&'a self, value: &'a str) -> Vec<Piece<'a>> {
         let mut parts = value.split(&self.marker);
         let mut pieces = Vec::from_iter(parts.next().map(Piece::Text));

@@ -108,6 +108,10 @@ impl Scope {
         self.secrets = Some(secrets);
     }
 
+    pub fn has_secrets(&self) -> bool {
+        self.secrets.is_some()
+    }
+
     /// Unlike [`Scope::render`], this keeps the type of a template that is one expression.
     pub fn value(&self, template: &Template) -> Result<Evaluated, ExprError> {
         let mut walk = Walk::default();

@@ -38,6 +38,13 @@ pub fn is_applied_by(object: &Value, manager: &str) -> bool {
     managers(object).any(|entry| is_applier(entry, manager))
 }
 
+/// Takes a pointer into a set of fields.
+pub fn is_set_by_belay(object: &Value, field: &str) -> bool {
+    managers(object).any(|entry| {
+        [BELAY, BELAY_PATCH, HELM].contains(&text(&entry["manager"])) && entry["fieldsV1"].pointer(field).is_some()
+    })
+}
+
 /// Returns `managedFields` in which `manager` has what kubectl and belay's other hands have set, so
 /// that its next apply removes whatever it does not ask for. `None` if there is nothing to take.
 pub fn take_over(object: &Value, manager: &str) -> Option<Value> {
@@ -75,7 +82,20 @@ fn is_item(key: &str, item: &Value) -> bool {
 
 /// Returns the manifest that would give an object the fields that `manager` applies and belay has patched.
 pub fn extract(object: &Value, manager: &str) -> Value {
-    let ours = managers(object).filter(|entry| entry["manager"] == manager || entry["manager"] == BELAY_PATCH);
+    manifest_of(object, |name| name == manager || name == BELAY_PATCH)
+}
+
+/// Returns the manifest that would make an object as it is, whoever made it so.
+pub fn snapshot(object: &Value) -> Value {
+    if managers(object).next().is_none() {
+        super::diff::meaning(object)
+    } else {
+        manifest_of(object, |name| name != "kube-controller-manager")
+    }
+}
+
+fn manifest_of(object: &Value, is_wanted: impl Fn(&str) -> bool) -> Value {
+    let ours = managers(object).filter(|entry| is_wanted(text(&entry["manager"])));
     let metadata = &object["metadata"];
     let mut manifest =
         json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": {"name": metadata["name"]}});

@@ -11,7 +11,8 @@ use crate::diagnostic::{Code, Diagnostic, Location};
 
 const DEEPEST_INCLUDE: usize = 16;
 const LONGEST_RENDER: Duration = Duration::from_secs(10);
-const MISSING: &str = "<no value>";
+/// What Go prints for a value that is not set, by itself and through `printf`.
+const MISSING: [&str; 2] = ["<no value>", "(<nil>)"];
 
 thread_local! {
     /// The interpreter takes plain functions, so `include` finds the definitions here.
@@ -29,14 +30,18 @@ impl GoTemplates {
             run(file, text, data)
         });
         let rendered = rendered.flatten().map_err(|message| located(&message, file))?;
-        match rendered.lines().find(|line| line.contains(MISSING) && !line.trim_start().starts_with('#')) {
+        match rendered
+            .lines()
+            .find(|line| MISSING.iter().any(|sign| line.contains(sign)) && !line.trim_start().starts_with('#'))
+        {
             None => Ok(rendered),
             Some(line) => {
                 // The rest of the line may hold a secret.
                 let key = line.split_once(':').map_or("", |(key, _)| key).trim();
                 let number = text.lines().position(|line| line.trim().starts_with(key) && line.contains("{{"));
                 let at = Location { line: number.unwrap_or(0) + 1, ..Location::start_of(file) };
-                let problem = Diagnostic::error(Code::Undefined, &at, format!("`{key}` reads a value that is not set"));
+                let what = if key.is_empty() { "this template".to_owned() } else { format!("`{key}`") };
+                let problem = Diagnostic::error(Code::Undefined, &at, format!("{what} reads a value that is not set"));
                 Err(problem.hint("set it in a values file, or write `| default`").into())
             }
         }
@@ -71,6 +76,9 @@ fn located(message: &str, file: &str) -> Diagnostic {
         _ => (Location::start_of(file), message),
     };
     let message = message.split_whitespace().collect::<Vec<_>>().join(" ");
-    Diagnostic::error(Code::Syntax, &at, format!("the Go template fails: {message}"))
-        .hint("a service with values files has Go templates for manifests; write a literal `{{` as {{ \"{{\" }}")
+    let hint = match message.contains("is not set") {
+        true => "set it in a values file, or write `| default`",
+        false => "with values files, manifests are Go templates; write a literal `{{` as {{ \"{{\" }}",
+    };
+    Diagnostic::error(Code::Syntax, &at, format!("the Go template fails: {message}")).hint(hint)
 }

@@ -101,14 +101,21 @@ fn counts(status: &Value, fields: &[&str], wanted: u64) -> Health {
 fn deployment(object: &Value, replica_set: Option<&str>) -> Health {
     let (status, wanted) = (&object["status"], replicas(object));
     let count = |field: &str| status[field].as_u64().unwrap_or(0);
+    let is_paused = object["spec"]["paused"] == true;
     let progress = match counts(status, &["updatedReplicas", "readyReplicas", "availableReplicas"], wanted) {
-        _ if object["spec"]["paused"] == true => return Health::Ready,
+        _ if is_paused && super::fields::is_set_by_belay(object, "/f:spec/f:paused") => return Health::Ready,
         Health::Ready if count("replicas") > wanted => {
             Health::Progressing(format!("{} old pods are left", count("replicas") - wanted))
         }
         Health::Ready => return Health::Ready,
         progress => progress,
     };
+    if is_paused && count("updatedReplicas") < wanted {
+        return failing(
+            2,
+            "someone has paused its rollout; run `kubectl rollout resume`, then `belay retry`".to_owned(),
+        );
+    }
     let is_about_ours = |found: &&Value| replica_set.is_some_and(|name| text(&found["message"]).contains(name));
     let late = condition(object, "Progressing", "False").filter(is_about_ours).map(|found| failing(2, explain(found)));
     late.or_else(|| condition(object, "ReplicaFailure", "True").map(|found| failing(15, explain(found))))

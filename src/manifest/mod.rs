@@ -6,6 +6,7 @@ pub mod diff;
 pub mod fields;
 mod gotemplate;
 pub mod health;
+mod normalize;
 mod notes;
 mod object;
 pub mod pods;
@@ -19,7 +20,7 @@ pub mod variants;
 pub use gotemplate::GoTemplates;
 pub use notes::{Form, Notes, is_manifest_file};
 pub use object::{Key, Object, array, entries, put, text};
-pub use read::{Dialect, Reader, merge, shape};
+pub use read::{Dialect, Disguise, Reader, merge, shape};
 
 use crate::diagnostic::Diagnostic;
 

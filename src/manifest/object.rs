@@ -101,6 +101,12 @@ impl Object {
         put(&mut self.body, &["metadata", "annotations", name], value.into());
     }
 
+    pub fn note_secret_fields(&mut self, paths: impl IntoIterator<Item = String>) {
+        self.secret_fields.extend(paths);
+        self.secret_fields.sort();
+        self.secret_fields.dedup();
+    }
+
     pub fn set_namespace(&mut self, namespace: Option<&str>) {
         match namespace {
             Some(namespace) => put(&mut self.body, &["metadata", "namespace"], namespace.into()),

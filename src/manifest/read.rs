@@ -7,9 +7,10 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value};
 
-use super::{Object, Read, array, put, text};
+use super::normalize::object;
+use super::{Object, Read, array, text};
 use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::{Embedded, Evaluated, Piece, Scope, Template, text_of};
+use crate::expr::{Embedded, Evaluated, HIDDEN, Piece, Scope, Template, text_of};
 use crate::yaml::{self, Node};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,13 +24,25 @@ pub enum Dialect {
     Values,
 }
 
+/// What a template does with a value shows in how its output changes when that value is disguised.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Disguise {
+    /// Blanks each character of outside text that means something to YAML.
+    Defused,
+    /// Changes each letter and digit of a secret.
+    Scrambled,
+}
+
+/// Stands for a secret that is not at hand. It is a plain word to YAML, and valid base64.
+const STAND_IN: &str = "c2VjcmV0";
+
 pub struct Reader<'a> {
     pub scope: &'a Scope,
     /// Says whether an expression that fails needs what only a run has, and may stand as written.
     pub may_stand: &'a dyn Fn(&Template) -> bool,
-    /// Whether to blank, in values, each character of outside text that means something to YAML.
-    pub defuse: bool,
+    pub disguise: Option<Disguise>,
     pub met_unsafe_text: Cell<bool>,
+    pub met_secret_value: Cell<bool>,
     /// Values that were made from secrets.
     pub sensitive: &'a RefCell<Vec<String>>,
     pub warnings: RefCell<Vec<Diagnostic>>,
@@ -47,6 +60,10 @@ impl Reader<'_> {
                 if matches!(dialect, Dialect::Generated | Dialect::Chart) {
                     problem.message = format!("{}, on line {} of what it renders", problem.message, problem.at.line);
                     problem.at = Location::start_of(file);
+                    problem.hint = Some(
+                        "check what the template prints there: its indentation, and whether it needs `| quote`"
+                            .to_owned(),
+                    );
                 }
                 if dialect != Dialect::Chart || problem.code != Code::Duplicate {
                     return Err(problem.into());
@@ -74,6 +91,11 @@ impl Reader<'_> {
             }
         }
         Ok(objects)
+    }
+
+    /// Fills in the expressions of a text that is no YAML.
+    pub fn text(&self, source: &Embedded) -> Read<String> {
+        Ok(text_of(&self.join(&source.pieces(&source.text), Dialect::Written)?.value))
     }
 
     fn value(&self, node: &Node, source: &Embedded, dialect: Dialect, place: Place) -> Read<Value> {
@@ -129,8 +151,21 @@ impl Reader<'_> {
                 let name: String = template.source().chars().filter(|c| c.is_alphanumeric() || *c == '.').collect();
                 Evaluated { value: format!("({name})").into(), outside: false, secret: false }
             }
-            Err(error) => return Err(error.diagnostic(template.at()).into()),
+            Err(mut error) => {
+                if error.message.starts_with("unknown name")
+                    && error
+                        .hint
+                        .as_ref()
+                        .is_some_and(|hint| hint.contains("short_sha") || hint.starts_with("the choices include"))
+                {
+                    error.hint = Some("if it is not meant for belay, write `$${{` for a literal `${{`".to_owned());
+                }
+                return Err(error.diagnostic(template.at()).into());
+            }
         };
+        if evaluated.secret && !self.scope.has_secrets() {
+            evaluated.value = text_of(&evaluated.value).replace(HIDDEN, STAND_IN).into();
+        }
         let as_text = text_of(&evaluated.value);
         let has_keys = |value: &Value| value.is_object() || array(value).iter().any(|v| v.is_object() || v.is_array());
         if evaluated.outside && has_keys(&evaluated.value) {
@@ -142,9 +177,14 @@ impl Reader<'_> {
                 let problem = Diagnostic::error(Code::Expression, template.at(), message);
                 return Err(problem.hint("leave it out of the values, or remove the braces with `replace`").into());
             }
-            let defused = defused(&evaluated.value);
+            let defused = disguised(&evaluated.value, evaluated.secret, defuse);
             self.met_unsafe_text.set(self.met_unsafe_text.get() || defused != evaluated.value);
-            evaluated.value = if self.defuse { defused } else { evaluated.value };
+            self.met_secret_value.set(self.met_secret_value.get() || evaluated.secret);
+            evaluated.value = match self.disguise {
+                Some(Disguise::Defused) => defused,
+                Some(Disguise::Scrambled) if evaluated.secret => disguised(&evaluated.value, true, scramble),
+                _ => evaluated.value,
+            };
         }
         self.sensitive.borrow_mut().extend(evaluated.secret.then_some(as_text));
         Ok(evaluated)
@@ -175,19 +215,43 @@ fn is_version(key: &str, text: &str) -> bool {
 /// Tells whether Kubernetes is known to want text here, even if it looks like a number.
 fn takes_text([above, key]: Place) -> bool {
     matches!(above, "labels" | "annotations" | "matchLabels" | "selector" | "nodeSelector" | "data" | "stringData")
-        || matches!((above, key), ("env", "value") | (_, "name" | "namespace" | "image" | "args" | "command"))
+        || matches!(
+            (above, key),
+            ("env" | "httpHeaders" | "tolerations" | "sysctls" | "options", "value")
+                | ("matchExpressions", "values")
+                | (_, "name" | "namespace" | "image" | "args" | "command")
+        )
 }
 
-fn defused(value: &Value) -> Value {
+/// A secret that is a JSON object stays one, as a template may look inside it.
+fn disguised(value: &Value, is_secret: bool, change: fn(&str) -> String) -> Value {
     match value {
-        Value::String(text) => {
-            let text = text.strip_suffix(':').map_or_else(|| text.clone(), |rest| format!("{rest}x"));
-            let defuse = |c: char| if c.is_alphanumeric() || "._/@+=-:".contains(c) { c } else { 'x' };
-            text.chars().map(defuse).collect::<String>().into()
+        Value::String(text) => match text.parse() {
+            Ok(inner @ Value::Object(_)) if is_secret => disguised(&inner, false, change).to_string().into(),
+            _ => change(text).into(),
+        },
+        Value::Array(items) => items.iter().map(|item| disguised(item, false, change)).collect(),
+        Value::Object(entries) => {
+            entries.iter().map(|(key, inner)| (key.clone(), disguised(inner, false, change))).collect()
         }
-        Value::Array(items) => items.iter().map(defused).collect(),
         other => other.clone(),
     }
+}
+
+fn defuse(text: &str) -> String {
+    let text = text.strip_suffix(':').map_or_else(|| text.to_owned(), |rest| format!("{rest}x"));
+    text.chars().map(|c| if c.is_alphanumeric() || "._/@+=-:".contains(c) { c } else { 'x' }).collect()
+}
+
+/// Text in base64 stays that, of other plain text.
+fn scramble(text: &str) -> String {
+    let shift = |text: &str| -> String {
+        let next = |c: char| if matches!(c, 'z' | 'Z' | '9') { c as u8 - 1 } else { c as u8 + 1 } as char;
+        text.chars().map(|c| if c.is_ascii_alphanumeric() { next(c) } else { c }).collect()
+    };
+    let decoded = BASE64_STANDARD.decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    let scrambled = decoded.map(|plain| BASE64_STANDARD.encode(shift(&plain))).filter(|scrambled| scrambled != text);
+    scrambled.unwrap_or_else(|| shift(text))
 }
 
 /// Returns a value without its scalars. Two renders with one shape have the same keys and items.
@@ -207,60 +271,4 @@ pub fn merge(base: &mut Value, stronger: Value) {
         }
         (base, stronger) => *base = stronger,
     }
-}
-
-fn object(mut body: Value, at: &Location) -> Read<Object> {
-    let name = &body["metadata"]["name"];
-    let parts = [("apiVersion", &body["apiVersion"]), ("kind", &body["kind"]), ("metadata.name", name)];
-    if let Some((field, _)) = parts.iter().find(|(_, value)| text(value).is_empty()) {
-        let problem = Diagnostic::error(Code::MissingKey, at, format!("this object needs `{field}`, as text"));
-        return Err(problem.hint("add it; if the file is no manifest, move it out of `manifests`").into());
-    }
-    let of_the_server = ["resourceVersion", "uid", "creationTimestamp", "generation", "managedFields", "selfLink"];
-    if let Some(metadata) = body["metadata"].as_object_mut() {
-        metadata.retain(|key, _| !of_the_server.contains(&key.as_str()));
-    }
-    body.as_object_mut().map(|fields| fields.remove("status"));
-    drop_nulls(&mut body);
-    let mut object = Object::new(body, &at.file);
-    if object.is("Secret") {
-        fold_string_data(&mut object.body, at)?;
-    }
-    Ok(object)
-}
-
-/// Templates leave keys such as `annotations:` empty, and kubectl takes those as absent.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(entries) => {
-            entries.retain(|_, inner| !inner.is_null());
-            entries.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
-}
-
-/// The server would keep a key that was removed from `stringData`. It would also quote a value of
-/// the wrong type in its error, so that is checked here.
-fn fold_string_data(secret: &mut Value, at: &Location) -> Read<()> {
-    for field in ["data", "stringData"] {
-        let wrong = match &secret[field] {
-            Value::Null => None,
-            Value::Object(entries) => entries
-                .iter()
-                .find(|(_, value)| !value.is_string())
-                .map(|(key, _)| format!("{field}.{key}` must be text")),
-            _ => Some(format!("{field}` must be a map")),
-        };
-        if let Some(wrong) = wrong {
-            let message = format!("Secret/{}: `{wrong}", text(&secret["metadata"]["name"]));
-            return Err(Diagnostic::error(Code::InvalidValue, at, message).hint("put quotes around each value").into());
-        }
-    }
-    let plain = secret.as_object_mut().and_then(|fields| fields.remove("stringData")).unwrap_or_default();
-    for (key, value) in super::entries(&plain) {
-        put(secret, &["data", key], BASE64_STANDARD.encode(text(value)).into());
-    }
-    Ok(())
 }

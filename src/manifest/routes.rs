@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{array, entries, text};
+use super::diff::leaves;
+use super::{array, entries, put, text};
 use crate::expr::text_of;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,37 +117,87 @@ impl Provider {
         destinations.iter().map(backend).collect()
     }
 
-    /// Returns `rules` with the routes in place. A route replaces the backends of the rule with its
-    /// name. Otherwise one with matches is a new first rule, and one without takes every rule that
-    /// leads to `service` or to one of its own destinations.
-    pub fn reroute(self, rules: &Value, routes: &[Route], service: &str) -> Result<Value, String> {
+    /// Returns `rules` with the routes in place, and how to undo that. A route replaces the backends of
+    /// the rule with its name or its matches. Otherwise one with matches is a new first rule, and one
+    /// without takes every rule that leads to `service` or to one of its own destinations.
+    pub fn reroute(self, rules: &Value, routes: &[Route], service: &str) -> Result<(Value, Vec<Edit>), String> {
         let (matches, backends) = self.fields();
-        let (mut added, mut rules) = (Vec::new(), array(rules).to_vec());
+        let mut rules = Vec::from_iter(array(rules).iter().map(|rule| (Some(rule.clone()), rule.clone())));
+        let mut added = 0;
         for route in routes {
-            let is_named = |rule: &Value| route.name.as_ref().is_some_and(|name| rule["name"] == *name);
-            let leads_there = |rule: &Value| {
-                array(&rule[backends]).iter().any(|backend| {
-                    let host = backend.get("name").unwrap_or(&backend["destination"]["host"]);
-                    let host = text(host).split('.').next().unwrap_or_default();
-                    host == service || route.destinations.iter().any(|destination| destination.host == host)
-                })
+            let is_named = |rule: &Value| {
+                route.name.as_ref().is_some_and(|name| rule["name"] == *name)
+                    || route.matches.as_ref() == Some(&rule[matches])
             };
-            let by_name = rules.iter().any(is_named);
+            let leads_there = |rule: &Value| {
+                let is_ours = |host: &str| {
+                    host == service || route.destinations.iter().any(|destination| destination.host == host)
+                };
+                self.hosts(rule).iter().filter_map(|host| host.split('.').next()).any(is_ours)
+            };
+            let by_name = rules.iter().any(|(_, rule)| is_named(rule));
             if let Some(wanted) = route.matches.as_ref().filter(|_| !by_name) {
-                rules.retain(|rule| rule[matches] != *wanted);
-                added.push(json!({matches: wanted, backends: self.backends(&route.destinations)}));
+                rules.insert(added, (None, json!({matches: wanted, backends: self.backends(&route.destinations)})));
+                added += 1;
                 continue;
             }
-            let mut chosen =
-                rules.iter_mut().filter(|rule| if by_name { is_named(rule) } else { leads_there(rule) }).peekable();
+            let is_chosen = |rule: &Value| if by_name { is_named(rule) } else { leads_there(rule) };
+            let mut chosen = rules[added..].iter_mut().map(|(_, rule)| rule).filter(|rule| is_chosen(rule)).peekable();
             chosen
                 .peek()
                 .ok_or_else(|| format!("none of its rules leads to the Service `{service}`; name the rule"))?;
             for rule in chosen {
-                super::put(rule, &[backends], self.backends(&route.destinations));
-                route.matches.iter().for_each(|wanted| super::put(rule, &[matches], wanted.clone()));
+                put(rule, &[backends], self.backends(&route.destinations));
+                route.matches.iter().for_each(|wanted| put(rule, &[matches], wanted.clone()));
             }
         }
-        Ok(added.into_iter().chain(rules).collect())
+        let edited = rules.iter().filter(|(usual, rule)| usual.as_ref() != Some(rule));
+        let edits = edited.map(|(usual, rule)| Edit { usual: usual.clone(), made: rule.clone() }).collect();
+        Ok((rules.into_iter().map(|(_, rule)| rule).collect(), edits))
     }
+
+    /// Leaves every other rule as it is now, since other services may share the route. An edit that is
+    /// not there any more is passed over.
+    pub fn undo(self, rules: &Value, edits: &[Edit]) -> Value {
+        let (matches, backends) = self.fields();
+        let mut rules = array(rules).to_vec();
+        for Edit { usual, made } in edits {
+            // The server may have added defaults.
+            let is_made = |rule: &Value| {
+                let present = leaves(rule);
+                let is_kept = |(path, leaf): (&String, &Value)| {
+                    present.get(path) == Some(leaf) || !path.starts_with(matches) && !path.starts_with(backends)
+                };
+                self.hosts(rule) == self.hosts(made) && leaves(made).iter().all(is_kept)
+            };
+            match (rules.iter().position(is_made), usual) {
+                (Some(position), Some(usual)) => {
+                    let Some(rule) = rules[position].as_object_mut() else { continue };
+                    rule.retain(|key, _| key != matches && key != backends);
+                    rule.extend(
+                        entries(usual)
+                            .filter(|(key, _)| *key == matches || *key == backends)
+                            .map(|(key, value)| (key.clone(), value.clone())),
+                    );
+                }
+                (Some(position), None) => drop(rules.remove(position)),
+                (None, _) => {}
+            }
+        }
+        rules.into()
+    }
+
+    fn hosts(self, rule: &Value) -> Vec<&str> {
+        array(&rule[self.fields().1])
+            .iter()
+            .map(|backend| text(backend.get("name").unwrap_or(&backend["destination"]["host"])))
+            .collect()
+    }
+}
+
+/// One rule that has been changed, or with no `usual` form, added.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Edit {
+    usual: Option<Value>,
+    made: Value,
 }

@@ -13,6 +13,10 @@ use crate::yaml;
 
 const LONGEST: usize = 1 << 20;
 
+/// As in Go, these refuse a value that is not set, and do not take it for empty text.
+const TAKING_TEXT: &str = "upper lower title trim trimAll trimPrefix trimSuffix trunc replace indent nindent repeat \
+    splitList regexReplaceAll b64enc b64dec sha256sum";
+
 macro_rules! functions {
     ($($name:ident)*) => { &[$((stringify!($name), |arguments| call(stringify!($name), arguments))),*] };
 }
@@ -63,6 +67,12 @@ fn is_empty(value: &Value) -> bool {
     [json!(null), json!(false), json!(0), json!(""), json!([]), json!({})].contains(value)
 }
 
+fn without_empty(value: &Value) -> Value {
+    let kept =
+        entries(value).filter(|(_, inner)| !is_empty(inner)).map(|(key, inner)| (key.clone(), without_empty(inner)));
+    if value.is_object() { kept.collect() } else { value.clone() }
+}
+
 fn whole(value: &Value) -> i64 {
     let real = || value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).unwrap_or(0.0) as i64;
     value.as_i64().or_else(|| value.as_str()?.parse().ok()).or(value.as_bool().map(i64::from)).unwrap_or_else(real)
@@ -111,6 +121,9 @@ fn texts(name: &str, arguments: &[Value]) -> Called {
         ("quote", _) => each(|text| Value::from(text).to_string()),
         ("squote", _) => each(|text| format!("'{}'", text.replace('\'', "''"))),
         ("cat" | "toString", _) => each(|text| text),
+        _ if arguments.contains(&Value::Null) && TAKING_TEXT.split_whitespace().any(|known| known == name) => {
+            return Some(Err(format!("`{name}` is given a value that is not set")));
+        }
         ("upper", [text]) => text.to_uppercase().into(),
         ("lower", [text]) => text.to_lowercase().into(),
         ("title", [text]) => {
@@ -149,9 +162,13 @@ fn texts(name: &str, arguments: &[Value]) -> Called {
             return Some(regex(pattern).map(|regex| regex.replace_all(text, *new).into()));
         }
         ("semverCompare", [range, version]) => {
-            let (range, version) = (semver::VersionReq::parse(range), version.trim_start_matches('v').parse());
-            let matches = range.and_then(|range| Ok(range.matches(&version?).into()));
-            return Some(matches.map_err(|error| format!("`semverCompare`: {error}")));
+            // Whether it is a pre-release does not count, which is what `>=1.19-0` asks for.
+            let numbers = version.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default().split('.');
+            let version = Vec::from_iter(numbers.chain(["0", "0"]).take(3)).join(".").parse::<semver::Version>().ok();
+            let range = crate::spec::version_range(&range.replace("-0", ""));
+            let matches =
+                range.zip(version).map(|(range, version)| range.iter().any(|one| one.matches(&version)).into());
+            return Some(matches.ok_or_else(|| "`semverCompare` needs a range and a version".to_owned()));
         }
         ("b64enc", [text]) => BASE64_STANDARD.encode(text).into(),
         ("b64dec", [text]) => String::from_utf8_lossy(&BASE64_STANDARD.decode(text).unwrap_or_default()).into(),
@@ -181,9 +198,9 @@ fn numbers(name: &str, arguments: &[Value]) -> Called {
 }
 
 fn collections(name: &str, arguments: &[Value]) -> Called {
-    let merged = |maps: &mut dyn Iterator<Item = &Value>| {
+    let merged = |maps: &mut dyn Iterator<Item = Value>| {
         maps.fold(Value::Object(Map::new()), |mut all, map| {
-            merge(&mut all, map.clone());
+            merge(&mut all, map);
             all
         })
     };
@@ -217,8 +234,8 @@ fn collections(name: &str, arguments: &[Value]) -> Called {
         ("dig", [path @ .., fallback, map]) => {
             path.iter().try_fold(map, |inner, key| inner.get(text_of(key))).unwrap_or(fallback).clone()
         }
-        ("merge", maps) => merged(&mut maps.iter().rev()),
-        ("mergeOverwrite", maps) => merged(&mut maps.iter()),
+        ("merge", maps) => merged(&mut maps.iter().rev().cloned().chain(maps.iter().rev().map(without_empty))),
+        ("mergeOverwrite", maps) => merged(&mut maps.iter().cloned()),
         ("deepCopy", [value]) => value.clone(),
         _ => return None,
     }))

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use serde_json::{Value, json};
 
 use super::health::{Health, judge, pod_trouble};
+use super::routes::{Provider, Route};
 use super::{Dialect, GoTemplates, Reader};
 use crate::diagnostic::Location;
 use crate::expr::{Datum, Embedded, Scope, Spelling};
@@ -18,11 +19,12 @@ fn read(text: &[u8], dialect: Dialect) -> Result<Vec<Value>, String> {
     scope.set("artifact", Datum::map([("tag", Datum::text("87"))]));
     scope.set("outside", Datum::Outside(HOSTILE.into()));
     scope.set("object", Datum::Outside(json!({"privileged": true})));
-    let (met_unsafe_text, warnings) = Default::default();
+    let (met_unsafe_text, met_secret_value, warnings) = Default::default();
     let reader = Reader {
         scope: &scope,
         may_stand: &|_| false,
-        defuse: false,
+        disguise: None,
+        met_secret_value,
         met_unsafe_text,
         sensitive: &RefCell::default(),
         warnings,
@@ -111,6 +113,8 @@ fn templates_have_the_usual_helpers() {
         ("\"a-b-c-\" | trunc 4 | trimSuffix \"-\" | splitList \"-\" | join \"+\" | title", "A+B"),
         ("merge (dict \"b\" 1) .map | toJson", r#"{"a":[1,2],"b":1}"#),
         ("ternary \"y\" \"n\" (and (hasKey .map \"a\") (semverCompare \">=1.2\" \"v1.3.0\"))", "y"),
+        ("list (semverCompare \"1.2.3\" \"1.9\") (semverCompare \">=1.19-0\" \"v1.30.1-eks\")", "[false true]"),
+        ("merge (dict \"b\" \"\") .map | toJson", r#"{"a":[1,2],"b":"no"}"#),
         ("range $key, $_ := .map }}{{ $key }}{{ end", "ab"),
     ];
     for (text, expected) in cases {
@@ -197,4 +201,21 @@ fn a_third_stop_is_a_crash_loop_unless_the_stops_came_before_a_rollback() {
         [crashes(1, Some(0)), crashes(2, Some(0)), crashes(5, Some(5)), crashes(9, None)],
         [false, true, false, false]
     );
+}
+
+#[test]
+fn two_services_reroute_one_route_and_each_undoes_only_its_own() {
+    let rule = |host: &str| json!({"backendRefs": [{"name": host, "port": 80}]});
+    let route = |host: &str, matches: Value| {
+        Route::read(&json!({"matches": matches, "destinations": [{"host": host, "port": 80}]})).unwrap()
+    };
+    let (usual, gateway) = (json!([rule("api"), rule("web")]), Provider::Gateway);
+    let by_header = route("api-canary", json!([{"headers": [{"name": "beta"}]}]));
+    let (rules, of_api) = gateway.reroute(&usual, &[by_header, route("api-stable", json!([]))], "api").unwrap();
+    let (mut rules, of_web) = gateway.reroute(&rules, &[route("web-canary", json!([]))], "web").unwrap();
+    rules[0]["matches"][0]["path"] = json!({"value": "/", "type": "a default that the server adds"});
+
+    let rules = gateway.undo(&rules, &of_api);
+    assert_eq!((&rules[0], &rules[1]["backendRefs"][0]["name"]), (&usual[0], &json!("web-canary")));
+    assert_eq!(gateway.undo(&gateway.undo(&rules, &of_web), &of_api), usual);
 }

@@ -77,6 +77,12 @@ impl Recipe {
         self.stages.iter().any(|stage| stage.manages_cluster())
     }
 
+    /// Names its release where the infrastructure does not.
+    pub fn default_release(&self) -> String {
+        let id = self.service.as_ref().map(|service| service.identity.id.to_lowercase()).unwrap_or_default();
+        id.replace(|c: char| !c.is_ascii_alphanumeric(), "-").trim_matches('-').to_owned()
+    }
+
     pub fn steps(&self) -> impl Iterator<Item = (&Stage, &Step)> {
         self.stages.iter().flat_map(|stage| stage.steps.iter().chain(&stage.rollback).map(|step| (&**stage, step)))
     }

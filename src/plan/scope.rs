@@ -103,13 +103,16 @@ impl Recipe {
                 ("connectorRef", &place.connector),
                 ("context", &place.context),
                 ("namespace", &place.namespace),
-                ("release", &place.release),
-                ("releaseName", &place.release),
-                ("release_name", &place.release),
+                // Empty means belay's own, to kubectl and to the built-in steps.
+                ("kube_config_path", &None),
                 ("host", &place.host),
                 ("user", &place.user),
             ];
-            let datum = Datum::map(identity(&place.identity).chain(fields.map(|(name, text)| (name, or_empty(text)))));
+            let release = place.release.as_ref().map_or_else(|| Datum::text(self.default_release()), as_text);
+            let release = ["release", "releaseName", "release_name"].map(|name| (name, release.clone()));
+            let datum = Datum::map(
+                identity(&place.identity).chain(fields.map(|(name, text)| (name, or_empty(text)))).chain(release),
+            );
             scope.set("infra", datum.clone());
             scope.set("infrastructure", datum);
         }

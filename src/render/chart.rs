@@ -52,7 +52,7 @@ pub(super) fn about(name: &str, copy: &Path, fault: Fault) -> Fault {
 impl Renderer<'_> {
     /// Returns what `helm upgrade NAME` needs next: the chart, and its values.
     pub fn chart_arguments(&self) -> Fallible<Vec<OsString>> {
-        self.with_reader(false, |reader| self.arguments_for(&self.chart()?, reader))
+        self.with_reader(None, |reader| self.arguments_for(&self.chart()?, reader))
     }
 
     fn arguments_for(&self, source: &Source, reader: &Reader) -> Fallible<Vec<OsString>> {
@@ -109,7 +109,7 @@ impl Renderer<'_> {
 
     /// Reads what `helm get manifest` prints.
     pub fn read_release(&self, manifest: &str, chart: &str) -> Fallible<Vec<Object>> {
-        let mut objects = self.with_reader(false, |reader| split(manifest, chart, reader))?;
+        let mut objects = self.with_reader(None, |reader| split(manifest, chart, reader))?;
         self.complete(&mut objects)?;
         Ok(objects)
     }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Renderer;
 use crate::diagnostic::Location;
 use crate::expr::{Embedded, Evaluated, Spelling, Template, Trace, text_of};
 use crate::manifest::Dialect;
+use crate::manifest::routes::Route;
 use crate::progress::Fallible;
 use crate::snapshot::path_text;
 use crate::time::parse_duration;
@@ -111,7 +112,19 @@ impl Renderer<'_> {
             };
             arguments.extend(text_of(&value).split_whitespace().map(str::to_owned));
         }
-        Ok(arguments)
+        let is_foreign = |flag: &&String| {
+            let name = flag.split('=').next().unwrap_or_default();
+            matches!(name, "--values" | "--set-file" | "--namespace" | "--dry-run")
+                || name.starts_with("--kube")
+                || ["-f", "-n"].iter().any(|short| name.starts_with(short))
+        };
+        match arguments.iter().find(is_foreign) {
+            Some(flag) => Err(format!(
+                "`{name}` cannot hold `{flag}`; use the step's `values`, `namespace`, `kubeconfig` or `only_dry_run`"
+            )
+            .into()),
+            None => Ok(arguments),
+        }
     }
 
     pub fn document(&self, name: &str) -> Fallible<Option<Value>> {
@@ -129,9 +142,54 @@ impl Renderer<'_> {
             None => text.clone(),
         };
         let embedded = Embedded::new(&text, &Location::start_of(name), Spelling::Both);
-        self.with_reader(false, |reader| {
-            Ok(reader.documents(&embedded, name, Dialect::Written)?.pop().map(|found| found.0))
+        self.with_reader(None, |reader| match reader.documents(&embedded, name, Dialect::Written) {
+            Ok(mut documents) => Ok(documents.pop().map(|(document, _)| document)),
+            Err(problem) => Err(format!(
+                "`{name}`, line {}: {}; {}",
+                problem.at.line,
+                problem.message,
+                problem.hint.unwrap_or_default()
+            )
+            .into()),
         })
+    }
+
+    pub fn routes(&self) -> Fallible<Vec<Route>> {
+        let short = self.document("destinations")?.map(|destinations| json!({"destinations": destinations}));
+        let routes = match self.document("routes")?.or(short) {
+            _ if self.choice("traffic_shift")? == Some(false) => Vec::new(),
+            None if self.flag("traffic_shift")? => {
+                return Err("`traffic_shift` needs `routes` or `destinations`".into());
+            }
+            Some(Value::Array(routes)) => routes,
+            one => one.into_iter().collect(),
+        };
+        let name = self.text("route")?;
+        routes
+            .iter()
+            .map(|route| Ok(Route::read(route).map(|route| Route { name: route.name.or(name.clone()), ..route })?))
+            .collect()
+    }
+
+    /// Evaluates the inputs that have a form of their own, to find mistakes before a run does.
+    pub(super) fn check_inputs(&self) -> Fallible<()> {
+        self.routes()?;
+        self.arguments("flags")?;
+        if self.document("content")?.is_some_and(|patch| !patch.is_object() && !patch.is_array()) {
+            return Err("`content` must be a map, or for a JSON patch a list; check its brackets".into());
+        } else if self.step.uses.is_canary()
+            && self.step.input("instances").first().and_then(Template::as_literal) == Some("0")
+        {
+            return Err("a canary of no pods proves nothing; raise `instances`".into());
+        }
+        let named = ["workload", "resources"]
+            .into_iter()
+            .flat_map(|name| self.step.input(name))
+            .filter_map(Template::as_literal);
+        match named.flat_map(|list| list.split(',')).find(|name| !matches!(name.split('/').count(), 2 | 3)) {
+            Some(name) => Err(format!("`{name}` names no object; write `Kind/name` or `namespace/Kind/name`").into()),
+            None => Ok(()),
+        }
     }
 
     /// Reads every document in the files that the input names.
@@ -140,7 +198,7 @@ impl Renderer<'_> {
         for path in self.step.input(name) {
             for (path, file) in self.files(path)? {
                 let embedded = self.embedded(&path, file, Spelling::Both)?;
-                let read = self.with_reader(false, |reader| {
+                let read = self.with_reader(None, |reader| {
                     Ok(reader.documents(&embedded, &path_text(&path), Dialect::Written)?)
                 });
                 all.extend(read?.into_iter().map(|(document, _)| document));
@@ -186,14 +244,14 @@ impl Renderer<'_> {
         self.optional(given.next())
     }
 
-    /// The name of its Helm release: by default the service's id.
-    pub fn release(&self) -> Fallible<String> {
+    /// The infrastructure's, or else the service's id.
+    pub fn own_release(&self) -> Fallible<String> {
         let written = self.recipe.infrastructure.as_ref().and_then(|place| place.release.as_ref());
-        let service =
-            self.recipe.service.as_ref().map(|service| service.identity.id.to_lowercase()).unwrap_or_default();
-        let name = self.text("release")?.or(self.optional(written)?);
-        let name = name
-            .unwrap_or_else(|| service.replace(|c: char| !c.is_ascii_alphanumeric(), "-").trim_matches('-').to_owned());
+        Ok(self.optional(written)?.unwrap_or_else(|| self.recipe.default_release()))
+    }
+
+    pub fn release(&self) -> Fallible<String> {
+        let name = self.text("release")?.map_or_else(|| self.own_release(), Ok)?;
         if !is_label(&name.replace('.', "-"), LONGEST_RELEASE_NAME) {
             let hint = "give the infrastructure a `release` of up to 53 lower-case letters, digits and `-`";
             return Err(format!("`{name}` cannot name a release; {hint}").into());

@@ -1,18 +1,17 @@
 //! Turns a service's manifests, templates, kustomizations and charts into objects.
 
 mod chart;
+mod files;
 mod inputs;
 mod preview;
 mod program;
 mod sources;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde_json::{Value, json};
 
 pub use chart::HelmRelease;
 pub use preview::Preview;
@@ -20,16 +19,14 @@ pub use program::Tools;
 
 use self::sources::Source;
 use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::{Datum, Embedded, Scope, Spelling, Template, text_of};
-use crate::manifest::{self, Dialect, Form, GoTemplates, Object, Reader, diff, entries, pods, text, variants};
+use crate::expr::{Datum, Scope, Template, text_of};
+use crate::manifest::{self, Disguise, Form, Object, Reader, diff, entries, pods, text, variants};
 use crate::plan::Recipe;
 use crate::progress::Fallible;
 use crate::secrets::Masker;
-use crate::snapshot::{File, Objects, Tree, path_text};
+use crate::snapshot::{File, Objects, Tree};
 use crate::spec::BuiltIn;
-use crate::yaml;
 
-const SKIP_MARK: &str = "harness.io/skip-file-for-deploy";
 const CLUSTER_KINDS: &str = "Namespace Node PersistentVolume CustomResourceDefinition APIService ClusterRole \
     ClusterRoleBinding CSIDriver ValidatingWebhookConfiguration MutatingWebhookConfiguration \
     ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding StorageClass PriorityClass IngressClass RuntimeClass";
@@ -89,22 +86,27 @@ impl<'a> Renderer<'a> {
     fn render(&self, capabilities: Capabilities, is_native: bool) -> Fallible<Vec<Object>> {
         let mut all: Vec<Object> = Vec::new();
         for source in self.sources()? {
-            let (mut objects, met_unsafe_text) = self.render_source(&source, capabilities, is_native, false)?;
+            let render = |disguise| self.render_source(&source, capabilities, is_native, disguise);
+            let (mut objects, [met_unsafe_text, met_secret_value]) = render(None)?;
             if met_unsafe_text {
-                let harmless = self.render_source(&source, capabilities, is_native, true)?;
-                self.check_shape(&objects, &harmless.0)?;
+                self.check_shape(&objects, &render(Some(Disguise::Defused))?.0)?;
+            }
+            // A template that will not take a scrambled secret leaves only the search for the secret's text.
+            if met_secret_value && let Ok((scrambled, _)) = render(Some(Disguise::Scrambled)) {
+                objects.iter_mut().zip(&scrambled).for_each(|(object, other)| note_differing_fields(object, other));
             }
             self.complete(&mut objects)?;
-            let mut files = BTreeMap::new();
-            for object in &objects {
-                if let Some(first) = files.insert(object.key(), object) {
-                    let (key, first, second) = (object.key(), first.locate(""), object.locate(""));
-                    return Err(format!("{second}: {key} is in {first} too; remove or rename one").into());
-                }
-            }
             // An override comes later, and replaces the object of the same name.
-            all.retain(|object| !files.contains_key(&object.key()));
+            let replaced = BTreeSet::from_iter(objects.iter().filter(|_| source.is_override).map(Object::key));
+            all.retain(|object| !replaced.contains(&object.key()));
             all.extend(objects);
+        }
+        let mut seen = BTreeMap::new();
+        for object in &all {
+            if let Some(first) = seen.insert(object.key(), object) {
+                let (key, first, second) = (object.key(), first.locate(""), object.locate(""));
+                return Err(format!("{second}: {key} is in {first} too; remove or rename one").into());
+            }
         }
         Ok(all)
     }
@@ -124,24 +126,25 @@ impl<'a> Renderer<'a> {
         source: &Source,
         capabilities: Capabilities,
         is_native: bool,
-        defuse: bool,
-    ) -> Fallible<(Vec<Object>, bool)> {
-        self.with_reader(defuse, |reader| {
+        disguise: Option<Disguise>,
+    ) -> Fallible<(Vec<Object>, [bool; 2])> {
+        self.with_reader(disguise, |reader| {
             let objects = match &source.payload.form {
                 Form::Chart(_) => self.template_chart(source, reader, &capabilities()?, is_native)?,
                 Form::Kustomization(folder) => self.kustomize(source, folder, reader)?,
                 Form::Files => self.read_files(source, reader)?,
             };
-            Ok((objects, reader.met_unsafe_text.get()))
+            Ok((objects, [reader.met_unsafe_text.get(), reader.met_secret_value.get()]))
         })
     }
 
-    fn with_reader<T>(&self, defuse: bool, read: impl FnOnce(&Reader) -> Fallible<T>) -> Fallible<T> {
+    fn with_reader<T>(&self, disguise: Option<Disguise>, read: impl FnOnce(&Reader) -> Fallible<T>) -> Fallible<T> {
         let reader = Reader {
             scope: &self.scope,
             may_stand: &|template| self.may_stand(template),
-            defuse,
+            disguise,
             met_unsafe_text: Cell::new(false),
+            met_secret_value: Cell::new(false),
             sensitive: &self.sensitive,
             warnings: RefCell::default(),
         };
@@ -154,61 +157,6 @@ impl<'a> Renderer<'a> {
         }
         warnings.iter().for_each(|warning| self.tools.observer.say(&format!("warning: {warning}")));
         result
-    }
-
-    fn embedded(&self, path: &Path, file: File, spelling: Spelling) -> Fallible<Embedded> {
-        let start = Location::start_of(&path_text(path));
-        let (text, is_valid) = yaml::decode(&self.objects.read(file.id)?);
-        if !is_valid {
-            return Err(Diagnostic::error(Code::Syntax, &start, "this file is not UTF-8")
-                .hint("save it as UTF-8")
-                .into());
-        }
-        Ok(Embedded::new(&text, &start, spelling))
-    }
-
-    fn read_files(&self, source: &Source, reader: &Reader) -> Fallible<Vec<Object>> {
-        let values = self.values(source, reader)?;
-        let (mut files, mut templates) = (Vec::new(), GoTemplates(Vec::new()));
-        for (path, file) in source.payload.files.iter().filter(|(path, _)| !source.ignored.contains(*path)) {
-            let is_helper =
-                values.is_some() && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"_"));
-            if is_helper || source.payload.is_one_file || manifest::is_manifest_file(path) {
-                let embedded = self.embedded(path, *file, Spelling::Cel)?;
-                let first_line = embedded.text.trim_start().lines().next().unwrap_or_default();
-                let is_skipped = first_line.starts_with('#') && first_line.contains(SKIP_MARK) && !source.is_the_steps;
-                templates.0.extend(values.as_ref().map(|_| (path_text(path), embedded.text.clone())));
-                files.extend((!is_helper && !is_skipped).then(|| (path_text(path), embedded)));
-            }
-        }
-        let release = || -> Fallible<Value> { Ok(json!({"Name": self.release()?, "Namespace": self.namespace()?})) };
-        let data =
-            values.map(|values| release().map(|release| json!({"Values": values, "Release": release}))).transpose()?;
-        let mut objects = Vec::new();
-        for (file, mut embedded) in files {
-            let mut dialect = Dialect::Written;
-            if let Some(data) = data.as_ref().filter(|_| embedded.text.contains("{{")) {
-                (embedded.text, dialect) = (templates.render(&file, &embedded.text, data)?, Dialect::Generated);
-            }
-            objects.extend(reader.objects(&embedded, &file, dialect).map_err(|problem| {
-                let is_template = data.is_none() && embedded.text.contains("{{") && problem.code == Code::Syntax;
-                let hint = "if this is a Go template, give the service a values file";
-                if is_template { problem.hint(hint) } else { *problem }
-            })?);
-        }
-        Ok(objects)
-    }
-
-    fn kustomize(&self, source: &Source, folder: &Path, reader: &Reader) -> Fallible<Vec<Object>> {
-        let (root, file) = (self.copy_out(source)?, path_text(&folder.join("kustomization.yaml")));
-        let mut command = self.tools.command("kustomize");
-        let built = self.tools.run(command.arg("build").arg(Path::new(".").join(folder)).current_dir(&root));
-        let built = built.map_err(|fault| chart::about(&file, &root, fault))?;
-        Ok(reader.objects(
-            &Embedded::new(&built, &Location::start_of(&file), Spelling::Both),
-            &file,
-            Dialect::Generated,
-        )?)
     }
 
     /// Fills in the namespace as far as can be known without a cluster, and notes what is secret.
@@ -243,10 +191,15 @@ impl<'a> Renderer<'a> {
                         || forms.iter().any(|form| leaf == *form || form.len() > 2 && leaf.contains(form))
                 };
                 let leaves = diff::leaves(&object.body).into_iter();
-                object.secret_fields =
-                    leaves.filter(|(_, leaf)| holds_secret(text_of(leaf))).map(|(path, _)| path).collect();
+                object.note_secret_fields(leaves.filter(|(_, leaf)| holds_secret(text_of(leaf))).map(|(path, _)| path));
             }
         }
         Ok(())
     }
+}
+
+fn note_differing_fields(object: &mut Object, other: &Object) {
+    let theirs = diff::leaves(&other.body);
+    let differing = diff::leaves(&object.body).into_iter().filter(|(path, leaf)| theirs.get(path) != Some(leaf));
+    object.note_secret_fields(differing.map(|(path, _)| path));
 }

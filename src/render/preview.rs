@@ -12,7 +12,7 @@ use crate::manifest::variants::{self, BlueGreen};
 use crate::plan::{Facts, Outputs, Recipe, Revision, Values};
 use crate::progress::{Fallible, Fault, Unobserved};
 use crate::snapshot::{Objects, RefName};
-use crate::spec::{BuiltIn, Operation};
+use crate::spec::{BuiltIn, Operation, Stage, Step};
 
 pub struct Preview<'a> {
     pub revision: &'a Revision,
@@ -34,6 +34,15 @@ impl<'a> Preview<'a> {
     }
 
     pub fn with_renderer<T>(&self, recipe: &Recipe, act: impl FnOnce(&Renderer) -> Fallible<T>) -> Fallible<T> {
+        self.with_renderer_of(recipe, recipe.main_step(), act)
+    }
+
+    fn with_renderer_of<T>(
+        &self,
+        recipe: &Recipe,
+        step: Option<(&Stage, &Step, &BuiltIn)>,
+        act: impl FnOnce(&Renderer) -> Fallible<T>,
+    ) -> Fallible<T> {
         let folder = tempfile::tempdir()?;
         let tools = Tools {
             scratch: folder.path().join("scratch"),
@@ -44,7 +53,7 @@ impl<'a> Preview<'a> {
         let (git_ref, inputs, commit) = (self.git_ref, self.inputs, &self.revision.commit);
         let facts = Some(Facts { run: 0, trigger: "push", actor: "", git_ref, commit, inputs, event: &Value::Null });
         let implied = BuiltIn::new(Operation::Deploy);
-        let (scope, step) = match recipe.main_step() {
+        let (scope, step) = match step {
             Some((stage, step, built_in)) => (recipe.step_scope(stage, step, facts, &Outputs::new(), None), built_in),
             None => (recipe.scope(&recipe.stages[0], facts, &Outputs::new()), &implied),
         };
@@ -53,48 +62,66 @@ impl<'a> Preview<'a> {
         act(&renderer)
     }
 
+    /// Renders what the recipe's steps apply, or without any, its service's manifests.
     pub fn render(&self, recipe: &Recipe) -> Fallible<Vec<Object>> {
-        self.with_renderer(recipe, |renderer| match renderer.operation() {
-            Operation::HelmDeploy => renderer.release_manifests(&|| Ok(Vec::new())),
-            _ => renderer.manifests(&|| Ok(Vec::new())),
-        })
+        let applying = recipe.built_ins().filter(|(stage, step, built_in)| {
+            (built_in.uses.deploys_all() || built_in.uses == Operation::Apply)
+                && stage.steps.iter().any(|own| std::ptr::eq(own, *step))
+        });
+        let mut steps = Vec::from_iter(applying.map(Some));
+        steps.extend(steps.is_empty().then(|| recipe.main_step()));
+        let mut all: Vec<Object> = Vec::new();
+        for step in steps {
+            let objects = self.with_renderer_of(recipe, step, render)?;
+            all.retain(|object| objects.iter().all(|later| later.key() != object.key()));
+            all.extend(objects);
+        }
+        Ok(all)
     }
 
     /// Renders what belay would, but for charts that it would have to fetch, and returns what is wrong.
     pub fn problems(&self) -> Vec<Diagnostic> {
-        let mut sources = Sources::new(&self.revision.catalog.tree, self.objects);
-        let problems = self.recipes().into_iter().filter_map(|(target, recipe)| {
-            let (_, step, _) = recipe.main_step()?;
-            Some(match self.check(recipe).err()? {
+        let jobs = self.revision.healthy_plans().flat_map(|plan| &plan.jobs);
+        let recipes = jobs.filter_map(|job| Some((job.target.as_ref()?, &*job.content.as_ref().ok()?.recipe)));
+        let problems = recipes.filter_map(|(target, recipe)| {
+            let (step, fault) = recipe
+                .built_ins()
+                .find_map(|step| Some((step.1, self.with_renderer_of(recipe, Some(step), check).err()?)))?;
+            Some(match fault {
                 Fault::File(problem) => *problem,
                 Fault::Lacking(said) => {
                     Diagnostic::warning(Code::Source, &step.at, format!("manifests were not checked: {said}"))
                 }
                 other => {
                     let said = other.to_string();
-                    let (message, hint) =
-                        said.rsplit_once("; ").unwrap_or((&said, "`belay render` shows what it renders"));
+                    let (message, hint) = said
+                        .rsplit_once("; ")
+                        .filter(|_| !said.contains(" failed: "))
+                        .unwrap_or((&said, "correct the file that it names"));
                     Diagnostic::error(Code::InvalidValue, &step.at, format!("{target}: {message}")).hint(hint)
                 }
             })
         });
+        let mut sources = Sources::new(&self.revision.catalog.tree, self.objects);
         BTreeSet::from_iter(problems).into_iter().map(|problem| sources.attach(problem)).collect()
     }
+}
 
-    fn check(&self, recipe: &Recipe) -> Fallible<()> {
-        if self.with_renderer(recipe, |renderer| Ok(renderer.needs_network()))? {
-            return Ok(());
-        }
-        let objects = self.render(recipe)?;
-        for (_, _, step) in
-            recipe.built_ins().filter(|(_, _, step)| !objects.is_empty() && step.input("manifests").is_empty())
-        {
-            match step.uses {
-                Operation::Canary | Operation::HelmCanary => drop(variants::stable(&objects)?),
-                Operation::BlueGreen | Operation::HelmBlueGreen => drop(BlueGreen::new(&objects)?),
-                _ => {}
-            }
-        }
-        Ok(())
+fn render(renderer: &Renderer) -> Fallible<Vec<Object>> {
+    match renderer.operation() {
+        Operation::HelmDeploy => renderer.release_manifests(&|| Ok(Vec::new())),
+        _ => renderer.manifests(&|| Ok(Vec::new())),
+    }
+}
+
+fn check(renderer: &Renderer) -> Fallible<()> {
+    renderer.check_inputs()?;
+    let operation = renderer.operation();
+    let objects = if operation.renders() && !renderer.needs_network() { render(renderer)? } else { Vec::new() };
+    match operation {
+        _ if objects.is_empty() => Ok(()),
+        Operation::Canary | Operation::HelmCanary => Ok(variants::stable(&objects).map(drop)?),
+        Operation::BlueGreen | Operation::HelmBlueGreen => Ok(BlueGreen::new(&objects).map(drop)?),
+        _ => Ok(()),
     }
 }

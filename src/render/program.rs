@@ -69,6 +69,10 @@ impl Tools<'_> {
         // With pipes, the daemon's death would kill the program in the middle of an upgrade.
         let (output, errors) = (tempfile::tempfile_in(self.private)?, tempfile::tempfile_in(self.private)?);
         let input = self.lock.map(File::try_clone).transpose()?.map_or_else(Stdio::null, Stdio::from);
+        // A relative path in a flag must not reach the daemon's own folder, which may be a checkout.
+        if command.get_current_dir().is_none() {
+            command.current_dir(self.private);
+        }
         command.process_group(0).stdin(input).stdout(output.try_clone()?).stderr(errors.try_clone()?);
         let mut child = command.spawn().map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => {

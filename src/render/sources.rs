@@ -26,6 +26,9 @@ pub(super) struct Source<'a> {
     pub ignored: BTreeSet<PathBuf>,
     /// Whether the step names it, rather than the service.
     pub is_the_steps: bool,
+    pub is_override: bool,
+    /// The files of definitions, among all of the step's sources.
+    pub helpers: Files,
 }
 
 impl<'a> Renderer<'a> {
@@ -57,9 +60,18 @@ impl<'a> Renderer<'a> {
             ignored.extend(self.files(path)?.into_keys());
         }
         let mut sources = Vec::new();
-        let mut add = |payload, remote, values: Vec<&'a Template>, is_the_steps| {
+        let mut add = |payload, remote, values: Vec<&'a Template>, is_the_steps, is_override| {
             let (values, ignored) = ([values, shared.clone()].concat(), ignored.clone());
-            sources.push(Source { number: sources.len(), payload, remote, values, ignored, is_the_steps });
+            sources.push(Source {
+                number: sources.len(),
+                payload,
+                remote,
+                values,
+                ignored,
+                is_the_steps,
+                is_override,
+                helpers: Files::new(),
+            });
         };
         for path in self.step.input("manifests") {
             let payload = self.payload(path, ManifestKind::K8s)?;
@@ -67,17 +79,31 @@ impl<'a> Renderer<'a> {
                 self.files(path)?;
             }
             let is_named = payload.is_one_file || self.step.uses == Operation::Apply;
-            add(payload, None, every_own.clone(), is_named);
+            add(payload, None, every_own.clone(), is_named, false);
         }
         for manifest in own.iter().filter(|_| self.step.input("manifests").is_empty()) {
             for path in &manifest.paths {
-                add(self.payload(path, manifest.kind)?, None, manifest.values.iter().collect(), false);
+                add(
+                    self.payload(path, manifest.kind)?,
+                    None,
+                    manifest.values.iter().collect(),
+                    false,
+                    manifest.is_override,
+                );
             }
             if let Some(remote) = &manifest.chart {
                 let payload = Payload { form: Form::Chart(PathBuf::new()), files: Files::new(), is_one_file: false };
-                add(payload, Some(remote), manifest.values.iter().collect(), false);
+                add(payload, Some(remote), manifest.values.iter().collect(), false, manifest.is_override);
             }
         }
+        let plain = sources
+            .iter()
+            .filter(|source| source.payload.form == Form::Files)
+            .flat_map(|source| source.payload.files.clone());
+        let helpers: Files = plain
+            .filter(|(path, _)| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"_")))
+            .collect();
+        sources.iter_mut().for_each(|source| source.helpers.clone_from(&helpers));
         Ok(sources)
     }
 
@@ -90,6 +116,10 @@ impl<'a> Renderer<'a> {
                       override replaces the chart if both have the same `id`"
                 .into()),
         }
+    }
+
+    pub fn source(&self) -> String {
+        self.step.source()
     }
 
     /// Says what a stage without steps does.

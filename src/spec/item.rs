@@ -208,6 +208,16 @@ impl<'a> Item<'a> {
         }
     }
 
+    /// Reads any value as kubectl would.
+    pub fn as_manifest(self) -> expr::Value {
+        match &self.node.value {
+            Value::Scalar { text, plain: true } => crate::yaml::typed(text).unwrap_or_else(|| text.as_str().into()),
+            Value::List(_) => self.items().into_iter().map(Self::as_manifest).collect(),
+            Value::Map(_) => self.entries().into_iter().map(|(key, item)| (key.text, item.as_manifest())).collect(),
+            _ => self.json(),
+        }
+    }
+
     pub fn tags(self) -> Tags {
         if self.is_list() {
             return self.each(Self::text).into_iter().map(|tag| (tag.to_owned(), String::new())).collect();

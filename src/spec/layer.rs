@@ -38,7 +38,8 @@ impl Layer {
     /// Lays `stronger` over this one. An item replaces the one with its id, and is added otherwise.
     pub fn overlay(&mut self, stronger: &Self) {
         self.variables.extend(stronger.variables.clone());
-        replace_or_add(&mut self.manifests, &stronger.manifests, |manifest| &manifest.id);
+        let overrides = stronger.manifests.iter().map(|manifest| Manifest { is_override: true, ..manifest.clone() });
+        replace_or_add(&mut self.manifests, &Vec::from_iter(overrides), |manifest| &manifest.id);
         replace_or_add(&mut self.config_files, &stronger.config_files, |files| &files.id);
     }
 

@@ -17,6 +17,8 @@ pub struct Manifest {
     pub values: Vec<Template>,
     /// A chart that is not in this repository.
     pub chart: Option<RemoteChart>,
+    /// Whether its objects may replace those of the items before it.
+    pub is_override: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -141,7 +141,12 @@ fn read(item: Item, fallback_id: &str) -> Option<Vec<Step>> {
             "remove it; steps run in order, on the daemon's machine",
         );
         let mut options = Options::default();
-        options.read(fields);
+        let is_built_in = builtin::KEYS.iter().any(|key| item.peek(key).is_some());
+        if is_built_in {
+            fields.without_effect(&["env"])
+        } else {
+            options.read(fields)
+        }
         if fields.unsupported(&OTHER_KINDS, "do this in a `run` step") {
             fields.ignore(&["with", "run"]);
             return None;
@@ -152,9 +157,8 @@ fn read(item: Item, fallback_id: &str) -> Option<Vec<Step>> {
             on_failure: on_failure.clone(),
             ..Step::new(&identity.id, &identity.name, item.at(), action)
         };
-        if builtin::KEYS.iter().any(|key| item.peek(key).is_some()) {
-            let steps = read_built_in(fields, step)?;
-            return Some(steps.into_iter().map(|step| Step { env: options.env.clone(), ..step }).collect());
+        if is_built_in {
+            return read_built_in(fields, step);
         }
         let action = if let Some(approval) = fields.present("approval") {
             Action::Approval(approval::step(approval)?)

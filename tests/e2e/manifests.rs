@@ -160,6 +160,30 @@ fn validate_finds_mistakes_in_manifests_by_file_and_line() {
             "#- k8s/config.yaml\nkind: A\nname: {{ .Values.imgae }}",
             "k8s/config.yaml:2 `name` reads a value that is not set",
         ),
+        (
+            "#- k8s/config.yaml\nkind: A\nname: {{ .Values.imgae | b64enc }}",
+            "k8s/config.yaml:2 the Go template fails: `b64enc` is given",
+        ),
+        (
+            "#- k8s/config.yaml\nkind: A\nname: {{ \"${{ service.name }}\" | upper }}",
+            "k8s/config.yaml:2 an expression cannot stand inside",
+        ),
+        (
+            "#- ship.yaml\npipeline: {service: api, stages: [{steps: [{uses: helm-deploy, with: {flags: -f own.yaml}}]}]}",
+            "cannot hold `-f`",
+        ),
+        (
+            "#- ship.yaml\npipeline: {service: api, stages: [{steps: [{uses: k8sTrafficRoutingStep, with: {destinations: [{hots: a}]}}]}]}",
+            "unknown key `hots`",
+        ),
+        (
+            "#- ship.yaml\npipeline: {service: api, stages: [{steps: [{uses: k8sDeleteStep, with: {resources: []}}]}]}",
+            "this step needs `resources`",
+        ),
+        (
+            "#- api.yaml\nservice: {name: api, manifests: [live/account.yaml, live/acc*]}",
+            "ServiceAccount/only-live is in live/account.yaml:1 too",
+        ),
         ("#- live/values.yaml\n[1]", "live/values.yaml:1 values must be a map"),
         (
             "#- ship.yaml\npipeline: {service: api, stages: [{template: {uses: k8sBlueGreenDeployStrategy}}]}",
@@ -182,6 +206,17 @@ fn validate_finds_mistakes_in_manifests_by_file_and_line() {
         );
         assert!(found["hint"].is_string() && found["severity"] == "error", "{found}");
     }
+}
+
+#[test]
+fn whatever_a_template_makes_of_a_secret_is_hidden() {
+    let sandbox = Sandbox::with(SHOP);
+    let data = "bare: {{ .Values.password }}\n  hashed: {{ .Values.password | sha256sum | quote }}\n  release: ${{ infra.releaseName }}";
+    sandbox.write(&format!(
+        "#- k8s/config.yaml\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: api}}\ndata:\n  {data}"
+    ));
+    let shown = &sandbox.json(&["render", "api", "dev"])[0]["objects"][0]["data"];
+    assert_eq!(*shown, serde_json::json!({"bare": "***", "hashed": "***", "release": "api"}));
 }
 
 #[test]

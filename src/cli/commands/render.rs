@@ -35,6 +35,12 @@ impl Render {
             let mut rendered = Vec::new();
             for (target, recipe) in chosen {
                 let mut objects = preview.render(recipe).map_err(|fault| manifests::failure(preview, target, fault))?;
+                if objects.is_empty() {
+                    return Err(Failure::new(
+                        format!("{target} renders no objects"),
+                        "`belay validate` says whether a path names no file",
+                    ));
+                }
                 objects.sort_by_cached_key(|object| object.key().order());
                 rendered.push((target, objects));
             }

@@ -16,8 +16,8 @@ enum Shape {
     Text,
     List,
     Document,
-    /// Arguments for `helm upgrade`.
-    Arguments,
+    /// Arguments for helm, and the commands that they may be meant for.
+    Arguments(&'static [&'static str]),
 }
 
 /// Its spellings, the first of which names it everywhere else.
@@ -56,8 +56,9 @@ const ROUTING: &[Input] = &[
     (&["routes"], Shape::Document),
     (&["destinations"], Shape::Document),
 ];
+const FLAGS: &[&str] = &["flags", "deploy_flags", "command_flags", "args"];
 const HELM: &[Input] = &[
-    (&["flags", "deploy_flags", "command_flags", "args"], Shape::Arguments),
+    (FLAGS, Shape::Arguments(&["upgrade", "install"])),
     (&["env_vars"], Shape::Document),
     (&["test", "deploy_test"], Shape::Flag),
 ];
@@ -102,6 +103,7 @@ fn inputs_of(operation: Operation) -> &'static [&'static [Input]] {
                 (&["release_number"], Shape::Count),
                 (&["rollback_revision", "revision"], Shape::Count),
                 (&["test"], Shape::Flag),
+                (FLAGS, Shape::Arguments(&["rollback"])),
             ],
         ],
         CanaryDelete | SteadyState => &[RESOURCES],
@@ -125,7 +127,8 @@ fn inputs_of(operation: Operation) -> &'static [&'static [Input]] {
             &[RESOURCES, &[(&["command"], Shape::Word(&["restart", "status", "undo", "pause", "resume", "history"]))]]
         }
         Traffic => &[ROUTING],
-        Deploy | HelmDelete | Render | Diff | DryRun | Tidy | Remove => &[],
+        HelmDelete => &[&[(FLAGS, Shape::Arguments(&["uninstall", "delete"]))]],
+        Deploy | Render | Diff | DryRun | Tidy | Remove => &[],
     }
 }
 
@@ -157,11 +160,11 @@ pub(super) fn read(fields: &mut Fields, parts: &mut [BuiltIn]) {
 fn value(item: Item, name: &str, shape: Shape) -> (Vec<Template>, Option<String>) {
     let templates = match shape {
         Shape::Document => {
-            let text = item.as_text().map_or_else(|| crate::yaml::emit(&item.json()), str::to_owned);
+            let text = item.as_text().map_or_else(|| crate::yaml::emit(&item.as_manifest()), str::to_owned);
             return (Embedded::new(&text, item.at(), Spelling::Both).templates(), Some(text));
         }
         Shape::List => item.each(Item::template),
-        Shape::Arguments => item.each(arguments),
+        Shape::Arguments(commands) => item.each(|item| arguments(item, commands)),
         _ => item.template().into_iter().collect(),
     };
     if let Some(text) = templates.first().and_then(Template::as_literal) {
@@ -180,17 +183,18 @@ fn value(item: Item, name: &str, shape: Shape) -> (Vec<Template>, Option<String>
 }
 
 /// Reads `--flag`, `{command: upgrade, flag: --flag}` or `{upgrade: --flag}`.
-fn arguments(item: Item) -> Option<Template> {
+fn arguments(item: Item, commands: &[&str]) -> Option<Template> {
     let (command, flag) = match item.peek("flag") {
         _ if !item.is_map() => return item.template(),
         Some(_) => item.fields("a flag", |fields| {
             let command = fields.any(&["command", "commandType"]).and_then(Item::literal);
-            Some((command.unwrap_or_else(|| "upgrade".to_owned()), fields.require("flag")?))
+            Some((command.unwrap_or_else(|| commands[0].to_owned()), fields.require("flag")?))
         })?,
         None => item.entries().pop().map(|(command, flag)| (command.text, flag))?,
     };
-    if !["upgrade", "install"].iter().any(|known| command.eq_ignore_ascii_case(known)) {
-        let message = format!("belay passes flags only to `helm upgrade`, and ignores those for `{command}`");
+    if !commands.iter().any(|known| command.eq_ignore_ascii_case(known)) {
+        let message =
+            format!("this step passes flags only to `helm {}`, and ignores those for `{command}`", commands[0]);
         item.report(Diagnostic::warning(Code::Unsupported, item.at(), message).hint("remove this item"));
         return None;
     }

@@ -79,6 +79,12 @@ impl BuiltIn {
         self.with.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// Tells the objects that it applies from those of a target's other steps.
+    pub fn source(&self) -> String {
+        let inputs = ["manifests", "release", "namespace"].into_iter().flat_map(|name| self.input(name));
+        Vec::from_iter(inputs.map(Template::source)).join(" ")
+    }
+
     /// Lists the files and folders that it names.
     pub fn paths(&self) -> impl Iterator<Item = &Template> {
         ["manifests", "values", "files"].into_iter().flat_map(|name| self.input(name))
@@ -164,7 +170,9 @@ fn require_inputs(step: &BuiltIn, item: Item) {
         Operation::Traffic => &[&["routes", "destinations"]],
         _ => &[],
     };
-    for choices in needs.iter().filter(|choices| !choices.iter().any(|name| step.with.contains_key(*name))) {
+    for choices in needs.iter().filter(|choices| {
+        !choices.iter().any(|name| !step.input(name).is_empty() || step.documents.contains_key(*name))
+    }) {
         item.invalid::<()>(format!("this step needs `{}`", choices.join("` or `")), "add it under `with`");
     }
 }

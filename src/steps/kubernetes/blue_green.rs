@@ -1,4 +1,4 @@
-//! Deploys the colour that takes no traffic, and swaps the Services' selectors.
+//! Deploys the colour that takes no traffic.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,7 @@ use super::record::{Colours, Entry, awaited};
 use super::session::Session;
 use crate::cluster::{Address, Autoscalers, Patch};
 use crate::manifest::variants::{BlueGreen, COLOUR, selecting};
-use crate::manifest::{Object, entries, fields, pods, put, text};
+use crate::manifest::{Object, fields, pods, text};
 use crate::progress::Fallible;
 use crate::render::HelmRelease;
 use crate::snapshot::ObjectId;
@@ -63,7 +63,7 @@ impl Session<'_> {
             return Ok(());
         }
 
-        let (addresses, routes) = (awaited(&entries), self.wanted_routes()?);
+        let (addresses, routes) = (awaited(&entries), self.step.routes()?);
         if !is_first {
             // Until the swap, the primary Service and what it leads to stay as they are.
             changes.retain(|change| change.object.key() != primary.key);
@@ -78,7 +78,7 @@ impl Session<'_> {
                 }
             }
         }
-        self.record.replace(entries, self.release);
+        self.record_all(entries);
         let next_primary = Some(next_primary).filter(|_| !is_first);
         self.record.colours = Some(Colours { primary: primary.clone(), stage, next_primary, digest, skipped_by: None });
         self.save_record()?;
@@ -103,11 +103,52 @@ impl Session<'_> {
     fn pin(&mut self, primary: &Address, serving: &Value) -> Fallible<()> {
         let Some((_, newest)) = self.api.revisions(serving)?.pop() else { return Ok(()) };
         let hash = &newest["metadata"]["labels"][POD_HASH];
+        self.inventory.pinned.extend((!self.inventory.pinned.contains(primary)).then(|| primary.clone()));
+        self.save_inventory()?;
         self.amend(primary, Patch::Merge, &json!({"spec": {"selector": {POD_HASH: hash}}}))
     }
 
+    /// Call it once no colour is left that the Services would then take.
+    pub fn unpin(&mut self) -> Fallible<()> {
+        for address in std::mem::take(&mut self.inventory.pinned) {
+            if self.api.get(&address)?.is_some_and(|live| live["spec"]["selector"][POD_HASH].is_string()) {
+                self.api.patch(
+                    &address,
+                    Patch::Merge,
+                    &json!({"spec": {"selector": {POD_HASH: null}}}),
+                    fields::BELAY_PATCH,
+                    false,
+                )?;
+                self.say(&format!("{} has its own selector again", address.key));
+            }
+        }
+        self.save_inventory()
+    }
+
+    /// A first deployment that fails before its swap leaves what was serving as it found it.
+    pub fn abandon_first_colour(&mut self) -> Fallible<()> {
+        let Some(Colours { primary, stage, .. }) = self.record.colours.clone() else { return Ok(()) };
+        if self.api.get(&primary)?.is_some_and(|live| colour_of(&live).is_empty()) {
+            self.sweep(|item| item.part == Part::Colour || item.address == stage && !item.was_adopted)?;
+            self.unpin()?;
+        }
+        Ok(())
+    }
+
+    /// A Service that is about to lose its colour would take the idle pods too. Returns whether there were any.
+    pub fn retire_idle_colour(&mut self) -> Fallible<bool> {
+        let source = self.step.source();
+        let idle = self
+            .record
+            .entries
+            .iter()
+            .filter(|entry| entry.is_idle && entry.source == source && entry.object.is("Deployment"));
+        let idle = Vec::from_iter(idle.map(|entry| Address::of(&entry.object)));
+        self.sweep(|item| idle.contains(&item.address)).map(|()| !idle.is_empty())
+    }
+
     /// An autoscaled colour must be as large as the one whose traffic it is about to take.
-    fn match_size(&mut self, deployment: &Address, serving: Option<&Value>) -> Fallible<()> {
+    pub fn match_size(&mut self, deployment: &Address, serving: Option<&Value>) -> Fallible<()> {
         let (live, wanted) = (self.api.require(deployment)?, serving.map_or(0, pods::replicas));
         if pods::replicas(&live) < wanted && Autoscalers::new([].iter()).govern(&self.api, &live)? {
             self.api.patch(
@@ -117,104 +158,6 @@ impl Session<'_> {
                 fields::BELAY_PATCH,
                 false,
             )?;
-        }
-        Ok(())
-    }
-
-    fn is_skipped(&self) -> bool {
-        let is_skipped = self.record.colours.as_ref().is_some_and(|colours| colours.skipped_by == Some(self.release));
-        let is_emptied = self.record.deployed_by == self.release && self.record.entries.is_empty();
-        (is_skipped || is_emptied).then(|| self.say("no colour was deployed, so this does nothing")).is_some()
-    }
-
-    pub fn swap(&mut self) -> Fallible<()> {
-        if self.is_skipped() {
-            return Ok(());
-        }
-        let service = |input: &str, recorded: Option<&Address>| -> Fallible<Address> {
-            let named = self.step.text(input)?.filter(|name| recorded.is_none_or(|address| address.key.name != *name));
-            let named = named.map(|name| Address::new("v1", "Service", &self.namespace, &name));
-            Ok(named.or(recorded.cloned()).ok_or("there is nothing to swap; put a blue-green deployment before it, or give `stable_service` and `stage_service`")?)
-        };
-        let primary = service("stable_service", self.record.colours.as_ref().map(|colours| &colours.primary))?;
-        let stage = service("stage_service", self.record.colours.as_ref().map(|colours| &colours.stage))?;
-        let selector = |address| Ok::<_, crate::progress::Fault>(self.api.require(address)?["spec"]["selector"].take());
-        let (old, new): (Value, Value) =
-            self.journal.decide("selectors", || Ok((selector(&primary)?, selector(&stage)?)))?;
-        let labels = Vec::from_iter(entries(&new).map(|(key, value)| format!("{key}={}", text(value)))).join(",");
-        let pods = self.api.list(&Address::new("v1", "Pod", &stage.key.namespace, ""), &[("labelSelector", &labels)]);
-        let is_ready = |pod: &Value| {
-            crate::manifest::health::condition(pod, "Ready", "True").is_some()
-                && pod["metadata"]["deletionTimestamp"].is_null()
-        };
-        if pods.is_ok_and(|pods| !pods.iter().any(is_ready)) && old != new {
-            return Err(format!(
-                "{} leads to no pod that is ready, so a swap would serve nothing; deploy first",
-                stage.key
-            )
-            .into());
-        }
-
-        let next = self
-            .record
-            .colours
-            .as_mut()
-            .and_then(|colours| colours.next_primary.take_if(|next| next.key() == primary.key));
-        self.record.add(self.entries(next.into_iter().collect(), Part::Main));
-        let live_colour = text(&new[COLOUR]).to_owned();
-        self.record
-            .entries
-            .iter_mut()
-            .for_each(|entry| entry.is_idle = entry.side.as_ref().is_some_and(|side| *side != live_colour));
-        // Any weights still hold for the old colours, so they go first.
-        self.end_detours()?;
-        for (address, selector) in [(&primary, new), (&stage, old)] {
-            let recorded = self.record.find(&address.key).map(|entry| {
-                put(&mut entry.object.body, &["spec", "selector"], selector.clone());
-                entry.clone()
-            });
-            match recorded {
-                Some(entry) => self.repair(vec![entry])?,
-                None => self.amend(
-                    address,
-                    Patch::Json,
-                    &json!([{"op": "replace", "path": "/spec/selector", "value": selector}]),
-                )?,
-            }
-        }
-        self.say(&format!(
-            "{} now leads to {}",
-            primary.key,
-            if live_colour.is_empty() { &labels } else { &live_colour }
-        ));
-        self.save_record()
-    }
-
-    pub fn scale_down_idle_colour(&mut self) -> Fallible<()> {
-        if self.is_skipped() {
-            return Ok(());
-        }
-        let primary = &self
-            .record
-            .colours
-            .as_ref()
-            .ok_or("there is no idle colour; put a blue-green deployment before it")?
-            .primary;
-        let live_colour = colour_of(&self.api.require(primary)?).to_owned();
-        let is_idle = |entry: &Entry| entry.is_idle && entry.side.as_ref() != Some(&live_colour);
-        let idle = Vec::from_iter(
-            self.record.entries.iter().filter(|entry| is_idle(entry)).map(|entry| Address::of(&entry.object)),
-        );
-        if self.step.flag("pruning")? {
-            self.record.entries.retain(|entry| !is_idle(entry));
-            self.save_record()?;
-            return self.sweep(|item| idle.contains(&item.address));
-        }
-        for address in idle.iter().filter(|address| address.key.is("Deployment")) {
-            if self.api.get(address)?.is_some() {
-                self.amend(address, Patch::Merge, &json!({"spec": {"replicas": 0}}))?;
-                self.say(&format!("{} scaled to 0", address.key));
-            }
         }
         Ok(())
     }

@@ -45,7 +45,7 @@ impl Session<'_> {
         if self.ends_as_dry_run(&changes) {
             return Ok(());
         }
-        let routes = self.wanted_routes()?;
+        let routes = self.step.routes()?;
         self.write_partly_as(release.as_ref(), changes)?;
         self.publish_workloads("canaryWorkloads", &addresses);
         self.publish("isOpenshift", false);

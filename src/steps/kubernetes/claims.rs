@@ -84,9 +84,8 @@ impl Session<'_> {
 
     /// Succeeds if the other target has given the object up at this commit.
     pub fn take_from(&self, other: &str, key: &Key, place: &str) -> Fallible<()> {
-        if Inventory::labelled(self.host.folder, &label(other))?.is_none()
-            && !lock(&self.held.claims.pending).values().any(|holder| holder == other)
-        {
+        let theirs = Inventory::labelled(self.host.folder, &label(other))?;
+        if theirs.is_none() && !lock(&self.held.claims.pending).values().any(|holder| holder == other) {
             let hint = format!("if nothing deploys that any more, remove the annotation `{OWNER}` from the object");
             return Err(format!(
                 "{place}: {key} belongs to the target {other}, which this belay does not know; {hint}"
@@ -97,7 +96,12 @@ impl Session<'_> {
         let mut targets = wants.revision.healthy_plans().flat_map(|plan| &plan.jobs).flat_map(|job| &job.target);
         let is_given_up = match targets.find(|target| owner(target) == other) {
             Some(target) => self.renders(&wants, target, key) == Some(false) && key.kind != HelmRelease::KIND,
-            None => !wants.revision.diagnostics.iter().any(Diagnostic::is_error),
+            // One that another branch deploys is not missing from this commit by anyone's choice.
+            None => {
+                theirs.is_some_and(|theirs| {
+                    theirs.items.is_empty() || theirs.git_ref.as_ref() == Some(&self.launch.setting.origin.git_ref)
+                }) && !wants.revision.diagnostics.iter().any(Diagnostic::is_error)
+            }
         };
         if !is_given_up {
             let hint = if key.kind == HelmRelease::KIND {
@@ -146,7 +150,14 @@ impl Session<'_> {
     fn renders(&self, wants: &Wants, target: &TargetId, key: &Key) -> Option<bool> {
         let (origin, objects) = (&self.launch.setting.origin, self.host.objects);
         let preview = Preview { revision: &wants.revision, objects, git_ref: &origin.git_ref, inputs: &origin.inputs };
-        let render = || Some(preview.render(preview.recipes().get(target)?).ok()?.iter().map(Object::key).collect());
+        let render = || {
+            let jobs = wants.revision.healthy_plans().filter_map(|plan| plan.job_for(target));
+            let recipes =
+                jobs.map(|job| job.content.as_ref().ok().map(|content| &content.recipe)).collect::<Option<Vec<_>>>()?;
+            let rendered =
+                recipes.iter().filter(|recipe| recipe.main_step().is_some()).map(|recipe| preview.render(recipe).ok());
+            Some(rendered.collect::<Option<Vec<_>>>()?.iter().flatten().map(Object::key).collect())
+        };
         // Without a cluster, an object's namespace may not be known, nor whether it has one.
         let is_same = |other: &Key| {
             (&other.group, &other.kind, &other.name) == (&key.group, &key.kind, &key.name)

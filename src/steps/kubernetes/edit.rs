@@ -1,11 +1,10 @@
-//! Steps that change objects which are already there: delete, scale, patch and rollout.
+//! Steps that change objects which are already there: delete, scale and patch.
 
 use serde_json::{Value, json};
 
-use super::blue_green::POD_HASH;
 use super::session::Session;
 use crate::cluster::{Address, Objection, Patch};
-use crate::manifest::{Object, array, fields, merge, pods, text};
+use crate::manifest::{Object, SECRET_FIELDS, array, fields, pods};
 use crate::progress::Fallible;
 
 /// Says which attempt last patched an object, as a JSON patch is not safe to repeat.
@@ -13,7 +12,7 @@ const PATCHED_BY: &str = "belay/patched-by";
 
 impl Session<'_> {
     /// Reads an object that the step is to change.
-    fn editable(&self, address: &Address) -> Fallible<Value> {
+    pub fn editable(&self, address: &Address) -> Fallible<Value> {
         let live = self.api.require(address)?;
         match self.other_owner(&live)? {
             Some(other) => {
@@ -31,17 +30,28 @@ impl Session<'_> {
 
     pub fn delete(&mut self) -> Fallible<()> {
         let is_given = |name| self.launch.step.built_in().is_some_and(|step| !step.input(name).is_empty());
-        let inferred = ["resources", "manifests"].into_iter().find(|name| is_given(name)).unwrap_or("release");
-        let selection = self.step.word("select_delete_resources")?.unwrap_or_else(|| inferred.to_owned());
-        let is_whole = selection.starts_with("release");
-        let mut addresses = match selection.as_str() {
-            "resources" => self.named("resources")?,
-            "manifests" => self.rendered()?.iter().map(Address::of).collect(),
-            _ if is_whole => self.inventory.items.iter().map(|item| item.address.clone()).collect(),
-            _ => return Err("`select_delete_resources` must be resources, manifests or release name".into()),
-        };
+        let selection = self.step.word("select_delete_resources")?;
+        let is_chosen = |name| selection.as_ref().map_or(is_given(name), |chosen| chosen == name);
+        let is_whole = selection
+            .as_ref()
+            .map_or(!is_given("resources") && !is_given("manifests"), |chosen| chosen.starts_with("release"));
+        let named = if is_chosen("resources") { self.named("resources")? } else { Vec::new() };
+        let by_manifest = is_chosen("manifests");
+        let mut addresses = named.clone();
+        if by_manifest {
+            addresses.extend(self.rendered()?.iter().map(Address::of));
+        }
+        if is_whole {
+            let (wanted, own) = (self.step.release()?, self.step.own_release()?);
+            if wanted != own || selection.is_none() && self.step.text("release")?.is_none() {
+                return Err(format!("it can delete only its own release, `{own}`, and `release` is not that; list the objects under `resources`").into());
+            }
+            addresses.extend(self.inventory.items.iter().map(|item| item.address.clone()));
+        } else if addresses.is_empty() {
+            return Err("it names nothing to delete; give `resources` or `manifests`".into());
+        }
         let deletes_namespaces = self.step.flag("delete_namespaces")?;
-        addresses.retain(|address| !address.key.is("Namespace") || deletes_namespaces || selection == "resources");
+        addresses.retain(|address| !address.key.is("Namespace") || deletes_namespaces || named.contains(address));
         addresses.sort_by_key(|address| std::cmp::Reverse(address.key.order()));
         if self.is_dry {
             addresses.iter().for_each(|address| self.say(&format!("{} deleted (dry run)", address.key)));
@@ -81,7 +91,7 @@ impl Session<'_> {
         self.await_health(&[address])
     }
 
-    fn patch_object(&mut self, address: &Address, live: &Value, form: Patch, body: &Value) -> Fallible<()> {
+    pub fn patch_object(&mut self, address: &Address, live: &Value, form: Patch, body: &Value) -> Fallible<()> {
         let described = Object::new(live.clone(), &self.launch.step.at.file);
         self.api
             .patch(address, form, body, fields::BELAY_PATCH, true)
@@ -128,78 +138,20 @@ impl Session<'_> {
             operations.push(json!({"op": "add", "path": path, "value": mark}));
             self.patch_object(&address, &live, form, &operations.into())?;
         }
+        self.note_patched_secrets(&address)?;
         self.say(&format!("{} patched", address.key));
         self.await_health(&[address])
     }
 
-    pub fn rollout(&mut self) -> Fallible<()> {
-        let command = self.step.word("command")?.unwrap_or_default();
-        let mut addresses = self.named_or_own()?;
-        addresses.retain(|address| pods::rolls(&address.key));
-        if addresses.is_empty() {
-            return Err("it has no Deployment, StatefulSet or DaemonSet; name one under `resources`".into());
-        }
-        for address in &addresses {
-            match command.as_str() {
-                "status" => {}
-                "history" => self.list_revisions(address)?,
-                "restart" => self.restart(address)?,
-                "undo" => self.undo_rollout(address)?,
-                "pause" | "resume" => {
-                    let patch = json!({"spec": {"paused": (command == "pause").then_some(true)}});
-                    self.patch_object(address, &self.editable(address)?, Patch::Merge, &patch)?;
-                    self.say(&format!("{} {command}d", address.key));
-                }
-                other => {
-                    return Err(format!(
-                        "`command` must be restart, status, undo, pause, resume or history, and is `{other}`"
-                    )
-                    .into());
-                }
-            }
-        }
-        if matches!(command.as_str(), "history" | "pause") { Ok(()) } else { self.await_health(&addresses) }
-    }
-
-    fn list_revisions(&self, address: &Address) -> Fallible<()> {
-        for (number, revision) in self.api.revisions(&self.api.require(address)?)? {
-            let template = revision.get("data").unwrap_or(&revision)["spec"]["template"].clone();
-            let images = Vec::from_iter(
-                array(&template["spec"]["containers"]).iter().map(|container| text(&container["image"])),
-            );
-            self.say(&format!("{} revision {number}: {}", address.key, images.join(", ")));
-        }
-        Ok(())
-    }
-
-    /// Under a manager of its own, the mark outlasts later deployments, which then restart nothing again.
-    fn restart(&mut self, address: &Address) -> Fallible<()> {
-        self.editable(address)?;
-        let time: String = self.journal.decide("time", || Ok(jiff::Timestamp::now().to_string()))?;
-        let patch =
-            json!({"spec": {"template": {"metadata": {"annotations": {"kubectl.kubernetes.io/restartedAt": time}}}}});
-        self.journal.begin_changes()?;
-        self.api.patch(address, Patch::Merge, &patch, "belay-restart", false)?;
-        self.say(&format!("{} restarted", address.key));
-        Ok(())
-    }
-
-    fn undo_rollout(&mut self, address: &Address) -> Fallible<()> {
-        let live = self.editable(address)?;
-        let revisions = self.api.revisions(&live)?;
-        let before_last = revisions.iter().rev().nth(1).map(|(_, revision)| revision["metadata"]["name"].clone());
-        let name = self.journal.decide(&address.key.to_string(), || {
-            Ok(before_last.ok_or_else(|| format!("{} has no earlier revision", address.key))?)
-        })?;
-        let (_, revision) = revisions
-            .iter()
-            .find(|(_, revision)| revision["metadata"]["name"] == name)
-            .ok_or("that revision is gone")?;
-        let mut template = revision.get("data").unwrap_or(revision)["spec"]["template"].clone();
-        template["metadata"]["labels"].as_object_mut().map(|labels| labels.remove(POD_HASH));
-        merge(&mut template, json!({"$patch": "replace"}));
-        self.patch_object(address, &live, Patch::Strategic, &json!({"spec": {"template": template}}))?;
-        self.say(&format!("{} is back at the template of {}", address.key, text(&name)));
-        Ok(())
+    /// Says on the object where a patch has put a secret, so that a later difference does not show it.
+    fn note_patched_secrets(&mut self, address: &Address) -> Fallible<()> {
+        let mut live = Object::new(self.api.require(address)?, "");
+        live.note_secret_fields(
+            serde_json::from_str::<Vec<String>>(live.annotation(SECRET_FIELDS)).unwrap_or_default(),
+        );
+        let known = live.secret_fields.len();
+        self.step.complete(std::slice::from_mut(&mut live))?;
+        let patch = json!({"metadata": {"annotations": {SECRET_FIELDS: json!(live.secret_fields).to_string()}}});
+        if live.secret_fields.len() > known { self.amend(address, Patch::Merge, &patch) } else { Ok(()) }
     }
 }

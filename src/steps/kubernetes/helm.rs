@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use super::apply::Change;
+use super::check::Change;
+use super::inventory::Item;
 use super::inventory::Part;
 use super::record::{Entry, awaited};
 use super::revisions::is_outage;
@@ -11,6 +12,7 @@ use crate::manifest::Object;
 use crate::progress::{Fallible, Fault};
 use crate::render::HelmRelease;
 use crate::yaml;
+use serde_json::Value;
 
 impl Session<'_> {
     fn named_release(&self) -> Fallible<HelmRelease> {
@@ -30,6 +32,11 @@ impl Session<'_> {
             return Ok(());
         }
         self.end_detours()?;
+        let changes = if self.retire_idle_colour()? {
+            self.check(changes.into_iter().map(|change| change.entry).collect())?
+        } else {
+            changes
+        };
         self.enlist(&changes)?;
         self.upgrade(&release, self.release, chart, &changes)?;
 
@@ -41,8 +48,12 @@ impl Session<'_> {
             Err(fault) => return Err(fault),
         };
         self.api.place(&mut objects, &self.namespace)?;
+        for object in &mut objects {
+            let rendered = changes.iter().find(|change| change.object.key() == object.key());
+            object.note_secret_fields(rendered.into_iter().flat_map(|change| change.object.secret_fields.clone()));
+        }
         let entries = in_release(self, objects);
-        self.record.replace(entries.clone(), self.release);
+        self.record_all(entries.clone());
         self.save_record()?;
         self.undo_hand_edits(&entries)?;
         self.conclude(&awaited(&entries))?;
@@ -94,7 +105,12 @@ impl Session<'_> {
 
     pub fn roll_back_to(&mut self, release: &HelmRelease, revision: u64, holds: u64) -> Fallible<()> {
         let mut helm = self.helm("rollback", release)?;
-        self.make_revision(release, holds, true, helm.arg(revision.to_string()).args(self.forcing()?))
+        self.make_revision(
+            release,
+            holds,
+            true,
+            helm.arg(revision.to_string()).args(self.forcing()?).args(self.step.arguments("flags")?),
+        )
     }
 
     /// Brings a release back to the revision that made these entries.
@@ -104,7 +120,16 @@ impl Session<'_> {
         let is_untouched = self.inventory.chart(release).attempted == 0 && !history.is_empty();
         match (known.filter(|number| history.iter().any(|revision| revision.number == *number)), history.last()) {
             (Some(number), Some(latest)) if latest.number == number && latest.status == "deployed" => Ok(()),
-            (Some(number), _) => self.roll_back_to(release, number, holds),
+            (Some(number), _) => {
+                let objects = Vec::from_iter(entries.iter().map(|entry| entry.object.clone()));
+                match self.guarded(release, &objects, |session| session.roll_back_to(release, number, holds)) {
+                    // Helm 3 cannot roll back onto an object that was kept, though it can upgrade onto one.
+                    Err(Fault::Other(said)) if said.contains("with the name") => {
+                        self.prepare(entries).and_then(|changes| self.install_objects(release, holds, &changes))
+                    }
+                    result => result,
+                }
+            }
             (None, _) if is_untouched => Ok(()),
             // Helm keeps only its last ten revisions.
             (None, _) => self.prepare(entries).and_then(|changes| self.install_objects(release, holds, &changes)),
@@ -120,20 +145,27 @@ impl Session<'_> {
 
     pub fn uninstall_named(&mut self) -> Fallible<()> {
         let release = self.named_release()?;
-        self.uninstall(&release)?;
+        self.uninstall(&release, |session, _, live| Ok(session.other_owner(live)?.is_some()))?;
         self.record.entries.retain(|entry| entry.helm.as_ref() != Some(&release));
         self.save_record()
     }
 
-    pub fn uninstall(&mut self, release: &HelmRelease) -> Fallible<()> {
+    /// Helm deletes all that its release lists. If something `must_stay`, belay deletes the rest by itself.
+    pub fn uninstall(
+        &mut self,
+        release: &HelmRelease,
+        must_stay: fn(&Self, &Item, &Value) -> Fallible<bool>,
+    ) -> Fallible<()> {
+        let mut is_safe = true;
+        for item in self.inventory.items.iter().filter(|item| item.helm.as_ref() == Some(release)) {
+            is_safe &= !self.api.get(&item.address)?.map_or(Ok(false), |live| must_stay(self, item, &live))?;
+        }
         if self.claim_release(release)?.is_empty() {
             self.say(&format!("there is no Helm release `{}`", release.name));
-        } else {
+        } else if is_safe {
             self.journal.begin_changes()?;
-            self.say(self.run_helm(&mut self.helm("uninstall", release)?)?.trim_end());
+            self.say(self.run_helm(self.helm("uninstall", release)?.args(self.step.arguments("flags")?))?.trim_end());
         }
-        self.inventory.items.retain(|item| item.helm.as_ref() != Some(release));
-        self.inventory.chart(release).revisions.clear();
-        self.save_inventory()
+        self.sweep(|item| item.helm.as_ref() == Some(release))
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::Claims;
+use super::inventory::Inventory;
 use crate::cluster::Access;
 use crate::engine::{Launch, Setting};
 use crate::expr::{Datum, Secrets};
@@ -61,22 +62,33 @@ impl Host<'_> {
         if !names_cluster && !is_deployed_to && place.namespace.is_none() {
             return Ok(None);
         }
+        let inventory = setting
+            .recipe
+            .target()
+            .filter(|_| is_deployed_to)
+            .and_then(|target| Inventory::load(self.folder, &target).ok());
+        let remembered = inventory.and_then(|inventory| inventory.context_for(launch).map(str::to_owned));
         let written = self.with_renderer(setting, Some((stage, step, None)), false, |renderer| {
             let (context, namespace) = (if names_cluster { renderer.context()? } else { None }, renderer.namespace()?);
-            Ok(match (Access::find(context.as_deref(), renderer.kubeconfig()?.as_deref()), context) {
-                (Ok(access), _) => ScriptAccess {
-                    kubeconfig: access.kubeconfig(namespace.as_deref()),
-                    credentials: access.secrets(),
-                    problem: None,
+            Ok(
+                match (
+                    Access::find(context.as_deref().or(remembered.as_deref()), renderer.kubeconfig()?.as_deref()),
+                    context,
+                ) {
+                    (Ok(access), _) => ScriptAccess {
+                        kubeconfig: access.kubeconfig(namespace.as_deref()),
+                        credentials: access.secrets(),
+                        problem: None,
+                    },
+                    // The script may fetch credentials of its own, or need none. Until it does, its kubectl fails.
+                    (Err(problem), Some(context)) if !is_deployed_to => {
+                        let kubeconfig =
+                            json!({"apiVersion": "v1", "kind": "Config", "current-context": context}).to_string();
+                        ScriptAccess { kubeconfig, credentials: Vec::new(), problem: Some(problem) }
+                    }
+                    (Err(problem), _) => return Err(problem.into()),
                 },
-                // The script may fetch credentials of its own, or need none. Until it does, its kubectl fails.
-                (Err(problem), Some(context)) if !is_deployed_to => {
-                    let kubeconfig =
-                        json!({"apiVersion": "v1", "kind": "Config", "current-context": context}).to_string();
-                    ScriptAccess { kubeconfig, credentials: Vec::new(), problem: Some(problem) }
-                }
-                (Err(problem), _) => return Err(problem.into()),
-            })
+            )
         });
         // A namespace alone may mean something else to a script, on a machine that has no cluster.
         if names_cluster { written.map(Some) } else { Ok(written.ok()) }

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::Host;
 use super::blue_green::colour_of;
-use super::inventory::{Inventory, Part};
+use super::detour::is_detoured;
+use super::inventory::{Inventory, Item, Part};
 use super::record::{Entry, Record};
 use super::session::connect;
 use crate::catalog::TargetId;
@@ -34,7 +35,7 @@ pub(super) fn desired(renderer: &Renderer, api: &Api, namespace: &str, by: Relea
             name: format!("{}{suffix}", renderer.release()?),
         })
     };
-    let entry = |object| Entry::new(object, Part::Main, by);
+    let entry = |object| Entry::new(object, Part::Main, by, &renderer.source());
     if matches!(strategy, Operation::BlueGreen | Operation::HelmBlueGreen) && !objects.is_empty() {
         let parts = BlueGreen::new(&objects)?;
         let live = api.get(&Address::of(parts.primary))?;
@@ -68,7 +69,9 @@ pub(super) fn compare(
     let mut differences = api
         .compare(&Vec::from_iter(entries.iter().map(|entry| (entry.object.clone(), entry.manager()))), knows_secrets)?;
     let is_coloured = entries.iter().any(|entry| entry.side.is_some());
-    for item in inventory.items.iter().filter(|item| item.part == Part::Main && !item.address.key.holds_data()) {
+    let is_of_this_step =
+        |item: &&Item| item.part == Part::Main && entries.first().is_none_or(|entry| entry.source == item.source);
+    for item in inventory.items.iter().filter(is_of_this_step).filter(|item| !item.address.key.holds_data()) {
         let key = &item.address.key;
         if entries.iter().all(|entry| entry.object.key() != *key)
             && let Some(live) = api.get(&item.address)?.filter(|live| !is_coloured || colour_of(live).is_empty())
@@ -173,7 +176,7 @@ impl Host<'_> {
             return Ok(Some(last));
         }
         let Some(mut record) = self.record_of(release, &inventory)? else { return Ok(None) };
-        record.entries.retain(|entry| entry.is_kept_up() && !inventory.is_detoured(&entry.object.key()));
+        record.entries.retain(Entry::is_kept_up);
         let versions = versions_of(record.entries.iter().map(|entry| Address::of(&entry.object)).collect())?;
         let mut drifted = Vec::new();
         for difference in compare(&api, &record.entries, &Inventory::default(), true)? {
@@ -181,7 +184,7 @@ impl Host<'_> {
             let live = address.map(|address| api.get(address)).transpose()?.flatten().unwrap_or_default();
             let is_handed_over =
                 live["metadata"]["annotations"][OWNER].as_str().is_some_and(|owner| owner != inventory.owner);
-            drifted.extend(if is_handed_over { Vec::new() } else { difference.drifted() });
+            drifted.extend(if is_handed_over || is_detoured(&live) { Vec::new() } else { difference.drifted() });
         }
         Ok(Some(Inspection { drifted, versions }))
     }

@@ -5,20 +5,20 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::record::{Entry, parse, read};
 use crate::catalog::TargetId;
 use crate::cluster::Address;
-use crate::engine::ReleaseId;
+use crate::engine::{Launch, ReleaseId, Role};
 use crate::manifest::Key;
-use crate::manifest::routes::Provider;
+use crate::manifest::routes::{Edit, Provider};
 use crate::progress::Fallible;
 use crate::render::HelmRelease;
-use crate::snapshot::ObjectId;
+use crate::snapshot::{ObjectId, RefName};
 use crate::store::{StateFolder, write_durably};
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Inventory {
     pub owner: String,
     /// The context that it was last deployed through. The current one may have changed since.
@@ -27,6 +27,10 @@ pub(super) struct Inventory {
     /// The last good release that has a record, and its snapshot.
     pub settled: Option<(ReleaseId, ObjectId)>,
     pub detours: Vec<Detour>,
+    /// Services that select one ReplicaSet's pods for the time being.
+    pub pinned: Vec<Address>,
+    /// The branch or tag that it was last deployed from.
+    pub git_ref: Option<RefName>,
     pub charts: Vec<ChartHistory>,
 }
 
@@ -41,6 +45,9 @@ pub(super) struct Item {
     pub last: ReleaseId,
     /// Whether it was there before the first.
     pub was_adopted: bool,
+    /// Whether it came with `--adopt`, and has yet to be annotated.
+    pub is_unmarked: bool,
+    pub source: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,10 +68,10 @@ pub(super) enum Part {
 pub(super) struct Detour {
     pub address: Address,
     pub provider: Provider,
-    pub usual_rules: Value,
+    pub edits: Vec<Edit>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct ChartHistory {
     pub release: HelmRelease,
     /// The revision that belay last set out to make. One that is pending under another number is someone else's.
@@ -98,6 +105,13 @@ impl Inventory {
         Ok(write_durably(&folder.inventory(&label(&self.owner)), &json!(self).to_string())?)
     }
 
+    /// Only the first step of a new release follows the current context, which someone may have switched.
+    pub fn context_for(&self, launch: &Launch) -> Option<&str> {
+        let (release, is_own) = launch.release.unwrap_or_default();
+        let has_begun = launch.role != Role::Deploy || !is_own || self.items.iter().any(|item| item.last == release);
+        self.context.as_deref().filter(|_| has_begun)
+    }
+
     pub fn find(&mut self, key: &Key) -> Option<&mut Item> {
         self.items.iter_mut().find(|item| item.address.key == *key)
     }
@@ -106,7 +120,17 @@ impl Inventory {
         let (address, part, helm) = (Address::of(&entry.object), entry.part, entry.helm.clone());
         let earlier = self.items.extract_if(.., |item| item.address.key == address.key).last().filter(|_| exists);
         let (first, was_adopted) = earlier.map_or((by, exists), |item| (item.first, item.was_adopted));
-        self.items.push(Item { address, uid: None, part, helm, first, last: by, was_adopted });
+        self.items.push(Item {
+            address,
+            uid: None,
+            part,
+            helm,
+            first,
+            last: by,
+            was_adopted,
+            is_unmarked: false,
+            source: entry.source.clone(),
+        });
     }
 
     pub fn chart(&mut self, release: &HelmRelease) -> &mut ChartHistory {
@@ -115,9 +139,5 @@ impl Inventory {
             self.charts.len() - 1
         });
         &mut self.charts[position]
-    }
-
-    pub fn is_detoured(&self, key: &Key) -> bool {
-        self.detours.iter().any(|detour| detour.address.key == *key)
     }
 }

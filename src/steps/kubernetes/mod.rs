@@ -3,12 +3,14 @@
 //! Each is safe to run again from its start, as it is after a restart: it checks everything first,
 //! writes down what it is about to do, and then sets the cluster to that.
 
-mod apply;
 mod blue_green;
 mod canary;
+mod check;
 mod claims;
+mod detour;
 mod edit;
 mod helm;
+mod helm_guard;
 mod host;
 mod inspect;
 mod inventory;
@@ -16,9 +18,12 @@ mod record;
 mod restore;
 mod revisions;
 mod rolling;
+mod rollout;
 mod session;
+mod swap;
 mod sweep;
 mod traffic;
+mod write;
 
 use std::collections::BTreeMap;
 

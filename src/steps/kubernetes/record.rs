@@ -1,6 +1,6 @@
 //! What a release has applied, and what an attempt has decided.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -18,6 +18,9 @@ use crate::render::HelmRelease;
 use crate::secrets;
 use crate::store::write_durably;
 
+/// The source of a route that a step has made.
+pub(super) const ROUTE: &str = "(route)";
+
 /// Every object that the target should have. A release starts from its predecessor's, so one that
 /// only scales or restarts still has a whole record.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -27,9 +30,13 @@ pub(super) struct Record {
     /// The release that last deployed all the manifests, and the one that was live before it.
     pub deployed_by: ReleaseId,
     pub replaced: Option<ReleaseId>,
-    /// Whether that deployment became healthy, and asked that everything else be deleted.
+    /// Whether a step of that deployment asked that everything else be deleted.
     pub prunes: bool,
+    /// The sources whose steps said otherwise, or have not become healthy.
+    pub spared: BTreeSet<String>,
     pub colours: Option<Colours>,
+    /// What this very release took over, as it was before.
+    pub taken_over: Vec<Object>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,6 +44,8 @@ pub(super) struct Entry {
     pub object: Object,
     pub part: Part,
     pub by: ReleaseId,
+    /// Says which of the target's steps applied it.
+    pub source: String,
     pub helm: Option<HelmRelease>,
     /// In blue-green, its colour. What ran before the first colour has an empty one.
     pub side: Option<String>,
@@ -57,8 +66,8 @@ pub(super) struct Colours {
 }
 
 impl Entry {
-    pub fn new(object: Object, part: Part, by: ReleaseId) -> Self {
-        Self { object, part, by, helm: None, side: None, is_idle: false }
+    pub fn new(object: Object, part: Part, by: ReleaseId, source: &str) -> Self {
+        Self { object, part, by, source: source.to_owned(), helm: None, side: None, is_idle: false }
     }
 
     pub fn in_release(mut self, release: Option<&HelmRelease>) -> Self {
@@ -87,25 +96,30 @@ impl Record {
     }
 
     pub fn add(&mut self, entries: Vec<Entry>) {
-        let keys = std::collections::BTreeSet::from_iter(entries.iter().map(|entry| entry.object.key()));
+        let keys = BTreeSet::from_iter(entries.iter().map(|entry| entry.object.key()));
         self.entries.retain(|entry| !keys.contains(&entry.object.key()));
         self.entries.extend(entries);
     }
 
-    /// Starts afresh, but for what other steps of the same release have applied.
-    pub fn replace(&mut self, entries: Vec<Entry>, by: ReleaseId) {
-        self.entries.retain(|entry| entry.by == by && entry.part == Part::Extra);
+    /// Drops what `source` applied before, and what no step among `sources` would apply. What another
+    /// step applied stays, whether or not that runs this time.
+    pub fn replace(&mut self, entries: Vec<Entry>, by: ReleaseId, source: &str, sources: &BTreeSet<String>) {
+        self.entries.retain(|entry| entry.source != source && sources.contains(&entry.source));
+        self.colours.take_if(|_| self.entries.iter().all(|entry| entry.side.is_none()));
         self.add(entries);
         if self.deployed_by != by {
-            self.replaced = Some(self.deployed_by).filter(|id| *id > 0);
+            (self.replaced, self.deployed_by, self.prunes) = (Some(self.deployed_by).filter(|id| *id > 0), by, false);
         }
-        (self.deployed_by, self.prunes, self.colours) = (by, false, None);
+        self.spared.retain(|spared| sources.contains(spared));
+        self.spared.insert(source.to_owned());
     }
 
-    /// One that holds a secret is encrypted with the daemon's age key.
+    /// One that may hold a secret is encrypted with the daemon's age key.
     pub fn save(&self, host: &Host, release: ReleaseId) -> Fallible<()> {
         let mut text = json!(self).to_string();
-        if self.entries.iter().any(|entry| entry.object.is("Secret") || !entry.object.secret_fields.is_empty()) {
+        if !self.taken_over.is_empty()
+            || self.entries.iter().any(|entry| entry.object.is("Secret") || !entry.object.secret_fields.is_empty())
+        {
             text = secrets::encrypt(&host.vault.recipient()?, &text)?;
         }
         Ok(write_durably(&host.folder.applied(release), &text)?)

@@ -6,9 +6,12 @@ use super::blue_green::colour_of;
 use super::inventory::{Item, Part};
 use super::record::{Entry, Record, awaited};
 use super::session::Session;
-use crate::cluster::Address;
+use std::time::Duration;
+
+use crate::cluster::{Access, Address, Api, Objection};
 use crate::engine::ReleaseId;
-use crate::progress::Fallible;
+use crate::manifest::{fields, pods};
+use crate::progress::{Fallible, Fault};
 use crate::render::HelmRelease;
 
 impl Session<'_> {
@@ -19,12 +22,33 @@ impl Session<'_> {
             self.say("a rollback goes to the last good release, whatever number the step gives");
         }
         self.release = to.id;
+        self.leave_other_cluster(to.id);
         let record = self.host.record_of(to, &self.inventory)?.unwrap_or_default();
         self.restore(&record, to.id)?;
         if self.host.folder.applied(to.id).exists() {
             self.inventory.settled = Some((to.id, to.origin.commit.tree));
         }
         self.save_inventory()
+    }
+
+    /// The failed release may have been the one to name another cluster.
+    fn leave_other_cluster(&mut self, id: ReleaseId) {
+        let Some(context) = self.inventory.context.clone().filter(|context| *context != self.api.access.context) else {
+            return;
+        };
+        self.say(&format!("deleting what was added through the context {context}"));
+        let inventory = self.inventory.clone();
+        let other = Access::find(Some(&context), None)
+            .map_err(Fault::from)
+            .and_then(|access| Api::connect(access, self.api.observer, Duration::from_secs(30)));
+        let swept = other.and_then(|other| {
+            let own = std::mem::replace(&mut self.api, other);
+            let swept = self.end_detours().and_then(|()| self.sweep(|item| item.first > id && !item.was_adopted));
+            self.api = own;
+            swept
+        });
+        swept.unwrap_or_else(|fault| self.say(&format!("warning: {fault}")));
+        self.inventory = inventory;
     }
 
     /// A rollback step among a stage's own steps makes a new release of an old one's objects.
@@ -42,7 +66,7 @@ impl Session<'_> {
         })?;
         self.say(&format!("going back to release {id}"));
         self.restore(&record, id)?;
-        self.record = record;
+        self.record = Record { taken_over: Vec::new(), ..record };
         self.save_record()
     }
 
@@ -50,7 +74,7 @@ impl Session<'_> {
         let release = HelmRelease { namespace: self.namespace.clone(), name: self.step.release()? };
         self.roll_back_to(&release, revision, self.release)?;
         let entries = self.recorded_release(&release)?;
-        self.record.replace(entries.clone(), self.release);
+        self.record_all(entries.clone());
         self.enlist(&self.prepare(entries.clone())?)?;
         self.conclude(&awaited(&entries))?;
         self.test(&release)
@@ -65,46 +89,93 @@ impl Session<'_> {
         }
         let releases =
             BTreeSet::from_iter(record.entries.iter().filter(|entry| !entry.is_idle).flat_map(|entry| &entry.helm));
+        // One object that cannot be put back must not keep the traffic on the bad release.
+        let mut faults = Vec::new();
+        let mut go_on = |result: Fallible<()>| match result {
+            Err(fault @ (Fault::Stopped | Fault::Unreachable(_))) => Err(fault),
+            result => {
+                faults.extend(result.err());
+                Ok(())
+            }
+        };
         for release in &releases {
-            let entries =
-                record.entries.iter().filter(|entry| entry.helm.as_ref() == Some(release) && entry.is_kept_up());
-            self.restore_release(release, entries.cloned().collect())?;
+            let entries = record.entries.iter().filter(|entry| entry.helm.as_ref() == Some(release) && !entry.is_idle);
+            go_on(self.restore_release(release, entries.cloned().collect()))?;
         }
         // A Service goes back to a colour only once that colour is ready.
         let (mut first, mut last) = (Vec::<Entry>::new(), Vec::new());
-        for entry in
-            record.entries.iter().filter(|entry| entry.is_kept_up() && !self.inventory.is_detoured(&entry.object.key()))
-        {
+        for entry in record.entries.iter().filter(|entry| entry.is_kept_up()) {
             let live = if entry.object.is("Service") { self.api.get(&Address::of(&entry.object))? } else { None };
             let switches = live.is_some_and(|live| colour_of(&live) != colour_of(&entry.object.body));
             if switches { &mut last } else { &mut first }.push(entry.clone());
         }
-        let addresses = awaited(&first);
-        self.repair(first)?;
+        let (addresses, coloured) = (awaited(&first), awaited(first.iter().filter(|entry| entry.side.is_some())));
+        go_on(self.repair(first))?;
+        if !last.is_empty() {
+            go_on(self.match_sizes(&coloured))?;
+        }
         // A release may be unwell for reasons that healing cannot mend, and its fix must not have to wait.
         if !is_healing || !last.is_empty() {
             self.await_health(&addresses)?;
         }
-        self.repair(last)?;
-        releases.iter().try_for_each(|release| self.test(release))?;
-        if is_healing || self.step.choice("pruning")? == Some(false) {
-            return Ok(());
+        go_on(self.repair(last))?;
+        go_on(releases.iter().try_for_each(|release| self.test(release)))?;
+        if !is_healing && self.step.choice("pruning")? != Some(false) {
+            self.give_back(record, id)?;
+            go_on(self.delete_additions(record, id))?;
         }
+        faults.into_iter().next().map_or(Ok(()), Err)
+    }
 
+    /// Sizes the colour that is to serve again by the largest of the others.
+    fn match_sizes(&mut self, restored: &[Address]) -> Fallible<()> {
+        let others =
+            self.inventory.items.iter().filter(|item| item.part == Part::Colour && item.address.key.is("Deployment"));
+        let serving = others.map(|item| self.api.get(&item.address)).collect::<Fallible<Vec<_>>>()?;
+        let serving = serving.into_iter().flatten().max_by_key(pods::replicas);
+        let mut deployments = restored.iter().filter(|address| address.key.is("Deployment"));
+        deployments.try_for_each(|address| self.match_size(address, serving.as_ref()))
+    }
+
+    /// Puts what later releases took over from kubectl, or from another target, back as they found it.
+    fn give_back(&mut self, record: &Record, id: ReleaseId) -> Fallible<()> {
+        let is_borrowed = |item: &Item| {
+            item.was_adopted
+                && item.first > id
+                && record.entries.iter().all(|entry| entry.object.key() != item.address.key)
+        };
+        let mut given = Vec::new();
+        for item in self.inventory.items.iter().filter(|item| is_borrowed(item)) {
+            let taken = Record::load(self.host, item.first)?.unwrap_or_default().taken_over;
+            let before = taken.iter().find(|object| object.key() == item.address.key && !object.is("Job"));
+            let live = self.api.get(&item.address)?;
+            if let Some((before, live)) =
+                before.zip(live).filter(|(_, live)| self.other_owner(live).is_ok_and(|other| other.is_none()))
+            {
+                self.api.take_over(&item.address, &live, fields::BELAY)?;
+                self.api.apply(before, fields::BELAY).map_err(|fault| Objection::explain(before, fault))?;
+                self.release_hold(&item.address, &live)?;
+                self.say(&format!("{} is as it was before release {} took it over", item.address.key, item.first));
+                given.extend(pods::rolls(&item.address.key).then(|| item.address.clone()));
+            }
+        }
+        self.inventory.items.retain(|item| !is_borrowed(item));
+        self.save_inventory()?;
+        self.await_health(&given)
+    }
+
+    fn delete_additions(&mut self, record: &Record, id: ReleaseId) -> Fallible<()> {
         let keys = |is_kept: fn(&Entry) -> bool| {
             BTreeSet::from_iter(record.entries.iter().filter(|entry| is_kept(entry)).map(|entry| entry.object.key()))
         };
         let (recorded, serving) = (keys(|_| true), keys(|entry| !entry.is_idle));
-        // What a later release only took over was there before it, and so stays.
-        self.inventory
-            .items
-            .retain(|item| !(item.was_adopted && item.first > id) || recorded.contains(&item.address.key));
-        self.sweep(|Item { address, part, first, last, .. }| {
-            let is_overwritten_colour = *part == Part::Colour && *last > id && !serving.contains(&address.key);
-            is_overwritten_colour || !recorded.contains(&address.key) && *first > id
-        })?;
         // Going forward, to a release that had been rolled back, prunes as that release did.
         let goes_forward = self.inventory.settled.is_some_and(|(settled, _)| settled < id) && record.prunes;
-        self.sweep(|item| goes_forward && !recorded.contains(&item.address.key))
+        self.sweep(|Item { address, part, first, last, source, .. }| {
+            let is_overwritten_colour = *part == Part::Colour && *last > id && !serving.contains(&address.key);
+            is_overwritten_colour
+                || !recorded.contains(&address.key) && (*first > id || goes_forward && !record.spared.contains(source))
+        })?;
+        if record.colours.is_none() { self.unpin() } else { Ok(()) }
     }
 }

@@ -1,6 +1,6 @@
 //! Makes revisions of a Helm release, and recovers from one that was cut short.
 
-use super::apply::Change;
+use super::check::Change;
 use super::inventory::{Inventory, label};
 use super::session::Session;
 use crate::cluster::Address;
@@ -8,6 +8,7 @@ use crate::expr::text_of;
 use crate::manifest::{Key, entries, text};
 use crate::progress::{Fallible, Fault};
 use crate::render::HelmRelease;
+use crate::spec::Operation;
 use serde_json::Value;
 use std::ffi::OsString;
 use std::process::Command;
@@ -160,18 +161,24 @@ impl Session<'_> {
             chart.attempted = number;
             self.save_inventory()?;
             self.journal.note(&decision, &number)?;
-            match self.run_helm(helm) {
+            let was_cut_off = match self.run_helm(helm) {
                 Err(Fault::Other(said)) if is_outage(&said) && start.elapsed() < self.apply_timeout => {
                     self.say(&said);
-                    self.api.observer.pause(Duration::from_secs(2))?;
+                    self.api.observer.pause(Duration::from_secs(2)).map(|()| true)?
                 }
-                result => result.and_then(|_| self.clear_pending(release, undone_first))?,
-            }
+                result => result.and_then(|_| self.clear_pending(release, undone_first)).map(|()| false)?,
+            };
             // Helm only warns when it cannot record how it ended, so the next round looks.
-            if start.elapsed() > self.apply_timeout
-                && self.history(release)?.last().is_none_or(|latest| latest.status != "deployed")
+            let latest = self.history(release)?.pop();
+            let is_pending = latest.as_ref().is_some_and(|latest| latest.status.starts_with("pending"));
+            if latest.is_none_or(|latest| latest.number != number || latest.status != "deployed")
+                && (!was_cut_off && !is_pending || start.elapsed() > self.apply_timeout)
             {
-                return Err(format!("helm did not finish revision {number} of `{}`", release.name).into());
+                return Err(format!(
+                    "helm ended without deploying revision {number} of `{}`; check `flags` and `env_vars`",
+                    release.name
+                )
+                .into());
             }
         };
         self.say(&format!("the Helm release `{}` is at revision {number}", release.name));
@@ -197,7 +204,13 @@ impl Session<'_> {
             })
         };
         helm.args(changes.iter().filter_map(|change| change.live.as_ref()).any(is_loose).then_some("--take-ownership"));
-        self.make_revision(release, holds, false, helm.args(self.step.arguments("flags")?))
+        helm.args(if self.step.operation() == Operation::Restore {
+            Vec::new()
+        } else {
+            self.step.arguments("flags")?
+        });
+        let objects = Vec::from_iter(changes.iter().map(|change| change.object.clone()));
+        self.guarded(release, &objects, |session| session.make_revision(release, holds, false, &mut helm))
     }
 }
 

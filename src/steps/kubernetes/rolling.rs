@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::inspect;
-use super::inventory::Part;
+use super::inventory::{Item, Part};
 use super::record::{Entry, awaited};
 use super::session::Session;
 use crate::cluster::Address;
@@ -20,7 +20,8 @@ const LONGEST_OUTPUT: usize = 256 << 10;
 
 impl Session<'_> {
     pub fn entries(&self, objects: Vec<Object>, part: Part) -> Vec<Entry> {
-        objects.into_iter().map(|object| Entry::new(object, part, self.release)).collect()
+        let source = self.step.source();
+        objects.into_iter().map(|object| Entry::new(object, part, self.release, &source)).collect()
     }
 
     pub fn prunes(&self) -> Fallible<bool> {
@@ -34,8 +35,12 @@ impl Session<'_> {
             return Ok(None);
         }
         let rendered = BTreeSet::from_iter(self.rendered()?.iter().map(Object::key));
-        let is_counted = |part| part == Part::Main || part == Part::Extra && operation == Operation::Apply;
-        let items = self.inventory.items.iter().filter(|item| is_counted(item.part) && item.last != self.release);
+        let (source, sources) = (self.step.source(), self.sources());
+        let is_counted = |item: &Item| {
+            let is_of_a_manifest = item.part == Part::Main || item.part == Part::Extra && operation == Operation::Apply;
+            is_of_a_manifest && (item.source == source || !sources.contains(&item.source))
+        };
+        let items = self.inventory.items.iter().filter(|item| is_counted(item) && item.last != self.release);
         let present = BTreeSet::from_iter(items.map(|item| item.address.key.clone()));
         let doomed = Vec::from_iter(present.difference(&rendered));
         // Kustomize renames configuration whenever it changes.
@@ -61,12 +66,14 @@ impl Session<'_> {
     pub fn roll_out(&mut self) -> Fallible<()> {
         let objects = self.rendered()?;
         let entries = self.entries(objects, Part::Main);
-        let changes = self.check(entries.clone())?;
+        let mut changes = self.check(entries.clone())?;
         if self.ends_as_dry_run(&changes) {
             return Ok(());
+        } else if self.retire_idle_colour()? {
+            changes = self.check(entries.clone())?;
         }
         let addresses = awaited(&entries);
-        self.record.replace(entries, self.release);
+        self.record_all(entries);
         self.save_record()?;
         self.end_detours()?;
         self.write(changes)?;
@@ -76,7 +83,10 @@ impl Session<'_> {
     /// Waits for a deployment of all the manifests, after which what they no longer have may go.
     pub fn conclude(&mut self, addresses: &[Address]) -> Fallible<()> {
         self.await_health(addresses)?;
-        self.record.prunes = self.prunes()?;
+        if self.prunes()? {
+            self.record.prunes = true;
+            self.record.spared.remove(&self.step.source());
+        }
         self.publish_release(addresses);
         self.save_record()
     }
@@ -106,9 +116,11 @@ impl Session<'_> {
         }
         let (addresses, prunes) = (awaited(&entries), self.prunes()?);
         if prunes {
-            self.record.replace(entries, self.release)
+            self.record_all(entries)
         } else {
-            self.record.add(entries)
+            let source = self.step.source();
+            self.record.entries.retain(|entry| entry.part != Part::Extra || entry.source != source);
+            self.record.add(entries);
         }
         self.save_record()?;
         self.write(changes)?;

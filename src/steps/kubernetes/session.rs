@@ -1,6 +1,6 @@
 //! One attempt at a built-in step, with its cluster, its target's inventory and its release's record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Host;
 use super::claims::Held;
 use super::inventory::Inventory;
-use super::record::{Journal, Record};
+use super::record::{Entry, Journal, ROUTE, Record};
 use crate::catalog::TargetId;
 use crate::cluster::{Access, Address, Api, Patch, Waiting};
 use crate::engine::{Launch, ReleaseId, Role};
@@ -16,8 +16,9 @@ use crate::expr::Datum;
 use crate::manifest::{Object, diff, fields};
 use crate::progress::{Fallible, Fault, Observer};
 use crate::render::Renderer;
-use crate::spec::Operation;
+use crate::spec::{BuiltIn, Operation};
 use crate::text::count;
+use crate::time::Time;
 use crate::yaml;
 
 /// How long the cluster may be out of reach, and Helm's hooks may take.
@@ -39,6 +40,7 @@ pub(super) struct Session<'a> {
     pub outputs: BTreeMap<String, String>,
     pub apply_timeout: Duration,
     pub is_dry: bool,
+    began: Time,
     rendered: Option<Vec<Object>>,
 }
 
@@ -71,11 +73,9 @@ impl Session<'_> {
         host.with_renderer(&launch.setting, Some((stage, &launch.step, previous)), reads_files, |step| {
             let inventory = Inventory::load(host.folder, &target)?;
             let (release, is_own) = launch.release.unwrap_or_default();
-            let has_begun =
-                launch.role != Role::Deploy || !is_own || inventory.items.iter().any(|item| item.last == release);
             let apply_timeout = step.period("apply_timeout")?.unwrap_or(USUAL_APPLY_TIMEOUT);
-            let remembered = inventory.context.as_deref().filter(|_| has_begun);
-            let (api, namespace) = connect(step, remembered, host.tools.observer, apply_timeout)?;
+
+            let (api, namespace) = connect(step, inventory.context_for(launch), host.tools.observer, apply_timeout)?;
             api.observer.say(&format!("context {} at {}, namespace {namespace}", api.access.context, api.server()));
             let own = if is_own { Record::load(host, release).unwrap_or_default() } else { None };
             let of_live = |live| {
@@ -83,8 +83,10 @@ impl Session<'_> {
                     .inspect_err(|fault| api.observer.say(&format!("warning: {fault}")))
                     .ok()
             };
-            let record = own.or_else(|| of_live(launch.live.as_ref()?)?).unwrap_or_default();
-            act(&mut Session {
+            let inherited = || Some(Record { taken_over: Vec::new(), ..of_live(launch.live.as_ref()?)?? });
+            let record = own.or_else(inherited).unwrap_or_default();
+            let mut session = Session {
+                began: journal.decide("began", || Ok(Time::now()))?,
                 record: Record { owner: inventory.owner.clone(), ..record },
                 held: host.claims.hold(&api, &inventory.owner),
                 is_dry: step.flag("only_dry_run")?,
@@ -100,8 +102,44 @@ impl Session<'_> {
                 inventory,
                 journal,
                 apply_timeout,
-            })
+            };
+            session.enlist_adopted()?;
+            act(&mut session)
         })
+    }
+
+    /// What `--adopt` took to be live has never been through the inventory.
+    fn enlist_adopted(&mut self) -> Fallible<()> {
+        let Some(live) = self.launch.live.as_ref().filter(|live| live.run == 0 && self.inventory.context.is_none())
+        else {
+            return Ok(());
+        };
+        for entry in &self.record.entries {
+            let Ok(Some(found)) = self.api.get(&Address::of(&entry.object)) else { continue };
+            self.inventory.enlist(entry, true, live.id);
+            let uid = found["metadata"]["uid"].as_str().map(str::to_owned);
+            self.inventory
+                .items
+                .last_mut()
+                .into_iter()
+                .for_each(|item| (item.uid, item.is_unmarked) = (uid.clone(), true));
+        }
+        Ok(())
+    }
+
+    /// Lists the sources that the recipe's steps apply.
+    pub fn sources(&self) -> BTreeSet<String> {
+        let steps = || self.launch.setting.recipe.built_ins().map(|(_, _, step)| step);
+        let routes =
+            steps().any(|step| ["routes", "destinations"].iter().any(|name| step.documents.contains_key(*name)));
+        let applying = steps().filter(|step| step.uses.deploys_all() || step.uses == Operation::Apply);
+        applying.map(BuiltIn::source).chain(routes.then(|| ROUTE.to_owned())).collect()
+    }
+
+    /// Makes these all that the step has applied.
+    pub fn record_all(&mut self, entries: Vec<Entry>) {
+        let sources = self.sources();
+        self.record.replace(entries, self.release, &self.step.source(), &sources);
     }
 
     pub fn say(&self, line: &str) {
@@ -145,6 +183,7 @@ impl Session<'_> {
 
     pub fn save_inventory(&mut self) -> Fallible<()> {
         self.inventory.context = Some(self.api.access.context.clone());
+        self.inventory.git_ref = Some(self.launch.setting.origin.git_ref.clone());
         self.inventory.save(self.host.folder)
     }
 
@@ -162,6 +201,7 @@ impl Session<'_> {
     pub fn absorb(&mut self, address: &Address, live: &Value) -> Fallible<()> {
         let Some(entry) = self.record.find(&address.key) else { return Ok(()) };
         entry.object.body = fields::extract(live, entry.manager());
+        self.step.complete(std::slice::from_mut(&mut entry.object))?;
         self.save_record()
     }
 
@@ -173,6 +213,7 @@ impl Session<'_> {
         let limit = self.step.period("steady_state_timeout")?.or(self.launch.step.timeout.map(|_| Duration::MAX));
         let waiting = Waiting {
             limit,
+            began: self.began,
             forgives_restarts: self.launch.role != Role::Deploy,
             intervenes: self.launch.step.may_change_things(),
         };

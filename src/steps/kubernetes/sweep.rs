@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::helm_guard::{HELD, KEEP};
 use super::inventory::{Item, Part};
 use super::session::Session;
 use crate::cluster::Address;
@@ -56,11 +57,13 @@ impl Session<'_> {
     fn reason_to_keep(&self, item: &Item, live: &Value) -> Fallible<Option<String>> {
         let (key, annotations) = (&item.address.key, &live["metadata"]["annotations"]);
         let is_ours = match &item.helm {
-            Some(release) => HelmRelease::owning(live).as_ref() == Some(release),
-            None => annotations[OWNER] == self.inventory.owner,
+            Some(release) => HelmRelease::owning(live).as_ref() == Some(release) && self.other_owner(live)?.is_none(),
+            None => annotations[OWNER] == self.inventory.owner || item.is_unmarked && annotations[OWNER].is_null(),
         };
-        let opt_outs = [(PRUNE, "false"), ("harness.io/skipPruning", "true"), ("helm.sh/resource-policy", "keep")];
-        let opt_out = opt_outs.iter().find(|(name, value)| annotations[name] == *value && item.part != Part::Canary);
+        let opt_outs = [(PRUNE, "false"), ("harness.io/skipPruning", "true"), (KEEP, "keep")];
+        let opt_out = opt_outs.iter().find(|(name, value)| {
+            annotations[name] == *value && item.part != Part::Canary && (*name != KEEP || annotations[HELD].is_null())
+        });
         let is_in_use =
             || key.is("Namespace") && self.inventory.items.iter().any(|other| other.address.key.namespace == key.name);
         Ok(Some(match opt_out {
@@ -94,7 +97,8 @@ impl Session<'_> {
         if self.launch.live.as_ref().is_none_or(|live| live.id != self.release) {
             // It failed, and there is no release to go back to. Still, no canary is left serving.
             self.end_detours()?;
-            return self.sweep(|item| matches!(item.part, Part::Canary | Part::Support));
+            self.sweep(|item| matches!(item.part, Part::Canary | Part::Support))?;
+            return self.abandon_first_colour();
         }
         if !self.host.folder.applied(self.release).exists() {
             self.save_record()?;
@@ -102,20 +106,16 @@ impl Session<'_> {
         let mut pruned = Ok(());
         if self.record.prunes && self.record.deployed_by == self.release {
             let mut doomed = Vec::new();
-            for item in self
-                .inventory
-                .items
-                .clone()
-                .into_iter()
-                .filter(|item| self.record.entries.iter().all(|entry| entry.object.key() != item.address.key))
-            {
-                match if item.part == Part::Main && item.helm.is_none() { self.heir(&item.address.key)? } else { None }
-                {
+            for item in self.inventory.items.clone().into_iter().filter(|item| {
+                !self.record.spared.contains(&item.source)
+                    && self.record.entries.iter().all(|entry| entry.object.key() != item.address.key)
+            }) {
+                match if matches!(item.part, Part::Main | Part::Extra) { self.heir(&item.address.key)? } else { None } {
                     Some(heir)
                         if self
                             .api
                             .get(&item.address)?
-                            .is_some_and(|live| live["metadata"]["annotations"][OWNER] == self.inventory.owner) =>
+                            .is_some_and(|live| self.other_owner(&live).is_ok_and(|other| other.is_none())) =>
                     {
                         self.say(&format!("{} kept, as it has moved to {heir}", item.address.key));
                     }
@@ -124,6 +124,9 @@ impl Session<'_> {
             }
             pruned = self.end_detours().and_then(|()| self.sweep(|item| doomed.contains(&item.address)));
             doomed.is_empty().then(|| self.say("there is nothing to prune"));
+        }
+        if self.record.colours.as_ref().is_none_or(|colours| colours.next_primary.is_none()) {
+            self.inventory.pinned.clear();
         }
         self.inventory.settled = Some((self.release, self.launch.setting.origin.commit.tree));
         self.save_inventory().and(pruned)
@@ -136,7 +139,7 @@ impl Session<'_> {
             std::collections::BTreeSet::from_iter(self.inventory.items.iter().flat_map(|item| item.helm.clone()))
         {
             if self.release_owner(&release)?.is_none_or(|owner| owner == self.inventory.owner) {
-                self.uninstall(&release)?;
+                self.uninstall(&release, |session, item, live| Ok(session.reason_to_keep(item, live)?.is_some()))?;
             }
         }
         self.sweep(|_| true)?;

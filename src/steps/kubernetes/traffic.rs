@@ -3,34 +3,18 @@
 use serde_json::{Value, json};
 
 use super::blue_green::POD_HASH;
-use super::inventory::{Detour, Part};
+use super::inventory::Part;
+use super::record::{Entry, ROUTE};
 use super::session::Session;
-use crate::cluster::{Address, Objection, Patch};
+use crate::cluster::Address;
 use crate::manifest::routes::{Destination, Provider, Route};
 use crate::manifest::variants::{TRACK, selecting, sibling};
-use crate::manifest::{Object, array, fields, pods, text};
+use crate::manifest::{Object, pods, text};
 use crate::progress::Fallible;
 
 impl Session<'_> {
-    pub fn wanted_routes(&self) -> Fallible<Vec<Route>> {
-        let short = self.step.document("destinations")?.map(|destinations| json!({"destinations": destinations}));
-        let routes = match self.step.document("routes")?.or(short) {
-            _ if self.step.choice("traffic_shift")? == Some(false) => Vec::new(),
-            None if self.step.flag("traffic_shift")? => {
-                return Err("`traffic_shift` needs `routes` or `destinations`".into());
-            }
-            Some(Value::Array(routes)) => routes,
-            one => one.into_iter().collect(),
-        };
-        let name = self.step.text("route")?;
-        routes
-            .iter()
-            .map(|route| Ok(Route::read(route).map(|route| Route { name: route.name.or(name.clone()), ..route })?))
-            .collect()
-    }
-
     pub fn route(&mut self) -> Fallible<()> {
-        let mut routes = self.wanted_routes()?;
+        let mut routes = self.step.routes()?;
         let is_placeholder = |host: &str| matches!(host, "stable" | "canary" | "stage");
         let uses = |routes: &[Route], host: &str| {
             routes.iter().flat_map(|route| &route.destinations).any(|to| to.host == host)
@@ -67,48 +51,25 @@ impl Session<'_> {
         let is_from_an_earlier_step =
             self.inventory.find(&address.key).is_some_and(|item| item.part == Part::Extra && item.last != self.release);
         let is_update = self.step.word("config_type")?.is_some_and(|kind| kind != "new");
-        let rules = match live {
+        match live {
             None if is_update => {
                 return Err(format!("there is no {} to update; write `config_type: new`", address.key).into());
             }
-            Some(live) if is_update || !is_from_an_earlier_step => live["spec"][provider.rules()].clone(),
+            Some(_) if is_update || !is_from_an_earlier_step => {}
             _ => {
                 let whole = Destination { host: name.clone(), port, weight: 100 };
                 let spec = provider.spec(whole, &self.step.list("hosts")?, &self.step.list("gateways")?);
                 let metadata = json!({"name": address.key.name, "namespace": address.key.namespace});
                 let body = json!({"apiVersion": address.api_version, "kind": address.key.kind, "metadata": metadata, "spec": spec});
-                let made = self.entries(vec![Object::new(body, &self.launch.step.at.file)], Part::Extra);
-                self.record.add(made.clone());
-                entries.extend(made);
-                spec[provider.rules()].clone()
+                let made = Entry::new(Object::new(body, &self.launch.step.at.file), Part::Extra, self.release, ROUTE);
+                self.record.add(vec![made.clone()]);
+                entries.push(made);
             }
-        };
-        let usual = self
-            .inventory
-            .detours
-            .iter()
-            .find(|detour| detour.address == address)
-            .map(|detour| detour.usual_rules.clone());
-        let usual_rules = usual.unwrap_or(rules);
-        let rerouted =
-            provider.reroute(&usual_rules, &routes, &name).map_err(|why| format!("{}: {why}", address.key))?;
+        }
         let changes = self.check(entries)?;
         self.save_record()?;
-        if is_detour && !self.inventory.is_detoured(&address.key) {
-            self.inventory.detours.push(Detour { address: address.clone(), provider, usual_rules });
-        }
         self.write(changes)?;
-        let patch = json!({"spec": {provider.rules(): rerouted}});
-        let live = self.api.patch(&address, Patch::Merge, &patch, fields::BELAY_PATCH, false);
-        let live = live.map_err(|fault| {
-            Objection::explain(
-                &Object::new(
-                    json!({"kind": address.key.kind, "metadata": {"name": address.key.name}}),
-                    &self.launch.step.at.file,
-                ),
-                fault,
-            )
-        })?;
+        let live = self.set_routes(&address, provider, &routes, &name, is_detour)?;
         let weights =
             routes.iter().flat_map(|route| &route.destinations).map(|to| format!("{} to {}", to.weight, to.host));
         self.say(&format!("{} sends {}", address.key, Vec::from_iter(weights).join(", ")));
@@ -198,25 +159,5 @@ impl Session<'_> {
         }
         let kinds = Vec::from_iter(providers().map(|provider| provider.kind().1)).join(" or ");
         Err(format!("the cluster has no kind {kinds}; install the Gateway API or Istio").into())
-    }
-
-    /// Puts the usual weights back.
-    pub fn end_detours(&mut self) -> Fallible<()> {
-        while let Some(Detour { address, provider, usual_rules }) = self.inventory.detours.last().cloned() {
-            self.journal.begin_changes()?;
-            if self.api.get(&address)?.is_some() && !array(&usual_rules).is_empty() {
-                self.api.patch(
-                    &address,
-                    Patch::Merge,
-                    &json!({"spec": {provider.rules(): usual_rules}}),
-                    fields::BELAY_PATCH,
-                    false,
-                )?;
-                self.say(&format!("{} has its usual weights again", address.key));
-            }
-            self.inventory.detours.pop();
-            self.save_inventory()?;
-        }
-        Ok(())
     }
 }

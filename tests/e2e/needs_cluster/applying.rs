@@ -1,19 +1,7 @@
 //! Server-side apply, ownership and pruning.
 
-use super::{Cluster, EXTRA, MANIFESTS, pipeline, service};
+use super::{Cluster, EXTRA, MANIFESTS, config_map, pipeline, service, with_only};
 use crate::support::{BELAY, assert_has, list};
-
-fn config_map(name: &str) -> String {
-    format!("#- k8s/{name}.yaml\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}\n")
-}
-
-/// For the tests that need no pods.
-fn with_only(manifests: &str) -> (Cluster, crate::support::Daemon) {
-    let cluster = Cluster::new();
-    cluster.commit(&[manifests, &service("1", "one"), &pipeline("")].concat());
-    let daemon = cluster.serve(&[]);
-    (cluster, daemon)
-}
 
 #[test]
 #[ignore = "needs the test cluster"]
@@ -73,6 +61,11 @@ fn it_takes_over_from_kubectl_and_leaves_an_autoscalers_replicas() {
     cluster.belay(&["rollback", "api", "live", "--to", "1", "--wait"]).ok();
     assert_eq!(replicas(), 3);
     cluster.serves("1 one");
+
+    cluster.belay(&["resume", "api"]).ok();
+    cluster.shell("rm k8s/hpa.yaml");
+    cluster.ends(&MANIFESTS.replace("${{ serviceVariables.REPLICAS }}", "4"), "succeeded");
+    assert_eq!(replicas(), 4);
 }
 
 #[test]

@@ -15,7 +15,7 @@ fn gated(manifests: &str) -> String {
 }
 
 impl Cluster {
-    fn open_gate(&self) {
+    pub fn open_gate(&self) {
         self.admin("kubectl run gate --image demo:1 --port 8080; kubectl expose pod gate --port 80 --target-port 8080");
     }
 }

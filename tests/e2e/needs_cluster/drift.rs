@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Cluster, MANIFESTS, pipeline, service};
+use super::{Cluster, EXTRA, MANIFESTS, pipeline, service};
 use crate::support::{assert_has, column, list};
 
 const OFTEN: [&str; 2] = ["--drift-interval", "200ms"];
@@ -72,11 +72,14 @@ fn hand_edits_are_noticed_and_healed_unless_it_is_paused_or_frozen() {
 fn an_adopted_release_is_compared_and_restored_from_its_commit() {
     let cluster = Cluster::new();
     let steps = pipeline("steps: [{uses: k8sRollingDeployStep}, {run: test $GREETING != bad}]");
-    cluster.commit(&[MANIFESTS, &service("1", "one"), &steps].concat());
+    cluster.commit(&[MANIFESTS, EXTRA, &service("1", "one"), &steps].concat());
     cluster.admin("kubectl create namespace $NAMESPACE; belay render api | sed /config-hash/d | kubectl apply -f -");
     let _daemon = cluster.serve(&[&OFTEN[..], &["--adopt"]].concat());
     cluster.wait_for_sync("synced", 0);
+    cluster.shell("rm k8s/extra.yaml");
     cluster.ends(&service("2", "bad"), "rolled-back");
     cluster.serves("1 one");
     cluster.wait_for_sync("synced", 0);
+    cluster.ends(&service("2", "two"), "succeeded");
+    assert_eq!(cluster.objects().len(), 3);
 }

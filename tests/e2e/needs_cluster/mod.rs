@@ -7,6 +7,7 @@ mod drift;
 mod example;
 mod helm;
 mod link;
+mod ownership;
 mod rolling;
 mod steps;
 mod strategies;
@@ -78,6 +79,18 @@ service:
 /// `stage` is the rest of the one stage, in flow style.
 fn pipeline(stage: &str) -> String {
     format!("#- ship.yaml\npipeline:\n  on: push\n  stages:\n    - {{service: api, environment: live, {stage}}}\n")
+}
+
+fn config_map(name: &str) -> String {
+    format!("#- k8s/{name}.yaml\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}\n")
+}
+
+/// For the tests that need no pods.
+fn with_only(manifests: &str) -> (Cluster, Daemon) {
+    let cluster = Cluster::new();
+    cluster.commit(&[manifests, &service("1", "one"), &pipeline("")].concat());
+    let daemon = cluster.serve(&[]);
+    (cluster, daemon)
 }
 
 struct Cluster {

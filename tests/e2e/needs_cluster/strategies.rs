@@ -104,9 +104,32 @@ fn a_service_moves_from_rolling_to_blue_green_and_back_without_leaking_traffic()
     let unchanged = "steps: [{uses: k8sBlueGreenDeployStrategy, with: {skip_unchanged_manifest: true}}]";
     cluster.ends(&pipeline(unchanged), "succeeded");
     assert_eq!(cluster.get("service/api")["spec"]["selector"]["harness.io/color"], "blue");
-    cluster.ends(&[service("3", "three"), pipeline("")].concat(), "succeeded");
+    cluster.commit(
+        &[service("3", "three"), pipeline(&format!("steps: [{{uses: k8sRollingDeployStep}}, {TEST}]"))].concat(),
+    );
+    cluster.wait_for_notes(2);
+    cluster.serves("2|3 three|two");
+    cluster.open("three");
+    cluster.has_ended("succeeded");
     cluster.serves("3 three");
     assert_eq!(cluster.objects(), ["deployment/api", "service/api", "configmap/api"]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn traffic_goes_back_although_one_object_cannot() {
+    let (cluster, _daemon) = Cluster::serving("steps: [{uses: k8sBlueGreenDeployStrategy}]");
+    let shared = |rest: &str| {
+        format!("#- k8s/shared.yaml\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: shared}}, {rest}}}\n")
+    };
+    cluster.ends(&shared("data: {a: b}"), "succeeded");
+    let bad = [
+        shared("data: {a: c}, immutable: true"),
+        service("2", "bad"),
+        pipeline("steps: [{uses: k8sBlueGreenDeployStrategy}, {run: exit 1}]"),
+    ];
+    cluster.fails(&bad.concat(), "needs-attention", &["ConfigMap/shared"]);
+    cluster.serves("1 one");
 }
 
 /// No controller acts on these, so the test looks at the objects and at the Services that they name.

@@ -1,15 +1,15 @@
-//! Applies objects: all of them are tried first, and then they are written in waves.
+//! Tries objects on the server before any is written.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::inventory::{Item, Part};
 use super::record::Entry;
 use super::session::Session;
-use crate::cluster::{Address, Autoscalers, Objection, Waiting};
+use crate::cluster::{Address, Autoscalers, Objection};
 use crate::manifest::diff::meaning;
-use crate::manifest::{OWNER, Object, RECREATE, SECRET_FIELDS, fields, health, pods, put, text};
+use crate::manifest::{OWNER, Object, RECREATE, SECRET_FIELDS, fields, health, pods, put};
 use crate::progress::{Fallible, Fault};
 
 /// Another service of the same commit may be about to add a CRD.
@@ -20,11 +20,11 @@ pub(super) struct Change {
     /// As it is sent.
     pub object: Object,
     pub live: Option<Value>,
-    verdict: Verdict,
+    pub verdict: Verdict,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
+pub(super) enum Verdict {
     Same,
     Differs,
     Recreate,
@@ -48,8 +48,18 @@ impl Session<'_> {
     /// Reads what is there, and makes what is to be sent.
     pub fn prepare(&self, entries: Vec<Entry>) -> Fallible<Vec<Change>> {
         let mut autoscalers = Autoscalers::new(entries.iter().map(|entry| &entry.object));
+        let is_departing = |item: &&Item| {
+            item.address.key.is("HorizontalPodAutoscaler")
+                && entries.first().is_some_and(|entry| entry.source == item.source)
+                && item.part == Part::Main
+        };
+        // Those that stay are among the entries.
+        let departing =
+            Vec::from_iter(self.inventory.items.iter().filter(is_departing).map(|item| item.address.key.clone()));
         let mut changes = Vec::new();
         for entry in entries {
+            autoscalers.departing =
+                if entry.object.body["spec"]["replicas"].is_null() { Vec::new() } else { departing.clone() };
             let (mut object, live) = (entry.object.clone(), self.api.get(&Address::of(&entry.object)));
             let live = live.map_err(|fault| Objection::explain(&object, fault))?;
             // An autoscaler does not wake a colour that has been scaled to nothing.
@@ -60,9 +70,9 @@ impl Session<'_> {
             }
             if entry.helm.is_none() {
                 object.annotate(OWNER, &self.inventory.owner);
-                if !object.secret_fields.is_empty() && !object.is("Secret") {
-                    object.annotate(SECRET_FIELDS, &json!(object.secret_fields).to_string());
-                }
+            }
+            if !object.secret_fields.is_empty() && !object.is("Secret") {
+                object.annotate(SECRET_FIELDS, &json!(object.secret_fields).to_string());
             }
             changes.push(Change { entry, object, live, verdict: Verdict::Differs });
         }
@@ -77,6 +87,8 @@ impl Session<'_> {
         changes.iter().try_for_each(|change| {
             change.live.as_ref().map_or(Ok(()), |live| self.claim(&change.entry.object, live))
         })?;
+        // A Job that an earlier try has started is not started again, even if it has been cleaned up since.
+        changes.retain(|change| self.journal.recall::<bool>(&started(&change.object)).is_none());
         for index in if self.step.flag("skip_dry_run")? && !self.is_dry { 0..0 } else { 0..changes.len() } {
             changes[index].verdict = self.try_early(&changes[index], &changes[..index])?;
         }
@@ -121,7 +133,7 @@ impl Session<'_> {
         }
     }
 
-    fn try_now(&self, Change { entry, object, live, .. }: &Change) -> Fallible<Verdict> {
+    pub fn try_now(&self, Change { entry, object, live, .. }: &Change) -> Fallible<Verdict> {
         let (address, manager, start) = (Address::of(object), entry.manager(), Instant::now());
         while !self.api.knows(&address)? && start.elapsed() < TIME_FOR_A_KIND {
             self.api.observer.pause(Duration::from_millis(500))?;
@@ -163,104 +175,13 @@ impl Session<'_> {
         }
     }
 
-    /// Notes the objects in the inventory, and makes the step's namespace if it is not there.
-    pub fn enlist(&mut self, changes: &[Change]) -> Fallible<()> {
-        self.journal.begin_changes()?;
-        for change in changes {
-            self.inventory.enlist(&change.entry, change.live.is_some(), self.release);
-        }
-        self.save_inventory()?;
-        let is_new_there = |change: &&Change| change.live.is_none() && change.verdict != Verdict::Same;
-        let needed =
-            BTreeSet::from_iter(changes.iter().filter(is_new_there).map(|change| change.object.key().namespace));
-        let namespace =
-            Object::new(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}), "");
-        let is_rendered = changes.iter().any(|change| change.object.key() == namespace.key());
-        if needed.contains(&self.namespace)
-            && !is_rendered
-            && matches!(self.api.get(&Address::of(&namespace)), Ok(None))
-        {
-            // It is no target's, as others may share it, and so it is never pruned.
-            self.api.apply(&namespace, "belay-namespace")?;
-            self.say(&format!("{} created", namespace.key()));
-        }
-        Ok(())
-    }
-
-    pub fn write(&mut self, mut changes: Vec<Change>) -> Fallible<()> {
-        self.enlist(&changes)?;
-        let written =
-            changes.chunk_by_mut(|a, b| a.object.key().order().0 == b.object.key().order().0).try_for_each(|wave| {
-                for change in wave.iter_mut().filter(|change| change.verdict == Verdict::Untried) {
-                    // Some can be tried only after others of their own wave, such as a RoleBinding after its Role.
-                    change.verdict = match self.try_now(change) {
-                        Err(Fault::Api(refusal)) if Objection::of(&refusal) == Objection::Circumstance => {
-                            Verdict::Differs
-                        }
-                        verdict => verdict.map_err(|fault| Objection::explain(&change.object, fault))?,
-                    };
-                }
-                wave.iter().try_for_each(|change| self.write_one(change))?;
-                let definitions = wave.iter().filter(|change| change.object.is("CustomResourceDefinition"));
-                self.api.await_health(
-                    &Vec::from_iter(definitions.map(|change| Address::of(&change.object))),
-                    Waiting::default(),
-                )
-            });
-        self.save_inventory().and(written)
-    }
-
-    /// Makes objects as their entries say, as many as can be. One that another target has taken is left to it.
-    pub fn repair(&mut self, entries: Vec<Entry>) -> Fallible<()> {
-        let mut changes = self.prepare(entries)?;
-        changes.retain(|change| {
-            change.live.as_ref().is_none_or(|live| self.other_owner(live).is_ok_and(|other| other.is_none()))
-        });
-        self.enlist(&changes)?;
-        let mut first_fault = None;
-        for mut change in changes {
-            let written =
-                self.try_now(&change).map_err(|fault| Objection::explain(&change.object, fault)).and_then(|verdict| {
-                    change.verdict = verdict;
-                    self.write_one(&change)
-                });
-            match written {
-                Err(fault @ (Fault::Stopped | Fault::Unreachable(_))) => return Err(fault),
-                written => first_fault = first_fault.or(written.err()),
-            }
-        }
-        self.save_inventory()?;
-        first_fault.map_or(Ok(()), Err)
-    }
-
-    fn write_one(&mut self, change: &Change) -> Fallible<()> {
-        let (address, manager) = (Address::of(&change.object), change.entry.manager());
-        let result = match (change.verdict, &change.live) {
-            (Verdict::Same, Some(live)) => Ok(live.clone()),
-            (Verdict::Recreate, Some(live)) => {
-                self.api.delete(&address, live)?;
-                self.api.await_deletion(&address, live)?;
-                self.api.apply(&change.object, manager)
-            }
-            (_, Some(live)) => {
-                self.api.take_over(&address, live, manager).and_then(|()| self.api.apply(&change.object, manager))
-            }
-            (_, None) => self.api.apply(&change.object, manager),
-        };
-        let result = result.map_err(|fault| Objection::explain(&change.object, fault))?;
-        self.inventory
-            .find(&address.key)
-            .into_iter()
-            .for_each(|item| item.uid = Some(text(&result["metadata"]["uid"]).to_owned()));
-        if change.verdict != Verdict::Same || change.entry.helm.is_none() {
-            self.say(&change.describe());
-        }
-        Ok(())
-    }
-
     /// Says what would be done, and returns true if that is all that the step is to do.
     pub fn ends_as_dry_run(&self, changes: &[Change]) -> bool {
         changes.iter().filter(|_| self.is_dry).for_each(|change| self.say(&format!("{} (dry run)", change.describe())));
         self.is_dry
     }
+}
+
+pub(super) fn started(job: &Object) -> String {
+    format!("started {}/{}", job.key().namespace, job.key())
 }

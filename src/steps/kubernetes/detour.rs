@@ -1,0 +1,85 @@
+//! Changes a route's weights, and puts them back. Other services and people may be changing it too.
+
+use serde_json::{Value, json};
+
+use super::inventory::{Detour, label};
+use super::session::Session;
+use crate::cluster::{Address, Objection, Patch};
+use crate::manifest::routes::{Edit, Provider, Route};
+use crate::manifest::{Object, entries, fields};
+use crate::progress::Fallible;
+
+/// With a target's label after it, this tells whoever owns the route not to heal it.
+const MARK: &str = "belay/detour-";
+const MOST_CONFLICTS: usize = 16;
+
+pub(super) fn is_detoured(live: &Value) -> bool {
+    entries(&live["metadata"]["annotations"]).any(|(name, _)| name.starts_with(MARK))
+}
+
+impl Session<'_> {
+    /// Undoes the target's earlier detour, and sets `routes` in its place. Returns the route as it then is.
+    pub fn set_routes(
+        &mut self,
+        address: &Address,
+        provider: Provider,
+        routes: &[Route],
+        service: &str,
+        is_detour: bool,
+    ) -> Fallible<Value> {
+        self.journal.begin_changes()?;
+        let earlier = self
+            .inventory
+            .detours
+            .iter()
+            .filter(|detour| detour.address == *address)
+            .flat_map(|detour| detour.edits.clone());
+        let (earlier, mut tries) = (Vec::from_iter(earlier), 0);
+        loop {
+            let live = self.api.require(address)?;
+            let usual = provider.undo(&live["spec"][provider.rules()], &earlier);
+            let (rules, edits) =
+                provider.reroute(&usual, routes, service).map_err(|why| format!("{}: {why}", address.key))?;
+            // Until the patch has landed, either may be what is there.
+            self.note_detour(
+                address,
+                provider,
+                [earlier.clone(), edits.clone()].concat(),
+                is_detour || !earlier.is_empty(),
+            )?;
+            let mark =
+                json!({format!("{MARK}{}", label(&self.inventory.owner)): is_detour.then_some(&self.inventory.owner)});
+            let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "annotations": mark});
+            tries += 1;
+            match self.api.patch(
+                address,
+                Patch::Merge,
+                &json!({"metadata": metadata, "spec": {provider.rules(): rules}}),
+                fields::BELAY_PATCH,
+                false,
+            ) {
+                Err(fault) if fault.code() == Some(409) && tries < MOST_CONFLICTS => {}
+                Err(fault) => return Err(Objection::explain(&Object::new(live, &self.launch.step.at.file), fault)),
+                Ok(live) => return self.note_detour(address, provider, edits, is_detour).map(|()| live),
+            }
+        }
+    }
+
+    fn note_detour(&mut self, address: &Address, provider: Provider, edits: Vec<Edit>, stands: bool) -> Fallible<()> {
+        self.inventory.detours.retain(|detour| detour.address != *address);
+        self.inventory.detours.extend(stands.then(|| Detour { address: address.clone(), provider, edits }));
+        self.save_inventory()
+    }
+
+    pub fn end_detours(&mut self) -> Fallible<()> {
+        for Detour { address, provider, .. } in self.inventory.detours.clone() {
+            if self.api.get(&address)?.is_some() {
+                self.set_routes(&address, provider, &[], "", false)?;
+                self.say(&format!("{} has its usual weights again", address.key));
+            } else {
+                self.note_detour(&address, provider, Vec::new(), false)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! Keeps Helm from doing what belay would not: deleting early, resetting an autoscaler's replicas, and
+//! leaving pods on their old configuration.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::session::Session;
+use crate::cluster::{Address, Autoscalers, Patch};
+use crate::manifest::{CONFIG_HASH, Key, Object, pods};
+use crate::progress::Fallible;
+use crate::render::HelmRelease;
+use crate::snapshot::ObjectId;
+
+pub(super) const KEEP: &str = "helm.sh/resource-policy";
+/// Says that [`KEEP`] is belay's doing, and no wish of the object's authors.
+pub(super) const HELD: &str = "belay/held-from-helm";
+/// Neither Helm nor belay's own applying removes this manager's fields.
+const MANAGER: &str = "belay-helm";
+
+/// For each workload: hashes of its pod template and of its configuration, and its replicas if it is autoscaled.
+type Workloads = BTreeMap<String, (String, String, Option<u64>)>;
+
+fn hash(value: &Value) -> String {
+    ObjectId::sha256(value.to_string().as_bytes()).to_string()[..16].to_owned()
+}
+
+impl Session<'_> {
+    /// Has `change` take a release to these objects. What it no longer has is left for belay to prune.
+    pub fn guarded(
+        &mut self,
+        release: &HelmRelease,
+        objects: &[Object],
+        change: impl FnOnce(&mut Self) -> Fallible<()>,
+    ) -> Fallible<()> {
+        let is_leaving = |key: &Key| objects.iter().all(|object| object.key() != *key);
+        self.journal.begin_changes()?;
+        for item in self
+            .inventory
+            .items
+            .iter()
+            .filter(|item| item.helm.as_ref() == Some(release) && is_leaving(&item.address.key))
+        {
+            if self.api.get(&item.address)?.is_some_and(|live| live["metadata"]["annotations"][KEEP] != "keep") {
+                self.annotate(&item.address, json!({KEEP: "keep", HELD: "true"}))?;
+            }
+        }
+        let decision = format!("workloads of {}", release.name);
+        let before: Workloads = self.journal.recall(&decision).map_or_else(|| self.workloads(objects), Ok)?;
+        self.journal.note(&decision, &before)?;
+        change(self)?;
+
+        let after = self.workloads(objects)?;
+        for address in objects.iter().map(Address::of) {
+            let name = format!("{}/{}", address.key.namespace, address.key);
+            let Some(((template, config, replicas), (new_template, new_config, new_replicas))) =
+                before.get(&name).zip(after.get(&name))
+            else {
+                continue;
+            };
+            if let Some((replicas, _)) = replicas.zip(*new_replicas).filter(|(before, after)| after < before) {
+                self.api.patch(&address, Patch::Merge, &json!({"spec": {"replicas": replicas}}), MANAGER, false)?;
+                self.say(&format!(
+                    "{} has its autoscaler's {replicas} replicas again; leave `replicas` out of the chart",
+                    address.key
+                ));
+            }
+            if template == new_template && config != new_config {
+                let patch = json!({"spec": {"template": {"metadata": {"annotations": {CONFIG_HASH: new_config}}}}});
+                self.api.patch(&address, Patch::Merge, &patch, MANAGER, false)?;
+                self.say(&format!("{} restarted, as only its configuration has changed", address.key));
+            }
+        }
+        Ok(())
+    }
+
+    fn workloads(&self, objects: &[Object]) -> Fallible<Workloads> {
+        let (mut all, mut autoscalers) = (Workloads::new(), Autoscalers::new([].iter()));
+        for workload in objects.iter().filter(|object| pods::rolls(&object.key())) {
+            let Some(live) = self.api.get(&Address::of(workload))? else { continue };
+            let mut config = Vec::new();
+            for object in pods::configuration(workload, objects) {
+                let found = self.api.get(&Address::of(object))?.unwrap_or_default();
+                config.push(json!([object.name(), found["data"], found["binaryData"]]));
+            }
+            let replicas = autoscalers.govern(&self.api, &live)?.then(|| pods::replicas(&live));
+            let name = format!("{}/{}", workload.key().namespace, workload.key());
+            all.insert(name, (hash(&live["spec"]["template"]), hash(&config.into()), replicas));
+        }
+        Ok(all)
+    }
+
+    /// For an object that is in a release again.
+    pub fn release_hold(&self, address: &Address, live: &Value) -> Fallible<()> {
+        let is_held = live["metadata"]["annotations"][HELD].is_string();
+        if is_held { self.annotate(address, json!({KEEP: null, HELD: null})) } else { Ok(()) }
+    }
+
+    fn annotate(&self, address: &Address, annotations: Value) -> Fallible<()> {
+        self.api
+            .patch(address, Patch::Merge, &json!({"metadata": {"annotations": annotations}}), MANAGER, false)
+            .map(drop)
+    }
+}

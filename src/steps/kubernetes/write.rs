@@ -1,0 +1,127 @@
+//! Writes objects in waves, once the inventory has them.
+
+use super::detour::is_detoured;
+use super::record::Entry;
+use super::session::Session;
+use crate::cluster::{Address, Objection, Waiting};
+use crate::engine::Role;
+use crate::manifest::{Object, fields, text};
+use crate::progress::{Fallible, Fault};
+use serde_json::json;
+use std::collections::BTreeSet;
+
+use super::check::{Change, Verdict, started};
+
+impl Session<'_> {
+    /// Notes the objects in the inventory, and makes the step's namespace if it is not there.
+    pub fn enlist(&mut self, changes: &[Change]) -> Fallible<()> {
+        self.journal.begin_changes()?;
+        let known = self.record.taken_over.len();
+        for Change { object, live, .. } in changes.iter().filter(|_| self.launch.role == Role::Deploy) {
+            let is_noted = self.record.taken_over.iter().any(|noted| noted.key() == object.key());
+            let found = live.as_ref().filter(|_| !is_noted && self.inventory.find(&object.key()).is_none());
+            self.record.taken_over.extend(found.map(|live| Object::new(fields::snapshot(live), &object.file)));
+        }
+        if self.record.taken_over.len() > known {
+            self.save_record()?;
+        }
+        for change in changes {
+            self.inventory.enlist(&change.entry, change.live.is_some(), self.release);
+        }
+        self.save_inventory()?;
+        let is_new_there = |change: &&Change| change.live.is_none() && change.verdict != Verdict::Same;
+        let needed =
+            BTreeSet::from_iter(changes.iter().filter(is_new_there).map(|change| change.object.key().namespace));
+        let namespace =
+            Object::new(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}), "");
+        let is_rendered = changes.iter().any(|change| change.object.key() == namespace.key());
+        if needed.contains(&self.namespace)
+            && !is_rendered
+            && matches!(self.api.get(&Address::of(&namespace)), Ok(None))
+        {
+            // It is no target's, as others may share it, and so it is never pruned.
+            self.api.apply(&namespace, "belay-namespace")?;
+            self.say(&format!("{} created", namespace.key()));
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, mut changes: Vec<Change>) -> Fallible<()> {
+        self.enlist(&changes)?;
+        let written =
+            changes.chunk_by_mut(|a, b| a.object.key().order().0 == b.object.key().order().0).try_for_each(|wave| {
+                for change in wave.iter_mut().filter(|change| change.verdict == Verdict::Untried) {
+                    // Some can be tried only after others of their own wave, such as a RoleBinding after its Role.
+                    change.verdict = match self.try_now(change) {
+                        Err(Fault::Api(refusal)) if Objection::of(&refusal) == Objection::Circumstance => {
+                            Verdict::Differs
+                        }
+                        verdict => verdict.map_err(|fault| Objection::explain(&change.object, fault))?,
+                    };
+                }
+                wave.iter().try_for_each(|change| self.write_one(change))?;
+                let definitions = wave.iter().filter(|change| change.object.is("CustomResourceDefinition"));
+                self.api.await_health(
+                    &Vec::from_iter(definitions.map(|change| Address::of(&change.object))),
+                    Waiting::default(),
+                )
+            });
+        self.save_inventory().and(written)
+    }
+
+    /// Makes objects as their entries say, as many as can be. One that another target has taken, or is routing, is left to it.
+    pub fn repair(&mut self, entries: Vec<Entry>) -> Fallible<()> {
+        let mut changes = self.prepare(entries)?;
+        changes.retain(|change| {
+            change
+                .live
+                .as_ref()
+                .is_none_or(|live| !is_detoured(live) && self.other_owner(live).is_ok_and(|other| other.is_none()))
+        });
+        self.enlist(&changes)?;
+        let mut first_fault = None;
+        for mut change in changes {
+            let written =
+                self.try_now(&change).map_err(|fault| Objection::explain(&change.object, fault)).and_then(|verdict| {
+                    change.verdict = verdict;
+                    self.write_one(&change)
+                });
+            match written {
+                Err(fault @ (Fault::Stopped | Fault::Unreachable(_))) => return Err(fault),
+                written => first_fault = first_fault.or(written.err()),
+            }
+        }
+        self.save_inventory()?;
+        first_fault.map_or(Ok(()), Err)
+    }
+
+    fn write_one(&mut self, change: &Change) -> Fallible<()> {
+        let (address, manager) = (Address::of(&change.object), change.entry.manager());
+        let result = match (change.verdict, &change.live) {
+            (Verdict::Same, Some(live)) => Ok(live.clone()),
+            (Verdict::Recreate, Some(live)) => {
+                self.api.delete(&address, live)?;
+                self.api.await_deletion(&address, live)?;
+                self.api.apply(&change.object, manager)
+            }
+            (_, Some(live)) => {
+                self.api.take_over(&address, live, manager).and_then(|()| self.api.apply(&change.object, manager))
+            }
+            (_, None) => self.api.apply(&change.object, manager),
+        };
+        let result = result.map_err(|fault| Objection::explain(&change.object, fault))?;
+        self.inventory
+            .find(&address.key)
+            .into_iter()
+            .for_each(|item| item.uid = Some(text(&result["metadata"]["uid"]).to_owned()));
+        if change.object.is("Job") && change.verdict != Verdict::Same {
+            self.journal.note(&started(&change.object), &true)?;
+        } else if change.entry.helm.is_some() {
+            self.release_hold(&address, &result)?;
+        }
+        if change.verdict != Verdict::Same || change.entry.helm.is_none() {
+            self.say(&change.describe());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,158 @@
+//! What belay must leave alone, or give back, when steps, targets and people share a cluster.
+
+use super::helm::{chart, charted};
+use super::{Cluster, MANIFESTS, config_map, pipeline, service, with_only};
+use crate::support::assert_has;
+
+const CLAIM: &str = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, annotations: {harness.io/direct-apply: 'true'}},
+ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}\n";
+const TESTED: &str =
+    "steps: [{uses: helm-deploy}, {run: 'note $(kubectl get configmaps -o name); test $GREETING != bad'}]";
+
+impl Cluster {
+    fn uid(&self, object: &str) -> String {
+        self.get(object)["metadata"]["uid"].to_string()
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn one_step_does_not_prune_what_another_applies_even_if_that_is_skipped() {
+    let (cluster, _daemon) = with_only(&config_map("a"));
+    cluster.has_ended("succeeded");
+    let steps = "steps: [{uses: k8sRollingDeployStep, if: serviceVariables.GREETING == 'one', with: {manifests: db}}, {uses: k8sRollingDeployStep}]";
+    cluster.ends(&[config_map("db").replace("k8s/", "db/"), pipeline(steps)].concat(), "succeeded");
+    cluster.ends(&service("1", "two"), "succeeded");
+    assert_eq!(cluster.objects(), ["configmap/a", "configmap/db"]);
+
+    for with in ["{release: another}", "{select_delete_resources: resources}", "{resources: '${{ \"\" }}'}"] {
+        cluster.fails(
+            &pipeline(&format!("steps: [{{uses: k8sDeleteStep, with: {with}}}]")),
+            "failed",
+            &["nothing was changed"],
+        );
+    }
+    cluster.ends(&pipeline("steps: [{uses: k8sRollingDeployStep, with: {dry_run: '${{ 1 < 2 }}'}}]"), "succeeded");
+    assert!(cluster.last_run()["jobs"][0]["release"].is_null());
+    cluster.ends(&pipeline(""), "succeeded");
+    assert_eq!(cluster.objects(), ["configmap/a"]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn helm_deletes_nothing_early_and_nothing_that_was_there_before_or_holds_data() {
+    let in_chart = |name| config_map(name).replace("k8s/", "k8s/templates/");
+    let (cluster, _daemon) = Cluster::serving_chart(TESTED);
+    cluster.ends(&in_chart("old"), "succeeded");
+    std::fs::write(cluster.path("claim"), format!("#\n{CLAIM}")).unwrap();
+    cluster.admin(
+        "kubectl apply -f ../claim; kubectl create configmap theirs --from-literal a=b; rm k8s/templates/old.yaml",
+    );
+    let uids = || ["configmap/old", "configmap/theirs", "pvc/data"].map(|object| cluster.uid(object));
+    let before = uids();
+    cluster.ends(
+        &[&in_chart("theirs"), "#- k8s/templates/claim.yaml\n", CLAIM, &charted("1", "bad")].concat(),
+        "rolled-back",
+    );
+    assert_eq!((uids(), &cluster.get("configmap/theirs")["data"]["a"]), (before, &"b".into()));
+    assert!(!cluster.get("configmap/old").to_string().contains("resource-policy"));
+
+    // Only the configuration changes, which Helm alone would not restart the pods for.
+    let pods = cluster.admin("kubectl get replicasets -o name").lines().count();
+    cluster.ends(&charted("1", "two"), "succeeded");
+    assert_eq!(cluster.admin("kubectl get replicasets -o name").lines().count(), pods + 1);
+    assert_has(cluster.journal().last().unwrap(), "configmap/old");
+    assert!(!cluster.objects().contains(&"configmap/old".to_owned()));
+
+    let (uid, web) = (cluster.uid("configmap/theirs"), "#- web.yaml\nservice: {name: web, manifests: [web]}\n");
+    cluster.shell("mkdir web; git mv k8s/templates/theirs.yaml web");
+    cluster.ends(&[web, &pipeline("").replace("service: api", "service: all")].concat(), "succeeded");
+    cluster.shell("git rm -q api.yaml");
+    cluster.deploy("");
+    cluster.belay(&["remove", "api", "--wait"]).ok();
+    assert_eq!((cluster.objects(), cluster.uid("configmap/theirs")), (vec!["configmap/theirs".to_owned()], uid));
+    assert_eq!(cluster.admin("helm list -q; kubectl get pvc -o name"), "persistentvolumeclaim/data");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn helm_leaves_an_autoscalers_replicas_and_shows_no_secret_that_it_once_had() {
+    let cluster = Cluster::new();
+    let secret = "#- k8s/templates/login.yaml\n{apiVersion: v1, kind: ConfigMap, metadata: {name: login}, data: {a: {{ printf \"u:%s\" .Values.token | upper | b64enc }} }}\n";
+    let values =
+        "#- values.yaml\n{tag: '${{ artifacts.primary.tag }}', greeting: one, token: '${{ secrets.token }}'}\n";
+    cluster.commit(&[&chart(), secret, values, &charted("1", "one"), &pipeline("")].concat());
+    let _daemon = cluster.start(
+        cluster.command(crate::support::BELAY).env("BELAY_SECRET_TOKEN", "dummy-value").args(["serve", "--repo", "."]),
+    );
+    cluster.has_ended("succeeded");
+    assert_has(&cluster.belay(&["diff"]).ok(), "no differences");
+    cluster.write(&secret.replace(".Values.token", "\"plain\""));
+    assert_has(&cluster.belay(&["diff"]).ok(), "-  a: \"*** (before)\"");
+
+    cluster.admin("kubectl autoscale deployment/api --min 1 --max 9; kubectl scale deployment/api --replicas 3");
+    cluster.ends(&charted("2", "one"), "succeeded");
+    assert_eq!(cluster.get("deployment/api")["spec"]["replicas"], 3);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_handover_that_fails_gives_the_object_back() {
+    let cluster = Cluster::new();
+    let web = |tag| {
+        service(tag, "one").replace("api.yaml", "web.yaml").replace("name: api", "name: web").replace("[k8s]", "[web]")
+    };
+    let all = pipeline("steps: [{uses: k8sRollingDeployStep}, {run: 'test ${{ artifacts.primary.tag }} = 1'}]")
+        .replace("service: api", "service: all");
+    cluster.commit(
+        &[MANIFESTS, &config_map("a"), &config_map("b").replace("k8s/", "web/"), &service("1", "one"), &web("1"), &all]
+            .concat(),
+    );
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+    cluster.shell("git mv k8s/app.yaml web");
+    cluster.push(&web("2"));
+    cluster.belay(&["approve", "2"]).ok();
+    cluster.has_ended("rolled-back");
+    cluster.serves("1 one");
+    assert_eq!(cluster.get("deployment/api")["metadata"]["annotations"]["belay/target"], "api/live/default");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_first_colour_that_fails_leaves_what_kubectl_deployed_as_it_was() {
+    let cluster = Cluster::new();
+    cluster.commit(
+        &[MANIFESTS, &service("1", "one"), &pipeline("steps: [{uses: k8sBlueGreenDeployStep}, {run: exit 1}]")]
+            .concat(),
+    );
+    cluster.admin("kubectl create namespace $NAMESPACE; belay render api | kubectl apply -f -");
+    cluster.serves("1 one");
+    let state = || (cluster.objects(), cluster.get("service/api")["spec"].take());
+    let (before, _daemon) = (state(), cluster.serve(&[]));
+    cluster.has_ended("failed");
+    assert_eq!(state(), before);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_rollout_that_someone_has_paused_is_no_success() {
+    let (cluster, _daemon) = Cluster::serving("");
+    cluster.admin("kubectl rollout pause deployment/api");
+    cluster.fails(&service("2", "one"), "rolled-back", &["someone has paused its rollout"]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_job_that_ends_while_the_daemon_is_down_is_judged_and_not_run_again() {
+    let job = "#- k8s/job.yaml
+{apiVersion: batch/v1, kind: Job, metadata: {name: migrate}, spec: {backoffLimit: 0, ttlSecondsAfterFinished: 0, template: {spec: {restartPolicy: Never,
+ containers: [{name: job, image: 'demo:1', args: [sh, -c, 'until timeout 2 wget -qO- http://gate; do sleep 0.3; done; exit 1']}]}}}}\n";
+    let (cluster, daemon) = with_only(job);
+    cluster.wait_for_log("waiting for Job/migrate");
+    drop(daemon);
+    cluster.open_gate();
+    cluster.admin("kubectl wait job/migrate --for delete --timeout 90s");
+    let _daemon = cluster.serve(&[]);
+    assert_has(&cluster.has_ended("failed"), "Job/migrate has failed, and been deleted");
+}
