@@ -73,14 +73,12 @@ pub struct Autoscalers {
     rendered: Vec<Value>,
     /// `None` where the login may not list them.
     live: HashMap<String, Option<Vec<Value>>>,
-    /// Those that are about to be deleted.
-    pub departing: Vec<Key>,
 }
 
 impl Autoscalers {
     pub fn new<'a>(objects: impl Iterator<Item = &'a Object>) -> Self {
         let rendered = objects.filter(|object| object.is("HorizontalPodAutoscaler")).map(|object| object.body.clone());
-        Self { rendered: rendered.collect(), live: HashMap::new(), departing: Vec::new() }
+        Self { rendered: rendered.collect(), live: HashMap::new() }
     }
 
     pub fn govern(&mut self, api: &Api, live: &Value) -> Fallible<bool> {
@@ -94,17 +92,7 @@ impl Autoscalers {
             self.live.insert(key.namespace.clone(), listed);
         }
         let listed = &self.live[&key.namespace];
-        let stays = |autoscaler: &&Value| {
-            !self
-                .departing
-                .iter()
-                .any(|gone| autoscaler["metadata"]["name"] == gone.name && gone.namespace == key.namespace)
-        };
-        Ok(self
-            .rendered
-            .iter()
-            .chain(listed.iter().flatten().filter(stays))
-            .any(|autoscaler| pods::scales(autoscaler, &key))
+        Ok(self.rendered.iter().chain(listed.iter().flatten()).any(|autoscaler| pods::scales(autoscaler, &key))
             || listed.is_none() && fields::scaled_by(live) == Some("kube-controller-manager"))
     }
 

@@ -78,7 +78,9 @@ impl Turn<'_> {
             }),
         };
 
-        if let Err(failure) = self.conclude(position, attempt.step, problem.map(|(_, message)| message), failure) {
+        // The step's status already says that it has failed.
+        let message = problem.map(|(_, message)| message.trim_start_matches("failed: ").to_owned());
+        if let Err(failure) = self.conclude(position, attempt.step, message, failure) {
             self.fail(failure);
         }
     }

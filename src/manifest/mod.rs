@@ -11,6 +11,7 @@ mod notes;
 mod object;
 pub mod pods;
 mod read;
+pub mod reroute;
 pub mod routes;
 mod sprig;
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use serde_json::{Value, json};
 
 use super::health::{Health, judge, pod_trouble};
-use super::routes::{Provider, Route};
+use super::routes::{Provider, Root, Route};
 use super::{Dialect, GoTemplates, Reader};
 use crate::diagnostic::Location;
 use crate::expr::{Datum, Embedded, Scope, Spelling};
@@ -203,6 +203,42 @@ fn a_third_stop_is_a_crash_loop_unless_the_stops_came_before_a_rollback() {
     );
 }
 
+fn root(name: &str) -> Root {
+    Root { name: name.into(), namespace: "shop".into(), port: Some(80), route_namespace: "shop".into() }
+}
+
+#[test]
+fn a_canary_takes_its_share_of_its_own_backends_alone() {
+    let canary = |port: Value| {
+        let to = |host: &str, weight: u32| json!({"host": host, "weight": weight, "port": port});
+        let mut destinations = [to("api-stable", 90), to("api-canary", 10)];
+        destinations.iter_mut().flat_map(Value::as_object_mut).for_each(|to| to.retain(|_, value| !value.is_null()));
+        [Route::read(&json!({"destinations": destinations})).unwrap()]
+    };
+    let to = |name: &str, port: u16, weight: u32| json!({"name": name, "port": port, "weight": weight});
+    let usual = json!([
+        {"backendRefs": [{"name": "api", "namespace": "elsewhere", "port": 80}]},
+        {"backendRefs": [{"name": "api", "port": 9090}]},
+        {"backendRefs": [to("api", 80, 1), to("legacy", 80, 3)]},
+    ]);
+    let (rules, edits) = Provider::Gateway.reroute(&usual, &canary(Value::Null), &root("api")).unwrap();
+    let shared =
+        json!({"backendRefs": [to("api-stable", 80, 2250), to("api-canary", 80, 250), to("legacy", 80, 7500)]});
+    let own = json!({"backendRefs": [to("api-stable", 9090, 90), to("api-canary", 9090, 10)]});
+    assert_eq!((&rules, Provider::Gateway.undo(&rules, &edits)), (&json!([usual[0], own, shared]), usual.clone()));
+    let (rules, _) = Provider::Gateway.reroute(&usual, &canary(80.into()), &root("api")).unwrap();
+    assert_eq!(rules, json!([usual[0], usual[1], shared]));
+
+    let rule = |host: &str| json!({"route": [{"destination": {"host": host, "subset": "v1"}}]});
+    let usual = json!([rule("api.example.com"), rule("api.other"), rule("api.shop.svc.cluster.local")]);
+    let (rules, _) = Provider::Istio.reroute(&usual, &canary(Value::Null), &root("api")).unwrap();
+    assert_eq!((&rules[0], &rules[1]), (&usual[0], &usual[1]));
+    assert_eq!(
+        rules[2]["route"][1],
+        json!({"destination": {"host": "api-canary.shop.svc.cluster.local"}, "weight": 10})
+    );
+}
+
 #[test]
 fn two_services_reroute_one_route_and_each_undoes_only_its_own() {
     let rule = |host: &str| json!({"backendRefs": [{"name": host, "port": 80}]});
@@ -211,8 +247,8 @@ fn two_services_reroute_one_route_and_each_undoes_only_its_own() {
     };
     let (usual, gateway) = (json!([rule("api"), rule("web")]), Provider::Gateway);
     let by_header = route("api-canary", json!([{"headers": [{"name": "beta"}]}]));
-    let (rules, of_api) = gateway.reroute(&usual, &[by_header, route("api-stable", json!([]))], "api").unwrap();
-    let (mut rules, of_web) = gateway.reroute(&rules, &[route("web-canary", json!([]))], "web").unwrap();
+    let (rules, of_api) = gateway.reroute(&usual, &[by_header, route("api-stable", json!([]))], &root("api")).unwrap();
+    let (mut rules, of_web) = gateway.reroute(&rules, &[route("web-canary", json!([]))], &root("web")).unwrap();
     rules[0]["matches"][0]["path"] = json!({"value": "/", "type": "a default that the server adds"});
 
     let rules = gateway.undo(&rules, &of_api);

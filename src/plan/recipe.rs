@@ -91,6 +91,12 @@ impl Recipe {
         self.steps().filter_map(|(stage, step)| Some((stage, step, step.built_in()?)))
     }
 
+    /// Lists the steps, other than a rollback's, that apply manifests.
+    pub fn applying_steps(&self) -> impl Iterator<Item = (&Stage, &Step, &BuiltIn)> {
+        let steps = self.stages.iter().flat_map(|stage| stage.steps.iter().map(|step| (&**stage, step)));
+        steps.filter_map(|(stage, step)| Some((stage, step, step.built_in().filter(|step| step.uses.applies())?)))
+    }
+
     /// Returns the step that deploys all the manifests, or else the first that renders any.
     pub fn main_step(&self) -> Option<(&Stage, &Step, &BuiltIn)> {
         self.built_ins()

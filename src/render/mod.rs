@@ -16,6 +16,7 @@ use base64::prelude::BASE64_STANDARD;
 pub use chart::HelmRelease;
 pub use preview::Preview;
 pub use program::Tools;
+pub use sources::Applier;
 
 use self::sources::Source;
 use crate::diagnostic::{Code, Diagnostic, Location};

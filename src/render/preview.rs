@@ -37,7 +37,7 @@ impl<'a> Preview<'a> {
         self.with_renderer_of(recipe, recipe.main_step(), act)
     }
 
-    fn with_renderer_of<T>(
+    pub fn with_renderer_of<T>(
         &self,
         recipe: &Recipe,
         step: Option<(&Stage, &Step, &BuiltIn)>,
@@ -64,15 +64,11 @@ impl<'a> Preview<'a> {
 
     /// Renders what the recipe's steps apply, or without any, its service's manifests.
     pub fn render(&self, recipe: &Recipe) -> Fallible<Vec<Object>> {
-        let applying = recipe.built_ins().filter(|(stage, step, built_in)| {
-            (built_in.uses.deploys_all() || built_in.uses == Operation::Apply)
-                && stage.steps.iter().any(|own| std::ptr::eq(own, *step))
-        });
-        let mut steps = Vec::from_iter(applying.map(Some));
+        let mut steps = Vec::from_iter(recipe.applying_steps().map(Some));
         steps.extend(steps.is_empty().then(|| recipe.main_step()));
         let mut all: Vec<Object> = Vec::new();
         for step in steps {
-            let objects = self.with_renderer_of(recipe, step, render)?;
+            let objects = self.with_renderer_of(recipe, step, |renderer| renderer.offline())?;
             all.retain(|object| objects.iter().all(|later| later.key() != object.key()));
             all.extend(objects);
         }
@@ -107,17 +103,20 @@ impl<'a> Preview<'a> {
     }
 }
 
-fn render(renderer: &Renderer) -> Fallible<Vec<Object>> {
-    match renderer.operation() {
-        Operation::HelmDeploy => renderer.release_manifests(&|| Ok(Vec::new())),
-        _ => renderer.manifests(&|| Ok(Vec::new())),
+impl Renderer<'_> {
+    /// Renders the step's objects with no cluster to ask.
+    pub fn offline(&self) -> Fallible<Vec<Object>> {
+        match self.operation() {
+            Operation::HelmDeploy => self.release_manifests(&|| Ok(Vec::new())),
+            _ => self.manifests(&|| Ok(Vec::new())),
+        }
     }
 }
 
 fn check(renderer: &Renderer) -> Fallible<()> {
     renderer.check_inputs()?;
     let operation = renderer.operation();
-    let objects = if operation.renders() && !renderer.needs_network() { render(renderer)? } else { Vec::new() };
+    let objects = if operation.renders() && !renderer.needs_network() { renderer.offline()? } else { Vec::new() };
     match operation {
         _ if objects.is_empty() => Ok(()),
         Operation::Canary | Operation::HelmCanary => Ok(variants::stable(&objects).map(drop)?),

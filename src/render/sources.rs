@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Renderer;
@@ -12,8 +13,16 @@ use crate::expr::{Spelling, Template};
 use crate::manifest::{self, Dialect, Form, Notes, Reader};
 use crate::plan::Payload;
 use crate::progress::Fallible;
-use crate::snapshot::{File, Files, path_text};
+use crate::snapshot::{File, Files, ObjectId, path_text};
 use crate::spec::{DeploymentType, ManifestKind, Operation, RemoteChart};
+
+/// Says what has applied an object.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Applier {
+    pub pipeline: String,
+    /// The same for steps that take the same manifests to the same place, in whichever pipeline.
+    pub source: String,
+}
 
 pub(super) struct Source<'a> {
     /// Tells it from the step's other sources.
@@ -118,8 +127,10 @@ impl<'a> Renderer<'a> {
         }
     }
 
-    pub fn source(&self) -> String {
-        self.step.source()
+    pub fn applier(&self) -> Applier {
+        let inputs = ["manifests", "release", "namespace"].map(|name| self.list(name).unwrap_or_default());
+        let source = ObjectId::sha256(json!(inputs).to_string().as_bytes()).to_string()[..16].to_owned();
+        Applier { pipeline: self.recipe.pipeline.identity.id.clone(), source }
     }
 
     /// Says what a stage without steps does.

@@ -65,6 +65,11 @@ impl Operation {
         matches!(self, Self::Canary | Self::HelmCanary)
     }
 
+    /// Tells whether what it applies is to stay.
+    pub fn applies(self) -> bool {
+        self.deploys_all() || self == Self::Apply
+    }
+
     pub fn renders(self) -> bool {
         self.deploys_all() || self.is_canary() || matches!(self, Self::Apply | Self::Render | Self::Diff | Self::DryRun)
     }
@@ -79,10 +84,8 @@ impl BuiltIn {
         self.with.get(name).map_or(&[], Vec::as_slice)
     }
 
-    /// Tells the objects that it applies from those of a target's other steps.
-    pub fn source(&self) -> String {
-        let inputs = ["manifests", "release", "namespace"].into_iter().flat_map(|name| self.input(name));
-        Vec::from_iter(inputs.map(Template::source)).join(" ")
+    pub fn routes(&self) -> bool {
+        ["routes", "destinations"].iter().any(|name| self.documents.contains_key(*name))
     }
 
     /// Lists the files and folders that it names.

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::claims::is_named_after;
 use super::inventory::Part;
 use super::record::{Colours, Entry, awaited};
 use super::session::Session;
@@ -78,7 +79,7 @@ impl Session<'_> {
                 }
             }
         }
-        self.record_all(entries);
+        self.record_applied(entries, true)?;
         let next_primary = Some(next_primary).filter(|_| !is_first);
         self.record.colours = Some(Colours { primary: primary.clone(), stage, next_primary, digest, skipped_by: None });
         self.save_record()?;
@@ -136,14 +137,26 @@ impl Session<'_> {
     }
 
     /// A Service that is about to lose its colour would take the idle pods too. Returns whether there were any.
-    pub fn retire_idle_colour(&mut self) -> Fallible<bool> {
-        let source = self.step.source();
-        let idle = self
-            .record
-            .entries
-            .iter()
-            .filter(|entry| entry.is_idle && entry.source == source && entry.object.is("Deployment"));
-        let idle = Vec::from_iter(idle.map(|entry| Address::of(&entry.object)));
+    pub fn retire_idle_colour(&mut self, entries: &[Entry]) -> Fallible<bool> {
+        let deployments = || self.inventory.items.iter().filter(|item| item.address.key.is("Deployment"));
+        let colours =
+            Vec::from_iter(deployments().filter(|item| item.part == Part::Colour).map(|item| &item.address.key));
+        let objects = Vec::from_iter(entries.iter().filter(|_| !colours.is_empty()).map(|entry| entry.object.clone()));
+        let Ok(BlueGreen { primary, .. }) = BlueGreen::new(&objects) else { return Ok(false) };
+        // The record may be out of date, as after a swap whose release failed and was left standing.
+        let live = self.api.get(&Address::of(primary))?.unwrap_or_default();
+        if colour_of(&live).is_empty() && live["spec"]["selector"][POD_HASH].is_null() {
+            return Ok(false);
+        }
+        let mut idle = Vec::new();
+        for item in deployments().filter(|item| colours.iter().any(|colour| is_named_after(colour, &item.address.key)))
+        {
+            let found = self.api.get(&item.address)?.unwrap_or_default();
+            let colour = text(&found["spec"]["template"]["metadata"]["labels"][COLOUR]);
+            idle.extend(
+                (pods::selects(&primary.body, &found) && colour != colour_of(&live)).then(|| item.address.clone()),
+            );
+        }
         self.sweep(|item| idle.contains(&item.address)).map(|()| !idle.is_empty())
     }
 

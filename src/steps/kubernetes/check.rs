@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::inventory::{Item, Part};
 use super::record::Entry;
 use super::session::Session;
 use crate::cluster::{Address, Autoscalers, Objection};
@@ -48,18 +47,8 @@ impl Session<'_> {
     /// Reads what is there, and makes what is to be sent.
     pub fn prepare(&self, entries: Vec<Entry>) -> Fallible<Vec<Change>> {
         let mut autoscalers = Autoscalers::new(entries.iter().map(|entry| &entry.object));
-        let is_departing = |item: &&Item| {
-            item.address.key.is("HorizontalPodAutoscaler")
-                && entries.first().is_some_and(|entry| entry.source == item.source)
-                && item.part == Part::Main
-        };
-        // Those that stay are among the entries.
-        let departing =
-            Vec::from_iter(self.inventory.items.iter().filter(is_departing).map(|item| item.address.key.clone()));
         let mut changes = Vec::new();
         for entry in entries {
-            autoscalers.departing =
-                if entry.object.body["spec"]["replicas"].is_null() { Vec::new() } else { departing.clone() };
             let (mut object, live) = (entry.object.clone(), self.api.get(&Address::of(&entry.object)));
             let live = live.map_err(|fault| Objection::explain(&object, fault))?;
             // An autoscaler does not wake a colour that has been scaled to nothing.

@@ -26,8 +26,8 @@ pub struct Claims {
 }
 
 /// What each target renders at one commit, worked out only for those that are asked about.
-struct Wants {
-    revision: Revision,
+pub(super) struct Wants {
+    pub revision: Revision,
     /// `None` for a target that cannot be rendered.
     keys: Mutex<HashMap<TargetId, Option<Vec<Key>>>>,
 }
@@ -76,6 +76,11 @@ impl Session<'_> {
             (None, _) => None,
         };
         Ok(owner.filter(|owner| *owner != self.inventory.owner))
+    }
+
+    /// Tells whether an object is known to be no other target's.
+    pub fn is_free(&self, live: &Value) -> bool {
+        self.other_owner(live).is_ok_and(|other| other.is_none())
     }
 
     pub fn claim(&self, object: &Object, live: &Value) -> Fallible<()> {
@@ -132,7 +137,7 @@ impl Session<'_> {
             .map(|(_, target, _)| target.clone()))
     }
 
-    fn wants_at(&self, tree: ObjectId) -> Fallible<Arc<Wants>> {
+    pub fn wants_at(&self, tree: ObjectId) -> Fallible<Arc<Wants>> {
         let mut all = lock(&self.held.claims.wants);
         all.retain(|_, wants| wants.strong_count() > 0);
         if let Some(wants) = all.get(&tree).and_then(Weak::upgrade) {
@@ -147,9 +152,13 @@ impl Session<'_> {
         Ok(wants)
     }
 
+    pub fn preview<'a>(&'a self, wants: &'a Wants) -> Preview<'a> {
+        let (setting, objects) = (&self.launch.setting, self.host.objects);
+        Preview { revision: &wants.revision, objects, git_ref: &setting.origin.git_ref, inputs: &setting.origin.inputs }
+    }
+
     fn renders(&self, wants: &Wants, target: &TargetId, key: &Key) -> Option<bool> {
-        let (origin, objects) = (&self.launch.setting.origin, self.host.objects);
-        let preview = Preview { revision: &wants.revision, objects, git_ref: &origin.git_ref, inputs: &origin.inputs };
+        let preview = self.preview(wants);
         let render = || {
             let jobs = wants.revision.healthy_plans().filter_map(|plan| plan.job_for(target));
             let recipes =
@@ -158,24 +167,21 @@ impl Session<'_> {
                 recipes.iter().filter(|recipe| recipe.main_step().is_some()).map(|recipe| preview.render(recipe).ok());
             Some(rendered.collect::<Option<Vec<_>>>()?.iter().flatten().map(Object::key).collect())
         };
-        // Without a cluster, an object's namespace may not be known, nor whether it has one.
-        let is_same = |other: &Key| {
-            (&other.group, &other.kind, &other.name) == (&key.group, &key.kind, &key.name)
-                && (other.namespace == key.namespace || other.namespace.is_empty() || key.namespace.is_empty())
-        };
-        // A colour, a canary or a stage Service is named after what is rendered.
-        let is_derived = |other: &Key| {
-            ["-blue", "-green", "-canary", "-stage", "-stable"]
-                .iter()
-                .any(|end| is_same(&Key { name: format!("{}{end}", other.name), ..other.clone() }))
-        };
         let mut keys = lock(&wants.keys);
-        Some(
-            keys.entry(target.clone())
-                .or_insert_with(render)
-                .as_ref()?
-                .iter()
-                .any(|other| is_same(other) || is_derived(other)),
-        )
+        let rendered = keys.entry(target.clone()).or_insert_with(render).as_ref()?;
+        Some(rendered.iter().any(|rendered| is_named_after(key, rendered)))
     }
+}
+
+/// Without a cluster, an object's namespace may not be known, nor whether it has one.
+pub(super) fn is_same(a: &Key, b: &Key) -> bool {
+    (&a.group, &a.kind, &a.name) == (&b.group, &b.kind, &b.name)
+        && (a.namespace == b.namespace || a.namespace.is_empty() || b.namespace.is_empty())
+}
+
+/// Tells whether `key` is what is rendered, or its colour, its canary or its stage Service.
+pub(super) fn is_named_after(key: &Key, rendered: &Key) -> bool {
+    let end = key.name.strip_prefix(&rendered.name);
+    end.is_some_and(|end| ["", "-blue", "-green", "-canary", "-stage", "-stable"].contains(&end))
+        && is_same(key, &Key { name: key.name.clone(), ..rendered.clone() })
 }

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::inventory::{Detour, label};
 use super::session::Session;
 use crate::cluster::{Address, Objection, Patch};
-use crate::manifest::routes::{Edit, Provider, Route};
+use crate::manifest::reroute::Edit;
+use crate::manifest::routes::{Provider, Root, Route};
 use crate::manifest::{Object, entries, fields};
 use crate::progress::Fallible;
 
@@ -24,7 +25,7 @@ impl Session<'_> {
         address: &Address,
         provider: Provider,
         routes: &[Route],
-        service: &str,
+        root: &Root,
         is_detour: bool,
     ) -> Fallible<Value> {
         self.journal.begin_changes()?;
@@ -39,7 +40,7 @@ impl Session<'_> {
             let live = self.api.require(address)?;
             let usual = provider.undo(&live["spec"][provider.rules()], &earlier);
             let (rules, edits) =
-                provider.reroute(&usual, routes, service).map_err(|why| format!("{}: {why}", address.key))?;
+                provider.reroute(&usual, routes, root).map_err(|why| format!("{}: {why}", address.key))?;
             // Until the patch has landed, either may be what is there.
             self.note_detour(
                 address,
@@ -74,7 +75,7 @@ impl Session<'_> {
     pub fn end_detours(&mut self) -> Fallible<()> {
         for Detour { address, provider, .. } in self.inventory.detours.clone() {
             if self.api.get(&address)?.is_some() {
-                self.set_routes(&address, provider, &[], "", false)?;
+                self.set_routes(&address, provider, &[], &Root::default(), false)?;
                 self.say(&format!("{} has its usual weights again", address.key));
             } else {
                 self.note_detour(&address, provider, Vec::new(), false)?;

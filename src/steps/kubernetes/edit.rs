@@ -44,7 +44,10 @@ impl Session<'_> {
         if is_whole {
             let (wanted, own) = (self.step.release()?, self.step.own_release()?);
             if wanted != own || selection.is_none() && self.step.text("release")?.is_none() {
-                return Err(format!("it can delete only its own release, `{own}`, and `release` is not that; list the objects under `resources`").into());
+                let hint = "list the objects under `resources`";
+                return Err(
+                    format!("it can delete only its own release, `{own}`, and `release` is not that; {hint}").into()
+                );
             }
             addresses.extend(self.inventory.items.iter().map(|item| item.address.clone()));
         } else if addresses.is_empty() {

@@ -32,11 +32,7 @@ impl Session<'_> {
             return Ok(());
         }
         self.end_detours()?;
-        let changes = if self.retire_idle_colour()? {
-            self.check(changes.into_iter().map(|change| change.entry).collect())?
-        } else {
-            changes
-        };
+        let changes = self.make_way(changes)?;
         self.enlist(&changes)?;
         self.upgrade(&release, self.release, chart, &changes)?;
 
@@ -53,7 +49,7 @@ impl Session<'_> {
             object.note_secret_fields(rendered.into_iter().flat_map(|change| change.object.secret_fields.clone()));
         }
         let entries = in_release(self, objects);
-        self.record_all(entries.clone());
+        self.record_applied(entries.clone(), true)?;
         self.save_record()?;
         self.undo_hand_edits(&entries)?;
         self.conclude(&awaited(&entries))?;

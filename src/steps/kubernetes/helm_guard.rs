@@ -1,10 +1,9 @@
 //! Keeps Helm from doing what belay would not: deleting early, resetting an autoscaler's replicas, and
 //! leaving pods on their old configuration.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
 
+use super::inventory::{Workload, Workloads};
 use super::session::Session;
 use crate::cluster::{Address, Autoscalers, Patch};
 use crate::manifest::{CONFIG_HASH, Key, Object, pods};
@@ -17,9 +16,6 @@ pub(super) const KEEP: &str = "helm.sh/resource-policy";
 pub(super) const HELD: &str = "belay/held-from-helm";
 /// Neither Helm nor belay's own applying removes this manager's fields.
 const MANAGER: &str = "belay-helm";
-
-/// For each workload: hashes of its pod template and of its configuration, and its replicas if it is autoscaled.
-type Workloads = BTreeMap<String, (String, String, Option<u64>)>;
 
 fn hash(value: &Value) -> String {
     ObjectId::sha256(value.to_string().as_bytes()).to_string()[..16].to_owned()
@@ -45,37 +41,42 @@ impl Session<'_> {
                 self.annotate(&item.address, json!({KEEP: "keep", HELD: "true"}))?;
             }
         }
-        let decision = format!("workloads of {}", release.name);
-        let before: Workloads = self.journal.recall(&decision).map_or_else(|| self.workloads(objects), Ok)?;
-        self.journal.note(&decision, &before)?;
+        let mut before = self.workloads(objects)?;
+        // An earlier try may have changed the configuration, and ended before it restarted the pods.
+        for (name, earlier) in std::mem::take(&mut self.inventory.chart(release).unsettled) {
+            before
+                .get_mut(&name)
+                .filter(|now| now.template == earlier.template)
+                .into_iter()
+                .for_each(|now| *now = earlier.clone());
+        }
+        self.inventory.chart(release).unsettled = before.clone();
+        self.save_inventory()?;
         change(self)?;
 
         let after = self.workloads(objects)?;
         for address in objects.iter().map(Address::of) {
             let name = format!("{}/{}", address.key.namespace, address.key);
-            let Some(((template, config, replicas), (new_template, new_config, new_replicas))) =
-                before.get(&name).zip(after.get(&name))
-            else {
-                continue;
-            };
-            if let Some((replicas, _)) = replicas.zip(*new_replicas).filter(|(before, after)| after < before) {
+            let Some((before, after)) = before.get(&name).zip(after.get(&name)) else { continue };
+            if let Some((replicas, _)) = before.replicas.zip(after.replicas).filter(|(before, after)| after < before) {
                 self.api.patch(&address, Patch::Merge, &json!({"spec": {"replicas": replicas}}), MANAGER, false)?;
                 self.say(&format!(
                     "{} has its autoscaler's {replicas} replicas again; leave `replicas` out of the chart",
                     address.key
                 ));
             }
-            if template == new_template && config != new_config {
-                let patch = json!({"spec": {"template": {"metadata": {"annotations": {CONFIG_HASH: new_config}}}}});
+            if before.template == after.template && before.config != after.config {
+                let patch = json!({"spec": {"template": {"metadata": {"annotations": {CONFIG_HASH: after.config}}}}});
                 self.api.patch(&address, Patch::Merge, &patch, MANAGER, false)?;
                 self.say(&format!("{} restarted, as only its configuration has changed", address.key));
             }
         }
-        Ok(())
+        self.inventory.chart(release).unsettled.clear();
+        self.save_inventory()
     }
 
     fn workloads(&self, objects: &[Object]) -> Fallible<Workloads> {
-        let (mut all, mut autoscalers) = (Workloads::new(), Autoscalers::new([].iter()));
+        let (mut all, mut autoscalers) = (Workloads::new(), Autoscalers::new(objects.iter()));
         for workload in objects.iter().filter(|object| pods::rolls(&object.key())) {
             let Some(live) = self.api.get(&Address::of(workload))? else { continue };
             let mut config = Vec::new();
@@ -85,7 +86,10 @@ impl Session<'_> {
             }
             let replicas = autoscalers.govern(&self.api, &live)?.then(|| pods::replicas(&live));
             let name = format!("{}/{}", workload.key().namespace, workload.key());
-            all.insert(name, (hash(&live["spec"]["template"]), hash(&config.into()), replicas));
+            all.insert(
+                name,
+                Workload { template: hash(&live["spec"]["template"]), config: hash(&config.into()), replicas },
+            );
         }
         Ok(all)
     }

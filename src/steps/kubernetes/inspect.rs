@@ -35,7 +35,7 @@ pub(super) fn desired(renderer: &Renderer, api: &Api, namespace: &str, by: Relea
             name: format!("{}{suffix}", renderer.release()?),
         })
     };
-    let entry = |object| Entry::new(object, Part::Main, by, &renderer.source());
+    let entry = |object| Entry::new(object, Part::Main, by, renderer.applier());
     if matches!(strategy, Operation::BlueGreen | Operation::HelmBlueGreen) && !objects.is_empty() {
         let parts = BlueGreen::new(&objects)?;
         let live = api.get(&Address::of(parts.primary))?;
@@ -69,8 +69,9 @@ pub(super) fn compare(
     let mut differences = api
         .compare(&Vec::from_iter(entries.iter().map(|entry| (entry.object.clone(), entry.manager()))), knows_secrets)?;
     let is_coloured = entries.iter().any(|entry| entry.side.is_some());
-    let is_of_this_step =
-        |item: &&Item| item.part == Part::Main && entries.first().is_none_or(|entry| entry.source == item.source);
+    let is_of_this_step = |item: &&Item| {
+        item.part == Part::Main && entries.first().is_none_or(|entry| entry.applier.source == item.applier.source)
+    };
     for item in inventory.items.iter().filter(is_of_this_step).filter(|item| !item.address.key.holds_data()) {
         let key = &item.address.key;
         if entries.iter().all(|entry| entry.object.key() != *key)

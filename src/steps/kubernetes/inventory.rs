@@ -12,9 +12,10 @@ use crate::catalog::TargetId;
 use crate::cluster::Address;
 use crate::engine::{Launch, ReleaseId, Role};
 use crate::manifest::Key;
-use crate::manifest::routes::{Edit, Provider};
+use crate::manifest::reroute::Edit;
+use crate::manifest::routes::Provider;
 use crate::progress::Fallible;
-use crate::render::HelmRelease;
+use crate::render::{Applier, HelmRelease};
 use crate::snapshot::{ObjectId, RefName};
 use crate::store::{StateFolder, write_durably};
 
@@ -47,7 +48,7 @@ pub(super) struct Item {
     pub was_adopted: bool,
     /// Whether it came with `--adopt`, and has yet to be annotated.
     pub is_unmarked: bool,
-    pub source: String,
+    pub applier: Applier,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +58,8 @@ pub(super) enum Part {
     Main,
     /// Applied by a step of its own.
     Extra,
+    /// Made by a step that routes traffic.
+    Route,
     Colour,
     Canary,
     /// One of the service's manifests, made early for a canary's sake.
@@ -78,6 +81,20 @@ pub(super) struct ChartHistory {
     pub attempted: u64,
     /// The newest revision that holds each of belay's releases.
     pub revisions: BTreeMap<ReleaseId, u64>,
+    /// The workloads as they were before a revision that belay has yet to see through.
+    pub unsettled: Workloads,
+}
+
+/// By namespace, kind and name.
+pub(super) type Workloads = BTreeMap<String, Workload>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Workload {
+    /// Hashes of its pod template and of its configuration.
+    pub template: String,
+    pub config: String,
+    /// Only if it is autoscaled.
+    pub replicas: Option<u64>,
 }
 
 /// Names a target in an annotation.
@@ -129,13 +146,14 @@ impl Inventory {
             last: by,
             was_adopted,
             is_unmarked: false,
-            source: entry.source.clone(),
+            applier: entry.applier.clone(),
         });
     }
 
     pub fn chart(&mut self, release: &HelmRelease) -> &mut ChartHistory {
         let position = self.charts.iter().position(|chart| chart.release == *release).unwrap_or_else(|| {
-            self.charts.push(ChartHistory { release: release.clone(), attempted: 0, revisions: BTreeMap::new() });
+            let (revisions, unsettled) = Default::default();
+            self.charts.push(ChartHistory { release: release.clone(), attempted: 0, revisions, unsettled });
             self.charts.len() - 1
         });
         &mut self.charts[position]

@@ -16,6 +16,7 @@ mod inspect;
 mod inventory;
 mod record;
 mod restore;
+mod retention;
 mod revisions;
 mod rolling;
 mod rollout;

@@ -14,12 +14,9 @@ use crate::cluster::Address;
 use crate::engine::ReleaseId;
 use crate::manifest::{DIRECT_APPLY, Key, Object, fields};
 use crate::progress::Fallible;
-use crate::render::HelmRelease;
+use crate::render::{Applier, HelmRelease};
 use crate::secrets;
 use crate::store::write_durably;
-
-/// The source of a route that a step has made.
-pub(super) const ROUTE: &str = "(route)";
 
 /// Every object that the target should have. A release starts from its predecessor's, so one that
 /// only scales or restarts still has a whole record.
@@ -32,11 +29,26 @@ pub(super) struct Record {
     pub replaced: Option<ReleaseId>,
     /// Whether a step of that deployment asked that everything else be deleted.
     pub prunes: bool,
-    /// The sources whose steps said otherwise, or have not become healthy.
-    pub spared: BTreeSet<String>,
+    /// The steps of that deployment that said otherwise, or have not become healthy.
+    pub objecting: BTreeSet<StepName>,
     pub colours: Option<Colours>,
-    /// What this very release took over, as it was before.
+    pub own: OwnWork,
+}
+
+/// A stage's id and a step's.
+pub(super) type StepName = (String, String);
+
+/// What this very release has done, which its successor does not inherit.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct OwnWork {
+    /// What it took over, as it was before.
     pub taken_over: Vec<Object>,
+    /// The steps that have applied manifests, and their sources.
+    pub steps: BTreeSet<StepName>,
+    pub sources: BTreeSet<String>,
+    /// What those steps rendered, and what they made of that, such as a colour.
+    pub rendered: BTreeSet<Key>,
+    pub claimed: BTreeSet<Key>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,8 +56,7 @@ pub(super) struct Entry {
     pub object: Object,
     pub part: Part,
     pub by: ReleaseId,
-    /// Says which of the target's steps applied it.
-    pub source: String,
+    pub applier: Applier,
     pub helm: Option<HelmRelease>,
     /// In blue-green, its colour. What ran before the first colour has an empty one.
     pub side: Option<String>,
@@ -66,8 +77,8 @@ pub(super) struct Colours {
 }
 
 impl Entry {
-    pub fn new(object: Object, part: Part, by: ReleaseId, source: &str) -> Self {
-        Self { object, part, by, source: source.to_owned(), helm: None, side: None, is_idle: false }
+    pub fn new(object: Object, part: Part, by: ReleaseId, applier: Applier) -> Self {
+        Self { object, part, by, applier, helm: None, side: None, is_idle: false }
     }
 
     pub fn in_release(mut self, release: Option<&HelmRelease>) -> Self {
@@ -101,23 +112,23 @@ impl Record {
         self.entries.extend(entries);
     }
 
-    /// Drops what `source` applied before, and what no step among `sources` would apply. What another
-    /// step applied stays, whether or not that runs this time.
-    pub fn replace(&mut self, entries: Vec<Entry>, by: ReleaseId, source: &str, sources: &BTreeSet<String>) {
-        self.entries.retain(|entry| entry.source != source && sources.contains(&entry.source));
-        self.colours.take_if(|_| self.entries.iter().all(|entry| entry.side.is_none()));
-        self.add(entries);
-        if self.deployed_by != by {
-            (self.replaced, self.deployed_by, self.prunes) = (Some(self.deployed_by).filter(|id| *id > 0), by, false);
-        }
-        self.spared.retain(|spared| sources.contains(spared));
-        self.spared.insert(source.to_owned());
+    pub fn has(&self, key: &Key) -> bool {
+        self.entries.iter().any(|entry| entry.object.key() == *key)
+    }
+
+    pub fn inherited(self) -> Self {
+        Self { own: OwnWork::default(), ..self }
+    }
+
+    /// Tells whether what it does not have is to be deleted.
+    pub fn is_exhaustive(&self) -> bool {
+        self.prunes && self.objecting.is_empty()
     }
 
     /// One that may hold a secret is encrypted with the daemon's age key.
     pub fn save(&self, host: &Host, release: ReleaseId) -> Fallible<()> {
         let mut text = json!(self).to_string();
-        if !self.taken_over.is_empty()
+        if !self.own.taken_over.is_empty()
             || self.entries.iter().any(|entry| entry.object.is("Secret") || !entry.object.secret_fields.is_empty())
         {
             text = secrets::encrypt(&host.vault.recipient()?, &text)?;

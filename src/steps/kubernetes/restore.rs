@@ -66,7 +66,7 @@ impl Session<'_> {
         })?;
         self.say(&format!("going back to release {id}"));
         self.restore(&record, id)?;
-        self.record = Record { taken_over: Vec::new(), ..record };
+        self.record = record.inherited();
         self.save_record()
     }
 
@@ -74,7 +74,7 @@ impl Session<'_> {
         let release = HelmRelease { namespace: self.namespace.clone(), name: self.step.release()? };
         self.roll_back_to(&release, revision, self.release)?;
         let entries = self.recorded_release(&release)?;
-        self.record_all(entries.clone());
+        self.record_applied(entries.clone(), true)?;
         self.enlist(&self.prepare(entries.clone())?)?;
         self.conclude(&awaited(&entries))?;
         self.test(&release)
@@ -98,6 +98,13 @@ impl Session<'_> {
                 Ok(())
             }
         };
+        let deletes = !is_healing && self.step.choice("pruning")? != Some(false);
+        let is_addition = self.additions(record, id);
+        if deletes {
+            // The restored pods may need these as they were.
+            go_on(self.give_back(record, id))?;
+            go_on(self.sweep_autoscalers(&record.entries, |item| is_addition(item) && !item.was_adopted).map(drop))?;
+        }
         for release in &releases {
             let entries = record.entries.iter().filter(|entry| entry.helm.as_ref() == Some(release) && !entry.is_idle);
             go_on(self.restore_release(release, entries.cloned().collect()))?;
@@ -120,9 +127,10 @@ impl Session<'_> {
         }
         go_on(self.repair(last))?;
         go_on(releases.iter().try_for_each(|release| self.test(release)))?;
-        if !is_healing && self.step.choice("pruning")? != Some(false) {
-            self.give_back(record, id)?;
-            go_on(self.delete_additions(record, id))?;
+        if deletes {
+            self.forget_borrowed(record, id)?;
+            go_on(self.sweep(is_addition))?;
+            go_on(if record.colours.is_none() { self.unpin() } else { Ok(()) })?;
         }
         faults.into_iter().next().map_or(Ok(()), Err)
     }
@@ -139,43 +147,48 @@ impl Session<'_> {
 
     /// Puts what later releases took over from kubectl, or from another target, back as they found it.
     fn give_back(&mut self, record: &Record, id: ReleaseId) -> Fallible<()> {
-        let is_borrowed = |item: &Item| {
-            item.was_adopted
-                && item.first > id
-                && record.entries.iter().all(|entry| entry.object.key() != item.address.key)
-        };
-        let mut given = Vec::new();
-        for item in self.inventory.items.iter().filter(|item| is_borrowed(item)) {
-            let taken = Record::load(self.host, item.first)?.unwrap_or_default().taken_over;
+        for item in self.inventory.items.iter().filter(|item| is_borrowed(item, record, id)) {
+            let taken = Record::load(self.host, item.first)?.unwrap_or_default().own.taken_over;
             let before = taken.iter().find(|object| object.key() == item.address.key && !object.is("Job"));
-            let live = self.api.get(&item.address)?;
-            if let Some((before, live)) =
-                before.zip(live).filter(|(_, live)| self.other_owner(live).is_ok_and(|other| other.is_none()))
-            {
+            if let Some((before, live)) = before.zip(self.api.get(&item.address)?.filter(|live| self.is_free(live))) {
+                self.journal.begin_changes()?;
                 self.api.take_over(&item.address, &live, fields::BELAY)?;
                 self.api.apply(before, fields::BELAY).map_err(|fault| Objection::explain(before, fault))?;
-                self.release_hold(&item.address, &live)?;
                 self.say(&format!("{} is as it was before release {} took it over", item.address.key, item.first));
-                given.extend(pods::rolls(&item.address.key).then(|| item.address.clone()));
             }
         }
-        self.inventory.items.retain(|item| !is_borrowed(item));
-        self.save_inventory()?;
-        self.await_health(&given)
+        Ok(())
     }
 
-    fn delete_additions(&mut self, record: &Record, id: ReleaseId) -> Fallible<()> {
+    /// They stay in the inventory until Helm has rolled back, so that it is kept from deleting them.
+    fn forget_borrowed(&mut self, record: &Record, id: ReleaseId) -> Fallible<()> {
+        let mut workloads = Vec::new();
+        for item in self.inventory.items.iter().filter(|item| is_borrowed(item, record, id)) {
+            let Some(live) = self.api.get(&item.address)? else { continue };
+            self.release_hold(&item.address, &live)?;
+            workloads.extend(pods::rolls(&item.address.key).then(|| item.address.clone()));
+        }
+        self.inventory.items.retain(|item| !is_borrowed(item, record, id));
+        self.save_inventory()?;
+        self.await_health(&workloads)
+    }
+
+    /// Picks the items that the release `id` did not have.
+    fn additions(&self, record: &Record, id: ReleaseId) -> impl Fn(&Item) -> bool + use<> {
         let keys = |is_kept: fn(&Entry) -> bool| {
             BTreeSet::from_iter(record.entries.iter().filter(|entry| is_kept(entry)).map(|entry| entry.object.key()))
         };
-        let (recorded, serving) = (keys(|_| true), keys(|entry| !entry.is_idle));
-        // Going forward, to a release that had been rolled back, prunes as that release did.
-        let goes_forward = self.inventory.settled.is_some_and(|(settled, _)| settled < id) && record.prunes;
-        self.sweep(|Item { address, part, first, last, source, .. }| {
+        let (recorded, serving, prunes) = (keys(|_| true), keys(|entry| !entry.is_idle), record.is_exhaustive());
+        let goes_forward = self.inventory.settled.is_some_and(|(settled, _)| settled < id);
+        move |Item { address, part, first, last, .. }| {
             let is_overwritten_colour = *part == Part::Colour && *last > id && !serving.contains(&address.key);
-            is_overwritten_colour
-                || !recorded.contains(&address.key) && (*first > id || goes_forward && !record.spared.contains(source))
-        })?;
-        if record.colours.is_none() { self.unpin() } else { Ok(()) }
+            // It pruned the object, which a rollback past it has brought back.
+            let has_returned = prunes && (goes_forward || *part == Part::Main && *last > id);
+            is_overwritten_colour || !recorded.contains(&address.key) && (*first > id || has_returned)
+        }
     }
+}
+
+fn is_borrowed(item: &Item, record: &Record, id: ReleaseId) -> bool {
+    item.was_adopted && item.first > id && !record.has(&item.address.key)
 }

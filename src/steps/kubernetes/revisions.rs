@@ -113,7 +113,10 @@ impl Session<'_> {
             {
                 let (name, namespace) = (&release.name, &release.namespace);
                 let undo = if *number == 1 { "uninstall" } else { "rollback" };
-                Err(format!("revision {number} of the Helm release `{name}` is {status}, and belay did not start it; if no helm is at work on it, run `helm {undo} {name} -n {namespace}`, then `belay retry`").into())
+                let hint =
+                    format!("if no helm is at work on it, run `helm {undo} {name} -n {namespace}`, then `belay retry`");
+                let state = format!("revision {number} of the Helm release `{name}` is {status}");
+                Err(format!("{state}, and belay did not start it; {hint}").into())
             }
             _ => Ok(history),
         }

@@ -1,81 +1,46 @@
 //! Steps that apply manifests as they are, and those that only look.
 
-use std::collections::BTreeSet;
-
+use super::check::Change;
 use super::inspect;
-use super::inventory::{Item, Part};
+use super::inventory::Part;
 use super::record::{Entry, awaited};
 use super::session::Session;
 use crate::cluster::Address;
 use crate::manifest::variants::COLOUR;
-use crate::manifest::{Key, Object, diff, put};
+use crate::manifest::{Object, diff, put};
 use crate::progress::Fallible;
-use crate::spec::Operation;
-use crate::text::count;
 use crate::yaml;
 
-/// Fewer than this are no mass deletion, however small the service.
-const FEWEST_IN_A_MASS: usize = 3;
 const LONGEST_OUTPUT: usize = 256 << 10;
 
 impl Session<'_> {
     pub fn entries(&self, objects: Vec<Object>, part: Part) -> Vec<Entry> {
-        let source = self.step.source();
-        objects.into_iter().map(|object| Entry::new(object, part, self.release, &source)).collect()
+        let applier = self.step.applier();
+        objects.into_iter().map(|object| Entry::new(object, part, self.release, applier.clone())).collect()
     }
 
-    pub fn prunes(&self) -> Fallible<bool> {
-        Ok(self.step.choice("pruning")?.unwrap_or(self.step.operation() != Operation::Apply))
-    }
-
-    /// Returns what a person must agree to before the step changes anything.
-    pub fn question(&mut self) -> Fallible<Option<String>> {
-        let operation = self.step.operation();
-        if !operation.renders() || operation.only_reads() || self.launch.is_confirmed {
-            return Ok(None);
+    /// Deletes what cannot wait until the release is good, and then tries the changes again.
+    pub fn make_way(&mut self, changes: Vec<Change>) -> Fallible<Vec<Change>> {
+        let entries = Vec::from_iter(changes.iter().map(|change| change.entry.clone()));
+        if self.retire_idle_colour(&entries)? | self.retire_autoscalers(&entries)? {
+            self.check(entries)
+        } else {
+            Ok(changes)
         }
-        let rendered = BTreeSet::from_iter(self.rendered()?.iter().map(Object::key));
-        let (source, sources) = (self.step.source(), self.sources());
-        let is_counted = |item: &Item| {
-            let is_of_a_manifest = item.part == Part::Main || item.part == Part::Extra && operation == Operation::Apply;
-            is_of_a_manifest && (item.source == source || !sources.contains(&item.source))
-        };
-        let items = self.inventory.items.iter().filter(|item| is_counted(item) && item.last != self.release);
-        let present = BTreeSet::from_iter(items.map(|item| item.address.key.clone()));
-        let doomed = Vec::from_iter(present.difference(&rendered));
-        // Kustomize renames configuration whenever it changes.
-        let is_configuration = |key: &&Key| key.is("ConfigMap") || key.is("Secret");
-        let renamed = rendered.difference(&present).filter(is_configuration).count();
-        let lost = doomed.len() - renamed.min(doomed.iter().copied().filter(is_configuration).count());
-        let names = Vec::from_iter(doomed.iter().take(20).map(ToString::to_string)).join(", ");
-        let more = if doomed.len() > 20 { ", and more" } else { "" };
-        let what = match rendered.is_empty() {
-            true if present.is_empty() || operation == Operation::Apply || !self.prunes()? => {
-                return Err(
-                    "its manifests render no objects; check `manifests`, and that the files are committed".into()
-                );
-            }
-            _ if self.is_dry || !self.prunes()? => return Ok(None),
-            true => "its manifests render nothing, so it would delete",
-            false if lost >= FEWEST_IN_A_MASS && lost * 2 > present.len() => "it would delete",
-            false => return Ok(None),
-        };
-        Ok(Some(format!("{what} {} of {}: {names}{more}", doomed.len(), count(present.len(), "object"))))
     }
 
     pub fn roll_out(&mut self) -> Fallible<()> {
         let objects = self.rendered()?;
         let entries = self.entries(objects, Part::Main);
-        let mut changes = self.check(entries.clone())?;
+        let changes = self.check(entries.clone())?;
         if self.ends_as_dry_run(&changes) {
             return Ok(());
-        } else if self.retire_idle_colour()? {
-            changes = self.check(entries.clone())?;
         }
         let addresses = awaited(&entries);
-        self.record_all(entries);
+        self.record_applied(entries, true)?;
         self.save_record()?;
         self.end_detours()?;
+        let changes = self.make_way(changes)?;
         self.write(changes)?;
         self.conclude(&addresses)
     }
@@ -85,7 +50,7 @@ impl Session<'_> {
         self.await_health(addresses)?;
         if self.prunes()? {
             self.record.prunes = true;
-            self.record.spared.remove(&self.step.source());
+            self.record.objecting.remove(&self.step_name());
         }
         self.publish_release(addresses);
         self.save_record()
@@ -115,13 +80,7 @@ impl Session<'_> {
             return Ok(());
         }
         let (addresses, prunes) = (awaited(&entries), self.prunes()?);
-        if prunes {
-            self.record_all(entries)
-        } else {
-            let source = self.step.source();
-            self.record.entries.retain(|entry| entry.part != Part::Extra || entry.source != source);
-            self.record.add(entries);
-        }
+        self.record_applied(entries, prunes)?;
         self.save_record()?;
         self.write(changes)?;
         if prunes {

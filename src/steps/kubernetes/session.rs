@@ -1,6 +1,6 @@
 //! One attempt at a built-in step, with its cluster, its target's inventory and its release's record.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Host;
 use super::claims::Held;
 use super::inventory::Inventory;
-use super::record::{Entry, Journal, ROUTE, Record};
+use super::record::{Journal, Record};
 use crate::catalog::TargetId;
 use crate::cluster::{Access, Address, Api, Patch, Waiting};
 use crate::engine::{Launch, ReleaseId, Role};
@@ -16,7 +16,7 @@ use crate::expr::Datum;
 use crate::manifest::{Object, diff, fields};
 use crate::progress::{Fallible, Fault, Observer};
 use crate::render::Renderer;
-use crate::spec::{BuiltIn, Operation};
+use crate::spec::Operation;
 use crate::text::count;
 use crate::time::Time;
 use crate::yaml;
@@ -41,7 +41,7 @@ pub(super) struct Session<'a> {
     pub apply_timeout: Duration,
     pub is_dry: bool,
     began: Time,
-    rendered: Option<Vec<Object>>,
+    pub rendered: Option<Vec<Object>>,
 }
 
 /// `remembered` stands in for the current context, which someone may have switched since the deployment.
@@ -83,7 +83,7 @@ impl Session<'_> {
                     .inspect_err(|fault| api.observer.say(&format!("warning: {fault}")))
                     .ok()
             };
-            let inherited = || Some(Record { taken_over: Vec::new(), ..of_live(launch.live.as_ref()?)?? });
+            let inherited = || Some(of_live(launch.live.as_ref()?)??.inherited());
             let record = own.or_else(inherited).unwrap_or_default();
             let mut session = Session {
                 began: journal.decide("began", || Ok(Time::now()))?,
@@ -125,21 +125,6 @@ impl Session<'_> {
                 .for_each(|item| (item.uid, item.is_unmarked) = (uid.clone(), true));
         }
         Ok(())
-    }
-
-    /// Lists the sources that the recipe's steps apply.
-    pub fn sources(&self) -> BTreeSet<String> {
-        let steps = || self.launch.setting.recipe.built_ins().map(|(_, _, step)| step);
-        let routes =
-            steps().any(|step| ["routes", "destinations"].iter().any(|name| step.documents.contains_key(*name)));
-        let applying = steps().filter(|step| step.uses.deploys_all() || step.uses == Operation::Apply);
-        applying.map(BuiltIn::source).chain(routes.then(|| ROUTE.to_owned())).collect()
-    }
-
-    /// Makes these all that the step has applied.
-    pub fn record_all(&mut self, entries: Vec<Entry>) {
-        let sources = self.sources();
-        self.record.replace(entries, self.release, &self.step.source(), &sources);
     }
 
     pub fn say(&self, line: &str) {

@@ -25,7 +25,8 @@ impl Session<'_> {
         let service = |input: &str, recorded: Option<&Address>| -> Fallible<Address> {
             let named = self.step.text(input)?.filter(|name| recorded.is_none_or(|address| address.key.name != *name));
             let named = named.map(|name| Address::new("v1", "Service", &self.namespace, &name));
-            Ok(named.or(recorded.cloned()).ok_or("there is nothing to swap; put a blue-green deployment before it, or give `stable_service` and `stage_service`")?)
+            let hint = "put a blue-green deployment before it, or give `stable_service` and `stage_service`";
+            Ok(named.or(recorded.cloned()).ok_or_else(|| format!("there is nothing to swap; {hint}"))?)
         };
         let primary = service("stable_service", self.record.colours.as_ref().map(|colours| &colours.primary))?;
         let stage = service("stage_service", self.record.colours.as_ref().map(|colours| &colours.stage))?;
@@ -51,14 +52,8 @@ impl Session<'_> {
             .colours
             .as_mut()
             .and_then(|colours| colours.next_primary.take_if(|next| next.key() == primary.key));
-        let source = self
-            .record
-            .entries
-            .iter()
-            .find(|entry| entry.side.is_some())
-            .map(|entry| entry.source.clone())
-            .unwrap_or_default();
-        self.record.add(Vec::from_iter(next.map(|next| Entry::new(next, Part::Main, self.release, &source))));
+        let applier = self.record.find(&primary.key).map_or_else(|| self.step.applier(), |entry| entry.applier.clone());
+        self.record.add(Vec::from_iter(next.map(|next| Entry::new(next, Part::Main, self.release, applier))));
         let live_colour = text(&new[COLOUR]).to_owned();
         self.record
             .entries

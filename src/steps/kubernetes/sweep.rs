@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::helm_guard::{HELD, KEEP};
 use super::inventory::{Item, Part};
+use super::retention::Twins;
 use super::session::Session;
 use crate::cluster::Address;
 use crate::manifest::{OWNER, PRUNE, array, text};
@@ -104,19 +105,13 @@ impl Session<'_> {
             self.save_record()?;
         }
         let mut pruned = Ok(());
-        if self.record.prunes && self.record.deployed_by == self.release {
+        if self.record.is_exhaustive() && self.record.deployed_by == self.release {
+            let is_unrecorded = |item: &Item| !self.record.has(&item.address.key);
+            let unwanted = self.unwanted(&self.record.own, Twins::AreReplaced, is_unrecorded)?;
             let mut doomed = Vec::new();
-            for item in self.inventory.items.clone().into_iter().filter(|item| {
-                !self.record.spared.contains(&item.source)
-                    && self.record.entries.iter().all(|entry| entry.object.key() != item.address.key)
-            }) {
+            for item in self.inventory.items.clone().into_iter().filter(|item| unwanted.contains(&item.address.key)) {
                 match if matches!(item.part, Part::Main | Part::Extra) { self.heir(&item.address.key)? } else { None } {
-                    Some(heir)
-                        if self
-                            .api
-                            .get(&item.address)?
-                            .is_some_and(|live| self.other_owner(&live).is_ok_and(|other| other.is_none())) =>
-                    {
+                    Some(heir) if self.api.get(&item.address)?.is_some_and(|live| self.is_free(&live)) => {
                         self.say(&format!("{} kept, as it has moved to {heir}", item.address.key));
                     }
                     _ => doomed.push(item.address),

@@ -4,10 +4,9 @@ use serde_json::{Value, json};
 
 use super::blue_green::POD_HASH;
 use super::inventory::Part;
-use super::record::{Entry, ROUTE};
 use super::session::Session;
 use crate::cluster::Address;
-use crate::manifest::routes::{Destination, Provider, Route};
+use crate::manifest::routes::{Provider, Root, Route};
 use crate::manifest::variants::{TRACK, selecting, sibling};
 use crate::manifest::{Object, pods, text};
 use crate::progress::Fallible;
@@ -42,14 +41,15 @@ impl Session<'_> {
                 ("stable", _) => name.clone(),
                 (host, _) => host.to_owned(),
             };
-            destination.port = destination.port.or(port);
         }
 
         let (provider, address) = self.route_object(&service)?;
+        let root =
+            Root { name, namespace: service.key().namespace, port, route_namespace: address.key.namespace.clone() };
         let mut entries = self.entries(tracks, Part::Canary);
         let live = self.api.get(&address)?;
         let is_from_an_earlier_step =
-            self.inventory.find(&address.key).is_some_and(|item| item.part == Part::Extra && item.last != self.release);
+            self.inventory.find(&address.key).is_some_and(|item| item.part == Part::Route && item.last != self.release);
         let is_update = self.step.word("config_type")?.is_some_and(|kind| kind != "new");
         match live {
             None if is_update => {
@@ -57,19 +57,19 @@ impl Session<'_> {
             }
             Some(_) if is_update || !is_from_an_earlier_step => {}
             _ => {
-                let whole = Destination { host: name.clone(), port, weight: 100 };
-                let spec = provider.spec(whole, &self.step.list("hosts")?, &self.step.list("gateways")?);
+                let spec = provider.spec(&root, &self.step.list("hosts")?, &self.step.list("gateways")?);
                 let metadata = json!({"name": address.key.name, "namespace": address.key.namespace});
-                let body = json!({"apiVersion": address.api_version, "kind": address.key.kind, "metadata": metadata, "spec": spec});
-                let made = Entry::new(Object::new(body, &self.launch.step.at.file), Part::Extra, self.release, ROUTE);
-                self.record.add(vec![made.clone()]);
-                entries.push(made);
+                let (version, kind) = (&address.api_version, &address.key.kind);
+                let body = json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec});
+                let made = self.entries(vec![Object::new(body, &self.launch.step.at.file)], Part::Route);
+                self.record.add(made.clone());
+                entries.extend(made);
             }
         }
         let changes = self.check(entries)?;
         self.save_record()?;
         self.write(changes)?;
-        let live = self.set_routes(&address, provider, &routes, &name, is_detour)?;
+        let live = self.set_routes(&address, provider, &routes, &root, is_detour)?;
         let weights =
             routes.iter().flat_map(|route| &route.destinations).map(|to| format!("{} to {}", to.weight, to.host));
         self.say(&format!("{} sends {}", address.key, Vec::from_iter(weights).join(", ")));

@@ -7,7 +7,7 @@ use crate::cluster::{Address, Objection, Waiting};
 use crate::engine::Role;
 use crate::manifest::{Object, fields, text};
 use crate::progress::{Fallible, Fault};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
 use super::check::{Change, Verdict, started};
@@ -16,13 +16,13 @@ impl Session<'_> {
     /// Notes the objects in the inventory, and makes the step's namespace if it is not there.
     pub fn enlist(&mut self, changes: &[Change]) -> Fallible<()> {
         self.journal.begin_changes()?;
-        let known = self.record.taken_over.len();
+        let known = self.record.own.taken_over.len();
         for Change { object, live, .. } in changes.iter().filter(|_| self.launch.role == Role::Deploy) {
-            let is_noted = self.record.taken_over.iter().any(|noted| noted.key() == object.key());
+            let is_noted = self.record.own.taken_over.iter().any(|noted| noted.key() == object.key());
             let found = live.as_ref().filter(|_| !is_noted && self.inventory.find(&object.key()).is_none());
-            self.record.taken_over.extend(found.map(|live| Object::new(fields::snapshot(live), &object.file)));
+            self.record.own.taken_over.extend(found.map(|live| Object::new(fields::snapshot(live), &object.file)));
         }
-        if self.record.taken_over.len() > known {
+        if self.record.own.taken_over.len() > known {
             self.save_record()?;
         }
         for change in changes {
@@ -69,15 +69,12 @@ impl Session<'_> {
         self.save_inventory().and(written)
     }
 
-    /// Makes objects as their entries say, as many as can be. One that another target has taken, or is routing, is left to it.
+    /// Makes objects as their entries say, as many as can be. One that another target has taken is left to it.
     pub fn repair(&mut self, entries: Vec<Entry>) -> Fallible<()> {
         let mut changes = self.prepare(entries)?;
-        changes.retain(|change| {
-            change
-                .live
-                .as_ref()
-                .is_none_or(|live| !is_detoured(live) && self.other_owner(live).is_ok_and(|other| other.is_none()))
-        });
+        // A detour is no drift, but it must not keep a bad release's route from being rolled back.
+        let is_left = |live: &Value| self.launch.is_healing && is_detoured(live) || !self.is_free(live);
+        changes.retain(|change| !change.live.as_ref().is_some_and(is_left));
         self.enlist(&changes)?;
         let mut first_fault = None;
         for mut change in changes {

@@ -8,6 +8,7 @@ mod example;
 mod helm;
 mod link;
 mod ownership;
+mod pruning;
 mod rolling;
 mod steps;
 mod strategies;
