@@ -36,6 +36,15 @@ impl Zone {
         text.parse::<jiff::Timestamp>().ok().or_else(local).map(|instant| Time(instant.as_millisecond()))
     }
 
+    /// Returns the same time by this zone's clock, so many strides later. A day that a month lacks is its last.
+    pub fn advance(&self, time: Time, stride: Stride, times: i64) -> Option<Time> {
+        let span = match stride {
+            Stride::Days(days) => jiff::Span::new().try_days(days.checked_mul(times)?),
+            Stride::Months(months) => jiff::Span::new().try_months(months.checked_mul(times)?),
+        };
+        Some(Time(self.local(time)?.checked_add(span.ok()?).ok()?.timestamp().as_millisecond()))
+    }
+
     pub fn show(&self, time: Time) -> String {
         self.local(time)
             .map(|local| format!("{} {}", local.strftime("%a %Y-%m-%d %H:%M:%S"), self.name()).replace(":00 ", " "))
@@ -45,6 +54,22 @@ impl Zone {
     /// Cron has no use for anything finer than a second.
     fn local(&self, time: Time) -> Option<jiff::ZonedDateTime> {
         Some(jiff::Timestamp::from_second(time.0.div_euclid(1000)).ok()?.to_zoned_datetime(self.0.clone()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stride {
+    Days(i64),
+    Months(i64),
+}
+
+impl Stride {
+    pub fn average(self) -> std::time::Duration {
+        std::time::Duration::from_secs(match self {
+            Self::Days(days) => days.unsigned_abs() * 86_400,
+            Self::Months(months) => months.unsigned_abs() * 2_629_746,
+        })
     }
 }
 

@@ -43,6 +43,7 @@ pub enum Code {
     InvalidValue,
     Duplicate,
     Redefined,
+    Cycle,
     Unsupported,
     NotAnEntity,
     Undefined,

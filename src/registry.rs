@@ -192,6 +192,7 @@ mod tests {
             interval,
             user: None,
             secret: None,
+            connector: None,
             insecure: false,
             rule: Default::default(),
         };

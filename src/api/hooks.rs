@@ -41,7 +41,11 @@ type Answer = Result<(StatusCode, Json<Value>), Rejection>;
 
 pub fn router(handle: Handle) -> Router<Handle> {
     let hooks = Hooks { handle, allowances: Arc::default(), reading: Semaphore::new(8).into() };
-    Router::new().route("/git", post(git)).route("/pipelines/{id}", post(pipeline)).with_state(hooks)
+    Router::new()
+        .route("/git", post(git))
+        .route("/pipelines/{id}", post(pipeline))
+        .route("/pipelines/{id}/{trigger}", post(pipeline))
+        .with_state(hooks)
 }
 
 /// What changed is always worked out from Git, so the payload is not even read.
@@ -65,9 +69,20 @@ async fn git(State(hooks): State<Hooks>, headers: HeaderMap, body: Body) -> Answ
     Ok((StatusCode::ACCEPTED, Json(json!({ "verdict": Verdict::Accepted }))))
 }
 
-async fn pipeline(State(hooks): State<Hooks>, InPath(name): InPath<String>, headers: HeaderMap, body: Body) -> Answer {
-    let shown: String = name.chars().take(128).collect();
-    let call = hooks.note_refusal("webhook", Some(&shown), hooks.check_call(name, &headers, body).await).await?;
+#[derive(serde::Deserialize)]
+struct Address {
+    id: String,
+    trigger: Option<String>,
+}
+
+async fn pipeline(
+    State(hooks): State<Hooks>,
+    InPath(address): InPath<Address>,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    let shown: String = address.id.chars().take(128).collect();
+    let call = hooks.note_refusal("webhook", Some(&shown), hooks.check_call(address, &headers, body).await).await?;
     let acted = hooks.handle.hook(call).await?;
     let status = if acted.verdict == Some(Verdict::Accepted) { StatusCode::ACCEPTED } else { StatusCode::OK };
     Ok((
@@ -77,26 +92,36 @@ async fn pipeline(State(hooks): State<Hooks>, InPath(name): InPath<String>, head
 }
 
 impl Hooks {
-    async fn check_call(&self, name: String, headers: &HeaderMap, body: Body) -> Result<Hook, Rejection> {
+    async fn check_call(
+        &self,
+        Address { id: name, trigger }: Address,
+        headers: &HeaderMap,
+        body: Body,
+    ) -> Result<Hook, Rejection> {
         let body = self.read(headers, body).await?;
         let found = self.handle.read(move |world| {
             let (_, tip) = world.first_tip().ok_or_else(|| {
                 RejectionCode::Unavailable.because("belay has not read its repository yet", "send it again")
             })?;
             let found = tip.catalog.find(Kind::Pipeline, &name).map(|(key, slot)| {
-                (key.id.clone(), slot.entity.as_ref().map(|entity| entity.as_pipeline()?.events.webhook.as_ref()))
+                (
+                    key.id.clone(),
+                    slot.entity.as_ref().map(|entity| entity.as_pipeline()?.events.webhook(trigger.as_deref())),
+                )
             });
             match found {
                 Some((id, Ok(Some(hook)))) if tip.plans.get(&id).is_some_and(Result::is_ok) => {
-                    Ok((id, hook.secret.clone()))
+                    Ok((id, hook.id.clone(), hook.secret.clone()))
                 }
-                None | Some((_, Ok(None))) => Err(RejectionCode::NotFound
-                    .because("no pipeline of that name has a webhook", "give it `on: webhook`, on the first branch")),
+                None | Some((_, Ok(None))) => Err(RejectionCode::NotFound.because(
+                    "no pipeline of that name has a webhook",
+                    "give it `on: webhook`, on the first branch; if it has several, add the trigger's id to the path",
+                )),
                 Some(_) => Err(RejectionCode::Unavailable
                     .because("the pipeline is broken", "`belay status` says how; mend it, and send this again")),
             }
         });
-        let (pipeline, secret) = found.await?;
+        let (pipeline, trigger, secret) = found.await?;
         let caller = match secret {
             Some(id) => signature::caller(headers, &body, &self.secret(id).await?)
                 .map(|()| Principal::new("webhook", Role::Deployer))?,
@@ -109,6 +134,7 @@ impl Hooks {
         let read = tokio::task::spawn_blocking(move || {
             Ok(Hook::Call {
                 pipeline,
+                trigger,
                 key,
                 digest: ObjectId::sha256(&body),
                 event: payload::event(&headers, &body)?,

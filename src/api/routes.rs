@@ -40,6 +40,14 @@ pub fn router() -> Router<Handle> {
             post(async |caller: Caller, InPath(id), InBody(request)| caller.act(Action::Cancel(id, request)).await),
         )
         .route(
+            "/runs/{id}/intervene",
+            post(async |caller: Caller, InPath(id), InBody(request)| caller.act(Action::Intervene(id, request)).await),
+        )
+        .route(
+            "/runs/{id}/inputs",
+            post(async |caller: Caller, InPath(id), InBody(request)| caller.act(Action::Input(id, request)).await),
+        )
+        .route(
             "/targets/promote",
             post(async |caller: Caller, InBody(request)| caller.start(Action::Promote(request)).await),
         )

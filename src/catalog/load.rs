@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::{Catalog, Key, Outline, Problem, Remembered, Slot, Sources, loose};
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::snapshot::{Entry, Filter, ObjectId, Objects, PathError, Tree, path_text};
-use crate::spec::{self, Document, Entity, ParsedFile, SETTINGS_FILE, Settings};
+use crate::spec::{self, Document, Entity, GitStore, Kind, ParsedFile, SETTINGS_FILE, Settings};
 
 type Parsed = BTreeMap<PathBuf, (ObjectId, Arc<ParsedFile>)>;
 
@@ -30,6 +30,7 @@ impl Catalog {
             catalog: Self {
                 tree: tree.clone(),
                 diagnostics: Vec::new(),
+                link_diagnostics: Vec::new(),
                 blocker: None,
                 remembered: Remembered::new(),
                 loose: BTreeMap::new(),
@@ -57,7 +58,7 @@ impl Catalog {
                 .iter()
                 .filter(|document| {
                     document.certain && (document.entity.is_some() || !is_in_chart(&tree, path))
-                        || !foreign()
+                        || !foreign() && (document.kind != Kind::InputSet || !document.is_broken())
                         || names_files(document) && !payload.contains(path) && !is_in_chart(&tree, path)
                 })
                 .collect();
@@ -71,6 +72,7 @@ impl Catalog {
         }
         loader.warn_of_submodules();
         let mut catalog = loader.catalog;
+        loader.claims.extend(catalog.link_pipelines(&mut loader.sources));
         catalog.parsed = parsed;
         catalog.loose = loose::files(&catalog, &loader.claims);
         Ok(catalog)
@@ -85,12 +87,12 @@ impl Catalog {
 
 fn outline(document: &Document) -> Outline {
     let entity = document.entity.as_ref();
-    let environment = match entity {
-        Some(Entity::Infrastructure(infrastructure)) => infrastructure.environment.clone(),
-        _ => None,
-    };
     Outline {
-        key: Key { kind: document.kind, environment, id: document.id.clone() },
+        key: Key {
+            kind: document.kind,
+            within: entity.and_then(Entity::within).map(str::to_owned),
+            id: document.id.clone(),
+        },
         tags: entity.map(|entity| entity.identity().tags.clone()).unwrap_or_default(),
         paths: entity.map(Entity::named_paths).unwrap_or_default(),
     }
@@ -107,7 +109,9 @@ fn parse_files(
         let is_candidate = path
             .extension()
             .is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml") || end == "rego");
-        if let (Entry::File(file), true) = (entry, is_candidate && settings.may_hold_entities(path)) {
+        if let (Entry::File(file), true) =
+            (entry, is_candidate && !path.starts_with(GitStore::PARENT) && settings.may_hold_entities(path))
+        {
             found.push((path.to_owned(), file.id));
         }
     });
@@ -185,7 +189,9 @@ impl Loader<'_> {
         // An entity that belay cannot honour may be a rule meant to stop deployments.
         self.catalog.blocker = self.report(file.diagnostics.clone()).or(self.catalog.blocker.take());
         let mut problem = self.report(file.unreadable.iter().filter(|_| is_ours).cloned());
-        if is_ours || !file.diagnostics.is_empty() {
+        // Another tool's `inputs` stays a file that scripts may read.
+        let is_certain = |document: &&Document| document.certain || document.kind != Kind::InputSet;
+        if is_ours && (documents.is_empty() || documents.iter().any(is_certain)) || !file.diagnostics.is_empty() {
             self.catalog.entity_files.insert(path.to_owned());
         }
         let mut whole = BTreeSet::new();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Catalog, Key, Problem, Slot};
 use crate::diagnostic::{Code, Diagnostic, nearest};
 use crate::spec::{Entity, Environment, Identity, Infrastructure, InfrastructureItem, Kind, Name, Service, unscoped};
+use crate::spec::{EnvironmentGroup, Overrides};
 
 /// The environment of a stage that names none, and the infrastructure of an environment that has none.
 pub const DEFAULT: &str = "default";
@@ -15,7 +16,7 @@ pub type Found<T> = (String, Result<Arc<T>, Problem>);
 impl Catalog {
     /// Finds an entity by id, else by name. A scope such as `account.` means this repository.
     pub fn find(&self, kind: Kind, text: &str) -> Option<(&Key, &Slot)> {
-        let by_id = |id: &str| self.slots.get_key_value(&Key { kind, environment: None, id: id.to_owned() });
+        let by_id = |id: &str| self.slots.get_key_value(&Key { kind, within: None, id: id.to_owned() });
         let find = |text: &str| by_id(text).or_else(|| by_id(self.ids_by_name.get(&(kind, text.to_owned()))?));
         find(text).or_else(|| find(unscoped(text)))
     }
@@ -23,6 +24,23 @@ impl Catalog {
     /// Returns the repository's encrypted value for a secret.
     pub fn ciphertext(&self, id: &str) -> Option<String> {
         Some(self.find(Kind::Secret, id)?.1.entity.as_ref().ok()?.as_secret()?.age.clone())
+    }
+
+    pub fn group(&self, name: &Name) -> Found<EnvironmentGroup> {
+        self.resolve(Kind::EnvironmentGroup, name, |entity| {
+            if let Entity::EnvironmentGroup(group) = entity { Some(group) } else { None }
+        })
+    }
+
+    /// Lists the overrides in files of their own that are for an environment. A broken one may have been for any.
+    pub fn overrides(&self, environment: &Identity) -> Result<Vec<&Overrides>, Problem> {
+        let all = self.of_kind(Kind::Overrides);
+        let own = all.filter(|(key, _)| key.within.as_ref().is_none_or(|name| is_called(environment, name)));
+        let found = own.filter_map(|(_, slot)| match &slot.entity {
+            Ok(Entity::Overrides(overrides)) => Some(Ok(&**overrides)),
+            other => other.as_ref().err().cloned().map(Err),
+        });
+        found.collect()
     }
 
     pub fn service(&self, name: &Name) -> Found<Service> {
@@ -44,7 +62,7 @@ impl Catalog {
     /// Lists an environment's infrastructures: those that it lists, then those that name it.
     pub fn infrastructures(&self, environment: &Environment) -> Vec<Found<Infrastructure>> {
         let identity = &environment.facts.identity;
-        let joins = |key: &Key| key.environment.as_deref().is_some_and(|text| is_called(identity, text));
+        let joins = |key: &Key| key.within.as_deref().is_some_and(|text| is_called(identity, text));
         let joined = self.of_kind(Kind::Infrastructure).filter(|(key, _)| joins(key));
         let joined: Vec<_> = joined.filter_map(|(key, slot)| slot.found(key, Entity::as_infrastructure)).collect();
         let listed = environment.infrastructures.iter().map(|item| match item {
@@ -79,7 +97,7 @@ impl Catalog {
                 .and_then(|(key, slot)| slot.found(key, Entity::as_infrastructure))
         };
         own.iter().find(is_named).cloned().or_else(shared).unwrap_or_else(|| {
-            let free = self.of_kind(Kind::Infrastructure).filter(|(key, _)| key.environment.is_none());
+            let free = self.of_kind(Kind::Infrastructure).filter(|(key, _)| key.within.is_none());
             let known = own.iter().map(|(id, _)| id.as_str()).chain(free.map(|(key, _)| key.id.as_str()));
             undefined(Kind::Infrastructure, name, known, &format!("\n  environment: {}", quoted(environment)))
         })
@@ -99,15 +117,18 @@ impl Catalog {
                     diagnostics.push(self.stray(Kind::Service, name, "these overrides have no effect"));
                 }
             }
-            if let Some(text) =
-                key.environment.clone().filter(|text| self.find(Kind::Environment, text).is_none() && text != DEFAULT)
-            {
-                diagnostics.push(self.stray(
-                    Kind::Environment,
-                    &Name { text, at: slot.at.clone() },
-                    "this infrastructure is not used",
-                ));
+            let consequence =
+                format!("this {} is not used", key.kind).replace("this overrides is", "these overrides are");
+            let owner = key.within.clone().filter(|_| matches!(key.kind, Kind::Infrastructure | Kind::Overrides));
+            if let Some(text) = owner.filter(|text| self.find(Kind::Environment, text).is_none() && text != DEFAULT) {
+                diagnostics.push(self.stray(Kind::Environment, &Name { text, at: slot.at.clone() }, &consequence));
             }
+            let Ok(Entity::Overrides(overrides)) = &slot.entity else { continue };
+            let is_unknown =
+                |name: &&Name| self.find(Kind::Service, &name.text).is_none() && !is_inline_service(&name.text);
+            diagnostics.extend(
+                overrides.service.iter().filter(is_unknown).map(|name| self.stray(Kind::Service, name, &consequence)),
+            );
         }
         diagnostics
     }
@@ -141,7 +162,7 @@ pub fn is_called(identity: &Identity, text: &str) -> bool {
 
 fn undefined<'a, T>(kind: Kind, name: &Name, known: impl Iterator<Item = &'a str>, more_of_stub: &str) -> Found<T> {
     let id = unscoped(&name.text);
-    let stub = format!("add this to a YAML file:\n{kind}:\n  name: {}{more_of_stub}", quoted(id));
+    let stub = format!("add this to a YAML file:\n{}:\n  name: {}{more_of_stub}", kind.key(), quoted(id));
     let hint = match nearest(id, known) {
         Some(near) => format!("did you mean `{near}`? If not, {stub}"),
         None => stub,

@@ -26,7 +26,11 @@ pub(super) fn files(catalog: &Catalog, claims: &[Vec<String>]) -> Files {
 
     let mut loose = Files::new();
     tree.walk(&mut |path, entry| {
-        if is_markdown(path) || claimed.contains(path) || catalog.is_entity_file(path) {
+        if is_markdown(path)
+            || path.starts_with(crate::spec::GitStore::PARENT)
+            || claimed.contains(path)
+            || catalog.is_entity_file(path)
+        {
             return;
         }
         match entry {

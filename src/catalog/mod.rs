@@ -3,6 +3,8 @@
 //! A broken entity keeps its place, so what depends on it stops and nothing else does, and so it
 //! is never mistaken for one that was removed.
 
+mod connectors;
+mod link;
 mod load;
 mod lookup;
 mod loose;
@@ -15,6 +17,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
+pub use connectors::Repository;
 pub use lookup::{DEFAULT, Found, is_called};
 pub use sources::Sources;
 pub use target::{TargetFilter, TargetId};
@@ -31,6 +34,8 @@ pub type Problem = Arc<Diagnostic>;
 pub struct Catalog {
     pub tree: Arc<Tree>,
     pub diagnostics: Vec<Diagnostic>,
+    /// What is wrong with how pipelines use other entities, which no file shows by itself.
+    pub link_diagnostics: Vec<Diagnostic>,
     /// A problem that everything depends on.
     pub blocker: Option<Problem>,
     pub remembered: Remembered,
@@ -51,11 +56,11 @@ pub struct Catalog {
 
 type NotesByPath = HashMap<PathBuf, (ObjectId, Arc<Notes>)>;
 
-/// Infrastructures that add themselves to an environment need to be unique only there.
+/// What belongs to an environment or a pipeline needs to be unique only there.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key {
     pub kind: Kind,
-    pub environment: Option<String>,
+    pub within: Option<String>,
     pub id: String,
 }
 
@@ -89,7 +94,7 @@ impl Catalog {
     }
 
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Slot)> {
-        let first = Key { kind, environment: None, id: String::new() };
+        let first = Key { kind, within: None, id: String::new() };
         self.slots.range(first..).take_while(move |(key, _)| key.kind == kind)
     }
 
@@ -103,7 +108,7 @@ impl Catalog {
                 let mut sources = Sources::new(&self.tree, objects);
                 return file.unreadable.iter().map(|problem| sources.attach(problem.clone())).collect();
             }
-            Some(_) => "an entity is a document whose one root key is service, environment, infrastructure or pipeline",
+            Some(_) => "an entity is a document whose one root key names one, such as service or pipeline",
             None => "belay reads .yaml and .yml files that belay.yaml does not exclude",
         };
         vec![
@@ -116,6 +121,22 @@ impl Catalog {
     pub fn partial(&self, kind: Kind, id: &str) -> Option<&Entity> {
         let mut documents = self.parsed.values().flat_map(|(_, file)| &file.documents);
         documents.find(|document| document.kind == kind && document.id == id)?.entity.as_ref()
+    }
+
+    /// Lists the steps that are not built in, which a check of single files takes for templates.
+    pub fn assumptions(&self, objects: &dyn Objects) -> Vec<Diagnostic> {
+        let documents = self.parsed.values().flat_map(|(_, file)| &file.documents);
+        let pipelines = documents.filter_map(|document| document.entity.as_ref()?.as_pipeline());
+        let mut sources = Sources::new(&self.tree, objects);
+        let is_missing = |found: &&Diagnostic| {
+            self.link_diagnostics.iter().any(|problem| problem.at == found.at)
+                || self.of_kind(Kind::Template).next().is_none()
+        };
+        pipelines
+            .flat_map(|pipeline| &pipeline.written.assumed)
+            .filter(is_missing)
+            .map(|found| sources.attach(found.clone()))
+            .collect()
     }
 
     /// Lists the path and text of each policy.

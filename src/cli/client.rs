@@ -159,6 +159,8 @@ impl Client {
             Action::Retry(id, request) => post(&format!("runs/{id}/retry")).json(request),
             Action::Approve(id, request) => post(&format!("runs/{id}/approve")).json(request),
             Action::Reject(id, request) => post(&format!("runs/{id}/reject")).json(request),
+            Action::Intervene(id, request) => post(&format!("runs/{id}/intervene")).json(request),
+            Action::Input(id, request) => post(&format!("runs/{id}/inputs")).json(request),
             Action::Promote(request) => post("targets/promote").json(request),
             Action::Freeze(request) => post("freeze").json(request),
             Action::Unfreeze(request) => post("unfreeze").json(request),

@@ -3,7 +3,9 @@
 mod client;
 mod commands;
 mod follow;
+mod graph;
 mod manifests;
+mod markdown;
 mod output;
 mod snippet;
 

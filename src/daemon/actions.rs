@@ -1,11 +1,11 @@
 //! Checks what operators ask for, and turns it into events. The routes have checked their roles.
 
 use super::core::Core;
-use super::requests::{Acted, Action, PauseRequest, PromoteRequest, RunRequest};
+use super::requests::{Acted, Action, PromoteRequest, RunRequest};
 use crate::access::{Principal, Role};
 use crate::catalog::TargetId;
-use crate::engine::{Event, Job, Pause, Phase, ReleaseStatus, RunId, Trigger};
-use crate::report::{Rejection, RejectionCode, TargetCondition, Targets};
+use crate::engine::{Event, Job, Phase, ReleaseStatus, RunId, Trigger};
+use crate::report::{Rejection, RejectionCode, Targets};
 use crate::store::AuditEntry;
 use crate::trigger::{self, Context, Leniency, Refusal, Request, Requested};
 
@@ -69,6 +69,8 @@ impl Core {
             Action::Cancel(id, request) => self.cancel(id, request.force, who),
             Action::Approve(id, request) => self.vote(id, true, request, who),
             Action::Reject(id, request) => self.vote(id, false, request, who),
+            Action::Intervene(id, request) => self.intervene(id, request, who),
+            Action::Input(id, request) => self.answer(id, &request.inputs, who),
             Action::Rollback(request) => self.roll_back(&request, who),
             Action::Pause(request) => self.pause(request, who),
             Action::Resume(targets) => self.resume(&targets, who),
@@ -129,12 +131,12 @@ impl Core {
         force: bool,
         who: &Principal,
     ) -> Result<Acted, Rejection> {
-        let RunRequest { pipeline, inputs, filter, override_freeze, skip_soak } = request;
+        let RunRequest { pipeline, inputs, input_sets, stages, filter, override_freeze, skip_soak } = request;
         exception(who, "--skip-soak", skip_soak.as_ref())?;
         let leniency = Leniency { skip_soak: skip_soak.is_some(), force };
         let requested = trigger::fire(
             self.context()?,
-            Request { inputs, filter, leniency, ..Request::new(&pipeline, trigger, &who.name) },
+            Request { inputs, input_sets, stages, filter, leniency, ..Request::new(&pipeline, trigger, &who.name) },
         )?;
         let acted = self.submit_for(who, requested.or_refuse()?, override_freeze)?;
         for (action, reason) in [("skip-soak", skip_soak), ("force-promotion", force.then(String::new))] {
@@ -179,7 +181,15 @@ impl Core {
             }
         };
         self.start_run(
-            RunRequest { pipeline, inputs: Default::default(), filter, override_freeze, skip_soak },
+            RunRequest {
+                pipeline,
+                inputs: Default::default(),
+                input_sets: Vec::new(),
+                stages: Vec::new(),
+                filter,
+                override_freeze,
+                skip_soak,
+            },
             Trigger::Promote,
             force,
             who,
@@ -195,7 +205,10 @@ impl Core {
         let has_all = |plan: &&crate::plan::Plan| {
             run.jobs.iter().flat_map(|job| &job.work.target).all(|target| plan.job_for(target).is_some())
         };
-        let own = trigger::find_plan(&revision, &run.origin.pipeline);
+        let usual = trigger::find_plan(&revision, &run.origin.pipeline);
+        let shape = |plan| trigger::shape(&revision, plan, &run.origin.inputs, &run.origin.git_ref, || &world.store);
+        let shaped = usual.as_ref().map_or(Ok(None), |plan| shape(plan))?;
+        let own = shaped.as_ref().map_or(usual, Ok);
         let at_tip = world
             .first_tip()
             .and_then(|(_, tip)| trigger::find_plan(tip, &run.origin.pipeline).ok())
@@ -262,44 +275,5 @@ impl Core {
             false => format!("cancelled run {id}"),
         };
         Ok(Acted::new([id], [note]))
-    }
-
-    fn pause(&mut self, request: PauseRequest, who: &Principal) -> Result<Acted, Rejection> {
-        let mut acted = Acted::default();
-        for target in self.targets_for(&request.targets, who)? {
-            let under_way = self
-                .world
-                .state
-                .ledger
-                .lock_holder(&target)
-                .map(|job| format!("; run {} is under way there, and goes on", job.run));
-            acted.notes.push(format!("paused {target}{}", under_way.unwrap_or_default()));
-            self.audit_target(who, "pause", &target, request.reason.clone().unwrap_or_default());
-            self.decide(Event::Pause(
-                target,
-                Pause { by: who.name.clone(), reason: request.reason.clone(), at: self.world.now },
-            ));
-        }
-        Ok(acted)
-    }
-
-    fn resume(&mut self, targets: &Targets, who: &Principal) -> Result<Acted, Rejection> {
-        let mut acted = Acted::default();
-        for target in self.targets_for(targets, who)? {
-            let state = self.world.state.ledger.targets.get(&target);
-            if state.is_none_or(|state| state.paused.is_none() && state.attention.is_none()) {
-                acted.notes.push(format!("{target} was not paused"));
-                continue;
-            }
-            self.audit_target(who, "resume", &target, "");
-            self.decide(Event::Resume(target.clone()));
-            let view = self.world.target_view(&target);
-            let held = view
-                .detail
-                .filter(|_| view.state == TargetCondition::Held)
-                .map(|why| format!("; it stays held until it changes or is retried, as {why}"));
-            acted.notes.push(format!("resumed {target}{}", held.unwrap_or_default()));
-        }
-        Ok(acted)
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::drift::DriftWatch;
 use super::handle::{Handle, Message, Reply, Request};
+use super::others::Others;
 use super::{Acted, Config, RAN_ONCE};
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::engine::{AttemptId, Command, Event, Report};
@@ -28,7 +29,8 @@ pub(super) struct Core {
     pub config: Config,
     pub runner: Runner,
     messages: Receiver<Message>,
-    handle: Handle,
+    pub handle: Handle,
+    pub others: Others,
     pub batch: Batch,
     /// Reports that could not be stored yet.
     unrecorded: Vec<(AttemptId, Report)>,
@@ -71,6 +73,7 @@ impl Core {
             messages,
             handle,
             batch: Batch::default(),
+            others: Others::default(),
             unrecorded: Vec::new(),
             store_problem: None,
             source_problems: Vec::new(),
@@ -95,7 +98,7 @@ impl Core {
             for command in core.world.state.recover() {
                 match command {
                     Command::Start(launch)
-                        if rebooted && launch.step.built_in().is_none() && !core.runner.is_alive(launch.attempt) =>
+                        if rebooted && !launch.step.is_safe_to_repeat() && !core.runner.is_alive(launch.attempt) =>
                     {
                         core.decide(Event::Finished(launch.attempt, core.runner.report_after_reboot(launch.attempt)));
                     }
@@ -124,6 +127,7 @@ impl Core {
                 .store_problem
                 .iter()
                 .chain(&self.source_problems)
+                .chain(self.others.problems())
                 .chain(self.registry_problems.values())
                 .cloned()
                 .collect();
@@ -140,7 +144,11 @@ impl Core {
                 return !self.config.once;
             }
             // With no script running, all that is left waits for a person or for a freeze to end.
-            if self.config.once && self.listed && (running == 0 || self.store_problem.is_some()) {
+            if self.config.once
+                && self.listed
+                && self.others.have_answered()
+                && (!self.world.state.is_busy() || self.store_problem.is_some())
+            {
                 let diagnostics =
                     self.world.problems.iter().chain(self.world.tips.values().flat_map(|tip| &tip.diagnostics));
                 return !self.saw_failure && !diagnostics.into_iter().any(Diagnostic::is_error);
@@ -208,6 +216,7 @@ impl Core {
     fn handle_event(&mut self, message: Message) -> Result<(), StoreError> {
         match message {
             Message::Listed(listing) => self.observe(listing),
+            Message::OtherListed(key, listing) => self.observe_other(&key, listing),
             Message::Tags(watch, tags) => self.save().and_then(|()| self.take_tags(&watch, tags)),
             Message::Drift(number, finding) => self.save().map(|()| self.take_finding(number, finding)),
             Message::Act(request, reply) => {
@@ -239,6 +248,7 @@ impl Core {
         }
         // If this fails too, the next attempt reloads again before it decides anything.
         let _ = self.world.reload();
+        self.others.forget_files();
     }
 
     pub fn decide(&mut self, event: Event) {

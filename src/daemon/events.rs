@@ -59,21 +59,22 @@ impl Core {
     }
 
     pub fn hook(&mut self, hook: Hook) -> Result<Result<Acted, Rejection>, StoreError> {
-        let (pipeline, key, digest, event, caller) = match hook {
+        let (pipeline, id, key, digest, event, caller) = match hook {
             Hook::Note(delivery) => {
                 return self.record(None, &Delivery { at: self.world.now, ..delivery }).map(|()| Ok(Acted::default()));
             }
-            Hook::Call { pipeline, key, digest, event, caller } => (pipeline, key, digest, event, caller),
+            Hook::Call { pipeline, trigger, key, digest, event, caller } => {
+                (pipeline, trigger, key, digest, event, caller)
+            }
         };
         let mut delivery = Delivery { digest: Some(digest), ..self.delivery("webhook", &pipeline, key.clone()) };
-        let key = key.map(|key| format!("webhook {key}"));
+        let key = key.map(|key| format!("webhook{} {key}", id.as_ref().map(|id| format!("/{id}")).unwrap_or_default()));
         let earlier = key.as_ref().map(|key| self.world.store.delivery(&pipeline, key)).transpose()?.flatten();
         let rule = self.context().and_then(|context| {
             Ok(trigger::find_plan(context.tip, &pipeline)?
                 .pipeline
                 .events
-                .webhook
-                .as_ref()
+                .webhook(id.as_deref())
                 .map(|hook| hook.rule.clone()))
         });
         let answer = match (&earlier, rule) {
@@ -105,9 +106,9 @@ impl Core {
         let mut watches: Vec<Watch> = Vec::new();
         let mut keys = BTreeSet::new();
         for (tip, plan) in plans {
-            for spec in &plan.pipeline.events.artifacts {
+            for spec in plan.pipeline.events.artifacts.iter().map(|spec| tip.catalog.with_login(spec)) {
                 let ciphertext = spec.secret.as_ref().and_then(|id| tip.catalog.ciphertext(id));
-                let mut watch = Watch { pipeline: plan.id().to_owned(), spec: spec.clone(), ciphertext, ordinal: 0 };
+                let mut watch = Watch { pipeline: plan.id().to_owned(), spec, ciphertext, ordinal: 0 };
                 while !keys.insert(watch.key()) {
                     watch.ordinal += 1;
                 }
@@ -183,17 +184,20 @@ impl Core {
         let nobody = Principal::new("", Role::Deployer);
         let caller = caller.unwrap_or(&nobody);
         let request = Request::new(delivery.pipeline.as_deref().unwrap_or_default(), trigger, &caller.name);
-        let decided = request.for_event(rule, event).map_err(Rejection::from).and_then(|request| match request {
-            Err(why) => Ok(Err(why)),
-            Ok(request) => {
-                let requested = trigger::fire(self.context()?, request)?;
-                requested
-                    .proposals
-                    .iter()
-                    .try_for_each(|proposal| reaches_jobs(caller, &proposal.jobs))
-                    .map(|()| Ok(requested))
-            }
-        });
+        let decided =
+            self.context().and_then(|context| Ok(request.for_event(rule, event, context)?)).and_then(|request| {
+                match request {
+                    Err(why) => Ok(Err(why)),
+                    Ok(request) => {
+                        let requested = trigger::fire(self.context()?, request)?;
+                        requested
+                            .proposals
+                            .iter()
+                            .try_for_each(|proposal| reaches_jobs(caller, &proposal.jobs))
+                            .map(|()| Ok(requested))
+                    }
+                }
+            });
         match decided.inspect_err(|rejection| delivery.detail.clone_from(&rejection.message))? {
             Err(why) => (delivery.verdict, delivery.detail) = (Verdict::Ignored, why.to_owned()),
             Ok(requested) => {

@@ -23,6 +23,7 @@ pub(super) type Reply<T> = oneshot::Sender<Result<T, Rejection>>;
 
 pub(super) enum Message {
     Listed(Result<Listing, SourceError>),
+    OtherListed(String, Result<Listing, SourceError>),
     Finished(AttemptId, Report),
     Tags(Box<Watch>, Result<Vec<String>, String>),
     Drift(u64, crate::drift::Finding),

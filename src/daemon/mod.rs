@@ -10,8 +10,11 @@ mod events;
 mod freezes;
 mod handle;
 mod init;
+mod intervene;
 mod news;
 mod observe;
+mod others;
+mod pauses;
 mod remove;
 mod requests;
 mod rollback;
@@ -29,8 +32,8 @@ pub use clock::Clock;
 pub use handle::Handle;
 pub use init::{in_container, run_as_init};
 pub use requests::{
-    Acted, Action, CancelRequest, FreezeRequest, Hook, PauseRequest, PromoteRequest, RemoveRequest, RetryRequest,
-    RollbackRequest, RunRequest, UnfreezeRequest, VoteRequest,
+    Acted, Action, CancelRequest, FreezeRequest, Hook, InputRequest, InterveneRequest, PauseRequest, PromoteRequest,
+    RemoveRequest, RetryRequest, RollbackRequest, RunRequest, UnfreezeRequest, VoteRequest,
 };
 
 use self::core::Core;

@@ -3,10 +3,12 @@
 use std::collections::HashSet;
 
 use super::core::Core;
+use super::others::{grafts, with_grafts};
 use crate::catalog::Remembered;
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::plan::Revision;
 use crate::report::SourceRecord;
+use crate::snapshot::Commit;
 use crate::snapshot::{RefName, short};
 use crate::source::{self, Listing, Reader, SourceError, redact};
 use crate::store::{RefRecord, Rewrite, StoreError};
@@ -37,6 +39,10 @@ impl Core {
             self.batch.news.push(format!("{location} can be read again"));
         }
         self.source_problems = problems;
+        if self.batch.new_tip {
+            self.others.wake();
+        }
+        self.watch_others();
         let is_first = !std::mem::replace(&mut self.listed, true);
         self.batch.reconcile |= is_first;
         self.batch.new_tip |= is_first;
@@ -137,6 +143,7 @@ impl Core {
             Err(error) => return Ok(Err(error)),
         };
         let (store, old) = (&self.world.store, self.world.tips.get(name));
+        let (commit, tree) = with_grafts(commit, tree, old.and_then(|old| grafts(&old.catalog.tree)));
         if old.is_some_and(|old| *old.commit == commit) {
             return Ok(Ok(()));
         }
@@ -153,6 +160,18 @@ impl Core {
             Some(old) => old.next(commit.clone(), tree, Some(name), store)?,
             None => Revision::read(commit.clone(), tree, Some(name), store)?,
         };
+        let tip = self.regraft(name, &tip, old.map(|old| &**old))?.unwrap_or(tip);
+        let from = self.world.refs.get(name).map(|record| record.commit_id.clone());
+        if let Some(from) = from.filter(|from| from != id && (name.is_tag() || reader.rewrites(from, id))) {
+            self.batch.news.push(format!("{name} was rewritten: {} is not before {}", short(&from), short(id)));
+            store.add_rewrite(&Rewrite { name: name.clone(), from, to: id.to_owned(), at: self.world.now })?;
+        }
+        self.batch.news.push(format!("{name} is at {} {}", short(id), commit.subject()).trim_end().to_owned());
+        self.set_tip(name, tip).map(Ok)
+    }
+
+    pub fn set_tip(&mut self, name: &RefName, tip: Revision) -> Result<(), StoreError> {
+        let (store, old) = (&self.world.store, self.world.tips.get(name));
         if let Some(old) = old.filter(|_| self.world.first_tip().is_some_and(|(first, _)| first == name)) {
             // A promotion is rendered from the last commit at which its source's fingerprint held.
             let state = &self.world.state;
@@ -169,20 +188,11 @@ impl Core {
         let known = |diagnostic: &&Diagnostic| old.is_some_and(|old| old.diagnostics.binary_search(diagnostic).is_ok());
         tip.diagnostics.iter().filter(|diagnostic| !known(diagnostic)).take(50).for_each(log);
 
-        let from = self.world.refs.get(name).map(|record| record.commit_id.clone());
-        if let Some(from) = from.filter(|from| from != id && (name.is_tag() || reader.rewrites(from, id))) {
-            self.batch.news.push(format!("{name} was rewritten: {} is not before {}", short(&from), short(id)));
-            store.add_rewrite(&Rewrite { name: name.clone(), from, to: id.to_owned(), at: self.world.now })?;
-        }
-        self.batch.news.push(format!("{name} is at {} {}", short(id), commit.subject()).trim_end().to_owned());
-        self.set_ref(
-            name,
-            RefRecord { commit_id: id.to_owned(), active: Some(commit), remembered: tip.catalog.remembered.clone() },
-        )?;
+        let (commit_id, active) = (tip.commit.id.clone(), Some(Commit::clone(&tip.commit)));
+        self.set_ref(name, RefRecord { commit_id, active, remembered: tip.catalog.remembered.clone() })?;
         self.world.tips.insert(name.clone(), tip.into());
-        self.batch.new_tip = true;
-        self.batch.reconcile = true;
-        Ok(Ok(()))
+        (self.batch.new_tip, self.batch.reconcile) = (true, true);
+        Ok(())
     }
 
     fn set_ref(&mut self, name: &RefName, record: RefRecord) -> Result<(), StoreError> {
@@ -224,7 +234,7 @@ impl Core {
     }
 }
 
-fn log(diagnostic: &Diagnostic) {
+pub(super) fn log(diagnostic: &Diagnostic) {
     let hint = diagnostic.hint.as_ref().map(|hint| format!(" ({hint})")).unwrap_or_default();
     let line = crate::text::printable(&format!("{diagnostic}{hint}"));
     if diagnostic.is_error() { tracing::error!("{line}") } else { tracing::warn!("{line}") }

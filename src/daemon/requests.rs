@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::Principal;
 use crate::catalog::TargetFilter;
-use crate::engine::{ReleaseId, RunId};
+use crate::engine::{Choice, ReleaseId, RunId};
 use crate::expr::Value;
 use crate::plan::Values;
 use crate::report::Targets;
@@ -20,6 +20,8 @@ pub enum Action {
     Cancel(RunId, CancelRequest),
     Approve(RunId, VoteRequest),
     Reject(RunId, VoteRequest),
+    Intervene(RunId, InterveneRequest),
+    Input(RunId, InputRequest),
     Rollback(RollbackRequest),
     Pause(PauseRequest),
     Resume(Targets),
@@ -35,6 +37,7 @@ pub enum Action {
 pub enum Hook {
     Call {
         pipeline: String,
+        trigger: Option<String>,
         key: Option<String>,
         digest: ObjectId,
         event: Value,
@@ -50,6 +53,10 @@ pub struct RunRequest {
     pub pipeline: String,
     #[serde(default)]
     pub inputs: Values,
+    #[serde(default)]
+    pub input_sets: Vec<String>,
+    #[serde(default)]
+    pub stages: Vec<String>,
     #[serde(flatten)]
     pub filter: TargetFilter,
     pub override_freeze: Option<String>,
@@ -89,6 +96,22 @@ pub struct VoteRequest {
     /// The run's `plan`, as the voter saw it.
     pub plan: Option<String>,
     pub override_freeze: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct InterveneRequest {
+    pub action: Choice,
+    /// A step's id, name or handle. Needed when several could be meant.
+    pub step: Option<String>,
+    #[serde(flatten)]
+    pub filter: TargetFilter,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct InputRequest {
+    pub inputs: Values,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -37,6 +37,7 @@ impl Pass<'_> {
         let mut pending = vec![index];
         let mut seen = BTreeSet::new();
         while let Some(job) = pending.pop() {
+            pending.extend(self.run.companions(job).into_iter().filter(|other| together.insert(*other)));
             for node in &self.run.jobs[job].work.nodes {
                 self.run.ancestors(*node, &mut seen, |node| {
                     let open = self.flows.get(node) != Some(&Flow::Passed);

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::execute::Rest;
+use super::approach::Arrival;
+use super::ties::PoolState;
 use super::verdict::Failure;
-use super::{Command, Hold, Job, Ledger, Mark, NodeKind, Outcome, Phase, Run, RunStatus, StageStatus, State};
+use super::{Command, Hold, Job, Ledger, Mark, NodeKind, Outcome, Phase, Run, RunStatus, State};
 use super::{JobId, Wait};
 use crate::plan::{Fingerprint, Outputs};
 use crate::time::Time;
@@ -20,13 +21,18 @@ pub(super) enum Flow {
 
 impl State {
     pub(super) fn advance(&mut self, now: Time, commands: &mut Vec<Command>) {
-        // What each job waits for is found anew, so that no reason outlives its cause.
         let jobs =
             self.runs.values_mut().flat_map(|run| (run.id..=run.id).cycle().zip(run.jobs.iter_mut().enumerate()));
         let waited: BTreeMap<JobId, Wait> =
             jobs.filter_map(|(run, (index, job))| Some((JobId { run, index }, job.waiting.take()?))).collect();
-        // Jobs that hold locks get free slots first, so what has begun ends before more begins.
-        while self.pass(now, false, commands) || self.pass(now, true, commands) {}
+        loop {
+            // Jobs that hold locks get free slots first, so what has begun ends before more begins.
+            while self.pass(now, false, commands) || self.pass(now, true, commands) {}
+            self.end_runs(now);
+            if !(self.unwind(now, commands) | self.grant_turns(now, commands)) {
+                break;
+            }
+        }
 
         for (id, job) in
             self.runs.values().flat_map(Run::jobs_with_ids).filter(|(id, job)| job.waiting.as_ref() != waited.get(id))
@@ -36,8 +42,10 @@ impl State {
             changes.jobs.insert(id);
             changes.runs.insert(id.run);
         }
+    }
 
-        let ended = self.runs.extract_if(.., |_, run| run.jobs.iter().all(|job| job.outcome().is_some()));
+    fn end_runs(&mut self, now: Time) {
+        let ended = self.runs.extract_if(.., |_, run| run.is_over());
         for (id, mut run) in ended {
             run.progress.ended = Some(now);
             self.ledger.note_tests(&run);
@@ -66,15 +74,22 @@ impl State {
         let promotions = self.jobs().filter(|(_, job)| job.work.promotion.is_some() && job.outcome().is_none());
         let promoting = &promotions.map(|(_, job)| job.work.fingerprint).collect();
         for run in self.runs.values_mut() {
+            let pools = run.pools();
+            let is_tied = !pools.is_empty();
             let settled = |run: &Run| {
-                run.jobs
-                    .iter()
-                    .map(|job| job.undo.iter().count() + job.verdict.iter().count() + job.outcome().iter().count())
-                    .sum::<usize>()
+                let stages = |job: &Job| job.stages.iter().filter(|stage| is_tied && stage.passed()).count();
+                let marks = |job: &Job| {
+                    [job.undo.is_some(), job.verdict.is_some(), job.outcome().is_some(), job.stopping.is_some()]
+                };
+                Vec::from_iter(run.jobs.iter().map(|job| (marks(job), job.stages.len(), stages(job))))
             };
             let before = settled(run);
-            Pass { run, now, ledger: &mut self.ledger, commands, promoting, flows: Vec::new() }.walk(begin);
-            moved |= settled(run) != before;
+            // What each job waits for is found anew, so that no reason outlives its cause.
+            run.jobs.iter_mut().filter(|job| job.holds_lock() || begin).for_each(|job| job.waiting = None);
+            let (flows, at_rest) = Default::default();
+            let mut pass = Pass { run, now, ledger: &mut self.ledger, commands, promoting, flows, at_rest, pools };
+            pass.walk(begin);
+            moved |= pass.open_barriers() || settled(run) != before;
         }
         moved
     }
@@ -82,13 +97,16 @@ impl State {
 
 pub(super) struct Pass<'a> {
     pub run: &'a mut Run,
-    now: Time,
+    pub now: Time,
     pub ledger: &'a mut Ledger,
     commands: &'a mut Vec<Command>,
     /// The promotions that had not ended when the pass began.
     promoting: &'a HashSet<Fingerprint>,
     /// For the nodes that the walk has passed.
     pub flows: Vec<Flow>,
+    /// For those nodes, whether they and all before them are over, rollbacks included.
+    at_rest: Vec<bool>,
+    pub pools: BTreeMap<usize, PoolState>,
 }
 
 impl Pass<'_> {
@@ -96,6 +114,7 @@ impl Pass<'_> {
         self.drop_needless_gates();
         for node in 0..self.run.nodes.len() {
             let before = self.flow_before(node);
+            let mut is_at_rest = self.run.nodes[node].after.iter().all(|earlier| self.at_rest[*earlier]);
             let revoked =
                 |run: &Run, release: Option<u64>| release.is_some_and(|id| run.progress.revoked.contains(&id));
             let own = match self.run.nodes[node].kind {
@@ -107,8 +126,12 @@ impl Pass<'_> {
                     if mark.is_some_and(|mark| mark.proves(fingerprint)) { before } else { Flow::Stopped(node) }
                 }
                 NodeKind::Stage { job, index } => {
-                    self.move_job(job, index, before, begin);
+                    let may_enter = self.keeps_pace(node, job, index);
+                    self.move_job(job, index, Arrival { before, is_at_rest, may_enter }, begin);
                     let job = &self.run.jobs[job];
+                    let is_done = job.outcome().is_some()
+                        || job.phase != Phase::Undoing && job.stages.get(index).is_some_and(|stage| stage.passed());
+                    is_at_rest &= is_done && !(self.run.progress.is_unwinding && job.is_to_unwind());
                     match job.phase {
                         _ if revoked(self.run, job.release.as_ref().map(|release| release.id)) => Flow::Stopped(node),
                         Phase::Ended(outcome) if outcome.passed() => before,
@@ -118,6 +141,7 @@ impl Pass<'_> {
                     }
                 }
             };
+            self.at_rest.push(is_at_rest);
             self.flows.push(if let Flow::Stopped(_) = before { before } else { own });
         }
     }
@@ -132,64 +156,6 @@ impl Pass<'_> {
         self.run.turn(job, self.now, self.ledger, self.commands)
     }
 
-    fn move_job(&mut self, index: usize, stage: usize, before: Flow, begin: bool) {
-        let job = &self.run.jobs[index];
-        let is_next = job.current() == Some(stage);
-        let entered = job.stages.get(stage).is_some_and(|stage| stage.status == StageStatus::Running);
-        match (job.phase, before) {
-            (Phase::Pending, _) if begin && self.run.origin.trigger.is_upkeep() => {
-                self.begin(index);
-                if self.run.jobs[index].holds_lock() {
-                    self.turn(index).drive(None);
-                }
-            }
-            (Phase::Pending, Flow::Stopped(cause)) => self.block(index, cause),
-            (Phase::Pending, Flow::Passed) if begin && is_next => self.approach(index, stage, entered),
-            (Phase::Undoing, _) => {
-                self.turn(index).drive(None);
-            }
-            (Phase::Active, _) if entered || job.verdict.is_some() => {
-                self.turn(index).drive(None);
-            }
-            (Phase::Active, Flow::Stopped(cause)) if is_next => {
-                // It has done nothing wrong itself, so it is held only if a gate says so.
-                let (_, reason, hold) = self.explain(cause);
-                self.turn(index).fail(Failure {
-                    outcome: Outcome::Blocked,
-                    hold,
-                    ..Failure::new(format!("it cannot go on, because {reason}"))
-                });
-            }
-            (Phase::Active, Flow::Passed) if is_next => {
-                let outputs = self.outputs_before(index, stage);
-                self.turn(index).drive(Some(outputs));
-            }
-            _ => {}
-        }
-    }
-
-    /// Takes a job without a lock through its checks, and up to its first script.
-    fn approach(&mut self, index: usize, stage: usize, entered: bool) {
-        let mut halt = Rest::Waiting;
-        if entered {
-            halt = self.turn(index).drive(None);
-        } else if let Err(failure) = self.bind(index).and_then(|()| self.judge_early(index)) {
-            self.turn(index).fail(failure);
-        } else {
-            let outputs = self.outputs_before(index, stage);
-            halt = self.turn(index).drive(Some(outputs));
-        }
-        if halt == Rest::ForLock {
-            self.begin(index);
-            self.turn(index).drive(None);
-        }
-    }
-
-    /// Nobody is asked to approve what a policy is sure to deny.
-    fn judge_early(&mut self, index: usize) -> Result<(), Failure> {
-        if self.run.jobs[index].work.recipe.reads_other_stages() { Ok(()) } else { self.turn(index).consult_policies() }
-    }
-
     /// Lists everything that `node` comes after.
     pub fn earlier(&self, node: usize) -> Vec<&NodeKind> {
         let mut seen = BTreeSet::new();
@@ -198,7 +164,7 @@ impl Pass<'_> {
     }
 
     /// Gathers what other jobs published. Of several runs of one stage, the job's own service's wins.
-    fn outputs_before(&self, index: usize, stage: usize) -> Outputs {
+    pub fn outputs_before(&self, index: usize, stage: usize) -> Outputs {
         let job = &self.run.jobs[index];
         if !job.work.recipe.reads_other_stages() {
             return Outputs::new();
@@ -215,32 +181,17 @@ impl Pass<'_> {
         published.into_iter().flat_map(|(_, outputs)| outputs.clone()).collect()
     }
 
-    fn block(&mut self, index: usize, cause: usize) {
-        let (outcome, reason, hold) = self.explain(cause);
-        self.turn(index).end(outcome, Some(reason), hold);
-    }
-
-    /// Says how a job that waits for the stopped node `cause` ends.
-    fn explain(&self, cause: usize) -> (Outcome, String, Option<Hold>) {
-        let job = match &self.run.nodes[cause].kind {
-            NodeKind::Stage { job, .. } => &self.run.jobs[*job],
-            NodeKind::Proved { target, .. } => return (Outcome::Blocked, format!("{target} was rolled back"), None),
-            NodeKind::Awaited { target, .. } => return (Outcome::Blocked, format!("{target} was not promoted"), None),
-            NodeKind::Join => return (Outcome::Blocked, "an earlier stage did not succeed".to_owned(), None),
-        };
-        let (outcome, what) = match job.outcome() {
-            Some(Outcome::Superseded) => (Outcome::Superseded, "was superseded"),
-            Some(Outcome::Succeeded) => (Outcome::Blocked, "was rolled back"),
-            Some(Outcome::Blocked) => (Outcome::Blocked, "did not run"),
-            Some(Outcome::Cancelled) => (Outcome::Blocked, "was cancelled"),
-            _ => (Outcome::Blocked, "failed"),
-        };
-        let gate_failed = job.work.target.is_none() && job.outcome() == Some(Outcome::Failed);
-        (outcome, format!("{} {what}", job.label()), gate_failed.then_some(Hold::Gate(self.run.origin.gates)))
-    }
-
     fn drop_needless_gates(&mut self) {
-        let is_idle_gate = |job: &Job| !job.work.guards.is_empty() && job.phase == Phase::Pending;
+        let is_idle_gate = |job: &Job| {
+            let is_idle = job.phase == Phase::Pending && job.stopping.is_none();
+            is_idle && !job.work.guards.is_empty() && !job.stages.iter().any(|stage| stage.follows_failure)
+        };
+        let has_failure = self.run.jobs.iter().any(|job| {
+            job.phase == Phase::Undoing
+                || matches!(job.outcome(), Some(Outcome::Failed | Outcome::RolledBack | Outcome::NeedsAttention))
+        });
+        let is_idle_gate =
+            |job: &Job| is_idle_gate(job) && !(has_failure && job.work.recipe.stages[0].may_follow_failure());
         if !self.run.jobs.iter().any(is_idle_gate) {
             return;
         }
@@ -250,7 +201,8 @@ impl Pass<'_> {
                 let job = &self.run.jobs[index];
                 needed[node] |= job.work.target.is_some() && job.outcome().is_none();
                 if !needed[node] && is_idle_gate(job) {
-                    self.turn(index).end(Outcome::Skipped, Some("nothing after it is left to deploy".to_owned()), None);
+                    let failure = Failure::new("nothing after it is left to deploy".to_owned());
+                    self.turn(index).fail(Failure { outcome: Outcome::Skipped, hold: None, ..failure });
                 }
             }
             if needed[node] {

@@ -83,6 +83,7 @@ impl Turn<'_> {
     pub fn approval_step(
         &mut self,
         position: usize,
+        index: usize,
         step: &Step,
         approval: &ApprovalStep,
     ) -> Result<Option<String>, Failure> {
@@ -107,7 +108,16 @@ impl Turn<'_> {
             Approvers { timeout, ..approval.approvers.clone() },
             message.map(|message| text_of(&message.value)),
         );
-        self.ask(serde_json::json!([stage.id, step.id, subject]).to_string(), request)
+        // A retry asks anew.
+        let records = &self.job.stages[position].steps;
+        let tries = records[..index]
+            .iter()
+            .filter(|earlier| earlier.path == records[index].path && earlier.started.is_some())
+            .count();
+        let key = serde_json::json!([stage.id, step.key(true), subject, tries]).to_string();
+        let asked = self.ask(key.clone(), request);
+        self.job.stages[position].steps[index].deadline = self.run.approvals.get(&key).and_then(Approval::deadline);
+        asked
     }
 
     pub fn request(
@@ -144,7 +154,7 @@ impl Turn<'_> {
         if deadline.is_some_and(|deadline| deadline <= self.now) {
             return failure(FailureKind::Timeout, "not approved in time".to_owned());
         }
-        self.job.waiting = Some(Wait::Approval { key, deadline });
+        self.job.wait_for(Wait::Approval { key, deadline });
         Ok(None)
     }
 }

@@ -1,87 +1,166 @@
-//! Stops a job's running attempt, and records its report.
+//! Stops attempts, and records their reports.
 
-use super::job::Stop;
-use super::verdict::Failure;
-use super::{AttemptId, Command, Report, WorkspaceId};
-use crate::spec::FailureKind;
-use crate::time::format_duration;
 use std::collections::BTreeMap;
 
 use super::execute::Turn;
+use super::record::Stop;
+use super::verdict::Failure;
+use super::{AttemptId, Command, Hold, Report, StepStatus, WorkspaceId};
+use crate::expr::Condition;
+use crate::plan::{add_own_outputs, published_as};
+use crate::spec::{Action, FailureKind, Poll};
+use crate::time::format_duration;
+
+type Published = BTreeMap<String, String>;
 
 impl Turn<'_> {
-    /// Tells the running attempt to stop. Its report decides what follows.
-    pub fn stop(&mut self, why: Stop) {
-        if let Some(((stage, step), _)) = self.job.attempt() {
-            self.touch();
-            self.job.stopping = Some(why);
-            self.commands.push(Command::Stop(AttemptId { workspace: WorkspaceId { job: self.id, stage }, step }));
+    /// Tells an attempt to stop, whose report then decides what follows. A step that has none ends at once.
+    pub fn stop(&mut self, position: usize, index: usize, why: Stop) {
+        let record = &self.job.stages[position].steps[index];
+        if !record.is_open() || record.stopping.is_some() {
+            return;
+        } else if record.status != StepStatus::Running {
+            self.job.question.take_if(|_| record.awaits == Some(super::record::Awaits::Confirmation));
+            return self.finish(
+                position,
+                index,
+                if record.started.is_some() { StepStatus::Cancelled } else { StepStatus::Skipped },
+            );
         }
+        let attempt = AttemptId { workspace: WorkspaceId { job: self.id, stage: position }, step: index };
+        self.commands.extend(record.is_attempt().then_some(Command::Stop(attempt)));
+        self.record_mut(position, index).stopping = Some(why);
     }
 
     /// Records an attempt's report. A report that comes twice, or late, changes nothing.
     pub fn record(&mut self, attempt: AttemptId, report: Report) {
-        let position = attempt.workspace.stage;
-        if self.job.attempt().map(|(at, _)| at) != Some((position, attempt.step)) {
+        let (position, index) = (attempt.workspace.stage, attempt.step);
+        let Some(record) =
+            self.job.stages.get(position).and_then(|stage| stage.steps.get(index)).filter(|record| record.is_attempt())
+        else {
             return;
+        };
+        self.ledger.running -= usize::from(record.takes_slot());
+        let concluded = self.take_report(position, index, report);
+        if let Some(failure) = self.job.stopping.take().or(concluded.err()) {
+            self.fail(failure);
         }
-        self.touch();
-        self.ledger.running -= 1;
-        let (stage, steps) = self.job.definition(position);
-        let (stage, step) = (stage.clone(), steps[attempt.step].clone());
-        let stopping = self.job.stopping.take();
-        let started = self.job.stages[position].steps[attempt.step].started.unwrap_or(self.now);
-        let allowed = self.job.stages[position].steps[attempt.step].deadline.unwrap_or(self.now).since(started);
-        if matches!(report, Report::Unstarted(_) | Report::Refused(_) | Report::Unconfirmed(_)) {
-            self.job.stages[position].steps[attempt.step].deadline = None;
-        }
-        let timed_out = format!("timed out after {}", format_duration(allowed, 2));
+    }
+
+    fn take_report(&mut self, position: usize, index: usize, report: Report) -> Result<(), Failure> {
+        let (step, now, is_ending) = (self.job.framed(position, index), self.now, self.job.stopping.is_some());
+        let record = self.record_mut(position, index);
+        let stopping = record.stopping.take().map(|why| if is_ending { Stop::Dropped } else { why });
+        let allowed = format_duration(record.deadline.unwrap_or(now).since(record.started.unwrap_or(now)), 2);
+        let (kind, report) = match report {
+            Report::Because(kind, report) => (kind, *report),
+            report => (FailureKind::Unknown, report),
+        };
+        record.has_acted = !matches!(report, Report::Unstarted(_) | Report::Refused(_) | Report::Unconfirmed(_));
+        let is_late = stopping == Some(Stop::Timeout);
         let (problem, outputs) = match report {
             Report::Unconfirmed(question) if stopping.is_none() => {
-                return self.put_question(position, attempt.step, question);
+                return Ok(self.put_question(position, index, question));
             }
             // A built-in step that is stopped says what it was waiting for.
-            Report::Failed(message, _) | Report::Refused(message)
-                if stopping == Some(Stop::Timeout) && step.built_in().is_some() =>
-            {
-                let message = format!("{timed_out}: {}", message.trim_start_matches("failed: "));
-                (Some((FailureKind::Timeout, message)), BTreeMap::new())
-            }
+            Report::Failed(message, _) | Report::Refused(message) if is_late && step.built_in().is_some() => (
+                Some((
+                    FailureKind::Timeout,
+                    format!("timed out after {allowed}: {}", message.trim_start_matches("failed: ")),
+                )),
+                Published::new(),
+            ),
             Report::Succeeded(outputs) => (None, outputs),
-            Report::Failed(message, outputs) => (Some((FailureKind::Unknown, message)), outputs),
-            Report::Stopped | Report::Unstarted(_) if stopping == Some(Stop::Timeout) => {
-                (Some((FailureKind::Timeout, timed_out)), BTreeMap::new())
+            Report::Failed(message, outputs) => (Some((kind, message)), outputs),
+            Report::Stopped | Report::Unstarted(_) if is_late => {
+                (Some((FailureKind::Timeout, format!("timed out after {allowed}"))), Published::new())
             }
-            Report::Stopped => (Some((FailureKind::Unknown, "was stopped".to_owned())), BTreeMap::new()),
-            Report::Unstarted(message) => {
-                (Some((FailureKind::Unknown, format!("did not start: {message}"))), BTreeMap::new())
-            }
+            Report::Stopped | Report::Because(..) => (Some((kind, "was stopped".to_owned())), Published::new()),
+            Report::Unstarted(message) => (Some((kind, format!("did not start: {message}"))), Published::new()),
             Report::Refused(message) | Report::Unconfirmed(message) => {
-                (Some((FailureKind::Unknown, format!("failed: {message}"))), BTreeMap::new())
+                (Some((kind, format!("failed: {message}"))), Published::new())
             }
             Report::Lost => {
                 let message = "ended without a result (delegate-restart), and is not run again".to_owned();
-                (Some((FailureKind::DelegateRestart, message)), BTreeMap::new())
+                (Some((FailureKind::DelegateRestart, message)), Published::new())
             }
         };
-        let (role, is_implied) = (self.job.stages[position].role, step.at.file.is_empty());
-        if !is_implied {
-            self.outputs(role).entry(stage.id.clone()).or_default().insert(step.id.clone(), outputs);
+        if let Some(alias) = step.action.script().and_then(|script| script.alias.as_deref()) {
+            let (stage, role) = (self.job.definition(position).0.id.clone(), self.job.stages[position].role);
+            self.outputs(role)
+                .entry(stage)
+                .or_default()
+                .entry(published_as(alias))
+                .or_default()
+                .extend(outputs.clone());
         }
-        let place = if is_implied { String::new() } else { format!(" ({}:{})", step.at.file, step.at.line) };
+        self.with_outputs(position, index, |published| published.clone_from(&outputs));
+        match (stopping, problem, &step.action) {
+            (Some(Stop::Marked(by)), Some(_), _) => {
+                return self.fail_step(
+                    position,
+                    index,
+                    FailureKind::UserMarkFail,
+                    format!("was marked as failed by {by}"),
+                );
+            }
+            (Some(Stop::Dropped), Some((_, message)), _) => {
+                self.record_mut(position, index).message = Some(message.trim_start_matches("failed: ").to_owned());
+                self.finish(position, index, StepStatus::Cancelled);
+            }
+            (Some(Stop::Dropped), None, Action::Poll(_)) => self.finish(position, index, StepStatus::Cancelled),
+            (_, problem, Action::Poll(poll)) => {
+                return self.judge_poll(position, index, poll, problem.map_or(Ok(outputs), |(_, why)| Err(why)));
+            }
+            (Some(Stop::Done), ..) | (_, None, _) => _ = self.pass(position, index, None),
+            (_, Some((kind, message)), _) => return self.fail_step(position, index, kind, message),
+        }
+        Ok(())
+    }
 
-        let failure = match (stopping, &problem) {
-            (Some(Stop::Cancel(reason)), _) => Some(Failure::cancelled(reason)),
-            (_, problem) => problem.as_ref().map(|(kind, message)| Failure {
-                kind: *kind,
-                ..Failure::new(format!("the step `{}`{place} {message}", step.name))
-            }),
+    /// A script that fails, or says neither yes nor no, is run again until the step's time is up.
+    fn judge_poll(
+        &mut self,
+        position: usize,
+        index: usize,
+        poll: &Poll,
+        published: Result<Published, String>,
+    ) -> Result<(), Failure> {
+        let step = self.job.framed(position, index);
+        let holds = |condition: &Condition, published| {
+            self.evaluate(position, Some(&step), |scope| {
+                add_own_outputs(scope, Some(published));
+                scope.holds(condition)
+            })
         };
-
-        // The step's status already says that it has failed.
-        let message = problem.map(|(_, message)| message.trim_start_matches("failed: ").to_owned());
-        if let Err(failure) = self.conclude(position, attempt.step, message, failure) {
-            self.fail(failure);
-        }
+        let verdict = published.as_ref().map_err(String::clone).and_then(|published| {
+            let rejects = poll.reject.as_ref().map_or(Ok(false), |reject| holds(reject, published));
+            let approves = || holds(&poll.approve, published).map(|approves| approves.then_some(true));
+            rejects
+                .and_then(|rejects| if rejects { Ok(Some(false)) } else { approves() })
+                .map_err(|failure| failure.message)
+        });
+        let gives_up = self.job.stages[position].steps[index].gives_up;
+        let left = gives_up.unwrap_or(self.now).since(self.now);
+        let (kind, message) = match verdict {
+            Ok(Some(true)) => {
+                self.pass(position, index, Some("approved by its script".to_owned()));
+                return Ok(());
+            }
+            Ok(Some(false)) => (FailureKind::ApprovalRejection, "rejected by its script"),
+            _ if left.is_zero() => (FailureKind::Timeout, "not approved in time"),
+            undecided => {
+                self.record_mut(position, index).message =
+                    Some(undecided.err().unwrap_or_else(|| "not decided yet".to_owned()));
+                self.repeat(position, index, None, poll.interval.0.min(left));
+                self.job.stages[position].steps.last_mut().into_iter().for_each(|next| next.gives_up = gives_up);
+                return Ok(());
+            }
+        };
+        let failure = Failure {
+            hold: Some(Hold::Rejected),
+            ..Failure::of(kind, format!("the step `{}` was {message}", step.name))
+        };
+        self.conclude(position, index, message.to_owned(), failure)
     }
 }

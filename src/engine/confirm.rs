@@ -1,41 +1,52 @@
 //! A built-in step that would delete much stops before it changes anything, and asks.
 
 use super::execute::Turn;
+use super::record::Awaits;
+use super::tree::Progress;
 use super::verdict::Failure;
-use super::{Hold, Job, Outcome, Phase, StepStatus};
+use super::{Hold, Job, Outcome, Phase};
 
 impl Job {
     /// Tells whether no step of its release can have changed the target.
     pub(super) fn has_changed_nothing(&self) -> bool {
-        let positions = self.release.iter().flat_map(|release| &release.stages_run);
-        let mut steps =
-            positions.flat_map(|position| self.stages[*position].steps.iter().zip(self.definition(*position).1));
-        !steps.any(|(run, step)| run.deadline.is_some() && step.may_change_things())
+        !self.steps_done().any(|(record, step)| record.has_acted && step.may_change_things())
     }
 
     /// Work that only waits to be asked must not stand in the way of the commit that puts it right.
     pub fn can_be_superseded(&self) -> bool {
-        self.phase == Phase::Pending
-            || self.phase == Phase::Active && self.question.is_some() && self.has_changed_nothing()
+        let only_asks = || self.phase == Phase::Active && self.question.is_some() && self.has_changed_nothing();
+        self.stopping.is_none() && (self.phase == Phase::Pending || only_asks())
     }
 }
 
 impl Turn<'_> {
     pub fn supersede(&mut self, reason: String, hold: Option<Hold>) {
-        match self.job.phase {
-            Phase::Pending => self.end(Outcome::Superseded, Some(reason), hold),
-            _ => self.fail(Failure { outcome: Outcome::Superseded, hold, ..Failure::new(reason) }),
-        }
+        self.fail(Failure { outcome: Outcome::Superseded, hold, ..Failure::new(reason) });
     }
 
     pub fn put_question(&mut self, position: usize, index: usize, question: String) {
-        let record = &mut self.job.stages[position].steps[index];
-        (record.status, record.message) = (StepStatus::Waiting, Some(question.clone()));
+        let record = self.record_mut(position, index);
+        record.wait(Awaits::Confirmation, None);
+        record.message = Some(question.clone());
         self.job.question = Some(question);
     }
 
+    pub fn await_confirmation(&mut self, position: usize, index: usize) -> Result<Progress, Failure> {
+        match self.is_confirmed() {
+            Ok(true) => {
+                self.record_mut(position, index).message = None;
+                Ok(self.restart(position, index))
+            }
+            Ok(false) => Ok(Progress::None),
+            Err(failure) => {
+                self.job.question = None;
+                self.conclude(position, index, failure.message.clone(), failure).map(|()| Progress::Moved)
+            }
+        }
+    }
+
     /// Those who approve the environment's deployments decide, or else anyone who may approve.
-    pub fn is_confirmed(&mut self) -> Result<bool, Failure> {
+    fn is_confirmed(&mut self) -> Result<bool, Failure> {
         let approvers = self.ledger.governance.approvers(&self.job.work.recipe).unwrap_or_default();
         let name = format!("deleting objects of {}", self.job.label());
         let request = self.request(name, Vec::new(), approvers, self.job.question.clone());

@@ -1,24 +1,22 @@
-//! Takes one job through its stages and steps.
+//! Takes one job through its stages.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Outcome;
 use super::launch::Setting;
 use super::verdict::Failure;
-use super::{
-    Command, Job, JobId, Launch, Ledger, Origin, Phase, Role, RunProgress, StageRun, StageStatus, StepRun, StepStatus,
-    WorkspaceId,
-};
+use super::{Command, Job, JobId, Ledger, Origin, Phase, Role, RunProgress, StageRun, StageStatus, WorkspaceId};
+use crate::expr::FLOW;
 use crate::expr::{Condition, Datum};
 use crate::expr::{ExprError, Scope};
 use crate::plan::Outputs;
-use crate::spec::Action;
-use crate::spec::{FailureAction, FailureKind, Step};
+use crate::plan::{OWN, STATUS, flow};
+use crate::spec::Step;
+use crate::text::word;
 use crate::time::Time;
 
-const DEFAULT_STAGE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+pub(super) const DEFAULT_STAGE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// One job, with everything that moving it may touch.
 pub(super) struct Turn<'a> {
@@ -67,14 +65,14 @@ impl Turn<'_> {
     /// Goes as far as the job can without waiting. It enters a stage of its own recipe only when
     /// given the outputs of what came before that stage.
     pub fn drive(&mut self, mut entry: Option<Outputs>) -> Rest {
-        while self.job.outcome().is_none() && self.job.attempt().is_none() {
+        while self.job.outcome().is_none() && self.job.stopping.is_none() {
             let Some(position) = self.job.current() else {
                 self.complete();
                 break;
             };
             let stage = &self.job.stages[position];
             let moved = if stage.status == StageStatus::Running {
-                self.next_step(position)
+                self.sweep(position)
             } else if stage.role != Role::Deploy {
                 self.enter(position, Outputs::new()).map(|()| None)
             } else {
@@ -99,7 +97,9 @@ impl Turn<'_> {
         self.job.stages[position].status = StageStatus::Running;
         if role.runs_a_pipelines_steps() {
             self.outputs(role).insert(stage.id.clone(), BTreeMap::new());
-            if !self.holds(position, None, &pipeline.common.condition)?
+            let is_chosen = role == Role::Replay || stage.is_among(&self.origin.stages);
+            if !is_chosen
+                || !self.holds(position, None, &pipeline.common.condition)?
                 || !self.holds(position, None, &stage.common.condition)?
             {
                 self.leave(position, StageStatus::Skipped);
@@ -108,127 +108,24 @@ impl Turn<'_> {
         Ok(())
     }
 
-    /// Returns `None` if the job has moved.
-    fn next_step(&mut self, position: usize) -> Result<Option<Rest>, Failure> {
-        let StageRun { role, ref steps, .. } = self.job.stages[position];
-        let is_open = steps.last().is_some_and(|step| step.status == StepStatus::Waiting);
-        let index = steps.len() - usize::from(is_open);
-        let (stage, definitions) = self.job.definition(position);
-        let (stage, Some(step)) = (stage.clone(), definitions.get(index).cloned()) else {
-            self.leave(position, StageStatus::Succeeded);
-            return Ok(None);
-        };
-        let record = |status, started| StepRun { status, started, ended: None, deadline: None, message: None };
-        if !is_open
-            && (step.action.is_check() && role != Role::Deploy
-                || !self.holds(position, Some(&step), &step.condition)?)
-        {
-            self.outputs(role).entry(stage.id.clone()).or_default().insert(step.id.clone(), BTreeMap::new());
-            self.job.stages[position].steps.push(record(StepStatus::Skipped, None));
-            return Ok(None);
-        }
-        if step.action.is_check() {
-            if !is_open {
-                self.touch();
-                self.job.stages[position].steps.push(record(StepStatus::Waiting, Some(self.now)));
-            }
-            return self.check(position, index, &step);
-        }
-
-        if is_open {
-            match self.is_confirmed() {
-                Ok(true) => drop(self.job.stages[position].steps.pop()),
-                Ok(false) => return Ok(Some(Rest::Waiting)),
-                Err(failure) => {
-                    return self.conclude(position, index, Some(failure.message.clone()), Some(failure)).map(|()| None);
-                }
-            }
-            return Ok(None);
-        }
-
-        let changes_target =
-            role == Role::Deploy && stage.release && step.may_change_things() && !self.is_dry_run(position, &step)?;
-        if !self.job.holds_lock() {
-            return Ok(Some(Rest::ForLock));
-        } else if changes_target && !self.is_cleared()? || !self.ledger.has_slot(role != Role::Deploy) {
-            return Ok(Some(Rest::Waiting));
-        }
-        self.job.stages[position].started.get_or_insert(self.now);
-        let limit = self.stage_deadline(position);
-        if limit <= self.now {
-            let message = format!("the stage `{}` ran out of time before the step `{}`", stage.name, step.name);
-            return Err(Failure { kind: FailureKind::Timeout, ..Failure::new(message) });
-        }
-        if changes_target {
-            self.open_release(position)?;
-        }
-        let deadline = step.timeout.map_or(limit, |timeout| limit.min(self.now.plus(timeout.0)));
-        self.job.stages[position]
-            .steps
-            .push(StepRun { deadline: Some(deadline), ..record(StepStatus::Running, Some(self.now)) });
-        self.ledger.running += 1;
-        self.commands.extend(
-            Launch::of(self.id, self.job, self.origin, self.ledger).map(|launch| Command::Start(launch.into())),
-        );
-        Ok(None)
-    }
-
-    /// A dry run makes no release, whether a constant or an input asks for it.
-    fn is_dry_run(&self, position: usize, step: &Step) -> Result<bool, Failure> {
-        let Some(flag) = step.built_in().and_then(|step| step.input("only_dry_run").first()) else { return Ok(false) };
-        self.evaluate(position, Some(step), |scope| scope.render(flag)).map(|text| text.eq_ignore_ascii_case("true"))
-    }
-
-    /// Runs an approval or policy step, which the engine decides by itself.
-    fn check(&mut self, position: usize, index: usize, step: &Step) -> Result<Option<Rest>, Failure> {
-        let decided = match &step.action {
-            Action::Approval(approval) => self.approval_step(position, step, approval),
-            Action::Policy(policy) => self.policy_step(position, step, policy).map(|()| Some("allowed".to_owned())),
-            Action::Run(_) | Action::BuiltIn(_) => Ok(None),
-        };
-        let (message, failure) = match decided {
-            Ok(None) => return Ok(Some(Rest::Waiting)),
-            Ok(Some(message)) => (message, None),
-            Err(failure) => (failure.message.clone(), Some(failure)),
-        };
-        let stage = self.job.definition(position).0.id.clone();
-        self.job.outputs.entry(stage).or_default().insert(step.id.clone(), BTreeMap::new());
-        self.conclude(position, index, Some(message), failure).map(|()| None)
-    }
-
-    /// Ends a step. A failure is passed on unless an `on-failure` rule says to go on.
-    pub fn conclude(
-        &mut self,
-        position: usize,
-        index: usize,
-        message: Option<String>,
-        failure: Option<Failure>,
-    ) -> Result<(), Failure> {
-        let failure = failure.map(|failure| Failure { step: Some(index), ..failure });
-        let status = match failure.as_ref().map(|failure| (failure.outcome, self.action_for(failure))) {
-            Some((Outcome::Cancelled, _)) if message.is_some() => StepStatus::Cancelled,
-            None | Some((Outcome::Cancelled, _) | (_, FailureAction::Success)) => StepStatus::Succeeded,
-            Some((_, FailureAction::Ignore)) => StepStatus::Ignored,
-            Some((_, FailureAction::Fail | FailureAction::StageRollback)) => StepStatus::Failed,
-        };
-        self.job.question = None;
-        let record = &mut self.job.stages[position].steps[index];
-        (record.status, record.ended, record.message) = (status, Some(self.now), message);
-        failure
-            .filter(|failure| status == StepStatus::Failed || failure.outcome == Outcome::Cancelled)
-            .map_or(Ok(()), Err)
+    /// Tells whether a stage that has not been entered is to run although something before it has failed.
+    pub fn runs_after_failure(&mut self, position: usize, earlier: Outputs) -> bool {
+        self.job.stages[position].follows_failure = true;
+        earlier.into_iter().for_each(|(stage, outputs)| _ = self.job.outputs.entry(stage).or_insert(outputs));
+        // A condition that cannot be evaluated is left for entering the stage to report.
+        self.holds(position, None, &self.job.definition(position).0.common.condition).unwrap_or(true)
     }
 
     /// A rollback is not bound by the time that the pipeline was given.
-    fn stage_deadline(&self, position: usize) -> Time {
-        let StageRun { role, started, .. } = self.job.stages[position];
+    pub fn stage_deadline(&self, position: usize) -> Time {
+        let StageRun { role, started, limit, .. } = self.job.stages[position];
         let timeout = self.job.definition(position).0.common.timeout.map_or(DEFAULT_STAGE_TIMEOUT, |timeout| timeout.0);
-        let deadline = started.unwrap_or(self.now).plus(timeout);
+        let deadline = started.unwrap_or(self.now).plus(timeout).min(limit.unwrap_or(Time(i64::MAX)));
         let pipeline = self.job.work.recipe.pipeline.common.timeout.filter(|_| role == Role::Deploy);
         pipeline.zip(self.run.started).map_or(deadline, |(timeout, started)| deadline.min(started.plus(timeout.0)))
     }
 
-    fn holds(&self, position: usize, step: Option<&Step>, condition: &Option<Condition>) -> Result<bool, Failure> {
+    pub fn holds(&self, position: usize, step: Option<&Step>, condition: &Option<Condition>) -> Result<bool, Failure> {
         condition.as_ref().map_or(Ok(true), |condition| self.evaluate(position, step, |scope| scope.holds(condition)))
     }
 
@@ -236,7 +133,7 @@ impl Turn<'_> {
         &self,
         position: usize,
         step: Option<&Step>,
-        read: impl FnOnce(&Scope) -> Result<T, ExprError>,
+        read: impl FnOnce(&mut Scope) -> Result<T, ExprError>,
     ) -> Result<T, Failure> {
         let role = self.job.stages[position].role;
         let setting = Setting::of(self.id.run, self.job, self.origin, role);
@@ -246,12 +143,15 @@ impl Turn<'_> {
             .source(Role::Replay)
             .filter(|_| role == Role::Rollback)
             .map(|release| Datum::map(release.as_previous()));
-        let scope = match step {
+        let mut scope = match step {
             Some(step) => setting.recipe.step_scope(stage, step, facts, &setting.outputs, previous),
             None => setting.recipe.scope(stage, facts, &setting.outputs),
         };
+        if step.is_none() {
+            scope.set(FLOW, flow(self.job.stages[position].follows_failure));
+        }
         let at = step.map_or(&stage.at, |step| &step.at);
-        read(&scope).map_err(|error| Failure::new(format!("{at}: {}", error.explain())))
+        read(&mut scope).map_err(|error| Failure::new(format!("{at}: {}", error.explain())))
     }
 
     pub fn outputs(&mut self, role: Role) -> &mut Outputs {
@@ -263,9 +163,14 @@ impl Turn<'_> {
     }
 
     pub fn leave(&mut self, position: usize, status: StageStatus) {
+        let (role, id) = (self.job.stages[position].role, self.job.definition(position).0.id.clone());
+        if role.runs_a_pipelines_steps() {
+            let own = self.outputs(role).entry(id).or_default().entry(OWN.to_owned()).or_default();
+            own.insert(STATUS.to_owned(), word(&status).to_uppercase());
+        }
         let stage = &mut self.job.stages[position];
         stage.status = status;
-        if stage.started.is_some() {
+        if stage.steps.iter().any(|record| record.has_acted) || stage.started.is_some() {
             self.commands.push(Command::Release(WorkspaceId { job: self.id, stage: position }));
         }
         let releases_more = self
@@ -276,7 +181,7 @@ impl Turn<'_> {
             .iter()
             .skip(position + 1)
             .any(|stage| stage.deploys() || stage.release && self.job.release.is_some());
-        if stage.role == Role::Deploy && status != StageStatus::Failed && !releases_more {
+        if role == Role::Deploy && status != StageStatus::Failed && !releases_more {
             self.seal_release();
         }
     }

@@ -1,5 +1,7 @@
 //! What a deployment must pass before it changes anything: policies, approvals and freezes.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::approval::OF_ENVIRONMENT;
@@ -27,6 +29,12 @@ pub enum Wait {
     },
     /// A rule that might cover it is broken.
     Broken(String),
+    /// The step named has failed.
+    Intervention(String),
+    Inputs(BTreeSet<String>),
+    Time(Time),
+    Barrier(String),
+    Turn(String),
 }
 
 /// A freeze that a person has put on with `belay freeze`.
@@ -54,8 +62,12 @@ impl Wait {
         match self {
             Self::Approval { deadline, .. } => *deadline,
             Self::Freeze { until, .. } => *until,
-            Self::Broken(_) => None,
+            _ => None,
         }
+    }
+
+    pub fn needs_person(&self) -> bool {
+        matches!(self, Self::Approval { .. } | Self::Intervention(_) | Self::Inputs(_))
     }
 }
 
@@ -67,6 +79,15 @@ impl std::fmt::Display for Wait {
                 write!(f, "the end of {name}, at {}", crate::calendar::Zone::default().show(*until))
             }
             Self::Freeze { name, until: None } => write!(f, "the end of {name}"),
+            Self::Intervention(step) => write!(f, "`belay intervene`, as the step `{step}` has failed"),
+            Self::Inputs(names) => write!(
+                f,
+                "`belay input` to give {}",
+                Vec::from_iter(names.iter().map(|name| format!("`{name}`"))).join(", ")
+            ),
+            Self::Time(time) => write!(f, "the time {}", crate::calendar::Zone::default().show(*time)),
+            Self::Barrier(name) => write!(f, "the others at the barrier `{name}`"),
+            Self::Turn(key) => write!(f, "its turn at `{key}`"),
             Self::Broken(problem) => write!(f, "a rule to be mended: {problem}"),
         }
     }
@@ -104,7 +125,7 @@ impl Turn<'_> {
             || self.job.work.target.is_none() && self.job.stages.iter().any(|stage| stage.started.is_some());
         let Some(environment) = recipe.changed_environment().filter(|_| !has_begun) else { return Ok(true) };
         if let Some(problem) = self.ledger.governance.problem(&recipe) {
-            self.job.waiting = Some(Wait::Broken(problem.to_string()));
+            self.job.wait_for(Wait::Broken(problem.to_string()));
             return Ok(false);
         }
         self.consult_policies()?;
@@ -115,8 +136,8 @@ impl Turn<'_> {
                 return Ok(false);
             }
         }
-        self.job.waiting = self.ledger.freeze_on(&recipe, self.now).filter(|_| self.run.freeze_override.is_none());
-        Ok(self.job.waiting.is_none())
+        let freeze = self.ledger.freeze_on(&recipe, self.now).filter(|_| self.run.freeze_override.is_none());
+        Ok(freeze.map(|freeze| self.job.wait_for(freeze)).is_none())
     }
 
     /// Asks the rules for every deployment, unless it has with these policies, inputs and outputs.

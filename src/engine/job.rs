@@ -1,16 +1,20 @@
 //! A job: a run's stages on one target, locked, judged and rolled back together.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::record::Awaits;
+use super::record::{Shape, StepRun, step_at};
+use super::verdict::Failure;
 use super::{Hold, Proof, ReleaseId, Wait};
 use super::{Pins, Release};
+use super::{Role, StageRun, StageStatus};
 use crate::catalog::TargetId;
 use crate::plan::{Fingerprint, Outputs, Recipe, Values};
 use crate::snapshot::Commit;
 use crate::snapshot::ObjectId;
-use crate::spec::{Operation, Stage, Step};
+use crate::spec::{Frame, Stage, Step};
 use crate::time::Time;
 
 /// What a job is asked to do. It never changes.
@@ -59,11 +63,15 @@ pub struct Job {
     /// What a built-in step has asked a person, until they have agreed.
     pub question: Option<String>,
     pub is_confirmed: bool,
+    /// Whether no more of its stages may run, whatever their `if` says.
+    pub is_aborted: bool,
     pub undo: Option<Undo>,
     /// How it will end, once it has tidied up.
     pub verdict: Option<(Outcome, Option<Hold>)>,
-    /// Why the running attempt has been told to stop.
-    pub stopping: Option<Stop>,
+    /// How it fails, once its attempts have stopped.
+    pub stopping: Option<Failure>,
+    /// The release that its own took the place of, while the run may yet go back to that.
+    pub replaced: Option<Arc<Release>>,
     /// What went wrong, and what was done about it.
     pub note: Option<String>,
     pub started: Option<Time>,
@@ -111,104 +119,6 @@ pub struct Undo {
     pub hold: Option<Hold>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Stop {
-    Timeout,
-    Cancel(String),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StageRun {
-    pub role: Role,
-    /// Its place in the recipe that its role refers to.
-    pub index: usize,
-    pub status: StageStatus,
-    pub started: Option<Time>,
-    /// The steps that have been reached, in order.
-    pub steps: Vec<StepRun>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Role {
-    /// A stage of the job's own recipe.
-    Deploy,
-    /// The `rollback` steps of a stage of the release that is being undone.
-    Rollback,
-    /// A stage of the release that is being restored.
-    Replay,
-    /// belay's own step that applies again what a release applied.
-    Restore,
-    /// belay's own step after the verdict, which prunes.
-    Tidy,
-    /// belay's own step that deletes all of a target's objects.
-    Remove,
-}
-
-impl Role {
-    /// Returns the stage of a role that no recipe describes.
-    fn implied_stage(self) -> Option<&'static Arc<Stage>> {
-        static STAGES: LazyLock<[Arc<Stage>; 3]> = LazyLock::new(|| {
-            [("restore", Operation::Restore), ("prune", Operation::Tidy), ("remove", Operation::Remove)]
-                .map(|(name, operation)| Stage::implied(name, operation).into())
-        });
-        [Self::Restore, Self::Tidy, Self::Remove].iter().position(|role| *role == self).map(|at| &STAGES[at])
-    }
-
-    /// Tells whether its stage's conditions and failure rules, and its pipeline's, apply.
-    pub fn runs_a_pipelines_steps(self) -> bool {
-        matches!(self, Self::Deploy | Self::Replay)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum StageStatus {
-    Pending,
-    Running,
-    Succeeded,
-    Skipped,
-    Failed,
-    /// The job ended, or turned back, before it.
-    NotRun,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StepRun {
-    pub status: StepStatus,
-    pub started: Option<Time>,
-    pub ended: Option<Time>,
-    /// `None` if no attempt at it can have changed anything.
-    pub deadline: Option<Time>,
-    pub message: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum StepStatus {
-    Pending,
-    /// For an approval.
-    Waiting,
-    Running,
-    Succeeded,
-    Skipped,
-    Failed,
-    /// It failed, and an `on-failure` rule said to go on.
-    Ignored,
-    Cancelled,
-}
-
-impl StageRun {
-    pub fn passed(&self) -> bool {
-        matches!(self.status, StageStatus::Succeeded | StageStatus::Skipped)
-    }
-
-    pub fn new(role: Role, index: usize) -> Self {
-        Self { role, index, status: StageStatus::Pending, started: None, steps: Vec::new() }
-    }
-}
-
 impl Job {
     pub fn new(work: Work) -> Self {
         Self {
@@ -226,9 +136,11 @@ impl Job {
             found_clean: false,
             question: None,
             is_confirmed: false,
+            is_aborted: false,
             undo: None,
             verdict: None,
             stopping: None,
+            replaced: None,
             note: None,
             started: None,
             ended: None,
@@ -270,17 +182,10 @@ impl Job {
         self.stages.iter().position(|stage| matches!(stage.status, StageStatus::Pending | StageStatus::Running))
     }
 
-    /// Returns the running step, with its stage's position and its own.
-    pub fn attempt(&self) -> Option<((usize, usize), &StepRun)> {
-        let stage = self.current()?;
-        let (step, run) = self.stages[stage].steps.iter().enumerate().next_back()?;
-        (run.status == StepStatus::Running).then_some(((stage, step), run))
-    }
-
     /// Returns the release whose recipe, inputs and commit a stage runs with, if not the job's own.
     pub fn source(&self, role: Role) -> Option<&Arc<Release>> {
         match role {
-            Role::Deploy | Role::Tidy => None,
+            Role::Deploy | Role::Finally | Role::Tidy => None,
             Role::Rollback => self.undo.as_ref().map(|undo| &undo.from),
             Role::Replay | Role::Restore | Role::Remove => self.undo.as_ref().map(|undo| &undo.to),
         }
@@ -294,7 +199,74 @@ impl Job {
     pub fn definition(&self, position: usize) -> (&Arc<Stage>, &[Step]) {
         let StageRun { role, index, .. } = self.stages[position];
         let stage = role.implied_stage().unwrap_or_else(|| &self.recipe(role).stages[index]);
-        (stage, if role == Role::Rollback { &stage.rollback } else { &stage.steps })
+        (stage, role.steps_of(stage))
+    }
+
+    /// Lists the records of the stage under way, each with that stage's position and its own.
+    pub fn records(&self) -> impl Iterator<Item = (usize, usize, &StepRun)> {
+        let of = |stage: usize| {
+            self.stages[stage].steps.iter().enumerate().map(move |(index, record)| (stage, index, record))
+        };
+        self.current().into_iter().flat_map(of)
+    }
+
+    pub fn attempts(&self) -> impl Iterator<Item = (usize, usize, &StepRun)> {
+        self.records().filter(|(.., record)| record.is_attempt())
+    }
+
+    pub fn awaited_inputs(&self) -> impl Iterator<Item = &String> {
+        let awaited = self.records().filter_map(|(.., record)| {
+            if let Some(Awaits::Inputs(names)) = &record.awaits { Some(names) } else { None }
+        });
+        awaited.flatten()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.attempts().next().is_some()
+    }
+
+    /// Returns the step that a record is of.
+    pub fn step(&self, position: usize, index: usize) -> &Step {
+        step_at(self.definition(position).1, &self.stages[position].steps[index].path)
+    }
+
+    /// Returns it as it runs, with what its groups and loops give it.
+    pub fn framed(&self, position: usize, index: usize) -> Step {
+        let (stage, mut frame) = (&self.stages[position], Frame::default());
+        for at in Vec::from_iter(stage.around(index)).into_iter().rev() {
+            let record = &stage.steps[at];
+            frame.follows_failure |= record.follows_failure;
+            let all = record.parent.and_then(|parent| stage.steps[parent].iterations.as_ref());
+            all.zip(record.iteration).inspect(|(all, iteration)| all.enter(*iteration, &mut frame));
+            if at != index && record.shape == Shape::Group {
+                frame = self.step(position, at).framed(frame).inner_frame();
+            }
+        }
+        self.step(position, index).framed(frame)
+    }
+
+    /// Names a record for people: by its step, and its iteration if it has one.
+    pub fn step_name(&self, position: usize, index: usize) -> String {
+        let (records, name) = (&self.stages[position].steps, &self.step(position, index).name);
+        let all = records[index].parent.and_then(|parent| records[parent].iterations.as_ref());
+        let label = records[index].label.clone().or_else(|| Some(all?.label(records[index].iteration?)));
+        label.map_or_else(|| name.clone(), |label| format!("{name} ({})", label.chars().take(60).collect::<String>()))
+    }
+
+    /// Of several reasons to wait, it shows the first that needs a person.
+    pub(super) fn wait_for(&mut self, wait: Wait) {
+        if self.waiting.as_ref().is_none_or(|first| !first.needs_person() && wait.needs_person()) {
+            self.waiting = Some(wait);
+        }
+    }
+
+    /// Lists the steps of its release that may have had an effect.
+    pub fn steps_done(&self) -> impl Iterator<Item = (&StepRun, &Step)> {
+        let positions = self.release.iter().flat_map(|release| &release.stages_run);
+        let records = positions.flat_map(|at| {
+            self.stages[*at].steps.iter().enumerate().map(|(index, record)| (record, self.step(*at, index)))
+        });
+        records.filter(|(record, _)| record.started.is_some() && !record.is_frame())
     }
 
     /// Names it for people: by its target, or for a gate by its stage.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{AttemptId, Job, JobId, Ledger, Origin, Release, ReleaseId, Role, RunId, Trigger, WorkspaceId};
 use crate::expr::Datum;
 use crate::plan::{Facts, Outputs, Recipe, Values};
-use crate::spec::{Stage, Step};
+use crate::spec::{FailureKind, Stage, Step};
 
 #[derive(Clone, Debug)]
 pub struct Launch {
@@ -54,6 +54,14 @@ pub enum Report {
     Unconfirmed(String),
     /// It may have started, is certainly not running, and left no result.
     Lost,
+    /// A failure of a kind that `on-failure` rules can tell from others.
+    Because(FailureKind, Box<Report>),
+}
+
+impl Report {
+    pub fn because(self, kind: Option<FailureKind>) -> Self {
+        kind.into_iter().fold(self, |report, kind| Self::Because(kind, report.into()))
+    }
 }
 
 impl Setting {
@@ -79,25 +87,31 @@ impl Setting {
 }
 
 impl Launch {
-    /// Describes the job's running attempt, if it has one.
-    pub(super) fn of(id: JobId, job: &Job, origin: &Arc<Origin>, ledger: &Ledger) -> Option<Self> {
-        let ((position, step), _) = job.attempt()?;
-        let role = job.stages[position].role;
-        let (stage, steps) = job.definition(position);
+    pub(super) fn of(
+        id: JobId,
+        job: &Job,
+        (position, step): (usize, usize),
+        origin: &Arc<Origin>,
+        ledger: &Ledger,
+    ) -> Self {
+        let (role, stage) = (job.stages[position].role, job.definition(position).0);
         let live = job.work.target.as_ref().and_then(|target| ledger.good(target)).cloned();
-        let own = job.source(role).or(job.release.as_ref()).map(|release| (release.id, true));
-        Some(Self {
+        let own = job
+            .source(role)
+            .or(job.release.as_ref().filter(|_| role != Role::Finally))
+            .map(|release| (release.id, true));
+        Self {
             attempt: AttemptId { workspace: WorkspaceId { job: id, stage: position }, step },
             role,
             setting: Setting::of(id.run, job, origin, role),
             stage: stage.clone(),
-            step: steps[step].clone(),
+            step: job.framed(position, step),
             release: own.or_else(|| Some((live.as_ref()?.id, false))),
             previous: job.source(Role::Replay).filter(|_| matches!(role, Role::Rollback | Role::Restore)).cloned(),
             live,
             is_confirmed: job.is_confirmed,
             is_healing: origin.trigger == Trigger::Heal,
-        })
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod admit;
 mod advance;
+mod approach;
 mod approval;
 mod attempt;
 mod confirm;
@@ -15,15 +16,25 @@ mod ids;
 mod job;
 mod launch;
 mod ledger;
+mod loops;
 mod operate;
+mod queue;
+mod record;
+mod recover;
 mod release;
 mod run;
+mod stage;
+mod start;
 mod submit;
 mod tested;
+mod ties;
+mod tree;
 mod undo;
+mod unwind;
 mod upkeep;
 mod verdict;
 mod versions;
+mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -31,10 +42,13 @@ use std::sync::Arc;
 pub use approval::{Approval, Vote};
 pub use gates::{Halt, Wait};
 pub use ids::{AttemptId, JobId, WorkspaceId};
-pub use job::{Job, Outcome, Phase, Promotion, Role, StageRun, StageStatus, StepRun, StepStatus, Work};
+pub use job::{Job, Outcome, Phase, Promotion, Work};
 pub use launch::{Launch, Report, Setting};
 pub use ledger::{Hold, Ledger, Mark, MarkKey, Pause, Proof, Release, ReleaseId, ReleaseStatus, TargetState};
+pub use record::{Awaits, Shape, StepRun, StepStatus};
+pub use recover::Choice;
 pub use run::{Node, NodeKind, Origin, Proposal, Run, RunId, RunProgress, RunStatus, Trigger};
+pub use stage::{Role, StageRun, StageStatus};
 pub use versions::Pins;
 
 use crate::catalog::TargetId;
@@ -82,6 +96,10 @@ pub enum Event {
 
     /// A vote on each of the run's approvals with these keys.
     Vote(RunId, Vec<String>, Vote),
+    /// What the person named says of a step.
+    Intervene(AttemptId, Choice, String),
+    /// Values for inputs that steps of a run ask for, and the names of those that keep their defaults.
+    Answer(RunId, crate::plan::Values, Vec<String>),
     /// Lets one run deploy during freezes, for the reason given.
     OverrideFreeze(RunId, Option<String>),
     /// Takes back what a token has approved in a run.
@@ -123,9 +141,9 @@ pub struct Changes {
 impl State {
     /// Puts a stored state back together. It starts nothing until it is given a capacity.
     pub fn new(runs: BTreeMap<RunId, Run>, mut ledger: Ledger, next_run: RunId) -> Self {
-        for (id, job) in runs.values().flat_map(Run::jobs_with_ids).filter(|(_, job)| job.holds_lock()) {
-            ledger.locks.extend(job.work.target.clone().map(|target| (target, id)));
-            ledger.running += usize::from(job.attempt().is_some());
+        for (id, job) in runs.values().flat_map(Run::jobs_with_ids) {
+            ledger.locks.extend(job.work.target.clone().filter(|_| job.holds_lock()).map(|target| (target, id)));
+            ledger.running += job.attempts().filter(|(.., record)| record.takes_slot()).count();
         }
         Self { runs, ledger, next_run }
     }
@@ -165,6 +183,20 @@ impl State {
                     .filter(|(key, _)| keys.contains(key))
                     .for_each(|(_, approval)| approval.votes.push(vote.clone()));
             }),
+            Event::Intervene(AttemptId { workspace, step }, choice, by) => {
+                self.with_job(now, workspace.job, out, |turn| {
+                    turn.intervene(workspace.stage, step, choice, &by).unwrap_or_else(|failure| turn.fail(failure));
+                })
+            }
+            Event::Answer(run, values, defaulted) => {
+                self.with_run(run, |run| {
+                    run.answers.extend(values.clone());
+                    run.defaulted.extend(defaulted.clone());
+                });
+                for index in 0..self.runs.get(&run).map_or(0, |run| run.jobs.len()) {
+                    self.with_job(now, JobId { run, index }, out, |turn| turn.take_answers());
+                }
+            }
             Event::OverrideFreeze(run, reason) => self.with_run(run, |run| run.freeze_override = reason),
             Event::Unvote(run, name) => self.with_run(run, |run| {
                 run.approvals
@@ -173,9 +205,12 @@ impl State {
             }),
             Event::Halts(halts) => (self.ledger.halts, self.ledger.changes.halts) = (halts, true),
             Event::Tick => {
-                let overdue = self.deadlines().filter(|(_, deadline)| *deadline <= now).map(|(id, _)| id);
-                for id in overdue.collect::<Vec<_>>() {
-                    self.with_job(now, id, out, |turn| turn.stop(job::Stop::Timeout));
+                let attempts = self.jobs().flat_map(|(id, job)| job.attempts().map(move |attempt| (id, attempt)));
+                let overdue = attempts.filter(|(_, (.., record))| record.due().is_some_and(|due| due <= now));
+                for (id, position, index) in
+                    Vec::from_iter(overdue.map(|(id, (position, index, _))| (id, position, index)))
+                {
+                    self.with_job(now, id, out, |turn| turn.stop(position, index, record::Stop::Timeout));
                 }
             }
         }
@@ -188,11 +223,12 @@ impl State {
         let mut commands = Vec::new();
         for run in self.runs.values() {
             for (id, job) in run.jobs_with_ids() {
-                let Some(launch) = Launch::of(id, job, &run.origin, &self.ledger) else { continue };
-                let attempt = launch.attempt;
-                // Stopping comes first, so that a script that never started does not start now.
-                commands.extend(job.stopping.as_ref().map(|_| Command::Stop(attempt)));
-                commands.push(Command::Start(launch.into()));
+                for (position, index, record) in job.attempts() {
+                    let launch = Launch::of(id, job, (position, index), &run.origin, &self.ledger);
+                    // Stopping comes first, so that a script that never started does not start now.
+                    commands.extend(record.stopping.as_ref().map(|_| Command::Stop(launch.attempt)));
+                    commands.push(Command::Start(launch.into()));
+                }
             }
         }
         commands
@@ -208,13 +244,17 @@ impl State {
 
     pub fn next_deadline(&self) -> Option<Time> {
         let waits = self.jobs().filter_map(|(_, job)| job.waiting.as_ref()?.until());
-        self.deadlines().map(|(_, deadline)| deadline).chain(waits).min()
+        self.jobs().flat_map(|(_, job)| job.records()).filter_map(|(.., record)| record.due()).chain(waits).min()
     }
 
-    fn deadlines(&self) -> impl Iterator<Item = (JobId, Time)> {
-        self.jobs()
-            .filter(|(_, job)| job.stopping.is_none())
-            .filter_map(|(id, job)| Some((id, job.attempt()?.1.deadline?)))
+    /// Tells whether anything will move with no more than time, and no person or freeze is waited for.
+    pub fn is_busy(&self) -> bool {
+        let is_timer = |record: &StepRun| matches!(record.awaits, Some(Awaits::Start | Awaits::Time));
+        self.ledger.running > 0
+            || self
+                .jobs()
+                .flat_map(|(_, job)| job.records())
+                .any(|(.., record)| is_timer(record) || record.stopping.is_some() && record.is_attempt())
     }
 
     /// Lists the jobs of unfinished runs, oldest run first.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::execute::Turn;
-use super::job::Stop;
+
 use super::verdict::Failure;
 use super::{Command, Hold, Outcome, Pause, Phase, Release, ReleaseStatus, RunId, State, Trigger};
 use crate::catalog::TargetId;
@@ -11,30 +11,30 @@ use crate::catalog::TargetId;
 use crate::time::Time;
 
 impl Turn<'_> {
-    fn cancel(&mut self, reason: String, force: bool) {
-        match self.job.phase {
-            Phase::Ended(_) => {}
-            Phase::Pending | Phase::Undoing
-                if !force && (self.job.phase == Phase::Undoing || self.origin.trigger.is_upkeep()) => {}
-            Phase::Pending => {
-                if let (Some(target), Trigger::Rollback) = (&self.job.work.target, self.origin.trigger) {
-                    self.ledger.target_mut(target).attention = Some(format!("its rollback was {reason}"));
-                }
-                self.end(Outcome::Cancelled, Some(reason), Some(Hold::Cancelled));
-            }
-            _ if self.job.attempt().is_some() => self.stop(Stop::Cancel(reason)),
-            _ => self.fail(Failure::cancelled(reason)),
+    pub fn cancel(&mut self, failure: Failure, force: bool) {
+        let is_rollback =
+            self.job.phase == Phase::Undoing || self.origin.trigger.is_upkeep() && self.job.phase == Phase::Pending;
+        if self.job.outcome().is_some() || is_rollback && !force {
+            return;
         }
+        if let (Some(target), Trigger::Rollback, Phase::Pending) =
+            (&self.job.work.target, self.origin.trigger, self.job.phase)
+        {
+            self.ledger.target_mut(target).attention = Some(format!("its rollback was {}", failure.message));
+        }
+        self.fail(failure);
     }
 }
 
 impl State {
     pub(super) fn cancel(&mut self, now: Time, id: RunId, by: &str, force: bool, commands: &mut Vec<Command>) {
         let Some(run) = self.runs.get_mut(&id) else { return };
-        run.progress.cancelled_by = Some(by.to_owned());
+        (run.progress.cancelled_by, run.progress.is_unwinding) =
+            (Some(by.to_owned()), run.progress.is_unwinding && !force);
         self.ledger.changes.runs.insert(id);
         for index in 0..run.jobs.len() {
-            run.turn(index, now, &mut self.ledger, commands).cancel(format!("cancelled by {by}"), force);
+            run.turn(index, now, &mut self.ledger, commands)
+                .cancel(Failure::cancelled(format!("cancelled by {by}")), force);
         }
     }
 
@@ -46,7 +46,11 @@ impl State {
         for id in waiting.map(|(id, _)| id).collect::<Vec<_>>() {
             self.with_job(now, id, commands, |turn| {
                 if turn.origin.trigger != Trigger::Rollback {
-                    turn.end(Outcome::Blocked, Some("the target was paused".to_owned()), None);
+                    turn.fail(Failure {
+                        outcome: Outcome::Blocked,
+                        hold: None,
+                        ..Failure::new("the target was paused".to_owned())
+                    });
                 }
             });
         }
@@ -74,13 +78,27 @@ impl State {
         state.stray = state.stray.take().or(replaced);
         self.ledger.save(Release { status: ReleaseStatus::Succeeded, undone: None, ..to.clone() });
         self.ledger.set_hold(to.id, None);
+        self.revoke(now, undone, &Hold::RolledBack, commands);
+        if let Some(holder) = self.ledger.lock_holder(target) {
+            self.with_job(now, holder, commands, |turn| {
+                turn.job.found_clean = false;
+                turn.cancel(Failure::cancelled(format!("cancelled by {by}, for a rollback")), false);
+            });
+        }
+
+        self.start_upkeep(now, Trigger::Rollback, to, by, None);
+    }
+
+    /// Takes back what successful releases had proved.
+    pub(super) fn revoke(&mut self, now: Time, undone: &[Arc<Release>], hold: &Hold, commands: &mut Vec<Command>) {
+        let Some(target) = undone.first().map(|release| &release.target) else { return };
         for release in undone {
             self.ledger.save(Release {
                 status: ReleaseStatus::RolledBack,
                 undone: Some(now),
                 ..Release::clone(release)
             });
-            self.ledger.set_hold(release.id, Some(&Hold::RolledBack));
+            self.ledger.set_hold(release.id, Some(hold));
             for run in self.runs.values_mut() {
                 run.progress.revoked.insert(release.id);
                 self.ledger.changes.runs.insert(run.id);
@@ -92,16 +110,8 @@ impl State {
         });
         for id in promotions.map(|(id, _)| id).collect::<Vec<_>>() {
             self.with_job(now, id, commands, |turn| {
-                turn.cancel(format!("cancelled, as {target} was rolled back"), false)
+                turn.cancel(Failure::cancelled(format!("cancelled, as {target} was rolled back")), false)
             });
         }
-        if let Some(holder) = self.ledger.lock_holder(target) {
-            self.with_job(now, holder, commands, |turn| {
-                turn.job.found_clean = false;
-                turn.cancel(format!("cancelled by {by}, for a rollback"), false);
-            });
-        }
-
-        self.start_upkeep(now, Trigger::Rollback, to, by, None);
     }
 }

@@ -22,6 +22,7 @@ impl Turn<'_> {
                 let Some(target) = self.job.work.target.clone() else { return Ok(()) };
                 let (artifacts, variables) = (artifacts.map_err(explain)?, variables.map_err(explain)?);
                 self.job.found_clean = self.ledger.target_mut(&target).stray.is_none();
+                self.job.replaced = self.ledger.good(&target).filter(|_| self.run.may_unwind).cloned();
                 self.new_release(target, artifacts, variables)
             }
         };
@@ -73,6 +74,7 @@ impl Turn<'_> {
             succeeded,
             ended: Some(self.now),
             outputs: self.job.outputs.clone(),
+            inputs: self.job.inputs.clone(),
             ..Release::clone(open)
         };
         self.job.release = Some(self.ledger.save(closed));

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::execute::Turn;
+use super::queue::Ticket;
 use super::{Approval, Proof};
 use super::{Command, Job, JobId, Ledger, MarkKey, Outcome, Phase, ReleaseId};
 use crate::catalog::TargetId;
 use crate::expr::Value;
-use crate::plan::{Facts, Fingerprint, Values};
+use crate::plan::{Facts, Fingerprint, Ties, Values};
 use crate::snapshot::{Commit, RefName};
 use crate::time::Time;
 
@@ -56,6 +57,11 @@ pub struct Origin {
     /// For a pipeline without targets, what is compared from push to push.
     pub fingerprint: Option<Fingerprint>,
     pub gates: Fingerprint,
+    /// The only stages to run; empty for all.
+    pub stages: Vec<String>,
+    /// Whether those are what a push runs.
+    pub keeps_stages: bool,
+    pub created: Time,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +84,8 @@ pub enum Trigger {
 pub struct Node {
     pub after: Vec<usize>,
     pub kind: NodeKind,
+    #[serde(default, skip_serializing_if = "Ties::is_empty")]
+    pub ties: Ties,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -112,6 +120,15 @@ pub struct RunProgress {
     pub approvals: BTreeMap<String, Approval>,
     /// The reason that an admin gave for deploying during a freeze.
     pub freeze_override: Option<String>,
+    pub tickets: Vec<Ticket>,
+    /// What people have given for the inputs that steps asked for, and those that are left at their defaults.
+    pub answers: Values,
+    pub defaulted: BTreeSet<String>,
+    /// Why all its work is to stop.
+    pub halt: Option<String>,
+    /// Whether a rule of it may, and does, roll back all that it has deployed.
+    pub may_unwind: bool,
+    pub is_unwinding: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -174,6 +191,7 @@ impl Origin {
             // An adopted release stands for a push, and must run again as one.
             trigger: if self.trigger == Trigger::Adopt { Trigger::Push } else { self.trigger }.name(),
             event: &self.event,
+            created: self.created,
             actor: &self.actor,
             git_ref: &self.git_ref,
             commit: &self.commit,
@@ -191,12 +209,12 @@ impl Run {
     pub fn status(&self) -> RunStatus {
         let any = |outcome| self.jobs.iter().any(|job| job.phase == Phase::Ended(outcome));
         match &self.progress {
-            RunProgress { ended: None, started: None, .. } if self.jobs.iter().all(|job| job.waiting.is_none()) => {
+            RunProgress { ended: None, started: None, .. }
+                if self.jobs.iter().all(|job| job.waiting.is_none() && !job.is_running()) =>
+            {
                 RunStatus::Queued
             }
-            RunProgress { ended: None, .. } if self.jobs.iter().any(|job| job.attempt().is_some()) => {
-                RunStatus::Running
-            }
+            RunProgress { ended: None, .. } if self.jobs.iter().any(|job| job.is_running()) => RunStatus::Running,
             RunProgress { ended: None, .. } => RunStatus::Waiting,
             _ if any(Outcome::NeedsAttention) => RunStatus::NeedsAttention,
             RunProgress { cancelled_by: Some(_), .. } if any(Outcome::Cancelled) => RunStatus::Cancelled,

@@ -35,6 +35,8 @@ impl State {
                 older.turn(index, now, &mut self.ledger, commands).supersede(format!("run {} is newer", run.id), hold);
             }
         }
+        run.progress.may_unwind = run.jobs.iter().any(|job| job.work.recipe.may_roll_back_pipeline());
+        run.join_queue(now);
         self.admit(run);
     }
 
@@ -42,7 +44,7 @@ impl State {
         self.next_run += 1;
         Run {
             id: self.next_run - 1,
-            origin: origin.into(),
+            origin: Origin { created: now, ..origin }.into(),
             nodes,
             jobs,
             progress: RunProgress { created: now, ..RunProgress::default() },

@@ -9,7 +9,11 @@ impl Run {
     /// Pairs each gate that runs scripts with the releases that come right before it.
     pub fn tests(&self) -> Vec<(&Job, &TargetId, ReleaseId)> {
         let runs_scripts = |job: &Job| {
-            job.work.recipe.stages.iter().flat_map(|stage| &stage.steps).any(|step| !step.action.is_check())
+            job.work
+                .recipe
+                .stages
+                .iter()
+                .any(|stage| !stage.may_follow_failure() && stage.steps.iter().any(|step| !step.action.is_check()))
         };
         let mut tests = Vec::new();
         for gate in self.jobs.iter().filter(|job| job.work.target.is_none() && runs_scripts(job)) {

@@ -16,7 +16,7 @@ pub(super) fn stages(from: &Release, to: &Release) -> Vec<StageRun> {
         let stage = &old[index];
         let same_id = new.iter().find(|other| other.id == stage.id && !stage.has_generated_id());
         let same_scripts =
-            || new.iter().find(|other| other.steps.iter().map(Step::script).eq(stage.steps.iter().map(Step::script)));
+            || new.iter().find(|other| other.all_steps().map(Step::script).eq(stage.all_steps().map(Step::script)));
         same_id.or_else(same_scripts).or(new
             .get(index)
             .filter(|other| new.len() == old.len() && (other.has_generated_id() || stage.has_generated_id())))

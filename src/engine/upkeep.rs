@@ -30,7 +30,14 @@ impl Ledger {
 impl State {
     /// Its one job has no stages until it has the lock, as the target may change meanwhile.
     pub(super) fn start_upkeep(&mut self, now: Time, trigger: Trigger, of: &Release, by: String, note: Option<String>) {
-        let origin = Origin { trigger, actor: by, retry_of: None, fingerprint: None, ..Origin::clone(&of.origin) };
+        let origin = Origin {
+            trigger,
+            actor: by,
+            retry_of: None,
+            fingerprint: None,
+            stages: Vec::new(),
+            ..Origin::clone(&of.origin)
+        };
         let work = Work {
             target: Some(of.target.clone()),
             recipe: of.recipe.clone(),
@@ -41,7 +48,8 @@ impl State {
             promotion: None,
         };
         let job = Job { stages: Vec::new(), note, ..Job::new(work) };
-        let nodes = vec![Node { after: Vec::new(), kind: NodeKind::Stage { job: 0, index: 0 } }];
+        let nodes =
+            vec![Node { after: Vec::new(), kind: NodeKind::Stage { job: 0, index: 0 }, ties: Default::default() }];
         let run = self.number(now, Proposal { origin, nodes, jobs: vec![job] });
         self.admit(run);
     }

@@ -2,26 +2,47 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::execute::Turn;
 use super::job::Undo;
+use super::record::Stop;
+use super::recover::Again;
 use super::{
     Hold, Mark, Outcome, Phase, Release, ReleaseStatus, Role, StageRun, StageStatus, StepStatus, Trigger, undo,
 };
-use crate::spec::{FailureAction, FailureKind, Operation};
+use crate::spec::{Decision, FailureKind, Operation};
 
-pub(super) struct Failure {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
     /// How the job ends, unless a rollback says more.
     pub outcome: Outcome,
     pub hold: Option<Hold>,
-    /// The step that failed, in the current stage.
-    pub step: Option<usize>,
+    /// What the rules have made of it, once they have.
+    pub decision: Option<Decision>,
+    pub again: Option<Again>,
+    /// Whether no step's rules apply to it.
+    #[serde(skip)]
+    pub is_of_stage: bool,
 }
 
 impl Failure {
+    pub fn of(kind: FailureKind, message: String) -> Self {
+        Self {
+            kind,
+            message,
+            outcome: Outcome::Failed,
+            hold: Some(Hold::Failed),
+            decision: None,
+            again: None,
+            is_of_stage: false,
+        }
+    }
+
     pub fn new(message: String) -> Self {
-        Self { kind: FailureKind::Unknown, message, outcome: Outcome::Failed, hold: Some(Hold::Failed), step: None }
+        Self::of(FailureKind::Unknown, message)
     }
 
     pub fn cancelled(message: String) -> Self {
@@ -30,39 +51,40 @@ impl Failure {
 }
 
 impl Turn<'_> {
-    /// The step's rules come first, then the stage's, then the pipeline's.
-    pub fn action_for(&self, failure: &Failure) -> FailureAction {
-        let Some(position) = self.job.current() else { return FailureAction::StageRollback };
-        let (stage, steps) = self.job.definition(position);
-        let pipeline = &self.job.recipe(self.job.stages[position].role).pipeline;
-        let rules = failure.step.iter().flat_map(|step| &steps[*step].on_failure);
-        // Rules for the deployment must not make a failed rollback look like one that worked.
-        let wider = stage.common.on_failure.iter().chain(&pipeline.common.on_failure);
-        let wider = wider.filter(|_| self.job.stages[position].role.runs_a_pipelines_steps());
-        // Nor may a sweeping rule overturn what a person or a policy has refused.
-        let is_veto = matches!(failure.hold, Some(Hold::Rejected | Hold::Policy(_)));
-        let wider = wider.filter(|rule| {
-            let names_it = failure.kind != FailureKind::Timeout && rule.errors.contains(&failure.kind);
-            !is_veto || names_it || matches!(rule.action, FailureAction::Fail | FailureAction::StageRollback)
-        });
-        let mut rules = rules.chain(wider);
-        rules.find(|rule| rule.matches(failure.kind)).map_or(FailureAction::StageRollback, |rule| rule.action)
-    }
-
+    /// Ends the job, or turns it back. With attempts running it only stops them, and is called again as they report.
     pub fn fail(&mut self, failure: Failure) {
         self.touch();
-        let action = self.action_for(&failure);
+        let decision = failure.decision.unwrap_or_else(|| self.job.last_resort(&failure));
+        let is_own =
+            failure.outcome == Outcome::Failed && self.job.phase != Phase::Undoing && self.job.verdict.is_none();
+        if is_own && matches!(decision, Decision::FailAll | Decision::PipelineRollback) {
+            self.run.halt.get_or_insert_with(|| format!("{} failed", self.job.label()));
+            self.run.is_unwinding |= decision == Decision::PipelineRollback;
+        }
+        let open = Vec::from_iter(
+            self.job.records().filter(|(.., record)| record.is_open()).map(|(position, index, _)| (position, index)),
+        );
+        open.iter().for_each(|(position, index)| self.stop(*position, *index, Stop::Dropped));
+        if self.job.is_running() {
+            self.job.stopping.get_or_insert(Failure { decision: Some(decision), ..failure });
+            return;
+        }
+        let role = self.job.current().map(|position| self.job.stages[position].role);
         if let Some(position) =
             self.job.current().filter(|position| self.job.stages[*position].status == StageStatus::Running)
         {
             self.leave(position, StageStatus::Failed);
         }
         self.abandon_stages();
+        self.job.is_aborted |= decision == Decision::Abort;
         let Failure { message, outcome, hold, .. } = failure;
         if self.job.verdict.is_some() {
-            return self.end_after_tidying(Some(format!(
-                "pruning did not finish, and the next deployment tries again: {message}"
-            )));
+            let lead = if role == Some(Role::Tidy) {
+                "pruning did not finish, and the next deployment tries again:"
+            } else {
+                "then"
+            };
+            return self.end_after_tidying(Some(format!("{lead} {message}")));
         }
         if let (Phase::Undoing, Some(undo)) = (self.job.phase, &self.job.undo) {
             let note = match self.origin.trigger {
@@ -85,7 +107,7 @@ impl Turn<'_> {
                 self.ledger.save(Release { undone: Some(self.now), ..Release::clone(&release) });
                 "nothing was changed"
             }
-            _ if action == FailureAction::Fail => "an `on-failure` rule leaves it as it is",
+            _ if matches!(decision, Decision::Fail | Decision::Abort) => "an `on-failure` rule leaves it as it is",
             None => {
                 let note = Some(format!("{message}; this was its first deployment, so there is nothing to restore"));
                 return self.tidy_and_end(outcome, note, hold, |step| {
@@ -110,9 +132,11 @@ impl Turn<'_> {
             if matches!(stage.status, StageStatus::Pending | StageStatus::Running) {
                 stage.status = StageStatus::NotRun;
             }
-            if let Some(step) = stage.steps.last_mut().filter(|step| step.status == StepStatus::Waiting) {
-                (step.status, step.ended) = (StepStatus::Cancelled, Some(self.now));
-            }
+            stage
+                .steps
+                .iter_mut()
+                .filter(|record| record.is_open())
+                .for_each(|record| record.end(StepStatus::Cancelled, self.now));
         }
         (self.job.waiting, self.job.question) = (None, None);
     }
@@ -131,11 +155,7 @@ impl Turn<'_> {
         hold: Option<Hold>,
         leaves_things: fn(Operation) -> bool,
     ) {
-        let positions = self.job.release.iter().flat_map(|release| &release.stages_run);
-        let mut steps = positions.flat_map(|at| self.job.stages[*at].steps.iter().zip(self.job.definition(*at).1));
-        if !steps
-            .any(|(run, step)| run.started.is_some() && step.built_in().is_some_and(|step| leaves_things(step.uses)))
-        {
+        if !self.job.steps_done().any(|(_, step)| step.built_in().is_some_and(|step| leaves_things(step.uses))) {
             return self.end(outcome, note, hold);
         }
         self.job.stages.push(StageRun::new(Role::Tidy, 0));
@@ -188,15 +208,40 @@ impl Turn<'_> {
         self.end(outcome, Some(format!("rolled back to {}", to.describe())), hold);
     }
 
+    /// Has the stages run that a failure passed over, and that ask to run after one. Returns whether there are any.
+    fn finish_up(&mut self, outcome: Outcome, hold: &Option<Hold>) -> bool {
+        let job = &mut *self.job;
+        let has_failed =
+            matches!(outcome, Outcome::Failed | Outcome::RolledBack | Outcome::NeedsAttention | Outcome::Blocked);
+        if !has_failed
+            || !job.holds_lock()
+            || job.is_aborted
+            || job.stages.iter().any(|stage| stage.role == Role::Finally)
+        {
+            return false;
+        }
+        let passed_over =
+            job.stages.iter().filter(|stage| stage.role == Role::Deploy && stage.status == StageStatus::NotRun);
+        let due = passed_over.filter(|stage| job.work.recipe.stages[stage.index].may_follow_failure());
+        let due = Vec::from_iter(due.map(|stage| StageRun::new(Role::Finally, stage.index)));
+        if !due.is_empty() {
+            (job.phase, job.verdict) = (Phase::Undoing, Some((outcome, hold.clone())));
+        }
+        job.stages.extend(due);
+        job.current().is_some()
+    }
+
     /// Lets go of the lock, and marks the fingerprint as carried to an end if it passed or is to be held.
     pub fn end(&mut self, outcome: Outcome, note: Option<String>, hold: Option<Hold>) {
         self.touch();
         self.abandon_stages();
-        let held_lock = self.job.holds_lock();
-        self.job.phase = Phase::Ended(outcome);
-        self.job.ended = Some(self.now);
         self.job.note =
             [self.job.note.take(), note].into_iter().flatten().reduce(|first, then| format!("{first}; {then}"));
+        if self.finish_up(outcome, &hold) {
+            return;
+        }
+        let held_lock = self.job.holds_lock();
+        (self.job.phase, self.job.ended) = (Phase::Ended(outcome), Some(self.now));
         let Some(target) = &self.job.work.target else { return };
         if held_lock {
             self.ledger.locks.remove(target);
@@ -208,7 +253,10 @@ impl Turn<'_> {
         let stays_proved = !tried
             && self.job.work.promotion.is_none()
             && self.ledger.marks.get(&key).is_some_and(|mark| mark.proves(fingerprint));
-        if self.origin.trigger.is_upkeep() || stays_proved || hold.is_none() && !outcome.passed() {
+        // Nor do some of its stages say that all would pass, unless those are all that a push runs.
+        let is_partial = !self.job.work.recipe.stages.iter().all(|stage| stage.is_among(&self.origin.stages));
+        let proves_nothing = is_partial && outcome.passed() && !self.origin.keeps_stages;
+        if self.origin.trigger.is_upkeep() || proves_nothing || stays_proved || hold.is_none() && !outcome.passed() {
             return;
         }
         let mut proof = self.job.proof();

@@ -30,7 +30,9 @@ pub(super) fn pins(recipe: &Recipe, inputs: &Values) -> Pins {
     let pinned = artifacts.filter_map(|(id, artifact)| {
         let names = recipe.version_inputs.get(id)?;
         let declared = recipe.declared_inputs().filter(|(name, _)| names.contains(*name));
-        let defaults: Vec<_> = declared.map(|(name, input)| (name, &input.default, &input.computed)).collect();
+        let defaults: Vec<_> = declared
+            .map(|(name, input)| (name, &input.default, recipe.presets.get(name).or(input.computed.as_ref())))
+            .collect();
         let given: Values = names.iter().filter_map(|name| Some((name.clone(), inputs.get(name)?.clone()))).collect();
         let fallbacks = defaults.iter().filter_map(|(name, default, _)| Some(((*name).clone(), (*default).clone()?)));
         let pin = Pin {
@@ -88,5 +90,13 @@ impl Turn<'_> {
     pub fn bind_versions(&mut self, inherited: &Pins) {
         let live = self.job.work.target.as_ref().and_then(|target| self.ledger.good(target));
         (self.job.pins, self.job.inputs) = resolve(&self.job.work.recipe, self.origin, inherited, live);
+        self.job.inputs.extend(self.run.answers.clone());
+    }
+
+    pub fn take_answers(&mut self) {
+        if self.job.outcome().is_none() {
+            self.touch();
+            self.job.inputs.extend(self.run.answers.clone());
+        }
     }
 }

@@ -7,7 +7,7 @@ use ::cel::common::ast::{CallExpr, Expr};
 use ::cel::{Context, Env, ExecutionError, IdedExpr, Value as CelValue};
 
 use super::cost::{self, Meter};
-use super::{ExprError, Reference, SecretUse, Secrets, Value, compare, references, secrets, text_of};
+use super::{ExprError, Reference, SecretUse, Secrets, Value, compare, functions, references, secrets, text_of};
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib().with_optional_support(true);
@@ -34,6 +34,7 @@ impl Program {
             })?;
             let mut secrets = Vec::new();
             secrets::rewrite(&mut expr, &mut secrets);
+            functions::rewrite(&mut expr)?;
             let references = references::collect(&mut expr)?;
             compare::rewrite(&mut expr);
             cost::instrument(&mut expr);
@@ -118,7 +119,7 @@ pub(super) fn text(value: &CelValue) -> Result<String, ExecutionError> {
     to_json(value).map(|json| text_of(&json))
 }
 
-fn to_json(value: &CelValue) -> Result<Value, ExecutionError> {
+pub(super) fn to_json(value: &CelValue) -> Result<Value, ExecutionError> {
     value.json().map_err(|_| ExecutionError::function_error("text", "the result has no form as text"))
 }
 

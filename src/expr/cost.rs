@@ -10,7 +10,8 @@ use ::cel::common::ast::{Expr, operators};
 use ::cel::extractors::Arguments;
 use ::cel::{Context, ExecutionError, IdedExpr, ResolveResult, Value};
 
-use super::cel::wrap;
+use super::cel::{from_json, to_json, wrap};
+use super::functions;
 use super::references::{children, path_of};
 
 /// Roughly, bytes touched.
@@ -28,6 +29,8 @@ impl Meter {
         let meter = self.clone();
         context.add_function("@replace", move |Arguments(args): Arguments| meter.replace(&args))?;
         let meter = self.clone();
+        context.add_function(functions::CALL, move |Arguments(args): Arguments| meter.call(&args))?;
+        let meter = self.clone();
         context.add_function("@join", move |Arguments(args): Arguments| meter.join(&args))
     }
 
@@ -38,6 +41,13 @@ impl Meter {
     fn charge(&self, cost: usize) -> Result<(), ExecutionError> {
         self.0.fetch_add(cost.min(BUDGET + 1), Ordering::Relaxed);
         if self.is_spent() { Err(ExecutionError::function_error(CHARGE, "over budget")) } else { Ok(()) }
+    }
+
+    fn call(&self, args: &[Value]) -> ResolveResult {
+        let args = args.iter().map(to_json).collect::<Result<Vec<_>, _>>()?;
+        let name = args.first().and_then(|name| name.as_str()).unwrap_or_default();
+        let result = functions::apply(name, args.get(1..).unwrap_or_default(), &|cost| self.charge(cost).is_ok());
+        result.map(|value| from_json(&value)).map_err(|why| ExecutionError::function_error(name, why))
     }
 
     // These two can return the product of their arguments' sizes, so they pay before they build.

@@ -8,7 +8,10 @@ mod cel;
 mod compare;
 mod cost;
 mod embedded;
+mod functions;
+mod jexl;
 mod references;
+mod rewrite;
 mod scan;
 mod scope;
 mod secrets;
@@ -18,13 +21,18 @@ mod tests;
 
 pub use embedded::{Embedded, Piece, Spelling};
 pub use references::Reference;
+pub use rewrite::{Replacement, quote, rewrite, sole_name, term};
 pub use scope::{Datum, Evaluated, Scope, Trace};
-pub use secrets::{HIDDEN, SecretUse, Secrets};
+pub use secrets::{HIDDEN, SEALED, SecretUse, Secrets};
 pub use template::{Condition, Expression, Part, Template};
 
 use crate::diagnostic::{Code, Diagnostic, Location};
 
 pub type Value = serde_json::Value;
+
+/// The names that `success()` and its kind, and `hashFiles()`, are translated to. Nobody is told of a name with `_`.
+pub const FLOW: &str = "_flow";
+pub const FILE_HASHES: &str = "_files";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]

@@ -17,9 +17,8 @@ pub struct Reference {
 }
 
 /// Every function that an expression may call. Each has a cost that `cost` can bound.
-const FUNCTIONS: [&str; 27] = [
+const FUNCTIONS: [&str; 26] = [
     "size",
-    "contains",
     "startsWith",
     "endsWith",
     "matches",
@@ -113,7 +112,8 @@ impl Collector {
 fn check_function(call: &CallExpr) -> Result<(), ExprError> {
     let name = call.func_name.as_str();
     if name.starts_with(char::is_alphabetic) && !FUNCTIONS.contains(&name) {
-        return Err(ExprError::new(format!("unknown function `{name}`")).hint(suggest(name, FUNCTIONS)));
+        return Err(ExprError::new(format!("unknown function `{name}`"))
+            .hint(suggest(name, FUNCTIONS.into_iter().chain(super::functions::OWN))));
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Finds where an expression ends, and rewrites it as plain CEL.
 
-use super::ExprError;
+use super::{ExprError, FLOW, jexl};
 
 const DEEPEST_NESTING: usize = 32;
 const LONGEST_EXPRESSION: usize = 4096;
@@ -17,6 +17,8 @@ enum Syntax {
 pub struct Scanned {
     pub cel: String,
     pub length: usize,
+    /// Where in the source each name starts, those of nested expressions included.
+    pub names: Vec<usize>,
 }
 
 /// Scans the expression at the start of `text`, if one starts there.
@@ -26,7 +28,7 @@ pub fn expression(text: &str) -> Option<Result<Scanned, ExprError>> {
 
 /// Scans all of `text` as one expression.
 pub fn condition(text: &str) -> Result<Scanned, ExprError> {
-    Scanner { text, at: 0, syntax: Syntax::Bare, depth: 0, cel: String::new() }.scan()
+    Scanner { text, at: 0, syntax: Syntax::Bare, depth: 0, cel: String::new(), names: Vec::new() }.scan()
 }
 
 fn nested(text: &str, depth: usize) -> Option<Result<Scanned, ExprError>> {
@@ -39,7 +41,7 @@ fn nested(text: &str, depth: usize) -> Option<Result<Scanned, ExprError>> {
     } else {
         return None;
     };
-    Some(Scanner { text, at, syntax, depth, cel: String::new() }.scan())
+    Some(Scanner { text, at, syntax, depth, cel: String::new(), names: Vec::new() }.scan())
 }
 
 struct Scanner<'a> {
@@ -49,6 +51,7 @@ struct Scanner<'a> {
     /// Open brackets and enclosing expressions.
     depth: usize,
     cel: String,
+    names: Vec<usize>,
 }
 
 impl<'a> Scanner<'a> {
@@ -68,10 +71,11 @@ impl<'a> Scanner<'a> {
             (Err(_), Some((at, length))) => {
                 self.at = at;
                 self.cel.truncate(length);
+                self.names.retain(|name| *name < at);
             }
             (Err(error), None) => return Err(error),
         }
-        Ok(Scanned { cel: self.cel.trim().to_owned(), length: self.at })
+        Ok(Scanned { cel: self.cel.trim().to_owned(), length: self.at, names: self.names })
     }
 
     fn scan_to_end(&mut self, possible_end: &mut Option<(usize, usize)>) -> Result<(), ExprError> {
@@ -99,6 +103,9 @@ impl<'a> Scanner<'a> {
                 self.scan_string(c)?;
             } else if c.is_alphabetic() || c == '_' {
                 self.scan_word();
+            } else if let Some(cel) = jexl::sign(self.rest(), &self.cel) {
+                self.cel.push_str(cel);
+                self.at += 2;
             } else {
                 match c {
                     '(' | '[' | '{' => self.depth += 1,
@@ -141,8 +148,13 @@ impl<'a> Scanner<'a> {
         spaced && (!padded || operand.starts_with("<+") || operand.starts_with(|c: char| c.is_ascii_digit()))
     }
 
-    fn push_nested(&mut self, inner: &Scanned) {
+    fn pass_over(&mut self, inner: &Scanned) {
+        self.names.extend(inner.names.iter().map(|name| name + self.at));
         self.at += inner.length;
+    }
+
+    fn push_nested(&mut self, inner: &Scanned) {
+        self.pass_over(inner);
         // `a.<+b>.c` picks a field by name.
         let (open, close) = match self.cel.strip_suffix('.') {
             Some(before) => {
@@ -168,9 +180,13 @@ impl<'a> Scanner<'a> {
             if let Some(inner) = names.then(|| nested(self.rest(), self.depth + 1)).flatten() {
                 let inner = inner?;
                 self.cel.push_str(&format!("{quote} + text({}) + {quote}", inner.cel));
-                self.at += inner.length;
+                self.pass_over(&inner);
                 joined = true;
                 continue;
+            }
+            // A pattern's `\d` is no escape of CEL's, and keeps its backslash.
+            if c == '\\' && !self.rest()[1..].starts_with(|next| "\\'\"`?abfnrtvxXuU01234567".contains(next)) {
+                self.cel.push(c);
             }
             let taken = if c == '\\' { 2 } else { 1 };
             for c in self.rest().chars().take(taken) {
@@ -192,56 +208,37 @@ impl<'a> Scanner<'a> {
     fn scan_word(&mut self) {
         let rest = self.rest();
         let is_field = self.cel.ends_with('.') || self.cel.ends_with(".?");
-        // A dash joins a field's name when a letter follows: `steps.smoke-test`, but `inputs.n-1`.
-        let continues = |(at, c): &(usize, char)| {
-            c.is_alphanumeric()
-                || *c == '_'
-                || is_field
-                    && *c == '-'
-                    && (rest[at + 1..].starts_with(char::is_alphabetic) || matches!(&rest[..*at], "step" | "stage"))
-        };
-        let end = rest.char_indices().find(|pair| !continues(pair)).map_or(rest.len(), |(at, _)| at);
-        let word = &rest[..end];
-        self.at += end;
+        let word = &rest[..word_length(rest, is_field)];
+        self.names.extend((!is_field).then_some(self.at));
+        self.at += word.len();
         if is_field && !word.is_ascii() && self.cel.ends_with('.') {
             self.cel.pop();
             self.cel.push_str(&format!("['{word}']"));
         } else if is_field && word.contains('-') {
             self.cel.push_str(&format!("`{word}`"));
+        } else if is_field && self.rest().starts_with('(') {
+            self.cel.push_str(jexl::method(word, self.syntax == Syntax::Jexl));
+        } else if is_field {
+            jexl::drop_detour(&mut self.cel, word);
+            self.cel.push_str(word);
         } else {
-            self.cel.push_str(if !is_field {
-                operator(word)
-            } else if self.rest().starts_with('(') {
-                method(word)
-            } else {
-                word
-            });
+            let is_call = self.rest().starts_with("()");
+            match jexl::status(word, is_call, &mut self.cel) {
+                Some(name) => {
+                    self.at += if is_call { 2 } else { 0 };
+                    self.cel.extend([FLOW, ".", name]);
+                }
+                None => self.cel.push_str(jexl::root(word, self.rest())),
+            }
         }
     }
 }
 
-/// Translates JEXL's operators that are spelt as words.
-fn operator(word: &str) -> &str {
-    match word {
-        "and" => "&&",
-        "or" => "||",
-        "not" => "!",
-        "eq" => "==",
-        "ne" => "!=",
-        "lt" => "<",
-        "le" => "<=",
-        "gt" => ">",
-        "ge" => ">=",
-        other => other,
-    }
-}
-
-/// Translates the Java methods that JEXL expressions most often call.
-fn method(word: &str) -> &str {
-    match word {
-        "toLowerCase" => "lowerAscii",
-        "toUpperCase" => "upperAscii",
-        "length" => "size",
-        other => other,
-    }
+/// A dash joins a field's name when a letter follows: `steps.smoke-test`, but `inputs.n-1`.
+pub(super) fn word_length(text: &str, is_field: bool) -> usize {
+    let continues = |(at, c): &(usize, char)| {
+        let joins = || text[at + 1..].starts_with(char::is_alphabetic) || matches!(&text[..*at], "step" | "stage");
+        c.is_alphanumeric() || *c == '_' || is_field && *c == '-' && joins()
+    };
+    text.char_indices().find(|pair| !continues(pair)).map_or(text.len(), |(at, _)| at)
 }

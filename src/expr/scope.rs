@@ -25,6 +25,8 @@ pub enum Datum {
     /// Texts joined end to end.
     Joined(Vec<Datum>),
     Map(Arc<BTreeMap<String, Datum>>),
+    /// A secret by its id, or a masked output.
+    Secret(String),
     /// Known only once the run is under way, so any name inside it passes a check.
     Later,
 }
@@ -102,6 +104,13 @@ impl Scope {
             Datum::map(entries.iter().map(|(key, inner)| (key, shape(inner))))
         }
         self.names.get(name).map_or(Datum::Later, shape)
+    }
+
+    /// Adds a name below one that is set.
+    pub fn set_within(&mut self, root: &str, name: &str, datum: Datum) {
+        if let Some(Datum::Map(entries)) = self.names.get_mut(root) {
+            Arc::make_mut(entries).insert(name.to_owned(), datum);
+        }
     }
 
     pub fn reveal(&mut self, secrets: Arc<dyn Secrets>) {
@@ -186,6 +195,7 @@ impl Scope {
             Datum::Joined(pieces) => pieces.iter().for_each(|piece| self.trace_datum(piece, conditional, trace, walk)),
             Datum::Map(entries) => entries.values().for_each(|inner| self.trace_datum(inner, conditional, trace, walk)),
             Datum::Later => trace.needs_run = true,
+            Datum::Secret(_) => drop(trace.secrets.insert(SecretUse { id: None, as_file: false })),
             Datum::Trusted(_) | Datum::Outside(_) => {}
         }
     }
@@ -224,7 +234,7 @@ impl Scope {
     }
 
     fn datum(&self, datum: &Datum, walk: &mut Walk) -> Result<Value, ExprError> {
-        walk.outside |= matches!(datum, Datum::Outside(_) | Datum::Input(..));
+        walk.outside |= matches!(datum, Datum::Outside(_) | Datum::Input(..) | Datum::Secret(_));
         match datum {
             Datum::Trusted(value) | Datum::Outside(value) => Ok(value.clone()),
             Datum::Input(_, Some(value)) => self.datum(value, walk),
@@ -235,6 +245,11 @@ impl Scope {
             Datum::Map(entries) => {
                 let present = entries.iter().filter(|(_, inner)| !matches!(inner, Datum::Input(_, None)));
                 present.map(|(key, inner)| Ok((key.clone(), self.datum(inner, walk)?))).collect()
+            }
+            Datum::Secret(id) => {
+                walk.secret = true;
+                let value = self.secrets.as_ref().map_or_else(|| Ok(HIDDEN.to_owned()), |secrets| secrets.value(id));
+                value.map(Value::String).map_err(|why| ExprError { about_secret: true, ..ExprError::new(why) })
             }
             Datum::Later => Err(ExprError::new("this value is not known before the run starts")),
         }
@@ -313,7 +328,7 @@ fn insert(data: &mut serde_json::Map<String, Value>, path: &[String], value: Opt
 }
 
 fn unknown<'a>(path: &[String], known: impl IntoIterator<Item = &'a str>) -> ExprError {
-    let known: Vec<&str> = known.into_iter().collect();
+    let known: Vec<&str> = known.into_iter().filter(|name| !name.starts_with('_')).collect();
     let hint = match path.split_last() {
         Some((last, _)) if !known.is_empty() => suggest(last, known),
         Some((_, parent)) if !parent.is_empty() => format!("`{}` holds no names here", parent.join(".")),

@@ -12,6 +12,9 @@ pub(super) const FILE: &str = "@secret_file";
 /// What stands for a secret wherever one is recorded or shown.
 pub const HIDDEN: &str = "***";
 
+/// Starts a masked output, whose ciphertext follows. No text from outside can hold it.
+pub const SEALED: char = '\0';
+
 pub trait Secrets: Send + Sync + std::fmt::Debug {
     fn value(&self, id: &str) -> Result<String, String>;
 

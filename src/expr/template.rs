@@ -95,6 +95,10 @@ impl Template {
         })
     }
 
+    pub fn references(&self) -> impl Iterator<Item = &Reference> {
+        self.expressions().flat_map(|expression| &expression.references)
+    }
+
     /// Returns the text, unless it holds an expression.
     pub fn as_literal(&self) -> Option<&str> {
         match self.parts() {
@@ -139,6 +143,13 @@ impl Condition {
 
     pub fn template(&self) -> &Template {
         &self.0
+    }
+
+    /// Any other condition is as if it began with `success() &&`.
+    pub fn may_follow_failure(&self) -> bool {
+        self.0
+            .references()
+            .any(|name| matches!(&name.path[..], [root, status] if root == super::FLOW && status != "success"))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Builds the plan of one pipeline.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::PromotionRule;
@@ -9,46 +9,71 @@ use super::footprint::Surveyor;
 use super::layout::{Cell, Layout, MOST_NODES};
 use super::picks::{Picker, Picks};
 use super::{Content, Fingerprint, Plan, PlanJob, PlanNode, Recipe, payload};
+use super::{Ties, Values, barriers, events, resolve};
 use crate::catalog::{Catalog, Problem, TargetId};
-use crate::catalog::{Key, is_called};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::Template;
 use crate::snapshot::{Commit, Files, Objects, RefName};
-use crate::spec::{Entity, Kind, unscoped};
-use crate::spec::{Layer, Pipeline, PushTrigger, Service};
+use crate::spec::Variables;
+use crate::spec::{Pipeline, PushTrigger};
 
-/// Plans a pipeline for pushes to `git_ref`, or with `None` as if every push trigger fired.
+/// Plans a pipeline for pushes to `git_ref`, or with `None` as if every push trigger fired. `inputs` are a
+/// run's, where they shape the pipeline.
 pub(super) fn plan(
     catalog: &Catalog,
     pipeline: &Arc<Pipeline>,
-    git_ref: Option<&RefName>,
-    commit: &Commit,
+    (git_ref, commit): (Option<&RefName>, &Commit),
+    inputs: &Values,
     objects: &dyn Objects,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<Plan, Problem> {
+    let triggers: Vec<&PushTrigger> =
+        pipeline.on_push.iter().filter(|trigger| git_ref.is_none_or(|name| trigger.fires_on(name))).collect();
+    let firing =
+        triggers.iter().find(|trigger| git_ref.is_none_or(|name| events::takes_push(&trigger.rule, name, commit)));
+    let rule = firing.or(triggers.first()).map(|trigger| &trigger.rule);
+    let presets: Variables =
+        rule.iter().flat_map(|rule| &rule.inputs).map(|(name, value)| (name.text.clone(), value.clone())).collect();
+    let literals = presets.iter().filter_map(|(name, value)| Some((name.clone(), value.as_literal()?.into())));
+    let given: Values = literals.chain(inputs.clone()).collect();
+    let shaped = pipeline.is_shaped_by(&given).then(|| catalog.shape(pipeline, &given).0).transpose()?;
+    let pipeline = shaped.as_ref().unwrap_or(pipeline);
+
     let mut picker = Picker { catalog, pipeline, diagnostics };
     let shared = picker.pick(pipeline.service.as_ref(), pipeline.environment.as_ref());
-    let own: Vec<_> =
-        pipeline.stages.iter().map(|stage| picker.pick(stage.service.as_ref(), stage.environment.as_ref())).collect();
-    let default_environment = picker.default_environment();
-    diagnostics.extend(own.iter().chain([&shared]).flat_map(Picks::problems).map(|problem| (**problem).clone()));
-    let layout =
-        Layout { pipeline: &shared, stages: &own, default_environment: &default_environment, cells: Vec::new() };
+    let groups = Vec::from_iter(
+        pipeline.groups.iter().map(|group| picker.pick(group.service.as_ref(), group.environment.as_ref())),
+    );
+    let own = Vec::from_iter(
+        pipeline.stages.iter().map(|stage| picker.pick(stage.service.as_ref(), stage.environment.as_ref())),
+    );
+    let default_environment = &picker.default_environment();
+    diagnostics.extend(
+        own.iter().chain(&groups).chain([&shared]).flat_map(Picks::problems).map(|problem| (**problem).clone()),
+    );
+    let (cells, pools) = Default::default();
+    let layout = Layout { pipeline, shared: &shared, groups: &groups, stages: &own, default_environment, cells, pools };
+    let has_targets = (0..own.len()).any(|stage| layout.services(stage).is_some());
     let cells = layout.expand().ok_or_else(|| {
         Diagnostic::error(Code::Limit, &pipeline.at, format!("this pipeline expands to more than {MOST_NODES} stages"))
             .hint("split it into several pipelines")
     })?;
 
-    let triggers: Vec<&PushTrigger> =
-        pipeline.on_push.iter().filter(|trigger| git_ref.is_none_or(|name| trigger.fires_on(name))).collect();
     let mut surveyor = Surveyor::new(catalog, &triggers);
     let mut checker = Checker::new(pipeline);
-    let (nodes, mut jobs) = group(&cells);
+    let (mut nodes, mut jobs) = group(&cells);
+    barriers::assign(pipeline, &mut nodes, &Vec::from_iter(cells.iter().map(|cell| cell.stage)))?;
     let recipes = jobs.iter().enumerate().map(|(index, job)| {
-        let mut recipe = recipe(catalog, pipeline, &job.nodes.iter().map(|node| &cells[*node]).collect::<Vec<_>>())?;
-
+        let cells = Vec::from_iter(job.nodes.iter().map(|node| &cells[*node]));
+        let mut recipe = resolve::recipe(catalog, pipeline, &cells, diagnostics)?;
+        // Paths may use these, and so may the files that the paths name.
+        resolve::shared_values(&mut recipe, catalog)?;
         let payload = payload::survey(&mut recipe, catalog, objects, diagnostics);
+        if !recipe.file_expressions.is_empty() {
+            resolve::shared_values(&mut recipe, catalog)?;
+        }
         checker.check(index, &mut recipe, diagnostics);
+        resolve::preset(&mut recipe, &presets)?;
+        checker.foresee(&recipe, diagnostics);
         Ok((recipe, payload?))
     });
     let recipes: Vec<Result<(Recipe, Files), Problem>> = recipes.collect();
@@ -56,7 +81,7 @@ pub(super) fn plan(
     let jobs = jobs.drain(..).zip(recipes).enumerate().map(|(index, (Group { target, nodes }, recipe))| {
         let content = recipe.and_then(|(mut recipe, payload)| {
             problems.remove(&index).map_or(Ok(()), Err)?;
-            recipe.secrets = encrypted_secrets(&recipe, catalog)?;
+            recipe.secrets = resolve::encrypted_secrets(&recipe, catalog)?;
             let footprint = surveyor.survey(&mut recipe, payload, diagnostics)?;
             recipe.files = Some(footprint.named.digest);
             let fingerprint = Fingerprint::of(&recipe, &footprint);
@@ -76,12 +101,18 @@ pub(super) fn plan(
 
     let gates = jobs.iter().filter(|job| job.target.is_none()).flat_map(|job| &job.content);
     let gates = Fingerprint::combine(gates.map(|content| content.fingerprint.to_string()));
-    let has_targets =
-        own.iter().any(|picks| picks.services.as_ref().or(shared.services.as_ref()).is_some_and(Option::is_some));
     let filters_paths = |trigger: &&PushTrigger| !trigger.paths.is_empty() || !trigger.paths_ignore.is_empty();
     let fingerprint = (!has_targets)
         .then(|| if triggers.iter().all(filters_paths) { gates } else { Fingerprint::combine([commit.id.clone()]) });
-    Ok(Plan { pipeline: pipeline.clone(), nodes, jobs, on_push: !triggers.is_empty(), gates, fingerprint })
+    let open = pipeline.written.open.first().filter(|_| !triggers.is_empty());
+    diagnostics.extend(open.map(|name| {
+        let message = format!("a push cannot give the input `{name}` a value, so it starts no run");
+        Diagnostic::warning(Code::MissingKey, &pipeline.at, message)
+            .hint("give the input a default, or the trigger `inputs`")
+    }));
+    let (on_push, skips_commit) = (!triggers.is_empty() && open.is_none(), firing.is_none());
+    let push_stages = rule.map(|rule| rule.stages.clone()).unwrap_or_default();
+    Ok(Plan { pipeline: pipeline.clone(), nodes, jobs, on_push, skips_commit, push_stages, gates, fingerprint })
 }
 
 struct Group {
@@ -111,80 +142,7 @@ fn group(cells: &[Cell]) -> (Vec<PlanNode>, Vec<Group>) {
             jobs[job].nodes.push(index);
             job
         });
-        PlanNode { after, job }
+        PlanNode { after, job, ties: Ties { pools: cell.pools.clone(), barriers: Vec::new() } }
     });
     (nodes.collect(), jobs)
-}
-
-fn recipe(catalog: &Catalog, pipeline: &Pipeline, cells: &[&Cell]) -> Result<Recipe, Problem> {
-    let place = cells[0].place;
-    let environment = place.environment.map(|pick| pick.environment.clone()).transpose()?;
-    let infrastructure = place.infrastructure.map(|(_, found)| found.clone()).transpose()?;
-    let mut infrastructure = infrastructure.map(Arc::unwrap_or_clone);
-    let mut service = service(cells)?;
-    let variables = infrastructure.as_mut().map(|place| std::mem::take(&mut place.variables)).unwrap_or_default();
-
-    let mut layer = service.as_mut().map(|service| std::mem::take(&mut service.layer)).unwrap_or_default();
-    if let Some(environment) = &environment {
-        layer.overlay(&environment.overrides);
-        let is_ours = |name: &str| {
-            service.as_ref().is_some_and(|service| {
-                let is_meant = |(key, _): (&Key, _)| key.id == service.identity.id;
-                is_called(&service.identity, name) && catalog.find(Kind::Service, name).is_none_or(is_meant)
-            })
-        };
-        environment
-            .service_overrides
-            .iter()
-            .filter(|(name, _)| is_ours(&name.text))
-            .for_each(|(_, stronger)| layer.overlay(stronger));
-    }
-    layer.overlay(&Layer { variables, ..Layer::default() });
-    Ok(Recipe {
-        pipeline: pipeline.facts.clone(),
-        service,
-        layer,
-        environment: environment.map(|environment| environment.facts.clone()),
-        infrastructure,
-        stages: cells.iter().filter_map(|cell| Some(pipeline.stages[cell.stage?].stage.clone())).collect(),
-        config: BTreeMap::new(),
-        file_expressions: Vec::new(),
-        files: None,
-        script_files: None,
-        subject: None,
-        read_inputs: BTreeSet::new(),
-        secrets: BTreeMap::new(),
-        promoted: BTreeMap::new(),
-        undeclared: BTreeSet::new(),
-        required: BTreeSet::new(),
-        version_inputs: BTreeMap::new(),
-    })
-}
-
-/// A deployment has one definition of its service: the one that a stage tailors, if any does.
-fn service(cells: &[&Cell]) -> Result<Option<Service>, Problem> {
-    let picks = || cells.iter().filter_map(|cell| cell.place.service);
-    let Some(chosen) = picks().find(|pick| pick.tailored.is_some()).or(picks().next()) else { return Ok(None) };
-    let service = chosen.service.clone()?;
-    let differing =
-        picks().filter(|pick| pick.service.as_ref().ok() != Some(&service)).find_map(|pick| pick.tailored.as_ref());
-    if let Some(name) = differing {
-        let message = format!("an earlier stage deploys `{}` to the same place with other values", name.text);
-        return Err(Diagnostic::error(Code::Redefined, &name.at, message)
-            .hint("set the values in the first stage, and only name the service here")
-            .into());
-    }
-    Ok(Some(Arc::unwrap_or_clone(service)))
-}
-
-/// Picks the repository's secrets that a recipe may read: all of them if it works out a name.
-fn encrypted_secrets(recipe: &Recipe, catalog: &Catalog) -> Result<BTreeMap<String, String>, Problem> {
-    let uses =
-        recipe.templates().into_iter().flat_map(Template::expressions).flat_map(|expression| &expression.secrets);
-    let ids: BTreeSet<Option<&str>> = uses.map(|used| used.id.as_deref().map(unscoped)).collect();
-    let wanted = catalog.of_kind(Kind::Secret).filter(|(key, _)| ids.contains(&None) || ids.contains(&Some(&key.id)));
-    wanted
-        .filter_map(|(key, slot)| slot.found(key, Entity::as_secret))
-        .map(|(id, secret)| Ok((id, secret?.age.clone())))
-        .collect()
 }

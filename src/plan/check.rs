@@ -4,11 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::lint::{foreseeable, misplaced_secrets};
+use super::names::{self, Walk};
 use super::{Outputs, Recipe};
 use crate::catalog::Problem;
 use crate::diagnostic::{Code, Diagnostic, Location, nearest};
-use crate::expr::{Condition, Datum, Scope, Template, Trace};
-use crate::spec::{Pipeline, Stage, Step};
+use crate::expr::{Scope, Template, Trace};
+use crate::spec::{Pipeline, Stage};
+
+/// With more stages than this, only those that are named are looked at, and a misspelt id gets no suggestion.
+const MOST_SUGGESTED: usize = 50;
 
 pub(super) struct Checker<'a> {
     pipeline: &'a Pipeline,
@@ -18,6 +22,9 @@ pub(super) struct Checker<'a> {
     guarded: BTreeMap<(Location, String), (Diagnostic, BTreeSet<usize>)>,
     jobs_with_text: HashMap<Location, usize>,
     tried_stages: BTreeSet<String>,
+    /// The ids that expressions name after `stages.`, and the names that end in a number, as an iteration's do.
+    read_stages: BTreeSet<String>,
+    numbered: BTreeSet<String>,
 }
 
 impl<'a> Checker<'a> {
@@ -28,6 +35,8 @@ impl<'a> Checker<'a> {
             guarded: BTreeMap::new(),
             jobs_with_text: HashMap::new(),
             tried_stages: BTreeSet::new(),
+            read_stages: BTreeSet::new(),
+            numbered: BTreeSet::new(),
         }
     }
 
@@ -47,6 +56,12 @@ impl<'a> Checker<'a> {
             *self.jobs_with_text.entry(at.clone()).or_default() += 1;
         }
 
+        for path in recipe.templates().into_iter().flat_map(Template::references).map(|name| &name.path) {
+            self.read_stages.extend(path.iter().skip_while(|part| *part != "stages").nth(1).cloned());
+            self.numbered.extend(
+                path.iter().filter(|part| part.contains('_') && part.ends_with(|c: char| c.is_ascii_digit())).cloned(),
+            );
+        }
         let mut trace = Trace::default();
         for stage in &recipe.stages {
             self.trace_stage(recipe, stage, &mut trace);
@@ -72,12 +87,16 @@ impl<'a> Checker<'a> {
             diagnostics.push(diagnostic);
         }
 
-        let has_default =
-            |name: &String| recipe.declared_inputs().any(|(declared, input)| declared == name && !input.needs_value());
-        recipe.required = trace.needed_inputs.into_iter().filter(|name| !has_default(name)).collect();
+        let is_hole =
+            |name: &&String| recipe.declared_inputs().any(|(declared, input)| declared == *name && input.hole);
+        let needed = trace.needed_inputs.iter().chain(trace.inputs.iter().filter(is_hole));
+        recipe.required = needed.filter(|name| recipe.needs_input(name)).cloned().collect();
         recipe.read_inputs = trace.inputs;
         recipe.version_inputs = version_inputs(recipe);
-        // This evaluates expressions, which is too slow to do for each of thousands of targets.
+    }
+
+    /// This evaluates expressions, which is too slow to do for each of thousands of targets.
+    pub fn foresee(&mut self, recipe: &Recipe, diagnostics: &mut Vec<Diagnostic>) {
         if self.tried_stages.insert(recipe.stages[0].id.clone()) {
             diagnostics.extend(foreseeable(recipe, self.pipeline));
         }
@@ -86,36 +105,10 @@ impl<'a> Checker<'a> {
     fn trace_stage(&self, recipe: &Recipe, stage: &Stage, trace: &mut Trace) {
         // Only what comes earlier has outputs to read.
         let earlier = self.pipeline.stages.iter().map(|entry| &entry.stage).take_while(|other| other.id != stage.id);
-        let ids = |steps: &[Step]| steps.iter().map(|step| (step.id.clone(), BTreeMap::new())).collect();
-        let mut outputs: Outputs = earlier.map(|other| (other.id.clone(), ids(&other.steps))).collect();
-
-        let scope = recipe.scope(stage, None, &outputs);
-        let conditions = [&recipe.pipeline.common.condition, &stage.common.condition];
-        let stage_guarded = conditions.iter().any(|condition| condition.is_some());
-        let before_steps = conditions.into_iter().flatten().map(Condition::template).chain(recipe.target_templates());
-        before_steps.for_each(|template| scope.trace(template, false, trace));
-
-        let steps = stage
-            .steps
-            .iter()
-            .map(|step| (step, None))
-            .chain(stage.rollback.iter().map(|step| (step, Some(previous_release(&scope)))));
-        for (step, previous) in steps {
-            let scope = recipe.step_scope(stage, step, None, &outputs, previous);
-            step.condition.iter().for_each(|condition| scope.trace(condition.template(), stage_guarded, trace));
-            let guarded = stage_guarded || step.condition.is_some();
-            let templates = recipe.variables(stage, step).into_values().chain(step.templates());
-            templates.for_each(|template| scope.trace(template, guarded, trace));
-            // Only rendering tells which of a file's expressions are evaluated, so their errors wait for that.
-            let known = trace.errors.len();
-            recipe
-                .file_expressions
-                .iter()
-                .filter(|_| step.built_in().is_some())
-                .for_each(|template| scope.trace(template, true, trace));
-            trace.errors.truncate(known);
-            outputs.entry(stage.id.clone()).or_default().insert(step.id.clone(), BTreeMap::new());
-        }
+        let earlier =
+            earlier.filter(|other| self.read_stages.contains(&other.id) || self.pipeline.stages.len() < MOST_SUGGESTED);
+        let outputs = earlier.map(|other| (other.id.clone(), names::keys(&other.steps, "", &self.numbered))).collect();
+        Walk { recipe, stage, outputs, numbered: &self.numbered, trace }.stage();
     }
 
     /// Returns the first problem of each job that has one.
@@ -131,12 +124,6 @@ impl<'a> Checker<'a> {
         }
         self.problems
     }
-}
-
-/// The previous release is taken to have the same artifacts as this one.
-fn previous_release(scope: &Scope) -> Datum {
-    let later = ["release", "commit", "dir", "variables", "inputs"].map(|name| (name, Datum::Later));
-    Datum::map(later.into_iter().chain([("artifacts", scope.shape("artifacts"))]))
 }
 
 /// An input that is used but not declared is required, unless it looks like a slip for one that is.

@@ -4,28 +4,44 @@
 use std::collections::BTreeSet;
 
 use super::Plan;
+use super::{Facts, Values};
 use crate::catalog::Catalog;
 use crate::diagnostic::{Code, Diagnostic, suggest};
 use crate::expr::{Datum, Scope, Trace, Value};
 use crate::policy::Policies;
+use crate::snapshot::{Commit, RefName};
 use crate::spec::{Action, Kind};
+use crate::spec::{Rule, is_given_by};
 
 /// The parts of an event that a run's steps can read too.
 pub const EVENT_FIELDS: [&str; 3] = ["payload", "artifact", "scheduled_at"];
 
 /// Without an event, the scope has the right names and no values.
-pub fn event_scope(event: Option<&Value>) -> Scope {
-    let field = |name| event.map_or(Datum::Later, |event| Datum::Outside(event[name].clone()));
-    let fields = EVENT_FIELDS.into_iter().chain(["type", "headers"]).map(|name| (name, field(name)));
-    let mut scope = Scope::default();
-    scope.set("trigger", Datum::map(fields.chain([("header", field("headers"))])));
+pub fn event_scope(event: Option<(&Value, &RefName, &Commit)>) -> Scope {
+    let (mut scope, inputs) = (Scope::default(), Values::new());
+    let facts = event.map(|(event, git_ref, commit)| Facts {
+        trigger: event["type"].as_str().unwrap_or("push"),
+        event,
+        ..Facts::of_push(git_ref, commit, &inputs)
+    });
+    super::scope::add_run(&mut scope, facts);
+    let headers = event.map_or(Datum::Later, |(event, ..)| Datum::Outside(event["headers"].clone()));
+    ["headers", "header"].into_iter().for_each(|name| scope.set_within("trigger", name, headers.clone()));
     scope
+}
+
+/// A condition that cannot be evaluated does not hold.
+pub(super) fn takes_push(rule: &Rule, git_ref: &RefName, commit: &Commit) -> bool {
+    rule.condition
+        .as_ref()
+        .is_none_or(|condition| event_scope(Some((&Value::Null, git_ref, commit))).holds(condition) == Ok(true))
 }
 
 pub(super) fn check(plan: &Plan, catalog: &Catalog, policies: &Policies) -> Vec<Diagnostic> {
     let mut problems = Vec::new();
     let scope = event_scope(None);
-    for rule in plan.pipeline.events.rules() {
+    for rule in plan.pipeline.events.rules().chain(plan.pipeline.on_push.iter().map(|trigger| &trigger.rule)) {
+        let known_problems = problems.len();
         for template in rule.templates() {
             let mut trace = Trace::default();
             scope.trace(template, false, &mut trace);
@@ -34,15 +50,26 @@ pub(super) fn check(plan: &Plan, catalog: &Catalog, policies: &Policies) -> Vec<
         }
         let known: BTreeSet<&str> = plan.inputs().map(|(name, _)| name.as_str()).collect();
         // An input that only a broken service uses is not known.
-        let is_whole = plan.jobs.iter().all(|job| job.content.is_ok());
-        for name in rule.inputs.keys().filter(|name| is_whole && !known.contains(name.text.as_str())) {
+        let is_whole = plan.jobs.iter().all(|job| job.content.is_ok()) && plan.pipeline.written.shaping.is_empty();
+        for name in
+            rule.inputs.keys().filter(|name| is_whole && !known.iter().any(|known| is_given_by(known, &name.text)))
+        {
             let problem =
                 Diagnostic::error(Code::Undefined, &name.at, format!("the pipeline has no input `{}`", name.text));
             problems.push(problem.hint(suggest(&name.text, known.iter().copied())));
         }
+        problems.extend(
+            plan.unknown_stage(&rule.stages)
+                .map(|(message, hint)| Diagnostic::error(Code::Undefined, &rule.at, message).hint(hint)),
+        );
+        // A trigger file that is wrong cannot fire, and does not stop its pipeline.
+        for problem in problems[known_problems..].iter_mut().filter(|problem| problem.at.file != plan.pipeline.at.file)
+        {
+            *problem = problem.clone().into_warning();
+        }
     }
     for entry in &plan.pipeline.stages {
-        for step in &entry.stage.steps {
+        for step in entry.stage.all_steps() {
             let Action::Policy(policy) = &step.action else { continue };
             let unknown = policy
                 .sets

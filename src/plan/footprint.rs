@@ -38,7 +38,7 @@ impl From<Files> for FileSet {
     }
 }
 
-fn digest(files: &Files) -> ObjectId {
+pub(super) fn digest(files: &Files) -> ObjectId {
     let mut hash = Sha256::new();
     for (path, file) in files {
         hash.update(path.as_os_str().as_bytes());

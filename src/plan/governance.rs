@@ -11,7 +11,8 @@ use crate::catalog::{Catalog, Problem, is_called};
 use crate::diagnostic::{Code, Diagnostic, suggest};
 use crate::policy::Policies;
 use crate::spec::{
-    Action, Approvals, Approvers, DriftPolicy, Entity, Environment, Freeze, FreezeScope, Identity, Kind, Name, Pipeline,
+    Action, Approvals, Approvers, DriftPolicy, Entity, Environment, Freeze, FreezeScope, FreezeSubject, Identity, Kind,
+    Name, Pipeline,
 };
 
 #[derive(Debug)]
@@ -60,7 +61,7 @@ impl Governance {
         let freezes = freezes.collect();
         let policies = Policies::compile(&catalog.policy_files());
         diagnostics.extend(policies.problem.clone());
-        let steps = pipelines.flat_map(|pipeline| &pipeline.stages).flat_map(|entry| &entry.stage.steps);
+        let steps = pipelines.flat_map(|pipeline| &pipeline.stages).flat_map(|entry| entry.stage.all_steps());
         let named =
             steps.filter_map(|step| if let Action::Policy(policy) = &step.action { Some(&policy.sets) } else { None });
         diagnostics.extend(policies.idle(&catalog.policy_files(), &named.flatten().collect::<Vec<_>>()));
@@ -112,7 +113,20 @@ impl Governance {
             FreezeScope::Production => self.is_production(recipe),
             FreezeScope::Listed(listed) => names(listed, recipe.environment.as_ref().map(|facts| &facts.identity)),
         };
+        let is_named = |subject, listed: &[Name]| match subject {
+            FreezeSubject::Service => names(listed, recipe.service.as_ref().map(|service| &service.identity)),
+            FreezeSubject::Environment => names(listed, recipe.environment.as_ref().map(|facts| &facts.identity)),
+            FreezeSubject::Pipeline => names(listed, Some(&recipe.pipeline.identity)),
+            FreezeSubject::EnvironmentType => {
+                listed.iter().any(|kind| kind.text.eq_ignore_ascii_case("production") == self.is_production(recipe))
+            }
+        };
+        let mut rules = freeze
+            .rules
+            .iter()
+            .map(|tests| tests.iter().all(|test| is_named(test.subject, &test.names) != test.is_negated));
         in_environment
+            && (freeze.rules.is_empty() || rules.any(|passes| passes))
             && (freeze.services.is_empty()
                 || names(&freeze.services, recipe.service.as_ref().map(|service| &service.identity)))
     }
@@ -128,13 +142,21 @@ fn unknown_names(
 ) -> Vec<Diagnostic> {
     let listed = if let FreezeScope::Listed(names) = &freeze.environments { names.as_slice() } else { &[] };
     let mut problems = Vec::new();
-    for (kind, names) in [(Kind::Environment, listed), (Kind::Service, &freeze.services)] {
+    let tests = freeze.rules.iter().flatten().filter(|test| !test.is_negated && !freeze.windows.is_empty());
+    let of_rules = tests.filter_map(|test| match test.subject {
+        FreezeSubject::Service => Some((Kind::Service, &test.names[..])),
+        FreezeSubject::Environment => Some((Kind::Environment, &test.names[..])),
+        FreezeSubject::Pipeline => Some((Kind::Pipeline, &test.names[..])),
+        FreezeSubject::EnvironmentType => None,
+    });
+    for (kind, names) in [(Kind::Environment, listed), (Kind::Service, &freeze.services)].into_iter().chain(of_rules) {
         let is_known = |name: &str| match kind {
             _ if catalog.find(kind, name).is_some() => true,
             Kind::Environment => environments.contains_key(name) || name == crate::catalog::DEFAULT,
             _ => is_inline_service(name),
         };
-        let covers_some = names.iter().any(|name| is_known(&name.text));
+        // A v0 freeze is often an account's, and names what other repositories have.
+        let covers_some = !freeze.rules.is_empty() || names.iter().any(|name| is_known(&name.text));
         for name in names.iter().filter(|name| !is_known(&name.text)) {
             let known = || catalog.of_kind(kind).map(|(key, _)| key.id.as_str());
             let problem =

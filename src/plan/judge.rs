@@ -7,6 +7,7 @@ use crate::catalog::Sources;
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::expr::Value;
 use crate::snapshot::{Objects, RefName};
+use crate::spec::Step;
 
 impl Recipe {
     /// Describes a job as a policy's `input`. What cannot be worked out yet is left out.
@@ -19,8 +20,13 @@ impl Recipe {
             .iter()
             .filter_map(|(name, template)| Some((name.clone(), scope.render(template).ok()?.into())));
         let environment = self.environment.as_ref();
+        let describe = |step: &Step| {
+            let (script, uses) =
+                (step.action.script().map(|script| script.script.source()), step.built_in().map(|step| step.uses));
+            json!({ "id": step.id, "name": step.name, "kind": step.action.kind(), "script": script, "uses": uses })
+        };
         let stages: Vec<Value> = self.stages.iter().map(|stage| {
-            let steps: Vec<Value> = stage.steps.iter().map(|step| json!({ "id": step.id, "name": step.name, "kind": step.action.kind(), "script": step.script(), "uses": step.built_in().map(|step| step.uses) })).collect();
+            let steps: Vec<Value> = stage.all_steps().map(describe).collect();
             json!({ "id": stage.id, "name": stage.name, "release": stage.release, "has_rollback": !stage.rollback.is_empty(), "steps": steps })
         }).collect();
         let mut input = json!({
@@ -47,15 +53,7 @@ impl Revision {
         let policies = &self.governance.policies;
         let Some(file) = policies.root_file().filter(|_| policies.problem.is_none()) else { return };
         let (git_ref, inputs) = (RefName::Branch(String::new()), Values::new());
-        let facts = Facts {
-            run: 0,
-            trigger: "",
-            actor: "",
-            git_ref: &git_ref,
-            commit: &self.commit,
-            inputs: &inputs,
-            event: &Value::Null,
-        };
+        let facts = Facts::of_push(&git_ref, &self.commit, &inputs);
         let mut found = Vec::new();
         for (plan, job) in self.healthy_plans().flat_map(|plan| plan.jobs.iter().map(move |job| (plan, job))) {
             let (Some(target), Ok(content)) = (&job.target, &job.content) else { continue };

@@ -1,13 +1,16 @@
 //! Lays out a pipeline's stages as a graph: one node for each stage and target.
 //!
-//! Choices that stages take from the pipeline are the outermost loops: environments, then
-//! services, then infrastructures. A stage's own choices loop inside it, in the same order.
+//! Choices that stages take from the pipeline are the outermost loops: environments, then services,
+//! then infrastructures. A group's choices loop inside it, and a stage's own inside that, in the same order.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::BTreeSet;
+use std::ops::Range;
 
+use super::Pool;
+use super::lanes::in_order;
 use super::picks::{EnvironmentPick, Picks, ServicePick};
-use crate::catalog::Found;
-use crate::spec::{Infrastructure, Selection};
+use crate::catalog::{Found, is_called};
+use crate::spec::{Entry, Infrastructure, Pace, Pipeline, Selection};
 
 pub const MOST_NODES: usize = 200_000;
 
@@ -20,8 +23,25 @@ pub struct Place<'a> {
 }
 
 impl<'a> Place<'a> {
-    fn service_id(self) -> Option<&'a str> {
+    pub fn service_id(self) -> Option<&'a str> {
         Some(&self.service?.id)
+    }
+
+    fn lacks(self, level: Level) -> bool {
+        match level {
+            Level::Environment => self.environment.is_none(),
+            Level::Service => self.service.is_none(),
+            Level::Infrastructure => self.infrastructure.is_none(),
+        }
+    }
+
+    /// An infrastructure may be for some services only.
+    fn is_in_scope(self) -> bool {
+        let service = self.service.and_then(|pick| pick.service.as_ref().ok());
+        let only = self.infrastructure.and_then(|(_, found)| found.as_ref().ok()).map(|found| &found.services);
+        service.zip(only).is_none_or(|(service, only)| {
+            only.is_empty() || only.iter().any(|name| is_called(&service.identity, &name.text))
+        })
     }
 
     pub fn target(self) -> Option<(&'a str, &'a str, &'a str)> {
@@ -34,13 +54,19 @@ pub struct Cell<'a> {
     /// The index of the stage; `None` at a meeting point.
     pub stage: Option<usize>,
     pub place: Place<'a>,
+    pub pools: Vec<Pool>,
 }
 
 pub struct Layout<'a> {
-    pub pipeline: &'a Picks,
+    pub pipeline: &'a Pipeline,
+    /// The choices of the pipeline, of each group and of each stage.
+    pub shared: &'a Picks,
+    pub groups: &'a [Picks],
     pub stages: &'a [Picks],
     pub default_environment: &'a Selection<EnvironmentPick>,
     pub cells: Vec<Cell<'a>>,
+    /// Those around what is being laid out, and how many there have been.
+    pub pools: (Vec<Pool>, usize),
 }
 
 /// A part of the graph, by the nodes that it starts and ends with.
@@ -48,6 +74,24 @@ pub struct Layout<'a> {
 struct Block {
     heads: Vec<usize>,
     tails: Vec<usize>,
+}
+
+/// Some entries of one list.
+#[derive(Clone)]
+struct Part<'a> {
+    entries: &'a [Entry],
+    range: Range<usize>,
+    depth: usize,
+    pace: Pace,
+    /// Whether each waits for the one before it, so that the list may be cut anywhere.
+    is_sequence: bool,
+}
+
+impl<'a> Part<'a> {
+    fn of(entries: &'a [Entry], depth: usize, pace: Pace) -> Self {
+        let in_turn = entries.iter().enumerate().all(|(index, entry)| entry.after == index.checked_sub(1).as_slice());
+        Self { entries, range: 0..entries.len(), depth, pace, is_sequence: in_turn && pace == Pace::default() }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -66,17 +110,27 @@ impl<'a> Layout<'a> {
         if count > MOST_NODES {
             return None;
         }
-        let stages: Vec<usize> = (0..self.stages.len()).collect();
-        self.shared(&stages, &LEVELS, Place::default());
+        self.part(Part::of(&self.pipeline.entries, 0, Pace::default()), &LEVELS, Place::default());
         Some(in_order(self.cells))
     }
 
-    fn services(&self, stage: usize) -> Option<&'a Selection<ServicePick>> {
-        self.stages[stage].services.as_ref().or(self.pipeline.services.as_ref())?.as_ref()
+    /// Returns the nearest choice around a stage, and how deep in groups that is.
+    fn choice(&self, stage: usize, level: Level) -> Option<(usize, &'a Picks)> {
+        let (groups, around) = (self.groups, &self.pipeline.stages[stage].groups);
+        let all =
+            [self.shared].into_iter().chain(around.iter().map(|group| &groups[*group])).chain([&self.stages[stage]]);
+        let chooses = |picks: &Picks| {
+            if let Level::Service = level { picks.services.is_some() } else { picks.environments.is_some() }
+        };
+        all.enumerate().filter(|(_, picks)| chooses(picks)).last()
+    }
+
+    pub fn services(&self, stage: usize) -> Option<&'a Selection<ServicePick>> {
+        self.choice(stage, Level::Service)?.1.services.as_ref()?.as_ref()
     }
 
     fn environments(&self, stage: usize) -> Option<&'a Selection<EnvironmentPick>> {
-        let chosen = self.stages[stage].environments.as_ref().or(self.pipeline.environments.as_ref());
+        let chosen = self.choice(stage, Level::Environment).and_then(|(_, picks)| picks.environments.as_ref());
         chosen.or(self.services(stage).map(|_| self.default_environment))
     }
 
@@ -87,38 +141,88 @@ impl<'a> Layout<'a> {
         places.saturating_mul(self.services(stage).map_or(1, |all| all.items.len()))
     }
 
-    fn inherits(&self, stage: usize, level: Level) -> bool {
-        let own = &self.stages[stage];
-        match level {
-            Level::Service => own.services.is_none() && self.pipeline.services.is_some(),
-            Level::Environment | Level::Infrastructure => {
-                own.environments.is_none() && self.pipeline.environments.is_some()
-            }
-        }
+    /// Tells whether all of an entry's stages take a choice from around it, whose loop has yet to be entered.
+    fn inherits(&self, entry: &Entry, depth: usize, level: Level, place: Place) -> bool {
+        let is_outside = |stage| self.choice(stage, level).is_some_and(|(own, _)| own <= depth);
+        place.lacks(level) && !entry.stages.is_empty() && entry.stages.clone().all(is_outside)
     }
 
-    /// Loops over each level's choice around every run of stages that takes it from the pipeline.
-    fn shared(&mut self, stages: &[usize], levels: &[Level], place: Place<'a>) -> Block {
-        let Some((&level, inner)) = levels.split_first() else {
-            let blocks = stages.iter().map(|stage| self.own(*stage, &LEVELS, place)).collect();
-            return self.combine(blocks, true);
-        };
-        let runs: Vec<&[usize]> =
-            stages.chunk_by(|a, b| self.inherits(*a, level) == self.inherits(*b, level)).collect();
-        let blocks = runs.into_iter().map(|run| match self.inherits(run[0], level) {
-            true => self.each(run[0], level, place, |layout, place| layout.shared(run, inner, place)),
-            false => self.shared(run, inner, place),
+    /// Loops over each level's choice around every run of entries that inherits it.
+    fn part(&mut self, part: Part<'a>, levels: &[Level], place: Place<'a>) -> Block {
+        let Some((&level, inner)) = levels.split_first() else { return self.entries(&part, place) };
+        let inherits = |index: &usize| self.inherits(&part.entries[*index], part.depth, level, place);
+        let places = Vec::from_iter(part.range.clone());
+        let runs = places.chunk_by(|a, b| !part.is_sequence || inherits(a) == inherits(b));
+        let runs = Vec::from_iter(runs.map(|run| (run[0]..run[0] + run.len(), run.iter().all(inherits))));
+        let blocks = runs.into_iter().map(|(range, inherits)| {
+            let (stage, run) = (part.entries[range.start].stages.start, Part { range, ..part });
+            match inherits {
+                true => self.each(stage, level, place, |layout, place| layout.part(run.clone(), inner, place)),
+                false => self.part(run, inner, place),
+            }
         });
         let blocks = blocks.collect();
         self.combine(blocks, true)
     }
 
+    fn entries(&mut self, part: &Part<'a>, place: Place<'a>) -> Block {
+        let (mut whole, mut ends, mut awaited) = (Block::default(), Vec::<Vec<usize>>::new(), BTreeSet::new());
+        let id = self.new_pool();
+        for (member, entry) in part.entries[part.range.clone()].iter().enumerate() {
+            let pool = (part.pace != Pace::default()).then_some(Pool { id, member, pace: part.pace, timeout: None });
+            let Block { heads, tails } = self.within(pool, |layout| layout.entry(entry, part.depth, place));
+            let earlier = entry.after.iter().filter_map(|index| ends.get(index.checked_sub(part.range.start)?));
+            let earlier = Vec::from_iter(BTreeSet::from_iter(earlier.flatten().copied()));
+            match (heads.is_empty(), earlier.is_empty()) {
+                (true, _) => {}
+                (false, true) => whole.heads.extend(&heads),
+                (false, false) => {
+                    self.link(&earlier, &heads);
+                    awaited.extend(earlier.iter().copied());
+                }
+            }
+            // What waits for an entry with no targets waits for what that would have.
+            ends.push(if heads.is_empty() { earlier } else { tails });
+        }
+        whole.tails = BTreeSet::from_iter(ends.into_iter().flatten()).difference(&awaited).copied().collect();
+        whole
+    }
+
+    fn entry(&mut self, entry: &'a Entry, depth: usize, place: Place<'a>) -> Block {
+        let Some((group, inner)) = &entry.group else { return self.own(entry.stages.start, &LEVELS, place) };
+        let (group, id) = (&self.pipeline.groups[*group], self.new_pool());
+        let pool = group.timeout.map(|_| Pool { id, member: 0, pace: Pace::default(), timeout: group.timeout });
+        self.within(pool, |layout| layout.part(Part::of(inner, depth + 1, group.pace), &LEVELS, place))
+    }
+
+    fn new_pool(&mut self) -> usize {
+        self.pools.1 += 1;
+        // The lowest are the stages' own.
+        self.stages.len() + self.pools.1
+    }
+
+    fn within(&mut self, pool: Option<Pool>, lay: impl FnOnce(&mut Self) -> Block) -> Block {
+        let outer = self.pools.0.len();
+        self.pools.0.extend(pool);
+        let block = lay(self);
+        self.pools.0.truncate(outer);
+        block
+    }
+
     fn own(&mut self, stage: usize, levels: &[Level], place: Place<'a>) -> Block {
         match levels.split_first() {
-            Some((&level, inner)) if self.inherits(stage, level) => self.own(stage, inner, place),
+            Some((&level, inner)) if !place.lacks(level) => self.own(stage, inner, place),
             Some((&level, inner)) => self.each(stage, level, place, |layout, place| layout.own(stage, inner, place)),
+            None if !place.is_in_scope() => Block::default(),
             None => {
-                self.cells.push(Cell { after: Vec::new(), stage: Some(stage), place });
+                let (pace, mut pools) = (self.pipeline.stages[stage].pace, self.pools.0.clone());
+                pools.extend((pace != Pace::default()).then_some(Pool {
+                    id: stage,
+                    member: self.cells.len(),
+                    pace,
+                    timeout: None,
+                }));
+                self.cells.push(Cell { after: Vec::new(), stage: Some(stage), place, pools });
                 Block { heads: vec![self.cells.len() - 1], tails: vec![self.cells.len() - 1] }
             }
         }
@@ -164,77 +268,4 @@ impl<'a> Layout<'a> {
         }
         whole
     }
-
-    /// Makes `heads` wait for `tails`.
-    ///
-    /// A service that is on both sides waits only for itself and for what does not go on, and so
-    /// does a target among its service's. That is what lets parallel lanes advance independently.
-    fn link(&mut self, tails: &[usize], heads: &[usize]) {
-        self.link_by(tails, heads, Place::service_id, &|layout, tails, heads| {
-            layout.link_by(tails, heads, Place::target, &|layout, tails, heads| layout.link_all(tails, heads));
-        });
-    }
-
-    fn link_by<K: std::hash::Hash + Eq + Copy>(
-        &mut self,
-        tails: &[usize],
-        heads: &[usize],
-        lane: fn(Place<'a>) -> Option<K>,
-        within: &LinkWithin<'a>,
-    ) {
-        let lanes =
-            |nodes: &[usize]| nodes.iter().filter_map(|node| lane(self.cells[*node].place)).collect::<HashSet<K>>();
-        let through = &lanes(tails) & &lanes(heads);
-        let mut index = HashMap::new();
-        // The first group holds the nodes whose lane is on one side only.
-        let mut groups = vec![[Vec::new(), Vec::new()]];
-        for (side, nodes) in [tails, heads].into_iter().enumerate() {
-            for &node in nodes {
-                let group = lane(self.cells[node].place).filter(|key| through.contains(key)).map_or(0, |key| {
-                    *index.entry(key).or_insert_with(|| {
-                        groups.push([Vec::new(), Vec::new()]);
-                        groups.len() - 1
-                    })
-                });
-                groups[group][side].push(node);
-            }
-        }
-        let [ending, starting] = groups.remove(0);
-        let continuing: Vec<usize> = groups.iter().flat_map(|[_, heads]| heads.clone()).collect();
-        self.link_all(tails, &starting);
-        self.link_all(&ending, &continuing);
-        for [tails, heads] in groups {
-            within(self, &tails, &heads);
-        }
-    }
-
-    /// Many-to-many goes through a meeting point, which keeps the number of edges linear.
-    fn link_all(&mut self, tails: &[usize], heads: &[usize]) {
-        let mut after = tails.to_vec();
-        if tails.len() > 1 && heads.len() > 1 {
-            self.cells.push(Cell { after, stage: None, place: Place::default() });
-            after = vec![self.cells.len() - 1];
-        }
-        heads.iter().for_each(|head| self.cells[*head].after.extend(&after));
-    }
-}
-
-type LinkWithin<'a> = dyn Fn(&mut Layout<'a>, &[usize], &[usize]);
-
-/// Stages are made in order, but meeting points are made late. Moves each before its first user.
-fn in_order(cells: Vec<Cell>) -> Vec<Cell> {
-    let mut position = vec![None; cells.len()];
-    let mut placed = 0;
-    for (index, cell) in cells.iter().enumerate().filter(|(_, cell)| cell.stage.is_some()) {
-        for node in cell.after.iter().chain([&index]) {
-            if position[*node].is_none() {
-                position[*node] = Some(placed);
-                placed += 1;
-            }
-        }
-    }
-    let mut cells: Vec<_> = position.iter().zip(cells).collect();
-    cells.sort_by_key(|(position, _)| **position);
-    let renumber = |after: &[usize]| after.iter().filter_map(|node| position[*node]).collect();
-    cells.into_iter().map(|(_, cell)| Cell { after: renumber(&cell.after), ..cell }).collect()
 }

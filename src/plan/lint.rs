@@ -3,7 +3,7 @@
 use super::{Outputs, Recipe};
 use crate::diagnostic::{Code, Diagnostic, nearest};
 use crate::expr::{Condition, Template, Trace};
-use crate::spec::{Action, BuiltIn, Pipeline, Step};
+use crate::spec::{Action, BuiltIn, Pipeline, Step, all_of};
 
 /// Warns of what is sure to go wrong in a run, though every name exists.
 pub(super) fn foreseeable(recipe: &Recipe, pipeline: &Pipeline) -> Vec<Diagnostic> {
@@ -17,6 +17,22 @@ pub(super) fn foreseeable(recipe: &Recipe, pipeline: &Pipeline) -> Vec<Diagnosti
         );
         warnings.push(warning.hint("give the input a `default`"));
     }
+    let owners =
+        || recipe.target().into_iter().flat_map(|target| [target.service, target.environment, target.infrastructure]);
+    let is_open = |name: &String| {
+        recipe.layer.inputs.contains_key(name) || !owners().any(|id| name.starts_with(&format!("{id}.")))
+    };
+    for (name, input) in
+        recipe.stages.iter().flat_map(|stage| &stage.common.inputs).filter(|(name, input)| input.hole && !is_open(name))
+    {
+        let at = input.computed.as_ref().map_or(&recipe.stages[0].at, Template::at);
+        let warning = Diagnostic::warning(
+            Code::Undefined,
+            at,
+            format!("`{name}` is not left open with `<+input>`, so this value is not used"),
+        );
+        warnings.push(warning.hint("write `<+input>` there in its entity, or remove this value"));
+    }
     for stage in &recipe.stages {
         let scope = recipe.scope(stage, None, &Outputs::new());
         let is_fixed = |template: &Template| {
@@ -24,7 +40,7 @@ pub(super) fn foreseeable(recipe: &Recipe, pipeline: &Pipeline) -> Vec<Diagnosti
             scope.trace(template, false, &mut trace);
             trace.errors.is_empty() && trace.inputs.is_empty() && trace.secrets.is_empty() && !trace.needs_run
         };
-        let conditions = stage.steps.iter().map(|step| &step.condition).chain([&stage.common.condition]).flatten();
+        let conditions = stage.all_steps().map(|step| &step.condition).chain([&stage.common.condition]).flatten();
         let conditions = conditions
             .filter(|condition| is_fixed(condition.template()))
             .map(|condition| (condition.template(), scope.holds(condition).err()));
@@ -74,7 +90,7 @@ pub(super) fn misplaced_secrets(recipe: &Recipe) -> Vec<Diagnostic> {
     }
     for stage in &recipe.stages {
         let scope = recipe.scope(stage, None, &Outputs::new());
-        let steps = || stage.steps.iter().chain(&stage.rollback);
+        let steps = || stage.all_steps().chain(all_of(&stage.rollback));
         let conditions =
             steps().map(|step| &step.condition).chain([&stage.common.condition, &recipe.pipeline.common.condition]);
         let versions = recipe
@@ -82,7 +98,19 @@ pub(super) fn misplaced_secrets(recipe: &Recipe) -> Vec<Diagnostic> {
             .iter()
             .flat_map(|service| service.artifacts.values())
             .flat_map(|artifact| artifact.version());
-        let checks = steps().filter(|step| step.action.is_check()).flat_map(Step::templates);
+        let is_decided = |step: &&Step| {
+            matches!(step.action, Action::Approval(_) | Action::Policy(_) | Action::Wait(_) | Action::Queue(_))
+        };
+        let loops = steps().flat_map(|step| &step.strategy);
+        let loops = loops
+            .flat_map(|strategy| strategy.templates().into_iter().chain(strategy.condition().map(Condition::template)));
+        let of_polls = steps().filter(|step| step.action.is_check()).flat_map(Step::verdicts);
+        let checks = steps()
+            .filter(is_decided)
+            .flat_map(Step::templates)
+            .chain(loops)
+            .chain(of_polls)
+            .chain(stage.outputs.values());
         for template in conditions
             .flatten()
             .map(Condition::template)

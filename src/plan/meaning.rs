@@ -13,7 +13,7 @@ use super::Recipe;
 use super::footprint::Footprint;
 use crate::expr::{Value, text_of};
 use crate::snapshot::ObjectId;
-use crate::spec::{Stage, Step};
+use crate::spec::{Action, Stage, Step};
 
 const VERSION: &str = "v1:";
 
@@ -70,15 +70,38 @@ pub(super) fn fields(recipe: &Recipe) -> Fields {
     flatten("infrastructure", &recipe.infrastructure, &mut fields);
     flatten("pipeline", &recipe.pipeline, &mut fields);
     flatten("secrets", &recipe.secrets, &mut fields);
+    flatten("given", &recipe.presets, &mut fields);
+    flatten("variable", &recipe.shared, &mut fields);
+    flatten("hashFiles", &recipe.file_hashes, &mut fields);
+    for (name, _) in
+        recipe.pipeline.common.inputs.iter().filter(|(name, input)| input.hole && !recipe.read_inputs.contains(*name))
+    {
+        let prefix = format!("pipeline.inputs.{name}.");
+        fields.retain(|path, _| !path.starts_with(&prefix));
+    }
     // Approvals and policies govern a deployment, and are no part of what it is. For a gate they are all that there is.
-    let counts = |step: &Step| recipe.service.is_none() || !step.action.is_check();
-    let stages = recipe.stages.iter().filter(|stage| stage.steps.iter().any(counts));
-    let stages = stages.map(|stage| Stage {
-        steps: stage.steps.iter().filter(|step| counts(step)).cloned().collect(),
-        ..Stage::clone(stage)
+    let stages = recipe.stages.iter().filter_map(|stage| {
+        let steps = if recipe.service.is_none() { stage.steps.clone() } else { without_checks(&stage.steps) };
+        // An iteration's number changes when another is added before it.
+        let id = stage.id.rsplit_once('_').filter(|(base, _)| stage.within.iter().any(|group| group == base));
+        (!steps.is_empty()).then(|| Stage {
+            id: id.map_or(&*stage.id, |(base, _)| base).to_owned(),
+            steps,
+            ..Stage::clone(stage)
+        })
     });
     flatten("stages", &stages.collect::<Vec<_>>(), &mut fields);
     fields
+}
+
+fn without_checks(steps: &[Step]) -> Vec<Step> {
+    let mut kept = Vec::from_iter(steps.iter().filter(|step| !step.action.is_check()).cloned());
+    for step in &mut kept {
+        if let Action::Group(group) = &mut step.action {
+            group.steps = without_checks(&group.steps);
+        }
+    }
+    kept
 }
 
 pub(super) fn flatten(path: &str, value: &impl Serialize, fields: &mut Fields) {
@@ -87,6 +110,10 @@ pub(super) fn flatten(path: &str, value: &impl Serialize, fields: &mut Fields) {
 
 fn add(path: &str, value: &Value, fields: &mut Fields) {
     match value {
+        // A step that waits for nothing is not one that waits for the step before it.
+        Value::Array(items) if items.is_empty() && path.ends_with("].after") => {
+            drop(fields.insert(path.to_owned(), "[]".to_owned()))
+        }
         Value::Null | Value::Bool(false) => {}
         Value::Array(items) => {
             items.iter().zip(1..).for_each(|(item, number)| add(&format!("{path}[{number}]"), item, fields))
@@ -113,6 +140,7 @@ fn add(path: &str, value: &Value, fields: &mut Fields) {
 fn is_incidental(path: &str, key: &str, value: &Value) -> bool {
     let number = value.as_str().and_then(|text| text.strip_prefix("stage-").or(text.strip_prefix("step-")));
     key == "@"
+        || ["@within", "@concurrency"].contains(&key)
         || path.ends_with(']')
             && matches!(key, "id" | "name")
             && number.is_some_and(|number| number.parse::<u32>().is_ok())

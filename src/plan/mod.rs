@@ -2,19 +2,25 @@
 //!
 //! A plan depends on one snapshot alone. It knows nothing of what has run.
 
+mod barriers;
 mod build;
 mod check;
+mod connect;
 mod diff;
 mod events;
 mod footprint;
 mod governance;
 mod judge;
+mod lanes;
 mod layout;
 mod lint;
 mod meaning;
+mod names;
+mod outputs;
 mod payload;
 mod picks;
 mod recipe;
+mod resolve;
 mod revision;
 mod scope;
 #[cfg(test)]
@@ -27,13 +33,17 @@ pub use diff::{Change, entity_changes, loose_changes};
 pub use events::event_scope;
 pub use governance::Governance;
 pub use meaning::Fingerprint;
+pub use outputs::{OWN, STATUS, published_as};
 pub use payload::Payload;
 pub use recipe::{Outputs, Promoted, Recipe, Values};
 pub use revision::Revision;
-pub use scope::Facts;
+pub use scope::{Facts, add_own_outputs, add_response, flow};
+
+use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Problem, TargetId};
-use crate::spec::{Input, Pipeline};
+use crate::spec::{Input, Pace, Pipeline};
+use crate::time::Period;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -43,6 +53,10 @@ pub struct Plan {
     pub jobs: Vec<PlanJob>,
     /// Whether a push to the revision's ref fires it.
     pub on_push: bool,
+    /// Whether the trigger's `if` passes over this commit. What is owed stays so.
+    pub skips_commit: bool,
+    /// The only stages that a push runs; empty for all.
+    pub push_stages: Vec<String>,
     /// What the stages without targets mean. A change to them lifts a hold that one of them caused.
     pub gates: Fingerprint,
     /// What a pipeline without targets compares from push to push; `None` if it has targets.
@@ -55,6 +69,31 @@ pub struct PlanNode {
     pub after: Vec<usize>,
     /// `None` at a meeting point.
     pub job: Option<usize>,
+    pub ties: Ties,
+}
+
+/// What binds a stage to others that it does not wait for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ties {
+    pub pools: Vec<Pool>,
+    /// Each barrier step's places within its groups, and the meeting that it is for.
+    pub barriers: Vec<(Vec<usize>, usize)>,
+}
+
+impl Ties {
+    pub fn is_empty(&self) -> bool {
+        self.pools.is_empty() && self.barriers.is_empty()
+    }
+}
+
+/// The stages of one group, which share its pace or its timeout.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pool {
+    pub id: usize,
+    /// Which of the group's members the stage is part of.
+    pub member: usize,
+    pub pace: Pace,
+    pub timeout: Option<Period>,
 }
 
 /// All of a pipeline's stages on one target, or one stage without a target: a gate.
@@ -92,7 +131,11 @@ impl Plan {
         let commons = self.pipeline.stages.iter().map(|entry| &entry.stage.common).chain([&self.pipeline.facts.common]);
         let implied: BTreeSet<&String> =
             self.jobs.iter().flat_map(|job| &job.content).flat_map(|content| &content.recipe.undeclared).collect();
-        commons.flat_map(|common| &common.inputs).chain(implied.into_iter().map(|name| (name, &*UNDECLARED)))
+        let recipes = self.jobs.iter().flat_map(|job| &job.content).map(|content| &content.recipe);
+        commons
+            .flat_map(|common| &common.inputs)
+            .chain(recipes.flat_map(|recipe| &recipe.layer.inputs))
+            .chain(implied.into_iter().map(|name| (name, &*UNDECLARED)))
     }
 
     /// Marks the nodes of the jobs that `pick` chooses, and every node after them.
@@ -109,12 +152,22 @@ impl Plan {
     /// Tells whether two forms of a pipeline have the same approval and policy steps.
     pub fn has_checks_of(&self, other: &Self) -> bool {
         let checks = |plan: &Self| {
-            let steps = plan.pipeline.stages.iter().flat_map(|entry| &entry.stage.steps);
+            let steps = plan.pipeline.stages.iter().flat_map(|entry| entry.stage.all_steps());
             let mut fields = meaning::Fields::new();
             meaning::flatten("", &Vec::from_iter(steps.filter(|step| step.action.is_check())), &mut fields);
             fields
         };
         Arc::ptr_eq(&self.pipeline, &other.pipeline) || checks(self) == checks(other)
+    }
+
+    /// Says which of the stages chosen for a run it does not have, and what it has.
+    pub fn unknown_stage(&self, chosen: &[String]) -> Option<(String, String)> {
+        let stages = || self.pipeline.stages.iter().map(|entry| &entry.stage);
+        let unknown = chosen
+            .iter()
+            .find(|id| id.is_empty() || !stages().any(|stage| stage.is_among(std::slice::from_ref(id))))?;
+        let hint = crate::diagnostic::suggest(unknown, stages().map(|stage| stage.id.as_str()));
+        Some((format!("the pipeline `{}` has no stage `{unknown}`", self.id()), hint))
     }
 
     pub fn job_for(&self, target: &TargetId) -> Option<&PlanJob> {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crate::catalog::{Catalog, DEFAULT, Found, Problem, is_called};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::spec::{
-    Entity, Environment, EnvironmentItem, Infrastructure, Kind, Name, Pipeline, Selection, Service, ServiceChoice,
-    ServiceItem,
+    Entity, Environment, EnvironmentItem, EnvironmentSource, Infrastructure, Kind, Name, Pipeline, Selection, Service,
+    ServiceChoice, ServiceItem,
 };
 
 pub struct ServicePick {
@@ -61,7 +61,7 @@ impl Picker<'_> {
         Picks {
             services: services.map(|choice| self.services(choice)),
             environments: environments.map(|selection| Selection {
-                items: distinct(selection.items.iter().map(|item| self.environment(item)), |pick| &pick.id),
+                items: distinct(selection.items.iter().flat_map(|item| self.environments(item)), |pick| &pick.id),
                 sequential: selection.sequential,
             }),
         }
@@ -70,7 +70,7 @@ impl Picker<'_> {
     /// The environment of a stage that has a service and names none.
     pub fn default_environment(&mut self) -> Selection<EnvironmentPick> {
         let name = Name { text: DEFAULT.to_owned(), at: self.pipeline.at.clone() };
-        let item = EnvironmentItem { name, inline: None, deploy_to: Default::default() };
+        let item = EnvironmentItem { name, source: Default::default(), inline: None, deploy_to: Default::default() };
         Selection { items: vec![self.environment(&item)], sequential: false }
     }
 
@@ -124,6 +124,58 @@ impl Picker<'_> {
             }
         };
         ServicePick { id, service, tailored }
+    }
+
+    fn environments(&mut self, item: &EnvironmentItem) -> Vec<EnvironmentPick> {
+        let broken = |problem: Problem| {
+            let items = vec![(DEFAULT.to_owned(), Err(problem.clone()))];
+            let infrastructures = Selection { items, sequential: false };
+            vec![EnvironmentPick { id: item.name.text.clone(), environment: Err(problem), infrastructures }]
+        };
+        let id_of = |name: &Name| self.catalog.environment(name).0;
+        let (mut names, filter) = match &item.source {
+            EnvironmentSource::Named => (vec![item.name.clone()], None),
+            EnvironmentSource::Member(name) => match self.catalog.group(name).1 {
+                Ok(group) if group.environments.iter().any(|member| id_of(member) == id_of(&item.name)) => {
+                    (vec![item.name.clone()], None)
+                }
+                Ok(_) => {
+                    let message =
+                        format!("the group `{}` does not have the environment `{}`", name.text, item.name.text);
+                    return broken(
+                        Diagnostic::error(Code::Undefined, &item.name.at, message).hint("add it to the group").into(),
+                    );
+                }
+                Err(problem) => return broken(problem),
+            },
+            EnvironmentSource::Group(filter) => match self.catalog.group(&item.name).1 {
+                Ok(group) => (group.environments.clone(), Some(filter)),
+                Err(problem) => return broken(problem),
+            },
+            EnvironmentSource::Tagged(filter) => {
+                let all = self.catalog.of_kind(Kind::Environment);
+                (all.map(|(key, _)| Name { text: key.id.clone(), at: item.name.at.clone() }).collect(), Some(filter))
+            }
+        };
+        let tags = |name: &Name| self.catalog.find(Kind::Environment, &name.text).map(|(_, slot)| &slot.tags);
+        names.retain(|name| filter.zip(tags(name)).is_none_or(|(filter, tags)| filter.matches(tags)));
+        let mut picks =
+            Vec::from_iter(names.into_iter().map(|name| self.environment(&EnvironmentItem { name, ..item.clone() })));
+        for places in picks.iter_mut().map(|pick| &mut pick.infrastructures.items) {
+            places.retain(|(_, found)| {
+                found.as_ref().map_or(true, |found| item.deploy_to.filter.matches(&found.identity.tags))
+            });
+        }
+        if picks.iter().all(|pick| pick.infrastructures.items.is_empty()) {
+            let warning = Diagnostic::warning(
+                Code::Undefined,
+                &item.name.at,
+                "no infrastructure matches, so nothing is deployed here",
+            );
+            self.diagnostics
+                .push(warning.hint("check the `filters`, and the `tags` of the environments and infrastructures"));
+        }
+        picks
     }
 
     fn environment(&self, item: &EnvironmentItem) -> EnvironmentPick {

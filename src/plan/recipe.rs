@@ -10,6 +10,7 @@ use crate::catalog::TargetId;
 use crate::expr::{Template, Value};
 use crate::snapshot::{File, ObjectId};
 use crate::spec::{BuiltIn, EnvironmentFacts, Infrastructure, Input, Layer, PipelineFacts, Service, Stage, Step};
+use crate::spec::{Variables, all_of};
 
 /// Values of inputs, by name.
 pub type Values = BTreeMap<String, Value>;
@@ -51,6 +52,12 @@ pub struct Recipe {
     pub required: BTreeSet<String>,
     /// The inputs that each artifact's version depends on, where there are any.
     pub version_inputs: BTreeMap<String, BTreeSet<String>>,
+    /// What the push trigger gives for inputs, in place of their defaults.
+    pub presets: Variables,
+    /// The repository's variables that it reads.
+    pub shared: Variables,
+    /// The value of each `hashFiles()`.
+    pub file_hashes: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,6 +84,16 @@ impl Recipe {
         self.stages.iter().any(|stage| stage.manages_cluster())
     }
 
+    pub fn may_roll_back_pipeline(&self) -> bool {
+        let wide = self
+            .stages
+            .iter()
+            .map(|stage| &stage.common)
+            .chain([&self.pipeline.common])
+            .flat_map(|common| &common.on_failure);
+        wide.chain(self.steps().flat_map(|(_, step)| &step.on_failure)).any(|rule| rule.action.may_roll_back_pipeline())
+    }
+
     /// Names its release where the infrastructure does not.
     pub fn default_release(&self) -> String {
         let id = self.service.as_ref().map(|service| service.identity.id.to_lowercase()).unwrap_or_default();
@@ -84,7 +101,9 @@ impl Recipe {
     }
 
     pub fn steps(&self) -> impl Iterator<Item = (&Stage, &Step)> {
-        self.stages.iter().flat_map(|stage| stage.steps.iter().chain(&stage.rollback).map(|step| (&**stage, step)))
+        self.stages
+            .iter()
+            .flat_map(|stage| stage.all_steps().chain(all_of(&stage.rollback)).map(|step| (&**stage, step)))
     }
 
     pub fn built_ins(&self) -> impl Iterator<Item = (&Stage, &Step, &BuiltIn)> {
@@ -93,7 +112,7 @@ impl Recipe {
 
     /// Lists the steps, other than a rollback's, that apply manifests.
     pub fn applying_steps(&self) -> impl Iterator<Item = (&Stage, &Step, &BuiltIn)> {
-        let steps = self.stages.iter().flat_map(|stage| stage.steps.iter().map(|step| (&**stage, step)));
+        let steps = self.stages.iter().flat_map(|stage| stage.all_steps().map(|step| (&**stage, step)));
         steps.filter_map(|(stage, step)| Some((stage, step, step.built_in().filter(|step| step.uses.applies())?)))
     }
 
@@ -112,25 +131,38 @@ impl Recipe {
 
     /// Lists the variables that a step's script gets. The strongest of each name wins.
     pub fn variables<'a>(&'a self, stage: &'a Stage, step: &'a Step) -> BTreeMap<&'a String, &'a Template> {
-        self.pipeline.common.env.iter().chain(&self.layer.variables).chain(&stage.common.env).chain(&step.env).collect()
+        let outer = self.pipeline.common.env.iter().chain(&self.layer.variables).chain(&stage.common.env);
+        outer.chain(&step.frame.variables).chain(&step.env).collect()
     }
 
-    /// Lists every declaration of an input: the pipeline's, then each stage's.
+    /// Lists every declaration of an input: the entities', the pipeline's, then each stage's.
     pub fn declared_inputs(&self) -> impl Iterator<Item = (&String, &Input)> {
-        self.pipeline.common.inputs.iter().chain(self.stages.iter().flat_map(|stage| &stage.common.inputs))
+        let of_stages = self.stages.iter().flat_map(|stage| &stage.common.inputs);
+        self.layer.inputs.iter().chain(&self.pipeline.common.inputs).chain(of_stages)
+    }
+
+    /// Tells whether a run must give a value for an input, if it is read.
+    pub fn needs_input(&self, name: &str) -> bool {
+        let mut declarations = self.declared_inputs().filter(|(declared, _)| *declared == name);
+        !self.presets.contains_key(name) && declarations.all(|(_, input)| input.needs_value() && !input.asked)
     }
 
     /// Lists the texts of the service and infrastructure, which are worked out before any step.
     pub fn target_templates(&self) -> Vec<&Template> {
         let mut templates: Vec<&Template> = self.layer.variables.values().collect();
         if let Some(service) = &self.service {
-            templates
-                .extend(service.artifacts.values().flat_map(|artifact| artifact.version().chain(&artifact.connector)));
+            templates.extend(
+                service.artifacts.values().flat_map(|artifact| {
+                    artifact.version().chain(&artifact.connector).chain(artifact.details.values())
+                }),
+            );
         }
         templates.extend(
             self.layer.manifests.iter().flat_map(|manifest| &manifest.chart).flat_map(|chart| chart.templates()),
         );
+        templates.extend(self.layer.manifests.iter().flat_map(|manifest| &manifest.flags));
         if let Some(place) = &self.infrastructure {
+            templates.extend(place.cluster.iter().flat_map(|connector| connector.login.values()));
             templates.extend(
                 [&place.connector, &place.context, &place.namespace, &place.release, &place.host, &place.user]
                     .into_iter()
@@ -143,15 +175,21 @@ impl Recipe {
     /// Lists every text that may be evaluated while the job runs.
     pub fn templates(&self) -> Vec<&Template> {
         let mut templates = self.target_templates();
-        templates.extend(&self.file_expressions);
+        templates.extend(self.file_expressions.iter().chain(self.presets.values()).chain(self.shared.values()));
+        templates.extend(self.layer.named_paths().filter(|path| path.as_literal().is_none()));
+        templates.extend(self.stages.iter().flat_map(|stage| stage.outputs.values()));
+        templates.extend(self.pipeline.concurrency.iter().map(|queue| &queue.key));
         for common in self.stages.iter().map(|stage| &stage.common).chain([&self.pipeline.common]) {
             templates.extend(common.env.values().chain(common.condition.iter().map(|condition| condition.template())));
             templates.extend(common.inputs.values().flat_map(|input| &input.computed));
         }
         for (_, step) in self.steps() {
-            templates.extend(
-                step.templates().into_iter().chain(step.condition.iter().map(|condition| condition.template())),
-            );
+            let of_loop =
+                step.strategy.iter().flat_map(|strategy| strategy.templates().into_iter().chain(&strategy.label));
+            let conditions =
+                step.condition.iter().chain(step.strategy.iter().flat_map(|strategy| strategy.condition()));
+            templates.extend(step.templates().into_iter().chain(step.verdicts()).chain(of_loop));
+            templates.extend(conditions.map(|condition| condition.template()));
         }
         templates
     }
@@ -161,7 +199,7 @@ impl Recipe {
         let expressions = self.templates().into_iter().flat_map(Template::expressions);
         expressions.flat_map(|expression| &expression.references).any(|reference| match reference.path.as_slice() {
             [root, rest @ ..] if root == "pipeline" => rest.first().is_none_or(|field| field == "stages"),
-            path => path[0] == "stages",
+            path => path[0] == "stages" || path[0] == "exportedVariables",
         })
     }
 }

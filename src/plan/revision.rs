@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Fingerprint;
 use super::{Governance, events};
-use super::{Plan, build};
+use super::{Plan, Values, build};
 use crate::catalog::TargetId;
 use crate::catalog::{Catalog, Problem, Remembered, Sources, is_called};
 use crate::diagnostic::Diagnostic;
@@ -53,16 +53,18 @@ impl Revision {
             items.any(|item| matches!(item, ServiceItem::Inline(_, service) if is_called(&service.identity, name)))
         };
         let mut found = catalog.check_references(is_inline);
+        found.extend(catalog.link_diagnostics.clone());
         let governance =
             Governance::read(&catalog, pipelines.iter().flat_map(|(_, pipeline)| pipeline), is_inline, &mut found);
         let mut sources = Sources::new(&catalog.tree, objects);
         let mut plans = BTreeMap::new();
         for (id, pipeline) in pipelines {
-            let mut plan =
-                pipeline.and_then(|pipeline| build::plan(&catalog, &pipeline, git_ref, &commit, objects, &mut found));
+            let mut plan = pipeline.and_then(|pipeline| {
+                build::plan(&catalog, &pipeline, (git_ref, &commit), &Values::new(), objects, &mut found)
+            });
             let own_problems =
                 plan.as_ref().map(|plan| events::check(plan, &catalog, &governance.policies)).unwrap_or_default();
-            if let (Ok(broken), Some(problem)) = (&plan, own_problems.first()) {
+            if let (Ok(broken), Some(problem)) = (&plan, own_problems.iter().find(|problem| problem.is_error())) {
                 found.extend(
                     broken.jobs.iter().filter_map(|job| job.content.as_ref().err()).map(|problem| (**problem).clone()),
                 );
@@ -98,7 +100,38 @@ impl Revision {
         git_ref: &RefName,
         objects: &dyn Objects,
     ) -> Result<Plan, Problem> {
-        build::plan(&self.catalog, pipeline, Some(git_ref), &self.commit, objects, &mut Vec::new())
+        build::plan(&self.catalog, pipeline, (Some(git_ref), &self.commit), &Values::new(), objects, &mut Vec::new())
+    }
+
+    /// Plans a pipeline anew for a run whose inputs choose its targets or stages. `None` if they do not.
+    pub fn plan_for_run(
+        &self,
+        plan: &Plan,
+        inputs: &Values,
+        git_ref: &RefName,
+        objects: &dyn Objects,
+    ) -> Result<Option<Plan>, Problem> {
+        if !plan.pipeline.is_shaped_by(inputs) {
+            return Ok(None);
+        }
+        let mut shaped = build::plan(
+            &self.catalog,
+            &plan.pipeline,
+            (Some(git_ref), &self.commit),
+            inputs,
+            objects,
+            &mut Vec::new(),
+        )?;
+        // Inputs are no part of a fingerprint, or the next push would undo this run.
+        for job in &mut shaped.jobs {
+            let usual = job.target.as_ref().and_then(|target| plan.job_for(target)?.content.as_ref().ok());
+            job.content.iter_mut().zip(usual).for_each(|(content, usual)| content.fingerprint = usual.fingerprint);
+        }
+        Ok(Some(Plan {
+            gates: plan.gates,
+            fingerprint: shaped.fingerprint.and(plan.fingerprint.or(shaped.fingerprint)),
+            ..shaped
+        }))
     }
 
     /// Lists what a release of each pipeline's each target would prove.

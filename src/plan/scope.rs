@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::Promoted;
 use super::events::EVENT_FIELDS;
 use super::{Outputs, Recipe, Values};
-use crate::expr::{Datum, Scope, Template, Value};
-use crate::snapshot::{Commit, RefName, short};
-use crate::spec::{Artifact, Identity, Input, Service, Stage, Step, Variables};
+use super::{Promoted, outputs};
+use crate::expr::{Datum, FILE_HASHES, FLOW, Scope, Template, Value};
+use crate::snapshot::{Commit, ObjectId, RefName, short};
+use crate::spec::{Artifact, Identity, Input, ManifestKind, Service, Stage, Step, Variables};
+use crate::time::Time;
+use serde_json::json;
 
 /// Harness's rollback steps read these outputs of the steps that they undo.
 const ROLLBACK_DATA: [(&str, &str); 6] = [
@@ -30,6 +32,42 @@ pub struct Facts<'a> {
     pub inputs: &'a Values,
     /// What steps may read of the webhook, artifact or schedule that fired.
     pub event: &'a Value,
+    pub created: Time,
+}
+
+impl<'a> Facts<'a> {
+    /// A run that no webhook started has the payload that a host would send for a push of its commit.
+    fn of_event(self, field: &str) -> Value {
+        let Self { commit, git_ref, .. } = self;
+        if field != "payload" || !self.event[field].is_null() || self.trigger == "webhook" {
+            return self.event[field].clone();
+        }
+        let (author, folder) =
+            (json!({"name": commit.author, "email": commit.email}), if git_ref.is_tag() { "tags" } else { "heads" });
+        let (RefName::Branch(name) | RefName::Tag(name)) = git_ref;
+        let head = json!({"id": commit.id, "message": commit.message.trim_end(), "author": author});
+        json!({"ref": format!("refs/{folder}/{name}"), "after": commit.id, "head_commit": head})
+    }
+
+    /// For looking ahead at a run that there is not.
+    pub fn of_push(git_ref: &'a RefName, commit: &'a Commit, inputs: &'a Values) -> Self {
+        Self {
+            run: 0,
+            trigger: "push",
+            actor: "",
+            git_ref,
+            commit,
+            inputs,
+            event: &Value::Null,
+            created: Time::default(),
+        }
+    }
+}
+
+/// Returns what `success()`, `failure()` and `always()` read.
+pub fn flow(follows_failure: bool) -> Datum {
+    let statuses = [("success", !follows_failure), ("failure", follows_failure), ("always", true)];
+    Datum::map(statuses.map(|(name, holds)| (name, Datum::Trusted(holds.into()))))
 }
 
 impl Recipe {
@@ -40,20 +78,27 @@ impl Recipe {
         let variables = Datum::map(self.layer.variables.iter().map(variable));
         if let Some(service) = &self.service {
             add_service(&mut scope, service, variables.clone(), &self.promoted);
+            let mut folders = self.layer.manifests.iter().filter(|manifest| manifest.kind != ManifestKind::Values);
+            let folder = folders.find_map(|manifest| manifest.paths.first());
+            scope.set_within("service", "manifestFolder", folder.map_or_else(|| Datum::text("."), as_text));
         }
         self.add_place(&mut scope, &variables);
         let run = add_run(&mut scope, facts);
 
         let undeclared = Input::undeclared();
-        let declared = self.pipeline.common.inputs.iter().chain(&stage.common.inputs);
+        let declared = self.layer.inputs.iter().chain(&self.pipeline.common.inputs).chain(&stage.common.inputs);
         let inputs = declared.chain(self.undeclared.iter().map(|name| (name, &undeclared)));
-        let inputs: BTreeMap<&String, Datum> =
-            inputs.map(|(name, declaration)| (name, input(name, declaration, facts))).collect();
+        let inputs: BTreeMap<&String, Datum> = inputs
+            .map(|(name, input)| {
+                let given = facts.and_then(|facts| input.accept(facts.inputs.get(name)?).ok());
+                (name, input.datum(name, given, self.presets.get(name)))
+            })
+            .collect();
         let with_inputs = |env: &Variables| Datum::map(inputs.clone().into_iter().chain(env.iter().map(variable)));
 
         let known = facts.is_some();
-        let steps = steps(outputs.get(&stage.id), known);
-        let stages = Datum::map(outputs.iter().map(|(id, outputs)| (id, stage_outputs(outputs, known))));
+        let ((steps, _), stages) =
+            (outputs::steps(outputs.get(&stage.id), &[], known), outputs::stages(outputs, known));
         let own = [("variables", with_inputs(&self.pipeline.common.env)), ("stages", stages.clone())];
         scope.set("pipeline", Datum::map(identity(&self.pipeline.identity).chain(own).chain(run)));
         let own = [
@@ -65,6 +110,12 @@ impl Recipe {
         scope.set("inputs", Datum::map(inputs));
         scope.set("steps", steps);
         scope.set("stages", stages);
+        scope.set("exportedVariables", if known { outputs::exported(outputs, &stage.id) } else { Datum::Later });
+        scope.set(FLOW, flow(false));
+        let shared = || self.shared.iter().map(|(name, value)| (name.as_str(), as_text(value)));
+        let scopes = ["account", "org", "project"].into_iter().filter(|_| !self.shared.is_empty());
+        scope.set("variable", Datum::map(shared().chain(scopes.map(|scope| (scope, Datum::map(shared()))))));
+        scope.set(FILE_HASHES, Datum::map(self.file_hashes.iter().map(|(globs, hash)| (globs, Datum::text(hash)))));
         scope
     }
 
@@ -78,7 +129,22 @@ impl Recipe {
         previous: Option<Datum>,
     ) -> Scope {
         let mut scope = self.scope(stage, facts, outputs);
+        let frame = &step.frame;
         scope.set("step", Datum::map(names(&step.id, &step.name)));
+        scope.set(FLOW, flow(frame.follows_failure));
+        if let Some(id) = frame.groups.last() {
+            let (all, own) = outputs::steps(outputs.get(&stage.id), &frame.groups, facts.is_some());
+            let variables = Datum::map(frame.variables.iter().map(variable));
+            scope.set("steps", all);
+            scope.set("group", Datum::map(names(id, id).chain([("steps", own), ("variables", variables)])));
+        }
+        if let Some(strategy) = &frame.strategy {
+            scope.set("strategy", strategy.clone());
+            scope.set(
+                "matrix",
+                if frame.matrix.contains_key("") { Datum::Later } else { Datum::map(frame.matrix.clone()) },
+            );
+        }
         if let Some(previous) = previous {
             let published =
                 |key: &str| outputs.values().flat_map(BTreeMap::values).filter_map(|step| step.get(key)).next_back();
@@ -113,6 +179,15 @@ impl Recipe {
             let datum = Datum::map(
                 identity(&place.identity).chain(fields.map(|(name, text)| (name, or_empty(text)))).chain(release),
             );
+            let ids = [
+                self.service.as_ref().map(|service| &service.identity),
+                self.environment.as_ref().map(|facts| &facts.identity),
+            ];
+            let ids =
+                Vec::from_iter(ids.into_iter().flatten().chain([&place.identity]).map(|identity| identity.id.as_str()));
+            let key = ObjectId::sha256(ids.join("/").as_bytes()).to_string();
+            scope.set("INFRA_KEY", Datum::text(&key[..40]));
+            scope.set("INFRA_KEY_SHORT_ID", Datum::text(&key[..6]));
             scope.set("infra", datum.clone());
             scope.set("infrastructure", datum);
         }
@@ -139,13 +214,6 @@ fn as_text(template: &Template) -> Datum {
 
 fn or_empty(template: &Option<Template>) -> Datum {
     template.as_ref().map_or_else(|| Datum::text(""), as_text)
-}
-
-fn input(name: &str, declaration: &Input, facts: Option<Facts>) -> Datum {
-    let given = facts.and_then(|facts| declaration.accept(facts.inputs.get(name)?).ok());
-    let fallback =
-        || declaration.computed.clone().map(Datum::Template).or_else(|| declaration.fallback().map(Datum::Outside));
-    Datum::Input(name.to_owned(), given.map(Datum::Outside).or_else(fallback).map(Box::new))
 }
 
 fn add_service(scope: &mut Scope, service: &Service, variables: Datum, promoted: &BTreeMap<String, Promoted>) {
@@ -177,22 +245,24 @@ fn artifact(artifact: &Artifact, promoted: Option<&Promoted>) -> Datum {
         Some(Promoted { tag, digest }) => [tag, digest].map(proved),
         None => [&artifact.tag, &artifact.digest].map(|part| part.as_ref().map(as_text)),
     };
-    let mut image = vec![or_empty(&artifact.image)];
+    let mut image = Vec::from_iter(artifact.registry.iter().map(|host| Datum::text(format!("{host}/"))));
+    image.push(or_empty(&artifact.image));
     for (separator, part) in [(":", &tag), ("@", &digest)] {
         image.extend(part.iter().flat_map(|part| [Datum::text(separator), part.clone()]));
     }
-    Datum::map([
+    let own = [
         ("type", Datum::text(artifact.kind.clone().unwrap_or_default())),
         ("image", Datum::Joined(image)),
         ("imagePath", or_empty(&artifact.image)),
         ("tag", tag.unwrap_or_else(|| Datum::text(""))),
         ("digest", digest.unwrap_or_else(|| Datum::text(""))),
         ("connectorRef", or_empty(&artifact.connector)),
-    ])
+    ];
+    Datum::map(artifact.details.iter().map(|(key, value)| (key.as_str(), as_text(value))).chain(own))
 }
 
 /// Adds the names for the commit and trigger, and returns those that go under `pipeline`.
-fn add_run(scope: &mut Scope, facts: Option<Facts>) -> [(&'static str, Datum); 3] {
+pub(super) fn add_run(scope: &mut Scope, facts: Option<Facts>) -> Vec<(&'static str, Datum)> {
     let outside = |pick: fn(Facts) -> &str| facts.map_or(Datum::Later, |facts| Datum::Outside(pick(facts).into()));
     let branch = outside(|facts| if let RefName::Branch(name) = facts.git_ref { name } else { "" });
     let tag = outside(|facts| if let RefName::Tag(name) = facts.git_ref { name } else { "" });
@@ -212,34 +282,40 @@ fn add_run(scope: &mut Scope, facts: Option<Facts>) -> [(&'static str, Datum); 3
         ("commit_sha", &sha),
         ("sourceBranch", &branch),
         ("targetBranch", &branch),
+        // No run is for a pull request.
+        ("prNumber", &Datum::text("")),
     ];
     let event =
-        EVENT_FIELDS.map(|name| (name, facts.map_or(Datum::Later, |facts| Datum::Outside(facts.event[name].clone()))));
+        EVENT_FIELDS.map(|name| (name, facts.map_or(Datum::Later, |facts| Datum::Outside(facts.of_event(name)))));
     let event = event.each_ref().map(|(name, datum)| (*name, datum));
     scope.set("trigger", group(&[&git[..], &trigger, &event].concat()));
     scope.set("codebase", group(&[&git[..], &[("shortCommitSha", &short_sha), ("commitMessage", &message)]].concat()));
+    scope.set("commit", commit);
     scope.set("branch", branch);
     scope.set("sha", sha);
     scope.set("short_sha", short_sha);
-    [("executionId", run.clone()), ("sequenceId", run), ("triggeredBy", group(&[("name", &actor)]))]
+    let [started, started_at] = [|time: Time| time.0.into(), |time: Time| time.to_string().into()]
+        .map(|write: fn(Time) -> Value| facts.map_or(Datum::Later, |facts| Datum::Trusted(write(facts.created))));
+    let numbers =
+        ["executionId", "sequenceId", "execution_id", "sequence_id", "seq_id"].map(|name| (name, run.clone()));
+    let by = [
+        ("triggeredBy", group(&[("name", &actor), ("email", &actor)])),
+        ("triggered_by", actor),
+        ("triggerType", kind),
+    ];
+    numbers.into_iter().chain(by).chain([("startTs", started), ("started_at", started_at)]).collect()
 }
 
-type StageOutputs = BTreeMap<String, BTreeMap<String, String>>;
-
-fn published<'a>(outputs: impl Iterator<Item = (&'a String, &'a String)>, known: bool) -> [(&'static str, Datum); 2] {
-    if !known {
-        return [("outputs", Datum::Later), ("output", Datum::Later)];
-    }
-    let values: Vec<_> =
-        outputs.map(|(key, value)| (key.as_str(), Datum::Outside(Value::from(value.as_str())))).collect();
-    let outputs = Datum::map(values.clone());
-    [("outputs", outputs.clone()), ("output", Datum::map(values.into_iter().chain([("outputVariables", outputs)])))]
+/// Gives a scope what an HTTP step's assertion and outputs read.
+pub fn add_response(scope: &mut Scope, response: Option<&Value>) {
+    let field = |name| response.map_or(Datum::Later, |response| Datum::Outside(response[name].clone()));
+    scope.set("response", Datum::map(["code", "body", "headers"].map(|name| (name, field(name)))));
+    scope.set("httpResponseCode", field("code"));
+    scope.set("httpResponseBody", field("body"));
 }
 
-fn steps(outputs: Option<&StageOutputs>, known: bool) -> Datum {
-    Datum::map(outputs.into_iter().flatten().map(|(id, outputs)| (id, Datum::map(published(outputs.iter(), known)))))
-}
-
-fn stage_outputs(outputs: &StageOutputs, known: bool) -> Datum {
-    Datum::map(published(outputs.values().flatten(), known).into_iter().chain([("steps", steps(Some(outputs), known))]))
+/// Gives a scope what a custom approval's criteria read.
+pub fn add_own_outputs(scope: &mut Scope, published: Option<&BTreeMap<String, String>>) {
+    let own = published.map_or(Datum::Later, |published| outputs::values([published].into_iter()));
+    ["output", "outputs"].into_iter().for_each(|name| scope.set(name, own.clone()));
 }

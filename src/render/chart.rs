@@ -84,7 +84,7 @@ impl Renderer<'_> {
         helm.args(self.namespace()?.map(|namespace| format!("--namespace={namespace}")));
         helm.args(if is_native { &["--no-hooks"][..] } else { &["--include-crds", "--skip-tests"] });
         // Of the flags for `helm upgrade`, those that set values change what is rendered.
-        let flags = self.arguments("flags")?;
+        let flags = self.upgrade_flags()?;
         let sets = |at: &usize| {
             flags[*at].starts_with("--set")
                 || *at > 0 && flags[at - 1].starts_with("--set") && !flags[at - 1].contains('=')

@@ -10,8 +10,12 @@ use crate::expr::{Embedded, Evaluated, Spelling, Template, Trace, text_of};
 use crate::manifest::Dialect;
 use crate::manifest::routes::Route;
 use crate::progress::Fallible;
+use crate::progress::Fault;
 use crate::snapshot::path_text;
+use crate::spec::Connector;
 use crate::time::parse_duration;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 
 const LONGEST_RELEASE_NAME: usize = 53;
 
@@ -103,8 +107,20 @@ impl Renderer<'_> {
 
     /// Splits the input into arguments, which must be the repository's own.
     pub fn arguments(&self, name: &str) -> Fallible<Vec<String>> {
+        self.split(name, self.step.input(name).iter())
+    }
+
+    /// Lists the flags for `helm upgrade`: the chart's, then the step's.
+    pub fn upgrade_flags(&self) -> Fallible<Vec<String>> {
+        self.split(
+            "flags",
+            self.recipe.layer.manifests.iter().flat_map(|manifest| &manifest.flags).chain(self.step.input("flags")),
+        )
+    }
+
+    fn split<'t>(&self, name: &str, templates: impl Iterator<Item = &'t Template>) -> Fallible<Vec<String>> {
         let mut arguments = Vec::new();
-        for template in self.step.input(name) {
+        for template in templates {
             let Evaluated { value, outside: false, .. } = self.evaluate(template)? else {
                 return Err(
                     format!("`{name}` cannot hold an input, output or secret; put that in a values file").into()
@@ -174,7 +190,7 @@ impl Renderer<'_> {
     /// Evaluates the inputs that have a form of their own, to find mistakes before a run does.
     pub(super) fn check_inputs(&self) -> Fallible<()> {
         self.routes()?;
-        self.arguments("flags")?;
+        self.upgrade_flags()?;
         if self.document("content")?.is_some_and(|patch| !patch.is_object() && !patch.is_array()) {
             return Err("`content` must be a map, or for a JSON patch a list; check its brackets".into());
         } else if self.step.uses.is_canary()
@@ -241,7 +257,29 @@ impl Renderer<'_> {
             .input("kubeconfig")
             .iter()
             .chain(self.recipe.built_ins().flat_map(|(_, _, step)| step.input("kubeconfig")));
-        self.optional(given.next())
+        let cluster = self.recipe.infrastructure.as_ref().and_then(|place| place.cluster.as_ref());
+        match (self.optional(given.next())?, cluster) {
+            (None, Some(connector)) => self.kubeconfig_of(connector).map(Some),
+            (given, _) => Ok(given),
+        }
+    }
+
+    fn kubeconfig_of(&self, connector: &Connector) -> Fallible<String> {
+        let login = |name: &str| self.optional(connector.login.get(name));
+        // Harness keeps certificates in base64, and people paste PEM.
+        let data = |name| {
+            Ok::<_, Fault>(
+                login(name)?.map(|text| if text.contains("-----BEGIN") { STANDARD.encode(text) } else { text }),
+            )
+        };
+        let name = self.context()?;
+        let cluster = json!({"server": connector.url, "certificate-authority-data": data("ca_cert")?});
+        let user = json!({
+            "token": login("token")?, "username": login("user")?, "password": login("password")?,
+            "client-certificate-data": data("client_cert")?, "client-key-data": data("client_key")?,
+        });
+        let context = json!({"name": name, "context": {"cluster": name, "user": name}});
+        Ok(json!({"clusters": [{"name": name, "cluster": cluster}], "users": [{"name": name, "user": user}], "contexts": [context]}).to_string())
     }
 
     /// The infrastructure's, or else the service's id.

@@ -6,7 +6,6 @@ use super::{Renderer, Tools};
 use crate::catalog::Sources;
 use crate::catalog::TargetId;
 use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::Value;
 use crate::manifest::Object;
 use crate::manifest::variants::{self, BlueGreen};
 use crate::plan::{Facts, Outputs, Recipe, Revision, Values};
@@ -51,7 +50,7 @@ impl<'a> Preview<'a> {
             observer: &Unobserved,
         };
         let (git_ref, inputs, commit) = (self.git_ref, self.inputs, &self.revision.commit);
-        let facts = Some(Facts { run: 0, trigger: "push", actor: "", git_ref, commit, inputs, event: &Value::Null });
+        let facts = Some(Facts::of_push(git_ref, commit, inputs));
         let implied = BuiltIn::new(Operation::Deploy);
         let (scope, step) = match step {
             Some((stage, step, built_in)) => (recipe.step_scope(stage, step, facts, &Outputs::new(), None), built_in),

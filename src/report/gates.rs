@@ -113,7 +113,7 @@ impl World {
                 name: Some(freeze.identity.name.clone()),
                 by: None,
                 reason: None,
-                covers,
+                covers: if freeze.rules.is_empty() { covers } else { "what its rules match".to_owned() },
                 active: until.is_some(),
                 until,
                 next: freeze.next_start(until.unwrap_or(self.now)),
@@ -196,7 +196,7 @@ impl World {
                 live.map(|live| live.origin.pipeline.clone()),
                 Some(run.origin.pipeline.clone()),
             );
-            for step in recipe.stages.iter().flat_map(|stage| &stage.steps) {
+            for step in recipe.stages.iter().flat_map(|stage| crate::spec::all_of(&stage.steps)) {
                 compare(format!("step `{}`", step.name), None, step.script().map(|script| script.trim().to_owned()));
             }
         }

@@ -5,11 +5,13 @@
 mod drift;
 mod forecast;
 mod gates;
+mod graph;
 mod history;
 mod manifests;
 mod past;
 mod runs;
 mod status;
+mod steps;
 mod why;
 mod world;
 
@@ -19,10 +21,12 @@ use serde_json::{Value, json};
 pub use drift::{Agreement, INCOMPARABLE, SyncView};
 pub use forecast::{Forecast, PipelineForecast};
 pub use gates::{ApprovalView, ScheduleView, describe_scope, pending_approvals, plan_digest, schedules};
+pub use graph::GraphNode;
 pub use history::{HistoryQuery, ReleaseView};
 pub use manifests::ManifestChanges;
-pub use runs::{JobView, RunDetail, RunView, RunsQuery, StepView};
+pub use runs::{JobView, RunDetail, RunView, RunsQuery};
 pub use status::{Status, TargetCondition, TargetView};
+pub use steps::StepView;
 pub use why::Why;
 pub use world::{SourceRecord, World};
 
@@ -141,6 +145,9 @@ impl World {
             Query::Run(id) => {
                 let mut detail =
                     Some(self.run_detail(*id)?).filter(|detail| sees_run(&detail.run.targets)).ok_or_else(beyond)?;
+                if !detail.run.targets.iter().all(sees) {
+                    detail.graph.clear();
+                }
                 detail.run.targets.retain(sees);
                 detail.jobs.retain(|job| job.target.as_ref().is_none_or(sees));
                 detail

@@ -2,13 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ApprovalView, plan_digest};
+use super::{ApprovalView, GraphNode, StepView, plan_digest};
 use super::{Rejection, World};
 use crate::catalog::TargetId;
-use crate::engine::{
-    AttemptId, Job, JobId, Outcome, Phase, ReleaseId, Role, RunId, RunStatus, StageStatus, StepStatus, Trigger,
-    WorkspaceId,
-};
+use crate::engine::{Job, JobId, Outcome, Phase, ReleaseId, Role, RunId, RunStatus, StageStatus, Trigger, WorkspaceId};
 use crate::plan::Values;
 use crate::snapshot::RefName;
 use crate::store::RunSummary;
@@ -48,6 +45,7 @@ pub struct RunDetail {
     #[serde(flatten)]
     pub run: RunView,
     pub jobs: Vec<JobView>,
+    pub graph: Vec<GraphNode>,
     /// Names what the run deploys, for a vote to be bound to.
     pub plan: String,
     pub approvals: Vec<ApprovalView>,
@@ -90,18 +88,6 @@ pub struct StageView {
     pub steps: Vec<StepView>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct StepView {
-    pub id: String,
-    pub name: String,
-    pub status: StepStatus,
-    /// Names its log, once it has started.
-    pub attempt: Option<String>,
-    pub message: Option<String>,
-    pub started_at: Option<Time>,
-    pub ended_at: Option<Time>,
-}
-
 impl JobStatus {
     pub(super) fn of(job: &Job) -> Self {
         match job.phase {
@@ -135,6 +121,7 @@ impl World {
             RunSummary { id, status: run.status(), origin: run.origin.clone(), progress: run.progress.clone() };
         Ok(RunDetail {
             plan: plan_digest(&run),
+            graph: super::graph::of(&run),
             approvals: self.approvals(&run)?,
             freeze_override: run.progress.freeze_override.clone(),
             run: run_view(targets, summary),
@@ -165,31 +152,13 @@ fn run_view(targets: Vec<TargetId>, RunSummary { id, status, origin, progress }:
 
 fn job_view(id: JobId, job: &Job) -> JobView {
     let stages = job.stages.iter().enumerate().map(|(position, run)| {
-        let (stage, steps) = job.definition(position);
-        let steps = steps.iter().enumerate().map(|(index, step)| {
-            let record = run.steps.get(index);
-            let unreached = if matches!(run.status, StageStatus::Pending | StageStatus::Running) {
-                StepStatus::Pending
-            } else {
-                StepStatus::Skipped
-            };
-            let attempt = AttemptId { workspace: WorkspaceId { job: id, stage: position }, step: index };
-            StepView {
-                id: step.id.clone(),
-                name: step.name.clone(),
-                status: record.map_or(unreached, |record| record.status),
-                attempt: record.and_then(|record| record.started).map(|_| attempt.to_string()),
-                message: record.and_then(|record| record.message.clone()),
-                started_at: record.and_then(|record| record.started),
-                ended_at: record.and_then(|record| record.ended),
-            }
-        });
+        let stage = job.definition(position).0;
         StageView {
             id: stage.id.clone(),
             name: stage.name.clone(),
             role: run.role,
             status: run.status,
-            steps: steps.collect(),
+            steps: super::steps::of(WorkspaceId { job: id, stage: position }, job),
         }
     });
     JobView {

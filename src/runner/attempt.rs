@@ -11,13 +11,14 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::secrets::AttemptSecrets;
 use super::supervisor::DETACHED;
-use super::supervisor::{CAPTURED, OUTPUTS, Order, RESULT, STARTED, STOP};
+use super::supervisor::{CAPTURED, MASKED, OUTPUTS, Order, RESULT, STARTED, STOP};
 use super::{Shared, checkout};
 use crate::engine::{AttemptId, Launch, Report};
 use crate::process;
 use crate::progress::{Fault, Unobserved};
 use crate::render::Tools;
 use crate::secrets::Masker;
+use crate::spec::Action;
 use crate::steps::kubernetes::ScriptAccess;
 use crate::steps::script::{self, OUTPUT_VARIABLE, Places};
 
@@ -35,9 +36,11 @@ impl Attempt<'_> {
         let launched = lock.map_err(|error| error.to_string()).and_then(|lock| {
             // This waits for the supervisor of an earlier daemon, if there is one.
             lock.lock().map_err(|error| error.to_string())?;
+            let unusable = |error| Report::Failed(format!("failed: {}", Fault::from(error)), Default::default());
             if launch.step.built_in().is_some() {
-                let unusable = |error| Report::Failed(format!("failed: {}", Fault::from(error)), Default::default());
                 return Ok(self.run_built_in(launch, &lock).unwrap_or_else(unusable));
+            } else if let Action::Http(http) = &launch.step.action {
+                return Ok(self.run_http(launch, http).unwrap_or_else(unusable));
             } else if self.folder.join(STARTED).exists() {
                 return Err(String::new());
             }
@@ -59,6 +62,10 @@ impl Attempt<'_> {
         })
     }
 
+    pub fn secrets(&self, launch: &Launch) -> io::Result<AttemptSecrets> {
+        AttemptSecrets::new(&self.runner.vault, &launch.setting.recipe.secrets, &launch.setting.outputs)
+    }
+
     pub fn result(&self) -> Option<Report> {
         serde_json::from_slice(&fs::read(self.folder.join(RESULT)).ok()?).ok()
     }
@@ -76,17 +83,15 @@ impl Attempt<'_> {
         let log = self.runner.folder.log(self.id);
         let places = log.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| self.places(launch));
         let places = places.map_err(|error| format!("cannot make its folders: {error}"))?;
-        let secrets = Arc::new(
-            AttemptSecrets::new(&self.runner.vault, &launch.setting.recipe.secrets)
-                .map_err(|error| error.to_string())?,
-        );
+        let secrets = Arc::new(self.secrets(launch).map_err(|error| error.to_string())?);
         let mut prepared =
             script::prepare(launch, &places, secrets.clone()).map_err(|why| Masker::new(&secrets.all()).hide(&why))?;
         let mut preface = String::new();
         if !prepared.env.contains_key(KUBECONFIG)
             && let Some(access) = self.kubeconfig(launch, &secrets)?
         {
-            prepared.env.insert(KUBECONFIG.to_owned(), secrets.add_file(".kubeconfig", access.kubeconfig));
+            let path = secrets.add_file(".kubeconfig", access.kubeconfig);
+            prepared.env.extend([KUBECONFIG, "HARNESS_KUBE_CONFIG_PATH"].map(|name| (name.to_owned(), path.clone())));
             prepared.sensitive.extend(access.credentials);
             preface.extend(
                 access.problem.map(|problem| format!("belay: {problem}; until then, KUBECONFIG leads nowhere\n")),
@@ -100,7 +105,9 @@ impl Attempt<'_> {
             .filter(|value| !hidden.iter().any(|secret| secret.len() >= 4 && value.contains(secret.trim())))
             .collect();
         hidden.extend(derived);
-        let secret_folder = (!hidden.is_empty() || !secrets.files().is_empty()).then(|| secrets.folder.clone());
+        let masks = !prepared.masked.is_empty() || prepared.text.contains("OUTPUT_SECRET");
+        let secret_folder =
+            (masks || !hidden.is_empty() || !secrets.files().is_empty()).then(|| secrets.folder.clone());
         secret_folder.iter().try_for_each(|folder| self.keep_secrets_in(folder)).map_err(|error| error.to_string())?;
         let tree = launch.setting.origin.commit.tree;
         let workspace = self
@@ -120,6 +127,8 @@ impl Attempt<'_> {
             secret_files: secrets.files(),
             secret_folder,
             captures: prepared.captures,
+            masked: prepared.masked,
+            key_file: self.runner.vault.key_file.clone(),
             env: self.runner.env.iter().cloned().chain(prepared.env).collect(),
         };
         fs::write(&script, prepared.text)
@@ -150,7 +159,7 @@ impl Attempt<'_> {
             if let Some((_, true)) = launch.release { release.join("config") } else { self.folder.join("config") };
         if !config.exists() {
             // Renamed into place, so a crash leaves no folder that only looks complete.
-            let unfinished = config.with_extension("new");
+            let unfinished = self.folder.join("config.new");
             checkout::remove(&unfinished)?;
             fs::create_dir_all(&unfinished)?;
             for (name, file) in &launch.setting.recipe.config {
@@ -158,12 +167,15 @@ impl Attempt<'_> {
                 path.parent().map_or(Ok(()), fs::create_dir_all)?;
                 checkout::write_file(&path, *file, &*self.runner.objects)?;
             }
-            fs::rename(unfinished, &config)?;
+            config.parent().map_or(Ok(()), fs::create_dir_all)?;
+            // A step that runs beside this one may have got there first.
+            fs::rename(unfinished, &config).or_else(|error| if config.exists() { Ok(()) } else { Err(error) })?;
         }
         fs::create_dir_all(release.join("files"))?;
         Ok(Places {
             outputs: self.folder.join(OUTPUTS),
             captured: self.folder.join(CAPTURED),
+            masked: self.folder.join(MASKED),
             config,
             release: release.join("files"),
             previous_release: launch.previous.as_ref().map(|previous| release_folder(previous.id).join("files")),

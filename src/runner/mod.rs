@@ -7,7 +7,10 @@
 mod attempt;
 mod built_in;
 mod checkout;
+mod http;
 mod log;
+mod outputs;
+mod own_log;
 mod secrets;
 mod supervisor;
 mod workspaces;
@@ -40,6 +43,7 @@ struct Shared {
     vault: Vault,
     claims: Claims,
     last_tree: Mutex<Arc<Tree>>,
+
     deliver: Box<Deliver>,
 }
 

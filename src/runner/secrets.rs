@@ -1,10 +1,11 @@
 //! The secrets of one attempt: fetched as its expressions ask, and remembered for masking.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use crate::expr::Secrets;
+use crate::expr::{SEALED, Secrets};
+use crate::plan::Outputs;
 use crate::secrets::Vault;
 use crate::spec::unscoped;
 
@@ -12,13 +13,14 @@ use crate::spec::unscoped;
 pub(super) struct AttemptSecrets {
     vault: Vault,
     ciphertexts: BTreeMap<String, String>,
+    masked_outputs: BTreeSet<String>,
     /// Outside the state folder, and in memory where the machine allows.
     pub folder: PathBuf,
     files: Mutex<BTreeMap<PathBuf, String>>,
 }
 
 impl AttemptSecrets {
-    pub fn new(vault: &Vault, ciphertexts: &BTreeMap<String, String>) -> std::io::Result<Self> {
+    pub fn new(vault: &Vault, ciphertexts: &BTreeMap<String, String>, outputs: &Outputs) -> std::io::Result<Self> {
         let memory = Path::new("/dev/shm");
         let parent = if rustix::fs::access(memory, rustix::fs::Access::WRITE_OK).is_ok() {
             memory.into()
@@ -26,7 +28,15 @@ impl AttemptSecrets {
             std::env::temp_dir()
         };
         let folder = parent.join(&crate::access::new_token()?[..38]);
-        Ok(Self { vault: vault.clone(), ciphertexts: ciphertexts.clone(), folder, files: Mutex::default() })
+        let published = outputs.values().flat_map(|steps| steps.values()).flat_map(|published| published.values());
+        let masked_outputs = published.filter(|value| value.starts_with(SEALED)).cloned().collect();
+        Ok(Self {
+            masked_outputs,
+            vault: vault.clone(),
+            ciphertexts: ciphertexts.clone(),
+            folder,
+            files: Mutex::default(),
+        })
     }
 
     /// Returns the path that the file will have.
@@ -43,7 +53,8 @@ impl AttemptSecrets {
 
     /// Lists everything to hide. An earlier step may have left any of the job's secrets in the workspace.
     pub fn all(&self) -> Vec<String> {
-        self.vault.given().into_iter().chain(self.ciphertexts.keys().filter_map(|id| self.value(id).ok())).collect()
+        let ids = self.ciphertexts.keys().chain(&self.masked_outputs);
+        self.vault.given().into_iter().chain(ids.filter_map(|id| self.value(id).ok())).collect()
     }
 }
 

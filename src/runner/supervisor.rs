@@ -2,9 +2,9 @@
 //!
 //! It is in a session of its own, so it outlives a daemon that is stopped, killed or upgraded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::log;
 use crate::engine::Report;
+use crate::expr::SEALED;
 use crate::secrets::Masker;
 
 /// Holds the supervisor's process id, which is also its session's.
@@ -27,13 +28,13 @@ pub(super) const RESULT: &str = "result";
 pub(super) const DETACHED: &str = "detached";
 pub(super) const OUTPUTS: &str = "outputs";
 pub(super) const CAPTURED: &str = "captured";
+pub(super) const MASKED: &str = "masked";
 
 const STOP_CHECK: Duration = Duration::from_millis(50);
 /// How long a process has between SIGTERM and SIGKILL.
 const TIME_TO_EXIT: Duration = Duration::from_secs(5);
 /// How long `setsid server &` on a script's last line has to leave the group.
 const TIME_TO_DETACH: Duration = Duration::from_millis(500);
-const MOST_OUTPUT: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Order {
@@ -51,6 +52,9 @@ pub(super) struct Order {
     /// Holds those files, and the outputs until they are checked. `None` if there are no secrets.
     pub secret_folder: Option<PathBuf>,
     pub captures: bool,
+    /// The outputs to encrypt, and the key to do it with.
+    pub masked: BTreeSet<String>,
+    pub key_file: PathBuf,
 }
 
 /// Reads an order on standard input, and carries it out.
@@ -63,16 +67,19 @@ pub fn supervise() -> io::Result<()> {
     write!(File::create_new(order.folder.join(STARTED))?, "{}", std::process::id())?;
 
     let report = serde_json::to_vec(&run(&order))?;
-    let scratch = [OUTPUTS, CAPTURED].map(|name| order.folder.join(name));
+    let scratch = [OUTPUTS, CAPTURED, MASKED].map(|name| order.folder.join(name));
     scratch.iter().for_each(|file| drop(fs::remove_file(file)));
     order.secret_folder.iter().for_each(|folder| drop(fs::remove_dir_all(folder)));
     if process::wait(WaitOptions::NOHANG).is_ok() {
         let _ = File::create(order.folder.join(DETACHED));
     }
-    let unfinished = order.folder.join("result.new");
-    let kept = fs::write(&unfinished, &report).and_then(|()| fs::rename(&unfinished, order.folder.join(RESULT)));
     // Either copy will do: the disk may be full, or the daemon gone.
-    kept.or(io::stdout().write_all(&report).and_then(|()| io::stdout().flush()))
+    keep_result(&order.folder, &report).or(io::stdout().write_all(&report).and_then(|()| io::stdout().flush()))
+}
+
+pub(super) fn keep_result(folder: &Path, report: &[u8]) -> io::Result<()> {
+    let unfinished = folder.join("result.new");
+    fs::write(&unfinished, report).and_then(|()| fs::rename(&unfinished, folder.join(RESULT)))
 }
 
 fn run(order: &Order) -> Report {
@@ -86,9 +93,9 @@ fn run(order: &Order) -> Report {
     let (status, stopped) = wait(child, &order.folder.join(STOP));
     copier.finish();
     let mut masker = Masker::new(&order.hidden);
-    let mut outputs = read_outputs(&order.folder);
+    let mut outputs = super::outputs::read(order);
     // Outputs are stored, and one with a secret masked out of it would be silently wrong.
-    let mut holds_secret = |text: &String| masker.hide(text) != *text;
+    let mut holds_secret = |text: &String| !text.starts_with(SEALED) && masker.hide(text) != *text;
     let leaks = outputs.iter_mut().flat_map(|outputs| {
         outputs.extract_if(.., |key, value| holds_secret(key) || holds_secret(value)).collect::<Vec<_>>()
     });
@@ -98,10 +105,9 @@ fn run(order: &Order) -> Report {
         (Ok((Some(0), _)), Ok(outputs)) if order.captures && !order.folder.join(CAPTURED).exists() => {
             Report::Failed("ended without publishing its `output`, as after `exec`".to_owned(), outputs)
         }
-        (Ok((Some(0), _)), Ok(outputs)) if let Some(key) = leak => Report::Failed(
-            format!("published a secret in the output `{key}`; read the secret in the step that needs it instead"),
-            outputs,
-        ),
+        (Ok((Some(0), _)), Ok(outputs)) if let Some(key) = leak => {
+            Report::Failed(format!("published a secret in the output `{key}`; give that output `mask: true`"), outputs)
+        }
         (Ok((Some(0), _)), Ok(outputs)) => Report::Succeeded(outputs),
         (Ok((Some(0), _)), Err(error)) => {
             Report::Failed(format!("published outputs that cannot be read: {error}"), BTreeMap::new())
@@ -119,7 +125,7 @@ fn run(order: &Order) -> Report {
 fn start(order: &Order) -> io::Result<(Child, log::Copier)> {
     if let Some(folder) = &order.secret_folder {
         fs::DirBuilder::new().mode(0o700).create(folder)?;
-        for name in [OUTPUTS, CAPTURED] {
+        for name in [OUTPUTS, CAPTURED, MASKED] {
             std::os::unix::fs::symlink(folder.join(name), order.folder.join(name))?;
         }
     }
@@ -192,23 +198,4 @@ fn wait_until_empty(group: Pid, patience: Duration) -> bool {
         }
         std::thread::sleep(Duration::from_millis(5));
     }
-}
-
-fn read_outputs(folder: &Path) -> io::Result<BTreeMap<String, String>> {
-    let mut outputs = BTreeMap::new();
-    for (name, separator) in [(OUTPUTS, '\n'), (CAPTURED, '\0')] {
-        let mut bytes = Vec::new();
-        if folder.join(name).is_file()
-            && File::open(folder.join(name))?.take(MOST_OUTPUT + 1).read_to_end(&mut bytes)? as u64 > MOST_OUTPUT
-        {
-            return Err(io::Error::other("they are larger than 1 MiB; keep large data in a file of the workspace"));
-        }
-        for entry in String::from_utf8_lossy(&bytes).split(separator).filter(|entry| !entry.trim().is_empty()) {
-            let (key, value) = entry.split_once('=').ok_or_else(|| {
-                io::Error::other("each line must be KEY=value; list a variable under `output` to publish several lines")
-            })?;
-            outputs.insert(key.trim().to_owned(), value.strip_suffix('\r').unwrap_or(value).to_owned());
-        }
-    }
-    Ok(outputs)
 }

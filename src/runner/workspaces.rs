@@ -21,6 +21,8 @@ pub(super) struct Pool {
     objects: Arc<SharedObjects>,
     shelves: Arc<Mutex<Shelves>>,
     janitor: Sender<()>,
+    /// Steps that start together take turns, so that the first makes the workspace for all.
+    turns: Mutex<HashMap<WorkspaceId, Arc<Mutex<()>>>>,
 }
 
 #[derive(Default)]
@@ -32,14 +34,14 @@ struct Shelves {
     unknown: Vec<PathBuf>,
 }
 
-fn lock(shelves: &Mutex<Shelves>) -> MutexGuard<'_, Shelves> {
-    shelves.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Pool {
     pub fn new(folder: PathBuf, objects: Arc<SharedObjects>) -> io::Result<Self> {
         let (janitor, calls) = mpsc::channel();
-        let pool = Self { folder, objects, shelves: Arc::default(), janitor };
+        let pool = Self { folder, objects, shelves: Arc::default(), janitor, turns: Mutex::default() };
         let (shelves, objects) = (pool.shelves.clone(), pool.objects.clone());
         std::thread::Builder::new().name("janitor".into()).spawn(move || {
             loop {
@@ -55,7 +57,8 @@ impl Pool {
 
     /// Returns the stage's workspace, as its earlier steps left it if it has had any.
     pub fn acquire(&self, id: WorkspaceId, tree: ObjectId) -> io::Result<PathBuf> {
-        let path = self.folder.join(id.to_string());
+        let turn = lock(&self.turns).entry(id).or_default().clone();
+        let (_turn, path) = (lock(&turn), self.folder.join(id.to_string()));
         if path.exists() {
             return Ok(path);
         }
@@ -96,6 +99,7 @@ impl Pool {
     }
 
     pub fn release(&self, id: WorkspaceId) {
+        lock(&self.turns).remove(&id);
         let mut shelves = lock(&self.shelves);
         match shelves.lent.remove(&id) {
             Some(checkout) => shelves.used.push(checkout),

@@ -9,6 +9,7 @@ use age::secrecy::ExposeSecret;
 
 pub use mask::Masker;
 
+use crate::expr::SEALED;
 use crate::spec::unscoped;
 
 const PREFIX: &str = "BELAY_SECRET_";
@@ -29,6 +30,11 @@ pub fn is_valid_id(id: &str) -> bool {
 impl Vault {
     /// `ciphertext` is the repository's value, which counts only if the operator has given none.
     pub fn get(&self, id: &str, ciphertext: Option<&str>) -> Result<String, String> {
+        if let Some(sealed) = id.strip_prefix(SEALED) {
+            return self
+                .unseal(sealed)
+                .map_err(|why| format!("cannot decrypt a masked output: {why}; restore the age key"));
+        }
         let id = unscoped(id);
         if !is_valid_id(id) {
             return Err("a secret's id is made of letters, digits, `_`, `-` and `.`".to_owned());
@@ -63,6 +69,11 @@ impl Vault {
 
     fn decrypt(&self, ciphertext: &str) -> Result<String, Box<dyn std::error::Error>> {
         Ok(read_value(self.unseal(ciphertext)?.as_bytes())?)
+    }
+
+    /// Returns what is stored for a masked output, and what [`Vault::get`] takes in place of an id.
+    pub fn seal_output(&self, value: &str) -> io::Result<String> {
+        Ok(format!("{SEALED}{}", encrypt(&self.recipient()?, value).map_err(io::Error::other)?))
     }
 
     /// Decrypts a text of any length.

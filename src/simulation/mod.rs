@@ -1,9 +1,13 @@
 //! The engine, the reconciler and the store together in memory, with scripts that only pretend.
 
 mod built_in;
+mod failures;
+mod flow;
 mod properties;
+mod reuse;
 mod scenarios;
 mod script;
+mod waves;
 
 use std::collections::BTreeMap;
 
@@ -44,11 +48,11 @@ enum Crash {
 }
 
 /// No pipeline here promotes.
-struct NoHistory;
+struct NoHistory<'a>(&'a Memory);
 
-impl History for NoHistory {
+impl History for NoHistory<'_> {
     fn objects(&self) -> &dyn crate::snapshot::Objects {
-        unreachable!("without releases, nothing is promoted")
+        self.0
     }
 
     fn releases(&self, _: &TargetId) -> Vec<Release> {
@@ -180,6 +184,11 @@ impl Simulation {
         self.transact([Event::Finished(attempt, report)]);
     }
 
+    /// One that says `flaky` fails its first two tries.
+    fn is_flaking(&self, text: &str) -> bool {
+        text.contains("flaky") && self.started.iter().filter(|script| script.text == text).count() <= 2
+    }
+
     /// A script fails if its text holds `bad`, and publishes `KEY=value` for each such word in it.
     fn natural_report(&self, attempt: AttemptId) -> Report {
         let text = &self.script(attempt).text;
@@ -190,7 +199,12 @@ impl Simulation {
             .collect();
         match self.running[&attempt] {
             true => Report::Stopped,
-            false if text.contains("bad") => Report::Failed("exited with status 1".into(), outputs),
+            false if text.contains("unreachable") => {
+                Report::Refused("no route".into()).because(Some(crate::spec::FailureKind::Connectivity))
+            }
+            false if text.contains("bad") || self.is_flaking(text) => {
+                Report::Failed("exited with status 1".into(), outputs)
+            }
             false => Report::Succeeded(outputs),
         }
     }
@@ -217,16 +231,18 @@ impl Simulation {
 
     fn run(&mut self, pipeline: &str, inputs: &[(&str, &str)], filter: TargetFilter) -> Result<(), Refusal> {
         let inputs = inputs.iter().map(|(name, value)| ((*name).to_owned(), (*value).into())).collect();
+        self.fire(Request { inputs, filter, ..Request::new(pipeline, Trigger::Manual, "ops") })
+    }
+
+    fn fire(&mut self, request: Request) -> Result<(), Refusal> {
         let context = Context {
             state: &self.state,
-            history: &NoHistory,
+            history: &NoHistory(&self.objects),
             git_ref: &main_branch(),
             tip: self.tip(),
             now: self.now,
         };
-        let requested =
-            trigger::fire(context, Request { inputs, filter, ..Request::new(pipeline, Trigger::Manual, "ops") })?
-                .or_refuse()?;
+        let requested = trigger::fire(context, request)?.or_refuse()?;
         self.transact(requested.proposals.into_iter().map(Event::Submit));
         Ok(())
     }

@@ -7,13 +7,15 @@ use fastrand::Rng;
 
 use super::{Crash, Simulation, main_branch};
 use crate::catalog::{TargetFilter, TargetId};
+use crate::engine::Choice;
 use crate::engine::{Event, JobId, Pause, Report, Role};
+use crate::spec::Decision;
 use crate::trigger::{Assessment, Standing};
 
 const SERVICES: [&str; 3] = ["a", "b", "c"];
 
 /// Pipelines that all take the services through staging to production.
-const SHAPES: [&str; 6] = [
+const SHAPES: [&str; 11] = [
     "service: all, environment: {sequential: true, items: [staging, production]}, stages: [{steps: [*deploy]}, {steps: [*smoke]}]",
     "service: {sequential: true, items: [a, b, c]}, environment: {sequential: true, items: [staging, production]}, stages: [{steps: [*deploy, *smoke]}]",
     "stages: [{service: all, environment: staging, steps: [*deploy, *smoke]}, {steps: [e2e]}, {service: all, environment: production, steps: [*deploy]}, {steps: [announce]}]",
@@ -21,6 +23,14 @@ const SHAPES: [&str; 6] = [
     "stages: [{service: all, environment: staging, steps: [*deploy]}, {steps: [e2e]}, {service: all, environment: staging, steps: [*smoke]}, {service: all, environment: production, steps: [*deploy]}]",
     "service: all, stages: [{environment: staging, steps: [*deploy, *smoke], rollback: [undo]}, {environment: {name: production, deploy-to: {sequential: true}}, steps: [*deploy]}, {environment: production, release: false, steps: [backup]}]",
     "service: all, environment: {sequential: true, items: [staging, production]}, stages: [{template: {uses: k8sCanaryDeployStrategy, with: {manifests: k8s}}}, {steps: [*smoke]}]",
+    // Groups, loops and steps that wait.
+    "service: all, environment: {sequential: true, items: [staging, production]}, stages: [{steps: [{background: server}, {parallel: {steps: [*deploy, {run: part, strategy: {for: {iterations: 3}, max-parallel: 2, fail-fast: true}}]}}, {wait: {duration: 1m}}, {group: {steps: [*smoke]}, strategy: {while: {condition: 'true', iterations: 2}}}, {run: report, if: always()}]}]",
+    // Retries, and people who intervene.
+    "service: all, environment: {sequential: true, items: [staging, production]}, stages: [{steps: [{group: {steps: [*deploy, *smoke]}, on-failure: [{errors: timeout, action: {retry-step-group: {attempts: 1}}}, {action: {retry: {attempts: 1, failure-action: {manual-intervention: {timeout: 5m}}}}}]}]}, {if: failure(), steps: [tell]}]",
+    "on-failure: {action: pipeline-rollback}, stages: [{service: all, environment: staging, steps: [*deploy, *smoke]}, {strategy: {matrix: {x: [1, 2]}, fail-fast: true}, steps: [e2e]}, {service: all, environment: production, steps: [*deploy]}]",
+    // Stages that meet and take turns.
+    "stages: [{id: s, service: all, environment: staging, steps: [*deploy, {barrier: {name: go}}, *smoke]}, {needs: s, steps: [{approval: {uses: custom, with: {run: S=1, approve: \"output.S == '1'\"}}}]}, {needs: s, steps: [e2e]}, {service: all, environment: production, steps: [{queue: {key: db, scope: stage}}, *deploy]}]",
+    "concurrency: {group: ship, cancel-in-progress: true}, stages: [{service: all, environment: staging, steps: [*deploy, *smoke], on-failure: {errors: delegate-restart, action: fail-all}}, {service: all, environment: production, strategy: {max-parallel: 2}, steps: [*deploy]}, {if: always(), steps: [announce]}]",
 ];
 
 #[derive(Clone, Default)]
@@ -146,6 +156,15 @@ impl Campaign {
                 simulation.finish(attempt, Report::Unconfirmed("sure?".into()))
             }
             (34, ..) if self.history[0].shape == 5 => simulation.transact([Event::Heal(target, "drifted".into())]),
+            (35..38, ..) => {
+                let choices = [
+                    Choice::Retry,
+                    Choice::MarkFailed,
+                    Choice::Decide(Decision::Abort),
+                    Choice::Decide(Decision::PipelineRollback),
+                ];
+                simulation.intervene(self.random.choice(choices).unwrap());
+            }
             (20, _, Some(attempt)) => simulation.finish(attempt, Report::Lost),
             (21, _, Some(attempt)) => simulation.finish(attempt, Report::Unstarted("no".into())),
             (22..24, _, Some(attempt)) => {
@@ -160,9 +179,16 @@ impl Campaign {
     /// That no script starts twice is checked as each is started.
     fn check(&mut self) {
         let simulation = &self.simulation;
-        let busy: Vec<_> =
-            simulation.running.keys().filter_map(|attempt| simulation.script(*attempt).target.as_ref()).collect();
-        assert_eq!(busy.len(), BTreeSet::from_iter(&busy).len(), "two scripts are running on one target");
+        let busy = simulation
+            .running
+            .keys()
+            .filter_map(|attempt| Some((simulation.script(*attempt).target.as_ref()?, attempt.workspace.to_string())));
+        let busy = BTreeSet::from_iter(busy);
+        assert_eq!(
+            busy.len(),
+            BTreeSet::from_iter(busy.iter().map(|(target, _)| target)).len(),
+            "two stages are running on one target"
+        );
 
         for script in &simulation.started[self.checked..] {
             let Some(target) = &script.target else { continue };
@@ -200,7 +226,16 @@ impl Campaign {
         simulation.crash = None;
         simulation.transact(simulation.state.ledger.targets.keys().cloned().map(Event::Resume).collect::<Vec<_>>());
         simulation.settle();
-        while simulation.vote(true) {
+        for _ in 0..500 {
+            if !simulation.vote(true) {
+                let Some(deadline) = simulation.state.next_deadline() else { break };
+                assert!(
+                    deadline.since(simulation.now) <= Duration::from_secs(300),
+                    "only a stage's timeout can end the wait"
+                );
+                simulation.now = deadline.max(simulation.now);
+                simulation.transact([Event::Tick]);
+            }
             simulation.settle();
         }
         assert_eq!(simulation.state.runs.keys().next(), None, "a run is stuck");
@@ -252,7 +287,7 @@ fn campaign(seed: u64) -> (usize, usize) {
 /// `SEEDS=1000..9000 cargo test --release properties` runs a longer campaign.
 #[test]
 fn nothing_overlaps_repeats_skips_a_stage_or_stays_owed() {
-    let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "0..20".to_owned());
+    let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "0..22".to_owned());
     let (first, last) = seeds.split_once("..").unwrap();
     let (mut scripts, mut undoing) = (0, 0);
     for seed in first.parse().unwrap()..last.parse().unwrap() {

@@ -3,6 +3,7 @@
 //! Only this module knows gix. It never writes to the user's repository. A failure here is always
 //! an error, never an empty listing, so nothing mistakes an outage for a deletion.
 
+mod address;
 mod fetch;
 mod folder;
 mod link;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use address::{has_same_host, is_same_repository, is_url, redact};
 pub use fetch::fetch_for_parent;
 pub use folder::Folder;
 pub use offline::Checkout;
@@ -62,7 +64,7 @@ pub struct Settled {
     pub is_repository: bool,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Credentials {
     pub user: Option<String>,
     pub token: Option<String>,
@@ -186,21 +188,5 @@ impl Source {
     /// Returns `None` for a remote.
     fn path(&self) -> Option<PathBuf> {
         (!is_url(&self.config.location)).then(|| Path::new(&self.config.location).components().collect())
-    }
-}
-
-/// Tells a URL, or `user@host:path` as scp writes it, from a path.
-pub fn is_url(location: &str) -> bool {
-    let host_first = location.split_once(':').is_some_and(|(host, _)| !host.contains('/'));
-    location.contains("://") || host_first && !Path::new(location).exists()
-}
-
-/// Hides any password or token in a URL.
-pub fn redact(location: &str) -> String {
-    match location.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?))) {
-        Some((scheme, (user, host))) if scheme.starts_with("http") || user.contains(':') => {
-            format!("{scheme}://***@{host}")
-        }
-        _ => location.to_owned(),
     }
 }

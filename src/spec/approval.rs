@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::item::Item;
+use super::script::Options;
+use super::{Action, poll};
 use crate::expr::Template;
 use crate::time::Period;
 
@@ -60,23 +62,28 @@ pub(super) fn environment(item: Option<Item>, production: bool) -> Option<Approv
     })
 }
 
-pub(super) fn step(item: Item) -> Option<ApprovalStep> {
+pub(super) fn step(item: Item, options: &mut Options) -> Option<Action> {
     item.fields("an approval", |fields| {
-        if let Some(kind) = fields.any(&["uses", "type"]).filter(|kind| !kind.is("harness") && !kind.is("manual")) {
-            fields.ignore(&["with"]);
-            return kind.unsupported(
-                "this kind of approval",
-                "write `uses: harness`, and call `belay approve` from the other system",
-            );
+        match fields.any(&["uses", "type"]).filter(|kind| !kind.is("harness") && !kind.is("manual")) {
+            Some(kind) if kind.is("custom") => return poll::read(fields.require("with")?, options),
+            Some(kind) => {
+                fields.ignore(&["with"]);
+                let hint =
+                    "write `uses: harness` and have that system call `belay approve`, or poll it with `uses: custom`";
+                return kind.unsupported(&format!("`{}` approvals", kind.text()?), hint);
+            }
+            None => {}
         }
         super::layer::in_spec(fields, |fields| {
-            fields.ignore(&["execution-details", "print-execution-history"]);
-            fields.without_effect(&["auto-reject"]);
-            fields.unsupported(
-                &["inputs", "auto-approve", "deadline", "service-accounts"],
-                "remove it; give a token the role `approver` instead",
-            );
-            ApprovalStep { message: fields.get("message").and_then(Item::template), approvers: approvers(fields) }
+            fields.ignore(&["execution-details", "print-execution-history", "includePipelineExecutionHistory"]);
+            fields.without_effect(&["auto-reject", "isAutoRejectEnabled"]);
+            fields.unsupported(&["inputs", "approverInputs"], "declare an input with `execution_input: true`");
+            // These only say when and how an automatic approval is given.
+            fields.ignore(&["deadline", "timezone", "comments"]);
+            let hint = "remove it; give a token the role `approver`, or use a `timeout` with `on-failure`";
+            fields.unsupported(&["auto-approve", "autoApproval", "service-accounts"], hint);
+            let message = fields.any(&["message", "approvalMessage"]).and_then(Item::template);
+            Action::Approval(ApprovalStep { message, approvers: approvers(fields) })
         })
     })
 }
@@ -94,9 +101,6 @@ fn approvers(fields: &mut Fields) -> Approvers {
             Some(())
         });
     }
-    let blocked = fields.get("block-executor").and_then(Item::boolean);
-    approvers.self_approval =
-        fields.get("self-approval").and_then(Item::boolean).unwrap_or(true) && blocked != Some(true);
     approvers.timeout = fields.get("timeout").and_then(Item::period);
     if approvers.groups.is_empty() && (1..approvers.minimum as usize).contains(&approvers.users.len()) {
         fields.item.invalid::<()>(
@@ -108,10 +112,12 @@ fn approvers(fields: &mut Fields) -> Approvers {
 }
 
 fn read_people(fields: &mut Fields, approvers: &mut Approvers) {
+    let is_blocked = fields.any(&["block-executor", "disallowPipelineExecutor"]).and_then(Item::boolean) == Some(true);
+    approvers.self_approval &= fields.get("self-approval").and_then(Item::boolean).unwrap_or(true) && !is_blocked;
     approvers.users.extend(fields.or_default("users", names));
     let groups = fields.any(&["groups", "user-groups"]).map(names).unwrap_or_default();
     approvers.groups.extend(groups.iter().map(|group| super::unscoped(group).to_owned()));
-    if let Some(item) = fields.any(&["minimum", "min-approvers", "approvers-min-count"]) {
+    if let Some(item) = fields.any(&["minimum", "min-approvers", "approvers-min-count", "minimumCount", "min-count"]) {
         let number = item.as_text().and_then(|text| text.parse().ok()).filter(|number| *number > 0);
         approvers.minimum = number
             .or_else(|| item.invalid("the minimum must be 1 or more", "to need no approval, write `approvals: none`"))

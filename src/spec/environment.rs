@@ -9,7 +9,6 @@ use super::fields::Fields;
 use super::item::Item;
 use super::{Approvals, approval};
 use super::{Identity, Infrastructure, Layer, Name, infrastructure, layer};
-use crate::expr::Template;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Environment {
@@ -60,10 +59,25 @@ impl Environment {
         Self { facts: facts.into(), ..Self::default() }
     }
 
-    pub fn named_paths(&self) -> impl Iterator<Item = &Template> {
-        let layers = self.service_overrides.values();
-        layers.chain([&self.overrides]).flat_map(Layer::named_paths)
+    pub fn layers(&self) -> impl Iterator<Item = &Layer> {
+        self.service_overrides.values().chain([&self.overrides])
     }
+}
+
+#[derive(Debug, Serialize)]
+pub struct EnvironmentGroup {
+    #[serde(flatten)]
+    pub identity: Identity,
+    pub environments: Vec<Name>,
+}
+
+pub(super) fn read_group(item: Item, fallback_id: &str) -> Option<EnvironmentGroup> {
+    item.fields("an environment group", |fields| {
+        fields.ignore(&["color"]);
+        let identity = fields.identity(fallback_id);
+        let list = fields.any(&["environments", "envIdentifiers"]).or_else(|| fields.require("environments"))?;
+        Some(EnvironmentGroup { identity, environments: list.each(Item::name) })
+    })
 }
 
 pub(super) fn read(item: Item, fallback_id: &str) -> Option<Environment> {
@@ -76,6 +90,7 @@ pub(super) const DEFINING_KEYS: [&str; 7] =
 
 pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Environment {
     let identity = fields.identity(fallback_id);
+    fields.ignore(&["color"]);
     let kind = fields.get("type");
     let kinds = [("production", true), (NON_PRODUCTION, false), ("pre-production", false)];
     let production = kind.and_then(|kind| kind.choice("environment type", &kinds)).unwrap_or(false);
@@ -85,7 +100,9 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Environment
     let drift = fields.get("drift").and_then(|drift| drift.choice("drift policy", &policies)).unwrap_or_default();
 
     let read_layer = |item: Item| item.fields("overrides", |fields| Some(layer::read(fields))).unwrap_or_default();
-    let mut overrides = Layer { variables: fields.or_default("variables", Item::variables), ..Layer::default() };
+    let (variables, inputs) =
+        (fields.or_default("variables", Item::variables), fields.or_default("inputs", super::inputs::read));
+    let mut overrides = Layer { variables, inputs, ..Layer::default() };
     overrides.overlay(&fields.or_default("overrides", read_layer));
     let by_service = fields.or_default("service_overrides", Item::entries);
     Environment {

@@ -15,7 +15,7 @@ use crate::time::Period;
 #[derive(Debug, Default, Serialize)]
 pub struct Events {
     pub schedules: Vec<Schedule>,
-    pub webhook: Option<Webhook>,
+    pub webhooks: Vec<Webhook>,
     pub artifacts: Vec<ArtifactWatch>,
 }
 
@@ -27,6 +27,10 @@ pub struct Rule {
     pub inputs: BTreeMap<Name, Template>,
     /// For services, environments and infrastructures; `None` takes them all.
     pub select: [Option<Vec<Template>>; 3],
+    /// The only stages to run; empty for all.
+    pub stages: Vec<String>,
+    #[serde(skip)]
+    pub at: crate::diagnostic::Location,
 }
 
 #[derive(Debug, Serialize)]
@@ -41,6 +45,8 @@ pub struct Schedule {
 
 #[derive(Debug, Default, Serialize)]
 pub struct Webhook {
+    /// That of its trigger file. `None` for the pipeline's own.
+    pub id: Option<String>,
     /// `None` if callers use API tokens.
     pub secret: Option<String>,
     #[serde(flatten)]
@@ -57,15 +63,22 @@ pub struct ArtifactWatch {
     pub secret: Option<String>,
     /// Whether the registry speaks plain HTTP.
     pub insecure: bool,
+    pub connector: Option<Name>,
     #[serde(flatten)]
     pub rule: Rule,
 }
 
 impl Events {
+    /// Without an id, it is the pipeline's own, or else its only one.
+    pub fn webhook(&self, id: Option<&str>) -> Option<&Webhook> {
+        let only = self.webhooks.first().filter(|_| id.is_none() && self.webhooks.len() == 1);
+        self.webhooks.iter().find(|hook| hook.id.as_deref() == id).or(only)
+    }
+
     pub fn rules(&self) -> impl Iterator<Item = &Rule> {
         let schedules = self.schedules.iter().map(|schedule| &schedule.rule);
         schedules
-            .chain(self.webhook.iter().map(|hook| &hook.rule))
+            .chain(self.webhooks.iter().map(|hook| &hook.rule))
             .chain(self.artifacts.iter().map(|watch| &watch.rule))
     }
 }
@@ -89,11 +102,28 @@ fn rule(fields: &mut Fields) -> Rule {
             )
         })
     });
-    let inputs = fields.or_default("inputs", Item::entries).into_iter();
+    Rule { select: select.unwrap_or_default(), ..given(fields) }
+}
+
+pub(super) fn inputs(map: Item) -> BTreeMap<Name, Template> {
+    let value = |item: Item| match item.as_text() {
+        None if !item.is_null() => item.template_of(&item.json().to_string()),
+        _ => item.template(),
+    };
+    map.entries().into_iter().filter_map(|(name, item)| Some((name, value(item)?))).collect()
+}
+
+/// Reads the keys that a push has too.
+pub(super) fn given(fields: &mut Fields) -> Rule {
+    // Linking has made inputs of these.
+    fields.get("input_sets");
+    fields.get("overlay");
     Rule {
         condition: fields.get("if").and_then(Item::condition),
-        inputs: inputs.filter_map(|(name, item)| Some((name, item.template()?))).collect(),
-        select: select.unwrap_or_default(),
+        inputs: fields.or_default("inputs", inputs),
+        stages: fields.or_default("stages", |list| list.each(Item::literal)),
+        at: fields.item.at().clone(),
+        ..Rule::default()
     }
 }
 
@@ -112,7 +142,11 @@ pub(super) fn schedule(item: Item) -> Option<Schedule> {
 
 pub(super) fn webhook(item: Item) -> Option<Webhook> {
     item.fields("a webhook", |fields| {
-        Some(Webhook { secret: fields.get("secret").and_then(Item::literal), rule: rule(fields) })
+        Some(Webhook {
+            id: fields.get("id").and_then(Item::literal),
+            secret: fields.get("secret").and_then(Item::literal),
+            rule: rule(fields),
+        })
     })
 }
 
@@ -141,6 +175,7 @@ pub(super) fn artifact(item: Item) -> Option<ArtifactWatch> {
         let (user, secret) = (fields.get("user").and_then(Item::literal), fields.get("secret").and_then(Item::literal));
         let insecure = fields.get("insecure").and_then(Item::boolean).unwrap_or(false);
         let rule = rule(fields);
+        let connector = fields.get("connector").and_then(Item::name);
         let image = fields.require("image")?;
         let name = image.literal()?;
         let is_repository = name.rsplit('/').next().is_some_and(|last| !last.is_empty() && !last.contains(':'));
@@ -153,7 +188,7 @@ pub(super) fn artifact(item: Item) -> Option<ArtifactWatch> {
                 "write it without a scheme or a tag, as in registry.example/shop/api",
             );
         }
-        Some(ArtifactWatch { image: name, semver, pattern, interval, user, secret, insecure, rule })
+        Some(ArtifactWatch { image: name, semver, pattern, interval, user, secret, insecure, connector, rule })
     })
 }
 

@@ -1,7 +1,7 @@
 //! Reads a map whose keys belay knows, so that none is dropped silently.
 
-use super::Identity;
 use super::item::{Item, same_key};
+use super::{Identity, Name};
 use crate::diagnostic::{Code, Diagnostic, suggest};
 use crate::yaml::Pair;
 
@@ -48,6 +48,10 @@ impl<'a> Fields<'a> {
     }
 
     fn take(&mut self, spellings: &[&str]) -> Option<&'a Pair> {
+        #[cfg(test)]
+        super::schema::tests::TAKEN.with_borrow_mut(|taken| {
+            taken.entry(self.what).or_default().extend(spellings.iter().map(|key| (*key).to_owned()))
+        });
         let mut first: Option<&Pair> = None;
         for (pair, taken) in self.item.pairs().iter().zip(&mut self.taken) {
             if !spellings.iter().any(|spelling| same_key(spelling, &pair.key)) {
@@ -65,6 +69,17 @@ impl<'a> Fields<'a> {
         first
     }
 
+    /// Returns the keys that have not been asked for, which are the user's own.
+    pub fn rest(&mut self) -> Vec<(Name, Item<'a>)> {
+        let taken = std::mem::replace(&mut self.taken, vec![true; self.item.pairs().len()]);
+        self.item.entries().into_iter().zip(taken).filter(|(_, taken)| !taken).map(|(entry, _)| entry).collect()
+    }
+
+    /// Offers keys that are read elsewhere as corrections.
+    pub fn suggest(&mut self, keys: &[&'static str]) {
+        self.asked.extend(keys);
+    }
+
     /// Accepts keys that only describe.
     pub fn ignore(&mut self, keys: &[&str]) {
         for key in keys {
@@ -74,7 +89,9 @@ impl<'a> Fields<'a> {
 
     /// Warns of Harness keys that belay lacks and can safely do without.
     pub fn without_effect(&mut self, keys: &[&str]) {
-        for pair in keys.iter().filter_map(|key| self.take(&[key])).collect::<Vec<_>>() {
+        for pair in
+            keys.iter().filter_map(|key| self.take(&[key])).filter(|pair| asks_for_something(pair)).collect::<Vec<_>>()
+        {
             let message = format!("belay does not support `{}` on {}, and ignores it", pair.key, self.what);
             self.item.report(
                 Diagnostic::warning(Code::Unsupported, &pair.at, message).hint("remove it to silence this warning"),
@@ -85,7 +102,8 @@ impl<'a> Fields<'a> {
     /// Refuses Harness keys that belay lacks, where going on without them would be wrong.
     /// Returns whether there was one.
     pub fn unsupported(&mut self, keys: &[&str], hint: &str) -> bool {
-        let pairs: Vec<&Pair> = keys.iter().filter_map(|key| self.take(&[key])).collect();
+        let mut pairs: Vec<&Pair> = keys.iter().filter_map(|key| self.take(&[key])).collect();
+        pairs.retain(|pair| asks_for_something(pair));
         for pair in &pairs {
             let message = format!("belay does not support `{}` on {}", pair.key, self.what);
             self.item.report(Diagnostic::error(Code::Unsupported, &pair.at, message).hint(hint));
@@ -119,4 +137,9 @@ impl<'a> Fields<'a> {
             self.item.report(problem.hint(format!("add `{key}:` with a value")));
         }
     }
+}
+
+/// Generated files write out every key, with those that are off.
+fn asks_for_something(pair: &Pair) -> bool {
+    !pair.value.is_empty() && pair.value.text() != Some("false") && pair.value.text_at(&["enabled"]) != Some("false")
 }

@@ -1,27 +1,17 @@
-//! Tells entities from other tools' YAML, and reads them.
+//! Reads the entities in a file.
 
 use std::cell::RefCell;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::item::{Item, same_key};
-use super::{Entity, Kind, environment, freeze, infrastructure, pipeline, secret, service};
-use crate::diagnostic::{Code, Diagnostic, Location, nearest};
+use super::item::Item;
+use super::recognise::{self, is_extra, lists_freezes, telling_keys};
+use super::{Entity, Kind, Problems, Written, connector, dialect, environment, freeze, infrastructure, input_set};
+use super::{link, overrides, secret, service, template, triggers};
+use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::yaml::{self, Node, Pair, Parsed};
 
 const LARGEST_FILE: usize = 2 << 20;
-
-/// Root keys of Harness entities that belay lacks, and whether going on without one is safe.
-const UNSUPPORTED_ROOTS: [(&str, bool); 8] = [
-    ("connector", true),
-    ("template", true),
-    ("trigger", true),
-    ("inputSet", true),
-    ("overlayInputSet", true),
-    ("environmentGroup", true),
-    ("infrastructureDefinition", true),
-    ("serviceOverrides", false),
-];
 
 #[derive(Debug, Default)]
 pub struct ParsedFile {
@@ -80,69 +70,46 @@ pub fn read_file(path: &str, bytes: &[u8]) -> ParsedFile {
     parsed
 }
 
-fn is_extra(key: &str) -> bool {
-    key == "version" || key.starts_with("x-")
-}
-
-fn kind_of(key: &str) -> Option<Kind> {
-    Kind::ALL.into_iter().find(|kind| kind.key() == key)
-}
-
-/// Keys that give away an entity of this kind.
-fn telling_keys(kind: Kind) -> &'static [&'static str] {
-    match kind {
-        Kind::Service => {
-            &["artifacts", "manifests", "deployment_type", "config_files", "serviceDefinition", "identifier"]
+pub(super) fn read_entity(kind: Kind, mut body: Node, stem: &str, problems: &Problems) -> Option<Entity> {
+    dialect::entity(kind, &mut body, problems);
+    if matches!(kind, Kind::Service | Kind::Environment | Kind::Infrastructure | Kind::Overrides) {
+        let owner =
+            body.text_at(&["environmentRef"]).or(body.text_at(&["environment"])).filter(|_| kind == Kind::Overrides);
+        let owner = owner.or(body.id()).unwrap_or(stem).to_owned();
+        link::declare_holes(&mut body, Some(&owner), problems);
+    }
+    let item = Item::new(&body, problems);
+    Some(match kind {
+        Kind::Service => Entity::Service(service::read(item, stem)?.into()),
+        Kind::Environment => Entity::Environment(environment::read(item, stem)?.into()),
+        Kind::Infrastructure => Entity::Infrastructure(infrastructure::read(item, stem)?.into()),
+        Kind::Freeze => Entity::Freeze(freeze::read(item, stem)?.into()),
+        Kind::Secret => Entity::Secret(secret::read(item, stem)?.into()),
+        Kind::Template => Entity::Template(template::read(item, stem)?.into()),
+        Kind::InputSet => Entity::InputSet(input_set::read(item, stem)?.into()),
+        Kind::Trigger => Entity::Trigger(triggers::read_entity(item, stem)?.into()),
+        Kind::Connector => Entity::Connector(connector::read(item, stem)?.into()),
+        Kind::EnvironmentGroup => Entity::EnvironmentGroup(environment::read_group(item, stem)?.into()),
+        Kind::Overrides => Entity::Overrides(overrides::read(item)?.into()),
+        Kind::Variable => Entity::Variable(connector::read_variable(item, stem)?.into()),
+        Kind::Pipeline => {
+            let (pipeline, found) = Written::new(body, stem).link(None, &[], &Default::default());
+            problems.borrow_mut().extend(found);
+            Entity::Pipeline(pipeline?.into())
         }
-        Kind::Environment => &["infrastructures", "overrides", "service_overrides", "approvals", "drift", "identifier"],
-        Kind::Freeze => &["windows", "environments", "services", "timezone", "identifier"],
-        Kind::Secret => &["age"],
-        Kind::Infrastructure => &["context", "connector", "uses", "environmentRef", "identifier"],
-        Kind::Pipeline => &["stages", "jobs", "on", "service", "environment", "inputs", "template", "identifier"],
-    }
+    })
 }
 
-/// Returns `None` for what is plainly another tool's, else whether the document is surely an entity.
-fn certainty(kind: Kind, body: &Node) -> Option<bool> {
-    let has = |keys: &[&str]| body.pairs().iter().any(|pair| keys.iter().any(|key| same_key(key, &pair.key)));
-    let is_slip =
-        |pair: &Pair| nearest(&pair.key, telling_keys(kind).iter().copied().chain(["name", "variables"])).is_some();
-    if has(telling_keys(kind)) {
-        return Some(true);
-    }
-    let is_kubernetes_service = kind == Kind::Service
-        && !has(&["paths"])
-        && (has(&["port", "ports", "targetPort", "annotations", "enabled", "clusterIP"])
-            || body.pairs().iter().any(is_service_type));
-    let has_own_key = match kind {
-        Kind::Service => has(&["paths", "variables", "uses", "description", "tags"]),
-        Kind::Environment => has(&["type", "variables"]),
-        Kind::Infrastructure => has(&["namespace", "host", "environment", "variables"]),
-        Kind::Freeze => has(&["from", "cron"]),
-        // Charts have values such as `secret: {name: x}`.
-        Kind::Secret => return None,
-        Kind::Pipeline => has(&["steps"]),
-    };
-    (!is_kubernetes_service && (has(&["id"]) || has_own_key || body.pairs().iter().any(is_slip))).then_some(false)
-}
-
-fn lists_freezes(list: Item) -> bool {
-    !list.is_map()
-        && list.items().iter().any(|item| ["windows", "from", "cron"].iter().any(|key| item.peek(key).is_some()))
-}
-
-fn is_service_type(pair: &Pair) -> bool {
-    matches!(&pair.value.value, yaml::Value::Scalar { text, .. } if ["ClusterIP", "NodePort", "LoadBalancer"].contains(&text.as_str()))
+/// Other tools have root keys such as `template` and `inputs`, and their files may not be YAML yet.
+fn is_surely(kind: Kind, text: &str) -> bool {
+    kind < Kind::Template || telling_keys(kind).iter().any(|key| text.contains(&format!(" {key}:")))
 }
 
 impl ParsedFile {
     fn read_document(&mut self, root: &Node, problems: Vec<Diagnostic>, stem: &str) {
         let pairs: Vec<&Pair> = root.pairs().iter().filter(|pair| !is_extra(&pair.key)).collect();
         let problems = RefCell::new(problems);
-        let item = Item::new(root, &problems);
-        let has_service = |stages: Item| stages.items().iter().any(|stage| stage.peek("service").is_some());
-        let has_steps = |stages: Item| stages.items().iter().any(|stage| stage.peek("steps").is_some());
-        let (kind, body, certain) = match pairs.as_slice() {
+        let (kind, entity, certain) = match pairs.as_slice() {
             // A freeze that is passed over would fail open, so a list of them is a broken one.
             [only]
                 if ["freeze", "freezes"].contains(&only.key.as_str())
@@ -153,98 +120,16 @@ impl ParsedFile {
                 problems
                     .borrow_mut()
                     .push(problem.hint("give each its own `freeze:`, with a line of `---` between them"));
-                let (id, at) = (stem.to_owned(), only.at.clone());
-                return self.documents.push(Document {
-                    kind: Kind::Freeze,
-                    id,
-                    at,
-                    entity: None,
-                    diagnostics: problems.take(),
-                    certain: true,
-                });
+                (Kind::Freeze, None, true)
             }
-            [only] if only.key == "freezes" && Item::new(&only.value, &problems).peek("windows").is_some() => {
-                (Kind::Freeze, &only.value, true)
-            }
-            [only] if let Some(kind) = kind_of(&only.key) => match certainty(kind, &only.value) {
-                Some(certain) => (kind, &only.value, certain),
-                None => return,
+            _ => match recognise::entity(root, &pairs) {
+                Some((kind, body, certain)) => (kind, read_entity(kind, body, stem, &problems), certain),
+                None => return self.diagnostics.extend(recognise::near_miss(&pairs)),
             },
-            _ if item
-                .peek("stages")
-                .is_some_and(|stages| has_service(stages) || item.peek("service").is_some() && has_steps(stages))
-                && item.peek("pipeline").is_none() =>
-            {
-                (Kind::Pipeline, root, true)
-            }
-            _ => return self.note_near_miss(&pairs),
-        };
-        let body = Item::new(body, &problems);
-        let entity = match kind {
-            Kind::Service => service::read(body, stem).map(|service| Entity::Service(service.into())),
-            Kind::Environment => {
-                environment::read(body, stem).map(|environment| Entity::Environment(environment.into()))
-            }
-            Kind::Infrastructure => infrastructure::read(body, stem).map(|found| Entity::Infrastructure(found.into())),
-            Kind::Freeze => freeze::read(body, stem).map(|freeze| Entity::Freeze(freeze.into())),
-            Kind::Secret => secret::read(body, stem).map(|secret| Entity::Secret(secret.into())),
-            Kind::Pipeline => pipeline::read(body, stem).map(|pipeline| Entity::Pipeline(pipeline.into())),
         };
         let id = entity.as_ref().map_or(stem, |entity| &entity.identity().id).to_owned();
         let at = pairs[0].at.clone();
         self.documents.push(Document { kind, id, at, entity, diagnostics: problems.into_inner(), certain });
-    }
-
-    fn note_near_miss(&mut self, pairs: &[&Pair]) {
-        let mut pairs = pairs.to_vec();
-        // An entity may stand anywhere among the keys that keep it from being one.
-        pairs.sort_by_key(|pair| kind_of(&pair.key).is_none_or(|kind| certainty(kind, &pair.value) != Some(true)));
-        let Some((first, others)) = pairs.split_first() else { return };
-        let warn = |at, message: String| Diagnostic::warning(Code::NotAnEntity, at, message);
-        let has_name = first.value.pairs().iter().any(|pair| ["name", "id", "identifier"].contains(&pair.key.as_str()));
-        let has_environment = first.value.pairs().iter().any(|pair| pair.key == "environmentRef");
-        let unsupported = UNSUPPORTED_ROOTS.iter().find(|(key, _)| *key == first.key);
-        let diagnostic = match (kind_of(&first.key), others.first()) {
-            (None, None)
-                if let Some((key, harmless)) =
-                    unsupported.filter(|(_, harmless)| if *harmless { has_name } else { has_environment }) =>
-            {
-                let report = if *harmless { Diagnostic::warning } else { Diagnostic::error };
-                report(Code::Unsupported, &first.at, format!("belay does not support `{key}` entities"))
-                    .hint("remove it, or list the file under `exclude` in belay.yaml")
-            }
-            (None, None) => {
-                let Some(kind) = nearest(&first.key, Kind::ALL.map(Kind::key)).and_then(kind_of) else { return };
-                // `services:` is Compose's, and holds names rather than an entity's keys.
-                let plural = first.key.strip_suffix('s') == Some(kind.key());
-                if !(has_name || !plural && certainty(kind, &first.value).is_some()) {
-                    return;
-                }
-                warn(&first.at, format!("`{}` names no entity, so this document is ignored", first.key))
-                    .hint(format!("did you mean `{kind}`?"))
-            }
-            (Some(kind), Some(stray)) => {
-                let belongs =
-                    telling_keys(kind).contains(&stray.key.as_str()) && (has_name || first.value.pairs().is_empty());
-                if !belongs
-                    && certainty(kind, &first.value) != Some(true)
-                    && !(has_name && kind_of(&stray.key).is_some())
-                {
-                    return;
-                }
-                let hint = match kind_of(&stray.key) {
-                    Some(_) if !belongs => "put a line with `---` between entities".to_owned(),
-                    _ => format!("indent `{0}` under `{kind}`; if it only holds anchors, call it `x-{0}`", stray.key),
-                };
-                warn(
-                    &stray.at,
-                    format!("`{}` stands beside `{kind}`, so this document is not read as an entity", stray.key),
-                )
-                .hint(hint)
-            }
-            _ => return,
-        };
-        self.diagnostics.push(diagnostic);
     }
 
     /// Works out which entity a document that will not parse was meant to be.
@@ -259,7 +144,9 @@ impl ParsedFile {
         let Some((index, kind)) = first.and_then(|(index, key)| {
             Some((
                 index,
-                kind_of(&key).or((key == "stages" && document.text.contains("service:")).then_some(Kind::Pipeline))?,
+                Kind::of_root(&key)
+                    .filter(|kind| is_surely(*kind, document.text))
+                    .or((key == "stages" && document.text.contains("service:")).then_some(Kind::Pipeline))?,
             ))
         }) else {
             return self.unreadable.extend(document.problems);

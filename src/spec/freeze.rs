@@ -3,9 +3,10 @@
 use serde::Serialize;
 
 use super::item::Item;
+use super::window::{self, Window};
 use super::{Identity, Name, timing};
-use crate::calendar::{Cron, Zone};
-use crate::time::{Period, Time};
+use crate::calendar::Zone;
+use crate::time::Time;
 
 #[derive(Debug, Serialize)]
 pub struct Freeze {
@@ -14,7 +15,25 @@ pub struct Freeze {
     pub environments: Scope,
     /// Empty for every service.
     pub services: Vec<Name>,
+    /// With any, it covers only what passes every test of one of them.
+    pub rules: Vec<Vec<Test>>,
     pub windows: Vec<Window>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Test {
+    pub subject: Subject,
+    pub is_negated: bool,
+    pub names: Vec<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Subject {
+    Service,
+    Environment,
+    EnvironmentType,
+    Pipeline,
 }
 
 #[derive(Debug, Serialize)]
@@ -23,20 +42,6 @@ pub enum Scope {
     Production,
     All,
     Listed(Vec<Name>),
-}
-
-#[derive(Debug, Serialize)]
-#[serde(untagged)]
-pub enum Window {
-    Fixed {
-        from: Time,
-        to: Time,
-    },
-    Recurring {
-        #[serde(flatten)]
-        cron: Box<Cron>,
-        duration: Period,
-    },
 }
 
 impl Freeze {
@@ -48,29 +53,19 @@ impl Freeze {
     }
 
     pub fn next_start(&self, now: Time) -> Option<Time> {
-        let start = |window: &Window| match window {
-            Window::Fixed { from, .. } => Some(*from).filter(|from| *from > now),
-            Window::Recurring { cron, .. } => cron.next_after(now),
-        };
-        self.windows.iter().filter_map(start).min()
-    }
-}
-
-impl Window {
-    fn ends(&self, now: Time) -> Option<Time> {
-        match self {
-            Self::Fixed { from, to } => (*from..*to).contains(&now).then_some(*to),
-            Self::Recurring { cron, duration } => Some(cron.last_between(now.minus(duration.0), now)?.plus(duration.0)),
-        }
+        self.windows.iter().filter_map(|window| window.next_start(now)).min()
     }
 }
 
 pub(super) fn read(item: Item, fallback_id: &str) -> Option<Freeze> {
     item.fields("a freeze", |fields| {
         let identity = fields.identity(fallback_id);
-        fields.unsupported(&["entityConfigs", "status"], "write `environments` and `services`");
+        let rules = fields.or_default("entityConfigs", |list| list.each(rule));
+        let status =
+            fields.get("status").and_then(|status| status.choice("status", &[("Enabled", true), ("Disabled", false)]));
         let zone = timing::zone(fields, Zone::default());
         let environments = match fields.get("environments") {
+            None if !rules.is_empty() => Scope::All,
             None => Scope::Production,
             Some(all) if all.is("all") => Scope::All,
             Some(list) if list.items().is_empty() => {
@@ -80,32 +75,37 @@ pub(super) fn read(item: Item, fallback_id: &str) -> Option<Freeze> {
         };
         let services =
             fields.get("services").filter(|list| !list.is("all")).map(|list| list.each(Item::name)).unwrap_or_default();
-        let windows = fields.require("windows").map(|list| list.each(|item| window(item, &zone))).unwrap_or_default();
-        Some(Freeze { identity, environments, services, windows })
+        let windows = fields.require("windows").map(|list| list.each(|item| window::read(item, &zone)));
+        let windows = windows.filter(|_| status != Some(false)).unwrap_or_default();
+        Some(Freeze { identity, environments, services, rules, windows })
     })
 }
 
-fn window(item: Item, zone: &Zone) -> Option<Window> {
-    item.fields("a window", |fields| {
-        let zone = timing::zone(fields, zone.clone());
-        if let Some(cron) = fields.get("cron") {
-            let duration = fields.require("duration").and_then(Item::period);
-            return Some(Window::Recurring { cron: timing::cron(cron, zone)?.into(), duration: duration? });
-        }
-        let instant = |item: Item| {
-            zone.instant(item.text()?)
-                .or_else(|| item.invalid("this is not a date and time", "write it as 2030-12-20 18:00"))
-        };
-        let from = fields.require("from").and_then(instant);
-        let to = match fields.get("duration") {
-            Some(duration) => duration.period().zip(from).map(|(duration, from)| from.plus(duration.0)),
-            None => fields.require("to").and_then(instant),
-        };
-        let (from, to) = from.zip(to)?;
-        if to <= from {
-            item.invalid("this window ends before it starts", "put the earlier time in `from`")
-        } else {
-            Some(Window::Fixed { from, to })
-        }
+fn rule(item: Item) -> Option<Vec<Test>> {
+    let subjects = [
+        ("Service", Some(Subject::Service)),
+        ("Environment", Some(Subject::Environment)),
+        ("EnvType", Some(Subject::EnvironmentType)),
+        ("Pipeline", Some(Subject::Pipeline)),
+        // Every organization and project is this repository.
+        ("Org", None),
+        ("Project", None),
+    ];
+    let test = |item: Item| {
+        item.fields("a freeze's entity", |fields| {
+            let names = fields.or_default("entityRefs", |list| list.each(Item::name));
+            let filters = [("All", None), ("Equals", Some(false)), ("NotEquals", Some(true))];
+            let is_negated = fields.require("filterType").and_then(|kind| kind.choice("filter type", &filters));
+            let subject = fields.require("type")?.choice("entity type", &subjects)??;
+            if subject == Subject::EnvironmentType {
+                let kinds = [("Production", ()), ("PreProduction", ())];
+                item.peek("entityRefs").map(|list| list.each(|kind| kind.choice("environment type", &kinds)));
+            }
+            Some(Test { subject, is_negated: is_negated??, names })
+        })
+    };
+    item.fields("a freeze's rule", |fields| {
+        fields.ignore(&["name"]);
+        Some(fields.require("entities")?.each(test))
     })
 }

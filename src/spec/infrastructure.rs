@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::item::Item;
-use super::{Identity, Variables, layer};
+use super::{Connector, Identity, Inputs, Name, Variables, inputs, layer};
 
 use crate::expr::Template;
 
@@ -21,30 +21,59 @@ pub struct Infrastructure {
     pub host: Option<Template>,
     pub user: Option<Template>,
     pub variables: Variables,
+    #[serde(skip)]
+    pub inputs: Inputs,
+    /// The only services that are deployed here; empty for all.
+    #[serde(skip)]
+    pub services: Vec<Name>,
+    /// What `connector` names, if that has a cluster's address. The plan fills it in.
+    pub cluster: Option<Connector>,
 }
+
+/// How the names of Harness's other types start.
+const OTHER_KINDS: &str =
+    "ecs serverless aws azure tas asg google elastigroup sshwinrm pdc customdeployment salesforce";
 
 pub(super) fn read(item: Item, fallback_id: &str) -> Option<Infrastructure> {
     item.fields("an infrastructure", |fields| {
         let identity = fields.identity(fallback_id);
         let environment = fields.any(&["environment", "environmentRef"]).and_then(Item::name).map(|name| name.text);
         let variables = fields.or_default("variables", Item::variables);
-        // The keys below say what kind it is.
-        fields.ignore(&["type", "uses", "deployment_type"]);
-        fields.without_effect(&["allowSimultaneousDeployments"]);
-        fields.unsupported(&["scopedServices"], "choose infrastructures with `deploy-to` in the pipeline");
+        let inputs = fields.or_default("inputs", inputs::read);
+        let services =
+            fields.any(&["services", "scopedServices"]).map(|list| list.each(Item::name)).unwrap_or_default();
+        fields.ignore(&["deployment_type", "allowSimultaneousDeployments"]);
+        // Otherwise the keys below say what kind it is.
+        let is_other = |kind: &Item| {
+            OTHER_KINDS.split(' ').any(|other| kind.text().unwrap_or_default().to_lowercase().starts_with(other))
+        };
+        if let Some(kind) = fields.any(&["type", "uses"]).filter(is_other) {
+            fields.rest();
+            kind.unsupported::<()>(
+                &format!("`{}` infrastructures", kind.text()?),
+                "give it a `host` or `variables`, and deploy with scripts",
+            );
+            return Some(Infrastructure { identity, environment, ..Infrastructure::default() });
+        }
         layer::in_spec(fields, |fields| {
             fields.without_effect(&["parallel-deployment"]);
+            fields.unsupported(&["provisioner"], "name a cluster that exists");
+            // A cloud's cluster is reached through the kubeconfig context of its name.
+            fields.ignore(&["region", "subscriptionId", "resourceGroup", "useClusterAdminCredentials"]);
             let mut text = |spellings| fields.any(spellings).and_then(Item::template);
             Infrastructure {
                 identity,
                 environment,
                 connector: text(&["connector", "connectorRef"]),
-                context: text(&["context"]),
+                context: text(&["context", "cluster"]),
                 namespace: text(&["namespace"]),
                 release: text(&["release", "releaseName"]),
                 host: text(&["host"]),
                 user: text(&["user"]),
                 variables,
+                inputs,
+                services,
+                cluster: None,
             }
         })
     })

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::item::Item;
-use crate::expr::{Template, Value, parse_json, text_of};
+use crate::expr::{Datum, Template, Value, parse_json, text_of};
 
 pub type Inputs = BTreeMap<String, Input>;
 
@@ -23,6 +23,26 @@ pub struct Input {
     pub pattern: Option<String>,
     pub min: Option<f64>,
     pub max: Option<f64>,
+    /// Whether it takes several of `choices`, with commas between.
+    pub multiple: bool,
+    /// Whether a person is asked for it when a step needs it.
+    pub asked: bool,
+    /// Whether it stands for a `<+input>`, and so concerns only the deployments that read it.
+    pub hole: bool,
+}
+
+/// Marks the declarations that are made for `<+input>`.
+pub(super) const HOLE: &str = "x-hole";
+
+/// The end of a long name will do, as `tag` does for `api.tag`.
+pub fn is_given_by(declared: &str, given: &str) -> bool {
+    declared.strip_suffix(given).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+}
+
+/// Of several values, the one with the longest name counts.
+pub fn given_for<'a, T>(given: &'a BTreeMap<String, T>, declared: &str) -> Option<&'a T> {
+    let starts = declared.match_indices('.').map(|(at, _)| at + 1);
+    [0].into_iter().chain(starts).find_map(|start| given.get(&declared[start..]))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +56,11 @@ pub enum InputType {
     Array,
     Object,
     Duration,
+    /// Its value is a secret's id, and it reads as that secret.
+    Secret,
+    /// Only a template can be given these two.
+    Step,
+    Stage,
 }
 
 const LONGEST_VALUE: usize = 64 << 10;
@@ -54,13 +79,26 @@ impl Input {
     /// The value when a run gives none: the default, or the type's empty value if it is optional.
     pub fn fallback(&self) -> Option<Value> {
         let empty = match self.kind {
-            InputType::String | InputType::Duration => "".into(),
+            InputType::String | InputType::Duration | InputType::Secret => "".into(),
             InputType::Number | InputType::Integer => 0.into(),
             InputType::Boolean => false.into(),
-            InputType::Array => Value::Array(Vec::new()),
+            InputType::Array | InputType::Step | InputType::Stage => Value::Array(Vec::new()),
             InputType::Object => Value::Object(serde_json::Map::new()),
         };
         self.default.clone().or((!self.required).then_some(empty))
+    }
+
+    /// `preset` is what a push gives it.
+    pub fn datum(&self, name: &str, given: Option<Value>, preset: Option<&Template>) -> Datum {
+        let outside = |value: Value| match value.as_str() {
+            Some(id) if self.kind == InputType::Secret && !id.is_empty() => Datum::Secret(id.to_owned()),
+            _ => Datum::Outside(value),
+        };
+        let preset = preset.filter(|_| !self.fixed);
+        let given = given.or_else(|| self.check(&preset?.as_literal()?.into()).ok());
+        let computed = || preset.or(self.computed.as_ref()).cloned().map(Datum::Template);
+        let value = given.map(outside).or_else(computed).or_else(|| self.fallback().map(outside));
+        Datum::Input(name.to_owned(), value.map(Box::new))
     }
 
     /// Checks a value that a run gives, and converts text to the input's type.
@@ -77,7 +115,14 @@ impl Input {
             return Err("must be at most 64 KiB, with no NUL character".to_owned());
         }
         let value = self.kind.convert(given, &text)?;
-        if !self.choices.is_empty() && !self.choices.contains(&value) {
+        let parts = match &value {
+            Value::Array(items) => items.iter().map(text_of).collect(),
+            _ if self.multiple => text.split(',').map(|part| part.trim().to_owned()).collect(),
+            one => vec![text_of(one)],
+        };
+        if !self.choices.is_empty()
+            && parts.iter().any(|part| self.choices.iter().all(|choice| text_of(choice) != *part))
+        {
             let choices: Vec<String> = self.choices.iter().map(text_of).collect();
             return Err(format!("must be one of {}, not `{text}`", choices.join(", ")));
         }
@@ -95,9 +140,19 @@ impl Input {
 }
 
 impl InputType {
+    pub fn is_structure(self) -> bool {
+        matches!(self, Self::Step | Self::Stage)
+    }
+
     fn convert(self, given: &Value, text: &str) -> Result<Value, String> {
         let parsed = parse_json(text).ok();
         let (value, wanted) = match self {
+            Self::Step | Self::Stage => (Some(given.clone()), ""),
+            Self::Secret => {
+                let is_id =
+                    text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) && !text.starts_with('.');
+                (is_id.then(|| text.into()), "the id of a secret")
+            }
             Self::String => ((!given.is_array() && !given.is_object()).then(|| text.into()), "text"),
             // A whole number that is too large would silently lose digits.
             Self::Number => (
@@ -127,7 +182,7 @@ pub(super) fn read(item: Item) -> Inputs {
     item.entries().into_iter().filter_map(|(name, item)| Some((name.text, input(item)?))).collect()
 }
 
-const TYPES: [(&str, InputType); 8] = [
+const TYPES: [(&str, InputType); 14] = [
     ("string", InputType::String),
     ("number", InputType::Number),
     ("boolean", InputType::Boolean),
@@ -136,35 +191,45 @@ const TYPES: [(&str, InputType); 8] = [
     ("duration", InputType::Duration),
     ("choice", InputType::String),
     ("integer", InputType::Integer),
+    ("secret", InputType::Secret),
+    ("step", InputType::Step),
+    ("stage", InputType::Stage),
+    ("connector", InputType::String),
+    ("service", InputType::String),
+    ("environment", InputType::String),
 ];
 
-fn input(item: Item) -> Option<Input> {
+pub(super) fn input(item: Item) -> Option<Input> {
     item.fields("an input", |fields| {
-        fields.ignore(&["description", "label", "ui"]);
+        fields.ignore(&["description", "label", "ui", "oneof"]);
         fields.without_effect(&["items", "properties"]);
-        fields.unsupported(&["mask", "execution_input", "multiple", "oneof"], "remove it");
-        let kind = fields.get("type").and_then(|kind| {
-            if ["secret", "step", "stage", "connector", "service", "environment"].iter().any(|word| kind.is(word)) {
-                return kind.unsupported("this type of input", "use `string`");
-            }
-            kind.choice("input type", &TYPES)
-        });
+        let kind = fields.get("type").and_then(|kind| kind.choice("input type", &TYPES));
+        let mut flag = |key| fields.get(key).and_then(Item::boolean) == Some(true);
+        if flag("mask") && kind != Some(InputType::Secret) {
+            item.unsupported::<()>("masking an input", "write `type: secret`, and give it the id of a secret");
+        }
         let mut input = Input {
+            multiple: flag("multiple"),
+            asked: flag("execution_input"),
+            hole: item.peek(HOLE).is_some(),
             kind: kind.unwrap_or_default(),
             required: fields.get("required").and_then(Item::boolean).unwrap_or(false),
             pattern: fields.get("pattern").and_then(pattern),
             ..Input::default()
         };
-        let choices = fields.any(&["enum", "options"]).map(|list| list.each(|choice| value(choice, &input)));
+        let choices = fields.any(&["enum", "options"]).map(|list| {
+            list.each(|choice| if input.kind == InputType::Array { Some(choice.json()) } else { value(choice, &input) })
+        });
         input.choices = choices.unwrap_or_default();
         if let Some(validation) = fields.get("validation") {
             read_validation(validation, &mut input);
         }
         let fixed = fields.get("value");
-        let asked = fixed.is_some_and(|fixed| fixed.as_text() == Some("<+input>"));
-        input.required |= asked;
-        input.fixed = fixed.is_some() && !asked;
-        if let Some(default) = fixed.filter(|_| !asked).or(fields.get("default")) {
+        input.fixed = fixed.is_some();
+        if let Some(default) = fixed
+            .or(fields.get("default"))
+            .filter(|default| input.fixed || !default.is("") || input.kind == InputType::String)
+        {
             input.computed =
                 default.as_text().and_then(|_| default.template()).filter(|text| text.as_literal().is_none());
             input.default = input.computed.is_none().then(|| value(default, &input)).flatten();

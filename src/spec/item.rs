@@ -1,6 +1,7 @@
 //! Reads typed values out of YAML nodes, and reports what does not fit.
 
 use std::cell::RefCell;
+use std::sync::LazyLock;
 
 use super::fields::Fields;
 use super::{Name, Tags, Variables};
@@ -27,6 +28,24 @@ impl<'a> Item<'a> {
 
     pub(super) fn child(self, node: &'a Node) -> Self {
         Self { node, ..self }
+    }
+
+    /// Stands for a map that was left out.
+    pub fn nothing(self) -> Self {
+        static NOTHING: LazyLock<Node> = LazyLock::new(|| Node { at: Location::default(), value: Value::Null });
+        self.child(&NOTHING)
+    }
+
+    pub fn problems(self) -> &'a RefCell<Vec<Diagnostic>> {
+        self.problems
+    }
+
+    pub fn node(self) -> &'a Node {
+        self.node
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.node.is_empty()
     }
 
     pub fn at(self) -> &'a Location {
@@ -118,15 +137,31 @@ impl<'a> Item<'a> {
     }
 
     pub fn template(self) -> Option<Template> {
-        let text = self.text()?;
-        if text.contains("<+input>") {
-            return self.unsupported("`<+input>`", "declare the value under `inputs` and write `${{ inputs.NAME }}`");
-        }
+        self.template_of(self.text()?)
+    }
+
+    /// Parses text that was made from this item.
+    pub fn template_of(self, text: &str) -> Option<Template> {
         self.expression(Template::parse(text, self.at().clone()))
     }
 
     pub fn condition(self) -> Option<Condition> {
-        self.expression(Condition::parse(self.text()?, self.at().clone()))
+        self.condition_of(self.text()?)
+    }
+
+    pub fn condition_of(self, text: &str) -> Option<Condition> {
+        self.expression(Condition::parse(text, self.at().clone()))
+    }
+
+    pub fn count(self) -> Option<usize> {
+        self.literal()?.parse().ok().or_else(|| self.expected("a whole number", "write one such as `3`"))
+    }
+
+    /// Reads a duration, and gives `None` for zero.
+    pub fn delay(self) -> Option<Period> {
+        let is_zero =
+            self.is("0") || crate::time::parse_duration(self.as_text().unwrap_or_default()).is_ok_and(|d| d.is_zero());
+        if is_zero { None } else { self.period() }
     }
 
     fn expression<T>(self, parsed: Result<T, ExprError>) -> Option<T> {
@@ -226,9 +261,8 @@ impl<'a> Item<'a> {
         self.entries().into_iter().filter_map(|(key, item)| Some((key.text, value(item)?.to_owned()))).collect()
     }
 
-    /// Reads a map of variables, or a list of `{name, value}`.
     pub fn variables(self) -> Variables {
-        let entries = if self.is_list() { self.each(Self::listed_variable) } else { self.entries() };
+        let entries = self.entries();
         let variable = |(name, item): (Name, Self)| {
             if name.text.is_empty() || name.text.contains(['=', '\0', '@']) {
                 let problem =
@@ -239,15 +273,6 @@ impl<'a> Item<'a> {
             Some((name.text, value?))
         };
         entries.into_iter().filter_map(variable).collect()
-    }
-
-    fn listed_variable(self) -> Option<(Name, Self)> {
-        self.fields("a variable", |fields| {
-            fields.ignore(&["description", "required"]);
-            fields.get("type").and_then(|kind| kind.choice("variable type", &[("string", ()), ("number", ())]));
-            let (name, value) = (fields.require("name"), fields.require("value"));
-            Some((name?.name()?, value?))
-        })
     }
 }
 

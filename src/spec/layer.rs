@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::item::Item;
-use super::{Manifest, Variables, manifest};
-use crate::diagnostic::{Code, Diagnostic, Location};
+use super::{GitStore, Inputs, Manifest, Variables, inputs, manifest, store};
+use crate::diagnostic::Location;
 use crate::expr::Template;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,6 +13,8 @@ pub struct Layer {
     pub variables: Variables,
     pub manifests: Vec<Manifest>,
     pub config_files: Vec<ConfigFiles>,
+    /// What a run gives for its `<+input>`.
+    pub inputs: Inputs,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,6 +23,8 @@ pub struct ConfigFiles {
     pub paths: Vec<Template>,
     #[serde(skip)]
     pub list: ListStart,
+    #[serde(skip)]
+    pub store: Option<GitStore>,
 }
 
 /// Where the list that an item is in starts, which tells an override from a clash. It is no part
@@ -38,9 +42,14 @@ impl Layer {
     /// Lays `stronger` over this one. An item replaces the one with its id, and is added otherwise.
     pub fn overlay(&mut self, stronger: &Self) {
         self.variables.extend(stronger.variables.clone());
+        self.inputs.extend(stronger.inputs.clone());
         let overrides = stronger.manifests.iter().map(|manifest| Manifest { is_override: true, ..manifest.clone() });
         replace_or_add(&mut self.manifests, &Vec::from_iter(overrides), |manifest| &manifest.id);
         replace_or_add(&mut self.config_files, &stronger.config_files, |files| &files.id);
+    }
+
+    pub fn stores(&self) -> impl Iterator<Item = &GitStore> {
+        self.manifests.iter().flat_map(|item| &item.store).chain(self.config_files.iter().flat_map(|item| &item.store))
     }
 
     pub fn manifest_paths(&self) -> impl Iterator<Item = &Template> {
@@ -67,6 +76,7 @@ fn replace_or_add<T: Clone>(items: &mut Vec<T>, stronger: &[T], id: impl Fn(&T) 
 
 pub(super) fn read(fields: &mut Fields) -> Layer {
     Layer {
+        inputs: fields.or_default("inputs", inputs::read),
         variables: fields.or_default("variables", Item::variables),
         manifests: fields.or_default("manifests", |list| list.each(manifest::read)),
         config_files: fields
@@ -76,10 +86,11 @@ pub(super) fn read(fields: &mut Fields) -> Layer {
 
 fn config_files(item: Item, list: ListStart) -> Option<ConfigFiles> {
     if !item.is_map() {
-        return Some(ConfigFiles { id: None, paths: vec![item.template()?], list });
+        return Some(ConfigFiles { id: None, paths: vec![item.template()?], list, store: None });
     }
     item.fields("a config file", |fields| {
-        Some(ConfigFiles { id: id(fields), paths: in_spec(fields, stored_paths)?, list })
+        let (id, (paths, store)) = (id(fields), in_spec(fields, store::read)?);
+        Some(ConfigFiles { id, paths, list, store })
     })
 }
 
@@ -93,37 +104,4 @@ pub(super) fn in_spec<'a, T>(fields: &mut Fields<'a>, read: impl FnOnce(&mut Fie
         Some(spec) => spec.fields("`spec`", |fields| Some(read(fields))),
         None => Some(read(fields)),
     }
-}
-
-pub(super) fn stored_paths(fields: &mut Fields) -> Vec<Template> {
-    let Some(store) = fields.get("store") else { return paths(fields) };
-    let read = store.fields("a store", |fields| {
-        let hosts = ["git", "github", "gitlab", "bitbucket", "gitea", "azure-repo", "harness-code"];
-        let kind = fields.any(&["type", "uses"]).filter(|kind| !hosts.iter().any(|host| kind.is(host)));
-        if let Some(kind) = kind {
-            kind.unsupported::<()>("this kind of store", "keep the files in this repository and write `type: git`");
-        }
-        in_spec(fields, |fields| {
-            connector(fields, "files are read from this repository");
-            fields.without_effect(&["repo", "repoName", "branch", "gitFetchType", "commitId"]);
-            paths(fields)
-        })
-    });
-    read.unwrap_or_default()
-}
-
-fn paths(fields: &mut Fields) -> Vec<Template> {
-    let list = fields.any(&["paths", "path", "files", "folderPath"]).or_else(|| fields.require("paths"));
-    list.map(|list| list.each(Item::template)).unwrap_or_default()
-}
-
-/// Reads the name of a connector, and says what happens in its absence.
-pub(super) fn connector(fields: &mut Fields, instead: &str) -> Option<Template> {
-    let item = fields.any(&["connector", "connectorRef"])?;
-    let name = item.template()?;
-    let message = format!("the connector `{}` is not defined, so {instead}", name.source());
-    item.report(
-        Diagnostic::warning(Code::Undefined, item.at(), message).hint("remove `connector` if that is what you want"),
-    );
-    Some(name)
 }

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::item::Item;
-use super::layer::{id, in_spec, stored_paths};
+use super::layer::{id, in_spec};
+use super::{GitStore, Name, builtin, store};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::expr::Template;
 
@@ -19,6 +20,10 @@ pub struct Manifest {
     pub chart: Option<RemoteChart>,
     /// Whether its objects may replace those of the items before it.
     pub is_override: bool,
+    /// For `helm upgrade`.
+    pub flags: Vec<Template>,
+    #[serde(skip)]
+    pub store: Option<GitStore>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +46,9 @@ pub struct RemoteChart {
     pub password: Option<Template>,
     /// Whether an OCI registry speaks plain HTTP.
     pub insecure: bool,
+    /// The plan puts its address and login in place of this.
+    #[serde(skip)]
+    pub connector: Option<Name>,
 }
 
 impl RemoteChart {
@@ -58,6 +66,22 @@ const KINDS: [(&str, ManifestKind); 7] = [
     ("kubernetes", ManifestKind::K8s),
     ("k8s-manifest", ManifestKind::K8s),
 ];
+/// How the names of Harness's other types start.
+const OTHER_KINDS: [&str; 13] = [
+    "KustomizePatches",
+    "Openshift",
+    "Ecs",
+    "Serverless",
+    "Tas",
+    "Asg",
+    "Aws",
+    "Google",
+    "ReleaseRepo",
+    "DeploymentRepo",
+    "HelmRepoOverride",
+    "ArtifactBundle",
+    "Azure",
+];
 const REMOTE_STORES: [&str; 6] = ["http", "https", "http-helm", "oci", "oci-helm", "oci-helm-chart"];
 
 pub(super) fn read(item: Item) -> Option<Manifest> {
@@ -66,11 +90,31 @@ pub(super) fn read(item: Item) -> Option<Manifest> {
     }
     item.fields("a manifest", |fields| {
         let id = id(fields);
-        let kind = fields.any(&["type", "uses"]).and_then(|kind| kind.choice("manifest type", &KINDS));
+        let kind = fields.any(&["type", "uses"]);
+        if let Some(kind) =
+            kind.filter(|kind| OTHER_KINDS.iter().any(|other| kind.text().unwrap_or_default().starts_with(other)))
+        {
+            fields.rest();
+            return kind.unsupported(
+                &format!("`{}` manifests", kind.text()?),
+                "use plain manifests, a kustomization or a chart",
+            );
+        }
+        let kind = kind.and_then(|kind| kind.choice("manifest type", &KINDS));
         in_spec(fields, |fields| {
-            fields.without_effect(&["helmVersion", "skipResourceVersioning", "enableDeclarativeRollback"]);
+            fields.without_effect(&[
+                "helmVersion",
+                "skipResourceVersioning",
+                "enableDeclarativeRollback",
+                "fetchHelmChartMetadata",
+            ]);
+            fields.unsupported(
+                &["subChartPath", "pluginPath", "patchesPaths", "manifestScope"],
+                "name the chart's or kustomization's own folder",
+            );
+            let flags = fields.any(&["flags", "commandFlags"]).map(builtin::upgrade_flags).unwrap_or_default();
             let values = fields.any(&["values", "valuesPaths"]).map(|list| list.each(Item::template));
-            let manifest = Manifest { id, values: values.unwrap_or_default(), ..Manifest::default() };
+            let manifest = Manifest { id, flags, values: values.unwrap_or_default(), ..Manifest::default() };
             match fields.any(&["chart", "chartName"]).and_then(Item::template) {
                 Some(name) if is_remote(fields.item, &name) => {
                     Manifest { kind: ManifestKind::HelmChart, chart: remote_chart(fields, name), ..manifest }
@@ -78,7 +122,10 @@ pub(super) fn read(item: Item) -> Option<Manifest> {
                 Some(folder) if fields.item.peek("store").is_none() => {
                     Manifest { kind: ManifestKind::HelmChart, paths: vec![folder], ..manifest }
                 }
-                _ => Manifest { kind: kind.unwrap_or_default(), paths: stored_paths(fields), ..manifest },
+                _ => {
+                    let (paths, store) = store::read(fields);
+                    Manifest { kind: kind.unwrap_or_default(), paths, store, ..manifest }
+                }
             }
         })
     })
@@ -87,7 +134,7 @@ pub(super) fn read(item: Item) -> Option<Manifest> {
 fn is_remote(item: Item, chart: &Template) -> bool {
     let store = item.peek("store").and_then(|store| store.peek("type").or(store.peek("uses")));
     store.is_some_and(|store| REMOTE_STORES.iter().any(|kind| store.is(kind)))
-        || ["url", "repo", "repository"].iter().any(|key| item.peek(key).is_some())
+        || ["url", "repo", "repository", "connector"].iter().any(|key| item.peek(key).is_some())
         || chart.source().contains("://")
 }
 
@@ -98,14 +145,21 @@ fn remote_chart(fields: &mut Fields, name: Template) -> Option<RemoteChart> {
         fields.item.report(Diagnostic::warning(Code::MissingKey, name.at(), message).hint("add `version`"));
     }
     let address = |fields: &mut Fields| {
-        fields.unsupported(&["connector", "connectorRef"], "give `url`, and `user` and `password` if it needs them");
+        let connector = fields.any(&["connector", "connectorRef"]).and_then(Item::name);
+        let folder = fields
+            .get("basePath")
+            .and_then(Item::text)
+            .map(|path| path.trim_matches('/'))
+            .filter(|path| !path.is_empty());
+        let name =
+            folder.and_then(|folder| fields.item.template_of(&format!("{folder}/{}", name.source()))).unwrap_or(name);
         let mut text = |spellings| fields.any(spellings).and_then(Item::template);
         let (url, user, password) = (text(&["url", "repo", "repository"]), text(&["user"]), text(&["password"]));
-        if url.is_none() && !name.source().contains("://") {
+        if url.is_none() && connector.is_none() && !name.source().contains("://") {
             fields.require("url");
         }
         let insecure = fields.any(&["insecure", "plain-http"]).and_then(Item::boolean).unwrap_or(false);
-        RemoteChart { url, name, version, user, password, insecure }
+        RemoteChart { url, name, version, user, password, insecure, connector }
     };
     match fields.get("store") {
         None => Some(address(fields)),

@@ -1,59 +1,94 @@
 //! YAML in, typed entities out.
 //!
 //! Only this module knows how entities are spelt. Bad input yields as much of the entity as could
-//! be read, with diagnostics. Nothing here looks beyond one file.
+//! be read, with diagnostics. Only `link` looks beyond one file, through a [`Library`].
 
 mod approval;
 mod builtin;
+mod conditions;
+mod connector;
+mod dialect;
 mod environment;
 mod events;
 mod failure;
 mod fields;
 mod file;
+mod filter;
 mod freeze;
+mod http;
 mod infrastructure;
+mod input_set;
 mod inputs;
 mod item;
+pub mod iterations;
+mod kind;
 mod layer;
+mod link;
 mod manifest;
+mod nodes;
+mod order;
+mod overrides;
 mod pipeline;
+mod poll;
+mod recognise;
+mod schema;
 mod script;
 mod secret;
 mod selection;
 mod service;
 mod settings;
+mod shaped;
 mod stage;
+mod stages;
 mod step;
+mod steps;
+mod store;
+mod strategy;
+mod template;
 mod timing;
 mod triggers;
+mod waits;
+mod window;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 pub use approval::{ApprovalStep, Approvals, Approvers};
-pub use builtin::{BuiltIn, Operation};
-pub use environment::{DriftPolicy, Environment, EnvironmentFacts, InfrastructureItem};
+pub use builtin::{BuiltIn, Description, Operation, library};
+pub use connector::{Connector, ConnectorKind, Variable};
+pub use environment::{DriftPolicy, Environment, EnvironmentFacts, EnvironmentGroup, InfrastructureItem};
 pub use events::{ArtifactWatch, Rule, Schedule, version_range};
-pub use failure::{FailureAction, FailureKind, FailureRule};
+pub use failure::{Decision, FailureAction, FailureKind, FailureRule};
 pub use file::{Document, ParsedFile, read_file};
-pub use freeze::{Freeze, Scope as FreezeScope};
+pub use filter::TagFilter;
+pub use freeze::{Freeze, Scope as FreezeScope, Subject as FreezeSubject};
+pub use http::Http;
 pub use infrastructure::Infrastructure;
-pub use inputs::whole_match;
-pub use inputs::{Input, Inputs};
+pub use input_set::InputSet;
+pub use inputs::{Input, InputType, Inputs, given_for, is_given_by, whole_match};
+pub use kind::Kind;
 pub use layer::Layer;
+pub use link::{Library, Written, input_set};
 pub use manifest::{Manifest, ManifestKind, RemoteChart};
-pub use pipeline::{Pipeline, PipelineFacts};
+pub use overrides::Overrides;
+pub use pipeline::{Entry, Pipeline, PipelineFacts};
+pub use poll::Poll;
+pub use schema::schema;
 pub use script::{Script, Shell};
 pub use secret::Secret;
-pub use selection::{EnvironmentItem, Selection, ServiceChoice, ServiceItem};
+pub use selection::{EnvironmentItem, EnvironmentSource, Selection, ServiceChoice, ServiceItem};
 pub use service::{Artifact, DeploymentType, Service};
 pub use settings::{SETTINGS_FILE, Settings};
+pub use shaped::Shaped;
 pub use stage::Stage;
-pub use step::{Action, PolicyStep, Step};
-pub use triggers::PushTrigger;
+pub use step::{Action, Frame, PolicyStep, Step, WITHIN, all_of, awaited_by};
+pub use store::GitStore;
+pub use strategy::{Loop, Pace, Strategy};
+pub use template::UserTemplate;
+pub use triggers::{PushTrigger, Trigger};
+pub use waits::Queue;
 
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::expr::Template;
@@ -61,39 +96,7 @@ use crate::expr::Template;
 pub type Variables = BTreeMap<String, Template>;
 pub type Tags = BTreeMap<String, String>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    Service,
-    Environment,
-    Infrastructure,
-    Pipeline,
-    Freeze,
-    Secret,
-}
-
-impl Kind {
-    pub const ALL: [Self; 6] =
-        [Self::Service, Self::Environment, Self::Infrastructure, Self::Pipeline, Self::Freeze, Self::Secret];
-
-    /// The root key of a document of this kind.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Service => "service",
-            Self::Environment => "environment",
-            Self::Infrastructure => "infrastructure",
-            Self::Pipeline => "pipeline",
-            Self::Freeze => "freeze",
-            Self::Secret => "secret",
-        }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.key())
-    }
-}
+type Problems = std::cell::RefCell<Vec<Diagnostic>>;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
@@ -104,6 +107,13 @@ pub enum Entity {
     Pipeline(Arc<Pipeline>),
     Freeze(Arc<Freeze>),
     Secret(Arc<Secret>),
+    Template(Arc<UserTemplate>),
+    InputSet(Arc<InputSet>),
+    Trigger(Arc<Trigger>),
+    Connector(Arc<Connector>),
+    EnvironmentGroup(Arc<EnvironmentGroup>),
+    Overrides(Arc<Overrides>),
+    Variable(Arc<Variable>),
 }
 
 /// What every entity is known by.
@@ -168,6 +178,40 @@ impl Entity {
             Self::Pipeline(pipeline) => &pipeline.facts.identity,
             Self::Freeze(freeze) => &freeze.identity,
             Self::Secret(secret) => &secret.identity,
+            Self::Template(template) => &template.identity,
+            Self::InputSet(set) => &set.identity,
+            Self::Trigger(trigger) => &trigger.identity,
+            Self::Connector(connector) => &connector.identity,
+            Self::EnvironmentGroup(group) => &group.identity,
+            Self::Overrides(overrides) => &overrides.identity,
+            Self::Variable(variable) => &variable.identity,
+        }
+    }
+
+    /// Names the environment or pipeline that it belongs to, and within which its id is unique.
+    pub fn within(&self) -> Option<&str> {
+        match self {
+            Self::Infrastructure(infrastructure) => infrastructure.environment.as_deref(),
+            Self::Overrides(overrides) => Some(&overrides.environment.text),
+            Self::InputSet(set) => set.pipeline.as_deref(),
+            Self::Trigger(trigger) => Some(&trigger.pipeline.text),
+            _ => None,
+        }
+    }
+
+    /// Lists the services' parts that it has or overrides.
+    pub fn layers(&self) -> Vec<&Layer> {
+        match self {
+            Self::Service(service) => vec![&service.layer],
+            Self::Environment(environment) => environment.layers().collect(),
+            Self::Overrides(overrides) => vec![&overrides.layer],
+            Self::Pipeline(pipeline) => {
+                let services =
+                    pipeline.service_items().filter_map(ServiceItem::definition).map(|service| &service.layer);
+                let environments = pipeline.environment_items().flat_map(|item| &item.inline);
+                services.chain(environments.flat_map(|inline| inline.layers())).collect()
+            }
+            _ => Vec::new(),
         }
     }
 
@@ -184,9 +228,9 @@ impl Entity {
     pub fn named_paths(&self) -> Vec<String> {
         let templates: Vec<&Template> = match self {
             Self::Service(service) => service.named_paths().collect(),
-            Self::Environment(environment) => environment.named_paths().collect(),
-            Self::Infrastructure(_) | Self::Freeze(_) | Self::Secret(_) => Vec::new(),
+
             Self::Pipeline(pipeline) => pipeline.named_paths(),
+            other => other.layers().into_iter().flat_map(Layer::named_paths).collect(),
         };
         templates.into_iter().filter_map(Template::as_literal).map(str::to_owned).collect()
     }

@@ -1,5 +1,6 @@
 //! Pipelines: stages, the targets that they run for, and what starts them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -7,10 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::events::Events;
 use super::item::Item;
 use super::stage::{self, Common};
-use super::{BuiltIn, Name, Step};
-use super::{
-    EnvironmentItem, Identity, PushTrigger, Selection, ServiceChoice, ServiceItem, Stage, selection, step, triggers,
-};
+use super::{BuiltIn, EnvironmentItem, Identity, Layer, Name, Pace, PushTrigger, Queue, Selection, ServiceChoice};
+use super::{ServiceItem, Stage, Step, Written, all_of, selection, stages, triggers, waits};
 use crate::diagnostic::Location;
 use crate::expr::Template;
 use crate::time::Period;
@@ -26,7 +25,35 @@ pub struct Pipeline {
     pub events: Events,
     pub service: Option<ServiceChoice>,
     pub environment: Option<Selection<EnvironmentItem>>,
+    /// Each comes after those that it waits for.
     pub stages: Vec<PipelineStage>,
+    pub groups: Vec<StageGroup>,
+    #[serde(skip)]
+    pub entries: Vec<Entry>,
+    /// The barriers that it declares. With none, its steps may name any.
+    pub barriers: Vec<Name>,
+    pub allow_stage_executions: bool,
+    #[serde(skip)]
+    pub written: Written,
+}
+
+/// A stage or a group, in the list that has it.
+#[derive(Debug)]
+pub struct Entry {
+    /// The places of the earlier entries that it waits for.
+    pub after: Vec<usize>,
+    pub stages: Range<usize>,
+    /// Its place among the pipeline's groups, and its own entries.
+    pub group: Option<(usize, Vec<Entry>)>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct StageGroup {
+    pub service: Option<ServiceChoice>,
+    pub environment: Option<Selection<EnvironmentItem>>,
+    pub timeout: Option<Period>,
+    #[serde(flatten)]
+    pub pace: Pace,
 }
 
 /// What every stage of a pipeline can read about it.
@@ -36,6 +63,9 @@ pub struct PipelineFacts {
     pub identity: Identity,
     #[serde(flatten)]
     pub common: Common,
+    /// It governs runs, and is no part of a fingerprint.
+    #[serde(rename = "@concurrency")]
+    pub concurrency: Option<Queue>,
 }
 
 /// A stage with its own choice of targets, where it does not take the pipeline's.
@@ -44,6 +74,14 @@ pub struct PipelineStage {
     #[serde(flatten)]
     pub stage: Arc<Stage>,
     pub promote: Option<Promote>,
+    /// Of its targets.
+    #[serde(flatten)]
+    pub pace: Pace,
+    /// The groups that it is in, outermost first.
+    #[serde(skip)]
+    pub groups: Vec<usize>,
+    /// As written, for `plan` to compare.
+    pub needs: Option<Vec<Name>>,
     pub service: Option<ServiceChoice>,
     pub environment: Option<Selection<EnvironmentItem>>,
 }
@@ -60,75 +98,65 @@ impl Pipeline {
         !self.on_push.is_empty() || self.events.rules().next().is_some()
     }
 
+    pub fn is_shaped_by<T>(&self, given: &std::collections::BTreeMap<String, T>) -> bool {
+        self.written.shaping.iter().any(|name| super::given_for(given, name).is_some())
+    }
+
     pub fn service_items(&self) -> impl Iterator<Item = &ServiceItem> {
         let choices = self.service.iter().chain(self.stages.iter().flat_map(|stage| &stage.service));
-        choices.flat_map(ServiceChoice::items)
+        choices.chain(self.groups.iter().flat_map(|group| &group.service)).flat_map(ServiceChoice::items)
     }
 
     pub fn environment_items(&self) -> impl Iterator<Item = &EnvironmentItem> {
         let choices = self.environment.iter().chain(self.stages.iter().flat_map(|stage| &stage.environment));
-        choices.flat_map(|selection| &selection.items)
+        choices.chain(self.groups.iter().flat_map(|group| &group.environment)).flat_map(|selection| &selection.items)
     }
 
     /// Lists the paths that its inline services and environments, and its built-in steps, name.
     pub fn named_paths(&self) -> Vec<&Template> {
         let services =
             self.service_items().filter_map(ServiceItem::definition).flat_map(|service| service.named_paths());
-        let environments =
-            self.environment_items().flat_map(|item| &item.inline).flat_map(|inline| inline.named_paths());
-        let steps = self.stages.iter().flat_map(|entry| entry.stage.steps.iter().chain(&entry.stage.rollback));
+        let environments = self
+            .environment_items()
+            .flat_map(|item| &item.inline)
+            .flat_map(|inline| inline.layers())
+            .flat_map(Layer::named_paths);
+        let steps = self.stages.iter().flat_map(|entry| entry.stage.all_steps().chain(all_of(&entry.stage.rollback)));
         services.chain(environments).chain(steps.filter_map(Step::built_in).flat_map(BuiltIn::paths)).collect()
     }
 }
 
-pub(super) fn read(item: Item, fallback_id: &str) -> Option<Pipeline> {
+pub(super) fn read(item: Item, written: Written) -> Option<Pipeline> {
     item.fields("a pipeline", |fields| {
-        fields.ignore(&["version"]);
-        fields.without_effect(&[
-            "notifications",
-            "repo",
-            "status",
-            "permissions",
-            "allow-stage-executions",
-            "fixed-inputs-on-rerun",
-        ]);
-        let other_form = fields.unsupported(&["jobs", "barriers", "template"], "list the work under `stages`");
-        let stages = if other_form { fields.get("stages") } else { fields.require("stages") };
+        fields.ignore(&["version", "fixed-inputs-on-rerun"]);
+        fields.without_effect(&["notifications", "repo", "properties", "status", "permissions"]);
         let (on_push, events) = fields.or_default("on", triggers::read);
-        Some(Pipeline {
-            facts: Arc::new(PipelineFacts { identity: fields.identity(fallback_id), common: stage::common(fields) }),
+        let concurrency =
+            fields.get("concurrency").and_then(|item| waits::concurrency(item, "${{ pipeline.id }}", true));
+        let facts =
+            PipelineFacts { identity: fields.identity(&written.id), common: stage::common(fields), concurrency };
+        let mut pipeline = Pipeline {
+            facts: facts.into(),
             at: item.at().clone(),
             on_push,
             events,
             service: fields.get("service").and_then(selection::services),
             environment: fields.get("environment").and_then(selection::environments),
-            stages: stages.map(read_stages).unwrap_or_default(),
-        })
+            stages: Vec::new(),
+            groups: Vec::new(),
+            entries: Vec::new(),
+            barriers: fields.or_default("barriers", |list| list.each(Item::name)),
+            allow_stage_executions: fields.get("allow-stage-executions").and_then(Item::boolean) == Some(true),
+            written,
+        };
+        fields.require("stages").inspect(|list| stages::read(*list, &mut pipeline));
+        Some(pipeline)
     })
 }
 
-fn read_stages(list: Item) -> Vec<PipelineStage> {
-    if list.items().is_empty() {
-        list.invalid::<()>("this pipeline has no stages", "add one, such as `- steps: [{run: ./deploy.sh}]`");
-    }
-    let read = |(item, number): (Item, usize)| {
-        item.fields("a stage", |fields| {
-            Some(PipelineStage {
-                promote: fields.get("promote").and_then(promote),
-                stage: stage::read_fields(fields, &format!("stage-{number}")).into(),
-                service: fields.get("service").and_then(selection::services),
-                environment: fields.get("environment").and_then(selection::environments),
-            })
-        })
-    };
-    let stages: Vec<PipelineStage> = list.items().into_iter().zip(1..).filter_map(read).collect();
-    step::report_duplicates(list, "stage id", stages.iter().map(|entry| (&entry.stage.id, &entry.stage.at)));
-    stages
-}
-
-fn promote(item: Item) -> Option<Promote> {
+pub(super) fn promote(item: Item) -> Option<Promote> {
     item.fields("`promote`", |fields| {
-        let soak = fields.get("soak").filter(|soak| !soak.is("0") && !soak.is("0s")).and_then(Item::period);
+        let soak = fields.get("soak").and_then(Item::delay);
         Some(Promote { from: fields.require("from")?.name()?, soak })
     })
 }

@@ -5,7 +5,7 @@ use super::fields::Fields;
 use super::item::Item;
 use crate::expr::Template;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Script {
@@ -13,6 +13,10 @@ pub struct Script {
     pub shell: Shell,
     /// The script's variable behind each output that it publishes on exit.
     pub outputs: BTreeMap<String, String>,
+    /// The outputs that are secrets.
+    pub masked: BTreeSet<String>,
+    /// Where `exportedVariables` has its outputs, as `SCOPE.KEY`.
+    pub alias: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,20 +42,60 @@ const SHELLS: [(&str, Shell); 6] = [
 pub(super) struct Options {
     pub shell: Option<Shell>,
     pub env: Variables,
-    pub outputs: BTreeMap<String, String>,
+    outputs: Vec<Output>,
+    alias: Option<String>,
+}
+
+struct Output {
+    name: String,
+    variable: String,
+    is_masked: bool,
 }
 
 impl Options {
     pub fn read(&mut self, fields: &mut Fields) {
-        fields.unsupported(&["container", "output-alias"], "remove it; scripts run on the daemon's machine");
-        fields.without_effect(&["report"]);
+        fields.unsupported(&["container", "delegate"], "remove it; scripts run on the daemon's machine");
+        fields.without_effect(&["report", "reports"]);
         self.shell = fields.get("shell").and_then(|shell| shell.choice("shell", &SHELLS)).or(self.shell);
         self.env.extend(fields.or_default("env", Item::variables));
         self.outputs.extend(fields.any(&["output", "outputs"]).map(|list| list.each(output)).unwrap_or_default());
+        let alias = fields.get("output-alias").and_then(|item| {
+            item.fields("`output-alias`", |fields| {
+                let scopes = ["pipeline", "stage", "stepGroup"].map(|scope| (scope, scope));
+                let scope = fields.get("scope").and_then(|scope| scope.choice("scope", &scopes)).unwrap_or("pipeline");
+                Some(format!("{scope}.{}", fields.require("key")?.name()?.text))
+            })
+        });
+        self.alias = alias.or(self.alias.take());
+    }
+
+    pub fn script(&self, item: Item) -> Option<Script> {
+        let (script, shell) = text_and_shell(item, self.shell)?;
+        Some(Script {
+            script,
+            shell,
+            outputs: self.outputs.iter().map(|output| (output.name.clone(), output.variable.clone())).collect(),
+            masked: self.outputs.iter().filter(|output| output.is_masked).map(|output| output.name.clone()).collect(),
+            alias: self.alias.clone(),
+        })
     }
 }
 
-fn output(item: Item) -> Option<(String, String)> {
+/// Reads a script, its lines, or `{script, ...}`.
+pub(super) fn read(item: Item, options: &mut Options) -> Option<Script> {
+    if !item.is_map() {
+        return options.script(item);
+    }
+    let source = item.fields("`run`", |fields| {
+        options.read(fields);
+        // A plugin, or a container's own command, has no script.
+        let is_plugin = fields.unsupported(&["with"], "give the script its settings under `env`");
+        if is_plugin || item.peek("container").is_some() { fields.get("script") } else { fields.require("script") }
+    })?;
+    options.script(source)
+}
+
+fn output(item: Item) -> Option<Output> {
     let variable = |item: Item| {
         let name = item.text()?;
         let valid = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
@@ -63,19 +107,18 @@ fn output(item: Item) -> Option<(String, String)> {
         }
     };
     if !item.is_map() {
-        return variable(item).map(|name| (name.clone(), name));
+        return variable(item).map(|name| Output { name: name.clone(), variable: name, is_masked: false });
     }
     item.fields("an output", |fields| {
-        if let Some(mask) = fields.get("mask").filter(|mask| mask.boolean() == Some(true)) {
-            mask.unsupported::<()>("masked outputs", "pass the value in a file of the workspace");
-        }
+        fields.ignore(&["scope"]);
+        let is_masked = fields.get("mask").and_then(Item::boolean) == Some(true);
         let alias = fields.get("alias").and_then(Item::name);
-        let name = variable(fields.require("name")?)?;
-        Some((alias.map_or_else(|| name.clone(), |alias| alias.text), name))
+        let variable = variable(fields.require("name")?)?;
+        Some(Output { name: alias.map_or_else(|| variable.clone(), |alias| alias.text), variable, is_masked })
     })
 }
 
-pub(super) fn script(item: Item, shell: Option<Shell>, outputs: BTreeMap<String, String>) -> Option<Script> {
+fn text_and_shell(item: Item, shell: Option<Shell>) -> Option<(Template, Shell)> {
     let script = if item.is_list() {
         let lines: Option<Vec<Template>> = item.items().into_iter().map(Item::template).collect();
         let source = lines?.iter().map(Template::source).collect::<Vec<_>>().join("\n");
@@ -94,5 +137,5 @@ pub(super) fn script(item: Item, shell: Option<Shell>, outputs: BTreeMap<String,
                 .or_else(|| item.unsupported(&format!("the interpreter `{interpreter}`"), hint))?
         }
     };
-    Some(Script { script, shell, outputs })
+    Some((script, shell))
 }

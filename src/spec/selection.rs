@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::fields::Fields;
 use super::item::Item;
-use super::{Environment, Name, Service, Tags, environment, service};
-use crate::diagnostic::Location;
+use super::{Environment, Name, Service, TagFilter, Tags, environment, filter, service};
+use crate::diagnostic::{Code, Diagnostic, Location};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Selection<T> {
@@ -42,12 +42,31 @@ pub enum ServiceItem {
 #[derive(Clone, Debug, Serialize)]
 pub struct EnvironmentItem {
     pub name: Name,
+    pub source: EnvironmentSource,
     pub inline: Option<Arc<Environment>>,
     pub deploy_to: DeployTo,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EnvironmentSource {
+    /// Those of the group that `name` names, if they pass.
+    Group(TagFilter),
+    /// Every environment that passes.
+    Tagged(TagFilter),
+    /// One that must be in the group given.
+    Member(Name),
+    #[default]
+    #[serde(untagged)]
+    Named,
+}
+
+/// Stands for a choice that depends on an input which has no value yet.
+pub(super) const OPEN: &str = "x-open";
+
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct DeployTo {
+    pub filter: TagFilter,
     /// `None` for all of the environment's infrastructures.
     pub names: Option<Vec<Name>>,
     pub sequential: bool,
@@ -82,7 +101,9 @@ pub(super) fn services(item: Item) -> Option<ServiceChoice> {
     let is_all = |item: Item| item.as_text() == Some("all");
     let tagged = |tags, sequential| Some(ServiceChoice::Tagged { tags, sequential, at: item.at().clone() });
     let is_named = ["id", "identifier", "name", "ref"].iter().any(|key| item.peek(key).is_some());
-    if item.as_text() == Some("none") {
+    if item.peek(OPEN).is_some() {
+        Some(ServiceChoice::Listed(Selection { items: Vec::new(), sequential: false }))
+    } else if item.as_text() == Some("none") {
         Some(ServiceChoice::None)
     } else if is_all(item) {
         tagged(Tags::new(), false)
@@ -94,6 +115,7 @@ pub(super) fn services(item: Item) -> Option<ServiceChoice> {
     } else {
         item.fields("a choice of services", |fields| {
             let sequential = sequential(fields);
+            earlier_stage(fields)?;
             fields.get("type").and_then(service::deployment_type);
             if let Some(tags) = fields.get("tags") {
                 return tagged(tags.tags(), sequential);
@@ -128,54 +150,136 @@ fn service_item(item: Item) -> Option<ServiceItem> {
 fn reference(fields: &mut Fields) -> Option<Name> {
     let id = fields.item.peek("id").or_else(|| fields.item.peek("identifier"));
     match (fields.get("ref"), id) {
-        (Some(branch), Some(_)) => branch.unsupported("reading an entity from another branch", "remove `ref`"),
+        (Some(branch), Some(_)) => {
+            let message = "belay does not support reading an entity from another branch, and reads this commit's";
+            branch.report(Diagnostic::warning(Code::Unsupported, branch.at(), message).hint("remove `ref`"));
+            id?.name()
+        }
         (reference, id) => reference.or(id).or_else(|| fields.require("name"))?.name(),
     }
 }
 
+/// What is left of this key names no stage, as linking has replaced the rest.
+fn earlier_stage(fields: &mut Fields) -> Option<()> {
+    fields
+        .get("use-from-stage")
+        .map_or(Some(()), |id| id.invalid("no earlier stage with this id has one", "correct the id"))
+}
+
 pub(super) fn environments(item: Item) -> Option<Selection<EnvironmentItem>> {
-    let read = |list| unique(list, "environment", environment_item, |item| &item.name);
-    if ["items", "group", "filters", "sequential", "parallel"].iter().all(|key| item.peek(key).is_none()) {
-        return Some(Selection { items: read(item), sequential: false });
+    let is_one = item.node().has(&["id", "name", "ref"]);
+    if item.peek(OPEN).is_some() {
+        return Some(Selection { items: Vec::new(), sequential: false });
+    } else if is_one || !item.node().has(&["items", "group", "filters", "sequential", "parallel", "use-from-stage"]) {
+        return Some(Selection {
+            items: unique(item, "environment", environment_item, |item| &item.name),
+            sequential: false,
+        });
     }
     item.fields("a choice of environments", |fields| {
-        let sequential = sequential(fields);
-        let unsupported = fields.unsupported(&["group", "filters"], "list the environments under `items`");
-        let items = if unsupported { fields.get("items") } else { fields.require("items") };
-        Some(Selection { items: read(items?), sequential })
+        earlier_stage(fields)?;
+        let is_sequential = sequential(fields);
+        let (items, sequential) = match fields.get("group") {
+            None => (among(fields, None), false),
+            Some(group) if !group.is_map() => (among(fields, Some(group.name()?)), false),
+            Some(group) => group.fields("a choice of a group", |fields| {
+                let name = fields.any(&["id", "name"]).or_else(|| fields.require("id"))?.name()?;
+                Some((among(fields, Some(name)), sequential(fields)))
+            })?,
+        };
+        let mut items = items?;
+        fields.get("deploy-to").into_iter().for_each(|shared| share_deploy_to(shared, &mut items));
+        Some(Selection { items, sequential: sequential || is_sequential })
     })
+}
+
+/// Reads a `deploy-to` for all the environments, or a map with one for each.
+fn share_deploy_to(shared: Item, items: &mut [EnvironmentItem]) {
+    let give = |item: &mut EnvironmentItem, written: Item| {
+        let DeployTo { names, sequential, .. } =
+            deploy_to(written.peek("infrastructure").unwrap_or(written)).unwrap_or_default();
+        item.deploy_to.names = item.deploy_to.names.take().or(names);
+        item.deploy_to.sequential |= sequential;
+    };
+    if !shared.is_map() || shared.node().has(&["id", "name", "items", "sequential", "parallel"]) {
+        return items.iter_mut().for_each(|item| give(item, shared));
+    }
+    for (name, written) in shared.entries() {
+        match items.iter_mut().find(|item| item.name.text == name.text) {
+            Some(item) => give(item, written),
+            None => {
+                _ = written.invalid::<()>(
+                    format!("`{}` is not among the `items`", name.text),
+                    "add it there, or remove it here",
+                )
+            }
+        }
+    }
+}
+
+fn among(fields: &mut Fields, group: Option<Name>) -> Option<Vec<EnvironmentItem>> {
+    let (filters, items) = (fields.get("filters"), fields.get("items").filter(|items| !items.is("all")));
+    let [of_environments, filter] = filters.map(filter::read).unwrap_or_default();
+    if let Some(items) = items {
+        let mut items = unique(items, "environment", environment_item, |item| &item.name);
+        for item in &mut items {
+            item.source = group.clone().map(EnvironmentSource::Member).unwrap_or_default();
+            item.deploy_to.filter = TagFilter::All(vec![filter.clone(), std::mem::take(&mut item.deploy_to.filter)]);
+        }
+        return Some(items);
+    }
+    let (name, source) = match group {
+        Some(name) => (name, EnvironmentSource::Group(of_environments)),
+        None => {
+            let at = filters.or_else(|| fields.require("items"))?.at().clone();
+            (Name { text: String::new(), at }, EnvironmentSource::Tagged(of_environments))
+        }
+    };
+    Some(vec![EnvironmentItem { name, source, inline: None, deploy_to: DeployTo { filter, ..DeployTo::default() } }])
 }
 
 fn environment_item(item: Item) -> Option<EnvironmentItem> {
     if !item.is_map() {
-        return Some(EnvironmentItem { name: item.name()?, inline: None, deploy_to: DeployTo::default() });
+        return Some(EnvironmentItem {
+            name: item.name()?,
+            source: EnvironmentSource::Named,
+            inline: None,
+            deploy_to: DeployTo::default(),
+        });
     }
     item.fields("an environment", |fields| {
         let name = reference(fields);
-        let deploy_to = fields.get("deploy-to").and_then(deploy_to).unwrap_or_default();
-        fields.unsupported(&["filters"], "list the infrastructures under `deploy-to`");
+        let mut deploy_to = fields.get("deploy-to").and_then(deploy_to).unwrap_or_default();
+        [_, deploy_to.filter] = fields.or_default("filters", filter::read);
         let environment = environment::read_fields(fields, name.as_ref().map_or("", |name| &name.text));
         let is_inline = environment::DEFINING_KEYS.iter().any(|key| item.peek(key).is_some());
-        Some(EnvironmentItem { name: name?, inline: is_inline.then(|| environment.into()), deploy_to })
+        Some(EnvironmentItem {
+            name: name?,
+            source: EnvironmentSource::Named,
+            inline: is_inline.then(|| environment.into()),
+            deploy_to,
+        })
     })
 }
 
 fn deploy_to(item: Item) -> Option<DeployTo> {
     let infrastructure = |item: Item| match item.is_map() {
         false => item.name(),
-        true => item.fields("an infrastructure", |fields| {
-            fields.unsupported(&["with"], "set the values on the infrastructure itself");
-            fields.any(&["id", "name"]).or_else(|| fields.require("id"))?.name()
-        }),
+        true => item
+            .fields("an infrastructure", |fields| fields.any(&["id", "name"]).or_else(|| fields.require("id"))?.name()),
     };
     let names = |list: Item| {
         (list.as_text() != Some("all")).then(|| unique(list, "infrastructure", infrastructure, |name| name))
     };
     if !item.is_map() || item.peek("id").is_some() || item.peek("name").is_some() {
-        return Some(DeployTo { names: names(item), sequential: false });
+        return Some(DeployTo { names: names(item), ..DeployTo::default() });
     }
     item.fields("`deploy-to`", |fields| {
-        Some(DeployTo { sequential: sequential(fields), names: fields.get("items").and_then(names) })
+        Some(DeployTo {
+            sequential: sequential(fields),
+            names: fields.get("items").and_then(names),
+            ..DeployTo::default()
+        })
     })
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::item::Item;
-use super::{Identity, Layer, layer};
+use super::{Identity, Layer, Variables, layer};
 use crate::expr::Template;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +38,10 @@ pub struct Artifact {
     pub image: Option<Template>,
     pub tag: Option<Template>,
     pub digest: Option<Template>,
+    /// The host that its connector names, to go before `image`.
+    pub registry: Option<String>,
+    /// The keys of other kinds of artifact, which only expressions read.
+    pub details: Variables,
 }
 
 impl Artifact {
@@ -69,6 +73,8 @@ impl Service {
                 // A digest outranks a tag, so the old one must not outlive a new tag.
                 digest: new.digest.or(old.digest.filter(|_| new.tag.is_none())),
                 tag: new.tag.or(old.tag),
+                registry: None,
+                details: old.details.into_iter().chain(new.details).collect(),
             };
             self.artifacts.insert(id, merged);
         }
@@ -82,10 +88,7 @@ pub(super) fn read(item: Item, fallback_id: &str) -> Option<Service> {
 }
 
 pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Service {
-    fields.unsupported(
-        &["serviceDefinition", "with", "hooks"],
-        "write `artifacts`, `manifests` and `variables` directly under `service`",
-    );
+    fields.unsupported(&["hooks"], "run them as steps, before and after the deployment");
     Service {
         identity: fields.identity(fallback_id),
         deployment_type: fields.any(&["deployment_type", "type", "uses"]).and_then(deployment_type),
@@ -96,9 +99,10 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Service {
 }
 
 pub(super) fn deployment_type(item: Item) -> Option<DeploymentType> {
-    let elsewhere = ["serverless", "ecs", "winrm", "aws-lambda", "aws-sam", "azure-web-app", "tas", "asg"];
-    if elsewhere.iter().any(|kind| item.is(kind)) {
-        return item.unsupported("this deployment type", "write `custom`, and deploy with scripts");
+    let elsewhere = "serverless ecs winrm aws azure tas asg google elastigroup salesforce";
+    let written = item.text()?;
+    if elsewhere.split(' ').any(|kind| written.to_lowercase().starts_with(kind)) {
+        return item.unsupported(&format!("`{written}` deployments"), "write `custom`, and deploy with scripts");
     }
     let kinds = [
         ("kubernetes", DeploymentType::Kubernetes),
@@ -106,6 +110,8 @@ pub(super) fn deployment_type(item: Item) -> Option<DeploymentType> {
         ("custom", DeploymentType::Custom),
         ("helm", DeploymentType::NativeHelm),
         ("ssh", DeploymentType::Custom),
+        ("CustomDeployment", DeploymentType::Custom),
+        ("k8s", DeploymentType::Kubernetes),
     ];
     item.choice("deployment type", &kinds)
 }
@@ -141,13 +147,15 @@ fn listed_sidecar(item: Item) -> Option<(super::Name, Artifact)> {
 
 fn artifact(fields: &mut Fields) -> Option<Artifact> {
     let kind = fields.any(&["type", "uses"]).and_then(Item::literal);
-    let artifact = layer::in_spec(fields, |fields| Artifact {
-        kind,
-        connector: layer::connector(fields, "the registry is used without a login"),
-        image: fields.any(&["image", "imagePath"]).and_then(Item::template),
-        tag: fields.any(&["tag", "version"]).and_then(Item::template),
-        digest: fields.get("digest").and_then(Item::template),
-    })?;
+    let is_image = kind.as_ref().is_none_or(|kind| kind.to_lowercase().contains("docker"));
+    fields.unsupported(&["tagRegex", "versionRegex"], "give a `tag`, and let an `artifact` trigger choose it");
+    let mut text = |spellings| fields.any(spellings).and_then(Item::template);
+    let (connector, image) = (text(&["connector", "connectorRef"]), text(&["image", "imagePath"]));
+    let (tag, digest, source) = (text(&["tag", "version"]), text(&["digest"]), text(&["source"]));
+    let details = if is_image { Vec::new() } else { fields.rest() };
+    let details = details.into_iter().filter_map(|(key, item)| Some((key.text, item.template_of(item.as_text()?)?)));
+    let details = details.chain(source.map(|source| ("source".to_owned(), source))).collect();
+    let artifact = Artifact { kind, connector, image, tag, digest, registry: None, details };
     split_image(artifact, fields.item)
 }
 

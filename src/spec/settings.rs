@@ -25,7 +25,7 @@ impl Settings {
         for document in yaml::parse(&SETTINGS_FILE.into(), &text) {
             let root = document.root.as_ref().map(|root| Item::new(root, &problems));
             if root.is_some_and(|root| {
-                super::Kind::ALL.iter().any(|kind| root.peek(kind.key()).is_some()) || root.peek("stages").is_some()
+                super::Kind::all().any(|kind| root.peek(kind.key()).is_some()) || root.peek("stages").is_some()
             }) {
                 continue;
             }

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::item::Item;
-use super::{Action, BuiltIn, Operation, approval};
-use super::{FailureRule, Inputs, Step, Variables, failure, inputs, step};
+use super::script::Options;
+use super::{Action, BuiltIn, FailureRule, Inputs, Operation, Step, Variables};
+use super::{all_of, approval, builtin, failure, inputs, steps, waits};
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::expr::Condition;
 use crate::time::Period;
@@ -23,11 +24,30 @@ pub struct Stage {
     pub release: bool,
     pub steps: Vec<Step>,
     pub rollback: Vec<Step>,
+    /// What it publishes when it ends, beside what its steps have.
+    pub outputs: Variables,
+    /// The ids of the groups that it is in, outermost first.
+    #[serde(rename = "@within")]
+    pub within: Vec<String>,
 }
 
 impl Stage {
     pub fn has_generated_id(&self) -> bool {
         self.id.strip_prefix("stage-").is_some_and(|number| number.parse::<u32>().is_ok())
+    }
+
+    /// Lists its steps at every depth, without those of its rollback.
+    pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
+        all_of(&self.steps)
+    }
+
+    pub fn may_follow_failure(&self) -> bool {
+        self.common.condition.as_ref().is_some_and(Condition::may_follow_failure)
+    }
+
+    /// Tells whether a run that is to have only these stages has this one.
+    pub fn is_among(&self, chosen: &[String]) -> bool {
+        chosen.is_empty() || self.within.iter().chain([&self.id, &self.name]).any(|id| chosen.contains(id))
     }
 
     /// Tells whether any of its steps may change a target.
@@ -37,7 +57,7 @@ impl Stage {
 
     /// Tells whether a built-in step of it may change a cluster.
     pub fn manages_cluster(&self) -> bool {
-        self.release && self.steps.iter().filter_map(Step::built_in).any(|step| !step.uses.only_reads())
+        self.release && self.all_steps().filter_map(Step::built_in).any(|step| !step.uses.only_reads())
     }
 
     /// Makes a stage of one built-in step, for what belay does of its own accord.
@@ -45,7 +65,8 @@ impl Stage {
         let at = Location::default();
         let steps = vec![Step::new(name, name, &at, Action::BuiltIn(BuiltIn::new(operation)))];
         let (id, name) = (name.to_owned(), name.to_owned());
-        Self { id, name, at, common: Common::default(), release: true, steps, rollback: Vec::new() }
+        let (common, rollback, outputs, within) = Default::default();
+        Self { id, name, at, common, release: true, steps, rollback, outputs, within }
     }
 }
 
@@ -70,15 +91,8 @@ pub(super) fn common(fields: &mut Fields) -> Common {
         "build-intelligence",
         "runs-on",
     ]);
-    fields.unsupported(&["delegate", "concurrency"], "remove it");
-    if let Some(runtime) = fields.get("runtime") {
-        let is_shell = runtime.is("shell")
-            || runtime.peek("shell").is_some()
-            || runtime.peek("type").is_some_and(|kind| kind.is("shell"));
-        if !is_shell {
-            runtime.unsupported::<()>("this runtime", "write `runtime: shell`; scripts run on the daemon's machine");
-        }
-    }
+    fields.unsupported(&["delegate"], "remove it; steps run on the daemon's machine");
+    fields.get("runtime").into_iter().for_each(check_runtime);
     // Every stage starts in a copy of the commit, so asking for that, or for no clone, changes nothing.
     if let Some(clone) = fields.get("clone").filter(|clone| clone.is_map()) {
         clone.fields("`clone`", |fields| {
@@ -91,7 +105,7 @@ pub(super) fn common(fields: &mut Fields) -> Common {
     let mut env = fields.or_default("variables", Item::variables);
     env.extend(fields.or_default("env", Item::variables));
     Common {
-        condition: step::condition(fields),
+        condition: steps::condition(fields),
         timeout: fields.get("timeout").and_then(Item::period),
         on_failure: fields.or_default("on-failure", failure::read),
         inputs: fields.or_default("inputs", inputs::read),
@@ -99,51 +113,82 @@ pub(super) fn common(fields: &mut Fields) -> Common {
     }
 }
 
-pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Stage {
-    let identity = fields.identity(fallback_id);
-    let common = common(fields);
-    fields.unsupported(
-        &["strategy", "needs", "exports", "outputs", "services"],
-        "remove it; stages run in order, once for each target",
-    );
-    let other_kind =
-        fields.unsupported(&["group", "parallel", "chain", "dynamic", "stage"], "write a stage with `steps`");
-    let approval = fields.present("approval");
-    let steps = fields.get("steps");
-    let at = fields.item.at();
-    let deploy = |action| Step::new("deploy", "deploy", at, action);
-    let implied = match steps {
-        None if fields.item.peek("template").is_some() => step::read_built_in(fields, deploy).unwrap_or_default(),
-        None if !other_kind && approval.is_none() => vec![deploy(Action::BuiltIn(BuiltIn::new(Operation::Deploy)))],
-        _ => Vec::new(),
+fn check_runtime(runtime: Item) {
+    let kind = runtime.peek("type").unwrap_or(runtime).as_text().or(runtime.pairs().first().map(|pair| &*pair.key));
+    let hint = "write `runtime: shell`; scripts run on the daemon's machine";
+    match kind.unwrap_or("shell").to_lowercase().as_str() {
+        "shell" => {}
+        // It asks for any machine.
+        "cloud" => runtime.report(
+            Diagnostic::warning(
+                Code::Unsupported,
+                runtime.at(),
+                "belay has no `cloud` runtime, and runs these steps itself",
+            )
+            .hint(hint),
+        ),
+        other => _ = runtime.unsupported::<()>(&format!("the runtime `{other}`"), hint),
+    }
+}
+
+pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str, within: &[String]) -> Stage {
+    let (identity, common, at) = (fields.identity(fallback_id), common(fields), fields.item.at());
+    fields.unsupported(&["services"], "start them in `background` steps");
+    let is_dynamic = fields.unsupported(&["dynamic"], "commit the stages, or loop over an output");
+    let step = |id: &str, at: &Location, action| Step::new(id, id, at, action);
+    let queue = fields.get("concurrency").and_then(|item| {
+        let queue = waits::concurrency(item, "${{ pipeline.id }} ${{ stage.id }}", false)?;
+        Some(step("concurrency", item.at(), Action::Queue(queue)))
+    });
+    let approval = fields.present("approval").map(|item| {
+        let mut options = Options::default();
+        let action = approval::step(item, &mut options)?;
+        Some(Step { env: options.env, ..step("approval", item.at(), action) })
+    });
+    let deploy = step("deploy", at, Action::BuiltIn(BuiltIn::new(Operation::Deploy)));
+    let mut own = match fields.get("steps") {
+        Some(empty) if empty.items().is_empty() => {
+            empty.invalid("this stage has no steps", "add one, such as `- run: ./deploy.sh`").unwrap_or_default()
+        }
+        Some(list) => steps::read_all(list),
+        None if fields.item.peek("template").is_some() => {
+            steps::parts(&deploy, builtin::read(fields).unwrap_or_default())
+        }
+        None => Vec::from_iter((approval.is_none() && !is_dynamic).then_some(deploy)),
     };
-    if let Some(empty) = steps.filter(|steps| steps.items().is_empty()) {
-        empty.invalid::<()>("this stage has no steps", "add one, such as `- run: ./deploy.sh`");
+    for first in approval.flatten().into_iter().chain(queue) {
+        for after in own.iter_mut().filter_map(|step| step.after.as_mut()) {
+            *after = if after.is_empty() { vec![0] } else { after.iter().map(|place| place + 1).collect() };
+        }
+        own.insert(0, first);
     }
-    let approval = approval
-        .and_then(|item| Some(Step::new("approval", "approval", item.at(), Action::Approval(approval::step(item)?))));
-    let rollback = fields.or_default("rollback", step::read_all);
-    for check in rollback.iter().filter(|step| step.action.is_check()) {
-        fields.item.report(
-            Diagnostic::error(Code::InvalidValue, &check.at, "a rollback waits for no approval or policy")
-                .hint("remove this step"),
-        );
-    }
-    let redeploys = |step: &&Step| step.built_in().is_some_and(|step| step.uses.deploys_all() || step.uses.is_canary());
-    for step in rollback.iter().filter(redeploys) {
-        let problem =
-            Diagnostic::error(Code::InvalidValue, &step.at, "this step would deploy the failed release again");
-        fields
-            .item
-            .report(problem.hint("use `k8sRollingRollbackStep`, or remove `rollback`: belay rolls back by itself"));
-    }
+    let rollback = fields.or_default("rollback", steps::read_all);
+    check_rollback(fields.item, &rollback);
     Stage {
         id: identity.id,
         name: identity.name,
-        at: fields.item.at().clone(),
+        at: at.clone(),
         common,
         release: fields.get("release").and_then(Item::boolean).unwrap_or(true),
-        steps: approval.into_iter().chain(steps.map_or(implied, step::read_all)).collect(),
+        steps: own,
         rollback,
+        outputs: fields.any(&["outputs", "exports"]).map(Item::variables).unwrap_or_default(),
+        within: within.to_vec(),
+    }
+}
+
+fn check_rollback(stage: Item, steps: &[Step]) {
+    for step in all_of(steps).filter(|step| step.inner().is_empty()) {
+        let (message, hint) = match step.built_in() {
+            _ if step.action.is_check() => {
+                ("a rollback waits for no approval, policy, barrier or queue", "remove this step")
+            }
+            Some(step) if step.uses.deploys_all() || step.uses.is_canary() => (
+                "this step would deploy the failed release again",
+                "use `k8sRollingRollbackStep`, or remove `rollback`: belay rolls back by itself",
+            ),
+            _ => continue,
+        };
+        stage.report(Diagnostic::error(Code::InvalidValue, &step.at, message).hint(hint));
     }
 }

@@ -1,16 +1,12 @@
-//! Steps: the things that a stage does, one after another.
+//! Steps: the things that a stage does.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::fields::Fields;
-use super::item::Item;
-use super::script::{Options, Script, script};
-use super::{ApprovalStep, BuiltIn, Operation, approval, builtin};
-use super::{FailureRule, Name, Variables, failure};
+use super::{ApprovalStep, BuiltIn, FailureRule, Http, Pace, Poll, Queue, Script, Strategy, Variables};
 use crate::diagnostic::Location;
-use crate::expr::{Condition, Template};
+use crate::expr::{Condition, Datum, Template};
 use crate::time::Period;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,17 +21,56 @@ pub struct Step {
     pub timeout: Option<Period>,
     pub on_failure: Vec<FailureRule>,
     pub env: Variables,
+    /// The places of the earlier steps that it waits for. `None` is the one before it.
+    pub after: Option<Vec<usize>>,
+    pub strategy: Option<Box<Strategy>>,
     #[serde(flatten)]
     pub action: Action,
+    #[serde(skip)]
+    pub frame: Frame,
+}
+
+/// What the groups and loops around a step give it. Only a step that is taken out of them has this.
+#[derive(Clone, Debug, Default)]
+pub struct Frame {
+    /// The groups' ids, outermost first, each with its iteration.
+    pub groups: Vec<String>,
+    pub variables: Variables,
+    pub matrix: BTreeMap<String, Datum>,
+    pub strategy: Option<Datum>,
+    /// Its own iteration, if it is repeated.
+    pub iteration: Option<usize>,
+    pub follows_failure: bool,
+}
+
+impl PartialEq for Frame {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Action {
     Run(Script),
+    /// Runs until its stage ends.
+    Background(Script),
     Approval(ApprovalStep),
+    Poll(Box<Poll>),
     Policy(PolicyStep),
     BuiltIn(BuiltIn),
+    Http(Box<Http>),
+    Wait(Template),
+    Barrier(String),
+    Queue(Queue),
+    Group(Group),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub steps: Vec<Step>,
+    #[serde(flatten)]
+    pub pace: Pace,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,172 +80,165 @@ pub struct PolicyStep {
     pub payload: Option<Template>,
 }
 
+/// Joins the ids of groups and a step. No id can hold it.
+pub const WITHIN: char = '\t';
+
 impl Action {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Run(_) => "run",
-            Self::Approval(_) => "approval",
+            Self::Background(_) => "background",
+            Self::Approval(_) | Self::Poll(_) => "approval",
             Self::Policy(_) => "policy",
             Self::BuiltIn(_) => "built-in",
+            Self::Http(_) => "http",
+            Self::Wait(_) => "wait",
+            Self::Barrier(_) => "barrier",
+            Self::Queue(_) => "queue",
+            Self::Group(_) => "group",
         }
     }
 
     /// Tells whether it only decides if the work may go on. Such a step changes nothing, takes no
     /// lock, is no part of a fingerprint, and is left out of a rollback.
     pub fn is_check(&self) -> bool {
-        matches!(self, Self::Approval(_) | Self::Policy(_))
+        match self {
+            Self::Approval(_) | Self::Poll(_) | Self::Policy(_) | Self::Barrier(_) | Self::Queue(_) => true,
+            Self::Group(group) => group.steps.iter().all(|step| step.action.is_check()),
+            _ => false,
+        }
+    }
+
+    /// Tells whether it stands for someone's permission.
+    pub fn is_veto(&self) -> bool {
+        matches!(self, Self::Approval(_) | Self::Poll(_) | Self::Policy(_))
+    }
+
+    pub fn script(&self) -> Option<&Script> {
+        match self {
+            Self::Run(script) | Self::Background(script) => Some(script),
+            Self::Poll(poll) => Some(&poll.script),
+            _ => None,
+        }
     }
 }
 
 impl Step {
-    /// Lists every text in the step that may hold expressions, except its condition.
+    pub fn new(id: &str, name: &str, at: &Location, action: Action) -> Self {
+        let (id, name, at) = (id.to_owned(), name.to_owned(), at.clone());
+        let (on_failure, env, frame) = Default::default();
+        Self {
+            id,
+            name,
+            at,
+            condition: None,
+            timeout: None,
+            on_failure,
+            env,
+            after: None,
+            strategy: None,
+            action,
+            frame,
+        }
+    }
+
+    /// Lists the texts that are evaluated when the step itself starts.
     pub fn templates(&self) -> Vec<&Template> {
-        let own = match &self.action {
-            Action::Run(script) => Some(&script.script),
-            Action::Approval(approval) => approval.message.as_ref(),
-            Action::Policy(policy) => policy.payload.as_ref(),
-            Action::BuiltIn(step) => return self.env.values().chain(step.with.values().flatten()).collect(),
+        let own: Vec<&Template> = match &self.action {
+            Action::Run(script) | Action::Background(script) => vec![&script.script],
+            Action::Poll(poll) => vec![&poll.script.script],
+            Action::Approval(approval) => approval.message.iter().collect(),
+            Action::Policy(policy) => policy.payload.iter().collect(),
+            Action::BuiltIn(step) => step.with.values().flatten().collect(),
+            Action::Http(http) => http.templates(),
+            Action::Wait(duration) => vec![duration],
+            Action::Queue(queue) => vec![&queue.key],
+            Action::Barrier(_) | Action::Group(_) => Vec::new(),
         };
         self.env.values().chain(own).collect()
+    }
+
+    /// Lists the texts that read what the step has found out.
+    pub fn verdicts(&self) -> Vec<&Template> {
+        match &self.action {
+            Action::Http(http) => http.assertion.iter().map(Condition::template).chain(http.outputs.values()).collect(),
+            Action::Poll(poll) => poll.reject.iter().chain([&poll.approve]).map(Condition::template).collect(),
+            _ => Vec::new(),
+        }
     }
 
     pub fn built_in(&self) -> Option<&BuiltIn> {
         if let Action::BuiltIn(step) = &self.action { Some(step) } else { None }
     }
 
+    pub fn inner(&self) -> &[Self] {
+        if let Action::Group(group) = &self.action { &group.steps } else { &[] }
+    }
+
+    pub fn is_safe_to_repeat(&self) -> bool {
+        match &self.action {
+            Action::Http(http) => http.only_reads(),
+            action => matches!(action, Action::BuiltIn(_)),
+        }
+    }
+
     pub fn may_change_things(&self) -> bool {
-        !self.action.is_check() && self.built_in().is_none_or(|step| !step.uses.only_reads())
+        match &self.action {
+            Action::Run(_) | Action::Background(_) => true,
+            Action::BuiltIn(step) => !step.uses.only_reads(),
+            Action::Http(http) => !http.only_reads(),
+            _ => self.inner().iter().any(Self::may_change_things),
+        }
     }
 
+    /// Returns the text of a script that is part of the deployment.
     pub fn script(&self) -> Option<&str> {
-        if let Action::Run(script) = &self.action { Some(script.script.source()) } else { None }
+        self.action.script().filter(|_| !self.action.is_check()).map(|script| script.script.source())
     }
 
-    pub fn new(id: &str, name: &str, at: &Location, action: Action) -> Self {
-        let (id, name, at) = (id.to_owned(), name.to_owned(), at.clone());
-        Self { id, name, at, condition: None, timeout: None, on_failure: Vec::new(), env: Variables::new(), action }
+    /// Names it among its stage's outputs. The iteration counts only if it is `exact`.
+    pub fn key(&self, exact: bool) -> String {
+        let own =
+            self.frame.iteration.filter(|_| exact).map_or_else(|| self.id.clone(), |n| format!("{}_{n}", self.id));
+        self.frame.groups.iter().flat_map(|group| [group.clone(), WITHIN.into()]).chain([own]).collect()
     }
-}
 
-const OTHER_KINDS: [&str; 16] = [
-    "build",
-    "test",
-    "agent",
-    "iacm",
-    "sto",
-    "chaos",
-    "idp",
-    "background",
-    "group",
-    "parallel",
-    "wait",
-    "barrier",
-    "queue",
-    "clone",
-    "run-test",
-    "step",
-];
-
-pub(super) fn read_all(list: Item) -> Vec<Step> {
-    let numbered = list.items().into_iter().zip(1..);
-    let steps: Vec<Step> =
-        numbered.filter_map(|(item, number)| read(item, &format!("step-{number}"))).flatten().collect();
-    report_duplicates(list, "step id", steps.iter().map(|step| (&step.id, &step.at)));
-    steps
-}
-
-pub(super) fn report_duplicates<'a>(list: Item, what: &str, ids: impl Iterator<Item = (&'a String, &'a Location)>) {
-    let mut seen = BTreeSet::new();
-    for (id, at) in ids.filter(|(id, _)| !seen.insert(*id)) {
-        list.report(Name { text: id.clone(), at: at.clone() }.duplicate(what));
+    /// Returns the frame of the steps in this group.
+    pub fn inner_frame(&self) -> Frame {
+        let mut frame = Frame { iteration: None, ..self.frame.clone() };
+        frame.groups = self.key(true).split(WITHIN).map(str::to_owned).collect();
+        frame.variables.extend(self.env.clone());
+        frame
     }
-}
 
-fn read(item: Item, fallback_id: &str) -> Option<Vec<Step>> {
-    if !item.is_map() {
-        let action = Action::Run(script(item, None, BTreeMap::new())?);
-        return Some(vec![Step::new(fallback_id, fallback_id, item.at(), action)]);
-    }
-    item.fields("a step", |fields| {
-        let identity = fields.identity(fallback_id);
-        let condition = condition(fields);
-        let timeout = fields.get("timeout").and_then(Item::period);
-        let on_failure = fields.or_default("on-failure", failure::read);
-        fields.unsupported(
-            &["strategy", "needs", "enforce", "delegate"],
-            "remove it; steps run in order, on the daemon's machine",
-        );
-        let mut options = Options::default();
-        let is_built_in = builtin::KEYS.iter().any(|key| item.peek(key).is_some());
-        if is_built_in {
-            fields.without_effect(&["env"])
-        } else {
-            options.read(fields)
-        }
-        if fields.unsupported(&OTHER_KINDS, "do this in a `run` step") {
-            fields.ignore(&["with", "run"]);
-            return None;
-        }
-        let step = |action| Step {
-            condition: condition.clone(),
-            timeout,
-            on_failure: on_failure.clone(),
-            ..Step::new(&identity.id, &identity.name, item.at(), action)
+    /// Copies it into a frame, without the steps that are in it.
+    pub fn framed(&self, frame: Frame) -> Self {
+        let action = match &self.action {
+            Action::Group(group) => Action::Group(Group { steps: Vec::new(), pace: group.pace }),
+            other => other.clone(),
         };
-        if is_built_in {
-            return read_built_in(fields, step);
+        let Self { id, name, at, condition, timeout, on_failure, env, strategy, .. } = self;
+        let (condition, on_failure, env, strategy) =
+            (condition.clone(), on_failure.clone(), env.clone(), strategy.clone());
+        Self { condition, timeout: *timeout, on_failure, env, strategy, frame, ..Self::new(id, name, at, action) }
+    }
+}
+
+/// Lists steps at every depth, each group before what is in it.
+pub fn all_of(steps: &[Step]) -> impl Iterator<Item = &Step> {
+    let mut pending = vec![steps.iter()];
+    std::iter::from_fn(move || {
+        loop {
+            if let Some(step) = pending.last_mut()?.next() {
+                pending.extend((!step.inner().is_empty()).then(|| step.inner().iter()));
+                return Some(step);
+            }
+            pending.pop();
         }
-        let action = if let Some(approval) = fields.present("approval") {
-            Action::Approval(approval::step(approval)?)
-        } else if let Some(policy) = fields.get("policy") {
-            Action::Policy(read_policy(policy)?)
-        } else {
-            let run = fields.require("run")?;
-            let source = match run.is_map() {
-                false => run,
-                true => run.fields("`run`", |fields| {
-                    options.read(fields);
-                    fields.require("script")
-                })?,
-            };
-            Action::Run(script(source, options.shell, options.outputs)?)
-        };
-        Some(vec![Step { env: options.env, ..step(action) }])
     })
 }
 
-/// The first part of a strategy has the step's own id, and the others add to it what they do.
-pub(super) fn read_built_in(fields: &mut Fields, step: impl Fn(Action) -> Step) -> Option<Vec<Step>> {
-    let parts = builtin::read(fields)?;
-    let steps = parts.into_iter().enumerate().map(|(position, part)| {
-        let suffix = match part.uses {
-            _ if position == 0 => "",
-            Operation::CanaryDelete => "-delete",
-            Operation::Swap => "-swap",
-            _ => "-rollout",
-        };
-        let step = step(Action::BuiltIn(part));
-        Step { id: format!("{}{suffix}", step.id), name: format!("{}{suffix}", step.name), ..step }
-    });
-    Some(steps.collect())
-}
-
-fn read_policy(item: Item) -> Option<PolicyStep> {
-    item.fields("a policy step", |fields| {
-        let payload = fields.get("payload").and_then(Item::template);
-        let sets = fields.require("sets")?.each(|set| Some(super::unscoped(&set.name()?.text).to_owned()));
-        Some(PolicyStep { sets, payload })
-    })
-}
-
-/// Reads `if`, and `disabled: true` as a condition that never holds.
-pub(super) fn condition(fields: &mut Fields) -> Option<Condition> {
-    let condition = fields.any(&["if", "when"]).and_then(|item| match item.is_map() {
-        true => item.fields("`when`", |fields| fields.require("condition")?.condition()),
-        false => item.condition(),
-    });
-    match fields.get("disabled") {
-        Some(item) if item.boolean() == Some(true) => Condition::parse("false", item.at().clone()).ok(),
-        _ => condition,
-    }
+/// Lists the places of the steps that the one at `index` waits for.
+pub fn awaited_by(steps: &[Step], index: usize) -> Vec<usize> {
+    steps[index].after.clone().unwrap_or_else(|| Vec::from_iter(index.checked_sub(1)))
 }

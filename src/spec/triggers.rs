@@ -2,13 +2,14 @@
 
 use serde::Serialize;
 
-use super::Name;
 use super::events::{self, Events};
 use super::fields::Fields;
 use super::item::{Item, same_key};
+use super::{Identity, Name, Rule};
 use crate::diagnostic::{Code, Diagnostic, suggest};
-use crate::expr::Template;
+use crate::expr::{Template, Value};
 use crate::snapshot::{NameFilter, RefName};
+use crate::yaml::Node;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct PushTrigger {
@@ -16,6 +17,38 @@ pub struct PushTrigger {
     tags: Option<Names>,
     pub paths: Vec<Template>,
     pub paths_ignore: Vec<Template>,
+    #[serde(flatten)]
+    pub rule: Rule,
+}
+
+/// A pipeline's `on`, in a file of its own.
+#[derive(Debug, Serialize)]
+pub struct Trigger {
+    #[serde(flatten)]
+    pub identity: Identity,
+    pub pipeline: Name,
+    pub enabled: bool,
+    /// What `plan` compares.
+    content: Value,
+    #[serde(skip)]
+    pub(super) on: Node,
+}
+
+pub(super) fn read_entity(item: Item, fallback_id: &str) -> Option<Trigger> {
+    item.fields("a trigger", |fields| {
+        let identity = fields.identity(fallback_id);
+        let enabled = fields.get("enabled").and_then(Item::boolean) != Some(false);
+        let on = if enabled { fields.require("on") } else { fields.get("on") }.unwrap_or(item.nothing());
+        read(on);
+        let (content, mut on) = (on.json(), on.node().clone());
+        for event in on.items_mut() {
+            if event.is("webhook") {
+                *event = Node::map([], &event.at).under("webhook");
+            }
+            event.get_mut("webhook").into_iter().for_each(|hook| hook.set("id", hook.saying(&identity.id)));
+        }
+        Some(Trigger { pipeline: fields.require("pipeline")?.name()?, identity, enabled, content, on })
+    })
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -63,8 +96,12 @@ fn event(name: &Name, item: Item, body: Option<Item>, (pushes, events): &mut (Ve
         }
         (Some("schedule"), Some(list)) => events.schedules.extend(list.each(events::schedule)),
         (Some("artifact"), Some(list)) => events.artifacts.extend(list.each(events::artifact)),
-        (Some("webhook"), _) if events.webhook.is_some() => item.report(name.duplicate("trigger")),
-        (Some("webhook"), body) => events.webhook = body.map_or_else(|| Some(Default::default()), events::webhook),
+        (Some("webhook"), body) => match body.map_or_else(|| Some(Default::default()), events::webhook) {
+            Some(hook) if events.webhooks.iter().any(|other| other.id == hook.id) => {
+                item.report(name.duplicate("trigger"))
+            }
+            hook => events.webhooks.extend(hook),
+        },
         (Some("schedule"), None) => {
             error("this schedule has no times".to_owned(), "write `schedule: [{cron: \"0 9 * * *\"}]`")
         }
@@ -86,6 +123,7 @@ fn event(name: &Name, item: Item, body: Option<Item>, (pushes, events): &mut (Ve
 
 fn push(fields: &mut Fields) -> Option<PushTrigger> {
     Some(PushTrigger {
+        rule: events::given(fields),
         branches: names(fields, "branches", "branches-ignore"),
         tags: names(fields, "tags", "tags-ignore"),
         paths: fields.or_default("paths", |list| list.each(Item::template)),

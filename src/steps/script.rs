@@ -1,13 +1,13 @@
 //! The `run` step: works out the script, its interpreter and its environment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::splice::{self, Spliced};
 use crate::engine::{Launch, Role};
 use crate::expr::{Datum, Secrets, Value, text_of};
-use crate::spec::{Action, Script, Shell};
+use crate::spec::{Script, Shell};
 
 /// The variable that names the file to which a script appends `KEY=value` lines.
 pub const OUTPUT_VARIABLE: &str = "BELAY_OUTPUT";
@@ -18,6 +18,8 @@ pub struct Places {
     pub outputs: PathBuf,
     /// Where the variables named under `output` are written, as `KEY=value` ended by NUL.
     pub captured: PathBuf,
+    /// Like `outputs`, for secrets.
+    pub masked: PathBuf,
     pub config: PathBuf,
     pub release: PathBuf,
     pub previous_release: Option<PathBuf>,
@@ -33,11 +35,12 @@ pub struct Prepared {
     pub sensitive: Vec<String>,
     /// Whether it is to publish variables on exit.
     pub captures: bool,
+    pub masked: BTreeSet<String>,
 }
 
 pub fn prepare(launch: &Launch, places: &Places, secrets: Arc<dyn Secrets>) -> Result<Prepared, String> {
     let Launch { setting, stage, step, .. } = launch;
-    let Action::Run(script) = &step.action else { return Err("it is not a script".to_owned()) };
+    let script = step.action.script().ok_or("it is not a script")?;
     let previous = launch.previous.as_ref().map(|release| {
         let folder = places.previous_release.as_deref().map(text).unwrap_or_default();
         Datum::map(release.as_previous().into_iter().chain([("dir", Datum::Outside(folder.into()))]))
@@ -69,6 +72,7 @@ pub fn prepare(launch: &Launch, places: &Places, secrets: Arc<dyn Secrets>) -> R
         env,
         sensitive,
         captures: !script.outputs.is_empty(),
+        masked: script.masked.clone(),
     })
 }
 
@@ -102,11 +106,12 @@ fn own_variables(launch: &Launch, places: &Places) -> Vec<(&'static str, String)
             "BELAY_INFRASTRUCTURE",
             recipe.infrastructure.as_ref().map(|place| place.identity.id.clone()).unwrap_or_default(),
         ),
-        ("BELAY_ROLLBACK", (launch.role != Role::Deploy).to_string()),
+        ("BELAY_ROLLBACK", (!matches!(launch.role, Role::Deploy | Role::Finally)).to_string()),
         ("BELAY_CONFIG_DIR", text(&places.config)),
         ("BELAY_RELEASE_DIR", text(&places.release)),
     ];
     variables.extend(OUTPUT_ALIASES.into_iter().chain([OUTPUT_VARIABLE]).map(|name| (name, text(&places.outputs))));
+    variables.extend(["BELAY_OUTPUT_SECRET", "HARNESS_OUTPUT_SECRET_FILE"].map(|name| (name, text(&places.masked))));
     variables
 }
 

@@ -30,6 +30,7 @@ impl Assessment<'_> {
             Standing::LeftOut => "has not succeeded at this commit".to_owned(),
             Standing::Promoted => "is deployed by promotion".to_owned(),
             Standing::Frozen(freeze) => format!("is frozen until {freeze}"),
+            Standing::Unchosen => "is in none of the stages that are run".to_owned(),
             Standing::Gate => "runs with the targets around it".to_owned(),
         }
     }

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use super::inputs::{accept_inputs, check_stages, missing, of_input_sets, require_inputs, shape};
 use super::promotion::{History, Leniency, Promoter};
 use super::propose::origin;
 use super::request::{Refusal, Requested, choose, find_plan, refuse, skipped_jobs};
 use super::{Assessment, Standing};
 use crate::catalog::{TargetFilter, TargetId};
-use crate::diagnostic::suggest;
-use crate::engine::{Job, Origin, Run, State, Trigger};
+use crate::engine::{Run, State, Trigger};
 use crate::expr::{Template, Value, text_of};
 use crate::plan::{Plan, PlanJob, Revision, Values, event_scope};
 use crate::snapshot::RefName;
 use crate::spec::Rule;
+use crate::spec::given_for;
 use crate::time::Time;
 
 const LARGEST_EVENT: usize = 1 << 20;
@@ -22,7 +23,9 @@ pub struct Request {
     pub trigger: Trigger,
     pub actor: String,
     pub inputs: Values,
+    pub input_sets: Vec<String>,
     pub filter: TargetFilter,
+    pub stages: Vec<String>,
     pub event: Value,
     pub leniency: Leniency,
 }
@@ -39,21 +42,28 @@ pub struct Context<'a> {
 
 impl Request {
     pub fn new(pipeline: &str, trigger: Trigger, actor: &str) -> Self {
-        let (inputs, filter, leniency) = Default::default();
+        let (inputs, input_sets, filter, stages, leniency) = Default::default();
         Self {
             pipeline: pipeline.to_owned(),
             trigger,
             actor: actor.to_owned(),
             inputs,
+            input_sets,
             filter,
+            stages,
             event: Value::Null,
             leniency,
         }
     }
 
     /// Applies a trigger's rule to an event. The inner error says why the rule passes it over.
-    pub fn for_event(mut self, rule: &Rule, event: Value) -> Result<Result<Self, &'static str>, Refusal> {
-        let scope = event_scope(Some(&event));
+    pub fn for_event(
+        mut self,
+        rule: &Rule,
+        event: Value,
+        context: Context,
+    ) -> Result<Result<Self, &'static str>, Refusal> {
+        let scope = event_scope(Some((&event, context.git_ref, &context.tip.commit)));
         let unfit = |error: crate::expr::ExprError| Refusal {
             message: error.explain(),
             hint: "send what the pipeline's trigger reads, or guard it with has()".to_owned(),
@@ -83,7 +93,7 @@ impl Request {
                 return Ok(Err("the trigger's `select` chose nothing"));
             }
         }
-        Ok(Ok(Self { event, ..self }))
+        Ok(Ok(Self { event, stages: rule.stages.clone(), ..self }))
     }
 }
 
@@ -91,6 +101,21 @@ impl Request {
 pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal> {
     let Context { state, git_ref, tip, .. } = context;
     let plan = find_plan(tip, &request.pipeline)?;
+    let mut inputs = of_input_sets(context, plan, &request)?;
+    inputs.retain(|name, _| given_for(&request.inputs, name).is_none());
+    request.inputs.append(&mut inputs);
+    let shaped = shape(tip, plan, &request.inputs, git_ref, || context.history.objects())?;
+    let plan = shaped.as_ref().unwrap_or(plan);
+    check_stages(plan, &request)?;
+    if let Some(name) = plan.pipeline.written.open.first() {
+        // A value that its input refuses leaves the choice open too.
+        accept_inputs(
+            plan.inputs(),
+            &Values::from_iter(given_for(&request.inputs, name).map(|value| (name.clone(), value.clone()))),
+            "the pipeline",
+        )?;
+        missing(name, request.trigger)?;
+    }
     request.filter.resolve_names(&tip.catalog);
     let targets: Vec<&TargetId> = plan.jobs.iter().flat_map(|job| &job.target).collect();
     request
@@ -100,8 +125,13 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
 
     let is_schedule = request.trigger == Trigger::Schedule;
     let mut base = origin(tip, plan, git_ref, request.trigger);
-    (base.actor, base.inputs, base.event) =
-        (request.actor, accept_inputs(plan, &request.inputs)?, read_by_steps(plan, &request.event)?);
+    (base.actor, base.inputs, base.event) = (
+        request.actor,
+        accept_inputs(plan.inputs(), &request.inputs, &format!("the pipeline `{}`", plan.id()))?,
+        read_by_steps(plan, &request.event)?,
+    );
+
+    base.stages = request.stages;
     // Another of the pipeline's schedules, with inputs of its own, is other work.
     let is_same_work = |run: &Run| run.origin.pipeline == plan.id() && run.origin.inputs == base.inputs;
     let is_unfinished = |run: &Run| run.origin.trigger == Trigger::Schedule && is_same_work(run);
@@ -121,18 +151,20 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
     let follows_promotion = plan.after(|job| job.promotion.is_some());
     let is_direct =
         |job: &PlanJob| request.trigger != Trigger::Promote && !job.nodes.iter().any(|node| follows_promotion[*node]);
-    let assessment = Assessment::new(plan, git_ref, state, |job, standing| match (standing, frozen(job)) {
-        (standing, _) if !is_chosen(job) || !is_direct(job) => choose(false, standing),
-        (_, Some(freeze)) => Standing::Frozen(freeze),
-        // Only a deployment is held. A backup that failed last night runs again tonight.
-        (held @ Standing::Held(..), _) if is_schedule && deploys(job) => held,
-        (Standing::InRun(run), _)
-            if is_schedule && (deploys(job) || state.runs.get(&run).is_some_and(is_same_work)) =>
-        {
-            Standing::InRun(run)
-        }
-        _ => Standing::Owed,
-    });
+    let mut assessment =
+        Assessment::new(plan, git_ref, state, &base.stages, |job, standing| match (standing, frozen(job)) {
+            (standing, _) if !is_chosen(job) || !is_direct(job) => choose(false, standing),
+            (_, Some(freeze)) => Standing::Frozen(freeze),
+            // Only a deployment is held. A backup that failed last night runs again tonight.
+            (held @ Standing::Held(..), _) if is_schedule && deploys(job) => held,
+            (Standing::InRun(run), _)
+                if is_schedule && (deploys(job) || state.runs.get(&run).is_some_and(is_same_work)) =>
+            {
+                Standing::InRun(run)
+            }
+            _ => Standing::Owed,
+        });
+    assessment.repeats_closing_gates |= !base.stages.is_empty();
     let mut skipped = skipped_jobs(&assessment, |job| is_chosen(job) && is_direct(job));
     let is_whole = plan.fingerprint.is_none() || skipped.is_empty();
     let mut proposals = Vec::from_iter(assessment.propose(base.clone()).filter(|_| is_whole));
@@ -143,45 +175,6 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
     proposals.extend(promoted.requested.proposals);
     skipped.extend(promoted.requested.skipped);
     Ok(Requested { proposals, skipped })
-}
-
-/// Checks the given values against every declaration.
-fn accept_inputs(plan: &Plan, given: &Values) -> Result<Values, Refusal> {
-    let mut accepted = Values::new();
-    for (name, value) in given {
-        for (_, input) in plan.inputs().filter(|(known, _)| *known == name) {
-            // An unset variable in CI arrives as an empty one.
-            let is_blank = input.needs_value() && value.as_str() == Some("");
-            let value = if is_blank { Err("is required, and is empty".to_owned()) } else { input.accept(value) };
-            let value = value.or_else(|why| {
-                refuse(format!("the input `{name}` {why}"), format!("it is declared in {}", plan.pipeline.at.file))
-            })?;
-            accepted.insert(name.clone(), value);
-        }
-        if !accepted.contains_key(name) {
-            let names: BTreeSet<&str> = plan.inputs().map(|(name, _)| name.as_str()).collect();
-            return refuse(format!("the pipeline `{}` has no input `{name}`", plan.id()), suggest(name, names));
-        }
-    }
-    Ok(accepted)
-}
-
-/// A version that the live release can supply is not required of a trigger.
-fn require_inputs(jobs: &[Job], origin: &Origin) -> Result<(), Refusal> {
-    let recipes = || jobs.iter().map(|job| &job.work.recipe);
-    let declared = recipes().flat_map(|recipe| recipe.declared_inputs()).filter(|(_, input)| input.needs_value());
-    let is_kept = |name: &String| {
-        origin.keeps_versions
-            && recipes().any(|recipe| recipe.version_inputs.values().any(|names| names.contains(name)))
-    };
-    let mut required = declared.map(|(name, _)| name).chain(recipes().flat_map(|recipe| &recipe.required));
-    match required.find(|name| !origin.inputs.contains_key(*name) && !is_kept(name)) {
-        Some(name) if origin.trigger == Trigger::Manual => {
-            refuse(format!("the input `{name}` is required"), format!("add `--input {name}=VALUE`"))
-        }
-        Some(name) => refuse(format!("the input `{name}` is required"), "give it a value under the trigger's `inputs`"),
-        None => Ok(()),
-    }
 }
 
 /// Keeps only what the pipeline's own expressions read of an event, since a run is stored for good.

@@ -7,6 +7,7 @@ mod candidate;
 mod choice;
 mod explain;
 mod fire;
+mod inputs;
 mod promotion;
 mod propose;
 mod push;
@@ -15,6 +16,7 @@ mod schedule;
 mod standing;
 
 pub use fire::{Context, Request, fire};
+pub use inputs::{accept_inputs, shape};
 pub use promotion::{History, Leniency, Promoter};
 pub use push::{adopt, has_fired, promotions_owed, reconcile, record};
 pub use request::{Refusal, Requested, find_plan, retry};

@@ -108,17 +108,18 @@ impl<'a> Promoter<'a> {
             .collect();
         let is_chosen = |job: &PlanJob| job.target.as_ref().is_some_and(|target| group.contains_key(target));
         let follows = plan.after(is_chosen);
-        let mut assessment = Assessment::new(plan, self.context.git_ref, self.context.state, |job, standing| {
-            let Some(target) = &job.target else { return standing };
-            let is_passed = match &job.promotion {
-                _ if is_chosen(job) => return Standing::Owed,
-                None if follows[job.nodes[0]] => return Standing::Owed,
-                None => true,
-                Some(_) if earlier.iter().any(|group| group.contains_key(target)) => awaited.contains_key(target),
-                Some(_) => standing == Standing::Promoted && self.lets_pass(job, group, &origin.inputs),
-            };
-            if is_passed { Standing::Done } else { choose(false, standing) }
-        });
+        let mut assessment =
+            Assessment::new(plan, self.context.git_ref, self.context.state, &origin.stages, |job, standing| {
+                let Some(target) = &job.target else { return standing };
+                let is_passed = match &job.promotion {
+                    _ if is_chosen(job) => return Standing::Owed,
+                    None if follows[job.nodes[0]] => return Standing::Owed,
+                    None => true,
+                    Some(_) if earlier.iter().any(|group| group.contains_key(target)) => awaited.contains_key(target),
+                    Some(_) => standing == Standing::Promoted && self.lets_pass(job, group, &origin.inputs),
+                };
+                if is_passed { Standing::Done } else { choose(false, standing) }
+            });
         // What came before has moved on since. The candidate's own releases are the proof.
         assessment.proofs.fill_with(Default::default);
         requested.skipped.extend(skipped_jobs(&assessment, is_chosen));

@@ -22,6 +22,9 @@ pub(super) fn origin(revision: &Revision, plan: &Plan, git_ref: &RefName, trigge
         keeps_versions: trigger != Trigger::Manual,
         fingerprint: plan.fingerprint,
         gates: plan.gates,
+        stages: if trigger == Trigger::Push { plan.push_stages.clone() } else { Vec::new() },
+        keeps_stages: trigger == Trigger::Push,
+        created: Default::default(),
     }
 }
 
@@ -32,7 +35,11 @@ impl Assessment<'_> {
         if !self.repeats_closing_gates && self.owed().next().is_none() {
             return None;
         }
-        let has_target = |node: usize| plan.nodes[node].job.is_some_and(|job| plan.jobs[job].target.is_some());
+        let has_target = |node: usize| {
+            plan.nodes[node]
+                .job
+                .is_some_and(|job| plan.jobs[job].target.is_some() && self.standings[job] != Standing::Unchosen)
+        };
         let before_a_target = self.with_ancestors(has_target);
         let mut after_owed = Vec::new();
         for (index, node) in plan.nodes.iter().enumerate() {
@@ -51,6 +58,7 @@ impl Assessment<'_> {
             new_nodes[index] = proposal.nodes.len();
             let kind = match node.job.map(|job| (job, &plan.jobs[job], self.marks[job])) {
                 None => NodeKind::Join,
+                Some((job, ..)) if self.standings[job] == Standing::Unchosen => NodeKind::Join,
                 Some((job, planned, _)) if self.standings[job] == Standing::Done => {
                     NodeKind::Proved { target: planned.target.clone()?, proof: self.proofs[job].clone() }
                 }
@@ -71,7 +79,11 @@ impl Assessment<'_> {
                     NodeKind::Stage { job, index: planned.nodes.iter().position(|node| *node == index)? }
                 }
             };
-            proposal.nodes.push(Node { after: node.after.iter().map(|earlier| new_nodes[*earlier]).collect(), kind });
+            proposal.nodes.push(Node {
+                after: node.after.iter().map(|earlier| new_nodes[*earlier]).collect(),
+                kind,
+                ties: node.ties.clone(),
+            });
         }
         proposal.jobs.iter_mut().flat_map(|job| &mut job.work.nodes).for_each(|node| *node = new_nodes[*node]);
         (!proposal.jobs.is_empty()).then_some(proposal)

@@ -21,7 +21,7 @@ pub fn reconcile(state: &mut State, now: Time, git_ref: &RefName, tip: &Revision
     if !stale.is_empty() {
         commands = state.decide(now, Event::Withdraw(stale, format!("commit {} changed it", short(&tip.commit.id))));
     }
-    for plan in tip.healthy_plans().filter(|plan| plan.on_push) {
+    for plan in tip.healthy_plans().filter(|plan| plan.on_push && !plan.skips_commit) {
         if has_fired(state, git_ref, plan) {
             continue;
         }
@@ -62,7 +62,7 @@ fn stale_jobs(state: &State, git_ref: &RefName, tip: &Revision) -> Vec<JobId> {
         run.origin.trigger == Trigger::Push
             && run.origin.keeps_versions
             && run.origin.git_ref == *git_ref
-            && run.origin.commit.id != tip.commit.id
+            && (&run.origin.commit.id, run.origin.commit.tree) != (&tip.commit.id, tip.commit.tree)
     }) {
         let plan = match tip.plans.get(&run.origin.pipeline) {
             Some(Err(_)) => continue,
@@ -120,10 +120,13 @@ pub fn record(git_ref: &RefName, tip: &Revision) -> Event {
 /// Takes a tip as live: every target gets a release, from a push pipeline where it has one.
 pub fn adopt(state: &mut State, now: Time, git_ref: &RefName, tip: &Revision) {
     state.decide(now, record(git_ref, tip));
-    let mut plans: Vec<&Plan> = tip.healthy_plans().filter(|plan| plan.fingerprint.is_none()).collect();
+    let mut plans: Vec<&Plan> = tip
+        .healthy_plans()
+        .filter(|plan| plan.fingerprint.is_none() && plan.pipeline.written.open.is_empty())
+        .collect();
     plans.sort_by_key(|plan| !plan.on_push);
     for plan in plans {
-        let assessment = Assessment::new(plan, git_ref, state, |_, _| Standing::Owed);
+        let assessment = Assessment::new(plan, git_ref, state, &[], |_, _| Standing::Owed);
         if let Some(proposal) = assessment.propose(origin(tip, plan, git_ref, Trigger::Adopt)) {
             state.decide(now, Event::Adopt(proposal));
         }

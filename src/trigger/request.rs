@@ -88,10 +88,11 @@ pub fn retry(
     }
     let is_chosen = |job: &PlanJob| job.target.as_ref().is_none_or(|target| again.contains_key(target));
     let proof = |job: &PlanJob| proofs.get(job.target.as_ref()?);
-    let mut assessment = Assessment::new(plan, &run.origin.git_ref, state, |job, standing| match proof(job) {
-        Some(_) => Standing::Done,
-        None => choose(is_chosen(job), standing),
-    });
+    let mut assessment =
+        Assessment::new(plan, &run.origin.git_ref, state, &run.origin.stages, |job, standing| match proof(job) {
+            Some(_) => Standing::Done,
+            None => choose(is_chosen(job), standing),
+        });
     for (job, slot) in plan.jobs.iter().zip(&mut assessment.proofs) {
         *slot = proof(job).cloned().unwrap_or_else(|| std::mem::take(slot));
     }
@@ -133,7 +134,7 @@ pub(super) fn choose(chosen: bool, standing: Standing) -> Standing {
 pub(super) fn skipped_jobs(assessment: &Assessment, is_chosen: impl Fn(&PlanJob) -> bool) -> Vec<String> {
     let jobs = assessment.plan.jobs.iter().enumerate();
     let left = jobs.filter(|(index, job)| {
-        is_chosen(job) && !matches!(assessment.standings[*index], Standing::Owed | Standing::Gate)
+        is_chosen(job) && !matches!(assessment.standings[*index], Standing::Owed | Standing::Gate | Standing::Unchosen)
     });
     left.map(|(index, _)| format!("{} {}", assessment.label(index), assessment.explain(index))).collect()
 }

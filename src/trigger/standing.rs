@@ -29,6 +29,8 @@ pub enum Standing {
     Frozen(Wait),
     /// A stage without a target, which runs whenever the work around it does.
     Gate,
+    /// The run is of other stages only, and does not wait for it.
+    Unchosen,
 }
 
 pub struct Assessment<'a> {
@@ -47,7 +49,7 @@ pub struct Assessment<'a> {
 impl<'a> Assessment<'a> {
     /// Assesses a plan as a push to `git_ref` would.
     pub fn for_push(plan: &'a Plan, git_ref: &RefName, state: &'a State) -> Self {
-        Self::new(plan, git_ref, state, |_, standing| standing)
+        Self::new(plan, git_ref, state, &plan.push_stages, |_, standing| standing)
     }
 
     /// `adjust` may change how each job with a target stands by itself, before the graph is considered.
@@ -55,6 +57,7 @@ impl<'a> Assessment<'a> {
         plan: &'a Plan,
         git_ref: &RefName,
         state: &'a State,
+        stages: &[String],
         adjust: impl Fn(&PlanJob, Standing) -> Standing,
     ) -> Self {
         let key = MarkKey { pipeline: plan.id().to_owned(), git_ref: git_ref.clone(), target: None };
@@ -71,6 +74,7 @@ impl<'a> Assessment<'a> {
         let marks: Vec<Option<&Mark>> = plan.jobs.iter().map(mark_of).collect();
         let standings = plan.jobs.iter().zip(&marks).map(|(job, mark)| match (&job.content, &job.target) {
             (Err(problem), _) => Standing::Broken(problem.clone()),
+            (Ok(content), _) if !content.recipe.stages.iter().any(|stage| stage.is_among(stages)) => Standing::Unchosen,
             (Ok(_), None) => Standing::Gate,
             (Ok(content), Some(target)) => {
                 match adjust(
@@ -151,7 +155,7 @@ impl<'a> Assessment<'a> {
                     blocked = true;
                     None
                 }
-                (Standing::Owed | Standing::Done | Standing::Gate, _) => None,
+                (Standing::Owed | Standing::Done | Standing::Gate | Standing::Unchosen, _) => None,
                 (Standing::Blocked(obstacle), _) => Some(*obstacle),
                 _ => Some(job),
             });

@@ -135,6 +135,12 @@ pub struct Run {
     /// A value for one of the pipeline's inputs (repeatable)
     #[arg(short, long = "input", value_name = "NAME=VALUE", value_parser = name_and_value)]
     inputs: Vec<(String, String)>,
+    /// Take values from this input set; later ones win, and `--input` over all (repeatable)
+    #[arg(long = "input-set", value_name = "SET")]
+    input_sets: Vec<String>,
+    /// Only this stage, or group of stages (repeatable)
+    #[arg(long = "stage", value_name = "STAGE")]
+    stages: Vec<String>,
     /// Only this service (repeatable)
     #[arg(long = "service", value_name = "SERVICE")]
     services: Vec<String>,
@@ -156,11 +162,14 @@ pub fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
 
 impl Run {
     pub fn run(self) -> Outcome {
-        let Self { pipeline, inputs, services, environments, infrastructures, exceptions, waiting } = self;
+        let Self { pipeline, inputs, input_sets, stages, services, environments, infrastructures, exceptions, waiting } =
+            self;
         let inputs = inputs.into_iter().map(|(name, value)| (name, value.into())).collect();
         waiting.send(&Action::Run(RunRequest {
             pipeline,
             inputs,
+            input_sets,
+            stages,
             filter: TargetFilter { services, environments, infrastructures },
             override_freeze: exceptions.freeze.override_freeze,
             skip_soak: exceptions.skip_soak,

@@ -6,6 +6,7 @@ mod demo;
 mod diff;
 mod freeze;
 mod history;
+mod intervene;
 mod logs;
 mod plan;
 mod records;
@@ -15,6 +16,7 @@ mod secret;
 mod serve;
 mod show;
 mod status;
+mod templates;
 mod token;
 mod validate;
 mod why;
@@ -37,13 +39,17 @@ pub enum Command {
     Render(render::Render),
     /// Compare manifests with what their clusters have
     Diff(diff::Diff),
+    /// List the repository's and the built-in templates, or describe one
+    Templates(templates::Templates),
+    /// Print a JSON Schema of entity files, for editors
+    Schema,
     /// Show what is live where
     Status(status::Status),
     /// Explain why a service did or did not deploy
     Why(why::Why),
     /// List runs, newest first
     Runs(runs::Runs),
-    /// Show a run's targets, stages and steps
+    /// Show a run's graph of stages, its targets and its steps
     Show(show::Show),
     /// Print a run's logs
     Logs(logs::Logs),
@@ -59,6 +65,10 @@ pub enum Command {
     Approve(approve::Approve),
     /// Refuse a waiting run
     Reject(approve::Vote),
+    /// Say what comes of a failed step that waits for a person
+    Intervene(intervene::Intervene),
+    /// Give a waiting run the inputs that it asks for
+    Input(intervene::Input),
     /// Deploy what the source environment has proved
     Promote(act::Promote),
     /// Go back to an earlier release, and pause the target
@@ -118,6 +128,10 @@ impl Command {
             Self::Audit(command) => command.run(),
             Self::Token(command) => command.run(),
             Self::Secret(command) => command.run(),
+            Self::Templates(command) => command.run(),
+            Self::Intervene(command) => command.run(),
+            Self::Input(command) => command.run(),
+            Self::Schema => Ok(super::output::json(&crate::spec::schema())?),
             Self::Reject(command) => command.reject(),
             Self::Unfreeze(command) => command.unfreeze(),
             Self::Supervise => Ok(crate::runner::supervise()?),

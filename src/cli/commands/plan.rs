@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::Format;
 use crate::cli::output::{self, FAINT, STRONG, WARY, paint, say};
-use crate::cli::{Failure, Outcome, manifests, snippet};
+use crate::cli::{Failure, Outcome, manifests, markdown, snippet};
 use crate::diagnostic::Diagnostic;
 use crate::plan::{Revision, Values};
 use crate::render::Preview;
@@ -33,6 +33,9 @@ pub struct Plan {
     /// Plan a push of this tag
     #[arg(long, value_name = "NAME", conflicts_with = "branch")]
     tag: Option<String>,
+    /// Print Markdown, for a comment on a pull request
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -68,7 +71,13 @@ impl Plan {
         let after = Preview { revision: &to, objects, git_ref: &git_ref, inputs: &Values::new() };
         forecast.manifests = ManifestChanges::between(&Preview { revision: &from, objects: reader, ..after }, &after);
         forecast.to = forecast.to.filter(|_| self.to.is_some());
-        if self.format.json { output::json(&forecast) } else { show(&forecast) }?;
+        if self.format.json {
+            output::json(&forecast)
+        } else if self.markdown {
+            say!("{}", markdown::plan(&forecast))
+        } else {
+            show(&forecast)
+        }?;
         let renders = forecast.manifests.iter().all(|changes| !changes.is_broken);
         Failure::unless(renders && !forecast.diagnostics.iter().any(Diagnostic::is_error))
     }

@@ -5,12 +5,17 @@ use std::io;
 use super::Format;
 use crate::cli::Outcome;
 use crate::cli::client::Connection;
+use crate::cli::graph;
 use crate::cli::output::{self, FAINT, STRONG, paint, say};
+use crate::engine::Choice;
 use crate::engine::{RunId, StageStatus};
 use crate::expr::text_of;
+use crate::report::GraphNode;
 use crate::report::{JobView, Query, RunDetail};
 use crate::snapshot::short;
 use crate::text::printable;
+use crate::text::word;
+use indexmap::IndexMap;
 
 #[derive(clap::Args)]
 pub struct Show {
@@ -27,7 +32,7 @@ impl Show {
         self.connection.open()?.show(
             &Query::Run(self.run),
             self.format.json,
-            |RunDetail { run, jobs, plan, approvals, freeze_override }| {
+            |RunDetail { run, jobs, graph, plan, approvals, freeze_override }| {
                 say!(
                     "{} {}",
                     paint(&format!("run {} of {}", run.id, run.pipeline), STRONG),
@@ -44,7 +49,8 @@ impl Show {
                     say!("  input    {}", printable(&format!("{name}={}", text_of(value))))
                 })?;
                 freeze_override.iter().try_for_each(|reason| say!("  freezes  overridden: {}", printable(reason)))?;
-                jobs.iter().try_for_each(show_job)?;
+                show_graph(&graph)?;
+                jobs.iter().try_for_each(|job| show_job(run.id, job))?;
                 approvals.iter().try_for_each(|approval| say!().and_then(|()| super::approve::show(approval)))?;
                 if approvals.iter().any(|approval| approval.pending) {
                     say!("\nTo decide: belay approve {0} --plan {plan}, or belay reject {0}", run.id)
@@ -56,7 +62,28 @@ impl Show {
     }
 }
 
-fn show_job(job: &JobView) -> io::Result<()> {
+fn show_graph(graph: &[GraphNode]) -> io::Result<()> {
+    if graph.len() < 2 {
+        return Ok(());
+    }
+    let lines = graph::draw(&Vec::from_iter(graph.iter().map(|node| &node.after)));
+    let width = lines.iter().map(|(line, _)| line.chars().count()).max().unwrap_or(0);
+    say!()?;
+    for (line, node) in lines {
+        let Some(GraphNode { name, environment, statuses, .. }) = node.map(|node| &graph[node]) else {
+            say!("{}", format!("  {line}").trim_end())?;
+            continue;
+        };
+        let mut counts = IndexMap::new();
+        statuses.iter().for_each(|status| *counts.entry(output::status(status)).or_insert(0) += 1);
+        let counted = counts.into_iter().map(|(word, n)| if statuses.len() > 1 { format!("{n} {word}") } else { word });
+        let place = environment.as_ref().map(|id| format!(" in {id}")).unwrap_or_default();
+        say!("  {line:width$} {}{} {}", printable(name), paint(&place, FAINT), Vec::from_iter(counted).join(", "))?;
+    }
+    Ok(())
+}
+
+fn show_job(run: RunId, job: &JobView) -> io::Result<()> {
     let version = job.version.as_ref().map(|version| format!(" ({version})")).unwrap_or_default();
     let release = job.release.map(|release| format!("  release {release}{version}")).unwrap_or_default();
     say!("\n{} {}{}", paint(&job.label, STRONG), output::status(&job.status), paint(&release, FAINT))?;
@@ -80,7 +107,12 @@ fn show_job(job: &JobView) -> io::Result<()> {
                 .filter(|text| !text.is_empty())
                 .map(|text| format!("  {text}"))
                 .collect();
-            say!("    {} {}{}", printable(&step.name), output::status(&step.status), paint(&detail, FAINT))?;
+            let indent = "  ".repeat(step.depth + 2);
+            say!("{indent}{} {}{}", printable(&step.name), output::status(&step.status), paint(&detail, FAINT))?;
+            if let Some(handle) = step.handle.as_ref().filter(|_| step.choices != [Choice::MarkFailed]) {
+                let choices = Vec::from_iter(step.choices.iter().map(word)).join("|");
+                say!("{indent}  To decide: belay intervene {run} {choices} --step {handle}")?;
+            }
         }
     }
     Ok(())

@@ -50,11 +50,13 @@ impl Validate {
                 catalog.slots().iter().filter(|(_, slot)| is_chosen(&slot.at.file)).map(|(key, _)| key.kind).collect();
             let mut schedules = Vec::new();
             let mut diagnostics = match self.syntax_only {
-                true => catalog
-                    .diagnostics
-                    .into_iter()
-                    .filter(|found| !matches!(found.code, Code::Undefined | Code::Redefined))
-                    .collect(),
+                true => {
+                    let own = catalog
+                        .diagnostics
+                        .iter()
+                        .filter(|found| !matches!(found.code, Code::Undefined | Code::Redefined));
+                    own.cloned().chain(catalog.assumptions(&folder)).collect()
+                }
                 false => {
                     let mut revision =
                         Revision::new(Commit::without_history("", folder.tree.id()), catalog, None, &folder);
@@ -78,9 +80,10 @@ impl Validate {
                 &Location::start_of(&path_text(&self.paths[0])),
                 "no entities were found",
             );
-            diagnostics.push(nothing.hint(
-                "an entity is a YAML document whose one root key is service, environment, infrastructure or pipeline",
-            ));
+            diagnostics.push(
+                nothing
+                    .hint("an entity is a YAML document with one root key, such as service, environment or pipeline"),
+            );
         }
         diagnostics.sort();
 
@@ -89,11 +92,10 @@ impl Validate {
         } else {
             snippet::show(&diagnostics)?;
             super::status::show_schedules(&schedules)?;
-            let counts = Kind::ALL.map(|kind| (entities.iter().filter(|other| **other == kind).count(), kind));
+            let counts = Kind::all().map(|kind| (entities.iter().filter(|other| **other == kind).count(), kind));
             let counts: Vec<String> = counts
-                .iter()
                 .filter(|(number, _)| *number > 0)
-                .map(|(number, kind)| count(*number, kind.key()))
+                .map(|(number, kind)| count(number, &kind.to_string()))
                 .collect();
             say!(
                 "{}: {}",
@@ -109,7 +111,7 @@ impl Validate {
 fn root_of(paths: &[PathBuf]) -> (PathBuf, bool) {
     let holds_all = |folder: &&Path| folder.is_dir() && paths.iter().all(|path| path.starts_with(folder));
     let common = paths[0].ancestors().find(holds_all).unwrap_or(Path::new("/"));
-    let top = common.ancestors().find(|folder| folder.join(SETTINGS_FILE).exists() || folder.join(".git").exists());
+    let top = common.ancestors().find(|folder| is_top(folder));
     let is_one_folder = paths.len() == 1 && paths[0] == common;
     let here = std::env::current_dir().ok().filter(|here| {
         common.starts_with(here) && here.iter().count() > 2 && Some(here) != std::env::home_dir().as_ref()
@@ -119,4 +121,8 @@ fn root_of(paths: &[PathBuf]) -> (PathBuf, bool) {
         _ if is_one_folder => (common.into(), true),
         _ => here.map_or_else(|| (common.into(), false), |here| (here, true)),
     }
+}
+
+pub(super) fn is_top(folder: &Path) -> bool {
+    folder.join(SETTINGS_FILE).exists() || folder.join(".git").exists()
 }

@@ -56,7 +56,7 @@ pipeline:
   stages:
     - steps: [{id: same, run: a}, {id: same, run: b, shell: fish}, {name: empty}]
       timeout: 10
-      cache: {}
+      cache: {path: a}
   on: psuh
   inputs:
     n: {type: number, default: many}",
@@ -65,7 +65,7 @@ pipeline:
               did you mean `variables`?
             error[invalid-value] a.yaml:4:37: expected text, found a list
               write one value; put quotes around one that has `: ` in it or starts with { or [
-            error[unsupported] a.yaml:5:20: belay does not support this deployment type
+            error[unsupported] a.yaml:5:20: belay does not support `ecs` deployments
               write `custom`, and deploy with scripts
             error[duplicate] b.yaml:4:3: `variables` is already set on line 3
               keep one of the two, or merge them; if this file is not for belay, list it under `exclude` in belay.yaml
@@ -159,7 +159,7 @@ pipeline:
             error[expression] p.yaml:13:50: unknown name `serviceVariables.NOWHERE`
               the choices are: DB, LOOP
             error[expression] p.yaml:13:82: unknown name `rollback`
-              the choices are: artifacts, branch, codebase, env, environment, infra, infrastructure, inputs, pipeline, service, serviceVariables, sha, short_sha, sidecars, stage, stages, step, steps, trigger
+              the choices include: INFRA_KEY, INFRA_KEY_SHORT_ID, artifacts, branch, codebase, commit, env, environment, exportedVariables, infra, infrastructure, inputs, pipeline, service, serviceVariables, sha, short_sha, sidecars, stage, stages
         "#]],
     );
 }

@@ -7,7 +7,7 @@ use crate::spec::fields::Fields;
 use crate::spec::item::Item;
 
 #[derive(Clone, Copy)]
-enum Shape {
+pub(super) enum Shape {
     Flag,
     /// A whole number, perhaps with `%`.
     Count,
@@ -27,7 +27,7 @@ const SHARED: &[Input] = &[
     (&["namespace"], Shape::Text),
     (&["release", "release_name"], Shape::Text),
     (&["kubeconfig"], Shape::Text),
-    (&["manifests", "manifest", "chart"], Shape::List),
+    (&["manifests", "manifest", "chart", "filePaths", "manifestPaths"], Shape::List),
     (&["values"], Shape::List),
     (&["print_manifests"], Shape::Flag),
     (&["only_dry_run", "dry_run"], Shape::Flag),
@@ -36,7 +36,7 @@ const SHARED: &[Input] = &[
     (&["apply_timeout"], Shape::Period),
     (&["steady_state_timeout", "timeout"], Shape::Period),
 ];
-const PRUNING: &[Input] = &[(&["pruning", "enable_pruning", "release_pruning"], Shape::Flag)];
+const PRUNING: &[Input] = &[(&["pruning", "enable_pruning", "release_pruning", "pruningEnabled"], Shape::Flag)];
 const SIZE: &[Input] = &[
     (&["instances", "replicas", "weight"], Shape::Count),
     (
@@ -60,13 +60,13 @@ const FLAGS: &[&str] = &["flags", "deploy_flags", "command_flags", "args"];
 const HELM: &[Input] = &[
     (FLAGS, Shape::Arguments(&["upgrade", "install"])),
     (&["env_vars"], Shape::Document),
-    (&["test", "deploy_test"], Shape::Flag),
+    (&["test", "deploy_test", "runChartTests"], Shape::Flag),
 ];
 const RESOURCES: &[Input] = &[(&["resources", "resource", "managed_workloads", "workload"], Shape::List)];
 const WORKLOAD: &[Input] = &[(&["workload", "resource"], Shape::Text)];
 
 /// These choose between ways of working of which belay has only one.
-const WITHOUT_EFFECT: [&str; 17] = [
+const WITHOUT_EFFECT: [&str; 20] = [
     "log_level",
     "server_side_apply",
     "skip_resource_versioning",
@@ -84,7 +84,15 @@ const WITHOUT_EFFECT: [&str; 17] = [
     "ignore_failures",
     "steady_state_check",
     "select_rollout_resources",
+    "ignoreReleaseHistFailStatus",
+    "skipRendering",
+    "recordChangeCause",
 ];
+
+/// Lists what a step takes: its own inputs, then those that all have.
+pub(super) fn taken_by(operation: Operation) -> impl Iterator<Item = &'static Input> {
+    inputs_of(operation).iter().copied().flatten().chain(SHARED)
+}
 
 fn inputs_of(operation: Operation) -> &'static [&'static [Input]] {
     use Operation::*;
@@ -134,7 +142,7 @@ fn inputs_of(operation: Operation) -> &'static [&'static [Input]] {
 
 /// Gives each input to those of a strategy's steps that take it.
 pub(super) fn read(fields: &mut Fields, parts: &mut [BuiltIn]) {
-    let takes = |part: &BuiltIn| inputs_of(part.uses).iter().copied().flatten().chain(SHARED);
+    let takes = |part: &BuiltIn| taken_by(part.uses);
     let mut seen = Vec::new();
     for (spellings, shape) in Vec::from_iter(parts.iter().flat_map(takes)) {
         let free: Vec<&str> = spellings.iter().copied().filter(|spelling| !seen.contains(spelling)).collect();
@@ -182,6 +190,10 @@ fn value(item: Item, name: &str, shape: Shape) -> (Vec<Template>, Option<String>
     (templates, None)
 }
 
+pub fn upgrade_flags(list: Item) -> Vec<Template> {
+    list.each(|item| arguments(item, &["upgrade", "install"]))
+}
+
 /// Reads `--flag`, `{command: upgrade, flag: --flag}` or `{upgrade: --flag}`.
 fn arguments(item: Item, commands: &[&str]) -> Option<Template> {
     let (command, flag) = match item.peek("flag") {
@@ -193,8 +205,7 @@ fn arguments(item: Item, commands: &[&str]) -> Option<Template> {
         None => item.entries().pop().map(|(command, flag)| (command.text, flag))?,
     };
     if !commands.iter().any(|known| command.eq_ignore_ascii_case(known)) {
-        let message =
-            format!("this step passes flags only to `helm {}`, and ignores those for `{command}`", commands[0]);
+        let message = format!("flags go only to `helm {}`, so those for `{command}` are ignored", commands[0]);
         item.report(Diagnostic::warning(Code::Unsupported, item.at(), message).hint("remove this item"));
         return None;
     }

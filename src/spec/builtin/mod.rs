@@ -1,14 +1,18 @@
 //! Built-in steps: Kubernetes and Helm, under each of their names.
 
+mod describe;
 mod inputs;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use describe::{Description, Parameter, library};
+pub(super) use inputs::upgrade_flags;
+
 use super::fields::Fields;
 use super::item::{Item, same_key};
-use crate::diagnostic::nearest;
+use super::{Action, http, steps, waits};
 use crate::expr::Template;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -127,15 +131,27 @@ const NAMES: &[(&str, &[Operation])] = {
     ]
 };
 
+/// The steps of the library that are not about a cluster.
+const OTHERS: [(&str, &str); 3] = [
+    ("httpStep http", "Sends a request, and checks the answer"),
+    ("wait waitStep", "Waits for a time"),
+    ("policy", "Asks a policy set"),
+];
+
 /// The keys that may hold `uses` and `with`.
-pub(super) const KEYS: [&str; 4] = ["template", "action", "deploy", "uses"];
+pub(super) const KEYS: [&str; 11] =
+    ["template", "action", "deploy", "uses", "build", "test", "agent", "iacm", "sto", "chaos", "idp"];
+
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    NAMES.iter().map(|(names, _)| names).chain(OTHERS.iter().map(|(names, _)| names)).flat_map(|names| names.split(' '))
+}
 
 /// Reads the built-in step in a map that has one of [`KEYS`]. A strategy gives several.
-pub(super) fn read(fields: &mut Fields) -> Option<Vec<BuiltIn>> {
+pub(super) fn read(fields: &mut Fields) -> Option<Vec<Action>> {
     let beside = fields.get("with");
     let body = fields.any(&KEYS).or_else(|| fields.require("uses"))?;
     let (uses, with) = match body.is_map() {
-        true => body.fields("a template", |fields| {
+        true => body.fields("a use of a template", |fields| {
             let with = fields.get("with");
             if let (Some(_), Some(second)) = (with, beside) {
                 second.invalid::<()>("this step has `with` twice", "keep the one beside `uses`");
@@ -146,12 +162,14 @@ pub(super) fn read(fields: &mut Fields) -> Option<Vec<BuiltIn>> {
     };
     let written = uses.text()?;
     let name = super::unscoped(written.split('@').next().unwrap_or(written));
-    let known = || NAMES.iter().flat_map(|(names, operations)| names.split(' ').map(move |name| (name, *operations)));
-    let Some((_, operations)) = known().find(|(known, _)| same_key(known, name)) else {
-        return match nearest(name, known().map(|(name, _)| name)) {
-            Some(near) => uses.invalid(format!("unknown step `{name}`"), format!("did you mean `{near}`?")),
-            None => uses.unsupported(&format!("the step `{name}`"), "do this in a `run` step"),
-        };
+    let is_called = |names: &str| names.split(' ').any(|known| same_key(known, name));
+    let Some((_, operations)) = NAMES.iter().find(|(names, _)| is_called(names)) else {
+        let read =
+            [http::read, waits::wait, steps::read_policy][OTHERS.iter().position(|(names, _)| is_called(names))?];
+        return with
+            .or_else(|| uses.invalid("this step needs `with`", "`belay templates` says what it takes"))
+            .and_then(read)
+            .map(|one| vec![one]);
     };
     let mut parts: Vec<BuiltIn> = operations.iter().copied().map(BuiltIn::new).collect();
     if let Some(with) = with {
@@ -161,7 +179,7 @@ pub(super) fn read(fields: &mut Fields) -> Option<Vec<BuiltIn>> {
         });
     }
     parts.iter().for_each(|part| require_inputs(part, with.unwrap_or(uses)));
-    Some(parts)
+    Some(parts.into_iter().map(Action::BuiltIn).collect())
 }
 
 fn require_inputs(step: &BuiltIn, item: Item) {

@@ -35,6 +35,7 @@ pub use inspect::{Inspection, Listings, differences};
 use self::session::Session;
 use crate::engine::{Launch, Report, Role};
 use crate::progress::{Fallible, Fault};
+use crate::spec::FailureKind;
 use crate::spec::Operation;
 
 /// `journal` is a file that lasts as long as the attempt.
@@ -47,12 +48,17 @@ pub fn run(launch: &Launch, host: &Host, journal: &std::path::Path) -> Report {
         Some(question) => Ok(Report::Unconfirmed(question)),
         None => session.perform().map(|()| Report::Succeeded(std::mem::take(&mut session.outputs))),
     });
-    match result {
+    let kind = match &result {
+        Err(Fault::Unreachable(_)) => Some(FailureKind::Connectivity),
+        result => result.as_ref().err().and_then(|fault| FailureKind::of_status(fault.code()?.into())),
+    };
+    let report = match result {
         Ok(report) => report,
         Err(fault) if !journal.has_changed_things() => Report::Refused(fault.to_string()),
         Err(Fault::Stopped) => Report::Stopped,
         Err(fault) => Report::Failed(format!("failed: {fault}"), BTreeMap::new()),
-    }
+    };
+    report.because(kind)
 }
 
 impl Session<'_> {

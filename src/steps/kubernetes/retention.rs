@@ -111,8 +111,9 @@ impl Session<'_> {
         for (id, plan) in wants.revision.plans.iter().filter(|(id, _)| **id != own.pipeline.identity.id) {
             match plan.as_ref().map(|plan| plan.job_for(&self.target).map(|job| &job.content)) {
                 Ok(Some(Ok(content))) => recipes.push(&content.recipe),
-                Ok(None) => {}
-                Ok(Some(Err(_))) | Err(_) => drop(others.unknown.insert(id.clone())),
+                // Its targets may be chosen when it runs.
+                Ok(None) if plan.as_ref().is_ok_and(|plan| plan.pipeline.written.open.is_empty()) => {}
+                Ok(None | Some(Err(_))) | Err(_) => drop(others.unknown.insert(id.clone())),
             }
         }
         let is_own = |recipe: &Recipe| std::ptr::eq(recipe, own);

@@ -207,11 +207,7 @@ impl Session<'_> {
             })
         };
         helm.args(changes.iter().filter_map(|change| change.live.as_ref()).any(is_loose).then_some("--take-ownership"));
-        helm.args(if self.step.operation() == Operation::Restore {
-            Vec::new()
-        } else {
-            self.step.arguments("flags")?
-        });
+        helm.args(if self.step.operation() == Operation::Restore { Vec::new() } else { self.step.upgrade_flags()? });
         let objects = Vec::from_iter(changes.iter().map(|change| change.object.clone()));
         self.guarded(release, &objects, |session| session.make_revision(release, holds, false, &mut helm))
     }

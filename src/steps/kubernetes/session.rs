@@ -67,7 +67,11 @@ impl Session<'_> {
         let target = recipe.target().ok_or("it has no service")?;
         // One of belay's own steps sees the inputs of the stage that deployed.
         let own_stage = recipe.built_ins().next().map_or(&*recipe.stages[0], |(stage, _, _)| stage);
-        let stage = if matches!(launch.role, Role::Deploy | Role::Rollback) { &launch.stage } else { own_stage };
+        let stage = if matches!(launch.role, Role::Deploy | Role::Finally | Role::Rollback) {
+            &launch.stage
+        } else {
+            own_stage
+        };
         let previous = launch.previous.as_ref().map(|release| Datum::map(release.as_previous()));
         let reads_files = step.uses.renders() || step.paths().next().is_some() || step.uses == Operation::Delete;
         host.with_renderer(&launch.setting, Some((stage, &launch.step, previous)), reads_files, |step| {

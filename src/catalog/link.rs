@@ -1,0 +1,102 @@
+//! Gives pipelines the templates, chained pipelines, input sets and triggers that the repository has.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Catalog, Key, Problem, Sources, is_called};
+use crate::diagnostic::{Code, Diagnostic, suggest};
+use crate::expr::Value;
+use crate::spec::{Description, Entity, Kind, Library, Pipeline, Trigger, unscoped};
+use crate::text::version_order;
+
+impl Library for Catalog {
+    fn find(&self, kind: Kind, within: Option<&str>, name: &str) -> Option<Result<Entity, Problem>> {
+        let name = unscoped(name);
+        let is_it = |key: &Key, entity: &Result<Entity, Problem>| {
+            key.id == name || entity.as_ref().is_ok_and(|entity| entity.identity().name == name)
+        };
+        let found = match kind {
+            // Without a version, it is the highest.
+            Kind::Template => {
+                let versions =
+                    self.of_kind(kind).filter(|(key, _)| key.id == name || key.id.split('@').next() == Some(name));
+                versions.max_by_key(|(key, _)| (key.id == name, version_order(&key.id)))
+            }
+            Kind::InputSet => {
+                let sets = self.of_kind(kind).filter(|(key, slot)| is_it(key, &slot.entity));
+                sets.filter(|(key, _)| key.within.is_none() || key.within.as_deref() == within).last()
+            }
+            _ => self.find(kind, name),
+        };
+        found.map(|(_, slot)| slot.entity.clone())
+    }
+
+    fn ids(&self, kind: Kind) -> Vec<&str> {
+        self.of_kind(kind).map(|(key, _)| key.id.as_str()).collect()
+    }
+}
+
+impl Catalog {
+    fn triggers(&self) -> impl Iterator<Item = &Arc<Trigger>> {
+        self.of_kind(Kind::Trigger)
+            .filter_map(|(_, slot)| if let Ok(Entity::Trigger(found)) = &slot.entity { Some(found) } else { None })
+    }
+
+    fn triggers_of(&self, pipeline: &Pipeline) -> Vec<Arc<Trigger>> {
+        let own = self.triggers().filter(|trigger| is_called(&pipeline.facts.identity, &trigger.pipeline.text));
+        own.filter(|trigger| trigger.enabled).cloned().collect()
+    }
+
+    /// Reads a pipeline again, with these values for the inputs that shape it.
+    pub fn shape(
+        &self,
+        pipeline: &Pipeline,
+        given: &BTreeMap<String, Value>,
+    ) -> (Result<Arc<Pipeline>, Problem>, Vec<Diagnostic>) {
+        let (linked, mut found) = pipeline.written.link(Some(self), &self.triggers_of(pipeline), given);
+        let unread = || Diagnostic::error(Code::InvalidValue, &pipeline.at, "this pipeline cannot be read");
+        let problem = found.iter().find(|found| found.is_error()).cloned();
+        found.extend(linked.iter().flat_map(|linked| linked.written.of_triggers.clone()));
+        (problem.map_or_else(|| linked.map(Arc::new).ok_or_else(unread), Err).map_err(Arc::new), found)
+    }
+
+    /// Returns the paths that the pipelines have come to name.
+    pub(super) fn link_pipelines(&mut self, sources: &mut Sources) -> Vec<Vec<String>> {
+        let mut linked = Vec::new();
+        for (key, slot) in self.of_kind(Kind::Pipeline) {
+            let Ok(Entity::Pipeline(pipeline)) = &slot.entity else { continue };
+            if pipeline.written.refers_to_others || !self.triggers_of(pipeline).is_empty() {
+                linked.push((key.clone(), self.shape(pipeline, &BTreeMap::new())));
+            }
+        }
+        let mut found = Vec::new();
+        for name in self
+            .triggers()
+            .map(|trigger| &trigger.pipeline)
+            .filter(|name| self.find(Kind::Pipeline, &name.text).is_none())
+        {
+            let message = format!("the pipeline `{}` is not defined, so this trigger never fires", name.text);
+            found.push(
+                Diagnostic::warning(Code::Undefined, &name.at, message)
+                    .hint(suggest(&name.text, self.ids(Kind::Pipeline))),
+            );
+        }
+        let mut claims = Vec::new();
+        for (key, (pipeline, diagnostics)) in linked {
+            found.extend(diagnostics);
+            let entity = pipeline.map(Entity::Pipeline).map_err(|problem| sources.attach((*problem).clone()).into());
+            claims.extend(entity.as_ref().map(Entity::named_paths));
+            self.slots.entry(key).and_modify(|slot| slot.entity = entity);
+        }
+        self.link_diagnostics = found.into_iter().map(|diagnostic| sources.attach(diagnostic)).collect();
+        claims
+    }
+
+    pub fn templates(&self) -> Vec<Description> {
+        let own = self.of_kind(Kind::Template).filter_map(|(_, slot)| match &slot.entity {
+            Ok(Entity::Template(template)) => Some(template.describe(&slot.at.file)),
+            _ => None,
+        });
+        own.collect()
+    }
+}

@@ -1,0 +1,244 @@
+//! Watches the other repositories that git stores name, and grafts their files into the snapshots.
+//!
+//! A graft is a folder like any other, so it is fingerprinted, kept and rolled back with the rest.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use super::core::Core;
+use super::handle::Message;
+use crate::catalog::{Catalog, Repository};
+use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::expr::{Scope, Secrets};
+use crate::plan::Revision;
+use crate::secrets::Vault;
+use crate::snapshot::{Commit, Entry, File, NameFilter, ObjectId, RefName, Tree, short};
+use crate::source::{self, Credentials, Listing, Source, SourceConfig, SourceError, Waker, WatchedRefs, redact};
+use crate::spec::GitStore;
+use crate::store::StoreError;
+
+/// By [`Repository::key`].
+#[derive(Default)]
+pub(super) struct Others(BTreeMap<String, Other>);
+
+struct Other {
+    repository: Repository,
+    /// Its thread ends once this is gone.
+    watch: Option<(Arc<Credentials>, Waker)>,
+    files: Option<Arc<Tree>>,
+    problem: Option<Diagnostic>,
+}
+
+impl Others {
+    pub fn problems(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.0.values().flat_map(|other| &other.problem)
+    }
+
+    pub fn have_answered(&self) -> bool {
+        self.0.values().all(|other| other.files.is_some() || other.problem.is_some())
+    }
+
+    pub fn wake(&self) {
+        self.0.values().flat_map(|other| &other.watch).for_each(|(_, waker)| waker.wake());
+    }
+
+    /// What was copied in a transaction that failed is gone.
+    pub fn forget_files(&mut self) {
+        self.0.values_mut().for_each(|other| other.files = None);
+    }
+}
+
+impl Other {
+    fn report(&mut self, error: Option<SourceError>) {
+        let at = Location::start_of(&redact(&self.repository.url));
+        let problem = error.map(|error| Diagnostic::error(Code::Source, &at, error.message).hint(error.hint));
+        problem.iter().filter(|problem| self.problem.as_ref() != Some(problem)).for_each(super::observe::log);
+        self.problem = problem;
+    }
+}
+
+pub(super) fn grafts(tree: &Tree) -> Option<Entry> {
+    tree.get(Path::new(GitStore::PARENT)).cloned()
+}
+
+pub(super) fn with_grafts(commit: Commit, tree: Arc<Tree>, wanted: Option<Entry>) -> (Commit, Arc<Tree>) {
+    if grafts(&tree) == wanted {
+        return (commit, tree);
+    }
+    let mut entries = tree.entries().clone();
+    entries.remove(Path::new(GitStore::PARENT).as_os_str());
+    entries.extend(wanted.map(|entry| (GitStore::PARENT.into(), entry)));
+    let tree = Tree::new(entries);
+    (Commit { tree: tree.id(), ..commit }, tree)
+}
+
+impl Core {
+    /// Returns the revision with the other repositories as they were last seen, if it lacks any of that.
+    /// Until one has answered, what `old` had of it stays.
+    pub fn regraft(
+        &self,
+        name: &RefName,
+        tip: &Revision,
+        old: Option<&Revision>,
+    ) -> Result<Option<Revision>, StoreError> {
+        let (store, earlier) = (&self.world.store, old.map(|old| old.catalog.repositories()).unwrap_or_default());
+        let entries = tip.catalog.repositories().into_iter().map(|(folder, repository)| {
+            let seen = self.others.0.get(&repository.key()).and_then(|other| other.files.clone()).map(Entry::Folder);
+            let is_same = earlier.get(&folder).is_some_and(|earlier| earlier.key() == repository.key());
+            let kept = old.filter(|_| is_same).and_then(|old| old.catalog.tree.get(Path::new(&folder)).cloned());
+            let own = source::is_same_repository(&self.config.source.location, &repository.url)
+                .then(|| Entry::Link("..".into()));
+            let unread = Entry::File(File { id: ObjectId::sha256(b""), executable: false });
+            (folder.into(), own.or(seen).or(kept).unwrap_or(unread))
+        });
+        let wanted = grafts(&Tree::from_paths(Vec::from_iter(entries)));
+        let (commit, tree) = with_grafts(Commit::clone(&tip.commit), tip.catalog.tree.clone(), wanted);
+        if tree == tip.catalog.tree {
+            return Ok(None);
+        }
+        store.import(&tree, Some(&tip.catalog.tree), &EmptyFile)?;
+        Ok(Some(tip.next(commit, tree, Some(name), store)?))
+    }
+
+    /// Starts and ends watches, so that they are those that the tips ask for, with today's logins.
+    pub fn watch_others(&mut self) {
+        let mut before = std::mem::take(&mut self.others.0);
+        for tip in self.world.tips.values() {
+            for repository in tip.catalog.repositories().into_values() {
+                let key = repository.key();
+                if self.others.0.contains_key(&key)
+                    || source::is_same_repository(&self.config.source.location, &repository.url)
+                {
+                    continue;
+                }
+                let login = self.login(&repository, &tip.catalog);
+                let mut other =
+                    before.remove(&key).unwrap_or(Other { repository, watch: None, files: None, problem: None });
+                if !other.watch.as_ref().is_some_and(|(used, _)| login.as_ref().is_ok_and(|login| *login == **used)) {
+                    match login.and_then(|login| self.start_watch(&other.repository, login)) {
+                        Ok(watch) => other.watch = Some(watch),
+                        Err(why) => other.report(Some(SourceError::new(why, "check the connector's `token`"))),
+                    }
+                }
+                self.others.0.insert(key, other);
+            }
+        }
+    }
+
+    /// The daemon's own token goes only to the host that it was given for.
+    fn login(&self, repository: &Repository, catalog: &Catalog) -> Result<Credentials, String> {
+        let (own, login) = (&self.config.source.credentials, &repository.connector.login);
+        let (user, token) = (login.get("user"), login.get("token").or(login.get("password")));
+        if token.is_none() && source::has_same_host(&self.config.source.location, &repository.url) {
+            return Ok(own.clone());
+        }
+        let uses = user
+            .into_iter()
+            .chain(token)
+            .flat_map(|text| text.expressions())
+            .flat_map(|expression| &expression.secrets);
+        let ciphertexts =
+            uses.filter_map(|used| Some((used.id.clone()?, catalog.ciphertext(used.id.as_ref()?)?))).collect();
+        let mut scope = Scope::default();
+        scope.reveal(Arc::new(Login(self.handle.vault.clone(), ciphertexts)));
+        let [user, token] =
+            [user, token].map(|text| text.map(|text| scope.render(text).map_err(|error| error.explain())).transpose());
+        Ok(Credentials { user: user?, token: token?, token_file: None, ..own.clone() })
+    }
+
+    fn start_watch(
+        &self,
+        repository: &Repository,
+        credentials: Credentials,
+    ) -> Result<(Arc<Credentials>, Waker), String> {
+        let filter = |pattern: Option<&str>| {
+            NameFilter::try_from(Vec::from_iter(pattern.map(str::to_owned))).map_err(|error| error.to_string())
+        };
+        let everything = repository.commit.as_ref().map(|_| "**");
+        let refs =
+            WatchedRefs { branches: filter(everything.or(repository.branch.as_deref()))?, tags: filter(everything)? };
+        let (key, handle, login) = (repository.key(), self.handle.clone(), Arc::new(credentials.clone()));
+        let mirrors = handle.folder.mirrors().join(&ObjectId::sha256(key.as_bytes()).to_string()[..16]);
+        std::fs::create_dir_all(&mirrors).map_err(|error| error.to_string())?;
+        let mut config =
+            SourceConfig { location: repository.url.clone(), refs, credentials, ..SourceConfig::default() };
+        config.settled.is_repository = true;
+        let (alive, once): (Weak<_>, _) = (Arc::downgrade(&login), self.config.once);
+        let deliver =
+            move |listing| alive.strong_count() > 0 && handle.send(Message::OtherListed(key.clone(), listing)) && !once;
+        Ok((
+            login,
+            source::watch(Source::new(config, &mirrors), self.config.poll, deliver)
+                .map_err(|error| error.to_string())?,
+        ))
+    }
+
+    pub fn observe_other(&mut self, key: &str, listing: Result<Listing, SourceError>) -> Result<(), StoreError> {
+        let Some(other) = self.others.0.get(key) else { return Ok(()) };
+        let read = match listing.and_then(|listing| Ok((self.read_other(&other.repository, &listing)?, listing))) {
+            Ok(((commit, tree), listing)) => {
+                match self.world.store.import(&tree, other.files.as_deref(), &*listing.reader) {
+                    Err(StoreError::Files(error)) => {
+                        Err(SourceError::new(format!("cannot copy it: {error}"), "belay tries again"))
+                    }
+                    stored => Ok(stored.map(|()| (commit, tree))?),
+                }
+            }
+            Err(error) => Err(error),
+        };
+        let Some(other) = self.others.0.get_mut(key) else { return Ok(()) };
+        other.report(read.as_ref().err().cloned());
+        let Some((commit, tree)) = read.ok().filter(|(_, tree)| other.files.as_ref() != Some(tree)) else {
+            return Ok(());
+        };
+        other.files = Some(tree);
+        self.batch.news.push(format!(
+            "{} is at {} {}",
+            redact(&other.repository.url),
+            short(&commit.id),
+            commit.subject()
+        ));
+        for (name, tip) in self.world.tips.clone() {
+            self.regraft(&name, &tip, Some(&tip))?.map_or(Ok(()), |new| self.set_tip(&name, new))?;
+        }
+        Ok(())
+    }
+
+    fn read_other(&self, repository: &Repository, listing: &Listing) -> Result<(Commit, Arc<Tree>), SourceError> {
+        let branch = RefName::Branch(listing.first_branch.clone());
+        let id = match &repository.commit {
+            Some(pinned) => listing.refs.get(&RefName::Tag(pinned.clone())).unwrap_or(pinned),
+            None => listing
+                .refs
+                .get(&branch)
+                .ok_or_else(|| SourceError::new(format!("it has no {branch}"), "check the store's `branch`"))?,
+        };
+        if let Some(signers) = &self.config.allowed_signers {
+            source::verify(signers, listing.reader.signature(id), self.world.now)?;
+        }
+        listing.reader.commit(id)
+    }
+}
+
+/// All else in a graft has been stored before it is made.
+struct EmptyFile;
+
+impl crate::snapshot::Objects for EmptyFile {
+    fn read(&self, id: ObjectId) -> std::io::Result<Vec<u8>> {
+        (id == ObjectId::sha256(b"")).then(Vec::new).ok_or_else(|| std::io::ErrorKind::NotFound.into())
+    }
+}
+
+#[derive(Debug)]
+struct Login(Vault, BTreeMap<String, String>);
+
+impl Secrets for Login {
+    fn value(&self, id: &str) -> Result<String, String> {
+        self.0.get(id, self.1.get(id).map(String::as_str))
+    }
+
+    fn file(&self, _: &str) -> Result<String, String> {
+        Err("a git connector takes a secret's value, and no file".to_owned())
+    }
+}

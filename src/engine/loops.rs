@@ -1,0 +1,132 @@
+//! Repeats a step or a group.
+
+use super::execute::Turn;
+use super::record::{Awaits, Shape};
+use super::tree::Progress;
+use super::verdict::Failure;
+use super::{StepRun, StepStatus};
+use crate::expr::{Condition, Datum};
+use crate::spec::{Loop, Step, Strategy, WITHIN, iterations};
+
+impl Turn<'_> {
+    pub fn open_loop(
+        &mut self,
+        position: usize,
+        index: usize,
+        step: &Step,
+        strategy: &Strategy,
+    ) -> Result<(), Failure> {
+        let all = self.evaluate(position, Some(step), |scope| Ok(iterations::list(strategy, scope)))?;
+        let all = all.map_err(|problem| Failure::new(format!("{}: {}; {}", step.at, problem.message, problem.hint)))?;
+        let record = self.record_mut(position, index);
+        (record.status, record.iterations) = (StepStatus::Running, Some(all.into()));
+        Ok(())
+    }
+
+    pub fn move_loop(&mut self, position: usize, index: usize) -> Result<Progress, Failure> {
+        let Some(strategy) = self.job.step(position, index).strategy.as_deref() else { return Ok(Progress::None) };
+        let (pace, is_while) = (strategy.pace, strategy.condition().is_some());
+        if self.fails_fast(position, index, pace) {
+            return Ok(Progress::Moved);
+        }
+        let records = &self.job.stages[position].steps;
+        let (mut begun, mut busy, mut failed, mut last) = (0, 0, None, None);
+        for (_, record) in self.children(position, Some(index)) {
+            (begun, busy, last) = (begun + 1, busy + usize::from(!record.lets_go_on()), Some(record));
+            failed = failed.or(Some(record).filter(|record| record.status == StepStatus::Failed));
+        }
+        let count = records[index].iterations.as_ref().map_or(0, |all| all.count);
+        let is_over = begun >= count || records[index].stopping.is_some();
+        // An iteration that waits for a slot stands for all that would.
+        let is_queued = || records[index + 1..].iter().any(|record| record.status == StepStatus::Pending);
+        let is_full = busy >= if is_while { 1 } else { pace.max_parallel.unwrap_or(usize::MAX) };
+        if busy > 0 && (is_over || is_full || is_queued()) {
+            return Ok(Progress::None);
+        }
+        let failure = if is_while { last } else { failed }.filter(|record| record.status == StepStatus::Failed);
+        let (failure, last) = (failure.and_then(|record| record.failure.clone()), last.map(|record| record.status));
+        let next = StepRun::new(self.job.step(position, index), records[index].path.clone(), Some(index), Some(begun));
+        match if is_over { Ok(false) } else { self.goes_round(position, index, begun, last) } {
+            Ok(true) => self.push_iteration(position, next, begun),
+            Ok(false) => self.end_frame(position, index, failure),
+            Err(failure) => self.end_frame(position, index, Some(failure.into())),
+        }
+        Ok(Progress::Moved)
+    }
+
+    fn push_iteration(&mut self, position: usize, record: StepRun, iteration: usize) {
+        let index = self.job.stages[position].steps.len();
+        self.job.stages[position].steps.push(record);
+        let step = self
+            .job
+            .step(position, index)
+            .strategy
+            .as_ref()
+            .and_then(|strategy| strategy.label.clone())
+            .map(|label| (self.job.framed(position, index), label));
+        let label =
+            step.and_then(|(step, label)| self.evaluate(position, Some(&step), |scope| scope.render(&label)).ok());
+        self.record_mut(position, index).label = label;
+        let kind = self.job.step(position, index).strategy.as_ref().map(|strategy| &strategy.kind);
+        if let Some(Loop::While { delay: Some(delay), .. }) = kind.filter(|_| iteration > 0) {
+            let start = self.now.plus(delay.0);
+            self.record_mut(position, index).wait(Awaits::Start, Some(start));
+        }
+    }
+
+    /// A `while` that reads what its own steps publish runs once before there is anything to read. It goes
+    /// on after a failed iteration only if it asks about that.
+    fn goes_round(
+        &self,
+        position: usize,
+        index: usize,
+        iteration: usize,
+        last: Option<StepStatus>,
+    ) -> Result<bool, Failure> {
+        let Some(condition) =
+            self.job.step(position, index).strategy.as_ref().and_then(|strategy| strategy.condition())
+        else {
+            return Ok(true);
+        };
+        let has_failed = last == Some(StepStatus::Failed);
+        if has_failed && !asks_about_failure(condition) {
+            return Ok(false);
+        }
+        let mut step = self.job.framed(position, index);
+        self.job.stages[position].steps[index].iterations.iter().for_each(|all| all.enter(iteration, &mut step.frame));
+        step.frame.follows_failure = has_failed || last.is_none() && condition.may_follow_failure();
+        let holds = self.evaluate(position, Some(&step), |scope| {
+            last.inspect(|_| scope.set("status", Datum::text(if has_failed { "failure" } else { "success" })));
+            scope.holds(condition)
+        });
+        holds.or_else(|failure| if last.is_none() { Ok(true) } else { Err(failure) })
+    }
+
+    /// Gives the loop's own id what its latest iteration has published. An iteration keeps its own only if it has any.
+    pub fn gather_iteration(&mut self, position: usize, index: usize) {
+        let record = &self.job.stages[position].steps[index];
+        if record.iteration.is_none() || record.shape == Shape::Loop {
+            return;
+        }
+        let (step, stage) = (self.job.framed(position, index), self.job.definition(position).0.id.clone());
+        let (own, shared) = (step.key(true), step.key(false));
+        let outputs = self.outputs(self.job.stages[position].role).entry(stage).or_default();
+        let keys = outputs.range(own.clone()..).map(|(key, _)| key).take_while(|key| key.starts_with(&own));
+        let keys = Vec::from_iter(
+            keys.filter(|key| key[own.len()..].chars().next().is_none_or(|next| next == WITHIN)).cloned(),
+        );
+        for key in keys {
+            let published = outputs.remove(&key).unwrap_or_default();
+            outputs.extend((published.len() > 1).then(|| (key.clone(), published.clone())));
+            outputs.insert(format!("{shared}{}", &key[own.len()..]), published);
+        }
+    }
+}
+
+fn asks_about_failure(condition: &Condition) -> bool {
+    let is_status = |part: &String| part == "status" || part == "outcome";
+    condition.may_follow_failure()
+        || condition.template().references().any(|name| {
+            name.path.last().is_some_and(is_status) && !name.path.iter().any(|part| part.starts_with("output"))
+        })
+}

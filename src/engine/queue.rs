@@ -1,0 +1,146 @@
+//! Takes turns across runs, for `queue` steps and `concurrency`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::verdict::Failure;
+use super::{Command, Hold, JobId, Phase, Run, RunId, RunProgress, StageStatus, State, Trigger};
+use crate::spec::Queue;
+use crate::time::Time;
+
+/// A place in a queue, from when it is asked for until it is given back.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ticket {
+    pub key: String,
+    /// The job, stage and step that asked. `None` for the run itself.
+    asker: Option<(usize, usize, usize)>,
+    is_for_run: bool,
+    limit: usize,
+    /// Whether it has yet to cancel the older work in its queue.
+    cancels: bool,
+    is_granted: bool,
+    at: Time,
+}
+
+impl Ticket {
+    pub(super) fn new(key: String, queue: &Queue, asker: Option<(usize, usize, usize)>, at: Time) -> Self {
+        Self {
+            key,
+            asker,
+            is_for_run: queue.is_for_run,
+            limit: queue.limit,
+            cancels: queue.cancels,
+            is_granted: false,
+            at,
+        }
+    }
+
+    /// Tickets with the same holder count as one.
+    fn holder(&self, run: RunId) -> (RunId, Option<usize>) {
+        (run, self.asker.filter(|_| !self.is_for_run).map(|(job, ..)| job))
+    }
+
+    /// A stage keeps its turn through its rollback.
+    fn is_wanted(&self, run: &Run) -> bool {
+        let Some((job, stage, step)) = self.asker.map(|(job, stage, step)| (&run.jobs[job], stage, step)) else {
+            return true;
+        };
+        match job.stages[stage].status {
+            _ if !self.is_granted => job.stages[stage].steps[step]
+                .awaits
+                .as_ref()
+                .is_some_and(|awaits| matches!(awaits, super::Awaits::Turn(_))),
+            StageStatus::Failed if job.phase == Phase::Undoing => true,
+            status => self.is_for_run || status == StageStatus::Running,
+        }
+    }
+}
+
+impl RunProgress {
+    pub(super) fn has_turn(&self, job: usize, stage: usize, step: usize) -> bool {
+        self.tickets.iter().any(|ticket| ticket.asker == Some((job, stage, step)) && ticket.is_granted)
+    }
+
+    /// Returns the group in which the whole run waits, if it does.
+    pub(super) fn awaited_turn(&self) -> Option<&str> {
+        self.tickets
+            .iter()
+            .find(|ticket| ticket.asker.is_none() && !ticket.is_granted)
+            .map(|ticket| ticket.key.as_str())
+    }
+}
+
+impl Run {
+    /// A group that cannot be worked out is taken as it is written, which only makes more runs wait.
+    pub(super) fn join_queue(&mut self, now: Time) {
+        let Some(recipe) = self.jobs.first().map(|job| &job.work.recipe) else { return };
+        let Some(queue) = &recipe.pipeline.concurrency else { return };
+        let scope =
+            recipe.scope(&recipe.stages[0], Some(self.origin.facts(self.id, &self.origin.inputs)), &Default::default());
+        let key = scope.render(&queue.key).unwrap_or_else(|_| queue.key.source().to_owned());
+        self.progress.tickets.push(Ticket::new(key, queue, None, now));
+    }
+}
+
+impl State {
+    /// Grants turns in the order that they were asked for. Returns whether anything changed.
+    pub(super) fn grant_turns(&mut self, now: Time, commands: &mut Vec<Command>) -> bool {
+        let mut queues = BTreeMap::<String, Vec<(RunId, usize)>>::new();
+        for run in self.runs.values_mut().filter(|run| !run.progress.tickets.is_empty()) {
+            let wanted = Vec::from_iter(run.progress.tickets.iter().filter(|ticket| ticket.is_wanted(run)).cloned());
+            self.ledger.changes.runs.extend((wanted.len() < run.progress.tickets.len()).then_some(run.id));
+            wanted
+                .iter()
+                .enumerate()
+                .for_each(|(place, ticket)| queues.entry(ticket.key.clone()).or_default().push((run.id, place)));
+            run.progress.tickets = wanted;
+        }
+        let mut has_changed = false;
+        for mut queue in queues.into_values() {
+            let ticket = |state: &Self, (run, place): (RunId, usize)| state.runs[&run].progress.tickets[place].clone();
+            queue.sort_by_cached_key(|place| (!ticket(self, *place).is_granted, ticket(self, *place).at, *place));
+            let mut holders = Vec::new();
+            for &(run, place) in &queue {
+                let mut own = ticket(self, (run, place));
+                if std::mem::take(&mut own.cancels) {
+                    let older = Vec::from_iter(
+                        queue
+                            .iter()
+                            .filter(|(other, _)| *other < run)
+                            .map(|place| ticket(self, *place).holder(place.0)),
+                    );
+                    older.into_iter().for_each(|holder| self.cancel_for(now, run, holder, commands));
+                } else if own.is_granted
+                    || holders.len() >= own.limit
+                        && !holders.contains(&own.holder(run))
+                        && !holders.contains(&(run, None))
+                {
+                    holders.extend(Some(own.holder(run)).filter(|holder| own.is_granted && !holders.contains(holder)));
+                    continue;
+                } else {
+                    own.is_granted = true;
+                    holders.extend(Some(own.holder(run)).filter(|holder| !holders.contains(holder)));
+                }
+                has_changed = true;
+                self.with_run(run, |progress| progress.tickets[place] = own);
+            }
+        }
+        has_changed
+    }
+
+    /// What a push cancels of its own pipeline is owed again, and so is not lost. The run that takes that up
+    /// is of the same commit, and must not cancel in its turn.
+    fn cancel_for(&mut self, now: Time, newer: RunId, (run, job): (RunId, Option<usize>), commands: &mut Vec<Command>) {
+        let (new, old) = (self.runs[&newer].origin.clone(), self.runs[&run].origin.clone());
+        let is_push = new.trigger == Trigger::Push;
+        let hold = (!is_push || new.mark_key(None) != old.mark_key(None)).then_some(Hold::Superseded);
+        for index in (0..self.runs[&run].jobs.len())
+            .filter(|index| job.is_none_or(|job| job == *index) && !(is_push && new.commit == old.commit))
+        {
+            let failure =
+                Failure { hold: hold.clone(), ..Failure::cancelled(format!("cancelled, as run {newer} is newer")) };
+            self.with_job(now, JobId { run, index }, commands, |turn| turn.cancel(failure, false));
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! A stage as it runs, in one of its roles.
+
+use std::sync::{Arc, LazyLock};
+
+use serde::{Deserialize, Serialize};
+
+use super::StepRun;
+use crate::spec::{Operation, Stage, Step};
+use crate::time::Time;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StageRun {
+    pub role: Role,
+    /// Its place in the recipe that its role refers to.
+    pub index: usize,
+    pub status: StageStatus,
+    pub started: Option<Time>,
+    /// When the time of a group around it runs out.
+    pub limit: Option<Time>,
+    pub follows_failure: bool,
+    /// Every try at a step that has been reached, in order. Its place here names its attempt.
+    pub steps: Vec<StepRun>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// A stage of the job's own recipe.
+    Deploy,
+    /// One that a failure passed over, and whose `if` has it run all the same. It is no part of the release.
+    Finally,
+    /// The `rollback` steps of a stage of the release that is being undone.
+    Rollback,
+    /// A stage of the release that is being restored.
+    Replay,
+    /// belay's own step that applies again what a release applied.
+    Restore,
+    /// belay's own step after the verdict, which prunes.
+    Tidy,
+    /// belay's own step that deletes all of a target's objects.
+    Remove,
+}
+
+impl Role {
+    /// Returns the stage of a role that no recipe describes.
+    pub(super) fn implied_stage(self) -> Option<&'static Arc<Stage>> {
+        static STAGES: LazyLock<[Arc<Stage>; 3]> = LazyLock::new(|| {
+            [("restore", Operation::Restore), ("prune", Operation::Tidy), ("remove", Operation::Remove)]
+                .map(|(name, operation)| Stage::implied(name, operation).into())
+        });
+        [Self::Restore, Self::Tidy, Self::Remove].iter().position(|role| *role == self).map(|at| &STAGES[at])
+    }
+
+    /// Tells whether its stage's conditions and failure rules, and its pipeline's, apply.
+    pub fn runs_a_pipelines_steps(self) -> bool {
+        matches!(self, Self::Deploy | Self::Finally | Self::Replay)
+    }
+
+    pub fn steps_of(self, stage: &Stage) -> &[Step] {
+        if self == Self::Rollback { &stage.rollback } else { &stage.steps }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StageStatus {
+    Pending,
+    Running,
+    Succeeded,
+    Skipped,
+    Failed,
+    /// The job ended, or turned back, before it.
+    NotRun,
+}
+
+impl StageRun {
+    pub fn passed(&self) -> bool {
+        matches!(self.status, StageStatus::Succeeded | StageStatus::Skipped)
+    }
+
+    /// Lists a record, and then the groups and loops around it, from the inside out.
+    pub fn around(&self, index: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(index), |at| self.steps[*at].parent)
+    }
+
+    pub fn new(role: Role, index: usize) -> Self {
+        Self {
+            role,
+            index,
+            status: StageStatus::Pending,
+            started: None,
+            limit: None,
+            follows_failure: role == Role::Finally,
+            steps: Vec::new(),
+        }
+    }
+}

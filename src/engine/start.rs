@@ -1,0 +1,179 @@
+//! Starts a step whose turn has come.
+
+use std::collections::BTreeSet;
+
+use super::execute::{DEFAULT_STAGE_TIMEOUT, Turn};
+use super::queue::Ticket;
+use super::record::{Awaits, Shape};
+use super::tree::Progress;
+use super::verdict::Failure;
+use super::{Command, Launch, Role, StepStatus};
+use crate::expr::Condition;
+use crate::spec::{Action, FailureKind, Step};
+use crate::time::{Time, parse_duration};
+
+impl Turn<'_> {
+    pub fn start(&mut self, position: usize, index: usize) -> Result<Progress, Failure> {
+        let (role, record) = (self.job.stages[position].role, &self.job.stages[position].steps[index]);
+        let step = self.job.step(position, index);
+        let is_outside = step.action.is_check() && role != Role::Deploy;
+        if is_outside || record.follows_failure && !step.condition.as_ref().is_some_and(Condition::may_follow_failure) {
+            self.finish(position, index, StepStatus::Skipped);
+            return Ok(Progress::Moved);
+        }
+        // Most steps that have to wait are plain scripts, and there may be thousands.
+        let is_plain = record.shape == Shape::Step && matches!(step.action, Action::Run(_)) && step.condition.is_none();
+        if is_plain && !self.job.holds_lock() && !self.asks_for_inputs() {
+            return Ok(Progress::NeedsLock);
+        }
+        let step = self.job.framed(position, index);
+        self.try_start(position, index, &step).or_else(|failure| match failure.is_of_stage {
+            true => Err(failure),
+            false => self.conclude(position, index, failure.message.clone(), failure).map(|()| Progress::Moved),
+        })
+    }
+
+    fn try_start(&mut self, position: usize, index: usize, step: &Step) -> Result<Progress, Failure> {
+        let record = &self.job.stages[position].steps[index];
+        let (shape, is_repeat) = (record.shape, record.is_repeat);
+        let missing = if shape == Shape::Group && step.condition.is_none() {
+            BTreeSet::new()
+        } else {
+            self.missing_inputs(position, step)?
+        };
+        // Each iteration has the condition to itself.
+        if shape != Shape::Loop
+            && !is_repeat
+            && !self.waits_for_condition(step, &missing)
+            && !self.holds(position, Some(step), &step.condition)?
+        {
+            self.finish(position, index, StepStatus::Skipped);
+        } else if !missing.is_empty() {
+            let deadline = self.deadline(position, index, step);
+            self.record_mut(position, index).wait(Awaits::Inputs(missing), Some(deadline));
+        } else if let Some(strategy) = step.strategy.as_ref().filter(|_| shape == Shape::Loop) {
+            self.open_loop(position, index, step, strategy)?;
+        } else {
+            return self.start_action(position, index, step);
+        }
+        Ok(Progress::Moved)
+    }
+
+    fn start_action(&mut self, position: usize, index: usize, step: &Step) -> Result<Progress, Failure> {
+        let (now, limit) = (self.now, self.deadline(position, index, step));
+        let (awaits, deadline) = match &step.action {
+            Action::Group(_) => {
+                self.record_mut(position, index).status = StepStatus::Running;
+                return Ok(Progress::Moved);
+            }
+            Action::Run(_) | Action::Background(_) | Action::Poll(_) | Action::BuiltIn(_) | Action::Http(_) => {
+                return self.launch(position, index, step);
+            }
+            Action::Approval(_) | Action::Policy(_) => (Awaits::Approval, None),
+            Action::Barrier(name) => (Awaits::Barrier(name.clone()), Some(limit)),
+            Action::Wait(duration) => {
+                let text = self.evaluate(position, Some(step), |scope| scope.render(duration))?;
+                let length =
+                    parse_duration(&text).or_else(|why| if text == "0" { Ok(Default::default()) } else { Err(why) });
+                let end = now.plus(length.map_err(|why| Failure::new(format!("{}: {why}", step.at)))?);
+                self.job.stages[position].started.get_or_insert(now);
+                self.run.started.get_or_insert(now);
+                // Only a timeout that someone has written cuts a wait short.
+                let limit = Some(limit).filter(|limit| *limit != now.plus(DEFAULT_STAGE_TIMEOUT) && *limit < end);
+                self.record_mut(position, index).gives_up = limit;
+                (Awaits::Time, Some(limit.unwrap_or(end)))
+            }
+            Action::Queue(queue) => {
+                let key = self.evaluate(position, Some(step), |scope| scope.render(&queue.key))?;
+                self.run.tickets.push(Ticket::new(key.clone(), queue, Some((self.id.index, position, index)), now));
+                (Awaits::Turn(key), Some(limit))
+            }
+        };
+        self.mark_started(position, index);
+        self.record_mut(position, index).wait(awaits, deadline);
+        Ok(Progress::Moved)
+    }
+
+    fn launch(&mut self, position: usize, index: usize, step: &Step) -> Result<Progress, Failure> {
+        let (stage, role) = (self.job.definition(position).0.clone(), self.job.stages[position].role);
+        let changes_target =
+            role == Role::Deploy && stage.release && step.may_change_things() && !self.is_dry_run(position, step)?;
+        let of_stage = |failure| Failure { is_of_stage: true, ..failure };
+        let poll = if let Action::Poll(poll) = &step.action { Some(poll) } else { None };
+        let takes_slot = self.job.stages[position].steps[index].shape == Shape::Step;
+        // A target's built-in steps share its inventory, so they take turns.
+        let is_of_cluster = |(_, other, record): (usize, usize, &super::StepRun)| {
+            (record.is_attempt() || record.awaits == Some(Awaits::Confirmation))
+                && self.job.step(position, other).built_in().is_some()
+        };
+        if poll.is_none() && !self.job.holds_lock() {
+            return Ok(Progress::NeedsLock);
+        } else if step.built_in().is_some() && self.job.records().any(is_of_cluster)
+            || changes_target && !self.is_cleared().map_err(of_stage)?
+            || self.ledger.capacity == 0
+            || takes_slot && !self.ledger.has_slot(role != Role::Deploy)
+        {
+            return Ok(Progress::None);
+        }
+        if poll.is_none() {
+            self.job.stages[position].started.get_or_insert(self.now);
+        }
+        let mut deadline = self.deadline(position, index, step);
+        if self.job.stages[position].steps[index].gives_up.is_some_and(|end| end <= self.now) {
+            let failure =
+                Failure::of(FailureKind::Timeout, format!("the step `{}` was not approved in time", step.name));
+            return Err(Failure { hold: Some(super::Hold::Rejected), ..failure });
+        } else if self.stage_deadline(position) <= self.now {
+            let message = format!("the stage `{}` ran out of time before the step `{}`", stage.name, step.name);
+            return Err(of_stage(Failure::of(FailureKind::Timeout, message)));
+        } else if deadline <= self.now {
+            return Err(Failure::of(
+                FailureKind::Timeout,
+                format!("the group around the step `{}` ran out of time", step.name),
+            ));
+        } else if changes_target {
+            self.open_release(position).map_err(of_stage)?;
+        }
+        self.mark_started(position, index);
+        let now = self.now;
+        let record = self.record_mut(position, index);
+        if let Some(poll) = poll {
+            let first = poll.timeout.map_or(deadline, |timeout| deadline.min(now.plus(timeout.0)));
+            deadline = (*record.gives_up.get_or_insert(first)).min(now.plus(poll.script_timeout.0));
+        }
+        (record.status, record.deadline, record.has_acted) = (StepStatus::Running, Some(deadline), true);
+        self.ledger.running += usize::from(takes_slot);
+        self.commands
+            .push(Command::Start(Launch::of(self.id, self.job, (position, index), self.origin, self.ledger).into()));
+        Ok(Progress::Moved)
+    }
+
+    /// A group's time starts with that of the first step in it.
+    fn mark_started(&mut self, position: usize, index: usize) {
+        let stage = &mut self.job.stages[position];
+        Vec::from_iter(stage.around(index))
+            .into_iter()
+            .for_each(|at| _ = stage.steps[at].started.get_or_insert(self.now));
+    }
+
+    /// Returns when the stage, or a group around a record, runs out of time.
+    pub fn limit_around(&self, position: usize, index: usize) -> Time {
+        let stage = &self.job.stages[position];
+        let groups = stage.around(index).skip(1).filter(|at| stage.steps[*at].shape == Shape::Group);
+        let ends = groups.filter_map(|at| {
+            Some(stage.steps[at].started.unwrap_or(self.now).plus(self.job.step(position, at).timeout?.0))
+        });
+        ends.fold(self.stage_deadline(position), Time::min)
+    }
+
+    fn deadline(&self, position: usize, index: usize, step: &Step) -> Time {
+        let limit = self.limit_around(position, index);
+        step.timeout.map_or(limit, |timeout| limit.min(self.now.plus(timeout.0)))
+    }
+
+    /// A dry run makes no release, whether a constant or an input asks for it.
+    fn is_dry_run(&self, position: usize, step: &Step) -> Result<bool, Failure> {
+        let Some(flag) = step.built_in().and_then(|step| step.input("only_dry_run").first()) else { return Ok(false) };
+        self.evaluate(position, Some(step), |scope| scope.render(flag)).map(|text| text.eq_ignore_ascii_case("true"))
+    }
+}

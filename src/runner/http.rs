@@ -1,0 +1,69 @@
+//! Runs an HTTP step on the attempt's own thread. Only a request that reads is ever sent again.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Component, Path};
+use std::sync::Arc;
+
+use super::attempt::Attempt;
+use super::own_log::Log;
+use super::supervisor::{STARTED, keep_result};
+use crate::engine::{Launch, Report};
+use crate::expr::Datum;
+use crate::spec::Http;
+use crate::steps::http::{BODY, Maker};
+
+const LARGEST_FILE: u64 = 25 << 20;
+
+impl Attempt<'_> {
+    pub fn run_http(&self, launch: &Launch, http: &Http) -> io::Result<Report> {
+        if let Some(report) =
+            self.result().or((self.folder.join(STARTED).exists() && !http.only_reads()).then_some(Report::Lost))
+        {
+            return Ok(report);
+        }
+        let (Launch { setting, stage, step, .. }, secrets) = (launch, Arc::new(self.secrets(launch)?));
+        let previous = launch.previous.as_ref().map(|release| Datum::map(release.as_previous()));
+        let mut scope = setting.recipe.step_scope(stage, step, Some(setting.facts()), &setting.outputs, previous);
+        scope.reveal(secrets.clone());
+        let read = |path: &str| match secrets.files().remove(Path::new(path)) {
+            Some(secret) => Ok(secret.into_bytes()),
+            None => {
+                self.read_in_workspace(launch, Path::new(path)).map_err(|error| format!("cannot read {path}: {error}"))
+            }
+        };
+        let log = self.open_log(&secrets);
+        let mut report =
+            Maker { http, scope: &scope, log: &log, read: &read }.run(|| fs::write(self.folder.join(STARTED), ""));
+        self.protect_outputs(&mut report, &log)?;
+        log.conclude(&mut report);
+        let _ = keep_result(&self.folder, &serde_json::to_vec(&report)?);
+        Ok(report)
+    }
+
+    fn read_in_workspace(&self, launch: &Launch, path: &Path) -> io::Result<Vec<u8>> {
+        if !path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(io::Error::other("it is outside the workspace; give a path from the repository's root"));
+        }
+        let (workspace, mut bytes) =
+            (self.runner.workspaces.acquire(self.id.workspace, launch.setting.origin.commit.tree)?, Vec::new());
+        match File::open(workspace.join(path))?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 {
+            ..=LARGEST_FILE => Ok(bytes),
+            _ => Err(io::Error::other("it is larger than 25 MiB; send it from a script")),
+        }
+    }
+
+    /// An output that holds a secret becomes a masked one.
+    fn protect_outputs(&self, report: &mut Report, log: &Log) -> io::Result<()> {
+        match report {
+            Report::Because(_, inner) => self.protect_outputs(inner, log),
+            Report::Succeeded(outputs) | Report::Failed(_, outputs) => {
+                for (name, value) in outputs.iter_mut().filter(|(_, value)| log.masked(value) != **value) {
+                    *value = if name == BODY { log.masked(value) } else { self.runner.vault.seal_output(value)? };
+                }
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+}

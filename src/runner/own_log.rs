@@ -1,0 +1,75 @@
+//! The log of a step that runs inside the daemon.
+
+use std::cell::RefCell;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+
+use super::attempt::Attempt;
+use super::secrets::AttemptSecrets;
+use super::supervisor::STOP;
+use crate::engine::Report;
+use crate::progress::Observer;
+use crate::secrets::Masker;
+
+pub(super) struct Log {
+    file: Option<File>,
+    stop: Option<PathBuf>,
+    hidden: RefCell<Vec<String>>,
+    /// `None` when a secret has been added since it was made.
+    masker: RefCell<Option<Masker>>,
+}
+
+impl Log {
+    pub fn new(file: Option<File>, stop: Option<PathBuf>, hidden: Vec<String>) -> Self {
+        Self { file, stop, hidden: hidden.into(), masker: None.into() }
+    }
+
+    /// Says how the step has ended, and takes the secrets out of that.
+    pub fn conclude(&self, report: &mut Report) {
+        match report {
+            Report::Because(_, inner) => self.conclude(inner),
+            Report::Failed(message, _)
+            | Report::Refused(message)
+            | Report::Unconfirmed(message)
+            | Report::Unstarted(message) => {
+                self.say(message);
+                *message = self.masked(message);
+            }
+            Report::Succeeded(_) | Report::Stopped | Report::Lost => {}
+        }
+    }
+
+    pub fn masked(&self, text: &str) -> String {
+        self.masker.borrow_mut().get_or_insert_with(|| Masker::new(&self.hidden.borrow())).hide(text)
+    }
+}
+
+impl Observer for Log {
+    fn say(&self, line: &str) {
+        // A log that cannot be written is no reason to fail a deployment.
+        let _ = self.file.as_ref().map(|mut file| file.write_all(format!("{}\n", self.masked(line)).as_bytes()));
+    }
+
+    fn hide(&self, secret: &str) {
+        if !self.hidden.borrow().iter().any(|known| known == secret) {
+            self.hidden.borrow_mut().push(secret.to_owned());
+            self.masker.take();
+        }
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.stop.as_ref().is_some_and(|file| file.exists())
+    }
+}
+
+impl Attempt<'_> {
+    pub fn open_log(&self, secrets: &AttemptSecrets) -> Log {
+        let path = self.runner.folder.log(self.id);
+        let file = path
+            .parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| File::options().append(true).create(true).open(&path));
+        Log::new(file.ok(), Some(self.folder.join(STOP)), secrets.all())
+    }
+}

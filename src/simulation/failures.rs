@@ -1,0 +1,161 @@
+//! `on-failure` rules.
+
+use super::Simulation;
+use super::waves::{check, check_steps, fixture};
+use crate::engine::{AttemptId, Choice, Event, WorkspaceId};
+use crate::spec::Decision;
+
+#[test]
+fn retries_back_off_and_then_do_what_is_nested() {
+    check_steps(&[
+        ("{run: flaky, on-failure: {action: retry}}, z", "flaky, +10s, flaky, +10s, flaky, z => succeeded"),
+        (
+            "{run: bad, on-failure: {action: {retry: {attempts: 3, interval: [1s, 5s]}}}}, no",
+            "bad, +1s, bad, +5s, bad, +5s, bad => failed",
+        ),
+        (
+            "{run: bad, on_failure: {action: retry, retry: {count: 3, interval: 2s, backoff: exponential}}}",
+            "bad, +2s, bad, +4s, bad, +8s, bad => failed",
+        ),
+        (
+            "{run: bad, on-failure: {action: {retry: {attempts: 1, interval: 1s, failure-action: {retry: {attempts: 1, interval: 1m, failure-action: ignore}}}}}}, z",
+            "bad, +1s, bad, +1m, bad, z => succeeded",
+        ),
+        (
+            "{group: {steps: [a, flaky]}, on-failure: {action: {retry-step-group: {attempts: 2, interval: 1s}}}}, z",
+            "a, flaky, +1s, a, flaky, +1s, a, flaky, z => succeeded",
+        ),
+    ]);
+}
+
+#[test]
+fn the_nearest_rule_for_the_kind_of_error_wins() {
+    let rules =
+        "[{errors: timeout, action: ignore}, {errors: [connectivity], action: {retry: {attempts: 1, interval: 1s}}}]";
+    let nested = |step: &str, group: &str| {
+        format!(
+            "stages: [{{on-failure: {{action: ignore}}, steps: [{{group: {{steps: [{{run: bad, {step}}}, b]}}, {group}}}, c]}}]"
+        )
+    };
+    check(&[
+        (
+            format!("stages: [{{on-failure: {rules}, steps: [{{run: hang, timeout: 1m}}, unreachable]}}]"),
+            "hang, +1m, stop hang, unreachable, +1s, unreachable => failed",
+        ),
+        (format!("stages: [{{on-failure: {rules}, steps: [bad, no]}}]"), "bad => failed"),
+        (nested("", ""), "bad, b, c => succeeded"),
+        (nested("", "on-failure: {action: fail}"), "bad => failed"),
+        (nested("on-failure: {action: success}", "on-failure: {action: fail}"), "bad, b, c => succeeded"),
+        (nested("on-failure: {errors: timeout, action: success}", "on-failure: {action: fail}"), "bad => failed"),
+    ]);
+}
+
+#[test]
+fn actions_differ_in_what_they_stop_and_record() {
+    let status = |action| format!("{{id: s, run: bad, on-failure: {{action: {action}}}}}, <+steps.s.status>");
+    check_steps(&[
+        (&status("ignore"), "bad, IGNORE_FAILED => succeeded"),
+        (&status("mark-as-success"), "bad, SUCCEEDED => succeeded"),
+        (
+            "{parallel: {steps: [{run: bad, on-failure: {action: abort}}, hang]}}, {run: no, if: always()}",
+            "bad | hang, stop hang => failed",
+        ),
+    ]);
+    check(&[(
+        "stages: [{parallel: {stages: [{steps: [bad], on-failure: {action: {fail-all: true}}}, {steps: [hang]}]}}]",
+        "bad | hang, stop hang => failed",
+    )]);
+}
+
+#[test]
+fn a_pipeline_rollback_undoes_earlier_stages_last_first() {
+    let push = |action: &str| {
+        let stages = format!(
+            "on: push, stages: [{{service: a, environment: qa, steps: ['a((artifact.tag))']}}, {{service: b, environment: qa, steps: ['b((artifact.tag))']}}, \
+             {{service: a, environment: {{name: live, deploy-to: eu}}, steps: [\"((artifact.tag == '2' ? 'bad' : 'eu1'))\"], on-failure: {{action: {action}}}}}]"
+        );
+        let mut simulation = Simulation::deployed(&fixture("1", &stages));
+        let line = simulation.waves_after(|simulation| simulation.commit(&fixture("2", &stages)));
+        let live =
+            simulation.state.ledger.targets.values().map(|target| target.good.as_ref().unwrap().version().unwrap());
+        format!("{line} at {}", String::from_iter(live))
+    };
+    assert_eq!(push("pipeline-rollback"), "a2, b2, bad, eu1, b1, a1 => rolled-back at 111");
+    assert_eq!(push("stage-rollback"), "a2, b2, bad, eu1 => rolled-back at 122");
+    assert_eq!(push("fail"), "a2, b2, bad => failed at 122");
+}
+
+impl Simulation {
+    /// Says the same to every step that can take it.
+    pub(super) fn intervene(&mut self, choice: Choice) -> bool {
+        let steps = self.state.jobs().flat_map(|(id, job)| {
+            let open = job.records().filter(|(stage, step, _)| job.choices(*stage, *step).contains(&choice));
+            open.map(move |(stage, step, _)| AttemptId { workspace: WorkspaceId { job: id, stage }, step })
+        });
+        let events = Vec::from_iter(steps.map(|step| Event::Intervene(step, choice, "ops".to_owned())));
+        let is_any = !events.is_empty();
+        self.transact(events);
+        is_any
+    }
+}
+
+#[test]
+fn a_person_decides_or_the_time_to_do_so_runs_out() {
+    let asked = || {
+        let rule =
+            "{action: {manual-intervention: {timeout: 1h, timeout-action: ignore, available-actions: [retry, abort]}}}";
+        let mut simulation = Simulation::deployed(&fixture(
+            "1",
+            &format!("stages: [{{steps: [{{run: flaky, on-failure: {rule}}}, z]}}]"),
+        ));
+        assert_eq!(
+            simulation.waves_after(|simulation| simulation.run("p", &[], Default::default()).unwrap()),
+            "flaky => asks"
+        );
+        simulation
+    };
+    let choose = |simulation: &mut Simulation, choice| {
+        simulation.waves_after(|simulation| assert!(simulation.intervene(choice)))
+    };
+    let mut simulation = asked();
+    assert!(!simulation.intervene(Choice::Decide(Decision::Success)));
+    assert_eq!(choose(&mut simulation, Choice::Retry), "flaky => asks");
+    assert_eq!(choose(&mut simulation, Choice::Retry), "flaky, z => succeeded");
+    assert_eq!(choose(&mut asked(), Choice::Decide(Decision::Abort)), " => failed");
+    let mut simulation = asked();
+    simulation.now = simulation.state.next_deadline().unwrap();
+    assert_eq!(simulation.waves_after(|simulation| simulation.transact([Event::Tick])), "z => succeeded");
+}
+
+#[test]
+fn a_step_that_is_marked_as_failed_follows_the_rule_for_that() {
+    let mut simulation = Simulation::deployed(&fixture(
+        "1",
+        "stages: [{steps: [{run: hang, on-failure: {errors: user-mark-fail, action: ignore}}, z]}]",
+    ));
+    simulation.run("p", &[], Default::default()).unwrap();
+    assert_eq!(
+        simulation.waves_after(|simulation| assert!(simulation.intervene(Choice::MarkFailed))),
+        "stop hang, z => succeeded"
+    );
+}
+
+#[test]
+fn an_input_is_asked_for_when_its_step_is_reached() {
+    let asked = || {
+        let step = "{run: 'x ((inputs.level))', timeout: 1h, on-failure: {errors: input-timeout, action: proceed-with-default}}";
+        let keys =
+            format!("inputs: {{level: {{default: low, execution_input: true}}}}, stages: [{{steps: [a, {step}]}}]");
+        let mut simulation = Simulation::deployed(&fixture("1", &keys));
+        assert_eq!(
+            simulation.waves_after(|simulation| simulation.run("p", &[], Default::default()).unwrap()),
+            "a => asks"
+        );
+        simulation
+    };
+    let answer = Event::Answer(1, [("level".to_owned(), "high".into())].into(), Vec::new());
+    assert_eq!(asked().waves_after(|simulation| simulation.transact([answer])), "x high => succeeded");
+    let mut simulation = asked();
+    simulation.now = simulation.state.next_deadline().unwrap();
+    assert_eq!(simulation.waves_after(|simulation| simulation.transact([Event::Tick])), "x low => succeeded");
+}

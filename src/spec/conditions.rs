@@ -1,0 +1,71 @@
+//! Harness's `{key, operator, value}` conditions, as expressions.
+
+use super::item::Item;
+use crate::expr::{Value, quote, term};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Operator {
+    Equals,
+    In,
+    StartsWith,
+    EndsWith,
+    Contains,
+    Regex,
+}
+
+pub(super) struct Test<'a> {
+    pub key: Item<'a>,
+    pub operator: Operator,
+    pub is_negated: bool,
+    pub value: &'a str,
+}
+
+const OPERATORS: [(&str, (Operator, bool)); 11] = [
+    ("Equals", (Operator::Equals, false)),
+    ("NotEquals", (Operator::Equals, true)),
+    ("In", (Operator::In, false)),
+    ("NotIn", (Operator::In, true)),
+    ("StartsWith", (Operator::StartsWith, false)),
+    ("EndsWith", (Operator::EndsWith, false)),
+    ("Contains", (Operator::Contains, false)),
+    ("DoesNotContain", (Operator::Contains, true)),
+    ("Regex", (Operator::Regex, false)),
+    ("not equals", (Operator::Equals, true)),
+    ("not in", (Operator::In, true)),
+];
+
+impl<'a> Test<'a> {
+    pub fn read(item: Item<'a>) -> Option<Self> {
+        item.fields("a condition", |fields| {
+            let (key, value) = (fields.require("key"), fields.get("value"));
+            let (operator, is_negated) = fields.require("operator")?.choice("operator", &OPERATORS)?;
+            if operator == Operator::Regex {
+                super::inputs::pattern(value?)?;
+            }
+            Some(Self { key: key?, operator, is_negated, value: value.map_or(Some(""), Item::text)? })
+        })
+    }
+
+    pub fn values(&self) -> Vec<&'a str> {
+        if self.operator == Operator::In { self.value.split(',').map(str::trim).collect() } else { vec![self.value] }
+    }
+
+    /// `subject` is an expression that gives text.
+    pub fn about(&self, subject: &str) -> String {
+        let value = term(&self.value.into());
+        let test = match self.operator {
+            Operator::Equals | Operator::In => format!("{subject} in {}", term(&Value::from(self.values()))),
+            Operator::StartsWith => format!("{subject}.startsWith({value})"),
+            Operator::EndsWith => format!("{subject}.endsWith({value})"),
+            Operator::Contains => format!("{subject}.contains({value})"),
+            Operator::Regex => format!("{subject}.matches({})", quote(self.value)),
+        };
+        format!("{}({test})", if self.is_negated { "!" } else { "" })
+    }
+}
+
+/// `subject` gives the expression for a key.
+pub(super) fn read(item: Item, subject: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let test = Test::read(item)?;
+    Some(test.about(&subject(test.key.text()?)?))
+}

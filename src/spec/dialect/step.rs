@@ -1,0 +1,191 @@
+//! Steps.
+
+use super::{common, members, refuse, variables};
+use crate::spec::Problems;
+use crate::spec::item::same_key;
+use crate::yaml::Node;
+
+/// Each v0 type, and the library's name for it.
+const LIBRARY: [(&str, &str); 23] = [
+    ("K8sRollingDeploy", "k8sRollingDeployStep"),
+    ("K8sRollingRollback", "k8sRollingRollbackStep"),
+    ("K8sCanaryDeploy", "k8sCanaryDeployStep"),
+    ("K8sCanaryDelete", "k8sCanaryDeleteStep"),
+    ("K8sBlueGreenDeploy", "k8sBlueGreenDeployStep"),
+    ("K8sBGSwapServices", "k8sBlueGreenSwapServicesSelectorsStep"),
+    ("K8sBlueGreenStageScaleDown", "k8sBlueGreenStageScaleDownStep"),
+    ("K8sApply", "k8sApplyStep"),
+    ("K8sDelete", "k8sDeleteStep"),
+    ("K8sScale", "k8sScaleStep"),
+    ("K8sPatch", "k8sPatchStep"),
+    ("K8sDiff", "k8sDiffStep"),
+    ("K8sDryRun", "k8sDryRunStep"),
+    ("K8sRollout", "k8sRolloutStep"),
+    ("K8sTrafficRouting", "k8sTrafficRoutingStep"),
+    ("HelmDeploy", "helmDeployBasicStep"),
+    ("HelmRollback", "helmRollbackStep"),
+    ("HelmCanaryDeploy", "helmDeployCanaryStep"),
+    ("HelmCanaryDelete", "helmCanaryDeleteStep"),
+    ("HelmBlueGreenDeploy", "helmDeployBluegreenStep"),
+    ("HelmBlueGreenSwapStep", "helmBluegreenSwapStep"),
+    ("HelmDelete", "helmDeleteStep"),
+    ("Http", "httpStep"),
+];
+
+pub fn step(node: &mut Node, problems: &Problems) {
+    node.lift("step");
+    node.lift("stepGroup");
+    if let Some(steps) = node.take("steps") {
+        node.set("group", steps.under("steps"));
+    }
+    members(node, "steps").iter_mut().for_each(|inner| step(inner, problems));
+    common(node, step);
+    if node.has(&["group", "parallel"]) {
+        group(node, problems);
+    }
+    let Some(kind) = node.take("type") else {
+        return ["run", "background"].into_iter().for_each(|key| node.items_of(key).iter_mut().for_each(variables));
+    };
+    let mut spec = node.take("spec").unwrap_or_else(|| Node::map([], &kind.at));
+    let delegate = spec.take("delegateSelectors");
+    node.set("delegate", delegate);
+    let name = kind.text().unwrap_or_default();
+    let (key, body) = match name.to_lowercase().as_str() {
+        "shellscript" | "run" | "script" => ("run", script(spec, problems)),
+        "background" => ("background", script(spec, problems)),
+        "harnessapproval" => ("approval", spec.under("with")),
+        "customapproval" => ("approval", custom_approval(spec, problems)),
+        "wait" => ("wait", spec),
+        "queue" => ("queue", spec),
+        "barrier" => ("barrier", spec.take("barrierRef").unwrap_or(spec)),
+        "policy" => {
+            spec.lift("policySpec");
+            ("policy", spec)
+        }
+        _ if let Some((_, uses)) = LIBRARY.iter().find(|(known, _)| same_key(known, name)) => {
+            let with = inputs(uses, spec, problems);
+            ("template", Node::map([("uses", Some(kind.saying(*uses))), ("with", Some(with))], &kind.at))
+        }
+        _ => {
+            refuse(&kind, &format!("`{name}` steps"), "do this in a `run` step", problems);
+            ("run", kind.saying("true"))
+        }
+    };
+    node.set(key, body);
+}
+
+/// A group's inputs have fixed values, and so are its variables.
+fn group(node: &mut Node, problems: &Problems) {
+    node.discard(&["sharedPaths", "platform"]);
+    for key in ["stepGroupInfra", "runtime"] {
+        node.take(key)
+            .inspect(|place| refuse(place, "steps in containers", "remove this, to run them as scripts", problems));
+    }
+    for mut values in ["inputs", "variables"].map(|key| node.take(key)).into_iter().flatten() {
+        for pair in values.pairs_mut() {
+            let value = pair.value.take("value").or_else(|| pair.value.take("default"));
+            node.entry("env")
+                .set(&pair.key, value.unwrap_or_else(|| pair.value.saying(pair.value.text().unwrap_or_default())));
+        }
+    }
+}
+
+fn script(mut spec: Node, problems: &Problems) -> Node {
+    if let Some(remote) = spec.take("onDelegate").filter(|flag| flag.is("false")) {
+        refuse(&remote, "running a script on another host", "call `ssh` from the script", problems);
+    }
+    if let Some(image) = spec.take("image") {
+        spec.discard(&[
+            "connectorRef",
+            "imagePullPolicy",
+            "privileged",
+            "runAsUser",
+            "resources",
+            "entrypoint",
+            "portBindings",
+        ]);
+        spec.set("container", image);
+    }
+    spec.discard(&["executionTarget", "includeInfraSelectors"]);
+    ["command", "run"].into_iter().for_each(|key| spec.rename(key, "script"));
+    ["environmentVariables", "envVariables", "envs"].into_iter().for_each(|key| spec.rename(key, "env"));
+    variables(&mut spec);
+    if let Some(mut source) = spec.take("source").and_then(|mut source| source.take("spec")) {
+        // A file of Harness's own store is taken to have the same path in the repository.
+        let file = source
+            .take("file")
+            .map(|file| file.saying(format!(". './{}'", super::service::local(&file).replace('\'', ""))));
+        spec.set("script", source.take("script").or(file));
+    }
+    spec.rename("outputVariables", "output");
+    for output in spec.items_of("output") {
+        let is_secret = output.take("type").is_some_and(|kind| kind.is("secret"));
+        if let Some(variable) = output.take("value") {
+            output.rename("name", "alias");
+            output.set("name", variable);
+        }
+        output.set("mask", is_secret.then(|| output.saying("true")));
+    }
+    spec
+}
+
+fn custom_approval(mut spec: Node, problems: &Problems) -> Node {
+    let keys = ["scriptTimeout", "retryInterval", "approvalCriteria", "rejectionCriteria"];
+    let mut with = Node::map(keys.map(|key| (key, spec.take(key))), &spec.at);
+    let uses = spec.saying("custom");
+    with.set("run", script(spec, problems));
+    let mut approval = with.under("with");
+    approval.set("uses", uses);
+    approval
+}
+
+fn inputs(uses: &str, mut spec: Node, problems: &Problems) -> Node {
+    if let Some(mut size) = spec.take("instanceSelection") {
+        spec.set("unit", size.take("type"));
+        size.lift("spec");
+        spec.set("instances", size.take("count").or_else(|| size.take("percentage")));
+    }
+    for key in ["deleteResources", "resources"] {
+        let Some(mut chosen) = spec.get(key).is_some_and(Node::is_map).then(|| spec.take(key)).flatten() else {
+            continue;
+        };
+        let is_release = chosen.take("type").is_some_and(|kind| kind.is("ReleaseName"));
+        chosen.lift("spec");
+        chosen.rename("resourceNames", "resources");
+        chosen.rename("deleteNamespace", "delete_namespaces");
+        chosen.set("select_delete_resources", (is_release && key != "resources").then(|| chosen.saying("release")));
+        spec.absorb(chosen);
+    }
+    // These start at the folder of the service's manifests.
+    for key in ["filePaths", "manifestPaths"] {
+        for path in spec.items_of(key) {
+            *path = path.saying(format!("${{{{ service.manifestFolder }}}}/{}", super::service::local(path)));
+        }
+    }
+    for (key, what) in [("overrides", "a step's own overrides"), ("manifestSource", "a step's own store")] {
+        spec.take(key).inspect(|value| refuse(value, what, "name the files under `manifests` and `values`", problems));
+    }
+    spec.rename("mergeStrategy", "strategy");
+    let content = spec.take_at(&["source", "spec", "content"]);
+    spec.set("content", content);
+    spec.rename("environmentVariables", "env_vars");
+    if uses == "k8sTrafficRoutingStep" {
+        let kind = spec.take("type").map(|kind| kind.saying(if kind.is("inherit") { "update" } else { "new" }));
+        spec.set("config_type", kind);
+    }
+    let routing = spec.take("trafficRouting").map(|routing| routes(routing, problems));
+    spec.absorb(routing);
+    spec
+}
+
+fn routes(mut routing: Node, problems: &Problems) -> Node {
+    routing.lift("spec");
+    routing.rename("name", "resource_name");
+    for route in routing.items_of("routes") {
+        route.lift("route");
+        route.items_of("destinations").iter_mut().for_each(|destination| destination.lift("destination"));
+        let hint = "write them under `matches`, in the provider's own form";
+        route.take("rules").inspect(|rules| refuse(rules, "a route's `rules`", hint, problems));
+    }
+    routing
+}

@@ -1,0 +1,61 @@
+//! The kinds of entity, and the root keys that name them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Service,
+    Environment,
+    Infrastructure,
+    Pipeline,
+    Freeze,
+    Secret,
+    Template,
+    InputSet,
+    Trigger,
+    Connector,
+    EnvironmentGroup,
+    Overrides,
+    Variable,
+}
+
+/// The first of each is the one that the manual uses.
+const ROOT_KEYS: [(Kind, &[&str]); 13] = [
+    (Kind::Service, &["service"]),
+    (Kind::Environment, &["environment"]),
+    (Kind::Infrastructure, &["infrastructure", "infrastructureDefinition"]),
+    (Kind::Pipeline, &["pipeline"]),
+    (Kind::Freeze, &["freeze"]),
+    (Kind::Secret, &["secret"]),
+    (Kind::Template, &["template"]),
+    (Kind::InputSet, &["input_set", "input-set", "inputSet", "overlayInputSet", "inputs"]),
+    (Kind::Trigger, &["trigger"]),
+    (Kind::Connector, &["connector"]),
+    (Kind::EnvironmentGroup, &["environment_group", "environment-group", "environmentGroup"]),
+    (Kind::Overrides, &["overrides", "serviceOverrides", "service_overrides"]),
+    (Kind::Variable, &["variable"]),
+];
+
+impl Kind {
+    pub fn all() -> impl Iterator<Item = Self> {
+        ROOT_KEYS.into_iter().map(|(kind, _)| kind)
+    }
+
+    pub fn of_root(key: &str) -> Option<Self> {
+        ROOT_KEYS.into_iter().find(|(_, keys)| keys.contains(&key)).map(|(kind, _)| kind)
+    }
+
+    /// The root key of a document of this kind.
+    pub fn key(self) -> &'static str {
+        ROOT_KEYS[self as usize].1[0]
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.key().replace('_', " "))
+    }
+}

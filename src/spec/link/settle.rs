@@ -1,0 +1,249 @@
+//! Works out the expressions that shape a pipeline: its targets, its stages' loops and its timeouts.
+
+use std::collections::BTreeMap;
+
+use super::substitute::{Found, stage_name, substitute};
+use super::{Linker, chain, each_stage, holes, inherit, members};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::expr::{Datum, Scope, Trace, Value, text_of};
+use crate::spec::item::Item;
+use crate::spec::{Kind, Problems, inputs, selection, unscoped};
+use crate::yaml::Node;
+
+/// What a group says of each stage in it.
+const INHERITED: [&str; 11] = [
+    "if",
+    "on-failure",
+    "env",
+    "variables",
+    "inputs",
+    "release",
+    "promote",
+    "concurrency",
+    "runtime",
+    "delegate",
+    "clone",
+];
+
+impl Linker<'_> {
+    pub(super) fn settle_pipeline(&mut self, node: &mut Node) {
+        refer_across(node);
+        let keys = ["inputs", "env", "variables"];
+        let mut outer = Node::map(keys.map(|key| (key, node.get(key).cloned())), &node.at);
+        outer.set("id", node.saying(&self.found.id));
+        outer.set("name", node.saying(node.text_at(&["name"]).unwrap_or(&self.found.id)));
+        self.settle_keys(node, &outer);
+        node.items_of("stages").iter_mut().for_each(|stage| self.settle_stage(stage, &outer));
+    }
+
+    fn settle_stage(&mut self, stage: &mut Node, pipeline: &Node) {
+        if stage.get("strategy").is_some_and(|strategy| !strategy.is_empty()) {
+            self.unroll(stage, pipeline);
+        }
+        self.settle_keys(stage, pipeline);
+        if stage.has(&["group", "parallel"]) {
+            let shared = Node::map(INHERITED.map(|key| (key, stage.take(key))), &stage.at);
+            for inner in members(stage, "stages") {
+                self.afford(&shared, inner).then(|| inherit(inner, &shared));
+                self.settle_stage(inner, pipeline);
+            }
+        }
+    }
+
+    fn settle_keys(&mut self, node: &mut Node, pipeline: &Node) {
+        let own =
+            Node::map(["id", "name", "inputs", "env", "variables"].map(|key| (key, node.get(key).cloned())), &node.at);
+        let mut filled = Vec::new();
+        for (key, kind) in [("service", Kind::Service), ("environment", Kind::Environment)] {
+            if let Some(choice) = node.get_mut(key)
+                && !self.settle_choice(choice, kind, [pipeline, &own], &mut filled)
+            {
+                *choice = choice.saying("true").under(selection::OPEN);
+            }
+        }
+        filled.into_iter().for_each(|(name, value)| node.entry("inputs").set(&name, holes::filled(value)));
+        self.settle_timeouts(node, [pipeline, &own]);
+    }
+
+    fn settle_timeouts(&mut self, node: &mut Node, around: [&Node; 2]) {
+        if node.get_mut("timeout").is_some_and(|timeout| !self.settle(timeout, around, false)) {
+            node.discard(&["timeout"]);
+        }
+        for list in ["steps", "rollback"] {
+            node.items_of(list).iter_mut().for_each(|step| self.settle_timeouts(step, around));
+        }
+        members(node, "steps").iter_mut().for_each(|step| self.settle_timeouts(step, around));
+    }
+
+    /// Also takes out what the choice gives for the inputs of the entities that it names. Returns whether it is known.
+    fn settle_choice(
+        &mut self,
+        choice: &mut Node,
+        kind: Kind,
+        around: [&Node; 2],
+        filled: &mut Vec<(String, Node)>,
+    ) -> bool {
+        if choice.is_list() {
+            let is_known = choice
+                .items_mut()
+                .iter_mut()
+                .fold(true, |all, item| self.settle_choice(item, kind, around, filled) && all);
+            *choice = Node::list(choice.items().iter().flat_map(Node::items).cloned(), &choice.at);
+            return is_known;
+        } else if !choice.is_map() {
+            return self.settle(choice, around, true);
+        }
+        let mut is_known = true;
+        let keys = [
+            ("id", kind),
+            ("ref", kind),
+            ("name", kind),
+            ("items", kind),
+            ("group", kind),
+            ("deploy-to", Kind::Infrastructure),
+        ];
+        for (key, kind) in keys {
+            is_known &= choice.get_mut(key).is_none_or(|inner| self.settle_choice(inner, kind, around, filled));
+        }
+        // An input may name several.
+        if let Some(ids) = choice.get("id").filter(|ids| ids.is_list()).cloned() {
+            let one = |id: &Node| {
+                Node::map(
+                    choice
+                        .pairs()
+                        .iter()
+                        .map(|pair| (&*pair.key, Some(if pair.key == "id" { id } else { &pair.value }.clone()))),
+                    &choice.at,
+                )
+            };
+            *choice = Node::list(ids.items().iter().map(one), &ids.at);
+            return is_known & self.settle_choice(choice, kind, around, filled);
+        }
+        if let Some((with, name)) = choice.take("with").zip(choice.id().or(choice.text_at(&["ref"]))) {
+            let found = self.find(kind, None, name).flatten();
+            filled.extend(holes::values(
+                &with,
+                Some(found.as_ref().map_or(unscoped(name), |entity| &entity.identity().id)),
+            ));
+        }
+        is_known
+    }
+
+    /// Replaces the expressions in `node` by their values. Returns false if they need an input that has none yet.
+    pub(super) fn settle(&mut self, node: &mut Node, around: [&Node; 2], splits: bool) -> bool {
+        if !node.has_expression() {
+            return true;
+        } else if node.text().is_none() {
+            let inner = if node.is_list() {
+                node.items_mut().iter_mut().collect()
+            } else {
+                Vec::from_iter(node.pairs_mut().iter_mut().map(|pair| &mut pair.value))
+            };
+            return inner.into_iter().fold(true, |all, inner| self.settle(inner, around, splits) && all);
+        }
+        let Some(template) = Item::new(node, self.problems).template() else { return false };
+        let (scope, mut trace) = (self.scope(around), Trace::default());
+        scope.trace(&template, false, &mut trace);
+        self.found.shaping.extend(trace.inputs.iter().cloned());
+        let open = Vec::from_iter(trace.inputs.into_iter().filter(|name| scope.get(&["inputs", name]).is_err()));
+        let value = match scope.value(&template) {
+            Err(_) if !open.is_empty() => {
+                self.found.open.extend(open);
+                return false;
+            }
+            Err(error) => {
+                let hint = "this is needed before the run starts, so it can use only inputs and the pipeline's and stage's variables";
+                self.report(error.diagnostic(template.at()).hint(hint));
+                return false;
+            }
+            Ok(evaluated) if evaluated.secret || evaluated.outside && !is_plain(&evaluated.value) => {
+                let message = format!("`{}` may give only names and numbers here", template.source());
+                self.report(
+                    Diagnostic::error(Code::InvalidValue, &node.at, message).hint("use letters, digits and `_-./:@`"),
+                );
+                return false;
+            }
+            Ok(evaluated) => evaluated.value,
+        };
+        let several = value
+            .as_str()
+            .filter(|text| splits && text.contains(','))
+            .map(|text| text.split(',').map(str::trim).collect());
+        *node = Node::from_json(&several.unwrap_or(value), &node.at);
+        true
+    }
+
+    fn scope(&self, [pipeline, stage]: [&Node; 2]) -> Scope {
+        let (scratch, mut scope, mut inputs) = (Problems::default(), Scope::default(), BTreeMap::new());
+        for (root, owner) in [("pipeline", pipeline), ("stage", stage)] {
+            let item = |key| owner.get(key).map(|node| Item::new(node, &scratch));
+            for (name, input) in item("inputs").map(inputs::read).unwrap_or_default() {
+                let given = crate::spec::given_for(self.given, &name).and_then(|value| input.accept(value).ok());
+                inputs.insert(name.clone(), input.datum(&name, given, None));
+            }
+            let variables = ["variables", "env"].into_iter().filter_map(item).flat_map(Item::variables);
+            let variables =
+                inputs.clone().into_iter().chain(variables.map(|(name, text)| (name, Datum::Template(text))));
+            let id = owner.id().unwrap_or_default();
+            let names = [("id", id), ("identifier", id), ("name", owner.text_at(&["name"]).unwrap_or(id))];
+            let own = [("variables", Datum::map(variables)), ("inputs", Datum::map(inputs.clone()))];
+            scope.set(root, Datum::map(names.map(|(key, text)| (key, Datum::text(text))).into_iter().chain(own)));
+        }
+        scope.set("inputs", Datum::map(inputs));
+        scope
+    }
+}
+
+/// What shapes a pipeline is written into it, so text from outside must be such as cannot be code.
+fn is_plain(value: &Value) -> bool {
+    let is_word =
+        |word: &str| !word.starts_with('-') && word.chars().all(|c| c.is_alphanumeric() || "_-./:@".contains(c));
+    match value {
+        Value::Array(items) => items.iter().all(is_plain),
+        Value::Object(_) => false,
+        other => text_of(other).split(',').map(str::trim).all(is_word),
+    }
+}
+
+/// Resolves what one stage takes from another as it is written: its targets, its variables, and a chain's outputs.
+fn refer_across(pipeline: &mut Node) {
+    let mut known = BTreeMap::<String, Node>::new();
+    each_stage(pipeline, &mut |stage| {
+        for key in ["service", "environment"] {
+            let Some(choice) = stage.get_mut(key) else { continue };
+            if let Some(theirs) = choice.text_at(&["use-from-stage"]).and_then(|id| known.get(id)?.get(key)) {
+                choice.discard(&["use-from-stage"]);
+                inherit(
+                    choice,
+                    &if theirs.is_map() {
+                        theirs.clone()
+                    } else {
+                        theirs.clone().under(if theirs.is_list() { "items" } else { "id" })
+                    },
+                );
+            }
+        }
+        let mut outputs = stage.take(chain::OUTPUTS).map(|outputs| outputs.under("variables"));
+        outputs.iter_mut().for_each(crate::spec::dialect::variables);
+        let mut own = Node::map(
+            ["service", "environment", "variables", "env", "inputs"].map(|key| (key, stage.get(key).cloned())),
+            &stage.at,
+        );
+        own.set("outputs", outputs.and_then(|mut outputs| outputs.take("variables")));
+        known.extend(stage.id().map(|id| (id.to_owned(), own)));
+    });
+    substitute(pipeline, &|name| {
+        let (used, id, rest) = stage_name(name).or_else(|| Some((1, *name.first()?, &name[1..])))?;
+        let exactly = |key: &str, name: &str| {
+            known.get(id)?.get(key)?.pairs().iter().find(|pair| pair.key == name).map(|pair| &pair.value)
+        };
+        let found = match rest {
+            ["output" | "outputs", output, ..] => exactly("outputs", output),
+            ["variables", variable, ..] if used > 1 => exactly("variables", variable)
+                .or(exactly("env", variable))
+                .or(exactly("inputs", variable).and_then(|input| input.get("value"))),
+            _ => None,
+        };
+        Some((used + 2, Found::Node(found?)))
+    });
+}

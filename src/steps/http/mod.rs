@@ -1,0 +1,112 @@
+//! The HTTP step: one request, an assertion about the answer, and outputs from it.
+
+mod request;
+mod text;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use reqwest::RequestBuilder;
+use serde_json::json;
+
+pub use self::request::Maker;
+use crate::engine::Report;
+use crate::expr::{Value, text_of};
+use crate::plan::add_response;
+use crate::spec::FailureKind;
+use crate::text::causes;
+
+const TIME_TO_CONNECT: Duration = Duration::from_secs(30);
+const LARGEST_ANSWER: usize = 4 << 20;
+/// A longer body can be read by `assertion` and `output_vars`, and is not stored with the run.
+const LARGEST_OUTPUT: usize = 64 << 10;
+const STOP_CHECK: Duration = Duration::from_millis(50);
+
+impl Maker<'_> {
+    /// `before_sending` is called once nothing else can go wrong first.
+    pub fn run(&self, before_sending: impl FnOnce() -> std::io::Result<()>) -> Report {
+        let ready = self.request().and_then(|request| {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.and_then(|runtime| before_sending().map(|()| (runtime, request))).map_err(|error| error.to_string())
+        });
+        let (runtime, (request, line)) = match ready {
+            Ok(_) if self.log.is_stopped() => return Report::Unstarted("it was stopped first".to_owned()),
+            Ok(ready) => ready,
+            Err(why) => return Report::Unstarted(why),
+        };
+        self.log.say(&line);
+        let stopped = async {
+            while !self.log.is_stopped() {
+                tokio::time::sleep(STOP_CHECK).await;
+            }
+        };
+        let answer = runtime.block_on(async {
+            tokio::select! {
+                answer = send(request) => answer,
+                () = stopped => Err(Report::Stopped),
+            }
+        });
+        // A look-up of a name may still be under way.
+        runtime.shutdown_background();
+        answer.map_or_else(|report| report, |response| self.judge(&response))
+    }
+
+    fn judge(&self, response: &Value) -> Report {
+        let (code, body) = (response["code"].as_u64().unwrap_or_default(), text_of(&response["body"]));
+        self.log.say(&format!("status {code}, {} bytes", body.len()));
+        let mut scope = self.scope.clone();
+        add_response(&mut scope, Some(response));
+        let mut outputs = BTreeMap::from([("httpResponseCode".to_owned(), code.to_string())]);
+        outputs.extend((body.len() <= LARGEST_OUTPUT).then(|| (BODY.to_owned(), body.clone())));
+        let verdict = match &self.http.assertion {
+            None if code >= 400 => Err(format!("got status {code}")),
+            None => Ok(()),
+            Some(assertion) => match scope.holds(assertion) {
+                Ok(true) => Ok(()),
+                Ok(false) => Err(format!("got status {code}, and its assertion is false")),
+                Err(error) => {
+                    Err(format!("got status {code}, and its assertion cannot be checked: {}", error.explain()))
+                }
+            },
+        };
+        let published = verdict.and_then(|()| {
+            self.http.outputs.iter().try_for_each(|(name, template)| {
+                let found =
+                    scope.value(template).map_err(|error| format!("has no output `{name}`: {}", error.explain()))?;
+                let text = text_of(&found.value).replace('\0', "\u{fffd}");
+                found.secret.then(|| self.log.hide(&text));
+                outputs.insert(name.clone(), text);
+                Ok(())
+            })
+        });
+        let Err(message) = published else { return Report::Succeeded(outputs) };
+        self.log.say(&body);
+        Report::Failed(message, outputs).because(FailureKind::of_status(code))
+    }
+}
+
+/// The output that holds the answer.
+pub const BODY: &str = "httpResponseBody";
+
+async fn send(request: RequestBuilder) -> Result<Value, Report> {
+    let unanswered = |error: reqwest::Error| {
+        let (was_sent, kind) = (!error.is_connect(), (!error.is_redirect()).then_some(FailureKind::Connectivity));
+        let why = causes(&error.without_url());
+        if was_sent { Report::Failed(format!("failed: {why}"), BTreeMap::new()) } else { Report::Refused(why) }
+            .because(kind)
+    };
+    let (mut response, mut body) = (request.send().await.map_err(unanswered)?, Vec::new());
+    while let Some(chunk) = response.chunk().await.map_err(unanswered)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > LARGEST_ANSWER {
+            return Err(Report::Failed(
+                "got more than 4 MiB; fetch large files in a script".to_owned(),
+                BTreeMap::new(),
+            ));
+        }
+    }
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace('\0', "\u{fffd}");
+    let headers =
+        BTreeMap::from_iter(response.headers().iter().map(|(name, value)| (name.as_str(), text(value.as_bytes()))));
+    Ok(json!({ "code": response.status().as_u16(), "headers": headers, "body": text(&body) }))
+}
