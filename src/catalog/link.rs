@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::{Catalog, Key, Problem, Sources, is_called};
 use crate::diagnostic::{Code, Diagnostic, suggest};
 use crate::expr::Value;
+use crate::snapshot::Objects;
 use crate::spec::{Description, Entity, Kind, Library, Pipeline, Trigger, unscoped};
 use crate::text::version_order;
 
@@ -57,7 +58,13 @@ impl Catalog {
         let unread = || Diagnostic::error(Code::InvalidValue, &pipeline.at, "this pipeline cannot be read");
         let problem = found.iter().find(|found| found.is_error()).cloned();
         found.extend(linked.iter().flat_map(|linked| linked.written.of_triggers.clone()));
-        (problem.map_or_else(|| linked.map(Arc::new).ok_or_else(unread), Err).map_err(Arc::new), found)
+        (
+            match (problem, linked) {
+                (None, Some(linked)) => Ok(linked.into()),
+                (problem, _) => Err(problem.unwrap_or_else(unread).into()),
+            },
+            found,
+        )
     }
 
     /// Returns the paths that the pipelines have come to name.
@@ -90,6 +97,21 @@ impl Catalog {
         }
         self.link_diagnostics = found.into_iter().map(|diagnostic| sources.attach(diagnostic)).collect();
         claims
+    }
+
+    /// Lists the uses of templates that neither these files nor belay has, unless linking has reported them.
+    /// A check of single files takes them to be defined elsewhere.
+    pub fn assumptions(&self, objects: &dyn Objects, reported: &[Diagnostic]) -> Vec<Diagnostic> {
+        let documents = self.parsed.values().flat_map(|(_, file)| &file.documents);
+        let assumed = documents
+            .filter_map(|document| document.entity.as_ref()?.as_pipeline())
+            .flat_map(|pipeline| &pipeline.written.assumed);
+        let missing = assumed.filter(|(name, found)| {
+            Library::find(self, Kind::Template, None, name).is_none()
+                && reported.iter().all(|other| other.at != found.at)
+        });
+        let mut sources = Sources::new(&self.tree, objects);
+        missing.map(|(_, found)| sources.attach(found.clone())).collect()
     }
 
     pub fn templates(&self) -> Vec<Description> {

@@ -123,22 +123,6 @@ impl Catalog {
         documents.find(|document| document.kind == kind && document.id == id)?.entity.as_ref()
     }
 
-    /// Lists the steps that are not built in, which a check of single files takes for templates.
-    pub fn assumptions(&self, objects: &dyn Objects) -> Vec<Diagnostic> {
-        let documents = self.parsed.values().flat_map(|(_, file)| &file.documents);
-        let pipelines = documents.filter_map(|document| document.entity.as_ref()?.as_pipeline());
-        let mut sources = Sources::new(&self.tree, objects);
-        let is_missing = |found: &&Diagnostic| {
-            self.link_diagnostics.iter().any(|problem| problem.at == found.at)
-                || self.of_kind(Kind::Template).next().is_none()
-        };
-        pipelines
-            .flat_map(|pipeline| &pipeline.written.assumed)
-            .filter(is_missing)
-            .map(|found| sources.attach(found.clone()))
-            .collect()
-    }
-
     /// Lists the path and text of each policy.
     pub fn policy_files(&self) -> Vec<(String, &str)> {
         self.parsed

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 /// `after` lists the earlier nodes that each waits for. Returns each line, with its node if it has one.
 pub fn draw(after: &[&BTreeSet<usize>]) -> Vec<(String, Option<usize>)> {
     // Each lane leads to a node.
-    let (mut lanes, mut lines): (Vec<Option<usize>>, Vec<(String, Option<usize>)>) = (Vec::new(), Vec::new());
+    let mut lanes: Vec<Option<usize>> = Vec::new();
+    let mut lines: Vec<(String, Option<usize>)> = Vec::new();
     for node in 0..after.len() {
         let arriving = Vec::from_iter((0..lanes.len()).filter(|lane| lanes[*lane] == Some(node)));
         if arriving.len() > 1 {

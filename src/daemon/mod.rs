@@ -8,6 +8,7 @@ mod core;
 mod drift;
 mod events;
 mod freezes;
+mod grafts;
 mod handle;
 mod init;
 mod intervene;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::core::Core;
-use super::others::{grafts, with_grafts};
+use super::grafts::{grafts, with_grafts};
 use crate::catalog::Remembered;
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::plan::Revision;

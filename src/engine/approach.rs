@@ -42,12 +42,11 @@ impl Pass<'_> {
                 let failure = Failure::cancelled(format!("stopped, as {why}"));
                 self.turn(index).fail(Failure { decision: Some(Decision::StageRollback), ..failure });
             }
-            (Phase::Pending, Flow::Stopped(cause)) if is_spared && self.is_failure(cause) => {
-                if begin && is_next && is_at_rest && may_enter {
-                    self.approach_after_failure(index, stage, entered, cause);
-                }
+            (Phase::Pending, Flow::Stopped(cause)) if !is_spared || !self.is_failure(cause) => self.block(index, cause),
+            (Phase::Pending, Flow::Stopped(cause)) if begin && is_next && is_at_rest && may_enter => {
+                self.approach_after_failure(index, stage, entered, cause)
             }
-            (Phase::Pending, Flow::Stopped(cause)) => self.block(index, cause),
+            (Phase::Pending, Flow::Stopped(_)) => {}
             (Phase::Pending, Flow::Passed) if let Some(key) = progress.awaited_turn() => {
                 let wait = Wait::Turn(key.to_owned());
                 self.run.jobs[index].wait_for(wait);

@@ -60,7 +60,8 @@ impl Turn<'_> {
         let is_late = stopping == Some(Stop::Timeout);
         let (problem, outputs) = match report {
             Report::Unconfirmed(question) if stopping.is_none() => {
-                return Ok(self.put_question(position, index, question));
+                self.put_question(position, index, question);
+                return Ok(());
             }
             // A built-in step that is stopped says what it was waiting for.
             Report::Failed(message, _) | Report::Refused(message) if is_late && step.built_in().is_some() => (

@@ -18,13 +18,15 @@ mod secrets;
 mod template;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 pub use embedded::{Embedded, Piece, Spelling};
 pub use references::Reference;
 pub use rewrite::{Replacement, quote, rewrite, sole_name, term};
-pub use scope::{Datum, Evaluated, Scope, Trace};
+pub use scope::{Datum, Evaluated, Scope};
 pub use secrets::{HIDDEN, SEALED, SecretUse, Secrets};
 pub use template::{Condition, Expression, Part, Template};
+pub use trace::Trace;
 
 use crate::diagnostic::{Code, Diagnostic, Location};
 

@@ -2,14 +2,14 @@
 //!
 //! Values are worked out on demand, so variables may refer to each other in any order.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Condition, ExprError, Expression, HIDDEN, Part, Reference, SecretUse, Secrets, Template, Value, text_of};
+use super::{Condition, ExprError, Expression, HIDDEN, Part, Secrets, Template, Value, text_of};
 use crate::diagnostic::suggest;
 
 const DEEPEST_CHAIN: usize = 16;
-const MOST_LOOKUPS: usize = 20_000;
+pub(super) const MOST_LOOKUPS: usize = 20_000;
 const LONGEST_TEXT: usize = 4 << 20;
 
 #[derive(Clone, Debug)]
@@ -49,37 +49,24 @@ pub struct Evaluated {
     pub secret: bool,
 }
 
-/// What checking a template found, through every variable that it reads.
-#[derive(Debug, Default)]
-pub struct Trace {
-    pub inputs: BTreeSet<String>,
-    pub secrets: BTreeSet<SecretUse>,
-    /// Whether it reads anything that only a run has.
-    pub needs_run: bool,
-    /// The inputs that are read whichever branches are taken.
-    pub needed_inputs: BTreeSet<String>,
-    /// Each with the template that it is in, and whether it is in a branch that may not be taken.
-    pub errors: Vec<(ExprError, Template, bool)>,
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
-    names: BTreeMap<String, Datum>,
+    pub(super) names: BTreeMap<String, Datum>,
     /// Without these, whatever is made from a secret is [`HIDDEN`].
     secrets: Option<Arc<dyn Secrets>>,
 }
 
 /// The bookkeeping of one evaluation or check.
 #[derive(Default)]
-struct Walk {
-    depth: usize,
-    lookups: usize,
+pub(super) struct Walk {
+    pub(super) depth: usize,
+    pub(super) lookups: usize,
     outside: bool,
     secret: bool,
 }
 
 impl Walk {
-    fn enter(&mut self) -> Result<(), ExprError> {
+    pub(super) fn enter(&mut self) -> Result<(), ExprError> {
         self.lookups += 1;
         if self.depth >= DEEPEST_CHAIN || self.lookups > MOST_LOOKUPS {
             // Spending the rest makes every other branch give up at once too.
@@ -154,54 +141,8 @@ impl Scope {
         }
     }
 
-    /// Checks that every name in `template` exists, without evaluating anything.
-    pub fn trace(&self, template: &Template, conditional: bool, trace: &mut Trace) {
-        self.trace_template(template, conditional, trace, &mut Walk::default());
-    }
-
-    fn trace_template(&self, template: &Template, conditional: bool, trace: &mut Trace, walk: &mut Walk) {
-        for expression in template.expressions() {
-            trace.secrets.extend(expression.secrets.iter().cloned());
-            for reference in &expression.references {
-                if walk.lookups == MOST_LOOKUPS {
-                    return;
-                }
-                let conditional = conditional || reference.conditional;
-                match self.find(&reference.path).and_then(|found| walk.enter().map(|()| found)) {
-                    Ok((datum, _)) => {
-                        let whole_map = matches!(datum, Datum::Map(_));
-                        self.trace_datum(datum, conditional || reference.optional || whole_map, trace, walk);
-                        walk.depth -= 1;
-                    }
-                    Err(_) if self.may_lack(reference) && walk.lookups < MOST_LOOKUPS => {}
-                    Err(error) => trace.errors.push((error.within(&expression.written), template.clone(), conditional)),
-                }
-            }
-        }
-    }
-
-    fn may_lack(&self, reference: &Reference) -> bool {
-        reference.optional && self.names.contains_key(&reference.path[0])
-    }
-
-    fn trace_datum(&self, datum: &Datum, conditional: bool, trace: &mut Trace, walk: &mut Walk) {
-        match datum {
-            Datum::Input(name, value) => {
-                trace.inputs.insert(name.clone());
-                trace.needed_inputs.extend((!conditional).then(|| name.clone()));
-                value.iter().for_each(|value| self.trace_datum(value, conditional, trace, walk));
-            }
-            Datum::Template(template) => self.trace_template(template, conditional, trace, walk),
-            Datum::Joined(pieces) => pieces.iter().for_each(|piece| self.trace_datum(piece, conditional, trace, walk)),
-            Datum::Map(entries) => entries.values().for_each(|inner| self.trace_datum(inner, conditional, trace, walk)),
-            Datum::Later => trace.needs_run = true,
-            Datum::Secret(_) => drop(trace.secrets.insert(SecretUse { id: None, as_file: false })),
-            Datum::Trusted(_) | Datum::Outside(_) => {}
-        }
-    }
-
     /// Follows `path` through maps. What is left of it leads into the datum's own value.
-    fn find<'p>(&self, path: &'p [String]) -> Result<(&Datum, &'p [String]), ExprError> {
+    pub(super) fn find<'p>(&self, path: &'p [String]) -> Result<(&Datum, &'p [String]), ExprError> {
         let mut entries = &self.names;
         for (index, name) in path.iter().enumerate() {
             let rest = &path[index + 1..];

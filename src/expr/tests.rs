@@ -42,6 +42,32 @@ fn render(source: &str) -> Result<String, ExprError> {
 }
 
 #[test]
+fn harness_functions_and_java_methods_work_in_both_syntaxes() {
+    for (expression, expected) in [
+        ("service.name =~ 'a.*' && service.name !~ 'p'", "true"),
+        ("inputs.target =~ ['dev', 'prod'] and inputs.target =^ 'pr' and inputs.target !$ 'x'", "true"),
+        ("service.name.toUpperCase().concat('!').length()", "4"),
+        ("service.name.equalsIgnoreCase('API') && !service.name.isEmpty() && service.name.equals('api')", "true"),
+        ("'a1b22'.replaceAll('([0-9]+)', '($1)')", "a(1)b(22)"),
+        ("'a.a'.replaceFirst('a', 'b').substring(0, 2)", "b."),
+        ("contains(inputs.list, 'a') && contains(service.name, 'p') && startsWith(service.name, 'a')", "true"),
+        ("upper(replace(lower('A-B'), '-', '_'))", "A_B"),
+        ("join(inputs.list, '+') + text(length(inputs.list))", "a+b2"),
+        ("fromJSON('[1, 7]')[1]", "7"),
+        ("json.format(inputs.list)", r#"["a","b"]"#),
+        ("json.select('[0]', toJSON(inputs.list))", "a"),
+    ] {
+        for source in [format!("${{{{ {expression} }}}}"), format!("<+{expression}>")] {
+            assert_eq!(render(&source).as_deref().map_err(|error| error.explain()), Ok(expected), "{source}");
+        }
+    }
+    assert_eq!(
+        render("<+'1.2.3'.split('.')[1]> <+service.name.matches('p')> ${{ service.name.matches('p') }}").unwrap(),
+        "2 false true"
+    );
+}
+
+#[test]
 fn both_syntaxes_give_the_same_values() {
     for (expression, expected) in [
         ("service.name", "api"),

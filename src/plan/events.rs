@@ -24,7 +24,7 @@ pub fn event_scope(event: Option<(&Value, &RefName, &Commit)>) -> Scope {
         event,
         ..Facts::of_push(git_ref, commit, &inputs)
     });
-    super::scope::add_run(&mut scope, facts);
+    super::facts::add_run(&mut scope, facts);
     let headers = event.map_or(Datum::Later, |(event, ..)| Datum::Outside(event["headers"].clone()));
     ["headers", "header"].into_iter().for_each(|name| scope.set_within("trigger", name, headers.clone()));
     scope

@@ -8,6 +8,7 @@ mod check;
 mod connect;
 mod diff;
 mod events;
+mod facts;
 mod footprint;
 mod governance;
 mod judge;
@@ -31,13 +32,14 @@ use std::sync::{Arc, LazyLock};
 
 pub use diff::{Change, entity_changes, loose_changes};
 pub use events::event_scope;
+pub use facts::Facts;
 pub use governance::Governance;
 pub use meaning::Fingerprint;
 pub use outputs::{OWN, STATUS, published_as};
 pub use payload::Payload;
 pub use recipe::{Outputs, Promoted, Recipe, Values};
 pub use revision::Revision;
-pub use scope::{Facts, add_own_outputs, add_response, flow};
+pub use scope::{add_own_outputs, add_response, flow};
 
 use serde::{Deserialize, Serialize};
 

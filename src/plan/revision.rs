@@ -54,6 +54,7 @@ impl Revision {
         };
         let mut found = catalog.check_references(is_inline);
         found.extend(catalog.link_diagnostics.clone());
+        found.extend(catalog.assumptions(objects, &catalog.link_diagnostics));
         let governance =
             Governance::read(&catalog, pipelines.iter().flat_map(|(_, pipeline)| pipeline), is_inline, &mut found);
         let mut sources = Sources::new(&catalog.tree, objects);

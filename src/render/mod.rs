@@ -3,6 +3,7 @@
 mod chart;
 mod files;
 mod inputs;
+mod place;
 mod preview;
 mod program;
 mod sources;

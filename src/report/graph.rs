@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{NodeKind, Run, StageStatus};
+use crate::engine::{NodeKind, Role, Run, StageStatus};
 
 /// A larger graph is not worth drawing.
 const MOST_NODES: usize = 200;
@@ -41,10 +41,9 @@ pub(super) fn of(run: &Run) -> Vec<GraphNode> {
         }
         let (id, name) = (stage.id.clone(), stage.name.clone());
         let drawn = entry.or_insert(GraphNode { id, name, environment, statuses: Vec::new(), after: BTreeSet::new() });
-        let own = job.stages.iter().filter(|run| {
-            run.index == index && matches!(run.role, crate::engine::Role::Deploy | crate::engine::Role::Finally)
-        });
-        drawn.statuses.extend(own.last().map(|run| run.status));
+        let mut own =
+            job.stages.iter().filter(|run| run.index == index && matches!(run.role, Role::Deploy | Role::Finally));
+        drawn.statuses.extend(own.next_back().map(|run| run.status));
         // Targets that take turns wait for each other, which is no edge here.
         drawn.after.extend(after.range(..place));
         stands_for.push([place].into());

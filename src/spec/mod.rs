@@ -7,6 +7,7 @@ mod approval;
 mod builtin;
 mod conditions;
 mod connector;
+mod destinations;
 mod dialect;
 mod environment;
 mod events;

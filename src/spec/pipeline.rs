@@ -141,7 +141,7 @@ pub(super) fn read(item: Item, written: Written) -> Option<Pipeline> {
             on_push,
             events,
             service: fields.get("service").and_then(selection::services),
-            environment: fields.get("environment").and_then(selection::environments),
+            environment: fields.get("environment").and_then(super::destinations::environments),
             stages: Vec::new(),
             groups: Vec::new(),
             entries: Vec::new(),

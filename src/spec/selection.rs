@@ -1,4 +1,4 @@
-//! The `service`, `environment` and `deploy-to` keys of pipelines and stages.
+//! A pipeline's or stage's choice of targets, and the reading of its `service` key.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::fields::Fields;
 use super::item::Item;
-use super::{Environment, Name, Service, TagFilter, Tags, environment, filter, service};
+use super::{Environment, Name, Service, TagFilter, Tags, service};
 use crate::diagnostic::{Code, Diagnostic, Location};
 
 #[derive(Clone, Debug, Serialize)]
@@ -147,7 +147,7 @@ fn service_item(item: Item) -> Option<ServiceItem> {
 }
 
 /// Reads what a service or environment in a pipeline is called.
-fn reference(fields: &mut Fields) -> Option<Name> {
+pub(super) fn reference(fields: &mut Fields) -> Option<Name> {
     let id = fields.item.peek("id").or_else(|| fields.item.peek("identifier"));
     match (fields.get("ref"), id) {
         (Some(branch), Some(_)) => {
@@ -160,130 +160,13 @@ fn reference(fields: &mut Fields) -> Option<Name> {
 }
 
 /// What is left of this key names no stage, as linking has replaced the rest.
-fn earlier_stage(fields: &mut Fields) -> Option<()> {
+pub(super) fn earlier_stage(fields: &mut Fields) -> Option<()> {
     fields
         .get("use-from-stage")
         .map_or(Some(()), |id| id.invalid("no earlier stage with this id has one", "correct the id"))
 }
 
-pub(super) fn environments(item: Item) -> Option<Selection<EnvironmentItem>> {
-    let is_one = item.node().has(&["id", "name", "ref"]);
-    if item.peek(OPEN).is_some() {
-        return Some(Selection { items: Vec::new(), sequential: false });
-    } else if is_one || !item.node().has(&["items", "group", "filters", "sequential", "parallel", "use-from-stage"]) {
-        return Some(Selection {
-            items: unique(item, "environment", environment_item, |item| &item.name),
-            sequential: false,
-        });
-    }
-    item.fields("a choice of environments", |fields| {
-        earlier_stage(fields)?;
-        let is_sequential = sequential(fields);
-        let (items, sequential) = match fields.get("group") {
-            None => (among(fields, None), false),
-            Some(group) if !group.is_map() => (among(fields, Some(group.name()?)), false),
-            Some(group) => group.fields("a choice of a group", |fields| {
-                let name = fields.any(&["id", "name"]).or_else(|| fields.require("id"))?.name()?;
-                Some((among(fields, Some(name)), sequential(fields)))
-            })?,
-        };
-        let mut items = items?;
-        fields.get("deploy-to").into_iter().for_each(|shared| share_deploy_to(shared, &mut items));
-        Some(Selection { items, sequential: sequential || is_sequential })
-    })
-}
-
-/// Reads a `deploy-to` for all the environments, or a map with one for each.
-fn share_deploy_to(shared: Item, items: &mut [EnvironmentItem]) {
-    let give = |item: &mut EnvironmentItem, written: Item| {
-        let DeployTo { names, sequential, .. } =
-            deploy_to(written.peek("infrastructure").unwrap_or(written)).unwrap_or_default();
-        item.deploy_to.names = item.deploy_to.names.take().or(names);
-        item.deploy_to.sequential |= sequential;
-    };
-    if !shared.is_map() || shared.node().has(&["id", "name", "items", "sequential", "parallel"]) {
-        return items.iter_mut().for_each(|item| give(item, shared));
-    }
-    for (name, written) in shared.entries() {
-        match items.iter_mut().find(|item| item.name.text == name.text) {
-            Some(item) => give(item, written),
-            None => {
-                _ = written.invalid::<()>(
-                    format!("`{}` is not among the `items`", name.text),
-                    "add it there, or remove it here",
-                )
-            }
-        }
-    }
-}
-
-fn among(fields: &mut Fields, group: Option<Name>) -> Option<Vec<EnvironmentItem>> {
-    let (filters, items) = (fields.get("filters"), fields.get("items").filter(|items| !items.is("all")));
-    let [of_environments, filter] = filters.map(filter::read).unwrap_or_default();
-    if let Some(items) = items {
-        let mut items = unique(items, "environment", environment_item, |item| &item.name);
-        for item in &mut items {
-            item.source = group.clone().map(EnvironmentSource::Member).unwrap_or_default();
-            item.deploy_to.filter = TagFilter::All(vec![filter.clone(), std::mem::take(&mut item.deploy_to.filter)]);
-        }
-        return Some(items);
-    }
-    let (name, source) = match group {
-        Some(name) => (name, EnvironmentSource::Group(of_environments)),
-        None => {
-            let at = filters.or_else(|| fields.require("items"))?.at().clone();
-            (Name { text: String::new(), at }, EnvironmentSource::Tagged(of_environments))
-        }
-    };
-    Some(vec![EnvironmentItem { name, source, inline: None, deploy_to: DeployTo { filter, ..DeployTo::default() } }])
-}
-
-fn environment_item(item: Item) -> Option<EnvironmentItem> {
-    if !item.is_map() {
-        return Some(EnvironmentItem {
-            name: item.name()?,
-            source: EnvironmentSource::Named,
-            inline: None,
-            deploy_to: DeployTo::default(),
-        });
-    }
-    item.fields("an environment", |fields| {
-        let name = reference(fields);
-        let mut deploy_to = fields.get("deploy-to").and_then(deploy_to).unwrap_or_default();
-        [_, deploy_to.filter] = fields.or_default("filters", filter::read);
-        let environment = environment::read_fields(fields, name.as_ref().map_or("", |name| &name.text));
-        let is_inline = environment::DEFINING_KEYS.iter().any(|key| item.peek(key).is_some());
-        Some(EnvironmentItem {
-            name: name?,
-            source: EnvironmentSource::Named,
-            inline: is_inline.then(|| environment.into()),
-            deploy_to,
-        })
-    })
-}
-
-fn deploy_to(item: Item) -> Option<DeployTo> {
-    let infrastructure = |item: Item| match item.is_map() {
-        false => item.name(),
-        true => item
-            .fields("an infrastructure", |fields| fields.any(&["id", "name"]).or_else(|| fields.require("id"))?.name()),
-    };
-    let names = |list: Item| {
-        (list.as_text() != Some("all")).then(|| unique(list, "infrastructure", infrastructure, |name| name))
-    };
-    if !item.is_map() || item.peek("id").is_some() || item.peek("name").is_some() {
-        return Some(DeployTo { names: names(item), ..DeployTo::default() });
-    }
-    item.fields("`deploy-to`", |fields| {
-        Some(DeployTo {
-            sequential: sequential(fields),
-            names: fields.get("items").and_then(names),
-            ..DeployTo::default()
-        })
-    })
-}
-
-fn sequential(fields: &mut Fields) -> bool {
+pub(super) fn sequential(fields: &mut Fields) -> bool {
     let sequential = fields.get("sequential").and_then(Item::boolean);
     let parallel = fields.get("parallel").and_then(Item::boolean);
     if sequential.is_some() && sequential == parallel {
@@ -292,7 +175,12 @@ fn sequential(fields: &mut Fields) -> bool {
     sequential.or(parallel.map(|parallel| !parallel)).unwrap_or(false)
 }
 
-fn unique<T>(list: Item, what: &str, read: impl Fn(Item) -> Option<T>, name: impl Fn(&T) -> &Name) -> Vec<T> {
+pub(super) fn unique<T>(
+    list: Item,
+    what: &str,
+    read: impl Fn(Item) -> Option<T>,
+    name: impl Fn(&T) -> &Name,
+) -> Vec<T> {
     if list.items().is_empty() {
         list.invalid::<()>("this list is empty", format!("name at least one {what}"));
     }

@@ -40,7 +40,7 @@ impl Reader {
         item.fields("a stage", |fields| {
             let (needs, first, mut inner_needs) = (order::needs(fields), self.ids.len(), Vec::new());
             let service = fields.get("service").and_then(selection::services);
-            let environment = fields.get("environment").and_then(selection::environments);
+            let environment = fields.get("environment").and_then(super::destinations::environments);
             let parallel = fields.get("parallel");
             let (id, value) = match parallel.or_else(|| fields.get("group")) {
                 None => {

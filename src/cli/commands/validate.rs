@@ -55,7 +55,7 @@ impl Validate {
                         .diagnostics
                         .iter()
                         .filter(|found| !matches!(found.code, Code::Undefined | Code::Redefined));
-                    own.cloned().chain(catalog.assumptions(&folder)).collect()
+                    own.cloned().chain(catalog.assumptions(&folder, &[])).collect()
                 }
                 false => {
                     let mut revision =

@@ -16,7 +16,7 @@ fn describe(revision: &Revision) -> String {
     lines.collect()
 }
 
-fn check(fixture: &str, expected: Expect) {
+pub(super) fn check(fixture: &str, expected: Expect) {
     expected.assert_eq(&describe(&read(&[fixture])));
 }
 

@@ -2,6 +2,7 @@ mod built_in;
 mod diagnostics;
 mod fingerprints;
 mod graphs;
+mod language;
 
 use super::Revision;
 use crate::snapshot::memory::Memory;

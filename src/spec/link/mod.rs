@@ -44,7 +44,7 @@ pub struct Written {
     /// Whether it names anything that the repository might define.
     pub refers_to_others: bool,
     /// The templates that are not built in, which only the repository can have.
-    pub assumed: Vec<Diagnostic>,
+    pub assumed: Vec<(String, Diagnostic)>,
     /// What is wrong with the trigger files that name it.
     pub of_triggers: Vec<Diagnostic>,
     /// The inputs that choose its targets, stages or timeouts, and those of them that have no value.

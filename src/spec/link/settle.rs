@@ -9,6 +9,7 @@ use crate::expr::{Datum, Scope, Trace, Value, text_of};
 use crate::spec::item::Item;
 use crate::spec::{Kind, Problems, inputs, selection, unscoped};
 use crate::yaml::Node;
+use std::ops::BitAnd;
 
 /// What a group says of each stage in it.
 const INHERITED: [&str; 11] = [
@@ -87,7 +88,8 @@ impl Linker<'_> {
             let is_known = choice
                 .items_mut()
                 .iter_mut()
-                .fold(true, |all, item| self.settle_choice(item, kind, around, filled) && all);
+                .map(|item| self.settle_choice(item, kind, around, filled))
+                .fold(true, BitAnd::bitand);
             *choice = Node::list(choice.items().iter().flat_map(Node::items).cloned(), &choice.at);
             return is_known;
         } else if !choice.is_map() {
@@ -139,7 +141,7 @@ impl Linker<'_> {
             } else {
                 Vec::from_iter(node.pairs_mut().iter_mut().map(|pair| &mut pair.value))
             };
-            return inner.into_iter().fold(true, |all, inner| self.settle(inner, around, splits) && all);
+            return inner.into_iter().map(|inner| self.settle(inner, around, splits)).fold(true, BitAnd::bitand);
         }
         let Some(template) = Item::new(node, self.problems).template() else { return false };
         let (scope, mut trace) = (self.scope(around), Trace::default());

@@ -20,7 +20,8 @@ pub(super) enum Found<'a> {
 }
 
 /// Takes a name, and returns how many of its parts it replaces, and with what.
-pub(super) type Lookup<'a> = &'a dyn Fn(&[&str]) -> Option<(usize, Found<'a>)>;
+pub(super) type Lookup<'a> = &'a dyn Fn(&[&str]) -> Answer<'a>;
+type Answer<'a> = Option<(usize, Found<'a>)>;
 
 pub(super) fn json(node: &Node) -> Json {
     Item::new(node, &Problems::default()).json()
@@ -40,7 +41,7 @@ pub(super) fn substitute(node: &mut Node, lookup: Lookup) {
 }
 
 /// `key` is `None` inside data.
-fn visit<'a>(node: &mut Node, key: Option<&str>, lookup: &dyn Fn(&[&str]) -> Option<(usize, Found<'a>)>) {
+fn visit<'a>(node: &mut Node, key: Option<&str>, lookup: &dyn Fn(&[&str]) -> Answer<'a>) {
     let is_condition = key.is_some_and(|key| CONDITIONS.iter().any(|known| same_key(known, key)));
     let own_loop = key.and(node.get("strategy")).filter(|strategy| strategy.is_map()).cloned();
     match &mut node.value {

@@ -10,6 +10,10 @@ use crate::spec::template::{Level, UserTemplate};
 use crate::spec::{Entity, InputType, Kind, Problems, builtin, inputs, unscoped};
 use crate::yaml::{Node, Value};
 
+/// How the names of Harness's steps for other things start. None is a misspelling of one of belay's.
+const OTHER_FAMILIES: &str = "ecs asg aws azure gcp gcs google serverless elastigroup tas cloudformation terraform terragrunt \
+    jira servicenow jenkins bamboo gitops buildandpush aiverify verify email s3 artifactory sonarqube";
+
 impl Linker<'_> {
     pub(super) fn expand_pipeline(&mut self, node: &mut Node) {
         // Before, so that a template can be given one, and after, for those that the templates bring.
@@ -71,7 +75,9 @@ impl Linker<'_> {
         let own = self.library.map(|library| library.ids(Kind::Template)).unwrap_or_default();
         let versions = Vec::from_iter(own.iter().copied().filter(|id| base_name(id) == base_name(name)));
         let known = own.iter().map(|id| base_name(id)).chain(builtin::names().map(|name| name as &str));
-        let problem = match nearest(base_name(name), known) {
+        let plain = base_name(name).to_lowercase().replace(['-', '_'], "");
+        let is_of_harness = OTHER_FAMILIES.split(' ').any(|family| plain.starts_with(family));
+        let problem = match nearest(base_name(name), known).filter(|_| !is_of_harness) {
             _ if !versions.is_empty() => {
                 Diagnostic::error(Code::Undefined, &uses.at, format!("there is no template `{name}`"))
                     .hint(format!("the repository has {}", versions.join(", ")))
@@ -81,7 +87,12 @@ impl Linker<'_> {
             None => Diagnostic::error(Code::Unsupported, &uses.at, format!("belay does not support the step `{name}`"))
                 .hint("do this in a `run` step, or commit a template of that name"),
         };
-        if self.library.is_some() { self.report(problem) } else { self.found.assumed.push(problem.into_warning()) }
+        match self.library {
+            Some(_) => self.report(problem),
+            None => {
+                self.found.assumed.push((name.to_owned(), if is_of_harness { problem } else { problem.into_warning() }))
+            }
+        }
     }
 
     fn copy(&mut self, template: &UserTemplate, level: Level, mut with: Node, site: &Node) -> Option<Node> {

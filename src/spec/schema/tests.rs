@@ -19,10 +19,10 @@ thread_local! {
 }
 
 /// Keys of a block that mean something only beside another.
-const COMPANIONS: [(&str, &[&str], &str); 3] = [
-    ("strategy", &["include", "exclude", "node-name"], "for"),
-    ("manifest", &["connector", "url", "version"], "chart"),
-    ("step", &["with"], "uses"),
+const COMPANIONS: [(&str, &[&str], &[&str]); 3] = [
+    ("strategy", &["include", "exclude", "node-name"], &["for"]),
+    ("manifest", &["connector", "url", "version"], &["chart", "url"]),
+    ("step", &["with"], &["uses"]),
 ];
 
 /// Makes a document for each key of the schema, and for each word that it offers.
@@ -49,7 +49,8 @@ fn samples() -> Vec<Value> {
                             .filter(|(_, keys, _)| keys.contains(key));
                         needed
                             .into_iter()
-                            .for_each(|(.., other)| sample.pointer_mut(&parent).unwrap()[other] = "1".into());
+                            .flat_map(|(.., others)| *others)
+                            .for_each(|other| sample.pointer_mut(&parent).unwrap()[other] = "1".into());
                         samples.push(sample);
                     }
                 }

@@ -5,6 +5,7 @@ mod applying;
 mod crashes;
 mod drift;
 mod example;
+mod harness;
 mod helm;
 mod link;
 mod ownership;

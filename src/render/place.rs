@@ -1,0 +1,70 @@
+//! The cluster and the release that a step is for.
+
+use serde_json::json;
+
+use super::Renderer;
+use super::inputs::is_label;
+use crate::progress::Fallible;
+use crate::progress::Fault;
+use crate::spec::Connector;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+const LONGEST_RELEASE_NAME: usize = 53;
+
+impl Renderer<'_> {
+    /// The kubeconfig context that the infrastructure names. A connector is the context of that name.
+    pub fn context(&self) -> Fallible<Option<String>> {
+        let Some(place) = &self.recipe.infrastructure else { return Ok(None) };
+        let connector = || self.of_infrastructure("connector", place.connector.as_ref());
+        let connector = || Ok(connector()?.map(|name| crate::spec::unscoped(&name).to_owned()));
+        self.of_infrastructure("context", place.context.as_ref())?.map_or_else(connector, |context| Ok(Some(context)))
+    }
+
+    /// A target has one cluster, so one step's `kubeconfig` serves the others and their rollback too.
+    pub fn kubeconfig(&self) -> Fallible<Option<String>> {
+        let mut given = self
+            .step
+            .input("kubeconfig")
+            .iter()
+            .chain(self.recipe.built_ins().flat_map(|(_, _, step)| step.input("kubeconfig")));
+        let cluster = self.recipe.infrastructure.as_ref().and_then(|place| place.cluster.as_ref());
+        match (self.optional(given.next())?, cluster) {
+            (None, Some(connector)) => self.kubeconfig_of(connector).map(Some),
+            (given, _) => Ok(given),
+        }
+    }
+
+    fn kubeconfig_of(&self, connector: &Connector) -> Fallible<String> {
+        let login = |name: &str| self.optional(connector.login.get(name));
+        // Harness keeps certificates in base64, and people paste PEM.
+        let data = |name| {
+            Ok::<_, Fault>(
+                login(name)?.map(|text| if text.contains("-----BEGIN") { STANDARD.encode(text) } else { text }),
+            )
+        };
+        let name = self.context()?;
+        let cluster = json!({"server": connector.url, "certificate-authority-data": data("ca_cert")?});
+        let user = json!({
+            "token": login("token")?, "username": login("user")?, "password": login("password")?,
+            "client-certificate-data": data("client_cert")?, "client-key-data": data("client_key")?,
+        });
+        let context = json!({"name": name, "context": {"cluster": name, "user": name}});
+        Ok(json!({"clusters": [{"name": name, "cluster": cluster}], "users": [{"name": name, "user": user}], "contexts": [context]}).to_string())
+    }
+
+    /// The infrastructure's, or else the service's id.
+    pub fn own_release(&self) -> Fallible<String> {
+        let written = self.recipe.infrastructure.as_ref().and_then(|place| place.release.as_ref());
+        Ok(self.optional(written)?.unwrap_or_else(|| self.recipe.default_release()))
+    }
+
+    pub fn release(&self) -> Fallible<String> {
+        let name = self.text("release")?.map_or_else(|| self.own_release(), Ok)?;
+        if !is_label(&name.replace('.', "-"), LONGEST_RELEASE_NAME) {
+            let hint = "give the infrastructure a `release` of up to 53 lower-case letters, digits and `-`";
+            return Err(format!("`{name}` cannot name a release; {hint}").into());
+        }
+        Ok(name)
+    }
+}

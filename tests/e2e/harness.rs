@@ -1,0 +1,166 @@
+//! Files as Harness exports them.
+
+use crate::http::hook;
+use crate::support::*;
+
+const EXPORT: &str = r#"#- .harness/api.yaml
+service:
+  name: Shop API
+  identifier: shop_api
+  orgIdentifier: default
+  projectIdentifier: shop
+  serviceDefinition:
+    type: Kubernetes
+    spec:
+      variables:
+        - {name: workers, type: Number, value: 2}
+        - {name: colour, type: String, value: plain}
+      artifacts:
+        primary:
+          primaryArtifactRef: <+input>
+          sources:
+            - identifier: app
+              type: DockerRegistry
+              spec: {connectorRef: account.hub, imagePath: shop/api, tag: <+input>}
+#- .harness/places.yaml
+environment: {name: Staging, identifier: staging, type: PreProduction, tags: {}, variables: [{name: workers, type: Number, value: 3}]}
+---
+infrastructureDefinition:
+  identifier: east
+  environmentRef: staging
+  deploymentType: Kubernetes
+  type: KubernetesDirect
+  spec: {connectorRef: kube, namespace: shop, releaseName: release-<+INFRA_KEY_SHORT_ID>}
+  allowSimultaneousDeployments: false
+---
+serviceOverrides: {environmentRef: staging, serviceRef: shop_api, variables: [{name: colour, type: String, value: teal}]}
+---
+connector: {identifier: hub, type: DockerRegistry, spec: {dockerRegistryUrl: 'https://registry.belay.invalid/v2/', auth: {type: Anonymous}}}
+#- .harness/say.yaml
+template:
+  identifier: say
+  versionLabel: v1
+  type: Step
+  spec:
+    type: ShellScript
+    timeout: 10m
+    spec:
+      shell: Bash
+      onDelegate: true
+      source: {type: Inline, spec: {script: note "$WORD"}}
+      environmentVariables: [{name: WORD, type: String, value: <+input>}]
+#- .harness/ship.yaml
+pipeline:
+  identifier: ship
+  allowStageExecutions: true
+  variables: [{name: ticket, type: String, value: <+input>.default(none)}]
+  stages:
+    - stage:
+        identifier: ask
+        type: Approval
+        spec:
+          execution:
+            steps:
+              - step:
+                  identifier: ok
+                  type: HarnessApproval
+                  timeout: 1d
+                  spec: {approvalMessage: Ship it?, approvers: {minimumCount: 1, disallowPipelineExecutor: false}, approverInputs: []}
+    - stage:
+        identifier: deploy
+        type: Deployment
+        spec:
+          deploymentType: Kubernetes
+          service: {serviceRef: shop_api, serviceInputs: <+input>}
+          environment: {environmentRef: staging, deployToAll: false, infrastructureDefinitions: [{identifier: east}]}
+          execution:
+            steps:
+              - stepGroup:
+                  identifier: main
+                  steps:
+                    - step:
+                        identifier: roll
+                        type: ShellScript
+                        spec:
+                          shell: Bash
+                          source:
+                            type: Inline
+                            spec:
+                              script: |
+                                note <+artifact.image> <+serviceVariables.workers> <+serviceVariables.colour> <+infra.namespace>
+                                result=<+pipeline.variables.ticket.toUpperCase()>
+                                [ <+artifact.tag> != bad ]
+                          outputVariables: [{name: out, type: String, value: result}]
+              - step:
+                  identifier: tell
+                  template:
+                    templateRef: say
+                    versionLabel: v1
+                    templateInputs:
+                      type: ShellScript
+                      spec:
+                        environmentVariables:
+                          - {name: WORD, type: String, value: <+execution.steps.main.steps.roll.output.outputVariables.out>}
+            rollbackSteps:
+              - step: {identifier: undo, type: ShellScript, spec: {shell: Bash, source: {type: Inline, spec: {script: note undo}}}}
+        failureStrategies: [{onFailure: {errors: [AllErrors], action: {type: StageRollback}}}]
+        when: {pipelineStatus: Success, condition: <+pipeline.variables.ticket> !~ "skip.*"}
+#- .harness/set.yaml
+inputSet:
+  identifier: usual
+  pipeline:
+    identifier: ship
+    variables: [{name: ticket, type: String, value: chg-1}]
+    stages:
+      - stage:
+          identifier: deploy
+          type: Deployment
+          spec:
+            service:
+              serviceInputs:
+                serviceDefinition:
+                  type: Kubernetes
+                  spec: {artifacts: {primary: {primaryArtifactRef: app, sources: [{identifier: app, type: DockerRegistry, spec: {tag: "1.10"}}]}}}
+#- .harness/hook.yaml
+trigger:
+  identifier: from_ci
+  enabled: true
+  pipelineIdentifier: ship
+  stagesToExecute: [deploy]
+  source:
+    type: Webhook
+    spec: {type: Custom, spec: {payloadConditions: [{key: <+trigger.payload.kind>, operator: In, value: "release, hotfix"}], headerConditions: []}}
+  inputYaml: |
+    pipeline:
+      identifier: ship
+      stages:
+        - stage:
+            identifier: deploy
+            type: Deployment
+            spec:
+              service:
+                serviceInputs:
+                  serviceDefinition:
+                    type: Kubernetes
+                    spec: {artifacts: {primary: {sources: [{identifier: app, type: DockerRegistry, spec: {tag: <+trigger.payload.tag>}}]}}}
+"#;
+
+#[test]
+fn a_v0_export_deploys_by_input_set_and_by_trigger_and_rolls_back() {
+    let sandbox = Sandbox::with(EXPORT);
+    assert_eq!(sandbox.json(&["validate"])["diagnostics"], serde_json::json!([]));
+    let _daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    assert_has(&sandbox.belay(&["run", "ship"]).failed(), "the input `shop_api.tag` is required");
+    sandbox.belay(&["run", "ship", "--input-set", "usual"]).ok();
+    sandbox.belay(&["approve", "1", "--wait"]).ok();
+    assert_eq!(sandbox.take_journal(), ["registry.belay.invalid/shop/api:1.10 3 teal shop", "CHG-1"]);
+
+    sandbox.belay(&["run", "ship", "--stage", "deploy", "-i", "tag=2", "-i", "ticket=skip-me", "--wait"]).ok();
+    let token = format!("Bearer {}", sandbox.read("state/token").trim());
+    let call = |body| hook(&sandbox, "pipelines/ship/from_ci", &[("authorization", &token)], body).0;
+    assert_eq!([r#"{"kind": "draft", "tag": "3"}"#, r#"{"kind": "hotfix", "tag": "bad"}"#].map(call), [200, 202]);
+    sandbox.settle();
+    assert_eq!(sandbox.journal(), ["registry.belay.invalid/shop/api:bad 3 teal shop", "undo"]);
+    assert_eq!(sandbox.statuses(), ["succeeded", "succeeded", "rolled-back"]);
+}

@@ -1,0 +1,162 @@
+//! The HTTP step, against a server on loopback.
+
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect};
+
+use crate::http::free_port;
+use crate::support::*;
+
+/// Answers `/status/N` with that, `/hang` never, `/to?URL` with a redirect, and the rest with JSON.
+struct Server {
+    url: String,
+    /// Each request's method, path, `authorization` and body.
+    seen: Arc<Mutex<Vec<String>>>,
+}
+
+impl Server {
+    fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), seen: Arc::default() };
+        let seen = server.seen.clone();
+        let answer = async move |request: Request| {
+            let (head, body) = request.into_parts();
+            let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
+            let login = head.headers.get("authorization").map_or("-", |login| login.to_str().unwrap());
+            seen.lock().unwrap().push(
+                format!("{} {} {login} {}", head.method, head.uri, String::from_utf8_lossy(&body)).trim().to_owned(),
+            );
+            match head.uri.path() {
+                "/hang" => std::future::pending().await,
+                "/to" => Redirect::temporary(head.uri.query().unwrap()).into_response(),
+                path if path.starts_with("/status/") => path[8..].parse::<StatusCode>().unwrap().into_response(),
+                _ => ([("x-version", "7")], format!(r#"{{"id": 42, "login": "{login}"}}"#)).into_response(),
+            }
+        };
+        std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            runtime.block_on(async {
+                axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), axum::Router::new().fallback(answer))
+                    .await
+            })
+        });
+        server
+    }
+
+    fn seen(&self) -> Vec<String> {
+        self.seen.lock().unwrap().clone()
+    }
+
+    /// `URL` in the stages is the server's.
+    fn sandbox(&self, stages: &str) -> Sandbox {
+        Sandbox::with(&format!(
+            "#- body.txt\nfrom a file\n#- p.yaml\npipeline:\n  on: push\n  stages:\n{}",
+            stages.replace("URL", &self.url)
+        ))
+    }
+}
+
+#[test]
+fn a_request_carries_outside_text_as_text_and_publishes_its_answer() {
+    let server = Server::start();
+    let sandbox = server.sandbox(
+        r#"    - steps:
+        - id: ask
+          uses: httpStep
+          with:
+            url: URL/a?q=${{ trigger.commit.message }}
+            method: post
+            headers: '{"Authorization": "Bearer ${{ secrets.api }}"}'
+            body: '{"title": "${{ trigger.commit.message }}"}'
+            assertion: response.code == 200 && response.headers['x-version'] == '7'
+            output_vars: {id: fromJSON(response.body).id, login: fromJSON(response.body).login}
+        - {uses: httpStep, with: {url: 'URL/to?/b', method: PUT, body_file: body.txt}}
+        - run: note ${{ steps.ask.outputs.id }} <+steps.ask.output.httpResponseCode> ${{ steps.ask.outputs.login }}"#,
+    );
+    sandbox.shell(r#"git commit -q --amend -m 'a&b", "c": "d'"#);
+    let mut command = sandbox.command(BELAY);
+    Output::of(command.env("BELAY_SECRET_API", "sesame-9").args(["serve", "--once", "--repo", "."])).ok();
+    let first = r#"POST /a?q=a%26b%22%2C%20%22c%22%3A%20%22d Bearer sesame-9 {"title": "a&b\", \"c\": \"d"}"#;
+    assert_eq!(server.seen(), [first, "PUT /to?/b - from a file", "PUT /b - from a file"]);
+    assert_eq!(sandbox.journal(), ["42 200 Bearer sesame-9"]);
+    assert_eq!(sandbox.shell_in("", "grep -rl sesame-9 state || true"), "");
+}
+
+#[test]
+fn each_way_to_fail_has_its_kind() {
+    let (server, other) = (Server::start(), Server::start());
+    let step = |with: &str, kind: &str| {
+        format!("        - {{uses: httpStep, with: {{{with}}}, on-failure: {{errors: {kind}, action: ignore}}}}\n")
+    };
+    let steps = [
+        step("url: URL/status/401", "authentication"),
+        step("url: URL/status/403", "authorization"),
+        step("url: URL/status/500", "unknown"),
+        step("url: URL/a, assertion: <+httpResponseCode> == 201", "unknown"),
+        step(&format!("url: 'http://127.0.0.1:{}'", free_port()), "connectivity"),
+        step(&format!("url: 'URL/to?{}', headers: {{x-key: a}}", other.url), "unknown"),
+        step("url: URL/hang", "timeout").replace("uses:", "timeout: 1s, uses:"),
+        step("url: URL/status/404, assertion: response.code == 404", "verification"),
+    ];
+    let sandbox = server.sandbox(&format!("    - steps:\n{}", steps.concat()));
+    sandbox.once(&[]).ok();
+    let mut statuses = column(&sandbox.json(&["show", "1"])["jobs"][0]["stages"][0]["steps"], "status");
+    assert_eq!((statuses.remove(0), statuses), ("succeeded".into(), vec!["ignored".to_owned(); 7]));
+    assert_has(&sandbox.belay(&["logs", "1"]).ok(), "got status 200, and its assertion is false");
+    assert_eq!(other.seen(), [""; 0]);
+}
+
+#[test]
+fn after_a_crash_only_a_request_that_reads_is_sent_again() {
+    let server = Server::start();
+    let sandbox = server.sandbox("    - steps: [{parallel: {steps: [{uses: httpStep, with: {url: URL/hang}}, {uses: httpStep, with: {url: URL/hang, method: POST}}]}}]");
+    let has_seen = |count| wait_for("the requests", || (server.seen().len() == count).then_some(()));
+    let daemon = sandbox.serve(&[]);
+    has_seen(2);
+    drop(daemon);
+    let _daemon = sandbox.serve(&[]);
+    has_seen(3);
+    wait_for("the lost request", || sandbox.belay(&["show", "1"]).ok().contains("delegate-restart").then_some(()));
+    sandbox.belay(&["cancel", "1"]).ok();
+    sandbox.settle();
+    assert_eq!(server.seen()[2..], ["GET /hang -"]);
+}
+
+mod needs_tls {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs socat and openssl"]
+    fn certificates_are_checked_and_presented() {
+        let (server, port) = (Server::start(), free_port());
+        let step = |with| {
+            format!(
+                "{{uses: httpStep, with: {{url: 'https://127.0.0.1:{port}', {with}}}, on-failure: {{action: ignore}}}}"
+            )
+        };
+        let login = "client_cert: own.pem, client_key: own.key";
+        let steps = [
+            format!("ca_cert: ca.pem, {login}"),
+            format!("skip_verify: true, {login}"),
+            format!("ca_cert: other.pem, {login}"),
+            "ca_cert: ca.pem".into(),
+        ];
+        let sandbox = server.sandbox(&format!("    - steps: [{}]", steps.map(step).join(", ")));
+        sandbox.shell(
+            "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
+             $new -subj /CN=authority -keyout ca.key -out ca.pem; $new -subj /CN=other -keyout other.key -out other.pem
+             $new -subj /CN=own -keyout own.key -out own.pem -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+        );
+        sandbox.commit("");
+        let listen = format!("OPENSSL-LISTEN:{port},bind=127.0.0.1,fork,cert=own.pem,key=own.key,cafile=ca.pem");
+        let _proxy = sandbox.spawn(sandbox.command("socat").args([listen, server.url.replace("http://", "TCP:")]));
+        wait_for("socat", || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
+        sandbox.once(&[]).ok();
+        let statuses = column(&sandbox.json(&["show", "1"])["jobs"][0]["stages"][0]["steps"], "status");
+        assert_eq!(statuses, ["ignored", "ignored", "succeeded", "succeeded"]);
+    }
+}

@@ -1,0 +1,35 @@
+//! `belay templates`, `belay schema` and `belay plan --markdown`.
+
+use crate::support::*;
+
+#[test]
+fn templates_of_the_repository_and_built_in_ones_are_listed_and_described() {
+    let sandbox = Sandbox::with(
+        "#- t/smoke.yaml\ntemplate: {name: smoke, version: 2, description: Asks nicely., inputs: {path: {default: /up, description: Where}}, step: {run: x}}",
+    );
+    let listed = sandbox.belay(&["templates"]).ok();
+    ["smoke@2", "t/smoke.yaml", "Asks nicely.", "k8sCanaryDeployStep", "httpStep"]
+        .into_iter()
+        .for_each(|part| assert_has(&listed, part));
+    assert_has(&sandbox.belay(&["templates", "smoke"]).ok(), "path   string  /up      Where");
+    assert_has(&sandbox.belay(&["templates", "kubernetes-scale"]).ok(), "workload");
+    assert_eq!(sandbox.json(&["templates", "smoke@2"])[0]["inputs"][0]["default"], "/up");
+    assert_has(&sandbox.belay(&["templates", "smoek"]).failed(), "did you mean `smoke`?");
+}
+
+#[test]
+fn the_schema_is_json() {
+    let schema: serde_json::Value = serde_json::from_str(&Sandbox::empty().belay(&["schema"]).ok()).unwrap();
+    assert!(schema["definitions"]["step"]["properties"]["run"]["description"].is_string());
+}
+
+#[test]
+fn a_plan_in_markdown_keeps_the_repositorys_text_in_code() {
+    let sandbox = Sandbox::with(&app("1"));
+    sandbox.write(&app("'2`@all <b>'"));
+    let comment = sandbox.belay(&["plan", "--markdown"]).ok();
+    assert!(comment.starts_with("## belay plan: 1 target to deploy\n"), "{comment}");
+    assert_has(&comment, "- `ship` runs\n  - `api in default`\n    - `` tag 1 -> 2`@all <b> ``\n");
+    sandbox.write("#- ship.yaml\npipeline: {stagse: []}");
+    assert_has(&sandbox.belay(&["plan", "--markdown"]).failed(), "- **error** `` ship.yaml:1:12: unknown key `stagse`");
+}
