@@ -8,7 +8,9 @@ use crate::diagnostic::{Code, Diagnostic, suggest};
 use crate::expr::Value;
 use crate::snapshot::Objects;
 use crate::spec::{Description, Entity, Kind, Library, Pipeline, Trigger, unscoped};
+use crate::spec::{Name, UserTemplate};
 use crate::text::version_order;
+use std::collections::BTreeSet;
 
 impl Library for Catalog {
     fn find(&self, kind: Kind, within: Option<&str>, name: &str) -> Option<Result<Entity, Problem>> {
@@ -95,8 +97,35 @@ impl Catalog {
             claims.extend(entity.as_ref().map(Entity::named_paths));
             self.slots.entry(key).and_modify(|slot| slot.entity = entity);
         }
+        let circles =
+            Vec::from_iter(self.circles().into_iter().filter(|_| found.iter().all(|known| known.code != Code::Cycle)));
+        found.extend(circles);
         self.link_diagnostics = found.into_iter().map(|diagnostic| sources.attach(diagnostic)).collect();
         claims
+    }
+
+    /// Finds the templates that come to use themselves, which linking does only once a pipeline uses them.
+    fn circles(&self) -> Vec<Diagnostic> {
+        let find = |name: &Name| match Library::find(self, Kind::Template, None, &name.text) {
+            Some(Ok(Entity::Template(template))) => Some(template),
+            _ => None,
+        };
+        let templates = self
+            .of_kind(Kind::Template)
+            .filter_map(|(_, slot)| if let Ok(Entity::Template(found)) = &slot.entity { Some(found) } else { None });
+        let circle = |template: &Arc<UserTemplate>| {
+            let (mut pending, mut seen) = (template.uses(), BTreeSet::new());
+            while let Some(name) = pending.pop() {
+                let Some(used) = find(&name).filter(|used| seen.insert(used.identity.id.clone())) else { continue };
+                if Arc::ptr_eq(&used, template) {
+                    let message = format!("through this, the template `{}` uses itself", used.identity.id);
+                    return Some(Diagnostic::error(Code::Cycle, &name.at, message).hint("remove one of these uses"));
+                }
+                pending.extend(used.uses());
+            }
+            None
+        };
+        templates.filter_map(circle).collect()
     }
 
     /// Lists the uses of templates that neither these files nor belay has, unless linking has reported them.

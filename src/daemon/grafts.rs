@@ -8,7 +8,6 @@ use std::sync::Arc;
 use super::core::Core;
 use crate::plan::Revision;
 use crate::snapshot::{Commit, Entry, File, ObjectId, RefName, Tree};
-use crate::source::{self};
 use crate::spec::GitStore;
 use crate::store::StoreError;
 
@@ -41,8 +40,7 @@ impl Core {
             let seen = self.others.files(&repository).map(Entry::Folder);
             let is_same = earlier.get(&folder).is_some_and(|earlier| earlier.key() == repository.key());
             let kept = old.filter(|_| is_same).and_then(|old| old.catalog.tree.get(Path::new(&folder)).cloned());
-            let own = source::is_same_repository(&self.config.source.location, &repository.url)
-                .then(|| Entry::Link("..".into()));
+            let own = self.is_watched(&repository).then(|| Entry::Link("..".into()));
             let unread = Entry::File(File { id: ObjectId::sha256(b""), executable: false });
             (folder.into(), own.or(seen).or(kept).unwrap_or(unread))
         });

@@ -58,15 +58,18 @@ impl Other {
 }
 
 impl Core {
+    /// A store that is pinned to a commit needs a copy of its own, whichever repository that is in.
+    pub fn is_watched(&self, repository: &Repository) -> bool {
+        repository.commit.is_none() && source::is_same_repository(&self.config.source.location, &repository.url)
+    }
+
     /// Starts and ends watches, so that they are those that the tips ask for, with today's logins.
     pub fn watch_others(&mut self) {
         let mut before = std::mem::take(&mut self.others.0);
         for tip in self.world.tips.values() {
             for repository in tip.catalog.repositories().into_values() {
                 let key = repository.key();
-                if self.others.0.contains_key(&key)
-                    || source::is_same_repository(&self.config.source.location, &repository.url)
-                {
+                if self.others.0.contains_key(&key) || self.is_watched(&repository) {
                     continue;
                 }
                 let login = self.login(&repository, &tip.catalog);

@@ -30,6 +30,8 @@ impl Pass<'_> {
         let is_under_way = job.phase == Phase::Active && job.verdict.is_none()
             || job.phase == Phase::Pending && before == Flow::Passed && is_next;
         let is_spared = job.current().is_some_and(|next| job.definition(next).0.may_follow_failure());
+        let is_after_failure = job.current().is_some_and(|next| job.stages[next].follows_failure);
+        let outlasts_halt = is_after_failure || is_spared && !entered && job.work.target.is_none();
         match (job.phase, before) {
             _ if job.stopping.is_some() => {}
             (Phase::Pending, _) if begin && self.run.origin.trigger.is_upkeep() => {
@@ -38,9 +40,10 @@ impl Pass<'_> {
                     self.turn(index).drive(None);
                 }
             }
-            _ if let Some(why) = progress.halt.as_ref().filter(|_| is_under_way && !is_spared) => {
+            _ if let Some(why) = progress.halt.as_ref().filter(|_| is_under_way && !outlasts_halt) => {
                 let failure = Failure::cancelled(format!("stopped, as {why}"));
-                self.turn(index).fail(Failure { decision: Some(Decision::StageRollback), ..failure });
+                let hold = Some(self.run.hold_of_halt());
+                self.turn(index).fail(Failure { decision: Some(Decision::StageRollback), hold, ..failure });
             }
             (Phase::Pending, Flow::Stopped(cause)) if !is_spared || !self.is_failure(cause) => self.block(index, cause),
             (Phase::Pending, Flow::Stopped(cause)) if begin && is_next && is_at_rest && may_enter => {

@@ -116,13 +116,16 @@ impl Turn<'_> {
         self.holds(position, None, &self.job.definition(position).0.common.condition).unwrap_or(true)
     }
 
-    /// A rollback is not bound by the time that the pipeline was given.
     pub fn stage_deadline(&self, position: usize) -> Time {
-        let StageRun { role, started, limit, .. } = self.job.stages[position];
         let timeout = self.job.definition(position).0.common.timeout.map_or(DEFAULT_STAGE_TIMEOUT, |timeout| timeout.0);
-        let deadline = started.unwrap_or(self.now).plus(timeout).min(limit.unwrap_or(Time(i64::MAX)));
+        self.outer_limits(position).fold(self.job.stages[position].started.unwrap_or(self.now).plus(timeout), Time::min)
+    }
+
+    /// Lists when the groups around a stage, and its pipeline, run out of time. A rollback is bound by neither.
+    pub fn outer_limits(&self, position: usize) -> impl Iterator<Item = Time> {
+        let StageRun { role, limit, .. } = self.job.stages[position];
         let pipeline = self.job.work.recipe.pipeline.common.timeout.filter(|_| role == Role::Deploy);
-        pipeline.zip(self.run.started).map_or(deadline, |(timeout, started)| deadline.min(started.plus(timeout.0)))
+        limit.into_iter().chain(pipeline.zip(self.run.started).map(|(timeout, started)| started.plus(timeout.0)))
     }
 
     pub fn holds(&self, position: usize, step: Option<&Step>, condition: &Option<Condition>) -> Result<bool, Failure> {

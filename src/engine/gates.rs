@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::approval::OF_ENVIRONMENT;
 use super::execute::Turn;
 use super::verdict::Failure;
-use super::{Hold, Ledger};
+use super::{Hold, Ledger, StepRun};
 use crate::catalog::TargetFilter;
 use crate::expr::Value;
 use crate::plan::Recipe;
@@ -121,8 +121,11 @@ impl Turn<'_> {
     /// Returns whether the job may make its first change now. If it must wait, the job says what for.
     pub fn is_cleared(&mut self) -> Result<bool, Failure> {
         let recipe = self.job.work.recipe.clone();
-        let has_begun = self.job.release.is_some()
-            || self.job.work.target.is_none() && self.job.stages.iter().any(|stage| stage.started.is_some());
+        let has_changed = |(position, index, record): (usize, usize, &StepRun)| {
+            record.has_acted && self.job.step(position, index).may_change_things()
+        };
+        let has_begun =
+            self.job.release.is_some() || self.job.work.target.is_none() && self.job.records().any(has_changed);
         let Some(environment) = recipe.changed_environment().filter(|_| !has_begun) else { return Ok(true) };
         if let Some(problem) = self.ledger.governance.problem(&recipe) {
             self.job.wait_for(Wait::Broken(problem.to_string()));

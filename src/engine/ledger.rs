@@ -10,6 +10,7 @@ use super::{Changes, JobId, Origin, Pins, RunId};
 use crate::catalog::TargetId;
 use crate::expr::Value;
 use crate::expr::text_of;
+use crate::plan::Plan;
 use crate::plan::{Fingerprint, Outputs, Recipe, Values};
 use crate::plan::{Governance, Promoted, Revision};
 use crate::snapshot::ObjectId;
@@ -155,6 +156,8 @@ pub enum Hold {
     Superseded,
     /// A gate before it failed. The hold lasts while the pipeline's gates mean the same.
     Gate(Fingerprint),
+    /// Another target, or a gate, failed and took it along. The hold lasts while those mean the same.
+    Halted(Fingerprint, Option<Box<(TargetId, Fingerprint)>>),
     /// Its approval was refused, or did not come in time.
     Rejected,
     /// The hold lasts while the policies stay the same.
@@ -162,9 +165,16 @@ pub enum Hold {
 }
 
 impl Hold {
-    pub fn is_lifted(&self, gates: Fingerprint, ledger: &Ledger) -> bool {
+    pub fn is_lifted(&self, plan: &Plan, ledger: &Ledger) -> bool {
         match self {
-            Self::Gate(then) => *then != gates,
+            Self::Gate(then) => *then != plan.gates,
+            Self::Halted(gates, culprit) => {
+                let has_changed = |(target, then): &(TargetId, Fingerprint)| {
+                    plan.job_for(target)
+                        .is_none_or(|job| job.content.as_ref().is_ok_and(|now| now.fingerprint != *then))
+                };
+                *gates != plan.gates || culprit.as_deref().is_some_and(has_changed)
+            }
             Self::Policy(then) => *then != ledger.governance.policies.digest,
             _ => false,
         }
@@ -177,6 +187,8 @@ impl Hold {
             Self::RolledBack => format!("its release from run {run} was rolled back by hand"),
             Self::Superseded => format!("other work superseded it in run {run}"),
             Self::Gate(_) => format!("a stage before it failed in run {run}"),
+            Self::Halted(_, None) => format!("another stage failed in run {run}"),
+            Self::Halted(_, Some(culprit)) => format!("{} failed in run {run}", culprit.0),
             Self::Rejected => format!("it was not approved in run {run}"),
             Self::Policy(_) => format!("a policy denied it in run {run}"),
         }

@@ -18,6 +18,20 @@ impl Turn<'_> {
     ) -> Result<(), Failure> {
         let all = self.evaluate(position, Some(step), |scope| Ok(iterations::list(strategy, scope)))?;
         let all = all.map_err(|problem| Failure::new(format!("{}: {}; {}", step.at, problem.message, problem.hint)))?;
+        let stage = &self.job.stages[position];
+        let is_counted = |at: &usize| {
+            self.job.step(position, *at).strategy.as_ref().is_some_and(|outer| outer.condition().is_none())
+        };
+        let counts =
+            stage.around(index).filter(is_counted).filter_map(|at| Some(stage.steps[at].iterations.as_ref()?.count));
+        let total = counts.fold(all.count, usize::saturating_mul);
+        if strategy.condition().is_none() && total > iterations::MOST {
+            return Err(Failure::new(format!(
+                "{}: with the loops around it, it has more than {} iterations",
+                step.at,
+                iterations::MOST
+            )));
+        }
         let record = self.record_mut(position, index);
         (record.status, record.iterations) = (StepStatus::Running, Some(all.into()));
         Ok(())
@@ -30,10 +44,9 @@ impl Turn<'_> {
             return Ok(Progress::Moved);
         }
         let records = &self.job.stages[position].steps;
-        let (mut begun, mut busy, mut failed, mut last) = (0, 0, None, None);
+        let (mut begun, mut busy, mut last) = (0, 0, None);
         for (_, record) in self.children(position, Some(index)) {
             (begun, busy, last) = (begun + 1, busy + usize::from(!record.lets_go_on()), Some(record));
-            failed = failed.or(Some(record).filter(|record| record.status == StepStatus::Failed));
         }
         let count = records[index].iterations.as_ref().map_or(0, |all| all.count);
         let is_over = begun >= count || records[index].stopping.is_some();
@@ -43,8 +56,11 @@ impl Turn<'_> {
         if busy > 0 && (is_over || is_full || is_queued()) {
             return Ok(Progress::None);
         }
-        let failure = if is_while { last } else { failed }.filter(|record| record.status == StepStatus::Failed);
-        let (failure, last) = (failure.and_then(|record| record.failure.clone()), last.map(|record| record.status));
+        let failure = match last.filter(|record| record.status == StepStatus::Failed) {
+            last if is_while => last.and_then(|record| record.failure.clone()),
+            _ => is_over.then(|| self.weightiest_failure(position, Some(index))).flatten(),
+        };
+        let last = last.map(|record| record.status);
         let next = StepRun::new(self.job.step(position, index), records[index].path.clone(), Some(index), Some(begun));
         match if is_over { Ok(false) } else { self.goes_round(position, index, begun, last) } {
             Ok(true) => self.push_iteration(position, next, begun),

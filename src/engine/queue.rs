@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::verdict::Failure;
-use super::{Command, Hold, JobId, Phase, Run, RunId, RunProgress, StageStatus, State, Trigger};
+use super::{Command, Hold, Job, JobId, Phase, Run, RunId, RunProgress, StageStatus, State, Trigger, Wait};
 use crate::spec::Queue;
 use crate::time::Time;
 
@@ -112,7 +112,7 @@ impl State {
                     );
                     older.into_iter().for_each(|holder| self.cancel_for(now, run, holder, commands));
                 } else if own.is_granted
-                    || holders.len() >= own.limit
+                    || holders.iter().filter(|holder| !self.waits_for_lock_of(**holder, run)).count() >= own.limit
                         && !holders.contains(&own.holder(run))
                         && !holders.contains(&(run, None))
                 {
@@ -127,6 +127,18 @@ impl State {
             }
         }
         has_changed
+    }
+
+    /// Tells whether the holder of a turn can do nothing until `other` lets go of a target. It must
+    /// then let `other` go first, or each would wait for the other.
+    fn waits_for_lock_of(&self, (run, job): (RunId, Option<usize>), other: RunId) -> bool {
+        let jobs = &self.runs[&run].jobs;
+        let own = job.map_or(&jobs[..], |job| &jobs[job..=job]);
+        let is_idle = |job: &Job| !job.is_running() && matches!(job.waiting, None | Some(Wait::Turn(_)));
+        let wanted = jobs.iter().filter(|job| job.phase == Phase::Pending).flat_map(|job| &job.work.target);
+        run != other
+            && own.iter().all(is_idle)
+            && wanted.filter_map(|target| self.ledger.lock_holder(target)).any(|holder| holder.run == other)
     }
 
     /// What a push cancels of its own pipeline is owed again, and so is not lost. The run that takes that up

@@ -55,7 +55,8 @@ impl Job {
         // Rules for the deployment must not make a failed rollback look like one that worked.
         let wider = [(1, None, &stage.common.on_failure), (0, None, &self.recipe(run.role).pipeline.common.on_failure)];
         // Nor may a sweeping rule overturn what a person or a policy has refused.
-        let is_veto = matches!(failure.hold, Some(Hold::Rejected | Hold::Policy(_)));
+        let is_veto = matches!(failure.hold, Some(Hold::Rejected | Hold::Policy(_)))
+            || index.is_some_and(|index| self.step(position, index).action.is_veto());
         near.chain(wider.into_iter().filter(|_| run.role.runs_a_pipelines_steps())).find_map(|(depth, owner, rules)| {
             let (number, rule) = rules.iter().enumerate().find(|(_, rule)| {
                 let names_it = failure.kind != FailureKind::Timeout && rule.errors.contains(&failure.kind);
@@ -197,7 +198,15 @@ impl Turn<'_> {
             Some(record.message.take().map_or_else(|| note.clone(), |message| format!("{message}; {note}")));
         match (choice, record.failure.take()) {
             (Choice::Decide(decision), Some(failure)) => return self.decide(position, index, *failure, decision),
-            (Choice::Retry, _) => self.repeat(position, index, None, Duration::ZERO),
+            (Choice::Retry, _) => {
+                // The time that the stage has spent waiting for a person is not held against it.
+                let stage = &mut self.job.stages[position];
+                for at in Vec::from_iter(stage.around(index).skip(1)) {
+                    stage.steps[at].started = Some(self.now);
+                }
+                stage.started = stage.started.map(|_| self.now);
+                self.repeat(position, index, None, Duration::ZERO)
+            }
             _ if record.is_attempt() => self.stop(position, index, Stop::Marked(by.to_owned())),
             _ => {
                 return self.fail_step(

@@ -126,6 +126,7 @@ pub struct RunProgress {
     pub defaulted: BTreeSet<String>,
     /// Why all its work is to stop.
     pub halt: Option<String>,
+    pub halted_by: Option<usize>,
     /// Whether a rule of it may, and does, roll back all that it has deployed.
     pub may_unwind: bool,
     pub is_unwinding: bool,

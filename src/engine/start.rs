@@ -11,12 +11,20 @@ use super::{Command, Launch, Role, StepStatus};
 use crate::expr::Condition;
 use crate::spec::{Action, FailureKind, Step};
 use crate::time::{Time, parse_duration};
+use std::time::Duration;
+
+/// What a step that follows a failure has beyond its stage's time, as that may be what ran out.
+const TIME_TO_CLEAN_UP: Duration = Duration::from_secs(300);
 
 impl Turn<'_> {
     pub fn start(&mut self, position: usize, index: usize) -> Result<Progress, Failure> {
         let (role, record) = (self.job.stages[position].role, &self.job.stages[position].steps[index]);
         let step = self.job.step(position, index);
-        let is_outside = step.action.is_check() && role != Role::Deploy;
+        let is_outside = match role {
+            Role::Deploy => false,
+            Role::Finally => matches!(step.action, Action::Barrier(_)),
+            _ => step.action.is_check(),
+        };
         if is_outside || record.follows_failure && !step.condition.as_ref().is_some_and(Condition::may_follow_failure) {
             self.finish(position, index, StepStatus::Skipped);
             return Ok(Progress::Moved);
@@ -96,8 +104,14 @@ impl Turn<'_> {
 
     fn launch(&mut self, position: usize, index: usize, step: &Step) -> Result<Progress, Failure> {
         let (stage, role) = (self.job.definition(position).0.clone(), self.job.stages[position].role);
-        let changes_target =
-            role == Role::Deploy && stage.release && step.may_change_things() && !self.is_dry_run(position, step)?;
+        let is_gated = matches!(role, Role::Deploy | Role::Finally)
+            && stage.release
+            && step.may_change_things()
+            && !self.is_dry_run(position, step)?;
+        let changes_target = is_gated && role == Role::Deploy;
+        if is_gated && !changes_target && step.built_in().is_some_and(|step| step.uses.renders()) {
+            return Err(Failure::new(format!("the step `{}` cannot deploy after its target has failed", step.name)));
+        }
         let of_stage = |failure| Failure { is_of_stage: true, ..failure };
         let poll = if let Action::Poll(poll) = &step.action { Some(poll) } else { None };
         let takes_slot = self.job.stages[position].steps[index].shape == Shape::Step;
@@ -109,7 +123,7 @@ impl Turn<'_> {
         if poll.is_none() && !self.job.holds_lock() {
             return Ok(Progress::NeedsLock);
         } else if step.built_in().is_some() && self.job.records().any(is_of_cluster)
-            || changes_target && !self.is_cleared().map_err(of_stage)?
+            || is_gated && !self.is_cleared().map_err(of_stage)?
             || self.ledger.capacity == 0
             || takes_slot && !self.ledger.has_slot(role != Role::Deploy)
         {
@@ -123,7 +137,11 @@ impl Turn<'_> {
             let failure =
                 Failure::of(FailureKind::Timeout, format!("the step `{}` was not approved in time", step.name));
             return Err(Failure { hold: Some(super::Hold::Rejected), ..failure });
-        } else if self.stage_deadline(position) <= self.now {
+        } else if step.frame.follows_failure && deadline <= self.now {
+            // The failure that it follows says what comes next.
+            self.finish(position, index, StepStatus::Skipped);
+            return Ok(Progress::Moved);
+        } else if !step.frame.follows_failure && self.stage_deadline(position) <= self.now {
             let message = format!("the stage `{}` ran out of time before the step `{}`", stage.name, step.name);
             return Err(of_stage(Failure::of(FailureKind::Timeout, message)));
         } else if deadline <= self.now {
@@ -158,16 +176,20 @@ impl Turn<'_> {
 
     /// Returns when the stage, or a group around a record, runs out of time.
     pub fn limit_around(&self, position: usize, index: usize) -> Time {
+        self.group_limits(position, index).fold(self.stage_deadline(position), Time::min)
+    }
+
+    pub fn group_limits(&self, position: usize, index: usize) -> impl Iterator<Item = Time> {
         let stage = &self.job.stages[position];
         let groups = stage.around(index).skip(1).filter(|at| stage.steps[*at].shape == Shape::Group);
-        let ends = groups.filter_map(|at| {
+        groups.filter_map(move |at| {
             Some(stage.steps[at].started.unwrap_or(self.now).plus(self.job.step(position, at).timeout?.0))
-        });
-        ends.fold(self.stage_deadline(position), Time::min)
+        })
     }
 
     fn deadline(&self, position: usize, index: usize, step: &Step) -> Time {
-        let limit = self.limit_around(position, index);
+        let extra = if step.frame.follows_failure { TIME_TO_CLEAN_UP } else { Duration::ZERO };
+        let limit = self.limit_around(position, index).plus(extra);
         step.timeout.map_or(limit, |timeout| limit.min(self.now.plus(timeout.0)))
     }
 

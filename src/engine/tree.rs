@@ -8,7 +8,7 @@ use super::verdict::Failure;
 use super::{StageStatus, StepRun, StepStatus};
 use crate::expr::text_of;
 use crate::plan::{OWN, STATUS};
-use crate::spec::{Action, Pace, awaited_by};
+use crate::spec::{Action, Decision, Pace, awaited_by};
 
 /// What came of looking at a record.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,10 +96,24 @@ impl Turn<'_> {
         true
     }
 
-    fn close(&mut self, position: usize, parent: Option<usize>) -> Result<Progress, Failure> {
+    /// Picks the failure that speaks for a group, whatever order they came in. A rule that forbids a
+    /// rollback outweighs the default, and what only cleans up after a failure counts least.
+    pub fn weightiest_failure(&self, position: usize, parent: Option<usize>) -> Option<Box<Failure>> {
         let failed = self.children(position, parent).filter(|(_, record)| record.status == StepStatus::Failed);
-        let failure = failed.min_by_key(|(_, record)| record.ended).and_then(|(_, record)| record.failure.clone());
-        match (parent, failure) {
+        let rank = |(_, record): &(usize, &StepRun)| {
+            let decision = record.failure.as_ref().and_then(|failure| failure.decision);
+            (
+                decision != Some(Decision::PipelineRollback),
+                record.follows_failure,
+                decision != Some(Decision::Fail),
+                record.ended,
+            )
+        };
+        failed.min_by_key(rank).and_then(|(_, record)| record.failure.clone())
+    }
+
+    fn close(&mut self, position: usize, parent: Option<usize>) -> Result<Progress, Failure> {
+        match (parent, self.weightiest_failure(position, parent)) {
             (Some(frame), failure) => self.end_frame(position, frame, failure),
             (None, Some(failure)) => return Err(*failure),
             (None, None) => return self.end_stage(position),

@@ -13,6 +13,12 @@ impl Job {
 }
 
 impl Run {
+    /// For the work that is stopped or undone because another job has failed.
+    pub(super) fn hold_of_halt(&self) -> Hold {
+        let culprit = self.progress.halted_by.map(|index| &self.jobs[index].work);
+        Hold::Halted(self.origin.gates, culprit.and_then(|work| Some((work.target.clone()?, work.fingerprint).into())))
+    }
+
     pub(super) fn is_over(&self) -> bool {
         self.jobs.iter().all(|job| job.outcome().is_some() && !(self.progress.is_unwinding && job.is_to_unwind()))
     }
@@ -47,11 +53,11 @@ impl State {
             if self.ledger.lock_holder(&from.target).is_some() {
                 continue;
             }
-            let state = self.ledger.target_mut(&from.target);
+            let (hold, state) = (self.runs[&id.run].hold_of_halt(), self.ledger.target_mut(&from.target));
             let is_live = state.stray.is_none() && state.good.as_ref().is_some_and(|good| good.id == from.id);
             if is_live {
                 (state.good, state.stray) = (Some(to.clone()), Some(from.clone()));
-                self.revoke(now, std::slice::from_ref(&from), &Hold::Failed, commands);
+                self.revoke(now, std::slice::from_ref(&from), &hold, commands);
             }
             self.with_job(now, id, commands, |turn| {
                 turn.touch();
@@ -63,7 +69,7 @@ impl State {
                 if is_live {
                     (turn.job.phase, turn.job.verdict, turn.job.ended) = (Phase::Active, None, None);
                     turn.ledger.locks.insert(from.target.clone(), id);
-                    turn.undo(from, to, Outcome::RolledBack, Some(Hold::Failed));
+                    turn.undo(from, to, Outcome::RolledBack, Some(hold.clone()));
                 }
             });
             has_moved = true;

@@ -59,6 +59,7 @@ impl Turn<'_> {
             failure.outcome == Outcome::Failed && self.job.phase != Phase::Undoing && self.job.verdict.is_none();
         if is_own && matches!(decision, Decision::FailAll | Decision::PipelineRollback) {
             self.run.halt.get_or_insert_with(|| format!("{} failed", self.job.label()));
+            self.run.halted_by.get_or_insert(self.id.index);
             self.run.is_unwinding |= decision == Decision::PipelineRollback;
         }
         let open = Vec::from_iter(

@@ -6,7 +6,7 @@ use super::execute::Turn;
 use super::record::Awaits;
 use super::tree::Progress;
 use super::verdict::Failure;
-use super::{Role, StepStatus, Wait};
+use super::{Hold, Role, StepStatus, Wait};
 use crate::expr::{Condition, Trace};
 use crate::spec::{Action, FailureKind, Step};
 
@@ -58,13 +58,29 @@ impl Turn<'_> {
     /// Runs an approval or policy step, which the engine decides by itself.
     fn check(&mut self, position: usize, index: usize) -> Result<Progress, Failure> {
         let step = self.job.framed(position, index);
+        let limit = self.group_limits(position, index).chain(self.outer_limits(position)).min();
         let decided = match &step.action {
             Action::Policy(policy) => self.policy_step(position, &step, policy).map(|()| Some("allowed".to_owned())),
             Action::Approval(approval) => self.approval_step(position, index, &step, approval),
             _ => Ok(None),
         };
         match decided {
-            Ok(None) => Ok(Progress::None),
+            Ok(None) if limit.is_some_and(|limit| limit <= self.now) => {
+                let failure = Failure::of(FailureKind::Timeout, "not approved in time".to_owned());
+                self.job.waiting = None;
+                self.conclude(
+                    position,
+                    index,
+                    failure.message.clone(),
+                    Failure { hold: Some(Hold::Rejected), ..failure },
+                )
+                .map(|()| Progress::Moved)
+            }
+            Ok(None) => {
+                let record = &mut self.job.stages[position].steps[index];
+                record.deadline = record.deadline.into_iter().chain(limit).min();
+                Ok(Progress::None)
+            }
             Ok(message) => Ok(self.pass(position, index, message)),
             Err(failure) => self.conclude(position, index, failure.message.clone(), failure).map(|()| Progress::Moved),
         }

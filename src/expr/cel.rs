@@ -7,7 +7,7 @@ use ::cel::common::ast::{CallExpr, Expr};
 use ::cel::{Context, Env, ExecutionError, IdedExpr, Value as CelValue};
 
 use super::cost::{self, Meter};
-use super::{ExprError, Reference, SecretUse, Secrets, Value, compare, functions, references, secrets, text_of};
+use super::{ExprError, Reference, SecretUse, Secrets, Value, compare, functions, loose, references, secrets, text_of};
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib().with_optional_support(true);
@@ -35,7 +35,9 @@ impl Program {
             let mut secrets = Vec::new();
             secrets::rewrite(&mut expr, &mut secrets);
             functions::rewrite(&mut expr)?;
+            loose::allow_absence(&mut expr);
             let references = references::collect(&mut expr)?;
+            loose::rewrite(&mut expr);
             compare::rewrite(&mut expr);
             cost::instrument(&mut expr);
             Ok((Self(expr), references, secrets))
@@ -55,6 +57,9 @@ impl Program {
                 .install(&mut context)
                 .and_then(|()| context.add_function("text", |value: CelValue| text(&value).map(CelValue::from)))
                 .and_then(|()| context.add_function(compare::FUNCTION, compare::apply))
+                .and_then(|()| context.add_function(loose::FLAG, loose::flag))
+                .and_then(|()| context.add_function(loose::NUMBER, loose::number))
+                .and_then(|()| context.add_function(loose::ADD, loose::add))
                 .and_then(|()| secrets.map_or(Ok(()), |source| add_secrets(&mut context, source, &failure)))
                 .map_err(|error| ExprError::new(error.to_string()))?;
             for (name, value) in data {

@@ -61,6 +61,10 @@ fn rewrite_call(written: &mut CallExpr) -> Result<Option<Expr>, ExprError> {
         ("format", Some("json"), args) => own("toJSON", args.to_vec()),
         ("object", Some("json"), args) => own("fromJSON", args.to_vec()),
         ("select" | "list", Some("json"), args) => own("json.select", args.to_vec()),
+        ("extract", Some("regex"), args) => own("regex.extract", args.to_vec()),
+        (_, Some(root @ ("configFile" | "fileStore" | "expression" | "xml" | "sweepingOutputSecrets")), _) => {
+            return Err(ExprError::unsupported(&format!("{root}.{name}()")));
+        }
         ("getValue", Some("exportedVariables"), [_]) => call(operators::INDEX, all()),
         // The plan works it out, so that the files count towards the fingerprint.
         ("hashFiles", None, args) => {
@@ -128,6 +132,7 @@ pub(super) fn apply(name: &str, args: &[Value], charge: &dyn Fn(usize) -> bool) 
             pay(pattern.find_iter(text).count().saturating_mul(64))?;
             pattern.split(text).collect()
         }
+        ("regex.extract", _, [pattern, text]) => compile(pattern)?.find(text).map_or("", |found| found.as_str()).into(),
         ("toJSON", [value], _) => value.to_string().into(),
         ("fromJSON", _, [text]) => read_json(text)?,
         ("json.select", _, [path, text]) => {

@@ -10,6 +10,7 @@ mod cost;
 mod embedded;
 mod functions;
 mod jexl;
+mod loose;
 mod references;
 mod rewrite;
 mod scan;
@@ -45,11 +46,24 @@ pub struct ExprError {
     pub written: String,
     /// Whether it says why a secret could not be had, and so holds no secret itself.
     about_secret: bool,
+    code: Code,
 }
 
 impl ExprError {
     fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, written: String::new(), about_secret: false }
+        Self {
+            message: message.into(),
+            hint: None,
+            written: String::new(),
+            about_secret: false,
+            code: Code::Expression,
+        }
+    }
+
+    fn unsupported(name: &str) -> Self {
+        let error = Self::new(format!("belay does not support `{name}`"))
+            .hint("give the value in a variable, or work it out in a script");
+        Self { code: Code::Unsupported, ..error }
     }
 
     fn hint(mut self, hint: impl Into<String>) -> Self {
@@ -67,7 +81,7 @@ impl ExprError {
 
     /// Points at the expression inside the value that starts at `at`.
     pub fn diagnostic(&self, at: &Location) -> Diagnostic {
-        let mut diagnostic = Diagnostic::error(Code::Expression, at, &self.message).pointing_at(&self.written);
+        let mut diagnostic = Diagnostic::error(self.code, at, &self.message).pointing_at(&self.written);
         diagnostic.hint.clone_from(&self.hint);
         diagnostic
     }

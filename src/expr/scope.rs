@@ -11,6 +11,9 @@ use crate::diagnostic::suggest;
 const DEEPEST_CHAIN: usize = 16;
 pub(super) const MOST_LOOKUPS: usize = 20_000;
 const LONGEST_TEXT: usize = 4 << 20;
+/// Names that only Harness itself has values for.
+const OF_HARNESS: &str = "account org project approval instance manifest manifests manifestConfig pipeline.executionUrl \
+    pipeline.execution pipeline.storeType stage.executionUrl step.executionUrl infra.connector.name infra.connector.identifier";
 
 #[derive(Clone, Debug)]
 pub enum Datum {
@@ -135,6 +138,9 @@ impl Scope {
         match self.render(condition.template())?.as_str() {
             "true" => Ok(true),
             "false" => Ok(false),
+            HIDDEN => Err(ExprError::new("a condition cannot read a secret or a masked output")
+                .hint("test it in a script, and publish the result")
+                .within(condition.template().source())),
             _ => Err(ExprError::new("a condition must be true or false")
                 .hint("compare the value with something, as in `inputs.region != ''`")
                 .within(condition.template().source())),
@@ -269,6 +275,9 @@ fn insert(data: &mut serde_json::Map<String, Value>, path: &[String], value: Opt
 }
 
 fn unknown<'a>(path: &[String], known: impl IntoIterator<Item = &'a str>) -> ExprError {
+    if OF_HARNESS.split(' ').any(|name| name == path.join(".")) {
+        return ExprError::unsupported(&path.join("."));
+    }
     let known: Vec<&str> = known.into_iter().filter(|name| !name.starts_with('_')).collect();
     let hint = match path.split_last() {
         Some((last, _)) if !known.is_empty() => suggest(last, known),

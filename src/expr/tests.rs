@@ -54,6 +54,12 @@ fn harness_functions_and_java_methods_work_in_both_syntaxes() {
         ("upper(replace(lower('A-B'), '-', '_'))", "A_B"),
         ("join(inputs.list, '+') + text(length(inputs.list))", "a+b2"),
         ("fromJSON('[1, 7]')[1]", "7"),
+        ("service.name + '_' + inputs.n", "api_2"),
+        ("vars.WORKERS * 2 - 1", "15"),
+        ("!vars.DEBUG || vars.DEBUG && true", "true"),
+        ("fromJSON('{}').a == null ? 'none' : 'some'", "none"),
+        ("service.name != null", "true"),
+        ("regex.extract('[0-9]+', 'v12-b')", "12"),
         ("json.format(inputs.list)", r#"["a","b"]"#),
         ("json.select('[0]', toJSON(inputs.list))", "a"),
     ] {

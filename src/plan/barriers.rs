@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::PlanNode;
 use crate::diagnostic::{Code, Diagnostic, suggest};
-use crate::spec::{Action, Pipeline, Step, awaited_by};
+use crate::spec::{Action, Pipeline, Queue, Step, awaited_by};
 
 struct Barrier<'a> {
     name: &'a str,
@@ -59,6 +59,7 @@ pub(super) fn assign(
 
     let mut meetings: BTreeMap<(&str, usize), (usize, &Barrier)> = BTreeMap::new();
     let (mut edges, mut members) = (BTreeSet::new(), BTreeMap::<_, BTreeSet<usize>>::new());
+    let mut in_queues = BTreeMap::new();
     // For each node: how often each stage has run before it, and the last meetings on the way.
     let mut passed: Vec<(BTreeMap<usize, usize>, BTreeSet<usize>)> = Vec::new();
     for (node, stage) in nodes.iter_mut().zip(stages) {
@@ -77,6 +78,17 @@ pub(super) fn assign(
                 let earlier = barrier.after.iter().map(|own| node.ties.barriers[*own].1).chain(last.iter().copied());
                 edges.extend(earlier.map(|earlier| (earlier, meeting)));
                 node.ties.barriers.push((barrier.path.clone(), meeting));
+                for queue in queues_before(&pipeline.stages[stage].stage.steps[..barrier.path[0]]) {
+                    let queued = in_queues.entry((meeting, queue.key.source())).or_insert(0);
+                    *queued += 1;
+                    if *queued > queue.limit {
+                        return Err(never(
+                            barrier,
+                            "the stages that meet at it take turns before it",
+                            "put the queue after the barrier",
+                        ));
+                    }
+                }
                 for pool in &node.ties.pools {
                     let present = members.entry((meeting, pool.id)).or_default();
                     present.insert(pool.member);
@@ -97,6 +109,14 @@ pub(super) fn assign(
     meetings.values().find(|(meeting, _)| Some(*meeting) == stuck).map_or(Ok(()), |(_, barrier)| {
         let why = "one of the steps that meet at it can start only after it has opened";
         Err(never(barrier, why, "run them in `parallel`, on different targets, with their barriers in one order"))
+    })
+}
+
+/// Lists those that are sure to be one queue for all of a run's stages.
+fn queues_before(steps: &[Step]) -> impl Iterator<Item = &Queue> {
+    steps.iter().filter(|step| step.condition.is_none()).filter_map(|step| match &step.action {
+        Action::Queue(queue) if !queue.is_for_run && queue.key.as_literal().is_some() => Some(queue),
+        _ => None,
     })
 }
 

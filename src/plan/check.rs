@@ -66,7 +66,7 @@ impl<'a> Checker<'a> {
         for stage in &recipe.stages {
             self.trace_stage(recipe, stage, &mut trace);
         }
-        for problem in misplaced_secrets(recipe) {
+        for problem in misplaced_secrets(recipe).into_iter().chain(unasked_inputs(recipe)) {
             self.problems.entry(job).or_insert_with(|| Arc::new(problem.clone()));
             diagnostics.push(problem);
         }
@@ -165,4 +165,19 @@ fn version_inputs(recipe: &Recipe) -> BTreeMap<String, BTreeSet<String>> {
         (id.clone(), trace.inputs)
     });
     traced.filter(|(_, inputs)| !inputs.is_empty()).collect()
+}
+
+/// Only a step waits for an input, so a stage's condition would silently take the default.
+fn unasked_inputs(recipe: &Recipe) -> Option<Diagnostic> {
+    let is_asked = |name: &&String| recipe.declared_inputs().any(|(declared, input)| declared == *name && input.asked);
+    recipe.declared_inputs().find(|(_, input)| input.asked)?;
+    recipe.stages.iter().find_map(|stage| {
+        let (scope, mut trace) = (recipe.scope(stage, None, &Outputs::new()), Trace::default());
+        let condition = stage.common.condition.as_ref()?.template();
+        scope.trace(condition, false, &mut trace);
+        let message = format!("a stage's `if` cannot wait for the input `{}`", trace.inputs.iter().find(is_asked)?);
+        Some(
+            Diagnostic::error(Code::InvalidValue, condition.at(), message).hint("put the `if` on a group of its steps"),
+        )
+    })
 }

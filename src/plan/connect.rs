@@ -69,6 +69,14 @@ fn store<'a>(
     let is_here =
         |path: &&mut Template| path.as_literal().is_none_or(|path| catalog.tree.get(Path::new(path)).is_some());
     match catalog.tree.get(Path::new(&folder)) {
+        Some(Entry::Folder(_) | Entry::File(_)) if let Some(at) = &store.unsettled => {
+            let problem = Diagnostic::error(
+                Code::Unsupported,
+                at,
+                format!("belay does not support choosing a part of {url} by an expression"),
+            );
+            return Err(problem.hint("write it out; an environment's overrides can name another").into());
+        }
         Some(Entry::Folder(_)) => paths.iter_mut().for_each(|path| {
             Template::parse(&format!("{folder}/{}", path.source()), path.at().clone())
                 .into_iter()

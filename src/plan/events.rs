@@ -11,7 +11,7 @@ use crate::expr::{Datum, Scope, Trace, Value};
 use crate::policy::Policies;
 use crate::snapshot::{Commit, RefName};
 use crate::spec::{Action, Kind};
-use crate::spec::{Rule, is_given_by};
+use crate::spec::{Rule, is_given_by, is_hint};
 
 /// The parts of an event that a run's steps can read too.
 pub const EVENT_FIELDS: [&str; 3] = ["payload", "artifact", "scheduled_at"];
@@ -51,9 +51,9 @@ pub(super) fn check(plan: &Plan, catalog: &Catalog, policies: &Policies) -> Vec<
         let known: BTreeSet<&str> = plan.inputs().map(|(name, _)| name.as_str()).collect();
         // An input that only a broken service uses is not known.
         let is_whole = plan.jobs.iter().all(|job| job.content.is_ok()) && plan.pipeline.written.shaping.is_empty();
-        for name in
-            rule.inputs.keys().filter(|name| is_whole && !known.iter().any(|known| is_given_by(known, &name.text)))
-        {
+        for name in rule.inputs.keys().filter(|name| {
+            is_whole && !is_hint(&name.text) && !known.iter().any(|known| is_given_by(known, &name.text))
+        }) {
             let problem =
                 Diagnostic::error(Code::Undefined, &name.at, format!("the pipeline has no input `{}`", name.text));
             problems.push(problem.hint(suggest(&name.text, known.iter().copied())));

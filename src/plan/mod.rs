@@ -11,6 +11,7 @@ mod events;
 mod facts;
 mod footprint;
 mod governance;
+mod input_sets;
 mod judge;
 mod lanes;
 mod layout;

@@ -143,8 +143,12 @@ pub(super) fn shared_values(recipe: &mut Recipe, catalog: &Catalog) -> Result<()
 
 /// Keeps what a push trigger gives for the inputs that the recipe reads, so that only its users count it.
 pub(super) fn preset(recipe: &mut Recipe, given: &Variables) -> Result<(), Problem> {
-    recipe.presets =
-        recipe.read_inputs.iter().filter_map(|name| Some((name.clone(), given_for(given, name)?.clone()))).collect();
+    let is_whole = |name: &str| recipe.declared_inputs().any(|(declared, _)| declared == name);
+    recipe.presets = recipe
+        .read_inputs
+        .iter()
+        .filter_map(|name| Some((name.clone(), given_for(given, name, is_whole)?.clone())))
+        .collect();
     for (name, input) in recipe.declared_inputs().filter(|(_, input)| !input.fixed) {
         let Some(preset) = recipe.presets.get(name) else { continue };
         if let Some(Err(why)) = preset.as_literal().map(|text| input.accept(&text.into())) {

@@ -82,6 +82,7 @@ impl Revision {
             }
             plans.insert(id, catalog.blocker.clone().map_or(plan, Err));
         }
+        found.extend(super::input_sets::check(&catalog, &plans));
         let found: BTreeSet<Diagnostic> = found.into_iter().collect();
         let all: BTreeSet<Diagnostic> =
             found.into_iter().map(|diagnostic| sources.attach(diagnostic)).chain(catalog.diagnostics.clone()).collect();

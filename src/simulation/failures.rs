@@ -159,3 +159,65 @@ fn an_input_is_asked_for_when_its_step_is_reached() {
     simulation.now = simulation.state.next_deadline().unwrap();
     assert_eq!(simulation.waves_after(|simulation| simulation.transact([Event::Tick])), "x low => succeeded");
 }
+
+/// `a` is deployed, and then `b` by these steps, of which `BAD` fails at version 2 alone.
+fn second_release(stage: &str) -> String {
+    let stages = format!(
+        "on: push, environment: qa, stages: [{{service: a, steps: ['a((artifact.tag))']}}, {{service: b, {stage}}}]"
+    );
+    let stages = ["BAD", "HANG", "SLOWBAD"].into_iter().rev().fold(stages, |text, word| {
+        text.replace(word, &format!("\"((artifact.tag == '2' ? '{}' : 'ok'))\"", word.to_lowercase()))
+    });
+    let mut simulation = Simulation::deployed(&fixture("1", &stages));
+    let line = simulation.waves_after(|simulation| simulation.commit(&fixture("2", &stages)));
+    let mended = fixture("2", &stages)
+        .replace("{name: b, artifacts: {primary: {tag: '2'", "{name: b, artifacts: {primary: {tag: '3'");
+    assert_eq!(simulation.push(&format!("{}\n#- README.md\nnews", fixture("2", &stages))), "");
+    let after = simulation.push(&mended);
+    format!("{line}; then {after}")
+}
+
+#[test]
+fn the_weightiest_decision_counts_and_mending_the_culprit_deploys_all_again() {
+    let (all, keep) = ("on-failure: {action: pipeline-rollback}", "on-failure: {action: fail}");
+    let cases = [
+        (
+            format!("steps: [{{parallel: {{steps: [BAD, {{run: SLOWBAD, {all}}}]}}}}]"),
+            "a2, bad | slowbad, ok | ok, a1 => rolled-back; then a2, ok, ok",
+        ),
+        (
+            format!("steps: [{{parallel: {{steps: [BAD, {{run: SLOWBAD, {keep}}}]}}}}]"),
+            "a2, bad | slowbad => failed; then ok, ok",
+        ),
+        (
+            format!("timeout: 1m, steps: [{{run: HANG, {all}}}, {{run: dump, if: failure()}}]"),
+            "a2, hang, +1m, stop hang, dump, ok, a1 => rolled-back; then a2, ok",
+        ),
+        (
+            format!("steps: [{{run: BAD, {keep}}}, {{run: bad-dump, if: failure()}}]"),
+            "a2, bad, bad-dump => failed; then ok",
+        ),
+    ];
+    cases.iter().for_each(|(stage, expected)| assert_eq!(second_release(stage), *expected, "{stage}"));
+}
+
+#[test]
+fn fail_all_stops_a_stage_that_was_under_way_whatever_its_condition() {
+    let stages =
+        "{steps: [bad], on-failure: {action: fail-all}}, {if: always(), service: a, environment: qa, steps: [hang]}";
+    check(&[(
+        format!("stages: [{{parallel: {{stages: [{stages}]}}}}, {{if: always(), steps: [tell]}}]"),
+        "bad | hang, stop hang, tell => failed",
+    )]);
+}
+
+#[test]
+fn a_retry_by_hand_has_the_stages_time_anew() {
+    let mut simulation = Simulation::deployed(&fixture(
+        "1",
+        "stages: [{timeout: 1m, steps: [hang], on-failure: {action: manual-intervention}}]",
+    ));
+    let line = "hang, +1m, stop hang => asks";
+    assert_eq!(simulation.waves_after(|simulation| simulation.run("p", &[], Default::default()).unwrap()), line);
+    assert_eq!(simulation.waves_after(|simulation| assert!(simulation.intervene(Choice::Retry))), line);
+}

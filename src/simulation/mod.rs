@@ -3,6 +3,8 @@
 mod built_in;
 mod failures;
 mod flow;
+mod gates;
+mod harness;
 mod properties;
 mod reuse;
 mod scenarios;

@@ -80,6 +80,7 @@ pub(super) fn step(item: Item, options: &mut Options) -> Option<Action> {
             fields.unsupported(&["inputs", "approverInputs"], "declare an input with `execution_input: true`");
             // These only say when and how an automatic approval is given.
             fields.ignore(&["deadline", "timezone", "comments"]);
+            fields.without_effect(&["callbackId"]);
             let hint = "remove it; give a token the role `approver`, or use a `timeout` with `on-failure`";
             fields.unsupported(&["auto-approve", "autoApproval", "service-accounts"], hint);
             let message = fields.any(&["message", "approvalMessage"]).and_then(Item::template);

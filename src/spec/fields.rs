@@ -129,7 +129,9 @@ impl<'a> Fields<'a> {
             misspelt = true;
             let problem =
                 Diagnostic::error(Code::UnknownKey, &pair.at, format!("unknown key `{}` on {}", pair.key, self.what));
-            self.item.report(problem.hint(suggest(&pair.key, self.asked.iter().copied())));
+            self.item.report(
+                problem.hint(suggest(&pair.key, self.asked.iter().copied().filter(|key| !key.starts_with("x-")))),
+            );
         }
         // A key that is missing beside an unknown one is most often the same mistake.
         for key in self.missing.iter().filter(|_| !misspelt) {

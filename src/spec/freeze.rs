@@ -75,7 +75,9 @@ pub(super) fn read(item: Item, fallback_id: &str) -> Option<Freeze> {
         };
         let services =
             fields.get("services").filter(|list| !list.is("all")).map(|list| list.each(Item::name)).unwrap_or_default();
-        let windows = fields.require("windows").map(|list| list.each(|item| window::read(item, &zone)));
+        fields.without_effect(&["notificationRules"]);
+        let windows = if status == Some(false) { fields.get("windows") } else { fields.require("windows") }
+            .map(|list| list.each(|item| window::read(item, &zone)));
         let windows = windows.filter(|_| status != Some(false)).unwrap_or_default();
         Some(Freeze { identity, environments, services, rules, windows })
     })

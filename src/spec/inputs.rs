@@ -39,10 +39,20 @@ pub fn is_given_by(declared: &str, given: &str) -> bool {
     declared.strip_suffix(given).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
-/// Of several values, the one with the longest name counts.
-pub fn given_for<'a, T>(given: &'a BTreeMap<String, T>, declared: &str) -> Option<&'a T> {
-    let starts = declared.match_indices('.').map(|(at, _)| at + 1);
-    [0].into_iter().chain(starts).find_map(|start| given.get(&declared[start..]))
+/// An overlay names its artifact's source even where the service leaves no choice.
+pub fn is_hint(given: &str) -> bool {
+    given.ends_with(".source")
+}
+
+/// Of several values, the one with the longest name counts. A name that `is_whole`, as some input's
+/// own, stands for no other.
+pub fn given_for<'a, T>(
+    given: &'a BTreeMap<String, T>,
+    declared: &str,
+    is_whole: impl Fn(&str) -> bool,
+) -> Option<&'a T> {
+    let mut endings = declared.match_indices('.').map(|(at, _)| &declared[at + 1..]);
+    given.get(declared).or_else(|| endings.find_map(|ending| given.get(ending).filter(|_| !is_whole(ending))))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use super::strategy::Loop;
 use super::{Frame, Shaped, Strategy};
 use crate::expr::{Datum, Scope, Value, parse_json, text_of};
 
-pub const MOST_ITERATIONS: usize = 10_000;
+pub const MOST: usize = 10_000;
 const LARGEST_VALUES: usize = 4 << 20;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -31,9 +31,9 @@ fn invalid<T>(message: String, hint: &'static str) -> Result<T, LoopError> {
 }
 
 fn within_limit(count: usize) -> Result<usize, LoopError> {
-    let message = format!("this loop has more than {MOST_ITERATIONS} iterations");
+    let message = format!("this loop has more than {MOST} iterations");
     let hint = "use fewer values, or loop in a script";
-    if count <= MOST_ITERATIONS { Ok(count) } else { Err(LoopError { message, hint, is_limit: true }) }
+    if count <= MOST { Ok(count) } else { Err(LoopError { message, hint, is_limit: true }) }
 }
 
 struct Reader<'a> {
@@ -84,7 +84,7 @@ impl Reader<'_> {
 pub fn list(strategy: &Strategy, scope: &Scope) -> Result<Iterations, LoopError> {
     let mut reader = Reader { scope, is_outside: false };
     let (count, values) = match &strategy.kind {
-        Loop::While { most, .. } => (reader.count(most.as_ref())?.unwrap_or(MOST_ITERATIONS), Vec::new()),
+        Loop::While { most, .. } => (reader.count(most.as_ref())?.unwrap_or(MOST), Vec::new()),
         Loop::Matrix { axes, include, exclude } => {
             let axes = axes.iter().map(|(axis, values)| Ok((axis, reader.items(values)?))).collect::<Result<_, _>>()?;
             let values = matrix(axes, reader.combinations(include)?, &reader.combinations(exclude)?)?;

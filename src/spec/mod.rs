@@ -68,7 +68,7 @@ pub use freeze::{Freeze, Scope as FreezeScope, Subject as FreezeSubject};
 pub use http::Http;
 pub use infrastructure::Infrastructure;
 pub use input_set::InputSet;
-pub use inputs::{Input, InputType, Inputs, given_for, is_given_by, whole_match};
+pub use inputs::{Input, InputType, Inputs, given_for, is_given_by, is_hint, whole_match};
 pub use kind::Kind;
 pub use layer::Layer;
 pub use link::{Library, Written, input_set};

@@ -99,7 +99,7 @@ impl Pipeline {
     }
 
     pub fn is_shaped_by<T>(&self, given: &std::collections::BTreeMap<String, T>) -> bool {
-        self.written.shaping.iter().any(|name| super::given_for(given, name).is_some())
+        self.written.shaping.iter().any(|name| super::given_for(given, name, |_| false).is_some())
     }
 
     pub fn service_items(&self) -> impl Iterator<Item = &ServiceItem> {

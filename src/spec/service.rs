@@ -84,7 +84,14 @@ impl Service {
 }
 
 pub(super) fn read(item: Item, fallback_id: &str) -> Option<Service> {
-    item.fields("a service", |fields| Some(read_fields(fields, fallback_id)))
+    item.fields("a service", |fields| {
+        let service = read_fields(fields, fallback_id);
+        // The other keys of a kind that is unsupported are no mistakes.
+        if service.deployment_type.is_none() && item.node().has(&["type", "uses"]) {
+            fields.rest();
+        }
+        Some(service)
+    })
 }
 
 pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Service {
@@ -149,12 +156,15 @@ fn artifact(fields: &mut Fields) -> Option<Artifact> {
     let kind = fields.any(&["type", "uses"]).and_then(Item::literal);
     let is_image = kind.as_ref().is_none_or(|kind| kind.to_lowercase().contains("docker"));
     fields.unsupported(&["tagRegex", "versionRegex"], "give a `tag`, and let an `artifact` trigger choose it");
-    let mut text = |spellings| fields.any(spellings).and_then(Item::template);
+    // What a run gives for the sources that leave it open.
+    let given =
+        fields.or_default("x-given", Item::variables).into_iter().map(|(key, value)| (format!("given_{key}"), value));
+    let mut text = |spellings| fields.any(spellings).filter(|item| !item.is("")).and_then(Item::template);
     let (connector, image) = (text(&["connector", "connectorRef"]), text(&["image", "imagePath"]));
     let (tag, digest, source) = (text(&["tag", "version"]), text(&["digest"]), text(&["source"]));
     let details = if is_image { Vec::new() } else { fields.rest() };
     let details = details.into_iter().filter_map(|(key, item)| Some((key.text, item.template_of(item.as_text()?)?)));
-    let details = details.chain(source.map(|source| ("source".to_owned(), source))).collect();
+    let details = details.chain(source.map(|source| ("source".to_owned(), source))).chain(given).collect();
     let artifact = Artifact { kind, connector, image, tag, digest, registry: None, details };
     split_image(artifact, fields.item)
 }

@@ -4,7 +4,7 @@ use super::fields::Fields;
 use super::item::Item;
 use super::layer::in_spec;
 use super::{Name, unscoped};
-use crate::diagnostic::{Code, Diagnostic};
+use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::expr::Template;
 
 #[derive(Clone, Debug)]
@@ -13,6 +13,8 @@ pub struct GitStore {
     pub repository: Option<String>,
     pub branch: Option<String>,
     pub commit: Option<String>,
+    /// Where one of those is an expression, which only the watched repository can do without.
+    pub unsettled: Option<Location>,
 }
 
 /// Where it is written is no part of what it means, and the paths that it leads to are.
@@ -54,10 +56,12 @@ pub(super) fn read(fields: &mut Fields) -> (Vec<Template>, Option<GitStore>) {
             fields.ignore(&["gitFetchType"]);
             fields.unsupported(&["secretFiles"], "read the secret in a script, with `secrets.file()`");
             let connector = fields.any(&["connector", "connectorRef"]).and_then(Item::name);
+            let mut unsettled = None;
             let mut fixed = |keys| {
                 let item = fields.any(keys)?;
                 let text = item.template()?.as_literal().map(str::to_owned).filter(|_| connector.is_some());
                 if text.is_none() {
+                    unsettled = Some(item.at().clone());
                     let message = format!("belay does not support `{}` here, and ignores it", keys[0]);
                     let hint = "write it out, beside a `connector` that has the repository's `url`";
                     item.report(Diagnostic::warning(Code::Unsupported, item.at(), message).hint(hint));
@@ -66,7 +70,7 @@ pub(super) fn read(fields: &mut Fields) -> (Vec<Template>, Option<GitStore>) {
             };
             let (repository, branch, commit) =
                 (fixed(&["repo", "repoName"]), fixed(&["branch"]), fixed(&["commit", "commitId"]));
-            (paths(fields), connector.map(|connector| GitStore { connector, repository, branch, commit }))
+            (paths(fields), connector.map(|connector| GitStore { connector, repository, branch, commit, unsettled }))
         })
     });
     read.unwrap_or_default()

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::builtin::{Description, Parameter};
 use super::item::Item;
-use super::{Identity, Problems, Written, dialect, inputs};
+use super::{Identity, Name, Problems, Written, dialect, inputs};
 use crate::diagnostic::Code;
 use crate::expr::Value;
 use crate::text::word;
@@ -57,10 +57,35 @@ impl UserTemplate {
         })
     }
 
+    /// Lists the names of the templates that it uses.
+    pub fn uses(&self) -> Vec<Name> {
+        let (mut pending, mut names) = (Vec::from_iter(self.bodies.iter().map(|(_, body)| body)), Vec::new());
+        while let Some(node) = pending.pop() {
+            let named = node
+                .get("uses")
+                .or(node.get("template"))
+                .and_then(|name| Some(Name { text: name.text()?.to_owned(), at: name.at.clone() }));
+            names.extend(named);
+            let inner = node
+                .pairs()
+                .iter()
+                .filter(|pair| !["with", "env", "chain", "approval", "service"].contains(&pair.key.as_str()));
+            pending.extend(
+                inner.flat_map(|pair| pair.value.items()).chain(node.items().iter().filter(|_| node.is_list())),
+            );
+        }
+        names
+    }
+
     pub fn describe(&self, file: &str) -> Description {
         let (name, version) =
             self.identity.id.split_once('@').map_or((&*self.identity.id, None), |(name, at)| (name, Some(at)));
-        let inputs = self.declared.iter().flat_map(Node::pairs).filter_map(|pair| {
+        let mut holes = Node::map([], &Default::default());
+        self.bodies.iter().for_each(|(_, body)| holes.set("body", body.clone()));
+        super::link::declare_holes(&mut holes, None, &Problems::default());
+        let inputs = self.declared.iter().chain(holes.get("inputs")).flat_map(Node::pairs).filter_map(|pair| {
+            let of_hole =
+                pair.value.has(&[inputs::HOLE]).then_some("an `<+input>`, for `with.overlay` or the run to fill");
             let input = inputs::input(Item::new(&pair.value, &Problems::default()))?;
             Some(Parameter {
                 name: pair.key.clone(),
@@ -68,7 +93,7 @@ impl UserTemplate {
                 required: input.needs_value(),
                 default: input.default.or(input.computed.map(|text| text.source().into())),
                 choices: input.choices,
-                description: pair.value.text_at(&["description"]).unwrap_or_default().to_owned(),
+                description: pair.value.text_at(&["description"]).or(of_hole).unwrap_or_default().to_owned(),
                 ..Parameter::default()
             })
         });

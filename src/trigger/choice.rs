@@ -107,7 +107,7 @@ impl Promoter<'_> {
         let mark = state.ledger.marks.get(&key).filter(|mark| mark.fingerprint == choice.fingerprint);
         if let Some((hold, run)) = mark
             .and_then(|mark| mark.hold.as_ref().zip(mark.run))
-            .filter(|(hold, _)| !hold.is_lifted(self.plan.gates, &state.ledger))
+            .filter(|(hold, _)| !hold.is_lifted(self.plan, &state.ledger))
         {
             return Some(format!("is held at {what}: {}, and `belay retry {run}` tries it again", hold.explain(run)))
                 .filter(|_| !(self.leniency.force && *hold == Hold::Superseded));

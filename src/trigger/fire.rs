@@ -102,7 +102,8 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
     let Context { state, git_ref, tip, .. } = context;
     let plan = find_plan(tip, &request.pipeline)?;
     let mut inputs = of_input_sets(context, plan, &request)?;
-    inputs.retain(|name, _| given_for(&request.inputs, name).is_none());
+    let is_whole = |name: &str| plan.inputs().any(|(declared, _)| declared == name);
+    inputs.retain(|name, _| given_for(&request.inputs, name, is_whole).is_none());
     request.inputs.append(&mut inputs);
     let shaped = shape(tip, plan, &request.inputs, git_ref, || context.history.objects())?;
     let plan = shaped.as_ref().unwrap_or(plan);
@@ -111,7 +112,7 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
         // A value that its input refuses leaves the choice open too.
         accept_inputs(
             plan.inputs(),
-            &Values::from_iter(given_for(&request.inputs, name).map(|value| (name.clone(), value.clone()))),
+            &Values::from_iter(given_for(&request.inputs, name, is_whole).map(|value| (name.clone(), value.clone()))),
             "the pipeline",
         )?;
         missing(name, request.trigger)?;

@@ -8,6 +8,7 @@ use crate::diagnostic::{Diagnostic, suggest};
 use crate::engine::{Job, Origin, Trigger};
 use crate::plan::{Plan, Revision, Values, event_scope};
 use crate::snapshot::{Objects, RefName};
+use crate::spec::is_hint;
 use crate::spec::{Input, given_for, input_set, is_given_by};
 
 fn refusal(problem: &Diagnostic) -> Refusal {
@@ -76,17 +77,17 @@ pub fn accept_inputs<'a>(
     owner: &str,
 ) -> Result<Values, Refusal> {
     let (declared, mut accepted) = (Vec::from_iter(declared), Values::new());
-    for name in given.keys() {
+    let names = BTreeSet::from_iter(declared.iter().map(|(name, _)| name.as_str()));
+    for name in given.keys().filter(|name| !is_hint(name)) {
         let mut meant = declared.iter().filter(|(declared, _)| is_given_by(declared, name)).peekable();
         if meant.peek().is_none() {
-            let names = BTreeSet::from_iter(declared.iter().map(|(name, _)| name.as_str()));
             return refuse(format!("{owner} has no input `{name}`"), suggest(name, names));
         } else if meant.all(|(_, input)| input.fixed) {
             return refuse(format!("the input `{name}` is fixed by `value` in the pipeline"), "leave it out");
         }
     }
     for (name, input) in declared.into_iter().filter(|(_, input)| !input.fixed) {
-        let Some(value) = given_for(given, name) else { continue };
+        let Some(value) = given_for(given, name, |name| names.contains(name)) else { continue };
         // An unset variable in CI arrives as an empty one.
         let is_blank = input.needs_value() && value.as_str() == Some("");
         let value = if is_blank { Err("is required, and is empty".to_owned()) } else { input.accept(value) };

@@ -79,9 +79,9 @@ impl<'a> Assessment<'a> {
             (Ok(content), Some(target)) => {
                 match adjust(
                     job,
-                    match mark.filter(|mark| {
-                        !mark.hold.as_ref().is_some_and(|hold| hold.is_lifted(plan.gates, &state.ledger))
-                    }) {
+                    match mark
+                        .filter(|mark| !mark.hold.as_ref().is_some_and(|hold| hold.is_lifted(plan, &state.ledger)))
+                    {
                         mark if job.promotion.is_some() => promotion_standing(mark, in_runs.get(target)),
                         mark => own_standing(content.fingerprint, mark, in_runs.get(target)),
                     },

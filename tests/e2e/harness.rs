@@ -149,6 +149,7 @@ trigger:
 fn a_v0_export_deploys_by_input_set_and_by_trigger_and_rolls_back() {
     let sandbox = Sandbox::with(EXPORT);
     assert_eq!(sandbox.json(&["validate"])["diagnostics"], serde_json::json!([]));
+    assert_eq!(sandbox.json(&["templates", "say"])[0]["inputs"][0]["name"], "WORD");
     let _daemon = sandbox.serve(&[]);
     sandbox.settle();
     assert_has(&sandbox.belay(&["run", "ship"]).failed(), "the input `shop_api.tag` is required");

@@ -99,13 +99,14 @@ fn each_way_to_fail_has_its_kind() {
         step("url: URL/a, assertion: <+httpResponseCode> == 201", "unknown"),
         step(&format!("url: 'http://127.0.0.1:{}'", free_port()), "connectivity"),
         step(&format!("url: 'URL/to?{}', headers: {{x-key: a}}", other.url), "unknown"),
+        step(&format!("url: 'URL/to?{}', method: POST, body_file: body.txt", other.url), "unknown"),
         step("url: URL/hang", "timeout").replace("uses:", "timeout: 1s, uses:"),
         step("url: URL/status/404, assertion: response.code == 404", "verification"),
     ];
     let sandbox = server.sandbox(&format!("    - steps:\n{}", steps.concat()));
     sandbox.once(&[]).ok();
     let mut statuses = column(&sandbox.json(&["show", "1"])["jobs"][0]["stages"][0]["steps"], "status");
-    assert_eq!((statuses.remove(0), statuses), ("succeeded".into(), vec!["ignored".to_owned(); 7]));
+    assert_eq!((statuses.remove(0), statuses), ("succeeded".into(), vec!["ignored".to_owned(); 8]));
     assert_has(&sandbox.belay(&["logs", "1"]).ok(), "got status 200, and its assertion is false");
     assert_eq!(other.seen(), [""; 0]);
 }

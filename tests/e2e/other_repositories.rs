@@ -60,6 +60,22 @@ fn a_connector_for_the_watched_repository_reads_the_watched_commit() {
 }
 
 #[test]
+fn a_pinned_store_stays_at_its_commit_and_a_branch_cannot_be_an_expression() {
+    let sandbox = Sandbox::with(FILES);
+    sandbox.shell("git tag v1; git clone -q . ../other");
+    sandbox.commit(
+        &[&FILES.replace("branch: live", "commit: v1").replace("\nown", "\nnewer"), &*connector(&sandbox.text("repo"))]
+            .concat(),
+    );
+    sandbox.once(&[]).ok();
+    assert_eq!(sandbox.take_journal(), ["own"]);
+    sandbox
+        .commit(&[&FILES.replace("branch: live", "branch: <+env.name>"), &*connector(&sandbox.text("other"))].concat());
+    assert_has(&sandbox.once(&[]).failed(), "by an expression");
+    assert_eq!(sandbox.journal(), [""; 0]);
+}
+
+#[test]
 fn a_repository_that_was_never_read_deploys_nothing_in_its_place() {
     let sandbox = Sandbox::new();
     sandbox.commit(&[FILES, &connector(&format!("file://{}", sandbox.text("nowhere")))].concat());

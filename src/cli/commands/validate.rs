@@ -95,7 +95,7 @@ impl Validate {
             let counts = Kind::all().map(|kind| (entities.iter().filter(|other| **other == kind).count(), kind));
             let counts: Vec<String> = counts
                 .filter(|(number, _)| *number > 0)
-                .map(|(number, kind)| count(number, &kind.to_string()))
+                .map(|(number, kind)| count(number, kind.to_string().trim_end_matches('s')))
                 .collect();
             say!(
                 "{}: {}",

@@ -154,3 +154,51 @@ service: {identifier: s, serviceDefinition: {type: ServerlessAwsLambda, spec: {}
         "#]],
     );
 }
+
+#[test]
+fn what_no_run_has_reached_yet_is_checked_too() {
+    check(
+        "#- p.yaml
+pipeline: {inputs: {n: {type: number}}, stages: [{steps: ['x ${{ inputs.n }}']}]}
+#- sets.yaml
+input_set: {id: wrong, pipeline: p, inputs: {n: many, m: 1}}
+---
+input_set: {id: circle, pipeline: p, input_sets: [circle]}
+#- templates.yaml
+template: {id: one, step: {uses: two}}
+---
+template: {id: two, steps: [{template: {uses: one}}]}
+#- nested.yaml
+pipeline: {stages: [{strategy: {for: 101}, steps: [{run: x, strategy: {for: 100}}]}]}
+#- queued.yaml
+pipeline: {stages: [{strategy: {for: 2}, concurrency: one, steps: [{barrier: go}]}]}
+#- asked.yaml
+pipeline: {inputs: {go: {execution_input: true}}, stages: [{if: inputs.go == 'yes', steps: [x]}]}
+#- names.yaml
+pipeline: {stages: [{steps: [echo <+pipeline.executionUrl>]}]}
+#- remote.yaml
+pipeline: {stages: [{steps: [{type: ShellScript, spec: {script: x, executionTarget: {host: db}}}]}]}",
+        expect![[r#"
+            error[invalid-value] asked.yaml:1:65: a stage's `if` cannot wait for the input `go`
+              put the `if` on a group of its steps
+            error[unsupported] names.yaml:1:35: belay does not support `pipeline.executionUrl`
+              give the value in a variable, or work it out in a script
+            error[limit] nested.yaml:1:32: with the loops inside it, this has more than 10000 iterations
+              use fewer values, or loop in a script
+            error[cycle] queued.yaml:1:68: the barrier `go` can never open: the stages that meet at it take turns before it
+              put the queue after the barrier
+            error[unsupported] remote.yaml:1:85: belay does not support running a script on another host
+              call `ssh` from the script
+            error[invalid-value] sets.yaml:1:49: the input `n` must be a number, not `many`
+              change the value, or the input
+            error[unknown-key] sets.yaml:1:58: the pipeline `p` has no input `m`
+              did you mean `n`?
+            error[cycle] sets.yaml:3:51: the input set `circle` uses the input set `circle`
+              remove one of these uses
+            error[cycle] templates.yaml:1:34: through this, the template `two` uses itself
+              remove one of these uses
+            error[cycle] templates.yaml:3:47: through this, the template `one` uses itself
+              remove one of these uses
+        "#]],
+    );
+}

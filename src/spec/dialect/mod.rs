@@ -96,6 +96,10 @@ pub(super) fn variables(owner: &mut Node) {
                     let hole = value.as_ref().and_then(Node::text).unwrap_or("<+input>");
                     let default =
                         default.filter(|_| !hole.contains(".default(")).map(|text| format!(".default({text})"));
+                    let is_optional = item.get("required").is_some_and(|flag| flag.is("false"))
+                        && hole == "<+input>"
+                        && kind == "string";
+                    let default = default.or(is_optional.then(|| ".default()".to_owned()));
                     let kind = if kind == "number" { ".type(number)" } else { "" };
                     item.saying(format!("{hole}{}{kind}", default.unwrap_or_default()))
                 }
@@ -113,6 +117,10 @@ pub(super) fn variables(owner: &mut Node) {
 fn common(node: &mut Node, convert: fn(&mut Node, &Problems)) {
     variables(node);
     node.rename("identifier", "id");
+    // Harness leaves these open in templates, and a run need not give any.
+    if node.get("failureStrategies").is_some_and(is_hole) {
+        node.discard(&["failureStrategies"]);
+    }
     node.rename("failureStrategies", "on-failure");
     node.rename("delegateSelectors", "delegate");
     node.items_of("on-failure").iter_mut().for_each(|rule| rule.lift("onFailure"));

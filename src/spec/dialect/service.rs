@@ -77,7 +77,13 @@ fn artifacts(node: &mut Node, problems: &Problems) {
         let (chosen, mut sources) =
             (node.take("primary"), node.take("sources").map(|all| all.items().to_vec()).unwrap_or_default());
         sources.retain(Node::is_map);
-        let is_sidecar = |source: &mut Node| source.take("sidecar").is_some_and(|flag| flag.is("true"));
+        // An overlay does not repeat that a source is a sidecar, nor what its image is.
+        let named = chosen.as_ref().filter(|id| !id.has_expression()).and_then(Node::text);
+        let is_beside = |source: &Node| {
+            named.is_some_and(|id| source.id() != Some(id)) && source.has(&["with"]) && !has_image(source)
+        };
+        let is_sidecar =
+            |source: &mut Node| source.take("sidecar").map_or_else(|| is_beside(source), |flag| flag.is("true"));
         let sidecars = Vec::from_iter(sources.extract_if(.., is_sidecar));
         node.set("sidecars", (!sidecars.is_empty()).then(|| Node::list(sidecars, &node.at)));
         node.set("primary", primary(chosen, sources, problems));
@@ -89,6 +95,11 @@ fn artifacts(node: &mut Node, problems: &Problems) {
     }
 }
 
+fn has_image(source: &Node) -> bool {
+    let parts = [Some(source), source.get("spec"), source.get("with")];
+    parts.into_iter().flatten().any(|part| part.has(&["image", "imagePath", "repository", "package"]))
+}
+
 fn primary(chosen: Option<Node>, mut sources: Vec<Node>, problems: &Problems) -> Option<Node> {
     let ids = Vec::from_iter(sources.iter().map(|source| source.id().unwrap_or_default().to_owned()));
     sources.iter_mut().for_each(|source| source.discard(&["id", "identifier", "name"]));
@@ -97,7 +108,9 @@ fn primary(chosen: Option<Node>, mut sources: Vec<Node>, problems: &Problems) ->
         return sources.into_iter().next();
     };
     if let Some(place) = ids.iter().position(|id| chosen.text() == Some(id)) {
-        return Some(sources.swap_remove(place));
+        let mut source = sources.swap_remove(place);
+        source.set("source", (!has_image(&source)).then_some(chosen));
+        return Some(source);
     }
     let item = crate::spec::item::Item::new(&chosen, problems);
     let (name, known) = (chosen.text().unwrap_or_default(), ids.iter().map(String::as_str));
@@ -106,14 +119,19 @@ fn primary(chosen: Option<Node>, mut sources: Vec<Node>, problems: &Problems) ->
     }
     // A run chooses, so each field looks its value up by the source's id.
     sources.iter_mut().for_each(|source| image(source, problems));
-    let field = |keys: [&str; 2]| {
+    let mut given = Node::map([], &chosen.at);
+    let mut field = |keys: [&str; 2]| {
         let of = |source: &Node| keys.iter().find_map(|key| source.get(key).cloned());
-        if let Some(hole) = sources.iter().filter_map(of).find(is_hole) {
-            return Some(hole);
+        let hole = sources.iter().filter_map(of).find(is_hole);
+        if sources.iter().all(|source| of(source).is_some_and(|value| is_hole(&value))) {
+            return hole;
         }
-        let text = |source| of(source).as_ref().and_then(Node::text).unwrap_or_default().to_owned();
-        let values =
-            ids.iter().zip(&sources).map(|(id, source)| format!("{}: {}", quote(id), term(&json!(text(source)))));
+        given.set(keys[0], hole);
+        let value = |source| match of(source) {
+            Some(value) if is_hole(&value) => format!("artifacts.primary.given_{}", keys[0]),
+            value => term(&json!(value.as_ref().and_then(Node::text).unwrap_or_default())),
+        };
+        let values = ids.iter().zip(&sources).map(|(id, source)| format!("{}: {}", quote(id), value(source)));
         Some(chosen.saying(format!("${{{{ {{{} }}[artifacts.primary.source] }}}}", Vec::from_iter(values).join(", "))))
     };
     let source = if is_hole(&chosen) {
@@ -123,7 +141,7 @@ fn primary(chosen: Option<Node>, mut sources: Vec<Node>, problems: &Problems) ->
     };
     let fields =
         [("image", field(["image", "imagePath"])), ("tag", field(["tag", "version"])), ("source", Some(source))];
-    Some(Node::map(fields, &chosen.at))
+    Some(Node::map(fields.into_iter().chain([("x-given", Some(given))]), &chosen.at))
 }
 
 /// Puts together the image of a cloud's registry, which Harness has in parts.

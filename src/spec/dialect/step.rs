@@ -91,7 +91,9 @@ fn group(node: &mut Node, problems: &Problems) {
 }
 
 fn script(mut spec: Node, problems: &Problems) -> Node {
-    if let Some(remote) = spec.take("onDelegate").filter(|flag| flag.is("false")) {
+    let host =
+        spec.take("executionTarget").filter(|target| target.text_at(&["host"]).is_some_and(|host| !host.is_empty()));
+    if let Some(remote) = spec.take("onDelegate").map_or(host, |flag| flag.is("false").then_some(flag)) {
         refuse(&remote, "running a script on another host", "call `ssh` from the script", problems);
     }
     if let Some(image) = spec.take("image") {
@@ -106,7 +108,7 @@ fn script(mut spec: Node, problems: &Problems) -> Node {
         ]);
         spec.set("container", image);
     }
-    spec.discard(&["executionTarget", "includeInfraSelectors"]);
+    spec.discard(&["includeInfraSelectors"]);
     ["command", "run"].into_iter().for_each(|key| spec.rename(key, "script"));
     ["environmentVariables", "envVariables", "envs"].into_iter().for_each(|key| spec.rename(key, "env"));
     variables(&mut spec);

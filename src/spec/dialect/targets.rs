@@ -32,7 +32,7 @@ fn several(choice: &mut Node, one: fn(&mut Node, &Problems), problems: &Problems
         *from = from.entry("stage").clone();
     }
     choice.items_of("group").iter_mut().for_each(|group| several(group, one, problems));
-    choice.items_of("filters").iter_mut().for_each(filter);
+    choice.items_of("filters").iter_mut().for_each(|item| filter(item, problems));
     match choice.get_mut("items") {
         Some(items) => items.items_mut().iter_mut().for_each(|item| several(item, one, problems)),
         None => one(choice, problems),
@@ -69,8 +69,9 @@ fn one_environment(node: &mut Node, problems: &Problems) {
     super::environment(node, problems);
     node.set("with", Some(with).filter(|with| !with.is_empty()));
     ["infrastructureDefinitions", "infrastructureDefinition"].into_iter().for_each(|key| node.rename(key, "deploy-to"));
-    if node.take("deployToAll").is_some_and(|all| all.is("true")) {
+    if let Some(all) = node.take("deployToAll").filter(|all| all.is("true")) {
         node.discard(&["deploy-to"]);
+        node.set("deploy-to", all.saying("all"));
     }
     for place in node.items_of("deploy-to") {
         place.rename("identifier", "id");
@@ -80,9 +81,12 @@ fn one_environment(node: &mut Node, problems: &Problems) {
 }
 
 /// From `{type: tags, entities: [...], spec: {tags, matchType}}`.
-fn filter(node: &mut Node) {
+fn filter(node: &mut Node, problems: &Problems) {
     let Some(entities) = node.take("entities") else { return };
     let tags = node.get_mut("spec").and_then(|spec| {
+        spec.get("tags")
+            .filter(|tags| tags.has_expression())
+            .inspect(|tags| refuse(tags, "a filter whose tags a run gives", "write the tags out", problems));
         let word = if spec.get("matchType").is_some_and(|kind| kind.is("any")) { "in" } else { "all" };
         Some(spec.take("tags")?.under(word).under("tags"))
     });

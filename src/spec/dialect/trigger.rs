@@ -36,7 +36,19 @@ pub fn trigger(node: &mut Node, problems: &Problems) {
             rule.set("secret", secret);
             "webhook"
         }
-        "Push" => "push",
+        "Push" => {
+            if let Some(name) = source.take("repoName").filter(|name| !name.is_empty()) {
+                let message = "belay does not support `repoName` on a trigger, and fires it for the watched repository"
+                    .to_owned();
+                warn(
+                    &name,
+                    message,
+                    "remove it if that is the one; else have that repository call a webhook",
+                    problems,
+                );
+            }
+            "push"
+        }
         "DockerRegistry" => {
             rule.set("image", source.take("imagePath"));
             rule.set("connector", source.take("connectorRef"));

@@ -67,6 +67,21 @@ impl Linker<'_> {
         let mut group = Node::map(SHARED.map(|key| (key, body.take(key))), &body.at);
         group.set("group", body.take("stages").map(|stages| stages.under("stages")));
         group.set(OUTPUTS, outputs);
+        let (facts, identity) = (group.clone(), &child.facts.identity);
+        let [own_id, own_name] = [&identity.id, &identity.name].map(|text| body.saying(text));
+        let variable = |name: &str| {
+            ["env", "variables"]
+                .into_iter()
+                .flat_map(|key| facts.get(key))
+                .flat_map(Node::pairs)
+                .find(|pair| pair.key == name)
+        };
+        substitute(&mut group, &|name| match name {
+            ["pipeline", "variables", name, ..] => Some((3, Found::Node(&variable(name)?.value))),
+            ["pipeline", "id" | "identifier", ..] => Some((2, Found::Node(&own_id))),
+            ["pipeline", "name", ..] => Some((2, Found::Node(&own_name))),
+            _ => None,
+        });
         // Its variables go to its stages, which must not find the outer pipeline's under that name.
         substitute(&mut group, &|name| match name {
             ["inputs", input, ..] => Some((2, Found::Node(values.get(*input)?))),

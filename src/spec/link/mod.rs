@@ -4,6 +4,7 @@
 //! graph is worked out, and a stage's matrix becomes its stages. So a plan, a fingerprint and the engine
 //! know nothing of these, and editing a template changes just what it was copied into.
 
+mod across;
 mod chain;
 mod holes;
 mod settle;

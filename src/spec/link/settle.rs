@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::substitute::{Found, stage_name, substitute};
-use super::{Linker, chain, each_stage, holes, inherit, members};
+use super::{Linker, holes, inherit, members};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::expr::{Datum, Scope, Trace, Value, text_of};
 use crate::spec::item::Item;
@@ -28,7 +27,9 @@ const INHERITED: [&str; 11] = [
 
 impl Linker<'_> {
     pub(super) fn settle_pipeline(&mut self, node: &mut Node) {
-        refer_across(node);
+        super::across::refer_across(node);
+        super::across::publish_targets(node);
+        node.items_of("stages").iter_mut().for_each(|stage| _ = self.limit_nesting(stage));
         let keys = ["inputs", "env", "variables"];
         let mut outer = Node::map(keys.map(|key| (key, node.get(key).cloned())), &node.at);
         outer.set("id", node.saying(&self.found.id));
@@ -93,7 +94,11 @@ impl Linker<'_> {
             *choice = Node::list(choice.items().iter().flat_map(Node::items).cloned(), &choice.at);
             return is_known;
         } else if !choice.is_map() {
-            return self.settle(choice, around, true);
+            let (is_given, is_known) = (choice.has_expression(), self.settle(choice, around, true));
+            if is_given && is_known && kind == Kind::Environment {
+                choice.items_mut().iter_mut().for_each(split_infrastructures);
+            }
+            return is_known;
         }
         let mut is_known = true;
         let keys = [
@@ -106,6 +111,10 @@ impl Linker<'_> {
         ];
         for (key, kind) in keys {
             is_known &= choice.get_mut(key).is_none_or(|inner| self.settle_choice(inner, kind, around, filled));
+        }
+        // An input may name infrastructures too.
+        if let Some(named) = choice.get("id").filter(|id| id.is_map()).cloned() {
+            named.pairs().iter().for_each(|pair| choice.set(&pair.key, pair.value.clone()));
         }
         // An input may name several.
         if let Some(ids) = choice.get("id").filter(|ids| ids.is_list()).cloned() {
@@ -180,7 +189,10 @@ impl Linker<'_> {
         for (root, owner) in [("pipeline", pipeline), ("stage", stage)] {
             let item = |key| owner.get(key).map(|node| Item::new(node, &scratch));
             for (name, input) in item("inputs").map(inputs::read).unwrap_or_default() {
-                let given = crate::spec::given_for(self.given, &name).and_then(|value| input.accept(value).ok());
+                let given = crate::spec::given_for(self.given, &name, |name| {
+                    pipeline.get("inputs").is_some_and(|own| own.pairs().iter().any(|pair| pair.key == name))
+                })
+                .and_then(|value| input.accept(value).ok());
                 inputs.insert(name.clone(), input.datum(&name, given, None));
             }
             let variables = ["variables", "env"].into_iter().filter_map(item).flat_map(Item::variables);
@@ -207,45 +219,9 @@ fn is_plain(value: &Value) -> bool {
     }
 }
 
-/// Resolves what one stage takes from another as it is written: its targets, its variables, and a chain's outputs.
-fn refer_across(pipeline: &mut Node) {
-    let mut known = BTreeMap::<String, Node>::new();
-    each_stage(pipeline, &mut |stage| {
-        for key in ["service", "environment"] {
-            let Some(choice) = stage.get_mut(key) else { continue };
-            if let Some(theirs) = choice.text_at(&["use-from-stage"]).and_then(|id| known.get(id)?.get(key)) {
-                choice.discard(&["use-from-stage"]);
-                inherit(
-                    choice,
-                    &if theirs.is_map() {
-                        theirs.clone()
-                    } else {
-                        theirs.clone().under(if theirs.is_list() { "items" } else { "id" })
-                    },
-                );
-            }
-        }
-        let mut outputs = stage.take(chain::OUTPUTS).map(|outputs| outputs.under("variables"));
-        outputs.iter_mut().for_each(crate::spec::dialect::variables);
-        let mut own = Node::map(
-            ["service", "environment", "variables", "env", "inputs"].map(|key| (key, stage.get(key).cloned())),
-            &stage.at,
-        );
-        own.set("outputs", outputs.and_then(|mut outputs| outputs.take("variables")));
-        known.extend(stage.id().map(|id| (id.to_owned(), own)));
-    });
-    substitute(pipeline, &|name| {
-        let (used, id, rest) = stage_name(name).or_else(|| Some((1, *name.first()?, &name[1..])))?;
-        let exactly = |key: &str, name: &str| {
-            known.get(id)?.get(key)?.pairs().iter().find(|pair| pair.key == name).map(|pair| &pair.value)
-        };
-        let found = match rest {
-            ["output" | "outputs", output, ..] => exactly("outputs", output),
-            ["variables", variable, ..] if used > 1 => exactly("variables", variable)
-                .or(exactly("env", variable))
-                .or(exactly("inputs", variable).and_then(|input| input.get("value"))),
-            _ => None,
-        };
-        Some((used + 2, Found::Node(found?)))
-    });
+/// Reads `ENV/INFRA/INFRA`.
+fn split_infrastructures(choice: &mut Node) {
+    let Some((id, places)) = choice.text().and_then(|text| text.split_once('/')) else { return };
+    let places = Node::list(places.split('/').map(|place| choice.saying(place)), &choice.at);
+    *choice = Node::map([("id", Some(choice.saying(id))), ("deploy-to", Some(places))], &choice.at);
 }

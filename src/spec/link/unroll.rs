@@ -4,12 +4,33 @@ use std::cell::Cell;
 
 use super::Linker;
 use super::substitute::{Found, loop_name, rename_stages, substitute};
+use crate::diagnostic::{Code, Diagnostic};
 use crate::expr::{Scope, Value};
 use crate::spec::item::Item;
 use crate::spec::{iterations, selection, strategy};
 use crate::yaml::Node;
 
 impl Linker<'_> {
+    /// Returns how often the innermost step of a stage or step runs, as far as that is written out.
+    pub(super) fn limit_nesting(&self, node: &mut Node) -> usize {
+        let mut inner = 1;
+        for list in ["stages", "steps", "rollback"] {
+            inner = node.items_of(list).iter_mut().map(|item| self.limit_nesting(item)).fold(inner, usize::max);
+            inner = super::members(node, list).iter_mut().map(|item| self.limit_nesting(item)).fold(inner, usize::max);
+        }
+        let Some(written) = node.get("strategy") else { return inner };
+        let fixed = strategy::read(Item::new(written, &Default::default())).filter(|read| read.is_fixed());
+        let all =
+            fixed.and_then(|read| iterations::list(&read, &Scope::default()).ok()).map_or(1, |all| all.count) * inner;
+        if all <= iterations::MOST {
+            return all;
+        }
+        let message = format!("with the loops inside it, this has more than {} iterations", iterations::MOST);
+        self.report(Diagnostic::error(Code::Limit, &written.at, message).hint("use fewer values, or loop in a script"));
+        node.discard(&["strategy"]);
+        inner
+    }
+
     pub(super) fn unroll(&mut self, stage: &mut Node, pipeline: &Node) {
         let is_loop = stage
             .get("strategy")

@@ -62,7 +62,7 @@ impl Linker<'_> {
             let inner = self.inside(format!("the input set `{}`", set.identity.id), site, |linker| {
                 Some(linker.values(id, base, set.sets.as_ref(), set.overlay.as_ref(), set.inputs.as_ref()))
             });
-            overwrite(&mut values, inner.as_ref());
+            overwrite(&mut values, inner.as_ref(), base);
         }
         let mut seen = BTreeMap::new();
         for (name, value) in overlay.map(|overlay| holes::values(&with_names(overlay, base), None)).unwrap_or_default()
@@ -80,7 +80,7 @@ impl Linker<'_> {
             let value = id.map_or_else(|| value.clone(), |id| value.saying(id));
             values.set(&name, Some(value).filter(|value| !holes::is_hole(value)));
         }
-        overwrite(&mut values, own);
+        overwrite(&mut values, own, base);
         values
     }
 
@@ -115,10 +115,32 @@ impl Linker<'_> {
     }
 }
 
+fn declares(pipeline: &Node, input: &str) -> bool {
+    pipeline.get("inputs").is_some_and(|inputs| inputs.pairs().iter().any(|pair| pair.key == input))
+}
+
+/// Where a pipeline leaves the whole choice of environments open, each is given as `ENV/INFRA/INFRA`.
+fn join_infrastructures(choice: &mut Node) {
+    ["group", "items"].into_iter().for_each(|key| choice.items_of(key).iter_mut().for_each(join_infrastructures));
+    let mut name = choice.text_at(&["id"]).map(str::to_owned);
+    choice.set(holes::OWNER, name.as_ref().map(|id| choice.saying(id)));
+    let Some(mut places) = choice.take("deploy-to").filter(|places| !places.is("all")) else { return };
+    for place in places.items_mut() {
+        let Some(id) = place.id().or(place.text()).map(str::to_owned) else { continue };
+        name = name.map(|name| format!("{name}/{id}"));
+        *place = Node::map([("with", place.take("with")), (holes::OWNER, Some(place.saying(id)))], &place.at);
+    }
+    choice.set("id", name.map(|name| choice.saying(name)));
+    choice.set("deploy-to", places);
+}
+
 /// A short name replaces the longer ones that it stands for.
-fn overwrite(values: &mut Node, later: Option<&Node>) {
+fn overwrite(values: &mut Node, later: Option<&Node>, base: &Node) {
     let later = later.map(Node::pairs).unwrap_or_default();
-    let replaced = values.pairs().iter().filter(|old| later.iter().any(|new| is_given_by(&old.key, &new.key)));
+    let replaced = values
+        .pairs()
+        .iter()
+        .filter(|old| later.iter().any(|new| is_given_by(&old.key, &new.key) && !declares(base, &new.key)));
     Vec::from_iter(replaced.map(|old| old.key.clone())).iter().for_each(|key| values.discard(&[key]));
     later.iter().for_each(|pair| values.set(&pair.key, pair.value.clone()));
 }
@@ -136,6 +158,14 @@ fn with_names(overlay: &Node, base: &Node) -> Node {
         }
     });
     each_stage(&mut overlay, &mut |stage| {
+        let is_open = |key: &str| stage.id().is_some_and(|id| declares(base, &format!("{id}.{key}")));
+        match (is_open("environment"), is_open("infrastructure"), stage.get_mut("environment")) {
+            (true, false, Some(choice)) => join_infrastructures(choice),
+            (false, false, Some(choice)) if choice.text_at(&["deploy-to"]) == Some("all") => {
+                choice.discard(&["deploy-to"])
+            }
+            _ => {}
+        }
         for key in ["service", "environment"] {
             let Some(name) = stage.id().and_then(|id| fixed.get(&(id.to_owned(), key))) else { continue };
             if let Some(choice) = stage.get_mut(key).filter(|choice| choice.is_map()) {

@@ -94,7 +94,8 @@ impl Maker<'_> {
         let unfit =
             |name: &'static str| move |error: reqwest::Error| format!("cannot use `{name}`: {}", causes(&error));
         let (follows, first) = (!self.flag("disable_redirect")?, url.clone());
-        let carries_secrets = self.http.headers.is_some() || self.http.body.is_some();
+        let carries_secrets =
+            self.http.headers.is_some() || self.http.body.is_some() || self.http.options.contains_key("body_file");
         // Any header or body may hold a secret, which is meant for one host.
         let redirects = redirect::Policy::custom(move |hop| {
             let is_upgrade =

@@ -1,0 +1,75 @@
+//! No kind of step, rule or queue is a way round a gate, or into a deadlock.
+
+use super::Simulation;
+use super::waves::{check, fixture};
+use crate::engine::{Choice, Event, Halt};
+
+const PRODUCTION: &str = "\n#- prod.yaml\nenvironment: {name: prod, type: production}";
+
+fn started(pipeline: &str) -> Simulation {
+    let mut simulation = Simulation::deployed(&fixture("1", pipeline));
+    simulation.run("p", &[], Default::default()).unwrap();
+    simulation
+}
+
+#[test]
+fn a_wait_or_a_request_that_reads_is_no_first_change() {
+    let stage = |first| format!("stages: [{{environment: prod, steps: [{first}, migrate]}}]{PRODUCTION}");
+    check(&[
+        (stage("{wait: {duration: 1s}}"), "+1s => asks"),
+        (stage("{uses: httpStep, with: {url: get}}"), " => asks"),
+    ]);
+}
+
+#[test]
+fn a_stage_that_follows_its_targets_failure_still_waits_for_approvals_and_freezes() {
+    let stages = |steps| {
+        format!(
+            "service: a, environment: qa, stages: [{{release: false, steps: [bad]}}, {{if: always(), steps: [{steps}]}}]"
+        )
+    };
+    let mut simulation = started(&stages("{approval: {}}, deploy"));
+    assert_eq!(simulation.waves(0), "bad => asks");
+    assert_eq!(simulation.waves_after(|simulation| assert!(simulation.vote(true))), "deploy => failed");
+
+    let mut simulation = started(&stages("deploy"));
+    simulation.transact([Event::Halts(vec![Halt {
+        scope: Default::default(),
+        by: "ops".into(),
+        reason: String::new(),
+        until: None,
+    }])]);
+    assert_eq!(simulation.waves(0), "bad => stuck");
+    assert_eq!(
+        simulation.waves_after(|simulation| simulation.transact([Event::Halts(Vec::new())])),
+        "deploy => failed"
+    );
+}
+
+#[test]
+fn a_sweeping_rule_passes_over_no_approval_however_it_failed() {
+    let mut simulation = started("stages: [{on-failure: {action: ignore}, steps: [{approval: {}}, deploy]}]");
+    assert_eq!(simulation.waves_after(|simulation| assert!(simulation.intervene(Choice::MarkFailed))), " => failed");
+}
+
+#[test]
+fn the_timeout_of_a_group_or_pipeline_ends_an_approval() {
+    for pipeline in [
+        "stages: [{steps: [{timeout: 1m, group: {steps: [a, {approval: {}}]}}]}]",
+        "timeout: 1m, stages: [{steps: [a]}, {approval: {}}]",
+    ] {
+        let mut simulation = started(pipeline);
+        assert_eq!(simulation.waves(0), "a => asks");
+        simulation.now = simulation.state.next_deadline().unwrap();
+        assert_eq!(simulation.waves_after(|simulation| simulation.transact([Event::Tick])), " => failed");
+    }
+}
+
+#[test]
+fn a_turn_that_waits_for_a_target_gives_way_to_the_run_that_has_it() {
+    let mut simulation = started(
+        "service: a, environment: qa, stages: [{concurrency: db, steps: [one]}, {concurrency: db, steps: [two]}]",
+    );
+    simulation.run("p", &[], Default::default()).unwrap();
+    assert_eq!(simulation.waves(0), "one, two, one, two => succeeded");
+}
