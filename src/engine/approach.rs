@@ -50,7 +50,7 @@ impl Pass<'_> {
                 self.approach_after_failure(index, stage, entered, cause)
             }
             (Phase::Pending, Flow::Stopped(_)) => {}
-            (Phase::Pending, Flow::Passed) if let Some(key) = progress.awaited_turn() => {
+            (Phase::Pending, Flow::Passed) if let Some(key) = progress.awaited_turn(job.work.target.is_some()) => {
                 let wait = Wait::Turn(key.to_owned());
                 self.run.jobs[index].wait_for(wait);
             }

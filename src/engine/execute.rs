@@ -121,11 +121,14 @@ impl Turn<'_> {
         self.outer_limits(position).fold(self.job.stages[position].started.unwrap_or(self.now).plus(timeout), Time::min)
     }
 
-    /// Lists when the groups around a stage, and its pipeline, run out of time. A rollback is bound by neither.
+    /// Lists when the groups around a stage, and its pipeline, run out of time. A rollback is bound by
+    /// neither, and nor is a stage that follows a failure.
     pub fn outer_limits(&self, position: usize) -> impl Iterator<Item = Time> {
-        let StageRun { role, limit, .. } = self.job.stages[position];
+        let StageRun { role, limit, follows_failure, .. } = self.job.stages[position];
         let pipeline = self.job.work.recipe.pipeline.common.timeout.filter(|_| role == Role::Deploy);
-        limit.into_iter().chain(pipeline.zip(self.run.started).map(|(timeout, started)| started.plus(timeout.0)))
+        let pipeline =
+            pipeline.zip(self.run.restarted.or(self.run.started)).map(|(timeout, started)| started.plus(timeout.0));
+        limit.into_iter().chain(pipeline).filter(move |_| !follows_failure)
     }
 
     pub fn holds(&self, position: usize, step: Option<&Step>, condition: &Option<Condition>) -> Result<bool, Failure> {

@@ -118,15 +118,30 @@ impl Ledger {
 }
 
 impl Turn<'_> {
-    /// Returns whether the job may make its first change now. If it must wait, the job says what for.
-    pub fn is_cleared(&mut self) -> Result<bool, Failure> {
-        let recipe = self.job.work.recipe.clone();
+    pub fn has_changed_things(&self) -> bool {
         let has_changed = |(position, index, record): (usize, usize, &StepRun)| {
             record.has_acted && self.job.step(position, index).may_change_things()
         };
-        let has_begun =
-            self.job.release.is_some() || self.job.work.target.is_none() && self.job.records().any(has_changed);
-        let Some(environment) = recipe.changed_environment().filter(|_| !has_begun) else { return Ok(true) };
+        self.job.release.is_some() || self.job.work.target.is_none() && self.job.records().any(has_changed)
+    }
+
+    /// Tells whether the job could make its first change at once, without asking anyone.
+    pub fn has_no_gate(&mut self) -> bool {
+        let (recipe, governance) = (self.job.work.recipe.clone(), &self.ledger.governance);
+        let Some(environment) = recipe.changed_environment() else { return true };
+        let votes = self.run.approved_by(&format!("{OF_ENVIRONMENT}{environment}"), self.origin).len();
+        governance.problem(&recipe).is_none()
+            && governance.approvers(&recipe).is_none_or(|approvers| votes >= approvers.minimum as usize)
+            && (self.run.freeze_override.is_some() || self.ledger.freeze_on(&recipe, self.now).is_none())
+            && self.consult_policies().is_ok()
+    }
+
+    /// Returns whether the job may make its first change now. If it must wait, the job says what for.
+    pub fn is_cleared(&mut self) -> Result<bool, Failure> {
+        let recipe = self.job.work.recipe.clone();
+        let Some(environment) = recipe.changed_environment().filter(|_| !self.has_changed_things()) else {
+            return Ok(true);
+        };
         if let Some(problem) = self.ledger.governance.problem(&recipe) {
             self.job.wait_for(Wait::Broken(problem.to_string()));
             return Ok(false);

@@ -20,6 +20,8 @@ pub struct Ticket {
     /// Whether it has yet to cancel the older work in its queue.
     cancels: bool,
     is_granted: bool,
+    /// Whether it has let another run go first, which has yet to give the turn back.
+    gives_way: bool,
     at: Time,
 }
 
@@ -32,6 +34,7 @@ impl Ticket {
             limit: queue.limit,
             cancels: queue.cancels,
             is_granted: false,
+            gives_way: false,
             at,
         }
     }
@@ -62,12 +65,11 @@ impl RunProgress {
         self.tickets.iter().any(|ticket| ticket.asker == Some((job, stage, step)) && ticket.is_granted)
     }
 
-    /// Returns the group in which the whole run waits, if it does.
-    pub(super) fn awaited_turn(&self) -> Option<&str> {
-        self.tickets
-            .iter()
-            .find(|ticket| ticket.asker.is_none() && !ticket.is_granted)
-            .map(|ticket| ticket.key.as_str())
+    /// Returns the key that a job without a lock must wait for, if there is one.
+    pub(super) fn awaited_turn(&self, has_target: bool) -> Option<&str> {
+        let is_awaited =
+            |ticket: &&Ticket| ticket.asker.is_none() && !ticket.is_granted || ticket.gives_way && has_target;
+        self.tickets.iter().find(is_awaited).map(|ticket| ticket.key.as_str())
     }
 }
 
@@ -124,6 +126,16 @@ impl State {
                 }
                 has_changed = true;
                 self.with_run(run, |progress| progress.tickets[place] = own);
+            }
+            for &(run, place) in &queue {
+                let own = ticket(self, (run, place));
+                let others = Vec::from_iter(holders.iter().map(|(other, _)| *other).filter(|other| *other != run));
+                let is_waiting = || others.iter().any(|other| self.waits_for_lock_of(own.holder(run), *other));
+                let gives_way = own.is_granted && others.len() >= own.limit && (own.gives_way || is_waiting());
+                if gives_way != own.gives_way {
+                    has_changed = true;
+                    self.with_run(run, |progress| progress.tickets[place].gives_way = gives_way);
+                }
             }
         }
         has_changed

@@ -165,7 +165,7 @@ impl Turn<'_> {
         match self.job.next(position, index, &failure, self.limit_around(position, index) > now) {
             (rule, Next::Retry(pause)) => self.repeat(position, index, Some(rule), pause),
             (rule, Next::RetryGroup(group, pause)) => {
-                let failure = Failure { again: Some(Again { group, rule, pause: Period(pause) }), ..failure };
+                let failure = Failure { again: Some(Again { group, rule, pause: Period(pause) }.into()), ..failure };
                 return self.decide(position, index, failure, Decision::StageRollback);
             }
             (_, Next::Ask(patience, _)) => {
@@ -204,7 +204,8 @@ impl Turn<'_> {
                 for at in Vec::from_iter(stage.around(index).skip(1)) {
                     stage.steps[at].started = Some(self.now);
                 }
-                stage.started = stage.started.map(|_| self.now);
+                (stage.started, stage.limit) = (stage.started.map(|_| self.now), None);
+                self.run.restarted = Some(self.now);
                 self.repeat(position, index, None, Duration::ZERO)
             }
             _ if record.is_attempt() => self.stop(position, index, Stop::Marked(by.to_owned())),

@@ -114,6 +114,8 @@ pub struct RunProgress {
     pub created: Time,
     pub started: Option<Time>,
     pub ended: Option<Time>,
+    /// When someone last retried a step, which starts its time anew.
+    pub restarted: Option<Time>,
     pub cancelled_by: Option<String>,
     /// Releases that were rolled back by hand while this run was under way.
     pub revoked: BTreeSet<ReleaseId>,

@@ -108,7 +108,15 @@ impl Turn<'_> {
             && stage.release
             && step.may_change_things()
             && !self.is_dry_run(position, step)?;
-        let changes_target = is_gated && role == Role::Deploy;
+        // What cleans up after a deployment that never began is no deployment, and nobody is asked about it.
+        let is_aftermath = is_gated && step.frame.follows_failure && !self.has_changed_things();
+        if is_aftermath && !self.has_no_gate() {
+            self.record_mut(position, index).message =
+                Some("it may not run without an approval, or in a freeze".to_owned());
+            self.finish(position, index, StepStatus::Skipped);
+            return Ok(Progress::Moved);
+        }
+        let changes_target = is_gated && role == Role::Deploy && !is_aftermath;
         if is_gated && !changes_target && step.built_in().is_some_and(|step| step.uses.renders()) {
             return Err(Failure::new(format!("the step `{}` cannot deploy after its target has failed", step.name)));
         }

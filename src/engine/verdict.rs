@@ -22,7 +22,7 @@ pub struct Failure {
     pub hold: Option<Hold>,
     /// What the rules have made of it, once they have.
     pub decision: Option<Decision>,
-    pub again: Option<Again>,
+    pub again: Option<Box<Again>>,
     /// Whether no step's rules apply to it.
     #[serde(skip)]
     pub is_of_stage: bool,

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::execute::Turn;
 use super::{Job, Origin, Release};
-use crate::plan::{Recipe, Values};
+use crate::plan::{Recipe, Values, event_scope};
+use crate::spec::Input;
 
 /// By artifact, for those whose version depends on inputs.
 pub type Pins = BTreeMap<String, Pin>;
@@ -72,7 +73,20 @@ fn resolve(recipe: &Recipe, origin: &Origin, inherited: &Pins, live: Option<&Arc
         }
         inputs.extend(pin.inputs.clone());
     }
-    (pins, inputs)
+    (pins, preset_values(recipe, origin).into_iter().chain(inputs).collect())
+}
+
+/// What a push trigger gives is recorded with the release, so that a promotion has it too.
+fn preset_values(recipe: &Recipe, origin: &Origin) -> Values {
+    let value = |(name, input): (&String, &Input)| {
+        let preset = recipe.presets.get(name)?;
+        let found = event_scope(Some((&origin.event, &origin.git_ref, &origin.commit)))
+            .value(preset)
+            .ok()
+            .filter(|found| !found.secret)?;
+        Some((name.clone(), input.accept(&found.value).ok()?))
+    };
+    recipe.declared_inputs().filter_map(value).collect()
 }
 
 impl Job {

@@ -4,22 +4,26 @@ use ::cel::common::ast::{CallExpr, Expr, LiteralValue, operators};
 use ::cel::{IdedExpr, ResolveResult, Value};
 
 use super::cel::{from_json, text, wrap};
-use super::references::children;
+use super::references::{children, path_of};
 
 pub(super) const FLAG: &str = "@flag";
 pub(super) const NUMBER: &str = "@number";
 pub(super) const ADD: &str = "@add";
 
-/// Makes `a.b == null` hold where there is no `b`. It comes before the names are collected.
+/// Makes `a.b == null` hold where data from outside has no `b`. Any other name that is absent is a
+/// mistake, and stays an error. It comes before the names are collected.
 pub(super) fn allow_absence(expr: &mut IdedExpr) {
     children(expr).into_iter().for_each(allow_absence);
     let Expr::Call(CallExpr { func_name, args, .. }) = &expr.expr else { return };
-    let [IdedExpr { expr: Expr::Select(field), .. }, IdedExpr { expr: Expr::Literal(LiteralValue::Null), .. }] =
-        &args[..]
+    let [left, right] = &args[..] else { return };
+    let ((Expr::Select(field), Expr::Literal(LiteralValue::Null))
+    | (Expr::Literal(LiteralValue::Null), Expr::Select(field))) = (&left.expr, &right.expr)
     else {
         return;
     };
-    if [operators::EQUALS, operators::NOT_EQUALS].contains(&func_name.as_str()) {
+    let is_event = |path: &[String]| matches!(path, [root, part, ..] if root == "trigger" && ["payload", "headers"].contains(&part.as_str()));
+    let is_data = path_of(&field.operand).is_none_or(|(path, _)| is_event(&path));
+    if is_data && [operators::EQUALS, operators::NOT_EQUALS].contains(&func_name.as_str()) {
         let (mut has, if_absent) = (field.clone(), func_name == operators::EQUALS);
         has.test = true;
         let [has, absent] = [Expr::Select(has), Expr::Literal(LiteralValue::Boolean(if_absent.into()))]

@@ -58,7 +58,7 @@ fn harness_functions_and_java_methods_work_in_both_syntaxes() {
         ("vars.WORKERS * 2 - 1", "15"),
         ("!vars.DEBUG || vars.DEBUG && true", "true"),
         ("fromJSON('{}').a == null ? 'none' : 'some'", "none"),
-        ("service.name != null", "true"),
+        ("service.name != null && null == fromJSON('{}').a", "true"),
         ("regex.extract('[0-9]+', 'v12-b')", "12"),
         ("json.format(inputs.list)", r#"["a","b"]"#),
         ("json.select('[0]', toJSON(inputs.list))", "a"),
@@ -71,6 +71,7 @@ fn harness_functions_and_java_methods_work_in_both_syntaxes() {
         render("<+'1.2.3'.split('.')[1]> <+service.name.matches('p')> ${{ service.name.matches('p') }}").unwrap(),
         "2 false true"
     );
+    assert!(render("${{ service.nmae != null }}").is_err());
 }
 
 #[test]

@@ -241,6 +241,12 @@ impl World {
         if let Some(problem) = problems.next() {
             return Some(Err(problem.clone()));
         }
+        // A run may have chosen it, and may do so again.
+        let is_open =
+            own_plan.is_some_and(|plan| plan.as_ref().is_ok_and(|plan| !plan.pipeline.written.shaping.is_empty()));
+        if is_open && parts[0].is_some() && (parts[1].is_some() || target.environment == "default") {
+            return None;
+        }
         let what =
             if parts[0].is_none() { "its service is no longer in Git" } else { "no pipeline deploys it any more" };
         Some(Ok(format!("{what}; `belay remove {} {}` forgets it", target.service, target.environment)))

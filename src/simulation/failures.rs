@@ -212,12 +212,25 @@ fn fail_all_stops_a_stage_that_was_under_way_whatever_its_condition() {
 }
 
 #[test]
-fn a_retry_by_hand_has_the_stages_time_anew() {
-    let mut simulation = Simulation::deployed(&fixture(
-        "1",
-        "stages: [{timeout: 1m, steps: [hang], on-failure: {action: manual-intervention}}]",
-    ));
-    let line = "hang, +1m, stop hang => asks";
-    assert_eq!(simulation.waves_after(|simulation| simulation.run("p", &[], Default::default()).unwrap()), line);
-    assert_eq!(simulation.waves_after(|simulation| assert!(simulation.intervene(Choice::Retry))), line);
+fn a_retry_by_hand_and_a_stage_that_cleans_up_have_time_of_their_own() {
+    for stages in [
+        "stages: [{timeout: 1m, steps: [hang]}]",
+        "timeout: 1m, stages: [{steps: [hang]}]",
+        "stages: [{timeout: 1m, group: {stages: [{steps: [hang]}]}}]",
+    ] {
+        let mut simulation =
+            Simulation::deployed(&fixture("1", &format!("on-failure: {{action: manual-intervention}}, {stages}")));
+        assert_eq!(
+            simulation.waves_after(|simulation| simulation.run("p", &[], Default::default()).unwrap()),
+            "hang, +1m, stop hang => asks"
+        );
+        assert!(
+            simulation.waves_after(|simulation| assert!(simulation.intervene(Choice::Retry))).starts_with("hang, +"),
+            "{stages}"
+        );
+    }
+    check(&[(
+        "timeout: 1m, stages: [{steps: [hang]}, {if: always(), steps: [report]}]",
+        "hang, +1m, stop hang, report => failed",
+    )]);
 }

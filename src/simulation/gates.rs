@@ -73,3 +73,24 @@ fn a_turn_that_waits_for_a_target_gives_way_to_the_run_that_has_it() {
     simulation.run("p", &[], Default::default()).unwrap();
     assert_eq!(simulation.waves(0), "one, two, one, two => succeeded");
 }
+
+#[test]
+fn a_turn_that_has_given_way_waits_until_it_is_given_back() {
+    let other = "\n#- q.yaml\npipeline: {stages: [{service: a, environment: qa, steps: [slow-q, {queue: {key: db, scope: pipeline}}, q-in]}, {steps: [q-out]}]}";
+    let mut simulation = started(&format!(
+        "concurrency: db, stages: [{{steps: [p-in]}}, {{service: a, environment: qa, release: false, steps: [p-out]}}]{other}"
+    ));
+    simulation.run("q", &[], Default::default()).unwrap();
+    assert_eq!(simulation.waves(0), "p-in | slow-q, q-in, q-out, p-out => succeeded");
+}
+
+#[test]
+fn what_follows_a_rejection_deploys_nothing_and_asks_nobody() {
+    for (environment, expected) in [("qa", "notify => failed"), ("prod", " => failed")] {
+        let mut simulation = started(&format!(
+            "stages: [{{service: a, environment: {environment}, steps: [{{approval: {{}}}}, deploy, {{run: notify, if: always()}}]}}]{PRODUCTION}"
+        ));
+        assert_eq!(simulation.waves_after(|simulation| assert!(simulation.vote(false))), expected);
+        assert_eq!(simulation.state.ledger.last_release, 0);
+    }
+}

@@ -63,6 +63,8 @@ fn an_input_set_chooses_environments_with_their_infrastructures() {
 fn a_stage_reads_an_earlier_ones_target_and_a_chain_its_own_pipeline() {
     let stages = "stages: [{id: dev, service: a, environment: qa, steps: [x]}, {steps: ['<+pipeline.stages.dev.spec.artifacts.primary.tag> <+pipeline.stages.dev.spec.env.name>']}]";
     assert_eq!(run(stages, &[]), "x, 1 qa => succeeded");
+    let looped = stages.replace("id: dev,", "id: dev, strategy: {for: 1},").replace(".dev.", ".dev_0.");
+    assert_eq!(run(&looped, &[]), "x, 1 qa => succeeded");
     let child = "pipeline: {env: {k: outer}, stages: [{env: {k: inner}, steps: ['<+pipeline.identifier> <+pipeline.variables.k> <+stage.variables.k>']}]}";
     assert_eq!(
         run(&format!("stages: [{{chain: child}}]\n#- child.yaml\n{child}"), &[]),

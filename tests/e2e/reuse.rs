@@ -33,3 +33,33 @@ fn a_plan_in_markdown_keeps_the_repositorys_text_in_code() {
     sandbox.write("#- ship.yaml\npipeline: {stagse: []}");
     assert_has(&sandbox.belay(&["plan", "--markdown"]).failed(), "- **error** `` ship.yaml:1:12: unknown key `stagse`");
 }
+
+#[test]
+fn what_an_input_set_gives_is_promoted_and_what_it_chooses_is_no_orphan() {
+    let sandbox = Sandbox::with(
+        "#- all.yaml
+service: {name: api, artifacts: {primary: {tag: <+input>}}}
+---
+environment: {name: qa}
+---
+environment: {name: live}
+---
+environment: {name: spare}
+---
+input_set: {name: usual, inputs: {tag: 5, size: big}}
+#- pipelines.yaml
+x-it: &it {service: api, inputs: {size: {default: small}}, steps: ['note <+env.name> <+artifact.tag> <+inputs.size>']}
+pipeline: {name: ship, on: {push: {input_sets: [usual]}}, stages: [{<<: *it, environment: qa}, {<<: *it, environment: live, promote: {from: qa}}]}
+---
+pipeline: {name: anywhere, stages: [{service: api, environment: <+input>, steps: [note chosen]}]}",
+    );
+    let _daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    sandbox.belay(&["run", "anywhere", "-i", "environment=spare", "-i", "tag=6", "--wait"]).ok();
+    assert_eq!(sandbox.journal(), ["qa 5 big", "live 5 big", "chosen"]);
+    assert_eq!(
+        sandbox.json(&["history", "api", "qa"])[0]["inputs"],
+        serde_json::json!({"api.tag": "5", "size": "big"})
+    );
+    assert_eq!(targets(&sandbox.json(&["status"])), ["api live live 5", "api qa live 5", "api spare live 6"]);
+}

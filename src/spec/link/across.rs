@@ -69,9 +69,15 @@ pub(super) fn publish_targets(pipeline: &mut Node) {
     });
     let wanted = wanted.into_inner();
     each_stage(pipeline, &mut |stage| {
-        for (_, path) in Vec::from_iter(wanted.iter().filter(|(id, _)| stage.id() == Some(id))) {
+        for (_, path) in Vec::from_iter(wanted.iter().filter(|(id, _)| is_meant(stage, id))) {
             let value = stage.saying(format!("${{{{ {path} }}}}"));
             stage.entry("outputs").set(path, value);
         }
     });
+}
+
+/// A stage's loop is unrolled later, so the id of one of its iterations means it too.
+fn is_meant(stage: &Node, id: &str) -> bool {
+    let of_loop = id.rsplit_once('_').filter(|_| stage.has(&["strategy"])).map(|(whole, _)| whole);
+    stage.id().is_some_and(|own| own == id || Some(own) == of_loop)
 }
