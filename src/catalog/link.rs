@@ -97,9 +97,9 @@ impl Catalog {
             claims.extend(entity.as_ref().map(Entity::named_paths));
             self.slots.entry(key).and_modify(|slot| slot.entity = entity);
         }
-        let circles =
-            Vec::from_iter(self.circles().into_iter().filter(|_| found.iter().all(|known| known.code != Code::Cycle)));
-        found.extend(circles);
+        if found.iter().all(|known| known.code != Code::Cycle) {
+            found.extend(self.circles());
+        }
         self.link_diagnostics = found.into_iter().map(|diagnostic| sources.attach(diagnostic)).collect();
         claims
     }

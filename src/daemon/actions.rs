@@ -4,7 +4,7 @@ use super::core::Core;
 use super::requests::{Acted, Action, PromoteRequest, RunRequest};
 use crate::access::{Principal, Role};
 use crate::catalog::TargetId;
-use crate::engine::{Event, Job, Phase, ReleaseStatus, RunId, Trigger};
+use crate::engine::{Event, Job, Phase, ReleaseStatus, RunId, Trigger, Wait};
 use crate::report::{Rejection, RejectionCode, Targets};
 use crate::store::AuditEntry;
 use crate::trigger::{self, Context, Leniency, Refusal, Request, Requested};
@@ -117,6 +117,11 @@ impl Core {
         self.world.context().filter(|_| self.listed).ok_or_else(unread)
     }
 
+    /// Returns the first thing that an unfinished run waits for.
+    pub fn wait_of(&self, id: RunId) -> Option<&Wait> {
+        self.world.state.runs.get(&id).and_then(|run| run.jobs.iter().find_map(|job| job.waiting.as_ref()))
+    }
+
     /// Finds targets for an action, all of which the token must reach.
     pub fn targets_for(&self, wanted: &Targets, who: &Principal) -> Result<Vec<TargetId>, Rejection> {
         let targets = self.world.find_targets(wanted, &[])?;
@@ -206,7 +211,7 @@ impl Core {
             run.jobs.iter().flat_map(|job| &job.work.target).all(|target| plan.job_for(target).is_some())
         };
         let usual = trigger::find_plan(&revision, &run.origin.pipeline);
-        let shape = |plan| trigger::shape(&revision, plan, &run.origin.inputs, &run.origin.git_ref, || &world.store);
+        let shape = |plan| trigger::shape(&revision, plan, &run.origin.inputs, &run.origin.git_ref, &world.store);
         let shaped = usual.as_ref().map_or(Ok(None), |plan| shape(plan))?;
         let own = shaped.as_ref().map_or(usual, Ok);
         let at_tip = world
@@ -237,8 +242,7 @@ impl Core {
         let mut acted = self.submit(requested);
         for run in acted.runs.clone() {
             override_freeze.iter().for_each(|reason| self.override_freeze(run, reason, who));
-            let waits =
-                self.world.state.runs.get(&run).and_then(|run| run.jobs.iter().find_map(|job| job.waiting.as_ref()));
+            let waits = self.wait_of(run);
             acted.notes.extend(waits.map(|wait| format!("run {run} waits for {wait}")));
         }
         Ok(acted)

@@ -184,20 +184,14 @@ impl Core {
         let nobody = Principal::new("", Role::Deployer);
         let caller = caller.unwrap_or(&nobody);
         let request = Request::new(delivery.pipeline.as_deref().unwrap_or_default(), trigger, &caller.name);
-        let decided =
-            self.context().and_then(|context| Ok(request.for_event(rule, event, context)?)).and_then(|request| {
-                match request {
-                    Err(why) => Ok(Err(why)),
-                    Ok(request) => {
-                        let requested = trigger::fire(self.context()?, request)?;
-                        requested
-                            .proposals
-                            .iter()
-                            .try_for_each(|proposal| reaches_jobs(caller, &proposal.jobs))
-                            .map(|()| Ok(requested))
-                    }
-                }
-            });
+        let decided = self.context().and_then(|context| match request.for_event(rule, event, context)? {
+            Err(why) => Ok(Err(why)),
+            Ok(request) => {
+                let requested = trigger::fire(context, request)?;
+                requested.proposals.iter().try_for_each(|proposal| reaches_jobs(caller, &proposal.jobs))?;
+                Ok(Ok(requested))
+            }
+        });
         match decided.inspect_err(|rejection| delivery.detail.clone_from(&rejection.message))? {
             Err(why) => (delivery.verdict, delivery.detail) = (Verdict::Ignored, why.to_owned()),
             Ok(requested) => {

@@ -70,7 +70,7 @@ impl Core {
         let names = if names.is_empty() { "the defaults".to_owned() } else { names };
         self.audit(&who.name, "input", &names).run = Some(id);
         self.decide(Event::Answer(id, values, defaulted));
-        let waits = self.world.state.runs.get(&id).and_then(|run| run.jobs.iter().find_map(|job| job.waiting.as_ref()));
+        let waits = self.wait_of(id);
         let notes = [format!("gave run {id} {names}")]
             .into_iter()
             .chain(waits.map(|wait| format!("run {id} still waits for {wait}")));

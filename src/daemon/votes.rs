@@ -58,7 +58,7 @@ impl Core {
             ));
         }
         self.decide(Event::Vote(id, keys, vote));
-        let waits = self.world.state.runs.get(&id).and_then(|run| run.jobs.iter().find_map(|job| job.waiting.as_ref()));
+        let waits = self.wait_of(id);
         acted.notes.extend(waits.map(|wait| format!("run {id} still waits for {wait}")));
         Ok(acted)
     }

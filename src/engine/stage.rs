@@ -83,6 +83,11 @@ impl StageRun {
         std::iter::successors(Some(index), |at| self.steps[*at].parent)
     }
 
+    /// Lists a group or loop, and then all that is in it.
+    pub fn within(&self, frame: usize) -> Vec<usize> {
+        (frame..self.steps.len()).filter(|index| self.around(*index).any(|at| at == frame)).collect()
+    }
+
     pub fn new(role: Role, index: usize) -> Self {
         Self {
             role,

@@ -91,8 +91,7 @@ impl Turn<'_> {
         if !pace.fail_fast || stage.steps[frame].stopping.is_some() || !has_failed() {
             return false;
         }
-        let inside = (frame..stage.steps.len()).filter(|index| stage.around(*index).any(|at| at == frame));
-        Vec::from_iter(inside).into_iter().for_each(|index| self.stop(position, index, Stop::Dropped));
+        stage.within(frame).into_iter().for_each(|index| self.stop(position, index, Stop::Dropped));
         true
     }
 
@@ -126,11 +125,11 @@ impl Turn<'_> {
         let status = match &failure {
             Some(failure) if let Some(again) = failure.again.as_ref().filter(|again| again.group == frame) => {
                 // What it had in the background goes with it.
-                let stage = &self.job.stages[position];
-                let inside = Vec::from_iter(
-                    (frame + 1..stage.steps.len()).filter(|index| stage.around(*index).any(|at| at == frame)),
-                );
-                inside.into_iter().for_each(|index| self.stop(position, index, Stop::Done));
+                self.job.stages[position]
+                    .within(frame)
+                    .into_iter()
+                    .skip(1)
+                    .for_each(|index| self.stop(position, index, Stop::Done));
                 return self.repeat(position, frame, Some(again.rule.clone()), again.pause.0);
             }
             Some(_) => StepStatus::Failed,

@@ -5,6 +5,11 @@ use crate::diagnostic::Location;
 use crate::yaml::{Node, Pair, Value};
 
 impl Node {
+    /// Looks up a key that is the user's own, and so has no other spellings.
+    pub(super) fn exactly(&self, key: &str) -> Option<&Self> {
+        self.pairs().iter().find(|pair| pair.key == key).map(|pair| &pair.value)
+    }
+
     pub(super) fn scalar(text: impl Into<String>, at: &Location) -> Self {
         Self { at: at.clone(), value: Value::Scalar { text: text.into(), plain: false } }
     }

@@ -105,7 +105,7 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
     let is_whole = |name: &str| plan.inputs().any(|(declared, _)| declared == name);
     inputs.retain(|name, _| given_for(&request.inputs, name, is_whole).is_none());
     request.inputs.append(&mut inputs);
-    let shaped = shape(tip, plan, &request.inputs, git_ref, || context.history.objects())?;
+    let shaped = shape(tip, plan, &request.inputs, git_ref, context.history.objects())?;
     let plan = shaped.as_ref().unwrap_or(plan);
     check_stages(plan, &request)?;
     if let Some(name) = plan.pipeline.written.open.first() {

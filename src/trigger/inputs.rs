@@ -35,17 +35,14 @@ pub(super) fn of_input_sets(context: Context, plan: &Plan, request: &Request) ->
 }
 
 /// Returns the plan for a run whose inputs choose its targets or stages.
-pub fn shape<'a>(
+pub fn shape(
     revision: &Revision,
     plan: &Plan,
     inputs: &Values,
     git_ref: &RefName,
-    objects: impl FnOnce() -> &'a dyn Objects,
+    objects: &dyn Objects,
 ) -> Result<Option<Plan>, Refusal> {
-    if !plan.pipeline.is_shaped_by(inputs) {
-        return Ok(None);
-    }
-    let shaped = revision.plan_for_run(plan, inputs, git_ref, objects()).map_err(|problem| refusal(&problem))?;
+    let shaped = revision.plan_for_run(plan, inputs, git_ref, objects).map_err(|problem| refusal(&problem))?;
     // A name that was mistyped is a mistake in the request, and no target to leave out.
     let is_new = |job: &&crate::plan::PlanJob| job.target.as_ref().is_some_and(|target| plan.job_for(target).is_none());
     let problem =

@@ -165,3 +165,34 @@ fn a_v0_export_deploys_by_input_set_and_by_trigger_and_rolls_back() {
     assert_eq!(sandbox.journal(), ["registry.belay.invalid/shop/api:bad 3 teal shop", "undo"]);
     assert_eq!(sandbox.statuses(), ["succeeded", "succeeded", "rolled-back"]);
 }
+
+#[test]
+fn a_v0_cron_trigger_fires_in_its_zone_unless_a_v0_freeze_covers_the_target() {
+    let sandbox = Sandbox::with(
+        "#- all.yaml
+service: {name: api}
+---
+service: {name: web}
+---
+pipeline: {id: ship, service: all, stages: [{steps: [note <+service.name>]}]}
+---
+trigger:
+  identifier: daily
+  pipelineIdentifier: ship
+  source: {type: Scheduled, spec: {type: Cron, spec: {type: UNIX, expression: 0 10 * * *, timezone: Europe/Berlin}}}
+---
+freeze:
+  identifier: mondays
+  status: Enabled
+  entityConfigs: [{name: rule, entities: [{type: Service, filterType: Equals, entityRefs: [api]}, {type: EnvType, filterType: All}]}]
+  windows: [{timeZone: UTC, startTime: 2034-12-25 08:00 AM, duration: 4h, recurrence: {type: Weekly}}]",
+    );
+    let _daemon = sandbox.serve_at("01 08:30");
+    sandbox.settle();
+    sandbox.set_time("01 09:00");
+    assert_eq!(sandbox.take_journal(), ["web"]);
+    sandbox.set_time("02 09:00");
+    let mut deployed = sandbox.journal();
+    deployed.sort();
+    assert_eq!(deployed, ["api", "web"]);
+}

@@ -37,9 +37,7 @@ pub(super) fn refer_across(pipeline: &mut Node) {
     });
     substitute(pipeline, &|name| {
         let (used, id, rest) = stage_name(name).or_else(|| Some((1, *name.first()?, &name[1..])))?;
-        let exactly = |key: &str, name: &str| {
-            known.get(id)?.get(key)?.pairs().iter().find(|pair| pair.key == name).map(|pair| &pair.value)
-        };
+        let exactly = |key: &str, name: &str| known.get(id)?.get(key)?.exactly(name);
         let found = match rest {
             ["output" | "outputs", output, ..] => exactly("outputs", output),
             ["variables", variable, ..] if used > 1 => exactly("variables", variable)

@@ -73,11 +73,10 @@ impl Linker<'_> {
             ["env", "variables"]
                 .into_iter()
                 .flat_map(|key| facts.get(key))
-                .flat_map(Node::pairs)
-                .find(|pair| pair.key == name)
+                .find_map(|variables| variables.exactly(name))
         };
         substitute(&mut group, &|name| match name {
-            ["pipeline", "variables", name, ..] => Some((3, Found::Node(&variable(name)?.value))),
+            ["pipeline", "variables", name, ..] => Some((3, Found::Node(variable(name)?))),
             ["pipeline", "id" | "identifier", ..] => Some((2, Found::Node(&own_id))),
             ["pipeline", "name", ..] => Some((2, Found::Node(&own_name))),
             _ => None,

@@ -65,7 +65,7 @@ pub fn declare(node: &mut Node, owner: Option<&str>, problems: &Problems) {
     let mut declared = Vec::new();
     visit(node, &Place { ids: Vec::from_iter(owner.map(str::to_owned)), ..Place::default() }, &mut declared, problems);
     for (name, declaration) in declared {
-        if node.get("inputs").is_none_or(|inputs| inputs.pairs().iter().all(|pair| pair.key != name)) {
+        if !super::declares(node, &name) {
             node.entry("inputs").set(&name, declaration);
         }
     }

@@ -148,6 +148,10 @@ impl Linker<'_> {
     }
 }
 
+fn declares(owner: &Node, input: &str) -> bool {
+    owner.get("inputs").is_some_and(|inputs| inputs.exactly(input).is_some())
+}
+
 /// Returns the stages or steps in a group.
 fn members<'a>(node: &'a mut Node, list: &str) -> &'a mut [Node] {
     let key = if node.has(&["group"]) { "group" } else { "parallel" };

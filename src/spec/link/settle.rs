@@ -189,10 +189,8 @@ impl Linker<'_> {
         for (root, owner) in [("pipeline", pipeline), ("stage", stage)] {
             let item = |key| owner.get(key).map(|node| Item::new(node, &scratch));
             for (name, input) in item("inputs").map(inputs::read).unwrap_or_default() {
-                let given = crate::spec::given_for(self.given, &name, |name| {
-                    pipeline.get("inputs").is_some_and(|own| own.pairs().iter().any(|pair| pair.key == name))
-                })
-                .and_then(|value| input.accept(value).ok());
+                let given = crate::spec::given_for(self.given, &name, |name| super::declares(pipeline, name))
+                    .and_then(|value| input.accept(value).ok());
                 inputs.insert(name.clone(), input.datum(&name, given, None));
             }
             let variables = ["variables", "env"].into_iter().filter_map(item).flat_map(Item::variables);

@@ -76,7 +76,7 @@ impl Linker<'_> {
             substitute(&mut copy, &|name| {
                 let (skipped, [root, key, ..]) = loop_name(name)? else { return None };
                 let names = if *root == "matrix" { &matrix } else { &strategy };
-                Some((skipped + 2, Found::Node(&names.pairs().iter().find(|pair| pair.key == *key)?.value)))
+                Some((skipped + 2, Found::Node(names.exactly(key)?)))
             });
             let label = copy
                 .take("x-label")

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Library, Linker, Written, each_stage, holes};
+use super::{Library, Linker, Written, declares, each_stage, holes};
 use crate::diagnostic::{Code, Diagnostic, Location, suggest};
 use crate::expr::Template;
 use crate::spec::is_given_by;
@@ -113,10 +113,6 @@ impl Linker<'_> {
             );
         }
     }
-}
-
-fn declares(pipeline: &Node, input: &str) -> bool {
-    pipeline.get("inputs").is_some_and(|inputs| inputs.pairs().iter().any(|pair| pair.key == input))
 }
 
 /// Where a pipeline leaves the whole choice of environments open, each is given as `ENV/INFRA/INFRA`.
