@@ -52,8 +52,10 @@ impl Api<'_> {
                 return Ok(());
             };
             if waiting.limit.map_or(progressed.elapsed() > USUAL_PATIENCE, |limit| start.elapsed() > limit) {
-                let (waited, evidence) =
-                    (format_duration(start.elapsed(), 2), first.suspect.as_ref().map(|pod| self.evidence(pod)));
+                let (waited, evidence) = (
+                    format_duration(waiting.limit.unwrap_or(start.elapsed()), 2),
+                    first.suspect.as_ref().map(|pod| self.evidence(pod)),
+                );
                 let (key, state) = (&first.address.key, &first.state);
                 return Err(
                     format!("{key} is not ready after {waited}: {state}{}", evidence.unwrap_or_default()).into()
