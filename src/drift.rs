@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use crate::engine::Release;
 use crate::manifest::diff::Drifted;
 use crate::runner::Inspector;
+use crate::steps::kubernetes::Condition;
 use crate::steps::kubernetes::{Inspection, Listings};
 
 /// However many targets there are, no more than this share of the time goes on comparing them.
@@ -18,8 +19,8 @@ const RESTS_PER_ROUND: u32 = 10;
 /// before then is never taken for what is there now.
 pub type Watched = BTreeMap<u64, Arc<Release>>;
 
-/// The fields that differ, or why that is not known.
-pub type Finding = Result<Vec<Drifted>, String>;
+/// What differs and what is unwell, or why that is not known.
+pub type Finding = Result<Condition, String>;
 
 /// It delivers each finding that is new, and each round, those that show drift.
 pub fn watch(
@@ -52,8 +53,8 @@ fn run(inspector: &Inspector, interval: Duration, lists: &Receiver<Watched>, del
                 std::panic::catch_unwind(inspect).unwrap_or_else(|_| Err("the comparison failed".to_owned()));
             let inspected =
                 inspected.and_then(|found| found.ok_or_else(|| "its live release applied nothing".to_owned()));
-            let finding = inspected.as_ref().map(|found| found.drifted.clone()).map_err(Clone::clone);
-            if told.as_ref() != Some(&finding) || finding.as_ref().is_ok_and(|fields| !fields.is_empty()) {
+            let finding = inspected.as_ref().map(|inspection| inspection.found.clone()).map_err(Clone::clone);
+            if told.as_ref() != Some(&finding) || finding.as_ref().is_ok_and(|found| !found.drifted.is_empty()) {
                 deliver(*number, finding.clone());
             }
             known.insert(*number, (inspected.ok(), finding));

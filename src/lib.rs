@@ -4,17 +4,20 @@
 //! line, its HTTP API and its file formats. docs/architecture.md is the map of these modules.
 
 mod access;
+mod analysis;
 mod api;
 mod calendar;
 mod catalog;
 mod cli;
 mod cluster;
+mod courier;
 mod daemon;
 mod diagnostic;
 mod drift;
 mod engine;
 mod expr;
 mod manifest;
+mod notice;
 mod plan;
 mod policy;
 mod process;

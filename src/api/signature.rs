@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 
 use axum::http::HeaderMap;
-use hmac::{Hmac, KeyInit, Mac};
-use sha2::Sha256;
+
 use subtle::ConstantTimeEq;
 
 use crate::report::{Rejection, RejectionCode};
@@ -25,9 +24,7 @@ fn is_same(given: &str, secret: &str) -> bool {
 
 fn signs(signature: &str, body: &[u8], secret: &str) -> bool {
     let hex = signature.strip_prefix("sha256=").unwrap_or(signature).to_ascii_lowercase();
-    Hmac::<Sha256>::new_from_slice(secret.as_bytes()).is_ok_and(|mac| {
-        is_same(&hex, &ObjectId::from_bytes(&mac.chain_update(body).finalize().into_bytes()).to_string())
-    })
+    is_same(&hex, &crate::secrets::sign(secret, body))
 }
 
 /// Gitea signs the JSON inside a form, not the form. A form that holds anything more is not covered by that.

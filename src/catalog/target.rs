@@ -8,13 +8,23 @@ use serde::{Deserialize, Serialize};
 use super::{Catalog, DEFAULT};
 use crate::diagnostic::suggest;
 use crate::spec::Kind;
+use schemars::JsonSchema;
 
 /// A service on one infrastructure of one environment.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct TargetId {
     pub service: String,
     pub environment: String,
     pub infrastructure: String,
+}
+
+impl TargetId {
+    /// Names it in the query of a URL.
+    pub fn query(&self) -> String {
+        let parts =
+            [("service", &self.service), ("environment", &self.environment), ("infrastructure", &self.infrastructure)];
+        form_urlencoded::Serializer::new(String::new()).extend_pairs(parts).finish()
+    }
 }
 
 impl fmt::Display for TargetId {
@@ -28,7 +38,7 @@ impl fmt::Display for TargetId {
 }
 
 /// Narrows targets by any of their three parts. An empty list lets everything through.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TargetFilter {
     pub services: Vec<String>,

@@ -168,6 +168,7 @@ impl Client {
             Action::RevokeToken(name) => {
                 post(&format!("tokens/{}/revoke", form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>()))
             }
+            Action::TestNotification(request) => post("notifications/test").json(request),
             Action::Cancel(id, request) => post(&format!("runs/{id}/cancel")).json(request),
             Action::Rollback(request) => post("targets/rollback").json(request),
             Action::Pause(request) => post("targets/pause").json(request),

@@ -83,6 +83,10 @@ impl<'a> Api<'a> {
                 .runtime
                 .block_on(async { tokio::time::timeout(ANSWER_TIME, connection.client.request_text(request)).await });
             let problem = match answer {
+                // A log need not be UTF-8.
+                Ok(Err(kube::Error::FromUtf8(error))) => {
+                    return Ok(String::from_utf8_lossy(error.as_bytes()).into_owned());
+                }
                 Ok(Ok(text)) => {
                     (failures > 0).then(|| self.observer.say("the cluster answers again"));
                     return Ok(text);

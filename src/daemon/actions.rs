@@ -78,6 +78,7 @@ impl Core {
             Action::Freeze(request) => self.freeze(request, who),
             Action::Unfreeze(request) => self.unfreeze(request.scope, who),
             Action::CreateToken(principal) => self.create_token(principal, who),
+            Action::TestNotification(request) => self.send_test(&request.name, who),
             Action::RevokeToken(name) => self.revoke_token(&name, who),
         }?;
         self.batch.news.extend(acted.notes.iter().map(|note| format!("{}: {note}", who.name)));

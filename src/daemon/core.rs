@@ -7,9 +7,12 @@ use std::time::{Duration, Instant};
 use super::drift::DriftWatch;
 use super::handle::{Handle, Message, Reply, Request};
 use super::others::Others;
+use super::outbox::Outbox;
 use super::{Acted, Config, RAN_ONCE};
 use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::engine::Happening;
 use crate::engine::{AttemptId, Command, Event, Report};
+use crate::notice;
 use crate::registry::Watch;
 use crate::report::{Rejection, World};
 use crate::runner::Runner;
@@ -40,6 +43,8 @@ pub(super) struct Core {
     /// Whether the source has answered since the start, and whether it has ever been readable.
     pub listed: bool,
     pub has_read_source: bool,
+    /// As the last listing had it, which may be ahead of the stored one.
+    pub first_branch: Option<crate::snapshot::RefName>,
     stop_by: Option<Instant>,
     saw_failure: bool,
     pub next_schedule: Option<Time>,
@@ -48,6 +53,7 @@ pub(super) struct Core {
     /// By the key of the watch.
     pub registry_problems: BTreeMap<String, Diagnostic>,
     pub drift: DriftWatch,
+    pub outbox: Outbox,
 }
 
 /// What one transaction has decided, to be acted on once it is on disk.
@@ -79,6 +85,7 @@ impl Core {
             source_problems: Vec::new(),
             listed: false,
             has_read_source: false,
+            first_branch: None,
             stop_by: None,
             saw_failure: false,
             next_schedule: None,
@@ -86,12 +93,14 @@ impl Core {
             registries: None,
             registry_problems: BTreeMap::new(),
             drift: DriftWatch::default(),
+            outbox: Outbox::default(),
         }
     }
 
     /// Picks up the attempts that were under way when the last daemon ended.
     pub fn recover(&mut self) -> Result<(), StoreError> {
         self.runner.sweep(self.world.state.workspaces());
+        self.outbox.load(&self.world.store)?;
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
         let rebooted = boot.is_none() || boot != self.world.store.setting::<Option<String>>(BOOT)?.flatten();
         self.transact(|core| {
@@ -129,6 +138,7 @@ impl Core {
                 .chain(&self.source_problems)
                 .chain(self.others.problems())
                 .chain(self.registry_problems.values())
+                .chain(self.outbox.problems.values())
                 .cloned()
                 .collect();
             self.handle.set_ready(self.has_read_source && self.store_problem.is_none() && self.stop_by.is_none());
@@ -147,6 +157,7 @@ impl Core {
             if self.config.once
                 && self.listed
                 && self.others.have_answered()
+                && !self.outbox.is_sending()
                 && (!self.world.state.is_busy() || self.store_problem.is_some())
             {
                 let diagnostics =
@@ -161,7 +172,7 @@ impl Core {
         if self.store_problem.is_some() {
             return Some(CLOCK_CHECK);
         }
-        let deadlines = [self.world.state.next_deadline(), self.next_schedule, self.next_promotion];
+        let deadlines = [self.world.state.next_deadline(), self.next_schedule, self.next_promotion, self.outbox.next];
         let deadline = deadlines
             .into_iter()
             .flatten()
@@ -175,6 +186,7 @@ impl Core {
         for message in &messages {
             match message {
                 Message::Finished(attempt, report) => self.unrecorded.push((*attempt, report.clone())),
+                Message::Sent(letter, _) => self.outbox.release(&letter.route),
                 // A second signal ends the wait.
                 Message::Stop => {
                     self.stop_by =
@@ -187,6 +199,7 @@ impl Core {
         let result = self.transact(|core| {
             if recovering {
                 core.world.reload()?;
+                core.outbox.load(&core.world.store)?;
                 (core.batch.reconcile, core.batch.new_tip) = (true, true);
                 // This tells whether writing works again.
                 core.world.store.set_setting(RAN_ONCE, &core.config.once)?;
@@ -218,7 +231,8 @@ impl Core {
             Message::Listed(listing) => self.observe(listing),
             Message::OtherListed(key, listing) => self.observe_other(&key, listing),
             Message::Tags(watch, tags) => self.save().and_then(|()| self.take_tags(&watch, tags)),
-            Message::Drift(number, finding) => self.save().map(|()| self.take_finding(number, finding)),
+            Message::Drift(number, finding) => self.save().and_then(|()| self.take_finding(number, finding)),
+            Message::Sent(letter, sent) => self.take_receipt(*letter, sent),
             Message::Act(request, reply) => {
                 // Requests read history, which must hold what this batch has decided so far.
                 let result = self.save().and_then(|()| match *request {
@@ -293,6 +307,7 @@ impl Core {
 
         let batch = std::mem::take(&mut self.batch);
         batch.commands.into_iter().for_each(|command| self.runner.execute(command));
+        self.post();
         batch.news.iter().for_each(|line| tracing::info!("{}", text::printable(line)));
         batch.replies.into_iter().for_each(|(reply, result)| drop(reply.send(result)));
         self.saw_failure |= batch.failed_run;
@@ -303,6 +318,10 @@ impl Core {
         let changes = self.world.state.take_changes();
         self.note(&changes);
         self.batch.audit.drain(..).try_for_each(|entry| self.world.store.add_audit(&entry))?;
+        let has_mail = changes.happenings.iter().any(|(_, happening)| matches!(happening, Happening::Mail(_)));
+        if has_mail || !self.outbox.routes.all.is_empty() {
+            self.tell(notice::of_changes(&self.world.state, &changes, self.world.now))?;
+        }
         self.world.store.save(&self.world.state, &changes)
     }
 }

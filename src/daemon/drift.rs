@@ -9,6 +9,7 @@ use crate::catalog::TargetId;
 use crate::drift::{Finding, Watched};
 use crate::engine::Event;
 use crate::spec::DriftPolicy;
+use crate::store::StoreError;
 use crate::text::count;
 use crate::time::Time;
 
@@ -58,17 +59,22 @@ impl Core {
         let _ = watcher.send(watched);
     }
 
-    pub fn take_finding(&mut self, number: u64, finding: Finding) {
+    pub fn take_finding(&mut self, number: u64, finding: Finding) -> Result<(), StoreError> {
         let Some(target) =
             self.drift.numbers.iter().find(|(_, known)| **known == number).map(|(target, _)| target.clone())
         else {
-            return;
+            return Ok(());
         };
         let earlier = self.world.drift.insert(target.clone(), finding.clone());
-        let Some((first, rest)) = finding.as_ref().ok().and_then(|fields| fields.split_first()) else { return };
+        let Ok(found) = finding else { return Ok(()) };
+        let is_news = earlier.and_then(Result::ok).is_none_or(|earlier| earlier.drifted != found.drifted);
+        let differences = Vec::from_iter(found.drifted.iter().map(ToString::to_string));
+        let live = self.world.state.ledger.good(&target).filter(|_| is_news);
+        self.tell(live.map(|live| crate::notice::of_drift(live, &differences, self.world.now)))?;
+        let Some((first, rest)) = differences.split_first() else { return Ok(()) };
         let more =
             if rest.is_empty() { String::new() } else { format!(", and {}", count(rest.len(), "more difference")) };
-        if earlier.as_ref() != Some(&finding) {
+        if is_news {
             self.batch.news.push(format!("{target} is out of sync: {first}{more}"));
         }
 
@@ -89,5 +95,6 @@ impl Core {
             self.drift.heals.insert(target.clone(), (times + 1, now));
             self.decide(Event::Heal(target, format!("{first}{more}")));
         }
+        Ok(())
     }
 }

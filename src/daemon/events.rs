@@ -206,6 +206,10 @@ impl Core {
     fn record(&mut self, key: Option<&str>, delivery: &Delivery) -> Result<(), StoreError> {
         let pipeline = delivery.pipeline.as_ref().map(|id| format!(" for `{id}`")).unwrap_or_default();
         self.batch.news.push(format!("{}{pipeline} {}: {}", delivery.kind, word(&delivery.verdict), delivery.detail));
+        // A caller that has not proved itself leaves no digest, and must not be able to page anyone.
+        let is_known = delivery.kind != "git" && (delivery.kind != "webhook" || delivery.digest.is_some());
+        let has_failed = is_known && matches!(delivery.verdict, Verdict::Rejected | Verdict::Missed);
+        self.tell(has_failed.then(|| crate::notice::of_trigger(delivery)))?;
         self.world.store.add_delivery(key, delivery)
     }
 }

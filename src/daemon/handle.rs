@@ -27,6 +27,7 @@ pub(super) enum Message {
     Finished(AttemptId, Report),
     Tags(Box<Watch>, Result<Vec<String>, String>),
     Drift(u64, crate::drift::Finding),
+    Sent(Box<crate::store::Letter>, Result<(), crate::courier::Unsent>),
     Ask(Box<dyn FnOnce(&World) + Send>),
     Act(Box<Request>, Reply<Acted>),
     Stop,

@@ -15,6 +15,7 @@ mod intervene;
 mod news;
 mod observe;
 mod others;
+mod outbox;
 mod pauses;
 mod remove;
 mod requests;
@@ -34,7 +35,7 @@ pub use handle::Handle;
 pub use init::{in_container, run_as_init};
 pub use requests::{
     Acted, Action, CancelRequest, FreezeRequest, Hook, InputRequest, InterveneRequest, PauseRequest, PromoteRequest,
-    RemoveRequest, RetryRequest, RollbackRequest, RunRequest, UnfreezeRequest, VoteRequest,
+    RemoveRequest, RetryRequest, RollbackRequest, RunRequest, TestRequest, UnfreezeRequest, VoteRequest,
 };
 
 use self::core::Core;
@@ -54,6 +55,8 @@ pub struct Config {
     pub state: PathBuf,
     /// The first address that is free is used.
     pub listen: Vec<String>,
+    /// Where people reach the dashboard, without a slash at the end.
+    pub public_url: Option<String>,
     pub poll: Duration,
     pub drift_interval: Duration,
     pub max_parallel: usize,

@@ -6,6 +6,7 @@ use super::core::Core;
 use super::grafts::{grafts, with_grafts};
 use crate::catalog::Remembered;
 use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::notice;
 use crate::plan::Revision;
 use crate::report::SourceRecord;
 use crate::snapshot::Commit;
@@ -72,6 +73,15 @@ impl Core {
     fn take_in(&mut self, listing: &Listing, location: &str) -> Result<Vec<SourceError>, StoreError> {
         let before = self.world.source.clone();
         let first = RefName::Branch(listing.first_branch.clone());
+        self.first_branch = Some(first.clone());
+        if let Some(tip) = self
+            .world
+            .tips
+            .get(&first)
+            .filter(|_| before.as_ref().is_some_and(|old| old.first_branch != listing.first_branch))
+        {
+            self.reroute(&tip.clone())?;
+        }
         let mut errors = Vec::new();
         for (name, id) in &listing.refs {
             let record = self.world.refs.get(name);
@@ -86,7 +96,13 @@ impl Core {
                 self.set_ref(name, RefRecord { commit_id: id.clone(), active: None, remembered: Remembered::new() })?;
             } else if !unmoved || !name.is_tag() && !self.world.tips.get(name).is_some_and(|tip| is_current(tip)) {
                 match self.read_tip(name, id, &*listing.reader)? {
-                    Err(error) => errors.push(SourceError { message: format!("{name}: {}", error.message), ..error }),
+                    Err(error) => {
+                        let problem = Diagnostic::error(Code::Source, &Location::start_of(location), &error.message)
+                            .hint(&error.hint);
+                        let unread = Commit::without_history(id, crate::snapshot::Tree::empty().id());
+                        self.tell(notice::of_commit(name, &unread, &[problem], &[], self.world.now))?;
+                        errors.push(SourceError { message: format!("{name}: {}", error.message), ..error });
+                    }
                     Ok(()) if only_record => self.decide(trigger::record(name, &self.world.tips[name])),
                     Ok(()) if *name == first && self.config.adopt && is_new => {
                         trigger::adopt(&mut self.world.state, self.world.now, name, &self.world.tips[name]);
@@ -171,6 +187,11 @@ impl Core {
     }
 
     pub fn set_tip(&mut self, name: &RefName, tip: Revision) -> Result<(), StoreError> {
+        if self.first_branch.as_ref() == Some(name) {
+            self.reroute(&tip)?;
+        }
+        let before = self.world.tips.get(name).map_or(&[][..], |old| &old.diagnostics);
+        self.tell(notice::of_commit(name, &tip.commit, &tip.diagnostics, before, self.world.now))?;
         let (store, old) = (&self.world.store, self.world.tips.get(name));
         if let Some(old) = old.filter(|_| self.world.first_tip().is_some_and(|(first, _)| first == name)) {
             // A promotion is rendered from the last commit at which its source's fingerprint held.

@@ -101,7 +101,7 @@ impl Core {
         let ciphertexts =
             uses.filter_map(|used| Some((used.id.clone()?, catalog.ciphertext(used.id.as_ref()?)?))).collect();
         let mut scope = Scope::default();
-        scope.reveal(Arc::new(Login(self.handle.vault.clone(), ciphertexts)));
+        scope.reveal(Arc::new(self.handle.vault.with(ciphertexts)));
         let [user, token] =
             [user, token].map(|text| text.map(|text| scope.render(text).map_err(|error| error.explain())).transpose());
         Ok(Credentials { user: user?, token: token?, token_file: None, ..own.clone() })
@@ -178,18 +178,5 @@ impl Core {
             source::verify(signers, listing.reader.signature(id), self.world.now)?;
         }
         listing.reader.commit(id)
-    }
-}
-
-#[derive(Debug)]
-struct Login(Vault, BTreeMap<String, String>);
-
-impl Secrets for Login {
-    fn value(&self, id: &str) -> Result<String, String> {
-        self.0.get(id, self.1.get(id).map(String::as_str))
-    }
-
-    fn file(&self, _: &str) -> Result<String, String> {
-        Err("a git connector takes a secret's value, and no file".to_owned())
     }
 }

@@ -30,6 +30,7 @@ pub enum Action {
     Unfreeze(UnfreezeRequest),
     CreateToken(Principal),
     RevokeToken(String),
+    TestNotification(TestRequest),
 }
 
 /// What the hook routes hand over, once they have checked who is calling.
@@ -153,6 +154,12 @@ pub struct RemoveRequest {
     pub targets: Targets,
     #[serde(default)]
     pub keep_objects: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TestRequest {
+    pub name: String,
 }
 
 /// What an action did.

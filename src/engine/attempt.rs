@@ -63,6 +63,10 @@ impl Turn<'_> {
                 self.put_question(position, index, question);
                 return Ok(());
             }
+            Report::Verified { finding, asks } if stopping.is_none() || is_late => {
+                let attempt = AttemptId { workspace: WorkspaceId { job: self.id, stage: position }, step: index };
+                return self.take_verdict(attempt, finding, asks);
+            }
             // A built-in step that is stopped says what it was waiting for.
             Report::Failed(message, _) | Report::Refused(message) if is_late && step.built_in().is_some() => (
                 Some((
@@ -76,7 +80,9 @@ impl Turn<'_> {
             Report::Stopped | Report::Unstarted(_) if is_late => {
                 (Some((FailureKind::Timeout, format!("timed out after {allowed}"))), Published::new())
             }
-            Report::Stopped | Report::Because(..) => (Some((kind, "was stopped".to_owned())), Published::new()),
+            Report::Stopped | Report::Because(..) | Report::Verified { .. } => {
+                (Some((kind, "was stopped".to_owned())), Published::new())
+            }
             Report::Unstarted(message) => (Some((kind, format!("did not start: {message}"))), Published::new()),
             Report::Refused(message) | Report::Unconfirmed(message) => {
                 (Some((kind, format!("failed: {message}"))), Published::new())

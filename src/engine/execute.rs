@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Happening;
 use super::launch::Setting;
 use super::verdict::Failure;
 use super::{Command, Job, JobId, Ledger, Origin, Phase, Role, RunProgress, StageRun, StageStatus, WorkspaceId};
@@ -48,6 +49,10 @@ impl Turn<'_> {
     pub fn touch(&mut self) {
         self.ledger.changes.jobs.insert(self.id);
         self.ledger.changes.runs.insert(self.id.run);
+    }
+
+    pub fn tell(&mut self, happening: Happening) {
+        self.ledger.changes.happenings.push((self.id, happening));
     }
 
     /// Takes the lock.
@@ -103,6 +108,8 @@ impl Turn<'_> {
                 || !self.holds(position, None, &stage.common.condition)?
             {
                 self.leave(position, StageStatus::Skipped);
+            } else if role != Role::Replay {
+                self.tell(Happening::StageStarted(position));
             }
         }
         Ok(())
@@ -173,6 +180,9 @@ impl Turn<'_> {
         if role.runs_a_pipelines_steps() {
             let own = self.outputs(role).entry(id).or_default().entry(OWN.to_owned()).or_default();
             own.insert(STATUS.to_owned(), word(&status).to_uppercase());
+        }
+        if matches!(role, Role::Deploy | Role::Finally) {
+            self.tell(Happening::StageEnded(position, status));
         }
         let stage = &mut self.job.stages[position];
         stage.status = status;

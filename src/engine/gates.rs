@@ -31,6 +31,8 @@ pub enum Wait {
     Broken(String),
     /// The step named has failed.
     Intervention(String),
+    /// The `verify` step named is inconclusive.
+    Judgement(String),
     Inputs(BTreeSet<String>),
     Time(Time),
     Barrier(String),
@@ -67,7 +69,7 @@ impl Wait {
     }
 
     pub fn needs_person(&self) -> bool {
-        matches!(self, Self::Approval { .. } | Self::Intervention(_) | Self::Inputs(_))
+        matches!(self, Self::Approval { .. } | Self::Intervention(_) | Self::Judgement(_) | Self::Inputs(_))
     }
 }
 
@@ -80,6 +82,7 @@ impl std::fmt::Display for Wait {
             }
             Self::Freeze { name, until: None } => write!(f, "the end of {name}"),
             Self::Intervention(step) => write!(f, "`belay intervene`, as the step `{step}` has failed"),
+            Self::Judgement(step) => write!(f, "`belay intervene`, as the step `{step}` is inconclusive"),
             Self::Inputs(names) => write!(
                 f,
                 "`belay input` to give {}",

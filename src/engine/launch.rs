@@ -6,9 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{AttemptId, Job, JobId, Ledger, Origin, Release, ReleaseId, Role, RunId, Trigger, WorkspaceId};
+use crate::analysis::Finding;
 use crate::expr::Datum;
+use crate::expr::Scope;
 use crate::plan::{Facts, Outputs, Recipe, Values};
 use crate::spec::{FailureKind, Stage, Step};
+use crate::time::Time;
 
 #[derive(Clone, Debug)]
 pub struct Launch {
@@ -26,6 +29,8 @@ pub struct Launch {
     /// Whether a person has agreed to what [`Report::Unconfirmed`] asked.
     pub is_confirmed: bool,
     pub is_healing: bool,
+    /// Where the history that a `verify` step compares with ends.
+    pub quiet_until: Option<Time>,
 }
 
 /// What a stage's expressions are evaluated against. A rollback uses a stored release's.
@@ -52,6 +57,11 @@ pub enum Report {
     Refused(String),
     /// A built-in step has changed nothing, and wants a person to agree to this first.
     Unconfirmed(String),
+    /// The verdict of a `verify` step, and whether a person is asked if it is inconclusive.
+    Verified {
+        finding: Finding,
+        asks: bool,
+    },
     /// It may have started, is certainly not running, and left no result.
     Lost,
     /// A failure of a kind that `on-failure` rules can tell from others.
@@ -87,6 +97,13 @@ impl Setting {
 }
 
 impl Launch {
+    /// Returns what its step's expressions read, but for secrets.
+    pub fn scope(&self) -> Scope {
+        let (setting, previous) =
+            (&self.setting, self.previous.as_ref().map(|release| Datum::map(release.as_previous())));
+        setting.recipe.step_scope(&self.stage, &self.step, Some(setting.facts()), &setting.outputs, previous)
+    }
+
     pub(super) fn of(
         id: JobId,
         job: &Job,
@@ -108,6 +125,7 @@ impl Launch {
             step: job.framed(position, step),
             release: own.or_else(|| Some((live.as_ref()?.id, false))),
             previous: job.source(Role::Replay).filter(|_| matches!(role, Role::Rollback | Role::Restore)).cloned(),
+            quiet_until: job.release.as_ref().or(live.as_ref()).map(|release| release.quiet_until),
             live,
             is_confirmed: job.is_confirmed,
             is_healing: origin.trigger == Trigger::Heal,

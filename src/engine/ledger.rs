@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Halt;
+use super::Verified;
 use super::{Changes, JobId, Origin, Pins, RunId};
 use crate::catalog::TargetId;
 use crate::expr::Value;
@@ -48,6 +49,9 @@ pub struct Release {
     pub promoted_from: Vec<ReleaseId>,
     /// The gates right after it, such as end-to-end tests, that it has not passed.
     pub failed_gates: BTreeSet<String>,
+    pub verifications: Vec<Verified>,
+    /// Until when the release before it had the target to itself, and so gives a baseline.
+    pub quiet_until: Time,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +109,8 @@ pub struct TargetState {
     pub paused: Option<Pause>,
     /// Why a person has to look at it.
     pub attention: Option<String>,
+    /// From when to when releases that have been undone were last on it.
+    pub disturbed: Option<(Time, Time)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

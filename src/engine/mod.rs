@@ -33,6 +33,7 @@ mod undo;
 mod unwind;
 mod upkeep;
 mod verdict;
+mod verified;
 mod versions;
 mod waiting;
 
@@ -49,6 +50,7 @@ pub use record::{Awaits, Shape, StepRun, StepStatus};
 pub use recover::Choice;
 pub use run::{Node, NodeKind, Origin, Proposal, Run, RunId, RunProgress, RunStatus, Trigger};
 pub use stage::{Role, StageRun, StageStatus};
+pub use verified::Verified;
 pub use versions::Pins;
 
 use crate::catalog::TargetId;
@@ -136,6 +138,25 @@ pub struct Changes {
     /// Jobs that have begun to wait for something new.
     pub waits: BTreeSet<JobId>,
     pub releases: BTreeMap<ReleaseId, Arc<Release>>,
+    pub happenings: Vec<(JobId, Happening)>,
+}
+
+/// A moment in a job that someone may want to hear of. Stages are named by their positions.
+#[derive(Debug)]
+pub enum Happening {
+    StageStarted(usize),
+    StageEnded(usize, StageStatus),
+    StepFailed(usize, usize),
+    Ended { was_refused: bool },
+    Mail(Mail),
+}
+
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Mail {
+    pub to: Vec<String>,
+    pub cc: Vec<String>,
+    pub subject: String,
+    pub body: String,
 }
 
 impl State {
@@ -251,10 +272,9 @@ impl State {
     pub fn is_busy(&self) -> bool {
         let is_timer = |record: &StepRun| matches!(record.awaits, Some(Awaits::Start | Awaits::Time));
         self.ledger.running > 0
-            || self
-                .jobs()
-                .flat_map(|(_, job)| job.records())
-                .any(|(.., record)| is_timer(record) || record.stopping.is_some() && record.is_attempt())
+            || self.jobs().flat_map(|(_, job)| job.records()).any(|(.., record)| {
+                is_timer(record) || record.is_attempt() && (record.stopping.is_some() || record.only_watches)
+            })
     }
 
     /// Lists the jobs of unfinished runs, oldest run first.

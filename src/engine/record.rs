@@ -46,6 +46,9 @@ pub struct StepRun {
     pub gives_up: Option<Time>,
     /// Whether an attempt at it may have changed anything.
     pub has_acted: bool,
+    /// Whether it is a `verify` step, which lasts long and costs little, and so takes no slot.
+    #[serde(skip_serializing_if = "is_default")]
+    pub only_watches: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub awaits: Option<Awaits>,
     #[serde(skip_serializing_if = "is_default")]
@@ -149,7 +152,7 @@ impl StepRun {
     }
 
     pub fn takes_slot(&self) -> bool {
-        self.is_attempt() && self.shape == Shape::Step
+        self.is_attempt() && self.shape == Shape::Step && !self.only_watches
     }
 
     /// Tells whether what waits for it may go ahead.

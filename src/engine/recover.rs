@@ -181,8 +181,8 @@ impl Turn<'_> {
     pub fn give_up_on_person(&mut self, position: usize, index: usize) -> Result<(), Failure> {
         let Some(failure) = self.record_mut(position, index).failure.take() else { return Ok(()) };
         let (rule, _) = self.job.next(position, index, &failure, false);
-        *self.record_mut(position, index).spent.entry(rule).or_default() += 1;
-        self.recover(position, index, *failure)
+        *self.record_mut(position, index).spent.entry(rule).or_default() += u32::from(!failure.is_doubt);
+        self.recover(position, index, Failure { is_doubt: false, ..*failure })
     }
 
     pub fn intervene(&mut self, position: usize, index: usize, choice: Choice, by: &str) -> Result<(), Failure> {
@@ -260,6 +260,9 @@ impl Turn<'_> {
         let is_urgent = matches!(decision, Decision::Abort | Decision::FailAll) || record.shape == Shape::Background;
         let failure = (status == StepStatus::Failed).then_some(Failure { decision: Some(decision), ..failure });
         record.failure = failure.clone().map(Box::new);
+        if failure.is_some() {
+            self.tell(super::Happening::StepFailed(position, index));
+        }
         self.finish(position, index, status);
         failure.filter(|_| is_urgent).map_or(Ok(()), Err)
     }

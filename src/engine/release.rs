@@ -8,6 +8,9 @@ use std::sync::Arc;
 
 use super::verdict::Failure;
 
+/// A release that was undone longer ago than this is taken to be in no baseline's window.
+const LONGEST_WINDOW: std::time::Duration = std::time::Duration::from_secs(3600);
+
 impl Turn<'_> {
     /// Notes that the stage at `position` is about to change the target.
     pub fn open_release(&mut self, position: usize) -> Result<(), Failure> {
@@ -41,6 +44,11 @@ impl Turn<'_> {
     }
 
     pub fn new_release(&mut self, target: TargetId, artifacts: Value, variables: Value) -> Release {
+        let quiet_until = self.ledger.targets.get(&target).and_then(|state| {
+            let recent =
+                state.disturbed.filter(|(_, end)| self.now.since(*end) < LONGEST_WINDOW).map(|(start, _)| start);
+            state.stray.as_ref().map(|stray| stray.quiet_until).or(recent)
+        });
         self.ledger.last_release += 1;
         Release {
             id: self.ledger.last_release,
@@ -61,6 +69,8 @@ impl Turn<'_> {
             ended: None,
             undone: None,
             failed_gates: Default::default(),
+            verifications: Vec::new(),
+            quiet_until: quiet_until.unwrap_or(self.now),
             promoted_from: self.job.work.promotion.iter().flat_map(|promotion| promotion.sources.clone()).collect(),
         }
     }
@@ -85,7 +95,7 @@ impl Turn<'_> {
         if let Some(release) = self.close_release(ReleaseStatus::Succeeded) {
             self.ledger.changes.sealed.insert(release.id);
             let state = self.ledger.target_mut(&release.target);
-            (state.good, state.stray, state.attention) = (Some(release), None, None);
+            (state.good, state.stray, state.attention, state.disturbed) = (Some(release), None, None, None);
         }
     }
 }

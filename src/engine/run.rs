@@ -15,6 +15,7 @@ use crate::expr::Value;
 use crate::plan::{Facts, Fingerprint, Ties, Values};
 use crate::snapshot::{Commit, RefName};
 use crate::time::Time;
+use schemars::JsonSchema;
 
 pub type RunId = u64;
 
@@ -64,7 +65,7 @@ pub struct Origin {
     pub created: Time,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Trigger {
     Push,
@@ -134,7 +135,7 @@ pub struct RunProgress {
     pub is_unwinding: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum RunStatus {
     Queued,

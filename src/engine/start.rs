@@ -8,7 +8,9 @@ use super::record::{Awaits, Shape};
 use super::tree::Progress;
 use super::verdict::Failure;
 use super::{Command, Launch, Role, StepStatus};
+use super::{Happening, Mail};
 use crate::expr::Condition;
+use crate::expr::Template;
 use crate::spec::{Action, FailureKind, Step};
 use crate::time::{Time, parse_duration};
 use std::time::Duration;
@@ -23,6 +25,8 @@ impl Turn<'_> {
         let is_outside = match role {
             Role::Deploy => false,
             Role::Finally => matches!(step.action, Action::Barrier(_)),
+            // A release that is restored has been verified, and announced, once.
+            Role::Replay if matches!(step.action, Action::Verify(_) | Action::Email(_)) => true,
             _ => step.action.is_check(),
         };
         if is_outside || record.follows_failure && !step.condition.as_ref().is_some_and(Condition::may_follow_failure) {
@@ -74,8 +78,25 @@ impl Turn<'_> {
                 self.record_mut(position, index).status = StepStatus::Running;
                 return Ok(Progress::Moved);
             }
-            Action::Run(_) | Action::Background(_) | Action::Poll(_) | Action::BuiltIn(_) | Action::Http(_) => {
+            Action::Run(_)
+            | Action::Background(_)
+            | Action::Poll(_)
+            | Action::BuiltIn(_)
+            | Action::Http(_)
+            | Action::Verify(_) => {
                 return self.launch(position, index, step);
+            }
+            Action::Email(email) => {
+                let mail = self.evaluate(position, Some(step), |scope| {
+                    let all = |templates: &[Template]| {
+                        templates.iter().map(|template| scope.render(template)).collect::<Result<Vec<_>, _>>()
+                    };
+                    let body = all(email.body.as_slice())?.concat();
+                    Ok(Mail { to: all(&email.to)?, cc: all(&email.cc)?, subject: scope.render(&email.subject)?, body })
+                })?;
+                self.tell(Happening::Mail(mail));
+                self.mark_started(position, index);
+                return Ok(self.pass(position, index, Some("put in the outbox".to_owned())));
             }
             Action::Approval(_) | Action::Policy(_) => (Awaits::Approval, None),
             Action::Barrier(name) => (Awaits::Barrier(name.clone()), Some(limit)),
@@ -122,7 +143,8 @@ impl Turn<'_> {
         }
         let of_stage = |failure| Failure { is_of_stage: true, ..failure };
         let poll = if let Action::Poll(poll) = &step.action { Some(poll) } else { None };
-        let takes_slot = self.job.stages[position].steps[index].shape == Shape::Step;
+        let only_watches = matches!(step.action, Action::Verify(_));
+        let takes_slot = self.job.stages[position].steps[index].shape == Shape::Step && !only_watches;
         // A target's built-in steps share its inventory, so they take turns.
         let is_of_cluster = |(_, other, record): (usize, usize, &super::StepRun)| {
             (record.is_attempt() || record.awaits == Some(Awaits::Confirmation))
@@ -168,6 +190,7 @@ impl Turn<'_> {
             deadline = (*record.gives_up.get_or_insert(first)).min(now.plus(poll.script_timeout.0));
         }
         (record.status, record.deadline, record.has_acted) = (StepStatus::Running, Some(deadline), true);
+        record.only_watches = only_watches;
         self.ledger.running += usize::from(takes_slot);
         self.commands
             .push(Command::Start(Launch::of(self.id, self.job, (position, index), self.origin, self.ledger).into()));

@@ -23,6 +23,8 @@ pub struct Failure {
     /// What the rules have made of it, once they have.
     pub decision: Option<Decision>,
     pub again: Option<Box<Again>>,
+    /// Whether it is a verification that is inconclusive, and no rule has been applied to it yet.
+    pub is_doubt: bool,
     /// Whether no step's rules apply to it.
     #[serde(skip)]
     pub is_of_stage: bool,
@@ -37,6 +39,7 @@ impl Failure {
             hold: Some(Hold::Failed),
             decision: None,
             again: None,
+            is_doubt: false,
             is_of_stage: false,
         }
     }
@@ -197,7 +200,7 @@ impl Turn<'_> {
         let stray = state.stray.take().filter(|stray| stray.id == from.id && stray.status == ReleaseStatus::Failed);
         // Someone may have asked for yet another release meanwhile.
         state.stray = state.good.as_ref().filter(|good| good.id != to.id).map(|_| to.clone());
-        state.attention = None;
+        (state.attention, state.disturbed) = (None, Some((from.quiet_until, self.now)));
         if let Some(stray) = stray {
             self.ledger.save(Release {
                 status: ReleaseStatus::RolledBack,
@@ -241,6 +244,7 @@ impl Turn<'_> {
         if self.finish_up(outcome, &hold) {
             return;
         }
+        self.tell(super::Happening::Ended { was_refused: hold == Some(Hold::Rejected) });
         let held_lock = self.job.holds_lock();
         (self.job.phase, self.job.ended) = (Phase::Ended(outcome), Some(self.now));
         let Some(target) = &self.job.work.target else { return };

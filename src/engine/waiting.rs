@@ -28,7 +28,9 @@ impl Turn<'_> {
             }
             Awaits::Start | Awaits::Time => (Wait::Time(deadline.unwrap_or(self.now)), FailureKind::Timeout),
             Awaits::Intervention => {
-                (Wait::Intervention(self.job.step(position, index).name.clone()), FailureKind::Timeout)
+                let is_doubt = record.failure.as_ref().is_some_and(|failure| failure.is_doubt);
+                let wait = if is_doubt { Wait::Judgement } else { Wait::Intervention };
+                (wait(self.job.step(position, index).name.clone()), FailureKind::Timeout)
             }
             Awaits::Inputs(names) => (Wait::Inputs(names), FailureKind::InputTimeout),
             Awaits::Barrier(name) => (Wait::Barrier(name), FailureKind::Timeout),

@@ -180,7 +180,7 @@ impl<'a> Surveyor<'a> {
 
 /// Built-in steps read only the files that are named.
 fn reads_anything(recipe: &Recipe) -> bool {
-    recipe.steps().any(|(_, step)| step.script().is_some())
+    recipe.steps().any(|(_, step)| step.reads_anything())
 }
 
 /// Works out a path, which has to be the same in every run.

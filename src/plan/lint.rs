@@ -99,7 +99,10 @@ pub(super) fn misplaced_secrets(recipe: &Recipe) -> Vec<Diagnostic> {
             .flat_map(|service| service.artifacts.values())
             .flat_map(|artifact| artifact.version());
         let is_decided = |step: &&Step| {
-            matches!(step.action, Action::Approval(_) | Action::Policy(_) | Action::Wait(_) | Action::Queue(_))
+            matches!(
+                step.action,
+                Action::Approval(_) | Action::Policy(_) | Action::Wait(_) | Action::Queue(_) | Action::Email(_)
+            )
         };
         let loops = steps().flat_map(|step| &step.strategy);
         let loops = loops

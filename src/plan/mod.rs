@@ -11,6 +11,7 @@ mod events;
 mod facts;
 mod footprint;
 mod governance;
+mod health;
 mod input_sets;
 mod judge;
 mod lanes;
@@ -24,6 +25,7 @@ mod picks;
 mod recipe;
 mod resolve;
 mod revision;
+mod routes;
 mod scope;
 #[cfg(test)]
 mod tests;
@@ -40,6 +42,7 @@ pub use outputs::{OWN, STATUS, published_as};
 pub use payload::Payload;
 pub use recipe::{Outputs, Promoted, Recipe, Values};
 pub use revision::Revision;
+pub use routes::{EMAIL_STEPS, Route, Routes};
 pub use scope::{add_own_outputs, add_response, flow};
 
 use serde::{Deserialize, Serialize};

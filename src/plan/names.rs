@@ -95,7 +95,7 @@ impl Walk<'_> {
             self.list(step.inner(), &framed.inner_frame(), guarded, previous);
         }
         match &step.action {
-            Action::Http(_) => add_response(&mut names, None),
+            Action::Http(_) | Action::Verify(_) => add_response(&mut names, None),
             Action::Poll(_) => add_own_outputs(&mut names, None),
             // Only rendering tells which of a file's expressions are evaluated, so their errors wait for that.
             Action::BuiltIn(_) => {

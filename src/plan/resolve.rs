@@ -77,6 +77,7 @@ pub(super) fn recipe(
         shared: Variables::new(),
         file_hashes: BTreeMap::new(),
     };
+    super::health::resolve(&mut recipe)?;
     connect::resolve(&mut recipe, catalog, diagnostics).map(|()| recipe)
 }
 

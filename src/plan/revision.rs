@@ -21,6 +21,7 @@ pub struct Revision {
     /// By pipeline id.
     pub plans: BTreeMap<String, Result<Plan, Problem>>,
     pub governance: Arc<Governance>,
+    pub routes: super::Routes,
     /// The catalog's and the plans' together, in the order of the files.
     pub diagnostics: Vec<Diagnostic>,
 }
@@ -57,6 +58,7 @@ impl Revision {
         found.extend(catalog.assumptions(objects, &catalog.link_diagnostics));
         let governance =
             Governance::read(&catalog, pipelines.iter().flat_map(|(_, pipeline)| pipeline), is_inline, &mut found);
+        let routes = super::Routes::read(&catalog, &pipelines, &mut found);
         let mut sources = Sources::new(&catalog.tree, objects);
         let mut plans = BTreeMap::new();
         for (id, pipeline) in pipelines {
@@ -91,6 +93,7 @@ impl Revision {
             catalog,
             plans,
             governance: governance.into(),
+            routes,
             diagnostics: all.into_iter().collect(),
         }
     }

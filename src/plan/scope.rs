@@ -7,6 +7,7 @@ use super::{Outputs, Recipe};
 use super::{Promoted, outputs};
 use crate::expr::{Datum, FILE_HASHES, FLOW, Scope, Template, Value};
 use crate::snapshot::ObjectId;
+use crate::spec::Action;
 use crate::spec::{Artifact, Identity, Input, ManifestKind, Service, Stage, Step, Variables};
 
 /// Harness's rollback steps read these outputs of the steps that they undo.
@@ -67,9 +68,7 @@ impl Recipe {
         scope.set("stages", stages);
         scope.set("exportedVariables", if known { outputs::exported(outputs, &stage.id) } else { Datum::Later });
         scope.set(FLOW, flow(false));
-        let shared = || self.shared.iter().map(|(name, value)| (name.as_str(), as_text(value)));
-        let scopes = ["account", "org", "project"].into_iter().filter(|_| !self.shared.is_empty());
-        scope.set("variable", Datum::map(shared().chain(scopes.map(|scope| (scope, Datum::map(shared()))))));
+        add_shared(&mut scope, &self.shared);
         scope.set(FILE_HASHES, Datum::map(self.file_hashes.iter().map(|(globs, hash)| (globs, Datum::text(hash)))));
         scope
     }
@@ -87,6 +86,10 @@ impl Recipe {
         let frame = &step.frame;
         scope.set("step", Datum::map(names(&step.id, &step.name)));
         scope.set(FLOW, flow(frame.follows_failure));
+        if frame.verify.is_some() || matches!(step.action, Action::Verify(_)) {
+            let later = || Datum::map([("track", Datum::Later), ("pods", Datum::Later)]);
+            scope.set("verify", frame.verify.clone().unwrap_or_else(later));
+        }
         if let Some(id) = frame.groups.last() {
             let (all, own) = outputs::steps(outputs.get(&stage.id), &frame.groups, facts.is_some());
             let variables = Datum::map(frame.variables.iter().map(variable));
@@ -149,17 +152,23 @@ impl Recipe {
     }
 }
 
+pub(super) fn add_shared(scope: &mut Scope, variables: &Variables) {
+    let shared = || variables.iter().map(|(name, value)| (name.as_str(), as_text(value)));
+    let scopes = ["account", "org", "project"].into_iter().filter(|_| !variables.is_empty());
+    scope.set("variable", Datum::map(shared().chain(scopes.map(|scope| (scope, Datum::map(shared()))))));
+}
+
 fn names(id: &str, name: &str) -> impl Iterator<Item = (&'static str, Datum)> + use<> {
     [("id", id), ("identifier", id), ("name", name)].map(|(key, text)| (key, Datum::text(text))).into_iter()
 }
 
-fn identity(identity: &Identity) -> impl Iterator<Item = (&'static str, Datum)> + use<> {
+pub(super) fn identity(identity: &Identity) -> impl Iterator<Item = (&'static str, Datum)> + use<> {
     let tags = Datum::map(identity.tags.iter().map(|(key, value)| (key, Datum::text(value))));
     names(&identity.id, &identity.name).chain([("ref", Datum::text(&identity.id)), ("tags", tags)])
 }
 
 /// A variable is text, even when it is one expression that gives a number.
-fn variable<'a>((name, template): (&'a String, &Template)) -> (&'a String, Datum) {
+pub(super) fn variable<'a>((name, template): (&'a String, &Template)) -> (&'a String, Datum) {
     (name, as_text(template))
 }
 

@@ -40,10 +40,10 @@ impl World {
             _ if ledger.lock_holder(target).is_some() => unknown("a run is at work on it"),
             None => unknown("it has not been compared yet"),
             Some(Err(why)) => unknown(&format!("{INCOMPARABLE}{why}")),
-            Some(Ok(fields)) if fields.is_empty() => view(Agreement::Synced, None),
-            Some(Ok(fields)) => {
+            Some(Ok(found)) if found.drifted.is_empty() => view(Agreement::Synced, None),
+            Some(Ok(found)) => {
                 let obstacle = ledger.obstacle_to_healing(target, self.now).filter(|_| policy == DriftPolicy::Heal);
-                let drift = fields.iter().take(MOST_SHOWN).cloned().collect();
+                let drift = found.drifted.iter().take(MOST_SHOWN).cloned().collect();
                 SyncView { drift, ..view(Agreement::OutOfSync, obstacle.map(|why| format!("not healed, as {why}"))) }
             }
         }

@@ -26,6 +26,9 @@ pub(super) struct Attempt<'a> {
     pub runner: &'a Shared,
     pub id: AttemptId,
     pub folder: PathBuf,
+    pub log: PathBuf,
+    /// Where standard error goes, if not to the log.
+    pub errors: Option<PathBuf>,
 }
 
 impl Attempt<'_> {
@@ -41,6 +44,8 @@ impl Attempt<'_> {
                 return Ok(self.run_built_in(launch, &lock).unwrap_or_else(unusable));
             } else if let Action::Http(http) = &launch.step.action {
                 return Ok(self.run_http(launch, http).unwrap_or_else(unusable));
+            } else if let Action::Verify(verify) = &launch.step.action {
+                return Ok(self.run_verify(launch, verify).unwrap_or_else(unusable));
             } else if self.folder.join(STARTED).exists() {
                 return Err(String::new());
             }
@@ -56,7 +61,7 @@ impl Attempt<'_> {
                 Report::Lost
             }
             None => {
-                let _ = fs::write(self.runner.folder.log(self.id), format!("belay: {problem}\n"));
+                let _ = fs::write(&self.log, format!("belay: {problem}\n"));
                 Report::Unstarted(problem)
             }
         })
@@ -80,7 +85,7 @@ impl Attempt<'_> {
     }
 
     fn launch(&self, launch: &Launch, lock: File) -> Result<Report, String> {
-        let log = self.runner.folder.log(self.id);
+        let log = self.log.clone();
         let places = log.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| self.places(launch));
         let places = places.map_err(|error| format!("cannot make its folders: {error}"))?;
         let secrets = Arc::new(self.secrets(launch).map_err(|error| error.to_string())?);
@@ -119,6 +124,7 @@ impl Attempt<'_> {
         let order = Order {
             folder: self.folder.clone(),
             log,
+            errors: self.errors.clone(),
             preface,
             workspace,
             interpreter: prepared.interpreter.iter().map(|word| (*word).to_owned()).collect(),
@@ -208,6 +214,7 @@ const SECRETS: &str = "secrets";
 /// Deletes an attempt's folder. Whatever is left is swept up at the next start.
 pub(super) fn remove(folder: &Path) {
     remove_secrets(folder);
+    remove_secrets(&folder.join(super::verify::SCRIPT));
     let _ = checkout::remove(folder);
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::attempt::Attempt;
 use super::own_log::Log;
+use super::secrets::AttemptSecrets;
 use super::supervisor::{STARTED, keep_result};
 use crate::engine::{Launch, Report};
 use crate::expr::Datum;
@@ -22,16 +23,9 @@ impl Attempt<'_> {
         {
             return Ok(report);
         }
-        let (Launch { setting, stage, step, .. }, secrets) = (launch, Arc::new(self.secrets(launch)?));
-        let previous = launch.previous.as_ref().map(|release| Datum::map(release.as_previous()));
-        let mut scope = setting.recipe.step_scope(stage, step, Some(setting.facts()), &setting.outputs, previous);
+        let (mut scope, secrets) = (launch.scope(), Arc::new(self.secrets(launch)?));
         scope.reveal(secrets.clone());
-        let read = |path: &str| match secrets.files().remove(Path::new(path)) {
-            Some(secret) => Ok(secret.into_bytes()),
-            None => {
-                self.read_in_workspace(launch, Path::new(path)).map_err(|error| format!("cannot read {path}: {error}"))
-            }
-        };
+        let read = |path: &str| self.read_file(launch, &secrets, path);
         let log = self.open_log(&secrets);
         let mut report =
             Maker { http, scope: &scope, log: &log, read: &read }.run(|| fs::write(self.folder.join(STARTED), ""));
@@ -39,6 +33,13 @@ impl Attempt<'_> {
         log.conclude(&mut report);
         let _ = keep_result(&self.folder, &serde_json::to_vec(&report)?);
         Ok(report)
+    }
+
+    /// Reads what `secrets.file` has named, or a file of the stage's workspace.
+    pub fn read_file(&self, launch: &Launch, secrets: &AttemptSecrets, path: &str) -> Result<Vec<u8>, String> {
+        let in_workspace =
+            || self.read_in_workspace(launch, Path::new(path)).map_err(|error| format!("cannot read {path}: {error}"));
+        secrets.files().remove(Path::new(path)).map_or_else(in_workspace, |secret| Ok(secret.into_bytes()))
     }
 
     fn read_in_workspace(&self, launch: &Launch, path: &Path) -> io::Result<Vec<u8>> {

@@ -13,6 +13,7 @@ mod outputs;
 mod own_log;
 mod secrets;
 mod supervisor;
+mod verify;
 mod workspaces;
 
 use std::collections::HashSet;
@@ -125,6 +126,7 @@ impl Runner {
 
 impl Shared {
     fn attempt(&self, id: AttemptId) -> attempt::Attempt<'_> {
-        attempt::Attempt { runner: self, id, folder: self.folder.attempts().join(id.to_string()) }
+        let folder = self.folder.attempts().join(id.to_string());
+        attempt::Attempt { runner: self, id, folder, log: self.folder.log(id), errors: None }
     }
 }

@@ -36,7 +36,7 @@ impl Log {
                 self.say(message);
                 *message = self.masked(message);
             }
-            Report::Succeeded(_) | Report::Stopped | Report::Lost => {}
+            Report::Succeeded(_) | Report::Verified { .. } | Report::Stopped | Report::Lost => {}
         }
     }
 
@@ -65,11 +65,11 @@ impl Observer for Log {
 
 impl Attempt<'_> {
     pub fn open_log(&self, secrets: &AttemptSecrets) -> Log {
-        let path = self.runner.folder.log(self.id);
+        let path = &self.log;
         let file = path
             .parent()
             .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| File::options().append(true).create(true).open(&path));
+            .and_then(|()| File::options().append(true).create(true).open(path));
         Log::new(file.ok(), Some(self.folder.join(STOP)), secrets.all())
     }
 }

@@ -40,6 +40,8 @@ const TIME_TO_DETACH: Duration = Duration::from_millis(500);
 pub(super) struct Order {
     pub folder: PathBuf,
     pub log: PathBuf,
+    /// Where standard error goes, if not to the log.
+    pub errors: Option<PathBuf>,
     /// What belay has to say at the top of the log.
     pub preface: String,
     pub workspace: PathBuf,
@@ -86,12 +88,12 @@ fn run(order: &Order) -> Report {
     if order.folder.join(STOP).exists() {
         return Report::Unstarted("it was stopped first".to_owned());
     }
-    let (child, copier) = match start(order) {
+    let (child, copiers) = match start(order) {
         Ok(started) => started,
         Err(error) => return Report::Unstarted(format!("cannot run `{}`: {error}", order.interpreter.join(" "))),
     };
     let (status, stopped) = wait(child, &order.folder.join(STOP));
-    copier.finish();
+    copiers.into_iter().for_each(log::Copier::finish);
     let mut masker = Masker::new(&order.hidden);
     let mut outputs = super::outputs::read(order);
     // Outputs are stored, and one with a secret masked out of it would be silently wrong.
@@ -122,7 +124,7 @@ fn run(order: &Order) -> Report {
     }
 }
 
-fn start(order: &Order) -> io::Result<(Child, log::Copier)> {
+fn start(order: &Order) -> io::Result<(Child, Vec<log::Copier>)> {
     if let Some(folder) = &order.secret_folder {
         fs::DirBuilder::new().mode(0o700).create(folder)?;
         for name in [OUTPUTS, CAPTURED, MASKED] {
@@ -132,9 +134,15 @@ fn start(order: &Order) -> io::Result<(Child, log::Copier)> {
     for (path, secret) in &order.secret_files {
         File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(secret.as_bytes())?;
     }
-    let (reader, mut writer) = io::pipe()?;
-    let copier = log::Copier::start(reader, File::create(&order.log)?, Masker::new(&order.hidden))?;
-    writer.write_all(order.preface.as_bytes())?;
+    let mut copiers = Vec::new();
+    let mut copy_to = |file: &Path| {
+        let (reader, writer) = io::pipe()?;
+        copiers.push(log::Copier::start(reader, File::create(file)?, Masker::new(&order.hidden))?);
+        Ok::<_, io::Error>(writer)
+    };
+    let output = copy_to(&order.log)?;
+    let mut errors = order.errors.as_deref().map_or_else(|| output.try_clone(), copy_to)?;
+    errors.write_all(order.preface.as_bytes())?;
     let (program, options) = order.interpreter.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(find_program(program));
     command
@@ -144,8 +152,8 @@ fn start(order: &Order) -> io::Result<(Child, log::Copier)> {
         .envs(&order.env)
         .env("PWD", &order.workspace)
         .current_dir(&order.workspace);
-    let child = command.process_group(0).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
-    Ok((child, copier))
+    let child = command.process_group(0).stdin(Stdio::null()).stdout(output).stderr(errors).spawn()?;
+    Ok((child, copiers))
 }
 
 /// Looks in the daemon's own PATH, so a pipeline that sets PATH does not lose its shell.

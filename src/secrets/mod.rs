@@ -10,7 +10,10 @@ use age::secrecy::ExposeSecret;
 pub use mask::Masker;
 
 use crate::expr::SEALED;
+use crate::snapshot::ObjectId;
 use crate::spec::unscoped;
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
 
 const PREFIX: &str = "BELAY_SECRET_";
 pub const LARGEST_SECRET: u64 = 64 << 10;
@@ -27,7 +30,31 @@ pub fn is_valid_id(id: &str) -> bool {
         && id.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
 }
 
+/// The vault with the repository's ciphertexts, by id, for expressions that run outside any step.
+#[derive(Debug)]
+pub struct Keyring(Vault, std::collections::BTreeMap<String, String>);
+
+impl crate::expr::Secrets for Keyring {
+    fn value(&self, id: &str) -> Result<String, String> {
+        self.0.get(id, self.1.get(unscoped(id)).map(String::as_str))
+    }
+
+    fn file(&self, _: &str) -> Result<String, String> {
+        Err("this takes a secret's value, and no file".to_owned())
+    }
+}
+
+/// Returns the HMAC-SHA256 of a message, in hex.
+pub fn sign(secret: &str, message: &[u8]) -> String {
+    let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length");
+    ObjectId::from_bytes(&mac.chain_update(message).finalize().into_bytes()).to_string()
+}
+
 impl Vault {
+    pub fn with(&self, ciphertexts: std::collections::BTreeMap<String, String>) -> Keyring {
+        Keyring(self.clone(), ciphertexts)
+    }
+
     /// `ciphertext` is the repository's value, which counts only if the operator has given none.
     pub fn get(&self, id: &str, ciphertext: Option<&str>) -> Result<String, String> {
         if let Some(sealed) = id.strip_prefix(SEALED) {

@@ -20,10 +20,8 @@ pub(super) struct Script {
 
 impl Script {
     pub fn of(launch: &Launch) -> Self {
-        let Launch { setting, stage, step, .. } = launch;
+        let (Launch { setting, step, .. }, scope) = (launch, launch.scope());
         let recipe = &setting.recipe;
-        let previous = launch.previous.as_ref().map(|release| crate::expr::Datum::map(release.as_previous()));
-        let scope = recipe.step_scope(stage, step, Some(setting.facts()), &setting.outputs, previous);
         let target = recipe.service.as_ref().map(|service| TargetId {
             service: service.identity.id.clone(),
             environment: recipe.environment.as_ref().unwrap().identity.id.clone(),

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::ObjectId;
+use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Commit {
@@ -15,11 +16,13 @@ pub struct Commit {
     pub author: String,
     pub email: String,
     pub message: String,
+    /// When it was committed.
+    pub time: Option<Time>,
 }
 
 impl Commit {
     pub fn without_history(id: impl Into<String>, tree: ObjectId) -> Self {
-        Self { id: id.into(), tree, author: String::new(), email: String::new(), message: String::new() }
+        Self { id: id.into(), tree, author: String::new(), email: String::new(), message: String::new(), time: None }
     }
 
     pub fn subject(&self) -> &str {

@@ -22,11 +22,15 @@ pub fn redact(location: &str) -> String {
 
 /// A checkout counts as the repository that it was cloned from, too.
 pub fn is_same_repository(watched: &str, other: &str) -> bool {
-    let origin = || {
-        let repository = reader::open(Path::new(watched)).ok()?;
-        Some(repository.config_snapshot().string("remote.origin.url")?.to_string())
-    };
-    plain(watched) == plain(other) || !is_url(watched) && origin().is_some_and(|origin| plain(&origin) == plain(other))
+    plain(watched) == plain(other) || remote_of(watched).is_some_and(|remote| plain(&remote) == plain(other))
+}
+
+/// Returns a URL as it is, and for a checkout, where it was cloned from.
+pub fn remote_of(location: &str) -> Option<String> {
+    if is_url(location) {
+        return Some(location.to_owned());
+    }
+    Some(reader::open(Path::new(location)).ok()?.config_snapshot().string("remote.origin.url")?.to_string())
 }
 
 pub fn has_same_host(a: &str, b: &str) -> bool {

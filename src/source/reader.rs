@@ -62,7 +62,8 @@ impl GitReader {
         let (author, email) =
             commit.author().map(|author| (author.name.to_string(), author.email.to_string())).unwrap_or_default();
         let message = commit.message_raw_sloppy().to_string().replace('\0', "").chars().take(16 << 10).collect();
-        Ok(Some((Commit { id: id.to_owned(), tree: tree.id(), author, email, message }, tree)))
+        let time = commit.time().ok().map(|time| crate::time::Time(time.seconds.clamp(0, 1 << 37) * 1000));
+        Ok(Some((Commit { id: id.to_owned(), tree: tree.id(), author, email, message, time }, tree)))
     }
 
     fn tree(

@@ -19,6 +19,9 @@ pub struct Connector {
     pub context: Option<Template>,
     /// By the names of [`LOGIN`].
     pub login: Variables,
+    /// For SMTP: the sender, and whether the server has no TLS.
+    pub from: Option<String>,
+    pub insecure: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +32,7 @@ pub enum ConnectorKind {
     Docker,
     Helm,
     OciHelm,
+    Smtp,
     /// One that belay has no use for.
     Other,
 }
@@ -41,12 +45,13 @@ pub struct Variable {
 }
 
 const LOGIN: [&str; 6] = ["user", "password", "token", "ca_cert", "client_cert", "client_key"];
-const KINDS: [(ConnectorKind, &str); 5] = [
+const KINDS: [(ConnectorKind, &str); 6] = [
     (ConnectorKind::Git, "git github gitlab bitbucket gitea AzureRepo"),
     (ConnectorKind::Kubernetes, "kubernetes K8sCluster"),
     (ConnectorKind::Docker, "docker DockerRegistry"),
     (ConnectorKind::Helm, "helm HttpHelmRepo"),
     (ConnectorKind::OciHelm, "oci-helm OciHelmRepo"),
+    (ConnectorKind::Smtp, "smtp"),
 ];
 
 impl Connector {
@@ -66,16 +71,38 @@ pub(super) fn read(item: Item, fallback_id: &str) -> Option<Connector> {
         let (url, context) =
             (fields.get("url").and_then(Item::literal), fields.get("context").and_then(Item::template));
         let account = fields.get("account").and_then(Item::boolean) == Some(true);
+        let from = fields.get("from").and_then(|item| super::email::recipients(item).and(item.literal()));
+        let insecure = fields.get("insecure").and_then(Item::boolean) == Some(true);
         let written = fields.require("type")?;
         let kind = KINDS.iter().find(|(_, words)| words.split(' ').any(|word| written.is(word))).map(|(kind, _)| *kind);
         if kind.is_none() {
             let message = format!("belay does not support `{}` connectors, and ignores this one", written.text()?);
-            let hint = "the types are git, kubernetes, docker, helm and oci-helm";
+            let hint = "the types are git, kubernetes, docker, helm, oci-helm and smtp";
             item.report(Diagnostic::warning(Code::Unsupported, written.at(), message).hint(hint));
         } else if kind != Some(ConnectorKind::Kubernetes) {
             fields.require("url");
         }
-        Some(Connector { identity, kind: kind.unwrap_or(ConnectorKind::Other), url, account, context, login })
+        if kind == Some(ConnectorKind::Smtp) {
+            fields.require("from");
+            let is_fit =
+                |url: &str| ["smtp://", "smtps://"].iter().any(|start| url.starts_with(start)) && !url.contains('@');
+            if let Some(unfit) = item.peek("url").filter(|_| url.as_deref().is_some_and(|url| !is_fit(url))) {
+                unfit.invalid::<()>(
+                    "this is not the address of a mail server",
+                    "write smtp://HOST:587 or smtps://HOST, and the login under `user` and `password`",
+                );
+            }
+        }
+        Some(Connector {
+            identity,
+            kind: kind.unwrap_or(ConnectorKind::Other),
+            url,
+            account,
+            context,
+            login,
+            from,
+            insecure,
+        })
     })
 }
 

@@ -92,6 +92,7 @@ pub(super) fn read_entity(kind: Kind, mut body: Node, stem: &str, problems: &Pro
         Kind::EnvironmentGroup => Entity::EnvironmentGroup(environment::read_group(item, stem)?.into()),
         Kind::Overrides => Entity::Overrides(overrides::read(item)?.into()),
         Kind::Variable => Entity::Variable(connector::read_variable(item, stem)?.into()),
+        Kind::Notification => Entity::Notification(super::notification::read(item, stem, false)?.into()),
         Kind::Pipeline => {
             let (pipeline, found) = Written::new(body, stem).link(None, &[], &Default::default());
             problems.borrow_mut().extend(found);

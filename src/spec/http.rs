@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::fields::Fields;
 use super::item::Item;
 use super::{Action, Shaped};
 use crate::expr::{Condition, Template};
@@ -33,6 +34,11 @@ const OPTIONS: [&[&str]; 7] = [
 ];
 
 impl Http {
+    pub fn get(url: Template) -> Self {
+        let (options, outputs) = Default::default();
+        Self { url, method: None, headers: None, body: None, options, assertion: None, outputs }
+    }
+
     pub fn only_reads(&self) -> bool {
         let is_safe = |method: &str| ["GET", "HEAD", "OPTIONS"].iter().any(|safe| method.eq_ignore_ascii_case(safe));
         self.method.as_ref().is_none_or(|method| method.as_literal().is_some_and(is_safe))
@@ -45,25 +51,22 @@ impl Http {
 }
 
 pub(super) fn read(with: Item) -> Option<Action> {
+    read_request(with).map(|http| Action::Http(http.into()))
+}
+
+pub(super) fn read_request(with: Item) -> Option<Http> {
     with.fields("an HTTP step's `with`", |fields| {
         fields.without_effect(&["log_level"]);
         if let Some(inputs) = fields.any(&["inputs", "inputVariables"]).filter(|inputs| !inputs.is_empty()) {
             inputs.unsupported::<()>("an HTTP step's own variables", "write their values where they are used");
         }
-        let options = OPTIONS.iter().filter_map(|keys| Some((keys[0].to_owned(), fields.any(keys)?.template()?)));
-        let options = options.collect();
+        let (options, headers) = (options(fields), headers(fields));
         let method = fields.get("method").and_then(|item| {
             let method = item.template()?;
             match method.as_literal().filter(|name| !name.chars().all(|c| c.is_ascii_alphabetic())) {
                 Some(name) => item.invalid(format!("`{name}` is not a method"), "write one such as GET or POST"),
                 None => Some(method),
             }
-        });
-        let headers = fields.get("headers").and_then(|headers| match headers.is_list() {
-            true => Some(Shaped::Map(
-                pairs(headers).into_iter().filter_map(|(key, value)| Some((key, Shaped::read(value)?))).collect(),
-            )),
-            false => Shaped::read(headers),
         });
         let body = fields.any(&["body", "requestBody"]).and_then(|body| match body.as_text() {
             Some(_) => body.template().map(Shaped::Text),
@@ -72,8 +75,18 @@ pub(super) fn read(with: Item) -> Option<Action> {
         let assertion = fields.get("assertion").filter(|item| !item.is("")).and_then(Item::condition);
         let outputs = fields.any(&["output_vars", "outputs", "outputVariables"]).map(outputs).unwrap_or_default();
         let url = fields.any(&["url", "endpoint"]).or_else(|| fields.require("url"))?.template()?;
-        Some(Action::Http(Http { url, method, headers, body, options, assertion, outputs }.into()))
+        Some(Http { url, method, headers, body, options, assertion, outputs })
     })
+}
+
+pub(super) fn options(fields: &mut Fields) -> BTreeMap<String, Template> {
+    OPTIONS.iter().filter_map(|keys| Some((keys[0].to_owned(), fields.any(keys)?.template()?))).collect()
+}
+
+pub(super) fn headers(fields: &mut Fields) -> Option<Shaped> {
+    let headers = fields.get("headers")?;
+    let listed = || pairs(headers).into_iter().filter_map(|(key, value)| Some((key, Shaped::read(value)?)));
+    if headers.is_list() { Some(Shaped::Map(listed().collect())) } else { Shaped::read(headers) }
 }
 
 /// Reads a map, or a list of `{key, value}`.

@@ -20,10 +20,11 @@ pub enum Kind {
     EnvironmentGroup,
     Overrides,
     Variable,
+    Notification,
 }
 
 /// The first of each is the one that the manual uses.
-const ROOT_KEYS: [(Kind, &[&str]); 13] = [
+const ROOT_KEYS: [(Kind, &[&str]); 14] = [
     (Kind::Service, &["service"]),
     (Kind::Environment, &["environment"]),
     (Kind::Infrastructure, &["infrastructure", "infrastructureDefinition"]),
@@ -37,6 +38,7 @@ const ROOT_KEYS: [(Kind, &[&str]); 13] = [
     (Kind::EnvironmentGroup, &["environment_group", "environment-group", "environmentGroup"]),
     (Kind::Overrides, &["overrides", "serviceOverrides", "service_overrides"]),
     (Kind::Variable, &["variable"]),
+    (Kind::Notification, &["notification"]),
 ];
 
 impl Kind {

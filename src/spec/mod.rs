@@ -9,6 +9,7 @@ mod conditions;
 mod connector;
 mod destinations;
 mod dialect;
+mod email;
 mod environment;
 mod events;
 mod failure;
@@ -16,6 +17,7 @@ mod fields;
 mod file;
 mod filter;
 mod freeze;
+mod health;
 mod http;
 mod infrastructure;
 mod input_set;
@@ -27,6 +29,8 @@ mod layer;
 mod link;
 mod manifest;
 mod nodes;
+mod notification;
+mod occasion;
 mod order;
 mod overrides;
 mod pipeline;
@@ -48,6 +52,7 @@ mod strategy;
 mod template;
 mod timing;
 mod triggers;
+mod verify;
 mod waits;
 mod window;
 
@@ -59,12 +64,14 @@ use serde::{Deserialize, Serialize};
 pub use approval::{ApprovalStep, Approvals, Approvers};
 pub use builtin::{BuiltIn, Description, Operation, library};
 pub use connector::{Connector, ConnectorKind, Variable};
+pub use email::{Email, addresses};
 pub use environment::{DriftPolicy, Environment, EnvironmentFacts, EnvironmentGroup, InfrastructureItem};
 pub use events::{ArtifactWatch, Rule, Schedule, version_range};
 pub use failure::{Decision, FailureAction, FailureKind, FailureRule};
 pub use file::{Document, ParsedFile, read_file};
 pub use filter::TagFilter;
 pub use freeze::{Freeze, Scope as FreezeScope, Subject as FreezeSubject};
+pub use health::{Direction, HealthSource, PodLogs, Probe, number};
 pub use http::Http;
 pub use infrastructure::Infrastructure;
 pub use input_set::InputSet;
@@ -73,6 +80,8 @@ pub use kind::Kind;
 pub use layer::Layer;
 pub use link::{Library, Written, input_set};
 pub use manifest::{Manifest, ManifestKind, RemoteChart};
+pub use notification::{Channel, Notification};
+pub use occasion::Occasion;
 pub use overrides::Overrides;
 pub use pipeline::{Entry, Pipeline, PipelineFacts};
 pub use poll::Poll;
@@ -89,6 +98,7 @@ pub use store::GitStore;
 pub use strategy::{Loop, Pace, Strategy};
 pub use template::UserTemplate;
 pub use triggers::{PushTrigger, Trigger};
+pub use verify::{Mode, Sensitivity, Verify, Window};
 pub use waits::Queue;
 
 use crate::diagnostic::{Code, Diagnostic, Location};
@@ -115,6 +125,7 @@ pub enum Entity {
     EnvironmentGroup(Arc<EnvironmentGroup>),
     Overrides(Arc<Overrides>),
     Variable(Arc<Variable>),
+    Notification(Arc<Notification>),
 }
 
 /// What every entity is known by.
@@ -126,7 +137,7 @@ pub struct Identity {
 }
 
 /// The name of another entity, with the place that it was written.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Name {
     pub text: String,
@@ -186,6 +197,7 @@ impl Entity {
             Self::EnvironmentGroup(group) => &group.identity,
             Self::Overrides(overrides) => &overrides.identity,
             Self::Variable(variable) => &variable.identity,
+            Self::Notification(notification) => &notification.identity,
         }
     }
 

@@ -33,6 +33,7 @@ pub struct Pipeline {
     /// The barriers that it declares. With none, its steps may name any.
     pub barriers: Vec<Name>,
     pub allow_stage_executions: bool,
+    pub notifications: Vec<super::Notification>,
     #[serde(skip)]
     pub written: Written,
 }
@@ -129,7 +130,7 @@ impl Pipeline {
 pub(super) fn read(item: Item, written: Written) -> Option<Pipeline> {
     item.fields("a pipeline", |fields| {
         fields.ignore(&["version", "fixed-inputs-on-rerun"]);
-        fields.without_effect(&["notifications", "repo", "properties", "status", "permissions"]);
+        fields.without_effect(&["repo", "properties", "status", "permissions"]);
         let (on_push, events) = fields.or_default("on", triggers::read);
         let concurrency =
             fields.get("concurrency").and_then(|item| waits::concurrency(item, "${{ pipeline.id }}", true));
@@ -147,6 +148,7 @@ pub(super) fn read(item: Item, written: Written) -> Option<Pipeline> {
             entries: Vec::new(),
             barriers: fields.or_default("barriers", |list| list.each(Item::name)),
             allow_stage_executions: fields.get("allow-stage-executions").and_then(Item::boolean) == Some(true),
+            notifications: fields.or_default("notifications", super::notification::read_all),
             written,
         };
         fields.require("stages").inspect(|list| stages::read(*list, &mut pipeline));

@@ -58,9 +58,15 @@ fn envelope(root: &Node) -> Option<(Kind, Node, bool)> {
 /// Keys that give away an entity of this kind.
 pub(super) fn telling_keys(kind: Kind) -> &'static [&'static str] {
     match kind {
-        Kind::Service => {
-            &["artifacts", "manifests", "deployment_type", "config_files", "serviceDefinition", "identifier"]
-        }
+        Kind::Service => &[
+            "artifacts",
+            "manifests",
+            "deployment_type",
+            "config_files",
+            "health_sources",
+            "serviceDefinition",
+            "identifier",
+        ],
         Kind::Environment => &["infrastructures", "overrides", "service_overrides", "approvals", "drift", "identifier"],
         Kind::Freeze => &["windows", "environments", "services", "timezone", "identifier"],
         Kind::Secret => &["age"],
@@ -73,6 +79,7 @@ pub(super) fn telling_keys(kind: Kind) -> &'static [&'static str] {
         Kind::EnvironmentGroup => &["environments", "envIdentifiers"],
         Kind::Overrides => &["environment", "environmentRef"],
         Kind::Variable => &["identifier"],
+        Kind::Notification => &["uses", "with"],
     }
 }
 
@@ -99,7 +106,7 @@ fn certainty(kind: Kind, body: &Node) -> Option<bool> {
         Kind::Template => return body.get("group").is_some_and(Node::is_map).then_some(true),
         Kind::Connector => return (has(&["name", "id"]) && has(&["type"])).then_some(false),
         Kind::Variable => return (has(&["name", "id"]) && has(&["value"])).then_some(false),
-        Kind::InputSet | Kind::Trigger | Kind::EnvironmentGroup | Kind::Overrides => return None,
+        Kind::InputSet | Kind::Trigger | Kind::EnvironmentGroup | Kind::Overrides | Kind::Notification => return None,
     };
     (!is_kubernetes_service && (has(&["id"]) || has_own_key || body.pairs().iter().any(is_slip))).then_some(false)
 }

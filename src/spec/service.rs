@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::HealthSource;
 use super::fields::Fields;
 use super::item::Item;
 use super::{Identity, Layer, Variables, layer};
@@ -20,6 +21,7 @@ pub struct Service {
     pub layer: Layer,
     /// Other files that belong to the service.
     pub paths: Vec<Template>,
+    pub health_sources: Vec<HealthSource>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +82,8 @@ impl Service {
         }
         self.layer.overlay(&stronger.layer);
         self.paths.extend(stronger.paths.clone());
+        self.health_sources.retain(|own| stronger.health_sources.iter().all(|new| new.name != own.name));
+        self.health_sources.extend(stronger.health_sources.clone());
     }
 }
 
@@ -102,6 +106,7 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Service {
         artifacts: fields.get("artifacts").and_then(artifacts).unwrap_or_default(),
         layer: layer::read(fields),
         paths: fields.or_default("paths", |list| list.each(Item::template)),
+        health_sources: fields.or_default("health_sources", |list| super::health::read_all(list.items())),
     }
 }
 

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{ApprovalStep, BuiltIn, FailureRule, Http, Pace, Poll, Queue, Script, Strategy, Variables};
+use super::{Email, Verify};
+use super::{HealthSource, Probe};
 use crate::diagnostic::Location;
 use crate::expr::{Condition, Datum, Template};
 use crate::time::Period;
@@ -41,6 +43,8 @@ pub struct Frame {
     /// Its own iteration, if it is repeated.
     pub iteration: Option<usize>,
     pub follows_failure: bool,
+    /// For a health source's script, what its expressions read as `verify`.
+    pub verify: Option<Datum>,
 }
 
 impl PartialEq for Frame {
@@ -60,6 +64,8 @@ pub enum Action {
     Policy(PolicyStep),
     BuiltIn(BuiltIn),
     Http(Box<Http>),
+    Verify(Box<Verify>),
+    Email(Box<Email>),
     Wait(Template),
     Barrier(String),
     Queue(Queue),
@@ -92,6 +98,8 @@ impl Action {
             Self::Policy(_) => "policy",
             Self::BuiltIn(_) => "built-in",
             Self::Http(_) => "http",
+            Self::Verify(_) => "verify",
+            Self::Email(_) => "email",
             Self::Wait(_) => "wait",
             Self::Barrier(_) => "barrier",
             Self::Queue(_) => "queue",
@@ -151,6 +159,8 @@ impl Step {
             Action::Policy(policy) => policy.payload.iter().collect(),
             Action::BuiltIn(step) => step.with.values().flatten().collect(),
             Action::Http(http) => http.templates(),
+            Action::Verify(verify) => verify.templates(),
+            Action::Email(email) => email.templates(),
             Action::Wait(duration) => vec![duration],
             Action::Queue(queue) => vec![&queue.key],
             Action::Barrier(_) | Action::Group(_) => Vec::new(),
@@ -162,6 +172,9 @@ impl Step {
     pub fn verdicts(&self) -> Vec<&Template> {
         match &self.action {
             Action::Http(http) => http.assertion.iter().map(Condition::template).chain(http.outputs.values()).collect(),
+            Action::Verify(verify) => {
+                verify.sources.iter().filter_map(|source| source.assertion()).map(Condition::template).collect()
+            }
             Action::Poll(poll) => poll.reject.iter().chain([&poll.approve]).map(Condition::template).collect(),
             _ => Vec::new(),
         }
@@ -178,7 +191,7 @@ impl Step {
     pub fn is_safe_to_repeat(&self) -> bool {
         match &self.action {
             Action::Http(http) => http.only_reads(),
-            action => matches!(action, Action::BuiltIn(_)),
+            action => matches!(action, Action::BuiltIn(_) | Action::Verify(_)),
         }
     }
 
@@ -194,6 +207,13 @@ impl Step {
     /// Returns the text of a script that is part of the deployment.
     pub fn script(&self) -> Option<&str> {
         self.action.script().filter(|_| !self.action.is_check()).map(|script| script.script.source())
+    }
+
+    /// Tells whether it runs a script that may read any file of the commit.
+    pub fn reads_anything(&self) -> bool {
+        let is_script = |source: &HealthSource| matches!(source.probe, Probe::Script { .. });
+        self.script().is_some()
+            || matches!(&self.action, Action::Verify(verify) if verify.sources.iter().any(is_script))
     }
 
     /// Names it among its stage's outputs. The iteration counts only if it is `exact`.

@@ -13,7 +13,8 @@ use crate::expr::Condition;
 
 const DEEPEST_GROUP: usize = 20;
 const OTHER_KINDS: [&str; 3] = ["clone", "run-test", "change-advisor"];
-const KINDS: [&str; 9] = ["run", "background", "group", "parallel", "approval", "policy", "wait", "barrier", "queue"];
+const KINDS: [&str; 11] =
+    ["run", "background", "group", "parallel", "approval", "policy", "wait", "barrier", "queue", "verify", "email"];
 
 pub(super) fn read_all(list: Item) -> Vec<Step> {
     let (steps, unknown) = read_list(list, false);
@@ -114,6 +115,8 @@ fn read_actions(fields: &mut Fields, options: &mut Options, needs: &mut Vec<Name
         "approval" => approval::step(body, options)?,
         "policy" => read_policy(body)?,
         "wait" => waits::wait(body)?,
+        "verify" => super::verify::read(body)?,
+        "email" => super::email::read(body)?,
         "barrier" => waits::barrier(body)?,
         "queue" => waits::queue(body)?,
         _ => body.fields("a group of steps", |fields| {

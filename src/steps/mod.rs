@@ -6,3 +6,4 @@ pub mod kubernetes;
 pub mod script;
 mod shell;
 mod splice;
+pub mod verify;

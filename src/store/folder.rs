@@ -63,6 +63,15 @@ impl StateFolder {
         self.0.join(format!("logs/{}/{attempt}.log", attempt.workspace.job.run))
     }
 
+    /// Holds the samples of a `verify` step, from its first round on.
+    pub fn verification(&self, attempt: AttemptId) -> PathBuf {
+        self.log(attempt).with_extension("json")
+    }
+
+    pub fn kept_verification(&self, release: ReleaseId, attempt: AttemptId) -> PathBuf {
+        self.release(release).join(format!("verifications/{attempt}.json"))
+    }
+
     pub fn release(&self, release: ReleaseId) -> PathBuf {
         self.0.join(format!("releases/{release}"))
     }
@@ -101,4 +110,9 @@ pub fn write_durably(path: &Path, text: &str) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(path)?;
     File::open(folder)?.sync_all()
+}
+
+/// Gives `None` for a file that is missing or damaged.
+pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
 }

@@ -3,6 +3,7 @@
 mod folder;
 mod history;
 mod objects;
+mod outbox;
 mod records;
 mod refs;
 mod state;
@@ -16,8 +17,9 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, ToSql};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use folder::{StateFolder, write_durably};
+pub use folder::{StateFolder, read_json, write_durably};
 pub use history::RunSummary;
+pub use outbox::{Letter, LetterState};
 pub use records::{AuditEntry, AuditQuery, Delivery, Verdict};
 pub use refs::{RefRecord, Rewrite};
 

@@ -84,6 +84,24 @@ CREATE TABLE deliveries (
     UNIQUE (pipeline, key)
 ) STRICT;
 
+-- A key says what a letter tells of, so that no route hears of that twice.
+CREATE TABLE outbox (
+    id      INTEGER PRIMARY KEY AUTOINCREMENT,
+    route   TEXT NOT NULL,
+    key     TEXT,
+    waiting INTEGER NOT NULL,
+    data    TEXT NOT NULL,
+    UNIQUE (route, key)
+) STRICT;
+CREATE INDEX outbox_waiting ON outbox (route, id) WHERE waiting;
+
+-- Trouble that a route has been told of, and that is not over.
+CREATE TABLE alerts (
+    alert TEXT NOT NULL,
+    route TEXT NOT NULL,
+    PRIMARY KEY (alert, route)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE tokens (
     id   INTEGER PRIMARY KEY,
     hash TEXT NOT NULL UNIQUE,

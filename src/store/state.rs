@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Json, Result, Store, column, signed};
 use crate::catalog::TargetId;
 use crate::engine::{Changes, Ledger, Pause, Release, ReleaseId, Run, State, TargetState};
+use crate::time::Time;
 
 const HALTS: &str = "freezes";
 
@@ -17,6 +18,7 @@ struct TargetRow {
     stray: Option<ReleaseId>,
     paused: Option<Pause>,
     attention: Option<String>,
+    disturbed: Option<(Time, Time)>,
 }
 
 impl Store {
@@ -39,6 +41,7 @@ impl Store {
                     stray: release(row.stray)?,
                     paused: row.paused,
                     attention: row.attention,
+                    disturbed: row.disturbed,
                 },
             );
         }
@@ -119,6 +122,7 @@ impl Store {
             stray: id(&state.stray),
             paused: state.paused.clone(),
             attention: state.attention.clone(),
+            disturbed: state.disturbed,
         };
         self.write("INSERT OR REPLACE INTO targets VALUES (?, ?)", (Json(target), Json(row)))
     }

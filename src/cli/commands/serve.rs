@@ -57,6 +57,9 @@ pub struct Options {
     /// The address of the HTTP API [default: 127.0.0.1:7717]
     #[arg(long, env = "BELAY_LISTEN", value_name = "HOST:PORT")]
     listen: Option<String>,
+    /// Where people reach the dashboard, for links in notifications and for OIDC
+    #[arg(long, env = "BELAY_PUBLIC_URL", value_name = "URL", value_parser = origin)]
+    public_url: Option<String>,
     /// How often to look for commits; local ones are noticed at once as well
     #[arg(long, env = "BELAY_POLL", value_name = "DURATION", default_value = "10s", value_parser = poll)]
     poll: Duration,
@@ -93,6 +96,13 @@ fn ref_pattern(text: &str) -> Result<String, String> {
     let text = text.trim();
     let name = text.strip_prefix("refs/heads/").or(text.strip_prefix("refs/tags/")).unwrap_or(text);
     NameFilter::default().push(name).map(|()| name.to_owned()).map_err(|error| error.to_string())
+}
+
+fn origin(text: &str) -> Result<String, String> {
+    let url =
+        reqwest::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.path() == "/");
+    let why = "it must be a scheme and a host with no path, such as https://belay.example.com";
+    url.map(|url| url.origin().ascii_serialization()).ok_or_else(|| why.to_owned())
 }
 
 fn seconds_or_duration(text: &str) -> Result<Duration, String> {
@@ -149,6 +159,7 @@ impl Options {
             },
             state: self.state.map_or_else(|| in_state_home("belay"), Ok)?,
             listen,
+            public_url: self.public_url,
             poll: self.poll,
             drift_interval: self.drift_interval,
             max_parallel: self.max_parallel.into(),

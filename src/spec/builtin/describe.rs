@@ -31,11 +31,13 @@ pub struct Parameter {
     pub description: String,
 }
 
-const OTHER_INPUTS: [&str; 3] = [
+const OTHER_INPUTS: [&str; 5] = [
     "url! method headers:object body:object body_file assertion output_vars:object skip_verify:boolean \
      disable_redirect:boolean proxy client_cert client_key ca_cert",
     "duration!:duration",
     "sets!:array payload",
+    "health_sources:array duration:duration interval:duration warmup:duration mode sensitivity fail_no_data:boolean",
+    "to!:array cc:array subject! body",
 ];
 
 pub fn library() -> Vec<Description> {

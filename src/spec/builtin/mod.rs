@@ -13,6 +13,7 @@ pub(super) use inputs::upgrade_flags;
 use super::fields::Fields;
 use super::item::{Item, same_key};
 use super::{Action, http, steps, waits};
+use super::{email, verify};
 use crate::expr::Template;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,10 +133,12 @@ const NAMES: &[(&str, &[Operation])] = {
 };
 
 /// The steps of the library that are not about a cluster.
-const OTHERS: [(&str, &str); 3] = [
+const OTHERS: [(&str, &str); 5] = [
     ("httpStep http", "Sends a request, and checks the answer"),
     ("wait waitStep", "Waits for a time"),
     ("policy", "Asks a policy set"),
+    ("verify aiVerifyStep", "Watches a release's health for a time"),
+    ("email", "Sends an e-mail"),
 ];
 
 /// The keys that may hold `uses` and `with`.
@@ -164,8 +167,9 @@ pub(super) fn read(fields: &mut Fields) -> Option<Vec<Action>> {
     let name = super::unscoped(written.split('@').next().unwrap_or(written));
     let is_called = |names: &str| names.split(' ').any(|known| same_key(known, name));
     let Some((_, operations)) = NAMES.iter().find(|(names, _)| is_called(names)) else {
-        let read =
-            [http::read, waits::wait, steps::read_policy][OTHERS.iter().position(|(names, _)| is_called(names))?];
+        let readers = [http::read, waits::wait, steps::read_policy, verify::read, email::read];
+        let read = readers[OTHERS.iter().position(|(names, _)| is_called(names))?];
+        let with = with.or(is_called(OTHERS[3].0).then(|| uses.nothing()));
         return with
             .or_else(|| uses.invalid("this step needs `with`", "`belay templates` says what it takes"))
             .and_then(read)

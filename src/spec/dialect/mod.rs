@@ -33,7 +33,13 @@ pub(super) fn entity(kind: Kind, body: &mut Node, problems: &Problems) {
             body.lift("spec");
             layer(body, problems);
         }
-        Kind::Freeze | Kind::Secret | Kind::Template | Kind::InputSet | Kind::EnvironmentGroup | Kind::Variable => {}
+        Kind::Freeze
+        | Kind::Secret
+        | Kind::Template
+        | Kind::InputSet
+        | Kind::EnvironmentGroup
+        | Kind::Variable
+        | Kind::Notification => {}
     }
 }
 

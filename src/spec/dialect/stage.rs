@@ -7,6 +7,12 @@ use crate::yaml::Node;
 pub fn pipeline(node: &mut Node, problems: &Problems) {
     common(node, pipeline);
     node.rename("notificationRules", "notifications");
+    for rule in node.items_of("notifications") {
+        rule.rename("pipelineEvents", "on");
+        rule.lift("notificationMethod");
+        rule.rename("type", "uses");
+        rule.rename("spec", "with");
+    }
     node.rename("repository", "repo");
     if let Some(barriers) = node.take_at(&["flowControl", "barriers"]) {
         let ids = barriers.items().iter().map(|barrier| barrier.get("identifier").unwrap_or(barrier).clone());

@@ -56,6 +56,8 @@ pub fn step(node: &mut Node, problems: &Problems) {
         "harnessapproval" => ("approval", spec.under("with")),
         "customapproval" => ("approval", custom_approval(spec, problems)),
         "wait" => ("wait", spec),
+        "email" => ("email", spec),
+        "verify" => ("verify", verification(spec, problems)),
         "queue" => ("queue", spec),
         "barrier" => ("barrier", spec.take("barrierRef").unwrap_or(spec)),
         "policy" => {
@@ -127,6 +129,23 @@ fn script(mut spec: Node, problems: &Problems) -> Node {
             output.set("name", variable);
         }
         output.set("mask", is_secret.then(|| output.saying("true")));
+    }
+    spec
+}
+
+/// belay's health sources are the service's own, as with Harness's default monitored service.
+fn verification(mut spec: Node, problems: &Problems) -> Node {
+    spec.lift("spec");
+    spec.discard(&["isMultiServicesOrEnvs"]);
+    let other =
+        spec.take("monitoredService").and_then(|mut service| service.take("type")).filter(|kind| !kind.is("Default"));
+    if let Some(kind) = other {
+        let message = "belay has no monitored services, and reads the service's own `health_sources`".to_owned();
+        super::warn(&kind, message, "write `type: Default` to silence this warning", problems);
+    }
+    spec.rename("type", "mode");
+    if let Some(mode) = spec.get_mut("mode").filter(|mode| mode.is("SimpleVerification")) {
+        *mode = mode.saying("threshold");
     }
     spec
 }

@@ -12,7 +12,7 @@ use crate::yaml::{Node, Value};
 
 /// How the names of Harness's steps for other things start. None is a misspelling of one of belay's.
 const OTHER_FAMILIES: &str = "ecs asg aws azure gcp gcs google serverless elastigroup tas cloudformation terraform terragrunt \
-    jira servicenow jenkins bamboo gitops buildandpush aiverify verify email s3 artifactory sonarqube";
+    jira servicenow jenkins bamboo gitops buildandpush s3 artifactory sonarqube";
 
 impl Linker<'_> {
     pub(super) fn expand_pipeline(&mut self, node: &mut Node) {

@@ -10,11 +10,15 @@ use reqwest::RequestBuilder;
 use serde_json::json;
 
 pub use self::request::Maker;
+pub use self::text::{Syntax, fill};
 use crate::engine::Report;
+use crate::expr::Scope;
 use crate::expr::{Value, text_of};
 use crate::plan::add_response;
+use crate::progress::{Fallible, Fault};
 use crate::spec::FailureKind;
 use crate::text::causes;
+use std::time::Instant;
 
 const TIME_TO_CONNECT: Duration = Duration::from_secs(30);
 const LARGEST_ANSWER: usize = 4 << 20;
@@ -25,16 +29,35 @@ const STOP_CHECK: Duration = Duration::from_millis(50);
 impl Maker<'_> {
     /// `before_sending` is called once nothing else can go wrong first.
     pub fn run(&self, before_sending: impl FnOnce() -> std::io::Result<()>) -> Report {
-        let ready = self.request().and_then(|request| {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            runtime.and_then(|runtime| before_sending().map(|()| (runtime, request))).map_err(|error| error.to_string())
-        });
-        let (runtime, (request, line)) = match ready {
+        let ready =
+            self.request().and_then(|request| before_sending().map(|()| request).map_err(|error| error.to_string()));
+        let (request, line) = match ready {
             Ok(_) if self.log.is_stopped() => return Report::Unstarted("it was stopped first".to_owned()),
             Ok(ready) => ready,
             Err(why) => return Report::Unstarted(why),
         };
         self.log.say(&line);
+        self.send(request).map_or_else(|report| report, |(response, _)| self.judge(&response))
+    }
+
+    /// Sends a request for another kind of step. Returns the answer, and how long it took.
+    pub fn exchange(&self, request: RequestBuilder) -> Fallible<(Value, Duration)> {
+        self.send(request)
+            .map_err(|report| match report {
+                Report::Because(_, inner) => *inner,
+                report => report,
+            })
+            .map_err(|report| match report {
+                Report::Failed(why, _) | Report::Refused(why) | Report::Unstarted(why) => {
+                    why.trim_start_matches("failed: ").into()
+                }
+                _ => Fault::Stopped,
+            })
+    }
+
+    fn send(&self, request: RequestBuilder) -> Result<(Value, Duration), Report> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let (runtime, start) = (runtime.map_err(|error| Report::Unstarted(error.to_string()))?, Instant::now());
         let stopped = async {
             while !self.log.is_stopped() {
                 tokio::time::sleep(STOP_CHECK).await;
@@ -42,34 +65,41 @@ impl Maker<'_> {
         };
         let answer = runtime.block_on(async {
             tokio::select! {
-                answer = send(request) => answer,
+                answer = send(request) => answer.map(|response| (response, start.elapsed())),
                 () = stopped => Err(Report::Stopped),
             }
         });
         // A look-up of a name may still be under way.
         runtime.shutdown_background();
-        answer.map_or_else(|report| report, |response| self.judge(&response))
+        answer
+    }
+
+    fn scope_with(&self, response: &Value) -> Scope {
+        let mut scope = self.scope.clone();
+        add_response(&mut scope, Some(response));
+        scope
+    }
+
+    /// Says what is wrong with an answer, if anything is.
+    pub fn check(&self, response: &Value) -> Result<(), String> {
+        let code = response["code"].as_u64().unwrap_or_default();
+        match self.http.assertion.as_ref().map(|assertion| self.scope_with(response).holds(assertion)) {
+            None if code >= 400 => Err(format!("got status {code}")),
+            None | Some(Ok(true)) => Ok(()),
+            Some(Ok(false)) => Err(format!("got status {code}, and its assertion is false")),
+            Some(Err(error)) => {
+                Err(format!("got status {code}, and its assertion cannot be checked: {}", error.explain()))
+            }
+        }
     }
 
     fn judge(&self, response: &Value) -> Report {
         let (code, body) = (response["code"].as_u64().unwrap_or_default(), text_of(&response["body"]));
         self.log.say(&format!("status {code}, {} bytes", body.len()));
-        let mut scope = self.scope.clone();
-        add_response(&mut scope, Some(response));
+        let scope = self.scope_with(response);
         let mut outputs = BTreeMap::from([("httpResponseCode".to_owned(), code.to_string())]);
         outputs.extend((body.len() <= LARGEST_OUTPUT).then(|| (BODY.to_owned(), body.clone())));
-        let verdict = match &self.http.assertion {
-            None if code >= 400 => Err(format!("got status {code}")),
-            None => Ok(()),
-            Some(assertion) => match scope.holds(assertion) {
-                Ok(true) => Ok(()),
-                Ok(false) => Err(format!("got status {code}, and its assertion is false")),
-                Err(error) => {
-                    Err(format!("got status {code}, and its assertion cannot be checked: {}", error.explain()))
-                }
-            },
-        };
-        let published = verdict.and_then(|()| {
+        let published = self.check(response).and_then(|()| {
             self.http.outputs.iter().try_for_each(|(name, template)| {
                 let found =
                     scope.value(template).map_err(|error| format!("has no output `{name}`: {}", error.explain()))?;

@@ -20,10 +20,19 @@ pub struct Maker<'a> {
 impl Maker<'_> {
     /// Also returns the request's first line, for the log.
     pub fn request(&self) -> Result<(RequestBuilder, String), String> {
+        self.request_under(&[])
+    }
+
+    /// Adds to the URL's path.
+    pub fn request_under(&self, path: &[&str]) -> Result<(RequestBuilder, String), String> {
         let written = self.text(&self.http.url, Syntax::Url)?;
         let url = Url::parse(written.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url =
+        let mut url =
             url.ok_or_else(|| format!("`{written}` is not a URL; write one that starts with https:// or http://"))?;
+        url.path_segments_mut()
+            .iter_mut()
+            .filter(|_| !path.is_empty())
+            .for_each(|parts| _ = parts.pop_if_empty().extend(path));
         let method = self.http.method.as_ref().map_or(Ok("GET".to_owned()), |name| self.text(name, Syntax::Plain))?;
         let method: Method = method.to_uppercase().parse().map_err(|_| format!("`{method}` is not a method"))?;
         let mut headers = self.headers()?;
@@ -33,7 +42,7 @@ impl Maker<'_> {
         Ok((body.into_iter().fold(request, RequestBuilder::body), line))
     }
 
-    fn text(&self, template: &Template, syntax: Syntax) -> Result<String, String> {
+    pub fn text(&self, template: &Template, syntax: Syntax) -> Result<String, String> {
         fill(template, self.scope, syntax, &|secret| self.log.hide(secret))
     }
 

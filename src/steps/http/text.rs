@@ -8,6 +8,7 @@ pub enum Syntax {
     Json,
     Form,
     Xml,
+    PromQl,
     Plain,
 }
 
@@ -50,6 +51,9 @@ pub fn fill(template: &Template, scope: &Scope, syntax: Syntax, hide: &dyn Fn(&s
             Syntax::Url => in_url(&text, &raw).ok_or_else(|| {
                 format!("`{}` cannot be put there in the URL, as it would lead elsewhere", expression.written)
             })?,
+            Syntax::PromQl => in_query(&text, &raw).ok_or_else(|| {
+                format!("`{}` cannot be put there in the query; put double quotes around it", expression.written)
+            })?,
             Syntax::Form => encode(&raw),
             Syntax::Xml => [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;"), ("'", "&apos;")]
                 .into_iter()
@@ -75,6 +79,28 @@ fn in_url(before: &str, value: &str) -> Option<String> {
     let signs = if rest.is_empty() { "-_.:" } else { "-_" };
     let is_name = value.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c));
     is_name.then(|| value.to_owned())
+}
+
+/// In a string, a value matches only itself. Elsewhere it can be a name, a number or a duration.
+fn in_query(before: &str, value: &str) -> Option<String> {
+    let (mut open, mut is_escaped) = (None, false);
+    for (place, c) in before.char_indices() {
+        match open {
+            _ if std::mem::take(&mut is_escaped) => {}
+            None if "\"'`".contains(c) => open = Some((c, before[..place].trim_end().ends_with('~'))),
+            Some((quote, _)) if quote == c => open = None,
+            Some((quote, _)) => is_escaped = c == '\\' && quote != '`',
+            None => {}
+        }
+    }
+    let Some((quote, is_pattern)) = open else {
+        return value.chars().all(|c| c.is_ascii_alphanumeric() || "_.:".contains(c)).then(|| value.to_owned());
+    };
+    let value = if is_pattern { regex::escape(value) } else { value.to_owned() };
+    match quote {
+        '`' => Some(value).filter(|value| !value.contains('`')),
+        _ => Some(value.replace('\\', r"\\").replace(quote, &format!("\\{quote}")).replace('\n', r"\n")),
+    }
 }
 
 #[cfg(test)]
@@ -105,6 +131,10 @@ mod tests {
             serde_json::json!({"a\"": "<1, \"c\": \"\n>", "b": "1, \"c\": \"\n"})
         );
         assert_eq!(filled(Syntax::Json, "[X]", "12").unwrap(), "[12]");
+        let query = filled(Syntax::PromQl, r#"up{a="X", b=~'X'}"#, r#"1.2"} or '"#).unwrap();
+        assert_eq!(query, r#"up{a="1.2\"} or '", b=~'1\\.2"\\} or \''}"#);
+        assert_eq!(filled(Syntax::PromQl, "rate(up[X])", "1m").unwrap(), "rate(up[1m])");
+        assert_eq!(filled(Syntax::PromQl, "up > X", "1 or up"), None);
         assert_eq!(filled(Syntax::Form, "a=X", "1&b=2").unwrap(), "a=1%26b%3D2");
         assert_eq!(filled(Syntax::Xml, "<a>X</a>", "</a>&").unwrap(), "<a>&lt;/a&gt;&amp;</a>");
     }

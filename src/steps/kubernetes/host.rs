@@ -14,6 +14,7 @@ use crate::engine::{Launch, Setting};
 use crate::expr::{Datum, Secrets};
 use crate::progress::{Fallible, Unobserved};
 use crate::render::{Renderer, Tools};
+use crate::secrets::Keyring;
 use crate::secrets::Vault;
 use crate::snapshot::{ObjectId, Objects, Tree};
 use crate::spec::{BuiltIn, Operation, Stage, Step, unscoped};
@@ -45,8 +46,10 @@ impl Host<'_> {
             }
             None => (recipe.scope(&recipe.stages[0], facts, &setting.outputs), None),
         };
-        let (vault, ciphertexts, folder) = (self.vault.clone(), recipe.secrets.clone(), self.tools.private.into());
-        scope.reveal(Arc::new(StepSecrets { vault, ciphertexts, folder }));
+        scope.reveal(Arc::new(StepSecrets {
+            keyring: self.vault.with(recipe.secrets.clone()),
+            folder: self.tools.private.into(),
+        }));
         let tree = setting.origin.commit.tree;
         let tools = Tools { scratch: self.tools.scratch.join(format!("{tree:.12}")), ..self.tools.clone() };
         let tree = if reads_files { (self.trees)(tree)? } else { Tree::empty() };
@@ -104,14 +107,13 @@ pub struct ScriptAccess {
 
 #[derive(Debug)]
 struct StepSecrets {
-    vault: Vault,
-    ciphertexts: BTreeMap<String, String>,
+    keyring: Keyring,
     folder: PathBuf,
 }
 
 impl Secrets for StepSecrets {
     fn value(&self, id: &str) -> Result<String, String> {
-        self.vault.get(id, self.ciphertexts.get(unscoped(id)).map(String::as_str))
+        self.keyring.value(id)
     }
 
     fn file(&self, id: &str) -> Result<String, String> {

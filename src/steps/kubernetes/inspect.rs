@@ -9,12 +9,15 @@ use super::Host;
 use super::blue_green::colour_of;
 use super::detour::is_detoured;
 use super::inventory::{Inventory, Item, Part};
+use super::record::awaited;
 use super::record::{Entry, Record};
 use super::session::connect;
 use crate::catalog::TargetId;
 use crate::cluster::{Address, Api};
 use crate::engine::{Release, ReleaseId, Setting};
 use crate::manifest::diff::{Difference, Drifted};
+use crate::manifest::health::{self, Health, Trouble};
+use crate::manifest::pods;
 use crate::manifest::variants::{BlueGreen, COLOUR, selecting};
 use crate::manifest::{OWNER, text};
 use crate::progress::{Fallible, Fault, Unobserved};
@@ -96,9 +99,16 @@ pub fn differences(renderer: &Renderer, target: &TargetId, state: Option<&StateF
     compare(&api, &desired(renderer, &api, &namespace, 0)?, &inventory, false)
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct Condition {
+    pub drifted: Vec<Drifted>,
+    /// What is wrong with each workload that is not ready.
+    pub unready: Vec<String>,
+}
+
 /// How a target stood against its live release.
 pub struct Inspection {
-    pub drifted: Vec<Drifted>,
+    pub found: Condition,
     /// While these are the objects' versions, that still holds.
     versions: Vec<(Address, Option<String>)>,
 }
@@ -187,6 +197,15 @@ impl Host<'_> {
                 live["metadata"]["annotations"][OWNER].as_str().is_some_and(|owner| owner != inventory.owner);
             drifted.extend(if is_handed_over || is_detoured(&live) { Vec::new() } else { difference.drifted() });
         }
-        Ok(Some(Inspection { drifted, versions }))
+        let mut unready = Vec::new();
+        for address in awaited(&record.entries).iter().filter(|address| pods::rolls(&address.key)) {
+            let why = match api.get(address)?.map(|live| health::judge(&live, None)) {
+                Some(Health::Ready) => continue,
+                Some(Health::Progressing(why) | Health::Failing(Trouble { message: why, .. })) => why,
+                None => "it is gone".to_owned(),
+            };
+            unready.push(format!("{}: {why}", address.key));
+        }
+        Ok(Some(Inspection { found: Condition { drifted, unready }, versions }))
     }
 }

@@ -23,6 +23,7 @@ mod rollout;
 mod session;
 mod swap;
 mod sweep;
+mod tracks;
 mod traffic;
 mod write;
 
@@ -30,7 +31,7 @@ use std::collections::BTreeMap;
 
 pub use claims::Claims;
 pub use host::{Host, ScriptAccess};
-pub use inspect::{Inspection, Listings, differences};
+pub use inspect::{Condition, Inspection, Listings, differences};
 
 use self::session::Session;
 use crate::engine::{Launch, Report, Role};

@@ -1,0 +1,221 @@
+//! Queues notifications in the transaction of what they tell of, and has them sent from other threads.
+//!
+//! Each route's letters go in order. A crash between sending one and recording that sends it again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::core::Core;
+use super::handle::Message;
+use super::requests::Acted;
+use crate::access::Principal;
+use crate::courier::{Parcel, Unsent};
+use crate::diagnostic::{Code, Diagnostic, Location, suggest};
+use crate::notice::{News, Tone};
+use crate::plan::{EMAIL_STEPS, Revision, Routes};
+use crate::report::{Rejection, RejectionCode};
+use crate::spec::{Channel, Occasion};
+use crate::store::{Letter, LetterState, Store, StoreError};
+use crate::time::Time;
+
+const ROUTES: &str = "notifications";
+const MOST_AT_ONCE: usize = 16;
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+const PATIENCE: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    pub routes: Arc<Routes>,
+    /// The routes that have a letter on its way.
+    busy: BTreeSet<String>,
+    /// When to look for letters that are due. `None` if none is waiting.
+    pub next: Option<Time>,
+    /// By route, why its last try failed.
+    pub problems: BTreeMap<String, Diagnostic>,
+}
+
+impl Outbox {
+    pub fn load(&mut self, store: &Store) -> Result<(), StoreError> {
+        (self.routes, self.next) = (store.setting(ROUTES)?.unwrap_or_default(), Some(Time(0)));
+        let last = self.routes.all.keys().filter_map(|route| store.last_letter(route).transpose());
+        last.collect::<Result<Vec<_>, _>>()?
+            .iter()
+            .chain(&store.next_letters()?)
+            .filter(|letter| letter.tries > 0)
+            .for_each(|letter| self.note(letter));
+        Ok(())
+    }
+
+    pub fn is_sending(&self) -> bool {
+        !self.busy.is_empty()
+    }
+
+    pub fn release(&mut self, route: &str) {
+        self.busy.remove(route);
+        self.next = Some(Time(0));
+    }
+
+    fn note(&mut self, letter: &Letter) {
+        let Some(why) = letter.problem.as_ref().filter(|_| self.routes.all.contains_key(&letter.route)) else {
+            return drop(self.problems.remove(&letter.route));
+        };
+        let (what, hint) = match letter.state {
+            LetterState::Waiting => {
+                ("cannot send it yet", "belay keeps trying; `belay notifications` lists what waits".to_owned())
+            }
+            _ => (
+                "gave up a message",
+                format!("mend its settings, then try `belay notifications --test '{}'`", letter.route),
+            ),
+        };
+        let problem = Diagnostic::warning(
+            Code::Source,
+            &Location::start_of(&format!("notification {}", letter.route)),
+            format!("{what}: {why}"),
+        );
+        self.problems.insert(letter.route.clone(), problem.hint(hint));
+    }
+}
+
+impl Core {
+    /// Takes the notifications of the first branch's new tip. Letters that wait go by those, and at once if they differ.
+    pub fn reroute(&mut self, tip: &Revision) -> Result<(), StoreError> {
+        let (store, old) = (&self.world.store, self.outbox.routes.clone());
+        let routes = tip.routes.after(&old, tip.catalog.blocker.is_some());
+        let written = |value: &Routes, name: &str| {
+            serde_json::json!((value.all.get(name), &value.server, &value.shared, &value.secrets))
+        };
+        if serde_json::json!(routes) == serde_json::json!(old) {
+            return Ok(());
+        }
+        for letter in store
+            .next_letters()?
+            .into_iter()
+            .filter(|letter| written(&routes, &letter.route) != written(&old, &letter.route))
+        {
+            store.save_letter(&Letter { due: self.world.now, ..letter })?;
+        }
+        store.set_setting(ROUTES, &routes)?;
+        self.outbox.problems.retain(|name, _| routes.all.contains_key(name));
+        (self.outbox.routes, self.outbox.next) = (routes.into(), Some(Time(0)));
+        Ok(())
+    }
+
+    pub fn tell(&mut self, news: impl IntoIterator<Item = News>) -> Result<(), StoreError> {
+        let routes = self.outbox.routes.clone();
+        for news in news.into_iter().filter(|news| !routes.all.is_empty() || news.message.mail.is_some()) {
+            let (store, message, event) = (&self.world.store, &news.message, news.message.notice.event);
+            let is_pager =
+                |name: &String| routes.all.get(name).is_some_and(|route| route.rule.uses == Channel::Pagerduty);
+            let mut letters =
+                Vec::from_iter(message.mail.as_ref().map(|_| (EMAIL_STEPS.to_owned(), None, message.clone())));
+            for (name, _) in routes.all.iter().filter(|(_, route)| news.is_for(route)) {
+                // Drift is found anew after each start, and is told of once.
+                let alert = message.alert.as_ref().filter(|_| is_pager(name) || event == Occasion::Drift);
+                let is_known = alert.map(|alert| store.open_alert(alert, name)).transpose()? == Some(false);
+                letters.extend(
+                    (event != Occasion::Drift || !is_known)
+                        .then(|| (name.clone(), news.key.as_deref(), message.clone())),
+                );
+            }
+            for alert in &news.clears {
+                let mut recovery = message.clone();
+                (recovery.notice.event, recovery.alert) = (Occasion::Recovery, Some(alert.clone()));
+                letters.extend(
+                    store.close_alert(alert)?.into_iter().filter(is_pager).map(|name| (name, None, recovery.clone())),
+                );
+            }
+            self.outbox.next =
+                self.outbox.next.filter(|_| letters.is_empty()).or((!letters.is_empty()).then_some(Time(0)));
+            letters.into_iter().try_for_each(|(name, key, message)| store.add_letter(&name, key, message))?;
+        }
+        Ok(())
+    }
+
+    pub fn send_test(&mut self, name: &str, who: &Principal) -> Result<Acted, Rejection> {
+        super::actions::within_reach(who, [None])?;
+        let names = || self.outbox.routes.all.keys().map(String::as_str).filter(|name| *name != EMAIL_STEPS);
+        if !names().any(|known| known == name) {
+            return Err(RejectionCode::NotFound
+                .because(format!("the first branch has no notification `{name}`"), suggest(name, names())));
+        }
+        let news = News::new(
+            Occasion::Test,
+            self.world.now,
+            Tone::Good,
+            format!("A test from belay, sent by {}", who.name),
+            "",
+        );
+        self.world.store.add_letter(name, None, news.message)?;
+        self.outbox.next = Some(Time(0));
+        self.audit(&who.name, "test-notification", name);
+        Ok(Acted::new([], [format!("put a test for `{name}` in the outbox; `belay notifications` says how it fares")]))
+    }
+
+    /// Starts sending what is due. It comes after a commit, so nothing is told of that did not happen.
+    pub fn post(&mut self) {
+        let now = self.world.now;
+        if self.outbox.next.take_if(|next| *next <= now).is_none() {
+            return;
+        }
+        let Ok(letters) = self.world.store.next_letters() else {
+            return self.outbox.next = Some(now.plus(FIRST_PAUSE));
+        };
+        for letter in letters {
+            if letter.due > now && letter.tries > 0 {
+                self.outbox.next = self.outbox.next.into_iter().chain([letter.due]).min();
+            } else if self.outbox.busy.len() < MOST_AT_ONCE && self.outbox.busy.insert(letter.route.clone()) {
+                self.dispatch(letter);
+            }
+        }
+    }
+
+    fn dispatch(&self, letter: Letter) {
+        let parcel = self.outbox.routes.all.get(&letter.route).map(|route| Parcel {
+            id: format!("{}-{}", letter.message.notice.at.0, letter.id),
+            message: letter.message.clone(),
+            route: route.clone(),
+            routes: self.outbox.routes.clone(),
+            vault: self.handle.vault.clone(),
+            public_url: self.config.public_url.clone(),
+            repository: self.config.source.location.clone(),
+            tip: self.world.first_tip().map(|(_, tip)| tip.commit.id.clone()),
+        });
+        let (handle, own) = (self.handle.clone(), Box::new(letter.clone()));
+        let send = move || {
+            let gone = || Err(Unsent::Never("the first branch no longer has this notification".to_owned()));
+            let sent = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                parcel.as_ref().map_or_else(gone, Parcel::send)
+            }));
+            handle
+                .send(Message::Sent(own, sent.unwrap_or_else(|_| Err(Unsent::Never("sending it failed".to_owned())))));
+        };
+        if let Err(error) = std::thread::Builder::new().name("courier".into()).spawn(send) {
+            self.handle.send(Message::Sent(letter.into(), Err(format!("cannot start a thread: {error}").into())));
+        }
+    }
+
+    pub fn take_receipt(&mut self, mut letter: Letter, sent: Result<(), Unsent>) -> Result<(), StoreError> {
+        let now = self.world.now;
+        (letter.state, letter.due, letter.problem) = match sent {
+            Ok(()) => (LetterState::Sent, now, None),
+            Err(Unsent::Later(why, asked)) if now.since(letter.message.notice.at) < PATIENCE => {
+                let pause = LONGEST_PAUSE.min(FIRST_PAUSE * (1 << letter.tries.min(16)));
+                (LetterState::Waiting, now.plus(pause.max(asked.unwrap_or_default().min(PATIENCE))), Some(why))
+            }
+            Err(Unsent::Later(why, _) | Unsent::Never(why)) => (LetterState::Failed, now, Some(why)),
+        };
+        letter.tries += 1;
+        let known = self.outbox.problems.get(&letter.route).cloned();
+        self.outbox.note(&letter);
+        self.outbox
+            .problems
+            .get(&letter.route)
+            .filter(|problem| known.as_ref() != Some(problem))
+            .into_iter()
+            .for_each(super::observe::log);
+        self.world.store.save_letter(&letter)
+    }
+}

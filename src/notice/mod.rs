@@ -1,0 +1,162 @@
+//! What people are told, who is told it, and in what form each service wants it.
+
+mod chat;
+mod events;
+mod pagerduty;
+mod status;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use chat::{email_text, slack, teams};
+pub use events::{of_changes, of_commit, of_drift, of_trigger};
+pub use pagerduty::pagerduty;
+pub use status::{commit_status, status_url};
+
+use crate::catalog::TargetId;
+use crate::engine::{Mail, RunId, RunStatus};
+use crate::plan::{Route, Values};
+use crate::snapshot::short;
+use crate::spec::{Name, Occasion};
+use crate::time::Time;
+
+/// This is the body of a generic webhook, so it is added to and never changed.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Notice {
+    pub event: Occasion,
+    pub at: Time,
+    pub tone: Tone,
+    pub title: String,
+    pub detail: String,
+    pub pipeline: Option<String>,
+    pub run: Option<RunId>,
+    pub status: Option<RunStatus>,
+    pub stage: Option<String>,
+    /// The first hundred.
+    pub targets: Vec<TargetId>,
+    pub version: Option<String>,
+    pub commit: Option<String>,
+    pub subject: Option<String>,
+    pub author: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Tone {
+    Neutral,
+    Good,
+    Warning,
+    Bad,
+    /// A target needs attention.
+    Critical,
+}
+
+/// A notice, with what is needed to send it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Message {
+    pub notice: Notice,
+    /// Names the trouble that it tells of, or for a recovery, the one that is over.
+    pub alert: Option<String>,
+    pub inputs: Values,
+    pub mail: Option<Mail>,
+}
+
+/// Something that has happened.
+pub struct News {
+    pub message: Message,
+    /// What else it counts as, beside its notice's event.
+    pub also: Vec<Occasion>,
+    /// Each service, if there is one, and environment that it concerns.
+    pub places: Vec<(Option<String>, String)>,
+    /// The ids and name of its stage and the groups around that.
+    pub stages: Vec<String>,
+    /// Of news with one key, only the first is told.
+    pub key: Option<String>,
+    /// The alerts that it ends.
+    pub clears: Vec<String>,
+    /// Whether it says anything about its commit, as a heal or a nightly job does not.
+    pub judges_commit: bool,
+}
+
+impl News {
+    pub fn new(event: Occasion, at: Time, tone: Tone, title: String, detail: &str) -> Self {
+        let (pipeline, run, status, stage, targets, version, commit, subject, author) = Default::default();
+        let (title, detail) = (clip(&crate::text::printable(&title), 250), clip(detail, 2000));
+        let notice = Notice {
+            event,
+            at,
+            tone,
+            title,
+            detail,
+            pipeline,
+            run,
+            status,
+            stage,
+            targets,
+            version,
+            commit,
+            subject,
+            author,
+        };
+        let (also, places, stages, key, clears) = Default::default();
+        let message = Message { notice, alert: None, inputs: Values::new(), mail: None };
+        Self { message, also, places, stages, key, clears, judges_commit: true }
+    }
+
+    pub fn is_for(&self, route: &Route) -> bool {
+        let (notice, rule) = (&self.message.notice, &route.rule);
+        let is_wanted = rule.on.iter().any(|wanted| {
+            (wanted.occasion == notice.event || self.also.contains(&wanted.occasion))
+                && (wanted.stages.is_empty()
+                    || self.stages.is_empty()
+                    || self.stages.iter().any(|stage| wanted.stages.contains(stage)))
+        });
+        let names =
+            |names: &[Name], id: Option<&String>| names.is_empty() || names.iter().any(|name| Some(&name.text) == id);
+        let is_here = |(service, environment): &(Option<String>, String)| {
+            names(&rule.services, service.as_ref()) && names(&rule.environments, Some(environment))
+        };
+        let is_anywhere = rule.services.is_empty() && rule.environments.is_empty();
+        let is_of_pipeline =
+            route.pipeline.as_ref().is_none_or(|own| Some(&own.identity.id) == notice.pipeline.as_ref());
+        // A commit is the whole repository's business, whatever else a rule is narrowed to.
+        let is_within = matches!(notice.event, Occasion::BrokenCommit | Occasion::Commit)
+            || is_of_pipeline
+                && names(&rule.pipelines, notice.pipeline.as_ref())
+                && (is_anywhere || self.places.iter().any(is_here));
+        is_wanted && is_within && (self.judges_commit || !rule.uses.sets_statuses())
+    }
+}
+
+impl Notice {
+    /// Returns its page in the dashboard that is at `base`.
+    pub fn link(&self, base: &str) -> String {
+        let page = match (self.run, self.targets.first(), self.event) {
+            (Some(run), ..) => format!("runs/{run}"),
+            (_, Some(target), _) => format!("target?{}", target.query()),
+            (.., Occasion::BrokenCommit | Occasion::Commit) => "problems".to_owned(),
+            (.., Occasion::TriggerFailed) => "schedule".to_owned(),
+            _ => String::new(),
+        };
+        format!("{base}/{page}")
+    }
+
+    /// Gives its run and its commit as one line.
+    fn origin(&self) -> String {
+        let run = self.run.zip(self.pipeline.as_ref()).map(|(run, pipeline)| format!("Run {run} of {pipeline}"));
+        let commit =
+            self.commit.as_ref().map(|id| format!("{} {}", short(id), self.subject.as_deref().unwrap_or_default()));
+        let parts =
+            [run, commit.map(|text| text.trim_end().to_owned()), self.author.as_ref().map(|name| format!("by {name}"))];
+        crate::text::printable(&Vec::from_iter(parts.into_iter().flatten()).join(" · "))
+    }
+}
+
+/// Shortens text to a number of characters.
+fn clip(text: &str, most: usize) -> String {
+    if text.chars().nth(most).is_none() {
+        text.to_owned()
+    } else {
+        text.chars().take(most - 1).chain(['…']).collect()
+    }
+}

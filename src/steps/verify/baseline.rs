@@ -1,0 +1,66 @@
+//! Chooses what each source is compared with.
+
+use super::{Sampler, Verifier};
+use crate::analysis::{Against, Evidence, Logs, Verification};
+use crate::progress::Fallible;
+use crate::spec::{HealthSource, Mode, Probe, Window};
+use crate::time::Time;
+
+impl<'a> Sampler<'a> {
+    pub fn new(of: &'a Verifier<'a>, source: &'a HealthSource, window: Window) -> Self {
+        let is_canary = match (window.mode, &source.probe) {
+            (Mode::Canary, _) => true,
+            _ if of.launch.setting.recipe.manages_cluster() => of.host.has_canary(of.launch),
+            (_, Probe::Logs(logs)) => {
+                let selector = logs.selector.as_ref().and_then(|selector| of.scope.render(selector).ok());
+                of.host.tracks(of.launch, selector.as_deref()).is_ok_and(|tracks| !tracks.stable.is_empty())
+            }
+            // belay cannot see a canary that a script has made, so it takes the source's word for it.
+            (mode, _) => mode != Mode::Previous && source.tells_tracks_apart(),
+        };
+        let wants_history = matches!(source.probe, Probe::Prometheus { .. });
+        Self { of, source, window, is_canary, opened: Time::now(), cursors: Default::default(), wants_history }
+    }
+
+    /// Also returns whether the source is inconclusive without that.
+    fn against(&self) -> (Against, bool) {
+        let (source, has_stable) = (self.source, self.of.launch.live.is_some());
+        match self.window.mode {
+            Mode::Threshold if !matches!(source.probe, Probe::Logs(_)) => (Against::Threshold, false),
+            Mode::Canary if source.tells_tracks_apart() => (Against::Stable, true),
+            Mode::Canary => (Against::Threshold, false),
+            Mode::Previous => (Against::Previous, true),
+            _ if source.baseline.is_some() || self.is_canary && source.tells_tracks_apart() => {
+                (Against::Stable, has_stable)
+            }
+            _ => (Against::Previous, false),
+        }
+    }
+
+    pub fn open(&self, earlier: &[Verification]) -> Fallible<Evidence> {
+        let (name, kind) = (self.source.name.clone(), self.source.probe.kind().to_owned());
+        let (against, needs_baseline) = self.against();
+        // Another step may measure something else under the same name, so this step's own samples come first.
+        let (own, others): (Vec<_>, Vec<_>) = earlier.iter().partition(|old| old.step == self.of.launch.step.id);
+        let mut sources = own.into_iter().chain(others).flat_map(|old| &old.sources);
+        let earlier =
+            sources.find(|old| (&old.name, &old.kind) == (&name, &kind)).filter(|_| against == Against::Previous);
+        let mut evidence = Evidence { name, kind, against, needs_baseline, ..Evidence::default() };
+        if let Probe::Logs(_) = self.source.probe {
+            evidence.logs = Some(earlier.and_then(|old| old.logs.as_ref()).map(Logs::after).unwrap_or_default());
+        } else {
+            for name in self.expected_series() {
+                self.series(&mut evidence, name)?;
+            }
+            let old = earlier.iter().flat_map(|old| &old.series);
+            evidence.earlier = old.map(|series| (series.name.clone(), series.samples.clone())).collect();
+        }
+        let with = match against {
+            Against::Threshold => "its limits",
+            Against::Stable => "the stable release",
+            Against::Previous => "the previous release",
+        };
+        self.of.site.log().say(&format!("{}: held against {with}", evidence.name));
+        Ok(evidence)
+    }
+}
