@@ -4,11 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::snapshot::ObjectId;
 use crate::time::Time;
+use schemars::JsonSchema;
 
 /// The name of the token in the state folder.
 pub const ADMIN: &str = "admin";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     /// Reads
@@ -21,7 +22,7 @@ pub enum Role {
     Admin,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Principal {
     pub name: String,
@@ -42,6 +43,21 @@ pub struct Token {
     pub revoked_at: Option<Time>,
 }
 
+/// A browser's login. Its cookie holds the secret that `hash` is of.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Login {
+    pub hash: ObjectId,
+    pub principal: Principal,
+    /// The hash of the token that it was made with, if not with OIDC.
+    pub token: Option<ObjectId>,
+    pub expires_at: Time,
+}
+
+/// Tells whether the audit trail uses a name for something other than a person.
+pub fn is_reserved(name: &str) -> bool {
+    [ADMIN, "belay", "webhook"].iter().any(|reserved| name.eq_ignore_ascii_case(reserved))
+}
+
 impl Principal {
     pub fn new(name: &str, role: Role) -> Self {
         Self { name: name.to_owned(), roles: vec![role], groups: Vec::new(), environments: Vec::new() }
@@ -59,9 +75,13 @@ impl Principal {
 }
 
 pub fn new_token() -> std::io::Result<String> {
+    new_secret().map(|secret| format!("belay_{secret}"))
+}
+
+pub fn new_secret() -> std::io::Result<String> {
     let mut random = [0; 32];
     getrandom::fill(&mut random).map_err(|error| std::io::Error::other(error.to_string()))?;
-    Ok(format!("belay_{}", ObjectId::from_bytes(&random)))
+    Ok(ObjectId::from_bytes(&random).to_string())
 }
 
 pub fn hash(token: &str) -> ObjectId {

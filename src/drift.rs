@@ -7,7 +7,6 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use crate::engine::Release;
-use crate::manifest::diff::Drifted;
 use crate::runner::Inspector;
 use crate::steps::kubernetes::Condition;
 use crate::steps::kubernetes::{Inspection, Listings};

@@ -38,6 +38,7 @@ mod store;
 mod text;
 mod time;
 mod trigger;
+mod web;
 mod yaml;
 
 #[doc(hidden)]

@@ -122,11 +122,11 @@ impl Look {
 
 impl Sensitivity {
     fn alpha(self) -> f64 {
-        [0.002, 0.01, 0.05][self as usize]
+        [0.001, 0.005, 0.025][self as usize]
     }
 
     fn min_share(self) -> f64 {
-        [0.6, 0.35, 0.1][self as usize]
+        [0.6, 0.35, 0.2][self as usize]
     }
 
     fn tolerated_percent(self) -> usize {

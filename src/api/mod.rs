@@ -1,10 +1,13 @@
 //! The HTTP API: a thin edge that checks who is calling and passes requests to the daemon.
 
 mod extract;
+pub mod files;
 mod hooks;
+mod metrics;
 mod payload;
 mod routes;
 mod signature;
+mod table;
 
 use std::net::TcpListener;
 
@@ -16,31 +19,33 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 
-pub use routes::read_log;
-
 use crate::access::{Principal, Role};
 use crate::daemon::Handle;
 use crate::report::{Rejection, RejectionCode};
 use crate::text::word;
+use schemars::JsonSchema;
 
 pub const PREFIX: &str = "/api/v1";
 
 /// The body of every response that is not a success.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ErrorBody {
     pub error: Rejection,
 }
 
-/// Serves the API on a thread of its own.
-pub fn spawn(listener: TcpListener, handle: Handle) -> std::io::Result<()> {
+/// Serves the API and the dashboard on a thread of its own.
+pub fn spawn(listener: TcpListener, handle: Handle, dashboard: Router) -> std::io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     listener.set_nonblocking(true)?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    let api = routes::router().fallback(not_found).layer(middleware::from_fn_with_state(handle.clone(), authenticate));
+    let api = routes::table().0.fallback(not_found).layer(middleware::from_fn_with_state(handle.clone(), authenticate));
     let probes = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
-    let router = probes.nest(PREFIX, api).nest("/hooks", hooks::router(handle.clone())).fallback(not_found);
+    let probes = probes.route("/metrics", get(metrics::scrape).layer(axum::Extension(metrics::Cache::default())));
+    let router = probes.nest(PREFIX, api).nest("/hooks", hooks::router(handle.clone()).fallback(not_found));
     std::thread::Builder::new().name("api".into()).spawn(move || {
-        if let Err(error) = runtime.block_on(axum::serve(listener, router.with_state(handle)).into_future()) {
+        if let Err(error) =
+            runtime.block_on(axum::serve(listener, router.with_state(handle).merge(dashboard)).into_future())
+        {
             tracing::error!("the API has stopped: {error}");
         }
     })?;
@@ -69,28 +74,38 @@ fn identify(handle: &Handle, headers: &HeaderMap) -> Result<Principal, Rejection
         .ok_or_else(|| RejectionCode::Unauthorized.because("the token is missing or wrong", hint))
 }
 
-fn allow(principal: Principal, role: Role) -> Result<Principal, Rejection> {
+pub fn allow(principal: Principal, role: Role) -> Result<Principal, Rejection> {
     if principal.has(role) {
         return Ok(principal);
     }
     Err(RejectionCode::Forbidden.because(
-        format!("this needs the role `{}`, which the token `{}` lacks", word(&role), principal.name),
-        "an admin can make one with `belay token create`",
+        format!("this needs the role `{}`, which `{}` lacks", word(&role), principal.name),
+        "an admin can make a token that has it, with `belay token create`",
     ))
+}
+
+impl RejectionCode {
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::Unauthorized => StatusCode::UNAUTHORIZED,
+            Self::Forbidden => StatusCode::FORBIDDEN,
+            Self::NotFound => StatusCode::NOT_FOUND,
+            Self::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::Conflict => StatusCode::CONFLICT,
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooMany => StatusCode::TOO_MANY_REQUESTS,
+            Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
 }
 
 impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
-        let (status, advice) = match self.code {
-            RejectionCode::Unauthorized => (StatusCode::UNAUTHORIZED, Some([(header::WWW_AUTHENTICATE, "Bearer")])),
-            RejectionCode::Forbidden => (StatusCode::FORBIDDEN, None),
-            RejectionCode::NotFound => (StatusCode::NOT_FOUND, None),
-            RejectionCode::Invalid => (StatusCode::UNPROCESSABLE_ENTITY, None),
-            RejectionCode::Conflict => (StatusCode::CONFLICT, None),
-            RejectionCode::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, None),
-            RejectionCode::TooMany => (StatusCode::TOO_MANY_REQUESTS, Some([(header::RETRY_AFTER, "5")])),
-            RejectionCode::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, None),
+        let advice = match self.code {
+            RejectionCode::Unauthorized => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            RejectionCode::TooMany => Some([(header::RETRY_AFTER, "5")]),
+            _ => None,
         };
-        (status, advice, Json(ErrorBody { error: self })).into_response()
+        (self.code.status(), advice, Json(ErrorBody { error: self })).into_response()
     }
 }

@@ -1,207 +1,184 @@
 //! The routes under `/api/v1`.
 
-use std::io::{self, Read, Seek, SeekFrom};
-
-use axum::extract::{FromRequestParts, Request, State};
-use axum::http::{StatusCode, header, request::Parts};
-use axum::middleware::{Next, from_fn_with_state};
-use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::IntoResponse;
 use axum::{Extension, Json, Router};
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::extract::{InBody, InPath, InQuery};
+use super::extract::{InPath, InQuery};
+use super::files::{self, LARGEST_LOG_CHUNK};
+use super::table::{Nothing, Table};
 use crate::access::{Principal, Role};
-use crate::daemon::{Acted, Action, Handle};
-use crate::engine::{AttemptId, RunId};
-use crate::report::{HistoryQuery, Query, Rejection, RejectionCode, Targets};
-use crate::store::StateFolder;
+use crate::analysis::Verification;
+use crate::daemon::{Action, Handle};
+use crate::engine::RunId;
+use crate::report::{
+    Dora, LetterView, Query, Rejection, RejectionCode, ReleaseView, RunDetail, RunView, Status, Targets, TokenView, Why,
+};
+use crate::store::{AuditEntry, Delivery};
 
-const LARGEST_LOG_CHUNK: u64 = 1 << 20;
-
-pub fn router() -> Router<Handle> {
-    let viewing = Router::new()
-        .route("/status", get(async |caller: Caller| caller.ask(Query::Status).await))
-        .route("/why", get(async |caller: Caller, InQuery(targets)| caller.ask(Query::Why(targets)).await))
-        .route("/releases", get(releases))
-        .route("/runs", get(async |caller: Caller, InQuery(query)| caller.ask(Query::Runs(query)).await))
-        .route("/runs/{id}", get(async |caller: Caller, InPath(id)| caller.ask(Query::Run(id)).await))
-        .route("/runs/{id}/logs/{attempt}", get(log))
-        .route("/deliveries", get(async |caller: Caller, InQuery(query)| caller.ask(Query::Deliveries(query)).await))
-        .route("/secrets/recipient", get(recipient));
-    let deploying = Router::new()
-        .route("/runs", post(async |caller: Caller, InBody(request)| caller.start(Action::Run(request)).await))
-        .route(
-            "/runs/{id}/retry",
-            post(async |caller: Caller, InPath(id), InBody(request)| caller.start(Action::Retry(id, request)).await),
-        )
-        .route(
-            "/runs/{id}/cancel",
-            post(async |caller: Caller, InPath(id), InBody(request)| caller.act(Action::Cancel(id, request)).await),
-        )
-        .route(
-            "/runs/{id}/intervene",
-            post(async |caller: Caller, InPath(id), InBody(request)| caller.act(Action::Intervene(id, request)).await),
-        )
-        .route(
-            "/runs/{id}/inputs",
-            post(async |caller: Caller, InPath(id), InBody(request)| caller.act(Action::Input(id, request)).await),
-        )
-        .route(
-            "/targets/promote",
-            post(async |caller: Caller, InBody(request)| caller.start(Action::Promote(request)).await),
-        )
-        .route(
-            "/targets/rollback",
-            post(async |caller: Caller, InBody(request)| caller.start(Action::Rollback(request)).await),
-        )
-        .route("/targets/pause", post(async |caller: Caller, InBody(request)| caller.act(Action::Pause(request)).await))
-        .route(
-            "/targets/resume",
-            post(async |caller: Caller, InBody(Exactly { targets })| caller.act(Action::Resume(targets)).await),
-        )
-        .route(
-            "/targets/remove",
-            post(async |caller: Caller, InBody(request)| caller.act(Action::Remove(request)).await),
-        )
-        .route("/freeze", post(async |caller: Caller, InBody(request)| caller.act(Action::Freeze(request)).await))
-        .route("/unfreeze", post(async |caller: Caller, InBody(request)| caller.act(Action::Unfreeze(request)).await));
-    let approving = Router::new()
-        .route(
-            "/runs/{id}/approve",
-            post(async |caller: Caller, InPath(id), InBody(request)| caller.act(Action::Approve(id, request)).await),
-        )
-        .route(
-            "/runs/{id}/reject",
-            post(async |caller: Caller, InPath(id), InBody(request)| caller.act(Action::Reject(id, request)).await),
-        );
-    let administering = Router::new()
-        .route("/audit", get(async |caller: Caller, InQuery(query)| caller.ask(Query::Audit(query)).await))
-        .route("/tokens", get(async |caller: Caller| caller.ask(Query::Tokens).await))
-        .route(
-            "/tokens",
-            post(async |caller: Caller, InBody(principal)| caller.act(Action::CreateToken(principal)).await),
-        )
-        .route(
-            "/tokens/{name}/revoke",
-            post(async |caller: Caller, InPath(name)| caller.act(Action::RevokeToken(name)).await),
-        );
-    let groups = [
-        (Role::Viewer, viewing),
-        (Role::Deployer, deploying),
-        (Role::Approver, approving),
-        (Role::Admin, administering),
-    ];
-    groups
-        .into_iter()
-        .fold(Router::new(), |all, (role, routes)| all.merge(routes.route_layer(from_fn_with_state(role, require))))
+#[derive(Deserialize, JsonSchema)]
+struct OfRun {
+    run: RunId,
 }
 
-async fn require(
-    State(role): State<Role>,
-    Extension(who): Extension<Principal>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Rejection> {
-    super::allow(who, role)?;
-    Ok(next.run(request).await)
+#[derive(Deserialize, JsonSchema)]
+struct OfAttempt {
+    run: RunId,
+    attempt: String,
 }
 
-async fn recipient(caller: Caller) -> Result<Json<serde_json::Value>, Rejection> {
-    let unusable =
-        |error| RejectionCode::Unavailable.because(format!("cannot use the age key: {error}"), "check `--age-key`");
-    Ok(Json(serde_json::json!({ "recipient": caller.handle.vault.recipient().map_err(unusable)? })))
+#[derive(Deserialize, JsonSchema)]
+struct Named {
+    name: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Offset {
+    offset: Option<u64>,
 }
 
 /// A misspelt `environment` must not widen an action to every environment.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Exactly {
+struct ResumeRequest {
     #[serde(flatten)]
     targets: Targets,
 }
 
-/// An authenticated request's way to the daemon.
-struct Caller {
-    handle: Handle,
-    who: Principal,
+#[derive(Serialize, JsonSchema)]
+struct Recipient {
+    recipient: String,
 }
 
-impl FromRequestParts<Handle> for Caller {
-    type Rejection = StatusCode;
-
-    async fn from_request_parts(parts: &mut Parts, handle: &Handle) -> Result<Self, StatusCode> {
-        Ok(Self { handle: handle.clone(), who: parts.extensions.get().cloned().ok_or(StatusCode::UNAUTHORIZED)? })
-    }
+#[derive(Serialize, JsonSchema)]
+struct LoginLink {
+    url: String,
 }
 
-impl Caller {
-    async fn ask(self, query: Query) -> Result<Json<serde_json::Value>, Rejection> {
-        self.handle.read(move |world| world.answer(&query, &self.who)).await.map(Json)
-    }
+/// Returns the router, and its OpenAPI document.
+pub fn table() -> (Router<Handle>, Value) {
+    let (mut table, done, started) = (Table::new(), StatusCode::OK, StatusCode::ACCEPTED);
+    table.ask::<Status, _, _>(("/status", "What is live where"), |Nothing {}, Nothing {}| Query::Status);
+    table.ask::<Vec<Why>, _, _>(("/why", "Why a service did or did not deploy"), |Nothing {}, targets| {
+        Query::Why(targets)
+    });
+    table.ask::<Vec<ReleaseView>, _, _>(("/releases", "A service's releases, newest first"), |Nothing {}, query| {
+        Query::History(query)
+    });
+    table.ask::<Vec<RunView>, _, _>(("/runs", "Runs, newest first"), |Nothing {}, query| Query::Runs(query));
+    table.ask::<RunDetail, _, _>(("/runs/{run}", "A run in full"), |OfRun { run }, Nothing {}| Query::Run(run));
+    table.get::<String, OfAttempt, Offset, _>(("/runs/{run}/logs/{attempt}", "Up to 1 MiB of a step's log"), log);
+    table.get::<Verification, OfAttempt, Nothing, _>(
+        ("/runs/{run}/verifications/{attempt}", "A verification's samples"),
+        samples,
+    );
+    table.ask::<Vec<Delivery>, _, _>(("/deliveries", "Recent firings of triggers"), |Nothing {}, query| {
+        Query::Deliveries(query)
+    });
+    table.ask::<Vec<LetterView>, _, _>(("/notifications", "The outbox, newest first"), |Nothing {}, query| {
+        Query::Notifications(query)
+    });
+    table.ask::<Dora, _, _>(("/metrics", "The four DORA metrics"), |Nothing {}, query| Query::Metrics(query));
+    table.get::<Recipient, Nothing, Nothing, _>(("/secrets/recipient", "The key to encrypt secrets for"), recipient);
+    table.get::<Value, Nothing, Nothing, _>(("/openapi.json", "This document"), async || Json(self::table().1));
+    table.post::<LoginLink, Nothing, Nothing, _>(
+        ("/logins", "Make a one-time link that logs in as this token"),
+        done,
+        login_link,
+    );
 
-    async fn act(self, action: Action) -> Result<Json<Acted>, Rejection> {
-        self.handle.act(action, self.who).await.map(Json)
-    }
+    table.role = Role::Deployer;
+    table.act(("/runs", "Start a pipeline"), started, |Nothing {}, request| Action::Run(request));
+    table.act(("/runs/{run}/retry", "Try again what a run did not get done"), started, |OfRun { run }, request| {
+        Action::Retry(run, request)
+    });
+    table.act(("/runs/{run}/cancel", "Stop a run"), done, |OfRun { run }, request| Action::Cancel(run, request));
+    table.act(("/runs/{run}/intervene", "Say what comes of a step"), done, |OfRun { run }, request| {
+        Action::Intervene(run, request)
+    });
+    table.act(("/runs/{run}/inputs", "Give a waiting run its inputs"), done, |OfRun { run }, request| {
+        Action::Input(run, request)
+    });
+    table.act(("/targets/promote", "Deploy what the source has proved"), started, |Nothing {}, request| {
+        Action::Promote(request)
+    });
+    table.act(("/targets/rollback", "Go back to an earlier release"), started, |Nothing {}, request| {
+        Action::Rollback(request)
+    });
+    table
+        .act(("/targets/pause", "Keep triggers away from targets"), done, |Nothing {}, request| Action::Pause(request));
+    table.act(("/targets/resume", "Undo a pause"), done, |Nothing {}, ResumeRequest { targets }| {
+        Action::Resume(targets)
+    });
+    table.act(("/targets/remove", "Delete and forget orphaned targets"), done, |Nothing {}, request| {
+        Action::Remove(request)
+    });
+    table.act(("/freeze", "Stop deployments from starting"), done, |Nothing {}, request| Action::Freeze(request));
+    table.act(("/unfreeze", "Undo a freeze"), done, |Nothing {}, request| Action::Unfreeze(request));
+    table.act(("/notifications/test", "Send a test message"), done, |Nothing {}, request| {
+        Action::TestNotification(request)
+    });
 
-    /// For an action whose runs go on after the answer.
-    async fn start(self, action: Action) -> Result<(StatusCode, Json<Acted>), Rejection> {
-        Ok((StatusCode::ACCEPTED, self.act(action).await?))
-    }
+    table.role = Role::Approver;
+    table.act(("/runs/{run}/approve", "Let a waiting run go on"), done, |OfRun { run }, request| {
+        Action::Approve(run, request)
+    });
+    table.act(("/runs/{run}/reject", "Refuse a waiting run"), done, |OfRun { run }, request| {
+        Action::Reject(run, request)
+    });
+
+    table.role = Role::Admin;
+    table.ask::<Vec<AuditEntry>, _, _>(("/audit", "Who did what, newest first"), |Nothing {}, query| {
+        Query::Audit(query)
+    });
+    table.ask::<Vec<TokenView>, _, _>(("/tokens", "The tokens that have been made"), |Nothing {}, Nothing {}| {
+        Query::Tokens
+    });
+    table.act(("/tokens", "Make a token"), done, |Nothing {}, principal| Action::CreateToken(principal));
+    table
+        .act(("/tokens/{name}/revoke", "Revoke a token"), done, |Named { name }, Nothing {}| Action::RevokeToken(name));
+    table.finish()
 }
 
-#[derive(Deserialize)]
-struct Window {
-    limit: Option<usize>,
-    offset: Option<u64>,
+async fn recipient(State(handle): State<Handle>) -> Result<Json<Recipient>, Rejection> {
+    let unusable =
+        |error| RejectionCode::Unavailable.because(format!("cannot use the age key: {error}"), "check `--age-key`");
+    Ok(Json(Recipient { recipient: handle.vault.recipient().map_err(unusable)? }))
 }
 
-async fn releases(
-    caller: Caller,
-    InQuery(targets): InQuery<Targets>,
-    InQuery(window): InQuery<Window>,
-) -> impl IntoResponse {
-    caller.ask(Query::History(HistoryQuery { targets, limit: window.limit })).await
+/// Without `--public-url` the link is only a path, as the caller knows the address best.
+async fn login_link(State(handle): State<Handle>, headers: HeaderMap) -> Result<Json<LoginLink>, Rejection> {
+    let path = crate::web::login_link(&handle, super::signature::bearer(&headers).unwrap_or_default())?;
+    Ok(Json(LoginLink { url: format!("{}{path}", handle.public_url.as_deref().unwrap_or_default()) }))
 }
 
 async fn log(
-    Caller { handle, who }: Caller,
-    InPath((run, attempt)): InPath<(RunId, String)>,
-    InQuery(window): InQuery<Window>,
-) -> impl IntoResponse {
-    if !who.reaches(None) {
-        let attempt = attempt.clone();
-        let is_shown = move |detail: serde_json::Value| {
-            detail["jobs"].to_string().contains(&format!("\"attempt\":{}", serde_json::json!(attempt)))
-        };
-        let shown = handle.read(move |world| world.answer(&Query::Run(run), &who).map(is_shown)).await?;
-        shown.then_some(()).ok_or_else(|| {
-            RejectionCode::Forbidden.because("that log is beyond this token's environments", "use another token")
-        })?;
-    }
-    let read = tokio::task::spawn_blocking(move || read_log(&handle.folder, run, &attempt, window.offset.unwrap_or(0)));
-    let bytes = read.await.map_err(|error| RejectionCode::Unavailable.because(error.to_string(), "try again"))??;
-    Ok::<_, Rejection>((
-        [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")],
-        bytes,
-    ))
+    State(handle): State<Handle>,
+    Extension(who): Extension<Principal>,
+    InPath(OfAttempt { run, attempt }): InPath<OfAttempt>,
+    InQuery(Offset { offset }): InQuery<Offset>,
+) -> Result<impl IntoResponse, Rejection> {
+    let (id, start) = (files::visible_attempt(&handle, who, run, &attempt).await?, offset.unwrap_or(0));
+    let part = files::off_thread(move || {
+        files::read_log(&handle.folder, id, |_| start..start.saturating_add(LARGEST_LOG_CHUNK))
+    })
+    .await?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], part.bytes))
 }
 
-/// Reads up to 1 MiB of an attempt's log. A log that is not there yet is empty.
-pub fn read_log(folder: &StateFolder, run: RunId, attempt: &str, offset: u64) -> Result<Vec<u8>, Rejection> {
-    let id = attempt.parse::<AttemptId>().ok().filter(|id| id.workspace.job.run == run);
-    let id = id.ok_or_else(|| {
+async fn samples(
+    State(handle): State<Handle>,
+    Extension(who): Extension<Principal>,
+    InPath(OfAttempt { run, attempt }): InPath<OfAttempt>,
+) -> Result<Json<Verification>, Rejection> {
+    let id = files::visible_attempt(&handle, who, run, &attempt).await?;
+    let none = || {
         RejectionCode::NotFound
-            .because(format!("run {run} has no such attempt"), "each step of the run names its `attempt`")
-    })?;
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(folder.log(id)).and_then(|mut file| {
-        file.seek(SeekFrom::Start(offset.min(file.metadata()?.len())))?;
-        file.take(LARGEST_LOG_CHUNK).read_to_end(&mut bytes)
-    });
-    match read {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(RejectionCode::Unavailable
-            .because(format!("cannot read the log: {error}"), "check the permissions of the state folder")),
-        _ => Ok(bytes),
-    }
+            .because("that attempt has no samples", "take the `attempt` of a `verify` step that has begun")
+    };
+    files::off_thread(move || crate::store::read_json(&handle.folder.verification(id)).map(Json).ok_or_else(none)).await
 }

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::Failure;
 use crate::access::{ADMIN, Principal, Role};
+use crate::api::files;
 use crate::api::{self, ErrorBody};
 use crate::daemon::{Acted, Action, RAN_ONCE};
 use crate::engine::RunId;
@@ -129,7 +130,9 @@ impl Client {
             Query::Audit(query) => get("audit").query(query),
             Query::Tokens => get("tokens"),
             Query::Run(id) => get(&format!("runs/{id}")),
-            Query::History(query) => get("releases").query(&query.targets).query(&[("limit", query.limit)]),
+            Query::History(query) => get("releases").query(query),
+            Query::Notifications(query) => get("notifications").query(query),
+            Query::Metrics(query) => get("metrics").query(query),
         };
         json(request, url, token)
     }
@@ -188,10 +191,25 @@ impl Client {
         }
     }
 
+    /// Returns a link that logs in to the dashboard once, as this client's token.
+    pub fn login_link(&self) -> Result<String, Failure> {
+        match self {
+            Self::Stored { folder, .. } => Err(not_running(folder)),
+            Self::Daemon { http, url, token } => {
+                let link: String =
+                    decode(json(http.post(format!("{url}{}/logins", api::PREFIX)), url, token)?["url"].take())?;
+                Ok(if link.starts_with('/') { format!("{url}{link}") } else { link })
+            }
+        }
+    }
+
     /// Returns the next part of an attempt's log, which is empty at the end.
     pub fn log(&self, run: RunId, attempt: &str, offset: u64) -> Result<Vec<u8>, Failure> {
         match self {
-            Self::Stored { folder, .. } => Ok(api::read_log(folder, run, attempt, offset)?),
+            Self::Stored { folder, .. } => Ok(files::read_log(folder, files::attempt_of(run, attempt)?, |_| {
+                offset..offset + files::LARGEST_LOG_CHUNK
+            })?
+            .bytes),
             Self::Daemon { http, url, token } => {
                 send(http.get(format!("{url}{}/runs/{run}/logs/{attempt}?offset={offset}", api::PREFIX)), url, token)
             }

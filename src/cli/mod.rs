@@ -4,6 +4,7 @@ mod client;
 mod commands;
 mod follow;
 mod graph;
+mod logging;
 mod manifests;
 mod markdown;
 mod output;

@@ -34,7 +34,7 @@ pub fn paint(text: &str, style: Style) -> String {
 pub fn status(status: &impl Serialize) -> String {
     let word = word(status);
     let style = match word.as_str() {
-        "succeeded" | "live" | "accepted" | "synced" => GOOD,
+        "succeeded" | "live" | "accepted" | "synced" | "passed" | "sent" | "healthy" => GOOD,
         "failed" | "needs-attention" | "broken" => BAD,
         "running" | "deploying" | "queued" | "waiting" => NOTICE,
         "skipped" | "superseded" | "pending" | "not-run" | "not-deployed" | "unknown" => FAINT,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::drift::DriftWatch;
 use super::handle::{Handle, Message, Reply, Request};
+use super::news::Lines;
 use super::others::Others;
 use super::outbox::Outbox;
 use super::{Acted, Config, RAN_ONCE};
@@ -17,7 +18,6 @@ use crate::registry::Watch;
 use crate::report::{Rejection, World};
 use crate::runner::Runner;
 use crate::store::{AuditEntry, StoreError};
-use crate::text;
 use crate::time::Time;
 
 const LARGEST_BATCH: usize = 256;
@@ -62,7 +62,7 @@ pub(super) struct Batch {
     pub commands: Vec<Command>,
     /// Whether anything happened that could make a target owed.
     pub reconcile: bool,
-    pub news: Vec<String>,
+    pub news: Lines,
     replies: Vec<(Reply<Acted>, Result<Acted, Rejection>)>,
     pub failed_run: bool,
     pub new_tip: bool,
@@ -131,8 +131,10 @@ impl Core {
                 first.into_iter().chain(self.messages.try_iter().take(LARGEST_BATCH)).collect();
             let (questions, events): (Vec<_>, Vec<_>) =
                 messages.into_iter().partition(|message| matches!(message, Message::Ask(..)));
+            let (written, has_findings) =
+                (self.world.store.rows_written(), events.iter().any(|event| matches!(event, Message::Drift(..))));
             self.handle_events(events);
-            self.world.problems = self
+            let problems = self
                 .store_problem
                 .iter()
                 .chain(&self.source_problems)
@@ -141,6 +143,12 @@ impl Core {
                 .chain(self.outbox.problems.values())
                 .cloned()
                 .collect();
+            if std::mem::replace(&mut self.world.problems, problems) != self.world.problems
+                || has_findings
+                || written != self.world.store.rows_written()
+            {
+                self.handle.generation.send_modify(|generation| *generation += 1);
+            }
             self.handle.set_ready(self.has_read_source && self.store_problem.is_none() && self.stop_by.is_none());
             for question in questions {
                 if let Message::Ask(answer) = question {
@@ -238,6 +246,8 @@ impl Core {
                 let result = self.save().and_then(|()| match *request {
                     Request::Action(action, who) => Ok(self.act(action, &who)),
                     Request::Hook(hook) => self.hook(hook),
+                    Request::LogIn(login) => self.log_in(&login).map(|()| Ok(Acted::default())),
+                    Request::LogOut(hash) => self.log_out(hash).map(|()| Ok(Acted::default())),
                 });
                 let (result, stored) =
                     result.map_or_else(|error| (Ok(Acted::default()), Err(error)), |result| (result, Ok(())));
@@ -290,13 +300,10 @@ impl Core {
                 self.fire_schedules()?;
                 self.save()?;
             }
-            let tokens = self.batch.tokens_changed.then(|| self.world.store.tokens()).transpose()?;
+            let tokens = self.batch.tokens_changed.then(|| self.world.store.keys()).transpose()?;
             self.world.store.commit().map(|()| tokens)
         });
-        stored
-            .inspect_err(|_| self.world.store.abandon())?
-            .into_iter()
-            .for_each(|tokens| self.handle.set_tokens(tokens));
+        stored.inspect_err(|_| self.world.store.abandon())?.into_iter().for_each(|keys| self.handle.keys.set(keys));
         if let Some(registries) = self.registries.as_ref().filter(|_| self.batch.new_tip) {
             let watches = self.watches();
             self.registry_problems.retain(|key, _| watches.iter().any(|watch| watch.key() == *key));
@@ -308,7 +315,7 @@ impl Core {
         let batch = std::mem::take(&mut self.batch);
         batch.commands.into_iter().for_each(|command| self.runner.execute(command));
         self.post();
-        batch.news.iter().for_each(|line| tracing::info!("{}", text::printable(line)));
+        batch.news.publish(&self.handle.meters);
         batch.replies.into_iter().for_each(|(reply, result)| drop(reply.send(result)));
         self.saw_failure |= batch.failed_run;
         Ok(())

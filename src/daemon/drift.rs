@@ -75,7 +75,7 @@ impl Core {
         let more =
             if rest.is_empty() { String::new() } else { format!(", and {}", count(rest.len(), "more difference")) };
         if is_news {
-            self.batch.news.push(format!("{target} is out of sync: {first}{more}"));
+            self.batch.news.about(None, Some(&target), format!("{target} is out of sync: {first}{more}"));
         }
 
         let (state, now) = (&self.world.state, self.world.now);

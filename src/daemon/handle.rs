@@ -1,15 +1,17 @@
 //! How other threads reach the one that owns the state.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::oneshot;
 
 use super::Hook;
+use super::keys::Keys;
+use super::meters::Meters;
 use super::{Acted, Action};
-use crate::access::{self, ADMIN, Principal, Role, Token};
+use crate::access::Login;
+use crate::access::{self, Principal};
 use crate::engine::{AttemptId, Report};
 use crate::registry::Watch;
 use crate::report::{Rejection, RejectionCode, World};
@@ -18,6 +20,7 @@ use crate::snapshot::ObjectId;
 use crate::source::Waker;
 use crate::source::{Listing, SourceError};
 use crate::store::StateFolder;
+use tokio::sync::watch;
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Rejection>>;
 
@@ -36,6 +39,8 @@ pub(super) enum Message {
 pub(super) enum Request {
     Action(Action, Principal),
     Hook(Hook),
+    LogIn(Login),
+    LogOut(ObjectId),
 }
 
 #[derive(Clone)]
@@ -44,36 +49,30 @@ pub struct Handle {
     ready: Arc<AtomicBool>,
     pub folder: StateFolder,
     pub vault: Vault,
-    admin: ObjectId,
-    /// Kept here so that checking a token never waits for the writer.
-    tokens: Arc<RwLock<HashMap<ObjectId, Principal>>>,
+    pub keys: Arc<Keys>,
+    pub meters: Meters,
+    pub public_url: Option<String>,
+    /// Grows whenever an answer may have changed.
+    pub generation: watch::Sender<u64>,
     waker: Arc<OnceLock<Waker>>,
 }
 
 impl Handle {
-    pub(super) fn new(sender: Sender<Message>, folder: StateFolder, vault: Vault, admin_token: &str) -> Self {
-        Self {
-            sender,
-            ready: Arc::default(),
-            folder,
-            vault,
-            admin: access::hash(admin_token),
-            tokens: Arc::default(),
-            waker: Arc::default(),
-        }
+    pub(super) fn new(
+        sender: Sender<Message>,
+        folder: StateFolder,
+        vault: Vault,
+        keys: Keys,
+        public_url: Option<String>,
+    ) -> Self {
+        // A browser that has outlived a restart must not take the new count for its own.
+        let generation = watch::Sender::new(crate::time::Time::now().0.unsigned_abs());
+        let (ready, meters, waker) = Default::default();
+        Self { sender, ready, folder, vault, keys: keys.into(), meters, public_url, generation, waker }
     }
 
-    /// Hashes are what is compared, so the time that this takes says nothing about any token.
     pub fn identify(&self, token: &str) -> Option<Principal> {
-        let hash = access::hash(token);
-        let named = || self.tokens.read().unwrap_or_else(PoisonError::into_inner).get(&hash).cloned();
-        (hash == self.admin).then(|| Principal::new(ADMIN, Role::Admin)).or_else(named)
-    }
-
-    pub(super) fn set_tokens(&self, tokens: Vec<Token>) {
-        let valid =
-            tokens.into_iter().filter(|token| token.revoked_at.is_none()).map(|token| (token.hash, token.principal));
-        *self.tokens.write().unwrap_or_else(PoisonError::into_inner) = valid.collect();
+        self.keys.holder(access::hash(token))
     }
 
     pub(super) fn set_waker(&self, waker: Waker) {
@@ -112,6 +111,14 @@ impl Handle {
 
     pub async fn hook(&self, hook: Hook) -> Result<Acted, Rejection> {
         self.request(|reply| Message::Act(Request::Hook(hook).into(), reply)).await
+    }
+
+    pub async fn log_in(&self, login: Login) -> Result<Acted, Rejection> {
+        self.request(|reply| Message::Act(Request::LogIn(login).into(), reply)).await
+    }
+
+    pub async fn log_out(&self, secret: &str) -> Result<Acted, Rejection> {
+        self.request(|reply| Message::Act(Request::LogOut(access::hash(secret)).into(), reply)).await
     }
 
     async fn request<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, Rejection> {

@@ -12,6 +12,8 @@ mod grafts;
 mod handle;
 mod init;
 mod intervene;
+mod keys;
+mod meters;
 mod news;
 mod observe;
 mod others;
@@ -102,8 +104,9 @@ impl Daemon {
             folder: config.secrets_dir.clone(),
             key_file: config.age_key.clone().unwrap_or_else(|| folder.age_key()),
         };
-        let handle = Handle::new(sender, folder.clone(), vault.clone(), &token);
-        handle.set_tokens(world.store.tokens()?);
+        let keys = keys::Keys::new(&token, config.clock.clone());
+        keys.set(world.store.keys()?);
+        let handle = Handle::new(sender, folder.clone(), vault.clone(), keys, config.public_url.clone());
         let reports = handle.clone();
         let objects = Box::new(Store::open_for_reading(&folder.database())?);
         let deliver = move |attempt, report| {

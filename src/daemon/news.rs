@@ -1,14 +1,50 @@
-//! Puts what the engine has changed into the log and the audit trail.
+//! Puts what the engine has changed into the log, the meters and the audit trail.
 
 use super::core::Core;
+use super::meters::{Meter, Meters};
+use crate::catalog::TargetId;
+use crate::engine::RunId;
 use crate::engine::{Changes, Origin, ReleaseStatus, RunStatus, Trigger};
 use crate::snapshot::short;
 use crate::store::AuditEntry;
+use crate::text::printable;
 use crate::text::word;
 
 /// What nobody asked for is belay's own doing.
 fn actor(origin: &Origin) -> String {
     if origin.actor.is_empty() { "belay".to_owned() } else { origin.actor.clone() }
+}
+
+/// What a transaction has to log and to count, once it is on disk.
+#[derive(Default)]
+pub(super) struct Lines {
+    lines: Vec<(Option<RunId>, Option<TargetId>, String)>,
+    pub counts: Vec<(Meter, String)>,
+    run_seconds: Vec<f64>,
+}
+
+impl Lines {
+    pub fn push(&mut self, text: String) {
+        self.about(None, None, text);
+    }
+
+    pub fn extend(&mut self, texts: impl IntoIterator<Item = String>) {
+        texts.into_iter().for_each(|text| self.push(text));
+    }
+
+    pub fn about(&mut self, run: Option<RunId>, target: Option<&TargetId>, text: String) {
+        self.lines.push((run, target.cloned(), text));
+    }
+
+    pub fn publish(self, meters: &Meters) {
+        for (run, target, text) in self.lines {
+            let parts = target.as_ref().map(|target| [&target.service, &target.environment, &target.infrastructure]);
+            let [service, environment, infrastructure] = [0, 1, 2].map(|part| parts.map(|parts| parts[part].as_str()));
+            tracing::info!(run, service, environment, infrastructure, "{}", printable(&text));
+        }
+        self.counts.into_iter().for_each(|(meter, value)| meters.count(meter, value));
+        self.run_seconds.into_iter().for_each(|seconds| meters.run_seconds.observe(seconds));
+    }
 }
 
 impl Core {
@@ -25,7 +61,7 @@ impl Core {
                 short(&origin.commit.id),
                 origin.commit.subject()
             );
-            batch.news.push(format!("run {}: {}", run.id, what.trim_end()));
+            batch.news.about(Some(run.id), None, format!("run {}: {}", run.id, what.trim_end()));
             let author =
                 if origin.commit.author.is_empty() { String::new() } else { format!(" (by {})", origin.commit.author) };
             let entry = AuditEntry {
@@ -41,19 +77,26 @@ impl Core {
         batch.audit.splice(0..0, started);
         for (id, job) in changes.jobs.iter().filter_map(|id| Some((id, find(&id.run)?.jobs.get(id.index)?))) {
             let wait = job.waiting.as_ref().filter(|_| changes.waits.contains(id));
-            batch.news.extend(wait.map(|wait| format!("run {}: {} waits for {wait}", id.run, job.label())));
+            let (run, target) = (Some(id.run), job.work.target.as_ref());
+            wait.into_iter().for_each(|wait| {
+                batch.news.about(run, target, format!("run {}: {} waits for {wait}", id.run, job.label()))
+            });
             job.work.target.iter().filter(|_| job.started.is_some()).for_each(|target| self.drift.forget(target));
             // A commit that came meanwhile may have made the question needless.
             batch.reconcile |= wait.is_some() && job.question.is_some();
             let Some(outcome) = job.outcome() else { continue };
             let detail = job.note.clone().or_else(|| job.release.as_ref().map(|release| release.describe()));
-            batch.news.push(format!(
-                "run {}: {} {}{}",
-                id.run,
-                job.label(),
-                word(&outcome),
-                detail.map(|text| format!(": {text}")).unwrap_or_default()
-            ));
+            batch.news.about(
+                run,
+                target,
+                format!(
+                    "run {}: {} {}{}",
+                    id.run,
+                    job.label(),
+                    word(&outcome),
+                    detail.map(|text| format!(": {text}")).unwrap_or_default()
+                ),
+            );
             batch.reconcile = true;
         }
         for release in changes.releases.values().filter(|release| {
@@ -67,6 +110,7 @@ impl Core {
                 ReleaseStatus::Failed => ("fail", actor(&release.origin)),
                 ReleaseStatus::RolledBack => ("undo", "belay".to_owned()),
             };
+            batch.news.counts.push((Meter::Releases, word(&release.status)));
             let (run, target) = (Some(release.run).filter(|run| *run > 0), Some(release.target.clone()));
             batch.audit.push(AuditEntry {
                 id: 0,
@@ -80,8 +124,11 @@ impl Core {
             });
         }
         changes.releases.values().for_each(|release| self.drift.forget(&release.target));
+        batch.news.counts.extend(changes.verdicts.iter().map(|verdict| (Meter::Verifications, word(verdict))));
         for run in changes.ended.values() {
-            batch.news.push(format!("run {} {}", run.id, word(&run.status())));
+            batch.news.about(Some(run.id), None, format!("run {} {}", run.id, word(&run.status())));
+            batch.news.counts.push((Meter::Runs, word(&run.status())));
+            batch.news.run_seconds.push(at.since(run.progress.created).as_secs_f64());
             batch.failed_run |= !matches!(run.status(), RunStatus::Succeeded | RunStatus::Superseded);
         }
     }

@@ -31,6 +31,7 @@ impl Core {
                 let missing = self.missing_first_branch(&listing).map(problem);
                 problems.extend(missing.map(|missing| if self.config.once { missing } else { missing.into_warning() }));
                 self.has_read_source = true;
+                self.handle.meters.source_read_at.set(self.world.now.0 / 1000);
             }
         }
         for problem in problems.iter().filter(|problem| !self.source_problems.contains(problem)) {

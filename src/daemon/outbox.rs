@@ -208,6 +208,7 @@ impl Core {
             Err(Unsent::Later(why, _) | Unsent::Never(why)) => (LetterState::Failed, now, Some(why)),
         };
         letter.tries += 1;
+        self.batch.news.counts.push((super::meters::Meter::Notifications, crate::text::word(&letter.state)));
         let known = self.outbox.problems.get(&letter.route).cloned();
         self.outbox.note(&letter);
         self.outbox

@@ -11,6 +11,7 @@ use crate::report::Targets;
 use crate::snapshot::ObjectId;
 use crate::store::{Delivery, Verdict};
 use crate::time::Period;
+use schemars::JsonSchema;
 
 #[derive(Debug)]
 pub enum Action {
@@ -48,7 +49,7 @@ pub enum Hook {
     Note(Delivery),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RunRequest {
     pub pipeline: String,
@@ -64,7 +65,7 @@ pub struct RunRequest {
     pub skip_soak: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PromoteRequest {
     #[serde(flatten)]
@@ -76,19 +77,19 @@ pub struct PromoteRequest {
     pub skip_soak: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RetryRequest {
     pub override_freeze: Option<String>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct CancelRequest {
     pub force: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct VoteRequest {
     /// Needed when the run waits for approvals in several environments.
@@ -99,7 +100,7 @@ pub struct VoteRequest {
     pub override_freeze: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct InterveneRequest {
     pub action: Choice,
@@ -109,13 +110,13 @@ pub struct InterveneRequest {
     pub filter: TargetFilter,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct InputRequest {
     pub inputs: Values,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RollbackRequest {
     #[serde(flatten)]
@@ -123,7 +124,7 @@ pub struct RollbackRequest {
     pub to: Option<ReleaseId>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PauseRequest {
     #[serde(flatten)]
@@ -131,7 +132,7 @@ pub struct PauseRequest {
     pub reason: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FreezeRequest {
     #[serde(flatten)]
@@ -140,14 +141,14 @@ pub struct FreezeRequest {
     pub duration: Option<Period>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UnfreezeRequest {
     #[serde(flatten)]
     pub scope: TargetFilter,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RemoveRequest {
     #[serde(flatten)]
@@ -156,14 +157,14 @@ pub struct RemoveRequest {
     pub keep_objects: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TestRequest {
     pub name: String,
 }
 
 /// What an action did.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Acted {
     /// The runs that it started or acted on.
     pub runs: Vec<RunId>,

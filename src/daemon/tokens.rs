@@ -1,12 +1,15 @@
-//! Making and revoking API tokens.
+//! Making and revoking API tokens and logins.
 
 use super::actions::within_reach;
 use super::core::Core;
 use super::requests::Acted;
+use crate::access::Login;
 use crate::access::{self, ADMIN, Principal, Token};
 use crate::catalog::TargetFilter;
 use crate::engine::{Event, Run};
 use crate::report::{Rejection, RejectionCode};
+use crate::snapshot::ObjectId;
+use crate::store::StoreError;
 
 impl Core {
     pub fn create_token(&mut self, mut principal: Principal, who: &Principal) -> Result<Acted, Rejection> {
@@ -27,9 +30,7 @@ impl Core {
         }
         // Votes are counted by name, so each name is one person or program.
         let is_taken = |token: &Token| token.revoked_at.is_none() && token.principal.name.eq_ignore_ascii_case(&name);
-        if [ADMIN, "belay", "webhook"].iter().any(|reserved| name.eq_ignore_ascii_case(reserved))
-            || self.world.store.tokens()?.iter().any(is_taken)
-        {
+        if access::is_reserved(&name) || self.world.store.tokens()?.iter().any(is_taken) {
             return Err(RejectionCode::Conflict
                 .because(format!("the name `{name}` is taken"), "choose another, or revoke that token first"));
         }
@@ -46,6 +47,22 @@ impl Core {
             token: Some(secret),
             ..Acted::new([], [format!("created the token `{name}`; it is not shown again")])
         })
+    }
+
+    pub fn log_in(&mut self, login: &Login) -> Result<(), StoreError> {
+        let means = if login.token.is_some() {
+            "with a token".to_owned()
+        } else {
+            format!("through OIDC: {}", serde_json::json!(login.principal))
+        };
+        self.audit(&login.principal.name, "login", means);
+        self.batch.tokens_changed = true;
+        self.world.store.add_login(login, self.world.now)
+    }
+
+    pub fn log_out(&mut self, hash: ObjectId) -> Result<(), StoreError> {
+        self.batch.tokens_changed = true;
+        self.world.store.remove_login(hash)
     }
 
     pub fn revoke_token(&mut self, name: &str, who: &Principal) -> Result<Acted, Rejection> {

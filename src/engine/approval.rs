@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 use super::Wait;
+use schemars::JsonSchema;
 
 pub(super) const OF_ENVIRONMENT: &str = "environment ";
 
@@ -25,7 +26,7 @@ pub struct Approval {
     pub votes: Vec<Vote>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Vote {
     pub by: String,
     pub groups: Vec<String>,

@@ -16,6 +16,7 @@ use crate::snapshot::Commit;
 use crate::snapshot::ObjectId;
 use crate::spec::{Frame, Stage, Step};
 use crate::time::Time;
+use schemars::JsonSchema;
 
 /// What a job is asked to do. It never changes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -88,7 +89,7 @@ pub enum Phase {
     Ended(Outcome),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Succeeded,

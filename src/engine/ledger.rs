@@ -17,6 +17,7 @@ use crate::plan::{Governance, Promoted, Revision};
 use crate::snapshot::ObjectId;
 use crate::snapshot::{Commit, RefName};
 use crate::time::Time;
+use schemars::JsonSchema;
 
 pub type ReleaseId = u64;
 
@@ -52,9 +53,13 @@ pub struct Release {
     pub verifications: Vec<Verified>,
     /// Until when the release before it had the target to itself, and so gives a baseline.
     pub quiet_until: Time,
+    /// When the change that it carries was made; `None` if it repeats what was live.
+    pub changed_at: Option<Time>,
+    /// Describes the release that was live before it.
+    pub replaces: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum ReleaseStatus {
     Deploying,

@@ -138,6 +138,7 @@ pub struct Changes {
     /// Jobs that have begun to wait for something new.
     pub waits: BTreeSet<JobId>,
     pub releases: BTreeMap<ReleaseId, Arc<Release>>,
+    pub verdicts: Vec<crate::analysis::Verdict>,
     pub happenings: Vec<(JobId, Happening)>,
 }
 

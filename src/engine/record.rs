@@ -8,6 +8,7 @@ use super::verdict::Failure;
 use crate::spec::iterations::Iterations;
 use crate::spec::{Action, Step};
 use crate::time::Time;
+use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -75,7 +76,7 @@ pub enum Shape {
     Loop,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum StepStatus {
     #[default]

@@ -10,6 +10,7 @@ use super::verdict::Failure;
 use super::{Hold, Job, StepRun, StepStatus};
 use crate::spec::{Decision, FailureAction, FailureKind};
 use crate::time::Period;
+use schemars::JsonSchema;
 
 /// Has a group run again once it has ended with this failure.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,7 +21,7 @@ pub struct Again {
 }
 
 /// What a person says of a step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Choice {
     Retry,

@@ -6,6 +6,7 @@ use crate::catalog::TargetId;
 use crate::expr::{ExprError, Value};
 use std::sync::Arc;
 
+use super::Trigger;
 use super::verdict::Failure;
 
 /// A release that was undone longer ago than this is taken to be in no baseline's window.
@@ -49,8 +50,12 @@ impl Turn<'_> {
                 state.disturbed.filter(|(_, end)| self.now.since(*end) < LONGEST_WINDOW).map(|(start, _)| start);
             state.stray.as_ref().map(|stray| stray.quiet_until).or(recent)
         });
+        let is_commit = matches!(self.origin.trigger, Trigger::Push | Trigger::Retry);
         self.ledger.last_release += 1;
-        Release {
+        let live = self.ledger.good(&target);
+        let release = Release {
+            changed_at: Some(self.origin.commit.time.filter(|_| is_commit).unwrap_or(self.origin.created)),
+            replaces: live.map(|live| live.describe()),
             id: self.ledger.last_release,
             target,
             run: self.id.run,
@@ -72,6 +77,10 @@ impl Turn<'_> {
             verifications: Vec::new(),
             quiet_until: quiet_until.unwrap_or(self.now),
             promoted_from: self.job.work.promotion.iter().flat_map(|promotion| promotion.sources.clone()).collect(),
+        };
+        Release {
+            changed_at: release.changed_at.filter(|_| live.is_none_or(|live| !live.repeats(&release))),
+            ..release
         }
     }
 

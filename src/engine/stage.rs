@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::StepRun;
 use crate::spec::{Operation, Stage, Step};
 use crate::time::Time;
+use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StageRun {
@@ -22,8 +23,9 @@ pub struct StageRun {
     pub steps: Vec<StepRun>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[schemars(rename = "StageRole")]
 pub enum Role {
     /// A stage of the job's own recipe.
     Deploy,
@@ -61,7 +63,7 @@ impl Role {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum StageStatus {
     Pending,

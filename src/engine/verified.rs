@@ -39,6 +39,7 @@ impl Turn<'_> {
             self.job.release = Some(self.ledger.save(release));
         }
         let Finding { verdict, detail } = finding;
+        self.ledger.changes.verdicts.extend(verdict);
         self.with_outputs(position, index, |outputs| _ = outputs.insert("verdict".to_owned(), word(&verdict)));
         match verdict {
             Some(Verdict::Passed) => _ = self.pass(position, index, Some(detail)),

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Key, OWNER, Object, SECRET_FIELDS, text};
 use crate::expr::HIDDEN;
 use crate::yaml;
+use schemars::JsonSchema;
 
 /// These say how an object got there, not what it is.
 const BOOKKEEPING: [&str; 5] = [
@@ -27,7 +28,7 @@ pub struct Difference {
 }
 
 /// A field in which the cluster differs from a release. The names appear in JSON output.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Drifted {
     pub object: String,
     pub namespace: String,

@@ -89,6 +89,10 @@ impl Governance {
         self.environment(recipe).map(|known| known.drift).unwrap_or_default()
     }
 
+    pub fn is_for_production(&self, environment: &str) -> bool {
+        self.environments.get(environment).is_some_and(|found| found.as_ref().is_ok_and(|found| found.facts.production))
+    }
+
     fn is_production(&self, recipe: &Recipe) -> bool {
         self.environment(recipe)
             .map(|known| &known.facts)

@@ -14,10 +14,11 @@ use super::footprint::Footprint;
 use crate::expr::{Value, text_of};
 use crate::snapshot::ObjectId;
 use crate::spec::{Action, Stage, Step};
+use schemars::JsonSchema;
 
 const VERSION: &str = "v1:";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 pub struct Fingerprint(ObjectId);
 

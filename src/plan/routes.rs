@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Values;
-use crate::catalog::{Catalog, Problem, is_called};
+use crate::catalog::{Catalog, Problem};
 use crate::diagnostic::{Code, Diagnostic, Location, nearest};
 use crate::expr::{Datum, Scope, Template, Trace};
 use crate::spec::{Action, Channel, Connector, ConnectorKind, Entity, Identity, Kind, Name, Notification};

@@ -6,19 +6,31 @@ use super::World;
 use crate::catalog::TargetId;
 use crate::manifest::diff::Drifted;
 use crate::spec::DriftPolicy;
+use schemars::JsonSchema;
 
 pub const INCOMPARABLE: &str = "it cannot be compared: ";
 const MOST_SHOWN: usize = 100;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SyncView {
     pub sync: Agreement,
     /// Why it is unknown, or why it is not being healed. `None` for a target that has no cluster.
     pub sync_detail: Option<String>,
     pub drift: Vec<Drifted>,
+    /// Whether its workloads are ready. It is known where `sync` is.
+    pub health: Health,
+    pub health_detail: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Health {
+    Healthy,
+    Degraded,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Agreement {
     Synced,
@@ -29,7 +41,14 @@ pub enum Agreement {
 impl World {
     pub(super) fn sync(&self, target: &TargetId) -> SyncView {
         let ledger = &self.state.ledger;
-        let view = |sync, sync_detail| SyncView { sync, sync_detail, drift: Vec::new() };
+        let view = |sync, sync_detail| {
+            let found =
+                self.drift.get(target).and_then(|found| found.as_ref().ok()).filter(|_| sync != Agreement::Unknown);
+            let health_detail = found.map(|found| found.unready.join("; ")).filter(|text| !text.is_empty());
+            let health = found
+                .map_or(Health::Unknown, |_| if health_detail.is_some() { Health::Degraded } else { Health::Healthy });
+            SyncView { sync, sync_detail, drift: Vec::new(), health, health_detail }
+        };
         let unknown = |why: &str| view(Agreement::Unknown, Some(why.to_owned()));
         let Some(live) = ledger.good(target).filter(|live| live.recipe.manages_cluster()) else {
             return view(Agreement::Unknown, None);

@@ -11,8 +11,9 @@ use crate::plan::{Change, Revision, loose_changes};
 use crate::snapshot::ObjectId;
 use crate::spec::{Approvers, FreezeScope};
 use crate::time::Time;
+use schemars::JsonSchema;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ApprovalView {
     pub name: String,
     pub environments: Vec<String>,
@@ -27,7 +28,7 @@ pub struct ApprovalView {
     pub changes: Vec<TargetChanges>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TargetChanges {
     #[serde(flatten)]
     pub target: TargetId,
@@ -36,7 +37,7 @@ pub struct TargetChanges {
     pub changes: Vec<Change>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ScheduleView {
     pub pipeline: String,
     pub cron: String,
@@ -44,7 +45,7 @@ pub struct ScheduleView {
     pub next: Vec<Time>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FreezeView {
     /// `None` for one from `belay freeze`, which has `by` and `reason` instead.
     pub name: Option<String>,

@@ -6,11 +6,12 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{NodeKind, Role, Run, StageStatus};
+use schemars::JsonSchema;
 
 /// A larger graph is not worth drawing.
 const MOST_NODES: usize = 200;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GraphNode {
     pub id: String,
     pub name: String,

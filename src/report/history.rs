@@ -8,14 +8,28 @@ use crate::engine::{Release, ReleaseId, ReleaseStatus, RunId, Trigger};
 use crate::expr::Value;
 use crate::plan::{Fingerprint, Values};
 use crate::time::Time;
+use schemars::JsonSchema;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryQuery {
-    pub targets: Targets,
+    pub service: String,
+    pub environment: Option<String>,
+    pub infrastructure: Option<String>,
     pub limit: Option<usize>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+impl Targets {
+    pub fn history(self, limit: Option<usize>) -> HistoryQuery {
+        HistoryQuery {
+            service: self.service,
+            environment: self.environment,
+            infrastructure: self.infrastructure,
+            limit,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ReleaseView {
     pub id: ReleaseId,
     #[serde(flatten)]
@@ -35,6 +49,7 @@ pub struct ReleaseView {
     /// The source's releases, if it is a promotion.
     pub promoted_from: Vec<ReleaseId>,
     pub artifacts: Value,
+    pub verifications: Vec<crate::engine::Verified>,
     pub started_at: Time,
     pub ended_at: Option<Time>,
 }
@@ -42,9 +57,10 @@ pub struct ReleaseView {
 impl World {
     /// Lists releases, newest first.
     pub fn history(&self, query: &HistoryQuery) -> Result<Vec<ReleaseView>, Rejection> {
-        let limit = query.limit.unwrap_or(100);
+        let HistoryQuery { service, environment, infrastructure, limit } = query.clone();
+        let (targets, limit) = (Targets { service, environment, infrastructure }, limit.unwrap_or(100));
         let mut releases = Vec::new();
-        for target in self.find_targets(&query.targets, &self.store.released_targets(&query.targets.service)?)? {
+        for target in self.find_targets(&targets, &self.store.released_targets(&targets.service)?)? {
             let mut listed = 1..;
             releases.extend(self.store.releases(&target, |_| listed.next().is_some_and(|count| count < limit))?);
         }
@@ -70,6 +86,7 @@ impl World {
             inputs: release.inputs,
             promoted_from: release.promoted_from,
             artifacts: release.artifacts,
+            verifications: release.verifications,
         }
     }
 }

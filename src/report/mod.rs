@@ -2,6 +2,7 @@
 //!
 //! The answers' fields are the HTTP API's and `--json`'s, so they are added to and never changed.
 
+mod dora;
 mod drift;
 mod forecast;
 mod gates;
@@ -9,33 +10,38 @@ mod graph;
 mod history;
 mod manifests;
 mod past;
+mod records;
 mod runs;
 mod status;
 mod steps;
+mod visible;
 mod why;
 mod world;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use drift::{Agreement, INCOMPARABLE, SyncView};
+pub use dora::{Dora, DoraQuery, Figures};
+pub use drift::{Agreement, Health, INCOMPARABLE, SyncView};
 pub use forecast::{Forecast, PipelineForecast};
-pub use gates::{ApprovalView, ScheduleView, describe_scope, pending_approvals, plan_digest, schedules};
+pub use gates::{ApprovalView, FreezeView, ScheduleView, describe_scope, pending_approvals, plan_digest, schedules};
 pub use graph::GraphNode;
 pub use history::{HistoryQuery, ReleaseView};
 pub use manifests::ManifestChanges;
-pub use runs::{JobView, RunDetail, RunView, RunsQuery};
+pub use records::{LetterView, LettersQuery, TokenView};
+pub use runs::{JobStatus, JobView, RunDetail, RunView, RunsQuery, StageView};
 pub use status::{Status, TargetCondition, TargetView};
 pub use steps::StepView;
+pub use visible::Visible;
 pub use why::Why;
 pub use world::{SourceRecord, World};
 
-use crate::access::{Principal, Token};
+use crate::access::Principal;
 use crate::catalog::TargetFilter;
-use crate::catalog::TargetId;
 use crate::engine::RunId;
 use crate::store::AuditQuery;
 use crate::store::StoreError;
+use schemars::JsonSchema;
 
 #[derive(Clone, Debug)]
 pub enum Query {
@@ -47,16 +53,18 @@ pub enum Query {
     Deliveries(DeliveriesQuery),
     Audit(AuditQuery),
     Tokens,
+    Notifications(LettersQuery),
+    Metrics(DoraQuery),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DeliveriesQuery {
     pub pipeline: Option<String>,
     pub limit: Option<usize>,
 }
 
 /// A service's targets, perhaps only in one environment or on one infrastructure.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Targets {
     pub service: String,
     pub environment: Option<String>,
@@ -74,7 +82,7 @@ impl Targets {
 }
 
 /// Why a request was not carried out.
-#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize, JsonSchema)]
 #[error("{message}")]
 pub struct Rejection {
     pub code: RejectionCode,
@@ -82,7 +90,7 @@ pub struct Rejection {
     pub hint: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum RejectionCode {
     Unauthorized,
@@ -116,65 +124,22 @@ impl From<StoreError> for Rejection {
 }
 
 impl World {
-    /// Leaves out whatever is beyond the environments that the asker is limited to.
     pub fn answer(&self, query: &Query, who: &Principal) -> Result<Value, Rejection> {
-        let sees = |target: &TargetId| who.reaches(Some(&target.environment));
-        let sees_run = |targets: &[TargetId]| who.reaches(None) || targets.iter().any(sees);
-        let beyond = || {
-            RejectionCode::Forbidden.because(
-                format!("the token `{}` is limited to {}", who.name, who.environments.join(", ")),
-                "use another token",
-            )
-        };
+        let visible = self.seen_by(who);
         Ok(match query {
-            Query::Status => {
-                let mut status = self.status()?;
-                status.targets.retain(|view| sees(&view.target));
-                status.mixed_versions.retain(|mixed| who.reaches(Some(&mixed.environment)));
-                json!(status)
-            }
-            Query::Why(targets) => {
-                json!(Vec::from_iter(self.why(targets)?.into_iter().filter(|why| sees(&why.target.target))))
-            }
-            Query::Runs(query) => {
-                let mut runs = self.runs(query)?;
-                runs.retain(|run| sees_run(&run.targets));
-                runs.iter_mut().for_each(|run| run.targets.retain(sees));
-                json!(runs)
-            }
-            Query::Run(id) => {
-                let mut detail =
-                    Some(self.run_detail(*id)?).filter(|detail| sees_run(&detail.run.targets)).ok_or_else(beyond)?;
-                if !detail.run.targets.iter().all(sees) {
-                    detail.graph.clear();
-                }
-                detail.run.targets.retain(sees);
-                detail.jobs.retain(|job| job.target.as_ref().is_none_or(sees));
-                detail
-                    .approvals
-                    .iter_mut()
-                    .for_each(|approval| approval.changes.retain(|changes| sees(&changes.target)));
-                json!(detail)
-            }
-            Query::History(query) => {
-                json!(Vec::from_iter(self.history(query)?.into_iter().filter(|release| sees(&release.target))))
-            }
-            _ if !who.reaches(None) => return Err(beyond()),
+            Query::Status => json!(visible.status()?),
+            Query::Why(targets) => json!(visible.why(targets)?),
+            Query::Runs(query) => json!(visible.runs(query)?),
+            Query::Run(id) => json!(visible.run(*id)?),
+            Query::History(query) => json!(visible.history(query)?),
+            Query::Metrics(query) => json!(visible.dora(query)?),
+            _ if let Err(beyond) = visible.all() => return Err(beyond),
             Query::Deliveries(query) => {
                 json!(self.store.deliveries(query.pipeline.as_deref(), query.limit.unwrap_or(100))?)
             }
             Query::Audit(query) => json!(self.store.audit(query)?),
-            Query::Tokens => {
-                let view = |Token {
-                                principal: Principal { name, roles, groups, environments },
-                                created_at,
-                                revoked_at,
-                                ..
-                            }| {
-                    json!({ "name": name, "roles": roles, "groups": groups, "environments": environments, "created_at": created_at, "revoked_at": revoked_at })
-                };
-                self.store.tokens()?.into_iter().map(view).collect()
-            }
+            Query::Notifications(query) => json!(self.letters(query)?),
+            Query::Tokens => json!(self.tokens()?),
         })
     }
 }

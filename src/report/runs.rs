@@ -10,8 +10,9 @@ use crate::plan::Values;
 use crate::snapshot::RefName;
 use crate::store::RunSummary;
 use crate::time::Time;
+use schemars::JsonSchema;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct RunsQuery {
     pub pipeline: Option<String>,
     /// Lists only runs older than this one.
@@ -19,7 +20,7 @@ pub struct RunsQuery {
     pub limit: Option<usize>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunView {
     pub id: RunId,
     pub pipeline: String,
@@ -40,7 +41,7 @@ pub struct RunView {
     pub ended_at: Option<Time>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunDetail {
     #[serde(flatten)]
     pub run: RunView,
@@ -52,7 +53,7 @@ pub struct RunDetail {
     pub freeze_override: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct JobView {
     /// `None` for a stage without a target.
     pub target: Option<TargetId>,
@@ -65,10 +66,14 @@ pub struct JobView {
     pub promoted_from: Option<String>,
     pub release: Option<ReleaseId>,
     pub version: Option<String>,
+    /// The release that was live before its own.
+    pub replaces: Option<String>,
+    /// The release that it goes, or has gone, back to.
+    pub restores: Option<String>,
     pub stages: Vec<StageView>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum JobStatus {
     Queued,
@@ -79,7 +84,7 @@ pub enum JobStatus {
     Ended(Outcome),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StageView {
     pub id: String,
     pub name: String,
@@ -171,6 +176,8 @@ fn job_view(id: JobId, job: &Job) -> JobView {
         promoted_from: job.work.promotion.as_ref().map(|promotion| promotion.from.clone()),
         release: job.release.as_ref().map(|release| release.id),
         version: job.release.as_ref().and_then(|release| release.version()).map(str::to_owned),
+        replaces: job.release.as_ref().and_then(|release| release.replaces.clone()),
+        restores: job.undo.as_ref().map(|undo| undo.to.describe()),
         stages: stages.collect(),
     }
 }

@@ -14,8 +14,9 @@ use crate::spec::Kind;
 use crate::store::Rewrite;
 use crate::time::Time;
 use crate::trigger::{Assessment, Standing};
+use schemars::JsonSchema;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub repository: Option<String>,
     pub branch: Option<String>,
@@ -31,7 +32,7 @@ pub struct Status {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TargetView {
     #[serde(flatten)]
     pub target: TargetId,
@@ -39,6 +40,15 @@ pub struct TargetView {
     /// Why it is in that state, unless it is simply live.
     pub detail: Option<String>,
     pub paused: bool,
+    /// Whether no push or schedule will try what Git asks for, whatever `state` shows first.
+    pub held: bool,
+    /// The freeze that covers it.
+    pub frozen: Option<String>,
+    /// The oldest run that has yet to finish with it, and the version that that is putting there, once it has begun to.
+    pub active_run: Option<RunId>,
+    pub incoming: Option<String>,
+    /// The verdict of the last verification of the release below.
+    pub verified: Option<crate::analysis::Verdict>,
     /// These five describe the last successful release that nobody rolled back.
     pub release: Option<ReleaseId>,
     pub version: Option<String>,
@@ -49,7 +59,7 @@ pub struct TargetView {
     pub cluster: SyncView,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum TargetCondition {
     // Where several apply, the first is shown.
@@ -68,8 +78,29 @@ pub enum TargetCondition {
     NotDeployed,
 }
 
+impl TargetCondition {
+    pub const ALL: [Self; 13] = {
+        use TargetCondition::*;
+        [
+            Deploying,
+            RollingBack,
+            NeedsAttention,
+            Paused,
+            Waiting,
+            Queued,
+            Broken,
+            Orphaned,
+            Held,
+            Blocked,
+            Failed,
+            Live,
+            NotDeployed,
+        ]
+    };
+}
+
 /// An environment whose infrastructures run different versions of a service.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MixedVersions {
     pub service: String,
     pub environment: String,
@@ -191,6 +222,14 @@ impl World {
             Some(Ok(why)) => add(Is::Orphaned, why),
             None => {}
         }
+        let held = conditions.iter().any(|(condition, _)| *condition == Is::Held);
+        let active = survey.unfinished.get(target).and_then(|jobs| jobs.first());
+        let planned = survey.planned.get(target).into_iter().flatten();
+        let planned =
+            planned.filter_map(|(position, job)| survey.assessments[*position].1.plan.jobs[*job].content.as_ref().ok());
+        let mut recipes = planned.map(|content| &content.recipe).chain(good.map(|release| &release.recipe));
+        let freeze =
+            recipes.find_map(|recipe| self.state.ledger.freeze_on(recipe, self.now).filter(|_| recipe.deploys()));
         let (condition, detail) =
             conditions.into_iter().min_by_key(|(condition, _)| *condition).unwrap_or((Is::NotDeployed, None));
         TargetView {
@@ -198,6 +237,15 @@ impl World {
             state: condition,
             detail,
             paused: state.paused.is_some(),
+            held,
+            frozen: freeze
+                .and_then(|wait| if let crate::engine::Wait::Freeze { name, .. } = wait { Some(name) } else { None }),
+            active_run: active.map(|(id, _)| id.run),
+            incoming: active
+                .filter(|(_, job)| job.phase == Phase::Active)
+                .and_then(|(_, job)| job.release.as_ref()?.version())
+                .map(str::to_owned),
+            verified: good.and_then(|release| release.verifications.last()?.finding.verdict),
             release: good.map(|release| release.id),
             version: good.and_then(|release| release.version()).map(str::to_owned),
             commit: good.map(|release| release.origin.commit.id.clone()),

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::engine::{AttemptId, Choice, Job, Shape, StageStatus, StepStatus, WorkspaceId};
 use crate::spec::Step;
 use crate::time::Time;
+use schemars::JsonSchema;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct StepView {
     pub id: String,
     pub name: String,

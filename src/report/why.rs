@@ -6,13 +6,15 @@ use super::past::vantage;
 use super::runs::JobStatus;
 use super::{Rejection, RejectionCode, TargetView, Targets, World};
 use crate::catalog::TargetId;
+use crate::engine::{Job, Origin};
 use crate::engine::{RunId, Trigger};
 use crate::plan::Change;
 use crate::snapshot::RefName;
 use crate::spec::Kind;
 use crate::trigger::{Leniency, Promoter, Standing};
+use schemars::JsonSchema;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Why {
     #[serde(flatten)]
     pub target: TargetView,
@@ -21,7 +23,7 @@ pub struct Why {
 }
 
 /// How a target stands at the tip of one ref, in one pipeline.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PipelineReason {
     pub pipeline: String,
     #[serde(rename = "ref")]
@@ -33,7 +35,7 @@ pub struct PipelineReason {
     pub changes: Vec<Change>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LastRun {
     pub id: RunId,
     pub pipeline: String,
@@ -99,11 +101,6 @@ impl World {
     fn last_run(&self, target: &TargetId) -> Result<Option<LastRun>, Rejection> {
         let Some((id, job)) = self.store.last_job(target)? else { return Ok(None) };
         let Some(origin) = self.store.run_summary(id)?.map(|run| run.origin) else { return Ok(None) };
-        let changes = job
-            .work
-            .since
-            .as_ref()
-            .map(|since| self.changes(target, (&origin.pipeline, &origin.git_ref, since), vantage(&origin)));
         Ok(Some(LastRun {
             id,
             pipeline: origin.pipeline.clone(),
@@ -111,8 +108,14 @@ impl World {
             commit: origin.commit.id.clone(),
             status: JobStatus::of(&job),
             note: job.note.clone(),
-            changes: changes.transpose()?,
+            changes: self.changes_of(&job, &origin)?,
         }))
+    }
+
+    /// Lists what Git changed for a job; `None` if its pipeline had never taken its target before.
+    pub fn changes_of(&self, job: &Job, origin: &Origin) -> Result<Option<Vec<Change>>, Rejection> {
+        let Some((target, since)) = job.work.target.as_ref().zip(job.work.since.as_ref()) else { return Ok(None) };
+        Ok(Some(self.changes(target, (&origin.pipeline, &origin.git_ref, since), vantage(origin))?))
     }
 
     /// Explains a service that is in Git and has no targets.

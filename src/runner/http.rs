@@ -10,7 +10,6 @@ use super::own_log::Log;
 use super::secrets::AttemptSecrets;
 use super::supervisor::{STARTED, keep_result};
 use crate::engine::{Launch, Report};
-use crate::expr::Datum;
 use crate::spec::Http;
 use crate::steps::http::{BODY, Maker};
 

@@ -8,8 +8,9 @@ use super::script::Options;
 use super::{Action, poll};
 use crate::expr::Template;
 use crate::time::Period;
+use schemars::JsonSchema;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Approvers {
     pub minimum: u32,
     /// With neither users nor groups, anyone who may approve.

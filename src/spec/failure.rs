@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::item::{Item, same_key};
 use crate::diagnostic::suggest;
 use crate::time::Period;
+use schemars::JsonSchema;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FailureRule {
@@ -44,7 +45,7 @@ pub enum FailureAction {
 }
 
 /// What comes of a failure in the end. A person who is asked may choose any of these, or a retry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Decision {
     StageRollback,

@@ -6,6 +6,7 @@ mod objects;
 mod outbox;
 mod records;
 mod refs;
+mod shipments;
 mod state;
 
 use std::os::unix::fs::OpenOptionsExt;
@@ -22,6 +23,7 @@ pub use history::RunSummary;
 pub use outbox::{Letter, LetterState};
 pub use records::{AuditEntry, AuditQuery, Delivery, Verdict};
 pub use refs::{RefRecord, Rewrite};
+pub use shipments::Shipment;
 
 /// The statements that take the schema from each version to the next. Released ones never change.
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
@@ -117,6 +119,11 @@ impl Store {
     pub fn commit(&self) -> Result<()> {
         // After some failures, such as a full disk, SQLite has already rolled back, and this fails.
         self.write("COMMIT", [])
+    }
+
+    /// Grows with each row that is written.
+    pub fn rows_written(&self) -> u64 {
+        self.connection.total_changes()
     }
 
     pub fn abandon(&self) {

@@ -3,18 +3,21 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Json, Result, Store, column, signed};
+use crate::access::Login;
 use crate::access::Token;
 use crate::catalog::TargetId;
 use crate::engine::{ReleaseId, RunId};
 use crate::plan::Fingerprint;
 use crate::snapshot::{Commit, ObjectId};
 use crate::time::Time;
+use schemars::JsonSchema;
 
 /// How many deliveries without a key are kept. Anyone can cause one.
 const KEPT_DELIVERIES: i64 = 1000;
+const LOGINS_EACH: i64 = 100;
 
 /// One firing of a schedule, call of a webhook, or new artifact, and what came of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Delivery {
     pub at: Time,
     /// `schedule`, `webhook`, `artifact` or `git`.
@@ -29,7 +32,7 @@ pub struct Delivery {
     pub digest: Option<ObjectId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     Accepted,
@@ -49,7 +52,7 @@ impl Delivery {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct AuditEntry {
     pub id: u64,
     pub at: Time,
@@ -61,7 +64,7 @@ pub struct AuditEntry {
     pub detail: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct AuditQuery {
     pub actor: Option<String>,
     pub service: Option<String>,
@@ -100,6 +103,23 @@ impl Store {
 
     pub fn tokens(&self) -> Result<Vec<Token>> {
         self.rows("SELECT data FROM tokens ORDER BY id", [], |row| column(row, 0))
+    }
+
+    /// Returns the tokens and the logins.
+    pub fn keys(&self) -> Result<(Vec<Token>, Vec<Login>)> {
+        Ok((self.tokens()?, self.rows("SELECT data FROM logins", [], |row| column(row, 0))?))
+    }
+
+    /// Also forgets those that have expired, and each person's oldest.
+    pub fn add_login(&self, login: &Login, now: Time) -> Result<()> {
+        let row = (login.hash.to_string(), &login.principal.name, login.expires_at.0, Json(login));
+        self.write("INSERT INTO logins VALUES (?, ?, ?, ?)", row)?;
+        let sql = "DELETE FROM logins WHERE expires <= ? OR rowid IN (SELECT rowid FROM logins WHERE name = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)";
+        self.write(sql, (now.0, &login.principal.name, LOGINS_EACH))
+    }
+
+    pub fn remove_login(&self, hash: ObjectId) -> Result<()> {
+        self.write("DELETE FROM logins WHERE hash = ?", [hash.to_string()])
     }
 
     pub fn add_audit(&self, entry: &AuditEntry) -> Result<()> {

@@ -8,6 +8,7 @@ use super::{Json, Result, Store, column};
 use crate::catalog::Remembered;
 use crate::snapshot::{Commit, RefName};
 use crate::time::Time;
+use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RefRecord {
@@ -18,7 +19,7 @@ pub struct RefRecord {
 }
 
 /// A branch that was force-pushed, or a tag that was moved.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Rewrite {
     #[serde(rename = "ref")]
     pub name: RefName,

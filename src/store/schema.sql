@@ -54,8 +54,11 @@ CREATE TABLE releases (
     service        TEXT NOT NULL,
     environment    TEXT NOT NULL,
     infrastructure TEXT NOT NULL,
+    started        INTEGER NOT NULL,
+    brief          TEXT NOT NULL,
     data           TEXT NOT NULL
 ) STRICT;
+CREATE INDEX releases_by_time ON releases (started);
 CREATE INDEX releases_by_target ON releases (service, environment, infrastructure, id);
 
 CREATE TABLE targets (
@@ -106,6 +109,13 @@ CREATE TABLE tokens (
     id   INTEGER PRIMARY KEY,
     hash TEXT NOT NULL UNIQUE,
     data TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE logins (
+    hash    TEXT PRIMARY KEY,
+    name    TEXT NOT NULL,
+    expires INTEGER NOT NULL,
+    data    TEXT NOT NULL
 ) STRICT;
 
 CREATE TABLE audit (

@@ -76,8 +76,8 @@ impl Store {
         for release in changes.releases.values() {
             let target = &release.target;
             self.write(
-                "INSERT INTO releases VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",
-                (signed(release.id), &target.service, &target.environment, &target.infrastructure, Json(release)),
+                "INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET brief = excluded.brief, data = excluded.data",
+(signed(release.id), &target.service, &target.environment, &target.infrastructure, release.started.0, Json(super::Shipment::from(&**release)), Json(release)),
             )?;
         }
         if changes.halts {

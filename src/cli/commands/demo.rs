@@ -47,11 +47,17 @@ impl Demo {
         }
         let own_state = self.options.state.is_none();
         let state = self.options.state.get_or_insert_with(|| dir.join(".belay")).clone();
-        let mut config = self.options.config(dir.to_string_lossy().into_owned(), true)?;
-        config.script_env.push(("SHOP_ROOT".to_owned(), dir.join("shop").to_string_lossy().into_owned()));
-        serve::serve(config, |_| {
+        let mut setup = self.options.setup(dir.to_string_lossy().into_owned(), true)?;
+        setup.config.script_env.push(("SHOP_ROOT".to_owned(), dir.join("shop").to_string_lossy().into_owned()));
+        serve::serve(setup, |daemon| {
+            let (handle, token) = (&daemon.handle, fs::read_to_string(daemon.handle.folder.token())?);
+            let link = format!(
+                "{}{}",
+                handle.public_url.as_ref().unwrap_or(&daemon.url),
+                crate::web::login_link(handle, token.trim())?
+            );
             let findable = own_state && link_state(&state).is_some();
-            Ok(explain(&dir, (!findable).then_some(&state))?)
+            Ok(explain(&dir, &link, (!findable).then_some(&state))?)
         })
     }
 }
@@ -108,7 +114,7 @@ fn link_state(state: &Path) -> Option<()> {
     symlink(state, link).ok()
 }
 
-fn explain(dir: &Path, state: Option<&PathBuf>) -> io::Result<()> {
+fn explain(dir: &Path, link: &str, state: Option<&PathBuf>) -> io::Result<()> {
     let quoted = |path: &Path| format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"));
     let program = std::env::current_exe()?;
     let on_path = std::env::var_os("PATH")
@@ -124,7 +130,12 @@ fn explain(dir: &Path, state: Option<&PathBuf>) -> io::Result<()> {
     );
     let heading = |text| paint(text, STRONG);
     say!(
-        "belay is deploying a small shop from a new Git repository. In another terminal:
+        "belay is deploying a small shop from a new Git repository. Watch it here (this link logs you in once;
+`belay dashboard` prints another):
+
+    {link}
+
+In another terminal:
 
     {setup}
     belay status

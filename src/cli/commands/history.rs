@@ -5,7 +5,7 @@ use crate::catalog::DEFAULT;
 use crate::cli::Outcome;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, cell, say};
-use crate::report::{HistoryQuery, Query, ReleaseView, TargetCondition};
+use crate::report::{Query, ReleaseView, TargetCondition, Targets};
 use crate::snapshot::short;
 
 #[derive(clap::Args)]
@@ -23,8 +23,7 @@ pub struct History {
 
 impl History {
     pub fn run(self) -> Outcome {
-        let query =
-            HistoryQuery { targets: self.targets.into(), limit: self.limit.or((!self.format.json).then_some(20)) };
+        let query = Targets::from(self.targets).history(self.limit.or((!self.format.json).then_some(20)));
         self.connection.open()?.show(&Query::History(query), self.format.json, |releases: Vec<ReleaseView>| {
             if releases.is_empty() {
                 return say!("no releases yet");
@@ -37,13 +36,24 @@ impl History {
                     cell(if names_places { &release.target.infrastructure } else { "" }),
                     if release.live { output::status(&TargetCondition::Live) } else { output::status(&release.status) },
                     cell(release.version.as_deref().unwrap_or_default()),
+                    release.verifications.last().map(|last| output::status(&last.finding.verdict)).unwrap_or_default(),
                     release.run.map_or_else(|| "adopted".to_owned(), |run| run.to_string()),
                     output::ago(release.started_at),
                     cell(&format!("{} {}", short(&release.commit), release.subject)),
                 ]
             });
             output::table(
-                ["RELEASE", "ENVIRONMENT", "INFRASTRUCTURE", "STATUS", "VERSION", "RUN", "STARTED", "COMMIT"],
+                [
+                    "RELEASE",
+                    "ENVIRONMENT",
+                    "INFRASTRUCTURE",
+                    "STATUS",
+                    "VERSION",
+                    "VERIFIED",
+                    "RUN",
+                    "STARTED",
+                    "COMMIT",
+                ],
                 rows,
             )
         })

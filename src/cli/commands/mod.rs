@@ -8,6 +8,7 @@ mod freeze;
 mod history;
 mod intervene;
 mod logs;
+mod metrics;
 mod plan;
 mod records;
 mod render;
@@ -15,6 +16,7 @@ mod runs;
 mod secret;
 mod serve;
 mod show;
+mod sign_in;
 mod status;
 mod templates;
 mod token;
@@ -45,6 +47,8 @@ pub enum Command {
     Schema,
     /// Show what is live where
     Status(status::Status),
+    /// Print a link that logs you in to the dashboard, once
+    Dashboard(sign_in::Dashboard),
     /// Explain why a service did or did not deploy
     Why(why::Why),
     /// List runs, newest first
@@ -55,6 +59,8 @@ pub enum Command {
     Logs(logs::Logs),
     /// List a service's releases, newest first
     History(history::History),
+    /// Show the four DORA metrics
+    Metrics(metrics::Metrics),
     /// Start a pipeline at the tip of the first branch
     Run(act::Run),
     /// Try again what a run did not get done, with its commit and inputs
@@ -85,6 +91,8 @@ pub enum Command {
     Unfreeze(freeze::Scope),
     /// List recent webhooks, scheduled firings and new artifacts, with what came of each
     Deliveries(records::Deliveries),
+    /// List the notifications in the outbox, or send a test
+    Notifications(records::Notifications),
     /// List who did what to which release
     Audit(records::Audit),
     /// Make, list and revoke API tokens
@@ -126,6 +134,9 @@ impl Command {
             Self::Freeze(command) => command.run(),
             Self::Deliveries(command) => command.run(),
             Self::Audit(command) => command.run(),
+            Self::Notifications(command) => command.run(),
+            Self::Metrics(command) => command.run(),
+            Self::Dashboard(command) => command.run(),
             Self::Token(command) => command.run(),
             Self::Secret(command) => command.run(),
             Self::Templates(command) => command.run(),

@@ -1,10 +1,12 @@
-//! `belay deliveries` and `belay audit`.
+//! `belay deliveries`, `belay notifications` and `belay audit`.
 
 use super::act::Sending;
 use crate::cli::Outcome;
 use crate::cli::output::{self, cell, say};
+use crate::daemon::{Action, TestRequest};
 use crate::engine::RunId;
 use crate::report::{DeliveriesQuery, Query};
+use crate::report::{LetterView, LettersQuery};
 use crate::store::{AuditEntry, AuditQuery, Delivery};
 use crate::text::printable;
 
@@ -57,6 +59,39 @@ impl Deliveries {
                 printable(&delivery.detail),
             ]
         })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Notifications {
+    /// Send a test through this notification; one of a pipeline is PIPELINE/NAME
+    #[arg(long, value_name = "NAME")]
+    test: Option<String>,
+    #[command(flatten)]
+    listing: Listing,
+}
+
+impl Notifications {
+    pub fn run(self) -> Outcome {
+        if let Some(name) = self.test {
+            return self.listing.sending.send(&Action::TestNotification(TestRequest { name }));
+        }
+        let query = Query::Notifications(LettersQuery { limit: self.listing.limit() });
+        self.listing.show(
+            &query,
+            ["WHEN", "NOTIFICATION", "EVENT", "STATE", "TRIES", "TITLE", "PROBLEM"],
+            |letter: &LetterView| {
+                [
+                    output::ago(letter.at),
+                    cell(&letter.notification),
+                    crate::text::word(&letter.event),
+                    output::status(&letter.state),
+                    letter.tries.to_string(),
+                    cell(&letter.title),
+                    printable(letter.problem.as_deref().unwrap_or_default()),
+                ]
+            },
+        )
     }
 }
 

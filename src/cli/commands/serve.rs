@@ -4,14 +4,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
-use tracing_subscriber::EnvFilter;
 
+use super::sign_in::Logins;
 use crate::cli::client::in_state_home;
+use crate::cli::logging::{self, LogFormat};
 use crate::cli::{Failure, Outcome};
 use crate::daemon::{self, Config, Daemon};
 use crate::snapshot::NameFilter;
 use crate::source::{self, Credentials, SourceConfig, WatchedRefs};
 use crate::time::parse_duration;
+use crate::web;
 
 const USUAL_ADDRESS: &str = "127.0.0.1:7717";
 const ANY_PORT: &str = "127.0.0.1:0";
@@ -23,8 +25,7 @@ pub struct Serve {
     /// A checkout, a bare repository, a git-sync link, or an https, ssh or file URL
     #[arg(long, env = "BELAY_REPO", value_name = "PATH|URL", hide_env_values = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     repo: String,
-    #[command(flatten)]
-    options: Options,
+
     /// A file with a token for https; or put the token itself in BELAY_GIT_TOKEN
     #[arg(long, env = "BELAY_GIT_TOKEN_FILE", value_name = "FILE")]
     git_token_file: Option<PathBuf>,
@@ -37,6 +38,8 @@ pub struct Serve {
     /// A known_hosts file for ssh [default: the user's own]
     #[arg(long, env = "BELAY_SSH_KNOWN_HOSTS", value_name = "FILE")]
     ssh_known_hosts: Option<PathBuf>,
+    #[command(flatten)]
+    options: Options,
 }
 
 /// What `serve` and `demo` share.
@@ -90,6 +93,18 @@ pub struct Options {
     /// Deploy what is owed, wait for it, and exit; with 1 if anything failed
     #[arg(long, env = "BELAY_ONCE", value_parser = FalseyValueParser::new())]
     once: bool,
+    /// The form of the daemon's own log
+    #[arg(long, env = "BELAY_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    #[command(flatten)]
+    logins: Logins,
+}
+
+/// All that `serve` needs.
+pub struct Setup {
+    pub config: Config,
+    log_format: LogFormat,
+    dashboard: web::Settings,
 }
 
 fn ref_pattern(text: &str) -> Result<String, String> {
@@ -125,15 +140,15 @@ impl Serve {
             ssh_key: self.ssh_key,
             known_hosts: self.ssh_known_hosts,
         };
-        let mut config = self.options.config(self.repo, false)?;
-        config.source.credentials = credentials;
-        serve(config, |_| Ok(()))
+        let mut setup = self.options.setup(self.repo, false)?;
+        setup.config.source.credentials = credentials;
+        serve(setup, |_| Ok(()))
     }
 }
 
 impl Options {
     /// With `any_port`, a busy default address is no obstacle.
-    pub fn config(self, repo: String, any_port: bool) -> Result<Config, Failure> {
+    pub fn setup(self, repo: String, any_port: bool) -> Result<Setup, Failure> {
         let filter = |patterns: Vec<String>| {
             NameFilter::try_from(patterns.into_iter().filter(|pattern| !pattern.is_empty()).collect::<Vec<_>>())
                 .unwrap_or_default()
@@ -150,7 +165,7 @@ impl Options {
             None => [USUAL_ADDRESS].into_iter().chain(any_port.then_some(ANY_PORT)).map(str::to_owned).collect(),
         };
         let refs = WatchedRefs { branches: filter(self.branches), tags: filter(self.tags) };
-        Ok(Config {
+        let config = Config {
             source: SourceConfig {
                 location,
                 refs,
@@ -171,7 +186,8 @@ impl Options {
             allowed_signers: self.allowed_signers,
             clock: daemon::Clock(self.clock_file),
             script_env: Vec::new(),
-        })
+        };
+        Ok(Setup { config, log_format: self.log_format, dashboard: self.logins.into() })
     }
 }
 
@@ -183,23 +199,21 @@ pub fn become_init_if_first() -> Outcome {
 }
 
 /// Runs the daemon. `announce` is called once it has its state and its address.
-pub fn serve(config: Config, announce: impl FnOnce(&Daemon) -> Outcome) -> Outcome {
-    // The watcher logs each file event, so a log beside the repository would feed on itself.
-    let filter = std::env::var("BELAY_LOG").ok().filter(|level| !level.is_empty());
-    let filter = filter.and_then(|level| EnvFilter::try_new(format!("{level},notify=off")).ok());
-    let filter = filter.unwrap_or_else(|| EnvFilter::new("belay=info"));
-    let colour = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(colour)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+pub fn serve(setup: Setup, announce: impl FnOnce(&Daemon) -> Outcome) -> Outcome {
+    logging::start(setup.log_format);
+    match run(setup.config, setup.dashboard, announce) {
+        Err(Failure::Error { message, hint }) if setup.log_format == LogFormat::Json => {
+            tracing::error!(hint, "{message}");
+            Err(Failure::Shown)
+        }
+        outcome => outcome,
+    }
+}
 
+fn run(config: Config, dashboard: web::Settings, announce: impl FnOnce(&Daemon) -> Outcome) -> Outcome {
     let location = source::redact(&config.source.location);
     let (daemon, listener) = Daemon::open(config)?;
-    crate::api::spawn(listener, daemon.handle.clone())?;
+    crate::api::spawn(listener, daemon.handle.clone(), web::router(daemon.handle.clone(), dashboard))?;
     announce(&daemon)?;
     tracing::info!(
         "watching {location}; listening on {}; state in {}",

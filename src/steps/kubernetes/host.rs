@@ -1,6 +1,5 @@
 //! What a runner lends to the built-in steps.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;

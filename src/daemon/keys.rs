@@ -1,0 +1,81 @@
+//! The tokens and logins that are valid. They are kept here so that checking one never waits for the writer.
+//!
+//! Hashes are what is compared, so the time that a check takes says nothing about any secret.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::Clock;
+use crate::access::{self, ADMIN, Login, Principal, Role, Token};
+use crate::snapshot::ObjectId;
+use crate::time::Time;
+
+const LINK_LIFETIME: Duration = Duration::from_secs(3600);
+const MOST_LINKS: usize = 1000;
+
+pub struct Keys {
+    admin: ObjectId,
+    pub clock: Clock,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    tokens: HashMap<ObjectId, Principal>,
+    logins: HashMap<ObjectId, Login>,
+    /// For each one-time link, its token and when it expires. A restart forgets them.
+    links: HashMap<ObjectId, (ObjectId, Time)>,
+}
+
+impl Keys {
+    pub(super) fn new(admin_token: &str, clock: Clock) -> Self {
+        Self { admin: access::hash(admin_token), clock, known: Mutex::default() }
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn set(&self, (tokens, logins): (Vec<Token>, Vec<Login>)) {
+        let mut known = self.known();
+        known.tokens = tokens
+            .into_iter()
+            .filter(|token| token.revoked_at.is_none())
+            .map(|token| (token.hash, token.principal))
+            .collect();
+        known.logins = logins.into_iter().map(|login| (login.hash, login)).collect();
+    }
+
+    pub fn holder(&self, token: ObjectId) -> Option<Principal> {
+        (token == self.admin)
+            .then(|| Principal::new(ADMIN, Role::Admin))
+            .or_else(|| self.known().tokens.get(&token).cloned())
+    }
+
+    /// A login that was made with a token ends when that is revoked.
+    pub fn logged_in(&self, secret: &str) -> Option<Principal> {
+        let login =
+            self.known().logins.get(&access::hash(secret)).filter(|login| login.expires_at > self.clock.now())?.clone();
+        login.token.map_or(Some(login.principal), |token| self.holder(token))
+    }
+
+    /// Returns a code that stands for a token, once.
+    pub fn new_link(&self, token: ObjectId) -> std::io::Result<String> {
+        let (code, now, mut known) = (access::new_secret()?, self.clock.now(), self.known());
+        known.links.retain(|_, (_, expiry)| *expiry > now);
+        if known.links.len() >= MOST_LINKS {
+            known.links.retain(|_, (owner, _)| *owner != token);
+        }
+        known.links.insert(access::hash(&code), (token, now.plus(LINK_LIFETIME)));
+        Ok(code)
+    }
+
+    pub fn spend_link(&self, code: &str) -> Option<ObjectId> {
+        self.known()
+            .links
+            .remove(&access::hash(code))
+            .filter(|(_, expiry)| *expiry > self.clock.now())
+            .map(|(token, _)| token)
+    }
+}

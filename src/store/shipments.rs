@@ -1,0 +1,54 @@
+//! Releases in brief, so that a year of them can be counted without reading their recipes.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Result, Store, column, signed};
+use crate::catalog::TargetId;
+use crate::engine::{Release, ReleaseId, ReleaseStatus, RunId};
+use crate::time::Time;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shipment {
+    pub target: TargetId,
+    pub run: RunId,
+    pub status: ReleaseStatus,
+    pub is_production: bool,
+    /// False while it is under way, and if it was adopted or failed before it changed anything.
+    pub is_deployment: bool,
+    pub changed_at: Option<Time>,
+    /// A release that it was promoted from.
+    pub source: Option<ReleaseId>,
+    pub started: Time,
+    pub ended: Option<Time>,
+    pub undone: Option<Time>,
+}
+
+impl From<&Release> for Shipment {
+    fn from(release: &Release) -> Self {
+        let Release { run, status, changed_at, started, ended, undone, .. } = *release;
+        let has_changed_nothing = status == ReleaseStatus::Failed && undone.is_some();
+        Self {
+            target: release.target.clone(),
+            is_production: release.recipe.environment.as_ref().is_some_and(|facts| facts.production),
+            is_deployment: run > 0 && status != ReleaseStatus::Deploying && !has_changed_nothing,
+            source: release.promoted_from.first().copied(),
+            run,
+            status,
+            changed_at,
+            started,
+            ended,
+            undone,
+        }
+    }
+}
+
+impl Store {
+    /// Lists those that began at or after a time, oldest first.
+    pub fn shipments(&self, since: Time) -> Result<Vec<Shipment>> {
+        self.rows("SELECT brief FROM releases WHERE started >= ? ORDER BY started, id", [since.0], |row| column(row, 0))
+    }
+
+    pub fn shipment(&self, id: ReleaseId) -> Result<Option<Shipment>> {
+        self.json("SELECT brief FROM releases WHERE id = ?", [signed(id)])
+    }
+}

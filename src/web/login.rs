@@ -1,0 +1,120 @@
+//! Logging in with a token or a one-time link, and logging out.
+
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::{RawQuery, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
+use maud::html;
+
+use super::Site;
+use super::actions::Form;
+use super::frame::{self, Refusal};
+use super::parts::{link, prose};
+use super::visitor::{BEFORE_LOGIN, HANDSHAKE, LOGIN, Visitor, check_form, form_proof, local_path};
+use crate::access::{self, Login, Principal};
+use crate::daemon::Handle;
+use crate::report::{Rejection, RejectionCode};
+use crate::snapshot::ObjectId;
+use crate::store::StoreError;
+
+/// Returns the path of a link that logs in as a token, once.
+pub fn login_link(handle: &Handle, token: &str) -> Result<String, Rejection> {
+    Ok(format!("/login/once?code={}", handle.keys.new_link(access::hash(token)).map_err(StoreError::from)?))
+}
+
+pub async fn page(State(site): State<Site>, headers: HeaderMap, RawQuery(query): RawQuery) -> Response {
+    let form = Form::of_query(query);
+    match site.cookie(&headers, LOGIN).and_then(|secret| site.handle.keys.logged_in(secret)) {
+        Some(_) => Redirect::to(local_path(form.get("next"))).into_response(),
+        None => site.ask_to_log_in(&headers, form.get("next"), None),
+    }
+}
+
+pub async fn with_token(State(site): State<Site>, headers: HeaderMap, body: Bytes) -> Response {
+    let form = Form::of(&body);
+    let token = access::hash(form.get("token").unwrap_or_default().trim());
+    let wrong = || {
+        RejectionCode::Unauthorized
+            .because("that is not a token of this daemon", "an admin can make one with `belay token create`")
+    };
+    let found = check_form(&headers, site.cookie(&headers, BEFORE_LOGIN), form.get("proof"))
+        .and_then(|()| site.handle.keys.holder(token).ok_or_else(wrong));
+    site.admit(&headers, found, Some(token), form.get("next")).await
+}
+
+pub async fn with_link(State(site): State<Site>, headers: HeaderMap, RawQuery(query): RawQuery) -> Response {
+    let keys = &site.handle.keys;
+    let token = keys.spend_link(Form::of_query(query).get("code").unwrap_or_default());
+    if token.is_none() && site.cookie(&headers, LOGIN).is_some_and(|secret| keys.logged_in(secret).is_some()) {
+        return Redirect::to("/").into_response();
+    }
+    let spent = || {
+        RejectionCode::Unauthorized
+            .because("that link has been used, or has expired", "`belay dashboard` prints another")
+    };
+    site.admit(&headers, token.and_then(|token| keys.holder(token)).ok_or_else(spent), token, None).await
+}
+
+pub async fn log_out(visitor: Visitor, headers: HeaderMap, body: Bytes) -> Result<Response, Refusal> {
+    check_form(&headers, Some(&visitor.secret), Form::of(&body).get("proof"))?;
+    visitor.site.handle.log_out(&visitor.secret).await?;
+    Ok(([visitor.site.set_cookie(LOGIN, "", Duration::ZERO)], Redirect::to("/login")).into_response())
+}
+
+impl Site {
+    /// Starts a login for whoever has been found, or else asks again.
+    pub async fn admit(
+        &self,
+        headers: &HeaderMap,
+        found: Result<Principal, Rejection>,
+        token: Option<ObjectId>,
+        next: Option<&str>,
+    ) -> Response {
+        let lifetime = self.settings.lifetime;
+        let started = async {
+            let (principal, secret) = (found?, access::new_secret().map_err(StoreError::from)?);
+            let expires_at = self.handle.keys.clock.now().plus(lifetime);
+            self.handle
+                .log_in(Login { hash: access::hash(&secret), principal, token, expires_at })
+                .await
+                .map(|_| secret)
+        };
+        match started.await {
+            Ok(secret) => {
+                let cookies =
+                    [self.set_cookie(LOGIN, &secret, lifetime), self.set_cookie(HANDSHAKE, "", Duration::ZERO)];
+                (AppendHeaders(cookies), Redirect::to(local_path(next))).into_response()
+            }
+            Err(problem) => self.ask_to_log_in(headers, next, Some(problem)),
+        }
+    }
+
+    pub fn ask_to_log_in(&self, headers: &HeaderMap, next: Option<&str>, problem: Option<Rejection>) -> Response {
+        let Ok(secret) =
+            self.cookie(headers, BEFORE_LOGIN).map_or_else(access::new_secret, |known| Ok(known.to_owned()))
+        else {
+            return StatusCode::SERVICE_UNAVAILABLE.into_response();
+        };
+        let has_provider = self.settings.oidc.is_some();
+        let content = html! {
+            h1 { "Log in" }
+            @if let Some(problem) = &problem { p.callout.bad role="alert" { strong { (prose(&frame::sentence(&problem.message))) } " " (prose(&frame::sentence(&problem.hint))) } }
+            @if has_provider {
+                a #sso .button.primary href=(link("/login/oidc", [("next", next)])) { "Log in with single sign-on" }
+                p.divider { "or" }
+            }
+            form method="post" action="/login" {
+                input type="hidden" name="proof" value=(form_proof(&secret));
+                input type="hidden" name="next" value=(local_path(next));
+                label { "Token" input type="password" name="token" required autofocus[!has_provider] autocomplete="current-password"; }
+                button.primary[!has_provider] { "Log in with a token" }
+            }
+            p.faint { "On the daemon's machine, " code { "belay dashboard" } " prints a link that logs you in." }
+        };
+        let status = problem.map_or(StatusCode::OK, |problem| problem.code.status());
+        (status, [self.set_cookie(BEFORE_LOGIN, &secret, Duration::from_secs(86_400))], frame::bare("Log in", &content))
+            .into_response()
+    }
+}

@@ -1,0 +1,136 @@
+//! A service's targets: how each stands and why, and their releases.
+
+use axum::extract::RawQuery;
+use maud::{Markup, html};
+
+use super::Page;
+use super::grid::{flags, version};
+use crate::access::Role;
+use crate::catalog::TargetId;
+use crate::engine::ReleaseStatus;
+use crate::report::{RejectionCode, ReleaseView, TargetCondition, Visible, Why};
+use crate::web::actions::Form;
+use crate::web::frame::sentence;
+use crate::web::parts::{Viewer, badge, changes, commit, link, prose, table, target_page};
+use crate::web::visitor::Visitor;
+
+const RELEASES: usize = 50;
+const MOST_RELEASES: usize = 1000;
+
+pub async fn target(visitor: Visitor, RawQuery(query): RawQuery) -> Page {
+    let form = Form::of_query(query);
+    let (wanted, limit) = (form.targets()?, form.number("limit")?.unwrap_or(RELEASES).clamp(1, MOST_RELEASES));
+    let (service, own) =
+        (wanted.service.clone(), ["service", "environment", "infrastructure"].map(|name| (name, form.get(name))));
+    let gather = move |visible: &Visible| {
+        // A target that has been removed still has its history.
+        let (targets, releases) = (visible.why(&wanted), visible.history(&wanted.history(Some(limit)))?);
+        let targets =
+            targets.or_else(
+                |rejection| if rejection.code == RejectionCode::NotFound { Ok(Vec::new()) } else { Err(rejection) },
+            )?;
+        if targets.is_empty() && releases.is_empty() {
+            visible.all().map(|()| (targets, releases))
+        } else {
+            Ok((targets, releases))
+        }
+    };
+    let render = |viewer: &Viewer, (targets, releases): (Vec<Why>, Vec<ReleaseView>)| {
+        let (page, is_one) = (link("/target", own), form.get("environment").is_some() && targets.len() == 1);
+        let title = if is_one { targets[0].target.target.to_string() } else { service.clone() };
+        let content = html! {
+            div.heading {
+                h1 { (title) }
+                div.actions {
+                    @if form.get("environment").is_some() { a.button href=(link("/target", [own[0]])) { "All environments" } }
+                    a.button href=(link("/dora", [own[0], own[1]])) { "Metrics" }
+                }
+            }
+            @for (index, why) in targets.iter().enumerate() { (standing(viewer, index, why, &page)) }
+            section #history {
+                div.heading { h2 { "History" } }
+                (table(&["Release", "Status", "Version", "Commit", "Where", "Run", "Started", ""], "It has had no releases yet.", releases.iter().map(|own| release(viewer, own))))
+                @if releases.len() == limit && limit < MOST_RELEASES {
+                    nav.paging { a.button href={ (page) "&limit=" (limit * 4) } { "Show more" } }
+                }
+            }
+        };
+        (title, content)
+    };
+    visitor.page("Overview", gather, render).await
+}
+
+fn fields(target: &TargetId) -> Vec<(&'static str, &str)> {
+    vec![("service", &target.service), ("environment", &target.environment), ("infrastructure", &target.infrastructure)]
+}
+
+fn place(target: &TargetId) -> String {
+    target.to_string().strip_prefix(&format!("{} in ", target.service)).unwrap_or_default().to_owned()
+}
+
+fn standing(viewer: &Viewer, index: usize, why: &Why, page: &str) -> Markup {
+    let (view, mut fields) = (&why.target, fields(&why.target.target));
+    fields.push(("next", page));
+    let back = html! { p { "This restores the last good release before the one that is there, and pauses " (view.target) " until someone resumes it." } };
+    let pause = html! { p { "No push, schedule or webhook deploys to it until someone resumes it." } label { "Reason" input name="reason" autocomplete="off"; } };
+    html! {
+        article.card.job id={ "target-" (index) } {
+            header {
+                h2 { a href=(target_page(&view.target)) { (place(&view.target)) } }
+                (version(view)) (badge(&view.state)) (flags(view))
+                @if let Some(time) = view.deployed_at { span.faint { (viewer.time(time)) } }
+                div.actions.release {
+                    @if let Some(run) = view.active_run { a.button href={ "/runs/" (run) } { "Run #" (run) } }
+                    @if viewer.may(Role::Deployer) {
+                        @if view.paused || view.state == TargetCondition::NeedsAttention { (viewer.form("resume", &fields, html! { button.primary { "Resume" } })) }
+                        @if !view.paused { (viewer.confirm(&format!("pause-{index}"), "Pause", ("pause", &fields), pause)) }
+                        @if view.release.is_some() { (viewer.confirm(&format!("rollback-{index}"), "Roll back", ("rollback", &fields), back)) }
+                    }
+                }
+            }
+            @if let Some(detail) = &view.detail { p.note { (badge(&view.state)) " " (prose(detail)) } }
+            @if let Some(detail) = &view.cluster.health_detail { p.note { (detail) } }
+            @if let Some(detail) = &view.cluster.sync_detail { p.note.faint { "Drift: " (prose(detail)) "." } }
+            @if let Some(name) = &view.frozen { p.note.faint { "Covered by " (prose(name)) "." } }
+            @if !view.cluster.drift.is_empty() { div.stage { h3 { "Drift" } ul.changes { @for field in &view.cluster.drift { li { (field) } } } } }
+            @for reason in &why.pipelines {
+                div.stage {
+                    h3 { "Pipeline " (reason.pipeline) }
+                    p.note { (prose(&reason.explanation)) @if let Some(hint) = &reason.hint { " " span.faint { "· " (prose(hint)) } } }
+                    @if !reason.changes.is_empty() { (changes(&reason.changes)) }
+                }
+            }
+            @if let Some((last, note)) = why.last_run.as_ref().and_then(|last| Some((last, last.note.as_ref()?))) {
+                div.stage { h3 { "Last run " a href={ "/runs/" (last.id) } { "#" (last.id) } } p.note { (prose(&sentence(note))) } }
+            }
+        }
+    }
+}
+
+fn release(viewer: &Viewer, release: &ReleaseView) -> Markup {
+    let (id, mut fields) = (release.id.to_string(), fields(&release.target));
+    fields.push(("to", &id));
+    let warning = html! { p { "This restores release " (id) " on " (release.target) ", and pauses that until someone resumes it." } };
+    html! {
+        tr id={ "release-" (id) } {
+            td.name { (id) }
+            td {
+                @if release.live { (badge(&"live")) } @else if release.status == ReleaseStatus::Succeeded { span.badge.idle { "replaced" } } @else { (badge(&release.status)) }
+                @if let Some(last) = release.verifications.last() {
+                    @let verdict = crate::text::word(&last.finding.verdict);
+                    " " span class={ "flag " (crate::web::parts::tone(&verdict)) } title=(last.finding.detail) { @if verdict == "passed" { "verified" } @else { "verification " (verdict) } }
+                }
+            }
+            td { span.version { (release.version.as_deref().unwrap_or_default()) } }
+            td.wide { div.clip { (commit(&release.commit, &release.subject)) } }
+            td.faint { (place(&release.target)) }
+            td { @if let Some(run) = release.run { a data-row href={ "/runs/" (run) } { "#" (run) " " (release.pipeline) } } @else { span.faint { "adopted" } } }
+            td.faint { (viewer.time(release.started_at)) }
+            td.number {
+                @if viewer.may(Role::Deployer) && !release.live && release.status == ReleaseStatus::Succeeded {
+                    (viewer.confirm(&format!("restore-{id}"), "Restore", ("rollback", &fields), warning))
+                }
+            }
+        }
+    }
+}
