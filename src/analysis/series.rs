@@ -56,7 +56,7 @@ impl Series {
         if let Some(worse) = details.clone().find(|found| found.is_worse) {
             return Finding::new(Verdict::Failed, &worse.detail);
         }
-        let detail = Vec::from_iter(details.map(|found| found.detail.as_str())).join("; ");
+        let detail = Vec::from_iter(details.map(|found| found.detail.as_str())).join(", and ");
         let gap = look.gap(self.samples.iter().map(Option::is_some));
         let of_baseline =
             || format!("its baseline has {} of the {FEWEST_SAMPLES} samples that it needs", baseline.len());
@@ -85,7 +85,10 @@ impl Series {
         let latest = beyond.last().map(|value| format!(" (the latest is {})", figure(**value))).unwrap_or_default();
         let detail =
             format!("{} of {} samples are {bounds}{latest}, and {allowed} may be", beyond.len(), samples.len());
-        Some(Comparison { is_worse: beyond.len() > allowed, detail })
+        Some(Comparison {
+            is_worse: beyond.len() > allowed,
+            detail: if beyond.is_empty() { format!("never {bounds}") } else { detail },
+        })
     }
 }
 

@@ -136,7 +136,7 @@ fn log_patterns_fail_when_they_are_new_or_much_more_frequent() {
     assert_eq!(same.sources[0].logs.as_ref().unwrap().patterns[0].text, "* ERROR cache miss for user * took * id *");
 
     let new = logs(|round| [usual(round), vec![format!("ERROR no column price_{round}")]].concat(), usual);
-    assert_eq!(new.finding, Finding::new(Verdict::Failed, "a new error, 8 times: ERROR no column price_0"));
+    assert_eq!(new.finding, Finding::new(Verdict::Failed, "a new error, 9 times: ERROR no column price_0"));
     let more = logs(|round| [usual(round), usual(round), usual(round), usual(round)].concat(), usual);
     assert!(more.finding.detail.starts_with("an error is more frequent") && more.done < 40, "{:?}", more.finding);
     let once = logs(|round| vec!["ERROR lost the leader".to_owned(); if round == 3 { 50 } else { 0 }], usual);

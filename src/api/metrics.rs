@@ -125,13 +125,7 @@ fn gauges(registry: &mut Registry, snapshot: &Snapshot, is_ready: bool, who: Opt
             ("sync", word(&view.cluster.sync)),
             ("health", word(&view.cluster.health)),
         ];
-        // The encoder writes a label's value as it is given.
-        (
-            labels
-                .map(|(name, text)| (name, text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")))
-                .to_vec(),
-            1,
-        )
+        (labels.to_vec(), 1)
     });
     add("target_info", "How each target stands", info.collect());
 }

@@ -18,6 +18,8 @@ pub struct GraphNode {
     pub environment: Option<String>,
     /// One for each target.
     pub statuses: Vec<StageStatus>,
+    /// How many of those that are `running` are at rest, waiting for a person, a time or a turn.
+    pub waiting: usize,
     /// The places of the earlier nodes that it waits for directly.
     pub after: BTreeSet<usize>,
 }
@@ -41,10 +43,20 @@ pub(super) fn of(run: &Run) -> Vec<GraphNode> {
             return Vec::new();
         }
         let (id, name) = (stage.id.clone(), stage.name.clone());
-        let drawn = entry.or_insert(GraphNode { id, name, environment, statuses: Vec::new(), after: BTreeSet::new() });
+        let drawn = entry.or_insert(GraphNode {
+            id,
+            name,
+            environment,
+            statuses: Vec::new(),
+            waiting: 0,
+            after: BTreeSet::new(),
+        });
         let mut own =
             job.stages.iter().filter(|run| run.index == index && matches!(run.role, Role::Deploy | Role::Finally));
-        drawn.statuses.extend(own.next_back().map(|run| run.status));
+        let status = own.next_back().map(|run| run.status);
+        drawn.statuses.extend(status);
+        drawn.waiting +=
+            usize::from(status == Some(StageStatus::Running) && job.waiting.is_some() && !job.is_running());
         // Targets that take turns wait for each other, which is no edge here.
         drawn.after.extend(after.range(..place));
         stands_for.push([place].into());

@@ -44,6 +44,22 @@ impl Visible<'_> {
         if self.who.reaches(None) { Ok(()) } else { Err(beyond()) }
     }
 
+    /// Lists the environments in the order that releases pass through them, each with whether it is production.
+    pub fn environments(&self) -> Vec<(String, bool)> {
+        let mut plans = Vec::from_iter(self.world.first_tip().into_iter().flat_map(|(_, tip)| tip.healthy_plans()));
+        plans.sort_by_key(|plan| !plan.on_push);
+        let targets =
+            plans.iter().flat_map(|plan| &plan.jobs).flat_map(|job| &job.target).chain(self.world.known_targets());
+        let ids = indexmap::IndexSet::<_>::from_iter(
+            targets.filter(|target| self.sees(target)).map(|target| &target.environment),
+        );
+        let mut all = Vec::from_iter(
+            ids.into_iter().map(|id| (id.clone(), self.world.state.ledger.governance.is_for_production(id))),
+        );
+        all.sort_by_key(|(_, is_production)| *is_production);
+        all
+    }
+
     pub fn status(&self) -> Result<Status, Rejection> {
         let mut status = self.world.status()?;
         status.targets.retain(|view| self.sees(&view.target));

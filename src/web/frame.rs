@@ -33,11 +33,13 @@ pub async fn not_found() -> Refusal {
     )
 }
 
-/// Messages are written to follow `error:`, and here they stand alone. One that starts with a name keeps its case.
+/// Messages are written to follow `error:`, and here they stand alone. One that starts with a target's name, such as
+/// `api in staging`, keeps its case.
 pub fn sentence(text: &str) -> String {
-    let starts = "a an the that this there it you your only no run started approved rejected cancelled cancelling chose gave left \
-                  try ask load log check choose give add use start single cannot verify narrow look release paused resumed";
-    let is_plain = text.split_once(' ').is_some_and(|(first, _)| starts.split(' ').any(|word| word == first));
+    let mut words = text.split(' ');
+    let is_plain = words.next().is_some_and(|first| {
+        first != "belay" && !first.is_empty() && first.bytes().all(|byte| byte.is_ascii_lowercase())
+    }) && (words.next() != Some("in") || text.starts_with("log in"));
     let end = if text.is_empty() || text.ends_with(['.', '?']) { "" } else { "." };
     if is_plain { format!("{}{}{end}", text[..1].to_uppercase(), &text[1..]) } else { format!("{text}{end}") }
 }
@@ -50,7 +52,7 @@ fn head(title: &str) -> Markup {
             title { (title) " · belay" }
             link rel="icon" href={ (*ASSET_FOLDER) "/icon.svg" };
             link rel="stylesheet" href={ (*ASSET_FOLDER) "/app.css" };
-            script src={ (*ASSET_FOLDER) "/app.js" } {}
+            script src={ (*ASSET_FOLDER) "/theme.js" } {}
         }
     }
 }
@@ -127,6 +129,7 @@ impl Visitor {
                         }
                         form method="dialog" { button { "Close" } }
                     }
+                    script type="module" src={ (*ASSET_FOLDER) "/app.js" } {}
                 }
             }
         })

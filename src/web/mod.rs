@@ -1,6 +1,6 @@
-//! The dashboard: pages that the daemon renders, and one small script that keeps them up to date.
+//! The dashboard: pages that the daemon renders, and small scripts that keep them up to date.
 //!
-//! Every page and form works without that script. maud escapes all text, and the pages' policy lets nothing else run.
+//! Every page and form works without those. maud escapes all text, and the pages' policy lets nothing else run.
 
 mod actions;
 mod frame;
@@ -37,11 +37,27 @@ struct Site {
     settings: Arc<Settings>,
 }
 
-/// Each file's name, type and content.
-const ASSETS: [(&str, &str, &str); 3] = [
-    ("app.css", "text/css; charset=utf-8", include_str!("assets/app.css")),
-    ("app.js", "text/javascript; charset=utf-8", include_str!("assets/app.js")),
-    ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
+macro_rules! asset {
+    ($name:literal) => {
+        ($name, include_str!(concat!("assets/", $name)))
+    };
+    ($name:literal of $($part:literal),+) => {
+        ($name, concat!($(include_str!(concat!("assets/", $part, ".css"))),+))
+    };
+}
+
+/// Each file's name and content.
+const ASSETS: [(&str, &str); 10] = [
+    asset!("app.css" of "base", "frame", "status", "grid", "run", "charts", "narrow"),
+    asset!("app.js"),
+    asset!("forms.js"),
+    asset!("keys.js"),
+    asset!("live.js"),
+    asset!("logs.js"),
+    asset!("morph.js"),
+    asset!("shared.js"),
+    asset!("theme.js"),
+    asset!("icon.svg"),
 ];
 
 /// Assets are under a hash of their content, so a browser may keep them, and still sees an upgrade.
@@ -53,7 +69,12 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub fn router(handle: Handle, settings: Settings) -> Router {
-    let assets = ASSETS.into_iter().fold(Router::new(), |router, (name, kind, text)| {
+    let assets = ASSETS.into_iter().fold(Router::new(), |router, (name, text)| {
+        let kind = match name.rsplit('.').next() {
+            Some("css") => "text/css; charset=utf-8",
+            Some("js") => "text/javascript; charset=utf-8",
+            _ => "image/svg+xml",
+        };
         let headers = [(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "public, max-age=31536000, immutable")];
         router.route(&format!("{}/{name}", *ASSET_FOLDER), get(async move || (headers, text)))
     });

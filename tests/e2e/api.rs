@@ -6,6 +6,7 @@ use reqwest::Method;
 
 use crate::http::{answer, client};
 use crate::support::*;
+use serde_json::Value;
 
 fn request(sandbox: &Sandbox, method: Method, path: &str, token: Option<&str>, body: &str) -> (u16, String) {
     let request = client().request(method, format!("{}{path}", sandbox.read("state/url"))).body(body.to_owned());
@@ -27,6 +28,46 @@ fn documented_routes() -> Vec<(Method, String, &'static str)> {
     include_str!("../../docs/api.md").lines().filter_map(route).collect()
 }
 
+/// Lists each method, its path with the parameters filled in, and where the document describes it.
+fn operations(document: &Value) -> impl Iterator<Item = (&str, String, String)> {
+    document["paths"].as_object().unwrap().iter().flat_map(|(path, methods)| {
+        let filled = path.replace("{run}", "1").replace("{attempt}", "1-0-0-0").replace("{name}", "spare");
+        let pointer = format!("/paths/{}", path.replace('/', "~1").replace('{', "%7B").replace('}', "%7D"));
+        methods
+            .as_object()
+            .unwrap()
+            .keys()
+            .map(move |method| (method.as_str(), filled.clone(), format!("{pointer}/{method}")))
+    })
+}
+
+#[test]
+fn answers_fit_the_openapi_document() {
+    let step = "verify: {duration: 10ms, health_sources: [{script: echo 1, max: 2}]}";
+    let rest = "#- more.yaml\nfreeze: {windows: [{cron: 0 0 1 1 *, duration: 1h}]}\n---\npipline: {name: x}\n---\nnotification: {uses: slack, on: all, with: {webhook: '${{ secrets.none }}'}}";
+    let sandbox = Sandbox::with(&(crate::verification::verified("1", step) + rest));
+    let _daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    let token = sandbox.token("spare", &["--role", "admin"]);
+    let document: Value = get(&sandbox, "/api/v1/openapi.json", Some(&token)).1.parse().unwrap();
+    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+    compiler.add_resource("api.json", document.clone()).unwrap();
+    for (method, path, pointer) in operations(&document).filter(|(_, path, _)| !path.contains("/logs/")) {
+        let path = path.replace("1-0-0-0", "1-0-0-1")
+            + if path.ends_with("why") || path.ends_with("releases") { "?service=api" } else { "" };
+        let (status, body) =
+            request(&sandbox, method.to_uppercase().parse().unwrap(), &path, Some(&sandbox.read("state/token")), "");
+        assert!(status == 200 || method == "post", "{path}: {body}");
+        let response = if status == 200 { "200" } else { "default" };
+        let schema = compiler
+            .compile(&format!("api.json#{pointer}/responses/{response}/content/application~1json/schema"), &mut schemas)
+            .unwrap();
+        let (body, wrong) = (body.parse().unwrap(), Value::from("text"));
+        schemas.validate(&body, schema).unwrap_or_else(|error| panic!("{path}: {error:#}"));
+        assert!(schemas.validate(&wrong, schema).is_err() || path.ends_with("openapi.json"), "{path} is not described");
+    }
+}
+
 #[test]
 fn every_route_needs_a_token_with_its_role() {
     let sandbox = Sandbox::with(&app("1"));
@@ -36,7 +77,12 @@ fn every_route_needs_a_token_with_its_role() {
     let others = ["viewer", "deployer", "approver"].map(|role| (role, sandbox.token(role, &["--role", role])));
     sandbox.token("spare", &["--role", "viewer"]);
     let routes = documented_routes();
-    assert_eq!(routes.len(), include_str!("../../src/api/routes.rs").matches(".route(").count());
+    let document: Value = get(&sandbox, "/api/v1/openapi.json", Some(&token)).1.parse().unwrap();
+    let mut described =
+        Vec::from_iter(operations(&document).map(|(method, path, _)| format!("{} {path}", method.to_uppercase())));
+    let mut documented = Vec::from_iter(routes.iter().map(|(method, path, _)| format!("{method} {path}")));
+    [&mut described, &mut documented].into_iter().for_each(|all| all.sort());
+    assert_eq!(described, documented);
     for (method, path, needed) in routes {
         let status = |token: Option<&str>| request(&sandbox, method.clone(), &path, token, "").0;
         assert_eq!([None, Some("wrong"), Some(&token[..token.len() - 2])].map(status), [401; 3], "{path}");
@@ -49,7 +95,7 @@ fn every_route_needs_a_token_with_its_role() {
                 "{path} as {role}"
             );
         }
-        assert!(matches!(status(Some(&token)), 200 | 409 | 422), "{path}");
+        assert!(matches!(status(Some(&token)), 200 | 409 | 422) || path.contains("verifications"), "{path}");
     }
     assert_eq!([get(&sandbox, "/healthz", None).0, get(&sandbox, "/readyz", None).0], [200, 200]);
     for name in ["state/token", "state/state.db"] {

@@ -1,6 +1,5 @@
 //! The HTTP step, against a server on loopback.
 
-use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
 use axum::extract::Request;
@@ -19,10 +18,8 @@ struct Server {
 
 impl Server {
     fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        listener.set_nonblocking(true).unwrap();
-        let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), seen: Arc::default() };
-        let seen = server.seen.clone();
+        let log = Arc::<Mutex<Vec<String>>>::default();
+        let seen = log.clone();
         let answer = async move |request: Request| {
             let (head, body) = request.into_parts();
             let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
@@ -37,14 +34,7 @@ impl Server {
                 _ => ([("x-version", "7")], format!(r#"{{"id": 42, "login": "{login}"}}"#)).into_response(),
             }
         };
-        std::thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-            runtime.block_on(async {
-                axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), axum::Router::new().fallback(answer))
-                    .await
-            })
-        });
-        server
+        Self { url: crate::receiver::serve(axum::Router::new().fallback(answer)), seen: log }
     }
 
     fn seen(&self) -> Vec<String> {

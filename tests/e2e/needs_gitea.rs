@@ -1,4 +1,4 @@
-//! A real Gitea: as a remote, as a sender of webhooks, and as a registry with tokens and pages.
+//! A real Gitea: as a remote, as a sender of webhooks, as a keeper of commit statuses, and as a registry with tokens and pages.
 
 use std::os::unix::process::CommandExt;
 
@@ -10,14 +10,14 @@ use crate::support::*;
 
 const NOBODY: u32 = 65534;
 
-struct Gitea {
-    host: String,
+pub struct Gitea {
+    pub host: String,
     _server: Daemon,
 }
 
 impl Gitea {
     /// Its one user is `ci`.
-    fn start(sandbox: &Sandbox) -> Self {
+    pub fn start(sandbox: &Sandbox) -> Self {
         let (port, home) = (free_port(), sandbox.text("gitea"));
         // It refuses to run as root.
         let is_root = rustix::process::geteuid().is_root();
@@ -57,10 +57,11 @@ impl Gitea {
         Self { host: format!("127.0.0.1:{port}"), _server }
     }
 
-    fn create(&self, path: &str, body: &Value) {
+    pub fn create(&self, path: &str, body: &Value) -> Value {
         let request = client().post(format!("http://{}/api/v1/{path}", self.host)).basic_auth("ci", Some(PASSWORD));
         let (status, text) = answer(request.json(body));
         assert_eq!(status, 201, "{text}");
+        text.parse().unwrap()
     }
 }
 
@@ -113,4 +114,51 @@ fn a_new_tag_is_found_on_a_later_page_of_a_registry_with_tokens() {
     push_image(&image, ["main-7"]);
     sandbox.wait_for_notes(1);
     assert_eq!(sandbox.journal(), ["main-7"]);
+}
+
+#[test]
+#[ignore = "needs Gitea"]
+fn commits_get_their_statuses_at_the_server_that_they_came_from() {
+    let statuses = "#- notify.yaml\nnotification: {uses: gitea, with: {token: '${{ secrets.gitea }}'}}\n";
+    let sandbox = Sandbox::with(&(app("1") + statuses));
+    let gitea = Gitea::start(&sandbox);
+    gitea.create("user/repos", &json!({ "name": "shop", "private": true, "default_branch": "main" }));
+    let token =
+        gitea.create("users/ci/tokens", &json!({"name": "belay", "scopes": ["write:repository"]}))["sha1"].take();
+    let (token, remote) = (token.as_str().unwrap(), format!("http://{}/ci/shop.git", gitea.host));
+    let push = || sandbox.shell(&format!("git push -q {} main", remote.replace("//", &format!("//ci:{PASSWORD}@"))));
+    push();
+    let mut command = sandbox.command(BELAY);
+    command.envs([("BELAY_GIT_TOKEN", token), ("BELAY_GIT_USER", "ci"), ("BELAY_SECRET_GITEA", token)]);
+    let _daemon = sandbox.start(command.args([
+        "serve",
+        "--poll",
+        "200ms",
+        "--repo",
+        &remote,
+        "--public-url",
+        "https://belay.example",
+    ]));
+
+    let shown = |fixture: &str, expected: [&str; 2]| {
+        let commit = sandbox.commit(fixture);
+        push();
+        wait_for(&format!("{expected:?}"), || {
+            let request = client().get(format!("http://{}/api/v1/repos/ci/shop/commits/{commit}/status", gitea.host));
+            let combined: Value = answer(request.basic_auth("ci", Some(PASSWORD))).1.parse().unwrap();
+            let line =
+                |own: &Value| ["context", "status", "target_url"].map(|field| own[field].as_str().unwrap()).join(" ");
+            let mut lines = Vec::from_iter(combined["statuses"].as_array()?.iter().map(line));
+            lines.sort();
+            (lines == expected.map(|line| line.replace('@', "https://belay.example/"))).then_some(())
+        });
+    };
+    sandbox.settle();
+    shown(&app("2"), ["belay/ship success @runs/2", "belay/validate success @problems"]);
+    shown(&app("bad"), ["belay/ship failure @runs/3", "belay/validate success @problems"]);
+    shown(
+        &(app("slow") + "#- web.yaml\nservice: {id: web, artifacts: 1}"),
+        ["belay/ship pending @runs/4", "belay/validate failure @problems"],
+    );
+    assert!(column(&sandbox.drain(), "state").iter().all(|state| state == "sent"));
 }

@@ -14,3 +14,10 @@ pipeline:
         - name: smoke test
           timeout: 30s
           run: scripts/smoke-${{ service.name }}.sh
+        - name: watch
+          verify:
+            duration: 1s
+            interval: 100ms
+            mode: threshold
+            health_sources:
+              - {name: milliseconds, script: scripts/time-smoke.sh, max: 5000}

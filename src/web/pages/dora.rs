@@ -23,11 +23,7 @@ pub async fn dora(visitor: Visitor, RawQuery(query): RawQuery) -> Page {
     let gather = move |visible: &Visible| {
         let targets = Vec::from_iter(visible.world.known_targets().into_iter().filter(|target| visible.sees(target)));
         let services = BTreeSet::from_iter(targets.iter().map(|target| target.service.clone()));
-        Ok((
-            visible.dora(&query)?,
-            services,
-            BTreeSet::from_iter(targets.iter().map(|target| target.environment.clone())),
-        ))
+        Ok((visible.dora(&query)?, services, BTreeSet::from_iter(visible.environments().into_iter().map(|(id, _)| id))))
     };
     let render = |_: &Viewer, (dora, services, environments): (Dora, BTreeSet<String>, BTreeSet<String>)| {
         let choice = |name: &str, any: &str, all: &BTreeSet<String>| {
@@ -85,7 +81,7 @@ fn cards(Dora { total, periods, .. }: &Dora) -> Markup {
                 h2 { (name) }
                 p.headline { (headline.as_deref().unwrap_or("–")) }
                 p.faint { (basis) }
-                (chart::bars(name, &bars, high, show, [&ends[0], &ends[1]]))
+                @if headline.is_some() { (chart::bars(name, &bars, high, show, [&ends[0], &ends[1]])) } @else { p.empty { "Nothing to measure in this period" } }
             }
         }
     };

@@ -46,11 +46,12 @@ pub fn render(nodes: &[GraphNode]) -> Markup {
 
 fn stage(node: &GraphNode, x: usize, y: usize) -> Markup {
     use StageStatus::*;
-    let is_named = !node.name.strip_prefix("stage-").is_some_and(|number| number.parse::<u32>().is_ok());
+    let is_named = node.name.strip_prefix("stage-").is_none_or(|number| number.parse::<u32>().is_err());
     let order = [Failed, Running, Pending, Succeeded, Skipped, NotRun];
     let shown = order.into_iter().find(|status| node.statuses.contains(status)).unwrap_or(Pending);
-    let (alike, state) =
-        (node.statuses.iter().filter(|status| **status == shown).count(), word(&shown).replace('-', " "));
+    let alike = node.statuses.iter().filter(|status| **status == shown).count();
+    let status = if shown == Running && node.waiting == alike { "waiting".to_owned() } else { word(&shown) };
+    let state = status.replace('-', " ");
     let state = if alike < node.statuses.len() { format!("{alike} of {} {state}", node.statuses.len()) } else { state };
     let (name, detail) = match &node.environment {
         Some(environment) if is_named => (&node.name, format!("{environment} · {state}")),
@@ -65,7 +66,7 @@ fn stage(node: &GraphNode, x: usize, y: usize) -> Markup {
         }
     };
     html! {
-        g class={ "node " (tone(&word(&shown))) } role="listitem" transform={ "translate(" (x) " " (y) ")" } {
+        g class={ "node " (tone(&status)) } role="listitem" transform={ "translate(" (x) " " (y) ")" } {
             title { (name) ": " (detail) }
             rect width=(WIDTH) height=(HEIGHT) rx="8" {}
             circle cx="17" cy="20" r="4.5" {}

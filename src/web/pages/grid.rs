@@ -131,8 +131,9 @@ fn tile(viewer: &Viewer, view: &TargetView) -> Markup {
             span.top { (version(view)) (badge(&view.state)) }
             span.notes {
                 @if view.target.infrastructure != DEFAULT { span.place { (view.target.infrastructure) } }
-                @if let Some(time) = view.deployed_at { (viewer.time(time)) }
+                @if let Some(time) = view.deployed_at.filter(|_| view.detail.is_none()) { (viewer.time(time)) }
                 (flags(view))
+                @if let Some(detail) = &view.detail { span.clip { (detail.replace('`', "")) } }
             }
         }
     }

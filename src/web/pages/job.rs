@@ -3,9 +3,10 @@
 use maud::{Markup, html};
 
 use super::verification;
-use crate::engine::{Outcome, Role, RunId, StageStatus, StepStatus};
+use crate::analysis::{Verdict, Verification};
+use crate::engine::{Role, RunId, StageStatus, StepStatus};
 use crate::plan::Change;
-use crate::report::{JobStatus, JobView, StageView, StepView};
+use crate::report::{JobView, StageView, StepView};
 use crate::text::word;
 use crate::web::frame::sentence;
 use crate::web::parts::{Viewer, badge, changes, prose, target_page, tone};
@@ -13,11 +14,15 @@ use crate::web::parts::{Viewer, badge, changes, prose, target_page, tone};
 /// Of a longer loop, only the steps that did not simply succeed are listed beyond these.
 const MOST_STEPS: usize = 100;
 
-pub fn render(viewer: &Viewer, run: RunId, index: usize, job: &JobView, changed: Option<&[Change]>) -> Markup {
-    let has_reason = matches!(
-        job.status,
-        JobStatus::RollingBack | JobStatus::Ended(Outcome::Failed | Outcome::RolledBack | Outcome::NeedsAttention)
-    );
+/// `is_explained` if the top of the page has its note already.
+pub fn render(
+    viewer: &Viewer,
+    run: RunId,
+    index: usize,
+    job: &JobView,
+    changed: Option<&[Change]>,
+    is_explained: bool,
+) -> Markup {
     let stages = job
         .stages
         .iter()
@@ -36,7 +41,7 @@ pub fn render(viewer: &Viewer, run: RunId, index: usize, job: &JobView, changed:
                 }
             }
             @if let Some(wait) = &job.waiting_for { p.note { "Waits for " (prose(wait)) "." } }
-            @if let Some(note) = &job.note { p.note.faint[has_reason] { (prose(&sentence(note))) } }
+            @if let Some(note) = job.note.as_ref().filter(|_| !is_explained) { p.note { (prose(&sentence(note))) } }
             @for warning in &job.warnings { p.note { "A policy warns: " (warning) } }
             @if let Some(changed) = changed.filter(|changed| !changed.is_empty()) { div.stage { h3 { "What changed" } (changes(changed)) } }
             @for (position, own) in stages { (stage(viewer, run, &format!("{index}-{position}"), own)) }
@@ -64,11 +69,19 @@ fn stage(viewer: &Viewer, run: RunId, key: &str, stage: &StageView) -> Markup {
 }
 
 fn step(viewer: &Viewer, run: RunId, step: &StepView) -> Markup {
+    let attempt = step.attempt.as_ref().filter(|_| step.kind == "verify").and_then(|attempt| attempt.parse().ok());
+    let samples: Option<Verification> = attempt.and_then(|id| crate::store::read_json(&viewer.folder.verification(id)));
+    // Charts say what their step's message does, and more.
+    let message = step.message.as_deref().filter(|_| {
+        samples
+            .as_ref()
+            .is_none_or(|all| all.finding.verdict.is_none() || all.finding.verdict == Some(Verdict::Inconclusive))
+    });
     let state = word(&step.status);
     let line = html! {
         span class={ "mark " (tone(&state)) } role="img" aria-label=(state) title=(state) {}
         span.name { (step.name) }
-        span.faint.clip { @if !matches!(step.status, StepStatus::Succeeded | StepStatus::Failed) { (state) @if step.message.is_some() { ": " } } (step.message.as_deref().map(prose).unwrap_or_default()) }
+        span.faint.clip { @if !matches!(step.status, StepStatus::Succeeded | StepStatus::Failed) { (state) @if message.is_some() { ": " } } (message.map(prose).unwrap_or_default()) }
         span.faint { (viewer.took(step.started_at, step.ended_at)) }
     };
     let depth = format!("depth-{}", step.depth.min(4));
@@ -77,11 +90,6 @@ fn step(viewer: &Viewer, run: RunId, step: &StepView) -> Markup {
         return html! { div class={ "step line " (depth) } { (line) } };
     };
     let (log, is_running) = (format!("/runs/{run}/logs/{attempt}"), step.status == StepStatus::Running);
-    let samples = attempt
-        .parse()
-        .ok()
-        .filter(|_| step.kind == "verify")
-        .and_then(|id| crate::store::read_json(&viewer.folder.verification(id)));
     html! {
         details class={ "step " (depth) } id={ "step-" (attempt) } open[step.kind != "verify" && (is_running || step.status == StepStatus::Failed)] {
             summary.line data-row { (line) }

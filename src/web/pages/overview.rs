@@ -1,7 +1,7 @@
 //! The front page: what waits for a person, the grid, and the latest runs.
 
 use axum::extract::RawQuery;
-use indexmap::IndexSet;
+
 use maud::{Markup, html};
 
 use super::grid::{self, Lens};
@@ -19,7 +19,7 @@ const MOST_CALLS: usize = 5;
 struct Overview {
     status: Status,
     subject: String,
-    /// In the order that releases pass through them, each with whether it is production.
+
     environments: Vec<(String, bool)>,
     /// The runs that wait for a person, each with what for and its commit's subject.
     waits: Vec<(RunId, String, String)>,
@@ -29,15 +29,7 @@ struct Overview {
 fn gather(visible: &Visible) -> Result<Overview, Rejection> {
     let (world, status) = (visible.world, visible.status()?);
     let tip = world.first_tip().map(|(_, tip)| tip);
-    let mut plans = Vec::from_iter(tip.iter().flat_map(|tip| tip.healthy_plans()));
-    plans.sort_by_key(|plan| !plan.on_push);
-    let planned = plans.iter().flat_map(|plan| &plan.jobs).flat_map(|job| &job.target);
-    let ids = IndexSet::<_>::from_iter(
-        planned.chain(status.targets.iter().map(|view| &view.target)).map(|target| &target.environment),
-    );
-    let mut environments =
-        Vec::from_iter(ids.into_iter().map(|id| (id.clone(), world.state.ledger.governance.is_for_production(id))));
-    environments.sort_by_key(|(_, is_production)| *is_production);
+    let environments = visible.environments();
     let waits = world.state.runs.values().filter_map(|run| {
         let jobs = run
             .jobs

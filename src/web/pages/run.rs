@@ -65,6 +65,10 @@ pub async fn run(visitor: Visitor, Path(id): Path<String>, RawQuery(query): RawQ
 
 fn render(viewer: &Viewer, Whole { detail, message, paging, shown, awaited }: &Whole) -> (String, Markup) {
     let (run, own_page) = (&detail.run, format!("/runs/{}", detail.run.id));
+    let reasons = Vec::from_iter(
+        detail.jobs.iter().enumerate().filter_map(|(index, job)| Some((index, reason(job)?))).take(MOST_REASONS),
+    );
+    let is_explained = |index: usize| reasons.iter().any(|(own, _)| *own == index);
     let content = html! {
         div.heading #heading {
             div {
@@ -84,12 +88,12 @@ fn render(viewer: &Viewer, Whole { detail, message, paging, shown, awaited }: &W
         }
         @if !message.is_empty() { details.message #message { summary { "Commit message" } pre { (message) } } }
         div.calls #calls {
-            @for reason in detail.jobs.iter().filter_map(reason).take(MOST_REASONS) { (reason) }
+            @for (_, reason) in &reasons { (reason) }
             (decisions::render(viewer, detail, awaited))
         }
         (graph::render(&detail.graph))
         section #jobs aria-label="Targets" {
-            @for (index, changes) in shown { (job::render(viewer, run.id, *index, &detail.jobs[*index], changes.as_deref())) }
+            @for (index, changes) in shown { (job::render(viewer, run.id, *index, &detail.jobs[*index], changes.as_deref(), is_explained(*index))) }
             (paging.links("targets", |page| link(&own_page, [("page", Some(page))])))
         }
     };

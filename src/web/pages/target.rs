@@ -25,10 +25,12 @@ pub async fn target(visitor: Visitor, RawQuery(query): RawQuery) -> Page {
     let gather = move |visible: &Visible| {
         // A target that has been removed still has its history.
         let (targets, releases) = (visible.why(&wanted), visible.history(&wanted.history(Some(limit)))?);
-        let targets =
+        let mut targets =
             targets.or_else(
                 |rejection| if rejection.code == RejectionCode::NotFound { Ok(Vec::new()) } else { Err(rejection) },
             )?;
+        let order = visible.environments();
+        targets.sort_by_key(|why| order.iter().position(|(id, _)| *id == why.target.target.environment));
         if targets.is_empty() && releases.is_empty() {
             visible.all().map(|()| (targets, releases))
         } else {
@@ -95,8 +97,7 @@ fn standing(viewer: &Viewer, index: usize, why: &Why, page: &str) -> Markup {
             @if !view.cluster.drift.is_empty() { div.stage { h3 { "Drift" } ul.changes { @for field in &view.cluster.drift { li { (field) } } } } }
             @for reason in &why.pipelines {
                 div.stage {
-                    h3 { "Pipeline " (reason.pipeline) }
-                    p.note { (prose(&reason.explanation)) @if let Some(hint) = &reason.hint { " " span.faint { "· " (prose(hint)) } } }
+                    p.note { span.tag { (reason.pipeline) } " " (prose(&reason.explanation)) @if let Some(hint) = &reason.hint { " " span.faint { "· " (prose(hint)) } } }
                     @if !reason.changes.is_empty() { (changes(&reason.changes)) }
                 }
             }

@@ -29,15 +29,18 @@ fn evidence(all: &Verification, source: &Evidence) -> Markup {
                   more: Markup| {
         let has_baseline = baseline.iter().any(Option::is_some);
         let lines = [Line { class: "baseline", values: baseline }, Line { class: "current", values: samples }];
+        // A limit that is far off would press the samples flat.
+        let reach = 3.0 * samples.iter().chain(baseline).flatten().fold(0.0, |most: f64, value| most.max(value.abs()));
+        let drawn = Vec::from_iter(limits.iter().copied().filter(|limit| limit.abs() <= reach || reach == 0.0));
         let label = format!("{} {name}: {}", source.name, finding.detail);
         html! {
             figure.wide[source.logs.is_some()] {
                 figcaption { b { (source.name) } " " span.faint { (name) } @if let Some(verdict) = finding.verdict { (badge(&verdict)) } }
-                (chart::lines(&label, &lines, limits, all.rounds, &length(all.interval.0 * all.rounds as u32)))
+                (chart::lines(&label, &lines, &drawn, all.rounds, &length(all.interval.0 * all.rounds as u32)))
                 p.legend {
                     span.current { "this release" }
                     @if has_baseline { span.baseline { (other) } }
-                    @if !limits.is_empty() { span.limit { "limit" } }
+                    @for limit in limits { span.limit[drawn.contains(limit)] { "limit " (crate::analysis::figure(*limit)) } }
                 }
                 p.finding { (prose(&finding.detail)) }
                 (more)

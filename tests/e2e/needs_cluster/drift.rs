@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{Cluster, EXTRA, MANIFESTS, pipeline, service};
+use crate::notifications::rules;
+use crate::receiver::Receiver;
 use crate::support::{assert_has, column, list};
 
 const OFTEN: [&str; 2] = ["--drift-interval", "200ms"];
@@ -82,4 +84,25 @@ fn an_adopted_release_is_compared_and_restored_from_its_commit() {
     cluster.wait_for_sync("synced", 0);
     cluster.ends(&service("2", "two"), "succeeded");
     assert_eq!(cluster.objects().len(), 3);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn drift_is_told_once_even_across_a_restart_and_health_follows_the_pods() {
+    let ((cluster, daemon), receiver) = (Cluster::serving(""), Receiver::start());
+    cluster.deploy(&rules(&receiver, &["name: pager, uses: pagerduty, on: drift, with: {key: k, url: URL}"]));
+    daemon.stop();
+    let daemon = cluster.serve(&OFTEN);
+    assert_eq!(cluster.wait_for_sync("synced", 0)["health"], "healthy");
+    cluster.admin("kubectl set image deployment/api app=demo:crash");
+    assert_eq!(receiver.wait("/", 1)[0].json["payload"]["summary"], "api in live has drifted from release 1 (1)");
+    let status = cluster.wait_for_status("bad health", |status| status["targets"][0]["health"] == "degraded");
+    assert_has(status["targets"][0]["health_detail"].as_str().unwrap(), "Deployment/api: ");
+    cluster.drain();
+    daemon.stop();
+    let _daemon = cluster.serve(&OFTEN);
+    cluster.wait_for_sync("out-of-sync", 1);
+    cluster.admin("kubectl set image deployment/api app=demo:1");
+    assert_eq!(receiver.wait("/", 2)[1].json["event_action"], "resolve");
+    cluster.wait_for_status("good health", |status| status["targets"][0]["health"] == "healthy");
 }

@@ -13,6 +13,7 @@ mod pruning;
 mod rolling;
 mod steps;
 mod strategies;
+mod verifying;
 
 use std::ops::Deref;
 use std::process::Command;

@@ -1,0 +1,67 @@
+// Shows the end of each log that is open, and follows it. Its text only ever becomes text nodes.
+
+import { all, ask } from "./shared.js";
+
+/** The most bytes of one log that a page holds. */
+const MOST_LOG = 1 << 20;
+
+/** The parts of a log that are on the page, in order.
+ * @typedef {{parts: {start: number, node: Text}[], end: number, busy: boolean, whole: boolean}} Shown */
+/** @type {WeakMap<HTMLElement, Shown>} */
+const logs = new WeakMap();
+
+/** @param {HTMLElement} log @param {boolean} earlier */
+async function readLog(log, earlier) {
+  const shown = logs.get(log) ?? { parts: [], end: 0, busy: false, whole: false };
+  const [pre] = all("pre", log);
+  if (!pre || shown.busy || (shown.whole && !earlier && !("live" in log.dataset))) return;
+  logs.set(log, shown);
+  const atEnd = pre.scrollHeight - pre.scrollTop - pre.clientHeight < 24;
+  // Whoever has scrolled back is reading, and the text stays still for them.
+  if (!earlier && !atEnd) return;
+  shown.busy = true;
+  try {
+    const whole = !("live" in log.dataset);
+    const response = await ask(
+      `${log.dataset.log}?${earlier ? `before=${shown.parts[0]?.start}` : `from=${shown.end}`}`,
+    );
+    if (!response.ok) return;
+    const [start = 0, end = 0] = (response.headers.get("x-range") ?? "").split("-").map(Number);
+    const part = { start, node: new Text(await response.text()) };
+    const height = pre.scrollHeight;
+    if (earlier) {
+      pre.prepend(part.node);
+      shown.parts.unshift(part);
+      pre.scrollTop = pre.scrollHeight - height - pre.clientHeight / 2;
+    } else if (end > start) {
+      if (start !== shown.end) for (const old of shown.parts.splice(0)) old.node.remove();
+      pre.append(part.node);
+      shown.parts.push(part);
+      shown.end = end;
+    }
+    while (shown.parts.length > 1 && shown.end - (shown.parts[0]?.start ?? 0) > MOST_LOG) {
+      const old = earlier ? shown.parts.pop() : shown.parts.shift();
+      old?.node.remove();
+      if (earlier && old) shown.end = old.start;
+    }
+    if (!earlier) pre.scrollTop = pre.scrollHeight;
+    shown.whole = whole && !earlier;
+    pre.classList.add("read");
+    for (const button of all("[data-earlier]", log)) button.hidden = !shown.parts[0]?.start;
+  } catch {
+    // The next round tries again.
+  } finally {
+    shown.busy = false;
+  }
+}
+
+export function followLogs() {
+  if (!document.hidden) for (const log of all("details[open] > [data-log]")) readLog(log, false);
+}
+
+document.addEventListener("toggle", followLogs, true);
+
+document.addEventListener("click", (event) => {
+  const log = /** @type {HTMLElement} */ (event.target).closest("[data-earlier]")?.closest("[data-log]");
+  if (log instanceof HTMLElement) readLog(log, true);
+});

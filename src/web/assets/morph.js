@@ -1,0 +1,46 @@
+// Changes a page into a newer copy of itself.
+
+/** Makes `old` like `next` in place, so that focus, selection, scrolling and what has been typed all stay.
+ * @param {Node} old @param {Node} next */
+export function morph(old, next) {
+  if (!(old instanceof Element && next instanceof Element)) {
+    if (old.nodeValue !== next.nodeValue) old.nodeValue = next.nodeValue;
+    return;
+  }
+  if (old.hasAttribute("data-keep")) return;
+  // The daemon opens a step once, when it starts or fails. Only the reader closes one.
+  const opens = next.hasAttribute("open") && !old.hasAttribute("data-opened");
+  if (opens) for (const name of ["open", "data-opened"]) old.setAttribute(name, "");
+  for (const name of new Set([...old.getAttributeNames(), ...next.getAttributeNames()])) {
+    const value = next.getAttribute(name);
+    if (["open", "data-opened"].includes(name) || old.getAttribute(name) === value) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  /** @param {Node} node */
+  const key = (node) => `${node.nodeName} ${node instanceof Element ? node.id : ""}`;
+  const wanted = new Set([...next.children].map(key));
+  for (const child of [...old.children]) if (child.id && !wanted.has(key(child))) child.remove();
+  let cursor = old.firstChild;
+  for (const child of [...next.childNodes]) {
+    const named =
+      child instanceof Element && child.id ? [...old.children].find((own) => key(own) === key(child)) : null;
+    const match = named ?? (cursor && key(cursor) === key(child) ? cursor : null);
+    if (!match) {
+      old.insertBefore(child, cursor);
+      continue;
+    }
+    while (cursor && cursor !== match && !(cursor instanceof Element && cursor.id)) cursor = drop(cursor);
+    if (match === cursor) cursor = cursor.nextSibling;
+    else old.insertBefore(match, cursor);
+    morph(match, child);
+  }
+  while (cursor) cursor = drop(cursor);
+}
+
+/** @param {ChildNode} node */
+function drop(node) {
+  const next = node.nextSibling;
+  node.remove();
+  return next;
+}

@@ -1,0 +1,62 @@
+//! Pod logs as a health source.
+
+use super::{Cluster, pipeline, service};
+use crate::support::assert_has;
+
+/// Every pod logs one usual error and a byte that is not UTF-8. One that greets with `bad` adds another error.
+const CHATTY: &str = r#"#- k8s/app.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: api}
+spec:
+  replicas: 2
+  selector: {matchLabels: {app: api}}
+  template:
+    metadata: {labels: {app: api}}
+    spec:
+      terminationGracePeriodSeconds: 1
+      containers:
+        - name: app
+          image: ${{ artifacts.primary.image }}
+          env: [{name: GREETING, value: "${{ serviceVariables.GREETING }}"}]
+          command: [sh, -c]
+          args:
+            - |
+              while n=$((n + 1)); do
+                printf 'INFO served request %s \377\n' $n
+                echo "ERROR cache miss for key k$n"
+                test $GREETING != bad || echo "ERROR order $n has no column price"
+                sleep 0.1
+              done
+"#;
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_new_error_in_the_logs_fails_a_canary_and_a_rolling_update() {
+    let cluster = Cluster::new();
+    let verify = "{id: check, verify: {duration: 5s, interval: 250ms}}";
+    cluster.commit(
+        &[CHATTY, &service("1", "one"), &pipeline(&format!("steps: [{{uses: k8sRollingDeployStep}}, {verify}]"))]
+            .concat(),
+    );
+    let _daemon = cluster.serve(&[]);
+    cluster.rest();
+    assert_has(&cluster.last_log(), "1 error pattern, and no baseline to say which are usual");
+    cluster.belay(&["intervene", "1", "success"]).ok();
+    cluster.fails(&service("2", "bad"), "rolled-back", &["logs: a new error", "has no column price"]);
+    assert_eq!(cluster.samples()["sources"][0]["against"], "previous");
+
+    let pods = "{verify: {duration: 10ms, mode: threshold, health_sources: [{script: 'note ${{ verify.track }} ${{ verify.pods }}; echo 0', max: 1}]}}";
+    let canary = pipeline(&format!(
+        "steps: [{{uses: k8sCanaryDeployStep}}, {pods}, {verify}, {{uses: k8sCanaryDeleteStep}}, {{uses: k8sRollingDeployStep}}]"
+    ));
+    cluster.fails(&[service("3", "bad"), canary].concat(), "rolled-back", &["logs: a new error"]);
+    let source = cluster.samples()["sources"][0].take();
+    assert_eq!(
+        (&source["against"], &source["logs"]["pods"][0], &source["logs"]["baseline_pods"][0]),
+        (&"stable".into(), &1.into(), &2.into())
+    );
+    assert!(cluster.journal()[0].starts_with("canary api-canary-") && !cluster.journal()[0].contains('|'));
+    cluster.ends(&service("3", "three"), "succeeded");
+    assert_has(cluster.samples()["detail"].as_str().unwrap(), "lines, 1 error pattern");
+}

@@ -1,0 +1,218 @@
+//! The `verify` step, with scripts and probes as its sources.
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+use serde_json::Value;
+
+use crate::receiver::serve;
+use crate::support::*;
+
+/// Deploys by writing its tag to the file `live`, then verifies. `step` is the rest of that step, in flow style.
+pub fn verified(tag: &str, step: &str) -> String {
+    format!(
+        "#- api.yaml
+service: {{name: api, artifacts: {{primary: {{image: api, tag: '{tag}'}}}}}}
+#- ship.yaml
+pipeline:
+  on: push
+  service: api
+  stages:
+    - steps:
+        - run: echo ${{{{ artifacts.primary.tag }}}} > \"$SANDBOX/live.new\"; mv \"$SANDBOX/live.new\" \"$SANDBOX/live\"
+        - {{id: check, {step}}}
+"
+    )
+}
+
+/// Its one source gives the tag that is live as a number, and says something else on standard error.
+fn of_script(window: &str, source: &str) -> String {
+    format!(
+        "verify: {{duration: 200ms, interval: 10ms, {window} health_sources: [{{name: load, script: 'cat \"$SANDBOX/live\"; echo noise 9 >&2', {source}}}]}}"
+    )
+}
+
+impl Sandbox {
+    pub fn newest_run(&self) -> Value {
+        self.json(&["show", &self.json(&["runs"])[0]["id"].to_string()])
+    }
+
+    /// Returns the samples of the newest release's last verification.
+    pub fn samples(&self) -> Value {
+        let release = self.json(&["history", "api"])[0].take();
+        let attempt = list(&release["verifications"]).last().unwrap()["attempt"].as_str().unwrap();
+        let path = format!("/api/v1/runs/{}/verifications/{attempt}", release["run"]);
+        let samples: Value = crate::api::get(self, &path, Some(&self.read("state/token"))).1.parse().unwrap();
+        let kept = self.read(&format!("state/releases/{}/verifications/{attempt}.json", release["id"]));
+        assert_eq!(kept.parse::<Value>().unwrap(), samples);
+        samples
+    }
+}
+
+#[test]
+fn a_release_that_is_worse_than_the_previous_one_rolls_back_early_and_keeps_its_samples() {
+    let step = of_script("", "max: 1000");
+    let sandbox = Sandbox::with(&verified("100", &step));
+    let _daemon = sandbox.serve(&[]);
+    assert_eq!(sandbox.settle()["targets"][0]["verified"], "passed");
+    sandbox.deploy(&verified("110", &step));
+    assert_has(sandbox.samples()["detail"].as_str().unwrap(), "110 against 100 (1.10x)");
+
+    sandbox.deploy(&verified("300", &step));
+    assert_eq!(sandbox.statuses(), ["succeeded", "succeeded", "rolled-back"]);
+    assert_eq!(sandbox.read("live"), "110\n");
+    let (samples, job) = (sandbox.samples(), sandbox.newest_run()["jobs"][0].take());
+    assert_eq!(
+        (&samples["verdict"], &samples["done"], list(&samples["sources"][0]["series"]).len()),
+        (&"failed".into(), &8.into(), 1)
+    );
+    assert_eq!(samples["sources"][0]["series"][0]["baseline"][19], 110.0);
+    assert_has(job["note"].as_str().unwrap(), "failed: load: 300 against 110 (2.73x)");
+    assert_eq!(job["stages"][1]["steps"][1]["status"], "skipped", "a restored release is not verified again");
+
+    // The baseline is the release that is live, and not the one that failed.
+    sandbox.deploy(&verified("290", &step));
+    assert_eq!(sandbox.newest_run()["status"], "rolled-back");
+}
+
+#[test]
+fn missing_data_waits_for_a_person_or_fails_and_never_passes() {
+    let sandbox = Sandbox::with(&verified("1", &of_script("", "max: 5")));
+    let _daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    let status = sandbox.push(&verified("none", &of_script("", "max: 5")));
+    assert_has(status["targets"][0]["detail"].as_str().unwrap(), "the step `check` is inconclusive");
+    assert_has(
+        &sandbox.belay(&["show", "2"]).ok(),
+        "it has given no data (its script printed no line that is a number",
+    );
+
+    std::fs::write(sandbox.path("live"), "1\n").unwrap();
+    sandbox.belay(&["intervene", "2", "retry"]).ok();
+    sandbox.settle();
+    assert_eq!(column(&sandbox.json(&["history", "api"])[0]["verifications"], "verdict"), ["passed", "inconclusive"]);
+
+    sandbox.push(&verified("nil", &of_script("", "max: 5")));
+    sandbox.belay(&["intervene", "3", "stage-rollback"]).ok();
+    sandbox.settle();
+    sandbox.deploy(&verified("nix", &of_script("fail_no_data: true,", "max: 5")));
+    let rule = ", on-failure: {errors: verification, action: ignore}";
+    sandbox.deploy(&verified("9", &(of_script("mode: threshold,", "max: 5") + rule)));
+    assert_eq!(sandbox.statuses(), ["succeeded", "succeeded", "rolled-back", "rolled-back", "succeeded"]);
+    assert_eq!(sandbox.json(&["status"])["targets"][0]["verified"], "failed");
+}
+
+#[test]
+fn a_first_release_with_nothing_to_be_held_against_asks_once() {
+    let sandbox = Sandbox::with(&verified("100", &of_script("", "")));
+    let _daemon = sandbox.serve(&[]);
+    sandbox.rest();
+    assert_has(&sandbox.belay(&["show", "1"]).ok(), "it has no `max` or `min`, and no baseline");
+    sandbox.belay(&["intervene", "1", "success"]).ok();
+    sandbox.settle();
+    sandbox.deploy(&verified("101", &of_script("", "")));
+    assert_eq!(sandbox.statuses(), ["succeeded", "succeeded"]);
+}
+
+#[test]
+fn probes_and_scripts_compare_a_canary_with_the_stable_release() {
+    let sandbox = Sandbox::new();
+    let live = sandbox.path("live");
+    let canary = async move || {
+        if std::fs::read_to_string(&live).unwrap().contains("bad") { StatusCode::BAD_GATEWAY } else { StatusCode::OK }
+    };
+    let url = serve(Router::new().route("/canary", get(canary)).route("/stable", get(async || "ok")));
+    let step = format!(
+        "uses: aiVerifyStep, with: {{duration: 200ms, interval: 10ms, mode: canary, sensitivity: Medium, health_sources: [
+          {{name: up, http: '{url}/${{{{ verify.track }}}}', min_change: 5000}},
+          {{name: queue, script: 'grep -q slow \"$SANDBOX/live\" && echo depth=50 || echo depth=5', baseline: echo depth 5}}]}}"
+    );
+    sandbox.commit(&verified("1", &step));
+    let _daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    sandbox.deploy(&verified("bad", &step));
+    assert_eq!(
+        sandbox.samples()["detail"],
+        "up: failures: 3 of 3 samples are above 0 (the latest is 1), and 2 may be (got status 502)"
+    );
+    sandbox.deploy(&verified("slow", &step));
+    assert_has(sandbox.samples()["detail"].as_str().unwrap(), "queue: depth: 50 against 5 (10.00x)");
+    assert_eq!(sandbox.statuses(), ["succeeded", "rolled-back", "rolled-back"]);
+}
+
+#[test]
+fn a_window_takes_no_slot_goes_on_after_a_crash_and_ends_on_a_cancel() {
+    let script = "note $$; test $(wc -l < \"$SANDBOX/journal\") != 3 || hold never; echo ${{ secrets.key }} >&2; test $(wc -l < \"$SANDBOX/journal\") != 1; echo 1";
+    let step = format!("verify: {{duration: 50ms, interval: 10ms, health_sources: [{{script: '{script}', max: 1}}]}}");
+    let sandbox = Sandbox::with(&(verified("1", &step) + "#- other.yaml\npipeline: {stages: [{steps: ['true']}]}"));
+    let serve = || {
+        sandbox.start(sandbox.command(BELAY).env("BELAY_SECRET_KEY", "hunter22").args([
+            "serve",
+            "--max-parallel",
+            "1",
+            "--repo",
+            ".",
+        ]))
+    };
+    let daemon = serve();
+    sandbox.wait_for_notes(3);
+    sandbox.belay(&["run", "other", "--wait"]).ok();
+    drop(daemon);
+    let _daemon = serve();
+    sandbox.settle();
+    assert_eq!((sandbox.journal().len(), is_alive(&sandbox.journal()[2])), (6, false));
+    let source = sandbox.samples()["sources"][0].take();
+    assert_eq!(source["series"][0]["samples"], serde_json::json!([null, 1.0, 1.0, 1.0, 1.0]));
+    assert_eq!(source["problem"], "its script exited with status 1: ***");
+
+    sandbox.take_journal();
+    sandbox.commit(&verified("2", &step));
+    sandbox.wait_for_notes(3);
+    sandbox.belay(&["cancel", "3"]).ok();
+    sandbox.settle();
+    assert_eq!((sandbox.read("live").as_str(), is_alive(&sandbox.journal()[2])), ("1\n", false));
+}
+
+#[test]
+fn steps_without_sources_read_the_services_in_every_spelling() {
+    let sandbox = Sandbox::with(
+        "#- api.yaml
+service: {name: api, variables: {LIMIT: 3}, health_sources: [{name: a, script: note a; echo 1, max: '${{ serviceVariables.LIMIT }}'}, {name: b, script: note b; echo 1, max: 3}]}
+#- ship.yaml
+pipeline:
+  on: push
+  service: api
+  stages:
+    - steps:
+        - 'true'
+        - verify: {duration: 10ms, health_sources: b}
+        - template: {uses: Verify, with: {duration: 0.0002}}
+        - step: {identifier: v0, type: Verify, spec: {type: Auto, monitoredService: {type: Default}, spec: {sensitivity: HIGH, duration: 10ms, deploymentTag: x}}}",
+    );
+    sandbox.once(&[]).ok();
+    assert_eq!(sandbox.journal(), ["b", "a", "b", "a", "b"]);
+}
+
+#[test]
+fn a_step_that_could_never_give_a_verdict_is_refused() {
+    let sandbox = Sandbox::new();
+    for (step, expected) in [
+        ("template: {uses: Verify}", "this step has nothing to verify"),
+        ("verify: {health_sources: [erors]}", "the service has no health source `erors`"),
+        ("verify: {mode: threshold, health_sources: [{script: a}]}", "has no limit to be held to"),
+        ("verify: {mode: canary, health_sources: [{script: a}]}", "cannot tell the canary from the stable release"),
+        ("verify: {duration: 5s, health_sources: [{script: a}]}", "gets 5 samples, and a comparison needs 8"),
+        ("verify: {health_sources: [{http: 'http://a'}]}, timeout: 5m", "so it would always time out"),
+        ("verify: {health_sources: [{logs: {}}]}", "has no pods to read"),
+        ("verify: {health_sources: [{logs: {selector: a, ignore: '('}}]}", "not a regular expression"),
+        ("verify: {health_sources: [{script: a, http: b}]}", "has one of `prometheus`"),
+        ("verify: {health_sources: [{script: a, max: 5%}]}", "a limit is a number"),
+        ("verify: {health_sources: [{script: '${{ verify.trak }}'}]}", "did you mean `track`"),
+        ("verify: {sensitivity: some}", "`some` is not one of low, medium, high"),
+        ("verify: {duration: 1d, interval: 1s}", "this makes 86400 samples"),
+    ] {
+        sandbox.write(&verified("1", step));
+        let said = sandbox.belay(&["validate"]).failed();
+        [expected, "ship.yaml:7"].iter().for_each(|part| assert_has(&said, part));
+    }
+}
