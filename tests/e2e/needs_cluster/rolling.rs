@@ -104,17 +104,18 @@ fn nothing_is_pruned_until_the_last_test_has_passed() {
 #[test]
 #[ignore = "needs the test cluster"]
 fn a_stateful_set_is_freed_from_its_broken_pod_from_the_first_deployment_on() {
+    // The greeting stays, as the kubelet may take a minute to update a ConfigMap in the pod that is never replaced.
     let cluster = Cluster::new();
     let stateful = MANIFESTS.replace("kind: Deployment", "kind: StatefulSet");
     let hasty = pipeline("steps: [{uses: k8sRollingDeployStep, with: {steady_state_timeout: 4s}}]");
-    cluster.commit(&[&stateful, EXTRA, &service("unready", "bad"), &hasty].concat());
+    cluster.commit(&[&stateful, EXTRA, &service("unready", "one"), &hasty].concat());
     let _daemon = cluster.serve(&[]);
     assert_has(&cluster.has_ended("failed"), "nothing to restore");
     cluster.shell("rm k8s/extra.yaml");
     cluster.ends(&[service("1", "one"), pipeline("")].concat(), "succeeded");
     assert_eq!(cluster.objects(), USUAL[1..]);
     cluster.fails(
-        &[service("unready", "bad"), hasty].concat(),
+        &[service("unready", "one"), hasty].concat(),
         "rolled-back",
         &["StatefulSet/api is not ready after 4s"],
     );
