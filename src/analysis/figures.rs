@@ -66,8 +66,10 @@ const SHAPES: [(&str, Shape); 10] = [
 ];
 
 /// Cases with too little in them to be sure of. They are shown, and held only to the limit on false rollbacks.
-const THIN: [(&str, Shape); 1] =
-    [("errors, 0.2% of 100", |random, factor, _| each(|_| failures(random, 100, 0.002 * factor)))];
+const THIN: [(&str, Shape); 2] = [
+    ("errors, 0.2% of 100", |random, factor, _| each(|_| failures(random, 100, 0.002 * factor))),
+    ("errors, 2 a window, one-minute rate", |random, factor, _| smoothed(|| failures(random, 100, 0.0003 * factor))),
+];
 
 /// Returns the share of windows that fail, and the mean share of a window that a failure takes.
 fn measure(shape: Shape, factor: f64, sensitivity: Sensitivity, trials: u64) -> (f64, f64) {
@@ -97,6 +99,7 @@ fn medium_seldom_rolls_back_a_good_release_and_catches_a_doubling() {
         rates.push((wrong, caught));
     }
     // A hundred windows say little about one shape, so the quick run is judged on all of them together.
+    assert!(trials < 2000 || rates.iter().all(|(wrong, _)| *wrong <= 0.01));
     for group in rates[..SHAPES.len()].chunks(if trials >= 2000 { 1 } else { SHAPES.len() }) {
         let mean = |pick: fn(&(f64, f64)) -> f64| group.iter().map(pick).sum::<f64>() / group.len() as f64;
         assert!(mean(|rates| rates.0) <= 0.01 && mean(|rates| rates.1) >= 0.95, "{group:?}");

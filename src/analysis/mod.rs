@@ -2,6 +2,7 @@
 //!
 //! These types are stored, and are the API's answer, so they are added to and never changed.
 
+mod compare;
 #[cfg(test)]
 mod figures;
 mod patterns;
@@ -18,10 +19,11 @@ pub use series::{FEWEST_SAMPLES, Rule, Series};
 
 use crate::spec::Sensitivity;
 use crate::time::{Period, Time};
-use std::collections::BTreeMap;
 
 /// Comparisons are made only this often in a window, and share one chance of a false alarm.
 const LOOKS: usize = 10;
+/// A service that dies takes its metrics with it, so a window must have a sample among its last few.
+const LAST_ROUNDS: usize = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Verification {
@@ -44,6 +46,8 @@ pub struct Evidence {
     pub name: String,
     /// `prometheus`, `http`, `logs` or `script`.
     pub kind: String,
+    /// A hash of what it measures. Samples are compared only with those that were taken in the same way.
+    pub definition: String,
     pub against: Against,
     /// Whether it is inconclusive without a baseline, whatever its limits say.
     pub needs_baseline: bool,
@@ -51,9 +55,6 @@ pub struct Evidence {
     pub problem: Option<String>,
     pub series: Vec<Series>,
     pub logs: Option<Logs>,
-    /// The previous release's samples of series that have yet to appear in this one.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub earlier: BTreeMap<String, Vec<Option<f64>>>,
     #[serde(flatten)]
     pub finding: Finding,
 }
@@ -95,6 +96,8 @@ struct Look {
     /// The chance of a false alarm that this series may have in the whole window.
     alpha: f64,
     needs_baseline: bool,
+    /// Whether that baseline is measured in the same rounds.
+    is_paired: bool,
 }
 
 impl Look {
@@ -106,13 +109,20 @@ impl Look {
         self.done * LOOKS / self.rounds > self.done.saturating_sub(1) * LOOKS / self.rounds
     }
 
+    /// Takes which rounds have a sample, of the new release and of its baseline.
+    fn gaps(&self, [own, baseline]: [impl DoubleEndedIterator<Item = bool> + Clone; 2]) -> Option<String> {
+        let of_stable = || (self.is_paired && self.needs_baseline).then(|| self.gap(baseline)).flatten();
+        self.gap(own).or_else(|| of_stable().map(|gap| format!("for the stable release, {gap}")))
+    }
+
     /// Says why a series cannot pass, once that is sure: it lacks half the window, or the end of it.
     fn gap(&self, present: impl DoubleEndedIterator<Item = bool> + Clone) -> Option<String> {
         let have = present.clone().filter(|is_there| *is_there).count();
-        let has_ended = self.is_last() && !present.rev().take(self.rounds.div_ceil(5)).any(|is_there| is_there);
+        let has_ended =
+            self.is_last() && !present.rev().take(self.rounds.div_ceil(5).min(LAST_ROUNDS)).any(|is_there| is_there);
         match have {
             0 if self.done * 2 > self.rounds => Some("it has given no data".to_owned()),
-            _ if (self.done - have) * 2 > self.rounds => {
+            _ if self.done.saturating_sub(have) * 2 > self.rounds => {
                 Some(format!("it has given only {have} of {} samples", self.done))
             }
             _ => has_ended.then(|| "its data stopped before the end".to_owned()),
@@ -127,6 +137,10 @@ impl Sensitivity {
 
     fn min_share(self) -> f64 {
         [0.6, 0.35, 0.2][self as usize]
+    }
+
+    fn fewest_restarts(self) -> f64 {
+        [3.0, 2.0, 1.0][self as usize]
     }
 
     fn tolerated_percent(self) -> usize {
@@ -157,10 +171,21 @@ impl Verification {
     pub fn judge(&mut self) {
         let tests = self.sources.iter().map(|source| source.series.len().max(1)).sum::<usize>();
         let (done, rounds, sensitivity) = (self.done, self.rounds, self.sensitivity);
-        let look = Look { done, rounds, sensitivity, alpha: sensitivity.alpha() / tests as f64, needs_baseline: false };
-        self.sources
-            .iter_mut()
-            .for_each(|source| source.judge(&Look { needs_baseline: source.needs_baseline, ..look }));
+        let look = Look {
+            done,
+            rounds,
+            sensitivity,
+            alpha: sensitivity.alpha() / tests as f64,
+            needs_baseline: false,
+            is_paired: false,
+        };
+        self.sources.iter_mut().for_each(|source| {
+            source.judge(&Look {
+                needs_baseline: source.needs_baseline,
+                is_paired: source.against == Against::Stable,
+                ..look
+            })
+        });
         self.finding = Finding::worst(self.sources.iter().map(|source| (&source.name, &source.finding)));
         // One source that is silent must not keep another from finding a reason to roll back.
         if self.finding.verdict != Some(Verdict::Failed)

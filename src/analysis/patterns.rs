@@ -7,7 +7,8 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::series::{Rule, compare};
+use super::compare::compare;
+use super::series::Rule;
 use super::{Finding, Look, Verdict};
 use crate::spec::Sensitivity;
 use crate::text::count;
@@ -15,6 +16,8 @@ use crate::text::count;
 const MOST_PATTERNS: usize = 100;
 const MOST_WORDS: usize = 40;
 const LONGEST_EXAMPLE: usize = 300;
+/// The least rise that counts, in lines for each pod and round.
+const FEWEST_LINES: f64 = 0.05;
 const ANY: &str = "*";
 
 fn regex(text: &str) -> Regex {
@@ -46,6 +49,9 @@ pub struct Logs {
     pub baseline_pods: Vec<usize>,
     /// How many lines the new release has written, errors or not.
     pub lines: u64,
+    /// How many times containers have restarted.
+    pub restarts: u64,
+    pub baseline_restarts: u64,
     pub patterns: Vec<Pattern>,
 }
 
@@ -95,7 +101,12 @@ impl Logs {
             example: old.example,
             ..Pattern::default()
         });
-        Self { baseline_pods: earlier.pods.clone(), patterns: patterns.collect(), ..Self::default() }
+        Self {
+            baseline_pods: earlier.pods.clone(),
+            baseline_restarts: earlier.restarts,
+            patterns: patterns.collect(),
+            ..Self::default()
+        }
     }
 
     pub fn add_error(&mut self, round: usize, line: &str, is_baseline: bool) {
@@ -144,21 +155,34 @@ impl Logs {
         let [own, other] = [&self.pods, &self.baseline_pods].map(|pods| pods.iter().sum::<usize>() as f64);
         let seen = Vec::from_iter((0..self.patterns.len()).filter(|index| !self.patterns[*index].counts.is_empty()));
         let each = Look { alpha: look.alpha / seen.len().max(1) as f64, ..*look };
-        let (mut failure, mut new) = (None, 0);
+        // Kubernetes waits longer before each restart, so there are never many. The baseline's own excuse twice as many.
+        let excused = 2.0 * self.baseline_restarts as f64 * own / other.max(1.0);
+        let is_crashing = self.restarts as f64 >= excused + look.sensitivity.fewest_restarts();
+        let (mut failure, mut new) = (
+            is_crashing.then(|| format!("its containers have restarted {}", count(self.restarts as usize, "time"))),
+            0,
+        );
         for index in seen.iter().copied().filter(|_| other > 0.0) {
             let pattern = &self.patterns[index];
             let (flag, problem) = if pattern.baseline.is_empty() {
                 // Were it as likely on any pod, this is the chance that each round with it would fall to the new ones.
                 // Rounds are counted and not lines, as errors come in bursts.
                 let chance = (own / (own + other)).powi(pattern.counts.len() as i32);
-                let is_sure = chance < each.alpha || look.sensitivity == Sensitivity::High;
+                // Until the window is over, the stable pods may yet show it too.
+                let is_sure =
+                    chance < each.alpha || look.sensitivity == Sensitivity::High && (look.is_last() || !look.is_paired);
                 let lines = count(pattern.counts.values().sum::<u32>() as usize, "time");
                 (Some("new"), is_sure.then(|| format!("a new error, {lines}")))
             } else {
                 let [current, baseline] = [false, true]
                     .map(|side| Vec::from_iter(self.rates([pattern].into_iter(), side).into_iter().flatten()));
-                let rule = Rule { min_share: Some(2.0 * look.sensitivity.min_share()), ..Rule::default() };
-                let worse = compare(&current, &baseline, &rule, &each).filter(|found| found.is_worse);
+                let rule = Rule {
+                    min_share: Some(2.0 * look.sensitivity.min_share()),
+                    min_change: FEWEST_LINES,
+                    ..Rule::default()
+                };
+                let worse =
+                    compare(&current, &baseline, &rule, &each).filter(|found| found.verdict == Some(Verdict::Failed));
                 (
                     worse.as_ref().map(|_| "more frequent"),
                     worse.map(|found| format!("an error is more frequent, {}", found.detail)),
@@ -171,7 +195,7 @@ impl Logs {
         let rare = if new > 0 { format!(", of which {new} new and too rare to count") } else { String::new() };
         let detail = format!("{}, {}{rare}", count(self.lines as usize, "line"), count(seen.len(), "error pattern"));
         let unsure = |why: &str| Finding::new(Verdict::Inconclusive, why);
-        match (failure, look.gap(self.pods.iter().map(|pods| *pods > 0))) {
+        match (failure, look.gaps([&self.pods, &self.baseline_pods].map(|all| all.iter().map(|pods| *pods > 0)))) {
             (Some(failure), _) => Finding::new(Verdict::Failed, failure),
             (_, Some(gap)) => unsure(&gap),
             _ if !look.is_last() => Finding { verdict: None, detail },

@@ -18,6 +18,18 @@ pub fn p_of_higher(current: &[f64], baseline: &[f64]) -> f64 {
     libm::erfc(z / std::f64::consts::SQRT_2) / 2.0
 }
 
+/// Counts each run of samples above zero as one event. Returns the chance that `current` would have so many of them.
+pub fn p_of_more_events(current: &[f64], baseline: &[f64]) -> f64 {
+    let events = |values: &[f64]| values.chunk_by(|a, b| (*a > 0.0) == (*b > 0.0)).filter(|run| run[0] > 0.0).count();
+    let (own, all) = (events(current), events(current) + events(baseline));
+    let share = current.len() as f64 / (current.len() + baseline.len()) as f64;
+    let log_factorial = |number: usize| libm::lgamma(number as f64 + 1.0);
+    let ways = |count: usize| log_factorial(all) - log_factorial(count) - log_factorial(all - count);
+    (own..=all)
+        .map(|count| (ways(count) + count as f64 * share.ln() + (all - count) as f64 * (1.0 - share).ln()).exp())
+        .sum()
+}
+
 /// Ranks from 1, with equal values sharing theirs. Also returns the sum of t³ - t over each run of t equal values.
 fn ranks(values: &[f64]) -> (Vec<f64>, f64) {
     let mut order = Vec::from_iter(0..values.len());

@@ -8,7 +8,12 @@ fn window(rounds: usize, sensitivity: Sensitivity, sources: Vec<Evidence>) -> Ve
 
 /// Shows a series to the judge a round at a time, until there is a verdict. A canary's baseline comes that way too.
 pub(super) fn watch(whole: &Series, sensitivity: Sensitivity, is_canary: bool) -> Verification {
-    let evidence = Evidence { series: vec![whole.clone()], needs_baseline: is_canary, ..Evidence::default() };
+    let evidence = Evidence {
+        series: vec![whole.clone()],
+        needs_baseline: is_canary,
+        against: if is_canary { Against::Stable } else { Against::Previous },
+        ..Evidence::default()
+    };
     let mut window = window(whole.samples.len(), sensitivity, vec![evidence]);
     while window.finding.verdict.is_none() {
         window.done += 1;
@@ -53,22 +58,34 @@ fn a_change_must_be_large_and_for_the_worse_and_a_clear_one_fails_early() {
     assert_eq!(outcome(&[(500.0, 60)], &usual, &rule), (Verdict::Failed, 12));
     assert_eq!(outcome(&[(100.0, 45), (200.0, 15)], &usual, &rule), (Verdict::Failed, 60));
     assert_eq!(outcome(&[(10.0, 60)], &usual, &rule), (Verdict::Passed, 60));
-    assert_eq!(outcome(&[(0.01, 60)], &[(0.0, 60)], &rule), (Verdict::Failed, 12));
-    assert_eq!(outcome(&[(0.01, 60)], &[(0.0, 60)], &Rule { min_change: 0.1, ..Rule::default() }).0, Verdict::Passed);
     for worse in [Direction::Lower, Direction::Both] {
         assert_eq!(outcome(&[(10.0, 60)], &usual, &Rule { worse, ..Rule::default() }).0, Verdict::Failed);
     }
 }
 
 #[test]
+fn against_zeros_one_event_is_no_regression_and_a_rise_that_lasts_or_is_known_to_be_large_is() {
+    let (zeros, plain, limited) = ([(0.0, 60)], Rule::default(), Rule { max: Some(0.05), ..Rule::default() });
+    for rule in [&plain, &limited] {
+        assert_eq!(outcome(&[(0.0, 20), (0.00002, 24), (0.0, 16)], &zeros, rule).0, Verdict::Passed);
+        assert_eq!(outcome(&[(0.0, 45), (0.00002, 15)], &zeros, rule).0, Verdict::Inconclusive);
+    }
+    assert_eq!(outcome(&[(0.01, 60)], &zeros, &plain), (Verdict::Failed, 48));
+    assert_eq!(outcome(&[(0.01, 60)], &zeros, &limited), (Verdict::Failed, 12));
+    assert_eq!(outcome(&[[(0.01, 1), (0.0, 1)]; 30].concat(), &zeros, &plain).0, Verdict::Failed);
+    assert_eq!(outcome(&[(0.01, 60)], &zeros, &Rule { min_change: 0.1, ..plain }).0, Verdict::Passed);
+}
+
+#[test]
 fn missing_data_never_passes() {
     let (usual, limited) = ([(1.0, 60)], Rule { max: Some(5.0), ..Rule::default() });
     assert_eq!(outcome(&[(NONE, 60)], &usual, &limited), (Verdict::Inconclusive, 31));
-    assert_eq!(outcome(&[(1.0, 48), (NONE, 12)], &usual, &limited), (Verdict::Inconclusive, 60));
+    assert_eq!(outcome(&[(1.0, 57), (NONE, 3)], &usual, &limited), (Verdict::Inconclusive, 60));
     assert_eq!(outcome(&[(NONE, 20), (1.0, 40)], &usual, &limited), (Verdict::Passed, 60));
     assert_eq!(outcome(&usual, &[], &Rule::default()), (Verdict::Inconclusive, 60));
     assert_eq!(outcome(&usual, &[(1.0, 7)], &Rule::default()), (Verdict::Inconclusive, 60));
-    let lone = Series { samples: runs(&usual), rule: limited, ..Series::default() };
+    let lone =
+        Series { samples: runs(&usual), baseline: runs(&[(1.0, 20), (NONE, 40)]), rule: limited, ..Series::default() };
     assert_eq!(watch(&lone, Sensitivity::Medium, true).finding.verdict, Some(Verdict::Inconclusive));
 }
 
@@ -143,6 +160,30 @@ fn log_patterns_fail_when_they_are_new_or_much_more_frequent() {
     assert_eq!(
         once.finding,
         Finding::new(Verdict::Passed, "40 lines, 1 error pattern, of which 1 new and too rare to count")
+    );
+}
+
+#[test]
+fn restarts_fail_a_release_unless_its_baseline_has_them_too() {
+    let verdict = |restarts, baseline_restarts| {
+        let logs = Logs {
+            pods: vec![1; 10],
+            baseline_pods: vec![1; 10],
+            lines: 1,
+            restarts,
+            baseline_restarts,
+            ..Logs::default()
+        };
+        let mut window = Verification {
+            done: 10,
+            ..window(10, Sensitivity::Medium, vec![Evidence { logs: Some(logs), ..Evidence::default() }])
+        };
+        window.judge();
+        window.finding.verdict.unwrap()
+    };
+    assert_eq!(
+        [verdict(1, 0), verdict(2, 0), verdict(3, 1), verdict(4, 1)],
+        [Verdict::Passed, Verdict::Failed, Verdict::Passed, Verdict::Failed]
     );
 }
 

@@ -118,7 +118,7 @@ impl Table {
 
     pub fn finish(mut self) -> (Router<Handle>, Value) {
         let notice =
-            json!({"content": {"application/json": {"schema": self.schemas.subschema_for::<crate::notice::Notice>()}}});
+            json!({"content": {"application/json": {"schema": self.schemas.subschema_for::<crate::notice::Posted>()}}});
         let document = json!({
             "openapi": "3.1.0",
             "info": {"title": "belay", "version": env!("CARGO_PKG_VERSION"), "license": {"name": "Apache-2.0", "identifier": "Apache-2.0"}},

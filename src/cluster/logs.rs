@@ -17,8 +17,9 @@ pub struct Pod {
     pub namespace: String,
     pub name: String,
     pub is_canary: bool,
-    /// By container.
-    pub restarts: BTreeMap<String, u64>,
+    pub restarts: u64,
+    /// Each with whether it waits to be started again.
+    pub containers: BTreeMap<String, bool>,
 }
 
 fn running(pods: Vec<Value>) -> Vec<Pod> {
@@ -27,9 +28,16 @@ fn running(pods: Vec<Value>) -> Vec<Pod> {
     let read = |pod: &Value| {
         let (Key { namespace, name, .. }, containers) =
             (Key::of(pod), array(&pod["status"]["containerStatuses"]).iter());
-        let restarts =
-            containers.map(|status| (text(&status["name"]).to_owned(), status["restartCount"].as_u64().unwrap_or(0)));
-        Pod { namespace, name, is_canary: pod["metadata"]["labels"][TRACK] == "canary", restarts: restarts.collect() }
+        let restarts = containers.clone().filter_map(|status| status["restartCount"].as_u64()).sum();
+        let containers =
+            containers.map(|status| (text(&status["name"]).to_owned(), status["state"]["waiting"].is_object()));
+        Pod {
+            namespace,
+            name,
+            is_canary: pod["metadata"]["labels"][TRACK] == "canary",
+            restarts,
+            containers: containers.collect(),
+        }
     };
     pods.iter().filter(is_running).map(read).collect()
 }

@@ -87,11 +87,16 @@ impl Courier<'_> {
                     ],
                 };
                 let prefix = setting("context")?.unwrap_or_else(|| "belay".to_owned());
-                Post { server: Some(server), path, headers, body: notice::commit_status(uses, notice, &prefix, link) }
+                Post {
+                    server: Some(server),
+                    path,
+                    headers,
+                    body: notice::commit_status(uses, &parcel.message, &prefix, link),
+                }
             }
             Channel::Webhook | Channel::Email => {
-                let mut body = json!(notice);
-                (body["id"], body["url"]) = (json!(parcel.id), json!(link));
+                let body =
+                    json!(notice::Posted { id: parcel.id.clone(), url: self.link.clone(), notice: notice.clone() });
                 let mut headers = vec![("x-belay-event", word(&notice.event)), ("idempotency-key", parcel.id.clone())];
                 let signature =
                     setting("secret")?.map(|secret| crate::secrets::sign(&secret, body.to_string().as_bytes()));

@@ -1,5 +1,6 @@
 //! Sends a message over SMTP.
 
+use lettre::address::Envelope;
 use lettre::message::header::ContentType;
 use lettre::message::{Mailbox, MessageBuilder};
 use lettre::transport::smtp::authentication::Credentials;
@@ -35,16 +36,25 @@ impl Courier<'_> {
             .header(ContentType::TEXT_PLAIN);
         let builder = add(add(builder, &to, MessageBuilder::to)?, &cc, MessageBuilder::cc)?;
         let message = builder.body(body).map_err(|error| Unsent::Never(error.to_string()))?;
-        self.transport(server)?.send(&message).map(drop).map_err(|error| {
-            let is_login = error.status().is_some_and(|code| code.to_string().starts_with("53"));
-            let hint = if error.is_client() && !server.insecure {
-                "; for a server without TLS, write `insecure: true`"
-            } else {
-                ""
-            };
-            let why = format!("{}{hint}", causes(&error));
-            if error.is_permanent() && !is_login { Unsent::Never(why) } else { Unsent::Later(why, None) }
-        })
+        let (transport, text, whole) = (self.transport(server)?, message.formatted(), message.envelope());
+        let send =
+            |envelope: &Envelope| transport.send_raw(envelope, &text).map(drop).map_err(|error| judge(server, &error));
+        match send(whole) {
+            Err(Unsent::Never(_)) if whole.to().len() > 1 => {}
+            sent => return sent,
+        }
+        // One address that the server refuses must not keep the message from the others.
+        let mut refusals = Vec::new();
+        for address in whole.to() {
+            let alone =
+                Envelope::new(whole.from().cloned(), vec![address.clone()]).map_err(|error| error.to_string())?;
+            match send(&alone) {
+                Err(Unsent::Never(why)) => refusals.push(format!("{address} was refused: {why}")),
+                sent => sent?,
+            }
+        }
+        let others = if refusals.len() < whole.to().len() { "the others have it, but " } else { "" };
+        if refusals.is_empty() { Ok(()) } else { Err(Unsent::Never(format!("{others}{}", refusals.join("; ")))) }
     }
 
     fn of_notice(&self) -> Result<Mail, String> {
@@ -91,4 +101,12 @@ impl Courier<'_> {
         }
         Ok(builder.build())
     }
+}
+
+fn judge(server: &Connector, error: &lettre::transport::smtp::Error) -> Unsent {
+    let is_login = error.status().is_some_and(|code| code.to_string().starts_with("53"));
+    let hint =
+        if error.is_client() && !server.insecure { "; for a server without TLS, write `insecure: true`" } else { "" };
+    let why = format!("{}{hint}", causes(error));
+    if error.is_permanent() && !is_login { Unsent::Never(why) } else { Unsent::Later(why, None) }
 }

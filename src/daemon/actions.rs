@@ -6,6 +6,7 @@ use crate::access::{Principal, Role};
 use crate::catalog::TargetId;
 use crate::engine::{Event, Job, Phase, ReleaseStatus, RunId, Trigger, Wait};
 use crate::report::{Rejection, RejectionCode, Targets};
+use crate::report::{or_everywhere, within_reach};
 use crate::store::AuditEntry;
 use crate::trigger::{self, Context, Leniency, Refusal, Request, Requested};
 
@@ -13,31 +14,6 @@ impl From<Refusal> for Rejection {
     fn from(refusal: Refusal) -> Self {
         RejectionCode::Invalid.because(refusal.message, refusal.hint)
     }
-}
-
-/// Checks that a token reaches every environment given.
-pub(super) fn within_reach<'a>(
-    who: &Principal,
-    environments: impl IntoIterator<Item = Option<&'a str>>,
-) -> Result<(), Rejection> {
-    match environments.into_iter().find(|environment| !who.reaches(*environment)) {
-        None => Ok(()),
-        Some(beyond) => Err(RejectionCode::Forbidden.because(
-            format!(
-                "the token `{}` is limited to {}, and this concerns {}",
-                who.name,
-                who.environments.join(", "),
-                beyond.unwrap_or("more than an environment")
-            ),
-            "narrow the request with `--env`, or use another token",
-        )),
-    }
-}
-
-/// Stands for these environments in `within_reach`. Naming none means more than any one.
-pub(super) fn or_everywhere<'a>(environments: impl IntoIterator<Item = &'a str>) -> Vec<Option<&'a str>> {
-    let named: Vec<_> = environments.into_iter().map(Some).collect();
-    if named.is_empty() { vec![None] } else { named }
 }
 
 /// Checks that a token reaches a run. Gates come with the targets that they stand between.

@@ -4,27 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
+use super::batch::Batch;
 use super::drift::DriftWatch;
-use super::handle::{Handle, Message, Reply, Request};
-use super::news::Lines;
+use super::handle::{Handle, Message, Request};
 use super::others::Others;
 use super::outbox::Outbox;
 use super::{Acted, Config, RAN_ONCE};
 use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::engine::Happening;
 use crate::engine::{AttemptId, Command, Event, Report};
-use crate::notice;
 use crate::registry::Watch;
 use crate::report::{Rejection, World};
 use crate::runner::Runner;
-use crate::store::{AuditEntry, StoreError};
+use crate::store::StoreError;
 use crate::time::Time;
 
 const LARGEST_BATCH: usize = 256;
 /// Deadlines are on the wall clock, which can jump. It is read again at least this often.
 const CLOCK_CHECK: Duration = Duration::from_secs(1);
-/// Work that ends at once can make more work owed. This keeps a fault there from spinning for ever.
-const MOST_ROUNDS: usize = 32;
 const BOOT: &str = "boot-id";
 
 pub(super) struct Core {
@@ -46,7 +42,7 @@ pub(super) struct Core {
     /// As the last listing had it, which may be ahead of the stored one.
     pub first_branch: Option<crate::snapshot::RefName>,
     stop_by: Option<Instant>,
-    saw_failure: bool,
+    pub saw_failure: bool,
     pub next_schedule: Option<Time>,
     pub next_promotion: Option<Time>,
     pub registries: Option<Sender<Vec<Watch>>>,
@@ -54,20 +50,6 @@ pub(super) struct Core {
     pub registry_problems: BTreeMap<String, Diagnostic>,
     pub drift: DriftWatch,
     pub outbox: Outbox,
-}
-
-/// What one transaction has decided, to be acted on once it is on disk.
-#[derive(Default)]
-pub(super) struct Batch {
-    pub commands: Vec<Command>,
-    /// Whether anything happened that could make a target owed.
-    pub reconcile: bool,
-    pub news: Lines,
-    replies: Vec<(Reply<Acted>, Result<Acted, Rejection>)>,
-    pub failed_run: bool,
-    pub new_tip: bool,
-    pub tokens_changed: bool,
-    pub audit: Vec<AuditEntry>,
 }
 
 impl Core {
@@ -273,62 +255,5 @@ impl Core {
         // If this fails too, the next attempt reloads again before it decides anything.
         let _ = self.world.reload();
         self.others.forget_files();
-    }
-
-    pub fn decide(&mut self, event: Event) {
-        let commands = self.world.state.decide(self.world.now, event);
-        self.batch.commands.extend(commands);
-    }
-
-    fn transact(&mut self, work: impl FnOnce(&mut Self) -> Result<(), StoreError>) -> Result<(), StoreError> {
-        self.batch = Batch::default();
-        self.world.now = self.config.clock.now();
-        let stored = self.world.store.begin().and_then(|()| work(self)).and_then(|()| {
-            self.save()?;
-            // Until the source has answered, the stored tips may be out of date.
-            for _ in 0..MOST_ROUNDS {
-                if !std::mem::take(&mut self.batch.reconcile) || !self.listed {
-                    break;
-                }
-                self.reconcile()?;
-                self.decide(Event::Tick);
-                self.save()?;
-                self.start_owed_promotions();
-                self.save()?;
-            }
-            if self.listed && (self.batch.new_tip || self.next_schedule.is_some_and(|next| next <= self.world.now)) {
-                self.fire_schedules()?;
-                self.save()?;
-            }
-            let tokens = self.batch.tokens_changed.then(|| self.world.store.keys()).transpose()?;
-            self.world.store.commit().map(|()| tokens)
-        });
-        stored.inspect_err(|_| self.world.store.abandon())?.into_iter().for_each(|keys| self.handle.keys.set(keys));
-        if let Some(registries) = self.registries.as_ref().filter(|_| self.batch.new_tip) {
-            let watches = self.watches();
-            self.registry_problems.retain(|key, _| watches.iter().any(|watch| watch.key() == *key));
-            let _ = registries.send(watches);
-        }
-
-        self.update_drift_watch(self.batch.new_tip);
-
-        let batch = std::mem::take(&mut self.batch);
-        batch.commands.into_iter().for_each(|command| self.runner.execute(command));
-        self.post();
-        batch.news.publish(&self.handle.meters);
-        batch.replies.into_iter().for_each(|(reply, result)| drop(reply.send(result)));
-        self.saw_failure |= batch.failed_run;
-        Ok(())
-    }
-
-    fn save(&mut self) -> Result<(), StoreError> {
-        let changes = self.world.state.take_changes();
-        self.note(&changes);
-        self.batch.audit.drain(..).try_for_each(|entry| self.world.store.add_audit(&entry))?;
-        let has_mail = changes.happenings.iter().any(|(_, happening)| matches!(happening, Happening::Mail(_)));
-        if has_mail || !self.outbox.routes.all.is_empty() {
-            self.tell(notice::of_changes(&self.world.state, &changes, self.world.now))?;
-        }
-        self.world.store.save(&self.world.state, &changes)
     }
 }

@@ -8,6 +8,8 @@ use super::core::Core;
 use crate::catalog::TargetId;
 use crate::drift::{Finding, Watched};
 use crate::engine::Event;
+use crate::notice::{Alert, News};
+use crate::plan::Governance;
 use crate::spec::DriftPolicy;
 use crate::store::StoreError;
 use crate::text::count;
@@ -57,6 +59,14 @@ impl Core {
         }
         self.world.drift.retain(|target, _| earlier.contains_key(target) && watch.numbers.contains_key(target));
         let _ = watcher.send(watched);
+    }
+
+    /// Nothing would ever find these in sync again.
+    pub fn end_ignored_drift(&mut self, rules: &Governance) -> Result<(), StoreError> {
+        let live = self.world.state.ledger.targets.values().flat_map(|state| &state.good);
+        let ignored = live
+            .filter(|release| release.recipe.manages_cluster() && rules.drift(&release.recipe) == DriftPolicy::Ignore);
+        self.tell([News::recovery(self.world.now, ignored.map(|release| Alert::Drift(release.target.clone())))])
     }
 
     pub fn take_finding(&mut self, number: u64, finding: Finding) -> Result<(), StoreError> {

@@ -1,12 +1,12 @@
 //! Freezes that people put on, lift and override.
 
-use super::actions::{or_everywhere, within_reach};
 use super::core::Core;
 use super::requests::{Acted, FreezeRequest};
 use crate::access::{Principal, Role};
 use crate::catalog::TargetFilter;
 use crate::engine::{Event, Halt, Run, RunId};
 use crate::report::{Rejection, RejectionCode, describe_scope};
+use crate::report::{or_everywhere, within_reach};
 
 impl Core {
     pub fn override_freeze(&mut self, run: RunId, reason: &str, who: &Principal) {

@@ -3,6 +3,7 @@
 //! One thread owns the state and is the only writer. Everything else sends it messages.
 
 mod actions;
+mod batch;
 mod clock;
 mod core;
 mod drift;

@@ -190,6 +190,7 @@ impl Core {
     pub fn set_tip(&mut self, name: &RefName, tip: Revision) -> Result<(), StoreError> {
         if self.first_branch.as_ref() == Some(name) {
             self.reroute(&tip)?;
+            self.end_ignored_drift(&tip.governance)?;
         }
         let before = self.world.tips.get(name).map_or(&[][..], |old| &old.diagnostics);
         self.tell(notice::of_commit(name, &tip.commit, &tip.diagnostics, before, self.world.now))?;
@@ -225,6 +226,7 @@ impl Core {
 
     /// The ref's record and marks stay, so if it comes back as it was, nothing is deployed again.
     fn set_aside(&mut self, name: &RefName) -> Result<(), StoreError> {
+        self.tell([notice::News::recovery(self.world.now, [notice::Alert::Broken(name.clone())])])?;
         let Some(tip) = self.world.tips.remove(name) else { return Ok(()) };
         self.set_ref(name, RefRecord { commit_id: tip.commit.id.clone(), active: None, remembered: Remembered::new() })
     }

@@ -12,8 +12,8 @@ use super::requests::Acted;
 use crate::access::Principal;
 use crate::courier::{Parcel, Unsent};
 use crate::diagnostic::{Code, Diagnostic, Location, suggest};
-use crate::notice::{News, Tone};
-use crate::plan::{EMAIL_STEPS, Revision, Routes};
+use crate::notice::{MOST_FAILURES, News, Tone};
+use crate::plan::{EMAIL_STEPS, Revision, Route, Routes};
 use crate::report::{Rejection, RejectionCode};
 use crate::spec::{Channel, Occasion};
 use crate::store::{Letter, LetterState, Store, StoreError};
@@ -65,6 +65,9 @@ impl Outbox {
             LetterState::Waiting => {
                 ("cannot send it yet", "belay keeps trying; `belay notifications` lists what waits".to_owned())
             }
+            _ if letter.route == EMAIL_STEPS => {
+                ("gave up a message", "mend the step's addresses, or the `smtp` connector".to_owned())
+            }
             _ => (
                 "gave up a message",
                 format!("mend its settings, then try `belay notifications --test '{}'`", letter.route),
@@ -95,7 +98,7 @@ impl Core {
             .into_iter()
             .filter(|letter| written(&routes, &letter.route) != written(&old, &letter.route))
         {
-            store.save_letter(&Letter { due: self.world.now, ..letter })?;
+            store.save_letter(&Letter { due: self.world.now.max(letter.not_before), ..letter })?;
         }
         store.set_setting(ROUTES, &routes)?;
         self.outbox.problems.retain(|name, _| routes.all.contains_key(name));
@@ -107,25 +110,27 @@ impl Core {
         let routes = self.outbox.routes.clone();
         for news in news.into_iter().filter(|news| !routes.all.is_empty() || news.message.mail.is_some()) {
             let (store, message, event) = (&self.world.store, &news.message, news.message.notice.event);
-            let is_pager =
-                |name: &String| routes.all.get(name).is_some_and(|route| route.rule.uses == Channel::Pagerduty);
+            let is_pager = |route: &Route| route.rule.uses == Channel::Pagerduty;
             let mut letters =
                 Vec::from_iter(message.mail.as_ref().map(|_| (EMAIL_STEPS.to_owned(), None, message.clone())));
-            for (name, _) in routes.all.iter().filter(|(_, route)| news.is_for(route)) {
+            for (name, route) in routes.all.iter().filter(|(_, route)| news.is_for(route)) {
+                let (key, message) = match &news.overflow {
+                    Some((family, rest)) if store.letters_of(name, family)? >= MOST_FAILURES => (Some(&**family), rest),
+                    _ => (news.key.as_deref(), message),
+                };
                 // Drift is found anew after each start, and is told of once.
-                let alert = message.alert.as_ref().filter(|_| is_pager(name) || event == Occasion::Drift);
-                let is_known = alert.map(|alert| store.open_alert(alert, name)).transpose()? == Some(false);
-                letters.extend(
-                    (event != Occasion::Drift || !is_known)
-                        .then(|| (name.clone(), news.key.as_deref(), message.clone())),
-                );
+                let alert = message.alert.as_ref().filter(|_| is_pager(route) || event == Occasion::Drift);
+                let is_known = alert.map(|alert| store.open_alert(alert, name, route)).transpose()? == Some(false);
+                letters.extend((event != Occasion::Drift || !is_known).then(|| (name.clone(), key, message.clone())));
             }
             for alert in &news.clears {
-                let mut recovery = message.clone();
-                (recovery.notice.event, recovery.alert) = (Occasion::Recovery, Some(alert.clone()));
-                letters.extend(
-                    store.close_alert(alert)?.into_iter().filter(is_pager).map(|name| (name, None, recovery.clone())),
-                );
+                for (name, route) in store.close_alert(alert)?.into_iter().filter(|(_, route)| is_pager(route)) {
+                    let mut recovery = message.clone();
+                    (recovery.notice.event, recovery.alert, recovery.via) =
+                        (Occasion::Recovery, Some(alert.clone()), Some(route));
+                    (recovery.notice.title, recovery.mail) = ("An alert is over".to_owned(), None);
+                    letters.push((name, None, recovery));
+                }
             }
             self.outbox.next =
                 self.outbox.next.filter(|_| letters.is_empty()).or((!letters.is_empty()).then_some(Time(0)));
@@ -135,7 +140,7 @@ impl Core {
     }
 
     pub fn send_test(&mut self, name: &str, who: &Principal) -> Result<Acted, Rejection> {
-        super::actions::within_reach(who, [None])?;
+        crate::report::within_reach(who, [None])?;
         let names = || self.outbox.routes.all.keys().map(String::as_str).filter(|name| *name != EMAIL_STEPS);
         if !names().any(|known| known == name) {
             return Err(RejectionCode::NotFound
@@ -173,7 +178,14 @@ impl Core {
     }
 
     fn dispatch(&self, letter: Letter) {
-        let parcel = self.outbox.routes.all.get(&letter.route).map(|route| Parcel {
+        let via = letter.message.via.as_ref();
+        let current = self
+            .outbox
+            .routes
+            .all
+            .get(&letter.route)
+            .filter(|now| via.is_none_or(|then| then.rule.uses == now.rule.uses));
+        let parcel = current.or(via).map(|route| Parcel {
             id: format!("{}-{}", letter.message.notice.at.0, letter.id),
             message: letter.message.clone(),
             route: route.clone(),
@@ -203,7 +215,8 @@ impl Core {
             Ok(()) => (LetterState::Sent, now, None),
             Err(Unsent::Later(why, asked)) if now.since(letter.message.notice.at) < PATIENCE => {
                 let pause = LONGEST_PAUSE.min(FIRST_PAUSE * (1 << letter.tries.min(16)));
-                (LetterState::Waiting, now.plus(pause.max(asked.unwrap_or_default().min(PATIENCE))), Some(why))
+                letter.not_before = now.plus(asked.unwrap_or_default().min(PATIENCE));
+                (LetterState::Waiting, now.plus(pause).max(letter.not_before), Some(why))
             }
             Err(Unsent::Later(why, _) | Unsent::Never(why)) => (LetterState::Failed, now, Some(why)),
         };

@@ -97,6 +97,9 @@ pub struct VoteRequest {
     pub comment: Option<String>,
     /// The run's `plan`, as the voter saw it.
     pub plan: Option<String>,
+    /// The ids of the approvals that the voter saw. With none, the vote is for whichever are pending.
+    #[serde(default)]
+    pub approvals: Vec<String>,
     pub override_freeze: Option<String>,
 }
 

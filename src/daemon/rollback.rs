@@ -107,10 +107,8 @@ impl Core {
                     target.infrastructure
                 ));
             } else {
-                let is_previous =
-                    |release: &Release| release.id < good.id && release.status == ReleaseStatus::Succeeded;
-                match self.world.store.releases(target, |release| !is_previous(release))?.pop().filter(is_previous) {
-                    Some(previous) => destinations.push(previous.into()),
+                match self.world.rollback_destination(target)? {
+                    Some(previous) => destinations.push(previous),
                     None => notes.push(format!("{target} has no good release before {}", good.describe())),
                 }
             }

@@ -1,12 +1,12 @@
 //! Making and revoking API tokens and logins.
 
-use super::actions::within_reach;
 use super::core::Core;
 use super::requests::Acted;
 use crate::access::Login;
 use crate::access::{self, ADMIN, Principal, Token};
 use crate::catalog::TargetFilter;
 use crate::engine::{Event, Run};
+use crate::report::within_reach;
 use crate::report::{Rejection, RejectionCode};
 use crate::snapshot::ObjectId;
 use crate::store::StoreError;

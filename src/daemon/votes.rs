@@ -1,11 +1,11 @@
 //! Approving and rejecting.
 
-use super::actions::{exception, or_everywhere, reaches_jobs, within_reach};
+use super::actions::{exception, reaches_jobs};
 use super::core::Core;
 use super::requests::{Acted, VoteRequest};
 use crate::access::Principal;
 use crate::engine::{Event, Run, RunId, Vote};
-use crate::report::{Rejection, RejectionCode, pending_approvals, plan_digest};
+use crate::report::{Rejection, RejectionCode, approval_id, objection, pending_approvals, plan_digest};
 
 impl Core {
     pub fn vote(
@@ -29,7 +29,7 @@ impl Core {
             comment: request.comment,
             at: self.world.now,
         };
-        let keys = match open_approvals(&run, request.environment.as_deref(), &vote, who) {
+        let keys = match open_approvals(&run, (request.environment.as_deref(), &request.approvals), &vote, who) {
             // A run that only a freeze holds up has nothing left to approve.
             Err(rejection)
                 if rejection.code == RejectionCode::Conflict
@@ -67,21 +67,15 @@ impl Core {
 /// Returns the keys of the approvals that a vote is for.
 fn open_approvals(
     run: &Run,
-    environment: Option<&str>,
+    (environment, ids): (Option<&str>, &[String]),
     vote: &Vote,
     who: &Principal,
 ) -> Result<Vec<String>, Rejection> {
-    let (id, progress) = (run.id, &run.progress);
-    let places = |key: &String| {
-        let waiting = run.jobs.iter().filter(|job| job.awaits_approval(key));
-        let own = waiting.flat_map(|job| &job.work.target).map(|target| target.environment.as_str());
-        own.chain(progress.approvals[key].environments.iter().map(String::as_str))
-            .collect::<std::collections::BTreeSet<_>>()
-    };
-    let pending: Vec<&String> = pending_approvals(run)
-        .into_iter()
-        .filter(|key| environment.is_none_or(|wanted| places(key).contains(wanted)))
-        .collect();
+    let id = run.id;
+    let places = |key: &String| run.progress.approvals[key].places();
+    let mut pending = pending_approvals(run);
+    pending.retain(|key| environment.is_none_or(|wanted| places(key).contains(wanted)));
+    pending.retain(|key| ids.is_empty() || ids.contains(&approval_id(key)));
     let Some(first) = pending.first() else {
         let hint = format!("`belay show {id}` says how it stands");
         return Err(RejectionCode::Conflict.because(format!("run {id} is not waiting for such an approval"), hint));
@@ -90,17 +84,7 @@ fn open_approvals(
         return Err(RejectionCode::Invalid
             .because(format!("run {id} is waiting for approvals in several environments"), "choose one with `--env`"));
     }
-    let objection = |key: &String| {
-        let approval = &progress.approvals[key];
-        let reach = within_reach(who, or_everywhere(places(key))).err();
-        let rule =
-            approval.objection(vote, &run.origin).map(|why| RejectionCode::Forbidden.because(why, "ask someone else"));
-        let again = vote.approves && progress.approved_by(key, &run.origin).contains(vote.by.as_str());
-        reach.or(rule).or(again.then(|| {
-            RejectionCode::Conflict
-                .because(format!("you have approved {} already", approval.name), "it needs someone else too")
-        }))
-    };
-    let keys: Vec<String> = pending.iter().filter(|key| objection(key).is_none()).map(|key| (*key).clone()).collect();
-    objection(first).filter(|_| keys.is_empty()).map_or(Ok(keys), Err)
+    let keys =
+        Vec::from_iter(pending.iter().filter(|key| objection(run, key, vote, who).is_none()).map(|key| (*key).clone()));
+    objection(run, first, vote, who).filter(|_| keys.is_empty()).map_or(Ok(keys), Err)
 }

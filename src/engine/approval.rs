@@ -20,6 +20,8 @@ pub struct Approval {
     pub name: String,
     /// Votes on it count towards these environments' own approvals too.
     pub environments: Vec<String>,
+    /// The environment of the target that asks.
+    pub asked_in: Option<String>,
     pub approvers: Approvers,
     pub message: Option<String>,
     pub opened: Time,
@@ -36,6 +38,11 @@ pub struct Vote {
 }
 
 impl Approval {
+    /// Lists the environments that a voter must reach.
+    pub fn places(&self) -> BTreeSet<&str> {
+        self.environments.iter().chain(&self.asked_in).map(String::as_str).collect()
+    }
+
     pub fn deadline(&self) -> Option<Time> {
         self.approvers.timeout.map(|timeout| self.opened.plus(timeout.0))
     }
@@ -102,7 +109,10 @@ impl Turn<'_> {
             .map(|message| self.evaluate(position, Some(step), |scope| scope.value(message)))
             .transpose()?;
         let timeout = step.timeout.or(approval.approvers.timeout).or(stage.common.timeout);
-        let name = format!("the stage `{}`", stage.name);
+        let name = match crate::spec::all_of(&stage.steps).into_iter().count() {
+            1 => format!("the stage `{}`", stage.name),
+            _ => format!("the step `{}` of the stage `{}`", step.name, stage.name),
+        };
         let request = self.request(
             name,
             environments,
@@ -128,7 +138,8 @@ impl Turn<'_> {
         approvers: Approvers,
         message: Option<String>,
     ) -> Approval {
-        Approval { name, environments, approvers, message, opened: self.now, votes: Vec::new() }
+        let asked_in = self.job.work.target.as_ref().map(|target| target.environment.clone());
+        Approval { name, environments, asked_in, approvers, message, opened: self.now, votes: Vec::new() }
     }
 
     /// Opens an approval if it is new, and returns who approved once enough have.

@@ -66,6 +66,8 @@ pub struct Job {
     pub is_confirmed: bool,
     /// Whether no more of its stages may run, whatever their `if` says.
     pub is_aborted: bool,
+    /// Whether it ended because a person said no, or did not say yes in time.
+    pub was_refused: bool,
     pub undo: Option<Undo>,
     /// How it will end, once it has tidied up.
     pub verdict: Option<(Outcome, Option<Hold>)>,
@@ -138,6 +140,7 @@ impl Job {
             question: None,
             is_confirmed: false,
             is_aborted: false,
+            was_refused: false,
             undo: None,
             verdict: None,
             stopping: None,

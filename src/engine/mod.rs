@@ -148,7 +148,7 @@ pub enum Happening {
     StageStarted(usize),
     StageEnded(usize, StageStatus),
     StepFailed(usize, usize),
-    Ended { was_refused: bool },
+    Ended,
     Mail(Mail),
 }
 

@@ -244,7 +244,8 @@ impl Turn<'_> {
         if self.finish_up(outcome, &hold) {
             return;
         }
-        self.tell(super::Happening::Ended { was_refused: hold == Some(Hold::Rejected) });
+        self.job.was_refused = hold == Some(Hold::Rejected);
+        self.tell(super::Happening::Ended);
         let held_lock = self.job.holds_lock();
         (self.job.phase, self.job.ended) = (Phase::Ended(outcome), Some(self.now));
         let Some(target) = &self.job.work.target else { return };

@@ -1,7 +1,9 @@
 //! What people are told, who is told it, and in what form each service wants it.
 
 mod chat;
+mod endings;
 mod events;
+mod findings;
 mod pagerduty;
 mod status;
 
@@ -9,18 +11,33 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use chat::{email_text, slack, teams};
-pub use events::{of_changes, of_commit, of_drift, of_trigger};
+pub use events::of_changes;
+pub use findings::{of_commit, of_drift, of_trigger};
 pub use pagerduty::pagerduty;
 pub use status::{commit_status, status_url};
 
 use crate::catalog::TargetId;
 use crate::engine::{Mail, RunId, RunStatus};
 use crate::plan::{Route, Values};
-use crate::snapshot::short;
+use crate::snapshot::{RefName, short};
 use crate::spec::{Name, Occasion};
 use crate::time::Time;
 
-/// This is the body of a generic webhook, so it is added to and never changed.
+/// A commit that breaks a thousand targets must not send a thousand messages.
+pub const MOST_FAILURES: usize = 20;
+
+/// The body of a generic webhook.
+#[derive(Serialize, JsonSchema)]
+pub struct Posted {
+    /// The same on every try.
+    pub id: String,
+    /// Its page in the dashboard.
+    pub url: Option<String>,
+    #[serde(flatten)]
+    pub notice: Notice,
+}
+
+/// Webhooks get this, so it is added to and never changed.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Notice {
     pub event: Occasion,
@@ -51,12 +68,31 @@ pub enum Tone {
     Critical,
 }
 
+/// Trouble that lasts until something ends it. A pager knows it by a hash of its JSON, so no form here may change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Alert {
+    Target(TargetId),
+    Healing(TargetId),
+    Drift(TargetId),
+    /// A pipeline's job that is no deployment.
+    Job(String, String),
+    Pipeline(String),
+    Trigger(String),
+    Wait(RunId),
+    Broken(RefName),
+}
+
 /// A notice, with what is needed to send it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message {
     pub notice: Notice,
     /// Names the trouble that it tells of, or for a recovery, the one that is over.
-    pub alert: Option<String>,
+    pub alert: Option<Alert>,
+    /// A target that is held by a failure at the same commit, although this run has succeeded.
+    pub still_failing: Option<TargetId>,
+    /// For a recovery, the route as it was when the alert went out.
+    pub via: Option<Route>,
     pub inputs: Values,
     pub mail: Option<Mail>,
 }
@@ -72,8 +108,10 @@ pub struct News {
     pub stages: Vec<String>,
     /// Of news with one key, only the first is told.
     pub key: Option<String>,
+    /// What the keys of its kind start with, and what stands for the rest once a route has had its fill of those.
+    pub overflow: Option<(String, Message)>,
     /// The alerts that it ends.
-    pub clears: Vec<String>,
+    pub clears: Vec<Alert>,
     /// Whether it says anything about its commit, as a heal or a nightly job does not.
     pub judges_commit: bool,
 }
@@ -98,9 +136,10 @@ impl News {
             subject,
             author,
         };
-        let (also, places, stages, key, clears) = Default::default();
-        let message = Message { notice, alert: None, inputs: Values::new(), mail: None };
-        Self { message, also, places, stages, key, clears, judges_commit: true }
+        let (also, places, stages, key, overflow, clears) = Default::default();
+        let message =
+            Message { notice, alert: None, still_failing: None, via: None, inputs: Values::new(), mail: None };
+        Self { message, also, places, stages, key, overflow, clears, judges_commit: true }
     }
 
     pub fn is_for(&self, route: &Route) -> bool {

@@ -15,7 +15,7 @@ pub fn pagerduty(message: &Message, key: &str, source: &str, link: Option<&str>)
     let Some(alert) = &message.alert else {
         return (&["v2", "change", "enqueue"], json!({"routing_key": key, "payload": payload, "links": links}));
     };
-    let dedup_key = format!("belay-{}", ObjectId::sha256(format!("{source}\n{alert}").as_bytes()));
+    let dedup_key = format!("belay-{}", ObjectId::sha256(format!("{source}\n{}", json!(alert)).as_bytes()));
     if notice.event == Occasion::Recovery {
         return (&["v2", "enqueue"], json!({"routing_key": key, "event_action": "resolve", "dedup_key": dedup_key}));
     }

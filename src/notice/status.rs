@@ -2,41 +2,27 @@
 
 use serde_json::{Value, json};
 
-use super::{Notice, Tone, clip};
+use super::{Message, Tone, clip};
 use crate::engine::RunStatus;
 use crate::spec::{Channel, Occasion};
 
 /// A run's context is its pipeline's id under `prefix`, and a commit's own is `validate`.
-pub fn commit_status(host: Channel, notice: &Notice, prefix: &str, link: Option<&str>) -> Value {
-    let is_gitlab = host == Channel::Gitlab;
-    let state = match (notice.event, notice.status, notice.tone) {
+pub fn commit_status(host: Channel, message: &Message, prefix: &str, link: Option<&str>) -> Value {
+    let (notice, is_gitlab) = (&message.notice, host == Channel::Gitlab);
+    let has_failed = message.still_failing.is_some() || matches!(notice.tone, Tone::Bad | Tone::Critical);
+    let (on_gitlab, elsewhere) = match (notice.event, notice.status) {
         // GitLab refuses to go back from running to pending, so it is never told pending.
-        (Occasion::Start | Occasion::Approval, ..) => {
-            if is_gitlab {
-                "running"
-            } else {
-                "pending"
-            }
-        }
-        (_, Some(RunStatus::Cancelled | RunStatus::Superseded), _) => {
-            if is_gitlab {
-                "canceled"
-            } else {
-                "error"
-            }
-        }
-        (.., Tone::Bad | Tone::Critical) => {
-            if is_gitlab {
-                "failed"
-            } else {
-                "failure"
-            }
-        }
-        _ => "success",
+        (Occasion::Start | Occasion::Approval, _) => ("running", "pending"),
+        (_, Some(RunStatus::Cancelled | RunStatus::Superseded)) => ("canceled", "error"),
+        (_, Some(RunStatus::Failed | RunStatus::RolledBack)) => ("failed", "failure"),
+        _ if has_failed => ("failed", "failure"),
+        _ => ("success", "success"),
     };
+    let state = if is_gitlab { on_gitlab } else { elsewhere };
+    let rest = message.still_failing.as_ref().map(|target| format!(", but {target} has failed")).unwrap_or_default();
     let own = if notice.event == Occasion::Test { "test" } else { notice.pipeline.as_deref().unwrap_or("validate") };
     // GitHub takes 140 characters, and none that needs four bytes.
-    let description = clip(&notice.title.replace(|c: char| c.len_utf8() == 4, "?"), 140);
+    let description = clip(&format!("{}{rest}", notice.title).replace(|c: char| c.len_utf8() == 4, "?"), 140);
     let mut body = json!({"state": state, "description": description});
     body[if is_gitlab { "name" } else { "context" }] = clip(&format!("{prefix}/{own}"), 255).into();
     if let Some(url) = link.filter(|url| url.len() <= 255) {

@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::past::vantage;
 use super::{Rejection, World};
+use super::{RejectionCode, or_everywhere, within_reach};
+use crate::access::{Principal, Role};
 use crate::catalog::TargetId;
 use crate::engine::{Job, Run, Vote};
 use crate::expr::text_of;
@@ -15,6 +17,8 @@ use schemars::JsonSchema;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ApprovalView {
+    /// Names it within its run. A step that is tried again asks under a new one.
+    pub id: String,
     pub name: String,
     pub environments: Vec<String>,
     pub message: Option<String>,
@@ -26,6 +30,9 @@ pub struct ApprovalView {
     pub votes: Vec<Vote>,
     /// What it would let through, while it is pending.
     pub changes: Vec<TargetChanges>,
+    /// Whether a rejection, and an approval, by whoever asked for this view would count.
+    pub may_reject: bool,
+    pub may_approve: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -52,6 +59,9 @@ pub struct FreezeView {
     pub by: Option<String>,
     pub reason: Option<String>,
     pub covers: String,
+    /// The environments that it names, if it names any.
+    #[serde(skip)]
+    pub listed: Vec<String>,
     pub active: bool,
     pub until: Option<Time>,
     pub next: Option<Time>,
@@ -76,6 +86,23 @@ pub fn pending_approvals(run: &Run) -> Vec<&String> {
     run.progress.approvals.keys().filter(is_awaited).collect()
 }
 
+pub fn approval_id(key: &str) -> String {
+    ObjectId::sha256(key.as_bytes()).to_string()[..8].to_owned()
+}
+
+/// Says why someone's vote on a pending approval would not count, if it would not.
+pub fn objection(run: &Run, key: &str, vote: &Vote, who: &Principal) -> Option<Rejection> {
+    let approval = &run.progress.approvals[key];
+    let reach = within_reach(who, or_everywhere(approval.places())).err();
+    let rule =
+        approval.objection(vote, &run.origin).map(|why| RejectionCode::Forbidden.because(why, "ask someone else"));
+    let again = vote.approves && run.progress.approved_by(key, &run.origin).contains(vote.by.as_str());
+    reach.or(rule).or(again.then(|| {
+        RejectionCode::Conflict
+            .because(format!("you have approved {} already", approval.name), "it needs someone else too")
+    }))
+}
+
 /// Names what a run is to deploy. A vote that gives this counts only while it is still so.
 pub fn plan_digest(run: &Run) -> String {
     let outputs = |job: &Job| job.work.recipe.reads_other_stages().then(|| job.outputs.clone());
@@ -98,6 +125,7 @@ impl World {
             by: Some(halt.by.clone()),
             reason: Some(halt.reason.clone()),
             covers: describe_scope(&halt.scope.services, &halt.scope.environments, "every environment"),
+            listed: halt.scope.environments.clone(),
             active: true,
             until: halt.until,
             next: None,
@@ -115,6 +143,7 @@ impl World {
                 by: None,
                 reason: None,
                 covers: if freeze.rules.is_empty() { covers } else { "what its rules match".to_owned() },
+                listed,
                 active: until.is_some(),
                 until,
                 next: freeze.next_start(until.unwrap_or(self.now)),
@@ -123,10 +152,19 @@ impl World {
         halts.chain(windows).filter(|view| view.active || view.next.is_some()).collect()
     }
 
-    pub(super) fn approvals(&self, run: &Run) -> Result<Vec<ApprovalView>, Rejection> {
+    pub(super) fn approvals(&self, run: &Run, who: &Principal) -> Result<Vec<ApprovalView>, Rejection> {
         let pending = pending_approvals(run);
         let mut views = Vec::new();
         for (key, approval) in &run.progress.approvals {
+            let places = approval.places();
+            if !places.is_empty() && !places.iter().any(|id| who.reaches(Some(id))) {
+                continue;
+            }
+            let may = |approves| {
+                let vote =
+                    Vote { by: who.name.clone(), groups: who.groups.clone(), approves, comment: None, at: self.now };
+                pending.contains(&key) && who.has(Role::Approver) && objection(run, key, &vote, who).is_none()
+            };
             let is_covered = |job: &&Job| {
                 let awaits = job.awaits_approval(key);
                 pending.contains(&key)
@@ -139,6 +177,9 @@ impl World {
                             .is_some_and(|target| approval.environments.contains(&target.environment)))
             };
             views.push(ApprovalView {
+                id: approval_id(key),
+                may_reject: may(false),
+                may_approve: may(true),
                 name: approval.name.clone(),
                 environments: approval.environments.clone(),
                 message: approval.message.clone(),

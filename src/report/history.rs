@@ -9,6 +9,7 @@ use crate::expr::Value;
 use crate::plan::{Fingerprint, Values};
 use crate::time::Time;
 use schemars::JsonSchema;
+use std::sync::Arc;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryQuery {
@@ -88,5 +89,15 @@ impl World {
             artifacts: release.artifacts,
             verifications: release.verifications,
         }
+    }
+}
+
+impl World {
+    /// Finds what a rollback restores when it names no release.
+    pub fn rollback_destination(&self, target: &TargetId) -> Result<Option<Arc<Release>>, Rejection> {
+        let Some(state) = self.state.ledger.targets.get(target) else { return Ok(None) };
+        let (Some(good), None) = (&state.good, &state.stray) else { return Ok(state.good.clone()) };
+        let is_previous = |release: &Release| release.id < good.id && release.status == ReleaseStatus::Succeeded;
+        Ok(self.store.releases(target, |release| !is_previous(release))?.pop().filter(is_previous).map(Arc::new))
     }
 }

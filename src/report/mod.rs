@@ -14,6 +14,7 @@ mod records;
 mod runs;
 mod status;
 mod steps;
+mod survey;
 mod visible;
 mod why;
 mod world;
@@ -24,7 +25,10 @@ use serde_json::{Value, json};
 pub use dora::{Dora, DoraQuery, Figures};
 pub use drift::{Agreement, Health, INCOMPARABLE, SyncView};
 pub use forecast::{Forecast, PipelineForecast};
-pub use gates::{ApprovalView, FreezeView, ScheduleView, describe_scope, pending_approvals, plan_digest, schedules};
+pub use gates::{
+    ApprovalView, FreezeView, ScheduleView, approval_id, describe_scope, objection, pending_approvals, plan_digest,
+    schedules,
+};
 pub use graph::GraphNode;
 pub use history::{HistoryQuery, ReleaseView};
 pub use manifests::ManifestChanges;
@@ -32,7 +36,7 @@ pub use records::{LetterView, LettersQuery, TokenView};
 pub use runs::{JobStatus, JobView, RunDetail, RunView, RunsQuery, StageView};
 pub use status::{Status, TargetCondition, TargetView};
 pub use steps::StepView;
-pub use visible::Visible;
+pub use visible::{Visible, or_everywhere, within_reach};
 pub use why::Why;
 pub use world::{SourceRecord, World};
 

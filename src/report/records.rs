@@ -49,7 +49,7 @@ impl World {
     }
 
     pub fn letters(&self, query: &LettersQuery) -> Result<Vec<LetterView>, Rejection> {
-        let view = |Letter { id, route, message, state, tries, due, problem }| {
+        let view = |Letter { id, route, message, state, tries, due, problem, .. }| {
             let (notice, next_try) = (message.notice, (state == LetterState::Waiting).then_some(due));
             LetterView {
                 id,

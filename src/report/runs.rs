@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ApprovalView, GraphNode, StepView, plan_digest};
 use super::{Rejection, World};
+use crate::access::Principal;
 use crate::catalog::TargetId;
 use crate::engine::{Job, JobId, Outcome, Phase, ReleaseId, Role, RunId, RunStatus, StageStatus, Trigger, WorkspaceId};
 use crate::plan::Values;
@@ -119,7 +120,7 @@ impl World {
         runs.into_iter().map(|run| Ok(run_view(self.store.targets_of(run.id)?, run))).collect()
     }
 
-    pub fn run_detail(&self, id: RunId) -> Result<RunDetail, Rejection> {
+    pub fn run_detail(&self, id: RunId, who: &Principal) -> Result<RunDetail, Rejection> {
         let run = self.run(id)?;
         let targets = run.jobs.iter().filter_map(|job| job.work.target.clone()).collect();
         let summary =
@@ -127,7 +128,7 @@ impl World {
         Ok(RunDetail {
             plan: plan_digest(&run),
             graph: super::graph::of(&run),
-            approvals: self.approvals(&run)?,
+            approvals: self.approvals(&run, who)?,
             freeze_override: run.progress.freeze_override.clone(),
             run: run_view(targets, summary),
             jobs: run.jobs_with_ids().map(|(id, job)| job_view(id, job)).collect(),

@@ -6,6 +6,7 @@ use super::{
 use crate::access::Principal;
 use crate::catalog::TargetId;
 use crate::engine::{JobId, RunId};
+use crate::plan::Plan;
 
 pub struct Visible<'a> {
     pub world: &'a World,
@@ -60,10 +61,22 @@ impl Visible<'_> {
         all
     }
 
+    /// Lists the first branch's pipelines that can run, and that have a target within reach.
+    pub fn plans(&self) -> impl Iterator<Item = &Plan> {
+        let is_seen = |plan: &&Plan| {
+            self.who.reaches(None) || plan.jobs.iter().flat_map(|job| &job.target).any(|target| self.sees(target))
+        };
+        self.world.first_tip().into_iter().flat_map(|(_, tip)| tip.healthy_plans()).filter(is_seen)
+    }
+
     pub fn status(&self) -> Result<Status, Rejection> {
         let mut status = self.world.status()?;
         status.targets.retain(|view| self.sees(&view.target));
         status.mixed_versions.retain(|mixed| self.who.reaches(Some(&mixed.environment)));
+        status.schedules.retain(|schedule| self.plans().any(|plan| plan.id() == schedule.pipeline));
+        status
+            .freezes
+            .retain(|freeze| freeze.listed.is_empty() || freeze.listed.iter().any(|id| self.who.reaches(Some(id))));
         Ok(status)
     }
 
@@ -83,7 +96,7 @@ impl Visible<'_> {
     }
 
     pub fn run(&self, id: RunId) -> Result<RunDetail, Rejection> {
-        let mut detail = self.world.run_detail(id)?;
+        let mut detail = self.world.run_detail(id, self.who)?;
         if !detail.run.targets.iter().all(|target| self.sees(target)) {
             detail.graph.clear();
         }
@@ -92,4 +105,29 @@ impl Visible<'_> {
         detail.approvals.iter_mut().for_each(|approval| approval.changes.retain(|changes| self.sees(&changes.target)));
         if detail.run.targets.is_empty() { self.all().map(|()| detail) } else { Ok(detail) }
     }
+}
+
+/// Checks that a token reaches every environment given.
+pub fn within_reach<'a>(
+    who: &Principal,
+    environments: impl IntoIterator<Item = Option<&'a str>>,
+) -> Result<(), Rejection> {
+    match environments.into_iter().find(|environment| !who.reaches(*environment)) {
+        None => Ok(()),
+        Some(beyond) => Err(RejectionCode::Forbidden.because(
+            format!(
+                "the token `{}` is limited to {}, and this concerns {}",
+                who.name,
+                who.environments.join(", "),
+                beyond.unwrap_or("more than an environment")
+            ),
+            "narrow the request with `--env`, or use another token",
+        )),
+    }
+}
+
+/// Stands for these environments in `within_reach`. Naming none means more than any one.
+pub fn or_everywhere<'a>(environments: impl IntoIterator<Item = &'a str>) -> Vec<Option<&'a str>> {
+    let named: Vec<_> = environments.into_iter().map(Some).collect();
+    if named.is_empty() { vec![None] } else { named }
 }

@@ -66,8 +66,7 @@ impl Vault {
         if !is_valid_id(id) {
             return Err("a secret's id is made of letters, digits, `_`, `-` and `.`".to_owned());
         }
-        let variable = format!("{PREFIX}{}", id.to_uppercase().replace(['-', '.'], "_"));
-        let file = self.folder.as_ref().map(|folder| folder.join(id)).filter(|file| file.exists());
+        let (variable, file) = self.places(id);
         let value = match (std::env::var(&variable), file, ciphertext) {
             (Ok(value), ..) => Ok(value),
             (_, Some(file), _) => std::fs::File::open(file).and_then(read_value).map_err(|error| format!("cannot read the secret `{id}`: {error}")),
@@ -75,6 +74,17 @@ impl Vault {
             _ => Err(format!("the secret `{id}` is not set: give the daemon {variable}, or a file `{id}` in `--secrets-dir`, or commit the output of `belay secret encrypt {id}`")),
         }?;
         Some(value).filter(|value| !value.is_empty()).ok_or_else(|| format!("the secret `{id}` is empty"))
+    }
+
+    /// Gives the variable that would hold a secret, and its file if there is one.
+    fn places(&self, id: &str) -> (String, Option<PathBuf>) {
+        let variable = format!("{PREFIX}{}", id.to_uppercase().replace(['-', '.'], "_"));
+        (variable, self.folder.as_ref().map(|folder| folder.join(id)).filter(|file| file.exists()))
+    }
+
+    pub fn is_supplied(&self, id: &str) -> bool {
+        let (variable, file) = self.places(id);
+        file.is_some() || std::env::var_os(variable).is_some()
     }
 
     /// Lists every secret that the operator has given, so that logs hide them however a script came by them.

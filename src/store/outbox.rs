@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Json, Result, Store, column, signed};
-use crate::notice::Message;
+use crate::notice::{Alert, Message};
+use crate::plan::Route;
 use crate::time::Time;
 
 /// How many that have been sent or given up are kept.
@@ -21,6 +22,8 @@ pub struct Letter {
     pub tries: u32,
     /// When it is next tried, or when it was last.
     pub due: Time,
+    /// Until when its service has asked belay to wait.
+    pub not_before: Time,
     pub problem: Option<String>,
 }
 
@@ -47,6 +50,7 @@ impl Store {
             state: LetterState::Waiting,
             tries: 0,
             due,
+            not_before: Time(0),
             problem: None,
         };
         self.write(
@@ -90,14 +94,21 @@ impl Store {
         Ok(self.value("SELECT count(*) FROM outbox WHERE waiting", [])?.unwrap_or(0))
     }
 
+    /// Counts a route's letters whose keys are `family`, a space, and more.
+    pub fn letters_of(&self, route: &str, family: &str) -> Result<usize> {
+        let sql = "SELECT count(*) FROM outbox WHERE route = ?1 AND key > ?2 || ' ' AND key < ?2 || '!'";
+        Ok(self.value::<i64>(sql, [route, family])?.unwrap_or(0) as usize)
+    }
+
     /// Returns whether the route had not been told of it.
-    pub fn open_alert(&self, alert: &str, route: &str) -> Result<bool> {
-        self.write("INSERT OR IGNORE INTO alerts VALUES (?, ?)", [alert, route])?;
+    pub fn open_alert(&self, alert: &Alert, name: &str, route: &Route) -> Result<bool> {
+        self.write("INSERT OR IGNORE INTO alerts VALUES (?, ?, ?)", (Json(alert), name, Json(route)))?;
         Ok(self.connection.changes() > 0)
     }
 
-    /// Returns the routes that had been told of it.
-    pub fn close_alert(&self, alert: &str) -> Result<Vec<String>> {
-        self.rows("DELETE FROM alerts WHERE alert = ? RETURNING route", [alert], |row| row.get(0))
+    /// Returns the routes that had been told of it, as they were then.
+    pub fn close_alert(&self, alert: &Alert) -> Result<Vec<(String, Route)>> {
+        let sql = "DELETE FROM alerts WHERE alert = ? RETURNING route, data";
+        self.rows(sql, [Json(alert)], |row| Ok((row.get(0)?, column(row, 1)?)))
     }
 }

@@ -102,6 +102,7 @@ CREATE INDEX outbox_waiting ON outbox (route, id) WHERE waiting;
 CREATE TABLE alerts (
     alert TEXT NOT NULL,
     route TEXT NOT NULL,
+    data  TEXT NOT NULL,
     PRIMARY KEY (alert, route)
 ) STRICT, WITHOUT ROWID;
 

@@ -73,6 +73,7 @@ impl Form {
             environment: self.text("environment"),
             comment: self.text("comment"),
             plan: self.text("plan"),
+            approvals: self.all("approval"),
             override_freeze: None,
         };
         let action = match name {

@@ -128,7 +128,12 @@ impl Site {
         let provider = provider.map_err(|error| unusable("cannot read the provider's settings", &error))?;
         let back =
             RedirectUrl::new(format!("{}/login/callback", self.handle.public_url.as_deref().unwrap_or_default()));
-        let secret = self.handle.vault.get(CLIENT_SECRET, None).ok().map(ClientSecret::new);
+        // With no secret at all, it is a public client.
+        let vault = &self.handle.vault;
+        let secret = vault.is_supplied(CLIENT_SECRET).then(|| vault.get(CLIENT_SECRET, None)).transpose();
+        let secret = secret
+            .map_err(|why| unusable("cannot read the client's secret", &std::io::Error::other(why)))?
+            .map(ClientSecret::new);
         let client =
             CoreClient::from_provider_metadata(provider.clone(), ClientId::new(oidc.client_id.clone()), secret);
         Ok((

@@ -47,7 +47,11 @@ impl Viewer<'_> {
         html! {
             details.menu id=(id) {
                 summary.button { (label) "…" }
-                div.popup { (self.form(action, fields, html! { (explanation) button.danger { (label) } })) }
+                div.popup { (self.form(action, fields, html! {
+                    strong { (label) "?" }
+                    (explanation)
+                    div.actions { button.danger { (label) } button type="button" data-close { "Close" } }
+                })) }
             }
         }
     }

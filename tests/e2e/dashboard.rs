@@ -201,3 +201,60 @@ pipeline: {id: ship, on: push, service: api, environment: [open, hidden], stages
         assert_eq!(visit.get(path).status(), 403, "{path}");
     }
 }
+
+fn hidden(page: &str, name: &str) -> String {
+    page.split(&format!("name=\"{name}\" value=\"")).nth(1).unwrap().split('"').next().unwrap().to_owned()
+}
+
+#[test]
+fn a_vote_counts_only_for_the_approval_that_was_shown_and_each_is_shown_only_within_reach() {
+    let sandbox = Sandbox::with(
+        "#- all.yaml
+service: {id: api}
+---
+environment: {id: a}
+---
+environment: {id: b}
+---
+pipeline:
+  id: ship
+  on: push
+  stages:
+    - service: api
+      environment: {items: [a, b]}
+      steps:
+        - {name: canary, approval: {message: 'Canary in ${{ env.name }}?'}}
+        - {name: drop, approval: {message: Drop?}}
+        - note dropped",
+    );
+    let _daemon = sandbox.serve(&[]);
+    sandbox.rest();
+    let limited = Visit::with(&sandbox, &sandbox.token("only-a", &["--role", "approver", "--env", "a"]));
+    let page = limited.page("/runs/1");
+    assert!(page.contains("Canary in a?") && !page.contains("Canary in b?"), "{page}");
+    let (plan, id) = (hidden(&page, "plan"), hidden(&page, "approval"));
+    assert_has(&sandbox.belay(&["approve", "1", "--approval", &id]).ok(), "the step `canary` of the stage");
+    for action in ["/do/approve", "/do/reject"] {
+        assert_eq!(limited.act(action, &[("run", "1"), ("plan", &plan), ("approval", &id)]), 409);
+    }
+    sandbox.belay(&["approve", "1", "--approval", &id]).failed();
+    assert_has(&limited.page("/runs/1"), "Drop?");
+    assert_eq!(sandbox.journal(), [""; 0]);
+}
+
+#[test]
+fn rolling_back_names_the_release_that_it_restores_and_keeps_to_it() {
+    let sandbox = Sandbox::with(&app("1"));
+    let _daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    let admin = Visit::with(&sandbox, &sandbox.read("state/token"));
+    assert!(!admin.page("/target?service=api").contains("Roll back"));
+    sandbox.commit(&app("2"));
+    sandbox.settle();
+    let to = hidden(&admin.page("/target?service=api"), "to");
+    sandbox.commit(&app("3"));
+    sandbox.settle();
+    assert_eq!(admin.act("/do/rollback", &[("service", "api"), ("environment", "default"), ("to", &to)]), 303);
+    sandbox.settle();
+    assert_eq!(sandbox.journal(), ["1", "2", "3", "1"]);
+}

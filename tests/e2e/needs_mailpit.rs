@@ -33,7 +33,7 @@ pipeline:
         sandbox.belay(&["run", "tell", "--wait", "--input", "note=<b>\r\nBcc: d@example.com\r\n.\r\nend"]).ok();
         sandbox.wait_for_problem("cannot send it yet");
 
-        let flags = "--disable-version-check --smtp-disable-rdns --quiet --database mail.db --smtp-auth-file logins --smtp-tls-cert mail.pem --smtp-tls-key mail.key";
+        let flags = "--disable-version-check --smtp-disable-rdns --quiet --smtp-allowed-recipients @example.com$ --database mail.db --smtp-auth-file logins --smtp-tls-cert mail.pem --smtp-tls-key mail.key";
         let mut server = sandbox.command("mailpit");
         let _server = sandbox.spawn(server.current_dir(sandbox.path("")).args(flags.split(' ')).args([
             flag,
@@ -63,5 +63,12 @@ pipeline:
             ["[belay] Run 1 of tell succeeded", "cd@example.com", "belay"]
         );
         assert_has(notice["Text"].as_str().unwrap(), "https://belay.example/runs/1");
+
+        sandbox.deploy("#- more.yaml\npipeline: {on: push, stages: [{steps: [{email: {to: [gone@example.org, e@example.com], subject: Half}}]}]}");
+        assert_has(
+            sandbox.wait_for_problem("gave up")["message"].as_str().unwrap(),
+            "the others have it, but gone@example.org was refused",
+        );
+        assert_eq!(list(&get("search?query=subject:Half")["messages"]).len(), 1);
     }
 }

@@ -68,7 +68,7 @@ fn a_signed_webhook_hears_of_each_event_once_and_in_order() {
         field(&told, "/event"),
         ["start", "failure", "start", "success", "start", "rollback", "start", "approval", "broken-commit"]
     );
-    assert_eq!(field(&receiver.under("/live"), "/event"), ["start", "approval", "run-failed", "broken-commit"]);
+    assert_eq!(field(&receiver.under("/live"), "/event"), ["start", "approval", "end", "broken-commit"]);
     assert_eq!(receiver.under("/live")[0].headers["x-team"], "shop");
     let rollback = &told[5].json;
     assert_eq!(rollback["title"], "api in default (bad-1) was rolled back to release 2 (1)");
@@ -186,6 +186,8 @@ fn the_outbox_outlasts_a_crash_respects_retry_after_and_holds_up_nothing() {
     let first = || {
         list(&sandbox.json(&["notifications"])).iter().rfind(|letter| letter["notification"] == "busy").unwrap().clone()
     };
+    // A commit that touches the route does not override what its service has asked.
+    sandbox.deploy(&rules(&receiver, &[all[0], &all[1].replace("[start, success]", "[success, start]")]));
     sandbox.set_time("01 09:09");
     assert_eq!((&first()["tries"], &first()["next_try"]), (&1.into(), &"2035-01-01T09:10:00.000Z".into()));
     sandbox.set_time("01 09:10");
@@ -253,14 +255,82 @@ fn a_commit_that_fails_everywhere_sends_a_bounded_number_of_messages() {
     let pipeline = "#- ship.yaml\npipeline: {on: push, service: all, stages: [{steps: ['false']}]}\n";
     sandbox.commit(&format!(
         "#- services.yaml\n{services}\n{pipeline}{}",
-        rules(&receiver, &["uses: slack, with: {webhook: URL}"])
+        rules(
+            &receiver,
+            &[
+                "name: all, uses: slack, with: {webhook: URL/all}",
+                "name: one, services: s9, uses: slack, with: {webhook: URL/one}"
+            ]
+        )
     ));
     sandbox.once(&[]).failed();
-    let titles = field(&receiver.under("/"), "/text");
+    assert_eq!(field(&receiver.under("/one"), "/text"), ["s9 in default failed"]);
+    let titles = field(&receiver.under("/all"), "/text");
     assert_eq!(
         (titles.len(), titles.iter().filter(|title| title.starts_with("More than 20 targets")).count()),
         (21, 1)
     );
+}
+
+#[test]
+fn an_alert_ends_only_with_the_trouble_that_it_names() {
+    let (receiver, sandbox) = (Receiver::start(), Sandbox::new());
+    let files = "#- more.yaml
+service: {name: web}
+---
+environment: {name: live, type: production}
+---
+pipeline: {name: backup, service: api, stages: [{release: false, steps: ['test -e \"$SANDBOX/fine\"']}]}
+---
+pipeline: {name: both, service: [api, web], environment: test, stages: [{steps: ['test $BELAY_SERVICE = web']}]}
+---
+environment: {name: test}
+---
+pipeline: {name: release, service: api, environment: live, stages: [{steps: ['true']}]}
+";
+    let pager = "name: pager, uses: pagerduty, on: [failure, approval], with: {key: k, url: URL/pager}";
+    let statuses = "name: statuses, uses: github, with: {token: t, url: URL/github, repo: a/b}";
+    sandbox.commit(&[&app("1"), files, &*rules(&receiver, &[pager, statuses])].concat());
+    let _daemon = serve(&sandbox, &[]);
+    sandbox.settle();
+    let open = || {
+        sandbox.rest();
+        sandbox.drain();
+        let mut open = std::collections::BTreeSet::new();
+        for alert in receiver.under("/pager/v2/enqueue") {
+            let key = alert.json["dedup_key"].to_string();
+            if alert.json["event_action"] == "trigger" {
+                open.insert(key)
+            } else {
+                open.remove(&key)
+            };
+        }
+        open.len()
+    };
+    // A deployment says nothing of the backup, nor the backup of a deployment.
+    sandbox.belay(&["run", "backup", "--wait"]).failed();
+    sandbox.deploy(&app("2"));
+    assert_eq!(open(), 1);
+    sandbox.deploy(&app("bad"));
+    std::fs::write(sandbox.path("fine"), "").unwrap();
+    sandbox.belay(&["run", "backup", "--wait"]).ok();
+    assert_eq!(open(), 1);
+    // Whoever was told hears the end of it, even under another name.
+    sandbox.deploy(&rules(&receiver, &[&pager.replace("name: pager", "name: ops"), statuses]));
+    sandbox.belay(&["rollback", "api", "default"]).ok();
+    assert_eq!(open(), 0);
+
+    sandbox.belay(&["run", "release"]).ok();
+    assert_eq!(open(), 1);
+    sandbox.belay(&["reject", &sandbox.json(&["runs"])[0]["id"].to_string()]).ok();
+    assert_eq!(open(), 0);
+    let status = || receiver.under("/github").pop().unwrap().json;
+    assert_eq!(status()["state"], "failure");
+
+    sandbox.belay(&["run", "both", "--wait"]).failed();
+    sandbox.belay(&["run", "both", "--service", "web", "--wait"]).ok();
+    assert_eq!((open(), &status()["state"]), (1, &"failure".into()));
+    assert_has(status()["description"].as_str().unwrap(), "succeeded, but api in test has failed");
 }
 
 #[test]

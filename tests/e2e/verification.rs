@@ -103,6 +103,23 @@ fn missing_data_waits_for_a_person_or_fails_and_never_passes() {
 }
 
 #[test]
+fn a_series_that_goes_missing_is_noticed_and_another_measure_starts_afresh() {
+    let step = of_script("fail_no_data: true,", "max: 1000");
+    let fixture = |lines: &str, step: &str| {
+        verified(lines, step).replace("echo ${{ artifacts.primary.tag }}", "printf '${{ artifacts.primary.tag }}\\n'")
+    };
+    let sandbox = Sandbox::with(&fixture(r"a 1\nb 1", &step));
+    let _daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    for lines in ["a 1", r"a 1\nb 1\nc NaN"] {
+        sandbox.deploy(&fixture(lines, &step));
+        assert_has(sandbox.samples()["detail"].as_str().unwrap(), ": it has given no data");
+    }
+    sandbox.deploy(&fixture("a 900", &step.replace("noise 9", "now in milliseconds")));
+    assert_eq!(sandbox.statuses(), ["succeeded", "rolled-back", "rolled-back", "succeeded"]);
+}
+
+#[test]
 fn a_first_release_with_nothing_to_be_held_against_asks_once() {
     let sandbox = Sandbox::with(&verified("100", &of_script("", "")));
     let _daemon = sandbox.serve(&[]);

@@ -25,6 +25,9 @@ pub struct Vote {
     /// The plan that `belay show` named; the vote counts only for that
     #[arg(long)]
     plan: Option<String>,
+    /// The approval that `belay show` named; the vote counts only for that
+    #[arg(long, value_name = "ID")]
+    approval: Option<String>,
     #[command(flatten)]
     waiting: Waiting,
 }
@@ -50,17 +53,23 @@ impl Vote {
 
     /// Prints what the vote is about, and binds the vote to that.
     fn cast(self, action: fn(RunId, VoteRequest) -> Action, override_freeze: Option<String>) -> Outcome {
-        let Self { run, environment, comment, plan, waiting } = self;
+        let Self { run, environment, comment, plan, approval: named, waiting } = self;
         let detail: RunDetail = decode(waiting.sending.connection.open()?.ask(&Query::Run(run))?)?;
         let is_chosen = |approval: &&ApprovalView| {
             approval.pending
+                && named.as_ref().is_none_or(|id| *id == approval.id)
                 && environment
                     .as_ref()
                     .is_none_or(|id| approval.environments.is_empty() || approval.environments.contains(id))
         };
-        detail.approvals.iter().filter(is_chosen).filter(|_| !waiting.sending.format.json).try_for_each(show)?;
-        waiting
-            .send(&action(run, VoteRequest { environment, comment, plan: plan.or(Some(detail.plan)), override_freeze }))
+        let chosen = Vec::from_iter(detail.approvals.iter().filter(is_chosen));
+        chosen.iter().copied().filter(|_| !waiting.sending.format.json).try_for_each(show)?;
+        let approvals =
+            named.map_or_else(|| chosen.iter().map(|approval| approval.id.clone()).collect(), |id| vec![id]);
+        waiting.send(&action(
+            run,
+            VoteRequest { environment, comment, plan: plan.or(Some(detail.plan)), approvals, override_freeze },
+        ))
     }
 }
 

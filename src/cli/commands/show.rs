@@ -10,6 +10,7 @@ use crate::cli::output::{self, FAINT, STRONG, paint, say};
 use crate::engine::Choice;
 use crate::engine::{RunId, StageStatus};
 use crate::expr::text_of;
+use crate::report::ApprovalView;
 use crate::report::GraphNode;
 use crate::report::{JobView, Query, RunDetail};
 use crate::snapshot::short;
@@ -52,11 +53,15 @@ impl Show {
                 show_graph(&graph)?;
                 jobs.iter().try_for_each(|job| show_job(run.id, job))?;
                 approvals.iter().try_for_each(|approval| say!().and_then(|()| super::approve::show(approval)))?;
-                if approvals.iter().any(|approval| approval.pending) {
-                    say!("\nTo decide: belay approve {0} --plan {plan}, or belay reject {0}", run.id)
-                } else {
-                    Ok(())
-                }
+                approvals.iter().filter(|approval| approval.pending).try_for_each(
+                    |ApprovalView { id, name, .. }| {
+                        say!("\nTo decide on {}:", printable(name))?;
+                        say!(
+                            "  belay approve {0} --plan {plan} --approval {id}, or belay reject {0} --approval {id}",
+                            run.id
+                        )
+                    },
+                )
             },
         )
     }

@@ -3,8 +3,10 @@
 use super::{Sampler, Verifier};
 use crate::analysis::{Against, Evidence, Logs, Verification};
 use crate::progress::Fallible;
+use crate::snapshot::ObjectId;
 use crate::spec::{HealthSource, Mode, Probe, Window};
 use crate::time::Time;
+use serde_json::json;
 
 impl<'a> Sampler<'a> {
     pub fn new(of: &'a Verifier<'a>, source: &'a HealthSource, window: Window) -> Self {
@@ -19,7 +21,16 @@ impl<'a> Sampler<'a> {
             (mode, _) => mode != Mode::Previous && source.tells_tracks_apart(),
         };
         let wants_history = matches!(source.probe, Probe::Prometheus { .. });
-        Self { of, source, window, is_canary, opened: Time::now(), cursors: Default::default(), wants_history }
+        Self {
+            of,
+            source,
+            window,
+            is_canary,
+            opened: Time::now(),
+            cursors: Default::default(),
+            restarts: Default::default(),
+            wants_history,
+        }
     }
 
     /// Also returns whether the source is inconclusive without that.
@@ -40,20 +51,36 @@ impl<'a> Sampler<'a> {
     pub fn open(&self, earlier: &[Verification]) -> Fallible<Evidence> {
         let (name, kind) = (self.source.name.clone(), self.source.probe.kind().to_owned());
         let (against, needs_baseline) = self.against();
-        // Another step may measure something else under the same name, so this step's own samples come first.
+        // What counts as an error may be refined without making the old logs worthless.
+        let measured = if let Probe::Logs(logs) = &self.source.probe {
+            json!((&logs.selector, &logs.container))
+        } else {
+            json!(self.source.probe)
+        };
+        let definition = format!("{:.16}", ObjectId::sha256(measured.to_string().as_bytes()).to_string());
+        // A canary's numbers may differ from those of a whole rollout, so this step's own come first.
         let (own, others): (Vec<_>, Vec<_>) = earlier.iter().partition(|old| old.step == self.of.launch.step.id);
         let mut sources = own.into_iter().chain(others).flat_map(|old| &old.sources);
-        let earlier =
-            sources.find(|old| (&old.name, &old.kind) == (&name, &kind)).filter(|_| against == Against::Previous);
-        let mut evidence = Evidence { name, kind, against, needs_baseline, ..Evidence::default() };
+        let earlier = sources
+            .find(|old| (&old.name, &old.definition) == (&name, &definition))
+            .filter(|_| against == Against::Previous);
+        let mut evidence = Evidence { name, kind, definition, against, needs_baseline, ..Evidence::default() };
         if let Probe::Logs(_) = self.source.probe {
             evidence.logs = Some(earlier.and_then(|old| old.logs.as_ref()).map(Logs::after).unwrap_or_default());
         } else {
             for name in self.expected_series() {
                 self.series(&mut evidence, name)?;
             }
-            let old = earlier.iter().flat_map(|old| &old.series);
-            evidence.earlier = old.map(|series| (series.name.clone(), series.samples.clone())).collect();
+            // What the previous release measured, this one must too.
+            for old in earlier.iter().flat_map(|old| &old.series).filter(|old| old.samples.iter().any(Option::is_some))
+            {
+                self.series(&mut evidence, &old.name)?;
+                evidence
+                    .series
+                    .iter_mut()
+                    .filter(|new| new.name == old.name)
+                    .for_each(|new| new.baseline.clone_from(&old.samples));
+            }
         }
         let with = match against {
             Against::Threshold => "its limits",

@@ -11,12 +11,6 @@ use crate::spec::PodLogs;
 /// On each side. More would tell little more, and each costs a request a round.
 const MOST_PODS: usize = 10;
 
-pub(super) struct Cursor {
-    /// The time of the last line that was read.
-    after: jiff::Timestamp,
-    restarts: u64,
-}
-
 impl Sampler<'_> {
     pub fn read_logs(&mut self, wanted: &PodLogs, evidence: &mut Evidence, round: usize) -> Fallible<()> {
         let (has_stable, logs) = (evidence.against == Against::Stable, evidence.logs.get_or_insert_default());
@@ -32,8 +26,11 @@ impl Sampler<'_> {
         let mut problem = tracks.new.is_empty().then(|| Fault::from("the release has no pods that are running"));
         let stable = tracks.stable.iter().take(if has_stable { MOST_PODS } else { 0 }).map(|pod| (pod, true));
         for (pod, is_stable) in tracks.new.iter().take(MOST_PODS).map(|pod| (pod, false)).chain(stable) {
+            let known = self.restarts.insert(format!("{}/{}", pod.namespace, pod.name), pod.restarts);
+            *if is_stable { &mut logs.baseline_restarts } else { &mut logs.restarts } +=
+                pod.restarts.saturating_sub(known.unwrap_or(pod.restarts));
             let lines = match self.new_lines(&tracks.api, pod, wanted.container.as_deref()) {
-                Ok(lines) => lines,
+                Ok(found) => found,
                 Err(fault) => {
                     problem = Some(fault);
                     continue;
@@ -42,7 +39,7 @@ impl Sampler<'_> {
             (if is_stable { &mut logs.baseline_pods } else { &mut logs.pods })[round] += 1;
             logs.lines += if is_stable { 0 } else { lines.len() as u64 };
             let counts = |line: &&String| {
-                if errors.is_empty() { is_error(line) } else { errors.is_match(line) || line.starts_with(RESTARTED) }
+                if errors.is_empty() { is_error(line) } else { errors.is_match(line) }
             };
             for line in lines.iter().filter(counts).filter(|line| !ignored.is_match(line)) {
                 logs.add_error(round, &self.of.site.masked(line), is_stable);
@@ -51,31 +48,27 @@ impl Sampler<'_> {
         problem.map_or(Ok(()), Err)
     }
 
-    /// A container that dies without a word gets a line that says so.
     fn new_lines(&mut self, api: &crate::cluster::Api, pod: &Pod, only: Option<&str>) -> Fallible<Vec<String>> {
         let (mut lines, opened) = (Vec::new(), jiff::Timestamp::from_millisecond(self.opened.0).unwrap_or_default());
-        let mut containers = pod.restarts.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)).peekable();
+        let mut containers = pod.containers.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)).peekable();
         containers
             .peek()
             .ok_or_else(|| format!("the pod {} has no container `{}`", pod.name, only.unwrap_or_default()))?;
-        for (name, restarts) in containers {
-            let key = format!("{}/{}/{name}", pod.namespace, pod.name);
-            let cursor = self.cursors.entry(key).or_insert(Cursor { after: opened, restarts: *restarts });
-            lines.extend(
-                (std::mem::replace(&mut cursor.restarts, *restarts) < *restarts).then(|| format!("{RESTARTED} {name}")),
-            );
-            let (text, after) = (api.log_since(pod, name, &cursor.after.to_string())?, cursor.after);
+        if let Some((name, _)) = containers.clone().find(|(_, is_waiting)| **is_waiting) {
+            return Err(format!("the container {name} of {} is not running", pod.name).into());
+        }
+        for (name, _) in containers {
+            let cursor = self.cursors.entry(format!("{}/{}/{name}", pod.namespace, pod.name)).or_insert(opened);
+            let (text, after) = (api.log_since(pod, name, &cursor.to_string())?, *cursor);
             let stamped = text.lines().filter_map(|line| line.split_once(' '));
             // The server rounds the time that it is given down to a second.
             for (time, line) in
                 stamped.filter_map(|(time, line)| Some((time.parse().ok().filter(|time| *time > after)?, line)))
             {
-                cursor.after = cursor.after.max(time);
+                *cursor = after.max(time);
                 lines.push(line.to_owned());
             }
         }
         Ok(lines)
     }
 }
-
-const RESTARTED: &str = "FATAL Kubernetes has restarted the container";

@@ -54,8 +54,9 @@ struct Sampler<'a> {
     is_canary: bool,
     /// Logs are read from when the window opened, or went on after a restart.
     opened: Time,
-    /// How far each container's log has been read.
-    cursors: HashMap<String, logs::Cursor>,
+    /// The time of the last line that has been read of each container, and how often each pod had restarted.
+    cursors: HashMap<String, jiff::Timestamp>,
+    restarts: HashMap<String, u64>,
     /// Whether Prometheus has yet to be asked about the time before the deployment.
     wants_history: bool,
 }

@@ -7,7 +7,7 @@ use super::Sampler;
 use crate::analysis::{Against, Evidence, Rule, Series};
 use crate::expr::{Scope, Template};
 use crate::progress::{Fallible, Fault};
-use crate::spec::{Direction, Http, Probe, Script, Variables, number};
+use crate::spec::{Http, Probe, Script, Variables, number};
 use crate::steps::http::Maker;
 
 const MOST_SERIES: usize = 20;
@@ -26,17 +26,15 @@ impl Sampler<'_> {
         let (current, mut problem) = self.measure(false);
         let (stable, of_stable) =
             if evidence.against == Against::Stable { self.measure(true) } else { Reading::default() };
-        for name in current.keys() {
+        for name in current.keys().chain(stable.keys()) {
             self.series(evidence, name)?;
         }
         for series in &mut evidence.series {
             series.samples.resize(round, None);
-            series.samples.push(current.get(&series.name).copied());
+            series.samples.push(current.get(&series.name).copied().filter(|value| value.is_finite()));
             if evidence.against == Against::Stable {
                 series.baseline.resize(round, None);
-                series.baseline.push(stable.get(&series.name).copied());
-            } else if series.baseline.is_empty() {
-                series.baseline = evidence.earlier.remove(&series.name).unwrap_or_default();
+                series.baseline.push(stable.get(&series.name).copied().filter(|value| value.is_finite()));
             }
         }
         problem = problem.or(of_stable.map(|fault| match fault {
@@ -74,7 +72,7 @@ impl Sampler<'_> {
             None => (None, if is_probe { JITTER } else { 0.0 }),
         };
         let rule = match name {
-            FAILURES if is_probe => Rule { max: Some(0.0), worse: Direction::Higher, ..Rule::default() },
+            FAILURES if is_probe => Rule { max: Some(0.0), has_only_limits: true, ..Rule::default() },
             _ => Rule {
                 min: limit(&source.min)?,
                 max: limit(&source.max)?,
@@ -82,6 +80,7 @@ impl Sampler<'_> {
                 worse: source.worse,
                 min_share,
                 min_change,
+                has_only_limits: false,
             },
         };
         let rule = Rule { tolerance: source.tolerance, ..rule };
@@ -140,6 +139,7 @@ impl Sampler<'_> {
 }
 
 /// Reads lines such as `12.5`, `latency 12.5` and `latency=12.5`. Several of one name give their mean.
+/// `NaN` is kept, as it names a series whose sample is missing.
 fn printed_numbers(text: &str) -> BTreeMap<String, f64> {
     let mut all: BTreeMap<&str, Vec<f64>> = BTreeMap::new();
     for line in text.lines().map(str::trim) {
@@ -148,7 +148,7 @@ fn printed_numbers(text: &str) -> BTreeMap<String, f64> {
         let is_name = name.len() <= 64
             && name.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c))
             && number(name).is_none();
-        number(value).filter(|_| is_name).into_iter().for_each(|value| all.entry(name).or_default().push(value));
+        value.parse().ok().filter(|_| is_name).into_iter().for_each(|value| all.entry(name).or_default().push(value));
     }
     all.into_iter()
         .map(|(name, values)| (name.to_owned(), values.iter().map(|value| value / values.len() as f64).sum()))
@@ -159,10 +159,7 @@ fn printed_numbers(text: &str) -> BTreeMap<String, f64> {
 mod tests {
     #[test]
     fn a_script_gives_the_lines_that_are_numbers() {
-        let numbers = super::printed_numbers(" 2\r\n4\nchecking 3 hosts\np99 = 1e2\nerrors: -1\nbad NaN\n12:30\ninf\n");
-        assert_eq!(
-            Vec::from_iter(numbers),
-            [("", 3.0), ("errors", -1.0), ("p99", 100.0)].map(|(name, value)| (name.to_owned(), value))
-        );
+        let numbers = super::printed_numbers(" 2\r\n4\nchecking 3 hosts\np99 = 1e2\nerrors: -1\nbad NaN\n12:30\n");
+        assert_eq!(format!("{numbers:?}"), r#"{"": 3.0, "bad": NaN, "errors": -1.0, "p99": 100.0}"#);
     }
 }

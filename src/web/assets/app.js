@@ -9,6 +9,10 @@ import { all, remembered } from "./shared.js";
 document.addEventListener("click", (event) => {
   const target = /** @type {HTMLElement} */ (event.target);
   for (const menu of all("details.menu[open]")) if (!menu.contains(target)) menu.removeAttribute("open");
+  if (target.matches("[data-close], details.menu")) {
+    target.closest("details")?.removeAttribute("open");
+    target.closest("details")?.querySelector("summary")?.focus();
+  }
   if (target.matches("[data-keys]")) document.querySelector("dialog")?.showModal();
   if (target.matches("button[data-theme]")) {
     document.documentElement.dataset.theme = target.dataset.theme;

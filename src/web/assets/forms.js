@@ -38,7 +38,14 @@ async function send(form, button) {
     }
     toast(message, response.ok);
     if (response.ok) form.closest("details.menu")?.removeAttribute("open");
+    const card = form.closest("article, section");
     await refresh();
+    // The button has gone, and the keyboard goes on from where it was.
+    const place = card?.isConnected ? card : document.getElementById("content");
+    if (!document.activeElement?.checkVisibility() || document.activeElement === document.body) {
+      place?.setAttribute("tabindex", "-1");
+      if (place instanceof HTMLElement) place.focus({ preventScroll: true });
+    }
   } catch {
     toast("The daemon did not answer. Look at the page before you try again.", false);
   } finally {

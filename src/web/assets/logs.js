@@ -17,8 +17,10 @@ async function readLog(log, earlier) {
   if (!pre || shown.busy || (shown.whole && !earlier && !("live" in log.dataset))) return;
   logs.set(log, shown);
   const atEnd = pre.scrollHeight - pre.scrollTop - pre.clientHeight < 24;
-  // Whoever has scrolled back is reading, and the text stays still for them.
-  if (!earlier && !atEnd) return;
+  // Whoever has scrolled back is reading: lines are added below for as long as none has to go from above.
+  const isReading = !earlier && !atEnd;
+  const [newer] = all("[data-newer]", log);
+  if (isReading && !newer?.hidden) return;
   shown.busy = true;
   try {
     const whole = !("live" in log.dataset);
@@ -29,6 +31,10 @@ async function readLog(log, earlier) {
     const [start = 0, end = 0] = (response.headers.get("x-range") ?? "").split("-").map(Number);
     const part = { start, node: new Text(await response.text()) };
     const height = pre.scrollHeight;
+    const isHeldBack =
+      isReading && end > start && (start !== shown.end || end - (shown.parts[0]?.start ?? 0) > MOST_LOG);
+    if (newer && !earlier) newer.hidden = !isHeldBack;
+    if (isHeldBack) return;
     if (earlier) {
       pre.prepend(part.node);
       shown.parts.unshift(part);
@@ -44,9 +50,9 @@ async function readLog(log, earlier) {
       old?.node.remove();
       if (earlier && old) shown.end = old.start;
     }
-    if (!earlier) pre.scrollTop = pre.scrollHeight;
+    if (!earlier && !isReading) pre.scrollTop = pre.scrollHeight;
     shown.whole = whole && !earlier;
-    pre.classList.add("read");
+    pre.toggleAttribute("data-read", true);
     for (const button of all("[data-earlier]", log)) button.hidden = !shown.parts[0]?.start;
   } catch {
     // The next round tries again.
@@ -62,6 +68,10 @@ export function followLogs() {
 document.addEventListener("toggle", followLogs, true);
 
 document.addEventListener("click", (event) => {
-  const log = /** @type {HTMLElement} */ (event.target).closest("[data-earlier]")?.closest("[data-log]");
-  if (log instanceof HTMLElement) readLog(log, true);
+  const button = /** @type {HTMLElement} */ (event.target).closest("[data-earlier], [data-newer]");
+  const log = button?.closest("[data-log]");
+  if (!button || !(log instanceof HTMLElement)) return;
+  const earlier = button.matches("[data-earlier]");
+  if (!earlier) for (const pre of all("pre", log)) pre.scrollTop = pre.scrollHeight;
+  readLog(log, earlier);
 });

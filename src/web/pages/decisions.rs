@@ -23,8 +23,8 @@ pub fn render(viewer: &Viewer, detail: &RunDetail, awaited: &BTreeMap<String, In
         .flat_map(|job| job.stages.iter().flat_map(|stage| &stage.steps).map(move |step| (job, step)));
     let asking = steps.filter(|(_, step)| step.choices.iter().any(|choice| *choice != Choice::MarkFailed));
     html! {
-        @for (index, approval) in detail.approvals.iter().enumerate() {
-            @if approval.pending { (pending(viewer, detail, index, approval)) } @else { (votes(viewer, approval)) }
+        @for approval in &detail.approvals {
+            @if approval.pending { (pending(viewer, detail, approval)) } @else { (votes(viewer, approval)) }
         }
         @for (job, step) in asking.take(MOST_SHOWN) { (intervention(viewer, &run, job, step)) }
         @if !awaited.is_empty() {
@@ -38,17 +38,11 @@ pub fn render(viewer: &Viewer, detail: &RunDetail, awaited: &BTreeMap<String, In
     }
 }
 
-fn pending(viewer: &Viewer, detail: &RunDetail, index: usize, approval: &ApprovalView) -> Markup {
+fn pending(viewer: &Viewer, detail: &RunDetail, approval: &ApprovalView) -> Markup {
     let (run, rule) = (detail.run.id.to_string(), &approval.approvers);
-    let waiting = approval.changes.first().map(|changes| &changes.target.environment);
-    let fields = [
-        ("run", &*run),
-        ("plan", &detail.plan),
-        ("environment", approval.environments.first().or(waiting).map_or("", String::as_str)),
-    ];
-    let has_voted = approval.approved_by.contains(&viewer.who.name);
+    let fields = [("run", &*run), ("plan", &detail.plan), ("approval", &approval.id)];
     html! {
-        div.callout.wary.approval id={ "approval-" (index) } {
+        div.callout.wary.approval id={ "approval-" (approval.id) } {
             strong { "Approval wanted: " (prose(&approval.name)) }
             p.faint {
                 (approval.approved_by.len()) " of " (rule.minimum) " approved"
@@ -68,13 +62,13 @@ fn pending(viewer: &Viewer, detail: &RunDetail, index: usize, approval: &Approva
             (votes(viewer, approval))
             @if !viewer.may(Role::Approver) {
                 p.faint { "Someone with the role " code { "approver" } " can decide." }
-            } @else if !has_voted {
+            } @else if approval.may_reject {
                 (viewer.form("approve", &fields, html! {
                     div.actions {
                         // Enter in the comment would press the first button, which must not be Approve.
                         button hidden disabled {}
                         input name="comment" placeholder="Comment (optional)" aria-label="Comment" autocomplete="off";
-                        button.primary value="approve" { "Approve" }
+                        @if approval.may_approve { button.primary value="approve" { "Approve" } }
                         button formaction="/do/reject" value="reject" { "Reject" }
                     }
                 }))
@@ -87,7 +81,9 @@ fn votes(viewer: &Viewer, approval: &ApprovalView) -> Markup {
     html! {
         @for vote in &approval.votes {
             p.vote {
-                (badge(&if vote.approves { "approved" } else { "rejected" })) " " (prose(&approval.name)) ", by " b { (vote.by) } " " span.faint { (viewer.time(vote.at)) }
+                (badge(&if vote.approves { "approved" } else { "rejected" })) " " (prose(&approval.name))
+                @if let Some(message) = approval.message.as_ref().filter(|_| !approval.pending) { " (" (message) ")" }
+                ", by " b { (vote.by) } " " span.faint { (viewer.time(vote.at)) }
                 @if let Some(comment) = &vote.comment { " " q { (comment) } }
             }
         }

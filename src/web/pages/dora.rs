@@ -25,7 +25,7 @@ pub async fn dora(visitor: Visitor, RawQuery(query): RawQuery) -> Page {
         let services = BTreeSet::from_iter(targets.iter().map(|target| target.service.clone()));
         Ok((visible.dora(&query)?, services, BTreeSet::from_iter(visible.environments().into_iter().map(|(id, _)| id))))
     };
-    let render = |_: &Viewer, (dora, services, environments): (Dora, BTreeSet<String>, BTreeSet<String>)| {
+    let render = |viewer: &Viewer, (dora, services, environments): (Dora, BTreeSet<String>, BTreeSet<String>)| {
         let choice = |name: &str, any: &str, all: &BTreeSet<String>| {
             html! { select name=(name) aria-label=(name) { option value="" { (any) } @for id in all { option value=(id) selected[form.get(name) == Some(id)] { (id) } } } }
         };
@@ -37,7 +37,7 @@ pub async fn dora(visitor: Visitor, RawQuery(query): RawQuery) -> Page {
                 }
                 form.actions action="/dora" data-filter {
                     (choice("service", "All services", &services))
-                    (choice("environment", "Production", &environments))
+                    (choice("environment", if viewer.who.reaches(None) { "Production" } else { "By default" }, &environments))
                     select name="days" aria-label="Period" { @for days in BTreeSet::from([7, 30, 90, 365, dora.days]) { option value=(days) selected[days == dora.days] { (count(days as usize, "day")) } } }
                     noscript { button { "Show" } }
                 }

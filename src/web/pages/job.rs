@@ -95,7 +95,11 @@ fn step(viewer: &Viewer, run: RunId, step: &StepView) -> Markup {
             summary.line data-row { (line) }
             div.log data-log=(log) data-live[is_running] {
                 pre tabindex="0" aria-label={ "Log of " (step.name) } data-keep {}
-                div.tools { button.quiet type="button" data-earlier data-keep hidden { "Show earlier lines" } a href={ (log) "/all" } { "Download" } }
+                div.tools {
+                    button.quiet type="button" data-earlier data-keep hidden { "Show earlier lines" }
+                    button.quiet type="button" data-newer data-keep hidden { "Show newer lines" }
+                    a href={ (log) "/all" } { "Download" }
+                }
             }
         }
         @if let Some(samples) = samples { (verification::render(attempt, &samples, is_running)) }

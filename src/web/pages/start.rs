@@ -26,13 +26,13 @@ struct Choices {
 
 fn gather(visible: &Visible, wanted: Option<&str>) -> Choices {
     let Some((_, tip)) = visible.world.first_tip() else { return Choices::default() };
-    let plan = tip.healthy_plans().find(|plan| Some(plan.id()) == wanted).or(tip.healthy_plans().next());
+    let plan = visible.plans().find(|plan| Some(plan.id()) == wanted).or(visible.plans().next());
     let Some(plan) = plan else { return Choices::default() };
     let targets = || plan.jobs.iter().flat_map(|job| &job.target).filter(|target| visible.sees(target));
     let sets =
         tip.catalog.of_kind(Kind::InputSet).filter(|(key, _)| key.within.as_deref().is_none_or(|own| own == plan.id()));
     Choices {
-        pipelines: tip.healthy_plans().map(|plan| plan.id().to_owned()).collect(),
+        pipelines: visible.plans().map(|plan| plan.id().to_owned()).collect(),
         chosen: Some(plan.id().to_owned()),
         // An input set, or what is live, may give what is required, so the daemon is left to say what is missing.
         inputs: plan
@@ -60,7 +60,7 @@ pub async fn start(visitor: Visitor, RawQuery(query): RawQuery) -> Page {
 
 fn render(viewer: &Viewer, choices: &Choices) -> Markup {
     let narrow = |name: &str, label: &str, any: &str, all: &BTreeSet<String>, fewest: usize| {
-        html! { @if all.len() >= fewest { label { (label) select name=(name) { option value="" { (any) } @for id in all { option value=(id) { (id) } } } } } }
+        html! { @if all.len() >= fewest { label { (label) select name=(name) { @if fewest > 1 || name != "environment" { option value="" { (any) } } @for id in all { option value=(id) { (id) } } } } } }
     };
     html! {
         div.heading { div { h1 { "Run a pipeline" } p.faint { "It runs at the tip of the first branch, through the usual approvals and freezes." } } }

@@ -7,12 +7,18 @@ use super::Page;
 use super::grid::{flags, version};
 use crate::access::Role;
 use crate::catalog::TargetId;
+use crate::engine::Release;
 use crate::engine::ReleaseStatus;
+use crate::report::Rejection;
 use crate::report::{RejectionCode, ReleaseView, TargetCondition, Visible, Why};
 use crate::web::actions::Form;
 use crate::web::frame::sentence;
 use crate::web::parts::{Viewer, badge, changes, commit, link, prose, table, target_page};
 use crate::web::visitor::Visitor;
+use std::sync::Arc;
+
+/// What a rollback would restore.
+type Destination = Option<Arc<Release>>;
 
 const RELEASES: usize = 50;
 const MOST_RELEASES: usize = 1000;
@@ -31,15 +37,17 @@ pub async fn target(visitor: Visitor, RawQuery(query): RawQuery) -> Page {
             )?;
         let order = visible.environments();
         targets.sort_by_key(|why| order.iter().position(|(id, _)| *id == why.target.target.environment));
+        let with_destination = |why: Why| Ok((visible.world.rollback_destination(&why.target.target)?, why));
+        let targets = targets.into_iter().map(with_destination).collect::<Result<Vec<_>, Rejection>>()?;
         if targets.is_empty() && releases.is_empty() {
             visible.all().map(|()| (targets, releases))
         } else {
             Ok((targets, releases))
         }
     };
-    let render = |viewer: &Viewer, (targets, releases): (Vec<Why>, Vec<ReleaseView>)| {
+    let render = |viewer: &Viewer, (targets, releases): (Vec<(Destination, Why)>, Vec<ReleaseView>)| {
         let (page, is_one) = (link("/target", own), form.get("environment").is_some() && targets.len() == 1);
-        let title = if is_one { targets[0].target.target.to_string() } else { service.clone() };
+        let title = if is_one { targets[0].1.target.target.to_string() } else { service.clone() };
         let content = html! {
             div.heading {
                 h1 { (title) }
@@ -48,7 +56,7 @@ pub async fn target(visitor: Visitor, RawQuery(query): RawQuery) -> Page {
                     a.button href=(link("/dora", [own[0], own[1]])) { "Metrics" }
                 }
             }
-            @for (index, why) in targets.iter().enumerate() { (standing(viewer, index, why, &page)) }
+            @for (index, (back, why)) in targets.iter().enumerate() { (standing(viewer, index, why, back, &page)) }
             section #history {
                 div.heading { h2 { "History" } }
                 (table(&["Release", "Status", "Version", "Commit", "Where", "Run", "Started", ""], "It has had no releases yet.", releases.iter().map(|own| release(viewer, own))))
@@ -70,27 +78,37 @@ fn place(target: &TargetId) -> String {
     target.to_string().strip_prefix(&format!("{} in ", target.service)).unwrap_or_default().to_owned()
 }
 
-fn standing(viewer: &Viewer, index: usize, why: &Why, page: &str) -> Markup {
+fn standing(viewer: &Viewer, index: usize, why: &Why, back: &Destination, page: &str) -> Markup {
     let (view, mut fields) = (&why.target, fields(&why.target.target));
     fields.push(("next", page));
-    let back = html! { p { "This restores the last good release before the one that is there, and pauses " (view.target) " until someone resumes it." } };
-    let pause = html! { p { "No push, schedule or webhook deploys to it until someone resumes it." } label { "Reason" input name="reason" autocomplete="off"; } };
+    let back = back.as_ref().map(|to| {
+let id = to.id.to_string();
+let warning = html! { p { "This restores " b { (to.describe()) } " on " (view.target) ", and pauses that until someone resumes it." } };
+viewer.confirm(&format!("rollback-{index}"), "Roll back", ("rollback", &[&fields[..], &[("to", &id)]].concat()), warning)
+});
+    let pause = html! { p { "No push, schedule or webhook deploys to " (view.target) " until someone resumes it." } label { "Reason" input name="reason" autocomplete="off"; } };
+    let is_said_below = |detail: &&String| why.pipelines.iter().any(|reason| reason.explanation.contains(*detail));
+    let to_retry = why
+        .last_run
+        .as_ref()
+        .filter(|last| view.state == TargetCondition::Held && crate::text::word(&last.status) != "succeeded");
     html! {
         article.card.job id={ "target-" (index) } {
             header {
                 h2 { a href=(target_page(&view.target)) { (place(&view.target)) } }
                 (version(view)) (badge(&view.state)) (flags(view))
                 @if let Some(time) = view.deployed_at { span.faint { (viewer.time(time)) } }
-                div.actions.release {
+                div.actions.release id={ "actions-" (index) } {
                     @if let Some(run) = view.active_run { a.button href={ "/runs/" (run) } { "Run #" (run) } }
                     @if viewer.may(Role::Deployer) {
                         @if view.paused || view.state == TargetCondition::NeedsAttention { (viewer.form("resume", &fields, html! { button.primary { "Resume" } })) }
                         @if !view.paused { (viewer.confirm(&format!("pause-{index}"), "Pause", ("pause", &fields), pause)) }
-                        @if view.release.is_some() { (viewer.confirm(&format!("rollback-{index}"), "Roll back", ("rollback", &fields), back)) }
+                        @if let Some(last) = to_retry { (viewer.form("retry", &[("run", &last.id.to_string())], html! { button { "Retry #" (last.id) } })) }
+                        @if let Some(back) = back { (back) }
                     }
                 }
             }
-            @if let Some(detail) = &view.detail { p.note { (badge(&view.state)) " " (prose(detail)) } }
+            @if let Some(detail) = view.detail.as_ref().filter(|detail| !is_said_below(detail)) { p.note { (prose(&sentence(detail))) } }
             @if let Some(detail) = &view.cluster.health_detail { p.note { (detail) } }
             @if let Some(detail) = &view.cluster.sync_detail { p.note.faint { "Drift: " (prose(detail)) "." } }
             @if let Some(name) = &view.frozen { p.note.faint { "Covered by " (prose(name)) "." } }

@@ -40,7 +40,7 @@ fn evidence(all: &Verification, source: &Evidence) -> Markup {
                 p.legend {
                     span.current { "this release" }
                     @if has_baseline { span.baseline { (other) } }
-                    @for limit in limits { span.limit[drawn.contains(limit)] { "limit " (crate::analysis::figure(*limit)) } }
+                    @for limit in limits { span.limit[drawn.contains(limit)] { "limit " (crate::analysis::figure(*limit)) @if !drawn.contains(limit) { ", off the chart" } } }
                 }
                 p.finding { (prose(&finding.detail)) }
                 (more)

@@ -175,3 +175,29 @@ pipeline:
     assert_eq!(browser.eval("getComputedStyle(document.body).backgroundColor"), "rgb(14, 17, 22)");
     assert!(browser.errors().iter().all(|error| error.contains("/do/run") && error.contains("422")));
 }
+
+#[test]
+#[ignore = "needs Chromium"]
+fn an_update_leaves_what_a_person_is_typing_or_reading_and_still_brings_the_end_of_a_log() {
+    let sandbox = Sandbox::with(&app("1"));
+    let _daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    let (browser, url) = (logged_in(&sandbox), sandbox.read("state/url"));
+    browser.go(&format!("{url}/target?service=api"));
+    browser.click("#pause-0 summary");
+    browser.fill("[name=reason]", "incident");
+    sandbox.commit(&app("slow"));
+    browser.sees("#target-0 header", "deploying");
+    sandbox.open("slow");
+    browser.sees("#target-0 header", "live");
+    assert_eq!(browser.eval("document.activeElement.checkVisibility() && document.activeElement.value"), "incident");
+
+    sandbox.commit("#- long.yaml\npipeline: {on: push, stages: [{steps: ['seq 300; hold end; echo last; exit 1']}]}");
+    wait_for("the run", || sandbox.json(&["runs"]).get(2).cloned());
+    browser.go(&format!("{url}/runs/3"));
+    browser.sees("[data-live] pre", "300");
+    browser.eval("document.querySelector('.log pre').scrollTop = 100");
+    sandbox.open("end");
+    browser.sees(".log pre", "last");
+    assert_eq!(browser.eval("document.querySelector('.log pre').scrollTop"), 100);
+}

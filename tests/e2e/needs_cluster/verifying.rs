@@ -3,7 +3,8 @@
 use super::{Cluster, pipeline, service};
 use crate::support::assert_has;
 
-/// Every pod logs one usual error and a byte that is not UTF-8. One that greets with `bad` adds another error.
+/// Every pod logs one usual error and a byte that is not UTF-8. One that greets with `bad` adds another error,
+/// and one that greets with `dying` exits without a word.
 const CHATTY: &str = r#"#- k8s/app.yaml
 apiVersion: apps/v1
 kind: Deployment
@@ -26,6 +27,7 @@ spec:
                 printf 'INFO served request %s \377\n' $n
                 echo "ERROR cache miss for key k$n"
                 test $GREETING != bad || echo "ERROR order $n has no column price"
+                test $GREETING != dying || test $n -lt 30 || exit 1
                 sleep 0.1
               done
 "#;
@@ -59,4 +61,8 @@ fn a_new_error_in_the_logs_fails_a_canary_and_a_rolling_update() {
     assert!(cluster.journal()[0].starts_with("canary api-canary-") && !cluster.journal()[0].contains('|'));
     cluster.ends(&service("3", "three"), "succeeded");
     assert_has(cluster.samples()["detail"].as_str().unwrap(), "lines, 1 error pattern");
+
+    let strict =
+        pipeline("steps: [{uses: k8sCanaryDeployStep}, {verify: {duration: 1m, interval: 250ms, sensitivity: high}}]");
+    cluster.fails(&[service("3", "dying"), strict].concat(), "rolled-back", &["its containers have restarted 1 time"]);
 }

@@ -1,0 +1,173 @@
+//! Works out how each target stands.
+
+use super::World;
+use super::{TargetCondition, TargetView};
+use crate::catalog::{Problem, TargetId};
+use crate::diagnostic::Code;
+use crate::engine::{Job, JobId, Phase, Trigger};
+use crate::snapshot::RefName;
+use crate::spec::Kind;
+use crate::trigger::{Assessment, Standing};
+use std::collections::HashMap;
+
+/// How every pipeline on every active ref stands, indexed by target.
+pub(super) struct Survey<'a> {
+    pub assessments: Vec<(&'a RefName, Assessment<'a>)>,
+    /// The positions of an assessment and of a job in it.
+    pub planned: HashMap<&'a TargetId, Vec<(usize, usize)>>,
+    unfinished: HashMap<&'a TargetId, Vec<(JobId, &'a Job)>>,
+}
+
+impl World {
+    pub(super) fn survey(&self) -> Survey<'_> {
+        let is_first = |name| self.first_tip().is_some_and(|(first, _)| first == name);
+        let plans = self.tips.iter().flat_map(|(name, tip)| tip.healthy_plans().map(move |plan| (name, plan)));
+        let plans = plans.filter(|(name, plan)| plan.on_push || is_first(*name));
+        let assessments: Vec<_> =
+            plans.map(|(name, plan)| (name, Assessment::for_push(plan, name, &self.state))).collect();
+        let mut survey = Survey { assessments, planned: HashMap::new(), unfinished: HashMap::new() };
+        for (position, (_, assessment)) in survey.assessments.iter().enumerate() {
+            for (index, target) in
+                assessment.plan.jobs.iter().enumerate().filter_map(|(index, job)| Some((index, job.target.as_ref()?)))
+            {
+                survey.planned.entry(target).or_default().push((position, index));
+            }
+        }
+        for (id, job) in self.state.jobs().filter(|(_, job)| job.outcome().is_none()) {
+            job.work.target.iter().for_each(|target| survey.unfinished.entry(target).or_default().push((id, job)));
+        }
+        survey
+    }
+
+    /// Tells how one target stands.
+    pub fn target_view(&self, target: &TargetId) -> TargetView {
+        self.view(target, &self.survey())
+    }
+
+    pub(super) fn view(&self, target: &TargetId, survey: &Survey) -> TargetView {
+        use TargetCondition as Is;
+        let state = self.state.ledger.targets.get(target).cloned().unwrap_or_default();
+        let good = state.good.as_ref();
+        let mut conditions = vec![(if good.is_some() { Is::Live } else { Is::NotDeployed }, None)];
+        let mut add = |condition, detail: String| conditions.push((condition, Some(detail)));
+
+        for (id, job) in survey.unfinished.get(target).into_iter().flatten() {
+            match job.phase {
+                _ if let Some(wait) = &job.waiting => add(Is::Waiting, format!("run {} waits for {wait}", id.run)),
+                Phase::Undoing
+                    if let trigger @ (Trigger::Heal | Trigger::Remove) = self.state.runs[&id.run].origin.trigger =>
+                {
+                    add(Is::Deploying, format!("in the {trigger} run {}", id.run));
+                }
+                Phase::Undoing => add(Is::RollingBack, format!("in run {}", id.run)),
+                _ if !job.work.recipe.deploys() => {}
+                Phase::Active => add(Is::Deploying, format!("in run {}", id.run)),
+                Phase::Pending | Phase::Ended(_) => add(Is::Queued, format!("in run {}", id.run)),
+            }
+        }
+        state.attention.iter().for_each(|why| add(Is::NeedsAttention, why.clone()));
+        if let Some(pause) = &state.paused {
+            add(
+                Is::Paused,
+                format!(
+                    "by {}{}",
+                    pause.by,
+                    pause.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
+                ),
+            );
+        }
+        state.stray.iter().for_each(|stray| add(Is::Failed, format!("{} was not undone", stray.describe())));
+        for (position, job) in survey.planned.get(target).into_iter().flatten() {
+            let assessment = &survey.assessments[*position].1;
+            let deploys = assessment.plan.jobs[*job].content.as_ref().is_ok_and(|content| content.recipe.deploys());
+            let condition = match assessment.standings[*job] {
+                Standing::Broken(ref problem) if !self.is_gone(target, problem) => Is::Broken,
+                Standing::Held(_, run) if deploys && good.is_none_or(|good| good.run <= run) => Is::Held,
+                Standing::Blocked(_) if deploys && assessment.plan.on_push => Is::Blocked,
+                _ => continue,
+            };
+            add(condition, assessment.reason(*job).unwrap_or_default());
+        }
+        match self.absence(target, survey) {
+            Some(Err(problem)) => add(Is::Broken, problem.to_string()),
+            Some(Ok(why)) => add(Is::Orphaned, why),
+            None => {}
+        }
+        let held = conditions.iter().any(|(condition, _)| *condition == Is::Held);
+        let active = survey.unfinished.get(target).and_then(|jobs| jobs.first());
+        let planned = survey.planned.get(target).into_iter().flatten();
+        let planned =
+            planned.filter_map(|(position, job)| survey.assessments[*position].1.plan.jobs[*job].content.as_ref().ok());
+        let mut recipes = planned.map(|content| &content.recipe).chain(good.map(|release| &release.recipe));
+        let freeze =
+            recipes.find_map(|recipe| self.state.ledger.freeze_on(recipe, self.now).filter(|_| recipe.deploys()));
+        let (condition, detail) =
+            conditions.into_iter().min_by_key(|(condition, _)| *condition).unwrap_or((Is::NotDeployed, None));
+        TargetView {
+            target: target.clone(),
+            state: condition,
+            detail,
+            paused: state.paused.is_some(),
+            held,
+            frozen: freeze
+                .and_then(|wait| if let crate::engine::Wait::Freeze { name, .. } = wait { Some(name) } else { None }),
+            active_run: active.map(|(id, _)| id.run),
+            incoming: active
+                .filter(|(_, job)| job.phase == Phase::Active)
+                .and_then(|(_, job)| job.release.as_ref()?.version())
+                .map(str::to_owned),
+            verified: good.and_then(|release| release.verifications.last()?.finding.verdict),
+            release: good.map(|release| release.id),
+            version: good.and_then(|release| release.version()).map(str::to_owned),
+            commit: good.map(|release| release.origin.commit.id.clone()),
+            run: good.map(|release| release.run).filter(|run| *run > 0),
+            deployed_at: good.and_then(|release| release.ended),
+            cluster: self.sync(target),
+        }
+    }
+
+    pub fn is_orphaned(&self, target: &TargetId) -> bool {
+        matches!(self.absence(target, &self.survey()), Some(Ok(_)))
+    }
+
+    /// Tells whether a pipeline still names a service that has been deployed and is now deleted.
+    fn is_gone(&self, target: &TargetId, problem: &Problem) -> bool {
+        let is_deleted =
+            self.first_tip().is_some_and(|(_, tip)| tip.catalog.find(Kind::Service, &target.service).is_none());
+        is_deleted && problem.code == Code::Undefined && self.state.ledger.targets.contains_key(target)
+    }
+
+    /// For a deployed target that no plan has, says why it is orphaned, or gives the problem that
+    /// may be hiding it.
+    fn absence(&self, target: &TargetId, survey: &Survey) -> Option<Result<String, Problem>> {
+        let mut standings = survey
+            .planned
+            .get(target)
+            .into_iter()
+            .flatten()
+            .map(|(position, job)| &survey.assessments[*position].1.standings[*job]);
+        if !standings.all(|standing| matches!(standing, Standing::Broken(problem) if self.is_gone(target, problem))) {
+            return None;
+        }
+        let (_, tip) = self.first_tip()?;
+        let state = self.state.ledger.targets.get(target)?;
+        let pipeline = state.good.as_ref().or(state.stray.as_ref()).map(|release| &release.origin.pipeline);
+        let entity = |kind, id| tip.catalog.find(kind, id).map(|(_, slot)| &slot.entity);
+        let parts = [entity(Kind::Service, &target.service), entity(Kind::Environment, &target.environment)];
+        let own_plan = pipeline.and_then(|pipeline| tip.plans.get(pipeline));
+        let problems = parts.into_iter().flatten().filter_map(|entity| entity.as_ref().err());
+        let mut problems = problems.chain(own_plan.and_then(|plan| plan.as_ref().err())).chain(&tip.catalog.blocker);
+        if let Some(problem) = problems.next() {
+            return Some(Err(problem.clone()));
+        }
+        // A run may have chosen it, and may do so again.
+        let is_open =
+            own_plan.is_some_and(|plan| plan.as_ref().is_ok_and(|plan| !plan.pipeline.written.shaping.is_empty()));
+        if is_open && parts[0].is_some() && (parts[1].is_some() || target.environment == "default") {
+            return None;
+        }
+        let what =
+            if parts[0].is_none() { "its service is no longer in Git" } else { "no pipeline deploys it any more" };
+        Some(Ok(format!("{what}; `belay remove {} {}` forgets it", target.service, target.environment)))
+    }
+}
