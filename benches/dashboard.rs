@@ -40,7 +40,7 @@ fn main() {
     ];
     let browser = Browser::start(&sizes[0].0);
     sizes.iter().for_each(|(sandbox, _)| browser.go(&sandbox.belay(&["dashboard"]).ok()));
-    let watcher = "const look = () => document.querySelector('.grid, pre.read') && document.readyState != 'loading'
+    let watcher = "const look = () => document.querySelector('.grid, pre[data-read]') && document.readyState != 'loading'
         ? requestAnimationFrame(() => setTimeout(() => window.drawn = performance.now())) : requestAnimationFrame(look); look()";
     browser.devtools("Page.addScriptToEvaluateOnNewDocument", &serde_json::json!({"source": watcher}));
     for (what, path) in
