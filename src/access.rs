@@ -20,6 +20,8 @@ pub enum Role {
     Approver,
     /// Does everything
     Admin,
+    /// Runs steps as `belay delegate`, and nothing else
+    Delegate,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +34,9 @@ pub struct Principal {
     /// Empty for every environment.
     #[serde(default)]
     pub environments: Vec<String>,
+    /// The tags that a delegate may have; empty for any.
+    #[serde(default)]
+    pub tags: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,7 +65,17 @@ pub fn is_reserved(name: &str) -> bool {
 
 impl Principal {
     pub fn new(name: &str, role: Role) -> Self {
-        Self { name: name.to_owned(), roles: vec![role], groups: Vec::new(), environments: Vec::new() }
+        Self {
+            name: name.to_owned(),
+            roles: vec![role],
+            groups: Vec::new(),
+            environments: Vec::new(),
+            tags: Vec::new(),
+        }
+    }
+
+    pub fn is_delegate(&self) -> bool {
+        self.roles.contains(&Role::Delegate)
     }
 
     pub fn has(&self, role: Role) -> bool {

@@ -1,7 +1,7 @@
 //! Starts belay's own helper processes.
 
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// Returns a command for this very program, even after an upgrade has replaced its file.
@@ -24,4 +24,15 @@ pub fn own_command(subcommand: &str) -> Command {
         command.env_remove(name);
     }
     command
+}
+
+/// Looks in the daemon's own PATH, so a pipeline that sets PATH does not lose its shell.
+pub fn find_program(name: impl AsRef<Path>) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+    std::env::split_paths(&path).map(|folder| folder.join(&name)).find(|file| file.is_absolute() && file.is_file())
+}
+
+/// Differs after each start of the machine.
+pub fn boot_id() -> Option<String> {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }

@@ -1,5 +1,6 @@
 //! The HTTP API: a thin edge that checks who is calling and passes requests to the daemon.
 
+mod delegates;
 mod extract;
 pub mod files;
 mod hooks;
@@ -8,6 +9,7 @@ mod payload;
 mod routes;
 mod signature;
 mod table;
+pub mod tls;
 
 use std::net::TcpListener;
 
@@ -34,18 +36,30 @@ pub struct ErrorBody {
 }
 
 /// Serves the API and the dashboard on a thread of its own.
-pub fn spawn(listener: TcpListener, handle: Handle, dashboard: Router) -> std::io::Result<()> {
+pub fn spawn(
+    plain: TcpListener,
+    secure: Option<(TcpListener, tls::Identity)>,
+    handle: Handle,
+    dashboard: Router,
+) -> std::io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    listener.set_nonblocking(true)?;
-    let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
+    let adopt = |listener: TcpListener| {
+        listener.set_nonblocking(true)?;
+        runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })
+    };
+    let (plain, secure) =
+        (adopt(plain)?, secure.map(|(tcp, identity)| tls::Listener::new(adopt(tcp)?, identity)).transpose()?);
     let api = routes::table().0.fallback(not_found).layer(middleware::from_fn_with_state(handle.clone(), authenticate));
     let probes = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
     let probes = probes.route("/metrics", get(metrics::scrape).layer(axum::Extension(metrics::Cache::default())));
     let router = probes.nest(PREFIX, api).nest("/hooks", hooks::router(handle.clone()).fallback(not_found));
+    let router = router
+        .nest(crate::delegate::protocol::PREFIX, delegates::router(handle.clone()))
+        .with_state(handle)
+        .merge(dashboard);
+    secure.map(|listener| runtime.spawn(axum::serve(listener, router.clone()).into_future()));
     std::thread::Builder::new().name("api".into()).spawn(move || {
-        if let Err(error) =
-            runtime.block_on(axum::serve(listener, router.with_state(handle).merge(dashboard)).into_future())
-        {
+        if let Err(error) = runtime.block_on(axum::serve(plain, router).into_future()) {
             tracing::error!("the API has stopped: {error}");
         }
     })?;

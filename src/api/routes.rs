@@ -83,6 +83,10 @@ pub fn table() -> (Router<Handle>, Value) {
         Query::Notifications(query)
     });
     table.ask::<Dora, _, _>(("/metrics", "The four DORA metrics"), |Nothing {}, query| Query::Metrics(query));
+    table.get::<Vec<crate::delegate::DelegateView>, Nothing, Nothing, _>(
+        ("/delegates", "The delegates that have been heard from"),
+        delegates,
+    );
     table.get::<Recipient, Nothing, Nothing, _>(("/secrets/recipient", "The key to encrypt secrets for"), recipient);
     table.get::<Value, Nothing, Nothing, _>(("/openapi.json", "This document"), async || Json(self::table().1));
     table.post::<LoginLink, Nothing, Nothing, _>(
@@ -141,6 +145,11 @@ pub fn table() -> (Router<Handle>, Value) {
     table.act(("/tokens", "Make a token"), done, |Nothing {}, principal| Action::CreateToken(principal));
     table
         .act(("/tokens/{name}/revoke", "Revoke a token"), done, |Named { name }, Nothing {}| Action::RevokeToken(name));
+    table.post::<crate::daemon::Pruned, Nothing, Nothing, _>(
+        ("/prune", "Delete what is too old to be kept"),
+        done,
+        prune,
+    );
     table.finish()
 }
 
@@ -181,4 +190,20 @@ async fn samples(
             .because("that attempt has no samples", "take the `attempt` of a `verify` step that has begun")
     };
     files::off_thread(move || crate::store::read_json(&handle.folder.verification(id)).map(Json).ok_or_else(none)).await
+}
+
+async fn delegates(
+    State(handle): State<Handle>,
+    Extension(who): Extension<Principal>,
+) -> Result<impl IntoResponse, Rejection> {
+    crate::report::within_reach(&who, [None])?;
+    files::off_thread(move || Ok(Json(handle.hub.list()))).await
+}
+
+async fn prune(
+    State(handle): State<Handle>,
+    Extension(who): Extension<Principal>,
+) -> Result<impl IntoResponse, Rejection> {
+    crate::report::within_reach(&super::allow(who, Role::Admin)?, [None])?;
+    files::off_thread(move || crate::daemon::prune(&handle).map(Json)).await
 }

@@ -26,6 +26,26 @@ pub struct Connection {
     /// The address of a daemon elsewhere; its token goes in BELAY_TOKEN
     #[arg(long, env = "BELAY_URL")]
     url: Option<String>,
+    /// The authority of that daemon's certificate, in PEM, if the machine does not trust it
+    #[arg(long, env = "BELAY_CA_CERT", value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
+}
+
+pub fn http_client(url: &str, authority: Option<&std::path::Path>) -> Result<reqwest::blocking::Client, Failure> {
+    let mut builder = reqwest::blocking::Client::builder()
+        .timeout(Duration::from_secs(120))
+        .redirect(reqwest::redirect::Policy::none());
+    if url.starts_with("http://") {
+        // No certificates are needed, and a proxy would see the token.
+        builder = builder.tls_certs_only([]).no_proxy();
+    } else if let Some(path) = authority {
+        let read = std::fs::read(path).ok().and_then(|pem| reqwest::Certificate::from_pem_bundle(&pem).ok());
+        let unfit = || {
+            Failure::new(format!("cannot read a certificate from {}", path.display()), "give `--ca-cert` a file in PEM")
+        };
+        builder = builder.tls_certs_only(read.filter(|all| !all.is_empty()).ok_or_else(unfit)?);
+    }
+    builder.build().map_err(|error| Failure::new(format!("cannot set up HTTP: {error}"), "check SSL_CERT_FILE"))
 }
 
 pub enum Client {
@@ -68,16 +88,7 @@ impl Connection {
                 "set BELAY_TOKEN; the admin token is the file `token` in the daemon's state folder",
             )
         })?;
-        let mut builder = reqwest::blocking::Client::builder()
-            .timeout(Duration::from_secs(120))
-            .redirect(reqwest::redirect::Policy::none());
-        if url.starts_with("http://") {
-            // No certificates are needed, and a proxy would see the token.
-            builder = builder.tls_certs_only([]).no_proxy();
-        }
-        let http = builder
-            .build()
-            .map_err(|error| Failure::new(format!("cannot set up HTTP: {error}"), "check SSL_CERT_FILE"))?;
+        let http = http_client(&url, self.ca_cert.as_deref())?;
         Ok(Client::Daemon { http, url, token: token.trim().to_owned() })
     }
 
@@ -135,6 +146,16 @@ impl Client {
             Query::Metrics(query) => get("metrics").query(query),
         };
         json(request, url, token)
+    }
+
+    /// Calls a route that only a running daemon can answer.
+    pub fn call(&self, method: reqwest::Method, route: &str) -> Result<Value, Failure> {
+        match self {
+            Self::Stored { folder, .. } => Err(not_running(folder)),
+            Self::Daemon { http, url, token } => {
+                json(http.request(method, format!("{url}{}/{route}", api::PREFIX)), url, token)
+            }
+        }
     }
 
     /// Asks, and either prints the answer as JSON or hands it to `show`.

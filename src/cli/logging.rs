@@ -10,7 +10,19 @@ pub enum LogFormat {
     Json,
 }
 
-pub fn start(format: LogFormat) {
+/// Does the work of a daemon or a delegate, whose last error is in the form of its log too.
+pub fn logged(format: LogFormat, work: impl FnOnce() -> super::Outcome) -> super::Outcome {
+    start(format);
+    match work() {
+        Err(super::Failure::Error { message, hint }) if format == LogFormat::Json => {
+            tracing::error!(hint, "{message}");
+            Err(super::Failure::Shown)
+        }
+        outcome => outcome,
+    }
+}
+
+fn start(format: LogFormat) {
     // The watcher logs each file event, so a log beside the repository would feed on itself.
     let filter = std::env::var("BELAY_LOG").ok().filter(|level| !level.is_empty());
     let filter = filter.and_then(|level| EnvFilter::try_new(format!("{level},notify=off")).ok());

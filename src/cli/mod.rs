@@ -20,10 +20,19 @@ use crate::source::SourceError;
 
 /// Deploys what a commit changed, and rolls back by itself.
 #[derive(Parser)]
-#[command(name = "belay", version, max_term_width = 110, after_help = "New here? Try `belay demo`.")]
+#[command(name = "belay", version = version(), max_term_width = 110, after_help = "New here? Try `belay demo`.")]
 struct Arguments {
     #[command(subcommand)]
     command: commands::Command,
+}
+
+/// Asks the TLS library itself, so that the mark is never on a build that lacks the module.
+fn version() -> &'static str {
+    if crate::api::tls::is_fips() {
+        concat!(env!("CARGO_PKG_VERSION"), " (FIPS TLS)")
+    } else {
+        env!("CARGO_PKG_VERSION")
+    }
 }
 
 /// Why a command ends with exit code 1.

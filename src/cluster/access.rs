@@ -116,3 +116,25 @@ fn in_cluster() -> Option<Access> {
     });
     Some(Access::new(IN_CLUSTER, config))
 }
+
+/// Puts the files that a kubeconfig names into it, for a container. Also returns the credentials among them.
+pub fn self_contained(kubeconfig: &str) -> (String, Vec<String>) {
+    let (mut config, mut credentials) = (kubeconfig.parse::<Value>().unwrap_or_default(), Vec::new());
+    let files = [
+        ("/clusters/0/cluster", "certificate-authority", "certificate-authority-data"),
+        ("/users/0/user", "client-certificate", "client-certificate-data"),
+        ("/users/0/user", "client-key", "client-key-data"),
+        ("/users/0/user", "tokenFile", "token"),
+    ];
+    for (owner, file, data) in files {
+        let Some(fields) = config.pointer_mut(owner).and_then(Value::as_object_mut) else { continue };
+        let Some(bytes) = fields.remove(file).and_then(|path| std::fs::read(path.as_str()?).ok()) else { continue };
+        let content = match data {
+            "token" => String::from_utf8_lossy(&bytes).trim().to_owned(),
+            _ => base64::Engine::encode(&base64::prelude::BASE64_STANDARD, bytes),
+        };
+        credentials.extend(["token", "client-key-data"].contains(&data).then(|| content.clone()));
+        fields.insert(data.to_owned(), content.into());
+    }
+    (config.to_string(), credentials)
+}

@@ -143,3 +143,17 @@ impl Api<'_> {
         Ok(arguments)
     }
 }
+
+impl Api<'_> {
+    /// Asks whether its login may do something to a resource, such as `pods/exec`.
+    pub fn may(&self, verb: &str, group: &str, resource: &str, namespace: &str) -> Fallible<bool> {
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let attributes = serde_json::json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace});
+        let (url, body) = (
+            "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+            serde_json::json!({"spec": {"resourceAttributes": attributes}}),
+        );
+        let answer = self.send("POST", url, ("content-type", "application/json"), Some(&body))?;
+        Ok(answer.parse::<Value>().is_ok_and(|review| review["status"]["allowed"] == true))
+    }
+}

@@ -52,6 +52,17 @@ impl Api<'_> {
         self.list(&Address::new("v1", "Pod", namespace, ""), &[("labelSelector", selector)]).map(running)
     }
 
+    /// Returns all that a container has written from a second on. Each line starts with its time.
+    pub fn whole_log_since(&self, pod: &Address, container: &str, time: &str) -> Fallible<String> {
+        let url = self.url(pod)?.unwrap_or_default();
+        self.send(
+            "GET",
+            &format!("{url}/log?container={container}&timestamps=true&sinceTime={time}"),
+            ("accept", "*/*"),
+            None,
+        )
+    }
+
     /// Each line starts with its time.
     pub fn log_since(&self, pod: &Pod, container: &str, time: &str) -> Fallible<String> {
         let url = self.url(&Address::new("v1", "Pod", &pod.namespace, &pod.name))?.unwrap_or_default();

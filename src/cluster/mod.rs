@@ -9,12 +9,13 @@ mod awaited;
 mod compare;
 mod connection;
 mod discovery;
+mod exec;
 mod logs;
 mod wait;
 mod watch;
 mod workload;
 
-pub use access::Access;
+pub use access::{Access, self_contained};
 pub use api::{Address, Api, Patch};
 pub use apply::{Autoscalers, Objection};
 pub use logs::Pod;

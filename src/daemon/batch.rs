@@ -65,7 +65,11 @@ impl Core {
         self.update_drift_watch(self.batch.new_tip);
 
         let batch = std::mem::take(&mut self.batch);
-        batch.commands.into_iter().for_each(|command| self.runner.execute(command));
+        batch
+            .commands
+            .into_iter()
+            .filter_map(|command| self.handle.hub.execute(command))
+            .for_each(|command| self.runner.execute(command));
         self.post();
         batch.news.publish(&self.handle.meters);
         batch.replies.into_iter().for_each(|(reply, result)| drop(reply.send(result)));

@@ -11,7 +11,7 @@ use super::others::Others;
 use super::outbox::Outbox;
 use super::{Acted, Config, RAN_ONCE};
 use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::engine::{AttemptId, Command, Event, Report};
+use crate::engine::{AttemptId, Event, Report};
 use crate::registry::Watch;
 use crate::report::{Rejection, World};
 use crate::runner::Runner;
@@ -21,7 +21,6 @@ use crate::time::Time;
 const LARGEST_BATCH: usize = 256;
 /// Deadlines are on the wall clock, which can jump. It is read again at least this often.
 const CLOCK_CHECK: Duration = Duration::from_secs(1);
-const BOOT: &str = "boot-id";
 
 pub(super) struct Core {
     pub world: World,
@@ -77,29 +76,6 @@ impl Core {
             drift: DriftWatch::default(),
             outbox: Outbox::default(),
         }
-    }
-
-    /// Picks up the attempts that were under way when the last daemon ended.
-    pub fn recover(&mut self) -> Result<(), StoreError> {
-        self.runner.sweep(self.world.state.workspaces());
-        self.outbox.load(&self.world.store)?;
-        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
-        let rebooted = boot.is_none() || boot != self.world.store.setting::<Option<String>>(BOOT)?.flatten();
-        self.transact(|core| {
-            for command in core.world.state.recover() {
-                match command {
-                    Command::Start(launch)
-                        if rebooted && !launch.step.is_safe_to_repeat() && !core.runner.is_alive(launch.attempt) =>
-                    {
-                        core.decide(Event::Finished(launch.attempt, core.runner.report_after_reboot(launch.attempt)));
-                    }
-                    command => core.batch.commands.push(command),
-                }
-            }
-            core.decide(Event::Capacity(core.config.max_parallel));
-            core.world.store.set_setting(BOOT, &boot)?;
-            core.world.store.set_setting(RAN_ONCE, &core.config.once)
-        })
     }
 
     /// Returns false if `--once` met a failure.
@@ -222,11 +198,16 @@ impl Core {
             Message::OtherListed(key, listing) => self.observe_other(&key, listing),
             Message::Tags(watch, tags) => self.save().and_then(|()| self.take_tags(&watch, tags)),
             Message::Drift(number, finding) => self.save().and_then(|()| self.take_finding(number, finding)),
+            Message::Stalled(attempt, stall) => {
+                self.decide(Event::Stalled(attempt, stall));
+                Ok(())
+            }
             Message::Sent(letter, sent) => self.take_receipt(*letter, sent),
             Message::Act(request, reply) => {
                 // Requests read history, which must hold what this batch has decided so far.
                 let result = self.save().and_then(|()| match *request {
                     Request::Action(action, who) => Ok(self.act(action, &who)),
+                    Request::Chore(chore) => chore(self).map(|()| Ok(Acted::default())),
                     Request::Hook(hook) => self.hook(hook),
                     Request::LogIn(login) => self.log_in(&login).map(|()| Ok(Acted::default())),
                     Request::LogOut(hash) => self.log_out(hash).map(|()| Ok(Acted::default())),

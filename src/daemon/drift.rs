@@ -47,6 +47,7 @@ impl Core {
         };
         let live = ledger.targets.values().flat_map(|state| &state.good).filter(|release| {
             release.recipe.manages_cluster()
+                && !release.recipe.is_delegated()
                 && ledger.lock_holder(&release.target).is_none()
                 && ledger.governance.drift(&release.recipe) != DriftPolicy::Ignore
         });

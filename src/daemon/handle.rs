@@ -7,11 +7,13 @@ use std::sync::{Arc, OnceLock};
 use tokio::sync::oneshot;
 
 use super::Hook;
+use super::core::Core;
 use super::keys::Keys;
 use super::meters::Meters;
 use super::{Acted, Action};
 use crate::access::Login;
 use crate::access::{self, Principal};
+use crate::delegate::Hub;
 use crate::engine::{AttemptId, Report};
 use crate::registry::Watch;
 use crate::report::{Rejection, RejectionCode, World};
@@ -19,15 +21,18 @@ use crate::secrets::Vault;
 use crate::snapshot::ObjectId;
 use crate::source::Waker;
 use crate::source::{Listing, SourceError};
-use crate::store::StateFolder;
+use crate::store::{StateFolder, StoreError};
 use tokio::sync::watch;
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Rejection>>;
+
+type Chore = dyn FnOnce(&mut Core) -> Result<(), StoreError> + Send;
 
 pub(super) enum Message {
     Listed(Result<Listing, SourceError>),
     OtherListed(String, Result<Listing, SourceError>),
     Finished(AttemptId, Report),
+    Stalled(AttemptId, Option<crate::engine::Stall>),
     Tags(Box<Watch>, Result<Vec<String>, String>),
     Drift(u64, crate::drift::Finding),
     Sent(Box<crate::store::Letter>, Result<(), crate::courier::Unsent>),
@@ -41,6 +46,7 @@ pub(super) enum Request {
     Hook(Hook),
     LogIn(Login),
     LogOut(ObjectId),
+    Chore(Box<Chore>),
 }
 
 #[derive(Clone)]
@@ -50,6 +56,7 @@ pub struct Handle {
     pub folder: StateFolder,
     pub vault: Vault,
     pub keys: Arc<Keys>,
+    pub hub: Arc<Hub>,
     pub meters: Meters,
     pub public_url: Option<String>,
     /// Grows whenever an answer may have changed.
@@ -63,12 +70,13 @@ impl Handle {
         folder: StateFolder,
         vault: Vault,
         keys: Keys,
+        hub: Arc<Hub>,
         public_url: Option<String>,
     ) -> Self {
         // A browser that has outlived a restart must not take the new count for its own.
         let generation = watch::Sender::new(crate::time::Time::now().0.unsigned_abs());
         let (ready, meters, waker) = Default::default();
-        Self { sender, ready, folder, vault, keys: keys.into(), meters, public_url, generation, waker }
+        Self { sender, ready, folder, vault, keys: keys.into(), hub, meters, public_url, generation, waker }
     }
 
     pub fn identify(&self, token: &str) -> Option<Principal> {
@@ -121,11 +129,24 @@ impl Handle {
         self.request(|reply| Message::Act(Request::LogOut(access::hash(secret)).into(), reply)).await
     }
 
+    /// Has the writer do something, and blocks until that is on disk.
+    pub(super) fn chore<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Core) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, Rejection> {
+        let ((reply, stored), (sender, result)) = (oneshot::channel(), oneshot::channel());
+        let chore = move |core: &mut Core| work(core).map(|value| drop(sender.send(value)));
+        self.send(Message::Act(Request::Chore(Box::new(chore)).into(), reply));
+        stored.blocking_recv().map_err(stopping)?.and_then(|_| result.blocking_recv().map_err(stopping))
+    }
+
     async fn request<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, Rejection> {
         let (reply, answer) = oneshot::channel();
         self.send(message(reply));
-        answer.await.unwrap_or_else(|_| {
-            Err(RejectionCode::Unavailable.because("the daemon is stopping", "try again once it has restarted"))
-        })
+        answer.await.map_err(stopping)?
     }
+}
+
+fn stopping(_: oneshot::error::RecvError) -> Rejection {
+    RejectionCode::Unavailable.because("the daemon is stopping", "try again once it has restarted")
 }

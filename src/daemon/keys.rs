@@ -50,7 +50,12 @@ impl Keys {
     pub fn holder(&self, token: ObjectId) -> Option<Principal> {
         (token == self.admin)
             .then(|| Principal::new(ADMIN, Role::Admin))
-            .or_else(|| self.known().tokens.get(&token).cloned())
+            .or_else(|| self.known().tokens.get(&token).filter(|holder| !holder.is_delegate()).cloned())
+    }
+
+    /// A delegate's token opens nothing else, and no other token is a delegate's.
+    pub fn delegate(&self, token: &str) -> Option<Principal> {
+        self.known().tokens.get(&access::hash(token)).filter(|holder| holder.is_delegate()).cloned()
     }
 
     /// A login that was made with a token ends when that is revoked.

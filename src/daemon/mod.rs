@@ -20,8 +20,10 @@ mod observe;
 mod others;
 mod outbox;
 mod pauses;
+mod recovery;
 mod remove;
 mod requests;
+mod retention;
 mod rollback;
 mod tokens;
 mod votes;
@@ -40,11 +42,13 @@ pub use requests::{
     Acted, Action, CancelRequest, FreezeRequest, Hook, InputRequest, InterveneRequest, PauseRequest, PromoteRequest,
     RemoveRequest, RetryRequest, RollbackRequest, RunRequest, TestRequest, UnfreezeRequest, VoteRequest,
 };
+pub use retention::{Pruned, Retention, delete_orphaned_folders, prune};
 
 use self::core::Core;
 use self::handle::Message;
+use crate::delegate::{Hub, Patience};
 use crate::report::{Rejection, RejectionCode, World};
-use crate::runner::Runner;
+use crate::runner::{Runner, Word};
 use crate::secrets::Vault;
 use crate::source::{self, Source, SourceConfig};
 use crate::store::{StateFolder, Store, write_durably};
@@ -53,11 +57,16 @@ use crate::{access, registry};
 /// The setting that says whether the last daemon was meant to exit by itself.
 pub const RAN_ONCE: &str = "ran-once";
 
+/// The setting that says that no daemon has run since the state was restored.
+pub const RESTORED: &str = "restored";
+
 pub struct Config {
     pub source: SourceConfig,
     pub state: PathBuf,
     /// The first address that is free is used.
     pub listen: Vec<String>,
+    /// Whether that address is for TLS. Commands on this machine then use another, on loopback.
+    pub has_tls: bool,
     /// Where people reach the dashboard, without a slash at the end.
     pub public_url: Option<String>,
     pub poll: Duration,
@@ -70,11 +79,12 @@ pub struct Config {
     pub age_key: Option<PathBuf>,
     pub allowed_signers: Option<PathBuf>,
     pub clock: Clock,
-    /// Added to every script's environment.
-    pub script_env: Vec<(String, String)>,
+    pub runner: crate::runner::Settings,
+    pub delegates: Patience,
+    pub retention: Retention,
 }
 
-/// A daemon that has its state and its address, and has not run anything yet.
+/// A daemon that has its state and its addresses, and has not run anything yet.
 pub struct Daemon {
     core: Core,
     pub handle: Handle,
@@ -84,7 +94,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn open(mut config: Config) -> Result<(Self, TcpListener), Rejection> {
+    pub fn open(mut config: Config) -> Result<(Self, TcpListener, Option<TcpListener>), Rejection> {
         let unusable = |error: std::io::Error| {
             let message = format!("cannot use the state folder {}: {error}", config.state.display());
             RejectionCode::Unavailable.because(message, "give `--state` a folder that belay's user may write to")
@@ -97,30 +107,34 @@ impl Daemon {
         let _ = std::fs::remove_file(folder.url());
         let world = World::load(Store::open(&folder.database())?)?;
         let token = admin_token(&folder).map_err(unusable)?;
-        let listener = listen(&config.listen)?;
+        let (listener, secure) = match listen(&config.listen)? {
+            secure if config.has_tls => (listen(&["127.0.0.1:0".to_owned()])?, Some(secure)),
+            plain => (plain, None),
+        };
         let url = client_url(&listener).map_err(unusable)?;
 
         let (sender, messages) = mpsc::channel();
-        let vault = Vault {
-            folder: config.secrets_dir.clone(),
-            key_file: config.age_key.clone().unwrap_or_else(|| folder.age_key()),
-        };
+        let vault = Vault::new(config.secrets_dir.clone(), config.age_key.clone().unwrap_or_else(|| folder.age_key()));
         let keys = keys::Keys::new(&token, config.clock.clone());
         keys.set(world.store.keys()?);
-        let handle = Handle::new(sender, folder.clone(), vault.clone(), keys, config.public_url.clone());
-        let reports = handle.clone();
-        let objects = Box::new(Store::open_for_reading(&folder.database())?);
-        let deliver = move |attempt, report| {
-            reports.send(Message::Finished(attempt, report));
+        let words = sender.clone();
+        let deliver = move |attempt, word| {
+            let _ = words.send(match word {
+                Word::Report(report) => Message::Finished(attempt, report),
+                Word::Stall(stall) => Message::Stalled(attempt, stall),
+            });
         };
-        let runner =
-            Runner::new(folder.clone(), objects, config.script_env.clone(), vault, deliver).map_err(unusable)?;
+        let hub =
+            Hub::new(folder.clone(), vault.clone(), config.delegates, Box::new(deliver.clone())).map_err(unusable)?;
+        let handle = Handle::new(sender, folder.clone(), vault.clone(), keys, hub, config.public_url.clone());
+        let objects = Box::new(Store::open_for_reading(&folder.database())?);
+        let runner = Runner::new(folder.clone(), objects, config.runner.clone(), vault, deliver).map_err(unusable)?;
         write_durably(&folder.url(), &url).map_err(unusable)?;
 
         let last = world.source.as_ref().filter(|last| last.location == source::redact(&config.source.location));
         config.source.settled = last.map(|last| last.settled.clone()).unwrap_or_default();
         let core = Core::new(world, runner, config, messages, handle.clone());
-        Ok((Self { core, handle, url, _lock: lock }, listener))
+        Ok((Self { core, handle, url, _lock: lock }, listener, secure))
     }
 
     /// Runs until it is told to stop, or with `once` until nothing is left to do.
@@ -152,6 +166,11 @@ impl Daemon {
             let watcher = crate::drift::watch(self.core.runner.inspector(), self.core.config.drift_interval, deliver);
             self.core.drift.watcher = Some(watcher.map_err(cannot)?);
             self.core.update_drift_watch(true);
+            let handle = self.handle.clone();
+            std::thread::Builder::new()
+                .name("retention".into())
+                .spawn(move || retention::keep_pruning(&handle))
+                .map_err(cannot)?;
         }
         let handle = self.handle.clone();
         let on_signal = move || {

@@ -33,6 +33,10 @@ impl Others {
         self.0.get(&repository.key())?.files.clone()
     }
 
+    pub fn snapshots(&self) -> impl Iterator<Item = crate::snapshot::ObjectId> {
+        self.0.values().filter_map(|other| Some(other.files.as_ref()?.id()))
+    }
+
     pub fn have_answered(&self) -> bool {
         self.0.values().all(|other| other.files.is_some() || other.problem.is_some())
     }

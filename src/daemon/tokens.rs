@@ -28,6 +28,14 @@ impl Core {
                 "try `belay token create ci --role deployer`",
             ));
         }
+        if principal.is_delegate() && principal.roles.len() > 1
+            || !principal.is_delegate() && !principal.tags.is_empty()
+        {
+            let hint = "try `belay token create edge --role delegate --tag eu`";
+            return Err(
+                RejectionCode::Invalid.because("a delegate's token has no other role, and only it has tags", hint)
+            );
+        }
         // Votes are counted by name, so each name is one person or program.
         let is_taken = |token: &Token| token.revoked_at.is_none() && token.principal.name.eq_ignore_ascii_case(&name);
         if access::is_reserved(&name) || self.world.store.tokens()?.iter().any(is_taken) {

@@ -34,6 +34,7 @@ impl State {
             }
         }
 
+        self.runs.values_mut().flat_map(|run| &mut run.jobs).for_each(super::Job::show_stall);
         for (id, job) in
             self.runs.values().flat_map(Run::jobs_with_ids).filter(|(id, job)| job.waiting.as_ref() != waited.get(id))
         {

@@ -41,6 +41,7 @@ impl Turn<'_> {
             return;
         };
         self.ledger.running -= usize::from(record.takes_slot());
+        self.stall(attempt, None);
         let concluded = self.take_report(position, index, report);
         if let Some(failure) = self.job.stopping.take().or(concluded.err()) {
             self.fail(failure);

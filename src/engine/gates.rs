@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::approval::OF_ENVIRONMENT;
 use super::execute::Turn;
 use super::verdict::Failure;
-use super::{Hold, Ledger, StepRun};
+use super::{Hold, Ledger, Stall, StepRun};
 use crate::catalog::TargetFilter;
 use crate::expr::Value;
 use crate::plan::Recipe;
@@ -37,6 +37,7 @@ pub enum Wait {
     Time(Time),
     Barrier(String),
     Turn(String),
+    Runner(Stall),
 }
 
 /// A freeze that a person has put on with `belay freeze`.
@@ -91,6 +92,9 @@ impl std::fmt::Display for Wait {
             Self::Time(time) => write!(f, "the time {}", crate::calendar::Zone::default().show(*time)),
             Self::Barrier(name) => write!(f, "the others at the barrier `{name}`"),
             Self::Turn(key) => write!(f, "its turn at `{key}`"),
+            Self::Runner(Stall::Unplaced(what)) => write!(f, "{what}"),
+            Self::Runner(Stall::Silent(who)) => write!(f, "word from {who}"),
+            Self::Runner(Stall::Restored) => write!(f, "a person, as the state is from a backup"),
             Self::Broken(problem) => write!(f, "a rule to be mended: {problem}"),
         }
     }

@@ -1,24 +1,26 @@
 //! What jobs, workspaces and attempts are known by.
 
 use super::RunId;
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::str::FromStr;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId {
     pub run: RunId,
     pub index: usize,
 }
 
 /// The steps of one entry in [`Job::stages`] share a workspace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct WorkspaceId {
     pub job: JobId,
     pub stage: usize,
 }
 
 /// One try at one step. A script is started at most once for each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct AttemptId {
     pub workspace: WorkspaceId,
     pub step: usize,
@@ -43,5 +45,19 @@ impl FromStr for AttemptId {
         let numbers: Vec<usize> = text.split('-').map(str::parse).collect::<Result<_, _>>().map_err(drop)?;
         let [run, index, stage, step] = numbers[..] else { return Err(()) };
         Ok(Self { workspace: WorkspaceId { job: JobId { run: run as RunId, index }, stage }, step })
+    }
+}
+
+impl From<AttemptId> for String {
+    fn from(id: AttemptId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for AttemptId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse().map_err(|()| format!("`{text}` is not an attempt"))
     }
 }

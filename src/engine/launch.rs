@@ -13,7 +13,7 @@ use crate::plan::{Facts, Outputs, Recipe, Values};
 use crate::spec::{FailureKind, Stage, Step};
 use crate::time::Time;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub attempt: AttemptId,
     pub role: Role,
@@ -31,10 +31,16 @@ pub struct Launch {
     pub is_healing: bool,
     /// Where the history that a `verify` step compares with ends.
     pub quiet_until: Option<Time>,
+    /// When the engine will stop it.
+    pub deadline: Time,
+    /// The tags of the delegate that is to run it; none for the daemon.
+    pub delegate: Vec<String>,
+    /// What the engine was last told of it.
+    pub stall: Option<super::Stall>,
 }
 
 /// What a stage's expressions are evaluated against. A rollback uses a stored release's.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setting {
     pub run: RunId,
     pub origin: Arc<Origin>,
@@ -112,6 +118,7 @@ impl Launch {
         ledger: &Ledger,
     ) -> Self {
         let (role, stage) = (job.stages[position].role, job.definition(position).0);
+        let record = &job.stages[position].steps[step];
         let live = job.work.target.as_ref().and_then(|target| ledger.good(target)).cloned();
         let own = job
             .source(role)
@@ -127,6 +134,9 @@ impl Launch {
             previous: job.source(Role::Replay).filter(|_| matches!(role, Role::Rollback | Role::Restore)).cloned(),
             quiet_until: job.release.as_ref().or(live.as_ref()).map(|release| release.quiet_until),
             live,
+            deadline: record.deadline.unwrap_or_default(),
+            delegate: record.delegate.clone(),
+            stall: record.stall.clone(),
             is_confirmed: job.is_confirmed,
             is_healing: origin.trigger == Trigger::Heal,
         }

@@ -24,6 +24,7 @@ mod recover;
 mod release;
 mod run;
 mod stage;
+mod stall;
 mod start;
 mod submit;
 mod tested;
@@ -50,6 +51,7 @@ pub use record::{Awaits, Shape, StepRun, StepStatus};
 pub use recover::Choice;
 pub use run::{Node, NodeKind, Origin, Proposal, Run, RunId, RunProgress, RunStatus, Trigger};
 pub use stage::{Role, StageRun, StageStatus};
+pub use stall::Stall;
 pub use verified::Verified;
 pub use versions::Pins;
 
@@ -70,6 +72,8 @@ pub enum Event {
     /// These jobs have not begun, and the repository no longer asks for them.
     Withdraw(Vec<JobId>, String),
     Finished(AttemptId, Report),
+    /// An attempt has come to a halt, or goes on again.
+    Stalled(AttemptId, Option<Stall>),
     /// With `force`, a rollback under way is stopped too.
     Cancel {
         run: RunId,
@@ -149,6 +153,8 @@ pub enum Happening {
     StageEnded(usize, StageStatus),
     StepFailed(usize, usize),
     Ended,
+    /// Nothing is known of one of its attempts.
+    Silent,
     Mail(Mail),
 }
 
@@ -183,7 +189,13 @@ impl State {
             Event::Cancel { run, by, force } => self.cancel(now, run, &by, force, out),
             Event::RollBack { to, undone, by } => self.roll_back(now, &to, &undone, by, out),
             Event::Pause(target, pause) => self.pause(now, &target, pause, out),
-            Event::Resume(target) => self.ledger.resume(&target),
+            Event::Stalled(attempt, stall) => {
+                self.with_job(now, attempt.workspace.job, out, |turn| turn.stall(attempt, stall))
+            }
+            Event::Resume(target) => {
+                self.ledger.resume(&target);
+                self.ledger.lock_holder(&target).into_iter().for_each(|holder| self.give_up_silent(now, holder, out));
+            }
             Event::Forget(target) => self.ledger.forget(&target),
             Event::Remove(target, by) => {
                 let state = self.ledger.targets.get(&target).cloned().unwrap_or_default();
@@ -274,7 +286,7 @@ impl State {
         let is_timer = |record: &StepRun| matches!(record.awaits, Some(Awaits::Start | Awaits::Time));
         self.ledger.running > 0
             || self.jobs().flat_map(|(_, job)| job.records()).any(|(.., record)| {
-                is_timer(record) || record.is_attempt() && (record.stopping.is_some() || record.only_watches)
+                is_timer(record) || record.is_attempt() && (record.stopping.is_some() || record.is_light)
             })
     }
 

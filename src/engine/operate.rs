@@ -36,6 +36,9 @@ impl State {
             run.turn(index, now, &mut self.ledger, commands)
                 .cancel(Failure::cancelled(format!("cancelled by {by}")), force);
         }
+        for index in (0..run.jobs.len()).filter(|_| force) {
+            self.give_up_silent(now, super::JobId { run: id, index }, commands);
+        }
     }
 
     /// Work that was waiting is dropped without a hold, so a push's is owed again on resuming.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::Stall;
 use super::verdict::Failure;
 use crate::spec::iterations::Iterations;
 use crate::spec::{Action, Step};
@@ -47,9 +48,14 @@ pub struct StepRun {
     pub gives_up: Option<Time>,
     /// Whether an attempt at it may have changed anything.
     pub has_acted: bool,
-    /// Whether it is a `verify` step, which lasts long and costs little, and so takes no slot.
+    /// Whether it costs the daemon's machine little, as a `verify` step or a delegate's does, and so takes no slot.
     #[serde(skip_serializing_if = "is_default")]
-    pub only_watches: bool,
+    pub is_light: bool,
+    /// The tags of the delegate that its attempt is for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delegate: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stall: Option<Stall>,
     #[serde(skip_serializing_if = "is_default")]
     pub awaits: Option<Awaits>,
     #[serde(skip_serializing_if = "is_default")]
@@ -153,7 +159,7 @@ impl StepRun {
     }
 
     pub fn takes_slot(&self) -> bool {
-        self.is_attempt() && self.shape == Shape::Step && !self.only_watches
+        self.is_attempt() && self.shape == Shape::Step && !self.is_light
     }
 
     /// Tells whether what waits for it may go ahead.

@@ -218,7 +218,7 @@ impl Run {
             {
                 RunStatus::Queued
             }
-            RunProgress { ended: None, .. } if self.jobs.iter().any(|job| job.is_running()) => RunStatus::Running,
+            RunProgress { ended: None, .. } if self.jobs.iter().any(|job| job.is_working()) => RunStatus::Running,
             RunProgress { ended: None, .. } => RunStatus::Waiting,
             _ if any(Outcome::NeedsAttention) => RunStatus::NeedsAttention,
             RunProgress { cancelled_by: Some(_), .. } if any(Outcome::Cancelled) => RunStatus::Cancelled,

@@ -143,8 +143,9 @@ impl Turn<'_> {
         }
         let of_stage = |failure| Failure { is_of_stage: true, ..failure };
         let poll = if let Action::Poll(poll) = &step.action { Some(poll) } else { None };
-        let only_watches = matches!(step.action, Action::Verify(_));
-        let takes_slot = self.job.stages[position].steps[index].shape == Shape::Step && !only_watches;
+        let delegate = self.delegate(position, step)?;
+        let is_light = matches!(step.action, Action::Verify(_)) || !delegate.is_empty();
+        let takes_slot = self.job.stages[position].steps[index].shape == Shape::Step && !is_light;
         // A target's built-in steps share its inventory, so they take turns.
         let is_of_cluster = |(_, other, record): (usize, usize, &super::StepRun)| {
             (record.is_attempt() || record.awaits == Some(Awaits::Confirmation))
@@ -190,11 +191,26 @@ impl Turn<'_> {
             deadline = (*record.gives_up.get_or_insert(first)).min(now.plus(poll.script_timeout.0));
         }
         (record.status, record.deadline, record.has_acted) = (StepStatus::Running, Some(deadline), true);
-        record.only_watches = only_watches;
+        (record.is_light, record.delegate) = (is_light, delegate);
         self.ledger.running += usize::from(takes_slot);
         self.commands
             .push(Command::Start(Launch::of(self.id, self.job, (position, index), self.origin, self.ledger).into()));
         Ok(Progress::Moved)
+    }
+
+    /// A tag that comes out empty must not send a step to the daemon's machine.
+    fn delegate(&self, position: usize, step: &Step) -> Result<Vec<String>, Failure> {
+        let recipe = self.job.recipe(self.job.stages[position].role);
+        let render = |tag: &Template| match tag.as_literal() {
+            Some(tag) => Ok(tag.to_owned()),
+            None => self.evaluate(position, Some(step), |scope| scope.render(tag)),
+        };
+        let tags =
+            recipe.delegate(self.job.definition(position).0, step).iter().map(render).collect::<Result<Vec<_>, _>>()?;
+        match tags.iter().any(|tag| tag.trim().is_empty()) {
+            true => Err(Failure::new(format!("a `delegate` tag of the step `{}` is empty", step.name))),
+            false => Ok(tags),
+        }
     }
 
     /// A group's time starts with that of the first step in it.

@@ -110,6 +110,8 @@ impl Turn<'_> {
         self.evaluate(position, Some(step), |scope| {
             own.chain(step.templates())
                 .chain(step.verdicts())
+                .chain(recipe.delegate(self.job.definition(position).0, step))
+                .chain(recipe.surroundings(self.job.definition(position).0, step))
                 .chain(outer)
                 .for_each(|template| scope.trace(template, false, &mut trace));
             Ok(())

@@ -15,7 +15,8 @@ const LONGEST_TEXT: usize = 4 << 20;
 const OF_HARNESS: &str = "account org project approval instance manifest manifests manifestConfig pipeline.executionUrl \
     pipeline.execution pipeline.storeType stage.executionUrl step.executionUrl infra.connector.name infra.connector.identifier";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Datum {
     /// A value that the repository's authors wrote, or that belay made.
     Trusted(Value),

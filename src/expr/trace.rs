@@ -61,7 +61,7 @@ impl Scope {
             Datum::Joined(pieces) => pieces.iter().for_each(|piece| self.trace_datum(piece, conditional, trace, walk)),
             Datum::Map(entries) => entries.values().for_each(|inner| self.trace_datum(inner, conditional, trace, walk)),
             Datum::Later => trace.needs_run = true,
-            Datum::Secret(_) => drop(trace.secrets.insert(SecretUse { id: None, as_file: false })),
+            Datum::Secret(id) => drop(trace.secrets.insert(SecretUse { id: Some(id.clone()), as_file: false })),
             Datum::Trusted(_) | Datum::Outside(_) => {}
         }
     }

@@ -141,6 +141,12 @@ impl Teller<'_> {
         let job = self.run.jobs.get(id.index)?;
         let (position, event, tone, what, detail) = match *happening {
             Happening::Ended => return self.job_ended(id.index, job),
+            Happening::Silent => {
+                let (title, why) = (format!("{} needs attention", named(job)), job.silence(id.run)?);
+                let mut news = self.news(Occasion::Failure, Tone::Critical, title, &why, Some(job));
+                news.message.alert = Some(self.alert(job));
+                return Some(news);
+            }
             Happening::Mail(ref mail) => {
                 let mut news = self.news(Occasion::EmailStep, Tone::Neutral, mail.subject.clone(), "", Some(job));
                 news.message.mail = Some(mail.clone());

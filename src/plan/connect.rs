@@ -1,13 +1,15 @@
 //! Puts what connectors say in place of their names.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::Recipe;
+use super::placement::containers;
 use crate::catalog::{Catalog, Problem};
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::expr::Template;
 use crate::snapshot::Entry;
-use crate::spec::{Connector, ConnectorKind, GitStore, RemoteChart};
+use crate::spec::{Connector, ConnectorKind, GitStore, RemoteChart, unscoped};
 
 pub(super) fn resolve(
     recipe: &mut Recipe,
@@ -36,6 +38,7 @@ pub(super) fn resolve(
             None => diagnostics.push(undefined(name, at, "the registry is used without a login")),
         }
     }
+    recipe.connectors = of_steps(recipe, catalog, diagnostics)?;
     // A connector that is not defined, or has no address, is the kubeconfig context of its name.
     if let Some(place) = recipe.infrastructure.as_mut().filter(|place| place.context.is_none())
         && let Some(name) = place.connector.as_ref().and_then(Template::as_literal)
@@ -45,6 +48,32 @@ pub(super) fn resolve(
         place.cluster = connector.url.is_some().then(|| Connector::clone(&connector));
     }
     Ok(())
+}
+
+/// Finds the connectors of containers and pods.
+fn of_steps(
+    recipe: &Recipe,
+    catalog: &Catalog,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Result<BTreeMap<String, Connector>, Problem> {
+    let registries = recipe
+        .steps()
+        .flat_map(|(_, step)| containers(step))
+        .map(|container| (&container.connector, ConnectorKind::Docker));
+    let commons = recipe.stages.iter().map(|stage| &stage.common).chain([&recipe.pipeline.common]);
+    let clusters = commons.filter_map(|common| common.pods()).map(|pods| (&pods.connector, ConnectorKind::Kubernetes));
+    let mut found = BTreeMap::new();
+    for (written, kind) in registries.chain(clusters).filter_map(|(written, kind)| Some((written.as_ref()?, kind))) {
+        let name = written.source();
+        match catalog.connector(name, &[kind])? {
+            Some(connector) => _ = found.insert(unscoped(name).to_owned(), Connector::clone(&connector)),
+            None if kind == ConnectorKind::Docker => {
+                diagnostics.push(undefined(name, written.at(), "the image is pulled without a login"))
+            }
+            None => {}
+        }
+    }
+    Ok(found)
 }
 
 fn undefined(name: &str, at: &Location, instead: &str) -> Diagnostic {

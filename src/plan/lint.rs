@@ -3,7 +3,7 @@
 use super::{Outputs, Recipe};
 use crate::diagnostic::{Code, Diagnostic, nearest};
 use crate::expr::{Condition, Template, Trace};
-use crate::spec::{Action, BuiltIn, Pipeline, Step, all_of};
+use crate::spec::{Action, BuiltIn, Container, Pipeline, Step, all_of};
 
 /// Warns of what is sure to go wrong in a run, though every name exists.
 pub(super) fn foreseeable(recipe: &Recipe, pipeline: &Pipeline) -> Vec<Diagnostic> {
@@ -120,6 +120,9 @@ pub(super) fn misplaced_secrets(recipe: &Recipe) -> Vec<Diagnostic> {
             .chain(versions)
             .chain(checks)
             .chain(recipe.layer.named_paths())
+            .chain(steps().flat_map(|step| recipe.delegate(stage, step)))
+            // Anyone who can list processes or pods can read these.
+            .chain(steps().flat_map(super::placement::containers).flat_map(Container::templates))
             .chain(steps().filter_map(Step::built_in).flat_map(BuiltIn::paths))
         {
             let mut trace = Trace::default();

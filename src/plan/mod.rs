@@ -22,6 +22,7 @@ mod names;
 mod outputs;
 mod payload;
 mod picks;
+mod placement;
 mod recipe;
 mod resolve;
 mod revision;

@@ -91,6 +91,8 @@ impl Walk<'_> {
         let guarded = guarded || step.condition.is_some();
         if step.inner().is_empty() {
             self.all(&names, recipe.variables(stage, framed).into_values().chain(step.templates()), guarded);
+            let inherited = recipe.delegate(stage, step).iter().filter(|_| step.delegate.is_empty());
+            self.all(&names, recipe.surroundings(stage, step).into_iter().chain(inherited), guarded);
         } else {
             self.list(step.inner(), &framed.inner_frame(), guarded, previous);
         }

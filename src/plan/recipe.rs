@@ -9,6 +9,7 @@ use super::Fingerprint;
 use crate::catalog::TargetId;
 use crate::expr::{Template, Value};
 use crate::snapshot::{File, ObjectId};
+use crate::spec::Connector;
 use crate::spec::{BuiltIn, EnvironmentFacts, Infrastructure, Input, Layer, PipelineFacts, Service, Stage, Step};
 use crate::spec::{Variables, all_of};
 
@@ -58,6 +59,8 @@ pub struct Recipe {
     pub shared: Variables,
     /// The value of each `hashFiles()`.
     pub file_hashes: BTreeMap<String, String>,
+    /// The connectors that its containers and pods name.
+    pub connectors: BTreeMap<String, Connector>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -162,7 +165,8 @@ impl Recipe {
         );
         templates.extend(self.layer.manifests.iter().flat_map(|manifest| &manifest.flags));
         if let Some(place) = &self.infrastructure {
-            templates.extend(place.cluster.iter().flat_map(|connector| connector.login.values()));
+            templates
+                .extend(place.cluster.iter().flat_map(|connector| connector.login.values()).chain(&place.delegate));
             templates.extend(
                 [&place.connector, &place.context, &place.namespace, &place.release, &place.host, &place.user]
                     .into_iter()
@@ -178,10 +182,11 @@ impl Recipe {
         templates.extend(self.file_expressions.iter().chain(self.presets.values()).chain(self.shared.values()));
         templates.extend(self.layer.named_paths().filter(|path| path.as_literal().is_none()));
         templates.extend(self.stages.iter().flat_map(|stage| stage.outputs.values()));
+        templates.extend(self.connectors.values().flat_map(Connector::templates));
         templates.extend(self.pipeline.concurrency.iter().map(|queue| &queue.key));
         for common in self.stages.iter().map(|stage| &stage.common).chain([&self.pipeline.common]) {
             templates.extend(common.env.values().chain(common.condition.iter().map(|condition| condition.template())));
-            templates.extend(common.inputs.values().flat_map(|input| &input.computed));
+            templates.extend(common.inputs.values().flat_map(|input| &input.computed).chain(common.placement()));
         }
         for (_, step) in self.steps() {
             let of_loop =

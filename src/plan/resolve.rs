@@ -75,6 +75,7 @@ pub(super) fn recipe(
         version_inputs: BTreeMap::new(),
         presets: Variables::new(),
         shared: Variables::new(),
+        connectors: BTreeMap::new(),
         file_hashes: BTreeMap::new(),
     };
     super::health::resolve(&mut recipe)?;

@@ -13,7 +13,7 @@ use crate::progress::Fallible;
 use crate::snapshot::path_text;
 use crate::time::parse_duration;
 
-pub(super) fn is_label(name: &str, longest: usize) -> bool {
+pub fn is_label(name: &str, longest: usize) -> bool {
     (1..=longest).contains(&name.len())
         && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
         && name.trim_matches('-') == name

@@ -15,6 +15,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 pub use chart::HelmRelease;
+pub use inputs::is_label;
+pub use place::kubeconfig_of;
 pub use preview::Preview;
 pub use program::Tools;
 pub use sources::Applier;

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::Renderer;
 use super::inputs::is_label;
+use crate::expr::Template;
 use crate::progress::Fallible;
 use crate::progress::Fault;
 use crate::spec::Connector;
@@ -30,27 +31,9 @@ impl Renderer<'_> {
             .chain(self.recipe.built_ins().flat_map(|(_, _, step)| step.input("kubeconfig")));
         let cluster = self.recipe.infrastructure.as_ref().and_then(|place| place.cluster.as_ref());
         match (self.optional(given.next())?, cluster) {
-            (None, Some(connector)) => self.kubeconfig_of(connector).map(Some),
+            (None, Some(connector)) => kubeconfig_of(connector, self.context()?, |text| self.optional(text)).map(Some),
             (given, _) => Ok(given),
         }
-    }
-
-    fn kubeconfig_of(&self, connector: &Connector) -> Fallible<String> {
-        let login = |name: &str| self.optional(connector.login.get(name));
-        // Harness keeps certificates in base64, and people paste PEM.
-        let data = |name| {
-            Ok::<_, Fault>(
-                login(name)?.map(|text| if text.contains("-----BEGIN") { STANDARD.encode(text) } else { text }),
-            )
-        };
-        let name = self.context()?;
-        let cluster = json!({"server": connector.url, "certificate-authority-data": data("ca_cert")?});
-        let user = json!({
-            "token": login("token")?, "username": login("user")?, "password": login("password")?,
-            "client-certificate-data": data("client_cert")?, "client-key-data": data("client_key")?,
-        });
-        let context = json!({"name": name, "context": {"cluster": name, "user": name}});
-        Ok(json!({"clusters": [{"name": name, "cluster": cluster}], "users": [{"name": name, "user": user}], "contexts": [context]}).to_string())
     }
 
     /// The infrastructure's, or else the service's id.
@@ -67,4 +50,25 @@ impl Renderer<'_> {
         }
         Ok(name)
     }
+}
+
+/// Writes a kubeconfig for a connector that has a cluster's address.
+pub fn kubeconfig_of(
+    connector: &Connector,
+    name: Option<String>,
+    evaluate: impl Fn(Option<&Template>) -> Fallible<Option<String>>,
+) -> Fallible<String> {
+    let login = |name: &str| evaluate(connector.login.get(name));
+    // Harness keeps certificates in base64, and people paste PEM.
+    let data = |name| {
+        Ok::<_, Fault>(login(name)?.map(|text| if text.contains("-----BEGIN") { STANDARD.encode(text) } else { text }))
+    };
+
+    let cluster = json!({"server": connector.url, "certificate-authority-data": data("ca_cert")?});
+    let user = json!({
+        "token": login("token")?, "username": login("user")?, "password": login("password")?,
+        "client-certificate-data": data("client_cert")?, "client-key-data": data("client_key")?,
+    });
+    let context = json!({"name": name, "context": {"cluster": name, "user": name}});
+    Ok(json!({"clusters": [{"name": name, "cluster": cluster}], "users": [{"name": name, "user": user}], "contexts": [context]}).to_string())
 }

@@ -13,7 +13,7 @@ use crate::store::Shipment;
 use crate::time::Time;
 
 const DAY: Duration = Duration::from_secs(86_400);
-const MOST_DAYS: u32 = 730;
+pub const MOST_DAYS: u32 = 730;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct DoraQuery {

@@ -56,6 +56,7 @@ impl World {
         let policy = ledger.governance.drift(&live.recipe);
         match self.drift.get(target) {
             _ if policy == DriftPolicy::Ignore => unknown("its environment says `drift: ignore`"),
+            _ if live.recipe.is_delegated() => unknown("only its delegate reaches its cluster"),
             _ if ledger.lock_holder(target).is_some() => unknown("a run is at work on it"),
             None => unknown("it has not been compared yet"),
             Some(Err(why)) => unknown(&format!("{INCOMPARABLE}{why}")),

@@ -22,6 +22,7 @@ mod world;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use dora::MOST_DAYS;
 pub use dora::{Dora, DoraQuery, Figures};
 pub use drift::{Agreement, Health, INCOMPARABLE, SyncView};
 pub use forecast::{Forecast, PipelineForecast};

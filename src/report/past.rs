@@ -42,6 +42,9 @@ impl World {
         fn content<'a>(revision: &'a Revision, pipeline: &str, target: &TargetId) -> Option<&'a Content> {
             revision.plans.get(pipeline)?.as_ref().ok()?.job_for(target)?.content.as_ref().ok()
         }
+        if !self.store.has(from.2.tree)? {
+            return Ok(Vec::new());
+        }
         let (before, after) = (self.revision(from.2, from.1)?, self.revision(to.2, to.1)?);
         Ok(content(&after, to.0, target)
             .zip(content(&before, from.0, target))

@@ -16,6 +16,7 @@ pub struct TokenView {
     pub roles: Vec<Role>,
     pub groups: Vec<String>,
     pub environments: Vec<String>,
+    pub tags: Vec<String>,
     pub created_at: Time,
     pub revoked_at: Option<Time>,
 }
@@ -42,9 +43,9 @@ pub struct LetterView {
 impl World {
     pub fn tokens(&self) -> Result<Vec<TokenView>, Rejection> {
         let view =
-            |Token { principal: Principal { name, roles, groups, environments }, created_at, revoked_at, .. }| {
-                TokenView { name, roles, groups, environments, created_at, revoked_at }
-            };
+            |Token {
+                 principal: Principal { name, roles, groups, environments, tags }, created_at, revoked_at, ..
+             }| { TokenView { name, roles, groups, environments, tags, created_at, revoked_at } };
         Ok(self.store.tokens()?.into_iter().map(view).collect())
     }
 

@@ -11,25 +11,19 @@ use super::{Shared, checkout};
 use crate::engine::{Launch, Release, Report};
 use crate::progress::{Fallible, Observer};
 use crate::render::Tools;
+use crate::secrets::Vault;
 use crate::snapshot::Tree;
 use crate::steps::kubernetes::{self, Host, Inspection, Listings};
 
 impl Shared {
-    pub(super) fn with_host<T>(&self, tools: Tools, act: impl FnOnce(&Host) -> T) -> T {
+    pub(super) fn with_host<T>(&self, vault: &Vault, tools: Tools, act: impl FnOnce(&Host) -> T) -> T {
         // The steps of one run share a snapshot, and the next shares most of it.
         let trees = |id| {
             let mut last = self.last_tree.lock().unwrap_or_else(PoisonError::into_inner);
             *last = Tree::load(id, &*self.objects, Some(&last))?;
             Ok(last.clone())
         };
-        act(&Host {
-            folder: &self.folder,
-            vault: &self.vault,
-            objects: &*self.objects,
-            trees: &trees,
-            claims: &self.claims,
-            tools,
-        })
+        act(&Host { folder: &self.folder, vault, objects: &*self.objects, trees: &trees, claims: &self.claims, tools })
     }
 }
 
@@ -41,8 +35,9 @@ impl Attempt<'_> {
         let (log, scratch) = (self.open_log(&secrets), self.folder.join("scratch"));
         checkout::remove(&scratch)?;
         let tools = Tools { scratch, private: &secrets.folder, lock: Some(lock), observer: &log };
-        let mut report =
-            self.runner.with_host(tools, |host| kubernetes::run(launch, host, &self.folder.join("journal")));
+        let mut report = self
+            .runner
+            .with_host(&self.vault, tools, |host| kubernetes::run(launch, host, &self.folder.join("journal")));
         let _ = checkout::remove(&secrets.folder);
         if let Report::Succeeded(outputs) = &mut report {
             outputs.values_mut().filter(|value| value.contains('\n')).for_each(|value| *value = log.masked(value));
@@ -65,7 +60,7 @@ impl Inspector {
     ) -> Result<Option<Inspection>, String> {
         let inspect = |private: &Path, log: &Log| -> Fallible<_> {
             let tools = Tools { scratch: private.join("scratch"), private, lock: None, observer: log };
-            self.0.with_host(tools, |host| host.inspect(release, last, listings))
+            self.0.with_host(&self.0.vault, tools, |host| host.inspect(release, last, listings))
         };
         let secrets = AttemptSecrets::new(&self.0.vault, &release.recipe.secrets, &release.outputs)
             .map_err(|error| error.to_string())?;

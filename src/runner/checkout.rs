@@ -137,7 +137,7 @@ pub(super) fn write_file(path: &Path, file: File, objects: &dyn Objects) -> io::
 }
 
 /// Removes whatever is at `path`, even folders that a script has made read-only.
-pub(super) fn remove(path: &Path) -> io::Result<()> {
+pub fn remove(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Ok(found) if found.is_dir() => fs::remove_dir_all(path).or_else(|_| {

@@ -59,7 +59,7 @@ impl Attempt<'_> {
             Report::Because(_, inner) => self.protect_outputs(inner, log),
             Report::Succeeded(outputs) | Report::Failed(_, outputs) => {
                 for (name, value) in outputs.iter_mut().filter(|(_, value)| log.masked(value) != **value) {
-                    *value = if name == BODY { log.masked(value) } else { self.runner.vault.seal_output(value)? };
+                    *value = if name == BODY { log.masked(value) } else { self.vault.seal_output(value)? };
                 }
                 Ok(())
             }

@@ -59,7 +59,7 @@ fn copy(mut output: PipeReader, over: &PipeReader, mut masker: Masker, mut log: 
 }
 
 /// A log that cannot be written is no reason to fail a deployment, so write errors are dropped.
-struct Bounded<W> {
+pub(super) struct Bounded<W> {
     file: W,
     head_left: usize,
     tail: VecDeque<u8>,
@@ -67,12 +67,23 @@ struct Bounded<W> {
     omitted: usize,
 }
 
+impl Bounded<File> {
+    /// Goes on with a log that has this many bytes.
+    pub fn resume(file: File, length: u64) -> Self {
+        Self::new(file, HEAD.saturating_sub(length as usize), TAIL)
+    }
+
+    pub fn length(&self) -> u64 {
+        (HEAD - self.head_left) as u64
+    }
+}
+
 impl<W: Write> Bounded<W> {
     fn new(file: W, head: usize, tail: usize) -> Self {
         Self { file, head_left: head, tail: VecDeque::new(), tail_size: tail, omitted: 0 }
     }
 
-    fn write(&mut self, bytes: &[u8]) {
+    pub fn write(&mut self, bytes: &[u8]) {
         let (head, rest) = bytes.split_at(bytes.len().min(self.head_left));
         self.head_left -= head.len();
         let _ = self.file.write_all(head);
@@ -82,7 +93,7 @@ impl<W: Write> Bounded<W> {
         self.omitted += excess;
     }
 
-    fn finish(mut self) -> W {
+    pub fn finish(mut self) -> W {
         if self.omitted > 0 {
             let _ = write!(self.file, "\n[belay: {} bytes left out]\n", self.omitted);
         }

@@ -6,11 +6,16 @@
 
 mod attempt;
 mod built_in;
+pub mod bundle;
 mod checkout;
+mod container;
 mod http;
+mod local;
 mod log;
 mod outputs;
 mod own_log;
+mod pod;
+mod script;
 mod secrets;
 mod supervisor;
 mod verify;
@@ -21,26 +26,54 @@ use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub use built_in::Inspector;
+pub use checkout::remove as remove_all;
+pub use container::engine as container_engine;
 pub use supervisor::supervise;
 
-use crate::engine::{AttemptId, Command, Launch, Report, WorkspaceId};
-use crate::secrets::Vault;
+use crate::engine::{AttemptId, Command, Launch, Report, Stall, WorkspaceId};
+use crate::secrets::{Loan, Vault};
 use crate::snapshot::{ObjectId, Objects, Tree};
 use crate::steps::kubernetes::Claims;
 use crate::store::StateFolder;
 
+/// What the operator of a daemon or a delegate has chosen.
+#[derive(Clone)]
+pub struct Settings {
+    pub runtime: DefaultRuntime,
+    pub engine: Option<String>,
+    pub pod_namespace: Option<String>,
+    /// For a step that names no image. Without one, that runs in the helper's.
+    pub pod_image: Option<String>,
+    pub helper_image: String,
+    /// Added to every script's environment, beneath its own variables.
+    pub env: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DefaultRuntime {
+    Shell,
+    Kubernetes,
+}
+
+/// What is heard of an attempt.
+pub enum Word {
+    Report(Report),
+    Stall(Option<Stall>),
+}
+
+#[derive(Clone)]
 pub struct Runner {
     shared: Arc<Shared>,
 }
 
-type Deliver = dyn Fn(AttemptId, Report) + Send + Sync;
+pub type Deliver = dyn Fn(AttemptId, Word) + Send + Sync;
 
 struct Shared {
     folder: StateFolder,
     objects: Arc<SharedObjects>,
     workspaces: workspaces::Pool,
-    /// Added to every script's environment, beneath its own variables.
-    env: Vec<(String, String)>,
+    settings: Settings,
     vault: Vault,
     claims: Claims,
     last_tree: Mutex<Arc<Tree>>,
@@ -60,14 +93,16 @@ impl Runner {
     pub fn new(
         folder: StateFolder,
         objects: Box<dyn Objects + Send>,
-        env: Vec<(String, String)>,
+        settings: Settings,
         vault: Vault,
-        deliver: impl Fn(AttemptId, Report) + Send + Sync + 'static,
+        deliver: impl Fn(AttemptId, Word) + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let objects = Arc::new(SharedObjects(Mutex::new(objects)));
         let workspaces = workspaces::Pool::new(folder.workspaces(), objects.clone())?;
         let (claims, last_tree, deliver) = (Claims::default(), Tree::empty().into(), Box::new(deliver));
-        Ok(Self { shared: Arc::new(Shared { folder, objects, workspaces, env, vault, claims, last_tree, deliver }) })
+        Ok(Self {
+            shared: Arc::new(Shared { folder, objects, workspaces, settings, vault, claims, last_tree, deliver }),
+        })
     }
 
     pub fn inspector(&self) -> Inspector {
@@ -90,7 +125,7 @@ impl Runner {
     /// Returns at once. Reports come through `deliver`.
     pub fn execute(&self, command: Command) {
         match command {
-            Command::Start(launch) => self.start(launch),
+            Command::Start(launch) => self.start(launch, None),
             Command::Stop(id) => {
                 if let Err(error) = self.shared.attempt(id).ask_to_stop() {
                     tracing::error!("cannot stop attempt {id}: {error}");
@@ -101,9 +136,16 @@ impl Runner {
         }
     }
 
-    /// Tells whether an attempt's supervisor is running.
-    pub fn is_alive(&self, id: AttemptId) -> bool {
-        std::fs::File::open(self.shared.attempt(id).folder.join("lock")).is_ok_and(|lock| lock.try_lock().is_err())
+    /// Tells whether an attempt can be picked up again even if the machine has been down.
+    pub fn has_survived(&self, id: AttemptId) -> bool {
+        let folder = self.shared.attempt(id).folder;
+        folder.join(pod::POD).exists()
+            || std::fs::File::open(folder.join("lock")).is_ok_and(|lock| lock.try_lock().is_err())
+    }
+
+    /// Stops an attempt that nobody waits for, and returns once it is gone.
+    pub fn discard(&self, id: AttemptId) -> io::Result<()> {
+        self.shared.attempt(id).clear()
     }
 
     /// Returns the report of an attempt that was under way when the machine went down. Its folder
@@ -112,21 +154,34 @@ impl Runner {
         self.shared.attempt(id).result().unwrap_or(Report::Lost)
     }
 
-    fn start(&self, launch: Box<Launch>) {
+    pub fn start(&self, launch: Box<Launch>, loan: Option<Loan>) {
         let (id, shared) = (launch.attempt, self.shared.clone());
         let thread = std::thread::Builder::new().name(format!("attempt {id}")).spawn(move || {
-            let run = std::panic::AssertUnwindSafe(|| shared.attempt(id).run(&launch));
-            (shared.deliver)(id, std::panic::catch_unwind(run).unwrap_or(Report::Lost));
+            let mut attempt = shared.attempt(id);
+            attempt.vault.loan = loan.map(Arc::new);
+            let run = std::panic::AssertUnwindSafe(|| attempt.run(&launch));
+            (shared.deliver)(id, Word::Report(std::panic::catch_unwind(run).unwrap_or(Report::Lost)));
         });
         if let Err(error) = thread {
-            (self.shared.deliver)(id, Report::Unstarted(format!("cannot start a thread: {error}")));
+            (self.shared.deliver)(id, Word::Report(Report::Unstarted(format!("cannot start a thread: {error}"))));
         }
     }
 }
 
+/// Tells whether an attempt has been told to stop.
+pub fn is_stopped(folder: &StateFolder, id: AttemptId) -> bool {
+    folder.attempt(id).join(supervisor::STOP).exists()
+}
+
 impl Shared {
     fn attempt(&self, id: AttemptId) -> attempt::Attempt<'_> {
-        let folder = self.folder.attempts().join(id.to_string());
-        attempt::Attempt { runner: self, id, folder, log: self.folder.log(id), errors: None }
+        attempt::Attempt {
+            runner: self,
+            id,
+            vault: self.vault.clone(),
+            folder: self.folder.attempt(id),
+            log: self.folder.log(id),
+            errors: None,
+        }
     }
 }

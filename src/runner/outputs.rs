@@ -1,29 +1,77 @@
-//! Reads what a script has published, and encrypts what is to be masked.
+//! Reads what a script has published, encrypts what is to be masked, and makes its report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
-use super::supervisor::{CAPTURED, MASKED, OUTPUTS, Order};
-use crate::secrets::Vault;
+use serde::{Deserialize, Serialize};
+
+use super::supervisor::{CAPTURED, MASKED, OUTPUTS};
+use crate::engine::Report;
+use crate::expr::SEALED;
+use crate::secrets::{Loan, Masker, Vault};
 
 const MOST_OUTPUT: u64 = 1 << 20;
 
-pub(super) fn read(order: &Order) -> io::Result<BTreeMap<String, String>> {
-    let (vault, mut outputs) = (Vault { folder: None, key_file: order.key_file.clone() }, BTreeMap::new());
-    for (name, separator) in [(OUTPUTS, '\n'), (CAPTURED, '\0'), (MASKED, '\n')] {
-        let (path, mut bytes) = (order.folder.join(name), Vec::new());
-        if path.is_file() && File::open(path)?.take(MOST_OUTPUT + 1).read_to_end(&mut bytes)? as u64 > MOST_OUTPUT {
-            return Err(io::Error::other("they are larger than 1 MiB; keep large data in a file of the workspace"));
-        }
-        for entry in String::from_utf8_lossy(&bytes).split(separator).filter(|entry| !entry.trim().is_empty()) {
-            let (key, value) = entry.split_once('=').filter(|_| !entry.contains('\0')).ok_or_else(|| {
-                io::Error::other("each line must be KEY=value; list a variable under `output` to publish several lines")
-            })?;
-            let (key, value) = (key.trim(), value.strip_suffix('\r').unwrap_or(value));
-            let is_masked = name == MASKED || order.masked.contains(key);
-            outputs.insert(key.to_owned(), if is_masked { vault.seal_output(value)? } else { value.to_owned() });
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Expected {
+    /// What to keep out of the log and the outputs.
+    pub hidden: Vec<String>,
+    pub captures: bool,
+    /// The outputs to encrypt: for the recipient, or else for the key.
+    pub masked: BTreeSet<String>,
+    pub recipient: Option<String>,
+    pub key_file: PathBuf,
+}
+
+impl Expected {
+    /// `failure` says how the script has ended, unless that was well. Its files are in `folder`.
+    pub fn report(&self, folder: &Path, failure: Option<String>) -> Report {
+        let (mut masker, mut outputs) = (Masker::new(&self.hidden), self.read(folder));
+        // Outputs are stored, and one with a secret masked out of it would be silently wrong.
+        let mut holds_secret = |text: &String| !text.starts_with(SEALED) && masker.hide(text) != *text;
+        let leaks = outputs.iter_mut().flat_map(|outputs| {
+            outputs.extract_if(.., |key, value| holds_secret(key) || holds_secret(value)).collect::<Vec<_>>()
+        });
+        let leak = leaks.last().map(|(key, _)| masker.hide(&key));
+        match (failure, outputs) {
+            (Some(failure), outputs) => Report::Failed(failure, outputs.unwrap_or_default()),
+            (None, Err(error)) => {
+                Report::Failed(format!("published outputs that cannot be read: {error}"), BTreeMap::new())
+            }
+            (None, Ok(outputs)) if self.captures && !folder.join(CAPTURED).exists() => {
+                Report::Failed("ended without publishing its `output`, as after `exec`".to_owned(), outputs)
+            }
+            (None, Ok(outputs)) if let Some(key) = leak => Report::Failed(
+                format!("published a secret in the output `{key}`; give that output `mask: true`"),
+                outputs,
+            ),
+            (None, Ok(outputs)) => Report::Succeeded(outputs),
         }
     }
-    Ok(outputs)
+
+    fn read(&self, folder: &Path) -> io::Result<BTreeMap<String, String>> {
+        let loan = self.recipient.clone().map(|recipient| Loan { values: BTreeMap::new(), recipient }.into());
+        let (vault, mut outputs) = (Vault { loan, ..Vault::new(None, self.key_file.clone()) }, BTreeMap::new());
+        for (name, separator) in [(OUTPUTS, '\n'), (CAPTURED, '\0'), (MASKED, '\n')] {
+            let (path, mut bytes) = (folder.join(name), Vec::new());
+            // A link that a container has made would name a file of this machine.
+            let is_file = path.is_file() && !path.is_symlink();
+            if is_file && File::open(path)?.take(MOST_OUTPUT + 1).read_to_end(&mut bytes)? as u64 > MOST_OUTPUT {
+                return Err(io::Error::other("they are larger than 1 MiB; keep large data in a file of the workspace"));
+            }
+            for entry in String::from_utf8_lossy(&bytes).split(separator).filter(|entry| !entry.trim().is_empty()) {
+                let (key, value) = entry.split_once('=').filter(|_| !entry.contains('\0')).ok_or_else(|| {
+                    io::Error::other(
+                        "each line must be KEY=value; list a variable under `output` to publish several lines",
+                    )
+                })?;
+                let (key, value) = (key.trim(), value.strip_suffix('\r').unwrap_or(value));
+                let is_masked = name == MASKED || self.masked.contains(key);
+                outputs.insert(key.to_owned(), if is_masked { vault.seal_output(value)? } else { value.to_owned() });
+            }
+        }
+        Ok(outputs)
+    }
 }

@@ -16,6 +16,8 @@ pub(super) struct AttemptSecrets {
     masked_outputs: BTreeSet<String>,
     /// Outside the state folder, and in memory where the machine allows.
     pub folder: PathBuf,
+    /// Where the script finds its files: there, or inside its container.
+    pub seen_at: PathBuf,
     files: Mutex<BTreeMap<PathBuf, String>>,
 }
 
@@ -34,6 +36,7 @@ impl AttemptSecrets {
             masked_outputs,
             vault: vault.clone(),
             ciphertexts: ciphertexts.clone(),
+            seen_at: folder.clone(),
             folder,
             files: Mutex::default(),
         })
@@ -41,7 +44,7 @@ impl AttemptSecrets {
 
     /// Returns the path that the file will have.
     pub fn add_file(&self, name: &str, content: String) -> String {
-        let path = self.folder.join(name);
+        let path = self.seen_at.join(name);
         self.files.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone(), content);
         path.to_string_lossy().into_owned()
     }

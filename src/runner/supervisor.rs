@@ -2,7 +2,8 @@
 //!
 //! It is in a session of its own, so it outlives a daemon that is stopped, killed or upgraded.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -15,9 +16,11 @@ use std::time::{Duration, Instant};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
+use super::container::Contained;
 use super::log;
+use super::outputs::Expected;
 use crate::engine::Report;
-use crate::expr::SEALED;
+use crate::process::find_program;
 use crate::secrets::Masker;
 
 /// Holds the supervisor's process id, which is also its session's.
@@ -45,18 +48,14 @@ pub(super) struct Order {
     /// What belay has to say at the top of the log.
     pub preface: String,
     pub workspace: PathBuf,
-    pub interpreter: Vec<String>,
-    pub script: PathBuf,
+    pub command: Vec<OsString>,
     pub env: BTreeMap<String, String>,
-    /// What to keep out of the log and the outputs.
-    pub hidden: Vec<String>,
     pub secret_files: BTreeMap<PathBuf, String>,
     /// Holds those files, and the outputs until they are checked. `None` if there are no secrets.
     pub secret_folder: Option<PathBuf>,
-    pub captures: bool,
-    /// The outputs to encrypt, and the key to do it with.
-    pub masked: BTreeSet<String>,
-    pub key_file: PathBuf,
+    pub expected: Expected,
+    /// What `command` starts, if it is a container engine's.
+    pub container: Option<Contained>,
 }
 
 /// Reads an order on standard input, and carries it out.
@@ -90,38 +89,29 @@ fn run(order: &Order) -> Report {
     }
     let (child, copiers) = match start(order) {
         Ok(started) => started,
-        Err(error) => return Report::Unstarted(format!("cannot run `{}`: {error}", order.interpreter.join(" "))),
+        Err(error) => {
+            let program = order.command.first().map(|program| program.to_string_lossy()).unwrap_or_default();
+            return Report::Unstarted(format!("cannot run `{program}`: {error}"));
+        }
     };
     let (status, stopped) = wait(child, &order.folder.join(STOP));
     copiers.into_iter().for_each(log::Copier::finish);
-    let mut masker = Masker::new(&order.hidden);
-    let mut outputs = super::outputs::read(order);
-    // Outputs are stored, and one with a secret masked out of it would be silently wrong.
-    let mut holds_secret = |text: &String| !text.starts_with(SEALED) && masker.hide(text) != *text;
-    let leaks = outputs.iter_mut().flat_map(|outputs| {
-        outputs.extract_if(.., |key, value| holds_secret(key) || holds_secret(value)).collect::<Vec<_>>()
+    let failure = status.map(|status| match status.code() {
+        Some(0) => None,
+        Some(code) => Some(format!("exited with status {code}")),
+        None => Some(format!("was ended by signal {}", status.signal().unwrap_or(0))),
     });
-    let leak = leaks.last().map(|(key, _)| masker.hide(&key));
-    match (status.map(|status| (status.code(), status.signal())), outputs) {
+    let folder = order.secret_folder.as_ref().unwrap_or(&order.folder);
+    let report = match failure {
         _ if stopped => Report::Stopped,
-        (Ok((Some(0), _)), Ok(outputs)) if order.captures && !order.folder.join(CAPTURED).exists() => {
-            Report::Failed("ended without publishing its `output`, as after `exec`".to_owned(), outputs)
-        }
-        (Ok((Some(0), _)), Ok(outputs)) if let Some(key) = leak => {
-            Report::Failed(format!("published a secret in the output `{key}`; give that output `mask: true`"), outputs)
-        }
-        (Ok((Some(0), _)), Ok(outputs)) => Report::Succeeded(outputs),
-        (Ok((Some(0), _)), Err(error)) => {
-            Report::Failed(format!("published outputs that cannot be read: {error}"), BTreeMap::new())
-        }
-        (Ok((Some(code), _)), outputs) => {
-            Report::Failed(format!("exited with status {code}"), outputs.unwrap_or_default())
-        }
-        (Ok((_, signal)), outputs) => {
-            Report::Failed(format!("was ended by signal {}", signal.unwrap_or(0)), outputs.unwrap_or_default())
-        }
-        (Err(_), _) => Report::Lost,
-    }
+        Ok(failure) => match &order.container {
+            Some(container) => container.report(order, failure),
+            None => order.expected.report(folder, failure),
+        },
+        Err(_) => Report::Lost,
+    };
+    super::container::remove_left(&order.folder);
+    report
 }
 
 fn start(order: &Order) -> io::Result<(Child, Vec<log::Copier>)> {
@@ -132,37 +122,24 @@ fn start(order: &Order) -> io::Result<(Child, Vec<log::Copier>)> {
         }
     }
     for (path, secret) in &order.secret_files {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
         File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(secret.as_bytes())?;
     }
+    order.container.iter().try_for_each(|container| container.begin(order))?;
     let mut copiers = Vec::new();
     let mut copy_to = |file: &Path| {
         let (reader, writer) = io::pipe()?;
-        copiers.push(log::Copier::start(reader, File::create(file)?, Masker::new(&order.hidden))?);
+        copiers.push(log::Copier::start(reader, File::create(file)?, Masker::new(&order.expected.hidden))?);
         Ok::<_, io::Error>(writer)
     };
     let output = copy_to(&order.log)?;
     let mut errors = order.errors.as_deref().map_or_else(|| output.try_clone(), copy_to)?;
     errors.write_all(order.preface.as_bytes())?;
-    let (program, options) = order.interpreter.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut command = Command::new(find_program(program));
-    command
-        .arg0(program)
-        .args(options)
-        .arg(&order.script)
-        .envs(&order.env)
-        .env("PWD", &order.workspace)
-        .current_dir(&order.workspace);
+    let (program, options) = order.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut command = Command::new(find_program(program).unwrap_or_else(|| program.into()));
+    command.arg0(program).args(options).envs(&order.env).env("PWD", &order.workspace).current_dir(&order.workspace);
     let child = command.process_group(0).stdin(Stdio::null()).stdout(output).stderr(errors).spawn()?;
     Ok((child, copiers))
-}
-
-/// Looks in the daemon's own PATH, so a pipeline that sets PATH does not lose its shell.
-fn find_program(name: &str) -> PathBuf {
-    let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-    std::env::split_paths(&path)
-        .map(|folder| folder.join(name))
-        .find(|file| file.is_absolute() && file.is_file())
-        .unwrap_or_else(|| name.into())
 }
 
 /// Waits for the script, then for its whole group. Returns whether it had to be stopped.

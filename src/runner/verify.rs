@@ -41,29 +41,27 @@ impl Attempt<'_> {
         let tools =
             Tools { scratch: self.folder.join("scratch"), private: &secrets.folder, lock: None, observer: &log };
         let saved = read_json(&self.runner.folder.verification(self.id));
-        let mut report =
-            self.runner.with_host(tools, |host| Verifier { launch, step, scope: &scope, host, site: &site }.run(saved));
+        let mut report = self.runner.with_host(&self.vault, tools, |host| {
+            Verifier { launch, step, scope: &scope, host, site: &site }.run(saved)
+        });
         let _ = checkout::remove(&secrets.folder);
         log.conclude(&mut report);
         Ok(report)
-    }
-
-    /// Ends a script that an earlier daemon has left running, and deletes its folder.
-    fn clear(&self) -> io::Result<()> {
-        if let Ok(lock) = File::open(self.folder.join("lock")) {
-            self.ask_to_stop()?;
-            lock.lock()?;
-        }
-        self.forget();
-        Ok(())
     }
 }
 
 impl Lender<'_> {
     fn script_attempt(&self) -> Attempt<'_> {
-        let Attempt { runner, id, folder, .. } = self.attempt;
+        let Attempt { runner, id, vault, folder, .. } = self.attempt;
         let folder = folder.join(SCRIPT);
-        Attempt { runner, id: *id, log: folder.join("printed"), errors: Some(folder.join("errors")), folder }
+        Attempt {
+            runner,
+            id: *id,
+            vault: vault.clone(),
+            log: folder.join("printed"),
+            errors: Some(folder.join("errors")),
+            folder,
+        }
     }
 }
 

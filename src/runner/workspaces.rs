@@ -55,10 +55,14 @@ impl Pool {
         Ok(pool)
     }
 
+    pub fn path(&self, id: WorkspaceId) -> PathBuf {
+        self.folder.join(id.to_string())
+    }
+
     /// Returns the stage's workspace, as its earlier steps left it if it has had any.
     pub fn acquire(&self, id: WorkspaceId, tree: ObjectId) -> io::Result<PathBuf> {
         let turn = lock(&self.turns).entry(id).or_default().clone();
-        let (_turn, path) = (lock(&turn), self.folder.join(id.to_string()));
+        let (_turn, path) = (lock(&turn), self.path(id));
         if path.exists() {
             return Ok(path);
         }
@@ -103,7 +107,7 @@ impl Pool {
         let mut shelves = lock(&self.shelves);
         match shelves.lent.remove(&id) {
             Some(checkout) => shelves.used.push(checkout),
-            None => shelves.unknown.push(self.folder.join(id.to_string())),
+            None => shelves.unknown.push(self.path(id)),
         }
         let _ = self.janitor.send(());
     }

@@ -2,8 +2,10 @@
 
 mod mask;
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use age::secrecy::ExposeSecret;
 
@@ -13,6 +15,7 @@ use crate::expr::SEALED;
 use crate::snapshot::ObjectId;
 use crate::spec::unscoped;
 use hmac::{Hmac, KeyInit, Mac};
+use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
 const PREFIX: &str = "BELAY_SECRET_";
@@ -23,6 +26,22 @@ pub struct Vault {
     pub folder: Option<PathBuf>,
     /// An age identity file.
     pub key_file: PathBuf,
+    pub loan: Option<Arc<Loan>>,
+}
+
+/// What a daemon gives a delegate for one attempt. It is never written down.
+#[derive(Serialize, Deserialize)]
+pub struct Loan {
+    /// By what [`Vault::get`] takes, without a scope.
+    pub values: BTreeMap<String, String>,
+    /// The daemon's public key, so that it can read masked outputs.
+    pub recipient: String,
+}
+
+impl std::fmt::Debug for Loan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Loan")
+    }
 }
 
 pub fn is_valid_id(id: &str) -> bool {
@@ -32,7 +51,7 @@ pub fn is_valid_id(id: &str) -> bool {
 
 /// The vault with the repository's ciphertexts, by id, for expressions that run outside any step.
 #[derive(Debug)]
-pub struct Keyring(Vault, std::collections::BTreeMap<String, String>);
+pub struct Keyring(Vault, BTreeMap<String, String>);
 
 impl crate::expr::Secrets for Keyring {
     fn value(&self, id: &str) -> Result<String, String> {
@@ -51,7 +70,15 @@ pub fn sign(secret: &str, message: &[u8]) -> String {
 }
 
 impl Vault {
-    pub fn with(&self, ciphertexts: std::collections::BTreeMap<String, String>) -> Keyring {
+    pub fn new(folder: Option<PathBuf>, key_file: PathBuf) -> Self {
+        Self { folder, key_file, loan: None }
+    }
+
+    fn lent(&self, id: &str) -> Option<String> {
+        self.loan.as_ref()?.values.get(id).cloned()
+    }
+
+    pub fn with(&self, ciphertexts: BTreeMap<String, String>) -> Keyring {
         Keyring(self.clone(), ciphertexts)
     }
 
@@ -70,6 +97,7 @@ impl Vault {
         let value = match (std::env::var(&variable), file, ciphertext) {
             (Ok(value), ..) => Ok(value),
             (_, Some(file), _) => std::fs::File::open(file).and_then(read_value).map_err(|error| format!("cannot read the secret `{id}`: {error}")),
+            _ if let Some(value) = self.lent(id) => Ok(value),
             (_, _, Some(ciphertext)) => self.decrypt(ciphertext).map_err(|why| format!("cannot decrypt the secret `{id}`: {why}; encrypt it for this daemon with `belay secret encrypt {id}`")),
             _ => Err(format!("the secret `{id}` is not set: give the daemon {variable}, or a file `{id}` in `--secrets-dir`, or commit the output of `belay secret encrypt {id}`")),
         }?;
@@ -91,8 +119,9 @@ impl Vault {
     pub fn given(&self) -> Vec<String> {
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let variables =
-            variables.filter(|(name, _)| name.starts_with(PREFIX) || name == "BELAY_GIT_TOKEN").map(|(_, value)| value);
+        let variables = variables
+            .filter(|(name, _)| name.starts_with(PREFIX) || name == "BELAY_GIT_TOKEN" || name == "BELAY_TOKEN")
+            .map(|(_, value)| value);
         let files = self
             .folder
             .iter()
@@ -101,7 +130,11 @@ impl Vault {
             .flatten()
             .map(|entry| entry.path())
             .filter(|path| path.is_file());
-        variables.chain(files.filter_map(|path| std::fs::File::open(path).and_then(read_value).ok())).collect()
+        let lent = self.loan.iter().flat_map(|loan| &loan.values).filter(|(id, _)| !id.starts_with(SEALED));
+        variables
+            .chain(files.filter_map(|path| std::fs::File::open(path).and_then(read_value).ok()))
+            .chain(lent.map(|(_, value)| value.clone()))
+            .collect()
     }
 
     fn decrypt(&self, ciphertext: &str) -> Result<String, Box<dyn std::error::Error>> {
@@ -110,11 +143,15 @@ impl Vault {
 
     /// Returns what is stored for a masked output, and what [`Vault::get`] takes in place of an id.
     pub fn seal_output(&self, value: &str) -> io::Result<String> {
-        Ok(format!("{SEALED}{}", encrypt(&self.recipient()?, value).map_err(io::Error::other)?))
+        let recipient = self.loan.as_ref().map_or_else(|| self.recipient(), |loan| Ok(loan.recipient.clone()))?;
+        Ok(format!("{SEALED}{}", encrypt(&recipient, value).map_err(io::Error::other)?))
     }
 
     /// Decrypts a text of any length.
     pub fn unseal(&self, ciphertext: &str) -> Result<String, Box<dyn std::error::Error>> {
+        if let Some(text) = self.lent(&format!("{SEALED}{ciphertext}")) {
+            return Ok(text);
+        }
         let identities = self.identities()?.into_identities()?;
         let decryptor = age::Decryptor::new(age::armor::ArmoredReader::new(ciphertext.as_bytes()))?;
         Ok(io::read_to_string(decryptor.decrypt(identities.iter().map(|identity| &**identity as &dyn age::Identity))?)?)

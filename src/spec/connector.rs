@@ -55,6 +55,10 @@ const KINDS: [(ConnectorKind, &str); 6] = [
 ];
 
 impl Connector {
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.login.values().chain(&self.context)
+    }
+
     /// Returns the host that an image's name starts with, which Docker Hub's do not need.
     pub fn registry(&self) -> Option<String> {
         let url = self.url.as_deref().filter(|_| self.kind == ConnectorKind::Docker)?;

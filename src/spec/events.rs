@@ -75,6 +75,12 @@ impl Events {
         self.webhooks.iter().find(|hook| hook.id.as_deref() == id).or(only)
     }
 
+    /// Lists the ids of the secrets that the triggers name.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        let of_hooks = self.webhooks.iter().filter_map(|hook| hook.secret.as_deref());
+        of_hooks.chain(self.artifacts.iter().filter_map(|watch| watch.secret.as_deref()))
+    }
+
     pub fn rules(&self) -> impl Iterator<Item = &Rule> {
         let schedules = self.schedules.iter().map(|schedule| &schedule.rule);
         schedules

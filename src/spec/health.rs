@@ -74,7 +74,7 @@ impl HealthSource {
             }
             Probe::Http(http) => http.templates(),
             Probe::Logs(logs) => Vec::from_iter(&logs.selector),
-            Probe::Script { script, env } => env.values().chain([&script.script]).collect(),
+            Probe::Script { script, env } => env.values().chain(script.templates()).collect(),
         };
         own.into_iter().chain(&self.baseline).chain(self.min.values()).chain(self.max.values()).collect()
     }

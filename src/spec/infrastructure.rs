@@ -20,6 +20,8 @@ pub struct Infrastructure {
     pub release: Option<Template>,
     pub host: Option<Template>,
     pub user: Option<Template>,
+    /// The tags of the delegate that reaches it.
+    pub delegate: Vec<Template>,
     pub variables: Variables,
     #[serde(skip)]
     pub inputs: Inputs,
@@ -42,6 +44,7 @@ pub(super) fn read(item: Item, fallback_id: &str) -> Option<Infrastructure> {
         let inputs = fields.or_default("inputs", inputs::read);
         let services =
             fields.any(&["services", "scopedServices"]).map(|list| list.each(Item::name)).unwrap_or_default();
+        let outer = super::runtime::delegate(fields);
         fields.ignore(&["deployment_type", "allowSimultaneousDeployments"]);
         // Otherwise the keys below say what kind it is.
         let is_other = |kind: &Item| {
@@ -60,6 +63,7 @@ pub(super) fn read(item: Item, fallback_id: &str) -> Option<Infrastructure> {
             fields.unsupported(&["provisioner"], "name a cluster that exists");
             // A cloud's cluster is reached through the kubeconfig context of its name.
             fields.ignore(&["region", "subscriptionId", "resourceGroup", "useClusterAdminCredentials"]);
+            let delegate = Some(super::runtime::delegate(fields)).filter(|tags| !tags.is_empty()).unwrap_or(outer);
             let mut text = |spellings| fields.any(spellings).and_then(Item::template);
             Infrastructure {
                 identity,
@@ -70,6 +74,7 @@ pub(super) fn read(item: Item, fallback_id: &str) -> Option<Infrastructure> {
                 release: text(&["release", "releaseName"]),
                 host: text(&["host"]),
                 user: text(&["user"]),
+                delegate,
                 variables,
                 inputs,
                 services,

@@ -1,14 +1,16 @@
 //! A `run` step's script, shell and outputs.
 
-use super::Variables;
 use super::fields::Fields;
 use super::item::Item;
+use super::{Container, Parameter, Parameters, Variables, container, plugin};
+use crate::diagnostic::{Code, Diagnostic};
 use crate::expr::Template;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Script {
+    /// Empty where a container runs its own command.
     pub script: Template,
     pub shell: Shell,
     /// The script's variable behind each output that it publishes on exit.
@@ -17,6 +19,20 @@ pub struct Script {
     pub masked: BTreeSet<String>,
     /// Where `exportedVariables` has its outputs, as `SCOPE.KEY`.
     pub alias: Option<String>,
+    pub container: Option<Box<Container>>,
+    /// `None` if it is no plugin.
+    pub with: Option<Parameters>,
+}
+
+impl Script {
+    pub fn templates(&self) -> Vec<&Template> {
+        let settings = self.with.iter().flat_map(Parameters::values).flat_map(Parameter::templates);
+        [&self.script]
+            .into_iter()
+            .chain(self.container.iter().flat_map(|container| container.templates()))
+            .chain(settings)
+            .collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +60,8 @@ pub(super) struct Options {
     pub env: Variables,
     outputs: Vec<Output>,
     alias: Option<String>,
+    container: Option<Container>,
+    with: Option<Parameters>,
 }
 
 struct Output {
@@ -54,7 +72,7 @@ struct Output {
 
 impl Options {
     pub fn read(&mut self, fields: &mut Fields) {
-        fields.unsupported(&["container", "delegate"], "remove it; scripts run on the daemon's machine");
+        self.container = fields.get("container").and_then(container::read).or(self.container.take());
         fields.without_effect(&["report", "reports"]);
         self.shell = fields.get("shell").and_then(|shell| shell.choice("shell", &SHELLS)).or(self.shell);
         self.env.extend(fields.or_default("env", Item::variables));
@@ -71,13 +89,36 @@ impl Options {
 
     pub fn script(&self, item: Item) -> Option<Script> {
         let (script, shell) = text_and_shell(item, self.shell)?;
-        Some(Script {
+        if self
+            .container
+            .as_ref()
+            .is_some_and(|container| !container.entrypoint.is_empty() || !container.args.is_empty())
+        {
+            let warning = Diagnostic::warning(
+                Code::InvalidValue,
+                item.at(),
+                "a script takes the place of `entrypoint` and `args`",
+            );
+            item.report(warning.hint("remove those, or the script"));
+        }
+        Some(self.with_text(script, shell))
+    }
+
+    /// A container's own command has no variables that belay could read, and publishes to `DRONE_OUTPUT`.
+    fn own_command(&self, item: Item) -> Option<Script> {
+        Some(Script { outputs: BTreeMap::new(), ..self.with_text(item.template_of("")?, Shell::Sh) })
+    }
+
+    fn with_text(&self, script: Template, shell: Shell) -> Script {
+        Script {
             script,
             shell,
             outputs: self.outputs.iter().map(|output| (output.name.clone(), output.variable.clone())).collect(),
             masked: self.outputs.iter().filter(|output| output.is_masked).map(|output| output.name.clone()).collect(),
             alias: self.alias.clone(),
-        })
+            container: self.container.clone().map(Box::new),
+            with: self.with.clone(),
+        }
     }
 }
 
@@ -86,13 +127,34 @@ pub(super) fn read(item: Item, options: &mut Options) -> Option<Script> {
     if !item.is_map() {
         return options.script(item);
     }
-    let source = item.fields("`run`", |fields| {
+    item.fields("`run`", |fields| {
         options.read(fields);
-        // A plugin, or a container's own command, has no script.
-        let is_plugin = fields.unsupported(&["with"], "give the script its settings under `env`");
-        if is_plugin || item.peek("container").is_some() { fields.get("script") } else { fields.require("script") }
-    })?;
-    options.script(source)
+        options.with = fields.present("with").map(plugin::read);
+        match fields.get("script") {
+            // A container that could not be read has been reported.
+            None if item.peek("container").is_some() || options.container.is_some() => options.own_command(item),
+            script => options.script(script.or_else(|| fields.require("script"))?),
+        }
+    })
+}
+
+/// Reads an image, `{image, with}` or `{program, with}`.
+pub(super) fn read_plugin(item: Item, options: &mut Options) -> Option<Script> {
+    options.with = Some(Parameters::new());
+    if !item.is_map() {
+        options.container = Some(container::read(item)?);
+        return options.own_command(item);
+    }
+    item.fields("a plugin", |fields| {
+        options.read(fields);
+        options.with = Some(fields.any(&["with", "settings"]).map(plugin::read).unwrap_or_default());
+        if let Some(program) = fields.get("program") {
+            return options.script(program);
+        } else if options.container.is_none() {
+            options.container = Some(container::read_fields(fields)?);
+        }
+        options.own_command(item)
+    })
 }
 
 fn output(item: Item) -> Option<Output> {

@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::fields::Fields;
 use super::item::Item;
 use super::script::Options;
-use super::{Action, BuiltIn, FailureRule, Inputs, Operation, Step, Variables};
-use super::{all_of, approval, builtin, failure, inputs, steps, waits};
+use super::{Action, BuiltIn, FailureRule, Inputs, Operation, Pods, Runtime, Step, Variables};
+use super::{all_of, approval, builtin, failure, inputs, runtime, steps, waits};
 use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::Condition;
+use crate::expr::{Condition, Template};
 use crate::time::Period;
 
 /// What a stage does. Its targets are the pipeline's business, and not part of any fingerprint.
@@ -79,6 +79,20 @@ pub struct Common {
     pub on_failure: Vec<FailureRule>,
     pub inputs: Inputs,
     pub env: Variables,
+    pub runtime: Option<Runtime>,
+    /// The tags of the delegate that runs the steps.
+    pub delegate: Vec<Template>,
+}
+
+impl Common {
+    pub fn pods(&self) -> Option<&Pods> {
+        if let Some(Runtime::Kubernetes(pods)) = &self.runtime { Some(pods) } else { None }
+    }
+
+    /// Lists the texts that say where its steps run.
+    pub fn placement(&self) -> impl Iterator<Item = &Template> {
+        self.delegate.iter().chain(self.pods().into_iter().flat_map(Pods::templates))
+    }
 }
 
 pub(super) fn common(fields: &mut Fields) -> Common {
@@ -91,8 +105,6 @@ pub(super) fn common(fields: &mut Fields) -> Common {
         "build-intelligence",
         "runs-on",
     ]);
-    fields.unsupported(&["delegate"], "remove it; steps run on the daemon's machine");
-    fields.get("runtime").into_iter().for_each(check_runtime);
     // Every stage starts in a copy of the commit, so asking for that, or for no clone, changes nothing.
     if let Some(clone) = fields.get("clone").filter(|clone| clone.is_map()) {
         clone.fields("`clone`", |fields| {
@@ -110,24 +122,8 @@ pub(super) fn common(fields: &mut Fields) -> Common {
         on_failure: fields.or_default("on-failure", failure::read),
         inputs: fields.or_default("inputs", inputs::read),
         env,
-    }
-}
-
-fn check_runtime(runtime: Item) {
-    let kind = runtime.peek("type").unwrap_or(runtime).as_text().or(runtime.pairs().first().map(|pair| &*pair.key));
-    let hint = "write `runtime: shell`; scripts run on the daemon's machine";
-    match kind.unwrap_or("shell").to_lowercase().as_str() {
-        "shell" => {}
-        // It asks for any machine.
-        "cloud" => runtime.report(
-            Diagnostic::warning(
-                Code::Unsupported,
-                runtime.at(),
-                "belay has no `cloud` runtime, and runs these steps itself",
-            )
-            .hint(hint),
-        ),
-        other => _ = runtime.unsupported::<()>(&format!("the runtime `{other}`"), hint),
+        runtime: fields.get("runtime").and_then(runtime::read),
+        delegate: runtime::delegate(fields),
     }
 }
 

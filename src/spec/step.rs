@@ -23,6 +23,8 @@ pub struct Step {
     pub timeout: Option<Period>,
     pub on_failure: Vec<FailureRule>,
     pub env: Variables,
+    /// The tags of the delegate that runs it, if it has its own.
+    pub delegate: Vec<Template>,
     /// The places of the earlier steps that it waits for. `None` is the one before it.
     pub after: Option<Vec<usize>>,
     pub strategy: Option<Box<Strategy>>,
@@ -33,7 +35,7 @@ pub struct Step {
 }
 
 /// What the groups and loops around a step give it. Only a step that is taken out of them has this.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Frame {
     /// The groups' ids, outermost first, each with its iteration.
     pub groups: Vec<String>,
@@ -134,7 +136,7 @@ impl Action {
 impl Step {
     pub fn new(id: &str, name: &str, at: &Location, action: Action) -> Self {
         let (id, name, at) = (id.to_owned(), name.to_owned(), at.clone());
-        let (on_failure, env, frame) = Default::default();
+        let (on_failure, env, delegate, frame) = Default::default();
         Self {
             id,
             name,
@@ -143,6 +145,7 @@ impl Step {
             timeout: None,
             on_failure,
             env,
+            delegate,
             after: None,
             strategy: None,
             action,
@@ -153,8 +156,8 @@ impl Step {
     /// Lists the texts that are evaluated when the step itself starts.
     pub fn templates(&self) -> Vec<&Template> {
         let own: Vec<&Template> = match &self.action {
-            Action::Run(script) | Action::Background(script) => vec![&script.script],
-            Action::Poll(poll) => vec![&poll.script.script],
+            Action::Run(script) | Action::Background(script) => script.templates(),
+            Action::Poll(poll) => poll.script.templates(),
             Action::Approval(approval) => approval.message.iter().collect(),
             Action::Policy(policy) => policy.payload.iter().collect(),
             Action::BuiltIn(step) => step.with.values().flatten().collect(),
@@ -165,7 +168,7 @@ impl Step {
             Action::Queue(queue) => vec![&queue.key],
             Action::Barrier(_) | Action::Group(_) => Vec::new(),
         };
-        self.env.values().chain(own).collect()
+        self.env.values().chain(&self.delegate).chain(own).collect()
     }
 
     /// Lists the texts that read what the step has found out.
@@ -186,6 +189,15 @@ impl Step {
 
     pub fn inner(&self) -> &[Self] {
         if let Action::Group(group) = &self.action { &group.steps } else { &[] }
+    }
+
+    /// Gives it, and the steps in it, a delegate, unless they have their own.
+    pub(super) fn hand_to(&mut self, tags: &[Template]) {
+        match &mut self.action {
+            Action::Group(group) => group.steps.iter_mut().for_each(|step| step.hand_to(tags)),
+            _ if self.delegate.is_empty() => self.delegate = tags.to_vec(),
+            _ => {}
+        }
     }
 
     pub fn is_safe_to_repeat(&self) -> bool {
@@ -240,7 +252,16 @@ impl Step {
         let Self { id, name, at, condition, timeout, on_failure, env, strategy, .. } = self;
         let (condition, on_failure, env, strategy) =
             (condition.clone(), on_failure.clone(), env.clone(), strategy.clone());
-        Self { condition, timeout: *timeout, on_failure, env, strategy, frame, ..Self::new(id, name, at, action) }
+        Self {
+            condition,
+            timeout: *timeout,
+            on_failure,
+            env,
+            delegate: self.delegate.clone(),
+            strategy,
+            frame,
+            ..Self::new(id, name, at, action)
+        }
     }
 }
 

@@ -13,8 +13,20 @@ use crate::expr::Condition;
 
 const DEEPEST_GROUP: usize = 20;
 const OTHER_KINDS: [&str; 3] = ["clone", "run-test", "change-advisor"];
-const KINDS: [&str; 11] =
-    ["run", "background", "group", "parallel", "approval", "policy", "wait", "barrier", "queue", "verify", "email"];
+const KINDS: [&str; 12] = [
+    "run",
+    "plugin",
+    "background",
+    "group",
+    "parallel",
+    "approval",
+    "policy",
+    "wait",
+    "barrier",
+    "queue",
+    "verify",
+    "email",
+];
 
 pub(super) fn read_all(list: Item) -> Vec<Step> {
     let (steps, unknown) = read_list(list, false);
@@ -77,12 +89,13 @@ fn read(item: Item, fallback_id: &str, is_parallel: bool) -> Option<Vec<Member<S
             strategy: fields.get("strategy").and_then(strategy::read).map(Box::new),
             ..Step::new(&identity.id, &identity.name, item.at(), Action::Barrier(String::new()))
         };
-        fields.unsupported(&["delegate"], "remove it; steps run on the daemon's machine");
+        let delegate = super::runtime::delegate(fields);
         fields.unsupported(&["enforce"], "put a `policy` step after this one");
         let mut options = Options::default();
         let actions = read_actions(fields, &mut options, &mut inner_needs)?;
         step.env = options.env;
         let mut parts = parts(&step, actions);
+        parts.iter_mut().for_each(|part| part.hand_to(&delegate));
         // The parts of a strategy stay in order, and are repeated together.
         if parts.len() > 1 && (is_parallel || step.strategy.is_some() || needs.is_some()) {
             parts.iter_mut().for_each(|part| (part.strategy, part.condition) = (None, None));
@@ -111,6 +124,7 @@ fn read_actions(fields: &mut Fields, options: &mut Options, needs: &mut Vec<Name
     let (kind, body) = bodies.pop().or_else(|| Some(("run", fields.require("run")?)))?;
     Some(vec![match kind {
         "run" => Action::Run(script::read(body, options)?),
+        "plugin" => Action::Run(script::read_plugin(body, options)?),
         "background" => Action::Background(script::read(body, options)?),
         "approval" => approval::step(body, options)?,
         "policy" => read_policy(body)?,
@@ -124,7 +138,9 @@ fn read_actions(fields: &mut Fields, options: &mut Options, needs: &mut Vec<Name
             if list.items().is_empty() {
                 list.invalid::<()>("this group has no steps", "add one, or remove the group");
             }
-            let (steps, unknown) = read_list(list, kind == "parallel");
+            let (mut steps, unknown) = read_list(list, kind == "parallel");
+            let delegate = super::runtime::delegate(fields);
+            steps.iter_mut().for_each(|step| step.hand_to(&delegate));
             *needs = unknown;
             Some(Action::Group(Group { steps, pace }))
         })?,

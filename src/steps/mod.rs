@@ -2,7 +2,9 @@
 
 mod command;
 pub mod http;
+pub mod image;
 pub mod kubernetes;
+mod plugin;
 pub mod script;
 mod shell;
 mod splice;

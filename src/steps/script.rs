@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::image::Image;
+use super::plugin;
 use super::splice::{self, Spliced};
 use crate::engine::{Launch, Role};
 use crate::expr::{Datum, Secrets, Value, text_of};
-use crate::spec::{Script, Shell};
+use crate::spec::{Container, Script, Shell};
 
 /// The variable that names the file to which a script appends `KEY=value` lines.
 pub const OUTPUT_VARIABLE: &str = "BELAY_OUTPUT";
@@ -15,6 +17,7 @@ const OUTPUT_ALIASES: [&str; 3] = ["HARNESS_OUTPUT", "HARNESS_OUTPUT_FILE", "DRO
 
 /// The places on the runner's machine that a script is told about.
 pub struct Places {
+    pub workspace: PathBuf,
     pub outputs: PathBuf,
     /// Where the variables named under `output` are written, as `KEY=value` ended by NUL.
     pub captured: PathBuf,
@@ -36,9 +39,15 @@ pub struct Prepared {
     /// Whether it is to publish variables on exit.
     pub captures: bool,
     pub masked: BTreeSet<String>,
+    pub image: Option<Image>,
 }
 
-pub fn prepare(launch: &Launch, places: &Places, secrets: Arc<dyn Secrets>) -> Result<Prepared, String> {
+pub fn prepare(
+    launch: &Launch,
+    places: &Places,
+    container: Option<&Container>,
+    secrets: Arc<dyn Secrets>,
+) -> Result<Prepared, String> {
     let Launch { setting, stage, step, .. } = launch;
     let script = step.action.script().ok_or("it is not a script")?;
     let previous = launch.previous.as_ref().map(|release| {
@@ -50,21 +59,27 @@ pub fn prepare(launch: &Launch, places: &Places, secrets: Arc<dyn Secrets>) -> R
     scope.reveal(secrets);
     let Spliced { text, variables, mut sensitive } = splice::splice(&script.script, &scope, script.shell)?;
     let mut env = BTreeMap::new();
+    if container.is_some() || script.with.is_some() {
+        let workspace = ["DRONE_WORKSPACE", "HARNESS_WORKSPACE"].map(|name| (name, self::text(&places.workspace)));
+        env.extend(
+            plugin::surroundings(launch).into_iter().chain(workspace).map(|(name, value)| (name.to_owned(), value)),
+        );
+    }
     for (name, template) in setting.recipe.variables(stage, step) {
         let evaluated = scope.value(template).map_err(|error| error.explain())?;
         sensitive.extend(evaluated.secret.then(|| text_of(&evaluated.value)));
         env.insert(name.clone(), text_of(&evaluated.value));
     }
+    for (name, parameter) in script.with.iter().flatten() {
+        let (value, is_secret) = plugin::encode(parameter, &scope)?;
+        sensitive.extend(is_secret.then(|| value.clone()));
+        env.insert(name.clone(), value);
+    }
     env.extend(variables);
     env.extend(own_variables(launch, places).into_iter().map(|(name, value)| (name.to_owned(), value)));
 
     let text = with_shebang_flags(text, script.shell);
-    let (file_name, interpreter): (_, &[&str]) = match script.shell {
-        Shell::Sh => ("script.sh", &["sh", "-e"]),
-        Shell::Bash => ("script.sh", &["bash", "-e", "-o", "pipefail"]),
-        Shell::Python => ("script.py", &["python3", "-u"]),
-        Shell::Pwsh => ("script.ps1", &["pwsh", "-NoProfile", "-NonInteractive", "-File"]),
-    };
+    let (file_name, interpreter) = interpreter(script.shell);
     Ok(Prepared {
         text: with_capture(text, script, &places.captured),
         file_name,
@@ -73,7 +88,18 @@ pub fn prepare(launch: &Launch, places: &Places, secrets: Arc<dyn Secrets>) -> R
         sensitive,
         captures: !script.outputs.is_empty(),
         masked: script.masked.clone(),
+        image: container.map(|container| Image::of(container, &setting.recipe, &scope)).transpose()?,
     })
+}
+
+/// Returns the name of a script's file, and what runs it.
+pub fn interpreter(shell: Shell) -> (&'static str, &'static [&'static str]) {
+    match shell {
+        Shell::Sh => ("script.sh", &["sh", "-e"]),
+        Shell::Bash => ("script.sh", &["bash", "-e", "-o", "pipefail"]),
+        Shell::Python => ("script.py", &["python3", "-u"]),
+        Shell::Pwsh => ("script.ps1", &["pwsh", "-NoProfile", "-NonInteractive", "-File"]),
+    }
 }
 
 /// The interpreter is started by name, so flags on a `#!` line are set on that line instead.

@@ -20,7 +20,7 @@ impl StateFolder {
         let mut private = DirBuilder::new();
         private.recursive(true).mode(0o700).create(path)?;
         let folder = Self(path.canonicalize()?);
-        for inner in [folder.attempts(), folder.workspaces(), folder.mirrors(), folder.0.join("logs")] {
+        for inner in [folder.attempts(), folder.workspaces(), folder.mirrors(), folder.logs()] {
             private.create(inner)?;
         }
         Ok(folder)
@@ -51,6 +51,10 @@ impl StateFolder {
         self.0.join("attempts")
     }
 
+    pub fn attempt(&self, id: AttemptId) -> PathBuf {
+        self.attempts().join(id.to_string())
+    }
+
     pub fn workspaces(&self) -> PathBuf {
         self.0.join("workspaces")
     }
@@ -59,8 +63,20 @@ impl StateFolder {
         self.0.join("mirrors")
     }
 
+    pub fn logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
+    pub fn releases(&self) -> PathBuf {
+        self.0.join("releases")
+    }
+
+    pub fn inventories(&self) -> PathBuf {
+        self.0.join("inventories")
+    }
+
     pub fn log(&self, attempt: AttemptId) -> PathBuf {
-        self.0.join(format!("logs/{}/{attempt}.log", attempt.workspace.job.run))
+        self.logs().join(format!("{}/{attempt}.log", attempt.workspace.job.run))
     }
 
     /// Holds the samples of a `verify` step, from its first round on.
@@ -69,11 +85,20 @@ impl StateFolder {
     }
 
     pub fn kept_verification(&self, release: ReleaseId, attempt: AttemptId) -> PathBuf {
-        self.release(release).join(format!("verifications/{attempt}.json"))
+        self.verifications(release).join(format!("{attempt}.json"))
+    }
+
+    pub fn verifications(&self, release: ReleaseId) -> PathBuf {
+        self.release(release).join("verifications")
+    }
+
+    /// Scripts know it as BELAY_RELEASE_DIR.
+    pub fn release_files(&self, release: ReleaseId) -> PathBuf {
+        self.release(release).join("files")
     }
 
     pub fn release(&self, release: ReleaseId) -> PathBuf {
-        self.0.join(format!("releases/{release}"))
+        self.releases().join(release.to_string())
     }
 
     /// Holds what a release applied to its cluster.
@@ -82,7 +107,7 @@ impl StateFolder {
     }
 
     pub fn inventory(&self, target: &str) -> PathBuf {
-        self.0.join(format!("inventories/{target}.json"))
+        self.inventories().join(format!("{target}.json"))
     }
 
     /// Takes the daemon's lock, which lasts until the file is closed. `None` if another has it.

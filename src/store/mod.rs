@@ -4,6 +4,7 @@ mod folder;
 mod history;
 mod objects;
 mod outbox;
+mod pruning;
 mod records;
 mod refs;
 mod shipments;
@@ -48,6 +49,8 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 
 pub struct Store {
     connection: Connection,
+    /// The snapshots that have been stored since a search for unused objects began.
+    imported: std::cell::RefCell<Option<Vec<crate::snapshot::ObjectId>>>,
 }
 
 impl Store {
@@ -81,7 +84,7 @@ impl Store {
     fn connect(connection: Connection) -> Result<Self> {
         connection.busy_timeout(Duration::from_secs(5))?;
         connection.set_prepared_statement_cache_capacity(48);
-        Ok(Self { connection })
+        Ok(Self { connection, imported: None.into() })
     }
 
     fn version(&self, path: &Path) -> Result<usize> {
@@ -109,6 +112,16 @@ impl Store {
             self.commit()?;
         }
         Ok(self)
+    }
+
+    /// Writes a copy of the state as it is at one moment, without holding up its writer.
+    pub fn copy_to(&self, path: &Path) -> Result<()> {
+        self.write("VACUUM INTO ?", [path.to_string_lossy()])
+    }
+
+    /// Returns the first damage that SQLite finds.
+    pub fn damage(&self) -> Result<Option<String>> {
+        Ok(self.value::<String>("PRAGMA quick_check(1)", [])?.filter(|verdict| verdict != "ok"))
     }
 
     /// Starts a transaction. One that writes nothing costs no disk flush.

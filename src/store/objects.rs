@@ -9,14 +9,19 @@ impl Store {
     /// Copies in whatever of `tree` is not stored yet. `stored` is a tree that is known to be,
     /// which spares looking up the entries that the two share.
     pub fn import(&self, tree: &Tree, stored: Option<&Tree>, source: &dyn Objects) -> Result<()> {
+        self.imported.borrow_mut().iter_mut().for_each(|imported| imported.push(tree.id()));
+        self.copy(tree, stored, source)
+    }
+
+    fn copy(&self, tree: &Tree, stored: Option<&Tree>, source: &dyn Objects) -> Result<()> {
         if self.has(tree.id())? {
             return Ok(());
         }
         for (name, entry) in tree.entries() {
             match (entry, stored.and_then(|stored| stored.entries().get(name))) {
                 (entry, Some(old)) if entry == old => {}
-                (Entry::Folder(inner), Some(Entry::Folder(old))) => self.import(inner, Some(old), source)?,
-                (Entry::Folder(inner), _) => self.import(inner, None, source)?,
+                (Entry::Folder(inner), Some(Entry::Folder(old))) => self.copy(inner, Some(old), source)?,
+                (Entry::Folder(inner), _) => self.copy(inner, None, source)?,
                 (Entry::File(file), _) if !self.has(file.id)? => self.put(file.id, &source.read(file.id)?)?,
                 _ => {}
             }
@@ -24,7 +29,7 @@ impl Store {
         self.put(tree.id(), &tree.encode())
     }
 
-    fn has(&self, id: ObjectId) -> Result<bool> {
+    pub fn has(&self, id: ObjectId) -> Result<bool> {
         Ok(self.value::<bool>("SELECT 1 FROM objects WHERE id = ?", [id.as_bytes()])?.is_some())
     }
 

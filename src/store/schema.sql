@@ -54,12 +54,17 @@ CREATE TABLE releases (
     service        TEXT NOT NULL,
     environment    TEXT NOT NULL,
     infrastructure TEXT NOT NULL,
-    started        INTEGER NOT NULL,
-    brief          TEXT NOT NULL,
     data           TEXT NOT NULL
 ) STRICT;
-CREATE INDEX releases_by_time ON releases (started);
 CREATE INDEX releases_by_target ON releases (service, environment, infrastructure, id);
+
+-- Releases in brief. These outlast them, for the DORA metrics.
+CREATE TABLE shipments (
+    id      INTEGER PRIMARY KEY,
+    started INTEGER NOT NULL,
+    data    TEXT NOT NULL
+) STRICT;
+CREATE INDEX shipments_by_time ON shipments (started);
 
 CREATE TABLE targets (
     target TEXT PRIMARY KEY,

@@ -45,10 +45,10 @@ impl From<&Release> for Shipment {
 impl Store {
     /// Lists those that began at or after a time, oldest first.
     pub fn shipments(&self, since: Time) -> Result<Vec<Shipment>> {
-        self.rows("SELECT brief FROM releases WHERE started >= ? ORDER BY started, id", [since.0], |row| column(row, 0))
+        self.rows("SELECT data FROM shipments WHERE started >= ? ORDER BY started, id", [since.0], |row| column(row, 0))
     }
 
     pub fn shipment(&self, id: ReleaseId) -> Result<Option<Shipment>> {
-        self.json("SELECT brief FROM releases WHERE id = ?", [signed(id)])
+        self.json("SELECT data FROM shipments WHERE id = ?", [signed(id)])
     }
 }

@@ -75,9 +75,14 @@ impl Store {
         }
         for release in changes.releases.values() {
             let target = &release.target;
+            let id = signed(release.id);
             self.write(
-                "INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET brief = excluded.brief, data = excluded.data",
-(signed(release.id), &target.service, &target.environment, &target.infrastructure, release.started.0, Json(super::Shipment::from(&**release)), Json(release)),
+                "INSERT INTO releases VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",
+                (id, &target.service, &target.environment, &target.infrastructure, Json(release)),
+            )?;
+            self.write(
+                "INSERT OR REPLACE INTO shipments VALUES (?, ?, ?)",
+                (id, release.started.0, Json(super::Shipment::from(&**release))),
             )?;
         }
         if changes.halts {

@@ -143,3 +143,13 @@ fn soaked(history: &[Release], position: usize, now: Time) -> (Duration, bool) {
     }
     (total + now.since(since), true)
 }
+
+/// Returns the oldest release of a target that a promotion from it would look at now.
+pub fn oldest_needed(context: Context, target: &TargetId) -> Option<ReleaseId> {
+    let jobs = context.tip.healthy_plans().flat_map(|plan| &plan.jobs);
+    let jobs = jobs.filter(|job| job.target.as_ref().is_some_and(|other| other.service == target.service));
+    let rules = jobs.flat_map(|job| &job.promotion).filter(|rule| rule.from == target.environment);
+    let searches =
+        rules.flat_map(|rule| [rule.soak, Duration::ZERO].map(|soak| search(context, &target.service, rule, soak)));
+    searches.filter_map(|search| Some(search.candidate?.arrival)).min()
+}

@@ -15,6 +15,7 @@ mod request;
 mod schedule;
 mod standing;
 
+pub use candidate::oldest_needed;
 pub use fire::{Context, Request, fire};
 pub use inputs::{accept_inputs, shape};
 pub use promotion::{History, Leniency, Promoter};

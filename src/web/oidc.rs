@@ -222,7 +222,7 @@ impl Oidc {
                 "an admin can give a group one with `--oidc-role`",
             );
         }
-        Ok(Principal { name, roles, groups, environments: Vec::new() })
+        Ok(Principal { name, roles, groups, environments: Vec::new(), tags: Vec::new() })
     }
 }
 

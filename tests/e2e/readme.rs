@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Lists the fenced blocks of one language.
-fn blocks<'a>(markdown: &'a str, language: &str) -> Vec<&'a str> {
+pub fn blocks<'a>(markdown: &'a str, language: &str) -> Vec<&'a str> {
     markdown
         .split("```")
         .skip(1)

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use crate::support::*;
 
 /// Hands each connection to `serve` on a thread of its own. Returns the port.
-fn listen(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> u16 {
+pub fn listen(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     let serve = std::sync::Arc::new(serve);
@@ -19,6 +19,20 @@ fn listen(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> u16 {
         }
     });
     port
+}
+
+/// Runs sshd with the sandbox's key `host`, for whoever has its key `user`. Returns the port.
+pub fn sshd(sandbox: &Sandbox, more_settings: &str) -> u16 {
+    let (host, user) = (sandbox.text("host"), sandbox.text("user.pub"));
+    let settings = format!(
+        "HostKey \"{host}\"\nAuthorizedKeysFile \"{user}\"\nStrictModes no\nPasswordAuthentication no\nUsePAM no\n{more_settings}"
+    );
+    let config = sandbox.path(&format!("sshd-{}", fastrand::u32(..)));
+    std::fs::write(&config, settings).unwrap();
+    listen(move |stream| {
+        let socket = || std::os::fd::OwnedFd::from(stream.try_clone().unwrap());
+        Command::new("/usr/sbin/sshd").arg("-if").arg(&config).stdin(socket()).stdout(socket()).status().unwrap();
+    })
 }
 
 /// Serves the sandbox's repositories to the user `x-access-token` with the password `s3cret`.
@@ -148,17 +162,7 @@ mod needs_sshd {
         let sandbox = Sandbox::with(&app("1"));
         sandbox
             .shell_in("", "for key in host user stranger; do ssh-keygen -qt ed25519 -N '' -f $key; done; touch known");
-        let settings = format!(
-            "HostKey \"{}\"\nAuthorizedKeysFile \"{}\"\nStrictModes no\nPasswordAuthentication no\nUsePAM no\n",
-            sandbox.text("host"),
-            sandbox.text("user.pub")
-        );
-        std::fs::write(sandbox.path("sshd_config"), settings).unwrap();
-        let config = sandbox.path("sshd_config");
-        let port = listen(move |stream| {
-            let socket = || std::os::fd::OwnedFd::from(stream.try_clone().unwrap());
-            Command::new("/usr/sbin/sshd").arg("-if").arg(&config).stdin(socket()).stdout(socket()).status().unwrap();
-        });
+        let port = sshd(&sandbox, "");
         let url =
             format!("ssh://{}@127.0.0.1:{port}{}", sandbox.shell("id -un"), sandbox.text("repo").replace(' ', "%20"));
         let known = sandbox.text("known");

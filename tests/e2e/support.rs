@@ -13,8 +13,8 @@ pub const BELAY: &str = env!("CARGO_BIN_EXE_belay");
 
 /// `note TEXT` adds a line to the journal. `hold NAME` waits until the test opens that gate.
 const TOOLS: [(&str, &str); 2] = [
-    ("note", "#!/bin/sh\nprintf '%s\\n' \"$*\" >> \"$SANDBOX/journal\"\n"),
-    ("hold", "#!/bin/sh\nwhile [ -d \"$SANDBOX\" ] && [ ! -e \"$SANDBOX/open-$1\" ]; do sleep 0.02; done\n"),
+    ("note", "printf '%s\\n' \"$*\" >> \"$SANDBOX/journal\""),
+    ("hold", "while [ -d \"$SANDBOX\" ] && [ ! -e \"$SANDBOX/open-$1\" ]; do sleep 0.02; done"),
 ];
 
 /// A service `api` at a tag, deployed to `default` by a script that fails for tags with `bad` in
@@ -92,11 +92,7 @@ impl Sandbox {
     pub fn empty() -> Self {
         let sandbox = Self { temporary: tempfile::Builder::new().prefix("belay test ").tempdir().unwrap() };
         fs::create_dir(sandbox.path("bin")).unwrap();
-        for (name, script) in TOOLS {
-            // A file that this process had open for writing could be busy in another test's fork.
-            let write = "printf %s \"$1\" > \"$0\" && chmod +x \"$0\"";
-            Output::of(Command::new("sh").args(["-c", write]).arg(sandbox.path("bin").join(name)).arg(script)).ok();
-        }
+        TOOLS.iter().for_each(|(name, script)| sandbox.add_program(name, script));
         sandbox
     }
 
@@ -169,8 +165,15 @@ impl Sandbox {
         self.shell("git add -A && git commit -q --allow-empty -m change && git rev-parse HEAD")
     }
 
+    /// Puts a script on the sandbox's `PATH`. One named `belay` is what [`Self::belay`] runs.
+    pub fn add_program(&self, name: &str, script: &str) {
+        // A file that this process had open for writing could be busy in another test's fork.
+        let write = "printf '#!/bin/sh\\n%s\\n' \"$1\" > \"$0\" && chmod +x \"$0\"";
+        Output::of(Command::new("sh").args(["-c", write]).arg(self.path("bin").join(name)).arg(script)).ok();
+    }
+
     pub fn belay(&self, arguments: &[&str]) -> Output {
-        Output::of(self.command(BELAY).args(arguments))
+        Output::of(self.command("belay").args(arguments))
     }
 
     #[track_caller]

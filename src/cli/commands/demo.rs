@@ -48,7 +48,7 @@ impl Demo {
         let own_state = self.options.state.is_none();
         let state = self.options.state.get_or_insert_with(|| dir.join(".belay")).clone();
         let mut setup = self.options.setup(dir.to_string_lossy().into_owned(), true)?;
-        setup.config.script_env.push(("SHOP_ROOT".to_owned(), dir.join("shop").to_string_lossy().into_owned()));
+        setup.config.runner.env.push(("SHOP_ROOT".to_owned(), dir.join("shop").to_string_lossy().into_owned()));
         serve::serve(setup, |daemon| {
             let (handle, token) = (&daemon.handle, fs::read_to_string(daemon.handle.folder.token())?);
             let link = format!(

@@ -2,16 +2,21 @@
 
 mod act;
 mod approve;
+mod backup;
+mod delegate;
 mod demo;
 mod diff;
+mod doctor;
 mod freeze;
 mod history;
 mod intervene;
 mod logs;
+mod manual;
 mod metrics;
 mod plan;
 mod records;
 mod render;
+mod running;
 mod runs;
 mod secret;
 mod serve;
@@ -33,6 +38,8 @@ pub enum Command {
     Demo(demo::Demo),
     /// Watch a repository and deploy what its commits change
     Serve(serve::Serve),
+    /// Run steps for a daemon elsewhere, connecting only outward
+    Delegate(delegate::Delegate),
     /// Check a folder or files, without Git or a daemon
     Validate(validate::Validate),
     /// Show what changed between two commits, and the runs that would follow
@@ -93,6 +100,8 @@ pub enum Command {
     Deliveries(records::Deliveries),
     /// List the notifications in the outbox, or send a test
     Notifications(records::Notifications),
+    /// List the delegates that have connected
+    Delegates(delegate::Delegates),
     /// List who did what to which release
     Audit(records::Audit),
     /// Make, list and revoke API tokens
@@ -101,6 +110,18 @@ pub enum Command {
     /// Encrypt secrets for the repository
     #[command(subcommand)]
     Secret(secret::Secret),
+    /// Check the repository, clusters, tools and secrets, with the flags of `serve`
+    Doctor(doctor::Doctor),
+    /// Copy the state to a file, even while the daemon runs
+    Backup(backup::Backup),
+    /// Make a state folder from a backup
+    Restore(backup::Restore),
+    /// Delete now what is too old to be kept
+    Prune(backup::Prune),
+    /// Print a shell's completion script
+    Completions(manual::Completions),
+    /// Write the man pages
+    Man(manual::Man),
     #[command(hide = true)]
     Supervise,
     #[command(hide = true)]
@@ -112,6 +133,14 @@ impl Command {
         match self {
             Self::Demo(command) => command.run(),
             Self::Serve(command) => command.run(),
+            Self::Delegate(command) => command.run(),
+            Self::Delegates(command) => command.run(),
+            Self::Doctor(command) => command.run(),
+            Self::Backup(command) => command.run(),
+            Self::Restore(command) => command.run(),
+            Self::Prune(command) => command.run(),
+            Self::Completions(command) => command.run(),
+            Self::Man(command) => command.run(),
             Self::Validate(command) => command.run(),
             Self::Plan(command) => command.run(),
             Self::Status(command) => command.run(),

@@ -1,25 +1,25 @@
 //! `belay serve`.
 
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
 
+use super::running::{Running, seconds_or_duration};
 use super::sign_in::Logins;
+use crate::api::tls::Identity;
 use crate::cli::client::in_state_home;
 use crate::cli::logging::{self, LogFormat};
 use crate::cli::{Failure, Outcome};
 use crate::daemon::{self, Config, Daemon};
+use crate::delegate::Patience;
 use crate::snapshot::NameFilter;
 use crate::source::{self, Credentials, SourceConfig, WatchedRefs};
-use crate::time::parse_duration;
 use crate::web;
 
 const USUAL_ADDRESS: &str = "127.0.0.1:7717";
 const ANY_PORT: &str = "127.0.0.1:0";
-/// Just under the 30 s that Kubernetes allows between SIGTERM and SIGKILL.
-const CONTAINER_GRACE: Duration = Duration::from_secs(25);
-
 #[derive(clap::Args)]
 pub struct Serve {
     /// A checkout, a bare repository, a git-sync link, or an https, ssh or file URL
@@ -69,18 +69,27 @@ pub struct Options {
     /// How often to compare clusters with their live releases
     #[arg(long, env = "BELAY_DRIFT_INTERVAL", value_name = "DURATION", default_value = "15s", value_parser = poll)]
     drift_interval: Duration,
-    /// How many steps may run at once
-    #[arg(long, env = "BELAY_MAX_PARALLEL", value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..))]
-    max_parallel: u16,
-    /// How long SIGTERM waits for running scripts [default: 25s in a container, else 0]
-    #[arg(long, env = "BELAY_GRACE", value_name = "DURATION", value_parser = seconds_or_duration)]
-    grace: Option<Duration>,
-    /// A folder with one file for each secret
-    #[arg(long, env = "BELAY_SECRETS_DIR", value_name = "DIR")]
-    secrets_dir: Option<PathBuf>,
-    /// The age identity that decrypts the repository's secrets [default: age.key in the state folder]
-    #[arg(long, env = "BELAY_AGE_KEY", value_name = "FILE", hide_env_values = true)]
-    age_key: Option<PathBuf>,
+    /// Serve TLS with this certificate chain, in PEM
+    #[arg(long, env = "BELAY_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, env = "BELAY_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// How long a delegate may say nothing before its targets need attention
+    #[arg(long, env = "BELAY_DELEGATE_LEASE", value_name = "DURATION", default_value = "1m", value_parser = lease)]
+    delegate_lease: Duration,
+    /// How long a step waits for a delegate with its tags
+    #[arg(long, env = "BELAY_DELEGATE_WAIT", value_name = "DURATION", default_value = "5m", value_parser = seconds_or_duration)]
+    delegate_wait: Duration,
+    /// How long runs, and the releases that nothing needs, are kept; or `forever`
+    #[arg(long, env = "BELAY_KEEP_RUNS", value_name = "DURATION", default_value = "90d", value_parser = age)]
+    keep_runs: Age,
+    /// How long the logs of those runs are kept; or `forever`
+    #[arg(long, env = "BELAY_KEEP_LOGS", value_name = "DURATION", default_value = "30d", value_parser = age)]
+    keep_logs: Age,
+    /// How many successful releases of each target are kept, however old
+    #[arg(long, env = "BELAY_KEEP_RELEASES", value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(2..))]
+    keep_releases: u16,
     /// Deploy only commits with an SSH signature from a key in this file
     #[arg(long, env = "BELAY_ALLOWED_SIGNERS", value_name = "FILE")]
     allowed_signers: Option<PathBuf>,
@@ -93,9 +102,8 @@ pub struct Options {
     /// Deploy what is owed, wait for it, and exit; with 1 if anything failed
     #[arg(long, env = "BELAY_ONCE", value_parser = FalseyValueParser::new())]
     once: bool,
-    /// The form of the daemon's own log
-    #[arg(long, env = "BELAY_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
-    log_format: LogFormat,
+    #[command(flatten)]
+    running: Running,
     #[command(flatten)]
     logins: Logins,
 }
@@ -103,6 +111,7 @@ pub struct Options {
 /// All that `serve` needs.
 pub struct Setup {
     pub config: Config,
+    identity: Option<Identity>,
     log_format: LogFormat,
     dashboard: web::Settings,
 }
@@ -120,8 +129,17 @@ fn origin(text: &str) -> Result<String, String> {
     url.map(|url| url.origin().ascii_serialization()).ok_or_else(|| why.to_owned())
 }
 
-fn seconds_or_duration(text: &str) -> Result<Duration, String> {
-    parse_duration(text).or_else(|error| parse_duration(&format!("{text}s")).map_err(|_| error))
+#[derive(Clone)]
+struct Age(Option<Duration>);
+
+fn age(text: &str) -> Result<Age, String> {
+    (text != "forever").then(|| crate::time::parse_duration(text)).transpose().map(Age)
+}
+
+fn lease(text: &str) -> Result<Duration, String> {
+    Some(seconds_or_duration(text)?)
+        .filter(|lease| lease.as_secs() >= 2)
+        .ok_or_else(|| "it must be at least 2s".to_owned())
 }
 
 fn poll(text: &str) -> Result<Duration, String> {
@@ -133,6 +151,10 @@ fn poll(text: &str) -> Result<Duration, String> {
 impl Serve {
     pub fn run(self) -> Outcome {
         become_init_if_first()?;
+        serve(self.setup()?, |_| Ok(()))
+    }
+
+    pub fn setup(self) -> Result<Setup, Failure> {
         let credentials = Credentials {
             user: self.git_user,
             token: std::env::var("BELAY_GIT_TOKEN").ok().filter(|token| !token.is_empty()),
@@ -142,7 +164,7 @@ impl Serve {
         };
         let mut setup = self.options.setup(self.repo, false)?;
         setup.config.source.credentials = credentials;
-        serve(setup, |_| Ok(()))
+        Ok(setup)
     }
 }
 
@@ -165,6 +187,9 @@ impl Options {
             None => [USUAL_ADDRESS].into_iter().chain(any_port.then_some(ANY_PORT)).map(str::to_owned).collect(),
         };
         let refs = WatchedRefs { branches: filter(self.branches), tags: filter(self.tags) };
+        let identity =
+            self.tls_cert.zip(self.tls_key).map(|(certificate, key)| Identity::load(certificate, key)).transpose();
+        let identity = identity.map_err(|why| Failure::new(why, "give `--tls-cert` and `--tls-key` files in PEM"))?;
         let config = Config {
             source: SourceConfig {
                 location,
@@ -177,17 +202,24 @@ impl Options {
             public_url: self.public_url,
             poll: self.poll,
             drift_interval: self.drift_interval,
-            max_parallel: self.max_parallel.into(),
-            grace: self.grace.unwrap_or(if daemon::in_container() { CONTAINER_GRACE } else { Duration::ZERO }),
+            max_parallel: self.running.max_parallel.into(),
+            grace: self.running.grace(),
             adopt: self.adopt,
             once: self.once,
-            secrets_dir: self.secrets_dir,
-            age_key: self.age_key.map(std::path::absolute).transpose()?,
+            secrets_dir: self.running.secrets_dir.clone(),
+            age_key: self.running.age_key()?,
             allowed_signers: self.allowed_signers,
             clock: daemon::Clock(self.clock_file),
-            script_env: Vec::new(),
+            runner: self.running.settings(),
+            delegates: Patience { lease: self.delegate_lease, wait: self.delegate_wait },
+            has_tls: identity.is_some(),
+            retention: daemon::Retention {
+                runs: self.keep_runs.0,
+                logs: self.keep_logs.0,
+                releases: self.keep_releases.into(),
+            },
         };
-        Ok(Setup { config, log_format: self.log_format, dashboard: self.logins.into() })
+        Ok(Setup { config, identity, log_format: self.running.log_format, dashboard: self.logins.into() })
     }
 }
 
@@ -200,25 +232,24 @@ pub fn become_init_if_first() -> Outcome {
 
 /// Runs the daemon. `announce` is called once it has its state and its address.
 pub fn serve(setup: Setup, announce: impl FnOnce(&Daemon) -> Outcome) -> Outcome {
-    logging::start(setup.log_format);
-    match run(setup.config, setup.dashboard, announce) {
-        Err(Failure::Error { message, hint }) if setup.log_format == LogFormat::Json => {
-            tracing::error!(hint, "{message}");
-            Err(Failure::Shown)
-        }
-        outcome => outcome,
-    }
+    logging::logged(setup.log_format, || run(setup, announce))
 }
 
-fn run(config: Config, dashboard: web::Settings, announce: impl FnOnce(&Daemon) -> Outcome) -> Outcome {
+fn run(Setup { config, identity, dashboard, .. }: Setup, announce: impl FnOnce(&Daemon) -> Outcome) -> Outcome {
     let location = source::redact(&config.source.location);
-    let (daemon, listener) = Daemon::open(config)?;
-    crate::api::spawn(listener, daemon.handle.clone(), web::router(daemon.handle.clone(), dashboard))?;
+    let (daemon, plain, secure) = Daemon::open(config)?;
+    let url = secure
+        .as_ref()
+        .map(TcpListener::local_addr)
+        .transpose()?
+        .map_or(daemon.url.clone(), |at| format!("https://{at}"));
+    crate::api::spawn(
+        plain,
+        secure.zip(identity),
+        daemon.handle.clone(),
+        web::router(daemon.handle.clone(), dashboard),
+    )?;
     announce(&daemon)?;
-    tracing::info!(
-        "watching {location}; listening on {}; state in {}",
-        daemon.url,
-        daemon.handle.folder.path().display()
-    );
+    tracing::info!("watching {location}; listening on {url}; state in {}", daemon.handle.folder.path().display());
     Failure::unless(daemon.run()?)
 }

@@ -49,7 +49,10 @@ fn grant(text: &str) -> Result<(String, Role), String> {
         .ok_or("write it as GROUP=ROLE, such as ops=deployer")?;
     Ok((
         group.to_owned(),
-        Role::from_str(role, true).map_err(|_| "the roles are viewer, deployer, approver and admin")?,
+        Role::from_str(role, true)
+            .ok()
+            .filter(|role| *role != Role::Delegate)
+            .ok_or("the roles are viewer, deployer, approver and admin")?,
     ))
 }
 

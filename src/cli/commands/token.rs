@@ -33,6 +33,9 @@ pub struct Create {
     /// Limit it to this environment (repeatable)
     #[arg(long = "env", value_name = "ENV", value_delimiter = ',')]
     environments: Vec<String>,
+    /// For a delegate, a tag that it may have (repeatable) [default: any]
+    #[arg(long = "tag", value_name = "TAG", value_delimiter = ',')]
+    tags: Vec<String>,
     #[command(flatten)]
     sending: Sending,
 }
@@ -54,12 +57,13 @@ pub struct Revoke {
 impl Token {
     pub fn run(self) -> Outcome {
         match self {
-            Self::Create(Create { name, roles, groups, environments, sending }) => {
+            Self::Create(Create { name, roles, groups, environments, tags, sending }) => {
                 let acted = sending.connection.open()?.act(&Action::CreateToken(Principal {
                     name,
                     roles,
                     groups,
                     environments,
+                    tags,
                 }))?;
                 // The token is alone on standard output, so that `$(belay token create ...)` works.
                 writeln!(std::io::stderr(), "{}", acted.notes.join("\n"))?;
@@ -79,13 +83,13 @@ impl Token {
                         ))
                     };
                     let rows = tokens.iter().map(|token| {
-                        ["name", "roles", "groups", "environments", "created_at", "revoked_at"]
+                        ["name", "roles", "groups", "environments", "tags", "created_at", "revoked_at"]
                             .map(|field| text(&token[field]))
                     });
                     if tokens.is_empty() {
                         say!("there is only the admin token in the state folder")
                     } else {
-                        output::table(["NAME", "ROLES", "GROUPS", "ENVIRONMENTS", "CREATED", "REVOKED"], rows)
+                        output::table(["NAME", "ROLES", "GROUPS", "ENVIRONMENTS", "TAGS", "CREATED", "REVOKED"], rows)
                     }
                 })
             }

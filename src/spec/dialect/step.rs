@@ -53,6 +53,10 @@ pub fn step(node: &mut Node, problems: &Problems) {
     let (key, body) = match name.to_lowercase().as_str() {
         "shellscript" | "run" | "script" => ("run", script(spec, problems)),
         "background" => ("background", script(spec, problems)),
+        "plugin" => {
+            spec.rename("envVariables", "env");
+            ("plugin", spec)
+        }
         "harnessapproval" => ("approval", spec.under("with")),
         "customapproval" => ("approval", custom_approval(spec, problems)),
         "wait" => ("wait", spec),
@@ -81,7 +85,7 @@ fn group(node: &mut Node, problems: &Problems) {
     node.discard(&["sharedPaths", "platform"]);
     for key in ["stepGroupInfra", "runtime"] {
         node.take(key)
-            .inspect(|place| refuse(place, "steps in containers", "remove this, to run them as scripts", problems));
+            .inspect(|place| refuse(place, "a runtime on a group of steps", "put `runtime` on its stage", problems));
     }
     for mut values in ["inputs", "variables"].map(|key| node.take(key)).into_iter().flatten() {
         for pair in values.pairs_mut() {
@@ -99,16 +103,11 @@ fn script(mut spec: Node, problems: &Problems) -> Node {
         refuse(&remote, "running a script on another host", "call `ssh` from the script", problems);
     }
     if let Some(image) = spec.take("image") {
-        spec.discard(&[
-            "connectorRef",
-            "imagePullPolicy",
-            "privileged",
-            "runAsUser",
-            "resources",
-            "entrypoint",
-            "portBindings",
-        ]);
-        spec.set("container", image);
+        let keys =
+            ["connectorRef", "imagePullPolicy", "privileged", "runAsUser", "resources", "entrypoint", "portBindings"];
+        let mut container = Node::map(keys.map(|key| (key, spec.take(key))), &image.at);
+        container.set("image", image);
+        spec.set("container", container);
     }
     spec.discard(&["includeInfraSelectors"]);
     ["command", "run"].into_iter().for_each(|key| spec.rename(key, "script"));

@@ -10,8 +10,8 @@ use crate::spec::{Entity, Kind, Pipeline, dialect, is_given_by};
 use crate::yaml::Node;
 
 /// What a pipeline says about all its stages. Its triggers and the like are its own.
-const SHARED: [&str; 9] =
-    ["if", "timeout", "on-failure", "env", "variables", "service", "environment", "concurrency", "runtime"];
+const SHARED: [&str; 10] =
+    ["if", "timeout", "on-failure", "env", "variables", "service", "environment", "concurrency", "runtime", "delegate"];
 /// Holds a chain's outputs until the references to them are replaced.
 pub(super) const OUTPUTS: &str = "x-outputs";
 

@@ -2,7 +2,8 @@
 //!
 //! It is written before the cluster is, so a crash leaves too much in it and never too little.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -105,6 +106,21 @@ pub(super) fn owner(target: &TargetId) -> String {
 /// Names a target in a label or a file name.
 pub(super) fn label(owner: &str) -> String {
     ObjectId::sha256(owner.as_bytes()).to_string()[..24].to_owned()
+}
+
+/// What a target's next built-in step may read, beside what its launch names.
+#[derive(Default)]
+pub struct Holdings {
+    pub inventory: PathBuf,
+    /// The releases whose records it may need.
+    pub releases: BTreeSet<ReleaseId>,
+    pub snapshot: Option<ObjectId>,
+}
+
+pub fn holdings(folder: &StateFolder, target: &TargetId) -> Fallible<Holdings> {
+    let Inventory { owner, items, settled, .. } = Inventory::load(folder, target)?;
+    let releases = items.iter().map(|item| item.first).chain(settled.map(|(release, _)| release)).collect();
+    Ok(Holdings { inventory: folder.inventory(&label(&owner)), releases, snapshot: settled.map(|(_, tree)| tree) })
 }
 
 impl Inventory {

@@ -8,7 +8,7 @@ use super::{Cluster, EXTRA, MANIFESTS, pipeline, service};
 use crate::support::{assert_has, kill, wait_for};
 
 /// The pods of these manifests do not start until the Service `gate` answers.
-fn gated(manifests: &str) -> String {
+pub fn gated(manifests: &str) -> String {
     let wait =
         "[{name: gate, image: 'demo:1', args: [sh, -c, 'until timeout 2 wget -qO- http://gate; do sleep 0.3; done']}]";
     manifests.replace("      containers:", &format!("      initContainers: {wait}\n      containers:"))

@@ -2,13 +2,16 @@
 
 mod access;
 mod applying;
+mod chart;
 mod crashes;
+mod delegated;
 mod drift;
 mod example;
 mod harness;
 mod helm;
 mod link;
 mod ownership;
+mod pods;
 mod pruning;
 mod rolling;
 mod steps;

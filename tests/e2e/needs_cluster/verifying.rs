@@ -1,10 +1,10 @@
 //! Pod logs as a health source.
 
 use super::{Cluster, pipeline, service};
-use crate::support::assert_has;
+use crate::support::{assert_has, wait_for};
 
-/// Every pod logs one usual error and a byte that is not UTF-8. One that greets with `bad` adds another error,
-/// and one that greets with `dying` exits without a word.
+/// Every pod logs one usual error and a byte that is not UTF-8. One that greets with `bad` adds another error.
+/// Each exits without a word once it has the file `/tmp/die`.
 const CHATTY: &str = r#"#- k8s/app.yaml
 apiVersion: apps/v1
 kind: Deployment
@@ -27,7 +27,7 @@ spec:
                 printf 'INFO served request %s \377\n' $n
                 echo "ERROR cache miss for key k$n"
                 test $GREETING != bad || echo "ERROR order $n has no column price"
-                test $GREETING != dying || test $n -lt 30 || exit 1
+                test ! -e /tmp/die || exit 1
                 sleep 0.1
               done
 "#;
@@ -64,5 +64,10 @@ fn a_new_error_in_the_logs_fails_a_canary_and_a_rolling_update() {
 
     let strict =
         pipeline("steps: [{uses: k8sCanaryDeployStep}, {verify: {duration: 1m, interval: 250ms, sensitivity: high}}]");
-    cluster.fails(&[service("3", "dying"), strict].concat(), "rolled-back", &["its containers have restarted 1 time"]);
+    cluster.commit(&[service("3", "dying"), strict].concat());
+    wait_for("the verification", || {
+        (cluster.last_run()["id"] == 5 && cluster.last_log().contains(" of 240")).then_some(())
+    });
+    cluster.admin("kubectl exec deployment/api-canary -- sh -c 'mkdir -p /tmp; touch /tmp/die'");
+    assert_has(&cluster.has_ended("rolled-back"), "its containers have restarted 1 time");
 }

@@ -1,0 +1,74 @@
+# `daemon`, or `delegate` for a worker that connects to a daemon elsewhere.
+mode: daemon
+
+image:
+  # Required: where you have pushed an image from packaging/Containerfile.
+  repository: ""
+  # The default is the chart's version. Scripts, Helm, Kustomize and ssh need the standard image.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The repository that a daemon watches.
+repo: ""
+
+delegate:
+  # The daemon's address, and the tags that pipelines choose this delegate by.
+  server: ""
+  tags: []
+  replicas: 1
+
+# The names of Secrets in the release's namespace.
+existingSecrets:
+  # Has the key `token`: for a daemon, its https token for Git; for a delegate, its own token.
+  token: ""
+  # Has the keys `ssh-privatekey` and `known_hosts`, for a repository over ssh.
+  ssh: ""
+  # Each key is a secret that pipelines may read.
+  secrets: ""
+  # For a daemon, `tls.crt` and `tls.key` to serve TLS with. For a delegate, the `ca.crt` to trust.
+  tls: ""
+  # Has the key `age.key`. Delegates that share a tag need the same one.
+  ageKey: ""
+
+# More flags for `belay serve` or `belay delegate`, and more variables as in a pod's spec.
+args: []
+env: []
+
+persistence:
+  size: 10Gi
+  # The default is the cluster's.
+  storageClass: ""
+  # In place of a new claim; for one replica only.
+  existingClaim: ""
+
+service:
+  type: ClusterIP
+  port: 7717
+
+rbac:
+  # The namespaces that belay may deploy to. They must exist. With none, it may do nothing in this cluster.
+  namespaces: []
+  # What it may manage there. Add the kinds that your manifests have, such as roles or custom resources.
+  resources:
+    "": [configmaps, persistentvolumeclaims, secrets, serviceaccounts, services]
+    apps: [daemonsets, deployments, deployments/scale, statefulsets, statefulsets/scale]
+    autoscaling: [horizontalpodautoscalers]
+    batch: [cronjobs, jobs]
+    networking.k8s.io: [ingresses, networkpolicies]
+    policy: [poddisruptionbudgets]
+  # The namespaces in which it may run steps as pods. The first is the default.
+  podNamespaces: []
+  # Rules for the whole cluster, as in a ClusterRole.
+  clusterRules: []
+
+serviceAccountAnnotations: {}
+resources:
+  requests: {cpu: 20m, memory: 128Mi}
+# How long running scripts have to finish when the pod is deleted.
+graceSeconds: 120
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+extraVolumes: []
+extraVolumeMounts: []

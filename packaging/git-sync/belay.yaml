@@ -1,0 +1,64 @@
+# belay beside git-sync, which holds the Git credentials. Change the two lines that say so, and apply it.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: belay}
+---
+# The namespace that this is applied to is the one that belay deploys to.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: belay}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: edit}
+subjects: [{kind: ServiceAccount, name: belay}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: belay}
+spec:
+  selector: {app.kubernetes.io/name: belay}
+  ports: [{name: api, port: 7717}]
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: belay}
+spec:
+  serviceName: belay
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {app.kubernetes.io/name: belay}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: belay}
+    spec:
+      serviceAccountName: belay
+      enableServiceLinks: false
+      securityContext:
+        {runAsNonRoot: true, runAsUser: 65532, fsGroup: 65532, fsGroupChangePolicy: OnRootMismatch, seccompProfile: {type: RuntimeDefault}}
+      containers:
+        - name: git-sync
+          image: registry.k8s.io/git-sync/git-sync:v4.4.0
+          args:
+            - --repo=https://git.example.com/shop/deploy.git # change this
+            - --ref=main
+            - --root=/git
+            - --link=current
+            - --period=10s
+            # belay may still be reading a commit when the next one comes.
+            - --stale-worktree-timeout=5m
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+          volumeMounts: [{name: git, mountPath: /git}]
+        - name: belay
+          image: registry.example.com/belay:0.1.0 # change this
+          # The kubelet's probes come to the pod's address, so loopback would not do.
+          args: [serve, --repo=/git/current, "--listen=0.0.0.0:7717"]
+          livenessProbe: {httpGet: {path: /healthz, port: 7717}, initialDelaySeconds: 30, timeoutSeconds: 5}
+          readinessProbe: {httpGet: {path: /readyz, port: 7717}, periodSeconds: 5}
+          securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+          volumeMounts:
+            - {name: git, mountPath: /git, readOnly: true}
+            - {name: state, mountPath: /var/lib/belay}
+            - {name: tmp, mountPath: /tmp}
+      volumes: [{name: git, emptyDir: {}}, {name: tmp, emptyDir: {}}]
+  # Without its state, belay would deploy everything again and have nothing to roll back to.
+  volumeClaimTemplates:
+    - metadata: {name: state}
+      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 10Gi}}}

@@ -1,0 +1,59 @@
+//! Picks up what was under way when the last daemon ended.
+
+use super::core::Core;
+use super::{RAN_ONCE, RESTORED};
+use crate::engine::{Command, Event, Halt, Launch, Stall};
+use crate::store::StoreError;
+
+const BOOT: &str = "boot-id";
+
+impl Core {
+    pub fn recover(&mut self) -> Result<(), StoreError> {
+        self.runner.sweep(self.world.state.workspaces());
+        self.outbox.load(&self.world.store)?;
+        let boot = crate::process::boot_id();
+        let has_rebooted = boot.is_none() || boot != self.world.store.setting::<Option<String>>(BOOT)?.flatten();
+        let is_restored = self.world.store.setting(RESTORED)? == Some(true);
+        self.transact(|core| {
+            if is_restored {
+                core.freeze_after_restore()?;
+            }
+            for command in core.world.state.recover() {
+                match command {
+                    Command::Start(launch) => core.pick_up(launch, has_rebooted, is_restored),
+                    command => core.batch.commands.push(command),
+                }
+            }
+            core.decide(Event::Capacity(core.config.max_parallel));
+            core.world.store.set_setting(BOOT, &boot)?;
+            core.world.store.set_setting(RAN_ONCE, &core.config.once)
+        })?;
+        self.handle.hub.open(self.world.state.workspaces());
+        Ok(())
+    }
+
+    fn pick_up(&mut self, launch: Box<Launch>, has_rebooted: bool, is_restored: bool) {
+        let id = launch.attempt;
+        // Even a built-in step is not repeated then, as later releases may have followed it.
+        if is_restored || launch.stall == Some(Stall::Restored) {
+            self.decide(Event::Stalled(id, Some(Stall::Restored)));
+        } else if has_rebooted
+            && !launch.step.is_safe_to_repeat()
+            && launch.delegate.is_empty()
+            && !self.runner.has_survived(id)
+        {
+            self.decide(Event::Finished(id, self.runner.report_after_reboot(id)));
+        } else {
+            self.batch.commands.push(Command::Start(launch));
+        }
+    }
+
+    /// A backup knows nothing of the rollbacks, pauses and failures that came after it.
+    fn freeze_after_restore(&mut self) -> Result<(), StoreError> {
+        let reason = "the state was restored from a backup; `belay unfreeze` goes on".to_owned();
+        self.audit("belay", "freeze", &*reason);
+        let halt = Halt { scope: Default::default(), by: "belay".to_owned(), reason, until: None };
+        self.decide(Event::Halts([&self.world.state.ledger.halts[..], &[halt]].concat()));
+        self.world.store.set_setting(RESTORED, &false)
+    }
+}

@@ -1,0 +1,118 @@
+//! What goes with an attempt to its delegate: the files and the secrets that its step may read, and no others.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::protocol::{Bytes, LARGEST_BAGGAGE};
+use crate::engine::{Launch, ReleaseId};
+use crate::expr::{SEALED, Secrets, Trace};
+use crate::runner::bundle::{self, Digest, Root};
+use crate::secrets::{Keyring, Loan, Vault};
+use crate::snapshot::ObjectId;
+use crate::spec::{Action, unscoped};
+use crate::steps::kubernetes::holdings;
+use crate::store::StateFolder;
+
+/// The daemon keeps the only lasting copy of these, so any delegate can carry on or roll back another's work.
+#[derive(Default)]
+pub(super) struct Baggage {
+    pub carried: Vec<PathBuf>,
+    pub returned: Vec<PathBuf>,
+    pub snapshots: Vec<ObjectId>,
+}
+
+pub(super) fn roots(folder: &StateFolder, paths: &[PathBuf]) -> Vec<Root> {
+    paths.iter().map(|path| (path.clone(), folder.path().join(path))).collect()
+}
+
+impl Baggage {
+    pub fn of(launch: &Launch, folder: &StateFolder) -> Self {
+        let (names, step, own) = (StateFolder::at(""), &launch.step, launch.release.map(|(id, _)| id));
+        let held = launch.setting.recipe.target().and_then(|target| holdings(folder, &target).ok()).unwrap_or_default();
+        let inventory = held.inventory.strip_prefix(folder.path()).ok().map(PathBuf::from);
+        let others = || launch.previous.iter().chain(&launch.live);
+        let near = BTreeSet::from_iter(own.into_iter().chain(others().map(|release| release.id)));
+        let (mut read, mut returned) = (Vec::from_iter(inventory.clone()), Vec::new());
+        let mut snapshots = BTreeSet::from([launch.setting.origin.commit.tree]);
+        if let Some(built_in) = step.built_in() {
+            let named = built_in.input("release_number").iter().filter_map(|number| launch.scope().render(number).ok());
+            let far = held.releases.iter().copied().chain(named.filter_map(|text| text.parse::<ReleaseId>().ok()));
+            read.extend(far.map(|id| names.applied(id)));
+            returned.extend(near.iter().map(|id| names.applied(*id)).chain(inventory));
+            snapshots.extend(others().map(|release| release.origin.commit.tree).chain(held.snapshot));
+        } else if !matches!(step.action, Action::Http(_)) {
+            read.extend(launch.previous.iter().map(|release| names.release_files(release.id)));
+            returned.extend(own.map(|id| names.release_files(id)));
+        }
+        if let Action::Verify(_) = step.action {
+            read.extend(near.iter().map(|id| names.applied(*id)));
+            read.extend(
+                launch.live.iter().filter(|live| Some(live.id) != own).map(|live| names.verifications(live.id)),
+            );
+            returned
+                .extend(own.map(|id| names.verifications(id)).into_iter().chain([names.verification(launch.attempt)]));
+        }
+        let carried = BTreeSet::from_iter(read.into_iter().chain(returned.clone()));
+        Self { carried: Vec::from_iter(carried), returned, snapshots: Vec::from_iter(snapshots) }
+    }
+
+    pub fn loan(&self, launch: &Launch, folder: &StateFolder, vault: &Vault) -> io::Result<Loan> {
+        let (recipe, mut scope, mut trace) = (&launch.setting.recipe, launch.scope(), Trace::default());
+        let lender = Arc::new(Lender { keyring: vault.with(recipe.secrets.clone()), lent: Mutex::default() });
+        scope.reveal(lender.clone());
+        // Tracing finds those in branches that depend on what the step finds, and evaluating those whose names are worked out.
+        for template in recipe.read_by(&launch.stage, &launch.step) {
+            scope.trace(template, false, &mut trace);
+            let _ = scope.value(template);
+        }
+        let records =
+            self.carried.iter().filter(|path| path.ends_with("applied") && launch.step.action.script().is_none());
+        let records = records.filter_map(|path| std::fs::read_to_string(folder.path().join(path)).ok());
+        let sealed = records.filter(|text| !text.starts_with('{')).map(|text| format!("{SEALED}{text}"));
+        trace.secrets.into_iter().filter_map(|used| used.id).chain(sealed).for_each(|id| drop(lender.value(&id)));
+        let values = lender.lent.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        Ok(Loan { values, recipient: vault.recipient()? })
+    }
+}
+
+/// Notes each secret that is asked for. One that the daemon lacks may be the delegate's own.
+#[derive(Debug)]
+struct Lender {
+    keyring: Keyring,
+    lent: Mutex<BTreeMap<String, String>>,
+}
+
+impl Secrets for Lender {
+    fn value(&self, id: &str) -> Result<String, String> {
+        let Ok(value) = self.keyring.value(id) else { return Ok(String::new()) };
+        let key = if id.starts_with(SEALED) { id } else { unscoped(id) };
+        self.lent.lock().unwrap_or_else(PoisonError::into_inner).insert(key.to_owned(), value.clone());
+        Ok(value)
+    }
+
+    fn file(&self, id: &str) -> Result<String, String> {
+        self.value(id).map(|_| String::new())
+    }
+}
+
+struct Limited(Vec<u8>);
+
+impl Write for Limited {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > LARGEST_BAGGAGE {
+            return Err(io::Error::other("they are larger than 32 MiB; keep large files out of BELAY_RELEASE_DIR"));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(super) fn pack(roots: &[Root]) -> io::Result<(Bytes, Digest)> {
+    let mut archive = Limited(Vec::new());
+    bundle::pack(roots, &mut archive).map(|digest| (Bytes(archive.0), digest))
+}

@@ -1,0 +1,111 @@
+//! Checks that a daemon with some settings could do its work, and changes nothing.
+
+mod clusters;
+mod needs;
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use crate::daemon::Config;
+use crate::plan::Revision;
+use crate::secrets::Vault;
+use crate::snapshot::{RefName, short};
+use crate::source::{self, Listing, Source, SourceError};
+use crate::store::{StateFolder, Store};
+use crate::text::count;
+
+const LEAST_FREE_MIB: u64 = 512;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Check {
+    /// `state`, `repository`, `tool`, `secret`, `cluster` or `delegate`.
+    pub area: &'static str,
+    pub subject: String,
+    pub result: Grade,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Grade {
+    Ok,
+    Warning,
+    Failed,
+}
+
+impl Check {
+    fn of(area: &'static str, subject: impl Into<String>, found: Result<String, String>) -> Self {
+        let (result, detail) = found.map_or_else(|why| (Grade::Failed, why), |what| (Grade::Ok, what));
+        Self { area, subject: subject.into(), result, detail }
+    }
+
+    fn warning(area: &'static str, subject: impl Into<String>, detail: String) -> Self {
+        Self { area, subject: subject.into(), result: Grade::Warning, detail }
+    }
+}
+
+pub fn examine(config: &Config) -> std::io::Result<Vec<Check>> {
+    let (folder, mirrors) = (StateFolder::at(&config.state), tempfile::tempdir()?);
+    let (mut checks, location) = (vec![state(&folder)], source::redact(&config.source.location));
+    let explained = |error: SourceError| format!("{}; {}", error.message, error.hint);
+    let found = Source::new(config.source.clone(), mirrors.path()).list().map_err(explained);
+    let found = found.and_then(|listing| Ok((read_tip(config, &listing).map_err(explained)?, listing)));
+    let ((name, tip), listing) = match found {
+        Ok(found) => found,
+        Err(why) => {
+            checks.push(Check::of("repository", location, Err(why)));
+            return Ok(checks);
+        }
+    };
+    let errors = Vec::from_iter(tip.diagnostics.iter().filter(|problem| problem.is_error()));
+    let what = format!("{name} is at {}, with {}", short(&tip.commit.id), count(tip.plans.len(), "pipeline"));
+    let broken =
+        |first| Err(format!("{what} and {}; `belay validate` shows them, from {first}", count(errors.len(), "error")));
+    checks.push(Check::of("repository", location, errors.first().map_or(Ok(what.clone()), broken)));
+
+    let vault = Vault::new(config.secrets_dir.clone(), config.age_key.clone().unwrap_or_else(|| folder.age_key()));
+    let needs = needs::Needs { config, tip: &tip, git_ref: &name, objects: &*listing.reader, vault };
+    checks.extend(
+        [needs.tools(), needs.secrets(), needs.clusters(), needs.delegates()].into_iter().flat_map(BTreeSet::from_iter),
+    );
+    Ok(checks)
+}
+
+fn read_tip(config: &Config, listing: &Listing) -> Result<(RefName, Revision), SourceError> {
+    let name = RefName::Branch(listing.first_branch.clone());
+    let id = listing
+        .refs
+        .get(&name)
+        .ok_or_else(|| SourceError::new(format!("it has no {name}"), "push one, or check `--branch`"))?;
+    let signers = config.allowed_signers.as_ref();
+    signers.map(|signers| source::verify(signers, listing.reader.signature(id), config.clock.now())).transpose()?;
+    let (commit, tree) = listing.reader.commit(id)?;
+    let tip = Revision::read(commit, tree, Some(&name), &*listing.reader);
+    tip.map(|tip| (name, tip)).map_err(|error| SourceError::new(error.to_string(), "`git fsck` finds damage"))
+}
+
+fn state(folder: &StateFolder) -> Check {
+    let (subject, whole) =
+        (folder.path().display().to_string(), std::path::absolute(folder.path()).unwrap_or_default());
+    let nearest = whole.ancestors().find(|path| path.exists()).unwrap_or(&whole);
+    let found = (|| {
+        let hint = "give `--state` a folder that belay's user may write to";
+        tempfile::tempfile_in(nearest)
+            .map_err(|error| format!("cannot write to {}: {error}; {hint}", nearest.display()))?;
+        let free = rustix::fs::statvfs(nearest).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize) >> 20);
+        let opened = folder
+            .database()
+            .exists()
+            .then(|| Store::open_for_reading(&folder.database()).and_then(|store| store.damage()));
+        match opened {
+            Some(Ok(Some(damage))) => Err(format!("the database is damaged: {damage}; `belay restore` takes a backup")),
+            Some(Err(error)) if !matches!(error, crate::store::StoreError::Older(_)) => Err(error.to_string()),
+            opened => Ok((free, if opened.is_some() { "the database is whole" } else { "no daemon has run here yet" })),
+        }
+    })();
+    match found {
+        Ok((free, _)) if free < LEAST_FREE_MIB => Check::warning("state", subject, format!("only {free} MiB are free")),
+        found => Check::of("state", subject, found.map(|(free, what)| format!("{what}, and {free} MiB are free"))),
+    }
+}

@@ -1,0 +1,89 @@
+//! Attempts that cannot start yet, or that nothing is known of.
+//!
+//! One that is silent may still be changing its target. So it keeps its job's lock, and nothing is
+//! rolled back or started again, until it reports or a person gives it up.
+
+use serde::{Deserialize, Serialize};
+
+use super::execute::Turn;
+use super::{AttemptId, Command, Happening, Job, JobId, Report, State, Wait, WorkspaceId};
+use crate::time::Time;
+
+/// Each names who or what is waited for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stall {
+    Unplaced(String),
+    Silent(String),
+    /// It was under way when the backup was made that this state comes from.
+    Restored,
+}
+
+impl Stall {
+    fn may_be_running(&self) -> bool {
+        !matches!(self, Self::Unplaced(_))
+    }
+}
+
+impl Job {
+    /// Tells whether any attempt of it is getting on.
+    pub fn is_working(&self) -> bool {
+        self.attempts().any(|(.., record)| record.stall.is_none())
+    }
+
+    pub(super) fn show_stall(&mut self) {
+        let stall = self.attempts().find_map(|(.., record)| record.stall.clone());
+        stall.into_iter().for_each(|stall| self.wait_for(Wait::Runner(stall)));
+    }
+
+    /// Says why a person has to look at it, if one has to.
+    pub fn silence(&self, run: u64) -> Option<String> {
+        let (position, index, why) =
+            self.attempts().find_map(|(position, index, record)| match record.stall.as_ref()? {
+                Stall::Silent(who) => Some((position, index, format!("{who} does not answer"))),
+                Stall::Restored => Some((position, index, "the state is from a backup".to_owned())),
+                Stall::Unplaced(_) => None,
+            })?;
+        let command = self.work.target.as_ref().map_or(format!("belay cancel {run} --force"), |target| {
+            format!("belay resume {} {}", target.service, target.environment)
+        });
+        let step = self.step_name(position, index);
+        Some(format!("{why}, and the step `{step}` may still be running; if it has stopped, `{command}` gives it up"))
+    }
+}
+
+impl Turn<'_> {
+    pub fn stall(&mut self, AttemptId { workspace, step }: AttemptId, stall: Option<Stall>) {
+        let record = self.job.stages.get(workspace.stage).and_then(|stage| stage.steps.get(step));
+        if record.is_none_or(|record| !record.is_attempt() || record.stall == stall) {
+            return;
+        }
+        let before = self.job.silence(self.id.run);
+        self.record_mut(workspace.stage, step).stall = stall;
+        let after = self.job.silence(self.id.run);
+        if before.is_none() && after.is_some() {
+            self.tell(Happening::Silent);
+        }
+        if let Some(target) = self.job.work.target.as_ref().filter(|_| before != after && self.job.holds_lock()) {
+            let state = self.ledger.target_mut(target);
+            if state.attention == before {
+                state.attention = after;
+            }
+        }
+    }
+}
+
+impl State {
+    /// Takes a job's silent attempts to have ended without a result.
+    pub(super) fn give_up_silent(&mut self, now: Time, id: JobId, commands: &mut Vec<Command>) {
+        self.with_job(now, id, commands, |turn| {
+            let silent =
+                turn.job.attempts().filter(|(.., record)| record.stall.as_ref().is_some_and(Stall::may_be_running));
+            let attempts = silent.map(|(stage, step, _)| AttemptId { workspace: WorkspaceId { job: id, stage }, step });
+            for attempt in Vec::from_iter(attempts) {
+                turn.record(attempt, Report::Lost);
+                turn.commands.push(Command::Acknowledge(attempt));
+            }
+        });
+    }
+}

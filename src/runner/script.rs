@@ -1,0 +1,155 @@
+//! Gets a script ready, wherever it is to run.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use super::attempt::Attempt;
+use super::checkout;
+use super::outputs::Expected;
+use super::secrets::AttemptSecrets;
+use super::supervisor::{CAPTURED, MASKED, OUTPUTS};
+use crate::cluster::self_contained;
+use crate::engine::Launch;
+use crate::progress::Unobserved;
+use crate::render::Tools;
+use crate::secrets::Masker;
+use crate::spec::{Container, Runtime};
+use crate::steps::image::WORKSPACE;
+use crate::steps::kubernetes::ScriptAccess;
+use crate::steps::script::{self, Places, Prepared};
+
+const KUBECONFIG: &str = "KUBECONFIG";
+/// Inside a container, the folder of its script, its secret files and its outputs.
+pub(super) const STEP: &str = "/belay/step";
+
+pub(super) struct Ready {
+    pub prepared: Prepared,
+    pub expected: Expected,
+    /// On this machine.
+    pub places: Places,
+    /// A name for a folder in memory, and the files that the script is to find, by the paths that it knows.
+    pub private: PathBuf,
+    pub files: BTreeMap<PathBuf, String>,
+    /// What belay has to say at the top of the log.
+    pub preface: String,
+}
+
+/// Returns the places as a container sees them.
+fn inside(places: &Places) -> Places {
+    let [outputs, captured, masked] = [OUTPUTS, CAPTURED, MASKED].map(|name| Path::new(STEP).join(name));
+    let [workspace, config, release] = [WORKSPACE, "/belay/config", "/belay/release"].map(PathBuf::from);
+    let previous_release = places.previous_release.as_ref().map(|_| "/belay/previous".into());
+    Places { workspace, outputs, captured, masked, config, release, previous_release }
+}
+
+impl Ready {
+    /// Pairs each folder in a container with the one on this machine. The first two are the ones that it may change.
+    pub fn folders(&self) -> Vec<(PathBuf, PathBuf)> {
+        let list = |places: &Places| {
+            let all = [&places.workspace, &places.release, &places.config].into_iter().chain(&places.previous_release);
+            Vec::from_iter(all.cloned())
+        };
+        list(&inside(&self.places)).into_iter().zip(list(&self.places)).filter(|(_, here)| here.exists()).collect()
+    }
+
+    /// Returns a container's program and arguments. With no program, it runs its image's own.
+    pub fn command(&self) -> (Vec<String>, Vec<String>) {
+        let prepared = &self.prepared;
+        match &prepared.image {
+            Some(image) if prepared.text.is_empty() => (image.entrypoint.clone(), image.args.clone()),
+            _ => {
+                let interpreter = prepared.interpreter.iter().map(|word| (*word).to_owned());
+                (interpreter.collect(), vec![format!("{STEP}/{}", prepared.file_name)])
+            }
+        }
+    }
+}
+
+impl Attempt<'_> {
+    pub fn get_ready(&self, launch: &Launch, container: Option<&Container>) -> Result<Ready, String> {
+        let places = self.log.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| self.places(launch));
+        let places = places.map_err(|error| format!("cannot make its folders: {error}"))?;
+        let mut secrets = self.secrets(launch).map_err(|error| error.to_string())?;
+        let contained = container.map(|_| inside(&places));
+        contained.iter().for_each(|_| secrets.seen_at = Path::new(STEP).join("secrets"));
+        let secrets = Arc::new(secrets);
+        let mut prepared = script::prepare(launch, contained.as_ref().unwrap_or(&places), container, secrets.clone())
+            .map_err(|why| Masker::new(&secrets.all()).hide(&why))?;
+        let mut preface = String::new();
+        if launch.setting.recipe.runtime(&launch.stage) == Some(&Runtime::Cloud) && self.errors.is_none() {
+            let default = crate::text::word(&self.runner.settings.runtime);
+            preface += &format!("belay: `runtime: cloud` stands for the default runtime, which is `{default}`\n");
+        }
+        if !prepared.env.contains_key(KUBECONFIG)
+            && let Some(access) = self.kubeconfig(launch, &secrets)?
+        {
+            let (text, more) =
+                if container.is_some() { self_contained(&access.kubeconfig) } else { (access.kubeconfig, Vec::new()) };
+            let path = secrets.add_file(".kubeconfig", text);
+            prepared.env.extend([KUBECONFIG, "HARNESS_KUBE_CONFIG_PATH"].map(|name| (name.to_owned(), path.clone())));
+            prepared.sensitive.extend(access.credentials.into_iter().chain(more));
+            preface.extend(
+                access.problem.map(|problem| format!("belay: {problem}; until then, KUBECONFIG leads nowhere\n")),
+            );
+        }
+        // A value that merely holds a secret, such as a URL, stays readable around it.
+        let mut hidden = secrets.all();
+        let is_known = |value: &String| hidden.iter().any(|secret| secret.len() >= 4 && value.contains(secret.trim()));
+        hidden.extend(Vec::from_iter(prepared.sensitive.drain(..).filter(|value| !is_known(value))));
+        prepared.env = self.runner.settings.env.iter().cloned().chain(prepared.env).collect();
+        let mut files = secrets.files();
+        files.extend(container.map(|_| (Path::new(STEP).join(prepared.file_name), prepared.text.clone())));
+        let expected = Expected {
+            hidden,
+            captures: prepared.captures,
+            masked: prepared.masked.clone(),
+            key_file: self.vault.key_file.clone(),
+            recipient: self.vault.loan.as_ref().map(|loan| loan.recipient.clone()),
+        };
+        let workspace = self.runner.workspaces.acquire(self.id.workspace, launch.setting.origin.commit.tree);
+        workspace.map_err(|error| format!("cannot make its workspace: {error}"))?;
+        Ok(Ready { prepared, expected, places, private: secrets.folder.clone(), files, preface })
+    }
+
+    fn kubeconfig(&self, launch: &Launch, secrets: &AttemptSecrets) -> Result<Option<ScriptAccess>, String> {
+        let tools = Tools { scratch: PathBuf::new(), private: &secrets.folder, lock: None, observer: &Unobserved };
+        let config = self.runner.with_host(&self.vault, tools, |host| host.kubeconfig_for_script(launch));
+        // A step's own `kubeconfig` may have been put there, and the supervisor makes the folder anew.
+        let _ = checkout::remove(&secrets.folder);
+        config.map_err(|fault| Masker::new(&secrets.all()).hide(&fault.to_string()))
+    }
+
+    /// A step that is part of no release gets folders that last only as long as it does.
+    pub fn places(&self, launch: &Launch) -> io::Result<Places> {
+        let release_folder = |id| self.runner.folder.release(id);
+        let release = launch.release.map_or_else(|| self.folder.clone(), |(id, _)| release_folder(id));
+        let config =
+            if let Some((_, true)) = launch.release { release.join("config") } else { self.folder.join("config") };
+        if !config.exists() {
+            // Renamed into place, so a crash leaves no folder that only looks complete.
+            let unfinished = self.folder.join("config.new");
+            checkout::remove(&unfinished)?;
+            fs::create_dir_all(&unfinished)?;
+            for (name, file) in &launch.setting.recipe.config {
+                let path = unfinished.join(name);
+                path.parent().map_or(Ok(()), fs::create_dir_all)?;
+                checkout::write_file(&path, *file, &*self.runner.objects)?;
+            }
+            config.parent().map_or(Ok(()), fs::create_dir_all)?;
+            // A step that runs beside this one may have got there first.
+            fs::rename(unfinished, &config).or_else(|error| if config.exists() { Ok(()) } else { Err(error) })?;
+        }
+        fs::create_dir_all(release.join("files"))?;
+        Ok(Places {
+            workspace: self.runner.workspaces.path(self.id.workspace),
+            outputs: self.folder.join(OUTPUTS),
+            captured: self.folder.join(CAPTURED),
+            masked: self.folder.join(MASKED),
+            config,
+            release: release.join("files"),
+            previous_release: launch.previous.as_ref().map(|previous| self.runner.folder.release_files(previous.id)),
+        })
+    }
+}

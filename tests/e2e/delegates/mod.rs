@@ -1,0 +1,259 @@
+//! Steps on delegates.
+
+mod needs_netns;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::http::*;
+use crate::remotes::listen;
+use crate::support::*;
+
+/// As `app`, with its stage on a delegate. Each note says where it was made.
+pub fn remote_app(tag: &str) -> String {
+    app(tag)
+        .replace("    - steps:", "    - delegate: eu\n      steps:")
+        .replace("note \"$tag\"", "note \"$tag ${SITE:-daemon}\"; echo \"at $tag\"")
+}
+
+/// Serves at an address that stays the same across restarts.
+pub struct Site {
+    pub address: String,
+}
+
+impl Site {
+    pub fn new() -> Self {
+        Self { address: format!("127.0.0.1:{}", free_port()) }
+    }
+
+    pub fn serve(&self, sandbox: &Sandbox, options: &[&str]) -> Daemon {
+        sandbox.serve(&[&["--listen", &self.address], options].concat())
+    }
+
+    /// Its state is in the folder of its name, and its scripts have that as `SITE`.
+    pub fn command(&self, sandbox: &Sandbox, name: &str, token: &str) -> std::process::Command {
+        let mut command = sandbox.command(BELAY);
+        command.envs([("SITE", name), ("BELAY_TOKEN", token), ("BELAY_STATE", &sandbox.text(name))]);
+        command.args(["delegate", "--server", &format!("http://{}", self.address)]);
+        command
+    }
+}
+
+pub fn delegate_token(sandbox: &Sandbox, name: &str, tags: &str) -> String {
+    sandbox.token(name, &["--role", "delegate", "--tag", tags])
+}
+
+fn wait_for_target(sandbox: &Sandbox, state: &str) -> Value {
+    sandbox.wait_for_status(state, |status| status["targets"][0]["state"] == state)["targets"][0].clone()
+}
+
+#[test]
+fn a_step_waits_visibly_for_a_delegate_and_is_deployed_and_rolled_back_there() {
+    let (sandbox, site) = (Sandbox::with(&remote_app("1")), Site::new());
+    let daemon = site.serve(&sandbox, &["--max-parallel", "1"]);
+    assert_eq!(wait_for_target(&sandbox, "waiting")["detail"], "run 1 waits for a delegate with the tags `eu`");
+    // The wait takes no slot from the daemon's own steps.
+    sandbox.push("#- own.yaml\npipeline: {on: push, stages: [{steps: ['note own']}]}");
+    assert_eq!(sandbox.statuses(), ["waiting", "succeeded"]);
+
+    let _us = sandbox.spawn(&mut site.command(&sandbox, "us", &delegate_token(&sandbox, "us", "us")));
+    let token = delegate_token(&sandbox, "edge", "eu,gpu");
+    let mut edge = sandbox.spawn(&mut site.command(&sandbox, "edge", &token));
+    sandbox.settle();
+    sandbox.deploy(&remote_app("bad"));
+    assert_eq!(
+        sandbox.journal().iter().filter(|note| *note != "own").collect::<Vec<_>>(),
+        ["1 edge", "bad edge", "1 edge"]
+    );
+    assert_has(&sandbox.belay(&["logs", "1"]).ok(), "belay: running on the delegate `edge`\nat 1\n");
+    assert_has(&sandbox.belay(&["delegates"]).ok(), "edge  eu, gpu  connected");
+    wait_for("nothing to be left", || {
+        sandbox.shell_in("", "find edge/attempts edge/logs state/attempts -mindepth 1").is_empty().then_some(())
+    });
+
+    assert_has(&sandbox.belay_as(&token, &["status"]).failed(), "the token is missing or wrong");
+    assert_has(
+        &Output::of(site.command(&sandbox, "other", &token).args(["--tag", "us"])).failed(),
+        "may not have the tag `us`",
+    );
+    assert_has(
+        &Output::of(&mut site.command(&sandbox, "other", &sandbox.read("state/token"))).failed(),
+        "is not a delegate's",
+    );
+    sandbox.belay(&["token", "revoke", "edge"]).ok();
+    daemon.stop();
+    let _daemon = site.serve(&sandbox, &["--delegate-wait", "1s"]);
+    assert_eq!(wait_for("the delegate to be refused", || edge.child.try_wait().unwrap()).code(), Some(1));
+    let rule = "      on-failure: {errors: delegate-provisioning, action: ignore}\n      steps:";
+    sandbox.deploy(&remote_app("2"));
+    let note = sandbox.json(&["show", &sandbox.json(&["runs"])[0]["id"].to_string()]).to_string();
+    ["for a delegate with the tags `eu` (delegate-provisioning)", "nothing was changed"]
+        .iter()
+        .for_each(|part| assert_has(&note, part));
+    sandbox.deploy(&remote_app("3").replace("      steps:", rule));
+    assert!(
+        sandbox
+            .json(&["runs"])
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|run| run["pipeline"] == "ship" && run["status"] == "succeeded" && run["id"] != 1)
+    );
+}
+
+#[test]
+fn a_delegate_gets_only_its_steps_secrets_and_its_own_stay_with_it() {
+    let sandbox = Sandbox::with(
+        r#"#- ship.yaml
+pipeline:
+  stages:
+    - id: a
+      steps:
+        - {id: home, run: {script: 'KEY=from-home; test -n "${{ secrets.kept }}"', output: [{name: KEY, mask: true}]}}
+        - id: away
+          delegate: [eu]
+          strategy: {matrix: {which: [lent]}}
+          run:
+            script: |
+              note ${{ secrets[matrix.which] }} ${{ secrets.own }} ${{ steps.home.output.KEY }} $(cat ${{ secrets.file("lent") }})
+              echo ${{ secrets[matrix.which] }} ${{ secrets.own }}; echo made > file
+        - {id: next, delegate: eu, run: {script: 'BACK=from-away-$(cat file)', output: [{name: BACK, mask: true}]}}
+        - run: note ${{ steps.next.output.BACK }}
+        - {delegate: eu, run: 'hold look'}"#,
+    );
+    sandbox.shell_in("", "mkdir secrets; echo lent-value > secrets/lent; echo kept-value > secrets/kept");
+    let site = Site::new();
+    let _daemon = site.serve(&sandbox, &["--secrets-dir", &sandbox.text("secrets")]);
+    let token = delegate_token(&sandbox, "edge", "eu");
+    // What the daemon sends is kept, to be searched.
+    let (address, sent) = (site.address.clone(), std::sync::Arc::new(std::sync::Mutex::new(Vec::new())));
+    let heard = sent.clone();
+    let port = listen(move |near| {
+        let (mut near, mut far, mut buffer) = (near, std::net::TcpStream::connect(&address).unwrap(), [0; 8192]);
+        let (mut up, mut to) = (near.try_clone().unwrap(), far.try_clone().unwrap());
+        std::thread::spawn(move || std::io::copy(&mut up, &mut to));
+        while let Ok(count @ 1..) = std::io::Read::read(&mut far, &mut buffer) {
+            heard.lock().unwrap().extend_from_slice(&buffer[..count]);
+            let _ = std::io::Write::write_all(&mut near, &buffer[..count]);
+        }
+    });
+    let tapped = Site { address: format!("127.0.0.1:{port}") };
+    // Two share the token, and the stage's steps stay with the one that has its workspace.
+    let _both = ["one", "two"]
+        .map(|name| sandbox.spawn(tapped.command(&sandbox, name, &token).env("BELAY_SECRET_OWN", "own-value")));
+    sandbox.settle();
+    sandbox.belay(&["run", "ship"]).ok();
+    sandbox.wait_for_notes(2);
+    assert_eq!(sandbox.journal(), ["lent-value own-value from-home lent-value", "from-away-made"]);
+    assert_eq!(
+        sandbox.shell_in("", "grep -rlE '(lent|kept|own)-value|from-away-made' state one two daemon.log || true"),
+        ""
+    );
+    sandbox.open("look");
+    sandbox.settle();
+    assert_has(&sandbox.belay(&["logs", "1"]).ok(), "*** ***\n");
+    let sent = String::from_utf8_lossy(&sent.lock().unwrap()).into_owned();
+    assert_eq!([sent.contains("lent-value"), sent.contains("kept-value")], [true, false]);
+}
+
+#[test]
+fn restarts_on_either_side_lose_nothing_and_run_nothing_twice() {
+    let (sandbox, site) = (
+        Sandbox::with(&remote_app("slow").replace("esac\n            case", "esac; seq 300000\n            case")),
+        Site::new(),
+    );
+    let daemon = site.serve(&sandbox, &[]);
+    let token = delegate_token(&sandbox, "edge", "eu");
+    let edge = sandbox.spawn(&mut site.command(&sandbox, "edge", &token));
+    wait_for("the live log", || sandbox.belay(&["logs", "1"]).stdout.contains("at slow").then_some(()));
+    drop((edge, daemon));
+    let daemon = site.serve(&sandbox, &[]);
+    let _edge = sandbox.spawn(&mut site.command(&sandbox, "edge", &token));
+    wait_for("the delegate", || sandbox.json(&["delegates"])[0]["attempts"].get(0).cloned());
+    drop(daemon);
+    sandbox.open("slow");
+    wait_for("the script to end", || sandbox.path("edge/attempts/1-0-0-0/result").exists().then_some(()));
+    let _daemon = site.serve(&sandbox, &[]);
+    assert_eq!(targets(&sandbox.settle()), ["api default live slow"]);
+    assert_eq!(sandbox.journal(), ["slow edge"]);
+    let numbers = String::from_iter((1..=300_000).map(|number| format!("{number}\n")));
+    assert!(
+        sandbox.read("state/logs/1/1-0-0-0.log")
+            == format!("belay: running on the delegate `edge`\nat slow\n{numbers}")
+    );
+}
+
+#[test]
+fn a_silent_delegate_holds_its_target_until_it_is_given_up_and_another_rolls_back_with_the_releases_files() {
+    let keeps = |tag: &str| {
+        remote_app(tag).replace(
+            "tag=$",
+            "echo $SITE >> \"$BELAY_RELEASE_DIR/sites\"; note $(cat \"$BELAY_RELEASE_DIR/sites\"); tag=$",
+        )
+    };
+    let (sandbox, site) = (Sandbox::with(&keeps("1")), Site::new());
+    let _daemon = site.serve(&sandbox, &["--delegate-lease", "2s"]);
+    let first = sandbox.spawn(&mut site.command(&sandbox, "first", &delegate_token(&sandbox, "first", "eu")));
+    sandbox.settle();
+    sandbox.commit(&keeps("slow"));
+    sandbox.wait_for_notes(4);
+    first.signal(Signal::STOP);
+    let _second = sandbox.spawn(&mut site.command(&sandbox, "second", &delegate_token(&sandbox, "second", "eu")));
+    assert_has(
+        wait_for_target(&sandbox, "needs-attention")["detail"].as_str().unwrap(),
+        "the delegate `first` does not answer",
+    );
+    // Not even a cancel starts a rollback beside a script that may be running.
+    sandbox.belay(&["cancel", "2"]).ok();
+    assert_eq!(
+        (sandbox.statuses(), sandbox.take_journal().len()),
+        (vec!["succeeded".to_owned(), "waiting".to_owned()], 4)
+    );
+    sandbox.belay(&["resume", "api"]).ok();
+    assert_eq!(targets(&sandbox.settle()), ["api default held 1"]);
+    assert_eq!(sandbox.journal(), ["first second", "1 second"]);
+    first.signal(Signal::CONT);
+    wait_for("its script to be ended", || sandbox.shell_in("", "ls first/attempts").is_empty().then_some(()));
+}
+
+#[test]
+fn a_delegates_step_is_timed_out_and_verifies_and_a_program_is_a_plugin() {
+    let sandbox = Sandbox::with(
+        r#"#- plugin
+#!/bin/sh
+env | grep -E '^(PLUGIN_|DRONE_(BRANCH|BUILD_NUMBER))' | sort >> "$SANDBOX/journal"; echo URL=x >> "$DRONE_OUTPUT"
+#- ship.yaml
+environment: {name: far, infrastructures: [{name: a, delegate: '${{ "e" + "u" }}'}]}
+---
+pipeline:
+  on: push
+  service: {name: api}
+  environment: far
+  stages:
+    - steps:
+        - id: tell
+          plugin: {program: ./plugin, with: {dry-run: false, tags: [1.10, '${{ service.name }}'], deep: {a: [1, '${{ "\"" }}']}}}
+        - run: note ${{ steps.tell.output.URL }} $SITE
+        - verify: {duration: 300ms, interval: 100ms, health_sources: [{name: load, script: 'test $SITE = edge; echo 1', max: 2}]}
+        - {run: hold never, timeout: 1s}"#,
+    );
+    let site = Site::new();
+    let _daemon = site.serve(&sandbox, &[]);
+    let _edge = sandbox.spawn(&mut site.command(&sandbox, "edge", &delegate_token(&sandbox, "edge", "eu")));
+    sandbox.settle();
+    assert_eq!(
+        sandbox.journal(),
+        [
+            "DRONE_BRANCH=main",
+            "DRONE_BUILD_NUMBER=1",
+            r#"PLUGIN_DEEP={"a":[1,"\""]}"#,
+            "PLUGIN_DRY_RUN=false",
+            "PLUGIN_TAGS=1.10,api",
+            "x edge"
+        ]
+    );
+    assert_has(&sandbox.belay(&["show", "1"]).ok(), "timed out after 1s");
+    ["state/logs/1/1-0-0-2.json", "state/releases/1/verifications/1-0-0-2.json"]
+        .iter()
+        .for_each(|path| assert_has(&sandbox.read(path), "passed"));
+}

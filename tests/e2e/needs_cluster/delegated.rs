@@ -1,0 +1,34 @@
+//! The built-in steps on delegates, with credentials that the daemon does not have.
+
+use super::*;
+use crate::delegates::{Site, delegate_token};
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn one_delegate_deploys_and_another_rolls_back_while_the_daemon_has_no_kubeconfig() {
+    let (cluster, site) = (Cluster::new(), Site::new());
+    let secret = "#- k8s/key.yaml\napiVersion: v1\nkind: Secret\nmetadata: {name: key}\nstringData:\n  key: ${{ secrets.own }}\n";
+    cluster.commit(
+        &[MANIFESTS, secret, &service("1", "one"), &pipeline(""), &cluster.environment("", "delegate: eu")].concat(),
+    );
+    cluster.shell_in("", "rm -r home/.kube");
+    let _daemon = site.serve(&cluster, &[]);
+    let start = |name: &str| {
+        let mut command = site.command(&cluster, name, &delegate_token(&cluster, name, "eu"));
+        command.envs([("KUBECONFIG", cluster.text("admin")), ("BELAY_AGE_KEY", cluster.text("eu.key"))]);
+        cluster.spawn(command.env("BELAY_SECRET_OWN", format!("only-{name}-has-it")))
+    };
+    let first = start("first");
+    cluster.has_ended("succeeded");
+    cluster.serves("1 one");
+    first.stop();
+    cluster.belay(&["token", "revoke", "first"]).ok();
+
+    let _second = start("second");
+    cluster.ends(&[EXTRA, &service("crash", "two")].concat(), "rolled-back");
+    cluster.serves("1 one");
+    assert_eq!(cluster.objects(), ["deployment/api", "service/api", "configmap/api"]);
+    assert_eq!(cluster.admin("kubectl get secret key -o jsonpath={.data.key} | base64 -d"), "only-first-has-it");
+    assert_eq!(cluster.shell_in("", "grep -rlE \"has-it|$(printf only-first-has-it | base64)\" state || true"), "");
+    assert_eq!(cluster.json(&["status"])["targets"][0]["sync_detail"], "only its delegate reaches its cluster");
+}

@@ -1,0 +1,144 @@
+//! Steps that run as pods.
+
+use super::link::Link;
+use super::*;
+
+const HELPER: [&str; 2] = ["--pod-helper-image", "busybox:1.36"];
+
+impl Cluster {
+    fn for_pods() -> Self {
+        let cluster = Self::new();
+        cluster.admin("kubectl create namespace $NAMESPACE; kubectl create serviceaccount builder");
+        wait_for("the service account", || {
+            cluster.admin("kubectl get serviceaccounts").contains("default").then_some(())
+        });
+        cluster
+    }
+
+    /// A pipeline of one stage of pods.
+    fn pods(&self, settings: &str, steps: &str) -> String {
+        let runtime = format!("{{kubernetes: {{namespace: {}, {settings}}}}}", self.namespace);
+        format!("#- ship.yaml\npipeline: {{on: push, stages: [{{runtime: {runtime}, steps: [{steps}]}}]}}\n")
+    }
+
+    fn has_nothing_left(&self) {
+        wait_for("the pods to go", || {
+            self.admin("kubectl get pods,jobs,secrets -l app.kubernetes.io/component=step -o name")
+                .is_empty()
+                .then_some(())
+        });
+    }
+
+    fn in_step(&self, command: &str) -> String {
+        self.admin(&format!(
+            "kubectl exec $(kubectl get pods -l belay/run={} -o name) -c step -- {command}",
+            self.last_run()["id"]
+        ))
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn build_and_deploy_steps_mix_in_a_stage_of_pods_that_keep_secrets_out_of_their_spec() {
+    let cluster = Cluster::for_pods();
+    let ship = r#"#- old
+#- ship.yaml
+pipeline:
+  on: push
+  stages:
+    - service: api
+      environment: live
+      runtime: {kubernetes: {namespace: NAMESPACE, service-account: builder, memory: 64Mi, user: 1000, labels: {team: shop}}}
+      steps:
+        - id: build
+          run:
+            container: {image: 'demo:1', cpu: 200m}
+            env: {KEY: '${{ secrets.key }}'}
+            output: [TAG, {name: MADE, mask: true}]
+            script: |
+              echo $(id -u) $KEY $(cat ${{ secrets.file("key") }}) $(ls /var/run/secrets/kubernetes.io/serviceaccount/token)
+              until [ -e go ]; do sleep 0.1; done
+              mkdir out; printf '#!/bin/sh\necho built\n' > out/app; chmod +x out/app; ln -s app out/link; rm old
+              echo kept > $BELAY_RELEASE_DIR/note; TAG=7 MADE=made-in-pod; printf unfinished
+        - parallel: {steps: ['echo a > a', 'echo b > b']}
+        - template: {uses: k8sRollingDeployStep}
+        - run: {container: {image: 'demo:1', entrypoint: [sh, -c], args: ['test ! -e old; echo $(./out/link) $(cat a b $BELAY_RELEASE_DIR/note) $PLUGIN_TAG ${#PLUGIN_MADE}']}, with: {tag: '${{ steps.build.output.TAG }}', made: '${{ steps.build.output.MADE }}'}}
+"#;
+    cluster
+        .commit(&[&config_map("app"), &service("1", "one"), &*ship.replace("NAMESPACE", &cluster.namespace)].concat());
+    cluster.admin("kubectl label namespace $NAMESPACE pod-security.kubernetes.io/enforce=restricted; mkdir ../secrets; echo hunter22 > ../secrets/key");
+    let _daemon = cluster.serve(&[&HELPER[..], &["--secrets-dir", "../secrets"]].concat());
+    cluster.wait_for_log("1000 *** *** /var/run/secrets/kubernetes.io/serviceaccount/token\n");
+    let all = cluster.get("pods,jobs");
+    let pod = &all["items"][0];
+    assert!(!all.to_string().contains("hunter22"));
+    assert_eq!([&pod["spec"]["serviceAccountName"], &pod["metadata"]["labels"]["team"]], ["builder", "shop"]);
+    assert_eq!(
+        pod["spec"]["containers"][0]["resources"]["limits"],
+        serde_json::json!({"cpu": "200m", "memory": "67108864"})
+    );
+    cluster.in_step("touch go");
+    cluster.has_ended("succeeded");
+    ["unfinished", "built a b kept 7 11\n"].iter().for_each(|part| assert_has(&cluster.last_log(), part));
+    assert_eq!(cluster.get("configmap/app")["kind"], "ConfigMap");
+    cluster.has_nothing_left();
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_pod_is_picked_up_after_a_crash_or_a_cut_and_nothing_is_left_behind() {
+    let cluster = Cluster::for_pods();
+    let (link, wait) = (Link::new(&cluster), "until [ -e go ]; do sleep 0.1; done");
+    cluster.commit(&cluster.pods("", &format!("'seq 2000; {wait}; seq 2001 4000'")));
+    let daemon = cluster.serve(&HELPER);
+    cluster.wait_for_log("\n2000\n");
+    drop(daemon);
+    cluster.admin("kubectl exec $(kubectl get pods -o name) -c step -- touch go || true");
+    link.cut();
+    let daemon = cluster.serve(&HELPER);
+    wait_for("the silence to show", || (cluster.last_run()["status"] == "waiting").then_some(()));
+    link.mend();
+    cluster.has_ended("succeeded");
+    let numbers = Vec::from_iter(cluster.last_log().lines().filter_map(|line| line.parse::<u32>().ok()));
+    assert_eq!(numbers, Vec::from_iter(1..=4000));
+
+    cluster.commit(&cluster.pods("", "'trap \"echo tidying; sleep 2; exit\" TERM; echo begun; sleep 600 & wait'"));
+    cluster.wait_for_log("begun");
+    cluster.belay(&["cancel", "2"]).ok();
+    cluster.has_ended("cancelled");
+    assert_eq!(cluster.admin("kubectl get pods -o name"), "");
+    assert_has(&cluster.last_log(), "tidying");
+
+    // Without any daemon, the cluster itself clears up once the step's time is over.
+    cluster.commit(&cluster.pods("", "'echo begun; sleep 601'"));
+    cluster.wait_for_log("begun");
+    drop(daemon);
+    cluster.admin(r#"kubectl patch $(kubectl get jobs -o name) -p '{"spec": {"activeDeadlineSeconds": 1}}'"#);
+    cluster.has_nothing_left();
+    let _daemon = cluster.serve(&HELPER);
+    assert_has(&cluster.has_ended("failed"), "delegate-restart");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_pod_that_fails_says_why_and_cloud_is_the_operators_default() {
+    let cluster = Cluster::for_pods();
+    cluster.commit("#- ship.yaml\npipeline: {on: push, runtime: cloud, stages: [{steps: ['pwd']}]}");
+    let _daemon =
+        cluster.serve(&[&HELPER[..], &["--runtime", "kubernetes", "--pod-namespace", &cluster.namespace]].concat());
+    cluster.has_ended("succeeded");
+    ["the default runtime, which is `kubernetes`", "\n/harness\n"]
+        .iter()
+        .for_each(|part| assert_has(&cluster.last_log(), part));
+    for (settings, step, expected) in [
+        ("", "exit 3", "exited with status 3"),
+        ("", "{run: sleep 600, timeout: 8s}", "timed out after 8s"),
+        ("", "{run: 'true', container: {image: 'demo:none', pull: never}}", "did not start: ErrImageNeverPull"),
+        ("", "{run: 'true', shell: bash}", "did not start"),
+        ("service-account: nobody", "'true'", "serviceaccount \"nobody\" not found"),
+        ("memory: 16Mi", "'x=a; while :; do x=$x$x; done'", "ran out of memory"),
+    ] {
+        cluster.fails(&cluster.pods(settings, step), "failed", &[expected]);
+    }
+    cluster.has_nothing_left();
+}
