@@ -30,7 +30,7 @@ mod needs_sshd {
         );
         let pages = || ["one", "two"].map(|host| sandbox.read(&format!("{host}/current/index.html")).trim().to_owned());
         sandbox.commit("");
-        assert_has(&sandbox.belay(&["validate"]).ok(), "no problems");
+        assert_has(&sandbox.belay(&["validate"]).ok(), "0 errors, 0 warnings");
         let _daemon = sandbox.serve(&["--secrets-dir", "../secrets"]);
         sandbox.settle();
         sandbox.deploy("#- site/index.html\n<h1>Sale</h1>");

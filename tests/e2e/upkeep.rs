@@ -77,7 +77,7 @@ fn old_runs_logs_and_snapshots_go_and_what_a_rollback_or_a_retry_needs_stays() {
 
     sandbox.set_time("20 06:00");
     let deployments = sandbox.json(&["metrics"])["deployments"].clone();
-    assert_has(&sandbox.belay(&["prune"]).ok(), "deleted 2 runs, 2 releases, 0 logs and 8 objects");
+    assert_has(&sandbox.belay(&["prune"]).ok(), "deleted 2 runs, 2 releases, 0 logs and 4 objects");
     assert_eq!([ids(&sandbox.json(&["runs"])), ids(&sandbox.json(&["history", "api"]))], [[3, 4, 5, 6]; 2]);
     assert_eq!(
         sandbox.shell_in("state", "echo releases/* logs/*"),
@@ -176,7 +176,7 @@ pipeline:
     assert_has(&doctor(".").ok(), "the database is whole");
     sandbox.shell_in(
         "state",
-        "rm -f state.db-*; yes | dd of=state.db bs=4096 seek=2 count=8 iflag=fullblock conv=notrunc",
+        "belay backup - | tar -x state.db; rm -f state.db-*; yes | dd of=state.db bs=4096 seek=2 count=8 iflag=fullblock conv=notrunc",
     );
     assert_has(&doctor(".").failed(), "`belay restore`");
 }

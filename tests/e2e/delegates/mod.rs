@@ -227,7 +227,7 @@ environment: {name: far, infrastructures: [{name: a, delegate: '${{ "e" + "u" }}
 ---
 pipeline:
   on: push
-  service: {name: api}
+  service: {name: api, variables: {A: b}}
   environment: far
   stages:
     - steps:
