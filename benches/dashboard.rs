@@ -1,18 +1,11 @@
 //! The time until Chromium has drawn a page: the grid with 1,000 services beside one with 10, and a run with
 //! a log of 50 MiB beside one with a line.
 
-// The benchmark uses only part of what the tests share.
-#![allow(dead_code)]
+use std::time::Duration;
 
-#[path = "../tests/e2e/needs_browser/driver.rs"]
-mod driver;
-#[path = "../tests/e2e/http.rs"]
-mod http;
-#[path = "../tests/e2e/support.rs"]
-mod support;
-
-use self::driver::Browser;
-use self::support::{Daemon, Sandbox};
+use crate::driver::Browser;
+use crate::measure::compare;
+use crate::support::{Daemon, Sandbox, wait_for};
 
 const ROUNDS: usize = 30;
 
@@ -33,7 +26,10 @@ fn serving(services: usize, script: &str) -> (Sandbox, Daemon) {
     (sandbox, daemon)
 }
 
-fn main() {
+pub fn run() {
+    if std::process::Command::new("chromedriver").arg("--version").output().is_err() {
+        return println!("not measured: it needs Chromium and chromedriver");
+    }
     let sizes = [
         serving(10, "true"),
         serving(1000, "yes a line of a long log, of fifty bytes with its end | head -c 52428800"),
@@ -46,17 +42,11 @@ fn main() {
     for (what, path) in
         [("the grid, with 10 and 1,000 services", "/"), ("a run, with a log of a line and of 50 MiB", "/runs/1")]
     {
-        let mut times = [Vec::new(), Vec::new()];
-        for _ in 0..ROUNDS {
-            for ((sandbox, _), times) in sizes.iter().zip(&mut times) {
+        compare(what, ROUNDS, |_| {
+            sizes.each_ref().map(|(sandbox, _)| {
                 browser.go(&format!("{}{path}", sandbox.read("state/url")));
-                times.push(support::wait_for("the page", || browser.eval("window.drawn").as_f64()));
-            }
-        }
-        let [small, large] = times.map(|mut all| {
-            all.sort_by(f64::total_cmp);
-            all[ROUNDS / 2]
+                Duration::from_secs_f64(wait_for("the page", || browser.eval("window.drawn").as_f64()) / 1000.0)
+            })
         });
-        println!("{what}: median {small:.0} ms and {large:.0} ms, {:.1} times as long", large / small);
     }
 }

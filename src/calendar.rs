@@ -238,6 +238,19 @@ mod tests {
     }
 
     #[test]
+    fn a_fuzzed_schedule_is_refused_or_moves_forward() {
+        let now = Time(1_900_000_000_000);
+        crate::fuzz::text(
+            2000,
+            &["0 9 * * MON-FRI", "*/15 0,12 1 1-6/2 *", "0 0 12 L * ?", "0 30 2 ? * 6#3 2031", "@daily"],
+            |text| {
+                let cron = Cron::parse(text, Zone::named("Europe/Berlin").unwrap());
+                cron.inspect(|cron| assert!(cron.next_after(now).is_none_or(|next| next > now))).is_ok()
+            },
+        );
+    }
+
+    #[test]
     fn bad_expressions_and_zones_are_refused() {
         for cron in [
             "",

@@ -6,6 +6,7 @@
 mod access;
 mod analysis;
 mod api;
+mod backup;
 mod calendar;
 mod catalog;
 mod cli;
@@ -18,6 +19,8 @@ mod doctor;
 mod drift;
 mod engine;
 mod expr;
+#[cfg(test)]
+mod fuzz;
 mod manifest;
 mod notice;
 mod plan;

@@ -34,6 +34,16 @@ pub fn version_order(name: &str) -> Vec<(usize, String)> {
     runs.chain([(0, "-\u{10ffff}".to_owned())]).collect()
 }
 
+/// Hides any password or token in a URL.
+pub fn redact(location: &str) -> String {
+    match location.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?))) {
+        Some((scheme, (user, host))) if scheme.starts_with("http") || user.contains(':') => {
+            format!("{scheme}://***@{host}")
+        }
+        _ => location.to_owned(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

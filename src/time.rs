@@ -128,6 +128,15 @@ mod tests {
     }
 
     #[test]
+    fn a_fuzzed_duration_is_refused_or_is_written_as_it_is_read() {
+        crate::fuzz::text(20_000, &["90s", "1h 30m", "1.5d", "500ms", "2w3d", "0"], |text| {
+            parse_duration(text)
+                .inspect(|found| assert_eq!(parse_duration(&format_duration(*found, 6)), Ok(*found)))
+                .is_ok()
+        });
+    }
+
+    #[test]
     fn bad_durations_are_refused() {
         for text in ["", "10", "m", "-1s", "1 hour", "1..2s", "99999999999999999999999d", "1é"] {
             assert!(parse_duration(text).is_err(), "{text:?}");

@@ -17,7 +17,7 @@ jobs:
       - name: The tag, the crate and the chart have one version
         run: |
           grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
-          grep -qx "appVersion: ${GITHUB_REF_NAME#v}" packaging/chart/Chart.yaml
+          for key in version appVersion; do grep -qx "$key: ${GITHUB_REF_NAME#v}" packaging/chart/Chart.yaml; done
       - run: cargo test --locked
       - run: packaging/check-installs --debug
 
@@ -73,4 +73,4 @@ jobs:
           sed -i "s|repository: \"\"|repository: ghcr.io/${GITHUB_REPOSITORY,,}|" packaging/chart/values.yaml
           helm package packaging/chart --destination dist
           (cd dist && sha256sum -- * > ../SHA256SUMS)
-          gh release create "$GITHUB_REF_NAME" --generate-notes dist/* SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --prerelease="${{ contains(github.ref_name, '-') }}" --generate-notes dist/* SHA256SUMS

@@ -31,7 +31,8 @@ existingSecrets:
   # Has the key `age.key`. Delegates that share a tag need the same one.
   ageKey: ""
 
-# More flags for `belay serve` or `belay delegate`, and more variables as in a pod's spec.
+# More flags for `belay serve` or `belay delegate`, and more variables as in a pod's spec. Each flag has a variable,
+# such as BELAY_PATH, and only those reach a `belay doctor` in the pod.
 args: []
 env: []
 
@@ -41,6 +42,8 @@ persistence:
   storageClass: ""
   # In place of a new claim; for one replica only.
   existingClaim: ""
+  # With a volume that has no state, wait for a backup: kubectl attach -i -c restore belay-0 < belay.tar
+  restore: false
 
 service:
   type: ClusterIP
@@ -49,7 +52,8 @@ service:
 rbac:
   # The namespaces that belay may deploy to. They must exist. With none, it may do nothing in this cluster.
   namespaces: []
-  # What it may manage there. Add the kinds that your manifests have, such as roles or custom resources.
+  # What it may manage there. Add the kinds that your manifests have, such as roles, custom resources, or pods for
+  # Helm's hooks and tests.
   resources:
     "": [configmaps, persistentvolumeclaims, secrets, serviceaccounts, services]
     apps: [daemonsets, deployments, deployments/scale, statefulsets, statefulsets/scale]

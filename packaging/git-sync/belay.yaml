@@ -48,8 +48,10 @@ spec:
           volumeMounts: [{name: git, mountPath: /git}]
         - name: belay
           image: registry.example.com/belay:0.1.0 # change this
-          # The kubelet's probes come to the pod's address, so loopback would not do.
-          args: [serve, --repo=/git/current, "--listen=0.0.0.0:7717"]
+          env:
+            - {name: BELAY_REPO, value: /git/current}
+            # The kubelet's probes come to the pod's address, so loopback would not do.
+            - {name: BELAY_LISTEN, value: "0.0.0.0:7717"}
           livenessProbe: {httpGet: {path: /healthz, port: 7717}, initialDelaySeconds: 30, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: 7717}, periodSeconds: 5}
           securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}

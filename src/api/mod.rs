@@ -11,6 +11,7 @@ mod signature;
 mod table;
 pub mod tls;
 
+use crate::report::ErrorBody;
 use std::net::TcpListener;
 
 use axum::extract::{Request, State};
@@ -19,21 +20,13 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use serde::{Deserialize, Serialize};
 
 use crate::access::{Principal, Role};
 use crate::daemon::Handle;
 use crate::report::{Rejection, RejectionCode};
 use crate::text::word;
-use schemars::JsonSchema;
 
 pub const PREFIX: &str = "/api/v1";
-
-/// The body of every response that is not a success.
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct ErrorBody {
-    pub error: Rejection,
-}
 
 /// Serves the API and the dashboard on a thread of its own.
 pub fn spawn(

@@ -34,3 +34,31 @@ pub fn event(headers: &HeaderMap, body: &[u8]) -> Result<Value, Rejection> {
         json!({ "type": "webhook", "payload": payload.map_err(|error| invalid(error.to_string()))?, "headers": headers }),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::signature;
+    use super::*;
+
+    #[test]
+    fn a_fuzzed_call_is_read_or_refused_and_passes_no_signature() {
+        let samples = [
+            "content-type:application/json\nx-hub-signature-256:sha256=00ff\n\n{\"tag\": 1.10, \"a\": [null, \"\\u00e9\", {\"b\": -1e3}]}",
+            "content-type:application/x-www-form-urlencoded\nx-gitea-signature:ab\n\npayload=%7B%22a%22%3A+1%7D",
+            "content-type:application/x-www-form-urlencoded\nauthorization:Bearer wrong\nx-gitlab-token:wrong\n\na=1&b=%C3%A9",
+        ];
+        crate::fuzz::bytes(10_000, &samples, |call| {
+            let (head, body) = call.split_at(call.windows(2).position(|pair| pair == b"\n\n").map_or(0, |at| at + 2));
+            let header = |line: &[u8]| {
+                let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
+                Some((name.try_into().ok()?, value[1..].try_into().ok()?))
+            };
+            let headers = HeaderMap::from_iter(head.split(|byte| *byte == b'\n').filter_map(header));
+            assert!(signature::caller(&headers, body, "the secret").is_err());
+            // A run stores its event, and must be able to read that back.
+            event(&headers, body)
+                .inspect(|event| assert_eq!(json!([[event]]).to_string().parse::<Value>().unwrap()[0][0], *event))
+                .is_ok()
+        });
+    }
+}

@@ -161,7 +161,10 @@ async fn recipient(State(handle): State<Handle>) -> Result<Json<Recipient>, Reje
 
 /// Without `--public-url` the link is only a path, as the caller knows the address best.
 async fn login_link(State(handle): State<Handle>, headers: HeaderMap) -> Result<Json<LoginLink>, Rejection> {
-    let path = crate::web::login_link(&handle, super::signature::bearer(&headers).unwrap_or_default())?;
+    let path = handle
+        .keys
+        .login_link(super::signature::bearer(&headers).unwrap_or_default())
+        .map_err(crate::store::StoreError::from)?;
     Ok(Json(LoginLink { url: format!("{}{path}", handle.public_url.as_deref().unwrap_or_default()) }))
 }
 

@@ -61,8 +61,10 @@ pub(super) struct Listener {
     tcp: TcpListener,
     acceptor: TlsAcceptor,
     /// A client that is slow to greet holds up no other.
-    greetings: FuturesUnordered<BoxFuture<'static, Option<(TlsStream<TcpStream>, SocketAddr)>>>,
+    greetings: FuturesUnordered<Greeting>,
 }
+
+type Greeting = BoxFuture<'static, Option<(TlsStream<TcpStream>, SocketAddr)>>;
 
 impl Listener {
     pub fn new(tcp: TcpListener, identity: Identity) -> io::Result<Self> {

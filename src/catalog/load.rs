@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Catalog, Key, Outline, Problem, Remembered, Slot, Sources, loose};
+use super::{Catalog, Edit, Key, Outline, Problem, Remembered, Slot, Sources, loose};
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::snapshot::{Entry, Filter, ObjectId, Objects, PathError, Tree, path_text};
 use crate::spec::{self, Document, Entity, GitStore, Kind, ParsedFile, SETTINGS_FILE, Settings};
@@ -26,8 +26,9 @@ impl Catalog {
     ) -> io::Result<Self> {
         let mut loader = Loader {
             sources: Sources::new(&tree, objects),
-            claims: Vec::new(),
             catalog: Self {
+                edit: None,
+                claims: Vec::new(),
                 tree: tree.clone(),
                 diagnostics: Vec::new(),
                 link_diagnostics: Vec::new(),
@@ -72,9 +73,14 @@ impl Catalog {
         }
         loader.warn_of_submodules();
         let mut catalog = loader.catalog;
-        loader.claims.extend(catalog.link_pipelines(&mut loader.sources));
+        let linked = catalog.link_pipelines(&mut loader.sources);
+        catalog.claims.extend(linked);
         catalog.parsed = parsed;
-        catalog.loose = loose::files(&catalog, &loader.claims);
+        catalog.edit = previous.and_then(|old| Edit::between(old, &catalog));
+        catalog.loose = match previous.zip(catalog.edit.as_ref()) {
+            Some((old, edit)) if old.claims == catalog.claims && !edit.touches(old.loose.values()) => old.loose.clone(),
+            _ => loose::files(&catalog),
+        };
         Ok(catalog)
     }
 
@@ -160,8 +166,6 @@ fn names_files(document: &Document) -> bool {
 struct Loader<'a> {
     catalog: Catalog,
     sources: Sources<'a>,
-    /// The paths that each entity names.
-    claims: Vec<Vec<String>>,
 }
 
 impl Loader<'_> {
@@ -222,7 +226,7 @@ impl Loader<'_> {
     }
 
     fn add(&mut self, Outline { key, tags, paths }: Outline, at: Location, entity: Result<Entity, Problem>) {
-        self.claims.push(paths);
+        self.catalog.claims.push(paths);
         if let Some(identity) = entity.as_ref().ok().map(Entity::identity).filter(|identity| identity.name != key.id) {
             self.catalog.ids_by_name.entry((key.kind, identity.name.clone())).or_insert_with(|| key.id.clone());
         }

@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use super::Catalog;
 use crate::snapshot::{Entry, File, Files, Filter, ObjectId};
 
-/// `claims` holds the paths that each entity names.
-pub(super) fn files(catalog: &Catalog, claims: &[Vec<String>]) -> Files {
-    let tree = &catalog.tree;
+pub(super) fn files(catalog: &Catalog) -> Files {
+    let (tree, claims) = (&catalog.tree, &catalog.claims);
     let filters: Vec<Filter> = claims.iter().filter_map(|paths| Filter::new(paths).ok()).collect();
     // A bad link in one folder must not set the entity's other files loose.
     let real_paths = |paths: &Vec<String>| {

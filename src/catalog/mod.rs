@@ -4,6 +4,7 @@
 //! is never mistaken for one that was removed.
 
 mod connectors;
+mod edit;
 mod link;
 mod load;
 mod lookup;
@@ -18,6 +19,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::{Deserialize, Serialize};
 
 pub use connectors::Repository;
+pub use edit::Edit;
 pub use lookup::{DEFAULT, Found, is_called};
 pub use sources::Sources;
 pub use target::{TargetFilter, TargetId};
@@ -43,6 +45,10 @@ pub struct Catalog {
     pub loose: Files,
     /// Their hash, once something has needed it.
     pub loose_digest: std::sync::OnceLock<ObjectId>,
+    /// How it differs from the catalog that it was loaded after, if in so little.
+    pub edit: Option<Edit>,
+    /// The paths that each entity names.
+    claims: Vec<Vec<String>>,
     slots: BTreeMap<Key, Slot>,
     /// The id behind each name that differs from its entity's id.
     ids_by_name: BTreeMap<(Kind, String), String>,

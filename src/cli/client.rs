@@ -1,5 +1,6 @@
 //! Finds the daemon and talks to it. When none is running, questions are answered from its state.
 
+use crate::report::ErrorBody;
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::Failure;
 use crate::access::{ADMIN, Principal, Role};
 use crate::api::files;
-use crate::api::{self, ErrorBody};
+use crate::api::{self};
 use crate::daemon::{Acted, Action, RAN_ONCE};
 use crate::engine::RunId;
 use crate::expr::Value;
@@ -257,9 +258,10 @@ fn send(request: RequestBuilder, url: &str, token: &str) -> Result<Vec<u8>, Fail
         let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source())
             .last()
             .map(ToString::to_string);
+        let cause = cause.unwrap_or_default();
         Failure::new(
-            format!("cannot reach the daemon at {url}: {}", cause.unwrap_or_default()),
-            "check that `belay serve` is running there",
+            format!("cannot reach the daemon at {url}: {cause}"),
+            crate::delegate::tls_hint(&cause).unwrap_or("check that `belay serve` is running there"),
         )
     };
     let response = request.bearer_auth(token).send().map_err(unreachable)?;

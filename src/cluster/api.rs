@@ -73,15 +73,14 @@ impl<'a> Api<'a> {
         let (start, mut pause, mut has_logged_in_again) = (Instant::now(), Duration::from_millis(250), false);
         let mut failures = 0;
         loop {
-            if self.observer.is_stopped() {
-                return Err(Fault::Stopped);
-            }
             let request = http::Request::builder().method(method).uri(url).header(header.0, header.1);
             let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes());
             let (request, connection) = (request.map_err(|error| error.to_string())?, self.connection());
+            let turn = connection.turn(|| self.observer.is_stopped()).ok_or(Fault::Stopped)?;
             let answer = connection
                 .runtime
                 .block_on(async { tokio::time::timeout(ANSWER_TIME, connection.client.request_text(request)).await });
+            drop(turn);
             let problem = match answer {
                 // A log need not be UTF-8.
                 Ok(Err(kube::Error::FromUtf8(error))) => {

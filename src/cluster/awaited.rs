@@ -26,12 +26,14 @@ pub(super) struct Awaited<'a> {
     deleted: HashSet<String>,
     /// A new pod that is not ready.
     pub suspect: Option<Value>,
+    /// Whether its controller has yet to look at it, so that nothing can happen without an event.
+    pub is_unseen: bool,
 }
 
 impl<'a> Awaited<'a> {
     pub fn new(address: &'a Address) -> Self {
         let (states, state, since, first_restarts) = Default::default();
-        Self { address, states, state, since, first_restarts, deleted: HashSet::new(), suspect: None }
+        Self { address, states, state, since, first_restarts, deleted: HashSet::new(), suspect: None, is_unseen: false }
     }
 
     pub fn is_ready(&mut self, api: &Api, waiting: Waiting) -> Fallible<bool> {
@@ -96,7 +98,7 @@ impl<'a> Awaited<'a> {
                 api.delete(&Address::new("v1", "Pod", &key.namespace, name), pod)?;
             }
         }
-        self.since = since;
+        (self.is_unseen, self.since) = (!is_seen && since.is_empty(), since);
         if self.states.insert(state.clone()) {
             api.observer.say(&format!("waiting for {key}: {state}"));
         }

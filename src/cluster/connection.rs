@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use kube::client::AuthError;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -15,6 +16,8 @@ use crate::text::causes;
 
 /// Certificates on disk are rotated, and kinds come and go, so nothing is kept for longer than this.
 const LIFETIME: Duration = Duration::from_secs(600);
+/// Each request under way takes a connection, and a share of the server.
+const MOST_REQUESTS: usize = 32;
 const LOGIN_TIME: Duration = Duration::from_secs(60);
 
 /// Started on first use, so a daemon that deploys only scripts pays nothing for it.
@@ -36,6 +39,7 @@ pub(super) struct Connection {
     /// The kinds of each API version.
     pub kinds: Mutex<HashMap<String, Arc<Value>>>,
     pub watches: Watches,
+    turns: Semaphore,
     made: Instant,
 }
 
@@ -58,6 +62,19 @@ impl Connection {
         )
     }
 
+    /// Waits until fewer requests are under way, unless it `is_stopped` first.
+    pub fn turn(&self, is_stopped: impl Fn() -> bool) -> Option<SemaphorePermit<'_>> {
+        self.runtime.block_on(async {
+            let mut turn = std::pin::pin!(self.turns.acquire());
+            while !is_stopped() {
+                if let Ok(turn) = tokio::time::timeout(Duration::from_secs(1), &mut turn).await {
+                    return turn.ok();
+                }
+            }
+            None
+        })
+    }
+
     /// Makes the next caller log in again.
     pub fn forget(access: &Access) {
         lock(&CONNECTIONS).remove(&access.kubeconfig(None));
@@ -78,7 +95,15 @@ impl Connection {
                 .map_err(|_| "its exec plugin did not end within a minute")?;
             Ok::<_, String>((client.map_err(|error| error.to_string())??, server))
         })?;
-        Ok(Self { client, runtime, server, kinds: Mutex::default(), watches: Watches::default(), made: Instant::now() })
+        Ok(Self {
+            client,
+            runtime,
+            server,
+            kinds: Mutex::default(),
+            watches: Watches::default(),
+            turns: Semaphore::new(MOST_REQUESTS),
+            made: Instant::now(),
+        })
     }
 }
 

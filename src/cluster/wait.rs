@@ -12,6 +12,8 @@ use crate::time::{Time, format_duration};
 const USUAL_PATIENCE: Duration = Duration::from_secs(300);
 /// Graces run out, and a watch may be down, so objects are read at least this often.
 const RECHECK: Duration = Duration::from_secs(1);
+/// While a busy controller works through a thousand objects, each is read only this often without an event.
+const RECHECKS_TO_SKIP: usize = 20;
 /// Events come in bursts.
 const GATHER: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, Default)]
@@ -72,7 +74,14 @@ impl Api<'_> {
                 }
             }
             std::thread::sleep(GATHER);
-            let _ = rung.recv_timeout(RECHECK);
+            let may_skip = || {
+                awaited.iter().all(|object| object.is_unseen)
+                    && watches.iter().all(|watch| watch.is_open())
+                    && !watches.is_empty()
+                    && waiting.limit.is_none_or(|limit| start.elapsed() < limit)
+                    && !self.observer.is_stopped()
+            };
+            let _ = (0..RECHECKS_TO_SKIP).find(|_| rung.recv_timeout(RECHECK).is_ok() || !may_skip());
         }
     }
 

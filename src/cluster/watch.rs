@@ -4,6 +4,7 @@
 //! login that may not watch, costs only time.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{SyncSender, TrySendError};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -26,6 +27,13 @@ pub(super) struct Watches(Mutex<HashMap<String, Weak<Watch>>>);
 pub(super) struct Watch {
     listeners: Listeners,
     task: tokio::task::AbortHandle,
+    is_open: Arc<AtomicBool>,
+}
+
+impl Watch {
+    pub fn is_open(&self) -> bool {
+        self.is_open.load(Ordering::Relaxed)
+    }
 }
 
 impl Drop for Watch {
@@ -40,14 +48,16 @@ impl Connection {
         all.retain(|_, watch| watch.strong_count() > 0);
         let watch = all.get(&collection).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (listeners, client, url) = (Listeners::default(), self.client.clone(), collection.clone());
-            let heard = listeners.clone();
+            let (heard, is_open) = (listeners.clone(), Arc::new(AtomicBool::new(false)));
+            let open = is_open.clone();
             let task = self.runtime.spawn(async move {
                 loop {
-                    let _ = follow(&client, &url, &heard).await;
+                    let _ = follow(&client, &url, &heard, &open).await;
+                    open.store(false, Ordering::Relaxed);
                     tokio::time::sleep(Duration::from_secs(2)).await;
                 }
             });
-            Arc::new(Watch { listeners, task: task.abort_handle() })
+            Arc::new(Watch { listeners, task: task.abort_handle(), is_open })
         });
         all.insert(collection, Arc::downgrade(&watch));
         // The object may have changed just before.
@@ -65,13 +75,14 @@ fn ring(listeners: &Listeners, name: Option<&str>) {
     });
 }
 
-async fn follow(client: &kube::Client, url: &str, listeners: &Listeners) -> Option<()> {
+async fn follow(client: &kube::Client, url: &str, listeners: &Listeners, is_open: &AtomicBool) -> Option<()> {
     let get = |query: &str, accept: &str| {
         http::Request::get(format!("{url}?{query}")).header("accept", accept).body(Vec::new()).ok()
     };
     let list: Value = client.request(get("limit=1", ONLY_METADATA)?).await.ok()?;
     let query = format!("watch=true&timeoutSeconds=290&resourceVersion={}", text(&list["metadata"]["resourceVersion"]));
     let events = client.request_events::<Value>(get(&query, &ONLY_METADATA.replace("List", ""))?).await.ok()?;
+    is_open.store(true, Ordering::Relaxed);
     ring(listeners, None);
     let mut events = std::pin::pin!(events);
     loop {

@@ -60,7 +60,7 @@ impl Courier<'_> {
                 let (path, body) = notice::pagerduty(
                     &parcel.message,
                     &setting("key")?.unwrap_or_default(),
-                    &crate::source::redact(&parcel.repository),
+                    &crate::text::redact(&parcel.repository),
                     link,
                 );
                 let server =

@@ -11,6 +11,7 @@ use crate::store::{AuditEntry, StoreError};
 
 /// Work that ends at once can make more work owed. This keeps a fault there from spinning for ever.
 const MOST_ROUNDS: usize = 32;
+const SMALLEST_STEP: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// What one transaction has decided, to be acted on once it is on disk.
 #[derive(Default)]
@@ -34,7 +35,10 @@ impl Core {
 
     pub fn transact(&mut self, work: impl FnOnce(&mut Self) -> Result<(), StoreError>) -> Result<(), StoreError> {
         self.batch = Batch::default();
-        self.world.now = self.config.clock.now();
+        // What was worked out by a clock that was ahead would otherwise wait for that time to come.
+        let before = std::mem::replace(&mut self.world.now, self.config.clock.now());
+        let has_stepped_back = before.since(self.world.now) > SMALLEST_STEP;
+        (self.batch.reconcile, self.batch.new_tip) = (has_stepped_back, has_stepped_back);
         let stored = self.world.store.begin().and_then(|()| work(self)).and_then(|()| {
             self.save()?;
             // Until the source has answered, the stored tips may be out of date.

@@ -209,7 +209,14 @@ impl Core {
         // A caller that has not proved itself leaves no digest, and must not be able to page anyone.
         let is_known = delivery.kind != "git" && (delivery.kind != "webhook" || delivery.digest.is_some());
         let has_failed = is_known && matches!(delivery.verdict, Verdict::Rejected | Verdict::Missed);
-        self.tell(has_failed.then(|| crate::notice::of_trigger(delivery)))?;
+        self.tell(has_failed.then(|| {
+            crate::notice::of_trigger(
+                delivery.pipeline.clone().unwrap_or_default(),
+                &delivery.kind,
+                &delivery.detail,
+                delivery.at,
+            )
+        }))?;
         self.world.store.add_delivery(key, delivery)
     }
 }

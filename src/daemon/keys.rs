@@ -65,15 +65,16 @@ impl Keys {
         login.token.map_or(Some(login.principal), |token| self.holder(token))
     }
 
-    /// Returns a code that stands for a token, once.
-    pub fn new_link(&self, token: ObjectId) -> std::io::Result<String> {
+    /// Returns the path of a link that logs in as a token, once.
+    pub fn login_link(&self, token: &str) -> std::io::Result<String> {
+        let token = access::hash(token);
         let (code, now, mut known) = (access::new_secret()?, self.clock.now(), self.known());
         known.links.retain(|_, (_, expiry)| *expiry > now);
         if known.links.len() >= MOST_LINKS {
             known.links.retain(|_, (owner, _)| *owner != token);
         }
         known.links.insert(access::hash(&code), (token, now.plus(LINK_LIFETIME)));
-        Ok(code)
+        Ok(format!("/login/once?code={code}"))
     }
 
     pub fn spend_link(&self, code: &str) -> Option<ObjectId> {

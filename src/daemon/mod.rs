@@ -104,6 +104,14 @@ impl Daemon {
             let message = format!("another belay is already using the state folder {}", folder.path().display());
             RejectionCode::Conflict.because(message, "stop that one, or give this one its own `--state`")
         })?;
+        if folder.has_lost_database() {
+            let message = format!(
+                "{} is missing or empty, although the folder has releases or logs",
+                folder.database().display()
+            );
+            return Err(RejectionCode::Unavailable
+                .because(message, "move the folder away, and use `belay restore`, or else `belay serve --adopt`"));
+        }
         let _ = std::fs::remove_file(folder.url());
         let world = World::load(Store::open(&folder.database())?)?;
         let token = admin_token(&folder).map_err(unusable)?;
@@ -131,7 +139,7 @@ impl Daemon {
         let runner = Runner::new(folder.clone(), objects, config.runner.clone(), vault, deliver).map_err(unusable)?;
         write_durably(&folder.url(), &url).map_err(unusable)?;
 
-        let last = world.source.as_ref().filter(|last| last.location == source::redact(&config.source.location));
+        let last = world.source.as_ref().filter(|last| last.location == crate::text::redact(&config.source.location));
         config.source.settled = last.map(|last| last.settled.clone()).unwrap_or_default();
         let core = Core::new(world, runner, config, messages, handle.clone());
         Ok((Self { core, handle, url, _lock: lock }, listener, secure))

@@ -1,5 +1,6 @@
 //! Takes in what the source lists, and starts the runs that follow.
 
+use crate::text::redact;
 use std::collections::HashSet;
 
 use super::core::Core;
@@ -11,7 +12,7 @@ use crate::plan::Revision;
 use crate::report::SourceRecord;
 use crate::snapshot::Commit;
 use crate::snapshot::{RefName, short};
-use crate::source::{self, Listing, Reader, SourceError, redact};
+use crate::source::{self, Listing, Reader, SourceError};
 use crate::store::{RefRecord, Rewrite, StoreError};
 use crate::text::version_order;
 use crate::trigger::{self, Assessment, Standing};

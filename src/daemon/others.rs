@@ -1,5 +1,6 @@
 //! Watches the other repositories that git stores name.
 
+use crate::text::redact;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
@@ -9,7 +10,7 @@ use crate::catalog::{Catalog, Repository};
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::expr::Scope;
 use crate::snapshot::{Commit, NameFilter, ObjectId, RefName, Tree, short};
-use crate::source::{self, Credentials, Listing, Source, SourceConfig, SourceError, Waker, WatchedRefs, redact};
+use crate::source::{self, Credentials, Listing, Source, SourceConfig, SourceError, Waker, WatchedRefs};
 use crate::store::StoreError;
 
 /// By [`Repository::key`].

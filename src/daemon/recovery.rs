@@ -2,7 +2,7 @@
 
 use super::core::Core;
 use super::{RAN_ONCE, RESTORED};
-use crate::engine::{Command, Event, Halt, Launch, Stall};
+use crate::engine::{Command, Event, Halt, Launch};
 use crate::store::StoreError;
 
 const BOOT: &str = "boot-id";
@@ -20,7 +20,7 @@ impl Core {
             }
             for command in core.world.state.recover() {
                 match command {
-                    Command::Start(launch) => core.pick_up(launch, has_rebooted, is_restored),
+                    Command::Start(launch) => core.pick_up(launch, has_rebooted),
                     command => core.batch.commands.push(command),
                 }
             }
@@ -32,12 +32,9 @@ impl Core {
         Ok(())
     }
 
-    fn pick_up(&mut self, launch: Box<Launch>, has_rebooted: bool, is_restored: bool) {
+    fn pick_up(&mut self, launch: Box<Launch>, has_rebooted: bool) {
         let id = launch.attempt;
-        // Even a built-in step is not repeated then, as later releases may have followed it.
-        if is_restored || launch.stall == Some(Stall::Restored) {
-            self.decide(Event::Stalled(id, Some(Stall::Restored)));
-        } else if has_rebooted
+        if has_rebooted
             && !launch.step.is_safe_to_repeat()
             && launch.delegate.is_empty()
             && !self.runner.has_survived(id)
@@ -53,6 +50,8 @@ impl Core {
         let reason = "the state was restored from a backup; `belay unfreeze` goes on".to_owned();
         self.audit("belay", "freeze", &*reason);
         let halt = Halt { scope: Default::default(), by: "belay".to_owned(), reason, until: None };
+        // First, as any other event would let their deadlines pass.
+        self.decide(Event::Restored);
         self.decide(Event::Halts([&self.world.state.ledger.halts[..], &[halt]].concat()));
         self.world.store.set_setting(RESTORED, &false)
     }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::Handle;
 use super::core::Core;
 use crate::catalog::TargetId;
-use crate::engine::{ReleaseId, RunId};
+use crate::engine::{NodeKind, ReleaseId, Run, RunId};
 use crate::report::{MOST_DAYS, Rejection};
 use crate::runner::remove_all;
 use crate::snapshot::ObjectId;
@@ -63,6 +63,11 @@ pub fn prune(handle: &Handle) -> Result<Pruned, Rejection> {
     if let Some(limit) = retention.runs.map(before) {
         let mut old: BTreeMap<TargetId, Vec<ReleaseId>> = BTreeMap::new();
         store.releases_before(limit)?.into_iter().for_each(|(target, id)| old.entry(target).or_default().push(id));
+        let for_retries = proofs_of(&store, handle.chore(|core| Ok(core.holding_runs()))?)?;
+        for ids in old.values_mut() {
+            let floor = ids.iter().copied().filter(|id| for_retries.contains(id)).min();
+            ids.retain(|id| floor.is_none_or(|floor| *id < floor));
+        }
         for (target, ids) in
             old.iter().flat_map(|(target, ids)| ids.chunks(BATCH).map(|ids| (target.clone(), ids.to_vec())))
         {
@@ -94,6 +99,22 @@ pub fn prune(handle: &Handle) -> Result<Pruned, Rejection> {
         tracing::info!("deleted {} old runs, {} releases and {} logs", pruned.runs, pruned.releases, pruned.logs);
     }
     Ok(pruned)
+}
+
+/// Lists the releases that these runs rested on, or were to promote.
+fn proofs_of(store: &Store, runs: BTreeSet<RunId>) -> Result<BTreeSet<ReleaseId>, StoreError> {
+    let mut releases = BTreeSet::new();
+    for run in runs.into_iter().filter_map(|id| store.run(id).transpose()) {
+        let Run { jobs, nodes, .. } = run?;
+        releases.extend(
+            nodes
+                .iter()
+                .filter_map(|node| if let NodeKind::Proved { proof, .. } = &node.kind { proof.release } else { None }),
+        );
+        releases.extend(jobs.iter().filter(|job| job.has_passed()).flat_map(|job| job.proof().release));
+        releases.extend(jobs.into_iter().flat_map(|job| job.work.promotion).flat_map(|promotion| promotion.sources));
+    }
+    Ok(releases)
 }
 
 fn is_deleted(mut log: fs::File) -> bool {
@@ -168,12 +189,14 @@ impl Core {
         world.store.delete_releases(target, &ids, is_under_way).map(|()| ids.len())
     }
 
-    /// A run that holds a target stays for `belay retry`, and the newest because the next id comes from it.
+    /// Lists the runs that hold a target, which `belay retry` may take up.
+    fn holding_runs(&self) -> BTreeSet<RunId> {
+        self.world.state.ledger.marks.values().filter(|mark| mark.hold.is_some()).filter_map(|mark| mark.run).collect()
+    }
+
+    /// The newest stays, as the next id comes from it.
     fn delete_runs(&mut self, mut ids: Vec<RunId>) -> Result<usize, StoreError> {
-        let state = &self.world.state;
-        let held = BTreeSet::from_iter(
-            state.ledger.marks.values().filter(|mark| mark.hold.is_some()).filter_map(|mark| mark.run),
-        );
+        let (state, held) = (&self.world.state, self.holding_runs());
         ids.retain(|id| id + 1 < state.next_run && !held.contains(id));
         ids.iter().try_for_each(|id| self.world.store.delete_run(*id)).map(|()| ids.len())
     }

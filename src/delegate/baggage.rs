@@ -97,12 +97,15 @@ impl Secrets for Lender {
     }
 }
 
-struct Limited(Vec<u8>);
+struct Limited(Vec<u8>, usize);
 
 impl Write for Limited {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > LARGEST_BAGGAGE {
-            return Err(io::Error::other("they are larger than 32 MiB; keep large files out of BELAY_RELEASE_DIR"));
+        if self.0.len() + bytes.len() > self.1 {
+            return Err(io::Error::other(format!(
+                "they are larger than {} MiB; keep large files out of BELAY_RELEASE_DIR",
+                self.1 >> 20
+            )));
         }
         self.0.write(bytes)
     }
@@ -112,7 +115,7 @@ impl Write for Limited {
     }
 }
 
-pub(super) fn pack(roots: &[Root]) -> io::Result<(Bytes, Digest)> {
-    let mut archive = Limited(Vec::new());
+pub(super) fn pack(roots: &[Root], releases: usize) -> io::Result<(Bytes, Digest)> {
+    let mut archive = Limited(Vec::new(), releases * LARGEST_BAGGAGE);
     bundle::pack(roots, &mut archive).map(|digest| (Bytes(archive.0), digest))
 }

@@ -133,6 +133,7 @@ impl Hub {
             holder: lease.as_ref().map(|lease| lease.holder.clone()),
             lease,
             stranded_since: Instant::now(),
+            given_at: Instant::now(),
             is_stopped: crate::runner::is_stopped(&self.folder, launch.attempt),
             is_reported: false,
             own_stall: None,
@@ -240,7 +241,8 @@ impl Hub {
         let (launch, baggage) =
             Self::own_task(&mut self.board(), who, fetch).map(|task| (task.launch.clone(), task.baggage.clone()))?;
         let (id, roots) = (fetch.attempt, |paths| baggage::roots(&self.folder, paths));
-        let (files, _) = baggage::pack(&roots(&baggage.carried)).map_err(|error| {
+        // A step may read its own release, the one before and the live one.
+        let (files, _) = baggage::pack(&roots(&baggage.carried), 3).map_err(|error| {
             RejectionCode::TooLarge.because(format!("cannot send its release's files: {error}"), "")
         })?;
         let (agreed, loan) =

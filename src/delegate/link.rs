@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::protocol::PREFIX;
-use crate::api::ErrorBody;
+use crate::report::ErrorBody;
 use crate::report::{Rejection, RejectionCode};
 use crate::text::causes;
 
@@ -62,4 +62,22 @@ impl Link {
             Err(_) => Cut::Passing(format!("got status {}", status.as_u16())),
         })
     }
+}
+
+/// Returns the next move, if a failure to connect is a common slip with TLS.
+pub fn tls_hint(failure: &str) -> Option<&'static str> {
+    let slips = [
+        (
+            "CaUsedAsEndEntity",
+            "the daemon's certificate is an authority's; make it with `-addext basicConstraints=CA:FALSE`",
+        ),
+        (
+            "UnknownIssuer",
+            "name the authority of the daemon's certificate in SSL_CERT_FILE, or a delegate's `--ca-cert`",
+        ),
+        ("not valid for name", "give the daemon's certificate this name as a `subjectAltName`"),
+        ("invalid HTTP version", "it serves TLS, so write https://"),
+        ("InvalidContentType", "it does not serve TLS; give it `--tls-cert` and `--tls-key`"),
+    ];
+    slips.into_iter().find(|(sign, _)| failure.contains(sign)).map(|(_, hint)| hint)
 }

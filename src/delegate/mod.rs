@@ -13,6 +13,6 @@ mod taking;
 mod worker;
 
 pub use hub::{DelegateView, Hub, Patience};
-pub use link::Link;
+pub use link::{Link, tls_hint};
 pub use snapshots::batch;
 pub use worker::{Config, Worker};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,9 @@ use crate::runner::Word;
 use crate::runner::bundle::Digest;
 use crate::spec::FailureKind;
 use crate::time::format_duration;
+
+/// A step that has had no offer for this long waits behind others.
+const QUEUED_AFTER: Duration = Duration::from_secs(1);
 
 /// One running delegate. Several may share a token.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,6 +52,7 @@ pub(super) struct Task {
     pub lease: Option<Lease>,
     /// Since when no delegate that could take it has been there.
     pub stranded_since: Instant,
+    pub given_at: Instant,
     pub is_stopped: bool,
     pub is_reported: bool,
     /// What its delegate has said of it, and what the engine has been told.
@@ -146,7 +150,9 @@ impl Board {
                 None if task.lease.is_some() => task.own_stall.clone(),
                 None if has_taker => {
                     task.stranded_since = now;
-                    task.holder.is_none().then(|| task.told.clone()).flatten()
+                    let is_queued =
+                        task.holder.is_none() && (task.told.is_some() || now - task.given_at > QUEUED_AFTER);
+                    is_queued.then(|| Stall::Unplaced(format!("{wanted} to be free")))
                 }
                 _ => {
                     task.holder = None;
@@ -156,7 +162,8 @@ impl Board {
             let report = if task.lease.is_some() {
                 None
             } else if task.is_stopped {
-                Some(Report::Unstarted("it was stopped first".to_owned()))
+                let why = format!("it was still waiting for {wanted} (delegate-provisioning)");
+                Some(Report::Unstarted(why).because(Some(FailureKind::DelegateProvisioning)))
             } else {
                 let why = format!(
                     "it waited {} for {wanted} (delegate-provisioning); `belay delegates` lists those that are there",

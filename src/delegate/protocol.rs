@@ -13,7 +13,7 @@ use crate::snapshot::ObjectId;
 use crate::spec::Frame;
 
 pub const PREFIX: &str = "/delegate/v1";
-/// The most that an attempt's files may come to, either way.
+/// The most that one release's files may come to.
 pub const LARGEST_BAGGAGE: usize = 32 << 20;
 pub const LARGEST_CALL: usize = 64 << 20;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -58,7 +58,7 @@ impl Taker {
         let why = loop {
             match self.take(work) {
                 Ok(left) => {
-                    is_held(left + TIME_FOR_THE_DAEMON).then(|| self.runner.execute(Command::Stop(work.attempt)));
+                    is_held(left).then(|| self.runner.execute(Command::Stop(work.attempt)));
                     return;
                 }
                 Err(Cut::Refused(refusal)) if refusal.code == RejectionCode::TooLarge => break refusal.message,
@@ -89,6 +89,9 @@ impl Taker {
         let assignment: Assignment = self.link.fetch("assignment", &fetch())?;
         let mut launch = understood(&assignment).map_err(std::io::Error::other)?;
         launch.step.frame = assignment.frame;
+        // The two machines' clocks may differ.
+        let left = Duration::from_secs(assignment.seconds_left) + TIME_FOR_THE_DAEMON;
+        launch.deadline = crate::time::Time::now().plus(left);
         {
             let mut returned = self.returned.lock().unwrap_or_else(PoisonError::into_inner);
             if earlier.is_none() {
@@ -115,7 +118,7 @@ impl Taker {
         } else {
             self.runner.start(launch.into(), Some(assignment.loan));
         }
-        Ok(Duration::from_secs(assignment.seconds_left))
+        Ok(left)
     }
 
     /// Deletes the folders of a target's releases that have not been used for longest.

@@ -110,7 +110,8 @@ impl Worker {
                 Err(cut) => {
                     let why = if let Cut::Passing(why) = cut { why } else { String::new() };
                     if problem.replace(why.clone()).as_ref() != Some(&why) {
-                        tracing::warn!("cannot reach {url}: {why}; steps go on, and belay keeps trying");
+                        let hint = super::tls_hint(&why).unwrap_or("steps go on, and belay keeps trying");
+                        tracing::warn!("cannot reach {url}: {why}; {hint}");
                     }
                     Duration::from_secs(1)
                 }
@@ -161,7 +162,7 @@ impl Worker {
             let is_last = room > 0 && carried < MOST_LOG_A_CALL as usize;
             has_more |= !is_last;
             let due = paths.filter(|paths| is_last && (held.report.is_some() || !paths.is_of_script));
-            let files = match due.map(|due| pack(&roots(folder, &due.paths))) {
+            let files = match due.map(|due| pack(&roots(folder, &due.paths), 1)) {
                 Some(Ok((files, digest))) if held.agreed.as_ref() != Some(&digest) => {
                     carried += files.0.len();
                     agreed.push((*id, digest));

@@ -47,7 +47,11 @@ impl Check {
 
 pub fn examine(config: &Config) -> std::io::Result<Vec<Check>> {
     let (folder, mirrors) = (StateFolder::at(&config.state), tempfile::tempdir()?);
-    let (mut checks, location) = (vec![state(&folder)], source::redact(&config.source.location));
+    let (mut checks, location) = (vec![state(&folder)], crate::text::redact(&config.source.location));
+    let unreadable = config.secrets_dir.iter().filter_map(|path| Some((path, std::fs::read_dir(path).err()?)));
+    checks.extend(unreadable.map(|(path, error)| {
+        Check::of("secret", path.display().to_string(), Err(format!("{error}; check `--secrets-dir`")))
+    }));
     let explained = |error: SourceError| format!("{}; {}", error.message, error.hint);
     let found = Source::new(config.source.clone(), mirrors.path()).list().map_err(explained);
     let found = found.and_then(|listing| Ok((read_tip(config, &listing).map_err(explained)?, listing)));
@@ -93,14 +97,19 @@ fn state(folder: &StateFolder) -> Check {
         let hint = "give `--state` a folder that belay's user may write to";
         tempfile::tempfile_in(nearest)
             .map_err(|error| format!("cannot write to {}: {error}; {hint}", nearest.display()))?;
-        let free = rustix::fs::statvfs(nearest).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize) >> 20);
-        let opened = folder
-            .database()
-            .exists()
-            .then(|| Store::open_for_reading(&folder.database()).and_then(|store| store.damage()));
+        let free = StateFolder::at(&whole).room().unwrap_or(0);
+        let has_database = folder.database().metadata().is_ok_and(|found| found.len() > 0);
+        let opened = has_database.then(|| Store::open_for_reading(&folder.database()).and_then(|store| store.damage()));
         match opened {
-            Some(Ok(Some(damage))) => Err(format!("the database is damaged: {damage}; `belay restore` takes a backup")),
-            Some(Err(error)) if !matches!(error, crate::store::StoreError::Older(_)) => Err(error.to_string()),
+            None if folder.has_lost_database() => {
+                Err("its database is missing; move it away, and use `belay restore`".to_owned())
+            }
+            Some(Ok(Some(damage))) => {
+                Err(format!("the database is damaged: {damage}; move it away, and use `belay restore`"))
+            }
+            Some(Err(error)) if !matches!(error, crate::store::StoreError::Older(_)) => {
+                Err(crate::report::Rejection::from(error).to_string())
+            }
             opened => Ok((free, if opened.is_some() { "the database is whole" } else { "no daemon has run here yet" })),
         }
     })();

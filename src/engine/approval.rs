@@ -109,7 +109,7 @@ impl Turn<'_> {
             .map(|message| self.evaluate(position, Some(step), |scope| scope.value(message)))
             .transpose()?;
         let timeout = step.timeout.or(approval.approvers.timeout).or(stage.common.timeout);
-        let name = match crate::spec::all_of(&stage.steps).into_iter().count() {
+        let name = match crate::spec::all_of(&stage.steps).count() {
             1 => format!("the stage `{}`", stage.name),
             _ => format!("the step `{}` of the stage `{}`", step.name, stage.name),
         };

@@ -78,7 +78,7 @@ impl Turn<'_> {
             ),
             Report::Succeeded(outputs) => (None, outputs),
             Report::Failed(message, outputs) => (Some((kind, message)), outputs),
-            Report::Stopped | Report::Unstarted(_) if is_late => {
+            Report::Stopped | Report::Unstarted(_) if is_late && kind != FailureKind::DelegateProvisioning => {
                 (Some((FailureKind::Timeout, format!("timed out after {allowed}"))), Published::new())
             }
             Report::Stopped | Report::Because(..) | Report::Verified { .. } => {

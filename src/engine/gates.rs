@@ -94,7 +94,6 @@ impl std::fmt::Display for Wait {
             Self::Turn(key) => write!(f, "its turn at `{key}`"),
             Self::Runner(Stall::Unplaced(what)) => write!(f, "{what}"),
             Self::Runner(Stall::Silent(who)) => write!(f, "word from {who}"),
-            Self::Runner(Stall::Restored) => write!(f, "a person, as the state is from a backup"),
             Self::Broken(problem) => write!(f, "a rule to be mended: {problem}"),
         }
     }

@@ -113,6 +113,8 @@ pub enum Event {
     /// Replaces the freezes that people have put on.
     Halts(Vec<Halt>),
     /// A deadline may have passed, or the rules may have changed.
+    /// The state is from a backup, so nobody knows how its unfinished runs went on.
+    Restored,
     Tick,
 }
 
@@ -210,7 +212,7 @@ impl State {
             Event::Record(marks) => marks.into_iter().for_each(|(key, mark)| self.ledger.set_mark(key, mark)),
             Event::Adopt(proposal) => self.adopt(now, proposal, out),
             Event::Capacity(capacity) => self.ledger.capacity = capacity,
-
+            Event::Restored => self.drop_all_runs(now, out),
             Event::Vote(run, keys, vote) => self.with_run(run, |run| {
                 run.approvals
                     .iter_mut()

@@ -24,6 +24,19 @@ impl Turn<'_> {
         }
         self.fail(failure);
     }
+
+    fn drop_after_restore(&mut self) {
+        let note = format!("the state is from a backup that was made during run {}", self.id.run);
+        (self.job.is_aborted, self.job.stopping) = (true, None);
+        if self.job.phase == Phase::Pending && self.origin.trigger != Trigger::Rollback {
+            return self.end(Outcome::Blocked, Some(note), None);
+        }
+        self.close_release(ReleaseStatus::Failed);
+        self.job.work.target.iter().for_each(|target| {
+            self.ledger.target_mut(target).attention = Some(format!("{note}; look at what is live"))
+        });
+        self.end(Outcome::NeedsAttention, Some(note), Some(Hold::Cancelled));
+    }
 }
 
 impl State {
@@ -38,6 +51,15 @@ impl State {
         }
         for index in (0..run.jobs.len()).filter(|_| force) {
             self.give_up_silent(now, super::JobId { run: id, index }, commands);
+        }
+    }
+
+    /// Later releases may have followed these, so nothing is carried on and nothing is rolled back.
+    pub(super) fn drop_all_runs(&mut self, now: Time, commands: &mut Vec<Command>) {
+        self.ledger.running = 0;
+        self.runs.values_mut().for_each(|run| run.progress.is_unwinding = false);
+        for id in Vec::from_iter(self.jobs().filter(|(_, job)| job.outcome().is_none()).map(|(id, _)| id)) {
+            self.with_job(now, id, commands, |turn| turn.drop_after_restore());
         }
     }
 

@@ -15,14 +15,6 @@ use crate::time::Time;
 pub enum Stall {
     Unplaced(String),
     Silent(String),
-    /// It was under way when the backup was made that this state comes from.
-    Restored,
-}
-
-impl Stall {
-    fn may_be_running(&self) -> bool {
-        !matches!(self, Self::Unplaced(_))
-    }
 }
 
 impl Job {
@@ -38,17 +30,17 @@ impl Job {
 
     /// Says why a person has to look at it, if one has to.
     pub fn silence(&self, run: u64) -> Option<String> {
-        let (position, index, why) =
-            self.attempts().find_map(|(position, index, record)| match record.stall.as_ref()? {
-                Stall::Silent(who) => Some((position, index, format!("{who} does not answer"))),
-                Stall::Restored => Some((position, index, "the state is from a backup".to_owned())),
-                Stall::Unplaced(_) => None,
-            })?;
+        let (position, index, who) = self.attempts().find_map(|(position, index, record)| match &record.stall {
+            Some(Stall::Silent(who)) => Some((position, index, who)),
+            _ => None,
+        })?;
         let command = self.work.target.as_ref().map_or(format!("belay cancel {run} --force"), |target| {
             format!("belay resume {} {}", target.service, target.environment)
         });
         let step = self.step_name(position, index);
-        Some(format!("{why}, and the step `{step}` may still be running; if it has stopped, `{command}` gives it up"))
+        Some(format!(
+            "{who} does not answer, and the step `{step}` may still be running; if it has stopped, `{command}` gives it up"
+        ))
     }
 }
 
@@ -77,8 +69,7 @@ impl State {
     /// Takes a job's silent attempts to have ended without a result.
     pub(super) fn give_up_silent(&mut self, now: Time, id: JobId, commands: &mut Vec<Command>) {
         self.with_job(now, id, commands, |turn| {
-            let silent =
-                turn.job.attempts().filter(|(.., record)| record.stall.as_ref().is_some_and(Stall::may_be_running));
+            let silent = turn.job.attempts().filter(|(.., record)| matches!(record.stall, Some(Stall::Silent(_))));
             let attempts = silent.map(|(stage, step, _)| AttemptId { workspace: WorkspaceId { job: id, stage }, step });
             for attempt in Vec::from_iter(attempts) {
                 turn.record(attempt, Report::Lost);

@@ -224,15 +224,22 @@ fn costly_expressions_are_refused() {
 }
 
 #[test]
-fn random_text_never_panics() {
-    let pieces = [
-        "${{", "}}", "<+", ">", " ", "'", "\"", "\\", "(", ")", "[", "]", ".", "é", "a-b", "inputs.n", "?", ":", "\n",
-        "1",
+fn fuzzed_expressions_give_a_value_or_an_error() {
+    let samples = [
+        "a ${{ service.name }}-${{ inputs.n * 2 + 1 }} $${{ b }}",
+        "${{ inputs.list.map(x, x + 'y').join(',').size() > 1 ? vars.URL : fromJSON('{\"a\": [1]}').a[0] }}",
+        "${{ inputs.target.substring(1, 3).replace('r', 'é').split('o')[0].toUpperCase() }}",
+        "${{ format('{0}-{1}', inputs.n / 2, inputs.n % 2) + toJSON(inputs.list) + string(int('7') - 9) }}",
+        "${{ inputs[?'unset'].orValue('x').matches('^x+$') && contains(inputs.list, 'a') }}",
+        "<+service.name>/<+<+inputs.target>.toUpperCase()>",
+        "<+<+inputs.target> == \"prod\" ? <+inputs.prod_ns> : <+inputs.test-ns>>",
+        "<+inputs.target =~ [\"prod\", 'qa'] and not (inputs.n gt 3) || inputs.unset == null>",
+        "<+service.name.substring(0, service.name.indexOf('i')).replaceAll(\"(a)\", \"$1$1\").concat(\"<+inputs.n>\").length()>",
+        "<+json.select(\"a.b[0]\", '{\"a\": {\"b\": [1]}}')> <+regex.extract(\"[a-z]+\", service.größe)> <+inputs.target.charAt(2)>",
     ];
-    let mut random = fastrand::Rng::with_seed(7);
-    let rendered = (0..3000)
-        .map(|_| (0..random.usize(1..12)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>())
-        .filter(|source| render(source).is_ok())
-        .count();
-    assert!((1..3000).contains(&rendered));
+    crate::fuzz::text(2000, &samples, |source| {
+        let rendered = render(source);
+        assert!(!rendered.as_ref().is_err_and(|error| error.message.contains("interpreter failed")));
+        rendered.is_ok()
+    });
 }

@@ -39,6 +39,25 @@ fn manifest(text: &str) -> Value {
 }
 
 #[test]
+fn fuzzed_manifests_and_templates_are_read_or_refused() {
+    let manifests = [
+        "a: &x {b: [0755, on, '${{ trusted }}', ${{ outside }}]}\nc:\n  <<: *x\n  d: |\n    x ${{ artifact.tag }}\n---\n- ${{ object }}: 1e3",
+    ];
+    crate::fuzz::bytes(2000, &manifests, |bytes| {
+        let values = read(bytes, Dialect::Written);
+        values.iter().flatten().for_each(|value| _ = yaml::emit(value));
+        values.is_ok()
+    });
+    let templates = [
+        "{{ .a | default 3 | quote }} {{ range $i, $v := .list }}{{ add $i 1 }}{{ $v | upper | trunc 2 }}{{ end }}",
+        "{{ define \"x\" }}{{ toYaml . | nindent 2 }}{{ end }}{{ include \"x\" .list | indent 4 }}{{ if eq (len .list) 2 }}{{ printf \"%s-%d\" .a 1 }}{{ end }}",
+    ];
+    crate::fuzz::text(1000, &templates, |text| {
+        GoTemplates(Vec::new()).render("f", text, &json!({"a": "é", "list": ["éa", "b"]})).is_ok()
+    });
+}
+
+#[test]
 fn a_file_is_read_as_kubectl_reads_it() {
     let file = "\u{feff}# first\r\n--- # note\r\nmodes: [0755, 0400, '0400']\r\nflags: [on, \"on\", \"NO\", y]\r\n---\r\n# empty\r\n---\r\nscript: |\r\n  a\r\n  ---\r\n";
     let expected =

@@ -5,7 +5,6 @@ use crate::diagnostic::Diagnostic;
 use crate::engine::Release;
 use crate::snapshot::{Commit, RefName, short};
 use crate::spec::Occasion;
-use crate::store::Delivery;
 use crate::text::count;
 use crate::time::Time;
 
@@ -56,10 +55,15 @@ pub fn of_commit(
     [read].into_iter().chain((!new.is_empty()).then_some(broken)).collect()
 }
 
-pub fn of_trigger(delivery: &Delivery) -> News {
-    let pipeline = delivery.pipeline.clone().unwrap_or_default();
-    let title = format!("The {} trigger of {pipeline} started no run", delivery.kind);
-    let mut news = News::new(Occasion::TriggerFailed, delivery.at, Tone::Bad, title, &delivery.detail);
+/// `kind` is the trigger's, and `why` says why it started no run.
+pub fn of_trigger(pipeline: String, kind: &str, why: &str, now: Time) -> News {
+    let mut news = News::new(
+        Occasion::TriggerFailed,
+        now,
+        Tone::Bad,
+        format!("The {kind} trigger of {pipeline} started no run"),
+        why,
+    );
     (news.message.alert, news.message.notice.pipeline) = (Some(Alert::Trigger(pipeline.clone())), Some(pipeline));
     news
 }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use super::PromotionRule;
 use super::check::Checker;
+use super::contents::Filler;
 use super::footprint::Surveyor;
 use super::layout::{Cell, Layout, MOST_NODES};
 use super::picks::{Picker, Picks};
-use super::{Content, Fingerprint, Plan, PlanJob, PlanNode, Recipe, payload};
-use super::{Ties, Values, barriers, events, resolve};
+use super::reuse::Earlier;
+use super::{Fingerprint, Plan, PlanJob, PlanNode, Ties, Values, barriers, events};
 use crate::catalog::{Catalog, Problem, TargetId};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::snapshot::{Commit, Files, Objects, RefName};
+use crate::snapshot::{Commit, Objects, RefName};
 use crate::spec::Variables;
 use crate::spec::{Pipeline, PushTrigger};
 
@@ -23,6 +24,7 @@ pub(super) fn plan(
     pipeline: &Arc<Pipeline>,
     (git_ref, commit): (Option<&RefName>, &Commit),
     inputs: &Values,
+    earlier: Option<Earlier>,
     objects: &dyn Objects,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<Plan, Problem> {
@@ -30,6 +32,9 @@ pub(super) fn plan(
         pipeline.on_push.iter().filter(|trigger| git_ref.is_none_or(|name| trigger.fires_on(name))).collect();
     let firing =
         triggers.iter().find(|trigger| git_ref.is_none_or(|name| events::takes_push(&trigger.rule, name, commit)));
+    let place = |trigger: &&PushTrigger| pipeline.on_push.iter().position(|other| std::ptr::eq(other, *trigger));
+    let places = Vec::from_iter(triggers.iter().chain(firing).filter_map(place));
+    let earlier = earlier.filter(|earlier| earlier.has_triggers(&places));
     let rule = firing.or(triggers.first()).map(|trigger| &trigger.rule);
     let presets: Variables =
         rule.iter().flat_map(|rule| &rule.inputs).map(|(name, value)| (name.text.clone(), value.clone())).collect();
@@ -58,38 +63,19 @@ pub(super) fn plan(
             .hint("split it into several pipelines")
     })?;
 
-    let mut surveyor = Surveyor::new(catalog, &triggers);
-    let mut checker = Checker::new(pipeline);
-    let (mut nodes, mut jobs) = group(&cells);
+    let (mut nodes, jobs) = group(&cells);
     barriers::assign(pipeline, &mut nodes, &Vec::from_iter(cells.iter().map(|cell| cell.stage)))?;
-    let recipes = jobs.iter().enumerate().map(|(index, job)| {
-        let cells = Vec::from_iter(job.nodes.iter().map(|node| &cells[*node]));
-        let mut recipe = resolve::recipe(catalog, pipeline, &cells, diagnostics)?;
-        // Paths may use these, and so may the files that the paths name.
-        resolve::shared_values(&mut recipe, catalog)?;
-        let payload = payload::survey(&mut recipe, catalog, objects, diagnostics);
-        if !recipe.file_expressions.is_empty() {
-            resolve::shared_values(&mut recipe, catalog)?;
-        }
-        checker.check(index, &mut recipe, diagnostics);
-        resolve::preset(&mut recipe, &presets)?;
-        checker.foresee(&recipe, diagnostics);
-        Ok((recipe, payload?))
-    });
-    let recipes: Vec<Result<(Recipe, Files), Problem>> = recipes.collect();
-    let mut problems = checker.finish(diagnostics);
-    let jobs = jobs.drain(..).zip(recipes).enumerate().map(|(index, (Group { target, nodes }, recipe))| {
-        let content = recipe.and_then(|(mut recipe, payload)| {
-            problems.remove(&index).map_or(Ok(()), Err)?;
-            recipe.secrets = resolve::encrypted_secrets(&recipe, catalog)?;
-            let footprint = surveyor.survey(&mut recipe, payload, diagnostics)?;
-            recipe.files = Some(footprint.named.digest);
-            let fingerprint = Fingerprint::of(&recipe, &footprint);
-            let script_files = surveyor.script_files(&recipe, &footprint);
-            recipe.script_files = Some(script_files);
-            recipe.subject = Some(Fingerprint::combine([fingerprint, script_files].map(String::from)));
-            Ok(Content { fingerprint, recipe: recipe.into(), footprint })
-        });
+    let contents = Filler {
+        catalog,
+        pipeline,
+        presets: &presets,
+        objects,
+        checker: Checker::new(pipeline),
+        surveyor: Surveyor::new(catalog, &triggers),
+    };
+    let cells_of = |job: &Group| Vec::from_iter(job.nodes.iter().map(|node| &cells[*node]));
+    let contents = contents.fill(jobs.iter().map(|job| (job.target.as_ref(), cells_of(job))), earlier, diagnostics);
+    let jobs = jobs.into_iter().zip(contents).map(|(Group { target, nodes }, content)| {
         let promote = nodes.iter().find_map(|node| pipeline.stages[cells[*node].stage?].promote.as_ref());
         let promotion = promote.map(|promote| PromotionRule {
             from: catalog.environment(&promote.from).0,
@@ -112,7 +98,17 @@ pub(super) fn plan(
     }));
     let (on_push, skips_commit) = (!triggers.is_empty() && open.is_none(), firing.is_none());
     let push_stages = rule.map(|rule| rule.stages.clone()).unwrap_or_default();
-    Ok(Plan { pipeline: pipeline.clone(), nodes, jobs, on_push, skips_commit, push_stages, gates, fingerprint })
+    Ok(Plan {
+        pipeline: pipeline.clone(),
+        nodes,
+        jobs,
+        on_push,
+        skips_commit,
+        push_stages,
+        gates,
+        fingerprint,
+        triggers: places,
+    })
 }
 
 struct Group {

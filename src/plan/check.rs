@@ -14,13 +14,18 @@ use crate::spec::{Pipeline, Stage};
 /// With more stages than this, only those that are named are looked at, and a misspelt id gets no suggestion.
 const MOST_SUGGESTED: usize = 50;
 
+/// What planning one job has found, short of what makes it fail by itself.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Findings {
+    pub diagnostics: Vec<Diagnostic>,
+    /// Names under an `if` or in a branch may exist for some targets only. Each is an error only
+    /// if every job that has its text lacks it.
+    guarded: Vec<((Location, String), Diagnostic)>,
+}
+
 pub(super) struct Checker<'a> {
     pipeline: &'a Pipeline,
     problems: BTreeMap<usize, Problem>,
-    /// Names under an `if` or in a branch may exist for some targets only. Each is an error only
-    /// if every job that has its text lacks it.
-    guarded: BTreeMap<(Location, String), (Diagnostic, BTreeSet<usize>)>,
-    jobs_with_text: HashMap<Location, usize>,
     tried_stages: BTreeSet<String>,
     /// The ids that expressions name after `stages.`, and the names that end in a number, as an iteration's do.
     read_stages: BTreeSet<String>,
@@ -32,8 +37,7 @@ impl<'a> Checker<'a> {
         Self {
             pipeline,
             problems: BTreeMap::new(),
-            guarded: BTreeMap::new(),
-            jobs_with_text: HashMap::new(),
+
             tried_stages: BTreeSet::new(),
             read_stages: BTreeSet::new(),
             numbered: BTreeSet::new(),
@@ -41,7 +45,8 @@ impl<'a> Checker<'a> {
     }
 
     /// Checks one job, and fills in what its recipe says about inputs.
-    pub fn check(&mut self, job: usize, recipe: &mut Recipe, diagnostics: &mut Vec<Diagnostic>) {
+    pub fn check(&mut self, job: usize, recipe: &mut Recipe, findings: &mut Findings) {
+        let diagnostics = &mut findings.diagnostics;
         // A promotion gets its inputs from the source's release.
         let is_promoted = self
             .pipeline
@@ -51,11 +56,6 @@ impl<'a> Checker<'a> {
         let mut warnings = Vec::new();
         recipe.undeclared = undeclared_inputs(recipe, &mut warnings);
         diagnostics.extend(warnings.into_iter().filter(|_| !is_promoted));
-        let texts = recipe.templates().into_iter().filter(|template| template.as_literal().is_none());
-        for at in texts.map(Template::at).collect::<BTreeSet<_>>() {
-            *self.jobs_with_text.entry(at.clone()).or_default() += 1;
-        }
-
         for path in recipe.templates().into_iter().flat_map(Template::references).map(|name| &name.path) {
             self.read_stages.extend(path.iter().skip_while(|part| *part != "stages").nth(1).cloned());
             self.numbered.extend(
@@ -74,7 +74,7 @@ impl<'a> Checker<'a> {
             let mut diagnostic = error.diagnostic(template.at());
             let key = (template.at().clone(), format!("{} {}", error.written, error.message));
             if guarded {
-                self.guarded.entry(key).or_insert_with(|| (diagnostic, BTreeSet::new())).1.insert(job);
+                findings.guarded.push((key, diagnostic));
                 continue;
             }
             let per_service = ["`serviceVariables.", "`service.variables.", "`artifact", "`sidecars."];
@@ -112,14 +112,30 @@ impl<'a> Checker<'a> {
     }
 
     /// Returns the first problem of each job that has one.
-    pub fn finish(mut self, diagnostics: &mut Vec<Diagnostic>) -> BTreeMap<usize, Problem> {
-        for ((at, _), (diagnostic, jobs)) in self.guarded {
-            if self.jobs_with_text.get(&at) == Some(&jobs.len()) {
+    pub fn finish<'j>(
+        mut self,
+        jobs: impl Iterator<Item = (usize, &'j Recipe, &'j Findings)> + Clone,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> BTreeMap<usize, Problem> {
+        let (mut guarded, mut jobs_with_text) = (BTreeMap::new(), HashMap::new());
+        for (job, _, findings) in jobs.clone() {
+            findings.guarded.iter().for_each(|(key, diagnostic)| {
+                _ = guarded.entry(key).or_insert((diagnostic, BTreeSet::new())).1.insert(job)
+            });
+        }
+        for (_, recipe, _) in jobs.take_while(|_| !guarded.is_empty()) {
+            let texts = recipe.templates().into_iter().filter(|template| template.as_literal().is_none());
+            BTreeSet::from_iter(texts.map(Template::at))
+                .into_iter()
+                .for_each(|at| *jobs_with_text.entry(at).or_default() += 1);
+        }
+        for ((at, _), (diagnostic, jobs)) in guarded {
+            if jobs_with_text.get(at) == Some(&jobs.len()) {
                 let problem = Arc::new(diagnostic.clone());
                 for job in jobs {
                     self.problems.entry(job).or_insert_with(|| problem.clone());
                 }
-                diagnostics.push(diagnostic);
+                diagnostics.push(diagnostic.clone());
             }
         }
         self.problems

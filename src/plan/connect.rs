@@ -94,7 +94,7 @@ fn store<'a>(
         diagnostics.push(undefined(&connector.text, &connector.at, "files are read from this repository"));
         return Ok(());
     };
-    let (folder, url, mut paths) = (store.folder(), crate::source::redact(&repository.url), Vec::from_iter(paths));
+    let (folder, url, mut paths) = (store.folder(), crate::text::redact(&repository.url), Vec::from_iter(paths));
     let is_here =
         |path: &&mut Template| path.as_literal().is_none_or(|path| catalog.tree.get(Path::new(path)).is_some());
     match catalog.tree.get(Path::new(&folder)) {

@@ -19,6 +19,8 @@ use crate::spec::PushTrigger;
 pub(super) struct Footprint {
     /// Files that the service, or its environment's overrides, name.
     pub named: FileSet,
+    /// The entities' own files among those, which count by their meaning instead.
+    pub entities: Vec<File>,
     /// Files that match `on.push.paths`.
     pub watched: Arc<FileSet>,
     /// Files that count only because a script might read them.
@@ -95,7 +97,8 @@ impl<'a> Surveyor<'a> {
         }
         named.append(&mut own);
         // Entities count by what they mean, not by their text.
-        named.retain(|path, _| !self.catalog.is_entity_file(path));
+        let entities =
+            named.extract_if(.., |path, _| self.catalog.is_entity_file(path)).map(|(_, file)| file).collect();
 
         let mut config = std::collections::BTreeMap::new();
         let mut in_lists = HashMap::new();
@@ -125,7 +128,7 @@ impl<'a> Surveyor<'a> {
         let [watched, loose] = self.pushed_files(recipe, &text)?;
         drop(scope);
         recipe.config = config.into_iter().map(|(name, (_, file))| (name, file)).collect();
-        Ok(Footprint { named: named.into(), watched, loose })
+        Ok(Footprint { named: named.into(), entities, watched, loose })
     }
 
     /// Hashes the files that scripts may read beyond the named ones. Without a push trigger to say
@@ -179,7 +182,7 @@ impl<'a> Surveyor<'a> {
 }
 
 /// Built-in steps read only the files that are named.
-fn reads_anything(recipe: &Recipe) -> bool {
+pub(super) fn reads_anything(recipe: &Recipe) -> bool {
     recipe.steps().any(|(_, step)| step.reads_anything())
 }
 

@@ -6,6 +6,7 @@ mod barriers;
 mod build;
 mod check;
 mod connect;
+mod contents;
 mod diff;
 mod events;
 mod facts;
@@ -25,6 +26,7 @@ mod picks;
 mod placement;
 mod recipe;
 mod resolve;
+mod reuse;
 mod revision;
 mod routes;
 mod scope;
@@ -68,6 +70,8 @@ pub struct Plan {
     pub gates: Fingerprint,
     /// What a pipeline without targets compares from push to push; `None` if it has targets.
     pub fingerprint: Option<Fingerprint>,
+    /// The places of the pipeline's push triggers that are for this ref, and last that of the one that fires.
+    triggers: Vec<usize>,
 }
 
 /// One stage for one target, or a point where several meet.
@@ -120,11 +124,12 @@ pub struct PromotionRule {
     pub soak: std::time::Duration,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Content {
     pub recipe: Arc<Recipe>,
     pub fingerprint: Fingerprint,
-    footprint: footprint::Footprint,
+    footprint: Arc<footprint::Footprint>,
+    findings: check::Findings,
 }
 
 impl Plan {

@@ -1,5 +1,6 @@
 //! One commit, read and planned.
 
+use super::reuse::Earlier;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
@@ -41,11 +42,21 @@ impl Revision {
         objects: &dyn Objects,
     ) -> io::Result<Self> {
         let catalog = Catalog::load(tree, objects, Some(&self.catalog), &self.catalog.remembered)?;
-        Ok(Self::new(commit, catalog, git_ref, objects))
+        Ok(Self::after(Some(self), commit, catalog, git_ref, objects))
     }
 
     /// Plans every pipeline for pushes to `git_ref`, or with `None` as if every push trigger fired.
     pub fn new(commit: Commit, catalog: Catalog, git_ref: Option<&RefName>, objects: &dyn Objects) -> Self {
+        Self::after(None, commit, catalog, git_ref, objects)
+    }
+
+    fn after(
+        old: Option<&Self>,
+        commit: Commit,
+        catalog: Catalog,
+        git_ref: Option<&RefName>,
+        objects: &dyn Objects,
+    ) -> Self {
         let pipelines: Vec<_> =
             catalog.of_kind(Kind::Pipeline).filter_map(|(key, slot)| slot.found(key, Entity::as_pipeline)).collect();
         let is_inline = |name: &str| {
@@ -63,7 +74,9 @@ impl Revision {
         let mut plans = BTreeMap::new();
         for (id, pipeline) in pipelines {
             let mut plan = pipeline.and_then(|pipeline| {
-                build::plan(&catalog, &pipeline, (git_ref, &commit), &Values::new(), objects, &mut found)
+                let earlier =
+                    old.and_then(|old| Earlier::new(old.plans.get(&id)?.as_ref().ok()?, &old.catalog, &catalog));
+                build::plan(&catalog, &pipeline, (git_ref, &commit), &Values::new(), earlier, objects, &mut found)
             });
             let own_problems =
                 plan.as_ref().map(|plan| events::check(plan, &catalog, &governance.policies)).unwrap_or_default();
@@ -105,7 +118,15 @@ impl Revision {
         git_ref: &RefName,
         objects: &dyn Objects,
     ) -> Result<Plan, Problem> {
-        build::plan(&self.catalog, pipeline, (Some(git_ref), &self.commit), &Values::new(), objects, &mut Vec::new())
+        build::plan(
+            &self.catalog,
+            pipeline,
+            (Some(git_ref), &self.commit),
+            &Values::new(),
+            None,
+            objects,
+            &mut Vec::new(),
+        )
     }
 
     /// Plans a pipeline anew for a run whose inputs choose its targets or stages. `None` if they do not.
@@ -124,6 +145,7 @@ impl Revision {
             &plan.pipeline,
             (Some(git_ref), &self.commit),
             inputs,
+            None,
             objects,
             &mut Vec::new(),
         )?;

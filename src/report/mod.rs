@@ -114,9 +114,18 @@ impl RejectionCode {
     }
 }
 
+/// The body of every response that is not a success.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ErrorBody {
+    pub error: Rejection,
+}
+
 impl From<StoreError> for Rejection {
     fn from(error: StoreError) -> Self {
         let hint = match error {
+            _ if error.is_damage() => {
+                "it is damaged; move the state folder away, and use `belay restore`, or else `belay serve --adopt`"
+            }
             StoreError::Newer { .. } => "run that version of belay, or a later one; the state has not been touched",
             StoreError::Foreign(_) => "give `--state` a folder of belay's own",
             StoreError::Older(_) => "start the daemon first",

@@ -9,12 +9,14 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::secrets::AttemptSecrets;
 use super::supervisor::{DETACHED, OUTPUTS, RESULT, STARTED, STOP};
-use super::{Shared, checkout, container};
-use crate::engine::{AttemptId, Launch, Report};
+use super::{Shared, Word, checkout, container};
+use crate::engine::{AttemptId, Launch, Report, Stall};
 use crate::progress::Fault;
 use crate::secrets::Vault;
 use crate::spec::Action;
 use crate::steps::script::OUTPUT_VARIABLE;
+
+const LEAST_ROOM_MIB: u64 = 8;
 
 pub(super) struct Attempt<'a> {
     pub runner: &'a Shared,
@@ -30,6 +32,7 @@ pub(super) struct Attempt<'a> {
 impl Attempt<'_> {
     /// Blocks until the attempt has a report.
     pub fn run(&self, launch: &Launch) -> Report {
+        self.wait_for_room(launch);
         let lock = fs::create_dir_all(&self.folder)
             .and_then(|()| File::options().append(true).create(true).open(self.folder.join("lock")));
         let launched = lock.map_err(|error| error.to_string()).and_then(|lock| {
@@ -65,6 +68,22 @@ impl Attempt<'_> {
         })
     }
 
+    /// A step that failed for want of room would hold its target, although nothing is wrong with its commit.
+    fn wait_for_room(&self, launch: &Launch) {
+        let is_full = || self.runner.folder.room().is_some_and(|room| room < LEAST_ROOM_MIB);
+        let must_wait = || is_full() && ![STARTED, STOP].iter().any(|name| self.folder.join(name).exists());
+        let (stall, tell) = (Stall::Unplaced("room on the disk of the state folder".to_owned()), |stall| {
+            (self.runner.deliver)(self.id, Word::Stall(stall))
+        });
+        if must_wait() || launch.stall.as_ref() == Some(&stall) {
+            tell(Some(stall));
+            while must_wait() {
+                std::thread::sleep(std::time::Duration::from_millis(500));
+            }
+            tell(None);
+        }
+    }
+
     pub fn secrets(&self, launch: &Launch) -> io::Result<AttemptSecrets> {
         AttemptSecrets::new(&self.vault, &launch.setting.recipe.secrets, &launch.setting.outputs)
     }
@@ -84,7 +103,10 @@ impl Attempt<'_> {
 
     /// Ends what an earlier daemon has left running, and deletes the folder.
     pub fn clear(&self) -> io::Result<()> {
-        if let Ok(lock) = File::open(self.folder.join("lock")) {
+        // A pod's cluster may be out of reach for long, and the pod is deleted once its attempt is gone.
+        if let Ok(lock) = File::open(self.folder.join("lock"))
+            && !self.folder.join(super::pod::POD).exists()
+        {
             self.ask_to_stop()?;
             lock.lock()?;
         }

@@ -7,6 +7,7 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use sha2::{Digest as _, Sha256};
 use tar::{Archive, Builder, EntryType, Header};
@@ -20,17 +21,23 @@ pub type Root = (PathBuf, PathBuf);
 pub type Digest = BTreeMap<String, String>;
 
 fn key(name: &Path) -> String {
-    format!("{name:?}")
+    crate::snapshot::path_text(name)
 }
 
-/// Copies a file, and returns what a digest says of it.
-fn copy(mut from: impl Read, mut to: impl Write, mode: u32) -> io::Result<String> {
-    let (mut hash, mut buffer) = (Sha256::new(), vec![0; 64 << 10]);
-    while let count @ 1.. = from.read(&mut buffer)? {
-        hash.update(&buffer[..count]);
-        to.write_all(&buffer[..count])?;
+/// Hashes a file as it is read.
+struct Hashing<R>(R, Sha256);
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|count| self.1.update(&buffer[..*count]))
     }
-    Ok(format!("{:o} {}", mode & 0o100, ObjectId::from_bytes(&hash.finalize())))
+}
+
+/// Lets `take` read a file, and returns what a digest says of it.
+fn hashed<R: Read>(file: R, mode: u32, take: impl FnOnce(&mut Hashing<R>) -> io::Result<()>) -> io::Result<String> {
+    let mut reader = Hashing(file, Sha256::new());
+    take(&mut reader)?;
+    Ok(format!("{:o} {}", mode & 0o100, ObjectId::from_bytes(&reader.1.finalize())))
 }
 
 /// Visits each file, folder and link, a folder before what is in it. What has gone meanwhile is passed over.
@@ -44,7 +51,13 @@ fn walk(roots: &[Root], mut visit: impl FnMut(&Path, &Path, &fs::Metadata) -> io
             }
             visit(&name, &path, &found)
         });
-        visited.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+        visited.or_else(|error| {
+            if error.kind() == io::ErrorKind::NotFound {
+                Ok(())
+            } else {
+                Err(io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+            }
+        })?;
     }
     Ok(())
 }
@@ -54,7 +67,14 @@ pub fn digest(roots: &[Root]) -> io::Result<Digest> {
 }
 
 pub fn pack(roots: &[Root], archive: impl Write) -> io::Result<Digest> {
-    let (mut builder, mut digest) = (Builder::new(archive), Digest::new());
+    let mut builder = Builder::new(archive);
+    let digest = append(roots, &mut builder)?;
+    builder.into_inner()?.flush().map(|()| digest)
+}
+
+/// Takes the last root first.
+pub fn append(roots: &[Root], builder: &mut Builder<impl Write>) -> io::Result<Digest> {
+    let mut digest = Digest::new();
     walk(roots, |name, path, found| {
         let mut header = Header::new_gnu();
         header.set_metadata(found);
@@ -67,16 +87,15 @@ pub fn pack(roots: &[Root], archive: impl Write) -> io::Result<Digest> {
             builder.append_data(&mut header, name, io::empty()).map(|()| String::new())?
         } else if found.is_file() {
             // A step beside this one may be writing to it, and the header has promised a length.
-            let read = || Ok::<_, io::Error>(fs::File::open(path)?.chain(io::repeat(0)).take(found.len()));
-            let value = copy(read()?, io::sink(), found.permissions().mode())?;
-            builder.append_data(&mut header, name, read()?).map(|()| value)?
+            let file = fs::File::open(path)?.chain(io::repeat(0)).take(found.len());
+            hashed(file, found.permissions().mode(), |reader| builder.append_data(&mut header, name, reader))?
         } else {
             return Ok(());
         };
         digest.insert(key(name), value);
         Ok(())
     })?;
-    builder.into_inner()?.flush().map(|()| digest)
+    Ok(digest)
 }
 
 /// Returns where a name belongs, once the folders above it are there and are no links.
@@ -107,16 +126,26 @@ pub fn merge(archive: impl Read, roots: &[Root], sent: &Digest, is_durable: bool
         let name = PathBuf::from_iter(entry.path()?.components());
         let Some(path) = place(&name, roots)? else { continue };
         let (target, mode) = (entry.link_name()?.unwrap_or_default().into_owned(), entry.header().mode()?);
+        let changed =
+            entry.header().mtime().ok().and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)));
         let is_new = |value: &String| sent.get(&key(&name)) != Some(value);
         let write = |from: &mut dyn Read| {
             let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-            let value = copy(from, &mut file, mode)?;
-            if is_new(&value) {
-                file.as_file().set_permissions(fs::Permissions::from_mode(if mode & 0o100 == 0 {
-                    0o644
-                } else {
-                    0o755
-                }))?;
+            let value = hashed(from, mode, |reader| io::copy(reader, &mut file).map(drop))?;
+            let old = fs::symlink_metadata(&path)
+                .ok()
+                .filter(fs::Metadata::is_file)
+                .map(|found| found.permissions().mode() & 0o777);
+            // One that anyone may write to has been opened up for a pod, and only its execute bit is the step's.
+            let kept = old.filter(|old| mode & 0o666 == 0o666 && (old ^ mode) & 0o100 == 0);
+            let permissions = fs::Permissions::from_mode(kept.unwrap_or(mode & 0o777 | 0o400));
+            if !is_new(&value) {
+                old.filter(|old| *old != permissions.mode())
+                    .map(|_| fs::set_permissions(&path, permissions))
+                    .transpose()?;
+            } else {
+                file.as_file().set_permissions(permissions)?;
+                changed.map(|time| file.as_file().set_modified(time)).transpose()?;
                 is_durable.then(|| file.as_file().sync_all()).transpose()?;
                 path.is_dir().then(|| checkout::remove(&path)).transpose()?;
                 file.persist(&path)?;
@@ -124,7 +153,14 @@ pub fn merge(archive: impl Read, roots: &[Root], sent: &Digest, is_durable: bool
             Ok::<_, io::Error>(value)
         };
         let value = match entry.header().entry_type() {
-            EntryType::Directory => make_folder(&path).map(|()| String::new())?,
+            EntryType::Directory => {
+                let is_made = !path.is_dir();
+                make_folder(&path)?;
+                is_made
+                    .then(|| fs::set_permissions(&path, fs::Permissions::from_mode(mode & 0o777 | 0o700)))
+                    .transpose()?;
+                String::new()
+            }
             EntryType::Regular => write(&mut entry)?,
             EntryType::Link if let Some(first) = place(&target, roots)?.filter(|first| !first.is_symlink()) => {
                 write(&mut fs::File::open(first)?)?
@@ -173,13 +209,16 @@ mod tests {
         shell(top, "echo beside > here/same; echo beside > here/old/b");
         shell(
             top,
-            "cd there; echo 2 > edited; chmod +x edited; ln edited twin; rm -r gone old out; mkdir out; echo 3 > out/a",
+            "cd there; echo 2 > edited; chmod +x edited; ln edited twin; rm -r gone old out; mkdir out; echo 3 > out/a; chmod 600 out/a; touch -d @86400 out/a; chmod 666 same",
         );
         shell(top, "echo no > stray; mv there w; tar cf back.tar w/out/a w stray -P w/../stray; rm stray");
         merge(fs::File::open(top.join("back.tar")).unwrap(), &root("here"), &sent, true).unwrap();
         assert_eq!(
-            shell(top, "grep -r . here outside | sort; test -x here/twin; test ! -e stray"),
-            "here/edited:2\nhere/old/b:beside\nhere/out/a:3\nhere/same:beside\nhere/twin:2\n"
+            shell(
+                top,
+                "grep -r . here outside | sort; test -x here/twin; test ! -e stray; stat -c '%a %Y' here/out/a; find here -perm -2 -type f"
+            ),
+            "here/edited:2\nhere/old/b:beside\nhere/out/a:3\nhere/same:beside\nhere/twin:2\n600 86400\n"
         );
     }
 }

@@ -58,6 +58,9 @@ impl Attempt<'_> {
         option("network", &settings.network.as_deref().unwrap_or("host"));
         // SELinux would keep it from the folders below.
         option("security-opt", &"label=disable");
+        // The engine's own copy of the log would not be masked.
+        option("log-driver", &"none");
+        is_podman.then(|| option("http-proxy", &"false"));
         option("privileged", &settings.privileged.to_string());
         // By default its files are belay's own, so that every step can use them.
         let (own, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());

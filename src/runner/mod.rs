@@ -49,7 +49,7 @@ pub struct Settings {
     pub env: Vec<(String, String)>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum DefaultRuntime {
     Shell,
@@ -120,6 +120,7 @@ impl Runner {
                 attempt::remove(&entry.path());
             }
         }
+        pod::sweep(&self.shared.folder, &self.shared.vault);
     }
 
     /// Returns at once. Reports come through `deliver`.

@@ -24,6 +24,9 @@ const KUBECONFIG: &str = "KUBECONFIG";
 /// Inside a container, the folder of its script, its secret files and its outputs.
 pub(super) const STEP: &str = "/belay/step";
 
+/// A container's first process alone gets its signal. This passes that on to the script's whole group, as outside one.
+const RELAY: &str = r#"trap 'trap : TERM; kill 0' TERM; "$@" & while wait $!; status=$?; kill -0 $! 2>/dev/null; do :; done; exit $status"#;
+
 pub(super) struct Ready {
     pub prepared: Prepared,
     pub expected: Expected,
@@ -61,7 +64,9 @@ impl Ready {
             Some(image) if prepared.text.is_empty() => (image.entrypoint.clone(), image.args.clone()),
             _ => {
                 let interpreter = prepared.interpreter.iter().map(|word| (*word).to_owned());
-                (interpreter.collect(), vec![format!("{STEP}/{}", prepared.file_name)])
+                let shell = prepared.interpreter.first().filter(|_| prepared.file_name.ends_with(".sh"));
+                let relay = shell.into_iter().flat_map(|shell| [*shell, "-c", RELAY, "belay"]).map(str::to_owned);
+                (relay.chain(interpreter).collect(), vec![format!("{STEP}/{}", prepared.file_name)])
             }
         }
     }

@@ -35,7 +35,7 @@ pub(super) const MASKED: &str = "masked";
 
 const STOP_CHECK: Duration = Duration::from_millis(50);
 /// How long a process has between SIGTERM and SIGKILL.
-const TIME_TO_EXIT: Duration = Duration::from_secs(5);
+pub(super) const TIME_TO_EXIT: Duration = Duration::from_secs(5);
 /// How long `setsid server &` on a script's last line has to leave the group.
 const TIME_TO_DETACH: Duration = Duration::from_millis(500);
 
@@ -54,6 +54,8 @@ pub(super) struct Order {
     /// Holds those files, and the outputs until they are checked. `None` if there are no secrets.
     pub secret_folder: Option<PathBuf>,
     pub expected: Expected,
+    /// On a delegate, which may be cut off or gone when its daemon says to stop.
+    pub time_left: Option<Duration>,
     /// What `command` starts, if it is a container engine's.
     pub container: Option<Contained>,
 }
@@ -94,7 +96,8 @@ fn run(order: &Order) -> Report {
             return Report::Unstarted(format!("cannot run `{program}`: {error}"));
         }
     };
-    let (status, stopped) = wait(child, &order.folder.join(STOP));
+    let (stop, start) = (order.folder.join(STOP), Instant::now());
+    let (status, stopped) = wait(child, || stop.exists() || order.time_left.is_some_and(|left| start.elapsed() > left));
     copiers.into_iter().for_each(log::Copier::finish);
     let failure = status.map(|status| match status.code() {
         Some(0) => None,
@@ -143,7 +146,7 @@ fn start(order: &Order) -> io::Result<(Child, Vec<log::Copier>)> {
 }
 
 /// Waits for the script, then for its whole group. Returns whether it had to be stopped.
-fn wait(mut child: Child, stop: &Path) -> (io::Result<ExitStatus>, bool) {
+fn wait(mut child: Child, is_to_stop: impl Fn() -> bool) -> (io::Result<ExitStatus>, bool) {
     let group = Pid::from_child(&child);
     let (sender, exits) = mpsc::channel();
     std::thread::spawn(move || sender.send(child.wait()));
@@ -153,7 +156,7 @@ fn wait(mut child: Child, stop: &Path) -> (io::Result<ExitStatus>, bool) {
             break status;
         }
         match stopped {
-            None if stop.exists() => {
+            None if is_to_stop() => {
                 stopped = Some(Instant::now());
                 let _ = process::kill_process_group(group, Signal::TERM);
             }

@@ -147,6 +147,11 @@ impl Vault {
         Ok(format!("{SEALED}{}", encrypt(&recipient, value).map_err(io::Error::other)?))
     }
 
+    /// Encrypts a text for this machine's own key.
+    pub fn seal(&self, text: &str) -> io::Result<String> {
+        encrypt(&self.recipient()?, text).map_err(io::Error::other)
+    }
+
     /// Decrypts a text of any length.
     pub fn unseal(&self, ciphertext: &str) -> Result<String, Box<dyn std::error::Error>> {
         if let Some(text) = self.lent(&format!("{SEALED}{ciphertext}")) {

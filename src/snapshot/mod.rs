@@ -113,6 +113,27 @@ impl Tree {
         folder.entries.get(path.file_name()?)
     }
 
+    /// Lists the files of `old` that this has with other content. `None` if the two differ in anything else.
+    pub fn replaced_files(&self, old: &Self) -> Option<Files> {
+        let mut files = Files::new();
+        (self.entries.len() == old.entries.len()).then_some(())?;
+        for ((name, entry), (old_name, old_entry)) in
+            self.entries.iter().zip(&old.entries).filter(|(new, old)| new != old)
+        {
+            match (entry, old_entry) {
+                _ if name != old_name => return None,
+                (Entry::File(_), Entry::File(file)) => files.extend([(name.into(), *file)]),
+                (Entry::Folder(inner), Entry::Folder(old)) => {
+                    files.extend(
+                        inner.replaced_files(old)?.into_iter().map(|(path, file)| (Path::new(name).join(path), file)),
+                    );
+                }
+                _ => return None,
+            }
+        }
+        Some(files)
+    }
+
     /// Visits everything that is not a folder, in path order, without following links.
     pub fn walk(&self, visit: &mut impl FnMut(&Path, &Entry)) {
         self.walk_below(&mut PathBuf::new(), visit);

@@ -10,16 +10,6 @@ pub fn is_url(location: &str) -> bool {
     location.contains("://") || host_first && !Path::new(location).exists()
 }
 
-/// Hides any password or token in a URL.
-pub fn redact(location: &str) -> String {
-    match location.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?))) {
-        Some((scheme, (user, host))) if scheme.starts_with("http") || user.contains(':') => {
-            format!("{scheme}://***@{host}")
-        }
-        _ => location.to_owned(),
-    }
-}
-
 /// A checkout counts as the repository that it was cloned from, too.
 pub fn is_same_repository(watched: &str, other: &str) -> bool {
     plain(watched) == plain(other) || remote_of(watched).is_some_and(|remote| plain(&remote) == plain(other))

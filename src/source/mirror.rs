@@ -1,5 +1,6 @@
 //! belay's own copy of a remote. It is a cache: whenever it is in doubt, it is made anew.
 
+use crate::text::redact;
 use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::fetch::{Fetched, Order, Outcome};
 use super::reader::{self, GitReader, Shared};
-use super::{Listing, SourceConfig, SourceError, causes, redact};
+use super::{Listing, SourceConfig, SourceError, causes};
 use crate::process;
 use crate::snapshot::ObjectId;
 

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use address::{has_same_host, is_same_repository, is_url, redact, remote_of};
+pub use address::{has_same_host, is_same_repository, is_url, remote_of};
 pub use fetch::fetch_for_parent;
 pub use folder::Folder;
 pub use offline::Checkout;

@@ -184,6 +184,23 @@ mod tests {
     }
 
     #[test]
+    fn no_fuzzed_script_has_outside_text_pasted_into_it() {
+        let samples = [
+            "echo @ \"a @\" 'b @' # @\nv=@; printf %s \"$(cat <<-E | tr a b\n\t@\n\tE\n)\"",
+            "case @ in a|b) (echo @) ;; *) { echo `date` ${A:-b} $((1 + 2)) @; } >&2 ;; esac",
+            "if [ @ = a ]; then\n  cat <<'E'\nplain\nE\n  ssh host \\\n @\nfi",
+        ];
+        crate::fuzz::text(5000, &samples, |script| {
+            let mut scope = Scope::default();
+            scope.set("x", Datum::Outside("$(marked)".into()));
+            let spliced = Template::try_from(script.replace('@', "${{ x }}"))
+                .ok()
+                .and_then(|template| splice(&template, &scope, Shell::Sh).ok());
+            spliced.inspect(|spliced| assert!(!spliced.text.contains("marked"))).is_some()
+        });
+    }
+
+    #[test]
     fn the_repositorys_own_values_are_pasted_in() {
         assert_eq!(run("sh", "printf '[%s]' ${{ flags }}", "").as_deref(), Some("[-a][-b]"));
     }

@@ -47,6 +47,27 @@ impl StateFolder {
         self.0.join("url")
     }
 
+    /// Starting afresh then would deploy everything again, and give old releases' folders to new ones.
+    pub fn has_lost_database(&self) -> bool {
+        let is_used = |folder: PathBuf| std::fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
+        !self.database().metadata().is_ok_and(|found| found.len() > 0)
+            && [self.releases(), self.logs()].into_iter().any(is_used)
+    }
+
+    /// Returns how many MiB can be written to its disk, or `None` if that is not known.
+    pub fn room(&self) -> Option<u64> {
+        let disk =
+            self.0.ancestors().find_map(|path| rustix::fs::statvfs(path).ok()).filter(|disk| disk.f_blocks > 0)?;
+        let is_closed =
+            disk.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY) || disk.f_files > 0 && disk.f_favail < 64;
+        Some(if is_closed { 0 } else { disk.f_bavail.saturating_mul(disk.f_frsize) >> 20 })
+    }
+
+    /// Has a record of each pod that has yet to be deleted.
+    pub fn pods(&self) -> PathBuf {
+        self.0.join("pods")
+    }
+
     pub fn attempts(&self) -> PathBuf {
         self.0.join("attempts")
     }

@@ -45,6 +45,13 @@ pub enum StoreError {
     Older(PathBuf),
 }
 
+impl StoreError {
+    pub fn is_damage(&self) -> bool {
+        use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
+        matches!(self, Self::Database(error) if matches!(error.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase)) || matches!(error, rusqlite::Error::FromSqlConversionFailure(..)))
+    }
+}
+
 pub type Result<T> = std::result::Result<T, StoreError>;
 
 pub struct Store {

@@ -11,6 +11,7 @@ use crate::engine::{Changes, Ledger, Pause, Release, ReleaseId, Run, State, Targ
 use crate::time::Time;
 
 const HALTS: &str = "freezes";
+const USED_RELEASE_IDS: &str = "used-release-ids";
 
 #[derive(Serialize, Deserialize)]
 struct TargetRow {
@@ -47,10 +48,16 @@ impl Store {
         }
         let marks = self.rows("SELECT key, data FROM marks", [], |row| Ok((column(row, 0)?, column(row, 1)?)))?;
         let last = |sql| Ok::<_, super::StoreError>(self.value::<i64>(sql, [])?.unwrap_or(0) as u64);
-        let mut ledger =
-            Ledger::new(targets, marks.into_iter().collect(), last("SELECT coalesce(max(id), 0) FROM releases")?);
+        let last_release =
+            last("SELECT coalesce(max(id), 0) FROM releases")?.max(self.setting(USED_RELEASE_IDS)?.unwrap_or(0));
+        let mut ledger = Ledger::new(targets, marks.into_iter().collect(), last_release);
         ledger.halts = self.setting(HALTS)?.unwrap_or_default();
         Ok(State::new(runs, ledger, last("SELECT coalesce(max(id), 0) FROM runs")? + 1))
+    }
+
+    /// Keeps the ids up to `last` from being given out.
+    pub fn skip_release_ids(&self, last: ReleaseId) -> Result<()> {
+        self.set_setting(USED_RELEASE_IDS, &last.max(self.setting(USED_RELEASE_IDS)?.unwrap_or(0)))
     }
 
     /// Writes what has changed. The caller's transaction makes it all or nothing.

@@ -1,5 +1,7 @@
 //! Finds the newest release that an environment has proved.
 
+use crate::spec::{Kind, Name};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -146,10 +148,16 @@ fn soaked(history: &[Release], position: usize, now: Time) -> (Duration, bool) {
 
 /// Returns the oldest release of a target that a promotion from it would look at now.
 pub fn oldest_needed(context: Context, target: &TargetId) -> Option<ReleaseId> {
-    let jobs = context.tip.healthy_plans().flat_map(|plan| &plan.jobs);
-    let jobs = jobs.filter(|job| job.target.as_ref().is_some_and(|other| other.service == target.service));
-    let rules = jobs.flat_map(|job| &job.promotion).filter(|rule| rule.from == target.environment);
+    // Inputs may choose any service for a stage, and any source in place of one that is not known.
+    let stages = context.tip.healthy_plans().flat_map(|plan| &plan.pipeline.stages).flat_map(|stage| &stage.promote);
+    let is_from_here = |from: &Name| {
+        context.tip.catalog.find(Kind::Environment, &from.text).is_none_or(|(key, _)| key.id == target.environment)
+    };
+    let soaks = stages
+        .filter(|promote| is_from_here(&promote.from))
+        .flat_map(|promote| [promote.soak.map_or(Duration::ZERO, |soak| soak.0), Duration::ZERO]);
+    let rule = |soak| PromotionRule { from: target.environment.clone(), soak };
     let searches =
-        rules.flat_map(|rule| [rule.soak, Duration::ZERO].map(|soak| search(context, &target.service, rule, soak)));
+        BTreeSet::from_iter(soaks).into_iter().map(|soak| search(context, &target.service, &rule(soak), soak));
     searches.filter_map(|search| Some(search.candidate?.arrival)).min()
 }

@@ -81,7 +81,7 @@ pub fn retry(
         } else if state.ledger.good(target).is_some_and(|good| good.run > run.id) {
             skipped.push(format!("{target} has had a later release"));
         } else if job.work.promotion.iter().flat_map(|promotion| &promotion.sources).any(|source| is_undone(*source)) {
-            skipped.push(format!("what {target} was to get has been rolled back at its source"));
+            skipped.push(format!("what {target} was to get has been rolled back at its source, or is no longer kept"));
         } else {
             again.insert(target, job);
         }

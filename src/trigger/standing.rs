@@ -60,7 +60,7 @@ impl<'a> Assessment<'a> {
         stages: &[String],
         adjust: impl Fn(&PlanJob, Standing) -> Standing,
     ) -> Self {
-        let key = MarkKey { pipeline: plan.id().to_owned(), git_ref: git_ref.clone(), target: None };
+        let mut key = MarkKey { pipeline: plan.id().to_owned(), git_ref: git_ref.clone(), target: None };
         let runs =
             state.runs.values().filter(|run| !run.origin.trigger.is_upkeep() && run.origin.mark_key(None) == key);
         let unfinished = runs.flat_map(|run| run.jobs_with_ids()).filter(|(_, job)| job.outcome().is_none());
@@ -69,8 +69,10 @@ impl<'a> Assessment<'a> {
             .filter_map(|(id, job)| Some((job.work.target.as_ref()?, (id.run, job.work.fingerprint))))
             .collect();
 
-        let mark_of =
-            |job: &PlanJob| state.ledger.marks.get(&MarkKey { target: Some(job.target.clone()?), ..key.clone() });
+        let mark_of = |job: &PlanJob| {
+            key.target.clone_from(&job.target);
+            job.target.as_ref().and_then(|_| state.ledger.marks.get(&key))
+        };
         let marks: Vec<Option<&Mark>> = plan.jobs.iter().map(mark_of).collect();
         let standings = plan.jobs.iter().zip(&marks).map(|(job, mark)| match (&job.content, &job.target) {
             (Err(problem), _) => Standing::Broken(problem.clone()),

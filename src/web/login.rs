@@ -14,15 +14,9 @@ use super::frame::{self, Refusal};
 use super::parts::{link, prose};
 use super::visitor::{BEFORE_LOGIN, HANDSHAKE, LOGIN, Visitor, check_form, form_proof, local_path};
 use crate::access::{self, Login, Principal};
-use crate::daemon::Handle;
 use crate::report::{Rejection, RejectionCode};
 use crate::snapshot::ObjectId;
 use crate::store::StoreError;
-
-/// Returns the path of a link that logs in as a token, once.
-pub fn login_link(handle: &Handle, token: &str) -> Result<String, Rejection> {
-    Ok(format!("/login/once?code={}", handle.keys.new_link(access::hash(token)).map_err(StoreError::from)?))
-}
 
 pub async fn page(State(site): State<Site>, headers: HeaderMap, RawQuery(query): RawQuery) -> Response {
     let form = Form::of_query(query);

@@ -20,7 +20,6 @@ use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::{get, post};
 
-pub use login::login_link;
 pub use oidc::Oidc;
 
 use crate::daemon::Handle;

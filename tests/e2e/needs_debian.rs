@@ -49,6 +49,9 @@ fn the_deb_runs_the_demo_and_its_unit_deploys_the_manuals_recipe_through_an_upgr
     assert_eq!(sandbox.statuses(), ["succeeded", "rolled-back"], "{}", sandbox.belay(&["logs", "1"]).stdout);
     assert_eq!(root("cat /run/shop/page; rm /srv/shop/checks").ok(), "one\n");
 
+    let doctor = include_str!("../../docs/upkeep.md").lines().find_map(|line| line.strip_prefix("sudo "));
+    assert_has(&root(&format!("systemctl reload belay; {}", doctor.unwrap())).ok(), "the database is whole");
+
     sandbox.commit("#- shop/page\nslow");
     wait_for("the step", || sandbox.belay(&["logs", "3"]).stdout.contains("checking").then_some(()));
     let daemon = || root("systemctl show --property MainPID belay").ok();

@@ -77,7 +77,9 @@ pipeline:
     ["/harness a\n b $HOME #x alone colour=red\n*** ***\n", "plugin a/b *** api main\n"]
         .iter()
         .for_each(|part| assert_has(&log, part));
-    assert_has(&sandbox.read("commands"), "--cpus=0.5 --memory=67108864");
+    ["--cpus=0.5 --memory=67108864", "--log-driver=none --http-proxy=false"]
+        .iter()
+        .for_each(|part| assert_has(&sandbox.read("commands"), part));
     assert_eq!(
         sandbox.shell_in("", "grep -rlE 'hunter22|made-in-box' commands state/logs state/attempts || true")
             + &sandbox.containers(),
@@ -100,10 +102,11 @@ fn a_container_is_picked_up_after_a_restart_and_never_left_behind() {
     sandbox.settle();
     assert_has(&sandbox.belay(&["logs", "1"]).ok(), "\nbegun\nended\n");
 
-    sandbox.commit(&step("run: 'echo begun; sleep 600'"));
+    sandbox.commit(&step("run: 'trap \"echo tidied\" TERM; echo begun; sleep 600'"));
     sandbox.wait_for_log("2", "begun");
     sandbox.belay(&["cancel", "2"]).ok();
     sandbox.settle();
+    assert_has(&sandbox.belay(&["logs", "2"]).ok(), "tidied");
     sandbox.commit(&step("run: 'echo begun; sleep 601'"));
     sandbox.wait_for_log("3", "begun");
     kill(&sandbox.read("state/attempts/3-0-0-0/started"), rustix::process::Signal::KILL);

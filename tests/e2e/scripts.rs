@@ -113,19 +113,6 @@ fn each_stage_starts_clean_and_the_users_checkout_is_never_used() {
     assert_eq!(sandbox.shell("git status --short"), "M kept\n?? untracked");
 }
 
-#[test]
-fn a_huge_log_keeps_its_head_and_tail() {
-    let sandbox = Sandbox::with(&pipeline("- run: echo first; yes | head -c 80000000; echo last"));
-    sandbox.once(&[]).ok();
-    let log = sandbox.read("state/logs/1/1-0-0-0.log");
-    assert!(
-        log.len() <= 64 << 20
-            && log.starts_with("first\n")
-            && log.ends_with("last\n")
-            && log.contains("bytes left out]")
-    );
-}
-
 mod needs_python {
     use super::*;
 

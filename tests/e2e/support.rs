@@ -90,7 +90,11 @@ pub fn assert_has(text: &str, part: &str) {
 
 impl Sandbox {
     pub fn empty() -> Self {
-        let sandbox = Self { temporary: tempfile::Builder::new().prefix("belay test ").tempdir().unwrap() };
+        Self::within(&std::env::temp_dir())
+    }
+
+    pub fn within(folder: &Path) -> Self {
+        let sandbox = Self { temporary: tempfile::Builder::new().prefix("belay test ").tempdir_in(folder).unwrap() };
         fs::create_dir(sandbox.path("bin")).unwrap();
         TOOLS.iter().for_each(|(name, script)| sandbox.add_program(name, script));
         sandbox
@@ -209,7 +213,7 @@ impl Sandbox {
     }
 
     /// Takes a day of January 2035, which starts on a Monday, and a time in UTC: `01 09:00`.
-    fn write_time(&self, time: &str) {
+    pub fn write_time(&self, time: &str) {
         fs::write(self.path("clock.new"), format!("2035-01-{}:00Z", time.replace(' ', "T"))).unwrap();
         fs::rename(self.path("clock.new"), self.path("clock")).unwrap();
     }
@@ -350,6 +354,13 @@ pub struct Daemon {
 impl Daemon {
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Reads a number from its status in /proc, such as `Threads`, or `VmRSS` in KiB.
+    pub fn status_of(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
+        value.split_whitespace().next().unwrap().parse().unwrap()
     }
 
     pub fn exit(mut self) -> ExitStatus {

@@ -24,19 +24,21 @@ fn a_backup_of_a_running_daemon_restores_frozen_and_can_roll_back() {
         (sandbox.token("ann", &["--role", "viewer"]), sandbox.belay(&["secret", "recipient"]).ok());
     sandbox.commit(&keeping("slow"));
     sandbox.wait_for_notes(3);
+    sandbox.shell_in("", "mv state/releases elsewhere; ln -s ../elsewhere state/releases");
     sandbox.belay(&["backup", "../backup.tar"]).ok();
     assert_eq!(
         sandbox.shell_in("", "stat -c %a backup.tar; belay backup - --without-logs | tar -t | grep -c ^logs || true"),
         "600\n0"
     );
-    assert_has(&sandbox.belay(&["restore", "../backup.tar"]).failed(), "holds a state already");
+    assert_has(&sandbox.belay(&["restore", "../backup.tar"]).failed(), "state.db is there already");
     sandbox.open("slow");
     sandbox.settle();
     daemon.stop();
     sandbox.take_journal();
 
-    sandbox.shell_in("", "rm -r state; head -c -2048 backup.tar > short.tar; echo text > text.tar");
-    for broken in ["../short.tar", "../text.tar", "../none.tar"] {
+    sandbox.shell_in("", "rm -r state; head -c -2048 backup.tar > short.tar; echo text > text.tar; sed s/data-2/data-X/ backup.tar > changed.tar; mkdir -p mine/logs/a");
+    assert_has(&sandbox.belay(&["restore", "../backup.tar", "--state", "../mine"]).failed(), "logs is there already");
+    for broken in ["../short.tar", "../text.tar", "../changed.tar", "../none.tar"] {
         assert_has(&sandbox.belay(&["restore", broken]).failed(), "give it a whole file from `belay backup`");
     }
     assert_has(&sandbox.shell_in("", "belay restore - < backup.tar"), "starts frozen");
@@ -49,12 +51,32 @@ fn a_backup_of_a_running_daemon_restores_frozen_and_can_roll_back() {
     assert_has(&sandbox.belay_as(&token, &["logs", "2"]).ok(), "kept-2");
     assert_eq!((sandbox.belay(&["secret", "recipient"]).ok(), sandbox.journal().len()), (recipient, 0));
 
-    sandbox.belay(&["resume", "api"]).ok();
-    sandbox.wait_for_notes(1);
-    sandbox.rest();
+    sandbox.belay(&["rollback", "api", "default", "--wait"]).ok();
     assert_eq!(sandbox.take_journal(), ["2 data-2 kept-2"]);
+    sandbox.belay(&["resume", "api"]).ok();
     sandbox.belay(&["unfreeze"]).ok();
     assert_eq!(targets(&sandbox.settle()), ["api default live 4"]);
+}
+
+#[test]
+fn a_deadline_that_has_passed_since_a_backup_rolls_nothing_back() {
+    let waiting = |tag: &str| app(tag) + "        - wait: 1h\n        - note full";
+    let sandbox = Sandbox::with(&app("1"));
+    let daemon = sandbox.serve_at("01 06:00");
+    sandbox.settle();
+    sandbox.commit(&waiting("2"));
+    wait_for("the wait", || {
+        sandbox.belay(&["show", "2", "--json"]).stdout.matches("started_at\": \"").nth(2).map(drop)
+    });
+    sandbox.belay(&["backup", "../backup.tar"]).ok();
+    daemon.stop();
+    sandbox.shell_in("", "rm -r state journal; belay restore backup.tar");
+    let _daemon = sandbox.serve_at("09 06:00");
+    sandbox.belay(&["unfreeze"]).ok();
+    assert_eq!(
+        (targets(&sandbox.settle()), sandbox.journal()),
+        (vec!["api default needs-attention 1".to_owned()], Vec::new())
+    );
 }
 
 fn serve_keeping_little(sandbox: &Sandbox) -> Daemon {
@@ -110,7 +132,7 @@ environment: {{name: live}}
 ---
 pipeline: {{name: ship, on: push, service: api, environment: staging, stages: [{{{stage}}}]}}
 ---
-pipeline: {{name: promote, service: api, environment: live, stages: [{{promote: {{from: staging, soak: 8d}}, {stage}}}]}}"
+pipeline: {{name: promote, service: <+input>, environment: live, stages: [{{promote: {{from: staging, soak: 8d}}, {stage}}}]}}"
     ));
     let _daemon = serve_keeping_little(&sandbox);
     sandbox.settle();
@@ -121,7 +143,7 @@ pipeline: {{name: promote, service: api, environment: live, stages: [{{promote: 
     }
     sandbox.belay(&["prune"]).ok();
     assert_eq!(ids(&sandbox.json(&["history", "api"])), [2, 3, 4, 5]);
-    sandbox.belay(&["promote", "api", "--to", "live", "--wait"]).ok();
+    sandbox.belay(&["run", "promote", "--input", "service=api", "--wait"]).ok();
     assert_eq!(sandbox.journal().last().unwrap(), "live 2");
 }
 

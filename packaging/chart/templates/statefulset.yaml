@@ -1,4 +1,3 @@
-{{- if not (has .Values.mode (list "daemon" "delegate")) }}{{ fail "`mode` is daemon or delegate" }}{{ end }}
 {{- $isDaemon := eq .Values.mode "daemon" }}
 {{- $secrets := .Values.existingSecrets }}
 {{- $set := dict "GRACE" (printf "%ds" (max 1 (sub .Values.graceSeconds 5))) "LOG_FORMAT" "json" }}
@@ -16,6 +15,8 @@
 {{- if $secrets.secrets }}{{ $_ := set $set "SECRETS_DIR" "/etc/belay/secrets" }}{{ end }}
 {{- if $secrets.ageKey }}{{ $_ := set $set "AGE_KEY" "/etc/belay/agekey/age.key" }}{{ end }}
 {{- with .Values.rbac.podNamespaces }}{{ $_ := set $set "POD_NAMESPACE" (first .) }}{{ end }}
+{{- $image := printf "%s:%s" (required "set `image.repository` to where belay's image is" .Values.image.repository) (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- if and .Values.persistence.existingClaim (not $isDaemon) (gt (int .Values.delegate.replicas) 1) }}{{ fail "replicas cannot share `persistence.existingClaim`" }}{{ end }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -50,9 +51,20 @@ spec:
       imagePullSecrets: {{- toYaml .Values.image.pullSecrets | nindent 8 }}
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
       tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
+      {{- if .Values.persistence.restore }}
+      initContainers:
+        - name: restore
+          image: {{ $image }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [restore, --if-empty, "-"]
+          stdin: true
+          stdinOnce: true
+          securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+          volumeMounts: [{name: state, mountPath: /var/lib/belay}, {name: tmp, mountPath: /tmp}]
+      {{- end }}
       containers:
         - name: belay
-          image: {{ printf "%s:%v" (required "set `image.repository` to where belay's image is" .Values.image.repository) (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ $image }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: {{- toYaml (prepend .Values.args ($isDaemon | ternary "serve" "delegate")) | nindent 12 }}
           env:

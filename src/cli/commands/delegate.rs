@@ -77,6 +77,7 @@ impl Delegate {
             self.server.as_str().trim_end_matches('/').to_owned(),
             self.state.map_or_else(|| in_state_home("belay-delegate"), Ok)?,
         );
+        self.running.make_room();
         let worker = Worker::open(Config {
             link: Link { http: http_client(&url, self.ca_cert.as_deref())?, url, token },
             state: state.clone(),

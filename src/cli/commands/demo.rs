@@ -54,7 +54,7 @@ impl Demo {
             let link = format!(
                 "{}{}",
                 handle.public_url.as_ref().unwrap_or(&daemon.url),
-                crate::web::login_link(handle, token.trim())?
+                handle.keys.login_link(token.trim())?
             );
             let findable = own_state && link_state(&state).is_some();
             Ok(explain(&dir, &link, (!findable).then_some(&state))?)

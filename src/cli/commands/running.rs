@@ -1,5 +1,7 @@
 //! The flags that a daemon and a delegate share, which say how they run steps.
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -26,7 +28,7 @@ pub struct Running {
     #[arg(long, env = "BELAY_AGE_KEY", value_name = "FILE", hide_env_values = true)]
     age_key: Option<PathBuf>,
     /// Where scripts run if their stage does not say, or says `cloud`
-    #[arg(long, env = "BELAY_RUNTIME", default_value = "shell")]
+    #[arg(long, env = "BELAY_RUNTIME", default_value = "shell", value_parser = PossibleValuesParser::new(["shell", "kubernetes"]).map(runtime))]
     runtime: DefaultRuntime,
     /// The program that runs containers [default: podman, else docker]
     #[arg(long, env = "BELAY_CONTAINER_ENGINE", value_name = "PROGRAM")]
@@ -45,6 +47,10 @@ pub struct Running {
     pub log_format: LogFormat,
 }
 
+fn runtime(name: String) -> DefaultRuntime {
+    if name == "shell" { DefaultRuntime::Shell } else { DefaultRuntime::Kubernetes }
+}
+
 pub fn seconds_or_duration(text: &str) -> Result<Duration, String> {
     parse_duration(text).or_else(|error| parse_duration(&format!("{text}s")).map_err(|_| error))
 }
@@ -56,6 +62,18 @@ impl Running {
 
     pub fn age_key(&self) -> std::io::Result<Option<PathBuf>> {
         self.age_key.as_ref().map(std::path::absolute).transpose()
+    }
+
+    /// A step holds a few files open, and many machines allow only 1,024 unless asked. Scripts inherit the limit, so it
+    /// is raised no further than needed.
+    pub fn make_room(&self) {
+        let (limit, needed) = (getrlimit(Resource::Nofile), 512 + 6 * u64::from(self.max_parallel));
+        if limit.current.is_some_and(|current| current < needed) {
+            let _ = setrlimit(
+                Resource::Nofile,
+                Rlimit { current: Some(limit.maximum.map_or(needed, |most| most.min(needed))), ..limit },
+            );
+        }
     }
 
     pub fn settings(&self) -> Settings {

@@ -190,6 +190,7 @@ impl Options {
         let identity =
             self.tls_cert.zip(self.tls_key).map(|(certificate, key)| Identity::load(certificate, key)).transpose();
         let identity = identity.map_err(|why| Failure::new(why, "give `--tls-cert` and `--tls-key` files in PEM"))?;
+        self.running.make_room();
         let config = Config {
             source: SourceConfig {
                 location,
@@ -236,7 +237,7 @@ pub fn serve(setup: Setup, announce: impl FnOnce(&Daemon) -> Outcome) -> Outcome
 }
 
 fn run(Setup { config, identity, dashboard, .. }: Setup, announce: impl FnOnce(&Daemon) -> Outcome) -> Outcome {
-    let location = source::redact(&config.source.location);
+    let location = crate::text::redact(&config.source.location);
     let (daemon, plain, secure) = Daemon::open(config)?;
     let url = secure
         .as_ref()

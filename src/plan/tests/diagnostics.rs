@@ -281,26 +281,29 @@ fn limits_are_refused_with_a_reason() {
 }
 
 #[test]
-fn damaged_files_never_panic() {
-    let sample = [
-        include_str!("../../../examples/repo/services/api.yaml"),
-        include_str!("../../../examples/repo/pipelines/ship.yaml"),
-    ]
-    .join("---\n");
-    let pieces = [
-        "\n", " ", ":", "- ", "[", "}", "&a ", "*a", "<<: ", "\t", "\"", "${{", "<+", "!", "\u{0}", "é", "---\n", "? ",
-        "|", "~",
-    ];
-    let mut random = fastrand::Rng::with_seed(1);
-    let with_errors = (0..600).filter(|_| {
-        let mut bytes = sample.clone().into_bytes();
-        for _ in 0..random.u8(1..4) {
-            let at = random.usize(..bytes.len());
-            bytes.splice(at..(at + random.usize(..12)).min(bytes.len()), pieces[random.usize(..pieces.len())].bytes());
+fn fuzzed_entities_are_planned_or_refused_with_a_place_and_survive_being_stored() {
+    let names = "service: {name: api}\n---\nservice: {name: web}\n---\nenvironment: {name: staging}\n---\nenvironment: {name: production}";
+    let samples = crate::fuzz::entities();
+    crate::fuzz::bytes(1500, &Vec::from_iter(samples.iter().map(String::as_str)), |bytes| {
+        let mut objects = Memory::default();
+        let others = names.split("---\n").filter(|entity| {
+            !String::from_utf8_lossy(bytes).contains(&format!("{}:\n  name", entity.split(':').next().unwrap()))
+        });
+        let files = [("f.yaml", bytes.to_vec()), ("names.yaml", Vec::from_iter(others).join("---\n").into())];
+        let tree = Tree::from_paths(files.map(|(name, bytes)| (name.into(), objects.file(bytes))));
+        let revision = Revision::read(Commit::without_history("c", tree.id()), tree, None, &objects).unwrap();
+        assert!(
+            revision.diagnostics.iter().all(|found| found.at.line > 0 && !found.message.contains("interpreter failed"))
+        );
+        for content in revision.healthy_plans().flat_map(|plan| &plan.jobs).flat_map(|job| &job.content).take(3) {
+            let stored = serde_json::to_string(&content.recipe).unwrap();
+            assert_eq!(
+                serde_json::to_string(&serde_json::from_str::<crate::plan::Recipe>(&stored).unwrap()).unwrap(),
+                stored
+            );
         }
-        describe(&read_bytes(bytes)).contains("error[syntax]")
+        !revision.diagnostics.iter().any(|found| found.is_error())
     });
-    assert!(with_errors.count() > 100);
 }
 
 #[test]

@@ -3,6 +3,7 @@ mod diagnostics;
 mod fingerprints;
 mod graphs;
 mod language;
+mod reuse;
 
 use super::Revision;
 use crate::snapshot::memory::Memory;

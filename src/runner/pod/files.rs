@@ -5,11 +5,12 @@ use std::io::{self, Seek};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use super::Given;
 use super::spec::{KEEPER, LOADER};
 use super::watch::Watch;
 use crate::progress::Fallible;
 use crate::runner::bundle::{self, Digest, Root};
-use crate::runner::script::{Ready, STEP};
+use crate::runner::script::STEP;
 use crate::runner::supervisor::{CAPTURED, MASKED, OUTPUTS};
 use crate::steps::image::WORKSPACE;
 use crate::store::{read_json, write_durably};
@@ -17,17 +18,20 @@ use crate::store::{read_json, write_durably};
 /// Holds what was sent, so that only what the step has changed comes back.
 const SENT: &str = "sent";
 
+/// Tells whether the step may have another user than the loader. A user that is named, or that the cluster assigns, is every container's.
+const MAY_DIFFER: &str = r#"[ -z "$NAMED_USER" ] && [ "$(id -u)" = 0 ]"#;
+
 fn relative(path: &Path) -> PathBuf {
     path.strip_prefix("/").unwrap_or(path).into()
 }
 
-fn roots(ready: &Ready) -> Vec<Root> {
-    ready.folders().into_iter().map(|(there, here)| (relative(&there), here)).collect()
+fn roots(given: &Given) -> Vec<Root> {
+    given.folders.iter().map(|(there, here)| (relative(there), here.clone())).collect()
 }
 
 impl Watch<'_> {
     pub fn load(&self) -> Fallible<()> {
-        let (folder, mut roots) = (&self.attempt.folder, roots(self.ready));
+        let (folder, mut roots) = (&self.attempt.folder, roots(self.given));
         let mut archive = tempfile::tempfile_in(folder)?;
         // A volume is not the loader's to change, so only what is in the workspace is sent.
         let (volume, workspace) = roots.remove(0);
@@ -35,28 +39,28 @@ impl Watch<'_> {
         let sent = bundle::pack(&roots, io::BufWriter::new(&archive))?;
         write_durably(&folder.join(SENT), &serde_json::json!(sent).to_string())?;
         let length = archive.stream_position().and_then(|length| archive.rewind().map(|()| length))?;
-        // The step's image may have any user.
         let open = format!("find {WORKSPACE} /belay -mindepth 1 ! -type l ! -path {STEP} -exec chmod a+rwX {{}} +");
         self.api.exec(
             &self.pod,
             LOADER,
-            &format!("cd /; head -c {length} | tar xof -; {open}"),
+            &format!("cd /; head -c {length} | tar xopf -; if {MAY_DIFFER}; then {open}; fi"),
             archive,
             io::sink(),
         )?;
         // These are secrets, so they touch no disk.
         let mut builder = tar::Builder::new(Vec::new());
-        for (path, text) in &self.ready.files {
+        for (path, text) in &self.files {
             let mut header = tar::Header::new_gnu();
             header.set_size(text.len() as u64);
-            header.set_mode(0o644);
+            header.set_mode(0o600);
             builder.append_data(&mut header, path.strip_prefix(STEP).unwrap_or(path), text.as_bytes())?;
         }
         let secrets = builder.into_inner()?;
         self.api.exec(
             &self.pod,
             LOADER,
-            &format!("cd {STEP}; head -c {} | tar xof -", secrets.len()),
+            // ssh refuses a key that others may read only if it is the caller's own.
+&format!("cd {STEP}; head -c {} | tar xof -; if {MAY_DIFFER}; then find . -mindepth 1 -exec chmod a+rX {{}} + -exec chown 65533 {{}} +; fi", secrets.len()),
             &secrets[..],
             io::sink(),
         )
@@ -64,8 +68,8 @@ impl Watch<'_> {
 
     /// Leaves the step's outputs in its private folder.
     pub fn unload(&self) -> Fallible<()> {
-        let (folder, private) = (&self.attempt.folder, &self.ready.private);
-        let changeable = Vec::from_iter(roots(self.ready).into_iter().take(2));
+        let (folder, private) = (&self.attempt.folder, &self.given.private);
+        let changeable = Vec::from_iter(roots(self.given).into_iter().take(2));
         let names = Vec::from_iter(changeable.iter().map(|(name, _)| name.to_string_lossy())).join(" ");
         let mut archive: File = tempfile::tempfile_in(folder)?;
         // A process that is cut off must not look like one that deleted files, so nothing is merged until all is here.

@@ -4,31 +4,35 @@
 //! log and the exit status, so a daemon that is restarted, even on another machine, picks the step up again.
 
 mod files;
+mod placed;
 mod spec;
 mod tail;
 mod watch;
 
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use self::spec::{Blueprint, login_of};
+use self::placed::Placed;
+pub(super) use self::placed::sweep;
+use self::spec::Blueprint;
 use self::tail::Tail;
 use self::watch::Watch;
 use super::attempt::Attempt;
+use super::outputs::Expected;
 use super::script::Ready;
 use super::supervisor::{STARTED, keep_result};
 use super::{DefaultRuntime, Word, checkout};
-use crate::cluster::{Access, Address, Api, Patch};
+use crate::cluster::{Address, Api, Patch};
 use crate::engine::{Launch, Report, Stall};
-use crate::expr::{Template, text_of};
-use crate::manifest::{Object, text};
-use crate::progress::{Fallible, Fault, Unobserved};
+use crate::expr::Template;
+use crate::manifest::Object;
+use crate::progress::{Fallible, Fault};
 use crate::secrets::Masker;
-use crate::spec::{Container, FailureKind, Pods, Runtime, unscoped};
+use crate::spec::{Container, FailureKind, Pods, Runtime};
 use crate::steps::image::public;
-use crate::store::{read_json, write_durably};
+use crate::store::write_durably;
 use crate::time::Time;
 
 /// The file that says where the attempt's pod is.
@@ -36,12 +40,16 @@ pub(super) const POD: &str = "pod";
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(30);
 
+/// All that it takes to follow a pod that has started. It is kept, encrypted, as its secrets may be rotated or removed meanwhile.
 #[derive(Serialize, Deserialize)]
-struct Placed {
-    context: String,
-    namespace: String,
-    name: String,
+struct Given {
+    expected: Expected,
+    /// Each folder in the pod, with the one on this machine.
+    folders: Vec<(PathBuf, PathBuf)>,
+    private: PathBuf,
 }
+
+const GIVEN: &str = "given";
 
 impl Attempt<'_> {
     /// Returns how a script's pod is to be made, if it runs as one. A health source's script never does.
@@ -57,7 +65,7 @@ impl Attempt<'_> {
         }
     }
 
-    /// Reports only once the pod is gone, or was never started.
+    /// Reports only once the script is known to have stopped, or never started.
     pub fn run_pod(&self, launch: &Launch, pods: &Pods) -> Report {
         let mut stall = launch.stall.clone();
         let mut tell = |now: Option<Stall>| {
@@ -65,91 +73,58 @@ impl Attempt<'_> {
                 (self.runner.deliver)(self.id, Word::Stall(now));
             }
         };
-        loop {
-            let fault = match self.see_through(launch, pods, &mut || tell(None)) {
-                Ok(report) => return report,
-                Err(fault) => fault,
-            };
-            let why = self
-                .secrets(launch)
-                .map(|secrets| Masker::new(&secrets.all()).hide(&fault.to_string()))
-                .unwrap_or_default();
-            if !self.folder.join(POD).exists() || !self.folder.join(STARTED).exists() {
-                let kind = if let Fault::Unreachable(_) = fault {
-                    Some(FailureKind::Connectivity)
-                } else {
-                    fault.code().and_then(|code| FailureKind::of_status(code.into()))
-                };
-                return Report::Unstarted(why).because(kind);
-            }
-            tell(Some(Stall::Silent(format!("the cluster of its pod ({why})"))));
-            std::thread::sleep(Duration::from_secs(2));
-        }
-    }
-
-    fn see_through(&self, launch: &Launch, pods: &Pods, on_answer: &mut dyn FnMut()) -> Fallible<Report> {
-        let (api, placed) = self.place(launch, pods)?;
-        let pod = Address::new("v1", "Pod", &placed.namespace, &placed.name);
-        let report = match self.result() {
-            Some(report) => Ok(report),
-            None => self.follow(launch, pods, &api, pod.clone(), on_answer),
+        let masked = |fault: &Fault| {
+            self.secrets(launch).map(|secrets| Masker::new(&secrets.all()).hide(&fault.to_string())).unwrap_or_default()
         };
-        let has_started = self.folder.join(STARTED).exists();
-        // One that has been given up has no folder, and is deleted whatever its state.
-        if has_started && report.is_err() {
-            return report;
-        }
-        report
-            .iter()
-            .for_each(|report| drop(keep_result(&self.folder, serde_json::json!(report).to_string().as_bytes())));
-        let is_over = matches!(report, Ok(Report::Succeeded(_) | Report::Failed(..)));
-        match delete(&api, &placed, has_started && !is_over) {
-            Err(fault) if has_started && !is_over => return Err(fault),
-            Err(fault) => {
-                tracing::warn!("cannot delete the pod {}, which its cluster will do in a day: {fault}", placed.name)
+        let unstarted = |fault: Fault| {
+            Report::Unstarted(masked(&fault)).because(match fault {
+                Fault::Unreachable(_) => Some(FailureKind::Connectivity),
+                _ => fault.code().and_then(|code| FailureKind::of_status(code.into())),
+            })
+        };
+        let (placed, folder) = match self.place(launch, pods) {
+            Ok(placed) => (placed, &self.runner.folder),
+            Err(fault) => return unstarted(fault),
+        };
+        let report = loop {
+            if placed.is_given_up(folder) {
+                break Report::Lost;
             }
-            Ok(()) => {}
-        }
+            match self.see_through(launch, pods, &placed, &mut || tell(None)) {
+                Ok(report) => break report,
+                Err(_) if placed.is_given_up(folder) => {}
+                Err(fault) if !self.folder.join(STARTED).exists() => break unstarted(fault),
+                Err(fault) => {
+                    tell(Some(Stall::Silent(format!("the cluster of its pod ({})", masked(&fault)))));
+                    std::thread::sleep(Duration::from_secs(2));
+                }
+            }
+        };
+        folder.pods().join(&placed.name).exists().then(|| placed.delete_later(folder.clone(), self.vault.clone()));
         report
     }
 
-    fn place(&self, launch: &Launch, pods: &Pods) -> Fallible<(Api<'static>, Placed)> {
-        let (mut scope, earlier) = (launch.scope(), read_json::<Placed>(&self.folder.join(POD)));
-        scope.reveal(Arc::new(self.vault.with(launch.setting.recipe.secrets.clone())));
-        let evaluate = |text: Option<&Template>| {
-            let value = text.map(|text| scope.value(text).map_err(|error| error.explain())).transpose()?;
-            Ok::<_, Fault>(value.map(|found| text_of(&found.value)))
-        };
-        let connector = launch.setting.recipe.connector(pods.connector.as_ref());
-        let named = pods.context.as_ref().or(connector.and_then(|connector| connector.context.as_ref()));
-        let context = evaluate(named)?.or(evaluate(pods.connector.as_ref())?.map(|name| unscoped(&name).to_owned()));
-        let context = earlier.as_ref().map(|placed| placed.context.clone()).or(context);
-        let given = connector.filter(|connector| connector.url.is_some());
-        let given =
-            given.map(|connector| crate::render::kubeconfig_of(connector, context.clone(), evaluate)).transpose()?;
-        let api = Api::connect(Access::find(context.as_deref(), given.as_deref())?, &Unobserved, TIME_TO_ANSWER)?;
-        if let Some(placed) = earlier {
-            return Ok((api, placed));
-        }
-        let namespace = evaluate(pods.namespace.as_ref())?.or(self.runner.settings.pod_namespace.clone());
-        let namespace = namespace.unwrap_or_else(|| api.access.namespace().to_owned());
-        if !crate::render::is_label(&namespace, 63) {
-            return Err(format!("`{namespace}` cannot name a namespace").into());
-        }
-        let name = format!("belay-{}-{:.8}", self.id, crate::access::new_secret()?);
-        let placed = Placed { context: api.access.context.clone(), namespace, name };
-        write_durably(&self.folder.join(POD), &serde_json::json!(placed).to_string())?;
-        Ok((api, placed))
-    }
-
-    fn follow(
+    fn see_through(
         &self,
         launch: &Launch,
         pods: &Pods,
-        api: &Api,
-        pod: Address,
+        placed: &Placed,
         on_answer: &mut dyn FnMut(),
     ) -> Fallible<Report> {
+        let api = placed.connect(&self.vault)?;
+        let report = self.result().map_or_else(|| self.follow(launch, pods, &api, placed, on_answer), Ok)?;
+        if !placed.is_given_up(&self.runner.folder) {
+            let _ = keep_result(&self.folder, serde_json::json!(report).to_string().as_bytes());
+            let may_be_running =
+                self.folder.join(STARTED).exists() && !matches!(report, Report::Succeeded(_) | Report::Failed(..));
+            placed
+                .delete(&api, &self.runner.folder, may_be_running)
+                .or_else(|fault| if may_be_running { Err(fault) } else { Ok(()) })?;
+        }
+        Ok(report)
+    }
+
+    fn get_ready_for_pod(&self, launch: &Launch, pods: &Pods) -> Fallible<Ready> {
         let settings = &self.runner.settings;
         let usual =
             || Template::parse(settings.pod_image.as_ref().unwrap_or(&settings.helper_image), launch.step.at.clone());
@@ -157,33 +132,74 @@ impl Attempt<'_> {
             Some(own) => own.clone(),
             None => Container::of(pods.image.clone().map_or_else(usual, Ok).map_err(|error| error.explain())?),
         };
-        let ready = self.get_ready(launch, Some(&container))?;
-        let mut tail = Tail::open(&self.log, self.folder.join("cursor"), &ready.expected.hidden, &ready.preface)?;
-        if !self.folder.join(STARTED).exists() && api.get(&pod)?.is_none() {
-            tail.say(&format!("running as the pod {}/{}", pod.key.namespace, pod.key.name));
-            self.create(launch, pods, api, &pod, &ready).inspect_err(|fault| tail.say(&fault.to_string()))?;
+        Ok(self.get_ready(launch, Some(&container))?)
+    }
+
+    fn follow(
+        &self,
+        launch: &Launch,
+        pods: &Pods,
+        api: &Api,
+        placed: &Placed,
+        on_answer: &mut dyn FnMut(),
+    ) -> Fallible<Report> {
+        let (pod, has_started) =
+            (Address::new("v1", "Pod", &placed.namespace, &placed.name), self.folder.join(STARTED).exists());
+        let is_new = !has_started && api.get(&pod)?.is_none();
+        let kept = std::fs::read_to_string(self.folder.join(GIVEN)).ok().filter(|_| !is_new);
+        let kept = kept.and_then(|sealed| serde_json::from_str(&self.vault.unseal(&sealed).ok()?).ok());
+        let (given, ready): (Given, _) = match kept {
+            Some(given) if has_started => (given, None),
+            kept => {
+                let ready = self.get_ready_for_pod(launch, pods)?;
+                let mut given = Given {
+                    expected: ready.expected.clone(),
+                    folders: ready.folders(),
+                    private: ready.private.clone(),
+                };
+                given.expected.hidden.extend(kept.into_iter().flat_map(|kept| kept.expected.hidden));
+                (given, Some(ready))
+            }
+        };
+        // Writing would bring back the folder of an attempt that is over.
+        let is_given_up = || placed.is_given_up(&self.runner.folder);
+        if is_given_up() {
+            return Ok(Report::Lost);
+        } else if ready.is_some() {
+            write_durably(&self.folder.join(GIVEN), &self.vault.seal(&serde_json::json!(given).to_string())?)?;
         }
+        let preface = ready.as_ref().map_or("", |ready| &ready.preface);
+        let mut tail = Tail::open(&self.log, self.folder.join("cursor"), &given.expected.hidden, preface)?;
+        if let Some(ready) = ready.as_ref().filter(|_| is_new) {
+            tail.say(&format!("running as the pod {}/{}", pod.key.namespace, pod.key.name));
+            self.create(launch, pods, api, &pod, ready).inspect_err(|fault| tail.say(&fault.to_string()))?;
+        }
+        let (stuck_since, stopped_since, failed_copies, is_released) = Default::default();
+        let files = ready.map(|ready| ready.files).unwrap_or_default();
         let mut watch = Watch {
             attempt: self,
             api,
-            ready: &ready,
+            placed,
+            given: &given,
+            files,
             pod,
             tail,
-            stuck_since: None,
-            failed_copies: 0,
-            is_released: false,
+            stuck_since,
+            stopped_since,
+            failed_copies,
+            is_released,
         };
         let start = Instant::now();
         let report = loop {
             match watch.look() {
-                _ if !self.folder.join(POD).exists() => break Ok(Report::Lost),
+                _ if is_given_up() => break Ok(Report::Lost),
                 Ok(None) => on_answer(),
                 ended => break ended.map(|report| report.unwrap_or(Report::Lost)),
             }
             std::thread::sleep((start.elapsed() / 30).clamp(LOOK_EVERY, Duration::from_secs(1)));
         };
         watch.tail.finish();
-        let _ = checkout::remove(&ready.private);
+        let _ = checkout::remove(&given.private);
         report
     }
 
@@ -203,19 +219,4 @@ impl Attempt<'_> {
             .chain([blueprint.pod(&anchor)])
             .try_for_each(|body| apply(body).map(drop))
     }
-}
-
-/// With `waits`, the script may be running, and has stopped when this returns.
-fn delete(api: &Api, Placed { namespace, name, .. }: &Placed, waits: bool) -> Fallible<()> {
-    let all =
-        [("v1", "Pod", name), ("v1", "Secret", name), ("v1", "Secret", &login_of(name)), ("batch/v1", "Job", name)];
-    for (version, kind, name) in all {
-        let address = Address::new(version, kind, namespace, name);
-        let Some(live) = api.get(&address)? else { continue };
-        api.delete(&address, &live)?;
-        if waits && text(&live["kind"]) == "Pod" {
-            api.await_deletion(&address, &live)?;
-        }
-    }
-    Ok(())
 }

@@ -65,7 +65,8 @@ impl Blueprint<'_> {
             let script = format!("trap exit TERM; until {condition}; do sleep {pause} & wait; done");
             let resources =
                 json!({"requests": {"cpu": "1m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}});
-            json!({"name": name, "image": self.helper, "command": ["sh", "-c", script], "volumeMounts": mounts, "securityContext": security, "resources": resources})
+            let env = Vec::from_iter(user.map(|_| json!({"name": "NAMED_USER", "value": "yes"})));
+            json!({"name": name, "image": self.helper, "env": env, "command": ["sh", "-c", script], "volumeMounts": mounts, "securityContext": security, "resources": resources})
         };
         // The kubelet would expand `$(NAME)`, and so could put a secret on a command line.
         let literal = |words: Vec<String>| Vec::from_iter(words.into_iter().map(|word| word.replace('$', "$$")));

@@ -7,26 +7,34 @@ use serde_json::Value;
 
 use super::spec::{GO, LOADER, MAIN};
 use super::tail::Tail;
+use super::{Given, Placed};
 use crate::cluster::{Address, Api};
 use crate::engine::Report;
 use crate::manifest::{array, text};
 use crate::progress::Fallible;
 use crate::runner::attempt::Attempt;
-use crate::runner::script::Ready;
-use crate::runner::supervisor::{STARTED, STOP};
+use crate::runner::supervisor::{STARTED, STOP, TIME_TO_EXIT};
 use crate::store::write_durably;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 /// How long a container may be stuck, as on an image that cannot be pulled.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// Made once the script has been sent a signal, after which its exit status says nothing.
+const TOLD: &str = "told";
 const MOST_COPIES: u32 = 3;
 
 pub(super) struct Watch<'a> {
     pub attempt: &'a Attempt<'a>,
     pub api: &'a Api<'a>,
-    pub ready: &'a Ready,
+    pub placed: &'a Placed,
+    pub given: &'a Given,
+    /// The script and its secret files, until they are in the pod.
+    pub files: BTreeMap<PathBuf, String>,
     pub pod: Address,
     pub tail: Tail,
     pub stuck_since: Option<Instant>,
+    pub stopped_since: Option<Instant>,
     pub failed_copies: u32,
     /// Whether the loader has been told to end, by this daemon.
     pub is_released: bool,
@@ -61,15 +69,32 @@ impl Watch<'_> {
             self.tail.say(&why);
             return Ok(Some(if is_stopped { Report::Stopped } else { self.lost(&why) }));
         } else if ended.is_object() && !is_going {
-            return self.collect(ended);
+            let is_cut_short = self.attempt.folder.join(TOLD).exists();
+            return Ok(self.collect(ended)?.map(|report| if is_cut_short { Report::Stopped } else { report }));
         } else if is_stopped && !has_started {
             return Ok(Some(Report::Unstarted("it was stopped first".to_owned())));
         } else if is_stopped || is_going {
-            return if is_going { Ok(None) } else { self.api.delete(&self.pod, &pod).map(|()| None) };
+            return if is_going { Ok(None) } else { self.stop(&pod, main["running"].is_object()).map(|()| None) };
         } else if state(&pod, LOADER)["running"].is_object() && !self.is_released {
             return self.release(has_started);
         }
         Ok(self.obstacle(&pod).map(Report::Unstarted))
+    }
+
+    /// The pod outlives its script, so that what that has written can be copied out.
+    fn stop(&mut self, pod: &Value, is_running: bool) -> Fallible<()> {
+        if is_running {
+            if self.stopped_since.is_none() {
+                std::fs::write(self.attempt.folder.join(TOLD), "")?;
+                // An image without a shell gets its signal when the pod is deleted.
+                let _ = self.api.exec(&self.pod, MAIN, "kill 1", io::empty(), io::sink());
+            }
+            if self.stopped_since.get_or_insert_with(Instant::now).elapsed() < TIME_TO_EXIT {
+                return Ok(());
+            }
+            let _ = self.unload();
+        }
+        self.api.delete(&self.pod, pod)
     }
 
     fn lost(&self, why: &str) -> Report {
@@ -83,6 +108,8 @@ impl Watch<'_> {
                     "cannot copy its files into the pod: {fault}; belay needs `pods/exec`, and the helper image `sh` and `tar`"
                 );
                 return Ok(self.is_last_copy().then_some(Report::Unstarted(why)));
+            } else if self.placed.is_given_up(&self.attempt.runner.folder) {
+                return Ok(Some(Report::Lost));
             }
             write_durably(&self.attempt.folder.join(STARTED), "")?;
         }
@@ -128,6 +155,6 @@ impl Watch<'_> {
             Err(_) if !self.is_last_copy() => return Ok(None),
             Err(fault) => failure.or(Some(format!("ended, but its files cannot be copied out of the pod: {fault}"))),
         };
-        Ok(Some(self.ready.expected.report(&self.ready.private, failure)))
+        Ok(Some(self.given.expected.report(&self.given.private, failure)))
     }
 }

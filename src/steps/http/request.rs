@@ -37,7 +37,7 @@ impl Maker<'_> {
         let method: Method = method.to_uppercase().parse().map_err(|_| format!("`{method}` is not a method"))?;
         let mut headers = self.headers()?;
         let body = self.body(&mut headers)?;
-        let line = format!("{method} {}", crate::source::redact(written.trim()));
+        let line = format!("{method} {}", crate::text::redact(written.trim()));
         let request = self.client(&url)?.request(method, url).headers(headers);
         Ok((body.into_iter().fold(request, RequestBuilder::body), line))
     }

@@ -123,6 +123,14 @@ pub fn holdings(folder: &StateFolder, target: &TargetId) -> Fallible<Holdings> {
     Ok(Holdings { inventory: folder.inventory(&label(&owner)), releases, snapshot: settled.map(|(_, tree)| tree) })
 }
 
+pub fn forget_missing_snapshots(folder: &StateFolder, is_stored: impl Fn(ObjectId) -> bool) -> Fallible<()> {
+    for entry in std::fs::read_dir(folder.inventories()).into_iter().flatten().flatten() {
+        let Some(mut inventory) = crate::store::read_json::<Inventory>(&entry.path()) else { continue };
+        inventory.settled.take_if(|(_, snapshot)| !is_stored(*snapshot)).map(|_| inventory.save(folder)).transpose()?;
+    }
+    Ok(())
+}
+
 impl Inventory {
     pub fn labelled(folder: &StateFolder, label: &str) -> Fallible<Option<Self>> {
         let path = folder.inventory(&label.replace(|c: char| !c.is_ascii_hexdigit(), ""));

@@ -32,7 +32,7 @@ use std::collections::BTreeMap;
 pub use claims::Claims;
 pub use host::{Host, ScriptAccess};
 pub use inspect::{Condition, Inspection, Listings, differences};
-pub use inventory::holdings;
+pub use inventory::{forget_missing_snapshots, holdings};
 
 use self::session::Session;
 use crate::engine::{Launch, Report, Role};

@@ -257,3 +257,29 @@ pipeline:
         .iter()
         .for_each(|path| assert_has(&sandbox.read(path), "passed"));
 }
+
+#[test]
+fn releases_near_the_limit_roll_back_and_time_runs_out_without_a_delegate() {
+    let large = |tag: &str| {
+        remote_app(tag).replace("tag=$", "head -c 17000000 /dev/zero > \"$BELAY_RELEASE_DIR/large\"; tag=$")
+    };
+    let (sandbox, site) = (Sandbox::with(&large("1")), Site::new());
+    let _daemon = site.serve(&sandbox, &[]);
+    let edge = sandbox.spawn(&mut site.command(&sandbox, "edge", &delegate_token(&sandbox, "edge", "eu")));
+    sandbox.settle();
+    sandbox.deploy(&large("bad"));
+    assert_eq!(sandbox.statuses(), ["succeeded", "rolled-back"]);
+
+    let timed = |tag: &str, script: &str| {
+        format!(
+            "#- ship.yaml\npipeline: {{on: push, delegate: {tag}, stages: [{{steps: [{{timeout: 2s, run: '{script}'}}]}}]}}"
+        )
+    };
+    sandbox.deploy(&timed("nowhere", "exit 0"));
+    assert_has(&sandbox.belay(&["show", "3"]).ok(), "(delegate-provisioning)");
+    sandbox.take_journal();
+    sandbox.commit(&timed("eu", "note $$; hold never"));
+    sandbox.wait_for_notes(1);
+    drop(edge);
+    wait_for("the script to be ended", || (!is_alive(&sandbox.journal()[0])).then_some(()));
+}

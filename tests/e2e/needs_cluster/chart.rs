@@ -28,7 +28,6 @@ impl Home<'_> {
                  accessModes: [ReadWriteOnce], hostPath: {{path: $PWD/volume-{release}}}, claimRef: {{namespace: {home}, name: state-{release}-0}}}}}}\" | kubectl apply -f -
              echo \"{values}\" | helm install {release} '{CHECKOUT}/packaging/chart' --set image.repository={registry}/{own} -f -"
         ));
-        self.wait_for_pod(release);
     }
 
     fn wait_for_pod(&self, release: &str) {
@@ -71,7 +70,9 @@ fn the_chart_deploys_from_inside_outlives_its_pod_and_has_a_delegate_mode() {
     let repo = "repo: /repo, extraVolumes: [{name: repo, hostPath: {path: $PWD/repo}}], extraVolumeMounts: [{name: repo, mountPath: /repo, readOnly: true}]";
     let rights =
         format!("rbac: {{namespaces: [{own}], podNamespaces: [{own}]}}, args: [--pod-helper-image=busybox:1.36]");
-    home.install("belay", &format!("{{image: {{tag: minimal}}, existingSecrets: {{tls: tls}}, {repo}, {rights}}}"));
+    let values = format!("image: {{tag: minimal}}, existingSecrets: {{tls: tls}}, {repo}, {rights}");
+    home.install("belay", &format!("{{{values}}}"));
+    home.wait_for_pod("belay");
     cluster.add_program(
         "belay",
         &format!(r#"exec kubectl --kubeconfig "$SANDBOX/admin" -n {near} exec belay-0 -- belay "$@""#),
@@ -96,6 +97,18 @@ fn the_chart_deploys_from_inside_outlives_its_pod_and_has_a_delegate_mode() {
     let may =
         |what: &str| home.admin(&format!("kubectl auth can-i {what} --as system:serviceaccount:{near}:belay || true"));
     assert_eq!([may("get secrets"), may(&format!("create roles -n {own}"))], ["no", "no"]);
+
+    home.admin("belay backup - > belay.tar; helm uninstall belay; kubectl wait --for delete pod/belay-0; rm -r volume-belay/state");
+    home.install("belay", &format!("{{{values}, persistence: {{restore: true}}}}"));
+    wait_for("the pod to wait", || {
+        home.admin("kubectl get pods -o 'jsonpath={..initContainerStatuses[0].state}'")
+            .contains("running")
+            .then_some(())
+    });
+    home.admin("kubectl attach -i -c restore belay-0 < belay.tar");
+    home.wait_for_pod("belay");
+    cluster.belay(&["unfreeze"]).ok();
+    assert_eq!(cluster.statuses().len(), 3);
 
     let token = cluster.token("edge", &["--role", "delegate"]);
     home.admin(&format!(

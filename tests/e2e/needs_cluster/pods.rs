@@ -142,3 +142,35 @@ fn a_pod_that_fails_says_why_and_cloud_is_the_operators_default() {
     }
     cluster.has_nothing_left();
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_pod_outlives_its_secret_keeps_what_it_wrote_when_stopped_and_goes_once_given_up() {
+    let cluster = Cluster::for_pods();
+    let (link, options) = (Link::new(&cluster), [&HELPER[..], &["--secrets-dir", "../secrets"]].concat());
+    cluster.shell("mkdir ../secrets; echo hunter22 > ../secrets/key");
+    let first = r#"{env: {KEY: '${{ secrets.key }}'}, on-failure: {action: ignore}, run: 'stat -c "key %a" ${{ secrets.file("key") }}; umask 77; echo > made;
+        trap "echo tidied; exit" TERM; until [ -e go ]; do sleep 0.1; done; echo "later $KEY"; sleep 600'}"#;
+    cluster.commit(&cluster.pods("user: 0", &format!("{first}, 'stat -c \"made %a\" made; sleep 600'")));
+    let daemon = cluster.serve(&options);
+    cluster.wait_for_log("key 600");
+    drop(daemon);
+    cluster.shell("rm ../secrets/key");
+    let _daemon = cluster.serve(&options);
+    cluster.in_step("touch go");
+    cluster.wait_for_log("later ***");
+    cluster.belay(&["intervene", "1", "mark-failed"]).ok();
+    cluster.wait_for_log("made 600");
+    assert_has(&cluster.last_log(), "tidied");
+
+    link.cut();
+    wait_for("the silence to show", || (cluster.last_run()["status"] == "waiting").then_some(()));
+    cluster.belay(&["cancel", "1", "--force"]).ok();
+    cluster.has_ended("cancelled");
+    link.mend();
+    wait_for("the pod's record to go", || {
+        cluster.shell("find ../state/pods ../state/attempts -mindepth 1").is_empty().then_some(())
+    });
+    cluster.has_nothing_left();
+    assert_eq!(cluster.last_log().matches("running as the pod").count(), 2);
+}

@@ -1,0 +1,42 @@
+//! The figures of docs/performance.md, each beside its baseline. `cargo bench -- NAME...` runs some of them.
+
+mod cluster;
+mod dashboard;
+mod fan_out;
+mod history;
+mod kubernetes;
+mod latency;
+mod measure;
+mod offline;
+mod rollback;
+mod shop;
+
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../tests/e2e/needs_browser/driver.rs"]
+mod driver;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../tests/e2e/http.rs"]
+mod http;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../tests/e2e/support.rs"]
+mod support;
+
+const ALL: [(&str, fn()); 7] = [
+    ("latency", latency::run),
+    ("fan-out", fan_out::run),
+    ("offline", offline::run),
+    ("history", history::run),
+    ("dashboard", dashboard::run),
+    ("rollback", rollback::run),
+    ("kubernetes", kubernetes::run),
+];
+
+fn main() {
+    let chosen = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
+    let names = ALL.map(|(name, _)| name);
+    assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "the benchmarks are {names:?}");
+    for (name, run) in ALL.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name)) {
+        println!("\n## {name}");
+        run();
+    }
+}
