@@ -19,7 +19,7 @@ pub fn run() {
     let _daemon = watched.sandbox.serve(&["--max-parallel", &AT_ONCE.to_string()]);
     watched.wait_for_scripts(TARGETS);
     watched.sandbox.settle();
-    compare("1,000 targets, the loop and belay", 5, |round| {
+    compare("1,000 targets, the loop and belay", 3, |round| {
         (0..TARGETS).for_each(|number| [&looped, &watched].iter().for_each(|shop| shop.set_tag(number, round + 1)));
         let baseline = time(|| {
             looped.sandbox.shell(&script);

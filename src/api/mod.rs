@@ -116,3 +116,8 @@ impl IntoResponse for Rejection {
         (self.code.status(), advice, Json(ErrorBody { error: self })).into_response()
     }
 }
+
+#[cfg(test)]
+pub fn openapi() -> serde_json::Value {
+    routes::table().1
+}

@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 use crate::expr::parse_json;
 use crate::report::{Rejection, RejectionCode};
 
+const MOST_VALUES: usize = 1_000_000;
 const CREDENTIALS: [&str; 4] = ["authorization", "proxy-authorization", "cookie", "x-gitlab-token"];
 
 /// The body decides its own form, since `curl -d` labels JSON as a form.
@@ -18,21 +19,33 @@ pub fn event(headers: &HeaderMap, body: &[u8]) -> Result<Value, Rejection> {
     let is_form = headers
         .get("content-type")
         .is_some_and(|kind| kind.as_bytes().starts_with(b"application/x-www-form-urlencoded"));
+    let parse =
+        |text: &str| weigh(text, b",[").and_then(|()| parse_json(text).map_err(|error| invalid(error.to_string())));
     let payload = if text.is_empty() {
-        Ok(json!({}))
+        json!({})
     } else if is_form && !text.starts_with(['{', '[']) {
+        weigh(text, b"&")?;
         let fields: Map<_, _> =
             form_urlencoded::parse(text.as_bytes()).map(|(name, value)| (name.into_owned(), value.into())).collect();
-        fields.get("payload").and_then(Value::as_str).map_or_else(|| Ok(fields.clone().into()), parse_json)
+        fields.get("payload").and_then(Value::as_str).map(parse).transpose()?.unwrap_or_else(|| fields.into())
     } else {
-        parse_json(text)
+        parse(text)?
     };
     let visible = headers.iter().filter(|(name, _)| !CREDENTIALS.contains(&name.as_str()));
     let headers: Map<_, _> =
         visible.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.into()))).collect();
-    Ok(
-        json!({ "type": "webhook", "payload": payload.map_err(|error| invalid(error.to_string()))?, "headers": headers }),
-    )
+    Ok(Value::from_iter([("type", "webhook".into()), ("payload", payload), ("headers", Value::from(headers))]))
+}
+
+/// A body of tiny values would take a hundred times its size in memory, and an object as much as ten values.
+fn weigh(text: &str, separators: &[u8]) -> Result<(), Rejection> {
+    let weight: usize =
+        text.bytes().map(|byte| if byte == b'{' { 10 } else { separators.contains(&byte).into() }).sum();
+    let refusal = || {
+        RejectionCode::TooLarge
+            .because(format!("the body has more than {MOST_VALUES} values"), "send only what the pipeline reads")
+    };
+    (weight <= MOST_VALUES).then_some(()).ok_or_else(refusal)
 }
 
 #[cfg(test)]

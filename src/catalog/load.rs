@@ -198,7 +198,13 @@ impl Loader<'_> {
         if is_ours && (documents.is_empty() || documents.iter().any(is_certain)) || !file.diagnostics.is_empty() {
             self.catalog.entity_files.insert(path.to_owned());
         }
-        let mut whole = BTreeSet::new();
+        let whole = BTreeSet::from_iter(
+            documents
+                .iter()
+                .filter(|document| !was.is_empty() && !document.is_broken())
+                .map(|document| outline(document).key),
+        );
+        let lost: Vec<Outline> = was.into_iter().filter(|old| !whole.contains(&old.key)).collect();
         for document in documents {
             let own_problem =
                 self.report(document.diagnostics.iter().map(|diagnostic| with_way_out(diagnostic, document)));
@@ -206,15 +212,13 @@ impl Loader<'_> {
             let outline = outline(document);
             let entity = match (&document.entity, own_problem) {
                 // What the file held before is a better guess than a name picked out of broken text.
-                (None, _) if was.iter().any(|old| old.key.kind == document.kind) => continue,
+                (None, _) if lost.iter().any(|old| old.key.kind == document.kind) => continue,
                 (_, Some(problem)) => Err(problem),
                 (Some(entity), None) => Ok(entity.clone()),
                 (None, None) => continue,
             };
-            whole.extend(entity.is_ok().then(|| outline.key.clone()));
             self.add(outline, document.at.clone(), entity);
         }
-        let lost: Vec<Outline> = was.into_iter().filter(|old| !whole.contains(&old.key)).collect();
         let Some(problem) = problem.or_else(|| file.diagnostics.first().map(|warning| Arc::new(warning.clone())))
         else {
             return;

@@ -8,6 +8,8 @@ mod logging;
 mod manifests;
 mod markdown;
 mod output;
+#[cfg(test)]
+mod released;
 mod snippet;
 
 use std::io::{self, Write};

@@ -25,6 +25,8 @@ pub(super) struct Batch {
     pub new_tip: bool,
     pub tokens_changed: bool,
     pub audit: Vec<AuditEntry>,
+    /// Freeing a large revision takes a while, so that waits until the steps have started.
+    pub replaced_tips: Vec<std::sync::Arc<crate::plan::Revision>>,
 }
 
 impl Core {
@@ -66,14 +68,13 @@ impl Core {
             let _ = registries.send(watches);
         }
 
-        self.update_drift_watch(self.batch.new_tip);
-
         let batch = std::mem::take(&mut self.batch);
         batch
             .commands
             .into_iter()
             .filter_map(|command| self.handle.hub.execute(command))
             .for_each(|command| self.runner.execute(command));
+        self.update_drift_watch(batch.new_tip);
         self.post();
         batch.news.publish(&self.handle.meters);
         batch.replies.into_iter().for_each(|(reply, result)| drop(reply.send(result)));

@@ -64,6 +64,9 @@ impl Core {
 
     /// Nothing would ever find these in sync again.
     pub fn end_ignored_drift(&mut self, rules: &Governance) -> Result<(), StoreError> {
+        if self.outbox.routes.all.is_empty() {
+            return Ok(());
+        }
         let live = self.world.state.ledger.targets.values().flat_map(|state| &state.good);
         let ignored = live
             .filter(|release| release.recipe.manages_cluster() && rules.drift(&release.recipe) == DriftPolicy::Ignore);

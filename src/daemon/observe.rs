@@ -214,7 +214,7 @@ impl Core {
 
         let (commit_id, active) = (tip.commit.id.clone(), Some(Commit::clone(&tip.commit)));
         self.set_ref(name, RefRecord { commit_id, active, remembered: tip.catalog.remembered.clone() })?;
-        self.world.tips.insert(name.clone(), tip.into());
+        self.batch.replaced_tips.extend(self.world.tips.insert(name.clone(), tip.into()));
         (self.batch.new_tip, self.batch.reconcile) = (true, true);
         Ok(())
     }

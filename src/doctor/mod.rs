@@ -108,7 +108,8 @@ fn state(folder: &StateFolder) -> Check {
                 Err(format!("the database is damaged: {damage}; move it away, and use `belay restore`"))
             }
             Some(Err(error)) if !matches!(error, crate::store::StoreError::Older(_)) => {
-                Err(crate::report::Rejection::from(error).to_string())
+                let found = crate::report::Rejection::from(error);
+                Err(format!("{}; {}", found.message, found.hint))
             }
             opened => Ok((free, if opened.is_some() { "the database is whole" } else { "no daemon has run here yet" })),
         }

@@ -16,7 +16,7 @@ pub struct Template(Arc<Parsed>);
 #[derive(Debug)]
 struct Parsed {
     source: String,
-    parts: Vec<Part>,
+    parts: Box<[Part]>,
     at: Location,
 }
 
@@ -72,7 +72,7 @@ impl Template {
         }
         text.push_str(rest);
         parts.extend((!text.is_empty()).then_some(Part::Text(text)));
-        Ok(Self(Arc::new(Parsed { source: source.to_owned(), parts, at })))
+        Ok(Self(Arc::new(Parsed { source: source.to_owned(), parts: parts.into(), at })))
     }
 
     pub fn source(&self) -> &str {
@@ -138,7 +138,7 @@ impl Condition {
     pub fn parse(source: &str, at: Location) -> Result<Self, ExprError> {
         let scanned = scan::condition(source).map_err(|error| error.within(source))?;
         let parts = vec![Part::Expression(Expression::compile(source.trim(), &scanned.cel)?)];
-        Ok(Self(Template(Arc::new(Parsed { source: source.to_owned(), parts, at }))))
+        Ok(Self(Template(Arc::new(Parsed { source: source.to_owned(), parts: parts.into(), at }))))
     }
 
     pub fn template(&self) -> &Template {

@@ -33,7 +33,8 @@ pub(super) fn resolve(
                 let has_host = |image: &Template| {
                     image.source().split_once('/').is_some_and(|(host, _)| host.contains(['.', ':']))
                 };
-                artifact.registry = connector.registry().filter(|_| !artifact.image.as_ref().is_some_and(has_host));
+                let registry = connector.registry().filter(|_| !artifact.image.as_ref().is_some_and(has_host));
+                std::sync::Arc::make_mut(artifact).registry = registry;
             }
             None => diagnostics.push(undefined(name, at, "the registry is used without a login")),
         }

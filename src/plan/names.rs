@@ -46,7 +46,9 @@ impl Walk<'_> {
             let last = recipe.scope(stage, None, &self.outputs);
             stage.outputs.values().for_each(|template| last.trace(template, guarded, self.trace));
         }
-        self.list(&stage.rollback, &Frame::default(), guarded, Some(&previous_release(&scope)));
+        if !stage.rollback.is_empty() {
+            self.list(&stage.rollback, &Frame::default(), guarded, Some(&previous_release(&scope)));
+        }
     }
 
     fn own(&mut self) -> &mut Keys {

@@ -109,14 +109,14 @@ fn pipeline(plan: &Plan, before: Option<&Plan>, git_ref: &RefName, state: &State
         earlier_jobs.filter_map(|job| Some((job.target.as_ref()?, job.content.as_ref().ok()?))).collect();
     let targets = plan.jobs.iter().enumerate().filter_map(|(index, job)| {
         let target = job.target.as_ref()?;
-        let changes = job.content.as_ref().ok().zip(earlier.get(target)).map(|(now, before)| now.changes_since(before));
         let (runs, note) = match assessment.standings[index] {
-            Standing::Owed => (true, changes.is_none().then(|| "new to this pipeline".to_owned())),
+            Standing::Owed => (true, (!earlier.contains_key(target)).then(|| "new to this pipeline".to_owned())),
             Standing::Blocked(_) | Standing::Broken(_) => {
                 (false, Some(format!("does not run: it {}", assessment.explain(index))))
             }
             _ => return None,
         };
+        let changes = job.content.as_ref().ok().zip(earlier.get(target)).map(|(now, before)| now.changes_since(before));
         Some(TargetForecast { target: target.clone(), runs, note, changes: changes.unwrap_or_default() })
     });
     let fires =

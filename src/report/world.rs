@@ -1,7 +1,7 @@
 //! Everything that is known: the engine's state, the tips of the watched refs, and the store.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use super::{Rejection, RejectionCode, Targets};
 use crate::catalog::{Catalog, Remembered, TargetId};
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Run, RunId, State};
-use crate::plan::Revision;
+use crate::plan::{Recipe, Revision};
 use crate::snapshot::{Commit, RefName, Tree};
 use crate::source::{Settled, WatchedRefs};
 use crate::store::{RefRecord, Store, StoreError};
@@ -67,7 +67,6 @@ impl World {
 
     /// Forgets whatever has not been committed.
     pub fn reload(&mut self) -> Result<(), StoreError> {
-        self.state = self.store.load()?;
         self.source = self.store.setting(SourceRecord::KEY)?;
         self.refs = self.store.refs()?;
         let mut old = std::mem::take(&mut self.tips);
@@ -79,6 +78,20 @@ impl World {
             };
             self.tips.insert(name.clone(), tip);
         }
+        // Most live releases were made from what a tip has too, and thousands of second copies would double the memory.
+        let jobs = self.tips.values().flat_map(|tip| tip.healthy_plans()).flat_map(|plan| &plan.jobs);
+        let planned = HashMap::<_, _>::from_iter(
+            jobs.flat_map(|job| &job.content).map(|content| (content.recipe.subject, &content.recipe)),
+        );
+        let stored = |recipe: &Recipe| serde_json::to_string(recipe).ok();
+        self.state = self.store.load(|recipe| {
+            planned
+                .get(&recipe.subject)
+                .copied()
+                .filter(|own| stored(own) == stored(&recipe))
+                .cloned()
+                .unwrap_or(recipe)
+        })?;
         self.govern();
         Ok(())
     }

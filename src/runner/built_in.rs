@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use super::attempt::Attempt;
 use super::own_log::Log;
@@ -12,17 +12,11 @@ use crate::engine::{Launch, Release, Report};
 use crate::progress::{Fallible, Observer};
 use crate::render::Tools;
 use crate::secrets::Vault;
-use crate::snapshot::Tree;
 use crate::steps::kubernetes::{self, Host, Inspection, Listings};
 
 impl Shared {
     pub(super) fn with_host<T>(&self, vault: &Vault, tools: Tools, act: impl FnOnce(&Host) -> T) -> T {
-        // The steps of one run share a snapshot, and the next shares most of it.
-        let trees = |id| {
-            let mut last = self.last_tree.lock().unwrap_or_else(PoisonError::into_inner);
-            *last = Tree::load(id, &*self.objects, Some(&last))?;
-            Ok(last.clone())
-        };
+        let trees = |id| self.workspaces.tree(id);
         act(&Host { folder: &self.folder, vault, objects: &*self.objects, trees: &trees, claims: &self.claims, tools })
     }
 }

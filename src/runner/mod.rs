@@ -32,7 +32,7 @@ pub use supervisor::supervise;
 
 use crate::engine::{AttemptId, Command, Launch, Report, Stall, WorkspaceId};
 use crate::secrets::{Loan, Vault};
-use crate::snapshot::{ObjectId, Objects, Tree};
+use crate::snapshot::{ObjectId, Objects};
 use crate::steps::kubernetes::Claims;
 use crate::store::StateFolder;
 
@@ -76,8 +76,6 @@ struct Shared {
     settings: Settings,
     vault: Vault,
     claims: Claims,
-    last_tree: Mutex<Arc<Tree>>,
-
     deliver: Box<Deliver>,
 }
 
@@ -99,10 +97,8 @@ impl Runner {
     ) -> io::Result<Self> {
         let objects = Arc::new(SharedObjects(Mutex::new(objects)));
         let workspaces = workspaces::Pool::new(folder.workspaces(), objects.clone())?;
-        let (claims, last_tree, deliver) = (Claims::default(), Tree::empty().into(), Box::new(deliver));
-        Ok(Self {
-            shared: Arc::new(Shared { folder, objects, workspaces, settings, vault, claims, last_tree, deliver }),
-        })
+        let (claims, deliver) = (Claims::default(), Box::new(deliver));
+        Ok(Self { shared: Arc::new(Shared { folder, objects, workspaces, settings, vault, claims, deliver }) })
     }
 
     pub fn inspector(&self) -> Inspector {

@@ -21,6 +21,7 @@ pub(super) struct Pool {
     objects: Arc<SharedObjects>,
     shelves: Arc<Mutex<Shelves>>,
     janitor: Sender<()>,
+    last_tree: Mutex<Arc<Tree>>,
     /// Steps that start together take turns, so that the first makes the workspace for all.
     turns: Mutex<HashMap<WorkspaceId, Arc<Mutex<()>>>>,
 }
@@ -41,7 +42,14 @@ fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Pool {
     pub fn new(folder: PathBuf, objects: Arc<SharedObjects>) -> io::Result<Self> {
         let (janitor, calls) = mpsc::channel();
-        let pool = Self { folder, objects, shelves: Arc::default(), janitor, turns: Mutex::default() };
+        let pool = Self {
+            folder,
+            objects,
+            shelves: Arc::default(),
+            janitor,
+            last_tree: Tree::empty().into(),
+            turns: Mutex::default(),
+        };
         let (shelves, objects) = (pool.shelves.clone(), pool.objects.clone());
         std::thread::Builder::new().name("janitor".into()).spawn(move || {
             loop {
@@ -91,9 +99,16 @@ impl Pool {
         Ok(path)
     }
 
+    /// The steps of one run share a snapshot, and the next shares most of it.
+    pub fn tree(&self, id: ObjectId) -> io::Result<Arc<Tree>> {
+        let mut last = lock(&self.last_tree);
+        *last = Tree::load(id, &*self.objects, Some(&last))?;
+        Ok(last.clone())
+    }
+
     /// It gets its name last, so a workspace that exists under that name is complete.
     fn fill(&self, checkout: &mut Checkout, tree: ObjectId, path: &std::path::Path) -> io::Result<()> {
-        checkout.switch(Tree::load(tree, &*self.objects, Some(&checkout.tree))?, &*self.objects)?;
+        checkout.switch(self.tree(tree)?, &*self.objects)?;
         checkout.rename(path.into())
     }
 

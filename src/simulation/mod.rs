@@ -78,7 +78,7 @@ impl Simulation {
     fn new(capacity: usize) -> Self {
         let store = Store::in_memory().unwrap();
         let mut simulation = Self {
-            state: store.load().unwrap(),
+            state: store.load(|recipe| recipe).unwrap(),
             store,
             now: Time(1_800_000_000_000),
             objects: Memory::default(),
@@ -148,7 +148,7 @@ impl Simulation {
     }
 
     fn restart(&mut self) {
-        self.state = self.store.load().unwrap();
+        self.state = self.store.load(|recipe| recipe).unwrap();
         // A built-in step keeps no result, and asks again.
         self.results.retain(|_, report| !matches!(report, Report::Unconfirmed(_)));
         self.state.recover().into_iter().for_each(|command| self.execute(command, true));

@@ -34,7 +34,8 @@ impl ObjectId {
 
 impl fmt::Display for ObjectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.as_bytes().iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        let digits = self.as_bytes().iter().flat_map(|byte| [byte >> 4, byte & 15]);
+        f.write_str(&String::from_iter(digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)]))))
     }
 }
 

@@ -67,6 +67,7 @@ pub fn read_file(path: &str, bytes: &[u8]) -> ParsedFile {
             None => parsed.salvage(&file, document, stem),
         }
     }
+    parsed.documents.shrink_to_fit();
     parsed
 }
 

@@ -205,7 +205,10 @@ impl<'a> Item<'a> {
     }
 
     pub fn each<T>(self, read: impl FnMut(Self) -> Option<T>) -> Vec<T> {
-        self.items().into_iter().filter_map(read).collect()
+        let mut all = Vec::from_iter(self.items().into_iter().filter_map(read));
+        // Thousands of these are kept, and most have one item.
+        all.shrink_to_fit();
+        all
     }
 
     /// Reads a map whose keys are the user's own.

@@ -1,6 +1,7 @@
 //! Services: what is deployed.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +17,7 @@ pub struct Service {
     pub identity: Identity,
     pub deployment_type: Option<DeploymentType>,
     /// By their name in expressions: `primary`, or `sidecars.ID`.
-    pub artifacts: BTreeMap<String, Artifact>,
+    pub artifacts: BTreeMap<String, Arc<Artifact>>,
     #[serde(flatten)]
     pub layer: Layer,
     /// Other files that belong to the service.
@@ -67,7 +68,7 @@ impl Service {
     pub fn overlay(&mut self, stronger: &Self) {
         self.deployment_type = stronger.deployment_type.or(self.deployment_type);
         for (id, new) in stronger.artifacts.clone() {
-            let old = self.artifacts.remove(&id).unwrap_or_default();
+            let [old, new] = [self.artifacts.remove(&id).unwrap_or_default(), new].map(Arc::unwrap_or_clone);
             let merged = Artifact {
                 kind: new.kind.or(old.kind),
                 connector: new.connector.or(old.connector),
@@ -78,7 +79,7 @@ impl Service {
                 registry: None,
                 details: old.details.into_iter().chain(new.details).collect(),
             };
-            self.artifacts.insert(id, merged);
+            self.artifacts.insert(id, merged.into());
         }
         self.layer.overlay(&stronger.layer);
         self.paths.extend(stronger.paths.clone());
@@ -103,7 +104,13 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Service {
     Service {
         identity: fields.identity(fallback_id),
         deployment_type: fields.any(&["deployment_type", "type", "uses"]).and_then(deployment_type),
-        artifacts: fields.get("artifacts").and_then(artifacts).unwrap_or_default(),
+        artifacts: fields
+            .get("artifacts")
+            .and_then(artifacts)
+            .into_iter()
+            .flatten()
+            .map(|(id, artifact)| (id, artifact.into()))
+            .collect(),
         layer: layer::read(fields),
         paths: fields.or_default("paths", |list| list.each(Item::template)),
         health_sources: fields.or_default("health_sources", |list| super::health::read_all(list.items())),

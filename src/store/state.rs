@@ -1,5 +1,6 @@
 //! Saves the engine's changes, and puts its state back together after a restart.
 
+use crate::plan::Recipe;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -23,13 +24,19 @@ struct TargetRow {
 }
 
 impl Store {
-    pub fn load(&self) -> Result<State> {
+    /// `share` may give an equal recipe in place of a release's own.
+    pub fn load(&self, share: impl Fn(Arc<Recipe>) -> Arc<Recipe>) -> Result<State> {
         let mut runs = BTreeMap::new();
         for id in self.rows("SELECT id FROM runs WHERE NOT ended", [], |row| row.get::<_, i64>(0))? {
             runs.extend(self.run(id as u64)?.map(|run| (run.id, run)));
         }
         let release = |id: Option<ReleaseId>| {
-            Ok::<_, super::StoreError>(id.map(|id| self.release(id)).transpose()?.flatten().map(Arc::new))
+            Ok::<_, super::StoreError>(
+                id.map(|id| self.release(id))
+                    .transpose()?
+                    .flatten()
+                    .map(|release| Arc::new(Release { recipe: share(release.recipe), ..release })),
+            )
         };
         let mut targets = BTreeMap::new();
         for (target, row) in self

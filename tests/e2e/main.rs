@@ -39,6 +39,7 @@ mod proof;
 mod readme;
 mod receiver;
 mod refs;
+mod released;
 mod remotes;
 mod reuse;
 mod schedules;

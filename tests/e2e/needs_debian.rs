@@ -1,6 +1,6 @@
 //! The .deb and its units, in a container that runs systemd.
 
-use crate::podman::{CHECKOUT, Podman};
+use crate::podman::Podman;
 use crate::readme::blocks;
 use crate::support::*;
 

@@ -4,8 +4,6 @@ use std::process::Command;
 
 use crate::support::*;
 
-pub const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
-
 /// Dropping it ends its containers. It is not in the sandbox, as podman wants a short path.
 pub struct Podman(tempfile::TempDir);
 

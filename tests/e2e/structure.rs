@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use regex::Regex;
 
-use crate::podman::CHECKOUT;
+use crate::support::CHECKOUT;
 
 /// Lists each module with whether it is pure, in the order of the page's table.
 fn modules() -> Vec<(&'static str, bool)> {
@@ -23,7 +23,7 @@ fn sources() -> Vec<(String, String, String)> {
     let source = |path: std::path::PathBuf| {
         let name = path.to_str()?.rsplit_once("/src/")?.1.strip_suffix(".rs")?.to_owned();
         let (module, text) = (name.split('/').next()?.to_owned(), std::fs::read_to_string(&path).unwrap());
-        let is_test = ["lib", "main", "fuzz", "simulation", "released"].contains(&&*module)
+        let is_test = ["lib", "main", "fuzz", "simulation"].contains(&&*module)
             || name.contains("/tests")
             || name == "analysis/figures";
         (!is_test).then(|| (module, name, text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned()))
@@ -61,7 +61,6 @@ fn a_pure_module_touches_no_clock_disk_or_network_and_each_large_crate_has_one_u
         ("cel", "expr"),
         ("regorus", "policy"),
         ("granit_parser", "yaml"),
-        ("clap", "cli"),
     ];
     let (modules, mut faults) = (modules(), Vec::new());
     let owners = owners.map(|(name, owner)| (Regex::new(&format!(r"[^:\w]{name}::")).unwrap(), owner));

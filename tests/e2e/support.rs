@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
+pub const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 pub const BELAY: &str = env!("CARGO_BIN_EXE_belay");
 
 /// `note TEXT` adds a line to the journal. `hold NAME` waits until the test opens that gate.

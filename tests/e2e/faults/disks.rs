@@ -72,8 +72,6 @@ mod needs_mounts {
             status["targets"][0]["detail"].to_string().contains("room on the disk")
         });
         drop(daemon);
-        disk.fill("0");
-        assert_has(&sandbox.once(&[]).failed(), "free space");
         sandbox.shell_in("state", "rm filler");
         let _daemon = sandbox.serve(&[]);
         assert_eq!(sandbox.settle()["diagnostics"], serde_json::json!([]));

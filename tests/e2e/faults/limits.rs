@@ -6,17 +6,10 @@ use crate::support::*;
 /// What the refusal says, a size within the limit and one beyond, and the file of a size.
 type Case<'a> = (&'a str, [usize; 2], &'a dyn Fn(usize) -> String);
 
-/// `belay` gets 1 GiB of data and two minutes of processor, in a build that is ten times slower than a release.
+/// `belay` gets 1 GiB of data and two minutes of processor.
 fn capped() -> Sandbox {
     let sandbox = Sandbox::with("");
-    sandbox.add_program(
-        "belay",
-        &format!(
-            "ulimit -d {}; ulimit -t {}; exec '{BELAY}' \"$@\"",
-            super::length(1, 4) << 20,
-            super::length(120, 900)
-        ),
-    );
+    sandbox.add_program("belay", &format!("ulimit -d 1048576; ulimit -t 120; exec '{BELAY}' \"$@\""));
     sandbox
 }
 
@@ -33,13 +26,10 @@ fn what_validate_refuses_beyond_a_limit_it_takes_within() {
     let names = |letter: &str, count: usize| {
         String::from_iter((0..count).map(|number| format!("{{name: {letter}{number}, variables: {{A: a}}}},")))
     };
-    let stages = |more: usize| {
-        let (services, places, stages) = super::length((10, 100, 200), (200, 1000, 1));
-        let places = names("i", places + more);
+    let stages = |count: usize| {
+        let (services, places, stages) = (names("s", 10), names("i", 100), "{steps: [x]},".repeat(count));
         format!(
-            "pipeline: {{service: [{}], environment: {{name: e, infrastructures: [{places}]}}, stages: [{}]}}",
-            names("s", services),
-            "{steps: [x]},".repeat(stages)
+            "pipeline: {{service: [{services}], environment: {{name: e, infrastructures: [{places}]}}, stages: [{stages}]}}"
         )
     };
     let aliases = |levels: usize| {
@@ -51,7 +41,7 @@ fn what_validate_refuses_beyond_a_limit_it_takes_within() {
         ("2 MiB", [(2 << 20) - 30, 2 << 20], &|size| format!("service:\n  name: a\n#{}", "x".repeat(size))),
         ("64 deep", [62, 65], &|depth| format!("service:\n  name: a\nx-deep: {}", nested(depth, "[", "", "]"))),
         ("too many values", [6, 12], &|levels| format!("x-0: &a0 a\n{}service:\n  name: a", aliases(levels))),
-        ("200000 stages", [0, 1], &stages),
+        ("200000 stages", [super::length(2, 200), 201], &stages),
         ("iterations", [10_000, 10_001], &|count| {
             with_step(&format!("{{run: x, strategy: {{for: {{iterations: {count}}}}}}}"))
         }),
@@ -115,7 +105,7 @@ pipeline: {{name: loop, inputs: {{size: {{type: number}}}}, stages: [{{steps: [{
             .bearer_auth(sandbox.read("state/token").trim());
         request.body(format!("{{\"first\": 1, \"rest\": [{}0]}}", "{\"a\":0},".repeat(items)))
     };
-    assert_eq!([answer(call(100_000)).0, answer(call(3 << 20)).0], [202, 202]);
+    assert_eq!([answer(call(90_000)).0, answer(call(3 << 20)).0], [202, 413]);
     // The daemon may close the connection before the client has sent it all.
     assert!(call(4 << 20).send().map_or(true, |answer| answer.status() == 413));
     sandbox.settle();

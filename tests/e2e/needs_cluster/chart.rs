@@ -2,7 +2,7 @@
 
 use super::crashes::gated;
 use super::*;
-use crate::podman::{CHECKOUT, Podman};
+use crate::podman::Podman;
 
 /// The chart's releases, in a namespace beside the one that they deploy to.
 struct Home<'a> {

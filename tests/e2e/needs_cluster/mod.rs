@@ -13,6 +13,7 @@ mod link;
 mod ownership;
 mod pods;
 mod pruning;
+mod released;
 mod rolling;
 mod steps;
 mod strategies;
@@ -24,7 +25,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use crate::support::{Daemon, Output, Sandbox, assert_has, wait_for};
+use crate::support::{CHECKOUT, Daemon, Output, Sandbox, assert_has, wait_for};
 
 const TEST_CLUSTER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/test-cluster");
 
