@@ -18,7 +18,7 @@ mod driver;
 #[path = "../tests/e2e/http.rs"]
 mod http;
 #[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/e2e/support.rs"]
+#[path = "../tests/e2e/support/mod.rs"]
 mod support;
 
 const ALL: [(&str, fn()); 7] = [

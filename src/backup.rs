@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::daemon;
 use crate::runner::{bundle, remove_all};
-use crate::store::{StateFolder, Store, StoreError, read_json};
+use crate::store::{StateFolder, Store, StoreError, entries, read_json};
 
 const END: &str = "complete";
 /// Is in a state folder while files are moved into it, so that a restore that is cut off can be run again.
@@ -84,7 +84,7 @@ pub fn restore(folder: &StateFolder, input: impl Read) -> Result<(), StoreError>
 fn prepare(copy: &StateFolder) -> Result<(), StoreError> {
     let store = Store::open(&copy.database())?;
     store.damage()?.map_or(Ok(()), |damage| Err(io::Error::other(damage)))?;
-    let releases = fs::read_dir(copy.releases()).into_iter().flatten().flatten();
+    let releases = entries(copy.releases());
     store.skip_release_ids(releases.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).max().unwrap_or(0))?;
     let is_stored = |snapshot| store.has(snapshot).unwrap_or(false);
     crate::steps::kubernetes::forget_missing_snapshots(copy, is_stored)

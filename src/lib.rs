@@ -40,6 +40,7 @@ mod spec;
 mod stack;
 mod steps;
 mod store;
+mod sync;
 mod text;
 mod time;
 mod trigger;

@@ -1,7 +1,7 @@
 //! `POST /hooks/git` and `POST /hooks/pipelines/ID`.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use axum::body::{Body, Bytes};
@@ -20,6 +20,7 @@ use crate::report::{Rejection, RejectionCode};
 use crate::snapshot::ObjectId;
 use crate::spec::Kind;
 use crate::store::{Delivery, Verdict};
+use crate::sync::lock;
 
 const LARGEST_BODY: usize = 25 << 20;
 const GIT_SECRET: &str = "git-webhook";
@@ -196,7 +197,7 @@ impl Hooks {
     }
 
     fn allow(&self, name: &str) -> bool {
-        let mut allowances = self.allowances.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut allowances = lock(&self.allowances);
         let (left, since) = allowances.entry(name.to_owned()).or_insert((PER_MINUTE, Instant::now()));
         (*left, *since) = ((*left + since.elapsed().as_secs_f64() * PER_MINUTE / 60.0).min(PER_MINUTE), Instant::now());
         let allowed = *left >= 1.0;

@@ -1,9 +1,10 @@
 //! Serves TLS, with a certificate that is read again whenever its file changes.
 
+use crate::sync::lock;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use futures_util::StreamExt;
@@ -49,7 +50,7 @@ impl Identity {
 impl ResolvesServerCert for Identity {
     /// Between the writing of the two files they are no pair, and the old one stays.
     fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
-        let (mut loaded, now) = (self.loaded.lock().unwrap_or_else(PoisonError::into_inner), changed_at(&self.files));
+        let (mut loaded, now) = (lock(&self.loaded), changed_at(&self.files));
         if std::mem::replace(&mut loaded.0, now) != now {
             read(&self.files).map_or_else(|why| tracing::warn!("{why}; the last good one stays"), |new| loaded.1 = new);
         }

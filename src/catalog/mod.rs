@@ -14,7 +14,7 @@ mod target;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,7 @@ use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::manifest::Notes;
 use crate::snapshot::{Entry, File, Files, ObjectId, Objects, Tree, path_text};
 use crate::spec::{Entity, Kind, ParsedFile, Tags};
+use crate::sync::lock;
 
 /// The first error that keeps something from being used.
 pub type Problem = Arc<Diagnostic>;
@@ -89,7 +90,7 @@ pub struct Outline {
 
 impl Catalog {
     pub fn notes(&self, path: &Path, file: File, objects: &dyn Objects) -> Arc<Notes> {
-        let mut known = self.notes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(&self.notes);
         let read = || (file.id, Notes::read(path, &objects.read(file.id).unwrap_or_default()).into());
         let earlier = || self.earlier_notes.get(path).filter(|(id, _)| *id == file.id).cloned();
         known.entry(path.into()).or_insert_with(|| earlier().unwrap_or_else(read)).1.clone()

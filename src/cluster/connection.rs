@@ -1,7 +1,7 @@
 //! One client for each cluster and login, which every step shares.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 
 use super::Access;
 use super::watch::Watches;
+use crate::sync::lock;
 use crate::text::causes;
 
 /// Certificates on disk are rotated, and kinds come and go, so nothing is kept for longer than this.
@@ -41,10 +42,6 @@ pub(super) struct Connection {
     pub watches: Watches,
     turns: Semaphore,
     made: Instant,
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Connection {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::connection::lock;
 use super::{Address, Api};
 use crate::manifest::{Object, array, text};
 use crate::progress::Fallible;
+use crate::sync::lock;
 
 const JSON: &str = "application/json";
 

@@ -14,8 +14,9 @@ use kube::core::WatchEvent;
 use serde_json::Value;
 
 use super::api::ONLY_METADATA;
-use super::connection::{Connection, lock};
+use super::connection::Connection;
 use crate::manifest::text;
+use crate::sync::lock;
 
 /// Each with how the names that concern it start.
 type Listeners = Arc<Mutex<Vec<(String, SyncSender<()>)>>>;

@@ -3,12 +3,13 @@
 //! Hashes are what is compared, so the time that a check takes says nothing about any secret.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::Clock;
 use crate::access::{self, ADMIN, Login, Principal, Role, Token};
 use crate::snapshot::ObjectId;
+use crate::sync::lock;
 use crate::time::Time;
 
 const LINK_LIFETIME: Duration = Duration::from_secs(3600);
@@ -34,7 +35,7 @@ impl Keys {
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.known)
     }
 
     pub(super) fn set(&self, (tokens, logins): (Vec<Token>, Vec<Login>)) {

@@ -4,8 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -18,7 +17,8 @@ use crate::engine::{NodeKind, ReleaseId, Run, RunId};
 use crate::report::{MOST_DAYS, Rejection};
 use crate::runner::remove_all;
 use crate::snapshot::ObjectId;
-use crate::store::{StateFolder, Store, StoreError};
+use crate::store::{StateFolder, Store, StoreError, entries};
+use crate::sync::lock;
 use crate::time::{Time, format_duration};
 
 const DELETED: &str = "belay: this log was deleted after";
@@ -56,7 +56,7 @@ pub(super) fn keep_pruning(handle: &Handle) {
 
 pub fn prune(handle: &Handle) -> Result<Pruned, Rejection> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = lock(&ONE_AT_A_TIME);
     let (retention, now) = handle.chore(|core| Ok((core.config.retention, core.world.now)))?;
     let before = move |age: Duration| Time(now.0.saturating_sub(age.as_millis() as i64).max(0));
     let (store, mut pruned) = (Store::open_for_reading(&handle.folder.database())?, Pruned::default());
@@ -88,7 +88,7 @@ pub fn prune(handle: &Handle) -> Result<Pruned, Rejection> {
         let logs = store
             .runs_before(before(age))?
             .into_iter()
-            .flat_map(|run| entries(&handle.folder.logs().join(run.to_string())));
+            .flat_map(|run| entries(handle.folder.logs().join(run.to_string())));
         let long = logs.filter(|log| log.path().extension().is_some_and(|end| end == "log"));
         let long = long.filter(|log| {
             log.metadata().is_ok_and(|found| found.len() > 0) && !fs::File::open(log.path()).is_ok_and(is_deleted)
@@ -122,13 +122,9 @@ fn is_deleted(mut log: fs::File) -> bool {
     std::io::Read::read_exact(&mut log, &mut start).is_ok() && start == DELETED.as_bytes()
 }
 
-fn entries(folder: &Path) -> Vec<fs::DirEntry> {
-    fs::read_dir(folder).into_iter().flatten().flatten().collect()
-}
-
 /// Deletes the folders of runs and releases that the database lacks. It has each before its folder is made.
 pub fn delete_orphaned_folders(folder: &StateFolder, store: &Store) -> Result<(), StoreError> {
-    let found = [folder.logs(), folder.releases()].map(|parent| entries(&parent));
+    let found = [folder.logs(), folder.releases()].map(|parent| Vec::from_iter(entries(parent)));
     for (entries, known) in found.into_iter().zip(store.ids()?) {
         let is_orphan =
             |entry: &fs::DirEntry| entry.file_name().to_string_lossy().parse().is_ok_and(|id| !known.contains(&id));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::protocol::{Bytes, LARGEST_BAGGAGE};
 use crate::engine::{Launch, ReleaseId};
@@ -14,6 +14,7 @@ use crate::snapshot::ObjectId;
 use crate::spec::{Action, unscoped};
 use crate::steps::kubernetes::holdings;
 use crate::store::StateFolder;
+use crate::sync::lock;
 
 /// The daemon keeps the only lasting copy of these, so any delegate can carry on or roll back another's work.
 #[derive(Default)]
@@ -72,7 +73,7 @@ impl Baggage {
         let records = records.filter_map(|path| std::fs::read_to_string(folder.path().join(path)).ok());
         let sealed = records.filter(|text| !text.starts_with('{')).map(|text| format!("{SEALED}{text}"));
         trace.secrets.into_iter().filter_map(|used| used.id).chain(sealed).for_each(|id| drop(lender.value(&id)));
-        let values = lender.lent.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let values = lock(&lender.lent).clone();
         Ok(Loan { values, recipient: vault.recipient()? })
     }
 }
@@ -88,7 +89,7 @@ impl Secrets for Lender {
     fn value(&self, id: &str) -> Result<String, String> {
         let Ok(value) = self.keyring.value(id) else { return Ok(String::new()) };
         let key = if id.starts_with(SEALED) { id } else { unscoped(id) };
-        self.lent.lock().unwrap_or_else(PoisonError::into_inner).insert(key.to_owned(), value.clone());
+        lock(&self.lent).insert(key.to_owned(), value.clone());
         Ok(value)
     }
 

@@ -21,6 +21,7 @@ use crate::runner::{Deliver, Word, bundle};
 use crate::secrets::Vault;
 use crate::snapshot::ObjectId;
 use crate::store::{StateFolder, read_json, write_durably};
+use crate::sync::lock;
 use crate::time::Time;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(250);
@@ -75,7 +76,7 @@ impl Hub {
     }
 
     fn board(&self) -> MutexGuard<'_, Board> {
-        self.board.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.board)
     }
 
     fn keep_reviewing(&self) {

@@ -1,7 +1,7 @@
 //! Brings snapshots to a delegate. A commit costs what it changed.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
 use super::Link;
@@ -9,6 +9,7 @@ use super::link::Cut;
 use super::protocol::{Bytes, Fetch, FetchObjects};
 use crate::runner::remove_all;
 use crate::snapshot::{Entry, ObjectId, Objects, Tree};
+use crate::sync::lock;
 
 const LARGEST_BATCH: usize = 8 << 20;
 /// After this many, a delegate that is idle starts afresh.
@@ -65,7 +66,7 @@ impl Cache {
     }
 
     pub fn fetch(&self, link: &Link, of: impl Fn() -> Fetch, snapshot: ObjectId) -> Result<(), Cut> {
-        let (mut whole, mut skip) = (self.whole.lock().unwrap_or_else(PoisonError::into_inner), 0);
+        let (mut whole, mut skip) = (lock(&self.whole), 0);
         fs::create_dir_all(&self.folder)?;
         while !whole.contains(&snapshot) {
             let request = FetchObjects { of: of(), snapshot, base: whole.last().copied(), skip };

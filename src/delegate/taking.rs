@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,7 @@ use crate::report::RejectionCode;
 use crate::runner::{Runner, Word, bundle, remove_all};
 use crate::snapshot::ObjectId;
 use crate::store::{StateFolder, read_json, write_durably};
+use crate::sync::lock;
 
 /// The daemon's own timeout is to come first.
 const TIME_FOR_THE_DAEMON: Duration = Duration::from_secs(3);
@@ -93,7 +94,7 @@ impl Taker {
         let left = Duration::from_secs(assignment.seconds_left) + TIME_FOR_THE_DAEMON;
         launch.deadline = crate::time::Time::now().plus(left);
         {
-            let mut returned = self.returned.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut returned = lock(&self.returned);
             if earlier.is_none() {
                 // What a step beside this one is changing is newer here.
                 let mut carried = assignment.carried;

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::Link;
@@ -20,7 +20,8 @@ use crate::report::{Rejection, RejectionCode};
 use crate::runner::bundle::Digest;
 use crate::runner::{Runner, Settings, Word};
 use crate::secrets::Vault;
-use crate::store::{StateFolder, write_durably};
+use crate::store::{StateFolder, entries, write_durably};
+use crate::sync::lock;
 
 const CALL_EVERY: Duration = Duration::from_millis(250);
 /// The daemon holds an idle delegate's call for up to 20 seconds.
@@ -148,8 +149,7 @@ impl Worker {
     fn call(&mut self) -> (Call, Vec<(AttemptId, Digest)>, bool) {
         let (folder, mut room, mut agreed, mut progress) =
             (&self.taker.folder, MOST_LOG_A_CALL, Vec::new(), Vec::new());
-        let (returned, mut has_more, mut carried) =
-            (self.taker.returned.lock().unwrap_or_else(PoisonError::into_inner).clone(), false, 0);
+        let (returned, mut has_more, mut carried) = (lock(&self.taker.returned).clone(), false, 0);
         for (id, held) in self.held.iter_mut().filter(|(_, held)| !held.work.is_reported) {
             let (offset, paths, mut log) = (held.work.log_length, returned.get(id), Vec::new());
             // Until it has started, a log of this name is another attempt's.
@@ -205,7 +205,7 @@ impl Worker {
         match self.answer.replace(answer.clone()) {
             Some(last) => workspaces(&last).difference(&open).for_each(|id| runner.execute(Command::Release(*id))),
             None => {
-                let left = fs::read_dir(self.taker.folder.attempts()).into_iter().flatten().flatten();
+                let left = entries(self.taker.folder.attempts());
                 let left = left.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
                 left.filter(|id| !listed.contains_key(id)).for_each(|id| self.forget(id));
                 runner.sweep(open.into_iter());
@@ -236,7 +236,7 @@ impl Worker {
 
     fn forget(&self, id: AttemptId) {
         let (folder, _) = (&self.taker.folder, self.taker.runner.discard(id));
-        self.taker.returned.lock().unwrap_or_else(PoisonError::into_inner).remove(&id);
+        lock(&self.taker.returned).remove(&id);
         [folder.log(id), folder.verification(id)].iter().for_each(|path| drop(fs::remove_file(path)));
         folder.log(id).parent().map(fs::remove_dir);
     }

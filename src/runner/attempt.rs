@@ -15,6 +15,7 @@ use crate::progress::Fault;
 use crate::secrets::Vault;
 use crate::spec::Action;
 use crate::steps::script::OUTPUT_VARIABLE;
+use crate::store::entries;
 
 const LEAST_ROOM_MIB: u64 = 8;
 
@@ -129,7 +130,7 @@ impl Attempt<'_> {
         container::remove_left(&self.folder);
         let marker = format!("{OUTPUT_VARIABLE}={}", self.folder.join(OUTPUTS).display());
         let session = fs::read_to_string(self.folder.join(STARTED)).unwrap_or_default();
-        for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        for process in entries("/proc") {
             let is_ours = || {
                 fs::read(process.path().join("environ"))
                     .is_ok_and(|all| all.split(|byte| *byte == 0).any(|entry| entry == marker.as_bytes()))

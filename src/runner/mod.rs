@@ -23,7 +23,7 @@ mod workspaces;
 
 use std::collections::HashSet;
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 pub use built_in::Inspector;
 pub use checkout::remove as remove_all;
@@ -34,7 +34,8 @@ use crate::engine::{AttemptId, Command, Launch, Report, Stall, WorkspaceId};
 use crate::secrets::{Loan, Vault};
 use crate::snapshot::{ObjectId, Objects};
 use crate::steps::kubernetes::Claims;
-use crate::store::StateFolder;
+use crate::store::{StateFolder, entries};
+use crate::sync::lock;
 
 /// What the operator of a daemon or a delegate has chosen.
 #[derive(Clone)]
@@ -83,7 +84,7 @@ struct SharedObjects(Mutex<Box<dyn Objects + Send>>);
 
 impl Objects for SharedObjects {
     fn read(&self, id: ObjectId) -> io::Result<Vec<u8>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).read(id)
+        lock(&self.0).read(id)
     }
 }
 
@@ -108,7 +109,6 @@ impl Runner {
     /// Deletes what an earlier daemon left, except for the stages that are still under way.
     pub fn sweep(&self, open: impl Iterator<Item = WorkspaceId>) {
         let open: HashSet<String> = open.map(|id| id.to_string()).collect();
-        let entries = |folder| std::fs::read_dir(folder).into_iter().flatten().flatten();
         for entry in entries(self.shared.folder.attempts()).chain(entries(self.shared.folder.workspaces())) {
             let name = entry.file_name().to_string_lossy().into_owned();
             let workspace = name.parse::<AttemptId>().map_or(name, |attempt| attempt.workspace.to_string());

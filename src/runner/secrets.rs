@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use crate::expr::{SEALED, Secrets};
 use crate::plan::Outputs;
 use crate::secrets::Vault;
 use crate::spec::unscoped;
+use crate::sync::lock;
 
 #[derive(Debug)]
 pub(super) struct AttemptSecrets {
@@ -45,13 +46,13 @@ impl AttemptSecrets {
     /// Returns the path that the file will have.
     pub fn add_file(&self, name: &str, content: String) -> String {
         let path = self.seen_at.join(name);
-        self.files.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone(), content);
+        lock(&self.files).insert(path.clone(), content);
         path.to_string_lossy().into_owned()
     }
 
     /// Returns the files that the supervisor is to write for the script.
     pub fn files(&self) -> BTreeMap<PathBuf, String> {
-        self.files.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.files).clone()
     }
 
     /// Lists everything to hide. An earlier step may have left any of the job's secrets in the workspace.

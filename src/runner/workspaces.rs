@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::SharedObjects;
 use super::checkout::{self, Checkout};
 use crate::engine::WorkspaceId;
 use crate::snapshot::{ObjectId, Tree};
+use crate::sync::lock;
 
 /// After this long without work, only a few checkouts are kept warm.
 const QUIET: Duration = Duration::from_secs(60);
@@ -33,10 +34,6 @@ struct Shelves {
     lent: HashMap<WorkspaceId, Checkout>,
     /// Folders about whose content nothing is known, such as those that an earlier daemon lent.
     unknown: Vec<PathBuf>,
-}
-
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Pool {

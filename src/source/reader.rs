@@ -7,12 +7,13 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use gix::objs::tree::EntryKind;
 
 use super::{Reader, SourceError, causes};
 use crate::snapshot::{Commit, Entry, File, ObjectId, Objects, Tree};
+use crate::sync::lock;
 
 const DEEPEST_FOLDER: usize = 128;
 
@@ -54,7 +55,7 @@ impl GitReader {
             };
             root = entry.object_id();
         }
-        let mut trees = self.shared.trees.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut trees = lock(&self.shared.trees);
         if trees.len() == trees.capacity() {
             trees.retain(|_, tree| tree.strong_count() > 0);
         }

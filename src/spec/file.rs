@@ -60,7 +60,13 @@ pub fn read_file(path: &str, bytes: &[u8]) -> ParsedFile {
         yaml::parse(&file, &text)
     };
     let mut parsed = ParsedFile::default();
-    for document in documents {
+    for mut document in documents {
+        // It makes one text of a key and its value, which may then pass for something that is no entity.
+        let is_spoilt =
+            document.root.as_ref().is_none_or(|root| matches!(root.pairs(), [only] if only.value.pairs().is_empty()));
+        if let Some(problem) = no_break_space(&file, &document).filter(|_| is_spoilt) {
+            (document.root, document.problems) = (None, vec![problem]);
+        }
         match &document.root {
             Some(root) => parsed.read_document(root, document.problems, stem),
             None if document.problems.is_empty() => {}
@@ -69,6 +75,18 @@ pub fn read_file(path: &str, bytes: &[u8]) -> ParsedFile {
     }
     parsed.documents.shrink_to_fit();
     parsed
+}
+
+/// Text that is pasted from a web page often has these.
+fn no_break_space(file: &Arc<str>, document: &Parsed) -> Option<Diagnostic> {
+    let (index, (key, _)) = document.text.lines().enumerate().find_map(|(index, line)| {
+        Some((index, line.split_once(':').filter(|(_, rest)| rest.starts_with('\u{a0}'))?))
+    })?;
+    let at = Location { file: file.clone(), line: document.first_line + index, column: key.chars().count() + 2 };
+    Some(
+        Diagnostic::error(Code::Syntax, &at, "not valid YAML: a no-break space follows this key")
+            .hint("type an ordinary space in its place"),
+    )
 }
 
 pub(super) fn read_entity(kind: Kind, mut body: Node, stem: &str, problems: &Problems) -> Option<Entity> {

@@ -162,3 +162,8 @@ pub fn write_durably(path: &Path, text: &str) -> io::Result<()> {
 pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_slice(&std::fs::read(path).ok()?).ok()
 }
+
+/// Lists a folder, which has nothing in it if it cannot be read.
+pub fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = std::fs::DirEntry> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten()
+}

@@ -19,7 +19,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, ToSql};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use folder::{StateFolder, read_json, write_durably};
+pub use folder::{StateFolder, entries, read_json, write_durably};
 pub use history::RunSummary;
 pub use outbox::{Letter, LetterState};
 pub use records::{AuditEntry, AuditQuery, Delivery, Verdict};

@@ -244,6 +244,16 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_no_break_space_after_a_key_is_named() {
+    for file in ["environment:\n  name:\u{a0}live\n", "environment:\n  name:\u{a0}live\n  type: production\n"] {
+        assert!(
+            describe(&read_bytes(file.into()))
+                .starts_with("error[syntax] f.yaml:2:8: not valid YAML: a no-break space")
+        );
+    }
+}
+
+#[test]
 fn limits_are_refused_with_a_reason() {
     let aliases: String = (1..12).map(|n| format!("x-{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
     let many = |what: &str, count| (0..count).map(|n| format!("{{name: {what}{n}}},")).collect::<String>();

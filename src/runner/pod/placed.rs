@@ -14,7 +14,7 @@ use crate::progress::{Fallible, Fault, Unobserved};
 use crate::runner::attempt::Attempt;
 use crate::secrets::Vault;
 use crate::spec::{Pods, unscoped};
-use crate::store::{StateFolder, read_json, write_durably};
+use crate::store::{StateFolder, entries, read_json, write_durably};
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(10);
 /// By then its cluster has deleted it.
@@ -121,7 +121,7 @@ impl Placed {
 
 /// Deletes the pods that an earlier daemon has left, except those of attempts that are still under way.
 pub fn sweep(folder: &StateFolder, vault: &Vault) {
-    let records = std::fs::read_dir(folder.pods()).into_iter().flatten().flatten();
+    let records = entries(folder.pods());
     let all = records.filter_map(|record| read_json::<Placed>(&record.path()));
     all.filter(|placed| placed.is_given_up(folder))
         .for_each(|placed| placed.delete_later(folder.clone(), vault.clone()));

@@ -1,7 +1,7 @@
 //! Keeps two targets from having one object, and hands over one that has moved between them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use serde_json::Value;
 
@@ -15,6 +15,7 @@ use crate::plan::Revision;
 use crate::progress::Fallible;
 use crate::render::{HelmRelease, Preview};
 use crate::snapshot::{Commit, ObjectId};
+use crate::sync::lock;
 
 /// An object that is there says whose it is. This covers those that steps are about to make.
 #[derive(Default)]
@@ -38,10 +39,6 @@ pub(super) struct Held<'a> {
     server: String,
     owner: String,
     wants: Mutex<Vec<Arc<Wants>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Claims {

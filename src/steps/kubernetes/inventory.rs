@@ -18,7 +18,7 @@ use crate::manifest::routes::Provider;
 use crate::progress::Fallible;
 use crate::render::{Applier, HelmRelease};
 use crate::snapshot::{ObjectId, RefName};
-use crate::store::{StateFolder, write_durably};
+use crate::store::{StateFolder, entries, write_durably};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Inventory {
@@ -124,7 +124,7 @@ pub fn holdings(folder: &StateFolder, target: &TargetId) -> Fallible<Holdings> {
 }
 
 pub fn forget_missing_snapshots(folder: &StateFolder, is_stored: impl Fn(ObjectId) -> bool) -> Fallible<()> {
-    for entry in std::fs::read_dir(folder.inventories()).into_iter().flatten().flatten() {
+    for entry in entries(folder.inventories()) {
         let Some(mut inventory) = crate::store::read_json::<Inventory>(&entry.path()) else { continue };
         inventory.settled.take_if(|(_, snapshot)| !is_stored(*snapshot)).map(|_| inventory.save(folder)).transpose()?;
     }
