@@ -35,6 +35,7 @@ pub fn run() {
         (0..WARM_UP).for_each(|round| _ = sample(round));
         compare(&format!("{services} services, the hook and belay"), ROUNDS, |round| sample(WARM_UP + round));
         let runs = shops[1].sandbox.json(&["runs", "--limit", &ROUNDS.to_string()]);
+        assert_eq!(list(&runs).len(), ROUNDS);
         assert!(list(&runs).iter().all(|run| list(&run["targets"]).len() == 1), "each commit is to deploy one target");
         measure::idle(&format!("{services} services"), &daemon);
     }

@@ -53,7 +53,7 @@ pub fn write(folder: &StateFolder, with_logs: bool, output: impl Write) -> Resul
 pub fn obstacle(folder: &StateFolder) -> Option<PathBuf> {
     let is_empty = |path: &Path| fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none());
     let others = lasting(folder).into_iter().filter(|_| !folder.path().join(UNFINISHED).exists());
-    [folder.database()].into_iter().chain(others).find(|path| path.symlink_metadata().is_ok() && !is_empty(path))
+    [folder.database()].into_iter().chain(others).find(|path| path.is_symlink() || path.exists() && !is_empty(path))
 }
 
 /// The caller has the folder's lock.

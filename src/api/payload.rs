@@ -20,11 +20,11 @@ pub fn event(headers: &HeaderMap, body: &[u8]) -> Result<Value, Rejection> {
         .get("content-type")
         .is_some_and(|kind| kind.as_bytes().starts_with(b"application/x-www-form-urlencoded"));
     let parse =
-        |text: &str| weigh(text, b",[").and_then(|()| parse_json(text).map_err(|error| invalid(error.to_string())));
+        |text: &str| check(weight_of(text)).and_then(|()| parse_json(text).map_err(|error| invalid(error.to_string())));
     let payload = if text.is_empty() {
         json!({})
     } else if is_form && !text.starts_with(['{', '[']) {
-        weigh(text, b"&")?;
+        check(text.matches('&').count())?;
         let fields: Map<_, _> =
             form_urlencoded::parse(text.as_bytes()).map(|(name, value)| (name.into_owned(), value.into())).collect();
         fields.get("payload").and_then(Value::as_str).map(parse).transpose()?.unwrap_or_else(|| fields.into())
@@ -37,10 +37,22 @@ pub fn event(headers: &HeaderMap, body: &[u8]) -> Result<Value, Rejection> {
     Ok(Value::from_iter([("type", "webhook".into()), ("payload", payload), ("headers", Value::from(headers))]))
 }
 
-/// A body of tiny values would take a hundred times its size in memory, and an object as much as ten values.
-fn weigh(text: &str, separators: &[u8]) -> Result<(), Rejection> {
-    let weight: usize =
-        text.bytes().map(|byte| if byte == b'{' { 10 } else { separators.contains(&byte).into() }).sum();
+/// A body of tiny values would take a hundred times its size in memory, and a map or a list as much as ten values.
+fn weight_of(json: &str) -> usize {
+    let (mut weight, mut is_text, mut bytes) = (0, false, json.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_text = !is_text,
+            b'\\' => _ = bytes.next(),
+            b'{' | b'[' if !is_text => weight += 10,
+            b',' if !is_text => weight += 1,
+            _ => {}
+        }
+    }
+    weight
+}
+
+fn check(weight: usize) -> Result<(), Rejection> {
     let refusal = || {
         RejectionCode::TooLarge
             .because(format!("the body has more than {MOST_VALUES} values"), "send only what the pipeline reads")

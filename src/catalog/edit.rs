@@ -23,7 +23,7 @@ impl Edit {
         let documents = parsed.flat_map(|(_, file)| &file.documents);
         let services = documents.map(|document| (document.kind == Kind::Service).then(|| document.id.clone()));
         let [before, after] =
-            [old, new].map(|catalog| catalog.slots.iter().map(|(key, slot)| (key, slot.entity.is_ok())));
+            [old, new].map(|catalog| catalog.slots.iter().map(|(key, slot)| (key, &slot.at.file, slot.entity.is_ok())));
         let is_alike = before.eq(after) && old.ids_by_name == new.ids_by_name && old.entity_files == new.entity_files;
         (is_alike && !files.contains_key(Path::new(SETTINGS_FILE))).then_some(())?;
         Some(Self {

@@ -36,7 +36,11 @@ impl Api<'_> {
             let is_ours = fields::is_applied_by(&live, manager) || *manager == fields::HELM;
             let mut result = match self.dry_run(&wanted, manager) {
                 // Someone has replaced it, or added what clashes. The fields that differ still tell how.
-                Err(Fault::Api(refusal)) if knows_secrets && refusal.code == 422 => {
+                // So they do for an object that a deployment would make anew.
+                Err(Fault::Api(refusal))
+                    if knows_secrets && refusal.code == 422
+                        || Objection::of(&refusal) == Objection::Immutable && object.may_replace(&live) =>
+                {
                     live = fields::without_defaults(&live, &wanted.body);
                     wanted.body
                 }

@@ -5,7 +5,7 @@ use super::requests::{Acted, FreezeRequest};
 use crate::access::{Principal, Role};
 use crate::catalog::TargetFilter;
 use crate::engine::{Event, Halt, Run, RunId};
-use crate::report::{Rejection, RejectionCode, describe_scope};
+use crate::report::{Rejection, RejectionCode, describe_halt};
 use crate::report::{or_everywhere, within_reach};
 
 impl Core {
@@ -34,7 +34,7 @@ impl Core {
     ) -> Result<Acted, Rejection> {
         let scope = self.known_scope(scope)?;
         within_reach(who, environments(&scope))?;
-        let what = describe_scope(&scope.services, &scope.environments, "every environment");
+        let what = describe_halt(&scope);
         let reason = reason.unwrap_or_else(|| "no reason given".to_owned());
         let length = duration.map_or_else(|| "until `belay unfreeze`".to_owned(), |duration| format!("for {duration}"));
         self.audit(&who.name, "freeze", format!("{what}, {length}: {reason}"));
@@ -86,10 +86,7 @@ impl Core {
             return Err(RejectionCode::Forbidden
                 .because(format!("only {} or an admin may lift that freeze", other.by), "ask one of them"));
         }
-        let names: Vec<String> = lifted
-            .iter()
-            .map(|halt| describe_scope(&halt.scope.services, &halt.scope.environments, "every environment"))
-            .collect();
+        let names: Vec<String> = lifted.iter().map(|halt| describe_halt(&halt.scope)).collect();
         self.audit(&who.name, "unfreeze", names.join("; "));
         self.decide(Event::Halts(kept));
         Ok(Acted::new([], names.iter().map(|what| format!("unfroze {what}"))))

@@ -71,10 +71,7 @@ pub fn tls_hint(failure: &str) -> Option<&'static str> {
             "CaUsedAsEndEntity",
             "the daemon's certificate is an authority's; make it with `-addext basicConstraints=CA:FALSE`",
         ),
-        (
-            "UnknownIssuer",
-            "name the authority of the daemon's certificate in SSL_CERT_FILE, or a delegate's `--ca-cert`",
-        ),
+        ("UnknownIssuer", "name the authority of the daemon's certificate with `--ca-cert`"),
         ("not valid for name", "give the daemon's certificate this name as a `subjectAltName`"),
         ("invalid HTTP version", "it serves TLS, so write https://"),
         ("InvalidContentType", "it does not serve TLS; give it `--tls-cert` and `--tls-key`"),

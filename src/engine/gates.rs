@@ -94,6 +94,7 @@ impl std::fmt::Display for Wait {
             Self::Turn(key) => write!(f, "its turn at `{key}`"),
             Self::Runner(Stall::Unplaced(what)) => write!(f, "{what}"),
             Self::Runner(Stall::Silent(who)) => write!(f, "word from {who}"),
+            Self::Runner(Stall::NoRoom) => write!(f, "room on the disk of the state folder"),
             Self::Broken(problem) => write!(f, "a rule to be mended: {problem}"),
         }
     }

@@ -169,7 +169,8 @@ impl StepRun {
 
     /// Returns when the engine must look at it again, whatever else happens.
     pub fn due(&self) -> Option<Time> {
-        self.deadline.filter(|_| self.status == StepStatus::Waiting || self.is_attempt() && self.stopping.is_none())
+        let is_timed = self.is_attempt() && self.stopping.is_none() && self.stall != Some(super::Stall::NoRoom);
+        self.deadline.filter(|_| self.status == StepStatus::Waiting || is_timed)
     }
 
     pub(super) fn wait(&mut self, awaits: Awaits, deadline: Option<Time>) {

@@ -15,6 +15,8 @@ use crate::time::Time;
 pub enum Stall {
     Unplaced(String),
     Silent(String),
+    /// Its state folder's disk is full. Its own time does not run meanwhile.
+    NoRoom,
 }
 
 impl Job {
@@ -51,7 +53,11 @@ impl Turn<'_> {
             return;
         }
         let before = self.job.silence(self.id.run);
-        self.record_mut(workspace.stage, step).stall = stall;
+        let (now, record) = (self.now, self.record_mut(workspace.stage, step));
+        if std::mem::replace(&mut record.stall, stall) == Some(Stall::NoRoom) {
+            let waited = now.since(record.started.replace(now).unwrap_or(now));
+            record.deadline = record.deadline.map(|deadline| deadline.plus(waited));
+        }
         let after = self.job.silence(self.id.run);
         if before.is_none() && after.is_some() {
             self.tell(Happening::Silent);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::RECREATE;
 use crate::yaml::{self, Node};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -95,6 +96,12 @@ impl Object {
 
     pub fn annotation(&self, name: &str) -> &str {
         text(&self.body["metadata"]["annotations"][name])
+    }
+
+    /// Whether `live` may be deleted to make way for this, should an immutable field differ.
+    pub fn may_replace(&self, live: &Value) -> bool {
+        !self.key().holds_data()
+            && (self.annotation(RECREATE) == "true" || live["metadata"]["annotations"][RECREATE] == "true")
     }
 
     pub fn annotate(&mut self, name: &str, value: &str) {

@@ -68,6 +68,12 @@ fn a_file_is_read_as_kubectl_reads_it() {
 }
 
 #[test]
+fn a_repeated_key_is_an_error_except_in_what_a_chart_has_made() {
+    assert_eq!(read(b"a: 1\na: 2\n", Dialect::Chart), Ok(vec![json!({"a": 2})]));
+    assert!(read(b"a: 1\na: 2\n", Dialect::Written).unwrap_err().starts_with("f:2:1"));
+}
+
+#[test]
 fn an_expression_is_a_number_only_where_it_may_be_one() {
     let text = "{replicas: ${{ trusted }}, quoted: '${{ trusted }}', tag: ${{ artifact.tag }}, env: [{value: ${{ trusted }}}],
         labels: {a: ${{ trusted }}}, chosen: ${{ true ? 1 : 2 }}, escaped: \"${{ \\\"a\\\" }} $${{ b }}\"} # ${{ unknown }}";

@@ -50,13 +50,10 @@ impl Filler<'_> {
                 Draft::Kept(content) => (sound.map(|()| content.clone()), content.findings),
                 Draft::Broken(problem, findings) => (Err(problem), findings),
                 Draft::New(recipe, payload, mut findings) => {
-                    let payload = payload.and_then(|payload| sound.map(|()| payload));
-                    (
-                        payload.and_then(|payload| {
-                            complete(*recipe, payload, &mut findings, &mut self.surveyor, self.catalog)
-                        }),
-                        findings,
-                    )
+                    let content = payload.and_then(|payload| {
+                        complete(*recipe, payload, &mut findings, &mut self.surveyor, self.catalog)
+                    });
+                    (sound.and(content), findings)
                 }
             };
             diagnostics.extend(findings.diagnostics);

@@ -112,9 +112,18 @@ pub fn plan_digest(run: &Run) -> String {
         .to_owned()
 }
 
-pub fn describe_scope(services: &[String], environments: &[String], all: &str) -> String {
+fn describe_scope(services: &[String], environments: &[String], all: &str) -> String {
     let places = if environments.is_empty() { all.to_owned() } else { environments.join(", ") };
     if services.is_empty() { places } else { format!("{} in {places}", services.join(", ")) }
+}
+
+pub fn describe_halt(scope: &crate::catalog::TargetFilter) -> String {
+    let what = describe_scope(&scope.services, &scope.environments, "every environment");
+    if scope.infrastructures.is_empty() {
+        what
+    } else {
+        format!("{what}, on {} only", scope.infrastructures.join(", "))
+    }
 }
 
 impl World {
@@ -124,7 +133,7 @@ impl World {
             name: None,
             by: Some(halt.by.clone()),
             reason: Some(halt.reason.clone()),
-            covers: describe_scope(&halt.scope.services, &halt.scope.environments, "every environment"),
+            covers: describe_halt(&halt.scope),
             listed: halt.scope.environments.clone(),
             active: true,
             until: halt.until,

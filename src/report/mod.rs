@@ -27,7 +27,7 @@ pub use dora::{Dora, DoraQuery, Figures};
 pub use drift::{Agreement, Health, INCOMPARABLE, SyncView};
 pub use forecast::{Forecast, PipelineForecast};
 pub use gates::{
-    ApprovalView, FreezeView, ScheduleView, approval_id, describe_scope, objection, pending_approvals, plan_digest,
+    ApprovalView, FreezeView, ScheduleView, approval_id, describe_halt, objection, pending_approvals, plan_digest,
     schedules,
 };
 pub use graph::GraphNode;

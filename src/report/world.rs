@@ -88,7 +88,7 @@ impl World {
             planned
                 .get(&recipe.subject)
                 .copied()
-                .filter(|own| stored(own) == stored(&recipe))
+                .filter(|own| stored(own).is_some_and(|own| Some(own) == stored(&recipe)))
                 .cloned()
                 .unwrap_or(recipe)
         })?;

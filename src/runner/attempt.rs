@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
@@ -33,7 +34,6 @@ pub(super) struct Attempt<'a> {
 impl Attempt<'_> {
     /// Blocks until the attempt has a report.
     pub fn run(&self, launch: &Launch) -> Report {
-        self.wait_for_room(launch);
         let lock = fs::create_dir_all(&self.folder)
             .and_then(|()| File::options().append(true).create(true).open(self.folder.join("lock")));
         let launched = lock.map_err(|error| error.to_string()).and_then(|lock| {
@@ -70,17 +70,17 @@ impl Attempt<'_> {
     }
 
     /// A step that failed for want of room would hold its target, although nothing is wrong with its commit.
-    fn wait_for_room(&self, launch: &Launch) {
+    pub fn wait_for_room(&self, launch: &mut Launch) {
         let is_full = || self.runner.folder.room().is_some_and(|room| room < LEAST_ROOM_MIB);
-        let must_wait = || is_full() && ![STARTED, STOP].iter().any(|name| self.folder.join(name).exists());
-        let (stall, tell) = (Stall::Unplaced("room on the disk of the state folder".to_owned()), |stall| {
-            (self.runner.deliver)(self.id, Word::Stall(stall))
-        });
-        if must_wait() || launch.stall.as_ref() == Some(&stall) {
-            tell(Some(stall));
-            while must_wait() {
-                std::thread::sleep(std::time::Duration::from_millis(500));
-            }
+        let (start, tell) = (Instant::now(), |stall| (self.runner.deliver)(self.id, Word::Stall(stall)));
+        while is_full() && ![STARTED, STOP].iter().any(|name| self.folder.join(name).exists()) {
+            // Again and again, as the database may have no room for this either.
+            launch.stall = Some(Stall::NoRoom);
+            tell(Some(Stall::NoRoom));
+            std::thread::sleep(Duration::from_millis(500));
+        }
+        if launch.stall.take_if(|stall| *stall == Stall::NoRoom).is_some() {
+            launch.deadline = launch.deadline.plus(start.elapsed());
             tell(None);
         }
     }

@@ -151,11 +151,12 @@ impl Runner {
         self.shared.attempt(id).result().unwrap_or(Report::Lost)
     }
 
-    pub fn start(&self, launch: Box<Launch>, loan: Option<Loan>) {
+    pub fn start(&self, mut launch: Box<Launch>, loan: Option<Loan>) {
         let (id, shared) = (launch.attempt, self.shared.clone());
         let thread = std::thread::Builder::new().name(format!("attempt {id}")).spawn(move || {
             let mut attempt = shared.attempt(id);
             attempt.vault.loan = loan.map(Arc::new);
+            attempt.wait_for_room(&mut launch);
             let run = std::panic::AssertUnwindSafe(|| attempt.run(&launch));
             (shared.deliver)(id, Word::Report(std::panic::catch_unwind(run).unwrap_or(Report::Lost)));
         });

@@ -12,6 +12,7 @@ use gix::protocol::handshake::Ref;
 use gix::remote::{Direction, fetch::Tags};
 use serde::{Deserialize, Serialize};
 
+use super::mirror::pack_files;
 use super::{Credentials, WatchedRefs, causes};
 use crate::snapshot::RefName;
 
@@ -77,6 +78,7 @@ fn fetch(order: &Order) -> Result<Fetched, Failure> {
         Ok(gix::open_opts(&order.folder, options())?)
     };
     let mirror = gix::open_opts(&order.folder, options()).or_else(|_| rebuild(gix::hash::Kind::Sha1))?;
+    remove_partial_packs(&order.folder);
 
     let everything = ["HEAD", "refs/heads/*", "refs/tags/*"].map(str::to_owned);
     let wanted = &everything[..if order.refs.tags.is_empty() { 2 } else { 3 }];
@@ -109,6 +111,13 @@ fn fetch(order: &Order) -> Result<Fetched, Failure> {
         first_branch,
         refs: tips.into_iter().filter(|(_, id)| is_commit(id)).map(|(name, id)| (name, id.to_string())).collect(),
     })
+}
+
+/// A fetch that is killed leaves what it had received.
+fn remove_partial_packs(mirror: &Path) {
+    for file in pack_files(mirror).filter(|file| file.file_name().as_encoded_bytes().starts_with(b".tmp")) {
+        let _ = std::fs::remove_file(file.path());
+    }
 }
 
 fn remote<'a>(mirror: &'a gix::Repository, order: &Order, specs: &[String]) -> gix::Result<gix::Remote<'a>> {

@@ -55,7 +55,7 @@ impl Mirror {
     }
 }
 
-fn pack_files(mirror: &Path) -> impl Iterator<Item = std::fs::DirEntry> {
+pub(super) fn pack_files(mirror: &Path) -> impl Iterator<Item = std::fs::DirEntry> {
     std::fs::read_dir(mirror.join("objects/pack")).into_iter().flatten().flatten()
 }
 

@@ -203,7 +203,9 @@ mod needs_namespaces {
         sandbox.wait_for_notes(2);
         let before = descriptors();
         let hurry = || kill(&init, Signal::HUP);
-        wait_for("many fetches", || (hurry(), sandbox.journal().len() >= 100).1.then_some(()));
+        wait_for("many fetches", || {
+            (hurry(), sandbox.journal().len() >= crate::faults::length(100, 500)).1.then_some(())
+        });
         wait_for("the counts to be flat", || {
             (children(&init).len() == 1 && children(&daemon).is_empty() && descriptors() <= before).then_some(())
         });

@@ -127,6 +127,18 @@ fn only_an_admin_skips_the_soak_and_a_rollback_of_the_source_cancels_the_promoti
 }
 
 #[test]
+fn a_firing_that_is_caught_up_obeys_a_freeze_that_has_begun_since() {
+    let (sandbox, daemon) = shop(AT_NINE);
+    sandbox.push("#- freeze.yaml\nfreeze: {name: audit, windows: [{from: 2035-01-01 09:15, duration: 2h}]}");
+    drop(daemon);
+    let _daemon = sandbox.serve_at("01 09:30");
+    sandbox.rest();
+    sandbox.set_time("01 12:00");
+    assert_has(&sandbox.belay(&["deliveries"]).ok(), "the freeze `audit`");
+    assert_eq!(sandbox.journal(), [""; 0]);
+}
+
+#[test]
 fn a_firing_during_a_freeze_is_skipped_and_recorded() {
     let (sandbox, _daemon) = shop(AT_NINE);
     sandbox.push("#- freeze.yaml\nfreeze: {name: audit, windows: [{from: 2035-01-01 08:00, duration: 2h}]}");

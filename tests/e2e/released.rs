@@ -59,13 +59,14 @@ fn a_released_state_opens_whole_redeploys_nothing_and_carries_on() {
         assert_has(&sandbox.belay(&["validate"]).ok(), " 0 errors");
         let _daemon = sandbox.serve_at(TIME);
         wait_for("the repository", || (crate::api::get(&sandbox, "/readyz", None).0 == 200).then_some(()));
-        let recorded = std::fs::read_to_string(version.join("answers.json")).unwrap().parse().unwrap();
+        let recorded: Value = std::fs::read_to_string(version.join("answers.json")).unwrap().parse().unwrap();
         assert_eq!(losses("", &recorded, &answers(&sandbox)), [""; 0]);
 
         let waiting = sandbox.json(&["status"])["active_runs"][0].to_string();
         sandbox.belay_as(&sandbox.read("state/ann"), &["approve", &waiting, "--wait"]).ok();
         sandbox.belay(&["rollback", "api", "staging", "--wait"]).ok();
         assert_eq!(sandbox.journal(), ["production 3 hunter22 conf-3", "staging 2 hunter22 conf-2 kept"]);
+        assert_eq!(list(&sandbox.json(&["runs"])).len(), list(&recorded["runs"]).len() + 1);
         assert_eq!(sandbox.json(&["prune"])["runs"], 0);
         sandbox.shell_in(
             "",

@@ -14,6 +14,7 @@ pipeline:
 #[test]
 fn a_firing_is_never_doubled_by_a_restart_or_a_clock_that_steps_back() {
     let sandbox = Sandbox::with(&nightly("{cron: '0 9 * * MON-FRI', timezone: Europe/Berlin}"));
+    assert_eq!(list(&sandbox.json(&["validate"])["schedules"][0]["next"]).len(), 3);
     let daemon = sandbox.serve_at("01 07:00");
     assert_eq!(sandbox.rest()["schedules"][0]["next"][0], "2035-01-01T08:00:00.000Z");
     sandbox.set_time("01 07:59");

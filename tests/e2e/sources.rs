@@ -123,6 +123,29 @@ fn sync(sandbox: &Sandbox) {
 }
 
 #[test]
+fn a_git_sync_link_that_flips_while_it_is_read_never_gives_half_a_tree() {
+    let counting = |tag: usize| {
+        app(&tag.to_string()).replace("case $tag in *bad*", "note files $(ls many | wc -l); case $tag in *bad*")
+    };
+    let sandbox = Sandbox::new();
+    sandbox.shell("mkdir many; cd many; seq 300 | split -l 1");
+    sandbox.commit(&counting(0));
+    sync(&sandbox);
+    let _daemon = sandbox.serve_from("../sync/current", &[]);
+    for tag in 1..=10 {
+        sandbox.commit(&counting(tag));
+        sync(&sandbox);
+        // The daemon has just begun to read that folder.
+        sandbox.shell("cd ../sync; old=$(readlink current); new=trees/$(echo $old | sha1sum | cut -c-40); cp -al $old $new; ln -s $new next; mv -T next current; rm -r $old");
+    }
+    sandbox.commit(&counting(11));
+    sync(&sandbox);
+    assert_eq!(targets(&sandbox.settle()), ["api default live 11"]);
+    let counts = Vec::from_iter(sandbox.journal().into_iter().filter(|note| note.starts_with("files")));
+    assert!(!counts.is_empty() && counts.iter().all(|note| note == "files 300"), "{counts:?}");
+}
+
+#[test]
 fn a_git_sync_link_may_come_late_and_flip_in_the_middle_of_a_step() {
     let reading =
         |tag| app(tag).replace("case $tag in *bad*", "note $(grep -c slow api.yaml || true); case $tag in *bad*");

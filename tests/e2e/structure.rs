@@ -51,7 +51,7 @@ fn a_module_imports_only_those_above_it_and_a_pure_one_only_pure_ones() {
 #[test]
 fn a_pure_module_touches_no_clock_disk_or_network_and_each_large_crate_has_one_user() {
     let effects = Regex::new(
-        r"std::(\{[^}]*)?\b(fs|net|process|env)\b|\btokio::|\breqwest::blocking|(Time|Timestamp|Zoned)::now",
+        r"std::(\{[^}]*)?\b(fs|net|process|env)\b|\btokio::|\breqwest::blocking|(Time|Timestamp|Zoned)::now|thread::sleep",
     )
     .unwrap();
     let owners = [

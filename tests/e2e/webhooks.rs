@@ -69,6 +69,32 @@ fn each_git_host_wakes_the_fetcher_by_its_own_scheme() {
 }
 
 #[test]
+fn a_push_counts_by_what_git_has_however_large_short_or_often_its_payload() {
+    let sandbox = Sandbox::with(
+        &app("1").replace("#- api.yaml", "#- é \"x\".yaml").replace("on: push", "on: {push: {paths: [none]}}"),
+    );
+    let repo = format!("file://{}", sandbox.text("repo"));
+    let daemon = serve(&sandbox, &repo);
+    sandbox.shell("sed -i 's/tag: 1/tag: 2/' é*; for commit in $(seq 30); do git commit -qam $commit; touch $(seq -f $commit-%g 14); git add .; done");
+    let listed = format!(r#"{{"commits": [{{"modified": ["30-1"], "message": "{}"}}]}}"#, "x".repeat(5_000_000));
+    let send = |id: &str| {
+        assert_eq!(
+            hook(&sandbox, "git", &[("x-hub-signature-256", &sign(&listed)), ("x-github-delivery", id)], &listed).0,
+            202
+        )
+    };
+    ["1", "1", "2"].into_iter().for_each(send);
+    sandbox.settle();
+    drop(daemon);
+    let _daemon = serve(&sandbox, &repo);
+    send("3");
+    let older = format!(r#"{{"ref": "refs/heads/main", "after": "{}"}}"#, sandbox.shell("git rev-parse HEAD~30"));
+    assert_eq!(hook(&sandbox, "git", &[("x-hub-signature-256", &sign(&older))], &older).0, 202);
+    sandbox.settle();
+    assert_eq!(sandbox.journal(), ["1", "2"]);
+}
+
+#[test]
 fn one_pipeline_serves_many_services_and_a_key_is_remembered_across_a_crash() {
     let sandbox = Sandbox::with(MONOREPO);
     let daemon = serve(&sandbox, ".");

@@ -77,6 +77,18 @@ fn any_edit_gives_the_plan_of_a_first_reading() {
 }
 
 #[test]
+fn an_edit_may_change_which_other_file_defines_a_service() {
+    let twin = |value: u8| {
+        format!(
+            "#- v{value}.yaml\nservice: {{name: api, variables: {{V: {value}}}}}\n---\npipeline: {{id: p{value}, service: api, stages: [{{steps: [x]}}]}}\n"
+        )
+    };
+    let [before, after] = [1, 2]
+        .map(|value| format!("{}{}#- k.yaml\nservice: {{name: k, config_files: [v{value}.yaml]}}", twin(1), twin(2)));
+    assert!(outcome(&read(&[&before, &after])) == outcome(&read(&[&after])));
+}
+
+#[test]
 fn only_the_services_that_an_edit_touches_are_planned_again() {
     let mut objects = crate::snapshot::memory::Memory::default();
     let before = fixture(&[0; 40]);

@@ -114,7 +114,8 @@ impl Attempt<'_> {
         let api = placed.connect(&self.vault)?;
         let report = self.result().map_or_else(|| self.follow(launch, pods, &api, placed, on_answer), Ok)?;
         if !placed.is_given_up(&self.runner.folder) {
-            let _ = keep_result(&self.folder, serde_json::json!(report).to_string().as_bytes());
+            // Until its result is on disk, the pod is the only record of it.
+            keep_result(&self.folder, serde_json::json!(report).to_string().as_bytes())?;
             let may_be_running =
                 self.folder.join(STARTED).exists() && !matches!(report, Report::Succeeded(_) | Report::Failed(..));
             placed

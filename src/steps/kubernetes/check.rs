@@ -8,7 +8,7 @@ use super::record::Entry;
 use super::session::Session;
 use crate::cluster::{Address, Autoscalers, Objection};
 use crate::manifest::diff::meaning;
-use crate::manifest::{OWNER, Object, RECREATE, SECRET_FIELDS, fields, health, pods, put};
+use crate::manifest::{OWNER, Object, SECRET_FIELDS, fields, health, pods, put};
 use crate::progress::{Fallible, Fault};
 
 /// Another service of the same commit may be about to add a CRD.
@@ -129,9 +129,7 @@ impl Session<'_> {
         }
         let Some(live) = live else { return self.api.dry_run(object, manager).map(|_| Verdict::Differs) };
         let is_shared = fields::take_over(live, manager).is_some();
-        let may_recreate = entry.helm.is_none()
-            && !address.key.holds_data()
-            && (object.annotation(RECREATE) == "true" || live["metadata"]["annotations"][RECREATE] == "true");
+        let may_recreate = entry.helm.is_none() && object.may_replace(live);
         match self.api.dry_run(object, manager) {
             Ok(_) if may_recreate && object.is("Job") && health::condition(live, "Failed", "True").is_some() => {
                 Ok(Verdict::Recreate)

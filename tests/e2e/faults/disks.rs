@@ -57,12 +57,13 @@ mod needs_mounts {
     #[ignore = "needs the right to mount"]
     fn a_full_disk_is_named_loses_nothing_and_holds_no_target() {
         let sandbox = Sandbox::with(&app("slow"));
-        let (disk, daemon) = (Disk::of(&sandbox), sandbox.serve(&["--poll", "100ms"]));
+        sandbox.write_time("01 00:00");
+        let (disk, _daemon) = (Disk::of(&sandbox), sandbox.serve(&["--poll", "100ms", "--clock-file", "../clock"]));
         sandbox.wait_for_notes(1);
         disk.fill("0");
         sandbox.open("slow");
         sandbox.wait_for_problem("disk is full");
-        sandbox.commit(&app("2"));
+        sandbox.commit(&(app("2") + "          timeout: 1m"));
         assert_has(&sandbox.belay(&["run", "ship"]).failed(), "free space");
         assert_eq!(crate::api::get(&sandbox, "/readyz", None).0, 503);
 
@@ -71,9 +72,8 @@ mod needs_mounts {
         sandbox.wait_for_status("the wait", |status| {
             status["targets"][0]["detail"].to_string().contains("room on the disk")
         });
-        drop(daemon);
+        sandbox.set_time("01 01:00");
         sandbox.shell_in("state", "rm filler");
-        let _daemon = sandbox.serve(&[]);
         assert_eq!(sandbox.settle()["diagnostics"], serde_json::json!([]));
         assert_eq!([sandbox.journal(), sandbox.statuses()], [["slow", "2"], ["succeeded", "succeeded"]]);
     }

@@ -16,6 +16,7 @@ const PIPELINES: &str = r#"#- deploy.sh
 #!/bin/sh
 place=$SANDBOX/$BELAY_SERVICE-$BELAY_ENVIRONMENT
 mkdir "$place.busy" || note overlap "$place"
+$BELAY_ROLLBACK || note deploy "$BELAY_RUN" "$place"
 note attempt "$BELAY_OUTPUT"; sleep "0.0$(($$ % 9))"; echo "$1" > "$place"
 rmdir "$place.busy"
 case $1 in bad*) exit 1 ;; esac
@@ -115,6 +116,7 @@ fn kills_lose_nothing_repeat_nothing_and_end_where_git_or_a_hold_says() {
         sending.join().unwrap()
     });
     let _daemon = sandbox.serve(&options[3..]);
+    wait_for("the repository", || (crate::api::get(&sandbox, "/readyz", None).0 == 200).then_some(()));
     let status = sandbox.settle();
 
     let (journal, runs) = (sandbox.journal(), all_runs(&sandbox));
@@ -133,6 +135,9 @@ fn kills_lose_nothing_repeat_nothing_and_end_where_git_or_a_hold_says() {
         |run: &&Value| ["succeeded", "rolled-back", "superseded"].iter().any(|status| run["status"] == *status);
     assert_eq!(runs.iter().find(|run| !is_usual(run)), None);
     assert!(!sandbox.read("daemon.log").contains("delegate-restart"));
+    // Whatever was due while the daemon was down becomes one firing, so the last minute is never lost.
+    assert!(notes.contains(&format!("tick {}", sandbox.read("clock").replace('Z', ".000Z"))));
+    assert_eq!(list(&status["targets"]).len(), 2 * SERVICES.len());
     for target in list(&status["targets"]) {
         let [service, environment, state, version] =
             ["service", "environment", "state", "version"].map(|field| target[field].as_str().unwrap());

@@ -99,14 +99,17 @@ pipeline: {{name: loop, inputs: {{size: {{type: number}}}}, stages: [{{steps: [{
     encrypt(64 << 10).ok();
     assert_has(&encrypt(1 << 30).failed(), "64 KiB");
 
-    let call = |items: usize| {
+    let call = |item: &str, count: usize| {
         let request = client()
             .post(format!("{}/hooks/pipelines/hook", sandbox.read("state/url")))
             .bearer_auth(sandbox.read("state/token").trim());
-        request.body(format!("{{\"first\": 1, \"rest\": [{}0]}}", "{\"a\":0},".repeat(items)))
+        request.body(format!("{{\"first\": 1, \"rest\": [{}0]}}", item.repeat(count)))
     };
-    assert_eq!([answer(call(90_000)).0, answer(call(3 << 20)).0], [202, 413]);
+    let mebibyte = format!("\"{}\",", "{,".repeat(1 << 19));
+    let calls = [("{\"a\":0},", 90_000), (&*mebibyte, 24), ("{\"a\":0},", 3 << 20), ("[[[[]]]],", 30_000)];
+    assert_eq!(calls.map(|(item, count)| answer(call(item, count)).0), [202, 202, 413, 413]);
     // The daemon may close the connection before the client has sent it all.
-    assert!(call(4 << 20).send().map_or(true, |answer| answer.status() == 413));
+    assert!(call(&mebibyte, 26).send().map_or(true, |answer| answer.status() == 413));
+    assert_eq!(sandbox.verdicts().iter().filter(|verdict| *verdict == "accepted").count(), 2);
     sandbox.settle();
 }

@@ -1,4 +1,5 @@
 //! A seeded campaign of faults. `CAMPAIGN=long` runs it at full length, and `SEED=N` differently.
+//! A seed fixes the events and the pauses. How they meet the daemon's own timing varies.
 
 mod disks;
 mod kills;
@@ -6,7 +7,7 @@ mod limits;
 mod soak;
 mod surroundings;
 
-fn length<T>(short: T, long: T) -> T {
+pub fn length<T>(short: T, long: T) -> T {
     if std::env::var("CAMPAIGN").is_ok_and(|length| length == "long") { long } else { short }
 }
 

@@ -15,6 +15,7 @@ struct Usage {
     threads: u64,
     children: usize,
     files: u64,
+    disk: u64,
     database: u64,
 }
 
@@ -26,6 +27,7 @@ fn usage(sandbox: &Sandbox, daemon: &Daemon) -> Usage {
         threads: daemon.status_of("Threads"),
         children: sandbox.shell(&format!("cat /proc/{pid}/task/*/children || true")).split_whitespace().count(),
         files: number("find . -path ./workspaces -prune -o -print | wc -l"),
+        disk: number("du -sk . | cut -f 1"),
         database: number("belay backup - | tar -xO state.db | wc -c") >> 10,
     }
 }
@@ -67,6 +69,8 @@ fn memory_descriptors_processes_and_disk_stay_flat() {
             && late.descriptors < early.descriptors + 6
             && late.threads < early.threads + 6
     );
+    // SQLite's log takes up to 16 MiB.
+    assert!(late.disk < early.disk + (16 << 10) + releases);
     // The audit trail is for good, and each release's figures outlast it.
     assert!(late.files < early.files + 150 && late.database < early.database + 256 + releases);
 }

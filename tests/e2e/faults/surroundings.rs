@@ -3,6 +3,26 @@
 use crate::support::*;
 
 #[test]
+fn a_fetch_that_is_killed_in_mid_transfer_is_made_again() {
+    let sandbox = Sandbox::with(&app("1"));
+    let upload = r#"git upload-pack "$SANDBOX/repo""#;
+    let in_part = "{ dd bs=1 count=200000 2>/dev/null; note stalled; hold never; }";
+    sandbox.add_program("ssh", &format!(r#"[ -e "$SANDBOX/stall" ] || exec {upload}; {upload} | {in_part}"#));
+    let serve = || sandbox.serve_from("ssh://127.0.0.1/repo", &["--poll", "100ms"]);
+    let daemon = serve();
+    sandbox.settle();
+    sandbox.shell("touch ../stall; head -c 1000000 /dev/urandom > large");
+    sandbox.commit(&app("2"));
+    sandbox.wait_for_notes(2);
+    drop(daemon);
+    sandbox.shell("rm ../stall");
+    let _daemon = serve();
+    assert_eq!(targets(&sandbox.settle()), ["api default live 2"]);
+    assert_eq!(sandbox.journal(), ["1", "stalled", "2"]);
+    assert_eq!(sandbox.shell_in("state/mirrors", "find . -name '*tmp*'"), "");
+}
+
+#[test]
 fn a_remote_that_hangs_holds_up_no_rollback_and_is_fetched_again() {
     let sandbox = Sandbox::with(&app("1"));
     let serve = r#"if [ -e "$SANDBOX/hang" ]; then echo $$ > "$SANDBOX/hung"; exec sleep 600; fi; exec git upload-pack "$SANDBOX/repo""#;
@@ -21,7 +41,9 @@ fn a_remote_that_hangs_holds_up_no_rollback_and_is_fetched_again() {
         kill(&hung, rustix::process::Signal::KILL);
     } else {
         std::thread::sleep(std::time::Duration::from_secs(60));
-        wait_for("a message", || sandbox.read("daemon.log").contains("nothing").then_some(()));
+        wait_for("a message", || {
+            sandbox.read("daemon.log").contains("the remote sent nothing for 120 s").then_some(())
+        });
     }
     assert_eq!(targets(&sandbox.settle()), ["api default live 3"]);
     assert!(!is_alive(&hung) && sandbox.journal() == ["1", "2", "1", "3"]);

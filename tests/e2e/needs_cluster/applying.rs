@@ -195,6 +195,8 @@ spec:
  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}\n";
     let (cluster, _daemon) = with_only(&[&job(""), claim].concat());
     cluster.has_ended("succeeded");
+    cluster.write(&service("2", "two"));
+    assert_has(&cluster.admin("belay diff 2>&1 || true"), "spec.template: field is immutable");
     cluster.fails(
         &service("2", "two"),
         "failed",
@@ -204,6 +206,8 @@ spec:
     cluster.ends(&job("belay/recreate: 'true'"), "succeeded");
     assert_has(&cluster.last_log(), "PersistentVolumeClaim/data kept, as it may hold data");
     assert_eq!(cluster.admin("kubectl logs job/migrate"), "two said");
+    cluster.write(&service("2", "bad"));
+    assert_has(&cluster.admin("belay diff 2>&1 || true"), "- bad");
     cluster.fails(&service("2", "bad"), "rolled-back", &["Job/migrate has failed", "bad said"]);
 }
 
@@ -229,7 +233,11 @@ data: {{url: 'db://app:${{{{ secrets.token }}}}@db'}}
     let steps = pipeline(
         "steps: [{uses: k8sDiffStep}, {uses: k8sApplyStep, with: {print_manifests: true}}, {run: test $GREETING != bad}]",
     );
-    cluster.commit(&[manifests(""), service("1", "one"), steps].concat());
+    let receiver = crate::receiver::Receiver::start();
+    let rule = crate::notifications::rules(&receiver, &["name: all, uses: webhook, on: all, with: {url: 'URL/all'}"]);
+    cluster.commit(&[manifests(""), service("1", "one"), steps, rule].concat());
+    // This leaves a copy of the value in the last-applied annotation.
+    cluster.admin("kubectl create secret generic api --from-literal token=earlier-dummy-value --dry-run=client -o json | kubectl apply -f -");
     let serve = |token| {
         cluster.start(cluster.command(BELAY).env("BELAY_SECRET_TOKEN", token).args([
             "serve",
@@ -261,10 +269,14 @@ data: {{url: 'db://app:${{{{ secrets.token }}}}@db'}}
         "for command in 'status --json' status diff 'render api' plan; do belay $command || true; done > ../shown 2>&1",
     );
     assert_has(&cluster.read("shown"), "+  literal: \"*** (after)\"");
+    cluster.drain();
+    let told = String::from_iter(receiver.under("/all").into_iter().map(|letter| letter.text));
+    assert_has(&told, "must be text");
+    std::fs::write(cluster.path("shown"), cluster.read("shown") + &told).unwrap();
     let search = |texts: &str, places: &str| {
         let forms = format!("for text in {texts}; do echo $text; printf $text | base64 | cut -c-16; done");
         cluster.shell_in("", &format!("{{ {forms}; }} | grep -rlFf - {places} || true"))
     };
     assert_eq!(search("first-dummy-value second-dummy-value third-dummy-value", "state shown daemon.log"), "");
-    assert_eq!(search("written-in-git 31415926", "state/logs state/releases shown daemon.log"), "");
+    assert_eq!(search("written-in-git 31415926 earlier-dummy-value", "state/logs state/releases shown daemon.log"), "");
 }

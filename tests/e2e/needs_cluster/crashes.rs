@@ -102,6 +102,24 @@ fn a_helm_that_outlives_the_daemon_is_waited_for() {
 
 #[test]
 #[ignore = "needs the test cluster"]
+fn a_revision_that_someone_else_left_pending_is_not_touched() {
+    let (cluster, _daemon) = Cluster::serving_chart("");
+    cluster.admin("helm create ../other; rm -r ../other/templates/*");
+    cluster.write(&SLOW_HOOK.replace("k8s/", "../other/"));
+    cluster.admin(
+        "helm upgrade api ../other >/dev/null 2>&1 & until kubectl get job/hook; do sleep 0.2; done; kill -9 $!",
+    );
+    cluster.fails(
+        &charted("2", "two"),
+        "failed",
+        &["is pending-upgrade, and belay did not start it", "helm rollback api"],
+    );
+    assert_eq!(cluster.revisions(), ["deployed", "pending-upgrade"]);
+    cluster.serves("1 one");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
 fn a_release_that_is_left_pending_recovers_in_an_install_an_upgrade_and_a_rollback() {
     let cluster = Cluster::new();
     cluster.write(&[&chart(), SLOW_HOOK, &pipeline("")].concat());
