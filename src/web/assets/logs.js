@@ -5,23 +5,33 @@ import { all, ask } from "./shared.js";
 /** The most bytes of one log that a page holds. */
 const MOST_LOG = 1 << 20;
 
-/** The parts of a log that are on the page, in order.
- * @typedef {{parts: {start: number, node: Text}[], end: number, busy: boolean, whole: boolean}} Shown */
+/** The parts of a log that are on the page, in order, and the last read that has been asked for.
+ * @typedef {{parts: {start: number, node: Text}[], end: number, whole: boolean, reading?: Promise<void>}} Shown */
 /** @type {WeakMap<HTMLElement, Shown>} */
 const logs = new WeakMap();
 
-/** @param {HTMLElement} log @param {boolean} earlier */
-async function readLog(log, earlier) {
-  const shown = logs.get(log) ?? { parts: [], end: 0, busy: false, whole: false };
-  const [pre] = all("pre", log);
-  if (!pre || shown.busy || (shown.whole && !earlier && !("live" in log.dataset))) return;
+/** Reads take turns, so a click during a slow one is not lost.
+ * @param {HTMLElement} log @param {boolean} earlier */
+function queueRead(log, earlier) {
+  const shown = logs.get(log) ?? { parts: [], end: 0, whole: false };
   logs.set(log, shown);
+  const reading = Promise.resolve(shown.reading)
+    .then(() => readLog(log, shown, earlier))
+    .finally(() => {
+      if (shown.reading === reading) delete shown.reading;
+    });
+  shown.reading = reading;
+}
+
+/** @param {HTMLElement} log @param {Shown} shown @param {boolean} earlier */
+async function readLog(log, shown, earlier) {
+  const [pre] = all("pre", log);
+  if (!pre || (earlier ? !shown.parts[0]?.start : shown.whole && !("live" in log.dataset))) return;
   const atEnd = pre.scrollHeight - pre.scrollTop - pre.clientHeight < 24;
   // Whoever has scrolled back is reading: lines are added below for as long as none has to go from above.
   const isReading = !earlier && !atEnd;
   const [newer] = all("[data-newer]", log);
   if (isReading && !newer?.hidden) return;
-  shown.busy = true;
   try {
     const whole = !("live" in log.dataset);
     const response = await ask(
@@ -56,13 +66,12 @@ async function readLog(log, earlier) {
     for (const button of all("[data-earlier]", log)) button.hidden = !shown.parts[0]?.start;
   } catch {
     // The next round tries again.
-  } finally {
-    shown.busy = false;
   }
 }
 
 export function followLogs() {
-  if (!document.hidden) for (const log of all("details[open] > [data-log]")) readLog(log, false);
+  if (document.hidden) return;
+  for (const log of all("details[open] > [data-log]")) if (!logs.get(log)?.reading) queueRead(log, false);
 }
 
 document.addEventListener("toggle", followLogs, true);
@@ -73,5 +82,5 @@ document.addEventListener("click", (event) => {
   if (!button || !(log instanceof HTMLElement)) return;
   const earlier = button.matches("[data-earlier]");
   if (!earlier) for (const pre of all("pre", log)) pre.scrollTop = pre.scrollHeight;
-  readLog(log, earlier);
+  queueRead(log, earlier);
 });

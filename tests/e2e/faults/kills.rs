@@ -135,8 +135,11 @@ fn kills_lose_nothing_repeat_nothing_and_end_where_git_or_a_hold_says() {
         |run: &&Value| ["succeeded", "rolled-back", "superseded"].iter().any(|status| run["status"] == *status);
     assert_eq!(runs.iter().find(|run| !is_usual(run)), None);
     assert!(!sandbox.read("daemon.log").contains("delegate-restart"));
-    // Whatever was due while the daemon was down becomes one firing, so the last minute is never lost.
-    assert!(notes.contains(&format!("tick {}", sandbox.read("clock").replace('Z', ".000Z"))));
+    // What was due while the daemon was down becomes one firing, which gives way only to an unfinished one.
+    let (last, minute) = (&sandbox.json(&["deliveries", "--pipeline", "tick"])[0], sandbox.read("clock"));
+    assert!(last["event"].as_str().unwrap().starts_with(minute.trim_end_matches('Z')), "{last} at {minute}");
+    let gave_way = last["detail"].as_str().unwrap().contains("has not ended");
+    assert_ne!(notes.contains(&format!("tick {}", minute.replace('Z', ".000Z"))), gave_way, "{last}");
     assert_eq!(list(&status["targets"]).len(), 2 * SERVICES.len());
     for target in list(&status["targets"]) {
         let [service, environment, state, version] =

@@ -237,6 +237,7 @@ data: {{url: 'db://app:${{{{ secrets.token }}}}@db'}}
     let rule = crate::notifications::rules(&receiver, &["name: all, uses: webhook, on: all, with: {url: 'URL/all'}"]);
     cluster.commit(&[manifests(""), service("1", "one"), steps, rule].concat());
     // This leaves a copy of the value in the last-applied annotation.
+    cluster.admin("kubectl create namespace $NAMESPACE");
     cluster.admin("kubectl create secret generic api --from-literal token=earlier-dummy-value --dry-run=client -o json | kubectl apply -f -");
     let serve = |token| {
         cluster.start(cluster.command(BELAY).env("BELAY_SECRET_TOKEN", token).args([

@@ -228,7 +228,9 @@ impl Sandbox {
         self.wait_for_status("the daemon to rest", |status| {
             let is_waiting = |run: &Value| self.json(&["show", &run.to_string()])["status"] == "waiting";
             status["commit"] == tip && list(&status["active_runs"]).iter().all(is_waiting)
-        })
+        });
+        // That status may be from before a run began to wait.
+        self.json(&["status"])
     }
 
     pub fn push(&self, fixture: &str) -> Value {
