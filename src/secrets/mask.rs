@@ -1,6 +1,6 @@
 //! Hides secrets in a stream of bytes, however the stream is cut into writes.
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::Engine;
 
 use crate::expr::HIDDEN;
@@ -24,11 +24,9 @@ impl Masker {
             secrets.iter().flat_map(|secret| forms(secret)).map(String::into_bytes).collect();
         patterns.sort();
         patterns.dedup();
-        Self {
-            matcher: (!patterns.is_empty()).then(|| AhoCorasick::new(&patterns).ok()).flatten(),
-            patterns,
-            held: Vec::new(),
-        }
+        // Left to itself, the crate builds a table of some 500 bytes for each byte of a pattern.
+        let build = || AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(&patterns).ok();
+        Self { matcher: (!patterns.is_empty()).then(build).flatten(), patterns, held: Vec::new() }
     }
 
     /// Returns what is safe to write so far.
@@ -157,6 +155,14 @@ mod tests {
         assert_eq!(masked(&[json, "ok"], "{ ok }\nuse correct horse\n"), "{ ok }\nuse ***\n");
         assert_eq!(masked(&["line one of key\nline two of key\n"], "> line two of key\r\n"), "> ***\r\n");
         assert_eq!(masked(&["p@ss w/rd"], "?p=p%40ss+w%2Frd cEBzcyB3L3Jk dTpwQHNzIHcvcmQ= ."), "?p=*** *** dTp***Q= .");
+    }
+
+    #[test]
+    fn a_long_key_takes_little_more_memory_than_its_forms() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let masker = Masker::new(&[String::from_iter((0..2000).map(|_| random.alphanumeric()))]);
+        let forms: usize = masker.patterns.iter().map(Vec::len).sum();
+        assert!(masker.matcher.unwrap().memory_usage() < 20 * forms);
     }
 
     #[test]
