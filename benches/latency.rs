@@ -38,6 +38,13 @@ pub fn run() {
         assert_eq!(list(&runs).len(), ROUNDS);
         assert!(list(&runs).iter().all(|run| list(&run["targets"]).len() == 1), "each commit is to deploy one target");
         measure::idle(&format!("{services} services"), &daemon);
+        // Such a commit has every target planned again.
+        compare(&format!("{services} services, and the commit adds a file too"), 20, |round| {
+            shops.each_mut().map(|shop| {
+                shop.sandbox.shell(&format!("touch {round}.md; git add {round}.md"));
+                time_commit(shop, services, WARM_UP + ROUNDS + round)
+            })
+        });
     }
     let sandbox = measure::sandbox();
     let mut file = std::fs::File::create(sandbox.path("flushed")).unwrap();

@@ -105,7 +105,7 @@ impl Files {
                 }
                 let (head, tree) =
                     read("HEAD").map_or_else(|_| (String::new(), Tree::empty()), |(head, tree)| (head.id, tree));
-                let folder = checkout.working_tree(&tree)?;
+                let folder = checkout.working_tree(tree)()?;
                 act(&of_folder(&folder, &head)?, &folder, &git_ref)
             }
             (Err(error), _) if self.commit.is_some() => Err(error.into()),

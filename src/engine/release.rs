@@ -21,8 +21,7 @@ impl Turn<'_> {
             None => {
                 let at = &self.job.work.recipe.stages[position].at;
                 let explain = |error: ExprError| Failure::new(format!("{at}: {}", error.explain()));
-                let (artifacts, variables) =
-                    (self.resolved(position, "artifacts"), self.resolved(position, "serviceVariables"));
+                let [artifacts, variables] = self.artifacts_and_variables(position);
                 let Some(target) = self.job.work.target.clone() else { return Ok(()) };
                 let (artifacts, variables) = (artifacts.map_err(explain)?, variables.map_err(explain)?);
                 self.job.found_clean = self.ledger.target_mut(&target).stray.is_none();
@@ -37,11 +36,10 @@ impl Turn<'_> {
         Ok(())
     }
 
-    pub fn resolved(&self, position: usize, name: &str) -> Result<Value, ExprError> {
-        let recipe = &self.job.work.recipe;
-        recipe
-            .scope(&recipe.stages[position], Some(self.origin.facts(self.id.run, &self.job.inputs)), &self.job.outputs)
-            .get(&[name])
+    pub fn artifacts_and_variables(&self, position: usize) -> [Result<Value, ExprError>; 2] {
+        let (recipe, facts) = (&self.job.work.recipe, self.origin.facts(self.id.run, &self.job.inputs));
+        let scope = recipe.scope(&recipe.stages[position], Some(facts), &self.job.outputs);
+        ["artifacts", "serviceVariables"].map(|name| scope.get(&[name]))
     }
 
     pub fn new_release(&mut self, target: TargetId, artifacts: Value, variables: Value) -> Release {

@@ -82,8 +82,7 @@ impl State {
                 .filter(|target| turn.job.work.recipe.deploys() && turn.ledger.good(target).is_none());
             if let Some(target) = unknown {
                 turn.bind_versions(&Pins::new());
-                let [artifacts, variables] =
-                    ["artifacts", "serviceVariables"].map(|name| turn.resolved(0, name).unwrap_or_default());
+                let [artifacts, variables] = turn.artifacts_and_variables(0).map(Result::unwrap_or_default);
                 let mut release = turn.new_release(target, artifacts, variables);
                 release.stages_run =
                     (0..release.recipe.stages.len()).filter(|index| release.recipe.stages[*index].deploys()).collect();

@@ -108,7 +108,8 @@ impl<'a> Checker<'a> {
         let earlier =
             earlier.filter(|other| self.read_stages.contains(&other.id) || self.pipeline.stages.len() < MOST_SUGGESTED);
         let outputs = earlier.map(|other| (other.id.clone(), names::keys(&other.steps, "", &self.numbered))).collect();
-        Walk { recipe, stage, outputs, numbered: &self.numbered, trace }.stage();
+        let base = recipe.scope_without_outputs(stage, None);
+        Walk { recipe, stage, base, outputs, numbered: &self.numbered, trace }.stage();
     }
 
     /// Returns the first problem of each job that has one.

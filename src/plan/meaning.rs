@@ -120,8 +120,10 @@ fn add(path: &str, value: &Value, fields: &mut Fields) {
             items.iter().zip(1..).for_each(|(item, number)| add(&format!("{path}[{number}]"), item, fields))
         }
         Value::Object(entries) => {
-            for (key, inner) in entries.iter().filter(|(key, inner)| !is_incidental(path, key, inner)) {
-                let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
+            for (key, inner) in
+                entries.iter().filter(|(key, inner)| !inner.is_null() && !is_incidental(path, key, inner))
+            {
+                let path = if path.is_empty() { key.clone() } else { [path, ".", key].concat() };
                 match (key.as_str(), inner) {
                     // An input's default is the user's data, in which `false` and `[]` do count.
                     ("default", Value::Bool(_) | Value::Array(_) | Value::Object(_))

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::scope::{for_step, with_outputs};
 use super::{Outputs, Recipe, add_own_outputs, add_response};
 use crate::expr::{Condition, Datum, Scope, Template, Trace};
 use crate::spec::{Action, Frame, Stage, Step, WITHIN, awaited_by};
@@ -25,6 +26,8 @@ pub(super) fn keys(steps: &[Step], prefix: &str, numbered: &BTreeSet<String>) ->
 pub(super) struct Walk<'a> {
     pub recipe: &'a Recipe,
     pub stage: &'a Stage,
+    /// The stage's scope without outputs, which grow from step to step.
+    pub base: Scope,
     pub outputs: Outputs,
     pub numbered: &'a BTreeSet<String>,
     pub trace: &'a mut Trace,
@@ -33,7 +36,7 @@ pub(super) struct Walk<'a> {
 impl Walk<'_> {
     pub fn stage(mut self) {
         let Self { recipe, stage, .. } = self;
-        let scope = recipe.scope(stage, None, &self.outputs);
+        let scope = self.scope();
         let conditions = [&recipe.pipeline.common.condition, &stage.common.condition];
         let guarded = conditions.iter().any(|condition| condition.is_some());
         let first = conditions.into_iter().flatten().map(Condition::template).chain(recipe.target_templates());
@@ -43,12 +46,16 @@ impl Walk<'_> {
 
         self.list(&stage.steps, &Frame::default(), guarded, None);
         if !stage.outputs.is_empty() {
-            let last = recipe.scope(stage, None, &self.outputs);
+            let last = self.scope();
             stage.outputs.values().for_each(|template| last.trace(template, guarded, self.trace));
         }
         if !stage.rollback.is_empty() {
             self.list(&stage.rollback, &Frame::default(), guarded, Some(&previous_release(&scope)));
         }
+    }
+
+    fn scope(&self) -> Scope {
+        with_outputs(self.base.clone(), self.stage, &self.outputs, false)
     }
 
     fn own(&mut self) -> &mut Keys {
@@ -76,7 +83,8 @@ impl Walk<'_> {
 
     fn step(&mut self, step: &Step, mut frame: Frame, guarded: bool, previous: Option<&Datum>) {
         let Self { recipe, stage, .. } = *self;
-        let scope = |walk: &Self, step: &Step| recipe.step_scope(stage, step, None, &walk.outputs, previous.cloned());
+        let scope =
+            |walk: &Self, step: &Step| for_step(walk.scope(), stage, step, &walk.outputs, false, previous.cloned());
         if let Some(strategy) = &step.strategy {
             self.all(&scope(self, &step.framed(frame.clone())), strategy.templates(), guarded);
             strategy.outline(&mut frame);

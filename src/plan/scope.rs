@@ -30,6 +30,11 @@ impl Recipe {
     /// Builds the scope of a stage. Without `facts` it has the right names and no run's values,
     /// which is what checking needs.
     pub fn scope(&self, stage: &Stage, facts: Option<Facts>, outputs: &Outputs) -> Scope {
+        with_outputs(self.scope_without_outputs(stage, facts), stage, outputs, facts.is_some())
+    }
+
+    /// This is the costly part of a scope, and the same for all of a stage's steps.
+    pub(super) fn scope_without_outputs(&self, stage: &Stage, facts: Option<Facts>) -> Scope {
         let mut scope = Scope::default();
         let variables = Datum::map(self.layer.variables.iter().map(variable));
         if let Some(service) = &self.service {
@@ -52,21 +57,11 @@ impl Recipe {
             .collect();
         let with_inputs = |env: &Variables| Datum::map(inputs.clone().into_iter().chain(env.iter().map(variable)));
 
-        let known = facts.is_some();
-        let ((steps, _), stages) =
-            (outputs::steps(outputs.get(&stage.id), &[], known), outputs::stages(outputs, known));
-        let own = [("variables", with_inputs(&self.pipeline.common.env)), ("stages", stages.clone())];
+        let own = [("variables", with_inputs(&self.pipeline.common.env))];
         scope.set("pipeline", Datum::map(identity(&self.pipeline.identity).chain(own).chain(run)));
-        let own = [
-            ("variables", with_inputs(&stage.common.env)),
-            ("inputs", Datum::map(inputs.clone())),
-            ("steps", steps.clone()),
-        ];
+        let own = [("variables", with_inputs(&stage.common.env)), ("inputs", Datum::map(inputs.clone()))];
         scope.set("stage", Datum::map(names(&stage.id, &stage.name).chain(own)));
         scope.set("inputs", Datum::map(inputs));
-        scope.set("steps", steps);
-        scope.set("stages", stages);
-        scope.set("exportedVariables", if known { outputs::exported(outputs, &stage.id) } else { Datum::Later });
         scope.set(FLOW, flow(false));
         add_shared(&mut scope, &self.shared);
         scope.set(FILE_HASHES, Datum::map(self.file_hashes.iter().map(|(globs, hash)| (globs, Datum::text(hash)))));
@@ -82,35 +77,7 @@ impl Recipe {
         outputs: &Outputs,
         previous: Option<Datum>,
     ) -> Scope {
-        let mut scope = self.scope(stage, facts, outputs);
-        let frame = &step.frame;
-        scope.set("step", Datum::map(names(&step.id, &step.name)));
-        scope.set(FLOW, flow(frame.follows_failure));
-        if frame.verify.is_some() || matches!(step.action, Action::Verify(_)) {
-            let later = || Datum::map([("track", Datum::Later), ("pods", Datum::Later)]);
-            scope.set("verify", frame.verify.clone().unwrap_or_else(later));
-        }
-        if let Some(id) = frame.groups.last() {
-            let (all, own) = outputs::steps(outputs.get(&stage.id), &frame.groups, facts.is_some());
-            let variables = Datum::map(frame.variables.iter().map(variable));
-            scope.set("steps", all);
-            scope.set("group", Datum::map(names(id, id).chain([("steps", own), ("variables", variables)])));
-        }
-        if let Some(strategy) = &frame.strategy {
-            scope.set("strategy", strategy.clone());
-            scope.set(
-                "matrix",
-                if frame.matrix.contains_key("") { Datum::Later } else { Datum::map(frame.matrix.clone()) },
-            );
-        }
-        if let Some(previous) = previous {
-            let published =
-                |key: &str| outputs.values().flat_map(BTreeMap::values).filter_map(|step| step.get(key)).next_back();
-            let data = ROLLBACK_DATA
-                .map(|(name, key)| (name, Datum::Outside(published(key).cloned().unwrap_or_default().into())));
-            scope.set("rollback", Datum::map([("previous", previous), ("data", Datum::map(data))]));
-        }
-        scope
+        for_step(self.scope(stage, facts, outputs), stage, step, outputs, facts.is_some(), previous)
     }
 
     fn add_place(&self, scope: &mut Scope, variables: &Datum) {
@@ -150,6 +117,54 @@ impl Recipe {
             scope.set("infrastructure", datum);
         }
     }
+}
+
+/// `known` says that there is a run, so that outputs have values.
+pub(super) fn with_outputs(mut scope: Scope, stage: &Stage, outputs: &Outputs, known: bool) -> Scope {
+    let ((steps, _), stages) = (outputs::steps(outputs.get(&stage.id), &[], known), outputs::stages(outputs, known));
+    scope.set_within("pipeline", "stages", stages.clone());
+    scope.set_within("stage", "steps", steps.clone());
+    scope.set("steps", steps);
+    scope.set("stages", stages);
+    scope.set("exportedVariables", if known { outputs::exported(outputs, &stage.id) } else { Datum::Later });
+    scope
+}
+
+/// Turns the scope of a stage into that of one of its steps.
+pub(super) fn for_step(
+    mut scope: Scope,
+    stage: &Stage,
+    step: &Step,
+    outputs: &Outputs,
+    known: bool,
+    previous: Option<Datum>,
+) -> Scope {
+    let frame = &step.frame;
+    scope.set("step", Datum::map(names(&step.id, &step.name)));
+    scope.set(FLOW, flow(frame.follows_failure));
+    if frame.verify.is_some() || matches!(step.action, Action::Verify(_)) {
+        let later = || Datum::map([("track", Datum::Later), ("pods", Datum::Later)]);
+        scope.set("verify", frame.verify.clone().unwrap_or_else(later));
+    }
+    if let Some(id) = frame.groups.last() {
+        let (all, own) = outputs::steps(outputs.get(&stage.id), &frame.groups, known);
+        let variables = Datum::map(frame.variables.iter().map(variable));
+        scope.set("steps", all);
+        scope.set("group", Datum::map(names(id, id).chain([("steps", own), ("variables", variables)])));
+    }
+    if let Some(strategy) = &frame.strategy {
+        scope.set("strategy", strategy.clone());
+        scope
+            .set("matrix", if frame.matrix.contains_key("") { Datum::Later } else { Datum::map(frame.matrix.clone()) });
+    }
+    if let Some(previous) = previous {
+        let published =
+            |key: &str| outputs.values().flat_map(BTreeMap::values).filter_map(|step| step.get(key)).next_back();
+        let data =
+            ROLLBACK_DATA.map(|(name, key)| (name, Datum::Outside(published(key).cloned().unwrap_or_default().into())));
+        scope.set("rollback", Datum::map([("previous", previous), ("data", Datum::map(data))]));
+    }
+    scope
 }
 
 pub(super) fn add_shared(scope: &mut Scope, variables: &Variables) {

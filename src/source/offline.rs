@@ -1,5 +1,7 @@
 //! A repository as `belay plan` reads it: any commit by name, or the working tree.
 
+use std::collections::BTreeSet;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -83,29 +85,32 @@ impl Checkout {
         output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
 
-    /// Reads what `git add --all` and a commit would make of the working tree. `committed` is the
-    /// last commit's tree, whose files count even where .gitignore covers them.
-    pub fn working_tree(&self, committed: &Tree) -> Result<Folder, SourceError> {
+    /// Starts to read what `git add --all` and a commit would make of the working tree, and returns a function that
+    /// waits for it. `committed` is the last commit's tree, whose files count even where .gitignore covers them.
+    pub fn working_tree(&self, committed: Arc<Tree>) -> impl FnOnce() -> Result<Folder, SourceError> + use<> {
         let repository = &self.reader.repository;
-        let root = repository.workdir().ok_or_else(|| {
-            SourceError::new("a bare repository has no working tree", "name two commits: `belay plan FROM TO`")
-        })?;
-        let root = root.join(&self.subfolder);
-        let read = folder::list(&root, true).and_then(|mut files| {
-            let mut submodules = Vec::new();
-            committed.walk(&mut |path, entry| match entry {
-                Entry::MissingSubmodule(_) => submodules.push((path.to_owned(), entry.clone())),
-                _ => files.extend(root.join(path).symlink_metadata().is_ok().then(|| path.to_owned())),
-            });
-            files.sort();
-            files.dedup();
-            Folder::from_parts(&root, files, submodules, repository.object_hash())
-        });
-        read.map_err(|error| {
-            SourceError::new(
-                format!("cannot read the working tree: {error}"),
-                "check `--path`, and the files' permissions",
-            )
-        })
+        let (root, hash) = (repository.workdir().map(|root| root.join(&self.subfolder)), repository.object_hash());
+        let reading = root.map(|root| std::thread::spawn(move || read_working_tree(&root, &committed, hash)));
+        move || {
+            let reading = reading.ok_or_else(|| {
+                SourceError::new("a bare repository has no working tree", "name two commits: `belay plan FROM TO`")
+            })?;
+            reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(|error| {
+                SourceError::new(
+                    format!("cannot read the working tree: {error}"),
+                    "check `--path`, and the files' permissions",
+                )
+            })
+        }
     }
+}
+
+fn read_working_tree(root: &Path, committed: &Tree, hash: gix::hash::Kind) -> io::Result<Folder> {
+    let (mut files, mut submodules) = (BTreeSet::from_iter(folder::list(root, true)?), Vec::new());
+    committed.walk(&mut |path, entry| match entry {
+        Entry::MissingSubmodule(_) => submodules.push((path.to_owned(), entry.clone())),
+        _ if files.contains(path) => {}
+        _ => files.extend(root.join(path).symlink_metadata().is_ok().then(|| path.to_owned())),
+    });
+    Folder::from_parts(root, Vec::from_iter(files), submodules, hash)
 }

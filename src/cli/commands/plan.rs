@@ -1,5 +1,6 @@
 //! `belay plan`.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
@@ -40,6 +41,12 @@ pub struct Plan {
     format: Format,
 }
 
+/// What the first commit is compared with.
+enum Side<'a, F> {
+    Commit(&'a String),
+    Files(F),
+}
+
 impl Plan {
     pub fn run(self) -> Outcome {
         let checkout = Checkout::discover(&self.repo, self.path.as_deref())?;
@@ -50,17 +57,19 @@ impl Plan {
         let read = |name: &str| reader.commit(&checkout.resolve(name)?);
         // Before the first commit, or the first of the watched folder, everything is new.
         let nothing = || (Commit::without_history("", Tree::empty().id()), Tree::empty());
-        let (commit, tree) =
-            self.from.as_deref().map_or_else(|| Ok(read("HEAD").unwrap_or_else(|_| nothing())), read)?;
+        let head = LazyCell::new(|| read("HEAD").unwrap_or_else(|_| nothing()));
+        let (commit, tree) = self.from.as_deref().map_or_else(|| Ok(head.clone()), read)?;
+        // The working tree is read while the commit is planned.
+        let side = self.to.as_ref().map_or_else(|| Side::Files(checkout.working_tree(head.1.clone())), Side::Commit);
         let from = Revision::read(commit, tree, Some(&git_ref), reader)?;
         let folder;
-        let (mut to, objects): (Revision, &dyn Objects) = match &self.to {
-            Some(name) => {
+        let (mut to, objects): (Revision, &dyn Objects) = match side {
+            Side::Commit(name) => {
                 let (commit, tree) = read(name)?;
                 (from.next(commit, tree, Some(&git_ref), reader)?, reader)
             }
-            None => {
-                folder = checkout.working_tree(&read("HEAD").unwrap_or_else(|_| nothing()).1)?;
+            Side::Files(wait) => {
+                folder = wait()?;
                 let id = if folder.tree == from.catalog.tree { from.commit.id.as_str() } else { "" };
                 let commit = Commit::without_history(id, folder.tree.id());
                 (from.next(commit, folder.tree.clone(), Some(&git_ref), &folder)?, &folder)
