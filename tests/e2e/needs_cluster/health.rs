@@ -1,0 +1,1 @@
+//! When a rollout is healthy, has failed, or is only waiting.

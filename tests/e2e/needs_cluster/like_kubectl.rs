@@ -1,0 +1,1 @@
+//! Deploys the same commits with belay and with kubectl, and compares the objects.
