@@ -102,7 +102,7 @@ pub fn differences(renderer: &Renderer, target: &TargetId, state: Option<&StateF
     compare(&api, &desired(renderer, &api, &namespace, 0)?, &inventory, false)
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Condition {
     pub drifted: Vec<Drifted>,
     /// What is wrong with each workload that is not ready.
