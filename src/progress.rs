@@ -12,6 +12,12 @@ pub trait Observer {
 
     fn is_stopped(&self) -> bool;
 
+    /// Tells whether newer work is ready to take this work's place. Unlike a stop, it is heeded only while nothing but
+    /// health is waited for.
+    fn is_asked_to_give_way(&self) -> bool {
+        false
+    }
+
     fn pause(&self, length: Duration) -> Fallible<()> {
         let start = Instant::now();
         while !self.is_stopped() {
@@ -43,9 +49,15 @@ pub enum Fault {
     Api(ApiRefusal),
     #[error("{0}{hint}", hint = .0.hint.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default())]
     File(Box<Diagnostic>),
-    /// The cluster gave no answer for as long as belay would wait.
+    /// A cluster, chart repository or registry gave no answer for as long as belay would wait.
     #[error("{0}")]
     Unreachable(String),
+    /// An object has been applied, and has failed or has not become ready in time.
+    #[error("{0}")]
+    Unhealthy(String),
+    /// A wait for health has ended early for the sake of newer work. It says what was not ready.
+    #[error("{0}")]
+    GaveWay(String),
     /// A program is not installed.
     #[error("{0}")]
     Lacking(String),
