@@ -6,7 +6,7 @@ use super::tree::Progress;
 use super::verdict::Failure;
 use super::{StepRun, StepStatus};
 use crate::expr::{Condition, Datum};
-use crate::spec::{Loop, Step, Strategy, WITHIN, iterations};
+use crate::spec::{FailureKind, Loop, Step, Strategy, WITHIN, iterations};
 
 impl Turn<'_> {
     pub fn open_loop(
@@ -62,12 +62,30 @@ impl Turn<'_> {
         };
         let last = last.map(|record| record.status);
         let next = StepRun::new(self.job.step(position, index), records[index].path.clone(), Some(index), Some(begun));
+        if is_while && begun >= count && failure.is_none() && self.still_waits(position, index, begun, last) {
+            let message = format!(
+                "still had its `while` condition true after {}; raise its `iterations` or `delay`, \
+                 or go on regardless with `on-failure: {{errors: timeout, action: ignore}}`",
+                crate::text::count(count, "iteration")
+            );
+            return self.fail_step(position, index, FailureKind::Timeout, message).map(|()| Progress::Moved);
+        }
         match if is_over { Ok(false) } else { self.goes_round(position, index, begun, last) } {
             Ok(true) => self.push_iteration(position, next, begun),
             Ok(false) => self.end_frame(position, index, failure),
             Err(failure) => self.end_frame(position, index, Some(failure.into())),
         }
         Ok(Progress::Moved)
+    }
+
+    /// Tells whether a `while` that has used up its iterations was waiting for something that has not come.
+    fn still_waits(&self, position: usize, index: usize, iterations: usize, last: Option<StepStatus>) -> bool {
+        let condition = self.job.step(position, index).strategy.as_ref().and_then(|strategy| strategy.condition());
+        let is_stopping = self.job.stages[position].steps[index].stopping.is_some();
+        !is_stopping
+            && last.is_some_and(|status| status != StepStatus::Skipped)
+            && condition.is_some_and(reads_results)
+            && self.goes_round(position, index, iterations, last).unwrap_or(true)
     }
 
     fn push_iteration(&mut self, position: usize, record: StepRun, iteration: usize) {
@@ -137,6 +155,12 @@ impl Turn<'_> {
             outputs.insert(format!("{shared}{}", &key[own.len()..]), published);
         }
     }
+}
+
+/// A condition that reads no step's result, such as `true`, cannot be waiting for one. Its loop only counts.
+fn reads_results(condition: &Condition) -> bool {
+    const RESULTS: [&str; 5] = ["steps", "stages", "exportedVariables", "status", "outputs"];
+    condition.template().references().any(|name| name.path.iter().any(|part| RESULTS.contains(&part.as_str())))
 }
 
 fn asks_about_failure(condition: &Condition) -> bool {

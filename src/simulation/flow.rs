@@ -102,6 +102,22 @@ fn loops_repeat_steps() {
         ),
         ("{run: x, strategy: {while: {condition: 'true', iterations: 2}}}", "x, x => succeeded"),
         (
+            "{id: s, run: 'N=((strategy.iteration))', strategy: {while: {condition: \"steps.s.outputs.N != '1'\", iterations: 2}}}, z",
+            "N=0, N=1, z => succeeded",
+        ),
+        (
+            "{id: s, run: 'N=((strategy.iteration))', strategy: {while: {condition: \"steps.s.outputs.N != '2'\", iterations: 2}}}, no",
+            "N=0, N=1 => failed",
+        ),
+        (
+            "{group: {steps: [{id: s, run: N=1}]}, strategy: {while: {condition: \"steps.s.outputs.N == '1'\", iterations: 2}}}, no",
+            "N=1, N=1 => failed",
+        ),
+        (
+            "{id: s, run: N=1, on-failure: {errors: timeout, action: ignore}, strategy: {while: {condition: \"steps.s.outputs.N == '1'\", iterations: 2}}}, z",
+            "N=1, N=1, z => succeeded",
+        ),
+        (
             "{group: {steps: [{id: s, run: 'K=((matrix.x))'}, 'got ((steps.s.outputs.K))']}, strategy: {matrix: {x: [1, 2]}}}",
             "K=1 | K=2, got 1 | got 2 => succeeded",
         ),

@@ -109,3 +109,15 @@ fn always_does_not_deploy_a_failed_version_that_an_earlier_stage_chose() {
     sandbox.once(&[]).failed();
     assert_eq!(sandbox.journal(), ["staging bad"]);
 }
+
+#[test]
+fn a_wait_that_never_comes_true_stops_the_deployment() {
+    let drain = "{id: drain, run: 'echo left=3 >> $BELAY_OUTPUT', \
+                 strategy: {while: {condition: steps.drain.outputs.left > 0, iterations: 2}}}";
+    let (sandbox, _daemon) =
+        started("1", &ship(&format!("environment: production, stages: [{{steps: [{drain}, DEPLOY]}}]")));
+    belay(&sandbox, "run ship --wait");
+    assert!(sandbox.journal().is_empty());
+    let shown = belay(&sandbox, "show 1").stdout;
+    assert_has(&shown, "still had its `while` condition true after 2 iterations; raise its `iterations` or `delay`");
+}
