@@ -170,6 +170,7 @@ impl Core {
         let mut needed = Vec::from_iter(in_use.filter(|release| release.target == *target).map(|release| release.id));
         if let Some(state) = state {
             let live = state.good.as_ref().map_or(ReleaseId::MAX, |good| good.id);
+            needed.extend(state.equivalents.releases().iter().map(|release| release.id));
             needed.extend(world.rollback_destination(target)?.map(|release| release.id));
             needed.extend(world.store.oldest_of_last(target, self.config.retention.releases, live)?);
         }

@@ -21,10 +21,11 @@ impl Core {
         let targets = self.targets_for(&request.targets, who)?;
         let mut acted = Acted::default();
         let destinations = match request.to {
-            Some(id) => vec![
-                self.named_release(id, &request.targets.service, &targets)
-                    .and_then(|to| self.check_direction(to, who))?,
-            ],
+            Some(id) => {
+                let named = self.named_release(id, &request.targets.service, &targets)?;
+                let named = self.check_direction(named, who)?;
+                vec![self.release_that_installs(named, &mut acted.notes)?]
+            }
             None => self.previous_releases(&targets, &mut acted.notes)?,
         };
         if destinations.is_empty() {
@@ -126,6 +127,25 @@ impl Core {
             }
             Some(release) => Ok(release.into()),
         }
+    }
+
+    /// A person may name a release that only restarted the service, and that would leave the running version in place.
+    fn release_that_installs(&self, named: Arc<Release>, notes: &mut Vec<String>) -> Result<Arc<Release>, Rejection> {
+        let state = self.world.state.ledger.targets.get(&named.target);
+        let Some(running) = state.and_then(|state| state.stray.as_ref().or(state.good.as_ref())) else {
+            return Ok(named);
+        };
+        if !running.is_change_from(&named) {
+            return Ok(named);
+        }
+        let release = self.world.release_to_repeat(&named, running)?;
+        if release.id != named.id {
+            notes.push(format!(
+                "release {} is of the pipeline `{}`, which may not install anything; release {} is the same version",
+                named.id, named.origin.pipeline, release.id
+            ));
+        }
+        Ok(release)
     }
 
     /// Where an environment's infrastructures differ, only those with the newest version go back.

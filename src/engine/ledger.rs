@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Halt;
 use super::Verified;
 use super::contents::each_artifact;
-use super::{Bar, Changes, GateBetween, JobId, Origin, Pins, RunId, Succession};
+use super::{Bar, Changes, Equivalents, GateBetween, JobId, Origin, Pins, RunId, Succession};
 use crate::catalog::TargetId;
 use crate::expr::Value;
 use crate::expr::text_of;
@@ -129,6 +129,8 @@ pub struct TargetState {
     pub disturbed: Option<(Time, Time)>,
     /// What has been rolled back by hand, oldest first.
     pub bars: Vec<Bar>,
+    /// Empty unless several pipelines have run since the last change. It is not stored, but found again in the history.
+    pub equivalents: Equivalents,
 }
 
 impl TargetState {

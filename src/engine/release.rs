@@ -27,8 +27,11 @@ impl Turn<'_> {
                 let variables = variables.map_err(explain)?;
                 self.check_bars(&target)?;
                 self.job.found_clean = self.ledger.target_mut(&target).stray.is_none();
-                self.job.replaced = self.ledger.good(&target).filter(|_| self.run.may_unwind).cloned();
-                self.new_release(target, artifacts, variables)
+                let release = self.new_release(target, artifacts, variables);
+                if self.run.may_unwind {
+                    self.job.replaced = self.ledger.target_mut(&release.target).release_to_restore(&release);
+                }
+                release
             }
         };
         release.stages_run.push(position);
@@ -126,7 +129,10 @@ impl Turn<'_> {
             self.ledger.changes.sealed.insert(release.id);
             let state = self.ledger.target_mut(&release.target);
             state.lift_bars_for(&release);
-            (state.good, state.stray, state.attention, state.disturbed) = (Some(release), None, None, None);
+            state.set_good(release);
+            state.stray = None;
+            state.attention = None;
+            state.disturbed = None;
         }
     }
 }

@@ -127,6 +127,7 @@ impl State {
         let renamed = |release: &Arc<Release>| Arc::new(Release { target: new.clone(), ..Release::clone(release) });
         successor.good = state.good.as_ref().map(renamed);
         successor.stray = state.stray.as_ref().map(renamed);
+        successor.equivalents = state.equivalents.releases().iter().map(renamed).collect();
         successor.attention = state.attention;
         successor.disturbed = state.disturbed;
         let left = TargetState { good: successor.good.clone(), stray: successor.stray.clone(), ..Default::default() };

@@ -109,7 +109,7 @@ impl Turn<'_> {
 
         let untouched = self.job.has_changed_nothing() && self.job.found_clean;
         let state = self.ledger.target_mut(&release.target);
-        let consequence = match state.good.clone() {
+        let consequence = match state.release_to_restore(&release) {
             _ if untouched => {
                 state.stray = None;
                 self.ledger.save(Release { undone: Some(self.now), ..Release::clone(&release) });
@@ -123,6 +123,7 @@ impl Turn<'_> {
                 });
             }
             Some(good) => {
+                state.good = Some(good.clone());
                 self.job.note = Some(message);
                 return self.undo(
                     release,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::World;
 use crate::catalog::TargetId;
-use crate::engine::{Bar, Hold, MOST_BARS, Release, ReleaseStatus, TargetState, Unchanged, file_at};
+use crate::engine::{Bar, Equivalents, Hold, MOST_BARS, Release, ReleaseStatus, TargetState, Unchanged, file_at};
 use crate::plan::{Change, is_housekeeping};
 use crate::store::StoreError;
 
@@ -15,8 +15,10 @@ impl World {
     pub fn rollback_destination(&self, target: &TargetId) -> Result<Option<Arc<Release>>, StoreError> {
         let Some(state) = self.state.ledger.targets.get(target) else { return Ok(None) };
         let Some(good) = state.good.as_ref().filter(|good| good.target == *target) else { return Ok(None) };
-        if has_stray_change(state, good) {
-            return Ok(Some(good.clone()));
+        if let Some(stray) = &state.stray
+            && has_stray_change(state, good)
+        {
+            return Ok(Some(self.release_to_repeat(good, stray)?));
         }
         let is_earlier = |release: &Release| release.id < good.id && release.status == ReleaseStatus::Succeeded;
         let is_allowed = |release: &Release| is_earlier(release) && state.bar_on_versions(release).is_none();
@@ -34,7 +36,7 @@ impl World {
             if unchanged.extend(release) {
                 last_change = release;
             } else if is_allowed(release) {
-                return Ok(Some(self.twin_from_pipeline_of(last_change, release)?.into()));
+                return Ok(Some(self.release_to_repeat(release, last_change)?));
             }
         }
         // Releases that all look the same may still differ in a secret from outside the repository.
@@ -44,17 +46,42 @@ impl World {
         Ok(None)
     }
 
-    /// Returns `destination`, or an earlier release that is no change from it and has the pipeline of `undone`.
+    /// Returns `destination`, or an earlier release that is no change from it and is better at undoing `undone`.
     /// The steps of another pipeline, such as a restart, may not install anything.
-    fn twin_from_pipeline_of(&self, undone: &Release, destination: &Release) -> Result<Release, StoreError> {
-        let is_candidate =
-            |release: &Release| release.id <= destination.id && release.status == ReleaseStatus::Succeeded;
-        let ends_search = |release: &Release| {
-            is_candidate(release) && (release.has_pipeline_of(undone) || release.is_change_from(destination))
-        };
-        let last = self.store.releases(&destination.target, |release| !ends_search(release))?.pop();
-        let twin = last.filter(|release| ends_search(release) && !release.is_change_from(destination));
-        Ok(twin.unwrap_or_else(|| destination.clone()))
+    pub fn release_to_repeat(&self, destination: &Release, undone: &Release) -> Result<Arc<Release>, StoreError> {
+        if !destination.has_pipeline_of(undone)
+            && let Some(release) = self.equivalents_of(destination)?.to_undo(undone)
+        {
+            return Ok(release.clone());
+        }
+        Ok(Arc::new(destination.clone()))
+    }
+
+    fn equivalents_of(&self, newest: &Release) -> Result<Equivalents, StoreError> {
+        let is_earlier = |release: &Release| release.id < newest.id && release.status == ReleaseStatus::Succeeded;
+        let mut releases =
+            self.store.releases(&newest.target, |release| !is_earlier(release) || !release.is_change_from(newest))?;
+        releases.retain(is_earlier);
+        Ok(releases.into_iter().rev().chain([newest.clone()]).map(Arc::new).collect())
+    }
+
+    /// Tells the engine, which cannot read the history, what an automatic rollback may repeat.
+    pub(super) fn load_equivalents(&mut self) -> Result<(), StoreError> {
+        let ledger = &self.state.ledger;
+        let mut shared = BTreeMap::new();
+        for key in ledger.marks.keys() {
+            if let Some(target) = &key.target
+                && let Some(good) = ledger.good(target)
+                && good.origin.pipeline != key.pipeline
+            {
+                shared.insert(target.clone(), good.clone());
+            }
+        }
+        for (target, good) in shared {
+            let equivalents = self.equivalents_of(&good)?;
+            self.state.ledger.targets.entry(target).or_default().equivalents = equivalents;
+        }
+        Ok(())
     }
 
     /// Returns a bar for each version or change that going back to `restored` undoes. `undone` is newest first.

@@ -94,6 +94,7 @@ impl World {
                 .unwrap_or(recipe)
         })?;
         self.govern();
+        self.load_equivalents()?;
         self.bar_what_is_held()
     }
 

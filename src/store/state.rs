@@ -54,6 +54,7 @@ impl Store {
                     attention: row.attention,
                     disturbed: row.disturbed,
                     bars: row.bars,
+                    equivalents: Default::default(),
                 },
             );
         }

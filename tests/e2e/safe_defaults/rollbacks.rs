@@ -148,10 +148,7 @@ fn loose_files_stay_the_change_after_a_failed_first_release_and_past_housekeepin
 
 #[test]
 fn a_run_of_another_pipeline_is_no_change() {
-    let restart =
-        "#- restart.yaml\npipeline: {service: api, environment: production, stages: [{steps: [note restart]}]}";
-    let (sandbox, _daemon) = started("1", &format!("{restart}\n{}", ship(PUSH_TO_PRODUCTION)));
-    belay(&sandbox, "run restart --wait").ok();
+    let (sandbox, _daemon) = restarted("");
     sandbox.deploy(&api("2"));
     belay(&sandbox, "run restart --wait").ok();
     assert_has(&roll_back_and_resume(&sandbox), "back to release 1 (1)");
@@ -194,4 +191,61 @@ fn a_helper_beside_the_script_and_a_deleted_file_are_changes_too() {
         sandbox.deploy(UNRELATED);
         assert_eq!(sandbox.journal(), ["2 good a b"], "{edit}");
     }
+}
+
+const RESTART: &str =
+    "#- restart.yaml\npipeline: {service: api, environment: production, stages: [{steps: [note restart]}]}";
+
+/// Production has version 1 from the pipeline `ship`, and has been restarted since.
+fn restarted(more: &str) -> (Sandbox, Daemon) {
+    let (sandbox, daemon) = started("1", &format!("{RESTART}\n{}\n{more}", ship(PUSH_TO_PRODUCTION)));
+    belay(&sandbox, "run restart --wait").ok();
+    sandbox.take_journal();
+    (sandbox, daemon)
+}
+
+#[test]
+fn an_automatic_rollback_installs_the_old_version_and_does_not_repeat_a_restart() {
+    let (sandbox, daemon) = restarted("");
+    sandbox.deploy(&api("bad"));
+    assert_eq!(sandbox.take_journal(), ["production bad", "production 1"]);
+    assert_has(&belay(&sandbox, "show 3").stdout, "rolled back to release 1 (1)");
+
+    // A new daemon finds the same release in the history.
+    sandbox.deploy(&api("2"));
+    belay(&sandbox, "run restart --wait").ok();
+    drop(daemon);
+    let _daemon = sandbox.serve(&[]);
+    sandbox.take_journal();
+    sandbox.deploy(&api("bad-too"));
+    assert_eq!(sandbox.journal(), ["production bad-too", "production 2"]);
+}
+
+#[test]
+fn a_third_pipeline_is_rolled_back_with_the_one_that_installed_the_old_version() {
+    let hotfix = "#- hotfix.yaml
+pipeline: {service: api, environment: production, stages: [{steps: [note hotfix, exit 1]}]}";
+    let (sandbox, _daemon) = restarted(hotfix);
+    belay(&sandbox, "run hotfix --wait");
+    assert_eq!(sandbox.journal(), ["hotfix", "production 1"]);
+}
+
+#[test]
+fn a_pipeline_rollback_does_not_repeat_a_restart() {
+    let (sandbox, _daemon) = restarted("");
+    let gate = "{steps: [exit 1], on-failure: {action: pipeline-rollback}}";
+    let pipeline = format!(
+        "#- ship.yaml\npipeline: {{name: ship, on: push, stages: [{{service: api, environment: production, steps: [{DEPLOY}]}}, {gate}]}}"
+    );
+    sandbox.deploy(&format!("{}\n{pipeline}", api("2")));
+    assert_eq!(sandbox.journal(), ["production 2", "production 1"]);
+}
+
+#[test]
+fn a_rollback_that_names_a_restart_installs_its_version() {
+    let (sandbox, _daemon) = restarted("");
+    sandbox.deploy(&api("2"));
+    let printed = belay(&sandbox, "rollback api production --to 2 --wait").ok();
+    assert_has(&printed, "release 1 is the same version");
+    assert_eq!(sandbox.journal(), ["production 2", "production 1"]);
 }
