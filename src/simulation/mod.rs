@@ -114,7 +114,7 @@ impl Simulation {
             expected: Default::default(),
             actual: Default::default(),
         };
-        self.step(vec![Input::Drift(number, Ok(Condition { drifted: vec![missing], unready: Vec::new() }))]);
+        self.step(vec![Input::Drift(number, Ok(Condition { drifted: vec![missing], ..Condition::default() }))]);
         true
     }
 
