@@ -125,6 +125,10 @@ impl Contained {
         write_durably(&order.folder.join(CONTAINER), &serde_json::to_string(self)?)
     }
 
+    pub fn step_folder(&self) -> PathBuf {
+        self.private.join("step")
+    }
+
     fn ask(&self, words: &[&str]) -> Option<String> {
         let output = Command::new(&self.engine).args(words).arg(&self.name).stdin(Stdio::null()).output().ok()?;
         output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
@@ -148,7 +152,7 @@ impl Contained {
             }
             _ => failure,
         };
-        order.expected.report(&self.private.join("step"), failure)
+        order.expected.report(&self.step_folder(), failure)
     }
 }
 

@@ -14,9 +14,7 @@ impl Attempt<'_> {
         let ready =
             self.get_ready(launch, launch.step.action.script().and_then(|script| script.container.as_deref()))?;
         let (prepared, script) = (&ready.prepared, self.folder.join(ready.prepared.file_name));
-        let masks = !prepared.masked.is_empty()
-            || prepared.text.contains("OUTPUT_SECRET")
-            || prepared.env.keys().any(|name| name.starts_with("PLUGIN_"));
+        let masks = prepared.names_masked_outputs() || prepared.env.keys().any(|name| name.starts_with("PLUGIN_"));
         let has_secrets = masks || !ready.expected.hidden.is_empty() || !ready.files.is_empty();
         let mut order = Order {
             folder: self.folder.clone(),

@@ -7,6 +7,7 @@ use std::thread::JoinHandle;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::held_log::WatchfulLog;
 use crate::secrets::Masker;
 
 const HEAD: usize = 56 << 20;
@@ -20,7 +21,7 @@ pub(super) struct Copier {
 }
 
 impl Copier {
-    pub fn start(output: PipeReader, file: File, masker: Masker) -> io::Result<Self> {
+    pub fn start(output: PipeReader, file: WatchfulLog, masker: Masker) -> io::Result<Self> {
         let (over, running) = io::pipe()?;
         let thread =
             std::thread::Builder::new().spawn(move || copy(output, &over, masker, Bounded::new(file, HEAD, TAIL)))?;
@@ -35,7 +36,7 @@ impl Copier {
     }
 }
 
-fn copy(mut output: PipeReader, over: &PipeReader, mut masker: Masker, mut log: Bounded<File>) {
+fn copy(mut output: PipeReader, over: &PipeReader, mut masker: Masker, mut log: Bounded<WatchfulLog>) {
     let mut buffer = vec![0; 64 << 10];
     loop {
         let mut ready = [PollFd::new(&output, PollFlags::IN), PollFd::new(over, PollFlags::IN)];

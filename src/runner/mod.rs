@@ -9,6 +9,7 @@ mod built_in;
 pub mod bundle;
 mod checkout;
 mod container;
+mod held_log;
 mod http;
 mod local;
 mod log;

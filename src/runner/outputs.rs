@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::held_log;
 use super::supervisor::{CAPTURED, MASKED, OUTPUTS};
 use crate::engine::Report;
 use crate::expr::SEALED;
@@ -23,6 +24,17 @@ pub(super) struct Expected {
     pub masked: BTreeSet<String>,
     pub recipient: Option<String>,
     pub key_file: PathBuf,
+    /// Whether the script is known to have masked outputs, so that its log is held back from the start.
+    #[serde(default)]
+    pub holds_log: bool,
+}
+
+/// What a script has published, in clear.
+struct Published {
+    outputs: BTreeMap<String, String>,
+    /// The values of the masked ones.
+    secrets: Vec<String>,
+    masked: BTreeSet<String>,
 }
 
 impl Expected {
@@ -55,9 +67,30 @@ impl Expected {
         }
     }
 
+    /// Shows what was held back of a log. A script that `was_cut_short` may not have published what it has printed.
+    pub fn release_log(&self, folder: &Path, log: &Path, was_cut_short: bool) {
+        let is_incomplete = was_cut_short && !self.masked.is_empty() && !folder.join(CAPTURED).exists();
+        let published = if is_incomplete { None } else { self.published(folder).ok() };
+        // A log that cannot be written is no reason to fail a deployment.
+        let _ = held_log::release(log, published.as_ref().map(|published| published.secrets.as_slice()));
+    }
+
+    /// Returns the outputs as they are stored.
     fn read(&self, folder: &Path) -> io::Result<BTreeMap<String, String>> {
         let loan = self.recipient.clone().map(|recipient| Loan { values: BTreeMap::new(), recipient }.into());
         let vault = Vault { loan, ..Vault::new(None, self.key_file.clone()) };
+        let Published { mut outputs, secrets, masked } = self.published(folder)?;
+        // An output that was made from a masked one, such as a URL with its token, is masked too.
+        let masker = Masker::new(&secrets).map_err(io::Error::other)?;
+        for (key, value) in &mut outputs {
+            if masked.contains(key) || masker.finds_secret_in(value) {
+                *value = vault.seal_output(value)?;
+            }
+        }
+        Ok(outputs)
+    }
+
+    fn published(&self, folder: &Path) -> io::Result<Published> {
         let mut outputs = BTreeMap::new();
         let mut masked = self.masked.clone();
         for (name, separator) in [(OUTPUTS, '\n'), (CAPTURED, '\0'), (MASKED, '\n')] {
@@ -80,19 +113,12 @@ impl Expected {
                 outputs.insert(key.to_owned(), value.to_owned());
             }
         }
-        // An output that was made from a masked one, such as a URL with its token, is masked too.
         let secrets = Vec::from_iter(masked.iter().filter_map(|key| outputs.get(key).cloned()));
-        let masker = Masker::new(&secrets).map_err(io::Error::other)?;
-        for (key, value) in &mut outputs {
-            if masked.contains(key) || masker.finds_secret_in(value) {
-                *value = vault.seal_output(value)?;
-            }
-        }
-        Ok(outputs)
+        Ok(Published { outputs, secrets, masked })
     }
 }
 
-/// Covers a step's masked outputs in its own log, which was written before they were known.
+/// Covers a step's masked outputs in the part of its own log that was not held back.
 ///
 /// The log keeps its length, so whoever follows it keeps their place. A delegate cannot read the outputs that it has
 /// encrypted for its daemon, and leaves this to that.

@@ -115,6 +115,8 @@ impl Attempt<'_> {
             masked: prepared.masked.clone(),
             key_file: self.vault.key_file.clone(),
             recipient: self.vault.loan.as_ref().map(|loan| loan.recipient.clone()),
+            // What a health source prints is its answer, and is read by belay alone.
+            holds_log: self.errors.is_none() && prepared.names_masked_outputs(),
         };
         let workspace = self.runner.workspaces.acquire(self.id.workspace, launch.setting.origin.commit.tree);
         workspace.map_err(|error| format!("cannot make its workspace: {error}"))?;

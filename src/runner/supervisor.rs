@@ -17,6 +17,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use super::container::Contained;
+use super::held_log::WatchfulLog;
 use super::log;
 use super::outputs::Expected;
 use crate::engine::Report;
@@ -60,6 +61,16 @@ pub(super) struct Order {
     pub container: Option<Contained>,
 }
 
+impl Order {
+    /// Returns where the script's files of outputs are on this machine.
+    pub fn outputs_folder(&self) -> PathBuf {
+        match &self.container {
+            Some(container) => container.step_folder(),
+            None => self.secret_folder.clone().unwrap_or_else(|| self.folder.clone()),
+        }
+    }
+}
+
 /// Reads an order on standard input, and carries it out.
 pub fn supervise() -> io::Result<()> {
     process::setsid()?;
@@ -99,12 +110,15 @@ fn run(order: &Order) -> Report {
     let (stop, start) = (order.folder.join(STOP), Instant::now());
     let (status, stopped) = wait(child, || stop.exists() || order.time_left.is_some_and(|left| start.elapsed() > left));
     copiers.into_iter().for_each(log::Copier::finish);
+    let has_exit_code = status.as_ref().is_ok_and(|status| status.code().is_some());
     let failure = status.map(|status| match status.code() {
         Some(0) => None,
         Some(code) => Some(format!("exited with status {code}")),
         None => Some(format!("was ended by signal {}", status.signal().unwrap_or(0))),
     });
-    let folder = order.secret_folder.as_ref().unwrap_or(&order.folder);
+    let folder = &order.outputs_folder();
+    let has_exited = !stopped && has_exit_code;
+    order.expected.release_log(folder, &order.log, !has_exited);
     let report = match failure {
         _ if stopped => Report::Stopped,
         Ok(failure) => match &order.container {
@@ -130,14 +144,22 @@ fn start(order: &Order) -> io::Result<(Child, Vec<log::Copier>)> {
     }
     order.container.iter().try_for_each(|container| container.begin(order))?;
     let mut copiers = Vec::new();
-    let mut copy_to = |file: &Path| {
+    let mut copy_to = |file: WatchfulLog| {
         let (reader, writer) = io::pipe()?;
         let masker = Masker::new(&order.expected.hidden).map_err(io::Error::other)?;
-        copiers.push(log::Copier::start(reader, File::create(file)?, masker)?);
+        copiers.push(log::Copier::start(reader, file, masker)?);
         Ok::<_, io::Error>(writer)
     };
-    let output = copy_to(&order.log)?;
-    let mut errors = order.errors.as_deref().map_or_else(|| output.try_clone(), copy_to)?;
+    let watched = order.errors.is_none().then(|| order.outputs_folder().join(MASKED));
+    let mut log = WatchfulLog::create(&order.log, watched)?;
+    if order.expected.holds_log {
+        log.hold()?;
+    }
+    let output = copy_to(log)?;
+    let mut errors = match &order.errors {
+        Some(file) => copy_to(WatchfulLog::create(file, None)?)?,
+        None => output.try_clone()?,
+    };
     errors.write_all(order.preface.as_bytes())?;
     let (program, options) = order.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(find_program(program).unwrap_or_else(|| program.into()));

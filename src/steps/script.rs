@@ -141,6 +141,13 @@ fn own_variables(launch: &Launch, places: &Places) -> Vec<(&'static str, String)
     variables
 }
 
+impl Prepared {
+    /// Tells whether the script, or its step, plainly has outputs that are secret.
+    pub fn names_masked_outputs(&self) -> bool {
+        !self.masked.is_empty() || self.text.contains("OUTPUT_SECRET")
+    }
+}
+
 /// Adds the code that publishes the variables named under `output`. Line numbers stay the user's.
 fn with_capture(body: String, script: &Script, file: &Path) -> String {
     if script.outputs.is_empty() {

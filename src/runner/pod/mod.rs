@@ -23,7 +23,7 @@ use super::attempt::Attempt;
 use super::outputs::Expected;
 use super::script::Ready;
 use super::supervisor::{STARTED, keep_result};
-use super::{DefaultRuntime, Word, checkout};
+use super::{DefaultRuntime, Word, checkout, held_log};
 use crate::cluster::{Address, Api, Patch};
 use crate::engine::{Launch, Report, Stall};
 use crate::expr::Template;
@@ -170,7 +170,8 @@ impl Attempt<'_> {
             write_durably(&self.folder.join(GIVEN), &self.vault.seal(&serde_json::json!(given).to_string())?)?;
         }
         let preface = ready.as_ref().map_or("", |ready| &ready.preface);
-        let mut tail = Tail::open(&self.log, self.folder.join("cursor"), &given.expected.hidden, preface)?;
+        let log = if given.expected.holds_log { held_log::begin(&self.log)? } else { self.log.clone() };
+        let mut tail = Tail::open(&log, self.folder.join("cursor"), &given.expected.hidden, preface)?;
         if let Some(ready) = ready.as_ref().filter(|_| is_new) {
             tail.say(&format!("running as the pod {}/{}", pod.key.namespace, pod.key.name));
             self.create(launch, pods, api, &pod, ready).inspect_err(|fault| tail.say(&fault.to_string()))?;
@@ -200,6 +201,10 @@ impl Attempt<'_> {
             std::thread::sleep((start.elapsed() / 30).clamp(LOOK_EVERY, Duration::from_secs(1)));
         };
         watch.tail.finish();
+        if let Ok(report) = &report {
+            let was_cut_short = matches!(report, Report::Stopped | Report::Lost);
+            given.expected.release_log(&given.private, &self.log, was_cut_short);
+        }
         let _ = checkout::remove(&given.private);
         report
     }

@@ -116,6 +116,42 @@ fn a_masked_output_is_covered_in_the_daemons_copy_of_a_delegates_log() {
     assert_eq!(files_with(&sandbox, "SeSame"), "");
 }
 
+#[test]
+fn a_masked_output_is_not_shown_while_its_step_runs() {
+    let make = "token=$(echo open-sesame | tr s S)";
+    let rest = "echo got $token; seq 40000; note printed; hold end";
+    let steps = [
+        format!("{{run: '{make}; {rest}', output: [{{name: token, mask: true}}]}}"),
+        format!("{{run: '{make}; {rest}; echo t=$token >> $BELAY_OUTPUT_SECRET'}}"),
+        format!("{{run: '{make}; publish $token; {rest}'}}"),
+    ];
+    for step in steps {
+        let sandbox = Sandbox::with(&pipeline(&format!("        - {step}")));
+        sandbox.add_program("publish", "echo t=$1 >> $BELAY_OUTPUT_SECRET");
+        let _daemon = sandbox.serve(&[]);
+        // It has printed more than a pipe holds, so its first line has been copied.
+        sandbox.wait_for_notes(1);
+        let live = sandbox.belay(&["logs", "1"]).ok();
+        assert_has(&live, "shown when it ends");
+        assert!(!live.contains("got"), "{step}");
+        sandbox.open("end");
+        sandbox.settle();
+        assert_has(&sandbox.belay(&["logs", "1"]).ok(), "got ***");
+        assert_eq!(files_with(&sandbox, "SeSame"), "");
+    }
+}
+
+#[test]
+fn a_step_that_is_killed_before_it_publishes_a_masked_output_keeps_its_text_out_of_the_log() {
+    let step =
+        "{run: 'token=$(echo open-sesame | tr s S); echo $token; kill -9 $$', output: [{name: token, mask: true}]}";
+    let sandbox = Sandbox::with(&pipeline(&format!("        - {step}")));
+    let (_, log) = run_with(&sandbox, &[]);
+    assert_has(&log, "what it printed stays in");
+    assert!(!log.contains("SeSame"), "{log}");
+    assert_has(&sandbox.shell_in("", "cat state/logs/1/*.held"), "SeSame");
+}
+
 /// Answers with the password `s3same/&open`, escaped as Go and PHP do.
 fn vault() -> String {
     const ANSWER: &str = r#"{"user": "shop-user", "password": "s3same\/\u0026open"}"#;

@@ -68,7 +68,10 @@ pipeline:
         .commit(&[&config_map("app"), &service("1", "one"), &*ship.replace("NAMESPACE", &cluster.namespace)].concat());
     cluster.admin("kubectl label namespace $NAMESPACE pod-security.kubernetes.io/enforce=restricted; mkdir ../secrets; echo hunter22 > ../secrets/key");
     let _daemon = cluster.serve(&[&HELPER[..], &["--secrets-dir", "../secrets"]].concat());
-    cluster.wait_for_log("1000 *** *** /var/run/secrets/kubernetes.io/serviceaccount/token\n");
+    // The step has a masked output, so its log is held back.
+    let held = || cluster.read("state/logs/1/1-0-0-0.held");
+    wait_for("the script", || held().contains("serviceaccount/token").then_some(()));
+    assert!(!cluster.last_log().contains("serviceaccount"));
     let all = cluster.get("pods,jobs");
     let pod = &all["items"][0];
     assert!(!all.to_string().contains("hunter22"));
@@ -79,7 +82,11 @@ pipeline:
     );
     cluster.in_step("touch go");
     cluster.has_ended("succeeded");
-    ["unfinished", "built a b kept 7 11\n"].iter().for_each(|part| assert_has(&cluster.last_log(), part));
+    for part in
+        ["1000 *** *** /var/run/secrets/kubernetes.io/serviceaccount/token\n", "unfinished", "built a b kept 7 11\n"]
+    {
+        assert_has(&cluster.last_log(), part);
+    }
     assert_eq!(cluster.get("configmap/app")["kind"], "ConfigMap");
     cluster.has_nothing_left();
 }
