@@ -251,7 +251,7 @@ impl Core {
         let seen = self.world.refs.get(name).map(|record| record.seen.clone()).unwrap_or_default();
         self.set_ref(name, RefRecord { commit_id, active, remembered: tip.catalog.remembered.clone(), seen })?;
         let last_tip = self.world.tips.insert(name.clone(), tip.into());
-        self.follow_renames(name, last_tip.as_deref());
+        self.follow_renames(name, last_tip.as_deref())?;
         self.batch.replaced_tips.extend(last_tip);
         (self.batch.new_tip, self.batch.reconcile) = (true, true);
         Ok(())

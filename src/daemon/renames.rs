@@ -9,28 +9,32 @@ use crate::engine::{Event, Halt, PAUSED_BY_BELAY, Pause, PipelineTarget, Success
 use crate::plan::{Plan, Recipe, Revision};
 use crate::report::World;
 use crate::snapshot::RefName;
+use crate::store::StoreError;
 use crate::trigger::{Planned, Renames, find_renames};
 
 impl Core {
     /// Follows the renames between a ref's last tip and its new one. The engine must still have the old tip's rules.
-    pub fn follow_renames(&mut self, git_ref: &RefName, last_tip: Option<&Revision>) {
+    pub fn follow_renames(&mut self, git_ref: &RefName, last_tip: Option<&Revision>) -> Result<(), StoreError> {
         let first_tip = self.world.first_tip().map(|(_, tip)| tip.clone());
         let tip = self.world.tips[git_ref].clone();
         // A new ref is compared with the first branch, from which it most likely came.
-        let Some(last_tip) = last_tip.or(first_tip.as_deref()) else { return };
+        let Some(last_tip) = last_tip.or(first_tip.as_deref()) else { return Ok(()) };
         let mut renames = find_renames(&self.world.state.ledger, git_ref, last_tip, &tip);
         if self.first_branch.as_ref() != Some(git_ref) {
             renames.appeared.retain(|name| renames.after[name].plan.on_push);
             renames.successors.retain(|(_, name)| renames.after[name].plan.on_push);
         }
         if renames.successors.is_empty() && renames.appeared.is_empty() {
-            return;
+            return Ok(());
         }
 
         let mut doubts = doubts(&self.world, git_ref, &renames);
         let frozen = Vec::from_iter(renames.successors.iter().filter(|(old, _)| is_frozen(&self.world, &renames, old)));
         for (old, new) in &renames.successors {
             self.pass_on(git_ref, &renames, old, new);
+        }
+        if self.first_branch.as_ref() == Some(git_ref) {
+            self.rename_in_waiting_events(&tip, &renames.successors)?;
         }
         self.world.govern();
         for (old, new) in frozen {
@@ -54,6 +58,7 @@ impl Core {
                 self.decide(Event::Pause(target, pause));
             }
         }
+        Ok(())
     }
 
     fn pass_on(&mut self, git_ref: &RefName, renames: &Renames, old: &PipelineTarget, new: &PipelineTarget) {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::new_names::NewNames;
 use super::rollout::Rollout;
 use super::waiting_tag::WaitingTag;
 use crate::daemon::core::Core;
@@ -72,6 +73,19 @@ impl Core {
         }
         if known != stored {
             self.world.store.set_setting(&key, &known)?;
+        }
+        Ok(())
+    }
+
+    /// A renamed pipeline knows the tags that it knew, so it misses none that came around the time of the rename.
+    pub(super) fn rename_in_tags(&self, names: &NewNames) -> Result<(), StoreError> {
+        for watch in self.watches().into_iter().filter(|watch| watch.pipeline == names.new_pipeline) {
+            let old = Watch { pipeline: names.old_pipeline.clone(), ..watch.clone() };
+            let Some(mut known) = self.world.store.setting::<KnownTags>(&old.key())? else { continue };
+            if let Some(waiting) = &mut known.waiting {
+                waiting.rollout.rename(names);
+            }
+            self.world.store.set_setting(&watch.key(), &known)?;
         }
         Ok(())
     }

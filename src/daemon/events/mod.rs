@@ -3,18 +3,21 @@
 //! Each event is recorded in the same transaction as its runs, so none is lost or acted on twice.
 
 mod artifacts;
+mod new_names;
 mod rollout;
 mod waiting_call;
 mod waiting_tag;
 
+use self::new_names::NewNames;
 use self::rollout::Rollout;
 use self::waiting_call::Call;
 use super::actions::reaches_jobs;
 use super::core::Core;
 use super::requests::{Acted, Hook};
 use crate::access::{Principal, Role};
-use crate::engine::{Event, Trigger};
+use crate::engine::{Event, PipelineTarget, Trigger};
 use crate::expr::Value;
+use crate::plan::Revision;
 use crate::report::{Rejection, RejectionCode};
 use crate::spec::Rule;
 use crate::store::{Delivery, StoreError, Verdict};
@@ -60,6 +63,19 @@ impl Core {
         let (proposals, ripens) = trigger::promotions_owed(context);
         self.next_promotion = ripens;
         proposals.into_iter().for_each(|proposal| self.decide(Event::Submit(proposal)));
+    }
+
+    /// Makes the tags and calls that wait for a pipeline or a target wait for its successor.
+    pub fn rename_in_waiting_events(
+        &mut self,
+        tip: &Revision,
+        successors: &[(PipelineTarget, PipelineTarget)],
+    ) -> Result<(), StoreError> {
+        for names in NewNames::of_each_pipeline(tip, successors) {
+            self.rename_in_tags(&names)?;
+            self.rename_in_calls(&names)?;
+        }
+        Ok(())
     }
 
     pub fn hook(&mut self, hook: Hook) -> Result<Result<Acted, Rejection>, StoreError> {

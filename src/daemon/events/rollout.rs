@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::new_names::NewNames;
 use crate::catalog::TargetId;
 use crate::engine::{Outcome, Release, ReleaseId, ReleaseStatus, RunId, State};
 use crate::plan::{Plan, PlanJob};
@@ -51,6 +52,10 @@ impl Rollout {
     pub fn add_runs(&mut self, runs: &[RunId]) {
         self.runs.extend(runs);
         self.open_runs.extend(runs);
+    }
+
+    pub fn rename(&mut self, names: &NewNames) {
+        names.apply_to(&mut self.reached);
     }
 
     /// Notes the targets that its runs have reached. Returns false if the version is to go no further,

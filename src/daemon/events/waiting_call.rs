@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::new_names::NewNames;
 use super::rollout::{Rollout, Since, fire_for, first_try, paused_or_broken, proposed_targets, targets_from};
 use crate::access::{Principal, Role};
 use crate::catalog::TargetId;
@@ -129,6 +130,17 @@ impl Core {
             }
         }
         if calls == stored { Ok(()) } else { self.world.store.set_setting(WAITING_CALLS, &calls) }
+    }
+
+    pub(super) fn rename_in_calls(&self, names: &NewNames) -> Result<(), StoreError> {
+        let Some(mut calls) = self.world.store.setting::<Vec<WaitingCall>>(WAITING_CALLS)? else { return Ok(()) };
+        for call in calls.iter_mut().filter(|call| call.pipeline == names.old_pipeline) {
+            call.pipeline.clone_from(&names.new_pipeline);
+            names.apply_to(&mut call.chosen);
+            names.apply_to(&mut call.pending);
+            call.rollout.rename(names);
+        }
+        self.world.store.set_setting(WAITING_CALLS, &calls)
     }
 
     /// Fires the calls that wait, for the targets that are free by now.

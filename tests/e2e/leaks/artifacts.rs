@@ -218,3 +218,23 @@ fn an_upgrade_deploys_no_tag_that_the_last_release_could_not_read() {
     assert_eq!(follower.push(&[]), [""; 0]);
     assert_eq!(follower.push(&["2026.03.0"]), ["staging 2026.03.0", "live 2026.03.0"]);
 }
+
+#[test]
+fn a_renamed_pipeline_loses_neither_a_waiting_tag_nor_one_that_came_with_the_rename() {
+    let follower = Follower::start();
+    follower.push(&["1.1.0"]);
+    follower.act("pause api live");
+    assert_eq!(follower.push(&["1.2.0"]), ["staging 1.2.0"]);
+    follower.sandbox.shell("git mv follow.yaml track.yaml");
+    follower.sandbox.deploy("");
+    follower.act("resume api live");
+    assert_eq!(follower.push(&[]).last().unwrap(), "live 1.2.0");
+
+    let listing = follower.listing.clone();
+    let follower = follower.restarted(|sandbox| {
+        sandbox.shell("git mv track.yaml watch.yaml");
+        sandbox.commit("");
+        listing.tags.lock().unwrap().push("1.3.0");
+    });
+    assert_eq!(follower.push(&[]), ["staging 1.3.0", "live 1.3.0"]);
+}

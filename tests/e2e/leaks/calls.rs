@@ -117,3 +117,16 @@ fn a_call_waits_neither_without_a_version_nor_beyond_its_tokens_environments() {
     assert_eq!(ci.call("release", "1"), ["staging 1"]);
     assert_eq!(ci.act("resume api live"), [""; 0]);
 }
+
+#[test]
+fn a_waiting_version_follows_its_pipeline_and_its_target_to_their_new_names() {
+    let ci = Ci::start(&[]);
+    ci.call("release", "1");
+    ci.act("pause api live");
+    assert_eq!(ci.call("release", "2"), ["staging 2"]);
+    ci.sandbox.shell("git mv release.yaml ship.yaml");
+    ci.sandbox.deploy("");
+    ci.sandbox.shell("sed -i s/live/production/ *.yaml");
+    ci.sandbox.deploy("");
+    assert_eq!(ci.act("resume api production").last().unwrap(), "production 2");
+}
