@@ -97,8 +97,17 @@ pub(super) fn read(item: Item, fallback_id: &str) -> Option<Environment> {
 }
 
 /// The keys that make an environment in a pipeline a definition rather than a reference.
-pub(super) const DEFINING_KEYS: [&str; 8] =
-    ["type", "infrastructures", "overrides", "service_overrides", "variables", "approvals", "drift", "renamed_from"];
+pub(super) const DEFINING_KEYS: [&str; 9] = [
+    "type",
+    "infrastructures",
+    "overrides",
+    "service_overrides",
+    "variables",
+    "approvals",
+    "drift",
+    "ignore_fields",
+    "renamed_from",
+];
 
 pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Environment {
     let identity = fields.renamable_identity(fallback_id);
@@ -115,7 +124,8 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Environment
     let read_layer = |item: Item| item.fields("overrides", |fields| Some(layer::read(fields))).unwrap_or_default();
     let (variables, inputs) =
         (fields.or_default("variables", Item::variables), fields.or_default("inputs", super::inputs::read));
-    let mut overrides = Layer { variables, inputs, ..Layer::default() };
+    let ignore_fields = fields.or_default("ignore_fields", super::ignore_fields::read_all);
+    let mut overrides = Layer { variables, inputs, ignore_fields, ..Layer::default() };
     overrides.overlay(&fields.or_default("overrides", read_layer));
     // Indented one step too far, it would leave production without its approval.
     if untyped && let Some(variable) = overrides.variables.get("type").filter(|value| value.source() == "production") {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::item::Item;
-use super::{GitStore, Inputs, Manifest, Variables, inputs, manifest, store};
+use super::{GitStore, IgnoredField, Inputs, Manifest, Variables, ignore_fields, inputs, manifest, store};
 use crate::diagnostic::Location;
 use crate::expr::Template;
 
@@ -15,6 +15,8 @@ pub struct Layer {
     pub config_files: Vec<ConfigFiles>,
     /// What a run gives for its `<+input>`.
     pub inputs: Inputs,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignore_fields: Vec<IgnoredField>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +45,7 @@ impl Layer {
     pub fn overlay(&mut self, stronger: &Self) {
         self.variables.extend(stronger.variables.clone());
         self.inputs.extend(stronger.inputs.clone());
+        self.ignore_fields.extend(stronger.ignore_fields.clone());
         let overrides = stronger.manifests.iter().map(|manifest| Manifest { is_override: true, ..manifest.clone() });
         replace_or_add(&mut self.manifests, &Vec::from_iter(overrides), |manifest| &manifest.id);
         replace_or_add(&mut self.config_files, &stronger.config_files, |files| &files.id);
@@ -81,6 +84,7 @@ pub(super) fn read(fields: &mut Fields) -> Layer {
         manifests: fields.or_default("manifests", |list| list.each(manifest::read)),
         config_files: fields
             .or_default("config_files", |list| list.each(|item| config_files(item, ListStart(list.at().clone())))),
+        ignore_fields: fields.or_default("ignore_fields", ignore_fields::read_all),
     }
 }
 
