@@ -104,7 +104,7 @@ impl Core {
                 tracing::info!("stopped, with {running} step(s) still running for the next start to pick up");
                 return !self.config.once;
             }
-            // With no script running, all that is left waits for a person or for a freeze to end.
+            // With no script running, all that is left waits for a person, or for a freeze or a long outage to end.
             if self.config.once
                 && self.listed
                 && self.others.have_answered()
@@ -113,7 +113,8 @@ impl Core {
             {
                 let diagnostics =
                     self.world.problems.iter().chain(self.world.tips.values().flat_map(|tip| &tip.diagnostics));
-                return !self.saw_failure && !diagnostics.into_iter().any(Diagnostic::is_error);
+                let is_in_outage = self.world.state.jobs().any(|(_, job)| job.outage().is_some());
+                return !self.saw_failure && !is_in_outage && !diagnostics.into_iter().any(Diagnostic::is_error);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Says which targets to compare with their clusters, and heals those that have drifted.
+//! Says which targets to compare with their clusters, heals those that have drifted, and notes late health.
 
 use std::collections::HashMap;
 use std::sync::mpsc::Sender;
@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::core::Core;
 use crate::catalog::TargetId;
-use crate::drift::{Finding, Watched};
-use crate::engine::Event;
+use crate::drift::{Finding, Watched, is_sound};
+use crate::engine::{Event, TargetState};
 use crate::notice::{Alert, News};
 use crate::plan::Governance;
 use crate::spec::DriftPolicy;
@@ -53,8 +53,13 @@ impl Core {
                 && ledger.lock_holder(&release.target).is_none()
                 && ledger.governance.drift(&release.recipe) != DriftPolicy::Ignore
         });
+        let unhealthy = ledger.targets.iter().filter_map(|(id, state)| {
+            let release = state.unhealthy_first_release()?;
+            (release.target == *id && !release.recipe.is_delegated() && ledger.lock_holder(id).is_none())
+                .then_some(release)
+        });
         let (earlier, mut watched) = (std::mem::take(&mut watch.numbers), Watched::new());
-        for release in live {
+        for release in live.chain(unhealthy) {
             watch.last_number += 1;
             let number = earlier.get(&release.target).copied().unwrap_or(watch.last_number);
             watch.numbers.insert(release.target.clone(), number);
@@ -83,6 +88,9 @@ impl Core {
         };
         let earlier = self.world.drift.insert(target.clone(), finding.clone());
         let Ok(found) = finding else { return Ok(()) };
+        if self.world.state.ledger.good(&target).is_none() {
+            return if is_sound(&found) { self.take_late_health(target) } else { Ok(()) };
+        }
         let is_news = earlier.and_then(Result::ok).is_none_or(|earlier| earlier.drifted != found.drifted);
         let differences = Vec::from_iter(found.drifted.iter().map(ToString::to_string));
         let live = self.world.state.ledger.good(&target).filter(|_| is_news);
@@ -112,5 +120,26 @@ impl Core {
             self.decide(Event::Heal(target, format!("{first}{more}")));
         }
         Ok(())
+    }
+
+    fn take_late_health(&mut self, target: TargetId) -> Result<(), StoreError> {
+        let state = self.world.state.ledger.targets.get(&target);
+        let Some(release) = state.and_then(TargetState::unhealthy_first_release).cloned() else { return Ok(()) };
+        self.decide(Event::BecameHealthy(target.clone(), release.id));
+        if self.world.state.ledger.good(&target).is_none() {
+            return Ok(());
+        }
+        // What comes after it is no longer blocked.
+        self.batch.reconcile = true;
+        let text = format!("{target} has become healthy, so {} is live", release.describe());
+        self.batch.news.about(Some(release.run), Some(&target), text);
+        let pipeline = &release.origin.pipeline;
+        let mut marks = self.world.state.ledger.marks.iter();
+        let is_still_failing = marks.any(|(key, mark)| key.pipeline == *pipeline && mark.hold.is_some());
+        let mut alerts = vec![Alert::Target(target)];
+        if !is_still_failing {
+            alerts.push(Alert::Pipeline(pipeline.clone()));
+        }
+        self.tell([News::recovery(self.world.now, alerts)])
     }
 }

@@ -17,7 +17,7 @@ pub enum Meter {
 /// Each counter's name, meaning, label and values. Those start at zero, or `increase` would miss the first of each.
 const COUNTERS: [(&str, &str, &str, &str); 4] = [
     ("runs", "Runs that have ended", "status", "succeeded failed rolled-back needs-attention cancelled superseded"),
-    ("releases", "Verdicts on releases", "status", "succeeded failed rolled-back"),
+    ("releases", "Verdicts on releases", "status", "succeeded failed rolled-back superseded"),
     ("verifications", "Verdicts of verify steps ", "verdict", "passed inconclusive failed"),
     ("notifications", "Tries at sending a notification", "result", "sent waiting failed"),
 ];

@@ -117,8 +117,8 @@ impl Core {
                 batch.news.about(run, target, format!("run {}: {} waits for {wait}", id.run, job.label()))
             });
             job.work.target.iter().filter(|_| job.started.is_some()).for_each(|target| self.drift.forget(target));
-            // A commit that came meanwhile may have made the question needless.
-            batch.reconcile |= wait.is_some() && job.question.is_some();
+            // A commit that came meanwhile may have made the question, or the next try, needless.
+            batch.reconcile |= wait.is_some() && job.holds_lock() && job.can_be_superseded();
             let Some(outcome) = job.outcome() else { continue };
             let detail = job.note.clone().or_else(|| job.release.as_ref().map(|release| release.describe()));
             batch.news.about(
@@ -143,6 +143,8 @@ impl Core {
                 ReleaseStatus::Deploying => continue,
                 ReleaseStatus::Succeeded => (if release.run == 0 { "adopt" } else { "deploy" }, actor(&release.origin)),
                 ReleaseStatus::Failed => ("fail", actor(&release.origin)),
+                ReleaseStatus::Superseded if release.ended != Some(at) => continue,
+                ReleaseStatus::Superseded => ("supersede", "belay".to_owned()),
                 ReleaseStatus::RolledBack => ("undo", "belay".to_owned()),
             };
             batch.news.counts.push((Meter::Releases, word(&release.status)));

@@ -106,7 +106,7 @@ impl Hub {
         self.folder.attempt(id).join("lease")
     }
 
-    /// Takes note of a command. Returns it unless it starts a delegate's attempt.
+    /// Takes note of a command. Returns it unless it is for a delegate alone.
     pub fn execute(&self, command: Command) -> Option<Command> {
         let mut board = self.board();
         let (rest, has_changed) = match command {
@@ -117,6 +117,13 @@ impl Hub {
             }
             Command::Start(_) => (Some(command), false),
             Command::Stop(id) => (Some(command), board.tasks.get_mut(&id).map(|task| task.is_stopped = true).is_some()),
+            Command::GiveWay(id, is_asked) => match board.tasks.get_mut(&id) {
+                Some(task) => {
+                    task.is_asked_to_give_way = is_asked;
+                    (None, true)
+                }
+                None => (Some(command), false),
+            },
             Command::Acknowledge(id) => (Some(command), board.tasks.remove(&id).is_some()),
             Command::Release(id) => {
                 (Some(command), board.pins.remove(&id).map(|_| fs::remove_file(self.pins(id))).is_some())
@@ -136,6 +143,7 @@ impl Hub {
             stranded_since: Instant::now(),
             given_at: Instant::now(),
             is_stopped: crate::runner::is_stopped(&self.folder, launch.attempt),
+            is_asked_to_give_way: false,
             is_reported: false,
             own_stall: None,
             told: launch.stall.clone(),
@@ -186,6 +194,7 @@ impl Hub {
                 snapshots: task.baggage.snapshots.clone(),
                 log_length: task.lease.as_ref().map_or(0, |lease| self.log_length(*id).saturating_sub(lease.log_start)),
                 is_stopped: task.is_stopped,
+                is_asked_to_give_way: task.is_asked_to_give_way,
                 is_reported: task.is_reported,
             });
         let pinned = board.pins.iter().filter(|(_, pins)| pins.iter().any(|(_, pinned)| *pinned == holder));

@@ -54,6 +54,7 @@ pub(super) struct Task {
     pub stranded_since: Instant,
     pub given_at: Instant,
     pub is_stopped: bool,
+    pub is_asked_to_give_way: bool,
     pub is_reported: bool,
     /// What its delegate has said of it, and what the engine has been told.
     pub own_stall: Option<Stall>,

@@ -60,6 +60,8 @@ pub struct Work {
     pub snapshots: Vec<ObjectId>,
     pub log_length: u64,
     pub is_stopped: bool,
+    #[serde(default)]
+    pub is_asked_to_give_way: bool,
     pub is_reported: bool,
 }
 

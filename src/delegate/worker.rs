@@ -213,6 +213,9 @@ impl Worker {
         }
         for work in listed.into_values() {
             work.is_stopped.then(|| runner.execute(Command::Stop(work.attempt)));
+            if !work.is_reported {
+                runner.execute(Command::GiveWay(work.attempt, work.is_asked_to_give_way));
+            }
             match self.held.get_mut(&work.attempt) {
                 Some(held) => held.work = work.clone(),
                 None if work.is_reported => {}

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::advance::{Flow, Pass};
 use super::verdict::Failure;
-use super::{Job, NodeKind, Phase, Pins};
+use super::{Job, JobId, NodeKind, Phase, Pins};
 use crate::expr::text_of;
 use crate::plan::Values;
 
@@ -23,12 +23,25 @@ impl Pass<'_> {
                 false
             });
         }
+        if !cleared {
+            return;
+        }
         let mut targets = together.iter().flat_map(|job| &self.run.jobs[*job].work.target);
-        if cleared
-            && self.ledger.has_slot(is_rollback)
-            && targets.all(|target| self.ledger.lock_holder(target).is_none())
-        {
+        if self.ledger.has_slot(is_rollback) && targets.all(|target| self.ledger.lock_holder(target).is_none()) {
             together.into_iter().for_each(|job| self.turn(job).begin());
+        } else if !is_rollback {
+            together.into_iter().for_each(|job| self.note_ready(job));
+        }
+    }
+
+    /// Notes that a deployment has passed its gates, where another job's work stands on its target.
+    fn note_ready(&mut self, index: usize) {
+        let work = &self.run.jobs[index].work;
+        if let Some(target) = &work.target
+            && (self.ledger.lock_holder(target).is_some() || self.ledger.awaiting_successor.contains(target))
+            && work.recipe.deploys()
+        {
+            self.ledger.ready.insert(target.clone(), JobId { run: self.run.id, index });
         }
     }
 

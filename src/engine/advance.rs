@@ -29,10 +29,13 @@ impl State {
             // Jobs that hold locks get free slots first, so what has begun ends before more begins.
             while self.pass(now, false, commands) || self.pass(now, true, commands) {}
             self.end_runs(now);
-            if !(self.unwind(now, commands) | self.grant_turns(now, commands)) {
+            let has_moved = self.unwind(now, commands) | self.grant_turns(now, commands)
+                || self.supersede_idle_holders(now, commands);
+            if !has_moved && !self.roll_back_abandoned_rollouts(now) {
                 break;
             }
         }
+        self.ask_to_give_way(now, commands);
 
         self.runs.values_mut().flat_map(|run| &mut run.jobs).for_each(super::Job::show_stall);
         for (id, job) in
@@ -72,6 +75,7 @@ impl State {
     /// Returns whether any job ended or turned back, which may let others move.
     fn pass(&mut self, now: Time, begin: bool, commands: &mut Vec<Command>) -> bool {
         let mut moved = false;
+        self.ledger.ready.clear();
         let promotions = self.jobs().filter(|(_, job)| job.work.promotion.is_some() && job.outcome().is_none());
         let promoting = &promotions.map(|(_, job)| job.work.fingerprint).collect();
         for run in self.runs.values_mut() {
@@ -188,7 +192,7 @@ impl Pass<'_> {
             is_idle && !job.work.guards.is_empty() && !job.stages.iter().any(|stage| stage.follows_failure)
         };
         let has_failure = self.run.jobs.iter().any(|job| {
-            job.phase == Phase::Undoing
+            job.phase == Phase::Undoing && !job.is_superseded()
                 || matches!(job.outcome(), Some(Outcome::Failed | Outcome::RolledBack | Outcome::NeedsAttention))
         });
         let is_idle_gate =

@@ -60,6 +60,7 @@ impl Pass<'_> {
             (Phase::Undoing, _) => {
                 self.turn(index).drive(None);
             }
+            (Phase::Active, Flow::Stopped(cause)) if is_next && job.has_yet_to_begin() => self.block(index, cause),
             (Phase::Active, _) if entered || job.verdict.is_some() => {
                 self.turn(index).drive(None);
             }
@@ -89,8 +90,7 @@ impl Pass<'_> {
                 && self.run.jobs.iter().any(|job| job.outcome().map_or(job.phase == Phase::Undoing, is_fault))
         };
         let job = &self.run.jobs[job];
-        !job.is_aborted
-            && job.outcome().is_none_or(|outcome| is_fault(outcome) || outcome != Outcome::Superseded && others())
+        !job.is_aborted && !job.is_superseded() && job.outcome().is_none_or(|outcome| is_fault(outcome) || others())
     }
 
     /// A stage that would be skipped must not count as passed.
@@ -142,7 +142,7 @@ impl Pass<'_> {
             NodeKind::Join => return (Outcome::Blocked, "an earlier stage did not succeed".to_owned(), None),
         };
         let (outcome, what) = match job.outcome() {
-            Some(Outcome::Superseded) => (Outcome::Superseded, "was superseded"),
+            _ if job.is_superseded() => (Outcome::Superseded, "was superseded"),
             Some(Outcome::Succeeded) => (Outcome::Blocked, "was rolled back"),
             Some(Outcome::Blocked) => (Outcome::Blocked, "did not run"),
             Some(Outcome::Cancelled) => (Outcome::Blocked, "was cancelled"),

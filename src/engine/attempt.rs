@@ -58,30 +58,46 @@ impl Turn<'_> {
             report => (FailureKind::Unknown, report),
         };
         record.has_acted = !matches!(report, Report::Unstarted(_) | Report::Refused(_) | Report::Unconfirmed(_));
+        if let Report::Unhealthy { late_health, .. } = report {
+            record.late_health = Some(late_health);
+        }
+        if let Report::Refused(problem) | Report::Unstarted(problem) = &report
+            && kind == FailureKind::Connectivity
+            && stopping.is_none()
+            && self.wait_out_outage(position, index, problem)
+        {
+            return Ok(());
+        }
+        self.record_mut(position, index).outage = None;
         let is_late = stopping == Some(Stop::Timeout);
+        let timed_out = |message: &str| {
+            (FailureKind::Timeout, format!("timed out after {allowed}: {}", message.trim_start_matches("failed: ")))
+        };
         let (problem, outputs) = match report {
             Report::Unconfirmed(question) if stopping.is_none() => {
                 self.put_question(position, index, question);
                 return Ok(());
             }
+            Report::GaveWay(unready) if stopping.is_none() => return Err(self.give_way(position, index, &unready)),
             Report::Verified { finding, asks } if stopping.is_none() || is_late => {
                 let attempt = AttemptId { workspace: WorkspaceId { job: self.id, stage: position }, step: index };
                 return self.take_verdict(attempt, finding, asks);
             }
             // A built-in step that is stopped says what it was waiting for.
-            Report::Failed(message, _) | Report::Refused(message) if is_late && step.built_in().is_some() => (
-                Some((
-                    FailureKind::Timeout,
-                    format!("timed out after {allowed}: {}", message.trim_start_matches("failed: ")),
-                )),
-                Published::new(),
-            ),
+            Report::Failed(message, _) | Report::Refused(message) | Report::GaveWay(message)
+                if is_late && step.built_in().is_some() =>
+            {
+                (Some(timed_out(&message)), Published::new())
+            }
+            Report::Unhealthy { message, outputs, .. } if is_late => (Some(timed_out(&message)), outputs),
             Report::Succeeded(outputs) => (None, outputs),
-            Report::Failed(message, outputs) => (Some((kind, message)), outputs),
+            Report::Failed(message, outputs) | Report::Unhealthy { message, outputs, .. } => {
+                (Some((kind, message)), outputs)
+            }
             Report::Stopped | Report::Unstarted(_) if is_late && kind != FailureKind::DelegateProvisioning => {
                 (Some((FailureKind::Timeout, format!("timed out after {allowed}"))), Published::new())
             }
-            Report::Stopped | Report::Because(..) | Report::Verified { .. } => {
+            Report::Stopped | Report::GaveWay(_) | Report::Because(..) | Report::Verified { .. } => {
                 (Some((kind, "was stopped".to_owned())), Published::new())
             }
             Report::Unstarted(message) => (Some((kind, format!("did not start: {message}"))), Published::new()),
@@ -110,6 +126,7 @@ impl Turn<'_> {
         self.with_outputs(position, index, |published| published.clone_from(&outputs));
         match (stopping, problem, &step.action) {
             (Some(Stop::Marked(by)), Some(_), _) => {
+                self.record_mut(position, index).late_health = None;
                 return self.fail_step(
                     position,
                     index,

@@ -12,10 +12,14 @@ impl Job {
         !self.steps_done().any(|(record, step)| record.has_acted && step.may_change_things())
     }
 
-    /// Work that only waits to be asked must not stand in the way of the commit that puts it right.
+    /// Work that only waits to be asked, or for an outage to end, must not stand in the way of a newer commit.
     pub fn can_be_superseded(&self) -> bool {
         let only_asks = || self.phase == Phase::Active && self.question.is_some() && self.has_changed_nothing();
-        self.stopping.is_none() && (self.phase == Phase::Pending || only_asks())
+        self.stopping.is_none() && (self.has_yet_to_begin() || only_asks())
+    }
+
+    pub fn has_yet_to_begin(&self) -> bool {
+        self.phase == Phase::Pending || self.phase == Phase::Active && self.is_kept_out_by_outage()
     }
 }
 

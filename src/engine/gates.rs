@@ -41,6 +41,8 @@ pub enum Wait {
     Barrier(String),
     Turn(String),
     Runner(Stall),
+    /// It says what cannot be reached.
+    Outage(String),
 }
 
 /// A freeze that a person has put on with `belay freeze`.
@@ -103,6 +105,7 @@ impl std::fmt::Display for Wait {
             Self::Runner(Stall::Unplaced(what)) => write!(f, "{what}"),
             Self::Runner(Stall::Silent(who)) => write!(f, "word from {who}"),
             Self::Runner(Stall::NoRoom) => write!(f, "room on the disk of the state folder"),
+            Self::Outage(problem) => write!(f, "the end of an outage, and keeps trying: {problem}"),
             Self::Broken(problem) => write!(f, "a rule to be mended: {problem}"),
         }
     }
@@ -156,9 +159,11 @@ impl Turn<'_> {
     /// Returns whether the job may make its first change now. If it must wait, the job says what for.
     pub fn is_cleared(&mut self) -> Result<bool, Failure> {
         let recipe = self.job.work.recipe.clone();
-        let Some(environment) = recipe.changed_environment().filter(|_| !self.has_changed_things()) else {
+        let Some(environment) = recipe.changed_environment() else { return Ok(true) };
+        // A freeze may have begun during an outage.
+        if self.has_changed_things() && !self.job.is_kept_out_by_outage() {
             return Ok(true);
-        };
+        }
         if let Some(problem) = self.ledger.governance.problem(&recipe) {
             self.job.wait_for(Wait::Broken(problem.to_string()));
             return Ok(false);

@@ -66,6 +66,9 @@ pub struct Job {
     pub release: Option<Arc<Release>>,
     /// Whether the target was as its good release left it when this job's release began.
     pub found_clean: bool,
+    /// Otherwise the release that was on it, and whether that was waiting to be taken over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found_stray: Option<(Arc<Release>, bool)>,
     /// What a built-in step has asked a person, until they have agreed.
     pub question: Option<String>,
     pub is_confirmed: bool,
@@ -149,6 +152,7 @@ impl Job {
             outputs: Outputs::new(),
             release: None,
             found_clean: false,
+            found_stray: None,
             question: None,
             is_confirmed: false,
             is_aborted: false,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptId, Job, JobId, Ledger, Origin, Release, ReleaseId, Role, RunId, Trigger, WorkspaceId};
+use super::{AttemptId, Job, JobId, LateHealth, Ledger, Origin, Release, ReleaseId, Role, RunId, Trigger, WorkspaceId};
 use crate::analysis::Finding;
 use crate::catalog::TargetId;
 use crate::expr::Datum;
@@ -36,6 +36,9 @@ pub struct Launch {
     /// Whether a restore puts back the secrets' old values too, because they are all that it has to undo.
     #[serde(default)]
     pub restores_secrets: bool,
+    /// Whether the engine tries it again after an outage, so that it need not wait for its cluster itself.
+    #[serde(default)]
+    pub is_retried_after_outage: bool,
     /// Where the history that a `verify` step compares with ends.
     pub quiet_until: Option<Time>,
     /// When the engine will stop it.
@@ -62,6 +65,14 @@ pub enum Report {
     Succeeded(BTreeMap<String, String>),
     /// With whatever outputs it had published by then.
     Failed(String, BTreeMap<String, String>),
+    /// A built-in step of a first deployment has applied objects that did not become healthy.
+    Unhealthy {
+        message: String,
+        outputs: BTreeMap<String, String>,
+        late_health: LateHealth,
+    },
+    /// A built-in step has left off its wait for health, as it was asked to. It says what was not ready.
+    GaveWay(String),
     /// It was ended because it was told to stop.
     Stopped,
     /// It could not be started, so it changed nothing.
@@ -153,6 +164,7 @@ impl Launch {
             delegate: record.delegate.clone(),
             stall: record.stall.clone(),
             is_confirmed: job.is_confirmed,
+            is_retried_after_outage: job.waits_out_outages(position, step),
             is_healing: origin.trigger == Trigger::Heal,
             restores_secrets: job.undo.as_ref().is_some_and(|undo| undo.restores_secrets),
         }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Halt;
 use super::Verified;
 use super::contents::each_artifact;
-use super::{Bar, Changes, Equivalents, GateBetween, JobId, Origin, Pins, RunId, Succession};
+use super::replace::TakenOver;
+use super::{Bar, Changes, Equivalents, GateBetween, JobId, LateHealth, Origin, Pins, RunId, Succession};
 use crate::catalog::TargetId;
 use crate::expr::Value;
 use crate::expr::text_of;
@@ -66,6 +67,12 @@ pub struct Release {
     pub former_pipeline: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gates_between: Vec<GateBetween>,
+    /// Set if it was deployed over a rollout that had given way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken_over: Option<TakenOver>,
+    /// Set while it is a first deployment that has failed only on health.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late_health: Option<LateHealth>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -75,6 +82,8 @@ pub enum ReleaseStatus {
     Succeeded,
     Failed,
     RolledBack,
+    /// Newer work took its place before it had succeeded or failed.
+    Superseded,
 }
 
 impl Release {
@@ -253,11 +262,15 @@ pub struct Ledger {
     pub halts: Vec<Halt>,
     /// The renames that wait for a run to finish with the old target.
     pub successions: Vec<Succession>,
+    /// The targets on which a rollout has given way, and nothing has been deployed over it yet.
+    pub awaiting_successor: BTreeSet<TargetId>,
     /// Not stored: it is read from the tip, and must be set before any other event.
     pub governance: Arc<Governance>,
     /// Not stored either: the ciphertext of each secret at the tip of each ref.
     pub secrets: BTreeMap<RefName, BTreeMap<String, String>>,
     pub(super) locks: HashMap<TargetId, JobId>,
+    /// For such targets, and for those that are locked, the newest deployment that has passed its gates.
+    pub(super) ready: BTreeMap<TargetId, JobId>,
     pub(super) running: usize,
     pub(super) capacity: usize,
     pub(super) changes: Changes,
@@ -305,6 +318,17 @@ impl Ledger {
         release
     }
 
+    /// Makes a release that has just succeeded the one that is live.
+    pub(super) fn make_good(&mut self, release: Arc<Release>) {
+        self.changes.sealed.insert(release.id);
+        let state = self.target_mut(&release.target);
+        state.lift_bars_for(&release);
+        state.set_good(release);
+        state.stray = None;
+        state.attention = None;
+        state.disturbed = None;
+    }
+
     pub(super) fn set_mark(&mut self, key: MarkKey, mark: Mark) {
         if self.marks.get(&key).is_none_or(|old| old.age <= mark.age || old.fingerprint == mark.fingerprint) {
             let age = self.marks.get(&key).map_or(0, |old| old.age).max(mark.age);
@@ -330,6 +354,7 @@ impl Ledger {
 
     pub(super) fn forget(&mut self, target: &TargetId) {
         self.targets.remove(target);
+        self.awaiting_successor.remove(target);
         self.changes.targets.insert(target.clone());
         let forgotten = self.marks.extract_if(.., |key, _| key.target.as_ref() == Some(target));
         self.changes.marks.extend(forgotten.map(|(key, _)| key));

@@ -20,15 +20,18 @@ mod gates;
 mod gates_between;
 mod ids;
 mod job;
+mod late_health;
 mod launch;
 mod ledger;
 mod leftovers;
 mod loops;
 mod operate;
+mod outage;
 mod queue;
 mod record;
 mod recover;
 mod release;
+mod replace;
 mod run;
 mod secrets;
 mod stage;
@@ -59,6 +62,7 @@ pub use gates::{Halt, Wait};
 pub use gates_between::GateBetween;
 pub use ids::{AttemptId, JobId, WorkspaceId};
 pub use job::{Job, Outcome, Phase, Promotion, Work};
+pub use late_health::LateHealth;
 pub use launch::{Launch, Report, Setting};
 pub use ledger::{Hold, Ledger, Mark, MarkKey, Pause, Proof, Release, ReleaseId, ReleaseStatus, TargetState};
 pub use leftovers::left_as_is;
@@ -115,6 +119,8 @@ pub enum Event {
     Remove(TargetId, String),
     /// Applies the live release again, because of the drift described.
     Heal(TargetId, String),
+    /// A first deployment that had failed has been seen to be healthy.
+    BecameHealthy(TargetId, ReleaseId),
     /// Notes fingerprints without deploying them.
     Record(Vec<(MarkKey, Mark)>),
     /// Takes the jobs' targets as deployed already.
@@ -145,6 +151,8 @@ pub enum Command {
     /// Runs a step. Given again after a restart, it reattaches and never runs a script twice.
     Start(Box<Launch>),
     Stop(AttemptId),
+    /// Asks an attempt to end if it only waits for health, or takes that request back.
+    GiveWay(AttemptId, bool),
     /// The attempt's result is recorded, so the runner need not keep it.
     Acknowledge(AttemptId),
     Release(WorkspaceId),
@@ -182,6 +190,8 @@ pub enum Happening {
     Ended,
     /// Nothing is known of one of its attempts.
     Silent,
+    /// It has been waiting for a while for something that is out of reach.
+    LongOutage,
     Mail(Mail),
 }
 
@@ -210,6 +220,9 @@ impl State {
             Event::Submit(proposal) => self.submit(now, proposal, out),
             Event::Withdraw(jobs, reason) => self.withdraw(now, &jobs, &reason, out),
             Event::Finished(attempt, report) => {
+                if let Report::GaveWay(_) = report {
+                    self.prepare_successor(attempt);
+                }
                 self.with_job(now, attempt.workspace.job, out, |turn| turn.record(attempt, report));
                 out.push(Command::Acknowledge(attempt));
             }
@@ -240,6 +253,7 @@ impl State {
                     .cloned()
                     .inspect(|good| self.start_upkeep(now, Trigger::Heal, good, String::new(), Some(drift)));
             }
+            Event::BecameHealthy(target, release) => self.ledger.accept_late_health(now, &target, release),
             Event::Record(marks) => marks.into_iter().for_each(|(key, mark)| self.ledger.set_mark(key, mark)),
             Event::Adopt(proposal) => self.adopt(now, proposal, out),
             Event::Capacity(capacity) => self.ledger.capacity = capacity,
@@ -295,7 +309,12 @@ impl State {
                     let launch = Launch::of(id, job, (position, index), &run.origin, &self.ledger);
                     // Stopping comes first, so that a script that never started does not start now.
                     commands.extend(record.stopping.as_ref().map(|_| Command::Stop(launch.attempt)));
+                    let give_way = Command::GiveWay(launch.attempt, record.successor.is_some());
+                    let is_built_in = launch.step.built_in().is_some();
                     commands.push(Command::Start(launch.into()));
+                    if is_built_in {
+                        commands.push(give_way);
+                    }
                 }
             }
         }
@@ -315,9 +334,13 @@ impl State {
         self.jobs().flat_map(|(_, job)| job.records()).filter_map(|(.., record)| record.due()).chain(waits).min()
     }
 
-    /// Tells whether anything will move with no more than time, and no person or freeze is waited for.
+    /// Tells whether anything will move with no more than time, and no person, freeze or long outage is waited for.
     pub fn is_busy(&self) -> bool {
-        let is_timer = |record: &StepRun| matches!(record.awaits, Some(Awaits::Start | Awaits::Time));
+        let is_timer = |record: &StepRun| match record.awaits {
+            Some(Awaits::Start | Awaits::Time) => true,
+            Some(Awaits::Outage) => record.outage.as_ref().is_some_and(|outage| !outage.is_long),
+            _ => false,
+        };
         self.ledger.running > 0
             || self.jobs().flat_map(|(_, job)| job.records()).any(|(.., record)| {
                 is_timer(record) || record.is_attempt() && (record.stopping.is_some() || record.is_light)

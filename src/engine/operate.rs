@@ -66,8 +66,7 @@ impl State {
     /// Work that was waiting is dropped without a hold, so a push's is owed again on resuming.
     pub(super) fn pause(&mut self, now: Time, target: &TargetId, pause: Pause, commands: &mut Vec<Command>) {
         self.ledger.target_mut(target).paused = Some(pause);
-        let waiting =
-            self.jobs().filter(|(_, job)| job.phase == Phase::Pending && job.work.target.as_ref() == Some(target));
+        let waiting = self.jobs().filter(|(_, job)| job.has_yet_to_begin() && job.work.target.as_ref() == Some(target));
         for id in waiting.map(|(id, _)| id).collect::<Vec<_>>() {
             self.with_job(now, id, commands, |turn| {
                 if turn.origin.trigger != Trigger::Rollback {
@@ -98,6 +97,7 @@ impl State {
             Pause { by: by.clone(), reason: Some(format!("a rollback to {}", to.describe())), at: now },
             commands,
         );
+        self.ledger.awaiting_successor.remove(target);
         let state = self.ledger.target_mut(target);
         let replaced = state.good.replace(to.clone().into()).filter(|good| good.id != to.id);
         state.stray = state.stray.take().or(replaced);
@@ -111,6 +111,7 @@ impl State {
         if let Some(holder) = self.ledger.lock_holder(target) {
             self.with_job(now, holder, commands, |turn| {
                 turn.job.found_clean = false;
+                turn.job.found_stray = None;
                 turn.cancel(Failure::cancelled(format!("cancelled by {by}, for a rollback")), false);
             });
         }

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Stall;
+use super::outage::Outage;
+use super::replace::Successor;
 use super::verdict::Failure;
+use super::{LateHealth, Stall};
 use crate::spec::iterations::Iterations;
 use crate::spec::{Action, Step};
 use crate::time::Time;
@@ -62,6 +64,15 @@ pub struct StepRun {
     pub stopping: Option<Stop>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Box<Failure>>,
+    /// The newer work that its attempt has been asked to give way to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub successor: Option<Successor>,
+    /// What has kept its earlier tries from getting through.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outage: Option<Box<Outage>>,
+    /// Set if it has failed only on health.
+    #[serde(skip_serializing_if = "is_default")]
+    pub late_health: Option<LateHealth>,
     #[serde(skip_serializing_if = "is_default")]
     pub message: Option<String>,
 }
@@ -111,6 +122,8 @@ pub enum Awaits {
     Intervention,
     /// Its deadline, at which it starts.
     Start,
+    /// Its deadline, at which it tries again to reach what it could not.
+    Outage,
     /// Its deadline, at which it is done.
     Time,
     Barrier(String),

@@ -8,7 +8,7 @@ use super::execute::Turn;
 use super::record::{Awaits, Shape, Stop};
 use super::verdict::Failure;
 use super::{Hold, Job, StepRun, StepStatus};
-use crate::spec::{Decision, FailureAction, FailureKind};
+use crate::spec::{Decision, FailureAction, FailureKind, FailureRule};
 use crate::time::Period;
 use schemars::JsonSchema;
 
@@ -40,13 +40,13 @@ enum Next<'a> {
 
 impl Job {
     /// Finds the first rule for a failure: the step's, its groups', the stage's, then the pipeline's.
-    /// Returns a name for it, the group that has it, and its action.
-    fn rule(
+    /// Returns a name for it, the group that has it, and the rule.
+    pub(super) fn rule(
         &self,
         position: usize,
         index: Option<usize>,
         failure: &Failure,
-    ) -> Option<(String, Option<usize>, &FailureAction)> {
+    ) -> Option<(String, Option<usize>, &FailureRule)> {
         let (run, stage) = (&self.stages[position], self.definition(position).0);
         let around = index
             .into_iter()
@@ -64,7 +64,7 @@ impl Job {
                 let only_fails = matches!(rule.action, FailureAction::Decided(decision) if !decision.goes_on());
                 rule.matches(failure.kind) && (!is_veto || owner == index && index.is_some() || names_it || only_fails)
             })?;
-            Some((format!("{depth}.{number}"), owner.filter(|_| owner != index), &rule.action))
+            Some((format!("{depth}.{number}"), owner.filter(|_| owner != index), rule))
         })
     }
 
@@ -72,16 +72,17 @@ impl Job {
     pub(super) fn last_resort(&self, failure: &Failure) -> Decision {
         let index = self.attempts().next().map(|(_, index, _)| index);
         let rule = self.current().and_then(|position| self.rule(position, index, failure));
-        rule.map(|(.., action)| action.last_resort())
+        rule.map(|(.., rule)| rule.action.last_resort())
             .filter(|decision| !decision.goes_on())
             .unwrap_or(Decision::StageRollback)
     }
 
     /// Follows a rule's nested actions past those that have been tried.
     fn next(&self, position: usize, index: usize, failure: &Failure, has_time: bool) -> (String, Next<'_>) {
-        let Some((rule, owner, mut action)) = self.rule(position, Some(index), failure) else {
+        let Some((rule, owner, FailureRule { action, .. })) = self.rule(position, Some(index), failure) else {
             return (String::new(), Next::Decide(Decision::StageRollback));
         };
+        let mut action = action;
         let run = &self.stages[position];
         let spent = |at: usize| run.steps[at].spent.get(&rule).copied().unwrap_or(0);
         let group = owner.or_else(|| run.around(index).skip(1).find(|at| run.steps[*at].shape == Shape::Group));
@@ -201,12 +202,7 @@ impl Turn<'_> {
             (Choice::Decide(decision), Some(failure)) => return self.decide(position, index, *failure, decision),
             (Choice::Retry, _) => {
                 // The time that the stage has spent waiting for a person is not held against it.
-                let stage = &mut self.job.stages[position];
-                for at in Vec::from_iter(stage.around(index).skip(1)) {
-                    stage.steps[at].started = Some(self.now);
-                }
-                (stage.started, stage.limit) = (stage.started.map(|_| self.now), None);
-                self.run.restarted = Some(self.now);
+                self.restart_timeouts(position, index);
                 self.repeat(position, index, None, Duration::ZERO)
             }
             _ if record.is_attempt() => self.stop(position, index, Stop::Marked(by.to_owned())),
@@ -220,6 +216,17 @@ impl Turn<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Starts the time of everything around a step anew.
+    pub fn restart_timeouts(&mut self, position: usize, index: usize) {
+        let stage = &mut self.job.stages[position];
+        for at in Vec::from_iter(stage.around(index).skip(1)) {
+            stage.steps[at].started = Some(self.now);
+        }
+        stage.started = stage.started.map(|_| self.now);
+        stage.limit = None;
+        self.run.restarted = Some(self.now);
     }
 
     /// Has a new try take a record's place. With a `rule`, it counts towards that rule's retries.

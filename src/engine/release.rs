@@ -7,6 +7,7 @@ use crate::expr::{ExprError, Value};
 use std::sync::Arc;
 
 use super::Trigger;
+use super::replace::TakenOver;
 use super::verdict::Failure;
 
 /// A release that was undone longer ago than this is taken to be in no baseline's window.
@@ -26,8 +27,8 @@ impl Turn<'_> {
                 let artifacts = artifacts.map_err(explain)?;
                 let variables = variables.map_err(explain)?;
                 self.check_bars(&target)?;
-                self.job.found_clean = self.ledger.target_mut(&target).stray.is_none();
-                let release = self.new_release(target, artifacts, variables);
+                let mut release = self.new_release(target, artifacts, variables);
+                self.displace_stray(&mut release);
                 if self.run.may_unwind {
                     self.job.replaced = self.ledger.target_mut(&release.target).release_to_restore(&release);
                 }
@@ -39,6 +40,35 @@ impl Turn<'_> {
         self.ledger.target_mut(&release.target).stray = Some(release.clone());
         self.job.release = Some(release);
         Ok(())
+    }
+
+    /// Notes what is on the target in place of its good release, as a new release begins there.
+    fn displace_stray(&mut self, release: &mut Release) {
+        let was_awaited = self.ledger.awaiting_successor.remove(&release.target);
+        let stray = self.ledger.target_mut(&release.target).stray.clone();
+        self.job.found_clean = stray.is_none();
+        let Some(stray) = stray else { return };
+        release.taken_over = TakenOver::from_stray(&stray);
+        if release.taken_over.is_some() {
+            self.ledger.save(Release { undone: Some(self.now), ..Release::clone(&stray) });
+        }
+        self.job.found_stray = Some((stray, was_awaited));
+    }
+
+    /// Puts the target's state back as the job found it, for a release that has changed nothing.
+    pub fn withdraw_release(&mut self, release: &Release) {
+        self.ledger.save(Release { undone: Some(self.now), ..release.clone() });
+        let mut found = None;
+        if let Some((stray, was_awaited)) = self.job.found_stray.take() {
+            if was_awaited {
+                self.ledger.awaiting_successor.insert(release.target.clone());
+            }
+            if release.taken_over.is_some() {
+                self.ledger.save(Release::clone(&stray));
+            }
+            found = Some(stray);
+        }
+        self.ledger.target_mut(&release.target).stray = found;
     }
 
     /// Triggers leave out what is barred. This catches a version or an output that only the run itself could work out.
@@ -80,6 +110,8 @@ impl Turn<'_> {
             replaces: live.map(|live| live.describe()),
             replaces_id: live.map(|live| live.id),
             gates_between: self.job.gates_between.clone(),
+            taken_over: None,
+            late_health: None,
             id: self.ledger.last_release,
             target,
             run: self.id.run,
@@ -118,6 +150,7 @@ impl Turn<'_> {
             ended: Some(self.now),
             outputs: self.job.outputs.clone(),
             inputs: self.job.inputs.clone(),
+            late_health: if status == ReleaseStatus::Failed { self.job.late_health(self.origin) } else { None },
             ..Release::clone(open)
         };
         self.job.release = Some(self.ledger.save(closed));
@@ -126,13 +159,7 @@ impl Turn<'_> {
 
     pub fn seal_release(&mut self) {
         if let Some(release) = self.close_release(ReleaseStatus::Succeeded) {
-            self.ledger.changes.sealed.insert(release.id);
-            let state = self.ledger.target_mut(&release.target);
-            state.lift_bars_for(&release);
-            state.set_good(release);
-            state.stray = None;
-            state.attention = None;
-            state.disturbed = None;
+            self.ledger.make_good(release);
         }
     }
 }

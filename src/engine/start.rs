@@ -170,7 +170,7 @@ impl Turn<'_> {
         let takes_slot = self.job.stages[position].steps[index].shape == Shape::Step && !is_light;
         // A target's built-in steps share its inventory, so they take turns.
         let is_of_cluster = |(_, other, record): (usize, usize, &super::StepRun)| {
-            (record.is_attempt() || record.awaits == Some(Awaits::Confirmation))
+            (record.is_attempt() || matches!(record.awaits, Some(Awaits::Confirmation | Awaits::Outage)))
                 && self.job.step(position, other).built_in().is_some()
         };
         if poll.is_none() && !self.job.holds_lock() {
@@ -181,6 +181,9 @@ impl Turn<'_> {
             || takes_slot && !self.ledger.has_slot(role != Role::Deploy)
         {
             return Ok(Progress::None);
+        }
+        if self.job.is_kept_out_by_outage() {
+            self.restart_timeouts(position, index);
         }
         if poll.is_none() {
             self.job.stages[position].started.get_or_insert(self.now);
@@ -214,6 +217,9 @@ impl Turn<'_> {
         }
         (record.status, record.deadline, record.has_acted) = (StepStatus::Running, Some(deadline), true);
         (record.is_light, record.delegate) = (is_light, delegate);
+        if record.outage.is_some() {
+            record.message = None;
+        }
         self.ledger.running += usize::from(takes_slot);
         self.commands
             .push(Command::Start(Launch::of(self.id, self.job, (position, index), self.origin, self.ledger).into()));

@@ -98,7 +98,7 @@ impl State {
 }
 
 /// Two pipelines that one push fires are equally new, and take turns instead.
-fn supersedes(newer: &Origin, older: &Origin) -> bool {
+pub(super) fn supersedes(newer: &Origin, older: &Origin) -> bool {
     let is_push = |origin: &Origin| origin.trigger == Trigger::Push;
     let same_push = is_push(newer)
         && is_push(older)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Hold, Ledger, Mark, MarkKey, Phase, Release, RunId, State, TargetState};
+use super::{Command, Hold, Ledger, Mark, MarkKey, Release, RunId, State, TargetState};
 use crate::catalog::TargetId;
 use crate::plan::Fingerprint;
 use crate::snapshot::RefName;
@@ -68,7 +68,7 @@ impl State {
             if run.origin.pipeline == succession.old.pipeline && run.origin.git_ref == succession.git_ref {
                 let jobs =
                     run.jobs_with_ids().filter(|(_, job)| job.work.target.as_ref() == Some(&succession.old.target));
-                waiting.extend(jobs.filter(|(_, job)| job.phase == Phase::Pending).map(|(id, _)| id));
+                waiting.extend(jobs.filter(|(_, job)| job.has_yet_to_begin()).map(|(id, _)| id));
             }
         }
         self.withdraw(now, &waiting, "a commit renamed it", commands);

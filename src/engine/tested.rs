@@ -44,7 +44,11 @@ impl Ledger {
             }
             let known = self.changes.releases.get(&id).into_iter().chain(self.good(target));
             let mut known = known.chain(run.jobs.iter().flat_map(|job| &job.release));
-            let Some(release) = known.find(|release| release.id == id && release.succeeded) else { continue };
+            let Some(release) =
+                known.find(|release| release.id == id && (release.succeeded || release.late_health.is_some()))
+            else {
+                continue;
+            };
             let (mut failed_gates, name) = (release.failed_gates.clone(), &gate.work.recipe.stages[0].id);
             let changed = match gate.has_passed() {
                 true => failed_gates.remove(name),

@@ -18,6 +18,10 @@ pub(super) fn stages(from: &Release, to: Arc<Release>) -> (Vec<StageRun>, Arc<Re
         .rfind(|index| new[*index].manages_cluster() || !has_applied && to.recipe.manages_cluster());
 
     let mut stages = Vec::new();
+    // It has failed before it came to the cluster, which still has the rollout that it took over.
+    if from.taken_over.is_some() && !has_applied && restores_at.is_none() && to.recipe.manages_cluster() {
+        stages.push(StageRun::new(Role::Restore, 0));
+    }
     for &index in from.stages_run.iter().rev() {
         if undoes_itself(&new[index]) {
             stages.push(StageRun::new(Role::Rollback, index));

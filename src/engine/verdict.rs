@@ -27,6 +27,9 @@ pub struct Failure {
     pub again: Option<Box<Again>>,
     /// Whether it is a verification that is inconclusive, and no rule has been applied to it yet.
     pub is_doubt: bool,
+    /// Whether newer work is about to deploy over what the job has done, so that nothing needs undoing.
+    #[serde(default)]
+    pub is_taken_over: bool,
     /// Whether no step's rules apply to it.
     #[serde(skip)]
     pub is_of_stage: bool,
@@ -42,6 +45,7 @@ impl Failure {
             decision: None,
             again: None,
             is_doubt: false,
+            is_taken_over: false,
             is_of_stage: false,
         }
     }
@@ -83,7 +87,7 @@ impl Turn<'_> {
         }
         self.abandon_stages();
         self.job.is_aborted |= decision == Decision::Abort;
-        let Failure { message, outcome, hold, .. } = failure;
+        let message = &failure.message;
         if self.job.verdict.is_some() {
             let lead = if role == Some(Role::Tidy) {
                 "pruning did not finish, and the next deployment tries again:"
@@ -103,37 +107,42 @@ impl Turn<'_> {
             self.ledger.target_mut(target).attention = Some(note.clone());
             return self.end(Outcome::NeedsAttention, Some(note), Some(Hold::Failed));
         }
-        let Some(release) = self.close_release(ReleaseStatus::Failed) else {
-            return self.end(outcome, Some(message), hold);
-        };
+        self.settle_release(failure, decision);
+    }
 
-        let untouched = self.job.has_changed_nothing() && self.job.found_clean;
-        let state = self.ledger.target_mut(&release.target);
-        let consequence = match state.release_to_restore(&release) {
-            _ if untouched => {
-                state.stray = None;
-                self.ledger.save(Release { undone: Some(self.now), ..Release::clone(&release) });
-                "nothing was changed"
+    /// Decides what becomes of the changes of a deployment that has not succeeded.
+    fn settle_release(&mut self, failure: Failure, decision: Decision) {
+        let Failure { message, outcome, hold, is_taken_over, .. } = failure;
+        let status = if outcome == Outcome::Superseded { ReleaseStatus::Superseded } else { ReleaseStatus::Failed };
+        let Some(release) = self.close_release(status) else { return self.end(outcome, Some(message), hold) };
+        let good = self.ledger.target_mut(&release.target).release_to_restore(&release);
+
+        // A deployment that fails takes back what an earlier one has left, too. One that is only called off does not.
+        let leaves_stray = self.job.found_stray.is_some() && (outcome != Outcome::Failed || good.is_none());
+        if self.job.has_changed_nothing() && (self.job.found_clean || leaves_stray) {
+            self.withdraw_release(&release);
+            return self.end(outcome, Some(format!("{message}; nothing was changed")), hold);
+        }
+        let may_roll_back = !matches!(decision, Decision::Fail | Decision::Abort);
+        if is_taken_over {
+            if may_roll_back {
+                self.ledger.awaiting_successor.insert(release.target.clone());
             }
-            _ if matches!(decision, Decision::Fail | Decision::Abort) => "an `on-failure` rule leaves it as it is",
-            None => {
-                let note = Some(format!("{message}; this was its first deployment, so there is nothing to restore"));
-                return self.tidy_and_end(outcome, note, hold, |step| {
-                    step.is_canary() || matches!(step, Operation::BlueGreen | Operation::HelmBlueGreen)
-                });
-            }
-            Some(good) => {
-                state.good = Some(good.clone());
-                self.job.note = Some(message);
-                return self.undo(
-                    release,
-                    good,
-                    if outcome == Outcome::Cancelled { outcome } else { Outcome::RolledBack },
-                    hold,
-                );
-            }
+            return self.end(outcome, Some(message), hold);
+        }
+        if !may_roll_back {
+            return self.end(outcome, Some(format!("{message}; an `on-failure` rule leaves it as it is")), hold);
+        }
+        let Some(good) = good else {
+            let note = Some(format!("{message}; this was its first deployment, so there is nothing to restore"));
+            return self.tidy_and_end(outcome, note, hold, |step| {
+                step.is_canary() || matches!(step, Operation::BlueGreen | Operation::HelmBlueGreen)
+            });
         };
-        self.end(outcome, Some(format!("{message}; {consequence}")), hold);
+        self.ledger.target_mut(&release.target).good = Some(good.clone());
+        self.job.note = Some(message);
+        let was_called_off = matches!(outcome, Outcome::Cancelled | Outcome::Superseded);
+        self.undo(release, good, if was_called_off { outcome } else { Outcome::RolledBack }, hold);
     }
 
     fn abandon_stages(&mut self) {
@@ -281,6 +290,7 @@ impl Turn<'_> {
         if self.finish_up(outcome, &hold) {
             return;
         }
+        self.job.found_stray = None;
         self.job.was_refused = hold == Some(Hold::Rejected);
         self.tell(super::Happening::Ended);
         let held_lock = self.job.holds_lock();
@@ -293,7 +303,9 @@ impl Turn<'_> {
         let fingerprint = self.job.work.fingerprint;
         // Work that was never tried says nothing against a fingerprint that has succeeded.
         let tried = self.job.stages.iter().any(|stage| stage.started.is_some());
+        // A push asks for such a fingerprint only to go back to it from a later one.
         let stays_proved = !tried
+            && self.origin.trigger != Trigger::Push
             && self.job.work.promotion.is_none()
             && !self.job.work.has_new_outputs
             && self.ledger.marks.get(&key).is_some_and(|mark| mark.proves(fingerprint));

@@ -20,13 +20,17 @@ impl Turn<'_> {
             Awaits::Approval => return self.check(position, index),
             Awaits::Confirmation => return self.await_confirmation(position, index),
             Awaits::Intervention if is_up => return self.give_up_on_person(position, index).map(|()| Progress::Moved),
-            Awaits::Start if is_up => return Ok(self.restart(position, index)),
+            Awaits::Start | Awaits::Outage if is_up => return Ok(self.restart(position, index)),
             Awaits::Inputs(names) if names.iter().all(is_given) => return Ok(self.restart(position, index)),
             Awaits::Time if is_up && record.gives_up.is_none() => return Ok(self.pass(position, index, None)),
             Awaits::Turn(_) if self.run.has_turn(self.id.index, position, index) => {
                 return Ok(self.pass(position, index, None));
             }
             Awaits::Start | Awaits::Time => (Wait::Time(deadline.unwrap_or(self.now)), FailureKind::Timeout),
+            Awaits::Outage => {
+                let problem = record.outage.as_ref().map(|outage| outage.problem.clone());
+                (Wait::Outage(problem.unwrap_or_default()), FailureKind::Connectivity)
+            }
             Awaits::Intervention => {
                 let is_doubt = record.failure.as_ref().is_some_and(|failure| failure.is_doubt);
                 let wait = if is_doubt { Wait::Judgement } else { Wait::Intervention };

@@ -215,6 +215,13 @@ impl Teller<'_> {
                 news.message.alert = Some(self.alert(job));
                 return Some(news);
             }
+            Happening::LongOutage => {
+                let title = format!("{} is held up by an outage", self.named(job));
+                let detail = format!("{}. belay keeps trying.", job.outage()?.problem);
+                let mut news = self.news(Occasion::Failure, Tone::Bad, title, &detail, Some(job));
+                news.message.alert = Some(self.alert(job));
+                return Some(news);
+            }
             Happening::Mail(ref mail) => {
                 let mut news = self.news(Occasion::EmailStep, Tone::Neutral, mail.subject.clone(), "", Some(job));
                 news.message.mail = Some(mail.clone());
@@ -224,7 +231,7 @@ impl Teller<'_> {
             Happening::StageEnded(at, StageStatus::Succeeded) => {
                 (at, Occasion::StageSuccess, Tone::Good, "has succeeded".to_owned(), None)
             }
-            Happening::StageEnded(at, StageStatus::Failed) => {
+            Happening::StageEnded(at, StageStatus::Failed) if !job.is_superseded() => {
                 (at, Occasion::StageFailed, Tone::Bad, "has failed".to_owned(), job.note.as_ref())
             }
             Happening::StageEnded(..) => return None,

@@ -4,7 +4,8 @@ use super::World;
 use super::{TargetCondition, TargetView};
 use crate::catalog::{Problem, TargetId};
 use crate::diagnostic::Code;
-use crate::engine::{Job, JobId, Phase, Release, Trigger};
+use crate::drift::is_sound;
+use crate::engine::{Job, JobId, LateHealth, Phase, Release, Trigger};
 use crate::snapshot::RefName;
 use crate::spec::Kind;
 use crate::trigger::{Assessment, Standing};
@@ -102,7 +103,9 @@ impl World {
                 ),
             );
         }
-        if let Some(stray) = &state.stray {
+        if let Some(release) = state.unhealthy_first_release() {
+            add(Is::Failed, self.explain_unhealthy(release));
+        } else if let Some(stray) = &state.stray {
             add(Is::Failed, format!("{} was not undone, and may still be running{way_back}", stray.describe()));
         }
         for (position, job) in survey.planned.get(target).into_iter().flatten() {
@@ -156,6 +159,26 @@ impl World {
             run: running.map(|release| release.run).filter(|run| *run > 0),
             deployed_at: running.and_then(|release| release.ended),
             cluster: self.sync(target),
+        }
+    }
+
+    /// Says what is to become of a first deployment that has failed only on health.
+    fn explain_unhealthy(&self, release: &Release) -> String {
+        let name = release.describe();
+        let finding = self.drift.get(&release.target).and_then(|finding| finding.as_ref().ok());
+        if finding.is_some_and(is_sound) {
+            let run = release.run;
+            let can_retry = !self.state.runs.contains_key(&run) && self.state.ledger.paused(&release.target).is_none();
+            let hint = if can_retry && release.deployed_as() == release.target {
+                format!("; `belay retry {run}` runs it all")
+            } else {
+                String::new()
+            };
+            format!("{name} has become healthy since it failed, but the rest of its deployment has not run{hint}")
+        } else if release.late_health == Some(LateHealth::MakesItLive) && !release.recipe.is_delegated() {
+            format!("{name} was not undone, and may still be running; it becomes live if it turns healthy")
+        } else {
+            format!("{name} was not undone, and may still be running")
         }
     }
 

@@ -19,6 +19,8 @@ use crate::steps::script::OUTPUT_VARIABLE;
 use crate::store::entries;
 
 const LEAST_ROOM_MIB: u64 = 8;
+/// This file is in an attempt's folder while newer work is ready to take its place.
+pub(super) const GIVE_WAY: &str = "give-way";
 
 pub(super) struct Attempt<'a> {
     pub runner: &'a Shared,
@@ -96,6 +98,17 @@ impl Attempt<'_> {
     pub fn ask_to_stop(&self) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
         File::create(self.folder.join(STOP)).map(drop)
+    }
+
+    pub fn ask_to_give_way(&self, is_asked: bool) -> io::Result<()> {
+        let request = self.folder.join(GIVE_WAY);
+        if is_asked {
+            fs::create_dir_all(&self.folder)?;
+            File::create(request)?;
+        } else if request.exists() {
+            fs::remove_file(request)?;
+        }
+        Ok(())
     }
 
     pub fn forget(&self) {

@@ -36,7 +36,7 @@ impl Attempt<'_> {
             .runner
             .with_host(&self.vault, tools, |host| kubernetes::run(launch, host, &self.folder.join("journal")));
         let _ = checkout::remove(&secrets.folder);
-        if let Report::Succeeded(outputs) = &mut report {
+        if let Report::Succeeded(outputs) | Report::Unhealthy { outputs, .. } = &mut report {
             outputs.values_mut().filter(|value| value.contains('\n')).for_each(|value| *value = log.masked(value));
         }
         log.conclude(&mut report);

@@ -130,6 +130,11 @@ impl Runner {
                     tracing::error!("cannot stop attempt {id}: {error}");
                 }
             }
+            Command::GiveWay(id, is_asked) => {
+                if let Err(error) = self.shared.attempt(id).ask_to_give_way(is_asked) {
+                    tracing::error!("cannot tell attempt {id} whether to give way: {error}");
+                }
+            }
             Command::Acknowledge(id) => self.shared.attempt(id).forget(),
             Command::Release(workspace) => self.shared.workspaces.release(workspace),
         }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, GIVE_WAY};
 use super::secrets::AttemptSecrets;
 use super::supervisor::STOP;
 use crate::engine::Report;
@@ -14,15 +14,16 @@ use crate::secrets::{Masker, Unmaskable};
 
 pub(super) struct Log {
     file: Option<File>,
-    stop: Option<PathBuf>,
+    /// The attempt's folder, where requests to it appear.
+    folder: Option<PathBuf>,
     hidden: RefCell<Vec<String>>,
     /// `None` when a secret has been added since it was made.
     masker: RefCell<Option<Result<Masker, Unmaskable>>>,
 }
 
 impl Log {
-    pub fn new(file: Option<File>, stop: Option<PathBuf>, hidden: Vec<String>) -> Self {
-        Self { file, stop, hidden: hidden.into(), masker: None.into() }
+    pub fn new(file: Option<File>, folder: Option<PathBuf>, hidden: Vec<String>) -> Self {
+        Self { file, folder, hidden: hidden.into(), masker: None.into() }
     }
 
     /// Says how the step has ended, and takes the secrets out of that.
@@ -35,6 +36,8 @@ impl Log {
         match report {
             Report::Because(_, inner) => self.conclude(inner),
             Report::Failed(message, _)
+            | Report::Unhealthy { message, .. }
+            | Report::GaveWay(message)
             | Report::Refused(message)
             | Report::Unconfirmed(message)
             | Report::Unstarted(message) => {
@@ -75,7 +78,11 @@ impl Observer for Log {
     }
 
     fn is_stopped(&self) -> bool {
-        self.stop.as_ref().is_some_and(|file| file.exists())
+        self.folder.as_ref().is_some_and(|folder| folder.join(STOP).exists())
+    }
+
+    fn is_asked_to_give_way(&self) -> bool {
+        self.folder.as_ref().is_some_and(|folder| folder.join(GIVE_WAY).exists())
     }
 }
 
@@ -87,7 +94,7 @@ impl Attempt<'_> {
             .parent()
             .map_or(Ok(()), fs::create_dir_all)
             .and_then(|()| File::options().append(true).create(true).open(path));
-        let log = Log::new(file.ok(), Some(self.folder.join(STOP)), secrets.all());
+        let log = Log::new(file.ok(), Some(self.folder.clone()), secrets.all());
         if let Err(why) = log.with_masker(|_| ()) {
             log.say(&why);
             return Err(Report::Unstarted(why).into());

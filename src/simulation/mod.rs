@@ -5,16 +5,20 @@ mod failures;
 mod flow;
 mod gates;
 mod harness;
+mod late_health;
 mod operator;
+mod outages;
 mod properties;
 mod renames;
+mod replacing;
 mod reuse;
+mod rollouts;
 mod scenarios;
 mod script;
 mod source;
 mod waves;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use self::script::Script;
 use self::source::{Source, main_branch};
@@ -40,6 +44,7 @@ struct Simulation {
     started: Vec<Script>,
     /// The scripts that are running, and whether each has been told to stop.
     running: BTreeMap<AttemptId, bool>,
+    asked_to_give_way: BTreeSet<AttemptId>,
     /// Results that the runner keeps until they are acknowledged.
     results: BTreeMap<AttemptId, Report>,
     crash: Option<Crash>,
@@ -66,6 +71,7 @@ impl Simulation {
             now: START,
             started: Vec::new(),
             running: BTreeMap::new(),
+            asked_to_give_way: BTreeSet::new(),
             results: BTreeMap::new(),
             crash: None,
         }
@@ -106,7 +112,6 @@ impl Simulation {
 
     /// Reports that a target differs from its cluster. Returns false if the daemon is not comparing it now.
     fn drift(&mut self, target: &TargetId) -> bool {
-        let Some(number) = self.daemon.drift_watch_number(target) else { return false };
         let missing = Drifted {
             object: "Deployment/app".to_owned(),
             namespace: "default".to_owned(),
@@ -114,7 +119,12 @@ impl Simulation {
             expected: Default::default(),
             actual: Default::default(),
         };
-        self.step(vec![Input::Drift(number, Ok(Condition { drifted: vec![missing], ..Condition::default() }))]);
+        self.report_finding(target, Condition { drifted: vec![missing], ..Condition::default() })
+    }
+
+    fn report_finding(&mut self, target: &TargetId, found: Condition) -> bool {
+        let Some(number) = self.daemon.drift_watch_number(target) else { return false };
+        self.step(vec![Input::Drift(number, Ok(found))]);
         true
     }
 
@@ -160,7 +170,7 @@ impl Simulation {
     fn execute(&mut self, command: Command, recovering: bool) {
         match command {
             Command::Start(launch)
-                if self.started.iter().any(|script| script.attempt == launch.attempt && !script.has_asked) =>
+                if self.started.iter().any(|script| script.attempt == launch.attempt && !script.may_start_anew) =>
             {
                 assert!(recovering, "attempt {} was started twice", launch.attempt);
             }
@@ -169,7 +179,15 @@ impl Simulation {
                 self.running.entry(launch.attempt).or_insert(false);
             }
             Command::Stop(attempt) if !self.results.contains_key(&attempt) => drop(self.running.insert(attempt, true)),
-            Command::Acknowledge(attempt) => drop(self.results.remove(&attempt)),
+            Command::GiveWay(attempt, true) => _ = self.asked_to_give_way.insert(attempt),
+            Command::GiveWay(attempt, false) => _ = self.asked_to_give_way.remove(&attempt),
+            Command::Acknowledge(attempt) => {
+                self.asked_to_give_way.remove(&attempt);
+                if self.results.remove(&attempt) == Some(rollouts::outage()) {
+                    let script = self.started.iter_mut().rfind(|script| script.attempt == attempt).unwrap();
+                    script.may_start_anew = script.launch.step.built_in().is_some();
+                }
+            }
             Command::Stop(_) | Command::Release(_) => {}
         }
     }
@@ -181,7 +199,7 @@ impl Simulation {
     fn finish(&mut self, attempt: AttemptId, report: Report) {
         self.running.remove(&attempt);
         let script = self.started.iter_mut().rfind(|script| script.attempt == attempt).unwrap();
-        script.has_asked = matches!(report, Report::Unconfirmed(_));
+        script.may_start_anew = matches!(report, Report::Unconfirmed(_));
         self.results.insert(attempt, report.clone());
         self.step(vec![Input::Finished(attempt, report)]);
     }
@@ -201,6 +219,7 @@ impl Simulation {
             .collect();
         match self.running[&attempt] {
             true => Report::Stopped,
+            false if self.asked_to_give_way.contains(&attempt) => Report::GaveWay("a pod is not ready".into()),
             false if text.contains("unreachable") => {
                 Report::Refused("no route".into()).because(Some(crate::spec::FailureKind::Connectivity))
             }

@@ -12,9 +12,10 @@ pub(super) struct Script {
     pub target: Option<TargetId>,
     pub launch: Arc<Launch>,
     pub text: String,
-    /// Whether it may still ask for confirmation, and whether it has, after which its attempt starts anew.
+    /// Whether it may still ask for confirmation.
     pub may_ask: bool,
-    pub has_asked: bool,
+    /// Whether it has asked, or met an outage, after which the same attempt is started again.
+    pub may_start_anew: bool,
 }
 
 impl Script {
@@ -34,7 +35,7 @@ impl Script {
                 .built_in()
                 .map_or_else(|| scope.render(step.templates().last().unwrap()).unwrap(), |step| word(&step.uses)),
             may_ask: step.built_in().is_some_and(|step| step.uses.renders() && !launch.is_confirmed),
-            has_asked: false,
+            may_start_anew: false,
         }
     }
 }

@@ -13,7 +13,7 @@ pub struct Shipment {
     pub run: RunId,
     pub status: ReleaseStatus,
     pub is_production: bool,
-    /// False while it is under way, and if it was adopted or failed before it changed anything.
+    /// False while it is under way, and if it was adopted, superseded, or failed before it changed anything.
     pub is_deployment: bool,
     pub changed_at: Option<Time>,
     /// A release that it was promoted from.
@@ -27,10 +27,11 @@ impl From<&Release> for Shipment {
     fn from(release: &Release) -> Self {
         let Release { run, status, changed_at, started, ended, undone, .. } = *release;
         let has_changed_nothing = status == ReleaseStatus::Failed && undone.is_some();
+        let has_verdict = !matches!(status, ReleaseStatus::Deploying | ReleaseStatus::Superseded);
         Self {
             target: release.target.clone(),
             is_production: release.recipe.environment.as_ref().is_some_and(|facts| facts.production),
-            is_deployment: run > 0 && status != ReleaseStatus::Deploying && !has_changed_nothing,
+            is_deployment: run > 0 && has_verdict && !has_changed_nothing,
             source: release.promoted_from.first().copied(),
             run,
             status,

@@ -1,7 +1,7 @@
 //! Saves the engine's changes, and puts its state back together after a restart.
 
 use crate::plan::Recipe;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,8 @@ struct TargetRow {
     disturbed: Option<(Time, Time)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     bars: Vec<Bar>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    awaits_successor: bool,
 }
 
 impl Store {
@@ -42,9 +44,13 @@ impl Store {
             )
         };
         let mut targets = BTreeMap::new();
+        let mut awaiting_successor = BTreeSet::new();
         for (target, row) in self
             .rows("SELECT target, data FROM targets", [], |row| Ok((column(row, 0)?, column::<TargetRow>(row, 1)?)))?
         {
+            if row.awaits_successor {
+                awaiting_successor.insert(TargetId::clone(&target));
+            }
             targets.insert(
                 target,
                 TargetState {
@@ -63,6 +69,7 @@ impl Store {
         let last_release =
             last("SELECT coalesce(max(id), 0) FROM releases")?.max(self.setting(USED_RELEASE_IDS)?.unwrap_or(0));
         let mut ledger = Ledger::new(targets, marks.into_iter().collect(), last_release);
+        ledger.awaiting_successor = awaiting_successor;
         ledger.halts = self.setting(HALTS)?.unwrap_or_default();
         ledger.successions = self.setting(SUCCESSIONS)?.unwrap_or_default();
         Ok(State::new(runs, ledger, last("SELECT coalesce(max(id), 0) FROM runs")? + 1))
@@ -115,7 +122,7 @@ impl Store {
             self.set_setting(HALTS, &state.ledger.halts)?;
         }
         for target in &changes.targets {
-            self.save_target(target, state.ledger.targets.get(target))?;
+            self.save_target(target, &state.ledger)?;
         }
         for key in &changes.marks {
             match state.ledger.marks.get(key) {
@@ -168,8 +175,10 @@ impl Store {
         self.write("INSERT INTO graphs VALUES (?, ?)", (id, Json(&run.nodes)))
     }
 
-    fn save_target(&self, target: &TargetId, state: Option<&TargetState>) -> Result<()> {
-        let Some(state) = state else { return self.write("DELETE FROM targets WHERE target = ?", [Json(target)]) };
+    fn save_target(&self, target: &TargetId, ledger: &Ledger) -> Result<()> {
+        let Some(state) = ledger.targets.get(target) else {
+            return self.write("DELETE FROM targets WHERE target = ?", [Json(target)]);
+        };
         let id = |release: &Option<Arc<Release>>| release.as_ref().map(|release| release.id);
         let row = TargetRow {
             good: id(&state.good),
@@ -178,6 +187,7 @@ impl Store {
             attention: state.attention.clone(),
             disturbed: state.disturbed,
             bars: state.bars.clone(),
+            awaits_successor: ledger.awaiting_successor.contains(target),
         };
         self.write("INSERT OR REPLACE INTO targets VALUES (?, ?)", (Json(target), Json(row)))
     }

@@ -91,6 +91,7 @@ fn examine(
             ReleaseStatus::Succeeded => members.push((timeline, position)),
             ReleaseStatus::Deploying => return unproved(format!("is still being deployed to {target}")),
             ReleaseStatus::Failed => return unproved(format!("failed for {target}")),
+            ReleaseStatus::Superseded => return unproved(format!("was superseded for {target}")),
             ReleaseStatus::RolledBack => return unproved(format!("was rolled back for {target}")),
         }
     }

@@ -7,7 +7,7 @@ use super::{Assessment, Standing};
 use super::{Context, Leniency, Promoter};
 use crate::catalog::TargetId;
 use crate::engine::Proposal;
-use crate::engine::{Command, Event, JobId, Mark, MarkKey, Phase, Pins, State, Trigger};
+use crate::engine::{Command, Event, JobId, Mark, MarkKey, Pins, State, Trigger};
 use crate::plan::{Plan, Revision};
 use crate::snapshot::{RefName, short};
 use crate::time::Time;
@@ -51,7 +51,7 @@ pub fn promotions_owed(context: Context) -> (Vec<Proposal>, Option<Time>) {
 
 /// The versions that waiting work was to deploy. They pass to the work that takes its place.
 fn waiting_pins(state: &State) -> HashMap<TargetId, Pins> {
-    let waiting = state.jobs().filter(|(_, job)| job.phase == Phase::Pending && !job.inherited.is_empty());
+    let waiting = state.jobs().filter(|(_, job)| job.has_yet_to_begin() && !job.inherited.is_empty());
     waiting.filter_map(|(_, job)| Some((job.work.target.clone()?, job.inherited.clone()))).collect()
 }
 

@@ -97,9 +97,12 @@ impl<'a> Assessment<'a> {
             state.runs.values().filter(|run| !run.origin.trigger.is_upkeep() && run.origin.mark_key(None) == key);
         let unfinished = runs.flat_map(|run| run.jobs_with_ids()).filter(|(_, job)| job.outcome().is_none());
         // Later runs overwrite earlier ones here, and it is the last that decides how the target ends up.
-        let in_runs: HashMap<_, _> = unfinished
-            .filter_map(|(id, job)| Some((job.work.target.as_ref()?, (id.run, job.work.fingerprint))))
-            .collect();
+        let mut in_runs = HashMap::new();
+        for (id, job) in unfinished {
+            let Some(target) = &job.work.target else { continue };
+            let may_give_way = state.runs[&id.run].origin.trigger == Trigger::Push && job.may_give_way();
+            in_runs.insert(target, Unfinished { run: id.run, fingerprint: job.work.fingerprint, may_give_way });
+        }
 
         let mark_of = |job: &PlanJob| {
             key.target.clone_from(&job.target);
@@ -241,11 +244,21 @@ fn own_proof(job: &PlanJob, mark: Option<&Mark>) -> Proof {
     proof
 }
 
-fn own_standing(wanted: Fingerprint, mark: Option<&Mark>, in_run: Option<&(RunId, Fingerprint)>) -> Standing {
+/// The last job that has yet to finish with a target.
+struct Unfinished {
+    run: RunId,
+    fingerprint: Fingerprint,
+    /// Whether it is a push's rollout, which newer work may replace.
+    may_give_way: bool,
+}
+
+fn own_standing(wanted: Fingerprint, mark: Option<&Mark>, in_run: Option<&Unfinished>) -> Standing {
     match (mark.filter(|mark| mark.fingerprint == wanted), in_run) {
-        (_, Some((run, fingerprint))) if *fingerprint == wanted => Standing::InRun(*run),
+        (_, Some(job)) if job.fingerprint == wanted => Standing::InRun(job.run),
+        // A revert must not wait for the rollout that it reverts. If the mark is newer, it has been tried already.
+        (Some(mark), Some(job)) if job.may_give_way && mark.age < job.run => Standing::Owed,
         // Other work has begun. Once it has left its own mark, this fingerprint is owed again.
-        (Some(_), Some((run, _))) => Standing::InRun(*run),
+        (Some(_), Some(job)) => Standing::InRun(job.run),
         (None, _) => Standing::Owed,
         (Some(Mark { run: None, .. }), None) => Standing::Recorded,
         (Some(Mark { hold: Some(hold), run: Some(run), .. }), None) => Standing::Held(hold.clone(), *run),
@@ -253,9 +266,9 @@ fn own_standing(wanted: Fingerprint, mark: Option<&Mark>, in_run: Option<&(RunId
     }
 }
 
-fn promotion_standing(mark: Option<&Mark>, in_run: Option<&(RunId, Fingerprint)>) -> Standing {
+fn promotion_standing(mark: Option<&Mark>, in_run: Option<&Unfinished>) -> Standing {
     match (mark, in_run) {
-        (_, Some((run, _))) => Standing::InRun(*run),
+        (_, Some(job)) => Standing::InRun(job.run),
         (Some(Mark { hold: Some(hold), run: Some(run), .. }), None) => Standing::Held(hold.clone(), *run),
         _ => Standing::Promoted,
     }

@@ -41,6 +41,8 @@ impl Campaign {
     pub fn new(shape: &'static Shape, mut random: Rng) -> Self {
         let mut gates = Gates::default();
         gates.has_approval_stage = shape.has_approval_stage;
+        let mut order = Order::default();
+        order.has_smoke_test = shape.has_smoke_test;
         Self {
             simulation: Simulation::new(random.choice([1, 2, 16]).unwrap()),
             shape,
@@ -51,7 +53,7 @@ impl Campaign {
             machines: Machines::default(),
             bars: Bars::default(),
             gates,
-            order: Order::default(),
+            order,
             doomed: BTreeSet::new(),
             manual_rollbacks: BTreeSet::new(),
             running: BTreeMap::new(),
@@ -122,6 +124,11 @@ impl Campaign {
         }
         if let Some(step) = self.running.remove(&attempt) {
             self.machines.finish(&step, &report);
+            self.gates.finish(&step, &report);
+            if let Report::GaveWay(_) = report {
+                self.order.give_way(&step)?;
+                self.reached.note(Situation::RolloutGaveWay);
+            }
             self.order.finish(&step, &report, self.simulation.now);
             if step.installs && !step.deploys && matches!(report, Report::Failed(..)) {
                 let is_manual = self.manual_rollbacks.contains(&step.run);

@@ -3,6 +3,7 @@
 //! `SEEDS=1000..9000 cargo test --release --lib properties` runs a longer one.
 
 mod campaign;
+mod clusters;
 mod commits;
 mod effects;
 mod hints;
@@ -27,7 +28,7 @@ use self::shapes::SHAPES;
 use self::situations::Reached;
 use crate::sync::lock;
 
-const DEFAULT_SEEDS: Range<u64> = 0..15;
+const DEFAULT_SEEDS: Range<u64> = 0..17;
 const MOVES_PER_SEED: usize = 70;
 
 #[test]

@@ -51,6 +51,14 @@ impl Campaign {
         };
         self.commit(&main_branch(), "ann", &format!("everything is v0, with {approvals:?}"), first);
         self.fetch()?;
+        if let Some(&first) = self.simulation.running.keys().next()
+            && self.is_rollout(first)
+        {
+            self.fail_on_health(first)?;
+            if self.random.u8(..3) > 0 {
+                self.heal_first_deployments()?;
+            }
+        }
         if self.random.u8(..4) > 0 { self.settle() } else { Ok(()) }
     }
 
@@ -72,6 +80,7 @@ impl Campaign {
     }
 
     fn drift(&mut self) -> Checked {
+        self.heal_first_deployments()?;
         let mut places = Place::all();
         self.random.shuffle(&mut places);
         for place in places {
@@ -87,6 +96,9 @@ impl Campaign {
     fn end_scripts(&mut self) -> Checked {
         let running = Vec::from_iter(self.simulation.running.keys().copied());
         let Some(attempt) = self.random.choice(running) else { return Ok(()) };
+        if self.is_rollout(attempt) && self.random.bool() {
+            return self.trouble_rollout(attempt);
+        }
         match self.random.u8(..30) {
             0 => self.finish(attempt, Report::Lost),
             1 => self.finish(attempt, Report::Unstarted("no".into())),

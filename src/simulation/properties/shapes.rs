@@ -14,12 +14,14 @@ pub struct Shape {
     pub promotes_on: Option<&'static str>,
     /// Whether production comes after an approval stage, whatever its own rule is.
     pub has_approval_stage: bool,
+    /// Without one, a version has passed staging once it is healthy there.
+    pub has_smoke_test: bool,
 }
 
-const PLAIN: Shape = Shape { on: "push", ship: "", promotes_on: None, has_approval_stage: false };
+const PLAIN: Shape = Shape { on: "push", ship: "", promotes_on: None, has_approval_stage: false, has_smoke_test: true };
 const TO_STAGING: &str = "service: all, environment: staging, stages: [{steps: [*deploy, *smoke]}]";
 
-pub const SHAPES: [Shape; 15] = [
+pub const SHAPES: [Shape; 17] = [
     Shape {
         ship: "service: all, environment: {sequential: true, items: [staging, production]}, stages: [{steps: [*deploy]}, {steps: [*smoke]}]",
         ..PLAIN
@@ -82,4 +84,14 @@ pub const SHAPES: [Shape; 15] = [
     },
     Shape { ship: TO_STAGING, promotes_on: Some("push"), ..PLAIN },
     Shape { ship: TO_STAGING, promotes_on: Some("{schedule: ['*/3 * * * *']}"), ..PLAIN },
+    // Rollouts that newer work can take over.
+    Shape {
+        ship: "service: all, environment: {sequential: true, items: [staging, production]}, stages: [{steps: [{uses: k8sRollingDeployStep, with: {manifests: k8s}}]}, {steps: [*smoke]}]",
+        ..PLAIN
+    },
+    Shape {
+        ship: "service: all, environment: {sequential: true, items: [staging, production]}, stages: [{steps: [{uses: k8sRollingDeployStep, with: {manifests: k8s}}]}]",
+        has_smoke_test: false,
+        ..PLAIN
+    },
 ];

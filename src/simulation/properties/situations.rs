@@ -31,9 +31,12 @@ pub enum Situation {
     /// Nothing was running on a target, and its last deployment or rollback had failed half way.
     UnknownVersion,
     FollowedHint,
+    RolloutGaveWay,
+    TryAfterOutage,
+    LiveOnLateHealth,
 }
 
-const ALL: [Situation; 23] = {
+const ALL: [Situation; 26] = {
     use Situation::*;
     [
         AutomaticRollback,
@@ -59,6 +62,9 @@ const ALL: [Situation; 23] = {
         OverriddenFreeze,
         UnknownVersion,
         FollowedHint,
+        RolloutGaveWay,
+        TryAfterOutage,
+        LiveOnLateHealth,
     ]
 };
 

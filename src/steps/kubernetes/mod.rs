@@ -15,6 +15,7 @@ mod helm_guard;
 mod host;
 mod inspect;
 mod inventory;
+mod late_health;
 mod record;
 mod removal;
 mod restore;
@@ -33,6 +34,7 @@ mod volumes;
 mod write;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 pub use claims::Claims;
 pub use host::{Host, ScriptAccess};
@@ -41,8 +43,9 @@ pub use inventory::{forget_missing_snapshots, holdings, holdings_for};
 pub use removal::Removal;
 
 use self::session::Session;
+use crate::cluster::{Address, Api};
 use crate::engine::{Launch, Report, Role};
-use crate::progress::{Fallible, Fault};
+use crate::progress::{Fallible, Fault, Unobserved};
 use crate::spec::FailureKind;
 use crate::spec::Operation;
 
@@ -52,21 +55,47 @@ pub fn run(launch: &Launch, host: &Host, journal: &std::path::Path) -> Report {
         Ok(journal) => journal,
         Err(fault) => return Report::Failed(fault.to_string(), BTreeMap::new()),
     };
-    let result = Session::open(launch, host, &mut journal, |session| match session.question()? {
-        Some(question) => Ok(Report::Unconfirmed(question)),
-        None => session.perform().map(|()| Report::Succeeded(std::mem::take(&mut session.outputs))),
-    });
+    let result = Session::open(launch, host, &mut journal, attempt);
     let kind = match &result {
         Err(Fault::Unreachable(_)) => Some(FailureKind::Connectivity),
         result => result.as_ref().err().and_then(|fault| FailureKind::of_status(fault.code()?.into())),
     };
     let report = match result {
         Ok(report) => report,
+        Err(Fault::GaveWay(unready)) => Report::GaveWay(unready),
         Err(fault) if !journal.has_changed_things() => Report::Refused(fault.to_string()),
         Err(Fault::Stopped) => Report::Stopped,
         Err(fault) => Report::Failed(format!("failed: {fault}"), BTreeMap::new()),
     };
     report.because(kind)
+}
+
+fn attempt(session: &mut Session) -> Fallible<Report> {
+    if session.launch.is_retried_after_outage && !session.journal.has_changed_things() {
+        check_reach(session)?;
+    }
+    if let Some(question) = session.question()? {
+        return Ok(Report::Unconfirmed(question));
+    }
+    match session.perform() {
+        Ok(()) => Ok(Report::Succeeded(std::mem::take(&mut session.outputs))),
+        Err(Fault::Unhealthy(problem)) => Ok(late_health::report(session, &problem)),
+        Err(fault) => Err(fault),
+    }
+}
+
+/// Fails at once if the cluster does not answer. While the engine does the waiting, the step takes no slot, `status` says
+/// why, and newer work can replace it.
+fn check_reach(session: &Session) -> Fallible<()> {
+    let impatient = Api::connect(session.api.access.clone(), &Unobserved, Duration::ZERO)?;
+    match impatient.get(&Address::new("v1", "Namespace", "", &session.namespace)) {
+        Err(fault @ Fault::Unreachable(_)) => {
+            session.say("the cluster does not answer; trying again for as long as an outage may last");
+            Err(fault)
+        }
+        // A refusal is an answer too.
+        _ => Ok(()),
+    }
 }
 
 impl Session<'_> {

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Checked, Machines, Step, fault};
-use crate::engine::RunId;
+use crate::engine::{Report, RunId};
 use crate::simulation::properties::history::History;
 use crate::simulation::properties::repository::{Approvals, Place, Repository};
 use crate::simulation::properties::situations::{Reached, Situation};
+use crate::simulation::rollouts::outage;
 use crate::time::Time;
 
 /// A `belay freeze`, whose scope has first names.
@@ -32,7 +33,8 @@ pub struct Gates {
     pub has_approval_stage: bool,
     pub stops: Vec<EmergencyStop>,
     pub runs: BTreeMap<RunId, Requests>,
-    begun: BTreeSet<(RunId, Place)>,
+    /// How many steps each deployment has started, without those that met an outage.
+    steps: BTreeMap<(RunId, Place), usize>,
 }
 
 /// What people have said about one run.
@@ -55,7 +57,12 @@ impl Gates {
     /// Only a deployment's first step meets the gates. After that it goes on, whatever comes.
     pub fn start(&mut self, step: &Step, authors: &BTreeSet<&str>, now: Time, reached: &mut Reached) -> Checked {
         let Step { run, place, build, .. } = step;
-        if !step.deploys || !self.begun.insert((*run, place.clone())) {
+        if !step.deploys {
+            return Ok(());
+        }
+        let steps = self.steps.entry((*run, place.clone())).or_default();
+        *steps += 1;
+        if *steps > 1 {
             return Ok(());
         }
         let is_frozen = self.is_in_freeze_window(place, now) || self.is_stopped(place, now);
@@ -85,6 +92,13 @@ impl Gates {
             reached.note(Situation::DeploymentWithTwoVotes);
         }
         Ok(())
+    }
+
+    /// A deployment whose first step could not reach its cluster has not begun.
+    pub fn finish(&mut self, step: &Step, report: &Report) {
+        if step.deploys && *report == outage() {
+            *self.steps.entry((step.run, step.place.clone())).or_default() -= 1;
+        }
     }
 
     /// Lists who wrote the changes to a place that a commit has, and that have never been tried there.

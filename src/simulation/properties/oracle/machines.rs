@@ -6,6 +6,7 @@ use super::{Build, Checked, Step, fault};
 use crate::engine::Report;
 use crate::report::{TargetCondition, TargetView};
 use crate::simulation::properties::repository::Place;
+use crate::simulation::rollouts::outage;
 
 /// What is running in each place.
 #[derive(Default)]
@@ -16,6 +17,8 @@ struct Machine {
     /// The last build that was installed whole, and then those whose scripts failed or were cut short.
     candidates: Vec<Build>,
     installing: Option<Build>,
+    /// Whether the last of the candidates was applied whole, and only failed to become healthy.
+    is_unhealthy: bool,
     /// Every commit that has been tried here.
     commits: BTreeSet<String>,
 }
@@ -35,11 +38,26 @@ impl Machines {
         }
         let machine = self.0.entry(step.place.clone()).or_default();
         machine.installing = None;
-        match report {
-            Report::Succeeded(_) => machine.candidates = vec![step.build.clone()],
-            Report::Unstarted(_) | Report::Unconfirmed(_) => {}
-            _ => machine.candidates.push(step.build.clone()),
+        if matches!(report, Report::Unstarted(_) | Report::Unconfirmed(_)) || *report == outage() {
+            return;
         }
+        machine.is_unhealthy = matches!(report, Report::Unhealthy { .. });
+        if let Report::Succeeded(_) = report {
+            machine.candidates.clear();
+        }
+        machine.candidates.push(step.build.clone());
+    }
+
+    /// Returns the build that has been left in a place without becoming healthy.
+    pub fn unhealthy(&self, place: &Place) -> Option<&Build> {
+        let machine = self.0.get(place)?;
+        if machine.is_unhealthy && machine.installing.is_none() { machine.candidates.last() } else { None }
+    }
+
+    pub fn turn_healthy(&mut self, place: &Place) {
+        let machine = self.0.entry(place.clone()).or_default();
+        machine.is_unhealthy = false;
+        machine.candidates.drain(..machine.candidates.len() - 1);
     }
 
     /// Returns the build that a script last began to install.

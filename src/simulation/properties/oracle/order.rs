@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Checked, Step, fault};
+use super::{Build, Checked, Step, fault};
 use crate::engine::{AttemptId, JobId, Report};
 use crate::simulation::properties::repository::Place;
 use crate::simulation::properties::shapes::SOAK;
@@ -10,6 +10,7 @@ use crate::time::Time;
 
 #[derive(Default)]
 pub struct Order {
+    pub has_smoke_test: bool,
     running: BTreeMap<AttemptId, Place>,
     last_job: BTreeMap<Place, JobId>,
     past_jobs: BTreeSet<(Place, JobId)>,
@@ -45,9 +46,25 @@ impl Order {
 
     pub fn finish(&mut self, step: &Step, report: &Report, now: Time) {
         self.running.remove(&step.attempt);
-        if !step.place.is_production() && step.text.starts_with("smoke") && matches!(report, Report::Succeeded(_)) {
-            self.passed.entry((step.place.service().to_owned(), step.build.version.clone())).or_insert(now);
+        let is_test = if self.has_smoke_test { step.text.starts_with("smoke") } else { step.deploys && step.installs };
+        if is_test && matches!(report, Report::Succeeded(_)) {
+            self.pass(&step.place, &step.build, now);
         }
+    }
+
+    pub fn pass(&mut self, place: &Place, build: &Build, now: Time) {
+        if !place.is_production() {
+            self.passed.entry((place.service().to_owned(), build.version.clone())).or_insert(now);
+        }
+    }
+
+    /// Only a deployment gives way, and only if nothing else of it is running.
+    pub fn give_way(&self, step: &Step) -> Checked {
+        let has_company = self.running.iter().any(|(other, place)| *place == step.place && *other != step.attempt);
+        if !step.deploys || has_company {
+            return fault("give way", format!("{} was asked to give way on {}", step.attempt, step.place));
+        }
+        Ok(())
     }
 
     pub fn has_soaked(&self, place: &Place, version: &str, now: Time) -> bool {
