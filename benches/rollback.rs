@@ -1,5 +1,6 @@
 //! From a commit whose pods crash to the old version healthy and alone, on the test cluster, beside
-//! the progress deadline after which Kubernetes itself would first call that rollout failed.
+//! the progress deadline after which Kubernetes itself would first call that rollout failed. Also
+//! from a fix, pushed during a rollout that never becomes ready, until that fix is live.
 
 use std::time::Duration;
 
@@ -7,6 +8,9 @@ use crate::cluster::Cluster;
 use crate::measure::{self, compare, poll, time};
 
 const ROUNDS: usize = 5;
+/// How long belay waits for a rollout that makes no progress, and so how long a fix would queue behind it.
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(300);
+const GOAL_FOR_A_FIX: Duration = Duration::from_secs(15);
 
 const REPOSITORY: &str = "#- all.yaml
 service: {name: api, manifests: [k8s.yaml]}
@@ -51,4 +55,20 @@ pub fn run() {
         assert_eq!(deployment("{..image} {.status.replicas} {.status.availableReplicas}"), "demo:1 3 3");
         [deadline, elapsed]
     });
+
+    let mut slowest = Duration::ZERO;
+    compare("a fix during a rollout that is never ready, the health timeout and belay", ROUNDS, |round| {
+        sandbox.commit(&manifest("unready", round));
+        let has_bad_pod = || deployment("{..image} {.status.unavailableReplicas}") == "demo:unready 1";
+        poll(Duration::from_millis(100), has_bad_pod);
+        let elapsed = time(|| {
+            let commit = sandbox.commit(&manifest("2", round));
+            let is_live = |target: &serde_json::Value| target["commit"] == commit && target["state"] == "live";
+            poll(Duration::from_millis(100), || is_live(&sandbox.json(&["status"])["targets"][0]));
+        });
+        assert_eq!(deployment("{..image} {.status.replicas} {.status.availableReplicas}"), "demo:2 3 3");
+        slowest = slowest.max(elapsed);
+        [HEALTH_TIMEOUT, elapsed]
+    });
+    println!("the slowest fix took {:.1} s, and the goal is {} s", slowest.as_secs_f64(), GOAL_FOR_A_FIX.as_secs());
 }
