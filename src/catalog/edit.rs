@@ -25,6 +25,8 @@ impl Edit {
         let [before, after] =
             [old, new].map(|catalog| catalog.slots.iter().map(|(key, slot)| (key, &slot.at.file, slot.entity.is_ok())));
         let is_alike = before.eq(after) && old.ids_by_name == new.ids_by_name && old.entity_files == new.entity_files;
+        // The kinds in a manifest can show a health check to be misspelt, and that stops other services too.
+        let is_alike = is_alike && [old, new].iter().all(|catalog| catalog.broken(Kind::HealthCheck).next().is_none());
         (is_alike && !files.contains_key(Path::new(SETTINGS_FILE))).then_some(())?;
         Some(Self {
             services: services.collect::<Option<_>>()?,

@@ -304,8 +304,11 @@ impl Loader<'_> {
             (Ok(_), Ok(_)) => {
                 let message =
                     format!("the {} `{}` is already defined at {}", taken.key().kind, taken.key().id, taken.get().at);
-                let problem =
-                    Diagnostic::error(Code::Redefined, &slot.at, message).hint("remove one, or give it another `id`");
+                let hint = match taken.key().kind {
+                    Kind::HealthCheck => "a kind has one health check; join the two with `||` or `&&`",
+                    _ => "remove one, or give it another `id`",
+                };
+                let problem = Diagnostic::error(Code::Redefined, &slot.at, message).hint(hint);
                 let problem = self.sources.attach(problem);
                 self.catalog.diagnostics.push(problem.clone());
                 taken.get_mut().entity = Err(problem.into());

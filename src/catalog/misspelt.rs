@@ -18,7 +18,7 @@ enum Lookup {
 impl Catalog {
     /// Adds these entities to the broken ones, and corrects the names in the clues of all. Returns the errors.
     pub(super) fn find_misspelt_names(&mut self, sources: &mut Sources) -> Vec<Diagnostic> {
-        let mut found = Vec::new();
+        let mut found = self.misspelt_health_checks();
         for slot in self.slots.values() {
             if let Ok(entity) = &slot.entity {
                 found.extend(self.misspelt_in(entity, &slot.at));

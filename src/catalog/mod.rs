@@ -6,6 +6,7 @@
 mod broken;
 mod connectors;
 mod edit;
+mod health_checks;
 mod link;
 mod load;
 mod lookup;

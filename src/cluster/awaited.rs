@@ -1,161 +1,375 @@
-//! Judges one object that is being waited for, by its status and its pods over time.
+//! Follows one object that is being waited for, by its status and its pods over time.
+//!
+//! Each round has two parts. [`Awaited::read`] finds what is wrong with every object of the step. Only then can
+//! [`Awaited::enforce_limits`] tell whether one object's trouble may be just a wait for another.
 
-use super::workload::Pods;
-use super::{Address, Api};
-use crate::manifest::health::{self, Health, Trouble};
-use crate::manifest::{Key, pods, text};
-use crate::progress::{Fallible, Fault};
-use serde_json::Value;
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use super::Waiting;
+use serde_json::Value;
 
-/// How long pods must stay ready when no probe vouches for them, and when they have already restarted.
-const SETTLE: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(10)];
+use super::spells::Spells;
+use super::workload::Pods;
+use super::{Address, Api, FailFast, Waiting};
+use crate::manifest::health::{self, Health, PodTrouble, Trouble};
+use crate::manifest::{Key, array, pods, text};
+use crate::progress::{Fallible, Fault};
+use crate::time::format_duration;
+
+/// How long an object must stay ready when nothing vouches for it.
+const SETTLE: Duration = Duration::from_secs(3);
+const SETTLE_AFTER_RESTART: Duration = Duration::from_secs(10);
+/// How long a new custom resource waits for its first status. An operator may first have to win an election.
+const FIRST_STATUS: Duration = Duration::from_secs(60);
+/// How long a failure from before the change may stay. The fix may be in another object, which a controller such as
+/// Flagger looks at only once a minute.
+const OLD_FAILURE: Duration = Duration::from_secs(75);
+/// Only events tell of a missing volume. They are read once a pod has been on its node for this long.
+const SLOW_START: Duration = Duration::from_secs(5);
+
+/// What an object that is not ready is doing. The later ones are the more likely cause of a timeout.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Activity {
+    /// It looks ready, and must stay so for a moment.
+    Settling,
+    /// No controller has written a status, and perhaps none will.
+    Silent,
+    Progressing,
+    Troubled,
+}
+
+/// The other objects of the step that a troubled one may be waiting for.
+#[derive(Default)]
+pub(super) struct Others<'a> {
+    pub progressing: Option<&'a Key>,
+    pub silent: Option<&'a Key>,
+}
+
+/// Something that fails the step if it lasts.
+struct Problem {
+    /// What its spell is called.
+    name: String,
+    trouble: Trouble,
+    /// `None` if it is the object's own.
+    pod: Option<Value>,
+    /// Whether an old pod may be holding what is needed.
+    needs_room: bool,
+}
+
+/// A new pod that has stopped since the change.
+struct StoppedPod {
+    pod: Value,
+    /// How many of its restarts came before the change.
+    forgiven: u64,
+}
 
 pub(super) struct Awaited<'a> {
     pub address: &'a Address,
-    /// Everything that it has waited for. Something new is progress.
-    pub states: HashSet<String>,
     pub state: String,
-    /// When each trouble, and each spell of readiness, began.
-    since: HashMap<String, Instant>,
-    first_restarts: HashMap<String, u64>,
-    /// No pod is deleted twice.
-    deleted: HashSet<String>,
+    pub activity: Activity,
+    /// Whether the last reading showed something new, or a wait that is sure to end.
+    pub has_progressed: bool,
     /// A new pod that is not ready.
     pub suspect: Option<Value>,
-    /// Whether its controller has yet to look at it, so that nothing can happen without an event.
-    pub is_unseen: bool,
+    is_seen: bool,
+    has_stopping_pods: bool,
+    problems: Vec<Problem>,
+    stopped_pods: Vec<StoppedPod>,
+    spells: Spells,
+    /// Everything that it has waited for.
+    states: HashSet<String>,
+    excuses: HashSet<String>,
+    /// Each pod's restarts when it was first seen, and when it was last excused.
+    first_restarts: HashMap<String, u64>,
+    excused_restarts: HashMap<String, u64>,
+    /// No pod is deleted twice.
+    deleted: HashSet<String>,
 }
 
 impl<'a> Awaited<'a> {
     pub fn new(address: &'a Address) -> Self {
-        let (states, state, since, first_restarts) = Default::default();
-        Self { address, states, state, since, first_restarts, deleted: HashSet::new(), suspect: None, is_unseen: false }
+        Self {
+            address,
+            state: String::new(),
+            activity: Activity::Progressing,
+            has_progressed: false,
+            suspect: None,
+            is_seen: true,
+            has_stopping_pods: false,
+            problems: Vec::new(),
+            stopped_pods: Vec::new(),
+            spells: Spells::default(),
+            states: HashSet::new(),
+            excuses: HashSet::new(),
+            first_restarts: HashMap::new(),
+            excused_restarts: HashMap::new(),
+            deleted: HashSet::new(),
+        }
     }
 
-    pub fn is_ready(&mut self, api: &Api, waiting: Waiting) -> Fallible<bool> {
+    /// Tells whether its controller has yet to look at it, so that nothing can happen without an event.
+    pub fn is_unseen(&self) -> bool {
+        !self.is_seen && self.spells.is_empty()
+    }
+
+    /// Reads the object and its pods. Returns whether the wait for it is over.
+    pub fn read(&mut self, api: &Api, waiting: &Waiting) -> Fallible<bool> {
         let key = &self.address.key;
         let Some(live) = api.get(self.address)? else {
-            return if key.is("Job") {
-                judge_vanished_job(api, key)
-            } else {
-                Err(format!("{key} is not in the cluster any more").into())
-            };
+            if !key.is("Job") {
+                return Err(format!("{key} is not in the cluster any more").into());
+            }
+            judge_vanished_job(api, key)?;
+            return Ok(self.finish(api, Health::Ready));
         };
-        let is_seen = live["status"]["observedGeneration"] == live["metadata"]["generation"] || !pods::rolls(key);
-        let pods = if is_seen && pods::is_workload(key) { api.pods(&live)? } else { Pods::default() };
+        self.is_seen = live["status"]["observedGeneration"] == live["metadata"]["generation"] || !pods::rolls(key);
+        let pods = if self.is_seen && pods::is_workload(key) { api.pods(&live)? } else { Pods::default() };
         self.suspect = pods.new.iter().find(|pod| health::condition(pod, "Ready", "True").is_none()).cloned();
-        let earlier = std::mem::take(&mut self.since);
-        let mut since = HashMap::new();
-        let mut has_lasted = |what: String, length| {
-            let began = earlier.get(&what).copied().unwrap_or_else(Instant::now);
-            since.insert(what, began);
-            began.elapsed() >= length
-        };
-        let state = match health::judge(&live, pods.replica_set.as_deref()) {
-            Health::Ready => match self.time_to_settle(api, &live, &pods, waiting)? {
-                Some((length, why))
-                    if !has_lasted(format!("ready {}", pods.new.iter().map(health::restarts).sum::<u64>()), length) =>
-                {
-                    why.to_owned()
+        self.has_stopping_pods = pods.are_some_stopping;
+        self.spells.next_reading();
+        self.problems.clear();
+        self.stopped_pods.clear();
+
+        let (activity, mut state) = match waiting.checks.judge(&live, pods.replica_set.as_deref()) {
+            Health::Unknown(_) if self.awaits_first_status(api, &live, waiting)? => {
+                if self.spells.note("silent", Instant::now()).length() >= FIRST_STATUS {
+                    let why = format!("no controller has written its status in {}", format_duration(FIRST_STATUS, 2));
+                    return Ok(self.finish(api, Health::Unknown(why)));
                 }
-                _ => return Ok(true),
+                (Activity::Silent, "no controller has written its status yet".to_owned())
+            }
+            health @ (Health::Ready | Health::Unknown(_)) => match self.reason_to_settle(&live, &pods, waiting) {
+                Some(why) => (Activity::Settling, why.to_owned()),
+                None => return Ok(self.finish(api, health)),
             },
             Health::Progressing(_) if key.is("PersistentVolumeClaim") && awaits_a_pod(&api.events(&live)?) => {
-                return Ok(true);
+                return Ok(self.finish(api, Health::Ready));
             }
-            Health::Progressing(state) => state,
-            Health::Failing(Trouble { message, grace }) if !has_lasted("failing".to_owned(), grace) => message,
-            Health::Failing(Trouble { message, .. }) => {
-                let evidence = self.suspect.as_ref().map(|pod| api.evidence(pod)).unwrap_or_default();
-                return Err(format!("{key} has failed: {message}{evidence}").into());
+            Health::Progressing(state) => (Activity::Progressing, state),
+            Health::Failing(mut trouble) => {
+                if health::is_custom(key) && is_status_from_before(&live, waiting) {
+                    trouble = Trouble::passing(OLD_FAILURE.as_secs(), trouble.message);
+                }
+                let state = trouble.message.clone();
+                self.problems.push(Problem { name: "failing".to_owned(), trouble, pod: None, needs_room: false });
+                (Activity::Troubled, state)
             }
         };
+        let mut waits_for_node = None;
         for pod in &pods.new {
-            let (name, restarts) = (text(&pod["metadata"]["name"]), health::restarts(pod));
-            let first = *self.first_restarts.entry(name.to_owned()).or_insert(restarts);
-            let created = text(&pod["metadata"]["creationTimestamp"]).parse::<jiff::Timestamp>();
-            let is_older = created.is_ok_and(|created| created.as_millisecond() + 2000 < waiting.began.0);
-            let is_looping =
-                health::containers(pod).any(|container| container["state"]["waiting"]["reason"] == "CrashLoopBackOff");
-            let is_forgiven = waiting.forgives_restarts || is_older && !is_looping;
-            let forgiven = (!key.is("Job")).then_some(if is_forgiven { first } else { 0 });
-            let trouble =
-                health::pod_trouble(pod, forgiven).filter(|trouble| has_lasted(name.to_owned(), trouble.grace));
-            let is_stuck =
-                pod["status"]["phase"] == "Pending" && has_lasted(format!("{name} pending"), Duration::from_secs(15));
-            if trouble.is_some() || is_stuck {
-                judge_by_events(api, key, pod, trouble)?;
-            }
+            self.count_stops(pod, waiting);
+            waits_for_node = waits_for_node.or(self.examine(api, pod)?);
         }
-        for (pod, grace) in stuck_pods(&live, &pods).filter(|_| waiting.intervenes && key.is("StatefulSet")) {
-            let name = text(&pod["metadata"]["name"]);
-            if has_lasted(format!("{name} stuck"), grace) && self.deleted.insert(name.to_owned()) {
-                api.observer.say(&format!("deleting the pod {name}, which is out of date and not ready"));
-                api.delete(&Address::new("v1", "Pod", &key.namespace, name), pod)?;
-            }
+        if let Some(why) = waits_for_node {
+            state = format!("{state}; a pod {why}");
         }
-        (self.is_unseen, self.since) = (!is_seen && since.is_empty(), since);
-        if self.states.insert(state.clone()) {
+        if waiting.intervenes && key.is("StatefulSet") {
+            self.delete_stuck_pods(api, &live, &pods)?;
+        }
+
+        let is_troubled = !self.problems.is_empty() || !self.stopped_pods.is_empty();
+        self.activity = if is_troubled { Activity::Troubled } else { activity };
+        let is_new = self.states.insert(state.clone());
+        if is_new {
             api.observer.say(&format!("waiting for {key}: {state}"));
         }
+        self.has_progressed = is_new || self.has_stopping_pods || health::is_in_timed_pause(&live);
         self.state = state;
         Ok(false)
     }
 
-    /// Some objects look ready before anything has had time to go wrong.
-    fn time_to_settle(
-        &self,
-        api: &Api,
-        live: &Value,
-        pods: &Pods,
-        waiting: Waiting,
-    ) -> Fallible<Option<(Duration, &'static str)>> {
-        let key = &self.address.key;
-        let has_restarted = pods.new.iter().any(|pod| health::restarts(pod) > 0);
-        Ok(
-            if pods::rolls(key)
-                && pods.new.iter().any(health::is_unproven)
-                && (has_restarted || !self.states.is_empty())
-            {
-                let is_new_restart = has_restarted && !self.states.is_empty() && !waiting.forgives_restarts;
-                Some((SETTLE[usize::from(is_new_restart)], "its pods must stay up for a moment"))
-            } else if !key.is(&key.kind)
-                && live["status"].is_null()
-                && api.kind(self.address)?.is_some_and(|kind| kind.has_status)
-            {
-                Some((SETTLE[0], "it has no status yet"))
-            } else {
-                None
-            },
-        )
+    /// Fails if a trouble from the last reading has lasted too long, with nothing to excuse it.
+    pub fn enforce_limits(&mut self, api: &Api, waiting: &Waiting, others: &Others) -> Fallible<()> {
+        let now = Instant::now();
+        if self.activity == Activity::Silent && others.progressing.is_some() {
+            // The other object may be its operator.
+            self.spells.note("silent", now).excuse();
+        }
+        for problem in std::mem::take(&mut self.problems) {
+            let excuse = self.excuse_for(&problem, waiting, others);
+            let spell = self.spells.note(&problem.name, now);
+            if let Some(excuse) = excuse {
+                spell.excuse();
+                self.say_excuse(api, &problem.name, &problem.trouble.message, &excuse);
+            } else if spell.has_outlasted(problem.trouble.grace) {
+                return Err(self.failure(api, problem.pod.as_ref(), &problem.trouble.message));
+            }
+        }
+        let FailFast::On { restarts } = waiting.fail_fast else { return Ok(()) };
+        for StoppedPod { pod, forgiven } in std::mem::take(&mut self.stopped_pods) {
+            let name = name_of(&pod);
+            if let Some(other) = others.progressing {
+                self.excused_restarts.insert(name.to_owned(), health::restarts(&pod));
+                if let Some(message) = health::crash_loop(&pod, forgiven + restarts) {
+                    self.say_excuse(api, name, &message, &format!("{other} is not ready"));
+                }
+                continue;
+            }
+            // It gets one start at which everything that it might need is ready.
+            let excused = self.excused_restarts.get(name).map_or(0, |restarts| restarts + 1);
+            if let Some(message) = health::crash_loop(&pod, excused.max(forgiven + restarts)) {
+                return Err(self.failure(api, Some(&pod), &message));
+            }
+        }
+        Ok(())
     }
+
+    fn excuse_for(&self, problem: &Problem, waiting: &Waiting, others: &Others) -> Option<String> {
+        if problem.trouble.is_conclusive {
+            None
+        } else if waiting.fail_fast == FailFast::Off {
+            Some("the step has `fail_fast: false`".to_owned())
+        } else if problem.needs_room && self.has_stopping_pods {
+            Some("an old pod is stopping".to_owned())
+        } else {
+            others.progressing.or(others.silent).map(|other| format!("{other} is not ready"))
+        }
+    }
+
+    fn say_excuse(&mut self, api: &Api, name: &str, trouble: &str, excuse: &str) {
+        if self.excuses.insert(format!("{name} {excuse}")) {
+            api.observer.say(&format!("{} is given time, as {excuse}: {trouble}", self.address.key));
+        }
+    }
+
+    fn failure(&self, api: &Api, pod: Option<&Value>, message: &str) -> Fault {
+        let key = &self.address.key;
+        let evidence = pod.or(self.suspect.as_ref()).map(|pod| api.evidence(pod)).unwrap_or_default();
+        match pod {
+            Some(pod) => format!("{key}: the pod {} {message}{evidence}", name_of(pod)).into(),
+            None => format!("{key} has failed: {message}{evidence}").into(),
+        }
+    }
+
+    /// Says how the wait has ended, and returns true.
+    fn finish(&self, api: &Api, health: Health) -> bool {
+        let key = &self.address.key;
+        if let Health::Unknown(why) = health {
+            api.observer.say(&format!("the health of {key} is unknown: {why}; a `health_check` can judge its kind"));
+        } else if !self.states.is_empty() || pods::is_workload(key) {
+            api.observer.say(&format!("{key} is ready"));
+        }
+        true
+    }
+
+    /// An object that has been without a status for long is not waited for again at each deployment.
+    fn awaits_first_status(&self, api: &Api, live: &Value, waiting: &Waiting) -> Fallible<bool> {
+        if !health::has_no_status(live) || waiting.is_before(&live["metadata"]["creationTimestamp"], FIRST_STATUS) {
+            return Ok(false);
+        }
+        let was_silent = self.activity == Activity::Silent;
+        Ok(was_silent || api.expects_status(self.address)?)
+    }
+
+    /// Some objects look ready before anything has had time to go wrong.
+    fn reason_to_settle(&mut self, live: &Value, pods: &Pods, waiting: &Waiting) -> Option<&'static str> {
+        let key = &self.address.key;
+        let restarts: u64 = pods.new.iter().map(health::restarts).sum();
+        let has_waited = !self.states.is_empty();
+        let (length, why) = if pods::rolls(key) && pods.new.iter().any(health::is_unproven) {
+            let why = "its pods must stay up for a moment";
+            match (restarts > 0, has_waited) {
+                (false, false) => return None,
+                (true, true) if !waiting.forgives_restarts => (SETTLE_AFTER_RESTART, why),
+                _ => (SETTLE, why),
+            }
+        } else if health::is_custom(key) && may_have_old_status(live, waiting) {
+            (SETTLE, "its status may be from before the change")
+        } else {
+            return None;
+        };
+        let spell = self.spells.note(&format!("ready after {restarts} restarts"), Instant::now());
+        (spell.length() < length).then_some(why)
+    }
+
+    fn count_stops(&mut self, pod: &Value, waiting: &Waiting) {
+        // A Job's own limit counts its pods' stops.
+        if self.address.key.is("Job") {
+            return;
+        }
+        let first = *self.first_restarts.entry(name_of(pod).to_owned()).or_insert(health::restarts(pod));
+        let is_older = waiting.is_before(&pod["metadata"]["creationTimestamp"], Duration::ZERO);
+        let is_looping =
+            health::containers(pod).any(|container| container["state"]["waiting"]["reason"] == "CrashLoopBackOff");
+        let forgiven = if waiting.forgives_restarts || is_older && !is_looping { first } else { 0 };
+        if health::stops(pod) > forgiven {
+            self.stopped_pods.push(StoppedPod { pod: pod.clone(), forgiven });
+        }
+    }
+
+    /// Notes what keeps a pod from starting. Returns why it has no node, if that is only a matter of time.
+    fn examine(&mut self, api: &Api, pod: &Value) -> Fallible<Option<String>> {
+        let (trouble, needs_room) = match health::pod_trouble(pod) {
+            Some(PodTrouble::AwaitsNode(why)) => return Ok(Some(why)),
+            Some(PodTrouble::FitsNoNode(_)) if is_node_coming(&api.events(pod)?) => {
+                return Ok(Some("waits for the node that an autoscaler is adding".to_owned()));
+            }
+            Some(PodTrouble::FitsNoNode(trouble)) => (Some(trouble), true),
+            Some(PodTrouble::CannotStart(trouble)) => (Some(trouble), false),
+            None => (self.missing_volume(api, pod)?, false),
+        };
+        if let Some(trouble) = trouble {
+            let name = format!("{} {}", name_of(pod), if needs_room { "unscheduled" } else { "unstarted" });
+            self.problems.push(Problem { name, trouble, pod: Some(pod.clone()), needs_room });
+        }
+        Ok(None)
+    }
+
+    fn missing_volume(&mut self, api: &Api, pod: &Value) -> Fallible<Option<Trouble>> {
+        let is_starting = pod["status"]["phase"] == "Pending" && !pod["spec"]["nodeName"].is_null();
+        let has_volumes = health::condition(pod, "PodReadyToStartContainers", "True").is_some();
+        if !is_starting || has_volumes {
+            return Ok(None);
+        }
+        if self.spells.note(&format!("{} pending", name_of(pod)), Instant::now()).length() < SLOW_START {
+            return Ok(None);
+        }
+        let events = api.events(pod)?;
+        let Some(last) = events.last() else { return Ok(None) };
+        let message = text(&last["message"]);
+        let is_missing = last["reason"] == "FailedMount" && message.ends_with("not found");
+        Ok(is_missing.then(|| Trouble::passing(10, format!("cannot start: {message}"))))
+    }
+
+    fn delete_stuck_pods(&mut self, api: &Api, set: &Value, pods: &Pods) -> Fallible<()> {
+        for (pod, grace) in stuck_pods(set, pods) {
+            let name = name_of(pod);
+            let is_due = self.spells.note(&format!("{name} stuck"), Instant::now()).length() >= grace;
+            if is_due && self.deleted.insert(name.to_owned()) {
+                api.observer.say(&format!("deleting the pod {name}, which is out of date and not ready"));
+                api.delete(&Address::new("v1", "Pod", &self.address.key.namespace, name), pod)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn name_of(pod: &Value) -> &str {
+    text(&pod["metadata"]["name"])
+}
+
+/// Tells whether the step has changed an object whose controller does not say which version it has seen.
+fn may_have_old_status(live: &Value, waiting: &Waiting) -> bool {
+    let is_recent_change =
+        |write: &Value| write["subresource"].is_null() && !waiting.is_before(&write["time"], Duration::ZERO);
+    !health::has_no_status(live)
+        && !health::is_status_current(live)
+        && array(&live["metadata"]["managedFields"]).iter().any(is_recent_change)
+}
+
+fn is_status_from_before(live: &Value, waiting: &Waiting) -> bool {
+    let writes = array(&live["metadata"]["managedFields"]).iter().filter(|write| write["subresource"] == "status");
+    let last = writes.map(|write| &write["time"]).max_by_key(|time| text(time));
+    last.is_some_and(|time| waiting.is_before(time, Duration::ZERO))
 }
 
 fn awaits_a_pod(events: &[Value]) -> bool {
     events.last().is_some_and(|event| event["reason"] == "WaitForFirstConsumer")
 }
 
-/// Events can excuse a pod that has no node yet, and are all that tells of a volume that is missing.
-fn judge_by_events(api: &Api, key: &Key, pod: &Value, trouble: Option<Trouble>) -> Fallible<()> {
-    let events = api.events(pod)?;
-    let has_node = !pod["spec"]["nodeName"].is_null();
-    let node_is_coming = events.iter().any(|event| matches!(text(&event["reason"]), "TriggeredScaleUp" | "Nominated"));
-    let lacks_a_volume =
-        |event: &&Value| event["reason"] == "FailedMount" && text(&event["message"]).ends_with("not found");
-    let unmounted =
-        events.last().filter(lacks_a_volume).map(|event| format!("cannot start: {}", text(&event["message"])));
-    match trouble.filter(|_| has_node || !node_is_coming).map(|trouble| trouble.message).or(unmounted) {
-        Some(message) => Err(Fault::Other(format!(
-            "{key}: the pod {} {message}{}",
-            text(&pod["metadata"]["name"]),
-            api.evidence(pod)
-        ))),
-        None => Ok(()),
-    }
+/// These are the events of the Cluster Autoscaler and of Karpenter.
+fn is_node_coming(events: &[Value]) -> bool {
+    events.iter().any(|event| matches!(text(&event["reason"]), "TriggeredScaleUp" | "Nominated"))
 }
 
 /// A StatefulSet waits for ever for a broken pod, even after its template has been put right. Lists
@@ -182,13 +396,13 @@ fn stuck_pods<'a>(set: &'a Value, pods: &'a Pods) -> impl Iterator<Item = (&'a V
 }
 
 /// A Job may be cleaned up the moment that it ends, and then only its events tell how.
-fn judge_vanished_job(api: &Api, key: &Key) -> Fallible<bool> {
+fn judge_vanished_job(api: &Api, key: &Key) -> Fallible<()> {
     let mut events =
         api.events_where(&key.namespace, &format!("involvedObject.kind=Job,involvedObject.name={}", key.name))?;
     let last = events.last().map(|event| event["involvedObject"]["uid"].clone());
     events.retain(|event| Some(&event["involvedObject"]["uid"]) == last.as_ref());
     match events.iter().rfind(|event| event["type"] == "Warning") {
-        _ if events.iter().any(|event| event["reason"] == "Completed") => Ok(true),
+        _ if events.iter().any(|event| event["reason"] == "Completed") => Ok(()),
         Some(event) => Err(format!("{key} has failed, and been deleted: {}", text(&event["message"])).into()),
         None => {
             Err(format!("{key} was deleted before belay saw how it ended; raise its `ttlSecondsAfterFinished`").into())

@@ -9,6 +9,7 @@ use crate::manifest::health::containers;
 use crate::manifest::variants::{COLOUR, TRACK};
 use crate::manifest::{Key, array, entries, text};
 use crate::progress::{Fallible, Fault};
+use crate::time::Time;
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 const LONGEST_LINE: usize = 600;
@@ -30,12 +31,21 @@ fn is_owned_by(object: &Value, owner: &Value) -> bool {
     array(&object["metadata"]["ownerReferences"]).iter().any(|reference| reference["uid"] == owner["metadata"]["uid"])
 }
 
+/// A pod's `deletionTimestamp` is when it will be killed. One that is still there well after that is stuck.
+fn is_stopping(pod: &Value) -> bool {
+    const CLEAN_UP: i64 = 30_000;
+    let deadline = text(&pod["metadata"]["deletionTimestamp"]).parse::<jiff::Timestamp>();
+    deadline.is_ok_and(|deadline| Time::now().0 < deadline.as_millisecond() + CLEAN_UP)
+}
+
 /// The pods of a workload's newest revision, and the others.
 #[derive(Default)]
 pub(super) struct Pods {
     pub replica_set: Option<String>,
     pub new: Vec<Value>,
     pub old: Vec<Value>,
+    /// Whether any pod of any revision has been told to stop, and still has time to.
+    pub are_some_stopping: bool,
 }
 
 impl Api<'_> {
@@ -71,12 +81,18 @@ impl Api<'_> {
         };
         let mut pods =
             if workload["kind"] == "Pod" { vec![workload.clone()] } else { self.selected(workload, "v1", "Pod")? };
+        let are_some_stopping = pods.iter().any(is_stopping);
         pods.retain(|pod| {
             let is_ours = pod == workload || is_owned_by(pod, newest.as_ref().unwrap_or(workload));
             is_ours && pod["metadata"]["deletionTimestamp"].is_null()
         });
         let (new, old) = pods.into_iter().partition(is_new);
-        Ok(Pods { replica_set: newest.map(|set| text(&set["metadata"]["name"]).to_owned()), new, old })
+        Ok(Pods {
+            replica_set: newest.map(|set| text(&set["metadata"]["name"]).to_owned()),
+            new,
+            old,
+            are_some_stopping,
+        })
     }
 
     /// Waits, for a moment at most, until a deleted workload's pods have been told to stop.

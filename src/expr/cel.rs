@@ -101,8 +101,9 @@ fn add_secrets(
 fn explain(error: ExecutionError) -> ExprError {
     let convert = "convert with int(), double() or string(); variables and outputs are text";
     match error {
-        ExecutionError::NoSuchKey(key) => ExprError::new(format!("`{key}` is not set"))
-            .hint("test for it with has(), or write `a.?b.orValue('default')`"),
+        ExecutionError::NoSuchKey(key) => {
+            ExprError::absent(&key).hint("test for it with has(), or write `a.?b.orValue('default')`")
+        }
         ExecutionError::NoSuchOverload(_)
         | ExecutionError::UnsupportedBinaryOperator(..)
         | ExecutionError::ValuesNotComparable(..) => ExprError::new(brief(&error)).hint(convert),

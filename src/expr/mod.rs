@@ -7,6 +7,7 @@
 mod cel;
 mod compare;
 mod cost;
+mod data;
 mod embedded;
 mod functions;
 mod jexl;
@@ -46,6 +47,7 @@ pub struct ExprError {
     pub written: String,
     /// Whether it says why a secret could not be had, and so holds no secret itself.
     about_secret: bool,
+    about_absence: bool,
     code: Code,
 }
 
@@ -56,8 +58,18 @@ impl ExprError {
             hint: None,
             written: String::new(),
             about_secret: false,
+            about_absence: false,
             code: Code::Expression,
         }
+    }
+
+    fn absent(name: &str) -> Self {
+        Self { about_absence: true, ..Self::new(format!("`{name}` is not set")) }
+    }
+
+    /// Tells whether all that is wrong is that the data lacks a field.
+    pub fn is_about_absence(&self) -> bool {
+        self.about_absence
     }
 
     fn unsupported(name: &str) -> Self {

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 
 use serde_json::{Value, json};
 
-use super::health::{Health, judge, pod_trouble};
 use super::routes::{Provider, Root, Route};
 use super::{Dialect, GoTemplates, Reader};
 use crate::diagnostic::Location;
@@ -155,77 +154,6 @@ fn templates_have_the_usual_helpers() {
     for (text, expected) in failures {
         assert!(render(text).contains(expected), "{text}: {}", render(text));
     }
-}
-
-fn verdict(kind: &str, spec: Value, status: Value) -> &'static str {
-    let version = if kind == "Widget" { "shop.example/v1" } else { "apps/v1" };
-    let object =
-        json!({"apiVersion": version, "kind": kind, "metadata": {"generation": 2}, "spec": spec, "status": status});
-    match judge(&object, Some("api-new")) {
-        Health::Ready => "ready",
-        Health::Progressing(_) => "progressing",
-        Health::Failing(_) => "failing",
-    }
-}
-
-#[test]
-fn health_from_an_earlier_rollout_counts_neither_way() {
-    let deployment = |generation: u64, [total, updated, available]: [u64; 3], late: &str| {
-        let conditions = [
-            json!({"type": "Progressing", "status": "False", "message": format!("ReplicaSet \"{late}\" has timed out")}),
-        ];
-        let status = json!({"observedGeneration": generation, "replicas": total, "updatedReplicas": updated,
-            "readyReplicas": available, "availableReplicas": available, "conditions": conditions});
-        verdict("Deployment", json!({"replicas": 2}), status)
-    };
-    assert_eq!(deployment(1, [2, 2, 2], ""), "progressing");
-    assert_eq!(deployment(2, [3, 2, 2], ""), "progressing");
-    assert_eq!(deployment(2, [3, 1, 2], "api-old"), "progressing");
-    assert_eq!(deployment(2, [3, 1, 2], "api-new"), "failing");
-    assert_eq!(deployment(2, [2, 2, 2], "api-old"), "ready");
-}
-
-#[test]
-fn each_kind_has_its_own_health() {
-    let when = |kind: &str, status: &str| json!({"conditions": [{"type": kind, "status": status}]});
-    let daemons = |available| json!({"observedGeneration": 2, "desiredNumberScheduled": 2, "updatedNumberScheduled": 2, "numberAvailable": available});
-    let half = json!({"observedGeneration": 2, "replicas": 2, "readyReplicas": 2, "updatedReplicas": 1});
-    let cases = [
-        ("DaemonSet", json!({}), daemons(1), "progressing"),
-        ("DaemonSet", json!({}), daemons(2), "ready"),
-        ("StatefulSet", json!({"replicas": 2}), half.clone(), "progressing"),
-        (
-            "StatefulSet",
-            json!({"replicas": 2, "updateStrategy": {"rollingUpdate": {"partition": 1}}}),
-            half.clone(),
-            "ready",
-        ),
-        ("StatefulSet", json!({"replicas": 2, "updateStrategy": {"type": "OnDelete"}}), half, "ready"),
-        ("Job", json!({}), json!({"active": 1}), "progressing"),
-        ("Job", json!({}), when("Failed", "True"), "failing"),
-        ("Pod", json!({}), json!({"phase": "Failed"}), "failing"),
-        ("PersistentVolumeClaim", json!({}), json!({"phase": "Pending"}), "progressing"),
-        ("CustomResourceDefinition", json!({}), when("NamesAccepted", "False"), "failing"),
-        ("Widget", json!({}), when("Ready", "False"), "progressing"),
-        ("Widget", json!({}), when("Stalled", "True"), "failing"),
-        ("Widget", json!({}), json!({"observedGeneration": 1}), "progressing"),
-        ("Widget", json!({}), when("Other", "False"), "ready"),
-    ];
-    for (kind, spec, status, expected) in cases {
-        assert_eq!(verdict(kind, spec, status.clone()), expected, "{kind} {status}");
-    }
-}
-
-#[test]
-fn a_third_stop_is_a_crash_loop_unless_the_stops_came_before_a_rollback() {
-    let crashes = |restarts: u64, forgiven| {
-        let container = json!({"restartCount": restarts, "state": {"terminated": {"exitCode": 1}}});
-        pod_trouble(&json!({"status": {"containerStatuses": [container]}}), forgiven).is_some()
-    };
-    assert_eq!(
-        [crashes(1, Some(0)), crashes(2, Some(0)), crashes(5, Some(5)), crashes(9, None)],
-        [false, true, false, false]
-    );
 }
 
 fn root(name: &str) -> Root {

@@ -4,7 +4,7 @@ use super::check::{Checker, Findings};
 use super::footprint::Surveyor;
 use super::layout::Cell;
 use super::reuse::Earlier;
-use super::{Content, Fingerprint, Recipe, absent, payload, resolve};
+use super::{Content, Fingerprint, Recipe, absent, health_checks, payload, resolve};
 use crate::catalog::{Catalog, Problem, TargetId};
 use crate::diagnostic::Diagnostic;
 use crate::snapshot::{Files, Objects};
@@ -102,6 +102,7 @@ fn complete(
     objects: &dyn Objects,
 ) -> Result<Content, Problem> {
     recipe.secrets = resolve::encrypted_secrets(&recipe, catalog)?;
+    health_checks::check(&recipe, &payload, catalog, objects)?;
     let footprint = surveyor.survey(&mut recipe, payload, objects, &mut findings.diagnostics)?;
     absent::check(&recipe, &footprint, surveyor.readable_loose_files(&recipe, &footprint), catalog, objects)?;
     let fingerprint = Fingerprint::of(&recipe, &footprint);

@@ -17,8 +17,9 @@ pub struct SyncView {
     /// Why it is unknown, or why it is not being healed. `None` for a target that has no cluster.
     pub sync_detail: Option<String>,
     pub drift: Vec<Drifted>,
-    /// Whether its workloads are ready. It is known where `sync` is.
+    /// Whether its workloads and custom resources are ready. It is unknown where `sync` is.
     pub health: Health,
+    /// The objects that are not ready, or else those that belay cannot judge.
     pub health_detail: Option<String>,
 }
 
@@ -44,9 +45,12 @@ impl World {
         let view = |sync, sync_detail| {
             let found =
                 self.drift.get(target).and_then(|found| found.as_ref().ok()).filter(|_| sync != Agreement::Unknown);
-            let health_detail = found.map(|found| found.unready.join("; ")).filter(|text| !text.is_empty());
-            let health = found
-                .map_or(Health::Unknown, |_| if health_detail.is_some() { Health::Degraded } else { Health::Healthy });
+            let (health, health_detail) = match found {
+                Some(found) if !found.unready.is_empty() => (Health::Degraded, Some(found.unready.join("; "))),
+                Some(found) if !found.unjudged.is_empty() => (Health::Unknown, Some(found.unjudged.join("; "))),
+                Some(_) => (Health::Healthy, None),
+                None => (Health::Unknown, None),
+            };
             SyncView { sync, sync_detail, drift: Vec::new(), health, health_detail }
         };
         let unknown = |why: &str| view(Agreement::Unknown, Some(why.to_owned()));

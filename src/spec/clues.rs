@@ -71,9 +71,17 @@ impl Clues {
                 clues.pipeline = Some(trigger.pipeline.text.clone());
                 clues.text = trigger.events().join("\n").to_lowercase();
             }
+            Entity::HealthCheck(check) => return Some(Self::of_health_check(&check.identity.id)),
             _ => return None,
         }
         Some(clues)
+    }
+
+    /// `id` is a health check's, such as `database.example.com`.
+    pub fn of_health_check(id: &str) -> Self {
+        let (kind, group) = id.split_once('.').unwrap_or((id, ""));
+        let tags = Tags::from([("kind".to_owned(), kind.to_owned()), ("group".to_owned(), group.to_owned())]);
+        Self { tags, ..Self::default() }
     }
 
     /// Tells whether the entity has this word or name anywhere in it, in any case.

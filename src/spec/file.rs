@@ -1,6 +1,7 @@
 //! Reads the entities in a file.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use super::slips::{self, Meant};
 use super::{
     Clues, Entity, Kind, Problems, Written, connector, dialect, environment, freeze, infrastructure, input_set,
 };
-use super::{link, overrides, secret, service, template, triggers};
+use super::{health_check, link, overrides, secret, service, template, triggers};
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::snapshot::Placeholder;
 use crate::yaml::{self, Node, Pair, Parsed};
@@ -26,6 +27,8 @@ pub struct ParsedFile {
     pub unreadable: Vec<Diagnostic>,
     /// The text of a Rego file that is meant for belay.
     pub policy: Option<String>,
+    /// The kinds that its manifests have or define, as ids of health checks.
+    pub kubernetes_kinds: BTreeSet<String>,
 }
 
 #[derive(Debug)]
@@ -79,6 +82,7 @@ pub fn read_file(path: &str, bytes: &[u8]) -> ParsedFile {
         if let Some(problem) = no_break_space(&file, &document).filter(|_| is_spoilt) {
             (document.root, document.problems) = (None, vec![problem]);
         }
+        parsed.kubernetes_kinds.extend(document.root.iter().flat_map(health_check::kinds_in));
         match &document.root {
             Some(root) => parsed.read_document(&file, root, &document, stem),
             None if document.problems.is_empty() => {}
@@ -139,6 +143,7 @@ pub(super) fn read_entity(kind: Kind, mut body: Node, stem: &str, problems: &Pro
         Kind::Overrides => Entity::Overrides(overrides::read(item)?.into()),
         Kind::Variable => Entity::Variable(connector::read_variable(item, stem)?.into()),
         Kind::Notification => Entity::Notification(super::notification::read(item, stem, false)?.into()),
+        Kind::HealthCheck => Entity::HealthCheck(health_check::read(item, stem)?.into()),
         Kind::Pipeline => {
             let (pipeline, found) = Written::new(body, stem).link(None, &[], &Default::default());
             problems.borrow_mut().extend(found);

@@ -21,10 +21,11 @@ pub enum Kind {
     Overrides,
     Variable,
     Notification,
+    HealthCheck,
 }
 
 /// The first of each is the one that the manual uses.
-const ROOT_KEYS: [(Kind, &[&str]); 14] = [
+const ROOT_KEYS: [(Kind, &[&str]); 15] = [
     (Kind::Service, &["service"]),
     (Kind::Environment, &["environment"]),
     (Kind::Infrastructure, &["infrastructure", "infrastructureDefinition"]),
@@ -39,6 +40,7 @@ const ROOT_KEYS: [(Kind, &[&str]); 14] = [
     (Kind::Overrides, &["overrides", "serviceOverrides", "service_overrides"]),
     (Kind::Variable, &["variable"]),
     (Kind::Notification, &["notification"]),
+    (Kind::HealthCheck, &["health_check", "health-check", "healthCheck"]),
 ];
 
 impl Kind {

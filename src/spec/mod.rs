@@ -20,6 +20,7 @@ mod file;
 mod filter;
 mod freeze;
 mod health;
+mod health_check;
 mod http;
 mod ignore_fields;
 mod infrastructure;
@@ -70,7 +71,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use approval::{ApprovalStep, Approvals, Approvers};
-pub use builtin::{BuiltIn, Description, Operation, library};
+pub use builtin::{BuiltIn, Description, FAIL_FAST, Operation, library};
 pub use clues::Clues;
 pub use connector::{Connector, ConnectorKind, Variable};
 pub use container::{Container, Pull};
@@ -82,6 +83,7 @@ pub use file::{Document, ParsedFile, read_file};
 pub use filter::TagFilter;
 pub use freeze::{Freeze, Scope as FreezeScope, Subject as FreezeSubject};
 pub use health::{Direction, HealthSource, PodLogs, Probe, number};
+pub use health_check::{HealthCheck, HealthRule};
 pub use http::Http;
 pub use ignore_fields::{FieldPath, IgnoredField, PathSegment};
 pub use infrastructure::Infrastructure;
@@ -139,6 +141,7 @@ pub enum Entity {
     Overrides(Arc<Overrides>),
     Variable(Arc<Variable>),
     Notification(Arc<Notification>),
+    HealthCheck(Arc<HealthCheck>),
 }
 
 /// What every entity is known by.
@@ -164,6 +167,12 @@ pub struct Name {
 /// Drops a scope such as `account.`, all of which mean this repository.
 pub fn unscoped(text: &str) -> &str {
     ["account.", "org.", "project."].iter().find_map(|scope| text.strip_prefix(scope)).unwrap_or(text)
+}
+
+/// Reads any YAML as kubectl would.
+#[cfg(test)]
+pub fn as_manifest(node: &crate::yaml::Node) -> crate::expr::Value {
+    item::Item::new(node, &Problems::default()).as_manifest()
 }
 
 impl Name {
@@ -214,6 +223,7 @@ impl Entity {
             Self::Overrides(overrides) => &overrides.identity,
             Self::Variable(variable) => &variable.identity,
             Self::Notification(notification) => &notification.identity,
+            Self::HealthCheck(check) => &check.identity,
         }
     }
 

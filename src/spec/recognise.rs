@@ -80,6 +80,8 @@ pub(super) fn telling_keys(kind: Kind) -> &'static [&'static str] {
         Kind::Overrides => &["environment", "environmentRef"],
         Kind::Variable => &["identifier"],
         Kind::Notification => &["uses", "with"],
+        // Other tools' health checks have a `kind` too, such as `http`.
+        Kind::HealthCheck => &["healthy", "failed"],
     }
 }
 
@@ -88,6 +90,11 @@ fn certainty(kind: Kind, body: &Node) -> Option<bool> {
     let has = |keys: &[&str]| body.pairs().iter().any(|pair| keys.iter().any(|key| same_key(key, &pair.key)));
     let is_slip =
         |pair: &Pair| nearest(&pair.key, telling_keys(kind).iter().copied().chain(["name", "variables"])).is_some();
+    // An application's own `health_check` may say which status is `healthy`.
+    if kind == Kind::HealthCheck && !has(&["group", "kind"]) && !body.children().iter().any(|value| reads_status(value))
+    {
+        return None;
+    }
     if has(telling_keys(kind)) {
         return Some(true);
     }
@@ -106,6 +113,7 @@ fn certainty(kind: Kind, body: &Node) -> Option<bool> {
         Kind::Template => return body.get("group").is_some_and(Node::is_map).then_some(true),
         Kind::Connector => return (has(&["name", "id"]) && has(&["type"])).then_some(false),
         Kind::Variable => return (has(&["name", "id"]) && has(&["value"])).then_some(false),
+        Kind::HealthCheck => return (has(&["group"]) && has(&["kind"])).then_some(true),
         Kind::InputSet | Kind::Trigger | Kind::EnvironmentGroup | Kind::Overrides | Kind::Notification => return None,
     };
     (!is_kubernetes_service && (has(&["id"]) || has_own_key || body.pairs().iter().any(is_slip))).then_some(false)
@@ -114,6 +122,10 @@ fn certainty(kind: Kind, body: &Node) -> Option<bool> {
 pub(super) fn lists_freezes(list: Item) -> bool {
     !list.is_map()
         && list.items().iter().any(|item| ["windows", "from", "cron"].iter().any(|key| item.peek(key).is_some()))
+}
+
+fn reads_status(value: &Node) -> bool {
+    value.text().is_some_and(|text| text.contains("status."))
 }
 
 fn is_service_type(pair: &Pair) -> bool {

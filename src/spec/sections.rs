@@ -108,7 +108,9 @@ impl<'a> Section<'a> {
         // Other tools list things under `variables` or `environments`, and give each a name.
         let is_list = self.children.first().is_some_and(|first| first.is_item);
         let is_plural = !self.is_spelt_as_its_kind() && self.root.key.ends_with(['s', 'S']);
-        let is_ours_alone = matches!(self.kind, Kind::Overrides | Kind::Freeze | Kind::Infrastructure);
+        let is_ours_alone = matches!(self.kind, Kind::Overrides | Kind::Freeze | Kind::Infrastructure)
+            // Flux lists `healthChecks` by kind too, but gives them no expressions.
+            || self.kind == Kind::HealthCheck && !self.anywhere(&["healthy", "failed"]).is_empty();
         if own == 0 || !is_ours_alone && (is_list || is_plural && !self.is_named()) {
             return Likeness::None;
         }
@@ -168,6 +170,10 @@ impl<'a> Section<'a> {
             Kind::Overrides => names_environment() && holds(&["variables", "manifests", "config_files", "inputs"]),
             Kind::Variable => self.is_named() && has(&["value"]),
             Kind::Notification => has(&["uses"]) && holds(&["with"]),
+            Kind::HealthCheck => {
+                let parts = [holds(&["group"]), holds(&["kind"]), holds(&["healthy", "failed"])];
+                parts.into_iter().filter(|has| *has).count() >= 2
+            }
         }
     }
 }

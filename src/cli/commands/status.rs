@@ -108,9 +108,12 @@ fn show(status: &report::Status) -> io::Result<()> {
 
 pub fn show_drift(view: &report::TargetView) -> io::Result<()> {
     const MOST_LINES: usize = 10;
-    let report::SyncView { sync, sync_detail, drift, health_detail, .. } = &view.cluster;
+    let report::SyncView { sync, sync_detail, drift, health, health_detail } = &view.cluster;
     let name = printable(&view.target.to_string());
-    health_detail.iter().try_for_each(|why| say!("\n{} {name}: {}", paint("degraded:", WARY), printable(why)))?;
+    if let Some(why) = health_detail {
+        let label = if *health == report::Health::Degraded { "degraded:" } else { "health unknown:" };
+        say!("\n{} {name}: {}", paint(label, WARY), printable(why))?;
+    }
     match (sync, &sync_detail.as_deref().map(printable)) {
         (Agreement::OutOfSync, why) => say!(
             "\n{} {name}{}",

@@ -71,7 +71,7 @@ pub fn library() -> Vec<Description> {
 
 fn parameter(spellings: &[&str], shape: Shape) -> Parameter {
     let kind = match shape {
-        Shape::Flag => "boolean",
+        Shape::Flag | Shape::FailFast => "boolean",
         Shape::Count => "integer",
         Shape::Period => "duration",
         Shape::Word(_) | Shape::Text => "string",
@@ -81,7 +81,12 @@ fn parameter(spellings: &[&str], shape: Shape) -> Parameter {
     let choices =
         if let Shape::Word(words) = shape { words.iter().map(|word| (*word).into()).collect() } else { Vec::new() };
     let aliases = spellings[1..].iter().map(|alias| (*alias).to_owned()).collect();
-    Parameter { name: spellings[0].to_owned(), aliases, kind: kind.to_owned(), choices, ..Parameter::default() }
+    let mut parameter =
+        Parameter { name: spellings[0].to_owned(), aliases, kind: kind.to_owned(), choices, ..Parameter::default() };
+    if let Shape::FailFast = shape {
+        parameter.description = "or `{restarts: N}`".to_owned();
+    }
+    parameter
 }
 
 fn purpose(operation: Operation) -> &'static str {

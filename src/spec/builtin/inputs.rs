@@ -16,12 +16,16 @@ pub(super) enum Shape {
     Text,
     List,
     Document,
+    /// A flag, or `{restarts: N}`.
+    FailFast,
     /// Arguments for helm, and the commands that they may be meant for.
     Arguments(&'static [&'static str]),
 }
 
 /// Its spellings, the first of which names it everywhere else.
 type Input = (&'static [&'static str], Shape);
+
+pub const FAIL_FAST: &str = "fail_fast";
 
 const SHARED: &[Input] = &[
     (&["namespace"], Shape::Text),
@@ -35,6 +39,7 @@ const SHARED: &[Input] = &[
     (&["skip_steady_state_check", "skip_steady_check", "skip_deploy_steady_check"], Shape::Flag),
     (&["apply_timeout"], Shape::Period),
     (&["steady_state_timeout", "timeout"], Shape::Period),
+    (&[FAIL_FAST], Shape::FailFast),
 ];
 const PRUNING: &[Input] = &[(&["pruning", "enable_pruning", "release_pruning", "pruningEnabled"], Shape::Flag)];
 const SIZE: &[Input] = &[
@@ -171,6 +176,7 @@ fn value(item: Item, name: &str, shape: Shape) -> (Vec<Template>, Option<String>
             let text = item.as_text().map_or_else(|| crate::yaml::emit(&item.as_manifest()), str::to_owned);
             return (Embedded::new(&text, item.at(), Spelling::Both).templates(), Some(text));
         }
+        Shape::FailFast => fail_fast(item).into_iter().collect(),
         Shape::List => item.each(Item::template),
         Shape::Arguments(commands) => item.each(|item| arguments(item, commands)),
         _ => item.template().into_iter().collect(),
@@ -188,6 +194,34 @@ fn value(item: Item, name: &str, shape: Shape) -> (Vec<Template>, Option<String>
         }
     }
     (templates, None)
+}
+
+/// Reads a `fail_fast` that stands on the step itself, beside `with`.
+pub(super) fn read_fail_fast(item: Item, parts: &mut [BuiltIn]) {
+    if parts.iter().any(|part| part.with.contains_key(FAIL_FAST)) {
+        item.invalid::<()>("this step has `fail_fast` twice", "keep one of the two");
+    }
+    let value = Vec::from_iter(fail_fast(item));
+    for part in parts {
+        part.with.insert(FAIL_FAST.to_owned(), value.clone());
+    }
+}
+
+/// Returns `true`, `false` or the number of restarts.
+fn fail_fast(item: Item) -> Option<Template> {
+    if item.is_map() {
+        let restarts = item.fields("`fail_fast`", |fields| fields.require("restarts"))?;
+        let template = restarts.template()?;
+        if template.as_literal().is_some_and(|text| text.parse::<u32>().is_err()) {
+            return restarts.invalid("`restarts` must be a whole number", "write one such as `5`");
+        }
+        return Some(template);
+    }
+    let template = item.template()?;
+    if template.as_literal().is_some() && !item.is("true") && !item.is("false") {
+        return item.invalid("`fail_fast` is true, false or a limit", "write `false`, or `{restarts: 5}`");
+    }
+    Some(template)
 }
 
 pub fn upgrade_flags(list: Item) -> Vec<Template> {

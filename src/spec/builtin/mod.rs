@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use describe::{Description, Parameter, library};
+pub use inputs::FAIL_FAST;
 pub(super) use inputs::upgrade_flags;
 
 use super::fields::Fields;
@@ -181,6 +182,9 @@ pub(super) fn read(fields: &mut Fields) -> Option<Vec<Action>> {
             inputs::read(fields, &mut parts);
             Some(())
         });
+    }
+    if let Some(item) = fields.get(FAIL_FAST) {
+        inputs::read_fail_fast(item, &mut parts);
     }
     parts.iter().for_each(|part| require_inputs(part, with.unwrap_or(uses)));
     Some(parts.into_iter().map(Action::BuiltIn).collect())

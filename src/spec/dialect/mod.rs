@@ -40,7 +40,8 @@ pub(super) fn entity(kind: Kind, body: &mut Node, problems: &Problems) {
         | Kind::InputSet
         | Kind::EnvironmentGroup
         | Kind::Variable
-        | Kind::Notification => {}
+        | Kind::Notification
+        | Kind::HealthCheck => {}
     }
 }
 

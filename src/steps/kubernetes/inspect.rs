@@ -16,7 +16,7 @@ use crate::catalog::TargetId;
 use crate::cluster::{Address, Api};
 use crate::engine::{Release, ReleaseId, Setting};
 use crate::manifest::diff::{Difference, Drifted};
-use crate::manifest::health::{self, Health, Trouble};
+use crate::manifest::health::{Health, HealthChecks, Trouble};
 use crate::manifest::pods;
 use crate::manifest::variants::{BlueGreen, COLOUR, selecting};
 use crate::manifest::{OWNER, text};
@@ -105,15 +105,18 @@ pub fn differences(renderer: &Renderer, target: &TargetId, state: Option<&StateF
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Condition {
     pub drifted: Vec<Drifted>,
-    /// What is wrong with each workload that is not ready.
+    /// What is wrong with each workload and custom resource that is not ready.
     pub unready: Vec<String>,
+    /// Why belay cannot tell the health of each of the others.
+    pub unjudged: Vec<String>,
 }
 
 /// How a target stood against its live release.
 pub struct Inspection {
     pub found: Condition,
-    /// While these are the objects' versions, that still holds.
+    /// While these are the objects' versions, and these the checks, that still holds.
     versions: Vec<(Address, Option<String>)>,
+    checks: HealthChecks,
 }
 
 /// One round's lists, by server, kind and namespace, so that targets which share those cost one request.
@@ -174,6 +177,16 @@ impl Host<'_> {
         last: Option<Inspection>,
         listings: &mut Listings,
     ) -> Fallible<Option<Inspection>> {
+        self.inspect_with(release, &HealthChecks::default(), last, listings)
+    }
+
+    pub fn inspect_with(
+        &self,
+        release: &Release,
+        checks: &HealthChecks,
+        last: Option<Inspection>,
+        listings: &mut Listings,
+    ) -> Fallible<Option<Inspection>> {
         let inventory = Inventory::for_release(self.folder, release)?;
         let (api, _) = self.with_renderer(&Setting::of_release(release), None, false, |renderer| {
             connect(renderer, inventory.context.as_deref(), self.tools.observer, Duration::ZERO)
@@ -185,6 +198,7 @@ impl Host<'_> {
                 .collect::<Fallible<Vec<_>>>()
         };
         if let Some(last) = last
+            && last.checks == *checks
             && versions_of(last.versions.iter().map(|(address, _)| address.clone()).collect())? == last.versions
         {
             return Ok(Some(last));
@@ -201,15 +215,23 @@ impl Host<'_> {
             let is_handed_over = live["metadata"]["annotations"][OWNER].as_str().is_some_and(|owner| !is_own(owner));
             drifted.extend(if is_handed_over || is_detoured(&live) { Vec::new() } else { difference.drifted() });
         }
-        let mut unready = Vec::new();
-        for address in awaited(&record.entries).iter().filter(|address| pods::rolls(&address.key)) {
-            let why = match api.get(address)?.map(|live| health::judge(&live, None)) {
-                Some(Health::Ready) => continue,
-                Some(Health::Progressing(why) | Health::Failing(Trouble { message: why, .. })) => why,
-                None => "it is gone".to_owned(),
-            };
-            unready.push(format!("{}: {why}", address.key));
+        let mut found = Condition { drifted, ..Condition::default() };
+        for address in awaited(&record.entries) {
+            let key = &address.key;
+            if !pods::rolls(key) && !checks.applies_to(key) {
+                continue;
+            }
+            match api.get(&address)?.map(|live| checks.judge(&live, None)) {
+                Some(Health::Ready) => {}
+                Some(Health::Unknown(why)) => found.unjudged.push(format!("{key}: {why}")),
+                Some(Health::Progressing(why) | Health::Failing(Trouble { message: why, .. })) => {
+                    found.unready.push(format!("{key}: {why}"));
+                }
+                // A Job or a Pod may be cleaned up once it has ended.
+                None if key.is("Job") || key.is("Pod") => {}
+                None => found.unready.push(format!("{key}: it is gone")),
+            }
         }
-        Ok(Some(Inspection { found: Condition { drifted, unready }, versions }))
+        Ok(Some(Inspection { found, versions, checks: checks.clone() }))
     }
 }

@@ -10,13 +10,13 @@ use super::claims::Held;
 use super::inventory::Inventory;
 use super::record::{Journal, Record};
 use crate::catalog::TargetId;
-use crate::cluster::{Access, Address, Api, Patch, Waiting};
+use crate::cluster::{Access, Address, Api, FailFast, Patch, Waiting};
 use crate::engine::{Launch, ReleaseId, Role};
 use crate::expr::Datum;
 use crate::manifest::{Object, diff, fields};
 use crate::progress::{Fallible, Fault, Observer};
 use crate::render::{Renderer, check_namespaces};
-use crate::spec::Operation;
+use crate::spec::{FAIL_FAST, Operation};
 use crate::text::count;
 use crate::time::Time;
 use crate::yaml;
@@ -203,16 +203,40 @@ impl Session<'_> {
         let limit = self.step.period("steady_state_timeout")?.or(self.launch.step.timeout.map(|_| Duration::MAX));
         let waiting = Waiting {
             limit,
+            fail_fast: self.fail_fast()?,
+            checks: Default::default(),
             began: self.began,
             forgives_restarts: self.launch.role != Role::Deploy,
+            may_give_way: self.launch.role == Role::Deploy,
             intervenes: self.launch.step.may_change_things(),
         };
-        self.api.await_health(addresses, waiting).map_err(|fault| {
-            let last_look = Unstoppable(self.api.observer);
-            let describe =
-                || Api::connect(self.api.access.clone(), &last_look, Duration::ZERO).ok()?.describe_unready(addresses);
-            matches!(fault, Fault::Stopped).then(describe).flatten().map_or(fault, Fault::Other)
-        })
+        match self.api.await_health(addresses, waiting.clone()) {
+            Err(Fault::Other(message)) => Err(Fault::Unhealthy(message)),
+            Err(Fault::Stopped) => {
+                let last_look = Unstoppable(self.api.observer);
+                let api = Api::connect(self.api.access.clone(), &last_look, Duration::ZERO).ok();
+                let description = api.and_then(|api| api.describe_unready(addresses, waiting));
+                Err(description.map_or(Fault::Stopped, Fault::Unhealthy))
+            }
+            result => result,
+        }
+    }
+
+    fn fail_fast(&self) -> Fallible<FailFast> {
+        let mut written = self.step.text(FAIL_FAST)?;
+        // A release that needed more patience to be deployed needs it to be restored too.
+        if written.is_none() && self.launch.role != Role::Deploy {
+            let main = self.launch.setting.recipe.main_step();
+            written = main.and_then(|(_, _, step)| step.input(FAIL_FAST).first()?.as_literal().map(str::to_owned));
+        }
+        match written.map(|text| text.to_lowercase()).as_deref() {
+            None | Some("true") => Ok(FailFast::default()),
+            Some("false") => Ok(FailFast::Off),
+            Some(text) => match text.parse::<u32>() {
+                Ok(restarts) => Ok(FailFast::On { restarts: restarts.into() }),
+                Err(_) => Err(format!("`fail_fast` must be true, false or `{{restarts: N}}`, and is `{text}`").into()),
+            },
+        }
     }
 }
 

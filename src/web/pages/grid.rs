@@ -156,6 +156,12 @@ pub fn flags(view: &TargetView) -> Markup {
         (view.may_be_running, "bad", "may be running", None),
         (cluster.health == Health::Healthy, "good", "healthy", None),
         (cluster.health == Health::Degraded, "bad", "degraded", cluster.health_detail.as_deref()),
+        (
+            cluster.health == Health::Unknown && cluster.health_detail.is_some(),
+            "wary",
+            "health unknown",
+            cluster.health_detail.as_deref(),
+        ),
         (is_live && view.verified == Some(crate::analysis::Verdict::Passed), "good", "verified", None),
         (cluster.sync == Agreement::OutOfSync, "wary", "drifted", cluster.sync_detail.as_deref()),
         (

@@ -1,1 +1,264 @@
 //! When a rollout is healthy, has failed, or is only waiting.
+
+use std::ops::Deref;
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::{Cluster, MANIFESTS, config_map, pipeline, service};
+use crate::support::{Output, assert_has, wait_for};
+
+const OFTEN: [&str; 2] = ["--drift-interval", "200ms"];
+
+/// A cluster with the kind `Db`, in a group of the test's own. The test plays its operator.
+struct WithKind {
+    cluster: Cluster,
+    group: String,
+}
+
+impl Deref for WithKind {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl WithKind {
+    fn new() -> Self {
+        let cluster = Cluster::new();
+        let group = format!("{}.example.test", cluster.namespace);
+        Self { cluster, group }
+    }
+
+    fn definition(&self, path: &str) -> String {
+        let group = &self.group;
+        format!(
+            "#- {path}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {{name: dbs.{group}}}
+spec:
+  group: {group}
+  names: {{kind: Db, plural: dbs}}
+  scope: Namespaced
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {{status: {{}}}}
+      schema: {{openAPIV3Schema: {{type: object, x-kubernetes-preserve-unknown-fields: true}}}}
+"
+        )
+    }
+
+    fn db(&self, path: &str, size: u32) -> String {
+        format!(
+            "#- {path}\n{{apiVersion: {}/v1, kind: Db, metadata: {{name: db}}, spec: {{size: {size}}}}}\n",
+            self.group
+        )
+    }
+
+    fn check(&self, rule: &str) -> String {
+        format!("#- checks.yaml\nhealth_check: {{group: {}, kind: Db, {rule}}}\n", self.group)
+    }
+
+    /// Writes the status of the `Db`, once it has this size.
+    fn report(&self, size: u32, status: &str) {
+        let db = format!("dbs.{} db", self.group);
+        let read = format!("kubectl get {db} -o jsonpath={{.spec.size}} 2>/dev/null || true");
+        wait_for("the Db to be applied", || (self.admin(&read) == size.to_string()).then_some(()));
+        let patch = format!(r#"[{{"op": "add", "path": "/status", "value": {status}}}]"#);
+        self.admin(&format!("kubectl patch {db} --subresource status --type json -p '{patch}'"));
+    }
+
+    /// Waits until a service's target has this health, and returns what is said of it.
+    fn wait_for_health(&self, service: &str, health: &str) -> String {
+        let find = |status: &Value| {
+            let targets = status["targets"].as_array().unwrap();
+            let is_it = |target: &&Value| target["service"] == service && target["sync"] == "synced";
+            targets.iter().find(is_it).filter(|target| target["health"] == health).cloned()
+        };
+        let status = self.wait_for_status(&format!("{service} to be {health}"), |status| find(status).is_some());
+        find(&status).unwrap()["health_detail"].as_str().unwrap_or_default().to_owned()
+    }
+}
+
+impl Drop for WithKind {
+    fn drop(&mut self) {
+        let delete = format!("kubectl --kubeconfig admin delete crd dbs.{} --wait=false", self.group);
+        let mut command: Command = self.command("sh");
+        Output::of(command.args(["-c", &delete]).current_dir(self.path("")));
+    }
+}
+
+/// A Deployment `NAME` of one pod. `pod` and `container` are more keys, in flow style.
+fn deployment(path: &str, name: &str, pod: &str, container: &str) -> String {
+    format!(
+        "#- {path}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{name: {name}}}
+spec:
+  strategy: {{rollingUpdate: {{maxSurge: 0, maxUnavailable: 1}}}}
+  selector: {{matchLabels: {{app: {name}}}}}
+  template:
+    metadata: {{labels: {{app: {name}}}}}
+    spec: {{containers: [{{name: app, image: 'demo:1', {container}}}], {pod}}}
+"
+    )
+}
+
+const QUICK: &str = "terminationGracePeriodSeconds: 1";
+const READY: &str = r#"{"conditions": [{"type": "Ready", "status": "True"}]}"#;
+const UNREADY: &str = r#"{"conditions": [{"type": "Ready", "status": "False", "message": "no disk"}]}"#;
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn an_operator_then_its_custom_resource_then_an_app_become_ready_in_that_order() {
+    let cluster = WithKind::new();
+    let entities = "#- ship.yaml
+service: {name: operator, manifests: [operator]}
+---
+service: {name: db, manifests: [db]}
+---
+service: {name: app, manifests: [k8s]}
+---
+pipeline: {on: push, stages: [{service: {sequential: true, items: [operator, db, app]}, environment: live}]}
+";
+    let operator = [cluster.definition("operator/crd.yaml"), deployment("operator/pod.yaml", "operator", QUICK, "")];
+    cluster.commit(&[entities, &operator.concat(), &cluster.db("db/db.yaml", 1), &config_map("app")].concat());
+    let _daemon = cluster.serve(&OFTEN);
+
+    cluster.wait_for_log("waiting for Db/db: no controller has written its status yet");
+    assert_eq!(cluster.get("deployment/operator")["status"]["availableReplicas"], 1);
+    cluster.report(1, r#"{"phase": "Provisioning"}"#);
+    cluster.wait_for_log("waiting for Db/db: `phase` is Provisioning");
+    assert_eq!(cluster.objects(), ["deployment/operator"]);
+    cluster.report(1, READY);
+    cluster.has_ended("succeeded");
+    assert_eq!(cluster.objects(), ["deployment/operator", "configmap/app"]);
+
+    cluster.wait_for_health("db", "healthy");
+    cluster.report(1, UNREADY);
+    assert_eq!(cluster.wait_for_health("db", "degraded"), "Db/db: `Ready` is False: no disk");
+    cluster.report(1, r#"{"phase": "Marinating"}"#);
+    assert_has(&cluster.wait_for_health("db", "unknown"), "nothing in its status says whether it is ready");
+    assert_has(&cluster.belay(&["status"]).ok(), "health unknown: db");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_custom_resource_that_has_failed_is_rolled_back() {
+    let cluster = WithKind::new();
+    let first = [cluster.definition("k8s/crd.yaml"), cluster.db("k8s/db.yaml", 1), service("1", "one"), pipeline("")];
+    cluster.commit(&first.concat());
+    let _daemon = cluster.serve(&[]);
+    cluster.report(1, r#"{"observedGeneration": 1, "phase": "Running"}"#);
+    cluster.has_ended("succeeded");
+
+    cluster.commit(&cluster.db("k8s/db.yaml", 2));
+    cluster.report(2, r#"{"observedGeneration": 2, "phase": "Degraded", "message": "too large"}"#);
+    cluster.report(1, r#"{"observedGeneration": 3, "phase": "Running"}"#);
+    assert_has(&cluster.has_ended("rolled-back"), "Db/db has failed: `phase` is Degraded: too large");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_custom_resource_without_a_controller_is_waited_for_once_and_never_called_healthy() {
+    let cluster = WithKind::new();
+    let first = [cluster.definition("k8s/crd.yaml"), cluster.db("k8s/db.yaml", 1), service("1", "one"), pipeline("")];
+    cluster.commit(&first.concat());
+    let _daemon = cluster.serve(&OFTEN);
+    cluster.has_ended("succeeded");
+    assert_has(&cluster.last_log(), "the health of Db/db is unknown: no controller has written its status in 1m");
+    assert_eq!(cluster.wait_for_health("api", "unknown"), "Db/db: it has no status");
+
+    cluster.ends(&cluster.db("k8s/db.yaml", 2), "succeeded");
+    assert_has(&cluster.last_log(), "the health of Db/db is unknown: it has no status");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_slow_rollout_is_left_to_finish() {
+    let slow = |version: &str| {
+        let alone = "{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: api}}}";
+        let pod = format!(
+            "terminationGracePeriodSeconds: 25,
+            affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{alone}]}}}}"
+        );
+        deployment(
+            "k8s/app.yaml",
+            "api",
+            &pod,
+            &format!(r#"command: [sh, -c, 'trap "" TERM; sleep 999', '{version}']"#),
+        )
+    };
+    let cluster = Cluster::new();
+    cluster.commit(&[slow("one"), service("1", "one"), pipeline("")].concat());
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+    cluster.ends(&slow("two"), "succeeded");
+    assert_has(&cluster.last_log(), "didn't match pod anti-affinity rules");
+    assert_eq!(cluster.admin("kubectl get pods -o jsonpath='{.items[*].spec.containers[0].command[3]}'"), "two");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn pods_may_wait_for_a_secret_or_crash_while_a_custom_resource_of_their_step_is_not_ready() {
+    let cluster = WithKind::new();
+    let volume = format!("{QUICK}, volumes: [{{name: tls, secret: {{secretName: tls}}}}]");
+    let mounting = deployment("k8s/app.yaml", "api", &volume, "volumeMounts: [{name: tls, mountPath: /tls}]");
+    let first = [cluster.definition("k8s/crd.yaml"), cluster.db("k8s/db.yaml", 1), mounting, stopping_thrice("worker")];
+    cluster.commit(&[first.concat(), service("1", "one"), pipeline("")].concat());
+    let _daemon = cluster.serve(&[]);
+    cluster.report(1, UNREADY);
+    cluster.wait_for_log("Deployment/api is given time, as");
+    cluster.wait_for_log("is not ready: is in a crash loop");
+    cluster.admin("kubectl create secret generic tls --from-literal=key=value");
+    cluster.report(1, READY);
+    cluster.has_ended("succeeded");
+}
+
+/// Its pod stops three times, as if a database were not up yet, and then runs.
+fn stopping_thrice(name: &str) -> String {
+    let container = "volumeMounts: [{name: runs, mountPath: /runs}],
+        command: [sh, -c, 'echo >> /runs/all; [ $(wc -l < /runs/all) -gt 3 ] && touch /tmp/up && sleep 999'],
+        readinessProbe: {exec: {command: [test, -e, /tmp/up]}, periodSeconds: 1}";
+    deployment(
+        &format!("k8s/{name}.yaml"),
+        name,
+        &format!("{QUICK}, volumes: [{{name: runs, emptyDir: {{}}}}]"),
+        container,
+    )
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn fail_fast_allows_more_restarts_or_none_and_two_crash_loops_do_not_excuse_each_other() {
+    let cluster = Cluster::new();
+    let step = |name: &str, keys: &str| {
+        format!("{{uses: k8sApplyStep, with: {{manifests: [k8s/{name}.yaml]}}, fail_fast: {keys}}}")
+    };
+    let patient = format!("steps: [{{parallel: [{}, {}]}}]", step("one", "{restarts: 3}"), step("two", "false"));
+    cluster.commit(&[stopping_thrice("one"), stopping_thrice("two"), service("1", "one"), pipeline(&patient)].concat());
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+    assert_eq!(cluster.admin("kubectl get pods -o jsonpath='{..restartCount}'"), "3 3");
+
+    let more = [stopping_thrice("three"), stopping_thrice("four"), pipeline("")];
+    cluster.fails(&more.concat(), "rolled-back", &["is in a crash loop: `app` has stopped 3 times"]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_rollout_waits_for_quota() {
+    let cluster = Cluster::new();
+    cluster.admin("kubectl create namespace $NAMESPACE; kubectl create quota pods --hard=pods=1");
+    cluster.commit(&[MANIFESTS, &service("1", "one"), &pipeline("")].concat());
+    let _daemon = cluster.serve(&[]);
+    cluster.wait_for_log("waiting for Deployment/api: it waits for quota: pods");
+    cluster.admin("kubectl delete quota pods");
+    cluster.has_ended("succeeded");
+    cluster.serves("1 one");
+}
