@@ -4,10 +4,14 @@ use serde_json::{Value, json};
 
 use super::pods::{configuration, scales, selects, visit_references};
 use super::{DIRECT_APPLY, Object, array, put, text};
+use crate::snapshot::ObjectId;
 
 pub const TRACK: &str = "harness.io/track";
 pub const COLOUR: &str = "harness.io/color";
 const SERVICE_TYPE: &str = "harness.io/service-type";
+const SUFFIXES: [&str; 5] = ["blue", "green", "canary", "stage", "stable"];
+const HELM_RELEASE: &str = "Helm release";
+const LONGEST_RELEASE: usize = 53;
 
 fn deployments(objects: &[Object]) -> Vec<&Object> {
     objects.iter().filter(|object| object.is("Deployment") && object.annotation(DIRECT_APPLY) != "true").collect()
@@ -30,9 +34,43 @@ pub fn stable(objects: &[Object]) -> Result<&Object, String> {
     the_one(&deployments(objects), "a canary")
 }
 
+/// Adds a suffix to the name of an object of a kind, or of a Helm release. A name that would then be too long is cut,
+/// and ends in a hash so that it stays unlike others.
+pub fn suffixed(kind: &str, name: &str, suffix: &str) -> String {
+    let longest = match kind {
+        "Service" => 63,
+        HELM_RELEASE => LONGEST_RELEASE,
+        _ => 253,
+    };
+    fitted(name, &format!("-{suffix}"), longest)
+}
+
+pub fn suffixed_release(name: &str, suffix: &str) -> String {
+    suffixed(HELM_RELEASE, name, suffix)
+}
+
+/// For a release that is named after its service.
+pub fn fitted_release(name: &str) -> String {
+    fitted(name, "", LONGEST_RELEASE)
+}
+
+fn fitted(name: &str, end: &str, longest: usize) -> String {
+    if name.len() + end.len() <= longest {
+        return format!("{name}{end}");
+    }
+    let end = format!("-{:.6}{end}", ObjectId::sha256(name.as_bytes()).to_string());
+    let start = &name[..name.floor_char_boundary(longest - end.len())];
+    format!("{}{end}", start.trim_end_matches(['-', '.']))
+}
+
+/// Tells whether `name` is `original`, or that of its colour, its canary or one of its extra Services.
+pub fn is_named_after(kind: &str, name: &str, original: &str) -> bool {
+    name == original || SUFFIXES.iter().any(|suffix| name.ends_with(suffix) && name == suffixed(kind, original, suffix))
+}
+
 fn renamed(object: &Object, suffix: &str) -> Object {
     let mut copy = object.clone();
-    put(&mut copy.body, &["metadata", "name"], format!("{}-{suffix}", object.name()).into());
+    put(&mut copy.body, &["metadata", "name"], suffixed(&object.key().kind, object.name(), suffix).into());
     copy
 }
 
@@ -43,7 +81,7 @@ pub fn copy(deployment: &Object, objects: &[Object], label: &str, suffix: &str) 
     let mut copy = renamed(deployment, suffix);
     visit_references(&mut copy.body["spec"], &mut |kind, name| {
         if configuration.iter().any(|object| object.is(kind) && name == object.name()) {
-            *name = format!("{}-{suffix}", text(name)).into();
+            *name = suffixed(kind, text(name), suffix).into();
         }
     });
     put(&mut copy.body, &["metadata", "labels", label], suffix.into());
@@ -67,7 +105,7 @@ pub fn sibling(service: &Object, suffix: &str) -> Object {
     let body = json!({
         "apiVersion": "v1",
         "kind": "Service",
-        "metadata": {"name": format!("{}-{suffix}", service.name()), "namespace": metadata["namespace"]},
+        "metadata": {"name": suffixed("Service", service.name(), suffix), "namespace": metadata["namespace"]},
         "spec": {"selector": service.body["spec"]["selector"], "ports": ports},
     });
     Object::new(body, &service.file)
@@ -124,7 +162,7 @@ impl<'a> BlueGreen<'a> {
     pub fn side(&self, colour: &str) -> Vec<Object> {
         let autoscalers = self.autoscalers().map(|autoscaler| {
             let mut copy = renamed(autoscaler, colour);
-            let name = format!("{}-{colour}", self.deployment.name());
+            let name = suffixed("Deployment", self.deployment.name(), colour);
             put(&mut copy.body, &["spec", "scaleTargetRef", "name"], name.into());
             copy
         });
@@ -140,5 +178,22 @@ impl<'a> BlueGreen<'a> {
         let own = own.filter(|object| !used_by_others.contains(&object.key())).chain(self.autoscalers());
         let taken = Vec::from_iter(own.chain([self.deployment, self.primary, &self.stage]).map(Object::key));
         self.objects.iter().filter(|object| !taken.contains(&object.key())).cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_derived_name_is_cut_only_if_it_must_be_and_stays_distinct() {
+        assert_eq!(suffixed("Service", &"a".repeat(57), "stage"), format!("{}-stage", "a".repeat(57)));
+        assert_eq!(fitted_release(&"a".repeat(60)).len(), LONGEST_RELEASE);
+        for (kind, longest) in [("Service", 63), (HELM_RELEASE, 53), ("ConfigMap", 253)] {
+            let [east, west] = ["east", "west"].map(|end| format!("{}-{end}", "a".repeat(longest - 5)));
+            let derived = suffixed(kind, &east, "canary");
+            assert_eq!(derived.len(), longest);
+            assert!(is_named_after(kind, &derived, &east) && !is_named_after(kind, &derived, &west));
+        }
     }
 }

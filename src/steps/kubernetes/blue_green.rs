@@ -7,7 +7,7 @@ use super::inventory::Part;
 use super::record::{Colours, Entry, awaited};
 use super::session::Session;
 use crate::cluster::{Address, Autoscalers, Patch};
-use crate::manifest::variants::{BlueGreen, COLOUR, selecting};
+use crate::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed, suffixed_release};
 use crate::manifest::{Object, fields, pods, text};
 use crate::progress::Fallible;
 use crate::render::HelmRelease;
@@ -47,8 +47,8 @@ impl Session<'_> {
             self.journal.decide("live", || Ok((live.as_ref().map_or("", colour_of).to_owned(), live.is_none())))?;
         let colour = if live_colour == "blue" { "green" } else { "blue" };
         let release = as_release.then(|| self.step.release()).transpose()?;
-        let release =
-            release.map(|name| HelmRelease { namespace: self.namespace.clone(), name: format!("{name}-{colour}") });
+        let release = release
+            .map(|name| HelmRelease { namespace: self.namespace.clone(), name: suffixed_release(&name, colour) });
         let coloured = |entry: Entry| Entry {
             side: Some(colour.to_owned()),
             is_idle: !is_first,
@@ -87,7 +87,7 @@ impl Session<'_> {
         let serving = if live_colour.is_empty() {
             parts.deployment.name().to_owned()
         } else {
-            format!("{}-{live_colour}", parts.deployment.name())
+            suffixed("Deployment", parts.deployment.name(), &live_colour)
         };
         let serving = self.api.get(&Address::new("apps/v1", "Deployment", &primary.key.namespace, &serving))?;
         if let Some(serving) = serving.as_ref().filter(|_| live_colour.is_empty() && !is_first) {

@@ -35,7 +35,8 @@ impl Session<'_> {
             |object: &Object| pods::configuration(stable, &objects).iter().any(|copied| copied.key() == object.key());
         changes.retain(|change| change.live.is_none() && may_be_needed(&change.object) && !is_copied(&change.object));
 
-        let release = as_release.then(|| HelmRelease { name: format!("{}-canary", name.name), ..name });
+        let release =
+            as_release.then(|| HelmRelease { name: variants::suffixed_release(&name.name, "canary"), ..name });
         let entries = Vec::from_iter(
             self.entries(copies, Part::Canary).into_iter().map(|entry| entry.in_release(release.as_ref())),
         );

@@ -10,7 +10,7 @@ use super::session::Session;
 use crate::catalog::TargetId;
 use crate::cluster::Api;
 use crate::diagnostic::Diagnostic;
-use crate::manifest::{Key, OWNER, Object};
+use crate::manifest::{Key, OWNER, Object, variants};
 use crate::plan::Revision;
 use crate::progress::Fallible;
 use crate::render::{HelmRelease, Preview};
@@ -182,7 +182,6 @@ pub(super) fn is_same(a: &Key, b: &Key) -> bool {
 
 /// Tells whether `key` is what is rendered, or its colour, its canary or its stage Service.
 pub(super) fn is_named_after(key: &Key, rendered: &Key) -> bool {
-    let end = key.name.strip_prefix(&rendered.name);
-    end.is_some_and(|end| ["", "-blue", "-green", "-canary", "-stage", "-stable"].contains(&end))
+    variants::is_named_after(&key.kind, &key.name, &rendered.name)
         && is_same(key, &Key { name: key.name.clone(), ..rendered.clone() })
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Host;
+use super::claims::is_named_after;
 use super::inventory::{Inventory, Item, Part};
 use super::session::connect;
 use crate::cluster::{Api, Pod};
@@ -50,9 +51,8 @@ impl<'a> Host<'a> {
 fn concerned(inventory: &Inventory) -> Vec<&Item> {
     let workloads = || inventory.items.iter().filter(|item| pods::rolls(&item.address.key));
     if let Some(canary) = workloads().find(|item| item.part == Part::Canary) {
-        let (name, key) = (canary.address.key.name.strip_suffix("-canary"), &canary.address.key);
         let is_copied =
-            |item: &&Item| Some(&*item.address.key.name) == name && item.address.key.namespace == key.namespace;
+            |item: &&Item| item.part != Part::Canary && is_named_after(&canary.address.key, &item.address.key);
         return workloads().filter(is_copied).chain([canary]).collect();
     }
     let has_own = workloads().any(|item| !item.is_inherited);

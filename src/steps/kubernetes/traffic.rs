@@ -7,7 +7,7 @@ use super::inventory::Part;
 use super::session::Session;
 use crate::cluster::Address;
 use crate::manifest::routes::{Provider, Root, Route};
-use crate::manifest::variants::{TRACK, selecting, sibling};
+use crate::manifest::variants::{TRACK, selecting, sibling, suffixed};
 use crate::manifest::{Object, pods, text};
 use crate::progress::Fallible;
 
@@ -37,7 +37,7 @@ impl Session<'_> {
                 ("stage", None) => {
                     return Err("there is no `stage` to route to; put a blue-green deployment before it".into());
                 }
-                (track @ ("stable" | "canary"), _) if canary.is_some() => format!("{name}-{track}"),
+                (track @ ("stable" | "canary"), _) if canary.is_some() => suffixed("Service", &name, track),
                 ("stable", _) => name.clone(),
                 (host, _) => host.to_owned(),
             };
