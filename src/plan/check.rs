@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::lint::{empty_tag, foreseeable, misplaced_secrets};
+use super::lint::{empty_tag, foreseeable, misplaced_secrets, place_by_branch};
 use super::names::{self, Walk};
 use super::{Outputs, Recipe, scripts};
 use crate::catalog::Problem;
@@ -67,7 +67,8 @@ impl<'a> Checker<'a> {
         for stage in &recipe.stages {
             self.trace_stage(recipe, stage, &mut trace);
         }
-        for problem in misplaced_secrets(recipe).into_iter().chain(unasked_inputs(recipe)).chain(empty_tag(recipe)) {
+        let others = [unasked_inputs(recipe), empty_tag(recipe), place_by_branch(recipe, self.pipeline)];
+        for problem in misplaced_secrets(recipe).into_iter().chain(others.into_iter().flatten()) {
             self.problems.entry(job).or_insert_with(|| Arc::new(problem.clone()));
             diagnostics.push(problem);
         }

@@ -1,8 +1,11 @@
 //! Mistakes that checking names does not find.
 
-use super::{Outputs, Recipe};
+use std::collections::BTreeSet;
+
+use super::{Facts, Outputs, Recipe, Values};
 use crate::diagnostic::{Code, Diagnostic, nearest};
 use crate::expr::{Condition, Template, Trace};
+use crate::snapshot::{Commit, RefName, Tree};
 use crate::spec::{Action, BuiltIn, Container, Pipeline, Step, all_of};
 
 /// Warns of what is sure to go wrong in a run, though every name exists.
@@ -99,6 +102,50 @@ pub(super) fn empty_tag(recipe: &Recipe) -> Option<Diagnostic> {
         }
     }
     None
+}
+
+/// Finds a place in a cluster that is named after the branch. A target is in one place, so each branch's deployment
+/// would move it, and prune the last one's objects.
+pub(super) fn place_by_branch(recipe: &Recipe, pipeline: &Pipeline) -> Option<Diagnostic> {
+    if !recipe.manages_cluster() || matches!(&pipeline.on_push[..], [only] if only.is_for_one_branch()) {
+        return None;
+    }
+    let place = recipe.infrastructure.as_ref()?;
+    let commit = Commit::without_history("", Tree::empty().id());
+    let inputs = Values::new();
+    for (stage, step, built_in) in recipe.applying_steps() {
+        let templates = [
+            ("namespace", built_in.input("namespace").first().or(place.namespace.as_ref())),
+            ("release", built_in.input("release").first().or(place.release.as_ref())),
+            ("context", place.context.as_ref()),
+        ];
+        for (key, template) in templates {
+            let Some(template) = template.filter(|template| template.as_literal().is_none()) else { continue };
+            // Most read only their target's names, and are not worth evaluating for each of thousands of targets.
+            if template.references().all(|reference| is_target_name(&reference.path)) {
+                continue;
+            }
+            let mut places = BTreeSet::new();
+            for branch in ["main", "master", "pr-1", "pr-2"] {
+                let git_ref = RefName::Branch(branch.to_owned());
+                let facts = Some(Facts::of_push(&git_ref, &commit, &inputs));
+                let scope = recipe.step_scope(stage, step, facts, &Outputs::new(), None);
+                places.extend(scope.render(template).ok());
+            }
+            if places.len() > 1 {
+                let message =
+                    format!("this `{key}` depends on the branch, so one branch would delete another's objects");
+                let hint = "give each branch an environment of its own, or limit `on.push.branches` to one";
+                return Some(Diagnostic::error(Code::InvalidValue, template.at(), message).hint(hint));
+            }
+        }
+    }
+    None
+}
+
+fn is_target_name(path: &[String]) -> bool {
+    let [entity, field] = path else { return false };
+    ["service", "env", "infra"].contains(&entity.as_str()) && ["name", "id", "identifier"].contains(&field.as_str())
 }
 
 /// Secrets are fetched only for a script, so nothing that belay decides or records can depend on one.

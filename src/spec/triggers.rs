@@ -71,6 +71,12 @@ struct Names {
 }
 
 impl PushTrigger {
+    /// Tells whether its filter lets through one branch at most.
+    pub fn is_for_one_branch(&self) -> bool {
+        let Some(names) = &self.branches else { return self.tags.is_some() };
+        matches!(Vec::from_iter(names.include.patterns())[..], [name] if !name.contains(['*', '?', '[', '{', '!']))
+    }
+
     /// Tags fire only a trigger that mentions them: a tag on an old commit would otherwise take
     /// every environment back to it.
     pub fn fires_on(&self, name: &RefName) -> bool {
