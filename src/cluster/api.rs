@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::Access;
 use super::connection::{Connection, explain_login};
-use crate::manifest::{Key, Object, text};
+use crate::manifest::{Key, Object, array, text};
 use crate::progress::{ApiRefusal, Fallible, Fault, Observer};
 use crate::text::causes;
 use crate::time::format_duration;
@@ -151,7 +151,17 @@ impl<'a> Api<'a> {
     }
 
     pub fn get(&self, address: &Address) -> Fallible<Option<Value>> {
-        self.url(address)?.map_or(Ok(None), |url| self.read(&url, "application/json"))
+        let Some(url) = self.url(address)? else { return Ok(None) };
+        match self.json("GET", &url, ("accept", "application/json"), None) {
+            Err(Fault::Api(refusal)) if refusal.code == 404 => {
+                // Only a server that has the kind in this version says which object it lacks.
+                if !refusal.message.contains(&format!("\"{}\" not found", address.key.name)) {
+                    self.forget_kinds(&address.api_version);
+                }
+                Ok(None)
+            }
+            answer => answer.map(Some),
+        }
     }
 
     pub fn require(&self, address: &Address) -> Fallible<Value> {
@@ -177,10 +187,7 @@ impl<'a> Api<'a> {
     }
 
     pub fn patch(&self, address: &Address, form: Patch, body: &Value, manager: &str, is_dry: bool) -> Fallible<Value> {
-        let url = self.url(address)?.ok_or_else(|| {
-            let message = format!("the cluster has no kind `{}` in `{}`", address.key.kind, address.api_version);
-            Fault::Api(ApiRefusal { code: 404, message, fields: vec!["kind".to_owned()] })
-        })?;
+        let url = self.url(address)?.ok_or_else(|| unknown_kind(address))?;
         let (content_type, force) = match form {
             Patch::Apply => ("application/apply-patch+yaml", "&force=true"),
             Patch::Merge => ("application/merge-patch+json", ""),
@@ -190,6 +197,14 @@ impl<'a> Api<'a> {
         let dry = if is_dry { "&dryRun=All" } else { "" };
         let url = format!("{url}?fieldManager={manager}&fieldValidation=Strict{force}{dry}");
         self.json("PATCH", &url, ("content-type", content_type), Some(body))
+    }
+
+    pub(super) fn create(&self, object: &Object, manager: &str, is_dry: bool) -> Fallible<Value> {
+        let address = Address::of(object);
+        let url = self.collection(&address)?.ok_or_else(|| unknown_kind(&address))?;
+        let dry = if is_dry { "&dryRun=All" } else { "" };
+        let url = format!("{url}?fieldManager={manager}&fieldValidation=Strict{dry}");
+        self.json("POST", &url, ("content-type", "application/json"), Some(&object.body))
     }
 
     /// Deletes the very object that was read, and not one that has taken its name since.
@@ -206,14 +221,27 @@ impl<'a> Api<'a> {
     /// Waits for finalizers.
     pub fn await_deletion(&self, address: &Address, live: &Value) -> Fallible<()> {
         let start = Instant::now();
-        while self.get(address)?.is_some_and(|now| now["metadata"]["uid"] == live["metadata"]["uid"]) {
+        let mut has_said = false;
+        while let Some(now) = self.get(address)?.filter(|now| now["metadata"]["uid"] == live["metadata"]["uid"]) {
+            let finalizers = array(&now["metadata"]["finalizers"]).iter().chain(array(&now["spec"]["finalizers"]));
+            let finalizers = Vec::from_iter(finalizers.map(text)).join(", ");
+            let holder =
+                if finalizers.is_empty() { String::new() } else { format!(", held by the finalizer {finalizers}") };
             if start.elapsed() > self.patience {
-                return Err(format!("{} is still being deleted; look at its finalizers", address.key).into());
+                return Err(format!("{} is still being deleted{holder}; try again once it is gone", address.key).into());
+            }
+            if !std::mem::replace(&mut has_said, true) {
+                self.observer.say(&format!("waiting for {} to be deleted{holder}", address.key));
             }
             self.observer.pause(Duration::from_millis(250))?;
         }
         Ok(())
     }
+}
+
+fn unknown_kind(address: &Address) -> Fault {
+    let message = format!("the cluster has no kind `{}` in `{}`", address.key.kind, address.api_version);
+    Fault::Api(ApiRefusal { code: 404, message, fields: vec!["kind".to_owned()] })
 }
 
 /// The server answers 500 to a manifest that does not fit its schema, too.

@@ -1,140 +1,166 @@
-//! Server-side apply of one object.
+//! Writes one object, by server-side apply wherever that can do it.
 
-use std::collections::HashMap;
+mod autoscalers;
+mod objection;
+
+use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
+pub use self::autoscalers::Autoscalers;
+pub use self::objection::Objection;
 use super::{Address, Api, Patch};
-use crate::manifest::{Key, Object, fields, pods, put};
-use crate::progress::{ApiRefusal, Fallible, Fault};
+use crate::manifest::fields::{Reach, Takeover};
+use crate::manifest::{Object, entries};
+use crate::progress::{Fallible, Fault};
 
 const MOST_CONFLICTS: usize = 8;
 
-/// Why the server refuses an object.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Objection {
-    /// It is wrong whatever else is in the cluster.
-    Invalid,
-    Immutable,
-    /// A right, a namespace or another object is lacking.
-    Circumstance,
-}
-
-impl Objection {
-    pub fn of(refusal: &ApiRefusal) -> Self {
-        let signs = [
-            "is immutable",
-            "may not change",
-            "cannot change roleRef",
-            "spec: Forbidden: updates",
-            "spec: Forbidden: pod updates",
-        ];
-        match refusal.code {
-            422 if signs.iter().any(|sign| refusal.message.contains(sign)) => Self::Immutable,
-            400 | 422 | 500 if !refusal.message.contains("not found") => Self::Invalid,
-            _ => Self::Circumstance,
-        }
-    }
-
-    /// Names the file, line and field, and the next move.
-    pub fn explain(object: &Object, fault: Fault) -> Fault {
-        let Fault::Api(refusal) = fault else { return fault };
-        let said = refusal.message.split_once("): .").filter(|_| refusal.message.contains("typed patch"));
-        let said = said.map_or(refusal.message.as_str(), |(_, rest)| rest);
-        let said = said.split_once("): errors:").map_or(said, |(_, list)| list.trim_start_matches(['\n', ' ', '.']));
-        let said = said.split_once(" is invalid: ").map_or(said, |(_, rest)| rest);
-        let field =
-            refusal.fields.first().map_or_else(|| said.split_once(": ").map_or("", |(field, _)| field), String::as_str);
-        let field = if field.contains(' ') { "" } else { field };
-        // The server may quote a whole value, such as a pod template.
-        let shortened = said.split_once(": Invalid value: ").zip(said.rsplit_once("}: ")).filter(|_| said.len() > 400);
-        let said = match shortened {
-            _ if object.is("Secret") && Self::of(&refusal) != Self::Circumstance => {
-                format!("{field}: the server refuses it, and its reason is hidden as it may quote the value")
-            }
-            Some(((field, _), (_, reason))) => format!("{field}: {reason}"),
-            None => said.split_whitespace().collect::<Vec<_>>().join(" "),
-        };
-        let hint = match (Self::of(&refusal), refusal.code) {
-            (Self::Immutable, _) if object.key().holds_data() => "restore the old value, or rename the object",
-            (Self::Immutable, _) => {
-                "restore the old value, rename the object, or annotate it `belay/recreate: \"true\"`"
-            }
-            (_, 403) if said.contains("cannot ") => "give belay's account that right",
-            (_, 404) if field == "kind" => "check `apiVersion` and `kind`, or add its CRD",
-            _ => "correct the manifest",
-        };
-        format!("{}: {}: {said}; {hint}", object.locate(field), object.key()).into()
-    }
-}
-
-/// The autoscalers of a render, and of each namespace that it has been asked about.
-pub struct Autoscalers {
-    rendered: Vec<Value>,
-    /// `None` where the login may not list them.
-    live: HashMap<String, Option<Vec<Value>>>,
-}
-
-impl Autoscalers {
-    pub fn new<'a>(objects: impl Iterator<Item = &'a Object>) -> Self {
-        let rendered = objects.filter(|object| object.is("HorizontalPodAutoscaler")).map(|object| object.body.clone());
-        Self { rendered: rendered.collect(), live: HashMap::new() }
-    }
-
-    pub fn govern(&mut self, api: &Api, live: &Value) -> Fallible<bool> {
-        let key = Key::of(live);
-        if !self.live.contains_key(&key.namespace) {
-            let listed =
-                match api.list(&Address::new("autoscaling/v2", "HorizontalPodAutoscaler", &key.namespace, ""), &[]) {
-                    Err(fault) if fault.code() == Some(403) => None,
-                    listed => Some(listed?),
-                };
-            self.live.insert(key.namespace.clone(), listed);
-        }
-        let listed = &self.live[&key.namespace];
-        Ok(self.rendered.iter().chain(listed.iter().flatten()).any(|autoscaler| pods::scales(autoscaler, &key))
-            || listed.is_none() && fields::scaled_by(live) == Some("kube-controller-manager"))
-    }
-
-    /// Leaving out `replicas` would reset them, unless the autoscaler has come to own that field.
-    pub fn keep_replicas(&mut self, api: &Api, object: &mut Object, live: Option<&Value>) -> Fallible<()> {
-        let Some(live) = live.filter(|live| live["spec"]["replicas"].is_u64()) else { return Ok(()) };
-        if self.govern(api, live)? {
-            match object.body["spec"].as_object_mut().filter(|_| fields::scaled_by(live).is_some()) {
-                Some(spec) => drop(spec.remove("replicas")),
-                None => put(&mut object.body, &["spec", "replicas"], live["spec"]["replicas"].clone()),
-            }
-        }
-        Ok(())
-    }
-}
-
 impl Api<'_> {
-    /// Returns the object as it would be.
+    /// Returns the object as a plain apply would leave it.
     pub fn dry_run(&self, object: &Object, manager: &str) -> Fallible<Value> {
-        self.patch(&Address::of(object), Patch::Apply, &object.body, manager, true)
+        match self.send_apply(object, manager, true) {
+            Err(fault) if repeated_key(&fault).is_some() => self.write_whole(object, manager, true),
+            result => result,
+        }
+    }
+
+    /// Returns the object as it would be after a takeover and an apply.
+    pub fn dry_run_over(&self, object: &Object, live: &Value, manager: &str, reach: Reach) -> Fallible<Value> {
+        let takeover = Takeover::plan(live, &object.body, manager, reach);
+        let applied = self.dry_run(object, manager);
+        // What clashes may be a field that the takeover will remove. A fault against the schema is a 500, and final.
+        let is_final = applied.as_ref().is_err_and(|fault| fault.code().is_none_or(|code| code == 500));
+        if is_final || takeover.managed_fields().is_none() {
+            return applied;
+        }
+        let operations = replacement(live, &takeover.predict(live, &object.body));
+        self.patch(&Address::of(object), Patch::Json, &operations.into(), manager, true)
     }
 
     pub fn apply(&self, object: &Object, manager: &str) -> Fallible<Value> {
-        self.patch(&Address::of(object), Patch::Apply, &object.body, manager, false)
+        let fault = match self.send_apply(object, manager, false) {
+            Err(fault) => fault,
+            applied => return applied,
+        };
+        let Some(key) = repeated_key(&fault) else { return Err(fault) };
+        let place = object.locate("");
+        self.observer.say(&format!("warning: {place}: {} has a list with {key} twice; keep one", object.key()));
+        self.write_whole(object, manager, false)
     }
 
-    /// Makes `manager` the owner of what kubectl has set. That changes nothing else in the object.
-    pub fn take_over(&self, address: &Address, live: &Value, manager: &str) -> Fallible<()> {
-        let mut live = live.clone();
-        for tries in 1.. {
-            let Some(owners) = fields::take_over(&live, manager) else { break };
-            let patch = json!([
-                {"op": "replace", "path": "/metadata/managedFields", "value": owners},
-                {"op": "replace", "path": "/metadata/resourceVersion", "value": live["metadata"]["resourceVersion"]},
-            ]);
-            match self.patch(address, Patch::Json, &patch, manager, false) {
-                Err(fault) if fault.code() == Some(409) && tries < MOST_CONFLICTS => {
-                    live = self.get(address)?.unwrap_or_default()
-                }
-                result => return result.map(drop),
+    /// The server drops a null that a custom resource's schema does not allow from anything but an apply, which it
+    /// refuses. Only the server knows which those are.
+    fn send_apply(&self, object: &Object, manager: &str, is_dry: bool) -> Fallible<Value> {
+        let mut body = Cow::Borrowed(&object.body);
+        loop {
+            let refusal = match self.patch(&Address::of(object), Patch::Apply, &body, manager, is_dry) {
+                Err(Fault::Api(refusal)) if Objection::of(&refusal) == Objection::Invalid => refusal,
+                result => return result,
+            };
+            let is_named = |path: &str| refusal.fields.iter().any(|field| field == path);
+            // A field that the schema lacks is named only in the message.
+            let is_undeclared = |_: &str| refusal.message.contains("field not declared in schema");
+            if !drop_nulls(body.to_mut(), "", &is_named) && !drop_nulls(body.to_mut(), "", &is_undeclared) {
+                return Err(Fault::Api(refusal));
             }
         }
-        Ok(())
     }
+
+    /// Applies an object over a live one, and leaves `manager` as the only owner of what it sets.
+    pub fn apply_over(&self, object: &Object, live: &Value, manager: &str) -> Fallible<Value> {
+        self.take_over(object, live, manager, Reach::Everything)?;
+        let applied = self.apply(object, manager)?;
+        // Whoever had set a field to the same value still shares it.
+        self.take_over(object, &applied, manager, Reach::Everything)?;
+        Ok(applied)
+    }
+
+    /// Changes who owns the fields of `live`, so that applying `object` can remove them. It changes nothing else.
+    pub fn take_over(&self, object: &Object, live: &Value, manager: &str, reach: Reach) -> Fallible<()> {
+        let operations = |live: &Value| {
+            let takeover = Takeover::plan(live, &object.body, manager, reach);
+            Some(vec![json!({"op": "add", "path": "/metadata/managedFields", "value": takeover.managed_fields()?})])
+        };
+        self.edit(&Address::of(object), live, manager, operations).map(drop)
+    }
+
+    /// Server-side apply refuses a list that repeats a key, which the server otherwise takes, as it does from kubectl.
+    fn write_whole(&self, object: &Object, manager: &str, is_dry: bool) -> Fallible<Value> {
+        let address = Address::of(object);
+        let Some(live) = self.get(&address)? else { return self.create(object, manager, is_dry) };
+        let operations = |live: &Value| {
+            let takeover = Takeover::plan(live, &object.body, manager, Reach::Clashes);
+            replacement(live, &takeover.predict(live, &object.body))
+        };
+        if is_dry {
+            return self.patch(&address, Patch::Json, &operations(&live).into(), manager, true);
+        }
+        self.edit(&address, &live, manager, |live| Some(operations(live)))
+    }
+
+    /// Sends a JSON patch that is made from the live object, and makes it anew if that has changed meanwhile.
+    fn edit(
+        &self,
+        address: &Address,
+        live: &Value,
+        manager: &str,
+        operations: impl Fn(&Value) -> Option<Vec<Value>>,
+    ) -> Fallible<Value> {
+        let mut live = live.clone();
+        let mut conflicts = 0;
+        while let Some(mut patch) = operations(&live) {
+            let version = &live["metadata"]["resourceVersion"];
+            patch.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
+            match self.patch(address, Patch::Json, &patch.into(), manager, false) {
+                Err(fault) if fault.code() == Some(409) && conflicts < MOST_CONFLICTS => conflicts += 1,
+                result => return result,
+            }
+            live = self.require(address)?;
+        }
+        Ok(live)
+    }
+}
+
+/// Returns the key, such as `[name="LEVEL"]`, if that is what the server has against an apply.
+fn repeated_key(fault: &Fault) -> Option<&str> {
+    let Fault::Api(refusal) = fault else { return None };
+    let (_, rest) = refusal.message.split_once("duplicate entries for key ")?;
+    rest.lines().next()
+}
+
+/// Takes paths as the server writes them, such as `spec.items[0].size`. Returns whether it has dropped any.
+fn drop_nulls(value: &mut Value, path: &str, is_unwanted: &dyn Fn(&str) -> bool) -> bool {
+    let mut has_dropped = false;
+    match value {
+        Value::Object(fields) => fields.retain(|key, inner| {
+            let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
+            let goes = inner.is_null() && is_unwanted(&path);
+            has_dropped |= goes | drop_nulls(inner, &path, is_unwanted);
+            !goes
+        }),
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                has_dropped |= drop_nulls(item, &format!("{path}[{index}]"), is_unwanted);
+            }
+        }
+        _ => {}
+    }
+    has_dropped
+}
+
+/// Returns the JSON patch that turns one object into the other.
+fn replacement(live: &Value, wanted: &Value) -> Vec<Value> {
+    let mut operations = Vec::new();
+    // The metadata goes by its keys, so that the patch does not name a version that may be out of date.
+    for (prefix, live, wanted) in [("", live, wanted), ("/metadata", &live["metadata"], &wanted["metadata"])] {
+        let path = |key: &str| format!("{prefix}/{}", key.replace('~', "~0").replace('/', "~1"));
+        for (key, value) in entries(wanted).filter(|(key, value)| *key != "metadata" && live.get(key) != Some(value)) {
+            operations.push(json!({"op": "add", "path": path(key), "value": value}));
+        }
+        for (key, _) in entries(live).filter(|(key, _)| wanted.get(key).is_none()) {
+            operations.push(json!({"op": "remove", "path": path(key)}));
+        }
+    }
+    operations
 }

@@ -7,60 +7,110 @@ use serde_json::Value;
 
 use super::{Address, Api, Autoscalers, Objection};
 use crate::manifest::diff::{self, Difference};
-use crate::manifest::{CONFIG_HASH, Object, fields, variants};
+use crate::manifest::fields::{self, Reach, config_hash};
+use crate::manifest::{CONFIG_HASH, Object, variants};
 use crate::progress::{Fallible, Fault};
 
 impl Api<'_> {
-    /// Each object comes with its field manager. Without `knows_secrets`, whatever was made from a
-    /// secret is taken to be as it is in the cluster.
+    /// Says what a deployment would change. Each object comes with its field manager. Without `knows_secrets`, whatever
+    /// was made from a secret is taken to be as it is in the cluster.
     pub fn compare(&self, objects: &[(Object, &str)], knows_secrets: bool) -> Fallible<Vec<Difference>> {
+        self.differences(objects, Reach::Everything, knows_secrets)
+    }
+
+    /// Says what has changed since the objects were applied. What an earlier tool has left in them is no such change.
+    pub fn drift(&self, objects: &[(Object, &str)]) -> Fallible<Vec<Difference>> {
+        self.differences(objects, Reach::HandEdits, true)
+    }
+
+    fn differences(&self, objects: &[(Object, &str)], reach: Reach, knows_secrets: bool) -> Fallible<Vec<Difference>> {
         let mut autoscalers = Autoscalers::new(objects.iter().map(|(object, _)| object));
         let lacks_secrets = !knows_secrets && objects.iter().any(|(object, _)| !object.secret_fields.is_empty());
-        let mut differences = Vec::new();
+        let mut all_wanted = Vec::new();
+        let mut all_live = Vec::new();
         for (object, manager) in objects {
-            let Some(mut live) = self.get(&Address::of(object))? else {
-                differences.push(Difference::new(object.key(), &Value::Null, &object.body, &object.secret_fields));
-                continue;
-            };
-            // Helm's Jobs do not say which of their fields are secret, and cannot change in any case.
-            if *manager == fields::HELM && object.is("Job") {
-                continue;
-            }
-            let (mut wanted, present) = (object.clone(), diff::leaves(&live));
-            autoscalers.keep_replicas(self, &mut wanted, Some(&live))?;
-            diff::visit_leaves(&mut wanted.body, "", &mut |path, leaf| {
-                let is_unknown = !knows_secrets && object.secret_fields.iter().any(|field| field == path)
-                    || lacks_secrets && path.ends_with(CONFIG_HASH);
-                present.get(path).filter(|_| is_unknown).into_iter().for_each(|value| leaf.clone_from(value));
-            });
-            let is_ours = fields::is_applied_by(&live, manager) || *manager == fields::HELM;
-            let mut result = match self.dry_run(&wanted, manager) {
-                // Someone has replaced it, or added what clashes. The fields that differ still tell how.
-                // So they do for an object that a deployment would make anew.
-                Err(Fault::Api(refusal))
-                    if knows_secrets && refusal.code == 422
-                        || Objection::of(&refusal) == Objection::Immutable && object.may_replace(&live) =>
-                {
-                    live = fields::without_defaults(&live, &wanted.body);
-                    wanted.body
-                }
-                result => result.map_err(|fault| Objection::explain(object, fault))?,
-            };
-            if is_ours {
-                fields::remove_hand_edits(&mut result);
-            } else {
-                // An adopted object has yet to get belay's own marks.
-                for (map, name) in [("annotations", CONFIG_HASH), ("labels", variants::TRACK)] {
-                    let pointer = format!("/spec/template/metadata/{map}");
-                    let marks = result.pointer_mut(&pointer).and_then(Value::as_object_mut);
-                    marks
-                        .filter(|_| live.pointer(&pointer).is_none_or(|old| old[name].is_null()))
-                        .map(|marks| marks.remove(name));
+            let mut wanted = object.clone();
+            let live = self.get(&Address::of(object))?;
+            if let Some(live) = &live {
+                autoscalers.keep_replicas(self, &mut wanted, Some(live))?;
+                fields::leave_to_others(&mut wanted, live, manager);
+                if lacks_secrets {
+                    assume_secrets_unchanged(&mut wanted, live);
                 }
             }
-            differences.push(Difference::new(object.key(), &live, &result, &object.secret_fields));
+            all_wanted.push(wanted);
+            all_live.push(live);
         }
-        differences.retain(|difference| !difference.is_empty());
+        config_hash::spare_pods(&mut all_wanted, &all_live);
+
+        let mut differences = Vec::new();
+        for ((wanted, live), (_, manager)) in all_wanted.into_iter().zip(all_live).zip(objects) {
+            let difference = match live {
+                None => Difference::new(wanted.key(), &Value::Null, &wanted.body, &wanted.secret_fields),
+                // Helm's Jobs do not say which of their fields are secret, and cannot change in any case.
+                Some(_) if *manager == fields::HELM && wanted.is("Job") => continue,
+                Some(live) => self.difference(&wanted, &live, manager, reach, knows_secrets)?,
+            };
+            if !difference.is_empty() {
+                differences.push(difference);
+            }
+        }
         Ok(differences)
+    }
+
+    fn difference(
+        &self,
+        wanted: &Object,
+        live: &Value,
+        manager: &str,
+        reach: Reach,
+        knows_secrets: bool,
+    ) -> Fallible<Difference> {
+        let (before, mut after) = match self.dry_run_over(wanted, live, manager, reach) {
+            Ok(result) => (live.clone(), result),
+            // Someone has replaced it, or added what clashes. The fields that differ still tell how.
+            // So they do for an object that a deployment would make anew.
+            Err(Fault::Api(refusal))
+                if knows_secrets && refusal.code == 422
+                    || Objection::of(&refusal) == Objection::Immutable && wanted.may_replace(live) =>
+            {
+                (fields::without_defaults(live, &wanted.body), wanted.body.clone())
+            }
+            Err(fault) => return Err(Objection::explain(wanted, fault)),
+        };
+        if reach == Reach::HandEdits && !fields::is_applied_by(live, manager) && manager != fields::HELM {
+            remove_missing_marks(&mut after, live);
+        }
+        let mut difference = Difference::new(wanted.key(), &before, &after, &wanted.secret_fields);
+        if diff::is_terminating(live) {
+            difference.before["metadata"]["deletionTimestamp"] = live["metadata"]["deletionTimestamp"].clone();
+        }
+        Ok(difference)
+    }
+}
+
+fn assume_secrets_unchanged(wanted: &mut Object, live: &Value) {
+    let present = diff::leaves(live);
+    diff::visit_leaves(&mut wanted.body, "", &mut |path, leaf| {
+        if wanted.secret_fields.iter().any(|field| field == path)
+            && let Some(value) = present.get(path)
+        {
+            leaf.clone_from(value);
+        }
+    });
+    config_hash::assume_unchanged(&mut wanted.body, live);
+}
+
+/// An adopted object has yet to get belay's own marks, which is no drift.
+fn remove_missing_marks(result: &mut Value, live: &Value) {
+    let Some(Value::Object(metadata)) = result.pointer_mut("/spec/template/metadata") else { return };
+    for (map, name) in [("annotations", CONFIG_HASH), ("labels", variants::TRACK)] {
+        if live["spec"]["template"]["metadata"][map][name].is_null()
+            && let Some(Value::Object(marks)) = metadata.get_mut(map)
+            && marks.remove(name).is_some()
+            && marks.is_empty()
+        {
+            metadata.remove(map);
+        }
     }
 }

@@ -48,6 +48,11 @@ impl Api<'_> {
         Ok(find(kinds))
     }
 
+    /// For a version that may no longer be served.
+    pub(super) fn forget_kinds(&self, api_version: &str) {
+        lock(&self.connection().kinds).remove(api_version);
+    }
+
     pub(super) fn kind(&self, address: &Address) -> Fallible<Option<Kind>> {
         let found = self.resource(&address.api_version, |resource| resource["kind"] == address.key.kind)?;
         Ok(found.map(|(resource, all)| {
@@ -94,12 +99,30 @@ impl Api<'_> {
         Ok(array(&self.read("/apis", JSON)?.unwrap_or_default()["groups"]).to_vec())
     }
 
-    /// Finds an object whose version of its API may have been withdrawn since it was applied.
+    /// Returns an object's address in a version of its API that is served, which may not be the one that it was applied in.
     pub fn current(&self, address: &Address) -> Fallible<Address> {
-        let groups = if self.knows(address)? { Vec::new() } else { self.groups()? };
-        let group = groups.iter().find(|group| group["name"] == address.key.group);
-        let api_version = group.map_or(&*address.api_version, |group| text(&group["preferredVersion"]["groupVersion"]));
-        Ok(Address { api_version: api_version.to_owned(), key: address.key.clone() })
+        if self.knows(address)? {
+            return Ok(address.clone());
+        }
+        for group in self.groups()?.iter().filter(|group| group["name"] == address.key.group) {
+            // The group's preferred version need not have this kind.
+            for version in array(&group["versions"]) {
+                let other = Address { api_version: text(&version["groupVersion"]).to_owned(), ..address.clone() };
+                if self.knows(&other)? {
+                    return Ok(other);
+                }
+            }
+        }
+        Ok(address.clone())
+    }
+
+    /// Reads an object in the address's version if that is served, and otherwise in another.
+    pub fn find(&self, address: &Address) -> Fallible<Option<Value>> {
+        if let Some(live) = self.get(address)? {
+            return Ok(Some(live));
+        }
+        let current = self.current(address)?;
+        if current == *address { Ok(None) } else { self.get(&current) }
     }
 
     /// Reads `[NAMESPACE/]KIND/NAME`, with the kind in any spelling that kubectl takes.

@@ -5,17 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Key, OWNER, Object, SECRET_FIELDS, text};
+use super::{CONFIG_HASH, Key, OWNER, Object, SECRET_FIELDS, text};
 use crate::expr::HIDDEN;
 use crate::yaml;
 use schemars::JsonSchema;
 
 /// These say how an object got there, not what it is.
-const BOOKKEEPING: [&str; 5] = [
+const BOOKKEEPING: [&str; 6] = [
     "kubectl.kubernetes.io/last-applied-configuration",
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
     OWNER,
+    CONFIG_HASH,
     SECRET_FIELDS,
 ];
 
@@ -40,22 +41,37 @@ pub struct Drifted {
 
 /// Visits each scalar with its path. Items that have names go by those, as in `env[PORT].value`.
 pub fn visit_leaves(value: &mut Value, path: &str, visit: &mut impl FnMut(&str, &mut Value)) {
+    visit_ends(value, path, &mut |path, end| {
+        if !end.is_null() && !end.is_object() {
+            visit(path, end);
+        }
+    });
+}
+
+/// Visits each scalar, null and empty map.
+fn visit_ends(value: &mut Value, path: &str, visit: &mut impl FnMut(&str, &mut Value)) {
     match value {
-        Value::Object(entries) => {
+        Value::Object(entries) if !entries.is_empty() => {
             let dot = if path.is_empty() { "" } else { "." };
-            entries.iter_mut().for_each(|(key, inner)| visit_leaves(inner, &format!("{path}{dot}{key}"), visit));
+            entries.iter_mut().for_each(|(key, inner)| visit_ends(inner, &format!("{path}{dot}{key}"), visit));
         }
         Value::Array(items) => {
             let names = BTreeSet::from_iter(items.iter().filter_map(|item| item["name"].as_str()));
             let is_named = names.len() == items.len();
             for (index, item) in items.iter_mut().enumerate() {
                 let label = if is_named { text(&item["name"]).to_owned() } else { index.to_string() };
-                visit_leaves(item, &format!("{path}[{label}]"), visit);
+                visit_ends(item, &format!("{path}[{label}]"), visit);
             }
         }
-        Value::Null => {}
-        leaf => visit(path, leaf),
+        end => visit(path, end),
     }
+}
+
+/// Lists what is compared. An empty map counts: a NetworkPolicy's `egress: [{}]` allows everything.
+fn ends(value: &Value) -> BTreeMap<String, Value> {
+    let mut found = BTreeMap::new();
+    visit_ends(&mut value.clone(), "", &mut |path, end| drop(found.insert(path.to_owned(), end.take())));
+    found
 }
 
 pub fn leaves(value: &Value) -> BTreeMap<String, Value> {
@@ -78,6 +94,11 @@ pub fn meaning(object: &Value) -> Value {
         });
     }
     object
+}
+
+/// Tells whether an object has been deleted, and is there only until its finalizers are done.
+pub fn is_terminating(live: &Value) -> bool {
+    live["metadata"]["deletionTimestamp"].is_string()
 }
 
 /// Returns an object as it may be shown.
@@ -127,7 +148,7 @@ impl Difference {
     }
 
     pub fn is_empty(&self) -> bool {
-        leaves(&self.before) == leaves(&self.after)
+        ends(&self.before) == ends(&self.after)
     }
 
     /// Takes `before` as what is in the cluster.
@@ -142,10 +163,17 @@ impl Difference {
         if self.before.is_null() {
             return vec![drifted(None, Value::Null, Value::Null)];
         }
-        let (actual, expected) = (leaves(&self.before), leaves(&self.after));
+        // An operator that writes its resource back may drop the empty maps, and means nothing by it.
+        let compared = if self.key.is_built_in() { ends } else { leaves };
+        let actual = compared(&self.before);
+        let expected = compared(&self.after);
         let paths = BTreeSet::from_iter(actual.keys().chain(expected.keys()));
-        let value = |side: &BTreeMap<String, Value>, path| side.get(path).cloned().unwrap_or_default();
-        let differing = paths.into_iter().filter(|path| actual.get(*path) != expected.get(*path));
+        let value = |side: &BTreeMap<String, Value>, path: &str| side.get(path).cloned().unwrap_or_default();
+        // A map that has gained or lost its fields is told of by those.
+        let has_fields =
+            |path: &str| paths.iter().any(|other| other.strip_prefix(path).is_some_and(|rest| rest.starts_with('.')));
+        let differing =
+            paths.iter().copied().filter(|path| value(&actual, path) != value(&expected, path) && !has_fields(path));
         differing.map(|path| drifted(Some(path.clone()), value(&expected, path), value(&actual, path))).collect()
     }
 
@@ -166,5 +194,28 @@ impl std::fmt::Display for Drifted {
             None => write!(f, "{} is missing", self.object),
             Some(field) => write!(f, "{} {field} is {}, not {}", self.object, show(&self.actual), show(&self.expected)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn drift(actual: Value, expected: Value) -> Vec<String> {
+        let [actual, expected] =
+            [actual, expected].map(|spec| json!({"kind": "A", "metadata": {"name": "a"}, "spec": spec}));
+        let difference = Difference::new(Key::of(&actual), &actual, &expected, &[]);
+        difference.drifted().iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn an_empty_map_is_a_difference_unless_its_fields_are() {
+        assert_eq!(drift(json!({"a": 1, "egress": [{}]}), json!({"a": 1})), ["A/a spec.egress[0] is {}, not unset"]);
+        assert_eq!(
+            drift(json!({"selector": {"a": 1}}), json!({"selector": {}})),
+            ["A/a spec.selector.a is 1, not unset"]
+        );
     }
 }

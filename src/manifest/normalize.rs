@@ -1,12 +1,17 @@
 //! Checks that a document is an object, and puts it in the form that the server keeps.
 
-use super::{Object, Read, put, text};
+use super::{Key, Object, RECREATE, Read, put, text};
 use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::snapshot::ObjectId;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
+/// What the server keeps of a `generateName`, before its five characters.
+const LONGEST_PREFIX: usize = 58;
+
 pub(super) fn object(mut body: Value, at: &Location) -> Read<Object> {
+    name_generated_job(&mut body);
     let name = &body["metadata"]["name"];
     let parts = [("apiVersion", &body["apiVersion"]), ("kind", &body["kind"]), ("metadata.name", name)];
     if let Some((field, _)) = parts.iter().find(|(_, value)| text(value).is_empty()) {
@@ -18,12 +23,46 @@ pub(super) fn object(mut body: Value, at: &Location) -> Read<Object> {
         metadata.retain(|key, _| !of_the_server.contains(&key.as_str()));
     }
     body.as_object_mut().map(|fields| fields.remove("status"));
-    drop_nulls(&mut body);
     let mut object = Object::new(body, &at.file);
+    settle_nulls(&mut object);
     if object.is("Secret") {
         fold_string_data(&mut object.body, at)?;
     }
     Ok(object)
+}
+
+/// Applying needs a name, and pruning needs the same one each time. The Job is made anew whenever it changes.
+fn name_generated_job(body: &mut Value) {
+    let prefix = text(&body["metadata"]["generateName"]);
+    if !Key::of(body).is("Job") || prefix.is_empty() || !body["metadata"]["name"].is_null() {
+        return;
+    }
+    let hash = ObjectId::sha256(prefix.as_bytes()).to_string();
+    let name = format!("{}{}", &prefix[..prefix.floor_char_boundary(LONGEST_PREFIX)], &hash[..5]);
+    put(body, &["metadata", "name"], name.into());
+    if body["metadata"]["annotations"][RECREATE].is_null() {
+        put(body, &["metadata", "annotations", RECREATE], "true".into());
+    }
+}
+
+fn settle_nulls(object: &mut Object) {
+    if object.is("Secret") || object.is("ConfigMap") {
+        // A key without a value is still a key.
+        for field in ["data", "stringData", "binaryData"] {
+            let Some(Value::Object(entries)) = object.body.get_mut(field) else { continue };
+            for value in entries.values_mut().filter(|value| value.is_null()) {
+                *value = "".into();
+            }
+        }
+    }
+    if object.key().is_built_in() {
+        return drop_nulls(&mut object.body);
+    }
+    // In a custom resource, a null may mean something, as it does in a chart's values.
+    drop_nulls(&mut object.body["metadata"]);
+    if let Value::Object(fields) = &mut object.body {
+        fields.retain(|_, value| !value.is_null());
+    }
 }
 
 /// Templates leave keys such as `annotations:` empty, and kubectl takes those as absent.

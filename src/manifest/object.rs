@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::RECREATE;
+use crate::spec::{FieldPath, IgnoredField};
 use crate::yaml::{self, Node};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,6 +17,9 @@ pub struct Object {
     pub file: String,
     /// The paths of the fields that were made from secrets.
     pub secret_fields: Vec<String>,
+    /// The fields that keep their live values once the object exists.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored_fields: Vec<FieldPath>,
     /// As it was written, unless a template or a program made it.
     #[serde(skip)]
     pub written: Option<Arc<Node>>,
@@ -52,7 +56,12 @@ impl Key {
 
     /// Another group's kind of the same name, such as Knative's Service, is no such thing.
     pub fn is(&self, kind: &str) -> bool {
-        self.kind == kind && (!self.group.contains('.') || self.group.ends_with(".k8s.io"))
+        self.kind == kind && self.is_built_in()
+    }
+
+    /// Tells whether its kind is defined by Kubernetes itself, as far as its group says.
+    pub fn is_built_in(&self) -> bool {
+        !self.group.contains('.') || self.group.ends_with(".k8s.io")
     }
 
     /// Tells whether deleting it would delete data, or other objects, with it.
@@ -78,7 +87,14 @@ impl Key {
 
 impl Object {
     pub fn new(body: Value, file: &str) -> Self {
-        Self { body, file: file.to_owned(), secret_fields: Vec::new(), written: None, confined_by: None }
+        Self {
+            body,
+            file: file.to_owned(),
+            secret_fields: Vec::new(),
+            ignored_fields: Vec::new(),
+            written: None,
+            confined_by: None,
+        }
     }
 
     pub fn key(&self) -> Key {
@@ -115,6 +131,21 @@ impl Object {
         self.secret_fields.extend(paths);
         self.secret_fields.sort();
         self.secret_fields.dedup();
+    }
+
+    /// Takes on the rules that are for this object.
+    pub fn note_ignored_fields(&mut self, rules: &[IgnoredField]) {
+        for rule in rules {
+            if self.body["kind"] == rule.kind && rule.name.as_ref().is_none_or(|name| name == self.name()) {
+                self.ignore(&rule.path);
+            }
+        }
+    }
+
+    pub fn ignore(&mut self, path: &FieldPath) {
+        if !self.ignored_fields.contains(path) {
+            self.ignored_fields.push(path.clone());
+        }
     }
 
     pub fn set_namespace(&mut self, namespace: Option<&str>) {

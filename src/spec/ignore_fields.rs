@@ -4,6 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::item::Item;
 
+/// No custom resource is likely to be one letter away from these.
+const COMMON_KINDS: &str = "Deployment StatefulSet DaemonSet CronJob Service Ingress ConfigMap Secret ServiceAccount \
+    Namespace ClusterRole PersistentVolumeClaim HorizontalPodAutoscaler CustomResourceDefinition \
+    ValidatingWebhookConfiguration MutatingWebhookConfiguration";
 const PATH_HINT: &str = "write a path as drift shows it, such as `spec.template.spec.containers[app].image`";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -121,6 +125,9 @@ fn kind(item: Item) -> Option<String> {
     let kind = item.literal()?;
     if !kind.starts_with(|c: char| c.is_ascii_uppercase()) || !kind.chars().all(|c| c.is_ascii_alphanumeric()) {
         return item.invalid(format!("`{kind}` is no kind"), "write it as the manifest does, such as `Deployment`");
+    }
+    if let Some(meant) = COMMON_KINDS.split_whitespace().find(|known| strsim::osa_distance(known, &kind) == 1) {
+        return item.invalid(format!("`{kind}` is no kind"), format!("did you mean `{meant}`?"));
     }
     Some(kind)
 }

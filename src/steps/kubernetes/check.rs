@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use super::record::Entry;
 use super::session::Session;
 use crate::cluster::{Address, Autoscalers, Objection};
-use crate::manifest::diff::meaning;
-use crate::manifest::{OWNER, Object, SECRET_FIELDS, fields, health, pods, put};
+use crate::manifest::diff::{is_terminating, meaning};
+use crate::manifest::fields::{self, Reach, config_hash};
+use crate::manifest::{CONFIG_HASH, OWNER, Object, SECRET_FIELDS, health, pods, put};
 use crate::progress::{Fallible, Fault};
 
 /// Another service of the same commit may be about to add a CRD.
@@ -18,6 +19,8 @@ pub(super) struct Change {
     pub entry: Entry,
     /// As it is sent.
     pub object: Object,
+    /// As it is sent once the live one has been deleted, which leaves nothing to others.
+    pub anew: Object,
     pub live: Option<Value>,
     pub verdict: Verdict,
 }
@@ -32,9 +35,14 @@ pub(super) enum Verdict {
 }
 
 impl Change {
+    /// Returns the live object, unless that is on its way out.
+    pub fn lasting(&self) -> Option<&Value> {
+        self.live.as_ref().filter(|live| !is_terminating(live))
+    }
+
     pub fn describe(&self) -> String {
         let verb = match self.verdict {
-            _ if self.live.is_none() => "created",
+            _ if self.lasting().is_none() => "created",
             Verdict::Same => "unchanged",
             Verdict::Recreate => "recreated",
             Verdict::Differs | Verdict::Untried => "configured",
@@ -47,23 +55,39 @@ impl Session<'_> {
     /// Reads what is there, and makes what is to be sent.
     pub fn prepare(&self, entries: Vec<Entry>) -> Fallible<Vec<Change>> {
         let mut autoscalers = Autoscalers::new(entries.iter().map(|entry| &entry.object));
-        let mut changes = Vec::new();
-        for entry in entries {
-            let (mut object, live) = (entry.object.clone(), self.api.get(&Address::of(&entry.object)));
-            let live = live.map_err(|fault| Objection::explain(&object, fault))?;
+        let mut objects = Vec::new();
+        let mut all_live = Vec::new();
+        let mut all_anew = Vec::new();
+        for entry in &entries {
+            let mut object = entry.object.clone();
+            let live = self.api.find(&Address::of(&object)).map_err(|fault| Objection::explain(&object, fault))?;
+            let lasting = live.as_ref().filter(|live| !is_terminating(live));
             // An autoscaler does not wake a colour that has been scaled to nothing.
-            if entry.side.is_some() && live.as_ref().is_some_and(|live| live["spec"]["replicas"] == 0) {
+            let is_asleep = entry.side.is_some() && lasting.is_some_and(|live| live["spec"]["replicas"] == 0);
+            if is_asleep {
                 put(&mut object.body, &["spec", "replicas"], pods::replicas(&entry.object.body).into());
             } else {
-                autoscalers.keep_replicas(&self.api, &mut object, live.as_ref())?;
+                autoscalers.keep_replicas(&self.api, &mut object, lasting)?;
             }
             if entry.helm.is_none() {
-                object.annotate(OWNER, self.inventory.owner_after(self.release, &entry.object.key(), live.is_some()));
+                object.annotate(OWNER, self.inventory.owner_after(self.release, &object.key(), lasting.is_some()));
             }
             if !object.secret_fields.is_empty() && !object.is("Secret") {
                 object.annotate(SECRET_FIELDS, &json!(object.secret_fields).to_string());
             }
-            changes.push(Change { entry, object, live, verdict: Verdict::Differs });
+            all_anew.push(object.clone());
+            if let Some(live) = lasting
+                && !is_asleep
+            {
+                fields::leave_to_others(&mut object, live, entry.manager());
+            }
+            objects.push(object);
+            all_live.push(live);
+        }
+        config_hash::spare_pods(&mut objects, &all_live);
+        let mut changes = Vec::new();
+        for (((entry, object), anew), live) in entries.into_iter().zip(objects).zip(all_anew).zip(all_live) {
+            changes.push(Change { entry, object, anew, live, verdict: Verdict::Differs });
         }
         changes.sort_by_cached_key(|change| change.object.key().order());
         Ok(changes)
@@ -91,6 +115,11 @@ impl Session<'_> {
             || change.entry.helm.is_some() && !self.api.knows(&address)?
         {
             return Ok(Verdict::Untried);
+        }
+        let is_its_namespace =
+            |other: &&Change| other.object.is("Namespace") && other.object.name() == address.key.namespace;
+        if earlier.iter().find(is_its_namespace).is_some_and(|namespace| namespace.verdict == Verdict::Recreate) {
+            return self.try_elsewhere(object);
         }
         let fault = match self.try_now(change) {
             Err(fault @ Fault::Api(_)) => fault,
@@ -122,37 +151,50 @@ impl Session<'_> {
         }
     }
 
-    pub fn try_now(&self, Change { entry, object, live, .. }: &Change) -> Fallible<Verdict> {
-        let (address, manager, start) = (Address::of(object), entry.manager(), Instant::now());
-        while !self.api.knows(&address)? && start.elapsed() < TIME_FOR_A_KIND {
-            self.api.observer.pause(Duration::from_millis(500))?;
-        }
+    pub fn try_now(&self, Change { entry, object, anew, live, .. }: &Change) -> Fallible<Verdict> {
+        let manager = entry.manager();
+        self.await_kind(&Address::of(object))?;
         let Some(live) = live else { return self.api.dry_run(object, manager).map(|_| Verdict::Differs) };
-        let is_shared = fields::take_over(live, manager).is_some();
+        if is_terminating(live) {
+            return Ok(Verdict::Recreate);
+        }
         let may_recreate = entry.helm.is_none() && object.may_replace(live);
-        match self.api.dry_run(object, manager) {
+        match self.api.dry_run_over(object, live, manager, Reach::Everything) {
             Ok(_) if may_recreate && object.is("Job") && health::condition(live, "Failed", "True").is_some() => {
                 Ok(Verdict::Recreate)
             }
-            Ok(result) => {
-                let notes = |of: &Value| [OWNER, SECRET_FIELDS].map(|name| of["metadata"]["annotations"][name].clone());
-                let is_same = !is_shared && meaning(&result) == meaning(live) && notes(&result) == notes(live);
-                Ok(if is_same { Verdict::Same } else { Verdict::Differs })
+            Ok(result) if is_same(&result, live) => Ok(Verdict::Same),
+            Ok(_) => Ok(Verdict::Differs),
+            Err(Fault::Api(refusal)) if may_recreate && Objection::of(&refusal) == Objection::Immutable => {
+                self.try_as_new(anew, manager).map(|()| Verdict::Recreate)
             }
-            Err(Fault::Api(refusal)) => match Objection::of(&refusal) {
-                Objection::Immutable if may_recreate => self.try_as_new(object, manager).map(|()| Verdict::Recreate),
-                // What clashes may be a field of kubectl's, which taking over will remove.
-                Objection::Invalid if is_shared && refusal.code == 422 && self.try_as_new(object, manager).is_ok() => {
-                    Ok(Verdict::Differs)
-                }
-                _ => Err(Fault::Api(refusal)),
-            },
             Err(fault) => Err(fault),
         }
     }
 
+    fn await_kind(&self, address: &Address) -> Fallible<()> {
+        let start = Instant::now();
+        while !self.api.knows(address)? && start.elapsed() < TIME_FOR_A_KIND {
+            self.api.observer.pause(Duration::from_millis(500))?;
+        }
+        Ok(())
+    }
+
+    /// Reads an object again after an earlier wave, which may have deleted it or changed the versions of its kind.
+    pub fn read_again(&self, change: &mut Change) -> Fallible<()> {
+        if change.live.is_some() {
+            let address = Address::of(&change.object);
+            self.await_kind(&address)?;
+            change.live = self.api.get(&address)?;
+        }
+        if change.live.is_none() {
+            change.object = change.anew.clone();
+        }
+        Ok(())
+    }
+
     /// Nothing is deleted for the sake of an object that could not be made.
-    fn try_as_new(&self, object: &Object, manager: &str) -> Fallible<()> {
+    pub fn try_as_new(&self, object: &Object, manager: &str) -> Fallible<()> {
         let mut twin = object.clone();
         let name = object.name().chars().take(40).collect::<String>();
         put(&mut twin.body, &["metadata", "name"], format!("{}-belay-trial", name.trim_end_matches(['.', '-'])).into());
@@ -167,6 +209,14 @@ impl Session<'_> {
         changes.iter().filter(|_| self.is_dry).for_each(|change| self.say(&format!("{} (dry run)", change.describe())));
         self.is_dry
     }
+}
+
+/// belay's own notes are no difference to a reader, but they must be written.
+fn is_same(result: &Value, live: &Value) -> bool {
+    let notes =
+        |of: &Value| [OWNER, SECRET_FIELDS, CONFIG_HASH].map(|name| of["metadata"]["annotations"][name].clone());
+    let references = |of: &Value| ["finalizers", "ownerReferences"].map(|name| of["metadata"][name].clone());
+    meaning(result) == meaning(live) && notes(result) == notes(live) && references(result) == references(live)
 }
 
 pub(super) fn started(job: &Object) -> String {

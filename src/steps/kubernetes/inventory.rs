@@ -202,6 +202,11 @@ impl Inventory {
         all.filter(|other| other.owner != self.owner && other.items.iter().any(is_shared)).collect()
     }
 
+    /// Returns the last release to have applied anything.
+    pub fn last_applied(&self) -> Option<ReleaseId> {
+        self.items.iter().map(|item| item.last).max()
+    }
+
     pub fn item(&self, key: &Key) -> Option<&Item> {
         self.items.iter().find(|item| item.address.key == *key)
     }

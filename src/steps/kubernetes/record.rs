@@ -70,6 +70,9 @@ pub(super) struct Entry {
     /// For a claim that a rollback could not shrink, the size that its release asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original_size: Option<String>,
+    /// Says what else of it a rollback could not put back. The object has the value that was left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_as_is: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,7 +89,17 @@ pub(super) struct Colours {
 
 impl Entry {
     pub fn new(object: Object, part: Part, by: ReleaseId, applier: Applier) -> Self {
-        Self { object, part, by, applier, helm: None, side: None, is_idle: false, original_size: None }
+        Self {
+            object,
+            part,
+            by,
+            applier,
+            helm: None,
+            side: None,
+            is_idle: false,
+            original_size: None,
+            left_as_is: None,
+        }
     }
 
     pub fn in_release(mut self, release: Option<&HelmRelease>) -> Self {

@@ -1,14 +1,16 @@
 //! Takes a target back to what a release applied.
 
+mod first_deployment;
+mod irreversible;
+mod other_cluster;
+
 use std::collections::BTreeSet;
 
 use super::blue_green::colour_of;
 use super::inventory::{Item, Part};
 use super::record::{Entry, Record, awaited};
 use super::session::Session;
-use std::time::Duration;
-
-use crate::cluster::{Access, Address, Api, Objection};
+use crate::cluster::Address;
 use crate::engine::{Release, ReleaseId, Setting};
 use crate::manifest::{fields, pods};
 use crate::progress::{Fallible, Fault};
@@ -22,12 +24,12 @@ impl Session<'_> {
             self.say("a rollback goes to the last good release, whatever number the step gives");
         }
         self.release = to.id;
-        self.leave_other_cluster(to.id);
+        self.leave_other_cluster();
         let mut record = self.host.record_of(to, &self.inventory)?.unwrap_or_default();
         // If the current secrets cannot be had, the traffic must still leave the bad release.
         let secrets_settled = self.settle_secrets(&mut record, to);
         let claims_settled = self.keep_enlarged_claims(&mut record, to.id);
-        self.restore(&record, to.id)?;
+        self.restore(&mut record, to.id)?;
         if self.host.folder.applied(to.id).exists() {
             self.inventory.settled = Some((to.id, to.origin.commit.tree));
         }
@@ -57,26 +59,6 @@ impl Session<'_> {
         record.save(self.host, to.id)
     }
 
-    /// The failed release may have been the one to name another cluster.
-    fn leave_other_cluster(&mut self, id: ReleaseId) {
-        let Some(context) = self.inventory.context.clone().filter(|context| *context != self.api.access.context) else {
-            return;
-        };
-        self.say(&format!("deleting what was added through the context {context}"));
-        let inventory = self.inventory.clone();
-        let other = Access::find(Some(&context), None)
-            .map_err(Fault::from)
-            .and_then(|access| Api::connect(access, self.api.observer, Duration::from_secs(30)));
-        let swept = other.and_then(|other| {
-            let own = std::mem::replace(&mut self.api, other);
-            let swept = self.end_detours().and_then(|()| self.sweep(|item| item.first > id && !item.was_adopted));
-            self.api = own;
-            swept
-        });
-        swept.unwrap_or_else(|fault| self.say(&format!("warning: {fault}")));
-        self.inventory = inventory;
-    }
-
     /// A rollback step among a stage's own steps makes a new release of an old one's objects.
     pub fn deploy_earlier_release(&mut self) -> Fallible<()> {
         if let Some(revision) = self.step.number("rollback_revision")?.filter(|revision| *revision > 0) {
@@ -104,7 +86,7 @@ impl Session<'_> {
         }
         self.keep_enlarged_claims(&mut record, id)?;
         record.has_restored_secrets = restores_secrets;
-        self.restore(&record, id)?;
+        self.restore(&mut record, id)?;
         self.record = Record { owner: self.inventory.owner.clone(), ..record.inherited() };
         self.save_record()
     }
@@ -119,61 +101,111 @@ impl Session<'_> {
         self.test(&release)
     }
 
-    fn restore(&mut self, record: &Record, id: ReleaseId) -> Fallible<()> {
+    fn restore(&mut self, record: &mut Record, id: ReleaseId) -> Fallible<()> {
+        let mut faults = Faults::default();
+        let ended = self.restore_past(record, id, &mut faults);
+        match (ended, faults.first) {
+            // A refusal is why the wrong pods are still there, so it says more than their ill health does.
+            (Ok(()), Some(fault)) => Err(fault),
+            (Err(then), Some(fault)) if !matches!(then, Fault::Stopped | Fault::Unreachable(_)) => {
+                Err(format!("{fault}; then {then}").into())
+            }
+            (ended, _) => ended,
+        }
+    }
+
+    fn restore_past(&mut self, record: &mut Record, id: ReleaseId, faults: &mut Faults) -> Fallible<()> {
         // Healing leaves alone a canary that the live release has left standing.
         let is_healing = self.launch.is_healing;
         if !is_healing {
             self.end_detours()?;
             self.sweep(|item| item.part == Part::Canary)?;
+            faults.go_on(self.keep_ignoring_fields(record, id))?;
         }
-        let releases =
-            BTreeSet::from_iter(record.entries.iter().filter(|entry| !entry.is_idle).flat_map(|entry| &entry.helm));
-        // One object that cannot be put back must not keep the traffic on the bad release.
-        let mut faults = Vec::new();
-        let mut go_on = |result: Fallible<()>| match result {
-            Err(fault @ (Fault::Stopped | Fault::Unreachable(_))) => Err(fault),
-            result => {
-                faults.extend(result.err());
-                Ok(())
-            }
-        };
+        let serving = record.entries.iter().filter(|entry| !entry.is_idle);
+        let releases = BTreeSet::from_iter(serving.filter_map(|entry| entry.helm.clone()));
         let deletes = !is_healing && self.step.choice("pruning")? != Some(false);
         let is_addition = self.additions(record, id);
         if deletes {
             // The restored pods may need these as they were.
-            go_on(self.give_back(record, id))?;
-            go_on(self.sweep_autoscalers(&record.entries, |item| is_addition(item) && !item.was_adopted).map(drop))?;
+            faults.go_on(self.give_back(record, id))?;
+            let swept = self.sweep_autoscalers(&record.entries, |item| is_addition(item) && !item.was_adopted);
+            faults.go_on(swept.map(drop))?;
         }
         for release in &releases {
-            go_on(self.restore_release(release, record))?;
+            faults.go_on(self.restore_release(release, record))?;
         }
         // A Service goes back to a colour only once that colour is ready.
-        let (mut first, mut last) = (Vec::<Entry>::new(), Vec::new());
+        let mut first = Vec::new();
+        let mut last = Vec::new();
         for entry in record.entries.iter().filter(|entry| entry.is_kept_up()) {
             let live = if entry.object.is("Service") { self.api.get(&Address::of(&entry.object))? } else { None };
             let switches = live.is_some_and(|live| colour_of(&live) != colour_of(&entry.object.body));
             if switches { &mut last } else { &mut first }.push(entry.clone());
         }
-        let (addresses, coloured) = (awaited(&first), awaited(first.iter().filter(|entry| entry.side.is_some())));
-        go_on(self.repair(first))?;
+        let addresses = awaited(&first);
+        let coloured = awaited(first.iter().filter(|entry| entry.side.is_some()));
+        faults.go_on(self.put_back(first, record, id))?;
         if !last.is_empty() {
-            go_on(self.match_sizes(&coloured))?;
+            faults.go_on(self.match_sizes(&coloured))?;
         }
         // A release may be unwell for reasons that healing cannot mend, and its fix must not have to wait.
         if !is_healing || !last.is_empty() {
             self.await_health(&addresses)?;
         }
-        go_on(self.repair(last))?;
-        go_on(releases.iter().try_for_each(|release| self.test(release)))?;
+        faults.go_on(self.put_back(last, record, id))?;
+        faults.go_on(releases.iter().try_for_each(|release| self.test(release)))?;
+        if !is_healing {
+            for note in record.entries.iter().filter_map(|entry| entry.left_as_is.as_ref()) {
+                self.leave_as_is(note);
+            }
+        }
         if deletes {
             self.forget_borrowed(record, id)?;
-            go_on(self.sweep(is_addition))?;
+            faults.go_on(self.sweep(is_addition))?;
             if self.inventory.is_inherited(id) {
-                go_on(self.forget_emptied_releases(id))?;
+                faults.go_on(self.forget_emptied_releases(id))?;
             }
-            go_on(if record.colours.is_none() { self.unpin() } else { Ok(()) })?;
+            if record.colours.is_none() {
+                faults.go_on(self.unpin())?;
+            }
         }
-        faults.into_iter().next().map_or(Ok(()), Err)
+        Ok(())
+    }
+
+    /// Applies some of a record's entries. What cannot be undone goes into the record, against which drift is measured.
+    fn put_back(&mut self, entries: Vec<Entry>, record: &mut Record, id: ReleaseId) -> Fallible<()> {
+        let mut amended = Vec::new();
+        let repaired = self.repair_with(entries, |session, change| {
+            let before = change.entry.left_as_is.clone();
+            let verdict = session.try_restoring(change)?;
+            if change.entry.left_as_is != before {
+                amended.push(change.entry.clone());
+            }
+            Ok(verdict)
+        });
+        if !amended.is_empty() {
+            record.add(amended);
+            record.save(self.host, id)?;
+        }
+        repaired
+    }
+
+    /// A field that has been left to someone else since the release `id` stays theirs.
+    fn keep_ignoring_fields(&self, record: &mut Record, id: ReleaseId) -> Fallible<()> {
+        let Some(newest) = self.inventory.last_applied().filter(|newest| *newest != id) else { return Ok(()) };
+        // A rollback must not fail for want of the record of what it undoes.
+        let Ok(Some(undone)) = Record::load(self.host, newest) else { return Ok(()) };
+        let mut has_changed = false;
+        for newer in undone.entries.iter().filter(|entry| !entry.object.ignored_fields.is_empty()) {
+            let Some(entry) = record.find(&newer.object.key()) else { continue };
+            let known = entry.object.ignored_fields.len();
+            for path in &newer.object.ignored_fields {
+                entry.object.ignore(path);
+            }
+            has_changed |= entry.object.ignored_fields.len() > known;
+        }
+        if has_changed { record.save(self.host, id) } else { Ok(()) }
     }
 
     /// Sizes the colour that is to serve again by the largest of the others.
@@ -193,8 +225,7 @@ impl Session<'_> {
             let before = taken.iter().find(|object| object.key() == item.address.key && !object.is("Job"));
             if let Some((before, live)) = before.zip(self.api.get(&item.address)?.filter(|live| self.is_free(live))) {
                 self.journal.begin_changes()?;
-                self.api.take_over(&item.address, &live, fields::BELAY)?;
-                self.api.apply(before, fields::BELAY).map_err(|fault| Objection::explain(before, fault))?;
+                self.api.apply_over(before, &live, fields::BELAY).map_err(|fault| self.explain(before, fault))?;
                 self.say(&format!("{} is as it was before release {} took it over", item.address.key, item.first));
             }
         }
@@ -232,6 +263,26 @@ impl Session<'_> {
             let has_returned = prunes && (goes_forward || *part == Part::Main && *last > id);
             is_overwritten_colour || !recorded.contains(&address.key) && (*first > id || has_returned)
         }
+    }
+}
+
+/// One object that cannot be put back must not keep the traffic on the bad release.
+#[derive(Default)]
+struct Faults {
+    first: Option<Fault>,
+}
+
+impl Faults {
+    /// Fails only if nothing more can be done.
+    fn go_on(&mut self, result: Fallible<()>) -> Fallible<()> {
+        match result {
+            Ok(()) => {}
+            Err(fault @ (Fault::Stopped | Fault::Unreachable(_))) => return Err(fault),
+            Err(fault) => {
+                self.first.get_or_insert(fault);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -6,7 +6,9 @@ use super::custody::Kept;
 use super::inventory::{Item, Part};
 use super::retention::Twins;
 use super::session::Session;
+use crate::cluster::Address;
 use crate::engine::{ReleaseId, Role};
+use crate::manifest::text;
 use crate::progress::{Fallible, Fault};
 use crate::render::HelmRelease;
 
@@ -61,8 +63,8 @@ impl Session<'_> {
     }
 
     fn delete_item(&mut self, item: &Item) -> Fallible<()> {
-        let address = self.api.current(&item.address)?;
-        let Some(live) = self.api.get(&address)? else { return Ok(()) };
+        let Some(live) = self.api.find(&item.address)? else { return Ok(()) };
+        let address = Address { api_version: text(&live["apiVersion"]).to_owned(), key: item.address.key.clone() };
         if let Some(reason) = self.custody().reason_to_keep(item, &live)? {
             let note = format!("{} kept, as {reason}", address.key);
             if matches!(self.launch.role, Role::Restore | Role::Rollback) && reason != Kept::NotOurs {
@@ -84,7 +86,8 @@ impl Session<'_> {
             // It failed, and there is no release to go back to. Still, no canary is left serving.
             self.end_detours()?;
             self.sweep(|item| matches!(item.part, Part::Canary | Part::Support))?;
-            return self.abandon_first_colour();
+            self.abandon_first_colour()?;
+            return self.undo_takeover();
         }
         if !self.host.folder.applied(self.release).exists() {
             self.save_record()?;

@@ -5,8 +5,10 @@ use super::record::Entry;
 use super::session::Session;
 use crate::cluster::{Address, Objection, Waiting};
 use crate::engine::Role;
+use crate::manifest::diff::is_terminating;
 use crate::manifest::{Object, fields, text};
 use crate::progress::{Fallible, Fault};
+use crate::spec::Operation;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
@@ -17,16 +19,21 @@ impl Session<'_> {
     pub fn enlist(&mut self, changes: &[Change]) -> Fallible<()> {
         self.journal.begin_changes()?;
         let known = self.record.own.taken_over.len();
-        for Change { object, live, .. } in changes.iter().filter(|_| self.launch.role == Role::Deploy) {
-            let is_noted = self.record.own.taken_over.iter().any(|noted| noted.key() == object.key());
-            let found = live.as_ref().filter(|_| !is_noted && self.inventory.find(&object.key()).is_none());
-            self.record.own.taken_over.extend(found.map(|live| Object::new(fields::snapshot(live), &object.file)));
+        for change in changes.iter().filter(|_| self.launch.role == Role::Deploy) {
+            let key = change.object.key();
+            let is_noted = self.record.own.taken_over.iter().any(|noted| noted.key() == key);
+            if let Some(live) = change.lasting()
+                && !is_noted
+                && self.inventory.item(&key).is_none()
+            {
+                self.record.own.taken_over.push(Object::new(fields::snapshot(live), &change.object.file));
+            }
         }
         if self.record.own.taken_over.len() > known {
             self.save_record()?;
         }
         for change in changes {
-            self.inventory.enlist(&change.entry, change.live.is_some(), self.release);
+            self.inventory.enlist(&change.entry, change.lasting().is_some(), self.release);
         }
         self.save_inventory()?;
         let is_new_there = |change: &&Change| change.live.is_none() && change.verdict != Verdict::Same;
@@ -51,6 +58,7 @@ impl Session<'_> {
         let written =
             changes.chunk_by_mut(|a, b| a.object.key().order().0 == b.object.key().order().0).try_for_each(|wave| {
                 for change in wave.iter_mut().filter(|change| change.verdict == Verdict::Untried) {
+                    self.read_again(change)?;
                     // Some can be tried only after others of their own wave, such as a RoleBinding after its Role.
                     change.verdict = match self.try_now(change) {
                         Err(Fault::Api(refusal)) if Objection::of(&refusal) == Objection::Circumstance => {
@@ -71,42 +79,76 @@ impl Session<'_> {
 
     /// Makes objects as their entries say, as many as can be. One that another target has taken is left to it.
     pub fn repair(&mut self, entries: Vec<Entry>) -> Fallible<()> {
+        self.repair_with(entries, |session, change| session.try_now(change))
+    }
+
+    /// As [`Self::repair`], where `decide` tries each change, and may alter it.
+    pub fn repair_with(
+        &mut self,
+        entries: Vec<Entry>,
+        mut decide: impl FnMut(&Self, &mut Change) -> Fallible<Verdict>,
+    ) -> Fallible<()> {
         let mut changes = self.prepare(entries)?;
-        // A detour is no drift, but it must not keep a bad release's route from being rolled back.
-        let is_left = |live: &Value| self.launch.is_healing && is_detoured(live) || !self.is_free(live);
+        // A detour is no drift, but it must not keep a bad release's route from being rolled back. Healing makes a
+        // deleted object again once it is gone, rather than keep a fix waiting for its finalizers.
+        let is_left =
+            |live: &Value| self.launch.is_healing && (is_detoured(live) || is_terminating(live)) || !self.is_free(live);
         changes.retain(|change| !change.live.as_ref().is_some_and(is_left));
+        // The others must not wait for a finalizer.
+        changes.sort_by_key(|change| change.live.as_ref().is_some_and(is_terminating));
         self.enlist(&changes)?;
         let mut first_fault = None;
-        for mut change in changes {
-            let written =
-                self.try_now(&change).map_err(|fault| Objection::explain(&change.object, fault)).and_then(|verdict| {
-                    change.verdict = verdict;
-                    self.write_one(&change)
-                });
-            match written {
+        for change in changes {
+            match self.repair_one(change, &mut decide) {
+                Ok(()) => {}
                 Err(fault @ (Fault::Stopped | Fault::Unreachable(_))) => return Err(fault),
-                written => first_fault = first_fault.or(written.err()),
+                Err(fault) => {
+                    self.say(&fault.to_string());
+                    first_fault.get_or_insert(fault);
+                }
             }
         }
         self.save_inventory()?;
         first_fault.map_or(Ok(()), Err)
     }
 
+    fn repair_one(
+        &mut self,
+        mut change: Change,
+        decide: &mut impl FnMut(&Self, &mut Change) -> Fallible<Verdict>,
+    ) -> Fallible<()> {
+        if change.live.as_ref().is_some_and(|live| live["apiVersion"] != change.object.api_version()) {
+            self.read_again(&mut change)?;
+        }
+        change.verdict = decide(self, &mut change).map_err(|fault| self.explain(&change.object, fault))?;
+        self.write_one(&change)
+    }
+
+    /// Words the server's refusal of an object.
+    pub fn explain(&self, object: &Object, fault: Fault) -> Fault {
+        if matches!(self.step.operation(), Operation::Restore | Operation::Tidy) {
+            Objection::explain_restoring(object, fault)
+        } else {
+            Objection::explain(object, fault)
+        }
+    }
+
     fn write_one(&mut self, change: &Change) -> Fallible<()> {
-        let (address, manager) = (Address::of(&change.object), change.entry.manager());
+        let address = Address::of(&change.object);
+        let manager = change.entry.manager();
         let result = match (change.verdict, &change.live) {
             (Verdict::Same, Some(live)) => Ok(live.clone()),
             (Verdict::Recreate, Some(live)) => {
-                self.api.delete(&address, live)?;
+                if !is_terminating(live) {
+                    self.api.delete(&address, live)?;
+                }
                 self.api.await_deletion(&address, live)?;
-                self.api.apply(&change.object, manager)
+                self.api.apply(&change.anew, manager)
             }
-            (_, Some(live)) => {
-                self.api.take_over(&address, live, manager).and_then(|()| self.api.apply(&change.object, manager))
-            }
+            (_, Some(live)) => self.api.apply_over(&change.object, live, manager),
             (_, None) => self.api.apply(&change.object, manager),
         };
-        let result = result.map_err(|fault| Objection::explain(&change.object, fault))?;
+        let result = result.map_err(|fault| self.explain(&change.object, fault))?;
         self.inventory
             .find(&address.key)
             .into_iter()

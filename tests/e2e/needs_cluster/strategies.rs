@@ -119,15 +119,10 @@ fn a_service_moves_from_rolling_to_blue_green_and_back_without_leaking_traffic()
 #[ignore = "needs the test cluster"]
 fn traffic_goes_back_although_one_object_cannot() {
     let (cluster, _daemon) = Cluster::serving("steps: [{uses: k8sBlueGreenDeployStrategy}]");
-    let shared = |rest: &str| {
-        format!("#- k8s/shared.yaml\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: shared}}, {rest}}}\n")
-    };
-    cluster.ends(&shared("data: {a: b}"), "succeeded");
-    let bad = [
-        shared("data: {a: c}, immutable: true"),
-        service("2", "bad"),
-        pipeline("steps: [{uses: k8sBlueGreenDeployStrategy}, {run: exit 1}]"),
-    ];
+    cluster.ends(&super::config_map("shared"), "succeeded");
+    let block = "kubectl create quota none --hard count/configmaps=0; kubectl delete configmap shared; exit 1";
+    let bad =
+        [service("2", "bad"), pipeline(&format!("steps: [{{uses: k8sBlueGreenDeployStrategy}}, {{run: {block}}}]"))];
     cluster.fails(&bad.concat(), "needs-attention", &["ConfigMap/shared"]);
     cluster.serves("1 one");
 }

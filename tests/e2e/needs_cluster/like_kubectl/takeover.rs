@@ -1,0 +1,160 @@
+//! Taking over what another tool has deployed.
+
+use serde_json::json;
+
+use super::{OFTEN, SERVICE, deployment, file, object};
+use crate::needs_cluster::{Cluster, pipeline};
+use crate::support::{assert_has, list};
+
+/// Each deploys the folder that has its name.
+const TOOLS: [(&str, &str); 6] = [
+    ("kubectl", "kubectl apply -f old/kubectl/templates"),
+    ("helm", "helm install old old/helm"),
+    ("helm3", "helm install older old/helm3 --server-side=false"),
+    ("argo", "kubectl apply --server-side --field-manager argocd-controller -f old/argo/templates"),
+    ("flux", "kubectl apply --server-side --field-manager kustomize-controller -f old/flux/templates"),
+    ("other", "kubectl apply --server-side --field-manager some-tool -f old/other/templates"),
+];
+
+/// A Deployment with one pod and its ConfigMap. `labels` are the Deployment's own, and `more` is for its container.
+fn app(name: &str, labels: &str, more: &str, greeting: &str) -> String {
+    let workload = deployment("", &format!("envFrom: [{{configMapRef: {{name: {name}}}}}], {more}"))
+        .replace("replicas: 0", "replicas: 1")
+        .replace("spec: {containers", "spec: {terminationGracePeriodSeconds: 1, containers")
+        .replace("{app: api}", &format!("{{app: {name}}}"))
+        .replace("{name: api}", &format!("{{name: {name}, labels: {{{labels}}}}}"));
+    workload + &object("v1", "ConfigMap", name, &format!("data: {{GREETING: {greeting}}}"))
+}
+
+fn all_apps(more: &str, greeting: &str) -> String {
+    file(&TOOLS.map(|(name, _)| app(name, "", more, greeting)).concat())
+}
+
+impl Cluster {
+    /// Has one of [`TOOLS`] deploy the manifests.
+    fn deploy_with(&self, tool: &str, manifests: &str) {
+        let chart = format!("#- old/{tool}/Chart.yaml\n{{apiVersion: v2, name: old, version: 1.0.0}}\n");
+        self.write(&format!("{chart}#- old/{tool}/templates/app.yaml\n{manifests}"));
+        let (_, command) = TOOLS.iter().find(|(name, _)| *name == tool).unwrap();
+        self.admin(&format!("{command}; rm -r old"));
+    }
+
+    fn replica_sets(&self) -> usize {
+        self.admin("kubectl get replicasets -o name").lines().count()
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_takeover_restarts_no_pod_and_removes_what_diff_has_shown() {
+    let debug = "env: [{name: DEBUG, value: 'true'}]";
+    let cluster = Cluster::new();
+    cluster.admin("kubectl create namespace $NAMESPACE");
+    for (tool, _) in TOOLS {
+        cluster.deploy_with(tool, &app(tool, &format!("left-by: {tool}"), debug, "one"));
+    }
+    cluster.admin("kubectl wait --for condition=Available deployments --all --timeout 120s");
+    let pods = || cluster.admin("kubectl get pods -o 'jsonpath={.items[*].metadata.uid}'");
+    let before = pods();
+
+    cluster.commit(&[SERVICE, &pipeline(""), &all_apps(debug, "one")].concat());
+    let diff = cluster.belay(&["diff"]).ok();
+    for (tool, _) in TOOLS {
+        // An unknown manager may be a controller, so what only it has set stays.
+        assert_eq!(diff.contains(&format!("-    left-by: {tool}\n")), tool != "other", "{diff}");
+    }
+    let is_expected = |line: &str| {
+        [
+            "---",
+            "+++",
+            "-  labels:",
+            "-  annotations:",
+            "-    left-by",
+            "-    meta.helm.sh",
+            "-    app.kubernetes.io/managed-by",
+        ]
+        .iter()
+        .any(|start| line.starts_with(start))
+    };
+    assert!(diff.lines().filter(|line| line.starts_with(['-', '+'])).all(is_expected), "{diff}");
+
+    let _daemon = cluster.serve(&OFTEN);
+    cluster.has_ended("succeeded");
+    cluster.wait_until_synced();
+    assert_has(&cluster.belay(&["diff"]).ok(), "no differences");
+    assert_eq!(cluster.admin("kubectl get deployments -l left-by -o name"), "deployment.apps/other");
+    cluster.ends(&format!("#- k8s/more.yaml\n{}", object("v1", "ConfigMap", "more", "")), "succeeded");
+    assert_eq!((pods(), cluster.replica_sets()), (before, TOOLS.len()));
+
+    // From here on only the pod templates matter.
+    let stopped = |apps: String| apps.replace("replicas: 1", "replicas: 0");
+    cluster.write(&stopped(all_apps(debug, "two")));
+    assert_has(&cluster.belay(&["diff"]).ok(), "+        belay/config-hash");
+    cluster.ends("", "succeeded");
+    assert_eq!(cluster.replica_sets(), 2 * TOOLS.len());
+    cluster.ends(&stopped(all_apps("", "two")), "succeeded");
+    assert_eq!(cluster.admin("kubectl get deployments -o 'jsonpath={..env}'"), "");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_choice_that_another_tool_made_can_be_changed() {
+    let tools = ["kubectl", "helm3", "other"];
+    let app = |name: &str, more: &str| app(name, "", more, "one").replace("replicas: 1", "replicas: 0");
+    let cluster = Cluster::new();
+    cluster.admin("kubectl create namespace $NAMESPACE");
+    for tool in tools {
+        cluster.deploy_with(tool, &app(tool, "livenessProbe: {httpGet: {port: 80}}"));
+    }
+    let changed = tools.map(|tool| app(tool, "livenessProbe: {tcpSocket: {port: 80}}")).concat();
+    let changed = changed.replace("replicas: 0,", "replicas: 0, strategy: {type: Recreate},");
+    cluster.write(&[SERVICE, &pipeline(""), &file(&changed)].concat());
+    let diff = cluster.belay(&["diff"]).ok();
+    assert_eq!(diff.matches("-    rollingUpdate:").count(), tools.len(), "{diff}");
+    let _daemon = cluster.deploy_first(&changed);
+    for deployment in list(&cluster.get("deployments")["items"]) {
+        assert_eq!(deployment["spec"]["strategy"], json!({"type": "Recreate"}));
+        let probe = &deployment["spec"]["template"]["spec"]["containers"][0]["livenessProbe"];
+        assert_eq!((&probe["httpGet"], &probe["tcpSocket"]), (&json!(null), &json!({"port": 80})));
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_first_deployment_that_fails_puts_back_what_it_took_over() {
+    let cluster = Cluster::new();
+    cluster.admin("kubectl create namespace $NAMESPACE");
+    cluster.deploy_with("kubectl", &app("kubectl", "by: hand", "", "one"));
+    let state = || cluster.admin("kubectl get deployments,configmaps -o 'jsonpath={..spec}{..labels}{..GREETING}'");
+    let before = state();
+    let bad = app("kubectl", "", "", "two").replace("demo:1", "demo:2") + &object("v1", "ConfigMap", "added", "");
+    let steps = pipeline("steps: [{uses: k8sRollingDeployStep}, {run: 'false'}]");
+    cluster.commit(&[SERVICE, &steps, &file(&bad)].concat());
+    let _daemon = cluster.serve(&OFTEN);
+    assert_has(&cluster.has_ended("failed"), "what it had taken over is as it was");
+    assert_eq!(state(), before);
+    assert_eq!(cluster.objects(), ["deployment/kubectl", "configmap/kubectl"]);
+
+    cluster.ends(&[pipeline(""), file(&bad.replace("demo:2", "demo:3"))].concat(), "succeeded");
+    assert_eq!(cluster.get("configmap/kubectl")["data"]["GREETING"], "two");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_first_deployment_that_fails_rolls_back_the_helm_release_that_it_took_over() {
+    let cluster = Cluster::new();
+    let chart = |greeting: &str| {
+        let template = object("v1", "ConfigMap", "api", &format!("data: {{GREETING: {greeting}}}"));
+        format!(
+            "#- k8s/Chart.yaml\n{{apiVersion: v2, name: api, version: 1.0.0}}\n#- k8s/templates/app.yaml\n{template}"
+        )
+    };
+    cluster.write(&chart("one"));
+    cluster.admin("helm install api k8s --create-namespace");
+    let steps = pipeline("steps: [{uses: helmBasicDeployStep}, {run: 'false'}]");
+    cluster.commit(&[SERVICE, &steps, &chart("two")].concat());
+    let _daemon = cluster.serve(&[]);
+    assert_has(&cluster.has_ended("failed"), "what it had taken over is as it was");
+    assert_eq!(cluster.get("configmap/api")["data"]["GREETING"], "one");
+    assert_has(&cluster.admin("helm get manifest api"), "GREETING: one");
+}
