@@ -228,6 +228,7 @@ impl<'a> Renderer<'a> {
             Vec::from_iter(sensitive.iter().flat_map(|secret| [secret.clone(), BASE64_STANDARD.encode(secret)]));
         let masker = Masker::new(&sensitive).map_err(|error| error.to_string())?;
         for object in objects {
+            object.note_ignored_fields(&self.recipe.layer.ignore_fields);
             let key = object.key();
             if CLUSTER_KINDS.split_whitespace().any(|kind| key.is(kind))
                 || definitions.iter().any(|crd| crd.defines(&key))
