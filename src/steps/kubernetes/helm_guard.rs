@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::inventory::{Workload, Workloads};
 use super::session::Session;
 use crate::cluster::{Address, Autoscalers, Patch};
+use crate::manifest::fields::{self, Reach};
 use crate::manifest::{CONFIG_HASH, Key, Object, pods};
 use crate::progress::Fallible;
 use crate::render::HelmRelease;
@@ -14,8 +15,6 @@ use crate::snapshot::ObjectId;
 pub(super) const KEEP: &str = "helm.sh/resource-policy";
 /// Says that [`KEEP`] is belay's doing, and no wish of the object's authors.
 pub(super) const HELD: &str = "belay/held-from-helm";
-/// Neither Helm nor belay's own applying removes this manager's fields.
-const MANAGER: &str = "belay-helm";
 
 fn hash(value: &Value) -> String {
     ObjectId::sha256(value.to_string().as_bytes()).to_string()[..16].to_owned()
@@ -41,6 +40,12 @@ impl Session<'_> {
                 self.annotate(&item.address, json!({KEEP: "keep", HELD: "true"}))?;
             }
         }
+        // Helm 4 applies on the server, which keeps a default or a field of Helm 3's even if it clashes with the chart.
+        for object in objects {
+            if let Some(live) = self.api.get(&Address::of(object))? {
+                self.api.take_over(object, &live, fields::HELM, Reach::Clashes)?;
+            }
+        }
         let mut before = self.workloads(objects)?;
         // An earlier try may have changed the configuration, and ended before it restarted the pods.
         for (name, earlier) in std::mem::take(&mut self.inventory.chart(release).unsettled) {
@@ -59,7 +64,13 @@ impl Session<'_> {
             let name = format!("{}/{}", address.key.namespace, address.key);
             let Some((before, after)) = before.get(&name).zip(after.get(&name)) else { continue };
             if let Some((replicas, _)) = before.replicas.zip(after.replicas).filter(|(before, after)| after < before) {
-                self.api.patch(&address, Patch::Merge, &json!({"spec": {"replicas": replicas}}), MANAGER, false)?;
+                self.api.patch(
+                    &address,
+                    Patch::Merge,
+                    &json!({"spec": {"replicas": replicas}}),
+                    fields::BELAY_HELM,
+                    false,
+                )?;
                 self.say(&format!(
                     "{} has its autoscaler's {replicas} replicas again; leave `replicas` out of the chart",
                     address.key
@@ -67,7 +78,7 @@ impl Session<'_> {
             }
             if before.template == after.template && before.config != after.config {
                 let patch = json!({"spec": {"template": {"metadata": {"annotations": {CONFIG_HASH: after.config}}}}});
-                self.api.patch(&address, Patch::Merge, &patch, MANAGER, false)?;
+                self.api.patch(&address, Patch::Merge, &patch, fields::BELAY_HELM, false)?;
                 self.say(&format!("{} restarted, as only its configuration has changed", address.key));
             }
         }
@@ -102,7 +113,7 @@ impl Session<'_> {
 
     fn annotate(&self, address: &Address, annotations: Value) -> Fallible<()> {
         self.api
-            .patch(address, Patch::Merge, &json!({"metadata": {"annotations": annotations}}), MANAGER, false)
+            .patch(address, Patch::Merge, &json!({"metadata": {"annotations": annotations}}), fields::BELAY_HELM, false)
             .map(drop)
     }
 }
