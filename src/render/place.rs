@@ -5,6 +5,7 @@ use serde_json::json;
 use super::Renderer;
 use super::inputs::is_label;
 use crate::expr::Template;
+use crate::manifest::variants;
 use crate::progress::Fallible;
 use crate::progress::Fault;
 use crate::spec::Connector;
@@ -39,7 +40,7 @@ impl Renderer<'_> {
     /// The infrastructure's, or else the service's id.
     pub fn own_release(&self) -> Fallible<String> {
         let written = self.recipe.infrastructure.as_ref().and_then(|place| place.release.as_ref());
-        Ok(self.optional(written)?.unwrap_or_else(|| self.recipe.default_release()))
+        Ok(self.optional(written)?.unwrap_or_else(|| variants::fitted_release(&self.recipe.default_release())))
     }
 
     pub fn release(&self) -> Fallible<String> {
