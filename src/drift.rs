@@ -9,6 +9,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use crate::engine::Release;
+use crate::manifest::health::HealthChecks;
 use crate::runner::Inspector;
 use crate::steps::kubernetes::Condition;
 use crate::steps::kubernetes::{Inspection, Listings};
@@ -21,7 +22,7 @@ const LOOK_DURING_PROBATION: Duration = Duration::from_secs(1);
 
 /// By a number that is new whenever anything has been at work on the target, so that what was found
 /// before then is never taken for what is there now.
-pub type Watched = BTreeMap<u64, Arc<Release>>;
+pub type Watched = BTreeMap<u64, (Arc<Release>, HealthChecks)>;
 
 /// What differs and what is unwell, or why that is not known.
 pub type Finding = Result<Condition, String>;
@@ -57,9 +58,15 @@ impl Known {
     }
 
     /// Compares the release with its cluster, and returns the finding if it is to be delivered.
-    fn look(&mut self, inspector: &Inspector, release: &Release, listings: &mut Listings) -> Option<Finding> {
+    fn look(
+        &mut self,
+        inspector: &Inspector,
+        release: &Release,
+        checks: &HealthChecks,
+        listings: &mut Listings,
+    ) -> Option<Finding> {
         let last = self.inspection.take();
-        let inspect = std::panic::AssertUnwindSafe(|| inspector.inspect(release, last, listings));
+        let inspect = std::panic::AssertUnwindSafe(|| inspector.inspect(release, checks, last, listings));
         let inspected = std::panic::catch_unwind(inspect).unwrap_or_else(|_| Err("the comparison failed".to_owned()));
         let inspected = inspected.and_then(|found| found.ok_or_else(|| "its live release applied nothing".to_owned()));
         let finding = inspected.as_ref().map(|inspection| inspection.found.clone()).map_err(Clone::clone);
@@ -96,9 +103,11 @@ fn run(inspector: &Inspector, interval: Duration, lists: &Receiver<Watched>, del
         let start = Instant::now();
         let is_round = last_round.elapsed() >= rest;
         let mut listings = Listings::default();
-        for (number, release) in &watched {
+        for (number, (release, checks)) in &watched {
             let is_due = is_round || known.get(number).is_none_or(Known::is_on_probation);
-            if is_due && let Some(finding) = known.entry(*number).or_default().look(inspector, release, &mut listings) {
+            if is_due
+                && let Some(finding) = known.entry(*number).or_default().look(inspector, release, checks, &mut listings)
+            {
                 deliver(*number, finding);
             }
         }

@@ -63,7 +63,7 @@ impl Core {
             watch.last_number += 1;
             let number = earlier.get(&release.target).copied().unwrap_or(watch.last_number);
             watch.numbers.insert(release.target.clone(), number);
-            watched.insert(number, release.clone());
+            watched.insert(number, (release.clone(), ledger.health_checks.get(&release.origin.git_ref)));
         }
         self.world.drift.retain(|target, _| earlier.contains_key(target) && watch.numbers.contains_key(target));
         let _ = watcher.send(watched);

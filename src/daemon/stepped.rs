@@ -133,7 +133,7 @@ impl SteppedDaemon {
         if let Some(watched) = self.watch_lists.try_iter().last() {
             self.watched = watched;
         }
-        self.watched.iter().find(|(_, release)| release.target == *target).map(|(number, _)| *number)
+        self.watched.iter().find(|(_, (release, _))| release.target == *target).map(|(number, _)| *number)
     }
 
     /// Says why the last batch could not be stored, if it could not.

@@ -10,6 +10,7 @@ use crate::analysis::Finding;
 use crate::catalog::TargetId;
 use crate::expr::Datum;
 use crate::expr::Scope;
+use crate::manifest::health::HealthChecks;
 use crate::plan::{Facts, Outputs, Recipe, Values};
 use crate::spec::{FailureKind, Stage, Step};
 use crate::time::Time;
@@ -39,6 +40,9 @@ pub struct Launch {
     /// Whether the engine tries it again after an outage, so that it need not wait for its cluster itself.
     #[serde(default)]
     pub is_retried_after_outage: bool,
+    /// The repository's rules for health, as they are when the step starts.
+    #[serde(default, skip_serializing_if = "HealthChecks::is_empty")]
+    pub health_checks: HealthChecks,
     /// Where the history that a `verify` step compares with ends.
     pub quiet_until: Option<Time>,
     /// When the engine will stop it.
@@ -163,6 +167,7 @@ impl Launch {
             deadline: record.deadline.unwrap_or_default(),
             delegate: record.delegate.clone(),
             stall: record.stall.clone(),
+            health_checks: ledger.health_checks.get(&origin.git_ref),
             is_confirmed: job.is_confirmed,
             is_retried_after_outage: job.waits_out_outages(position, step),
             is_healing: origin.trigger == Trigger::Heal,

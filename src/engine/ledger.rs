@@ -14,7 +14,7 @@ use crate::catalog::TargetId;
 use crate::expr::Value;
 use crate::expr::text_of;
 use crate::plan::Plan;
-use crate::plan::{Fingerprint, Outputs, Recipe, Values};
+use crate::plan::{Fingerprint, HealthChecksByRef, Outputs, Recipe, Values};
 use crate::plan::{Governance, Promoted, Revision};
 use crate::snapshot::ObjectId;
 use crate::snapshot::{Commit, RefName};
@@ -268,6 +268,8 @@ pub struct Ledger {
     pub governance: Arc<Governance>,
     /// Not stored either: the ciphertext of each secret at the tip of each ref.
     pub secrets: BTreeMap<RefName, BTreeMap<String, String>>,
+    /// Not stored either: the `health_check` rules at the tips.
+    pub health_checks: HealthChecksByRef,
     pub(super) locks: HashMap<TargetId, JobId>,
     /// For such targets, and for those that are locked, the newest deployment that has passed its gates.
     pub(super) ready: BTreeMap<TargetId, JobId>,

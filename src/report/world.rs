@@ -10,7 +10,7 @@ use super::{Rejection, RejectionCode, Targets};
 use crate::catalog::{Catalog, Remembered, TargetId};
 use crate::diagnostic::Diagnostic;
 use crate::engine::{Run, RunId, State};
-use crate::plan::{Recipe, Revision};
+use crate::plan::{HealthChecksByRef, Recipe, Revision};
 use crate::snapshot::{Commit, RefName, Tree};
 use crate::source::{Settled, WatchedRefs};
 use crate::spec::Kind;
@@ -103,6 +103,9 @@ impl World {
         if let Some((_, tip)) = self.first_tip() {
             self.state.ledger.governance = tip.governance.clone();
         }
+        let first_branch = self.first_tip().map(|(_, tip)| &**tip);
+        let tips = self.tips.iter().map(|(name, tip)| (name, &**tip));
+        self.state.ledger.health_checks = HealthChecksByRef::read(first_branch, tips);
         let secrets_at = |tip: &Revision| {
             let ids = tip.catalog.of_kind(Kind::Secret).map(|(key, _)| &key.id);
             ids.filter_map(|id| Some((id.clone(), tip.catalog.ciphertext(id)?))).collect()

@@ -8,6 +8,7 @@ use super::own_log::Log;
 use super::secrets::AttemptSecrets;
 use super::{Shared, checkout};
 use crate::engine::{Launch, Release, Report};
+use crate::manifest::health::HealthChecks;
 use crate::progress::{Fallible, Observer};
 use crate::render::Tools;
 use crate::secrets::Vault;
@@ -52,10 +53,11 @@ impl Inspector {
     pub fn inspect(
         &self,
         release: &Release,
+        checks: &HealthChecks,
         last: Option<Inspection>,
         listings: &mut Listings,
     ) -> Result<Option<Inspection>, String> {
-        self.with_host(release, |host| host.inspect(release, last, listings))
+        self.with_host(release, |host| host.inspect(release, checks, last, listings))
     }
 
     /// Lends `look` a host that only reads, and masks the release's secrets in its error.

@@ -174,15 +174,6 @@ impl Host<'_> {
     pub fn inspect(
         &self,
         release: &Release,
-        last: Option<Inspection>,
-        listings: &mut Listings,
-    ) -> Fallible<Option<Inspection>> {
-        self.inspect_with(release, &HealthChecks::default(), last, listings)
-    }
-
-    pub fn inspect_with(
-        &self,
-        release: &Release,
         checks: &HealthChecks,
         last: Option<Inspection>,
         listings: &mut Listings,
