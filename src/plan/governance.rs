@@ -102,7 +102,13 @@ impl Governance {
     }
 
     fn environment(&self, recipe: &Recipe) -> Option<&Environment> {
-        self.environments.get(&recipe.environment.as_ref()?.identity.id)?.as_deref().ok()
+        let id = &recipe.environment.as_ref()?.identity.id;
+        if let Some(known) = self.environments.get(id) {
+            return known.as_deref().ok();
+        }
+        // Another branch may still deploy to it under the name that it had before.
+        let mut known = self.environments.values().flatten();
+        known.find(|known| known.facts.identity.renamed_from.as_ref() == Some(id)).map(|known| &**known)
     }
 
     pub fn drift(&self, recipe: &Recipe) -> DriftPolicy {
@@ -141,7 +147,9 @@ impl Governance {
         let in_environment = match &freeze.environments {
             FreezeScope::All => true,
             FreezeScope::Production => self.is_frozen_by_default(recipe),
-            FreezeScope::Listed(listed) => names(listed, recipe.environment.as_ref().map(|facts| &facts.identity)),
+            FreezeScope::Listed(listed) => {
+                recipe.environment.iter().chain(self.facts(recipe)).any(|facts| names(listed, Some(&facts.identity)))
+            }
         };
         let is_named = |subject, listed: &[Name]| match subject {
             FreezeSubject::Service => names(listed, recipe.service.as_ref().map(|service| &service.identity)),

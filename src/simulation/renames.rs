@@ -2,6 +2,7 @@
 
 use super::{Simulation, target};
 use crate::report::TargetCondition;
+use crate::snapshot::RefName;
 
 fn fixture(environment: &str, service: &str) -> String {
     format!(
@@ -41,4 +42,18 @@ fn only_a_new_version_lifts_a_hold_after_a_rename_beside_a_broken_file() {
         assert_eq!((view.state, view.version.as_deref()), (state, Some(version)));
         assert_eq!(started, usize::from(state == TargetCondition::Live));
     }
+}
+
+#[test]
+fn a_branch_with_an_environments_old_name_still_needs_its_approvals() {
+    let gated = |environment: &str, more: &str, tag: &str| {
+        let plain = format!("environment: {{name: {environment}}}");
+        let with_approvals = format!("environment: {{name: {environment}, approvals: {{minimum: 1}}, {more}}}");
+        fixture(environment, &api(tag)).replace(&plain, &with_approvals)
+    };
+    let mut simulation = Simulation::deployed(&gated("prod", "renamed_from: live", "1"));
+    simulation.source.commit(&RefName::Branch("release".to_owned()), "dev", &gated("live", "", "2"));
+    simulation.fetch();
+    assert!(simulation.started.is_empty());
+    assert_eq!(simulation.awaited_approvals().len(), 2);
 }
