@@ -188,8 +188,8 @@ impl Pass<'_> {
 
     fn drop_needless_gates(&mut self) {
         let is_idle_gate = |job: &Job| {
-            let is_idle = job.phase == Phase::Pending && job.stopping.is_none();
-            is_idle && !job.work.guards.is_empty() && !job.stages.iter().any(|stage| stage.follows_failure)
+            let is_idle = !job.work.guards.is_empty() && job.has_yet_to_begin() && job.stopping.is_none();
+            is_idle && !job.stages.iter().any(|stage| stage.follows_failure)
         };
         let has_failure = self.run.jobs.iter().any(|job| {
             job.phase == Phase::Undoing && !job.is_superseded()

@@ -32,6 +32,7 @@ impl Pass<'_> {
         let is_spared = job.current().is_some_and(|next| job.definition(next).0.may_follow_failure());
         let is_after_failure = job.current().is_some_and(|next| job.stages[next].follows_failure);
         let outlasts_halt = is_after_failure || is_spared && !entered && job.work.target.is_none();
+        let is_paused = || job.work.target.as_ref().is_some_and(|target| self.ledger.paused(target).is_some());
         match (job.phase, before) {
             _ if job.stopping.is_some() => {}
             (Phase::Pending, _) if begin && self.run.origin.trigger.is_upkeep() => {
@@ -61,6 +62,8 @@ impl Pass<'_> {
                 self.turn(index).drive(None);
             }
             (Phase::Active, Flow::Stopped(cause)) if is_next && job.has_yet_to_begin() => self.block(index, cause),
+            // The pause came during a try that then met an outage.
+            (Phase::Active, _) if is_paused() && job.has_yet_to_begin() => self.turn(index).end_for_pause(),
             (Phase::Active, _) if entered || job.verdict.is_some() => {
                 self.turn(index).drive(None);
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::execute::Turn;
 use super::record::Stop;
 use super::verdict::Failure;
-use super::{AttemptId, Command, Hold, Report, StepStatus, WorkspaceId};
+use super::{AttemptId, Command, Hold, Report, Role, StepStatus, WorkspaceId};
 use crate::expr::Condition;
 use crate::plan::{add_own_outputs, published_as};
 use crate::spec::{Action, FailureKind, Poll};
@@ -113,6 +113,9 @@ impl Turn<'_> {
             && let Some(undo) = &mut self.job.undo
         {
             undo.left.extend(outputs.get(super::LEFT_AS_IS).cloned());
+        }
+        if self.job.stages[position].role == Role::Tidy && outputs.contains_key(super::PUT_BACK) {
+            self.note_put_back();
         }
         if let Some(alias) = step.action.script().and_then(|script| script.alias.as_deref()) {
             let (stage, role) = (self.job.definition(position).0.id.clone(), self.job.stages[position].role);

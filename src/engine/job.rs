@@ -14,7 +14,7 @@ use crate::catalog::TargetId;
 use crate::plan::{Fingerprint, Outputs, Recipe, Values};
 use crate::snapshot::Commit;
 use crate::snapshot::ObjectId;
-use crate::spec::{Frame, Stage, Step};
+use crate::spec::{Frame, Operation, Stage, Step};
 use crate::time::Time;
 use schemars::JsonSchema;
 
@@ -287,6 +287,11 @@ impl Job {
             self.stages[*at].steps.iter().enumerate().map(|(index, record)| (record, self.step(*at, index)))
         });
         records.filter(|(record, _)| record.started.is_some() && !record.is_frame())
+    }
+
+    /// Tells whether its release has started a built-in step of a kind that `is_wanted`.
+    pub(super) fn has_run(&self, is_wanted: impl Fn(Operation) -> bool) -> bool {
+        self.steps_done().any(|(_, step)| step.built_in().is_some_and(|step| is_wanted(step.uses)))
     }
 
     /// Names it for people: by its target, or for a gate by its stage.

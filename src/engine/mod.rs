@@ -16,6 +16,7 @@ mod contents;
 mod equivalents;
 mod execute;
 mod failed_before;
+mod first_deployment;
 mod gates;
 mod gates_between;
 mod ids;
@@ -80,6 +81,9 @@ use crate::time::Time;
 
 /// The output under which a restore step says what it could not put back, as a sentence.
 pub const LEFT_AS_IS: &str = "left-as-is";
+
+/// The output with which the step that tidies up after a first deployment says that it has put back what was taken over.
+pub const PUT_BACK: &str = "put-back";
 
 #[derive(Debug)]
 pub struct State {

@@ -25,6 +25,14 @@ impl Turn<'_> {
         self.fail(failure);
     }
 
+    pub fn end_for_pause(&mut self) {
+        self.fail(Failure {
+            outcome: Outcome::Blocked,
+            hold: None,
+            ..Failure::new("the target was paused".to_owned())
+        });
+    }
+
     fn drop_after_restore(&mut self) {
         let note = format!("the state is from a backup that was made during run {}", self.id.run);
         (self.job.is_aborted, self.job.stopping) = (true, None);
@@ -57,6 +65,8 @@ impl State {
     /// Later releases may have followed these, so nothing is carried on and nothing is rolled back.
     pub(super) fn drop_all_runs(&mut self, now: Time, commands: &mut Vec<Command>) {
         self.ledger.running = 0;
+        let awaiting = std::mem::take(&mut self.ledger.awaiting_successor);
+        self.ledger.changes.targets.extend(awaiting);
         self.runs.values_mut().for_each(|run| run.progress.is_unwinding = false);
         for id in Vec::from_iter(self.jobs().filter(|(_, job)| job.outcome().is_none()).map(|(id, _)| id)) {
             self.with_job(now, id, commands, |turn| turn.drop_after_restore());
@@ -70,11 +80,7 @@ impl State {
         for id in waiting.map(|(id, _)| id).collect::<Vec<_>>() {
             self.with_job(now, id, commands, |turn| {
                 if turn.origin.trigger != Trigger::Rollback {
-                    turn.fail(Failure {
-                        outcome: Outcome::Blocked,
-                        hold: None,
-                        ..Failure::new("the target was paused".to_owned())
-                    });
+                    turn.end_for_pause();
                 }
             });
         }

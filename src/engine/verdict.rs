@@ -13,7 +13,7 @@ use super::{
     Hold, Mark, Outcome, Phase, Release, ReleaseStatus, Role, StageRun, StageStatus, StepStatus, Trigger, left_as_is,
     undo,
 };
-use crate::spec::{Decision, FailureKind, Operation};
+use crate::spec::{Decision, FailureKind};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
@@ -88,11 +88,11 @@ impl Turn<'_> {
         self.abandon_stages();
         self.job.is_aborted |= decision == Decision::Abort;
         let message = &failure.message;
-        if self.job.verdict.is_some() {
-            let lead = if role == Some(Role::Tidy) {
-                "pruning did not finish, and the next deployment tries again:"
-            } else {
-                "then"
+        if let Some((outcome, _)) = &self.job.verdict {
+            let lead = match role {
+                Some(Role::Tidy) if outcome.passed() => "pruning did not finish, and the next deployment tries again:",
+                Some(Role::Tidy) => "this was its first deployment, and it was not all undone:",
+                _ => "then",
             };
             return self.end_after_tidying(Some(format!("{lead} {message}")));
         }
@@ -118,7 +118,8 @@ impl Turn<'_> {
         let good = self.ledger.target_mut(&release.target).release_to_restore(&release);
 
         // A deployment that fails takes back what an earlier one has left, too. One that is only called off does not.
-        let leaves_stray = self.job.found_stray.is_some() && (outcome != Outcome::Failed || good.is_none());
+        let takes_back = outcome == Outcome::Failed && (good.is_some() || release.taken_over.is_some());
+        let leaves_stray = self.job.found_stray.is_some() && !takes_back;
         if self.job.has_changed_nothing() && (self.job.found_clean || leaves_stray) {
             self.withdraw_release(&release);
             return self.end(outcome, Some(format!("{message}; nothing was changed")), hold);
@@ -133,12 +134,7 @@ impl Turn<'_> {
         if !may_roll_back {
             return self.end(outcome, Some(format!("{message}; an `on-failure` rule leaves it as it is")), hold);
         }
-        let Some(good) = good else {
-            let note = Some(format!("{message}; this was its first deployment, so there is nothing to restore"));
-            return self.tidy_and_end(outcome, note, hold, |step| {
-                step.is_canary() || matches!(step, Operation::BlueGreen | Operation::HelmBlueGreen)
-            });
-        };
+        let Some(good) = good else { return self.end_first_deployment(outcome, message, hold) };
         self.ledger.target_mut(&release.target).good = Some(good.clone());
         self.job.note = Some(message);
         let was_called_off = matches!(outcome, Outcome::Cancelled | Outcome::Superseded);
@@ -174,17 +170,8 @@ impl Turn<'_> {
         self.job.phase = Phase::Undoing;
     }
 
-    /// If a built-in step that `leaves_things` has run, the job first deletes what is no longer wanted.
-    fn tidy_and_end(
-        &mut self,
-        outcome: Outcome,
-        note: Option<String>,
-        hold: Option<Hold>,
-        leaves_things: fn(Operation) -> bool,
-    ) {
-        if !self.job.steps_done().any(|(_, step)| step.built_in().is_some_and(|step| leaves_things(step.uses))) {
-            return self.end(outcome, note, hold);
-        }
+    /// Has the job delete what is no longer wanted before it ends.
+    pub fn start_tidying(&mut self, outcome: Outcome, note: Option<String>, hold: Option<Hold>) {
         self.job.stages.push(StageRun::new(Role::Tidy, 0));
         self.job.phase = if outcome.passed() { Phase::Active } else { Phase::Undoing };
         (self.job.verdict, self.job.note) = (Some((outcome, hold)), note);
@@ -198,14 +185,18 @@ impl Turn<'_> {
 
     /// Ends a job that has no stage left.
     pub fn complete(&mut self) {
-        if self.job.verdict.is_some() {
-            return self.end_after_tidying(None);
+        if let Some((outcome, _)) = &self.job.verdict {
+            let has_tidied = self.job.stages.last().is_some_and(|stage| stage.role == Role::Tidy);
+            let note = if has_tidied && !outcome.passed() { Some(self.conclude_first_deployment()) } else { None };
+            return self.end_after_tidying(note);
         }
         let Some(Undo { from, to, outcome, hold, left, .. }) = self.job.undo.clone() else {
             let ran = self.job.stages.iter().flat_map(|stage| &stage.steps).any(|step| step.started.is_some());
-            return self.tidy_and_end(if ran { Outcome::Succeeded } else { Outcome::Skipped }, None, None, |step| {
-                !step.only_reads()
-            });
+            let outcome = if ran { Outcome::Succeeded } else { Outcome::Skipped };
+            if self.job.has_run(|step| !step.only_reads()) {
+                return self.start_tidying(outcome, None, None);
+            }
+            return self.end(outcome, None, None);
         };
         match self.origin.trigger {
             Trigger::Heal => return self.end(outcome, Some(format!("healed to {}", to.describe())), None),

@@ -2,7 +2,7 @@
 
 use super::rollouts::{ROLLING, repository};
 use super::{Simulation, target};
-use crate::engine::{LateHealth, Report};
+use crate::engine::{LateHealth, PUT_BACK, Report};
 use crate::report::TargetCondition;
 
 fn unhealthy(late_health: LateHealth) -> Report {
@@ -80,7 +80,22 @@ fn a_gate_that_never_tested_it_still_keeps_it_from_promotion() {
     it.commit(&fixture.replace("name: ship, service: api,", "name: ship,"));
     let rollout = it.reach_rollout();
     it.finish(rollout, unhealthy(LateHealth::MakesItLive));
+    it.settle();
     assert!(it.report_health(&target("api", "production")));
     let live = it.state().ledger.good(&target("api", "production")).unwrap();
     assert_eq!(Vec::from_iter(&live.failed_gates), ["e2e"]);
+}
+
+#[test]
+fn one_whose_objects_were_put_back_is_no_longer_running() {
+    let mut it = Simulation::new(16);
+    it.commit(&repository("1", ROLLING));
+    let rollout = it.reach_rollout();
+    it.finish(rollout, unhealthy(LateHealth::MakesItLive));
+    let tidy = *it.running.keys().next().unwrap();
+    it.finish(tidy, Report::Succeeded([(PUT_BACK.to_owned(), "true".to_owned())].into()));
+    assert!(it.note(1).ends_with("crashing; this was its first deployment, and what it had taken over is as it was"));
+    let view = it.production();
+    assert_eq!((view.state, view.version, view.may_be_running), (TargetCondition::Held, None, false));
+    assert!(!it.report_health(&target("api", "production")));
 }

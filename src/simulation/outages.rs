@@ -87,13 +87,22 @@ fn a_cancel_and_a_pause_end_it_with_nothing_to_undo() {
     assert_eq!(it.note(2), "cancelled by ops; nothing was changed");
     assert!(it.running.is_empty());
 
-    let mut it = cut_off(ROLLING);
-    let before = it.started.len();
-    let pause = Pause { by: "ops".into(), reason: None, at: it.now };
-    it.transact([Event::Pause(target("api", "production"), pause)]);
-    assert_eq!(it.production().state, TargetCondition::Paused);
-    it.transact([Event::Resume(target("api", "production"))]);
-    assert_eq!(it.steps_since(before), "deploy 2, tidy 2");
+    for is_trying in [false, true] {
+        let mut it = cut_off(ROLLING);
+        if is_trying {
+            it.await_next_try();
+        }
+        let before = it.started.len();
+        let pause = Pause { by: "ops".into(), reason: None, at: it.now };
+        it.transact([Event::Pause(target("api", "production"), pause)]);
+        if is_trying {
+            let rollout = it.reach_rollout();
+            it.finish(rollout, outage());
+        }
+        assert_eq!(it.note(2), "the target was paused; nothing was changed");
+        it.transact([Event::Resume(target("api", "production"))]);
+        assert_eq!(it.steps_since(before), "deploy 2, tidy 2");
+    }
 }
 
 #[test]

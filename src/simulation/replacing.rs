@@ -195,3 +195,18 @@ fn a_canary_is_rolled_back_first_unless_that_would_undo_a_migration() {
     it.commit(&repository("3", &pipeline));
     assert!(it.asked_to_give_way.is_empty());
 }
+
+#[test]
+fn a_promoted_fix_replaces_the_promotion_before_it() {
+    let promote = "#- promote.yaml
+pipeline: {on: push, service: api, environment: production, stages: [{promote: {from: staging}}]}";
+    let fixture = |tag| [&repository(tag, "on: push, environment: staging, stages: [{name: roll}]"), promote].concat();
+    let mut it = Simulation::deployed(&fixture("1"));
+    for tag in ["2", "3"] {
+        it.commit(&fixture(tag));
+        it.settle_except(|script| script.target == Some(target("api", "production")));
+    }
+    let rollout = it.reach_rollout();
+    let before = it.give_way(rollout);
+    assert_eq!(it.steps_since(before), "deploy 3, tidy 3");
+}

@@ -56,6 +56,7 @@ impl Campaign {
         {
             self.fail_on_health(first)?;
             if self.random.u8(..3) > 0 {
+                self.finish_all()?;
                 self.heal_first_deployments()?;
             }
         }

@@ -17,7 +17,7 @@ pub(super) fn report(session: &mut Session, problem: &str) -> Report {
     if !session.journal.has_changed_things() {
         return Report::Refused(problem.to_owned());
     }
-    if launch.role != Role::Deploy || launch.live.is_some() || !launch.stage.release {
+    if launch.role != Role::Deploy || launch.live.is_some() || !launch.stage.release || session.has_takeover_to_undo() {
         return Report::Failed(message, BTreeMap::new());
     }
     // If belay cannot find out, it claims the less.

@@ -3,6 +3,7 @@
 mod bars;
 mod gates;
 mod inputs;
+mod outages;
 mod outputs;
 mod renames;
 mod reports;
