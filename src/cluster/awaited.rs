@@ -254,7 +254,7 @@ impl<'a> Awaited<'a> {
 
     /// An object that has been without a status for long is not waited for again at each deployment.
     fn awaits_first_status(&self, api: &Api, live: &Value, waiting: &Waiting) -> Fallible<bool> {
-        if !health::has_no_status(live) || waiting.is_before(&live["metadata"]["creationTimestamp"], FIRST_STATUS) {
+        if !health::has_no_status(live) || waiting.is_before(&live["metadata"]["creationTimestamp"], FIRST_STATUS / 2) {
             return Ok(false);
         }
         let was_silent = self.activity == Activity::Silent;

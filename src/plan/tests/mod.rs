@@ -2,6 +2,7 @@ mod built_in;
 mod diagnostics;
 mod fingerprints;
 mod graphs;
+mod health_checks;
 mod language;
 mod reuse;
 mod slips;

@@ -1,11 +1,11 @@
 //! When a rollout is healthy, has failed, or is only waiting.
 
 use std::ops::Deref;
-use std::process::Command;
 
 use serde_json::Value;
 
 use super::{Cluster, MANIFESTS, config_map, pipeline, service};
+use crate::delegates::{Site, delegate_token};
 use crate::support::{Output, assert_has, wait_for};
 
 const OFTEN: [&str; 2] = ["--drift-interval", "200ms"];
@@ -87,7 +87,7 @@ spec:
 impl Drop for WithKind {
     fn drop(&mut self) {
         let delete = format!("kubectl --kubeconfig admin delete crd dbs.{} --wait=false", self.group);
-        let mut command: Command = self.command("sh");
+        let mut command = self.command("sh");
         Output::of(command.args(["-c", &delete]).current_dir(self.path("")));
     }
 }
@@ -184,7 +184,7 @@ fn a_slow_rollout_is_left_to_finish() {
     let slow = |version: &str| {
         let alone = "{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: api}}}";
         let pod = format!(
-            "terminationGracePeriodSeconds: 25,
+            "terminationGracePeriodSeconds: 22,
             affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{alone}]}}}}"
         );
         deployment(
@@ -235,19 +235,30 @@ fn stopping_thrice(name: &str) -> String {
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn fail_fast_allows_more_restarts_or_none_and_two_crash_loops_do_not_excuse_each_other() {
+fn fail_fast_allows_more_restarts_or_sets_no_limit() {
     let cluster = Cluster::new();
-    let step = |name: &str, keys: &str| {
-        format!("{{uses: k8sApplyStep, with: {{manifests: [k8s/{name}.yaml]}}, fail_fast: {keys}}}")
-    };
-    let patient = format!("steps: [{{parallel: [{}, {}]}}]", step("one", "{restarts: 3}"), step("two", "false"));
-    cluster.commit(&[stopping_thrice("one"), stopping_thrice("two"), service("1", "one"), pipeline(&patient)].concat());
+    let patient = pipeline("steps: [{uses: k8sRollingDeployStep, with: {fail_fast: {restarts: 3}}}]");
+    cluster.commit(&[stopping_thrice("api"), service("1", "one"), patient].concat());
     let _daemon = cluster.serve(&[]);
     cluster.has_ended("succeeded");
-    assert_eq!(cluster.admin("kubectl get pods -o jsonpath='{..restartCount}'"), "3 3");
+    assert_eq!(cluster.admin("kubectl get pods -o jsonpath='{..restartCount}'"), "3");
 
-    let more = [stopping_thrice("three"), stopping_thrice("four"), pipeline("")];
-    cluster.fails(&more.concat(), "rolled-back", &["is in a crash loop: `app` has stopped 3 times"]);
+    let lacking = deployment("k8s/worker.yaml", "worker", QUICK, "envFrom: [{secretRef: {name: late}}]");
+    cluster.commit(&[lacking, pipeline("steps: [{uses: k8sRollingDeployStep, fail_fast: false}]")].concat());
+    cluster.wait_for_log("Deployment/worker is given time, as the step has `fail_fast: false`");
+    cluster.admin("kubectl create secret generic late --from-literal=KEY=value");
+    cluster.has_ended("succeeded");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn two_crash_loops_do_not_excuse_each_other() {
+    let cluster = Cluster::new();
+    let crashing = |name: &str| deployment(&format!("k8s/{name}.yaml"), name, QUICK, "command: ['false']");
+    let hasty = pipeline("steps: [{uses: k8sRollingDeployStep, with: {fail_fast: {restarts: 1}}}]");
+    cluster.commit(&[crashing("one"), crashing("two"), service("1", "one"), hasty].concat());
+    let _daemon = cluster.serve(&[]);
+    assert_has(&cluster.has_ended("failed"), "is in a crash loop");
 }
 
 #[test]
@@ -261,4 +272,45 @@ fn a_rollout_waits_for_quota() {
     cluster.admin("kubectl delete quota pods");
     cluster.has_ended("succeeded");
     cluster.serves("1 one");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_health_check_judges_deployments_and_live_releases_and_editing_it_deploys_nothing() {
+    let cluster = WithKind::new();
+    let check = cluster.check("healthy: status.mood == 'glad', failed: status.mood == 'sad'");
+    let first = [cluster.definition("k8s/crd.yaml"), cluster.db("k8s/db.yaml", 1), check];
+    cluster.commit(&[first.concat(), service("1", "one"), pipeline("")].concat());
+    let _daemon = cluster.serve(&OFTEN);
+    cluster.report(1, READY);
+    cluster.wait_for_log("its health check wants `status.mood == 'glad'`, and `mood` is not set");
+    cluster.report(1, r#"{"mood": "glad"}"#);
+    cluster.has_ended("succeeded");
+    cluster.wait_for_health("api", "healthy");
+
+    cluster.deploy(&cluster.check("healthy: status.mood == 'merry', failed: status.mood == 'sad'"));
+    assert_has(&cluster.wait_for_health("api", "degraded"), "wants `status.mood == 'merry'`");
+    assert_eq!(cluster.statuses(), ["succeeded"]);
+
+    // The rollback goes by the new check too.
+    cluster.commit(&cluster.db("k8s/db.yaml", 2));
+    cluster.report(2, r#"{"observedGeneration": 2, "mood": "sad"}"#);
+    cluster.report(1, r#"{"observedGeneration": 3, "mood": "merry"}"#);
+    assert_has(&cluster.has_ended("rolled-back"), "Db/db has failed: its health check says so");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_health_check_of_a_built_in_kind_reaches_a_delegate() {
+    let cluster = Cluster::new();
+    let site = Site::new();
+    let check = "#- checks.yaml\nhealth_check: {group: core, kind: ConfigMap, failed: metadata.name == 'bad'}\n";
+    let environment = cluster.environment("", "delegate: eu");
+    cluster.commit(&[check, &config_map("bad"), &service("1", "one"), &pipeline(""), &environment].concat());
+    let _daemon = site.serve(&cluster, &[]);
+    let _delegate = cluster.spawn(
+        site.command(&cluster, "first", &delegate_token(&cluster, "first", "eu"))
+            .env("KUBECONFIG", cluster.text("admin")),
+    );
+    assert_has(&cluster.has_ended("failed"), "ConfigMap/bad has failed: its health check says so");
 }
