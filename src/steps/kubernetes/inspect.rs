@@ -18,7 +18,7 @@ use crate::engine::{Release, ReleaseId, Setting};
 use crate::manifest::diff::{Difference, Drifted};
 use crate::manifest::health::{Health, HealthChecks, Trouble};
 use crate::manifest::pods;
-use crate::manifest::variants::{BlueGreen, COLOUR, selecting};
+use crate::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed_release};
 use crate::manifest::{OWNER, text};
 use crate::progress::{Fallible, Fault, Unobserved};
 use crate::render::{HelmRelease, Renderer, check_namespaces};
@@ -33,19 +33,17 @@ pub(super) fn desired(renderer: &Renderer, api: &Api, namespace: &str, by: Relea
         if is_native { renderer.release_manifests(&capabilities)? } else { renderer.manifests(&capabilities)? };
     api.place(&mut objects, namespace)?;
     check_namespaces(&objects, namespace)?;
-    let release = |suffix: &str| {
-        Ok::<_, Fault>(HelmRelease {
-            namespace: namespace.to_owned(),
-            name: format!("{}{suffix}", renderer.release()?),
-        })
-    };
+    let release = |name| HelmRelease { namespace: namespace.to_owned(), name };
     let entry = |object| Entry::new(object, Part::Main, by, renderer.applier());
     if matches!(strategy, Operation::BlueGreen | Operation::HelmBlueGreen) && !objects.is_empty() {
         let parts = BlueGreen::new(&objects)?;
         let live = api.get(&Address::of(parts.primary))?;
         let colour = live.as_ref().map_or("blue", colour_of);
         if !colour.is_empty() {
-            let release = (strategy == Operation::HelmBlueGreen).then(|| release(&format!("-{colour}"))).transpose()?;
+            let release = match strategy {
+                Operation::HelmBlueGreen => Some(release(suffixed_release(&renderer.release()?, colour))),
+                _ => None,
+            };
             let side = parts.side(colour).into_iter().map(|object| {
                 Entry { part: Part::Colour, side: Some(colour.to_owned()), ..entry(object) }
                     .in_release(release.as_ref())
@@ -59,7 +57,7 @@ pub(super) fn desired(renderer: &Renderer, api: &Api, namespace: &str, by: Relea
                 .collect());
         }
     }
-    let release = is_native.then(|| release("")).transpose()?;
+    let release = if is_native { Some(release(renderer.release()?)) } else { None };
     Ok(objects.into_iter().map(|object| entry(object).in_release(release.as_ref())).collect())
 }
 
@@ -81,7 +79,7 @@ pub(super) fn compare(
     for item in inventory.items.iter().filter(is_of_this_step).filter(|item| !item.address.key.holds_data()) {
         let key = &item.address.key;
         if entries.iter().all(|entry| entry.object.key() != *key)
-            && let Some(live) = api.get(&item.address)?.filter(|live| !is_coloured || colour_of(live).is_empty())
+            && let Some(live) = api.find(&item.address)?.filter(|live| !is_coloured || colour_of(live).is_empty())
         {
             // Helm's objects do not say which of their fields are secret.
             let shown = if item.helm.is_some() {
@@ -198,7 +196,8 @@ impl Host<'_> {
         record.entries.retain(Entry::is_kept_up);
         let versions = versions_of(record.entries.iter().map(|entry| Address::of(&entry.object)).collect())?;
         let mut drifted = Vec::new();
-        for difference in compare(&api, &record.entries, &Inventory::default(), true)? {
+        let objects = Vec::from_iter(record.entries.iter().map(|entry| (entry.object.clone(), entry.manager())));
+        for difference in api.drift(&objects)? {
             let address = versions.iter().map(|(address, _)| address).find(|address| address.key == difference.key);
             let live = address.map(|address| api.get(address)).transpose()?.flatten().unwrap_or_default();
             let is_own =
