@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use base64::prelude::*;
 use serde_json::Value;
 
 use super::Host;
@@ -19,11 +20,15 @@ use crate::manifest::diff::{Difference, Drifted};
 use crate::manifest::health::{Health, HealthChecks, Trouble};
 use crate::manifest::pods;
 use crate::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed_release};
-use crate::manifest::{OWNER, text};
+use crate::manifest::{OWNER, entries, text};
 use crate::progress::{Fallible, Fault, Unobserved};
 use crate::render::{HelmRelease, Renderer, check_namespaces};
+use crate::secrets::Masker;
 use crate::spec::Operation;
 use crate::store::StateFolder;
+
+/// A shorter value of a Secret, such as `true` or `admin`, would be masked in ordinary words.
+const SHORTEST_MASKED_DATA: usize = 8;
 
 /// Returns the manifests as the recipe's strategy would leave them, in the colour that is live.
 pub(super) fn desired(renderer: &Renderer, api: &Api, namespace: &str, by: ReleaseId) -> Fallible<Vec<Entry>> {
@@ -222,6 +227,27 @@ impl Host<'_> {
                 None => found.unready.push(format!("{key}: it is gone")),
             }
         }
+        if !found.unready.is_empty() || !found.unjudged.is_empty() {
+            // A controller's message may quote what it was given.
+            let secrets = self.secrets_of(release, &record);
+            for message in found.unready.iter_mut().chain(&mut found.unjudged) {
+                *message = Masker::hide_in(&secrets, message);
+            }
+        }
         Ok(Some(Inspection { found, versions, checks: checks.clone() }))
+    }
+
+    /// Lists the secrets that a release may read, and the values of the Secrets that it has applied.
+    fn secrets_of(&self, release: &Release, record: &Record) -> Vec<String> {
+        let mut secrets = self.vault.given();
+        for (id, ciphertext) in &release.recipe.secrets {
+            secrets.extend(self.vault.get(id, Some(ciphertext)));
+        }
+        for entry in record.entries.iter().filter(|entry| entry.object.is("Secret")) {
+            let values = entries(&entry.object.body["data"]).flat_map(|(_, value)| BASE64_STANDARD.decode(text(value)));
+            let long = values.filter(|value| value.len() >= SHORTEST_MASKED_DATA);
+            secrets.extend(long.map(|value| String::from_utf8_lossy(&value).into_owned()));
+        }
+        secrets
     }
 }

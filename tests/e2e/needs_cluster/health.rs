@@ -149,11 +149,13 @@ pipeline: {on: push, stages: [{service: {sequential: true, items: [operator, db,
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn a_custom_resource_that_has_failed_is_rolled_back() {
+fn a_custom_resource_that_has_failed_is_rolled_back_and_its_message_shows_no_secret() {
     let cluster = WithKind::new();
     let first = [cluster.definition("k8s/crd.yaml"), cluster.db("k8s/db.yaml", 1), service("1", "one"), pipeline("")];
-    cluster.commit(&first.concat());
-    let _daemon = cluster.serve(&[]);
+    let login =
+        "#- k8s/login.yaml\n{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {key: open-sesame}}\n";
+    cluster.commit(&(first.concat() + login));
+    let _daemon = cluster.serve(&OFTEN);
     cluster.report(1, r#"{"observedGeneration": 1, "phase": "Running"}"#);
     cluster.has_ended("succeeded");
 
@@ -161,6 +163,10 @@ fn a_custom_resource_that_has_failed_is_rolled_back() {
     cluster.report(2, r#"{"observedGeneration": 2, "phase": "Degraded", "message": "too large"}"#);
     cluster.report(1, r#"{"observedGeneration": 3, "phase": "Running"}"#);
     assert_has(&cluster.has_ended("rolled-back"), "Db/db has failed: `phase` is Degraded: too large");
+
+    cluster.report(1, r#"{"phase": "Failed", "message": "open-sesame is the wrong key"}"#);
+    let detail = cluster.wait_for_health("api", "degraded");
+    assert!(detail.ends_with("is the wrong key") && !detail.contains("sesame"), "{detail}");
 }
 
 #[test]
