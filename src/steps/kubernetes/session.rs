@@ -204,7 +204,7 @@ impl Session<'_> {
         let waiting = Waiting {
             limit,
             fail_fast: self.fail_fast()?,
-            checks: Default::default(),
+            checks: self.launch.health_checks.clone(),
             began: self.began,
             forgives_restarts: self.launch.role != Role::Deploy,
             may_give_way: self.launch.role == Role::Deploy,
