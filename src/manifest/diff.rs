@@ -11,13 +11,14 @@ use crate::yaml;
 use schemars::JsonSchema;
 
 /// These say how an object got there, not what it is.
-const BOOKKEEPING: [&str; 6] = [
+const BOOKKEEPING: [&str; 7] = [
     "kubectl.kubernetes.io/last-applied-configuration",
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
     OWNER,
     CONFIG_HASH,
     SECRET_FIELDS,
+    super::WRITTEN_BY,
 ];
 
 /// Both sides are safe to show. One is null where the object is absent.

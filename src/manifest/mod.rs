@@ -6,6 +6,7 @@ pub mod diff;
 pub mod fields;
 mod gotemplate;
 pub mod health;
+pub mod hooks;
 mod normalize;
 mod notes;
 mod object;
@@ -33,6 +34,8 @@ pub const OWNER: &str = "belay/target";
 pub const PRUNE: &str = "belay/prune";
 /// `"true"` lets belay delete an object and make it again when an immutable field changes.
 pub const RECREATE: &str = "belay/recreate";
+/// Names the chart and the version that last wrote a CRD from `crds/`.
+pub const WRITTEN_BY: &str = "belay/chart";
 pub const CONFIG_HASH: &str = "belay/config-hash";
 /// Lists the fields that were made from secrets, so that they stay hidden after the secret has changed.
 pub const SECRET_FIELDS: &str = "belay/secret-fields";

@@ -1,0 +1,198 @@
+//! Reads the annotations with which Helm and Argo CD order a deployment: hooks and waves.
+
+use super::Object;
+
+const HELM_HOOK: &str = "helm.sh/hook";
+const HELM_WEIGHT: &str = "helm.sh/hook-weight";
+const HELM_POLICY: &str = "helm.sh/hook-delete-policy";
+const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
+const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
+const ARGO_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";
+
+const ARGO_PHASES: [&str; 7] = ["PreSync", "Sync", "PostSync", "SyncFail", "PreDelete", "PostDelete", "Skip"];
+
+/// The wave of the namespaces and definitions that name none. Hooks and objects of any wave may need them.
+pub const FOUNDATION: i64 = i64::MIN;
+
+/// When a hook may run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    BeforeApplying {
+        is_upgrade: bool,
+    },
+    /// Beside the objects of its own wave.
+    InWave(i64),
+    /// Helm does not wait for health first, and some charts' pods need these hooks in order to start.
+    AfterApplying {
+        is_upgrade: bool,
+    },
+    AfterHealth,
+    AfterFailure,
+    BeforeRollback,
+    AfterRollback,
+    BeforeRemoval,
+    AfterRemoval,
+}
+
+impl Moment {
+    fn helm_name(self) -> Option<&'static str> {
+        match self {
+            Self::BeforeApplying { is_upgrade: false } => Some("pre-install"),
+            Self::BeforeApplying { is_upgrade: true } => Some("pre-upgrade"),
+            Self::AfterApplying { is_upgrade: false } => Some("post-install"),
+            Self::AfterApplying { is_upgrade: true } => Some("post-upgrade"),
+            Self::BeforeRollback => Some("pre-rollback"),
+            Self::AfterRollback => Some("post-rollback"),
+            Self::BeforeRemoval => Some("pre-delete"),
+            Self::AfterRemoval => Some("post-delete"),
+            Self::InWave(_) | Self::AfterHealth | Self::AfterFailure => None,
+        }
+    }
+
+    fn argo_name(self) -> Option<&'static str> {
+        match self {
+            Self::BeforeApplying { .. } => Some("PreSync"),
+            Self::InWave(_) => Some("Sync"),
+            Self::AfterHealth => Some("PostSync"),
+            Self::AfterFailure => Some("SyncFail"),
+            Self::BeforeRemoval => Some("PreDelete"),
+            Self::AfterRemoval => Some("PostDelete"),
+            Self::AfterApplying { .. } | Self::BeforeRollback | Self::AfterRollback => None,
+        }
+    }
+}
+
+/// An object that is made at some moment of a deployment, and is neither compared, restored nor pruned.
+#[derive(Clone, Copy)]
+pub struct Hook<'a> {
+    pub object: &'a Object,
+}
+
+fn words<'a>(object: &'a Object, annotation: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    object.annotation(annotation).split(',').map(str::trim).filter(|word| !word.is_empty())
+}
+
+impl<'a> Hook<'a> {
+    pub fn of(object: &'a Object) -> Option<Self> {
+        // Helm 2 put CRDs in this way, and they must be kept up like any other.
+        let is_helms = words(object, HELM_HOOK).any(|word| word != "crd-install");
+        (is_helms || words(object, ARGO_HOOK).next().is_some()).then_some(Self { object })
+    }
+
+    /// Argo CD's annotation wins on an object that has both.
+    pub fn is_argos(self) -> bool {
+        words(self.object, ARGO_HOOK).next().is_some()
+    }
+
+    /// Returns the word by which it asks to run at that moment, if it does.
+    pub fn name_for(self, moment: Moment) -> Option<&'static str> {
+        if matches!(moment, Moment::InWave(wave) if wave != self.order()) {
+            return None;
+        }
+        let (annotation, name) =
+            if self.is_argos() { (ARGO_HOOK, moment.argo_name()?) } else { (HELM_HOOK, moment.helm_name()?) };
+        words(self.object, annotation).any(|word| word.eq_ignore_ascii_case(name)).then_some(name)
+    }
+
+    /// Its wave or weight.
+    pub fn order(self) -> i64 {
+        let number = |annotation| self.object.annotation(annotation).trim().parse().ok();
+        let own = if self.is_argos() { number(ARGO_WAVE) } else { None };
+        own.or(number(HELM_WEIGHT)).unwrap_or(0)
+    }
+
+    /// Tells whether it does some work and ends, unlike the account or the settings that such a hook needs.
+    pub fn is_task(self) -> bool {
+        self.object.is("Job") || self.object.is("Pod")
+    }
+
+    /// A task that is there already would not run again.
+    pub fn is_deleted_first(self) -> bool {
+        let names_none = words(self.object, HELM_POLICY).chain(words(self.object, ARGO_POLICY)).next().is_none();
+        self.is_task() || (names_none || self.has_policy("beforehookcreation")) && !self.object.key().holds_data()
+    }
+
+    pub fn is_deleted_after(self, has_succeeded: bool) -> bool {
+        self.has_policy(if has_succeeded { "hooksucceeded" } else { "hookfailed" }) && !self.object.key().holds_data()
+    }
+
+    /// The two tools spell the same policies `hook-failed` and `HookFailed`.
+    fn has_policy(self, policy: &str) -> bool {
+        let mut named = words(self.object, HELM_POLICY).chain(words(self.object, ARGO_POLICY));
+        named.any(|word| word.replace('-', "").eq_ignore_ascii_case(policy))
+    }
+}
+
+/// Lists the hooks that run at a moment, in their order. What a task needs comes before the tasks of its wave.
+pub fn due(hooks: &[Object], moment: Moment) -> Vec<Hook<'_>> {
+    let mut due = Vec::from_iter(hooks.iter().filter_map(Hook::of).filter(|hook| hook.name_for(moment).is_some()));
+    due.sort_by_key(|hook| (hook.order(), hook.is_task(), hook.object.name()));
+    due
+}
+
+/// Returns the wave of an object that is no hook. Each wave is healthy before the next is applied.
+pub fn wave(object: &Object) -> i64 {
+    let is_foundation = object.is("Namespace") || object.is("CustomResourceDefinition");
+    object.annotation(ARGO_WAVE).trim().parse().unwrap_or(if is_foundation { FOUNDATION } else { 0 })
+}
+
+/// Refuses an annotation that would be passed over, and so let an app start before its migration.
+pub fn check_annotations(object: &Object) -> Result<(), String> {
+    let refuse =
+        |problem: String| Err(format!("{}: {}: {problem}", object.locate("metadata.annotations"), object.key()));
+    let wave = object.annotation(ARGO_WAVE).trim();
+    if !wave.is_empty() && wave.parse::<i32>().is_err() {
+        return refuse(format!("`{ARGO_WAVE}` is `{wave}`; give it a whole number in quotes, such as \"-1\""));
+    }
+    match words(object, ARGO_HOOK).find(|word| !ARGO_PHASES.iter().any(|phase| phase.eq_ignore_ascii_case(word))) {
+        Some(word) => refuse(format!("`{word}` is no hook of Argo CD's; use one of {}", ARGO_PHASES.join(", "))),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn object(kind: &str, name: &str, annotations: Value) -> Object {
+        let metadata = json!({"name": name, "annotations": annotations});
+        Object::new(json!({"apiVersion": "v1", "kind": kind, "metadata": metadata}), "app.yaml")
+    }
+
+    #[test]
+    fn hooks_run_at_their_moments_by_weight_and_after_what_they_need() {
+        let hooks = [
+            object("Job", "a-migrate", json!({HELM_HOOK: "pre-install, pre-upgrade"})),
+            object("ServiceAccount", "z-account", json!({HELM_HOOK: "pre-install,pre-upgrade"})),
+            object("Job", "backup", json!({HELM_HOOK: "pre-upgrade", HELM_WEIGHT: "-5"})),
+            object("Job", "both", json!({HELM_HOOK: "pre-upgrade", ARGO_HOOK: "Sync", ARGO_WAVE: "2"})),
+            object("Job", "warm", json!({ARGO_HOOK: "PreSync", ARGO_WAVE: "1"})),
+            object("Pod", "test", json!({HELM_HOOK: "test"})),
+        ];
+        let names = |moment| Vec::from_iter(due(&hooks, moment).iter().map(|hook| hook.object.name()));
+        assert_eq!(names(Moment::BeforeApplying { is_upgrade: false }), ["z-account", "a-migrate", "warm"]);
+        assert_eq!(names(Moment::BeforeApplying { is_upgrade: true }), ["backup", "z-account", "a-migrate", "warm"]);
+        assert_eq!(names(Moment::InWave(2)), ["both"]);
+        assert_eq!(names(Moment::InWave(0)), [""; 0]);
+        assert_eq!(names(Moment::BeforeRollback), [""; 0]);
+    }
+
+    #[test]
+    fn a_hook_that_holds_data_is_never_deleted() {
+        let annotations = json!({HELM_HOOK: "pre-install", HELM_POLICY: "before-hook-creation,hook-succeeded"});
+        for (kind, is_deleted) in [("PersistentVolumeClaim", false), ("ConfigMap", true)] {
+            let object = object(kind, "data", annotations.clone());
+            let hook = Hook::of(&object).unwrap();
+            assert_eq!([hook.is_deleted_first(), hook.is_deleted_after(true)], [is_deleted; 2]);
+        }
+    }
+
+    #[test]
+    fn a_misspelt_hook_or_wave_is_refused() {
+        let refusal = |annotations| check_annotations(&object("Job", "migrate", annotations)).unwrap_err();
+        assert!(refusal(json!({ARGO_HOOK: "Pre-Sync"})).starts_with("app.yaml: Job/migrate: `Pre-Sync` is no hook"));
+        assert!(refusal(json!({ARGO_WAVE: "first"})).contains("give it a whole number"));
+    }
+}
