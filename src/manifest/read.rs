@@ -36,6 +36,9 @@ pub enum Disguise {
 /// Stands for a secret that is not at hand. It is a plain word to YAML, and valid base64.
 const STAND_IN: &str = "c2VjcmV0";
 
+const NOT_FOR_BELAY: &str = "if it is not meant for belay, write `$${{` for a literal `${{`, or give that item of \
+                             `manifests` `expressions: false`";
+
 pub struct Reader<'a> {
     pub scope: &'a Scope,
     /// Says whether an expression that fails needs what only a run has, and may stand as written.
@@ -43,6 +46,8 @@ pub struct Reader<'a> {
     pub disguise: Option<Disguise>,
     pub met_unsafe_text: Cell<bool>,
     pub met_secret_value: Cell<bool>,
+    /// Whether something has stood for a secret, or for what only a run can know.
+    pub met_stand_in: Cell<bool>,
     /// Values that were made from secrets.
     pub sensitive: &'a RefCell<Vec<String>>,
     pub warnings: RefCell<Vec<Diagnostic>>,
@@ -116,8 +121,10 @@ impl Reader<'_> {
                 }
                 Ok(entries.into())
             }
-            yaml::Value::Scalar { text, plain } => match source.pieces(text).as_slice() {
-                [Piece::Text(_)] if *plain && !(dialect == Dialect::Values && is_version(place[1], text)) => {
+            yaml::Value::Scalar { text, plain, has_type } => match source.pieces(text).as_slice() {
+                [Piece::Text(_)]
+                    if *has_type || *plain && !(dialect == Dialect::Values && stays_text(place[1], text)) =>
+                {
                     Ok(yaml::typed(text).unwrap_or_else(|| text.as_str().into()))
                 }
                 [Piece::Expression(Ok(template))] if *plain && (dialect == Dialect::Values || !takes_text(place)) => {
@@ -133,7 +140,10 @@ impl Reader<'_> {
         for piece in pieces {
             match piece {
                 Piece::Text(text) => joined.push_str(text),
-                Piece::Expression(Err(problem)) => return Err(problem.clone()),
+                Piece::Expression(Err(problem)) => {
+                    let own = problem.hint.as_ref().map(|hint| format!("{hint}; ")).unwrap_or_default();
+                    return Err(problem.clone().hint(format!("{own}{NOT_FOR_BELAY}")).into());
+                }
                 Piece::Expression(Ok(template)) => {
                     let evaluated = self.evaluate(template, dialect)?;
                     joined.push_str(&text_of(&evaluated.value));
@@ -148,22 +158,21 @@ impl Reader<'_> {
         let mut evaluated = match self.scope.value(template) {
             Ok(evaluated) => evaluated,
             Err(_) if (self.may_stand)(template) => {
+                self.met_stand_in.set(true);
                 let name: String = template.source().chars().filter(|c| c.is_alphanumeric() || *c == '.').collect();
                 Evaluated { value: format!("({name})").into(), outside: false, secret: false }
             }
             Err(mut error) => {
                 if error.message.starts_with("unknown name")
-                    && error
-                        .hint
-                        .as_ref()
-                        .is_some_and(|hint| hint.contains("short_sha") || hint.starts_with("the choices include"))
+                    && error.hint.as_ref().is_none_or(|hint| !hint.starts_with("did you mean"))
                 {
-                    error.hint = Some("if it is not meant for belay, write `$${{` for a literal `${{`".to_owned());
+                    error.hint = Some(NOT_FOR_BELAY.to_owned());
                 }
                 return Err(error.diagnostic(template.at()).into());
             }
         };
         if evaluated.secret && !self.scope.has_secrets() {
+            self.met_stand_in.set(true);
             evaluated.value = text_of(&evaluated.value).replace(HIDDEN, STAND_IN).into();
         }
         let as_text = text_of(&evaluated.value);
@@ -196,7 +205,7 @@ fn typed_result(evaluated: Evaluated, template: &Template, dialect: Dialect, pla
     let mut roots = template.expressions().flat_map(|expression| &expression.references).map(|name| &name.path[0]);
     let is_text = evaluated.secret
         || roots.any(|root| root.starts_with("artifact") || root == "sidecars")
-        || dialect == Dialect::Values && (evaluated.outside || is_version(place[1], "0"));
+        || dialect == Dialect::Values && (evaluated.outside || is_image_tag(place[1]));
     // Helm would print a larger number as `1e+06`.
     let largest = if dialect == Dialect::Values { 999_999 } else { u64::MAX };
     let typed = evaluated.value.as_str().filter(|_| !is_text).and_then(|text| {
@@ -206,10 +215,18 @@ fn typed_result(evaluated: Evaluated, template: &Template, dialect: Dialect, pla
     typed.unwrap_or(evaluated.value)
 }
 
-/// In values, `tag: 1.10` is not the number 1.1.
-fn is_version(key: &str, text: &str) -> bool {
-    let key = key.to_ascii_lowercase();
-    (key.ends_with("tag") || key.ends_with("version")) && text.starts_with(|c: char| c.is_ascii_digit())
+/// Tells whether a value that Helm would read as a number must stay text. `version: 1.10` is not 1.1, and Helm prints
+/// `version: 20240101` as `2.0240101e+07`.
+fn stays_text(key: &str, text: &str) -> bool {
+    let Some(number) = yaml::typed(text).filter(Value::is_number) else { return false };
+    let is_printed_as_written = text_of(&number) == text && number.as_f64().is_some_and(|number| number < 1e6);
+    let lower = key.to_ascii_lowercase();
+    is_image_tag(key) || (lower.ends_with("tag") || lower.ends_with("version")) && !is_printed_as_written
+}
+
+fn is_image_tag(key: &str) -> bool {
+    let key = key.to_ascii_lowercase().replace(['-', '_'], "");
+    key == "tag" || key.ends_with("imagetag")
 }
 
 /// Tells whether Kubernetes is known to want text here, even if it looks like a number.

@@ -24,6 +24,7 @@ fn read(text: &[u8], dialect: Dialect) -> Result<Vec<Value>, String> {
         may_stand: &|_| false,
         disguise: None,
         met_secret_value,
+        met_stand_in: Default::default(),
         met_unsafe_text,
         sensitive: &RefCell::default(),
         warnings,
@@ -86,6 +87,11 @@ fn an_expression_is_a_number_only_where_it_may_be_one() {
         values.unwrap(),
         [json!({"tag": "1.10", "imageTag": "87654321", "appVersion": "0123", "mode": 420, "n": 3})]
     );
+    let text =
+        b"{apiVersion: 1, pgVersion: 9.6, vlanTag: 7, tag: 16, dbVersion: !!int 20240101, version: ${{ trusted }}}";
+    let typed =
+        json!({"apiVersion": 1, "pgVersion": 9.6, "vlanTag": 7, "tag": "16", "dbVersion": 20240101, "version": 3});
+    assert_eq!(read(text, Dialect::Values).unwrap(), [typed]);
 }
 
 #[test]

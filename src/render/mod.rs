@@ -204,6 +204,7 @@ impl<'a> Renderer<'a> {
             disguise,
             met_unsafe_text: Cell::new(false),
             met_secret_value: Cell::new(false),
+            met_stand_in: Cell::new(false),
             sensitive: &self.sensitive,
             warnings: RefCell::default(),
         };

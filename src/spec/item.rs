@@ -235,7 +235,7 @@ impl<'a> Item<'a> {
     pub fn json(self) -> expr::Value {
         match &self.node.value {
             Value::Null => expr::Value::Null,
-            Value::Scalar { text, plain } => match text.parse::<expr::Value>() {
+            Value::Scalar { text, plain, .. } => match text.parse::<expr::Value>() {
                 Ok(value) if *plain && (value.is_number() || value.is_boolean()) && expr::text_of(&value) == *text => {
                     value
                 }
@@ -249,7 +249,7 @@ impl<'a> Item<'a> {
     /// Reads any value as kubectl would.
     pub fn as_manifest(self) -> expr::Value {
         match &self.node.value {
-            Value::Scalar { text, plain: true } => crate::yaml::typed(text).unwrap_or_else(|| text.as_str().into()),
+            Value::Scalar { text, plain: true, .. } => crate::yaml::typed(text).unwrap_or_else(|| text.as_str().into()),
             Value::List(_) => self.items().into_iter().map(Self::as_manifest).collect(),
             Value::Map(_) => self.entries().into_iter().map(|(key, item)| (key.text, item.as_manifest())).collect(),
             _ => self.json(),

@@ -11,7 +11,7 @@ impl Node {
     }
 
     pub(super) fn scalar(text: impl Into<String>, at: &Location) -> Self {
-        Self { at: at.clone(), value: Value::Scalar { text: text.into(), plain: false } }
+        Self { at: at.clone(), value: Value::Scalar { text: text.into(), plain: false, has_type: false } }
     }
 
     pub(super) fn list(items: impl IntoIterator<Item = Self>, at: &Location) -> Self {
@@ -34,10 +34,10 @@ impl Node {
         };
         let value = match value {
             Json::Null => Value::Null,
-            Json::String(text) => Value::Scalar { text: text.clone(), plain: false },
+            Json::String(text) => Value::Scalar { text: text.clone(), plain: false, has_type: false },
             Json::Array(items) => Value::List(items.iter().map(|item| Self::from_json(item, at)).collect()),
             Json::Object(fields) => Value::Map(fields.iter().map(pair).collect()),
-            plain => Value::Scalar { text: plain.to_string(), plain: true },
+            plain => Value::Scalar { text: plain.to_string(), plain: true, has_type: false },
         };
         Self { at: at.clone(), value }
     }

@@ -103,7 +103,7 @@ pub(super) fn joined_items(root: &Node, document: &Parsed) -> Vec<Diagnostic> {
         pending.extend(node.children());
         let Value::List(items) = &node.value else { continue };
         for item in items {
-            let Value::Scalar { text, plain: true } = &item.value else { continue };
+            let Value::Scalar { text, plain: true, .. } = &item.value else { continue };
             if !text.contains(" - ") {
                 continue;
             }

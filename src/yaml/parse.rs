@@ -28,6 +28,8 @@ pub enum Value {
     Scalar {
         text: String,
         plain: bool,
+        /// Whether a tag, such as `!!int`, says that it is a number or a boolean.
+        has_type: bool,
     },
     List(Vec<Node>),
     Map(Vec<Pair>),
@@ -195,9 +197,10 @@ impl Builder<'_> {
             _ => {
                 let (text, style) = event.scalar().unwrap_or(("", ScalarStyle::plain()));
                 let is_text = event.tag().is_some_and(|tag| tag.suffix() == "str");
+                let has_type = event.tag().is_some_and(|tag| ["int", "float", "bool"].contains(&tag.suffix()));
                 match (text, matches!(style, ScalarStyle::Plain { .. }) && !is_text) {
                     ("" | "~" | "null" | "Null" | "NULL", true) => Value::Null,
-                    (text, plain) => Value::Scalar { text: text.to_owned(), plain },
+                    (text, plain) => Value::Scalar { text: text.to_owned(), plain, has_type },
                 }
             }
         };
@@ -245,7 +248,7 @@ impl Builder<'_> {
                 value.at = key.at.clone();
             }
             match key.value {
-                Value::Scalar { text, plain: true } if text == "<<" => self.merge(value, &mut merged),
+                Value::Scalar { text, plain: true, .. } if text == "<<" => self.merge(value, &mut merged),
                 Value::Scalar { text, .. } => match lines.insert(text.clone(), key.at.line) {
                     None => pairs.push(Pair { key: text, at: key.at, value }),
                     Some(line) => {

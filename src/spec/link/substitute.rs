@@ -47,7 +47,7 @@ fn visit<'a>(node: &mut Node, key: Option<&str>, lookup: &dyn Fn(&[&str]) -> Ans
     match &mut node.value {
         Value::Null => {}
         Value::Scalar { text, .. } if !is_condition && !text.contains(['$', '<']) => {}
-        Value::Scalar { text, plain } => {
+        Value::Scalar { text, plain, .. } => {
             let whole = sole_name(text)
                 .filter(|_| !is_condition)
                 .and_then(|name| lookup(&name).filter(|(used, _)| *used == name.len()));
