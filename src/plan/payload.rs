@@ -87,13 +87,17 @@ impl Payload {
 }
 
 impl Recipe {
-    /// Lists the paths of manifests and values, the service's and then its built-in steps'.
-    fn payload_paths(&self) -> impl Iterator<Item = (&Template, ManifestKind)> {
-        let of_service = self.layer.manifests.iter().flat_map(|manifest| {
-            let values = manifest.values.iter().map(|path| (path, ManifestKind::Values));
-            manifest.paths.iter().map(|path| (path, manifest.kind)).chain(values)
-        });
-        of_service.chain(self.built_ins().flat_map(|(_, _, step)| step.paths()).map(|path| (path, ManifestKind::K8s)))
+    /// Lists the paths of manifests and values, the service's and then its built-in steps'. Each comes with whether its
+    /// files may hold expressions.
+    fn payload_paths(&self) -> Vec<(&Template, ManifestKind, bool)> {
+        let mut paths = Vec::new();
+        for manifest in &self.layer.manifests {
+            paths.extend(manifest.paths.iter().map(|path| (path, manifest.kind, !manifest.is_literal)));
+            paths.extend(manifest.values.iter().map(|path| (path, ManifestKind::Values, !manifest.is_literal)));
+        }
+        let of_steps = self.built_ins().flat_map(|(_, _, step)| step.paths());
+        paths.extend(of_steps.map(|path| (path, ManifestKind::K8s, true)));
+        paths
     }
 }
 
@@ -109,12 +113,12 @@ pub(super) fn survey(
     let notes = |path: &Path, file| catalog.notes(path, file, objects);
     let (mut all, mut expressions) = (Files::new(), Vec::new());
     let is_rendered = recipe.built_ins().next().is_some();
-    for (path, kind) in recipe.payload_paths() {
+    for (path, kind, has_expressions) in recipe.payload_paths() {
         let payload = Payload::find(path, kind, &scope, &catalog.tree, &notes)?;
         diagnostics
             .extend(payload.files.is_empty().then(|| super::footprint::missing(path, path.source()).into_warning()));
         payload.refuse_placeholders(is_rendered, catalog, objects)?;
-        for (path, file) in payload.files.iter().filter(|_| is_rendered) {
+        for (path, file) in payload.files.iter().filter(|_| is_rendered && has_expressions) {
             let is_read = match payload.form {
                 Form::Files => payload.is_one_file || is_manifest_file(path),
                 Form::Kustomization(_) => true,

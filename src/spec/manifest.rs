@@ -22,6 +22,9 @@ pub struct Manifest {
     pub is_override: bool,
     /// For `helm upgrade`.
     pub flags: Vec<Template>,
+    /// Whether it has `expressions: false`, which leaves the `${{ }}` in its files alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_literal: bool,
     #[serde(skip)]
     pub store: Option<GitStore>,
 }
@@ -101,6 +104,7 @@ pub(super) fn read(item: Item) -> Option<Manifest> {
             );
         }
         let kind = kind.and_then(|kind| kind.choice("manifest type", &KINDS));
+        let is_literal = fields.get("expressions").and_then(Item::boolean) == Some(false);
         in_spec(fields, |fields| {
             fields.without_effect(&[
                 "helmVersion",
@@ -114,7 +118,8 @@ pub(super) fn read(item: Item) -> Option<Manifest> {
             );
             let flags = fields.any(&["flags", "commandFlags"]).map(builtin::upgrade_flags).unwrap_or_default();
             let values = fields.any(&["values", "valuesPaths"]).map(|list| list.each(Item::template));
-            let manifest = Manifest { id, flags, values: values.unwrap_or_default(), ..Manifest::default() };
+            let manifest =
+                Manifest { id, flags, is_literal, values: values.unwrap_or_default(), ..Manifest::default() };
             match fields.any(&["chart", "chartName"]).and_then(Item::template) {
                 Some(name) if is_remote(fields.item, &name) => {
                     Manifest { kind: ManifestKind::HelmChart, chart: remote_chart(fields, name), ..manifest }
