@@ -7,7 +7,7 @@ use super::ties::PoolState;
 use super::verdict::Failure;
 use super::{Command, Hold, Job, Ledger, Mark, NodeKind, Outcome, Phase, Run, RunStatus, State};
 use super::{JobId, Wait};
-use crate::plan::{Fingerprint, Outputs};
+use crate::plan::{Fingerprint, Outputs, PinnedCharts, charts_in, hand_on_charts};
 use crate::time::Time;
 
 /// How a node stands for those that wait for it.
@@ -171,7 +171,8 @@ impl Pass<'_> {
     /// Gathers what other jobs published. Of several runs of one stage, the job's own service's wins.
     pub fn outputs_before(&self, index: usize, stage: usize) -> Outputs {
         let job = &self.run.jobs[index];
-        if !job.work.recipe.reads_other_stages() {
+        let reads_other_stages = job.work.recipe.reads_other_stages();
+        if !reads_other_stages && job.work.recipe.main_step().is_none() {
             return Outputs::new();
         }
         let published = self.earlier(job.work.nodes[stage]).into_iter().filter_map(|kind| match kind {
@@ -183,7 +184,24 @@ impl Pass<'_> {
         });
         let mut published: Vec<_> = published.collect();
         published.sort_by_key(|(theirs, _)| *theirs == job.service());
-        published.into_iter().flat_map(|(_, outputs)| outputs.clone()).collect()
+
+        let mut charts = PinnedCharts::new();
+        if let Some(target) = &job.work.target
+            && !self.run.origin.trigger.is_by_hand()
+        {
+            charts = self.ledger.charts_kept_back(target);
+        }
+        let mut all = Outputs::new();
+        for (service, outputs) in published {
+            if service == job.service() {
+                charts.extend(charts_in(outputs));
+            }
+            if reads_other_stages {
+                all.extend(outputs.clone());
+            }
+        }
+        hand_on_charts(&mut all, &charts);
+        all
     }
 
     fn drop_needless_gates(&mut self) {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::contents::{Contents, differing, is_in_list};
 use super::{Ledger, Origin, Release, ReleaseId, TargetState, versions};
 use crate::catalog::TargetId;
-use crate::plan::{Outputs, Recipe};
+use crate::plan::{CHART_FIELD, Outputs, PinnedCharts, Recipe};
 use crate::snapshot::{ObjectId, Tree};
 
 /// A target keeps the newest bars only.
@@ -184,6 +184,16 @@ impl Ledger {
         let inputs = versions::expected_inputs(recipe, origin, state.good.as_ref());
         let contents = Contents::expected(recipe, origin, &inputs, outputs);
         state.bars.iter().rfind(|bar| bar.covers_fields(&contents) && bar.covers_files(tree))
+    }
+
+    /// A range would resolve to its barred version again, so it stays at the live one while that bar stands.
+    pub(super) fn charts_kept_back(&self, target: &TargetId) -> PinnedCharts {
+        let Some(TargetState { good: Some(live), bars, .. }) = self.targets.get(target) else {
+            return PinnedCharts::new();
+        };
+        let mut charts = live.recipe.pinned_charts(&live.outputs);
+        charts.retain(|range, _| bars.iter().any(|bar| bar.fields.contains_key(&format!("{CHART_FIELD}{range}"))));
+        charts
     }
 
     pub fn has_bars(&self, target: &TargetId) -> bool {

@@ -14,7 +14,7 @@ pub struct Contents {
     pub versions: Fields,
     /// The target's definition, and the values that it was given for inputs.
     pub settings: Fields,
-    /// What it reads from other targets' stages.
+    /// What only a run finds out: the outputs that it reads from other targets' stages, and its pinned charts.
     pub outputs: Fields,
 }
 
@@ -36,7 +36,9 @@ impl Contents {
                 settings.insert(format!("inputs.{name}"), text_of(value));
             }
         }
-        Self { versions: versions(recipe, artifacts), settings, outputs: recipe.outputs_read(outputs) }
+        let mut found = recipe.outputs_read(outputs);
+        found.extend(recipe.promoted_charts(outputs).map(|(field, version)| (field, version.tag)));
+        Self { versions: versions(recipe, artifacts), settings, outputs: found }
     }
 
     /// Works out what a job would deploy. A version that cannot be known yet is left out.

@@ -101,9 +101,17 @@ impl Release {
         each_artifact(&self.recipe, &self.artifacts).map(version).collect()
     }
 
+    /// Returns all the versions that a promotion of it carries.
+    pub fn versions_with_charts(&self) -> BTreeMap<String, Promoted> {
+        let mut versions = self.versions();
+        versions.extend(self.recipe.promoted_charts(&self.outputs));
+        versions
+    }
+
     /// Tells whether two releases deployed the very same.
     pub fn repeats(&self, other: &Self) -> bool {
-        (self.recipe.subject, &self.inputs, self.versions()) == (other.recipe.subject, &other.inputs, other.versions())
+        (self.recipe.subject, &self.inputs) == (other.recipe.subject, &other.inputs)
+            && self.versions_with_charts() == other.versions_with_charts()
     }
 
     /// Returns its target's name at the time. [`Self::target`] follows renames.

@@ -5,6 +5,7 @@
 mod absent;
 mod barriers;
 mod build;
+mod charts;
 mod check;
 mod connect;
 mod contents;
@@ -42,6 +43,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
+pub use charts::{CHART_FIELD, PinnedCharts, charts_in, charts_output, hand_on_charts};
 pub use definition::is_name;
 pub use diff::{Change, entity_changes, loose_changes};
 pub use events::event_scope;

@@ -15,6 +15,9 @@ pub const STATUS: &str = "\tstatus";
 /// Stands among a stage's own outputs if the stage ran on a target.
 pub const OF_TARGET: &str = "\ttarget";
 
+/// Stands among a step's outputs for the charts that it has pinned, and among stages for those that earlier jobs have.
+pub(super) const CHARTS: &str = "\tcharts";
+
 type Published = BTreeMap<String, String>;
 type StageOutputs = BTreeMap<String, Published>;
 
@@ -25,7 +28,7 @@ pub fn published_as(alias: &str) -> String {
 
 /// Tells whether a key among outputs is one of belay's own, which no expression reads as an output.
 pub(super) fn is_bookkeeping(key: &str) -> bool {
-    key == STATUS || key == OF_TARGET
+    key == STATUS || key == OF_TARGET || key == CHARTS
 }
 
 fn value(text: &str) -> Datum {
@@ -112,7 +115,7 @@ pub(super) fn steps(outputs: Option<&StageOutputs>, groups: &[String], known: bo
 }
 
 pub(super) fn stages(outputs: &Outputs, known: bool) -> Datum {
-    Datum::map(outputs.iter().map(|(id, outputs)| {
+    Datum::map(outputs.iter().filter(|(id, _)| !is_bookkeeping(id)).map(|(id, outputs)| {
         let tree = Tree::of(outputs);
         (id, tree.datum(Datum::map(tree.steps(known)), known))
     }))

@@ -190,12 +190,15 @@ fn is_same_deployment(live: &Release, source: &Release, recipe: &Recipe) -> bool
     let same_settings = (&old.service, &old.layer, &old.infrastructure, old.files)
         == (&recipe.service, &recipe.layer, &recipe.infrastructure, recipe.files)
         && [source.recipe.script_files, recipe.script_files].contains(&old.script_files);
-    live.promoted_from.is_empty() && live.version().is_some() && live.versions() == recipe.promoted && same_settings
+    live.promoted_from.is_empty()
+        && live.version().is_some()
+        && live.versions_with_charts() == recipe.promoted
+        && same_settings
 }
 
 fn choice(candidate: &Candidate, content: &Content, rule: &PromotionRule, given: &Values) -> Choice {
     let source = &candidate.releases[0];
-    let recipe = Recipe { promoted: source.versions(), ..Recipe::clone(&content.recipe) };
+    let recipe = Recipe { promoted: source.versions_with_charts(), ..Recipe::clone(&content.recipe) };
     // The source's defaults are part of what it proved only where they made its version.
     let versions = source.pins.values().flat_map(|pin| pin.values.clone());
     let inputs: Values = source.inputs.clone().into_iter().chain(given.clone()).chain(versions).collect();
