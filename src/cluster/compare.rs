@@ -49,7 +49,14 @@ impl Api<'_> {
                 None => Difference::new(wanted.key(), &Value::Null, &wanted.body, &wanted.secret_fields),
                 // Helm's Jobs do not say which of their fields are secret, and cannot change in any case.
                 Some(_) if *manager == fields::HELM && wanted.is("Job") => continue,
-                Some(live) => self.difference(&wanted, &live, manager, reach, knows_secrets)?,
+                Some(live) => match self.difference(&wanted, &live, manager, reach, knows_secrets) {
+                    // The server does not know the fields that its CRD is about to gain.
+                    Err(Fault::Other(_)) if objects.iter().any(|(other, _)| other.defines(&wanted.key())) => {
+                        let before = fields::without_defaults(&live, &wanted.body);
+                        Difference::new(wanted.key(), &before, &wanted.body, &wanted.secret_fields)
+                    }
+                    difference => difference?,
+                },
             };
             if !difference.is_empty() {
                 differences.push(difference);

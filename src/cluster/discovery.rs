@@ -156,14 +156,9 @@ impl Api<'_> {
         found.ok_or_else(|| format!("the cluster has no kind `{kind}`, which `{written}` names").into())
     }
 
-    /// Describes the cluster to `helm template`.
-    pub fn capabilities(&self) -> Fallible<Vec<String>> {
-        let version = self.read("/version", JSON)?.unwrap_or_default();
-        let mut arguments = vec![format!("--kube-version={}", text(&version["gitVersion"]))];
-        for version in self.groups()?.iter().flat_map(|group| array(&group["versions"])) {
-            arguments.push(format!("--api-versions={}", text(&version["groupVersion"])));
-        }
-        Ok(arguments)
+    /// Waits until the cluster answers, for as long as it may be out of reach.
+    pub fn await_answer(&self) -> Fallible<()> {
+        self.read("/version", JSON).map(drop)
     }
 }
 

@@ -1,122 +1,182 @@
-//! Fetches charts, and renders them with `helm template`.
+//! Renders charts with `helm template`.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::Renderer;
+use super::against::{Destination, Installer};
+use super::fetch::{self, ChartAddress, ChartVersion, Fetcher};
+use super::helm::{HelmVersion, is_cluster_outage, unknown_kinds};
 use super::sources::Source;
+use super::{Renderer, about};
+use crate::cluster::{Gateway, GatewayRules};
 use crate::diagnostic::Location;
 use crate::expr::{Embedded, Spelling};
-use crate::manifest::{Dialect, Form, Object, RECREATE, Reader, array, put, text};
+use crate::manifest::{Dialect, Form, Object, Reader};
 use crate::progress::{Fallible, Fault};
 use crate::snapshot::path_text;
 use crate::spec::RemoteChart;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct HelmRelease {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl HelmRelease {
-    /// How a claim on a release is told from one on an object.
-    pub const KIND: &str = "Helm release";
-    const NAME: &str = "meta.helm.sh/release-name";
-    const NAMESPACE: &str = "meta.helm.sh/release-namespace";
-
-    pub fn owning(object: &Value) -> Option<Self> {
-        let annotation = |name| Some(object["metadata"]["annotations"][name].as_str()?.to_owned());
-        Some(Self { namespace: annotation(Self::NAMESPACE)?, name: annotation(Self::NAME)? })
-    }
-
-    /// Adds what Helm adds to each object of a release.
-    pub fn mark(&self, object: &mut Object) {
-        object.annotate(Self::NAME, &self.name);
-        object.annotate(Self::NAMESPACE, &self.namespace);
-        put(&mut object.body, &["metadata", "labels", "app.kubernetes.io/managed-by"], "Helm".into());
-    }
-}
-
-/// Makes a program's complaint speak of the repository, and not of the copy that it was given.
-pub(super) fn about(name: &str, copy: &Path, fault: Fault) -> Fault {
-    let Fault::Other(message) = fault else { return fault };
-    format!("{name}: {}", message.replace(&format!("{}/", copy.display()), "")).into()
-}
+/// How often helm is run again for a cluster that answers belay, but did not answer helm.
+const MOST_OUTAGES: usize = 3;
 
 impl Renderer<'_> {
+    pub fn helm_version(&self) -> Fallible<HelmVersion> {
+        if let Some(known) = self.helm_version.get() {
+            return Ok(known);
+        }
+        let installed = HelmVersion::installed(&self.tools)?;
+        self.helm_version.set(Some(installed));
+        Ok(installed)
+    }
+
     /// Returns what `helm upgrade NAME` needs next: the chart, and its values.
     pub fn chart_arguments(&self) -> Fallible<Vec<OsString>> {
         self.with_reader(None, |reader| self.arguments_for(&self.chart()?, reader))
+    }
+
+    pub fn chart_version(&self) -> Fallible<ChartVersion> {
+        fetch::describe(&self.tools, &self.chart_path(&self.chart()?)?)
     }
 
     fn arguments_for(&self, source: &Source, reader: &Reader) -> Fallible<Vec<OsString>> {
         let values = self.values(source, reader)?.unwrap_or_else(|| json!({}));
         // As YAML 1.1 reads it, JSON could lose a line end that is not ASCII.
         let values = self.tools.write_private("values.yaml", &crate::yaml::emit(&values))?;
-        let root = self.copy_out(source)?;
-        let chart = match (source.remote, &source.payload.form) {
-            (Some(remote), _) => self.pull(remote, &root)?,
-            (None, Form::Chart(folder)) => self.with_dependencies(root.join(folder), reader)?,
-            (None, _) => root,
-        };
-        Ok(vec![chart.into(), "--values".into(), values.into()])
+        Ok(vec![self.chart_path(source)?.into(), "--values".into(), values.into()])
     }
 
-    /// Renders a chart with `helm template` and these flags.
-    pub(super) fn helm_template(
-        &self,
-        source: &Source,
-        reader: &Reader,
-        capabilities: &[String],
-        flags: &[&str],
-    ) -> Fallible<Vec<Object>> {
-        let name = match (source.remote, &source.payload.form) {
-            (None, Form::Chart(folder)) => path_text(folder),
-            (remote, _) => remote.map(|remote| remote.name.source().to_owned()).unwrap_or_default(),
-        };
-        let mut helm = self.tools.command("helm");
-        helm.arg("template").arg(self.release()?).args(capabilities);
-        helm.args(self.namespace()?.map(|namespace| format!("--namespace={namespace}")));
-        helm.args(flags);
-        // Of the flags for `helm upgrade`, those that set values change what is rendered.
-        let flags = self.upgrade_flags()?;
-        let sets = |at: &usize| {
-            flags[*at].starts_with("--set")
-                || *at > 0 && flags[at - 1].starts_with("--set") && !flags[at - 1].contains('=')
-        };
-        helm.args((0..flags.len()).filter(sets).map(|at| &flags[at]));
-        let output = self.arguments_for(source, reader).and_then(|chart| self.tools.run(helm.args(chart)));
-        let output = output
-            .map_err(|fault| about(&name, &self.tools.scratch.join(format!("source-{}", source.number)), fault))?;
-        split(&output, &name, reader)
+    /// Puts a chart on the disk, with all that it depends on.
+    fn chart_path(&self, source: &Source) -> Fallible<PathBuf> {
+        let root = self.copy_out(source)?;
+        let fetcher = Fetcher { tools: &self.tools, pinned: &self.pinned };
+        match (source.remote, &source.payload.form) {
+            (Some(remote), _) => fetcher.pull(&self.address_of(remote)?, &root),
+            (None, Form::Chart(folder)) => {
+                let chart = root.join(folder);
+                fetcher.add_dependencies(&chart, &root)?;
+                Ok(chart)
+            }
+            (None, _) => Ok(root),
+        }
+    }
+
+    fn address_of(&self, remote: &RemoteChart) -> Fallible<ChartAddress> {
+        Ok(ChartAddress {
+            url: self.optional(remote.url.as_ref())?,
+            name: self.optional(Some(&remote.name))?.unwrap_or_default(),
+            version: self.optional(remote.version.as_ref())?,
+            user: self.optional(remote.user.as_ref())?,
+            password: self.optional(remote.password.as_ref())?,
+            insecure: remote.insecure,
+        })
     }
 
     pub(super) fn template_chart(
         &self,
         source: &Source,
         reader: &Reader,
-        capabilities: &[String],
-        is_native: bool,
+        destination: Option<Destination>,
+        installer: Installer,
     ) -> Fallible<Vec<Object>> {
-        let flags = if is_native { &["--no-hooks"][..] } else { &["--include-crds", "--skip-tests"] };
-        let mut objects = self.helm_template(source, reader, capabilities, flags)?;
-        // Without a release there are no hooks, so those of an installation become ordinary objects.
-        objects.retain(|object| {
-            ["install", "upgrade"].iter().any(|when| object.annotation("helm.sh/hook").contains(when))
-                || object.annotation("helm.sh/hook").is_empty()
-        });
-        for hook in
-            objects.iter_mut().filter(|object| object.is("Job") && !object.annotation("helm.sh/hook").is_empty())
-        {
-            hook.annotate(RECREATE, "true");
+        let name = name_of(source);
+        let in_repository = |fault| about(&name, &self.copy_path(source), fault);
+        let mut arguments = self.arguments_for(source, reader).map_err(in_repository)?;
+        arguments.extend(self.template_flags(source, reader, installer)?.into_iter().map(OsString::from));
+        let output = match destination {
+            Some(destination) => self.template_against(source, &arguments, destination),
+            None => self.template_offline(source, &arguments),
+        };
+        split(&output.map_err(in_repository)?, &name, reader)
+    }
+
+    fn template_flags(&self, source: &Source, reader: &Reader, installer: Installer) -> Fallible<Vec<String>> {
+        let given = self.upgrade_flags()?;
+        let mut flags = rendering_flags(&given);
+        let mut add = |flag: &str| flags.push(flag.to_owned());
+        if !given.iter().any(|flag| flag == "--skip-crds") {
+            add("--include-crds");
         }
-        Ok(objects)
+        match installer {
+            Installer::Belay => add("--skip-tests"),
+            // Those of a confined chart are rendered only to be checked.
+            Installer::Helm if self.confinement_of_objects(source)?.connector().is_some() => {}
+            Installer::Helm => add("--no-hooks"),
+        }
+        if reader.met_stand_in.get() || reader.disguise.is_some() {
+            add("--skip-schema-validation");
+        }
+        Ok(flags)
+    }
+
+    fn template_offline(&self, source: &Source, arguments: &[OsString]) -> Fallible<String> {
+        let mut helm = self.tools.command("helm");
+        helm.arg("template").arg(self.release()?).args(arguments);
+        helm.args(self.namespace()?.map(|namespace| format!("--namespace={namespace}")));
+        match self.tools.run(&mut helm) {
+            Err(Fault::Other(said)) => {
+                self.helm_version()?;
+                if self.has_failed_in_lookup(source, &said)? {
+                    return Err(Fault::Lacking(format!(
+                        "the chart {} uses `lookup`, and needs its cluster, which `belay diff` asks: {said}",
+                        name_of(source)
+                    )));
+                }
+                Err(said.into())
+            }
+            result => result,
+        }
+    }
+
+    /// Tells whether helm has failed while it ran a template that looks something up.
+    fn has_failed_in_lookup(&self, source: &Source, said: &str) -> Fallible<bool> {
+        if !said.contains("executing") && !said.contains("execution error") {
+            return Ok(false);
+        }
+        for (path, file) in &source.payload.files {
+            let path = path_text(path);
+            let is_named = path.rfind("templates/").is_some_and(|start| said.contains(&path[start..]));
+            if is_named && self.text_of(*file)?.contains("lookup ") {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn template_against(&self, source: &Source, arguments: &[OsString], destination: Destination) -> Fallible<String> {
+        let Destination { api, namespace, mut is_upgrade } = destination;
+        let mut rules = GatewayRules { confined: self.confined_to(source, namespace)?, ..GatewayRules::default() };
+        let mut outages = 0;
+        loop {
+            let gateway = Gateway::open(api, namespace, &rules)?;
+            let mut helm = self.tools.command("helm");
+            helm.env("KUBECONFIG", self.tools.write_private("kubeconfig", &gateway.kubeconfig)?);
+            helm.arg("template").arg(self.release()?).args(arguments).args(["--namespace", namespace]);
+            // belay tries the objects and looks at their owners itself, and names the file at fault.
+            helm.args(self.helm_version()?.server_flags()).args(["--disable-openapi-validation", "--take-ownership"]);
+            helm.args(is_upgrade.then_some("--is-upgrade"));
+            let said = match self.tools.run(&mut helm) {
+                Err(Fault::Other(said)) => said,
+                result => return result,
+            };
+            let mut unknown = unknown_kinds(&said);
+            unknown.retain(|kind| !rules.coming_kinds.contains(kind));
+            if !unknown.is_empty() {
+                rules.coming_kinds.extend(unknown);
+            } else if is_cluster_outage(&said) {
+                outages += 1;
+                if outages > MOST_OUTAGES {
+                    return Err(Fault::Unreachable(said));
+                }
+                api.await_answer()?;
+            } else if said.contains("unable to continue with install") && !is_upgrade {
+                // Helm cannot read one of the objects, such as one with `generateName`. For an upgrade it does not try.
+                is_upgrade = true;
+            } else {
+                return Err(said.into());
+            }
+        }
     }
 
     /// Reads what `helm get manifest` prints.
@@ -125,71 +185,40 @@ impl Renderer<'_> {
         self.complete(&mut objects)?;
         Ok(objects)
     }
+}
 
-    /// Returns a command that knows these repositories, and none of the user's own.
-    fn helm_with(&self, repositories: &[Value]) -> Fallible<Command> {
-        let list = self.tools.write_private("repositories.yaml", &json!({"repositories": repositories}).to_string())?;
-        let mut helm = self.tools.command("helm");
-        helm.env("HELM_REPOSITORY_CONFIG", list).env("HELM_REPOSITORY_CACHE", self.tools.scratch.join("cache"));
-        Ok(helm)
-    }
-
-    /// Passwords go in private files, never on a command line.
-    fn pull(&self, remote: &RemoteChart, folder: &Path) -> Fallible<PathBuf> {
-        let pulled = || Some(std::fs::read_dir(folder).ok()?.next()?.ok()?.path());
-        if let Some(chart) = pulled() {
-            return Ok(chart);
-        }
-        let text = |template: &Option<_>| self.optional(template.as_ref());
-        let (url, user, password) = (text(&remote.url)?, text(&remote.user)?, text(&remote.password)?);
-        let name = self.optional(Some(&remote.name))?.unwrap_or_default();
-        let is_repository = url.as_ref().is_some_and(|url| url.starts_with("http"));
-        let repositories = Vec::from_iter(
-            is_repository.then(|| json!({"name": "source", "url": url, "username": user, "password": password})),
-        );
-        let mut helm = self.helm_with(&repositories)?;
-        helm.args(["pull", "--destination"])
-            .arg(folder)
-            .args(text(&remote.version)?.map(|version| format!("--version={version}")));
-        let address = match url {
-            Some(_) if is_repository => {
-                self.tools.run(self.helm_with(&repositories)?.args(["repo", "update"]))?;
-                format!("source/{name}")
+/// Picks, from the flags for `helm upgrade`, those that change what is rendered.
+fn rendering_flags(flags: &[String]) -> Vec<String> {
+    let mut picked = Vec::new();
+    let mut flags = flags.iter();
+    while let Some(flag) = flags.next() {
+        if flag.starts_with("--set") {
+            picked.push(flag.clone());
+            if !flag.contains('=') {
+                picked.extend(flags.next().cloned());
             }
-            Some(url) => format!("oci://{}/{name}", url.trim_start_matches("oci://").trim_end_matches('/')),
-            None => name,
-        };
-        if let Some(host) = address.strip_prefix("oci://").and_then(|rest| rest.split('/').next()) {
-            let is_loopback = matches!(host.split(':').next(), Some("localhost" | "127.0.0.1"));
-            helm.args((remote.insecure || is_loopback).then_some("--plain-http"));
-            if let (Some(user), Some(password)) = (user, password) {
-                let login = json!({"auths": {host: {"auth": BASE64_STANDARD.encode(format!("{user}:{password}"))}}});
-                helm.env("HELM_REGISTRY_CONFIG", self.tools.write_private("registry.json", &login.to_string())?);
-            }
+        } else if ["--skip-schema-validation", "--enable-dns", "--no-hooks"].contains(&flag.as_str()) {
+            picked.push(flag.clone());
         }
-        self.tools.run(helm.args(["--", &address]))?;
-        pulled().ok_or_else(|| "`helm pull` left no chart".into())
     }
+    picked
+}
 
-    /// Fetches the chart's dependencies, unless they are committed under `charts/`.
-    fn with_dependencies(&self, chart: PathBuf, reader: &Reader) -> Fallible<PathBuf> {
-        let Ok(bytes) = std::fs::read(chart.join("Chart.yaml")) else { return Ok(chart) };
-        let source = Embedded::new(&crate::yaml::decode(&bytes).0, &Location::default(), Spelling::None);
-        // Helm says what is wrong with a Chart.yaml that cannot be read.
-        let described = reader.documents(&source, "Chart.yaml", Dialect::Chart).ok().and_then(|mut all| all.pop());
-        let described = described.map(|(described, _)| described).unwrap_or_default();
-        let present = std::fs::read_dir(chart.join("charts")).into_iter().flatten().flatten();
-        let present = Vec::from_iter(present.map(|entry| entry.file_name().to_string_lossy().into_owned()));
-        let dependencies = array(&described["dependencies"]);
-        if dependencies.iter().any(|needed| !present.iter().any(|name| name.starts_with(text(&needed["name"])))) {
-            let urls =
-                dependencies.iter().map(|needed| text(&needed["repository"])).filter(|url| url.starts_with("http"));
-            let repositories =
-                Vec::from_iter(urls.enumerate().map(|(number, url)| json!({"name": format!("r{number}"), "url": url})));
-            self.tools.run(self.helm_with(&repositories)?.args(["dependency", "build"]).arg(&chart))?;
-        }
-        Ok(chart)
+/// Names a chart at the start of its files' names.
+pub(super) fn name_of(source: &Source) -> String {
+    match (source.remote, &source.payload.form) {
+        (None, Form::Chart(folder)) => path_text(folder),
+        (remote, _) => remote.map(|remote| remote.name.source().to_owned()).unwrap_or_default(),
     }
+}
+
+/// Tells whether an object is from the `crds/` of a chart or of one of its subcharts.
+pub(super) fn is_from_crds(object: &Object, chart: &str) -> bool {
+    let mut inside = object.file.strip_prefix(chart).unwrap_or_default().trim_start_matches('/');
+    while let Some((_, rest)) = inside.strip_prefix("charts/").and_then(|subchart| subchart.split_once('/')) {
+        inside = rest;
+    }
+    inside.starts_with("crds/")
 }
 
 /// Helm says which template each document came from, starting at the chart's name.

@@ -3,18 +3,17 @@
 //! Such a repository is often another team's. Its files must not reach what the watched repository can.
 
 use std::path::Path;
-use std::sync::{Arc, LazyLock, Mutex};
-
-use regex::Regex;
+use std::sync::{Arc, Mutex};
 
 use super::Renderer;
 use super::sources::Source;
+use crate::cluster::Confined;
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::expr::{Embedded, SEALED, Secrets, Spelling, Trace};
 use crate::manifest::{Form, Object};
 use crate::plan::Trust;
 use crate::progress::Fallible;
-use crate::snapshot::{File, path_text};
+use crate::snapshot::File;
 use crate::spec::unscoped;
 use crate::sync::lock;
 use crate::yaml;
@@ -73,11 +72,6 @@ impl Secrets for GuardedSecrets {
     }
 }
 
-/// Matches a call of Helm's `lookup`, and captures its namespace if the arguments are simple.
-static LOOKUP: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?:^|[\s(|=])lookup\s+(?:"[^"]*"\s+"[^"]*"\s+([$.\w]+))?"#).expect("the pattern is valid")
-});
-
 impl Renderer<'_> {
     pub(super) fn confinement_of<'p>(&self, paths: impl IntoIterator<Item = &'p Path>) -> Confinement {
         let paths = Vec::from_iter(paths);
@@ -105,7 +99,7 @@ impl Renderer<'_> {
             return Ok(own);
         }
         let values = self.values_files(source)?;
-        Ok(own.and(&self.confinement_of(values.iter().map(|(path, _)| &**path))))
+        Ok(own.and(&self.confinement_of(values.iter().map(|(path, ..)| &**path))))
     }
 
     fn reads_values(&self, source: &Source) -> Fallible<bool> {
@@ -120,7 +114,7 @@ impl Renderer<'_> {
         Ok(false)
     }
 
-    fn text_of(&self, file: File) -> Fallible<String> {
+    pub(super) fn text_of(&self, file: File) -> Fallible<String> {
         Ok(yaml::decode(&self.objects.read(file.id)?).0)
     }
 
@@ -152,38 +146,15 @@ impl Renderer<'_> {
         Ok(())
     }
 
-    /// When Helm installs a chart, `lookup` reads the cluster with belay's own rights.
-    pub(super) fn check_lookups(&self, source: &Source) -> Fallible<()> {
-        let files = source.payload.files.clone().into_iter().chain(self.values_files(source)?);
-        for (path, file) in files.filter(|(path, _)| path.extension().is_none_or(|ending| ending != "md")) {
-            let confinement = self.confinement_of([&*path]);
-            let Some(connector) = confinement.connector() else { continue };
-            let text = self.text_of(file)?;
-            let Some(offset) = foreign_lookup(&text) else { continue };
-            let mut at = Location::start_of(&path_text(&path));
-            at.line += text[..offset].matches('\n').count();
-            let message = format!("the files of the connector `{connector}` may look only in their own namespace");
-            let hint = "give `lookup` `.Release.Namespace`, or give the connector `trusted: true`";
-            return Err(Diagnostic::error(Code::InvalidValue, &at, message).hint(hint).into());
-        }
-        Ok(())
+    /// Says what helm may reach for the step's chart, if that is confined.
+    pub fn confined_chart(&self, namespace: &str) -> Fallible<Option<Confined>> {
+        self.confined_to(&self.chart()?, namespace)
     }
-}
 
-/// Finds a `lookup` that is not plainly in the release's namespace.
-fn foreign_lookup(template: &str) -> Option<usize> {
-    for (start, _) in template.match_indices("{{") {
-        let action = template[start + 2..].split("}}").next().unwrap_or_default();
-        if action.trim_start_matches(['-', ' ']).starts_with("/*") {
-            continue;
-        }
-        for call in LOOKUP.captures_iter(action) {
-            if !call.get(1).is_some_and(|namespace| namespace.as_str().ends_with(".Release.Namespace")) {
-                return Some(start);
-            }
-        }
+    pub(super) fn confined_to(&self, source: &Source, namespace: &str) -> Fallible<Option<Confined>> {
+        let connector = self.confinement_of_objects(source)?.connector().cloned();
+        Ok(connector.map(|connector| Confined { connector, namespace: namespace.to_owned() }))
     }
-    None
 }
 
 /// Refuses an object of a confined repository that is outside `namespace`.
@@ -205,24 +176,4 @@ pub fn check_namespaces(objects: &[Object], namespace: &str) -> Fallible<()> {
         .into());
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::foreign_lookup;
-
-    #[test]
-    fn a_lookup_must_name_the_namespace_of_the_release() {
-        let allowed = [
-            r#"{{ $old := (lookup "v1" "Secret" $.Release.Namespace "db").data }}"#,
-            r#"{{- /* lookup "v1" "Secret" "other" "db" */}} lookup {{ .Values.lookup }} {{ include "a.lookup" . }}"#,
-        ];
-        assert_eq!(allowed.map(foreign_lookup), [None, None]);
-        let refused = [
-            r#"{{lookup "v1" "Secret" "other" "db"}}"#,
-            r#"{{ $all := (lookup "v1" "Secret" "" "").items }}"#,
-            r#"{{ list (lookup "v1" "Secret" .Release.Namespace "a") (lookup "v1" $kind $other "b") }}"#,
-        ];
-        assert_eq!(refused.map(foreign_lookup), [Some(0); 3]);
-    }
 }

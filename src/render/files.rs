@@ -1,18 +1,17 @@
-//! Renders plain manifests, Go templates and kustomizations.
+//! Renders plain manifests and Go templates.
 
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::Renderer;
 use super::sources::Source;
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::expr::{Embedded, Spelling};
-use crate::manifest::{self, Dialect, GoTemplates, Object, Reader, entries, text};
+use crate::manifest::{self, Dialect, GoTemplates, Object, Reader};
 use crate::progress::Fallible;
 use crate::snapshot::{File, path_text};
-use crate::yaml;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use serde_json::{Value, json};
-use std::path::Path;
-
-use super::{Renderer, chart};
+use crate::{spec, yaml};
 
 const SKIP_MARK: &str = "harness.io/skip-file-for-deploy";
 
@@ -28,6 +27,19 @@ impl Renderer<'_> {
         Ok(Embedded::new(&text, &start, spelling))
     }
 
+    /// A service's own file often lies beside its manifests.
+    fn holds_only_entities(&self, path: &Path, file: File) -> Fallible<bool> {
+        let text = self.text_of(file)?;
+        // This spares nearly every manifest a second parse.
+        if text.lines().any(|line| line.starts_with("apiVersion")) {
+            return Ok(false);
+        }
+        let entities = spec::read_file(&path_text(path), text.as_bytes()).documents.len();
+        let documents = yaml::parse(&path_text(path).into(), &text);
+        let filled = documents.iter().filter_map(|parsed| parsed.root.as_ref()).filter(|root| !root.pairs().is_empty());
+        Ok(entities > 0 && entities >= filled.count())
+    }
+
     pub(super) fn read_files(&self, source: &Source, reader: &Reader) -> Fallible<Vec<Object>> {
         let values = self.values(source, reader)?;
         let (mut files, mut templates) = (Vec::new(), GoTemplates(Vec::new()));
@@ -38,7 +50,11 @@ impl Renderer<'_> {
         {
             let is_helper = values.is_some() && source.helpers.contains_key(path);
             if is_helper || source.payload.is_one_file || manifest::is_manifest_file(path) {
-                let embedded = self.embedded(path, *file, Spelling::Cel)?;
+                if !source.payload.is_one_file && self.holds_only_entities(path, *file)? {
+                    continue;
+                }
+                let spelling = if source.is_literal { Spelling::None } else { Spelling::Cel };
+                let embedded = self.embedded(path, *file, spelling)?;
                 if let Some(inner) = embedded.inside_an_action().filter(|_| values.is_some()) {
                     let problem =
                         Diagnostic::error(Code::Expression, inner.at(), "an expression cannot stand inside `{{ }}`");
@@ -67,33 +83,6 @@ impl Renderer<'_> {
             };
             let read = || Ok(reader.objects(&embedded, &file, dialect).map_err(with_hint)?);
             objects.extend(self.confined(&confinement, &embedded, read)?);
-        }
-        Ok(objects)
-    }
-
-    pub(super) fn kustomize(&self, source: &Source, folder: &Path, reader: &Reader) -> Fallible<Vec<Object>> {
-        let (root, file) = (self.copy_out(source)?, path_text(&folder.join("kustomization.yaml")));
-        let mut command = self.tools.command("kustomize");
-        let built = self.tools.run(command.arg("build").arg(Path::new(".").join(folder)).current_dir(&root));
-        let built = built.map_err(|fault| chart::about(&file, &root, fault))?;
-        let start = Location::start_of(&file);
-        let confinement = self.own_confinement(source);
-        let read = |spelling| {
-            let embedded = Embedded::new(&built, &start, spelling);
-            self.confined(&confinement, &embedded, || Ok(reader.objects(&embedded, &file, Dialect::Generated)?))
-        };
-        let mut objects = read(Spelling::Both)?;
-        // A generator has put its expressions in base64.
-        for (object, written) in objects.iter_mut().zip(read(Spelling::None)?).filter(|(object, _)| object.is("Secret"))
-        {
-            for (key, encoded) in entries(&written.body["data"]) {
-                let plain = BASE64_STANDARD.decode(text(encoded)).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-                if let Some(plain) = plain.filter(|plain| plain.contains("${{") || plain.contains("<+")) {
-                    let embedded = Embedded::new(&plain, &start, Spelling::Both);
-                    let filled = self.confined(&confinement, &embedded, || Ok(reader.text(&embedded)?))?;
-                    manifest::put(&mut object.body, &["data", key], BASE64_STANDARD.encode(filled).into());
-                }
-            }
         }
         Ok(objects)
     }

@@ -1,39 +1,51 @@
 //! Turns a service's manifests, templates, kustomizations and charts into objects.
 
+mod against;
 mod chart;
 mod confinement;
+mod fetch;
 mod files;
+mod helm;
 mod inputs;
+mod kustomize;
 mod place;
 mod preview;
 mod program;
+mod release;
 mod sources;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-pub use chart::HelmRelease;
+pub use against::{Installer, Rendered};
 pub use confinement::check_namespaces;
+pub use fetch::ChartVersion;
+pub use helm::is_cluster_outage;
 pub use inputs::is_label;
 pub use place::kubeconfig_of;
 pub use preview::Preview;
 pub use program::Tools;
+pub use release::HelmRelease;
 pub use sources::Applier;
 
+use self::against::Destination;
 use self::confinement::{Confinement, GuardedSecrets};
+use self::helm::HelmVersion;
 use self::sources::Source;
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::expr::{Datum, Scope, Template, text_of};
+use crate::manifest::hooks::{self, Hook};
 use crate::manifest::{self, Disguise, Form, Object, Reader, diff, entries, pods, text, variants};
 use crate::plan::Recipe;
-use crate::progress::Fallible;
+use crate::progress::{Fallible, Fault};
 use crate::secrets::Masker;
 use crate::snapshot::{File, ObjectId, Objects, Tree};
-use crate::spec::BuiltIn;
+use crate::spec::{BuiltIn, Operation};
 
 const CLUSTER_KINDS: &str = "Namespace Node PersistentVolume CustomResourceDefinition APIService ClusterRole \
     ClusterRoleBinding CSIDriver ValidatingWebhookConfiguration MutatingWebhookConfiguration \
@@ -54,10 +66,10 @@ pub struct Renderer<'a> {
     sensitive: RefCell<Vec<String>>,
     /// That of the file whose expressions are being evaluated.
     confinement: Arc<Mutex<Confinement>>,
+    /// The version that each range of a chart or a dependency stands for, such as `1.4.2` for `web ^1.2`.
+    pub pinned: RefCell<BTreeMap<String, String>>,
+    helm_version: Cell<Option<HelmVersion>>,
 }
-
-/// Gives `helm template` its arguments that describe the cluster, if there is one to ask.
-pub type Capabilities<'a> = &'a dyn Fn() -> Fallible<Vec<String>>;
 
 impl<'a> Renderer<'a> {
     pub fn new(
@@ -78,7 +90,19 @@ impl<'a> Renderer<'a> {
         if let Some(secrets) = scope.secrets() {
             scope.reveal(Arc::new(GuardedSecrets { secrets, confinement: confinement.clone() }));
         }
-        Self { recipe, step, scope, tree, objects, tools, previews: false, sensitive: RefCell::default(), confinement }
+        Self {
+            recipe,
+            step,
+            scope,
+            tree,
+            objects,
+            tools,
+            previews: false,
+            sensitive: RefCell::default(),
+            confinement,
+            pinned: RefCell::default(),
+            helm_version: Cell::new(None),
+        }
     }
 
     /// Hashes the value of each expression in the files that is made from a secret, to tell later if it has changed.
@@ -95,38 +119,38 @@ impl<'a> Renderer<'a> {
         hashes
     }
 
-    /// Renders the objects as belay itself applies them.
-    pub fn manifests(&self, capabilities: Capabilities) -> Fallible<Vec<Object>> {
-        let mut objects = self.render(capabilities, false)?;
-        pods::hash_configuration(&mut objects);
-        if self.recipe.built_ins().any(|(_, _, step)| step.uses.is_canary()) {
-            variants::mark_stable(&mut objects);
-        }
-        Ok(objects)
+    /// Says who puts the step's objects into the cluster.
+    pub fn installer(&self) -> Installer {
+        if self.operation() == Operation::HelmDeploy { Installer::Helm } else { Installer::Belay }
     }
 
-    /// Renders the objects that Helm will keep in its release, which leaves out hooks and `crds/`.
-    pub fn release_manifests(&self, capabilities: Capabilities) -> Fallible<Vec<Object>> {
-        let chart = self.chart()?;
-        self.check_lookups(&chart)?;
-        self.render(capabilities, true)
-    }
-
-    /// Renders all that Helm may make of a confined chart, with its hooks, tests and `crds/`, both as an
-    /// installation and as an upgrade. For any other chart it returns nothing.
-    pub fn confined_release(&self, capabilities: Capabilities) -> Fallible<Vec<Object>> {
-        let chart = self.chart()?;
-        let mut objects = Vec::new();
-        if self.confinement_of_objects(&chart)?.connector().is_none() {
-            return Ok(objects);
+    /// Tells the hooks and a release's definitions from the objects that are kept up.
+    fn sort_out(&self, all: Vec<Object>, installer: Installer) -> Fallible<Rendered> {
+        let mut rendered = Rendered::default();
+        let chart = if installer == Installer::Helm { Some(chart::name_of(&self.chart()?)) } else { None };
+        for object in all {
+            match &chart {
+                Some(chart) if chart::is_from_crds(&object, chart) => rendered.definitions.push(object),
+                Some(_) if !object.annotation("helm.sh/hook").is_empty() => {}
+                Some(_) => rendered.objects.push(object),
+                None => {
+                    hooks::check_annotations(&object)?;
+                    if Hook::of(&object).is_some() {
+                        rendered.hooks.push(object)
+                    } else {
+                        rendered.objects.push(object)
+                    }
+                }
+            }
         }
-        let capabilities = capabilities()?;
-        for flags in [&["--include-crds"], &["--is-upgrade"]] {
-            objects.extend(self.with_reader(None, |reader| self.helm_template(&chart, reader, &capabilities, flags))?);
+        refuse_duplicates(&rendered.objects)?;
+        if installer == Installer::Belay {
+            pods::hash_configuration(&mut rendered.objects);
+            if self.recipe.built_ins().any(|(_, _, step)| step.uses.is_canary()) {
+                variants::mark_stable(&mut rendered.objects);
+            }
         }
-        self.complete(&mut objects)?;
-        self.confine(&chart, &mut objects)?;
-        Ok(objects)
+        Ok(rendered)
     }
 
     /// Marks the objects of a confined source, and checks them as far as can be done without a cluster.
@@ -141,10 +165,11 @@ impl<'a> Renderer<'a> {
         }
     }
 
-    fn render(&self, capabilities: Capabilities, is_native: bool) -> Fallible<Vec<Object>> {
+    fn render(&self, destination: Option<Destination>, installer: Installer) -> Fallible<Vec<Object>> {
         let mut all: Vec<Object> = Vec::new();
-        for source in self.sources()? {
-            let render = |disguise| self.render_source(&source, capabilities, is_native, disguise);
+        let sources = if installer == Installer::Helm { vec![self.chart()?] } else { self.sources()? };
+        for source in sources {
+            let render = |disguise| self.render_source(&source, destination, installer, disguise);
             let (mut objects, [met_unsafe_text, met_secret_value]) = render(None)?;
             if met_unsafe_text {
                 self.check_shape(&objects, &render(Some(Disguise::Defused))?.0)?;
@@ -159,13 +184,6 @@ impl<'a> Renderer<'a> {
             let replaced = BTreeSet::from_iter(objects.iter().filter(|_| source.is_override).map(Object::key));
             all.retain(|object| !replaced.contains(&object.key()));
             all.extend(objects);
-        }
-        let mut seen = BTreeMap::new();
-        for object in &all {
-            if let Some(first) = seen.insert(object.key(), object) {
-                let (key, first, second) = (object.key(), first.locate(""), object.locate(""));
-                return Err(format!("{second}: {key} is in {first} too; remove or rename one").into());
-            }
         }
         Ok(all)
     }
@@ -183,13 +201,13 @@ impl<'a> Renderer<'a> {
     fn render_source(
         &self,
         source: &Source,
-        capabilities: Capabilities,
-        is_native: bool,
+        destination: Option<Destination>,
+        installer: Installer,
         disguise: Option<Disguise>,
     ) -> Fallible<(Vec<Object>, [bool; 2])> {
         self.with_reader(disguise, |reader| {
             let objects = match &source.payload.form {
-                Form::Chart(_) => self.template_chart(source, reader, &capabilities()?, is_native)?,
+                Form::Chart(_) => self.template_chart(source, reader, destination, installer)?,
                 Form::Kustomization(folder) => self.kustomize(source, folder, reader)?,
                 Form::Files => self.read_files(source, reader)?,
             };
@@ -256,6 +274,27 @@ impl<'a> Renderer<'a> {
             }
         }
         Ok(())
+    }
+}
+
+fn refuse_duplicates(objects: &[Object]) -> Fallible<()> {
+    let mut seen = BTreeMap::new();
+    for object in objects {
+        if let Some(first) = seen.insert(object.key(), object) {
+            let (second, first) = (object.locate(""), first.locate(""));
+            return Err(format!("{second}: {} is in {first} too; remove or rename one", object.key()).into());
+        }
+    }
+    Ok(())
+}
+
+/// Makes a program's complaint speak of the repository, and not of the copy that it was given.
+fn about(name: &str, copy: &Path, fault: Fault) -> Fault {
+    let reword = |message: String| format!("{name}: {}", message.replace(&format!("{}/", copy.display()), ""));
+    match fault {
+        Fault::Other(message) => Fault::Other(reword(message)),
+        Fault::Unreachable(message) => Fault::Unreachable(reword(message)),
+        other => other,
     }
 }
 

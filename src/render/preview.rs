@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Renderer, Tools};
+use super::{Rendered, Renderer, Tools};
 use crate::catalog::Sources;
 use crate::catalog::TargetId;
 use crate::diagnostic::{Code, Diagnostic};
@@ -84,7 +84,7 @@ impl<'a> Preview<'a> {
                 .find_map(|step| Some((step.1, self.with_renderer_of(recipe, Some(step), check).err()?)))?;
             Some(match fault {
                 Fault::File(problem) => *problem,
-                Fault::Lacking(said) => {
+                Fault::Lacking(said) | Fault::Unreachable(said) => {
                     Diagnostic::warning(Code::Source, &step.at, format!("manifests were not checked: {said}"))
                 }
                 other => {
@@ -103,22 +103,23 @@ impl<'a> Preview<'a> {
 }
 
 impl Renderer<'_> {
-    /// Renders the step's objects with no cluster to ask.
+    /// Renders what the step would apply, hooks included, with no cluster to ask.
     pub fn offline(&self) -> Fallible<Vec<Object>> {
-        match self.operation() {
-            Operation::HelmDeploy => {
-                self.confined_release(&|| Ok(Vec::new()))?;
-                self.release_manifests(&|| Ok(Vec::new()))
-            }
-            _ => self.manifests(&|| Ok(Vec::new())),
-        }
+        let Rendered { mut objects, hooks, .. } = self.offline_parts()?;
+        objects.extend(hooks);
+        Ok(objects)
+    }
+
+    fn offline_parts(&self) -> Fallible<Rendered> {
+        self.sort_out(self.render(None, self.installer())?, self.installer())
     }
 }
 
 fn check(renderer: &Renderer) -> Fallible<()> {
     renderer.check_inputs()?;
     let operation = renderer.operation();
-    let objects = if operation.renders() && !renderer.needs_network() { renderer.offline()? } else { Vec::new() };
+    let objects =
+        if operation.renders() && !renderer.needs_network() { renderer.offline_parts()?.objects } else { Vec::new() };
     match operation {
         _ if objects.is_empty() => Ok(()),
         Operation::Canary | Operation::HelmCanary => Ok(variants::stable(&objects).map(drop)?),

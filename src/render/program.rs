@@ -29,6 +29,12 @@ pub struct Tools<'a> {
     pub observer: &'a dyn Observer,
 }
 
+pub(super) struct Ended {
+    pub output: String,
+    /// Why it has failed, if it has.
+    pub complaint: Option<String>,
+}
+
 impl Tools<'_> {
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
@@ -64,6 +70,16 @@ impl Tools<'_> {
     }
 
     pub fn run_within(&self, command: &mut Command, patience: Duration) -> Fallible<String> {
+        let Ended { output, complaint } = self.end_within(command, patience)?;
+        complaint.map_or(Ok(output), |complaint| Err(complaint.into()))
+    }
+
+    /// Also gives the output of a program that fails.
+    pub(super) fn run_to_end(&self, command: &mut Command) -> Fallible<Ended> {
+        self.end_within(command, USUAL_PATIENCE)
+    }
+
+    fn end_within(&self, command: &mut Command, patience: Duration) -> Fallible<Ended> {
         let program = command.get_program().to_string_lossy().into_owned();
         fs::DirBuilder::new().recursive(true).mode(0o700).create(self.private)?;
         // With pipes, the daemon's death would kill the program in the middle of an upgrade.
@@ -97,7 +113,7 @@ impl Tools<'_> {
             std::thread::sleep(Duration::from_millis(10));
         };
         match ending {
-            _ if status.success() => Ok(read(output)?),
+            _ if status.success() => Ok(Ended { output: read(output)?, complaint: None }),
             Some(_) if self.observer.is_stopped() => Err(Fault::Stopped),
             Some(_) => Err(format!("`{program}` did not end within {}", format_duration(patience, 2)).into()),
             None => {
@@ -108,7 +124,8 @@ impl Tools<'_> {
                     lines.skip_while(|line| errors.contains("Error") && !line.starts_with("Error")).take(12),
                 );
                 let said = if lines.is_empty() { status.to_string() } else { lines.join(" ") };
-                Err(format!("{program} failed: {}", said.trim_start_matches("Error: ")).into())
+                let complaint = format!("{program} failed: {}", said.trim_start_matches("Error: "));
+                Ok(Ended { output: read(output)?, complaint: Some(complaint) })
             }
         }
     }

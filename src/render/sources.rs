@@ -14,7 +14,7 @@ use crate::manifest::{self, Dialect, Form, Notes, Reader};
 use crate::plan::Payload;
 use crate::progress::Fallible;
 use crate::snapshot::{File, Files, ObjectId, path_text};
-use crate::spec::{DeploymentType, ManifestKind, Operation, RemoteChart};
+use crate::spec::{DeploymentType, Manifest, ManifestKind, Operation, RemoteChart};
 
 /// Says what has applied an object.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,7 +30,9 @@ pub(super) struct Source<'a> {
     pub payload: Payload,
     pub remote: Option<&'a RemoteChart>,
     /// Weakest first.
-    values: Vec<&'a Template>,
+    values: Vec<ValuesPath<'a>>,
+    /// Whether its `${{ }}` are someone else's, and are left alone.
+    pub is_literal: bool,
     /// Values files, which may lie among the manifests.
     pub ignored: BTreeSet<PathBuf>,
     /// Whether the step names it, rather than the service.
@@ -38,6 +40,17 @@ pub(super) struct Source<'a> {
     pub is_override: bool,
     /// The files of definitions, among all of the step's sources.
     pub helpers: Files,
+}
+
+#[derive(Clone, Copy)]
+struct ValuesPath<'a> {
+    path: &'a Template,
+    is_literal: bool,
+}
+
+fn values_of(manifest: &Manifest) -> Vec<ValuesPath<'_>> {
+    let own = if manifest.kind == ManifestKind::Values { manifest.paths.as_slice() } else { &[] };
+    own.iter().chain(&manifest.values).map(|path| ValuesPath { path, is_literal: manifest.is_literal }).collect()
 }
 
 impl<'a> Renderer<'a> {
@@ -61,48 +74,46 @@ impl<'a> Renderer<'a> {
     pub(super) fn sources(&self) -> Fallible<Vec<Source<'a>>> {
         let (separate, own): (Vec<_>, Vec<_>) =
             self.recipe.layer.manifests.iter().partition(|manifest| manifest.kind == ManifestKind::Values);
-        let separate = separate.iter().flat_map(|manifest| manifest.paths.iter().chain(&manifest.values));
-        let shared = Vec::from_iter(separate.chain(self.step.input("values")));
-        let every_own = Vec::from_iter(own.iter().flat_map(|manifest| &manifest.values));
+        let mut shared = Vec::from_iter(separate.into_iter().flat_map(values_of));
+        shared.extend(self.step.input("values").iter().map(|path| ValuesPath { path, is_literal: false }));
+        let every_own = Vec::from_iter(own.iter().copied().flat_map(values_of));
         let mut ignored = BTreeSet::new();
-        for path in every_own.iter().chain(&shared) {
-            ignored.extend(self.files(path)?.into_keys());
+        for values in every_own.iter().chain(&shared) {
+            ignored.extend(self.files(values.path)?.into_keys());
         }
-        let mut sources = Vec::new();
-        let mut add = |payload, remote, values: Vec<&'a Template>, is_the_steps, is_override| {
-            let (values, ignored) = ([values, shared.clone()].concat(), ignored.clone());
-            sources.push(Source {
-                number: sources.len(),
-                payload,
-                remote,
-                values,
-                ignored,
-                is_the_steps,
-                is_override,
-                helpers: Files::new(),
-            });
+        let source = |payload, values: Vec<ValuesPath<'a>>| Source {
+            number: 0,
+            payload,
+            remote: None,
+            values: [values, shared.clone()].concat(),
+            is_literal: false,
+            ignored: ignored.clone(),
+            is_the_steps: false,
+            is_override: false,
+            helpers: Files::new(),
         };
+        let mut sources = Vec::new();
         for path in self.step.input("manifests") {
             let payload = self.payload(path, ManifestKind::K8s)?;
             if payload.files.is_empty() {
                 self.files(path)?;
             }
-            let is_named = payload.is_one_file || self.step.uses == Operation::Apply;
-            add(payload, None, every_own.clone(), is_named, false);
+            let is_the_steps = payload.is_one_file || self.step.uses == Operation::Apply;
+            let is_literal = self.is_in_literal_item(&payload)?;
+            sources.push(Source { is_the_steps, is_literal, ..source(payload, every_own.clone()) });
         }
         for manifest in own.iter().filter(|_| self.step.input("manifests").is_empty()) {
+            let of_item = |payload| Source {
+                is_literal: manifest.is_literal,
+                is_override: manifest.is_override,
+                ..source(payload, values_of(manifest))
+            };
             for path in &manifest.paths {
-                add(
-                    self.payload(path, manifest.kind)?,
-                    None,
-                    manifest.values.iter().collect(),
-                    false,
-                    manifest.is_override,
-                );
+                sources.push(of_item(self.payload(path, manifest.kind)?));
             }
             if let Some(remote) = &manifest.chart {
                 let payload = Payload { form: Form::Chart(PathBuf::new()), files: Files::new(), is_one_file: false };
-                add(payload, Some(remote), manifest.values.iter().collect(), false, manifest.is_override);
+                sources.push(Source { remote: Some(remote), ..of_item(payload) });
             }
         }
         let plain = sources
@@ -112,13 +123,27 @@ impl<'a> Renderer<'a> {
         let helpers: Files = plain
             .filter(|(path, _)| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"_")))
             .collect();
-        for source in &mut sources {
+        for (number, source) in sources.iter_mut().enumerate() {
+            source.number = number;
             // A confined repository must not define what another's templates print.
             let own = self.own_confinement(source);
             source.helpers.clone_from(&helpers);
             source.helpers.retain(|path, _| self.confinement_of([&**path]).is_within(&own));
         }
         Ok(sources)
+    }
+
+    /// Tells whether a step names only files of an item that has `expressions: false`.
+    fn is_in_literal_item(&self, named: &Payload) -> Fallible<bool> {
+        for manifest in self.recipe.layer.manifests.iter().filter(|manifest| manifest.is_literal) {
+            for path in &manifest.paths {
+                let files = self.payload(path, manifest.kind)?.files;
+                if named.files.keys().all(|file| files.contains_key(file)) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// Returns the source of a Helm release.
@@ -161,11 +186,12 @@ impl<'a> Renderer<'a> {
         self.recipe.layer.manifests.iter().any(|manifest| manifest.chart.is_some())
     }
 
-    /// Lists a source's values files, weakest first.
-    pub(super) fn values_files(&self, source: &Source) -> Fallible<Vec<(PathBuf, File)>> {
+    /// Lists a source's values files, weakest first, each with the expressions that it may hold.
+    pub(super) fn values_files(&self, source: &Source) -> Fallible<Vec<(PathBuf, File, Spelling)>> {
         let mut all = Vec::new();
-        for path in &source.values {
-            all.extend(self.files(path)?);
+        for values in &source.values {
+            let spelling = if values.is_literal { Spelling::None } else { Spelling::Both };
+            all.extend(self.files(values.path)?.into_iter().map(|(path, file)| (path, file, spelling)));
         }
         Ok(all)
     }
@@ -174,9 +200,9 @@ impl<'a> Renderer<'a> {
     pub(super) fn values(&self, source: &Source, reader: &Reader) -> Fallible<Option<Value>> {
         let mut merged = None;
         let of_templates = self.confinement_of_values(source)?;
-        for (path, file) in self.values_files(source)? {
+        for (path, file, spelling) in self.values_files(source)? {
             let merged = merged.get_or_insert(json!({}));
-            let embedded = self.embedded(&path, file, Spelling::Both)?;
+            let embedded = self.embedded(&path, file, spelling)?;
             let confinement = self.confinement_of([&*path]).and(&of_templates);
             let read = || Ok(reader.documents(&embedded, &path_text(&path), Dialect::Values)?);
             for (values, node) in self.confined(&confinement, &embedded, read)? {
@@ -190,10 +216,15 @@ impl<'a> Renderer<'a> {
         Ok(merged)
     }
 
+    /// Renderers of several steps may share a scratch folder, so the name tells their sources apart.
+    pub(super) fn copy_path(&self, source: &Source) -> PathBuf {
+        self.tools.scratch.join(format!("source-{}-{}", self.applier().source, source.number))
+    }
+
     /// Writes a source's files for a program to read, and returns what stands for the repository's
     /// root. The program gets no others, so it can read nothing that a fingerprint leaves out.
     pub(super) fn copy_out(&self, source: &Source) -> Fallible<PathBuf> {
-        let root = self.tools.scratch.join(format!("source-{}", source.number));
+        let root = self.copy_path(source);
         for (path, file) in if root.exists() { None } else { Some(&source.payload.files) }.into_iter().flatten() {
             let path = root.join(path);
             path.parent().map_or(Ok(()), fs::create_dir_all)?;

@@ -6,6 +6,7 @@ use super::claims::is_named_after;
 use super::inventory::Part;
 use super::record::{Colours, Entry, awaited};
 use super::session::Session;
+use super::waves::Waves;
 use crate::cluster::{Address, Autoscalers, Patch};
 use crate::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed, suffixed_release};
 use crate::manifest::{Object, fields, pods, text};
@@ -79,6 +80,7 @@ impl Session<'_> {
                 }
             }
         }
+        Waves::of(self).record_hooks();
         self.record_applied(entries, true)?;
         self.note_secret_sources();
         let next_primary = Some(next_primary).filter(|_| !is_first);

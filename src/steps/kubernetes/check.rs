@@ -9,7 +9,7 @@ use super::session::Session;
 use crate::cluster::{Address, Autoscalers, Objection};
 use crate::manifest::diff::{is_terminating, meaning};
 use crate::manifest::fields::{self, Reach, config_hash};
-use crate::manifest::{CONFIG_HASH, OWNER, Object, SECRET_FIELDS, health, pods, put};
+use crate::manifest::{CONFIG_HASH, OWNER, Object, SECRET_FIELDS, health, hooks, pods, put};
 use crate::progress::{Fallible, Fault};
 
 /// Another service of the same commit may be about to add a CRD.
@@ -89,7 +89,7 @@ impl Session<'_> {
         for (((entry, object), anew), live) in entries.into_iter().zip(objects).zip(all_anew).zip(all_live) {
             changes.push(Change { entry, object, anew, live, verdict: Verdict::Differs });
         }
-        changes.sort_by_cached_key(|change| change.object.key().order());
+        changes.sort_by_cached_key(|change| (hooks::wave(&change.object), change.object.key().order()));
         Ok(changes)
     }
 
@@ -111,9 +111,8 @@ impl Session<'_> {
     fn try_early(&self, change: &Change, earlier: &[Change]) -> Fallible<Verdict> {
         let (object, address) = (&change.object, Address::of(&change.object));
         let mut pending = earlier.iter().filter(|other| other.verdict != Verdict::Same).map(|other| &other.object);
-        if pending.any(|other| other.defines(&address.key))
-            || change.entry.helm.is_some() && !self.api.knows(&address)?
-        {
+        let may_be_prepared_for = change.entry.helm.is_some() || self.follows_other_work(object, earlier);
+        if pending.any(|other| other.defines(&address.key)) || may_be_prepared_for && !self.api.knows(&address)? {
             return Ok(Verdict::Untried);
         }
         let is_its_namespace =
@@ -133,8 +132,16 @@ impl Session<'_> {
             Objection::Circumstance if lacks_its_namespace || to_be_made.any(is_missing) => self.try_elsewhere(object),
             // Helm will say, with its own idea of what is rendered, and after its hooks.
             Objection::Circumstance | Objection::Immutable if change.entry.helm.is_some() => Ok(Verdict::Untried),
+            Objection::Circumstance if may_be_prepared_for && refusal.code != 403 => Ok(Verdict::Untried),
             _ => Err(Objection::explain(object, fault)),
         }
+    }
+
+    /// Tells whether a hook or an earlier wave may yet make what an object needs, as an operator makes its CRDs.
+    fn follows_other_work(&self, object: &Object, earlier: &[Change]) -> bool {
+        let wave = hooks::wave(object);
+        let is_earlier_work = |other: &Change| (hooks::FOUNDATION + 1..wave).contains(&hooks::wave(&other.object));
+        earlier.iter().any(is_earlier_work) || self.rendered.as_ref().is_some_and(|rendered| !rendered.hooks.is_empty())
     }
 
     /// An object that cannot be tried in its own namespace can still be found invalid in another.

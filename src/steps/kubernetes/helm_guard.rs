@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::inventory::{Workload, Workloads};
 use super::session::Session;
-use crate::cluster::{Address, Autoscalers, Patch};
+use crate::cluster::{Address, Autoscalers, GatewayRules, Patch};
 use crate::manifest::fields::{self, Reach};
 use crate::manifest::{CONFIG_HASH, Key, Object, pods};
 use crate::progress::Fallible;
@@ -26,7 +26,7 @@ impl Session<'_> {
         &mut self,
         release: &HelmRelease,
         objects: &[Object],
-        change: impl FnOnce(&mut Self) -> Fallible<()>,
+        change: impl FnOnce(&mut Self, &GatewayRules) -> Fallible<()>,
     ) -> Fallible<()> {
         let is_leaving = |key: &Key| objects.iter().all(|object| object.key() != *key);
         self.journal.begin_changes()?;
@@ -57,25 +57,13 @@ impl Session<'_> {
         }
         self.inventory.chart(release).unsettled = before.clone();
         self.save_inventory()?;
-        change(self)?;
+        let rules = self.sparing_autoscaled(&Vec::from_iter(objects.iter().map(Address::of)), objects)?;
+        change(self, &rules)?;
 
         let after = self.workloads(objects)?;
         for address in objects.iter().map(Address::of) {
             let name = format!("{}/{}", address.key.namespace, address.key);
             let Some((before, after)) = before.get(&name).zip(after.get(&name)) else { continue };
-            if let Some((replicas, _)) = before.replicas.zip(after.replicas).filter(|(before, after)| after < before) {
-                self.api.patch(
-                    &address,
-                    Patch::Merge,
-                    &json!({"spec": {"replicas": replicas}}),
-                    fields::BELAY_HELM,
-                    false,
-                )?;
-                self.say(&format!(
-                    "{} has its autoscaler's {replicas} replicas again; leave `replicas` out of the chart",
-                    address.key
-                ));
-            }
             if before.template == after.template && before.config != after.config {
                 let patch = json!({"spec": {"template": {"metadata": {"annotations": {CONFIG_HASH: after.config}}}}});
                 self.api.patch(&address, Patch::Merge, &patch, fields::BELAY_HELM, false)?;
@@ -86,8 +74,23 @@ impl Session<'_> {
         self.save_inventory()
     }
 
+    /// Returns the rules that keep Helm from scaling those of the addresses that have an autoscaler, in the cluster or
+    /// among the `rendered` objects.
+    pub fn sparing_autoscaled(&self, addresses: &[Address], rendered: &[Object]) -> Fallible<GatewayRules> {
+        let mut autoscalers = Autoscalers::new(rendered.iter());
+        let mut rules = GatewayRules::default();
+        for address in addresses.iter().filter(|address| pods::rolls(&address.key)) {
+            if let Some(live) = self.api.get(address)?
+                && autoscalers.govern(&self.api, &live)?
+            {
+                rules.autoscaled.push(address.clone());
+            }
+        }
+        Ok(rules)
+    }
+
     fn workloads(&self, objects: &[Object]) -> Fallible<Workloads> {
-        let (mut all, mut autoscalers) = (Workloads::new(), Autoscalers::new(objects.iter()));
+        let mut all = Workloads::new();
         for workload in objects.iter().filter(|object| pods::rolls(&object.key())) {
             let Some(live) = self.api.get(&Address::of(workload))? else { continue };
             let mut config = Vec::new();
@@ -95,12 +98,8 @@ impl Session<'_> {
                 let found = self.api.get(&Address::of(object))?.unwrap_or_default();
                 config.push(json!([object.name(), found["data"], found["binaryData"]]));
             }
-            let replicas = autoscalers.govern(&self.api, &live)?.then(|| pods::replicas(&live));
             let name = format!("{}/{}", workload.key().namespace, workload.key());
-            all.insert(
-                name,
-                Workload { template: hash(&live["spec"]["template"]), config: hash(&config.into()), replicas },
-            );
+            all.insert(name, Workload { template: hash(&live["spec"]["template"]), config: hash(&config.into()) });
         }
         Ok(all)
     }

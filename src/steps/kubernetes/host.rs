@@ -52,7 +52,9 @@ impl Host<'_> {
         let tree = setting.origin.commit.tree;
         let tools = Tools { scratch: self.tools.scratch.join(format!("{tree:.12}")), ..self.tools.clone() };
         let tree = if reads_files { (self.trees)(tree)? } else { Tree::empty() };
-        act(&Renderer::new(recipe, step.unwrap_or(&implied), scope, &tree, self.objects, tools))
+        let renderer = Renderer::new(recipe, step.unwrap_or(&implied), scope, &tree, self.objects, tools);
+        renderer.pinned.replace(recipe.pinned_charts(&setting.outputs));
+        act(&renderer)
     }
 
     /// Writes the kubeconfig for a script, if its infrastructure has a cluster.

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::Host;
 use super::blue_green::colour_of;
 use super::detour::is_detoured;
+use super::helm::OutdatedDefinitions;
 use super::inventory::{Inventory, Item, Part};
 use super::record::awaited;
 use super::record::{Entry, Record};
@@ -20,9 +21,9 @@ use crate::manifest::diff::{Difference, Drifted};
 use crate::manifest::health::{Health, HealthChecks, Trouble};
 use crate::manifest::pods;
 use crate::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed_release};
-use crate::manifest::{OWNER, entries, text};
+use crate::manifest::{OWNER, Object, entries, text};
 use crate::progress::{Fallible, Fault, Unobserved};
-use crate::render::{HelmRelease, Renderer, check_namespaces};
+use crate::render::{HelmRelease, Installer, Rendered, Renderer};
 use crate::secrets::Masker;
 use crate::spec::Operation;
 use crate::store::StateFolder;
@@ -30,14 +31,30 @@ use crate::store::StateFolder;
 /// A shorter value of a Secret, such as `true` or `admin`, would be masked in ordinary words.
 const SHORTEST_MASKED_DATA: usize = 8;
 
-/// Returns the manifests as the recipe's strategy would leave them, in the colour that is live.
-pub(super) fn desired(renderer: &Renderer, api: &Api, namespace: &str, by: ReleaseId) -> Fallible<Vec<Entry>> {
-    let (strategy, capabilities) = (renderer.strategy(), || api.capabilities());
+/// Returns what a deployment would write: [`desired`], after the CRDs that it would upgrade from a release's `crds/`.
+pub(super) fn pending(renderer: &Renderer, api: &Api, namespace: &str, by: ReleaseId) -> Fallible<Vec<Entry>> {
+    let Rendered { objects, definitions, .. } = render(renderer, api, namespace)?;
+    let mut entries = desired(renderer, api, namespace, objects, by)?;
+    let outdated = OutdatedDefinitions::find(api, renderer, definitions)?.into_objects();
+    entries.extend(outdated.into_iter().map(|object| Entry::new(object, Part::Main, by, renderer.applier())));
+    Ok(entries)
+}
+
+fn render(renderer: &Renderer, api: &Api, namespace: &str) -> Fallible<Rendered> {
+    let installer = if renderer.strategy() == Operation::HelmDeploy { Installer::Helm } else { Installer::Belay };
+    renderer.against(api, namespace, installer, None)
+}
+
+/// Returns the objects as the recipe's strategy would leave them, in the colour that is live.
+fn desired(
+    renderer: &Renderer,
+    api: &Api,
+    namespace: &str,
+    objects: Vec<Object>,
+    by: ReleaseId,
+) -> Fallible<Vec<Entry>> {
+    let strategy = renderer.strategy();
     let is_native = strategy == Operation::HelmDeploy;
-    let mut objects =
-        if is_native { renderer.release_manifests(&capabilities)? } else { renderer.manifests(&capabilities)? };
-    api.place(&mut objects, namespace)?;
-    check_namespaces(&objects, namespace)?;
     let release = |name| HelmRelease { namespace: namespace.to_owned(), name };
     let entry = |object| Entry::new(object, Part::Main, by, renderer.applier());
     if matches!(strategy, Operation::BlueGreen | Operation::HelmBlueGreen) && !objects.is_empty() {
@@ -102,7 +119,7 @@ pub(super) fn compare(
 pub fn differences(renderer: &Renderer, target: &TargetId, state: Option<&StateFolder>) -> Fallible<Vec<Difference>> {
     let (api, namespace) = connect(renderer, None, &Unobserved, Duration::ZERO)?;
     let inventory = state.and_then(|folder| Inventory::load(folder, target).ok()).unwrap_or_default();
-    compare(&api, &desired(renderer, &api, &namespace, 0)?, &inventory, false)
+    compare(&api, &pending(renderer, &api, &namespace, 0)?, &inventory, false)
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -168,7 +185,8 @@ impl Host<'_> {
         self.with_renderer(&Setting::of_release(release), None, true, |renderer| {
             let (api, namespace) =
                 connect(renderer, inventory.context.as_deref(), self.tools.observer, Duration::from_secs(30))?;
-            let entries = desired(renderer, &api, &namespace, release.id)?;
+            let objects = render(renderer, &api, &namespace)?.objects;
+            let entries = desired(renderer, &api, &namespace, objects, release.id)?;
             Ok(Some(Record { owner: inventory.owner.clone(), entries, deployed_by: release.id, ..Record::default() }))
         })
     }

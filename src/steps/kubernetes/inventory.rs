@@ -108,8 +108,6 @@ pub(super) struct Workload {
     /// Hashes of its pod template and of its configuration.
     pub template: String,
     pub config: String,
-    /// Only if it is autoscaled.
-    pub replicas: Option<u64>,
 }
 
 /// Names a target in an annotation.

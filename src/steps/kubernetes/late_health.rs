@@ -6,7 +6,8 @@ use super::record::awaited;
 use super::session::Session;
 use crate::cluster::Address;
 use crate::engine::{LateHealth, Report, Role};
-use crate::manifest::{Object, health};
+use crate::manifest::health;
+use crate::manifest::hooks::{self, Hook, Moment};
 use crate::progress::Fallible;
 use crate::spec::Operation;
 
@@ -35,14 +36,18 @@ fn lacks_only_health(session: &Session) -> Fallible<bool> {
     if !matches!(operation, Deploy | Rolling | Apply | HelmDeploy) || session.step.flag("test")? {
         return Ok(false);
     }
-    // `helm` has run its own hooks by now.
-    if operation != HelmDeploy && session.rendered.iter().flatten().any(is_later_hook) {
+    if session.rendered.as_ref().is_some_and(|rendered| !hooks::due(&rendered.hooks, Moment::AfterHealth).is_empty()) {
         return Ok(false);
     }
     let record = &session.record;
     let has_unapplied = record.entries.iter().any(|entry| session.inventory.item(&entry.object.key()).is_none());
     let has_to_prune = session.inventory.items.iter().any(|item| item.is_inherited || !record.has(&item.address.key));
     if has_unapplied || has_to_prune {
+        return Ok(false);
+    }
+    // A wave that has failed may have been the last with objects, and not the last with hooks.
+    let mut all_hooks = session.rendered.iter().flat_map(|rendered| &rendered.hooks).filter_map(Hook::of);
+    if all_hooks.any(|hook| hook.name_for(Moment::InWave(hook.order())).is_some()) {
         return Ok(false);
     }
     // Nothing watches a Job once its step is over.
@@ -53,12 +58,6 @@ fn lacks_only_health(session: &Session) -> Fallible<bool> {
         }
     }
     Ok(true)
-}
-
-/// Tells whether an object is a hook that runs only once the others are healthy.
-fn is_later_hook(object: &Object) -> bool {
-    object.annotation("argocd.argoproj.io/hook").contains("PostSync")
-        || object.annotation("helm.sh/hook").contains("post-install")
 }
 
 /// Stores and publishes what a success would have, since no step runs if the release becomes live later.

@@ -12,12 +12,14 @@ mod detour;
 mod edit;
 mod helm;
 mod helm_guard;
+mod hooks;
 mod host;
 mod inspect;
 mod inventory;
 mod late_health;
 mod record;
 mod removal;
+mod rendering;
 mod restore;
 mod retention;
 mod revisions;
@@ -31,6 +33,7 @@ mod sweep;
 mod tracks;
 mod traffic;
 mod volumes;
+mod waves;
 mod write;
 
 use std::collections::BTreeMap;
@@ -43,8 +46,10 @@ pub use inventory::{forget_missing_snapshots, holdings, holdings_for};
 pub use removal::Removal;
 
 use self::session::Session;
+use self::waves::Waves;
 use crate::cluster::{Address, Api};
 use crate::engine::{Launch, Report, Role};
+use crate::manifest::hooks::Moment;
 use crate::progress::{Fallible, Fault, Unobserved};
 use crate::spec::FailureKind;
 use crate::spec::Operation;
@@ -77,7 +82,22 @@ fn attempt(session: &mut Session) -> Fallible<Report> {
     if let Some(question) = session.question()? {
         return Ok(Report::Unconfirmed(question));
     }
-    match session.perform() {
+    let operation = session.step.operation();
+    if operation.renders() && !matches!(operation, Operation::Render | Operation::Diff | Operation::Delete) {
+        session.rendered()?;
+        Waves::of(session).check_hooks()?;
+    }
+    let result = session.perform();
+    let has_failed = result
+        .as_ref()
+        .is_err_and(|fault| !matches!(fault, Fault::Stopped | Fault::GaveWay(_) | Fault::Unreachable(_)));
+    if has_failed
+        && session.journal.has_changed_things()
+        && let Err(fault) = Waves::of(session).run(Moment::AfterFailure)
+    {
+        session.say(&format!("warning: {fault}"));
+    }
+    match result {
         Ok(()) => Ok(Report::Succeeded(std::mem::take(&mut session.outputs))),
         Err(Fault::Unhealthy(problem)) => Ok(late_health::report(session, &problem)),
         Err(fault) => Err(fault),

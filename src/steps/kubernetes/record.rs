@@ -38,6 +38,9 @@ pub(super) struct Record {
     /// Whether a rollback has put back its secrets' old values on purpose, which healing must then leave.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_restored_secrets: bool,
+    /// By the source of the step that rendered them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hooks: BTreeMap<String, Vec<Object>>,
 }
 
 /// A stage's id and a step's.
@@ -54,6 +57,8 @@ pub(super) struct OwnWork {
     /// What those steps rendered, and what they made of that, such as a colour.
     pub rendered: BTreeSet<Key>,
     pub claimed: BTreeSet<Key>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub hooks_run: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -155,6 +160,10 @@ impl Record {
         bodies(self) == bodies(other)
     }
 
+    pub fn all_hooks(&self) -> Vec<Object> {
+        self.hooks.values().flatten().cloned().collect()
+    }
+
     pub fn inherited(self) -> Self {
         Self { own: OwnWork::default(), ..self }
     }
@@ -167,9 +176,10 @@ impl Record {
     /// One that may hold a secret is encrypted with the daemon's age key.
     pub fn save(&self, host: &Host, release: ReleaseId) -> Fallible<()> {
         let mut text = json!(self).to_string();
+        let mut objects = self.entries.iter().map(|entry| &entry.object).chain(self.hooks.values().flatten());
         if !self.own.taken_over.is_empty()
             || self.secret_sources.is_some()
-            || self.entries.iter().any(|entry| entry.object.is("Secret") || !entry.object.secret_fields.is_empty())
+            || objects.any(|object| object.is("Secret") || !object.secret_fields.is_empty())
         {
             text = host.vault.seal_record(&text)?;
         }

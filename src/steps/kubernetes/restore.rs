@@ -7,14 +7,16 @@ mod other_cluster;
 use std::collections::BTreeSet;
 
 use super::blue_green::colour_of;
+use super::helm::earlier::deploy_revision;
+use super::hooks::HookRunner;
 use super::inventory::{Item, Part};
 use super::record::{Entry, Record, awaited};
 use super::session::Session;
 use crate::cluster::Address;
 use crate::engine::{Release, ReleaseId, Setting};
+use crate::manifest::hooks::Moment;
 use crate::manifest::{fields, pods};
 use crate::progress::{Fallible, Fault};
-use crate::render::HelmRelease;
 
 impl Session<'_> {
     pub fn roll_back(&mut self) -> Fallible<()> {
@@ -62,7 +64,7 @@ impl Session<'_> {
     /// A rollback step among a stage's own steps makes a new release of an old one's objects.
     pub fn deploy_earlier_release(&mut self) -> Fallible<()> {
         if let Some(revision) = self.step.number("rollback_revision")?.filter(|revision| *revision > 0) {
-            return self.deploy_helm_revision(revision);
+            return deploy_revision(self, revision);
         }
         let (named, replaced) = (self.step.number("release_number")?, self.record.replaced);
         let id = self
@@ -91,16 +93,6 @@ impl Session<'_> {
         self.save_record()
     }
 
-    fn deploy_helm_revision(&mut self, revision: u64) -> Fallible<()> {
-        let release = HelmRelease { namespace: self.namespace.clone(), name: self.step.release()? };
-        self.roll_back_to(&release, revision, self.release)?;
-        let entries = self.recorded_release(&release)?;
-        self.record_applied(entries.clone(), true)?;
-        self.enlist(&self.prepare(entries.clone())?)?;
-        self.conclude(&awaited(&entries))?;
-        self.test(&release)
-    }
-
     fn restore(&mut self, record: &mut Record, id: ReleaseId) -> Fallible<()> {
         let mut faults = Faults::default();
         let ended = self.restore_past(record, id, &mut faults);
@@ -122,6 +114,8 @@ impl Session<'_> {
             self.sweep(|item| item.part == Part::Canary)?;
             faults.go_on(self.keep_ignoring_fields(record, id))?;
         }
+        let hooks = if is_healing { Vec::new() } else { record.all_hooks() };
+        faults.go_on(HookRunner::new(self).run(&hooks, Moment::BeforeRollback))?;
         let serving = record.entries.iter().filter(|entry| !entry.is_idle);
         let releases = BTreeSet::from_iter(serving.filter_map(|entry| entry.helm.clone()));
         let deletes = !is_healing && self.step.choice("pruning")? != Some(false);
@@ -146,6 +140,7 @@ impl Session<'_> {
         let addresses = awaited(&first);
         let coloured = awaited(first.iter().filter(|entry| entry.side.is_some()));
         faults.go_on(self.put_back(first, record, id))?;
+        faults.go_on(HookRunner::new(self).run(&hooks, Moment::AfterRollback))?;
         if !last.is_empty() {
             faults.go_on(self.match_sizes(&coloured))?;
         }

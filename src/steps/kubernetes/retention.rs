@@ -48,7 +48,7 @@ impl Session<'_> {
         let mut work = self.record.own.clone();
         work.steps.insert(self.step_name());
         work.sources.insert(self.step.applier().source);
-        work.rendered.extend(self.rendered.iter().flatten().map(Object::key));
+        work.rendered.extend(self.rendered.iter().flat_map(|rendered| &rendered.objects).map(Object::key));
         work.claimed.extend(keys);
         work
     }
@@ -169,8 +169,12 @@ impl Session<'_> {
             return Ok(None);
         }
         let rendered = BTreeSet::from_iter(self.rendered()?.iter().map(Object::key));
+        let hooks = BTreeSet::from_iter(self.rendered.iter().flat_map(|rendered| &rendered.hooks).map(Object::key));
         let is_counted = |item: &Item| {
-            matches!(item.part, Part::Main | Part::Extra) && item.last != self.release && !item.is_inherited
+            matches!(item.part, Part::Main | Part::Extra)
+                && item.last != self.release
+                && !item.is_inherited
+                && !hooks.contains(&item.address.key)
         };
         let items = self.inventory.items.iter().filter(|item| is_counted(item));
         let present = BTreeSet::from_iter(items.map(|item| item.address.key.clone()));
@@ -185,6 +189,7 @@ impl Session<'_> {
         let renamed = rendered.difference(&present).filter(is_configuration).count();
         let lost = doomed.len() - renamed.min(doomed.iter().filter(is_configuration).count());
         let what = match rendered.is_empty() {
+            true if doomed.is_empty() && !hooks.is_empty() => return Ok(None),
             true if doomed.is_empty() || operation == Operation::Apply => {
                 return Err(
                     "its manifests render no objects; check `manifests`, and that the files are committed".into()

@@ -3,11 +3,12 @@
 use super::check::Change;
 use super::inventory::label;
 use super::session::Session;
-use crate::cluster::{Address, Api, Patch};
+use crate::cluster::{Address, Api, Gateway, GatewayRules, Patch};
+use crate::engine::ReleaseId;
 use crate::expr::text_of;
 use crate::manifest::{Key, entries, fields, text};
 use crate::progress::{Fallible, Fault};
-use crate::render::HelmRelease;
+use crate::render::{HelmRelease, is_cluster_outage};
 use crate::spec::Operation;
 use serde_json::{Value, json};
 use std::ffi::OsString;
@@ -15,6 +16,8 @@ use std::process::Command;
 use std::time::Duration;
 
 const OWNER_LABEL: &str = "belay-target";
+/// Names the release of belay's that a revision was made for. `helm rollback` copies it along with the objects.
+const RELEASE_LABEL: &str = "belay-release";
 
 /// Helm keeps each revision of a release in a Secret.
 pub(super) struct HelmRevision {
@@ -27,6 +30,10 @@ impl HelmRevision {
     /// Returns the label of the target that made it, or nothing if belay did not.
     pub fn owner_label(&self) -> &str {
         text(&self.secret["metadata"]["labels"][OWNER_LABEL])
+    }
+
+    pub fn made_for(&self) -> Option<ReleaseId> {
+        text(&self.secret["metadata"]["labels"][RELEASE_LABEL]).parse().ok()
     }
 
     fn address(&self, release: &HelmRelease) -> Address {
@@ -96,18 +103,14 @@ impl Session<'_> {
     }
 
     /// Runs a command that may wait for hooks.
-    pub fn run_helm(&self, helm: &mut Command) -> Fallible<String> {
+    pub fn run_helm(&self, helm: &mut Command, release: &HelmRelease, rules: &GatewayRules) -> Fallible<String> {
+        let gateway = Gateway::open(&self.api, &release.namespace, rules)?;
+        helm.env("KUBECONFIG", self.step.tools.write_private("kubeconfig", &gateway.kubeconfig)?);
         let own_limit = self.launch.step.timeout.map(|timeout| timeout.0).unwrap_or_default();
         let limit = self.step.period("apply_timeout")?.unwrap_or(self.apply_timeout.max(own_limit));
         let helm = helm.arg(format!("--timeout={}s", limit.as_secs().max(1)));
         // Helm gives each hook the whole time.
         self.step.tools.run_within(helm, limit.saturating_mul(4) + Duration::from_secs(60))
-    }
-
-    /// Helm 4 applies on the server, and would stop at a field that someone has edited.
-    pub fn forcing(&self) -> Fallible<&'static [&'static str]> {
-        let version = self.step.tools.run(self.step.tools.command("helm").args(["version", "--short"]))?;
-        Ok(if version.starts_with("v3") { &[] } else { &["--server-side=true", "--force-conflicts"] })
     }
 
     /// Returns the history, unless the release is another target's or someone else is at work on it.
@@ -162,6 +165,7 @@ impl Session<'_> {
         holds: u64,
         is_rollback: bool,
         helm: &mut Command,
+        rules: &GatewayRules,
     ) -> Fallible<()> {
         let (start, decision) = (std::time::Instant::now(), format!("revision of {}", release.name));
         let number = loop {
@@ -188,8 +192,8 @@ impl Session<'_> {
             chart.attempted = number;
             self.save_inventory()?;
             self.journal.note(&decision, &number)?;
-            let was_cut_off = match self.run_helm(helm) {
-                Err(Fault::Other(said)) if is_outage(&said) && start.elapsed() < self.apply_timeout => {
+            let was_cut_off = match self.run_helm(helm, release, rules) {
+                Err(Fault::Other(said)) if is_cluster_outage(&said) && start.elapsed() < self.apply_timeout => {
                     self.say(&said);
                     self.api.observer.pause(Duration::from_secs(2)).map(|()| true)?
                 }
@@ -223,7 +227,8 @@ impl Session<'_> {
         changes: &[Change],
     ) -> Fallible<()> {
         let mut helm = self.helm("upgrade --install", release)?;
-        helm.args(chart).args(self.forcing()?).arg(format!("--labels={OWNER_LABEL}={}", label(&self.inventory.owner)));
+        helm.args(chart).args(self.step.helm_version()?.forcing_flags());
+        helm.arg(format!("--labels={OWNER_LABEL}={},{RELEASE_LABEL}={holds}", label(&self.inventory.owner)));
         // Objects that belay or kubectl applied, and that no other target has, become the release's.
         let is_loose = |live: &Value| {
             HelmRelease::owning(live).is_none_or(|other| {
@@ -231,22 +236,18 @@ impl Session<'_> {
             })
         };
         helm.args(changes.iter().filter_map(|change| change.live.as_ref()).any(is_loose).then_some("--take-ownership"));
-        helm.args(if self.step.operation() == Operation::Restore { Vec::new() } else { self.step.upgrade_flags()? });
+        let flags = if self.step.operation() == Operation::Restore { Vec::new() } else { self.step.upgrade_flags()? };
+        // Given no values at all, Helm would use the last revision's again.
+        if !flags.iter().any(|flag| flag.contains("reuse-values")) {
+            helm.arg("--reset-values");
+        }
+        helm.args(flags);
+        // Any other step installs objects that have been rendered and checked already.
+        let is_own_chart = self.step.operation() == Operation::HelmDeploy;
+        let confined = if is_own_chart { self.step.confined_chart(&release.namespace)? } else { None };
         let objects = Vec::from_iter(changes.iter().map(|change| change.object.clone()));
-        self.guarded(release, &objects, |session| session.make_revision(release, holds, false, &mut helm))
+        self.guarded(release, &objects, |session, rules| {
+            session.make_revision(release, holds, false, &mut helm, &GatewayRules { confined, ..rules.clone() })
+        })
     }
-}
-
-pub(super) fn is_outage(said: &str) -> bool {
-    let signs = [
-        "cluster unreachable",
-        "connection refused",
-        "connection reset",
-        "i/o timeout",
-        "TLS handshake timeout",
-        ": EOF",
-        "unexpected EOF",
-        "client connection lost",
-    ];
-    signs.iter().any(|sign| said.contains(sign)) && !said.contains("webhook")
 }

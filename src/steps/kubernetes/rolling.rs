@@ -5,6 +5,7 @@ use super::inspect;
 use super::inventory::Part;
 use super::record::{Entry, awaited};
 use super::session::Session;
+use super::waves::Waves;
 use crate::cluster::Address;
 use crate::manifest::variants::COLOUR;
 use crate::manifest::{Object, diff, put};
@@ -37,18 +38,19 @@ impl Session<'_> {
             return Ok(());
         }
         let addresses = awaited(&entries);
+        Waves::of(self).record_hooks();
         self.record_applied(entries, true)?;
         self.note_secret_sources();
         self.save_record()?;
         self.end_detours()?;
         let changes = self.make_way(changes)?;
-        self.write(changes)?;
+        Waves::of(self).write(changes)?;
         self.conclude(&addresses)
     }
 
     /// Waits for a deployment of all the manifests, after which what they no longer have may go.
     pub fn conclude(&mut self, addresses: &[Address]) -> Fallible<()> {
-        self.await_health(addresses)?;
+        Waves::of(self).finish(addresses)?;
         if self.prunes()? {
             self.record.prunes = true;
             self.record.objecting.remove(&self.step_name());
@@ -81,26 +83,27 @@ impl Session<'_> {
             return Ok(());
         }
         let (addresses, prunes) = (awaited(&entries), self.prunes()?);
+        Waves::of(self).record_hooks();
         self.record_applied(entries, prunes)?;
         self.note_secret_sources();
         self.save_record()?;
-        self.write(changes)?;
+        Waves::of(self).write(changes)?;
         if prunes {
             return self.conclude(&addresses);
         }
         self.publish_release(&addresses);
-        self.await_health(&addresses)
+        Waves::of(self).finish(&addresses)
     }
 
     pub fn dry_run(&mut self) -> Fallible<()> {
         self.is_dry = true;
-        let changes = self.check(inspect::desired(self.step, &self.api, &self.namespace, self.release)?)?;
+        let changes = self.check(inspect::pending(self.step, &self.api, &self.namespace, self.release)?)?;
         self.ends_as_dry_run(&changes);
         Ok(())
     }
 
     pub fn diff(&mut self) -> Fallible<()> {
-        let entries = inspect::desired(self.step, &self.api, &self.namespace, self.release)?;
+        let entries = inspect::pending(self.step, &self.api, &self.namespace, self.release)?;
         let differences = inspect::compare(&self.api, &entries, &self.inventory, true)?;
         let text: String = differences.iter().map(|difference| difference.unified(["live", "rendered"])).collect();
         self.say(if text.is_empty() { "the cluster has these manifests already" } else { text.trim_end() });

@@ -15,7 +15,7 @@ use crate::manifest::variants::BlueGreen;
 use crate::manifest::{CONFIG_HASH, Key, Object, diff, pods};
 use crate::plan::Recipe;
 use crate::progress::Fallible;
-use crate::render::Renderer;
+use crate::render::{Rendered, Renderer};
 use crate::spec::Operation;
 
 /// How a record's objects were made from secrets.
@@ -80,6 +80,11 @@ impl Session<'_> {
                 changed.insert(key);
             }
         }
+        for hook in record.hooks.values_mut().flatten() {
+            if let (Some(first), Some(second)) = (first.get(&hook.key()), second.get(&hook.key())) {
+                take_secret_fields(hook, first, second);
+            }
+        }
         restart_readers(&mut record.entries, &changed);
         record.secret_sources = Some(SecretSources { setting, hashes });
         Ok(Some(Rotated { record, changed }))
@@ -110,19 +115,16 @@ impl Session<'_> {
     }
 
     fn render_with(&self, renderer: &Renderer) -> Fallible<Vec<Object>> {
-        let capabilities = || self.api.capabilities();
-        let mut objects = match renderer.operation() {
-            Operation::HelmDeploy => renderer.release_manifests(&capabilities)?,
-            _ => renderer.manifests(&capabilities)?,
-        };
         let namespace = renderer.namespace()?.unwrap_or_else(|| self.api.access.namespace().to_owned());
-        self.api.place(&mut objects, &namespace)?;
+        let Rendered { mut objects, hooks, .. } =
+            renderer.against(&self.api, &namespace, renderer.installer(), None)?;
         if matches!(renderer.operation(), Operation::BlueGreen | Operation::HelmBlueGreen) {
             let parts = BlueGreen::new(&objects)?;
             let coloured = [parts.side("blue"), parts.side("green")].concat();
             objects.extend(coloured);
         }
-        Ok(objects)
+        // An ordinary object wins over a hook of its name.
+        Ok([hooks, objects].concat())
     }
 }
 

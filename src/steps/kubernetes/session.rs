@@ -13,13 +13,11 @@ use crate::catalog::TargetId;
 use crate::cluster::{Access, Address, Api, FailFast, Patch, Waiting};
 use crate::engine::{Launch, ReleaseId, Role};
 use crate::expr::Datum;
-use crate::manifest::{Object, diff, fields};
+use crate::manifest::fields;
 use crate::progress::{Fallible, Fault, Observer};
-use crate::render::{Renderer, check_namespaces};
+use crate::render::{Rendered, Renderer};
 use crate::spec::{FAIL_FAST, Operation};
-use crate::text::count;
 use crate::time::Time;
-use crate::yaml;
 
 /// How long the cluster may be out of reach, and Helm's hooks may take.
 const USUAL_APPLY_TIMEOUT: Duration = Duration::from_secs(300);
@@ -41,7 +39,7 @@ pub(super) struct Session<'a> {
     pub apply_timeout: Duration,
     pub is_dry: bool,
     began: Time,
-    pub rendered: Option<Vec<Object>>,
+    pub rendered: Option<Rendered>,
 }
 
 /// `remembered` stands in for the current context, which someone may have switched since the deployment.
@@ -148,23 +146,6 @@ impl Session<'_> {
         );
     }
 
-    pub fn rendered(&mut self) -> Fallible<Vec<Object>> {
-        if let Some(objects) = &self.rendered {
-            return Ok(objects.clone());
-        }
-        let mut objects = match self.step.operation() {
-            Operation::HelmDeploy => self.step.release_manifests(&|| self.api.capabilities())?,
-            _ => self.step.manifests(&|| self.api.capabilities())?,
-        };
-        self.api.place(&mut objects, &self.namespace)?;
-        check_namespaces(&objects, &self.namespace)?;
-        self.say(&format!("rendered {}", count(objects.len(), "object")));
-        for object in if self.step.flag("print_manifests")? { objects.as_slice() } else { &[] } {
-            self.say(&format!("---\n{}", yaml::emit(&diff::shown(object)).trim_end()));
-        }
-        Ok(self.rendered.insert(objects).clone())
-    }
-
     /// A stage with `release: false` leaves the live release's record as it is.
     pub fn save_record(&self) -> Fallible<()> {
         let is_own = self.launch.release.is_some_and(|(_, is_own)| is_own) && self.launch.stage.release;
@@ -199,9 +180,13 @@ impl Session<'_> {
         if self.step.flag("skip_steady_state_check")? {
             return Ok(());
         }
+        self.await_ready(addresses)
+    }
+
+    pub fn waiting(&self) -> Fallible<Waiting> {
         // A step with a timeout of its own is stopped by the engine.
         let limit = self.step.period("steady_state_timeout")?.or(self.launch.step.timeout.map(|_| Duration::MAX));
-        let waiting = Waiting {
+        Ok(Waiting {
             limit,
             fail_fast: self.fail_fast()?,
             checks: self.launch.health_checks.clone(),
@@ -209,7 +194,12 @@ impl Session<'_> {
             forgives_restarts: self.launch.role != Role::Deploy,
             may_give_way: self.launch.role == Role::Deploy,
             intervenes: self.launch.step.may_change_things(),
-        };
+        })
+    }
+
+    /// Waits even if the step skips its own check, as something else depends on these.
+    pub fn await_ready(&self, addresses: &[Address]) -> Fallible<()> {
+        let waiting = self.waiting()?;
         match self.api.await_health(addresses, waiting.clone()) {
             Err(Fault::Other(message)) => Err(Fault::Unhealthy(message)),
             Err(Fault::Stopped) => {

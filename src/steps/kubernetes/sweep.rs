@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::custody::Kept;
+use super::hooks::HookRunner;
 use super::inventory::{Item, Part};
 use super::retention::Twins;
 use super::session::Session;
 use crate::cluster::Address;
 use crate::engine::{ReleaseId, Role};
+use crate::manifest::hooks::Moment;
 use crate::manifest::text;
 use crate::progress::{Fallible, Fault};
 use crate::render::HelmRelease;
@@ -116,8 +118,24 @@ impl Session<'_> {
         self.save_inventory().and(pruned)
     }
 
+    fn has_passed_on_objects(&self) -> Fallible<bool> {
+        if self.record.hooks.is_empty() {
+            return Ok(false);
+        }
+        for entry in &self.record.entries {
+            if self.api.get(&Address::of(&entry.object))?.is_some_and(|live| !self.is_free(&live)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Deletes everything that the target has, for `belay remove`.
     pub fn remove(&mut self) -> Fallible<()> {
+        let all_hooks = self.record.all_hooks();
+        // A hook that drops a database must not run while the service lives on under another name.
+        let hooks = if self.has_passed_on_objects()? { Vec::new() } else { all_hooks.clone() };
+        HookRunner::new(self).run(&hooks, Moment::BeforeRemoval)?;
         self.end_detours()?;
         for release in BTreeSet::from_iter(self.inventory.items.iter().flat_map(|item| item.helm.clone())) {
             if self.release_owner(&release)?.is_none_or(|owner| owner == self.inventory.owner) {
@@ -127,6 +145,8 @@ impl Session<'_> {
             }
         }
         self.sweep(|_| true)?;
+        HookRunner::new(self).run(&hooks, Moment::AfterRemoval)?;
+        HookRunner::new(self).delete_all(&all_hooks)?;
         self.inventory.settled = None;
         self.save_inventory()
     }

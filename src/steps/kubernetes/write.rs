@@ -39,14 +39,19 @@ impl Session<'_> {
         let is_new_there = |change: &&Change| change.live.is_none() && change.verdict != Verdict::Same;
         let needed =
             BTreeSet::from_iter(changes.iter().filter(is_new_there).map(|change| change.object.key().namespace));
+        let is_rendered =
+            changes.iter().any(|change| change.object.is("Namespace") && change.object.name() == self.namespace);
+        if needed.contains(&self.namespace) && !is_rendered {
+            self.make_namespace()?;
+        }
+        Ok(())
+    }
+
+    /// Makes the step's namespace if it is not there. It is no target's, as others may share it, so it is never pruned.
+    pub fn make_namespace(&self) -> Fallible<()> {
         let namespace =
             Object::new(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}), "");
-        let is_rendered = changes.iter().any(|change| change.object.key() == namespace.key());
-        if needed.contains(&self.namespace)
-            && !is_rendered
-            && matches!(self.api.get(&Address::of(&namespace)), Ok(None))
-        {
-            // It is no target's, as others may share it, and so it is never pruned.
+        if matches!(self.api.get(&Address::of(&namespace)), Ok(None)) {
             self.api.apply(&namespace, "belay-namespace")?;
             self.say(&format!("{} created", namespace.key()));
         }

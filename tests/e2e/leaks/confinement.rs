@@ -127,20 +127,19 @@ mod needs_cluster {
         let hook = away.replace("other", "other, annotations: {helm.sh/hook: pre-delete}");
         let definition =
             "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: a.b.c}}";
-        let lookup = |namespace: &str| format!(r#"{{{{- $found := lookup "v1" "Secret" {namespace} "db" }}}}"#);
         let files = [
-            chart("plain", "templates/look.yaml", &lookup(".Release.Namespace")),
+            chart("plain", "templates/look.yaml", r#"{{- $found := lookup "v1" "Secret" .Release.Namespace "db" }}"#),
             chart("hook", "templates/hook.yaml", &hook),
-            chart("later", "templates/later.yaml", &format!("{{{{ if .Release.IsUpgrade }}}}\n{away}\n{{{{ end }}}}")),
             chart("crds", "crds/a.yaml", definition),
-            chart("look", "templates/look.yaml", &lookup("\"other\"")),
+            chart("inflated/charts/inner", "values.yaml", "x: a").replace("name: inflated/charts/inner", "name: inner"),
+            "#- team/inflated/kustomization.yaml\nhelmCharts: [{name: inner, releaseName: inner}]\n".to_owned(),
             "#- files/values.yaml\nx: ${{ secrets.other }}\n".to_owned(),
             "#- team/moved/kustomization.yaml\n{namespace: other, configMapGenerator: [{name: a, literals: [a=b]}]}\n"
                 .to_owned(),
             "#- team/made/kustomization.yaml\nsecretGenerator: [{name: a, literals: ['a=${{ secrets.other }}']}]\n"
                 .to_owned(),
         ];
-        let names = ["plain", "hook", "later", "crds", "look", "moved", "made"];
+        let names = ["plain", "hook", "crds", "moved", "made", "inflated"];
         let stores = names.map(|name| format!("{{TEAM [{name}]}}}}}}"));
         let mut services = Vec::from_iter(names.into_iter().zip(stores.iter().map(String::as_str)));
         services.push(("given", "{TEAM [plain]}}}, {type: values, paths: [files/values.yaml]}"));
@@ -148,9 +147,8 @@ mod needs_cluster {
         crate::needs_cluster::link_programs(&sandbox);
         Platform::serving_in(sandbox, &services, &files.concat()).refuses(&[
             ("hook", "ServiceAccount/away is in the namespace `other`"),
-            ("later", "ServiceAccount/away is in the namespace `other`"),
             ("crds", "belongs to the whole cluster"),
-            ("look", "may look only in their own namespace"),
+            ("inflated", "may not use `helmCharts`"),
             ("given", "may not read the secret `other`"),
             ("moved", "is in the namespace `other`"),
             ("made", "may not read the secret `other`"),

@@ -38,7 +38,9 @@ impl Session<'_> {
         });
         let Some(found) = found else { return Ok(()) };
         if history.last().is_some_and(|latest| latest.number != found.number) {
-            self.roll_back_to(release, found.number, 0)?;
+            let items = self.inventory.items_in(release).map(|item| item.address.clone());
+            let rules = self.sparing_autoscaled(&Vec::from_iter(items), &[])?;
+            self.roll_back_to(release, found.number, 0, &rules)?;
         }
         let workloads =
             self.inventory.items_in(release).filter(|item| item.was_adopted && pods::rolls(&item.address.key));

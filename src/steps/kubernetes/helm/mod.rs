@@ -1,59 +1,72 @@
 //! Real Helm releases, through the `helm` program. Waiting for health is left to belay, which fails sooner.
 
-use serde_json::json;
+mod definitions;
+pub(super) mod earlier;
 
+use serde_json::{Value, json};
+
+pub(super) use self::definitions::OutdatedDefinitions;
 use super::check::Change;
-use super::inventory::Item;
-use super::inventory::Part;
+use super::inventory::{Item, Part};
 use super::record::{Entry, Record, awaited};
-use super::revisions::is_outage;
 use super::session::Session;
+use super::waves::Waves;
+use crate::cluster::GatewayRules;
 use crate::manifest::Object;
 use crate::progress::{Fallible, Fault};
-use crate::render::{HelmRelease, check_namespaces};
+use crate::render::{HelmRelease, is_cluster_outage};
 use crate::yaml;
-use serde_json::Value;
 
 impl Session<'_> {
-    fn named_release(&self) -> Fallible<HelmRelease> {
+    pub fn named_release(&self) -> Fallible<HelmRelease> {
         Ok(HelmRelease { namespace: self.namespace.clone(), name: self.step.release()? })
     }
 
     pub fn deploy_chart(&mut self) -> Fallible<()> {
-        let (release, objects) = (self.named_release()?, self.rendered()?);
-        let mut confined = self.step.confined_release(&|| self.api.capabilities())?;
-        self.api.place(&mut confined, &self.namespace)?;
-        check_namespaces(&confined, &self.namespace)?;
+        let release = self.named_release()?;
         let in_release = |session: &Self, objects| {
             Vec::from_iter(
                 session.entries(objects, Part::Main).into_iter().map(|entry| entry.in_release(Some(&release))),
             )
         };
         self.claim_release(&release)?;
-        let (changes, chart) = (self.check(in_release(self, objects))?, self.step.chart_arguments()?);
+        let mut objects = self.rendered()?;
+        let definitions = self.rendered.as_ref().map(|rendered| rendered.definitions.clone()).unwrap_or_default();
+        let outdated = OutdatedDefinitions::find(&self.api, self.step, definitions)?;
+        // The objects of their kinds can be tried only once they are written.
+        objects.retain(|object| !outdated.define(&object.key()));
+        let mut changes = self.check(in_release(self, objects))?;
+        if self.is_dry {
+            outdated.describe().for_each(|line| self.say(&format!("{line} (dry run)")));
+        } else if !outdated.is_empty() {
+            self.journal.begin_changes()?;
+            outdated.write(&self.api)?;
+            self.rendered = None;
+            let objects = self.rendered()?;
+            changes = self.check(in_release(self, objects))?;
+        }
         if self.ends_as_dry_run(&changes) {
             return Ok(());
         }
         self.end_detours()?;
         let changes = self.make_way(changes)?;
         self.enlist(&changes)?;
-        self.upgrade(&release, self.release, chart, &changes)?;
+        self.upgrade(&release, self.release, self.step.chart_arguments()?, &changes)?;
 
-        // With a cluster to look things up in, a chart may render otherwise.
+        // A chart may render otherwise each time, as one with a random value does.
         let manifest = self.step.tools.run(&mut self.helm("get manifest", &release)?);
         let mut objects = match manifest {
             Ok(manifest) => self.step.read_release(&manifest, &release.name)?,
-            Err(Fault::Other(said)) if is_outage(&said) => self.rendered()?,
+            Err(Fault::Other(said)) if is_cluster_outage(&said) => self.rendered()?,
             Err(fault) => return Err(fault),
         };
         self.api.place(&mut objects, &self.namespace)?;
         for object in &mut objects {
             let rendered = changes.iter().find(|change| change.object.key() == object.key());
             object.note_secret_fields(rendered.into_iter().flat_map(|change| change.object.secret_fields.clone()));
-            object.confined_by = confined.first().and_then(|other| other.confined_by.clone());
         }
-        check_namespaces(&objects, &self.namespace)?;
         let entries = in_release(self, objects);
+        Waves::of(self).record_hooks();
         self.record_applied(entries.clone(), true)?;
         self.note_secret_sources();
         self.save_record()?;
@@ -63,7 +76,7 @@ impl Session<'_> {
     }
 
     /// Helm leaves the fields that someone has added.
-    fn undo_hand_edits(&mut self, entries: &[Entry]) -> Fallible<()> {
+    pub fn undo_hand_edits(&mut self, entries: &[Entry]) -> Fallible<()> {
         match self.repair(entries.iter().filter(|entry| !entry.object.is("Job")).cloned().collect()) {
             Err(Fault::Other(said)) => self.say(&format!("warning: {said}")),
             result => result?,
@@ -74,7 +87,11 @@ impl Session<'_> {
     pub fn test(&self, release: &HelmRelease) -> Fallible<()> {
         if self.step.flag("test")? {
             self.say(
-                self.run_helm(&mut self.helm("test", release)?)?.split("NOTES:").next().unwrap_or_default().trim_end(),
+                self.run_helm(&mut self.helm("test", release)?, release, &GatewayRules::default())?
+                    .split("NOTES:")
+                    .next()
+                    .unwrap_or_default()
+                    .trim_end(),
             );
         }
         Ok(())
@@ -82,8 +99,9 @@ impl Session<'_> {
 
     /// Writes the changes. Those of `release` are installed as that, from a chart that holds just them.
     pub fn write_partly_as(&mut self, release: Option<&HelmRelease>, changes: Vec<Change>) -> Fallible<()> {
-        let Some(release) = release else { return self.write(changes) };
+        let Some(release) = release else { return Waves::of(self).write(changes) };
         self.claim_release(release)?;
+        let changes = Waves::of(self).begin(changes)?;
         let (wrapped, direct): (Vec<_>, Vec<_>) =
             changes.into_iter().partition(|change| change.entry.helm.as_ref() == Some(release));
         self.write(direct)?;
@@ -92,7 +110,7 @@ impl Session<'_> {
         self.test(release)
     }
 
-    fn install_objects(&mut self, release: &HelmRelease, holds: u64, changes: &[Change]) -> Fallible<()> {
+    pub fn install_objects(&mut self, release: &HelmRelease, holds: u64, changes: &[Change]) -> Fallible<()> {
         let objects: Vec<&Object> = changes.iter().map(|change| &change.object).collect();
         let write = |name: &str, content: &str| self.step.tools.write_private(format!("chart/{name}"), content);
         write("objects.txt", &Vec::from_iter(objects.iter().map(|object| yaml::emit(&object.body))).join("---\n"))?;
@@ -105,14 +123,17 @@ impl Session<'_> {
         self.upgrade(release, holds, vec![self.step.tools.private.join("chart").into()], changes)
     }
 
-    pub fn roll_back_to(&mut self, release: &HelmRelease, revision: u64, holds: u64) -> Fallible<()> {
+    pub fn roll_back_to(
+        &mut self,
+        release: &HelmRelease,
+        revision: u64,
+        holds: u64,
+        rules: &GatewayRules,
+    ) -> Fallible<()> {
         let mut helm = self.helm("rollback", release)?;
-        self.make_revision(
-            release,
-            holds,
-            true,
-            helm.arg(revision.to_string()).args(self.forcing()?).args(self.step.arguments("flags")?),
-        )
+        helm.arg(revision.to_string()).args(self.step.helm_version()?.forcing_flags());
+        helm.args(self.step.arguments("flags")?);
+        self.make_revision(release, holds, true, &mut helm, rules)
     }
 
     /// Brings a release back to the revision that made its objects in the record.
@@ -126,7 +147,9 @@ impl Session<'_> {
             (Some(number), Some(latest)) if latest.number == number && latest.status == "deployed" => Ok(()),
             (Some(number), _) => {
                 let objects = Vec::from_iter(entries.iter().map(|entry| entry.object.clone()));
-                match self.guarded(release, &objects, |session| session.roll_back_to(release, number, holds)) {
+                match self
+                    .guarded(release, &objects, |session, rules| session.roll_back_to(release, number, holds, rules))
+                {
                     // Helm 3 cannot roll back onto an object that was kept, though it can upgrade onto one.
                     Err(Fault::Other(said)) if said.contains("with the name") => {
                         self.prepare(entries).and_then(|changes| self.install_objects(release, holds, &changes))
@@ -140,9 +163,10 @@ impl Session<'_> {
         }
     }
 
-    pub fn recorded_release(&mut self, release: &HelmRelease) -> Fallible<Vec<Entry>> {
-        let mut objects =
-            self.step.read_release(&self.step.tools.run(&mut self.helm("get manifest", release)?)?, &release.name)?;
+    pub fn revision_entries(&mut self, release: &HelmRelease, revision: u64) -> Fallible<Vec<Entry>> {
+        let manifest =
+            self.step.tools.run(self.helm("get manifest", release)?.arg(format!("--revision={revision}")))?;
+        let mut objects = self.step.read_release(&manifest, &release.name)?;
         self.api.place(&mut objects, &release.namespace)?;
         Ok(self.entries(objects, Part::Main).into_iter().map(|entry| entry.in_release(Some(release))).collect())
     }
@@ -168,7 +192,9 @@ impl Session<'_> {
             self.say(&format!("there is no Helm release `{}`", release.name));
         } else if is_safe {
             self.journal.begin_changes()?;
-            self.say(self.run_helm(self.helm("uninstall", release)?.args(self.step.arguments("flags")?))?.trim_end());
+            let mut helm = self.helm("uninstall", release)?;
+            helm.args(self.step.arguments("flags")?);
+            self.say(self.run_helm(&mut helm, release, &GatewayRules::default())?.trim_end());
         }
         self.sweep(|item| item.helm.as_ref() == Some(release))
     }
