@@ -34,6 +34,7 @@ mod needs_registry;
 mod notifications;
 mod offline;
 mod operators;
+mod ordinary_files;
 mod other_repositories;
 mod podman;
 mod policies;
