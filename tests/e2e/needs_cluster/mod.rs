@@ -12,16 +12,20 @@ mod gates;
 mod harness;
 mod health;
 mod helm;
+mod hooks;
 mod leftovers;
+mod like_helm;
 mod like_kubectl;
 mod link;
 mod ownership;
+mod pinning;
 mod pods;
 mod pruning;
 mod recovering;
 mod released;
 mod removal;
 mod renames;
+mod rendering;
 mod rolling;
 mod rotation;
 mod steps;
@@ -136,6 +140,13 @@ impl Cluster {
         link_programs(&cluster);
         cluster.shell_in("", &format!("mkdir -p home/.kube; cp '{kubeconfig}' admin; cp admin home/.kube/config"));
         cluster.write(&cluster.environment("", ""));
+        cluster
+    }
+
+    /// As [`Self::new`], with Helm 3 in place of Helm 4.
+    fn with_helm_3() -> Self {
+        let cluster = Self::new();
+        cluster.shell_in("", &format!("ln -sf '{}/../../helm3/bin/helm' bin/helm", CLUSTER[1]));
         cluster
     }
 

@@ -112,3 +112,20 @@ fn a_rollback_step_among_the_steps_keeps_the_current_value() {
     shop.cluster.belay(&["run", "back", "--wait"]).ok();
     assert_eq!(shop.login(), "1:current");
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_helm_revision_that_a_step_names_gets_the_current_value() {
+    let shop = Shop::deploying(CHART, &format!("steps: [{{uses: helmBasicDeployStep}}, {CHECK}]"));
+    let step = "{uses: helmRollbackStep, with: {revision: 1}}";
+    shop.cluster
+        .write(&format!("#- back.yaml\npipeline: {{stages: [{{service: api, environment: live, steps: [{step}]}}]}}"));
+    // After this rollback, another revision stands for the first release.
+    shop.rotate("second");
+    shop.deploy("bad", "rolled-back");
+    shop.deploy("2", "succeeded");
+    shop.rotate("current");
+    shop.cluster.belay(&["run", "back", "--wait"]).ok();
+    assert_eq!(shop.login(), "1:current");
+    shop.heals_to("1:current");
+}
