@@ -9,8 +9,6 @@ mod custom;
 mod pod;
 mod popular;
 #[cfg(test)]
-mod recorded;
-#[cfg(test)]
 mod tests;
 mod words;
 

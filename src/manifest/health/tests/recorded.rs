@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{Health, judge};
+use crate::manifest::health::{Health, judge};
 use crate::manifest::{array, text};
 
 fn read(path: &Path) -> Value {
