@@ -52,6 +52,7 @@ pub(super) fn judge(object: &Value) -> Health {
     if has_no_status(object) {
         return Health::Unknown("it has no status".to_owned());
     }
+    // A route that has moved to another parent has only the old one's entry at first.
     if attachments(object).is_empty() && !array(&status["parents"]).is_empty() {
         return Health::unseen();
     }
@@ -138,15 +139,7 @@ fn signs_of_the_whole(object: &Value) -> Vec<Sign> {
             Value::Object(_) if let Some(word) = value["health"].as_str() => {
                 signs.extend(word_sign("health", word, value).map(|sign| sign.about(field)));
             }
-            Value::Array(members) => {
-                let signs_of_members =
-                    members.iter().filter_map(|member| word_sign("health", text(&member["health"]), member));
-                if let Some(sign) = signs_of_members.max_by_key(|sign| sign.meaning)
-                    && sign.meaning == Meaning::Failed
-                {
-                    signs.push(Sign { meaning: Meaning::Unready, ..sign.about(field) });
-                }
-            }
+            Value::Array(members) => signs.extend(failed_member(members).map(|sign| sign.about(field))),
             _ => {}
         }
     }
@@ -227,6 +220,13 @@ fn word_sign(field: &str, word: &str, holder: &Value) -> Option<Sign> {
 fn flag_sign(field: &str, flag: bool, holder: &Value) -> Sign {
     let meaning = if flag { Meaning::Good } else { Meaning::Unready };
     Sign::new(meaning, with_explanation(format!("`{field}` is {flag}"), holder))
+}
+
+/// Finds a member whose `health` is bad. The controller may replace it, so the object only waits.
+fn failed_member(members: &[Value]) -> Option<Sign> {
+    let mut signs = members.iter().filter_map(|member| word_sign("health", text(&member["health"]), member));
+    let failed = signs.find(|sign| sign.meaning == Meaning::Failed)?;
+    Some(Sign { meaning: Meaning::Unready, ..failed })
 }
 
 fn error_sign(status: &Value) -> Option<Sign> {
