@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub use self::autoscalers::Autoscalers;
 pub use self::objection::Objection;
 use super::{Address, Api, Patch};
-use crate::manifest::fields::{Reach, Takeover};
+use crate::manifest::fields::{self, Reach, Takeover};
 use crate::manifest::{Object, entries};
 use crate::progress::{Fallible, Fault};
 
@@ -72,8 +72,36 @@ impl Api<'_> {
         self.take_over(object, live, manager, Reach::Everything)?;
         let applied = self.apply(object, manager)?;
         // Whoever had set a field to the same value still shares it.
-        self.take_over(object, &applied, manager, Reach::Everything)?;
-        Ok(applied)
+        match self.take_over(object, &applied, manager, Reach::Everything) {
+            // Its controller is too busy with it. The next apply takes over first in any case.
+            Err(fault) if fault.code() == Some(409) => Ok(applied),
+            result => result.map(|()| applied),
+        }
+    }
+
+    /// Helm knows nothing of the fields that are left to others. This gives them the values that they had `before` it ran.
+    pub fn undo_overwrites(&self, object: &Object, before: &Value) -> Fallible<()> {
+        let paths = fields::left_to_others(object, before, fields::HELM);
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let address = Address::of(object);
+        let live = self.get(&address)?.filter(|live| live["metadata"]["uid"] == before["metadata"]["uid"]);
+        let Some(live) = live else { return Ok(()) };
+        let operations = |live: &Value| {
+            let mut wanted = live.clone();
+            for path in &paths {
+                fields::keep_live_value(&mut wanted, before, path);
+            }
+            (wanted != *live).then(|| replacement(live, &wanted))
+        };
+        match self.edit(&address, &live, fields::BELAY_HELM, operations) {
+            Err(fault @ Fault::Api(_)) => {
+                self.observer.say(&format!("warning: {}", Objection::explain_restoring(object, fault)));
+                Ok(())
+            }
+            result => result.map(drop),
+        }
     }
 
     /// Changes who owns the fields of `live`, so that applying `object` can remove them. It changes nothing else.

@@ -5,18 +5,34 @@ use serde_json::{Value, json};
 use super::{BELAY, Reach, Takeover, is_by_hand, is_deployment_tool, managers, set};
 use crate::expr::text_of;
 use crate::manifest::{Object, array, entries};
-use crate::spec::PathSegment;
+use crate::spec::{FieldPath, PathSegment};
 
 /// A line end in base64, which stands in where a schema once refused an empty `caBundle`.
 const BLANK_BUNDLE: &str = "Cg==";
 
 /// A field that a controller owns is left out, so that it stays the controller's. Any other gets its live value.
 pub fn leave_to_others(object: &mut Object, live: &Value, manager: &str) {
+    let unclaimed = unclaimed(live, manager);
+    let found = Found { live, unclaimed: &unclaimed };
+    for path in paths(object, found) {
+        keep_field(&mut object.body, found, &path);
+    }
+}
+
+/// Lists the fields of a live object that its manifest must not change.
+pub fn left_to_others(object: &Object, live: &Value, manager: &str) -> Vec<Vec<PathSegment>> {
+    paths(object, Found { live, unclaimed: &unclaimed(live, manager) })
+}
+
+fn unclaimed(live: &Value, manager: &str) -> Value {
     let takeover = Takeover::plan(live, &Value::Null, manager, Reach::Everything);
     let mut unclaimed = live.clone();
     set::remove(&mut unclaimed, &takeover.theirs, &takeover.ours);
-    let found = Found { live, unclaimed: &unclaimed };
+    unclaimed
+}
 
+fn paths(object: &Object, found: Found) -> Vec<Vec<PathSegment>> {
+    let live = found.live;
     // Otherwise an unknown manager may be the tool that deployed the object, and its values are to be replaced.
     let has_known_author =
         managers(live).any(|entry| entry["manager"] == BELAY || is_by_hand(entry) || is_deployment_tool(entry));
@@ -26,11 +42,9 @@ pub fn leave_to_others(object: &mut Object, live: &Value, manager: &str) {
         "secrets" | "imagePullSecrets" if live["kind"] == "ServiceAccount" => *value == json!([]),
         _ => has_known_author && (value == "" || value.is_null()),
     };
-    drop_blanks(&mut object.body, found, &is_left_blank);
-
-    for path in &object.ignored_fields {
-        keep_field(&mut object.body, found, &path.segments());
-    }
+    let mut paths = filled_blanks(&object.body, found, &is_left_blank);
+    paths.extend(object.ignored_fields.iter().map(FieldPath::segments));
+    paths
 }
 
 /// Gives the field at a path its live value, whoever owns it.
@@ -64,23 +78,35 @@ fn counterpart<'a>(list: &'a Value, item: &Value, index: usize) -> &'a Value {
     array(list).iter().find(|other| other["name"] == item["name"]).unwrap_or(&Value::Null)
 }
 
-fn drop_blanks(manifest: &mut Value, found: Found, is_left_blank: &dyn Fn(&str, &Value) -> bool) {
-    match manifest {
-        _ if found.unclaimed.is_null() => {}
-        Value::Object(fields) => fields.retain(|name, value| {
-            let found = found.field(name);
-            drop_blanks(value, found, is_left_blank);
-            let is_filled_in = found.unclaimed.is_null() && !found.live.is_null() && found.live != value;
-            !(is_filled_in && is_left_blank(name, value))
-        }),
-        Value::Array(items) => {
-            for (index, item) in items.iter_mut().enumerate() {
-                let found = found.item(item, index);
-                drop_blanks(item, found, is_left_blank);
-            }
-        }
-        _ => {}
+fn filled_blanks(
+    manifest: &Value,
+    found: Found,
+    is_left_blank: &dyn Fn(&str, &Value) -> bool,
+) -> Vec<Vec<PathSegment>> {
+    let mut paths = Vec::new();
+    if found.unclaimed.is_null() {
+        return paths;
     }
+    let mut add = |name: &str, below: Vec<Vec<PathSegment>>| {
+        for mut path in below {
+            path.insert(0, PathSegment::Named(name.to_owned()));
+            paths.push(path);
+        }
+    };
+    for (name, value) in entries(manifest) {
+        let found = found.field(name);
+        let is_filled_in = found.unclaimed.is_null() && !found.live.is_null() && found.live != value;
+        if is_filled_in && is_left_blank(name, value) {
+            add(name, vec![Vec::new()]);
+        } else {
+            add(name, filled_blanks(value, found, is_left_blank));
+        }
+    }
+    for (index, item) in array(manifest).iter().enumerate() {
+        let label = item["name"].as_str().map_or_else(|| index.to_string(), str::to_owned);
+        add(&label, filled_blanks(item, found.item(item, index), is_left_blank));
+    }
+    paths
 }
 
 fn keep_field(manifest: &mut Value, found: Found, path: &[PathSegment]) {

@@ -40,10 +40,12 @@ impl Session<'_> {
                 self.annotate(&item.address, json!({KEEP: "keep", HELD: "true"}))?;
             }
         }
+        let mut found = Vec::new();
         // Helm 4 applies on the server, which keeps a default or a field of Helm 3's even if it clashes with the chart.
         for object in objects {
             if let Some(live) = self.api.get(&Address::of(object))? {
                 self.api.take_over(object, &live, fields::HELM, Reach::Clashes)?;
+                found.push((object, live));
             }
         }
         let mut before = self.workloads(objects)?;
@@ -58,7 +60,10 @@ impl Session<'_> {
         self.inventory.chart(release).unsettled = before.clone();
         self.save_inventory()?;
         let rules = self.sparing_autoscaled(&Vec::from_iter(objects.iter().map(Address::of)), objects)?;
-        change(self, &rules)?;
+        // Even a helm that fails may have overwritten what others had filled in.
+        let changed = change(self, &rules);
+        let undone = found.iter().try_for_each(|(object, live)| self.api.undo_overwrites(object, live));
+        changed.and(undone)?;
 
         let after = self.workloads(objects)?;
         for address in objects.iter().map(Address::of) {

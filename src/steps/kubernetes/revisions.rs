@@ -245,7 +245,7 @@ impl Session<'_> {
         // Any other step installs objects that have been rendered and checked already.
         let is_own_chart = self.step.operation() == Operation::HelmDeploy;
         let confined = if is_own_chart { self.step.confined_chart(&release.namespace)? } else { None };
-        let objects = Vec::from_iter(changes.iter().map(|change| change.object.clone()));
+        let objects = Vec::from_iter(changes.iter().map(|change| change.anew.clone()));
         self.guarded(release, &objects, |session, rules| {
             session.make_revision(release, holds, false, &mut helm, &GatewayRules { confined, ..rules.clone() })
         })

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::cluster::Address;
+use crate::engine::PUT_BACK;
 use crate::manifest::pods;
 use crate::progress::Fallible;
 use crate::render::HelmRelease;
@@ -26,7 +27,7 @@ impl Session<'_> {
         }
         self.restore(&mut Record::default(), 0)?;
         self.forget_emptied_releases(0)?;
-        self.publish("put-back", true);
+        self.publish(PUT_BACK, true);
         self.save_inventory()
     }
 

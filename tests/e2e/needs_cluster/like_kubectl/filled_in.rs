@@ -1,5 +1,7 @@
 //! Fields that the server or a controller fills in.
 
+use serde_json::json;
+
 use super::{OFTEN, PROBE, SERVICE, deployment, file, object};
 use crate::needs_cluster::{Cluster, pipeline};
 use crate::support::assert_has;
@@ -104,4 +106,31 @@ fn an_ignored_field_is_set_once_and_then_left_alone() {
     cluster.belay(&["rollback", "api", "live", "--to", "1", "--wait"]).ok();
     assert_eq!(values(), "2 2 a 1 one");
     assert_eq!(cluster.drift_beside_probe(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn what_helm_overwrites_of_those_fields_is_set_back() {
+    let chart = |version: &str| {
+        let data = format!("data: {{blank: '', ignored: first, version: {version}}}");
+        let templates = object("v1", "ConfigMap", "api", &data) + PROBE;
+        format!(
+            "#- k8s/Chart.yaml\n{{apiVersion: v2, name: api, version: 1.0.0}}\n#- k8s/templates/app.yaml\n{templates}"
+        )
+    };
+    let cluster = Cluster::new();
+    let service = SERVICE.replace("[k8s]", "[k8s], ignore_fields: [{kind: ConfigMap, path: data.ignored}]");
+    cluster.commit(&[service, pipeline(""), chart("one")].concat());
+    let _daemon = cluster.serve(&OFTEN);
+    cluster.has_ended("succeeded");
+    cluster
+        .admin(r#"kubectl patch configmap api --field-manager filler -p '{"data": {"blank": "a", "ignored": "b"}}'"#);
+    let assert_kept = |version: &str| {
+        assert_eq!(cluster.get("configmap/api")["data"], json!({"blank": "a", "ignored": "b", "version": version}));
+        assert_eq!(cluster.drift_beside_probe(), [""; 0]);
+    };
+    cluster.ends(&chart("two"), "succeeded");
+    assert_kept("two");
+    cluster.belay(&["rollback", "api", "live", "--wait"]).ok();
+    assert_kept("one");
 }

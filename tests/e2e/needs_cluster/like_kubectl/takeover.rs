@@ -3,14 +3,14 @@
 use serde_json::json;
 
 use super::{OFTEN, SERVICE, deployment, file, object};
-use crate::needs_cluster::{Cluster, pipeline};
+use crate::needs_cluster::{CLUSTER, Cluster, pipeline};
 use crate::support::{assert_has, list};
 
 /// Each deploys the folder that has its name.
 const TOOLS: [(&str, &str); 6] = [
     ("kubectl", "kubectl apply -f old/kubectl/templates"),
     ("helm", "helm install old old/helm"),
-    ("helm3", "helm install older old/helm3 --server-side=false"),
+    ("helm3", "helm3 install older old/helm3"),
     ("argo", "kubectl apply --server-side --field-manager argocd-controller -f old/argo/templates"),
     ("flux", "kubectl apply --server-side --field-manager kustomize-controller -f old/flux/templates"),
     ("other", "kubectl apply --server-side --field-manager some-tool -f old/other/templates"),
@@ -36,6 +36,7 @@ impl Cluster {
         let chart = format!("#- old/{tool}/Chart.yaml\n{{apiVersion: v2, name: old, version: 1.0.0}}\n");
         self.write(&format!("{chart}#- old/{tool}/templates/app.yaml\n{manifests}"));
         let (_, command) = TOOLS.iter().find(|(name, _)| *name == tool).unwrap();
+        self.shell_in("", &format!("ln -sf '{}/../../helm3/bin/helm' bin/helm3", CLUSTER[1]));
         self.admin(&format!("{command}; rm -r old"));
     }
 
