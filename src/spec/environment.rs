@@ -117,7 +117,7 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Environment
     let kinds = [("production", true), (NON_PRODUCTION, false), ("pre-production", false)];
     let production = kind.and_then(|kind| kind.choice("environment type", &kinds)).unwrap_or(false);
     let kind = kind.and_then(Item::as_text).unwrap_or(NON_PRODUCTION).to_owned();
-    let approvals = approval::environment(fields.get("approvals"), production);
+    let approvals = approval::environment(fields.filled(&["approvals"]), production);
     let policies = [("report", DriftPolicy::Report), ("heal", DriftPolicy::Heal), ("ignore", DriftPolicy::Ignore)];
     let drift = fields.get("drift").and_then(|drift| drift.choice("drift policy", &policies)).unwrap_or_default();
 

@@ -121,3 +121,11 @@ fn a_wait_that_never_comes_true_stops_the_deployment() {
     let shown = belay(&sandbox, "show 1").stdout;
     assert_has(&shown, "still had its `while` condition true after 2 iterations; raise its `iterations` or `delay`");
 }
+
+#[test]
+fn approvals_that_are_left_empty_are_an_error_and_not_an_open_gate() {
+    let sandbox = Sandbox::with("#- live.yaml\nenvironment:\n  name: live\n  approvals:\n");
+    let output = sandbox.belay(&["validate"]);
+    assert_has(&[output.stdout.as_str(), &output.stderr].concat(), "`approvals` is empty");
+    output.failed();
+}
