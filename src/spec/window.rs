@@ -72,7 +72,7 @@ pub(super) fn read(item: Item, zone: &Zone) -> Option<Window> {
         let to = match fields.get("duration") {
             Some(duration) => duration.period().zip(from).map(|(duration, from)| from.plus(duration.0)),
             None => {
-                fields.any(&["to", "endTime"]).or_else(|| fields.require("to")).and_then(|item| instant(item, &zone))
+                fields.any(&["to", "endTime"]).or_else(|| fields.require("to")).and_then(|item| end(item, &zone))
             }
         };
         match (from?, to?, repeats) {
@@ -99,6 +99,12 @@ fn recurrence(item: Item, zone: &Zone) -> Option<(Stride, Option<Time>)> {
         ];
         Some((fields.require("type")?.choice("recurrence", &strides)?, until))
     })
+}
+
+/// People mean a last day to be frozen too, so a date without a time stands for the end of that day.
+fn end(item: Item, zone: &Zone) -> Option<Time> {
+    let start = instant(item, zone)?;
+    if item.text()?.trim().contains([':', ' ', 'T']) { Some(start) } else { zone.advance(start, Stride::Days(1), 1) }
 }
 
 /// Also reads `2030-01-05 06:00 PM`.

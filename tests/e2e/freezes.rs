@@ -100,3 +100,14 @@ fn neither_an_earlier_override_nor_rolling_forward_gets_past_the_emergency_stop(
     assert_has(&roll_to("2").failed(), "only an admin");
     assert_eq!(sandbox.journal(), ["1", "2", "1"]);
 }
+
+#[test]
+fn a_window_that_ends_on_a_date_covers_that_day() {
+    let freeze = "\n#- freeze.yaml\nfreeze: {name: holiday, windows: [{from: 2035-01-04, to: 2035-01-05}]}";
+    let sandbox = Sandbox::with(&(app("1") + &production("approvals: none") + freeze));
+    let _daemon = sandbox.serve_at("05 23:59");
+    sandbox.rest();
+    assert_eq!(sandbox.journal(), [""; 0]);
+    sandbox.set_time("06 00:00");
+    assert_eq!(sandbox.journal(), ["1"]);
+}
