@@ -62,6 +62,7 @@ impl Attempt<'_> {
             Some(report) => report,
             None if self.folder.join(STARTED).exists() => {
                 self.end_leftovers();
+                let _ = super::held_log::withhold(&self.log, self.vault.loan.is_some());
                 Report::Lost
             }
             None => {

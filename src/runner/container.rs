@@ -143,7 +143,8 @@ impl Contained {
                 if failure.is_some()
                     && (state.is_some_and(|(status, _)| status == "created") || !self.private.join("id").exists()) =>
             {
-                let said = fs::read_to_string(order.errors.as_ref().unwrap_or(&order.log)).unwrap_or_default();
+                let printed = order.errors.clone().unwrap_or_else(|| super::held_log::printed(&order.log));
+                let said = fs::read_to_string(printed).unwrap_or_default();
                 let last = said.lines().rfind(|line| line.contains("rror")).or(said.lines().next_back());
                 return Report::Unstarted(format!(
                     "its container could not be started: {:.300}",

@@ -26,16 +26,29 @@ pub(super) fn begin(log: &Path) -> io::Result<PathBuf> {
     Ok(held)
 }
 
-/// Adds what was held back, if anything was, to the log. `secrets` is `None` if they could not be learned.
-pub(super) fn release(log: &Path, secrets: Option<&[String]>) -> io::Result<()> {
+/// Returns the file that has what the script has printed.
+pub(super) fn printed(log: &Path) -> PathBuf {
+    if path(log).exists() { path(log) } else { log.to_owned() }
+}
+
+/// Says in the log that what was held back, if anything was, will not be shown. Nothing would ever delete it on a
+/// delegate, so it is not kept there.
+pub(super) fn withhold(log: &Path, is_on_delegate: bool) -> io::Result<()> {
     let held = path(log);
     if !held.exists() {
         return Ok(());
     }
-    let Some(secrets) = secrets else {
-        let place = held.display();
-        return writeln!(append(log)?, "belay: its masked outputs are not known, so what it printed stays in {place}");
-    };
+    let fate = if is_on_delegate { "is not shown".to_owned() } else { format!("stays in {}", held.display()) };
+    writeln!(append(log)?, "belay: its masked outputs are not known, so what it printed {fate}")?;
+    if is_on_delegate { fs::remove_file(held) } else { Ok(()) }
+}
+
+/// Adds what was held back, if anything was, to the log.
+pub(super) fn release(log: &Path, secrets: &[String]) -> io::Result<()> {
+    let held = path(log);
+    if !held.exists() {
+        return Ok(());
+    }
     let mut bytes = fs::read(&held)?;
     Masker::new(secrets).map_err(io::Error::other)?.cover(&mut bytes);
     append(log)?.write_all(&bytes)?;

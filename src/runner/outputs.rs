@@ -67,12 +67,15 @@ impl Expected {
         }
     }
 
-    /// Shows what was held back of a log. A script that `was_cut_short` may not have published what it has printed.
-    pub fn release_log(&self, folder: &Path, log: &Path, was_cut_short: bool) {
-        let is_incomplete = was_cut_short && !self.masked.is_empty() && !folder.join(CAPTURED).exists();
-        let published = if is_incomplete { None } else { self.published(folder).ok() };
+    /// Shows what was held back of a log, unless the script may have printed a masked output that it has not published.
+    pub fn release_log(&self, folder: &Path, log: &Path, report: &Report) {
+        let has_run = !matches!(report, Report::Unstarted(_));
+        let is_incomplete = has_run && !self.masked.is_empty() && !folder.join(CAPTURED).exists();
         // A log that cannot be written is no reason to fail a deployment.
-        let _ = held_log::release(log, published.as_ref().map(|published| published.secrets.as_slice()));
+        let _ = match self.published(folder) {
+            Ok(published) if !is_incomplete => held_log::release(log, &published.secrets),
+            _ => held_log::withhold(log, self.recipient.is_some()),
+        };
     }
 
     /// Returns the outputs as they are stored.

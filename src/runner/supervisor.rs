@@ -110,15 +110,12 @@ fn run(order: &Order) -> Report {
     let (stop, start) = (order.folder.join(STOP), Instant::now());
     let (status, stopped) = wait(child, || stop.exists() || order.time_left.is_some_and(|left| start.elapsed() > left));
     copiers.into_iter().for_each(log::Copier::finish);
-    let has_exit_code = status.as_ref().is_ok_and(|status| status.code().is_some());
     let failure = status.map(|status| match status.code() {
         Some(0) => None,
         Some(code) => Some(format!("exited with status {code}")),
         None => Some(format!("was ended by signal {}", status.signal().unwrap_or(0))),
     });
     let folder = &order.outputs_folder();
-    let has_exited = !stopped && has_exit_code;
-    order.expected.release_log(folder, &order.log, !has_exited);
     let report = match failure {
         _ if stopped => Report::Stopped,
         Ok(failure) => match &order.container {
@@ -127,6 +124,7 @@ fn run(order: &Order) -> Report {
         },
         Err(_) => Report::Lost,
     };
+    order.expected.release_log(folder, &order.log, &report);
     super::container::remove_left(&order.folder);
     report
 }

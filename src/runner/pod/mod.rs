@@ -202,8 +202,7 @@ impl Attempt<'_> {
         };
         watch.tail.finish();
         if let Ok(report) = &report {
-            let was_cut_short = matches!(report, Report::Stopped | Report::Lost);
-            given.expected.release_log(&given.private, &self.log, was_cut_short);
+            given.expected.release_log(&given.private, &self.log, report);
         }
         let _ = checkout::remove(&given.private);
         report

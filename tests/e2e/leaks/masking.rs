@@ -142,14 +142,17 @@ fn a_masked_output_is_not_shown_while_its_step_runs() {
 }
 
 #[test]
-fn a_step_that_is_killed_before_it_publishes_a_masked_output_keeps_its_text_out_of_the_log() {
-    let step =
-        "{run: 'token=$(echo open-sesame | tr s S); echo $token; kill -9 $$', output: [{name: token, mask: true}]}";
-    let sandbox = Sandbox::with(&pipeline(&format!("        - {step}")));
-    let (_, log) = run_with(&sandbox, &[]);
-    assert_has(&log, "what it printed stays in");
-    assert!(!log.contains("SeSame"), "{log}");
-    assert_has(&sandbox.shell_in("", "cat state/logs/1/*.held"), "SeSame");
+fn a_step_that_ends_before_it_publishes_a_masked_output_keeps_its_text_out_of_the_log() {
+    for end in ["kill -9 $$", "trap true EXIT; exit 1"] {
+        let step = format!(
+            "{{run: 'token=$(echo open-sesame | tr s S); echo $token; {end}', output: [{{name: token, mask: true}}]}}"
+        );
+        let sandbox = Sandbox::with(&pipeline(&format!("        - {step}")));
+        let (_, log) = run_with(&sandbox, &[]);
+        assert_has(&log, "what it printed stays in");
+        assert!(!log.contains("SeSame"), "{log}");
+        assert_has(&sandbox.shell_in("", "cat state/logs/1/*.held"), "SeSame");
+    }
 }
 
 /// Answers with the password `s3same/&open`, escaped as Go and PHP do.
