@@ -166,10 +166,10 @@ impl Renderer<'_> {
                 rules.coming_kinds.extend(unknown);
             } else if is_cluster_outage(&said) {
                 outages += 1;
-                if outages > MOST_OUTAGES {
-                    return Err(Fault::Unreachable(said));
-                }
                 api.await_answer()?;
+                if outages > MOST_OUTAGES {
+                    return Err(said.into());
+                }
             } else if said.contains("unable to continue with install") && !is_upgrade {
                 // Helm cannot read one of the objects, such as one with `generateName`. For an upgrade it does not try.
                 is_upgrade = true;

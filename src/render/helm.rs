@@ -65,7 +65,10 @@ const SIGNS_OF_NO_ANSWER: [&str; 8] = [
 
 /// Tells whether helm has failed because the cluster did not answer.
 pub fn is_cluster_outage(said: &str) -> bool {
-    SIGNS_OF_NO_ANSWER.iter().any(|sign| said.contains(sign)) && !said.contains("webhook")
+    // A template that lacks an `end` has an "unexpected EOF" too.
+    let signs_of_an_answer = ["webhook", "parse error", "execution error", "error converting YAML"];
+    SIGNS_OF_NO_ANSWER.iter().any(|sign| said.contains(sign))
+        && !signs_of_an_answer.iter().any(|sign| said.contains(sign))
 }
 
 /// Tells whether helm has failed because a chart repository or a registry is down or overloaded.
@@ -73,7 +76,10 @@ pub(super) fn is_repository_outage(said: &str) -> bool {
     static OTHER_SIGNS: LazyLock<Regex> = LazyLock::new(|| {
         let of_the_network =
             "no such host|server misbehaving|network is unreachable|no route to host|deadline exceeded";
-        Regex::new(&format!(r"{of_the_network}|(: |status code |status: )(429|50[0234])\b")).expect("it is valid")
+        Regex::new(&format!(
+            r"{of_the_network}|(429|50[0234]):? (Too Many|Internal Server|Bad Gateway|Service Unav|Gateway Time)"
+        ))
+        .expect("it is valid")
     });
     SIGNS_OF_NO_ANSWER.iter().any(|sign| said.contains(sign)) || OTHER_SIGNS.is_match(said)
 }
@@ -111,6 +117,7 @@ mod tests {
         assert!(is_repository_outage("failed to fetch http://charts.example/index.yaml : 503 Service Unavailable"));
         assert!(is_repository_outage("GET \"https://r.example/v2/a\": response status code 429: Too Many Requests"));
         assert!(!is_repository_outage("failed to fetch http://charts.example:502/index.yaml : 401 Unauthorized"));
+        assert!(!is_cluster_outage("parse error at (app/templates/a.yaml:3): unexpected EOF"));
         assert!(!is_repository_outage("chart \"web\" matching 9.500.0 not found in source index"));
     }
 }

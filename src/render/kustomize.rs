@@ -72,7 +72,7 @@ impl Renderer<'_> {
                 let hint = "to allow that, give the connector `trusted: true`";
                 return Err(format!("the files of the connector `{connector}` may not use `helmCharts`; {hint}").into());
             }
-            if is_repository_outage(&said) || said.contains("Could not resolve host") {
+            if is_outage(&said) {
                 return Err(Fault::Unreachable(format!("cannot reach what a kustomization names: {said}")));
             }
             return Err(said.into());
@@ -135,4 +135,12 @@ impl Renderer<'_> {
         }
         Fault::File(problem)
     }
+}
+
+/// Kustomize also quotes the files that it refuses, so only its words about fetching count.
+fn is_outage(said: &str) -> bool {
+    let of_git = ["Could not resolve host", "Failed to connect to"];
+    let of_fetching = ["dial tcp", "failed to fetch", "cannot be reached"];
+    of_git.iter().any(|sign| said.contains(sign))
+        || of_fetching.iter().any(|sign| said.contains(sign)) && is_repository_outage(said)
 }

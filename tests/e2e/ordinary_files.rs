@@ -110,6 +110,13 @@ configMapGenerator: [{name: files, files: [../shared/a.txt, renamed=../shared/b.
     }
 
     #[test]
+    #[ignore = "needs kustomize"]
+    fn a_broken_patch_is_a_mistake_whatever_it_quotes() {
+        let patch = "- op: add\\n  path: /a\\n value: 503 Service Unavailable";
+        validate(&shop_with_tools("k8s", &format!("#- k8s/kustomization.yaml\npatches: [{{patch: \"{patch}\"}}]")), 1);
+    }
+
+    #[test]
     #[ignore = "needs helm"]
     fn a_schema_judges_values_as_they_are_written_and_never_a_stand_in() {
         let schema = r#"#- chart/values.schema.json
