@@ -59,6 +59,11 @@ fn crds_are_upgraded_first_and_never_taken_back_to_an_older_chart() {
     cluster.ends(&[CHART, &widget(&group, &["size"])].concat(), "succeeded");
     assert_has(&cluster.last_log(), "is left as shop 1.1.0 has it");
     assert_has(&cluster.get(&format!("crd/widgets.{group}")).to_string(), "colour");
+
+    let other = CHART.replace("shop, version: 1.0.0", "bundle, version: 9.0.0");
+    cluster.ends(&other, "succeeded");
+    assert_has(&cluster.last_log(), "the one in `crds/` lacks v1.spec.colour");
+    cluster.fails("#- chart/templates/open.yaml\n{{ if true }}", "failed", &["open.yaml", "unexpected EOF"]);
     cluster.admin(&format!("kubectl delete crd widgets.{group} --wait=false"));
 }
 

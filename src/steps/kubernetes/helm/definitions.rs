@@ -2,11 +2,15 @@
 //!
 //! They are no target's: several releases may share them, and they are never rolled back or deleted.
 
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
 use crate::cluster::{Address, Api, Objection, Waiting};
-use crate::manifest::diff::meaning;
-use crate::manifest::{Key, Object, WRITTEN_BY, text};
+use crate::manifest::diff::{leaves, meaning};
+use crate::manifest::{Key, OWNER, Object, WRITTEN_BY, array, text};
 use crate::progress::{Fallible, Fault};
-use crate::render::{ChartVersion, Renderer};
+use crate::render::{ChartVersion, HelmRelease, Renderer};
 
 const MANAGER: &str = "belay-crds";
 
@@ -16,14 +20,15 @@ pub struct OutdatedDefinitions(Vec<Object>);
 impl OutdatedDefinitions {
     /// Tries each on the server, and changes nothing.
     pub fn find(api: &Api, renderer: &Renderer, definitions: Vec<Object>) -> Fallible<Self> {
-        let mut outdated = Vec::<Object>::new();
+        let mut outdated = Vec::new();
         if definitions.is_empty() {
             return Ok(Self(outdated));
         }
         let chart = renderer.chart_version()?;
+        let mut seen = BTreeSet::new();
         for mut object in definitions {
             // Two subcharts may bring the same one, and Helm takes the first.
-            if outdated.iter().any(|other| other.key() == object.key()) {
+            if !seen.insert(object.key()) {
                 continue;
             }
             object.annotate(WRITTEN_BY, &format!("{} {}", chart.name, chart.version));
@@ -68,8 +73,21 @@ fn needs_writing(api: &Api, object: &Object, chart: &ChartVersion) -> Fallible<b
         api.observer.say(&format!("{key} is left as {written_by} has it"));
         return Ok(false);
     }
+    if live["metadata"]["annotations"][OWNER].is_string() || HelmRelease::owning(&live).is_some() {
+        api.observer.say(&format!("{key} is left to the target or release that has it"));
+        return Ok(false);
+    }
+    let is_own = written_by.split(' ').next() == Some(&chart.name);
     match api.dry_run(object, MANAGER) {
-        Ok(result) => Ok(meaning(&result) != meaning(&live)),
+        // One that is as the chart has it is marked as the chart's, so that the chart may take a field away later.
+        Ok(result) if meaning(&result) == meaning(&live) => Ok(written_by.is_empty()),
+        // Many charts bundle an old copy of a CRD that someone else keeps up.
+        Ok(result) if !is_own && let Some(lost) = fields_of(&live).difference(&fields_of(&result)).next() => {
+            let hint = "if the chart's is the right one, apply it once with kubectl";
+            api.observer.say(&format!("warning: {key} is left as it is, as the one in `crds/` lacks {lost}; {hint}"));
+            Ok(false)
+        }
+        Ok(_) => Ok(true),
         Err(Fault::Api(refusal)) if refusal.code == 403 => {
             let hint = "give belay's account the right to patch it, or add `--skip-crds` to `flags`";
             api.observer.say(&format!("warning: {key} is not upgraded from the chart's `crds/`; {hint}"));
@@ -77,6 +95,20 @@ fn needs_writing(api: &Api, object: &Object, chart: &ChartVersion) -> Fallible<b
         }
         Err(fault) => Err(fault),
     }
+}
+
+/// Lists a CRD's versions, and the fields of each, as `v1.spec.size`.
+fn fields_of(definition: &Value) -> BTreeSet<String> {
+    let mut fields = BTreeSet::new();
+    for version in array(&definition["spec"]["versions"]) {
+        let name = text(&version["name"]);
+        fields.insert(name.to_owned());
+        for path in leaves(&version["schema"]["openAPIV3Schema"]).into_keys() {
+            fields
+                .extend(path.strip_suffix(".type").map(|field| format!("{name}.{}", field.replace("properties.", ""))));
+        }
+    }
+    fields
 }
 
 fn is_later(written_by: &str, chart: &ChartVersion) -> bool {
