@@ -1,6 +1,6 @@
 //! Reads the annotations with which Helm and Argo CD order a deployment: hooks and waves.
 
-use super::Object;
+use super::{Object, pods};
 
 const HELM_HOOK: &str = "helm.sh/hook";
 const HELM_WEIGHT: &str = "helm.sh/hook-weight";
@@ -17,15 +17,11 @@ pub const FOUNDATION: i64 = i64::MIN;
 /// When a hook may run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
-    BeforeApplying {
-        is_upgrade: bool,
-    },
+    BeforeApplying,
     /// Beside the objects of its own wave.
     InWave(i64),
     /// Helm does not wait for health first, and some charts' pods need these hooks in order to start.
-    AfterApplying {
-        is_upgrade: bool,
-    },
+    AfterApplying,
     AfterHealth,
     AfterFailure,
     BeforeRollback,
@@ -35,12 +31,12 @@ pub enum Moment {
 }
 
 impl Moment {
-    fn helm_name(self) -> Option<&'static str> {
+    fn helm_name(self, is_installing: bool) -> Option<&'static str> {
         match self {
-            Self::BeforeApplying { is_upgrade: false } => Some("pre-install"),
-            Self::BeforeApplying { is_upgrade: true } => Some("pre-upgrade"),
-            Self::AfterApplying { is_upgrade: false } => Some("post-install"),
-            Self::AfterApplying { is_upgrade: true } => Some("post-upgrade"),
+            Self::BeforeApplying if is_installing => Some("pre-install"),
+            Self::BeforeApplying => Some("pre-upgrade"),
+            Self::AfterApplying if is_installing => Some("post-install"),
+            Self::AfterApplying => Some("post-upgrade"),
             Self::BeforeRollback => Some("pre-rollback"),
             Self::AfterRollback => Some("post-rollback"),
             Self::BeforeRemoval => Some("pre-delete"),
@@ -51,13 +47,13 @@ impl Moment {
 
     fn argo_name(self) -> Option<&'static str> {
         match self {
-            Self::BeforeApplying { .. } => Some("PreSync"),
+            Self::BeforeApplying => Some("PreSync"),
             Self::InWave(_) => Some("Sync"),
             Self::AfterHealth => Some("PostSync"),
             Self::AfterFailure => Some("SyncFail"),
             Self::BeforeRemoval => Some("PreDelete"),
             Self::AfterRemoval => Some("PostDelete"),
-            Self::AfterApplying { .. } | Self::BeforeRollback | Self::AfterRollback => None,
+            Self::AfterApplying | Self::BeforeRollback | Self::AfterRollback => None,
         }
     }
 }
@@ -89,9 +85,19 @@ impl<'a> Hook<'a> {
         if matches!(moment, Moment::InWave(wave) if wave != self.order()) {
             return None;
         }
-        let (annotation, name) =
-            if self.is_argos() { (ARGO_HOOK, moment.argo_name()?) } else { (HELM_HOOK, moment.helm_name()?) };
+        let (annotation, name) = if self.is_argos() {
+            (ARGO_HOOK, moment.argo_name()?)
+        } else {
+            (HELM_HOOK, moment.helm_name(self.object.is_installing == Some(true))?)
+        };
         words(self.object, annotation).any(|word| word.eq_ignore_ascii_case(name)).then_some(name)
+    }
+
+    /// Tells whether it runs in a deployment that goes well.
+    pub fn is_of_deployment(self) -> bool {
+        let moments =
+            [Moment::BeforeApplying, Moment::InWave(self.order()), Moment::AfterApplying, Moment::AfterHealth];
+        moments.into_iter().any(|moment| self.name_for(moment).is_some())
     }
 
     /// Its wave or weight.
@@ -130,6 +136,26 @@ pub fn due(hooks: &[Object], moment: Moment) -> Vec<Hook<'_>> {
     due
 }
 
+/// Picks the ConfigMaps and Secrets that are written anew before each upgrade, and that the workloads read. Charts make
+/// hooks of those so that a migration can read them too. To the pods they are configuration like any other.
+pub fn lasting_configuration<'a>(hooks: &[Object], objects: impl IntoIterator<Item = &'a Object>) -> Vec<Object> {
+    let mut renewed = Vec::new();
+    for object in hooks {
+        let upgrading = Object { is_installing: Some(false), ..object.clone() };
+        let hook = Hook { object: &upgrading };
+        if hook.name_for(Moment::BeforeApplying).is_some() && !hook.is_deleted_after(true) {
+            renewed.push(upgrading);
+        }
+    }
+    if renewed.is_empty() {
+        return renewed;
+    }
+    let workloads = objects.into_iter().filter(|object| pods::rolls(&object.key()));
+    let read = Vec::from_iter(workloads.flat_map(|workload| pods::configuration(workload, &renewed)).map(Object::key));
+    renewed.retain(|object| read.contains(&object.key()));
+    renewed
+}
+
 /// Returns the wave of an object that is no hook. Each wave is healthy before the next is applied.
 pub fn wave(object: &Object) -> i64 {
     let is_foundation = object.is("Namespace") || object.is("CustomResourceDefinition");
@@ -163,7 +189,7 @@ mod tests {
 
     #[test]
     fn hooks_run_at_their_moments_by_weight_and_after_what_they_need() {
-        let hooks = [
+        let mut hooks = [
             object("Job", "a-migrate", json!({HELM_HOOK: "pre-install, pre-upgrade"})),
             object("ServiceAccount", "z-account", json!({HELM_HOOK: "pre-install,pre-upgrade"})),
             object("Job", "backup", json!({HELM_HOOK: "pre-upgrade", HELM_WEIGHT: "-5"})),
@@ -171,9 +197,13 @@ mod tests {
             object("Job", "warm", json!({ARGO_HOOK: "PreSync", ARGO_WAVE: "1"})),
             object("Pod", "test", json!({HELM_HOOK: "test"})),
         ];
-        let names = |moment| Vec::from_iter(due(&hooks, moment).iter().map(|hook| hook.object.name()));
-        assert_eq!(names(Moment::BeforeApplying { is_upgrade: false }), ["z-account", "a-migrate", "warm"]);
-        assert_eq!(names(Moment::BeforeApplying { is_upgrade: true }), ["backup", "z-account", "a-migrate", "warm"]);
+        let names_in = |hooks: &[Object], moment| {
+            Vec::from_iter(due(hooks, moment).iter().map(|hook| hook.object.name().to_owned()))
+        };
+        assert_eq!(names_in(&hooks, Moment::BeforeApplying), ["backup", "z-account", "a-migrate", "warm"]);
+        hooks.iter_mut().for_each(|hook| hook.is_installing = Some(true));
+        let names = |moment| names_in(&hooks, moment);
+        assert_eq!(names(Moment::BeforeApplying), ["z-account", "a-migrate", "warm"]);
         assert_eq!(names(Moment::InWave(2)), ["both"]);
         assert_eq!(names(Moment::InWave(0)), [""; 0]);
         assert_eq!(names(Moment::BeforeRollback), [""; 0]);

@@ -26,6 +26,9 @@ pub struct Object {
     /// The git connector whose repository it came from, if that holds it to the target's namespace.
     #[serde(skip)]
     pub confined_by: Option<String>,
+    /// For a hook, whether what it belongs to is being installed rather than upgraded, once that is known.
+    #[serde(skip)]
+    pub is_installing: Option<bool>,
 }
 
 /// An object is the same in every version of its API.
@@ -94,6 +97,7 @@ impl Object {
             ignored_fields: Vec::new(),
             written: None,
             confined_by: None,
+            is_installing: None,
         }
     }
 

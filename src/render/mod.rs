@@ -22,7 +22,7 @@ use std::sync::{Arc, Mutex};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-pub use against::{Installer, Rendered};
+pub use against::{Installer, Past, Rendered};
 pub use confinement::check_namespaces;
 pub use fetch::ChartVersion;
 pub use helm::is_cluster_outage;
@@ -145,7 +145,11 @@ impl<'a> Renderer<'a> {
         }
         refuse_duplicates(&rendered.objects)?;
         if installer == Installer::Belay {
+            let count = rendered.objects.len();
+            let configuration = hooks::lasting_configuration(&rendered.hooks, &rendered.objects);
+            rendered.objects.extend(configuration);
             pods::hash_configuration(&mut rendered.objects);
+            rendered.objects.truncate(count);
             if self.recipe.built_ins().any(|(_, _, step)| step.uses.is_canary()) {
                 variants::mark_stable(&mut rendered.objects);
             }
@@ -165,27 +169,42 @@ impl<'a> Renderer<'a> {
         }
     }
 
-    fn render(&self, destination: Option<Destination>, installer: Installer) -> Fallible<Vec<Object>> {
+    /// Gathers what `render_one` makes of each source.
+    fn render(
+        &self,
+        installer: Installer,
+        render_one: impl Fn(&Source) -> Fallible<Vec<Object>>,
+    ) -> Fallible<Vec<Object>> {
         let mut all: Vec<Object> = Vec::new();
         let sources = if installer == Installer::Helm { vec![self.chart()?] } else { self.sources()? };
         for source in sources {
-            let render = |disguise| self.render_source(&source, destination, installer, disguise);
-            let (mut objects, [met_unsafe_text, met_secret_value]) = render(None)?;
-            if met_unsafe_text {
-                self.check_shape(&objects, &render(Some(Disguise::Defused))?.0)?;
-            }
-            // A template that will not take a scrambled secret leaves only the search for the secret's text.
-            if met_secret_value && let Ok((scrambled, _)) = render(Some(Disguise::Scrambled)) {
-                objects.iter_mut().zip(&scrambled).for_each(|(object, other)| note_differing_fields(object, other));
-            }
-            self.complete(&mut objects)?;
-            self.confine(&source, &mut objects)?;
+            let objects = render_one(&source)?;
             // An override comes later, and replaces the object of the same name.
             let replaced = BTreeSet::from_iter(objects.iter().filter(|_| source.is_override).map(Object::key));
             all.retain(|object| !replaced.contains(&object.key()));
             all.extend(objects);
         }
         Ok(all)
+    }
+
+    fn render_checked(
+        &self,
+        source: &Source,
+        destination: Option<Destination>,
+        installer: Installer,
+    ) -> Fallible<Vec<Object>> {
+        let render = |disguise| self.render_source(source, destination, installer, disguise);
+        let (mut objects, [met_unsafe_text, met_secret_value]) = render(None)?;
+        if met_unsafe_text {
+            self.check_shape(&objects, &render(Some(Disguise::Defused))?.0)?;
+        }
+        // A template that will not take a scrambled secret leaves only the search for the secret's text.
+        if met_secret_value && let Ok((scrambled, _)) = render(Some(Disguise::Scrambled)) {
+            objects.iter_mut().zip(&scrambled).for_each(|(object, other)| note_differing_fields(object, other));
+        }
+        self.complete(&mut objects)?;
+        self.confine(source, &mut objects)?;
+        Ok(objects)
     }
 
     /// A template prints its values into YAML, where a line end or a quote could start a new key.

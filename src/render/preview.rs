@@ -111,7 +111,8 @@ impl Renderer<'_> {
     }
 
     fn offline_parts(&self) -> Fallible<Rendered> {
-        self.sort_out(self.render(None, self.installer())?, self.installer())
+        let installer = self.installer();
+        self.sort_out(self.render(installer, |source| self.render_checked(source, None, installer))?, installer)
     }
 }
 

@@ -71,9 +71,7 @@ pub(super) fn read(item: Item, zone: &Zone) -> Option<Window> {
             fields.any(&["from", "startTime"]).or_else(|| fields.require("from")).and_then(|item| instant(item, &zone));
         let to = match fields.get("duration") {
             Some(duration) => duration.period().zip(from).map(|(duration, from)| from.plus(duration.0)),
-            None => {
-                fields.any(&["to", "endTime"]).or_else(|| fields.require("to")).and_then(|item| end(item, &zone))
-            }
+            None => fields.any(&["to", "endTime"]).or_else(|| fields.require("to")).and_then(|item| end(item, &zone)),
         };
         match (from?, to?, repeats) {
             (from, to, _) if to <= from => {

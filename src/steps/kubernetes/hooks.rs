@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use super::record::Entry;
 use super::session::Session;
 use crate::cluster::{Address, Objection, Waiting};
 use crate::engine::Role;
@@ -63,11 +64,37 @@ impl<'s, 'a> HookRunner<'s, 'a> {
         }
         // Only now, as a later hook may have needed an earlier one.
         for (hook, has_succeeded) in ended {
-            if hook.is_deleted_after(has_succeeded) {
+            // Argo CD keeps its own until the whole deployment has succeeded.
+            let is_still_needed =
+                has_succeeded && hook.is_argos() && hook.is_of_deployment() && moment != Moment::AfterFailure;
+            if hook.is_deleted_after(has_succeeded) && !is_still_needed {
                 self.delete_own(hook.object)?;
             }
         }
         result
+    }
+
+    pub fn delete_argos_succeeded(&self, hooks: &[Object]) -> Fallible<()> {
+        for hook in hooks.iter().filter_map(Hook::of) {
+            if hook.is_argos() && hook.is_of_deployment() && hook.is_deleted_after(true) {
+                self.delete_own(hook.object)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the restored pods the configuration that they had, where a hook has written it.
+    pub fn restore_configuration(&mut self, hooks: &[Object], entries: &[Entry]) -> Fallible<()> {
+        for mut object in hooks::lasting_configuration(hooks, entries.iter().map(|entry| &entry.object)) {
+            if self.find(&object)?.is_some_and(|live| !self.session.is_free(&live)) {
+                continue;
+            }
+            self.session.journal.begin_changes()?;
+            object.annotate(OWNER, &self.session.inventory.owner);
+            self.session.api.apply(&object, fields::BELAY).map_err(|fault| self.session.explain(&object, fault))?;
+            self.session.say(&format!("{} restored", object.key()));
+        }
+        Ok(())
     }
 
     fn run_once(&mut self, hook: Hook, name: &str) -> Fallible<()> {

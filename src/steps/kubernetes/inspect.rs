@@ -23,7 +23,7 @@ use crate::manifest::pods;
 use crate::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed_release};
 use crate::manifest::{OWNER, Object, entries, text};
 use crate::progress::{Fallible, Fault, Unobserved};
-use crate::render::{HelmRelease, Installer, Rendered, Renderer};
+use crate::render::{HelmRelease, Installer, Past, Rendered, Renderer};
 use crate::secrets::Masker;
 use crate::spec::Operation;
 use crate::store::StateFolder;
@@ -42,7 +42,7 @@ pub(super) fn pending(renderer: &Renderer, api: &Api, namespace: &str, by: Relea
 
 fn render(renderer: &Renderer, api: &Api, namespace: &str) -> Fallible<Rendered> {
     let installer = if renderer.strategy() == Operation::HelmDeploy { Installer::Helm } else { Installer::Belay };
-    renderer.against(api, namespace, installer, None)
+    renderer.against(api, namespace, installer, &Past::default())
 }
 
 /// Returns the objects as the recipe's strategy would leave them, in the colour that is live.

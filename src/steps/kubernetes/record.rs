@@ -161,7 +161,19 @@ impl Record {
     }
 
     pub fn all_hooks(&self) -> Vec<Object> {
-        self.hooks.values().flatten().cloned().collect()
+        let current = self.hooks.iter().filter(|(source, _)| self.has_source(source));
+        current.flat_map(|(_, hooks)| hooks).cloned().collect()
+    }
+
+    pub fn forget_stale_hooks(&mut self) {
+        let mut hooks = std::mem::take(&mut self.hooks);
+        hooks.retain(|source, hooks| !hooks.is_empty() && self.has_source(source));
+        self.hooks = hooks;
+    }
+
+    /// A step that has left Git, or now has other inputs, takes its hooks with it.
+    fn has_source(&self, source: &str) -> bool {
+        self.own.sources.contains(source) || self.entries.iter().any(|entry| entry.applier.source == source)
     }
 
     pub fn inherited(self) -> Self {

@@ -4,11 +4,9 @@ use super::session::Session;
 use crate::manifest::{Object, diff};
 use crate::plan::charts_output;
 use crate::progress::Fallible;
-use crate::render::Installer;
+use crate::render::{Installer, Past};
 use crate::text::count;
 use crate::yaml;
-
-const INSTALLS: &str = "installs";
 
 impl Session<'_> {
     /// Returns the objects that are kept up. The hooks are beside them in `self.rendered`.
@@ -16,11 +14,7 @@ impl Session<'_> {
         if let Some(rendered) = &self.rendered {
             return Ok(rendered.objects.clone());
         }
-        let rendered = self.step.against(&self.api, &self.namespace, self.step.installer(), is_upgrade(self)?)?;
-        // Its own first objects must not make a repeated try an upgrade.
-        if !rendered.is_upgrade {
-            self.journal.note(INSTALLS, &true)?;
-        }
+        let rendered = self.step.against(&self.api, &self.namespace, self.step.installer(), &past(self)?)?;
         let pinned = self.step.pinned.borrow().clone();
         if !pinned.is_empty() {
             self.outputs.extend([charts_output(&pinned)]);
@@ -35,19 +29,14 @@ impl Session<'_> {
     }
 }
 
-/// Returns `None` if only the cluster can tell.
-fn is_upgrade(session: &Session) -> Fallible<Option<bool>> {
+fn past(session: &Session) -> Fallible<Past> {
+    let mut past = Past::default();
     if session.step.installer() == Installer::Helm {
-        return Ok(Some(!session.history(&session.named_release()?)?.is_empty()));
+        past.has_revisions = Some(!session.history(&session.named_release()?)?.is_empty());
     }
-    if session.journal.recall::<bool>(INSTALLS).is_some() {
-        return Ok(Some(false));
+    for item in session.inventory.items.iter().filter(|item| !item.was_adopted) {
+        let is_settled = item.is_inherited || session.launch.live.as_ref().is_some_and(|live| item.first <= live.id);
+        if is_settled { &mut past.settled } else { &mut past.unfinished }.insert(item.address.key.clone());
     }
-    let items = &session.inventory.items;
-    Ok(match &session.launch.live {
-        _ if items.is_empty() => None,
-        Some(_) => Some(true),
-        // An installation that has failed may not have got as far as its last hooks.
-        None => Some(items.iter().any(|item| item.is_inherited || item.was_adopted && !item.address.key.holds_data())),
-    })
+    Ok(past)
 }

@@ -115,6 +115,7 @@ impl Session<'_> {
             faults.go_on(self.keep_ignoring_fields(record, id))?;
         }
         let hooks = if is_healing { Vec::new() } else { record.all_hooks() };
+        faults.go_on(HookRunner::new(self).restore_configuration(&hooks, &record.entries))?;
         faults.go_on(HookRunner::new(self).run(&hooks, Moment::BeforeRollback))?;
         let serving = record.entries.iter().filter(|entry| !entry.is_idle);
         let releases = BTreeSet::from_iter(serving.filter_map(|entry| entry.helm.clone()));

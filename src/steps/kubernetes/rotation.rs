@@ -15,7 +15,7 @@ use crate::manifest::variants::BlueGreen;
 use crate::manifest::{CONFIG_HASH, Key, Object, diff, pods};
 use crate::plan::Recipe;
 use crate::progress::Fallible;
-use crate::render::{Rendered, Renderer};
+use crate::render::{Past, Rendered, Renderer};
 use crate::spec::Operation;
 
 /// How a record's objects were made from secrets.
@@ -117,7 +117,7 @@ impl Session<'_> {
     fn render_with(&self, renderer: &Renderer) -> Fallible<Vec<Object>> {
         let namespace = renderer.namespace()?.unwrap_or_else(|| self.api.access.namespace().to_owned());
         let Rendered { mut objects, hooks, .. } =
-            renderer.against(&self.api, &namespace, renderer.installer(), None)?;
+            renderer.against(&self.api, &namespace, renderer.installer(), &Past::default())?;
         if matches!(renderer.operation(), Operation::BlueGreen | Operation::HelmBlueGreen) {
             let parts = BlueGreen::new(&objects)?;
             let coloured = [parts.side("blue"), parts.side("green")].concat();

@@ -16,7 +16,6 @@ use crate::spec::Operation;
 pub(super) struct Waves<'s, 'a> {
     session: &'s mut Session<'a>,
     hooks: Vec<Object>,
-    is_upgrade: bool,
 }
 
 impl<'s, 'a> Waves<'s, 'a> {
@@ -27,23 +26,12 @@ impl<'s, 'a> Waves<'s, 'a> {
         if session.step.operation() == Operation::HelmCanary {
             hooks.retain(|object| Hook::of(object).is_some_and(|hook| !hook.is_task()));
         }
-        let is_upgrade = session.rendered.as_ref().is_some_and(|rendered| rendered.is_upgrade);
-        Self { session, hooks, is_upgrade }
+        Self { session, hooks }
     }
 
     /// Tries the hooks that the deployment would run, and changes nothing.
     pub fn check_hooks(&mut self) -> Fallible<()> {
-        let is_upgrade = self.is_upgrade;
-        let is_due = |hook: Hook| {
-            let moments = [
-                Moment::BeforeApplying { is_upgrade },
-                Moment::InWave(hook.order()),
-                Moment::AfterApplying { is_upgrade },
-                Moment::AfterHealth,
-                Moment::AfterFailure,
-            ];
-            moments.into_iter().any(|moment| hook.name_for(moment).is_some())
-        };
+        let is_due = |hook: Hook| hook.is_of_deployment() || hook.name_for(Moment::AfterFailure).is_some();
         let due = Vec::from_iter(self.hooks.iter().filter(|object| Hook::of(object).is_some_and(is_due)).cloned());
         HookRunner::new(self.session).check(&due)
     }
@@ -84,7 +72,7 @@ impl<'s, 'a> Waves<'s, 'a> {
 
     /// Runs the hooks that come before any object, and returns the changes as they stand after that.
     pub fn begin(&mut self, changes: Vec<Change>) -> Fallible<Vec<Change>> {
-        let moment = Moment::BeforeApplying { is_upgrade: self.is_upgrade };
+        let moment = Moment::BeforeApplying;
         if hooks::due(&self.hooks, moment).is_empty() {
             return Ok(changes);
         }
@@ -97,9 +85,10 @@ impl<'s, 'a> Waves<'s, 'a> {
 
     /// Waits for the objects' health, between the hooks that follow them.
     pub fn finish(&mut self, addresses: &[Address]) -> Fallible<()> {
-        self.run(Moment::AfterApplying { is_upgrade: self.is_upgrade })?;
+        self.run(Moment::AfterApplying)?;
         self.session.await_health(addresses)?;
-        self.run(Moment::AfterHealth)
+        self.run(Moment::AfterHealth)?;
+        HookRunner::new(self.session).delete_argos_succeeded(&self.hooks)
     }
 
     pub fn run(&mut self, moment: Moment) -> Fallible<()> {
@@ -119,6 +108,7 @@ impl<'s, 'a> Waves<'s, 'a> {
         }
         session.inventory.items.retain(|item| item.is_inherited || !keys.contains(&item.address.key));
         session.record.hooks.insert(session.step.applier().source, hooks.clone());
-        session.record.hooks.retain(|_, hooks| !hooks.is_empty());
+        session.record.own.sources.insert(session.step.applier().source);
+        session.record.forget_stale_hooks();
     }
 }

@@ -156,3 +156,50 @@ fn a_hook_that_the_server_refuses_changes_nothing_and_one_alone_is_a_deployment(
     cluster.ends(pod, "succeeded");
     assert_eq!(cluster.get("pod/task")["status"]["phase"], "Succeeded");
 }
+
+/// A Deployment without pods that reads the ConfigMap `settings`.
+const READER: &str = "#- k8s/reader.yaml
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: reader}, spec: {replicas: 0, selector: {matchLabels: {app: reader}},
+ template: {metadata: {labels: {app: reader}}, spec: {containers: [{name: app, image: 'demo:1', envFrom: [{configMapRef: {name: settings}}]}]}}}}
+";
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn configuration_that_a_hook_writes_restarts_its_pods_and_is_rolled_back() {
+    let cluster = Cluster::new();
+    let settings = marker("settings", "helm.sh/hook: 'pre-install,pre-upgrade'");
+    let passing =
+        marker("passing", "argocd.argoproj.io/hook: PreSync, argocd.argoproj.io/hook-delete-policy: HookSucceeded");
+    let later = marker("later", "argocd.argoproj.io/hook: PostSync");
+    cluster.commit(&[READER, &settings, &passing, &later, &service("1", "one"), &pipeline("")].concat());
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+    let log = cluster.last_log();
+    assert!(log.find("running the PostSync hook") < log.find("ConfigMap/passing deleted"), "{log}");
+    let pods = || cluster.get("deployment/reader")["spec"]["template"].clone();
+    let first = pods();
+    cluster.ends(&service("1", "two"), "succeeded");
+    assert_ne!(pods(), first);
+    cluster.belay(&["rollback", "api", "live", "--wait"]).ok();
+    assert_eq!((pods(), cluster.marked("settings")), (first, "one".to_owned()));
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_takeover_is_an_upgrade_and_a_chart_that_is_added_later_is_an_installation() {
+    let cluster = Cluster::new();
+    cluster.admin("kubectl create namespace $NAMESPACE; kubectl create configmap running");
+    let hooks = [marker("install", "helm.sh/hook: pre-install"), marker("upgrade", "helm.sh/hook: pre-upgrade")];
+    let first = "{uses: k8sApplyStep, with: {manifests: [k8s/new.yaml]}}";
+    let steps = pipeline(&format!("steps: [{first}, {{uses: k8sRollingDeployStep}}]"));
+    cluster.commit(&[config_map("running"), config_map("new"), hooks.concat(), service("1", "one"), steps].concat());
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+    assert_eq!([cluster.marked("install"), cluster.marked("upgrade")], ["", "one"]);
+
+    let chart = "#- chart/Chart.yaml\n{apiVersion: v2, name: shop, version: 1.0.0}\n#- chart/templates/all.yaml
+{apiVersion: v1, kind: ConfigMap, metadata: {name: seed, annotations: {helm.sh/hook: post-install}}, data: {greeting: seeded}}
+---\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: shop}}\n";
+    cluster.ends(&[chart, &service("1", "two").replace("[k8s]", "[k8s, chart]"), &pipeline("")].concat(), "succeeded");
+    assert_eq!(["install", "upgrade", "seed"].map(|name| cluster.marked(name)), ["", "two", "seeded"]);
+}
