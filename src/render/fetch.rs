@@ -54,6 +54,9 @@ impl Fetcher<'_> {
         let pinned = floating.as_ref().and_then(|floating| self.pinned.borrow().get(floating).cloned());
         let pulled = || Some(fs::read_dir(folder).ok()?.next()?.ok()?.path());
         if pulled().is_none() {
+            if let (Some(floating), Some(version)) = (&floating, &pinned) {
+                self.tools.observer.say(&format!("the chart {floating} stays pinned to {version}"));
+            }
             fs::create_dir_all(folder)?;
             self.download(address, pinned.as_ref().or(address.version.as_ref()), folder)?;
         }

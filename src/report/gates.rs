@@ -245,6 +245,10 @@ impl World {
                 .map_or_else(|_| "what an earlier stage will publish".to_owned(), |value| text_of(&value));
             compare(path.join("."), before, Some(after));
         }
+        let live_charts = live.map(|live| live.recipe.pinned_charts(&live.outputs)).unwrap_or_default();
+        for (range, version) in recipe.pinned_charts(&job.outputs) {
+            compare(format!("{}{range}", crate::plan::CHART_FIELD), live_charts.get(&range).cloned(), Some(version));
+        }
         for (name, value) in &inputs {
             compare(
                 format!("inputs.{name}"),

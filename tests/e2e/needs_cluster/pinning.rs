@@ -1,6 +1,7 @@
 //! A chart's range means one version for as long as its release is promoted or restored.
 
 use super::{CLUSTER, Cluster};
+use crate::support::assert_has;
 
 impl Cluster {
     fn registry(&self) -> String {
@@ -59,7 +60,13 @@ fn a_promotion_ships_the_chart_that_staging_ran_and_a_rolled_back_one_stays_out(
 
     cluster.belay(&["run", "ship", "--wait"]).ok();
     cluster.publish("1.2.0");
-    cluster.belay(&promote).ok();
+    cluster.deploy(&cluster.two_environments().replace("name: production,", "name: production, approvals: {},"));
+    cluster.belay(&promote[..4]).ok();
+    cluster.settle();
+    let run = cluster.last_run()["id"].to_string();
+    assert_has(&cluster.belay(&["show", &run]).ok(), "1.0.0 -> 1.1.0");
+    cluster.belay(&["approve", &run]).ok();
+    cluster.settle();
     assert_eq!(cluster.charts(), ["1.1.0", "1.1.0"]);
 
     cluster.belay(&["rollback", "api", "staging", "--wait"]).ok();
