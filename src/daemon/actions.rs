@@ -190,6 +190,13 @@ impl Core {
         let usual = trigger::find_plan(&revision, &run.origin.pipeline);
         let shape = |plan| trigger::shape(&revision, plan, &run.origin.inputs, &run.origin.git_ref, &world.store);
         let shaped = usual.as_ref().map_or(Ok(None), |plan| shape(plan))?;
+        // Its successor may be running in the same place. A target that inputs chose is in no plan, and is not judged.
+        let planned_then = usual.as_ref().ok().copied();
+        let has_left_git = |target: &crate::catalog::TargetId| {
+            let mut plans = world.tips.values().flat_map(|tip| tip.plans.values());
+            planned_then.is_some_and(|plan| plan.job_for(target).is_some())
+                && plans.all(|plan| plan.as_ref().is_ok_and(|plan| plan.job_for(target).is_none()))
+        };
         let own = shaped.as_ref().map_or(usual, Ok);
         let at_tip = world
             .first_tip()
@@ -203,8 +210,14 @@ impl Core {
                 .release(id)
                 .is_ok_and(|release| release.is_some_and(|release| release.status == ReleaseStatus::Succeeded))
         };
-        let requested =
-            trigger::retry(&world.state, foreign.as_ref().map_or(own, Ok)?, &run, who.name.clone(), is_undone)?;
+        let requested = trigger::retry(
+            &world.state,
+            foreign.as_ref().map_or(own, Ok)?,
+            &run,
+            who.name.clone(),
+            is_undone,
+            has_left_git,
+        )?;
         self.submit_for(who, requested, override_freeze)
     }
 

@@ -48,6 +48,7 @@ pub fn retry(
     run: &Run,
     actor: String,
     is_undone: impl Fn(ReleaseId) -> bool,
+    has_left_git: impl Fn(&TargetId) -> bool,
 ) -> Result<Requested, Refusal> {
     if let Some(target) = run.jobs.first().and_then(|job| job.work.target.as_ref()) {
         let target = target.arguments();
@@ -92,7 +93,7 @@ pub fn retry(
             proofs.insert(target, job.proof());
         } else if let Some((id, _)) = state.jobs().find(is_under_way) {
             skipped.push(format!("{target} is in run {}", id.run));
-        } else if is_gone(target, job) {
+        } else if is_gone(target, job) || has_left_git(target) {
             skipped.push(format!("{target} has been renamed or removed since, or its pipeline has"));
         } else if state.ledger.good(target).is_some_and(|good| good.run > run.id) {
             skipped.push(format!("{target} has had a later release"));
