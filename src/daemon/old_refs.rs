@@ -60,10 +60,15 @@ impl NewRef<'_> {
         }
         // A recorded target is still deployed if one after it needs the proof. That must not happen to production.
         let follows_outdated_production = plan.after(|job| is_production(job) && self.is_outdated(job));
+        let follows_outdated = plan.after(|job| self.is_outdated(job));
         let mut outdated = Vec::new();
         for job in &plan.jobs {
             let (Some(target), Ok(content)) = (&job.target, &job.content) else { continue };
-            if self.is_outdated(job) || job.nodes.iter().any(|node| follows_outdated_production[*node]) {
+            // Only a production target that lacks the commit is worth taking those before it back for.
+            let has_it =
+                self.world.state.ledger.good(target).is_some_and(|live| live.fingerprint == content.fingerprint);
+            let follows = if is_production(job) && !has_it { &follows_outdated_production } else { &follows_outdated };
+            if self.is_outdated(job) || job.nodes.iter().any(|node| follows[*node]) {
                 outdated.push((Some(target.clone()), content.fingerprint));
             }
         }

@@ -139,7 +139,10 @@ impl Campaign {
         );
         let start = self.random.choice(recent).unwrap().to_owned();
         let mut ahead = Vec::new();
+        let mut is_new_to_production = false;
         for view in self.status().targets {
+            let has_it = view.commit.as_ref().is_some_and(|live| self.history.ancestry(live).any(|id| id == start));
+            is_new_to_production |= !has_it && Place::of(&view.target).is_production();
             let Some(live) = view.commit.filter(|live| *live != start) else { continue };
             if view.state == TargetCondition::Live && self.history.ancestry(&live).any(|id| id == start) {
                 ahead.push(view.target);
@@ -161,7 +164,7 @@ impl Campaign {
             let targets = run.jobs.iter().filter(|job| job.outcome().is_none()).flat_map(|job| &job.work.target);
             let (mut taken_back, others): (Vec<_>, Vec<_>) = targets.partition(|target| ahead.contains(target));
             // The commit may be new to production, and then it has to pass staging first.
-            if others.iter().any(|target| Place::of(target).is_production()) {
+            if is_new_to_production || others.iter().any(|target| Place::of(target).is_production()) {
                 taken_back.retain(|target| Place::of(target).is_production());
             }
             if let Some(target) = taken_back.first() {
