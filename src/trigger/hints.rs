@@ -29,7 +29,14 @@ impl Assessment<'_> {
                 if retry.is_none() && !is_first_branch {
                     return Some(edit.to_owned());
                 }
-                let command = deploy_again(self.state, self.plan, planned, target, mark);
+                let between = self.unfinished_between(job);
+                let is_for_run =
+                    retry.is_none() && planned.promotion.is_none() && self.state.ledger.paused(target).is_none();
+                let command = if is_for_run && !between.is_empty() {
+                    format!("`{}`", self.run_together(job, between))
+                } else {
+                    deploy_again(self.state, self.plan, planned, target, mark)
+                };
                 Some(format!("{edit}, or run {command}"))
             }
             (Standing::Paused, Some(target)) => Some(format!("run {}", resume(target))),
@@ -52,6 +59,30 @@ impl Assessment<'_> {
             return None;
         }
         run_to_retry(self.state, target, self.marks[job])
+    }
+
+    /// Lists the other targets that a job's later stages wait for, and that have yet to pass.
+    fn unfinished_between(&self, job: usize) -> BTreeSet<usize> {
+        let mut seen = BTreeSet::new();
+        let mut pending = Vec::from_iter(self.plan.jobs[job].nodes.iter().skip(1).copied());
+        while let Some(node) = pending.pop() {
+            pending.extend(self.plan.nodes[node].after.iter().filter(|earlier| seen.insert(**earlier)));
+        }
+        let is_unfinished = |other: &usize| {
+            *other != job && self.plan.jobs[*other].target.is_some() && self.standings[*other] != Standing::Done
+        };
+        seen.into_iter().filter_map(|node| self.plan.nodes[node].job).filter(is_unfinished).collect()
+    }
+
+    /// Returns the `belay run` that deploys a job with others, which may be of any service.
+    fn run_together(&self, job: usize, mut jobs: BTreeSet<usize>) -> String {
+        jobs.insert(job);
+        let targets = jobs.iter().flat_map(|job| &self.plan.jobs[*job].target);
+        let flags = BTreeSet::from_iter(targets.map(|target| format!(" --env {}", target.environment)));
+        let inputs = BTreeSet::from_iter(
+            jobs.iter().map(|job| required_inputs(&self.state.ledger, std::slice::from_ref(&self.plan.jobs[*job]))),
+        );
+        format!("belay run {}{}", self.plan.id(), String::from_iter(flags.into_iter().chain(inputs)))
     }
 
     fn obstacle_before(&self, job: usize) -> Option<usize> {

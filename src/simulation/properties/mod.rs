@@ -29,6 +29,8 @@ use self::situations::Reached;
 use crate::sync::lock;
 
 const DEFAULT_SEEDS: Range<u64> = 0..17;
+/// An old branch behind a chain of services, a retry past a rename, and a hint for a target with two stages.
+const SEEDS_THAT_FOUND_FAULTS: [u64; 3] = [18, 28, 37];
 const MOVES_PER_SEED: usize = 70;
 
 #[test]
@@ -37,7 +39,8 @@ fn bars_gates_order_and_status_hold_through_any_story() {
         let (first, end) = seeds.split_once("..").expect("SEEDS is a range, such as 0..100");
         first.parse().unwrap()..end.parse().unwrap()
     });
-    let seeds = Mutex::new(chosen.clone().unwrap_or(DEFAULT_SEEDS));
+    let once_failed = if chosen.is_none() { &SEEDS_THAT_FOUND_FAULTS[..] } else { &[] };
+    let seeds = Mutex::new(chosen.clone().unwrap_or(DEFAULT_SEEDS).chain(once_failed.iter().copied()));
     let next_seed = || lock(&seeds).next();
     let (sender, results) = mpsc::channel();
     thread::scope(|scope| {
