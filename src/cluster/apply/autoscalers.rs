@@ -22,6 +22,10 @@ impl Autoscalers {
     }
 
     pub fn govern(&mut self, api: &Api, live: &Value) -> Fallible<bool> {
+        // An autoscaler never wakes a workload, so a zero that only the manifests have set is theirs to take back.
+        if live["spec"]["replicas"] == 0 && fields::scaled_by(live).is_none() {
+            return Ok(false);
+        }
         let key = Key::of(live);
         if !self.live.contains_key(&key.namespace) {
             let listed =

@@ -124,10 +124,15 @@ spec:
         )
     };
     for cluster in [Cluster::new(), Cluster::with_helm_3()] {
-        cluster.commit(&[CHART, app, &note("one"), &service(""), &pipeline("")].concat());
+        cluster.commit(
+            &[CHART, &app.replace("replicas: 1", "replicas: 0"), &note("one"), &service(""), &pipeline("")].concat(),
+        );
         let _daemon = cluster.serve(&[]);
         cluster.has_ended("succeeded");
-        cluster.admin("kubectl autoscale deployment/api --min 1 --max 9; kubectl scale deployment/api --replicas 2");
+        cluster.admin("kubectl autoscale deployment/api --min 1 --max 9");
+        cluster.ends(app, "succeeded");
+        assert_eq!(cluster.get("deployment/api")["spec"]["replicas"], 1, "no autoscaler wakes a workload");
+        cluster.admin("kubectl scale deployment/api --replicas 2");
         // Each change of the replicas, however brief, makes a generation.
         let size = || {
             let live = cluster.get("deployment/api");
