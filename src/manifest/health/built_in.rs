@@ -83,6 +83,10 @@ fn deployment(object: &Value, replica_set: Option<&str>) -> Health {
     let is_paused = object["spec"]["paused"] == true;
     let progress = match counts(status, &["updatedReplicas", "readyReplicas", "availableReplicas"], wanted) {
         _ if is_paused && fields::is_set_by_belay(object, "/f:spec/f:paused") => return Health::Ready,
+        // The counts above are met by old pods for as long as the new ones are not ready.
+        Health::Ready if count("replicas") > wanted && count("unavailableReplicas") > 0 => {
+            Health::Progressing(format!("{} of the new pods are not ready", count("unavailableReplicas")))
+        }
         Health::Ready if count("replicas") > wanted => {
             Health::Progressing(format!("{} old pods are left", count("replicas") - wanted))
         }
