@@ -43,16 +43,28 @@ pub(super) fn withhold(log: &Path, is_on_delegate: bool) -> io::Result<()> {
     if is_on_delegate { fs::remove_file(held) } else { Ok(()) }
 }
 
-/// Adds what was held back, if anything was, to the log.
+/// Adds what was held back, if anything was, to the log, and covers the secrets in all of that.
 pub(super) fn release(log: &Path, secrets: &[String]) -> io::Result<()> {
+    cover(log, secrets)?;
     let held = path(log);
     if !held.exists() {
         return Ok(());
     }
-    let mut bytes = fs::read(&held)?;
-    Masker::new(secrets).map_err(io::Error::other)?.cover(&mut bytes);
-    append(log)?.write_all(&bytes)?;
+    cover(&held, secrets)?;
+    io::copy(&mut File::open(&held)?, &mut append(log)?)?;
     fs::remove_file(held)
+}
+
+/// The file keeps its length, so whoever follows it keeps their place.
+pub(super) fn cover(file: &Path, secrets: &[String]) -> io::Result<()> {
+    if secrets.is_empty() {
+        return Ok(());
+    }
+    let mut bytes = fs::read(file)?;
+    if Masker::new(secrets).map_err(io::Error::other)?.cover(&mut bytes) {
+        File::options().write(true).open(file)?.write_all(&bytes)?;
+    }
+    Ok(())
 }
 
 /// A log that is held back from the moment when a program writes a masked output which its step did not announce.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -121,10 +121,7 @@ impl Expected {
     }
 }
 
-/// Covers a step's masked outputs in the part of its own log that was not held back.
-///
-/// The log keeps its length, so whoever follows it keeps their place. A delegate cannot read the outputs that it has
-/// encrypted for its daemon, and leaves this to that.
+/// Covers a step's masked outputs in a copy of its log, such as the daemon's copy of a delegate's.
 pub fn mask_outputs_in_log(log: &Path, report: &Report, vault: &Vault) -> io::Result<()> {
     let outputs = match report {
         Report::Because(_, inner) => return mask_outputs_in_log(log, inner, vault),
@@ -133,12 +130,5 @@ pub fn mask_outputs_in_log(log: &Path, report: &Report, vault: &Vault) -> io::Re
     };
     let sealed = outputs.values().filter_map(|value| value.strip_prefix(SEALED));
     let secrets = Vec::from_iter(sealed.filter_map(|ciphertext| vault.unseal(ciphertext).ok()));
-    if secrets.is_empty() {
-        return Ok(());
-    }
-    let mut bytes = std::fs::read(log)?;
-    if Masker::new(&secrets).map_err(io::Error::other)?.cover(&mut bytes) {
-        File::options().write(true).open(log)?.write_all(&bytes)?;
-    }
-    Ok(())
+    held_log::cover(log, &secrets)
 }

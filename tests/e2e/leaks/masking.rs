@@ -155,6 +155,17 @@ fn a_step_that_ends_before_it_publishes_a_masked_output_keeps_its_text_out_of_th
     }
 }
 
+#[test]
+fn what_a_program_printed_before_it_published_it_is_covered_when_its_step_is_cancelled() {
+    let sandbox = Sandbox::with(&pipeline("        - login"));
+    sandbox.add_program("login", "t=$(echo open-sesame | tr s S); echo got $t; seq 40000; echo t=$t >> $BELAY_OUTPUT_SECRET; note done; hold end");
+    let _daemon = sandbox.serve(&[]);
+    sandbox.wait_for_notes(1);
+    sandbox.belay(&["cancel", "1"]).ok();
+    sandbox.settle();
+    assert_has(&sandbox.belay(&["logs", "1"]).stdout, "got ***");
+}
+
 /// Answers with the password `s3same/&open`, escaped as Go and PHP do.
 fn vault() -> String {
     const ANSWER: &str = r#"{"user": "shop-user", "password": "s3same\/\u0026open"}"#;
