@@ -20,7 +20,11 @@ pub struct Notes {
 
 impl Notes {
     pub fn may_link(path: &Path) -> bool {
-        path.file_name().is_some_and(|name| name == CHART || KUSTOMIZATIONS.iter().any(|known| name == *known))
+        path.file_name().is_some_and(|name| name == CHART) || Self::is_kustomization(path)
+    }
+
+    pub fn is_kustomization(path: &Path) -> bool {
+        path.file_name().is_some_and(|name| KUSTOMIZATIONS.iter().any(|known| name == *known))
     }
 
     pub fn read(path: &Path, bytes: &[u8]) -> Self {

@@ -1,4 +1,4 @@
-//! Fetches charts and their dependencies, and notes which version a range has turned out to mean.
+//! Fetches charts and their dependencies, and notes which version a range or a branch has turned out to mean.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -67,6 +67,39 @@ impl Fetcher<'_> {
             self.pinned.borrow_mut().insert(floating, version);
         }
         Ok(package)
+    }
+
+    /// Returns the one version that a chart's range stands for, or `None` if it names one version itself.
+    pub fn pinned_version(&self, address: &ChartAddress) -> Fallible<Option<String>> {
+        let Some(floating) = address.floating() else { return Ok(None) };
+        if !self.pinned.borrow().contains_key(&floating) {
+            self.pull(address, tempfile::tempdir_in(&self.tools.scratch)?.path())?;
+        }
+        Ok(self.pinned.borrow().get(&floating).cloned())
+    }
+
+    /// Returns the commit that a branch of a Git repository stands for, or `None` if `revision` is a tag or a commit.
+    /// Without a revision, it is the default branch.
+    pub fn pinned_commit(&self, repository: &str, revision: Option<&str>) -> Fallible<Option<String>> {
+        // A login in the address must not reach the log or the release.
+        let without_login = repository.rsplit('@').next().unwrap_or(repository);
+        let floating = format!("{without_login} {}", revision.unwrap_or("HEAD"));
+        if let Some(commit) = self.pinned.borrow().get(&floating) {
+            return Ok(Some(commit.clone()));
+        }
+        let branch = match revision {
+            None | Some("HEAD") => "HEAD".to_owned(),
+            Some(name) => format!("refs/heads/{}", name.trim_start_matches("refs/heads/")),
+        };
+        let mut git = self.tools.command("git");
+        git.args(["ls-remote", "--", repository, &branch]).env("GIT_TERMINAL_PROMPT", "0");
+        let listed = self.tools.run(&mut git)?;
+        let Some(commit) = listed.lines().find_map(|line| line.strip_suffix(&format!("\t{branch}"))) else {
+            return Ok(None);
+        };
+        self.tools.observer.say(&format!("the base {floating} is pinned to {commit}"));
+        self.pinned.borrow_mut().insert(floating, commit.to_owned());
+        Ok(Some(commit.to_owned()))
     }
 
     /// Passwords go in private files, never on a command line.

@@ -8,9 +8,10 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use regex::{Captures, Regex};
 
+use super::fetch::Fetcher;
 use super::helm::is_repository_outage;
 use super::sources::Source;
-use super::{Renderer, about};
+use super::{Renderer, about, floating};
 use crate::diagnostic::{Code, Location};
 use crate::expr::{Embedded, Spelling};
 use crate::manifest::{self, Dialect, Notes, Object, Reader, entries, text};
@@ -54,6 +55,7 @@ impl Renderer<'_> {
     fn build(&self, source: &Source, folder: &Path) -> Fallible<String> {
         let root = self.copy_out(source)?;
         let confinement = self.own_confinement(source);
+        self.pin_versions(source, &root, confinement.connector().is_none())?;
         loop {
             let mut command = self.tools.command("kustomize");
             command.arg("build").arg(Path::new(".").join(folder)).current_dir(&root);
@@ -73,10 +75,23 @@ impl Renderer<'_> {
                 return Err(format!("the files of the connector `{connector}` may not use `helmCharts`; {hint}").into());
             }
             if is_outage(&said) {
-                return Err(Fault::Unreachable(format!("cannot reach what a kustomization names: {said}")));
+                return Err(outage(&said));
             }
             return Err(said.into());
         }
+    }
+
+    /// Rewrites the copies under `root` of the kustomizations that leave the version of a chart or a base open.
+    fn pin_versions(&self, source: &Source, root: &Path, may_use_charts: bool) -> Fallible<()> {
+        let fetcher = Fetcher { tools: &self.tools, pinned: &self.pinned };
+        for (path, file) in &source.payload.files {
+            if Notes::is_kustomization(path)
+                && let Some(pinned) = floating::pin(&self.text_of(*file)?, &fetcher, may_use_charts)?
+            {
+                fs::write(root.join(path), pinned)?;
+            }
+        }
+        Ok(())
     }
 
     /// Kustomize reads no file above a kustomization's folder, and its flag to allow that would open the whole machine.
@@ -137,8 +152,12 @@ impl Renderer<'_> {
     }
 }
 
+pub(super) fn outage(said: &str) -> Fault {
+    Fault::Unreachable(format!("cannot reach what a kustomization names: {said}"))
+}
+
 /// Kustomize also quotes the files that it refuses, so only its words about fetching count.
-fn is_outage(said: &str) -> bool {
+pub(super) fn is_outage(said: &str) -> bool {
     let of_git = ["Could not resolve host", "Failed to connect to"];
     let of_fetching = ["dial tcp", "failed to fetch", "cannot be reached"];
     of_git.iter().any(|sign| said.contains(sign))

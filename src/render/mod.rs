@@ -5,6 +5,7 @@ mod chart;
 mod confinement;
 mod fetch;
 mod files;
+mod floating;
 mod helm;
 mod inputs;
 mod kustomize;

@@ -1,6 +1,10 @@
 //! A chart's range means one version for as long as its release is promoted or restored.
 
+use axum::Router;
+use axum::http::Uri;
+
 use super::{CLUSTER, Cluster};
+use crate::receiver;
 use crate::support::assert_has;
 
 impl Cluster {
@@ -99,4 +103,49 @@ pipeline:
     cluster.open("production");
     cluster.has_ended("succeeded");
     assert_eq!(cluster.charts(), ["1.0.0", "1.0.0"]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_promotion_ships_the_chart_and_the_remote_base_that_stagings_kustomization_took() {
+    let cluster = Cluster::new();
+    let publish = |version: &str| {
+        cluster.publish(version);
+        cluster.shell_in(
+            "",
+            &format!(
+                "helm package web --destination charts; helm repo index charts
+                 git init -q -b main base; cd base; echo 'resources: [map.yaml]' > kustomization.yaml
+                 echo '{{apiVersion: v1, kind: ConfigMap, metadata: {{name: base}}, data: {{chart: {version}}}}}' > map.yaml
+                 git add .; git commit -qm {version}"
+            ),
+        );
+    };
+    publish("1.0.0");
+    let folder = cluster.path("charts");
+    let read = move |uri: Uri| std::future::ready(std::fs::read(folder.join(&uri.path()[1..])).unwrap_or_default());
+    let repository = receiver::serve(Router::new().fallback(read));
+    let files = format!(
+        "#- k8s/kustomization.yaml
+nameSuffix: -${{{{ env.name }}}}
+resources: ['file://{}?ref=main']
+helmCharts: [{{repo: '{repository}', name: web, version: ^1.0, releaseName: chart}}]
+#- api.yaml\nservice: {{name: api, manifests: [k8s]}}
+#- ship.yaml\npipeline: {{on: push, stages: [{{service: api, environment: staging}}]}}
+#- release.yaml\npipeline: {{stages: [{{service: api, environment: production, promote: {{from: staging}}}}]}}\n",
+        cluster.path("base").display(),
+    );
+    cluster.commit(&[cluster.two_environments(), files].concat());
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+    publish("1.1.0");
+    let versions = |environment: &str| {
+        ["base", "chart"].map(|name| cluster.get(&format!("configmap/{name}-{environment}"))["data"]["chart"].clone())
+    };
+
+    cluster.belay(&["promote", "api", "--to", "production", "--wait"]).ok();
+    assert_eq!(versions("production"), ["1.0.0", "1.0.0"]);
+
+    cluster.belay(&["run", "ship", "--wait"]).ok();
+    assert_eq!(versions("staging"), ["1.1.0", "1.1.0"]);
 }
