@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::snapshot::ObjectId;
-use crate::time::Time;
+use crate::base::snapshot::ObjectId;
+use crate::base::time::Time;
 use schemars::JsonSchema;
 
 /// The name of the token in the state folder.

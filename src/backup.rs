@@ -62,7 +62,7 @@ pub fn restore(folder: &StateFolder, input: impl Read) -> Result<(), StoreError>
     let copy = StateFolder::at(scratch.path());
     tar::Archive::new(BufReader::new(input))
         .unpack(copy.path())
-        .map_err(|error| io::Error::other(crate::text::causes(&error)))?;
+        .map_err(|error| io::Error::other(crate::base::text::causes(&error)))?;
     let promised: bundle::Digest =
         read_json(&copy.path().join(END)).ok_or_else(|| io::Error::other("it is cut short, or is no backup"))?;
     let found = bundle::digest(&roots(lasting(&copy).into_iter().chain([copy.database()])))?;

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::{StatusCode, Url, header};
 
+use crate::base::snapshot::ObjectId;
+use crate::base::text::version_order;
 use crate::secrets::Vault;
-use crate::snapshot::ObjectId;
 use crate::spec::{ArtifactWatch, version_range, whole_match};
-use crate::text::version_order;
 
 const DOCKER_HUB: &str = "registry-1.docker.io";
 const MOST_PAGES: usize = 1000;
@@ -142,7 +142,7 @@ pub fn poll(
                     let password =
                         watch.spec.secret.as_ref().map(|id| vault.get(id, watch.ciphertext.as_deref())).transpose();
                     let tags = password.and_then(|password| {
-                        list_tags(&watch.spec, password).map_err(|error| crate::text::causes(&*error))
+                        list_tags(&watch.spec, password).map_err(|error| crate::base::text::causes(&*error))
                     });
                     polled.insert(watch.key(), Instant::now());
                     deliver(watch, tags);
@@ -283,7 +283,7 @@ mod tests {
 
     fn pick(semver: Option<&str>, pattern: Option<&str>, seen: &str, new: &str) -> Option<String> {
         let (semver, pattern) = (semver.map(str::to_owned), pattern.map(str::to_owned));
-        let interval = crate::time::Period(Duration::ZERO);
+        let interval = crate::base::time::Period(Duration::ZERO);
         let spec = ArtifactWatch {
             image: String::new(),
             semver,

@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 pub use patterns::{Logs, is_error};
 pub use series::{FEWEST_SAMPLES, Rule, Series};
 
+use crate::base::time::{Period, Time};
 use crate::spec::Sensitivity;
-use crate::time::{Period, Time};
 
 /// Comparisons are made only this often in a window, and share one chance of a false alarm.
 const LOOKS: usize = 10;

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::compare::compare;
 use super::series::Rule;
 use super::{Finding, Look, Verdict};
+use crate::base::text::count;
 use crate::spec::Sensitivity;
-use crate::text::count;
 
 const MOST_PATTERNS: usize = 100;
 const MOST_WORDS: usize = 40;

@@ -15,12 +15,12 @@ use tokio::sync::Semaphore;
 use super::extract::InPath;
 use super::{payload, ping, signature};
 use crate::access::{Principal, Role};
+use crate::base::snapshot::ObjectId;
+use crate::base::sync::lock;
 use crate::daemon::{Acted, Handle, Hook};
 use crate::report::{Rejection, RejectionCode};
-use crate::snapshot::ObjectId;
 use crate::spec::Kind;
 use crate::store::{Delivery, Verdict};
-use crate::sync::lock;
 
 const LARGEST_BODY: usize = 25 << 20;
 const GIT_SECRET: &str = "git-webhook";

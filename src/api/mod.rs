@@ -26,9 +26,9 @@ use axum::{Json, Router};
 use futures_util::FutureExt;
 
 use crate::access::{Principal, Role};
+use crate::base::text::word;
 use crate::daemon::Handle;
 use crate::report::{Rejection, RejectionCode};
-use crate::text::word;
 
 pub const PREFIX: &str = "/api/v1";
 

@@ -3,7 +3,7 @@
 use axum::http::HeaderMap;
 use serde_json::{Map, Value, json};
 
-use crate::expr::parse_json;
+use crate::base::expr::parse_json;
 use crate::report::{Rejection, RejectionCode};
 
 const MOST_VALUES: usize = 1_000_000;
@@ -72,7 +72,7 @@ mod tests {
             "content-type:application/x-www-form-urlencoded\nx-gitea-signature:ab\n\npayload=%7B%22a%22%3A+1%7D",
             "content-type:application/x-www-form-urlencoded\nauthorization:Bearer wrong\nx-gitlab-token:wrong\n\na=1&b=%C3%A9",
         ];
-        crate::fuzz::bytes(10_000, &samples, |call| {
+        crate::base::fuzz::bytes(10_000, &samples, |call| {
             let (head, body) = call.split_at(call.windows(2).position(|pair| pair == b"\n\n").map_or(0, |at| at + 2));
             let header = |line: &[u8]| {
                 let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);

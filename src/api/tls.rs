@@ -1,6 +1,6 @@
 //! Serves TLS, with a certificate that is read again whenever its file changes.
 
-use crate::sync::lock;
+use crate::base::sync::lock;
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};

@@ -4,7 +4,7 @@
 //! infrastructure that adds itself, so these are matched by the clues that are left of them.
 
 use super::{Catalog, Problem, is_called};
-use crate::diagnostic::Code;
+use crate::base::diagnostic::Code;
 use crate::spec::{Clues, Identity, Kind};
 
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Catalog, Problem};
-use crate::diagnostic::{Code, Diagnostic};
+use crate::base::diagnostic::{Code, Diagnostic};
 use crate::spec::{ArtifactWatch, Connector, ConnectorKind, Entity, GitStore, Kind, Layer, unscoped};
 
 /// A branch or commit of a repository that some store reads.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::Catalog;
-use crate::snapshot::{File, ObjectId};
+use crate::base::snapshot::{File, ObjectId};
 use crate::spec::{Kind, SETTINGS_FILE};
 
 /// A change that adds and removes no file and no entity, and touches no entity but services.

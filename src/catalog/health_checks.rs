@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Broken, Catalog, Problem};
-use crate::diagnostic::{Code, Diagnostic};
+use crate::base::diagnostic::{Code, Diagnostic};
 use crate::manifest::health::HealthChecks;
 use crate::spec::{Clues, Entity, HealthCheck, Kind};
 

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Catalog, Key, Problem, Sources, is_called};
-use crate::diagnostic::{Code, Diagnostic, suggest};
-use crate::expr::Value;
-use crate::snapshot::Objects;
+use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::expr::Value;
+use crate::base::snapshot::Objects;
+use crate::base::text::version_order;
 use crate::spec::{Description, Entity, Kind, Library, Pipeline, Trigger, unscoped};
 use crate::spec::{Name, UserTemplate};
-use crate::text::version_order;
 use std::collections::BTreeSet;
 
 impl Library for Catalog {

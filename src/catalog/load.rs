@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::placeholders::Placeholders;
 use super::{Broken, Catalog, Edit, Key, Outline, Problem, Remembered, Slot, Sources, loose, settings};
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::snapshot::{Entry, Filter, ObjectId, Objects, PathError, Tree, path_text};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::snapshot::{Entry, Filter, ObjectId, Objects, PathError, Tree, path_text};
 use crate::spec::{self, Clues, Document, Entity, GitStore, Kind, ParsedFile, SETTINGS_FILE, Settings, Tags};
 
 type Parsed = BTreeMap<PathBuf, (ObjectId, Arc<ParsedFile>)>;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Catalog, Key, Problem, Slot};
-use crate::diagnostic::{Code, Diagnostic, nearest};
+use crate::base::diagnostic::{Code, Diagnostic, nearest};
 use crate::spec::{Entity, Environment, Identity, Infrastructure, InfrastructureItem, Kind, Name, Service, unscoped};
 use crate::spec::{EnvironmentGroup, Overrides};
 

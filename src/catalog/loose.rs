@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::Catalog;
-use crate::snapshot::{Entry, File, Files, Filter, ObjectId};
+use crate::base::snapshot::{Entry, File, Files, Filter, ObjectId};
 
 pub(super) fn files(catalog: &Catalog) -> Files {
     let (tree, claims) = (&catalog.tree, &catalog.claims);

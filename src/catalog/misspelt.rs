@@ -5,7 +5,7 @@
 //! and only gets a warning.
 
 use super::{Broken, Catalog, Sources, is_called};
-use crate::diagnostic::{Code, Diagnostic, Location, is_slip_for};
+use crate::base::diagnostic::{Code, Diagnostic, Location, is_slip_for};
 use crate::spec::{Clues, Entity, Identity, Infrastructure, InfrastructureItem, Kind, ServiceItem, unscoped};
 
 enum Lookup {

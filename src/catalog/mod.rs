@@ -30,11 +30,11 @@ pub use lookup::{DEFAULT, Found, is_called};
 pub use sources::Sources;
 pub use target::{TargetFilter, TargetId};
 
-use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::snapshot::{Entry, File, Files, ObjectId, Objects, Tree, path_text};
+use crate::base::sync::lock;
 use crate::manifest::Notes;
-use crate::snapshot::{Entry, File, Files, ObjectId, Objects, Tree, path_text};
 use crate::spec::{Clues, Entity, Kind, ParsedFile, Tags};
-use crate::sync::lock;
 
 /// The first error that keeps something from being used.
 pub type Problem = Arc<Diagnostic>;

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock};
 
 use super::Catalog;
-use crate::snapshot::{Entry, File, ObjectId, Objects, Placeholder};
-use crate::sync::lock;
+use crate::base::snapshot::{Entry, File, ObjectId, Objects, Placeholder};
+use crate::base::sync::lock;
 
 type ByContent = HashMap<ObjectId, Option<Placeholder>>;
 

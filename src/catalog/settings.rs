@@ -6,8 +6,8 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::diagnostic::{Code, Diagnostic, Location, is_slip_for};
-use crate::snapshot::{Entry, Objects, PathError, Pattern, Tree, path_text};
+use crate::base::diagnostic::{Code, Diagnostic, Location, is_slip_for};
+use crate::base::snapshot::{Entry, Objects, PathError, Pattern, Tree, path_text};
 use crate::spec::{self, Name, SETTINGS_FILE, Settings};
 
 /// Returns the settings with their problems. Settings that have problems are the default ones.

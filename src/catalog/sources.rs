@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::diagnostic::Diagnostic;
-use crate::snapshot::{Entry, Objects, Tree};
-use crate::yaml;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::snapshot::{Entry, Objects, Tree};
+use crate::base::yaml;
 
 pub struct Sources<'a> {
     tree: &'a Tree,

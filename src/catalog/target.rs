@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Catalog, DEFAULT};
-use crate::diagnostic::suggest;
+use crate::base::diagnostic::suggest;
 use crate::spec::Kind;
 use schemars::JsonSchema;
 

@@ -12,9 +12,9 @@ use super::Failure;
 use crate::access::{ADMIN, Principal, Role};
 use crate::api::files;
 use crate::api::{self};
+use crate::base::expr::Value;
 use crate::daemon::{Acted, Action, RAN_ONCE};
 use crate::engine::RunId;
-use crate::expr::Value;
 use crate::report::{Query, Rejection, World};
 use crate::store::{StateFolder, Store};
 

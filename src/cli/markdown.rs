@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use crate::base::snapshot::short;
+use crate::base::text::{count, printable};
 use crate::report::{Forecast, PipelineForecast};
-use crate::snapshot::short;
-use crate::text::{count, printable};
 
 /// GitHub takes 65,536 characters, and the other hosts more.
 const LONGEST: usize = 60_000;

@@ -91,7 +91,7 @@ pub fn main() -> ExitCode {
                 anstream::stderr(),
                 "{}: {}\n{hint}",
                 output::paint("error", output::BAD),
-                crate::text::printable(&message)
+                crate::base::text::printable(&message)
             );
             ExitCode::FAILURE
         }

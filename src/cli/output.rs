@@ -6,9 +6,9 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
+use crate::base::text::{printable, word};
+use crate::base::time::{Time, format_duration};
 use crate::engine::Role;
-use crate::text::{printable, word};
-use crate::time::{Time, format_duration};
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();

@@ -5,8 +5,8 @@ use std::io;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::output::say;
-use crate::diagnostic::{Code, Diagnostic};
-use crate::text::{count, printable, word};
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::text::{count, printable, word};
 
 pub fn show(diagnostics: &[Diagnostic]) -> io::Result<()> {
     diagnostics.iter().try_for_each(|diagnostic| say!("{}\n", render(diagnostic)))

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
-use crate::diagnostic::suggest;
+use crate::base::diagnostic::suggest;
 use crate::manifest::{array, put, text};
 
 /// Names the cluster that belay's own pod is in, unless a kubeconfig has a context of this name.

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use super::Access;
 use super::connection::{Connection, explain_login};
+use crate::base::text::causes;
+use crate::base::time::format_duration;
 use crate::manifest::{Key, Object, array, text};
 use crate::progress::{ApiRefusal, Fallible, Fault, Observer};
-use crate::text::causes;
-use crate::time::format_duration;
 
 /// An admission webhook may take 30 seconds.
 const ANSWER_TIME: Duration = Duration::from_secs(35);

@@ -11,10 +11,10 @@ use serde_json::Value;
 use super::spells::Spells;
 use super::workload::Pods;
 use super::{Address, Api, FailFast, Waiting};
+use crate::base::time::format_duration;
 use crate::manifest::health::{self, Health, PodTrouble, Trouble};
 use crate::manifest::{Key, array, pods, text};
 use crate::progress::{Fallible, Fault};
-use crate::time::format_duration;
 
 /// How long an object must stay ready when nothing vouches for it.
 const SETTLE: Duration = Duration::from_secs(3);

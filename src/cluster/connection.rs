@@ -12,8 +12,8 @@ use tokio::runtime::Handle;
 
 use super::Access;
 use super::watch::Watches;
-use crate::sync::lock;
-use crate::text::causes;
+use crate::base::sync::lock;
+use crate::base::text::causes;
 
 /// Certificates on disk are rotated, and kinds come and go, so nothing is kept for longer than this.
 const LIFETIME: Duration = Duration::from_secs(600);

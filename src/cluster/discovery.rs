@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Address, Api};
+use crate::base::sync::lock;
 use crate::manifest::{Object, array, text};
 use crate::progress::Fallible;
-use crate::sync::lock;
 
 const JSON: &str = "application/json";
 

@@ -9,8 +9,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::{Address, Api};
+use crate::base::text::causes;
 use crate::progress::{Fallible, Fault};
-use crate::text::causes;
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 

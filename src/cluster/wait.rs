@@ -9,10 +9,10 @@ use serde_json::Value;
 use super::awaited::{Activity, Awaited, Others};
 use super::watch::Watch;
 use super::{Address, Api};
+use crate::base::time::{Time, format_duration};
 use crate::manifest::health::HealthChecks;
 use crate::manifest::{Key, pods, text};
 use crate::progress::{Fallible, Fault};
-use crate::time::{Time, format_duration};
 
 const USUAL_PATIENCE: Duration = Duration::from_secs(300);
 /// Graces run out, and a watch may be down, so objects are read at least this often.

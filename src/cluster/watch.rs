@@ -15,8 +15,8 @@ use serde_json::Value;
 
 use super::api::ONLY_METADATA;
 use super::connection::Connection;
+use crate::base::sync::lock;
 use crate::manifest::text;
-use crate::sync::lock;
 
 /// Each with how the names that concern it start.
 type Listeners = Arc<Mutex<Vec<(String, SyncSender<()>)>>>;

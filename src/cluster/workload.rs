@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::{Address, Api};
+use crate::base::time::Time;
 use crate::manifest::health::containers;
 use crate::manifest::variants::{COLOUR, TRACK};
 use crate::manifest::{Key, array, entries, text};
 use crate::progress::{Fallible, Fault};
-use crate::time::Time;
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 const LONGEST_LINE: usize = 600;

@@ -5,11 +5,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 use super::{Courier, TIME_TO_ANSWER, Unsent};
-use crate::expr::{Template, text_of};
+use crate::base::expr::{Template, text_of};
+use crate::base::text::word;
 use crate::notice;
 use crate::spec::{Channel, Http};
 use crate::steps::http::Maker;
-use crate::text::word;
 
 const PAGERDUTY: &str = "https://events.pagerduty.com";
 
@@ -60,7 +60,7 @@ impl Courier<'_> {
                 let (path, body) = notice::pagerduty(
                     &parcel.message,
                     &setting("key")?.unwrap_or_default(),
-                    &crate::text::redact(&parcel.repository),
+                    &crate::base::text::redact(&parcel.repository),
                     link,
                 );
                 let server =

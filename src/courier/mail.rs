@@ -8,10 +8,10 @@ use lettre::transport::smtp::client::{Certificate, CertificateStore, Tls, TlsPar
 use lettre::{SmtpTransport, Transport};
 
 use super::{Courier, TIME_TO_ANSWER, Unsent};
+use crate::base::text::{causes, printable};
 use crate::engine::Mail;
 use crate::notice::email_text;
 use crate::spec::{Connector, addresses};
-use crate::text::{causes, printable};
 
 impl Courier<'_> {
     pub fn mail(&self) -> Result<(), Unsent> {

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::expr::{Scope, Template};
+use crate::base::expr::{Scope, Template};
 use crate::notice::Message;
 use crate::plan::{Route, Routes};
 use crate::progress::Observer;
@@ -60,7 +60,7 @@ impl Parcel {
         let courier = Courier { parcel: self, scope, link, secrets: RefCell::default() };
         let sent = if self.route.rule.uses == Channel::Email { courier.mail() } else { courier.post() };
         let shown = |why: String| {
-            crate::text::printable(&Masker::hide_in(&courier.secrets.borrow(), &why)).chars().take(300).collect()
+            crate::base::text::printable(&Masker::hide_in(&courier.secrets.borrow(), &why)).chars().take(300).collect()
         };
         sent.map_err(|unsent| match unsent {
             Unsent::Later(why, wait) => Unsent::Later(shown(why), wait),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::time::Time;
+use crate::base::time::Time;
 
 /// With a file, the time is whatever that file says, which lets tests set it.
 #[derive(Clone, Default)]

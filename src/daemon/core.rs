@@ -13,12 +13,12 @@ use super::masked_outputs::reuse_ciphertexts;
 use super::others::Others;
 use super::outbox::Outbox;
 use super::{Acted, Config, RAN_ONCE};
-use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::time::Time;
 use crate::engine::{AttemptId, Event, Report};
 use crate::registry::Watch;
 use crate::report::{Rejection, World};
 use crate::store::StoreError;
-use crate::time::Time;
 
 const LARGEST_BATCH: usize = 256;
 /// Deadlines are on the wall clock, which can jump. It is read again at least this often.
@@ -41,7 +41,7 @@ pub(super) struct Core {
     pub listed: bool,
     pub has_read_source: bool,
     /// As the last listing had it, which may be ahead of the stored one.
-    pub first_branch: Option<crate::snapshot::RefName>,
+    pub first_branch: Option<crate::base::snapshot::RefName>,
     stop_by: Option<Instant>,
     pub saw_failure: bool,
     pub next_schedule: Option<Time>,

@@ -5,6 +5,8 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use super::core::Core;
+use crate::base::text::count;
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::drift::{Finding, Watched, is_sound};
 use crate::engine::{Event, TargetState};
@@ -12,8 +14,6 @@ use crate::notice::{Alert, News};
 use crate::plan::Governance;
 use crate::spec::DriftPolicy;
 use crate::store::StoreError;
-use crate::text::count;
-use crate::time::Time;
 
 /// Something that keeps changing an object back gets this many heals at once, and then ever fewer.
 const PROMPT_HEALS: u32 = 3;

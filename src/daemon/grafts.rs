@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::core::Core;
+use crate::base::snapshot::{Commit, Entry, File, ObjectId, RefName, Tree};
 use crate::plan::Revision;
-use crate::snapshot::{Commit, Entry, File, ObjectId, RefName, Tree};
 use crate::spec::GitStore;
 use crate::store::StoreError;
 
@@ -57,7 +57,7 @@ impl Core {
 /// All else in a graft has been stored before it is made.
 struct EmptyFile;
 
-impl crate::snapshot::Objects for EmptyFile {
+impl crate::base::snapshot::Objects for EmptyFile {
     fn read(&self, id: ObjectId) -> std::io::Result<Vec<u8>> {
         (id == ObjectId::sha256(b"")).then(Vec::new).ok_or_else(|| std::io::ErrorKind::NotFound.into())
     }

@@ -16,13 +16,13 @@ use super::meters::Meters;
 use super::{Acted, Action};
 use crate::access::Login;
 use crate::access::{self, Principal};
+use crate::base::snapshot::ObjectId;
 use crate::delegate::Hub;
 use crate::engine::{AttemptId, Report};
 use crate::registry::Watch;
 use crate::report::{Rejection, RejectionCode, World};
 use crate::runner::Inspector;
 use crate::secrets::Vault;
-use crate::snapshot::ObjectId;
 use crate::source::Waker;
 use crate::source::{Listing, SourceError};
 use crate::store::{StateFolder, StoreError};
@@ -80,7 +80,7 @@ impl Handle {
         public_url: Option<String>,
     ) -> Self {
         // A browser that has outlived a restart must not take the new count for its own.
-        let generation = watch::Sender::new(crate::time::Time::now().0.unsigned_abs());
+        let generation = watch::Sender::new(crate::base::time::Time::now().0.unsigned_abs());
         let (ready, meters, waker, inspector) = Default::default();
         Self { sender, ready, folder, vault, keys: keys.into(), hub, meters, public_url, generation, waker, inspector }
     }

@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Daemon;
 use super::core::Core;
+use crate::base::snapshot::{RefName, Tree, short};
+use crate::base::text::redact;
 use crate::engine::RunId;
 use crate::plan::Revision;
 use crate::report::{Rejection, RejectionCode};
-use crate::snapshot::{RefName, Tree, short};
 use crate::source::{self, Listing, Reader, Source, SourceError};
 use crate::spec::GitStore;
 use crate::store::StoreError;
-use crate::text::redact;
 
 const KEY: &str = "project";
 /// How many of the latest runs' commits are looked for in a repository.

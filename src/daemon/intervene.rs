@@ -6,12 +6,12 @@ use super::actions::reaches_jobs;
 use super::core::Core;
 use super::requests::{Acted, InterveneRequest};
 use crate::access::{Principal, Role};
+use crate::base::text::word;
 use crate::engine::{AttemptId, Choice, Event, Job, Run, RunId, WorkspaceId};
 use crate::plan::Values;
 use crate::report::{Rejection, RejectionCode};
 use crate::report::{or_everywhere, within_reach};
 use crate::spec::Decision;
-use crate::text::word;
 use crate::trigger::accept_inputs;
 
 struct Candidate<'a> {

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::Clock;
 use crate::access::{self, ADMIN, Login, Principal, Role, Token};
-use crate::snapshot::ObjectId;
-use crate::sync::lock;
-use crate::time::Time;
+use crate::base::snapshot::ObjectId;
+use crate::base::sync::lock;
+use crate::base::time::Time;
 
 const LINK_LIFETIME: Duration = Duration::from_secs(3600);
 const MOST_LINKS: usize = 1000;

@@ -3,8 +3,8 @@
 //! Encrypting a value twice gives two ciphertexts, and the engine sees only those. It would take every run of a step
 //! for a change to each target that reads the output.
 
+use crate::base::expr::SEALED;
 use crate::engine::{AttemptId, Report, State};
-use crate::expr::SEALED;
 use crate::secrets::Vault;
 
 pub(super) fn reuse_ciphertexts(state: &State, vault: &Vault, attempt: AttemptId, report: &mut Report) {

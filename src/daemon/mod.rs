@@ -149,7 +149,8 @@ impl Daemon {
         handle.inspector.get_or_init(|| runner.inspector());
         write_durably(&folder.url(), &url).map_err(unusable)?;
 
-        let last = world.source.as_ref().filter(|last| last.location == crate::text::redact(&config.source.location));
+        let last =
+            world.source.as_ref().filter(|last| last.location == crate::base::text::redact(&config.source.location));
         config.source.settled = last.map(|last| last.settled.clone()).unwrap_or_default();
         let core = Core::new(world, Box::new(runner.clone()), config, messages, handle.clone());
         Ok((Self { core, runner, handle, url, _lock: lock }, listener, secure))

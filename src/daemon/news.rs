@@ -2,14 +2,14 @@
 
 use super::core::Core;
 use super::meters::{Meter, Meters};
+use crate::base::expr::text_of;
+use crate::base::snapshot::short;
+use crate::base::text::printable;
+use crate::base::text::word;
 use crate::catalog::TargetId;
 use crate::engine::RunId;
 use crate::engine::{Changes, Job, Ledger, Origin, ReleaseStatus, Run, RunStatus, Trigger};
-use crate::expr::text_of;
-use crate::snapshot::short;
 use crate::store::AuditEntry;
-use crate::text::printable;
-use crate::text::word;
 
 /// What nobody asked for is belay's own doing.
 fn actor(origin: &Origin) -> String {

@@ -1,19 +1,19 @@
 //! Takes in what the source lists, and starts the runs that follow.
 
-use crate::text::redact;
+use crate::base::text::redact;
 use std::collections::HashSet;
 
 use super::core::Core;
 use super::grafts::{grafts, with_grafts};
-use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::snapshot::Commit;
+use crate::base::snapshot::{RefName, SeenCommit, short};
+use crate::base::text::version_order;
 use crate::notice;
 use crate::plan::Revision;
 use crate::report::SourceRecord;
-use crate::snapshot::Commit;
-use crate::snapshot::{RefName, SeenCommit, short};
 use crate::source::{self, Listing, Reader, SourceError};
 use crate::store::{RefRecord, Rewrite, StoreError};
-use crate::text::version_order;
 use crate::trigger::{self, Assessment, Standing};
 
 const REMEMBERED_TIPS: usize = 200;
@@ -116,7 +116,7 @@ impl Core {
                     Err(error) => {
                         let problem = Diagnostic::error(Code::Source, &Location::start_of(location), &error.message)
                             .hint(&error.hint);
-                        let unread = Commit::without_history(id, crate::snapshot::Tree::empty().id());
+                        let unread = Commit::without_history(id, crate::base::snapshot::Tree::empty().id());
                         self.tell(notice::of_commit(name, &unread, &[problem], &[], self.world.now))?;
                         errors.push(SourceError { message: format!("{name}: {}", error.message), ..error });
                     }
@@ -299,6 +299,6 @@ impl Core {
 
 pub(super) fn log(diagnostic: &Diagnostic) {
     let hint = diagnostic.hint.as_ref().map(|hint| format!(" ({hint})")).unwrap_or_default();
-    let line = crate::text::printable(&format!("{diagnostic}{hint}"));
+    let line = crate::base::text::printable(&format!("{diagnostic}{hint}"));
     if diagnostic.is_error() { tracing::error!("{line}") } else { tracing::warn!("{line}") }
 }

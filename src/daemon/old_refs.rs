@@ -6,14 +6,14 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::core::Core;
+use crate::base::snapshot::{RefName, short};
+use crate::base::text::count;
 use crate::catalog::TargetId;
 use crate::engine::{Event, Mark, MarkKey, Phase, Release, Trigger};
 use crate::plan::{Fingerprint, Plan, PlanJob};
 use crate::report::World;
-use crate::snapshot::{RefName, short};
 use crate::source::Reader;
 use crate::spec::Kind;
-use crate::text::count;
 
 impl Core {
     /// Records a new ref's fingerprint for each target that has moved on from its tip.

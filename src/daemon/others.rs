@@ -1,15 +1,15 @@
 //! Watches the other repositories that git stores name.
 
-use crate::text::redact;
+use crate::base::text::redact;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use super::core::Core;
 use super::handle::Message;
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::expr::Scope;
+use crate::base::snapshot::{Commit, NameFilter, ObjectId, RefName, Tree, short};
 use crate::catalog::{Catalog, Repository};
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::Scope;
-use crate::snapshot::{Commit, NameFilter, ObjectId, RefName, Tree, short};
 use crate::source::{self, Credentials, Listing, Reader, Source, SourceConfig, SourceError, Waker, WatchedRefs};
 use crate::store::StoreError;
 
@@ -41,7 +41,7 @@ impl Others {
         Some((tip, &**reader))
     }
 
-    pub fn snapshots(&self) -> impl Iterator<Item = crate::snapshot::ObjectId> {
+    pub fn snapshots(&self) -> impl Iterator<Item = crate::base::snapshot::ObjectId> {
         self.0.values().filter_map(|other| Some(other.files.as_ref()?.id()))
     }
 

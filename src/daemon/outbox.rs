@@ -10,14 +10,14 @@ use super::core::Core;
 use super::handle::Message;
 use super::requests::Acted;
 use crate::access::Principal;
+use crate::base::diagnostic::{Code, Diagnostic, Location, suggest};
+use crate::base::time::Time;
 use crate::courier::{Parcel, Unsent};
-use crate::diagnostic::{Code, Diagnostic, Location, suggest};
 use crate::notice::{MOST_FAILURES, News, Tone};
 use crate::plan::{EMAIL_STEPS, Revision, Route, Routes, notification_of};
 use crate::report::{Rejection, RejectionCode};
 use crate::spec::{Channel, Occasion};
 use crate::store::{Letter, LetterState, Store, StoreError};
-use crate::time::Time;
 
 const ROUTES: &str = "notifications";
 const MOST_AT_ONCE: usize = 16;
@@ -225,7 +225,7 @@ impl Core {
             Err(Unsent::Later(why, _) | Unsent::Never(why)) => (LetterState::Failed, now, Some(why)),
         };
         letter.tries += 1;
-        self.batch.news.counts.push((super::meters::Meter::Notifications, crate::text::word(&letter.state)));
+        self.batch.news.counts.push((super::meters::Meter::Notifications, crate::base::text::word(&letter.state)));
         let known = self.outbox.problems.get(&letter.route).cloned();
         self.outbox.note(&letter);
         self.outbox

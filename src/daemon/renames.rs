@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::core::Core;
+use crate::base::snapshot::RefName;
 use crate::catalog::TargetId;
 use crate::engine::{Event, Halt, PAUSED_BY_BELAY, Pause, PipelineTarget, Succession};
 use crate::plan::{Plan, Recipe, Revision};
 use crate::report::World;
-use crate::snapshot::RefName;
 use crate::store::StoreError;
 use crate::trigger::{Planned, Renames, find_renames};
 

@@ -4,14 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use super::removal_review::Reviews;
 use crate::access::Principal;
+use crate::base::expr::Value;
+use crate::base::snapshot::ObjectId;
+use crate::base::time::Period;
 use crate::catalog::TargetFilter;
 use crate::engine::{Choice, ReleaseId, RunId};
-use crate::expr::Value;
 use crate::plan::Values;
 use crate::report::Targets;
-use crate::snapshot::ObjectId;
 use crate::store::{Delivery, Verdict};
-use crate::time::Period;
 use schemars::JsonSchema;
 
 #[derive(Debug)]

@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Handle;
 use super::core::Core;
+use crate::base::snapshot::ObjectId;
+use crate::base::sync::lock;
+use crate::base::time::{Time, format_duration};
 use crate::catalog::TargetId;
 use crate::engine::{NodeKind, ReleaseId, Run, RunId};
 use crate::report::{MOST_DAYS, Rejection};
 use crate::runner::remove_all;
-use crate::snapshot::ObjectId;
 use crate::store::{StateFolder, Store, StoreError, entries};
-use crate::sync::lock;
-use crate::time::{Time, format_duration};
 
 const DELETED: &str = "belay: this log was deleted after";
 const BATCH: usize = 200;

@@ -14,6 +14,7 @@ use super::handle::{Handle, Message, Request};
 use super::keys::Keys;
 use super::{Acted, Action, Clock, Config, Retention};
 use crate::access::Principal;
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::delegate::{Hub, Patience};
 use crate::drift::{Finding, Watched};
@@ -23,7 +24,6 @@ use crate::runner::{DefaultRuntime, Settings};
 use crate::secrets::Vault;
 use crate::source::{Listing, SourceConfig, WatchedRefs};
 use crate::store::{StateFolder, Store};
-use crate::time::Time;
 
 const PATIENCE: Patience = Patience { lease: Duration::MAX, wait: Duration::MAX };
 

@@ -6,13 +6,13 @@ use super::core::Core;
 use super::requests::Acted;
 use crate::access::Login;
 use crate::access::{self, ADMIN, Principal, Token};
+use crate::base::snapshot::ObjectId;
+use crate::base::text::count;
 use crate::catalog::TargetFilter;
 use crate::engine::{Event, Run};
 use crate::report::within_reach;
 use crate::report::{Rejection, RejectionCode};
-use crate::snapshot::ObjectId;
 use crate::store::StoreError;
-use crate::text::count;
 
 impl Core {
     pub fn create_token(&mut self, mut principal: Principal, who: &Principal) -> Result<Acted, Rejection> {

@@ -6,15 +6,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use super::protocol::{Bytes, LARGEST_BAGGAGE};
+use crate::base::expr::{SEALED, Secrets, Trace};
+use crate::base::snapshot::ObjectId;
+use crate::base::sync::lock;
 use crate::engine::{Launch, ReleaseId, Setting};
-use crate::expr::{SEALED, Secrets, Trace};
 use crate::runner::bundle::{self, Digest, Root};
 use crate::secrets::{Keyring, Loan, Vault};
-use crate::snapshot::ObjectId;
 use crate::spec::{Action, unscoped};
 use crate::steps::kubernetes::holdings_for;
 use crate::store::StateFolder;
-use crate::sync::lock;
 
 /// The daemon keeps the only lasting copy of these, so any delegate can carry on or roll back another's work.
 #[derive(Default)]

@@ -15,14 +15,14 @@ use super::baggage::{self, Baggage};
 use super::placing::{Board, Holder, Lease, Presence, Task};
 use super::protocol::{Answer, Assignment, Call, Fetch, Progress, VERSION, Work};
 use crate::access::{self, Principal};
+use crate::base::snapshot::ObjectId;
+use crate::base::sync::lock;
+use crate::base::time::Time;
 use crate::engine::{AttemptId, Command, Launch, WorkspaceId};
 use crate::report::{Rejection, RejectionCode};
 use crate::runner::{Deliver, Word, bundle, mask_outputs_in_log};
 use crate::secrets::Vault;
-use crate::snapshot::ObjectId;
 use crate::store::{StateFolder, read_json, write_durably};
-use crate::sync::lock;
-use crate::time::Time;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(250);
 const LONGEST_LOG: u64 = 65 << 20;
@@ -64,7 +64,7 @@ fn unusable(error: io::Error) -> Rejection {
 }
 
 fn holder(who: &Principal, instance: &str) -> Holder {
-    Holder { name: who.name.clone(), instance: format!("{:.64}", crate::text::printable(instance)) }
+    Holder { name: who.name.clone(), instance: format!("{:.64}", crate::base::text::printable(instance)) }
 }
 
 impl Hub {
@@ -164,8 +164,8 @@ impl Hub {
         let (holder, mut board) = (holder(who, &call.instance), self.board());
         board.opened.ok_or_else(|| RejectionCode::Unavailable.because("the daemon is starting", "try again"))?;
         let own = if call.tags.is_empty() { &who.tags } else { &call.tags };
-        let tags = own.iter().chain([&who.name]).map(|tag| crate::text::printable(tag)).collect();
-        let version = format!("{:.32}", crate::text::printable(&call.version));
+        let tags = own.iter().chain([&who.name]).map(|tag| crate::base::text::printable(tag)).collect();
+        let version = format!("{:.32}", crate::base::text::printable(&call.version));
         let presence = Presence { principal: who.clone(), tags, version, last_heard: Instant::now() };
         board.present.retain(|_, presence| presence.last_heard.elapsed() < MEMORY);
         if is_heard

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::Patience;
 use super::baggage::Baggage;
 use crate::access::Principal;
+use crate::base::time::format_duration;
 use crate::engine::{AttemptId, Launch, Report, Stall, WorkspaceId};
 use crate::runner::Word;
 use crate::runner::bundle::Digest;
 use crate::spec::FailureKind;
-use crate::time::format_duration;
 
 /// A step that has had no offer for this long waits behind others.
 const QUEUED_AFTER: Duration = Duration::from_secs(1);

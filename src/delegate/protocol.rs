@@ -7,9 +7,9 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::base::snapshot::ObjectId;
 use crate::engine::{AttemptId, Report, Stall, WorkspaceId};
 use crate::secrets::Loan;
-use crate::snapshot::ObjectId;
 use crate::spec::Frame;
 
 pub const PREFIX: &str = "/delegate/v1";

@@ -7,9 +7,9 @@ use std::{fs, io};
 use super::Link;
 use super::link::Cut;
 use super::protocol::{Bytes, Fetch, FetchObjects};
+use crate::base::snapshot::{Entry, ObjectId, Objects, Tree};
+use crate::base::sync::lock;
 use crate::runner::remove_all;
-use crate::snapshot::{Entry, ObjectId, Objects, Tree};
-use crate::sync::lock;
 
 const LARGEST_BATCH: usize = 8 << 20;
 /// After this many, a delegate that is idle starts afresh.

@@ -14,12 +14,12 @@ use super::baggage::roots;
 use super::link::Cut;
 use super::protocol::{Assignment, Fetch, VERSION, Work};
 use super::snapshots::Cache;
+use crate::base::snapshot::ObjectId;
+use crate::base::sync::lock;
 use crate::engine::{AttemptId, Command, Launch, ReleaseId, Report};
 use crate::report::RejectionCode;
 use crate::runner::{Runner, Word, bundle, remove_all};
-use crate::snapshot::ObjectId;
 use crate::store::{StateFolder, read_json, write_durably};
-use crate::sync::lock;
 
 /// The daemon's own timeout is to come first.
 const TIME_FOR_THE_DAEMON: Duration = Duration::from_secs(3);
@@ -92,7 +92,7 @@ impl Taker {
         launch.step.frame = assignment.frame;
         // The two machines' clocks may differ.
         let left = Duration::from_secs(assignment.seconds_left) + TIME_FOR_THE_DAEMON;
-        launch.deadline = crate::time::Time::now().plus(left);
+        launch.deadline = crate::base::time::Time::now().plus(left);
         {
             let mut returned = lock(&self.returned);
             if earlier.is_none() {

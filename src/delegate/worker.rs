@@ -15,13 +15,13 @@ use super::link::Cut;
 use super::protocol::{Answer, Bytes, Call, Progress, VERSION, Work};
 use super::snapshots::Cache;
 use super::taking::Taker;
+use crate::base::sync::lock;
 use crate::engine::{AttemptId, Command, Report, Stall, WorkspaceId};
 use crate::report::{Rejection, RejectionCode};
 use crate::runner::bundle::Digest;
 use crate::runner::{Runner, Settings, Word};
 use crate::secrets::Vault;
 use crate::store::{StateFolder, entries, write_durably};
-use crate::sync::lock;
 
 const CALL_EVERY: Duration = Duration::from_millis(250);
 /// The daemon holds an idle delegate's call for up to 20 seconds.

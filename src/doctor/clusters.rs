@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::Check;
 use super::needs::Needs;
+use crate::base::expr::{Scope, Template, text_of};
 use crate::cluster::{Access, Api};
-use crate::expr::{Scope, Template, text_of};
 use crate::progress::{Fallible, Fault, Unobserved};
 use crate::render::kubeconfig_of;
 use crate::spec::{Connector, unscoped};

@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use crate::base::snapshot::{RefName, short};
+use crate::base::text::count;
 use crate::daemon::Config;
 use crate::plan::Revision;
 use crate::secrets::Vault;
-use crate::snapshot::{RefName, short};
 use crate::source::{self, Listing, Source, SourceError};
 use crate::store::{StateFolder, Store};
-use crate::text::count;
 
 const LEAST_FREE_MIB: u64 = 512;
 
@@ -47,7 +47,7 @@ impl Check {
 
 pub fn examine(config: &Config) -> std::io::Result<Vec<Check>> {
     let (folder, mirrors) = (StateFolder::at(&config.state), tempfile::tempdir()?);
-    let (mut checks, location) = (vec![state(&folder)], crate::text::redact(&config.source.location));
+    let (mut checks, location) = (vec![state(&folder)], crate::base::text::redact(&config.source.location));
     let unreadable = config.secrets_dir.iter().filter_map(|path| Some((path, std::fs::read_dir(path).err()?)));
     checks.extend(unreadable.map(|(path, error)| {
         Check::of("secret", path.display().to_string(), Err(format!("{error}; check `--secrets-dir`")))

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Check;
+use crate::base::expr::{Scope, Secrets, Template, Trace};
+use crate::base::snapshot::{Objects, RefName};
 use crate::daemon::Config;
-use crate::expr::{Scope, Secrets, Template, Trace};
 use crate::plan::{Facts, Outputs, Recipe, Revision, Values};
 use crate::process::find_program;
 use crate::render::Preview;
 use crate::runner::{DefaultRuntime, container_engine};
 use crate::secrets::Vault;
-use crate::snapshot::{Objects, RefName};
 use crate::spec::{Pods, Runtime, Stage, Step, unscoped};
 use crate::steps::script::interpreter;
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::advance::{Flow, Pass};
 use super::verdict::Failure;
 use super::{Job, JobId, NodeKind, Phase, Pins};
-use crate::expr::text_of;
+use crate::base::expr::text_of;
 use crate::plan::Values;
 
 impl Pass<'_> {

@@ -3,9 +3,9 @@
 use super::execute::Turn;
 use super::verdict::Failure;
 use super::{Hold, Job, Origin, Role, Run, RunId, RunProgress, State};
-use crate::expr::text_of;
+use crate::base::expr::text_of;
+use crate::base::time::Time;
 use crate::spec::{ApprovalStep, Approvers, FailureKind, Step};
-use crate::time::Time;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 

@@ -6,10 +6,10 @@ use super::execute::Turn;
 use super::record::Stop;
 use super::verdict::Failure;
 use super::{AttemptId, Command, Hold, Report, Role, StepStatus, WorkspaceId};
-use crate::expr::Condition;
+use crate::base::expr::Condition;
+use crate::base::time::format_duration;
 use crate::plan::{add_own_outputs, published_as};
 use crate::spec::{Action, FailureKind, Poll};
-use crate::time::format_duration;
 
 type Published = BTreeMap<String, String>;
 

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::contents::{Contents, differing, is_in_list};
 use super::{Ledger, Origin, Release, ReleaseId, TargetState, versions};
+use crate::base::snapshot::{ObjectId, Tree};
 use crate::catalog::TargetId;
 use crate::plan::{CHART_FIELD, Outputs, PinnedCharts, Recipe};
-use crate::snapshot::{ObjectId, Tree};
 
 /// A target keeps the newest bars only.
 pub const MOST_BARS: usize = 20;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Origin, Release};
-use crate::expr::{Value, text_of};
+use crate::base::expr::{Value, text_of};
 use crate::plan::{Outputs, Recipe, Values};
 
 pub type Fields = BTreeMap<String, String>;

@@ -8,14 +8,14 @@ use super::Happening;
 use super::launch::Setting;
 use super::verdict::Failure;
 use super::{Command, Job, JobId, Ledger, Origin, Phase, Role, RunProgress, StageRun, StageStatus, WorkspaceId};
-use crate::expr::FLOW;
-use crate::expr::{Condition, Datum};
-use crate::expr::{ExprError, Scope};
+use crate::base::expr::FLOW;
+use crate::base::expr::{Condition, Datum};
+use crate::base::expr::{ExprError, Scope};
+use crate::base::text::word;
+use crate::base::time::Time;
 use crate::plan::Outputs;
 use crate::plan::{OF_TARGET, OWN, STATUS, flow};
 use crate::spec::Step;
-use crate::text::word;
-use crate::time::Time;
 
 pub(super) const DEFAULT_STAGE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::contents::Fields;
 use super::{Contents, Job, Ledger, NodeKind, Run};
-use crate::expr::{Condition, Template};
+use crate::base::expr::{Condition, Template};
 use crate::plan::Recipe;
 use crate::spec::Stage;
 

@@ -8,11 +8,11 @@ use super::approval::OF_ENVIRONMENT;
 use super::execute::Turn;
 use super::verdict::Failure;
 use super::{Hold, Ledger, Stall, StepRun};
+use crate::base::expr::Value;
+use crate::base::time::Time;
 use crate::catalog::TargetFilter;
-use crate::expr::Value;
 use crate::plan::Recipe;
 use crate::spec::{FailureKind, PolicyStep, Step};
-use crate::time::Time;
 
 /// Why a job that could go on does not.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,7 +89,7 @@ impl std::fmt::Display for Wait {
                  author of the change"
             ),
             Self::Freeze { name, until: Some(until) } => {
-                write!(f, "the end of {name}, at {}", crate::calendar::Zone::default().show(*until))
+                write!(f, "the end of {name}, at {}", crate::base::calendar::Zone::default().show(*until))
             }
             Self::Freeze { name, until: None } => write!(f, "the end of {name}"),
             Self::Intervention(step) => write!(f, "`belay intervene RUN ACTION`, as the step `{step}` has failed"),
@@ -99,7 +99,7 @@ impl std::fmt::Display for Wait {
                 "`belay input RUN NAME=VALUE` to give {}",
                 Vec::from_iter(names.iter().map(|name| format!("`{name}`"))).join(", ")
             ),
-            Self::Time(time) => write!(f, "the time {}", crate::calendar::Zone::default().show(*time)),
+            Self::Time(time) => write!(f, "the time {}", crate::base::calendar::Zone::default().show(*time)),
             Self::Barrier(name) => write!(f, "the others at the barrier `{name}`"),
             Self::Turn(key) => write!(f, "its turn at `{key}`"),
             Self::Runner(Stall::Unplaced(what)) => write!(f, "{what}"),

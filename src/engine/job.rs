@@ -10,12 +10,12 @@ use super::verdict::Failure;
 use super::{GateBetween, Hold, Proof, ReleaseId, Wait};
 use super::{Pins, Release};
 use super::{Role, StageRun, StageStatus};
+use crate::base::snapshot::Commit;
+use crate::base::snapshot::ObjectId;
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::plan::{Fingerprint, Outputs, Recipe, Values};
-use crate::snapshot::Commit;
-use crate::snapshot::ObjectId;
 use crate::spec::{Frame, Operation, Stage, Step};
-use crate::time::Time;
 use schemars::JsonSchema;
 
 /// What a job is asked to do. It never changes.

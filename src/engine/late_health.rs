@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Shape;
 use super::{Hold, Job, Ledger, Origin, Release, ReleaseId, ReleaseStatus, Role, StageStatus, StepStatus, TargetState};
+use crate::base::expr::Condition;
+use crate::base::time::Time;
 use crate::catalog::TargetId;
-use crate::expr::Condition;
 use crate::plan::STATUS;
-use crate::time::Time;
 
 /// What it would mean if a failed release's objects turned healthy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{AttemptId, Job, JobId, LateHealth, Ledger, Origin, Release, ReleaseId, Role, RunId, Trigger, WorkspaceId};
 use crate::analysis::Finding;
+use crate::base::expr::Datum;
+use crate::base::expr::Scope;
+use crate::base::time::Time;
 use crate::catalog::TargetId;
-use crate::expr::Datum;
-use crate::expr::Scope;
 use crate::manifest::health::HealthChecks;
 use crate::plan::{Facts, Outputs, Recipe, Values};
 use crate::spec::{FailureKind, Stage, Step};
-use crate::time::Time;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {

@@ -10,15 +10,15 @@ use super::Verified;
 use super::contents::each_artifact;
 use super::replace::TakenOver;
 use super::{Bar, Changes, Equivalents, GateBetween, JobId, LateHealth, Origin, Pins, RunId, Succession};
+use crate::base::expr::Value;
+use crate::base::expr::text_of;
+use crate::base::snapshot::ObjectId;
+use crate::base::snapshot::{Commit, RefName};
+use crate::base::time::Time;
 use crate::catalog::TargetId;
-use crate::expr::Value;
-use crate::expr::text_of;
 use crate::plan::Plan;
 use crate::plan::{Fingerprint, HealthChecksByRef, Outputs, Recipe, Values};
 use crate::plan::{Governance, Promoted, Revision};
-use crate::snapshot::ObjectId;
-use crate::snapshot::{Commit, RefName};
-use crate::time::Time;
 use schemars::JsonSchema;
 
 pub type ReleaseId = u64;
@@ -127,7 +127,7 @@ impl Release {
     }
 
     pub fn describe(&self) -> String {
-        let commit = crate::snapshot::short(&self.origin.commit.id);
+        let commit = crate::base::snapshot::short(&self.origin.commit.id);
         format!("release {} ({})", self.id, self.version().unwrap_or(commit))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::contents::each_artifact;
 use super::{Release, undo};
-use crate::expr::{Value, text_of};
+use crate::base::expr::{Value, text_of};
 use crate::plan::STATUS;
 use crate::spec::{Stage, Step, WITHIN};
 

@@ -5,7 +5,7 @@ use super::record::{Awaits, Shape};
 use super::tree::Progress;
 use super::verdict::Failure;
 use super::{StepRun, StepStatus};
-use crate::expr::{Condition, Datum};
+use crate::base::expr::{Condition, Datum};
 use crate::spec::{FailureKind, Loop, Step, Strategy, WITHIN, iterations};
 
 impl Turn<'_> {
@@ -66,7 +66,7 @@ impl Turn<'_> {
             let message = format!(
                 "still had its `while` condition true after {}; raise its `iterations` or `delay`, \
                  or go on regardless with `on-failure: {{errors: timeout, action: ignore}}`",
-                crate::text::count(count, "iteration")
+                crate::base::text::count(count, "iteration")
             );
             return self.fail_step(position, index, FailureKind::Timeout, message).map(|()| Progress::Moved);
         }

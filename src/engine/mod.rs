@@ -76,8 +76,8 @@ pub use succession::{HoldBasis, PAUSED_BY_BELAY, PipelineTarget, Succession};
 pub use verified::Verified;
 pub use versions::{Pins, expected_inputs};
 
+use crate::base::time::Time;
 use crate::catalog::TargetId;
-use crate::time::Time;
 
 /// The output under which a restore step says what it could not put back, as a sentence.
 pub const LEFT_AS_IS: &str = "left-as-is";

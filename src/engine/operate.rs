@@ -8,7 +8,7 @@ use super::verdict::Failure;
 use super::{Command, Hold, Outcome, Pause, Phase, Release, ReleaseStatus, RunId, State, Trigger};
 use crate::catalog::TargetId;
 
-use crate::time::Time;
+use crate::base::time::Time;
 
 impl Turn<'_> {
     pub fn cancel(&mut self, failure: Failure, force: bool) {

@@ -11,8 +11,8 @@ use super::execute::Turn;
 use super::record::{Awaits, Shape};
 use super::verdict::Failure;
 use super::{Happening, Job, Role, StepRun};
+use crate::base::time::{Time, parse_duration};
 use crate::spec::{Action, FailureKind};
-use crate::time::{Time, parse_duration};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);

@@ -8,8 +8,8 @@ use super::execute::Turn;
 use super::record::{Awaits, Shape, Stop};
 use super::verdict::Failure;
 use super::{Hold, Job, StepRun, StepStatus};
+use crate::base::time::Period;
 use crate::spec::{Decision, FailureAction, FailureKind, FailureRule};
-use crate::time::Period;
 use schemars::JsonSchema;
 
 /// Has a group run again once it has ended with this failure.
@@ -195,7 +195,7 @@ impl Turn<'_> {
             return Ok(());
         }
         let record = self.record_mut(position, index);
-        let note = format!("{by} chose {}", crate::text::word(&choice));
+        let note = format!("{by} chose {}", crate::base::text::word(&choice));
         record.message =
             Some(record.message.take().map_or_else(|| note.clone(), |message| format!("{message}; {note}")));
         match (choice, record.failure.take()) {

@@ -2,8 +2,8 @@
 
 use super::execute::Turn;
 use super::{Contents, Hold, Outcome, Release, ReleaseStatus};
+use crate::base::expr::{ExprError, Value};
 use crate::catalog::TargetId;
-use crate::expr::{ExprError, Value};
 use std::sync::Arc;
 
 use super::Trigger;

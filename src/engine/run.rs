@@ -10,11 +10,11 @@ use super::execute::Turn;
 use super::queue::Ticket;
 use super::{Approval, Proof};
 use super::{Command, Job, JobId, Ledger, MarkKey, Outcome, Phase, ReleaseId};
+use crate::base::expr::Value;
+use crate::base::snapshot::{Commit, RefName};
+use crate::base::time::Time;
 use crate::catalog::TargetId;
-use crate::expr::Value;
 use crate::plan::{Facts, Fingerprint, Ties, Values};
-use crate::snapshot::{Commit, RefName};
-use crate::time::Time;
 use schemars::JsonSchema;
 
 pub type RunId = u64;

@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock};
 use serde::{Deserialize, Serialize};
 
 use super::StepRun;
+use crate::base::time::Time;
 use crate::spec::{Operation, Stage, Step};
-use crate::time::Time;
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::execute::Turn;
 use super::{AttemptId, Command, Happening, Job, JobId, Report, State, Wait, WorkspaceId};
-use crate::time::Time;
+use crate::base::time::Time;
 
 /// Each names who or what is waited for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

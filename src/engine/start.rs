@@ -9,10 +9,10 @@ use super::tree::Progress;
 use super::verdict::Failure;
 use super::{Command, Launch, Role, StepStatus};
 use super::{Happening, Mail};
-use crate::expr::Condition;
-use crate::expr::Template;
+use crate::base::expr::Condition;
+use crate::base::expr::Template;
+use crate::base::time::{Time, parse_duration};
 use crate::spec::{Action, FailureKind, Step};
-use crate::time::{Time, parse_duration};
 use std::time::Duration;
 
 /// What a step that follows a failure has beyond its stage's time, as that may be what ran out.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Pins;
 use super::{Command, Hold, JobId, Origin, Outcome, Proposal, Run, RunProgress, State, Trigger, versions};
-use crate::time::Time;
+use crate::base::time::Time;
 
 impl State {
     pub(super) fn submit(&mut self, now: Time, proposal: Proposal, commands: &mut Vec<Command>) {

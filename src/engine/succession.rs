@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Hold, Ledger, Mark, MarkKey, Release, RunId, State, TargetState};
+use crate::base::snapshot::RefName;
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::plan::Fingerprint;
-use crate::snapshot::RefName;
-use crate::time::Time;
 
 /// Who has paused a target that may be an old one under a new name.
 pub const PAUSED_BY_BELAY: &str = "belay";

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::advance::Pass;
 use super::verdict::Failure;
 use super::{Awaits, Job, NodeKind, Outcome, Phase, Run, StageStatus, StepStatus};
+use crate::base::time::Time;
 use crate::spec::FailureKind;
-use crate::time::Time;
 
 /// How the stages of one pool stand.
 #[derive(Default)]

@@ -6,7 +6,7 @@ use super::execute::{Rest, Turn};
 use super::record::{Shape, Stop, step_at};
 use super::verdict::Failure;
 use super::{StageStatus, StepRun, StepStatus};
-use crate::expr::text_of;
+use crate::base::expr::text_of;
 use crate::plan::{OWN, STATUS};
 use crate::spec::{Action, Decision, Pace, awaited_by};
 

@@ -1,7 +1,7 @@
 //! `pipeline-rollback`: undoes the deployments that a run had finished, the last first.
 
 use super::{Command, Hold, Job, JobId, NodeKind, Outcome, Phase, ReleaseStatus, Run, State};
-use crate::time::Time;
+use crate::base::time::Time;
 
 impl Job {
     /// Tells whether it has ended with a release that is yet to be undone.

@@ -8,8 +8,8 @@ use super::record::Awaits;
 use super::verdict::Failure;
 use super::{AttemptId, Release, ReleaseStatus, Role};
 use crate::analysis::{Finding, Verdict};
+use crate::base::text::word;
 use crate::spec::FailureKind;
-use crate::text::word;
 
 /// A verdict on a release. Its samples are kept beside it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

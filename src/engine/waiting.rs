@@ -7,7 +7,7 @@ use super::record::Awaits;
 use super::tree::Progress;
 use super::verdict::Failure;
 use super::{Hold, Role, StepStatus, Wait};
-use crate::expr::{Condition, Trace};
+use crate::base::expr::{Condition, Trace};
 use crate::spec::{Action, FailureKind, Step};
 
 impl Turn<'_> {

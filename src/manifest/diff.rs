@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{CONFIG_HASH, Key, OWNER, Object, SECRET_FIELDS, text};
-use crate::expr::HIDDEN;
-use crate::yaml;
+use crate::base::expr::HIDDEN;
+use crate::base::yaml;
 use schemars::JsonSchema;
 
 /// These say how an object got there, not what it is.

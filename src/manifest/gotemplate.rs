@@ -7,7 +7,7 @@ use gtmpl_ng::{Context, Limits, Template};
 use serde_json::Value;
 
 use super::{Read, sprig};
-use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
 
 const DEEPEST_INCLUDE: usize = 16;
 const LONGEST_RENDER: Duration = Duration::from_secs(10);
@@ -25,7 +25,7 @@ pub struct GoTemplates(pub Vec<(String, String)>);
 
 impl GoTemplates {
     pub fn render(&self, file: &str, text: &str, data: &Value) -> Read<String> {
-        let rendered = crate::stack::on_large_stack(|| {
+        let rendered = crate::base::stack::on_large_stack(|| {
             DEFINITIONS.set(self.0.iter().filter(|(_, text)| text.contains("define")).cloned().collect());
             run(file, text, data)
         });

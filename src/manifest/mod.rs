@@ -24,7 +24,7 @@ pub use notes::{Form, Notes, is_manifest_file};
 pub use object::{Key, Object, array, entries, put, text};
 pub use read::{Dialect, Disguise, Reader, merge, shape};
 
-use crate::diagnostic::Diagnostic;
+use crate::base::diagnostic::Diagnostic;
 
 pub type Read<T> = Result<T, Box<Diagnostic>>;
 

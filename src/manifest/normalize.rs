@@ -1,8 +1,8 @@
 //! Checks that a document is an object, and puts it in the form that the server keeps.
 
 use super::{Key, Object, RECREATE, Read, put, text};
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::snapshot::ObjectId;
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::snapshot::ObjectId;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;

@@ -2,11 +2,11 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::diagnostic::Location;
-use crate::expr::{Embedded, Spelling, Template};
-use crate::snapshot::{Files, path_text};
+use crate::base::diagnostic::Location;
+use crate::base::expr::{Embedded, Spelling, Template};
+use crate::base::snapshot::{Files, path_text};
+use crate::base::yaml::{self, Node};
 use crate::spec::ManifestKind;
-use crate::yaml::{self, Node};
 
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 const CHART: &str = "Chart.yaml";

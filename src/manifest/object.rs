@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::RECREATE;
+use crate::base::yaml::{self, Node};
 use crate::spec::{FieldPath, IgnoredField};
-use crate::yaml::{self, Node};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Object {

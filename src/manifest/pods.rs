@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{CONFIG_HASH, Key, Object, entries, put, text};
-use crate::snapshot::ObjectId;
+use crate::base::snapshot::ObjectId;
 
 /// Tells whether it replaces its pods when its template changes.
 pub fn rolls(key: &Key) -> bool {

@@ -9,9 +9,9 @@ use serde_json::{Map, Value};
 
 use super::normalize::object;
 use super::{Object, Read, array, text};
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::{Embedded, Evaluated, HIDDEN, Piece, Scope, Template, text_of};
-use crate::yaml::{self, Node};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::expr::{Embedded, Evaluated, HIDDEN, Piece, Scope, Template, text_of};
+use crate::base::yaml::{self, Node};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{array, entries, text};
-use crate::expr::text_of;
+use crate::base::expr::text_of;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -66,7 +66,7 @@ impl Route {
 fn known_keys(value: &Value, what: &str, keys: &[&str]) -> Result<(), String> {
     match entries(value).find(|(key, _)| !keys.contains(&key.as_str())) {
         Some((key, _)) => {
-            Err(format!("unknown key `{key}` on {what}; {}", crate::diagnostic::suggest(key, keys.to_vec())))
+            Err(format!("unknown key `{key}` on {what}; {}", crate::base::diagnostic::suggest(key, keys.to_vec())))
         }
         None => Ok(()),
     }

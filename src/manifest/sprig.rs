@@ -7,9 +7,9 @@ use gtmpl_ng::{Func, FuncError, Value as Go};
 use serde_json::{Map, Value, json};
 
 use super::{array, entries, gotemplate, merge};
-use crate::expr::text_of;
-use crate::snapshot::ObjectId;
-use crate::yaml;
+use crate::base::expr::text_of;
+use crate::base::snapshot::ObjectId;
+use crate::base::yaml;
 
 const LONGEST: usize = 1 << 20;
 

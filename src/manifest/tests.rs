@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::routes::{Provider, Root, Route};
 use super::{Dialect, GoTemplates, Reader};
-use crate::diagnostic::Location;
-use crate::expr::{Datum, Embedded, Scope, Spelling};
-use crate::yaml;
+use crate::base::diagnostic::Location;
+use crate::base::expr::{Datum, Embedded, Scope, Spelling};
+use crate::base::yaml;
 
 const HOSTILE: &str = "x\"'\nprivileged: true # ${{ trusted }}";
 
@@ -43,7 +43,7 @@ fn fuzzed_manifests_and_templates_are_read_or_refused() {
     let manifests = [
         "a: &x {b: [0755, on, '${{ trusted }}', ${{ outside }}]}\nc:\n  <<: *x\n  d: |\n    x ${{ artifact.tag }}\n---\n- ${{ object }}: 1e3",
     ];
-    crate::fuzz::bytes(2000, &manifests, |bytes| {
+    crate::base::fuzz::bytes(2000, &manifests, |bytes| {
         let values = read(bytes, Dialect::Written);
         values.iter().flatten().for_each(|value| _ = yaml::emit(value));
         values.is_ok()
@@ -52,7 +52,7 @@ fn fuzzed_manifests_and_templates_are_read_or_refused() {
         "{{ .a | default 3 | quote }} {{ range $i, $v := .list }}{{ add $i 1 }}{{ $v | upper | trunc 2 }}{{ end }}",
         "{{ define \"x\" }}{{ toYaml . | nindent 2 }}{{ end }}{{ include \"x\" .list | indent 4 }}{{ if eq (len .list) 2 }}{{ printf \"%s-%d\" .a 1 }}{{ end }}",
     ];
-    crate::fuzz::text(1000, &templates, |text| {
+    crate::base::fuzz::text(1000, &templates, |text| {
         GoTemplates(Vec::new()).render("f", text, &json!({"a": "é", "list": ["éa", "b"]})).is_ok()
     });
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::pods::{configuration, scales, selects, visit_references};
 use super::{DIRECT_APPLY, Object, array, put, text};
-use crate::snapshot::ObjectId;
+use crate::base::snapshot::ObjectId;
 
 pub const TRACK: &str = "harness.io/track";
 pub const COLOUR: &str = "harness.io/color";

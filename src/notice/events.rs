@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::{Alert, News, Tone, clip};
+use crate::base::expr::text_of;
+use crate::base::snapshot::Commit;
 use crate::engine::{
     Approval, Changes, Happening, Job, JobId, Ledger, MarkKey, Run, RunId, StageStatus, State, Trigger, Wait,
 };
-use crate::expr::text_of;
-use crate::snapshot::Commit;
 use crate::spec::Occasion;
 
-use crate::time::Time;
+use crate::base::time::Time;
 
 const MOST_TARGETS: usize = 100;
 const MOST_LINES: usize = 10;
@@ -79,7 +79,7 @@ impl Teller<'_> {
         match self.version(job) {
             // A rollback by hand has the version that it restores, which is not the one that it is about.
             Some(version) if !self.run.origin.trigger.is_upkeep() => {
-                format!("{} ({})", job.label(), clip(&crate::text::printable(&version), 100))
+                format!("{} ({})", job.label(), clip(&crate::base::text::printable(&version), 100))
             }
             _ => job.label(),
         }

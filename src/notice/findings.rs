@@ -1,12 +1,12 @@
 //! News of what belay finds outside any run: drift, broken commits and refused triggers.
 
 use super::{Alert, News, Tone};
-use crate::diagnostic::Diagnostic;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::snapshot::{Commit, RefName, short};
+use crate::base::text::count;
+use crate::base::time::Time;
 use crate::engine::Release;
-use crate::snapshot::{Commit, RefName, short};
 use crate::spec::Occasion;
-use crate::text::count;
-use crate::time::Time;
 
 /// `differences` is empty once the target is in sync.
 pub fn of_drift(live: &Release, differences: &[String], now: Time) -> News {

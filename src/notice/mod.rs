@@ -16,12 +16,12 @@ pub use findings::{of_commit, of_drift, of_trigger};
 pub use pagerduty::pagerduty;
 pub use status::{commit_status, status_url};
 
+use crate::base::snapshot::{RefName, short};
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::engine::{Mail, RunId, RunStatus, Trigger};
 use crate::plan::{Route, Values};
-use crate::snapshot::{RefName, short};
 use crate::spec::{Name, Occasion};
-use crate::time::Time;
 
 /// A commit that breaks a thousand targets must not send a thousand messages.
 pub const MOST_FAILURES: usize = 20;
@@ -129,7 +129,7 @@ pub struct News {
 impl News {
     pub fn new(event: Occasion, at: Time, tone: Tone, title: String, detail: &str) -> Self {
         let (pipeline, run, status, stage, targets, version, commit, subject, author) = Default::default();
-        let (title, detail) = (clip(&crate::text::printable(&title), 250), clip(detail, 2000));
+        let (title, detail) = (clip(&crate::base::text::printable(&title), 250), clip(detail, 2000));
         let notice = Notice {
             event,
             at,
@@ -221,7 +221,7 @@ impl Notice {
         if let (None, Some(author)) = (cause, &self.author) {
             parts.push(format!("by {author}"));
         }
-        crate::text::printable(&parts.join(" · "))
+        crate::base::text::printable(&parts.join(" · "))
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Message, Tone};
-use crate::snapshot::ObjectId;
+use crate::base::snapshot::ObjectId;
 use crate::spec::Occasion;
 
 /// Returns the route under `/v2`, and the body. `source` tells this daemon from others that share the key.

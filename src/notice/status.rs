@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{Message, Tone, clip};
+use crate::base::snapshot::RefName;
 use crate::engine::RunStatus;
-use crate::snapshot::RefName;
 use crate::spec::{Channel, Occasion};
 
 /// A run's context is its pipeline's id under `prefix`, and a commit's own is `validate`.

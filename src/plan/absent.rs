@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::footprint::{Footprint, reads_anything};
 use super::{Recipe, scripts};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::snapshot::{Entry, Files, Objects, PathError, Placeholder, path_text};
 use crate::catalog::{Catalog, Problem};
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::snapshot::{Entry, Files, Objects, PathError, Placeholder, path_text};
 
 /// `loose` is the loose files that the job's scripts may read.
 pub(super) fn check(

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::PlanNode;
-use crate::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, suggest};
 use crate::spec::{Action, Pipeline, Queue, Step, awaited_by};
 
 struct Barrier<'a> {

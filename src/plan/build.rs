@@ -11,9 +11,9 @@ use super::layout::{Cell, Layout, MOST_NODES};
 use super::picks::{Picker, Picks};
 use super::reuse::Earlier;
 use super::{Fingerprint, Plan, PlanJob, PlanNode, Ties, Values, barriers, events};
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::snapshot::{Commit, Objects, RefName};
 use crate::catalog::{Catalog, Problem, TargetId};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::snapshot::{Commit, Objects, RefName};
 use crate::spec::Variables;
 use crate::spec::{Pipeline, PushTrigger};
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::lint::{empty_tag, foreseeable, misplaced_secrets, place_by_branch};
 use super::names::{self, Walk};
 use super::{Outputs, Recipe, scripts};
+use crate::base::diagnostic::{Code, Diagnostic, Location, nearest};
+use crate::base::expr::{Scope, Template, Trace};
+use crate::base::snapshot::Tree;
 use crate::catalog::Problem;
-use crate::diagnostic::{Code, Diagnostic, Location, nearest};
-use crate::expr::{Scope, Template, Trace};
-use crate::snapshot::Tree;
 use crate::spec::{Pipeline, Stage};
 
 /// With more stages than this, only those that are named are looked at, and a misspelt id gets no suggestion.

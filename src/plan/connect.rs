@@ -5,10 +5,10 @@ use std::path::Path;
 
 use super::Recipe;
 use super::placement::containers;
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::expr::Template;
+use crate::base::snapshot::Entry;
 use crate::catalog::{Catalog, Problem};
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::Template;
-use crate::snapshot::Entry;
 use crate::spec::{Connector, ConnectorKind, GitStore, RemoteChart, unscoped};
 
 pub(super) fn resolve(
@@ -95,7 +95,7 @@ fn store<'a>(
         diagnostics.push(undefined(&connector.text, &connector.at, "files are read from this repository"));
         return Ok(());
     };
-    let (folder, url, mut paths) = (store.folder(), crate::text::redact(&repository.url), Vec::from_iter(paths));
+    let (folder, url, mut paths) = (store.folder(), crate::base::text::redact(&repository.url), Vec::from_iter(paths));
     let is_here =
         |path: &&mut Template| path.as_literal().is_none_or(|path| catalog.tree.get(Path::new(path)).is_some());
     match catalog.tree.get(Path::new(&folder)) {

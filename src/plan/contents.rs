@@ -5,9 +5,9 @@ use super::footprint::Surveyor;
 use super::layout::Cell;
 use super::reuse::Earlier;
 use super::{Content, Fingerprint, Recipe, absent, health_checks, payload, resolve};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::snapshot::{Files, Objects};
 use crate::catalog::{Catalog, Problem, TargetId};
-use crate::diagnostic::Diagnostic;
-use crate::snapshot::{Files, Objects};
 use crate::spec::{Pipeline, Variables};
 
 pub(super) struct Filler<'a> {

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Content;
 use super::meaning::{self, Fields};
+use crate::base::snapshot::{Files, path_text};
 use crate::catalog::{Catalog, Key, Slot};
-use crate::snapshot::{Files, path_text};
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

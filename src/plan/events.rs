@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use super::Plan;
 use super::{Facts, Values};
+use crate::base::diagnostic::{Code, Diagnostic, is_slip_for, suggest};
+use crate::base::expr::{Datum, Scope, Trace, Value};
+use crate::base::policy::Policies;
+use crate::base::snapshot::{Commit, RefName};
 use crate::catalog::Catalog;
-use crate::diagnostic::{Code, Diagnostic, is_slip_for, suggest};
-use crate::expr::{Datum, Scope, Trace, Value};
-use crate::policy::Policies;
-use crate::snapshot::{Commit, RefName};
 use crate::spec::{Action, Kind};
 use crate::spec::{Rule, is_given_by, is_hint};
 

@@ -2,9 +2,9 @@
 
 use super::Values;
 use super::events::EVENT_FIELDS;
-use crate::expr::{Datum, Scope, Value};
-use crate::snapshot::{Commit, RefName, short};
-use crate::time::Time;
+use crate::base::expr::{Datum, Scope, Value};
+use crate::base::snapshot::{Commit, RefName, short};
+use crate::base::time::Time;
 use serde_json::json;
 
 /// What is known only once there is a run.

@@ -10,10 +10,10 @@ use sha2::{Digest, Sha256};
 
 use super::loose::LooseSorter;
 use super::{Fingerprint, Outputs, Recipe};
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::{Scope, Template, Trace};
+use crate::base::snapshot::{Entry, File, Files, Filter, ObjectId, Objects, PathError, Pattern, path_text};
 use crate::catalog::{Catalog, Problem};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::{Scope, Template, Trace};
-use crate::snapshot::{Entry, File, Files, Filter, ObjectId, Objects, PathError, Pattern, path_text};
 use crate::spec::PushTrigger;
 
 #[derive(Debug)]

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Recipe;
+use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::policy::Policies;
 use crate::catalog::{Broken, Catalog, Problem, is_called};
-use crate::diagnostic::{Code, Diagnostic, suggest};
-use crate::policy::Policies;
 use crate::spec::{
     Action, Approvals, Approvers, DriftPolicy, Entity, Environment, EnvironmentFacts, Freeze, FreezeScope,
     FreezeSubject, Identity, Kind, Name, Pipeline,
@@ -200,7 +200,7 @@ fn unknown_names(
             let problem =
                 Diagnostic::error(Code::Undefined, &name.at, format!("the {kind} `{}` is not defined", name.text))
                     .hint(suggest(&name.text, known()));
-            let is_harmless = covers_some && crate::diagnostic::nearest(&name.text, known()).is_none();
+            let is_harmless = covers_some && crate::base::diagnostic::nearest(&name.text, known()).is_none();
             problems.push(if is_harmless { problem.into_warning() } else { problem });
         }
     }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::Recipe;
 use crate::analysis::FEWEST_SAMPLES;
+use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::time::format_duration;
 use crate::catalog::Problem;
-use crate::diagnostic::{Code, Diagnostic, suggest};
 use crate::spec::{Action, HealthSource, Mode, Probe, Step, Verify, all_of};
-use crate::time::format_duration;
 
 pub(super) fn resolve(recipe: &mut Recipe) -> Result<(), Problem> {
     // They count towards a fingerprint only where a step uses them.

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 
 use super::{Recipe, Revision};
+use crate::base::snapshot::{Files, Objects, RefName};
 use crate::catalog::{Catalog, Problem};
 use crate::manifest::Notes;
 use crate::manifest::health::HealthChecks;
-use crate::snapshot::{Files, Objects, RefName};
 
 #[derive(Debug, Default)]
 pub struct HealthChecksByRef {
@@ -54,7 +54,7 @@ pub(super) fn check(
         || manifests.keys().any(|path| Notes::may_link(path));
     let mentions = |kind: &str| {
         manifests.values().any(|file| {
-            let (text, _) = crate::yaml::decode(&objects.read(file.id).unwrap_or_default());
+            let (text, _) = crate::base::yaml::decode(&objects.read(file.id).unwrap_or_default());
             text.split(|c: char| !c.is_alphanumeric()).any(|word| word.eq_ignore_ascii_case(kind))
         })
     };

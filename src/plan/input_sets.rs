@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::Plan;
+use crate::base::diagnostic::{Code, Diagnostic, suggest};
 use crate::catalog::{Catalog, Problem};
-use crate::diagnostic::{Code, Diagnostic, suggest};
 use crate::spec::{Entity, Kind, input_set, is_given_by, is_hint};
 
 pub(super) fn check(catalog: &Catalog, plans: &BTreeMap<String, Result<Plan, Problem>>) -> Vec<Diagnostic> {

@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use super::{Facts, Outputs, Recipe, Revision, Values};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::expr::Value;
+use crate::base::snapshot::{Objects, RefName};
 use crate::catalog::Sources;
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::Value;
-use crate::snapshot::{Objects, RefName};
 use crate::spec::Step;
 
 impl Recipe {

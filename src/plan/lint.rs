@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{Facts, Outputs, Recipe, Values};
-use crate::diagnostic::{Code, Diagnostic, nearest};
-use crate::expr::{Condition, Template, Trace};
-use crate::snapshot::{Commit, RefName, Tree};
+use crate::base::diagnostic::{Code, Diagnostic, nearest};
+use crate::base::expr::{Condition, Template, Trace};
+use crate::base::snapshot::{Commit, RefName, Tree};
 use crate::spec::{Action, BuiltIn, Container, Pipeline, Step, all_of};
 
 /// Warns of what is sure to go wrong in a run, though every name exists.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::footprint::{FileSet, digest};
 use super::{Recipe, scripts};
-use crate::snapshot::{Files, ObjectId, Objects, Tree};
+use crate::base::snapshot::{Files, ObjectId, Objects, Tree};
 
 /// What a release remembers of its loose files.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

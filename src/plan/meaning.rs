@@ -11,8 +11,8 @@ use sha2::{Digest, Sha256};
 
 use super::Recipe;
 use super::footprint::Footprint;
-use crate::expr::{Value, text_of};
-use crate::snapshot::ObjectId;
+use crate::base::expr::{Value, text_of};
+use crate::base::snapshot::ObjectId;
 use crate::spec::{Action, Stage, Step};
 use schemars::JsonSchema;
 

@@ -61,10 +61,10 @@ pub use scope::{add_own_outputs, add_response, flow};
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::snapshot::{Commit, Tree};
+use crate::base::time::Period;
 use crate::catalog::{Problem, TargetId};
-use crate::snapshot::{Commit, Tree};
 use crate::spec::{Input, Pace, Pipeline};
-use crate::time::Period;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -193,7 +193,7 @@ impl Plan {
         let unknown = chosen
             .iter()
             .find(|id| id.is_empty() || !stages().any(|stage| stage.is_among(std::slice::from_ref(id))))?;
-        let hint = crate::diagnostic::suggest(unknown, stages().map(|stage| stage.id.as_str()));
+        let hint = crate::base::diagnostic::suggest(unknown, stages().map(|stage| stage.id.as_str()));
         Some((format!("the pipeline `{}` has no stage `{unknown}`", self.id()), hint))
     }
 

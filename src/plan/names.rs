@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::scope::{for_step, with_outputs};
 use super::{Outputs, Recipe, add_own_outputs, add_response};
-use crate::expr::{Condition, Datum, Scope, Template, Trace};
+use crate::base::expr::{Condition, Datum, Scope, Template, Trace};
 use crate::spec::{Action, Frame, Stage, Step, WITHIN, awaited_by};
 
 type Keys = BTreeMap<String, BTreeMap<String, String>>;

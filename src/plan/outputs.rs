@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::Outputs;
-use crate::expr::{Datum, SEALED};
+use crate::base::expr::{Datum, SEALED};
 use crate::spec::WITHIN;
 
 /// The key of what the stage itself publishes.

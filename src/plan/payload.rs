@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use super::footprint::{bad_path, fixed_text};
 use super::{Outputs, Recipe, Trust};
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::{Scope, Template};
+use crate::base::snapshot::{File, Files, Objects, Pattern, Placeholder, Tree, path_text};
 use crate::catalog::{Catalog, Problem};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::{Scope, Template};
 use crate::manifest::{Form, Notes, is_manifest_file};
-use crate::snapshot::{File, Files, Objects, Pattern, Placeholder, Tree, path_text};
 use crate::spec::{DeploymentType, GitStore, ManifestKind, Operation, unscoped};
 
 /// What one path under `manifests` names.

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use crate::base::diagnostic::{Code, Diagnostic};
 use crate::catalog::{Catalog, DEFAULT, Found, Problem, is_called};
-use crate::diagnostic::{Code, Diagnostic};
 use crate::spec::{
     Entity, Environment, EnvironmentItem, EnvironmentSource, Infrastructure, Kind, Name, Pipeline, Selection, Service,
     ServiceChoice, ServiceItem,

@@ -1,7 +1,7 @@
 //! Works out where a step runs, and what it reads there.
 
 use super::Recipe;
-use crate::expr::Template;
+use crate::base::expr::Template;
 use crate::spec::{Action, Connector, Container, Runtime, Stage, Step, unscoped};
 
 impl Recipe {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::outputs::{OF_TARGET, OWN, is_bookkeeping};
 use super::{Outputs, Recipe};
-use crate::expr::Template;
+use crate::base::expr::Template;
 
 /// An expression's reference to what other stages have published.
 struct Wanted<'a> {

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Fingerprint;
 use super::loose::LooseDigests;
+use crate::base::expr::{Template, Value};
+use crate::base::snapshot::{File, ObjectId};
 use crate::catalog::TargetId;
-use crate::expr::{Template, Value};
-use crate::snapshot::{File, ObjectId};
 use crate::spec::Connector;
 use crate::spec::{BuiltIn, EnvironmentFacts, Infrastructure, Input, Layer, PipelineFacts, Service, Stage, Step};
 use crate::spec::{Variables, all_of};

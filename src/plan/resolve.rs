@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::footprint::digest;
 use super::layout::Cell;
 use super::{Recipe, connect};
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::{FILE_HASHES, Template};
+use crate::base::snapshot::Filter;
 use crate::catalog::{Catalog, Key, Problem, is_called};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::{FILE_HASHES, Template};
-use crate::snapshot::Filter;
 use crate::spec::{Entity, InputType, Kind, Layer, Name, Pipeline, Service, Variables, given_for, unscoped};
 
 pub(super) fn recipe(

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::footprint::{FileSet, reads_anything};
 use super::{Content, Plan};
+use crate::base::snapshot::ObjectId;
 use crate::catalog::{Catalog, Edit, TargetId};
-use crate::snapshot::ObjectId;
 
 pub(super) struct Earlier<'a> {
     plan: &'a Plan,

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use super::Fingerprint;
 use super::{Governance, events};
 use super::{Plan, Values, build};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::snapshot::{Commit, Objects, RefName, Tree};
 use crate::catalog::TargetId;
 use crate::catalog::{Catalog, Problem, Remembered, Sources, is_called};
-use crate::diagnostic::Diagnostic;
-use crate::snapshot::{Commit, Objects, RefName, Tree};
 use crate::spec::Pipeline;
 use crate::spec::{Entity, Kind, ServiceItem};
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Values;
+use crate::base::diagnostic::{Code, Diagnostic, Location, nearest};
+use crate::base::expr::{Datum, Scope, Template, Trace};
 use crate::catalog::{Catalog, Problem};
-use crate::diagnostic::{Code, Diagnostic, Location, nearest};
-use crate::expr::{Datum, Scope, Template, Trace};
 use crate::spec::{Action, Channel, Connector, ConnectorKind, Entity, Identity, Kind, Name, Notification};
 use crate::spec::{Pipeline, PipelineFacts, Variables};
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::facts::{Facts, add_run};
 use super::{Outputs, Recipe};
 use super::{Promoted, outputs};
-use crate::expr::{Datum, FILE_HASHES, FLOW, Scope, Template, Value};
-use crate::snapshot::ObjectId;
+use crate::base::expr::{Datum, FILE_HASHES, FLOW, Scope, Template, Value};
+use crate::base::snapshot::ObjectId;
 use crate::spec::Action;
 use crate::spec::{Artifact, Identity, Input, ManifestKind, Service, Stage, Step, Variables};
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::Recipe;
-use crate::diagnostic::{Code, Diagnostic, nearest};
-use crate::snapshot::{File, Files, Objects, Pattern, Tree};
+use crate::base::diagnostic::{Code, Diagnostic, nearest};
+use crate::base::snapshot::{File, Files, Objects, Pattern, Tree};
 use crate::spec::{Script, Shell};
 
 const SCRIPT_EXTENSIONS: [&str; 7] = ["sh", "bash", "py", "ps1", "rb", "pl", "js"];

@@ -10,12 +10,12 @@ use super::fetch::{self, ChartAddress, ChartVersion, Fetcher};
 use super::helm::{HelmVersion, is_cluster_outage, unknown_kinds};
 use super::sources::Source;
 use super::{Renderer, about};
+use crate::base::diagnostic::Location;
+use crate::base::expr::{Embedded, Spelling};
+use crate::base::snapshot::path_text;
 use crate::cluster::{Gateway, GatewayRules};
-use crate::diagnostic::Location;
-use crate::expr::{Embedded, Spelling};
 use crate::manifest::{Dialect, Form, Object, Reader};
 use crate::progress::{Fallible, Fault};
-use crate::snapshot::path_text;
 use crate::spec::RemoteChart;
 
 /// How often helm is run again for a cluster that answers belay, but did not answer helm.
@@ -43,7 +43,7 @@ impl Renderer<'_> {
     fn arguments_for(&self, source: &Source, reader: &Reader) -> Fallible<Vec<OsString>> {
         let values = self.values(source, reader)?.unwrap_or_else(|| json!({}));
         // As YAML 1.1 reads it, JSON could lose a line end that is not ASCII.
-        let values = self.tools.write_private("values.yaml", &crate::yaml::emit(&values))?;
+        let values = self.tools.write_private("values.yaml", &crate::base::yaml::emit(&values))?;
         Ok(vec![self.chart_path(source)?.into(), "--values".into(), values.into()])
     }
 

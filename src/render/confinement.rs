@@ -7,16 +7,16 @@ use std::sync::{Arc, Mutex};
 
 use super::Renderer;
 use super::sources::Source;
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::expr::{Embedded, SEALED, Secrets, Spelling, Trace};
+use crate::base::snapshot::File;
+use crate::base::sync::lock;
+use crate::base::yaml;
 use crate::cluster::Confined;
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::{Embedded, SEALED, Secrets, Spelling, Trace};
 use crate::manifest::{Form, Object};
 use crate::plan::Trust;
 use crate::progress::Fallible;
-use crate::snapshot::File;
 use crate::spec::unscoped;
-use crate::sync::lock;
-use crate::yaml;
 
 /// The confined repositories that have a part in some files. Each of them must allow what those do.
 #[derive(Clone, Debug, Default)]

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::Tools;
 use super::helm::is_repository_outage;
+use crate::base::yaml::{self, Node};
 use crate::progress::{Fallible, Fault};
-use crate::yaml::{self, Node};
 
 /// A chart in an HTTP repository or an OCI registry.
 #[derive(Default)]

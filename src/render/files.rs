@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::Renderer;
 use super::sources::Source;
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::{Embedded, Spelling};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::expr::{Embedded, Spelling};
+use crate::base::snapshot::{File, path_text};
 use crate::manifest::{self, Dialect, GoTemplates, Object, Reader};
 use crate::progress::Fallible;
-use crate::snapshot::{File, path_text};
 use crate::{spec, yaml};
 
 const SKIP_MARK: &str = "harness.io/skip-file-for-deploy";

@@ -5,13 +5,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::Renderer;
-use crate::diagnostic::Location;
-use crate::expr::{Embedded, Evaluated, Spelling, Template, Trace, text_of};
+use crate::base::diagnostic::Location;
+use crate::base::expr::{Embedded, Evaluated, Spelling, Template, Trace, text_of};
+use crate::base::snapshot::path_text;
+use crate::base::time::parse_duration;
 use crate::manifest::Dialect;
 use crate::manifest::routes::Route;
 use crate::progress::Fallible;
-use crate::snapshot::path_text;
-use crate::time::parse_duration;
 
 pub fn is_label(name: &str, longest: usize) -> bool {
     (1..=longest).contains(&name.len())

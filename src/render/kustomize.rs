@@ -12,11 +12,11 @@ use super::fetch::Fetcher;
 use super::helm::is_repository_outage;
 use super::sources::Source;
 use super::{Renderer, about, floating};
-use crate::diagnostic::{Code, Location};
-use crate::expr::{Embedded, Spelling};
+use crate::base::diagnostic::{Code, Location};
+use crate::base::expr::{Embedded, Spelling};
+use crate::base::snapshot::path_text;
 use crate::manifest::{self, Dialect, Notes, Object, Reader, entries, text};
 use crate::progress::{Fallible, Fault};
-use crate::snapshot::path_text;
 
 /// Where a kustomization gets its copies of the files that it names above its own folder.
 const BROUGHT: &str = ".belay-files";
@@ -114,7 +114,7 @@ impl Renderer<'_> {
         let brought = PathBuf::from(BROUGHT).join(&file);
         let mut has_changed = false;
         for path in source.payload.files.keys().filter(|path| path.parent() == Some(&folder) && Notes::may_link(path)) {
-            let written = crate::yaml::decode(&fs::read(root.join(path))?).0;
+            let written = crate::base::yaml::decode(&fs::read(root.join(path))?).0;
             let rewritten = UPWARDS.replace_all(&written, |link: &Captures| {
                 let is_the_file =
                     root.join(&folder).join(&link[0]).canonicalize().is_ok_and(|to| to == root.join(&file));

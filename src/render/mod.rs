@@ -38,14 +38,14 @@ use self::against::Destination;
 use self::confinement::{Confinement, GuardedSecrets};
 use self::helm::HelmVersion;
 use self::sources::Source;
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::{Datum, Scope, Template, text_of};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::expr::{Datum, Scope, Template, text_of};
+use crate::base::snapshot::{File, ObjectId, Objects, Tree};
 use crate::manifest::hooks::{self, Hook};
 use crate::manifest::{self, Disguise, Form, Object, Reader, diff, entries, pods, text, variants};
 use crate::plan::Recipe;
 use crate::progress::{Fallible, Fault};
 use crate::secrets::Masker;
-use crate::snapshot::{File, ObjectId, Objects, Tree};
 use crate::spec::{BuiltIn, Operation};
 
 const CLUSTER_KINDS: &str = "Namespace Node PersistentVolume CustomResourceDefinition APIService ClusterRole \

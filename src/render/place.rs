@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::Renderer;
 use super::inputs::is_label;
-use crate::expr::Template;
+use crate::base::expr::Template;
 use crate::manifest::variants;
 use crate::progress::Fallible;
 use crate::progress::Fault;

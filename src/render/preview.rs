@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Rendered, Renderer, Tools};
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::snapshot::{Objects, RefName};
 use crate::catalog::Sources;
 use crate::catalog::TargetId;
-use crate::diagnostic::{Code, Diagnostic};
 use crate::manifest::Object;
 use crate::manifest::variants::{self, BlueGreen};
 use crate::plan::{Facts, Outputs, Recipe, Revision, Values};
 use crate::progress::{Fallible, Fault, Unobserved};
-use crate::snapshot::{Objects, RefName};
 use crate::spec::{BuiltIn, Operation, Stage, Step};
 
 pub struct Preview<'a> {

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Renderer;
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::{Spelling, Template};
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::{Spelling, Template};
+use crate::base::snapshot::{File, Files, ObjectId, path_text};
 use crate::manifest::{self, Dialect, Form, Notes, Reader};
 use crate::plan::Payload;
 use crate::progress::Fallible;
-use crate::snapshot::{File, Files, ObjectId, path_text};
 use crate::spec::{DeploymentType, Manifest, ManifestKind, Operation, RemoteChart};
 
 /// Says what has applied an object.

@@ -7,10 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Rejection, RejectionCode, Visible};
+use crate::base::time::Time;
 use crate::catalog::TargetFilter;
 use crate::engine::ReleaseStatus;
 use crate::store::Shipment;
-use crate::time::Time;
 
 const DAY: Duration = Duration::from_secs(86_400);
 pub const MOST_DAYS: u32 = 730;

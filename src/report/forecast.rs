@@ -6,13 +6,13 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::base::diagnostic::Diagnostic;
+use crate::base::snapshot::RefName;
+use crate::base::time::Time;
 use crate::catalog::TargetId;
-use crate::diagnostic::Diagnostic;
 use crate::engine::{Ledger, PipelineTarget, State};
 use crate::plan::{Change, Plan, Revision, entity_changes, loose_changes};
-use crate::snapshot::RefName;
 use crate::spec::Kind;
-use crate::time::Time;
 use crate::trigger::{self, Assessment, Standing};
 
 #[derive(Serialize)]

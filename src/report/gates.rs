@@ -6,13 +6,13 @@ use super::past::vantage;
 use super::{Rejection, World};
 use super::{RejectionCode, or_everywhere, within_reach};
 use crate::access::{Principal, Role};
+use crate::base::expr::text_of;
+use crate::base::snapshot::ObjectId;
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::engine::{Job, Run, Vote};
-use crate::expr::text_of;
 use crate::plan::{Change, Revision, loose_changes};
-use crate::snapshot::ObjectId;
 use crate::spec::{Approvers, FreezeScope};
-use crate::time::Time;
 use schemars::JsonSchema;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Rejection, Targets, World};
+use crate::base::expr::Value;
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::engine::{Release, ReleaseId, ReleaseStatus, RunId, Trigger};
-use crate::expr::Value;
 use crate::plan::{Fingerprint, Values};
-use crate::time::Time;
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Rejection, World};
-use crate::snapshot::ObjectId;
-use crate::time::Time;
+use crate::base::snapshot::ObjectId;
+use crate::base::time::Time;
 
 /// It has no roles, because a login's roles follow its token or the daemon's current flags.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

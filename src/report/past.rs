@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::World;
+use crate::base::snapshot::Objects;
+use crate::base::snapshot::{Commit, RefName};
 use crate::catalog::{Remembered, TargetId};
 use crate::engine::{Origin, Release};
 use crate::plan::Revision;
-use crate::snapshot::Objects;
-use crate::snapshot::{Commit, RefName};
 use crate::store::StoreError;
 use crate::trigger::{Context, History};
 

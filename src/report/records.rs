@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Rejection, World};
 use crate::access::{Principal, Role, Token};
+use crate::base::time::Time;
 use crate::engine::RunId;
 use crate::spec::Occasion;
 use crate::store::{Letter, LetterState};
-use crate::time::Time;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TokenView {

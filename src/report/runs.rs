@@ -5,12 +5,12 @@ use serde::{Deserialize, Serialize};
 use super::{ApprovalView, GraphNode, StepView, plan_digest};
 use super::{Rejection, World};
 use crate::access::Principal;
+use crate::base::snapshot::RefName;
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::engine::{Job, JobId, Outcome, Phase, ReleaseId, Role, RunId, RunStatus, StageStatus, Trigger, WorkspaceId};
 use crate::plan::Values;
-use crate::snapshot::RefName;
 use crate::store::RunSummary;
-use crate::time::Time;
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

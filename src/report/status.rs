@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::broken::BrokenRule;
 use super::gates::{FreezeView, ScheduleView, schedules};
 use super::{Rejection, SyncView, World};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::snapshot::short;
+use crate::base::time::Time;
 use crate::catalog::TargetId;
-use crate::diagnostic::Diagnostic;
 use crate::engine::{ReleaseId, RunId};
-use crate::snapshot::short;
 use crate::store::Rewrite;
-use crate::time::Time;
 use schemars::JsonSchema;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

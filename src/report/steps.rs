@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::time::Time;
 use crate::engine::{AttemptId, Choice, Job, Shape, StageStatus, StepStatus, WorkspaceId};
 use crate::spec::Step;
-use crate::time::Time;
 use schemars::JsonSchema;
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]

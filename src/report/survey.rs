@@ -2,11 +2,11 @@
 
 use super::World;
 use super::{TargetCondition, TargetView};
+use crate::base::diagnostic::Code;
+use crate::base::snapshot::RefName;
 use crate::catalog::{Problem, TargetId};
-use crate::diagnostic::Code;
 use crate::drift::is_sound;
 use crate::engine::{Job, JobId, LateHealth, Phase, Release, Trigger};
-use crate::snapshot::RefName;
 use crate::spec::Kind;
 use crate::trigger::{Assessment, Standing};
 use std::collections::HashMap;

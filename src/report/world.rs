@@ -7,15 +7,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Rejection, RejectionCode, Targets};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::snapshot::{Commit, RefName, Tree};
+use crate::base::time::Time;
 use crate::catalog::{Catalog, Remembered, TargetId};
-use crate::diagnostic::Diagnostic;
 use crate::engine::{Run, RunId, State};
 use crate::plan::{HealthChecksByRef, Recipe, Revision};
-use crate::snapshot::{Commit, RefName, Tree};
 use crate::source::{Settled, WatchedRefs};
 use crate::spec::Kind;
 use crate::store::{RefRecord, Store, StoreError};
-use crate::time::Time;
 
 pub struct World {
     pub store: Store,

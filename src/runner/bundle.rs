@@ -13,7 +13,7 @@ use sha2::{Digest as _, Sha256};
 use tar::{Archive, Builder, EntryType, Header};
 
 use super::checkout;
-use crate::snapshot::ObjectId;
+use crate::base::snapshot::ObjectId;
 
 /// A name in the archive, and the file or folder that it stands for.
 pub type Root = (PathBuf, PathBuf);
@@ -21,7 +21,7 @@ pub type Root = (PathBuf, PathBuf);
 pub type Digest = BTreeMap<String, String>;
 
 fn key(name: &Path) -> String {
-    crate::snapshot::path_text(name)
+    crate::base::snapshot::path_text(name)
 }
 
 /// Hashes a file as it is read.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::snapshot::{Entry, File, Objects, Tree};
+use crate::base::snapshot::{Entry, File, Objects, Tree};
 
 pub(super) struct Checkout {
     pub root: PathBuf,
@@ -152,7 +152,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::snapshot::memory::Memory;
+    use crate::base::snapshot::memory::Memory;
 
     fn listing(root: &Path) -> String {
         let script = "find . -mindepth 1 | LC_ALL=C sort | while read -r f; do echo $f $(readlink $f || cat $f 2>/dev/null); done";

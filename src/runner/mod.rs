@@ -32,12 +32,12 @@ pub use container::engine as container_engine;
 pub use outputs::mask_outputs_in_log;
 pub use supervisor::supervise;
 
+use crate::base::snapshot::{ObjectId, Objects};
+use crate::base::sync::lock;
 use crate::engine::{AttemptId, Command, Launch, Report, Stall, WorkspaceId};
 use crate::secrets::{Loan, Vault};
-use crate::snapshot::{ObjectId, Objects};
 use crate::steps::kubernetes::Claims;
 use crate::store::{StateFolder, entries};
-use crate::sync::lock;
 
 /// What the operator of a daemon or a delegate has chosen.
 #[derive(Clone)]

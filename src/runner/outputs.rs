@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::held_log;
 use super::supervisor::{CAPTURED, MASKED, OUTPUTS};
+use crate::base::expr::SEALED;
 use crate::engine::Report;
-use crate::expr::SEALED;
 use crate::secrets::{Loan, Masker, Vault};
 
 const MOST_OUTPUT: u64 = 1 << 20;

@@ -84,7 +84,7 @@ impl Attempt<'_> {
             .map_err(|why| Masker::hide_in(&secrets.all(), &why))?;
         let mut preface = String::new();
         if launch.setting.recipe.runtime(&launch.stage) == Some(&Runtime::Cloud) && self.errors.is_none() {
-            let default = crate::text::word(&self.runner.settings.runtime);
+            let default = crate::base::text::word(&self.runner.settings.runtime);
             preface += &format!("belay: `runtime: cloud` stands for the default runtime, which is `{default}`\n");
         }
         if !prepared.env.contains_key(KUBECONFIG)

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use crate::expr::{SEALED, Secrets};
+use crate::base::expr::{SEALED, Secrets};
+use crate::base::sync::lock;
 use crate::plan::Outputs;
 use crate::secrets::Vault;
 use crate::spec::unscoped;
-use crate::sync::lock;
 
 #[derive(Debug)]
 pub(super) struct AttemptSecrets {

@@ -10,14 +10,14 @@ use super::checkout;
 use super::own_log::Log;
 use super::secrets::AttemptSecrets;
 use crate::analysis::Verification;
+use crate::base::expr::Datum;
+use crate::base::time::format_duration;
 use crate::engine::{Launch, Report};
-use crate::expr::Datum;
 use crate::progress::{Fallible, Fault, Observer};
 use crate::render::Tools;
 use crate::spec::{Action, Script, Variables, Verify};
 use crate::steps::verify::{Site, Verifier};
 use crate::store::{read_json, write_durably};
-use crate::time::format_duration;
 
 /// The folder, inside the attempt's, of the script that is running.
 pub(super) const SCRIPT: &str = "script";

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use super::SharedObjects;
 use super::checkout::{self, Checkout};
+use crate::base::snapshot::{ObjectId, Tree};
+use crate::base::sync::lock;
 use crate::engine::WorkspaceId;
-use crate::snapshot::{ObjectId, Tree};
-use crate::sync::lock;
 
 /// After this long without work, only a few checkouts are kept warm.
 const QUIET: Duration = Duration::from_secs(60);

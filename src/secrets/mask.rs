@@ -3,7 +3,7 @@
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::Engine;
 
-use crate::expr::HIDDEN;
+use crate::base::expr::HIDDEN;
 
 /// A secret that is shorter, such as `80`, is often part of ordinary text by chance.
 const SHORTEST_DISTINCT: usize = 4;

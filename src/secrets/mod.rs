@@ -13,8 +13,8 @@ use age::secrecy::ExposeSecret;
 
 pub use mask::{Masker, Unmaskable};
 
-use crate::expr::SEALED;
-use crate::snapshot::ObjectId;
+use crate::base::expr::SEALED;
+use crate::base::snapshot::ObjectId;
 use crate::spec::unscoped;
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
@@ -55,7 +55,7 @@ pub fn is_valid_id(id: &str) -> bool {
 #[derive(Debug)]
 pub struct Keyring(Vault, BTreeMap<String, String>);
 
-impl crate::expr::Secrets for Keyring {
+impl crate::base::expr::Secrets for Keyring {
     fn value(&self, id: &str) -> Result<String, String> {
         self.0.get(id, self.1.get(unscoped(id)).map(String::as_str))
     }

@@ -22,6 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::script::Script;
 use self::source::{Source, main_branch};
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::daemon::Acted;
 use crate::daemon::stepped::{Input, SteppedDaemon};
@@ -32,7 +33,6 @@ use crate::report::Rejection;
 use crate::source::WatchedRefs;
 use crate::steps::kubernetes::Condition;
 use crate::store::Store;
-use crate::time::Time;
 
 const START: Time = Time(1_800_000_000_000);
 

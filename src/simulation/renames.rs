@@ -1,8 +1,8 @@
 //! Renames that meet a run under way, or a broken file.
 
 use super::{Simulation, target};
+use crate::base::snapshot::RefName;
 use crate::report::TargetCondition;
-use crate::snapshot::RefName;
 
 fn fixture(environment: &str, service: &str) -> String {
     format!(

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::base::text::word;
 use crate::catalog::TargetId;
 use crate::engine::{AttemptId, Launch};
-use crate::text::word;
 
 #[derive(Clone, Debug)]
 pub(super) struct Script {

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use crate::snapshot::memory::Memory;
-use crate::snapshot::{Commit, CommitHeader, ObjectId, Objects, RefName, Tree};
+use crate::base::snapshot::memory::Memory;
+use crate::base::snapshot::{Commit, CommitHeader, ObjectId, Objects, RefName, Tree};
+use crate::base::sync::lock;
 use crate::source::{Listing, Reader, Settled, SourceError};
-use crate::sync::lock;
 
 pub(super) fn main_branch() -> RefName {
     RefName::Branch("main".to_owned())

@@ -1,9 +1,9 @@
 //! Tells what a pipeline does as one line: scripts that start together are joined by `|`.
 
 use super::Simulation;
+use crate::base::text::word;
+use crate::base::time::format_duration;
 use crate::engine::{AttemptId, Wait};
-use crate::text::word;
-use crate::time::format_duration;
 
 const ENTITIES: &str = "#- entities.yaml
 service: {name: a, artifacts: {primary: {tag: 'TAG'}}, tags: {team: x}}

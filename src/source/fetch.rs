@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::login::Endpoint;
 use super::mirror::pack_files;
 use super::{Credentials, Settled, WatchedRefs, causes};
-use crate::snapshot::RefName;
+use crate::base::snapshot::RefName;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Order {

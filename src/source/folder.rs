@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::snapshot::{Entry, File, ObjectId, Objects, Tree};
+use crate::base::snapshot::{Entry, File, ObjectId, Objects, Tree};
 
 pub struct Folder {
     pub tree: Arc<Tree>,

@@ -11,8 +11,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::folder::{self, Folder};
 use super::reader::{self, GitReader};
 use super::{LastSync, Listing, Reader, SourceConfig, SourceError};
-use crate::snapshot::{Commit, CommitHeader, ObjectId, Objects, RefName, Tree};
-use crate::time::Time;
+use crate::base::snapshot::{Commit, CommitHeader, ObjectId, Objects, RefName, Tree};
+use crate::base::time::Time;
 
 /// git-sync fetches every ten seconds by default.
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);

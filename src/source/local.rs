@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::mirror::Mirror;
 use super::reader::{self, GitReader, Shared};
 use super::{Listing, SourceConfig, SourceError, causes};
-use crate::snapshot::RefName;
+use crate::base::snapshot::RefName;
 
 #[derive(Default)]
 pub(super) struct Local {

@@ -7,7 +7,7 @@ use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, LOCATION};
 
 use super::{Credentials, SourceError, causes};
-use crate::text::redact;
+use crate::base::text::redact;
 
 const MOST_REDIRECTS: usize = 20;
 /// What Git first asks of a remote. Only this request may be redirected.

@@ -1,6 +1,6 @@
 //! belay's own copy of a remote. It is a cache: whenever it is in doubt, it is made anew.
 
-use crate::text::redact;
+use crate::base::text::redact;
 use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -14,8 +14,8 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use super::fetch::{ANOTHER_SERVER, Fetched, Order, Outcome};
 use super::reader::{self, GitReader, Shared};
 use super::{LOGIN_HINT, Listing, SourceConfig, SourceError, causes, check_transport};
+use crate::base::snapshot::ObjectId;
 use crate::process;
-use crate::snapshot::ObjectId;
 
 /// A fetch is ended once it has gone this long without receiving anything.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);

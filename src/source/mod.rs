@@ -29,9 +29,9 @@ pub use offline::Checkout;
 pub use signature::verify;
 pub use watch::{Waker, watch};
 
-use crate::snapshot::{Commit, CommitHeader, NameFilter, Objects, RefName, Tree};
-use crate::text::causes;
-use crate::time::Time;
+use crate::base::snapshot::{Commit, CommitHeader, NameFilter, Objects, RefName, Tree};
+use crate::base::text::causes;
+use crate::base::time::Time;
 
 /// The next move when a remote refuses the daemon's own login.
 pub const LOGIN_HINT: &str = "set BELAY_GIT_TOKEN or `--git-token-file` to a token that may read the repository, and \

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::folder::{self, Folder};
 use super::reader::GitReader;
 use super::{Reader, SourceError, causes, local};
-use crate::snapshot::{Entry, Tree};
+use crate::base::snapshot::{Entry, Tree};
 
 pub struct Checkout {
     reader: GitReader,

@@ -12,8 +12,8 @@ use std::sync::{Arc, Mutex, Weak};
 use gix::objs::tree::EntryKind;
 
 use super::{Reader, SourceError, causes};
-use crate::snapshot::{Commit, CommitHeader, Entry, File, ObjectId, Objects, Tree};
-use crate::sync::lock;
+use crate::base::snapshot::{Commit, CommitHeader, Entry, File, ObjectId, Objects, Tree};
+use crate::base::sync::lock;
 
 const DEEPEST_FOLDER: usize = 128;
 pub(super) const MISSING_FOLDER_HINT: &str = "commit that folder, or correct `--path`";
@@ -155,7 +155,7 @@ fn describe(commit: &gix::Commit, tree: ObjectId) -> Commit {
     let (author, email) =
         commit.author().map(|author| (author.name.to_string(), author.email.to_string())).unwrap_or_default();
     let message = commit.message_raw_sloppy().to_string().replace('\0', "").chars().take(16 << 10).collect();
-    let time = commit.time().ok().map(|time| crate::time::Time(time.seconds.clamp(0, 1 << 37) * 1000));
+    let time = commit.time().ok().map(|time| crate::base::time::Time(time.seconds.clamp(0, 1 << 37) * 1000));
     Commit { id: commit.id.to_string(), tree, author, email, message, time }
 }
 
@@ -169,7 +169,7 @@ type Failure = Box<dyn std::error::Error>;
 
 impl Reader for GitReader {
     fn commit(&self, id: &str) -> Result<(Commit, Arc<Tree>), SourceError> {
-        let short = crate::snapshot::short(id);
+        let short = crate::base::snapshot::short(id);
         let found = self.read_commit(id).map_err(|error| {
             self.shared.damaged.store(true, Ordering::Relaxed);
             SourceError::new(

@@ -5,8 +5,8 @@ use std::path::Path;
 use ssh_key::{PublicKey, SshSig};
 
 use super::SourceError;
-use crate::calendar::Zone;
-use crate::time::Time;
+use crate::base::calendar::Zone;
+use crate::base::time::Time;
 
 /// `signed` is the signature and the bytes that it covers. The file is read each time, so taking a
 /// key out of it has effect at once.

@@ -6,8 +6,8 @@ use super::fields::Fields;
 use super::item::Item;
 use super::script::Options;
 use super::{Action, poll};
-use crate::expr::Template;
-use crate::time::Period;
+use crate::base::expr::Template;
+use crate::base::time::Period;
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,7 +1,7 @@
 //! Harness's `{key, operator, value}` conditions, as expressions.
 
 use super::item::Item;
-use crate::expr::{Value, quote, term};
+use crate::base::expr::{Value, quote, term};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operator {

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::item::Item;
 use super::{Identity, Variables, layer};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::Template;
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::Template;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Connector {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::item::Item;
-use crate::expr::Template;
+use crate::base::expr::Template;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Container {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Action;
 use super::item::Item;
-use crate::expr::Template;
+use crate::base::expr::Template;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Email {

@@ -9,7 +9,7 @@ use super::fields::Fields;
 use super::item::Item;
 use super::{Approvals, approval};
 use super::{Identity, Infrastructure, Layer, Name, infrastructure, layer};
-use crate::diagnostic::{Code, Diagnostic};
+use crate::base::diagnostic::{Code, Diagnostic};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Environment {

@@ -8,9 +8,9 @@ use serde::Serialize;
 use super::fields::Fields;
 use super::item::Item;
 use super::{Name, timing};
-use crate::calendar::{Cron, Zone};
-use crate::expr::{Condition, Template};
-use crate::time::Period;
+use crate::base::calendar::{Cron, Zone};
+use crate::base::expr::{Condition, Template};
+use crate::base::time::Period;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Events {
@@ -30,7 +30,7 @@ pub struct Rule {
     /// The only stages to run; empty for all.
     pub stages: Vec<String>,
     #[serde(skip)]
-    pub at: crate::diagnostic::Location,
+    pub at: crate::base::diagnostic::Location,
 }
 
 #[derive(Debug, Serialize)]

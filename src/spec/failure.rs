@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::item::{Item, same_key};
-use crate::diagnostic::suggest;
-use crate::time::Period;
+use crate::base::diagnostic::suggest;
+use crate::base::time::Period;
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,8 +2,8 @@
 
 use super::item::{Item, same_key};
 use super::{Identity, Name};
-use crate::diagnostic::{Code, Diagnostic, suggest};
-use crate::yaml::Pair;
+use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::yaml::Pair;
 
 pub struct Fields<'a> {
     pub item: Item<'a>,

@@ -12,9 +12,9 @@ use super::{
     Clues, Entity, Kind, Problems, Written, connector, dialect, environment, freeze, infrastructure, input_set,
 };
 use super::{health_check, link, overrides, secret, service, template, triggers};
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::snapshot::Placeholder;
-use crate::yaml::{self, Node, Pair, Parsed};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::snapshot::Placeholder;
+use crate::base::yaml::{self, Node, Pair, Parsed};
 
 const LARGEST_FILE: usize = 2 << 20;
 
@@ -62,7 +62,10 @@ pub fn read_file(path: &str, bytes: &[u8]) -> ParsedFile {
         return ParsedFile { unreadable: vec![problem], ..ParsedFile::default() };
     }
     if path.to_lowercase().ends_with(".rego") {
-        return ParsedFile { policy: Some(text).filter(|text| crate::policy::is_ours(text)), ..ParsedFile::default() };
+        return ParsedFile {
+            policy: Some(text).filter(|text| crate::base::policy::is_ours(text)),
+            ..ParsedFile::default()
+        };
     }
     let whole = |problem| vec![Parsed { root: None, problems: vec![problem], text: &text, first_line: 1 }];
     let documents = if bytes.len() > LARGEST_FILE {

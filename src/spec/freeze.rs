@@ -5,8 +5,8 @@ use serde::Serialize;
 use super::item::Item;
 use super::window::{self, Window};
 use super::{Identity, Name, timing};
-use crate::calendar::Zone;
-use crate::time::Time;
+use crate::base::calendar::Zone;
+use crate::base::time::Time;
 
 #[derive(Debug, Serialize)]
 pub struct Freeze {

@@ -9,9 +9,9 @@ use super::fields::Fields;
 use super::item::Item;
 use super::script::{self, Options};
 use super::{Http, Name, Script, Variables, http};
-use crate::diagnostic::Location;
-use crate::expr::{Condition, Template};
-use crate::time::Period;
+use crate::base::diagnostic::Location;
+use crate::base::expr::{Condition, Template};
+use crate::base::time::Period;
 
 const MOST_SOURCES: usize = 50;
 

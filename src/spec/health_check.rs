@@ -5,8 +5,8 @@ use serde_json::{Map, json};
 
 use super::Identity;
 use super::item::Item;
-use crate::diagnostic::{self, Code, Diagnostic, Location, nearest};
-use crate::expr::Condition;
+use crate::base::diagnostic::{self, Code, Diagnostic, Location, nearest};
+use crate::base::expr::Condition;
 
 #[derive(Debug, Serialize)]
 pub struct HealthCheck {
@@ -118,7 +118,7 @@ fn condition(item: Item) -> Option<Condition> {
 }
 
 /// Lists the kinds that a manifest has or defines, as ids of health checks.
-pub(super) fn kinds_in(root: &crate::yaml::Node) -> Vec<String> {
+pub(super) fn kinds_in(root: &crate::base::yaml::Node) -> Vec<String> {
     let (Some(version), Some(kind)) = (root.text_at(&["apiVersion"]), root.text_at(&["kind"])) else {
         return Vec::new();
     };

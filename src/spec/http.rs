@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::fields::Fields;
 use super::item::Item;
 use super::{Action, Shaped};
-use crate::expr::{Condition, Template};
+use crate::base::expr::{Condition, Template};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Http {

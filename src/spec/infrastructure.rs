@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::item::Item;
 use super::{Connector, Identity, Inputs, Name, Variables, inputs, layer};
 
-use crate::expr::Template;
+use crate::base::expr::Template;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Infrastructure {

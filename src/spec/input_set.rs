@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::item::Item;
 use super::{Identity, dialect, events, unscoped};
-use crate::expr::Value;
-use crate::yaml::Node;
+use crate::base::expr::Value;
+use crate::base::yaml::Node;
 
 #[derive(Debug, Serialize)]
 pub struct InputSet {

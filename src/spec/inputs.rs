@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::item::Item;
-use crate::expr::{Datum, Template, Value, parse_json, text_of};
+use crate::base::expr::{Datum, Template, Value, parse_json, text_of};
 
 pub type Inputs = BTreeMap<String, Input>;
 
@@ -174,7 +174,9 @@ impl InputType {
             Self::Integer => (parsed.filter(Value::is_i64), "a whole number"),
             Self::Boolean => (text.to_ascii_lowercase().parse::<bool>().ok().map(Value::Bool), "true or false"),
             Self::Object => (parsed.filter(Value::is_object), "a JSON object"),
-            Self::Duration => (crate::time::parse_duration(text).ok().map(|_| text.into()), "a duration such as 90s"),
+            Self::Duration => {
+                (crate::base::time::parse_duration(text).ok().map(|_| text.into()), "a duration such as 90s")
+            }
             Self::Array if text.starts_with(['[', '{']) => {
                 (parsed.filter(Value::is_array), "a JSON list, or values with commas between")
             }

@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 
 use super::fields::Fields;
 use super::{Name, Tags, Variables};
-use crate::diagnostic::{Code, Diagnostic, Location, suggest};
-use crate::expr::{self, Condition, ExprError, Template};
-use crate::time::Period;
-use crate::yaml::{Node, Pair, Value};
+use crate::base::diagnostic::{Code, Diagnostic, Location, suggest};
+use crate::base::expr::{self, Condition, ExprError, Template};
+use crate::base::time::Period;
+use crate::base::yaml::{Node, Pair, Value};
 
 /// A node, and the list that its problems go to.
 #[derive(Clone, Copy)]
@@ -159,8 +159,8 @@ impl<'a> Item<'a> {
 
     /// Reads a duration, and gives `None` for zero.
     pub fn delay(self) -> Option<Period> {
-        let is_zero =
-            self.is("0") || crate::time::parse_duration(self.as_text().unwrap_or_default()).is_ok_and(|d| d.is_zero());
+        let is_zero = self.is("0")
+            || crate::base::time::parse_duration(self.as_text().unwrap_or_default()).is_ok_and(|d| d.is_zero());
         if is_zero { None } else { self.period() }
     }
 
@@ -249,7 +249,9 @@ impl<'a> Item<'a> {
     /// Reads any value as kubectl would.
     pub fn as_manifest(self) -> expr::Value {
         match &self.node.value {
-            Value::Scalar { text, plain: true, .. } => crate::yaml::typed(text).unwrap_or_else(|| text.as_str().into()),
+            Value::Scalar { text, plain: true, .. } => {
+                crate::base::yaml::typed(text).unwrap_or_else(|| text.as_str().into())
+            }
             Value::List(_) => self.items().into_iter().map(Self::as_manifest).collect(),
             Value::Map(_) => self.entries().into_iter().map(|(key, item)| (key.text, item.as_manifest())).collect(),
             _ => self.json(),

@@ -5,7 +5,7 @@ use serde_json::{Map, json};
 
 use super::strategy::Loop;
 use super::{Frame, Shaped, Strategy};
-use crate::expr::{Datum, Scope, Value, parse_json, text_of};
+use crate::base::expr::{Datum, Scope, Value, parse_json, text_of};
 
 pub const MOST: usize = 10_000;
 const LARGEST_VALUES: usize = 4 << 20;

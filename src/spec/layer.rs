@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::fields::Fields;
 use super::item::Item;
 use super::{GitStore, IgnoredField, Inputs, Manifest, Variables, ignore_fields, inputs, manifest, store};
-use crate::diagnostic::Location;
-use crate::expr::Template;
+use crate::base::diagnostic::Location;
+use crate::base::expr::Template;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Layer {

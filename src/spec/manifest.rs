@@ -6,8 +6,8 @@ use super::fields::Fields;
 use super::item::Item;
 use super::layer::{id, in_spec};
 use super::{GitStore, Name, builtin, store};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::Template;
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::Template;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {

@@ -116,8 +116,8 @@ pub use triggers::{PushTrigger, Trigger};
 pub use verify::{Mode, Sensitivity, Verify, Window};
 pub use waits::Queue;
 
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::Template;
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::expr::Template;
 
 pub type Variables = BTreeMap<String, Template>;
 pub type Tags = BTreeMap<String, String>;
@@ -171,7 +171,7 @@ pub fn unscoped(text: &str) -> &str {
 
 /// Reads any YAML as kubectl would.
 #[cfg(test)]
-pub fn as_manifest(node: &crate::yaml::Node) -> crate::expr::Value {
+pub fn as_manifest(node: &crate::base::yaml::Node) -> crate::base::expr::Value {
     item::Item::new(node, &Problems::default()).as_manifest()
 }
 

@@ -1,8 +1,8 @@
 //! Edits parsed YAML. What is moved keeps the place that it was written, for errors to point at.
 
 use super::item::same_key;
-use crate::diagnostic::Location;
-use crate::yaml::{Node, Pair, Value};
+use crate::base::diagnostic::Location;
+use crate::base::yaml::{Node, Pair, Value};
 
 impl Node {
     /// Looks up a key that is the user's own, and so has no other spellings.
@@ -25,8 +25,8 @@ impl Node {
         map
     }
 
-    pub(super) fn from_json(value: &crate::expr::Value, at: &Location) -> Self {
-        use crate::expr::Value as Json;
+    pub(super) fn from_json(value: &crate::base::expr::Value, at: &Location) -> Self {
+        use crate::base::expr::Value as Json;
         let pair = |(key, value): (&String, &Json)| Pair {
             key: key.clone(),
             at: at.clone(),

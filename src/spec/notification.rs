@@ -6,8 +6,8 @@ use super::fields::Fields;
 use super::item::Item;
 use super::occasion::{self, Occasion, Subscription};
 use super::{Identity, Name, Shaped, Variables, email, http};
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::Template;
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::expr::Template;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notification {

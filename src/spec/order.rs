@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::Name;
 use super::fields::Fields;
 use super::item::Item;
-use crate::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, suggest};
 
 pub(super) struct Member<T> {
     pub value: T,

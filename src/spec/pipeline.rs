@@ -10,9 +10,9 @@ use super::item::Item;
 use super::stage::{self, Common};
 use super::{BuiltIn, EnvironmentItem, Identity, Layer, Name, Pace, PushTrigger, Queue, Selection, ServiceChoice};
 use super::{ServiceItem, Stage, Step, Written, all_of, selection, stages, triggers, waits};
-use crate::diagnostic::Location;
-use crate::expr::Template;
-use crate::time::Period;
+use crate::base::diagnostic::Location;
+use crate::base::expr::Template;
+use crate::base::time::Period;
 
 #[derive(Debug, Serialize)]
 pub struct Pipeline {

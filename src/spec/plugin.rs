@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::item::Item;
-use crate::expr::Template;
+use crate::base::expr::Template;
 
 /// By the names of their variables.
 pub type Parameters = BTreeMap<String, Parameter>;

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::item::Item;
 use super::script::{self, Options};
 use super::{Action, Script};
-use crate::expr::{Condition, Value, quote, term};
-use crate::time::Period;
+use crate::base::expr::{Condition, Value, quote, term};
+use crate::base::time::Period;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Poll {

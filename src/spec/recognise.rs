@@ -2,8 +2,8 @@
 
 use super::Kind;
 use super::item::{Item, same_key};
-use crate::diagnostic::{Code, Diagnostic, nearest};
-use crate::yaml::{self, Node, Pair};
+use crate::base::diagnostic::{Code, Diagnostic, nearest};
+use crate::base::yaml::{self, Node, Pair};
 
 pub(super) fn is_extra(key: &str) -> bool {
     key == "version" || key.starts_with("x-")

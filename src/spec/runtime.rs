@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::container::{self, Limits};
 use super::fields::Fields;
 use super::item::Item;
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::{Template, Value};
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::{Template, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -3,8 +3,8 @@
 use super::fields::Fields;
 use super::item::Item;
 use super::{Container, Parameter, Parameters, Variables, container, plugin};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::Template;
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::Template;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 

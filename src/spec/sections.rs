@@ -3,7 +3,7 @@
 use super::item::same_key;
 use super::sketch::Entry;
 use super::{Kind, connector, schema};
-use crate::diagnostic::{is_slip_for, nearest};
+use crate::base::diagnostic::{is_slip_for, nearest};
 
 /// A root key that names a kind of entity, or nearly does, with the entries that seem to belong to it.
 pub(super) struct Section<'a> {

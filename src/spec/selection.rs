@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::fields::Fields;
 use super::item::Item;
 use super::{Environment, Name, Service, TagFilter, Tags, service};
-use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Selection<T> {

@@ -9,8 +9,8 @@ use super::HealthSource;
 use super::fields::Fields;
 use super::item::Item;
 use super::{Identity, Layer, Variables, layer};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::Template;
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::Template;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Service {

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::item::Item;
 use super::{Name, slips};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::snapshot::Filter;
-use crate::yaml;
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::snapshot::Filter;
+use crate::base::yaml;
 
 pub const SETTINGS_FILE: &str = "belay.yaml";
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::item::Item;
-use crate::expr::{Evaluated, ExprError, Scope, Template, Value};
+use crate::base::expr::{Evaluated, ExprError, Scope, Template, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

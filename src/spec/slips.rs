@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::sections::{Likeness, Section, sections};
 use super::{Clues, Kind, sketch};
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::yaml::{Node, Parsed, Value};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::yaml::{Node, Parsed, Value};
 
 /// An entity that a document seems to hold.
 pub(super) struct Meant {

@@ -7,9 +7,9 @@ use super::item::Item;
 use super::script::Options;
 use super::{Action, BuiltIn, FailureRule, Inputs, Operation, Pods, Runtime, Step, Variables};
 use super::{all_of, approval, builtin, failure, inputs, runtime, steps, waits};
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::{Condition, Template};
-use crate::time::Period;
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::expr::{Condition, Template};
+use crate::base::time::Period;
 
 /// What a stage does. Its targets are the pipeline's business, and not part of any fingerprint.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use super::item::Item;
 use super::order::{self, Member};
 use super::pipeline::{Entry, PipelineStage, StageGroup, promote};
 use super::{Name, Pipeline, selection, stage, steps, strategy};
-use crate::diagnostic::Location;
+use crate::base::diagnostic::Location;
 
 enum Read {
     Stage(PipelineStage),

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{ApprovalStep, BuiltIn, FailureRule, Http, Pace, Poll, Queue, Script, Strategy, Variables};
 use super::{Email, Verify};
 use super::{HealthSource, Probe};
-use crate::diagnostic::Location;
-use crate::expr::{Condition, Datum, Template};
-use crate::time::Period;
+use crate::base::diagnostic::Location;
+use crate::base::expr::{Condition, Datum, Template};
+use crate::base::time::Period;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {

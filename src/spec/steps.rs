@@ -8,8 +8,8 @@ use super::order::{self, Member};
 use super::script::{self, Options};
 use super::step::Group;
 use super::{Action, Name, Operation, PolicyStep, Step, all_of, approval, builtin, failure, strategy, waits};
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::Condition;
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::expr::Condition;
 
 const DEEPEST_GROUP: usize = 20;
 const OTHER_KINDS: [&str; 3] = ["clone", "run-test", "change-advisor"];

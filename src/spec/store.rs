@@ -4,8 +4,8 @@ use super::fields::Fields;
 use super::item::Item;
 use super::layer::in_spec;
 use super::{Name, unscoped};
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::expr::Template;
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::expr::Template;
 
 #[derive(Clone, Debug)]
 pub struct GitStore {

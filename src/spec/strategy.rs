@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::fields::Fields;
 use super::item::Item;
 use super::{Shaped, iterations};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::{Condition, Scope, Template};
-use crate::time::Period;
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::{Condition, Scope, Template};
+use crate::base::time::Period;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Strategy {

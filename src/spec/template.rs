@@ -5,10 +5,10 @@ use serde::Serialize;
 use super::builtin::{Description, Parameter};
 use super::item::Item;
 use super::{Identity, Name, Problems, Written, dialect, inputs};
-use crate::diagnostic::Code;
-use crate::expr::Value;
-use crate::text::word;
-use crate::yaml::Node;
+use crate::base::diagnostic::Code;
+use crate::base::expr::Value;
+use crate::base::text::word;
+use crate::base::yaml::Node;
 
 #[derive(Debug, Serialize)]
 pub struct UserTemplate {

@@ -2,8 +2,8 @@
 
 use super::fields::Fields;
 use super::item::Item;
-use crate::calendar::{Cron, Zone};
-use crate::diagnostic::{Code, Diagnostic};
+use crate::base::calendar::{Cron, Zone};
+use crate::base::diagnostic::{Code, Diagnostic};
 
 pub(super) fn zone(fields: &mut Fields, fallback: Zone) -> Zone {
     let named = fields.get("timezone").and_then(|item| {

@@ -6,10 +6,10 @@ use super::events::{self, Events};
 use super::fields::Fields;
 use super::item::{Item, same_key};
 use super::{Identity, Name, Rule};
-use crate::diagnostic::{Code, Diagnostic, suggest};
-use crate::expr::{Template, Value};
-use crate::snapshot::{NameFilter, RefName};
-use crate::yaml::Node;
+use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::expr::{Template, Value};
+use crate::base::snapshot::{NameFilter, RefName};
+use crate::base::yaml::Node;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct PushTrigger {

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::health::{self, HealthSource};
 use super::item::Item;
 use super::{Action, Name};
-use crate::expr::Template;
-use crate::time::parse_duration;
+use crate::base::expr::Template;
+use crate::base::time::parse_duration;
 
 const USUAL_DURATION: Duration = Duration::from_secs(300);
 const USUAL_ROUNDS: u32 = 60;

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::item::Item;
 use super::timing;
-use crate::calendar::{Cron, Stride, Zone};
-use crate::time::{Period, Time};
+use crate::base::calendar::{Cron, Stride, Zone};
+use crate::base::time::{Period, Time};
 
 #[derive(Debug, Serialize)]
 #[serde(untagged)]

@@ -3,7 +3,7 @@
 use base64::Engine;
 use serde_json::json;
 
-use crate::expr::{Scope, Template, text_of};
+use crate::base::expr::{Scope, Template, text_of};
 use crate::plan::Recipe;
 use crate::spec::Container;
 
@@ -39,7 +39,7 @@ impl Image {
         let (mut name, connector) = (public(scope, &container.image)?, recipe.connector(container.connector.as_ref()));
         let is_fit = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
         if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !name.chars().all(is_fit) {
-            return Err(format!("`{}` is not the name of an image", crate::text::printable(&name)));
+            return Err(format!("`{}` is not the name of an image", crate::base::text::printable(&name)));
         }
         let has_host = name.split_once('/').is_some_and(|(host, _)| host.contains(['.', ':']) || host == "localhost");
         let registry = connector.and_then(|connector| connector.registry());

@@ -1,8 +1,8 @@
 //! The variables that Drone and Harness plugins expect.
 
+use crate::base::expr::{Scope, Value, text_of};
+use crate::base::snapshot::RefName;
 use crate::engine::{Launch, Role};
-use crate::expr::{Scope, Value, text_of};
-use crate::snapshot::RefName;
 use crate::spec::Parameter;
 
 /// A list of plain values is joined by commas, and anything deeper is JSON. Also says whether it holds a secret.

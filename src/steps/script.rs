@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::image::Image;
 use super::plugin;
 use super::splice::{self, Spliced};
+use crate::base::expr::{Datum, Secrets, Value, text_of};
 use crate::engine::{Launch, Role};
-use crate::expr::{Datum, Secrets, Value, text_of};
 use crate::spec::{Container, Script, Shell};
 
 /// The variable that names the file to which a script appends `KEY=value` lines.

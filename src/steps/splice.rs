@@ -4,7 +4,7 @@
 //! messages travel in environment variables instead, and the script only names the variable.
 
 use super::shell::{self, HOLE, Quoting};
-use crate::expr::{Part, Scope, Template, text_of};
+use crate::base::expr::{Part, Scope, Template, text_of};
 use crate::spec::Shell;
 
 pub struct Spliced {
@@ -98,7 +98,7 @@ mod tests {
     use std::process::Command;
 
     use super::*;
-    use crate::expr::Datum;
+    use crate::base::expr::Datum;
 
     const HOSTILE: [&str; 7] = [
         "a b  c",
@@ -190,7 +190,7 @@ mod tests {
             "case @ in a|b) (echo @) ;; *) { echo `date` ${A:-b} $((1 + 2)) @; } >&2 ;; esac",
             "if [ @ = a ]; then\n  cat <<'E'\nplain\nE\n  ssh host \\\n @\nfi",
         ];
-        crate::fuzz::text(5000, &samples, |script| {
+        crate::base::fuzz::text(5000, &samples, |script| {
             let mut scope = Scope::default();
             scope.set("x", Datum::Outside("$(marked)".into()));
             let spliced = Template::try_from(script.replace('@', "${{ x }}"))

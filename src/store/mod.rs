@@ -57,7 +57,7 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 pub struct Store {
     connection: Connection,
     /// The snapshots that have been stored since a search for unused objects began.
-    imported: std::cell::RefCell<Option<Vec<crate::snapshot::ObjectId>>>,
+    imported: std::cell::RefCell<Option<Vec<crate::base::snapshot::ObjectId>>>,
 }
 
 impl Store {

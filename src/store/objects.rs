@@ -3,7 +3,7 @@
 use std::io;
 
 use super::{Result, Store};
-use crate::snapshot::{Entry, ObjectId, Objects, Tree};
+use crate::base::snapshot::{Entry, ObjectId, Objects, Tree};
 
 impl Store {
     /// Copies in whatever of `tree` is not stored yet. `stored` is a tree that is known to be,

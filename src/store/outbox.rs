@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Json, Result, Store, column, signed};
+use crate::base::time::Time;
 use crate::notice::{Alert, Message};
 use crate::plan::Route;
-use crate::time::Time;
 
 /// How many that have been sent or given up are kept.
 const KEPT: i64 = 5000;

@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::{Json, Result, Store, column, signed};
+use crate::base::snapshot::{Entry, ObjectId, Tree};
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::engine::{Release, ReleaseId, RunId};
-use crate::snapshot::{Entry, ObjectId, Tree};
-use crate::time::Time;
 
 const OF_TARGET: &str = "service = ?1 AND environment = ?2 AND infrastructure = ?3";
 
@@ -175,7 +175,7 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::snapshot::memory::Memory;
+    use crate::base::snapshot::memory::Memory;
 
     #[test]
     fn a_snapshot_that_comes_in_during_a_search_keeps_the_old_objects_that_it_shares() {

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::{Json, Result, Store, column, signed};
 use crate::access::Login;
 use crate::access::Token;
+use crate::base::snapshot::{Commit, ObjectId};
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::engine::{ReleaseId, RunId};
 use crate::plan::Fingerprint;
-use crate::snapshot::{Commit, ObjectId};
-use crate::time::Time;
 use schemars::JsonSchema;
 
 /// How many deliveries without a key are kept. Anyone can cause one.

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Json, Result, Store, column};
+use crate::base::snapshot::{Commit, RefName, SeenCommit};
+use crate::base::time::Time;
 use crate::catalog::Remembered;
-use crate::snapshot::{Commit, RefName, SeenCommit};
-use crate::time::Time;
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

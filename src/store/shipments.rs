@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Result, Store, column, signed};
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::engine::{Release, ReleaseId, ReleaseStatus, RunId};
-use crate::time::Time;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Shipment {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Json, Result, Store, column, signed};
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::engine::{Bar, Changes, Ledger, Pause, Release, ReleaseId, Run, State, TargetState};
-use crate::time::Time;
 
 const HALTS: &str = "freezes";
 const SUCCESSIONS: &str = "renames";

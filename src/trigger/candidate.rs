@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use super::Context;
 use super::timeline::{Soaked, Timeline};
+use crate::base::time::{Time, format_duration};
 use crate::catalog::TargetId;
 use crate::engine::{Release, ReleaseId, ReleaseStatus, Run};
 use crate::plan::{PromotionRule, Revision};
-use crate::time::{Time, format_duration};
 
 pub(super) struct Candidate {
     /// One for each infrastructure of the source; the first is the newest.

@@ -7,10 +7,10 @@ use super::Promoter;
 use super::candidate::{self, Candidate};
 use super::hints::{deploy_again, force_promotion};
 use super::propose::origin;
+use crate::base::diagnostic::Code;
+use crate::base::expr::text_of;
 use crate::catalog::TargetId;
-use crate::diagnostic::Code;
 use crate::engine::{Hold, Mark, MarkKey, Origin, Promotion, Release, Trigger};
-use crate::expr::text_of;
 use crate::plan::{Content, Fingerprint, Outputs, Plan, PromotionRule, Recipe, Revision, Values};
 
 /// A proved release, made ready for one target.

@@ -7,14 +7,14 @@ use super::promotion::{History, Leniency, Promoter};
 use super::propose::origin;
 use super::request::{Refusal, Requested, choose, find_plan, refuse, skipped_jobs};
 use super::{Assessment, Standing};
+use crate::base::expr::{Template, Value, text_of};
+use crate::base::snapshot::RefName;
+use crate::base::time::Time;
 use crate::catalog::{TargetFilter, TargetId};
 use crate::engine::{Run, State, Trigger};
-use crate::expr::{Template, Value, text_of};
 use crate::plan::{Plan, PlanJob, Revision, Values, event_scope};
-use crate::snapshot::RefName;
 use crate::spec::Rule;
 use crate::spec::given_for;
-use crate::time::Time;
 
 const LARGEST_EVENT: usize = 1 << 20;
 
@@ -67,7 +67,7 @@ impl Request {
         context: Context,
     ) -> Result<Result<Self, &'static str>, Refusal> {
         let scope = event_scope(Some((&event, context.git_ref, &context.tip.commit)));
-        let unfit = |error: crate::expr::ExprError| Refusal {
+        let unfit = |error: crate::base::expr::ExprError| Refusal {
             message: error.explain(),
             hint: "send what the pipeline's trigger reads, or guard it with has()".to_owned(),
         };

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::request::{Refusal, refuse};
 use super::{Context, Request};
-use crate::diagnostic::{Diagnostic, suggest};
+use crate::base::diagnostic::{Diagnostic, suggest};
+use crate::base::snapshot::{Objects, RefName};
 use crate::engine::{Job, Ledger, Proposal, Trigger};
 use crate::plan::{Plan, Revision, Values, event_scope};
-use crate::snapshot::{Objects, RefName};
 use crate::spec::is_hint;
 use crate::spec::{Input, given_for, input_set, is_given_by};
 

@@ -10,11 +10,11 @@ use super::candidate::Search;
 use super::choice::{Choice, Offer};
 use super::request::{Requested, choose, skipped_jobs};
 use super::{Assessment, Context, Standing};
+use crate::base::snapshot::{ObjectId, Objects};
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::engine::{NodeKind, Origin, Release, Wait, Work};
 use crate::plan::{Plan, PlanJob, Revision, Values};
-use crate::snapshot::{ObjectId, Objects};
-use crate::time::Time;
 
 /// The past, as promotion needs it. What cannot be read is taken not to exist, which promotes nothing.
 pub trait History {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::{Assessment, Standing};
+use crate::base::expr::Value;
+use crate::base::snapshot::RefName;
 use crate::engine::{Job, Node, NodeKind, Origin, Proposal, Trigger, Work};
-use crate::expr::Value;
 use crate::plan::{Plan, Values};
-use crate::snapshot::RefName;
 
 pub(super) fn origin(plan: &Plan, git_ref: &RefName, trigger: Trigger) -> Origin {
     Origin {

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::base::snapshot::RefName;
 use crate::catalog::TargetId;
 use crate::engine::{HoldBasis, Ledger, PipelineTarget};
 use crate::plan::{Content, Plan, Recipe, Revision};
-use crate::snapshot::RefName;
 use crate::spec::{Identity, Kind, Name};
 
 /// A target as a commit plans it.

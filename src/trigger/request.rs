@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::{Assessment, Standing};
+use crate::base::diagnostic::suggest;
 use crate::catalog::TargetId;
-use crate::diagnostic::suggest;
 use crate::engine::{Job, NodeKind, Origin, Proposal, ReleaseId, Run, State, Trigger, Work};
 use crate::plan::{Plan, PlanJob, Recipe, Revision};
 use crate::spec::Kind;

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::base::snapshot::ObjectId;
+use crate::base::time::Time;
 use crate::plan::Revision;
-use crate::snapshot::ObjectId;
 use crate::spec::Schedule;
-use crate::time::Time;
 
 /// A cursor this far ahead was set by a clock that was wrong, and would silence its schedule.
 const FARTHEST_AHEAD: Duration = Duration::from_secs(24 * 3600);

@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::propose::origin;
+use crate::base::snapshot::RefName;
 use crate::catalog::Problem;
 use crate::engine::{Contents, Hold, Mark, MarkKey, Origin, Proof, RunId, State, Trigger, Wait, expected_inputs};
 use crate::plan::{Fingerprint, Plan, PlanJob};
-use crate::snapshot::RefName;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Standing {

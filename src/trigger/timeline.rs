@@ -5,8 +5,8 @@
 use std::cell::OnceCell;
 use std::time::Duration;
 
+use crate::base::time::Time;
 use crate::engine::{Release, ReleaseStatus, Unchanged, have_one_definition};
-use crate::time::Time;
 
 /// One target's releases, newest first.
 pub(super) struct Timeline {

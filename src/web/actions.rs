@@ -13,6 +13,7 @@ use serde_json::json;
 use super::frame::{Refusal, sentence};
 use super::visitor::{Visitor, check_form, is_scripted, local_path};
 use crate::access::{Principal, Role};
+use crate::base::snapshot::ObjectId;
 use crate::catalog::TargetFilter;
 use crate::daemon::{
     Acted, Action, CancelRequest, Handle, InputRequest, InterveneRequest, PauseRequest, RetryRequest, RollbackRequest,
@@ -21,7 +22,6 @@ use crate::daemon::{
 use crate::engine::RunId;
 use crate::plan::Values;
 use crate::report::{Rejection, RejectionCode, Targets, Visible};
-use crate::snapshot::ObjectId;
 
 const MOST_NOTES: usize = 8;
 

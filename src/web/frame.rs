@@ -8,9 +8,9 @@ use super::oidc::{GROUP_OVERAGE, GROUP_OVERAGE_HINT};
 use super::parts::{Viewer, prose};
 use super::visitor::{Visitor, form_proof};
 use crate::access::Role;
+use crate::base::text::word;
 use crate::report::{Rejection, RejectionCode, Visible};
 use crate::store::StoreError;
-use crate::text::word;
 
 /// A rejection, as a page.
 pub struct Refusal(pub Rejection);

@@ -14,8 +14,8 @@ use super::frame::{self, Refusal};
 use super::parts::{link, prose};
 use super::visitor::{BEFORE_LOGIN, HANDSHAKE, LOGIN, Visitor, check_form, form_proof, local_path};
 use crate::access::{self, Login, Principal};
+use crate::base::snapshot::ObjectId;
 use crate::report::{Rejection, RejectionCode};
-use crate::snapshot::ObjectId;
 use crate::store::StoreError;
 
 /// How someone has shown who they are.

@@ -23,8 +23,8 @@ use axum::routing::{get, post};
 
 pub use oidc::Oidc;
 
+use crate::base::snapshot::ObjectId;
 use crate::daemon::Handle;
-use crate::snapshot::ObjectId;
 
 pub struct Settings {
     pub lifetime: Duration,

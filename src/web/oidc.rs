@@ -22,10 +22,10 @@ use super::actions::Form;
 use super::login::Proof;
 use super::visitor::{HANDSHAKE, local_path};
 use crate::access::{self, Principal, Role};
+use crate::base::text::causes;
 use crate::report::{Rejection, RejectionCode};
 use crate::secrets::sign;
 use crate::store::StoreError;
-use crate::text::causes;
 
 const CLIENT_SECRET: &str = "oidc-client-secret";
 const TIME_TO_LOG_IN: Duration = Duration::from_secs(900);
@@ -97,7 +97,7 @@ pub async fn finish(State(site): State<Site>, headers: HeaderMap, RawQuery(query
 
 /// A provider's words go to the daemon's log, and not to a page that anyone can ask for.
 fn unusable(what: &str, error: &dyn std::error::Error) -> Rejection {
-    tracing::warn!("OIDC: {what}: {}", crate::text::printable(&causes(error)));
+    tracing::warn!("OIDC: {what}: {}", crate::base::text::printable(&causes(error)));
     RejectionCode::Unavailable
         .because(format!("single sign-on failed: {what}"), "the daemon's log has the reason; a token still works")
 }
@@ -228,7 +228,7 @@ impl Oidc {
         // Votes are counted by name, so nobody may pick one that is someone else's.
         let is_unproved =
             self.name_claim == "email" && [Value::from(false), "false".into()].contains(&claims["email_verified"]);
-        let name = match claim(claims, &self.name_claim).as_str().map(crate::text::printable) {
+        let name = match claim(claims, &self.name_claim).as_str().map(crate::base::text::printable) {
             _ if is_unproved => {
                 return refuse("your e-mail address is not verified".to_owned(), "verify it with the provider");
             }

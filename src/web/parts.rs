@@ -6,12 +6,12 @@ use maud::{Markup, html};
 use serde::Serialize;
 
 use crate::access::{Principal, Role};
+use crate::base::snapshot::short;
+use crate::base::text::word;
+use crate::base::time::{Time, format_duration};
 use crate::catalog::TargetId;
 use crate::plan::Change;
-use crate::snapshot::short;
 use crate::store::StateFolder;
-use crate::text::word;
-use crate::time::{Time, format_duration};
 
 /// Who a page is for, and when.
 pub struct Viewer<'a> {
@@ -67,7 +67,7 @@ impl Viewer<'_> {
             (past, _) if past.as_secs() < 60 => "just now".to_owned(),
             (past, _) => format!("{} ago", format_duration(past, 1)),
         };
-        html! { time datetime=(time) title=(crate::calendar::Zone::default().show(time)) { (text) } }
+        html! { time datetime=(time) title=(crate::base::calendar::Zone::default().show(time)) { (text) } }
     }
 
     /// The script counts on for one that has not ended.

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use indexmap::IndexMap;
 use tokio::sync::OnceCell;
 
+use crate::base::snapshot::ObjectId;
+use crate::base::sync::lock;
 use crate::daemon::Acted;
 use crate::report::Rejection;
-use crate::snapshot::ObjectId;
-use crate::sync::lock;
 
 const MOST_REMEMBERED: usize = 1000;
 

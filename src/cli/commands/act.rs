@@ -3,6 +3,8 @@
 use std::io::{self, IsTerminal, Write};
 
 use super::{Format, TargetArguments};
+use crate::base::text::printable;
+use crate::base::text::word;
 use crate::catalog::TargetFilter;
 use crate::cli::client::Connection;
 use crate::cli::follow::Follower;
@@ -13,8 +15,6 @@ use crate::daemon::{Action, CancelRequest, PauseRequest, RollbackRequest, RunReq
 use crate::engine::{ReleaseId, RunId, RunStatus};
 use crate::report::Query;
 use crate::report::Targets;
-use crate::text::printable;
-use crate::text::word;
 
 #[derive(clap::Args)]
 pub(super) struct Sending {

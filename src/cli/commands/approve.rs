@@ -3,14 +3,14 @@
 use std::io;
 
 use super::act::{FreezeOverride, Waiting};
-use crate::calendar::Zone;
+use crate::base::calendar::Zone;
+use crate::base::text::printable;
 use crate::cli::Outcome;
 use crate::cli::client::decode;
 use crate::cli::output::{STRONG, paint, say};
 use crate::daemon::{Action, VoteRequest};
 use crate::engine::RunId;
 use crate::report::{ApprovalView, Query, RunDetail};
-use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Vote {

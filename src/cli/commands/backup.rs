@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use super::act::Sending;
 use crate::backup;
+use crate::base::text::count;
 use crate::cli::client::{Connection, in_state_home};
 use crate::cli::output::{self, say};
 use crate::cli::{Failure, Outcome};
 use crate::daemon::Pruned;
 use crate::store::{StateFolder, StoreError};
-use crate::text::count;
 
 #[derive(clap::Args)]
 pub struct Backup {

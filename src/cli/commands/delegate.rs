@@ -106,7 +106,7 @@ impl Delegates {
             let state = if view.connected {
                 "connected".to_owned()
             } else {
-                format!("silent since {}", crate::calendar::Zone::default().show(view.last_heard_at))
+                format!("silent since {}", crate::base::calendar::Zone::default().show(view.last_heard_at))
             };
             [&view.name, &view.tags.join(", "), &state, &view.attempts.len().to_string(), &view.version]
                 .map(|text| cell(text))

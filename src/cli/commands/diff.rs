@@ -46,7 +46,7 @@ impl Diff {
         for changes in compared.iter().filter(|_| !self.format.json) {
             let name = paint(&changes.target.to_string(), STRONG);
             match &changes.problem {
-                Some(problem) => say!("{name} cannot be compared: {}", crate::text::printable(problem))?,
+                Some(problem) => say!("{name} cannot be compared: {}", crate::base::text::printable(problem))?,
                 None if changes.diff.is_empty() => say!("{name}: no differences")?,
                 None => say!("{name}").and_then(|()| manifests::show_diff("", &changes.diff))?,
             }

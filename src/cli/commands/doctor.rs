@@ -1,10 +1,10 @@
 //! `belay doctor`.
 
 use super::serve::Serve;
+use crate::base::text::{printable, word};
 use crate::cli::output::{self, BAD, GOOD, WARY, paint, say};
 use crate::cli::{Failure, Outcome};
 use crate::doctor::{self, Grade};
-use crate::text::{printable, word};
 
 #[derive(clap::Args)]
 pub struct Doctor {

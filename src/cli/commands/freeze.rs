@@ -1,10 +1,10 @@
 //! `belay freeze` and `belay unfreeze`.
 
 use super::act::Sending;
+use crate::base::time::Period;
 use crate::catalog::TargetFilter;
 use crate::cli::Outcome;
 use crate::daemon::{Action, FreezeRequest, UnfreezeRequest};
-use crate::time::Period;
 
 #[derive(clap::Args)]
 pub struct Scope {

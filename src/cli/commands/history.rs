@@ -1,12 +1,12 @@
 //! `belay history`.
 
 use super::{Format, TargetArguments};
+use crate::base::snapshot::short;
 use crate::catalog::DEFAULT;
 use crate::cli::Outcome;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, cell, say};
 use crate::report::{Query, ReleaseView, TargetCondition, Targets};
-use crate::snapshot::short;
 
 #[derive(clap::Args)]
 pub struct History {

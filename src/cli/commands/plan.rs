@@ -6,15 +6,15 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::Format;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::snapshot::{Commit, Objects, RefName, Tree, short};
+use crate::base::text::{count, printable};
 use crate::cli::output::{self, FAINT, STRONG, WARY, paint, say};
 use crate::cli::{Failure, Outcome, manifests, markdown, snippet};
-use crate::diagnostic::Diagnostic;
 use crate::plan::{Revision, Values};
 use crate::render::Preview;
 use crate::report::{Forecast, ManifestChanges, PipelineForecast};
-use crate::snapshot::{Commit, Objects, RefName, Tree, short};
 use crate::source::Checkout;
-use crate::text::{count, printable};
 
 #[derive(clap::Args)]
 pub struct Plan {

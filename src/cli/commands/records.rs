@@ -1,6 +1,7 @@
 //! `belay deliveries`, `belay notifications` and `belay audit`.
 
 use super::act::Sending;
+use crate::base::text::printable;
 use crate::cli::Outcome;
 use crate::cli::output::{self, cell, say};
 use crate::daemon::{Action, TestRequest};
@@ -8,7 +9,6 @@ use crate::engine::RunId;
 use crate::report::{DeliveriesQuery, Query};
 use crate::report::{LetterView, LettersQuery};
 use crate::store::{AuditEntry, AuditQuery, Delivery};
-use crate::text::printable;
 
 #[derive(clap::Args)]
 struct Listing {
@@ -84,7 +84,7 @@ impl Notifications {
                 [
                     output::ago(letter.at),
                     cell(&letter.notification),
-                    crate::text::word(&letter.event),
+                    crate::base::text::word(&letter.event),
                     output::status(&letter.state),
                     letter.tries.to_string(),
                     cell(&letter.title),

@@ -3,12 +3,12 @@
 use serde_json::{Value, json};
 
 use super::Format;
+use crate::base::text::printable;
+use crate::base::yaml;
 use crate::cli::manifests::{self, Files};
 use crate::cli::output::{self, say};
 use crate::cli::{Failure, Outcome};
 use crate::manifest::diff;
-use crate::text::printable;
-use crate::yaml;
 
 #[derive(clap::Args)]
 pub struct Render {

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::api::server::DESCRIPTORS_PER_CONNECTION;
+use crate::base::time::parse_duration;
 use crate::cli::logging::LogFormat;
 use crate::runner::{DefaultRuntime, Settings};
-use crate::time::parse_duration;
 
 /// Just under the 30 s that Kubernetes allows between SIGTERM and SIGKILL.
 const CONTAINER_GRACE: Duration = Duration::from_secs(25);

@@ -1,13 +1,13 @@
 //! `belay runs`.
 
 use super::Format;
+use crate::base::snapshot::short;
+use crate::base::text::count;
 use crate::cli::Outcome;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, cell, say};
 use crate::engine::RunId;
 use crate::report::{Query, RunView, RunsQuery};
-use crate::snapshot::short;
-use crate::text::count;
 
 #[derive(clap::Args)]
 pub struct Runs {

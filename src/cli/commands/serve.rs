@@ -9,12 +9,12 @@ use clap::builder::FalseyValueParser;
 use super::running::{Running, seconds_or_duration};
 use super::sign_in::Logins;
 use crate::api::tls::Identity;
+use crate::base::snapshot::NameFilter;
 use crate::cli::client::in_state_home;
 use crate::cli::logging::{self, LogFormat};
 use crate::cli::{Failure, Outcome};
 use crate::daemon::{self, Config, Daemon};
 use crate::delegate::Patience;
-use crate::snapshot::NameFilter;
 use crate::source::{self, Credentials, SourceConfig, WatchedRefs};
 use crate::web;
 
@@ -139,7 +139,7 @@ fn origin(text: &str) -> Result<String, String> {
 struct Age(Option<Duration>);
 
 fn age(text: &str) -> Result<Age, String> {
-    (text != "forever").then(|| crate::time::parse_duration(text)).transpose().map(Age)
+    (text != "forever").then(|| crate::base::time::parse_duration(text)).transpose().map(Age)
 }
 
 fn lease(text: &str) -> Result<Duration, String> {
@@ -247,7 +247,7 @@ pub fn serve(setup: Setup, announce: impl FnOnce(&Daemon) -> Outcome) -> Outcome
 }
 
 fn run(Setup { config, identity, dashboard, .. }: Setup, announce: impl FnOnce(&Daemon) -> Outcome) -> Outcome {
-    let location = crate::text::redact(&config.source.location);
+    let location = crate::base::text::redact(&config.source.location);
     let (daemon, plain, secure) = Daemon::open(config)?;
     daemon.refuse_another_project()?;
     let url = secure

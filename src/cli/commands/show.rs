@@ -3,19 +3,19 @@
 use std::io;
 
 use super::Format;
+use crate::base::expr::text_of;
+use crate::base::snapshot::short;
+use crate::base::text::printable;
+use crate::base::text::word;
 use crate::cli::Outcome;
 use crate::cli::client::Connection;
 use crate::cli::graph;
 use crate::cli::output::{self, FAINT, STRONG, paint, say};
 use crate::engine::Choice;
 use crate::engine::{RunId, StageStatus};
-use crate::expr::text_of;
 use crate::report::ApprovalView;
 use crate::report::GraphNode;
 use crate::report::{JobView, Query, RunDetail};
-use crate::snapshot::short;
-use crate::text::printable;
-use crate::text::word;
 use indexmap::IndexMap;
 
 #[derive(clap::Args)]

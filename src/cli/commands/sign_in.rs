@@ -5,10 +5,10 @@ use std::time::Duration;
 use clap::ValueEnum;
 
 use crate::access::Role;
+use crate::base::time::parse_duration;
 use crate::cli::client::Connection;
 use crate::cli::output::say;
 use crate::cli::{Failure, Outcome};
-use crate::time::parse_duration;
 use crate::web::{Oidc, Settings};
 
 #[derive(clap::Args)]

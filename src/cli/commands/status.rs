@@ -3,15 +3,15 @@
 use std::io;
 
 use super::Format;
-use crate::calendar::Zone;
+use crate::base::calendar::Zone;
+use crate::base::snapshot::short;
+use crate::base::text::printable;
+use crate::base::time::Time;
 use crate::catalog::DEFAULT;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, WARY, cell, paint, say};
 use crate::cli::{Outcome, snippet};
 use crate::report::{self, Agreement, Query};
-use crate::snapshot::short;
-use crate::text::printable;
-use crate::time::Time;
 
 #[derive(clap::Args)]
 pub struct Status {

@@ -4,14 +4,14 @@ use std::io;
 use std::path::PathBuf;
 
 use super::Format;
+use crate::base::diagnostic::suggest;
+use crate::base::expr::text_of;
+use crate::base::text::printable;
 use crate::catalog::{Catalog, Remembered};
 use crate::cli::output::{self, STRONG, paint, say};
 use crate::cli::{Failure, Outcome, snippet};
-use crate::diagnostic::suggest;
-use crate::expr::text_of;
 use crate::source::Folder;
 use crate::spec::{Description, Kind, library, unscoped};
-use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Templates {

@@ -4,13 +4,13 @@ use std::io::Write;
 
 use super::act::Sending;
 use crate::access::{Principal, Role};
-use crate::calendar::Zone;
+use crate::base::calendar::Zone;
+use crate::base::expr::{Value, text_of};
+use crate::base::text::word;
 use crate::cli::Outcome;
 use crate::cli::output::{self, cell, say};
 use crate::daemon::Action;
-use crate::expr::{Value, text_of};
 use crate::report::{LoginView, Query};
-use crate::text::word;
 
 #[derive(clap::Subcommand)]
 pub enum Token {

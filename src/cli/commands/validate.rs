@@ -4,18 +4,18 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Format;
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::snapshot::{Commit, RefName, path_text};
+use crate::base::text::count;
+use crate::base::time::Time;
 use crate::catalog::{Catalog, Remembered};
 use crate::cli::output::{self, say};
 use crate::cli::{Failure, Outcome, snippet};
-use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::plan::Revision;
 use crate::render::Preview;
 use crate::report;
-use crate::snapshot::{Commit, RefName, path_text};
 use crate::source::Folder;
 use crate::spec::{Kind, SETTINGS_FILE};
-use crate::text::count;
-use crate::time::Time;
 
 #[derive(clap::Args)]
 pub struct Validate {

@@ -3,14 +3,14 @@
 use std::io;
 
 use super::{Format, TargetArguments};
+use crate::base::snapshot::short;
+use crate::base::text::printable;
 use crate::cli::Outcome;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, NOTICE, STRONG, paint, say};
 use crate::engine::Trigger;
 use crate::plan::Change;
 use crate::report::{self, Query};
-use crate::snapshot::short;
-use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Why {

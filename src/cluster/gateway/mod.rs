@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 
 pub use self::rules::{ComingKind, Confined, GatewayRules};
 use super::Api;
+use crate::base::text::causes;
 use crate::progress::Fallible;
-use crate::text::causes;
 
 /// Several times what an API server takes.
 const LARGEST_BODY: usize = 32 << 20;

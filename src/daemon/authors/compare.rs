@@ -7,12 +7,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::history::{History, Point, Start};
+use crate::base::expr::Value;
+use crate::base::snapshot::{Commit, Entry, ObjectId, Tree};
 use crate::catalog::TargetId;
 use crate::daemon::grafts::grafts;
 use crate::engine::Origin;
-use crate::expr::Value;
 use crate::plan::{Change, Content, Outputs, Plan, Revision, loose_changes};
-use crate::snapshot::{Commit, Entry, ObjectId, Tree};
 
 const KEPT_DIFFERENCES: usize = 100_000;
 const KEPT_PLANS: usize = 4;

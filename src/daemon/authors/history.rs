@@ -8,9 +8,9 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::base::snapshot::{Commit, CommitHeader, Entry, ObjectId, Objects, SeenCommit, Tree};
 use crate::daemon::grafts::{grafts, with_grafts};
 use crate::plan::Revision;
-use crate::snapshot::{Commit, CommitHeader, Entry, ObjectId, Objects, SeenCommit, Tree};
 use crate::source::Reader;
 use crate::store::Store;
 

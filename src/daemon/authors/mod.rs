@@ -12,8 +12,8 @@ use self::compare::{Comparer, Differences, Subject};
 use self::history::{History, Start};
 use self::search::{Authors, Findings};
 use super::core::Core;
+use crate::base::snapshot::Commit;
 use crate::engine::{Approval, Event, Job, Release, Run, RunId, RunStatus, Trigger};
-use crate::snapshot::Commit;
 use crate::source::Reader;
 use crate::store::StoreError;
 

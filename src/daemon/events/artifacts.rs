@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::new_names::NewNames;
 use super::rollout::Rollout;
 use super::waiting_tag::WaitingTag;
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::expr::Value;
 use crate::daemon::core::Core;
-use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::engine::Trigger;
-use crate::expr::Value;
 use crate::registry::{self, Watch};
 use crate::store::{Delivery, StoreError, Verdict};
 

@@ -15,13 +15,13 @@ use super::actions::reaches_jobs;
 use super::core::Core;
 use super::requests::{Acted, Hook};
 use crate::access::{Principal, Role};
+use crate::base::expr::Value;
+use crate::base::text::word;
 use crate::engine::{Event, PipelineTarget, Trigger};
-use crate::expr::Value;
 use crate::plan::Revision;
 use crate::report::{Rejection, RejectionCode};
 use crate::spec::Rule;
 use crate::store::{Delivery, StoreError, Verdict};
-use crate::text::word;
 use crate::trigger::{self, Cursors, Request};
 
 const CURSORS: &str = "schedule-cursors";

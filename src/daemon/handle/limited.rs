@@ -1,8 +1,8 @@
 //! Keeps the answer to an action from telling a limited token about other environments.
 
+use crate::base::diagnostic::suggest;
 use crate::catalog::TargetFilter;
 use crate::daemon::{Acted, Action};
-use crate::diagnostic::suggest;
 use crate::engine::RunId;
 use crate::report::{Rejection, RejectionCode, Visible};
 use crate::spec::Kind;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{BELAY, Reach, Takeover, is_by_hand, is_deployment_tool, managers, set};
-use crate::expr::text_of;
+use crate::base::expr::text_of;
 use crate::manifest::{Object, array, entries};
 use crate::spec::{FieldPath, PathSegment};
 

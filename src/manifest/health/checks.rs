@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::custom::given_up;
 use super::{Health, is_being_deleted, is_custom, is_stale, with_explanation};
-use crate::expr::Condition;
+use crate::base::expr::Condition;
 use crate::manifest::Key;
 use crate::spec::{HealthCheck, HealthRule};
 
@@ -74,7 +74,8 @@ fn apply(rule: &HealthRule, object: &Value) -> Option<Health> {
         return Some(Health::unseen());
     }
     let data = data_of(object);
-    let broken = |error: crate::expr::ExprError| Health::Progressing(format!("its health check {}", error.explain()));
+    let broken =
+        |error: crate::base::expr::ExprError| Health::Progressing(format!("its health check {}", error.explain()));
     if let Some(failed) = &rule.failed {
         match failed.holds_for(&data) {
             Ok(true) => {

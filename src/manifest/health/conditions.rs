@@ -39,7 +39,7 @@ pub(super) fn signs(conditions: &Value, object: &Value) -> Vec<Sign> {
             }
             continue;
         }
-        let statement = format!("`{name}` is {}", crate::expr::text_of(&condition["status"]));
+        let statement = format!("`{name}` is {}", crate::base::expr::text_of(&condition["status"]));
         signs.push(Sign::new(meaning, with_explanation(statement, condition)));
     }
     // OpenShift's operators, and those modelled on them, are `Degraded` while they start.

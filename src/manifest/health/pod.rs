@@ -74,7 +74,7 @@ pub fn stops(pod: &Value) -> u64 {
 pub fn crash_loop(pod: &Value, allowed: u64) -> Option<String> {
     let container = containers(pod).find(|container| container["ready"] != true && stops_of(container) > allowed)?;
     let name = text(&container["name"]);
-    let times = crate::text::count(stops_of(container) as usize, "time");
+    let times = crate::base::text::count(stops_of(container) as usize, "time");
     let last = last_stop(container);
     let code = &last["exitCode"];
     Some(format!("is in a crash loop: `{name}` has stopped {times}, last with status {code} ({})", explain(last)))

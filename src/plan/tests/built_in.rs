@@ -3,7 +3,7 @@
 use expect_test::expect;
 
 use super::read;
-use crate::text::word;
+use crate::base::text::word;
 
 const SERVICE: &str = "#- api.yaml\nservice: {name: api, manifests: [k8s]}\n#- k8s/app.yaml\nkind: Deployment\n";
 

@@ -3,10 +3,10 @@
 use expect_test::{Expect, expect};
 
 use super::read;
+use crate::base::snapshot::memory::Memory;
+use crate::base::snapshot::{Commit, Tree};
+use crate::base::text::word;
 use crate::plan::Revision;
-use crate::snapshot::memory::Memory;
-use crate::snapshot::{Commit, Tree};
-use crate::text::word;
 
 fn describe(revision: &Revision) -> String {
     let lines = revision.diagnostics.iter().map(|diagnostic| {
@@ -293,8 +293,8 @@ fn limits_are_refused_with_a_reason() {
 #[test]
 fn fuzzed_entities_are_planned_or_refused_with_a_place_and_survive_being_stored() {
     let names = "service: {name: api}\n---\nservice: {name: web}\n---\nenvironment: {name: staging}\n---\nenvironment: {name: production}";
-    let samples = crate::fuzz::entities();
-    crate::fuzz::bytes(1500, &Vec::from_iter(samples.iter().map(String::as_str)), |bytes| {
+    let samples = crate::base::fuzz::entities();
+    crate::base::fuzz::bytes(1500, &Vec::from_iter(samples.iter().map(String::as_str)), |bytes| {
         let mut objects = Memory::default();
         let others = names.split("---\n").filter(|entity| {
             !String::from_utf8_lossy(bytes).contains(&format!("{}:\n  name", entity.split(':').next().unwrap()))

@@ -1,9 +1,9 @@
 //! What a health check changes in a plan, and what a wrong one stops.
 
 use super::read;
+use crate::base::snapshot::RefName;
 use crate::manifest::health::{Health, HealthChecks};
 use crate::plan::{HealthChecksByRef, Revision};
-use crate::snapshot::RefName;
 
 const SHOP: &str = "#- shop.yaml
 service: {name: db, manifests: [db]}

@@ -8,8 +8,8 @@ mod reuse;
 mod slips;
 
 use super::Revision;
-use crate::snapshot::memory::Memory;
-use crate::snapshot::{Commit, RefName};
+use crate::base::snapshot::memory::Memory;
+use crate::base::snapshot::{Commit, RefName};
 
 /// Reads each fixture as the commit after the one before, and returns the last.
 fn read(fixtures: &[&str]) -> Revision {

@@ -90,14 +90,14 @@ fn an_edit_may_change_which_other_file_defines_a_service() {
 
 #[test]
 fn only_the_services_that_an_edit_touches_are_planned_again() {
-    let mut objects = crate::snapshot::memory::Memory::default();
+    let mut objects = crate::base::snapshot::memory::Memory::default();
     let before = fixture(&[0; 40]);
     let [old, new] = [
         &before,
         &before.replace("conf 1", "conf 2").replace("{name: c, variables: {V: \"1", "{name: c, variables: {V: \"2"),
     ]
     .map(|text| objects.add(text));
-    let commit = |tree: &crate::snapshot::Tree| crate::snapshot::Commit::without_history("c", tree.id());
+    let commit = |tree: &crate::base::snapshot::Tree| crate::base::snapshot::Commit::without_history("c", tree.id());
     let first = Revision::read(commit(&old), old, None, &objects).unwrap();
     let second = first.next(commit(&new), new, None, &objects).unwrap();
     let recipes = |revision: &Revision| {

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::Visible;
 use super::names::Names;
+use crate::base::snapshot::{Entry, Objects};
 use crate::catalog::Key;
 use crate::plan::Revision;
-use crate::snapshot::{Entry, Objects};
 use crate::spec::Kind;
 
 impl Visible<'_> {

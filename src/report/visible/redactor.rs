@@ -7,8 +7,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::Visible;
 use super::names::Names;
+use crate::base::expr::{Value, text_of};
 use crate::engine::Run;
-use crate::expr::{Value, text_of};
 use crate::plan::Change;
 use crate::report::Rejection;
 use crate::spec::Input;

@@ -24,16 +24,16 @@ use super::outputs::Expected;
 use super::script::Ready;
 use super::supervisor::{STARTED, keep_result};
 use super::{DefaultRuntime, Word, checkout, held_log};
+use crate::base::expr::Template;
+use crate::base::time::Time;
 use crate::cluster::{Address, Api, Patch};
 use crate::engine::{Launch, Report, Stall};
-use crate::expr::Template;
 use crate::manifest::Object;
 use crate::progress::{Fallible, Fault};
 use crate::secrets::Masker;
 use crate::spec::{Container, FailureKind, Pods, Runtime};
 use crate::steps::image::public;
 use crate::store::write_durably;
-use crate::time::Time;
 
 /// The file that says where the attempt's pod is.
 pub(super) const POD: &str = "pod";

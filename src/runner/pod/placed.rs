@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::spec::login_of;
 use super::{POD, TIME_TO_ANSWER};
+use crate::base::expr::{Template, text_of};
 use crate::cluster::{Access, Address, Api};
 use crate::engine::{AttemptId, Launch};
-use crate::expr::{Template, text_of};
 use crate::progress::{Fallible, Fault, Unobserved};
 use crate::runner::attempt::Attempt;
 use crate::secrets::Vault;

@@ -10,12 +10,12 @@ use super::oracle::{Bars, Checked, Fault, Gates, Machines, Order, Step, fault};
 use super::repository::{Place, Repository};
 use super::shapes::Shape;
 use super::situations::{Reached, Situation};
+use crate::base::snapshot::RefName;
 use crate::daemon::{Acted, Action};
 use crate::engine::{AttemptId, Report, RunId, Trigger};
 use crate::report::{Rejection, Status, TargetCondition};
 use crate::simulation::Simulation;
 use crate::simulation::source::main_branch;
-use crate::snapshot::RefName;
 
 pub struct Campaign {
     pub simulation: Simulation,

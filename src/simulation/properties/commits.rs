@@ -6,10 +6,10 @@ use super::campaign::Campaign;
 use super::oracle::{Checked, fault};
 use super::repository::{Approvals, Place, RENAMES, Repository, SERVICES};
 use super::situations::Situation;
+use crate::base::snapshot::RefName;
+use crate::base::time::Time;
 use crate::report::TargetCondition;
 use crate::simulation::source::main_branch;
-use crate::snapshot::RefName;
-use crate::time::Time;
 
 pub const AUTHORS: [&str; 2] = ["ann", "bob"];
 

@@ -26,7 +26,7 @@ use self::campaign::Campaign;
 use self::oracle::{Checked, Fault};
 use self::shapes::SHAPES;
 use self::situations::Reached;
-use crate::sync::lock;
+use crate::base::sync::lock;
 
 const DEFAULT_SEEDS: Range<u64> = 0..17;
 /// An old branch behind a chain of services, a retry past a rename, and a hint for a target with two stages.

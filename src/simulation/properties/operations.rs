@@ -7,6 +7,7 @@ use super::commits::AUTHORS;
 use super::oracle::{Checked, Gates};
 use super::repository::Place;
 use super::situations::Situation;
+use crate::base::time::Period;
 use crate::catalog::{TargetFilter, TargetId};
 use crate::daemon::{
     Action, CancelRequest, FreezeRequest, PauseRequest, PromoteRequest, RetryRequest, RollbackRequest, RunRequest,
@@ -16,7 +17,6 @@ use crate::engine::{Choice, ReleaseStatus, RunId};
 use crate::report::Targets;
 use crate::simulation::operator::{only, run_request, vote_request};
 use crate::spec::Decision;
-use crate::time::Period;
 
 /// People who only ever vote, so that their votes always count.
 const APPROVERS: [&str; 2] = ["cat", "dan"];

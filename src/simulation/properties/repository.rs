@@ -5,8 +5,8 @@ use std::fmt;
 use std::ops::Range;
 
 use super::shapes::{SOAK, Shape};
+use crate::base::time::Time;
 use crate::catalog::TargetId;
-use crate::time::Time;
 
 pub const SERVICES: [&str; 3] = ["api", "web", "cron"];
 

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::inputs::{Shape, taken_by};
 use super::{NAMES, OTHERS, Operation};
-use crate::expr::Value;
+use crate::base::expr::Value;
 
 #[derive(Debug, Serialize)]
 pub struct Description {

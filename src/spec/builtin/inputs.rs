@@ -1,8 +1,8 @@
 //! What each built-in step takes under `with`.
 
 use super::{BuiltIn, Operation};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::{Embedded, Spelling, Template};
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::{Embedded, Spelling, Template};
 use crate::spec::fields::Fields;
 use crate::spec::item::Item;
 
@@ -173,7 +173,7 @@ pub(super) fn read(fields: &mut Fields, parts: &mut [BuiltIn]) {
 fn value(item: Item, name: &str, shape: Shape) -> (Vec<Template>, Option<String>) {
     let templates = match shape {
         Shape::Document => {
-            let text = item.as_text().map_or_else(|| crate::yaml::emit(&item.as_manifest()), str::to_owned);
+            let text = item.as_text().map_or_else(|| crate::base::yaml::emit(&item.as_manifest()), str::to_owned);
             return (Embedded::new(&text, item.at(), Spelling::Both).templates(), Some(text));
         }
         Shape::FailFast => fail_fast(item).into_iter().collect(),

@@ -15,7 +15,7 @@ use super::fields::Fields;
 use super::item::{Item, same_key};
 use super::{Action, http, steps, waits};
 use super::{email, verify};
-use crate::expr::Template;
+use crate::base::expr::Template;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BuiltIn {

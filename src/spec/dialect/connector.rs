@@ -1,8 +1,8 @@
 //! v0 connectors, whose addresses and logins lie at many depths.
 
 use super::{refuse, secret, warn};
+use crate::base::yaml::Node;
 use crate::spec::Problems;
-use crate::yaml::Node;
 
 const TEXTS: [(&str, &[&str]); 2] =
     [("url", &["url", "masterUrl", "dockerRegistryUrl", "helmRepoUrl"]), ("user", &["username"])];

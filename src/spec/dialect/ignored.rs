@@ -1,8 +1,8 @@
 //! Keys in a v0 export that Harness passes over without a word, and that belay therefore only warns of.
 
-use crate::diagnostic::{Code, Diagnostic, Location, is_slip_for};
+use crate::base::diagnostic::{Code, Diagnostic, Location, is_slip_for};
+use crate::base::yaml::{Node, Pair, Value};
 use crate::spec::item::same_key;
-use crate::yaml::{Node, Pair, Value};
 
 /// Without one of these, something else would be deployed, or somewhere else, or through a gate.
 const ESSENTIAL_KEYS: &str = "variables environmentVariables env manifests manifest configFiles configFile artifacts \

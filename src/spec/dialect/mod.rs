@@ -18,9 +18,9 @@ pub(super) use step::step;
 
 use super::item::Item;
 use super::{Kind, Problems};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::quote;
-use crate::yaml::Node;
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::quote;
+use crate::base::yaml::Node;
 
 pub(super) fn entity(kind: Kind, body: &mut Node, problems: &Problems) {
     match kind {

@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::{is_hole, variables, warn};
-use crate::expr::{quote, term};
+use crate::base::expr::{quote, term};
+use crate::base::yaml::Node;
 use crate::spec::Problems;
-use crate::yaml::Node;
 
 pub fn service(node: &mut Node, problems: &Problems) {
     node.lift("serviceDefinition");
@@ -126,7 +126,7 @@ fn primary(chosen: Option<Node>, mut sources: Vec<Node>, problems: &Problems) ->
     let item = crate::spec::item::Item::new(&chosen, problems);
     let (name, known) = (chosen.text().unwrap_or_default(), ids.iter().map(String::as_str));
     if !chosen.has_expression() {
-        return item.invalid(format!("there is no source `{name}`"), crate::diagnostic::suggest(name, known));
+        return item.invalid(format!("there is no source `{name}`"), crate::base::diagnostic::suggest(name, known));
     }
     // A run chooses, so each field looks its value up by the source's id.
     sources.iter_mut().for_each(|source| image(source, problems));

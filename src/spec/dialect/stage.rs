@@ -1,8 +1,8 @@
 //! Pipelines and stages.
 
 use super::{common, members, partial, refuse, step, targets};
+use crate::base::yaml::Node;
 use crate::spec::Problems;
-use crate::yaml::Node;
 
 pub fn pipeline(node: &mut Node, problems: &Problems) {
     common(node, pipeline);

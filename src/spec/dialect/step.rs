@@ -1,9 +1,9 @@
 //! Steps.
 
 use super::{common, members, refuse, variables};
+use crate::base::yaml::Node;
 use crate::spec::Problems;
 use crate::spec::item::same_key;
-use crate::yaml::Node;
 
 /// Each v0 type, and the library's name for it.
 const LIBRARY: [(&str, &str); 25] = [

@@ -1,8 +1,8 @@
 //! The services, environments and infrastructures that a v0 stage names.
 
 use super::{layer, refuse, service, variables};
+use crate::base::yaml::Node;
 use crate::spec::Problems;
-use crate::yaml::Node;
 
 pub fn convert(stage: &mut Node, problems: &Problems) {
     for (plural, key) in [("services", "service"), ("environments", "environment")] {

@@ -1,12 +1,12 @@
 //! Turns a v0 trigger into the `on` of its pipeline.
 
 use super::{partial, pipeline, warn};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::quote;
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::quote;
+use crate::base::yaml::{self, Node};
 use crate::spec::Problems;
 use crate::spec::conditions::{Operator, Test};
 use crate::spec::item::Item;
-use crate::yaml::{self, Node};
 
 pub fn trigger(node: &mut Node, problems: &Problems) {
     node.rename("pipelineIdentifier", "pipeline");

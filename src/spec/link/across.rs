@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::substitute::{Found, stage_name, substitute};
 use super::{chain, each_stage, inherit};
-use crate::expr::quote;
-use crate::yaml::Node;
+use crate::base::expr::quote;
+use crate::base::yaml::Node;
 
 /// Resolves what one stage takes from another as it is written: its targets, its variables, and a chain's outputs.
 pub(super) fn refer_across(pipeline: &mut Node) {

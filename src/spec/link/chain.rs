@@ -3,11 +3,11 @@
 use super::substitute::{Found, rename_stages, substitute};
 use super::templates::stand_in;
 use super::{Linker, inherit};
-use crate::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::yaml::Node;
 use crate::spec::item::Item;
 use crate::spec::template::Level;
 use crate::spec::{Entity, Kind, Pipeline, dialect, is_given_by};
-use crate::yaml::Node;
 
 /// What a pipeline says about all its stages. Its triggers and the like are its own.
 const SHARED: [&str; 10] =

@@ -3,11 +3,11 @@
 //! Each becomes a declared input, named by the ids around it and then its key, as in `deploy.smoke.url`.
 //! An input set or an overlay has values in the same places, and so gives them the same names.
 
-use crate::expr::quote;
+use crate::base::expr::quote;
+use crate::base::yaml::{Node, Value};
 use crate::spec::Problems;
 use crate::spec::inputs::HOLE;
 use crate::spec::item::{Item, same_key};
-use crate::yaml::{Node, Value};
 
 const INPUT: &str = "<+input>";
 /// The keys that say what an item is, rather than set something on it.
@@ -144,8 +144,10 @@ fn read_suffixes(hole: &Node, declaration: &mut Node, problems: &Problems) {
             "type" => declaration.set("type", hole.saying(argument)),
             _ => {
                 let known = ["default", "allowedValues", "selectOneFrom", "selectManyFrom", "regex", "executionInput"];
-                Item::new(hole, problems)
-                    .invalid::<()>(format!("`<+input>` has no `.{name}()`"), crate::diagnostic::suggest(name, known));
+                Item::new(hole, problems).invalid::<()>(
+                    format!("`<+input>` has no `.{name}()`"),
+                    crate::base::diagnostic::suggest(name, known),
+                );
             }
         }
         rest = after;

@@ -21,9 +21,9 @@ pub use values::input_set;
 
 use super::item::Item;
 use super::{Entity, Kind, Pipeline, Problems, Trigger, pipeline};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::Value;
-use crate::yaml::Node;
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::Value;
+use crate::base::yaml::Node;
 
 /// Roughly the bytes that a pipeline may grow to.
 const HEAVIEST: usize = 256 << 20;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{Linker, holes, inherit, members};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::{Datum, Scope, Trace, Value, text_of};
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::{Datum, Scope, Trace, Value, text_of};
+use crate::base::yaml::Node;
 use crate::spec::item::Item;
 use crate::spec::{Kind, Problems, inputs, selection, unscoped};
-use crate::yaml::Node;
 use std::ops::BitAnd;
 
 /// What a group says of each stage in it.

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::each_stage;
-use crate::expr::{Replacement, Value as Json, quote, rewrite, sole_name};
+use crate::base::expr::{Replacement, Value as Json, quote, rewrite, sole_name};
+use crate::base::yaml::{Node, Value};
 use crate::spec::Problems;
 use crate::spec::item::{Item, same_key};
-use crate::yaml::{Node, Value};
 
 /// The keys whose text is one expression, with or without its braces.
 const CONDITIONS: [&str; 6] = ["if", "condition", "assertion", "approve", "reject", "expression"];

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::substitute::{Found, json, rename_stages, substitute};
 use super::{Linker, holes, inherit, members};
-use crate::diagnostic::{Code, Diagnostic, nearest, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, nearest, suggest};
+use crate::base::yaml::{Node, Value};
 use crate::spec::item::{Item, same_key};
 use crate::spec::template::{Level, UserTemplate};
 use crate::spec::{Entity, InputType, Kind, Problems, builtin, inputs, unscoped};
-use crate::yaml::{Node, Value};
 
 /// How the names of Harness's steps for other things start. None is a misspelling of one of belay's.
 const OTHER_FAMILIES: &str = "ecs asg aws azure gcp gcs google serverless elastigroup tas cloudformation terraform terragrunt \

@@ -4,11 +4,11 @@ use std::cell::Cell;
 
 use super::Linker;
 use super::substitute::{Found, loop_name, rename_stages, substitute};
-use crate::diagnostic::{Code, Diagnostic};
-use crate::expr::{Scope, Value};
+use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::expr::{Scope, Value};
+use crate::base::yaml::Node;
 use crate::spec::item::Item;
 use crate::spec::{iterations, selection, strategy};
-use crate::yaml::Node;
 
 impl Linker<'_> {
     /// Returns how often the innermost step of a stage or step runs, as far as that is written out.

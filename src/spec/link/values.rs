@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Library, Linker, Written, declares, each_stage, holes};
-use crate::diagnostic::{Code, Diagnostic, Location, suggest};
-use crate::expr::Template;
+use crate::base::diagnostic::{Code, Diagnostic, Location, suggest};
+use crate::base::expr::Template;
+use crate::base::yaml::Node;
 use crate::spec::is_given_by;
 use crate::spec::item::Item;
 use crate::spec::{Entity, Kind, Name, Problems, Trigger, dialect, events};
-use crate::yaml::Node;
 
 /// Returns what these input sets give a pipeline, the later over the earlier.
 pub fn input_set(

@@ -7,11 +7,11 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::{choices, outline, schema};
-use crate::diagnostic::Code;
+use crate::base::diagnostic::Code;
+use crate::base::yaml::{Node, Pair};
 use crate::spec::file::read_entity;
 use crate::spec::item::{Item, same_key};
 use crate::spec::{Kind, Problems, read_file};
-use crate::yaml::{Node, Pair};
 
 thread_local! {
     /// Every key that the parser has looked for, by what it calls the map.
@@ -92,7 +92,7 @@ fn faults(text: &str) -> Vec<String> {
     let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
     compiler.add_resource("belay.json", schema()).unwrap();
     let index = compiler.compile("belay.json", &mut schemas).unwrap();
-    let roots = crate::yaml::parse(&"a.yaml".into(), text).into_iter().filter_map(|document| document.root);
+    let roots = crate::base::yaml::parse(&"a.yaml".into(), text).into_iter().filter_map(|document| document.root);
     let values = roots.map(|root| Item::new(&root, &Default::default()).json()).filter(Value::is_object);
     values
         .filter_map(|value| schemas.validate(&value, index).err().map(|error| format!("{value}\n{error:#}")))

@@ -11,12 +11,12 @@ use serde_json::json;
 
 pub use self::request::Maker;
 pub use self::text::{Syntax, fill};
+use crate::base::expr::{ExprError, Scope, Value, text_of};
+use crate::base::text::causes;
 use crate::engine::Report;
-use crate::expr::{ExprError, Scope, Value, text_of};
 use crate::plan::add_response;
 use crate::progress::{Fallible, Fault};
 use crate::spec::FailureKind;
-use crate::text::causes;
 use std::time::Instant;
 
 const TIME_TO_CONNECT: Duration = Duration::from_secs(30);

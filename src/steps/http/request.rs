@@ -4,10 +4,10 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Client, Identity, Method, Proxy, RequestBuilder, StatusCode, Url, redirect};
 
 use super::text::{Syntax, fill};
-use crate::expr::{Scope, Template, Value, text_of};
+use crate::base::expr::{Scope, Template, Value, text_of};
+use crate::base::text::causes;
 use crate::progress::Observer;
 use crate::spec::{Http, Shaped};
-use crate::text::causes;
 
 pub struct Maker<'a> {
     pub http: &'a Http,
@@ -37,7 +37,7 @@ impl Maker<'_> {
         let method: Method = method.to_uppercase().parse().map_err(|_| format!("`{method}` is not a method"))?;
         let mut headers = self.headers()?;
         let body = self.body(&mut headers)?;
-        let line = format!("{method} {}", crate::text::redact(written.trim()));
+        let line = format!("{method} {}", crate::base::text::redact(written.trim()));
         let request = self.client(&method, &url)?.request(method, url).headers(headers);
         Ok((body.into_iter().fold(request, RequestBuilder::body), line))
     }

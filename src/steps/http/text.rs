@@ -1,6 +1,6 @@
 //! Puts values into a URL or a body, so that outside text stays one value there.
 
-use crate::expr::{Evaluated, Part, Scope, Template, Value, text_of};
+use crate::base::expr::{Evaluated, Part, Scope, Template, Value, text_of};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Syntax {
@@ -106,7 +106,7 @@ fn in_query(before: &str, value: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::expr::Datum;
+    use crate::base::expr::Datum;
 
     fn filled(syntax: Syntax, text: &str, value: &str) -> Option<String> {
         let mut scope = Scope::default();

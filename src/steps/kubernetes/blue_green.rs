@@ -7,12 +7,12 @@ use super::inventory::Part;
 use super::record::{Colours, Entry, awaited};
 use super::session::Session;
 use super::waves::Waves;
+use crate::base::snapshot::ObjectId;
 use crate::cluster::{Address, Autoscalers, Patch};
 use crate::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed, suffixed_release};
 use crate::manifest::{Object, fields, pods, text};
 use crate::progress::Fallible;
 use crate::render::HelmRelease;
-use crate::snapshot::ObjectId;
 
 pub(super) const POD_HASH: &str = "pod-template-hash";
 

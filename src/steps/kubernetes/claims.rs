@@ -7,15 +7,15 @@ use serde_json::Value;
 
 use super::inventory::{Inventory, label, owner};
 use super::session::Session;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::snapshot::{Commit, ObjectId};
+use crate::base::sync::lock;
 use crate::catalog::TargetId;
 use crate::cluster::Api;
-use crate::diagnostic::Diagnostic;
 use crate::manifest::{Key, OWNER, Object, variants};
 use crate::plan::Revision;
 use crate::progress::Fallible;
 use crate::render::{HelmRelease, Preview};
-use crate::snapshot::{Commit, ObjectId};
-use crate::sync::lock;
 
 /// An object that is there says whose it is. This covers those that steps are about to make.
 #[derive(Default)]

@@ -120,8 +120,9 @@ impl Session<'_> {
         {
             return Err("a JSON patch must be a list of operations, and any other patch a map".into());
         }
-        let mark =
-            self.journal.decide("mark", || Ok(format!("{} {}", self.launch.attempt, crate::time::Time::now().0)))?;
+        let mark = self
+            .journal
+            .decide("mark", || Ok(format!("{} {}", self.launch.attempt, crate::base::time::Time::now().0)))?;
         if form != Patch::Json {
             patches.iter().try_for_each(|patch| self.patch_object(&address, &live, form, patch))?;
         } else if live["metadata"]["annotations"][PATCHED_BY] == mark {

@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 
 use super::inventory::{Workload, Workloads};
 use super::session::Session;
+use crate::base::snapshot::ObjectId;
 use crate::cluster::{Address, Autoscalers, GatewayRules, Patch};
 use crate::manifest::fields::{self, Reach};
 use crate::manifest::{CONFIG_HASH, Key, Object, pods};
 use crate::progress::Fallible;
 use crate::render::HelmRelease;
-use crate::snapshot::ObjectId;
 
 pub(super) const KEEP: &str = "helm.sh/resource-policy";
 /// Says that [`KEEP`] is belay's doing, and no wish of the object's authors.

@@ -9,12 +9,12 @@ use serde_json::Value;
 
 use super::record::Entry;
 use super::session::Session;
+use crate::base::time::format_duration;
 use crate::cluster::{Address, Objection, Waiting};
 use crate::engine::Role;
 use crate::manifest::hooks::{self, Hook, Moment};
 use crate::manifest::{OWNER, Object, fields, text};
 use crate::progress::{Fallible, Fault};
-use crate::time::format_duration;
 
 pub(super) struct HookRunner<'s, 'a> {
     session: &'s mut Session<'a>,

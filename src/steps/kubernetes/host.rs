@@ -8,14 +8,14 @@ use serde_json::json;
 
 use super::Claims;
 use super::inventory::Inventory;
+use crate::base::expr::{Datum, Secrets};
+use crate::base::snapshot::{ObjectId, Objects, Tree};
 use crate::cluster::Access;
 use crate::engine::{Launch, Setting};
-use crate::expr::{Datum, Secrets};
 use crate::progress::{Fallible, Unobserved};
 use crate::render::{Renderer, Tools};
 use crate::secrets::Keyring;
 use crate::secrets::Vault;
-use crate::snapshot::{ObjectId, Objects, Tree};
 use crate::spec::{BuiltIn, Operation, Stage, Step, unscoped};
 use crate::store::StateFolder;
 

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::record::{Entry, parse, read};
 use super::succession::{Inheritance, Predecessor};
+use crate::base::snapshot::{ObjectId, RefName};
 use crate::catalog::TargetId;
 use crate::cluster::Address;
 use crate::engine::{Launch, ReleaseId, Role};
@@ -18,7 +19,6 @@ use crate::manifest::reroute::Edit;
 use crate::manifest::routes::Provider;
 use crate::progress::Fallible;
 use crate::render::{Applier, HelmRelease};
-use crate::snapshot::{ObjectId, RefName};
 use crate::store::{StateFolder, entries, write_durably};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

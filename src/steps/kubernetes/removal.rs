@@ -10,6 +10,7 @@ use super::custody::{Custody, Kept};
 use super::inventory::{Inventory, Item, Part};
 use super::revisions::release_key;
 use super::session::connect;
+use crate::base::snapshot::RefName;
 use crate::catalog::TargetId;
 use crate::cluster::{Address, Api};
 use crate::engine::{Origin, Release, Setting};
@@ -17,7 +18,6 @@ use crate::manifest::{Key, Object};
 use crate::plan::{Recipe, Revision};
 use crate::progress::Fallible;
 use crate::render::{HelmRelease, Preview, Renderer};
-use crate::snapshot::RefName;
 use crate::spec::Operation;
 
 /// What removing a target would do.

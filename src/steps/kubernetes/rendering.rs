@@ -1,12 +1,12 @@
 //! Renders a step's manifests against its cluster, once.
 
 use super::session::Session;
+use crate::base::text::count;
+use crate::base::yaml;
 use crate::manifest::{Object, diff};
 use crate::plan::charts_output;
 use crate::progress::Fallible;
 use crate::render::{Installer, Past};
-use crate::text::count;
-use crate::yaml;
 
 impl Session<'_> {
     /// Returns the objects that are kept up. The hooks are beside them in `self.rendered`.

@@ -3,9 +3,9 @@
 use super::check::Change;
 use super::inventory::label;
 use super::session::Session;
+use crate::base::expr::text_of;
 use crate::cluster::{Address, Api, Gateway, GatewayRules, Patch};
 use crate::engine::ReleaseId;
-use crate::expr::text_of;
 use crate::manifest::{Key, entries, fields, text};
 use crate::progress::{Fallible, Fault};
 use crate::render::{HelmRelease, is_cluster_outage};

@@ -6,11 +6,11 @@ use super::inventory::Part;
 use super::record::{Entry, awaited};
 use super::session::Session;
 use super::waves::Waves;
+use crate::base::yaml;
 use crate::cluster::Address;
 use crate::manifest::variants::COLOUR;
 use crate::manifest::{Object, diff, put};
 use crate::progress::Fallible;
-use crate::yaml;
 
 const LONGEST_OUTPUT: usize = 256 << 10;
 

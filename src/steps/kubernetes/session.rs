@@ -9,15 +9,15 @@ use super::Host;
 use super::claims::Held;
 use super::inventory::Inventory;
 use super::record::{Journal, Record};
+use crate::base::expr::Datum;
+use crate::base::time::Time;
 use crate::catalog::TargetId;
 use crate::cluster::{Access, Address, Api, FailFast, Patch, Waiting};
 use crate::engine::{Launch, ReleaseId, Role};
-use crate::expr::Datum;
 use crate::manifest::fields;
 use crate::progress::{Fallible, Fault, Observer};
 use crate::render::{Rendered, Renderer};
 use crate::spec::{FAIL_FAST, Operation};
-use crate::time::Time;
 
 /// How long the cluster may be out of reach, and Helm's hooks may take.
 const USUAL_APPLY_TIMEOUT: Duration = Duration::from_secs(300);

@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use super::record::Record;
 use super::session::Session;
+use crate::base::expr::text_of;
 use crate::cluster::Address;
 use crate::engine::{LEFT_AS_IS, ReleaseId};
-use crate::expr::text_of;
 use crate::progress::Fallible;
 
 const SIZE: &str = "/spec/resources/requests/storage";

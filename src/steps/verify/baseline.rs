@@ -2,10 +2,10 @@
 
 use super::{Sampler, Verifier};
 use crate::analysis::{Against, Evidence, Logs, Verification};
+use crate::base::snapshot::ObjectId;
+use crate::base::time::Time;
 use crate::progress::Fallible;
-use crate::snapshot::ObjectId;
 use crate::spec::{HealthSource, Mode, Probe, Window};
-use crate::time::Time;
 use serde_json::json;
 
 impl<'a> Sampler<'a> {

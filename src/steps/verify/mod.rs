@@ -11,13 +11,13 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::analysis::{Evidence, Finding, Verification};
+use crate::base::expr::{Datum, Scope};
+use crate::base::text::{count, word};
+use crate::base::time::{Period, Time, format_duration};
 use crate::engine::{Launch, Report};
-use crate::expr::{Datum, Scope};
 use crate::progress::{Fallible, Fault, Observer};
 use crate::spec::{HealthSource, Probe, Script, Variables, Verify, Window};
 use crate::steps::kubernetes::Host;
-use crate::text::{count, word};
-use crate::time::{Period, Time, format_duration};
 
 /// What a runner lends to a `verify` step.
 pub trait Site {
@@ -72,7 +72,8 @@ impl Verifier<'_> {
 
     fn window(&self) -> Fallible<Window> {
         let render = |(name, template): (&String, _)| Ok((name.clone(), self.scope.render(template)?));
-        let settings: Result<HashMap<_, _>, crate::expr::ExprError> = self.step.settings.iter().map(render).collect();
+        let settings: Result<HashMap<_, _>, crate::base::expr::ExprError> =
+            self.step.settings.iter().map(render).collect();
         let settings = settings.map_err(|error| error.explain())?;
         let window = Verify::window(|name| settings.get(name).filter(|text| !text.is_empty()).cloned());
         Ok(window.map_err(|(name, why)| format!("`{name}`: {why}"))?)

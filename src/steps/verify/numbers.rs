@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Sampler;
 use crate::analysis::{Against, Evidence, Rule, Series};
-use crate::expr::{Scope, Template};
+use crate::base::expr::{Scope, Template};
 use crate::progress::{Fallible, Fault};
 use crate::spec::{Http, Probe, Script, Variables, number};
 use crate::steps::http::Maker;

@@ -2,12 +2,12 @@
 
 use super::Sampler;
 use crate::analysis::{Against, Evidence, FEWEST_SAMPLES};
-use crate::expr::{Template, Value, text_of};
+use crate::base::expr::{Template, Value, text_of};
+use crate::base::time::Time;
 use crate::manifest::array;
 use crate::progress::Fallible;
 use crate::spec::{Probe, number};
 use crate::steps::http::{Maker, Syntax};
-use crate::time::Time;
 
 impl Sampler<'_> {
     pub fn value_now(&self, query: &Template, of_stable: bool) -> Fallible<f64> {

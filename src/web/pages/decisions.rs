@@ -6,10 +6,10 @@ use maud::{Markup, html};
 
 use super::start::field;
 use crate::access::Role;
+use crate::base::text::word;
 use crate::engine::Choice;
 use crate::report::{ApprovalView, JobView, RunDetail, StepView};
 use crate::spec::{Decision, Input};
-use crate::text::word;
 use crate::web::frame::sentence;
 use crate::web::parts::{Viewer, badge, changes, prose};
 

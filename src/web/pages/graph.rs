@@ -2,9 +2,9 @@
 
 use maud::{Markup, html};
 
+use crate::base::text::word;
 use crate::engine::StageStatus;
 use crate::report::GraphNode;
-use crate::text::word;
 use crate::web::parts::tone;
 
 const WIDTH: usize = 196;

@@ -2,10 +2,10 @@
 
 use maud::{Markup, html};
 
+use crate::base::snapshot::short;
+use crate::base::text::word;
 use crate::catalog::DEFAULT;
 use crate::report::{Agreement, Health, Rejection, Status, TargetCondition, TargetView};
-use crate::snapshot::short;
-use crate::text::word;
 use crate::web::actions::Form;
 use crate::web::parts::{Paging, Viewer, badge, link, target_page, tone};
 

@@ -5,8 +5,8 @@ use maud::{Markup, html};
 
 use super::Page;
 use crate::access::Role;
-use crate::calendar::Zone;
-use crate::diagnostic::{Code, Diagnostic};
+use crate::base::calendar::Zone;
+use crate::base::diagnostic::{Code, Diagnostic};
 use crate::engine::RunId;
 use crate::report::{BrokenKind, FreezeView, LetterView, LettersQuery, ScheduleView, Status, Visible};
 use crate::store::{AuditEntry, AuditQuery, Delivery};

@@ -7,8 +7,8 @@ use maud::{Markup, html};
 
 use super::{Page, decisions, graph, job};
 use crate::access::Role;
+use crate::base::expr::text_of;
 use crate::engine::{Outcome, RunId, RunStatus};
-use crate::expr::text_of;
 use crate::plan::Change;
 use crate::report::{JobStatus, JobView, Rejection, RunDetail, Visible};
 use crate::spec::Input;
@@ -103,7 +103,7 @@ fn render(viewer: &Viewer, Whole { detail, message, paging, shown, awaited }: &W
             (paging.links("targets", |page| link(&own_page, [("page", Some(page))])))
         }
     };
-    (format!("{} #{} {}", run.pipeline, run.id, crate::text::word(&run.status).replace('-', " ")), content)
+    (format!("{} #{} {}", run.pipeline, run.id, crate::base::text::word(&run.status).replace('-', " ")), content)
 }
 
 fn controls(viewer: &Viewer, detail: &RunDetail) -> Markup {

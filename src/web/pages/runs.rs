@@ -5,8 +5,8 @@ use maud::{Markup, html};
 
 use super::Page;
 use crate::access::Role;
+use crate::base::text::count;
 use crate::report::{RunView, RunsQuery};
-use crate::text::count;
 use crate::web::actions::Form;
 use crate::web::parts::{Viewer, badge, commit, link, table};
 use crate::web::visitor::Visitor;

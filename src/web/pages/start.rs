@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::Page;
 use crate::access::Role;
-use crate::expr::text_of;
+use crate::base::expr::text_of;
 use crate::report::Visible;
 use crate::spec::{Input, InputType, Kind};
 use crate::web::actions::Form;
@@ -126,7 +126,7 @@ pub fn field(name: &str, input: &Input) -> Markup {
         }
         InputType::Secret => "a secret's id".to_owned(),
         InputType::Array | InputType::Object => "JSON".to_owned(),
-        other => crate::text::word(&other),
+        other => crate::base::text::word(&other),
     };
     let hint = Vec::from_iter(
         [if input.needs_value() { "required" } else { "" }, &kind].into_iter().filter(|part| !part.is_empty()),

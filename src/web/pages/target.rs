@@ -165,7 +165,7 @@ fn release(viewer: &Viewer, release: &ReleaseView) -> Markup {
             td {
                 @if release.live { (badge(&"live")) } @else if release.status == ReleaseStatus::Succeeded { span.badge.idle { "replaced" } } @else { (badge(&release.status)) }
                 @if let Some(last) = release.verifications.last() {
-                    @let verdict = crate::text::word(&last.finding.verdict);
+                    @let verdict = crate::base::text::word(&last.finding.verdict);
                     " " span class={ "flag " (crate::web::parts::tone(&verdict)) } title=(last.finding.detail) { @if verdict == "passed" { "verified" } @else { "verification " (verdict) } }
                 }
             }

@@ -68,7 +68,7 @@ fn each_kind_has_its_own_health() {
     }
 }
 fn yaml(text: &str) -> Value {
-    let document = crate::yaml::parse(&"object.yaml".into(), text).remove(0);
+    let document = crate::base::yaml::parse(&"object.yaml".into(), text).remove(0);
     assert!(document.problems.is_empty(), "{text}");
     crate::spec::as_manifest(&document.root.unwrap())
 }

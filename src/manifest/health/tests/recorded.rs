@@ -10,8 +10,8 @@ use crate::manifest::health::{Health, judge};
 use crate::manifest::{array, text};
 
 fn read(path: &Path) -> Value {
-    let (source, _) = crate::yaml::decode(&std::fs::read(path).unwrap());
-    let documents = crate::yaml::parse(&path.to_string_lossy().into(), &source);
+    let (source, _) = crate::base::yaml::decode(&std::fs::read(path).unwrap());
+    let documents = crate::base::yaml::parse(&path.to_string_lossy().into(), &source);
     documents.into_iter().find_map(|document| document.root).map_or(Value::Null, |root| crate::spec::as_manifest(&root))
 }
 

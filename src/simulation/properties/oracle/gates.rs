@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Checked, Machines, Step, fault};
+use crate::base::time::Time;
 use crate::engine::{Report, RunId};
 use crate::simulation::properties::history::History;
 use crate::simulation::properties::repository::{Approvals, Place, Repository};
 use crate::simulation::properties::situations::{Reached, Situation};
 use crate::simulation::rollouts::outage;
-use crate::time::Time;
 
 /// A `belay freeze`, whose scope has first names.
 #[derive(Debug)]

@@ -13,8 +13,8 @@ pub use machines::Machines;
 pub use order::Order;
 
 use super::repository::{Place, first_name};
+use crate::base::expr::text_of;
 use crate::engine::{AttemptId, Role, RunId};
-use crate::expr::text_of;
 use crate::simulation::script::Script;
 
 /// A check that has failed.

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Build, Checked, Step, fault};
+use crate::base::time::Time;
 use crate::engine::{AttemptId, JobId, Report};
 use crate::simulation::properties::repository::Place;
 use crate::simulation::properties::shapes::SOAK;
-use crate::time::Time;
 
 #[derive(Default)]
 pub struct Order {

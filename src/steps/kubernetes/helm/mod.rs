@@ -11,11 +11,11 @@ use super::inventory::{Item, Part};
 use super::record::{Entry, Record, awaited};
 use super::session::Session;
 use super::waves::Waves;
+use crate::base::yaml;
 use crate::cluster::GatewayRules;
 use crate::manifest::Object;
 use crate::progress::{Fallible, Fault};
 use crate::render::{HelmRelease, is_cluster_outage};
-use crate::yaml;
 
 impl Session<'_> {
     pub fn named_release(&self) -> Fallible<HelmRelease> {

@@ -1,6 +1,6 @@
 //! Files whose committed bytes only stand for their content.
 
-use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
 
 /// How every pointer starts, and how large it may be, by Git LFS's specification.
 const LFS_POINTER_START: &[u8] = b"version https://git-lfs.github.com/spec/";

@@ -141,7 +141,7 @@ pub fn entities() -> Vec<String> {
     let blocks = |page: String| {
         Vec::from_iter(page.split("```yaml\n").skip(1).filter_map(|rest| Some(rest.split_once("```")?.0.to_owned())))
     };
-    let exports = include_str!("../tests/e2e/harness.rs")
+    let exports = include_str!("../../tests/e2e/harness.rs")
         .split("#- ")
         .skip(1)
         .filter_map(|file| Some(file.split_once('\n')?.1.split("\"#").next()?.to_owned()));

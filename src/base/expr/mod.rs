@@ -30,7 +30,7 @@ pub use secrets::{HIDDEN, SEALED, SecretUse, Secrets};
 pub use template::{Condition, Expression, Part, Template};
 pub use trace::Trace;
 
-use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
 
 pub type Value = serde_json::Value;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use granit_parser::{Event, Marker, Parser, ScalarStyle};
 
-use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
 
 const DEEPEST: usize = 64;
 /// Roughly the bytes that a file may take in memory once its aliases are expanded.

@@ -144,7 +144,7 @@ pub(super) fn apply(name: &str, args: &[Value], charge: &dyn Fn(usize) -> bool) 
                 .map(Value::take)
                 .ok_or_else(|| format!("the JSON has no `{path}`"))?
         }
-        _ => return Err(format!("it does not take {}", crate::text::count(args.len(), "value"))),
+        _ => return Err(format!("it does not take {}", crate::base::text::count(args.len(), "value"))),
     })
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cel::Program;
 use super::{ExprError, Reference, SecretUse, scan};
-use crate::diagnostic::Location;
+use crate::base::diagnostic::Location;
 
 /// Stored and compared as the text that the user wrote.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -78,7 +78,7 @@ impl Program {
 }
 
 fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T, ExprError> + Send) -> Result<T, ExprError> {
-    crate::stack::on_large_stack(work).map_err(ExprError::new).flatten()
+    crate::base::stack::on_large_stack(work).map_err(ExprError::new).flatten()
 }
 
 /// Lets a program call for secrets. Why one could not be had is left in `failure`.

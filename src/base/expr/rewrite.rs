@@ -3,7 +3,7 @@
 //! What is put in is the repository's own text, and may hold expressions. It is not searched again.
 
 use super::{Part, Template, Value, jexl, scan, text_of};
-use crate::diagnostic::Location;
+use crate::base::diagnostic::Location;
 
 pub enum Replacement {
     Value(Value),

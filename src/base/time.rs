@@ -129,7 +129,7 @@ mod tests {
 
     #[test]
     fn a_fuzzed_duration_is_refused_or_is_written_as_it_is_read() {
-        crate::fuzz::text(20_000, &["90s", "1h 30m", "1.5d", "500ms", "2w3d", "0"], |text| {
+        crate::base::fuzz::text(20_000, &["90s", "1h 30m", "1.5d", "500ms", "2w3d", "0"], |text| {
             parse_duration(text)
                 .inspect(|found| assert_eq!(parse_duration(&format_duration(*found, 6)), Ok(*found)))
                 .is_ok()

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Condition, ExprError, Expression, HIDDEN, Part, Secrets, Template, Value, text_of};
-use crate::diagnostic::suggest;
+use crate::base::diagnostic::suggest;
 
 const DEEPEST_CHAIN: usize = 16;
 pub(super) const MOST_LOOKUPS: usize = 20_000;

@@ -4,7 +4,7 @@ use ::cel::IdedExpr;
 use ::cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 
 use super::ExprError;
-use crate::diagnostic::suggest;
+use crate::base::diagnostic::suggest;
 
 /// A name such as `artifacts.primary.tag`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::diagnostic::Location;
+use crate::base::diagnostic::Location;
 
 fn template(source: &str) -> Result<Template, ExprError> {
     Template::parse(source, Location::default())
@@ -237,7 +237,7 @@ fn fuzzed_expressions_give_a_value_or_an_error() {
         "<+service.name.substring(0, service.name.indexOf('i')).replaceAll(\"(a)\", \"$1$1\").concat(\"<+inputs.n>\").length()>",
         "<+json.select(\"a.b[0]\", '{\"a\": {\"b\": [1]}}')> <+regex.extract(\"[a-z]+\", service.größe)> <+inputs.target.charAt(2)>",
     ];
-    crate::fuzz::text(2000, &samples, |source| {
+    crate::base::fuzz::text(2000, &samples, |source| {
         let rendered = render(source);
         assert!(!rendered.as_ref().is_err_and(|error| error.message.contains("interpreter failed")));
         rendered.is_ok()

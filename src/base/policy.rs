@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use regorus::utils::limits::ExecutionTimerConfig;
 
-use crate::diagnostic::{Code, Diagnostic, Location, is_slip_for};
-use crate::expr::{Value, text_of};
-use crate::snapshot::ObjectId;
-use crate::stack::on_large_stack;
+use crate::base::diagnostic::{Code, Diagnostic, Location, is_slip_for};
+use crate::base::expr::{Value, text_of};
+use crate::base::snapshot::ObjectId;
+use crate::base::stack::on_large_stack;
 
 const ROOT: &str = "data.belay";
 const TIME_LIMIT: Duration = Duration::from_secs(2);

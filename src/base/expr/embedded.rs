@@ -7,7 +7,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use super::{Template, scan};
-use crate::diagnostic::{Diagnostic, Location};
+use crate::base::diagnostic::{Diagnostic, Location};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Spelling {

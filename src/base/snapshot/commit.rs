@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::ObjectId;
-use crate::time::Time;
+use crate::base::time::Time;
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

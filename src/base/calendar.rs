@@ -4,7 +4,7 @@ use croner::parser::{CronParser, FixedTimeRule, Seconds};
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 use serde::Serialize;
 
-use crate::time::Time;
+use crate::base::time::Time;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(into = "String")]
@@ -240,7 +240,7 @@ mod tests {
     #[test]
     fn a_fuzzed_schedule_is_refused_or_moves_forward() {
         let now = Time(1_900_000_000_000);
-        crate::fuzz::text(
+        crate::base::fuzz::text(
             2000,
             &["0 9 * * MON-FRI", "*/15 0,12 1 1-6/2 *", "0 0 12 L * ?", "0 30 2 ? * 6#3 2031", "@daily"],
             |text| {

@@ -1,0 +1,16 @@
+//! What has nothing to do with deployments: text, time, diagnostics, YAML, snapshots, expressions, cron and policies.
+//!
+//! Everything here is pure, apart from `Time::now`, which only the impure folders call.
+
+pub mod calendar;
+pub mod diagnostic;
+pub mod expr;
+#[cfg(test)]
+pub mod fuzz;
+pub mod policy;
+pub mod snapshot;
+pub mod stack;
+pub mod sync;
+pub mod text;
+pub mod time;
+pub mod yaml;
