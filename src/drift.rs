@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use crate::engine::Release;
-use crate::manifest::health::HealthChecks;
+use crate::model::manifest::health::HealthChecks;
 use crate::runner::Inspector;
 use crate::steps::kubernetes::Condition;
 use crate::steps::kubernetes::{Inspection, Listings};

@@ -4,11 +4,9 @@
 //! line, its HTTP API and its file formats. docs/architecture.md is the map of these modules.
 
 mod access;
-mod analysis;
 mod api;
 mod backup;
 mod base;
-mod catalog;
 mod cli;
 mod cluster;
 mod courier;
@@ -17,9 +15,8 @@ mod delegate;
 mod doctor;
 mod drift;
 mod engine;
-mod manifest;
+mod model;
 mod notice;
-mod plan;
 mod process;
 mod progress;
 mod registry;
@@ -30,7 +27,6 @@ mod secrets;
 #[cfg(test)]
 mod simulation;
 mod source;
-mod spec;
 mod steps;
 mod store;
 mod trigger;

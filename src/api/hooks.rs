@@ -18,8 +18,8 @@ use crate::access::{Principal, Role};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::daemon::{Acted, Handle, Hook};
+use crate::model::entities::Kind;
 use crate::report::{Rejection, RejectionCode};
-use crate::spec::Kind;
 use crate::store::{Delivery, Verdict};
 
 const LARGEST_BODY: usize = 25 << 20;

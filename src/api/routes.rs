@@ -12,9 +12,9 @@ use super::extract::{InPath, InQuery};
 use super::files::{self, LARGEST_LOG_CHUNK};
 use super::table::{Nothing, Table};
 use crate::access::{Principal, Role};
-use crate::analysis::Verification;
 use crate::daemon::{Action, Handle};
 use crate::engine::RunId;
+use crate::model::analysis::Verification;
 use crate::report::{
     Dora, LetterView, LoginView, Query, Rejection, RejectionCode, ReleaseView, RunDetail, RunView, Status, Targets,
     TokenView, Why,

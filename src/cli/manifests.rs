@@ -9,13 +9,13 @@ use super::output::{BAD, GOOD, NOTICE, STRONG, paint, say};
 use super::{Failure, snippet};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Commit, Objects, RefName, Tree};
-use crate::catalog::{Catalog, Remembered, TargetFilter, TargetId};
-use crate::plan::{Recipe, Revision, Values};
+use crate::model::catalog::{Catalog, Remembered, TargetFilter, TargetId};
+use crate::model::entities::SETTINGS_FILE;
+use crate::model::plan::{Recipe, Revision, Values};
 use crate::progress::Fault;
 use crate::render::Preview;
 use crate::report::{Rejection, World};
 use crate::source::{Checkout, Folder};
-use crate::spec::SETTINGS_FILE;
 use crate::store::{StateFolder, Store};
 
 #[derive(clap::Args)]
@@ -134,7 +134,7 @@ pub fn failure(preview: &Preview, target: &TargetId, fault: Fault) -> Failure {
     match fault {
         Fault::File(problem) => {
             let problem: Diagnostic =
-                crate::catalog::Sources::new(&preview.revision.catalog.tree, preview.objects).attach(*problem);
+                crate::model::catalog::Sources::new(&preview.revision.catalog.tree, preview.objects).attach(*problem);
             snippet::show(&[problem]).map_or_else(Failure::from, |()| Failure::Shown)
         }
         other => Failure::new(format!("{target}: {other}"), ""),

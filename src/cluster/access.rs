@@ -6,7 +6,7 @@ use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
 use crate::base::diagnostic::suggest;
-use crate::manifest::{array, put, text};
+use crate::model::manifest::{array, put, text};
 
 /// Names the cluster that belay's own pod is in, unless a kubeconfig has a context of this name.
 const IN_CLUSTER: &str = "in-cluster";
@@ -46,7 +46,10 @@ impl Access {
     }
 
     fn new(context: &str, mut config: Value) -> Self {
-        crate::manifest::merge(&mut config, json!({"apiVersion": "v1", "kind": "Config", "current-context": context}));
+        crate::model::manifest::merge(
+            &mut config,
+            json!({"apiVersion": "v1", "kind": "Config", "current-context": context}),
+        );
         for user in config["users"].as_array_mut().into_iter().flatten().filter(|user| user["user"]["exec"].is_object())
         {
             // Nobody is there to answer a plugin's questions.

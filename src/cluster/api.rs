@@ -11,7 +11,7 @@ use super::Access;
 use super::connection::{Connection, explain_login};
 use crate::base::text::causes;
 use crate::base::time::format_duration;
-use crate::manifest::{Key, Object, array, text};
+use crate::model::manifest::{Key, Object, array, text};
 use crate::progress::{ApiRefusal, Fallible, Fault, Observer};
 
 /// An admission webhook may take 30 seconds.

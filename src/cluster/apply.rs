@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 pub use self::autoscalers::Autoscalers;
 pub use self::objection::Objection;
 use super::{Address, Api, Patch};
-use crate::manifest::fields::{self, Reach, Takeover};
-use crate::manifest::{Object, entries};
+use crate::model::manifest::fields::{self, Reach, Takeover};
+use crate::model::manifest::{Object, entries};
 use crate::progress::{Fallible, Fault};
 
 const MOST_CONFLICTS: usize = 8;

@@ -12,8 +12,8 @@ use super::spells::Spells;
 use super::workload::Pods;
 use super::{Address, Api, FailFast, Waiting};
 use crate::base::time::format_duration;
-use crate::manifest::health::{self, Health, PodTrouble, Trouble};
-use crate::manifest::{Key, array, pods, text};
+use crate::model::manifest::health::{self, Health, PodTrouble, Trouble};
+use crate::model::manifest::{Key, array, pods, text};
 use crate::progress::{Fallible, Fault};
 
 /// How long an object must stay ready when nothing vouches for it.

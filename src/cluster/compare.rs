@@ -6,9 +6,9 @@
 use serde_json::Value;
 
 use super::{Address, Api, Autoscalers, Objection};
-use crate::manifest::diff::{self, Difference};
-use crate::manifest::fields::{self, Reach, config_hash};
-use crate::manifest::{CONFIG_HASH, Object, variants};
+use crate::model::manifest::diff::{self, Difference};
+use crate::model::manifest::fields::{self, Reach, config_hash};
+use crate::model::manifest::{CONFIG_HASH, Object, variants};
 use crate::progress::{Fallible, Fault};
 
 impl Api<'_> {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Address, Api};
 use crate::base::sync::lock;
-use crate::manifest::{Object, array, text};
+use crate::model::manifest::{Object, array, text};
 use crate::progress::Fallible;
 
 const JSON: &str = "application/json";

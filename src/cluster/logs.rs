@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{Address, Api};
-use crate::manifest::variants::TRACK;
-use crate::manifest::{Key, array, text};
+use crate::model::manifest::variants::TRACK;
+use crate::model::manifest::{Key, array, text};
 use crate::progress::Fallible;
 
 /// Of a container that says more than this between two reads, the latest lines are taken.

@@ -10,8 +10,8 @@ use super::awaited::{Activity, Awaited, Others};
 use super::watch::Watch;
 use super::{Address, Api};
 use crate::base::time::{Time, format_duration};
-use crate::manifest::health::HealthChecks;
-use crate::manifest::{Key, pods, text};
+use crate::model::manifest::health::HealthChecks;
+use crate::model::manifest::{Key, pods, text};
 use crate::progress::{Fallible, Fault};
 
 const USUAL_PATIENCE: Duration = Duration::from_secs(300);

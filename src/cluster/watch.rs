@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::api::ONLY_METADATA;
 use super::connection::Connection;
 use crate::base::sync::lock;
-use crate::manifest::text;
+use crate::model::manifest::text;
 
 /// Each with how the names that concern it start.
 type Listeners = Arc<Mutex<Vec<(String, SyncSender<()>)>>>;

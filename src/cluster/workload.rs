@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::{Address, Api};
 use crate::base::time::Time;
-use crate::manifest::health::containers;
-use crate::manifest::variants::{COLOUR, TRACK};
-use crate::manifest::{Key, array, entries, text};
+use crate::model::manifest::health::containers;
+use crate::model::manifest::variants::{COLOUR, TRACK};
+use crate::model::manifest::{Key, array, entries, text};
 use crate::progress::{Fallible, Fault};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";

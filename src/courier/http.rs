@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::{Courier, TIME_TO_ANSWER, Unsent};
 use crate::base::expr::{Template, text_of};
 use crate::base::text::word;
+use crate::model::entities::{Channel, Http};
 use crate::notice;
-use crate::spec::{Channel, Http};
 use crate::steps::http::Maker;
 
 const PAGERDUTY: &str = "https://events.pagerduty.com";

@@ -10,8 +10,8 @@ use lettre::{SmtpTransport, Transport};
 use super::{Courier, TIME_TO_ANSWER, Unsent};
 use crate::base::text::{causes, printable};
 use crate::engine::Mail;
+use crate::model::entities::{Connector, addresses};
 use crate::notice::email_text;
-use crate::spec::{Connector, addresses};
 
 impl Courier<'_> {
     pub fn mail(&self) -> Result<(), Unsent> {

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::expr::{Scope, Template};
+use crate::model::entities::Channel;
+use crate::model::plan::{Route, Routes};
 use crate::notice::Message;
-use crate::plan::{Route, Routes};
 use crate::progress::Observer;
 use crate::secrets::{Masker, Vault};
-use crate::spec::Channel;
 use crate::steps::http::{Syntax, fill};
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(30);

@@ -3,8 +3,8 @@
 use super::core::Core;
 use super::requests::{Acted, Action, PromoteRequest, RunRequest};
 use crate::access::{Principal, Role};
-use crate::catalog::TargetId;
 use crate::engine::{Event, Job, Phase, ReleaseStatus, RunId, Trigger, Wait};
+use crate::model::catalog::TargetId;
 use crate::report::{Rejection, RejectionCode, Targets};
 use crate::report::{or_everywhere, within_reach};
 use crate::store::AuditEntry;
@@ -140,7 +140,7 @@ impl Core {
                 RejectionCode::Invalid.because("a promotion needs an environment", "name the one to promote to")
             );
         };
-        let promotes = |job: &crate::plan::PlanJob| {
+        let promotes = |job: &crate::model::plan::PlanJob| {
             job.promotion.is_some() && job.target.as_ref().is_some_and(|target| filter.matches(target))
         };
         let pipelines: Vec<&str> =
@@ -184,7 +184,7 @@ impl Core {
         let revision = world.revision(&run.origin.commit, &run.origin.git_ref)?;
         // A promotion uses the tip's pipeline where its own commit's would not do.
         let is_promotion = run.jobs.iter().any(|job| job.work.promotion.is_some());
-        let has_all = |plan: &&crate::plan::Plan| {
+        let has_all = |plan: &&crate::model::plan::Plan| {
             run.jobs.iter().flat_map(|job| &job.work.target).all(|target| plan.job_for(target).is_some())
         };
         let usual = trigger::find_plan(&revision, &run.origin.pipeline);
@@ -192,7 +192,7 @@ impl Core {
         let shaped = usual.as_ref().map_or(Ok(None), |plan| shape(plan))?;
         // Its successor may be running in the same place. A target that inputs chose is in no plan, and is not judged.
         let planned_then = usual.as_ref().ok().copied();
-        let has_left_git = |target: &crate::catalog::TargetId| {
+        let has_left_git = |target: &crate::model::catalog::TargetId| {
             let mut plans = world.tips.values().flat_map(|tip| tip.plans.values());
             planned_then.is_some_and(|plan| plan.job_for(target).is_some())
                 && plans.all(|plan| plan.as_ref().is_ok_and(|plan| plan.job_for(target).is_none()))

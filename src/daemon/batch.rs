@@ -28,7 +28,7 @@ pub(super) struct Batch {
     pub tokens_changed: bool,
     pub audit: Vec<AuditEntry>,
     /// Freeing a large revision takes a while, so that waits until the steps have started.
-    pub replaced_tips: Vec<std::sync::Arc<crate::plan::Revision>>,
+    pub replaced_tips: Vec<std::sync::Arc<crate::model::plan::Revision>>,
 }
 
 impl Core {

@@ -7,12 +7,12 @@ use std::time::Duration;
 use super::core::Core;
 use crate::base::text::count;
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::drift::{Finding, Watched, is_sound};
 use crate::engine::{Event, TargetState};
+use crate::model::catalog::TargetId;
+use crate::model::entities::DriftPolicy;
+use crate::model::plan::Governance;
 use crate::notice::{Alert, News};
-use crate::plan::Governance;
-use crate::spec::DriftPolicy;
 use crate::store::StoreError;
 
 /// Something that keeps changing an object back gets this many heals at once, and then ever fewer.

@@ -3,8 +3,8 @@
 use super::core::Core;
 use super::requests::{Acted, FreezeRequest};
 use crate::access::{Principal, Role};
-use crate::catalog::TargetFilter;
 use crate::engine::{Event, Halt, Run, RunId};
+use crate::model::catalog::TargetFilter;
 use crate::report::{Rejection, RejectionCode, describe_halt};
 use crate::report::{or_everywhere, within_reach};
 

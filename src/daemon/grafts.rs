@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::core::Core;
 use crate::base::snapshot::{Commit, Entry, File, ObjectId, RefName, Tree};
-use crate::plan::Revision;
-use crate::spec::GitStore;
+use crate::model::entities::GitStore;
+use crate::model::plan::Revision;
 use crate::store::StoreError;
 
 pub(super) fn grafts(tree: &Tree) -> Option<Entry> {

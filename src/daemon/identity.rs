@@ -12,10 +12,10 @@ use super::core::Core;
 use crate::base::snapshot::{RefName, Tree, short};
 use crate::base::text::redact;
 use crate::engine::RunId;
-use crate::plan::Revision;
+use crate::model::entities::GitStore;
+use crate::model::plan::Revision;
 use crate::report::{Rejection, RejectionCode};
 use crate::source::{self, Listing, Reader, Source, SourceError};
-use crate::spec::GitStore;
 use crate::store::StoreError;
 
 const KEY: &str = "project";

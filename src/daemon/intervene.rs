@@ -8,10 +8,10 @@ use super::requests::{Acted, InterveneRequest};
 use crate::access::{Principal, Role};
 use crate::base::text::word;
 use crate::engine::{AttemptId, Choice, Event, Job, Run, RunId, WorkspaceId};
-use crate::plan::Values;
+use crate::model::entities::Decision;
+use crate::model::plan::Values;
 use crate::report::{Rejection, RejectionCode};
 use crate::report::{or_everywhere, within_reach};
-use crate::spec::Decision;
 use crate::trigger::accept_inputs;
 
 struct Candidate<'a> {

@@ -6,9 +6,9 @@ use crate::base::expr::text_of;
 use crate::base::snapshot::short;
 use crate::base::text::printable;
 use crate::base::text::word;
-use crate::catalog::TargetId;
 use crate::engine::RunId;
 use crate::engine::{Changes, Job, Ledger, Origin, ReleaseStatus, Run, RunStatus, Trigger};
+use crate::model::catalog::TargetId;
 use crate::store::AuditEntry;
 
 /// What nobody asked for is belay's own doing.

@@ -8,12 +8,12 @@ use std::collections::HashMap;
 use super::core::Core;
 use crate::base::snapshot::{RefName, short};
 use crate::base::text::count;
-use crate::catalog::TargetId;
 use crate::engine::{Event, Mark, MarkKey, Phase, Release, Trigger};
-use crate::plan::{Fingerprint, Plan, PlanJob};
+use crate::model::catalog::TargetId;
+use crate::model::entities::Kind;
+use crate::model::plan::{Fingerprint, Plan, PlanJob};
 use crate::report::World;
 use crate::source::Reader;
-use crate::spec::Kind;
 
 impl Core {
     /// Records a new ref's fingerprint for each target that has moved on from its tip.

@@ -9,7 +9,7 @@ use super::handle::Message;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Scope;
 use crate::base::snapshot::{Commit, NameFilter, ObjectId, RefName, Tree, short};
-use crate::catalog::{Catalog, Repository};
+use crate::model::catalog::{Catalog, Repository};
 use crate::source::{self, Credentials, Listing, Reader, Source, SourceConfig, SourceError, Waker, WatchedRefs};
 use crate::store::StoreError;
 

@@ -13,10 +13,10 @@ use crate::access::Principal;
 use crate::base::diagnostic::{Code, Diagnostic, Location, suggest};
 use crate::base::time::Time;
 use crate::courier::{Parcel, Unsent};
+use crate::model::entities::{Channel, Occasion};
+use crate::model::plan::{EMAIL_STEPS, Revision, Route, Routes, notification_of};
 use crate::notice::{MOST_FAILURES, News, Tone};
-use crate::plan::{EMAIL_STEPS, Revision, Route, Routes, notification_of};
 use crate::report::{Rejection, RejectionCode};
-use crate::spec::{Channel, Occasion};
 use crate::store::{Letter, LetterState, Store, StoreError};
 
 const ROUTES: &str = "notifications";

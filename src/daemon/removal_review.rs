@@ -9,13 +9,13 @@ use std::sync::Arc;
 use super::{Action, Handle};
 use crate::access::Principal;
 use crate::base::snapshot::{ObjectId, RefName};
-use crate::catalog::TargetId;
 use crate::engine::{Release, ReleaseId};
-use crate::manifest::Key;
-use crate::plan::{Recipe, Revision};
+use crate::model::catalog::TargetId;
+use crate::model::entities::Kind;
+use crate::model::manifest::Key;
+use crate::model::plan::{Recipe, Revision};
 use crate::report::{Rejection, RejectionCode, World};
 use crate::runner::Inspector;
-use crate::spec::Kind;
 use crate::steps::kubernetes::Removal;
 
 const KEEP_OBJECTS: &str = "or forget it with `--keep-objects`";

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::core::Core;
 use super::requests::{Acted, RemoveRequest};
 use crate::access::Principal;
-use crate::catalog::TargetId;
 use crate::engine::{Event, Release};
+use crate::model::catalog::TargetId;
 use crate::report::{Rejection, RejectionCode, World};
 
 impl World {

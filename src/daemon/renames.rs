@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::core::Core;
 use crate::base::snapshot::RefName;
-use crate::catalog::TargetId;
 use crate::engine::{Event, Halt, PAUSED_BY_BELAY, Pause, PipelineTarget, Succession};
-use crate::plan::{Plan, Recipe, Revision};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Plan, Recipe, Revision};
 use crate::report::World;
 use crate::store::StoreError;
 use crate::trigger::{Planned, Renames, find_renames};

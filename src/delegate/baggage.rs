@@ -10,9 +10,9 @@ use crate::base::expr::{SEALED, Secrets, Trace};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::engine::{Launch, ReleaseId, Setting};
+use crate::model::entities::{Action, unscoped};
 use crate::runner::bundle::{self, Digest, Root};
 use crate::secrets::{Keyring, Loan, Vault};
-use crate::spec::{Action, unscoped};
 use crate::steps::kubernetes::holdings_for;
 use crate::store::StateFolder;
 

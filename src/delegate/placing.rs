@@ -11,9 +11,9 @@ use super::baggage::Baggage;
 use crate::access::Principal;
 use crate::base::time::format_duration;
 use crate::engine::{AttemptId, Launch, Report, Stall, WorkspaceId};
+use crate::model::entities::FailureKind;
 use crate::runner::Word;
 use crate::runner::bundle::Digest;
-use crate::spec::FailureKind;
 
 /// A step that has had no offer for this long waits behind others.
 const QUEUED_AFTER: Duration = Duration::from_secs(1);
@@ -109,7 +109,7 @@ impl Board {
                 self.pinned(launch).is_some()
                     && self.tasks.values().any(|other| {
                         other.launch.attempt.workspace == id.workspace
-                            && matches!(other.launch.step.action, crate::spec::Action::Background(_))
+                            && matches!(other.launch.step.action, crate::model::entities::Action::Background(_))
                     })
             };
             if most > 0 && (held < most || has_begun()) && self.suits(holder, launch) {

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::base::snapshot::{RefName, short};
 use crate::base::text::count;
 use crate::daemon::Config;
-use crate::plan::Revision;
+use crate::model::plan::Revision;
 use crate::secrets::Vault;
 use crate::source::{self, Listing, Source, SourceError};
 use crate::store::{StateFolder, Store};

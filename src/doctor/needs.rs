@@ -6,12 +6,12 @@ use super::Check;
 use crate::base::expr::{Scope, Secrets, Template, Trace};
 use crate::base::snapshot::{Objects, RefName};
 use crate::daemon::Config;
-use crate::plan::{Facts, Outputs, Recipe, Revision, Values};
+use crate::model::entities::{Pods, Runtime, Stage, Step, unscoped};
+use crate::model::plan::{Facts, Outputs, Recipe, Revision, Values};
 use crate::process::find_program;
 use crate::render::Preview;
 use crate::runner::{DefaultRuntime, container_engine};
 use crate::secrets::Vault;
-use crate::spec::{Pods, Runtime, Stage, Step, unscoped};
 use crate::steps::script::interpreter;
 
 pub(super) struct Needs<'a> {
@@ -64,8 +64,8 @@ impl Needs<'_> {
             let own = script.filter(|script| script.container.is_none()).map(|script| interpreter(script.shell).1[0]);
             let manifests = recipe.layer.manifests.iter().filter(|_| step.built_in().is_some());
             let of_manifests = manifests.filter_map(|manifest| match manifest.kind {
-                crate::spec::ManifestKind::HelmChart => Some("helm"),
-                crate::spec::ManifestKind::Kustomize => Some("kustomize"),
+                crate::model::entities::ManifestKind::HelmChart => Some("helm"),
+                crate::model::entities::ManifestKind::Kustomize => Some("kustomize"),
                 _ => None,
             });
             own.into_iter().chain(of_manifests).for_each(|program| _ = programs.entry(program).or_insert(&step.at));

@@ -6,7 +6,7 @@ use super::advance::{Flow, Pass};
 use super::verdict::Failure;
 use super::{Job, JobId, NodeKind, Phase, Pins};
 use crate::base::expr::text_of;
-use crate::plan::Values;
+use crate::model::plan::Values;
 
 impl Pass<'_> {
     /// Takes the job's lock, together with those of every job that it would have to wait for

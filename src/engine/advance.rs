@@ -8,7 +8,7 @@ use super::verdict::Failure;
 use super::{Command, Hold, Job, Ledger, Mark, NodeKind, Outcome, Phase, Run, RunStatus, State};
 use super::{JobId, Wait};
 use crate::base::time::Time;
-use crate::plan::{Fingerprint, Outputs, PinnedCharts, charts_in, hand_on_charts};
+use crate::model::plan::{Fingerprint, Outputs, PinnedCharts, charts_in, hand_on_charts};
 
 /// How a node stands for those that wait for it.
 #[derive(Clone, Copy, PartialEq, Eq)]

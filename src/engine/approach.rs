@@ -4,7 +4,7 @@ use super::advance::{Flow, Pass};
 use super::execute::Rest;
 use super::verdict::Failure;
 use super::{Hold, NodeKind, Outcome, Phase, StageStatus, Wait};
-use crate::spec::Decision;
+use crate::model::entities::Decision;
 
 /// How things stand for a stage when the walk comes to it.
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use super::verdict::Failure;
 use super::{Hold, Job, Origin, Role, Run, RunId, RunProgress, State};
 use crate::base::expr::text_of;
 use crate::base::time::Time;
-use crate::spec::{ApprovalStep, Approvers, FailureKind, Step};
+use crate::model::entities::{ApprovalStep, Approvers, FailureKind, Step};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -176,7 +176,7 @@ impl Turn<'_> {
             .map(|message| self.evaluate(position, Some(step), |scope| scope.value(message)))
             .transpose()?;
         let timeout = step.timeout.or(approval.approvers.timeout).or(stage.common.timeout);
-        let mut name = match crate::spec::all_of(&stage.steps).count() {
+        let mut name = match crate::model::entities::all_of(&stage.steps).count() {
             1 => format!("the stage `{}`", stage.name),
             _ => format!("the step `{}` of the stage `{}`", step.name, stage.name),
         };

@@ -8,8 +8,8 @@ use super::verdict::Failure;
 use super::{AttemptId, Command, Hold, Report, Role, StepStatus, WorkspaceId};
 use crate::base::expr::Condition;
 use crate::base::time::format_duration;
-use crate::plan::{add_own_outputs, published_as};
-use crate::spec::{Action, FailureKind, Poll};
+use crate::model::entities::{Action, FailureKind, Poll};
+use crate::model::plan::{add_own_outputs, published_as};
 
 type Published = BTreeMap<String, String>;
 

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::contents::{Contents, differing, is_in_list};
 use super::{Ledger, Origin, Release, ReleaseId, TargetState, versions};
 use crate::base::snapshot::{ObjectId, Tree};
-use crate::catalog::TargetId;
-use crate::plan::{CHART_FIELD, Outputs, PinnedCharts, Recipe};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{CHART_FIELD, Outputs, PinnedCharts, Recipe};
 
 /// A target keeps the newest bars only.
 pub const MOST_BARS: usize = 20;

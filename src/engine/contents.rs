@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Origin, Release};
 use crate::base::expr::{Value, text_of};
-use crate::plan::{Outputs, Recipe, Values};
+use crate::model::plan::{Outputs, Recipe, Values};
 
 pub type Fields = BTreeMap<String, String>;
 

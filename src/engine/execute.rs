@@ -13,9 +13,9 @@ use crate::base::expr::{Condition, Datum};
 use crate::base::expr::{ExprError, Scope};
 use crate::base::text::word;
 use crate::base::time::Time;
-use crate::plan::Outputs;
-use crate::plan::{OF_TARGET, OWN, STATUS, flow};
-use crate::spec::Step;
+use crate::model::entities::Step;
+use crate::model::plan::Outputs;
+use crate::model::plan::{OF_TARGET, OWN, STATUS, flow};
 
 pub(super) const DEFAULT_STAGE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::contents::Fields;
 use super::{Contents, Job, Ledger, NodeKind, Run};
 use crate::base::expr::{Condition, Template};
-use crate::plan::Recipe;
-use crate::spec::Stage;
+use crate::model::entities::Stage;
+use crate::model::plan::Recipe;
 
 /// Tells whether a stage that follows a failure on its own target would put the failed version back there.
 ///

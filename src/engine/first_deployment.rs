@@ -2,7 +2,7 @@
 
 use super::execute::Turn;
 use super::{Hold, Outcome, Release, ReleaseStatus};
-use crate::spec::Operation;
+use crate::model::entities::Operation;
 
 const NOTHING_TO_RESTORE: &str = "this was its first deployment, so there is nothing to restore";
 

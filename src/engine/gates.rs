@@ -10,9 +10,9 @@ use super::verdict::Failure;
 use super::{Hold, Ledger, Stall, StepRun};
 use crate::base::expr::Value;
 use crate::base::time::Time;
-use crate::catalog::TargetFilter;
-use crate::plan::Recipe;
-use crate::spec::{FailureKind, PolicyStep, Step};
+use crate::model::catalog::TargetFilter;
+use crate::model::entities::{FailureKind, PolicyStep, Step};
+use crate::model::plan::Recipe;
 
 /// Why a job that could go on does not.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

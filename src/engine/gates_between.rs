@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{NodeKind, Run};
-use crate::spec::Stage;
+use crate::model::entities::Stage;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GateBetween {

@@ -13,9 +13,9 @@ use super::{Role, StageRun, StageStatus};
 use crate::base::snapshot::Commit;
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
-use crate::catalog::TargetId;
-use crate::plan::{Fingerprint, Outputs, Recipe, Values};
-use crate::spec::{Frame, Operation, Stage, Step};
+use crate::model::catalog::TargetId;
+use crate::model::entities::{Frame, Operation, Stage, Step};
+use crate::model::plan::{Fingerprint, Outputs, Recipe, Values};
 use schemars::JsonSchema;
 
 /// What a job is asked to do. It never changes.

@@ -9,8 +9,8 @@ use super::record::Shape;
 use super::{Hold, Job, Ledger, Origin, Release, ReleaseId, ReleaseStatus, Role, StageStatus, StepStatus, TargetState};
 use crate::base::expr::Condition;
 use crate::base::time::Time;
-use crate::catalog::TargetId;
-use crate::plan::STATUS;
+use crate::model::catalog::TargetId;
+use crate::model::plan::STATUS;
 
 /// What it would mean if a failed release's objects turned healthy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{AttemptId, Job, JobId, LateHealth, Ledger, Origin, Release, ReleaseId, Role, RunId, Trigger, WorkspaceId};
-use crate::analysis::Finding;
 use crate::base::expr::Datum;
 use crate::base::expr::Scope;
 use crate::base::time::Time;
-use crate::catalog::TargetId;
-use crate::manifest::health::HealthChecks;
-use crate::plan::{Facts, Outputs, Recipe, Values};
-use crate::spec::{FailureKind, Stage, Step};
+use crate::model::analysis::Finding;
+use crate::model::catalog::TargetId;
+use crate::model::entities::{FailureKind, Stage, Step};
+use crate::model::manifest::health::HealthChecks;
+use crate::model::plan::{Facts, Outputs, Recipe, Values};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {

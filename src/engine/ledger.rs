@@ -15,10 +15,10 @@ use crate::base::expr::text_of;
 use crate::base::snapshot::ObjectId;
 use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
-use crate::catalog::TargetId;
-use crate::plan::Plan;
-use crate::plan::{Fingerprint, HealthChecksByRef, Outputs, Recipe, Values};
-use crate::plan::{Governance, Promoted, Revision};
+use crate::model::catalog::TargetId;
+use crate::model::plan::Plan;
+use crate::model::plan::{Fingerprint, HealthChecksByRef, Outputs, Recipe, Values};
+use crate::model::plan::{Governance, Promoted, Revision};
 use schemars::JsonSchema;
 
 pub type ReleaseId = u64;

@@ -3,8 +3,8 @@
 use super::contents::each_artifact;
 use super::{Release, undo};
 use crate::base::expr::{Value, text_of};
-use crate::plan::STATUS;
-use crate::spec::{Stage, Step, WITHIN};
+use crate::model::entities::{Stage, Step, WITHIN};
+use crate::model::plan::STATUS;
 
 /// Tags that are pushed again by convention.
 const MOVING_TAGS: [&str; 12] =

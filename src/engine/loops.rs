@@ -6,7 +6,7 @@ use super::tree::Progress;
 use super::verdict::Failure;
 use super::{StepRun, StepStatus};
 use crate::base::expr::{Condition, Datum};
-use crate::spec::{FailureKind, Loop, Step, Strategy, WITHIN, iterations};
+use crate::model::entities::{FailureKind, Loop, Step, Strategy, WITHIN, iterations};
 
 impl Turn<'_> {
     pub fn open_loop(

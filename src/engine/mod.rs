@@ -77,7 +77,7 @@ pub use verified::Verified;
 pub use versions::{Pins, expected_inputs};
 
 use crate::base::time::Time;
-use crate::catalog::TargetId;
+use crate::model::catalog::TargetId;
 
 /// The output under which a restore step says what it could not put back, as a sentence.
 pub const LEFT_AS_IS: &str = "left-as-is";
@@ -137,7 +137,7 @@ pub enum Event {
     /// What the person named says of a step.
     Intervene(AttemptId, Choice, String),
     /// Values for inputs that steps of a run ask for, and the names of those that keep their defaults.
-    Answer(RunId, crate::plan::Values, Vec<String>),
+    Answer(RunId, crate::model::plan::Values, Vec<String>),
     /// Lets one run deploy during freezes, for the reason given.
     OverrideFreeze(RunId, Option<String>),
     /// Takes back what a token has approved in a run.
@@ -181,7 +181,7 @@ pub struct Changes {
     /// Jobs that have begun to wait for something new.
     pub waits: BTreeSet<JobId>,
     pub releases: BTreeMap<ReleaseId, Arc<Release>>,
-    pub verdicts: Vec<crate::analysis::Verdict>,
+    pub verdicts: Vec<crate::model::analysis::Verdict>,
     pub happenings: Vec<(JobId, Happening)>,
 }
 

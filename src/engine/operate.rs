@@ -6,7 +6,7 @@ use super::execute::Turn;
 
 use super::verdict::Failure;
 use super::{Command, Hold, Outcome, Pause, Phase, Release, ReleaseStatus, RunId, State, Trigger};
-use crate::catalog::TargetId;
+use crate::model::catalog::TargetId;
 
 use crate::base::time::Time;
 

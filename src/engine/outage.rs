@@ -12,7 +12,7 @@ use super::record::{Awaits, Shape};
 use super::verdict::Failure;
 use super::{Happening, Job, Role, StepRun};
 use crate::base::time::{Time, parse_duration};
-use crate::spec::{Action, FailureKind};
+use crate::model::entities::{Action, FailureKind};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::verdict::Failure;
 use super::{Command, Hold, Job, JobId, Phase, Run, RunId, RunProgress, StageStatus, State, Trigger, Wait};
 use crate::base::time::Time;
-use crate::spec::Queue;
+use crate::model::entities::Queue;
 
 /// A place in a queue, from when it is asked for until it is given back.
 #[derive(Clone, Debug, Serialize, Deserialize)]

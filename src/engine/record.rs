@@ -9,8 +9,8 @@ use super::replace::Successor;
 use super::verdict::Failure;
 use super::{LateHealth, Stall};
 use crate::base::time::Time;
-use crate::spec::iterations::Iterations;
-use crate::spec::{Action, Step};
+use crate::model::entities::iterations::Iterations;
+use crate::model::entities::{Action, Step};
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

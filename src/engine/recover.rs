@@ -9,7 +9,7 @@ use super::record::{Awaits, Shape, Stop};
 use super::verdict::Failure;
 use super::{Hold, Job, StepRun, StepStatus};
 use crate::base::time::Period;
-use crate::spec::{Decision, FailureAction, FailureKind, FailureRule};
+use crate::model::entities::{Decision, FailureAction, FailureKind, FailureRule};
 use schemars::JsonSchema;
 
 /// Has a group run again once it has ended with this failure.

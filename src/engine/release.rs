@@ -3,7 +3,7 @@
 use super::execute::Turn;
 use super::{Contents, Hold, Outcome, Release, ReleaseStatus};
 use crate::base::expr::{ExprError, Value};
-use crate::catalog::TargetId;
+use crate::model::catalog::TargetId;
 use std::sync::Arc;
 
 use super::Trigger;

@@ -13,8 +13,8 @@ use super::verdict::Failure;
 use super::{AttemptId, Command, Hold, Job, JobId, Outcome, Phase, Release, ReleaseStatus, Role, Run, State, Trigger};
 use super::{StepStatus, WorkspaceId};
 use crate::base::time::Time;
-use crate::plan::Recipe;
-use crate::spec::{Operation, Stage, all_of};
+use crate::model::entities::{Operation, Stage, all_of};
+use crate::model::plan::Recipe;
 
 /// The job that a rollout has been asked to give way to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

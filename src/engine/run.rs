@@ -13,8 +13,8 @@ use super::{Command, Job, JobId, Ledger, MarkKey, Outcome, Phase, ReleaseId};
 use crate::base::expr::Value;
 use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
-use crate::catalog::TargetId;
-use crate::plan::{Facts, Fingerprint, Ties, Values};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Facts, Fingerprint, Ties, Values};
 use schemars::JsonSchema;
 
 pub type RunId = u64;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Ledger, Release};
-use crate::plan::Recipe;
+use crate::model::plan::Recipe;
 
 impl Ledger {
     /// Returns the release with each secret as the tip of its ref has it, or else as `newer` had it.

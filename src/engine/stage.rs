@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::StepRun;
 use crate::base::time::Time;
-use crate::spec::{Operation, Stage, Step};
+use crate::model::entities::{Operation, Stage, Step};
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

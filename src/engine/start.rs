@@ -12,7 +12,7 @@ use super::{Happening, Mail};
 use crate::base::expr::Condition;
 use crate::base::expr::Template;
 use crate::base::time::{Time, parse_duration};
-use crate::spec::{Action, FailureKind, Step};
+use crate::model::entities::{Action, FailureKind, Step};
 use std::time::Duration;
 
 /// What a step that follows a failure has beyond its stage's time, as that may be what ran out.

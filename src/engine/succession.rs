@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::{Command, Hold, Ledger, Mark, MarkKey, Release, RunId, State, TargetState};
 use crate::base::snapshot::RefName;
 use crate::base::time::Time;
-use crate::catalog::TargetId;
-use crate::plan::Fingerprint;
+use crate::model::catalog::TargetId;
+use crate::model::plan::Fingerprint;
 
 /// Who has paused a target that may be an old one under a new name.
 pub const PAUSED_BY_BELAY: &str = "belay";

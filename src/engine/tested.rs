@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Job, Ledger, NodeKind, Release, ReleaseId, Run};
-use crate::catalog::TargetId;
+use crate::model::catalog::TargetId;
 
 impl Run {
     /// Pairs each gate that runs scripts with the releases that come right before it.

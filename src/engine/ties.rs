@@ -6,7 +6,7 @@ use super::advance::Pass;
 use super::verdict::Failure;
 use super::{Awaits, Job, NodeKind, Outcome, Phase, Run, StageStatus, StepStatus};
 use crate::base::time::Time;
-use crate::spec::FailureKind;
+use crate::model::entities::FailureKind;
 
 /// How the stages of one pool stand.
 #[derive(Default)]

@@ -7,8 +7,8 @@ use super::record::{Shape, Stop, step_at};
 use super::verdict::Failure;
 use super::{StageStatus, StepRun, StepStatus};
 use crate::base::expr::text_of;
-use crate::plan::{OWN, STATUS};
-use crate::spec::{Action, Decision, Pace, awaited_by};
+use crate::model::entities::{Action, Decision, Pace, awaited_by};
+use crate::model::plan::{OWN, STATUS};
 
 /// What came of looking at a record.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

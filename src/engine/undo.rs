@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Release, Role, StageRun};
-use crate::plan::Recipe;
-use crate::spec::{Stage, Step};
+use crate::model::entities::{Stage, Step};
+use crate::model::plan::Recipe;
 
 /// Stages with `rollback` steps undo themselves, last first. In place of the rest, what `to` applied
 /// to a cluster is restored, or if it had only scripts, those run again.

@@ -8,7 +8,7 @@ use super::{
     Job, Ledger, Node, NodeKind, Origin, Outcome, Phase, Proposal, Release, Role, StageRun, State, Trigger, Work,
 };
 use crate::base::time::Time;
-use crate::catalog::TargetId;
+use crate::model::catalog::TargetId;
 
 impl Ledger {
     /// Says why a target that has drifted is left as it is, if it is.

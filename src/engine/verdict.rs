@@ -13,7 +13,7 @@ use super::{
     Hold, Mark, Outcome, Phase, Release, ReleaseStatus, Role, StageRun, StageStatus, StepStatus, Trigger, left_as_is,
     undo,
 };
-use crate::spec::{Decision, FailureKind};
+use crate::model::entities::{Decision, FailureKind};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {

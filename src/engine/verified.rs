@@ -7,9 +7,9 @@ use super::execute::Turn;
 use super::record::Awaits;
 use super::verdict::Failure;
 use super::{AttemptId, Release, ReleaseStatus, Role};
-use crate::analysis::{Finding, Verdict};
 use crate::base::text::word;
-use crate::spec::FailureKind;
+use crate::model::analysis::{Finding, Verdict};
+use crate::model::entities::FailureKind;
 
 /// A verdict on a release. Its samples are kept beside it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

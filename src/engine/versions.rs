@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::execute::Turn;
 use super::{Job, Origin, Release};
-use crate::plan::{Recipe, Values, event_scope};
-use crate::spec::Input;
+use crate::model::entities::Input;
+use crate::model::plan::{Recipe, Values, event_scope};
 
 /// By artifact, for those whose version depends on inputs.
 pub type Pins = BTreeMap<String, Pin>;

@@ -8,7 +8,7 @@ use super::tree::Progress;
 use super::verdict::Failure;
 use super::{Hold, Role, StepStatus, Wait};
 use crate::base::expr::{Condition, Trace};
-use crate::spec::{Action, FailureKind, Step};
+use crate::model::entities::{Action, FailureKind, Step};
 
 impl Turn<'_> {
     pub fn look_again(&mut self, position: usize, index: usize) -> Result<Progress, Failure> {

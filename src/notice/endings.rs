@@ -4,7 +4,7 @@ use super::events::Teller;
 use super::{Alert, MOST_FAILURES, Message, News, Tone, clip};
 use crate::base::text::word;
 use crate::engine::{Hold, Job, Mark, MarkKey, Outcome, RunStatus, Trigger};
-use crate::spec::Occasion;
+use crate::model::entities::Occasion;
 
 /// A person who says no has not made anything fail.
 fn has_failed(job: &Job) -> bool {

@@ -8,7 +8,7 @@ use crate::base::snapshot::Commit;
 use crate::engine::{
     Approval, Changes, Happening, Job, JobId, Ledger, MarkKey, Run, RunId, StageStatus, State, Trigger, Wait,
 };
-use crate::spec::Occasion;
+use crate::model::entities::Occasion;
 
 use crate::base::time::Time;
 

@@ -6,7 +6,7 @@ use crate::base::snapshot::{Commit, RefName, short};
 use crate::base::text::count;
 use crate::base::time::Time;
 use crate::engine::Release;
-use crate::spec::Occasion;
+use crate::model::entities::Occasion;
 
 /// `differences` is empty once the target is in sync.
 pub fn of_drift(live: &Release, differences: &[String], now: Time) -> News {

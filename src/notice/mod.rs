@@ -18,10 +18,10 @@ pub use status::{commit_status, status_url};
 
 use crate::base::snapshot::{RefName, short};
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::engine::{Mail, RunId, RunStatus, Trigger};
-use crate::plan::{Route, Values};
-use crate::spec::{Name, Occasion};
+use crate::model::catalog::TargetId;
+use crate::model::entities::{Name, Occasion};
+use crate::model::plan::{Route, Values};
 
 /// A commit that breaks a thousand targets must not send a thousand messages.
 pub const MOST_FAILURES: usize = 20;

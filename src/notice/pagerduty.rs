@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Message, Tone};
 use crate::base::snapshot::ObjectId;
-use crate::spec::Occasion;
+use crate::model::entities::Occasion;
 
 /// Returns the route under `/v2`, and the body. `source` tells this daemon from others that share the key.
 pub fn pagerduty(message: &Message, key: &str, source: &str, link: Option<&str>) -> (&'static [&'static str], Value) {

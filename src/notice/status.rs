@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Message, Tone, clip};
 use crate::base::snapshot::RefName;
 use crate::engine::RunStatus;
-use crate::spec::{Channel, Occasion};
+use crate::model::entities::{Channel, Occasion};
 
 /// A run's context is its pipeline's id under `prefix`, and a commit's own is `validate`.
 pub fn commit_status(host: Channel, message: &Message, prefix: &str, link: Option<&str>) -> Value {

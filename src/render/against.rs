@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::sources::Source;
 use super::{Renderer, check_namespaces};
 use crate::cluster::{Address, Api};
-use crate::manifest::hooks::Hook;
-use crate::manifest::{Form, Key, Object};
+use crate::model::manifest::hooks::Hook;
+use crate::model::manifest::{Form, Key, Object};
 use crate::progress::{Fallible, Fault};
 
 /// Who is to put the objects into the cluster.

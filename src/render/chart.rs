@@ -14,9 +14,9 @@ use crate::base::diagnostic::Location;
 use crate::base::expr::{Embedded, Spelling};
 use crate::base::snapshot::path_text;
 use crate::cluster::{Gateway, GatewayRules};
-use crate::manifest::{Dialect, Form, Object, Reader};
+use crate::model::entities::RemoteChart;
+use crate::model::manifest::{Dialect, Form, Object, Reader};
 use crate::progress::{Fallible, Fault};
-use crate::spec::RemoteChart;
 
 /// How often helm is run again for a cluster that answers belay, but did not answer helm.
 const MOST_OUTAGES: usize = 3;

@@ -13,10 +13,10 @@ use crate::base::snapshot::File;
 use crate::base::sync::lock;
 use crate::base::yaml;
 use crate::cluster::Confined;
-use crate::manifest::{Form, Object};
-use crate::plan::Trust;
+use crate::model::entities::unscoped;
+use crate::model::manifest::{Form, Object};
+use crate::model::plan::Trust;
 use crate::progress::Fallible;
-use crate::spec::unscoped;
 
 /// The confined repositories that have a part in some files. Each of them must allow what those do.
 #[derive(Clone, Debug, Default)]

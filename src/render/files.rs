@@ -9,7 +9,7 @@ use super::sources::Source;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::{Embedded, Spelling};
 use crate::base::snapshot::{File, path_text};
-use crate::manifest::{self, Dialect, GoTemplates, Object, Reader};
+use crate::model::manifest::{self, Dialect, GoTemplates, Object, Reader};
 use crate::progress::Fallible;
 use crate::{spec, yaml};
 

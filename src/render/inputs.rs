@@ -9,8 +9,8 @@ use crate::base::diagnostic::Location;
 use crate::base::expr::{Embedded, Evaluated, Spelling, Template, Trace, text_of};
 use crate::base::snapshot::path_text;
 use crate::base::time::parse_duration;
-use crate::manifest::Dialect;
-use crate::manifest::routes::Route;
+use crate::model::manifest::Dialect;
+use crate::model::manifest::routes::Route;
 use crate::progress::Fallible;
 
 pub fn is_label(name: &str, longest: usize) -> bool {

@@ -41,12 +41,12 @@ use self::sources::Source;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::{Datum, Scope, Template, text_of};
 use crate::base::snapshot::{File, ObjectId, Objects, Tree};
-use crate::manifest::hooks::{self, Hook};
-use crate::manifest::{self, Disguise, Form, Object, Reader, diff, entries, pods, text, variants};
-use crate::plan::Recipe;
+use crate::model::entities::{BuiltIn, Operation};
+use crate::model::manifest::hooks::{self, Hook};
+use crate::model::manifest::{self, Disguise, Form, Object, Reader, diff, entries, pods, text, variants};
+use crate::model::plan::Recipe;
 use crate::progress::{Fallible, Fault};
 use crate::secrets::Masker;
-use crate::spec::{BuiltIn, Operation};
 
 const CLUSTER_KINDS: &str = "Namespace Node PersistentVolume CustomResourceDefinition APIService ClusterRole \
     ClusterRoleBinding CSIDriver ValidatingWebhookConfiguration MutatingWebhookConfiguration \

@@ -5,10 +5,10 @@ use serde_json::json;
 use super::Renderer;
 use super::inputs::is_label;
 use crate::base::expr::Template;
-use crate::manifest::variants;
+use crate::model::entities::Connector;
+use crate::model::manifest::variants;
 use crate::progress::Fallible;
 use crate::progress::Fault;
-use crate::spec::Connector;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
@@ -19,7 +19,7 @@ impl Renderer<'_> {
     pub fn context(&self) -> Fallible<Option<String>> {
         let Some(place) = &self.recipe.infrastructure else { return Ok(None) };
         let connector = || self.of_infrastructure("connector", place.connector.as_ref());
-        let connector = || Ok(connector()?.map(|name| crate::spec::unscoped(&name).to_owned()));
+        let connector = || Ok(connector()?.map(|name| crate::model::entities::unscoped(&name).to_owned()));
         self.of_infrastructure("context", place.context.as_ref())?.map_or_else(connector, |context| Ok(Some(context)))
     }
 

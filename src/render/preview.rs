@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Rendered, Renderer, Tools};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::snapshot::{Objects, RefName};
-use crate::catalog::Sources;
-use crate::catalog::TargetId;
-use crate::manifest::Object;
-use crate::manifest::variants::{self, BlueGreen};
-use crate::plan::{Facts, Outputs, Recipe, Revision, Values};
+use crate::model::catalog::Sources;
+use crate::model::catalog::TargetId;
+use crate::model::entities::{BuiltIn, Operation, Stage, Step};
+use crate::model::manifest::Object;
+use crate::model::manifest::variants::{self, BlueGreen};
+use crate::model::plan::{Facts, Outputs, Recipe, Revision, Values};
 use crate::progress::{Fallible, Fault, Unobserved};
-use crate::spec::{BuiltIn, Operation, Stage, Step};
 
 pub struct Preview<'a> {
     pub revision: &'a Revision,

@@ -11,10 +11,10 @@ use super::Renderer;
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::{Spelling, Template};
 use crate::base::snapshot::{File, Files, ObjectId, path_text};
-use crate::manifest::{self, Dialect, Form, Notes, Reader};
-use crate::plan::Payload;
+use crate::model::entities::{DeploymentType, Manifest, ManifestKind, Operation, RemoteChart};
+use crate::model::manifest::{self, Dialect, Form, Notes, Reader};
+use crate::model::plan::Payload;
 use crate::progress::Fallible;
-use crate::spec::{DeploymentType, Manifest, ManifestKind, Operation, RemoteChart};
 
 /// Says what has applied an object.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

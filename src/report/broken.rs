@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::World;
-use crate::catalog::Problem;
-use crate::plan::Revision;
-use crate::spec::{Entity, Kind};
+use crate::model::catalog::Problem;
+use crate::model::entities::{Entity, Kind};
+use crate::model::plan::Revision;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BrokenRule {

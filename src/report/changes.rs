@@ -2,9 +2,9 @@
 
 use super::World;
 use super::past::{Vantage, vantage};
-use crate::catalog::TargetId;
 use crate::engine::{Contents, Job, Origin, Release, differing, is_of_pipeline};
-use crate::plan::{Change, Content, Revision, is_name};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Change, Content, Revision, is_name};
 use crate::store::StoreError;
 
 impl World {

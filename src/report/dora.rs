@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Rejection, RejectionCode, Visible};
 use crate::base::time::Time;
-use crate::catalog::TargetFilter;
 use crate::engine::ReleaseStatus;
+use crate::model::catalog::TargetFilter;
 use crate::store::Shipment;
 
 const DAY: Duration = Duration::from_secs(86_400);

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::World;
-use crate::catalog::TargetId;
-use crate::manifest::diff::Drifted;
-use crate::spec::DriftPolicy;
+use crate::model::catalog::TargetId;
+use crate::model::entities::DriftPolicy;
+use crate::model::manifest::diff::Drifted;
 use schemars::JsonSchema;
 
 pub const INCOMPARABLE: &str = "it cannot be compared: ";

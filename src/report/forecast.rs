@@ -9,10 +9,10 @@ use serde::Serialize;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::RefName;
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::engine::{Ledger, PipelineTarget, State};
-use crate::plan::{Change, Plan, Revision, entity_changes, loose_changes};
-use crate::spec::Kind;
+use crate::model::catalog::TargetId;
+use crate::model::entities::Kind;
+use crate::model::plan::{Change, Plan, Revision, entity_changes, loose_changes};
 use crate::trigger::{self, Assessment, Standing};
 
 #[derive(Serialize)]

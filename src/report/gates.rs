@@ -9,10 +9,10 @@ use crate::access::{Principal, Role};
 use crate::base::expr::text_of;
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::engine::{Job, Run, Vote};
-use crate::plan::{Change, Revision, loose_changes};
-use crate::spec::{Approvers, FreezeScope};
+use crate::model::catalog::TargetId;
+use crate::model::entities::{Approvers, FreezeScope};
+use crate::model::plan::{Change, Revision, loose_changes};
 use schemars::JsonSchema;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -121,7 +121,7 @@ fn describe_scope(services: &[String], environments: &[String], all: &str) -> St
     if services.is_empty() { places } else { format!("{} in {places}", services.join(", ")) }
 }
 
-pub fn describe_halt(scope: &crate::catalog::TargetFilter) -> String {
+pub fn describe_halt(scope: &crate::model::catalog::TargetFilter) -> String {
     let what = describe_scope(&scope.services, &scope.environments, "every environment");
     if scope.infrastructures.is_empty() {
         what
@@ -144,7 +144,8 @@ impl World {
             next: None,
         });
         let windows = ledger.governance.freezes.iter().filter_map(|(freeze, _)| freeze.as_ref()).map(|freeze| {
-            let texts = |names: &[crate::spec::Name]| names.iter().map(|name| name.text.clone()).collect::<Vec<_>>();
+            let texts =
+                |names: &[crate::model::entities::Name]| names.iter().map(|name| name.text.clone()).collect::<Vec<_>>();
             let (listed, all) = match &freeze.environments {
                 FreezeScope::Listed(names) => (texts(names), ""),
                 FreezeScope::Production => (Vec::new(), "production environments"),
@@ -247,7 +248,11 @@ impl World {
         }
         let live_charts = live.map(|live| live.recipe.pinned_charts(&live.outputs)).unwrap_or_default();
         for (range, version) in recipe.pinned_charts(&job.outputs) {
-            compare(format!("{}{range}", crate::plan::CHART_FIELD), live_charts.get(&range).cloned(), Some(version));
+            compare(
+                format!("{}{range}", crate::model::plan::CHART_FIELD),
+                live_charts.get(&range).cloned(),
+                Some(version),
+            );
         }
         for (name, value) in &inputs {
             compare(
@@ -264,7 +269,7 @@ impl World {
                 live.map(|live| live.origin.pipeline.clone()),
                 Some(run.origin.pipeline.clone()),
             );
-            for step in recipe.stages.iter().flat_map(|stage| crate::spec::all_of(&stage.steps)) {
+            for step in recipe.stages.iter().flat_map(|stage| crate::model::entities::all_of(&stage.steps)) {
                 compare(format!("step `{}`", step.name), None, step.script().map(|script| script.trim().to_owned()));
             }
         }

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::{Rejection, Targets, World};
 use crate::base::expr::Value;
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::engine::{Release, ReleaseId, ReleaseStatus, RunId, Trigger};
-use crate::plan::{Fingerprint, Values};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Fingerprint, Values};
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::catalog::TargetId;
-use crate::manifest::diff::Difference;
+use crate::model::catalog::TargetId;
+use crate::model::manifest::diff::Difference;
 use crate::progress::{Fallible, Fault};
 use crate::render::Preview;
 

@@ -48,8 +48,8 @@ pub use why::Why;
 pub use world::{SourceRecord, World};
 
 use crate::access::Principal;
-use crate::catalog::TargetFilter;
 use crate::engine::RunId;
+use crate::model::catalog::TargetFilter;
 use crate::store::AuditQuery;
 use crate::store::StoreError;
 use schemars::JsonSchema;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::World;
 use crate::base::snapshot::Objects;
 use crate::base::snapshot::{Commit, RefName};
-use crate::catalog::{Remembered, TargetId};
 use crate::engine::{Origin, Release};
-use crate::plan::Revision;
+use crate::model::catalog::{Remembered, TargetId};
+use crate::model::plan::Revision;
 use crate::store::StoreError;
 use crate::trigger::{Context, History};
 

@@ -7,7 +7,7 @@ use super::{Rejection, World};
 use crate::access::{Principal, Role, Token};
 use crate::base::time::Time;
 use crate::engine::RunId;
-use crate::spec::Occasion;
+use crate::model::entities::Occasion;
 use crate::store::{Letter, LetterState};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::World;
-use crate::catalog::TargetId;
 use crate::engine::{Bar, Equivalents, Hold, MOST_BARS, Release, ReleaseStatus, TargetState, Unchanged, file_at};
-use crate::plan::{Change, is_housekeeping};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Change, is_housekeeping};
 use crate::store::StoreError;
 
 impl World {

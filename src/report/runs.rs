@@ -7,9 +7,9 @@ use super::{Rejection, World};
 use crate::access::Principal;
 use crate::base::snapshot::RefName;
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::engine::{Job, JobId, Outcome, Phase, ReleaseId, Role, RunId, RunStatus, StageStatus, Trigger, WorkspaceId};
-use crate::plan::Values;
+use crate::model::catalog::TargetId;
+use crate::model::plan::Values;
 use crate::store::RunSummary;
 use schemars::JsonSchema;
 

@@ -10,8 +10,8 @@ use super::{Rejection, SyncView, World};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::short;
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::engine::{ReleaseId, RunId};
+use crate::model::catalog::TargetId;
 use crate::store::Rewrite;
 use schemars::JsonSchema;
 
@@ -50,7 +50,7 @@ pub struct TargetView {
     pub active_run: Option<RunId>,
     pub incoming: Option<String>,
     /// The verdict of the last verification of the release below.
-    pub verified: Option<crate::analysis::Verdict>,
+    pub verified: Option<crate::model::analysis::Verdict>,
     /// Whether the release below has failed, or was to be rolled back, and has not been undone.
     #[serde(default)]
     pub may_be_running: bool,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::time::Time;
 use crate::engine::{AttemptId, Choice, Job, Shape, StageStatus, StepStatus, WorkspaceId};
-use crate::spec::Step;
+use crate::model::entities::Step;
 use schemars::JsonSchema;
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -4,10 +4,10 @@ use super::World;
 use super::{TargetCondition, TargetView};
 use crate::base::diagnostic::Code;
 use crate::base::snapshot::RefName;
-use crate::catalog::{Problem, TargetId};
 use crate::drift::is_sound;
 use crate::engine::{Job, JobId, LateHealth, Phase, Release, Trigger};
-use crate::spec::Kind;
+use crate::model::catalog::{Problem, TargetId};
+use crate::model::entities::Kind;
 use crate::trigger::{Assessment, Standing};
 use std::collections::HashMap;
 

@@ -14,9 +14,9 @@ use std::collections::BTreeSet;
 pub use self::redactor::Redactor;
 use super::{Rejection, RejectionCode, World};
 use crate::access::Principal;
-use crate::catalog::{TargetFilter, TargetId};
 use crate::engine::JobId;
-use crate::plan::{Plan, PlanJob, Recipe};
+use crate::model::catalog::{TargetFilter, TargetId};
+use crate::model::plan::{Plan, PlanJob, Recipe};
 
 pub struct Visible<'a> {
     pub world: &'a World,

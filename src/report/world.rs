@@ -10,11 +10,11 @@ use super::{Rejection, RejectionCode, Targets};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Commit, RefName, Tree};
 use crate::base::time::Time;
-use crate::catalog::{Catalog, Remembered, TargetId};
 use crate::engine::{Run, RunId, State};
-use crate::plan::{HealthChecksByRef, Recipe, Revision};
+use crate::model::catalog::{Catalog, Remembered, TargetId};
+use crate::model::entities::Kind;
+use crate::model::plan::{HealthChecksByRef, Recipe, Revision};
 use crate::source::{Settled, WatchedRefs};
-use crate::spec::Kind;
 use crate::store::{RefRecord, Store, StoreError};
 
 pub struct World {

@@ -12,9 +12,9 @@ use super::secrets::AttemptSecrets;
 use super::supervisor::{DETACHED, OUTPUTS, RESULT, STARTED, STOP};
 use super::{Shared, Word, checkout, container};
 use crate::engine::{AttemptId, Launch, Report, Stall};
+use crate::model::entities::Action;
 use crate::progress::Fault;
 use crate::secrets::Vault;
-use crate::spec::Action;
 use crate::steps::script::OUTPUT_VARIABLE;
 use crate::store::entries;
 

@@ -8,7 +8,7 @@ use super::own_log::Log;
 use super::secrets::AttemptSecrets;
 use super::{Shared, checkout};
 use crate::engine::{Launch, Release, Report};
-use crate::manifest::health::HealthChecks;
+use crate::model::manifest::health::HealthChecks;
 use crate::progress::{Fallible, Observer};
 use crate::render::Tools;
 use crate::secrets::Vault;

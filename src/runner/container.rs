@@ -12,8 +12,8 @@ use super::attempt::Attempt;
 use super::script::{Ready, STEP};
 use super::supervisor::Order;
 use crate::engine::Report;
+use crate::model::entities::Pull;
 use crate::process::find_program;
-use crate::spec::Pull;
 use crate::steps::image::{Image, WORKSPACE};
 use crate::store::{read_json, write_durably};
 

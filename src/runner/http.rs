@@ -10,7 +10,7 @@ use super::own_log::Log;
 use super::secrets::AttemptSecrets;
 use super::supervisor::{STARTED, keep_result};
 use crate::engine::{Launch, Report};
-use crate::spec::Http;
+use crate::model::entities::Http;
 use crate::steps::http::{BODY, Maker};
 
 const LARGEST_FILE: u64 = 25 << 20;

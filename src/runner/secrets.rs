@@ -6,9 +6,9 @@ use std::sync::Mutex;
 
 use crate::base::expr::{SEALED, Secrets};
 use crate::base::sync::lock;
-use crate::plan::Outputs;
+use crate::model::entities::unscoped;
+use crate::model::plan::Outputs;
 use crate::secrets::Vault;
-use crate::spec::unscoped;
 
 #[derive(Debug)]
 pub(super) struct AttemptSecrets {

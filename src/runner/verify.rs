@@ -9,13 +9,13 @@ use super::attempt::Attempt;
 use super::checkout;
 use super::own_log::Log;
 use super::secrets::AttemptSecrets;
-use crate::analysis::Verification;
 use crate::base::expr::Datum;
 use crate::base::time::format_duration;
 use crate::engine::{Launch, Report};
+use crate::model::analysis::Verification;
+use crate::model::entities::{Action, Script, Variables, Verify};
 use crate::progress::{Fallible, Fault, Observer};
 use crate::render::Tools;
-use crate::spec::{Action, Script, Variables, Verify};
 use crate::steps::verify::{Site, Verifier};
 use crate::store::{read_json, write_durably};
 

@@ -15,7 +15,7 @@ pub use mask::{Masker, Unmaskable};
 
 use crate::base::expr::SEALED;
 use crate::base::snapshot::ObjectId;
-use crate::spec::unscoped;
+use crate::model::entities::unscoped;
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;

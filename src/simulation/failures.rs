@@ -3,7 +3,7 @@
 use super::Simulation;
 use super::waves::{check, check_steps, fixture};
 use crate::engine::{AttemptId, Choice, Event, WorkspaceId};
-use crate::spec::Decision;
+use crate::model::entities::Decision;
 
 #[test]
 fn retries_back_off_and_then_do_what_is_nested() {

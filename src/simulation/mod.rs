@@ -23,12 +23,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use self::script::Script;
 use self::source::{Source, main_branch};
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::daemon::Acted;
 use crate::daemon::stepped::{Input, SteppedDaemon};
 use crate::engine::{AttemptId, Command, Event, Report, Run, RunId, State};
-use crate::manifest::diff::Drifted;
-use crate::plan::Revision;
+use crate::model::catalog::TargetId;
+use crate::model::manifest::diff::Drifted;
+use crate::model::plan::Revision;
 use crate::report::Rejection;
 use crate::source::WatchedRefs;
 use crate::steps::kubernetes::Condition;
@@ -221,7 +221,7 @@ impl Simulation {
             true => Report::Stopped,
             false if self.asked_to_give_way.contains(&attempt) => Report::GaveWay("a pod is not ready".into()),
             false if text.contains("unreachable") => {
-                Report::Refused("no route".into()).because(Some(crate::spec::FailureKind::Connectivity))
+                Report::Refused("no route".into()).because(Some(crate::model::entities::FailureKind::Connectivity))
             }
             false if text.contains("bad") || self.is_flaking(text) => {
                 Report::Failed("exited with status 1".into(), outputs)

@@ -2,10 +2,10 @@
 
 use super::Simulation;
 use crate::access::{Principal, Role};
-use crate::catalog::{TargetFilter, TargetId};
 use crate::daemon::stepped::Input;
 use crate::daemon::{Acted, Action, CancelRequest, RetryRequest, RollbackRequest, RunRequest, VoteRequest};
 use crate::engine::{RunId, Wait};
+use crate::model::catalog::{TargetFilter, TargetId};
 use crate::report::{Rejection, Targets, approval_id};
 
 pub(super) fn run_request(pipeline: &str) -> RunRequest {

@@ -2,8 +2,8 @@
 
 use super::{Script, Simulation, target};
 use crate::engine::{AttemptId, Report};
+use crate::model::entities::FailureKind;
 use crate::report::TargetView;
-use crate::spec::FailureKind;
 use crate::steps::kubernetes::Condition;
 
 pub const ROLLING: &str = "on: push, environment: production, stages: [{name: roll}]";
@@ -58,7 +58,7 @@ impl Simulation {
     }
 
     /// Reports that a target is as it was applied, and healthy. Returns false if the daemon is not watching it.
-    pub(super) fn report_health(&mut self, target: &crate::catalog::TargetId) -> bool {
+    pub(super) fn report_health(&mut self, target: &crate::model::catalog::TargetId) -> bool {
         self.report_finding(target, Condition::default())
     }
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{Script, Simulation, target};
-use crate::catalog::TargetFilter;
 use crate::engine::{Event, Pause, Report, RunStatus};
+use crate::model::catalog::TargetFilter;
 
 const THROUGH: &str = "on: push, service: all, environment: {sequential: true, items: [staging, production]}";
 const STAGES: &str = "stages: [{steps: [*it]}]";

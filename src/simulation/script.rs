@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::base::text::word;
-use crate::catalog::TargetId;
 use crate::engine::{AttemptId, Launch};
+use crate::model::catalog::TargetId;
 
 #[derive(Clone, Debug)]
 pub(super) struct Script {

@@ -30,7 +30,7 @@ impl Checkout {
             let inside = path.strip_prefix(&root).ok()?;
             inside
                 .ancestors()
-                .find(|folder| root.join(folder).join(crate::spec::SETTINGS_FILE).exists())
+                .find(|folder| root.join(folder).join(crate::model::entities::SETTINGS_FILE).exists())
                 .map(Path::to_owned)
         };
         let subfolder = subfolder.map(Path::to_owned).or_else(marked).unwrap_or_default();

@@ -4,8 +4,8 @@ use base64::Engine;
 use serde_json::json;
 
 use crate::base::expr::{Scope, Template, text_of};
-use crate::plan::Recipe;
-use crate::spec::Container;
+use crate::model::entities::Container;
+use crate::model::plan::Recipe;
 
 /// Where a container finds the stage's workspace, as Harness has it.
 pub const WORKSPACE: &str = "/harness";

@@ -3,7 +3,7 @@
 use crate::base::expr::{Scope, Value, text_of};
 use crate::base::snapshot::RefName;
 use crate::engine::{Launch, Role};
-use crate::spec::Parameter;
+use crate::model::entities::Parameter;
 
 /// A list of plain values is joined by commas, and anything deeper is JSON. Also says whether it holds a secret.
 pub(super) fn encode(parameter: &Parameter, scope: &Scope) -> Result<(String, bool), String> {

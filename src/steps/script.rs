@@ -9,7 +9,7 @@ use super::plugin;
 use super::splice::{self, Spliced};
 use crate::base::expr::{Datum, Secrets, Value, text_of};
 use crate::engine::{Launch, Role};
-use crate::spec::{Container, Script, Shell};
+use crate::model::entities::{Container, Script, Shell};
 
 /// The variable that names the file to which a script appends `KEY=value` lines.
 pub const OUTPUT_VARIABLE: &str = "BELAY_OUTPUT";

@@ -5,7 +5,7 @@
 
 use super::shell::{self, HOLE, Quoting};
 use crate::base::expr::{Part, Scope, Template, text_of};
-use crate::spec::Shell;
+use crate::model::entities::Shell;
 
 pub struct Spliced {
     pub text: String,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rusqlite::Row;
 
 use super::{Result, Store, column, signed};
-use crate::catalog::TargetId;
 use crate::engine::{Job, Origin, Release, ReleaseId, Run, RunId, RunProgress, RunStatus};
+use crate::model::catalog::TargetId;
 
 /// A run without its jobs.
 pub struct RunSummary {

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Json, Result, Store, column, signed};
 use crate::base::time::Time;
+use crate::model::plan::Route;
 use crate::notice::{Alert, Message};
-use crate::plan::Route;
 
 /// How many that have been sent or given up are kept.
 const KEPT: i64 = 5000;

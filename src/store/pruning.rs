@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::{Json, Result, Store, column, signed};
 use crate::base::snapshot::{Entry, ObjectId, Tree};
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::engine::{Release, ReleaseId, RunId};
+use crate::model::catalog::TargetId;
 
 const OF_TARGET: &str = "service = ?1 AND environment = ?2 AND infrastructure = ?3";
 

@@ -9,9 +9,9 @@ use crate::access::Login;
 use crate::access::Token;
 use crate::base::snapshot::{Commit, ObjectId};
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::engine::{ReleaseId, RunId};
-use crate::plan::Fingerprint;
+use crate::model::catalog::TargetId;
+use crate::model::plan::Fingerprint;
 use schemars::JsonSchema;
 
 /// How many deliveries without a key are kept. Anyone can cause one.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Json, Result, Store, column};
 use crate::base::snapshot::{Commit, RefName, SeenCommit};
 use crate::base::time::Time;
-use crate::catalog::Remembered;
+use crate::model::catalog::Remembered;
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Result, Store, column, signed};
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::engine::{Release, ReleaseId, ReleaseStatus, RunId};
+use crate::model::catalog::TargetId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Shipment {

@@ -1,6 +1,6 @@
 //! Saves the engine's changes, and puts its state back together after a restart.
 
-use crate::plan::Recipe;
+use crate::model::plan::Recipe;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Json, Result, Store, column, signed};
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::engine::{Bar, Changes, Ledger, Pause, Release, ReleaseId, Run, State, TargetState};
+use crate::model::catalog::TargetId;
 
 const HALTS: &str = "freezes";
 const SUCCESSIONS: &str = "renames";

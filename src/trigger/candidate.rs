@@ -1,6 +1,6 @@
 //! Finds the newest release that an environment has proved.
 
-use crate::spec::{Kind, Name};
+use crate::model::entities::{Kind, Name};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::Context;
 use super::timeline::{Soaked, Timeline};
 use crate::base::time::{Time, format_duration};
-use crate::catalog::TargetId;
 use crate::engine::{Release, ReleaseId, ReleaseStatus, Run};
-use crate::plan::{PromotionRule, Revision};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{PromotionRule, Revision};
 
 pub(super) struct Candidate {
     /// One for each infrastructure of the source; the first is the newest.

@@ -9,9 +9,9 @@ use super::hints::{deploy_again, force_promotion};
 use super::propose::origin;
 use crate::base::diagnostic::Code;
 use crate::base::expr::text_of;
-use crate::catalog::TargetId;
 use crate::engine::{Hold, Mark, MarkKey, Origin, Promotion, Release, Trigger};
-use crate::plan::{Content, Fingerprint, Outputs, Plan, PromotionRule, Recipe, Revision, Values};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Content, Fingerprint, Outputs, Plan, PromotionRule, Recipe, Revision, Values};
 
 /// A proved release, made ready for one target.
 pub(super) struct Choice {

@@ -10,11 +10,11 @@ use super::{Assessment, Standing};
 use crate::base::expr::{Template, Value, text_of};
 use crate::base::snapshot::RefName;
 use crate::base::time::Time;
-use crate::catalog::{TargetFilter, TargetId};
 use crate::engine::{Run, State, Trigger};
-use crate::plan::{Plan, PlanJob, Revision, Values, event_scope};
-use crate::spec::Rule;
-use crate::spec::given_for;
+use crate::model::catalog::{TargetFilter, TargetId};
+use crate::model::entities::Rule;
+use crate::model::entities::given_for;
+use crate::model::plan::{Plan, PlanJob, Revision, Values, event_scope};
 
 const LARGEST_EVENT: usize = 1 << 20;
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{Assessment, Standing};
-use crate::catalog::TargetId;
 use crate::engine::{Hold, Ledger, Mark, RunId, State};
-use crate::plan::{Plan, PlanJob};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Plan, PlanJob};
 
 impl Assessment<'_> {
     /// Says what would move a job on, if it is stuck. `is_first_branch` tells whether the plan is from that branch.

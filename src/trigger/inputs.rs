@@ -7,9 +7,9 @@ use super::{Context, Request};
 use crate::base::diagnostic::{Diagnostic, suggest};
 use crate::base::snapshot::{Objects, RefName};
 use crate::engine::{Job, Ledger, Proposal, Trigger};
-use crate::plan::{Plan, Revision, Values, event_scope};
-use crate::spec::is_hint;
-use crate::spec::{Input, given_for, input_set, is_given_by};
+use crate::model::entities::is_hint;
+use crate::model::entities::{Input, given_for, input_set, is_given_by};
+use crate::model::plan::{Plan, Revision, Values, event_scope};
 
 fn refusal(problem: &Diagnostic) -> Refusal {
     let message = if problem.at.file.is_empty() { problem.message.clone() } else { problem.to_string() };
@@ -44,7 +44,8 @@ pub fn shape(
 ) -> Result<Option<Plan>, Refusal> {
     let shaped = revision.plan_for_run(plan, inputs, git_ref, objects).map_err(|problem| refusal(&problem))?;
     // A name that was mistyped is a mistake in the request, and no target to leave out.
-    let is_new = |job: &&crate::plan::PlanJob| job.target.as_ref().is_some_and(|target| plan.job_for(target).is_none());
+    let is_new =
+        |job: &&crate::model::plan::PlanJob| job.target.as_ref().is_some_and(|target| plan.job_for(target).is_none());
     let problem =
         shaped.iter().flat_map(|shaped| &shaped.jobs).filter(is_new).find_map(|job| job.content.as_ref().err());
     problem.map(|problem| refusal(problem)).map_or(Ok(shaped), Err)

@@ -12,9 +12,9 @@ use super::request::{Requested, choose, skipped_jobs};
 use super::{Assessment, Context, Standing};
 use crate::base::snapshot::{ObjectId, Objects};
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::engine::{NodeKind, Origin, Release, Wait, Work};
-use crate::plan::{Plan, PlanJob, Revision, Values};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Plan, PlanJob, Revision, Values};
 
 /// The past, as promotion needs it. What cannot be read is taken not to exist, which promotes nothing.
 pub trait History {

@@ -6,7 +6,7 @@ use super::{Assessment, Standing};
 use crate::base::expr::Value;
 use crate::base::snapshot::RefName;
 use crate::engine::{Job, Node, NodeKind, Origin, Proposal, Trigger, Work};
-use crate::plan::{Plan, Values};
+use crate::model::plan::{Plan, Values};
 
 pub(super) fn origin(plan: &Plan, git_ref: &RefName, trigger: Trigger) -> Origin {
     Origin {

@@ -7,10 +7,10 @@ use super::{Assessment, Standing};
 use super::{Context, Leniency, Promoter};
 use crate::base::snapshot::{RefName, short};
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::engine::Proposal;
 use crate::engine::{Command, Event, JobId, Mark, MarkKey, Pins, State, Trigger};
-use crate::plan::{Plan, Revision};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Plan, Revision};
 
 /// Withdraws waiting work that the tip no longer asks for, and starts a run for whatever is owed.
 /// Doing so again changes nothing.

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::base::snapshot::RefName;
-use crate::catalog::TargetId;
 use crate::engine::{HoldBasis, Ledger, PipelineTarget};
-use crate::plan::{Content, Plan, Recipe, Revision};
-use crate::spec::{Identity, Kind, Name};
+use crate::model::catalog::TargetId;
+use crate::model::entities::{Identity, Kind, Name};
+use crate::model::plan::{Content, Plan, Recipe, Revision};
 
 /// A target as a commit plans it.
 #[derive(Clone, Copy)]

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use super::{Assessment, Standing};
 use crate::base::diagnostic::suggest;
-use crate::catalog::TargetId;
 use crate::engine::{Job, NodeKind, Origin, Proposal, ReleaseId, Run, State, Trigger, Work};
-use crate::plan::{Plan, PlanJob, Recipe, Revision};
-use crate::spec::Kind;
+use crate::model::catalog::TargetId;
+use crate::model::entities::Kind;
+use crate::model::plan::{Plan, PlanJob, Recipe, Revision};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
-use crate::plan::Revision;
-use crate::spec::Schedule;
+use crate::model::entities::Schedule;
+use crate::model::plan::Revision;
 
 /// A cursor this far ahead was set by a clock that was wrong, and would silence its schedule.
 const FARTHEST_AHEAD: Duration = Duration::from_secs(24 * 3600);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Assessment, Standing};
 use crate::engine::{Hold, Mark};
-use crate::plan::{Content, OF_TARGET, OWN, Outputs};
+use crate::model::plan::{Content, OF_TARGET, OWN, Outputs};
 
 impl Assessment<'_> {
     pub(super) fn owe_readers_of_new_outputs(&mut self) {

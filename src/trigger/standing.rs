@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::propose::origin;
 use crate::base::snapshot::RefName;
-use crate::catalog::Problem;
 use crate::engine::{Contents, Hold, Mark, MarkKey, Origin, Proof, RunId, State, Trigger, Wait, expected_inputs};
-use crate::plan::{Fingerprint, Plan, PlanJob};
+use crate::model::catalog::Problem;
+use crate::model::plan::{Fingerprint, Plan, PlanJob};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Standing {

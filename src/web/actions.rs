@@ -14,13 +14,13 @@ use super::frame::{Refusal, sentence};
 use super::visitor::{Visitor, check_form, is_scripted, local_path};
 use crate::access::{Principal, Role};
 use crate::base::snapshot::ObjectId;
-use crate::catalog::TargetFilter;
 use crate::daemon::{
     Acted, Action, CancelRequest, Handle, InputRequest, InterveneRequest, PauseRequest, RetryRequest, RollbackRequest,
     RunRequest, VoteRequest,
 };
 use crate::engine::RunId;
-use crate::plan::Values;
+use crate::model::catalog::TargetFilter;
+use crate::model::plan::Values;
 use crate::report::{Rejection, RejectionCode, Targets, Visible};
 
 const MOST_NOTES: usize = 8;

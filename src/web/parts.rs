@@ -9,8 +9,8 @@ use crate::access::{Principal, Role};
 use crate::base::snapshot::short;
 use crate::base::text::word;
 use crate::base::time::{Time, format_duration};
-use crate::catalog::TargetId;
-use crate::plan::Change;
+use crate::model::catalog::TargetId;
+use crate::model::plan::Change;
 use crate::store::StateFolder;
 
 /// Who a page is for, and when.

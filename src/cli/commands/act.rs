@@ -5,7 +5,6 @@ use std::io::{self, IsTerminal, Write};
 use super::{Format, TargetArguments};
 use crate::base::text::printable;
 use crate::base::text::word;
-use crate::catalog::TargetFilter;
 use crate::cli::client::Connection;
 use crate::cli::follow::Follower;
 use crate::cli::output::{self, say};
@@ -13,6 +12,7 @@ use crate::cli::{Failure, Outcome};
 use crate::daemon::{Acted, PromoteRequest, RemoveRequest, RetryRequest};
 use crate::daemon::{Action, CancelRequest, PauseRequest, RollbackRequest, RunRequest};
 use crate::engine::{ReleaseId, RunId, RunStatus};
+use crate::model::catalog::TargetFilter;
 use crate::report::Query;
 use crate::report::Targets;
 

@@ -2,9 +2,9 @@
 
 use super::act::Sending;
 use crate::base::time::Period;
-use crate::catalog::TargetFilter;
 use crate::cli::Outcome;
 use crate::daemon::{Action, FreezeRequest, UnfreezeRequest};
+use crate::model::catalog::TargetFilter;
 
 #[derive(clap::Args)]
 pub struct Scope {

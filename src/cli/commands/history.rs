@@ -2,10 +2,10 @@
 
 use super::{Format, TargetArguments};
 use crate::base::snapshot::short;
-use crate::catalog::DEFAULT;
 use crate::cli::Outcome;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, cell, say};
+use crate::model::catalog::DEFAULT;
 use crate::report::{Query, ReleaseView, TargetCondition, Targets};
 
 #[derive(clap::Args)]

@@ -3,10 +3,10 @@
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::act::{Sending, name_and_value};
-use crate::catalog::TargetFilter;
 use crate::cli::Outcome;
 use crate::daemon::{Action, InputRequest, InterveneRequest};
 use crate::engine::{Choice, RunId};
+use crate::model::catalog::TargetFilter;
 
 const ACTIONS: [&str; 10] = [
     "retry",

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::Format;
-use crate::analysis::figure;
 use crate::base::text::{count, printable};
 use crate::base::time::format_duration;
 use crate::cli::Outcome;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, say};
+use crate::model::analysis::figure;
 use crate::report::{Dora, DoraQuery, Query};
 
 #[derive(clap::Args)]

@@ -171,7 +171,7 @@ impl Command {
             Self::Templates(command) => command.run(),
             Self::Intervene(command) => command.run(),
             Self::Input(command) => command.run(),
-            Self::Schema => Ok(super::output::json(&crate::spec::schema())?),
+            Self::Schema => Ok(super::output::json(&crate::model::entities::schema())?),
             Self::Reject(command) => command.reject(),
             Self::Unfreeze(command) => command.unfreeze(),
             Self::Supervise => Ok(crate::runner::supervise()?),

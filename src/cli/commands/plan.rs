@@ -11,7 +11,7 @@ use crate::base::snapshot::{Commit, Objects, RefName, Tree, short};
 use crate::base::text::{count, printable};
 use crate::cli::output::{self, FAINT, STRONG, WARY, paint, say};
 use crate::cli::{Failure, Outcome, manifests, markdown, snippet};
-use crate::plan::{Revision, Values};
+use crate::model::plan::{Revision, Values};
 use crate::render::Preview;
 use crate::report::{Forecast, ManifestChanges, PipelineForecast};
 use crate::source::Checkout;

@@ -8,7 +8,7 @@ use crate::base::yaml;
 use crate::cli::manifests::{self, Files};
 use crate::cli::output::{self, say};
 use crate::cli::{Failure, Outcome};
-use crate::manifest::diff;
+use crate::model::manifest::diff;
 
 #[derive(clap::Args)]
 pub struct Render {

@@ -7,10 +7,10 @@ use crate::base::calendar::Zone;
 use crate::base::snapshot::short;
 use crate::base::text::printable;
 use crate::base::time::Time;
-use crate::catalog::DEFAULT;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, WARY, cell, paint, say};
 use crate::cli::{Outcome, snippet};
+use crate::model::catalog::DEFAULT;
 use crate::report::{self, Agreement, Query};
 
 #[derive(clap::Args)]

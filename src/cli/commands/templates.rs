@@ -7,11 +7,11 @@ use super::Format;
 use crate::base::diagnostic::suggest;
 use crate::base::expr::text_of;
 use crate::base::text::printable;
-use crate::catalog::{Catalog, Remembered};
 use crate::cli::output::{self, STRONG, paint, say};
 use crate::cli::{Failure, Outcome, snippet};
+use crate::model::catalog::{Catalog, Remembered};
+use crate::model::entities::{Description, Kind, library, unscoped};
 use crate::source::Folder;
-use crate::spec::{Description, Kind, library, unscoped};
 
 #[derive(clap::Args)]
 pub struct Templates {

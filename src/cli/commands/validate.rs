@@ -8,14 +8,14 @@ use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::snapshot::{Commit, RefName, path_text};
 use crate::base::text::count;
 use crate::base::time::Time;
-use crate::catalog::{Catalog, Remembered};
 use crate::cli::output::{self, say};
 use crate::cli::{Failure, Outcome, snippet};
-use crate::plan::Revision;
+use crate::model::catalog::{Catalog, Remembered};
+use crate::model::entities::{Kind, SETTINGS_FILE};
+use crate::model::plan::Revision;
 use crate::render::Preview;
 use crate::report;
 use crate::source::Folder;
-use crate::spec::{Kind, SETTINGS_FILE};
 
 #[derive(clap::Args)]
 pub struct Validate {

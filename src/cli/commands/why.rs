@@ -9,7 +9,7 @@ use crate::cli::Outcome;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, NOTICE, STRONG, paint, say};
 use crate::engine::Trigger;
-use crate::plan::Change;
+use crate::model::plan::Change;
 use crate::report::{self, Query};
 
 #[derive(clap::Args)]

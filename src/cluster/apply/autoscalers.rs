@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use crate::cluster::{Address, Api};
-use crate::manifest::{Key, Object, fields, pods, put};
+use crate::model::manifest::{Key, Object, fields, pods, put};
 use crate::progress::Fallible;
 
 /// The autoscalers of a render, and of each namespace that it has been asked about.

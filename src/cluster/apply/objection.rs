@@ -1,6 +1,6 @@
 //! Sorts the server's refusals of an object, and words them for whoever must act.
 
-use crate::manifest::Object;
+use crate::model::manifest::Object;
 use crate::progress::{ApiRefusal, Fault};
 
 /// The server may quote a whole value, such as a pod template.

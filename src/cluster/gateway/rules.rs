@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::cluster::Address;
-use crate::manifest::array;
+use crate::model::manifest::array;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct GatewayRules {

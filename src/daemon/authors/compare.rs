@@ -9,10 +9,10 @@ use std::sync::Arc;
 use super::history::{History, Point, Start};
 use crate::base::expr::Value;
 use crate::base::snapshot::{Commit, Entry, ObjectId, Tree};
-use crate::catalog::TargetId;
 use crate::daemon::grafts::grafts;
 use crate::engine::Origin;
-use crate::plan::{Change, Content, Outputs, Plan, Revision, loose_changes};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Change, Content, Outputs, Plan, Revision, loose_changes};
 
 const KEPT_DIFFERENCES: usize = 100_000;
 const KEPT_PLANS: usize = 4;

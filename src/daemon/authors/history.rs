@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use crate::base::snapshot::{Commit, CommitHeader, Entry, ObjectId, Objects, SeenCommit, Tree};
 use crate::daemon::grafts::{grafts, with_grafts};
-use crate::plan::Revision;
+use crate::model::plan::Revision;
 use crate::source::Reader;
 use crate::store::Store;
 

@@ -18,9 +18,9 @@ use crate::access::{Principal, Role};
 use crate::base::expr::Value;
 use crate::base::text::word;
 use crate::engine::{Event, PipelineTarget, Trigger};
-use crate::plan::Revision;
+use crate::model::entities::Rule;
+use crate::model::plan::Revision;
 use crate::report::{Rejection, RejectionCode};
-use crate::spec::Rule;
 use crate::store::{Delivery, StoreError, Verdict};
 use crate::trigger::{self, Cursors, Request};
 

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::catalog::TargetId;
 use crate::engine::PipelineTarget;
-use crate::plan::Revision;
+use crate::model::catalog::TargetId;
+use crate::model::plan::Revision;
 
 pub(super) struct NewNames {
     /// The two are the same if only targets were renamed.

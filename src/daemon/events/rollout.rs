@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::new_names::NewNames;
-use crate::catalog::TargetId;
 use crate::engine::{Outcome, Release, ReleaseId, ReleaseStatus, RunId, State};
-use crate::plan::{Plan, PlanJob};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Plan, PlanJob};
 use crate::report::World;
 use crate::store::StoreError;
 use crate::trigger::Requested;

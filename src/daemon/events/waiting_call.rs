@@ -12,13 +12,13 @@ use super::new_names::NewNames;
 use super::rollout::{Rollout, Since, fire_for, first_try, paused_or_broken, proposed_targets, targets_from};
 use crate::access::{Principal, Role};
 use crate::base::expr::Value;
-use crate::catalog::TargetId;
 use crate::daemon::actions::reaches_jobs;
 use crate::daemon::core::Core;
 use crate::engine::{Release, RunId, Trigger};
-use crate::plan::{Plan, PlanJob};
+use crate::model::catalog::TargetId;
+use crate::model::entities::Rule;
+use crate::model::plan::{Plan, PlanJob};
 use crate::report::World;
-use crate::spec::Rule;
 use crate::store::{Delivery, StoreError, Verdict};
 use crate::trigger::{self, Context, Request, Requested};
 

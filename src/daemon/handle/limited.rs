@@ -1,11 +1,11 @@
 //! Keeps the answer to an action from telling a limited token about other environments.
 
 use crate::base::diagnostic::suggest;
-use crate::catalog::TargetFilter;
 use crate::daemon::{Acted, Action};
 use crate::engine::RunId;
+use crate::model::catalog::TargetFilter;
+use crate::model::entities::Kind;
 use crate::report::{Rejection, RejectionCode, Visible};
-use crate::spec::Kind;
 
 /// Refuses an action on something hidden, before a more exact refusal can describe that.
 pub(super) fn check(visible: &Visible, action: &Action) -> Result<(), Rejection> {

@@ -6,9 +6,9 @@ use std::path::Path;
 use super::Visible;
 use super::names::Names;
 use crate::base::snapshot::{Entry, Objects};
-use crate::catalog::Key;
-use crate::plan::Revision;
-use crate::spec::Kind;
+use crate::model::catalog::Key;
+use crate::model::entities::Kind;
+use crate::model::plan::Revision;
 
 impl Visible<'_> {
     /// A file is readable if all that it defines is within reach, and it names nothing that is not.

@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 use super::Visible;
-use crate::catalog::TargetId;
 use crate::engine::Run;
-use crate::plan::Recipe;
-use crate::spec::{Entity, Kind};
+use crate::model::catalog::TargetId;
+use crate::model::entities::{Entity, Kind};
+use crate::model::plan::Recipe;
 
 /// Likely names that are also words of belay's own sentences. `1.2 is live` names no environment, even if there is
 /// one called `live`, so these count only where a sentence puts a name.

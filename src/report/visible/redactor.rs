@@ -9,9 +9,9 @@ use super::Visible;
 use super::names::Names;
 use crate::base::expr::{Value, text_of};
 use crate::engine::Run;
-use crate::plan::Change;
+use crate::model::entities::Input;
+use crate::model::plan::Change;
 use crate::report::Rejection;
-use crate::spec::Input;
 
 /// Stands where a name was.
 const RESTRICTED: &str = "[restricted]";

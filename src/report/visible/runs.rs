@@ -2,7 +2,7 @@
 
 use super::{Redactor, Visible, environment};
 use crate::engine::{Job, NodeKind, Run, RunId};
-use crate::plan::{Recipe, Values};
+use crate::model::plan::{Recipe, Values};
 use crate::report::{ApprovalView, JobView, Rejection, RunDetail, RunView, RunsQuery, approval_id};
 
 const RUNS_PER_PAGE: usize = 100;

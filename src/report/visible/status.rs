@@ -2,12 +2,12 @@
 
 use super::runs::redact_inputs;
 use super::{Redactor, Visible};
-use crate::plan::Recipe;
+use crate::model::entities::Freeze;
+use crate::model::plan::Recipe;
 use crate::report::broken::BrokenRule;
 use crate::report::{
     BrokenKind, FreezeView, HistoryQuery, Rejection, ReleaseView, Status, TargetView, Targets, Why, describe_halt,
 };
-use crate::spec::Freeze;
 
 impl Visible<'_> {
     pub fn status(&self) -> Result<Status, Rejection> {

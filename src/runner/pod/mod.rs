@@ -28,10 +28,10 @@ use crate::base::expr::Template;
 use crate::base::time::Time;
 use crate::cluster::{Address, Api, Patch};
 use crate::engine::{Launch, Report, Stall};
-use crate::manifest::Object;
+use crate::model::entities::{Container, FailureKind, Pods, Runtime};
+use crate::model::manifest::Object;
 use crate::progress::{Fallible, Fault};
 use crate::secrets::Masker;
-use crate::spec::{Container, FailureKind, Pods, Runtime};
 use crate::steps::image::public;
 use crate::store::write_durably;
 

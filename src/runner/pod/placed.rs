@@ -10,10 +10,10 @@ use super::{POD, TIME_TO_ANSWER};
 use crate::base::expr::{Template, text_of};
 use crate::cluster::{Access, Address, Api};
 use crate::engine::{AttemptId, Launch};
+use crate::model::entities::{Pods, unscoped};
 use crate::progress::{Fallible, Fault, Unobserved};
 use crate::runner::attempt::Attempt;
 use crate::secrets::Vault;
-use crate::spec::{Pods, unscoped};
 use crate::store::{StateFolder, entries, read_json, write_durably};
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(10);

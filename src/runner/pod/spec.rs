@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::model::entities::{Pods, Pull};
 use crate::runner::script::{Ready, STEP};
-use crate::spec::{Pods, Pull};
 use crate::steps::image::{Image, WORKSPACE};
 
 /// The containers: one takes the files in, one is the step, and one gives the files back.
@@ -83,7 +83,7 @@ impl Blueprint<'_> {
         let pull_secrets =
             pods.pull_secrets.iter().cloned().chain(self.image.login.as_ref().map(|_| login_of(self.name)));
         let mut metadata = json!({"labels": pods.labels, "annotations": pods.annotations});
-        crate::manifest::merge(&mut metadata, self.metadata(self.name, Some(anchor)));
+        crate::model::manifest::merge(&mut metadata, self.metadata(self.name, Some(anchor)));
         let spec = json!({
             "restartPolicy": "Never", "terminationGracePeriodSeconds": 5, "enableServiceLinks": false,
             "serviceAccountName": self.service_account, "automountServiceAccountToken": pods.mounts_token,

@@ -10,7 +10,7 @@ use super::tail::Tail;
 use super::{Given, Placed};
 use crate::cluster::{Address, Api};
 use crate::engine::Report;
-use crate::manifest::{array, text};
+use crate::model::manifest::{array, text};
 use crate::progress::Fallible;
 use crate::runner::attempt::Attempt;
 use crate::runner::supervisor::{STARTED, STOP, TIME_TO_EXIT};

@@ -8,15 +8,15 @@ use super::oracle::{Checked, Gates};
 use super::repository::Place;
 use super::situations::Situation;
 use crate::base::time::Period;
-use crate::catalog::{TargetFilter, TargetId};
 use crate::daemon::{
     Action, CancelRequest, FreezeRequest, PauseRequest, PromoteRequest, RetryRequest, RollbackRequest, RunRequest,
     UnfreezeRequest, VoteRequest,
 };
 use crate::engine::{Choice, ReleaseStatus, RunId};
+use crate::model::catalog::{TargetFilter, TargetId};
+use crate::model::entities::Decision;
 use crate::report::Targets;
 use crate::simulation::operator::{only, run_request, vote_request};
-use crate::spec::Decision;
 
 /// People who only ever vote, so that their votes always count.
 const APPROVERS: [&str; 2] = ["cat", "dan"];

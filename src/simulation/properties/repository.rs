@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::shapes::{SOAK, Shape};
 use crate::base::time::Time;
-use crate::catalog::TargetId;
+use crate::model::catalog::TargetId;
 
 pub const SERVICES: [&str; 3] = ["api", "web", "cron"];
 

@@ -14,9 +14,9 @@ pub use self::text::{Syntax, fill};
 use crate::base::expr::{ExprError, Scope, Value, text_of};
 use crate::base::text::causes;
 use crate::engine::Report;
-use crate::plan::add_response;
+use crate::model::entities::FailureKind;
+use crate::model::plan::add_response;
 use crate::progress::{Fallible, Fault};
-use crate::spec::FailureKind;
 use std::time::Instant;
 
 const TIME_TO_CONNECT: Duration = Duration::from_secs(30);

@@ -6,8 +6,8 @@ use reqwest::{Certificate, Client, Identity, Method, Proxy, RequestBuilder, Stat
 use super::text::{Syntax, fill};
 use crate::base::expr::{Scope, Template, Value, text_of};
 use crate::base::text::causes;
+use crate::model::entities::{Http, Shaped};
 use crate::progress::Observer;
-use crate::spec::{Http, Shaped};
 
 pub struct Maker<'a> {
     pub http: &'a Http,

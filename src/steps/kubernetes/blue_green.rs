@@ -9,8 +9,8 @@ use super::session::Session;
 use super::waves::Waves;
 use crate::base::snapshot::ObjectId;
 use crate::cluster::{Address, Autoscalers, Patch};
-use crate::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed, suffixed_release};
-use crate::manifest::{Object, fields, pods, text};
+use crate::model::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed, suffixed_release};
+use crate::model::manifest::{Object, fields, pods, text};
 use crate::progress::Fallible;
 use crate::render::HelmRelease;
 

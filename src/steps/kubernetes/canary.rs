@@ -4,8 +4,8 @@ use super::inventory::Part;
 use super::record::awaited;
 use super::session::Session;
 use crate::cluster::Address;
-use crate::manifest::variants::{self, TRACK};
-use crate::manifest::{Object, pods, put};
+use crate::model::manifest::variants::{self, TRACK};
+use crate::model::manifest::{Object, pods, put};
 use crate::progress::Fallible;
 use crate::render::HelmRelease;
 

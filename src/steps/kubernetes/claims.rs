@@ -10,10 +10,10 @@ use super::session::Session;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Commit, ObjectId};
 use crate::base::sync::lock;
-use crate::catalog::TargetId;
 use crate::cluster::Api;
-use crate::manifest::{Key, OWNER, Object, variants};
-use crate::plan::Revision;
+use crate::model::catalog::TargetId;
+use crate::model::manifest::{Key, OWNER, Object, variants};
+use crate::model::plan::Revision;
 use crate::progress::Fallible;
 use crate::render::{HelmRelease, Preview};
 

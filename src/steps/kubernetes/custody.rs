@@ -9,7 +9,7 @@ use super::inventory::{Inventory, Item, Part};
 use super::revisions::history;
 use super::session::Session;
 use crate::cluster::{Address, Api};
-use crate::manifest::{Key, OWNER, PRUNE, array, text};
+use crate::model::manifest::{Key, OWNER, PRUNE, array, text};
 use crate::progress::Fallible;
 use crate::render::HelmRelease;
 use crate::store::StateFolder;

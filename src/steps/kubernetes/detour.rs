@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use super::inventory::{Detour, label};
 use super::session::Session;
 use crate::cluster::{Address, Objection, Patch};
-use crate::manifest::reroute::Edit;
-use crate::manifest::routes::{Provider, Root, Route};
-use crate::manifest::{Object, entries, fields};
+use crate::model::manifest::reroute::Edit;
+use crate::model::manifest::routes::{Provider, Root, Route};
+use crate::model::manifest::{Object, entries, fields};
 use crate::progress::Fallible;
 
 /// With a target's label after it, this tells whoever owns the route not to heal it.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::session::Session;
 use crate::cluster::{Address, Objection, Patch};
-use crate::manifest::{Object, SECRET_FIELDS, array, fields, pods};
+use crate::model::manifest::{Object, SECRET_FIELDS, array, fields, pods};
 use crate::progress::Fallible;
 
 /// Says which attempt last patched an object, as a JSON patch is not safe to repeat.

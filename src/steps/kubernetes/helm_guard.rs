@@ -7,8 +7,8 @@ use super::inventory::{Workload, Workloads};
 use super::session::Session;
 use crate::base::snapshot::ObjectId;
 use crate::cluster::{Address, Autoscalers, GatewayRules, Patch};
-use crate::manifest::fields::{self, Reach};
-use crate::manifest::{CONFIG_HASH, Key, Object, pods};
+use crate::model::manifest::fields::{self, Reach};
+use crate::model::manifest::{CONFIG_HASH, Key, Object, pods};
 use crate::progress::Fallible;
 use crate::render::HelmRelease;
 

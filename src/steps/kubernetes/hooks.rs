@@ -12,8 +12,8 @@ use super::session::Session;
 use crate::base::time::format_duration;
 use crate::cluster::{Address, Objection, Waiting};
 use crate::engine::Role;
-use crate::manifest::hooks::{self, Hook, Moment};
-use crate::manifest::{OWNER, Object, fields, text};
+use crate::model::manifest::hooks::{self, Hook, Moment};
+use crate::model::manifest::{OWNER, Object, fields, text};
 use crate::progress::{Fallible, Fault};
 
 pub(super) struct HookRunner<'s, 'a> {

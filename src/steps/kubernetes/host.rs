@@ -12,11 +12,11 @@ use crate::base::expr::{Datum, Secrets};
 use crate::base::snapshot::{ObjectId, Objects, Tree};
 use crate::cluster::Access;
 use crate::engine::{Launch, Setting};
+use crate::model::entities::{BuiltIn, Operation, Stage, Step, unscoped};
 use crate::progress::{Fallible, Unobserved};
 use crate::render::{Renderer, Tools};
 use crate::secrets::Keyring;
 use crate::secrets::Vault;
-use crate::spec::{BuiltIn, Operation, Stage, Step, unscoped};
 use crate::store::StateFolder;
 
 pub struct Host<'a> {

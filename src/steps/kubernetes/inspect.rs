@@ -14,18 +14,18 @@ use super::inventory::{Inventory, Item, Part};
 use super::record::awaited;
 use super::record::{Entry, Record};
 use super::session::connect;
-use crate::catalog::TargetId;
 use crate::cluster::{Address, Api};
 use crate::engine::{Release, ReleaseId, Setting};
-use crate::manifest::diff::{Difference, Drifted};
-use crate::manifest::health::{Health, HealthChecks, Trouble};
-use crate::manifest::pods;
-use crate::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed_release};
-use crate::manifest::{OWNER, Object, entries, text};
+use crate::model::catalog::TargetId;
+use crate::model::entities::Operation;
+use crate::model::manifest::diff::{Difference, Drifted};
+use crate::model::manifest::health::{Health, HealthChecks, Trouble};
+use crate::model::manifest::pods;
+use crate::model::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed_release};
+use crate::model::manifest::{OWNER, Object, entries, text};
 use crate::progress::{Fallible, Fault, Unobserved};
 use crate::render::{HelmRelease, Installer, Past, Rendered, Renderer};
 use crate::secrets::Masker;
-use crate::spec::Operation;
 use crate::store::StateFolder;
 
 /// A shorter value of a Secret, such as `true` or `admin`, would be masked in ordinary words.

@@ -49,10 +49,10 @@ use self::session::Session;
 use self::waves::Waves;
 use crate::cluster::{Address, Api};
 use crate::engine::{Launch, Report, Role};
-use crate::manifest::hooks::Moment;
+use crate::model::entities::FailureKind;
+use crate::model::entities::Operation;
+use crate::model::manifest::hooks::Moment;
 use crate::progress::{Fallible, Fault, Unobserved};
-use crate::spec::FailureKind;
-use crate::spec::Operation;
 
 /// `journal` is a file that lasts as long as the attempt.
 pub fn run(launch: &Launch, host: &Host, journal: &std::path::Path) -> Report {

@@ -13,7 +13,7 @@ use super::inventory::Part;
 use super::rotation::SecretSources;
 use crate::cluster::Address;
 use crate::engine::ReleaseId;
-use crate::manifest::{DIRECT_APPLY, Key, Object, fields};
+use crate::model::manifest::{DIRECT_APPLY, Key, Object, fields};
 use crate::progress::Fallible;
 use crate::render::{Applier, HelmRelease};
 use crate::store::write_durably;

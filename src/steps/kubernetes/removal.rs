@@ -11,14 +11,14 @@ use super::inventory::{Inventory, Item, Part};
 use super::revisions::release_key;
 use super::session::connect;
 use crate::base::snapshot::RefName;
-use crate::catalog::TargetId;
 use crate::cluster::{Address, Api};
 use crate::engine::{Origin, Release, Setting};
-use crate::manifest::{Key, Object};
-use crate::plan::{Recipe, Revision};
+use crate::model::catalog::TargetId;
+use crate::model::entities::Operation;
+use crate::model::manifest::{Key, Object};
+use crate::model::plan::{Recipe, Revision};
 use crate::progress::Fallible;
 use crate::render::{HelmRelease, Preview, Renderer};
-use crate::spec::Operation;
 
 /// What removing a target would do.
 pub struct Removal {

@@ -3,8 +3,8 @@
 use super::session::Session;
 use crate::base::text::count;
 use crate::base::yaml;
-use crate::manifest::{Object, diff};
-use crate::plan::charts_output;
+use crate::model::manifest::{Object, diff};
+use crate::model::plan::charts_output;
 use crate::progress::Fallible;
 use crate::render::{Installer, Past};
 

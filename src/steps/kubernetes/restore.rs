@@ -14,8 +14,8 @@ use super::record::{Entry, Record, awaited};
 use super::session::Session;
 use crate::cluster::Address;
 use crate::engine::{Release, ReleaseId, Setting};
-use crate::manifest::hooks::Moment;
-use crate::manifest::{fields, pods};
+use crate::model::manifest::hooks::Moment;
+use crate::model::manifest::{fields, pods};
 use crate::progress::{Fallible, Fault};
 
 impl Session<'_> {

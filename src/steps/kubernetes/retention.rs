@@ -7,11 +7,11 @@ use super::inventory::{Item, Part};
 use super::record::{Entry, OwnWork, StepName};
 use super::session::Session;
 use crate::base::text::count;
-use crate::manifest::{Key, Object, pods};
-use crate::plan::Recipe;
+use crate::model::entities::Operation;
+use crate::model::manifest::{Key, Object, pods};
+use crate::model::plan::Recipe;
 use crate::progress::Fallible;
 use crate::render::{Applier, Renderer};
-use crate::spec::Operation;
 
 /// Fewer than this are no mass deletion, however small the service.
 const FEWEST_IN_A_MASS: usize = 3;

@@ -8,8 +8,8 @@ use super::session::Session;
 use super::waves::Waves;
 use crate::base::yaml;
 use crate::cluster::Address;
-use crate::manifest::variants::COLOUR;
-use crate::manifest::{Object, diff, put};
+use crate::model::manifest::variants::COLOUR;
+use crate::model::manifest::{Object, diff, put};
 use crate::progress::Fallible;
 
 const LONGEST_OUTPUT: usize = 256 << 10;

@@ -3,7 +3,7 @@
 use super::blue_green::POD_HASH;
 use super::session::Session;
 use crate::cluster::{Address, Patch};
-use crate::manifest::{array, merge, pods, text};
+use crate::model::manifest::{array, merge, pods, text};
 use crate::progress::Fallible;
 use serde_json::json;
 

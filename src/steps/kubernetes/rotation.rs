@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use super::record::{Entry, Record};
 use super::session::Session;
 use crate::engine::Setting;
-use crate::manifest::variants::BlueGreen;
-use crate::manifest::{CONFIG_HASH, Key, Object, diff, pods};
-use crate::plan::Recipe;
+use crate::model::entities::Operation;
+use crate::model::manifest::variants::BlueGreen;
+use crate::model::manifest::{CONFIG_HASH, Key, Object, diff, pods};
+use crate::model::plan::Recipe;
 use crate::progress::Fallible;
 use crate::render::{Past, Rendered, Renderer};
-use crate::spec::Operation;
 
 /// How a record's objects were made from secrets.
 #[derive(Clone, Debug, Serialize, Deserialize)]

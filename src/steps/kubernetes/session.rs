@@ -11,13 +11,13 @@ use super::inventory::Inventory;
 use super::record::{Journal, Record};
 use crate::base::expr::Datum;
 use crate::base::time::Time;
-use crate::catalog::TargetId;
 use crate::cluster::{Access, Address, Api, FailFast, Patch, Waiting};
 use crate::engine::{Launch, ReleaseId, Role};
-use crate::manifest::fields;
+use crate::model::catalog::TargetId;
+use crate::model::entities::{FAIL_FAST, Operation};
+use crate::model::manifest::fields;
 use crate::progress::{Fallible, Fault, Observer};
 use crate::render::{Rendered, Renderer};
-use crate::spec::{FAIL_FAST, Operation};
 
 /// How long the cluster may be out of reach, and Helm's hooks may take.
 const USUAL_APPLY_TIMEOUT: Duration = Duration::from_secs(300);
@@ -139,7 +139,7 @@ impl Session<'_> {
 
     /// Publishes the workloads among `addresses`, in the form that `workload` and `resources` take.
     pub fn publish_workloads(&mut self, name: &str, addresses: &[Address]) {
-        let workloads = addresses.iter().filter(|address| crate::manifest::pods::is_workload(&address.key));
+        let workloads = addresses.iter().filter(|address| crate::model::manifest::pods::is_workload(&address.key));
         self.publish(
             name,
             Vec::from_iter(workloads.map(|Address { key, .. }| format!("{}/{key}", key.namespace))).join(","),

@@ -13,7 +13,7 @@ use super::inventory::{Inventory, Item, Part, label, owner};
 use super::session::Session;
 use crate::cluster::Patch;
 use crate::engine::{Launch, Release, ReleaseId, Role};
-use crate::manifest::{Key, OWNER, fields};
+use crate::model::manifest::{Key, OWNER, fields};
 use crate::progress::Fallible;
 use crate::store::StateFolder;
 

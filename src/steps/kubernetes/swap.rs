@@ -4,8 +4,8 @@ use super::inventory::Part;
 use super::record::Entry;
 use super::session::Session;
 use crate::cluster::{Address, Patch};
-use crate::manifest::variants::COLOUR;
-use crate::manifest::{entries, put, text};
+use crate::model::manifest::variants::COLOUR;
+use crate::model::manifest::{entries, put, text};
 use crate::progress::Fallible;
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ impl Session<'_> {
         let labels = Vec::from_iter(entries(&new).map(|(key, value)| format!("{key}={}", text(value)))).join(",");
         let pods = self.api.list(&Address::new("v1", "Pod", &stage.key.namespace, ""), &[("labelSelector", &labels)]);
         let is_ready = |pod: &Value| {
-            crate::manifest::health::condition(pod, "Ready", "True").is_some()
+            crate::model::manifest::health::condition(pod, "Ready", "True").is_some()
                 && pod["metadata"]["deletionTimestamp"].is_null()
         };
         if pods.is_ok_and(|pods| !pods.iter().any(is_ready)) && old != new {

@@ -9,8 +9,8 @@ use super::retention::Twins;
 use super::session::Session;
 use crate::cluster::Address;
 use crate::engine::{ReleaseId, Role};
-use crate::manifest::hooks::Moment;
-use crate::manifest::text;
+use crate::model::manifest::hooks::Moment;
+use crate::model::manifest::text;
 use crate::progress::{Fallible, Fault};
 use crate::render::HelmRelease;
 

@@ -8,7 +8,7 @@ use super::inventory::{Inventory, Item, Part};
 use super::session::connect;
 use crate::cluster::{Api, Pod};
 use crate::engine::Launch;
-use crate::manifest::pods;
+use crate::model::manifest::pods;
 use crate::progress::Fallible;
 
 pub struct Tracks<'a> {

@@ -6,9 +6,9 @@ use super::blue_green::POD_HASH;
 use super::inventory::Part;
 use super::session::Session;
 use crate::cluster::Address;
-use crate::manifest::routes::{Provider, Root, Route};
-use crate::manifest::variants::{TRACK, selecting, sibling, suffixed};
-use crate::manifest::{Object, pods, text};
+use crate::model::manifest::routes::{Provider, Root, Route};
+use crate::model::manifest::variants::{TRACK, selecting, sibling, suffixed};
+use crate::model::manifest::{Object, pods, text};
 use crate::progress::Fallible;
 
 impl Session<'_> {

@@ -7,11 +7,11 @@ use super::hooks::HookRunner;
 use super::record::awaited;
 use super::session::Session;
 use crate::cluster::Address;
-use crate::manifest::hooks::{self, FOUNDATION, Hook, Moment};
-use crate::manifest::{Key, Object};
+use crate::model::entities::Operation;
+use crate::model::manifest::hooks::{self, FOUNDATION, Hook, Moment};
+use crate::model::manifest::{Key, Object};
 use crate::progress::Fallible;
 use crate::render::Rendered;
-use crate::spec::Operation;
 
 pub(super) struct Waves<'s, 'a> {
     session: &'s mut Session<'a>,

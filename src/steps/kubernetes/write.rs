@@ -5,10 +5,10 @@ use super::record::Entry;
 use super::session::Session;
 use crate::cluster::{Address, Objection, Waiting};
 use crate::engine::Role;
-use crate::manifest::diff::is_terminating;
-use crate::manifest::{Object, fields, text};
+use crate::model::entities::Operation;
+use crate::model::manifest::diff::is_terminating;
+use crate::model::manifest::{Object, fields, text};
 use crate::progress::{Fallible, Fault};
-use crate::spec::Operation;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 

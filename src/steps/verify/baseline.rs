@@ -1,11 +1,11 @@
 //! Chooses what each source is compared with.
 
 use super::{Sampler, Verifier};
-use crate::analysis::{Against, Evidence, Logs, Verification};
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
+use crate::model::analysis::{Against, Evidence, Logs, Verification};
+use crate::model::entities::{HealthSource, Mode, Probe, Window};
 use crate::progress::Fallible;
-use crate::spec::{HealthSource, Mode, Probe, Window};
 use serde_json::json;
 
 impl<'a> Sampler<'a> {

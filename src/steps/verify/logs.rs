@@ -3,10 +3,10 @@
 use regex::RegexSet;
 
 use super::Sampler;
-use crate::analysis::{Against, Evidence, is_error};
 use crate::cluster::Pod;
+use crate::model::analysis::{Against, Evidence, is_error};
+use crate::model::entities::PodLogs;
 use crate::progress::{Fallible, Fault};
-use crate::spec::PodLogs;
 
 /// On each side. More would tell little more, and each costs a request a round.
 const MOST_PODS: usize = 10;

@@ -10,13 +10,13 @@ mod prometheus;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::analysis::{Evidence, Finding, Verification};
 use crate::base::expr::{Datum, Scope};
 use crate::base::text::{count, word};
 use crate::base::time::{Period, Time, format_duration};
 use crate::engine::{Launch, Report};
+use crate::model::analysis::{Evidence, Finding, Verification};
+use crate::model::entities::{HealthSource, Probe, Script, Variables, Verify, Window};
 use crate::progress::{Fallible, Fault, Observer};
-use crate::spec::{HealthSource, Probe, Script, Variables, Verify, Window};
 use crate::steps::kubernetes::Host;
 
 /// What a runner lends to a `verify` step.

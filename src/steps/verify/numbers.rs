@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Sampler;
-use crate::analysis::{Against, Evidence, Rule, Series};
 use crate::base::expr::{Scope, Template};
+use crate::model::analysis::{Against, Evidence, Rule, Series};
+use crate::model::entities::{Http, Probe, Script, Variables, number};
 use crate::progress::{Fallible, Fault};
-use crate::spec::{Http, Probe, Script, Variables, number};
 use crate::steps::http::Maker;
 
 const MOST_SERIES: usize = 20;

@@ -1,12 +1,12 @@
 //! Asks Prometheus, or anything with its HTTP API.
 
 use super::Sampler;
-use crate::analysis::{Against, Evidence, FEWEST_SAMPLES};
 use crate::base::expr::{Template, Value, text_of};
 use crate::base::time::Time;
-use crate::manifest::array;
+use crate::model::analysis::{Against, Evidence, FEWEST_SAMPLES};
+use crate::model::entities::{Probe, number};
+use crate::model::manifest::array;
 use crate::progress::Fallible;
-use crate::spec::{Probe, number};
 use crate::steps::http::{Maker, Syntax};
 
 impl Sampler<'_> {
@@ -41,7 +41,8 @@ impl Sampler<'_> {
         if history.iter().flatten().count() >= FEWEST_SAMPLES {
             evidence.series[0].baseline = history;
         }
-        (self.wants_history, evidence.needs_baseline) = (false, self.window.mode == crate::spec::Mode::Previous);
+        (self.wants_history, evidence.needs_baseline) =
+            (false, self.window.mode == crate::model::entities::Mode::Previous);
         Ok(())
     }
 

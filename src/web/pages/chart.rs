@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use crate::analysis::figure;
+use crate::model::analysis::figure;
 
 pub struct Line<'a> {
     pub class: &'static str,

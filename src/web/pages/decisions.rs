@@ -8,8 +8,8 @@ use super::start::field;
 use crate::access::Role;
 use crate::base::text::word;
 use crate::engine::Choice;
+use crate::model::entities::{Decision, Input};
 use crate::report::{ApprovalView, JobView, RunDetail, StepView};
-use crate::spec::{Decision, Input};
 use crate::web::frame::sentence;
 use crate::web::parts::{Viewer, badge, changes, prose};
 

@@ -8,9 +8,9 @@ use maud::{Markup, html};
 
 use super::Page;
 use super::chart::{self, Bar, ceiling};
-use crate::analysis::figure;
 use crate::base::text::count;
 use crate::base::time::Time;
+use crate::model::analysis::figure;
 use crate::report::{Dora, DoraQuery, Figures, Visible};
 use crate::web::actions::Form;
 use crate::web::parts::{Viewer, length};

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use crate::base::snapshot::short;
 use crate::base::text::word;
-use crate::catalog::DEFAULT;
+use crate::model::catalog::DEFAULT;
 use crate::report::{Agreement, Health, Rejection, Status, TargetCondition, TargetView};
 use crate::web::actions::Form;
 use crate::web::parts::{Paging, Viewer, badge, link, target_page, tone};
@@ -162,7 +162,7 @@ pub fn flags(view: &TargetView) -> Markup {
             "health unknown",
             cluster.health_detail.as_deref(),
         ),
-        (is_live && view.verified == Some(crate::analysis::Verdict::Passed), "good", "verified", None),
+        (is_live && view.verified == Some(crate::model::analysis::Verdict::Passed), "good", "verified", None),
         (cluster.sync == Agreement::OutOfSync, "wary", "drifted", cluster.sync_detail.as_deref()),
         (
             cluster.sync_detail.as_ref().is_some_and(|why| why.starts_with(crate::report::INCOMPARABLE)),

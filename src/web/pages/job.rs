@@ -3,10 +3,10 @@
 use maud::{Markup, html};
 
 use super::verification;
-use crate::analysis::{Verdict, Verification};
 use crate::base::text::word;
 use crate::engine::{Role, RunId, StageStatus, StepStatus};
-use crate::plan::Change;
+use crate::model::analysis::{Verdict, Verification};
+use crate::model::plan::Change;
 use crate::report::{JobView, StageView, StepView};
 use crate::web::frame::sentence;
 use crate::web::parts::{Viewer, badge, changes, prose, target_page, tone};

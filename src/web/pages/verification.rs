@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::chart::{self, Line};
-use crate::analysis::{Against, Evidence, Finding, Logs, Verification};
+use crate::model::analysis::{Against, Evidence, Finding, Logs, Verification};
 use crate::web::parts::{badge, length, prose};
 
 const MOST_PATTERNS: usize = 8;
@@ -40,7 +40,7 @@ fn evidence(all: &Verification, source: &Evidence) -> Markup {
                 p.legend {
                     span.current { "this release" }
                     @if has_baseline { span.baseline { (other) } }
-                    @for limit in limits { span.limit[drawn.contains(limit)] { "limit " (crate::analysis::figure(*limit)) @if !drawn.contains(limit) { ", off the chart" } } }
+                    @for limit in limits { span.limit[drawn.contains(limit)] { "limit " (crate::model::analysis::figure(*limit)) @if !drawn.contains(limit) { ", off the chart" } } }
                 }
                 p.finding { (prose(&finding.detail)) }
                 (more)

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::cluster::{Address, Api, Objection, Waiting};
-use crate::manifest::diff::{leaves, meaning};
-use crate::manifest::{Key, OWNER, Object, WRITTEN_BY, array, text};
+use crate::model::manifest::diff::{leaves, meaning};
+use crate::model::manifest::{Key, OWNER, Object, WRITTEN_BY, array, text};
 use crate::progress::{Fallible, Fault};
 use crate::render::{ChartVersion, HelmRelease, Renderer};
 

@@ -1,6 +1,6 @@
 //! Goes back to a revision that a step names, without bringing back the secrets that it was made with.
 
-use crate::manifest::diff;
+use crate::model::manifest::diff;
 use crate::progress::Fallible;
 use crate::render::HelmRelease;
 use crate::steps::kubernetes::record::{Entry, Record, awaited};

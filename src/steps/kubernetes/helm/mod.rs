@@ -13,7 +13,7 @@ use super::session::Session;
 use super::waves::Waves;
 use crate::base::yaml;
 use crate::cluster::GatewayRules;
-use crate::manifest::Object;
+use crate::model::manifest::Object;
 use crate::progress::{Fallible, Fault};
 use crate::render::{HelmRelease, is_cluster_outage};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::cluster::Address;
 use crate::engine::PUT_BACK;
-use crate::manifest::pods;
+use crate::model::manifest::pods;
 use crate::progress::Fallible;
 use crate::render::HelmRelease;
 use crate::steps::kubernetes::record::Record;

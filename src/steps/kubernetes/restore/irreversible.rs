@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::manifest::{Object, array, fields, pods, text};
+use crate::model::entities::FieldPath;
+use crate::model::manifest::{Object, array, fields, pods, text};
 use crate::progress::{ApiRefusal, Fallible, Fault};
-use crate::spec::FieldPath;
 use crate::steps::kubernetes::check::{Change, Verdict};
 use crate::steps::kubernetes::session::Session;
 

@@ -1,0 +1,9 @@
+//! What a repository means: its entities, the catalog of them, and the plan for each target.
+//!
+//! Everything here is pure. It reads snapshots, and never the clock, the disk or the network.
+
+pub mod analysis;
+pub mod catalog;
+pub mod entities;
+pub mod manifest;
+pub mod plan;

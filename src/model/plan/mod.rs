@@ -1,0 +1,203 @@
+//! Expands pipelines into graphs of stages, and works out what each target's deployment means.
+//!
+//! A plan depends on one snapshot alone. It knows nothing of what has run.
+
+mod absent;
+mod barriers;
+mod build;
+mod charts;
+mod check;
+mod connect;
+mod contents;
+mod definition;
+mod diff;
+mod events;
+mod facts;
+mod footprint;
+mod governance;
+mod health;
+mod health_checks;
+mod input_sets;
+mod judge;
+mod lanes;
+mod layout;
+mod lint;
+mod loose;
+mod meaning;
+mod names;
+mod outputs;
+mod payload;
+mod picks;
+mod placement;
+mod read_outputs;
+mod recipe;
+mod resolve;
+mod reuse;
+mod revision;
+mod routes;
+mod scope;
+mod scripts;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
+
+pub use charts::{CHART_FIELD, PinnedCharts, charts_in, charts_output, hand_on_charts};
+pub use definition::is_name;
+pub use diff::{Change, entity_changes, loose_changes};
+pub use events::event_scope;
+pub use facts::Facts;
+pub use governance::Governance;
+pub use health_checks::HealthChecksByRef;
+pub use loose::is_housekeeping;
+pub use meaning::Fingerprint;
+pub use outputs::{OF_TARGET, OWN, STATUS, published_as};
+pub use payload::Payload;
+pub use recipe::{Outputs, Promoted, Recipe, Trust, Values};
+pub use revision::Revision;
+pub use routes::{EMAIL_STEPS, Route, Routes, notification_of};
+pub use scope::{add_own_outputs, add_response, flow};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::snapshot::{Commit, Tree};
+use crate::base::time::Period;
+use crate::model::catalog::{Problem, TargetId};
+use crate::model::entities::{Input, Pace, Pipeline};
+
+#[derive(Debug)]
+pub struct Plan {
+    pub pipeline: Arc<Pipeline>,
+    /// The commit that it was made from, and that commit's files.
+    pub commit: Arc<Commit>,
+    pub tree: Arc<Tree>,
+    /// Each node comes after the nodes that it waits for.
+    pub nodes: Vec<PlanNode>,
+    pub jobs: Vec<PlanJob>,
+    /// Whether a push to the revision's ref fires it.
+    pub on_push: bool,
+    /// Whether the trigger's `if` passes over this commit. What is owed stays so.
+    pub skips_commit: bool,
+    /// The only stages that a push runs; empty for all.
+    pub push_stages: Vec<String>,
+    /// What the stages without targets mean. A change to them lifts a hold that one of them caused.
+    pub gates: Fingerprint,
+    /// What a pipeline without targets compares from push to push; `None` if it has targets.
+    pub fingerprint: Option<Fingerprint>,
+    /// The places of the pipeline's push triggers that are for this ref, and last that of the one that fires.
+    triggers: Vec<usize>,
+}
+
+/// One stage for one target, or a point where several meet.
+#[derive(Debug)]
+pub struct PlanNode {
+    pub after: Vec<usize>,
+    /// `None` at a meeting point.
+    pub job: Option<usize>,
+    pub ties: Ties,
+}
+
+/// What binds a stage to others that it does not wait for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ties {
+    pub pools: Vec<Pool>,
+    /// Each barrier step's places within its groups, and the meeting that it is for.
+    pub barriers: Vec<(Vec<usize>, usize)>,
+}
+
+impl Ties {
+    pub fn is_empty(&self) -> bool {
+        self.pools.is_empty() && self.barriers.is_empty()
+    }
+}
+
+/// The stages of one group, which share its pace or its timeout.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pool {
+    pub id: usize,
+    /// Which of the group's members the stage is part of.
+    pub member: usize,
+    pub pace: Pace,
+    pub timeout: Option<Period>,
+}
+
+/// All of a pipeline's stages on one target, or one stage without a target: a gate.
+#[derive(Debug)]
+pub struct PlanJob {
+    pub target: Option<TargetId>,
+    /// One for each stage of the recipe.
+    pub nodes: Vec<usize>,
+    pub content: Result<Content, Problem>,
+    pub promotion: Option<PromotionRule>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PromotionRule {
+    /// The id of the source environment.
+    pub from: String,
+    pub soak: std::time::Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Content {
+    pub recipe: Arc<Recipe>,
+    pub fingerprint: Fingerprint,
+    footprint: Arc<footprint::Footprint>,
+    findings: check::Findings,
+}
+
+impl Plan {
+    pub fn id(&self) -> &str {
+        &self.pipeline.facts.identity.id
+    }
+
+    /// Lists every declaration of an input, and those that are only implied by being used.
+    pub fn inputs(&self) -> impl Iterator<Item = (&String, &Input)> {
+        static UNDECLARED: LazyLock<Input> = LazyLock::new(Input::undeclared);
+        let commons = self.pipeline.stages.iter().map(|entry| &entry.stage.common).chain([&self.pipeline.facts.common]);
+        let implied: BTreeSet<&String> =
+            self.jobs.iter().flat_map(|job| &job.content).flat_map(|content| &content.recipe.undeclared).collect();
+        let recipes = self.jobs.iter().flat_map(|job| &job.content).map(|content| &content.recipe);
+        commons
+            .flat_map(|common| &common.inputs)
+            .chain(recipes.flat_map(|recipe| &recipe.layer.inputs))
+            .chain(implied.into_iter().map(|name| (name, &*UNDECLARED)))
+    }
+
+    /// Marks the nodes of the jobs that `pick` chooses, and every node after them.
+    pub fn after(&self, pick: impl Fn(&PlanJob) -> bool) -> Vec<bool> {
+        let mut marked: Vec<bool> = Vec::new();
+        for node in &self.nodes {
+            marked.push(
+                node.job.is_some_and(|job| pick(&self.jobs[job])) || node.after.iter().any(|earlier| marked[*earlier]),
+            );
+        }
+        marked
+    }
+
+    /// Tells whether two forms of a pipeline have the same approval and policy steps.
+    pub fn has_checks_of(&self, other: &Self) -> bool {
+        let checks = |plan: &Self| {
+            let steps = plan.pipeline.stages.iter().flat_map(|entry| entry.stage.all_steps());
+            let mut fields = meaning::Fields::new();
+            meaning::flatten("", &Vec::from_iter(steps.filter(|step| step.action.is_check())), &mut fields);
+            fields
+        };
+        Arc::ptr_eq(&self.pipeline, &other.pipeline) || checks(self) == checks(other)
+    }
+
+    /// Says which of the stages chosen for a run it does not have, and what it has.
+    pub fn unknown_stage(&self, chosen: &[String]) -> Option<(String, String)> {
+        let stages = || self.pipeline.stages.iter().map(|entry| &entry.stage);
+        let unknown = chosen
+            .iter()
+            .find(|id| id.is_empty() || !stages().any(|stage| stage.is_among(std::slice::from_ref(id))))?;
+        let hint = crate::base::diagnostic::suggest(unknown, stages().map(|stage| stage.id.as_str()));
+        Some((format!("the pipeline `{}` has no stage `{unknown}`", self.id()), hint))
+    }
+
+    pub fn job_for(&self, target: &TargetId) -> Option<&PlanJob> {
+        self.jobs.iter().find(|job| job.target.as_ref() == Some(target))
+    }
+}

@@ -1,0 +1,75 @@
+//! Works out where a step runs, and what it reads there.
+
+use super::Recipe;
+use crate::base::expr::Template;
+use crate::model::entities::{Action, Connector, Container, Runtime, Stage, Step, unscoped};
+
+impl Recipe {
+    /// Returns the tags of a step's delegate, from the nearest place that gives any.
+    pub fn delegate<'a>(&'a self, stage: &'a Stage, step: &'a Step) -> &'a [Template] {
+        // What belay does of its own accord, such as restoring, is done where the manifests were deployed.
+        let is_implied = step.built_in().is_some() && self.stages.iter().all(|own| **own != *stage);
+        let main = self.main_step().or(self.built_ins().next()).filter(|_| is_implied);
+        let (stage, step) = main.map_or((stage, step), |(stage, step, _)| (stage, step));
+        let of_place = self.infrastructure.iter().map(|place| &place.delegate);
+        let mut all = [&step.delegate, &stage.common.delegate]
+            .into_iter()
+            .chain(of_place)
+            .chain([&self.pipeline.common.delegate]);
+        all.find(|tags| !tags.is_empty()).map_or(&[], Vec::as_slice)
+    }
+
+    /// Tells whether only a delegate can reach its cluster.
+    pub fn is_delegated(&self) -> bool {
+        self.main_step()
+            .or(self.built_ins().next())
+            .is_some_and(|(stage, step, _)| !self.delegate(stage, step).is_empty())
+    }
+
+    pub fn runtime<'a>(&'a self, stage: &'a Stage) -> Option<&'a Runtime> {
+        stage.common.runtime.as_ref().or(self.pipeline.common.runtime.as_ref())
+    }
+
+    pub fn connector(&self, name: Option<&Template>) -> Option<&Connector> {
+        self.connectors.get(unscoped(name?.as_literal()?))
+    }
+
+    /// Lists the texts that say what a script runs in, beyond the step's own.
+    pub fn surroundings<'a>(&'a self, stage: &'a Stage, step: &'a Step) -> Vec<&'a Template> {
+        let pods = match self.runtime(stage) {
+            Some(Runtime::Kubernetes(pods)) if step.action.script().is_some() => Some(&**pods),
+            _ => None,
+        };
+        let names = containers(step).map(|container| &container.connector).chain(pods.map(|pods| &pods.connector));
+        let connectors = names.filter_map(|name| self.connector(name.as_ref())).flat_map(Connector::templates);
+        connectors.chain(pods.into_iter().flat_map(|pods| pods.templates())).collect()
+    }
+
+    /// Lists every text that running a step may evaluate.
+    pub fn read_by<'a>(&'a self, stage: &'a Stage, step: &'a Step) -> Vec<&'a Template> {
+        let mut all = [step.templates(), step.verdicts(), self.surroundings(stage, step)].concat();
+        if step.built_in().is_some() {
+            all.extend(self.target_templates().into_iter().chain(&self.file_expressions));
+            all.extend(self.main_step().into_iter().flat_map(|(_, main, _)| main.templates()));
+        } else if step.reads_anything() || step.action.script().is_some() {
+            all.extend(self.variables(stage, step).into_values());
+        }
+        if !matches!(step.action, Action::Http(_)) {
+            all.extend(self.built_ins().flat_map(|(_, _, other)| other.input("kubeconfig")));
+            if let Some(place) = &self.infrastructure {
+                all.extend([&place.context, &place.namespace].into_iter().flatten());
+                all.extend(place.cluster.iter().flat_map(Connector::templates));
+            }
+        }
+        all
+    }
+}
+
+pub(super) fn containers(step: &Step) -> impl Iterator<Item = &Container> {
+    let sources = if let Action::Verify(verify) = &step.action { &verify.sources[..] } else { &[] };
+    let of_sources = sources.iter().filter_map(|source| match &source.probe {
+        crate::model::entities::Probe::Script { script, .. } => Some(script),
+        _ => None,
+    });
+    step.action.script().into_iter().chain(of_sources).filter_map(|script| script.container.as_deref())
+}
