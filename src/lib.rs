@@ -29,7 +29,6 @@ mod simulation;
 mod source;
 mod steps;
 mod store;
-mod trigger;
 mod web;
 
 #[doc(hidden)]

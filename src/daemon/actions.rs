@@ -3,12 +3,12 @@
 use super::core::Core;
 use super::requests::{Acted, Action, PromoteRequest, RunRequest};
 use crate::access::{Principal, Role};
+use crate::engine::trigger::{self, Context, Leniency, Refusal, Request, Requested};
 use crate::engine::{Event, Job, Phase, ReleaseStatus, RunId, Trigger, Wait};
 use crate::model::catalog::TargetId;
 use crate::report::{Rejection, RejectionCode, Targets};
 use crate::report::{or_everywhere, within_reach};
 use crate::store::AuditEntry;
-use crate::trigger::{self, Context, Leniency, Refusal, Request, Requested};
 
 impl From<Refusal> for Rejection {
     fn from(refusal: Refusal) -> Self {

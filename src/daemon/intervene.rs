@@ -7,12 +7,12 @@ use super::core::Core;
 use super::requests::{Acted, InterveneRequest};
 use crate::access::{Principal, Role};
 use crate::base::text::word;
+use crate::engine::trigger::accept_inputs;
 use crate::engine::{AttemptId, Choice, Event, Job, Run, RunId, WorkspaceId};
 use crate::model::entities::Decision;
 use crate::model::plan::Values;
 use crate::report::{Rejection, RejectionCode};
 use crate::report::{or_everywhere, within_reach};
-use crate::trigger::accept_inputs;
 
 struct Candidate<'a> {
     id: AttemptId,

@@ -9,12 +9,12 @@ use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::snapshot::Commit;
 use crate::base::snapshot::{RefName, SeenCommit, short};
 use crate::base::text::version_order;
+use crate::engine::trigger::{self, Assessment, Standing};
 use crate::model::plan::Revision;
 use crate::notice;
 use crate::report::SourceRecord;
 use crate::source::{self, Listing, Reader, SourceError};
 use crate::store::{RefRecord, Rewrite, StoreError};
-use crate::trigger::{self, Assessment, Standing};
 
 const REMEMBERED_TIPS: usize = 200;
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::core::Core;
 use crate::base::snapshot::RefName;
+use crate::engine::trigger::{Planned, Renames, find_renames};
 use crate::engine::{Event, Halt, PAUSED_BY_BELAY, Pause, PipelineTarget, Succession};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Plan, Recipe, Revision};
 use crate::report::World;
 use crate::store::StoreError;
-use crate::trigger::{Planned, Renames, find_renames};
 
 impl Core {
     /// Follows the renames between a ref's last tip and its new one. The engine must still have the old tip's rules.

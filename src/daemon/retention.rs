@@ -179,7 +179,7 @@ impl Core {
         // A pipeline that is broken may be one that promotes from here.
         let has_broken_plan = context.tip.catalog.blocker.is_some() || context.tip.plans.values().any(Result::is_err);
         let Ok(held) = crate::steps::kubernetes::holdings(&self.handle.folder, target) else { return Ok(0) };
-        needed.extend(crate::trigger::oldest_needed(context, target));
+        needed.extend(crate::engine::trigger::oldest_needed(context, target));
         let sources =
             BTreeSet::from_iter(jobs().flat_map(|job| &job.work.promotion).flat_map(|promotion| &promotion.sources));
         let floor = if has_broken_plan { 0 } else { needed.into_iter().min().unwrap_or(ReleaseId::MAX) };

@@ -43,6 +43,7 @@ mod succession;
 mod tested;
 mod ties;
 mod tree;
+pub mod trigger;
 mod undo;
 mod unwind;
 mod upkeep;

@@ -9,11 +9,11 @@ use serde::Serialize;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::RefName;
 use crate::base::time::Time;
+use crate::engine::trigger::{self, Assessment, Standing};
 use crate::engine::{Ledger, PipelineTarget, State};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
 use crate::model::plan::{Change, Plan, Revision, entity_changes, loose_changes};
-use crate::trigger::{self, Assessment, Standing};
 
 #[derive(Serialize)]
 pub struct Forecast {

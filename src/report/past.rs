@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::World;
 use crate::base::snapshot::Objects;
 use crate::base::snapshot::{Commit, RefName};
+use crate::engine::trigger::{Context, History};
 use crate::engine::{Origin, Release};
 use crate::model::catalog::{Remembered, TargetId};
 use crate::model::plan::Revision;
 use crate::store::StoreError;
-use crate::trigger::{Context, History};
 
 const KEPT_REVISIONS: usize = 16;
 /// How far back a promotion looks for a release that has soaked.

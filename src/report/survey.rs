@@ -5,10 +5,10 @@ use super::{TargetCondition, TargetView};
 use crate::base::diagnostic::Code;
 use crate::base::snapshot::RefName;
 use crate::drift::is_sound;
+use crate::engine::trigger::{Assessment, Standing};
 use crate::engine::{Job, JobId, LateHealth, Phase, Release, Trigger};
 use crate::model::catalog::{Problem, TargetId};
 use crate::model::entities::Kind;
-use crate::trigger::{Assessment, Standing};
 use std::collections::HashMap;
 
 /// How every pipeline on every active ref stands, indexed by target.

@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 use super::runs::JobStatus;
 use super::{Rejection, RejectionCode, TargetView, Targets, World};
 use crate::base::snapshot::RefName;
+use crate::engine::trigger::{Assessment, Leniency, Promoter, Standing, required_inputs, run_command};
 use crate::engine::{RunId, Trigger};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
 use crate::model::plan::Change;
-use crate::trigger::{Assessment, Leniency, Promoter, Standing, required_inputs, run_command};
 use schemars::JsonSchema;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -17,12 +17,12 @@ use super::requests::{Acted, Hook};
 use crate::access::{Principal, Role};
 use crate::base::expr::Value;
 use crate::base::text::word;
+use crate::engine::trigger::{self, Cursors, Request};
 use crate::engine::{Event, PipelineTarget, Trigger};
 use crate::model::entities::Rule;
 use crate::model::plan::Revision;
 use crate::report::{Rejection, RejectionCode};
 use crate::store::{Delivery, StoreError, Verdict};
-use crate::trigger::{self, Cursors, Request};
 
 const CURSORS: &str = "schedule-cursors";
 

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::new_names::NewNames;
+use crate::engine::trigger::Requested;
 use crate::engine::{Outcome, Release, ReleaseId, ReleaseStatus, RunId, State};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Plan, PlanJob};
 use crate::report::World;
 use crate::store::StoreError;
-use crate::trigger::Requested;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Rollout {

@@ -14,13 +14,13 @@ use crate::access::{Principal, Role};
 use crate::base::expr::Value;
 use crate::daemon::actions::reaches_jobs;
 use crate::daemon::core::Core;
+use crate::engine::trigger::{self, Context, Request, Requested};
 use crate::engine::{Release, RunId, Trigger};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Rule;
 use crate::model::plan::{Plan, PlanJob};
 use crate::report::World;
 use crate::store::{Delivery, StoreError, Verdict};
-use crate::trigger::{self, Context, Request, Requested};
 
 const WAITING_CALLS: &str = "waiting-calls";
 /// The list is read whenever a target may have become free.

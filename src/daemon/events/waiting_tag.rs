@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::artifacts::tag_event;
 use super::rollout::{Rollout, Since, all_targets, fire_for, paused_or_broken, targets_from};
 use crate::daemon::core::Core;
+use crate::engine::trigger::{self, Request, Requested};
 use crate::engine::{Release, Trigger};
 use crate::registry::{self, Watch};
 use crate::store::{Delivery, StoreError, Verdict};
-use crate::trigger::{self, Request, Requested};
 
 /// A tag that has fired, and may not have reached all of its targets.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -6,10 +6,10 @@ use super::campaign::Campaign;
 use super::oracle::{Checked, fault};
 use super::repository::{Place, Repository};
 use crate::engine::Report;
+use crate::engine::trigger::{Assessment, Standing};
 use crate::report::TargetCondition;
 use crate::simulation::Crash;
 use crate::simulation::source::main_branch;
-use crate::trigger::{Assessment, Standing};
 
 type Move = fn(&mut Campaign) -> Checked;
 
