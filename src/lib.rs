@@ -3,12 +3,10 @@
 //! This library is internal, and changes without notice. belay's stable interfaces are its command
 //! line, its HTTP API and its file formats. docs/architecture.md is the map of these modules.
 
-mod access;
 mod api;
 mod backup;
 mod base;
 mod cli;
-mod cluster;
 mod courier;
 mod daemon;
 mod delegate;
@@ -17,18 +15,16 @@ mod drift;
 mod engine;
 mod model;
 mod notice;
-mod process;
-mod progress;
 mod registry;
 mod render;
 mod report;
 mod runner;
-mod secrets;
 #[cfg(test)]
 mod simulation;
 mod source;
 mod steps;
 mod store;
+mod system;
 mod web;
 
 #[doc(hidden)]

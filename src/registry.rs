@@ -11,7 +11,7 @@ use reqwest::{StatusCode, Url, header};
 use crate::base::snapshot::ObjectId;
 use crate::base::text::version_order;
 use crate::model::entities::{ArtifactWatch, version_range, whole_match};
-use crate::secrets::Vault;
+use crate::system::secrets::Vault;
 
 const DOCKER_HUB: &str = "registry-1.docker.io";
 const MOST_PAGES: usize = 1000;

@@ -11,12 +11,12 @@ use axum::{Extension, Json, Router};
 use super::extract::InBody;
 use super::files::off_thread;
 use super::signature::bearer;
-use crate::access::Principal;
 use crate::base::snapshot::ObjectId;
 use crate::daemon::Handle;
 use crate::delegate::protocol::{Answer, Assignment, Bytes, Call, Fetch, FetchObjects, LARGEST_CALL};
 use crate::report::{Rejection, RejectionCode};
 use crate::store::{Store, StoreError};
+use crate::system::access::Principal;
 
 const LONGEST_HOLD: Duration = Duration::from_secs(20);
 

@@ -3,11 +3,11 @@
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
-use crate::access::Principal;
 use crate::daemon::Handle;
 use crate::engine::{AttemptId, RunId};
 use crate::report::{Rejection, RejectionCode};
 use crate::store::StateFolder;
+use crate::system::access::Principal;
 
 pub const LARGEST_LOG_CHUNK: u64 = 1 << 20;
 

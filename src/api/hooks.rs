@@ -14,13 +14,13 @@ use tokio::sync::Semaphore;
 
 use super::extract::InPath;
 use super::{payload, ping, signature};
-use crate::access::{Principal, Role};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::daemon::{Acted, Handle, Hook};
 use crate::model::entities::Kind;
 use crate::report::{Rejection, RejectionCode};
 use crate::store::{Delivery, Verdict};
+use crate::system::access::{Principal, Role};
 
 const LARGEST_BODY: usize = 25 << 20;
 const GIT_SECRET: &str = "git-webhook";

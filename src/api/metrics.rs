@@ -12,11 +12,11 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::access::Principal;
 use crate::base::text::word;
 use crate::daemon::Handle;
 use crate::engine::RunStatus;
 use crate::report::{Agreement, Health, Rejection, RejectionCode, Status, TargetCondition, World};
+use crate::system::access::Principal;
 
 /// Callers need no token, so they must not be able to keep the writer busy.
 const FRESH_FOR: Duration = Duration::from_secs(1);

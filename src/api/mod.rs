@@ -25,10 +25,10 @@ use axum::routing::get;
 use axum::{Json, Router};
 use futures_util::FutureExt;
 
-use crate::access::{Principal, Role};
 use crate::base::text::word;
 use crate::daemon::Handle;
 use crate::report::{Rejection, RejectionCode};
+use crate::system::access::{Principal, Role};
 
 pub const PREFIX: &str = "/api/v1";
 

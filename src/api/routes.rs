@@ -11,7 +11,6 @@ use serde_json::Value;
 use super::extract::{InPath, InQuery};
 use super::files::{self, LARGEST_LOG_CHUNK};
 use super::table::{Nothing, Table};
-use crate::access::{Principal, Role};
 use crate::daemon::{Action, Handle};
 use crate::engine::RunId;
 use crate::model::analysis::Verification;
@@ -20,6 +19,7 @@ use crate::report::{
     TokenView, Why,
 };
 use crate::store::{AuditEntry, Delivery};
+use crate::system::access::{Principal, Role};
 
 #[derive(Deserialize, JsonSchema)]
 struct OfRun {

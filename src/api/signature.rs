@@ -24,7 +24,7 @@ fn is_same(given: &str, secret: &str) -> bool {
 
 fn signs(signature: &str, body: &[u8], secret: &str) -> bool {
     let hex = signature.strip_prefix("sha256=").unwrap_or(signature).to_ascii_lowercase();
-    is_same(&hex, &crate::secrets::sign(secret, body))
+    is_same(&hex, &crate::system::secrets::sign(secret, body))
 }
 
 /// Gitea signs the JSON inside a form, not the form. A form that holds anything more is not covered by that.

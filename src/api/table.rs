@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 
 use super::extract::{InBody, InPath, InQuery};
 use super::{ErrorBody, PREFIX};
-use crate::access::{Principal, Role};
 use crate::base::text::word;
 use crate::daemon::{Acted, Action, Handle};
 use crate::report::{Query, Rejection};
+use crate::system::access::{Principal, Role};
 
 /// A route's path parameters, query or body.
 pub trait Part: DeserializeOwned + JsonSchema + Send + 'static {}

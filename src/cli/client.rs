@@ -9,7 +9,6 @@ use reqwest::blocking::RequestBuilder;
 use serde::de::DeserializeOwned;
 
 use super::Failure;
-use crate::access::{ADMIN, Principal, Role};
 use crate::api::files;
 use crate::api::{self};
 use crate::base::expr::Value;
@@ -17,6 +16,7 @@ use crate::daemon::{Acted, Action, RAN_ONCE};
 use crate::engine::RunId;
 use crate::report::{Query, Rejection, World};
 use crate::store::{StateFolder, Store};
+use crate::system::access::{ADMIN, Principal, Role};
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Finding the daemon")]

@@ -12,11 +12,11 @@ use crate::base::snapshot::{Commit, Objects, RefName, Tree};
 use crate::model::catalog::{Catalog, Remembered, TargetFilter, TargetId};
 use crate::model::entities::SETTINGS_FILE;
 use crate::model::plan::{Recipe, Revision, Values};
-use crate::progress::Fault;
 use crate::render::Preview;
 use crate::report::{Rejection, World};
 use crate::source::{Checkout, Folder};
 use crate::store::{StateFolder, Store};
+use crate::system::progress::Fault;
 
 #[derive(clap::Args)]
 pub struct Files {

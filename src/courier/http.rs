@@ -99,7 +99,7 @@ impl Courier<'_> {
                     json!(notice::Posted { id: parcel.id.clone(), url: self.link.clone(), notice: notice.clone() });
                 let mut headers = vec![("x-belay-event", word(&notice.event)), ("idempotency-key", parcel.id.clone())];
                 let signature =
-                    setting("secret")?.map(|secret| crate::secrets::sign(&secret, body.to_string().as_bytes()));
+                    setting("secret")?.map(|secret| crate::system::secrets::sign(&secret, body.to_string().as_bytes()));
                 headers.extend(signature.map(|hex| ("x-hub-signature-256", format!("sha256={hex}"))));
                 Post { headers, body, ..Post::default() }
             }

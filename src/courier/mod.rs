@@ -11,9 +11,9 @@ use crate::base::expr::{Scope, Template};
 use crate::model::entities::Channel;
 use crate::model::plan::{Route, Routes};
 use crate::notice::Message;
-use crate::progress::Observer;
-use crate::secrets::{Masker, Vault};
 use crate::steps::http::{Syntax, fill};
+use crate::system::progress::Observer;
+use crate::system::secrets::{Masker, Vault};
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(30);
 

@@ -2,13 +2,13 @@
 
 use super::core::Core;
 use super::requests::{Acted, Action, PromoteRequest, RunRequest};
-use crate::access::{Principal, Role};
 use crate::engine::trigger::{self, Context, Leniency, Refusal, Request, Requested};
 use crate::engine::{Event, Job, Phase, ReleaseStatus, RunId, Trigger, Wait};
 use crate::model::catalog::TargetId;
 use crate::report::{Rejection, RejectionCode, Targets};
 use crate::report::{or_everywhere, within_reach};
 use crate::store::AuditEntry;
+use crate::system::access::{Principal, Role};
 
 impl From<Refusal> for Rejection {
     fn from(refusal: Refusal) -> Self {

@@ -2,11 +2,11 @@
 
 use super::core::Core;
 use super::requests::{Acted, FreezeRequest};
-use crate::access::{Principal, Role};
 use crate::engine::{Event, Halt, Run, RunId};
 use crate::model::catalog::TargetFilter;
 use crate::report::{Rejection, RejectionCode, describe_halt};
 use crate::report::{or_everywhere, within_reach};
+use crate::system::access::{Principal, Role};
 
 impl Core {
     pub fn override_freeze(&mut self, run: RunId, reason: &str, who: &Principal) {

@@ -14,7 +14,7 @@ const UNDER_INIT: &str = "BELAY_UNDER_INIT";
 /// Reaping in the daemon itself would steal the exit statuses of the children that it waits for.
 pub fn run_as_init() -> io::Result<u8> {
     let mut signals = signal_hook::iterator::Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT])?;
-    let mut command = crate::process::own_program();
+    let mut command = crate::system::process::own_program();
     // In a group of its own, so that a terminal's Ctrl-C reaches it once, through us.
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
     let daemon = Pid::from_child(&command.args(std::env::args_os().skip(1)).env(UNDER_INIT, "1").spawn()?);

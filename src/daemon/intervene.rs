@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use super::actions::reaches_jobs;
 use super::core::Core;
 use super::requests::{Acted, InterveneRequest};
-use crate::access::{Principal, Role};
 use crate::base::text::word;
 use crate::engine::trigger::accept_inputs;
 use crate::engine::{AttemptId, Choice, Event, Job, Run, RunId, WorkspaceId};
@@ -13,6 +12,7 @@ use crate::model::entities::Decision;
 use crate::model::plan::Values;
 use crate::report::{Rejection, RejectionCode};
 use crate::report::{or_everywhere, within_reach};
+use crate::system::access::{Principal, Role};
 
 struct Candidate<'a> {
     id: AttemptId,

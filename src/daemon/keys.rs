@@ -7,10 +7,10 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::Clock;
-use crate::access::{self, ADMIN, Login, Principal, Role, Token};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::base::time::Time;
+use crate::system::access::{self, ADMIN, Login, Principal, Role, Token};
 
 const LINK_LIFETIME: Duration = Duration::from_secs(3600);
 const MOST_LINKS: usize = 1000;

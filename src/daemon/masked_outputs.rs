@@ -5,7 +5,7 @@
 
 use crate::base::expr::SEALED;
 use crate::engine::{AttemptId, Report, State};
-use crate::secrets::Vault;
+use crate::system::secrets::Vault;
 
 pub(super) fn reuse_ciphertexts(state: &State, vault: &Vault, attempt: AttemptId, report: &mut Report) {
     let Report::Succeeded(outputs) = report else { return };

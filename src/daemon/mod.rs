@@ -58,9 +58,9 @@ use self::handle::Message;
 use crate::delegate::{Hub, Patience};
 use crate::report::{Rejection, RejectionCode, World};
 use crate::runner::{Runner, Word};
-use crate::secrets::Vault;
 use crate::source::{self, Source, SourceConfig};
 use crate::store::{StateFolder, Store, write_durably};
+use crate::system::secrets::Vault;
 use crate::{access, registry};
 
 /// The setting that says whether the last daemon was meant to exit by itself.

@@ -9,7 +9,6 @@ use std::time::Duration;
 use super::core::Core;
 use super::handle::Message;
 use super::requests::Acted;
-use crate::access::Principal;
 use crate::base::diagnostic::{Code, Diagnostic, Location, suggest};
 use crate::base::time::Time;
 use crate::courier::{Parcel, Unsent};
@@ -18,6 +17,7 @@ use crate::model::plan::{EMAIL_STEPS, Revision, Route, Routes, notification_of};
 use crate::notice::{MOST_FAILURES, News, Tone};
 use crate::report::{Rejection, RejectionCode};
 use crate::store::{Letter, LetterState, Store, StoreError};
+use crate::system::access::Principal;
 
 const ROUTES: &str = "notifications";
 const MOST_AT_ONCE: usize = 16;

@@ -2,9 +2,9 @@
 
 use super::core::Core;
 use super::requests::{Acted, PauseRequest};
-use crate::access::Principal;
 use crate::engine::{Event, Pause};
 use crate::report::{Rejection, TargetCondition, Targets};
+use crate::system::access::Principal;
 
 impl Core {
     pub fn pause(&mut self, request: PauseRequest, who: &Principal) -> Result<Acted, Rejection> {

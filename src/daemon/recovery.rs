@@ -11,7 +11,7 @@ impl Core {
     pub fn recover(&mut self) -> Result<(), StoreError> {
         self.runner.sweep(self.world.state.workspaces().collect());
         self.outbox.load(&self.world.store)?;
-        let boot = crate::process::boot_id();
+        let boot = crate::system::process::boot_id();
         let has_rebooted = boot.is_none() || boot != self.world.store.setting::<Option<String>>(BOOT)?.flatten();
         let is_restored = self.world.store.setting(RESTORED)? == Some(true);
         self.transact(|core| {

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Action, Handle};
-use crate::access::Principal;
 use crate::base::snapshot::{ObjectId, RefName};
 use crate::engine::{Release, ReleaseId};
 use crate::model::catalog::TargetId;
@@ -17,6 +16,7 @@ use crate::model::plan::{Recipe, Revision};
 use crate::report::{Rejection, RejectionCode, World};
 use crate::runner::Inspector;
 use crate::steps::kubernetes::Removal;
+use crate::system::access::Principal;
 
 const KEEP_OBJECTS: &str = "or forget it with `--keep-objects`";
 const MOST_NAMED: usize = 5;

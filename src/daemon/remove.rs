@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::core::Core;
 use super::requests::{Acted, RemoveRequest};
-use crate::access::Principal;
 use crate::engine::{Event, Release};
 use crate::model::catalog::TargetId;
 use crate::report::{Rejection, RejectionCode, World};
+use crate::system::access::Principal;
 
 impl World {
     /// Tells whether a target is an orphan that no run is at work on.

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use super::removal_review::Reviews;
-use crate::access::Principal;
 use crate::base::expr::Value;
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Period;
@@ -12,6 +11,7 @@ use crate::model::catalog::TargetFilter;
 use crate::model::plan::Values;
 use crate::report::Targets;
 use crate::store::{Delivery, Verdict};
+use crate::system::access::Principal;
 use schemars::JsonSchema;
 
 #[derive(Debug)]

@@ -6,10 +6,10 @@ use indexmap::IndexSet;
 
 use super::core::Core;
 use super::{Acted, RollbackRequest};
-use crate::access::{Principal, Role};
 use crate::engine::{Bar, Event, Release, ReleaseId, ReleaseStatus, Wait, left_as_is};
 use crate::model::catalog::TargetId;
 use crate::report::{Rejection, RejectionCode};
+use crate::system::access::{Principal, Role};
 
 const MOST_CHANGES_SHOWN: usize = 12;
 

@@ -13,7 +13,6 @@ use super::executor::Executor;
 use super::handle::{Handle, Message, Request};
 use super::keys::Keys;
 use super::{Acted, Action, Clock, Config, Retention};
-use crate::access::Principal;
 use crate::base::time::Time;
 use crate::delegate::{Hub, Patience};
 use crate::drift::{Finding, Watched};
@@ -21,9 +20,10 @@ use crate::engine::{AttemptId, Command, Event, Report, WorkspaceId};
 use crate::model::catalog::TargetId;
 use crate::report::{Rejection, World};
 use crate::runner::{DefaultRuntime, Settings};
-use crate::secrets::Vault;
 use crate::source::{Listing, SourceConfig, WatchedRefs};
 use crate::store::{StateFolder, Store};
+use crate::system::access::Principal;
+use crate::system::secrets::Vault;
 
 const PATIENCE: Patience = Patience { lease: Duration::MAX, wait: Duration::MAX };
 

@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 
 use super::core::Core;
 use super::requests::Acted;
-use crate::access::Login;
-use crate::access::{self, ADMIN, Principal, Token};
 use crate::base::snapshot::ObjectId;
 use crate::base::text::count;
 use crate::engine::{Event, Run};
@@ -13,6 +11,8 @@ use crate::model::catalog::TargetFilter;
 use crate::report::within_reach;
 use crate::report::{Rejection, RejectionCode};
 use crate::store::StoreError;
+use crate::system::access::Login;
+use crate::system::access::{self, ADMIN, Principal, Token};
 
 impl Core {
     pub fn create_token(&mut self, mut principal: Principal, who: &Principal) -> Result<Acted, Rejection> {

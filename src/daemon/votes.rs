@@ -4,10 +4,10 @@ use super::actions::{exception, reaches_jobs};
 use super::core::Core;
 use super::news::name_services;
 use super::requests::{Acted, VoteRequest};
-use crate::access::Principal;
 use crate::engine::{Event, Run, RunId, Vote};
 use crate::report::{Rejection, RejectionCode, approval_id, objection, pending_approvals, plan_digest};
 use crate::store::AuditEntry;
+use crate::system::access::Principal;
 
 impl Core {
     pub fn vote(

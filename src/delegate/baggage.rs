@@ -12,9 +12,9 @@ use crate::base::sync::lock;
 use crate::engine::{Launch, ReleaseId, Setting};
 use crate::model::entities::{Action, unscoped};
 use crate::runner::bundle::{self, Digest, Root};
-use crate::secrets::{Keyring, Loan, Vault};
 use crate::steps::kubernetes::holdings_for;
 use crate::store::StateFolder;
+use crate::system::secrets::{Keyring, Loan, Vault};
 
 /// The daemon keeps the only lasting copy of these, so any delegate can carry on or roll back another's work.
 #[derive(Default)]

@@ -14,15 +14,15 @@ use tokio::sync::watch;
 use super::baggage::{self, Baggage};
 use super::placing::{Board, Holder, Lease, Presence, Task};
 use super::protocol::{Answer, Assignment, Call, Fetch, Progress, VERSION, Work};
-use crate::access::{self, Principal};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::base::time::Time;
 use crate::engine::{AttemptId, Command, Launch, WorkspaceId};
 use crate::report::{Rejection, RejectionCode};
 use crate::runner::{Deliver, Word, bundle, mask_outputs_in_log};
-use crate::secrets::Vault;
 use crate::store::{StateFolder, read_json, write_durably};
+use crate::system::access::{self, Principal};
+use crate::system::secrets::Vault;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(250);
 const LONGEST_LOG: u64 = 65 << 20;

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Patience;
 use super::baggage::Baggage;
-use crate::access::Principal;
 use crate::base::time::format_duration;
 use crate::engine::{AttemptId, Launch, Report, Stall, WorkspaceId};
 use crate::model::entities::FailureKind;
 use crate::runner::Word;
 use crate::runner::bundle::Digest;
+use crate::system::access::Principal;
 
 /// A step that has had no offer for this long waits behind others.
 const QUEUED_AFTER: Duration = Duration::from_secs(1);

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::base::snapshot::ObjectId;
 use crate::engine::{AttemptId, Report, Stall, WorkspaceId};
 use crate::model::entities::Frame;
-use crate::secrets::Loan;
+use crate::system::secrets::Loan;
 
 pub const PREFIX: &str = "/delegate/v1";
 /// The most that one release's files may come to.

@@ -80,7 +80,7 @@ impl Taker {
 
     /// The assignment comes last, so nothing is started that the daemon has given up meanwhile.
     fn take(&self, work: &Work) -> Result<Duration, Cut> {
-        let (id, boot) = (work.attempt, crate::process::boot_id());
+        let (id, boot) = (work.attempt, crate::system::process::boot_id());
         let fetch = || Fetch { instance: self.instance.clone(), attempt: id };
         let mut earlier = read_json::<Taken>(&self.marker(id));
         if earlier.take_if(|taken| taken.lease != work.lease).is_some() {

@@ -20,8 +20,8 @@ use crate::engine::{AttemptId, Command, Report, Stall, WorkspaceId};
 use crate::report::{Rejection, RejectionCode};
 use crate::runner::bundle::Digest;
 use crate::runner::{Runner, Settings, Word};
-use crate::secrets::Vault;
 use crate::store::{StateFolder, entries, write_durably};
+use crate::system::secrets::Vault;
 
 const CALL_EVERY: Duration = Duration::from_millis(250);
 /// The daemon holds an idle delegate's call for up to 20 seconds.
@@ -76,7 +76,7 @@ impl Worker {
         let _lock = _lock.ok_or_else(|| io::Error::other("it is a daemon's, or another delegate is using it"))?;
         let name = folder.path().join("instance");
         if !name.exists() {
-            write_durably(&name, &format!("{:.16}", crate::access::new_secret()?))?;
+            write_durably(&name, &format!("{:.16}", crate::system::access::new_secret()?))?;
         }
         let (cache, (sender, words)) = (Cache::new(folder.path().join("objects"))?, mpsc::channel());
         let (vault, own) =

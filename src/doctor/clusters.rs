@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::Check;
 use super::needs::Needs;
 use crate::base::expr::{Scope, Template, text_of};
-use crate::cluster::{Access, Api};
 use crate::model::entities::{Connector, unscoped};
-use crate::progress::{Fallible, Fault, Unobserved};
 use crate::render::kubeconfig_of;
+use crate::system::cluster::{Access, Api};
+use crate::system::progress::{Fallible, Fault, Unobserved};
 
 /// Each is a verb, an API group and a resource.
 type Rights = &'static [(&'static str, &'static str, &'static str)];

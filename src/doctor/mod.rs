@@ -11,9 +11,9 @@ use crate::base::snapshot::{RefName, short};
 use crate::base::text::count;
 use crate::daemon::Config;
 use crate::model::plan::Revision;
-use crate::secrets::Vault;
 use crate::source::{self, Listing, Source, SourceError};
 use crate::store::{StateFolder, Store};
+use crate::system::secrets::Vault;
 
 const LEAST_FREE_MIB: u64 = 512;
 

@@ -8,11 +8,11 @@ use crate::base::snapshot::{Objects, RefName};
 use crate::daemon::Config;
 use crate::model::entities::{Pods, Runtime, Stage, Step, unscoped};
 use crate::model::plan::{Facts, Outputs, Recipe, Revision, Values};
-use crate::process::find_program;
 use crate::render::Preview;
 use crate::runner::{DefaultRuntime, container_engine};
-use crate::secrets::Vault;
 use crate::steps::script::interpreter;
+use crate::system::process::find_program;
+use crate::system::secrets::Vault;
 
 pub(super) struct Needs<'a> {
     pub config: &'a Config,

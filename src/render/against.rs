@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::sources::Source;
 use super::{Renderer, check_namespaces};
-use crate::cluster::{Address, Api};
 use crate::model::manifest::hooks::Hook;
 use crate::model::manifest::{Form, Key, Object};
-use crate::progress::{Fallible, Fault};
+use crate::system::cluster::{Address, Api};
+use crate::system::progress::{Fallible, Fault};
 
 /// Who is to put the objects into the cluster.
 #[derive(Clone, Copy, PartialEq, Eq)]

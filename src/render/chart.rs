@@ -13,10 +13,10 @@ use super::{Renderer, about};
 use crate::base::diagnostic::Location;
 use crate::base::expr::{Embedded, Spelling};
 use crate::base::snapshot::path_text;
-use crate::cluster::{Gateway, GatewayRules};
 use crate::model::entities::RemoteChart;
 use crate::model::manifest::{Dialect, Form, Object, Reader};
-use crate::progress::{Fallible, Fault};
+use crate::system::cluster::{Gateway, GatewayRules};
+use crate::system::progress::{Fallible, Fault};
 
 /// How often helm is run again for a cluster that answers belay, but did not answer helm.
 const MOST_OUTAGES: usize = 3;

@@ -12,11 +12,11 @@ use crate::base::expr::{Embedded, SEALED, Secrets, Spelling, Trace};
 use crate::base::snapshot::File;
 use crate::base::sync::lock;
 use crate::base::yaml;
-use crate::cluster::Confined;
 use crate::model::entities::unscoped;
 use crate::model::manifest::{Form, Object};
 use crate::model::plan::Trust;
-use crate::progress::Fallible;
+use crate::system::cluster::Confined;
+use crate::system::progress::Fallible;
 
 /// The confined repositories that have a part in some files. Each of them must allow what those do.
 #[derive(Clone, Debug, Default)]

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::Tools;
 use super::helm::is_repository_outage;
 use crate::base::yaml::{self, Node};
-use crate::progress::{Fallible, Fault};
+use crate::system::progress::{Fallible, Fault};
 
 /// A chart in an HTTP repository or an OCI registry.
 #[derive(Default)]

@@ -10,7 +10,7 @@ use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::{Embedded, Spelling};
 use crate::base::snapshot::{File, path_text};
 use crate::model::manifest::{self, Dialect, GoTemplates, Object, Reader};
-use crate::progress::Fallible;
+use crate::system::progress::Fallible;
 use crate::{spec, yaml};
 
 const SKIP_MARK: &str = "harness.io/skip-file-for-deploy";

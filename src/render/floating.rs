@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::fetch::{ChartAddress, Fetcher};
 use super::kustomize::{is_outage, outage};
 use crate::base::yaml::{self, Node};
-use crate::progress::{Fallible, Fault};
+use crate::system::progress::{Fallible, Fault};
 
 /// The keys of a kustomization that list bases.
 const BASE_LISTS: [&str; 3] = ["resources", "bases", "components"];

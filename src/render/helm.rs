@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::Tools;
-use crate::cluster::ComingKind;
-use crate::progress::{Fallible, Fault};
+use crate::system::cluster::ComingKind;
+use crate::system::progress::{Fallible, Fault};
 
 /// The first with `--take-ownership`.
 const OLDEST: (u32, u32) = (3, 17);

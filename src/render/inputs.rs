@@ -11,7 +11,7 @@ use crate::base::snapshot::path_text;
 use crate::base::time::parse_duration;
 use crate::model::manifest::Dialect;
 use crate::model::manifest::routes::Route;
-use crate::progress::Fallible;
+use crate::system::progress::Fallible;
 
 pub fn is_label(name: &str, longest: usize) -> bool {
     (1..=longest).contains(&name.len())

@@ -16,7 +16,7 @@ use crate::base::diagnostic::{Code, Location};
 use crate::base::expr::{Embedded, Spelling};
 use crate::base::snapshot::path_text;
 use crate::model::manifest::{self, Dialect, Notes, Object, Reader, entries, text};
-use crate::progress::{Fallible, Fault};
+use crate::system::progress::{Fallible, Fault};
 
 /// Where a kustomization gets its copies of the files that it names above its own folder.
 const BROUGHT: &str = ".belay-files";

@@ -45,8 +45,8 @@ use crate::model::entities::{BuiltIn, Operation};
 use crate::model::manifest::hooks::{self, Hook};
 use crate::model::manifest::{self, Disguise, Form, Object, Reader, diff, entries, pods, text, variants};
 use crate::model::plan::Recipe;
-use crate::progress::{Fallible, Fault};
-use crate::secrets::Masker;
+use crate::system::progress::{Fallible, Fault};
+use crate::system::secrets::Masker;
 
 const CLUSTER_KINDS: &str = "Namespace Node PersistentVolume CustomResourceDefinition APIService ClusterRole \
     ClusterRoleBinding CSIDriver ValidatingWebhookConfiguration MutatingWebhookConfiguration \

@@ -7,8 +7,8 @@ use super::inputs::is_label;
 use crate::base::expr::Template;
 use crate::model::entities::Connector;
 use crate::model::manifest::variants;
-use crate::progress::Fallible;
-use crate::progress::Fault;
+use crate::system::progress::Fallible;
+use crate::system::progress::Fault;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 

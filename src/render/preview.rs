@@ -11,7 +11,7 @@ use crate::model::entities::{BuiltIn, Operation, Stage, Step};
 use crate::model::manifest::Object;
 use crate::model::manifest::variants::{self, BlueGreen};
 use crate::model::plan::{Facts, Outputs, Recipe, Revision, Values};
-use crate::progress::{Fallible, Fault, Unobserved};
+use crate::system::progress::{Fallible, Fault, Unobserved};
 
 pub struct Preview<'a> {
     pub revision: &'a Revision,

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::base::time::format_duration;
-use crate::progress::{Fallible, Fault, Observer};
+use crate::system::progress::{Fallible, Fault, Observer};
 
 const USUAL_PATIENCE: Duration = Duration::from_secs(300);
 const TIME_TO_EXIT: Duration = Duration::from_secs(5);

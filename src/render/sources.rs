@@ -14,7 +14,7 @@ use crate::base::snapshot::{File, Files, ObjectId, path_text};
 use crate::model::entities::{DeploymentType, Manifest, ManifestKind, Operation, RemoteChart};
 use crate::model::manifest::{self, Dialect, Form, Notes, Reader};
 use crate::model::plan::Payload;
-use crate::progress::Fallible;
+use crate::system::progress::Fallible;
 
 /// Says what has applied an object.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

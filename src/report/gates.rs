@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use super::past::vantage;
 use super::{Rejection, World};
 use super::{RejectionCode, or_everywhere, within_reach};
-use crate::access::{Principal, Role};
 use crate::base::expr::text_of;
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
@@ -13,6 +12,7 @@ use crate::engine::{Job, Run, Vote};
 use crate::model::catalog::TargetId;
 use crate::model::entities::{Approvers, FreezeScope};
 use crate::model::plan::{Change, Revision, loose_changes};
+use crate::system::access::{Principal, Role};
 use schemars::JsonSchema;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use crate::model::catalog::TargetId;
 use crate::model::manifest::diff::Difference;
-use crate::progress::{Fallible, Fault};
 use crate::render::Preview;
+use crate::system::progress::{Fallible, Fault};
 
 #[derive(Serialize)]
 pub struct ManifestChanges {

@@ -47,11 +47,11 @@ pub use visible::{Redactor, Visible, or_everywhere, within_reach};
 pub use why::Why;
 pub use world::{SourceRecord, World};
 
-use crate::access::Principal;
 use crate::engine::RunId;
 use crate::model::catalog::TargetFilter;
 use crate::store::AuditQuery;
 use crate::store::StoreError;
+use crate::system::access::Principal;
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug)]

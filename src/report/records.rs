@@ -4,11 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Rejection, World};
-use crate::access::{Principal, Role, Token};
 use crate::base::time::Time;
 use crate::engine::RunId;
 use crate::model::entities::Occasion;
 use crate::store::{Letter, LetterState};
+use crate::system::access::{Principal, Role, Token};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TokenView {

@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{ApprovalView, GraphNode, StepView, plan_digest};
 use super::{Rejection, World};
-use crate::access::Principal;
 use crate::base::snapshot::RefName;
 use crate::base::time::Time;
 use crate::engine::{Job, JobId, Outcome, Phase, ReleaseId, Role, RunId, RunStatus, StageStatus, Trigger, WorkspaceId};
 use crate::model::catalog::TargetId;
 use crate::model::plan::Values;
 use crate::store::RunSummary;
+use crate::system::access::Principal;
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

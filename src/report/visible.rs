@@ -13,10 +13,10 @@ use std::collections::BTreeSet;
 
 pub use self::redactor::Redactor;
 use super::{Rejection, RejectionCode, World};
-use crate::access::Principal;
 use crate::engine::JobId;
 use crate::model::catalog::{TargetFilter, TargetId};
 use crate::model::plan::{Plan, PlanJob, Recipe};
+use crate::system::access::Principal;
 
 pub struct Visible<'a> {
     pub world: &'a World,

@@ -13,10 +13,10 @@ use super::supervisor::{DETACHED, OUTPUTS, RESULT, STARTED, STOP};
 use super::{Shared, Word, checkout, container};
 use crate::engine::{AttemptId, Launch, Report, Stall};
 use crate::model::entities::Action;
-use crate::progress::Fault;
-use crate::secrets::Vault;
 use crate::steps::script::OUTPUT_VARIABLE;
 use crate::store::entries;
+use crate::system::progress::Fault;
+use crate::system::secrets::Vault;
 
 const LEAST_ROOM_MIB: u64 = 8;
 /// This file is in an attempt's folder while newer work is ready to take its place.

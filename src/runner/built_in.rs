@@ -9,10 +9,10 @@ use super::secrets::AttemptSecrets;
 use super::{Shared, checkout};
 use crate::engine::{Launch, Release, Report};
 use crate::model::manifest::health::HealthChecks;
-use crate::progress::{Fallible, Observer};
 use crate::render::Tools;
-use crate::secrets::Vault;
 use crate::steps::kubernetes::{self, Host, Inspection, Listings};
+use crate::system::progress::{Fallible, Observer};
+use crate::system::secrets::Vault;
 
 impl Shared {
     pub(super) fn with_host<T>(&self, vault: &Vault, tools: Tools, act: impl FnOnce(&Host) -> T) -> T {

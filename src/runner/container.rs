@@ -13,9 +13,9 @@ use super::script::{Ready, STEP};
 use super::supervisor::Order;
 use crate::engine::Report;
 use crate::model::entities::Pull;
-use crate::process::find_program;
 use crate::steps::image::{Image, WORKSPACE};
 use crate::store::{read_json, write_durably};
+use crate::system::process::find_program;
 
 /// Names the attempt's container for as long as that may exist.
 const CONTAINER: &str = "container";
@@ -47,7 +47,8 @@ impl Attempt<'_> {
         let (engine, private, settings) =
             (engine(self.runner.settings.engine.as_deref())?, &ready.private, &image.settings);
         let is_podman = engine.file_name().is_some_and(|name| name.to_string_lossy().contains("podman"));
-        let name = format!("belay-{}-{:.8}", self.id, crate::access::new_secret().map_err(|error| error.to_string())?);
+        let name =
+            format!("belay-{}-{:.8}", self.id, crate::system::access::new_secret().map_err(|error| error.to_string())?);
         let mut words = vec![engine.clone().into(), OsString::from("run")];
         let mut option = |name: &str, value: &dyn AsRef<std::ffi::OsStr>| {
             words.push(OsString::from_iter([format!("--{name}=").into(), value.as_ref().to_owned()]))

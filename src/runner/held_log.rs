@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::secrets::Masker;
+use crate::system::secrets::Masker;
 
 fn path(log: &Path) -> PathBuf {
     log.with_extension("held")

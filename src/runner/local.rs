@@ -7,7 +7,7 @@ use std::process::Stdio;
 use super::attempt::Attempt;
 use super::supervisor::Order;
 use crate::engine::{Launch, Report};
-use crate::process;
+use crate::system::process;
 
 impl Attempt<'_> {
     pub fn launch(&self, launch: &Launch, lock: File) -> Result<Report, String> {

@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::held_log::WatchfulLog;
-use crate::secrets::Masker;
+use crate::system::secrets::Masker;
 
 const HEAD: usize = 56 << 20;
 /// With the head and the line between them, just under 64 MiB.

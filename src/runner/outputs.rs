@@ -11,7 +11,7 @@ use super::held_log;
 use super::supervisor::{CAPTURED, MASKED, OUTPUTS};
 use crate::base::expr::SEALED;
 use crate::engine::Report;
-use crate::secrets::{Loan, Masker, Vault};
+use crate::system::secrets::{Loan, Masker, Vault};
 
 const MOST_OUTPUT: u64 = 1 << 20;
 

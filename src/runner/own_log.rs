@@ -9,8 +9,8 @@ use super::attempt::{Attempt, GIVE_WAY};
 use super::secrets::AttemptSecrets;
 use super::supervisor::STOP;
 use crate::engine::Report;
-use crate::progress::Observer;
-use crate::secrets::{Masker, Unmaskable};
+use crate::system::progress::Observer;
+use crate::system::secrets::{Masker, Unmaskable};
 
 pub(super) struct Log {
     file: Option<File>,

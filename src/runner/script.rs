@@ -10,15 +10,15 @@ use super::checkout;
 use super::outputs::Expected;
 use super::secrets::AttemptSecrets;
 use super::supervisor::{CAPTURED, MASKED, OUTPUTS};
-use crate::cluster::self_contained;
 use crate::engine::Launch;
 use crate::model::entities::{Container, Runtime};
-use crate::progress::Unobserved;
 use crate::render::Tools;
-use crate::secrets::Masker;
 use crate::steps::image::WORKSPACE;
 use crate::steps::kubernetes::ScriptAccess;
 use crate::steps::script::{self, Places, Prepared};
+use crate::system::cluster::self_contained;
+use crate::system::progress::Unobserved;
+use crate::system::secrets::Masker;
 
 const KUBECONFIG: &str = "KUBECONFIG";
 /// Inside a container, the folder of its script, its secret files and its outputs.

@@ -8,7 +8,7 @@ use crate::base::expr::{SEALED, Secrets};
 use crate::base::sync::lock;
 use crate::model::entities::unscoped;
 use crate::model::plan::Outputs;
-use crate::secrets::Vault;
+use crate::system::secrets::Vault;
 
 #[derive(Debug)]
 pub(super) struct AttemptSecrets {
@@ -30,7 +30,7 @@ impl AttemptSecrets {
         } else {
             std::env::temp_dir()
         };
-        let folder = parent.join(&crate::access::new_token()?[..38]);
+        let folder = parent.join(&crate::system::access::new_token()?[..38]);
         let published = outputs.values().flat_map(|steps| steps.values()).flat_map(|published| published.values());
         let masked_outputs = published.filter(|value| value.starts_with(SEALED)).cloned().collect();
         Ok(Self {

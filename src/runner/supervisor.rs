@@ -21,8 +21,8 @@ use super::held_log::WatchfulLog;
 use super::log;
 use super::outputs::Expected;
 use crate::engine::Report;
-use crate::process::find_program;
-use crate::secrets::Masker;
+use crate::system::process::find_program;
+use crate::system::secrets::Masker;
 
 /// Holds the supervisor's process id, which is also its session's.
 pub(super) const STARTED: &str = "started";

@@ -14,10 +14,10 @@ use crate::base::time::format_duration;
 use crate::engine::{Launch, Report};
 use crate::model::analysis::Verification;
 use crate::model::entities::{Action, Script, Variables, Verify};
-use crate::progress::{Fallible, Fault, Observer};
 use crate::render::Tools;
 use crate::steps::verify::{Site, Verifier};
 use crate::store::{read_json, write_durably};
+use crate::system::progress::{Fallible, Fault, Observer};
 
 /// The folder, inside the attempt's, of the script that is running.
 pub(super) const SCRIPT: &str = "script";

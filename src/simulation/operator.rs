@@ -1,12 +1,12 @@
 //! What people ask of the daemon, as the API would hand it over.
 
 use super::Simulation;
-use crate::access::{Principal, Role};
 use crate::daemon::stepped::Input;
 use crate::daemon::{Acted, Action, CancelRequest, RetryRequest, RollbackRequest, RunRequest, VoteRequest};
 use crate::engine::{RunId, Wait};
 use crate::model::catalog::{TargetFilter, TargetId};
 use crate::report::{Rejection, Targets, approval_id};
+use crate::system::access::{Principal, Role};
 
 pub(super) fn run_request(pipeline: &str) -> RunRequest {
     RunRequest {

@@ -15,7 +15,7 @@ use super::fetch::{ANOTHER_SERVER, Fetched, Order, Outcome};
 use super::reader::{self, GitReader, Shared};
 use super::{LOGIN_HINT, Listing, SourceConfig, SourceError, causes, check_transport};
 use crate::base::snapshot::ObjectId;
-use crate::process;
+use crate::system::process;
 
 /// A fetch is ended once it has gone this long without receiving anything.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);

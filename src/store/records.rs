@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Json, Result, Store, column, signed};
-use crate::access::Login;
-use crate::access::Token;
 use crate::base::snapshot::{Commit, ObjectId};
 use crate::base::time::Time;
 use crate::engine::{ReleaseId, RunId};
 use crate::model::catalog::TargetId;
 use crate::model::plan::Fingerprint;
+use crate::system::access::Login;
+use crate::system::access::Token;
 use schemars::JsonSchema;
 
 /// How many deliveries without a key are kept. Anyone can cause one.

@@ -7,10 +7,10 @@ use super::ASSET_FOLDER;
 use super::oidc::{GROUP_OVERAGE, GROUP_OVERAGE_HINT};
 use super::parts::{Viewer, prose};
 use super::visitor::{Visitor, form_proof};
-use crate::access::Role;
 use crate::base::text::word;
 use crate::report::{Rejection, RejectionCode, Visible};
 use crate::store::StoreError;
+use crate::system::access::Role;
 
 /// A rejection, as a page.
 pub struct Refusal(pub Rejection);
@@ -95,7 +95,7 @@ impl Visitor {
                 Ok((gather(&visible)?, world.now, count_problems(&visible)?))
             })
             .await?;
-        let page_id = crate::access::new_secret().map_err(StoreError::from).map_err(Rejection::from)?;
+        let page_id = crate::system::access::new_secret().map_err(StoreError::from).map_err(Rejection::from)?;
         let viewer = Viewer { who: &self.who, proof: form_proof(&self.secret), page_id, now, folder: &handle.folder };
         let (title, content) = render(&viewer, data);
         let sections = SECTIONS

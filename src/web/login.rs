@@ -13,10 +13,10 @@ use super::actions::Form;
 use super::frame::{self, Refusal};
 use super::parts::{link, prose};
 use super::visitor::{BEFORE_LOGIN, HANDSHAKE, LOGIN, Visitor, check_form, form_proof, local_path};
-use crate::access::{self, Login, Principal};
 use crate::base::snapshot::ObjectId;
 use crate::report::{Rejection, RejectionCode};
 use crate::store::StoreError;
+use crate::system::access::{self, Login, Principal};
 
 /// How someone has shown who they are.
 pub enum Proof {

@@ -21,11 +21,11 @@ use super::Site;
 use super::actions::Form;
 use super::login::Proof;
 use super::visitor::{HANDSHAKE, local_path};
-use crate::access::{self, Principal, Role};
 use crate::base::text::causes;
 use crate::report::{Rejection, RejectionCode};
-use crate::secrets::sign;
 use crate::store::StoreError;
+use crate::system::access::{self, Principal, Role};
+use crate::system::secrets::sign;
 
 const CLIENT_SECRET: &str = "oidc-client-secret";
 const TIME_TO_LOG_IN: Duration = Duration::from_secs(900);

@@ -5,13 +5,13 @@ use std::time::Duration;
 use maud::{Markup, html};
 use serde::Serialize;
 
-use crate::access::{Principal, Role};
 use crate::base::snapshot::short;
 use crate::base::text::word;
 use crate::base::time::{Time, format_duration};
 use crate::model::catalog::TargetId;
 use crate::model::plan::Change;
 use crate::store::StateFolder;
+use crate::system::access::{Principal, Role};
 
 /// Who a page is for, and when.
 pub struct Viewer<'a> {

@@ -10,8 +10,8 @@ use subtle::ConstantTimeEq;
 
 use super::Site;
 use super::parts::link;
-use crate::access::{self, Login, Principal};
 use crate::report::{Rejection, RejectionCode};
+use crate::system::access::{self, Login, Principal};
 
 /// Cookies, by what they are for.
 pub const LOGIN: &str = "login";
@@ -73,7 +73,7 @@ impl Site {
 
 /// Returns what a form must carry to show that its page was made for the holder of a cookie.
 pub fn form_proof(secret: &str) -> String {
-    crate::secrets::sign(secret, b"form")
+    crate::system::secrets::sign(secret, b"form")
 }
 
 /// `SameSite` does not tell ports or sibling hosts apart, so the proof and the browser's own word are checked too.

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use crate::cli::client::Connection;
 use crate::cli::output::say;
 use crate::cli::{Failure, Outcome};
-use crate::secrets;
+use crate::system::secrets;
 
 #[derive(clap::Subcommand)]
 pub enum Secret {

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
-use crate::access::Role;
 use crate::base::time::parse_duration;
 use crate::cli::client::Connection;
 use crate::cli::output::say;
 use crate::cli::{Failure, Outcome};
+use crate::system::access::Role;
 use crate::web::{Oidc, Settings};
 
 #[derive(clap::Args)]

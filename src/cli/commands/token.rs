@@ -3,7 +3,6 @@
 use std::io::Write;
 
 use super::act::Sending;
-use crate::access::{Principal, Role};
 use crate::base::calendar::Zone;
 use crate::base::expr::{Value, text_of};
 use crate::base::text::word;
@@ -11,6 +10,7 @@ use crate::cli::Outcome;
 use crate::cli::output::{self, cell, say};
 use crate::daemon::Action;
 use crate::report::{LoginView, Query};
+use crate::system::access::{Principal, Role};
 
 #[derive(clap::Subcommand)]
 pub enum Token {

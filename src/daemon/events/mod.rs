@@ -14,7 +14,6 @@ use self::waiting_call::Call;
 use super::actions::reaches_jobs;
 use super::core::Core;
 use super::requests::{Acted, Hook};
-use crate::access::{Principal, Role};
 use crate::base::expr::Value;
 use crate::base::text::word;
 use crate::engine::trigger::{self, Cursors, Request};
@@ -23,6 +22,7 @@ use crate::model::entities::Rule;
 use crate::model::plan::Revision;
 use crate::report::{Rejection, RejectionCode};
 use crate::store::{Delivery, StoreError, Verdict};
+use crate::system::access::{Principal, Role};
 
 const CURSORS: &str = "schedule-cursors";
 

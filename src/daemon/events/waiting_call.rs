@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use super::new_names::NewNames;
 use super::rollout::{Rollout, Since, fire_for, first_try, paused_or_broken, proposed_targets, targets_from};
-use crate::access::{Principal, Role};
 use crate::base::expr::Value;
 use crate::daemon::actions::reaches_jobs;
 use crate::daemon::core::Core;
@@ -21,6 +20,7 @@ use crate::model::entities::Rule;
 use crate::model::plan::{Plan, PlanJob};
 use crate::report::World;
 use crate::store::{Delivery, StoreError, Verdict};
+use crate::system::access::{Principal, Role};
 
 const WAITING_CALLS: &str = "waiting-calls";
 /// The list is read whenever a target may have become free.

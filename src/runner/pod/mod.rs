@@ -26,14 +26,14 @@ use super::supervisor::{STARTED, keep_result};
 use super::{DefaultRuntime, Word, checkout, held_log};
 use crate::base::expr::Template;
 use crate::base::time::Time;
-use crate::cluster::{Address, Api, Patch};
 use crate::engine::{Launch, Report, Stall};
 use crate::model::entities::{Container, FailureKind, Pods, Runtime};
 use crate::model::manifest::Object;
-use crate::progress::{Fallible, Fault};
-use crate::secrets::Masker;
 use crate::steps::image::public;
 use crate::store::write_durably;
+use crate::system::cluster::{Address, Api, Patch};
+use crate::system::progress::{Fallible, Fault};
+use crate::system::secrets::Masker;
 
 /// The file that says where the attempt's pod is.
 pub(super) const POD: &str = "pod";

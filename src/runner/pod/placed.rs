@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::spec::login_of;
 use super::{POD, TIME_TO_ANSWER};
 use crate::base::expr::{Template, text_of};
-use crate::cluster::{Access, Address, Api};
 use crate::engine::{AttemptId, Launch};
 use crate::model::entities::{Pods, unscoped};
-use crate::progress::{Fallible, Fault, Unobserved};
 use crate::runner::attempt::Attempt;
-use crate::secrets::Vault;
 use crate::store::{StateFolder, entries, read_json, write_durably};
+use crate::system::cluster::{Access, Address, Api};
+use crate::system::progress::{Fallible, Fault, Unobserved};
+use crate::system::secrets::Vault;
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(10);
 /// By then its cluster has deleted it.
@@ -53,7 +53,7 @@ impl Attempt<'_> {
         if !crate::render::is_label(&namespace, 63) {
             return Err(format!("`{namespace}` cannot name a namespace").into());
         }
-        let name = format!("belay-{}-{:.8}", self.id, crate::access::new_secret()?);
+        let name = format!("belay-{}-{:.8}", self.id, crate::system::access::new_secret()?);
         let kubeconfig = given.map(|text| self.vault.seal(&text)).transpose()?;
         let placed = Placed { attempt: self.id, context: access.context, kubeconfig, namespace, name };
         for path in [self.runner.folder.pods().join(&placed.name), self.folder.join(POD)] {

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::runner::log::Bounded;
-use crate::secrets::Masker;
 use crate::store::read_json;
+use crate::system::secrets::Masker;
 
 /// A cluster gives lines only from a whole second on, so those that have been taken are counted.
 #[derive(Default, Serialize, Deserialize)]

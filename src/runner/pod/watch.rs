@@ -8,13 +8,13 @@ use serde_json::Value;
 use super::spec::{GO, LOADER, MAIN};
 use super::tail::Tail;
 use super::{Given, Placed};
-use crate::cluster::{Address, Api};
 use crate::engine::Report;
 use crate::model::manifest::{array, text};
-use crate::progress::Fallible;
 use crate::runner::attempt::Attempt;
 use crate::runner::supervisor::{STARTED, STOP, TIME_TO_EXIT};
 use crate::store::write_durably;
+use crate::system::cluster::{Address, Api};
+use crate::system::progress::Fallible;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 

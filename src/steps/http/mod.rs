@@ -16,7 +16,7 @@ use crate::base::text::causes;
 use crate::engine::Report;
 use crate::model::entities::FailureKind;
 use crate::model::plan::add_response;
-use crate::progress::{Fallible, Fault};
+use crate::system::progress::{Fallible, Fault};
 use std::time::Instant;
 
 const TIME_TO_CONNECT: Duration = Duration::from_secs(30);

@@ -7,7 +7,7 @@ use super::text::{Syntax, fill};
 use crate::base::expr::{Scope, Template, Value, text_of};
 use crate::base::text::causes;
 use crate::model::entities::{Http, Shaped};
-use crate::progress::Observer;
+use crate::system::progress::Observer;
 
 pub struct Maker<'a> {
     pub http: &'a Http,

@@ -8,11 +8,11 @@ use super::record::{Colours, Entry, awaited};
 use super::session::Session;
 use super::waves::Waves;
 use crate::base::snapshot::ObjectId;
-use crate::cluster::{Address, Autoscalers, Patch};
 use crate::model::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed, suffixed_release};
 use crate::model::manifest::{Object, fields, pods, text};
-use crate::progress::Fallible;
 use crate::render::HelmRelease;
+use crate::system::cluster::{Address, Autoscalers, Patch};
+use crate::system::progress::Fallible;
 
 pub(super) const POD_HASH: &str = "pod-template-hash";
 

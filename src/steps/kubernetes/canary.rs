@@ -3,11 +3,11 @@
 use super::inventory::Part;
 use super::record::awaited;
 use super::session::Session;
-use crate::cluster::Address;
 use crate::model::manifest::variants::{self, TRACK};
 use crate::model::manifest::{Object, pods, put};
-use crate::progress::Fallible;
 use crate::render::HelmRelease;
+use crate::system::cluster::Address;
+use crate::system::progress::Fallible;
 
 impl Session<'_> {
     pub fn deploy_canary(&mut self, as_release: bool) -> Fallible<()> {

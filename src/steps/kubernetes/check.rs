@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::record::Entry;
 use super::session::Session;
-use crate::cluster::{Address, Autoscalers, Objection};
 use crate::model::manifest::diff::{is_terminating, meaning};
 use crate::model::manifest::fields::{self, Reach, config_hash};
 use crate::model::manifest::{CONFIG_HASH, OWNER, Object, SECRET_FIELDS, health, hooks, pods, put};
-use crate::progress::{Fallible, Fault};
+use crate::system::cluster::{Address, Autoscalers, Objection};
+use crate::system::progress::{Fallible, Fault};
 
 /// Another service of the same commit may be about to add a CRD.
 const TIME_FOR_A_KIND: Duration = Duration::from_secs(10);

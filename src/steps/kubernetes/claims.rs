@@ -10,12 +10,12 @@ use super::session::Session;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Commit, ObjectId};
 use crate::base::sync::lock;
-use crate::cluster::Api;
 use crate::model::catalog::TargetId;
 use crate::model::manifest::{Key, OWNER, Object, variants};
 use crate::model::plan::Revision;
-use crate::progress::Fallible;
 use crate::render::{HelmRelease, Preview};
+use crate::system::cluster::Api;
+use crate::system::progress::Fallible;
 
 /// An object that is there says whose it is. This covers those that steps are about to make.
 #[derive(Default)]

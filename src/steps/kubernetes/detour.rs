@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::inventory::{Detour, label};
 use super::session::Session;
-use crate::cluster::{Address, Objection, Patch};
 use crate::model::manifest::reroute::Edit;
 use crate::model::manifest::routes::{Provider, Root, Route};
 use crate::model::manifest::{Object, entries, fields};
-use crate::progress::Fallible;
+use crate::system::cluster::{Address, Objection, Patch};
+use crate::system::progress::Fallible;
 
 /// With a target's label after it, this tells whoever owns the route not to heal it.
 const MARK: &str = "belay/detour-";

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::session::Session;
-use crate::cluster::{Address, Objection, Patch};
 use crate::model::manifest::{Object, SECRET_FIELDS, array, fields, pods};
-use crate::progress::Fallible;
+use crate::system::cluster::{Address, Objection, Patch};
+use crate::system::progress::Fallible;
 
 /// Says which attempt last patched an object, as a JSON patch is not safe to repeat.
 const PATCHED_BY: &str = "belay/patched-by";

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use super::inventory::{Workload, Workloads};
 use super::session::Session;
 use crate::base::snapshot::ObjectId;
-use crate::cluster::{Address, Autoscalers, GatewayRules, Patch};
 use crate::model::manifest::fields::{self, Reach};
 use crate::model::manifest::{CONFIG_HASH, Key, Object, pods};
-use crate::progress::Fallible;
 use crate::render::HelmRelease;
+use crate::system::cluster::{Address, Autoscalers, GatewayRules, Patch};
+use crate::system::progress::Fallible;
 
 pub(super) const KEEP: &str = "helm.sh/resource-policy";
 /// Says that [`KEEP`] is belay's doing, and no wish of the object's authors.

@@ -10,11 +10,11 @@ use serde_json::Value;
 use super::record::Entry;
 use super::session::Session;
 use crate::base::time::format_duration;
-use crate::cluster::{Address, Objection, Waiting};
 use crate::engine::Role;
 use crate::model::manifest::hooks::{self, Hook, Moment};
 use crate::model::manifest::{OWNER, Object, fields, text};
-use crate::progress::{Fallible, Fault};
+use crate::system::cluster::{Address, Objection, Waiting};
+use crate::system::progress::{Fallible, Fault};
 
 pub(super) struct HookRunner<'s, 'a> {
     session: &'s mut Session<'a>,

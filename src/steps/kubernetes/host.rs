@@ -10,14 +10,14 @@ use super::Claims;
 use super::inventory::Inventory;
 use crate::base::expr::{Datum, Secrets};
 use crate::base::snapshot::{ObjectId, Objects, Tree};
-use crate::cluster::Access;
 use crate::engine::{Launch, Setting};
 use crate::model::entities::{BuiltIn, Operation, Stage, Step, unscoped};
-use crate::progress::{Fallible, Unobserved};
 use crate::render::{Renderer, Tools};
-use crate::secrets::Keyring;
-use crate::secrets::Vault;
 use crate::store::StateFolder;
+use crate::system::cluster::Access;
+use crate::system::progress::{Fallible, Unobserved};
+use crate::system::secrets::Keyring;
+use crate::system::secrets::Vault;
 
 pub struct Host<'a> {
     pub folder: &'a StateFolder,

@@ -14,7 +14,6 @@ use super::inventory::{Inventory, Item, Part};
 use super::record::awaited;
 use super::record::{Entry, Record};
 use super::session::connect;
-use crate::cluster::{Address, Api};
 use crate::engine::{Release, ReleaseId, Setting};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Operation;
@@ -23,10 +22,11 @@ use crate::model::manifest::health::{Health, HealthChecks, Trouble};
 use crate::model::manifest::pods;
 use crate::model::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed_release};
 use crate::model::manifest::{OWNER, Object, entries, text};
-use crate::progress::{Fallible, Fault, Unobserved};
 use crate::render::{HelmRelease, Installer, Past, Rendered, Renderer};
-use crate::secrets::Masker;
 use crate::store::StateFolder;
+use crate::system::cluster::{Address, Api};
+use crate::system::progress::{Fallible, Fault, Unobserved};
+use crate::system::secrets::Masker;
 
 /// A shorter value of a Secret, such as `true` or `admin`, would be masked in ordinary words.
 const SHORTEST_MASKED_DATA: usize = 8;

@@ -11,15 +11,15 @@ use serde_json::json;
 use super::record::{Entry, parse, read};
 use super::succession::{Inheritance, Predecessor};
 use crate::base::snapshot::{ObjectId, RefName};
-use crate::cluster::Address;
 use crate::engine::{Launch, ReleaseId, Role};
 use crate::model::catalog::TargetId;
 use crate::model::manifest::Key;
 use crate::model::manifest::reroute::Edit;
 use crate::model::manifest::routes::Provider;
-use crate::progress::Fallible;
 use crate::render::{Applier, HelmRelease};
 use crate::store::{StateFolder, entries, write_durably};
+use crate::system::cluster::Address;
+use crate::system::progress::Fallible;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Inventory {

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use super::record::awaited;
 use super::session::Session;
-use crate::cluster::Address;
 use crate::engine::{LateHealth, Report, Role};
 use crate::model::entities::Operation;
 use crate::model::manifest::health;
 use crate::model::manifest::hooks::{self, Hook, Moment};
-use crate::progress::Fallible;
+use crate::system::cluster::Address;
+use crate::system::progress::Fallible;
 
 /// Returns the report of a step whose objects have not become healthy.
 pub(super) fn report(session: &mut Session, problem: &str) -> Report {

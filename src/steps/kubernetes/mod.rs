@@ -47,12 +47,12 @@ pub use removal::Removal;
 
 use self::session::Session;
 use self::waves::Waves;
-use crate::cluster::{Address, Api};
 use crate::engine::{Launch, Report, Role};
 use crate::model::entities::FailureKind;
 use crate::model::entities::Operation;
 use crate::model::manifest::hooks::Moment;
-use crate::progress::{Fallible, Fault, Unobserved};
+use crate::system::cluster::{Address, Api};
+use crate::system::progress::{Fallible, Fault, Unobserved};
 
 /// `journal` is a file that lasts as long as the attempt.
 pub fn run(launch: &Launch, host: &Host, journal: &std::path::Path) -> Report {

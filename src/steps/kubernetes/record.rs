@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 use super::Host;
 use super::inventory::Part;
 use super::rotation::SecretSources;
-use crate::cluster::Address;
 use crate::engine::ReleaseId;
 use crate::model::manifest::{DIRECT_APPLY, Key, Object, fields};
-use crate::progress::Fallible;
 use crate::render::{Applier, HelmRelease};
 use crate::store::write_durably;
+use crate::system::cluster::Address;
+use crate::system::progress::Fallible;
 
 /// Every object that the target should have. A release starts from its predecessor's, so one that
 /// only scales or restarts still has a whole record.

@@ -11,14 +11,14 @@ use super::inventory::{Inventory, Item, Part};
 use super::revisions::release_key;
 use super::session::connect;
 use crate::base::snapshot::RefName;
-use crate::cluster::{Address, Api};
 use crate::engine::{Origin, Release, Setting};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Operation;
 use crate::model::manifest::{Key, Object};
 use crate::model::plan::{Recipe, Revision};
-use crate::progress::Fallible;
 use crate::render::{HelmRelease, Preview, Renderer};
+use crate::system::cluster::{Address, Api};
+use crate::system::progress::Fallible;
 
 /// What removing a target would do.
 pub struct Removal {

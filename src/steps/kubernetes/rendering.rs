@@ -5,8 +5,8 @@ use crate::base::text::count;
 use crate::base::yaml;
 use crate::model::manifest::{Object, diff};
 use crate::model::plan::charts_output;
-use crate::progress::Fallible;
 use crate::render::{Installer, Past};
+use crate::system::progress::Fallible;
 
 impl Session<'_> {
     /// Returns the objects that are kept up. The hooks are beside them in `self.rendered`.

@@ -12,11 +12,11 @@ use super::hooks::HookRunner;
 use super::inventory::{Item, Part};
 use super::record::{Entry, Record, awaited};
 use super::session::Session;
-use crate::cluster::Address;
 use crate::engine::{Release, ReleaseId, Setting};
 use crate::model::manifest::hooks::Moment;
 use crate::model::manifest::{fields, pods};
-use crate::progress::{Fallible, Fault};
+use crate::system::cluster::Address;
+use crate::system::progress::{Fallible, Fault};
 
 impl Session<'_> {
     pub fn roll_back(&mut self) -> Fallible<()> {

@@ -10,8 +10,8 @@ use crate::base::text::count;
 use crate::model::entities::Operation;
 use crate::model::manifest::{Key, Object, pods};
 use crate::model::plan::Recipe;
-use crate::progress::Fallible;
 use crate::render::{Applier, Renderer};
+use crate::system::progress::Fallible;
 
 /// Fewer than this are no mass deletion, however small the service.
 const FEWEST_IN_A_MASS: usize = 3;

@@ -7,10 +7,10 @@ use super::record::{Entry, awaited};
 use super::session::Session;
 use super::waves::Waves;
 use crate::base::yaml;
-use crate::cluster::Address;
 use crate::model::manifest::variants::COLOUR;
 use crate::model::manifest::{Object, diff, put};
-use crate::progress::Fallible;
+use crate::system::cluster::Address;
+use crate::system::progress::Fallible;
 
 const LONGEST_OUTPUT: usize = 256 << 10;
 

@@ -2,9 +2,9 @@
 
 use super::blue_green::POD_HASH;
 use super::session::Session;
-use crate::cluster::{Address, Patch};
 use crate::model::manifest::{array, merge, pods, text};
-use crate::progress::Fallible;
+use crate::system::cluster::{Address, Patch};
+use crate::system::progress::Fallible;
 use serde_json::json;
 
 impl Session<'_> {

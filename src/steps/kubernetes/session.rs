@@ -11,13 +11,13 @@ use super::inventory::Inventory;
 use super::record::{Journal, Record};
 use crate::base::expr::Datum;
 use crate::base::time::Time;
-use crate::cluster::{Access, Address, Api, FailFast, Patch, Waiting};
 use crate::engine::{Launch, ReleaseId, Role};
 use crate::model::catalog::TargetId;
 use crate::model::entities::{FAIL_FAST, Operation};
 use crate::model::manifest::fields;
-use crate::progress::{Fallible, Fault, Observer};
 use crate::render::{Rendered, Renderer};
+use crate::system::cluster::{Access, Address, Api, FailFast, Patch, Waiting};
+use crate::system::progress::{Fallible, Fault, Observer};
 
 /// How long the cluster may be out of reach, and Helm's hooks may take.
 const USUAL_APPLY_TIMEOUT: Duration = Duration::from_secs(300);

@@ -3,10 +3,10 @@
 use super::inventory::Part;
 use super::record::Entry;
 use super::session::Session;
-use crate::cluster::{Address, Patch};
 use crate::model::manifest::variants::COLOUR;
 use crate::model::manifest::{entries, put, text};
-use crate::progress::Fallible;
+use crate::system::cluster::{Address, Patch};
+use crate::system::progress::Fallible;
 use serde_json::{Value, json};
 
 use super::blue_green::colour_of;
@@ -30,7 +30,8 @@ impl Session<'_> {
         };
         let primary = service("stable_service", self.record.colours.as_ref().map(|colours| &colours.primary))?;
         let stage = service("stage_service", self.record.colours.as_ref().map(|colours| &colours.stage))?;
-        let selector = |address| Ok::<_, crate::progress::Fault>(self.api.require(address)?["spec"]["selector"].take());
+        let selector =
+            |address| Ok::<_, crate::system::progress::Fault>(self.api.require(address)?["spec"]["selector"].take());
         let (old, new): (Value, Value) =
             self.journal.decide("selectors", || Ok((selector(&primary)?, selector(&stage)?)))?;
         let labels = Vec::from_iter(entries(&new).map(|(key, value)| format!("{key}={}", text(value)))).join(",");

@@ -7,12 +7,12 @@ use super::hooks::HookRunner;
 use super::inventory::{Item, Part};
 use super::retention::Twins;
 use super::session::Session;
-use crate::cluster::Address;
 use crate::engine::{ReleaseId, Role};
 use crate::model::manifest::hooks::Moment;
 use crate::model::manifest::text;
-use crate::progress::{Fallible, Fault};
 use crate::render::HelmRelease;
+use crate::system::cluster::Address;
+use crate::system::progress::{Fallible, Fault};
 
 impl Session<'_> {
     /// Goes in the reverse of the order of applying. What cannot be deleted stays in the inventory.

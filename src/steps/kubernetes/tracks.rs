@@ -6,10 +6,10 @@ use super::Host;
 use super::claims::is_named_after;
 use super::inventory::{Inventory, Item, Part};
 use super::session::connect;
-use crate::cluster::{Api, Pod};
 use crate::engine::Launch;
 use crate::model::manifest::pods;
-use crate::progress::Fallible;
+use crate::system::cluster::{Api, Pod};
+use crate::system::progress::Fallible;
 
 pub struct Tracks<'a> {
     pub api: Api<'a>,

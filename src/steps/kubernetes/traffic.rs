@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use super::blue_green::POD_HASH;
 use super::inventory::Part;
 use super::session::Session;
-use crate::cluster::Address;
 use crate::model::manifest::routes::{Provider, Root, Route};
 use crate::model::manifest::variants::{TRACK, selecting, sibling, suffixed};
 use crate::model::manifest::{Object, pods, text};
-use crate::progress::Fallible;
+use crate::system::cluster::Address;
+use crate::system::progress::Fallible;
 
 impl Session<'_> {
     pub fn route(&mut self) -> Fallible<()> {

@@ -5,9 +5,9 @@ use serde_json::Value;
 use super::record::Record;
 use super::session::Session;
 use crate::base::expr::text_of;
-use crate::cluster::Address;
 use crate::engine::{LEFT_AS_IS, ReleaseId};
-use crate::progress::Fallible;
+use crate::system::cluster::Address;
+use crate::system::progress::Fallible;
 
 const SIZE: &str = "/spec/resources/requests/storage";
 

@@ -6,12 +6,12 @@ use super::check::Change;
 use super::hooks::HookRunner;
 use super::record::awaited;
 use super::session::Session;
-use crate::cluster::Address;
 use crate::model::entities::Operation;
 use crate::model::manifest::hooks::{self, FOUNDATION, Hook, Moment};
 use crate::model::manifest::{Key, Object};
-use crate::progress::Fallible;
 use crate::render::Rendered;
+use crate::system::cluster::Address;
+use crate::system::progress::Fallible;
 
 pub(super) struct Waves<'s, 'a> {
     session: &'s mut Session<'a>,

@@ -3,12 +3,12 @@
 use super::detour::is_detoured;
 use super::record::Entry;
 use super::session::Session;
-use crate::cluster::{Address, Objection, Waiting};
 use crate::engine::Role;
 use crate::model::entities::Operation;
 use crate::model::manifest::diff::is_terminating;
 use crate::model::manifest::{Object, fields, text};
-use crate::progress::{Fallible, Fault};
+use crate::system::cluster::{Address, Objection, Waiting};
+use crate::system::progress::{Fallible, Fault};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 

@@ -5,7 +5,7 @@ use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
 use crate::model::analysis::{Against, Evidence, Logs, Verification};
 use crate::model::entities::{HealthSource, Mode, Probe, Window};
-use crate::progress::Fallible;
+use crate::system::progress::Fallible;
 use serde_json::json;
 
 impl<'a> Sampler<'a> {

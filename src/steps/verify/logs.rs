@@ -3,10 +3,10 @@
 use regex::RegexSet;
 
 use super::Sampler;
-use crate::cluster::Pod;
 use crate::model::analysis::{Against, Evidence, is_error};
 use crate::model::entities::PodLogs;
-use crate::progress::{Fallible, Fault};
+use crate::system::cluster::Pod;
+use crate::system::progress::{Fallible, Fault};
 
 /// On each side. More would tell little more, and each costs a request a round.
 const MOST_PODS: usize = 10;
@@ -48,7 +48,7 @@ impl Sampler<'_> {
         problem.map_or(Ok(()), Err)
     }
 
-    fn new_lines(&mut self, api: &crate::cluster::Api, pod: &Pod, only: Option<&str>) -> Fallible<Vec<String>> {
+    fn new_lines(&mut self, api: &crate::system::cluster::Api, pod: &Pod, only: Option<&str>) -> Fallible<Vec<String>> {
         let (mut lines, opened) = (Vec::new(), jiff::Timestamp::from_millisecond(self.opened.0).unwrap_or_default());
         let mut containers = pod.containers.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)).peekable();
         containers

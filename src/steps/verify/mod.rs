@@ -16,8 +16,8 @@ use crate::base::time::{Period, Time, format_duration};
 use crate::engine::{Launch, Report};
 use crate::model::analysis::{Evidence, Finding, Verification};
 use crate::model::entities::{HealthSource, Probe, Script, Variables, Verify, Window};
-use crate::progress::{Fallible, Fault, Observer};
 use crate::steps::kubernetes::Host;
+use crate::system::progress::{Fallible, Fault, Observer};
 
 /// What a runner lends to a `verify` step.
 pub trait Site {

@@ -7,8 +7,8 @@ use super::Sampler;
 use crate::base::expr::{Scope, Template};
 use crate::model::analysis::{Against, Evidence, Rule, Series};
 use crate::model::entities::{Http, Probe, Script, Variables, number};
-use crate::progress::{Fallible, Fault};
 use crate::steps::http::Maker;
+use crate::system::progress::{Fallible, Fault};
 
 const MOST_SERIES: usize = 20;
 const TIME_TO_ANSWER: Duration = Duration::from_secs(10);

@@ -6,8 +6,8 @@ use crate::base::time::Time;
 use crate::model::analysis::{Against, Evidence, FEWEST_SAMPLES};
 use crate::model::entities::{Probe, number};
 use crate::model::manifest::array;
-use crate::progress::Fallible;
 use crate::steps::http::{Maker, Syntax};
+use crate::system::progress::Fallible;
 
 impl Sampler<'_> {
     pub fn value_now(&self, query: &Template, of_stable: bool) -> Fallible<f64> {

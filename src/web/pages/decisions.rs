@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 
 use super::start::field;
-use crate::access::Role;
 use crate::base::text::word;
 use crate::engine::Choice;
 use crate::model::entities::{Decision, Input};
 use crate::report::{ApprovalView, JobView, RunDetail, StepView};
+use crate::system::access::Role;
 use crate::web::frame::sentence;
 use crate::web::parts::{Viewer, badge, changes, prose};
 

@@ -6,10 +6,10 @@ use maud::{Markup, html};
 
 use super::grid::{self, Lens};
 use super::{Page, runs};
-use crate::access::Role;
 use crate::base::text::count;
 use crate::engine::{RunId, Wait};
 use crate::report::{FreezeView, Rejection, RunView, RunsQuery, Status, TargetCondition, Visible};
+use crate::system::access::Role;
 use crate::web::actions::Form;
 use crate::web::parts::{Viewer, commit, prose, target_page};
 use crate::web::visitor::Visitor;

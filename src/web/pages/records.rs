@@ -4,12 +4,12 @@ use axum::extract::RawQuery;
 use maud::{Markup, html};
 
 use super::Page;
-use crate::access::Role;
 use crate::base::calendar::Zone;
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::engine::RunId;
 use crate::report::{BrokenKind, FreezeView, LetterView, LettersQuery, ScheduleView, Status, Visible};
 use crate::store::{AuditEntry, AuditQuery, Delivery};
+use crate::system::access::Role;
 use crate::web::actions::Form;
 use crate::web::frame::sentence;
 use crate::web::parts::{Paging, Viewer, badge, link, prose, table, target_page};

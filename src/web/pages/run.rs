@@ -6,12 +6,12 @@ use axum::extract::{Path, RawQuery};
 use maud::{Markup, html};
 
 use super::{Page, decisions, graph, job};
-use crate::access::Role;
 use crate::base::expr::text_of;
 use crate::engine::{Outcome, RunId, RunStatus};
 use crate::model::entities::Input;
 use crate::model::plan::Change;
 use crate::report::{JobStatus, JobView, Rejection, RunDetail, Visible};
+use crate::system::access::Role;
 use crate::web::actions::{Form, invalid};
 use crate::web::frame::sentence;
 use crate::web::parts::{Paging, Viewer, badge, commit, link, prose};

@@ -4,9 +4,9 @@ use axum::extract::RawQuery;
 use maud::{Markup, html};
 
 use super::Page;
-use crate::access::Role;
 use crate::base::text::count;
 use crate::report::{RunView, RunsQuery};
+use crate::system::access::Role;
 use crate::web::actions::Form;
 use crate::web::parts::{Viewer, badge, commit, link, table};
 use crate::web::visitor::Visitor;

@@ -6,10 +6,10 @@ use axum::extract::RawQuery;
 use maud::{Markup, html};
 
 use super::Page;
-use crate::access::Role;
 use crate::base::expr::text_of;
 use crate::model::entities::{Input, InputType, Kind};
 use crate::report::Visible;
+use crate::system::access::Role;
 use crate::web::actions::Form;
 use crate::web::frame::sentence;
 use crate::web::parts::{Viewer, link, prose};

@@ -6,11 +6,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::cluster::{Address, Api, Objection, Waiting};
 use crate::model::manifest::diff::{leaves, meaning};
 use crate::model::manifest::{Key, OWNER, Object, WRITTEN_BY, array, text};
-use crate::progress::{Fallible, Fault};
 use crate::render::{ChartVersion, HelmRelease, Renderer};
+use crate::system::cluster::{Address, Api, Objection, Waiting};
+use crate::system::progress::{Fallible, Fault};
 
 const MANAGER: &str = "belay-crds";
 

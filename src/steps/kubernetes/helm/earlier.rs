@@ -1,10 +1,10 @@
 //! Goes back to a revision that a step names, without bringing back the secrets that it was made with.
 
 use crate::model::manifest::diff;
-use crate::progress::Fallible;
 use crate::render::HelmRelease;
 use crate::steps::kubernetes::record::{Entry, Record, awaited};
 use crate::steps::kubernetes::session::Session;
+use crate::system::progress::Fallible;
 
 pub fn deploy_revision(session: &mut Session, number: u64) -> Fallible<()> {
     let release = session.named_release()?;

@@ -12,10 +12,10 @@ use super::record::{Entry, Record, awaited};
 use super::session::Session;
 use super::waves::Waves;
 use crate::base::yaml;
-use crate::cluster::GatewayRules;
 use crate::model::manifest::Object;
-use crate::progress::{Fallible, Fault};
 use crate::render::{HelmRelease, is_cluster_outage};
+use crate::system::cluster::GatewayRules;
+use crate::system::progress::{Fallible, Fault};
 
 impl Session<'_> {
     pub fn named_release(&self) -> Fallible<HelmRelease> {

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::cluster::Address;
 use crate::engine::PUT_BACK;
 use crate::model::manifest::pods;
-use crate::progress::Fallible;
 use crate::render::HelmRelease;
 use crate::steps::kubernetes::record::Record;
 use crate::steps::kubernetes::session::Session;
+use crate::system::cluster::Address;
+use crate::system::progress::Fallible;
 
 impl Session<'_> {
     /// Tells whether a failure would be undone although there is no release to go back to.

@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use crate::model::entities::FieldPath;
 use crate::model::manifest::{Object, array, fields, pods, text};
-use crate::progress::{ApiRefusal, Fallible, Fault};
 use crate::steps::kubernetes::check::{Change, Verdict};
 use crate::steps::kubernetes::session::Session;
+use crate::system::progress::{ApiRefusal, Fallible, Fault};
 
 impl Session<'_> {
     /// Tries to put an object back. If a part of it must stay as it is, that goes into the change's entry too.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::cluster::{Access, Api};
-use crate::progress::Fallible;
 use crate::steps::kubernetes::inventory::Item;
 use crate::steps::kubernetes::session::Session;
+use crate::system::cluster::{Access, Api};
+use crate::system::progress::Fallible;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Address, Api};
 use crate::base::sync::lock;
 use crate::model::manifest::{Object, array, text};
-use crate::progress::Fallible;
+use crate::system::progress::Fallible;
 
 const JSON: &str = "application/json";
 

@@ -1,7 +1,7 @@
 //! Sorts the server's refusals of an object, and words them for whoever must act.
 
 use crate::model::manifest::Object;
-use crate::progress::{ApiRefusal, Fault};
+use crate::system::progress::{ApiRefusal, Fault};
 
 /// The server may quote a whole value, such as a pod template.
 const LONGEST_QUOTE: usize = 400;

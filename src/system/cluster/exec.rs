@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::{Address, Api};
 use crate::base::text::causes;
-use crate::progress::{Fallible, Fault};
+use crate::system::progress::{Fallible, Fault};
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 

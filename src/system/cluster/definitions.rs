@@ -2,7 +2,7 @@
 
 use super::{Address, Api};
 use crate::model::manifest::array;
-use crate::progress::Fallible;
+use crate::system::progress::Fallible;
 
 impl Api<'_> {
     /// Tells whether a controller is meant to write a status for this object.

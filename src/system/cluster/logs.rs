@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Address, Api};
 use crate::model::manifest::variants::TRACK;
 use crate::model::manifest::{Key, array, text};
-use crate::progress::Fallible;
+use crate::system::progress::Fallible;
 
 /// Of a container that says more than this between two reads, the latest lines are taken.
 const MOST_LINES: usize = 2000;

@@ -9,7 +9,7 @@ use super::{Address, Api, Autoscalers, Objection};
 use crate::model::manifest::diff::{self, Difference};
 use crate::model::manifest::fields::{self, Reach, config_hash};
 use crate::model::manifest::{CONFIG_HASH, Object, variants};
-use crate::progress::{Fallible, Fault};
+use crate::system::progress::{Fallible, Fault};
 
 impl Api<'_> {
     /// Says what a deployment would change. Each object comes with its field manager. Without `knows_secrets`, whatever

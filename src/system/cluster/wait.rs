@@ -12,7 +12,7 @@ use super::{Address, Api};
 use crate::base::time::{Time, format_duration};
 use crate::model::manifest::health::HealthChecks;
 use crate::model::manifest::{Key, pods, text};
-use crate::progress::{Fallible, Fault};
+use crate::system::progress::{Fallible, Fault};
 
 const USUAL_PATIENCE: Duration = Duration::from_secs(300);
 /// Graces run out, and a watch may be down, so objects are read at least this often.

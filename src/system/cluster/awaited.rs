@@ -14,7 +14,7 @@ use super::{Address, Api, FailFast, Waiting};
 use crate::base::time::format_duration;
 use crate::model::manifest::health::{self, Health, PodTrouble, Trouble};
 use crate::model::manifest::{Key, array, pods, text};
-use crate::progress::{Fallible, Fault};
+use crate::system::progress::{Fallible, Fault};
 
 /// How long an object must stay ready when nothing vouches for it.
 const SETTLE: Duration = Duration::from_secs(3);

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::cluster::Address;
 use crate::model::manifest::array;
+use crate::system::cluster::Address;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct GatewayRules {

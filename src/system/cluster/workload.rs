@@ -9,7 +9,7 @@ use crate::base::time::Time;
 use crate::model::manifest::health::containers;
 use crate::model::manifest::variants::{COLOUR, TRACK};
 use crate::model::manifest::{Key, array, entries, text};
-use crate::progress::{Fallible, Fault};
+use crate::system::progress::{Fallible, Fault};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 const LONGEST_LINE: usize = 600;

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 pub use self::rules::{ComingKind, Confined, GatewayRules};
 use super::Api;
 use crate::base::text::causes;
-use crate::progress::Fallible;
+use crate::system::progress::Fallible;
 
 /// Several times what an API server takes.
 const LARGEST_BODY: usize = 32 << 20;
@@ -46,7 +46,7 @@ impl Gateway {
             autoscaled.extend(api.url(address)?);
         }
         let connection = api.connection();
-        let prefix = format!("/{}", crate::access::new_secret()?);
+        let prefix = format!("/{}", crate::system::access::new_secret()?);
         let listener = connection.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
         let kubeconfig = json!({
             "apiVersion": "v1",

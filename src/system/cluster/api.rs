@@ -12,7 +12,7 @@ use super::connection::{Connection, explain_login};
 use crate::base::text::causes;
 use crate::base::time::format_duration;
 use crate::model::manifest::{Key, Object, array, text};
-use crate::progress::{ApiRefusal, Fallible, Fault, Observer};
+use crate::system::progress::{ApiRefusal, Fallible, Fault, Observer};
 
 /// An admission webhook may take 30 seconds.
 const ANSWER_TIME: Duration = Duration::from_secs(35);

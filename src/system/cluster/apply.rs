@@ -12,7 +12,7 @@ pub use self::objection::Objection;
 use super::{Address, Api, Patch};
 use crate::model::manifest::fields::{self, Reach, Takeover};
 use crate::model::manifest::{Object, entries};
-use crate::progress::{Fallible, Fault};
+use crate::system::progress::{Fallible, Fault};
 
 const MOST_CONFLICTS: usize = 8;
 

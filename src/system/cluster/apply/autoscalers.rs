@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::cluster::{Address, Api};
 use crate::model::manifest::{Key, Object, fields, pods, put};
-use crate::progress::Fallible;
+use crate::system::cluster::{Address, Api};
+use crate::system::progress::Fallible;
 
 /// The autoscalers of a render, and of each namespace that it has been asked about.
 pub struct Autoscalers {

@@ -1,0 +1,7 @@
+//! What runners, steps and the daemon all need of the outside world: programs, secrets, the state folder and clusters.
+
+pub mod access;
+pub mod cluster;
+pub mod process;
+pub mod progress;
+pub mod secrets;
