@@ -9,14 +9,12 @@ mod base;
 mod cli;
 mod courier;
 mod daemon;
-mod delegate;
 mod doctor;
 mod drift;
 mod engine;
 mod model;
 mod notice;
 mod registry;
-mod render;
 mod report;
 mod runner;
 #[cfg(test)]

@@ -13,8 +13,8 @@ use super::files::off_thread;
 use super::signature::bearer;
 use crate::base::snapshot::ObjectId;
 use crate::daemon::Handle;
-use crate::delegate::protocol::{Answer, Assignment, Bytes, Call, Fetch, FetchObjects, LARGEST_CALL};
 use crate::report::{Rejection, RejectionCode};
+use crate::runner::delegate::protocol::{Answer, Assignment, Bytes, Call, Fetch, FetchObjects, LARGEST_CALL};
 use crate::store::{Store, StoreError};
 use crate::system::access::Principal;
 
@@ -80,7 +80,7 @@ async fn objects(
     off_thread(move || {
         handle.hub.may_read(&who, &fetch.of, fetch.snapshot)?;
         let store = Store::open_for_reading(&handle.folder.database())?;
-        Ok(Json(crate::delegate::batch(&store, &fetch).map_err(StoreError::from)?))
+        Ok(Json(crate::runner::delegate::batch(&store, &fetch).map_err(StoreError::from)?))
     })
     .await
 }

@@ -49,7 +49,7 @@ pub fn spawn(
     let probes = probes.route("/metrics", get(metrics::scrape).layer(axum::Extension(metrics::Cache::default())));
     let router = probes.nest(PREFIX, api).nest("/hooks", hooks::router(handle.clone()).fallback(not_found));
     let router = router
-        .nest(crate::delegate::protocol::PREFIX, delegates::router(handle.clone()))
+        .nest(crate::runner::delegate::protocol::PREFIX, delegates::router(handle.clone()))
         .with_state(handle)
         .merge(dashboard)
         .layer(middleware::from_fn(catch_panic));

@@ -84,7 +84,7 @@ pub fn table() -> (Router<Handle>, Value) {
         Query::Notifications(query)
     });
     table.ask::<Dora, _, _>(("/metrics", "The four DORA metrics"), |Nothing {}, query| Query::Metrics(query));
-    table.get::<Vec<crate::delegate::DelegateView>, Nothing, Nothing, _>(
+    table.get::<Vec<crate::runner::delegate::DelegateView>, Nothing, Nothing, _>(
         ("/delegates", "The delegates that have been heard from"),
         delegates,
     );

@@ -261,7 +261,7 @@ fn send(request: RequestBuilder, url: &str, token: &str) -> Result<Vec<u8>, Fail
         let cause = cause.unwrap_or_default();
         Failure::new(
             format!("cannot reach the daemon at {url}: {cause}"),
-            crate::delegate::tls_hint(&cause).unwrap_or("check that `belay serve` is running there"),
+            crate::runner::delegate::tls_hint(&cause).unwrap_or("check that `belay serve` is running there"),
         )
     };
     let response = request.bearer_auth(token).send().map_err(unreachable)?;

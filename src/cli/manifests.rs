@@ -12,9 +12,9 @@ use crate::base::snapshot::{Commit, Objects, RefName, Tree};
 use crate::model::catalog::{Catalog, Remembered, TargetFilter, TargetId};
 use crate::model::entities::SETTINGS_FILE;
 use crate::model::plan::{Recipe, Revision, Values};
-use crate::render::Preview;
 use crate::report::{Rejection, World};
 use crate::source::{Checkout, Folder};
+use crate::steps::kubernetes::render::Preview;
 use crate::store::{StateFolder, Store};
 use crate::system::progress::Fault;
 

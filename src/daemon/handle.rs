@@ -15,11 +15,11 @@ use super::keys::Keys;
 use super::meters::Meters;
 use super::{Acted, Action};
 use crate::base::snapshot::ObjectId;
-use crate::delegate::Hub;
 use crate::engine::{AttemptId, Report};
 use crate::registry::Watch;
 use crate::report::{Rejection, RejectionCode, World};
 use crate::runner::Inspector;
+use crate::runner::delegate::Hub;
 use crate::source::Waker;
 use crate::source::{Listing, SourceError};
 use crate::store::{StateFolder, StoreError};
@@ -200,7 +200,7 @@ mod tests {
 
     use super::*;
     use crate::daemon::Clock;
-    use crate::delegate::Patience;
+    use crate::runner::delegate::Patience;
     use crate::store::Store;
 
     #[tokio::test]

@@ -55,8 +55,8 @@ pub use retention::{Pruned, Retention, delete_orphaned_folders, prune};
 
 use self::core::Core;
 use self::handle::Message;
-use crate::delegate::{Hub, Patience};
 use crate::report::{Rejection, RejectionCode, World};
+use crate::runner::delegate::{Hub, Patience};
 use crate::runner::{Runner, Word};
 use crate::source::{self, Source, SourceConfig};
 use crate::store::{StateFolder, Store, write_durably};

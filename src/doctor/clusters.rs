@@ -7,7 +7,7 @@ use super::Check;
 use super::needs::Needs;
 use crate::base::expr::{Scope, Template, text_of};
 use crate::model::entities::{Connector, unscoped};
-use crate::render::kubeconfig_of;
+use crate::steps::kubernetes::render::kubeconfig_of;
 use crate::system::cluster::{Access, Api};
 use crate::system::progress::{Fallible, Fault, Unobserved};
 

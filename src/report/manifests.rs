@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::model::catalog::TargetId;
 use crate::model::manifest::diff::Difference;
-use crate::render::Preview;
+use crate::steps::kubernetes::render::Preview;
 use crate::system::progress::{Fallible, Fault};
 
 #[derive(Serialize)]

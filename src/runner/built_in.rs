@@ -9,7 +9,7 @@ use super::secrets::AttemptSecrets;
 use super::{Shared, checkout};
 use crate::engine::{Launch, Release, Report};
 use crate::model::manifest::health::HealthChecks;
-use crate::render::Tools;
+use crate::steps::kubernetes::render::Tools;
 use crate::steps::kubernetes::{self, Host, Inspection, Listings};
 use crate::system::progress::{Fallible, Observer};
 use crate::system::secrets::Vault;

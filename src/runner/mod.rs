@@ -9,6 +9,7 @@ mod built_in;
 pub mod bundle;
 mod checkout;
 mod container;
+pub mod delegate;
 mod held_log;
 mod http;
 mod local;

@@ -14,7 +14,7 @@ use crate::base::time::format_duration;
 use crate::engine::{Launch, Report};
 use crate::model::analysis::Verification;
 use crate::model::entities::{Action, Script, Variables, Verify};
-use crate::render::Tools;
+use crate::steps::kubernetes::render::Tools;
 use crate::steps::verify::{Site, Verifier};
 use crate::store::{read_json, write_durably};
 use crate::system::progress::{Fallible, Fault, Observer};

@@ -9,7 +9,7 @@ use super::running::Running;
 use crate::cli::client::{http_client, in_state_home};
 use crate::cli::output::{self, cell, say};
 use crate::cli::{Failure, Outcome, logging};
-use crate::delegate::{Config, DelegateView, Link, Worker};
+use crate::runner::delegate::{Config, DelegateView, Link, Worker};
 
 #[derive(clap::Args)]
 pub struct Delegate {

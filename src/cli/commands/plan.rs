@@ -12,9 +12,9 @@ use crate::base::text::{count, printable};
 use crate::cli::output::{self, FAINT, STRONG, WARY, paint, say};
 use crate::cli::{Failure, Outcome, manifests, markdown, snippet};
 use crate::model::plan::{Revision, Values};
-use crate::render::Preview;
 use crate::report::{Forecast, ManifestChanges, PipelineForecast};
 use crate::source::Checkout;
+use crate::steps::kubernetes::render::Preview;
 
 #[derive(clap::Args)]
 pub struct Plan {

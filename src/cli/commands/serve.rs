@@ -14,7 +14,7 @@ use crate::cli::client::in_state_home;
 use crate::cli::logging::{self, LogFormat};
 use crate::cli::{Failure, Outcome};
 use crate::daemon::{self, Config, Daemon};
-use crate::delegate::Patience;
+use crate::runner::delegate::Patience;
 use crate::source::{self, Credentials, SourceConfig, WatchedRefs};
 use crate::web;
 

@@ -13,9 +13,9 @@ use crate::cli::{Failure, Outcome, snippet};
 use crate::model::catalog::{Catalog, Remembered};
 use crate::model::entities::{Kind, SETTINGS_FILE};
 use crate::model::plan::Revision;
-use crate::render::Preview;
 use crate::report;
 use crate::source::Folder;
+use crate::steps::kubernetes::render::Preview;
 
 #[derive(clap::Args)]
 pub struct Validate {

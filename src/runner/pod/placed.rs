@@ -45,12 +45,13 @@ impl Attempt<'_> {
         let named = pods.context.as_ref().or(connector.and_then(|connector| connector.context.as_ref()));
         let context = evaluate(named)?.or(evaluate(pods.connector.as_ref())?.map(|name| unscoped(&name).to_owned()));
         let given = connector.filter(|connector| connector.url.is_some());
-        let given =
-            given.map(|connector| crate::render::kubeconfig_of(connector, context.clone(), evaluate)).transpose()?;
+        let given = given
+            .map(|connector| crate::steps::kubernetes::render::kubeconfig_of(connector, context.clone(), evaluate))
+            .transpose()?;
         let access = Access::find(context.as_deref(), given.as_deref())?;
         let namespace = evaluate(pods.namespace.as_ref())?.or(self.runner.settings.pod_namespace.clone());
         let namespace = namespace.unwrap_or_else(|| access.namespace().to_owned());
-        if !crate::render::is_label(&namespace, 63) {
+        if !crate::steps::kubernetes::render::is_label(&namespace, 63) {
             return Err(format!("`{namespace}` cannot name a namespace").into());
         }
         let name = format!("belay-{}-{:.8}", self.id, crate::system::access::new_secret()?);

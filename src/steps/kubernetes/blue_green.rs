@@ -10,7 +10,7 @@ use super::waves::Waves;
 use crate::base::snapshot::ObjectId;
 use crate::model::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed, suffixed_release};
 use crate::model::manifest::{Object, fields, pods, text};
-use crate::render::HelmRelease;
+use crate::steps::kubernetes::render::HelmRelease;
 use crate::system::cluster::{Address, Autoscalers, Patch};
 use crate::system::progress::Fallible;
 

@@ -5,7 +5,7 @@ use super::record::awaited;
 use super::session::Session;
 use crate::model::manifest::variants::{self, TRACK};
 use crate::model::manifest::{Object, pods, put};
-use crate::render::HelmRelease;
+use crate::steps::kubernetes::render::HelmRelease;
 use crate::system::cluster::Address;
 use crate::system::progress::Fallible;
 

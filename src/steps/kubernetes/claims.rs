@@ -13,7 +13,7 @@ use crate::base::sync::lock;
 use crate::model::catalog::TargetId;
 use crate::model::manifest::{Key, OWNER, Object, variants};
 use crate::model::plan::Revision;
-use crate::render::{HelmRelease, Preview};
+use crate::steps::kubernetes::render::{HelmRelease, Preview};
 use crate::system::cluster::Api;
 use crate::system::progress::Fallible;
 

@@ -9,7 +9,7 @@ use super::inventory::{Inventory, Item, Part};
 use super::revisions::history;
 use super::session::Session;
 use crate::model::manifest::{Key, OWNER, PRUNE, array, text};
-use crate::render::HelmRelease;
+use crate::steps::kubernetes::render::HelmRelease;
 use crate::store::StateFolder;
 use crate::system::cluster::{Address, Api};
 use crate::system::progress::Fallible;

@@ -8,7 +8,7 @@ use super::session::Session;
 use crate::base::snapshot::ObjectId;
 use crate::model::manifest::fields::{self, Reach};
 use crate::model::manifest::{CONFIG_HASH, Key, Object, pods};
-use crate::render::HelmRelease;
+use crate::steps::kubernetes::render::HelmRelease;
 use crate::system::cluster::{Address, Autoscalers, GatewayRules, Patch};
 use crate::system::progress::Fallible;
 

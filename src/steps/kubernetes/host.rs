@@ -12,7 +12,7 @@ use crate::base::expr::{Datum, Secrets};
 use crate::base::snapshot::{ObjectId, Objects, Tree};
 use crate::engine::{Launch, Setting};
 use crate::model::entities::{BuiltIn, Operation, Stage, Step, unscoped};
-use crate::render::{Renderer, Tools};
+use crate::steps::kubernetes::render::{Renderer, Tools};
 use crate::store::StateFolder;
 use crate::system::cluster::Access;
 use crate::system::progress::{Fallible, Unobserved};

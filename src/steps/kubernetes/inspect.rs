@@ -22,7 +22,7 @@ use crate::model::manifest::health::{Health, HealthChecks, Trouble};
 use crate::model::manifest::pods;
 use crate::model::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed_release};
 use crate::model::manifest::{OWNER, Object, entries, text};
-use crate::render::{HelmRelease, Installer, Past, Rendered, Renderer};
+use crate::steps::kubernetes::render::{HelmRelease, Installer, Past, Rendered, Renderer};
 use crate::store::StateFolder;
 use crate::system::cluster::{Address, Api};
 use crate::system::progress::{Fallible, Fault, Unobserved};

@@ -16,7 +16,7 @@ use crate::model::catalog::TargetId;
 use crate::model::manifest::Key;
 use crate::model::manifest::reroute::Edit;
 use crate::model::manifest::routes::Provider;
-use crate::render::{Applier, HelmRelease};
+use crate::steps::kubernetes::render::{Applier, HelmRelease};
 use crate::store::{StateFolder, entries, write_durably};
 use crate::system::cluster::Address;
 use crate::system::progress::Fallible;

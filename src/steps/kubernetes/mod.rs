@@ -19,6 +19,7 @@ mod inventory;
 mod late_health;
 mod record;
 mod removal;
+pub mod render;
 mod rendering;
 mod restore;
 mod retention;

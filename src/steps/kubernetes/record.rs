@@ -13,7 +13,7 @@ use super::inventory::Part;
 use super::rotation::SecretSources;
 use crate::engine::ReleaseId;
 use crate::model::manifest::{DIRECT_APPLY, Key, Object, fields};
-use crate::render::{Applier, HelmRelease};
+use crate::steps::kubernetes::render::{Applier, HelmRelease};
 use crate::store::write_durably;
 use crate::system::cluster::Address;
 use crate::system::progress::Fallible;

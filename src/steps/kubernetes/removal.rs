@@ -16,7 +16,7 @@ use crate::model::catalog::TargetId;
 use crate::model::entities::Operation;
 use crate::model::manifest::{Key, Object};
 use crate::model::plan::{Recipe, Revision};
-use crate::render::{HelmRelease, Preview, Renderer};
+use crate::steps::kubernetes::render::{HelmRelease, Preview, Renderer};
 use crate::system::cluster::{Address, Api};
 use crate::system::progress::Fallible;
 

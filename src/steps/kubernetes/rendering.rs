@@ -5,7 +5,7 @@ use crate::base::text::count;
 use crate::base::yaml;
 use crate::model::manifest::{Object, diff};
 use crate::model::plan::charts_output;
-use crate::render::{Installer, Past};
+use crate::steps::kubernetes::render::{Installer, Past};
 use crate::system::progress::Fallible;
 
 impl Session<'_> {

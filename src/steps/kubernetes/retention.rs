@@ -10,7 +10,7 @@ use crate::base::text::count;
 use crate::model::entities::Operation;
 use crate::model::manifest::{Key, Object, pods};
 use crate::model::plan::Recipe;
-use crate::render::{Applier, Renderer};
+use crate::steps::kubernetes::render::{Applier, Renderer};
 use crate::system::progress::Fallible;
 
 /// Fewer than this are no mass deletion, however small the service.

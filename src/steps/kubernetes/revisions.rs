@@ -7,7 +7,7 @@ use crate::base::expr::text_of;
 use crate::engine::ReleaseId;
 use crate::model::entities::Operation;
 use crate::model::manifest::{Key, entries, fields, text};
-use crate::render::{HelmRelease, is_cluster_outage};
+use crate::steps::kubernetes::render::{HelmRelease, is_cluster_outage};
 use crate::system::cluster::{Address, Api, Gateway, GatewayRules, Patch};
 use crate::system::progress::{Fallible, Fault};
 use serde_json::{Value, json};

@@ -15,7 +15,7 @@ use crate::model::entities::Operation;
 use crate::model::manifest::variants::BlueGreen;
 use crate::model::manifest::{CONFIG_HASH, Key, Object, diff, pods};
 use crate::model::plan::Recipe;
-use crate::render::{Past, Rendered, Renderer};
+use crate::steps::kubernetes::render::{Past, Rendered, Renderer};
 use crate::system::progress::Fallible;
 
 /// How a record's objects were made from secrets.

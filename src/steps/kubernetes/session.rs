@@ -15,7 +15,7 @@ use crate::engine::{Launch, ReleaseId, Role};
 use crate::model::catalog::TargetId;
 use crate::model::entities::{FAIL_FAST, Operation};
 use crate::model::manifest::fields;
-use crate::render::{Rendered, Renderer};
+use crate::steps::kubernetes::render::{Rendered, Renderer};
 use crate::system::cluster::{Access, Address, Api, FailFast, Patch, Waiting};
 use crate::system::progress::{Fallible, Fault, Observer};
 

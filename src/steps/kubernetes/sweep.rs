@@ -10,7 +10,7 @@ use super::session::Session;
 use crate::engine::{ReleaseId, Role};
 use crate::model::manifest::hooks::Moment;
 use crate::model::manifest::text;
-use crate::render::HelmRelease;
+use crate::steps::kubernetes::render::HelmRelease;
 use crate::system::cluster::Address;
 use crate::system::progress::{Fallible, Fault};
 

@@ -9,7 +9,7 @@ use super::session::Session;
 use crate::model::entities::Operation;
 use crate::model::manifest::hooks::{self, FOUNDATION, Hook, Moment};
 use crate::model::manifest::{Key, Object};
-use crate::render::Rendered;
+use crate::steps::kubernetes::render::Rendered;
 use crate::system::cluster::Address;
 use crate::system::progress::Fallible;
 

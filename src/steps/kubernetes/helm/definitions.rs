@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::model::manifest::diff::{leaves, meaning};
 use crate::model::manifest::{Key, OWNER, Object, WRITTEN_BY, array, text};
-use crate::render::{ChartVersion, HelmRelease, Renderer};
+use crate::steps::kubernetes::render::{ChartVersion, HelmRelease, Renderer};
 use crate::system::cluster::{Address, Api, Objection, Waiting};
 use crate::system::progress::{Fallible, Fault};
 

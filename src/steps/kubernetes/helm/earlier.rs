@@ -1,8 +1,8 @@
 //! Goes back to a revision that a step names, without bringing back the secrets that it was made with.
 
 use crate::model::manifest::diff;
-use crate::render::HelmRelease;
 use crate::steps::kubernetes::record::{Entry, Record, awaited};
+use crate::steps::kubernetes::render::HelmRelease;
 use crate::steps::kubernetes::session::Session;
 use crate::system::progress::Fallible;
 

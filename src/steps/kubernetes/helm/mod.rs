@@ -13,7 +13,7 @@ use super::session::Session;
 use super::waves::Waves;
 use crate::base::yaml;
 use crate::model::manifest::Object;
-use crate::render::{HelmRelease, is_cluster_outage};
+use crate::steps::kubernetes::render::{HelmRelease, is_cluster_outage};
 use crate::system::cluster::GatewayRules;
 use crate::system::progress::{Fallible, Fault};
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::engine::PUT_BACK;
 use crate::model::manifest::pods;
-use crate::render::HelmRelease;
 use crate::steps::kubernetes::record::Record;
+use crate::steps::kubernetes::render::HelmRelease;
 use crate::steps::kubernetes::session::Session;
 use crate::system::cluster::Address;
 use crate::system::progress::Fallible;
