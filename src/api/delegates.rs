@@ -12,10 +12,10 @@ use super::extract::InBody;
 use super::files::off_thread;
 use super::signature::bearer;
 use crate::base::snapshot::ObjectId;
-use crate::daemon::Handle;
-use crate::report::{Rejection, RejectionCode};
+use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::daemon::store::{Store, StoreError};
+use crate::daemon::writer::Handle;
 use crate::runner::delegate::protocol::{Answer, Assignment, Bytes, Call, Fetch, FetchObjects, LARGEST_CALL};
-use crate::store::{Store, StoreError};
 use crate::system::access::Principal;
 
 const LONGEST_HOLD: Duration = Duration::from_secs(20);

@@ -3,10 +3,10 @@
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
-use crate::daemon::Handle;
+use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::daemon::store::StateFolder;
+use crate::daemon::writer::Handle;
 use crate::engine::{AttemptId, RunId};
-use crate::report::{Rejection, RejectionCode};
-use crate::store::StateFolder;
 use crate::system::access::Principal;
 
 pub const LARGEST_LOG_CHUNK: u64 = 1 << 20;

@@ -16,10 +16,10 @@ use super::extract::InPath;
 use super::{payload, ping, signature};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
-use crate::daemon::{Acted, Handle, Hook};
+use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::daemon::store::{Delivery, Verdict};
+use crate::daemon::writer::{Acted, Handle, Hook};
 use crate::model::entities::Kind;
-use crate::report::{Rejection, RejectionCode};
-use crate::store::{Delivery, Verdict};
 use crate::system::access::{Principal, Role};
 
 const LARGEST_BODY: usize = 25 << 20;

@@ -13,9 +13,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use crate::base::text::word;
-use crate::daemon::Handle;
+use crate::daemon::queries::{Agreement, Health, Rejection, RejectionCode, Status, TargetCondition, World};
+use crate::daemon::writer::Handle;
 use crate::engine::RunStatus;
-use crate::report::{Agreement, Health, Rejection, RejectionCode, Status, TargetCondition, World};
 use crate::system::access::Principal;
 
 /// Callers need no token, so they must not be able to keep the writer busy.

@@ -13,7 +13,7 @@ mod signature;
 mod table;
 pub mod tls;
 
-use crate::report::ErrorBody;
+use crate::daemon::queries::ErrorBody;
 use std::net::TcpListener;
 use std::panic::AssertUnwindSafe;
 
@@ -26,8 +26,8 @@ use axum::{Json, Router};
 use futures_util::FutureExt;
 
 use crate::base::text::word;
-use crate::daemon::Handle;
-use crate::report::{Rejection, RejectionCode};
+use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::daemon::writer::Handle;
 use crate::system::access::{Principal, Role};
 
 pub const PREFIX: &str = "/api/v1";

@@ -4,7 +4,7 @@ use axum::http::HeaderMap;
 use serde_json::{Map, Value, json};
 
 use crate::base::expr::parse_json;
-use crate::report::{Rejection, RejectionCode};
+use crate::daemon::queries::{Rejection, RejectionCode};
 
 const MOST_VALUES: usize = 1_000_000;
 const CREDENTIALS: [&str; 4] = ["authorization", "proxy-authorization", "cookie", "x-gitlab-token"];

@@ -11,14 +11,14 @@ use serde_json::Value;
 use super::extract::{InPath, InQuery};
 use super::files::{self, LARGEST_LOG_CHUNK};
 use super::table::{Nothing, Table};
-use crate::daemon::{Action, Handle};
-use crate::engine::RunId;
-use crate::model::analysis::Verification;
-use crate::report::{
+use crate::daemon::queries::{
     Dora, LetterView, LoginView, Query, Rejection, RejectionCode, ReleaseView, RunDetail, RunView, Status, Targets,
     TokenView, Why,
 };
-use crate::store::{AuditEntry, Delivery};
+use crate::daemon::store::{AuditEntry, Delivery};
+use crate::daemon::writer::{Action, Handle};
+use crate::engine::RunId;
+use crate::model::analysis::Verification;
 use crate::system::access::{Principal, Role};
 
 #[derive(Deserialize, JsonSchema)]
@@ -150,7 +150,7 @@ pub fn table() -> (Router<Handle>, Value) {
         done,
         |Named { name }, Nothing {}| Action::RevokeToken(name),
     );
-    table.post::<crate::daemon::Pruned, Nothing, Nothing, _>(
+    table.post::<crate::daemon::writer::Pruned, Nothing, Nothing, _>(
         ("/prune", "Delete what is too old to be kept"),
         done,
         prune,
@@ -169,7 +169,7 @@ async fn login_link(State(handle): State<Handle>, headers: HeaderMap) -> Result<
     let path = handle
         .keys
         .login_link(super::signature::bearer(&headers).unwrap_or_default())
-        .map_err(crate::store::StoreError::from)?;
+        .map_err(crate::daemon::store::StoreError::from)?;
     Ok(Json(LoginLink { url: format!("{}{path}", handle.public_url.as_deref().unwrap_or_default()) }))
 }
 
@@ -177,7 +177,7 @@ async fn logins(
     State(handle): State<Handle>,
     Extension(who): Extension<Principal>,
 ) -> Result<Json<Vec<LoginView>>, Rejection> {
-    crate::report::within_reach(&who, [None])?;
+    crate::daemon::queries::within_reach(&who, [None])?;
     let keys = handle.keys.clone();
     handle.read(move |world| world.logins(|token| keys.holder(token).is_some())).await.map(Json)
 }
@@ -206,14 +206,17 @@ async fn samples(
         RejectionCode::NotFound
             .because("that attempt has no samples", "take the `attempt` of a `verify` step that has begun")
     };
-    files::off_thread(move || crate::store::read_json(&handle.folder.verification(id)).map(Json).ok_or_else(none)).await
+    files::off_thread(move || {
+        crate::daemon::store::read_json(&handle.folder.verification(id)).map(Json).ok_or_else(none)
+    })
+    .await
 }
 
 async fn delegates(
     State(handle): State<Handle>,
     Extension(who): Extension<Principal>,
 ) -> Result<impl IntoResponse, Rejection> {
-    crate::report::within_reach(&who, [None])?;
+    crate::daemon::queries::within_reach(&who, [None])?;
     files::off_thread(move || Ok(Json(handle.hub.list()))).await
 }
 
@@ -221,6 +224,6 @@ async fn prune(
     State(handle): State<Handle>,
     Extension(who): Extension<Principal>,
 ) -> Result<impl IntoResponse, Rejection> {
-    crate::report::within_reach(&super::allow(who, Role::Admin)?, [None])?;
-    files::off_thread(move || crate::daemon::prune(&handle).map(Json)).await
+    crate::daemon::queries::within_reach(&super::allow(who, Role::Admin)?, [None])?;
+    files::off_thread(move || crate::daemon::writer::prune(&handle).map(Json)).await
 }

@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use subtle::ConstantTimeEq;
 
 use crate::base::snapshot::ObjectId;
-use crate::report::{Rejection, RejectionCode};
+use crate::daemon::queries::{Rejection, RejectionCode};
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()

@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use super::extract::{InBody, InPath, InQuery};
 use super::{ErrorBody, PREFIX};
 use crate::base::text::word;
-use crate::daemon::{Acted, Action, Handle};
-use crate::report::{Query, Rejection};
+use crate::daemon::queries::{Query, Rejection};
+use crate::daemon::writer::{Acted, Action, Handle};
 use crate::system::access::{Principal, Role};
 
 /// A route's path parameters, query or body.
@@ -117,8 +117,7 @@ impl Table {
     }
 
     pub fn finish(mut self) -> (Router<Handle>, Value) {
-        let notice =
-            json!({"content": {"application/json": {"schema": self.schemas.subschema_for::<crate::notice::Posted>()}}});
+        let notice = json!({"content": {"application/json": {"schema": self.schemas.subschema_for::<crate::daemon::notifications::content::Posted>()}}});
         let document = json!({
             "openapi": "3.1.0",
             "info": {"title": "belay", "version": env!("CARGO_PKG_VERSION"), "license": {"name": "Apache-2.0", "identifier": "Apache-2.0"}},

@@ -1,6 +1,6 @@
 //! Finds the daemon and talks to it. When none is running, questions are answered from its state.
 
-use crate::report::ErrorBody;
+use crate::daemon::queries::ErrorBody;
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,10 +12,10 @@ use super::Failure;
 use crate::api::files;
 use crate::api::{self};
 use crate::base::expr::Value;
-use crate::daemon::{Acted, Action, RAN_ONCE};
+use crate::daemon::queries::{Query, Rejection, World};
+use crate::daemon::store::{StateFolder, Store};
+use crate::daemon::writer::{Acted, Action, RAN_ONCE};
 use crate::engine::RunId;
-use crate::report::{Query, Rejection, World};
-use crate::store::{StateFolder, Store};
 use crate::system::access::{ADMIN, Principal, Role};
 
 #[derive(clap::Args, Clone)]

@@ -8,8 +8,8 @@ use super::Failure;
 use super::client::{Client, Connection, decode};
 use super::output::{self, FAINT, STRONG, paint, say};
 use crate::base::text::printable;
+use crate::daemon::queries::{JobView, Query, RunDetail, StepView};
 use crate::engine::{Role, RunId, RunStatus, StepStatus};
-use crate::report::{JobView, Query, RunDetail, StepView};
 
 const POLL: Duration = Duration::from_millis(100);
 /// How long to wait for a daemon that is being restarted.

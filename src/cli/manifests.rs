@@ -9,13 +9,13 @@ use super::output::{BAD, GOOD, NOTICE, STRONG, paint, say};
 use super::{Failure, snippet};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Commit, Objects, RefName, Tree};
+use crate::daemon::git::{Checkout, Folder};
+use crate::daemon::queries::{Rejection, World};
+use crate::daemon::store::{StateFolder, Store};
 use crate::model::catalog::{Catalog, Remembered, TargetFilter, TargetId};
 use crate::model::entities::SETTINGS_FILE;
 use crate::model::plan::{Recipe, Revision, Values};
-use crate::report::{Rejection, World};
-use crate::source::{Checkout, Folder};
 use crate::steps::kubernetes::render::Preview;
-use crate::store::{StateFolder, Store};
 use crate::system::progress::Fault;
 
 #[derive(clap::Args)]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::base::snapshot::short;
 use crate::base::text::{count, printable};
-use crate::report::{Forecast, PipelineForecast};
+use crate::daemon::queries::{Forecast, PipelineForecast};
 
 /// GitHub takes 65,536 characters, and the other hosts more.
 const LONGEST: usize = 60_000;

@@ -17,8 +17,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::report::Rejection;
-use crate::source::SourceError;
+use crate::daemon::git::SourceError;
+use crate::daemon::queries::Rejection;
 
 /// Deploys what a commit changed, and rolls back by itself.
 #[derive(Parser)]

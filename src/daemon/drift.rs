@@ -1,145 +1,121 @@
-//! Says which targets to compare with their clusters, heals those that have drifted, and notes late health.
+//! Keeps comparing live releases with their clusters, on a thread of its own.
+//!
+//! It also watches first deployments that have failed on health, in case they turn healthy.
 
-use std::collections::HashMap;
-use std::sync::mpsc::Sender;
-use std::time::Duration;
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
 
-use super::core::Core;
-use crate::base::text::count;
-use crate::base::time::Time;
-use crate::drift::{Finding, Watched, is_sound};
-use crate::engine::{Event, TargetState};
-use crate::model::catalog::TargetId;
-use crate::model::entities::DriftPolicy;
-use crate::model::plan::Governance;
-use crate::notice::{Alert, News};
-use crate::store::StoreError;
+use crate::engine::Release;
+use crate::model::manifest::health::HealthChecks;
+use crate::runner::Inspector;
+use crate::steps::kubernetes::Condition;
+use crate::steps::kubernetes::{Inspection, Listings};
 
-/// Something that keeps changing an object back gets this many heals at once, and then ever fewer.
-const PROMPT_HEALS: u32 = 3;
-const FIRST_DELAY: Duration = Duration::from_secs(30);
-const LONGEST_DELAY: Duration = Duration::from_secs(900);
+/// However many targets there are, no more than this share of the time goes on comparing them.
+const RESTS_PER_ROUND: u32 = 10;
+/// A pod in a crash loop is ready for a moment after each restart. So a failed release must stay healthy for this long.
+const PROBATION: Duration = Duration::from_secs(15);
+const LOOK_DURING_PROBATION: Duration = Duration::from_secs(1);
 
+/// By a number that is new whenever anything has been at work on the target, so that what was found
+/// before then is never taken for what is there now.
+pub type Watched = BTreeMap<u64, (Arc<Release>, HealthChecks)>;
+
+/// What differs and what is unwell, or why that is not known.
+pub type Finding = Result<Condition, String>;
+
+/// Tells whether all of a release's objects are as it applied them, and healthy.
+pub fn is_sound(found: &Condition) -> bool {
+    found.drifted.is_empty() && found.unready.is_empty()
+}
+
+/// It delivers each finding that is new, and each round, those that show drift.
+pub fn watch(
+    inspector: Inspector,
+    interval: Duration,
+    deliver: impl Fn(u64, Finding) + Send + 'static,
+) -> io::Result<Sender<Watched>> {
+    let (sender, lists) = mpsc::channel();
+    std::thread::Builder::new().name("drift".into()).spawn(move || run(&inspector, interval, &lists, &deliver))?;
+    Ok(sender)
+}
+
+/// What is known of one watched release.
 #[derive(Default)]
-pub(super) struct DriftWatch {
-    pub watcher: Option<Sender<Watched>>,
-    numbers: HashMap<TargetId, u64>,
-    last_number: u64,
-    /// How many heals each target has had in a row, and when the last was.
-    heals: HashMap<TargetId, (u32, Time)>,
-    is_stale: bool,
+struct Known {
+    inspection: Option<Inspection>,
+    told: Option<Finding>,
+    /// For a release that has failed, since when it has been healthy at every look.
+    healthy_since: Option<Instant>,
 }
 
-impl DriftWatch {
-    /// Drops what is known of a target that a job is at work on.
-    pub fn forget(&mut self, target: &TargetId) {
-        self.numbers.remove(target);
-        self.is_stale = true;
+impl Known {
+    fn is_on_probation(&self) -> bool {
+        self.healthy_since.is_some() && !matches!(&self.told, Some(Ok(found)) if is_sound(found))
+    }
+
+    /// Compares the release with its cluster, and returns the finding if it is to be delivered.
+    fn look(
+        &mut self,
+        inspector: &Inspector,
+        release: &Release,
+        checks: &HealthChecks,
+        listings: &mut Listings,
+    ) -> Option<Finding> {
+        let last = self.inspection.take();
+        let inspect = std::panic::AssertUnwindSafe(|| inspector.inspect(release, checks, last, listings));
+        let inspected = std::panic::catch_unwind(inspect).unwrap_or_else(|_| Err("the comparison failed".to_owned()));
+        let inspected = inspected.and_then(|found| found.ok_or_else(|| "its live release applied nothing".to_owned()));
+        let finding = inspected.as_ref().map(|inspection| inspection.found.clone()).map_err(Clone::clone);
+        self.inspection = inspected.ok();
+
+        if release.succeeded || !finding.as_ref().is_ok_and(is_sound) {
+            self.healthy_since = None;
+        } else if self.healthy_since.get_or_insert_with(Instant::now).elapsed() < PROBATION {
+            return None;
+        }
+        let calls_for_action =
+            self.healthy_since.is_some() || finding.as_ref().is_ok_and(|found| !found.drifted.is_empty());
+        let is_new = self.told.replace(finding.clone()).as_ref() != Some(&finding);
+        (is_new || calls_for_action).then_some(finding)
     }
 }
 
-impl Core {
-    pub fn update_drift_watch(&mut self, rules_changed: bool) {
-        let (watch, ledger) = (&mut self.drift, &self.world.state.ledger);
-        let Some(watcher) = watch.watcher.as_ref().filter(|_| std::mem::take(&mut watch.is_stale) || rules_changed)
-        else {
-            return;
-        };
-        // A target that was renamed has its successor's release, which is watched for the successor alone.
-        let own = ledger.targets.iter().filter_map(|(id, state)| state.good.as_ref().filter(|good| good.target == *id));
-        let live = own.filter(|release| {
-            release.recipe.manages_cluster()
-                && !release.recipe.is_delegated()
-                && ledger.lock_holder(&release.target).is_none()
-                && ledger.governance.drift(&release.recipe) != DriftPolicy::Ignore
-        });
-        let unhealthy = ledger.targets.iter().filter_map(|(id, state)| {
-            let release = state.unhealthy_first_release()?;
-            (release.target == *id && !release.recipe.is_delegated() && ledger.lock_holder(id).is_none())
-                .then_some(release)
-        });
-        let (earlier, mut watched) = (std::mem::take(&mut watch.numbers), Watched::new());
-        for release in live.chain(unhealthy) {
-            watch.last_number += 1;
-            let number = earlier.get(&release.target).copied().unwrap_or(watch.last_number);
-            watch.numbers.insert(release.target.clone(), number);
-            watched.insert(number, (release.clone(), ledger.health_checks.get(&release.origin.git_ref)));
+fn run(inspector: &Inspector, interval: Duration, lists: &Receiver<Watched>, deliver: &dyn Fn(u64, Finding)) {
+    let mut known: HashMap<u64, Known> = HashMap::new();
+    let mut watched = Watched::new();
+    let mut rest = interval;
+    let mut last_round = Instant::now();
+    loop {
+        let mut pause = rest.saturating_sub(last_round.elapsed());
+        if known.values().any(Known::is_on_probation) {
+            pause = pause.min(LOOK_DURING_PROBATION);
         }
-        self.world.drift.retain(|target, _| earlier.contains_key(target) && watch.numbers.contains_key(target));
-        let _ = watcher.send(watched);
-    }
-
-    /// Nothing would ever find these in sync again.
-    pub fn end_ignored_drift(&mut self, rules: &Governance) -> Result<(), StoreError> {
-        if self.outbox.routes.all.is_empty() {
-            return Ok(());
+        match lists.recv_timeout(pause) {
+            Ok(list) => watched = lists.try_iter().last().unwrap_or(list),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
         }
-        let live = self.world.state.ledger.targets.values().flat_map(|state| &state.good);
-        let ignored = live
-            .filter(|release| release.recipe.manages_cluster() && rules.drift(&release.recipe) == DriftPolicy::Ignore);
-        self.tell([News::recovery(self.world.now, ignored.map(|release| Alert::Drift(release.target.clone())))])
-    }
-
-    pub fn take_finding(&mut self, number: u64, finding: Finding) -> Result<(), StoreError> {
-        let Some(target) =
-            self.drift.numbers.iter().find(|(_, known)| **known == number).map(|(target, _)| target.clone())
-        else {
-            return Ok(());
-        };
-        let earlier = self.world.drift.insert(target.clone(), finding.clone());
-        let Ok(found) = finding else { return Ok(()) };
-        if self.world.state.ledger.good(&target).is_none() {
-            return if is_sound(&found) { self.take_late_health(target) } else { Ok(()) };
+        known.retain(|number, _| watched.contains_key(number));
+        let start = Instant::now();
+        let is_round = last_round.elapsed() >= rest;
+        let mut listings = Listings::default();
+        for (number, (release, checks)) in &watched {
+            let is_due = is_round || known.get(number).is_none_or(Known::is_on_probation);
+            if is_due
+                && let Some(finding) = known.entry(*number).or_default().look(inspector, release, checks, &mut listings)
+            {
+                deliver(*number, finding);
+            }
         }
-        let is_news = earlier.and_then(Result::ok).is_none_or(|earlier| earlier.drifted != found.drifted);
-        let differences = Vec::from_iter(found.drifted.iter().map(ToString::to_string));
-        let live = self.world.state.ledger.good(&target).filter(|_| is_news);
-        self.tell(live.map(|live| crate::notice::of_drift(live, &differences, self.world.now)))?;
-        let Some((first, rest)) = differences.split_first() else { return Ok(()) };
-        let more =
-            if rest.is_empty() { String::new() } else { format!(", and {}", count(rest.len(), "more difference")) };
-        if is_news {
-            self.batch.news.about(None, Some(&target), format!("{target} is out of sync: {first}{more}"));
+        if is_round {
+            // A cluster that is out of reach makes a round slow without making it costly.
+            let toil = start.elapsed().min(Duration::from_secs(30));
+            rest = interval.max(toil * RESTS_PER_ROUND);
+            last_round = Instant::now();
         }
-
-        let (state, now) = (&self.world.state, self.world.now);
-        let heals = state
-            .ledger
-            .good(&target)
-            .is_some_and(|good| state.ledger.governance.drift(&good.recipe) == DriftPolicy::Heal);
-        let recent = self.drift.heals.get(&target).filter(|(_, last)| now.since(*last) < LONGEST_DELAY * 2);
-        let (times, last) = recent.copied().unwrap_or_default();
-        let delay = times
-            .checked_sub(PROMPT_HEALS)
-            .map_or(Duration::ZERO, |extra| LONGEST_DELAY.min(FIRST_DELAY * (1 << extra.min(8))));
-        let is_free = self.listed
-            && state.ledger.lock_holder(&target).is_none()
-            && state.ledger.obstacle_to_healing(&target, now).is_none();
-        if heals && is_free && now.since(last) >= delay {
-            self.drift.heals.insert(target.clone(), (times + 1, now));
-            self.decide(Event::Heal(target, format!("{first}{more}")));
-        }
-        Ok(())
-    }
-
-    fn take_late_health(&mut self, target: TargetId) -> Result<(), StoreError> {
-        let state = self.world.state.ledger.targets.get(&target);
-        let Some(release) = state.and_then(TargetState::unhealthy_first_release).cloned() else { return Ok(()) };
-        self.decide(Event::BecameHealthy(target.clone(), release.id));
-        if self.world.state.ledger.good(&target).is_none() {
-            return Ok(());
-        }
-        // What comes after it is no longer blocked.
-        self.batch.reconcile = true;
-        let text = format!("{target} has become healthy, so {} is live", release.describe());
-        self.batch.news.about(Some(release.run), Some(&target), text);
-        let pipeline = &release.origin.pipeline;
-        let mut marks = self.world.state.ledger.marks.iter();
-        let is_still_failing = marks.any(|(key, mark)| key.pipeline == *pipeline && mark.hold.is_some());
-        let mut alerts = vec![Alert::Target(target)];
-        if !is_still_failing {
-            alerts.push(Alert::Pipeline(pipeline.clone()));
-        }
-        self.tell([News::recovery(self.world.now, alerts)])
     }
 }

@@ -11,10 +11,10 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use super::secrets::AttemptSecrets;
 use super::supervisor::{DETACHED, OUTPUTS, RESULT, STARTED, STOP};
 use super::{Shared, Word, checkout, container};
+use crate::daemon::store::entries;
 use crate::engine::{AttemptId, Launch, Report, Stall};
 use crate::model::entities::Action;
 use crate::steps::script::OUTPUT_VARIABLE;
-use crate::store::entries;
 use crate::system::progress::Fault;
 use crate::system::secrets::Vault;
 

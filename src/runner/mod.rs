@@ -35,9 +35,9 @@ pub use supervisor::supervise;
 
 use crate::base::snapshot::{ObjectId, Objects};
 use crate::base::sync::lock;
+use crate::daemon::store::{StateFolder, entries};
 use crate::engine::{AttemptId, Command, Launch, Report, Stall, WorkspaceId};
 use crate::steps::kubernetes::Claims;
-use crate::store::{StateFolder, entries};
 use crate::system::secrets::{Loan, Vault};
 
 /// What the operator of a daemon or a delegate has chosen.

@@ -11,12 +11,12 @@ use super::own_log::Log;
 use super::secrets::AttemptSecrets;
 use crate::base::expr::Datum;
 use crate::base::time::format_duration;
+use crate::daemon::store::{read_json, write_durably};
 use crate::engine::{Launch, Report};
 use crate::model::analysis::Verification;
 use crate::model::entities::{Action, Script, Variables, Verify};
 use crate::steps::kubernetes::render::Tools;
 use crate::steps::verify::{Site, Verifier};
-use crate::store::{read_json, write_durably};
 use crate::system::progress::{Fallible, Fault, Observer};
 
 /// The folder, inside the attempt's, of the script that is running.

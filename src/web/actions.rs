@@ -13,14 +13,14 @@ use serde_json::json;
 use super::frame::{Refusal, sentence};
 use super::visitor::{Visitor, check_form, is_scripted, local_path};
 use crate::base::snapshot::ObjectId;
-use crate::daemon::{
+use crate::daemon::queries::{Rejection, RejectionCode, Targets, Visible};
+use crate::daemon::writer::{
     Acted, Action, CancelRequest, Handle, InputRequest, InterveneRequest, PauseRequest, RetryRequest, RollbackRequest,
     RunRequest, VoteRequest,
 };
 use crate::engine::RunId;
 use crate::model::catalog::TargetFilter;
 use crate::model::plan::Values;
-use crate::report::{Rejection, RejectionCode, Targets, Visible};
 use crate::system::access::{Principal, Role};
 
 const MOST_NOTES: usize = 8;

@@ -8,8 +8,8 @@ use super::oidc::{GROUP_OVERAGE, GROUP_OVERAGE_HINT};
 use super::parts::{Viewer, prose};
 use super::visitor::{Visitor, form_proof};
 use crate::base::text::word;
-use crate::report::{Rejection, RejectionCode, Visible};
-use crate::store::StoreError;
+use crate::daemon::queries::{Rejection, RejectionCode, Visible};
+use crate::daemon::store::StoreError;
 use crate::system::access::Role;
 
 /// A rejection, as a page.

@@ -11,8 +11,8 @@ use super::actions::{Form, invalid};
 use super::frame::Refusal;
 use super::visitor::Visitor;
 use crate::api::files::{self, LARGEST_LOG_CHUNK, LogPart};
+use crate::daemon::queries::Rejection;
 use crate::engine::AttemptId;
-use crate::report::Rejection;
 
 /// Less than proxies allow an idle request. Pages are also refreshed this often, for what only time changes.
 const LONGEST_WAIT: Duration = Duration::from_secs(25);

@@ -14,8 +14,8 @@ use super::frame::{self, Refusal};
 use super::parts::{link, prose};
 use super::visitor::{BEFORE_LOGIN, HANDSHAKE, LOGIN, Visitor, check_form, form_proof, local_path};
 use crate::base::snapshot::ObjectId;
-use crate::report::{Rejection, RejectionCode};
-use crate::store::StoreError;
+use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::daemon::store::StoreError;
 use crate::system::access::{self, Login, Principal};
 
 /// How someone has shown who they are.

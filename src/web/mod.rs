@@ -24,7 +24,7 @@ use axum::routing::{get, post};
 pub use oidc::Oidc;
 
 use crate::base::snapshot::ObjectId;
-use crate::daemon::Handle;
+use crate::daemon::writer::Handle;
 
 pub struct Settings {
     pub lifetime: Duration,

@@ -22,8 +22,8 @@ use super::actions::Form;
 use super::login::Proof;
 use super::visitor::{HANDSHAKE, local_path};
 use crate::base::text::causes;
-use crate::report::{Rejection, RejectionCode};
-use crate::store::StoreError;
+use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::daemon::store::StoreError;
 use crate::system::access::{self, Principal, Role};
 use crate::system::secrets::sign;
 

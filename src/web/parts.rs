@@ -8,9 +8,9 @@ use serde::Serialize;
 use crate::base::snapshot::short;
 use crate::base::text::word;
 use crate::base::time::{Time, format_duration};
+use crate::daemon::store::StateFolder;
 use crate::model::catalog::TargetId;
 use crate::model::plan::Change;
-use crate::store::StateFolder;
 use crate::system::access::{Principal, Role};
 
 /// Who a page is for, and when.

@@ -10,7 +10,7 @@ use subtle::ConstantTimeEq;
 
 use super::Site;
 use super::parts::link;
-use crate::report::{Rejection, RejectionCode};
+use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::system::access::{self, Login, Principal};
 
 /// Cookies, by what they are for.

@@ -9,12 +9,12 @@ use crate::cli::client::Connection;
 use crate::cli::follow::Follower;
 use crate::cli::output::{self, say};
 use crate::cli::{Failure, Outcome};
-use crate::daemon::{Acted, PromoteRequest, RemoveRequest, RetryRequest};
-use crate::daemon::{Action, CancelRequest, PauseRequest, RollbackRequest, RunRequest};
+use crate::daemon::queries::Query;
+use crate::daemon::queries::Targets;
+use crate::daemon::writer::{Acted, PromoteRequest, RemoveRequest, RetryRequest};
+use crate::daemon::writer::{Action, CancelRequest, PauseRequest, RollbackRequest, RunRequest};
 use crate::engine::{ReleaseId, RunId, RunStatus};
 use crate::model::catalog::TargetFilter;
-use crate::report::Query;
-use crate::report::Targets;
 
 #[derive(clap::Args)]
 pub(super) struct Sending {

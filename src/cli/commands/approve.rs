@@ -8,9 +8,9 @@ use crate::base::text::printable;
 use crate::cli::Outcome;
 use crate::cli::client::decode;
 use crate::cli::output::{STRONG, paint, say};
-use crate::daemon::{Action, VoteRequest};
+use crate::daemon::queries::{ApprovalView, Query, RunDetail};
+use crate::daemon::writer::{Action, VoteRequest};
 use crate::engine::RunId;
-use crate::report::{ApprovalView, Query, RunDetail};
 
 #[derive(clap::Args)]
 pub struct Vote {

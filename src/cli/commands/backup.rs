@@ -5,13 +5,13 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use super::act::Sending;
-use crate::backup;
 use crate::base::text::count;
 use crate::cli::client::{Connection, in_state_home};
 use crate::cli::output::{self, say};
 use crate::cli::{Failure, Outcome};
-use crate::daemon::Pruned;
-use crate::store::{StateFolder, StoreError};
+use crate::daemon::backup;
+use crate::daemon::store::{StateFolder, StoreError};
+use crate::daemon::writer::Pruned;
 
 #[derive(clap::Args)]
 pub struct Backup {

@@ -4,7 +4,7 @@ use super::Format;
 use crate::cli::manifests::{self, Files};
 use crate::cli::output::{self, STRONG, paint, say};
 use crate::cli::{Failure, Outcome};
-use crate::report::ManifestChanges;
+use crate::daemon::queries::ManifestChanges;
 use crate::steps::kubernetes::differences;
 
 #[derive(clap::Args)]

@@ -4,7 +4,7 @@ use super::serve::Serve;
 use crate::base::text::{printable, word};
 use crate::cli::output::{self, BAD, GOOD, WARY, paint, say};
 use crate::cli::{Failure, Outcome};
-use crate::doctor::{self, Grade};
+use crate::daemon::doctor::{self, Grade};
 
 #[derive(clap::Args)]
 pub struct Doctor {

@@ -3,7 +3,7 @@
 use super::act::Sending;
 use crate::base::time::Period;
 use crate::cli::Outcome;
-use crate::daemon::{Action, FreezeRequest, UnfreezeRequest};
+use crate::daemon::writer::{Action, FreezeRequest, UnfreezeRequest};
 use crate::model::catalog::TargetFilter;
 
 #[derive(clap::Args)]

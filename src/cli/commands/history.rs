@@ -5,8 +5,8 @@ use crate::base::snapshot::short;
 use crate::cli::Outcome;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, cell, say};
+use crate::daemon::queries::{Query, ReleaseView, TargetCondition, Targets};
 use crate::model::catalog::DEFAULT;
-use crate::report::{Query, ReleaseView, TargetCondition, Targets};
 
 #[derive(clap::Args)]
 pub struct History {

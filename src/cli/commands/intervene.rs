@@ -4,7 +4,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::act::{Sending, name_and_value};
 use crate::cli::Outcome;
-use crate::daemon::{Action, InputRequest, InterveneRequest};
+use crate::daemon::writer::{Action, InputRequest, InterveneRequest};
 use crate::engine::{Choice, RunId};
 use crate::model::catalog::TargetFilter;
 

@@ -6,8 +6,8 @@ use super::Format;
 use crate::cli::client::{Client, Connection, decode};
 use crate::cli::follow::Follower;
 use crate::cli::{Outcome, output};
+use crate::daemon::queries::{Query, RunDetail};
 use crate::engine::RunId;
-use crate::report::{Query, RunDetail};
 
 #[derive(clap::Args)]
 pub struct Logs {

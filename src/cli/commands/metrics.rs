@@ -8,8 +8,8 @@ use crate::base::time::format_duration;
 use crate::cli::Outcome;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, say};
+use crate::daemon::queries::{Dora, DoraQuery, Query};
 use crate::model::analysis::figure;
-use crate::report::{Dora, DoraQuery, Query};
 
 #[derive(clap::Args)]
 pub struct Metrics {

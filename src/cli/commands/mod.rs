@@ -30,7 +30,7 @@ mod why;
 
 pub use self::act::name_and_value;
 use super::Outcome;
-use crate::report::Targets;
+use crate::daemon::queries::Targets;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -175,7 +175,7 @@ impl Command {
             Self::Reject(command) => command.reject(),
             Self::Unfreeze(command) => command.unfreeze(),
             Self::Supervise => Ok(crate::runner::supervise()?),
-            Self::Fetch => Ok(crate::source::fetch_for_parent()?),
+            Self::Fetch => Ok(crate::daemon::git::fetch_for_parent()?),
         }
     }
 }

@@ -11,9 +11,9 @@ use crate::base::snapshot::{Commit, Objects, RefName, Tree, short};
 use crate::base::text::{count, printable};
 use crate::cli::output::{self, FAINT, STRONG, WARY, paint, say};
 use crate::cli::{Failure, Outcome, manifests, markdown, snippet};
+use crate::daemon::git::Checkout;
+use crate::daemon::queries::{Forecast, ManifestChanges, PipelineForecast};
 use crate::model::plan::{Revision, Values};
-use crate::report::{Forecast, ManifestChanges, PipelineForecast};
-use crate::source::Checkout;
 use crate::steps::kubernetes::render::Preview;
 
 #[derive(clap::Args)]

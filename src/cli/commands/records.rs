@@ -4,11 +4,11 @@ use super::act::Sending;
 use crate::base::text::printable;
 use crate::cli::Outcome;
 use crate::cli::output::{self, cell, say};
-use crate::daemon::{Action, TestRequest};
+use crate::daemon::queries::{DeliveriesQuery, Query};
+use crate::daemon::queries::{LetterView, LettersQuery};
+use crate::daemon::store::{AuditEntry, AuditQuery, Delivery};
+use crate::daemon::writer::{Action, TestRequest};
 use crate::engine::RunId;
-use crate::report::{DeliveriesQuery, Query};
-use crate::report::{LetterView, LettersQuery};
-use crate::store::{AuditEntry, AuditQuery, Delivery};
 
 #[derive(clap::Args)]
 struct Listing {

@@ -58,7 +58,7 @@ pub fn seconds_or_duration(text: &str) -> Result<Duration, String> {
 
 impl Running {
     pub fn grace(&self) -> Duration {
-        self.grace.unwrap_or(if crate::daemon::in_container() { CONTAINER_GRACE } else { Duration::ZERO })
+        self.grace.unwrap_or(if crate::daemon::writer::in_container() { CONTAINER_GRACE } else { Duration::ZERO })
     }
 
     pub fn age_key(&self) -> std::io::Result<Option<PathBuf>> {

@@ -6,8 +6,8 @@ use crate::base::text::count;
 use crate::cli::Outcome;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, cell, say};
+use crate::daemon::queries::{Query, RunView, RunsQuery};
 use crate::engine::RunId;
-use crate::report::{Query, RunView, RunsQuery};
 
 #[derive(clap::Args)]
 pub struct Runs {

@@ -13,9 +13,9 @@ use crate::base::snapshot::NameFilter;
 use crate::cli::client::in_state_home;
 use crate::cli::logging::{self, LogFormat};
 use crate::cli::{Failure, Outcome};
-use crate::daemon::{self, Config, Daemon};
+use crate::daemon::git::{self, Credentials, SourceConfig, WatchedRefs};
+use crate::daemon::writer::{self, Config, Daemon};
 use crate::runner::delegate::Patience;
-use crate::source::{self, Credentials, SourceConfig, WatchedRefs};
 use crate::web;
 
 const USUAL_ADDRESS: &str = "127.0.0.1:7717";
@@ -158,7 +158,7 @@ impl Serve {
     pub fn run(self) -> Outcome {
         become_init_if_first()?;
         let setup = self.setup()?;
-        source::check_transport(&setup.config.source.location, &setup.config.source.credentials)?;
+        git::check_transport(&setup.config.source.location, &setup.config.source.credentials)?;
         serve(setup, |_| Ok(()))
     }
 
@@ -185,7 +185,7 @@ impl Options {
             NameFilter::try_from(patterns.into_iter().filter(|pattern| !pattern.is_empty()).collect::<Vec<_>>())
                 .unwrap_or_default()
         };
-        let location = if source::is_url(&repo) {
+        let location = if git::is_url(&repo) {
             repo
         } else {
             std::path::absolute(&repo)?.components().collect::<PathBuf>().to_string_lossy().into_owned()
@@ -220,11 +220,11 @@ impl Options {
             secrets_dir: self.running.secrets_dir.clone(),
             age_key: self.running.age_key()?,
             allowed_signers: self.allowed_signers,
-            clock: daemon::Clock(self.clock_file),
+            clock: writer::Clock(self.clock_file),
             runner: self.running.settings(),
             delegates: Patience { lease: self.delegate_lease, wait: self.delegate_wait },
             has_tls: identity.is_some(),
-            retention: daemon::Retention {
+            retention: writer::Retention {
                 runs: self.keep_runs.0,
                 logs: self.keep_logs.0,
                 releases: self.keep_releases.into(),
@@ -236,7 +236,7 @@ impl Options {
 
 pub fn become_init_if_first() -> Outcome {
     if std::process::id() == 1 {
-        std::process::exit(daemon::run_as_init()?.into());
+        std::process::exit(writer::run_as_init()?.into());
     }
     Ok(())
 }

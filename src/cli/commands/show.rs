@@ -11,11 +11,11 @@ use crate::cli::Outcome;
 use crate::cli::client::Connection;
 use crate::cli::graph;
 use crate::cli::output::{self, FAINT, STRONG, paint, say};
+use crate::daemon::queries::ApprovalView;
+use crate::daemon::queries::GraphNode;
+use crate::daemon::queries::{JobView, Query, RunDetail};
 use crate::engine::Choice;
 use crate::engine::{RunId, StageStatus};
-use crate::report::ApprovalView;
-use crate::report::GraphNode;
-use crate::report::{JobView, Query, RunDetail};
 use indexmap::IndexMap;
 
 #[derive(clap::Args)]

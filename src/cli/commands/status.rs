@@ -10,8 +10,8 @@ use crate::base::time::Time;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, WARY, cell, paint, say};
 use crate::cli::{Outcome, snippet};
+use crate::daemon::queries::{self, Agreement, Query};
 use crate::model::catalog::DEFAULT;
-use crate::report::{self, Agreement, Query};
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -29,7 +29,7 @@ impl Status {
     }
 }
 
-fn show(status: &report::Status) -> io::Result<()> {
+fn show(status: &queries::Status) -> io::Result<()> {
     if let (Some(repository), Some(branch), Some(commit)) = (&status.repository, &status.branch, &status.commit) {
         say!("{}\n", printable(&format!("{repository}, branch {branch}, at {}", short(commit))))?;
     }
@@ -106,12 +106,12 @@ fn show(status: &report::Status) -> io::Result<()> {
     snippet::show(&status.diagnostics)
 }
 
-pub fn show_drift(view: &report::TargetView) -> io::Result<()> {
+pub fn show_drift(view: &queries::TargetView) -> io::Result<()> {
     const MOST_LINES: usize = 10;
-    let report::SyncView { sync, sync_detail, drift, health, health_detail } = &view.cluster;
+    let queries::SyncView { sync, sync_detail, drift, health, health_detail } = &view.cluster;
     let name = printable(&view.target.to_string());
     if let Some(why) = health_detail {
-        let label = if *health == report::Health::Degraded { "degraded:" } else { "health unknown:" };
+        let label = if *health == queries::Health::Degraded { "degraded:" } else { "health unknown:" };
         say!("\n{} {name}: {}", paint(label, WARY), printable(why))?;
     }
     match (sync, &sync_detail.as_deref().map(printable)) {
@@ -120,7 +120,7 @@ pub fn show_drift(view: &report::TargetView) -> io::Result<()> {
             paint("drift:", WARY),
             why.as_ref().map(|why| format!("; {why}")).unwrap_or_default()
         )?,
-        (Agreement::Unknown, Some(why)) if let Some(why) = why.strip_prefix(report::INCOMPARABLE) => {
+        (Agreement::Unknown, Some(why)) if let Some(why) = why.strip_prefix(queries::INCOMPARABLE) => {
             say!("\n{} {name} cannot be compared: {why}", paint("note:", WARY))?
         }
         _ => {}
@@ -129,7 +129,7 @@ pub fn show_drift(view: &report::TargetView) -> io::Result<()> {
     if drift.len() > MOST_LINES { say!("  and more, which `--json` lists") } else { Ok(()) }
 }
 
-pub fn show_schedules(schedules: &[report::ScheduleView]) -> io::Result<()> {
+pub fn show_schedules(schedules: &[queries::ScheduleView]) -> io::Result<()> {
     schedules.iter().try_for_each(|schedule| {
         let zone = Zone::named(&schedule.timezone).unwrap_or_default();
         let next: Vec<String> =

@@ -9,9 +9,9 @@ use crate::base::expr::text_of;
 use crate::base::text::printable;
 use crate::cli::output::{self, STRONG, paint, say};
 use crate::cli::{Failure, Outcome, snippet};
+use crate::daemon::git::Folder;
 use crate::model::catalog::{Catalog, Remembered};
 use crate::model::entities::{Description, Kind, library, unscoped};
-use crate::source::Folder;
 
 #[derive(clap::Args)]
 pub struct Templates {

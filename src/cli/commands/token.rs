@@ -8,8 +8,8 @@ use crate::base::expr::{Value, text_of};
 use crate::base::text::word;
 use crate::cli::Outcome;
 use crate::cli::output::{self, cell, say};
-use crate::daemon::Action;
-use crate::report::{LoginView, Query};
+use crate::daemon::queries::{LoginView, Query};
+use crate::daemon::writer::Action;
 use crate::system::access::{Principal, Role};
 
 #[derive(clap::Subcommand)]

@@ -10,11 +10,11 @@ use crate::base::text::count;
 use crate::base::time::Time;
 use crate::cli::output::{self, say};
 use crate::cli::{Failure, Outcome, snippet};
+use crate::daemon::git::Folder;
+use crate::daemon::queries;
 use crate::model::catalog::{Catalog, Remembered};
 use crate::model::entities::{Kind, SETTINGS_FILE};
 use crate::model::plan::Revision;
-use crate::report;
-use crate::source::Folder;
 use crate::steps::kubernetes::render::Preview;
 
 #[derive(clap::Args)]
@@ -61,7 +61,7 @@ impl Validate {
                     let mut revision =
                         Revision::new(Commit::without_history("", folder.tree.id()), catalog, None, &folder);
                     revision.consult_policies(&folder);
-                    schedules = report::schedules(&revision, Time::now());
+                    schedules = queries::schedules(&revision, Time::now());
                     let git_ref = &RefName::Branch("main".to_owned());
                     let in_manifests =
                         Preview { revision: &revision, objects: &folder, git_ref, inputs: &Default::default() }

@@ -8,9 +8,9 @@ use crate::base::text::printable;
 use crate::cli::Outcome;
 use crate::cli::client::Connection;
 use crate::cli::output::{self, NOTICE, STRONG, paint, say};
+use crate::daemon::queries::{self, Query};
 use crate::engine::Trigger;
 use crate::model::plan::Change;
-use crate::report::{self, Query};
 
 #[derive(clap::Args)]
 pub struct Why {
@@ -24,22 +24,27 @@ pub struct Why {
 
 impl Why {
     pub fn run(self) -> Outcome {
-        self.connection.open()?.show(&Query::Why(self.targets.into()), self.format.json, |answers: Vec<report::Why>| {
-            for (index, answer) in answers.iter().enumerate() {
-                if index > 0 {
-                    say!()?;
+        self.connection.open()?.show(
+            &Query::Why(self.targets.into()),
+            self.format.json,
+            |answers: Vec<queries::Why>| {
+                for (index, answer) in answers.iter().enumerate() {
+                    if index > 0 {
+                        say!()?;
+                    }
+                    show(answer)?;
                 }
-                show(answer)?;
-            }
-            let past = answers.iter().flat_map(|answer| &answer.last_run).flat_map(|run| run.changes.iter().flatten());
-            hint_at_loose_files(
-                past.chain(answers.iter().flat_map(|answer| &answer.pipelines).flat_map(|reason| &reason.changes)),
-            )
-        })
+                let past =
+                    answers.iter().flat_map(|answer| &answer.last_run).flat_map(|run| run.changes.iter().flatten());
+                hint_at_loose_files(
+                    past.chain(answers.iter().flat_map(|answer| &answer.pipelines).flat_map(|reason| &reason.changes)),
+                )
+            },
+        )
     }
 }
 
-fn show(why: &report::Why) -> io::Result<()> {
+fn show(why: &queries::Why) -> io::Result<()> {
     let view = &why.target;
     let detail = view.detail.as_ref().map(|detail| format!(": {}", printable(detail))).unwrap_or_default();
     say!("{} {}{detail}", paint(&view.target.to_string(), STRONG), output::status(&view.state))?;

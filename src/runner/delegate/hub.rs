@@ -17,10 +17,10 @@ use super::protocol::{Answer, Assignment, Call, Fetch, Progress, VERSION, Work};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::base::time::Time;
+use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::daemon::store::{StateFolder, read_json, write_durably};
 use crate::engine::{AttemptId, Command, Launch, WorkspaceId};
-use crate::report::{Rejection, RejectionCode};
 use crate::runner::{Deliver, Word, bundle, mask_outputs_in_log};
-use crate::store::{StateFolder, read_json, write_durably};
 use crate::system::access::{self, Principal};
 use crate::system::secrets::Vault;
 

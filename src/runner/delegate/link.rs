@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 
 use super::protocol::PREFIX;
 use crate::base::text::causes;
-use crate::report::ErrorBody;
-use crate::report::{Rejection, RejectionCode};
+use crate::daemon::queries::ErrorBody;
+use crate::daemon::queries::{Rejection, RejectionCode};
 
 /// A slow link is given time for what it has to carry.
 const SLOWEST_BYTES_A_SECOND: u64 = 50_000;

@@ -16,10 +16,10 @@ use super::protocol::{Assignment, Fetch, VERSION, Work};
 use super::snapshots::Cache;
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
+use crate::daemon::queries::RejectionCode;
+use crate::daemon::store::{StateFolder, read_json, write_durably};
 use crate::engine::{AttemptId, Command, Launch, ReleaseId, Report};
-use crate::report::RejectionCode;
 use crate::runner::{Runner, Word, bundle, remove_all};
-use crate::store::{StateFolder, read_json, write_durably};
 
 /// The daemon's own timeout is to come first.
 const TIME_FOR_THE_DAEMON: Duration = Duration::from_secs(3);

@@ -16,11 +16,11 @@ use super::protocol::{Answer, Bytes, Call, Progress, VERSION, Work};
 use super::snapshots::Cache;
 use super::taking::Taker;
 use crate::base::sync::lock;
+use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::daemon::store::{StateFolder, entries, write_durably};
 use crate::engine::{AttemptId, Command, Report, Stall, WorkspaceId};
-use crate::report::{Rejection, RejectionCode};
 use crate::runner::bundle::Digest;
 use crate::runner::{Runner, Settings, Word};
-use crate::store::{StateFolder, entries, write_durably};
 use crate::system::secrets::Vault;
 
 const CALL_EVERY: Duration = Duration::from_millis(250);

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use super::Host;
 use super::inventory::Part;
 use super::rotation::SecretSources;
+use crate::daemon::store::write_durably;
 use crate::engine::ReleaseId;
 use crate::model::manifest::{DIRECT_APPLY, Key, Object, fields};
 use crate::steps::kubernetes::render::{Applier, HelmRelease};
-use crate::store::write_durably;
 use crate::system::cluster::Address;
 use crate::system::progress::Fallible;
 

@@ -11,9 +11,9 @@ use serde_json::json;
 
 use super::inventory::{Inventory, Item, Part, label, owner};
 use super::session::Session;
+use crate::daemon::store::StateFolder;
 use crate::engine::{Launch, Release, ReleaseId, Role};
 use crate::model::manifest::{Key, OWNER, fields};
-use crate::store::StateFolder;
 use crate::system::cluster::Patch;
 use crate::system::progress::Fallible;
 

@@ -6,9 +6,9 @@ use maud::{Markup, html};
 
 use super::start::field;
 use crate::base::text::word;
+use crate::daemon::queries::{ApprovalView, JobView, RunDetail, StepView};
 use crate::engine::Choice;
 use crate::model::entities::{Decision, Input};
-use crate::report::{ApprovalView, JobView, RunDetail, StepView};
 use crate::system::access::Role;
 use crate::web::frame::sentence;
 use crate::web::parts::{Viewer, badge, changes, prose};

@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 
 use crate::base::text::word;
+use crate::daemon::queries::GraphNode;
 use crate::engine::StageStatus;
-use crate::report::GraphNode;
 use crate::web::parts::tone;
 
 const WIDTH: usize = 196;

@@ -4,8 +4,8 @@ use maud::{Markup, html};
 
 use crate::base::snapshot::short;
 use crate::base::text::word;
+use crate::daemon::queries::{Agreement, Health, Rejection, Status, TargetCondition, TargetView};
 use crate::model::catalog::DEFAULT;
-use crate::report::{Agreement, Health, Rejection, Status, TargetCondition, TargetView};
 use crate::web::actions::Form;
 use crate::web::parts::{Paging, Viewer, badge, link, target_page, tone};
 
@@ -165,7 +165,7 @@ pub fn flags(view: &TargetView) -> Markup {
         (is_live && view.verified == Some(crate::model::analysis::Verdict::Passed), "good", "verified", None),
         (cluster.sync == Agreement::OutOfSync, "wary", "drifted", cluster.sync_detail.as_deref()),
         (
-            cluster.sync_detail.as_ref().is_some_and(|why| why.starts_with(crate::report::INCOMPARABLE)),
+            cluster.sync_detail.as_ref().is_some_and(|why| why.starts_with(crate::daemon::queries::INCOMPARABLE)),
             "wary",
             "unknown",
             cluster.sync_detail.as_deref(),

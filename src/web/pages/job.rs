@@ -4,10 +4,10 @@ use maud::{Markup, html};
 
 use super::verification;
 use crate::base::text::word;
+use crate::daemon::queries::{JobView, StageView, StepView};
 use crate::engine::{Role, RunId, StageStatus, StepStatus};
 use crate::model::analysis::{Verdict, Verification};
 use crate::model::plan::Change;
-use crate::report::{JobView, StageView, StepView};
 use crate::web::frame::sentence;
 use crate::web::parts::{Viewer, badge, changes, prose, target_page, tone};
 
@@ -70,7 +70,8 @@ fn stage(viewer: &Viewer, run: RunId, key: &str, stage: &StageView) -> Markup {
 
 fn step(viewer: &Viewer, run: RunId, step: &StepView) -> Markup {
     let attempt = step.attempt.as_ref().filter(|_| step.kind == "verify").and_then(|attempt| attempt.parse().ok());
-    let samples: Option<Verification> = attempt.and_then(|id| crate::store::read_json(&viewer.folder.verification(id)));
+    let samples: Option<Verification> =
+        attempt.and_then(|id| crate::daemon::store::read_json(&viewer.folder.verification(id)));
     // Charts say what their step's message does, and more.
     let message = step.message.as_deref().filter(|_| {
         samples

@@ -7,10 +7,10 @@ use maud::{Markup, html};
 
 use super::{Page, decisions, graph, job};
 use crate::base::expr::text_of;
+use crate::daemon::queries::{JobStatus, JobView, Rejection, RunDetail, Visible};
 use crate::engine::{Outcome, RunId, RunStatus};
 use crate::model::entities::Input;
 use crate::model::plan::Change;
-use crate::report::{JobStatus, JobView, Rejection, RunDetail, Visible};
 use crate::system::access::Role;
 use crate::web::actions::{Form, invalid};
 use crate::web::frame::sentence;

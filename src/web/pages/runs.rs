@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::Page;
 use crate::base::text::count;
-use crate::report::{RunView, RunsQuery};
+use crate::daemon::queries::{RunView, RunsQuery};
 use crate::system::access::Role;
 use crate::web::actions::Form;
 use crate::web::parts::{Viewer, badge, commit, link, table};
@@ -17,7 +17,7 @@ pub async fn runs(visitor: Visitor, RawQuery(query): RawQuery) -> Page {
     let form = Form::of_query(query);
     let (pipeline, before) = (form.get("pipeline"), form.number("before")?);
     let query = RunsQuery { pipeline: form.text("pipeline"), before, limit: Some(ROWS) };
-    let gather = move |visible: &crate::report::Visible| {
+    let gather = move |visible: &crate::daemon::queries::Visible| {
         let pipelines = Vec::from_iter(visible.pipelines().into_iter().map(str::to_owned));
         // Runs that this person may not see count too, or paging would stop at them.
         let all = visible.world.store.runs(query.pipeline.as_deref(), query.before.unwrap_or(u64::MAX), ROWS + 1)?;

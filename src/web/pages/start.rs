@@ -7,8 +7,8 @@ use maud::{Markup, html};
 
 use super::Page;
 use crate::base::expr::text_of;
+use crate::daemon::queries::Visible;
 use crate::model::entities::{Input, InputType, Kind};
-use crate::report::Visible;
 use crate::system::access::Role;
 use crate::web::actions::Form;
 use crate::web::frame::sentence;

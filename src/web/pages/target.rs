@@ -7,10 +7,12 @@ use maud::{Markup, html};
 
 use super::Page;
 use super::grid::{flags, version};
+use crate::daemon::queries::{
+    JobStatus, Redactor, Rejection, RejectionCode, ReleaseView, TargetCondition, Visible, Why, World,
+};
 use crate::engine::{Outcome, Release, ReleaseStatus, left_as_is};
 use crate::model::catalog::TargetId;
 use crate::model::plan::Change;
-use crate::report::{JobStatus, Redactor, Rejection, RejectionCode, ReleaseView, TargetCondition, Visible, Why, World};
 use crate::system::access::Role;
 use crate::web::actions::Form;
 use crate::web::frame::sentence;

@@ -1,0 +1,85 @@
+//! Follows the hints that `status` and `why` give, which the daemon must then accept.
+
+use super::campaign::Campaign;
+use super::oracle::{Checked, fault};
+use super::situations::Situation;
+use crate::daemon::queries::{TargetCondition, Targets};
+use crate::daemon::simulation::operator::{only, run_request};
+use crate::daemon::writer::{Action, PromoteRequest, RetryRequest, RunRequest};
+
+impl Campaign {
+    pub fn follow_hint(&mut self) -> Checked {
+        let mut views = self.status().targets;
+        views.retain(|view| view.state != TargetCondition::Live);
+        let Some(view) = self.random.choice(views) else { return Ok(()) };
+        let mut hints = Vec::from_iter(view.detail);
+        for why in self.simulation.daemon.world().why(&only(&view.target)).unwrap() {
+            for reason in why.pipelines {
+                hints.push(reason.explanation);
+                hints.extend(reason.hint);
+            }
+        }
+        hints.retain(|hint| commands(hint).next().is_some());
+        let Some(hint) = self.random.choice(hints) else { return Ok(()) };
+
+        self.simulation.crash = None;
+        // What a hint names after its first command depends on what that one sets off.
+        let Some(action) = commands(&hint).next().and_then(action_of) else { return Ok(()) };
+        self.reached.note(Situation::FollowedHint);
+        match self.ask("ann", action)? {
+            Ok(_) => Ok(()),
+            Err(refusal) => fault("hint", format!("{} has the hint \"{hint}\", but {refusal}", view.target)),
+        }
+    }
+}
+
+fn commands(hint: &str) -> impl Iterator<Item = &str> {
+    hint.split('`').filter_map(|quoted| quoted.strip_prefix("belay "))
+}
+
+/// Reads the commands whose acceptance depends on how a target stands. The end-to-end tests follow the others.
+fn action_of(command: &str) -> Option<Action> {
+    let words = Vec::from_iter(command.split(' '));
+    match words[..] {
+        ["retry", run] => Some(Action::Retry(run.parse().unwrap(), RetryRequest { override_freeze: None })),
+        ["resume", service, environment, ref options @ ..] => {
+            Some(Action::Resume(targets(service, environment, options)))
+        }
+        ["promote", service, "--to", environment, ref options @ .., "--force"] => {
+            Some(Action::Promote(PromoteRequest {
+                targets: targets(service, environment, options),
+                pipeline: None,
+                force: true,
+                override_freeze: None,
+                skip_soak: None,
+            }))
+        }
+        ["run", pipeline, ref options @ ..] => Some(Action::Run(with_options(run_request(pipeline), options))),
+        _ => None,
+    }
+}
+
+fn targets(service: &str, environment: &str, options: &[&str]) -> Targets {
+    let infrastructure = match *options {
+        [] => None,
+        ["--infra", name] => Some(name.to_owned()),
+        _ => panic!("a hint has the unknown options {options:?}"),
+    };
+    Targets { service: service.to_owned(), environment: Some(environment.to_owned()), infrastructure }
+}
+
+fn with_options(mut request: RunRequest, options: &[&str]) -> RunRequest {
+    for option in options.chunks(2) {
+        match *option {
+            ["--service", name] => request.filter.services.push(name.to_owned()),
+            ["--env", name] => request.filter.environments.push(name.to_owned()),
+            ["--infra", name] => request.filter.infrastructures.push(name.to_owned()),
+            ["--input", input] => {
+                let (name, value) = input.split_once('=').unwrap();
+                request.inputs.insert(name.to_owned(), value.into());
+            }
+            _ => panic!("a hint has the unknown option {option:?}"),
+        }
+    }
+    request
+}

@@ -1,0 +1,81 @@
+//! Says what must hold, from what the campaign did and which scripts ran.
+//!
+//! It must never read the engine's state or the store. Where the manual leaves a choice open, it allows either.
+
+mod bars;
+mod gates;
+mod machines;
+mod order;
+
+pub use bars::Bars;
+pub use gates::{EmergencyStop, Gates};
+pub use machines::Machines;
+pub use order::Order;
+
+use super::repository::{Place, first_name};
+use crate::base::expr::text_of;
+use crate::daemon::simulation::script::Script;
+use crate::engine::{AttemptId, Role, RunId};
+
+/// A check that has failed.
+#[derive(Debug)]
+pub struct Fault {
+    pub check: &'static str,
+    pub message: String,
+}
+
+pub type Checked = Result<(), Fault>;
+
+pub fn fault(check: &'static str, message: String) -> Checked {
+    Err(Fault { check, message })
+}
+
+/// What a script puts on a machine.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Build {
+    pub version: String,
+    pub setting: String,
+    /// Its first name.
+    pub pipeline: String,
+    pub commit: String,
+}
+
+/// A script that has started on a target, as the machine there sees it.
+pub struct Step {
+    pub attempt: AttemptId,
+    pub run: RunId,
+    pub place: Place,
+    pub text: String,
+    /// Whether it is part of a deployment, and not of a rollback, a backup or what follows a failure.
+    pub deploys: bool,
+    pub build: Build,
+    /// Whether it replaces what is running with `build`.
+    pub installs: bool,
+}
+
+impl Step {
+    pub fn of(script: &Script) -> Option<Self> {
+        let launch = &script.launch;
+        // A `rollback` step runs with the failed release's values, and installs the previous one's.
+        let setting = match (&launch.previous, launch.role) {
+            (Some(previous), Role::Rollback) => crate::engine::Setting::of_release(previous),
+            _ => launch.setting.clone(),
+        };
+        let scope = setting.recipe.scope(&setting.recipe.stages[0], Some(setting.facts()), &setting.outputs);
+        let place = Place::of(script.target.as_ref()?);
+        Some(Self {
+            attempt: launch.attempt,
+            run: launch.attempt.workspace.job.run,
+            place,
+            text: script.text.clone(),
+            deploys: launch.role == Role::Deploy && launch.stage.release,
+            build: Build {
+                version: text_of(&scope.get(&["artifacts", "primary", "tag"]).unwrap()),
+                setting: text_of(&scope.get(&["env", "variables", "N"]).unwrap()),
+                pipeline: first_name(&setting.origin.pipeline).to_owned(),
+                commit: setting.origin.commit.id.clone(),
+            },
+            installs: ["deploy", "hotfix", "undo", "canary", "rolling", "restore"].contains(&script.text.as_str()),
+        })
+    }
+}

@@ -1,0 +1,229 @@
+//! Tells how a target differs between two points in history.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::history::{History, Point, Start};
+use crate::base::expr::Value;
+use crate::base::snapshot::{Commit, Entry, ObjectId, Tree};
+use crate::daemon::writer::grafts::grafts;
+use crate::engine::Origin;
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Change, Content, Outputs, Plan, Revision, loose_changes};
+
+const KEPT_DIFFERENCES: usize = 100_000;
+const KEPT_PLANS: usize = 4;
+
+/// What an approval would let change.
+#[derive(Clone, PartialEq)]
+pub(super) struct Subject {
+    /// `None` for the pipeline's stages that have no target.
+    pub target: Option<TargetId>,
+    /// What the target was called when its live release was made.
+    pub former_target: Option<TargetId>,
+    /// For a promotion, the environment that gives it its versions.
+    pub source: Option<String>,
+    pub start: Start,
+}
+
+/// From the least to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Difference {
+    SameFiles,
+    Unrelated,
+    /// Only files that its scripts might read, with nothing to show that they do.
+    LooseFiles,
+    /// A program, or a file whose name occurs in a script. Its scripts are likely to use it.
+    LikelyFiles,
+    Change,
+    Added,
+}
+
+/// Earlier answers. Planning a commit is costly, and each new run asks about the same commits again.
+#[derive(Default)]
+pub(super) struct Differences(RefCell<HashMap<Question, Difference>>);
+
+#[derive(PartialEq, Eq, Hash)]
+struct Question {
+    /// A digest of all else that the answer depends on.
+    setting: ObjectId,
+    target: Option<TargetId>,
+    from: Point,
+    to: Point,
+}
+
+pub(super) struct Comparer<'a> {
+    history: &'a History<'a>,
+    origin: &'a Origin,
+    subjects: &'a [Subject],
+    answers: &'a Differences,
+    setting: ObjectId,
+    latest: RefCell<VecDeque<Rc<Planned>>>,
+}
+
+struct Planned {
+    revision: Arc<Revision>,
+    /// The run's pipeline, if the run's inputs choose its targets.
+    shaped: Option<Plan>,
+}
+
+/// What a revision has for a subject.
+enum Found<'a> {
+    Absent,
+    Broken,
+    Contents(Vec<&'a Content>),
+}
+
+impl<'a> Comparer<'a> {
+    pub fn new(history: &'a History, origin: &'a Origin, subjects: &'a [Subject], answers: &'a Differences) -> Self {
+        let snapshot = &history.run.catalog.tree;
+        let held_fixed = match (&history.graft, grafts(snapshot)) {
+            (Some(_), _) => Some(snapshot.id()),
+            (None, Some(Entry::Folder(others))) => Some(others.id()),
+            (None, _) => None,
+        };
+        let setting = serde_json::json!([origin.pipeline, origin.git_ref, origin.inputs, history.graft, held_fixed]);
+        let setting = ObjectId::sha256(setting.to_string().as_bytes());
+        Self { history, origin, subjects, answers, setting, latest: RefCell::default() }
+    }
+
+    /// Returns `None` if either point cannot be read.
+    pub fn difference(&self, subject: &Subject, from: &Point, to: &Point) -> Option<Difference> {
+        let question = |subject: &Subject| Question {
+            setting: self.setting,
+            target: subject.target.clone(),
+            from: from.clone(),
+            to: to.clone(),
+        };
+        let mut answers = self.answers.0.borrow_mut();
+        if let Some(answer) = answers.get(&question(subject)) {
+            return Some(*answer);
+        }
+        if answers.len() > KEPT_DIFFERENCES {
+            answers.clear();
+        }
+        let new_files = self.history.snapshot(to)?;
+        let old_files = self.history.snapshot(from)?;
+        if old_files == new_files {
+            answers.insert(question(subject), Difference::SameFiles);
+            return Some(Difference::SameFiles);
+        }
+        let new = self.plan(new_files)?;
+        let old = self.plan(old_files)?;
+        // The other subjects will ask the same, by when these plans are gone.
+        for other in self.subjects {
+            answers.insert(question(other), self.compare(other, &old, &new));
+        }
+        answers.get(&question(subject)).copied()
+    }
+
+    fn plan(&self, files: Arc<Tree>) -> Option<Rc<Planned>> {
+        let mut latest = self.latest.borrow_mut();
+        if let Some(planned) = latest.iter().find(|planned| planned.revision.catalog.tree == files) {
+            return Some(planned.clone());
+        }
+        let Origin { pipeline, git_ref, inputs, .. } = self.origin;
+        let similar = latest.front().map_or(self.history.run, |planned| &planned.revision);
+        // A trigger may read the commit's message, which must make no difference here.
+        let commit = Commit::without_history("", files.id());
+        let revision = similar.next(commit, files, Some(git_ref), self.history).ok()?;
+        let shaped = match revision.plans.get(pipeline) {
+            Some(Ok(plan)) => revision.plan_for_run(plan, inputs, git_ref, self.history).ok().flatten(),
+            _ => None,
+        };
+        let planned = Rc::new(Planned { revision: Arc::new(revision), shaped });
+        latest.push_front(planned.clone());
+        latest.truncate(KEPT_PLANS);
+        Some(planned)
+    }
+
+    fn compare(&self, subject: &Subject, old: &Planned, new: &Planned) -> Difference {
+        let (before, after) = match (self.find(subject, old), self.find(subject, new)) {
+            (Found::Absent, Found::Absent) => return Difference::Unrelated,
+            (Found::Absent, _) => return Difference::Added,
+            (Found::Contents(before), Found::Contents(after)) if before.len() == after.len() => (before, after),
+            // While it is broken, nothing shows that a commit left it alone.
+            _ => return Difference::Change,
+        };
+        if source_versions(subject, &old.revision) != source_versions(subject, &new.revision) {
+            return Difference::Change;
+        }
+        let pairs = before.into_iter().zip(after);
+        let differences =
+            pairs.map(|(before, after)| compare_contents((&old.revision, before), (&new.revision, after)));
+        differences.max().unwrap_or(Difference::Unrelated)
+    }
+
+    fn find<'p>(&self, subject: &Subject, planned: &'p Planned) -> Found<'p> {
+        let own_plan = match (&planned.shaped, planned.revision.plans.get(&self.origin.pipeline)) {
+            (Some(plan), _) | (None, Some(Ok(plan))) => Some(plan),
+            (None, Some(Err(_))) => return Found::Broken,
+            (None, None) => None,
+        };
+        let mut jobs = Vec::new();
+        if let Some(target) = &subject.target {
+            // The pipeline, or the target itself, may have had another name then.
+            let names = [Some(target), subject.former_target.as_ref()];
+            let mut plans = own_plan.into_iter().chain(planned.revision.healthy_plans());
+            jobs.extend(plans.find_map(|plan| names.iter().flatten().find_map(|name| plan.job_for(name))));
+        } else if let Some(plan) = own_plan {
+            jobs.extend(plan.jobs.iter().filter(|job| job.target.is_none()));
+        }
+        match jobs.into_iter().map(|job| job.content.as_ref()).collect::<Result<Vec<_>, _>>() {
+            Ok(contents) if !contents.is_empty() => Found::Contents(contents),
+            Ok(_) if planned.revision.catalog.blocker.is_none() => Found::Absent,
+            _ => Found::Broken,
+        }
+    }
+}
+
+fn compare_contents((old, before): (&Revision, &Content), (new, after): (&Revision, &Content)) -> Difference {
+    if before.fingerprint != after.fingerprint
+        && after.changes_since(before).iter().any(|change| !matches!(change, Change::LooseFile { .. }))
+    {
+        return Difference::Change;
+    }
+    let recipe = &after.recipe;
+    // A stage without a target has no fingerprint of the files that its scripts may read.
+    let may_read_them = match recipe.service {
+        Some(_) => before.recipe.script_files != recipe.script_files,
+        None => recipe.steps().any(|(_, step)| step.reads_anything()),
+    };
+    if !may_read_them {
+        return Difference::Unrelated;
+    }
+    let is_separator = |c: char| !c.is_alphanumeric() && !"._-".contains(c);
+    let scripts = recipe.steps().filter_map(|(_, step)| step.script());
+    let words: HashSet<&str> = scripts.flat_map(|script| script.split(is_separator)).collect();
+    let mut difference = Difference::Unrelated;
+    for change in loose_changes(&old.catalog, &new.catalog) {
+        let Change::LooseFile { path, .. } = change else { continue };
+        // Whoever edits `./deploy.sh` changes the deployment as surely as whoever edits the step that runs it.
+        if after.is_named_by_scripts(&path) {
+            return Difference::Change;
+        }
+        let is_program = new.catalog.loose.get(Path::new(&path)).is_some_and(|file| file.executable);
+        let is_likely = is_program || path.split('/').any(|name| words.contains(name));
+        difference = difference.max(if is_likely { Difference::LikelyFiles } else { Difference::LooseFiles });
+    }
+    difference
+}
+
+/// Lists the artifacts that Git gives the service in a promotion's source, whose overrides may choose the version.
+fn source_versions(subject: &Subject, revision: &Revision) -> Vec<Value> {
+    let (Some(promoted), Some(source)) = (&subject.target, &subject.source) else { return Vec::new() };
+    let mut versions = Vec::new();
+    for job in revision.healthy_plans().flat_map(|plan| &plan.jobs) {
+        if let (Some(target), Ok(Content { recipe, .. })) = (&job.target, &job.content)
+            && target.service == promoted.service
+            && target.environment == *source
+        {
+            versions.extend(recipe.scope(&recipe.stages[0], None, &Outputs::new()).get(&["artifacts"]));
+        }
+    }
+    versions.dedup();
+    versions
+}

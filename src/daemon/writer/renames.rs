@@ -1,0 +1,178 @@
+//! Keeps a rename from stepping round a pause, a hold, a bar or a freeze.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::core::Core;
+use crate::base::snapshot::RefName;
+use crate::daemon::queries::World;
+use crate::daemon::store::StoreError;
+use crate::engine::trigger::{Planned, Renames, find_renames};
+use crate::engine::{Event, Halt, PAUSED_BY_BELAY, Pause, PipelineTarget, Succession};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Plan, Recipe, Revision};
+
+impl Core {
+    /// Follows the renames between a ref's last tip and its new one. The engine must still have the old tip's rules.
+    pub fn follow_renames(&mut self, git_ref: &RefName, last_tip: Option<&Revision>) -> Result<(), StoreError> {
+        let first_tip = self.world.first_tip().map(|(_, tip)| tip.clone());
+        let tip = self.world.tips[git_ref].clone();
+        // A new ref is compared with the first branch, from which it most likely came.
+        let Some(last_tip) = last_tip.or(first_tip.as_deref()) else { return Ok(()) };
+        let mut renames = find_renames(&self.world.state.ledger, git_ref, last_tip, &tip);
+        if self.first_branch.as_ref() != Some(git_ref) {
+            renames.appeared.retain(|name| renames.after[name].plan.on_push);
+            renames.successors.retain(|(_, name)| renames.after[name].plan.on_push);
+        }
+        if renames.successors.is_empty() && renames.appeared.is_empty() {
+            return Ok(());
+        }
+
+        let mut doubts = doubts(&self.world, git_ref, &renames);
+        let frozen = Vec::from_iter(renames.successors.iter().filter(|(old, _)| is_frozen(&self.world, &renames, old)));
+        for (old, new) in &renames.successors {
+            self.pass_on(git_ref, &renames, old, new);
+        }
+        if self.first_branch.as_ref() == Some(git_ref) {
+            self.rename_in_waiting_events(&tip, &renames.successors)?;
+        }
+        self.world.govern();
+        for (old, new) in frozen {
+            if self.world.state.ledger.freeze_on(&renames.after[new].content.recipe, self.world.now).is_none() {
+                doubts
+                    .push((new.target.clone(), format!("it was frozen as {}, and no freeze names it now", old.target)));
+            }
+        }
+
+        for PipelineTarget { target, .. } in &renames.appeared {
+            // An old name that comes back beside its successor starts afresh.
+            if self.world.state.ledger.targets.get(target).is_some_and(|state| state.successor(target).is_some()) {
+                self.decide(Event::Forget(target.clone()));
+            }
+        }
+        for (target, reason) in doubts {
+            if self.world.state.ledger.paused(&target).is_none() {
+                self.batch.news.push(format!("paused {target}: {reason}"));
+                self.audit(PAUSED_BY_BELAY, "pause", &reason).target = Some(target.clone());
+                let pause = Pause { by: PAUSED_BY_BELAY.to_owned(), reason: Some(reason), at: self.world.now };
+                self.decide(Event::Pause(target, pause));
+            }
+        }
+        Ok(())
+    }
+
+    fn pass_on(&mut self, git_ref: &RefName, renames: &Renames, old: &PipelineTarget, new: &PipelineTarget) {
+        let is_still_deployed = self.world.tips.iter().any(|(name, tip)| {
+            // A ref that has only been watched, such as an idle release branch, has no claim to the releases.
+            let has_deployed = |plan: &&Plan| {
+                let key = PipelineTarget { pipeline: plan.id().to_owned(), ..old.clone() }.mark_key(name);
+                plan.on_push && self.world.state.ledger.marks.get(&key).is_some_and(|mark| mark.run.is_some())
+            };
+            let mut plans =
+                tip.healthy_plans().filter(|plan| self.first_branch.as_ref() == Some(name) || has_deployed(plan));
+            plans.any(|plan| plan.job_for(&old.target).is_some_and(|job| job.content.is_ok()))
+        });
+        // If the last commit was broken, the old name is compared as it was when belay last tried it.
+        let marked = if renames.before.contains_key(old) { None } else { marked_revision(&self.world, git_ref, old) };
+        let before = renames.before.get(old).copied().or_else(|| Planned::find(marked.as_ref()?, old));
+        let after = &renames.after[new];
+        if old.target != new.target {
+            let news = format!("{} takes the place of {}", new.target, old.target);
+            self.audit(PAUSED_BY_BELAY, "rename", format!("from {}", old.target)).target = Some(new.target.clone());
+            self.batch.news.push(news);
+            let halts = halts_after_rename(&self.world, &old.target, &new.target);
+            self.decide(Event::Halts(halts));
+        }
+        self.decide(Event::Rename(Box::new(Succession {
+            git_ref: git_ref.clone(),
+            old: old.clone(),
+            new: new.clone(),
+            old_basis: before.map(|planned| planned.basis()),
+            new_basis: after.basis(),
+            has_new_version: before.is_some_and(|before| {
+                written_versions(&before.content.recipe) != written_versions(&after.content.recipe)
+            }),
+            moves_releases: !is_still_deployed && before.is_none_or(|before| before.is_same_installation(after)),
+            waits_for: None,
+        })));
+    }
+}
+
+/// Reads the commit at which a pipeline last finished with a target.
+fn marked_revision(world: &World, git_ref: &RefName, name: &PipelineTarget) -> Option<Arc<Revision>> {
+    world.revision(&world.state.ledger.marks.get(&name.mark_key(git_ref))?.commit, git_ref).ok()
+}
+
+/// Lists the versions as Git spells them.
+fn written_versions(recipe: &Recipe) -> Vec<(String, String)> {
+    let is_version =
+        |field: &str| field.starts_with("artifacts.") && (field.ends_with(".tag") || field.ends_with(".digest"));
+    recipe.definition().into_iter().filter(|(field, _)| is_version(field)).collect()
+}
+
+fn is_frozen(world: &World, renames: &Renames, name: &PipelineTarget) -> bool {
+    let ledger = &world.state.ledger;
+    let planned = renames.before.get(name).map(|planned| &planned.content.recipe);
+    let recipe = planned.or(ledger.good(&name.target).map(|live| &live.recipe));
+    recipe.is_some_and(|recipe| ledger.freeze_on(recipe, world.now).is_some())
+}
+
+/// Lists the new targets that might be a stopped one under another name, each with the reason for pausing it.
+fn doubts(world: &World, git_ref: &RefName, renames: &Renames) -> Vec<(TargetId, String)> {
+    let ledger = &world.state.ledger;
+    let mut doubts = Vec::new();
+    for old in renames.vanished.iter().chain(&renames.orphans) {
+        let is_held = ledger.marks.get(&old.mark_key(git_ref)).is_some_and(|mark| mark.hold.is_some());
+        let state = if ledger.paused(&old.target).is_some() {
+            "paused"
+        } else if is_held || ledger.has_bars(&old.target) {
+            "held"
+        } else if is_frozen(world, renames, old) {
+            "frozen"
+        } else {
+            continue;
+        };
+        for new in &renames.appeared {
+            let is_new = ledger.targets.get(&new.target).is_none_or(|known| !known.has_own_releases(&new.target));
+            let is_neighbour = new.target.environment == old.target.environment || new.pipeline == old.pipeline;
+            // An orphan may stay for years, and must not pause every service that is added beside it.
+            let has_same_image = || {
+                let image = ledger.good(&old.target).and_then(|live| live.recipe.primary_image());
+                image.is_some() && image == renames.after[new].content.recipe.primary_image()
+            };
+            let is_related = new.target.service == old.target.service
+                || is_neighbour && (renames.vanished.contains(old) || has_same_image());
+            // Pauses, bars and freezes stay with a target that only changes its pipeline. A hold does not.
+            let is_in_doubt = if new.target == old.target { is_held } else { is_new && is_related };
+            if is_in_doubt {
+                let reason = format!(
+                    "{} of `{}` was {state} when it left Git, and this may be it under a new name; \
+                     say so with `renamed_from`, or run `belay resume {}`",
+                    old.target,
+                    old.pipeline,
+                    new.target.arguments()
+                );
+                doubts.push((new.target.clone(), reason));
+            }
+        }
+    }
+    doubts
+}
+
+/// Copies each emergency stop that covered the old target to the new one. The old stop goes once it covers nothing.
+fn halts_after_rename(world: &World, old: &TargetId, new: &TargetId) -> Vec<Halt> {
+    let planned = world.tips.values().flat_map(|tip| tip.healthy_plans()).flat_map(|plan| &plan.jobs);
+    let planned = BTreeSet::from_iter(planned.flat_map(|job| &job.target));
+    let mut halts: Vec<Halt> = Vec::new();
+    for halt in &world.state.ledger.halts {
+        if !halt.scope.matches(old) || halt.scope.matches(new) {
+            halts.push(halt.clone());
+            continue;
+        }
+        if planned.iter().any(|target| halt.scope.matches(target)) {
+            halts.push(halt.clone());
+        }
+        halts.push(Halt { scope: halt.scope.renamed(old, new), ..halt.clone() });
+    }
+    halts
+}

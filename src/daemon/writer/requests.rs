@@ -1,0 +1,194 @@
+//! What can be asked of the daemon. These are the bodies of the API's requests.
+
+use serde::{Deserialize, Serialize};
+
+use super::removal_review::Reviews;
+use crate::base::expr::Value;
+use crate::base::snapshot::ObjectId;
+use crate::base::time::Period;
+use crate::daemon::queries::Targets;
+use crate::daemon::store::{Delivery, Verdict};
+use crate::engine::{Choice, ReleaseId, RunId};
+use crate::model::catalog::TargetFilter;
+use crate::model::plan::Values;
+use crate::system::access::Principal;
+use schemars::JsonSchema;
+
+#[derive(Debug)]
+pub enum Action {
+    Run(RunRequest),
+    Promote(PromoteRequest),
+    Retry(RunId, RetryRequest),
+    Cancel(RunId, CancelRequest),
+    Approve(RunId, VoteRequest),
+    Reject(RunId, VoteRequest),
+    Intervene(RunId, InterveneRequest),
+    Input(RunId, InputRequest),
+    Rollback(RollbackRequest),
+    Pause(PauseRequest),
+    Resume(Targets),
+    Remove(RemoveRequest),
+    Freeze(FreezeRequest),
+    Unfreeze(UnfreezeRequest),
+    CreateToken(Principal),
+    RevokeToken(String),
+    TestNotification(TestRequest),
+}
+
+/// What the hook routes hand over, once they have checked who is calling.
+#[derive(Debug)]
+pub enum Hook {
+    Call {
+        pipeline: String,
+        trigger: Option<String>,
+        key: Option<String>,
+        digest: ObjectId,
+        event: Value,
+        caller: Principal,
+    },
+    /// One that goes no further than the record.
+    Note(Delivery),
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunRequest {
+    pub pipeline: String,
+    #[serde(default)]
+    pub inputs: Values,
+    #[serde(default)]
+    pub input_sets: Vec<String>,
+    #[serde(default)]
+    pub stages: Vec<String>,
+    #[serde(flatten)]
+    pub filter: TargetFilter,
+    pub override_freeze: Option<String>,
+    pub skip_soak: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PromoteRequest {
+    #[serde(flatten)]
+    pub targets: Targets,
+    pub pipeline: Option<String>,
+    #[serde(default)]
+    pub force: bool,
+    pub override_freeze: Option<String>,
+    pub skip_soak: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RetryRequest {
+    pub override_freeze: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct CancelRequest {
+    pub force: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct VoteRequest {
+    /// Needed when the run waits for approvals in several environments.
+    pub environment: Option<String>,
+    pub comment: Option<String>,
+    /// The run's `plan`, as the voter saw it.
+    pub plan: Option<String>,
+    /// The ids of the approvals that the voter saw. With none, the vote is for whichever are pending.
+    #[serde(default)]
+    pub approvals: Vec<String>,
+    pub override_freeze: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InterveneRequest {
+    pub action: Choice,
+    /// A step's id, name or handle. Needed when several could be meant.
+    pub step: Option<String>,
+    #[serde(flatten)]
+    pub filter: TargetFilter,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InputRequest {
+    pub inputs: Values,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RollbackRequest {
+    #[serde(flatten)]
+    pub targets: Targets,
+    pub to: Option<ReleaseId>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PauseRequest {
+    #[serde(flatten)]
+    pub targets: Targets,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FreezeRequest {
+    #[serde(flatten)]
+    pub scope: TargetFilter,
+    pub reason: Option<String>,
+    pub duration: Option<Period>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UnfreezeRequest {
+    #[serde(flatten)]
+    pub scope: TargetFilter,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RemoveRequest {
+    #[serde(flatten)]
+    pub targets: Targets,
+    #[serde(default)]
+    pub keep_objects: bool,
+    /// Only say what would be deleted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+    /// The daemon fills this in, before the request reaches the writer.
+    #[serde(skip)]
+    pub reviews: Reviews,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TestRequest {
+    pub name: String,
+}
+
+/// What an action did.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Acted {
+    /// The runs that it started or acted on.
+    pub runs: Vec<RunId>,
+    pub notes: Vec<String>,
+    /// A new token, which is never shown again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    /// What came of a webhook.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
+}
+
+impl Acted {
+    pub fn new(runs: impl IntoIterator<Item = RunId>, notes: impl IntoIterator<Item = String>) -> Self {
+        Self { runs: runs.into_iter().collect(), notes: notes.into_iter().collect(), ..Self::default() }
+    }
+}
