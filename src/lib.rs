@@ -3,16 +3,14 @@
 //! This library is internal, and changes without notice. belay's stable interfaces are its command
 //! line, its HTTP API and its file formats. docs/architecture.md is the map of these modules.
 
-mod api;
 mod base;
-mod cli;
 mod daemon;
 mod engine;
 mod model;
 mod runner;
 mod steps;
 mod system;
-mod web;
+mod ui;
 
 #[doc(hidden)]
-pub use cli::main;
+pub use ui::cli::main;

@@ -24,7 +24,7 @@ fn commands_in_source() -> BTreeSet<(String, String)> {
     for entry in ignore::Walk::new(format!("{CHECKOUT}/src")) {
         let path = entry.unwrap().into_path();
         let name = path.strip_prefix(CHECKOUT).unwrap().to_str().unwrap();
-        if !name.ends_with(".rs") || name.contains("/tests") || name.starts_with("src/simulation") {
+        if !name.ends_with(".rs") || name.contains("/tests") || name.starts_with("src/daemon/simulation") {
             continue;
         }
         let text = std::fs::read_to_string(&path).unwrap();

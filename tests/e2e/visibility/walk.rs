@@ -151,7 +151,7 @@ fn declared_paths(source: &str, prefix: &str) -> Vec<String> {
 
 fn form_actions() -> Vec<String> {
     let arm = Regex::new(r#"(?m)^ +"([a-z-]+)" => "#).unwrap();
-    let arms = arm.captures_iter(include_str!("../../../src/web/actions.rs"));
+    let arms = arm.captures_iter(include_str!("../../../src/ui/web/actions.rs"));
     let actions = Vec::from_iter(arms.map(|found| found[1].to_owned()));
     assert!(actions.len() >= 10);
     actions
@@ -255,8 +255,8 @@ impl Walk<'_> {
     }
 
     fn walk_pages(&mut self) {
-        let mut routes = declared_paths(include_str!("../../../src/web/mod.rs"), "");
-        routes.extend(declared_paths(include_str!("../../../src/api/mod.rs"), ""));
+        let mut routes = declared_paths(include_str!("../../../src/ui/web/mod.rs"), "");
+        routes.extend(declared_paths(include_str!("../../../src/ui/api/mod.rs"), ""));
         for route in routes.iter().filter(|route| *route != "/do/{action}") {
             for (path, case) in self.expand(route) {
                 let request = self.visit.request(Method::GET, &path).bearer_auth(&self.token).query(&texts(&case));
@@ -276,8 +276,8 @@ impl Walk<'_> {
                 self.send(&format!("POST /do/{action}"), request, &case);
             }
         }
-        let mut routes = declared_paths(include_str!("../../../src/api/hooks.rs"), "/hooks");
-        routes.extend(declared_paths(include_str!("../../../src/api/delegates.rs"), "/delegate/v1"));
+        let mut routes = declared_paths(include_str!("../../../src/ui/api/hooks.rs"), "/hooks");
+        routes.extend(declared_paths(include_str!("../../../src/ui/api/delegates.rs"), "/delegate/v1"));
         for route in routes {
             for (path, case) in self.expand(&route) {
                 let request = self.visit.request(Method::POST, &path).bearer_auth(&self.token);
