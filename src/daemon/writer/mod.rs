@@ -57,11 +57,12 @@ use self::core::Core;
 use self::handle::Message;
 use crate::daemon::git::{self, Source, SourceConfig};
 use crate::daemon::queries::{Rejection, RejectionCode, World};
+use crate::daemon::registry;
 use crate::daemon::store::{StateFolder, Store, write_durably};
 use crate::runner::delegate::{Hub, Patience};
 use crate::runner::{Runner, Word};
+use crate::system::access;
 use crate::system::secrets::Vault;
-use crate::{access, registry};
 
 /// The setting that says whether the last daemon was meant to exit by itself.
 pub const RAN_ONCE: &str = "ran-once";

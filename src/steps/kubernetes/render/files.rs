@@ -9,9 +9,10 @@ use super::sources::Source;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::{Embedded, Spelling};
 use crate::base::snapshot::{File, path_text};
+use crate::base::yaml;
+use crate::model::entities;
 use crate::model::manifest::{self, Dialect, GoTemplates, Object, Reader};
 use crate::system::progress::Fallible;
-use crate::{spec, yaml};
 
 const SKIP_MARK: &str = "harness.io/skip-file-for-deploy";
 
@@ -34,7 +35,7 @@ impl Renderer<'_> {
         if text.lines().any(|line| line.starts_with("apiVersion")) {
             return Ok(false);
         }
-        let entities = spec::read_file(&path_text(path), text.as_bytes()).documents.len();
+        let entities = entities::read_file(&path_text(path), text.as_bytes()).documents.len();
         let documents = yaml::parse(&path_text(path).into(), &text);
         let filled = documents.iter().filter_map(|parsed| parsed.root.as_ref()).filter(|root| !root.pairs().is_empty());
         Ok(entities > 0 && entities >= filled.count())
