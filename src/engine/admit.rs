@@ -39,7 +39,7 @@ impl Pass<'_> {
         let work = &self.run.jobs[index].work;
         if let Some(target) = &work.target
             && (self.ledger.lock_holder(target).is_some() || self.ledger.awaiting_successor.contains(target))
-            && work.recipe.deploys()
+            && work.spec.deploys()
         {
             self.ledger.ready.insert(target.clone(), JobId { run: self.run.id, index });
         }
@@ -75,7 +75,7 @@ impl Pass<'_> {
             self.run.jobs[index].inputs.extend(kept);
         }
         let job = &self.run.jobs[index];
-        let Some(name) = job.work.recipe.required.iter().find(|name| !job.inputs.contains_key(*name)) else {
+        let Some(name) = job.work.spec.required.iter().find(|name| !job.inputs.contains_key(*name)) else {
             return Ok(());
         };
         Err(Failure::new(format!(
@@ -104,7 +104,7 @@ impl Pass<'_> {
                 || self.run.nodes[node].after.iter().any(|earlier| after[*earlier]);
             let NodeKind::Stage { job, .. } = self.run.nodes[node].kind else { continue };
             if after[node]
-                && !self.run.jobs[job].work.recipe.version_inputs.is_empty()
+                && !self.run.jobs[job].work.spec.version_inputs.is_empty()
                 && self.run.jobs[job].outcome().is_none()
             {
                 if self.run.jobs[job].phase == Phase::Pending {
@@ -150,7 +150,7 @@ impl Pass<'_> {
             let untried =
                 earlier.iter().any(|(pins, _)| pins.get(artifact).is_some_and(|theirs| theirs.values != pin.values));
             let tested_another = |gate: &Job| {
-                let reads = |name: &String| gate.work.target.is_none() && gate.work.recipe.read_inputs.contains(name);
+                let reads = |name: &String| gate.work.target.is_none() && gate.work.spec.read_inputs.contains(name);
                 gate.outcome().is_some()
                     && pin.inputs.iter().any(|(name, value)| reads(name) && gate.inputs.get(name) != Some(value))
             };

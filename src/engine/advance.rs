@@ -171,8 +171,8 @@ impl Pass<'_> {
     /// Gathers what other jobs published. Of several runs of one stage, the job's own service's wins.
     pub fn outputs_before(&self, index: usize, stage: usize) -> Outputs {
         let job = &self.run.jobs[index];
-        let reads_other_stages = job.work.recipe.reads_other_stages();
-        if !reads_other_stages && job.work.recipe.main_step().is_none() {
+        let reads_other_stages = job.work.spec.reads_other_stages();
+        if !reads_other_stages && job.work.spec.main_step().is_none() {
             return Outputs::new();
         }
         let published = self.earlier(job.work.nodes[stage]).into_iter().filter_map(|kind| match kind {
@@ -214,7 +214,7 @@ impl Pass<'_> {
                 || matches!(job.outcome(), Some(Outcome::Failed | Outcome::RolledBack | Outcome::NeedsAttention))
         });
         let is_idle_gate =
-            |job: &Job| is_idle_gate(job) && !(has_failure && job.work.recipe.stages[0].may_follow_failure());
+            |job: &Job| is_idle_gate(job) && !(has_failure && job.work.spec.stages[0].may_follow_failure());
         if !self.run.jobs.iter().any(is_idle_gate) {
             return;
         }

@@ -128,7 +128,7 @@ impl Pass<'_> {
 
     /// Nobody is asked to approve what a policy is sure to deny.
     fn judge_early(&mut self, index: usize) -> Result<(), Failure> {
-        if self.run.jobs[index].work.recipe.reads_other_stages() { Ok(()) } else { self.turn(index).consult_policies() }
+        if self.run.jobs[index].work.spec.reads_other_stages() { Ok(()) } else { self.turn(index).consult_policies() }
     }
 
     fn block(&mut self, index: usize, cause: usize) {

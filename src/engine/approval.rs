@@ -117,9 +117,9 @@ impl Run {
     /// Lists the jobs whose changes a pending approval would let through.
     pub fn jobs_behind_approval(&self, key: &str) -> Vec<&Job> {
         let environments = &self.progress.approvals[key].environments;
-        let is_stage = self.jobs.iter().any(|job| job.awaits_approval(key) && job.work.recipe.environment.is_none());
+        let is_stage = self.jobs.iter().any(|job| job.awaits_approval(key) && job.work.spec.environment.is_none());
         let is_behind = |job: &&Job| {
-            let Some(environment) = job.work.recipe.changed_environment() else { return false };
+            let Some(environment) = job.work.spec.changed_environment() else { return false };
             job.outcome().is_none() && (is_stage || environments.iter().any(|covered| covered == environment))
         };
         let mut jobs = Vec::from_iter(self.jobs.iter().filter(is_behind));
@@ -160,7 +160,7 @@ impl Turn<'_> {
         approval: &ApprovalStep,
     ) -> Result<Option<String>, Failure> {
         let stage = self.job.definition(position).0.clone();
-        let environment = self.job.work.recipe.environment.as_ref().map(|facts| facts.identity.id.clone());
+        let environment = self.job.work.spec.environment.as_ref().map(|facts| facts.identity.id.clone());
         let is_undoing = !matches!(self.job.stages[position].role, Role::Deploy | Role::Finally);
         // Once a target has changed, the question is about that target alone.
         let (subject, environments) = match (&self.job.release, &self.job.work.target) {

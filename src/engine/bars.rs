@@ -12,7 +12,7 @@ use super::contents::{Contents, differing, is_in_list};
 use super::{Ledger, Origin, Release, ReleaseId, TargetState, versions};
 use crate::base::snapshot::{ObjectId, Tree};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{CHART_FIELD, Outputs, PinnedCharts, Recipe};
+use crate::model::plan::{CHART_FIELD, DeploymentSpec, Outputs, PinnedCharts};
 
 /// A target keeps the newest bars only.
 pub const MOST_BARS: usize = 20;
@@ -172,17 +172,17 @@ impl Ledger {
     pub fn bar_on(
         &self,
         target: &TargetId,
-        recipe: &Recipe,
+        spec: &DeploymentSpec,
         origin: &Origin,
         outputs: &Outputs,
         tree: &Tree,
     ) -> Option<&Bar> {
         let state = self.targets.get(target)?;
-        if state.bars.is_empty() || !recipe.deploys() {
+        if state.bars.is_empty() || !spec.deploys() {
             return None;
         }
-        let inputs = versions::expected_inputs(recipe, origin, state.good.as_ref());
-        let contents = Contents::expected(recipe, origin, &inputs, outputs);
+        let inputs = versions::expected_inputs(spec, origin, state.good.as_ref());
+        let contents = Contents::expected(spec, origin, &inputs, outputs);
         state.bars.iter().rfind(|bar| bar.covers_fields(&contents) && bar.covers_files(tree))
     }
 
@@ -191,7 +191,7 @@ impl Ledger {
         let Some(TargetState { good: Some(live), bars, .. }) = self.targets.get(target) else {
             return PinnedCharts::new();
         };
-        let mut charts = live.recipe.pinned_charts(&live.outputs);
+        let mut charts = live.spec.pinned_charts(&live.outputs);
         charts.retain(|range, _| bars.iter().any(|bar| bar.fields.contains_key(&format!("{CHART_FIELD}{range}"))));
         charts
     }

@@ -9,7 +9,7 @@ use super::contents::{differing, versions};
 
 impl Release {
     pub fn has_versions_of(&self, other: &Self) -> bool {
-        versions(&self.recipe, &self.artifacts) == versions(&other.recipe, &other.artifacts)
+        versions(&self.spec, &self.artifacts) == versions(&other.spec, &other.artifacts)
     }
 
     pub fn has_pipeline_of(&self, other: &Self) -> bool {
@@ -35,9 +35,9 @@ impl Release {
 
     /// Housekeeping files do not count, unless one of the two is from release 0.1, which did not tell them apart.
     pub fn has_loose_files_of(&self, other: &Self) -> bool {
-        match (self.recipe.loose, other.recipe.loose) {
+        match (self.spec.loose, other.spec.loose) {
             (Some(own), Some(theirs)) => own.content == theirs.content,
-            _ => self.recipe.script_files == other.recipe.script_files,
+            _ => self.spec.script_files == other.spec.script_files,
         }
     }
 
@@ -58,15 +58,15 @@ impl Release {
     /// The files under `on.push.paths` belong to a pipeline, so only its own releases can differ in them.
     fn has_files_of(&self, other: &Self) -> bool {
         if self.has_pipeline_of(other) {
-            self.recipe.has_files_of(&other.recipe)
+            self.spec.has_files_of(&other.spec)
         } else {
-            self.recipe.files == other.recipe.files
+            self.spec.files == other.spec.files
         }
     }
 
     /// Compares the loose files that their scripts name. Those too belong to a pipeline.
     fn has_scripts_of(&self, other: &Self) -> bool {
-        match (self.recipe.loose, other.recipe.loose) {
+        match (self.spec.loose, other.spec.loose) {
             (Some(own), Some(theirs)) if self.has_pipeline_of(other) => own.named_by_scripts == theirs.named_by_scripts,
             _ => true,
         }

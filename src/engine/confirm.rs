@@ -51,7 +51,7 @@ impl Turn<'_> {
 
     /// Those who approve the environment's deployments decide, or else anyone who may approve.
     fn is_confirmed(&mut self) -> Result<bool, Failure> {
-        let approvers = self.ledger.governance.approvers(&self.job.work.recipe).unwrap_or_default();
+        let approvers = self.ledger.governance.approvers(&self.job.work.spec).unwrap_or_default();
         let name = format!("deleting objects of {}", self.job.label());
         let request = self.request(name, Vec::new(), approvers, self.job.question.clone());
         self.job.is_confirmed = self.ask(format!("deletion {}", self.id.index), request)?.is_some();

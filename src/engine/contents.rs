@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Origin, Release};
 use crate::base::expr::{Value, text_of};
-use crate::model::plan::{Outputs, Recipe, Values};
+use crate::model::plan::{DeploymentSpec, Outputs, Values};
 
 pub type Fields = BTreeMap<String, String>;
 
@@ -19,9 +19,9 @@ pub struct Contents {
 }
 
 impl Contents {
-    fn new(recipe: &Recipe, artifacts: &Value, inputs: &Values, outputs: &Outputs) -> Self {
-        let mut settings = recipe.definition();
-        for (id, artifact) in each_artifact(recipe, artifacts) {
+    fn new(spec: &DeploymentSpec, artifacts: &Value, inputs: &Values, outputs: &Outputs) -> Self {
+        let mut settings = spec.definition();
+        for (id, artifact) in each_artifact(spec, artifacts) {
             settings.remove(&format!("artifacts.{id}.tag"));
             settings.remove(&format!("artifacts.{id}.digest"));
             if let Some(image) = settings.get_mut(&format!("artifacts.{id}.image")) {
@@ -30,21 +30,21 @@ impl Contents {
         }
         for (name, value) in inputs {
             // What a push trigger gives may differ with every commit, as its message does.
-            let is_given = recipe.read_inputs.contains(name) && !recipe.presets.contains_key(name);
-            let is_version = recipe.version_inputs.values().any(|names| names.contains(name));
+            let is_given = spec.read_inputs.contains(name) && !spec.presets.contains_key(name);
+            let is_version = spec.version_inputs.values().any(|names| names.contains(name));
             if is_given && !is_version {
                 settings.insert(format!("inputs.{name}"), text_of(value));
             }
         }
-        let mut found = recipe.outputs_read(outputs);
-        found.extend(recipe.promoted_charts(outputs).map(|(field, version)| (field, version.tag)));
-        Self { versions: versions(recipe, artifacts), settings, outputs: found }
+        let mut found = spec.outputs_read(outputs);
+        found.extend(spec.promoted_charts(outputs).map(|(field, version)| (field, version.tag)));
+        Self { versions: versions(spec, artifacts), settings, outputs: found }
     }
 
     /// Works out what a job would deploy. A version that cannot be known yet is left out.
-    pub fn expected(recipe: &Recipe, origin: &Origin, inputs: &Values, outputs: &Outputs) -> Self {
-        let scope = recipe.scope(&recipe.stages[0], Some(origin.facts(0, inputs)), outputs);
-        Self::new(recipe, &scope.get(&["artifacts"]).unwrap_or_default(), inputs, outputs)
+    pub fn expected(spec: &DeploymentSpec, origin: &Origin, inputs: &Values, outputs: &Outputs) -> Self {
+        let scope = spec.scope(&spec.stages[0], Some(origin.facts(0, inputs)), outputs);
+        Self::new(spec, &scope.get(&["artifacts"]).unwrap_or_default(), inputs, outputs)
     }
 
     pub fn get(&self, field: &str) -> Option<&String> {
@@ -96,20 +96,20 @@ pub fn differing<'a>(own: &'a Fields, theirs: &'a Fields) -> impl Iterator<Item 
     changed.chain(theirs.keys().filter(|field| !own.contains_key(*field)))
 }
 
-/// Pairs each of a recipe's artifacts with its value in `artifacts`, which is as expressions see them.
+/// Pairs each of a spec's artifacts with its value in `artifacts`, which is as expressions see them.
 pub(super) fn each_artifact<'a>(
-    recipe: &'a Recipe,
+    spec: &'a DeploymentSpec,
     artifacts: &'a Value,
 ) -> impl Iterator<Item = (&'a String, &'a Value)> {
-    recipe.service.iter().flat_map(|service| service.artifacts.keys()).map(|id| match id.strip_prefix("sidecars.") {
+    spec.service.iter().flat_map(|service| service.artifacts.keys()).map(|id| match id.strip_prefix("sidecars.") {
         Some(sidecar) => (id, &artifacts["sidecars"][sidecar]),
         None => (id, &artifacts[id]),
     })
 }
 
-pub(super) fn versions(recipe: &Recipe, artifacts: &Value) -> Fields {
+pub(super) fn versions(spec: &DeploymentSpec, artifacts: &Value) -> Fields {
     let mut versions = Fields::new();
-    for (id, artifact) in each_artifact(recipe, artifacts) {
+    for (id, artifact) in each_artifact(spec, artifacts) {
         let has = |part: &str| !text_of(&artifact[part]).is_empty();
         // With neither a tag nor a digest, the version may be written into the image's name.
         let parts = if has("tag") || has("digest") { &["tag", "digest"][..] } else { &["image"] };
@@ -122,6 +122,6 @@ pub(super) fn versions(recipe: &Recipe, artifacts: &Value) -> Fields {
 
 impl Release {
     pub fn contents(&self) -> Contents {
-        Contents::new(&self.recipe, &self.artifacts, &self.inputs, &self.outputs)
+        Contents::new(&self.spec, &self.artifacts, &self.inputs, &self.outputs)
     }
 }

@@ -67,7 +67,7 @@ impl Turn<'_> {
         }
     }
 
-    /// Goes as far as the job can without waiting. It enters a stage of its own recipe only when
+    /// Goes as far as the job can without waiting. It enters a stage of its own spec only when
     /// given the outputs of what came before that stage.
     pub fn drive(&mut self, mut entry: Option<Outputs>) -> Rest {
         while self.job.outcome().is_none() && self.job.stopping.is_none() {
@@ -98,7 +98,7 @@ impl Turn<'_> {
         }
         let role = self.job.stages[position].role;
         let stage = self.job.definition(position).0.clone();
-        let pipeline = self.job.recipe(role).pipeline.clone();
+        let pipeline = self.job.spec(role).pipeline.clone();
         self.job.stages[position].status = StageStatus::Running;
         if role.runs_a_pipelines_steps() {
             self.outputs(role).insert(stage.id.clone(), BTreeMap::new());
@@ -132,7 +132,7 @@ impl Turn<'_> {
     /// neither, and nor is a stage that follows a failure.
     pub fn outer_limits(&self, position: usize) -> impl Iterator<Item = Time> {
         let StageRun { role, limit, follows_failure, .. } = self.job.stages[position];
-        let pipeline = self.job.work.recipe.pipeline.common.timeout.filter(|_| role == Role::Deploy);
+        let pipeline = self.job.work.spec.pipeline.common.timeout.filter(|_| role == Role::Deploy);
         let pipeline =
             pipeline.zip(self.run.restarted.or(self.run.started)).map(|(timeout, started)| started.plus(timeout.0));
         limit.into_iter().chain(pipeline).filter(move |_| !follows_failure)
@@ -157,8 +157,8 @@ impl Turn<'_> {
             .filter(|_| role == Role::Rollback)
             .map(|release| Datum::map(release.as_previous()));
         let mut scope = match step {
-            Some(step) => setting.recipe.step_scope(stage, step, facts, &setting.outputs, previous),
-            None => setting.recipe.scope(stage, facts, &setting.outputs),
+            Some(step) => setting.spec.step_scope(stage, step, facts, &setting.outputs, previous),
+            None => setting.spec.scope(stage, facts, &setting.outputs),
         };
         if step.is_none() {
             scope.set(FLOW, flow(self.job.stages[position].follows_failure));
@@ -196,7 +196,7 @@ impl Turn<'_> {
         let releases_more = self
             .job
             .work
-            .recipe
+            .spec
             .stages
             .iter()
             .skip(position + 1)

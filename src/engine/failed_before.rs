@@ -6,23 +6,23 @@ use super::contents::Fields;
 use super::{Contents, Job, Ledger, NodeKind, Run};
 use crate::base::expr::{Condition, Template};
 use crate::model::entities::Stage;
-use crate::model::plan::Recipe;
+use crate::model::plan::DeploymentSpec;
 
 /// Tells whether a stage that follows a failure on its own target would put the failed version back there.
 ///
 /// Nothing marks a script as a deployment. One is taken for that if it runs after a success too, and uses the version or
 /// a variable that differs from the `live` release's.
-pub(super) fn would_deploy_again(recipe: &Recipe, stage: &Stage, live: Option<&Recipe>) -> bool {
+pub(super) fn would_deploy_again(spec: &DeploymentSpec, stage: &Stage, live: Option<&DeploymentSpec>) -> bool {
     if !stage.deploys() || !stage.common.condition.as_ref().is_some_and(Condition::may_follow_success) {
         return false;
     }
     let has_changed = |name: &String| {
-        let value = |recipe: &Recipe| recipe.layer.variables.get(name).map(|value| value.source().to_owned());
-        live.is_some_and(|live| value(live) != value(recipe))
+        let value = |spec: &DeploymentSpec| spec.layer.variables.get(name).map(|value| value.source().to_owned());
+        live.is_some_and(|live| value(live) != value(spec))
     };
     let reads_what_failed = |text: &Template| {
         text.references().any(|reference| match reference.path.as_slice() {
-            [root, name, ..] if root == "inputs" => recipe.version_inputs.values().any(|names| names.contains(name)),
+            [root, name, ..] if root == "inputs" => spec.version_inputs.values().any(|names| names.contains(name)),
             path => {
                 path.iter().any(|part| ["artifact", "artifacts", "sidecars"].contains(&&**part) || has_changed(part))
             }
@@ -32,7 +32,7 @@ pub(super) fn would_deploy_again(recipe: &Recipe, stage: &Stage, live: Option<&R
         let script = step.script().unwrap_or_default();
         // A script file may use any variable.
         let may_use = |name: &String| script.contains(name) || script.contains("./") || script.contains(".sh");
-        let mut variables = recipe.variables(stage, step).into_iter().filter(|(name, _)| may_use(name));
+        let mut variables = spec.variables(stage, step).into_iter().filter(|(name, _)| may_use(name));
         if step.templates().into_iter().any(reads_what_failed)
             || variables.any(|(name, value)| has_changed(name) || reads_what_failed(value))
         {
@@ -46,7 +46,7 @@ impl Run {
     /// Tells whether the job at `index` would deploy something that has not passed an earlier stage of this run.
     pub(super) fn would_deploy_what_failed(&self, index: usize, ledger: &Ledger) -> bool {
         let job = &self.jobs[index];
-        if !job.work.recipe.deploys() {
+        if !job.work.spec.deploys() {
             return false;
         }
         let versions = self.versions_of(job, ledger);
@@ -90,6 +90,6 @@ impl Run {
     fn versions_of(&self, job: &Job, ledger: &Ledger) -> Fields {
         let live = job.work.target.as_ref().and_then(|target| ledger.good(target));
         let inputs = job.expected_inputs(&self.origin, live);
-        Contents::expected(&job.work.recipe, &self.origin, &inputs, &job.outputs).versions
+        Contents::expected(&job.work.spec, &self.origin, &inputs, &job.outputs).versions
     }
 }

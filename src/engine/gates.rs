@@ -12,7 +12,7 @@ use crate::base::expr::Value;
 use crate::base::time::Time;
 use crate::model::catalog::TargetFilter;
 use crate::model::entities::{FailureKind, PolicyStep, Step};
-use crate::model::plan::Recipe;
+use crate::model::plan::DeploymentSpec;
 
 /// Why a job that could go on does not.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,12 +56,12 @@ pub struct Halt {
 }
 
 impl Halt {
-    pub fn covers(&self, recipe: &Recipe) -> bool {
-        let Some(environment) = recipe.changed_environment() else { return false };
+    pub fn covers(&self, spec: &DeploymentSpec) -> bool {
+        let Some(environment) = spec.changed_environment() else { return false };
         let TargetFilter { services, environments, .. } = &self.scope;
         let is_whole =
             services.is_empty() && (environments.is_empty() || environments.iter().any(|id| id == environment));
-        recipe.target().map_or(is_whole, |target| self.scope.matches(&target))
+        spec.target().map_or(is_whole, |target| self.scope.matches(&target))
     }
 }
 
@@ -116,16 +116,16 @@ impl Ledger {
         self.halts.iter().filter(move |halt| halt.until.is_none_or(|until| until > now))
     }
 
-    /// Returns the freeze that keeps a recipe's target from being deployed for longest.
-    pub fn freeze_on(&self, recipe: &Recipe, now: Time) -> Option<Wait> {
-        let halts = self.halts_in_force(now).filter(|halt| halt.covers(recipe));
+    /// Returns the freeze that keeps a spec's target from being deployed for longest.
+    pub fn freeze_on(&self, spec: &DeploymentSpec, now: Time) -> Option<Wait> {
+        let halts = self.halts_in_force(now).filter(|halt| halt.covers(spec));
         let halts = halts.map(|halt| (format!("the freeze by {} ({})", halt.by, halt.reason), halt.until));
         let freezes = self
             .governance
             .freezes
             .iter()
             .filter_map(|(freeze, _)| freeze.as_ref())
-            .filter(|freeze| self.governance.covers(freeze, recipe));
+            .filter(|freeze| self.governance.covers(freeze, spec));
         let windows = freezes
             .filter_map(|freeze| Some((format!("the freeze `{}`", freeze.identity.name), Some(freeze.ends(now)?))));
         halts
@@ -146,37 +146,37 @@ impl Turn<'_> {
 
     /// Tells whether the job could make its first change at once, without asking anyone.
     pub fn has_no_gate(&mut self) -> bool {
-        let (recipe, governance) = (self.job.work.recipe.clone(), &self.ledger.governance);
-        let Some(environment) = recipe.changed_environment() else { return true };
+        let (spec, governance) = (self.job.work.spec.clone(), &self.ledger.governance);
+        let Some(environment) = spec.changed_environment() else { return true };
         let key = format!("{OF_ENVIRONMENT}{environment}");
         let votes = self.run.approved_by(&key, self.origin).len();
-        governance.problem(&recipe).is_none()
-            && governance.approvers(&recipe).is_none_or(|approvers| votes >= self.run.votes_needed(&key, &approvers))
-            && (self.run.freeze_override.is_some() || self.ledger.freeze_on(&recipe, self.now).is_none())
+        governance.problem(&spec).is_none()
+            && governance.approvers(&spec).is_none_or(|approvers| votes >= self.run.votes_needed(&key, &approvers))
+            && (self.run.freeze_override.is_some() || self.ledger.freeze_on(&spec, self.now).is_none())
             && self.consult_policies().is_ok()
     }
 
     /// Returns whether the job may make its first change now. If it must wait, the job says what for.
     pub fn is_cleared(&mut self) -> Result<bool, Failure> {
-        let recipe = self.job.work.recipe.clone();
-        let Some(environment) = recipe.changed_environment() else { return Ok(true) };
+        let spec = self.job.work.spec.clone();
+        let Some(environment) = spec.changed_environment() else { return Ok(true) };
         // A freeze may have begun during an outage.
         if self.has_changed_things() && !self.job.is_kept_out_by_outage() {
             return Ok(true);
         }
-        if let Some(problem) = self.ledger.governance.problem(&recipe) {
+        if let Some(problem) = self.ledger.governance.problem(&spec) {
             self.job.wait_for(Wait::Broken(problem.to_string()));
             return Ok(false);
         }
         self.consult_policies()?;
-        if let Some(approvers) = self.ledger.governance.approvers(&recipe) {
+        if let Some(approvers) = self.ledger.governance.approvers(&spec) {
             let request =
                 self.request(format!("deployments to {environment}"), vec![environment.to_owned()], approvers, None);
             if self.ask(format!("{OF_ENVIRONMENT}{environment}"), request)?.is_none() {
                 return Ok(false);
             }
         }
-        let freeze = self.ledger.freeze_on(&recipe, self.now).filter(|_| self.run.freeze_override.is_none());
+        let freeze = self.ledger.freeze_on(&spec, self.now).filter(|_| self.run.freeze_override.is_none());
         Ok(freeze.map(|freeze| self.job.wait_for(freeze)).is_none())
     }
 
@@ -186,7 +186,7 @@ impl Turn<'_> {
         let question = Some((policies.digest, self.job.inputs.clone(), self.job.outputs.clone()));
         if policies.root_file().is_none()
             || policies.problem.is_some()
-            || !self.job.work.recipe.is_governed()
+            || !self.job.work.spec.is_governed()
             || self.job.judged == question
         {
             return Ok(());
@@ -198,7 +198,7 @@ impl Turn<'_> {
     }
 
     fn policy_input(&self) -> Value {
-        self.job.work.recipe.policy_input(self.origin.facts(self.id.run, &self.job.inputs), &self.job.outputs)
+        self.job.work.spec.policy_input(self.origin.facts(self.id.run, &self.job.inputs), &self.job.outputs)
     }
 
     fn judge(&mut self, set: Option<&str>, input: Value) -> Result<(), Failure> {

@@ -12,7 +12,7 @@ use crate::model::entities::Stage;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GateBetween {
-    /// The position, in the target's recipe, of the first stage that waits for it.
+    /// The position, in the target's spec, of the first stage that waits for it.
     pub before: usize,
     pub stage: Arc<Stage>,
 }
@@ -23,7 +23,7 @@ impl Run {
         let gate_at = |run: &Run, node: usize| {
             let NodeKind::Stage { job, index } = run.nodes[node].kind else { return None };
             let work = &run.jobs[job].work;
-            (work.target.is_none() && has_veto(&work.recipe.stages[index])).then(|| work.recipe.stages[index].clone())
+            (work.target.is_none() && has_veto(&work.spec.stages[index])).then(|| work.spec.stages[index].clone())
         };
         if (0..self.nodes.len()).all(|node| gate_at(self, node).is_none()) {
             return;

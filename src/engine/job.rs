@@ -15,7 +15,7 @@ use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
 use crate::model::catalog::TargetId;
 use crate::model::entities::{Frame, Operation, Stage, Step};
-use crate::model::plan::{Fingerprint, Outputs, Recipe, Values};
+use crate::model::plan::{DeploymentSpec, Fingerprint, Outputs, Values};
 use schemars::JsonSchema;
 
 /// What a job is asked to do. It never changes.
@@ -23,9 +23,10 @@ use schemars::JsonSchema;
 pub struct Work {
     /// `None` for a gate.
     pub target: Option<TargetId>,
-    pub recipe: Arc<Recipe>,
+    #[serde(rename = "recipe")]
+    pub spec: Arc<DeploymentSpec>,
     pub fingerprint: Fingerprint,
-    /// The node of each of the recipe's stages.
+    /// The node of each of the spec's stages.
     pub nodes: Vec<usize>,
     /// The commit at which the pipeline last carried this target to an end.
     pub since: Option<Commit>,
@@ -49,7 +50,7 @@ pub struct Promotion {
 pub struct Job {
     pub work: Work,
     pub phase: Phase,
-    /// The recipe's stages, then any that undo them.
+    /// The spec's stages, then any that undo them.
     pub stages: Vec<StageRun>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gates_between: Vec<GateBetween>,
@@ -202,7 +203,7 @@ impl Job {
         self.stages.iter().position(|stage| matches!(stage.status, StageStatus::Pending | StageStatus::Running))
     }
 
-    /// Returns the release whose recipe, inputs and commit a stage runs with, if not the job's own.
+    /// Returns the release whose spec, inputs and commit a stage runs with, if not the job's own.
     pub fn source(&self, role: Role) -> Option<&Arc<Release>> {
         match role {
             Role::Deploy | Role::Finally | Role::Tidy => None,
@@ -211,14 +212,14 @@ impl Job {
         }
     }
 
-    pub fn recipe(&self, role: Role) -> &Arc<Recipe> {
-        self.source(role).map_or(&self.work.recipe, |release| &release.recipe)
+    pub fn spec(&self, role: Role) -> &Arc<DeploymentSpec> {
+        self.source(role).map_or(&self.work.spec, |release| &release.spec)
     }
 
     /// Returns what the stage at `position` is, and the steps that it runs in its role.
     pub fn definition(&self, position: usize) -> (&Arc<Stage>, &[Step]) {
         let StageRun { role, index, .. } = self.stages[position];
-        let stage = role.implied_stage().unwrap_or_else(|| &self.recipe(role).stages[index]);
+        let stage = role.implied_stage().unwrap_or_else(|| &self.spec(role).stages[index]);
         (stage, role.steps_of(stage))
     }
 
@@ -299,6 +300,6 @@ impl Job {
         self.work
             .target
             .as_ref()
-            .map_or_else(|| format!("the stage `{}`", self.work.recipe.stages[0].name), TargetId::to_string)
+            .map_or_else(|| format!("the stage `{}`", self.work.spec.stages[0].name), TargetId::to_string)
     }
 }

@@ -32,7 +32,7 @@ impl Job {
         if failed.any(|(_, other)| !other.is_frame()) {
             return None;
         }
-        let is_partial = !self.work.recipe.stages.iter().all(|stage| stage.is_among(&origin.stages));
+        let is_partial = !self.work.spec.stages.iter().all(|stage| stage.is_among(&origin.stages));
         let leaves_work = self.is_aborted
             || is_partial && !origin.keeps_stages
             || self.leaves_steps_undone(position, index)
@@ -57,8 +57,7 @@ impl Job {
             |condition: &Condition| condition.may_follow_failure() && !condition.may_follow_success();
         let mut not_run =
             self.stages.iter().filter(|run| run.role == Role::Deploy && run.status == StageStatus::NotRun);
-        not_run
-            .any(|run| !self.work.recipe.stages[run.index].common.condition.as_ref().is_some_and(is_only_for_failure))
+        not_run.any(|run| !self.work.spec.stages[run.index].common.condition.as_ref().is_some_and(is_only_for_failure))
     }
 }
 
@@ -84,7 +83,7 @@ impl Ledger {
         release.late_health = None;
         // Its soak time starts now.
         release.ended = Some(now);
-        for stage in release.stages_run.iter().map(|index| &release.recipe.stages[*index]) {
+        for stage in release.stages_run.iter().map(|index| &release.spec.stages[*index]) {
             let steps = release.outputs.get_mut(&stage.id).into_iter().flat_map(|steps| steps.values_mut());
             for status in steps.filter_map(|outputs| outputs.get_mut(STATUS)).filter(|status| *status == "FAILED") {
                 "SUCCEEDED".clone_into(status);

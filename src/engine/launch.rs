@@ -13,14 +13,14 @@ use crate::model::analysis::Finding;
 use crate::model::catalog::TargetId;
 use crate::model::entities::{FailureKind, Stage, Step};
 use crate::model::manifest::health::HealthChecks;
-use crate::model::plan::{Facts, Outputs, Recipe, Values};
+use crate::model::plan::{DeploymentSpec, Facts, Outputs, Values};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub attempt: AttemptId,
     pub role: Role,
     pub setting: Setting,
-    /// The job's target, if the recipe is from before a rename and so has another.
+    /// The job's target, if the spec is from before a rename and so has another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renamed_to: Option<TargetId>,
     pub stage: Arc<Stage>,
@@ -58,7 +58,8 @@ pub struct Launch {
 pub struct Setting {
     pub run: RunId,
     pub origin: Arc<Origin>,
-    pub recipe: Arc<Recipe>,
+    #[serde(rename = "recipe")]
+    pub spec: Arc<DeploymentSpec>,
     pub inputs: Values,
     pub outputs: Outputs,
 }
@@ -107,7 +108,7 @@ impl Setting {
         let own = || Self {
             run,
             origin: origin.clone(),
-            recipe: job.work.recipe.clone(),
+            spec: job.work.spec.clone(),
             inputs: job.inputs.clone(),
             outputs: job.outputs.clone(),
         };
@@ -115,8 +116,8 @@ impl Setting {
     }
 
     pub fn of_release(release: &Release) -> Self {
-        let Release { run, origin, recipe, inputs, outputs, .. } = release.clone();
-        Self { run, origin, recipe, inputs, outputs }
+        let Release { run, origin, spec, inputs, outputs, .. } = release.clone();
+        Self { run, origin, spec, inputs, outputs }
     }
 
     pub fn facts(&self) -> Facts<'_> {
@@ -127,14 +128,14 @@ impl Setting {
 impl Launch {
     /// Returns the target that the step works for.
     pub fn target(&self) -> Option<TargetId> {
-        self.renamed_to.clone().or_else(|| self.setting.recipe.target())
+        self.renamed_to.clone().or_else(|| self.setting.spec.target())
     }
 
     /// Returns what its step's expressions read, but for secrets.
     pub fn scope(&self) -> Scope {
         let (setting, previous) =
             (&self.setting, self.previous.as_ref().map(|release| Datum::map(release.as_previous())));
-        setting.recipe.step_scope(&self.stage, &self.step, Some(setting.facts()), &setting.outputs, previous)
+        setting.spec.step_scope(&self.stage, &self.step, Some(setting.facts()), &setting.outputs, previous)
     }
 
     pub(super) fn of(
@@ -152,7 +153,7 @@ impl Launch {
             .or(job.release.as_ref().filter(|_| role != Role::Finally))
             .map(|release| (release.id, true));
         let setting = Setting::of(id.run, job, origin, role);
-        let is_renamed = job.work.target != setting.recipe.target();
+        let is_renamed = job.work.target != setting.spec.target();
         Self {
             attempt: AttemptId { workspace: WorkspaceId { job: id, stage: position }, step },
             role,

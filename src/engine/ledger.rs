@@ -17,7 +17,7 @@ use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
 use crate::model::catalog::TargetId;
 use crate::model::plan::Plan;
-use crate::model::plan::{Fingerprint, HealthChecksByRef, Outputs, Recipe, Values};
+use crate::model::plan::{DeploymentSpec, Fingerprint, HealthChecksByRef, Outputs, Values};
 use crate::model::plan::{Governance, Promoted, Revision};
 use schemars::JsonSchema;
 
@@ -32,14 +32,15 @@ pub struct Release {
     pub run: RunId,
     pub origin: Arc<Origin>,
     pub fingerprint: Fingerprint,
-    pub recipe: Arc<Recipe>,
+    #[serde(rename = "recipe")]
+    pub spec: Arc<DeploymentSpec>,
     pub inputs: Values,
     pub pins: Pins,
     pub outputs: Outputs,
     /// As expressions saw them.
     pub artifacts: Value,
     pub variables: Value,
-    /// The recipe's stages that started a step.
+    /// The spec's stages that started a step.
     pub stages_run: Vec<usize>,
     pub status: ReleaseStatus,
     /// Whether it ever succeeded, so that it can be restored by hand even after a rollback.
@@ -98,32 +99,32 @@ impl Release {
         let version = |(id, artifact): (&String, &Value)| {
             (id.clone(), Promoted { tag: text_of(&artifact["tag"]), digest: text_of(&artifact["digest"]) })
         };
-        each_artifact(&self.recipe, &self.artifacts).map(version).collect()
+        each_artifact(&self.spec, &self.artifacts).map(version).collect()
     }
 
     /// Returns all the versions that a promotion of it carries.
     pub fn versions_with_charts(&self) -> BTreeMap<String, Promoted> {
         let mut versions = self.versions();
-        versions.extend(self.recipe.promoted_charts(&self.outputs));
+        versions.extend(self.spec.promoted_charts(&self.outputs));
         versions
     }
 
     /// Tells whether two releases deployed the very same.
     pub fn repeats(&self, other: &Self) -> bool {
-        (self.recipe.subject, &self.inputs) == (other.recipe.subject, &other.inputs)
+        (self.spec.subject, &self.inputs) == (other.spec.subject, &other.inputs)
             && self.versions_with_charts() == other.versions_with_charts()
     }
 
     /// Returns its target's name at the time. [`Self::target`] follows renames.
     pub fn deployed_as(&self) -> TargetId {
-        self.recipe.target().unwrap_or_else(|| self.target.clone())
+        self.spec.target().unwrap_or_else(|| self.target.clone())
     }
 
     /// Tells whether its pipeline asks for the same at `revision`.
     pub fn is_meant_by(&self, revision: &Revision) -> bool {
         let plan = revision.plans.get(&self.origin.pipeline).and_then(|plan| plan.as_ref().ok());
         plan.and_then(|plan| plan.job_for(&self.target)?.content.as_ref().ok())
-            .is_some_and(|content| content.recipe.subject == self.recipe.subject)
+            .is_some_and(|content| content.spec.subject == self.spec.subject)
     }
 
     pub fn describe(&self) -> String {

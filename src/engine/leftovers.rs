@@ -22,12 +22,12 @@ pub fn left_as_is(from: &Release, to: &Release) -> Vec<String> {
         }
     }
     for id in from.taken_over.iter().flat_map(|taken_over| &taken_over.script_stages) {
-        if from.stages_run.iter().all(|index| from.recipe.stages[*index].id != *id) {
+        if from.stages_run.iter().all(|index| from.spec.stages[*index].id != *id) {
             left.push(format!("what the stage `{id}` did for the rollout that it replaced is not undone"));
         }
     }
-    for (id, old) in each_artifact(&to.recipe, &to.artifacts) {
-        let new = each_artifact(&from.recipe, &from.artifacts).find(|(other, _)| *other == id);
+    for (id, old) in each_artifact(&to.spec, &to.artifacts) {
+        let new = each_artifact(&from.spec, &from.artifacts).find(|(other, _)| *other == id);
         if may_have_moved(old, new.map(|(_, new)| new)) {
             left.push(format!(
                 "belay cannot bring the old image back, as `{}` may have moved: give each build its own tag, or a digest",

@@ -76,10 +76,10 @@ impl RunProgress {
 impl Run {
     /// A group that cannot be worked out is taken as it is written, which only makes more runs wait.
     pub(super) fn join_queue(&mut self, now: Time) {
-        let Some(recipe) = self.jobs.first().map(|job| &job.work.recipe) else { return };
-        let Some(queue) = &recipe.pipeline.concurrency else { return };
+        let Some(spec) = self.jobs.first().map(|job| &job.work.spec) else { return };
+        let Some(queue) = &spec.pipeline.concurrency else { return };
         let scope =
-            recipe.scope(&recipe.stages[0], Some(self.origin.facts(self.id, &self.origin.inputs)), &Default::default());
+            spec.scope(&spec.stages[0], Some(self.origin.facts(self.id, &self.origin.inputs)), &Default::default());
         let key = scope.render(&queue.key).unwrap_or_else(|_| queue.key.source().to_owned());
         self.progress.tickets.push(Ticket::new(key, queue, None, now));
     }

@@ -54,7 +54,7 @@ impl Job {
             .filter(|at| run.steps[*at].shape != Shape::Loop || Some(*at) == index);
         let near = around.map(|at| (run.steps[at].path.len() + 1, Some(at), &self.step(position, at).on_failure));
         // Rules for the deployment must not make a failed rollback look like one that worked.
-        let wider = [(1, None, &stage.common.on_failure), (0, None, &self.recipe(run.role).pipeline.common.on_failure)];
+        let wider = [(1, None, &stage.common.on_failure), (0, None, &self.spec(run.role).pipeline.common.on_failure)];
         // Nor may a sweeping rule overturn what a person or a policy has refused.
         let is_veto = matches!(failure.hold, Some(Hold::Rejected | Hold::Policy(_)))
             || index.is_some_and(|index| self.step(position, index).action.is_veto());

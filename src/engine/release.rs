@@ -20,7 +20,7 @@ impl Turn<'_> {
             Some(release) if release.stages_run.contains(&position) => return Ok(()),
             Some(release) => Release::clone(release),
             None => {
-                let at = &self.job.work.recipe.stages[position].at;
+                let at = &self.job.work.spec.stages[position].at;
                 let explain = |error: ExprError| Failure::new(format!("{at}: {}", error.explain()));
                 let Some(target) = self.job.work.target.clone() else { return Ok(()) };
                 let [artifacts, variables] = self.artifacts_and_variables(position);
@@ -76,7 +76,7 @@ impl Turn<'_> {
         if self.origin.trigger.is_by_hand() || !self.ledger.has_bars(target) {
             return Ok(());
         }
-        let contents = Contents::expected(&self.job.work.recipe, self.origin, &self.job.inputs, &self.job.outputs);
+        let contents = Contents::expected(&self.job.work.spec, self.origin, &self.job.inputs, &self.job.outputs);
         let bars = &self.ledger.targets[target].bars;
         match bars.iter().find(|bar| bar.files.is_empty() && bar.covers_fields(&contents)) {
             None => Ok(()),
@@ -87,8 +87,8 @@ impl Turn<'_> {
     }
 
     pub fn artifacts_and_variables(&self, position: usize) -> [Result<Value, ExprError>; 2] {
-        let (recipe, facts) = (&self.job.work.recipe, self.origin.facts(self.id.run, &self.job.inputs));
-        let scope = recipe.scope(&recipe.stages[position], Some(facts), &self.job.outputs);
+        let (spec, facts) = (&self.job.work.spec, self.origin.facts(self.id.run, &self.job.inputs));
+        let scope = spec.scope(&spec.stages[position], Some(facts), &self.job.outputs);
         ["artifacts", "serviceVariables"].map(|name| scope.get(&[name]))
     }
 
@@ -117,7 +117,7 @@ impl Turn<'_> {
             run: self.id.run,
             origin: self.origin.clone(),
             fingerprint: self.job.work.fingerprint,
-            recipe: self.job.work.recipe.clone(),
+            spec: self.job.work.spec.clone(),
             inputs: self.job.inputs.clone(),
             pins: self.job.pins.clone(),
             outputs: self.job.outputs.clone(),

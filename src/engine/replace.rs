@@ -14,7 +14,7 @@ use super::{AttemptId, Command, Hold, Job, JobId, Outcome, Phase, Release, Relea
 use super::{StepStatus, WorkspaceId};
 use crate::base::time::Time;
 use crate::model::entities::{Operation, Stage, all_of};
-use crate::model::plan::Recipe;
+use crate::model::plan::DeploymentSpec;
 
 /// The job that a rollout has been asked to give way to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ impl TakenOver {
             return None;
         }
         let mut taken_over = stray.taken_over.clone().unwrap_or_default();
-        for stage in stray.stages_run.iter().map(|index| &stray.recipe.stages[*index]) {
+        for stage in stray.stages_run.iter().map(|index| &stray.spec.stages[*index]) {
             if !stage.manages_cluster() {
                 taken_over.script_stages.insert(stage.id.clone());
             }
@@ -62,8 +62,8 @@ impl Job {
         self.phase == Phase::Active
             && self.stopping.is_none()
             && self.verdict.is_none()
-            && self.work.recipe.deploys()
-            && self.work.recipe.manages_cluster()
+            && self.work.spec.deploys()
+            && self.work.spec.manages_cluster()
     }
 
     /// Tells whether it has ended, or is about to, because newer work has taken its place.
@@ -96,14 +96,13 @@ impl Job {
         let has_own_steps =
             |stage: &Stage| all_of(&stage.rollback).any(|step| step.built_in().is_none() && step.inner().is_empty());
         let mut stages_run = self.release.iter().flat_map(|release| &release.stages_run);
-        stages_run.any(|index| has_own_steps(&self.work.recipe.stages[*index]))
+        stages_run.any(|index| has_own_steps(&self.work.spec.stages[*index]))
     }
 }
 
 /// A canary is judged beside the last good release, and a new colour must not overwrite that release's.
-fn needs_good_release_serving(recipe: &Recipe) -> bool {
-    recipe
-        .built_ins()
+fn needs_good_release_serving(spec: &DeploymentSpec) -> bool {
+    spec.built_ins()
         .any(|(.., step)| step.uses.is_canary() || matches!(step.uses, Operation::BlueGreen | Operation::HelmBlueGreen))
 }
 
@@ -116,7 +115,7 @@ fn successor(older_run: &Run, older: &Job, newer_run: &Run, index: usize) -> Opt
     let successor = Successor {
         job: JobId { run: newer_run.id, index },
         is_of_same_lane: older_run.origin.mark_key(None) == newer_run.origin.mark_key(None),
-        takes_over: !needs_good_release_serving(&older.work.recipe) && !needs_good_release_serving(&newer.work.recipe),
+        takes_over: !needs_good_release_serving(&older.work.spec) && !needs_good_release_serving(&newer.work.spec),
     };
     if older.can_be_superseded() {
         return Some(successor);
@@ -124,7 +123,7 @@ fn successor(older_run: &Run, older: &Job, newer_run: &Run, index: usize) -> Opt
 
     // Another pipeline that restarts the service, or applies one file, does not stand in for a deployment.
     let is_same_pipeline = older_run.origin.pipeline == newer_run.origin.pipeline;
-    let overwrites_it = newer.work.recipe.applying_steps().any(|(stage, _, step)| {
+    let overwrites_it = newer.work.spec.applying_steps().any(|(stage, _, step)| {
         stage.deploys() && stage.is_among(&newer_run.origin.stages) && (is_same_pipeline || step.uses.deploys_all())
     });
     // A schedule that asks for the same again would keep a slow rollout from ever ending.
@@ -140,7 +139,7 @@ impl State {
         let run = self.runs.get(&holder.run)?;
         let job = &run.jobs[holder.index];
         let newer = self.ledger.ready.get(job.work.target.as_ref()?)?;
-        if !job.work.recipe.deploys() {
+        if !job.work.spec.deploys() {
             return None;
         }
         successor(run, job, self.runs.get(&newer.run)?, newer.index)

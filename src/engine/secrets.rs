@@ -3,31 +3,31 @@
 use std::sync::Arc;
 
 use super::{Ledger, Release};
-use crate::model::plan::Recipe;
+use crate::model::plan::DeploymentSpec;
 
 impl Ledger {
     /// Returns the release with each secret as the tip of its ref has it, or else as `newer` had it.
     pub(super) fn with_current_secrets(&self, release: &Arc<Release>, newer: &Release) -> Arc<Release> {
         let at_tip = self.secrets.get(&release.origin.git_ref);
-        let mut secrets = release.recipe.secrets.clone();
+        let mut secrets = release.spec.secrets.clone();
         for (id, ciphertext) in &mut secrets {
-            if let Some(current) = at_tip.and_then(|secrets| secrets.get(id)).or(newer.recipe.secrets.get(id)) {
+            if let Some(current) = at_tip.and_then(|secrets| secrets.get(id)).or(newer.spec.secrets.get(id)) {
                 ciphertext.clone_from(current);
             }
         }
-        if secrets == release.recipe.secrets {
+        if secrets == release.spec.secrets {
             return release.clone();
         }
-        let recipe = Recipe { secrets, ..Recipe::clone(&release.recipe) };
-        Arc::new(Release { recipe: recipe.into(), ..Release::clone(release) })
+        let spec = DeploymentSpec { secrets, ..DeploymentSpec::clone(&release.spec) };
+        Arc::new(Release { spec: spec.into(), ..Release::clone(release) })
     }
 
     /// Stores the secrets that a release is being restored with, so that healing and later rollbacks start from those.
     pub(super) fn keep_secrets_of(&mut self, restored: &Release) {
         let Some(good) = self.good(&restored.target) else { return };
-        if good.id == restored.id && good.recipe.secrets != restored.recipe.secrets {
-            let recipe = Recipe { secrets: restored.recipe.secrets.clone(), ..Recipe::clone(&good.recipe) };
-            self.save(Release { recipe: recipe.into(), ..Release::clone(good) });
+        if good.id == restored.id && good.spec.secrets != restored.spec.secrets {
+            let spec = DeploymentSpec { secrets: restored.spec.secrets.clone(), ..DeploymentSpec::clone(&good.spec) };
+            self.save(Release { spec: spec.into(), ..Release::clone(good) });
         }
     }
 }

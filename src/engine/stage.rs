@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StageRun {
     pub role: Role,
-    /// Its place in the recipe that its role refers to.
+    /// Its place in the spec that its role refers to.
     pub index: usize,
     pub status: StageStatus,
     pub started: Option<Time>,
@@ -27,7 +27,7 @@ pub struct StageRun {
 #[serde(rename_all = "kebab-case")]
 #[schemars(rename = "StageRole")]
 pub enum Role {
-    /// A stage of the job's own recipe.
+    /// A stage of the job's own spec.
     Deploy,
     /// One that a failure passed over, and whose `if` has it run all the same. It is no part of the release.
     Finally,
@@ -44,7 +44,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// Returns the stage of a role that no recipe describes.
+    /// Returns the stage of a role that no spec describes.
     pub(super) fn implied_stage(self) -> Option<&'static Arc<Stage>> {
         static STAGES: LazyLock<[Arc<Stage>; 3]> = LazyLock::new(|| {
             [("restore", Operation::Restore), ("prune", Operation::Tidy), ("remove", Operation::Remove)]

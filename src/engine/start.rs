@@ -228,13 +228,13 @@ impl Turn<'_> {
 
     /// A tag that comes out empty must not send a step to the daemon's machine.
     fn delegate(&self, position: usize, step: &Step) -> Result<Vec<String>, Failure> {
-        let recipe = self.job.recipe(self.job.stages[position].role);
+        let spec = self.job.spec(self.job.stages[position].role);
         let render = |tag: &Template| match tag.as_literal() {
             Some(tag) => Ok(tag.to_owned()),
             None => self.evaluate(position, Some(step), |scope| scope.render(tag)),
         };
         let tags =
-            recipe.delegate(self.job.definition(position).0, step).iter().map(render).collect::<Result<Vec<_>, _>>()?;
+            spec.delegate(self.job.definition(position).0, step).iter().map(render).collect::<Result<Vec<_>, _>>()?;
         match tags.iter().any(|tag| tag.trim().is_empty()) {
             true => Err(Failure::new(format!("a `delegate` tag of the step `{}` is empty", step.name))),
             false => Ok(tags),

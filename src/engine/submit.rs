@@ -11,12 +11,12 @@ impl State {
         let mut run = self.number(now, proposal);
         for job in &mut run.jobs {
             job.inherited.extend(
-                versions::pins(&job.work.recipe, &run.origin.inputs)
+                versions::pins(&job.work.spec, &run.origin.inputs)
                     .into_iter()
                     .filter(|(_, pin)| !pin.inputs.is_empty()),
             );
         }
-        let deployments = run.jobs.iter().enumerate().filter(|(_, job)| job.work.recipe.deploys());
+        let deployments = run.jobs.iter().enumerate().filter(|(_, job)| job.work.spec.deploys());
         let taken: HashMap<_, _> =
             deployments.filter_map(|(index, job)| Some((job.work.target.clone()?, index))).collect();
         for older in self.runs.values_mut().filter(|older| supersedes(&run.origin, &older.origin)) {
@@ -24,7 +24,7 @@ impl State {
             for index in 0..older.jobs.len() {
                 let job = &older.jobs[index];
                 let newer = job.work.target.as_ref().and_then(|target| taken.get(target));
-                let Some(newer) = newer.filter(|_| job.can_be_superseded() && job.work.recipe.deploys()) else {
+                let Some(newer) = newer.filter(|_| job.can_be_superseded() && job.work.spec.deploys()) else {
                     continue;
                 };
                 if run.origin.keeps_versions && run.jobs[*newer].inherited.is_empty() {
@@ -35,7 +35,7 @@ impl State {
                 older.turn(index, now, &mut self.ledger, commands).supersede(format!("run {} is newer", run.id), hold);
             }
         }
-        run.progress.may_unwind = run.jobs.iter().any(|job| job.work.recipe.may_roll_back_pipeline());
+        run.progress.may_unwind = run.jobs.iter().any(|job| job.work.spec.may_roll_back_pipeline());
         run.find_gates_between();
         run.join_queue(now);
         self.admit(run);
@@ -80,13 +80,13 @@ impl State {
                 .work
                 .target
                 .clone()
-                .filter(|target| turn.job.work.recipe.deploys() && turn.ledger.good(target).is_none());
+                .filter(|target| turn.job.work.spec.deploys() && turn.ledger.good(target).is_none());
             if let Some(target) = unknown {
                 turn.bind_versions(&Pins::new());
                 let [artifacts, variables] = turn.artifacts_and_variables(0).map(Result::unwrap_or_default);
                 let mut release = turn.new_release(target, artifacts, variables);
                 release.stages_run =
-                    (0..release.recipe.stages.len()).filter(|index| release.recipe.stages[*index].deploys()).collect();
+                    (0..release.spec.stages.len()).filter(|index| release.spec.stages[*index].deploys()).collect();
                 turn.job.release = Some(release.into());
                 turn.seal_release();
             }

@@ -131,7 +131,7 @@ impl State {
         successor.attention = state.attention;
         successor.disturbed = state.disturbed;
         let left = TargetState { good: successor.good.clone(), stray: successor.stray.clone(), ..Default::default() };
-        if left.good.iter().chain(&left.stray).any(|release| release.recipe.manages_cluster()) {
+        if left.good.iter().chain(&left.stray).any(|release| release.spec.manages_cluster()) {
             *self.ledger.target_mut(old) = left;
         } else {
             self.ledger.targets.remove(old);
@@ -162,7 +162,7 @@ impl Ledger {
     ///
     /// Scripts often install by name. Under the old names they would leave what is being undone where it is.
     pub(super) fn under_current_names(&self, to: Arc<Release>, from: &Release) -> Arc<Release> {
-        if to.deployed_as() == to.target || to.recipe.manages_cluster() {
+        if to.deployed_as() == to.target || to.spec.manages_cluster() {
             return to;
         }
         let has_own_mark = |(key, mark): (&MarkKey, &Mark)| {
@@ -171,7 +171,7 @@ impl Ledger {
         if from.deployed_as() != to.target && !self.marks.iter().any(has_own_mark) {
             return to;
         }
-        Arc::new(Release { recipe: to.recipe.renamed(&to.target).into(), ..Release::clone(&to) })
+        Arc::new(Release { spec: to.spec.renamed(&to.target).into(), ..Release::clone(&to) })
     }
 
     fn pass_on_mark(&mut self, succession: &Succession) {

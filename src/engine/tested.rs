@@ -10,7 +10,7 @@ impl Run {
     pub fn tests(&self) -> Vec<(&Job, &TargetId, ReleaseId)> {
         let runs_scripts = |job: &Job| {
             job.work
-                .recipe
+                .spec
                 .stages
                 .iter()
                 .any(|stage| !stage.may_follow_failure() && stage.steps.iter().any(|step| !step.action.is_check()))
@@ -49,7 +49,7 @@ impl Ledger {
             else {
                 continue;
             };
-            let (mut failed_gates, name) = (release.failed_gates.clone(), &gate.work.recipe.stages[0].id);
+            let (mut failed_gates, name) = (release.failed_gates.clone(), &gate.work.spec.stages[0].id);
             let changed = match gate.has_passed() {
                 true => failed_gates.remove(name),
                 false => failed_gates.insert(name.clone()),

@@ -49,7 +49,7 @@ impl Run {
                 state.unfinished.extend((!stage.passed() && job.outcome().is_none()).then_some(pool.member));
                 state.started = state.started.into_iter().chain(stage.started).min();
                 state.failed =
-                    state.failed.take().or_else(|| has_failed.then(|| job.work.recipe.stages[index].name.clone()));
+                    state.failed.take().or_else(|| has_failed.then(|| job.work.spec.stages[index].name.clone()));
             }
         }
         pools

@@ -4,22 +4,22 @@ use std::sync::Arc;
 
 use super::{Release, Role, StageRun};
 use crate::model::entities::{Stage, Step};
-use crate::model::plan::Recipe;
+use crate::model::plan::DeploymentSpec;
 
 /// Stages with `rollback` steps undo themselves, last first. In place of the rest, what `to` applied
 /// to a cluster is restored, or if it had only scripts, those run again.
 ///
 /// Returns the stages, and `to` with every stage that they refer to.
 pub(super) fn stages(from: &Release, to: Arc<Release>) -> (Vec<StageRun>, Arc<Release>) {
-    let new = &from.recipe.stages;
+    let new = &from.spec.stages;
     let has_applied = from.stages_run.iter().any(|index| new[*index].manages_cluster());
     let restores_at = without_rollback_steps(from)
         .into_iter()
-        .rfind(|index| new[*index].manages_cluster() || !has_applied && to.recipe.manages_cluster());
+        .rfind(|index| new[*index].manages_cluster() || !has_applied && to.spec.manages_cluster());
 
     let mut stages = Vec::new();
     // It has failed before it came to the cluster, which still has the rollout that it took over.
-    if from.taken_over.is_some() && !has_applied && restores_at.is_none() && to.recipe.manages_cluster() {
+    if from.taken_over.is_some() && !has_applied && restores_at.is_none() && to.spec.manages_cluster() {
         stages.push(StageRun::new(Role::Restore, 0));
     }
     for &index in from.stages_run.iter().rev() {
@@ -42,7 +42,7 @@ pub(super) fn stages_not_undone<'a>(from: &'a Release, to: &Release) -> Vec<&'a 
         return Vec::new();
     }
     let left = without_rollback_steps(from).into_iter().filter(|index| !overwritten.contains(&Some(*index)));
-    left.map(|index| &*from.recipe.stages[index]).collect()
+    left.map(|index| &*from.spec.stages[index]).collect()
 }
 
 fn undoes_itself(stage: &Stage) -> bool {
@@ -50,18 +50,17 @@ fn undoes_itself(stage: &Stage) -> bool {
 }
 
 fn without_rollback_steps(release: &Release) -> Vec<usize> {
-    release.stages_run.iter().copied().filter(|index| !undoes_itself(&release.recipe.stages[*index])).collect()
+    release.stages_run.iter().copied().filter(|index| !undoes_itself(&release.spec.stages[*index])).collect()
 }
 
 /// Finds the stage of `from` that a stage of `to` has become. An id that only says its position proves nothing.
 fn counterpart(from: &Release, to: &Release, index: usize) -> Option<usize> {
-    let new = &from.recipe.stages;
-    let old = &to.recipe.stages[index];
+    let new = &from.spec.stages;
+    let old = &to.spec.stages[index];
     let same_id = new.iter().position(|other| other.id == old.id && !old.has_generated_id());
     let same_scripts =
         new.iter().position(|other| other.all_steps().map(Step::script).eq(old.all_steps().map(Step::script)));
-    let has_same_place =
-        new.len() == to.recipe.stages.len() && (new[index].has_generated_id() || old.has_generated_id());
+    let has_same_place = new.len() == to.spec.stages.len() && (new[index].has_generated_id() || old.has_generated_id());
     same_id.or(same_scripts).or(has_same_place.then_some(index))
 }
 
@@ -69,14 +68,14 @@ fn counterpart(from: &Release, to: &Release, index: usize) -> Option<usize> {
 fn replayed(from: &Release, to: &Release) -> Vec<usize> {
     let to_overwrite = without_rollback_steps(from);
     // Scripts beside built-in steps mostly test, and may look for a canary or a colour that is not there.
-    if to_overwrite.is_empty() || to.recipe.manages_cluster() {
+    if to_overwrite.is_empty() || to.spec.manages_cluster() {
         return Vec::new();
     }
-    let old = &to.recipe.stages;
+    let old = &to.spec.stages;
     let deploying = |keep: &dyn Fn(usize) -> bool| {
         Vec::from_iter((0..old.len()).filter(|index| old[*index].deploys() && keep(*index)))
     };
-    let as_it_is_now = |index| counterpart(from, to, index).map_or(&old[index], |new| &from.recipe.stages[new]);
+    let as_it_is_now = |index| counterpart(from, to, index).map_or(&old[index], |new| &from.spec.stages[new]);
     // A stage with `rollback` steps may not be safe to repeat. It runs again only as a last
     // resort, when a stage without them has made changes that nothing else would undo.
     let choices = [
@@ -91,11 +90,11 @@ fn replayed(from: &Release, to: &Release) -> Vec<usize> {
 /// script may do something else to today's target: `tofu apply` may destroy what has been added since.
 fn with_approvals(replayed: Vec<usize>, to: Arc<Release>) -> (Vec<usize>, Arc<Release>) {
     let Some(&last) = replayed.last() else { return (replayed, to) };
-    let mut stages = to.recipe.stages.clone();
+    let mut stages = to.spec.stages.clone();
     let mut order = Vec::new();
     for index in 0..=last {
         let between = to.gates_between.iter().filter(|gate| gate.before == index).map(|gate| &gate.stage);
-        let own = &to.recipe.stages[index];
+        let own = &to.spec.stages[index];
         let is_replayed = replayed.contains(&index);
         for stage in between.chain((!is_replayed && !own.deploys()).then_some(own)) {
             if let Some(approvals) = stage.only_vetoes() {
@@ -107,9 +106,9 @@ fn with_approvals(replayed: Vec<usize>, to: Arc<Release>) -> (Vec<usize>, Arc<Re
             order.push(index);
         }
     }
-    if stages.len() == to.recipe.stages.len() {
+    if stages.len() == to.spec.stages.len() {
         return (order, to);
     }
-    let recipe = Recipe { stages, ..Recipe::clone(&to.recipe) };
-    (order, Release { recipe: recipe.into(), ..Release::clone(&to) }.into())
+    let spec = DeploymentSpec { stages, ..DeploymentSpec::clone(&to.spec) };
+    (order, Release { spec: spec.into(), ..Release::clone(&to) }.into())
 }

@@ -19,10 +19,10 @@ impl Ledger {
             _ if state.paused.is_some() => Some("it is paused".to_owned()),
             _ if state.attention.is_some() => Some("it needs attention".to_owned()),
             _ if let Some(stray) = &state.stray => Some(format!("{} was not undone", stray.describe())),
-            Some(good) if let Some(problem) = self.governance.problem(&good.recipe) => {
+            Some(good) if let Some(problem) = self.governance.problem(&good.spec) => {
                 Some(format!("a rule is broken: {problem}"))
             }
-            Some(good) => self.freeze_on(&good.recipe, now).map(|wait| format!("it waits for {wait}")),
+            Some(good) => self.freeze_on(&good.spec, now).map(|wait| format!("it waits for {wait}")),
         }
     }
 }
@@ -40,7 +40,7 @@ impl State {
         };
         let work = Work {
             target: Some(of.target.clone()),
-            recipe: of.recipe.clone(),
+            spec: of.spec.clone(),
             fingerprint: of.fingerprint,
             nodes: vec![0],
             since: None,

@@ -252,11 +252,11 @@ impl Turn<'_> {
         let live = job.work.target.as_ref().and_then(|target| self.ledger.good(target));
         let mut due = Vec::new();
         for index in passed_over.map(|stage| stage.index) {
-            let stage = &job.work.recipe.stages[index];
+            let stage = &job.work.spec.stages[index];
             if !stage.may_follow_failure() || was_held_back && stage.deploys() {
                 continue;
             }
-            if !would_deploy_again(&job.work.recipe, stage, live.map(|live| &*live.recipe)) {
+            if !would_deploy_again(&job.work.spec, stage, live.map(|live| &*live.spec)) {
                 due.push(StageRun::new(Role::Finally, index));
             } else if let Some(note) = &mut job.note {
                 *note += &format!(
@@ -301,7 +301,7 @@ impl Turn<'_> {
             && !self.job.work.has_new_outputs
             && self.ledger.marks.get(&key).is_some_and(|mark| mark.proves(fingerprint));
         // Nor do some of its stages say that all would pass, unless those are all that a push runs.
-        let is_partial = !self.job.work.recipe.stages.iter().all(|stage| stage.is_among(&self.origin.stages));
+        let is_partial = !self.job.work.spec.stages.iter().all(|stage| stage.is_among(&self.origin.stages));
         let proves_nothing = is_partial && outcome.passed() && !self.origin.keeps_stages;
         if self.origin.trigger.is_upkeep() || proves_nothing || stays_proved || hold.is_none() && !outcome.passed() {
             return;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::execute::Turn;
 use super::{Job, Origin, Release};
 use crate::model::entities::Input;
-use crate::model::plan::{Recipe, Values, event_scope};
+use crate::model::plan::{DeploymentSpec, Values, event_scope};
 
 /// By artifact, for those whose version depends on inputs.
 pub type Pins = BTreeMap<String, Pin>;
@@ -25,14 +25,14 @@ pub struct Pin {
     defaults: BTreeMap<String, String>,
 }
 
-/// Pins whichever of `inputs` the recipe's artifact versions depend on.
-pub(super) fn pins(recipe: &Recipe, inputs: &Values) -> Pins {
-    let artifacts = recipe.service.iter().flat_map(|service| &service.artifacts);
+/// Pins whichever of `inputs` the spec's artifact versions depend on.
+pub(super) fn pins(spec: &DeploymentSpec, inputs: &Values) -> Pins {
+    let artifacts = spec.service.iter().flat_map(|service| &service.artifacts);
     let pinned = artifacts.filter_map(|(id, artifact)| {
-        let names = recipe.version_inputs.get(id)?;
-        let declared = recipe.declared_inputs().filter(|(name, _)| names.contains(*name));
+        let names = spec.version_inputs.get(id)?;
+        let declared = spec.declared_inputs().filter(|(name, _)| names.contains(*name));
         let defaults: Vec<_> = declared
-            .map(|(name, input)| (name, &input.default, recipe.presets.get(name).or(input.computed.as_ref())))
+            .map(|(name, input)| (name, &input.default, spec.presets.get(name).or(input.computed.as_ref())))
             .collect();
         let given: Values = names.iter().filter_map(|name| Some((name.clone(), inputs.get(name)?.clone()))).collect();
         let fallbacks = defaults.iter().filter_map(|(name, default, _)| Some(((*name).clone(), (*default).clone()?)));
@@ -40,7 +40,7 @@ pub(super) fn pins(recipe: &Recipe, inputs: &Values) -> Pins {
             values: fallbacks.chain(given.clone()).collect(),
             inputs: given,
             written: artifact.version().map(|part| part.source()).collect::<Vec<_>>().join(" "),
-            defaults: [(recipe.pipeline.identity.id.clone(), serde_json::to_string(&defaults).unwrap_or_default())]
+            defaults: [(spec.pipeline.identity.id.clone(), serde_json::to_string(&defaults).unwrap_or_default())]
                 .into(),
         };
         Some((id.clone(), pin))
@@ -58,8 +58,8 @@ impl Pin {
 
 /// Works out a job's versions. One that the run does not name comes from `inherited`, or else from the release that
 /// is live. A promotion brings all of its own.
-fn resolve(recipe: &Recipe, origin: &Origin, inherited: &Pins, live: Option<&Arc<Release>>) -> (Pins, Values) {
-    let (mut pins, mut inputs) = (pins(recipe, &origin.inputs), origin.inputs.clone());
+fn resolve(spec: &DeploymentSpec, origin: &Origin, inherited: &Pins, live: Option<&Arc<Release>>) -> (Pins, Values) {
+    let (mut pins, mut inputs) = (pins(spec, &origin.inputs), origin.inputs.clone());
     for (artifact, pin) in &mut pins {
         let live = live.and_then(|release| release.pins.get(artifact));
         let mut candidates =
@@ -73,32 +73,32 @@ fn resolve(recipe: &Recipe, origin: &Origin, inherited: &Pins, live: Option<&Arc
         }
         inputs.extend(pin.inputs.clone());
     }
-    (pins, preset_values(recipe, origin).into_iter().chain(inputs).collect())
+    (pins, preset_values(spec, origin).into_iter().chain(inputs).collect())
 }
 
 /// What a push trigger gives is recorded with the release, so that a promotion has it too.
-fn preset_values(recipe: &Recipe, origin: &Origin) -> Values {
+fn preset_values(spec: &DeploymentSpec, origin: &Origin) -> Values {
     let value = |(name, input): (&String, &Input)| {
-        let preset = recipe.presets.get(name)?;
+        let preset = spec.presets.get(name)?;
         let found = event_scope(Some((&origin.event, &origin.git_ref, &origin.commit)))
             .value(preset)
             .ok()
             .filter(|found| !found.secret)?;
         Some((name.clone(), input.accept(&found.value).ok()?))
     };
-    recipe.declared_inputs().filter_map(value).collect()
+    spec.declared_inputs().filter_map(value).collect()
 }
 
-/// Returns the inputs that a run with this origin would deploy a recipe with now.
-pub fn expected_inputs(recipe: &Recipe, origin: &Origin, live: Option<&Arc<Release>>) -> Values {
-    resolve(recipe, origin, &Pins::new(), live).1
+/// Returns the inputs that a run with this origin would deploy a spec with now.
+pub fn expected_inputs(spec: &DeploymentSpec, origin: &Origin, live: Option<&Arc<Release>>) -> Values {
+    resolve(spec, origin, &Pins::new(), live).1
 }
 
 impl Job {
     /// Returns the inputs that it has been given, or would be now.
     pub fn expected_inputs(&self, origin: &Origin, live: Option<&Arc<Release>>) -> Values {
         if self.pins.is_empty() {
-            resolve(&self.work.recipe, origin, &self.inherited, live).1
+            resolve(&self.work.spec, origin, &self.inherited, live).1
         } else {
             self.inputs.clone()
         }
@@ -108,7 +108,7 @@ impl Job {
 impl Turn<'_> {
     pub fn bind_versions(&mut self, inherited: &Pins) {
         let live = self.job.work.target.as_ref().and_then(|target| self.ledger.good(target));
-        (self.job.pins, self.job.inputs) = resolve(&self.job.work.recipe, self.origin, inherited, live);
+        (self.job.pins, self.job.inputs) = resolve(&self.job.work.spec, self.origin, inherited, live);
         self.job.inputs.extend(self.run.answers.clone());
     }
 

@@ -93,19 +93,18 @@ impl Turn<'_> {
     }
 
     pub fn asks_for_inputs(&self) -> bool {
-        self.job.work.recipe.declared_inputs().any(|(_, input)| input.asked)
+        self.job.work.spec.declared_inputs().any(|(_, input)| input.asked)
     }
 
     /// Lists the inputs that a step reads, and that a person has yet to give.
     pub fn missing_inputs(&self, position: usize, step: &Step) -> Result<BTreeSet<String>, Failure> {
-        let (recipe, mut trace) = (&self.job.work.recipe, Trace::default());
+        let (spec, mut trace) = (&self.job.work.spec, Trace::default());
         if self.job.stages[position].role != Role::Deploy || !self.asks_for_inputs() {
             return Ok(trace.inputs);
         }
         let runs = step.action.script().is_some() || step.built_in().is_some();
-        let outer =
-            recipe.variables(self.job.definition(position).0, step).into_values().chain(recipe.target_templates());
-        let outer = outer.chain(recipe.file_expressions.iter().filter(|_| step.built_in().is_some())).filter(|_| runs);
+        let outer = spec.variables(self.job.definition(position).0, step).into_values().chain(spec.target_templates());
+        let outer = outer.chain(spec.file_expressions.iter().filter(|_| step.built_in().is_some())).filter(|_| runs);
         let own = step
             .condition
             .iter()
@@ -114,19 +113,19 @@ impl Turn<'_> {
         self.evaluate(position, Some(step), |scope| {
             own.chain(step.templates())
                 .chain(step.verdicts())
-                .chain(recipe.delegate(self.job.definition(position).0, step))
-                .chain(recipe.surroundings(self.job.definition(position).0, step))
+                .chain(spec.delegate(self.job.definition(position).0, step))
+                .chain(spec.surroundings(self.job.definition(position).0, step))
                 .chain(outer)
                 .for_each(|template| scope.trace(template, false, &mut trace));
             Ok(())
         })?;
         trace.inputs.retain(|name| {
-            recipe.declared_inputs().any(|(declared, input)| declared == name && input.asked && !input.fixed)
+            spec.declared_inputs().any(|(declared, input)| declared == name && input.asked && !input.fixed)
         });
         trace.inputs.retain(|name| {
             !self.job.inputs.contains_key(name)
                 && !self.run.defaulted.contains(name)
-                && !recipe.presets.contains_key(name)
+                && !spec.presets.contains_key(name)
         });
         Ok(trace.inputs)
     }

@@ -89,7 +89,7 @@ impl Attempt<'_> {
     }
 
     pub fn secrets(&self, launch: &Launch) -> io::Result<AttemptSecrets> {
-        AttemptSecrets::new(&self.vault, &launch.setting.recipe.secrets, &launch.setting.outputs)
+        AttemptSecrets::new(&self.vault, &launch.setting.spec.secrets, &launch.setting.outputs)
     }
 
     pub fn result(&self) -> Option<Report> {

@@ -62,7 +62,7 @@ impl Inspector {
 
     /// Lends `look` a host that only reads, and masks the release's secrets in its error.
     pub fn with_host<T>(&self, release: &Release, look: impl FnOnce(&Host) -> Fallible<T>) -> Result<T, String> {
-        let secrets = AttemptSecrets::new(&self.0.vault, &release.recipe.secrets, &release.outputs)
+        let secrets = AttemptSecrets::new(&self.0.vault, &release.spec.secrets, &release.outputs)
             .map_err(|error| error.to_string())?;
         let log = Log::new(None, None, Vec::new());
         let private = &secrets.folder;

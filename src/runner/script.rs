@@ -83,7 +83,7 @@ impl Attempt<'_> {
         let mut prepared = script::prepare(launch, contained.as_ref().unwrap_or(&places), container, secrets.clone())
             .map_err(|why| Masker::hide_in(&secrets.all(), &why))?;
         let mut preface = String::new();
-        if launch.setting.recipe.runtime(&launch.stage) == Some(&Runtime::Cloud) && self.errors.is_none() {
+        if launch.setting.spec.runtime(&launch.stage) == Some(&Runtime::Cloud) && self.errors.is_none() {
             let default = crate::base::text::word(&self.runner.settings.runtime);
             preface += &format!("belay: `runtime: cloud` stands for the default runtime, which is `{default}`\n");
         }
@@ -142,7 +142,7 @@ impl Attempt<'_> {
             let unfinished = self.folder.join("config.new");
             checkout::remove(&unfinished)?;
             fs::create_dir_all(&unfinished)?;
-            for (name, file) in &launch.setting.recipe.config {
+            for (name, file) in &launch.setting.spec.config {
                 let path = unfinished.join(name);
                 path.parent().map_or(Ok(()), fs::create_dir_all)?;
                 checkout::write_file(&path, *file, &*self.runner.objects)?;

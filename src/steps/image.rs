@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::base::expr::{Scope, Template, text_of};
 use crate::model::entities::Container;
-use crate::model::plan::Recipe;
+use crate::model::plan::DeploymentSpec;
 
 /// Where a container finds the stage's workspace, as Harness has it.
 pub const WORKSPACE: &str = "/harness";
@@ -34,9 +34,9 @@ pub fn public(scope: &Scope, template: &Template) -> Result<String, String> {
 }
 
 impl Image {
-    pub(super) fn of(container: &Container, recipe: &Recipe, scope: &Scope) -> Result<Self, String> {
+    pub(super) fn of(container: &Container, spec: &DeploymentSpec, scope: &Scope) -> Result<Self, String> {
         let all = |words: &[Template]| words.iter().map(|word| public(scope, word)).collect::<Result<Vec<_>, _>>();
-        let (mut name, connector) = (public(scope, &container.image)?, recipe.connector(container.connector.as_ref()));
+        let (mut name, connector) = (public(scope, &container.image)?, spec.connector(container.connector.as_ref()));
         let is_fit = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
         if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !name.chars().all(is_fit) {
             return Err(format!("`{}` is not the name of an image", crate::base::text::printable(&name)));

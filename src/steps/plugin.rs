@@ -40,7 +40,7 @@ pub(super) fn surroundings(launch: &Launch) -> Vec<(&'static str, String)> {
         RefName::Branch(name) => (&**name, "", format!("refs/heads/{name}")),
         RefName::Tag(name) => ("", &**name, format!("refs/tags/{name}")),
     };
-    let environment = setting.recipe.environment.as_ref().map_or("", |environment| &environment.identity.id);
+    let environment = setting.spec.environment.as_ref().map_or("", |environment| &environment.identity.id);
     let all = [
         ("CI", "true"),
         ("DRONE", "true"),

@@ -54,7 +54,7 @@ pub fn prepare(
         let folder = places.previous_release.as_deref().map(text).unwrap_or_default();
         Datum::map(release.as_previous().into_iter().chain([("dir", Datum::Outside(folder.into()))]))
     });
-    let mut scope = setting.recipe.step_scope(stage, step, Some(setting.facts()), &setting.outputs, previous);
+    let mut scope = setting.spec.step_scope(stage, step, Some(setting.facts()), &setting.outputs, previous);
 
     scope.reveal(secrets);
     let Spliced { text, variables, mut sensitive } = splice::splice(&script.script, &scope, script.shell)?;
@@ -65,7 +65,7 @@ pub fn prepare(
             plugin::surroundings(launch).into_iter().chain(workspace).map(|(name, value)| (name.to_owned(), value)),
         );
     }
-    for (name, template) in setting.recipe.variables(stage, step) {
+    for (name, template) in setting.spec.variables(stage, step) {
         let evaluated = scope.value(template).map_err(|error| error.explain())?;
         sensitive.extend(evaluated.secret.then(|| text_of(&evaluated.value)));
         env.insert(name.clone(), text_of(&evaluated.value));
@@ -88,7 +88,7 @@ pub fn prepare(
         sensitive,
         captures: !script.outputs.is_empty(),
         masked: script.masked.clone(),
-        image: container.map(|container| Image::of(container, &setting.recipe, &scope)).transpose()?,
+        image: container.map(|container| Image::of(container, &setting.spec, &scope)).transpose()?,
     })
 }
 
@@ -118,19 +118,19 @@ fn text(path: &Path) -> String {
 }
 
 fn own_variables(launch: &Launch, places: &Places) -> Vec<(&'static str, String)> {
-    let recipe = &launch.setting.recipe;
+    let spec = &launch.setting.spec;
     let mut variables = vec![
         ("BELAY_COMMIT", launch.setting.origin.commit.id.clone()),
         ("BELAY_RUN", launch.setting.run.to_string()),
         ("BELAY_PIPELINE", launch.setting.origin.pipeline.clone()),
-        ("BELAY_SERVICE", recipe.service.as_ref().map(|service| service.identity.id.clone()).unwrap_or_default()),
+        ("BELAY_SERVICE", spec.service.as_ref().map(|service| service.identity.id.clone()).unwrap_or_default()),
         (
             "BELAY_ENVIRONMENT",
-            recipe.environment.as_ref().map(|environment| environment.identity.id.clone()).unwrap_or_default(),
+            spec.environment.as_ref().map(|environment| environment.identity.id.clone()).unwrap_or_default(),
         ),
         (
             "BELAY_INFRASTRUCTURE",
-            recipe.infrastructure.as_ref().map(|place| place.identity.id.clone()).unwrap_or_default(),
+            spec.infrastructure.as_ref().map(|place| place.identity.id.clone()).unwrap_or_default(),
         ),
         ("BELAY_ROLLBACK", (!matches!(launch.role, Role::Deploy | Role::Finally)).to_string()),
         ("BELAY_CONFIG_DIR", text(&places.config)),

@@ -53,19 +53,19 @@ fn evaluate(
 impl Needs<'_> {
     pub fn clusters(&self) -> Vec<Check> {
         let (mut uses, mut checks) = (BTreeSet::new(), Vec::new());
-        for (recipe, stage, step) in self.steps() {
-            let (scope, is_script) = (self.scope(recipe, stage, step), step.action.script().is_some());
-            let place = recipe
+        for (spec, stage, step) in self.steps() {
+            let (scope, is_script) = (self.scope(spec, stage, step), step.action.script().is_some());
+            let place = spec
                 .infrastructure
                 .as_ref()
                 .filter(|place| step.built_in().is_some() || is_script && place.context.is_some());
             let deploying = place.map(|place| {
-                let given = recipe.built_ins().flat_map(|(_, _, step)| step.input("kubeconfig")).next();
+                let given = spec.built_ins().flat_map(|(_, _, step)| step.input("kubeconfig")).next();
                 let names = [place.context.as_ref(), place.connector.as_ref(), place.namespace.as_ref(), given];
-                evaluate(&scope, names, place.cluster.as_ref(), if recipe.manages_cluster() { TO_DEPLOY } else { &[] })
+                evaluate(&scope, names, place.cluster.as_ref(), if spec.manages_cluster() { TO_DEPLOY } else { &[] })
             });
-            let running = self.pods(recipe, stage).filter(|_| is_script).map(|pods| {
-                let connector = recipe.connector(pods.connector.as_ref());
+            let running = self.pods(spec, stage).filter(|_| is_script).map(|pods| {
+                let connector = spec.connector(pods.connector.as_ref());
                 let context = pods.context.as_ref().or(connector.and_then(|connector| connector.context.as_ref()));
                 let found = evaluate(
                     &scope,

@@ -7,7 +7,7 @@ use crate::base::expr::{Scope, Secrets, Template, Trace};
 use crate::base::snapshot::{Objects, RefName};
 use crate::daemon::writer::Config;
 use crate::model::entities::{Pods, Runtime, Stage, Step, unscoped};
-use crate::model::plan::{Facts, Outputs, Recipe, Revision, Values};
+use crate::model::plan::{DeploymentSpec, Facts, Outputs, Revision, Values};
 use crate::runner::{DefaultRuntime, container_engine};
 use crate::steps::kubernetes::render::Preview;
 use crate::steps::script::interpreter;
@@ -23,33 +23,32 @@ pub(super) struct Needs<'a> {
 }
 
 impl Needs<'_> {
-    fn all_steps(&self) -> impl Iterator<Item = (&Recipe, &Stage, &Step)> {
+    fn all_steps(&self) -> impl Iterator<Item = (&DeploymentSpec, &Stage, &Step)> {
         let jobs = self.tip.healthy_plans().flat_map(|plan| &plan.jobs).filter_map(|job| job.content.as_ref().ok());
-        let steps =
-            jobs.flat_map(|content| content.recipe.steps().map(|(stage, step)| (&*content.recipe, stage, step)));
+        let steps = jobs.flat_map(|content| content.spec.steps().map(|(stage, step)| (&*content.spec, stage, step)));
         steps.filter(|(.., step)| step.inner().is_empty())
     }
 
     /// Lists the steps that the daemon runs itself.
-    pub fn steps(&self) -> impl Iterator<Item = (&Recipe, &Stage, &Step)> {
-        self.all_steps().filter(|(recipe, stage, step)| recipe.delegate(stage, step).is_empty())
+    pub fn steps(&self) -> impl Iterator<Item = (&DeploymentSpec, &Stage, &Step)> {
+        self.all_steps().filter(|(spec, stage, step)| spec.delegate(stage, step).is_empty())
     }
 
-    pub fn scope(&self, recipe: &Recipe, stage: &Stage, step: &Step) -> Scope {
+    pub fn scope(&self, spec: &DeploymentSpec, stage: &Stage, step: &Step) -> Scope {
         let inputs = Values::new();
-        let mut scope = recipe.step_scope(
+        let mut scope = spec.step_scope(
             stage,
             step,
             Some(Facts::of_push(self.git_ref, &self.tip.commit, &inputs)),
             &Outputs::new(),
             None,
         );
-        scope.reveal(std::sync::Arc::new(self.vault.with(recipe.secrets.clone())));
+        scope.reveal(std::sync::Arc::new(self.vault.with(spec.secrets.clone())));
         scope
     }
 
-    pub fn pods(&self, recipe: &Recipe, stage: &Stage) -> Option<Pods> {
-        match recipe.runtime(stage) {
+    pub fn pods(&self, spec: &DeploymentSpec, stage: &Stage) -> Option<Pods> {
+        match spec.runtime(stage) {
             Some(Runtime::Kubernetes(pods)) => Some(Pods::clone(pods)),
             Some(Runtime::Shell) => None,
             _ => (self.config.runner.runtime == DefaultRuntime::Kubernetes).then(Pods::default),
@@ -58,11 +57,11 @@ impl Needs<'_> {
 
     pub fn tools(&self) -> Vec<Check> {
         let (mut programs, mut checks, mut has_container) = (BTreeMap::new(), Vec::new(), false);
-        for (recipe, stage, step) in self.steps() {
-            let script = step.action.script().filter(|_| self.pods(recipe, stage).is_none());
+        for (spec, stage, step) in self.steps() {
+            let script = step.action.script().filter(|_| self.pods(spec, stage).is_none());
             has_container |= script.is_some_and(|script| script.container.is_some());
             let own = script.filter(|script| script.container.is_none()).map(|script| interpreter(script.shell).1[0]);
-            let manifests = recipe.layer.manifests.iter().filter(|_| step.built_in().is_some());
+            let manifests = spec.layer.manifests.iter().filter(|_| step.built_in().is_some());
             let of_manifests = manifests.filter_map(|manifest| match manifest.kind {
                 crate::model::entities::ManifestKind::HelmChart => Some("helm"),
                 crate::model::entities::ManifestKind::Kustomize => Some("kustomize"),
@@ -101,14 +100,14 @@ impl Needs<'_> {
         let mut look = |keyring: &dyn Secrets, id: &str| {
             found.entry(unscoped(id).to_owned()).or_insert_with(|| keyring.value(id).map(|_| "it is set".to_owned()));
         };
-        for (recipe, stage, step) in self.steps() {
-            let (scope, mut trace) = (self.scope(recipe, stage, step), Trace::default());
-            recipe.read_by(stage, step).into_iter().for_each(|template| scope.trace(template, false, &mut trace));
+        for (spec, stage, step) in self.steps() {
+            let (scope, mut trace) = (self.scope(spec, stage, step), Trace::default());
+            spec.read_by(stage, step).into_iter().for_each(|template| scope.trace(template, false, &mut trace));
             trace
                 .secrets
                 .iter()
                 .flat_map(|used| &used.id)
-                .for_each(|id| look(&self.vault.with(recipe.secrets.clone()), id));
+                .for_each(|id| look(&self.vault.with(spec.secrets.clone()), id));
         }
         let routes = &self.tip.routes;
         let settings = routes.all.values().flat_map(|route| route.rule.with.values().chain(&route.rule.to));
@@ -129,7 +128,7 @@ impl Needs<'_> {
     pub fn delegates(&self) -> Vec<Check> {
         let tags = self
             .all_steps()
-            .map(|(recipe, stage, step)| Vec::from_iter(recipe.delegate(stage, step).iter().map(Template::source)));
+            .map(|(spec, stage, step)| Vec::from_iter(spec.delegate(stage, step).iter().map(Template::source)));
         let note =
             "its steps' tools, secrets and clusters are not checked; `belay delegates` lists those that have connected";
         BTreeSet::from_iter(tags.filter(|tags| !tags.is_empty()))

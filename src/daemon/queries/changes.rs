@@ -19,10 +19,10 @@ impl World {
         {
             return Ok(Some(self.changes_between(&replaced, release)?));
         }
-        let has_yet_to_begin = job.release.is_none() && job.outcome().is_none() && job.work.recipe.deploys();
+        let has_yet_to_begin = job.release.is_none() && job.outcome().is_none() && job.work.spec.deploys();
         if has_yet_to_begin && let Some(live) = self.state.ledger.good(target) {
             let inputs = job.expected_inputs(origin, Some(live));
-            let contents = Contents::expected(&job.work.recipe, origin, &inputs, &job.outputs);
+            let contents = Contents::expected(&job.work.spec, origin, &inputs, &job.outputs);
             return Ok(Some(self.changes_from(live, target, vantage(origin), &contents)?));
         }
         let Some(since) = &job.work.since else { return Ok(None) };
@@ -37,7 +37,7 @@ impl World {
     pub fn changes_of_rollback(&self, from: &Release, to: &Release) -> Result<Vec<Change>, StoreError> {
         let mut changes = self.changes_between(from, to)?;
         // Scripts run again under the names that their target has now.
-        changes.retain(|change| to.recipe.manages_cluster() || !is_field(change, is_name));
+        changes.retain(|change| to.spec.manages_cluster() || !is_field(change, is_name));
         if !from.differs_only_in_secrets(to) {
             changes.retain(|change| !is_field(change, |field| field.starts_with("secrets.")));
         }

@@ -54,13 +54,13 @@ impl World {
             SyncView { sync, sync_detail, drift: Vec::new(), health, health_detail }
         };
         let unknown = |why: &str| view(Agreement::Unknown, Some(why.to_owned()));
-        let Some(live) = ledger.good(target).filter(|live| live.recipe.manages_cluster()) else {
+        let Some(live) = ledger.good(target).filter(|live| live.spec.manages_cluster()) else {
             return view(Agreement::Unknown, None);
         };
-        let policy = ledger.governance.drift(&live.recipe);
+        let policy = ledger.governance.drift(&live.spec);
         match self.drift.get(target) {
             _ if policy == DriftPolicy::Ignore => unknown("its environment says `drift: ignore`"),
-            _ if live.recipe.is_delegated() => unknown("only its delegate reaches its cluster"),
+            _ if live.spec.is_delegated() => unknown("only its delegate reaches its cluster"),
             _ if ledger.lock_holder(target).is_some() => unknown("a run is at work on it"),
             None => unknown("it has not been compared yet"),
             Some(Err(why)) => unknown(&format!("{INCOMPARABLE}{why}")),

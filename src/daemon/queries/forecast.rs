@@ -115,7 +115,7 @@ impl Forecast {
         for (old, new) in &renames.successors {
             // An old name with Kubernetes objects stays, so that those can be removed.
             let has_nothing_left = renames.before.get(old).is_some_and(|before| {
-                before.is_same_installation(&renames.after[new]) && !before.content.recipe.manages_cluster()
+                before.is_same_installation(&renames.after[new]) && !before.content.spec.manages_cluster()
             });
             orphaned.retain(|target| !has_nothing_left || *target != old.target);
         }
@@ -174,7 +174,7 @@ fn later_targets(
     for job in &plan.jobs {
         let (Some(target), Ok(content)) = (&job.target, &job.content) else { continue };
         let before = earlier.get(target);
-        let is_same = before.is_some_and(|before| before.recipe.subject == content.recipe.subject);
+        let is_same = before.is_some_and(|before| before.spec.subject == content.spec.subject);
         if is_same || !is_wanted(target) {
             continue;
         }

@@ -109,7 +109,7 @@ pub fn objection(run: &Run, key: &str, vote: &Vote, who: &Principal) -> Option<R
 
 /// Names what a run is to deploy. A vote that gives this counts only while it is still so.
 pub fn plan_digest(run: &Run) -> String {
-    let outputs = |job: &Job| job.work.recipe.reads_other_stages().then(|| job.outputs.clone());
+    let outputs = |job: &Job| job.work.spec.reads_other_stages().then(|| job.outputs.clone());
     let work: Vec<_> =
         run.jobs.iter().map(|job| (&job.work.target, job.work.fingerprint, &job.inherited, outputs(job))).collect();
     ObjectId::sha256(serde_json::json!((run.id, work, &run.origin.inputs)).to_string().as_bytes()).to_string()[..12]
@@ -226,14 +226,14 @@ impl World {
             return Ok(None);
         }
         let live = self.state.ledger.good(&target);
-        let (recipe, inputs) = (&job.work.recipe, job.expected_inputs(&run.origin, live));
-        let scope = recipe.scope(&recipe.stages[0], Some(run.origin.facts(run.id, &inputs)), &job.outputs);
+        let (spec, inputs) = (&job.work.spec, job.expected_inputs(&run.origin, live));
+        let scope = spec.scope(&spec.stages[0], Some(run.origin.facts(run.id, &inputs)), &job.outputs);
         let mut changes = Vec::new();
         let mut compare = |field: String, from: Option<String>, to: Option<String>| {
             let (from, to) = (from.filter(|text| !text.is_empty()), to.filter(|text| !text.is_empty()));
             changes.extend((from != to && to.is_some()).then_some(Change::Field { field, from, to }));
         };
-        for (id, field) in recipe
+        for (id, field) in spec
             .service
             .iter()
             .flat_map(|service| service.artifacts.keys())
@@ -246,8 +246,8 @@ impl World {
                 .map_or_else(|_| "what an earlier stage will publish".to_owned(), |value| text_of(&value));
             compare(path.join("."), before, Some(after));
         }
-        let live_charts = live.map(|live| live.recipe.pinned_charts(&live.outputs)).unwrap_or_default();
-        for (range, version) in recipe.pinned_charts(&job.outputs) {
+        let live_charts = live.map(|live| live.spec.pinned_charts(&live.outputs)).unwrap_or_default();
+        for (range, version) in spec.pinned_charts(&job.outputs) {
             compare(
                 format!("{}{range}", crate::model::plan::CHART_FIELD),
                 live_charts.get(&range).cloned(),
@@ -269,7 +269,7 @@ impl World {
                 live.map(|live| live.origin.pipeline.clone()),
                 Some(run.origin.pipeline.clone()),
             );
-            for step in recipe.stages.iter().flat_map(|stage| crate::model::entities::all_of(&stage.steps)) {
+            for step in spec.stages.iter().flat_map(|stage| crate::model::entities::all_of(&stage.steps)) {
                 compare(format!("step `{}`", step.name), None, step.script().map(|script| script.trim().to_owned()));
             }
         }
@@ -286,7 +286,7 @@ impl World {
                     .into_iter()
                     .filter(is_news),
             );
-            if live.recipe.script_files != recipe.script_files {
+            if live.spec.script_files != spec.script_files {
                 let [from, to] =
                     [&live.origin, &run.origin].map(|origin| self.revision(&origin.commit, &origin.git_ref));
                 let is_listed = |path: &String| {

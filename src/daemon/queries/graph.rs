@@ -102,7 +102,7 @@ fn of_pipeline(run: &Run) -> Vec<GraphNode> {
         };
         let job = &run.jobs[job];
         let (stage, environment) =
-            (&job.work.recipe.stages[index], job.work.target.as_ref().map(|target| target.environment.clone()));
+            (&job.work.spec.stages[index], job.work.target.as_ref().map(|target| target.environment.clone()));
         let entry = graph.entry((&stage.id, environment.clone()));
         let place = entry.index();
         if place == MOST_NODES {

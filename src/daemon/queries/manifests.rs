@@ -29,14 +29,14 @@ impl ManifestChanges {
 
     /// Covers the targets that belay itself renders, whatever triggers them.
     pub fn between(from: &Preview, to: &Preview) -> Vec<Self> {
-        let earlier = from.recipes();
-        let changed = to.recipes().into_iter().filter(|(target, recipe)| {
-            recipe.main_step().is_some() && earlier.get(target).is_none_or(|earlier| earlier.subject != recipe.subject)
+        let earlier = from.specs();
+        let changed = to.specs().into_iter().filter(|(target, spec)| {
+            spec.main_step().is_some() && earlier.get(target).is_none_or(|earlier| earlier.subject != spec.subject)
         });
-        let compared = changed.map(|(target, recipe)| {
+        let compared = changed.map(|(target, spec)| {
             // Manifests that were broken before have nothing to compare with.
-            let before = earlier.get(target).and_then(|recipe| from.render(recipe).ok()).unwrap_or_default();
-            Self::new(target, to.render(recipe).map(|after| Difference::between(&before, &after)), ["before", "after"])
+            let before = earlier.get(target).and_then(|spec| from.render(spec).ok()).unwrap_or_default();
+            Self::new(target, to.render(spec).map(|after| Difference::between(&before, &after)), ["before", "after"])
         });
         compared.filter(|changes| !changes.diff.is_empty() || changes.problem.is_some()).collect()
     }

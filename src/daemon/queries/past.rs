@@ -63,7 +63,7 @@ impl History for World {
                 true if release.is_meant_by(tip) => Some((i64::MAX, Commit::clone(&tip.commit))),
                 true => Some(
                     self.store
-                        .last_commit((&release.origin.pipeline, &release.target, release.recipe.subject?))
+                        .last_commit((&release.origin.pipeline, &release.target, release.spec.subject?))
                         .ok()?
                         .unwrap_or(own),
                 ),

@@ -169,7 +169,7 @@ fn job_view(id: JobId, job: &Job) -> JobView {
     });
     JobView {
         target: job.work.target.clone(),
-        label: job.work.target.as_ref().map_or_else(|| job.work.recipe.stages[0].name.clone(), TargetId::to_string),
+        label: job.work.target.as_ref().map_or_else(|| job.work.spec.stages[0].name.clone(), TargetId::to_string),
         status: JobStatus::of(job),
         note: job.note.clone(),
         waiting_for: job.waiting.as_ref().map(ToString::to_string),

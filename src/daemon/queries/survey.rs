@@ -72,7 +72,7 @@ impl World {
                     add(Is::Deploying, format!("in the {trigger} run {}", id.run));
                 }
                 Phase::Undoing => add(Is::RollingBack, format!("in run {}", id.run)),
-                _ if !job.work.recipe.deploys() => {}
+                _ if !job.work.spec.deploys() => {}
                 Phase::Active => add(Is::Deploying, format!("in run {}", id.run)),
                 Phase::Pending | Phase::Ended(_) => add(Is::Queued, format!("in run {}", id.run)),
             }
@@ -110,7 +110,7 @@ impl World {
         }
         for (position, job) in survey.planned.get(target).into_iter().flatten() {
             let assessment = &survey.assessments[*position].1;
-            let deploys = assessment.plan.jobs[*job].content.as_ref().is_ok_and(|content| content.recipe.deploys());
+            let deploys = assessment.plan.jobs[*job].content.as_ref().is_ok_and(|content| content.spec.deploys());
             let condition = match assessment.standings[*job] {
                 Standing::Broken(ref problem) if !self.is_gone(target, problem) => Is::Broken,
                 Standing::Held(_, run) if deploys && good.is_none_or(|good| good.run <= run) => Is::Held,
@@ -130,9 +130,9 @@ impl World {
         let planned = survey.planned.get(target).into_iter().flatten();
         let planned =
             planned.filter_map(|(position, job)| survey.assessments[*position].1.plan.jobs[*job].content.as_ref().ok());
-        let recipes = planned.map(|content| &content.recipe).chain(good.map(|release| &release.recipe));
-        let mut recipes = recipes.filter(|recipe| recipe.is_governed());
-        let freeze = recipes.find_map(|recipe| self.state.ledger.freeze_on(recipe, self.now));
+        let specs = planned.map(|content| &content.spec).chain(good.map(|release| &release.spec));
+        let mut specs = specs.filter(|spec| spec.is_governed());
+        let freeze = specs.find_map(|spec| self.state.ledger.freeze_on(spec, self.now));
         let (condition, detail) =
             conditions.into_iter().min_by_key(|(condition, _)| *condition).unwrap_or((Is::NotDeployed, None));
         TargetView {
@@ -175,7 +175,7 @@ impl World {
                 String::new()
             };
             format!("{name} has become healthy since it failed, but the rest of its deployment has not run{hint}")
-        } else if release.late_health == Some(LateHealth::MakesItLive) && !release.recipe.is_delegated() {
+        } else if release.late_health == Some(LateHealth::MakesItLive) && !release.spec.is_delegated() {
             format!("{name} was not undone, and may still be running; it becomes live if it turns healthy")
         } else {
             format!("{name} was not undone, and may still be running")
@@ -191,7 +191,7 @@ impl World {
             return None;
         }
         let planned = plan.job_for(&live.target)?.content.as_ref().ok()?;
-        let is_ahead = !planned.recipe.has_definition_of(&live.recipe);
+        let is_ahead = !planned.spec.has_definition_of(&live.spec);
         is_ahead.then(|| format!("Git is ahead: `{}` has not deployed its latest changes", plan.id()))
     }
 
@@ -240,7 +240,7 @@ impl World {
             None if parts[0].is_none() => "its service is no longer in Git".to_owned(),
             None => "no pipeline deploys it any more".to_owned(),
         };
-        let has_objects = state.good.iter().chain(&state.stray).any(|release| release.recipe.manages_cluster());
+        let has_objects = state.good.iter().chain(&state.stray).any(|release| release.spec.manages_cluster());
         let effect = match state.successor(target) {
             Some(_) => "deletes the objects that are still its own, and forgets the old name",
             None if has_objects => "deletes its objects and forgets it",

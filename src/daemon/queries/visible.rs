@@ -15,7 +15,7 @@ pub use self::redactor::Redactor;
 use super::{Rejection, RejectionCode, World};
 use crate::engine::JobId;
 use crate::model::catalog::{TargetFilter, TargetId};
-use crate::model::plan::{Plan, PlanJob, Recipe};
+use crate::model::plan::{DeploymentSpec, Plan, PlanJob};
 use crate::system::access::Principal;
 
 pub struct Visible<'a> {
@@ -34,8 +34,8 @@ impl World {
     }
 }
 
-fn environment(recipe: &Recipe) -> Option<&str> {
-    Some(&recipe.environment.as_ref()?.identity.id)
+fn environment(spec: &DeploymentSpec) -> Option<&str> {
+    Some(&spec.environment.as_ref()?.identity.id)
 }
 
 impl Visible<'_> {
@@ -51,14 +51,14 @@ impl Visible<'_> {
         self.reaches(&target.environment)
     }
 
-    fn sees_recipe(&self, recipe: &Recipe) -> bool {
-        self.who.reaches(environment(recipe))
+    fn sees_spec(&self, spec: &DeploymentSpec) -> bool {
+        self.who.reaches(environment(spec))
     }
 
     fn sees_planned(&self, job: &PlanJob) -> bool {
         match (&job.target, &job.content) {
             (Some(target), _) => self.sees(target),
-            (None, Ok(content)) => self.sees_recipe(&content.recipe),
+            (None, Ok(content)) => self.sees_spec(&content.spec),
             (None, Err(_)) => !self.is_limited(),
         }
     }

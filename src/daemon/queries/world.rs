@@ -15,7 +15,7 @@ use crate::daemon::store::{RefRecord, Store, StoreError};
 use crate::engine::{Run, RunId, State};
 use crate::model::catalog::{Catalog, Remembered, TargetId};
 use crate::model::entities::Kind;
-use crate::model::plan::{HealthChecksByRef, Recipe, Revision};
+use crate::model::plan::{DeploymentSpec, HealthChecksByRef, Revision};
 
 pub struct World {
     pub store: Store,
@@ -82,16 +82,16 @@ impl World {
         // Most live releases were made from what a tip has too, and thousands of second copies would double the memory.
         let jobs = self.tips.values().flat_map(|tip| tip.healthy_plans()).flat_map(|plan| &plan.jobs);
         let planned = HashMap::<_, _>::from_iter(
-            jobs.flat_map(|job| &job.content).map(|content| (content.recipe.subject, &content.recipe)),
+            jobs.flat_map(|job| &job.content).map(|content| (content.spec.subject, &content.spec)),
         );
-        let stored = |recipe: &Recipe| serde_json::to_string(recipe).ok();
-        self.state = self.store.load(|recipe| {
+        let stored = |spec: &DeploymentSpec| serde_json::to_string(spec).ok();
+        self.state = self.store.load(|spec| {
             planned
-                .get(&recipe.subject)
+                .get(&spec.subject)
                 .copied()
-                .filter(|own| stored(own).is_some_and(|own| Some(own) == stored(&recipe)))
+                .filter(|own| stored(own).is_some_and(|own| Some(own) == stored(&spec)))
                 .cloned()
-                .unwrap_or(recipe)
+                .unwrap_or(spec)
         })?;
         self.govern();
         self.load_equivalents()?;

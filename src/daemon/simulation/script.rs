@@ -21,11 +21,11 @@ pub(super) struct Script {
 impl Script {
     pub fn of(launch: &Launch) -> Self {
         let (Launch { setting, step, .. }, scope) = (launch, launch.scope());
-        let recipe = &setting.recipe;
-        let target = recipe.service.as_ref().map(|service| TargetId {
+        let spec = &setting.spec;
+        let target = spec.service.as_ref().map(|service| TargetId {
             service: service.identity.id.clone(),
-            environment: recipe.environment.as_ref().unwrap().identity.id.clone(),
-            infrastructure: recipe.infrastructure.as_ref().unwrap().identity.id.clone(),
+            environment: spec.environment.as_ref().unwrap().identity.id.clone(),
+            infrastructure: spec.infrastructure.as_ref().unwrap().identity.id.clone(),
         });
         Self {
             attempt: launch.attempt,

@@ -51,7 +51,7 @@ impl Store {
             self.write("DELETE FROM releases WHERE id = ?", [signed(release.id)])?;
             keys.extend(
                 release
-                    .recipe
+                    .spec
                     .subject
                     .filter(|_| !is_under_way(&release))
                     .map(|subject| (release.origin.pipeline.clone(), subject)),

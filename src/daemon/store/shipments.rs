@@ -1,4 +1,4 @@
-//! Releases in brief, so that a year of them can be counted without reading their recipes.
+//! Releases in brief, so that a year of them can be counted without reading their specs.
 
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +30,7 @@ impl From<&Release> for Shipment {
         let has_verdict = !matches!(status, ReleaseStatus::Deploying | ReleaseStatus::Superseded);
         Self {
             target: release.target.clone(),
-            is_production: release.recipe.environment.as_ref().is_some_and(|facts| facts.production),
+            is_production: release.spec.environment.as_ref().is_some_and(|facts| facts.production),
             is_deployment: run > 0 && has_verdict && !has_changed_nothing,
             source: release.promoted_from.first().copied(),
             run,

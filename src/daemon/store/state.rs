@@ -1,6 +1,6 @@
 //! Saves the engine's changes, and puts its state back together after a restart.
 
-use crate::model::plan::Recipe;
+use crate::model::plan::DeploymentSpec;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -29,8 +29,8 @@ struct TargetRow {
 }
 
 impl Store {
-    /// `share` may give an equal recipe in place of a release's own.
-    pub fn load(&self, share: impl Fn(Arc<Recipe>) -> Arc<Recipe>) -> Result<State> {
+    /// `share` may give an equal spec in place of a release's own.
+    pub fn load(&self, share: impl Fn(Arc<DeploymentSpec>) -> Arc<DeploymentSpec>) -> Result<State> {
         let mut runs = BTreeMap::new();
         for id in self.rows("SELECT id FROM runs WHERE NOT ended", [], |row| row.get::<_, i64>(0))? {
             runs.extend(self.run(id as u64)?.map(|run| (run.id, run)));
@@ -40,7 +40,7 @@ impl Store {
                 id.map(|id| self.release(id))
                     .transpose()?
                     .flatten()
-                    .map(|release| Arc::new(Release { recipe: share(release.recipe), ..release })),
+                    .map(|release| Arc::new(Release { spec: share(release.spec), ..release })),
             )
         };
         let mut targets = BTreeMap::new();

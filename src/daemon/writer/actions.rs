@@ -18,7 +18,7 @@ impl From<Refusal> for Rejection {
 
 /// Checks that a token reaches a run. Gates come with the targets that they stand between.
 pub(super) fn reaches_jobs(who: &Principal, jobs: &[Job]) -> Result<(), Rejection> {
-    let environments = jobs.iter().filter_map(|job| Some(job.work.recipe.environment.as_ref()?.identity.id.as_str()));
+    let environments = jobs.iter().filter_map(|job| Some(job.work.spec.environment.as_ref()?.identity.id.as_str()));
     within_reach(who, or_everywhere(environments))
 }
 

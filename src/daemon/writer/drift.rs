@@ -48,14 +48,14 @@ impl Core {
         // A target that was renamed has its successor's release, which is watched for the successor alone.
         let own = ledger.targets.iter().filter_map(|(id, state)| state.good.as_ref().filter(|good| good.target == *id));
         let live = own.filter(|release| {
-            release.recipe.manages_cluster()
-                && !release.recipe.is_delegated()
+            release.spec.manages_cluster()
+                && !release.spec.is_delegated()
                 && ledger.lock_holder(&release.target).is_none()
-                && ledger.governance.drift(&release.recipe) != DriftPolicy::Ignore
+                && ledger.governance.drift(&release.spec) != DriftPolicy::Ignore
         });
         let unhealthy = ledger.targets.iter().filter_map(|(id, state)| {
             let release = state.unhealthy_first_release()?;
-            (release.target == *id && !release.recipe.is_delegated() && ledger.lock_holder(id).is_none())
+            (release.target == *id && !release.spec.is_delegated() && ledger.lock_holder(id).is_none())
                 .then_some(release)
         });
         let (earlier, mut watched) = (std::mem::take(&mut watch.numbers), Watched::new());
@@ -75,8 +75,8 @@ impl Core {
             return Ok(());
         }
         let live = self.world.state.ledger.targets.values().flat_map(|state| &state.good);
-        let ignored = live
-            .filter(|release| release.recipe.manages_cluster() && rules.drift(&release.recipe) == DriftPolicy::Ignore);
+        let ignored =
+            live.filter(|release| release.spec.manages_cluster() && rules.drift(&release.spec) == DriftPolicy::Ignore);
         self.tell([News::recovery(self.world.now, ignored.map(|release| Alert::Drift(release.target.clone())))])
     }
 
@@ -108,7 +108,7 @@ impl Core {
         let heals = state
             .ledger
             .good(&target)
-            .is_some_and(|good| state.ledger.governance.drift(&good.recipe) == DriftPolicy::Heal);
+            .is_some_and(|good| state.ledger.governance.drift(&good.spec) == DriftPolicy::Heal);
         let recent = self.drift.heals.get(&target).filter(|(_, last)| now.since(*last) < LONGEST_DELAY * 2);
         let (times, last) = recent.copied().unwrap_or_default();
         let delay = times

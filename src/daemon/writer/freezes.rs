@@ -60,7 +60,7 @@ impl Core {
         let mut acted = Acted::new([], [format!("froze {what} {length}")].into_iter().chain(under_way));
         // Whoever overrode a freeze before now did not know of this one.
         let is_covered = |run: &&Run| {
-            run.progress.freeze_override.is_some() && run.jobs.iter().any(|job| halt.covers(&job.work.recipe))
+            run.progress.freeze_override.is_some() && run.jobs.iter().any(|job| halt.covers(&job.work.spec))
         };
         for id in Vec::from_iter(self.world.state.runs.values().filter(is_covered).map(|run| run.id)) {
             acted.notes.push(format!("run {id} may no longer deploy during a freeze"));
@@ -94,7 +94,7 @@ impl Core {
         let mut live = ledger.targets.iter().filter_map(|(target, state)| Some((target, state.good.as_ref()?)));
         let is_still_frozen = live.any(|(target, release)| {
             lifted.iter().any(|halt| halt.scope.matches(target))
-                && ledger.freeze_on(&release.recipe, self.world.now).is_some()
+                && ledger.freeze_on(&release.spec, self.world.now).is_some()
         });
         if is_still_frozen {
             acted.notes.push("another freeze is still on there; `belay status` lists it".to_owned());

@@ -31,7 +31,7 @@ impl Core {
             reaches_jobs(who, &run.jobs)?;
         }
         let of_target = job.work.target.as_ref().map(|target| &target.environment);
-        let of_stage = job.work.recipe.environment.as_ref().map(|facts| &facts.identity.id);
+        let of_stage = job.work.spec.environment.as_ref().map(|facts| &facts.identity.id);
         let places = of_target.or(of_stage).into_iter().chain(&job.work.guards);
         within_reach(who, or_everywhere(places.map(String::as_str)))?;
         if !choices.contains(&action) {
@@ -64,7 +64,7 @@ impl Core {
             ));
         }
         let declared = || {
-            run.jobs.iter().flat_map(|job| job.work.recipe.declared_inputs()).filter(|(name, _)| wanted.contains(name))
+            run.jobs.iter().flat_map(|job| job.work.spec.declared_inputs()).filter(|(name, _)| wanted.contains(name))
         };
         let values = accept_inputs(declared(), given, &format!("the waiting part of run {id}"))?;
         if values.is_empty()

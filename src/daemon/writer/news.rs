@@ -34,9 +34,9 @@ fn incoming_version(run: &Run, job: &Job, ledger: &Ledger) -> Option<String> {
     if let Some(release) = &job.release {
         return release.version().map(str::to_owned);
     }
-    let recipe = &job.work.recipe;
+    let spec = &job.work.spec;
     let inputs = job.expected_inputs(&run.origin, ledger.good(job.work.target.as_ref()?));
-    let scope = recipe.scope(&recipe.stages[0], Some(run.origin.facts(run.id, &inputs)), &job.outputs);
+    let scope = spec.scope(&spec.stages[0], Some(run.origin.facts(run.id, &inputs)), &job.outputs);
     let values = ["tag", "digest"].into_iter().filter_map(|field| scope.get(&["artifacts", "primary", field]).ok());
     values.map(|value| text_of(&value)).find(|text| !text.is_empty())
 }

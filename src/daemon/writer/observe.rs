@@ -234,10 +234,10 @@ impl Core {
         if let Some(old) = old.filter(|_| self.world.first_tip().is_some_and(|(first, _)| first == name)) {
             // A promotion is rendered from the last commit at which its source's fingerprint held.
             let state = &self.world.state;
-            let under_way: HashSet<_> = state.jobs().filter_map(|(_, job)| job.work.recipe.subject).collect();
+            let under_way: HashSet<_> = state.jobs().filter_map(|(_, job)| job.work.spec.subject).collect();
             let is_deployed = |target, subject| {
                 under_way.contains(&subject)
-                    || state.ledger.good(target).is_some_and(|live| live.recipe.subject == Some(subject))
+                    || state.ledger.good(target).is_some_and(|live| live.spec.subject == Some(subject))
             };
             let current: HashSet<_> = tip.subjects().collect();
             old.subjects()

@@ -119,7 +119,7 @@ impl NewRef<'_> {
     /// A pipeline without targets counts if it changes an environment, as a migration does.
     fn has_run_at_later_commit(&self, plan: &Plan) -> bool {
         let mut contents = plan.jobs.iter().flat_map(|job| &job.content);
-        if !contents.any(|content| content.recipe.changed_environment().is_some()) {
+        if !contents.any(|content| content.spec.changed_environment().is_some()) {
             return false;
         }
         self.world.state.ledger.marks.iter().any(|(key, mark)| {
@@ -136,7 +136,7 @@ impl NewRef<'_> {
 fn is_production(job: &PlanJob) -> bool {
     let Ok(content) = &job.content else { return false };
     content
-        .recipe
+        .spec
         .environment
         .as_ref()
         .is_some_and(|environment| environment.production || environment.is_production_by_name())

@@ -13,7 +13,7 @@ use crate::engine::{Release, ReleaseId};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
 use crate::model::manifest::Key;
-use crate::model::plan::{Recipe, Revision};
+use crate::model::plan::{DeploymentSpec, Revision};
 use crate::runner::Inspector;
 use crate::steps::kubernetes::Removal;
 use crate::system::access::Principal;
@@ -41,7 +41,7 @@ struct Claimant {
     target: TargetId,
     git_ref: RefName,
     tip: Arc<Revision>,
-    recipe: Arc<Recipe>,
+    spec: Arc<DeploymentSpec>,
 }
 
 impl Reviews {
@@ -107,9 +107,9 @@ impl Orphan {
         if removal.deleted.is_empty() {
             return Ok(listing(&removal));
         }
-        for Claimant { target: other, git_ref, tip, recipe } in self.claimants.as_ref().map_err(Clone::clone)? {
+        for Claimant { target: other, git_ref, tip, spec } in self.claimants.as_ref().map_err(Clone::clone)? {
             let rendered = inspector
-                .with_host(release, |host| host.still_rendered(&removal, (git_ref, tip), recipe))
+                .with_host(release, |host| host.still_rendered(&removal, (git_ref, tip), spec))
                 .map_err(|why| cannot_tell(target, &other.to_string(), &why))?;
             if !rendered.is_empty() {
                 return Err(RejectionCode::Conflict.because(
@@ -138,20 +138,20 @@ fn claimants(world: &World, orphan: &TargetId) -> Result<Vec<Claimant>, Rejectio
             for job in &plan.jobs {
                 let Some(target) = job.target.as_ref().filter(|target| *target != orphan) else { continue };
                 let live = world.state.ledger.good(target);
-                let recipe = match &job.content {
-                    Ok(content) => &content.recipe,
+                let spec = match &job.content {
+                    Ok(content) => &content.spec,
                     Err(_) if tip.catalog.find(Kind::Service, &target.service).is_none() => continue,
-                    Err(_) if live.is_some_and(|live| !live.recipe.manages_cluster()) => continue,
+                    Err(_) if live.is_some_and(|live| !live.spec.manages_cluster()) => continue,
                     Err(problem) => return Err(cannot_tell(orphan, &target.to_string(), &problem.to_string())),
                 };
                 // Another service that is deployed as Git has it owns all that it renders, which is then not deleted.
-                let is_deployed = live.is_some_and(|live| live.run > 0 && live.recipe.subject == recipe.subject);
-                if recipe.manages_cluster() && (!is_deployed || target.service == orphan.service) {
+                let is_deployed = live.is_some_and(|live| live.run > 0 && live.spec.subject == spec.subject);
+                if spec.manages_cluster() && (!is_deployed || target.service == orphan.service) {
                     claimants.push(Claimant {
                         target: target.clone(),
                         git_ref: git_ref.clone(),
                         tip: tip.clone(),
-                        recipe: recipe.clone(),
+                        spec: spec.clone(),
                     });
                 }
             }

@@ -19,7 +19,7 @@ impl World {
     /// Returns the last release that may have put objects in the target's cluster.
     pub(super) fn release_in_cluster(&self, target: &TargetId) -> Option<&Arc<Release>> {
         let state = self.state.ledger.targets.get(target)?;
-        state.stray.iter().chain(&state.good).find(|release| release.recipe.manages_cluster())
+        state.stray.iter().chain(&state.good).find(|release| release.spec.manages_cluster())
     }
 }
 
@@ -69,7 +69,7 @@ impl Core {
         if request.keep_objects {
             return Ok(None);
         }
-        if let Some(wait) = self.world.state.ledger.freeze_on(&release.recipe, self.world.now) {
+        if let Some(wait) = self.world.state.ledger.freeze_on(&release.spec, self.world.now) {
             let message = format!("deleting the objects of {target} must wait for {wait}");
             return Err(RejectionCode::Conflict.because(message, "try again then, or forget it with `--keep-objects`"));
         }
@@ -87,7 +87,7 @@ impl Core {
     fn successor_using(&self, old: &TargetId) -> Option<&TargetId> {
         for (target, state) in &self.world.state.ledger.targets {
             let mut releases = state.good.iter().chain(&state.stray);
-            let is_successor = target != old && releases.any(|release| release.recipe.target().as_ref() == Some(old));
+            let is_successor = target != old && releases.any(|release| release.spec.target().as_ref() == Some(old));
             if is_successor && !self.world.is_orphaned(target) {
                 return Some(target);
             }

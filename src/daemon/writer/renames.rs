@@ -10,7 +10,7 @@ use crate::daemon::store::StoreError;
 use crate::engine::trigger::{Planned, Renames, find_renames};
 use crate::engine::{Event, Halt, PAUSED_BY_BELAY, Pause, PipelineTarget, Succession};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Plan, Recipe, Revision};
+use crate::model::plan::{DeploymentSpec, Plan, Revision};
 
 impl Core {
     /// Follows the renames between a ref's last tip and its new one. The engine must still have the old tip's rules.
@@ -38,7 +38,7 @@ impl Core {
         }
         self.world.govern();
         for (old, new) in frozen {
-            if self.world.state.ledger.freeze_on(&renames.after[new].content.recipe, self.world.now).is_none() {
+            if self.world.state.ledger.freeze_on(&renames.after[new].content.spec, self.world.now).is_none() {
                 doubts
                     .push((new.target.clone(), format!("it was frozen as {}, and no freeze names it now", old.target)));
             }
@@ -89,9 +89,8 @@ impl Core {
             new: new.clone(),
             old_basis: before.map(|planned| planned.basis()),
             new_basis: after.basis(),
-            has_new_version: before.is_some_and(|before| {
-                written_versions(&before.content.recipe) != written_versions(&after.content.recipe)
-            }),
+            has_new_version: before
+                .is_some_and(|before| written_versions(&before.content.spec) != written_versions(&after.content.spec)),
             moves_releases: !is_still_deployed && before.is_none_or(|before| before.is_same_installation(after)),
             waits_for: None,
         })));
@@ -104,17 +103,17 @@ fn marked_revision(world: &World, git_ref: &RefName, name: &PipelineTarget) -> O
 }
 
 /// Lists the versions as Git spells them.
-fn written_versions(recipe: &Recipe) -> Vec<(String, String)> {
+fn written_versions(spec: &DeploymentSpec) -> Vec<(String, String)> {
     let is_version =
         |field: &str| field.starts_with("artifacts.") && (field.ends_with(".tag") || field.ends_with(".digest"));
-    recipe.definition().into_iter().filter(|(field, _)| is_version(field)).collect()
+    spec.definition().into_iter().filter(|(field, _)| is_version(field)).collect()
 }
 
 fn is_frozen(world: &World, renames: &Renames, name: &PipelineTarget) -> bool {
     let ledger = &world.state.ledger;
-    let planned = renames.before.get(name).map(|planned| &planned.content.recipe);
-    let recipe = planned.or(ledger.good(&name.target).map(|live| &live.recipe));
-    recipe.is_some_and(|recipe| ledger.freeze_on(recipe, world.now).is_some())
+    let planned = renames.before.get(name).map(|planned| &planned.content.spec);
+    let spec = planned.or(ledger.good(&name.target).map(|live| &live.spec));
+    spec.is_some_and(|spec| ledger.freeze_on(spec, world.now).is_some())
 }
 
 /// Lists the new targets that might be a stopped one under another name, each with the reason for pausing it.
@@ -137,8 +136,8 @@ fn doubts(world: &World, git_ref: &RefName, renames: &Renames) -> Vec<(TargetId,
             let is_neighbour = new.target.environment == old.target.environment || new.pipeline == old.pipeline;
             // An orphan may stay for years, and must not pause every service that is added beside it.
             let has_same_image = || {
-                let image = ledger.good(&old.target).and_then(|live| live.recipe.primary_image());
-                image.is_some() && image == renames.after[new].content.recipe.primary_image()
+                let image = ledger.good(&old.target).and_then(|live| live.spec.primary_image());
+                image.is_some() && image == renames.after[new].content.spec.primary_image()
             };
             let is_related = new.target.service == old.target.service
                 || is_neighbour && (renames.vanished.contains(old) || has_same_image());

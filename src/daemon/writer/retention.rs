@@ -185,7 +185,7 @@ impl Core {
         let floor = if has_broken_plan { 0 } else { needed.into_iter().min().unwrap_or(ReleaseId::MAX) };
         ids.retain(|id| *id < floor && !sources.contains(id) && !held.releases.contains(id));
         let is_under_way =
-            |release: &crate::engine::Release| jobs().any(|job| job.work.recipe.subject == release.recipe.subject);
+            |release: &crate::engine::Release| jobs().any(|job| job.work.spec.subject == release.spec.subject);
         world.store.delete_releases(target, &ids, is_under_way).map(|()| ids.len())
     }
 

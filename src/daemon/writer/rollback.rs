@@ -73,7 +73,7 @@ impl Core {
         } else if changes.len() > MOST_CHANGES_SHOWN {
             notes.push(format!("  and {} more", changes.len() - MOST_CHANGES_SHOWN));
         }
-        if from.differs_only_in_secrets(to) && from.recipe.secrets != to.recipe.secrets {
+        if from.differs_only_in_secrets(to) && from.spec.secrets != to.spec.secrets {
             notes.push("nothing else differs, so the old value of the secret returns".to_owned());
         }
         notes.extend(left_as_is(from, to));
@@ -96,10 +96,10 @@ impl Core {
     /// Restoring what was rolled back goes forward, so where there are gates it is an admin's exception.
     fn check_direction(&self, to: Arc<Release>, who: &Principal) -> Result<Arc<Release>, Rejection> {
         let ledger = &self.world.state.ledger;
-        let is_gated = ledger.governance.approvers(&to.recipe).is_some()
+        let is_gated = ledger.governance.approvers(&to.spec).is_some()
             || ledger.governance.policies.root_file().is_some()
-            || ledger.governance.problem(&to.recipe).is_some()
-            || ledger.freeze_on(&to.recipe, self.world.now).is_some();
+            || ledger.governance.problem(&to.spec).is_some()
+            || ledger.freeze_on(&to.spec, self.world.now).is_some();
         if to.status == ReleaseStatus::RolledBack && is_gated && !who.has(Role::Admin) {
             let message = format!("{} was rolled back, so only an admin may restore it past the gates", to.describe());
             let TargetId { service, environment, .. } = &to.target;

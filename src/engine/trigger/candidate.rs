@@ -37,7 +37,7 @@ pub(super) fn search(context: Context, service: &str, rule: &PromotionRule, soak
         .tip
         .healthy_plans()
         .flat_map(|plan| &plan.jobs)
-        .filter(|job| job.content.as_ref().is_ok_and(|content| content.recipe.deploys()));
+        .filter(|job| job.content.as_ref().is_ok_and(|content| content.spec.deploys()));
     let mut sources: Vec<&TargetId> = planned.flat_map(|job| &job.target).filter(is_source).collect();
     if sources.is_empty() {
         sources = ledger.targets.keys().filter(is_source).collect();

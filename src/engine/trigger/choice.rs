@@ -11,13 +11,13 @@ use crate::base::diagnostic::Code;
 use crate::base::expr::text_of;
 use crate::engine::{Hold, Mark, MarkKey, Origin, Promotion, Release, Trigger};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Content, Fingerprint, Outputs, Plan, PromotionRule, Recipe, Revision, Values};
+use crate::model::plan::{Content, DeploymentSpec, Fingerprint, Outputs, Plan, PromotionRule, Revision, Values};
 
 /// A proved release, made ready for one target.
 pub(super) struct Choice {
     pub revision: Arc<Revision>,
     pub inputs: Values,
-    pub recipe: Arc<Recipe>,
+    pub spec: Arc<DeploymentSpec>,
     pub fingerprint: Fingerprint,
     pub promotion: Promotion,
     pub what: String,
@@ -72,7 +72,7 @@ impl Promoter<'_> {
     fn is_there(&self, target: &TargetId, source: &Release, choice: &Choice) -> bool {
         let state = self.context.state.ledger.targets.get(target).filter(|state| state.stray.is_none());
         state.and_then(|state| state.good.as_ref()).is_some_and(|live| {
-            live.fingerprint == choice.fingerprint || is_same_deployment(live, source, &choice.recipe)
+            live.fingerprint == choice.fingerprint || is_same_deployment(live, source, &choice.spec)
         })
     }
 
@@ -81,7 +81,7 @@ impl Promoter<'_> {
         if self.plan.jobs.iter().flat_map(|job| &job.target).any(|target| target.environment == rule.from) {
             return None;
         }
-        let mut names = choice.recipe.version_inputs.values().flatten();
+        let mut names = choice.spec.version_inputs.values().flatten();
         names.find_map(|name| {
             let asked = given.get(name).filter(|asked| choice.inputs.get(name) != Some(asked))?;
             Some(format!("was to get {name} {}, but what is proved is {}", text_of(asked), choice.what))
@@ -121,7 +121,7 @@ impl Promoter<'_> {
             keeps_versions: false,
             ..origin(self.plan, self.context.git_ref, Trigger::Promote)
         };
-        let bar = ledger.bar_on(target, &choice.recipe, &origin, &Outputs::new(), &choice.revision.catalog.tree)?;
+        let bar = ledger.bar_on(target, &choice.spec, &origin, &Outputs::new(), &choice.revision.catalog.tree)?;
         let command = deploy_again(self.context.state, self.plan, job, target, None);
         Some(format!("does not get {}: {}, and {command} deploys it all the same", choice.what, bar.explain()))
     }
@@ -135,7 +135,7 @@ impl Promoter<'_> {
             target: Some(target.clone()),
         };
         let unfinished = state.jobs().filter(|(_, job)| {
-            job.outcome().is_none() && job.work.target.as_ref() == Some(target) && job.work.recipe.deploys()
+            job.outcome().is_none() && job.work.target.as_ref() == Some(target) && job.work.spec.deploys()
         });
         for (id, job) in unfinished {
             match &job.work.promotion {
@@ -185,29 +185,29 @@ impl Promoter<'_> {
 }
 
 /// Tells whether another pipeline has already put the same version and settings there.
-fn is_same_deployment(live: &Release, source: &Release, recipe: &Recipe) -> bool {
-    let old = &live.recipe;
+fn is_same_deployment(live: &Release, source: &Release, spec: &DeploymentSpec) -> bool {
+    let old = &live.spec;
     let same_settings = (&old.service, &old.layer, &old.infrastructure, old.files)
-        == (&recipe.service, &recipe.layer, &recipe.infrastructure, recipe.files)
-        && [source.recipe.script_files, recipe.script_files].contains(&old.script_files);
+        == (&spec.service, &spec.layer, &spec.infrastructure, spec.files)
+        && [source.spec.script_files, spec.script_files].contains(&old.script_files);
     live.promoted_from.is_empty()
         && live.version().is_some()
-        && live.versions_with_charts() == recipe.promoted
+        && live.versions_with_charts() == spec.promoted
         && same_settings
 }
 
 fn choice(candidate: &Candidate, content: &Content, rule: &PromotionRule, given: &Values) -> Choice {
     let source = &candidate.releases[0];
-    let recipe = Recipe { promoted: source.versions_with_charts(), ..Recipe::clone(&content.recipe) };
+    let spec = DeploymentSpec { promoted: source.versions_with_charts(), ..DeploymentSpec::clone(&content.spec) };
     // The source's defaults are part of what it proved only where they made its version.
     let versions = source.pins.values().flat_map(|pin| pin.values.clone());
     let inputs: Values = source.inputs.clone().into_iter().chain(given.clone()).chain(versions).collect();
-    let identity = serde_json::json!([content.fingerprint, source.recipe.script_files, recipe.promoted, inputs]);
+    let identity = serde_json::json!([content.fingerprint, source.spec.script_files, spec.promoted, inputs]);
     Choice {
         revision: candidate.revision.clone(),
         fingerprint: Fingerprint::combine([identity.to_string()]),
         inputs,
-        recipe: recipe.into(),
+        spec: spec.into(),
         promotion: Promotion {
             from: rule.from.clone(),
             sources: candidate.releases.iter().map(|release| release.id).collect(),

@@ -8,7 +8,7 @@ impl Assessment<'_> {
         let job = &self.plan.jobs[job];
         match (&job.target, &job.content) {
             (Some(target), _) => target.to_string(),
-            (None, Ok(content)) => format!("the stage `{}`", content.recipe.stages[0].name),
+            (None, Ok(content)) => format!("the stage `{}`", content.spec.stages[0].name),
             (None, Err(_)) => "a stage without targets".to_owned(),
         }
     }

@@ -145,11 +145,9 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
 
     let is_wanted = |target: &TargetId| request.filter.matches(target) && !request.left_out.contains(target);
     let is_chosen = |job: &PlanJob| job.target.as_ref().is_none_or(is_wanted);
-    let deploys = |job: &PlanJob| job.content.as_ref().is_ok_and(|content| content.recipe.deploys());
+    let deploys = |job: &PlanJob| job.content.as_ref().is_ok_and(|content| content.spec.deploys());
     let frozen = |job: &PlanJob| match &job.content {
-        Ok(content) if is_schedule && content.recipe.is_governed() => {
-            state.ledger.freeze_on(&content.recipe, context.now)
-        }
+        Ok(content) if is_schedule && content.spec.is_governed() => state.ledger.freeze_on(&content.spec, context.now),
         _ => None,
     };
     let follows_promotion = plan.after(|job| job.promotion.is_some());
@@ -183,10 +181,9 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
 /// Keeps only what the pipeline's own expressions read of an event, since a run is stored for good.
 fn read_by_steps(plan: &Plan, event: &Value) -> Result<Value, Refusal> {
     let mut kept = Value::Null;
-    let recipes =
-        plan.jobs.iter().filter(|_| !event.is_null()).flat_map(|job| &job.content).map(|content| &content.recipe);
-    let references = recipes
-        .flat_map(|recipe| recipe.templates())
+    let specs = plan.jobs.iter().filter(|_| !event.is_null()).flat_map(|job| &job.content).map(|content| &content.spec);
+    let references = specs
+        .flat_map(|spec| spec.templates())
         .flat_map(Template::expressions)
         .flat_map(|expression| &expression.references);
     let paths: BTreeSet<&[String]> = references

@@ -141,7 +141,7 @@ pub fn required_inputs(ledger: &Ledger, jobs: &[PlanJob]) -> String {
         let live = job.target.as_ref().and_then(|target| ledger.good(target));
         let is_kept =
             |name: &&String| live.is_some_and(|live| live.pins.values().any(|pin| pin.inputs.contains_key(*name)));
-        names.extend(content.recipe.required_inputs().filter(|name| !is_kept(name)));
+        names.extend(content.spec.required_inputs().filter(|name| !is_kept(name)));
     }
     names.into_iter().map(|name| format!(" --input {name}=VALUE")).collect()
 }

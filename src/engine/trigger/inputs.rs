@@ -100,7 +100,7 @@ pub fn accept_inputs<'a>(
 /// A version that stays as it is is not required. A trigger is taken at its word, and a person is told at once.
 pub(super) fn require_inputs(Proposal { jobs, origin, .. }: &Proposal, ledger: &Ledger) -> Result<(), Refusal> {
     let is_kept = |name: &String| {
-        let is_version = |job: &&Job| job.work.recipe.version_inputs.values().any(|names| names.contains(name));
+        let is_version = |job: &&Job| job.work.spec.version_inputs.values().any(|names| names.contains(name));
         let has_live_value = |job: &Job| {
             let live = job.work.target.as_ref().and_then(|target| ledger.good(target));
             job.expected_inputs(origin, live).contains_key(name)
@@ -108,7 +108,7 @@ pub(super) fn require_inputs(Proposal { jobs, origin, .. }: &Proposal, ledger: &
         let mut versioned = jobs.iter().filter(is_version).peekable();
         versioned.peek().is_some() && (origin.trigger != Trigger::Manual || versioned.all(has_live_value))
     };
-    let mut required = jobs.iter().flat_map(|job| job.work.recipe.required_inputs());
+    let mut required = jobs.iter().flat_map(|job| job.work.spec.required_inputs());
     required
         .find(|name| !origin.inputs.contains_key(*name) && !is_kept(name))
         .map_or(Ok(()), |name| missing(name, origin.trigger))

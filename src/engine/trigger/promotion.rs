@@ -140,11 +140,11 @@ impl<'a> Promoter<'a> {
             }
         }
         for job in &mut proposal.jobs {
-            if let Some(Choice { recipe, fingerprint, promotion, .. }) =
+            if let Some(Choice { spec, fingerprint, promotion, .. }) =
                 job.work.target.as_ref().and_then(|target| group.get(target))
             {
-                let (recipe, promotion) = (recipe.clone(), Some(promotion.clone()));
-                job.work = Work { recipe, fingerprint: *fingerprint, promotion, ..job.work.clone() };
+                let (spec, promotion) = (spec.clone(), Some(promotion.clone()));
+                job.work = Work { spec, fingerprint: *fingerprint, promotion, ..job.work.clone() };
             }
         }
         if proposal.jobs.iter().any(|job| job.work.promotion.is_some()) {

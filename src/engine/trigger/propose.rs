@@ -67,7 +67,7 @@ impl Assessment<'_> {
                     let job = *new_jobs[job].get_or_insert_with(|| {
                         proposal.jobs.push(Job::new(Work {
                             target: planned.target.clone(),
-                            recipe: content.recipe.clone(),
+                            spec: content.spec.clone(),
                             fingerprint: content.fingerprint,
                             nodes: planned.nodes.clone(),
                             since: mark.map(|mark| mark.commit.clone()),

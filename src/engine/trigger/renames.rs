@@ -7,7 +7,7 @@ use crate::base::snapshot::RefName;
 use crate::engine::{HoldBasis, Ledger, PipelineTarget};
 use crate::model::catalog::TargetId;
 use crate::model::entities::{Identity, Kind, Name};
-use crate::model::plan::{Content, Plan, Recipe, Revision};
+use crate::model::plan::{Content, DeploymentSpec, Plan, Revision};
 
 /// A target as a commit plans it.
 #[derive(Clone, Copy)]
@@ -30,16 +30,16 @@ impl<'a> Planned<'a> {
 
     /// Tells whether what was deployed under this name is running where a successor will be deployed.
     pub fn is_same_installation(&self, successor: &Planned) -> bool {
-        let old = &self.content.recipe;
-        let new = &successor.content.recipe;
-        let machine = |recipe: &Recipe| {
-            let place = recipe.infrastructure.as_ref()?;
+        let old = &self.content.spec;
+        let new = &successor.content.spec;
+        let machine = |spec: &DeploymentSpec| {
+            let place = spec.infrastructure.as_ref()?;
             Some([&place.host, &place.context].map(|part| part.as_ref().map(|part| part.source().to_owned())))
         };
         // With no image to know it by, a service that has other variables or files too is another service.
-        let id = |recipe: &Recipe| recipe.target().map(|target| target.service);
-        let variables = |recipe: &Recipe| {
-            Vec::from_iter(recipe.definition().into_iter().filter(|(field, _)| field.starts_with("variables.")))
+        let id = |spec: &DeploymentSpec| spec.target().map(|target| target.service);
+        let variables = |spec: &DeploymentSpec| {
+            Vec::from_iter(spec.definition().into_iter().filter(|(field, _)| field.starts_with("variables.")))
         };
         let is_other_service = id(old) != id(new)
             && old.primary_image().is_none()
@@ -89,7 +89,7 @@ impl Renames<'_> {
     fn pair_stated(&mut self, ledger: &Ledger, git_ref: &RefName) {
         let mut pairs = Vec::new();
         for (name, planned) in &self.after {
-            let stated = stated_predecessors(name, &planned.content.recipe).into_iter();
+            let stated = stated_predecessors(name, &planned.content.spec).into_iter();
             let mut stated = stated.filter(|old| !self.after.contains_key(old));
             if let Some(old) = stated.find(|old| self.before.contains_key(old) || is_known(ledger, git_ref, old)) {
                 pairs.push((old, name.clone()));
@@ -121,14 +121,13 @@ impl Renames<'_> {
     fn pair_evident(&mut self, ledger: &Ledger, new: &Revision) {
         let is_candidate = |old: &PipelineTarget, name: &PipelineTarget| {
             // One service that takes another's place, with another image, is not that service.
-            let has_other_image = |recipe: &Arc<Recipe>| {
+            let has_other_image = |spec: &Arc<DeploymentSpec>| {
                 old.target.service != name.target.service
-                    && recipe.primary_image() != self.after[name].content.recipe.primary_image()
+                    && spec.primary_image() != self.after[name].content.spec.primary_image()
             };
-            let planned = self.before.get(old).map(|planned| &planned.content.recipe);
-            let recipe = planned.or(ledger.good(&old.target).map(|live| &live.recipe));
-            only_difference(old, name).is_some_and(|kind| !exists(new, kind, old))
-                && !recipe.is_some_and(has_other_image)
+            let planned = self.before.get(old).map(|planned| &planned.content.spec);
+            let spec = planned.or(ledger.good(&old.target).map(|live| &live.spec));
+            only_difference(old, name).is_some_and(|kind| !exists(new, kind, old)) && !spec.is_some_and(has_other_image)
         };
         let mut pairs = Vec::new();
         for old in &self.vanished {
@@ -167,12 +166,12 @@ fn planned(revision: &Revision) -> BTreeMap<PipelineTarget, Planned<'_>> {
 }
 
 /// Lists the names that `renamed_from` gives. Some of those keys may be left from earlier renames.
-fn stated_predecessors(name: &PipelineTarget, recipe: &Recipe) -> Vec<PipelineTarget> {
+fn stated_predecessors(name: &PipelineTarget, spec: &DeploymentSpec) -> Vec<PipelineTarget> {
     let identities: [Option<&Identity>; 4] = [
-        Some(&recipe.pipeline.identity),
-        recipe.service.as_ref().map(|service| &service.identity),
-        recipe.environment.as_ref().map(|environment| &environment.identity),
-        recipe.infrastructure.as_ref().map(|infrastructure| &infrastructure.identity),
+        Some(&spec.pipeline.identity),
+        spec.service.as_ref().map(|service| &service.identity),
+        spec.environment.as_ref().map(|environment| &environment.identity),
+        spec.infrastructure.as_ref().map(|infrastructure| &infrastructure.identity),
     ];
     let mut names = Vec::new();
     for (part, identity) in identities.into_iter().enumerate() {

@@ -7,7 +7,7 @@ use crate::base::diagnostic::suggest;
 use crate::engine::{Job, NodeKind, Origin, Proposal, ReleaseId, Run, State, Trigger, Work};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
-use crate::model::plan::{Plan, PlanJob, Recipe, Revision};
+use crate::model::plan::{DeploymentSpec, Plan, PlanJob, Revision};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -130,10 +130,10 @@ pub fn retry(
         if let Some(old) = job.work.target.as_ref().and_then(|target| again.get(target)) {
             job.inherited = if old.pins.is_empty() { old.inherited.clone() } else { old.pins.clone() };
             // The stages are the plan's, which for a promotion may have gained an approval since.
-            let recipe =
-                Recipe { promoted: old.work.recipe.promoted.clone(), ..Recipe::clone(&job.work.recipe) }.into();
-            job.work =
-                Work { recipe, nodes: job.work.nodes.clone(), since: job.work.since.clone(), ..old.work.clone() };
+            let spec =
+                DeploymentSpec { promoted: old.work.spec.promoted.clone(), ..DeploymentSpec::clone(&job.work.spec) }
+                    .into();
+            job.work = Work { spec, nodes: job.work.nodes.clone(), since: job.work.since.clone(), ..old.work.clone() };
         }
     }
     Requested { proposals, skipped }.or_refuse()

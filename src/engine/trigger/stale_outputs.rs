@@ -27,7 +27,7 @@ impl Assessment<'_> {
     fn reader(&self, job: usize) -> Option<(&Mark, &Content)> {
         let mark = self.marks[job]?;
         let content = self.plan.jobs[job].content.as_ref().ok()?;
-        mark.proof.outputs.keys().any(|stage| !content.recipe.has_stage(stage)).then_some((mark, content))
+        mark.proof.outputs.keys().any(|stage| !content.spec.has_stage(stage)).then_some((mark, content))
     }
 
     /// Tells whether a job is live with outputs of a release that has since been rolled back by hand.
@@ -39,11 +39,10 @@ impl Assessment<'_> {
                 && let Some(target) = &self.plan.jobs[producer].target
                 && let Some(restored) = self.state.ledger.good(target)
             {
-                now.extend(restored.outputs.clone().into_iter().filter(|(stage, _)| restored.recipe.has_stage(stage)));
+                now.extend(restored.outputs.clone().into_iter().filter(|(stage, _)| restored.spec.has_stage(stage)));
             }
         }
-        now != mark.proof.outputs
-            && content.recipe.outputs_read(&now) != content.recipe.outputs_read(&mark.proof.outputs)
+        now != mark.proof.outputs && content.spec.outputs_read(&now) != content.spec.outputs_read(&mark.proof.outputs)
     }
 
     fn has_read_old_outputs(&self, job: usize) -> bool {
@@ -63,7 +62,7 @@ impl Assessment<'_> {
                 then.insert(stage.clone(), steps);
             }
         }
-        content.recipe.outputs_read(&now) != content.recipe.outputs_read(&then)
+        content.spec.outputs_read(&now) != content.spec.outputs_read(&then)
     }
 
     /// Gathers what the jobs before one last published.

@@ -111,7 +111,7 @@ impl<'a> Assessment<'a> {
         let marks: Vec<Option<&Mark>> = plan.jobs.iter().map(mark_of).collect();
         let standings = plan.jobs.iter().zip(&marks).map(|(job, mark)| match (&job.content, &job.target) {
             (Err(problem), _) => Standing::Broken(problem.clone()),
-            (Ok(content), _) if !content.recipe.stages.iter().any(|stage| stage.is_among(stages)) => Standing::Unchosen,
+            (Ok(content), _) if !content.spec.stages.iter().any(|stage| stage.is_among(stages)) => Standing::Unchosen,
             (Ok(_), None) => Standing::Gate,
             (Ok(content), Some(target)) => {
                 let is_lifted =
@@ -151,13 +151,8 @@ impl<'a> Assessment<'a> {
                 self.standings[job] = Standing::Paused;
             } else if let Some(origin) = trigger
                 && self.state.ledger.has_bars(target)
-                && let Some(bar) = self.state.ledger.bar_on(
-                    target,
-                    &content.recipe,
-                    origin,
-                    &self.outputs_before(job),
-                    &self.plan.tree,
-                )
+                && let Some(bar) =
+                    self.state.ledger.bar_on(target, &content.spec, origin, &self.outputs_before(job), &self.plan.tree)
             {
                 self.standings[job] = Standing::Barred(bar.explain());
             }
@@ -169,10 +164,10 @@ impl<'a> Assessment<'a> {
     /// Works out what a job would deploy if a push started it now; `None` if it makes no release.
     pub fn expected_contents(&self, job: usize, git_ref: &RefName) -> Option<Contents> {
         let planned = &self.plan.jobs[job];
-        let recipe = &planned.content.as_ref().ok()?.recipe;
+        let spec = &planned.content.as_ref().ok()?.spec;
         let origin = origin(self.plan, git_ref, Trigger::Push);
-        let inputs = expected_inputs(recipe, &origin, self.state.ledger.good(planned.target.as_ref()?));
-        recipe.deploys().then(|| Contents::expected(recipe, &origin, &inputs, &self.outputs_before(job)))
+        let inputs = expected_inputs(spec, &origin, self.state.ledger.good(planned.target.as_ref()?));
+        spec.deploys().then(|| Contents::expected(spec, &origin, &inputs, &self.outputs_before(job)))
     }
 
     pub fn owed(&self) -> impl Iterator<Item = usize> {
@@ -239,7 +234,7 @@ impl<'a> Assessment<'a> {
 fn own_proof(job: &PlanJob, mark: Option<&Mark>) -> Proof {
     let mut proof = mark.map(|mark| mark.proof.clone()).unwrap_or_default();
     if let Ok(content) = &job.content {
-        proof.outputs.retain(|stage, _| content.recipe.has_stage(stage));
+        proof.outputs.retain(|stage, _| content.spec.has_stage(stage));
     }
     proof
 }

@@ -4,21 +4,21 @@
 use std::path::Path;
 
 use super::footprint::{Footprint, reads_anything};
-use super::{Recipe, scripts};
+use super::{DeploymentSpec, scripts};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::snapshot::{Entry, Files, Objects, PathError, Placeholder, path_text};
 use crate::model::catalog::{Catalog, Problem};
 
 /// `loose` is the loose files that the job's scripts may read.
 pub(super) fn check(
-    recipe: &Recipe,
+    spec: &DeploymentSpec,
     footprint: &Footprint,
     loose: &Files,
     catalog: &Catalog,
     objects: &dyn Objects,
 ) -> Result<(), Problem> {
-    check_config_files(recipe, footprint, catalog, objects)?;
-    if !reads_anything(recipe) {
+    check_config_files(spec, footprint, catalog, objects)?;
+    if !reads_anything(spec) {
         return Ok(());
     }
     let uses_lfs = catalog.uses_lfs(objects);
@@ -26,7 +26,7 @@ pub(super) fn check(
         refuse_pointers(&footprint.named.files, catalog, objects)?;
     }
     if uses_lfs || !catalog.tree.is_complete() {
-        for word in scripts::words(recipe, &catalog.tree, objects) {
+        for word in scripts::words(spec, &catalog.tree, objects) {
             let Some(pattern) = scripts::as_path(&word) else { continue };
             match catalog.tree.select(&pattern) {
                 Ok(files) if uses_lfs => refuse_pointers(&files, catalog, objects)?,
@@ -45,14 +45,14 @@ pub(super) fn check(
 }
 
 fn check_config_files(
-    recipe: &Recipe,
+    spec: &DeploymentSpec,
     footprint: &Footprint,
     catalog: &Catalog,
     objects: &dyn Objects,
 ) -> Result<(), Problem> {
-    for (name, file) in &recipe.config {
+    for (name, file) in &spec.config {
         let Some(placeholder) = catalog.placeholder(*file, objects) else { continue };
-        if placeholder != Placeholder::LfsPointer && decrypts_by_script(recipe, name, catalog, objects) {
+        if placeholder != Placeholder::LfsPointer && decrypts_by_script(spec, name, catalog, objects) {
             continue;
         }
         let path = footprint.named.files.iter().find(|(_, named)| *named == file).map(|(path, _)| path_text(path));
@@ -62,12 +62,12 @@ fn check_config_files(
 }
 
 /// Tells whether a script runs `sops`, and no manifest takes the config file as it is.
-fn decrypts_by_script(recipe: &Recipe, name: &str, catalog: &Catalog, objects: &dyn Objects) -> bool {
-    let mut expressions = recipe.file_expressions.iter().map(|template| template.source());
+fn decrypts_by_script(spec: &DeploymentSpec, name: &str, catalog: &Catalog, objects: &dyn Objects) -> bool {
+    let mut expressions = spec.file_expressions.iter().map(|template| template.source());
     if expressions.any(|source| source.contains("configFiles") && source.contains(name)) {
         return false;
     }
-    scripts::words(recipe, &catalog.tree, objects).iter().any(|word| Path::new(word).ends_with("sops"))
+    scripts::words(spec, &catalog.tree, objects).iter().any(|word| Path::new(word).ends_with("sops"))
 }
 
 fn refuse_pointers(files: &Files, catalog: &Catalog, objects: &dyn Objects) -> Result<(), Problem> {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::outputs::{CHARTS, OWN};
-use super::{Outputs, Promoted, Recipe};
+use super::{DeploymentSpec, Outputs, Promoted};
 
 /// By range, the version.
 pub type PinnedCharts = BTreeMap<String, String>;
@@ -40,7 +40,7 @@ pub fn hand_on_charts(outputs: &mut Outputs, charts: &PinnedCharts) {
     }
 }
 
-impl Recipe {
+impl DeploymentSpec {
     /// Returns the charts that a job with these outputs must use, or has used.
     pub fn pinned_charts(&self, outputs: &Outputs) -> PinnedCharts {
         let mut charts = charts_of_stage(outputs, CHARTS);

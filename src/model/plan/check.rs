@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::lint::{empty_tag, foreseeable, misplaced_secrets, place_by_branch};
 use super::names::{self, Walk};
-use super::{Outputs, Recipe, scripts};
+use super::{DeploymentSpec, Outputs, scripts};
 use crate::base::diagnostic::{Code, Diagnostic, Location, nearest};
 use crate::base::expr::{Scope, Template, Trace};
 use crate::base::snapshot::Tree;
@@ -45,30 +45,30 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// Checks one job, and fills in what its recipe says about inputs.
-    pub fn check(&mut self, job: usize, recipe: &mut Recipe, findings: &mut Findings) {
+    /// Checks one job, and fills in what its spec says about inputs.
+    pub fn check(&mut self, job: usize, spec: &mut DeploymentSpec, findings: &mut Findings) {
         let diagnostics = &mut findings.diagnostics;
         // A promotion gets its inputs from the source's release.
         let is_promoted = self
             .pipeline
             .stages
             .iter()
-            .any(|entry| entry.promote.is_some() && recipe.stages.iter().any(|stage| stage.id == entry.stage.id));
+            .any(|entry| entry.promote.is_some() && spec.stages.iter().any(|stage| stage.id == entry.stage.id));
         let mut warnings = Vec::new();
-        recipe.undeclared = undeclared_inputs(recipe, &mut warnings);
+        spec.undeclared = undeclared_inputs(spec, &mut warnings);
         diagnostics.extend(warnings.into_iter().filter(|_| !is_promoted));
-        for path in recipe.templates().into_iter().flat_map(Template::references).map(|name| &name.path) {
+        for path in spec.templates().into_iter().flat_map(Template::references).map(|name| &name.path) {
             self.read_stages.extend(path.iter().skip_while(|part| *part != "stages").nth(1).cloned());
             self.numbered.extend(
                 path.iter().filter(|part| part.contains('_') && part.ends_with(|c: char| c.is_ascii_digit())).cloned(),
             );
         }
         let mut trace = Trace::default();
-        for stage in &recipe.stages {
-            self.trace_stage(recipe, stage, &mut trace);
+        for stage in &spec.stages {
+            self.trace_stage(spec, stage, &mut trace);
         }
-        let others = [unasked_inputs(recipe), empty_tag(recipe), place_by_branch(recipe, self.pipeline)];
-        for problem in misplaced_secrets(recipe).into_iter().chain(others.into_iter().flatten()) {
+        let others = [unasked_inputs(spec), empty_tag(spec), place_by_branch(spec, self.pipeline)];
+        for problem in misplaced_secrets(spec).into_iter().chain(others.into_iter().flatten()) {
             self.problems.entry(job).or_insert_with(|| Arc::new(problem.clone()));
             diagnostics.push(problem);
         }
@@ -81,7 +81,7 @@ impl<'a> Checker<'a> {
             }
             let per_service = ["`serviceVariables.", "`service.variables.", "`artifact", "`sidecars."];
             if let Some(service) =
-                recipe.service.as_ref().filter(|_| per_service.iter().any(|name| error.message.contains(name)))
+                spec.service.as_ref().filter(|_| per_service.iter().any(|name| error.message.contains(name)))
             {
                 diagnostic.message = format!("{} for the service `{}`", error.message, service.identity.id);
             }
@@ -89,36 +89,35 @@ impl<'a> Checker<'a> {
             diagnostics.push(diagnostic);
         }
 
-        let is_hole =
-            |name: &&String| recipe.declared_inputs().any(|(declared, input)| declared == *name && input.hole);
+        let is_hole = |name: &&String| spec.declared_inputs().any(|(declared, input)| declared == *name && input.hole);
         let needed = trace.needed_inputs.iter().chain(trace.inputs.iter().filter(is_hole));
-        recipe.required = needed.filter(|name| recipe.needs_input(name)).cloned().collect();
-        recipe.read_inputs = trace.inputs;
-        recipe.version_inputs = version_inputs(recipe);
+        spec.required = needed.filter(|name| spec.needs_input(name)).cloned().collect();
+        spec.read_inputs = trace.inputs;
+        spec.version_inputs = version_inputs(spec);
     }
 
     /// This evaluates expressions, which is too slow to do for each of thousands of targets.
-    pub fn foresee(&mut self, recipe: &Recipe, tree: &Tree, diagnostics: &mut Vec<Diagnostic>) {
-        if self.tried_stages.insert(recipe.stages[0].id.clone()) {
-            diagnostics.extend(foreseeable(recipe, self.pipeline));
-            diagnostics.extend(scripts::check(recipe, tree));
+    pub fn foresee(&mut self, spec: &DeploymentSpec, tree: &Tree, diagnostics: &mut Vec<Diagnostic>) {
+        if self.tried_stages.insert(spec.stages[0].id.clone()) {
+            diagnostics.extend(foreseeable(spec, self.pipeline));
+            diagnostics.extend(scripts::check(spec, tree));
         }
     }
 
-    fn trace_stage(&self, recipe: &Recipe, stage: &Stage, trace: &mut Trace) {
+    fn trace_stage(&self, spec: &DeploymentSpec, stage: &Stage, trace: &mut Trace) {
         // Only what comes earlier has outputs to read.
         let earlier = self.pipeline.stages.iter().map(|entry| &entry.stage).take_while(|other| other.id != stage.id);
         let earlier =
             earlier.filter(|other| self.read_stages.contains(&other.id) || self.pipeline.stages.len() < MOST_SUGGESTED);
         let outputs = earlier.map(|other| (other.id.clone(), names::keys(&other.steps, "", &self.numbered))).collect();
-        let base = recipe.scope_without_outputs(stage, None);
-        Walk { recipe, stage, base, outputs, numbered: &self.numbered, trace }.stage();
+        let base = spec.scope_without_outputs(stage, None);
+        Walk { spec, stage, base, outputs, numbered: &self.numbered, trace }.stage();
     }
 
     /// Returns the first problem of each job that has one.
     pub fn finish<'j>(
         mut self,
-        jobs: impl Iterator<Item = (usize, &'j Recipe, &'j Findings)> + Clone,
+        jobs: impl Iterator<Item = (usize, &'j DeploymentSpec, &'j Findings)> + Clone,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> BTreeMap<usize, Problem> {
         let (mut guarded, mut jobs_with_text) = (BTreeMap::new(), HashMap::new());
@@ -127,8 +126,8 @@ impl<'a> Checker<'a> {
                 _ = guarded.entry(key).or_insert((diagnostic, BTreeSet::new())).1.insert(job)
             });
         }
-        for (_, recipe, _) in jobs.take_while(|_| !guarded.is_empty()) {
-            let texts = recipe.templates().into_iter().filter(|template| template.as_literal().is_none());
+        for (_, spec, _) in jobs.take_while(|_| !guarded.is_empty()) {
+            let texts = spec.templates().into_iter().filter(|template| template.as_literal().is_none());
             BTreeSet::from_iter(texts.map(Template::at))
                 .into_iter()
                 .for_each(|at| *jobs_with_text.entry(at).or_default() += 1);
@@ -147,17 +146,17 @@ impl<'a> Checker<'a> {
 }
 
 /// An input that is used but not declared is required, unless it looks like a slip for one that is.
-fn undeclared_inputs(recipe: &Recipe, diagnostics: &mut Vec<Diagnostic>) -> BTreeSet<String> {
+fn undeclared_inputs(spec: &DeploymentSpec, diagnostics: &mut Vec<Diagnostic>) -> BTreeSet<String> {
     let mut undeclared = BTreeSet::new();
-    for template in recipe.templates() {
+    for template in spec.templates() {
         for expression in template.expressions() {
             for reference in expression.references.iter().filter(|reference| reference.path[0] == "inputs") {
                 let Some(name) = reference.path.get(1) else { continue };
-                let declared = recipe.declared_inputs().map(|(name, _)| name.as_str());
+                let declared = spec.declared_inputs().map(|(name, _)| name.as_str());
                 if nearest(name, declared).is_some() || !undeclared.insert(name.clone()) || reference.optional {
                     continue;
                 }
-                let pipeline = &recipe.pipeline.identity.id;
+                let pipeline = &spec.pipeline.identity.id;
                 let message =
                     format!("the pipeline `{pipeline}` does not declare the input `{name}`, so it is required");
                 let hint = format!("add to the pipeline: inputs: {{{name}: {{type: string, required: true}}}}");
@@ -172,14 +171,14 @@ fn undeclared_inputs(recipe: &Recipe, diagnostics: &mut Vec<Diagnostic>) -> BTre
     undeclared
 }
 
-fn version_inputs(recipe: &Recipe) -> BTreeMap<String, BTreeSet<String>> {
+fn version_inputs(spec: &DeploymentSpec) -> BTreeMap<String, BTreeSet<String>> {
     let mut scope: Option<Scope> = None;
-    let artifacts = recipe.service.iter().flat_map(|service| &service.artifacts);
+    let artifacts = spec.service.iter().flat_map(|service| &service.artifacts);
     let traced = artifacts.map(|(id, artifact)| {
         let mut trace = Trace::default();
         for template in artifact.version().filter(|template| template.as_literal().is_none()) {
             scope
-                .get_or_insert_with(|| recipe.scope(&recipe.stages[0], None, &Outputs::new()))
+                .get_or_insert_with(|| spec.scope(&spec.stages[0], None, &Outputs::new()))
                 .trace(template, false, &mut trace);
         }
         (id.clone(), trace.inputs)
@@ -188,11 +187,11 @@ fn version_inputs(recipe: &Recipe) -> BTreeMap<String, BTreeSet<String>> {
 }
 
 /// Only a step waits for an input, so a stage's condition would silently take the default.
-fn unasked_inputs(recipe: &Recipe) -> Option<Diagnostic> {
-    let is_asked = |name: &&String| recipe.declared_inputs().any(|(declared, input)| declared == *name && input.asked);
-    recipe.declared_inputs().find(|(_, input)| input.asked)?;
-    recipe.stages.iter().find_map(|stage| {
-        let (scope, mut trace) = (recipe.scope(stage, None, &Outputs::new()), Trace::default());
+fn unasked_inputs(spec: &DeploymentSpec) -> Option<Diagnostic> {
+    let is_asked = |name: &&String| spec.declared_inputs().any(|(declared, input)| declared == *name && input.asked);
+    spec.declared_inputs().find(|(_, input)| input.asked)?;
+    spec.stages.iter().find_map(|stage| {
+        let (scope, mut trace) = (spec.scope(stage, None, &Outputs::new()), Trace::default());
         let condition = stage.common.condition.as_ref()?.template();
         scope.trace(condition, false, &mut trace);
         let message = format!("a stage's `if` cannot wait for the input `{}`", trace.inputs.iter().find(is_asked)?);

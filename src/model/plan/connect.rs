@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::Recipe;
+use super::DeploymentSpec;
 use super::placement::containers;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Template;
@@ -12,18 +12,18 @@ use crate::model::catalog::{Catalog, Problem};
 use crate::model::entities::{Connector, ConnectorKind, GitStore, RemoteChart, unscoped};
 
 pub(super) fn resolve(
-    recipe: &mut Recipe,
+    spec: &mut DeploymentSpec,
     catalog: &Catalog,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<(), Problem> {
-    for manifest in &mut recipe.layer.manifests {
+    for manifest in &mut spec.layer.manifests {
         store(manifest.store.as_ref(), manifest.paths.iter_mut().chain(&mut manifest.values), catalog, diagnostics)?;
         manifest.chart.as_mut().map_or(Ok(()), |remote| chart(remote, catalog))?;
     }
-    for files in &mut recipe.layer.config_files {
+    for files in &mut spec.layer.config_files {
         store(files.store.as_ref(), files.paths.iter_mut(), catalog, diagnostics)?;
     }
-    for artifact in recipe.service.iter_mut().flat_map(|service| service.artifacts.values_mut()) {
+    for artifact in spec.service.iter_mut().flat_map(|service| service.artifacts.values_mut()) {
         let Some((name, at)) = artifact.connector.as_ref().and_then(|name| Some((name.as_literal()?, name.at())))
         else {
             continue;
@@ -39,9 +39,9 @@ pub(super) fn resolve(
             None => diagnostics.push(undefined(name, at, "the registry is used without a login")),
         }
     }
-    recipe.connectors = of_steps(recipe, catalog, diagnostics)?;
+    spec.connectors = of_steps(spec, catalog, diagnostics)?;
     // A connector that is not defined, or has no address, is the kubeconfig context of its name.
-    if let Some(place) = recipe.infrastructure.as_mut().filter(|place| place.context.is_none())
+    if let Some(place) = spec.infrastructure.as_mut().filter(|place| place.context.is_none())
         && let Some(name) = place.connector.as_ref().and_then(Template::as_literal)
         && let Some(connector) = catalog.connector(name, &[ConnectorKind::Kubernetes])?
     {
@@ -53,15 +53,15 @@ pub(super) fn resolve(
 
 /// Finds the connectors of containers and pods.
 fn of_steps(
-    recipe: &Recipe,
+    spec: &DeploymentSpec,
     catalog: &Catalog,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<BTreeMap<String, Connector>, Problem> {
-    let registries = recipe
+    let registries = spec
         .steps()
         .flat_map(|(_, step)| containers(step))
         .map(|container| (&container.connector, ConnectorKind::Docker));
-    let commons = recipe.stages.iter().map(|stage| &stage.common).chain([&recipe.pipeline.common]);
+    let commons = spec.stages.iter().map(|stage| &stage.common).chain([&spec.pipeline.common]);
     let clusters = commons.filter_map(|common| common.pods()).map(|pods| (&pods.connector, ConnectorKind::Kubernetes));
     let mut found = BTreeMap::new();
     for (written, kind) in registries.chain(clusters).filter_map(|(written, kind)| Some((written.as_ref()?, kind))) {

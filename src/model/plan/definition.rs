@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Recipe;
+use super::DeploymentSpec;
 use super::meaning::{self, Fields};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Identity;
@@ -24,7 +24,7 @@ pub fn is_name(field: &str) -> bool {
     NAMES.contains(&field)
 }
 
-impl Recipe {
+impl DeploymentSpec {
     pub fn primary_image(&self) -> Option<String> {
         self.definition().remove("artifacts.primary.image")
     }
@@ -37,17 +37,17 @@ impl Recipe {
                 identity.name.clone_from(id);
             }
         };
-        let mut recipe = self.clone();
-        if let Some(service) = &mut recipe.service {
+        let mut spec = self.clone();
+        if let Some(service) = &mut spec.service {
             rename(&mut service.identity, &target.service);
         }
-        if let Some(environment) = &mut recipe.environment {
+        if let Some(environment) = &mut spec.environment {
             rename(&mut Arc::make_mut(environment).identity, &target.environment);
         }
-        if let Some(infrastructure) = &mut recipe.infrastructure {
+        if let Some(infrastructure) = &mut spec.infrastructure {
             rename(&mut infrastructure.identity, &target.infrastructure);
         }
-        recipe
+        spec
     }
 
     /// Lists its settings as flat fields, such as `variables.WORKERS`.
@@ -59,7 +59,7 @@ impl Recipe {
         fields
     }
 
-    /// Tells whether two recipes have the same settings, and name files with the same content.
+    /// Tells whether two specs have the same settings, and name files with the same content.
     pub fn has_definition_of(&self, other: &Self) -> bool {
         if self.subject.is_some() && self.subject == other.subject {
             return true;

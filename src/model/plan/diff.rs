@@ -105,7 +105,7 @@ impl Content {
     /// Lists why this fingerprint differs from an earlier one.
     pub fn changes_since(&self, earlier: &Self) -> Vec<Change> {
         let (from, to) = (&earlier.footprint, &self.footprint);
-        let mut changes = field_changes(&meaning::fields(&earlier.recipe), &meaning::fields(&self.recipe));
+        let mut changes = field_changes(&meaning::fields(&earlier.spec), &meaning::fields(&self.spec));
         let files: BTreeSet<_> = file_changes(&from.named.files, &to.named.files)
             .chain(file_changes(&from.watched.files, &to.watched.files))
             .collect();

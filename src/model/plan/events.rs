@@ -100,7 +100,7 @@ pub(super) fn check(plan: &Plan, catalog: &Catalog, policies: &Policies) -> Vec<
             plan.jobs.iter().filter(|job| {
                 job.content
                     .as_ref()
-                    .is_ok_and(|content| content.recipe.stages.iter().any(|stage| stage.id == entry.stage.id))
+                    .is_ok_and(|content| content.spec.stages.iter().any(|stage| stage.id == entry.stage.id))
             })
         };
         let pointless = |job: &super::PlanJob| {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 
 use super::loose::LooseSorter;
-use super::{Fingerprint, Outputs, Recipe};
+use super::{DeploymentSpec, Fingerprint, Outputs};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::{Scope, Template, Trace};
 use crate::base::snapshot::{Entry, File, Files, Filter, ObjectId, Objects, PathError, Pattern, path_text};
@@ -69,15 +69,15 @@ impl<'a> Surveyor<'a> {
         Self { catalog, triggers, shared: HashMap::new(), sorter: LooseSorter::default() }
     }
 
-    /// Finds a job's files beyond the manifests in `named`, and fills in its recipe's config files and digests.
+    /// Finds a job's files beyond the manifests in `named`, and fills in its spec's config files and digests.
     pub fn survey(
         &mut self,
-        recipe: &mut Recipe,
+        spec: &mut DeploymentSpec,
         mut named: Files,
         objects: &dyn Objects,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Result<Footprint, Problem> {
-        let scope = LazyCell::new(|| recipe.scope(&recipe.stages[0], None, &Outputs::new()));
+        let scope = LazyCell::new(|| spec.scope(&spec.stages[0], None, &Outputs::new()));
         let text = |template: &Template| {
             template.as_literal().map_or_else(|| fixed_text(&scope, template), |text| Ok(text.to_owned()))
         };
@@ -90,7 +90,7 @@ impl<'a> Surveyor<'a> {
         };
 
         let mut own = Files::new();
-        for template in recipe.service.iter().flat_map(|service| &service.paths) {
+        for template in spec.service.iter().flat_map(|service| &service.paths) {
             if let Some(excluded) = text(template)?.strip_prefix('!') {
                 let pattern = Pattern::new(excluded).map_err(|error| bad_path(template, &error))?;
                 own.retain(|path, _| !pattern.matches(path));
@@ -108,7 +108,7 @@ impl<'a> Surveyor<'a> {
         let mut config = std::collections::BTreeMap::new();
         let mut in_lists = HashMap::new();
         for (list, template) in
-            recipe.layer.config_files.iter().flat_map(|item| item.paths.iter().map(|template| (&item.list.0, template)))
+            spec.layer.config_files.iter().flat_map(|item| item.paths.iter().map(|template| (&item.list.0, template)))
         {
             let (missing, pattern, files) = select(template)?;
             missing.map_or(Ok(()), Err)?;
@@ -130,30 +130,30 @@ impl<'a> Surveyor<'a> {
         }
         named.extend(config.values().cloned());
 
-        let [watched, loose] = self.pushed_files(recipe, &text)?;
+        let [watched, loose] = self.pushed_files(spec, &text)?;
         drop(scope);
-        recipe.config = config.into_iter().map(|(name, (_, file))| (name, file)).collect();
+        spec.config = config.into_iter().map(|(name, (_, file))| (name, file)).collect();
         let named = FileSet::from(named);
-        recipe.files = Some(named.digest);
-        recipe.watched_files = Some(watched.digest);
+        spec.files = Some(named.digest);
+        spec.watched_files = Some(watched.digest);
 
         // Without a push trigger to say which files scripts may read, they are all the loose ones.
         let catalog = self.catalog;
-        let (readable, readable_digest) = if self.triggers.is_empty() && reads_anything(recipe) {
+        let (readable, readable_digest) = if self.triggers.is_empty() && reads_anything(spec) {
             (&catalog.loose, *catalog.loose_digest.get_or_init(|| digest(&catalog.loose)))
         } else {
             (&loose.files, loose.digest)
         };
-        recipe.script_files = Some(Fingerprint::combine([watched.digest.to_string(), readable_digest.to_string()]));
-        let (named_by_scripts, digests) = self.sorter.sort(recipe, readable, readable_digest, tree, objects);
-        recipe.loose = Some(digests);
+        spec.script_files = Some(Fingerprint::combine([watched.digest.to_string(), readable_digest.to_string()]));
+        let (named_by_scripts, digests) = self.sorter.sort(spec, readable, readable_digest, tree, objects);
+        spec.loose = Some(digests);
         Ok(Footprint { named, entities, watched, loose, named_by_scripts })
     }
 
     /// Returns the loose files that a job's scripts may read: all of them, unless a push trigger says otherwise.
-    pub fn readable_loose_files<'f>(&'f self, recipe: &Recipe, footprint: &'f Footprint) -> &'f Files {
+    pub fn readable_loose_files<'f>(&'f self, spec: &DeploymentSpec, footprint: &'f Footprint) -> &'f Files {
         let narrows = |trigger: &&PushTrigger| !trigger.paths.is_empty() || !trigger.paths_ignore.is_empty();
-        if self.triggers.is_empty() || recipe.service.is_none() && !self.triggers.iter().all(narrows) {
+        if self.triggers.is_empty() || spec.service.is_none() && !self.triggers.iter().all(narrows) {
             return &self.catalog.loose;
         }
         &footprint.loose.files
@@ -161,15 +161,15 @@ impl<'a> Surveyor<'a> {
 
     fn pushed_files(
         &mut self,
-        recipe: &Recipe,
+        spec: &DeploymentSpec,
         text: &impl Fn(&Template) -> Result<String, Problem>,
     ) -> Result<[Arc<FileSet>; 2], Problem> {
-        let has_target = recipe.service.is_some();
+        let has_target = spec.service.is_some();
         // A gate has no service, so a path made from the service's name does not concern it.
         let concerns = |template: &&Template| has_target || text(template).is_ok();
         let texts = |templates: &[Template]| templates.iter().filter(concerns).map(text).collect::<Result<Vec<_>, _>>();
         let filters = self.triggers.iter().map(|trigger| Ok([texts(&trigger.paths)?, texts(&trigger.paths_ignore)?]));
-        let key = (filters.collect::<Result<Filters, Problem>>()?, has_target, reads_anything(recipe));
+        let key = (filters.collect::<Result<Filters, Problem>>()?, has_target, reads_anything(spec));
         if let Some(found) = self.shared.get(&key) {
             return Ok(found.clone());
         }
@@ -201,8 +201,8 @@ impl<'a> Surveyor<'a> {
 }
 
 /// Built-in steps read only the files that are named.
-pub(super) fn reads_anything(recipe: &Recipe) -> bool {
-    recipe.steps().any(|(_, step)| step.reads_anything())
+pub(super) fn reads_anything(spec: &DeploymentSpec) -> bool {
+    spec.steps().any(|(_, step)| step.reads_anything())
 }
 
 /// Works out a path, which has to be the same in every run.

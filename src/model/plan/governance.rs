@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Recipe;
+use super::DeploymentSpec;
 use crate::base::diagnostic::{Code, Diagnostic, suggest};
 use crate::base::policy::Policies;
 use crate::model::catalog::{Broken, Catalog, Problem, is_called};
@@ -78,31 +78,30 @@ impl Governance {
         Self { environments, freezes, broken_freezes, policies, blocker }
     }
 
-    /// Returns a broken rule that might have covered the recipe's target.
-    pub fn problem(&self, recipe: &Recipe) -> Option<&Problem> {
+    /// Returns a broken rule that might have covered the spec's target.
+    pub fn problem(&self, spec: &DeploymentSpec) -> Option<&Problem> {
         let environment =
-            recipe.environment.as_ref().and_then(|facts| self.environments.get(&facts.identity.id)?.as_ref().err());
+            spec.environment.as_ref().and_then(|facts| self.environments.get(&facts.identity.id)?.as_ref().err());
         let might_cover = |freeze: &Option<Arc<Freeze>>| {
-            self.is_frozen_by_default(recipe) || freeze.as_ref().is_some_and(|freeze| self.covers(freeze, recipe))
+            self.is_frozen_by_default(spec) || freeze.as_ref().is_some_and(|freeze| self.covers(freeze, spec))
         };
         let freeze =
             self.freezes.iter().filter(|(freeze, _)| might_cover(freeze)).find_map(|(_, problem)| problem.as_ref());
-        self.blocker.as_ref().or(environment).or(freeze).or_else(|| self.unreadable_freeze(recipe))
+        self.blocker.as_ref().or(environment).or(freeze).or_else(|| self.unreadable_freeze(spec))
     }
 
     /// A freeze that cannot be read might have covered production, and any environment that it mentions.
-    fn unreadable_freeze(&self, recipe: &Recipe) -> Option<&Problem> {
-        let identity = &recipe.environment.as_ref()?.identity;
+    fn unreadable_freeze(&self, spec: &DeploymentSpec) -> Option<&Problem> {
+        let identity = &spec.environment.as_ref()?.identity;
         // A v0 freeze's rules cover every environment unless they narrow it.
         let words = [identity.id.as_str(), identity.name.as_str(), "all", "entityConfigs"];
-        let might_cover = |broken: &&Broken| {
-            self.is_frozen_by_default(recipe) || words.iter().any(|word| broken.clues.mentions(word))
-        };
+        let might_cover =
+            |broken: &&Broken| self.is_frozen_by_default(spec) || words.iter().any(|word| broken.clues.mentions(word));
         self.broken_freezes.iter().find(might_cover).map(|broken| &broken.problem)
     }
 
-    fn environment(&self, recipe: &Recipe) -> Option<&Environment> {
-        let id = &recipe.environment.as_ref()?.identity.id;
+    fn environment(&self, spec: &DeploymentSpec) -> Option<&Environment> {
+        let id = &spec.environment.as_ref()?.identity.id;
         if let Some(known) = self.environments.get(id) {
             return known.as_deref().ok();
         }
@@ -111,53 +110,53 @@ impl Governance {
         known.find(|known| known.facts.identity.renamed_from.as_ref() == Some(id)).map(|known| &**known)
     }
 
-    pub fn drift(&self, recipe: &Recipe) -> DriftPolicy {
-        self.environment(recipe).map(|known| known.drift).unwrap_or_default()
+    pub fn drift(&self, spec: &DeploymentSpec) -> DriftPolicy {
+        self.environment(spec).map(|known| known.drift).unwrap_or_default()
     }
 
     pub fn is_for_production(&self, environment: &str) -> bool {
         self.environments.get(environment).is_some_and(|found| found.as_ref().is_ok_and(|found| found.facts.production))
     }
 
-    fn facts<'a>(&'a self, recipe: &'a Recipe) -> Option<&'a Arc<EnvironmentFacts>> {
-        self.environment(recipe).map(|known| &known.facts).or(recipe.environment.as_ref())
+    fn facts<'a>(&'a self, spec: &'a DeploymentSpec) -> Option<&'a Arc<EnvironmentFacts>> {
+        self.environment(spec).map(|known| &known.facts).or(spec.environment.as_ref())
     }
 
-    fn is_production(&self, recipe: &Recipe) -> bool {
-        self.facts(recipe).is_some_and(|facts| facts.production)
+    fn is_production(&self, spec: &DeploymentSpec) -> bool {
+        self.facts(spec).is_some_and(|facts| facts.production)
     }
 
-    /// Tells whether a freeze that lists no environments covers the recipe's.
-    fn is_frozen_by_default(&self, recipe: &Recipe) -> bool {
-        self.facts(recipe).is_some_and(|facts| facts.production || facts.is_production_by_name())
+    /// Tells whether a freeze that lists no environments covers the spec's.
+    fn is_frozen_by_default(&self, spec: &DeploymentSpec) -> bool {
+        self.facts(spec).is_some_and(|facts| facts.production || facts.is_production_by_name())
     }
 
     /// A production environment that only another branch defines gets the default.
-    pub fn approvers(&self, recipe: &Recipe) -> Option<Approvers> {
+    pub fn approvers(&self, spec: &DeploymentSpec) -> Option<Approvers> {
         let approvals = self
-            .environment(recipe)
-            .map_or_else(|| self.is_production(recipe).then(Approvals::default), |known| known.approvals.clone())?;
-        (!approvals.except.iter().any(|name| is_called(&recipe.pipeline.identity, name))).then_some(approvals.approvers)
+            .environment(spec)
+            .map_or_else(|| self.is_production(spec).then(Approvals::default), |known| known.approvals.clone())?;
+        (!approvals.except.iter().any(|name| is_called(&spec.pipeline.identity, name))).then_some(approvals.approvers)
     }
 
-    pub fn covers(&self, freeze: &Freeze, recipe: &Recipe) -> bool {
+    pub fn covers(&self, freeze: &Freeze, spec: &DeploymentSpec) -> bool {
         let names = |names: &[Name], identity: Option<&Identity>| {
             identity.is_some_and(|identity| names.iter().any(|name| is_called(identity, &name.text)))
         };
         let in_environment = match &freeze.environments {
             FreezeScope::All => true,
-            FreezeScope::Production => self.is_frozen_by_default(recipe),
+            FreezeScope::Production => self.is_frozen_by_default(spec),
             FreezeScope::Listed(listed) => {
-                recipe.environment.iter().chain(self.facts(recipe)).any(|facts| names(listed, Some(&facts.identity)))
+                spec.environment.iter().chain(self.facts(spec)).any(|facts| names(listed, Some(&facts.identity)))
             }
         };
         let is_named = |subject, listed: &[Name]| match subject {
-            FreezeSubject::Service => names(listed, recipe.service.as_ref().map(|service| &service.identity)),
-            FreezeSubject::Environment => names(listed, recipe.environment.as_ref().map(|facts| &facts.identity)),
-            FreezeSubject::Pipeline => names(listed, Some(&recipe.pipeline.identity)),
+            FreezeSubject::Service => names(listed, spec.service.as_ref().map(|service| &service.identity)),
+            FreezeSubject::Environment => names(listed, spec.environment.as_ref().map(|facts| &facts.identity)),
+            FreezeSubject::Pipeline => names(listed, Some(&spec.pipeline.identity)),
             FreezeSubject::EnvironmentType => listed
                 .iter()
-                .any(|kind| kind.text.eq_ignore_ascii_case("production") == self.is_frozen_by_default(recipe)),
+                .any(|kind| kind.text.eq_ignore_ascii_case("production") == self.is_frozen_by_default(spec)),
         };
         let mut rules = freeze
             .rules
@@ -166,7 +165,7 @@ impl Governance {
         in_environment
             && (freeze.rules.is_empty() || rules.any(|passes| passes))
             && (freeze.services.is_empty()
-                || names(&freeze.services, recipe.service.as_ref().map(|service| &service.identity)))
+                || names(&freeze.services, spec.service.as_ref().map(|service| &service.identity)))
     }
 }
 

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use super::Recipe;
+use super::DeploymentSpec;
 use crate::base::diagnostic::{Code, Diagnostic, suggest};
 use crate::base::time::format_duration;
 use crate::model::analysis::FEWEST_SAMPLES;
 use crate::model::catalog::Problem;
 use crate::model::entities::{Action, HealthSource, Mode, Probe, Step, Verify, all_of};
 
-pub(super) fn resolve(recipe: &mut Recipe) -> Result<(), Problem> {
+pub(super) fn resolve(spec: &mut DeploymentSpec) -> Result<(), Problem> {
     // They count towards a fingerprint only where a step uses them.
-    let known = recipe.service.as_mut().map(|service| std::mem::take(&mut service.health_sources)).unwrap_or_default();
-    let has_pods = recipe.manages_cluster();
+    let known = spec.service.as_mut().map(|service| std::mem::take(&mut service.health_sources)).unwrap_or_default();
+    let has_pods = spec.manages_cluster();
     let verifies = |steps: &[Step]| all_of(steps).any(|step| matches!(step.action, Action::Verify(_)));
-    for stage in recipe.stages.iter_mut().filter(|stage| verifies(&stage.steps) || verifies(&stage.rollback)) {
+    for stage in spec.stages.iter_mut().filter(|stage| verifies(&stage.steps) || verifies(&stage.rollback)) {
         let stage = Arc::make_mut(stage);
         fill(&mut stage.steps, &known, has_pods)?;
         fill(&mut stage.rollback, &known, has_pods)?;

@@ -1,11 +1,11 @@
 //! Which health checks judge a release, and which targets a broken one stops.
 //!
-//! A check says how to read a cluster, and is no part of what is deployed. So it is in no recipe and no fingerprint, and
+//! A check says how to read a cluster, and is no part of what is deployed. So it is in no spec and no fingerprint, and
 //! an edit redeploys nothing. It is read from the tips, so that a correction also holds for retries and rollbacks.
 
 use std::collections::BTreeMap;
 
-use super::{Recipe, Revision};
+use super::{DeploymentSpec, Revision};
 use crate::base::snapshot::{Files, Objects, RefName};
 use crate::model::catalog::{Catalog, Problem};
 use crate::model::manifest::Notes;
@@ -36,21 +36,21 @@ impl HealthChecksByRef {
     }
 }
 
-/// Refuses a recipe that a broken check might have judged, so that it is not deployed as if the check were absent.
+/// Refuses a spec that a broken check might have judged, so that it is not deployed as if the check were absent.
 ///
-/// `manifests` are the files that the recipe's objects are made from.
+/// `manifests` are the files that the spec's objects are made from.
 pub(super) fn check(
-    recipe: &Recipe,
+    spec: &DeploymentSpec,
     manifests: &Files,
     catalog: &Catalog,
     objects: &dyn Objects,
 ) -> Result<(), Problem> {
     let broken = catalog.broken_health_checks();
-    if broken.is_empty() || !recipe.manages_cluster() {
+    if broken.is_empty() || !spec.manages_cluster() {
         return Ok(());
     }
     // A chart or a kustomization may bring objects of any kind from elsewhere.
-    let may_have_any_kind = recipe.layer.manifests.iter().any(|manifest| manifest.chart.is_some())
+    let may_have_any_kind = spec.layer.manifests.iter().any(|manifest| manifest.chart.is_some())
         || manifests.keys().any(|path| Notes::may_link(path));
     let mentions = |kind: &str| {
         manifests.values().any(|file| {

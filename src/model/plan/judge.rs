@@ -2,14 +2,14 @@
 
 use serde_json::json;
 
-use super::{Facts, Outputs, Recipe, Revision, Values};
+use super::{DeploymentSpec, Facts, Outputs, Revision, Values};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Value;
 use crate::base::snapshot::{Objects, RefName};
 use crate::model::catalog::Sources;
 use crate::model::entities::Step;
 
-impl Recipe {
+impl DeploymentSpec {
     /// Describes a job as a policy's `input`. What cannot be worked out yet is left out.
     pub fn policy_input(&self, facts: Facts, outputs: &Outputs) -> Value {
         let scope = self.scope(&self.stages[0], Some(facts), outputs);
@@ -57,12 +57,12 @@ impl Revision {
         let mut found = Vec::new();
         for (plan, job) in self.healthy_plans().flat_map(|plan| plan.jobs.iter().map(move |job| (plan, job))) {
             let (Some(target), Ok(content)) = (&job.target, &job.content) else { continue };
-            let at = &content.recipe.stages[0].at;
+            let at = &content.spec.stages[0].at;
             let hint = format!("change the deployment, or the rules in {file}");
             match content
-                .recipe
+                .spec
                 .is_governed()
-                .then(|| policies.judge(None, content.recipe.policy_input(facts, &Outputs::new())))
+                .then(|| policies.judge(None, content.spec.policy_input(facts, &Outputs::new())))
             {
                 None => {}
                 Some(Err(problem)) => {

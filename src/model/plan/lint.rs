@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::{Facts, Outputs, Recipe, Values};
+use super::{DeploymentSpec, Facts, Outputs, Values};
 use crate::base::diagnostic::{Code, Diagnostic, nearest};
 use crate::base::expr::{Condition, Template, Trace};
 use crate::base::snapshot::{Commit, RefName, Tree};
 use crate::model::entities::{Action, BuiltIn, Container, Pipeline, Step, all_of};
 
 /// Warns of what is sure to go wrong in a run, though every name exists.
-pub(super) fn foreseeable(recipe: &Recipe, pipeline: &Pipeline) -> Vec<Diagnostic> {
+pub(super) fn foreseeable(spec: &DeploymentSpec, pipeline: &Pipeline) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
-    let is_version = |name: &&String| recipe.version_inputs.values().any(|names| names.contains(*name));
-    for name in recipe.required.iter().filter(|name| !pipeline.on_push.is_empty() && !is_version(name)) {
+    let is_version = |name: &&String| spec.version_inputs.values().any(|names| names.contains(*name));
+    for name in spec.required.iter().filter(|name| !pipeline.on_push.is_empty() && !is_version(name)) {
         let warning = Diagnostic::warning(
             Code::MissingKey,
             &pipeline.at,
@@ -21,14 +21,13 @@ pub(super) fn foreseeable(recipe: &Recipe, pipeline: &Pipeline) -> Vec<Diagnosti
         warnings.push(warning.hint("give the input a `default`"));
     }
     let owners =
-        || recipe.target().into_iter().flat_map(|target| [target.service, target.environment, target.infrastructure]);
-    let is_open = |name: &String| {
-        recipe.layer.inputs.contains_key(name) || !owners().any(|id| name.starts_with(&format!("{id}.")))
-    };
+        || spec.target().into_iter().flat_map(|target| [target.service, target.environment, target.infrastructure]);
+    let is_open =
+        |name: &String| spec.layer.inputs.contains_key(name) || !owners().any(|id| name.starts_with(&format!("{id}.")));
     for (name, input) in
-        recipe.stages.iter().flat_map(|stage| &stage.common.inputs).filter(|(name, input)| input.hole && !is_open(name))
+        spec.stages.iter().flat_map(|stage| &stage.common.inputs).filter(|(name, input)| input.hole && !is_open(name))
     {
-        let at = input.computed.as_ref().map_or(&recipe.stages[0].at, Template::at);
+        let at = input.computed.as_ref().map_or(&spec.stages[0].at, Template::at);
         let warning = Diagnostic::warning(
             Code::Undefined,
             at,
@@ -36,8 +35,8 @@ pub(super) fn foreseeable(recipe: &Recipe, pipeline: &Pipeline) -> Vec<Diagnosti
         );
         warnings.push(warning.hint("write `<+input>` there in its entity, or remove this value"));
     }
-    for stage in &recipe.stages {
-        let scope = recipe.scope(stage, None, &Outputs::new());
+    for stage in &spec.stages {
+        let scope = spec.scope(stage, None, &Outputs::new());
         let is_fixed = |template: &Template| {
             let mut trace = Trace::default();
             scope.trace(template, false, &mut trace);
@@ -86,13 +85,13 @@ pub(super) fn foreseeable(recipe: &Recipe, pipeline: &Pipeline) -> Vec<Diagnosti
 }
 
 /// Finds a tag whose expression is empty in every run. A chart would fall back on its own version, or on `latest`.
-pub(super) fn empty_tag(recipe: &Recipe) -> Option<Diagnostic> {
-    let artifacts = recipe.service.as_ref()?.artifacts.values().filter(|artifact| artifact.digest.is_none());
+pub(super) fn empty_tag(spec: &DeploymentSpec) -> Option<Diagnostic> {
+    let artifacts = spec.service.as_ref()?.artifacts.values().filter(|artifact| artifact.digest.is_none());
     for tag in artifacts.flat_map(|artifact| &artifact.tag).filter(|tag| tag.as_literal().is_none()) {
         if tag.references().any(|reference| reference.path[0] == "inputs") {
             continue;
         }
-        let scope = recipe.scope(&recipe.stages[0], None, &Outputs::new());
+        let scope = spec.scope(&spec.stages[0], None, &Outputs::new());
         let mut trace = Trace::default();
         scope.trace(tag, false, &mut trace);
         let is_fixed = trace.inputs.is_empty() && trace.secrets.is_empty() && !trace.needs_run;
@@ -106,14 +105,14 @@ pub(super) fn empty_tag(recipe: &Recipe) -> Option<Diagnostic> {
 
 /// Finds a place in a cluster that is named after the branch. A target is in one place, so each branch's deployment
 /// would move it, and prune the last one's objects.
-pub(super) fn place_by_branch(recipe: &Recipe, pipeline: &Pipeline) -> Option<Diagnostic> {
-    if !recipe.manages_cluster() || matches!(&pipeline.on_push[..], [only] if only.is_for_one_branch()) {
+pub(super) fn place_by_branch(spec: &DeploymentSpec, pipeline: &Pipeline) -> Option<Diagnostic> {
+    if !spec.manages_cluster() || matches!(&pipeline.on_push[..], [only] if only.is_for_one_branch()) {
         return None;
     }
-    let place = recipe.infrastructure.as_ref()?;
+    let place = spec.infrastructure.as_ref()?;
     let commit = Commit::without_history("", Tree::empty().id());
     let inputs = Values::new();
-    for (stage, step, built_in) in recipe.applying_steps() {
+    for (stage, step, built_in) in spec.applying_steps() {
         let templates = [
             ("namespace", built_in.input("namespace").first().or(place.namespace.as_ref())),
             ("release", built_in.input("release").first().or(place.release.as_ref())),
@@ -129,7 +128,7 @@ pub(super) fn place_by_branch(recipe: &Recipe, pipeline: &Pipeline) -> Option<Di
             for branch in ["main", "master", "pr-1", "pr-2"] {
                 let git_ref = RefName::Branch(branch.to_owned());
                 let facts = Some(Facts::of_push(&git_ref, &commit, &inputs));
-                let scope = recipe.step_scope(stage, step, facts, &Outputs::new(), None);
+                let scope = spec.step_scope(stage, step, facts, &Outputs::new(), None);
                 places.extend(scope.render(template).ok());
             }
             if places.len() > 1 {
@@ -149,21 +148,18 @@ fn is_target_name(path: &[String]) -> bool {
 }
 
 /// Secrets are fetched only for a script, so nothing that belay decides or records can depend on one.
-pub(super) fn misplaced_secrets(recipe: &Recipe) -> Vec<Diagnostic> {
+pub(super) fn misplaced_secrets(spec: &DeploymentSpec) -> Vec<Diagnostic> {
     let mut problems = Vec::new();
-    if recipe.templates().into_iter().flat_map(Template::expressions).all(|expression| expression.secrets.is_empty()) {
+    if spec.templates().into_iter().flat_map(Template::expressions).all(|expression| expression.secrets.is_empty()) {
         return problems;
     }
-    for stage in &recipe.stages {
-        let scope = recipe.scope(stage, None, &Outputs::new());
+    for stage in &spec.stages {
+        let scope = spec.scope(stage, None, &Outputs::new());
         let steps = || stage.all_steps().chain(all_of(&stage.rollback));
         let conditions =
-            steps().map(|step| &step.condition).chain([&stage.common.condition, &recipe.pipeline.common.condition]);
-        let versions = recipe
-            .service
-            .iter()
-            .flat_map(|service| service.artifacts.values())
-            .flat_map(|artifact| artifact.version());
+            steps().map(|step| &step.condition).chain([&stage.common.condition, &spec.pipeline.common.condition]);
+        let versions =
+            spec.service.iter().flat_map(|service| service.artifacts.values()).flat_map(|artifact| artifact.version());
         let is_decided = |step: &&Step| {
             matches!(
                 step.action,
@@ -185,8 +181,8 @@ pub(super) fn misplaced_secrets(recipe: &Recipe) -> Vec<Diagnostic> {
             .map(Condition::template)
             .chain(versions)
             .chain(checks)
-            .chain(recipe.layer.named_paths())
-            .chain(steps().flat_map(|step| recipe.delegate(stage, step)))
+            .chain(spec.layer.named_paths())
+            .chain(steps().flat_map(|step| spec.delegate(stage, step)))
             // Anyone who can list processes or pods can read these.
             .chain(steps().flat_map(super::placement::containers).flat_map(Container::templates))
             .chain(steps().filter_map(Step::built_in).flat_map(BuiltIn::paths))

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::footprint::{FileSet, digest};
-use super::{Recipe, scripts};
+use super::{DeploymentSpec, scripts};
 use crate::base::snapshot::{Files, ObjectId, Objects, Tree};
 
 /// What a release remembers of its loose files.
@@ -40,17 +40,17 @@ impl LooseSorter {
     /// Returns the files among `loose` that a job's scripts name, and the digests. `id` is the digest of `loose`.
     pub fn sort(
         &mut self,
-        recipe: &Recipe,
+        spec: &DeploymentSpec,
         loose: &Files,
         id: ObjectId,
         tree: &Tree,
         objects: &dyn Objects,
     ) -> (Arc<FileSet>, LooseDigests) {
-        let named = self.named_by_scripts.entry((id, scripts::sources(recipe))).or_insert_with(|| {
+        let named = self.named_by_scripts.entry((id, scripts::sources(spec))).or_insert_with(|| {
             if loose.is_empty() {
                 return Arc::new(Files::new().into());
             }
-            let mut files = scripts::files_named(recipe, tree, objects);
+            let mut files = scripts::files_named(spec, tree, objects);
             files.retain(|path, _| loose.contains_key(path));
             Arc::new(files.into())
         });

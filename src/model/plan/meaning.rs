@@ -9,7 +9,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Recipe;
+use super::DeploymentSpec;
 use super::footprint::Footprint;
 use crate::base::expr::{Value, text_of};
 use crate::base::snapshot::ObjectId;
@@ -23,8 +23,8 @@ const VERSION: &str = "v1:";
 pub struct Fingerprint(ObjectId);
 
 impl Fingerprint {
-    pub(super) fn of(recipe: &Recipe, footprint: &Footprint) -> Self {
-        let fields = fields(recipe).into_iter().flat_map(|(key, value)| [key, value]);
+    pub(super) fn of(spec: &DeploymentSpec, footprint: &Footprint) -> Self {
+        let fields = fields(spec).into_iter().flat_map(|(key, value)| [key, value]);
         let files = [&footprint.named, &footprint.watched, &footprint.loose].map(|set| set.digest.to_string());
         Self::combine(fields.chain(files))
     }
@@ -63,27 +63,27 @@ impl TryFrom<String> for Fingerprint {
 
 pub type Fields = BTreeMap<String, String>;
 
-pub(super) fn fields(recipe: &Recipe) -> Fields {
+pub(super) fn fields(spec: &DeploymentSpec) -> Fields {
     let mut fields = Fields::new();
-    flatten("", &recipe.service, &mut fields);
-    flatten("", &recipe.layer, &mut fields);
-    flatten("environment", &recipe.environment, &mut fields);
-    flatten("infrastructure", &recipe.infrastructure, &mut fields);
-    flatten("pipeline", &recipe.pipeline, &mut fields);
-    flatten("secrets", &recipe.secrets, &mut fields);
-    flatten("given", &recipe.presets, &mut fields);
-    flatten("variable", &recipe.shared, &mut fields);
-    flatten("repositories", &recipe.repositories, &mut fields);
-    flatten("hashFiles", &recipe.file_hashes, &mut fields);
+    flatten("", &spec.service, &mut fields);
+    flatten("", &spec.layer, &mut fields);
+    flatten("environment", &spec.environment, &mut fields);
+    flatten("infrastructure", &spec.infrastructure, &mut fields);
+    flatten("pipeline", &spec.pipeline, &mut fields);
+    flatten("secrets", &spec.secrets, &mut fields);
+    flatten("given", &spec.presets, &mut fields);
+    flatten("variable", &spec.shared, &mut fields);
+    flatten("repositories", &spec.repositories, &mut fields);
+    flatten("hashFiles", &spec.file_hashes, &mut fields);
     for (name, _) in
-        recipe.pipeline.common.inputs.iter().filter(|(name, input)| input.hole && !recipe.read_inputs.contains(*name))
+        spec.pipeline.common.inputs.iter().filter(|(name, input)| input.hole && !spec.read_inputs.contains(*name))
     {
         let prefix = format!("pipeline.inputs.{name}.");
         fields.retain(|path, _| !path.starts_with(&prefix));
     }
     // Approvals and policies govern a deployment, and are no part of what it is. For a gate they are all that there is.
-    let stages = recipe.stages.iter().filter_map(|stage| {
-        let steps = if recipe.service.is_none() { stage.steps.clone() } else { without_checks(&stage.steps) };
+    let stages = spec.stages.iter().filter_map(|stage| {
+        let steps = if spec.service.is_none() { stage.steps.clone() } else { without_checks(&stage.steps) };
         // An iteration's number changes when another is added before it.
         let id = stage.id.rsplit_once('_').filter(|(base, _)| stage.within.iter().any(|group| group == base));
         (!steps.is_empty()).then(|| Stage {

@@ -10,6 +10,7 @@ mod check;
 mod connect;
 mod contents;
 mod definition;
+mod deployment_spec;
 mod diff;
 mod events;
 mod facts;
@@ -30,7 +31,6 @@ mod payload;
 mod picks;
 mod placement;
 mod read_outputs;
-mod recipe;
 mod resolve;
 mod reuse;
 mod revision;
@@ -45,6 +45,7 @@ use std::sync::{Arc, LazyLock};
 
 pub use charts::{CHART_FIELD, PinnedCharts, charts_in, charts_output, hand_on_charts};
 pub use definition::is_name;
+pub use deployment_spec::{DeploymentSpec, Outputs, Promoted, Trust, Values};
 pub use diff::{Change, entity_changes, loose_changes};
 pub use events::event_scope;
 pub use facts::Facts;
@@ -54,7 +55,6 @@ pub use loose::is_housekeeping;
 pub use meaning::Fingerprint;
 pub use outputs::{OF_TARGET, OWN, STATUS, published_as};
 pub use payload::Payload;
-pub use recipe::{Outputs, Promoted, Recipe, Trust, Values};
 pub use revision::Revision;
 pub use routes::{EMAIL_STEPS, Route, Routes, notification_of};
 pub use scope::{add_own_outputs, add_response, flow};
@@ -126,7 +126,7 @@ pub struct Pool {
 #[derive(Debug)]
 pub struct PlanJob {
     pub target: Option<TargetId>,
-    /// One for each stage of the recipe.
+    /// One for each stage of the spec.
     pub nodes: Vec<usize>,
     pub content: Result<Content, Problem>,
     pub promotion: Option<PromotionRule>,
@@ -141,7 +141,7 @@ pub struct PromotionRule {
 
 #[derive(Clone, Debug)]
 pub struct Content {
-    pub recipe: Arc<Recipe>,
+    pub spec: Arc<DeploymentSpec>,
     pub fingerprint: Fingerprint,
     footprint: Arc<footprint::Footprint>,
     findings: check::Findings,
@@ -157,11 +157,11 @@ impl Plan {
         static UNDECLARED: LazyLock<Input> = LazyLock::new(Input::undeclared);
         let commons = self.pipeline.stages.iter().map(|entry| &entry.stage.common).chain([&self.pipeline.facts.common]);
         let implied: BTreeSet<&String> =
-            self.jobs.iter().flat_map(|job| &job.content).flat_map(|content| &content.recipe.undeclared).collect();
-        let recipes = self.jobs.iter().flat_map(|job| &job.content).map(|content| &content.recipe);
+            self.jobs.iter().flat_map(|job| &job.content).flat_map(|content| &content.spec.undeclared).collect();
+        let specs = self.jobs.iter().flat_map(|job| &job.content).map(|content| &content.spec);
         commons
             .flat_map(|common| &common.inputs)
-            .chain(recipes.flat_map(|recipe| &recipe.layer.inputs))
+            .chain(specs.flat_map(|spec| &spec.layer.inputs))
             .chain(implied.into_iter().map(|name| (name, &*UNDECLARED)))
     }
 

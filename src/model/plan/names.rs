@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::scope::{for_step, with_outputs};
-use super::{Outputs, Recipe, add_own_outputs, add_response};
+use super::{DeploymentSpec, Outputs, add_own_outputs, add_response};
 use crate::base::expr::{Condition, Datum, Scope, Template, Trace};
 use crate::model::entities::{Action, Frame, Stage, Step, WITHIN, awaited_by};
 
@@ -24,7 +24,7 @@ pub(super) fn keys(steps: &[Step], prefix: &str, numbered: &BTreeSet<String>) ->
 }
 
 pub(super) struct Walk<'a> {
-    pub recipe: &'a Recipe,
+    pub spec: &'a DeploymentSpec,
     pub stage: &'a Stage,
     /// The stage's scope without outputs, which grow from step to step.
     pub base: Scope,
@@ -35,13 +35,13 @@ pub(super) struct Walk<'a> {
 
 impl Walk<'_> {
     pub fn stage(mut self) {
-        let Self { recipe, stage, .. } = self;
+        let Self { spec, stage, .. } = self;
         let scope = self.scope();
-        let conditions = [&recipe.pipeline.common.condition, &stage.common.condition];
+        let conditions = [&spec.pipeline.common.condition, &stage.common.condition];
         let guarded = conditions.iter().any(|condition| condition.is_some());
-        let first = conditions.into_iter().flatten().map(Condition::template).chain(recipe.target_templates());
+        let first = conditions.into_iter().flatten().map(Condition::template).chain(spec.target_templates());
         first
-            .chain(recipe.pipeline.concurrency.iter().map(|queue| &queue.key))
+            .chain(spec.pipeline.concurrency.iter().map(|queue| &queue.key))
             .for_each(|template| scope.trace(template, false, self.trace));
 
         self.list(&stage.steps, &Frame::default(), guarded, None);
@@ -82,7 +82,7 @@ impl Walk<'_> {
     }
 
     fn step(&mut self, step: &Step, mut frame: Frame, guarded: bool, previous: Option<&Datum>) {
-        let Self { recipe, stage, .. } = *self;
+        let Self { spec, stage, .. } = *self;
         let scope =
             |walk: &Self, step: &Step| for_step(walk.scope(), stage, step, &walk.outputs, false, previous.cloned());
         if let Some(strategy) = &step.strategy {
@@ -100,9 +100,9 @@ impl Walk<'_> {
         );
         let guarded = guarded || step.condition.is_some();
         if step.inner().is_empty() {
-            self.all(&names, recipe.variables(stage, framed).into_values().chain(step.templates()), guarded);
-            let inherited = recipe.delegate(stage, step).iter().filter(|_| step.delegate.is_empty());
-            self.all(&names, recipe.surroundings(stage, step).into_iter().chain(inherited), guarded);
+            self.all(&names, spec.variables(stage, framed).into_values().chain(step.templates()), guarded);
+            let inherited = spec.delegate(stage, step).iter().filter(|_| step.delegate.is_empty());
+            self.all(&names, spec.surroundings(stage, step).into_iter().chain(inherited), guarded);
         } else {
             self.list(step.inner(), &framed.inner_frame(), guarded, previous);
         }
@@ -112,7 +112,7 @@ impl Walk<'_> {
             // Only rendering tells which of a file's expressions are evaluated, so their errors wait for that.
             Action::BuiltIn(_) => {
                 let known = self.trace.errors.len();
-                self.all(&names, &recipe.file_expressions, true);
+                self.all(&names, &spec.file_expressions, true);
                 self.trace.errors.truncate(known);
             }
             _ => {}

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::footprint::{bad_path, fixed_text};
-use super::{Outputs, Recipe, Trust};
+use super::{DeploymentSpec, Outputs, Trust};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::{Scope, Template};
 use crate::base::snapshot::{File, Files, Objects, Pattern, Placeholder, Tree, path_text};
@@ -86,7 +86,7 @@ impl Payload {
     }
 }
 
-impl Recipe {
+impl DeploymentSpec {
     /// Lists the paths of manifests and values, the service's and then its built-in steps'. Each comes with whether its
     /// files may hold expressions.
     fn payload_paths(&self) -> Vec<(&Template, ManifestKind, bool)> {
@@ -101,19 +101,19 @@ impl Recipe {
     }
 }
 
-/// Returns the files, and gives the recipe the expressions that belay will evaluate in them.
+/// Returns the files, and gives the spec the expressions that belay will evaluate in them.
 pub(super) fn survey(
-    recipe: &mut Recipe,
+    spec: &mut DeploymentSpec,
     catalog: &Catalog,
     objects: &dyn Objects,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<Files, Problem> {
-    check_steps(recipe)?;
-    let scope = std::cell::LazyCell::new(|| recipe.scope(&recipe.stages[0], None, &Outputs::new()));
+    check_steps(spec)?;
+    let scope = std::cell::LazyCell::new(|| spec.scope(&spec.stages[0], None, &Outputs::new()));
     let notes = |path: &Path, file| catalog.notes(path, file, objects);
     let (mut all, mut expressions) = (Files::new(), Vec::new());
-    let is_rendered = recipe.built_ins().next().is_some();
-    for (path, kind, has_expressions) in recipe.payload_paths() {
+    let is_rendered = spec.built_ins().next().is_some();
+    for (path, kind, has_expressions) in spec.payload_paths() {
         let payload = Payload::find(path, kind, &scope, &catalog.tree, &notes)?;
         diagnostics
             .extend(payload.files.is_empty().then(|| super::footprint::missing(path, path.source()).into_warning()));
@@ -131,9 +131,9 @@ pub(super) fn survey(
         all.extend(payload.files);
     }
     drop(scope);
-    recipe.file_expressions = expressions;
+    spec.file_expressions = expressions;
     if is_rendered {
-        recipe.repositories = other_repositories(&all, catalog);
+        spec.repositories = other_repositories(&all, catalog);
     }
     Ok(all)
 }
@@ -158,11 +158,11 @@ fn other_repositories(files: &Files, catalog: &Catalog) -> BTreeMap<String, Trus
     found
 }
 
-fn check_steps(recipe: &Recipe) -> Result<(), Problem> {
-    let has_manifests = recipe.layer.manifests.iter().any(|manifest| manifest.kind != ManifestKind::Values);
-    for (_, step, built_in) in recipe.built_ins() {
+fn check_steps(spec: &DeploymentSpec) -> Result<(), Problem> {
+    let has_manifests = spec.layer.manifests.iter().any(|manifest| manifest.kind != ManifestKind::Values);
+    for (_, step, built_in) in spec.built_ins() {
         let is_implied = built_in.uses == Operation::Deploy;
-        let (message, hint) = match &recipe.service {
+        let (message, hint) = match &spec.service {
             None if is_implied => {
                 ("a stage needs `steps`".to_owned(), "add `steps:`, or a `service` that has `manifests`")
             }

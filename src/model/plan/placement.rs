@@ -1,10 +1,10 @@
 //! Works out where a step runs, and what it reads there.
 
-use super::Recipe;
+use super::DeploymentSpec;
 use crate::base::expr::Template;
 use crate::model::entities::{Action, Connector, Container, Runtime, Stage, Step, unscoped};
 
-impl Recipe {
+impl DeploymentSpec {
     /// Returns the tags of a step's delegate, from the nearest place that gives any.
     pub fn delegate<'a>(&'a self, stage: &'a Stage, step: &'a Step) -> &'a [Template] {
         // What belay does of its own accord, such as restoring, is done where the manifests were deployed.

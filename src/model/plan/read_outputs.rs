@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::outputs::{OF_TARGET, OWN, is_bookkeeping};
-use super::{Outputs, Recipe};
+use super::{DeploymentSpec, Outputs};
 use crate::base::expr::Template;
 
 /// An expression's reference to what other stages have published.
@@ -40,7 +40,7 @@ impl<'a> Wanted<'a> {
     }
 }
 
-impl Recipe {
+impl DeploymentSpec {
     pub fn has_stage(&self, id: &str) -> bool {
         self.stages.iter().any(|stage| stage.id == id)
     }

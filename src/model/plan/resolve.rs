@@ -1,23 +1,23 @@
-//! Gathers what one job needs from the catalog into its recipe.
+//! Gathers what one job needs from the catalog into its spec.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::footprint::digest;
 use super::layout::Cell;
-use super::{Recipe, connect};
+use super::{DeploymentSpec, connect};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::{FILE_HASHES, Template};
 use crate::base::snapshot::Filter;
 use crate::model::catalog::{Catalog, Key, Problem, is_called};
 use crate::model::entities::{Entity, InputType, Kind, Layer, Name, Pipeline, Service, Variables, given_for, unscoped};
 
-pub(super) fn recipe(
+pub(super) fn spec(
     catalog: &Catalog,
     pipeline: &Pipeline,
     cells: &[&Cell],
     diagnostics: &mut Vec<Diagnostic>,
-) -> Result<Recipe, Problem> {
+) -> Result<DeploymentSpec, Problem> {
     let place = cells[0].place;
     let environment = place.environment.map(|pick| pick.environment.clone()).transpose()?;
     let infrastructure = place.infrastructure.map(|(_, found)| found.clone()).transpose()?;
@@ -60,7 +60,7 @@ pub(super) fn recipe(
         stronger.sort_by_key(|(strength, _)| *strength);
         stronger.into_iter().for_each(|(_, stronger)| layer.overlay(stronger));
     }
-    let mut recipe = Recipe {
+    let mut spec = DeploymentSpec {
         pipeline: pipeline.facts.clone(),
         service,
         layer,
@@ -86,8 +86,8 @@ pub(super) fn recipe(
         file_hashes: BTreeMap::new(),
         repositories: BTreeMap::new(),
     };
-    super::health::resolve(&mut recipe)?;
-    connect::resolve(&mut recipe, catalog, diagnostics).map(|()| recipe)
+    super::health::resolve(&mut spec)?;
+    connect::resolve(&mut spec, catalog, diagnostics).map(|()| spec)
 }
 
 /// A deployment has one definition of its service: the one that a stage tailors, if any does.
@@ -106,12 +106,11 @@ fn service(cells: &[&Cell]) -> Result<Option<Service>, Problem> {
     Ok(Some(Arc::unwrap_or_clone(service)))
 }
 
-/// Picks the repository's secrets that a recipe may read: all of them if it works out a name.
-pub(super) fn encrypted_secrets(recipe: &Recipe, catalog: &Catalog) -> Result<BTreeMap<String, String>, Problem> {
-    let uses =
-        recipe.templates().into_iter().flat_map(Template::expressions).flat_map(|expression| &expression.secrets);
+/// Picks the repository's secrets that a spec may read: all of them if it works out a name.
+pub(super) fn encrypted_secrets(spec: &DeploymentSpec, catalog: &Catalog) -> Result<BTreeMap<String, String>, Problem> {
+    let uses = spec.templates().into_iter().flat_map(Template::expressions).flat_map(|expression| &expression.secrets);
     let mut ids: BTreeSet<Option<&str>> = uses.map(|used| used.id.as_deref().map(unscoped)).collect();
-    ids.extend(recipe.declared_inputs().any(|(_, input)| input.kind == InputType::Secret).then_some(None));
+    ids.extend(spec.declared_inputs().any(|(_, input)| input.kind == InputType::Secret).then_some(None));
     let wanted = catalog.of_kind(Kind::Secret).filter(|(key, _)| ids.contains(&None) || ids.contains(&Some(&key.id)));
     wanted
         .filter_map(|(key, slot)| slot.found(key, Entity::as_secret))
@@ -119,9 +118,9 @@ pub(super) fn encrypted_secrets(recipe: &Recipe, catalog: &Catalog) -> Result<BT
         .collect()
 }
 
-/// Gives a recipe the repository's variables, and the hashes of files, that its expressions name.
-pub(super) fn shared_values(recipe: &mut Recipe, catalog: &Catalog) -> Result<(), Problem> {
-    let (mut shared, mut hashes, mut pending) = (Variables::new(), BTreeMap::new(), recipe.templates());
+/// Gives a spec the repository's variables, and the hashes of files, that its expressions name.
+pub(super) fn shared_values(spec: &mut DeploymentSpec, catalog: &Catalog) -> Result<(), Problem> {
+    let (mut shared, mut hashes, mut pending) = (Variables::new(), BTreeMap::new(), spec.templates());
     while let Some(template) = pending.pop() {
         for name in template.references() {
             match Vec::from_iter(name.path.iter().map(String::as_str))[..] {
@@ -147,25 +146,25 @@ pub(super) fn shared_values(recipe: &mut Recipe, catalog: &Catalog) -> Result<()
             }
         }
     }
-    (recipe.shared, recipe.file_hashes) = (shared, hashes);
+    (spec.shared, spec.file_hashes) = (shared, hashes);
     Ok(())
 }
 
-/// Keeps what a push trigger gives for the inputs that the recipe reads, so that only its users count it.
-pub(super) fn preset(recipe: &mut Recipe, given: &Variables) -> Result<(), Problem> {
-    let is_whole = |name: &str| recipe.declared_inputs().any(|(declared, _)| declared == name);
-    recipe.presets = recipe
+/// Keeps what a push trigger gives for the inputs that the spec reads, so that only its users count it.
+pub(super) fn preset(spec: &mut DeploymentSpec, given: &Variables) -> Result<(), Problem> {
+    let is_whole = |name: &str| spec.declared_inputs().any(|(declared, _)| declared == name);
+    spec.presets = spec
         .read_inputs
         .iter()
         .filter_map(|name| Some((name.clone(), given_for(given, name, is_whole)?.clone())))
         .collect();
-    for (name, input) in recipe.declared_inputs().filter(|(_, input)| !input.fixed) {
-        let Some(preset) = recipe.presets.get(name) else { continue };
+    for (name, input) in spec.declared_inputs().filter(|(_, input)| !input.fixed) {
+        let Some(preset) = spec.presets.get(name) else { continue };
         if let Some(Err(why)) = preset.as_literal().map(|text| input.accept(&text.into())) {
             let problem = Diagnostic::error(Code::InvalidValue, preset.at(), format!("the input `{name}` {why}"));
             return Err(problem.hint("change the value, or the input").into());
         }
     }
-    recipe.required.retain(|name| !recipe.presets.contains_key(name));
+    spec.required.retain(|name| !spec.presets.contains_key(name));
     Ok(())
 }

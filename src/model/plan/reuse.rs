@@ -33,14 +33,14 @@ impl<'a> Earlier<'a> {
     pub fn content(&mut self, index: usize, target: &TargetId) -> Option<Content> {
         let job = self.plan.jobs.get(index).filter(|job| job.target.as_ref() == Some(target))?;
         let (content, edit) = (job.content.as_ref().ok()?, self.edit);
-        let (recipe, footprint) = (&content.recipe, &content.footprint);
+        let (spec, footprint) = (&content.spec, &content.footprint);
         let mut is_touched =
             |set: &FileSet| *self.touched.entry(set.digest).or_insert_with(|| edit.touches(set.files.values()));
         let is_stale = edit.services.contains(&target.service)
             || edit.touches(footprint.named.files.values().chain(&footprint.entities))
             || is_touched(&footprint.watched)
-            || !self.has_same_loose_files && reads_anything(recipe)
-            || !recipe.file_hashes.is_empty();
+            || !self.has_same_loose_files && reads_anything(spec)
+            || !spec.file_hashes.is_empty();
         (!is_stale).then(|| content.clone())
     }
 }

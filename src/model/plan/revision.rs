@@ -166,7 +166,7 @@ impl Revision {
         self.healthy_plans().flat_map(|plan| {
             plan.jobs
                 .iter()
-                .filter_map(|job| Some((plan.id(), job.target.as_ref()?, job.content.as_ref().ok()?.recipe.subject?)))
+                .filter_map(|job| Some((plan.id(), job.target.as_ref()?, job.content.as_ref().ok()?.spec.subject?)))
         })
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::facts::{Facts, add_run};
-use super::{Outputs, Recipe};
+use super::{DeploymentSpec, Outputs};
 use super::{Promoted, outputs};
 use crate::base::expr::{Datum, FILE_HASHES, FLOW, Scope, Template, Value};
 use crate::base::snapshot::ObjectId;
@@ -26,7 +26,7 @@ pub fn flow(follows_failure: bool) -> Datum {
     Datum::map(statuses.map(|(name, holds)| (name, Datum::Trusted(holds.into()))))
 }
 
-impl Recipe {
+impl DeploymentSpec {
     /// Builds the scope of a stage. Without `facts` it has the right names and no run's values,
     /// which is what checking needs.
     pub fn scope(&self, stage: &Stage, facts: Option<Facts>, outputs: &Outputs) -> Scope {

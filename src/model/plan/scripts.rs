@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::Recipe;
+use super::DeploymentSpec;
 use crate::base::diagnostic::{Code, Diagnostic, nearest};
 use crate::base::snapshot::{File, Files, Objects, Pattern, Tree};
 use crate::model::entities::{Script, Shell};
@@ -12,16 +12,16 @@ const SCRIPT_EXTENSIONS: [&str; 7] = ["sh", "bash", "py", "ps1", "rb", "pl", "js
 const INTERPRETERS: [&str; 7] = ["sh", "bash", "python", "python3", "pwsh", "source", "."];
 
 /// Lists the text of each of a job's scripts.
-pub(super) fn sources(recipe: &Recipe) -> Vec<String> {
-    let scripts = recipe.steps().filter_map(|(_, step)| step.action.script());
+pub(super) fn sources(spec: &DeploymentSpec) -> Vec<String> {
+    let scripts = spec.steps().filter_map(|(_, step)| step.action.script());
     scripts.map(|script| script.script.source().to_owned()).collect()
 }
 
 /// Lists the files that a job's scripts name by a path, a folder or a glob.
-pub(super) fn files_named(recipe: &Recipe, tree: &Tree, objects: &dyn Objects) -> Files {
+pub(super) fn files_named(spec: &DeploymentSpec, tree: &Tree, objects: &dyn Objects) -> Files {
     let mut files = Files::new();
     // A bare word such as `deploy` or `api` is the name of a folder only by chance.
-    for word in words(recipe, tree, objects).iter().filter(|word| word.contains(['/', '.'])) {
+    for word in words(spec, tree, objects).iter().filter(|word| word.contains(['/', '.'])) {
         if let Some(pattern) = as_path(word) {
             files.extend(tree.select(&pattern).unwrap_or_default());
         }
@@ -30,11 +30,11 @@ pub(super) fn files_named(recipe: &Recipe, tree: &Tree, objects: &dyn Objects) -
 }
 
 /// Lists the words of a job's scripts, and of the script files that those name.
-pub(super) fn words(recipe: &Recipe, tree: &Tree, objects: &dyn Objects) -> BTreeSet<String> {
+pub(super) fn words(spec: &DeploymentSpec, tree: &Tree, objects: &dyn Objects) -> BTreeSet<String> {
     let mut words = BTreeSet::new();
     // Through links, a script that names itself may have endless paths.
     let mut seen = HashSet::new();
-    let mut pending = Vec::from_iter(sources(recipe).into_iter().map(|text| (text, PathBuf::new())));
+    let mut pending = Vec::from_iter(sources(spec).into_iter().map(|text| (text, PathBuf::new())));
     while let Some((text, folder)) = pending.pop() {
         let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
         for word in lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'`;|&<>()=,".contains(c))) {
@@ -71,11 +71,11 @@ pub(super) fn as_path(word: &str) -> Option<Pattern> {
 }
 
 /// Warns of each script file that a step runs, and that is missing or not executable.
-pub(super) fn check(recipe: &Recipe, tree: &Tree) -> Vec<Diagnostic> {
+pub(super) fn check(spec: &DeploymentSpec, tree: &Tree) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
     // An earlier command may have made the file, or made it executable.
     let mut earlier = String::new();
-    for script in recipe.steps().filter_map(|(_, step)| step.action.script()) {
+    for script in spec.steps().filter_map(|(_, step)| step.action.script()) {
         for command in commands(script) {
             if let Some((path, is_executed)) = file_run_by(command) {
                 let warning = check_file(path, is_executed, &earlier, tree, script);

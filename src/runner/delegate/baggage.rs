@@ -61,22 +61,21 @@ impl Baggage {
     }
 
     pub fn loan(&self, launch: &Launch, folder: &StateFolder, vault: &Vault) -> io::Result<Loan> {
-        let (recipe, mut scope, mut trace) = (&launch.setting.recipe, launch.scope(), Trace::default());
-        let lender = Arc::new(Lender { keyring: vault.with(recipe.secrets.clone()), lent: Mutex::default() });
+        let (spec, mut scope, mut trace) = (&launch.setting.spec, launch.scope(), Trace::default());
+        let lender = Arc::new(Lender { keyring: vault.with(spec.secrets.clone()), lent: Mutex::default() });
         scope.reveal(lender.clone());
         // Tracing finds those in branches that depend on what the step finds, and evaluating those whose names are worked out.
-        for template in recipe.read_by(&launch.stage, &launch.step) {
+        for template in spec.read_by(&launch.stage, &launch.step) {
             scope.trace(template, false, &mut trace);
             let _ = scope.value(template);
         }
         // A `rollback` step is the failed release's, and may have to render the files of the one before it.
         if let Some(previous) = launch.previous.as_ref().filter(|_| launch.step.built_in().is_some()) {
-            let older =
-                Arc::new(Lender { keyring: vault.with(previous.recipe.secrets.clone()), lent: Mutex::default() });
+            let older = Arc::new(Lender { keyring: vault.with(previous.spec.secrets.clone()), lent: Mutex::default() });
             let setting = Setting::of_release(previous);
-            let mut scope = setting.recipe.scope(&setting.recipe.stages[0], Some(setting.facts()), &setting.outputs);
+            let mut scope = setting.spec.scope(&setting.spec.stages[0], Some(setting.facts()), &setting.outputs);
             scope.reveal(older.clone());
-            for template in &setting.recipe.file_expressions {
+            for template in &setting.spec.file_expressions {
                 let _ = scope.value(template);
             }
             for (id, value) in std::mem::take(&mut *lock(&older.lent)) {

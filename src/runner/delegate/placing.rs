@@ -92,7 +92,7 @@ impl Board {
     }
 
     fn suits(&self, holder: &Holder, launch: &Launch) -> bool {
-        let environment = launch.setting.recipe.environment.as_ref().map(|environment| &*environment.identity.id);
+        let environment = launch.setting.spec.environment.as_ref().map(|environment| &*environment.identity.id);
         self.present.get(holder).is_some_and(|presence| {
             launch.delegate.iter().all(|tag| presence.tags.contains(tag)) && presence.principal.reaches(environment)
         }) && self.pinned(launch).is_none_or(|pinned| pinned == holder)

@@ -124,7 +124,7 @@ impl Taker {
 
     /// Deletes the folders of a target's releases that have not been used for longest.
     fn note_use(&self, launch: &Launch) -> std::io::Result<()> {
-        let Some(target) = launch.setting.recipe.target() else { return Ok(()) };
+        let Some(target) = launch.setting.spec.target() else { return Ok(()) };
         let path = self.folder.path().join(format!("used/{}", ObjectId::sha256(json!(target).to_string().as_bytes())));
         let own = launch
             .live

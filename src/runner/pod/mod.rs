@@ -3,9 +3,9 @@
 //! The pod's name is on disk before the pod is made, and `started` before its script may begin. The cluster keeps the
 //! log and the exit status, so a daemon that is restarted, even on another machine, picks the step up again.
 
+mod blueprint;
 mod files;
 mod placed;
-mod spec;
 mod tail;
 mod watch;
 
@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use self::blueprint::Blueprint;
 use self::placed::Placed;
 pub(super) use self::placed::sweep;
-use self::spec::Blueprint;
 use self::tail::Tail;
 use self::watch::Watch;
 use super::attempt::Attempt;
@@ -54,7 +54,7 @@ const GIVEN: &str = "given";
 impl Attempt<'_> {
     /// Returns how a script's pod is to be made, if it runs as one. A health source's script never does.
     pub fn pods(&self, launch: &Launch) -> Option<Pods> {
-        match launch.setting.recipe.runtime(&launch.stage) {
+        match launch.setting.spec.runtime(&launch.stage) {
             _ if self.errors.is_some() => None,
             Some(Runtime::Kubernetes(pods)) => Some(Pods::clone(pods)),
             Some(Runtime::Shell) => None,

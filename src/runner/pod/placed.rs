@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::spec::login_of;
+use super::blueprint::login_of;
 use super::{POD, TIME_TO_ANSWER};
 use crate::base::expr::{Template, text_of};
 use crate::daemon::store::{StateFolder, entries, read_json, write_durably};
@@ -36,12 +36,12 @@ impl Attempt<'_> {
             return Ok(earlier);
         }
         let mut scope = launch.scope();
-        scope.reveal(Arc::new(self.vault.with(launch.setting.recipe.secrets.clone())));
+        scope.reveal(Arc::new(self.vault.with(launch.setting.spec.secrets.clone())));
         let evaluate = |text: Option<&Template>| {
             let value = text.map(|text| scope.value(text).map_err(|error| error.explain())).transpose()?;
             Ok::<_, Fault>(value.map(|found| text_of(&found.value)))
         };
-        let connector = launch.setting.recipe.connector(pods.connector.as_ref());
+        let connector = launch.setting.spec.connector(pods.connector.as_ref());
         let named = pods.context.as_ref().or(connector.and_then(|connector| connector.context.as_ref()));
         let context = evaluate(named)?.or(evaluate(pods.connector.as_ref())?.map(|name| unscoped(&name).to_owned()));
         let given = connector.filter(|connector| connector.url.is_some());

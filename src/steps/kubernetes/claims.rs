@@ -162,10 +162,9 @@ impl Session<'_> {
         let preview = self.preview(wants);
         let render = || {
             let jobs = wants.revision.healthy_plans().filter_map(|plan| plan.job_for(target));
-            let recipes =
-                jobs.map(|job| job.content.as_ref().ok().map(|content| &content.recipe)).collect::<Option<Vec<_>>>()?;
-            let rendered =
-                recipes.iter().filter(|recipe| recipe.main_step().is_some()).map(|recipe| preview.render(recipe).ok());
+            let specs =
+                jobs.map(|job| job.content.as_ref().ok().map(|content| &content.spec)).collect::<Option<Vec<_>>>()?;
+            let rendered = specs.iter().filter(|spec| spec.main_step().is_some()).map(|spec| preview.render(spec).ok());
             Some(rendered.collect::<Option<Vec<_>>>()?.iter().flatten().map(Object::key).collect())
         };
         let mut keys = lock(&wants.keys);

@@ -29,7 +29,7 @@ pub struct Host<'a> {
 }
 
 impl Host<'_> {
-    /// Without a step of the recipe's own, it takes the one that deploys the manifests.
+    /// Without a step of the spec's own, it takes the one that deploys the manifests.
     pub(super) fn with_renderer<T>(
         &self,
         setting: &Setting,
@@ -37,31 +37,31 @@ impl Host<'_> {
         reads_files: bool,
         act: impl FnOnce(&Renderer) -> Fallible<T>,
     ) -> Fallible<T> {
-        let (recipe, facts, implied) = (&*setting.recipe, Some(setting.facts()), BuiltIn::new(Operation::Deploy));
-        let main = recipe.main_step().or(recipe.built_ins().next()).map(|(stage, step, _)| (stage, step, None));
+        let (spec, facts, implied) = (&*setting.spec, Some(setting.facts()), BuiltIn::new(Operation::Deploy));
+        let main = spec.main_step().or(spec.built_ins().next()).map(|(stage, step, _)| (stage, step, None));
         let (mut scope, step) = match own.or(main) {
             Some((stage, step, previous)) => {
-                (recipe.step_scope(stage, step, facts, &setting.outputs, previous), step.built_in())
+                (spec.step_scope(stage, step, facts, &setting.outputs, previous), step.built_in())
             }
-            None => (recipe.scope(&recipe.stages[0], facts, &setting.outputs), None),
+            None => (spec.scope(&spec.stages[0], facts, &setting.outputs), None),
         };
         scope.reveal(Arc::new(StepSecrets {
-            keyring: self.vault.with(recipe.secrets.clone()),
+            keyring: self.vault.with(spec.secrets.clone()),
             folder: self.tools.private.into(),
         }));
         let tree = setting.origin.commit.tree;
         let tools = Tools { scratch: self.tools.scratch.join(format!("{tree:.12}")), ..self.tools.clone() };
         let tree = if reads_files { (self.trees)(tree)? } else { Tree::empty() };
-        let renderer = Renderer::new(recipe, step.unwrap_or(&implied), scope, &tree, self.objects, tools);
-        renderer.pinned.replace(recipe.pinned_charts(&setting.outputs));
+        let renderer = Renderer::new(spec, step.unwrap_or(&implied), scope, &tree, self.objects, tools);
+        renderer.pinned.replace(spec.pinned_charts(&setting.outputs));
         act(&renderer)
     }
 
     /// Writes the kubeconfig for a script, if its infrastructure has a cluster.
     pub fn kubeconfig_for_script(&self, launch: &Launch) -> Fallible<Option<ScriptAccess>> {
         let Launch { setting, stage, step, .. } = launch;
-        let Some(place) = &setting.recipe.infrastructure else { return Ok(None) };
-        let is_deployed_to = setting.recipe.built_ins().next().is_some();
+        let Some(place) = &setting.spec.infrastructure else { return Ok(None) };
+        let is_deployed_to = setting.spec.built_ins().next().is_some();
         let names_cluster = place.context.is_some() || place.connector.is_some() && place.host.is_none();
         if !names_cluster && !is_deployed_to && place.namespace.is_none() {
             return Ok(None);

@@ -45,7 +45,7 @@ fn render(renderer: &Renderer, api: &Api, namespace: &str) -> Fallible<Rendered>
     renderer.against(api, namespace, installer, &Past::default())
 }
 
-/// Returns the objects as the recipe's strategy would leave them, in the colour that is live.
+/// Returns the objects as the spec's strategy would leave them, in the colour that is live.
 fn desired(
     renderer: &Renderer,
     api: &Api,
@@ -170,7 +170,7 @@ impl Listings {
 impl Host<'_> {
     /// A release that applied nothing has what the last one before it had. An adopted one is rendered.
     pub(super) fn record_of(&self, release: &Release, inventory: &Inventory) -> Fallible<Option<Record>> {
-        let can_render = release.recipe.main_step().is_some_and(|(_, _, step)| step.uses.deploys_all());
+        let can_render = release.spec.main_step().is_some_and(|(_, _, step)| step.uses.deploys_all());
         match Record::load(self, release.id) {
             Ok(None) if release.run == 0 && can_render => {}
             Ok(None) => {
@@ -258,7 +258,7 @@ impl Host<'_> {
     /// Lists the secrets that a release may read, and the values of the Secrets that it has applied.
     fn secrets_of(&self, release: &Release, record: &Record) -> Vec<String> {
         let mut secrets = self.vault.given();
-        for (id, ciphertext) in &release.recipe.secrets {
+        for (id, ciphertext) in &release.spec.secrets {
             secrets.extend(self.vault.get(id, Some(ciphertext)));
         }
         for entry in record.entries.iter().filter(|entry| entry.object.is("Secret")) {

@@ -15,7 +15,7 @@ use crate::engine::{Origin, Release, Setting};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Operation;
 use crate::model::manifest::{Key, Object};
-use crate::model::plan::{Recipe, Revision};
+use crate::model::plan::{DeploymentSpec, Revision};
 use crate::steps::kubernetes::render::{HelmRelease, Preview, Renderer};
 use crate::system::cluster::{Address, Api};
 use crate::system::progress::Fallible;
@@ -63,7 +63,7 @@ impl Host<'_> {
     pub fn plan_removal(&self, target: &TargetId, release: &Release) -> Fallible<Removal> {
         let inventory = Inventory::load(self.folder, target)?;
         let mut removal = empty_removal(release);
-        if !release.recipe.is_delegated()
+        if !release.spec.is_delegated()
             && let Ok(api) = self.connect_for(&removal.setting, inventory.context.as_deref())
         {
             if let Ok(observed) = self.observe_removal(release, &api, inventory.clone()) {
@@ -135,13 +135,13 @@ impl Host<'_> {
         Ok(removal)
     }
 
-    /// Lists what a removal would delete and `recipe` renders in the same cluster.
-    /// It fails if the recipe may be for that cluster, and cannot be rendered.
+    /// Lists what a removal would delete and `spec` renders in the same cluster.
+    /// It fails if the spec may be for that cluster, and cannot be rendered.
     pub fn still_rendered(
         &self,
         removal: &Removal,
         (git_ref, revision): (&RefName, &Revision),
-        recipe: &Arc<Recipe>,
+        spec: &Arc<DeploymentSpec>,
     ) -> Fallible<Vec<Key>> {
         // Nobody has given the other target its inputs yet. If it is a successor, it takes the same ones.
         let preview = &Preview { revision, objects: self.objects, git_ref, inputs: &removal.setting.origin.inputs };
@@ -153,7 +153,7 @@ impl Host<'_> {
         let setting = Setting {
             run: 0,
             origin: origin.into(),
-            recipe: recipe.clone(),
+            spec: spec.clone(),
             inputs: preview.inputs.clone(),
             outputs: Default::default(),
         };
@@ -166,15 +166,15 @@ impl Host<'_> {
 
     fn rendered_keys(&self, preview: &Preview, setting: &Setting) -> Fallible<Vec<Key>> {
         let mut keys = Vec::new();
-        for step in setting.recipe.applying_steps() {
+        for step in setting.spec.applying_steps() {
             let render = |renderer: &Renderer| placed_keys(renderer, self.default_namespace(setting));
-            keys.extend(preview.with_renderer_of(&setting.recipe, Some(step), render)?);
+            keys.extend(preview.with_renderer_of(&setting.spec, Some(step), render)?);
         }
         Ok(keys)
     }
 
     fn default_namespace(&self, setting: &Setting) -> Option<String> {
-        if setting.recipe.is_delegated() {
+        if setting.spec.is_delegated() {
             return None;
         }
         Some(self.connect_for(setting, None).ok()?.access.namespace().to_owned())
@@ -182,12 +182,12 @@ impl Host<'_> {
 
     /// Tells whether `setting` is known to be for another cluster than the removal's.
     fn is_elsewhere(&self, removal: &Removal, setting: &Setting) -> bool {
-        let recipes = [&*removal.setting.recipe, &*setting.recipe];
-        if recipes.iter().any(|recipe| recipe.is_delegated()) {
+        let specs = [&*removal.setting.spec, &*setting.spec];
+        if specs.iter().any(|spec| spec.is_delegated()) {
             // A delegate's contexts are its own, so only the files can tell. A target may also just be
             // moving from the daemon to a delegate in the same cluster.
-            return recipes.iter().all(|recipe| recipe.is_delegated())
-                && written_cluster(recipes[0]) != written_cluster(recipes[1]);
+            return specs.iter().all(|spec| spec.is_delegated())
+                && written_cluster(specs[0]) != written_cluster(specs[1]);
         }
         let Ok(api) = self.connect_for(setting, None) else { return false };
         let Some(server) = &removal.server else { return false };
@@ -237,12 +237,12 @@ fn empty_removal(release: &Release) -> Removal {
 }
 
 /// Lists the delegate's tags, the connector and the context, as the files give them.
-fn written_cluster(recipe: &Recipe) -> Vec<&str> {
+fn written_cluster(spec: &DeploymentSpec) -> Vec<&str> {
     let mut written = Vec::new();
-    if let Some((stage, step, _)) = recipe.main_step() {
-        written.extend(recipe.delegate(stage, step));
+    if let Some((stage, step, _)) = spec.main_step() {
+        written.extend(spec.delegate(stage, step));
     }
-    if let Some(place) = &recipe.infrastructure {
+    if let Some(place) = &spec.infrastructure {
         written.extend(place.connector.iter().chain(&place.context));
     }
     written.into_iter().map(|template| template.source()).collect()

@@ -51,7 +51,7 @@ impl Session<'_> {
                 return Ok(());
             }
         } else {
-            let Some(rotated) = self.rotated(record, Some(&Setting::of_release(to)), &to.recipe)? else {
+            let Some(rotated) = self.rotated(record, Some(&Setting::of_release(to)), &to.spec)? else {
                 return Ok(());
             };
             *record = self.adopt_rotation(rotated)?;
@@ -78,7 +78,7 @@ impl Session<'_> {
         })?;
         self.say(&format!("going back to release {id}"));
         let mut restores_secrets = false;
-        if let Some(rotated) = self.rotated(&record, None, &self.launch.setting.recipe)? {
+        if let Some(rotated) = self.rotated(&record, None, &self.launch.setting.spec)? {
             restores_secrets = rotated.record.has_objects_of(&self.record);
             if !restores_secrets {
                 record = self.adopt_rotation(rotated)?;

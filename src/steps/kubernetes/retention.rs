@@ -9,7 +9,7 @@ use super::session::Session;
 use crate::base::text::count;
 use crate::model::entities::Operation;
 use crate::model::manifest::{Key, Object, pods};
-use crate::model::plan::Recipe;
+use crate::model::plan::DeploymentSpec;
 use crate::steps::kubernetes::render::{Applier, Renderer};
 use crate::system::progress::Fallible;
 
@@ -106,31 +106,31 @@ impl Session<'_> {
     }
 
     fn others(&self, work: &OwnWork, twins: Twins) -> Fallible<Others> {
-        let (own, wants) = (&*self.launch.setting.recipe, self.wants_at(self.launch.setting.origin.commit.tree)?);
-        let (mut others, mut recipes) = (Others::default(), vec![own]);
+        let (own, wants) = (&*self.launch.setting.spec, self.wants_at(self.launch.setting.origin.commit.tree)?);
+        let (mut others, mut specs) = (Others::default(), vec![own]);
         for (id, plan) in wants.revision.plans.iter().filter(|(id, _)| **id != own.pipeline.identity.id) {
             match plan.as_ref().map(|plan| plan.job_for(&self.target).map(|job| &job.content)) {
-                Ok(Some(Ok(content))) => recipes.push(&content.recipe),
+                Ok(Some(Ok(content))) => specs.push(&content.spec),
                 // Its targets may be chosen when it runs.
                 Ok(None) if plan.as_ref().is_ok_and(|plan| plan.pipeline.written.open.is_empty()) => {}
                 Ok(None | Some(Err(_))) | Err(_) => drop(others.unknown.insert(id.clone())),
             }
         }
-        let is_own = |recipe: &Recipe| std::ptr::eq(recipe, own);
-        for recipe in recipes {
-            others.routes |= recipe.built_ins().any(|(_, _, step)| step.routes());
-            let waiting = recipe.applying_steps().filter(|(stage, step, _)| {
-                !is_own(recipe) || !work.steps.contains(&(stage.id.clone(), step.id.clone()))
-            });
+        let is_own = |spec: &DeploymentSpec| std::ptr::eq(spec, own);
+        for spec in specs {
+            others.routes |= spec.built_ins().any(|(_, _, step)| step.routes());
+            let waiting = spec
+                .applying_steps()
+                .filter(|(stage, step, _)| !is_own(spec) || !work.steps.contains(&(stage.id.clone(), step.id.clone())));
             for step in waiting {
                 let look = |renderer: &Renderer| {
                     let source = renderer.applier().source;
-                    let counts = !work.sources.contains(&source) || is_own(recipe) && twins == Twins::MayYetRun;
+                    let counts = !work.sources.contains(&source) || is_own(spec) && twins == Twins::MayYetRun;
                     counts.then(|| Ok((source, renderer.offline()?.iter().map(Object::key).collect()))).transpose()
                 };
-                match self.preview(&wants).with_renderer_of(recipe, Some(step), look) {
+                match self.preview(&wants).with_renderer_of(spec, Some(step), look) {
                     Ok(found) => others.steps.extend(found),
-                    Err(_) => drop(others.unknown.insert(recipe.pipeline.identity.id.clone())),
+                    Err(_) => drop(others.unknown.insert(spec.pipeline.identity.id.clone())),
                 }
             }
         }

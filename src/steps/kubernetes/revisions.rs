@@ -119,7 +119,7 @@ impl Session<'_> {
         let place = &self
             .launch
             .setting
-            .recipe
+            .spec
             .infrastructure
             .as_ref()
             .map(|place| format!("the infrastructure `{}`", place.identity.id))

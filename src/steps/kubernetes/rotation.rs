@@ -14,7 +14,7 @@ use crate::engine::Setting;
 use crate::model::entities::Operation;
 use crate::model::manifest::variants::BlueGreen;
 use crate::model::manifest::{CONFIG_HASH, Key, Object, diff, pods};
-use crate::model::plan::Recipe;
+use crate::model::plan::DeploymentSpec;
 use crate::steps::kubernetes::render::{Past, Rendered, Renderer};
 use crate::system::progress::Fallible;
 
@@ -45,12 +45,17 @@ impl Session<'_> {
 
     /// Returns `None` if the record has the current values already. `current` has the repository's ciphertexts.
     /// `own` is the setting of the record's release, for a record of belay 0.1, which names none.
-    pub fn rotated(&self, record: &Record, own: Option<&Setting>, current: &Recipe) -> Fallible<Option<Rotated>> {
+    pub fn rotated(
+        &self,
+        record: &Record,
+        own: Option<&Setting>,
+        current: &DeploymentSpec,
+    ) -> Fallible<Option<Rotated>> {
         let sources = record.secret_sources.as_ref();
         let Some(setting) = sources.map(|sources| &sources.setting).or(own) else { return Ok(None) };
-        let mut recipe = Recipe::clone(&setting.recipe);
-        recipe.secrets.extend(current.secrets.clone());
-        let setting = Setting { recipe: Arc::new(recipe), ..setting.clone() };
+        let mut spec = DeploymentSpec::clone(&setting.spec);
+        spec.secrets.extend(current.secrets.clone());
+        let setting = Setting { spec: Arc::new(spec), ..setting.clone() };
 
         // A secret that no longer exists has no hash, and no other value than the recorded one.
         let hashes = self.host.with_renderer(&setting, None, false, |renderer| Ok(renderer.secret_hashes()))?;
@@ -103,10 +108,10 @@ impl Session<'_> {
         Ok(record)
     }
 
-    /// Renders what each of a recipe's steps applies, in both colours where it has those.
+    /// Renders what each of a spec's steps applies, in both colours where it has those.
     fn render_all(&self, setting: &Setting) -> Fallible<BTreeMap<Key, Object>> {
         let mut all = BTreeMap::new();
-        for (stage, step, _) in setting.recipe.applying_steps() {
+        for (stage, step, _) in setting.spec.applying_steps() {
             let own = Some((stage, step, None));
             let objects = self.host.with_renderer(setting, own, true, |renderer| self.render_with(renderer))?;
             all.extend(objects.into_iter().map(|object| (object.key(), object)));

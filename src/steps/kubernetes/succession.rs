@@ -87,8 +87,8 @@ impl Inventory {
 
     fn inherit<'a>(&mut self, folder: &StateFolder, releases: impl IntoIterator<Item = &'a Release>) -> Fallible<()> {
         for release in releases {
-            let Some(former) = release.recipe.target().map(|target| owner(&target)) else { continue };
-            if former == self.owner || !release.recipe.manages_cluster() {
+            let Some(former) = release.spec.target().map(|target| owner(&target)) else { continue };
+            if former == self.owner || !release.spec.manages_cluster() {
                 continue;
             }
             self.inheritance.releases.insert(release.id);

@@ -12,7 +12,7 @@ impl<'a> Sampler<'a> {
     pub fn new(of: &'a Verifier<'a>, source: &'a HealthSource, window: Window) -> Self {
         let is_canary = match (window.mode, &source.probe) {
             (Mode::Canary, _) => true,
-            _ if of.launch.setting.recipe.manages_cluster() => of.host.has_canary(of.launch),
+            _ if of.launch.setting.spec.manages_cluster() => of.host.has_canary(of.launch),
             (_, Probe::Logs(logs)) => {
                 let selector = logs.selector.as_ref().and_then(|selector| of.scope.render(selector).ok());
                 of.host.tracks(of.launch, selector.as_deref()).is_ok_and(|tracks| !tracks.stable.is_empty())

@@ -14,7 +14,7 @@ use crate::daemon::queries::{Rejection, World};
 use crate::daemon::store::{StateFolder, Store};
 use crate::model::catalog::{Catalog, Remembered, TargetFilter, TargetId};
 use crate::model::entities::SETTINGS_FILE;
-use crate::model::plan::{Recipe, Revision, Values};
+use crate::model::plan::{DeploymentSpec, Revision, Values};
 use crate::steps::kubernetes::render::Preview;
 use crate::system::progress::Fault;
 
@@ -40,7 +40,7 @@ pub struct Files {
     state: Option<PathBuf>,
 }
 
-pub type Chosen<'a> = BTreeMap<&'a TargetId, &'a Recipe>;
+pub type Chosen<'a> = BTreeMap<&'a TargetId, &'a DeploymentSpec>;
 
 impl Files {
     pub fn state(&self) -> Option<StateFolder> {
@@ -64,7 +64,7 @@ impl Files {
             let inputs: Values =
                 self.inputs.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
             let preview = Preview { revision, objects, git_ref, inputs: &inputs };
-            let mut chosen = preview.recipes();
+            let mut chosen = preview.specs();
             if let Err((missing, hint)) = filter.check(&Vec::from_iter(chosen.keys().copied())) {
                 // A broken file is the likeliest reason.
                 snippet::show(&Vec::from_iter(revision.diagnostics.iter().filter(|found| found.is_error()).cloned()))?;
@@ -73,10 +73,10 @@ impl Files {
             chosen.retain(|target, _| filter.matches(target));
             for (name, value) in &inputs {
                 let declared = Vec::from_iter(
-                    chosen.values().flat_map(|recipe| recipe.declared_inputs()).filter(|(known, _)| *known == name),
+                    chosen.values().flat_map(|spec| spec.declared_inputs()).filter(|(known, _)| *known == name),
                 );
                 let problem = declared.iter().find_map(|(_, input)| input.accept(value).err());
-                let is_unknown = declared.is_empty() && !chosen.values().any(|recipe| recipe.undeclared.contains(name));
+                let is_unknown = declared.is_empty() && !chosen.values().any(|spec| spec.undeclared.contains(name));
                 if let Some(problem) = problem.or(is_unknown.then(|| "is not one of the pipeline's".to_owned())) {
                     return Err(Failure::new(format!("the input `{name}` {problem}"), "see `inputs` in the pipeline"));
                 }

@@ -136,7 +136,7 @@ async fn carry_out(handle: Handle, action: Action, who: Principal) -> Result<Act
 fn check_required_inputs(visible: &Visible, id: RunId, given: &Values) -> Result<(), Rejection> {
     let run = visible.world.run(id)?;
     for (job, is_seen) in run.jobs.iter().zip(visible.jobs_seen(&run)) {
-        for (name, input) in job.work.recipe.declared_inputs() {
+        for (name, input) in job.work.spec.declared_inputs() {
             let is_awaited = job.awaited_inputs().any(|awaited| awaited == name);
             if is_seen && is_awaited && input.needs_value() && !given.contains_key(name) {
                 return Err(RejectionCode::Invalid

@@ -61,7 +61,7 @@ impl Teller<'_> {
     pub fn alert(&self, job: &Job) -> Alert {
         match job.work.target.clone() {
             Some(target) if self.run.origin.trigger == Trigger::Heal => Alert::Healing(target),
-            Some(target) if job.work.recipe.deploys() => Alert::Target(target),
+            Some(target) if job.work.spec.deploys() => Alert::Target(target),
             _ => Alert::Job(self.run.origin.pipeline.clone(), job.label()),
         }
     }

@@ -38,11 +38,11 @@ impl Teller<'_> {
     /// News of a stage without an environment concerns those of the whole run.
     pub fn news(&self, event: Occasion, tone: Tone, title: String, detail: &str, job: Option<&Job>) -> News {
         let (run, origin) = (self.run, &self.run.origin);
-        let own = job.filter(|job| job.work.recipe.environment.is_some());
+        let own = job.filter(|job| job.work.spec.environment.is_some());
         let jobs = own.map_or(&run.jobs[..], std::slice::from_ref);
         let mut news = News::new(event, self.now, tone, title, detail).at(&origin.commit);
         let place = |job: &Job| {
-            Some((job.service().map(str::to_owned), job.work.recipe.environment.as_ref()?.identity.id.clone()))
+            Some((job.service().map(str::to_owned), job.work.spec.environment.as_ref()?.identity.id.clone()))
         };
         news.places = jobs.iter().filter_map(place).collect();
         news.judges_commit = !origin.trigger.is_upkeep()
@@ -90,13 +90,13 @@ impl Teller<'_> {
         if let Some(release) = job.release.as_ref().or(job.undo.as_ref().map(|undo| &undo.to)) {
             return release.version().map(str::to_owned);
         }
-        let recipe = &job.work.recipe;
-        if !recipe.deploys() {
+        let spec = &job.work.spec;
+        if !spec.deploys() {
             return None;
         }
         let inputs = job.expected_inputs(&self.run.origin, self.ledger.good(job.work.target.as_ref()?));
         let facts = self.run.origin.facts(self.run.id, &inputs);
-        let scope = recipe.scope(recipe.stages.first()?, Some(facts), &job.outputs);
+        let scope = spec.scope(spec.stages.first()?, Some(facts), &job.outputs);
         let field = |name| scope.get(&["artifacts", "primary", name]).ok().map(|value| text_of(&value));
         ["tag", "digest"].into_iter().filter_map(field).find(|version| !version.is_empty())
     }

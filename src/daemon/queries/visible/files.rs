@@ -54,7 +54,7 @@ impl Visible<'_> {
         if let Some(Ok(plan)) = tip.plans.get(pipeline) {
             for job in &plan.jobs {
                 environments.extend(job.target.as_ref().map(|target| target.environment.as_str()));
-                environments.extend(job.content.as_ref().ok().and_then(|content| super::environment(&content.recipe)));
+                environments.extend(job.content.as_ref().ok().and_then(|content| super::environment(&content.spec)));
             }
             return environments;
         }

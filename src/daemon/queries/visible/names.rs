@@ -7,7 +7,7 @@ use super::Visible;
 use crate::engine::Run;
 use crate::model::catalog::TargetId;
 use crate::model::entities::{Entity, Kind};
-use crate::model::plan::Recipe;
+use crate::model::plan::DeploymentSpec;
 
 /// Likely names that are also words of belay's own sentences. `1.2 is live` names no environment, even if there is
 /// one called `live`, so these count only where a sentence puts a name.
@@ -51,7 +51,7 @@ impl Names {
                     names.add_target(target, visible.sees(target));
                 }
                 if let Ok(content) = &job.content {
-                    names.add_recipe(&content.recipe, visible, visible.sees_recipe(&content.recipe));
+                    names.add_spec(&content.spec, visible, visible.sees_spec(&content.spec));
                 }
             }
         }
@@ -61,7 +61,7 @@ impl Names {
         }
         for run in world.state.runs.values().chain(run) {
             for (job, is_seen) in run.jobs.iter().zip(visible.jobs_seen(run)) {
-                names.add_recipe(&job.work.recipe, visible, is_seen);
+                names.add_spec(&job.work.spec, visible, is_seen);
             }
         }
         for id in visible.pipelines() {
@@ -96,22 +96,22 @@ impl Names {
         }
     }
 
-    fn add_recipe(&mut self, recipe: &Recipe, visible: &Visible, is_seen: bool) {
-        if let Some(target) = recipe.target() {
+    fn add_spec(&mut self, spec: &DeploymentSpec, visible: &Visible, is_seen: bool) {
+        if let Some(target) = spec.target() {
             self.add_target(&target, is_seen);
         }
-        if let Some(environment) = &recipe.environment
+        if let Some(environment) = &spec.environment
             && !visible.reaches(&environment.identity.id)
         {
             self.add(Category::Environment, &environment.identity.id);
             self.add(Category::Environment, &environment.identity.name);
         }
         let category = if is_seen { Category::Visible } else { Category::Quoted };
-        self.add(category, &recipe.pipeline.identity.id);
-        for (input, _) in recipe.declared_inputs() {
+        self.add(category, &spec.pipeline.identity.id);
+        for (input, _) in spec.declared_inputs() {
             self.add(category, input);
         }
-        for stage in &recipe.stages {
+        for stage in &spec.stages {
             self.add(category, &stage.id);
             self.add(category, &stage.name);
             for step in stage.all_steps() {

@@ -3,7 +3,7 @@
 use super::{Redactor, Visible, environment};
 use crate::daemon::queries::{ApprovalView, JobView, Rejection, RunDetail, RunView, RunsQuery, approval_id};
 use crate::engine::{Job, NodeKind, Run, RunId};
-use crate::model::plan::{Recipe, Values};
+use crate::model::plan::{DeploymentSpec, Values};
 
 const RUNS_PER_PAGE: usize = 100;
 /// Hidden runs do not count towards a limit, but the writer waits while they are read.
@@ -67,11 +67,11 @@ impl Visible<'_> {
             // Loading a whole run is slow, and its summary usually says enough.
             if view.targets.is_empty() || !view.inputs.is_empty() {
                 let run = self.world.run(view.id)?;
-                let recipes = self.recipes_seen(&run);
-                if recipes.is_empty() {
+                let specs = self.specs_seen(&run);
+                if specs.is_empty() {
                     continue;
                 }
-                redact_inputs(&mut view.inputs, &recipes, &redactor);
+                redact_inputs(&mut view.inputs, &specs, &redactor);
             }
             redactor.names(&mut view.subject);
             runs.push(view);
@@ -91,7 +91,7 @@ impl Visible<'_> {
         }
         let redactor = self.redactor(Some(&run));
         detail.run.targets.retain(|target| self.sees(target));
-        redact_inputs(&mut detail.run.inputs, &self.recipes_seen(&run), &redactor);
+        redact_inputs(&mut detail.run.inputs, &self.specs_seen(&run), &redactor);
         redactor.names(&mut detail.run.subject);
         redactor.optional(&mut detail.freeze_override);
         if seen.contains(&false) {
@@ -110,9 +110,9 @@ impl Visible<'_> {
         Ok(detail)
     }
 
-    fn recipes_seen<'a>(&self, run: &'a Run) -> Vec<&'a Recipe> {
+    fn specs_seen<'a>(&self, run: &'a Run) -> Vec<&'a DeploymentSpec> {
         let jobs = run.jobs.iter().zip(self.jobs_seen(run));
-        jobs.filter(|(_, is_seen)| *is_seen).map(|(job, _)| &*job.work.recipe).collect()
+        jobs.filter(|(_, is_seen)| *is_seen).map(|(job, _)| &*job.work.spec).collect()
     }
 
     fn redact_approval(&self, approval: &mut ApprovalView, redactor: &Redactor) {
@@ -130,11 +130,11 @@ impl Visible<'_> {
     }
 }
 
-/// A rollback after a rename has a recipe with the old name, so the target comes first.
+/// A rollback after a rename has a spec with the old name, so the target comes first.
 fn environment_of_job(job: &Job) -> Option<&str> {
     match &job.work.target {
         Some(target) => Some(&target.environment),
-        None => environment(&job.work.recipe),
+        None => environment(&job.work.spec),
     }
 }
 
@@ -167,11 +167,11 @@ fn redact_job(job: &mut JobView, redactor: &Redactor) {
 }
 
 /// Keeps the inputs that the visible work has. The others were given for another environment's stages.
-pub(super) fn redact_inputs(inputs: &mut Values, recipes: &[&Recipe], redactor: &Redactor) {
+pub(super) fn redact_inputs(inputs: &mut Values, specs: &[&DeploymentSpec], redactor: &Redactor) {
     inputs.retain(|name, _| {
-        recipes.iter().any(|recipe| {
-            recipe.read_inputs.contains(name) || recipe.declared_inputs().any(|(declared, _)| declared == name)
-        })
+        specs
+            .iter()
+            .any(|spec| spec.read_inputs.contains(name) || spec.declared_inputs().any(|(declared, _)| declared == name))
     });
     for value in inputs.values_mut() {
         redactor.value(value);

@@ -7,7 +7,7 @@ use crate::daemon::queries::{
     BrokenKind, FreezeView, HistoryQuery, Rejection, ReleaseView, Status, TargetView, Targets, Why, describe_halt,
 };
 use crate::model::entities::Freeze;
-use crate::model::plan::Recipe;
+use crate::model::plan::DeploymentSpec;
 
 impl Visible<'_> {
     pub fn status(&self) -> Result<Status, Rejection> {
@@ -97,23 +97,23 @@ impl Visible<'_> {
             redactor.names(&mut view.subject);
             if !view.inputs.is_empty() {
                 let release = self.world.store.release(view.id)?;
-                let recipes = Vec::from_iter(release.iter().map(|release| &*release.recipe));
-                redact_inputs(&mut view.inputs, &recipes, &redactor);
+                let specs = Vec::from_iter(release.iter().map(|release| &*release.spec));
+                redact_inputs(&mut view.inputs, &specs, &redactor);
             }
         }
         Ok(releases)
     }
 
     /// Lists what is planned, and what is live, within reach.
-    fn recipes(&self) -> impl Iterator<Item = &Recipe> {
+    fn specs(&self) -> impl Iterator<Item = &DeploymentSpec> {
         let jobs = self.world.tips.values().flat_map(|tip| tip.healthy_plans()).flat_map(|plan| &plan.jobs);
-        let planned = jobs.flat_map(|job| &job.content).map(|content| &*content.recipe);
+        let planned = jobs.flat_map(|job| &job.content).map(|content| &*content.spec);
         let live = self.world.state.ledger.targets.values().flat_map(|state| &state.good);
-        planned.chain(live.map(|release| &*release.recipe)).filter(|recipe| self.sees_recipe(recipe))
+        planned.chain(live.map(|release| &*release.spec)).filter(|spec| self.sees_spec(spec))
     }
 
     pub(super) fn is_covered_by(&self, freeze: &Freeze) -> bool {
-        self.recipes().any(|recipe| self.world.state.ledger.governance.covers(freeze, recipe))
+        self.specs().any(|spec| self.world.state.ledger.governance.covers(freeze, spec))
     }
 
     fn sees_freeze(&self, view: &FreezeView) -> bool {
@@ -128,7 +128,7 @@ impl Visible<'_> {
             }
             None => ledger.halts_in_force(self.world.now).any(|halt| {
                 describe_halt(&halt.scope) == view.covers
-                    && (halt.scope.is_empty() || self.recipes().any(|recipe| halt.covers(recipe)))
+                    && (halt.scope.is_empty() || self.specs().any(|spec| halt.covers(spec)))
             }),
         }
     }
@@ -137,8 +137,8 @@ impl Visible<'_> {
         match rule.kind {
             BrokenKind::File => true,
             BrokenKind::Schedule => rule.name.as_deref().is_some_and(|id| self.pipelines().contains(id)),
-            BrokenKind::Freeze => self.recipes().any(|recipe| {
-                let problem = self.world.state.ledger.governance.problem(recipe);
+            BrokenKind::Freeze => self.specs().any(|spec| {
+                let problem = self.world.state.ledger.governance.problem(spec);
                 problem.is_some_and(|problem| problem.to_string() == rule.problem)
             }),
         }

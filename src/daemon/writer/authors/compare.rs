@@ -186,17 +186,17 @@ fn compare_contents((old, before): (&Revision, &Content), (new, after): (&Revisi
     {
         return Difference::Change;
     }
-    let recipe = &after.recipe;
+    let spec = &after.spec;
     // A stage without a target has no fingerprint of the files that its scripts may read.
-    let may_read_them = match recipe.service {
-        Some(_) => before.recipe.script_files != recipe.script_files,
-        None => recipe.steps().any(|(_, step)| step.reads_anything()),
+    let may_read_them = match spec.service {
+        Some(_) => before.spec.script_files != spec.script_files,
+        None => spec.steps().any(|(_, step)| step.reads_anything()),
     };
     if !may_read_them {
         return Difference::Unrelated;
     }
     let is_separator = |c: char| !c.is_alphanumeric() && !"._-".contains(c);
-    let scripts = recipe.steps().filter_map(|(_, step)| step.script());
+    let scripts = spec.steps().filter_map(|(_, step)| step.script());
     let words: HashSet<&str> = scripts.flat_map(|script| script.split(is_separator)).collect();
     let mut difference = Difference::Unrelated;
     for change in loose_changes(&old.catalog, &new.catalog) {
@@ -217,11 +217,11 @@ fn source_versions(subject: &Subject, revision: &Revision) -> Vec<Value> {
     let (Some(promoted), Some(source)) = (&subject.target, &subject.source) else { return Vec::new() };
     let mut versions = Vec::new();
     for job in revision.healthy_plans().flat_map(|plan| &plan.jobs) {
-        if let (Some(target), Ok(Content { recipe, .. })) = (&job.target, &job.content)
+        if let (Some(target), Ok(Content { spec, .. })) = (&job.target, &job.content)
             && target.service == promoted.service
             && target.environment == *source
         {
-            versions.extend(recipe.scope(&recipe.stages[0], None, &Outputs::new()).get(&["artifacts"]));
+            versions.extend(spec.scope(&spec.stages[0], None, &Outputs::new()).get(&["artifacts"]));
         }
     }
     versions.dedup();

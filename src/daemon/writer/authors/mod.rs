@@ -174,7 +174,7 @@ impl Core {
         }
         Ok(Subject {
             target: Some(target.clone()),
-            former_target: live.as_ref().and_then(|live| live.recipe.target()),
+            former_target: live.as_ref().and_then(|live| live.spec.target()),
             source: job.work.promotion.as_ref().map(|promotion| promotion.from.clone()),
             start: Start::at(live.as_ref().map(|live| &*live.origin.commit)),
         })

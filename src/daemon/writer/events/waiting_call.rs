@@ -56,7 +56,7 @@ pub(super) struct Call<'a> {
 /// Tells whether one of these inputs makes the job's version. A broken job is taken to until it can be read.
 fn takes_version(job: &PlanJob, inputs: &BTreeSet<String>) -> bool {
     let Ok(content) = &job.content else { return !inputs.is_empty() };
-    content.recipe.version_inputs.values().flatten().any(|name| inputs.contains(name))
+    content.spec.version_inputs.values().flatten().any(|name| inputs.contains(name))
 }
 
 fn targets_of_runs(world: &World, runs: &[RunId]) -> BTreeSet<TargetId> {

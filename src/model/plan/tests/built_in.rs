@@ -20,8 +20,8 @@ fn steps(stage: &str) -> String {
         )
         .join("; ");
     }
-    let recipe = &revision.plans["ship"].as_ref().unwrap().jobs[0].content.as_ref().unwrap().recipe;
-    let steps = recipe.built_ins().map(|(_, step, built_in)| {
+    let spec = &revision.plans["ship"].as_ref().unwrap().jobs[0].content.as_ref().unwrap().spec;
+    let steps = spec.built_ins().map(|(_, step, built_in)| {
         let inputs = built_in
             .with
             .iter()
@@ -95,11 +95,11 @@ fn what_a_kustomization_or_a_chart_refers_to_counts_and_loose_files_do_not() {
 }
 
 #[test]
-fn a_recipe_knows_the_inputs_and_secrets_that_only_its_manifests_read() {
+fn a_spec_knows_the_inputs_and_secrets_that_only_its_manifests_read() {
     let manifest = "#- k8s/more.json\n{\"a\": \"${{ inputs.size }} ${{ secrets.getValue(\\\"db\\\") }}\"}\n";
     let revision = read(&[&[&with_stage("inputs: {size: {default: 1}}"), manifest].concat()]);
-    let recipe = &revision.plans["ship"].as_ref().unwrap().jobs[0].content.as_ref().unwrap().recipe;
-    let secrets = recipe.templates().into_iter().flat_map(|text| text.expressions()).flat_map(|found| &found.secrets);
+    let spec = &revision.plans["ship"].as_ref().unwrap().jobs[0].content.as_ref().unwrap().spec;
+    let secrets = spec.templates().into_iter().flat_map(|text| text.expressions()).flat_map(|found| &found.secrets);
     assert_eq!(Vec::from_iter(secrets.flat_map(|used| &used.id)), ["db"]);
-    assert_eq!(Vec::from_iter(&recipe.read_inputs), ["size"]);
+    assert_eq!(Vec::from_iter(&spec.read_inputs), ["size"]);
 }

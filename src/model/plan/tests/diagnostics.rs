@@ -306,9 +306,10 @@ fn fuzzed_entities_are_planned_or_refused_with_a_place_and_survive_being_stored(
             revision.diagnostics.iter().all(|found| found.at.line > 0 && !found.message.contains("interpreter failed"))
         );
         for content in revision.healthy_plans().flat_map(|plan| &plan.jobs).flat_map(|job| &job.content).take(3) {
-            let stored = serde_json::to_string(&content.recipe).unwrap();
+            let stored = serde_json::to_string(&content.spec).unwrap();
             assert_eq!(
-                serde_json::to_string(&serde_json::from_str::<crate::model::plan::Recipe>(&stored).unwrap()).unwrap(),
+                serde_json::to_string(&serde_json::from_str::<crate::model::plan::DeploymentSpec>(&stored).unwrap())
+                    .unwrap(),
                 stored
             );
         }

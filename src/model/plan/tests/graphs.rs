@@ -25,10 +25,10 @@ fn label(plan: &Plan, node: usize) -> Vec<String> {
     let Some(job) = plan.nodes[node].job.map(|job| &plan.jobs[job]) else {
         return plan.nodes[node].after.iter().flat_map(|node| label(plan, *node)).collect();
     };
-    let recipe = &job.content.as_ref().unwrap().recipe;
-    let stage = &recipe.stages[job.nodes.iter().position(|other| *other == node).unwrap()];
-    let service = recipe.service.as_ref().map(|service| format!(":{}", service.identity.id)).unwrap_or_default();
-    let place = recipe.infrastructure.as_ref().map(|place| format!("@{}", place.identity.id)).unwrap_or_default();
+    let spec = &job.content.as_ref().unwrap().spec;
+    let stage = &spec.stages[job.nodes.iter().position(|other| *other == node).unwrap()];
+    let service = spec.service.as_ref().map(|service| format!(":{}", service.identity.id)).unwrap_or_default();
+    let place = spec.infrastructure.as_ref().map(|place| format!("@{}", place.identity.id)).unwrap_or_default();
     vec![format!("{}{service}{place}", stage.id.replace("stage-", ""))]
 }
 

@@ -54,7 +54,7 @@ fn fixture(choices: &[usize]) -> String {
 fn outcome(revision: &Revision) -> String {
     let jobs = revision.healthy_plans().flat_map(|plan| &plan.jobs);
     let contents =
-        jobs.map(|job| job.content.as_ref().map(|content| (content.fingerprint, &content.recipe, &content.footprint)));
+        jobs.map(|job| job.content.as_ref().map(|content| (content.fingerprint, &content.spec, &content.footprint)));
     format!("{:#?}", (&revision.diagnostics, &revision.catalog.loose, Vec::from_iter(contents)))
 }
 
@@ -100,17 +100,17 @@ fn only_the_services_that_an_edit_touches_are_planned_again() {
     let commit = |tree: &crate::base::snapshot::Tree| crate::base::snapshot::Commit::without_history("c", tree.id());
     let first = Revision::read(commit(&old), old, None, &objects).unwrap();
     let second = first.next(commit(&new), new, None, &objects).unwrap();
-    let recipes = |revision: &Revision| {
+    let specs = |revision: &Revision| {
         Vec::from_iter(
             revision.plans["all"]
                 .iter()
                 .flat_map(|plan| &plan.jobs)
                 .flat_map(|job| &job.content)
-                .map(|content| Arc::as_ptr(&content.recipe)),
+                .map(|content| Arc::as_ptr(&content.spec)),
         )
     };
     assert_eq!(
-        Vec::from_iter(recipes(&first).into_iter().zip(recipes(&second)).map(|(old, new)| old == new)),
+        Vec::from_iter(specs(&first).into_iter().zip(specs(&second)).map(|(old, new)| old == new)),
         [true, false, false]
     );
 }

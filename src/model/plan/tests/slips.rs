@@ -21,9 +21,9 @@ fn deployed(revision: &Revision) -> Vec<Fingerprint> {
     for plan in revision.healthy_plans().filter(|plan| plan.on_push) {
         for content in plan.jobs.iter().filter(|job| job.target.is_some()).flat_map(|job| &job.content) {
             let mut freezes = governance.freezes.iter().flat_map(|(freeze, _)| freeze);
-            let is_stopped = governance.problem(&content.recipe).is_some()
-                || governance.approvers(&content.recipe).is_some()
-                || freezes.any(|freeze| !freeze.windows.is_empty() && governance.covers(freeze, &content.recipe));
+            let is_stopped = governance.problem(&content.spec).is_some()
+                || governance.approvers(&content.spec).is_some()
+                || freezes.any(|freeze| !freeze.windows.is_empty() && governance.covers(freeze, &content.spec));
             if !is_stopped {
                 deployed.push(content.fingerprint);
             }

@@ -51,7 +51,7 @@ fn with_current_secrets(session: &mut Session, release: &HelmRelease, number: u6
         None => None,
     };
     let record = own.unwrap_or_else(|| session.record.clone());
-    let rotated = session.rotated(&record, None, &session.launch.setting.recipe)?;
+    let rotated = session.rotated(&record, None, &session.launch.setting.spec)?;
     Ok(rotated.map_or(record, |rotated| rotated.record))
 }
 

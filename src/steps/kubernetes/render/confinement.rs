@@ -75,7 +75,7 @@ impl Secrets for GuardedSecrets {
 impl Renderer<'_> {
     pub(super) fn confinement_of<'p>(&self, paths: impl IntoIterator<Item = &'p Path>) -> Confinement {
         let paths = Vec::from_iter(paths);
-        let repositories = self.recipe.repositories.iter();
+        let repositories = self.spec.repositories.iter();
         let confined =
             repositories.filter(|(folder, trust)| !trust.trusted && paths.iter().any(|path| path.starts_with(folder)));
         Confinement(confined.map(|(_, trust)| trust.clone()).collect())
@@ -95,7 +95,7 @@ impl Renderer<'_> {
     /// Whoever writes a template's values can choose its namespaces, and often whole objects.
     pub(super) fn confinement_of_objects(&self, source: &Source) -> Fallible<Confinement> {
         let own = self.own_confinement(source);
-        if self.recipe.repositories.is_empty() || !self.reads_values(source)? {
+        if self.spec.repositories.is_empty() || !self.reads_values(source)? {
             return Ok(own);
         }
         let values = self.values_files(source)?;

@@ -108,7 +108,7 @@ impl Renderer<'_> {
     pub fn upgrade_flags(&self) -> Fallible<Vec<String>> {
         self.split(
             "flags",
-            self.recipe.layer.manifests.iter().flat_map(|manifest| &manifest.flags).chain(self.step.input("flags")),
+            self.spec.layer.manifests.iter().flat_map(|manifest| &manifest.flags).chain(self.step.input("flags")),
         )
     }
 
@@ -225,7 +225,7 @@ impl Renderer<'_> {
     }
 
     pub fn namespace(&self) -> Fallible<Option<String>> {
-        let written = self.recipe.infrastructure.as_ref().and_then(|place| place.namespace.as_ref());
+        let written = self.spec.infrastructure.as_ref().and_then(|place| place.namespace.as_ref());
         match self
             .text("namespace")?
             .map_or_else(|| self.of_infrastructure("namespace", written), |name| Ok(Some(name)))?

@@ -44,7 +44,7 @@ use crate::base::snapshot::{File, ObjectId, Objects, Tree};
 use crate::model::entities::{BuiltIn, Operation};
 use crate::model::manifest::hooks::{self, Hook};
 use crate::model::manifest::{self, Disguise, Form, Object, Reader, diff, entries, pods, text, variants};
-use crate::model::plan::Recipe;
+use crate::model::plan::DeploymentSpec;
 use crate::system::progress::{Fallible, Fault};
 use crate::system::secrets::Masker;
 
@@ -56,7 +56,7 @@ const SHORTEST_MASKED_DATA: usize = 8;
 
 /// One built-in step's view of its service at one commit.
 pub struct Renderer<'a> {
-    recipe: &'a Recipe,
+    spec: &'a DeploymentSpec,
     step: &'a BuiltIn,
     scope: Scope,
     tree: &'a Tree,
@@ -74,25 +74,25 @@ pub struct Renderer<'a> {
 
 impl<'a> Renderer<'a> {
     pub fn new(
-        recipe: &'a Recipe,
+        spec: &'a DeploymentSpec,
         step: &'a BuiltIn,
         mut scope: Scope,
         tree: &'a Tree,
         objects: &'a dyn Objects,
         tools: Tools<'a>,
     ) -> Self {
-        let expressions = recipe.file_expressions.iter().flat_map(Template::expressions);
+        let expressions = spec.file_expressions.iter().flat_map(Template::expressions);
         if expressions.flat_map(|expression| &expression.references).any(|name| name.path[0] == "configFiles") {
             let content =
                 |file: &File| Datum::text(String::from_utf8_lossy(&objects.read(file.id).unwrap_or_default()));
-            scope.set("configFiles", Datum::map(recipe.config.iter().map(|(name, file)| (name, content(file)))));
+            scope.set("configFiles", Datum::map(spec.config.iter().map(|(name, file)| (name, content(file)))));
         }
         let confinement = Arc::<Mutex<Confinement>>::default();
         if let Some(secrets) = scope.secrets() {
             scope.reveal(Arc::new(GuardedSecrets { secrets, confinement: confinement.clone() }));
         }
         Self {
-            recipe,
+            spec,
             step,
             scope,
             tree,
@@ -109,7 +109,7 @@ impl<'a> Renderer<'a> {
     /// Hashes the value of each expression in the files that is made from a secret, to tell later if it has changed.
     pub fn secret_hashes(&self) -> BTreeMap<String, String> {
         let mut hashes = BTreeMap::new();
-        for template in &self.recipe.file_expressions {
+        for template in &self.spec.file_expressions {
             if let Ok(evaluated) = self.scope.value(template)
                 && evaluated.secret
             {
@@ -151,7 +151,7 @@ impl<'a> Renderer<'a> {
             rendered.objects.extend(configuration);
             pods::hash_configuration(&mut rendered.objects);
             rendered.objects.truncate(count);
-            if self.recipe.built_ins().any(|(_, _, step)| step.uses.is_canary()) {
+            if self.spec.built_ins().any(|(_, _, step)| step.uses.is_canary()) {
                 variants::mark_stable(&mut rendered.objects);
             }
         }
@@ -267,7 +267,7 @@ impl<'a> Renderer<'a> {
             Vec::from_iter(sensitive.iter().flat_map(|secret| [secret.clone(), BASE64_STANDARD.encode(secret)]));
         let masker = Masker::new(&sensitive).map_err(|error| error.to_string())?;
         for object in objects {
-            object.note_ignored_fields(&self.recipe.layer.ignore_fields);
+            object.note_ignored_fields(&self.spec.layer.ignore_fields);
             let key = object.key();
             if CLUSTER_KINDS.split_whitespace().any(|kind| key.is(kind))
                 || definitions.iter().any(|crd| crd.defines(&key))

@@ -17,7 +17,7 @@ const LONGEST_RELEASE_NAME: usize = 53;
 impl Renderer<'_> {
     /// The kubeconfig context that the infrastructure names. A connector is the context of that name.
     pub fn context(&self) -> Fallible<Option<String>> {
-        let Some(place) = &self.recipe.infrastructure else { return Ok(None) };
+        let Some(place) = &self.spec.infrastructure else { return Ok(None) };
         let connector = || self.of_infrastructure("connector", place.connector.as_ref());
         let connector = || Ok(connector()?.map(|name| crate::model::entities::unscoped(&name).to_owned()));
         self.of_infrastructure("context", place.context.as_ref())?.map_or_else(connector, |context| Ok(Some(context)))
@@ -29,8 +29,8 @@ impl Renderer<'_> {
             .step
             .input("kubeconfig")
             .iter()
-            .chain(self.recipe.built_ins().flat_map(|(_, _, step)| step.input("kubeconfig")));
-        let cluster = self.recipe.infrastructure.as_ref().and_then(|place| place.cluster.as_ref());
+            .chain(self.spec.built_ins().flat_map(|(_, _, step)| step.input("kubeconfig")));
+        let cluster = self.spec.infrastructure.as_ref().and_then(|place| place.cluster.as_ref());
         match (self.optional(given.next())?, cluster) {
             (None, Some(connector)) => kubeconfig_of(connector, self.context()?, |text| self.optional(text)).map(Some),
             (given, _) => Ok(given),
@@ -39,8 +39,8 @@ impl Renderer<'_> {
 
     /// The infrastructure's, or else the service's id.
     pub fn own_release(&self) -> Fallible<String> {
-        let written = self.recipe.infrastructure.as_ref().and_then(|place| place.release.as_ref());
-        Ok(self.optional(written)?.unwrap_or_else(|| variants::fitted_release(&self.recipe.default_release())))
+        let written = self.spec.infrastructure.as_ref().and_then(|place| place.release.as_ref());
+        Ok(self.optional(written)?.unwrap_or_else(|| variants::fitted_release(&self.spec.default_release())))
     }
 
     pub fn release(&self) -> Fallible<String> {

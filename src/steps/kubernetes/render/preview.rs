@@ -10,7 +10,7 @@ use crate::model::catalog::TargetId;
 use crate::model::entities::{BuiltIn, Operation, Stage, Step};
 use crate::model::manifest::Object;
 use crate::model::manifest::variants::{self, BlueGreen};
-use crate::model::plan::{Facts, Outputs, Recipe, Revision, Values};
+use crate::model::plan::{DeploymentSpec, Facts, Outputs, Revision, Values};
 use crate::system::progress::{Fallible, Fault, Unobserved};
 
 pub struct Preview<'a> {
@@ -21,24 +21,23 @@ pub struct Preview<'a> {
 }
 
 impl<'a> Preview<'a> {
-    /// Lists the targets that have manifests, each with the recipe that says most about them.
-    pub fn recipes(&self) -> BTreeMap<&'a TargetId, &'a Recipe> {
+    /// Lists the targets that have manifests, each with the spec that says most about them.
+    pub fn specs(&self) -> BTreeMap<&'a TargetId, &'a DeploymentSpec> {
         let jobs = self.revision.healthy_plans().flat_map(|plan| &plan.jobs);
-        let recipes = jobs.filter_map(|job| Some((job.target.as_ref()?, &*job.content.as_ref().ok()?.recipe)));
-        let mut recipes = Vec::from_iter(
-            recipes.filter(|(_, recipe)| !recipe.layer.manifests.is_empty() || recipe.main_step().is_some()),
-        );
-        recipes.sort_by_key(|(_, recipe)| recipe.main_step().map(|(_, _, step)| step.uses.deploys_all()));
-        recipes.into_iter().collect()
+        let specs = jobs.filter_map(|job| Some((job.target.as_ref()?, &*job.content.as_ref().ok()?.spec)));
+        let mut specs =
+            Vec::from_iter(specs.filter(|(_, spec)| !spec.layer.manifests.is_empty() || spec.main_step().is_some()));
+        specs.sort_by_key(|(_, spec)| spec.main_step().map(|(_, _, step)| step.uses.deploys_all()));
+        specs.into_iter().collect()
     }
 
-    pub fn with_renderer<T>(&self, recipe: &Recipe, act: impl FnOnce(&Renderer) -> Fallible<T>) -> Fallible<T> {
-        self.with_renderer_of(recipe, recipe.main_step(), act)
+    pub fn with_renderer<T>(&self, spec: &DeploymentSpec, act: impl FnOnce(&Renderer) -> Fallible<T>) -> Fallible<T> {
+        self.with_renderer_of(spec, spec.main_step(), act)
     }
 
     pub fn with_renderer_of<T>(
         &self,
-        recipe: &Recipe,
+        spec: &DeploymentSpec,
         step: Option<(&Stage, &Step, &BuiltIn)>,
         act: impl FnOnce(&Renderer) -> Fallible<T>,
     ) -> Fallible<T> {
@@ -53,21 +52,21 @@ impl<'a> Preview<'a> {
         let facts = Some(Facts::of_push(git_ref, commit, inputs));
         let implied = BuiltIn::new(Operation::Deploy);
         let (scope, step) = match step {
-            Some((stage, step, built_in)) => (recipe.step_scope(stage, step, facts, &Outputs::new(), None), built_in),
-            None => (recipe.scope(&recipe.stages[0], facts, &Outputs::new()), &implied),
+            Some((stage, step, built_in)) => (spec.step_scope(stage, step, facts, &Outputs::new(), None), built_in),
+            None => (spec.scope(&spec.stages[0], facts, &Outputs::new()), &implied),
         };
-        let mut renderer = Renderer::new(recipe, step, scope, &self.revision.catalog.tree, self.objects, tools);
+        let mut renderer = Renderer::new(spec, step, scope, &self.revision.catalog.tree, self.objects, tools);
         renderer.previews = true;
         act(&renderer)
     }
 
-    /// Renders what the recipe's steps apply, or without any, its service's manifests.
-    pub fn render(&self, recipe: &Recipe) -> Fallible<Vec<Object>> {
-        let mut steps = Vec::from_iter(recipe.applying_steps().map(Some));
-        steps.extend(steps.is_empty().then(|| recipe.main_step()));
+    /// Renders what the spec's steps apply, or without any, its service's manifests.
+    pub fn render(&self, spec: &DeploymentSpec) -> Fallible<Vec<Object>> {
+        let mut steps = Vec::from_iter(spec.applying_steps().map(Some));
+        steps.extend(steps.is_empty().then(|| spec.main_step()));
         let mut all: Vec<Object> = Vec::new();
         for step in steps {
-            let objects = self.with_renderer_of(recipe, step, |renderer| renderer.offline())?;
+            let objects = self.with_renderer_of(spec, step, |renderer| renderer.offline())?;
             all.retain(|object| objects.iter().all(|later| later.key() != object.key()));
             all.extend(objects);
         }
@@ -77,11 +76,11 @@ impl<'a> Preview<'a> {
     /// Renders what belay would, but for charts that it would have to fetch, and returns what is wrong.
     pub fn problems(&self) -> Vec<Diagnostic> {
         let jobs = self.revision.healthy_plans().flat_map(|plan| &plan.jobs);
-        let recipes = jobs.filter_map(|job| Some((job.target.as_ref()?, &*job.content.as_ref().ok()?.recipe)));
-        let problems = recipes.filter_map(|(target, recipe)| {
-            let (step, fault) = recipe
+        let specs = jobs.filter_map(|job| Some((job.target.as_ref()?, &*job.content.as_ref().ok()?.spec)));
+        let problems = specs.filter_map(|(target, spec)| {
+            let (step, fault) = spec
                 .built_ins()
-                .find_map(|step| Some((step.1, self.with_renderer_of(recipe, Some(step), check).err()?)))?;
+                .find_map(|step| Some((step.1, self.with_renderer_of(spec, Some(step), check).err()?)))?;
             Some(match fault {
                 Fault::File(problem) => *problem,
                 Fault::Lacking(said) | Fault::Unreachable(said) => {

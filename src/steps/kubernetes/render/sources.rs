@@ -73,7 +73,7 @@ impl<'a> Renderer<'a> {
 
     pub(super) fn sources(&self) -> Fallible<Vec<Source<'a>>> {
         let (separate, own): (Vec<_>, Vec<_>) =
-            self.recipe.layer.manifests.iter().partition(|manifest| manifest.kind == ManifestKind::Values);
+            self.spec.layer.manifests.iter().partition(|manifest| manifest.kind == ManifestKind::Values);
         let mut shared = Vec::from_iter(separate.into_iter().flat_map(values_of));
         shared.extend(self.step.input("values").iter().map(|path| ValuesPath { path, is_literal: false }));
         let every_own = Vec::from_iter(own.iter().copied().flat_map(values_of));
@@ -135,7 +135,7 @@ impl<'a> Renderer<'a> {
 
     /// Tells whether a step names only files of an item that has `expressions: false`.
     fn is_in_literal_item(&self, named: &Payload) -> Fallible<bool> {
-        for manifest in self.recipe.layer.manifests.iter().filter(|manifest| manifest.is_literal) {
+        for manifest in self.spec.layer.manifests.iter().filter(|manifest| manifest.is_literal) {
             for path in &manifest.paths {
                 let files = self.payload(path, manifest.kind)?.files;
                 if named.files.keys().all(|file| files.contains_key(file)) {
@@ -160,7 +160,7 @@ impl<'a> Renderer<'a> {
     pub fn applier(&self) -> Applier {
         let inputs = ["manifests", "release", "namespace"].map(|name| self.list(name).unwrap_or_default());
         let source = ObjectId::sha256(json!(inputs).to_string().as_bytes()).to_string()[..16].to_owned();
-        Applier { pipeline: self.recipe.pipeline.identity.id.clone(), source }
+        Applier { pipeline: self.spec.pipeline.identity.id.clone(), source }
     }
 
     /// Says what a stage without steps does.
@@ -170,11 +170,11 @@ impl<'a> Renderer<'a> {
 
     /// Says how the manifests are deployed, whichever step this is.
     pub fn strategy(&self) -> Operation {
-        self.resolved(self.recipe.main_step().map_or(Operation::Deploy, |(_, _, step)| step.uses))
+        self.resolved(self.spec.main_step().map_or(Operation::Deploy, |(_, _, step)| step.uses))
     }
 
     fn resolved(&self, operation: Operation) -> Operation {
-        match (operation, self.recipe.service.as_ref().and_then(|service| service.deployment_type)) {
+        match (operation, self.spec.service.as_ref().and_then(|service| service.deployment_type)) {
             (Operation::Deploy, Some(DeploymentType::NativeHelm)) => Operation::HelmDeploy,
             (Operation::Deploy, None) if self.chart().is_ok() => Operation::HelmDeploy,
             (Operation::Deploy, _) => Operation::Rolling,
@@ -183,7 +183,7 @@ impl<'a> Renderer<'a> {
     }
 
     pub(super) fn needs_network(&self) -> bool {
-        self.recipe.layer.manifests.iter().any(|manifest| manifest.chart.is_some())
+        self.spec.layer.manifests.iter().any(|manifest| manifest.chart.is_some())
     }
 
     /// Lists a source's values files, weakest first, each with the expressions that it may hold.

@@ -34,8 +34,8 @@ impl Diff {
                         "`belay validate` says whether a file is broken",
                     ));
                 }
-                let compare = |(target, recipe)| {
-                    let found = preview.with_renderer(recipe, |renderer| differences(renderer, target, state.as_ref()));
+                let compare = |(target, spec)| {
+                    let found = preview.with_renderer(spec, |renderer| differences(renderer, target, state.as_ref()));
                     ManifestChanges::new(target, found, ["live", "rendered"])
                 };
                 Ok(Vec::from_iter(chosen.into_iter().map(compare)))

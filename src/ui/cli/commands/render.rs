@@ -33,8 +33,8 @@ impl Render {
                 return Err(Failure::new(format!("`{}` is deployed to several environments", self.service), hint));
             }
             let mut rendered = Vec::new();
-            for (target, recipe) in chosen {
-                let mut objects = preview.render(recipe).map_err(|fault| manifests::failure(preview, target, fault))?;
+            for (target, spec) in chosen {
+                let mut objects = preview.render(spec).map_err(|fault| manifests::failure(preview, target, fault))?;
                 if objects.is_empty() {
                     return Err(Failure::new(
                         format!("{target} renders no objects"),

@@ -55,7 +55,7 @@ fn gather(visible: &Visible, id: RunId, page: Option<usize>) -> Result<Whole, Re
     let seen = run.jobs.iter().zip(visible.jobs_seen(&run)).filter(|(_, is_seen)| *is_seen);
     let awaited = seen.flat_map(|(job, _)| {
         let wanted = Vec::from_iter(job.awaited_inputs());
-        job.work.recipe.declared_inputs().filter(move |(name, _)| wanted.contains(name))
+        job.work.spec.declared_inputs().filter(move |(name, _)| wanted.contains(name))
     });
     let awaited = awaited.map(|(name, input)| (name.clone(), redactor.input(input))).collect();
     let mut message =

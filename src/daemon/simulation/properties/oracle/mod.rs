@@ -61,7 +61,7 @@ impl Step {
             (Some(previous), Role::Rollback) => crate::engine::Setting::of_release(previous),
             _ => launch.setting.clone(),
         };
-        let scope = setting.recipe.scope(&setting.recipe.stages[0], Some(setting.facts()), &setting.outputs);
+        let scope = setting.spec.scope(&setting.spec.stages[0], Some(setting.facts()), &setting.outputs);
         let place = Place::of(script.target.as_ref()?);
         Some(Self {
             attempt: launch.attempt,

@@ -22,10 +22,10 @@ pub type Values = BTreeMap<String, Value>;
 /// What steps have published: by stage id, step id and key.
 pub type Outputs = BTreeMap<String, BTreeMap<String, BTreeMap<String, String>>>;
 
-/// Runs and releases store their recipes, so neither depends on the repository or on how a later
+/// Runs and releases store their specs, so neither depends on the repository or on how a later
 /// belay reads it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Recipe {
+pub struct DeploymentSpec {
     pub pipeline: Arc<PipelineFacts>,
     /// Without its layer, which is resolved into `layer`.
     pub service: Option<Service>,
@@ -91,7 +91,7 @@ pub struct Promoted {
     pub digest: String,
 }
 
-impl Recipe {
+impl DeploymentSpec {
     pub fn target(&self) -> Option<TargetId> {
         Some(TargetId {
             service: self.service.as_ref()?.identity.id.clone(),
