@@ -157,7 +157,7 @@ impl Pass<'_> {
         stopped.unwrap_or(if flows().all(|flow| flow == Flow::Passed) { Flow::Passed } else { Flow::Open })
     }
 
-    pub fn turn(&mut self, job: usize) -> super::execute::Turn<'_> {
+    pub fn turn(&mut self, job: usize) -> super::execute::JobContext<'_> {
         self.run.turn(job, self.now, self.ledger, self.commands)
     }
 

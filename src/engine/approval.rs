@@ -1,6 +1,6 @@
 //! Asks for approvals, and counts the votes.
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::verdict::Failure;
 use super::{Hold, Job, Origin, Role, Run, RunId, RunProgress, State};
 use crate::base::expr::text_of;
@@ -150,7 +150,7 @@ impl State {
     }
 }
 
-impl Turn<'_> {
+impl JobContext<'_> {
     /// Returns who approved, or `None` while the step waits.
     pub fn approval_step(
         &mut self,

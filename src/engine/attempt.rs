@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::record::Stop;
 use super::verdict::Failure;
 use super::{AttemptId, Command, Hold, Report, Role, StepStatus, WorkspaceId};
@@ -13,7 +13,7 @@ use crate::model::plan::{add_own_outputs, published_as};
 
 type Published = BTreeMap<String, String>;
 
-impl Turn<'_> {
+impl JobContext<'_> {
     /// Tells an attempt to stop, whose report then decides what follows. A step that has none ends at once.
     pub fn stop(&mut self, position: usize, index: usize, why: Stop) {
         let record = &self.job.stages[position].steps[index];

@@ -1,6 +1,6 @@
 //! A built-in step that would delete much stops before it changes anything, and asks.
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::record::Awaits;
 use super::tree::Progress;
 use super::verdict::Failure;
@@ -23,7 +23,7 @@ impl Job {
     }
 }
 
-impl Turn<'_> {
+impl JobContext<'_> {
     pub fn supersede(&mut self, reason: String, hold: Option<Hold>) {
         self.fail(Failure { outcome: Outcome::Superseded, hold, ..Failure::new(reason) });
     }
@@ -51,7 +51,7 @@ impl Turn<'_> {
 
     /// Those who approve the environment's deployments decide, or else anyone who may approve.
     fn is_confirmed(&mut self) -> Result<bool, Failure> {
-        let approvers = self.ledger.governance.approvers(&self.job.work.spec).unwrap_or_default();
+        let approvers = self.ledger.gate_rules.approvers(&self.job.work.spec).unwrap_or_default();
         let name = format!("deleting objects of {}", self.job.label());
         let request = self.request(name, Vec::new(), approvers, self.job.question.clone());
         self.job.is_confirmed = self.ask(format!("deletion {}", self.id.index), request)?.is_some();

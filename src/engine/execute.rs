@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Happening;
-use super::launch::Setting;
+use super::JobEvent;
+use super::launch::StageContext;
 use super::verdict::Failure;
 use super::{Command, Job, JobId, Ledger, Origin, Phase, Role, RunProgress, StageRun, StageStatus, WorkspaceId};
 use crate::base::expr::FLOW;
@@ -20,7 +20,7 @@ use crate::model::plan::{OF_TARGET, OWN, STATUS, flow};
 pub(super) const DEFAULT_STAGE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// One job, with everything that moving it may touch.
-pub(super) struct Turn<'a> {
+pub(super) struct JobContext<'a> {
     pub now: Time,
     pub id: JobId,
     pub job: &'a mut Job,
@@ -45,14 +45,14 @@ impl Ledger {
     }
 }
 
-impl Turn<'_> {
+impl JobContext<'_> {
     pub fn touch(&mut self) {
         self.ledger.changes.jobs.insert(self.id);
         self.ledger.changes.runs.insert(self.id.run);
     }
 
-    pub fn tell(&mut self, happening: Happening) {
-        self.ledger.changes.happenings.push((self.id, happening));
+    pub fn tell(&mut self, job_event: JobEvent) {
+        self.ledger.changes.job_events.push((self.id, job_event));
     }
 
     /// Takes the lock.
@@ -109,7 +109,7 @@ impl Turn<'_> {
             {
                 self.leave(position, StageStatus::Skipped);
             } else if role != Role::Replay {
-                self.tell(Happening::StageStarted(position));
+                self.tell(JobEvent::StageStarted(position));
             }
         }
         Ok(())
@@ -149,7 +149,7 @@ impl Turn<'_> {
         read: impl FnOnce(&mut Scope) -> Result<T, ExprError>,
     ) -> Result<T, Failure> {
         let role = self.job.stages[position].role;
-        let setting = Setting::of(self.id.run, self.job, self.origin, role);
+        let setting = StageContext::of(self.id.run, self.job, self.origin, role);
         let (stage, facts) = (self.job.definition(position).0, Some(setting.facts()));
         let previous = self
             .job
@@ -186,7 +186,7 @@ impl Turn<'_> {
             }
         }
         if matches!(role, Role::Deploy | Role::Finally) {
-            self.tell(Happening::StageEnded(position, status));
+            self.tell(JobEvent::StageEnded(position, status));
         }
         let stage = &mut self.job.stages[position];
         stage.status = status;

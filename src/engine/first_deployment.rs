@@ -1,12 +1,12 @@
 //! Ends a first deployment that has failed. It has no release to go back to, but may have taken over running objects.
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::{Hold, Outcome, Release, ReleaseStatus};
 use crate::model::entities::Operation;
 
 const NOTHING_TO_RESTORE: &str = "this was its first deployment, so there is nothing to restore";
 
-impl Turn<'_> {
+impl JobContext<'_> {
     /// If it has applied anything, it first deletes its canary, and puts back what it took over.
     pub fn end_first_deployment(&mut self, outcome: Outcome, message: String, hold: Option<Hold>) {
         let leaves_things = |step: Operation| step.applies() || step.is_canary();
@@ -27,7 +27,7 @@ impl Turn<'_> {
             ..Release::clone(&release)
         };
         self.job.release = Some(self.ledger.save(undone));
-        self.ledger.target_mut(&release.target).stray = None;
+        self.ledger.target_mut(&release.target).unconfirmed_release = None;
     }
 
     /// Says what tidying up has left of a first deployment.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::approval::OF_ENVIRONMENT;
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::verdict::Failure;
 use super::{Hold, Ledger, Stall, StepRun};
 use crate::base::expr::Value;
@@ -39,7 +39,7 @@ pub enum Wait {
     Inputs(BTreeSet<String>),
     Time(Time),
     Barrier(String),
-    Turn(String),
+    JobContext(String),
     Runner(Stall),
     /// It says what cannot be reached.
     Outage(String),
@@ -47,7 +47,7 @@ pub enum Wait {
 
 /// A freeze that a person has put on with `belay freeze`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Halt {
+pub struct ManualFreeze {
     #[serde(flatten)]
     pub scope: TargetFilter,
     pub by: String,
@@ -55,7 +55,7 @@ pub struct Halt {
     pub until: Option<Time>,
 }
 
-impl Halt {
+impl ManualFreeze {
     pub fn covers(&self, spec: &DeploymentSpec) -> bool {
         let Some(environment) = spec.changed_environment() else { return false };
         let TargetFilter { services, environments, .. } = &self.scope;
@@ -101,7 +101,7 @@ impl std::fmt::Display for Wait {
             ),
             Self::Time(time) => write!(f, "the time {}", crate::base::calendar::Zone::default().show(*time)),
             Self::Barrier(name) => write!(f, "the others at the barrier `{name}`"),
-            Self::Turn(key) => write!(f, "its turn at `{key}`"),
+            Self::JobContext(key) => write!(f, "its turn at `{key}`"),
             Self::Runner(Stall::Unplaced(what)) => write!(f, "{what}"),
             Self::Runner(Stall::Silent(who)) => write!(f, "word from {who}"),
             Self::Runner(Stall::NoRoom) => write!(f, "room on the disk of the state folder"),
@@ -112,30 +112,31 @@ impl std::fmt::Display for Wait {
 }
 
 impl Ledger {
-    pub fn halts_in_force(&self, now: Time) -> impl Iterator<Item = &Halt> {
-        self.halts.iter().filter(move |halt| halt.until.is_none_or(|until| until > now))
+    pub fn halts_in_force(&self, now: Time) -> impl Iterator<Item = &ManualFreeze> {
+        self.manual_freezes.iter().filter(move |halt| halt.until.is_none_or(|until| until > now))
     }
 
     /// Returns the freeze that keeps a spec's target from being deployed for longest.
     pub fn freeze_on(&self, spec: &DeploymentSpec, now: Time) -> Option<Wait> {
-        let halts = self.halts_in_force(now).filter(|halt| halt.covers(spec));
-        let halts = halts.map(|halt| (format!("the freeze by {} ({})", halt.by, halt.reason), halt.until));
+        let manual_freezes = self.halts_in_force(now).filter(|halt| halt.covers(spec));
+        let manual_freezes =
+            manual_freezes.map(|halt| (format!("the freeze by {} ({})", halt.by, halt.reason), halt.until));
         let freezes = self
-            .governance
+            .gate_rules
             .freezes
             .iter()
             .filter_map(|(freeze, _)| freeze.as_ref())
-            .filter(|freeze| self.governance.covers(freeze, spec));
+            .filter(|freeze| self.gate_rules.covers(freeze, spec));
         let windows = freezes
             .filter_map(|freeze| Some((format!("the freeze `{}`", freeze.identity.name), Some(freeze.ends(now)?))));
-        halts
+        manual_freezes
             .chain(windows)
             .max_by_key(|(_, until)| until.unwrap_or(Time(i64::MAX)))
             .map(|(name, until)| Wait::Freeze { name, until })
     }
 }
 
-impl Turn<'_> {
+impl JobContext<'_> {
     pub fn has_changed_things(&self) -> bool {
         let has_changed = |(position, index, record): (usize, usize, &StepRun)| {
             let step = self.job.step(position, index);
@@ -146,12 +147,12 @@ impl Turn<'_> {
 
     /// Tells whether the job could make its first change at once, without asking anyone.
     pub fn has_no_gate(&mut self) -> bool {
-        let (spec, governance) = (self.job.work.spec.clone(), &self.ledger.governance);
+        let (spec, gate_rules) = (self.job.work.spec.clone(), &self.ledger.gate_rules);
         let Some(environment) = spec.changed_environment() else { return true };
         let key = format!("{OF_ENVIRONMENT}{environment}");
         let votes = self.run.approved_by(&key, self.origin).len();
-        governance.problem(&spec).is_none()
-            && governance.approvers(&spec).is_none_or(|approvers| votes >= self.run.votes_needed(&key, &approvers))
+        gate_rules.problem(&spec).is_none()
+            && gate_rules.approvers(&spec).is_none_or(|approvers| votes >= self.run.votes_needed(&key, &approvers))
             && (self.run.freeze_override.is_some() || self.ledger.freeze_on(&spec, self.now).is_none())
             && self.consult_policies().is_ok()
     }
@@ -164,12 +165,12 @@ impl Turn<'_> {
         if self.has_changed_things() && !self.job.is_kept_out_by_outage() {
             return Ok(true);
         }
-        if let Some(problem) = self.ledger.governance.problem(&spec) {
+        if let Some(problem) = self.ledger.gate_rules.problem(&spec) {
             self.job.wait_for(Wait::Broken(problem.to_string()));
             return Ok(false);
         }
         self.consult_policies()?;
-        if let Some(approvers) = self.ledger.governance.approvers(&spec) {
+        if let Some(approvers) = self.ledger.gate_rules.approvers(&spec) {
             let request =
                 self.request(format!("deployments to {environment}"), vec![environment.to_owned()], approvers, None);
             if self.ask(format!("{OF_ENVIRONMENT}{environment}"), request)?.is_none() {
@@ -182,7 +183,7 @@ impl Turn<'_> {
 
     /// Asks the rules for every deployment, unless it has with these policies, inputs and outputs.
     pub fn consult_policies(&mut self) -> Result<(), Failure> {
-        let policies = &self.ledger.governance.policies;
+        let policies = &self.ledger.gate_rules.policies;
         let question = Some((policies.digest, self.job.inputs.clone(), self.job.outputs.clone()));
         if policies.root_file().is_none()
             || policies.problem.is_some()
@@ -203,7 +204,7 @@ impl Turn<'_> {
 
     fn judge(&mut self, set: Option<&str>, input: Value) -> Result<(), Failure> {
         self.touch();
-        let policies = &self.ledger.governance.policies;
+        let policies = &self.ledger.gate_rules.policies;
         let failure = |message| Failure {
             kind: FailureKind::PolicyEvaluation,
             hold: Some(Hold::Policy(policies.digest)),

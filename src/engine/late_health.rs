@@ -64,8 +64,8 @@ impl Job {
 impl TargetState {
     /// Returns the first deployment that has failed only on health, if that is what the target has.
     pub fn unhealthy_first_release(&self) -> Option<&std::sync::Arc<Release>> {
-        let stray = self.stray.as_ref()?;
-        (self.good.is_none() && stray.late_health.is_some()).then_some(stray)
+        let unconfirmed_release = self.unconfirmed_release.as_ref()?;
+        (self.good.is_none() && unconfirmed_release.late_health.is_some()).then_some(unconfirmed_release)
     }
 }
 

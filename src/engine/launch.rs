@@ -19,7 +19,7 @@ use crate::model::plan::{DeploymentSpec, Facts, Outputs, Values};
 pub struct Launch {
     pub attempt: AttemptId,
     pub role: Role,
-    pub setting: Setting,
+    pub setting: StageContext,
     /// The job's target, if the spec is from before a rename and so has another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renamed_to: Option<TargetId>,
@@ -55,7 +55,7 @@ pub struct Launch {
 
 /// What a stage's expressions are evaluated against. A rollback uses a stored release's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Setting {
+pub struct StageContext {
     pub run: RunId,
     pub origin: Arc<Origin>,
     #[serde(rename = "recipe")]
@@ -103,7 +103,7 @@ impl Report {
     }
 }
 
-impl Setting {
+impl StageContext {
     pub(super) fn of(run: RunId, job: &Job, origin: &Arc<Origin>, role: Role) -> Self {
         let own = || Self {
             run,
@@ -152,7 +152,7 @@ impl Launch {
             .source(role)
             .or(job.release.as_ref().filter(|_| role != Role::Finally))
             .map(|release| (release.id, true));
-        let setting = Setting::of(id.run, job, origin, role);
+        let setting = StageContext::of(id.run, job, origin, role);
         let is_renamed = job.work.target != setting.spec.target();
         Self {
             attempt: AttemptId { workspace: WorkspaceId { job: id, stage: position }, step },

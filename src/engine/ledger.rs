@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Halt;
+use super::ManualFreeze;
 use super::Verified;
 use super::contents::each_artifact;
 use super::replace::TakenOver;
@@ -18,7 +18,7 @@ use crate::base::time::Time;
 use crate::model::catalog::TargetId;
 use crate::model::plan::Plan;
 use crate::model::plan::{DeploymentSpec, Fingerprint, HealthChecksByRef, Outputs, Values};
-use crate::model::plan::{Governance, Promoted, Revision};
+use crate::model::plan::{GateRules, Promoted, Revision};
 use schemars::JsonSchema;
 
 pub type ReleaseId = u64;
@@ -139,7 +139,7 @@ pub struct TargetState {
     pub good: Option<Arc<Release>>,
     /// A release whose changes are on the target in place of the good one's: it is being
     /// deployed, is being undone, or failed and was left.
-    pub stray: Option<Arc<Release>>,
+    pub unconfirmed_release: Option<Arc<Release>>,
     pub paused: Option<Pause>,
     /// Why a person has to look at it.
     pub attention: Option<String>,
@@ -154,7 +154,9 @@ pub struct TargetState {
 impl TargetState {
     /// Returns the release that has failed or is being taken back, and that may still be running.
     pub fn unconfirmed(&self) -> Option<&Arc<Release>> {
-        self.stray.as_ref().filter(|stray| stray.status != ReleaseStatus::Deploying)
+        self.unconfirmed_release
+            .as_ref()
+            .filter(|unconfirmed_release| unconfirmed_release.status != ReleaseStatus::Deploying)
     }
 }
 
@@ -231,7 +233,7 @@ impl Hold {
                 };
                 *gates != plan.gates || culprit.as_deref().is_some_and(has_changed)
             }
-            Self::Policy(then) => *then != ledger.governance.policies.digest,
+            Self::Policy(then) => *then != ledger.gate_rules.policies.digest,
             _ => false,
         }
     }
@@ -268,13 +270,13 @@ pub struct Ledger {
     pub targets: BTreeMap<TargetId, TargetState>,
     pub marks: BTreeMap<MarkKey, Mark>,
     pub last_release: ReleaseId,
-    pub halts: Vec<Halt>,
+    pub manual_freezes: Vec<ManualFreeze>,
     /// The renames that wait for a run to finish with the old target.
     pub successions: Vec<Succession>,
     /// The targets on which a rollout has given way, and nothing has been deployed over it yet.
     pub awaiting_successor: BTreeSet<TargetId>,
     /// Not stored: it is read from the tip, and must be set before any other event.
-    pub governance: Arc<Governance>,
+    pub gate_rules: Arc<GateRules>,
     /// Not stored either: the ciphertext of each secret at the tip of each ref.
     pub secrets: BTreeMap<RefName, BTreeMap<String, String>>,
     /// Not stored either: the `health_check` rules at the tips.
@@ -322,7 +324,9 @@ impl Ledger {
     pub(super) fn save(&mut self, release: Release) -> Arc<Release> {
         let release = Arc::new(release);
         let state = self.target_mut(&release.target);
-        for slot in [&mut state.good, &mut state.stray].into_iter().flatten().filter(|old| old.id == release.id) {
+        for slot in
+            [&mut state.good, &mut state.unconfirmed_release].into_iter().flatten().filter(|old| old.id == release.id)
+        {
             slot.clone_from(&release);
         }
         self.changes.releases.insert(release.id, release.clone());
@@ -335,7 +339,7 @@ impl Ledger {
         let state = self.target_mut(&release.target);
         state.lift_bars_for(&release);
         state.set_good(release);
-        state.stray = None;
+        state.unconfirmed_release = None;
         state.attention = None;
         state.disturbed = None;
     }

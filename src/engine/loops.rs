@@ -1,6 +1,6 @@
 //! Repeats a step or a group.
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::record::{Awaits, Shape};
 use super::tree::Progress;
 use super::verdict::Failure;
@@ -8,7 +8,7 @@ use super::{StepRun, StepStatus};
 use crate::base::expr::{Condition, Datum};
 use crate::model::entities::{FailureKind, Loop, Step, Strategy, WITHIN, iterations};
 
-impl Turn<'_> {
+impl JobContext<'_> {
     pub fn open_loop(
         &mut self,
         position: usize,

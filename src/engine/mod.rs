@@ -60,12 +60,12 @@ pub use bars::{Bar, MOST_BARS, file_at};
 pub use change::{Unchanged, have_one_definition};
 pub use contents::{Contents, differing, is_of_pipeline};
 pub use equivalents::Equivalents;
-pub use gates::{Halt, Wait};
+pub use gates::{ManualFreeze, Wait};
 pub use gates_between::GateBetween;
 pub use ids::{AttemptId, JobId, WorkspaceId};
 pub use job::{Job, Outcome, Phase, Promotion, Work};
 pub use late_health::LateHealth;
-pub use launch::{Launch, Report, Setting};
+pub use launch::{Launch, Report, StageContext};
 pub use ledger::{Hold, Ledger, Mark, MarkKey, Pause, Proof, Release, ReleaseId, ReleaseStatus, TargetState};
 pub use leftovers::left_as_is;
 pub use record::{Awaits, Shape, StepRun, StepStatus};
@@ -144,7 +144,7 @@ pub enum Event {
     /// Takes back what a token has approved in a run.
     Unvote(RunId, String),
     /// Replaces the freezes that people have put on.
-    Halts(Vec<Halt>),
+    ManualFreezes(Vec<ManualFreeze>),
     /// The state is from a backup, so nobody knows how its unfinished runs went on.
     Restored,
     /// A deadline may have passed, or the rules may have changed.
@@ -173,7 +173,7 @@ pub struct Changes {
     pub ended: BTreeMap<RunId, Run>,
     pub targets: BTreeSet<TargetId>,
     pub marks: BTreeSet<MarkKey>,
-    pub halts: bool,
+    pub manual_freezes: bool,
     pub successions: bool,
     /// Targets whose releases have passed to another, each with that other.
     pub renamed: Vec<(TargetId, TargetId)>,
@@ -183,12 +183,12 @@ pub struct Changes {
     pub waits: BTreeSet<JobId>,
     pub releases: BTreeMap<ReleaseId, Arc<Release>>,
     pub verdicts: Vec<crate::model::analysis::Verdict>,
-    pub happenings: Vec<(JobId, Happening)>,
+    pub job_events: Vec<(JobId, JobEvent)>,
 }
 
 /// A moment in a job that someone may want to hear of. Stages are named by their positions.
 #[derive(Debug)]
-pub enum Happening {
+pub enum JobEvent {
     StageStarted(usize),
     StageEnded(usize, StageStatus),
     StepFailed(usize, usize),
@@ -248,7 +248,7 @@ impl State {
             Event::Rename(succession) => self.rename(now, *succession, out),
             Event::Remove(target, by) => {
                 let state = self.ledger.targets.get(&target).cloned().unwrap_or_default();
-                if let Some(last) = state.stray.or(state.good) {
+                if let Some(last) = state.unconfirmed_release.or(state.good) {
                     self.start_upkeep(now, Trigger::Remove, &Release { target, ..Release::clone(&last) }, by, None);
                 }
             }
@@ -289,7 +289,9 @@ impl State {
                     .values_mut()
                     .for_each(|approval| approval.votes.retain(|vote| vote.by != name || !vote.approves));
             }),
-            Event::Halts(halts) => (self.ledger.halts, self.ledger.changes.halts) = (halts, true),
+            Event::ManualFreezes(manual_freezes) => {
+                (self.ledger.manual_freezes, self.ledger.changes.manual_freezes) = (manual_freezes, true)
+            }
             Event::Tick => {
                 let attempts = self.jobs().flat_map(|(id, job)| job.attempts().map(move |attempt| (id, attempt)));
                 let overdue = attempts.filter(|(_, (.., record))| record.due().is_some_and(|due| due <= now));
@@ -368,7 +370,13 @@ impl State {
         }
     }
 
-    fn with_job(&mut self, now: Time, id: JobId, commands: &mut Vec<Command>, act: impl FnOnce(&mut execute::Turn)) {
+    fn with_job(
+        &mut self,
+        now: Time,
+        id: JobId,
+        commands: &mut Vec<Command>,
+        act: impl FnOnce(&mut execute::JobContext),
+    ) {
         if let Some(run) = self.runs.get_mut(&id.run).filter(|run| id.index < run.jobs.len()) {
             act(&mut run.turn(id.index, now, &mut self.ledger, commands));
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::execute::Turn;
+use super::execute::JobContext;
 
 use super::verdict::Failure;
 use super::{Command, Hold, Outcome, Pause, Phase, Release, ReleaseStatus, RunId, State, Trigger};
@@ -10,7 +10,7 @@ use crate::model::catalog::TargetId;
 
 use crate::base::time::Time;
 
-impl Turn<'_> {
+impl JobContext<'_> {
     pub fn cancel(&mut self, failure: Failure, force: bool) {
         let is_rollback =
             self.job.phase == Phase::Undoing || self.origin.trigger.is_upkeep() && self.job.phase == Phase::Pending;
@@ -106,7 +106,7 @@ impl State {
         self.ledger.awaiting_successor.remove(target);
         let state = self.ledger.target_mut(target);
         let replaced = state.good.replace(to.clone().into()).filter(|good| good.id != to.id);
-        state.stray = state.stray.take().or(replaced);
+        state.unconfirmed_release = state.unconfirmed_release.take().or(replaced);
         if !state.bars.is_empty() {
             let restored = to.contents();
             state.bars.retain(|bar| bar.release != to.id && !(bar.is_on_versions && bar.covers_fields(&restored)));
@@ -128,7 +128,7 @@ impl State {
     /// Takes back what successful releases had proved.
     pub(super) fn revoke(&mut self, now: Time, undone: &[Arc<Release>], hold: &Hold, commands: &mut Vec<Command>) {
         let Some(target) = undone.first().map(|release| &release.target) else { return };
-        let on_target = self.ledger.targets.get(target).and_then(|state| Some(state.stray.as_ref()?.id));
+        let on_target = self.ledger.targets.get(target).and_then(|state| Some(state.unconfirmed_release.as_ref()?.id));
         for release in undone {
             // The one that is running has left the target only once the rollback has worked.
             let undone = if on_target == Some(release.id) { None } else { Some(now) };

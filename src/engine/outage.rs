@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::record::{Awaits, Shape};
 use super::verdict::Failure;
-use super::{Happening, Job, Role, StepRun};
+use super::{Job, JobEvent, Role, StepRun};
 use crate::base::time::{Time, parse_duration};
 use crate::model::entities::{Action, FailureKind};
 
@@ -79,7 +79,7 @@ impl Job {
     }
 }
 
-impl Turn<'_> {
+impl JobContext<'_> {
     /// Has a step wait that could not reach what it needs, and changed nothing. Returns false if it is to fail instead.
     pub fn wait_out_outage(&mut self, position: usize, index: usize, problem: &str) -> bool {
         if !self.job.waits_out_outages(position, index) {
@@ -105,7 +105,7 @@ impl Turn<'_> {
             pause = pause.min(left);
         }
         if outage.is_long && !was_long {
-            self.tell(Happening::LongOutage);
+            self.tell(JobEvent::LongOutage);
         }
 
         // A built-in step keeps its record and its log, however many tries it takes. A script's attempt is never reused.

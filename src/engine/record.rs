@@ -127,7 +127,7 @@ pub enum Awaits {
     /// Its deadline, at which it is done.
     Time,
     Barrier(String),
-    Turn(String),
+    JobContext(String),
 }
 
 /// Why a step has been told to stop.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::record::{Awaits, Shape, Stop};
 use super::verdict::Failure;
 use super::{Hold, Job, StepRun, StepStatus};
@@ -133,7 +133,7 @@ impl Job {
     }
 }
 
-impl Turn<'_> {
+impl JobContext<'_> {
     /// `message` follows the step's name.
     pub fn fail_step(
         &mut self,
@@ -269,7 +269,7 @@ impl Turn<'_> {
         let failure = (status == StepStatus::Failed).then_some(Failure { decision: Some(decision), ..failure });
         record.failure = failure.clone().map(Box::new);
         if failure.is_some() {
-            self.tell(super::Happening::StepFailed(position, index));
+            self.tell(super::JobEvent::StepFailed(position, index));
         }
         self.finish(position, index, status);
         failure.filter(|_| is_urgent).map_or(Ok(()), Err)

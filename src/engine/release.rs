@@ -1,6 +1,6 @@
 //! Opens a job's release before its first change, and closes it with the verdict.
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::{Contents, Hold, Outcome, Release, ReleaseStatus};
 use crate::base::expr::{ExprError, Value};
 use crate::model::catalog::TargetId;
@@ -13,7 +13,7 @@ use super::verdict::Failure;
 /// A release that was undone longer ago than this is taken to be in no baseline's window.
 const LONGEST_WINDOW: std::time::Duration = std::time::Duration::from_secs(3600);
 
-impl Turn<'_> {
+impl JobContext<'_> {
     /// Notes that the stage at `position` is about to change the target.
     pub fn open_release(&mut self, position: usize) -> Result<(), Failure> {
         let mut release = match &self.job.release {
@@ -37,7 +37,7 @@ impl Turn<'_> {
         };
         release.stages_run.push(position);
         let release = self.ledger.save(release);
-        self.ledger.target_mut(&release.target).stray = Some(release.clone());
+        self.ledger.target_mut(&release.target).unconfirmed_release = Some(release.clone());
         self.job.release = Some(release);
         Ok(())
     }
@@ -45,30 +45,30 @@ impl Turn<'_> {
     /// Notes what is on the target in place of its good release, as a new release begins there.
     fn displace_stray(&mut self, release: &mut Release) {
         let was_awaited = self.ledger.awaiting_successor.remove(&release.target);
-        let stray = self.ledger.target_mut(&release.target).stray.clone();
-        self.job.found_clean = stray.is_none();
-        let Some(stray) = stray else { return };
-        release.taken_over = TakenOver::from_stray(&stray);
+        let unconfirmed_release = self.ledger.target_mut(&release.target).unconfirmed_release.clone();
+        self.job.found_clean = unconfirmed_release.is_none();
+        let Some(unconfirmed_release) = unconfirmed_release else { return };
+        release.taken_over = TakenOver::from_stray(&unconfirmed_release);
         if release.taken_over.is_some() {
-            self.ledger.save(Release { undone: Some(self.now), ..Release::clone(&stray) });
+            self.ledger.save(Release { undone: Some(self.now), ..Release::clone(&unconfirmed_release) });
         }
-        self.job.found_stray = Some((stray, was_awaited));
+        self.job.found_stray = Some((unconfirmed_release, was_awaited));
     }
 
     /// Puts the target's state back as the job found it, for a release that has changed nothing.
     pub fn withdraw_release(&mut self, release: &Release) {
         self.ledger.save(Release { undone: Some(self.now), ..release.clone() });
         let mut found = None;
-        if let Some((stray, was_awaited)) = self.job.found_stray.take() {
+        if let Some((unconfirmed_release, was_awaited)) = self.job.found_stray.take() {
             if was_awaited {
                 self.ledger.awaiting_successor.insert(release.target.clone());
             }
             if release.taken_over.is_some() {
-                self.ledger.save(Release::clone(&stray));
+                self.ledger.save(Release::clone(&unconfirmed_release));
             }
-            found = Some(stray);
+            found = Some(unconfirmed_release);
         }
-        self.ledger.target_mut(&release.target).stray = found;
+        self.ledger.target_mut(&release.target).unconfirmed_release = found;
     }
 
     /// Triggers leave out what is barred. This catches a version or an output that only the run itself could work out.
@@ -96,7 +96,7 @@ impl Turn<'_> {
         let quiet_until = self.ledger.targets.get(&target).and_then(|state| {
             let recent =
                 state.disturbed.filter(|(_, end)| self.now.since(*end) < LONGEST_WINDOW).map(|(start, _)| start);
-            state.stray.as_ref().map(|stray| stray.quiet_until).or(recent)
+            state.unconfirmed_release.as_ref().map(|unconfirmed_release| unconfirmed_release.quiet_until).or(recent)
         });
         let is_commit = matches!(self.origin.trigger, Trigger::Push | Trigger::Retry);
         self.ledger.last_release += 1;

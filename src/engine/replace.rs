@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::submit::supersedes;
 use super::verdict::Failure;
 use super::{AttemptId, Command, Hold, Job, JobId, Outcome, Phase, Release, ReleaseStatus, Role, Run, State, Trigger};
@@ -42,12 +42,12 @@ impl Successor {
 
 impl TakenOver {
     /// Returns `None` unless `stray` is a rollout that has given way.
-    pub(super) fn from_stray(stray: &Release) -> Option<Self> {
-        if stray.status != ReleaseStatus::Superseded {
+    pub(super) fn from_stray(unconfirmed_release: &Release) -> Option<Self> {
+        if unconfirmed_release.status != ReleaseStatus::Superseded {
             return None;
         }
-        let mut taken_over = stray.taken_over.clone().unwrap_or_default();
-        for stage in stray.stages_run.iter().map(|index| &stray.spec.stages[*index]) {
+        let mut taken_over = unconfirmed_release.taken_over.clone().unwrap_or_default();
+        for stage in unconfirmed_release.stages_run.iter().map(|index| &unconfirmed_release.spec.stages[*index]) {
             if !stage.manages_cluster() {
                 taken_over.script_stages.insert(stage.id.clone());
             }
@@ -221,10 +221,11 @@ impl State {
         for target in abandoned {
             self.ledger.awaiting_successor.remove(&target);
             let state = self.ledger.target_mut(&target);
-            let Some(stray) = state.stray.clone() else { continue };
-            let Some(good) = state.release_to_restore(&stray) else { continue };
+            let Some(unconfirmed_release) = state.unconfirmed_release.clone() else { continue };
+            let Some(good) = state.release_to_restore(&unconfirmed_release) else { continue };
             state.good = Some(good.clone());
-            let note = format!("{} gave way to newer work, which then deployed nothing", stray.describe());
+            let note =
+                format!("{} gave way to newer work, which then deployed nothing", unconfirmed_release.describe());
             self.start_upkeep(now, Trigger::Rollback, &good, "belay".to_owned(), Some(note));
             has_started_any = true;
         }
@@ -232,7 +233,7 @@ impl State {
     }
 }
 
-impl Turn<'_> {
+impl JobContext<'_> {
     /// Ends a step that has given way, and returns how its job is to end. `unready` is what it was waiting for.
     pub fn give_way(&mut self, position: usize, index: usize, unready: &str) -> Failure {
         let record = self.record_mut(position, index);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::queue::Ticket;
 use super::{Approval, Proof};
 use super::{Command, Job, JobId, Ledger, MarkKey, Outcome, Phase, ReleaseId};
@@ -256,8 +256,16 @@ impl Run {
         now: Time,
         ledger: &'a mut Ledger,
         commands: &'a mut Vec<Command>,
-    ) -> Turn<'a> {
+    ) -> JobContext<'a> {
         let id = JobId { run: self.id, index };
-        Turn { now, id, job: &mut self.jobs[index], origin: &self.origin, run: &mut self.progress, ledger, commands }
+        JobContext {
+            now,
+            id,
+            job: &mut self.jobs[index],
+            origin: &self.origin,
+            run: &mut self.progress,
+            ledger,
+            commands,
+        }
     }
 }

@@ -5,8 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::execute::Turn;
-use super::{AttemptId, Command, Happening, Job, JobId, Report, State, Wait, WorkspaceId};
+use super::execute::JobContext;
+use super::{AttemptId, Command, Job, JobEvent, JobId, Report, State, Wait, WorkspaceId};
 use crate::base::time::Time;
 
 /// Each names who or what is waited for.
@@ -46,7 +46,7 @@ impl Job {
     }
 }
 
-impl Turn<'_> {
+impl JobContext<'_> {
     pub fn stall(&mut self, AttemptId { workspace, step }: AttemptId, stall: Option<Stall>) {
         let record = self.job.stages.get(workspace.stage).and_then(|stage| stage.steps.get(step));
         if record.is_none_or(|record| !record.is_attempt() || record.stall == stall) {
@@ -60,7 +60,7 @@ impl Turn<'_> {
         }
         let after = self.job.silence(self.id.run);
         if before.is_none() && after.is_some() {
-            self.tell(Happening::Silent);
+            self.tell(JobEvent::Silent);
         }
         if let Some(target) = self.job.work.target.as_ref().filter(|_| before != after && self.job.holds_lock()) {
             let state = self.ledger.target_mut(target);

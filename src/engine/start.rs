@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::execute::{DEFAULT_STAGE_TIMEOUT, Turn};
+use super::execute::{DEFAULT_STAGE_TIMEOUT, JobContext};
 use super::queue::Ticket;
 use super::record::{Awaits, Shape};
 use super::tree::Progress;
 use super::verdict::Failure;
 use super::{Command, Launch, Role, StepStatus};
-use super::{Happening, Mail};
+use super::{JobEvent, Mail};
 use crate::base::expr::Condition;
 use crate::base::expr::Template;
 use crate::base::time::{Time, parse_duration};
@@ -18,7 +18,7 @@ use std::time::Duration;
 /// What a step that follows a failure has beyond its stage's time, as that may be what ran out.
 const TIME_TO_CLEAN_UP: Duration = Duration::from_secs(300);
 
-impl Turn<'_> {
+impl JobContext<'_> {
     pub fn start(&mut self, position: usize, index: usize) -> Result<Progress, Failure> {
         let (role, record) = (self.job.stages[position].role, &self.job.stages[position].steps[index]);
         let step = self.job.step(position, index);
@@ -101,7 +101,7 @@ impl Turn<'_> {
                     let body = all(email.body.as_slice())?.concat();
                     Ok(Mail { to: all(&email.to)?, cc: all(&email.cc)?, subject: scope.render(&email.subject)?, body })
                 })?;
-                self.tell(Happening::Mail(mail));
+                self.tell(JobEvent::Mail(mail));
                 self.mark_started(position, index);
                 return Ok(self.pass(position, index, Some("put in the outbox".to_owned())));
             }
@@ -122,7 +122,7 @@ impl Turn<'_> {
             Action::Queue(queue) => {
                 let key = self.evaluate(position, Some(step), |scope| scope.render(&queue.key))?;
                 self.run.tickets.push(Ticket::new(key.clone(), queue, Some((self.id.index, position, index)), now));
-                (Awaits::Turn(key), Some(limit))
+                (Awaits::JobContext(key), Some(limit))
             }
         };
         self.mark_started(position, index);

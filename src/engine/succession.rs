@@ -52,12 +52,12 @@ pub struct Succession {
 impl TargetState {
     /// Tells whether it has releases of its own, rather than those that it has passed on to a successor.
     pub fn has_own_releases(&self, target: &TargetId) -> bool {
-        self.good.iter().chain(&self.stray).any(|release| release.target == *target)
+        self.good.iter().chain(&self.unconfirmed_release).any(|release| release.target == *target)
     }
 
     /// Returns the target that it was renamed to. It is kept only so that its objects can be removed.
     pub fn successor(&self, target: &TargetId) -> Option<&TargetId> {
-        self.good.iter().chain(&self.stray).map(|release| &release.target).find(|other| *other != target)
+        self.good.iter().chain(&self.unconfirmed_release).map(|release| &release.target).find(|other| *other != target)
     }
 }
 
@@ -126,12 +126,16 @@ impl State {
 
         let renamed = |release: &Arc<Release>| Arc::new(Release { target: new.clone(), ..Release::clone(release) });
         successor.good = state.good.as_ref().map(renamed);
-        successor.stray = state.stray.as_ref().map(renamed);
+        successor.unconfirmed_release = state.unconfirmed_release.as_ref().map(renamed);
         successor.equivalents = state.equivalents.releases().iter().map(renamed).collect();
         successor.attention = state.attention;
         successor.disturbed = state.disturbed;
-        let left = TargetState { good: successor.good.clone(), stray: successor.stray.clone(), ..Default::default() };
-        if left.good.iter().chain(&left.stray).any(|release| release.spec.manages_cluster()) {
+        let left = TargetState {
+            good: successor.good.clone(),
+            unconfirmed_release: successor.unconfirmed_release.clone(),
+            ..Default::default()
+        };
+        if left.good.iter().chain(&left.unconfirmed_release).any(|release| release.spec.manages_cluster()) {
             *self.ledger.target_mut(old) = left;
         } else {
             self.ledger.targets.remove(old);

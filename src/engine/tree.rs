@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::execute::{Rest, Turn};
+use super::execute::{JobContext, Rest};
 use super::record::{Shape, Stop, step_at};
 use super::verdict::Failure;
 use super::{StageStatus, StepRun, StepStatus};
@@ -18,7 +18,7 @@ pub(super) enum Progress {
     Moved,
 }
 
-impl Turn<'_> {
+impl JobContext<'_> {
     /// Looks at each open record once. Returns `None` if anything has moved.
     pub fn sweep(&mut self, position: usize) -> Result<Option<Rest>, Failure> {
         let (mut progress, mut index) = (self.move_list(position, None)?, 0);

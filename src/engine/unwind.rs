@@ -54,9 +54,10 @@ impl State {
                 continue;
             }
             let (hold, state) = (self.runs[&id.run].hold_of_halt(), self.ledger.target_mut(&from.target));
-            let is_live = state.stray.is_none() && state.good.as_ref().is_some_and(|good| good.id == from.id);
+            let is_live =
+                state.unconfirmed_release.is_none() && state.good.as_ref().is_some_and(|good| good.id == from.id);
             if is_live {
-                (state.good, state.stray) = (Some(to.clone()), Some(from.clone()));
+                (state.good, state.unconfirmed_release) = (Some(to.clone()), Some(from.clone()));
                 self.revoke(now, std::slice::from_ref(&from), &hold, commands);
             }
             self.with_job(now, id, commands, |turn| {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::job::Undo;
 use super::{
     Job, Ledger, Node, NodeKind, Origin, Outcome, Phase, Proposal, Release, Role, StageRun, State, Trigger, Work,
@@ -18,8 +18,10 @@ impl Ledger {
             None => Some("it has no live release".to_owned()),
             _ if state.paused.is_some() => Some("it is paused".to_owned()),
             _ if state.attention.is_some() => Some("it needs attention".to_owned()),
-            _ if let Some(stray) = &state.stray => Some(format!("{} was not undone", stray.describe())),
-            Some(good) if let Some(problem) = self.governance.problem(&good.spec) => {
+            _ if let Some(unconfirmed_release) = &state.unconfirmed_release => {
+                Some(format!("{} was not undone", unconfirmed_release.describe()))
+            }
+            Some(good) if let Some(problem) = self.gate_rules.problem(&good.spec) => {
                 Some(format!("a rule is broken: {problem}"))
             }
             Some(good) => self.freeze_on(&good.spec, now).map(|wait| format!("it waits for {wait}")),
@@ -56,11 +58,11 @@ impl State {
     }
 }
 
-impl Turn<'_> {
+impl JobContext<'_> {
     pub fn begin_upkeep(&mut self) {
         let Some(target) = self.job.work.target.clone() else { return };
         let state = self.ledger.targets.get(&target).cloned().unwrap_or_default();
-        match (self.origin.trigger, state.stray, state.good) {
+        match (self.origin.trigger, state.unconfirmed_release, state.good) {
             (Trigger::Heal, ..) if let Some(why) = self.ledger.obstacle_to_healing(&target, self.now) => {
                 self.end(Outcome::Cancelled, Some(format!("not healed, as {why}")), None);
             }
@@ -69,7 +71,9 @@ impl Turn<'_> {
                 self.run_alone(Role::Remove, last)
             }
             // By now the release to go back to is the target's good one, and what is there is the stray.
-            (_, Some(stray), Some(good)) => self.undo(stray, good, Outcome::Succeeded, None),
+            (_, Some(unconfirmed_release), Some(good)) => {
+                self.undo(unconfirmed_release, good, Outcome::Succeeded, None)
+            }
             (_, _, good) => self.end(Outcome::Succeeded, good.map(|good| format!("{} is live", good.describe())), None),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::failed_before::would_deploy_again;
 use super::job::Undo;
 use super::record::Stop;
@@ -59,7 +59,7 @@ impl Failure {
     }
 }
 
-impl Turn<'_> {
+impl JobContext<'_> {
     /// Ends the job, or turns it back. With attempts running it only stops them, and is called again as they report.
     pub fn fail(&mut self, failure: Failure) {
         self.touch();
@@ -214,15 +214,17 @@ impl Turn<'_> {
             return self.fail(Failure::new("every step that would have restored it was skipped".to_owned()));
         }
         let state = self.ledger.target_mut(&to.target);
-        let stray = state.stray.take().filter(|stray| stray.id == from.id && stray.status != ReleaseStatus::Succeeded);
+        let unconfirmed_release = state.unconfirmed_release.take().filter(|unconfirmed_release| {
+            unconfirmed_release.id == from.id && unconfirmed_release.status != ReleaseStatus::Succeeded
+        });
         // Someone may have asked for yet another release meanwhile.
-        state.stray = state.good.as_ref().filter(|good| good.id != to.id).map(|_| to.clone());
+        state.unconfirmed_release = state.good.as_ref().filter(|good| good.id != to.id).map(|_| to.clone());
         (state.attention, state.disturbed) = (None, Some((from.quiet_until, self.now)));
-        if let Some(stray) = stray {
+        if let Some(unconfirmed_release) = unconfirmed_release {
             self.ledger.save(Release {
                 status: ReleaseStatus::RolledBack,
                 undone: Some(self.now),
-                ..Release::clone(&stray)
+                ..Release::clone(&unconfirmed_release)
             });
         }
 
@@ -283,7 +285,7 @@ impl Turn<'_> {
         }
         self.job.found_stray = None;
         self.job.was_refused = hold == Some(Hold::Rejected);
-        self.tell(super::Happening::Ended);
+        self.tell(super::JobEvent::Ended);
         let held_lock = self.job.holds_lock();
         (self.job.phase, self.job.ended) = (Phase::Ended(outcome), Some(self.now));
         let Some(target) = &self.job.work.target else { return };

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::record::Awaits;
 use super::verdict::Failure;
 use super::{AttemptId, Release, ReleaseStatus, Role};
@@ -21,7 +21,7 @@ pub struct Verified {
     pub finding: Finding,
 }
 
-impl Turn<'_> {
+impl JobContext<'_> {
     /// With `asks`, a verdict that is inconclusive waits for a person, for as long as its stage may.
     pub fn take_verdict(&mut self, attempt: AttemptId, finding: Finding, asks: bool) -> Result<(), Failure> {
         let (position, index) = (attempt.workspace.stage, attempt.step);

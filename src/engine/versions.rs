@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::{Job, Origin, Release};
 use crate::model::entities::Input;
 use crate::model::plan::{DeploymentSpec, Values, event_scope};
@@ -105,7 +105,7 @@ impl Job {
     }
 }
 
-impl Turn<'_> {
+impl JobContext<'_> {
     pub fn bind_versions(&mut self, inherited: &Pins) {
         let live = self.job.work.target.as_ref().and_then(|target| self.ledger.good(target));
         (self.job.pins, self.job.inputs) = resolve(&self.job.work.spec, self.origin, inherited, live);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::execute::Turn;
+use super::execute::JobContext;
 use super::record::Awaits;
 use super::tree::Progress;
 use super::verdict::Failure;
@@ -10,7 +10,7 @@ use super::{Hold, Role, StepStatus, Wait};
 use crate::base::expr::{Condition, Trace};
 use crate::model::entities::{Action, FailureKind, Step};
 
-impl Turn<'_> {
+impl JobContext<'_> {
     pub fn look_again(&mut self, position: usize, index: usize) -> Result<Progress, Failure> {
         let record = &self.job.stages[position].steps[index];
         let (Some(awaits), deadline) = (record.awaits.clone(), record.deadline) else { return Ok(Progress::None) };
@@ -23,7 +23,7 @@ impl Turn<'_> {
             Awaits::Start | Awaits::Outage if is_up => return Ok(self.restart(position, index)),
             Awaits::Inputs(names) if names.iter().all(is_given) => return Ok(self.restart(position, index)),
             Awaits::Time if is_up && record.gives_up.is_none() => return Ok(self.pass(position, index, None)),
-            Awaits::Turn(_) if self.run.has_turn(self.id.index, position, index) => {
+            Awaits::JobContext(_) if self.run.has_turn(self.id.index, position, index) => {
                 return Ok(self.pass(position, index, None));
             }
             Awaits::Start | Awaits::Time => (Wait::Time(deadline.unwrap_or(self.now)), FailureKind::Timeout),
@@ -38,7 +38,7 @@ impl Turn<'_> {
             }
             Awaits::Inputs(names) => (Wait::Inputs(names), FailureKind::InputTimeout),
             Awaits::Barrier(name) => (Wait::Barrier(name), FailureKind::Timeout),
-            Awaits::Turn(key) => (Wait::Turn(key), FailureKind::Timeout),
+            Awaits::JobContext(key) => (Wait::JobContext(key), FailureKind::Timeout),
         };
         if is_up {
             let message =

@@ -56,7 +56,7 @@ impl World {
         if let Some(problem) = &tip.catalog.blocker {
             broken.push(BrokenRule::new(BrokenKind::File, None, problem));
         }
-        for (freeze, problem) in &tip.governance.freezes {
+        for (freeze, problem) in &tip.gate_rules.freezes {
             if let Some(problem) = problem {
                 let name = freeze.as_ref().map(|freeze| freeze.identity.name.as_str());
                 broken.push(BrokenRule::new(BrokenKind::Freeze, name, problem));

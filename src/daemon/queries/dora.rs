@@ -88,7 +88,7 @@ impl Visible<'_> {
             all.iter().filter(|shipment| shipment.is_production).map(|shipment| &shipment.target.environment),
         );
         let is_production =
-            |id: &String| was_production.contains(id) || world.state.ledger.governance.is_for_production(id);
+            |id: &String| was_production.contains(id) || world.state.ledger.gate_rules.is_for_production(id);
         if environments.iter().any(is_production) {
             environments.retain(is_production);
         }

@@ -57,7 +57,7 @@ impl World {
         let Some(live) = ledger.good(target).filter(|live| live.spec.manages_cluster()) else {
             return view(Agreement::Unknown, None);
         };
-        let policy = ledger.governance.drift(&live.spec);
+        let policy = ledger.gate_rules.drift(&live.spec);
         match self.drift.get(target) {
             _ if policy == DriftPolicy::Ignore => unknown("its environment says `drift: ignore`"),
             _ if live.spec.is_delegated() => unknown("only its delegate reaches its cluster"),

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::RefName;
 use crate::base::time::Time;
-use crate::engine::trigger::{self, Assessment, Standing};
+use crate::engine::trigger::{self, Assessment, TargetStatus};
 use crate::engine::{Ledger, PipelineTarget, State};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
@@ -145,8 +145,8 @@ fn pipeline(plan: &Plan, before: Option<&Plan>, git_ref: &RefName, state: &State
     let targets = plan.jobs.iter().enumerate().filter_map(|(index, job)| {
         let target = job.target.as_ref()?;
         let (runs, note) = match assessment.standings[index] {
-            Standing::Owed => (true, (!earlier.contains_key(target)).then(|| "new to this pipeline".to_owned())),
-            Standing::Blocked(_) | Standing::Broken(_) => {
+            TargetStatus::Owed => (true, (!earlier.contains_key(target)).then(|| "new to this pipeline".to_owned())),
+            TargetStatus::Blocked(_) | TargetStatus::Broken(_) => {
                 (false, Some(format!("does not run: it {}", assessment.explain(index))))
             }
             _ => return None,

@@ -133,7 +133,7 @@ pub fn describe_halt(scope: &crate::model::catalog::TargetFilter) -> String {
 impl World {
     pub(super) fn freezes(&self) -> Vec<FreezeView> {
         let ledger = &self.state.ledger;
-        let halts = ledger.halts_in_force(self.now).map(|halt| FreezeView {
+        let manual_freezes = ledger.halts_in_force(self.now).map(|halt| FreezeView {
             name: None,
             by: Some(halt.by.clone()),
             reason: Some(halt.reason.clone()),
@@ -143,7 +143,7 @@ impl World {
             until: halt.until,
             next: None,
         });
-        let windows = ledger.governance.freezes.iter().filter_map(|(freeze, _)| freeze.as_ref()).map(|freeze| {
+        let windows = ledger.gate_rules.freezes.iter().filter_map(|(freeze, _)| freeze.as_ref()).map(|freeze| {
             let texts =
                 |names: &[crate::model::entities::Name]| names.iter().map(|name| name.text.clone()).collect::<Vec<_>>();
             let (listed, all) = match &freeze.environments {
@@ -163,7 +163,7 @@ impl World {
                 next: freeze.next_start(until.unwrap_or(self.now)),
             }
         });
-        halts.chain(windows).filter(|view| view.active || view.next.is_some()).collect()
+        manual_freezes.chain(windows).filter(|view| view.active || view.next.is_some()).collect()
     }
 
     pub(super) fn approvals(&self, run: &Run, who: &Principal) -> Result<Vec<ApprovalView>, Rejection> {

@@ -15,10 +15,10 @@ impl World {
     pub fn rollback_destination(&self, target: &TargetId) -> Result<Option<Arc<Release>>, StoreError> {
         let Some(state) = self.state.ledger.targets.get(target) else { return Ok(None) };
         let Some(good) = state.good.as_ref().filter(|good| good.target == *target) else { return Ok(None) };
-        if let Some(stray) = &state.stray
+        if let Some(unconfirmed_release) = &state.unconfirmed_release
             && has_stray_change(state, good)
         {
-            return Ok(Some(self.release_to_repeat(good, stray)?));
+            return Ok(Some(self.release_to_repeat(good, unconfirmed_release)?));
         }
         let is_earlier = |release: &Release| release.id < good.id && release.status == ReleaseStatus::Succeeded;
         let is_allowed = |release: &Release| is_earlier(release) && state.bar_on_versions(release).is_none();
@@ -26,7 +26,12 @@ impl World {
             self.store.releases(target, |release| !is_allowed(release) || release.has_definition_of(good))?;
         let earlier = Vec::from_iter(releases.iter().filter(|release| is_earlier(release)));
         let counts_loose_files = earlier.iter().all(|release| release.has_definition_of(good));
-        if counts_loose_files && state.stray.as_ref().is_some_and(|stray| !stray.has_loose_files_of(good)) {
+        if counts_loose_files
+            && state
+                .unconfirmed_release
+                .as_ref()
+                .is_some_and(|unconfirmed_release| !unconfirmed_release.has_loose_files_of(good))
+        {
             return Ok(Some(good.clone()));
         }
 
@@ -144,5 +149,9 @@ impl World {
 
 /// Tells whether what is on a target in place of its good release is itself the thing to take back.
 fn has_stray_change(state: &TargetState, good: &Release) -> bool {
-    state.unconfirmed().is_some() || state.stray.as_ref().is_some_and(|stray| stray.is_change_from(good))
+    state.unconfirmed().is_some()
+        || state
+            .unconfirmed_release
+            .as_ref()
+            .is_some_and(|unconfirmed_release| unconfirmed_release.is_change_from(good))
 }

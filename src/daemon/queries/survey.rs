@@ -5,7 +5,7 @@ use super::{TargetCondition, TargetView};
 use crate::base::diagnostic::Code;
 use crate::base::snapshot::RefName;
 use crate::daemon::drift::is_sound;
-use crate::engine::trigger::{Assessment, Standing};
+use crate::engine::trigger::{Assessment, TargetStatus};
 use crate::engine::{Job, JobId, LateHealth, Phase, Release, Trigger};
 use crate::model::catalog::{Problem, TargetId};
 use crate::model::entities::Kind;
@@ -105,17 +105,20 @@ impl World {
         }
         if let Some(release) = state.unhealthy_first_release() {
             add(Is::Failed, self.explain_unhealthy(release));
-        } else if let Some(stray) = &state.stray {
-            add(Is::Failed, format!("{} was not undone, and may still be running{way_back}", stray.describe()));
+        } else if let Some(unconfirmed_release) = &state.unconfirmed_release {
+            add(
+                Is::Failed,
+                format!("{} was not undone, and may still be running{way_back}", unconfirmed_release.describe()),
+            );
         }
         for (position, job) in survey.planned.get(target).into_iter().flatten() {
             let assessment = &survey.assessments[*position].1;
             let deploys = assessment.plan.jobs[*job].content.as_ref().is_ok_and(|content| content.spec.deploys());
             let condition = match assessment.standings[*job] {
-                Standing::Broken(ref problem) if !self.is_gone(target, problem) => Is::Broken,
-                Standing::Held(_, run) if deploys && good.is_none_or(|good| good.run <= run) => Is::Held,
-                Standing::Barred(_) => Is::Held,
-                Standing::Blocked(_) if deploys && assessment.plan.on_push => Is::Blocked,
+                TargetStatus::Broken(ref problem) if !self.is_gone(target, problem) => Is::Broken,
+                TargetStatus::Held(_, run) if deploys && good.is_none_or(|good| good.run <= run) => Is::Held,
+                TargetStatus::Barred(_) => Is::Held,
+                TargetStatus::Blocked(_) if deploys && assessment.plan.on_push => Is::Blocked,
                 _ => continue,
             };
             add(condition, assessment.reason(*job).unwrap_or_default());
@@ -215,12 +218,14 @@ impl World {
             .into_iter()
             .flatten()
             .map(|(position, job)| &survey.assessments[*position].1.standings[*job]);
-        if !standings.all(|standing| matches!(standing, Standing::Broken(problem) if self.is_gone(target, problem))) {
+        if !standings.all(|standing| matches!(standing, TargetStatus::Broken(problem) if self.is_gone(target, problem)))
+        {
             return None;
         }
         let (_, tip) = self.first_tip()?;
         let state = self.state.ledger.targets.get(target)?;
-        let pipeline = state.good.as_ref().or(state.stray.as_ref()).map(|release| &release.origin.pipeline);
+        let pipeline =
+            state.good.as_ref().or(state.unconfirmed_release.as_ref()).map(|release| &release.origin.pipeline);
         let entity = |kind, id| tip.catalog.find(kind, id).map(|(_, slot)| &slot.entity);
         let parts = [entity(Kind::Service, &target.service), entity(Kind::Environment, &target.environment)];
         let own_plan = pipeline.and_then(|pipeline| tip.plans.get(pipeline));
@@ -240,7 +245,8 @@ impl World {
             None if parts[0].is_none() => "its service is no longer in Git".to_owned(),
             None => "no pipeline deploys it any more".to_owned(),
         };
-        let has_objects = state.good.iter().chain(&state.stray).any(|release| release.spec.manages_cluster());
+        let has_objects =
+            state.good.iter().chain(&state.unconfirmed_release).any(|release| release.spec.manages_cluster());
         let effect = match state.successor(target) {
             Some(_) => "deletes the objects that are still its own, and forgets the old name",
             None if has_objects => "deletes its objects and forgets it",

@@ -92,7 +92,7 @@ impl Visible<'_> {
             targets.filter(|target| self.sees(target)).map(|target| &target.environment),
         );
         let mut all = Vec::from_iter(
-            ids.into_iter().map(|id| (id.clone(), self.world.state.ledger.governance.is_for_production(id))),
+            ids.into_iter().map(|id| (id.clone(), self.world.state.ledger.gate_rules.is_for_production(id))),
         );
         all.sort_by_key(|(_, is_production)| *is_production);
         all

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::runs::JobStatus;
 use super::{Rejection, RejectionCode, TargetView, Targets, World};
 use crate::base::snapshot::RefName;
-use crate::engine::trigger::{Assessment, Leniency, Promoter, Standing, required_inputs, run_command};
+use crate::engine::trigger::{Assessment, Leniency, Promoter, TargetStatus, required_inputs, run_command};
 use crate::engine::{RunId, Trigger};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
@@ -77,22 +77,22 @@ impl World {
         let standing = &assessment.standings[job];
         let promoter = self.context().map(|context| Promoter::new(context, plan, Leniency::default()));
         let promotion = promoter.and_then(|promoter| promoter.explain(&plan.jobs[job]));
-        let is_settled = *standing == Standing::Done || promotion.is_some();
-        let by_hand = !plan.on_push && matches!(standing, Standing::Owed | Standing::Blocked(_));
+        let is_settled = *standing == TargetStatus::Done || promotion.is_some();
+        let by_hand = !plan.on_push && matches!(standing, TargetStatus::Owed | TargetStatus::Blocked(_));
         let explanation = match promotion {
             Some(explanation) => explanation,
             None if by_hand && plan.pipeline.events.rules().next().is_some() => {
                 "waits for the pipeline's next schedule, webhook or artifact".to_owned()
             }
             None if by_hand => "waits to be run by hand".to_owned(),
-            None if *standing == Standing::Done => self.explain_done(target, assessment, job),
+            None if *standing == TargetStatus::Done => self.explain_done(target, assessment, job),
             None => assessment.explain(job),
         };
         let hint = match standing {
-            Standing::Owed if by_hand => {
+            TargetStatus::Owed if by_hand => {
                 Some(format!("run `{}`", run_command(&self.state.ledger, plan, &plan.jobs[job], target)))
             }
-            Standing::Blocked(_) if by_hand => {
+            TargetStatus::Blocked(_) if by_hand => {
                 Some(format!("run `belay run {}{}`", plan.id(), required_inputs(&self.state.ledger, &plan.jobs)))
             }
             _ => assessment.next_move(job, self.first_tip().is_some_and(|(first, _)| first == git_ref)),

@@ -93,15 +93,15 @@ impl World {
                 .cloned()
                 .unwrap_or(spec)
         })?;
-        self.govern();
+        self.load_gate_rules();
         self.load_equivalents()?;
         self.bar_what_is_held()
     }
 
     /// Gives the engine the rules at the tip of the first branch, and each tip's secrets.
-    pub fn govern(&mut self) {
+    pub fn load_gate_rules(&mut self) {
         if let Some((_, tip)) = self.first_tip() {
-            self.state.ledger.governance = tip.governance.clone();
+            self.state.ledger.gate_rules = tip.gate_rules.clone();
         }
         let first_branch = self.first_tip().map(|(_, tip)| &**tip);
         let tips = self.tips.iter().map(|(name, tip)| (name, &**tip));

@@ -2,7 +2,7 @@
 
 use super::Simulation;
 use super::waves::{check, fixture};
-use crate::engine::{Choice, Event, Halt};
+use crate::engine::{Choice, Event, ManualFreeze};
 
 const PRODUCTION: &str = "\n#- prod.yaml\nenvironment: {name: prod, type: production}";
 
@@ -33,7 +33,7 @@ fn a_stage_that_follows_its_targets_failure_still_waits_for_approvals_and_freeze
     assert_eq!(simulation.waves_after(|simulation| assert!(simulation.vote(true))), "deploy => failed");
 
     let mut simulation = started(&stages("deploy"));
-    simulation.transact([Event::Halts(vec![Halt {
+    simulation.transact([Event::ManualFreezes(vec![ManualFreeze {
         scope: Default::default(),
         by: "ops".into(),
         reason: String::new(),
@@ -41,7 +41,7 @@ fn a_stage_that_follows_its_targets_failure_still_waits_for_approvals_and_freeze
     }])]);
     assert_eq!(simulation.waves(0), "bad => stuck");
     assert_eq!(
-        simulation.waves_after(|simulation| simulation.transact([Event::Halts(Vec::new())])),
+        simulation.waves_after(|simulation| simulation.transact([Event::ManualFreezes(Vec::new())])),
         "deploy => failed"
     );
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::rollouts::{ROLLING, outage, repository};
 use super::{Simulation, target};
 use crate::daemon::queries::TargetCondition;
-use crate::engine::{Event, Halt, Pause, RunStatus};
+use crate::engine::{Event, ManualFreeze, Pause, RunStatus};
 
 fn with_steps(steps: &str) -> String {
     format!("on: push, environment: production, stages: [{{steps: [{steps}]}}]")
@@ -108,13 +108,13 @@ fn a_cancel_and_a_pause_end_it_with_nothing_to_undo() {
 #[test]
 fn a_freeze_that_begins_meanwhile_holds_the_next_try() {
     let mut it = cut_off(ROLLING);
-    let halt = Halt { scope: Default::default(), by: "ops".into(), reason: "incident".into(), until: None };
-    it.transact([Event::Halts(vec![halt])]);
+    let halt = ManualFreeze { scope: Default::default(), by: "ops".into(), reason: "incident".into(), until: None };
+    it.transact([Event::ManualFreezes(vec![halt])]);
     it.await_next_try();
     assert!(it.running.is_empty());
     assert!(it.production().detail.unwrap().contains("the freeze by ops"));
     let before = it.started.len();
-    it.transact([Event::Halts(Vec::new())]);
+    it.transact([Event::ManualFreezes(Vec::new())]);
     assert_eq!(it.steps_since(before), "deploy 2, tidy 2");
 }
 

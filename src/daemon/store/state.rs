@@ -18,7 +18,8 @@ const USED_RELEASE_IDS: &str = "used-release-ids";
 #[derive(Serialize, Deserialize)]
 struct TargetRow {
     good: Option<ReleaseId>,
-    stray: Option<ReleaseId>,
+    #[serde(rename = "stray")]
+    unconfirmed_release: Option<ReleaseId>,
     paused: Option<Pause>,
     attention: Option<String>,
     disturbed: Option<(Time, Time)>,
@@ -55,7 +56,7 @@ impl Store {
                 target,
                 TargetState {
                     good: release(row.good)?,
-                    stray: release(row.stray)?,
+                    unconfirmed_release: release(row.unconfirmed_release)?,
                     paused: row.paused,
                     attention: row.attention,
                     disturbed: row.disturbed,
@@ -70,7 +71,7 @@ impl Store {
             last("SELECT coalesce(max(id), 0) FROM releases")?.max(self.setting(USED_RELEASE_IDS)?.unwrap_or(0));
         let mut ledger = Ledger::new(targets, marks.into_iter().collect(), last_release);
         ledger.awaiting_successor = awaiting_successor;
-        ledger.halts = self.setting(HALTS)?.unwrap_or_default();
+        ledger.manual_freezes = self.setting(HALTS)?.unwrap_or_default();
         ledger.successions = self.setting(SUCCESSIONS)?.unwrap_or_default();
         Ok(State::new(runs, ledger, last("SELECT coalesce(max(id), 0) FROM runs")? + 1))
     }
@@ -118,8 +119,8 @@ impl Store {
         if changes.successions {
             self.set_setting(SUCCESSIONS, &state.ledger.successions)?;
         }
-        if changes.halts {
-            self.set_setting(HALTS, &state.ledger.halts)?;
+        if changes.manual_freezes {
+            self.set_setting(HALTS, &state.ledger.manual_freezes)?;
         }
         for target in &changes.targets {
             self.save_target(target, &state.ledger)?;
@@ -182,7 +183,7 @@ impl Store {
         let id = |release: &Option<Arc<Release>>| release.as_ref().map(|release| release.id);
         let row = TargetRow {
             good: id(&state.good),
-            stray: id(&state.stray),
+            unconfirmed_release: id(&state.unconfirmed_release),
             paused: state.paused.clone(),
             attention: state.attention.clone(),
             disturbed: state.disturbed,

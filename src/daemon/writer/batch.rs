@@ -7,7 +7,7 @@ use super::news::Lines;
 use crate::daemon::notifications::content;
 use crate::daemon::queries::Rejection;
 use crate::daemon::store::{AuditEntry, StoreError};
-use crate::engine::{Command, Event, Happening, MarkKey};
+use crate::engine::{Command, Event, JobEvent, MarkKey};
 
 /// Work that ends at once can make more work owed. This keeps a fault there from spinning for ever.
 const MOST_ROUNDS: usize = 32;
@@ -92,7 +92,7 @@ impl Core {
         self.note(&changes);
         self.batch.changed_services.extend(changes.targets.iter().map(|target| target.service.clone()));
         self.batch.audit.drain(..).try_for_each(|entry| self.world.store.add_audit(&entry))?;
-        let has_mail = changes.happenings.iter().any(|(_, happening)| matches!(happening, Happening::Mail(_)));
+        let has_mail = changes.job_events.iter().any(|(_, job_event)| matches!(job_event, JobEvent::Mail(_)));
         if has_mail || !self.outbox.routes.all.is_empty() {
             let is_planned = |key: &MarkKey| {
                 let plan =

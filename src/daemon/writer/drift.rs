@@ -13,7 +13,7 @@ use crate::daemon::store::StoreError;
 use crate::engine::{Event, TargetState};
 use crate::model::catalog::TargetId;
 use crate::model::entities::DriftPolicy;
-use crate::model::plan::Governance;
+use crate::model::plan::GateRules;
 
 /// Something that keeps changing an object back gets this many heals at once, and then ever fewer.
 const PROMPT_HEALS: u32 = 3;
@@ -51,7 +51,7 @@ impl Core {
             release.spec.manages_cluster()
                 && !release.spec.is_delegated()
                 && ledger.lock_holder(&release.target).is_none()
-                && ledger.governance.drift(&release.spec) != DriftPolicy::Ignore
+                && ledger.gate_rules.drift(&release.spec) != DriftPolicy::Ignore
         });
         let unhealthy = ledger.targets.iter().filter_map(|(id, state)| {
             let release = state.unhealthy_first_release()?;
@@ -70,7 +70,7 @@ impl Core {
     }
 
     /// Nothing would ever find these in sync again.
-    pub fn end_ignored_drift(&mut self, rules: &Governance) -> Result<(), StoreError> {
+    pub fn end_ignored_drift(&mut self, rules: &GateRules) -> Result<(), StoreError> {
         if self.outbox.routes.all.is_empty() {
             return Ok(());
         }
@@ -108,7 +108,7 @@ impl Core {
         let heals = state
             .ledger
             .good(&target)
-            .is_some_and(|good| state.ledger.governance.drift(&good.spec) == DriftPolicy::Heal);
+            .is_some_and(|good| state.ledger.gate_rules.drift(&good.spec) == DriftPolicy::Heal);
         let recent = self.drift.heals.get(&target).filter(|(_, last)| now.since(*last) < LONGEST_DELAY * 2);
         let (times, last) = recent.copied().unwrap_or_default();
         let delay = times

@@ -4,7 +4,7 @@ use super::core::Core;
 use super::requests::{Acted, FreezeRequest};
 use crate::daemon::queries::{Rejection, RejectionCode, describe_halt};
 use crate::daemon::queries::{or_everywhere, within_reach};
-use crate::engine::{Event, Halt, Run, RunId};
+use crate::engine::{Event, ManualFreeze, Run, RunId};
 use crate::model::catalog::TargetFilter;
 use crate::system::access::{Principal, Role};
 
@@ -23,7 +23,7 @@ impl Core {
             .map_err(|(missing, hint)| RejectionCode::NotFound.because(format!("belay deploys {missing}"), hint))
     }
 
-    fn halts_in_force(&self) -> Vec<Halt> {
+    fn halts_in_force(&self) -> Vec<ManualFreeze> {
         self.world.state.ledger.halts_in_force(self.world.now).cloned().collect()
     }
 
@@ -38,7 +38,7 @@ impl Core {
         let reason = reason.unwrap_or_else(|| "no reason given".to_owned());
         let length = duration.map_or_else(|| "until `belay unfreeze`".to_owned(), |duration| format!("for {duration}"));
         self.audit(&who.name, "freeze", format!("{what}, {length}: {reason}"));
-        let halt = Halt {
+        let halt = ManualFreeze {
             scope,
             by: who.name.clone(),
             reason,
@@ -66,14 +66,14 @@ impl Core {
             acted.notes.push(format!("run {id} may no longer deploy during a freeze"));
             self.decide(Event::OverrideFreeze(id, None));
         }
-        self.decide(Event::Halts(self.halts_in_force().into_iter().chain([halt]).collect()));
+        self.decide(Event::ManualFreezes(self.halts_in_force().into_iter().chain([halt]).collect()));
         Ok(acted)
     }
 
     /// Lifts the freezes that were put on with this very scope, or without one, all of them.
     pub fn unfreeze(&mut self, mut scope: TargetFilter, who: &Principal) -> Result<Acted, Rejection> {
         self.world.first_tip().into_iter().for_each(|(_, tip)| scope.resolve_names(&tip.catalog));
-        let (lifted, kept): (Vec<Halt>, Vec<Halt>) =
+        let (lifted, kept): (Vec<ManualFreeze>, Vec<ManualFreeze>) =
             self.halts_in_force().into_iter().partition(|halt| scope.is_empty() || halt.scope == scope);
         if lifted.is_empty() {
             return Err(RejectionCode::Conflict.because(
@@ -88,7 +88,7 @@ impl Core {
         }
         let names: Vec<String> = lifted.iter().map(|halt| describe_halt(&halt.scope)).collect();
         self.audit(&who.name, "unfreeze", names.join("; "));
-        self.decide(Event::Halts(kept));
+        self.decide(Event::ManualFreezes(kept));
         let mut acted = Acted::new([], names.iter().map(|what| format!("unfroze {what}")));
         let ledger = &self.world.state.ledger;
         let mut live = ledger.targets.iter().filter_map(|(target, state)| Some((target, state.good.as_ref()?)));

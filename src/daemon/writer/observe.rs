@@ -13,7 +13,7 @@ use crate::daemon::git::{self, Listing, Reader, SourceError};
 use crate::daemon::notifications::content;
 use crate::daemon::queries::SourceRecord;
 use crate::daemon::store::{RefRecord, Rewrite, StoreError};
-use crate::engine::trigger::{self, Assessment, Standing};
+use crate::engine::trigger::{self, Assessment, TargetStatus};
 use crate::model::plan::Revision;
 
 const REMEMBERED_TIPS: usize = 200;
@@ -152,7 +152,7 @@ impl Core {
             self.world.store.set_setting(SourceRecord::KEY, &source)?;
             self.world.source = Some(source);
         }
-        self.world.govern();
+        self.world.load_gate_rules();
         Ok(errors)
     }
 
@@ -226,7 +226,7 @@ impl Core {
     pub fn set_tip(&mut self, name: &RefName, tip: Revision) -> Result<(), StoreError> {
         if self.first_branch.as_ref() == Some(name) {
             self.reroute(&tip)?;
-            self.end_ignored_drift(&tip.governance)?;
+            self.end_ignored_drift(&tip.gate_rules)?;
         }
         let before = self.world.tips.get(name).map_or(&[][..], |old| &old.diagnostics);
         self.tell(content::of_commit(name, &tip.commit, &tip.diagnostics, before, self.world.now))?;
@@ -286,7 +286,7 @@ impl Core {
                 .filter(|plan| plan.on_push)
                 .map(|plan| Assessment::for_push(plan, name, &world.state));
             world.state.runs.values().any(|run| run.origin.git_ref == *name)
-                || assessments.any(|found| found.standings.contains(&Standing::Paused))
+                || assessments.any(|found| found.standings.contains(&TargetStatus::Paused))
         };
         let spent: Vec<RefName> = tips
             .into_iter()

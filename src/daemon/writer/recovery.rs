@@ -3,7 +3,7 @@
 use super::core::Core;
 use super::{RAN_ONCE, RESTORED};
 use crate::daemon::store::StoreError;
-use crate::engine::{Command, Event, Halt, Launch};
+use crate::engine::{Command, Event, Launch, ManualFreeze};
 
 const BOOT: &str = "boot-id";
 
@@ -49,10 +49,10 @@ impl Core {
     fn freeze_after_restore(&mut self) -> Result<(), StoreError> {
         let reason = "the state was restored from a backup; `belay unfreeze` goes on".to_owned();
         self.audit("belay", "freeze", &*reason);
-        let halt = Halt { scope: Default::default(), by: "belay".to_owned(), reason, until: None };
+        let halt = ManualFreeze { scope: Default::default(), by: "belay".to_owned(), reason, until: None };
         // First, as any other event would let their deadlines pass.
         self.decide(Event::Restored);
-        self.decide(Event::Halts([&self.world.state.ledger.halts[..], &[halt]].concat()));
+        self.decide(Event::ManualFreezes([&self.world.state.ledger.manual_freezes[..], &[halt]].concat()));
         self.world.store.set_setting(RESTORED, &false)
     }
 }

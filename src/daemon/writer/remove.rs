@@ -19,7 +19,7 @@ impl World {
     /// Returns the last release that may have put objects in the target's cluster.
     pub(super) fn release_in_cluster(&self, target: &TargetId) -> Option<&Arc<Release>> {
         let state = self.state.ledger.targets.get(target)?;
-        state.stray.iter().chain(&state.good).find(|release| release.spec.manages_cluster())
+        state.unconfirmed_release.iter().chain(&state.good).find(|release| release.spec.manages_cluster())
     }
 }
 
@@ -86,7 +86,7 @@ impl Core {
     /// Finds a target in Git that still runs, or would roll back to, a release that was made for `old`.
     fn successor_using(&self, old: &TargetId) -> Option<&TargetId> {
         for (target, state) in &self.world.state.ledger.targets {
-            let mut releases = state.good.iter().chain(&state.stray);
+            let mut releases = state.good.iter().chain(&state.unconfirmed_release);
             let is_successor = target != old && releases.any(|release| release.spec.target().as_ref() == Some(old));
             if is_successor && !self.world.is_orphaned(target) {
                 return Some(target);

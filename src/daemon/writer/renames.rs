@@ -8,7 +8,7 @@ use crate::base::snapshot::RefName;
 use crate::daemon::queries::World;
 use crate::daemon::store::StoreError;
 use crate::engine::trigger::{Planned, Renames, find_renames};
-use crate::engine::{Event, Halt, PAUSED_BY_BELAY, Pause, PipelineTarget, Succession};
+use crate::engine::{Event, ManualFreeze, PAUSED_BY_BELAY, Pause, PipelineTarget, Succession};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{DeploymentSpec, Plan, Revision};
 
@@ -36,7 +36,7 @@ impl Core {
         if self.first_branch.as_ref() == Some(git_ref) {
             self.rename_in_waiting_events(&tip, &renames.successors)?;
         }
-        self.world.govern();
+        self.world.load_gate_rules();
         for (old, new) in frozen {
             if self.world.state.ledger.freeze_on(&renames.after[new].content.spec, self.world.now).is_none() {
                 doubts
@@ -80,8 +80,8 @@ impl Core {
             let news = format!("{} takes the place of {}", new.target, old.target);
             self.audit(PAUSED_BY_BELAY, "rename", format!("from {}", old.target)).target = Some(new.target.clone());
             self.batch.news.push(news);
-            let halts = halts_after_rename(&self.world, &old.target, &new.target);
-            self.decide(Event::Halts(halts));
+            let manual_freezes = halts_after_rename(&self.world, &old.target, &new.target);
+            self.decide(Event::ManualFreezes(manual_freezes));
         }
         self.decide(Event::Rename(Box::new(Succession {
             git_ref: git_ref.clone(),
@@ -159,19 +159,19 @@ fn doubts(world: &World, git_ref: &RefName, renames: &Renames) -> Vec<(TargetId,
 }
 
 /// Copies each emergency stop that covered the old target to the new one. The old stop goes once it covers nothing.
-fn halts_after_rename(world: &World, old: &TargetId, new: &TargetId) -> Vec<Halt> {
+fn halts_after_rename(world: &World, old: &TargetId, new: &TargetId) -> Vec<ManualFreeze> {
     let planned = world.tips.values().flat_map(|tip| tip.healthy_plans()).flat_map(|plan| &plan.jobs);
     let planned = BTreeSet::from_iter(planned.flat_map(|job| &job.target));
-    let mut halts: Vec<Halt> = Vec::new();
-    for halt in &world.state.ledger.halts {
+    let mut manual_freezes: Vec<ManualFreeze> = Vec::new();
+    for halt in &world.state.ledger.manual_freezes {
         if !halt.scope.matches(old) || halt.scope.matches(new) {
-            halts.push(halt.clone());
+            manual_freezes.push(halt.clone());
             continue;
         }
         if planned.iter().any(|target| halt.scope.matches(target)) {
-            halts.push(halt.clone());
+            manual_freezes.push(halt.clone());
         }
-        halts.push(Halt { scope: halt.scope.renamed(old, new), ..halt.clone() });
+        manual_freezes.push(ManualFreeze { scope: halt.scope.renamed(old, new), ..halt.clone() });
     }
-    halts
+    manual_freezes
 }

@@ -165,8 +165,13 @@ impl Core {
             job.undo.iter().flat_map(|undo| [&undo.from, &undo.to]).chain(&job.release).chain(&job.replaced)
         });
         // The state of a target that was renamed names releases that are now its successor's.
-        let in_use =
-            world.state.ledger.targets.values().flat_map(|state| state.good.iter().chain(&state.stray)).chain(undoing);
+        let in_use = world
+            .state
+            .ledger
+            .targets
+            .values()
+            .flat_map(|state| state.good.iter().chain(&state.unconfirmed_release))
+            .chain(undoing);
         let mut needed = Vec::from_iter(in_use.filter(|release| release.target == *target).map(|release| release.id));
         if let Some(state) = state {
             let live = state.good.as_ref().map_or(ReleaseId::MAX, |good| good.id);

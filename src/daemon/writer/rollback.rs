@@ -40,9 +40,10 @@ impl Core {
             let undone = later.filter(|release| release.id > to.id && release.status == ReleaseStatus::Succeeded);
             let undone = Vec::from_iter(undone.map(Arc::new));
             let state = self.world.state.ledger.targets.get(&to.target).cloned().unwrap_or_default();
-            let stray = state.stray.iter().filter(|stray| stray.id > to.id);
-            let bars = self.world.bars_for(&Vec::from_iter(stray.chain(&undone).cloned()), &to)?;
-            let running = state.stray.as_ref().or(state.good.as_ref()).unwrap_or(&to);
+            let unconfirmed_release =
+                state.unconfirmed_release.iter().filter(|unconfirmed_release| unconfirmed_release.id > to.id);
+            let bars = self.world.bars_for(&Vec::from_iter(unconfirmed_release.chain(&undone).cloned()), &to)?;
+            let running = state.unconfirmed_release.as_ref().or(state.good.as_ref()).unwrap_or(&to);
             let notes = self.describe_rollback(running, &to, &bars)?;
             events.push((to, undone, bars, notes));
         }
@@ -96,9 +97,9 @@ impl Core {
     /// Restoring what was rolled back goes forward, so where there are gates it is an admin's exception.
     fn check_direction(&self, to: Arc<Release>, who: &Principal) -> Result<Arc<Release>, Rejection> {
         let ledger = &self.world.state.ledger;
-        let is_gated = ledger.governance.approvers(&to.spec).is_some()
-            || ledger.governance.policies.root_file().is_some()
-            || ledger.governance.problem(&to.spec).is_some()
+        let is_gated = ledger.gate_rules.approvers(&to.spec).is_some()
+            || ledger.gate_rules.policies.root_file().is_some()
+            || ledger.gate_rules.problem(&to.spec).is_some()
             || ledger.freeze_on(&to.spec, self.world.now).is_some();
         if to.status == ReleaseStatus::RolledBack && is_gated && !who.has(Role::Admin) {
             let message = format!("{} was rolled back, so only an admin may restore it past the gates", to.describe());
@@ -132,7 +133,7 @@ impl Core {
     /// A person may name a release that only restarted the service, and that would leave the running version in place.
     fn release_that_installs(&self, named: Arc<Release>, notes: &mut Vec<String>) -> Result<Arc<Release>, Rejection> {
         let state = self.world.state.ledger.targets.get(&named.target);
-        let Some(running) = state.and_then(|state| state.stray.as_ref().or(state.good.as_ref())) else {
+        let Some(running) = state.and_then(|state| state.unconfirmed_release.as_ref().or(state.good.as_ref())) else {
             return Ok(named);
         };
         if !running.is_change_from(&named) {
@@ -157,7 +158,7 @@ impl Core {
             .collect();
         let newest = states
             .iter()
-            .filter_map(|state| state.stray.as_ref().or(state.good.as_ref()))
+            .filter_map(|state| state.unconfirmed_release.as_ref().or(state.good.as_ref()))
             .max_by_key(|release| release.id);
         let mut destinations = Vec::new();
         for (target, state) in targets.iter().zip(&states) {
@@ -173,7 +174,7 @@ impl Core {
                 newest.artifacts == good.artifacts
                     && (good.version().is_some() || newest.origin.commit == good.origin.commit)
             });
-            if state.stray.is_none() && !has_newest {
+            if state.unconfirmed_release.is_none() && !has_newest {
                 notes.push(format!(
                     "{target} stays at {}, which is not the newest; `--infra {}` rolls it back",
                     good.describe(),

@@ -70,7 +70,7 @@ impl Promoter<'_> {
     }
 
     fn is_there(&self, target: &TargetId, source: &Release, choice: &Choice) -> bool {
-        let state = self.context.state.ledger.targets.get(target).filter(|state| state.stray.is_none());
+        let state = self.context.state.ledger.targets.get(target).filter(|state| state.unconfirmed_release.is_none());
         state.and_then(|state| state.good.as_ref()).is_some_and(|live| {
             live.fingerprint == choice.fingerprint || is_same_deployment(live, source, &choice.spec)
         })

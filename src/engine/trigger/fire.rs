@@ -6,7 +6,7 @@ use super::inputs::{accept_inputs, check_stages, missing, of_input_sets, require
 use super::promotion::{History, Leniency, Promoter};
 use super::propose::origin;
 use super::request::{Refusal, Requested, choose, find_plan, refuse, skipped_jobs};
-use super::{Assessment, Standing};
+use super::{Assessment, TargetStatus};
 use crate::base::expr::{Template, Value, text_of};
 use crate::base::snapshot::RefName;
 use crate::base::time::Time;
@@ -155,15 +155,15 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
         |job: &PlanJob| request.trigger != Trigger::Promote && !job.nodes.iter().any(|node| follows_promotion[*node]);
     let mut assessment = Assessment::for_firing(plan, &base, state, |job, standing| match (standing, frozen(job)) {
         (standing, _) if !is_chosen(job) || !is_direct(job) => choose(false, standing),
-        (_, Some(freeze)) => Standing::Frozen(freeze),
+        (_, Some(freeze)) => TargetStatus::Frozen(freeze),
         // Only a deployment is held. A backup that failed last night runs again tonight.
-        (held @ Standing::Held(..), _) if is_schedule && deploys(job) => held,
-        (Standing::InRun(run), _)
+        (held @ TargetStatus::Held(..), _) if is_schedule && deploys(job) => held,
+        (TargetStatus::InRun(run), _)
             if is_schedule && (deploys(job) || state.runs.get(&run).is_some_and(is_same_work)) =>
         {
-            Standing::InRun(run)
+            TargetStatus::InRun(run)
         }
-        _ => Standing::Owed,
+        _ => TargetStatus::Owed,
     });
     assessment.repeats_closing_gates |= !base.stages.is_empty();
     let mut skipped = skipped_jobs(&assessment, |job| is_chosen(job) && is_direct(job));

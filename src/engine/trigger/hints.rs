@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Assessment, Standing};
+use super::{Assessment, TargetStatus};
 use crate::engine::{Hold, Ledger, Mark, RunId, State};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Plan, PlanJob};
@@ -14,8 +14,8 @@ impl Assessment<'_> {
         let move_of_obstacle =
             |obstacle| Some(format!("for {}: {}", self.label(obstacle), self.next_move(obstacle, is_first_branch)?));
         match (&self.standings[job], &planned.target) {
-            (Standing::Held(..) | Standing::Barred(_), Some(target)) => {
-                let mark = if let Standing::Held(..) = self.standings[job] { self.marks[job] } else { None };
+            (TargetStatus::Held(..) | TargetStatus::Barred(_), Some(target)) => {
+                let mark = if let TargetStatus::Held(..) = self.standings[job] { self.marks[job] } else { None };
                 let retry = run_to_retry(self.state, target, mark);
                 // One retry takes up both, if they were held by the same run.
                 if let Some(obstacle) = self.obstacle_before(job)
@@ -39,21 +39,21 @@ impl Assessment<'_> {
                 };
                 Some(format!("{edit}, or run {command}"))
             }
-            (Standing::Paused, Some(target)) => Some(format!("run {}", resume(target))),
-            (Standing::Broken(problem), _) => problem.hint.clone(),
-            (Standing::Blocked(obstacle), _) => move_of_obstacle(*obstacle),
+            (TargetStatus::Paused, Some(target)) => Some(format!("run {}", resume(target))),
+            (TargetStatus::Broken(problem), _) => problem.hint.clone(),
+            (TargetStatus::Blocked(obstacle), _) => move_of_obstacle(*obstacle),
             _ => None,
         }
     }
 
     fn is_version_barred(&self, job: usize, target: &TargetId) -> bool {
         let state = self.state.ledger.targets.get(target);
-        matches!(self.standings[job], Standing::Barred(_) | Standing::Held(Hold::RolledBack | Hold::Barred, _))
+        matches!(self.standings[job], TargetStatus::Barred(_) | TargetStatus::Held(Hold::RolledBack | Hold::Barred, _))
             && state.and_then(|state| state.bars.last()).is_some_and(|bar| bar.is_on_versions)
     }
 
     fn run_to_retry(&self, job: usize) -> Option<RunId> {
-        let Standing::Held(..) = self.standings[job] else { return None };
+        let TargetStatus::Held(..) = self.standings[job] else { return None };
         let target = self.plan.jobs[job].target.as_ref()?;
         if self.state.ledger.paused(target).is_some() {
             return None;
@@ -69,7 +69,7 @@ impl Assessment<'_> {
             pending.extend(self.plan.nodes[node].after.iter().filter(|earlier| seen.insert(**earlier)));
         }
         let is_unfinished = |other: &usize| {
-            *other != job && self.plan.jobs[*other].target.is_some() && self.standings[*other] != Standing::Done
+            *other != job && self.plan.jobs[*other].target.is_some() && self.standings[*other] != TargetStatus::Done
         };
         seen.into_iter().filter_map(|node| self.plan.nodes[node].job).filter(is_unfinished).collect()
     }

@@ -17,7 +17,7 @@ mod renames;
 mod request;
 mod schedule;
 mod stale_outputs;
-mod standing;
+mod target_status;
 mod timeline;
 
 pub use candidate::oldest_needed;
@@ -30,4 +30,4 @@ pub use push::{adopt, has_fired, promotions_owed, reconcile, record};
 pub use renames::{Planned, Renames, find_renames};
 pub use request::{Refusal, Requested, find_plan, retry};
 pub use schedule::{Cursors, due};
-pub use standing::{Assessment, Standing};
+pub use target_status::{Assessment, TargetStatus};

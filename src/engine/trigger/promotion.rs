@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::candidate::Search;
 use super::choice::{Choice, Offer};
 use super::request::{Requested, choose, skipped_jobs};
-use super::{Assessment, Context, Standing};
+use super::{Assessment, Context, TargetStatus};
 use crate::base::snapshot::{ObjectId, Objects};
 use crate::base::time::Time;
 use crate::engine::{NodeKind, Origin, Release, Wait, Work};
@@ -120,13 +120,13 @@ impl<'a> Promoter<'a> {
             Assessment::new(plan, self.context.git_ref, self.context.state, &origin.stages, |job, standing| {
                 let Some(target) = &job.target else { return standing };
                 let is_passed = match &job.promotion {
-                    _ if is_chosen(job) => return Standing::Owed,
-                    None if follows[job.nodes[0]] => return Standing::Owed,
+                    _ if is_chosen(job) => return TargetStatus::Owed,
+                    None if follows[job.nodes[0]] => return TargetStatus::Owed,
                     None => true,
                     Some(_) if earlier.iter().any(|group| group.contains_key(target)) => awaited.contains_key(target),
-                    Some(_) => standing == Standing::Promoted && self.lets_pass(job, group, &origin.inputs),
+                    Some(_) => standing == TargetStatus::Promoted && self.lets_pass(job, group, &origin.inputs),
                 };
-                if is_passed { Standing::Done } else { choose(false, standing) }
+                if is_passed { TargetStatus::Done } else { choose(false, standing) }
             });
         // What came before has moved on since. The candidate's own releases are the proof.
         assessment.proofs.fill_with(Default::default);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Assessment, Standing};
+use super::{Assessment, TargetStatus};
 use crate::base::expr::Value;
 use crate::base::snapshot::RefName;
 use crate::engine::{Job, Node, NodeKind, Origin, Proposal, Trigger, Work};
@@ -38,7 +38,7 @@ impl Assessment<'_> {
         let has_target = |node: usize| {
             plan.nodes[node]
                 .job
-                .is_some_and(|job| plan.jobs[job].target.is_some() && self.standings[job] != Standing::Unchosen)
+                .is_some_and(|job| plan.jobs[job].target.is_some() && self.standings[job] != TargetStatus::Unchosen)
         };
         let before_a_target = self.with_ancestors(has_target);
         let mut after_owed = Vec::new();
@@ -58,8 +58,8 @@ impl Assessment<'_> {
             new_nodes[index] = proposal.nodes.len();
             let kind = match node.job.map(|job| (job, &plan.jobs[job], self.marks[job])) {
                 None => NodeKind::Join,
-                Some((job, ..)) if self.standings[job] == Standing::Unchosen => NodeKind::Join,
-                Some((job, planned, _)) if self.standings[job] == Standing::Done => {
+                Some((job, ..)) if self.standings[job] == TargetStatus::Unchosen => NodeKind::Join,
+                Some((job, planned, _)) if self.standings[job] == TargetStatus::Done => {
                     NodeKind::Proved { target: planned.target.clone()?, proof: self.proofs[job].clone() }
                 }
                 Some((job, planned, mark)) => {

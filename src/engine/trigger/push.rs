@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::propose::origin;
-use super::{Assessment, Standing};
+use super::{Assessment, TargetStatus};
 use super::{Context, Leniency, Promoter};
 use crate::base::snapshot::{RefName, short};
 use crate::base::time::Time;
@@ -126,7 +126,7 @@ pub fn adopt(state: &mut State, now: Time, git_ref: &RefName, tip: &Revision) {
         .collect();
     plans.sort_by_key(|plan| !plan.on_push);
     for plan in plans {
-        let assessment = Assessment::new(plan, git_ref, state, &[], |_, _| Standing::Owed);
+        let assessment = Assessment::new(plan, git_ref, state, &[], |_, _| TargetStatus::Owed);
         if let Some(proposal) = assessment.propose(origin(plan, git_ref, Trigger::Adopt)) {
             state.decide(now, Event::Adopt(proposal));
         }

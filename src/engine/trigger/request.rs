@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Assessment, Standing};
+use super::{Assessment, TargetStatus};
 use crate::base::diagnostic::suggest;
 use crate::engine::{Job, NodeKind, Origin, Proposal, ReleaseId, Run, State, Trigger, Work};
 use crate::model::catalog::TargetId;
@@ -107,7 +107,7 @@ pub fn retry(
     let proof = |job: &PlanJob| proofs.get(job.target.as_ref()?);
     let mut assessment =
         Assessment::new(plan, &run.origin.git_ref, state, &run.origin.stages, |job, standing| match proof(job) {
-            Some(_) => Standing::Done,
+            Some(_) => TargetStatus::Done,
             None => choose(is_chosen(job), standing),
         });
     for (job, slot) in plan.jobs.iter().zip(&mut assessment.proofs) {
@@ -139,10 +139,10 @@ pub fn retry(
     Requested { proposals, skipped }.or_refuse()
 }
 
-pub(super) fn choose(chosen: bool, standing: Standing) -> Standing {
+pub(super) fn choose(chosen: bool, standing: TargetStatus) -> TargetStatus {
     match standing {
-        _ if chosen => Standing::Owed,
-        Standing::Owed | Standing::Recorded => Standing::LeftOut,
+        _ if chosen => TargetStatus::Owed,
+        TargetStatus::Owed | TargetStatus::Recorded => TargetStatus::LeftOut,
         standing => standing,
     }
 }
@@ -151,7 +151,8 @@ pub(super) fn choose(chosen: bool, standing: Standing) -> Standing {
 pub(super) fn skipped_jobs(assessment: &Assessment, is_chosen: impl Fn(&PlanJob) -> bool) -> Vec<String> {
     let jobs = assessment.plan.jobs.iter().enumerate();
     let left = jobs.filter(|(index, job)| {
-        is_chosen(job) && !matches!(assessment.standings[*index], Standing::Owed | Standing::Gate | Standing::Unchosen)
+        is_chosen(job)
+            && !matches!(assessment.standings[*index], TargetStatus::Owed | TargetStatus::Gate | TargetStatus::Unchosen)
     });
     left.map(|(index, _)| format!("{} {}", assessment.label(index), assessment.explain(index))).collect()
 }

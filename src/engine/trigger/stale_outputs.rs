@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Assessment, Standing};
+use super::{Assessment, TargetStatus};
 use crate::engine::{Hold, Mark};
 use crate::model::plan::{Content, OF_TARGET, OWN, Outputs};
 
@@ -11,13 +11,14 @@ impl Assessment<'_> {
         for job in 0..self.standings.len() {
             let is_settled = matches!(
                 self.standings[job],
-                Standing::Done | Standing::Held(Hold::Failed | Hold::Rejected | Hold::Cancelled | Hold::Barred, _)
+                TargetStatus::Done
+                    | TargetStatus::Held(Hold::Failed | Hold::Rejected | Hold::Cancelled | Hold::Barred, _)
             );
             if !is_settled || self.plan.jobs[job].promotion.is_some() {
                 continue;
             }
             if self.has_read_old_outputs(job) || self.has_read_undone_outputs(job) {
-                self.standings[job] = Standing::Owed;
+                self.standings[job] = TargetStatus::Owed;
                 self.with_new_outputs.insert(job);
             }
         }
@@ -48,7 +49,7 @@ impl Assessment<'_> {
     fn has_read_old_outputs(&self, job: usize) -> bool {
         let Some((mark, content)) = self.reader(job) else { return false };
         let mut producers = self.jobs_before(job);
-        producers.retain(|producer| self.standings[*producer] == Standing::Done);
+        producers.retain(|producer| self.standings[*producer] == TargetStatus::Done);
         if !producers.iter().any(|producer| self.marks[*producer].is_some_and(|theirs| theirs.run > mark.run)) {
             return false;
         }

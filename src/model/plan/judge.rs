@@ -50,7 +50,7 @@ impl Revision {
     /// Adds what the policies say of every deployment, with inputs at their defaults.
     /// The daemon has no use for this: it asks them before each deployment instead.
     pub fn consult_policies(&mut self, objects: &dyn Objects) {
-        let policies = &self.governance.policies;
+        let policies = &self.gate_rules.policies;
         let Some(file) = policies.root_file().filter(|_| policies.problem.is_none()) else { return };
         let (git_ref, inputs) = (RefName::Branch(String::new()), Values::new());
         let facts = Facts::of_push(&git_ref, &self.commit, &inputs);

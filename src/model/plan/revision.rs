@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::Fingerprint;
-use super::{Governance, events};
+use super::{GateRules, events};
 use super::{Plan, Values, build};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Commit, Objects, RefName, Tree};
@@ -21,7 +21,7 @@ pub struct Revision {
     pub catalog: Catalog,
     /// By pipeline id.
     pub plans: BTreeMap<String, Result<Plan, Problem>>,
-    pub governance: Arc<Governance>,
+    pub gate_rules: Arc<GateRules>,
     pub routes: super::Routes,
     /// The catalog's and the plans' together, in the order of the files.
     pub diagnostics: Vec<Diagnostic>,
@@ -67,8 +67,8 @@ impl Revision {
         let mut found = catalog.check_references(is_inline);
         found.extend(catalog.link_diagnostics.clone());
         found.extend(catalog.assumptions(objects, &catalog.link_diagnostics));
-        let governance =
-            Governance::read(&catalog, pipelines.iter().flat_map(|(_, pipeline)| pipeline), is_inline, &mut found);
+        let gate_rules =
+            GateRules::read(&catalog, pipelines.iter().flat_map(|(_, pipeline)| pipeline), is_inline, &mut found);
         let routes = super::Routes::read(&catalog, &pipelines, &mut found);
         let mut sources = Sources::new(&catalog.tree, objects);
         let mut plans = BTreeMap::new();
@@ -79,7 +79,7 @@ impl Revision {
                 build::plan(&catalog, &pipeline, (git_ref, &commit), &Values::new(), earlier, objects, &mut found)
             });
             let own_problems =
-                plan.as_ref().map(|plan| events::check(plan, &catalog, &governance.policies)).unwrap_or_default();
+                plan.as_ref().map(|plan| events::check(plan, &catalog, &gate_rules.policies)).unwrap_or_default();
             if let (Ok(broken), Some(problem)) = (&plan, own_problems.iter().find(|problem| problem.is_error())) {
                 found.extend(
                     broken.jobs.iter().filter_map(|job| job.content.as_ref().err()).map(|problem| (**problem).clone()),
@@ -105,7 +105,7 @@ impl Revision {
             commit: commit.into(),
             catalog,
             plans,
-            governance: governance.into(),
+            gate_rules: gate_rules.into(),
             routes,
             diagnostics: all.into_iter().collect(),
         }

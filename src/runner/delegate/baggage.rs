@@ -10,7 +10,7 @@ use crate::base::expr::{SEALED, Secrets, Trace};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::daemon::store::StateFolder;
-use crate::engine::{Launch, ReleaseId, Setting};
+use crate::engine::{Launch, ReleaseId, StageContext};
 use crate::model::entities::{Action, unscoped};
 use crate::runner::bundle::{self, Digest, Root};
 use crate::steps::kubernetes::holdings_for;
@@ -72,7 +72,7 @@ impl Baggage {
         // A `rollback` step is the failed release's, and may have to render the files of the one before it.
         if let Some(previous) = launch.previous.as_ref().filter(|_| launch.step.built_in().is_some()) {
             let older = Arc::new(Lender { keyring: vault.with(previous.spec.secrets.clone()), lent: Mutex::default() });
-            let setting = Setting::of_release(previous);
+            let setting = StageContext::of_release(previous);
             let mut scope = setting.spec.scope(&setting.spec.stages[0], Some(setting.facts()), &setting.outputs);
             scope.reveal(older.clone());
             for template in &setting.spec.file_expressions {

@@ -11,7 +11,7 @@ use super::inventory::Inventory;
 use crate::base::expr::{Datum, Secrets};
 use crate::base::snapshot::{ObjectId, Objects, Tree};
 use crate::daemon::store::StateFolder;
-use crate::engine::{Launch, Setting};
+use crate::engine::{Launch, StageContext};
 use crate::model::entities::{BuiltIn, Operation, Stage, Step, unscoped};
 use crate::steps::kubernetes::render::{Renderer, Tools};
 use crate::system::cluster::Access;
@@ -32,7 +32,7 @@ impl Host<'_> {
     /// Without a step of the spec's own, it takes the one that deploys the manifests.
     pub(super) fn with_renderer<T>(
         &self,
-        setting: &Setting,
+        setting: &StageContext,
         own: Option<(&Stage, &Step, Option<Datum>)>,
         reads_files: bool,
         act: impl FnOnce(&Renderer) -> Fallible<T>,

@@ -15,7 +15,7 @@ use super::record::awaited;
 use super::record::{Entry, Record};
 use super::session::connect;
 use crate::daemon::store::StateFolder;
-use crate::engine::{Release, ReleaseId, Setting};
+use crate::engine::{Release, ReleaseId, StageContext};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Operation;
 use crate::model::manifest::diff::{Difference, Drifted};
@@ -182,7 +182,7 @@ impl Host<'_> {
             Err(fault) if can_render => self.tools.observer.say(&format!("warning: {fault}; rendering it again")),
             loaded => return loaded,
         }
-        self.with_renderer(&Setting::of_release(release), None, true, |renderer| {
+        self.with_renderer(&StageContext::of_release(release), None, true, |renderer| {
             let (api, namespace) =
                 connect(renderer, inventory.context.as_deref(), self.tools.observer, Duration::from_secs(30))?;
             let objects = render(renderer, &api, &namespace)?.objects;
@@ -200,7 +200,7 @@ impl Host<'_> {
         listings: &mut Listings,
     ) -> Fallible<Option<Inspection>> {
         let inventory = Inventory::for_release(self.folder, release)?;
-        let (api, _) = self.with_renderer(&Setting::of_release(release), None, false, |renderer| {
+        let (api, _) = self.with_renderer(&StageContext::of_release(release), None, false, |renderer| {
             connect(renderer, inventory.context.as_deref(), self.tools.observer, Duration::ZERO)
         })?;
         let mut versions_of = |addresses: Vec<Address>| {

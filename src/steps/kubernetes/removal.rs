@@ -11,7 +11,7 @@ use super::inventory::{Inventory, Item, Part};
 use super::revisions::release_key;
 use super::session::connect;
 use crate::base::snapshot::RefName;
-use crate::engine::{Origin, Release, Setting};
+use crate::engine::{Origin, Release, StageContext};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Operation;
 use crate::model::manifest::{Key, Object};
@@ -34,7 +34,7 @@ pub struct Removal {
     variants: BTreeSet<Key>,
     /// An object and its uid, by which to know the cluster under another address.
     landmark: Option<(Address, String)>,
-    setting: Setting,
+    setting: StageContext,
 }
 
 impl Removal {
@@ -150,7 +150,7 @@ impl Host<'_> {
             commit: preview.revision.commit.clone(),
             ..Origin::clone(&removal.setting.origin)
         };
-        let setting = Setting {
+        let setting = StageContext {
             run: 0,
             origin: origin.into(),
             spec: spec.clone(),
@@ -164,7 +164,7 @@ impl Host<'_> {
         wanted
     }
 
-    fn rendered_keys(&self, preview: &Preview, setting: &Setting) -> Fallible<Vec<Key>> {
+    fn rendered_keys(&self, preview: &Preview, setting: &StageContext) -> Fallible<Vec<Key>> {
         let mut keys = Vec::new();
         for step in setting.spec.applying_steps() {
             let render = |renderer: &Renderer| placed_keys(renderer, self.default_namespace(setting));
@@ -173,7 +173,7 @@ impl Host<'_> {
         Ok(keys)
     }
 
-    fn default_namespace(&self, setting: &Setting) -> Option<String> {
+    fn default_namespace(&self, setting: &StageContext) -> Option<String> {
         if setting.spec.is_delegated() {
             return None;
         }
@@ -181,7 +181,7 @@ impl Host<'_> {
     }
 
     /// Tells whether `setting` is known to be for another cluster than the removal's.
-    fn is_elsewhere(&self, removal: &Removal, setting: &Setting) -> bool {
+    fn is_elsewhere(&self, removal: &Removal, setting: &StageContext) -> bool {
         let specs = [&*removal.setting.spec, &*setting.spec];
         if specs.iter().any(|spec| spec.is_delegated()) {
             // A delegate's contexts are its own, so only the files can tell. A target may also just be
@@ -198,7 +198,7 @@ impl Host<'_> {
         !matches!(api.get(address), Ok(Some(live)) if live["metadata"]["uid"] == *uid)
     }
 
-    fn connect_for(&self, setting: &Setting, remembered: Option<&str>) -> Fallible<Api<'_>> {
+    fn connect_for(&self, setting: &StageContext, remembered: Option<&str>) -> Fallible<Api<'_>> {
         self.with_renderer(setting, None, false, |renderer| {
             let (api, _) = connect(renderer, remembered, self.tools.observer, Duration::ZERO)?;
             Ok(api)
@@ -232,7 +232,7 @@ fn empty_removal(release: &Release) -> Removal {
         server: None,
         variants: BTreeSet::new(),
         landmark: None,
-        setting: Setting::of_release(release),
+        setting: StageContext::of_release(release),
     }
 }
 

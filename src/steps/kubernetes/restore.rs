@@ -12,7 +12,7 @@ use super::hooks::HookRunner;
 use super::inventory::{Item, Part};
 use super::record::{Entry, Record, awaited};
 use super::session::Session;
-use crate::engine::{Release, ReleaseId, Setting};
+use crate::engine::{Release, ReleaseId, StageContext};
 use crate::model::manifest::hooks::Moment;
 use crate::model::manifest::{fields, pods};
 use crate::system::cluster::Address;
@@ -51,7 +51,7 @@ impl Session<'_> {
                 return Ok(());
             }
         } else {
-            let Some(rotated) = self.rotated(record, Some(&Setting::of_release(to)), &to.spec)? else {
+            let Some(rotated) = self.rotated(record, Some(&StageContext::of_release(to)), &to.spec)? else {
                 return Ok(());
             };
             *record = self.adopt_rotation(rotated)?;

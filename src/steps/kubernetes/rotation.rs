@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::{Entry, Record};
 use super::session::Session;
-use crate::engine::Setting;
+use crate::engine::StageContext;
 use crate::model::entities::Operation;
 use crate::model::manifest::variants::BlueGreen;
 use crate::model::manifest::{CONFIG_HASH, Key, Object, diff, pods};
@@ -22,7 +22,7 @@ use crate::system::progress::Fallible;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct SecretSources {
     /// What they were rendered from. A later release that only scales or patches inherits it.
-    pub setting: Setting,
+    pub setting: StageContext,
     /// By expression, a hash of the value that it had.
     pub hashes: BTreeMap<String, String>,
 }
@@ -48,14 +48,14 @@ impl Session<'_> {
     pub fn rotated(
         &self,
         record: &Record,
-        own: Option<&Setting>,
+        own: Option<&StageContext>,
         current: &DeploymentSpec,
     ) -> Fallible<Option<Rotated>> {
         let sources = record.secret_sources.as_ref();
         let Some(setting) = sources.map(|sources| &sources.setting).or(own) else { return Ok(None) };
         let mut spec = DeploymentSpec::clone(&setting.spec);
         spec.secrets.extend(current.secrets.clone());
-        let setting = Setting { spec: Arc::new(spec), ..setting.clone() };
+        let setting = StageContext { spec: Arc::new(spec), ..setting.clone() };
 
         // A secret that no longer exists has no hash, and no other value than the recorded one.
         let hashes = self.host.with_renderer(&setting, None, false, |renderer| Ok(renderer.secret_hashes()))?;
@@ -109,7 +109,7 @@ impl Session<'_> {
     }
 
     /// Renders what each of a spec's steps applies, in both colours where it has those.
-    fn render_all(&self, setting: &Setting) -> Fallible<BTreeMap<Key, Object>> {
+    fn render_all(&self, setting: &StageContext) -> Fallible<BTreeMap<Key, Object>> {
         let mut all = BTreeMap::new();
         for (stage, step, _) in setting.spec.applying_steps() {
             let own = Some((stage, step, None));

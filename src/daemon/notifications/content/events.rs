@@ -6,7 +6,7 @@ use super::{Alert, News, Tone, clip};
 use crate::base::expr::text_of;
 use crate::base::snapshot::Commit;
 use crate::engine::{
-    Approval, Changes, Happening, Job, JobId, Ledger, MarkKey, Run, RunId, StageStatus, State, Trigger, Wait,
+    Approval, Changes, Job, JobEvent, JobId, Ledger, MarkKey, Run, RunId, StageStatus, State, Trigger, Wait,
 };
 use crate::model::entities::Occasion;
 
@@ -22,7 +22,7 @@ pub fn of_changes(state: &State, changes: &Changes, is_planned: &dyn Fn(&MarkKey
     let changed = BTreeSet::from_iter(changes.jobs.iter().map(|id| id.run));
     let mut all = Vec::from_iter(changes.new_runs.iter().filter_map(|id| teller(id)?.started()));
     all.extend(changed.iter().filter_map(|id| teller(id)?.goes_on()));
-    all.extend(changes.happenings.iter().filter_map(|(id, happening)| teller(&id.run)?.happened(*id, happening)));
+    all.extend(changes.job_events.iter().filter_map(|(id, job_event)| teller(&id.run)?.happened(*id, job_event)));
     all.extend(changes.waits.iter().filter_map(|id| teller(&id.run)?.waits(*id)));
     all.extend(changes.ended.values().map(|run| Teller { run, ledger: &state.ledger, now }.ended(is_planned)));
     all
@@ -205,37 +205,37 @@ impl Teller<'_> {
         Some(news)
     }
 
-    fn happened(&self, id: JobId, happening: &Happening) -> Option<News> {
+    fn happened(&self, id: JobId, job_event: &JobEvent) -> Option<News> {
         let job = self.run.jobs.get(id.index)?;
-        let (position, event, tone, what, detail) = match *happening {
-            Happening::Ended => return self.job_ended(id.index, job),
-            Happening::Silent => {
+        let (position, event, tone, what, detail) = match *job_event {
+            JobEvent::Ended => return self.job_ended(id.index, job),
+            JobEvent::Silent => {
                 let (title, why) = (format!("{} needs attention", self.named(job)), job.silence(id.run)?);
                 let mut news = self.news(Occasion::Failure, Tone::Critical, title, &why, Some(job));
                 news.message.alert = Some(self.alert(job));
                 return Some(news);
             }
-            Happening::LongOutage => {
+            JobEvent::LongOutage => {
                 let title = format!("{} is held up by an outage", self.named(job));
                 let detail = format!("{}. belay keeps trying.", job.outage()?.problem);
                 let mut news = self.news(Occasion::Failure, Tone::Bad, title, &detail, Some(job));
                 news.message.alert = Some(self.alert(job));
                 return Some(news);
             }
-            Happening::Mail(ref mail) => {
+            JobEvent::Mail(ref mail) => {
                 let mut news = self.news(Occasion::EmailStep, Tone::Neutral, mail.subject.clone(), "", Some(job));
                 news.message.mail = Some(mail.clone());
                 return Some(news);
             }
-            Happening::StageStarted(at) => (at, Occasion::StageStart, Tone::Neutral, "has started".to_owned(), None),
-            Happening::StageEnded(at, StageStatus::Succeeded) => {
+            JobEvent::StageStarted(at) => (at, Occasion::StageStart, Tone::Neutral, "has started".to_owned(), None),
+            JobEvent::StageEnded(at, StageStatus::Succeeded) => {
                 (at, Occasion::StageSuccess, Tone::Good, "has succeeded".to_owned(), None)
             }
-            Happening::StageEnded(at, StageStatus::Failed) if !job.is_superseded() => {
+            JobEvent::StageEnded(at, StageStatus::Failed) if !job.is_superseded() => {
                 (at, Occasion::StageFailed, Tone::Bad, "has failed".to_owned(), job.note.as_ref())
             }
-            Happening::StageEnded(..) => return None,
-            Happening::StepFailed(at, step) => {
+            JobEvent::StageEnded(..) => return None,
+            JobEvent::StepFailed(at, step) => {
                 let what = format!("has failed at the step {}", job.step_name(at, step));
                 (at, Occasion::StepFailed, Tone::Bad, what, job.stages[at].steps[step].message.as_ref())
             }

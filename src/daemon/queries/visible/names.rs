@@ -67,7 +67,7 @@ impl Names {
         for id in visible.pipelines() {
             names.add(Category::Visible, id);
         }
-        for freeze in world.state.ledger.governance.freezes.iter().filter_map(|(freeze, _)| freeze.as_ref()) {
+        for freeze in world.state.ledger.gate_rules.freezes.iter().filter_map(|(freeze, _)| freeze.as_ref()) {
             let category = if visible.is_covered_by(freeze) { Category::Visible } else { Category::Quoted };
             names.add(category, &freeze.identity.name);
         }

@@ -113,7 +113,7 @@ impl Visible<'_> {
     }
 
     pub(super) fn is_covered_by(&self, freeze: &Freeze) -> bool {
-        self.specs().any(|spec| self.world.state.ledger.governance.covers(freeze, spec))
+        self.specs().any(|spec| self.world.state.ledger.gate_rules.covers(freeze, spec))
     }
 
     fn sees_freeze(&self, view: &FreezeView) -> bool {
@@ -123,7 +123,7 @@ impl Visible<'_> {
         }
         match &view.name {
             Some(name) => {
-                let mut freezes = ledger.governance.freezes.iter().filter_map(|(freeze, _)| freeze.as_ref());
+                let mut freezes = ledger.gate_rules.freezes.iter().filter_map(|(freeze, _)| freeze.as_ref());
                 freezes.any(|freeze| freeze.identity.name == *name && self.is_covered_by(freeze))
             }
             None => ledger.halts_in_force(self.world.now).any(|halt| {
@@ -138,7 +138,7 @@ impl Visible<'_> {
             BrokenKind::File => true,
             BrokenKind::Schedule => rule.name.as_deref().is_some_and(|id| self.pipelines().contains(id)),
             BrokenKind::Freeze => self.specs().any(|spec| {
-                let problem = self.world.state.ledger.governance.problem(spec);
+                let problem = self.world.state.ledger.gate_rules.problem(spec);
                 problem.is_some_and(|problem| problem.to_string() == rule.problem)
             }),
         }

@@ -9,7 +9,7 @@ use crate::daemon::queries::TargetCondition;
 use crate::daemon::simulation::Crash;
 use crate::daemon::simulation::source::main_branch;
 use crate::engine::Report;
-use crate::engine::trigger::{Assessment, Standing};
+use crate::engine::trigger::{Assessment, TargetStatus};
 
 type Move = fn(&mut Campaign) -> Checked;
 
@@ -177,7 +177,7 @@ impl Campaign {
     fn check_nothing_is_owed(&self) -> Checked {
         let Ok(plan) = &self.simulation.tip().plans[self.tip().name("ship")] else { return Ok(()) };
         let standings = Assessment::for_push(plan, &main_branch(), self.simulation.state()).standings;
-        if standings.iter().any(|standing| matches!(standing, Standing::Owed | Standing::InRun(_))) {
+        if standings.iter().any(|standing| matches!(standing, TargetStatus::Owed | TargetStatus::InRun(_))) {
             return fault("progress", format!("no run is under way, but work is owed: {standings:?}"));
         }
         Ok(())

@@ -16,14 +16,14 @@ fn shop_with(name: &str, text: Option<&str>) -> String {
 
 /// Lists what a push would deploy without anyone's approval.
 fn deployed(revision: &Revision) -> Vec<Fingerprint> {
-    let governance = &revision.governance;
+    let gate_rules = &revision.gate_rules;
     let mut deployed = Vec::new();
     for plan in revision.healthy_plans().filter(|plan| plan.on_push) {
         for content in plan.jobs.iter().filter(|job| job.target.is_some()).flat_map(|job| &job.content) {
-            let mut freezes = governance.freezes.iter().flat_map(|(freeze, _)| freeze);
-            let is_stopped = governance.problem(&content.spec).is_some()
-                || governance.approvers(&content.spec).is_some()
-                || freezes.any(|freeze| !freeze.windows.is_empty() && governance.covers(freeze, &content.spec));
+            let mut freezes = gate_rules.freezes.iter().flat_map(|(freeze, _)| freeze);
+            let is_stopped = gate_rules.problem(&content.spec).is_some()
+                || gate_rules.approvers(&content.spec).is_some()
+                || freezes.any(|freeze| !freeze.windows.is_empty() && gate_rules.covers(freeze, &content.spec));
             if !is_stopped {
                 deployed.push(content.fingerprint);
             }

@@ -81,7 +81,7 @@ pub async fn target(visitor: Visitor, RawQuery(query): RawQuery) -> Page {
 fn preview_rollback(world: &World, target: &TargetId, redactor: &Redactor) -> Result<Option<Rollback>, Rejection> {
     let Some(to) = world.rollback_destination(target)? else { return Ok(None) };
     let state = world.state.ledger.targets.get(target);
-    let running = state.and_then(|state| state.stray.as_ref().or(state.good.as_ref())).unwrap_or(&to);
+    let running = state.and_then(|state| state.unconfirmed_release.as_ref().or(state.good.as_ref())).unwrap_or(&to);
     let mut changes = world.changes_of_rollback(running, &to)?;
     redactor.changes(&mut changes);
     let mut left_as_is = left_as_is(running, &to);

@@ -58,7 +58,7 @@ impl Step {
         let launch = &script.launch;
         // A `rollback` step runs with the failed release's values, and installs the previous one's.
         let setting = match (&launch.previous, launch.role) {
-            (Some(previous), Role::Rollback) => crate::engine::Setting::of_release(previous),
+            (Some(previous), Role::Rollback) => crate::engine::StageContext::of_release(previous),
             _ => launch.setting.clone(),
         };
         let scope = setting.spec.scope(&setting.spec.stages[0], Some(setting.facts()), &setting.outputs);

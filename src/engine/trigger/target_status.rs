@@ -9,7 +9,7 @@ use crate::model::catalog::Problem;
 use crate::model::plan::{Fingerprint, Plan, PlanJob};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum TargetStatus {
     /// It has succeeded at this fingerprint.
     Done,
     /// Its fingerprint was noted without being deployed. It runs only if something after it must.
@@ -39,7 +39,7 @@ pub struct Assessment<'a> {
     pub plan: &'a Plan,
     pub(super) state: &'a State,
     /// One for each of the plan's jobs.
-    pub standings: Vec<Standing>,
+    pub standings: Vec<TargetStatus>,
     pub marks: Vec<Option<&'a Mark>>,
     /// What each job that is done passes on to those after it.
     pub(super) proofs: Vec<Proof>,
@@ -65,7 +65,7 @@ impl<'a> Assessment<'a> {
         plan: &'a Plan,
         origin: &Origin,
         state: &'a State,
-        adjust: impl Fn(&PlanJob, Standing) -> Standing,
+        adjust: impl Fn(&PlanJob, TargetStatus) -> TargetStatus,
     ) -> Self {
         let mut assessment = Self::job_by_job(plan, &origin.git_ref, state, &origin.stages, adjust);
         assessment.consider_graph((!origin.trigger.is_by_hand()).then_some(origin));
@@ -78,7 +78,7 @@ impl<'a> Assessment<'a> {
         git_ref: &RefName,
         state: &'a State,
         stages: &[String],
-        adjust: impl Fn(&PlanJob, Standing) -> Standing,
+        adjust: impl Fn(&PlanJob, TargetStatus) -> TargetStatus,
     ) -> Self {
         let mut assessment = Self::job_by_job(plan, git_ref, state, stages, adjust);
         assessment.consider_graph(None);
@@ -90,7 +90,7 @@ impl<'a> Assessment<'a> {
         git_ref: &RefName,
         state: &'a State,
         stages: &[String],
-        adjust: impl Fn(&PlanJob, Standing) -> Standing,
+        adjust: impl Fn(&PlanJob, TargetStatus) -> TargetStatus,
     ) -> Self {
         let mut key = MarkKey { pipeline: plan.id().to_owned(), git_ref: git_ref.clone(), target: None };
         let runs =
@@ -110,9 +110,11 @@ impl<'a> Assessment<'a> {
         };
         let marks: Vec<Option<&Mark>> = plan.jobs.iter().map(mark_of).collect();
         let standings = plan.jobs.iter().zip(&marks).map(|(job, mark)| match (&job.content, &job.target) {
-            (Err(problem), _) => Standing::Broken(problem.clone()),
-            (Ok(content), _) if !content.spec.stages.iter().any(|stage| stage.is_among(stages)) => Standing::Unchosen,
-            (Ok(_), None) => Standing::Gate,
+            (Err(problem), _) => TargetStatus::Broken(problem.clone()),
+            (Ok(content), _) if !content.spec.stages.iter().any(|stage| stage.is_among(stages)) => {
+                TargetStatus::Unchosen
+            }
+            (Ok(_), None) => TargetStatus::Gate,
             (Ok(content), Some(target)) => {
                 let is_lifted =
                     |mark: &Mark| mark.hold.as_ref().is_some_and(|hold| hold.is_lifted(plan, &state.ledger));
@@ -142,19 +144,19 @@ impl<'a> Assessment<'a> {
             let (Some(target), Ok(content)) = (&self.plan.jobs[job].target, &self.plan.jobs[job].content) else {
                 continue;
             };
-            if !matches!(self.standings[job], Standing::Owed | Standing::Recorded) {
+            if !matches!(self.standings[job], TargetStatus::Owed | TargetStatus::Recorded) {
                 continue;
             }
             if let Some(run) = self.state.ledger.run_on_predecessor(target) {
-                self.standings[job] = Standing::InRun(run);
+                self.standings[job] = TargetStatus::InRun(run);
             } else if self.state.ledger.paused(target).is_some() {
-                self.standings[job] = Standing::Paused;
+                self.standings[job] = TargetStatus::Paused;
             } else if let Some(origin) = trigger
                 && self.state.ledger.has_bars(target)
                 && let Some(bar) =
                     self.state.ledger.bar_on(target, &content.spec, origin, &self.outputs_before(job), &self.plan.tree)
             {
-                self.standings[job] = Standing::Barred(bar.explain());
+                self.standings[job] = TargetStatus::Barred(bar.explain());
             }
         }
         self.owe_recorded_jobs_before_owed_ones();
@@ -171,7 +173,7 @@ impl<'a> Assessment<'a> {
     }
 
     pub fn owed(&self) -> impl Iterator<Item = usize> {
-        (0..self.standings.len()).filter(|job| self.standings[*job] == Standing::Owed)
+        (0..self.standings.len()).filter(|job| self.standings[*job] == TargetStatus::Owed)
     }
 
     /// Marks the nodes for which `wanted` holds, and every node before them.
@@ -187,21 +189,21 @@ impl<'a> Assessment<'a> {
     }
 
     pub(super) fn is_owed(&self, node: usize) -> bool {
-        self.plan.nodes[node].job.is_some_and(|job| self.standings[job] == Standing::Owed)
+        self.plan.nodes[node].job.is_some_and(|job| self.standings[job] == TargetStatus::Owed)
     }
 
     fn owe_recorded_jobs_before_owed_ones(&mut self) {
-        while self.standings.contains(&Standing::Recorded) {
+        while self.standings.contains(&TargetStatus::Recorded) {
             let needed = self.with_ancestors(|node| self.is_owed(node));
             let is_needed = |job: &usize| {
-                self.standings[*job] == Standing::Recorded
+                self.standings[*job] == TargetStatus::Recorded
                     && self.plan.jobs[*job].nodes.iter().any(|node| needed[*node])
             };
             let jobs: Vec<usize> = (0..self.standings.len()).filter(is_needed).collect();
             if jobs.is_empty() {
                 return;
             }
-            jobs.into_iter().for_each(|job| self.standings[job] = Standing::Owed);
+            jobs.into_iter().for_each(|job| self.standings[job] = TargetStatus::Owed);
         }
     }
 
@@ -213,15 +215,15 @@ impl<'a> Assessment<'a> {
         for node in &self.plan.nodes {
             // What is held or broken explains more than what is merely under way.
             let before = node.after.iter().filter_map(|earlier| self.obstacles[*earlier]);
-            let before = before.min_by_key(|job| matches!(self.standings[*job], Standing::InRun(_)));
+            let before = before.min_by_key(|job| matches!(self.standings[*job], TargetStatus::InRun(_)));
             let own = node.job.and_then(|job| match (&self.standings[job], before) {
-                (Standing::Owed, Some(obstacle)) => {
-                    self.standings[job] = Standing::Blocked(obstacle);
+                (TargetStatus::Owed, Some(obstacle)) => {
+                    self.standings[job] = TargetStatus::Blocked(obstacle);
                     blocked = true;
                     None
                 }
-                (Standing::Owed | Standing::Done | Standing::Gate | Standing::Unchosen, _) => None,
-                (Standing::Blocked(obstacle), _) => Some(*obstacle),
+                (TargetStatus::Owed | TargetStatus::Done | TargetStatus::Gate | TargetStatus::Unchosen, _) => None,
+                (TargetStatus::Blocked(obstacle), _) => Some(*obstacle),
                 _ => Some(job),
             });
             self.obstacles.push(before.or(own));
@@ -247,24 +249,24 @@ struct Unfinished {
     may_give_way: bool,
 }
 
-fn own_standing(wanted: Fingerprint, mark: Option<&Mark>, in_run: Option<&Unfinished>) -> Standing {
+fn own_standing(wanted: Fingerprint, mark: Option<&Mark>, in_run: Option<&Unfinished>) -> TargetStatus {
     match (mark.filter(|mark| mark.fingerprint == wanted), in_run) {
-        (_, Some(job)) if job.fingerprint == wanted => Standing::InRun(job.run),
+        (_, Some(job)) if job.fingerprint == wanted => TargetStatus::InRun(job.run),
         // A revert must not wait for the rollout that it reverts. If the mark is newer, it has been tried already.
-        (Some(mark), Some(job)) if job.may_give_way && mark.age < job.run => Standing::Owed,
+        (Some(mark), Some(job)) if job.may_give_way && mark.age < job.run => TargetStatus::Owed,
         // Other work has begun. Once it has left its own mark, this fingerprint is owed again.
-        (Some(_), Some(job)) => Standing::InRun(job.run),
-        (None, _) => Standing::Owed,
-        (Some(Mark { run: None, .. }), None) => Standing::Recorded,
-        (Some(Mark { hold: Some(hold), run: Some(run), .. }), None) => Standing::Held(hold.clone(), *run),
-        (Some(_), None) => Standing::Done,
+        (Some(_), Some(job)) => TargetStatus::InRun(job.run),
+        (None, _) => TargetStatus::Owed,
+        (Some(Mark { run: None, .. }), None) => TargetStatus::Recorded,
+        (Some(Mark { hold: Some(hold), run: Some(run), .. }), None) => TargetStatus::Held(hold.clone(), *run),
+        (Some(_), None) => TargetStatus::Done,
     }
 }
 
-fn promotion_standing(mark: Option<&Mark>, in_run: Option<&Unfinished>) -> Standing {
+fn promotion_standing(mark: Option<&Mark>, in_run: Option<&Unfinished>) -> TargetStatus {
     match (mark, in_run) {
-        (_, Some(job)) => Standing::InRun(job.run),
-        (Some(Mark { hold: Some(hold), run: Some(run), .. }), None) => Standing::Held(hold.clone(), *run),
-        _ => Standing::Promoted,
+        (_, Some(job)) => TargetStatus::InRun(job.run),
+        (Some(Mark { hold: Some(hold), run: Some(run), .. }), None) => TargetStatus::Held(hold.clone(), *run),
+        _ => TargetStatus::Promoted,
     }
 }

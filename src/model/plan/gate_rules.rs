@@ -16,7 +16,7 @@ use crate::model::entities::{
 };
 
 #[derive(Debug)]
-pub struct Governance {
+pub struct GateRules {
     environments: BTreeMap<String, Result<Arc<Environment>, Problem>>,
     /// A broken freeze comes with as much as could be read of it.
     pub freezes: Vec<(Option<Arc<Freeze>>, Option<Problem>)>,
@@ -26,7 +26,7 @@ pub struct Governance {
     blocker: Option<Problem>,
 }
 
-impl Default for Governance {
+impl Default for GateRules {
     fn default() -> Self {
         Self {
             environments: BTreeMap::new(),
@@ -38,7 +38,7 @@ impl Default for Governance {
     }
 }
 
-impl Governance {
+impl GateRules {
     pub(super) fn read<'a>(
         catalog: &Catalog,
         pipelines: impl Iterator<Item = &'a Arc<Pipeline>> + Clone,
