@@ -28,7 +28,7 @@ pub struct Policies {
 }
 
 #[derive(Debug, Default)]
-pub struct Verdict {
+pub struct PolicyDecision {
     pub denials: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -148,11 +148,12 @@ impl Policies {
     }
 
     /// Judges `input` by one set, or with `None` by the rules for every deployment.
-    pub fn judge(&self, set: Option<&str>, input: Value) -> Result<Verdict, String> {
+    pub fn judge(&self, set: Option<&str>, input: Value) -> Result<PolicyDecision, String> {
         let package = set.map_or_else(|| ROOT.to_owned(), |set| format!("{ROOT}.{set}"));
         let (Some(engine), Some((_, file))) = (&self.engine, self.packages.iter().find(|(known, _)| *known == package))
         else {
-            return set.map_or_else(|| Ok(Verdict::default()), |set| Err(format!("there is no policy set `{set}`")));
+            return set
+                .map_or_else(|| Ok(PolicyDecision::default()), |set| Err(format!("there is no policy set `{set}`")));
         };
         let judged = on_large_stack(|| {
             let mut engine = engine.clone();
@@ -172,7 +173,7 @@ impl Policies {
                         .collect(),
                 )
             };
-            Ok(Verdict { denials: messages("deny")?, warnings: messages("warn")? })
+            Ok(PolicyDecision { denials: messages("deny")?, warnings: messages("warn")? })
         });
         judged.flatten()
     }

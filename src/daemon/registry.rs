@@ -11,7 +11,7 @@ use reqwest::{StatusCode, Url, header};
 use crate::base::snapshot::ObjectId;
 use crate::base::text::version_order;
 use crate::model::entities::{ArtifactWatch, version_range, whole_match};
-use crate::system::secrets::Vault;
+use crate::system::secrets::SecretStore;
 
 const DOCKER_HUB: &str = "registry-1.docker.io";
 const MOST_PAGES: usize = 1000;
@@ -123,7 +123,7 @@ pub fn newest<'a>(spec: &ArtifactWatch, tags: &'a BTreeSet<String>, seen: &BTree
 
 /// Starts a thread that polls the watches last sent to it, and hands each answer to `deliver`.
 pub fn poll(
-    vault: Vault,
+    secret_store: SecretStore,
     deliver: impl Fn(Watch, Result<Vec<String>, String>) + Send + 'static,
 ) -> std::io::Result<Sender<Vec<Watch>>> {
     let (sender, updates) = mpsc::channel::<Vec<Watch>>();
@@ -139,8 +139,12 @@ pub fn poll(
             match (updates.recv_timeout(next.as_ref().map_or(Duration::MAX, wait)), next) {
                 (Ok(update), _) => watches = update,
                 (Err(RecvTimeoutError::Timeout), Some(watch)) => {
-                    let password =
-                        watch.spec.secret.as_ref().map(|id| vault.get(id, watch.ciphertext.as_deref())).transpose();
+                    let password = watch
+                        .spec
+                        .secret
+                        .as_ref()
+                        .map(|id| secret_store.get(id, watch.ciphertext.as_deref()))
+                        .transpose();
                     let tags = password.and_then(|password| {
                         list_tags(&watch.spec, password).map_err(|error| crate::base::text::causes(&*error))
                     });

@@ -10,13 +10,13 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::secrets::AttemptSecrets;
 use super::supervisor::{DETACHED, OUTPUTS, RESULT, STARTED, STOP};
-use super::{Shared, Word, checkout, container};
+use super::{AttemptUpdate, Shared, checkout, container};
 use crate::daemon::store::entries;
 use crate::engine::{AttemptId, Launch, Report, Stall};
 use crate::model::entities::Action;
 use crate::steps::script::OUTPUT_VARIABLE;
 use crate::system::progress::Fault;
-use crate::system::secrets::Vault;
+use crate::system::secrets::SecretStore;
 
 const LEAST_ROOM_MIB: u64 = 8;
 /// This file is in an attempt's folder while newer work is ready to take its place.
@@ -26,7 +26,7 @@ pub(super) struct Attempt<'a> {
     pub runner: &'a Shared,
     pub id: AttemptId,
     /// The runner's, with what a daemon has lent for this attempt.
-    pub vault: Vault,
+    pub secret_store: SecretStore,
     pub folder: PathBuf,
     pub log: PathBuf,
     /// Where standard error goes, if not to the log.
@@ -62,7 +62,7 @@ impl Attempt<'_> {
             Some(report) => report,
             None if self.folder.join(STARTED).exists() => {
                 self.end_leftovers();
-                let _ = super::held_log::withhold(&self.log, self.vault.loan.is_some());
+                let _ = super::held_log::withhold(&self.log, self.secret_store.loan.is_some());
                 Report::Lost
             }
             None => {
@@ -75,7 +75,7 @@ impl Attempt<'_> {
     /// A step that failed for want of room would hold its target, although nothing is wrong with its commit.
     pub fn wait_for_room(&self, launch: &mut Launch) {
         let is_full = || self.runner.folder.room().is_some_and(|room| room < LEAST_ROOM_MIB);
-        let (start, tell) = (Instant::now(), |stall| (self.runner.deliver)(self.id, Word::Stall(stall)));
+        let (start, tell) = (Instant::now(), |stall| (self.runner.deliver)(self.id, AttemptUpdate::Stall(stall)));
         while is_full() && ![STARTED, STOP].iter().any(|name| self.folder.join(name).exists()) {
             // Again and again, as the database may have no room for this either.
             launch.stall = Some(Stall::NoRoom);
@@ -89,7 +89,7 @@ impl Attempt<'_> {
     }
 
     pub fn secrets(&self, launch: &Launch) -> io::Result<AttemptSecrets> {
-        AttemptSecrets::new(&self.vault, &launch.setting.spec.secrets, &launch.setting.outputs)
+        AttemptSecrets::new(&self.secret_store, &launch.setting.spec.secrets, &launch.setting.outputs)
     }
 
     pub fn result(&self) -> Option<Report> {

@@ -12,12 +12,19 @@ use crate::model::manifest::health::HealthChecks;
 use crate::steps::kubernetes::render::Tools;
 use crate::steps::kubernetes::{self, Host, Inspection, Listings};
 use crate::system::progress::{Fallible, Observer};
-use crate::system::secrets::Vault;
+use crate::system::secrets::SecretStore;
 
 impl Shared {
-    pub(super) fn with_host<T>(&self, vault: &Vault, tools: Tools, act: impl FnOnce(&Host) -> T) -> T {
+    pub(super) fn with_host<T>(&self, secret_store: &SecretStore, tools: Tools, act: impl FnOnce(&Host) -> T) -> T {
         let trees = |id| self.workspaces.tree(id);
-        act(&Host { folder: &self.folder, vault, objects: &*self.objects, trees: &trees, claims: &self.claims, tools })
+        act(&Host {
+            folder: &self.folder,
+            secret_store,
+            objects: &*self.objects,
+            trees: &trees,
+            claims: &self.claims,
+            tools,
+        })
     }
 }
 
@@ -35,7 +42,7 @@ impl Attempt<'_> {
         let tools = Tools { scratch, private: &secrets.folder, lock: Some(lock), observer: &log };
         let mut report = self
             .runner
-            .with_host(&self.vault, tools, |host| kubernetes::run(launch, host, &self.folder.join("journal")));
+            .with_host(&self.secret_store, tools, |host| kubernetes::run(launch, host, &self.folder.join("journal")));
         let _ = checkout::remove(&secrets.folder);
         if let Report::Succeeded(outputs) | Report::Unhealthy { outputs, .. } = &mut report {
             outputs.values_mut().filter(|value| value.contains('\n')).for_each(|value| *value = log.masked(value));
@@ -62,12 +69,12 @@ impl Inspector {
 
     /// Lends `look` a host that only reads, and masks the release's secrets in its error.
     pub fn with_host<T>(&self, release: &Release, look: impl FnOnce(&Host) -> Fallible<T>) -> Result<T, String> {
-        let secrets = AttemptSecrets::new(&self.0.vault, &release.spec.secrets, &release.outputs)
+        let secrets = AttemptSecrets::new(&self.0.secret_store, &release.spec.secrets, &release.outputs)
             .map_err(|error| error.to_string())?;
         let log = Log::new(None, None, Vec::new());
         let private = &secrets.folder;
         let tools = Tools { scratch: private.join("scratch"), private, lock: None, observer: &log };
-        let result = self.0.with_host(&self.0.vault, tools, look);
+        let result = self.0.with_host(&self.0.secret_store, tools, look);
         let _ = checkout::remove(&secrets.folder);
         result.map_err(|fault| {
             secrets.all().iter().for_each(|secret| log.hide(secret));

@@ -66,7 +66,7 @@ impl Attempt<'_> {
                     if holds_secret && name == BODY && !http.masks(name) {
                         *value = log.masked(value);
                     } else if holds_secret || http.masks(name) {
-                        *value = self.vault.seal_output(value)?;
+                        *value = self.secret_store.seal_output(value)?;
                     }
                 }
                 Ok(())

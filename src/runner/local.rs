@@ -27,7 +27,7 @@ impl Attempt<'_> {
             secret_files: ready.files.clone(),
             secret_folder: has_secrets.then(|| ready.private.clone()),
             expected: ready.expected.clone(),
-            time_left: self.vault.loan.as_ref().map(|_| launch.deadline.since(crate::base::time::Time::now())),
+            time_left: self.secret_store.loan.as_ref().map(|_| launch.deadline.since(crate::base::time::Time::now())),
             container: None,
         };
         match &prepared.image {

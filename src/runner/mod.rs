@@ -38,7 +38,7 @@ use crate::base::sync::lock;
 use crate::daemon::store::{StateFolder, entries};
 use crate::engine::{AttemptId, Command, Launch, Report, Stall, WorkspaceId};
 use crate::steps::kubernetes::Claims;
-use crate::system::secrets::{Loan, Vault};
+use crate::system::secrets::{DelegatedSecrets, SecretStore};
 
 /// What the operator of a daemon or a delegate has chosen.
 #[derive(Clone)]
@@ -61,7 +61,7 @@ pub enum DefaultRuntime {
 }
 
 /// What is heard of an attempt.
-pub enum Word {
+pub enum AttemptUpdate {
     Report(Report),
     Stall(Option<Stall>),
 }
@@ -71,14 +71,14 @@ pub struct Runner {
     shared: Arc<Shared>,
 }
 
-pub type Deliver = dyn Fn(AttemptId, Word) + Send + Sync;
+pub type Deliver = dyn Fn(AttemptId, AttemptUpdate) + Send + Sync;
 
 struct Shared {
     folder: StateFolder,
     objects: Arc<SharedObjects>,
     workspaces: workspaces::Pool,
     settings: Settings,
-    vault: Vault,
+    secret_store: SecretStore,
     claims: Claims,
     deliver: Box<Deliver>,
 }
@@ -96,13 +96,13 @@ impl Runner {
         folder: StateFolder,
         objects: Box<dyn Objects + Send>,
         settings: Settings,
-        vault: Vault,
-        deliver: impl Fn(AttemptId, Word) + Send + Sync + 'static,
+        secret_store: SecretStore,
+        deliver: impl Fn(AttemptId, AttemptUpdate) + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let objects = Arc::new(SharedObjects(Mutex::new(objects)));
         let workspaces = workspaces::Pool::new(folder.workspaces(), objects.clone())?;
         let (claims, deliver) = (Claims::default(), Box::new(deliver));
-        Ok(Self { shared: Arc::new(Shared { folder, objects, workspaces, settings, vault, claims, deliver }) })
+        Ok(Self { shared: Arc::new(Shared { folder, objects, workspaces, settings, secret_store, claims, deliver }) })
     }
 
     pub fn inspector(&self) -> Inspector {
@@ -119,7 +119,7 @@ impl Runner {
                 attempt::remove(&entry.path());
             }
         }
-        pod::sweep(&self.shared.folder, &self.shared.vault);
+        pod::sweep(&self.shared.folder, &self.shared.secret_store);
     }
 
     /// Returns at once. Reports come through `deliver`.
@@ -159,21 +159,24 @@ impl Runner {
         self.shared.attempt(id).result().unwrap_or(Report::Lost)
     }
 
-    pub fn start(&self, mut launch: Box<Launch>, loan: Option<Loan>) {
+    pub fn start(&self, mut launch: Box<Launch>, loan: Option<DelegatedSecrets>) {
         let (id, shared) = (launch.attempt, self.shared.clone());
         let thread = std::thread::Builder::new().name(format!("attempt {id}")).spawn(move || {
             let mut attempt = shared.attempt(id);
-            attempt.vault.loan = loan.map(Arc::new);
+            attempt.secret_store.loan = loan.map(Arc::new);
             attempt.wait_for_room(&mut launch);
             let run = std::panic::AssertUnwindSafe(|| attempt.run(&launch));
             let report = std::panic::catch_unwind(run).unwrap_or(Report::Lost);
-            if let Err(error) = mask_outputs_in_log(&attempt.log, &report, &attempt.vault) {
+            if let Err(error) = mask_outputs_in_log(&attempt.log, &report, &attempt.secret_store) {
                 tracing::error!("cannot mask the outputs of attempt {id} in its log: {error}");
             }
-            (shared.deliver)(id, Word::Report(report));
+            (shared.deliver)(id, AttemptUpdate::Report(report));
         });
         if let Err(error) = thread {
-            (self.shared.deliver)(id, Word::Report(Report::Unstarted(format!("cannot start a thread: {error}"))));
+            (self.shared.deliver)(
+                id,
+                AttemptUpdate::Report(Report::Unstarted(format!("cannot start a thread: {error}"))),
+            );
         }
     }
 }
@@ -188,7 +191,7 @@ impl Shared {
         attempt::Attempt {
             runner: self,
             id,
-            vault: self.vault.clone(),
+            secret_store: self.secret_store.clone(),
             folder: self.folder.attempt(id),
             log: self.folder.log(id),
             errors: None,

@@ -11,7 +11,7 @@ use super::held_log;
 use super::supervisor::{CAPTURED, MASKED, OUTPUTS};
 use crate::base::expr::SEALED;
 use crate::engine::Report;
-use crate::system::secrets::{Loan, Masker, Vault};
+use crate::system::secrets::{DelegatedSecrets, Masker, SecretStore};
 
 const MOST_OUTPUT: u64 = 1 << 20;
 
@@ -80,14 +80,15 @@ impl Expected {
 
     /// Returns the outputs as they are stored.
     fn read(&self, folder: &Path) -> io::Result<BTreeMap<String, String>> {
-        let loan = self.recipient.clone().map(|recipient| Loan { values: BTreeMap::new(), recipient }.into());
-        let vault = Vault { loan, ..Vault::new(None, self.key_file.clone()) };
+        let loan =
+            self.recipient.clone().map(|recipient| DelegatedSecrets { values: BTreeMap::new(), recipient }.into());
+        let secret_store = SecretStore { loan, ..SecretStore::new(None, self.key_file.clone()) };
         let Published { mut outputs, secrets, masked } = self.published(folder)?;
         // An output that was made from a masked one, such as a URL with its token, is masked too.
         let masker = Masker::new(&secrets).map_err(io::Error::other)?;
         for (key, value) in &mut outputs {
             if masked.contains(key) || masker.finds_secret_in(value) {
-                *value = vault.seal_output(value)?;
+                *value = secret_store.seal_output(value)?;
             }
         }
         Ok(outputs)
@@ -122,13 +123,13 @@ impl Expected {
 }
 
 /// Covers a step's masked outputs in a copy of its log, such as the daemon's copy of a delegate's.
-pub fn mask_outputs_in_log(log: &Path, report: &Report, vault: &Vault) -> io::Result<()> {
+pub fn mask_outputs_in_log(log: &Path, report: &Report, secret_store: &SecretStore) -> io::Result<()> {
     let outputs = match report {
-        Report::Because(_, inner) => return mask_outputs_in_log(log, inner, vault),
+        Report::Because(_, inner) => return mask_outputs_in_log(log, inner, secret_store),
         Report::Succeeded(outputs) | Report::Failed(_, outputs) => outputs,
         _ => return Ok(()),
     };
     let sealed = outputs.values().filter_map(|value| value.strip_prefix(SEALED));
-    let secrets = Vec::from_iter(sealed.filter_map(|ciphertext| vault.unseal(ciphertext).ok()));
+    let secrets = Vec::from_iter(sealed.filter_map(|ciphertext| secret_store.unseal(ciphertext).ok()));
     held_log::cover(log, &secrets)
 }

@@ -113,8 +113,8 @@ impl Attempt<'_> {
             hidden,
             captures: prepared.captures,
             masked: prepared.masked.clone(),
-            key_file: self.vault.key_file.clone(),
-            recipient: self.vault.loan.as_ref().map(|loan| loan.recipient.clone()),
+            key_file: self.secret_store.key_file.clone(),
+            recipient: self.secret_store.loan.as_ref().map(|loan| loan.recipient.clone()),
             // What a health source prints is its answer, and is read by belay alone.
             holds_log: self.errors.is_none() && prepared.names_masked_outputs(),
         };
@@ -125,7 +125,7 @@ impl Attempt<'_> {
 
     fn kubeconfig(&self, launch: &Launch, secrets: &AttemptSecrets) -> Result<Option<ScriptAccess>, String> {
         let tools = Tools { scratch: PathBuf::new(), private: &secrets.folder, lock: None, observer: &Unobserved };
-        let config = self.runner.with_host(&self.vault, tools, |host| host.kubeconfig_for_script(launch));
+        let config = self.runner.with_host(&self.secret_store, tools, |host| host.kubeconfig_for_script(launch));
         // A step's own `kubeconfig` may have been put there, and the supervisor makes the folder anew.
         let _ = checkout::remove(&secrets.folder);
         config.map_err(|fault| Masker::hide_in(&secrets.all(), &fault.to_string()))

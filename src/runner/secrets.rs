@@ -8,11 +8,11 @@ use crate::base::expr::{SEALED, Secrets};
 use crate::base::sync::lock;
 use crate::model::entities::unscoped;
 use crate::model::plan::Outputs;
-use crate::system::secrets::Vault;
+use crate::system::secrets::SecretStore;
 
 #[derive(Debug)]
 pub(super) struct AttemptSecrets {
-    vault: Vault,
+    secret_store: SecretStore,
     ciphertexts: BTreeMap<String, String>,
     masked_outputs: BTreeSet<String>,
     /// Outside the state folder, and in memory where the machine allows.
@@ -23,7 +23,11 @@ pub(super) struct AttemptSecrets {
 }
 
 impl AttemptSecrets {
-    pub fn new(vault: &Vault, ciphertexts: &BTreeMap<String, String>, outputs: &Outputs) -> std::io::Result<Self> {
+    pub fn new(
+        secret_store: &SecretStore,
+        ciphertexts: &BTreeMap<String, String>,
+        outputs: &Outputs,
+    ) -> std::io::Result<Self> {
         let memory = Path::new("/dev/shm");
         let parent = if rustix::fs::access(memory, rustix::fs::Access::WRITE_OK).is_ok() {
             memory.into()
@@ -35,7 +39,7 @@ impl AttemptSecrets {
         let masked_outputs = published.filter(|value| value.starts_with(SEALED)).cloned().collect();
         Ok(Self {
             masked_outputs,
-            vault: vault.clone(),
+            secret_store: secret_store.clone(),
             ciphertexts: ciphertexts.clone(),
             seen_at: folder.clone(),
             folder,
@@ -58,13 +62,13 @@ impl AttemptSecrets {
     /// Lists everything to hide. An earlier step may have left any of the job's secrets in the workspace.
     pub fn all(&self) -> Vec<String> {
         let ids = self.ciphertexts.keys().chain(&self.masked_outputs);
-        self.vault.given().into_iter().chain(ids.filter_map(|id| self.value(id).ok())).collect()
+        self.secret_store.given().into_iter().chain(ids.filter_map(|id| self.value(id).ok())).collect()
     }
 }
 
 impl Secrets for AttemptSecrets {
     fn value(&self, id: &str) -> Result<String, String> {
-        self.vault.get(id, self.ciphertexts.get(unscoped(id)).map(String::as_str))
+        self.secret_store.get(id, self.ciphertexts.get(unscoped(id)).map(String::as_str))
     }
 
     fn file(&self, id: &str) -> Result<String, String> {

@@ -45,7 +45,7 @@ impl Attempt<'_> {
         let tools =
             Tools { scratch: self.folder.join("scratch"), private: &secrets.folder, lock: None, observer: &log };
         let saved = read_json(&self.runner.folder.verification(self.id));
-        let mut report = self.runner.with_host(&self.vault, tools, |host| {
+        let mut report = self.runner.with_host(&self.secret_store, tools, |host| {
             Verifier { launch, step, scope: &scope, host, site: &site }.run(saved)
         });
         let _ = checkout::remove(&secrets.folder);
@@ -56,12 +56,12 @@ impl Attempt<'_> {
 
 impl Lender<'_> {
     fn script_attempt(&self) -> Attempt<'_> {
-        let Attempt { runner, id, vault, folder, .. } = self.attempt;
+        let Attempt { runner, id, secret_store, folder, .. } = self.attempt;
         let folder = folder.join(SCRIPT);
         Attempt {
             runner,
             id: *id,
-            vault: vault.clone(),
+            secret_store: secret_store.clone(),
             log: folder.join("printed"),
             errors: Some(folder.join("errors")),
             folder,

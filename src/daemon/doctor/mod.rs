@@ -13,7 +13,7 @@ use crate::daemon::git::{self, Listing, Source, SourceError};
 use crate::daemon::store::{StateFolder, Store};
 use crate::daemon::writer::Config;
 use crate::model::plan::Revision;
-use crate::system::secrets::Vault;
+use crate::system::secrets::SecretStore;
 
 const LEAST_FREE_MIB: u64 = 512;
 
@@ -68,8 +68,9 @@ pub fn examine(config: &Config) -> std::io::Result<Vec<Check>> {
         |first| Err(format!("{what} and {}; `belay validate` shows them, from {first}", count(errors.len(), "error")));
     checks.push(Check::of("repository", location, errors.first().map_or(Ok(what.clone()), broken)));
 
-    let vault = Vault::new(config.secrets_dir.clone(), config.age_key.clone().unwrap_or_else(|| folder.age_key()));
-    let needs = needs::Needs { config, tip: &tip, git_ref: &name, objects: &*listing.reader, vault };
+    let secret_store =
+        SecretStore::new(config.secrets_dir.clone(), config.age_key.clone().unwrap_or_else(|| folder.age_key()));
+    let needs = needs::Needs { config, tip: &tip, git_ref: &name, objects: &*listing.reader, secret_store };
     checks.extend(
         [needs.tools(), needs.secrets(), needs.clusters(), needs.delegates()].into_iter().flat_map(BTreeSet::from_iter),
     );

@@ -12,14 +12,14 @@ use crate::runner::{DefaultRuntime, container_engine};
 use crate::steps::kubernetes::render::Preview;
 use crate::steps::script::interpreter;
 use crate::system::process::find_program;
-use crate::system::secrets::Vault;
+use crate::system::secrets::SecretStore;
 
 pub(super) struct Needs<'a> {
     pub config: &'a Config,
     pub tip: &'a Revision,
     pub git_ref: &'a RefName,
     pub objects: &'a dyn Objects,
-    pub vault: Vault,
+    pub secret_store: SecretStore,
 }
 
 impl Needs<'_> {
@@ -43,7 +43,7 @@ impl Needs<'_> {
             &Outputs::new(),
             None,
         );
-        scope.reveal(std::sync::Arc::new(self.vault.with(spec.secrets.clone())));
+        scope.reveal(std::sync::Arc::new(self.secret_store.with(spec.secrets.clone())));
         scope
     }
 
@@ -107,7 +107,7 @@ impl Needs<'_> {
                 .secrets
                 .iter()
                 .flat_map(|used| &used.id)
-                .for_each(|id| look(&self.vault.with(spec.secrets.clone()), id));
+                .for_each(|id| look(&self.secret_store.with(spec.secrets.clone()), id));
         }
         let routes = &self.tip.routes;
         let settings = routes.all.values().flat_map(|route| route.rule.with.values().chain(&route.rule.to));
@@ -121,7 +121,7 @@ impl Needs<'_> {
         of_routes
             .map(String::as_str)
             .chain(of_triggers)
-            .for_each(|id| look(&self.vault.with(routes.secrets.clone()), id));
+            .for_each(|id| look(&self.secret_store.with(routes.secrets.clone()), id));
         found.into_iter().map(|(id, found)| Check::of("secret", id, found)).collect()
     }
 

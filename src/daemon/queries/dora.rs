@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Rejection, RejectionCode, Visible};
 use crate::base::time::Time;
-use crate::daemon::store::Shipment;
+use crate::daemon::store::DoraRecord;
 use crate::engine::ReleaseStatus;
 use crate::model::catalog::TargetFilter;
 
@@ -68,8 +68,8 @@ impl Visible<'_> {
             );
         }
         let from = Time(world.now.0 - world.now.0.rem_euclid(DAY.as_millis() as i64)).minus(DAY * (days - 1));
-        let mut all = world.store.shipments(from)?;
-        all.retain(|shipment| self.sees(&shipment.target));
+        let mut all = world.store.dora_records(from)?;
+        all.retain(|dora_record| self.sees(&dora_record.target));
         let mut filter = TargetFilter {
             services: Vec::from_iter(query.service.clone()),
             environments: Vec::from_iter(query.environment.clone()),
@@ -77,7 +77,7 @@ impl Visible<'_> {
         };
         world.first_tip().into_iter().for_each(|(_, tip)| filter.resolve_names(&tip.catalog));
         let known = world.known_targets().into_iter().filter(|target| self.sees(target));
-        let known = BTreeSet::from_iter(known.chain(all.iter().map(|shipment| &shipment.target)));
+        let known = BTreeSet::from_iter(known.chain(all.iter().map(|dora_record| &dora_record.target)));
         let unknown = |(missing, hint)| RejectionCode::NotFound.because(format!("belay deploys {missing}"), hint);
         filter.check(&Vec::from_iter(known.iter().copied())).map_err(unknown)?;
 
@@ -85,19 +85,23 @@ impl Visible<'_> {
             known.iter().filter(|target| filter.matches(target)).map(|target| target.environment.clone()),
         );
         let was_production = BTreeSet::from_iter(
-            all.iter().filter(|shipment| shipment.is_production).map(|shipment| &shipment.target.environment),
+            all.iter()
+                .filter(|dora_record| dora_record.is_production)
+                .map(|dora_record| &dora_record.target.environment),
         );
         let is_production =
             |id: &String| was_production.contains(id) || world.state.ledger.gate_rules.is_for_production(id);
         if environments.iter().any(is_production) {
             environments.retain(is_production);
         }
-        all.retain(|shipment| filter.matches(&shipment.target) && environments.contains(&shipment.target.environment));
+        all.retain(|dora_record| {
+            filter.matches(&dora_record.target) && environments.contains(&dora_record.target.environment)
+        });
         // A promotion carries a change that was made for its source.
-        let changed_at = |shipment: &Shipment| {
+        let changed_at = |dora_record: &DoraRecord| {
             let sources =
-                std::iter::successors(Some(shipment.clone()), |own| world.store.shipment(own.source?).ok()?);
-            shipment.changed_at.and(sources.take(10).filter_map(|own| own.changed_at).last())
+                std::iter::successors(Some(dora_record.clone()), |own| world.store.dora_record(own.source?).ok()?);
+            dora_record.changed_at.and(sources.take(10).filter_map(|own| own.changed_at).last())
         };
         let deployments = deployments(&all, changed_at);
         let step = if days > 45 { 7 } else { 1 };
@@ -112,22 +116,22 @@ impl Visible<'_> {
 }
 
 /// `all` is oldest first.
-fn deployments(all: &[Shipment], changed_at: impl Fn(&Shipment) -> Option<Time>) -> Vec<Deployment> {
+fn deployments(all: &[DoraRecord], changed_at: impl Fn(&DoraRecord) -> Option<Time>) -> Vec<Deployment> {
     let mut found = BTreeMap::new();
     let mut next_success = BTreeMap::new();
     // For each target, when the next failed release began, and when that failure ended.
     let mut next_failure: BTreeMap<_, (Time, Option<Time>)> = BTreeMap::new();
-    for shipment in all.iter().rev().filter(|shipment| shipment.is_deployment) {
-        let Shipment { target, started, ended, undone, .. } = shipment;
-        let deployment = found.entry((shipment.run, &target.service, &target.environment)).or_insert(Deployment {
+    for dora_record in all.iter().rev().filter(|dora_record| dora_record.is_deployment) {
+        let DoraRecord { target, started, ended, undone, .. } = dora_record;
+        let deployment = found.entry((dora_record.run, &target.service, &target.environment)).or_insert(Deployment {
             started: *started,
             lead: None,
             outage: None,
         });
         deployment.started = deployment.started.min(*started);
-        if shipment.status == ReleaseStatus::Succeeded {
+        if dora_record.status == ReleaseStatus::Succeeded {
             deployment.lead =
-                deployment.lead.max(ended.zip(changed_at(shipment)).map(|(ended, changed)| ended.since(changed)));
+                deployment.lead.max(ended.zip(changed_at(dora_record)).map(|(ended, changed)| ended.since(changed)));
             next_success.extend(ended.map(|ended| (target, ended)));
             continue;
         }

@@ -39,7 +39,7 @@ pub use graph::GraphNode;
 pub use history::{HistoryQuery, ReleaseView};
 pub use logins::LoginView;
 pub use manifests::ManifestChanges;
-pub use records::{LetterView, LettersQuery, TokenView};
+pub use records::{OutboxMessageView, OutboxQuery, TokenView};
 pub use runs::{JobStatus, JobView, RunDetail, RunView, RunsQuery, StageView};
 pub use status::{Status, TargetCondition, TargetView};
 pub use steps::StepView;
@@ -64,7 +64,7 @@ pub enum Query {
     Deliveries(DeliveriesQuery),
     Audit(AuditQuery),
     Tokens,
-    Notifications(LettersQuery),
+    Notifications(OutboxQuery),
     Metrics(DoraQuery),
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Rejection, World};
 use crate::base::time::Time;
-use crate::daemon::store::{Letter, LetterState};
+use crate::daemon::store::{OutboxMessage, OutboxState};
 use crate::engine::RunId;
 use crate::model::entities::Occasion;
 use crate::system::access::{Principal, Role, Token};
@@ -22,19 +22,19 @@ pub struct TokenView {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct LettersQuery {
+pub struct OutboxQuery {
     pub limit: Option<usize>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct LetterView {
+pub struct OutboxMessageView {
     pub id: u64,
     pub at: Time,
     pub notification: String,
     pub event: Occasion,
     pub title: String,
     pub run: Option<RunId>,
-    pub state: LetterState,
+    pub state: OutboxState,
     pub tries: u32,
     pub next_try: Option<Time>,
     pub problem: Option<String>,
@@ -49,10 +49,10 @@ impl World {
         Ok(self.store.tokens()?.into_iter().map(view).collect())
     }
 
-    pub fn letters(&self, query: &LettersQuery) -> Result<Vec<LetterView>, Rejection> {
-        let view = |Letter { id, route, message, state, tries, due, problem, .. }| {
-            let (notice, next_try) = (message.notice, (state == LetterState::Waiting).then_some(due));
-            LetterView {
+    pub fn letters(&self, query: &OutboxQuery) -> Result<Vec<OutboxMessageView>, Rejection> {
+        let view = |OutboxMessage { id, route, message, state, tries, due, problem, .. }| {
+            let (notice, next_try) = (message.notice, (state == OutboxState::Waiting).then_some(due));
+            OutboxMessageView {
                 id,
                 at: notice.at,
                 notification: route,

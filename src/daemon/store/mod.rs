@@ -1,5 +1,6 @@
 //! The state, in one SQLite file. Only this module knows SQL.
 
+mod dora_records;
 mod folder;
 mod history;
 mod objects;
@@ -7,7 +8,6 @@ mod outbox;
 mod pruning;
 mod records;
 mod refs;
-mod shipments;
 mod state;
 
 use std::os::unix::fs::OpenOptionsExt;
@@ -19,12 +19,12 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, ToSql};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use dora_records::DoraRecord;
 pub use folder::{StateFolder, entries, read_json, write_durably};
 pub use history::RunSummary;
-pub use outbox::{Letter, LetterState};
-pub use records::{AuditEntry, AuditQuery, Delivery, Verdict};
+pub use outbox::{OutboxMessage, OutboxState};
+pub use records::{AuditEntry, AuditQuery, Delivery, DeliveryOutcome};
 pub use refs::{RefRecord, Rewrite};
-pub use shipments::Shipment;
 
 /// The statements that take the schema from each version to the next. Released ones never change.
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];

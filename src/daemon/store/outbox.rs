@@ -12,13 +12,13 @@ use crate::model::plan::Route;
 const KEPT: i64 = 5000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Letter {
+pub struct OutboxMessage {
     #[serde(skip)]
     pub id: u64,
     /// The name of its notification.
     pub route: String,
     pub message: Message,
-    pub state: LetterState,
+    pub state: OutboxState,
     pub tries: u32,
     /// When it is next tried, or when it was last.
     pub due: Time,
@@ -29,25 +29,25 @@ pub struct Letter {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum LetterState {
+pub enum OutboxState {
     Waiting,
     Sent,
     Failed,
 }
 
-fn letter(row: &rusqlite::Row) -> rusqlite::Result<Letter> {
-    Ok(Letter { id: row.get::<_, i64>(0)? as u64, ..column(row, 1)? })
+fn letter(row: &rusqlite::Row) -> rusqlite::Result<OutboxMessage> {
+    Ok(OutboxMessage { id: row.get::<_, i64>(0)? as u64, ..column(row, 1)? })
 }
 
 impl Store {
     /// Does nothing if the route has had a letter with that key.
     pub fn add_letter(&self, route: &str, key: Option<&str>, message: Message) -> Result<()> {
         let due = message.notice.at;
-        let letter = Letter {
+        let letter = OutboxMessage {
             id: 0,
             route: route.to_owned(),
             message,
-            state: LetterState::Waiting,
+            state: OutboxState::Waiting,
             tries: 0,
             due,
             not_before: Time(0),
@@ -59,14 +59,14 @@ impl Store {
         )
     }
 
-    pub fn save_letter(&self, letter: &Letter) -> Result<()> {
-        let (id, is_waiting) = (signed(letter.id), letter.state == LetterState::Waiting);
+    pub fn save_letter(&self, letter: &OutboxMessage) -> Result<()> {
+        let (id, is_waiting) = (signed(letter.id), letter.state == OutboxState::Waiting);
         self.write("UPDATE outbox SET waiting = ?, data = ? WHERE id = ?", (is_waiting, Json(letter), id))?;
         self.write("DELETE FROM outbox WHERE id < ? AND NOT waiting", [id - KEPT])
     }
 
     /// Returns the oldest letter that waits on each route.
-    pub fn next_letters(&self) -> Result<Vec<Letter>> {
+    pub fn next_letters(&self) -> Result<Vec<OutboxMessage>> {
         self.rows(
             "SELECT id, data FROM outbox WHERE id IN (SELECT min(id) FROM outbox WHERE waiting GROUP BY route)",
             [],
@@ -75,7 +75,7 @@ impl Store {
     }
 
     /// Returns the last letter that a route has finished with.
-    pub fn last_letter(&self, route: &str) -> Result<Option<Letter>> {
+    pub fn last_letter(&self, route: &str) -> Result<Option<OutboxMessage>> {
         Ok(self
             .rows(
                 "SELECT id, data FROM outbox WHERE +route = ? AND NOT waiting ORDER BY id DESC LIMIT 1",
@@ -86,7 +86,7 @@ impl Store {
     }
 
     /// Lists letters, newest first.
-    pub fn letters(&self, limit: usize) -> Result<Vec<Letter>> {
+    pub fn letters(&self, limit: usize) -> Result<Vec<OutboxMessage>> {
         self.rows("SELECT id, data FROM outbox ORDER BY id DESC LIMIT ?", [signed(limit)], letter)
     }
 

@@ -28,7 +28,7 @@ pub struct Delivery {
     pub pipeline: Option<String>,
     /// The scheduled instant, the delivery's id or the tag.
     pub event: Option<String>,
-    pub verdict: Verdict,
+    pub verdict: DeliveryOutcome,
     pub detail: String,
     pub runs: Vec<RunId>,
     /// The hash of a webhook's body.
@@ -37,7 +37,7 @@ pub struct Delivery {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Verdict {
+pub enum DeliveryOutcome {
     Accepted,
     /// The trigger's own `if` or `select` passed it over.
     Ignored,
@@ -49,7 +49,13 @@ pub enum Verdict {
 }
 
 impl Delivery {
-    pub fn new(at: Time, kind: &str, pipeline: Option<&str>, verdict: Verdict, detail: impl Into<String>) -> Self {
+    pub fn new(
+        at: Time,
+        kind: &str,
+        pipeline: Option<&str>,
+        verdict: DeliveryOutcome,
+        detail: impl Into<String>,
+    ) -> Self {
         let (kind, pipeline) = (kind.to_owned(), pipeline.map(str::to_owned));
         Self { at, kind, pipeline, event: None, verdict, detail: detail.into(), runs: Vec::new(), digest: None }
     }

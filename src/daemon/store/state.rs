@@ -110,7 +110,7 @@ impl Store {
             )?;
             self.write(
                 "INSERT OR REPLACE INTO shipments VALUES (?, ?, ?)",
-                (id, release.started.0, Json(super::Shipment::from(&**release))),
+                (id, release.started.0, Json(super::DoraRecord::from(&**release))),
             )?;
         }
         for (old, new) in &changes.renamed {

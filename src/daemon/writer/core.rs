@@ -191,7 +191,7 @@ impl Core {
                 core.decide(Event::Capacity(if core.stop_by.is_some() { 0 } else { core.config.max_parallel }));
             }
             for (attempt, mut report) in core.unrecorded.clone() {
-                reuse_ciphertexts(&core.world.state, &core.handle.vault, attempt, &mut report);
+                reuse_ciphertexts(&core.world.state, &core.handle.secret_store, attempt, &mut report);
                 core.decide(Event::Finished(attempt, report));
             }
             // Before any vote is taken, so that none comes in after its deadline.

@@ -25,7 +25,7 @@ use crate::runner::Inspector;
 use crate::runner::delegate::Hub;
 use crate::system::access::Login;
 use crate::system::access::{self, Principal};
-use crate::system::secrets::Vault;
+use crate::system::secrets::SecretStore;
 use tokio::sync::watch;
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Rejection>>;
@@ -39,7 +39,7 @@ pub(super) enum Message {
     Stalled(AttemptId, Option<crate::engine::Stall>),
     Tags(Box<Watch>, Result<Vec<String>, String>),
     Drift(u64, crate::daemon::drift::Finding),
-    Sent(Box<crate::daemon::store::Letter>, Result<(), crate::daemon::notifications::channels::Unsent>),
+    Sent(Box<crate::daemon::store::OutboxMessage>, Result<(), crate::daemon::notifications::channels::Unsent>),
     Ask(Box<dyn FnOnce(&World) + Send>),
     Act(Box<Request>, Reply<Acted>),
     Stop,
@@ -58,7 +58,7 @@ pub struct Handle {
     sender: Sender<Message>,
     ready: Arc<AtomicBool>,
     pub folder: StateFolder,
-    pub vault: Vault,
+    pub secret_store: SecretStore,
     pub keys: Arc<Keys>,
     pub hub: Arc<Hub>,
     pub meters: Meters,
@@ -74,7 +74,7 @@ impl Handle {
     pub(super) fn new(
         sender: Sender<Message>,
         folder: StateFolder,
-        vault: Vault,
+        secret_store: SecretStore,
         keys: Keys,
         hub: Arc<Hub>,
         public_url: Option<String>,
@@ -82,7 +82,19 @@ impl Handle {
         // A browser that has outlived a restart must not take the new count for its own.
         let generation = watch::Sender::new(crate::base::time::Time::now().0.unsigned_abs());
         let (ready, meters, waker, inspector) = Default::default();
-        Self { sender, ready, folder, vault, keys: keys.into(), hub, meters, public_url, generation, waker, inspector }
+        Self {
+            sender,
+            ready,
+            folder,
+            secret_store,
+            keys: keys.into(),
+            hub,
+            meters,
+            public_url,
+            generation,
+            waker,
+            inspector,
+        }
     }
 
     pub fn identify(&self, token: &str) -> Option<Principal> {
@@ -207,11 +219,11 @@ mod tests {
     async fn a_panic_in_a_query_fails_that_request_and_the_writer_answers_the_next() {
         let temporary = tempfile::tempdir().unwrap();
         let folder = StateFolder::create(&temporary.path().join("state")).unwrap();
-        let vault = Vault::new(None, folder.age_key());
+        let secret_store = SecretStore::new(None, folder.age_key());
         let patience = Patience { lease: Duration::from_secs(60), wait: Duration::from_secs(60) };
-        let hub = Hub::new(folder.clone(), vault.clone(), patience, Box::new(|_, _| {})).unwrap();
+        let hub = Hub::new(folder.clone(), secret_store.clone(), patience, Box::new(|_, _| {})).unwrap();
         let (sender, messages) = std::sync::mpsc::channel();
-        let handle = Handle::new(sender, folder, vault, Keys::new("token", Clock(None)), hub, None);
+        let handle = Handle::new(sender, folder, secret_store, Keys::new("token", Clock(None)), hub, None);
         std::thread::spawn(move || {
             let world = World::load(Store::in_memory().unwrap()).unwrap();
             while let Ok(Message::Ask(answer)) = messages.recv() {

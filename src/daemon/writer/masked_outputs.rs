@@ -5,16 +5,16 @@
 
 use crate::base::expr::SEALED;
 use crate::engine::{AttemptId, Report, State};
-use crate::system::secrets::Vault;
+use crate::system::secrets::SecretStore;
 
-pub(super) fn reuse_ciphertexts(state: &State, vault: &Vault, attempt: AttemptId, report: &mut Report) {
+pub(super) fn reuse_ciphertexts(state: &State, secret_store: &SecretStore, attempt: AttemptId, report: &mut Report) {
     let Report::Succeeded(outputs) = report else { return };
     let id = attempt.workspace.job;
     let Some(run) = state.runs.get(&id.run) else { return };
     let Some(target) = &run.jobs[id.index].work.target else { return };
     let mark = state.ledger.marks.get(&run.origin.mark_key(Some(target)));
     let live = state.ledger.good(target);
-    let value_of = |text: &str| vault.unseal(text.strip_prefix(SEALED)?).ok();
+    let value_of = |text: &str| secret_store.unseal(text.strip_prefix(SEALED)?).ok();
 
     for (name, text) in outputs {
         let Some(value) = value_of(text) else { continue };

@@ -60,9 +60,9 @@ use crate::daemon::queries::{Rejection, RejectionCode, World};
 use crate::daemon::registry;
 use crate::daemon::store::{StateFolder, Store, write_durably};
 use crate::runner::delegate::{Hub, Patience};
-use crate::runner::{Runner, Word};
+use crate::runner::{AttemptUpdate, Runner};
 use crate::system::access;
-use crate::system::secrets::Vault;
+use crate::system::secrets::SecretStore;
 
 /// The setting that says whether the last daemon was meant to exit by itself.
 pub const RAN_ONCE: &str = "ran-once";
@@ -132,21 +132,23 @@ impl Daemon {
         let url = client_url(&listener).map_err(unusable)?;
 
         let (sender, messages) = mpsc::channel();
-        let vault = Vault::new(config.secrets_dir.clone(), config.age_key.clone().unwrap_or_else(|| folder.age_key()));
+        let secret_store =
+            SecretStore::new(config.secrets_dir.clone(), config.age_key.clone().unwrap_or_else(|| folder.age_key()));
         let keys = keys::Keys::new(&token, config.clock.clone());
         keys.set(world.store.keys()?);
         let words = sender.clone();
         let deliver = move |attempt, word| {
             let _ = words.send(match word {
-                Word::Report(report) => Message::Finished(attempt, report),
-                Word::Stall(stall) => Message::Stalled(attempt, stall),
+                AttemptUpdate::Report(report) => Message::Finished(attempt, report),
+                AttemptUpdate::Stall(stall) => Message::Stalled(attempt, stall),
             });
         };
-        let hub =
-            Hub::new(folder.clone(), vault.clone(), config.delegates, Box::new(deliver.clone())).map_err(unusable)?;
-        let handle = Handle::new(sender, folder.clone(), vault.clone(), keys, hub, config.public_url.clone());
+        let hub = Hub::new(folder.clone(), secret_store.clone(), config.delegates, Box::new(deliver.clone()))
+            .map_err(unusable)?;
+        let handle = Handle::new(sender, folder.clone(), secret_store.clone(), keys, hub, config.public_url.clone());
         let objects = Box::new(Store::open_for_reading(&folder.database())?);
-        let runner = Runner::new(folder.clone(), objects, config.runner.clone(), vault, deliver).map_err(unusable)?;
+        let runner =
+            Runner::new(folder.clone(), objects, config.runner.clone(), secret_store, deliver).map_err(unusable)?;
         handle.inspector.get_or_init(|| runner.inspector());
         write_durably(&folder.url(), &url).map_err(unusable)?;
 
@@ -178,7 +180,7 @@ impl Daemon {
             let deliver = move |watch, tags| {
                 answers.send(Message::Tags(Box::new(watch), tags));
             };
-            self.core.registries = Some(registry::poll(self.handle.vault.clone(), deliver).map_err(cannot)?);
+            self.core.registries = Some(registry::poll(self.handle.secret_store.clone(), deliver).map_err(cannot)?);
             let findings = self.handle.clone();
             let deliver = move |number, finding| {
                 findings.send(Message::Drift(number, finding));

@@ -122,7 +122,7 @@ impl Core {
         let ciphertexts =
             uses.filter_map(|used| Some((used.id.clone()?, catalog.ciphertext(used.id.as_ref()?)?))).collect();
         let mut scope = Scope::default();
-        scope.reveal(Arc::new(self.handle.vault.with(ciphertexts)));
+        scope.reveal(Arc::new(self.handle.secret_store.with(ciphertexts)));
         let [user, token] =
             [user, token].map(|text| text.map(|text| scope.render(text).map_err(|error| error.explain())).transpose());
         Ok(Credentials { user: user?, token: token?, token_file: None, ..own.clone() })

@@ -14,7 +14,7 @@ use crate::base::time::Time;
 use crate::daemon::notifications::channels::{Parcel, Unsent};
 use crate::daemon::notifications::content::{MOST_FAILURES, News, Tone};
 use crate::daemon::queries::{Rejection, RejectionCode};
-use crate::daemon::store::{Letter, LetterState, Store, StoreError};
+use crate::daemon::store::{OutboxMessage, OutboxState, Store, StoreError};
 use crate::model::entities::{Channel, Occasion};
 use crate::model::plan::{EMAIL_STEPS, Revision, Route, Routes, notification_of};
 use crate::system::access::Principal;
@@ -57,12 +57,12 @@ impl Outbox {
         self.next = Some(Time(0));
     }
 
-    fn note(&mut self, letter: &Letter) {
+    fn note(&mut self, letter: &OutboxMessage) {
         let Some(why) = letter.problem.as_ref().filter(|_| self.routes.all.contains_key(&letter.route)) else {
             return drop(self.problems.remove(&letter.route));
         };
         let (what, hint) = match letter.state {
-            LetterState::Waiting => {
+            OutboxState::Waiting => {
                 ("cannot send it yet", "belay keeps trying; `belay notifications` lists what waits".to_owned())
             }
             _ if letter.route == EMAIL_STEPS => {
@@ -98,7 +98,7 @@ impl Core {
             .into_iter()
             .filter(|letter| written(&routes, &letter.route) != written(&old, &letter.route))
         {
-            store.save_letter(&Letter { due: self.world.now.max(letter.not_before), ..letter })?;
+            store.save_letter(&OutboxMessage { due: self.world.now.max(letter.not_before), ..letter })?;
         }
         store.set_setting(ROUTES, &routes)?;
         self.outbox.problems.retain(|name, _| routes.all.contains_key(name));
@@ -181,7 +181,7 @@ impl Core {
         }
     }
 
-    fn dispatch(&self, letter: Letter) {
+    fn dispatch(&self, letter: OutboxMessage) {
         let via = letter.message.via.as_ref();
         let current = self
             .outbox
@@ -194,7 +194,7 @@ impl Core {
             message: letter.message.clone(),
             route: route.clone(),
             routes: self.outbox.routes.clone(),
-            vault: self.handle.vault.clone(),
+            secret_store: self.handle.secret_store.clone(),
             public_url: self.config.public_url.clone(),
             repository: self.config.source.location.clone(),
             tip: self.world.first_tip().map(|(_, tip)| tip.commit.id.clone()),
@@ -213,16 +213,16 @@ impl Core {
         }
     }
 
-    pub fn take_receipt(&mut self, mut letter: Letter, sent: Result<(), Unsent>) -> Result<(), StoreError> {
+    pub fn take_receipt(&mut self, mut letter: OutboxMessage, sent: Result<(), Unsent>) -> Result<(), StoreError> {
         let now = self.world.now;
         (letter.state, letter.due, letter.problem) = match sent {
-            Ok(()) => (LetterState::Sent, now, None),
+            Ok(()) => (OutboxState::Sent, now, None),
             Err(Unsent::Later(why, asked)) if now.since(letter.message.notice.at) < PATIENCE => {
                 let pause = LONGEST_PAUSE.min(FIRST_PAUSE * (1 << letter.tries.min(16)));
                 letter.not_before = now.plus(asked.unwrap_or_default().min(PATIENCE));
-                (LetterState::Waiting, now.plus(pause).max(letter.not_before), Some(why))
+                (OutboxState::Waiting, now.plus(pause).max(letter.not_before), Some(why))
             }
-            Err(Unsent::Later(why, _) | Unsent::Never(why)) => (LetterState::Failed, now, Some(why)),
+            Err(Unsent::Later(why, _) | Unsent::Never(why)) => (OutboxState::Failed, now, Some(why)),
         };
         letter.tries += 1;
         self.batch.news.counts.push((super::meters::Meter::Notifications, crate::base::text::word(&letter.state)));

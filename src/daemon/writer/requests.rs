@@ -7,7 +7,7 @@ use crate::base::expr::Value;
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Period;
 use crate::daemon::queries::Targets;
-use crate::daemon::store::{Delivery, Verdict};
+use crate::daemon::store::{Delivery, DeliveryOutcome};
 use crate::engine::{Choice, ReleaseId, RunId};
 use crate::model::catalog::TargetFilter;
 use crate::model::plan::Values;
@@ -184,7 +184,7 @@ pub struct Acted {
     pub token: Option<String>,
     /// What came of a webhook.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<DeliveryOutcome>,
 }
 
 impl Acted {

@@ -23,15 +23,15 @@ use crate::model::catalog::TargetId;
 use crate::runner::delegate::{Hub, Patience};
 use crate::runner::{DefaultRuntime, Settings};
 use crate::system::access::Principal;
-use crate::system::secrets::Vault;
+use crate::system::secrets::SecretStore;
 
 const PATIENCE: Patience = Patience { lease: Duration::MAX, wait: Duration::MAX };
 
 /// A hub's thread never ends, so all daemons share one. No step goes to a delegate, so it stays empty.
 static HUB: LazyLock<Arc<Hub>> = LazyLock::new(|| {
     let folder = StateFolder::at("/nonexistent");
-    let vault = Vault::new(None, folder.age_key());
-    Hub::new(folder, vault, PATIENCE, Box::new(|_, _| {})).unwrap()
+    let secret_store = SecretStore::new(None, folder.age_key());
+    Hub::new(folder, secret_store, PATIENCE, Box::new(|_, _| {})).unwrap()
 });
 
 /// What reaches the writer from outside.
@@ -105,10 +105,10 @@ impl SteppedDaemon {
 
     fn start(&mut self, store: Store, config: Config) {
         let folder = StateFolder::at(&config.state);
-        let vault = Vault::new(None, folder.age_key());
+        let secret_store = SecretStore::new(None, folder.age_key());
         let keys = Keys::new("", config.clock.clone());
         let (sender, messages) = mpsc::channel();
-        let handle = Handle::new(sender, folder, vault, keys, HUB.clone(), None);
+        let handle = Handle::new(sender, folder, secret_store, keys, HUB.clone(), None);
         let (outlet, commands) = mpsc::channel();
         let mut core = Core::new(World::load(store).unwrap(), Box::new(Recorder(outlet)), config, messages, handle);
         core.recover().unwrap();

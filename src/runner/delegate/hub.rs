@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::baggage::{self, Baggage};
+use super::attachments::{self, Attachments};
 use super::placing::{Board, Holder, Lease, Presence, Task};
 use super::protocol::{Answer, Assignment, Call, Fetch, Progress, VERSION, Work};
 use crate::base::snapshot::ObjectId;
@@ -20,9 +20,9 @@ use crate::base::time::Time;
 use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::daemon::store::{StateFolder, read_json, write_durably};
 use crate::engine::{AttemptId, Command, Launch, WorkspaceId};
-use crate::runner::{Deliver, Word, bundle, mask_outputs_in_log};
+use crate::runner::{AttemptUpdate, Deliver, bundle, mask_outputs_in_log};
 use crate::system::access::{self, Principal};
-use crate::system::secrets::Vault;
+use crate::system::secrets::SecretStore;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(250);
 const LONGEST_LOG: u64 = 65 << 20;
@@ -50,7 +50,7 @@ pub struct DelegateView {
 
 pub struct Hub {
     folder: StateFolder,
-    vault: Vault,
+    secret_store: SecretStore,
     pub patience: Patience,
     board: Mutex<Board>,
     has_work: Condvar,
@@ -68,9 +68,14 @@ fn holder(who: &Principal, instance: &str) -> Holder {
 }
 
 impl Hub {
-    pub fn new(folder: StateFolder, vault: Vault, patience: Patience, deliver: Box<Deliver>) -> io::Result<Arc<Self>> {
+    pub fn new(
+        folder: StateFolder,
+        secret_store: SecretStore,
+        patience: Patience,
+        deliver: Box<Deliver>,
+    ) -> io::Result<Arc<Self>> {
         let (board, has_work, bell) = Default::default();
-        let hub = Arc::new(Self { folder, vault, patience, board, has_work, bell, deliver });
+        let hub = Arc::new(Self { folder, secret_store, patience, board, has_work, bell, deliver });
         let own = hub.clone();
         std::thread::Builder::new().name("delegates".into()).spawn(move || own.keep_reviewing()).map(|_| hub)
     }
@@ -136,7 +141,7 @@ impl Hub {
     fn task(&self, launch: Launch) -> Task {
         let lease: Option<Lease> = read_json(&self.lease(launch.attempt));
         Task {
-            baggage: Baggage::of(&launch, &self.folder).into(),
+            attachments: Attachments::of(&launch, &self.folder).into(),
             lease_id: lease.as_ref().map_or_else(|| access::new_secret().unwrap_or_default(), |lease| lease.id.clone()),
             holder: lease.as_ref().map(|lease| lease.holder.clone()),
             lease,
@@ -191,7 +196,7 @@ impl Hub {
             board.tasks.iter().filter(|(_, task)| task.holder.as_ref() == Some(&holder)).map(|(id, task)| Work {
                 attempt: *id,
                 lease: task.lease_id.clone(),
-                snapshots: task.baggage.snapshots.clone(),
+                snapshots: task.attachments.snapshots.clone(),
                 log_length: task.lease.as_ref().map_or(0, |lease| self.log_length(*id).saturating_sub(lease.log_start)),
                 is_stopped: task.is_stopped,
                 is_asked_to_give_way: task.is_asked_to_give_way,
@@ -222,18 +227,18 @@ impl Hub {
             let new = progress.log.0.get(known as usize..).filter(|_| length < LONGEST_LOG).unwrap_or_default();
             let log = self.add_to_log(id, new)?;
             if let Some(files) = &progress.files {
-                let roots = baggage::roots(&self.folder, &task.baggage.returned);
+                let roots = attachments::roots(&self.folder, &task.attachments.returned);
                 lease.agreed = bundle::merge(&files.0[..], &roots, &lease.agreed, true)?;
                 write_durably(&self.lease(id), &json!(lease).to_string())?;
             }
             if let Some(report) = &progress.report {
-                mask_outputs_in_log(&self.folder.log(id), report, &self.vault)?;
+                mask_outputs_in_log(&self.folder.log(id), report, &self.secret_store)?;
                 log.sync_all()?;
             }
         }
         task.own_stall.clone_from(&progress.stall);
         task.is_reported = progress.report.is_some();
-        progress.report.iter().for_each(|report| (self.deliver)(id, Word::Report(report.clone())));
+        progress.report.iter().for_each(|report| (self.deliver)(id, AttemptUpdate::Report(report.clone())));
         Ok(())
     }
 
@@ -244,22 +249,24 @@ impl Hub {
     }
 
     pub fn may_read(&self, who: &Principal, fetch: &Fetch, snapshot: ObjectId) -> Result<(), Rejection> {
-        let is_needed = Self::own_task(&mut self.board(), who, fetch)?.baggage.snapshots.contains(&snapshot);
+        let is_needed = Self::own_task(&mut self.board(), who, fetch)?.attachments.snapshots.contains(&snapshot);
         is_needed
             .then_some(())
             .ok_or_else(|| RejectionCode::Forbidden.because("its work needs no such snapshot", "ask what does"))
     }
 
     pub fn assign(&self, who: &Principal, fetch: &Fetch) -> Result<Assignment, Rejection> {
-        let (launch, baggage) =
-            Self::own_task(&mut self.board(), who, fetch).map(|task| (task.launch.clone(), task.baggage.clone()))?;
-        let (id, roots) = (fetch.attempt, |paths| baggage::roots(&self.folder, paths));
+        let (launch, attachments) = Self::own_task(&mut self.board(), who, fetch)
+            .map(|task| (task.launch.clone(), task.attachments.clone()))?;
+        let (id, roots) = (fetch.attempt, |paths| attachments::roots(&self.folder, paths));
         // A step may read its own release, the one before and the live one.
-        let (files, _) = baggage::pack(&roots(&baggage.carried), 3).map_err(|error| {
+        let (files, _) = attachments::pack(&roots(&attachments.carried), 3).map_err(|error| {
             RejectionCode::TooLarge.because(format!("cannot send its release's files: {error}"), "")
         })?;
-        let (agreed, loan) =
-            (bundle::digest(&roots(&baggage.returned)), baggage.loan(&launch, &self.folder, &self.vault));
+        let (agreed, loan) = (
+            bundle::digest(&roots(&attachments.returned)),
+            attachments.loan(&launch, &self.folder, &self.secret_store),
+        );
         let (agreed, loan, mut board) = (agreed.map_err(unusable)?, loan.map_err(unusable)?, self.board());
         let holder = holder(who, &fetch.instance);
         let task = Self::own_task(&mut board, who, fetch)?;
@@ -286,8 +293,8 @@ impl Hub {
             frame: launch.step.frame.clone(),
             loan,
             seconds_left: launch.deadline.since(Time::now()).as_secs(),
-            carried: baggage.carried.clone(),
-            returned: baggage.returned.clone(),
+            carried: attachments.carried.clone(),
+            returned: attachments.returned.clone(),
             files,
         })
     }

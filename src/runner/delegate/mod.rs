@@ -3,7 +3,7 @@
 //! The worker says, again and again, what it holds and how far each attempt has got, and the daemon answers with what
 //! it should hold. No message depends on the last, so any may be lost and either side may restart.
 
-mod baggage;
+mod attachments;
 mod hub;
 mod link;
 mod placing;

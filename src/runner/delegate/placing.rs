@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::Patience;
-use super::baggage::Baggage;
+use super::attachments::Attachments;
 use crate::base::time::format_duration;
 use crate::engine::{AttemptId, Launch, Report, Stall, WorkspaceId};
 use crate::model::entities::FailureKind;
-use crate::runner::Word;
+use crate::runner::AttemptUpdate;
 use crate::runner::bundle::Digest;
 use crate::system::access::Principal;
 
@@ -45,7 +45,7 @@ pub(super) struct Lease {
 
 pub(super) struct Task {
     pub launch: Arc<Launch>,
-    pub baggage: Arc<Baggage>,
+    pub attachments: Arc<Attachments>,
     pub lease_id: String,
     /// Until there is a lease, this is only an offer, which can be taken back.
     pub holder: Option<Holder>,
@@ -120,7 +120,7 @@ impl Board {
     }
 
     /// Returns what the engine has yet to hear.
-    pub fn review(&mut self, now: Instant, patience: Patience) -> Vec<(AttemptId, Word)> {
+    pub fn review(&mut self, now: Instant, patience: Patience) -> Vec<(AttemptId, AttemptUpdate)> {
         let Some(opened) = self.opened else { return Vec::new() };
         let (mut words, present) = (Vec::new(), &self.present);
         let is_silent =
@@ -175,9 +175,9 @@ impl Board {
             };
             if let Some(report) = report {
                 (task.is_reported, task.holder) = (true, None);
-                words.push((id, Word::Report(report)));
+                words.push((id, AttemptUpdate::Report(report)));
             } else if std::mem::replace(&mut task.told, stall.clone()) != stall {
-                words.push((id, Word::Stall(stall)));
+                words.push((id, AttemptUpdate::Stall(stall)));
             }
         }
         words

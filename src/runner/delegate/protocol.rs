@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::base::snapshot::ObjectId;
 use crate::engine::{AttemptId, Report, Stall, WorkspaceId};
 use crate::model::entities::Frame;
-use crate::system::secrets::Loan;
+use crate::system::secrets::DelegatedSecrets;
 
 pub const PREFIX: &str = "/delegate/v1";
 /// The most that one release's files may come to.
@@ -71,7 +71,7 @@ pub struct Assignment {
     pub version: String,
     pub launch: Value,
     pub frame: Frame,
-    pub loan: Loan,
+    pub loan: DelegatedSecrets,
     pub seconds_left: u64,
     /// Paths in a state folder: those that `files` stands for, and those that go back.
     pub carried: Vec<PathBuf>,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Link;
-use super::baggage::roots;
+use super::attachments::roots;
 use super::link::Cut;
 use super::protocol::{Assignment, Fetch, VERSION, Work};
 use super::snapshots::Cache;
@@ -19,7 +19,7 @@ use crate::base::sync::lock;
 use crate::daemon::queries::RejectionCode;
 use crate::daemon::store::{StateFolder, read_json, write_durably};
 use crate::engine::{AttemptId, Command, Launch, ReleaseId, Report};
-use crate::runner::{Runner, Word, bundle, remove_all};
+use crate::runner::{AttemptUpdate, Runner, bundle, remove_all};
 
 /// The daemon's own timeout is to come first.
 const TIME_FOR_THE_DAEMON: Duration = Duration::from_secs(3);
@@ -40,7 +40,7 @@ pub(super) struct Taker {
     pub folder: StateFolder,
     pub cache: Cache,
     pub runner: Runner,
-    pub words: Sender<(AttemptId, Word)>,
+    pub words: Sender<(AttemptId, AttemptUpdate)>,
     pub returned: Arc<Mutex<BTreeMap<AttemptId, Returned>>>,
 }
 
@@ -71,7 +71,7 @@ impl Taker {
         // One that an earlier delegate has started must not pass for one that changed nothing.
         let has_begun = self.marker(work.attempt).exists() && self.runner.discard(work.attempt).is_ok();
         let report = if has_begun { Report::Lost } else { Report::Unstarted(why) };
-        let _ = self.words.send((work.attempt, Word::Report(report)));
+        let _ = self.words.send((work.attempt, AttemptUpdate::Report(report)));
     }
 
     fn marker(&self, id: AttemptId) -> PathBuf {
@@ -115,7 +115,7 @@ impl Taker {
         }
         let has_rebooted = earlier.is_some_and(|taken| boot.is_none() || taken.boot != boot);
         if has_rebooted && !launch.step.is_safe_to_repeat() && !self.runner.has_survived(id) {
-            let _ = self.words.send((id, Word::Report(self.runner.report_after_reboot(id))));
+            let _ = self.words.send((id, AttemptUpdate::Report(self.runner.report_after_reboot(id))));
         } else {
             self.runner.start(launch.into(), Some(assignment.loan));
         }

@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use super::Link;
-use super::baggage::{pack, roots};
+use super::attachments::{pack, roots};
 use super::link::Cut;
 use super::protocol::{Answer, Bytes, Call, Progress, VERSION, Work};
 use super::snapshots::Cache;
@@ -20,8 +20,8 @@ use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::daemon::store::{StateFolder, entries, write_durably};
 use crate::engine::{AttemptId, Command, Report, Stall, WorkspaceId};
 use crate::runner::bundle::Digest;
-use crate::runner::{Runner, Settings, Word};
-use crate::system::secrets::Vault;
+use crate::runner::{AttemptUpdate, Runner, Settings};
+use crate::system::secrets::SecretStore;
 
 const CALL_EVERY: Duration = Duration::from_millis(250);
 /// The daemon holds an idle delegate's call for up to 20 seconds.
@@ -56,7 +56,7 @@ pub struct Worker {
     tags: Vec<String>,
     max_parallel: usize,
     grace: Duration,
-    words: Receiver<(AttemptId, Word)>,
+    words: Receiver<(AttemptId, AttemptUpdate)>,
     held: BTreeMap<AttemptId, Held>,
     /// `None` until the daemon has first answered.
     answer: Option<Answer>,
@@ -79,10 +79,10 @@ impl Worker {
             write_durably(&name, &format!("{:.16}", crate::system::access::new_secret()?))?;
         }
         let (cache, (sender, words)) = (Cache::new(folder.path().join("objects"))?, mpsc::channel());
-        let (vault, own) =
-            (Vault::new(config.secrets_dir, config.age_key.unwrap_or_else(|| folder.age_key())), sender.clone());
+        let (secret_store, own) =
+            (SecretStore::new(config.secrets_dir, config.age_key.unwrap_or_else(|| folder.age_key())), sender.clone());
         let deliver = move |id, word| drop(own.send((id, word)));
-        let runner = Runner::new(folder.clone(), Box::new(cache.clone()), config.settings, vault, deliver)?;
+        let runner = Runner::new(folder.clone(), Box::new(cache.clone()), config.settings, secret_store, deliver)?;
         let (instance, returned) = (fs::read_to_string(name)?, Arc::default());
         let taker = Taker { link: config.link, instance, folder, cache, runner, words: sender, returned };
         let (held, answer, is_busy, is_stopping) = Default::default();
@@ -119,8 +119,8 @@ impl Worker {
             };
             for (id, word) in self.words.recv_timeout(pause).into_iter().chain(self.words.try_iter()) {
                 match (self.held.get_mut(&id), word) {
-                    (Some(held), Word::Report(report)) => (held.report, held.agreed) = (Some(report), None),
-                    (Some(held), Word::Stall(stall)) => held.stall = stall,
+                    (Some(held), AttemptUpdate::Report(report)) => (held.report, held.agreed) = (Some(report), None),
+                    (Some(held), AttemptUpdate::Stall(stall)) => held.stall = stall,
                     (None, _) => {}
                 }
             }

@@ -23,7 +23,7 @@ use super::attempt::Attempt;
 use super::outputs::Expected;
 use super::script::Ready;
 use super::supervisor::{STARTED, keep_result};
-use super::{DefaultRuntime, Word, checkout, held_log};
+use super::{AttemptUpdate, DefaultRuntime, checkout, held_log};
 use crate::base::expr::Template;
 use crate::base::time::Time;
 use crate::daemon::store::write_durably;
@@ -70,7 +70,7 @@ impl Attempt<'_> {
         let mut stall = launch.stall.clone();
         let mut tell = |now: Option<Stall>| {
             if std::mem::replace(&mut stall, now.clone()) != now {
-                (self.runner.deliver)(self.id, Word::Stall(now));
+                (self.runner.deliver)(self.id, AttemptUpdate::Stall(now));
             }
         };
         let masked = |fault: &Fault| {
@@ -100,7 +100,11 @@ impl Attempt<'_> {
                 }
             }
         };
-        folder.pods().join(&placed.name).exists().then(|| placed.delete_later(folder.clone(), self.vault.clone()));
+        folder
+            .pods()
+            .join(&placed.name)
+            .exists()
+            .then(|| placed.delete_later(folder.clone(), self.secret_store.clone()));
         report
     }
 
@@ -111,7 +115,7 @@ impl Attempt<'_> {
         placed: &Placed,
         on_answer: &mut dyn FnMut(),
     ) -> Fallible<Report> {
-        let api = placed.connect(&self.vault)?;
+        let api = placed.connect(&self.secret_store)?;
         let report = self.result().map_or_else(|| self.follow(launch, pods, &api, placed, on_answer), Ok)?;
         if !placed.is_given_up(&self.runner.folder) {
             // Until its result is on disk, the pod is the only record of it.
@@ -148,7 +152,7 @@ impl Attempt<'_> {
             (Address::new("v1", "Pod", &placed.namespace, &placed.name), self.folder.join(STARTED).exists());
         let is_new = !has_started && api.get(&pod)?.is_none();
         let kept = std::fs::read_to_string(self.folder.join(GIVEN)).ok().filter(|_| !is_new);
-        let kept = kept.and_then(|sealed| serde_json::from_str(&self.vault.unseal(&sealed).ok()?).ok());
+        let kept = kept.and_then(|sealed| serde_json::from_str(&self.secret_store.unseal(&sealed).ok()?).ok());
         let (given, ready): (Given, _) = match kept {
             Some(given) if has_started => (given, None),
             kept => {
@@ -167,7 +171,7 @@ impl Attempt<'_> {
         if is_given_up() {
             return Ok(Report::Lost);
         } else if ready.is_some() {
-            write_durably(&self.folder.join(GIVEN), &self.vault.seal(&serde_json::json!(given).to_string())?)?;
+            write_durably(&self.folder.join(GIVEN), &self.secret_store.seal(&serde_json::json!(given).to_string())?)?;
         }
         let preface = ready.as_ref().map_or("", |ready| &ready.preface);
         let log = if given.expected.holds_log { held_log::begin(&self.log)? } else { self.log.clone() };

@@ -14,7 +14,7 @@ use crate::model::entities::{Pods, unscoped};
 use crate::runner::attempt::Attempt;
 use crate::system::cluster::{Access, Address, Api};
 use crate::system::progress::{Fallible, Fault, Unobserved};
-use crate::system::secrets::Vault;
+use crate::system::secrets::SecretStore;
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(10);
 /// By then its cluster has deleted it.
@@ -36,7 +36,7 @@ impl Attempt<'_> {
             return Ok(earlier);
         }
         let mut scope = launch.scope();
-        scope.reveal(Arc::new(self.vault.with(launch.setting.spec.secrets.clone())));
+        scope.reveal(Arc::new(self.secret_store.with(launch.setting.spec.secrets.clone())));
         let evaluate = |text: Option<&Template>| {
             let value = text.map(|text| scope.value(text).map_err(|error| error.explain())).transpose()?;
             Ok::<_, Fault>(value.map(|found| text_of(&found.value)))
@@ -55,7 +55,7 @@ impl Attempt<'_> {
             return Err(format!("`{namespace}` cannot name a namespace").into());
         }
         let name = format!("belay-{}-{:.8}", self.id, crate::system::access::new_secret()?);
-        let kubeconfig = given.map(|text| self.vault.seal(&text)).transpose()?;
+        let kubeconfig = given.map(|text| self.secret_store.seal(&text)).transpose()?;
         let placed = Placed { attempt: self.id, context: access.context, kubeconfig, namespace, name };
         for path in [self.runner.folder.pods().join(&placed.name), self.folder.join(POD)] {
             write_durably(&path, &serde_json::json!(placed).to_string())?;
@@ -65,11 +65,11 @@ impl Attempt<'_> {
 }
 
 impl Placed {
-    pub fn connect(&self, vault: &Vault) -> Fallible<Api<'static>> {
+    pub fn connect(&self, secret_store: &SecretStore) -> Fallible<Api<'static>> {
         let given = self
             .kubeconfig
             .as_ref()
-            .map(|sealed| vault.unseal(sealed).map_err(|error| error.to_string()))
+            .map(|sealed| secret_store.unseal(sealed).map_err(|error| error.to_string()))
             .transpose()?;
         Api::connect(Access::find(Some(&self.context), given.as_deref())?, &Unobserved, TIME_TO_ANSWER)
     }
@@ -103,11 +103,13 @@ impl Placed {
     }
 
     /// Keeps trying, on a thread of its own.
-    pub fn delete_later(self, folder: StateFolder, vault: Vault) {
+    pub fn delete_later(self, folder: StateFolder, secret_store: SecretStore) {
         let record = folder.pods().join(&self.name);
         let _ = std::thread::Builder::new().name("leftover pod".into()).spawn(move || {
             for tries in 0.. {
-                let Err(fault) = self.connect(&vault).and_then(|api| self.delete(&api, &folder, false)) else { return };
+                let Err(fault) = self.connect(&secret_store).and_then(|api| self.delete(&api, &folder, false)) else {
+                    return;
+                };
                 (tries == 0).then(|| tracing::warn!("cannot delete the pod {} yet: {fault}", self.name));
                 let age =
                     record.metadata().and_then(|found| found.modified()).ok().and_then(|made| made.elapsed().ok());
@@ -121,9 +123,9 @@ impl Placed {
 }
 
 /// Deletes the pods that an earlier daemon has left, except those of attempts that are still under way.
-pub fn sweep(folder: &StateFolder, vault: &Vault) {
+pub fn sweep(folder: &StateFolder, secret_store: &SecretStore) {
     let records = entries(folder.pods());
     let all = records.filter_map(|record| read_json::<Placed>(&record.path()));
     all.filter(|placed| placed.is_given_up(folder))
-        .for_each(|placed| placed.delete_later(folder.clone(), vault.clone()));
+        .for_each(|placed| placed.delete_later(folder.clone(), secret_store.clone()));
 }

@@ -22,11 +22,11 @@ pub(super) struct Change {
     /// As it is sent once the live one has been deleted, which leaves nothing to others.
     pub anew: Object,
     pub live: Option<Value>,
-    pub verdict: Verdict,
+    pub verdict: DryRunOutcome,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum DryRunOutcome {
     Same,
     Differs,
     Recreate,
@@ -43,9 +43,9 @@ impl Change {
     pub fn describe(&self) -> String {
         let verb = match self.verdict {
             _ if self.lasting().is_none() => "created",
-            Verdict::Same => "unchanged",
-            Verdict::Recreate => "recreated",
-            Verdict::Differs | Verdict::Untried => "configured",
+            DryRunOutcome::Same => "unchanged",
+            DryRunOutcome::Recreate => "recreated",
+            DryRunOutcome::Differs | DryRunOutcome::Untried => "configured",
         };
         format!("{} {verb}", self.object.key())
     }
@@ -87,7 +87,7 @@ impl Session<'_> {
         config_hash::spare_pods(&mut objects, &all_live);
         let mut changes = Vec::new();
         for (((entry, object), anew), live) in entries.into_iter().zip(objects).zip(all_anew).zip(all_live) {
-            changes.push(Change { entry, object, anew, live, verdict: Verdict::Differs });
+            changes.push(Change { entry, object, anew, live, verdict: DryRunOutcome::Differs });
         }
         changes.sort_by_cached_key(|change| (hooks::wave(&change.object), change.object.key().order()));
         Ok(changes)
@@ -108,16 +108,17 @@ impl Session<'_> {
         Ok(changes)
     }
 
-    fn try_early(&self, change: &Change, earlier: &[Change]) -> Fallible<Verdict> {
+    fn try_early(&self, change: &Change, earlier: &[Change]) -> Fallible<DryRunOutcome> {
         let (object, address) = (&change.object, Address::of(&change.object));
-        let mut pending = earlier.iter().filter(|other| other.verdict != Verdict::Same).map(|other| &other.object);
+        let mut pending =
+            earlier.iter().filter(|other| other.verdict != DryRunOutcome::Same).map(|other| &other.object);
         let may_be_prepared_for = change.entry.helm.is_some() || self.follows_other_work(object, earlier);
         if pending.any(|other| other.defines(&address.key)) || may_be_prepared_for && !self.api.knows(&address)? {
-            return Ok(Verdict::Untried);
+            return Ok(DryRunOutcome::Untried);
         }
         let is_its_namespace =
             |other: &&Change| other.object.is("Namespace") && other.object.name() == address.key.namespace;
-        if earlier.iter().find(is_its_namespace).is_some_and(|namespace| namespace.verdict == Verdict::Recreate) {
+        if earlier.iter().find(is_its_namespace).is_some_and(|namespace| namespace.verdict == DryRunOutcome::Recreate) {
             return self.try_elsewhere(object);
         }
         let fault = match self.try_now(change) {
@@ -131,8 +132,8 @@ impl Session<'_> {
         match Objection::of(refusal) {
             Objection::Circumstance if lacks_its_namespace || to_be_made.any(is_missing) => self.try_elsewhere(object),
             // Helm will say, with its own idea of what is rendered, and after its hooks.
-            Objection::Circumstance | Objection::Immutable if change.entry.helm.is_some() => Ok(Verdict::Untried),
-            Objection::Circumstance if may_be_prepared_for && refusal.code != 403 => Ok(Verdict::Untried),
+            Objection::Circumstance | Objection::Immutable if change.entry.helm.is_some() => Ok(DryRunOutcome::Untried),
+            Objection::Circumstance if may_be_prepared_for && refusal.code != 403 => Ok(DryRunOutcome::Untried),
             _ => Err(Objection::explain(object, fault)),
         }
     }
@@ -145,7 +146,7 @@ impl Session<'_> {
     }
 
     /// An object that cannot be tried in its own namespace can still be found invalid in another.
-    fn try_elsewhere(&self, object: &Object) -> Fallible<Verdict> {
+    fn try_elsewhere(&self, object: &Object) -> Fallible<DryRunOutcome> {
         let mut moved = object.clone();
         moved.set_namespace(Some("default").filter(|_| !object.key().namespace.is_empty()));
         match self.api.dry_run(&moved, fields::BELAY) {
@@ -154,26 +155,26 @@ impl Session<'_> {
             {
                 Err(Objection::explain(object, Fault::Api(refusal)))
             }
-            _ => Ok(Verdict::Untried),
+            _ => Ok(DryRunOutcome::Untried),
         }
     }
 
-    pub fn try_now(&self, Change { entry, object, anew, live, .. }: &Change) -> Fallible<Verdict> {
+    pub fn try_now(&self, Change { entry, object, anew, live, .. }: &Change) -> Fallible<DryRunOutcome> {
         let manager = entry.manager();
         self.await_kind(&Address::of(object))?;
-        let Some(live) = live else { return self.api.dry_run(object, manager).map(|_| Verdict::Differs) };
+        let Some(live) = live else { return self.api.dry_run(object, manager).map(|_| DryRunOutcome::Differs) };
         if is_terminating(live) {
-            return Ok(Verdict::Recreate);
+            return Ok(DryRunOutcome::Recreate);
         }
         let may_recreate = entry.helm.is_none() && object.may_replace(live);
         match self.api.dry_run_over(object, live, manager, Reach::Everything) {
             Ok(_) if may_recreate && object.is("Job") && health::condition(live, "Failed", "True").is_some() => {
-                Ok(Verdict::Recreate)
+                Ok(DryRunOutcome::Recreate)
             }
-            Ok(result) if is_same(&result, live) => Ok(Verdict::Same),
-            Ok(_) => Ok(Verdict::Differs),
+            Ok(result) if is_same(&result, live) => Ok(DryRunOutcome::Same),
+            Ok(_) => Ok(DryRunOutcome::Differs),
             Err(Fault::Api(refusal)) if may_recreate && Objection::of(&refusal) == Objection::Immutable => {
-                self.try_as_new(anew, manager).map(|()| Verdict::Recreate)
+                self.try_as_new(anew, manager).map(|()| DryRunOutcome::Recreate)
             }
             Err(fault) => Err(fault),
         }

@@ -17,11 +17,11 @@ use crate::steps::kubernetes::render::{Renderer, Tools};
 use crate::system::cluster::Access;
 use crate::system::progress::{Fallible, Unobserved};
 use crate::system::secrets::Keyring;
-use crate::system::secrets::Vault;
+use crate::system::secrets::SecretStore;
 
 pub struct Host<'a> {
     pub folder: &'a StateFolder,
-    pub vault: &'a Vault,
+    pub secret_store: &'a SecretStore,
     pub objects: &'a dyn Objects,
     pub trees: &'a dyn Fn(ObjectId) -> io::Result<Arc<Tree>>,
     pub claims: &'a Claims,
@@ -46,7 +46,7 @@ impl Host<'_> {
             None => (spec.scope(&spec.stages[0], facts, &setting.outputs), None),
         };
         scope.reveal(Arc::new(StepSecrets {
-            keyring: self.vault.with(spec.secrets.clone()),
+            keyring: self.secret_store.with(spec.secrets.clone()),
             folder: self.tools.private.into(),
         }));
         let tree = setting.origin.commit.tree;

@@ -257,9 +257,9 @@ impl Host<'_> {
 
     /// Lists the secrets that a release may read, and the values of the Secrets that it has applied.
     fn secrets_of(&self, release: &Release, record: &Record) -> Vec<String> {
-        let mut secrets = self.vault.given();
+        let mut secrets = self.secret_store.given();
         for (id, ciphertext) in &release.spec.secrets {
-            secrets.extend(self.vault.get(id, Some(ciphertext)));
+            secrets.extend(self.secret_store.get(id, Some(ciphertext)));
         }
         for entry in record.entries.iter().filter(|entry| entry.object.is("Secret")) {
             let values = entries(&entry.object.body["data"]).flat_map(|(_, value)| BASE64_STANDARD.decode(text(value)));

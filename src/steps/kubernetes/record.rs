@@ -193,7 +193,7 @@ impl Record {
             || self.secret_sources.is_some()
             || objects.any(|object| object.is("Secret") || !object.secret_fields.is_empty())
         {
-            text = host.vault.seal_record(&text)?;
+            text = host.secret_store.seal_record(&text)?;
         }
         Ok(write_durably(&host.folder.applied(release), &text)?)
     }
@@ -205,7 +205,7 @@ impl Record {
             let sealed = |why| {
                 format!("cannot decrypt what release {release} applied: {why}; keep the old key in `--age-key` too")
             };
-            text = host.vault.unseal(&text).map_err(sealed)?;
+            text = host.secret_store.unseal(&text).map_err(sealed)?;
         }
         parse(&text, &path).map(Some)
     }

@@ -12,7 +12,7 @@ use crate::system::progress::{Fallible, Fault};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
-use super::check::{Change, Verdict, started};
+use super::check::{Change, DryRunOutcome, started};
 
 impl Session<'_> {
     /// Notes the objects in the inventory, and makes the step's namespace if it is not there.
@@ -36,7 +36,7 @@ impl Session<'_> {
             self.inventory.enlist(&change.entry, change.lasting().is_some(), self.release);
         }
         self.save_inventory()?;
-        let is_new_there = |change: &&Change| change.live.is_none() && change.verdict != Verdict::Same;
+        let is_new_there = |change: &&Change| change.live.is_none() && change.verdict != DryRunOutcome::Same;
         let needed =
             BTreeSet::from_iter(changes.iter().filter(is_new_there).map(|change| change.object.key().namespace));
         let is_rendered =
@@ -62,12 +62,12 @@ impl Session<'_> {
         self.enlist(&changes)?;
         let written =
             changes.chunk_by_mut(|a, b| a.object.key().order().0 == b.object.key().order().0).try_for_each(|wave| {
-                for change in wave.iter_mut().filter(|change| change.verdict == Verdict::Untried) {
+                for change in wave.iter_mut().filter(|change| change.verdict == DryRunOutcome::Untried) {
                     self.read_again(change)?;
                     // Some can be tried only after others of their own wave, such as a RoleBinding after its Role.
                     change.verdict = match self.try_now(change) {
                         Err(Fault::Api(refusal)) if Objection::of(&refusal) == Objection::Circumstance => {
-                            Verdict::Differs
+                            DryRunOutcome::Differs
                         }
                         verdict => verdict.map_err(|fault| Objection::explain(&change.object, fault))?,
                     };
@@ -91,7 +91,7 @@ impl Session<'_> {
     pub fn repair_with(
         &mut self,
         entries: Vec<Entry>,
-        mut decide: impl FnMut(&Self, &mut Change) -> Fallible<Verdict>,
+        mut decide: impl FnMut(&Self, &mut Change) -> Fallible<DryRunOutcome>,
     ) -> Fallible<()> {
         let mut changes = self.prepare(entries)?;
         // A detour is no drift, but it must not keep a bad release's route from being rolled back. Healing makes a
@@ -120,7 +120,7 @@ impl Session<'_> {
     fn repair_one(
         &mut self,
         mut change: Change,
-        decide: &mut impl FnMut(&Self, &mut Change) -> Fallible<Verdict>,
+        decide: &mut impl FnMut(&Self, &mut Change) -> Fallible<DryRunOutcome>,
     ) -> Fallible<()> {
         if change.live.as_ref().is_some_and(|live| live["apiVersion"] != change.object.api_version()) {
             self.read_again(&mut change)?;
@@ -142,8 +142,8 @@ impl Session<'_> {
         let address = Address::of(&change.object);
         let manager = change.entry.manager();
         let result = match (change.verdict, &change.live) {
-            (Verdict::Same, Some(live)) => Ok(live.clone()),
-            (Verdict::Recreate, Some(live)) => {
+            (DryRunOutcome::Same, Some(live)) => Ok(live.clone()),
+            (DryRunOutcome::Recreate, Some(live)) => {
                 if !is_terminating(live) {
                     self.api.delete(&address, live)?;
                 }
@@ -158,12 +158,12 @@ impl Session<'_> {
             .find(&address.key)
             .into_iter()
             .for_each(|item| item.uid = Some(text(&result["metadata"]["uid"]).to_owned()));
-        if change.object.is("Job") && change.verdict != Verdict::Same {
+        if change.object.is("Job") && change.verdict != DryRunOutcome::Same {
             self.journal.note(&started(&change.object), &true)?;
         } else if change.entry.helm.is_some() {
             self.release_hold(&address, &result)?;
         }
-        if change.verdict != Verdict::Same || change.entry.helm.is_none() {
+        if change.verdict != DryRunOutcome::Same || change.entry.helm.is_none() {
             self.say(&change.describe());
         }
         Ok(())

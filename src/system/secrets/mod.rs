@@ -24,23 +24,23 @@ const PREFIX: &str = "BELAY_SECRET_";
 pub const LARGEST_SECRET: u64 = 64 << 10;
 
 #[derive(Clone, Debug)]
-pub struct Vault {
+pub struct SecretStore {
     pub folder: Option<PathBuf>,
     /// An age identity file.
     pub key_file: PathBuf,
-    pub loan: Option<Arc<Loan>>,
+    pub loan: Option<Arc<DelegatedSecrets>>,
 }
 
 /// What a daemon gives a delegate for one attempt. It is never written down.
 #[derive(Serialize, Deserialize)]
-pub struct Loan {
-    /// By what [`Vault::get`] takes, without a scope.
+pub struct DelegatedSecrets {
+    /// By what [`SecretStore::get`] takes, without a scope.
     pub values: BTreeMap<String, String>,
     /// The daemon's public key, so that it can read masked outputs.
     pub recipient: String,
 }
 
-impl std::fmt::Debug for Loan {
+impl std::fmt::Debug for DelegatedSecrets {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("Loan")
     }
@@ -51,9 +51,9 @@ pub fn is_valid_id(id: &str) -> bool {
         && id.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
 }
 
-/// The vault with the repository's ciphertexts, by id, for expressions that run outside any step.
+/// The secret store with the repository's ciphertexts, by id, for expressions that run outside any step.
 #[derive(Debug)]
-pub struct Keyring(Vault, BTreeMap<String, String>);
+pub struct Keyring(SecretStore, BTreeMap<String, String>);
 
 impl crate::base::expr::Secrets for Keyring {
     fn value(&self, id: &str) -> Result<String, String> {
@@ -71,7 +71,7 @@ pub fn sign(secret: &str, message: &[u8]) -> String {
     ObjectId::from_bytes(&mac.chain_update(message).finalize().into_bytes()).to_string()
 }
 
-impl Vault {
+impl SecretStore {
     pub fn new(folder: Option<PathBuf>, key_file: PathBuf) -> Self {
         Self { folder, key_file, loan: None }
     }
@@ -150,7 +150,7 @@ impl Vault {
         Ok(read_value(self.unseal(ciphertext)?.as_bytes())?)
     }
 
-    /// Returns what is stored for a masked output, and what [`Vault::get`] takes in place of an id.
+    /// Returns what is stored for a masked output, and what [`SecretStore::get`] takes in place of an id.
     pub fn seal_output(&self, value: &str) -> io::Result<String> {
         let recipient = self.loan.as_ref().map_or_else(|| self.recipient(), |loan| Ok(loan.recipient.clone()))?;
         Ok(format!("{SEALED}{}", encrypt(&recipient, value).map_err(io::Error::other)?))
@@ -251,12 +251,15 @@ mod tests {
     #[test]
     fn a_daemon_can_read_a_record_unless_its_delegate_has_secrets_of_its_own() {
         let folder = tempfile::tempdir().unwrap();
-        let daemon = Vault::new(None, folder.path().join("daemon.key"));
-        let loan = Loan { values: BTreeMap::new(), recipient: daemon.recipient().unwrap() };
+        let daemon = SecretStore::new(None, folder.path().join("daemon.key"));
+        let loan = DelegatedSecrets { values: BTreeMap::new(), recipient: daemon.recipient().unwrap() };
         let own = folder.path().join("secrets");
-        let delegate =
-            Vault { folder: Some(own.clone()), key_file: folder.path().join("delegate.key"), loan: Some(loan.into()) };
-        let readers = |sealed: String| [&daemon, &delegate].map(|vault| vault.unseal(&sealed).ok());
+        let delegate = SecretStore {
+            folder: Some(own.clone()),
+            key_file: folder.path().join("delegate.key"),
+            loan: Some(loan.into()),
+        };
+        let readers = |sealed: String| [&daemon, &delegate].map(|secret_store| secret_store.unseal(&sealed).ok());
         let text = Some("applied".to_owned());
         assert_eq!(readers(delegate.seal_record("applied").unwrap()), [text.clone(), text.clone()]);
 

@@ -17,7 +17,7 @@ use super::{payload, ping, signature};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::daemon::queries::{Rejection, RejectionCode};
-use crate::daemon::store::{Delivery, Verdict};
+use crate::daemon::store::{Delivery, DeliveryOutcome};
 use crate::daemon::writer::{Acted, Handle, Hook};
 use crate::model::entities::Kind;
 use crate::system::access::{Principal, Role};
@@ -62,12 +62,12 @@ async fn git(State(hooks): State<Hooks>, headers: HeaderMap, body: Body) -> Answ
             Default::default(),
             "git",
             None,
-            Verdict::Accepted,
+            DeliveryOutcome::Accepted,
             format!("from {host}; belay looks for commits"),
         );
         hooks.handle.hook(Hook::Note(Delivery { event: key(&headers).ok().flatten(), ..delivery })).await?;
     }
-    Ok((StatusCode::ACCEPTED, Json(json!({ "verdict": Verdict::Accepted }))))
+    Ok((StatusCode::ACCEPTED, Json(json!({ "verdict": DeliveryOutcome::Accepted }))))
 }
 
 #[derive(serde::Deserialize)]
@@ -87,13 +87,14 @@ async fn pipeline(
     let acted = match call {
         Hook::Call { pipeline, key, event, .. } if ping::is_ping(&headers, &event["payload"]) => {
             let detail = "it only tests the webhook";
-            let delivery = Delivery::new(Default::default(), "webhook", Some(&pipeline), Verdict::Ignored, detail);
+            let delivery =
+                Delivery::new(Default::default(), "webhook", Some(&pipeline), DeliveryOutcome::Ignored, detail);
             hooks.handle.hook(Hook::Note(Delivery { event: key, ..delivery })).await?;
-            Acted { verdict: Some(Verdict::Ignored), ..Acted::new([], [detail.to_owned()]) }
+            Acted { verdict: Some(DeliveryOutcome::Ignored), ..Acted::new([], [detail.to_owned()]) }
         }
         call => hooks.handle.hook(call).await?,
     };
-    let status = if acted.verdict == Some(Verdict::Accepted) { StatusCode::ACCEPTED } else { StatusCode::OK };
+    let status = if acted.verdict == Some(DeliveryOutcome::Accepted) { StatusCode::ACCEPTED } else { StatusCode::OK };
     Ok((
         status,
         Json(json!({ "verdict": acted.verdict, "run": acted.runs.first(), "runs": acted.runs, "notes": acted.notes })),
@@ -173,7 +174,7 @@ impl Hooks {
             .handle
             .read(move |world| Ok(world.first_tip().and_then(|(_, tip)| tip.catalog.ciphertext(&wanted))))
             .await?;
-        self.handle.vault.get(&id, ciphertext.as_deref()).map_err(|_| {
+        self.handle.secret_store.get(&id, ciphertext.as_deref()).map_err(|_| {
             RejectionCode::Unauthorized.because(
                 format!("the daemon cannot read the secret `{id}`, so it can check no caller"),
                 "its operator must set that secret",
@@ -196,7 +197,7 @@ impl Hooks {
                     Default::default(),
                     kind,
                     pipeline,
-                    Verdict::Rejected,
+                    DeliveryOutcome::Rejected,
                     &rejection.message,
                 )))
                 .await;

@@ -12,8 +12,8 @@ use super::extract::{InPath, InQuery};
 use super::files::{self, LARGEST_LOG_CHUNK};
 use super::table::{Nothing, Table};
 use crate::daemon::queries::{
-    Dora, LetterView, LoginView, Query, Rejection, RejectionCode, ReleaseView, RunDetail, RunView, Status, Targets,
-    TokenView, Why,
+    Dora, LoginView, OutboxMessageView, Query, Rejection, RejectionCode, ReleaseView, RunDetail, RunView, Status,
+    Targets, TokenView, Why,
 };
 use crate::daemon::store::{AuditEntry, Delivery};
 use crate::daemon::writer::{Action, Handle};
@@ -80,7 +80,7 @@ pub fn table() -> (Router<Handle>, Value) {
     table.ask::<Vec<Delivery>, _, _>(("/deliveries", "Recent firings of triggers"), |Nothing {}, query| {
         Query::Deliveries(query)
     });
-    table.ask::<Vec<LetterView>, _, _>(("/notifications", "The outbox, newest first"), |Nothing {}, query| {
+    table.ask::<Vec<OutboxMessageView>, _, _>(("/notifications", "The outbox, newest first"), |Nothing {}, query| {
         Query::Notifications(query)
     });
     table.ask::<Dora, _, _>(("/metrics", "The four DORA metrics"), |Nothing {}, query| Query::Metrics(query));
@@ -161,7 +161,7 @@ pub fn table() -> (Router<Handle>, Value) {
 async fn recipient(State(handle): State<Handle>) -> Result<Json<Recipient>, Rejection> {
     let unusable =
         |error| RejectionCode::Unavailable.because(format!("cannot use the age key: {error}"), "check `--age-key`");
-    Ok(Json(Recipient { recipient: handle.vault.recipient().map_err(unusable)? }))
+    Ok(Json(Recipient { recipient: handle.secret_store.recipient().map_err(unusable)? }))
 }
 
 /// Without `--public-url` the link is only a path, as the caller knows the address best.

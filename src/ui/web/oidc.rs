@@ -134,8 +134,8 @@ impl Site {
         let back =
             RedirectUrl::new(format!("{}/login/callback", self.handle.public_url.as_deref().unwrap_or_default()));
         // With no secret at all, it is a public client.
-        let vault = &self.handle.vault;
-        let secret = vault.is_supplied(CLIENT_SECRET).then(|| vault.get(CLIENT_SECRET, None)).transpose();
+        let secret_store = &self.handle.secret_store;
+        let secret = secret_store.is_supplied(CLIENT_SECRET).then(|| secret_store.get(CLIENT_SECRET, None)).transpose();
         let secret = secret
             .map_err(|why| unusable("cannot read the client's secret", &std::io::Error::other(why)))?
             .map(ClientSecret::new);

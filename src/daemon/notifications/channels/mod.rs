@@ -13,7 +13,7 @@ use crate::model::entities::Channel;
 use crate::model::plan::{Route, Routes};
 use crate::steps::http::{Syntax, fill};
 use crate::system::progress::Observer;
-use crate::system::secrets::{Masker, Vault};
+use crate::system::secrets::{Masker, SecretStore};
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(30);
 
@@ -23,7 +23,7 @@ pub struct Parcel {
     pub message: Message,
     pub route: Route,
     pub routes: Arc<Routes>,
-    pub vault: Vault,
+    pub secret_store: SecretStore,
     /// The dashboard's address, as people reach it.
     pub public_url: Option<String>,
     /// The watched repository, and the tip of its first branch.
@@ -55,7 +55,7 @@ struct Courier<'a> {
 impl Parcel {
     pub fn send(&self) -> Result<(), Unsent> {
         let mut scope = self.routes.scope(&self.route, &self.message.inputs);
-        scope.reveal(Arc::new(self.vault.with(self.routes.secrets.clone())));
+        scope.reveal(Arc::new(self.secret_store.with(self.routes.secrets.clone())));
         let link = self.public_url.as_ref().map(|base| self.message.notice.link(base));
         let courier = Courier { parcel: self, scope, link, secrets: RefCell::default() };
         let sent = if self.route.rule.uses == Channel::Email { courier.mail() } else { courier.post() };

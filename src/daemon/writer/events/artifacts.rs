@@ -10,7 +10,7 @@ use super::waiting_tag::WaitingTag;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Value;
 use crate::daemon::registry::{self, Watch};
-use crate::daemon::store::{Delivery, StoreError, Verdict};
+use crate::daemon::store::{Delivery, DeliveryOutcome, StoreError};
 use crate::daemon::writer::core::Core;
 use crate::engine::Trigger;
 
@@ -128,7 +128,7 @@ impl Core {
             // The delivery has the reason for a refusal.
             let _ = self.fire(&mut delivery, Trigger::Artifact, &watch.spec.rule, tag_event(watch, &tag), None);
             self.record(None, &delivery)?;
-            if delivery.verdict != Verdict::Ignored {
+            if delivery.verdict != DeliveryOutcome::Ignored {
                 rollout.add_runs(&delivery.runs);
                 known.waiting = Some(WaitingTag { tag: tag.clone(), rollout });
                 fired = Some(tag);
@@ -145,7 +145,10 @@ impl Core {
         }
         known.seen.extend(fit);
         for (detail, tag) in passed_over.into_iter().rev().take(MOST_EXPLAINED_TAGS) {
-            self.record(None, &Delivery { verdict: Verdict::Ignored, detail, ..self.tag_delivery(watch, &tag) })?;
+            self.record(
+                None,
+                &Delivery { verdict: DeliveryOutcome::Ignored, detail, ..self.tag_delivery(watch, &tag) },
+            )?;
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use super::requests::{Acted, Hook};
 use crate::base::expr::Value;
 use crate::base::text::word;
 use crate::daemon::queries::{Rejection, RejectionCode};
-use crate::daemon::store::{Delivery, StoreError, Verdict};
+use crate::daemon::store::{Delivery, DeliveryOutcome, StoreError};
 use crate::engine::trigger::{self, Cursors, Request};
 use crate::engine::{Event, PipelineTarget, Trigger};
 use crate::model::entities::Rule;
@@ -39,7 +39,7 @@ impl Core {
             let mut delivery = self.delivery("schedule", due.pipeline, Some(due.instant.to_string()));
             if due.too_late {
                 (delivery.verdict, delivery.detail) =
-                    (Verdict::Missed, format!("it was more than {} ago", due.schedule.deadline));
+                    (DeliveryOutcome::Missed, format!("it was more than {} ago", due.schedule.deadline));
             } else {
                 let event = serde_json::json!({ "type": "schedule", "scheduled_at": due.instant });
                 let _ = self.fire(&mut delivery, Trigger::Schedule, &due.schedule.rule, event, None);
@@ -102,7 +102,7 @@ impl Core {
                 .because("this key was used before with another body", "give each event a key of its own")),
             (Some(earlier), _) => {
                 (delivery.verdict, delivery.runs, delivery.detail) =
-                    (Verdict::Duplicate, earlier.runs.clone(), format!("first delivered at {}", earlier.at));
+                    (DeliveryOutcome::Duplicate, earlier.runs.clone(), format!("first delivered at {}", earlier.at));
                 Ok(())
             }
             (None, Ok(Some(rule))) => {
@@ -121,15 +121,15 @@ impl Core {
             (None, Err(rejection)) => Err(rejection),
         };
         if let Err(rejection) = &answer {
-            (delivery.verdict, delivery.detail) = (Verdict::Rejected, rejection.message.clone());
+            (delivery.verdict, delivery.detail) = (DeliveryOutcome::Rejected, rejection.message.clone());
         }
         // A delivery that started nothing may be sent again, once whatever stopped it is put right.
-        self.record(key.as_deref().filter(|_| delivery.verdict == Verdict::Accepted), &delivery)?;
+        self.record(key.as_deref().filter(|_| delivery.verdict == DeliveryOutcome::Accepted), &delivery)?;
         Ok(answer.map(|()| Acted { verdict: Some(delivery.verdict), ..Acted::new(delivery.runs, [delivery.detail]) }))
     }
 
     fn delivery(&self, kind: &str, pipeline: &str, event: Option<String>) -> Delivery {
-        Delivery { event, ..Delivery::new(self.world.now, kind, Some(pipeline), Verdict::Rejected, "") }
+        Delivery { event, ..Delivery::new(self.world.now, kind, Some(pipeline), DeliveryOutcome::Rejected, "") }
     }
 
     /// Starts what an event asks for, and writes what came of it into `delivery`.
@@ -153,10 +153,10 @@ impl Core {
             }
         });
         match decided.inspect_err(|rejection| delivery.detail.clone_from(&rejection.message))? {
-            Err(why) => (delivery.verdict, delivery.detail) = (Verdict::Ignored, why.to_owned()),
+            Err(why) => (delivery.verdict, delivery.detail) = (DeliveryOutcome::Ignored, why.to_owned()),
             Ok(requested) => {
                 let Acted { runs, notes, .. } = self.submit(requested);
-                delivery.verdict = if runs.is_empty() { Verdict::Skipped } else { Verdict::Accepted };
+                delivery.verdict = if runs.is_empty() { DeliveryOutcome::Skipped } else { DeliveryOutcome::Accepted };
                 (delivery.runs, delivery.detail) = (runs, notes.join("; "));
             }
         }
@@ -168,7 +168,7 @@ impl Core {
         self.batch.news.push(format!("{}{pipeline} {}: {}", delivery.kind, word(&delivery.verdict), delivery.detail));
         // A caller that has not proved itself leaves no digest, and must not be able to page anyone.
         let is_known = delivery.kind != "git" && (delivery.kind != "webhook" || delivery.digest.is_some());
-        let has_failed = is_known && matches!(delivery.verdict, Verdict::Rejected | Verdict::Missed);
+        let has_failed = is_known && matches!(delivery.verdict, DeliveryOutcome::Rejected | DeliveryOutcome::Missed);
         self.tell(has_failed.then(|| {
             crate::daemon::notifications::content::of_trigger(
                 delivery.pipeline.clone().unwrap_or_default(),

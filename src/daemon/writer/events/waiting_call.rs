@@ -12,7 +12,7 @@ use super::new_names::NewNames;
 use super::rollout::{Rollout, Since, fire_for, first_try, paused_or_broken, proposed_targets, targets_from};
 use crate::base::expr::Value;
 use crate::daemon::queries::World;
-use crate::daemon::store::{Delivery, StoreError, Verdict};
+use crate::daemon::store::{Delivery, DeliveryOutcome, StoreError};
 use crate::daemon::writer::actions::reaches_jobs;
 use crate::daemon::writer::core::Core;
 use crate::engine::trigger::{self, Context, Request, Requested};
@@ -108,7 +108,7 @@ impl Core {
             let sealed_event = if event.len() > LARGEST_KEPT_EVENT {
                 Err("it is larger than 256 KiB".to_owned())
             } else {
-                self.handle.vault.seal(&event).map_err(|error| error.to_string())
+                self.handle.secret_store.seal(&event).map_err(|error| error.to_string())
             };
             match sealed_event {
                 Ok(sealed_event) => {
@@ -176,7 +176,8 @@ impl Core {
                 requested.proposals.retain(|proposal| proposal.jobs.iter().any(|job| job.work.target.is_some()));
                 let acted = self.submit(requested);
                 call.rollout.add_runs(&acted.runs);
-                delivery.verdict = if acted.runs.is_empty() { Verdict::Skipped } else { Verdict::Accepted };
+                delivery.verdict =
+                    if acted.runs.is_empty() { DeliveryOutcome::Skipped } else { DeliveryOutcome::Accepted };
                 delivery.detail = format!("it had to wait; {}", acted.notes.join("; "));
                 delivery.runs = acted.runs;
             }
@@ -195,7 +196,8 @@ impl Core {
     ) -> Result<Requested, String> {
         let hook = plan.pipeline.events.webhook(call.trigger.as_deref());
         let hook = hook.ok_or("the pipeline no longer has this webhook")?;
-        let event = self.handle.vault.unseal(&call.sealed_event).map_err(|why| format!("cannot decrypt it: {why}"))?;
+        let event =
+            self.handle.secret_store.unseal(&call.sealed_event).map_err(|why| format!("cannot decrypt it: {why}"))?;
         let event: Value = serde_json::from_str(&event).map_err(|error| error.to_string())?;
         let fire = |left_out| -> Result<Requested, String> {
             let request = Request { left_out, ..Request::new(&call.pipeline, Trigger::Webhook, &call.caller) };

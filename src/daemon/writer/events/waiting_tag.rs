@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::artifacts::tag_event;
 use super::rollout::{Rollout, Since, all_targets, fire_for, paused_or_broken, targets_from};
 use crate::daemon::registry::{self, Watch};
-use crate::daemon::store::{Delivery, StoreError, Verdict};
+use crate::daemon::store::{Delivery, DeliveryOutcome, StoreError};
 use crate::daemon::writer::core::Core;
 use crate::engine::trigger::{self, Request, Requested};
 use crate::engine::{Release, Trigger};
@@ -88,7 +88,7 @@ impl Core {
         waiting.rollout.add_runs(&acted.runs);
         let detail = format!("it had to wait; {}", acted.notes.join("; "));
         let delivery = self.tag_delivery(watch, &waiting.tag);
-        self.record(None, &Delivery { verdict: Verdict::Accepted, runs: acted.runs, detail, ..delivery })?;
+        self.record(None, &Delivery { verdict: DeliveryOutcome::Accepted, runs: acted.runs, detail, ..delivery })?;
         Ok(Some(waiting))
     }
 }

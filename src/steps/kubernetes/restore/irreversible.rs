@@ -4,13 +4,13 @@ use serde_json::Value;
 
 use crate::model::entities::FieldPath;
 use crate::model::manifest::{Object, array, fields, pods, text};
-use crate::steps::kubernetes::check::{Change, Verdict};
+use crate::steps::kubernetes::check::{Change, DryRunOutcome};
 use crate::steps::kubernetes::session::Session;
 use crate::system::progress::{ApiRefusal, Fallible, Fault};
 
 impl Session<'_> {
     /// Tries to put an object back. If a part of it must stay as it is, that goes into the change's entry too.
-    pub(super) fn try_restoring(&self, change: &mut Change) -> Fallible<Verdict> {
+    pub(super) fn try_restoring(&self, change: &mut Change) -> Fallible<DryRunOutcome> {
         let refusal = match self.try_now(change) {
             Err(Fault::Api(refusal)) if refusal.code == 422 => refusal,
             verdict => return verdict,
@@ -18,7 +18,7 @@ impl Session<'_> {
         let Some(live) = change.live.clone() else { return Err(Fault::Api(refusal)) };
         // All that such an object held is in the record, so nothing is lost with it.
         if live["immutable"] == true && (change.object.is("ConfigMap") || change.object.is("Secret")) {
-            return self.try_as_new(&change.anew, change.entry.manager()).map(|()| Verdict::Recreate);
+            return self.try_as_new(&change.anew, change.entry.manager()).map(|()| DryRunOutcome::Recreate);
         }
         // A field that someone has changed by hand is drift, which healing must not hide.
         if self.launch.is_healing {

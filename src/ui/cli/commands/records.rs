@@ -3,7 +3,7 @@
 use super::act::Sending;
 use crate::base::text::printable;
 use crate::daemon::queries::{DeliveriesQuery, Query};
-use crate::daemon::queries::{LetterView, LettersQuery};
+use crate::daemon::queries::{OutboxMessageView, OutboxQuery};
 use crate::daemon::store::{AuditEntry, AuditQuery, Delivery};
 use crate::daemon::writer::{Action, TestRequest};
 use crate::engine::RunId;
@@ -76,11 +76,11 @@ impl Notifications {
         if let Some(name) = self.test {
             return self.listing.sending.send(&Action::TestNotification(TestRequest { name }));
         }
-        let query = Query::Notifications(LettersQuery { limit: self.listing.limit() });
+        let query = Query::Notifications(OutboxQuery { limit: self.listing.limit() });
         self.listing.show(
             &query,
             ["WHEN", "NOTIFICATION", "EVENT", "STATE", "TRIES", "TITLE", "PROBLEM"],
-            |letter: &LetterView| {
+            |letter: &OutboxMessageView| {
                 [
                     output::ago(letter.at),
                     cell(&letter.notification),

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use super::Page;
 use crate::base::calendar::Zone;
 use crate::base::diagnostic::{Code, Diagnostic};
-use crate::daemon::queries::{BrokenKind, FreezeView, LetterView, LettersQuery, ScheduleView, Status, Visible};
+use crate::daemon::queries::{BrokenKind, FreezeView, OutboxMessageView, OutboxQuery, ScheduleView, Status, Visible};
 use crate::daemon::store::{AuditEntry, AuditQuery, Delivery};
 use crate::engine::RunId;
 use crate::system::access::Role;
@@ -100,13 +100,13 @@ pub async fn problems(visitor: Visitor, RawQuery(query): RawQuery) -> Page {
     let gather = |visible: &Visible| {
         Ok((
             visible.status()?,
-            visible.all().ok().map(|()| visible.world.letters(&LettersQuery { limit: Some(20) })).transpose()?,
+            visible.all().ok().map(|()| visible.world.letters(&OutboxQuery { limit: Some(20) })).transpose()?,
         ))
     };
-    let render = |viewer: &Viewer, (mut status, letters): (Status, Option<Vec<LetterView>>)| {
+    let render = |viewer: &Viewer, (mut status, letters): (Status, Option<Vec<OutboxMessageView>>)| {
         status.diagnostics.sort_by_key(|found| found.severity);
         let paging = Paging::new(page, ROWS, status.diagnostics.len());
-        let letter = |letter: &LetterView| {
+        let letter = |letter: &OutboxMessageView| {
             html! { tr {
                 td.name { (letter.notification) }
                 td { (badge(&letter.state)) }

@@ -8,7 +8,7 @@ use crate::engine::{Release, ReleaseId, ReleaseStatus, RunId};
 use crate::model::catalog::TargetId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Shipment {
+pub struct DoraRecord {
     pub target: TargetId,
     pub run: RunId,
     pub status: ReleaseStatus,
@@ -23,7 +23,7 @@ pub struct Shipment {
     pub undone: Option<Time>,
 }
 
-impl From<&Release> for Shipment {
+impl From<&Release> for DoraRecord {
     fn from(release: &Release) -> Self {
         let Release { run, status, changed_at, started, ended, undone, .. } = *release;
         let has_changed_nothing = status == ReleaseStatus::Failed && undone.is_some();
@@ -45,11 +45,11 @@ impl From<&Release> for Shipment {
 
 impl Store {
     /// Lists those that began at or after a time, oldest first.
-    pub fn shipments(&self, since: Time) -> Result<Vec<Shipment>> {
+    pub fn dora_records(&self, since: Time) -> Result<Vec<DoraRecord>> {
         self.rows("SELECT data FROM shipments WHERE started >= ? ORDER BY started, id", [since.0], |row| column(row, 0))
     }
 
-    pub fn shipment(&self, id: ReleaseId) -> Result<Option<Shipment>> {
+    pub fn dora_record(&self, id: ReleaseId) -> Result<Option<DoraRecord>> {
         self.json("SELECT data FROM shipments WHERE id = ?", [signed(id)])
     }
 }

@@ -14,11 +14,11 @@ use crate::engine::{Launch, ReleaseId, StageContext};
 use crate::model::entities::{Action, unscoped};
 use crate::runner::bundle::{self, Digest, Root};
 use crate::steps::kubernetes::holdings_for;
-use crate::system::secrets::{Keyring, Loan, Vault};
+use crate::system::secrets::{DelegatedSecrets, Keyring, SecretStore};
 
 /// The daemon keeps the only lasting copy of these, so any delegate can carry on or roll back another's work.
 #[derive(Default)]
-pub(super) struct Baggage {
+pub(super) struct Attachments {
     pub carried: Vec<PathBuf>,
     pub returned: Vec<PathBuf>,
     pub snapshots: Vec<ObjectId>,
@@ -28,7 +28,7 @@ pub(super) fn roots(folder: &StateFolder, paths: &[PathBuf]) -> Vec<Root> {
     paths.iter().map(|path| (path.clone(), folder.path().join(path))).collect()
 }
 
-impl Baggage {
+impl Attachments {
     pub fn of(launch: &Launch, folder: &StateFolder) -> Self {
         let (names, step, own) = (StateFolder::at(""), &launch.step, launch.release.map(|(id, _)| id));
         let held = holdings_for(folder, launch).unwrap_or_default();
@@ -60,9 +60,14 @@ impl Baggage {
         Self { carried: Vec::from_iter(carried), returned, snapshots: Vec::from_iter(snapshots) }
     }
 
-    pub fn loan(&self, launch: &Launch, folder: &StateFolder, vault: &Vault) -> io::Result<Loan> {
+    pub fn loan(
+        &self,
+        launch: &Launch,
+        folder: &StateFolder,
+        secret_store: &SecretStore,
+    ) -> io::Result<DelegatedSecrets> {
         let (spec, mut scope, mut trace) = (&launch.setting.spec, launch.scope(), Trace::default());
-        let lender = Arc::new(Lender { keyring: vault.with(spec.secrets.clone()), lent: Mutex::default() });
+        let lender = Arc::new(Lender { keyring: secret_store.with(spec.secrets.clone()), lent: Mutex::default() });
         scope.reveal(lender.clone());
         // Tracing finds those in branches that depend on what the step finds, and evaluating those whose names are worked out.
         for template in spec.read_by(&launch.stage, &launch.step) {
@@ -71,7 +76,8 @@ impl Baggage {
         }
         // A `rollback` step is the failed release's, and may have to render the files of the one before it.
         if let Some(previous) = launch.previous.as_ref().filter(|_| launch.step.built_in().is_some()) {
-            let older = Arc::new(Lender { keyring: vault.with(previous.spec.secrets.clone()), lent: Mutex::default() });
+            let older =
+                Arc::new(Lender { keyring: secret_store.with(previous.spec.secrets.clone()), lent: Mutex::default() });
             let setting = StageContext::of_release(previous);
             let mut scope = setting.spec.scope(&setting.spec.stages[0], Some(setting.facts()), &setting.outputs);
             scope.reveal(older.clone());
@@ -88,7 +94,7 @@ impl Baggage {
         let sealed = records.filter(|text| !text.starts_with('{')).map(|text| format!("{SEALED}{text}"));
         trace.secrets.into_iter().filter_map(|used| used.id).chain(sealed).for_each(|id| drop(lender.value(&id)));
         let values = lock(&lender.lent).clone();
-        Ok(Loan { values, recipient: vault.recipient()? })
+        Ok(DelegatedSecrets { values, recipient: secret_store.recipient()? })
     }
 }
 
