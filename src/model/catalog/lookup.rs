@@ -129,18 +129,14 @@ impl Catalog {
                 for name in names
                     .filter(|name| self.find(Kind::Service, &name.text).is_none() && !is_inline_service(&name.text))
                 {
-                    diagnostics.extend(self.unconfirmed_release(Kind::Service, name, "these overrides have no effect"));
+                    diagnostics.extend(self.stray(Kind::Service, name, "these overrides have no effect"));
                 }
             }
             let consequence =
                 format!("this {} is not used", key.kind).replace("this overrides is", "these overrides are");
             let owner = key.within.clone().filter(|_| matches!(key.kind, Kind::Infrastructure | Kind::Overrides));
             if let Some(text) = owner.filter(|text| self.find(Kind::Environment, text).is_none() && text != DEFAULT) {
-                diagnostics.extend(self.unconfirmed_release(
-                    Kind::Environment,
-                    &Name { text, at: slot.at.clone() },
-                    &consequence,
-                ));
+                diagnostics.extend(self.stray(Kind::Environment, &Name { text, at: slot.at.clone() }, &consequence));
             }
             let Ok(Entity::Overrides(overrides)) = &slot.entity else { continue };
             let is_unknown =
@@ -150,13 +146,13 @@ impl Catalog {
                     .service
                     .iter()
                     .filter(is_unknown)
-                    .filter_map(|name| self.unconfirmed_release(Kind::Service, name, &consequence)),
+                    .filter_map(|name| self.stray(Kind::Service, name, &consequence)),
             );
         }
         diagnostics
     }
 
-    fn unconfirmed_release(&self, kind: Kind, name: &Name, consequence: &str) -> Option<Diagnostic> {
+    fn stray(&self, kind: Kind, name: &Name, consequence: &str) -> Option<Diagnostic> {
         if self.is_misspelt(kind, &name.text) {
             return None;
         }

@@ -89,7 +89,7 @@ fn word(name: &str) -> Result<PathSegment, String> {
         return Err("a part of it is empty".to_owned());
     }
     match name.chars().find(|c| !c.is_alphanumeric() && !"-_./:~@+".contains(*c)) {
-        Some(unconfirmed_release) => Err(format!("it has a stray `{unconfirmed_release}`")),
+        Some(stray) => Err(format!("it has a stray `{stray}`")),
         None => Ok(PathSegment::Named(name.to_owned())),
     }
 }

@@ -151,30 +151,24 @@ pub(super) fn near_miss(pairs: &[&Pair]) -> Option<Diagnostic> {
                 .hint(format!("did you mean `{}`?", kind.key()))
         }
         // The later kinds have root keys that other tools use too.
-        (Some(kind), Some(unconfirmed_release))
+        (Some(kind), Some(stray))
             if kind < Kind::Template || certainty(kind, &first.value) == Some(true) && has_name =>
         {
-            let belongs = telling_keys(kind).contains(&unconfirmed_release.key.as_str())
-                && (has_name || first.value.pairs().is_empty());
+            let belongs =
+                telling_keys(kind).contains(&stray.key.as_str()) && (has_name || first.value.pairs().is_empty());
             if !belongs
                 && certainty(kind, &first.value) != Some(true)
-                && !(has_name && Kind::of_root(&unconfirmed_release.key).is_some())
+                && !(has_name && Kind::of_root(&stray.key).is_some())
             {
                 return None;
             }
-            let hint = match Kind::of_root(&unconfirmed_release.key) {
+            let hint = match Kind::of_root(&stray.key) {
                 Some(_) if !belongs => "put a line with `---` between entities".to_owned(),
-                _ => format!(
-                    "indent `{0}` under `{kind}`; if it only holds anchors, call it `x-{0}`",
-                    unconfirmed_release.key
-                ),
+                _ => format!("indent `{0}` under `{kind}`; if it only holds anchors, call it `x-{0}`", stray.key),
             };
             warn(
-                &unconfirmed_release.at,
-                format!(
-                    "`{}` stands beside `{kind}`, so this document is not read as an entity",
-                    unconfirmed_release.key
-                ),
+                &stray.at,
+                format!("`{}` stands beside `{kind}`, so this document is not read as an entity", stray.key),
             )
             .hint(hint)
         }

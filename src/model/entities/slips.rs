@@ -77,19 +77,13 @@ fn explain(
         let problem = error(root.line, format!("`{}` names no entity", root.key));
         return Some(problem.hint(format!("did you mean `{kind}`?")));
     }
-    if let Some(metadata) = section.strays.iter().find(|unconfirmed_release| unconfirmed_release.key == "sops") {
+    if let Some(metadata) = section.strays.iter().find(|stray| stray.key == "sops") {
         let problem = error(metadata.line, format!("this {} is encrypted with SOPS", section.kind));
         return Some(problem.hint("commit it in clear, and make each secret value a belay secret"));
     }
-    if let Some(unconfirmed_release) = section.strays.first() {
-        let problem = error(
-            unconfirmed_release.line,
-            format!("`{}` stands beside `{}`, and not inside it", unconfirmed_release.key, root.key),
-        );
-        let hint = format!(
-            "indent `{0}` under `{1}`; if it only holds anchors, call it `x-{0}`",
-            unconfirmed_release.key, root.key
-        );
+    if let Some(stray) = section.strays.first() {
+        let problem = error(stray.line, format!("`{}` stands beside `{}`, and not inside it", stray.key, root.key));
+        let hint = format!("indent `{0}` under `{1}`; if it only holds anchors, call it `x-{0}`", stray.key, root.key);
         return Some(problem.hint(hint));
     }
     if let Some((first, second)) = together {

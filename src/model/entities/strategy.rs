@@ -116,10 +116,8 @@ pub(super) fn read(item: Item) -> Option<Strategy> {
             _ => item.invalid("a strategy has one loop", "give it one of `matrix`, `for`, `repeat` and `while`"),
         }
     })?;
-    if let Some(unconfirmed_release) =
-        shared.include.or(shared.exclude).filter(|_| !matches!(kind, Loop::Matrix { .. }))
-    {
-        unconfirmed_release.invalid::<()>("only a matrix has `include` and `exclude`", "remove it");
+    if let Some(stray) = shared.include.or(shared.exclude).filter(|_| !matches!(kind, Loop::Matrix { .. })) {
+        stray.invalid::<()>("only a matrix has `include` and `exclude`", "remove it");
     }
     let strategy = Strategy { kind, pace: shared.pace, label: shared.label };
     let is_known = strategy.templates().iter().all(|template| template.as_literal().is_some());

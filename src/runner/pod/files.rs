@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::Given;
-use super::spec::{KEEPER, LOADER};
+use super::blueprint::{KEEPER, LOADER};
 use super::watch::Watch;
 use crate::daemon::store::{read_json, write_durably};
 use crate::runner::bundle::{self, Digest, Root};

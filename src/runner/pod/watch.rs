@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::spec::{GO, LOADER, MAIN};
+use super::blueprint::{GO, LOADER, MAIN};
 use super::tail::Tail;
 use super::{Given, Placed};
 use crate::daemon::store::write_durably;
