@@ -4,7 +4,7 @@ use super::item::Item;
 use crate::base::expr::{Value, quote, term};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Operator {
+pub enum Operator {
     Equals,
     In,
     StartsWith,
@@ -13,7 +13,7 @@ pub(super) enum Operator {
     Regex,
 }
 
-pub(super) struct Test<'a> {
+pub struct Test<'a> {
     pub key: Item<'a>,
     pub operator: Operator,
     pub is_negated: bool,
@@ -65,7 +65,7 @@ impl<'a> Test<'a> {
 }
 
 /// `subject` gives the expression for a key.
-pub(super) fn read(item: Item, subject: impl Fn(&str) -> Option<String>) -> Option<String> {
+pub fn read(item: Item, subject: impl Fn(&str) -> Option<String>) -> Option<String> {
     let test = Test::read(item)?;
     Some(test.about(&subject(test.key.text()?)?))
 }

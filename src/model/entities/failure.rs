@@ -180,7 +180,7 @@ const ACTIONS: [(&str, Word); 17] = [
     ("step-group-rollback", Word::Decide(Decision::StageRollback)),
 ];
 
-pub(super) fn read(rules: Item) -> Vec<FailureRule> {
+pub fn read(rules: Item) -> Vec<FailureRule> {
     rules.each(|rule| {
         rule.fields("an `on-failure` rule", |fields| {
             let errors = fields.get("errors").map(|list| list.each(|kind| kind.choice("kind of error", &KINDS)));

@@ -15,7 +15,7 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    pub(super) fn new(item: Item<'a>, what: &'static str) -> Self {
+    pub fn new(item: Item<'a>, what: &'static str) -> Self {
         Self { item, what, asked: Vec::new(), taken: vec![false; item.pairs().len()], missing: Vec::new() }
     }
 
@@ -139,7 +139,7 @@ impl<'a> Fields<'a> {
         identity
     }
 
-    pub(super) fn finish(self) {
+    pub fn finish(self) {
         let unread =
             self.item.pairs().iter().zip(&self.taken).filter(|(pair, taken)| !**taken && !pair.key.starts_with("x-"));
         let mut misspelt = false;

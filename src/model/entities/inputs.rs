@@ -32,7 +32,7 @@ pub struct Input {
 }
 
 /// Marks the declarations that are made for `<+input>`.
-pub(super) const HOLE: &str = "x-hole";
+pub const HOLE: &str = "x-hole";
 
 /// The end of a long name will do, as `tag` does for `api.tag`.
 pub fn is_given_by(declared: &str, given: &str) -> bool {
@@ -190,7 +190,7 @@ pub fn whole_match(pattern: &str) -> Result<regex::Regex, regex::Error> {
     regex::Regex::new(&format!("^(?:{pattern})$"))
 }
 
-pub(super) fn read(item: Item) -> Inputs {
+pub fn read(item: Item) -> Inputs {
     item.entries().into_iter().filter_map(|(name, item)| Some((name.text, input(item)?))).collect()
 }
 
@@ -211,7 +211,7 @@ const TYPES: [(&str, InputType); 14] = [
     ("environment", InputType::String),
 ];
 
-pub(super) fn input(item: Item) -> Option<Input> {
+pub fn input(item: Item) -> Option<Input> {
     item.fields("an input", |fields| {
         fields.ignore(&["description", "label", "ui", "oneof"]);
         fields.without_effect(&["items", "properties"]);
@@ -269,7 +269,7 @@ fn value(item: Item, input: &Input) -> Option<Value> {
         .map_or_else(|why| item.invalid(format!("this value {why}"), "change the value, or the input's `type`"), Some)
 }
 
-pub(super) fn pattern(item: Item) -> Option<String> {
+pub fn pattern(item: Item) -> Option<String> {
     let text = item.text()?;
     match whole_match(text) {
         Ok(_) => Some(text.to_owned()),

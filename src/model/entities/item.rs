@@ -22,11 +22,11 @@ impl<'a> Item<'a> {
         Self { node, problems }
     }
 
-    pub(super) fn pairs(self) -> &'a [Pair] {
+    pub fn pairs(self) -> &'a [Pair] {
         self.node.pairs()
     }
 
-    pub(super) fn child(self, node: &'a Node) -> Self {
+    pub fn child(self, node: &'a Node) -> Self {
         Self { node, ..self }
     }
 

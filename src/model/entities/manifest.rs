@@ -87,7 +87,7 @@ const OTHER_KINDS: [&str; 13] = [
 ];
 const REMOTE_STORES: [&str; 6] = ["http", "https", "http-helm", "oci", "oci-helm", "oci-helm-chart"];
 
-pub(super) fn read(item: Item) -> Option<Manifest> {
+pub fn read(item: Item) -> Option<Manifest> {
     if !item.is_map() {
         return Some(Manifest { paths: vec![item.template()?], ..Manifest::default() });
     }

@@ -46,7 +46,7 @@ impl Pods {
 }
 
 /// Reads a word, `{WORD: settings}` or `{type, spec}`.
-pub(super) fn read(item: Item) -> Option<Runtime> {
+pub fn read(item: Item) -> Option<Runtime> {
     let (word, settings) = match (item.peek("type"), item.is_map()) {
         (Some(kind), _) => (kind.text()?.to_owned(), item.peek("spec")),
         (None, true) => match &item.entries()[..] {
@@ -114,7 +114,7 @@ fn pods(fields: &mut Fields) -> Option<Pods> {
 }
 
 /// Reads the tags that a delegate must have.
-pub(super) fn delegate(fields: &mut Fields) -> Vec<Template> {
+pub fn delegate(fields: &mut Fields) -> Vec<Template> {
     let given = fields.any(&["delegate", "delegateSelectors"]).filter(|item| !item.is("inherit-from-infrastructure"));
     given.map(|list| list.each(Item::template)).unwrap_or_default()
 }

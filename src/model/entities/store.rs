@@ -42,7 +42,7 @@ impl GitStore {
 const HOSTS: [&str; 9] =
     ["git", "github", "gitlab", "bitbucket", "gitea", "azure-repo", "harness-code", "harness", "InheritFromManifest"];
 
-pub(super) fn read(fields: &mut Fields) -> (Vec<Template>, Option<GitStore>) {
+pub fn read(fields: &mut Fields) -> (Vec<Template>, Option<GitStore>) {
     let Some(store) = fields.get("store") else { return (paths(fields), None) };
     let read = store.fields("a store", |fields| {
         if let Some(kind) = fields.any(&["type", "uses"])

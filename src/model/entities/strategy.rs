@@ -95,14 +95,14 @@ impl<'a> Shared<'a> {
     }
 }
 
-pub(super) fn pace(fields: &mut Fields) -> Pace {
+pub fn pace(fields: &mut Fields) -> Pace {
     Pace {
         max_parallel: fields.any(&["max-parallel", "max-concurrency"]).and_then(Item::count).filter(|most| *most > 0),
         fail_fast: fields.any(&["fail-fast", "fast-fail"]).and_then(Item::boolean).unwrap_or(false),
     }
 }
 
-pub(super) fn read(item: Item) -> Option<Strategy> {
+pub fn read(item: Item) -> Option<Strategy> {
     let mut shared = Shared::default();
     let kind = item.fields("`strategy`", |fields| {
         shared.read(fields);

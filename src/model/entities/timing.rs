@@ -5,7 +5,7 @@ use super::item::Item;
 use crate::base::calendar::{Cron, Zone};
 use crate::base::diagnostic::{Code, Diagnostic};
 
-pub(super) fn zone(fields: &mut Fields, fallback: Zone) -> Zone {
+pub fn zone(fields: &mut Fields, fallback: Zone) -> Zone {
     let named = fields.get("timezone").and_then(|item| {
         let name = item.text()?;
         Zone::named(name).or_else(|| {
@@ -15,7 +15,7 @@ pub(super) fn zone(fields: &mut Fields, fallback: Zone) -> Zone {
     named.unwrap_or(fallback)
 }
 
-pub(super) fn cron(item: Item, zone: Zone) -> Option<Cron> {
+pub fn cron(item: Item, zone: Zone) -> Option<Cron> {
     let text = item.text()?;
     let hint = "write minute, hour, day, month and weekday, as in \"0 9 * * MON-FRI\"";
     let cron = Cron::parse(text, zone)
