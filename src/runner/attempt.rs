@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use super::script::OUTPUT_VARIABLE;
 use super::secrets::AttemptSecrets;
 use super::supervisor::{DETACHED, OUTPUTS, RESULT, STARTED, STOP};
 use super::{AttemptUpdate, Shared, checkout, container};
-use crate::daemon::store::entries;
 use crate::engine::{AttemptId, Launch, Report, Stall};
 use crate::model::entities::Action;
-use crate::steps::script::OUTPUT_VARIABLE;
+use crate::system::files::entries;
 use crate::system::progress::Fault;
 use crate::system::secrets::SecretStore;
 

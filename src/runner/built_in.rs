@@ -9,10 +9,10 @@ use super::secrets::AttemptSecrets;
 use super::{Shared, checkout};
 use crate::engine::{Launch, Release, Report};
 use crate::model::manifest::health::HealthChecks;
-use crate::steps::kubernetes::render::Tools;
 use crate::steps::kubernetes::{self, Host, Inspection, Listings};
 use crate::system::progress::{Fallible, Observer};
 use crate::system::secrets::SecretStore;
+use crate::system::tools::Tools;
 
 impl Shared {
     pub(super) fn with_host<T>(&self, secret_store: &SecretStore, tools: Tools, act: impl FnOnce(&Host) -> T) -> T {

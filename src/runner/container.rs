@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::attempt::Attempt;
 use super::script::{Ready, STEP};
 use super::supervisor::Order;
-use crate::daemon::store::{read_json, write_durably};
 use crate::engine::Report;
 use crate::model::entities::Pull;
-use crate::steps::image::{Image, WORKSPACE};
+use crate::runner::script::image::{Image, WORKSPACE};
+use crate::system::files::{read_json, write_durably};
 use crate::system::process::find_program;
 
 /// Names the attempt's container for as long as that may exist.

@@ -31,14 +31,16 @@ pub use built_in::Inspector;
 pub use checkout::remove as remove_all;
 pub use container::engine as container_engine;
 pub use outputs::mask_outputs_in_log;
+pub use script::interpreter;
 pub use supervisor::supervise;
 
 use crate::base::snapshot::{ObjectId, Objects};
 use crate::base::sync::lock;
-use crate::daemon::store::{StateFolder, entries};
 use crate::engine::{AttemptId, Command, Launch, Report, Stall, WorkspaceId};
 use crate::steps::kubernetes::Claims;
+use crate::system::files::entries;
 use crate::system::secrets::{DelegatedSecrets, SecretStore};
+use crate::system::state_folder::StateFolder;
 
 /// What the operator of a daemon or a delegate has chosen.
 #[derive(Clone)]

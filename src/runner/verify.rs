@@ -11,13 +11,13 @@ use super::own_log::Log;
 use super::secrets::AttemptSecrets;
 use crate::base::expr::Datum;
 use crate::base::time::format_duration;
-use crate::daemon::store::{read_json, write_durably};
 use crate::engine::{Launch, Report};
 use crate::model::analysis::Verification;
 use crate::model::entities::{Action, Script, Variables, Verify};
-use crate::steps::kubernetes::render::Tools;
 use crate::steps::verify::{Site, Verifier};
+use crate::system::files::{read_json, write_durably};
 use crate::system::progress::{Fallible, Fault, Observer};
+use crate::system::tools::Tools;
 
 /// The folder, inside the attempt's, of the script that is running.
 pub(super) const SCRIPT: &str = "script";

@@ -2,6 +2,9 @@
 
 pub mod access;
 pub mod cluster;
+pub mod files;
 pub mod process;
 pub mod progress;
 pub mod secrets;
+pub mod state_folder;
+pub mod tools;

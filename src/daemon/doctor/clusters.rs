@@ -7,8 +7,7 @@ use super::Check;
 use super::needs::Needs;
 use crate::base::expr::{Scope, Template, text_of};
 use crate::model::entities::{Connector, unscoped};
-use crate::steps::kubernetes::render::kubeconfig_of;
-use crate::system::cluster::{Access, Api};
+use crate::system::cluster::{Access, Api, kubeconfig_of};
 use crate::system::progress::{Fallible, Fault, Unobserved};
 
 /// Each is a verb, an API group and a resource.

@@ -8,9 +8,8 @@ use crate::base::snapshot::{Objects, RefName};
 use crate::daemon::writer::Config;
 use crate::model::entities::{Pods, Runtime, Stage, Step, unscoped};
 use crate::model::plan::{DeploymentSpec, Facts, Outputs, Revision, Values};
-use crate::runner::{DefaultRuntime, container_engine};
+use crate::runner::{DefaultRuntime, container_engine, interpreter};
 use crate::steps::kubernetes::render::Preview;
-use crate::steps::script::interpreter;
 use crate::system::process::find_program;
 use crate::system::secrets::SecretStore;
 

@@ -1,7 +1,6 @@
 //! The state, in one SQLite file. Only this module knows SQL.
 
 mod dora_records;
-mod folder;
 mod history;
 mod objects;
 mod outbox;
@@ -19,8 +18,9 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, ToSql};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use crate::system::files::{entries, read_json, write_durably};
+pub use crate::system::state_folder::StateFolder;
 pub use dora_records::DoraRecord;
-pub use folder::{StateFolder, entries, read_json, write_durably};
 pub use history::RunSummary;
 pub use outbox::{OutboxMessage, OutboxState};
 pub use records::{AuditEntry, AuditQuery, Delivery, DeliveryOutcome};

@@ -9,12 +9,12 @@ use super::protocol::{Bytes, LARGEST_BAGGAGE};
 use crate::base::expr::{SEALED, Secrets, Trace};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
-use crate::daemon::store::StateFolder;
 use crate::engine::{Launch, ReleaseId, StageContext};
 use crate::model::entities::{Action, unscoped};
 use crate::runner::bundle::{self, Digest, Root};
 use crate::steps::kubernetes::holdings_for;
 use crate::system::secrets::{DelegatedSecrets, Keyring, SecretStore};
+use crate::system::state_folder::StateFolder;
 
 /// The daemon keeps the only lasting copy of these, so any delegate can carry on or roll back another's work.
 #[derive(Default)]

@@ -18,11 +18,12 @@ use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::base::time::Time;
 use crate::daemon::queries::{Rejection, RejectionCode};
-use crate::daemon::store::{StateFolder, read_json, write_durably};
 use crate::engine::{AttemptId, Command, Launch, WorkspaceId};
 use crate::runner::{AttemptUpdate, Deliver, bundle, mask_outputs_in_log};
 use crate::system::access::{self, Principal};
+use crate::system::files::{read_json, write_durably};
 use crate::system::secrets::SecretStore;
+use crate::system::state_folder::StateFolder;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(250);
 const LONGEST_LOG: u64 = 65 << 20;

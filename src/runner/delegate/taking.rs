@@ -17,9 +17,10 @@ use super::snapshots::Cache;
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::daemon::queries::RejectionCode;
-use crate::daemon::store::{StateFolder, read_json, write_durably};
 use crate::engine::{AttemptId, Command, Launch, ReleaseId, Report};
 use crate::runner::{AttemptUpdate, Runner, bundle, remove_all};
+use crate::system::files::{read_json, write_durably};
+use crate::system::state_folder::StateFolder;
 
 /// The daemon's own timeout is to come first.
 const TIME_FOR_THE_DAEMON: Duration = Duration::from_secs(3);

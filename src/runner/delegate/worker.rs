@@ -17,11 +17,12 @@ use super::snapshots::Cache;
 use super::taking::Taker;
 use crate::base::sync::lock;
 use crate::daemon::queries::{Rejection, RejectionCode};
-use crate::daemon::store::{StateFolder, entries, write_durably};
 use crate::engine::{AttemptId, Command, Report, Stall, WorkspaceId};
 use crate::runner::bundle::Digest;
 use crate::runner::{AttemptUpdate, Runner, Settings};
+use crate::system::files::{entries, write_durably};
 use crate::system::secrets::SecretStore;
+use crate::system::state_folder::StateFolder;
 
 const CALL_EVERY: Duration = Duration::from_millis(250);
 /// The daemon holds an idle delegate's call for up to 20 seconds.

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::model::entities::{Pods, Pull};
+use crate::runner::script::image::{Image, WORKSPACE};
 use crate::runner::script::{Ready, STEP};
-use crate::steps::image::{Image, WORKSPACE};
 
 /// The containers: one takes the files in, one is the step, and one gives the files back.
 pub(super) const LOADER: &str = "belay-load";

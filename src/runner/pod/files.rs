@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use super::Given;
 use super::blueprint::{KEEPER, LOADER};
 use super::watch::Watch;
-use crate::daemon::store::{read_json, write_durably};
 use crate::runner::bundle::{self, Digest, Root};
 use crate::runner::script::STEP;
+use crate::runner::script::image::WORKSPACE;
 use crate::runner::supervisor::{CAPTURED, MASKED, OUTPUTS};
-use crate::steps::image::WORKSPACE;
+use crate::system::files::{read_json, write_durably};
 use crate::system::progress::Fallible;
 
 /// Holds what was sent, so that only what the step has changed comes back.

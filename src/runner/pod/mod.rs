@@ -26,12 +26,12 @@ use super::supervisor::{STARTED, keep_result};
 use super::{AttemptUpdate, DefaultRuntime, checkout, held_log};
 use crate::base::expr::Template;
 use crate::base::time::Time;
-use crate::daemon::store::write_durably;
 use crate::engine::{Launch, Report, Stall};
 use crate::model::entities::{Container, FailureKind, Pods, Runtime};
 use crate::model::manifest::Object;
-use crate::steps::image::public;
+use crate::runner::script::image::public;
 use crate::system::cluster::{Address, Api, Patch};
+use crate::system::files::write_durably;
 use crate::system::progress::{Fallible, Fault};
 use crate::system::secrets::Masker;
 

@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::blueprint::login_of;
 use super::{POD, TIME_TO_ANSWER};
 use crate::base::expr::{Template, text_of};
-use crate::daemon::store::{StateFolder, entries, read_json, write_durably};
 use crate::engine::{AttemptId, Launch};
 use crate::model::entities::{Pods, unscoped};
 use crate::runner::attempt::Attempt;
-use crate::system::cluster::{Access, Address, Api};
+use crate::system::cluster::{Access, Address, Api, is_label, kubeconfig_of};
+use crate::system::files::{entries, read_json, write_durably};
 use crate::system::progress::{Fallible, Fault, Unobserved};
 use crate::system::secrets::SecretStore;
+use crate::system::state_folder::StateFolder;
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(10);
 /// By then its cluster has deleted it.
@@ -45,13 +46,11 @@ impl Attempt<'_> {
         let named = pods.context.as_ref().or(connector.and_then(|connector| connector.context.as_ref()));
         let context = evaluate(named)?.or(evaluate(pods.connector.as_ref())?.map(|name| unscoped(&name).to_owned()));
         let given = connector.filter(|connector| connector.url.is_some());
-        let given = given
-            .map(|connector| crate::steps::kubernetes::render::kubeconfig_of(connector, context.clone(), evaluate))
-            .transpose()?;
+        let given = given.map(|connector| kubeconfig_of(connector, context.clone(), evaluate)).transpose()?;
         let access = Access::find(context.as_deref(), given.as_deref())?;
         let namespace = evaluate(pods.namespace.as_ref())?.or(self.runner.settings.pod_namespace.clone());
         let namespace = namespace.unwrap_or_else(|| access.namespace().to_owned());
-        if !crate::steps::kubernetes::render::is_label(&namespace, 63) {
+        if !is_label(&namespace, 63) {
             return Err(format!("`{namespace}` cannot name a namespace").into());
         }
         let name = format!("belay-{}-{:.8}", self.id, crate::system::access::new_secret()?);

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::daemon::store::read_json;
 use crate::runner::log::Bounded;
+use crate::system::files::read_json;
 use crate::system::secrets::Masker;
 
 /// A cluster gives lines only from a whole second on, so those that have been taken are counted.

@@ -8,11 +8,11 @@ use super::helm_guard::{HELD, KEEP};
 use super::inventory::{Inventory, Item, Part};
 use super::revisions::history;
 use super::session::Session;
-use crate::daemon::store::StateFolder;
 use crate::model::manifest::{Key, OWNER, PRUNE, array, text};
 use crate::steps::kubernetes::render::HelmRelease;
 use crate::system::cluster::{Address, Api};
 use crate::system::progress::Fallible;
+use crate::system::state_folder::StateFolder;
 
 /// One target's view of its cluster. It only reads.
 pub(super) struct Custody<'a, 'b> {

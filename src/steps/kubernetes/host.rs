@@ -10,14 +10,15 @@ use super::Claims;
 use super::inventory::Inventory;
 use crate::base::expr::{Datum, Secrets};
 use crate::base::snapshot::{ObjectId, Objects, Tree};
-use crate::daemon::store::StateFolder;
 use crate::engine::{Launch, StageContext};
 use crate::model::entities::{BuiltIn, Operation, Stage, Step, unscoped};
-use crate::steps::kubernetes::render::{Renderer, Tools};
+use crate::steps::kubernetes::render::Renderer;
 use crate::system::cluster::Access;
 use crate::system::progress::{Fallible, Unobserved};
 use crate::system::secrets::Keyring;
 use crate::system::secrets::SecretStore;
+use crate::system::state_folder::StateFolder;
+use crate::system::tools::Tools;
 
 pub struct Host<'a> {
     pub folder: &'a StateFolder,

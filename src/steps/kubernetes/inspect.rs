@@ -14,7 +14,6 @@ use super::inventory::{Inventory, Item, Part};
 use super::record::awaited;
 use super::record::{Entry, Record};
 use super::session::connect;
-use crate::daemon::store::StateFolder;
 use crate::engine::{Release, ReleaseId, StageContext};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Operation;
@@ -27,6 +26,7 @@ use crate::steps::kubernetes::render::{HelmRelease, Installer, Past, Rendered, R
 use crate::system::cluster::{Address, Api};
 use crate::system::progress::{Fallible, Fault, Unobserved};
 use crate::system::secrets::Masker;
+use crate::system::state_folder::StateFolder;
 
 /// A shorter value of a Secret, such as `true` or `admin`, would be masked in ordinary words.
 const SHORTEST_MASKED_DATA: usize = 8;

@@ -11,7 +11,6 @@ use serde_json::json;
 use super::record::{Entry, parse, read};
 use super::succession::{Inheritance, Predecessor};
 use crate::base::snapshot::{ObjectId, RefName};
-use crate::daemon::store::{StateFolder, entries, write_durably};
 use crate::engine::{Launch, ReleaseId, Role};
 use crate::model::catalog::TargetId;
 use crate::model::manifest::Key;
@@ -19,7 +18,9 @@ use crate::model::manifest::reroute::Edit;
 use crate::model::manifest::routes::Provider;
 use crate::steps::kubernetes::render::{Applier, HelmRelease};
 use crate::system::cluster::Address;
+use crate::system::files::{entries, write_durably};
 use crate::system::progress::Fallible;
+use crate::system::state_folder::StateFolder;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Inventory {
@@ -152,7 +153,7 @@ fn path(folder: &StateFolder, owner: &str) -> PathBuf {
 
 pub fn forget_missing_snapshots(folder: &StateFolder, is_stored: impl Fn(ObjectId) -> bool) -> Fallible<()> {
     for entry in entries(folder.inventories()) {
-        let Some(mut inventory) = crate::daemon::store::read_json::<Inventory>(&entry.path()) else { continue };
+        let Some(mut inventory) = crate::system::files::read_json::<Inventory>(&entry.path()) else { continue };
         inventory.settled.take_if(|(_, snapshot)| !is_stored(*snapshot)).map(|_| inventory.save(folder)).transpose()?;
     }
     Ok(())
@@ -197,7 +198,7 @@ impl Inventory {
                 || item.helm.as_ref().is_some_and(|release| self.items_in(release).next().is_some())
         };
         let all =
-            entries(folder.inventories()).filter_map(|entry| crate::daemon::store::read_json::<Self>(&entry.path()));
+            entries(folder.inventories()).filter_map(|entry| crate::system::files::read_json::<Self>(&entry.path()));
         all.filter(|other| other.owner != self.owner && other.items.iter().any(is_shared)).collect()
     }
 

@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 use super::Host;
 use super::inventory::Part;
 use super::rotation::SecretSources;
-use crate::daemon::store::write_durably;
 use crate::engine::ReleaseId;
 use crate::model::manifest::{DIRECT_APPLY, Key, Object, fields};
 use crate::steps::kubernetes::render::{Applier, HelmRelease};
 use crate::system::cluster::Address;
+use crate::system::files::write_durably;
 use crate::system::progress::Fallible;
 
 /// Every object that the target should have. A release starts from its predecessor's, so one that

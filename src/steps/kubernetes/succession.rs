@@ -11,11 +11,11 @@ use serde_json::json;
 
 use super::inventory::{Inventory, Item, Part, label, owner};
 use super::session::Session;
-use crate::daemon::store::StateFolder;
 use crate::engine::{Launch, Release, ReleaseId, Role};
 use crate::model::manifest::{Key, OWNER, fields};
 use crate::system::cluster::Patch;
 use crate::system::progress::Fallible;
+use crate::system::state_folder::StateFolder;
 
 /// A name that the target once had.
 #[derive(Clone, Debug, Serialize, Deserialize)]

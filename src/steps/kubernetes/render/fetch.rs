@@ -10,10 +10,10 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use super::Tools;
 use super::helm::is_repository_outage;
 use crate::base::yaml::{self, Node};
 use crate::system::progress::{Fallible, Fault};
+use crate::system::tools::Tools;
 
 /// A chart in an HTTP repository or an OCI registry.
 #[derive(Default)]

@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Tools;
 use crate::system::cluster::ComingKind;
 use crate::system::progress::{Fallible, Fault};
+use crate::system::tools::Tools;
 
 /// The first with `--take-ownership`.
 const OLDEST: (u32, u32) = (3, 17);

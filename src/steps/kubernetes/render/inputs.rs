@@ -11,13 +11,8 @@ use crate::base::snapshot::path_text;
 use crate::base::time::parse_duration;
 use crate::model::manifest::Dialect;
 use crate::model::manifest::routes::Route;
+use crate::system::cluster::is_label;
 use crate::system::progress::Fallible;
-
-pub fn is_label(name: &str, longest: usize) -> bool {
-    (1..=longest).contains(&name.len())
-        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
-        && name.trim_matches('-') == name
-}
 
 impl Renderer<'_> {
     pub(super) fn may_stand(&self, template: &Template) -> bool {

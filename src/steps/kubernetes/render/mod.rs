@@ -11,7 +11,6 @@ mod inputs;
 mod kustomize;
 mod place;
 mod preview;
-mod program;
 mod release;
 mod sources;
 
@@ -27,10 +26,7 @@ pub use against::{Installer, Past, Rendered};
 pub use confinement::check_namespaces;
 pub use fetch::ChartVersion;
 pub use helm::is_cluster_outage;
-pub use inputs::is_label;
-pub use place::kubeconfig_of;
 pub use preview::Preview;
-pub use program::Tools;
 pub use release::HelmRelease;
 pub use sources::Applier;
 
@@ -47,6 +43,7 @@ use crate::model::manifest::{self, Disguise, Form, Object, Reader, diff, entries
 use crate::model::plan::DeploymentSpec;
 use crate::system::progress::{Fallible, Fault};
 use crate::system::secrets::Masker;
+use crate::system::tools::Tools;
 
 const CLUSTER_KINDS: &str = "Namespace Node PersistentVolume CustomResourceDefinition APIService ClusterRole \
     ClusterRoleBinding CSIDriver ValidatingWebhookConfiguration MutatingWebhookConfiguration \

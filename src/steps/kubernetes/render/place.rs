@@ -1,16 +1,9 @@
 //! The cluster and the release that a step is for.
 
-use serde_json::json;
-
 use super::Renderer;
-use super::inputs::is_label;
-use crate::base::expr::Template;
-use crate::model::entities::Connector;
 use crate::model::manifest::variants;
+use crate::system::cluster::{is_label, kubeconfig_of};
 use crate::system::progress::Fallible;
-use crate::system::progress::Fault;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 
 const LONGEST_RELEASE_NAME: usize = 53;
 
@@ -51,25 +44,4 @@ impl Renderer<'_> {
         }
         Ok(name)
     }
-}
-
-/// Writes a kubeconfig for a connector that has a cluster's address.
-pub fn kubeconfig_of(
-    connector: &Connector,
-    name: Option<String>,
-    evaluate: impl Fn(Option<&Template>) -> Fallible<Option<String>>,
-) -> Fallible<String> {
-    let login = |name: &str| evaluate(connector.login.get(name));
-    // Harness keeps certificates in base64, and people paste PEM.
-    let data = |name| {
-        Ok::<_, Fault>(login(name)?.map(|text| if text.contains("-----BEGIN") { STANDARD.encode(text) } else { text }))
-    };
-
-    let cluster = json!({"server": connector.url, "certificate-authority-data": data("ca_cert")?});
-    let user = json!({
-        "token": login("token")?, "username": login("user")?, "password": login("password")?,
-        "client-certificate-data": data("client_cert")?, "client-key-data": data("client_key")?,
-    });
-    let context = json!({"name": name, "context": {"cluster": name, "user": name}});
-    Ok(json!({"clusters": [{"name": name, "cluster": cluster}], "users": [{"name": name, "user": user}], "contexts": [context]}).to_string())
 }

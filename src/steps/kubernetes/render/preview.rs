@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Rendered, Renderer, Tools};
+use super::{Rendered, Renderer};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::snapshot::{Objects, RefName};
 use crate::model::catalog::Sources;
@@ -12,6 +12,7 @@ use crate::model::manifest::Object;
 use crate::model::manifest::variants::{self, BlueGreen};
 use crate::model::plan::{DeploymentSpec, Facts, Outputs, Revision, Values};
 use crate::system::progress::{Fallible, Fault, Unobserved};
+use crate::system::tools::Tools;
 
 pub struct Preview<'a> {
     pub revision: &'a Revision,

@@ -1,4 +1,4 @@
-//! The `run` step: works out the script, its interpreter and its environment.
+//! Works out a script's text, its interpreter and its environment.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

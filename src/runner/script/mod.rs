@@ -1,10 +1,21 @@
 //! Gets a script ready, wherever it is to run.
 
+mod command;
+pub(super) mod image;
+mod plugin;
+mod prepare;
+mod shell;
+mod splice;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use self::image::WORKSPACE;
+pub(super) use self::prepare::OUTPUT_VARIABLE;
+pub use self::prepare::interpreter;
+use self::prepare::{Places, Prepared, prepare};
 use super::attempt::Attempt;
 use super::checkout;
 use super::outputs::Expected;
@@ -12,13 +23,11 @@ use super::secrets::AttemptSecrets;
 use super::supervisor::{CAPTURED, MASKED, OUTPUTS};
 use crate::engine::Launch;
 use crate::model::entities::{Container, Runtime};
-use crate::steps::image::WORKSPACE;
 use crate::steps::kubernetes::ScriptAccess;
-use crate::steps::kubernetes::render::Tools;
-use crate::steps::script::{self, Places, Prepared};
 use crate::system::cluster::self_contained;
 use crate::system::progress::Unobserved;
 use crate::system::secrets::Masker;
+use crate::system::tools::Tools;
 
 const KUBECONFIG: &str = "KUBECONFIG";
 /// Inside a container, the folder of its script, its secret files and its outputs.
@@ -80,7 +89,7 @@ impl Attempt<'_> {
         let contained = container.map(|_| inside(&places));
         contained.iter().for_each(|_| secrets.seen_at = Path::new(STEP).join("secrets"));
         let secrets = Arc::new(secrets);
-        let mut prepared = script::prepare(launch, contained.as_ref().unwrap_or(&places), container, secrets.clone())
+        let mut prepared = prepare(launch, contained.as_ref().unwrap_or(&places), container, secrets.clone())
             .map_err(|why| Masker::hide_in(&secrets.all(), &why))?;
         let mut preface = String::new();
         if launch.setting.spec.runtime(&launch.stage) == Some(&Runtime::Cloud) && self.errors.is_none() {

@@ -1,4 +1,4 @@
-//! Runs helm and kustomize.
+//! Runs the programs that steps need, such as helm and kustomize.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
@@ -29,7 +29,7 @@ pub struct Tools<'a> {
     pub observer: &'a dyn Observer,
 }
 
-pub(super) struct Ended {
+pub struct Ended {
     pub output: String,
     /// Why it has failed, if it has.
     pub complaint: Option<String>,
@@ -75,7 +75,7 @@ impl Tools<'_> {
     }
 
     /// Also gives the output of a program that fails.
-    pub(super) fn run_to_end(&self, command: &mut Command) -> Fallible<Ended> {
+    pub fn run_to_end(&self, command: &mut Command) -> Fallible<Ended> {
         self.end_within(command, USUAL_PATIENCE)
     }
 
