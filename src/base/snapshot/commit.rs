@@ -1,13 +1,14 @@
-//! What is known about where a snapshot came from.
+//! Commits and refs: where a snapshot came from.
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ObjectId;
 use crate::base::time::Time;
-use schemars::JsonSchema;
 
+/// A commit of the source, with the snapshot that belay took of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Commit {
     pub id: String,
@@ -22,6 +23,7 @@ pub struct Commit {
 }
 
 impl Commit {
+    /// Describes a snapshot whose source knows no author, message or time, such as a plain folder.
     pub fn without_history(id: impl Into<String>, tree: ObjectId) -> Self {
         Self { id: id.into(), tree, author: String::new(), email: String::new(), message: String::new(), time: None }
     }
@@ -34,7 +36,7 @@ impl Commit {
 /// A commit's place in history, and who wrote it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CommitHeader {
-    /// As the commit names them, even where a shallow clone lacks them.
+    /// The ids that the commit names, even of parents that a shallow clone lacks.
     pub parents: Vec<String>,
     /// The names and e-mail addresses of its author and co-authors.
     pub authors: Vec<String>,
@@ -44,7 +46,7 @@ pub struct CommitHeader {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SeenCommit {
     pub id: String,
-    /// Its snapshot, which pruning keeps for as long as this names it.
+    /// The commit's snapshot. Pruning keeps the snapshot for as long as this record exists.
     pub tree: ObjectId,
     /// `None` if the source was a plain folder.
     pub header: Option<CommitHeader>,
@@ -65,8 +67,11 @@ pub enum RefName {
 impl RefName {
     /// Reads a full name such as `refs/heads/main`.
     pub fn parse(full: &str) -> Option<Self> {
-        let branch = full.strip_prefix("refs/heads/").map(|name| Self::Branch(name.into()));
-        branch.or_else(|| full.strip_prefix("refs/tags/").map(|name| Self::Tag(name.into())))
+        if let Some(name) = full.strip_prefix("refs/heads/") {
+            return Some(Self::Branch(name.into()));
+        }
+        let name = full.strip_prefix("refs/tags/")?;
+        Some(Self::Tag(name.into()))
     }
 
     pub fn is_tag(&self) -> bool {

@@ -11,14 +11,21 @@ use std::sync::Arc;
 
 use super::{Entry, File, ObjectId, Objects, Tree};
 
+const FILE: u8 = b'f';
+const EXECUTABLE: u8 = b'x';
+const LINK: u8 = b'l';
+const FOLDER: u8 = b'd';
+const MISSING_SUBMODULE: u8 = b's';
+
 pub(super) fn encode(entries: &BTreeMap<OsString, Entry>) -> Vec<u8> {
     let mut bytes = Vec::new();
     for (name, entry) in entries {
         let (kind, payload) = match entry {
-            Entry::File(file) => (if file.executable { b'x' } else { b'f' }, file.id.as_bytes()),
-            Entry::Link(target) => (b'l', target.as_os_str().as_bytes()),
-            Entry::Folder(tree) => (b'd', tree.id.as_bytes()),
-            Entry::MissingSubmodule(commit) => (b's', commit.as_bytes()),
+            Entry::File(file) if file.executable => (EXECUTABLE, file.id.as_bytes()),
+            Entry::File(file) => (FILE, file.id.as_bytes()),
+            Entry::Link(target) => (LINK, target.as_os_str().as_bytes()),
+            Entry::Folder(tree) => (FOLDER, tree.id.as_bytes()),
+            Entry::MissingSubmodule(commit) => (MISSING_SUBMODULE, commit.as_bytes()),
         };
         bytes.push(kind);
         bytes.extend(name.as_bytes());
@@ -34,42 +41,53 @@ impl Tree {
         encode(&self.entries)
     }
 
-    /// Reads a stored tree. Folders that `similar` has at the same path are shared, not read.
+    /// Reads a stored tree. A folder that `similar` has unchanged at the same path is shared instead of being read.
     pub fn load(id: ObjectId, objects: &dyn Objects, similar: Option<&Arc<Self>>) -> io::Result<Arc<Self>> {
-        if let Some(same) = similar.filter(|tree| tree.id == id) {
-            return Ok(same.clone());
+        if let Some(similar) = similar
+            && similar.id == id
+        {
+            return Ok(similar.clone());
         }
         let damaged = || io::Error::other(format!("the stored folder {id} is damaged"));
         let bytes = objects.read(id)?;
         let mut rest = bytes.as_slice();
         let mut entries = BTreeMap::new();
         while !rest.is_empty() {
-            let (kind, name, payload) = split_entry(&mut rest).ok_or_else(damaged)?;
-            let id = ObjectId::from_bytes(payload);
+            let StoredEntry { kind, name, payload } = take_entry(&mut rest).ok_or_else(damaged)?;
+            let entry_id = ObjectId::from_bytes(payload);
             let entry = match kind {
-                b'f' | b'x' => Entry::File(File { id, executable: kind == b'x' }),
-                b'l' => Entry::Link(OsStr::from_bytes(payload).into()),
-                b's' => Entry::MissingSubmodule(id),
-                b'd' => {
-                    let similar = match similar.and_then(|tree| tree.entries.get(name)) {
-                        Some(Entry::Folder(tree)) => Some(tree),
-                        _ => None,
-                    };
-                    Entry::Folder(Self::load(id, objects, similar)?)
+                FILE | EXECUTABLE => Entry::File(File { id: entry_id, executable: kind == EXECUTABLE }),
+                LINK => Entry::Link(OsStr::from_bytes(payload).into()),
+                MISSING_SUBMODULE => Entry::MissingSubmodule(entry_id),
+                FOLDER => {
+                    let similar_folder = similar.and_then(|tree| tree.subfolder(name));
+                    Entry::Folder(Self::load(entry_id, objects, similar_folder)?)
                 }
                 _ => return Err(damaged()),
             };
             entries.insert(name.to_owned(), entry);
         }
-        Some(Self::new(entries)).filter(|tree| tree.id == id).ok_or_else(damaged)
+        let tree = Self::new(entries);
+        if tree.id != id {
+            return Err(damaged());
+        }
+        Ok(tree)
     }
 }
 
-fn split_entry<'a>(rest: &mut &'a [u8]) -> Option<(u8, &'a OsStr, &'a [u8])> {
-    let (kind, tail) = rest.split_first()?;
-    let (name, tail) = tail.split_at(tail.iter().position(|byte| *byte == 0)?);
-    let (length, tail) = tail[1..].split_first_chunk()?;
-    let (payload, tail) = tail.split_at_checked(u32::from_be_bytes(*length) as usize)?;
-    *rest = tail;
-    Some((*kind, OsStr::from_bytes(name), payload))
+struct StoredEntry<'a> {
+    kind: u8,
+    name: &'a OsStr,
+    payload: &'a [u8],
+}
+
+/// Takes the first entry off `bytes`. Returns `None` if the entry is cut short.
+fn take_entry<'a>(bytes: &mut &'a [u8]) -> Option<StoredEntry<'a>> {
+    let (kind, rest) = bytes.split_first()?;
+    let name_length = rest.iter().position(|byte| *byte == 0)?;
+    let name = OsStr::from_bytes(&rest[..name_length]);
+    let (payload_length, rest) = rest[name_length + 1..].split_first_chunk()?;
+    let (payload, rest) = rest.split_at_checked(u32::from_be_bytes(*payload_length) as usize)?;
+    *bytes = rest;
+    Some(StoredEntry { kind: *kind, name, payload })
 }

@@ -34,8 +34,13 @@ impl ObjectId {
 
 impl fmt::Display for ObjectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let digits = self.as_bytes().iter().flat_map(|byte| [byte >> 4, byte & 15]);
-        f.write_str(&String::from_iter(digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)]))))
+        const DIGITS: &[u8; 16] = b"0123456789abcdef";
+        let mut hex = String::with_capacity(2 * self.as_bytes().len());
+        for byte in self.as_bytes() {
+            hex.push(char::from(DIGITS[usize::from(byte >> 4)]));
+            hex.push(char::from(DIGITS[usize::from(byte & 15)]));
+        }
+        f.write_str(&hex)
     }
 }
 
@@ -55,8 +60,11 @@ impl TryFrom<String> for ObjectId {
     type Error = String;
 
     fn try_from(hex: String) -> Result<Self, String> {
-        let byte = |at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok();
-        let bytes: Option<Vec<u8>> = (0..hex.len()).step_by(2).map(byte).collect();
-        bytes.map(|bytes| Self::from_bytes(&bytes)).ok_or_else(|| format!("`{hex}` is not a hash"))
+        let mut bytes = Vec::new();
+        for start in (0..hex.len()).step_by(2) {
+            let byte = hex.get(start..start + 2).and_then(|pair| u8::from_str_radix(pair, 16).ok());
+            bytes.push(byte.ok_or_else(|| format!("`{hex}` is not a hash"))?);
+        }
+        Ok(Self::from_bytes(&bytes))
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::{Entry, File, ObjectId, Objects, Tree};
 
+/// An object store in memory.
 #[derive(Default)]
 pub struct Memory(HashMap<ObjectId, Vec<u8>>);
 
@@ -14,17 +15,19 @@ impl Memory {
     /// `#- path (submodule)` is a submodule that was never fetched.
     pub fn add(&mut self, fixture: &str) -> Arc<Tree> {
         let fixture = format!("\n{fixture}");
-        let files = fixture.split("\n#- ").skip(1).map(|file| {
+        let mut entries = Vec::new();
+        for file in fixture.split("\n#- ").skip(1) {
             let (header, text) = file.split_once('\n').unwrap_or((file, ""));
             if let Some((path, target)) = header.split_once(" -> ") {
-                (path.into(), Entry::Link(target.into()))
+                entries.push((path.into(), Entry::Link(target.into())));
             } else if let Some(path) = header.strip_suffix(" (submodule)") {
-                (path.into(), Entry::MissingSubmodule(ObjectId::sha256(text.as_bytes())))
+                entries.push((path.into(), Entry::MissingSubmodule(ObjectId::sha256(text.as_bytes()))));
             } else {
-                (header.into(), self.file(format!("{}\n", text.trim_end()).into_bytes()))
+                let content = format!("{}\n", text.trim_end());
+                entries.push((header.into(), self.file(content.into_bytes())));
             }
-        });
-        Tree::from_paths(files.collect::<Vec<_>>())
+        }
+        Tree::from_paths(entries)
     }
 
     pub fn file(&mut self, bytes: Vec<u8>) -> Entry {

@@ -5,6 +5,7 @@
 
 mod commit;
 mod encoding;
+mod filter;
 mod id;
 #[cfg(test)]
 pub mod memory;
@@ -13,7 +14,7 @@ mod placeholder;
 mod select;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,8 +22,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use commit::{Commit, CommitHeader, RefName, SeenCommit, short};
+pub use filter::{Filter, NameFilter};
 pub use id::ObjectId;
-pub use pattern::{Filter, NameFilter, PathError, Pattern};
+pub use pattern::{PathError, Pattern};
 pub use placeholder::Placeholder;
 pub use select::Files;
 
@@ -37,15 +39,17 @@ pub struct File {
     pub executable: bool,
 }
 
+/// What a name in a folder stands for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
     File(File),
     Link(PathBuf),
     Folder(Arc<Tree>),
-    /// A submodule whose commit could not be read. One that could be read is a folder.
+    /// A submodule whose commit could not be read. A submodule that could be read is a `Folder`.
     MissingSubmodule(ObjectId),
 }
 
+/// A folder. Its id is the hash of everything in it, so two trees with one id are equal.
 #[derive(Debug, Eq)]
 pub struct Tree {
     id: ObjectId,
@@ -80,10 +84,11 @@ impl Tree {
         for (path, entry) in paths {
             let mut parts = path.iter();
             let Some(first) = parts.next() else { continue };
-            if parts.as_path().as_os_str().is_empty() {
+            let rest = parts.as_path();
+            if rest.as_os_str().is_empty() {
                 entries.insert(first.to_owned(), entry);
             } else {
-                folders.entry(first.to_owned()).or_default().push((parts.as_path().into(), entry));
+                folders.entry(first.to_owned()).or_default().push((rest.into(), entry));
             }
         }
         for (name, inside) in folders {
@@ -109,26 +114,41 @@ impl Tree {
     pub fn get(&self, path: &Path) -> Option<&Entry> {
         let mut folder = self;
         for name in path.parent()? {
-            let Entry::Folder(inner) = folder.entries.get(name)? else { return None };
-            folder = inner;
+            folder = folder.subfolder(name)?.as_ref();
         }
         folder.entries.get(path.file_name()?)
     }
 
-    /// Lists the files of `old` that this has with other content. `None` if the two differ in anything else.
+    fn subfolder(&self, name: &OsStr) -> Option<&Arc<Self>> {
+        match self.entries.get(name)? {
+            Entry::Folder(tree) => Some(tree),
+            _ => None,
+        }
+    }
+
+    /// Lists the files that were edited since `old`, as they were in `old`.
+    ///
+    /// Returns `None` if the trees differ in any other way, such as an added file or a changed link.
     pub fn replaced_files(&self, old: &Self) -> Option<Files> {
+        if self.entries.len() != old.entries.len() {
+            return None;
+        }
         let mut files = Files::new();
-        (self.entries.len() == old.entries.len()).then_some(())?;
-        for ((name, entry), (old_name, old_entry)) in
-            self.entries.iter().zip(&old.entries).filter(|(new, old)| new != old)
-        {
+        for ((name, entry), (old_name, old_entry)) in self.entries.iter().zip(&old.entries) {
+            if name != old_name {
+                return None;
+            }
+            if entry == old_entry {
+                continue;
+            }
             match (entry, old_entry) {
-                _ if name != old_name => return None,
-                (Entry::File(_), Entry::File(file)) => files.extend([(name.into(), *file)]),
-                (Entry::Folder(inner), Entry::Folder(old)) => {
-                    files.extend(
-                        inner.replaced_files(old)?.into_iter().map(|(path, file)| (Path::new(name).join(path), file)),
-                    );
+                (Entry::File(_), Entry::File(old_file)) => {
+                    files.insert(name.into(), *old_file);
+                }
+                (Entry::Folder(folder), Entry::Folder(old_folder)) => {
+                    for (path, old_file) in folder.replaced_files(old_folder)? {
+                        files.insert(Path::new(name).join(path), old_file);
+                    }
                 }
                 _ => return None,
             }

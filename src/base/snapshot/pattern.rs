@@ -3,8 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
-use serde::{Deserialize, Serialize};
 
+/// The matcher panics when its regular expression is too large or too deep, so globs have these limits.
+const LONGEST_GLOB: usize = 512;
+const MOST_BRACES: usize = 16;
+
+/// Why a path or glob names no files.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PathError {
     #[error("`{0}` is not a valid pattern: {1}")]
@@ -31,7 +35,7 @@ impl PathError {
     }
 }
 
-/// A path or glob. One that matches a folder matches everything in it.
+/// A path or glob. A pattern that matches a folder matches everything in it.
 #[derive(Clone, Debug)]
 pub struct Pattern {
     /// The leading folders that hold no wildcard.
@@ -47,112 +51,36 @@ impl Pattern {
             return Err(PathError::Escapes(text.into()));
         }
         parts.pop_if(|last| *last == "**");
-        let plain = parts.iter().take_while(|part| !part.contains(['*', '?', '[', '{', '\\'])).count();
-        let rest = (plain < parts.len()).then(|| compile(&parts[plain..].join("/"))).transpose()?;
-        Ok(Self { base: parts[..plain].iter().collect(), rest })
+        let literal_count = parts.iter().take_while(|part| !part.contains(['*', '?', '[', '{', '\\'])).count();
+        let (literal_parts, glob_parts) = parts.split_at(literal_count);
+        let rest = if glob_parts.is_empty() { None } else { Some(compile_glob(&glob_parts.join("/"))?) };
+        Ok(Self { base: literal_parts.iter().collect(), rest })
     }
 
     pub fn base(&self) -> &Path {
         &self.base
     }
 
+    /// Tells whether the pattern matches `path`, or a folder that `path` is in.
     pub fn matches(&self, path: &Path) -> bool {
-        let Ok(below) = path.strip_prefix(&self.base) else { return false };
-        self.rest
-            .as_ref()
-            .is_none_or(|glob| below.ancestors().any(|part| !part.as_os_str().is_empty() && glob.is_match(part)))
+        let Ok(below_base) = path.strip_prefix(&self.base) else { return false };
+        let Some(glob) = &self.rest else { return true };
+        below_base.ancestors().any(|ancestor| !ancestor.as_os_str().is_empty() && glob.is_match(ancestor))
     }
 }
 
-fn compile(text: &str) -> Result<GlobMatcher, PathError> {
-    let invalid = |why: String| PathError::Invalid(text.chars().take(80).collect(), why);
-    // The matcher panics when its regular expression is too large or too deep.
-    if text.len() > 512 || text.matches('{').count() > 16 {
+pub(super) fn compile_glob(text: &str) -> Result<GlobMatcher, PathError> {
+    let invalid = |reason: String| PathError::Invalid(text.chars().take(80).collect(), reason);
+    if text.len() > LONGEST_GLOB || text.matches('{').count() > MOST_BRACES {
         return Err(invalid("it is too long".into()));
     }
     // People write `**.js` for any script at any depth.
-    let text = match text.strip_prefix("**").filter(|rest| rest.starts_with('.')) {
-        Some(extension) => format!("**/*{extension}"),
+    let normalized = match text.strip_prefix("**.") {
+        Some(extension) => format!("**/*.{extension}"),
         None => text.to_owned(),
     };
-    let glob = GlobBuilder::new(&text).literal_separator(true).build();
-    Ok(glob.map_err(|error| invalid(error.kind().to_string()))?.compile_matcher())
-}
-
-/// Patterns in order. The last that matches decides, and one that starts with `!` excludes.
-#[derive(Clone, Debug, Default)]
-pub struct Filter(pub(super) Vec<(bool, Pattern)>);
-
-impl Filter {
-    pub fn new(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, PathError> {
-        let mut filter = Self::default();
-        texts.into_iter().try_for_each(|text| filter.push(text.as_ref()))?;
-        Ok(filter)
-    }
-
-    pub fn push(&mut self, text: &str) -> Result<(), PathError> {
-        let excluded = text.strip_prefix('!');
-        self.0.push((excluded.is_none(), Pattern::new(excluded.unwrap_or(text))?));
-        Ok(())
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn matches(&self, path: &Path) -> bool {
-        let last = self.0.iter().rev().find(|(_, pattern)| pattern.matches(path));
-        last.is_some_and(|(included, _)| *included)
-    }
-
-    /// Tells whether it names `path` or something below it.
-    pub fn reaches(&self, path: &Path) -> bool {
-        self.matches(path) || self.0.iter().any(|(included, pattern)| *included && pattern.base.starts_with(path))
-    }
-}
-
-/// Patterns for branch or tag names, in the order of a [`Filter`]. Unlike a folder, a name does not
-/// stand for what is below it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(into = "Vec<String>", try_from = "Vec<String>")]
-pub struct NameFilter(Vec<(String, Option<GlobMatcher>)>);
-
-impl NameFilter {
-    pub fn push(&mut self, text: &str) -> Result<(), PathError> {
-        let glob = text.strip_prefix('!').unwrap_or(text);
-        self.0.push((text.to_owned(), glob.contains(['*', '?', '[', '{']).then(|| compile(glob)).transpose()?));
-        Ok(())
-    }
-
-    pub fn patterns(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|(text, _)| text.as_str())
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn matches(&self, name: &str) -> bool {
-        let last = self.0.iter().rev().find(|(text, glob)| match glob {
-            Some(glob) => glob.is_match(name),
-            None => text.strip_prefix('!').unwrap_or(text) == name,
-        });
-        last.is_some_and(|(text, _)| !text.starts_with('!'))
-    }
-}
-
-impl From<NameFilter> for Vec<String> {
-    fn from(filter: NameFilter) -> Self {
-        filter.patterns().map(str::to_owned).collect()
-    }
-}
-
-impl TryFrom<Vec<String>> for NameFilter {
-    type Error = PathError;
-
-    fn try_from(texts: Vec<String>) -> Result<Self, PathError> {
-        let mut filter = Self::default();
-        texts.iter().try_for_each(|text| filter.push(text))?;
-        Ok(filter)
+    match GlobBuilder::new(&normalized).literal_separator(true).build() {
+        Ok(glob) => Ok(glob.compile_matcher()),
+        Err(error) => Err(invalid(error.kind().to_string())),
     }
 }

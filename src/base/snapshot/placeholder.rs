@@ -7,16 +7,18 @@ const LFS_POINTER_START: &[u8] = b"version https://git-lfs.github.com/spec/";
 const LARGEST_LFS_POINTER: usize = 1024;
 const SOPS_VALUE_START: &str = "ENC[AES256_GCM,data:";
 
+/// A file that must not be deployed as it was committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placeholder {
     LfsPointer,
-    /// With the line of its first encrypted value.
+    /// A file encrypted with SOPS. `line` is that of the first encrypted value.
     Sops {
         line: usize,
     },
 }
 
 impl Placeholder {
+    /// Returns `None` for a file that holds its own content.
     pub fn of(bytes: &[u8]) -> Option<Self> {
         if Self::is_lfs_pointer(bytes) {
             return Some(Self::LfsPointer);
@@ -27,8 +29,7 @@ impl Placeholder {
         }
         let mut first_line = 1;
         for document in text.split_inclusive("\n---") {
-            let is_encrypted = |line: &str| line.contains(SOPS_VALUE_START) && !line.trim_start().starts_with('#');
-            if let Some(index) = document.lines().position(is_encrypted)
+            if let Some(index) = document.lines().position(has_encrypted_value)
                 && !is_decrypted_in_the_cluster(document)
             {
                 return Some(Self::Sops { line: first_line + index });
@@ -58,11 +59,15 @@ impl Placeholder {
     }
 }
 
+fn has_encrypted_value(line: &str) -> bool {
+    line.contains(SOPS_VALUE_START) && !line.trim_start().starts_with('#')
+}
+
 /// An operator's `SopsSecret` is applied as it is, and so is an object that holds a whole encrypted file as text.
 fn is_decrypted_in_the_cluster(document: &str) -> bool {
-    let has = |wanted: &str| document.lines().any(|line| line.trim_end() == wanted);
-    let holds_file = !has("sops:") && document.lines().any(|line| line.trim() == "sops:");
-    has("kind: SopsSecret") || holds_file
+    let has_top_level = |wanted: &str| document.lines().any(|line| line.trim_end() == wanted);
+    let embeds_encrypted_file = !has_top_level("sops:") && document.lines().any(|line| line.trim() == "sops:");
+    has_top_level("kind: SopsSecret") || embeds_encrypted_file
 }
 
 #[cfg(test)]

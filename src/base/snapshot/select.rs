@@ -9,129 +9,155 @@ use super::{Entry, File, Filter, PathError, Pattern, Tree};
 /// Files by the path that they were reached by.
 pub type Files = BTreeMap<PathBuf, File>;
 
-/// Files as in [`Files`], each with its real path.
-type Located = BTreeMap<PathBuf, (File, PathBuf)>;
-
 const MOST_LINKS: usize = 40;
+const DEEPEST_FOLDER: usize = 256;
 /// Links to folders can multiply a small tree without ever looping.
 const MOST_VISITS: usize = 1_000_000;
 
+/// Files by the path that they were reached by, each with its real path.
+type Matches = BTreeMap<PathBuf, ResolvedFile>;
+
+struct ResolvedFile {
+    file: File,
+    real_path: PathBuf,
+}
+
 /// What a path leads to once links are followed.
-enum Found<'a> {
-    File(File, PathBuf),
-    Folder(&'a Tree, Vec<OsString>),
+enum Resolved<'a> {
+    Nothing,
+    File(ResolvedFile),
+    Folder { tree: &'a Tree, real_path: Vec<OsString> },
 }
 
 impl Tree {
     /// Returns the files that a pattern names. A path that is not there names nothing.
     pub fn select(&self, pattern: &Pattern) -> Result<Files, PathError> {
-        Ok(self.search(pattern)?.into_iter().map(|(path, (file, _))| (path, file)).collect())
+        Ok(without_real_paths(search(self, pattern)?))
     }
 
-    fn search(&self, pattern: &Pattern) -> Result<Located, PathError> {
-        let mut search = Search { root: self, pattern, files: Located::new(), visits: 0, open: Vec::new() };
-        search.visit(&pattern.base, self.resolve(&[], &pattern.base, &pattern.base))?;
-        Ok(search.files)
-    }
-
-    /// Returns the files that a filter lets through.
+    /// Returns the files that a filter includes.
     pub fn select_all(&self, filter: &Filter) -> Result<Files, PathError> {
-        Ok(self.search_all(filter)?.into_iter().map(|(path, (file, _))| (path, file)).collect())
+        Ok(without_real_paths(search_all(self, filter)?))
     }
 
-    /// Returns where the files that a filter lets through really are, once links are followed.
+    /// Returns where the files that a filter includes really are, once links are followed.
     pub fn real_paths(&self, filter: &Filter) -> Result<Vec<PathBuf>, PathError> {
-        Ok(self.search_all(filter)?.into_values().map(|(_, real)| real).collect())
-    }
-
-    fn search_all(&self, filter: &Filter) -> Result<Located, PathError> {
-        let mut files = Located::new();
-        for (included, pattern) in &filter.0 {
-            if *included {
-                files.append(&mut self.search(pattern)?);
-            } else {
-                files.retain(|path, _| !pattern.matches(path));
-            }
-        }
-        Ok(files)
+        Ok(search_all(self, filter)?.into_values().map(|resolved| resolved.real_path).collect())
     }
 
     /// Returns the files behind the link at `path`.
     pub fn select_link(&self, path: &Path) -> Result<Files, PathError> {
         self.select(&Pattern { base: path.into(), rest: None })
     }
-
-    /// Follows `path` from the real folder `start`. Errors speak of `shown`.
-    fn resolve(&self, start: &[OsString], path: &Path, shown: &Path) -> Result<Option<Found<'_>>, PathError> {
-        let mut pending: Vec<Component> = path.components().rev().collect();
-        pending.extend(start.iter().rev().map(|name| Component::Normal(name)));
-        let mut trail: Vec<(OsString, &Tree)> = Vec::new();
-        let mut links = 0;
-        while let Some(part) = pending.pop() {
-            let name = match part {
-                Component::Normal(name) => name,
-                Component::CurDir => continue,
-                Component::ParentDir if trail.pop().is_some() => continue,
-                _ => return Err(PathError::Escapes(shown.into())),
-            };
-            match trail.last().map_or(self, |(_, tree)| tree).entries.get(name) {
-                None => return Ok(None),
-                Some(Entry::File(file)) => {
-                    let real = trail.iter().map(|(folder, _)| folder.as_os_str()).chain([name]).collect();
-                    return Ok(pending.is_empty().then_some(Found::File(*file, real)));
-                }
-                Some(Entry::Folder(tree)) => trail.push((name.into(), tree)),
-                Some(Entry::MissingSubmodule(_)) => return Err(PathError::Submodule(shown.into())),
-                Some(Entry::Link(_)) if links == MOST_LINKS => return Err(PathError::Loops(shown.into())),
-                Some(Entry::Link(target)) => {
-                    links += 1;
-                    pending.extend(target.components().rev());
-                }
-            }
-        }
-        let tree = trail.last().map_or(self, |(_, tree)| tree);
-        Ok(Some(Found::Folder(tree, trail.into_iter().map(|(name, _)| name).collect())))
-    }
 }
 
+fn without_real_paths(matches: Matches) -> Files {
+    matches.into_iter().map(|(path, resolved)| (path, resolved.file)).collect()
+}
+
+fn search_all(root: &Tree, filter: &Filter) -> Result<Matches, PathError> {
+    let mut matches = Matches::new();
+    for rule in &filter.rules {
+        if rule.excludes {
+            matches.retain(|path, _| !rule.pattern.matches(path));
+        } else {
+            matches.append(&mut search(root, &rule.pattern)?);
+        }
+    }
+    Ok(matches)
+}
+
+fn search(root: &Tree, pattern: &Pattern) -> Result<Matches, PathError> {
+    let mut search = Search { root, pattern, matches: Matches::new(), visits: 0, open_folders: Vec::new() };
+    search.visit(&pattern.base, resolve(root, &[], &pattern.base, &pattern.base))?;
+    Ok(search.matches)
+}
+
+/// Follows `path`, and any links on the way, from the real folder `start`. Errors name `shown_path`.
+fn resolve<'a>(root: &'a Tree, start: &[OsString], path: &Path, shown_path: &Path) -> Result<Resolved<'a>, PathError> {
+    // A stack, so the next component is the last.
+    let mut pending: Vec<Component> = path.components().rev().collect();
+    pending.extend(start.iter().rev().map(|name| Component::Normal(name)));
+    let mut entered: Vec<(OsString, &Tree)> = Vec::new();
+    let mut links_followed = 0;
+    while let Some(component) = pending.pop() {
+        let name = match component {
+            Component::Normal(name) => name,
+            Component::CurDir => continue,
+            Component::ParentDir if !entered.is_empty() => {
+                entered.pop();
+                continue;
+            }
+            _ => return Err(PathError::Escapes(shown_path.into())),
+        };
+        let folder = entered.last().map_or(root, |(_, tree)| tree);
+        match folder.entries.get(name) {
+            Some(Entry::File(file)) if pending.is_empty() => {
+                let real_path = entered.iter().map(|(folder, _)| folder.as_os_str()).chain([name]).collect();
+                return Ok(Resolved::File(ResolvedFile { file: *file, real_path }));
+            }
+            Some(Entry::File(_)) | None => return Ok(Resolved::Nothing),
+            Some(Entry::Folder(tree)) => entered.push((name.into(), tree)),
+            Some(Entry::MissingSubmodule(_)) => return Err(PathError::Submodule(shown_path.into())),
+            Some(Entry::Link(_)) if links_followed == MOST_LINKS => return Err(PathError::Loops(shown_path.into())),
+            Some(Entry::Link(target)) => {
+                links_followed += 1;
+                pending.extend(target.components().rev());
+            }
+        }
+    }
+    let tree = entered.last().map_or(root, |(_, tree)| tree);
+    let real_path = entered.into_iter().map(|(name, _)| name).collect();
+    Ok(Resolved::Folder { tree, real_path })
+}
+
+/// A depth-first walk below a pattern's base.
 struct Search<'a> {
     root: &'a Tree,
     pattern: &'a Pattern,
-    files: Located,
+    matches: Matches,
     visits: usize,
     /// The real paths of the folders that the search is inside.
-    open: Vec<Vec<OsString>>,
+    open_folders: Vec<Vec<OsString>>,
 }
 
 impl Search<'_> {
-    fn visit(&mut self, path: &Path, found: Result<Option<Found>, PathError>) -> Result<(), PathError> {
+    fn visit(&mut self, path: &Path, resolved: Result<Resolved, PathError>) -> Result<(), PathError> {
         self.visits += 1;
         if self.visits > MOST_VISITS {
             return Err(PathError::Loops(path.into()));
         }
-        let found = found.and_then(|found| match &found {
-            Some(Found::Folder(_, real)) if self.open.contains(real) || self.open.len() > 256 => {
-                Err(PathError::Loops(path.into()))
-            }
-            _ => Ok(found),
-        });
-        match found {
-            Ok(Some(Found::File(file, real))) if self.pattern.matches(path) => {
-                self.files.insert(path.into(), (file, real));
-            }
-            Ok(Some(Found::Folder(tree, real))) => {
-                self.open.push(real.clone());
-                for name in tree.entries.keys() {
-                    let inner = path.join(name);
-                    self.visit(&inner, self.root.resolve(&real, Path::new(name), &inner))?;
+        match resolved {
+            Ok(Resolved::Nothing) => Ok(()),
+            Ok(Resolved::File(file)) => {
+                if self.pattern.matches(path) {
+                    self.matches.insert(path.into(), file);
                 }
-                self.open.pop();
+                Ok(())
             }
-            // A bad link that a wildcard merely passes by is not this pattern's problem.
-            Err(error) if self.open.is_empty() || self.pattern.matches(path) => return Err(error),
-            _ => {}
+            Ok(Resolved::Folder { tree, real_path }) => self.visit_folder(path, tree, &real_path),
+            Err(error) => self.fail_if_selected(path, error),
         }
+    }
+
+    fn visit_folder(&mut self, path: &Path, tree: &Tree, real_path: &[OsString]) -> Result<(), PathError> {
+        let is_already_open = self.open_folders.iter().any(|open| open == real_path);
+        if is_already_open || self.open_folders.len() > DEEPEST_FOLDER {
+            return self.fail_if_selected(path, PathError::Loops(path.into()));
+        }
+        self.open_folders.push(real_path.to_vec());
+        for name in tree.entries.keys() {
+            let child = path.join(name);
+            self.visit(&child, resolve(self.root, real_path, Path::new(name), &child))?;
+        }
+        self.open_folders.pop();
         Ok(())
+    }
+
+    /// A bad link is an error at the pattern's base, or where the pattern matches. A wildcard may pass by any other.
+    fn fail_if_selected(&self, path: &Path, error: PathError) -> Result<(), PathError> {
+        let is_base = self.open_folders.is_empty();
+        if is_base || self.pattern.matches(path) { Err(error) } else { Ok(()) }
     }
 }
 
@@ -168,14 +194,5 @@ mod tests {
         assert_eq!(select("#- d/l -> ../../x", &["d"]), Err(PathError::Escapes("d/l".into())));
         assert_eq!(select("#- l -> /etc/hosts", &["l"]), Err(PathError::Escapes("l".into())));
         assert_eq!(select("#- m (submodule)", &["m/k8s"]), Err(PathError::Submodule("m/k8s".into())));
-    }
-
-    #[test]
-    fn a_ref_pattern_does_not_cover_deeper_names() {
-        let filter =
-            super::super::NameFilter::try_from(["main", "release/*", "!release/old"].map(String::from).to_vec())
-                .unwrap();
-        let matching = ["main", "main/x", "release/1", "release/1/x", "release/old"].map(|name| filter.matches(name));
-        assert_eq!(matching, [true, false, true, false, false]);
     }
 }
