@@ -1,9 +1,13 @@
 //! YAML as text: parsing with positions, the types that Kubernetes gives to scalars, and writing.
 
+mod decode;
 mod emit;
+mod node;
 mod parse;
 mod scalar;
 
+pub use decode::decode;
 pub use emit::emit;
-pub use parse::{Node, Pair, Parsed, Value, decode, parse, parse_large};
+pub use node::{Node, Pair, Value};
+pub use parse::{Parsed, parse, parse_large};
 pub use scalar::typed;

@@ -1,157 +1,180 @@
-//! Parses YAML into a tree that remembers where each value was written.
-//!
-//! Scalars stay as the text that was written, so `1.10` and `0123456` are never numbers by
-//! accident. Aliases and merge keys are expanded here, within limits.
+//! Parses YAML into [`Node`]s. Aliases and merge keys are expanded here, within limits.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use granit_parser::{Event, Marker, Parser, ScalarStyle};
 
+use super::{Node, Pair, Value};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 
-const DEEPEST: usize = 64;
+const DEEPEST_NESTING: usize = 64;
 /// Roughly the bytes that a file may take in memory once its aliases are expanded.
-const HEAVIEST: usize = 48 << 20;
-const NODE_WEIGHT: usize = 100;
+const MEMORY_LIMIT: usize = 48 << 20;
+/// Roughly the bytes that a node takes, apart from its text.
+const BYTES_PER_NODE: usize = 100;
 
-#[derive(Clone, Debug)]
-pub struct Node {
-    pub at: Location,
-    pub value: Value,
-}
-
-#[derive(Clone, Debug)]
-pub enum Value {
-    Null,
-    /// `plain` is false for quoted and block scalars, which are text whatever they look like.
-    Scalar {
-        text: String,
-        plain: bool,
-        /// Whether a tag, such as `!!int`, says that it is a number or a boolean.
-        has_type: bool,
-    },
-    List(Vec<Node>),
-    Map(Vec<Pair>),
-}
-
-#[derive(Clone, Debug)]
-pub struct Pair {
-    pub key: String,
-    pub at: Location,
-    pub value: Node,
-}
-
-impl Node {
-    pub fn pairs(&self) -> &[Pair] {
-        match &self.value {
-            Value::Map(pairs) => pairs,
-            _ => &[],
-        }
-    }
-}
-
-/// One document of a file. With `problems`, the root is as much as could be made of it.
+/// One document of a file.
 pub struct Parsed<'a> {
+    /// With `problems`, this is as much of the document as could be read.
     pub root: Option<Node>,
     pub problems: Vec<Diagnostic>,
     pub text: &'a str,
     pub first_line: usize,
 }
 
-/// Returns a file as text with plain line ends, and whether every byte of it was valid.
-pub fn decode(bytes: &[u8]) -> (String, bool) {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect();
-        (String::from_utf16_lossy(&units), bytes.len().is_multiple_of(2) && String::from_utf16(&units).is_ok())
-    };
-    let (text, valid) = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => (String::from_utf8_lossy(bytes).into_owned(), str::from_utf8(bytes).is_ok()),
-    };
-    // Joining files that each begin with a byte order mark leaves marks at the start of lines.
-    let text =
-        text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
-    (text, valid)
-}
-
 /// Parses each document by itself, so a mistake in one leaves the others readable.
 pub fn parse<'a>(file: &Arc<str>, text: &'a str) -> Vec<Parsed<'a>> {
-    parse_within(file, text, HEAVIEST)
+    parse_within(file, text, MEMORY_LIMIT)
 }
 
 /// As [`parse`], with a limit that grows with the text. A chart's CRDs can run to many megabytes.
 pub fn parse_large<'a>(file: &Arc<str>, text: &'a str) -> Vec<Parsed<'a>> {
-    parse_within(file, text, HEAVIEST + text.len() * 16)
+    parse_within(file, text, MEMORY_LIMIT + text.len() * 16)
 }
 
-fn parse_within<'a>(file: &Arc<str>, text: &'a str, heaviest: usize) -> Vec<Parsed<'a>> {
-    let mut weight = 0;
-    let documents = split_documents(text).into_iter().map(|(first_line, text)| {
-        let mut builder =
-            Builder { file, first_line, anchors: HashMap::new(), weight: &mut weight, heaviest, problems: Vec::new() };
-        let root = builder.document(text).unwrap_or_else(|error| {
-            builder.problems = vec![*error];
-            None
-        });
-        Parsed { root, problems: builder.problems, text, first_line }
-    });
-    documents.collect()
-}
-
-/// A line that starts with `---` or `...` is a marker wherever it stands, even in a block scalar.
-fn split_documents(text: &str) -> Vec<(usize, &str)> {
-    let is_marker = |line: &str, marker| {
-        line.strip_prefix(marker).is_some_and(|rest: &str| rest.is_empty() || rest.starts_with(char::is_whitespace))
-    };
+fn parse_within<'a>(file: &Arc<str>, text: &'a str, memory_limit: usize) -> Vec<Parsed<'a>> {
+    let mut budget = Budget { used: 0, limit: memory_limit };
     let mut documents = Vec::new();
-    let (mut start, mut first_line, mut offset) = (0, 1, 0);
-    let (mut has_content, mut ended) = (false, false);
-    for (index, line) in text.split_inclusive('\n').enumerate() {
-        if ended || has_content && is_marker(line, "---") {
-            documents.push((first_line, &text[start..offset]));
-            (start, first_line, has_content) = (offset, index + 1, false);
-        }
-        ended = is_marker(line, "...");
-        has_content |= !line.trim().is_empty() && !line.trim_start().starts_with(['#', '%']);
-        offset += line.len();
+    for Document { first_line, text } in split_documents(text) {
+        let mut builder =
+            TreeBuilder { file, first_line, anchors: HashMap::new(), budget: &mut budget, problems: Vec::new() };
+        documents.push(match builder.document(text) {
+            Ok(root) => Parsed { root, problems: builder.problems, text, first_line },
+            Err(error) => Parsed { root: None, problems: vec![*error], text, first_line },
+        });
     }
-    documents.push((first_line, &text[start..]));
     documents
 }
 
-struct Builder<'a> {
-    file: &'a Arc<str>,
+struct Document<'a> {
     first_line: usize,
-    anchors: HashMap<usize, Node>,
-    weight: &'a mut usize,
-    heaviest: usize,
-    problems: Vec<Diagnostic>,
+    text: &'a str,
+}
+
+/// Splits a file before each `---` that follows content, and after each `...`.
+fn split_documents(text: &str) -> Vec<Document<'_>> {
+    let mut documents = Vec::new();
+    let mut document_start = 0;
+    let mut first_line = 1;
+    let mut has_content = false;
+    let mut has_ended = false;
+    let mut line_start = 0;
+    for (index, line) in text.split_inclusive('\n').enumerate() {
+        if has_ended || (has_content && is_marker(line, "---")) {
+            documents.push(Document { first_line, text: &text[document_start..line_start] });
+            document_start = line_start;
+            first_line = index + 1;
+            has_content = false;
+        }
+        has_ended = is_marker(line, "...");
+        let is_comment_or_directive = line.trim_start().starts_with(['#', '%']);
+        has_content |= !line.trim().is_empty() && !is_comment_or_directive;
+        line_start += line.len();
+    }
+    documents.push(Document { first_line, text: &text[document_start..] });
+    documents
+}
+
+/// A line that starts with `---` or `...` is a marker wherever it stands, even in a block scalar.
+fn is_marker(line: &str, marker: &str) -> bool {
+    line.strip_prefix(marker).is_some_and(|rest| rest.is_empty() || rest.starts_with(char::is_whitespace))
 }
 
 type Events<'a> = dyn Iterator<Item = granit_parser::ParseResult<'a>> + 'a;
-type Built<T> = Result<T, Box<Diagnostic>>;
+/// An error ends the document. Lesser problems are collected in [`TreeBuilder::problems`].
+type BuildResult<T> = Result<T, Box<Diagnostic>>;
 
-impl Builder<'_> {
-    fn locate(&self, marker: &Marker) -> Location {
-        Location { file: self.file.clone(), line: self.first_line + marker.line().max(1) - 1, column: marker.col() + 1 }
+/// The memory that the documents of one file share.
+struct Budget {
+    used: usize,
+    limit: usize,
+}
+
+impl Budget {
+    /// Accounts for a value that takes `bytes` and reaches down to `depth`.
+    fn charge(&mut self, bytes: usize, depth: usize, at: &Location) -> BuildResult<()> {
+        self.used += bytes;
+        if depth > DEEPEST_NESTING {
+            let message = format!("values are nested more than {DEEPEST_NESTING} deep");
+            return Err(Diagnostic::error(Code::Limit, at, message).hint("flatten the structure").into());
+        }
+        if self.used > self.limit {
+            let message = "this file holds too many values once its aliases are expanded";
+            return Err(Diagnostic::error(Code::Limit, at, message).hint("split it, or use fewer aliases").into());
+        }
+        Ok(())
+    }
+}
+
+/// What a copy of a node costs.
+struct Size {
+    bytes: usize,
+    /// How many levels there are below the node.
+    height: usize,
+}
+
+impl Size {
+    fn of(node: &Node) -> Self {
+        let mut size = Self { bytes: BYTES_PER_NODE, height: 0 };
+        match &node.value {
+            Value::Null => {}
+            Value::Scalar { text, .. } => size.bytes += text.len(),
+            Value::List(items) => {
+                for item in items {
+                    size.add_child(item);
+                }
+            }
+            Value::Map(pairs) => {
+                for pair in pairs {
+                    size.bytes += BYTES_PER_NODE + pair.key.len();
+                    size.add_child(&pair.value);
+                }
+            }
+        }
+        size
     }
 
-    fn document(&mut self, text: &str) -> Built<Option<Node>> {
+    fn add_child(&mut self, child: &Node) {
+        let child = Self::of(child);
+        self.bytes += child.bytes;
+        self.height = self.height.max(child.height + 1);
+    }
+}
+
+/// Builds one document's tree from the parser's events.
+struct TreeBuilder<'a> {
+    file: &'a Arc<str>,
+    first_line: usize,
+    anchors: HashMap<usize, Node>,
+    budget: &'a mut Budget,
+    problems: Vec<Diagnostic>,
+}
+
+impl TreeBuilder<'_> {
+    fn document(&mut self, text: &str) -> BuildResult<Option<Node>> {
         let mut events = Parser::new_from_str_with_options(text, granit_parser::options! { emit_comments: false });
-        let root = self.node(&mut events, 0).and_then(|root| self.node(&mut events, 0).map(|_| root));
-        root.map_err(|mut error| {
+        self.root(&mut events).map_err(|mut error| {
+            // Only the parser's own errors come without a hint.
             if error.hint.is_none() {
                 self.point_at_tab(&mut error, text);
-                error.hint =
-                    Some(syntax_hint(text.lines().nth(error.at.line - self.first_line).unwrap_or_default()).into());
+                let line = text.lines().nth(error.at.line - self.first_line).unwrap_or_default();
+                error.hint = Some(syntax_hint(line).into());
             }
             error
         })
     }
 
-    /// The parser reports a tab where the value before it starts, as it takes the tab's line for more of that value.
+    fn root(&mut self, events: &mut Events) -> BuildResult<Option<Node>> {
+        let root = self.node(events, 0)?;
+        // Reading on finds any syntax error after the root.
+        self.node(events, 0)?;
+        Ok(root)
+    }
+
+    /// Moves an error about a tab to that tab.
+    ///
+    /// The parser reports it where the value before the tab starts, as it takes the tab's line for more of that value.
     fn point_at_tab(&self, error: &mut Diagnostic, text: &str) {
         if !error.message.contains("tab") {
             return;
@@ -166,142 +189,141 @@ impl Builder<'_> {
         }
     }
 
-    /// Builds the next node, or returns `None` at the end of the enclosing collection.
-    fn node(&mut self, events: &mut Events, depth: usize) -> Built<Option<Node>> {
-        let (event, at) = loop {
-            let Some(next) = events.next() else { return Ok(None) };
+    fn locate(&self, marker: &Marker) -> Location {
+        Location { file: self.file.clone(), line: self.first_line + marker.line().max(1) - 1, column: marker.col() + 1 }
+    }
+
+    /// Skips to the event that starts the next node. Returns `None` at the end of the enclosing collection.
+    fn next_node_event<'e>(&self, events: &mut Events<'e>) -> BuildResult<Option<(Event<'e>, Location)>> {
+        for next in events {
             let (event, span) = next.map_err(|error| {
-                Diagnostic::error(
-                    Code::Syntax,
-                    &self.locate(error.marker()),
-                    format!("not valid YAML: {}", error.info()),
-                )
+                let message = format!("not valid YAML: {}", error.info());
+                Diagnostic::error(Code::Syntax, &self.locate(error.marker()), message)
             })?;
-            match event {
-                Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::StreamEnd { .. } => return Ok(None),
-                event if event.is_node() || event.is_alias() => break (event, self.locate(&span.start)),
-                _ => {}
+            if matches!(event, Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::StreamEnd { .. }) {
+                break;
             }
-        };
-        if let Some(tag) = event.tag().filter(|tag| !tag.is_yaml_core_schema() && tag.suffix() != "merge") {
-            let problem = Diagnostic::error(Code::Syntax, &at, format!("`{}` is read as a YAML tag", tag.original()));
-            self.problems.push(problem.hint("put quotes around a value that starts with `!`"));
+            if event.is_node() || event.is_alias() {
+                return Ok(Some((event, self.locate(&span.start))));
+            }
         }
-        self.charge(NODE_WEIGHT, depth, &at)?;
+        Ok(None)
+    }
+
+    /// Builds the next node. Returns `None` at the end of the enclosing collection.
+    fn node(&mut self, events: &mut Events, depth: usize) -> BuildResult<Option<Node>> {
+        let Some((event, at)) = self.next_node_event(events)? else { return Ok(None) };
+        self.check_tag(&event, &at);
+        self.budget.charge(BYTES_PER_NODE, depth, &at)?;
         let value = match &event {
-            Event::Alias { anchor_id, .. } => return self.alias(*anchor_id, depth, &at).map(Some),
-            Event::SequenceStart { .. } => {
-                Value::List(std::iter::from_fn(|| self.node(events, depth + 1).transpose()).collect::<Built<_>>()?)
-            }
+            Event::Alias { anchor_id, .. } => return Ok(Some(self.alias(*anchor_id, depth, &at)?)),
+            Event::SequenceStart { .. } => Value::List(self.items(events, depth + 1)?),
             Event::MappingStart { .. } => Value::Map(self.pairs(events, depth + 1)?),
-            _ => {
-                let (text, style) = event.scalar().unwrap_or(("", ScalarStyle::plain()));
-                let is_text = event.tag().is_some_and(|tag| tag.suffix() == "str");
-                let has_type = event.tag().is_some_and(|tag| ["int", "float", "bool"].contains(&tag.suffix()));
-                match (text, matches!(style, ScalarStyle::Plain { .. }) && !is_text) {
-                    ("" | "~" | "null" | "Null" | "NULL", true) => Value::Null,
-                    (text, plain) => Value::Scalar { text: text.to_owned(), plain, has_type },
-                }
-            }
+            _ => scalar(&event),
         };
         let node = Node { at, value };
-        if let Some(id) = event.anchor_id() {
-            self.charge(measure(&node).0, depth, &node.at)?;
-            self.anchors.insert(id, node.clone());
+        if let Some(anchor_id) = event.anchor_id() {
+            self.budget.charge(Size::of(&node).bytes, depth, &node.at)?;
+            self.anchors.insert(anchor_id, node.clone());
         }
         Ok(Some(node))
     }
 
-    fn alias(&mut self, id: usize, depth: usize, at: &Location) -> Built<Node> {
-        let Some(node) = self.anchors.get(&id).cloned() else {
+    /// Reports a tag that is not one of YAML's own. It is most likely a value that starts with `!`.
+    fn check_tag(&mut self, event: &Event, at: &Location) {
+        let Some(tag) = event.tag() else { return };
+        if !tag.is_yaml_core_schema() && tag.suffix() != "merge" {
+            let problem = Diagnostic::error(Code::Syntax, at, format!("`{}` is read as a YAML tag", tag.original()));
+            self.problems.push(problem.hint("put quotes around a value that starts with `!`"));
+        }
+    }
+
+    fn alias(&mut self, anchor_id: usize, depth: usize, at: &Location) -> BuildResult<Node> {
+        let Some(node) = self.anchors.get(&anchor_id) else {
             let problem = Diagnostic::error(Code::Syntax, at, "this alias is inside the value that it refers to");
             return Err(problem.hint("move the alias out of its anchor").into());
         };
-        let (weight, height) = measure(&node);
-        self.charge(weight, depth + height, at)?;
-        Ok(node)
+        let size = Size::of(node);
+        self.budget.charge(size.bytes, depth + size.height, at)?;
+        Ok(node.clone())
     }
 
-    fn charge(&mut self, weight: usize, depth: usize, at: &Location) -> Built<()> {
-        *self.weight += weight;
-        let (problem, hint) = if depth > DEEPEST {
-            (format!("values are nested more than {DEEPEST} deep"), "flatten the structure")
-        } else if *self.weight > self.heaviest {
-            (
-                "this file holds too many values once its aliases are expanded".to_owned(),
-                "split it, or use fewer aliases",
-            )
-        } else {
-            return Ok(());
-        };
-        Err(Diagnostic::error(Code::Limit, at, problem).hint(hint).into())
+    fn items(&mut self, events: &mut Events, depth: usize) -> BuildResult<Vec<Node>> {
+        let mut items = Vec::new();
+        while let Some(item) = self.node(events, depth)? {
+            items.push(item);
+        }
+        Ok(items)
     }
 
-    fn pairs(&mut self, events: &mut Events, depth: usize) -> Built<Vec<Pair>> {
+    fn pairs(&mut self, events: &mut Events, depth: usize) -> BuildResult<Vec<Pair>> {
         let mut pairs: Vec<Pair> = Vec::new();
         let mut merged = Vec::new();
-        let mut lines = HashMap::new();
+        let mut line_by_key = HashMap::new();
         while let Some(key) = self.node(events, depth)? {
-            let mut value =
-                self.node(events, depth)?.unwrap_or_else(|| Node { at: key.at.clone(), value: Value::Null });
-            if matches!(value.value, Value::Null) {
-                value.at = key.at.clone();
+            let value = match self.node(events, depth)? {
+                // A null may not be written at all, so it is located at its key.
+                None | Some(Node { value: Value::Null, .. }) => Node { at: key.at.clone(), value: Value::Null },
+                Some(value) => value,
+            };
+            let Value::Scalar { text, plain, .. } = key.value else {
+                let problem = Diagnostic::error(Code::Syntax, &key.at, "a key must be text")
+                    .hint("an expression is written `${{ name }}`; inside { } or [ ] it needs quotes");
+                self.problems.push(problem);
+                continue;
+            };
+            if plain && text == "<<" {
+                self.merge(value, &mut merged);
+                continue;
             }
-            match key.value {
-                Value::Scalar { text, plain: true, .. } if text == "<<" => self.merge(value, &mut merged),
-                Value::Scalar { text, .. } => match lines.insert(text.clone(), key.at.line) {
-                    None => pairs.push(Pair { key: text, at: key.at, value }),
-                    Some(line) => {
-                        let problem = Diagnostic::error(
-                            Code::Duplicate,
-                            &key.at,
-                            format!("`{text}` is already set on line {line}"),
-                        );
-                        self.problems.push(problem.hint("keep one of the two, or merge them"));
-                        // Where a duplicate is only a warning, the last wins, as it does in Helm.
-                        pairs.retain(|pair| pair.key != text);
-                        pairs.push(Pair { key: text, at: key.at, value });
-                    }
-                },
-                _ => self.problems.push(
-                    Diagnostic::error(Code::Syntax, &key.at, "a key must be text")
-                        .hint("an expression is written `${{ name }}`; inside { } or [ ] it needs quotes"),
-                ),
+            if let Some(earlier_line) = line_by_key.insert(text.clone(), key.at.line) {
+                let message = format!("`{text}` is already set on line {earlier_line}");
+                let problem = Diagnostic::error(Code::Duplicate, &key.at, message);
+                self.problems.push(problem.hint("keep one of the two, or merge them"));
+                // Where a duplicate is only a warning, the last wins, as it does in Helm.
+                pairs.retain(|pair| pair.key != text);
+            }
+            pairs.push(Pair { key: text, at: key.at, value });
+        }
+
+        // The map's own keys win over merged keys, and an earlier merge wins over a later one.
+        let mut keys: HashSet<String> = line_by_key.into_keys().collect();
+        for pair in merged {
+            if keys.insert(pair.key.clone()) {
+                pairs.push(pair);
             }
         }
-        let mut taken: HashSet<String> = lines.into_keys().collect();
-        pairs.extend(merged.into_iter().filter(|pair| taken.insert(pair.key.clone())));
         Ok(pairs)
     }
 
+    /// Collects the entries that the value of a `<<` key brings in.
     fn merge(&mut self, source: Node, merged: &mut Vec<Pair>) {
         match source.value {
             Value::Map(pairs) => merged.extend(pairs),
-            Value::List(sources) => sources.into_iter().for_each(|source| self.merge(source, merged)),
-            _ => self.problems.push(
-                Diagnostic::error(Code::Syntax, &source.at, "`<<` merges maps only")
-                    .hint("write `<<: *name` for a map marked `&name`"),
-            ),
+            Value::List(sources) => {
+                for source in sources {
+                    self.merge(source, merged);
+                }
+            }
+            _ => {
+                let problem = Diagnostic::error(Code::Syntax, &source.at, "`<<` merges maps only");
+                self.problems.push(problem.hint("write `<<: *name` for a map marked `&name`"));
+            }
         }
     }
 }
 
-/// Returns a node's weight and height.
-fn measure(node: &Node) -> (usize, usize) {
-    let add = |(weight, height): (usize, usize), (child, extra): (&Node, usize)| {
-        let (child_weight, child_height) = measure(child);
-        (weight + child_weight + extra, height.max(child_height + 1))
-    };
-    match &node.value {
-        Value::Null => (NODE_WEIGHT, 0),
-        Value::Scalar { text, .. } => (NODE_WEIGHT + text.len(), 0),
-        Value::List(items) => items.iter().map(|item| (item, 0)).fold((NODE_WEIGHT, 0), add),
-        Value::Map(pairs) => {
-            pairs.iter().map(|pair| (&pair.value, NODE_WEIGHT + pair.key.len())).fold((NODE_WEIGHT, 0), add)
-        }
+fn scalar(event: &Event) -> Value {
+    let (text, style) = event.scalar().unwrap_or(("", ScalarStyle::plain()));
+    let tag = event.tag().map(|tag| tag.suffix());
+    let plain = matches!(style, ScalarStyle::Plain { .. }) && tag != Some("str");
+    if plain && matches!(text, "" | "~" | "null" | "Null" | "NULL") {
+        return Value::Null;
     }
+    Value::Scalar { text: text.to_owned(), plain, has_type: matches!(tag, Some("int" | "float" | "bool")) }
 }
 
+/// Guesses the cause of a syntax error from the line that it is on.
 fn syntax_hint(line: &str) -> &'static str {
     if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|marker| line.starts_with(marker)) {
         "finish resolving the merge conflict"
