@@ -1,63 +1,84 @@
 //! Comparisons in which one side is text.
 //!
 //! Variables and outputs are text, so by CEL's own rules `WORKERS > 4` would be an error and
-//! `DEBUG == true` always false. Here such text is read as what it is compared with.
+//! `DEBUG == true` always false. Here such text is read as the type that it is compared with.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
-use ::cel::common::ast::operators::{EQUALS, GREATER, GREATER_EQUALS, LESS, LESS_EQUALS, NOT_EQUALS};
-use ::cel::common::ast::{Expr, LiteralValue};
-use ::cel::{ExecutionError, IdedExpr, ResolveResult, Value};
+use cel::common::ast::Expr;
+use cel::common::ast::operators::{EQUALS, GREATER, GREATER_EQUALS, LESS, LESS_EQUALS, NOT_EQUALS};
+use cel::{ExecutionError, IdedExpr, ResolveResult, Value};
 
-use super::cel::from_json;
-use super::references::children;
+use super::ast::{children, string_literal};
+use super::convert::from_json;
+use super::parse_json;
 
-pub(super) const FUNCTION: &str = "@compare";
+pub(super) const COMPARE: &str = "@compare";
 
+/// Turns each comparison into a call of [`compare`], with the operator as its first argument.
 pub(super) fn rewrite(expr: &mut IdedExpr) {
-    children(expr).into_iter().for_each(rewrite);
+    for child in children(expr) {
+        rewrite(child);
+    }
     let Expr::Call(call) = &mut expr.expr else { return };
-    if [EQUALS, NOT_EQUALS, LESS, LESS_EQUALS, GREATER, GREATER_EQUALS].contains(&call.func_name.as_str()) {
-        let operator = std::mem::replace(&mut call.func_name, FUNCTION.to_owned());
-        call.args.insert(0, IdedExpr { id: expr.id, expr: Expr::Literal(LiteralValue::String(operator.into())) });
+    if matches!(call.func_name.as_str(), EQUALS | NOT_EQUALS | LESS | LESS_EQUALS | GREATER | GREATER_EQUALS) {
+        call.args.insert(0, IdedExpr { id: expr.id, expr: string_literal(&call.func_name) });
+        call.func_name = COMPARE.to_owned();
     }
 }
 
-pub(super) fn apply(operator: Arc<String>, left: Value, right: Value) -> ResolveResult {
-    let is_equality = [EQUALS, NOT_EQUALS].contains(&operator.as_str());
-    let (left, right) = match (&left, &right) {
-        (Value::String(a), Value::String(b)) if !is_equality && let (Ok(a), Ok(b)) = (a.parse(), b.parse()) => {
-            (Value::Int(a), Value::Int(b))
-        }
+pub(super) fn compare(operator: Arc<String>, left: Value, right: Value) -> ResolveResult {
+    let is_equality = matches!(operator.as_str(), EQUALS | NOT_EQUALS);
+    // Two texts that are integers are ordered as numbers, so `'10' > '9'`. They are equal only as text.
+    let (left, right) = match both_as_integers(&left, &right) {
+        Some(integers) if !is_equality => integers,
         _ => (read_like(&left, &right)?, read_like(&right, &left)?),
     };
-    if is_equality {
-        return Ok(Value::Bool((left == right) == (*operator == EQUALS)));
-    }
-    let order = left.partial_cmp(&right).ok_or(ExecutionError::ValuesNotComparable(left, right))?;
     let holds = match operator.as_str() {
-        LESS => Ordering::is_lt,
-        LESS_EQUALS => Ordering::is_le,
-        GREATER => Ordering::is_gt,
-        _ => Ordering::is_ge,
+        EQUALS => left == right,
+        NOT_EQUALS => left != right,
+        ordering_operator => {
+            let Some(order) = left.partial_cmp(&right) else {
+                return Err(ExecutionError::ValuesNotComparable(left, right));
+            };
+            match ordering_operator {
+                LESS => order.is_lt(),
+                LESS_EQUALS => order.is_le(),
+                GREATER => order.is_gt(),
+                _ => order.is_ge(),
+            }
+        }
     };
-    Ok(Value::Bool(holds(order)))
+    Ok(Value::Bool(holds))
 }
 
+fn both_as_integers(left: &Value, right: &Value) -> Option<(Value, Value)> {
+    let (Value::String(left), Value::String(right)) = (left, right) else { return None };
+    Some((Value::Int(left.parse().ok()?), Value::Int(right.parse().ok()?)))
+}
+
+/// Reads text as a boolean or a number, if `other` is one. Any other value is left as it is.
 fn read_like(value: &Value, other: &Value) -> ResolveResult {
     let Value::String(text) = value else { return Ok(value.clone()) };
-    match (other, super::parse_json(text), text.to_ascii_lowercase().parse()) {
-        (Value::Bool(_), _, Ok(flag)) => Ok(Value::Bool(flag)),
-        (Value::Int(_) | Value::UInt(_) | Value::Float(_), Ok(number), _) if number.is_number() => {
-            Ok(from_json(&number))
+    match other {
+        Value::Bool(_) => {
+            if let Ok(flag) = text.to_ascii_lowercase().parse() {
+                return Ok(Value::Bool(flag));
+            }
         }
-        (Value::Int(_) | Value::UInt(_) | Value::Float(_), ..) if text.parse::<f64>().is_ok() => {
-            Err(ExecutionError::function_error(
-                "compare",
-                format!("`{text}` would change if read as a number; compare it with text in quotes"),
-            ))
+        Value::Int(_) | Value::UInt(_) | Value::Float(_) => {
+            if let Ok(json) = parse_json(text)
+                && json.is_number()
+            {
+                return Ok(from_json(&json));
+            }
+            // The version `1.10` must not equal the number 1.1.
+            if text.parse::<f64>().is_ok() {
+                let message = format!("`{text}` would change if read as a number; compare it with text in quotes");
+                return Err(ExecutionError::function_error("compare", message));
+            }
         }
-        _ => Ok(value.clone()),
+        _ => {}
     }
+    Ok(value.clone())
 }

@@ -6,32 +6,37 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use ::cel::common::ast::{Expr, operators};
-use ::cel::extractors::Arguments;
-use ::cel::{Context, ExecutionError, IdedExpr, ResolveResult, Value};
+use cel::common::ast::{CallExpr, Expr};
+use cel::extractors::Arguments;
+use cel::{Context, DeclarationError, ExecutionError, IdedExpr, ResolveResult, Value};
 
-use super::cel::{from_json, to_json, wrap};
-use super::functions;
-use super::references::{children, path_of};
+use super::ast::{self, children, wrap};
+use super::builtins;
+use super::convert::{from_json, to_json, to_text};
 
 /// Roughly, bytes touched.
 const BUDGET: usize = 16 << 20;
-const PER_VALUE: usize = 64;
-const CHARGE: &str = "@charge";
+pub(super) const COST_PER_VALUE: usize = 64;
 
+const CHARGE: &str = "@charge";
+const REPLACE: &str = "@replace";
+const JOIN: &str = "@join";
+
+/// What one evaluation has spent. Clones share the count.
 #[derive(Clone, Default)]
 pub(super) struct Meter(Arc<AtomicUsize>);
 
 impl Meter {
-    pub fn install(&self, context: &mut Context) -> Result<(), ::cel::DeclarationError> {
+    /// Declares the functions that charge this meter.
+    pub fn add_functions(&self, context: &mut Context) -> Result<(), DeclarationError> {
         let meter = self.clone();
-        context.add_function(CHARGE, move |value: Value| meter.charge(size(&value)).map(|()| value))?;
+        context.add_function(CHARGE, move |value: Value| meter.charge_for(value))?;
         let meter = self.clone();
-        context.add_function("@replace", move |Arguments(args): Arguments| meter.replace(&args))?;
+        context.add_function(REPLACE, move |Arguments(args): Arguments| meter.replace(&args))?;
         let meter = self.clone();
-        context.add_function(functions::CALL, move |Arguments(args): Arguments| meter.call(&args))?;
+        context.add_function(builtins::CALL, move |Arguments(args): Arguments| meter.call_builtin(&args))?;
         let meter = self.clone();
-        context.add_function("@join", move |Arguments(args): Arguments| meter.join(&args))
+        context.add_function(JOIN, move |Arguments(args): Arguments| meter.join(&args))
     }
 
     pub fn is_spent(&self) -> bool {
@@ -40,17 +45,29 @@ impl Meter {
 
     fn charge(&self, cost: usize) -> Result<(), ExecutionError> {
         self.0.fetch_add(cost.min(BUDGET + 1), Ordering::Relaxed);
-        if self.is_spent() { Err(ExecutionError::function_error(CHARGE, "over budget")) } else { Ok(()) }
+        if self.is_spent() {
+            return Err(ExecutionError::function_error(CHARGE, "over budget"));
+        }
+        Ok(())
     }
 
-    fn call(&self, args: &[Value]) -> ResolveResult {
+    fn charge_for(&self, value: Value) -> ResolveResult {
+        self.charge(size(&value))?;
+        Ok(value)
+    }
+
+    /// The first argument names the function.
+    fn call_builtin(&self, args: &[Value]) -> ResolveResult {
         let args = args.iter().map(to_json).collect::<Result<Vec<_>, _>>()?;
         let name = args.first().and_then(|name| name.as_str()).unwrap_or_default();
-        let result = functions::apply(name, args.get(1..).unwrap_or_default(), &|cost| self.charge(cost).is_ok());
-        result.map(|value| from_json(&value)).map_err(|why| ExecutionError::function_error(name, why))
+        let can_pay = |cost| self.charge(cost).is_ok();
+        match builtins::call(name, args.get(1..).unwrap_or_default(), &can_pay) {
+            Ok(value) => Ok(from_json(&value)),
+            Err(error) => Err(ExecutionError::function_error(name, error)),
+        }
     }
 
-    // These two can return the product of their arguments' sizes, so they pay before they build.
+    // `replace` and `join` can return the product of their arguments' sizes, so they pay before they build.
 
     fn replace(&self, args: &[Value]) -> ResolveResult {
         let [Value::String(text), Value::String(from), Value::String(to)] = args else {
@@ -67,50 +84,61 @@ impl Meter {
             _ => return Err(ExecutionError::function_error("join", "write list.join(separator)")),
         };
         self.charge(items.len().saturating_mul(separator.len()))?;
-        let texts: Result<Vec<String>, _> = items.iter().map(super::cel::text).collect();
-        Ok(texts?.join(separator).into())
+        let texts = items.iter().map(to_text).collect::<Result<Vec<_>, _>>()?;
+        Ok(texts.join(separator).into())
     }
 }
 
 fn size(value: &Value) -> usize {
-    PER_VALUE
-        + match value {
-            Value::String(text) => text.len(),
-            Value::Bytes(bytes) => bytes.len(),
-            Value::List(items) => items.iter().map(size).sum(),
-            Value::Map(map) => map.map.values().map(size).sum(),
-            _ => 0,
-        }
+    let content = match value {
+        Value::String(text) => text.len(),
+        Value::Bytes(bytes) => bytes.len(),
+        Value::List(items) => items.iter().map(size).sum(),
+        Value::Map(map) => map.map.values().map(size).sum(),
+        _ => 0,
+    };
+    COST_PER_VALUE + content
 }
 
 /// Rewrites a program so that it pays for what it does.
 pub(super) fn instrument(expr: &mut IdedExpr) {
-    if let Some((path, optional)) = path_of(expr) {
+    if let Some(name) = ast::as_name(expr) {
         // A loop's accumulator is paid for item by item.
-        if !optional && !path[0].starts_with('@') {
+        if !name.optional && !ast::is_accumulator(&name.path[0]) {
             wrap(expr, CHARGE);
         }
         return;
     }
-    children(expr).into_iter().for_each(instrument);
-    let charged = match &mut expr.expr {
+    for child in children(expr) {
+        instrument(child);
+    }
+    let is_charged = match &mut expr.expr {
         Expr::Call(call) => {
-            if matches!(call.func_name.as_str(), "replace" | "join") {
-                call.func_name.insert(0, '@');
-                call.args.splice(0..0, call.target.take().map(|target| *target));
-            }
-            let accumulates =
-                call.args.iter().any(|arg| matches!(&arg.expr, Expr::Ident(name) if name.starts_with('@')));
-            !accumulates && ![operators::OPT_INDEX, operators::OPT_SELECT].contains(&call.func_name.as_str())
+            use_metered_version(call);
+            !ast::reads_accumulator(call) && !ast::is_optional_access(call)
         }
         Expr::Comprehension(fold) => {
+            // This charges each pass of the loop.
             wrap(&mut fold.loop_cond, CHARGE);
             true
         }
         Expr::List(_) | Expr::Map(_) => true,
         _ => false,
     };
-    if charged {
+    if is_charged {
         wrap(expr, CHARGE);
+    }
+}
+
+/// Turns `text.replace(a, b)` into `@replace(text, a, b)`, and `join` likewise.
+fn use_metered_version(call: &mut CallExpr) {
+    let metered = match call.func_name.as_str() {
+        "replace" => REPLACE,
+        "join" => JOIN,
+        _ => return,
+    };
+    call.func_name = metered.to_owned();
+    if let Some(target) = call.target.take() {
+        call.args.insert(0, *target);
     }
 }

@@ -1,7 +1,9 @@
-//! Translates the words and signs of JEXL, and Harness's other names for one thing, to CEL.
+//! Translates JEXL's operators and words, and Harness's several names for one thing, to CEL.
+//!
+//! Throughout, `cel` is what the scanner has written so far, and `rest` is the source that it has yet to read.
 
-/// CEL has no sign for these. `a in _like in b` parses as they would, and `functions` makes a call of it.
-const SIGNS: [(&str, &str); 6] = [
+/// CEL has no operators for these. `a in _like in b` parses as they would, and `calls` makes a call of it.
+const OPERATORS: [(&str, &str); 6] = [
     ("=~", " in _like in "),
     ("!~", " in _unlike in "),
     ("=^", " in _starts in "),
@@ -10,14 +12,20 @@ const SIGNS: [(&str, &str); 6] = [
     ("!$", " in _not_ends in "),
 ];
 
-/// Translates the sign of two characters that `rest` starts with.
-pub(super) fn sign(rest: &str, cel: &str) -> Option<&'static str> {
-    let is_other = cel.ends_with(['=', '!', '<', '>']) || rest.get(1..4) == Some("${{");
-    SIGNS.iter().find(|(sign, _)| rest.starts_with(sign) && !is_other).map(|(_, cel)| *cel)
+/// Translates the operator of two characters that `rest` starts with, if there is one.
+pub(super) fn operator(rest: &str, cel: &str) -> Option<&'static str> {
+    // Neither `a ==$b` nor `!${{ b }}` holds one of these operators.
+    let ends_other_operator = cel.ends_with(['=', '!', '<', '>']);
+    let precedes_nested_expression = rest.get(1..4) == Some("${{");
+    if ends_other_operator || precedes_nested_expression {
+        return None;
+    }
+    let (_, translation) = OPERATORS.iter().find(|(operator, _)| rest.starts_with(operator))?;
+    Some(translation)
 }
 
 /// Translates a word that follows no dot.
-pub(super) fn root<'a>(word: &'a str, rest: &str) -> &'a str {
+pub(super) fn bare_word<'a>(word: &'a str, rest: &str) -> &'a str {
     match word {
         "and" => "&&",
         "or" => "||",
@@ -28,12 +36,13 @@ pub(super) fn root<'a>(word: &'a str, rest: &str) -> &'a str {
         "le" => "<=",
         "gt" => ">",
         "ge" => ">=",
-        _ if rest.starts_with('.') => alias(word),
+        _ if rest.starts_with('.') => canonical_root(word),
         _ => word,
     }
 }
 
-pub(super) fn alias(root: &str) -> &str {
+/// Returns belay's word for the first part of a name: `strategy` for the `repeat` of `repeat.item`.
+pub(super) fn canonical_root(root: &str) -> &str {
     match root {
         "for" | "while" | "repeat" | "iteration" => "strategy",
         "stepGroup" => "group",
@@ -41,44 +50,57 @@ pub(super) fn alias(root: &str) -> &str {
     }
 }
 
-/// Names the field of `_flow` that a status function or word stands for.
-pub(super) fn status(word: &str, is_call: bool, cel: &mut String) -> Option<&'static str> {
-    let name = match (word, is_call) {
-        ("success", true) | ("OnStageSuccess" | "OnPipelineSuccess", false) => "success",
-        ("failure", true) | ("OnStageFailure" | "OnPipelineFailure", false) => "failure",
-        ("always", true) | ("Always", false) => "always",
-        _ => return None,
-    };
-    // So that a condition which can hold after a failure always names `failure` or `always`.
-    if name == "success" && cel.trim_end().ends_with('!') {
-        cel.truncate(cel.trim_end().len() - 1);
-        return Some("failure");
-    }
-    Some(name)
+/// Tells whether `word()` is a status function. Each is the field of `_flow` with the same name.
+pub(super) fn is_status_function(word: &str) -> bool {
+    matches!(word, "success" | "failure" | "always")
 }
 
-/// Java's `matches` takes the whole text, and its `split` takes a pattern.
-pub(super) fn method(word: &str, is_java: bool) -> &str {
+/// Returns the status function that one of Harness's keywords stands for.
+pub(super) fn status_keyword(word: &str) -> Option<&'static str> {
+    match word {
+        "OnStageSuccess" | "OnPipelineSuccess" => Some("success"),
+        "OnStageFailure" | "OnPipelineFailure" => Some("failure"),
+        "Always" => Some("always"),
+        _ => None,
+    }
+}
+
+/// Translates a Java method that CEL has under another name.
+pub(super) fn method(word: &str) -> &str {
     match word {
         "toLowerCase" => "lowerAscii",
         "toUpperCase" => "upperAscii",
-        "matches" if is_java => "matchesWhole",
-        "split" if is_java => "splitAt",
         other => other,
     }
 }
 
-/// Drops the parts of a v0 path that lead nowhere, as in `stage.spec.execution.steps`, before `field` is added.
-pub(super) fn drop_detour(cel: &mut String, field: &str) {
-    let detours: &[&str] = match field {
+/// As [`method`], inside `<+ >`. There, as in Java, `matches` must match the whole text and `split` takes a pattern.
+pub(super) fn java_method(word: &str) -> &str {
+    match word {
+        "matches" => "matchesWhole",
+        "split" => "splitAt",
+        other => method(other),
+    }
+}
+
+/// Drops the parts of a v0 path that belay's names lack, before `field` is added.
+///
+/// So `stage.spec.execution.steps` becomes `stage.steps`, and `stage.matrix` becomes `matrix`.
+pub(super) fn drop_v0_prefix(cel: &mut String, field: &str) {
+    let prefixes: &[&str] = match field {
         "steps" | "rollbackSteps" => &["spec.execution.", "execution."],
         "matrix" => &["stage.", "step.", "strategy."],
         "artifacts" | "serviceVariables" => &["stage.spec."],
-        _ => &[],
+        _ => return,
     };
-    let starts_word = |before: &&str| !before.ends_with(|c: char| c.is_alphanumeric() || c == '_');
-    let is_root = |before: &&str| field.ends_with("teps") || !before.ends_with('.');
-    if let Some(before) = detours.iter().filter_map(|end| cel.strip_suffix(end)).filter(starts_word).find(is_root) {
-        cel.truncate(before.len());
+    let may_be_inside_a_name = matches!(field, "steps" | "rollbackSteps");
+    for prefix in prefixes {
+        let Some(before) = cel.strip_suffix(prefix) else { continue };
+        let starts_a_word = !before.ends_with(|c: char| c.is_alphanumeric() || c == '_');
+        let starts_the_name = !before.ends_with('.');
+        if starts_a_word && (starts_the_name || may_be_inside_a_name) {
+            cel.truncate(before.len());
+            return;
+        }
     }
 }

@@ -2,19 +2,23 @@
 //!
 //! They become calls, so a secret is fetched only when a step that needs it starts.
 
-use ::cel::IdedExpr;
-use ::cel::common::ast::{CallExpr, Expr, LiteralValue, operators};
+use std::sync::{Arc, OnceLock};
 
-use super::references::children;
+use cel::common::ast::{Expr, operators};
+use cel::{Context, DeclarationError, ExecutionError, IdedExpr, Value};
 
-pub(super) const VALUE: &str = "@secret";
-pub(super) const FILE: &str = "@secret_file";
+use super::ast::{self, children};
+
+const FETCH_VALUE: &str = "@secret";
+const FETCH_FILE: &str = "@secret_file";
+
 /// What stands for a secret wherever one is recorded or shown.
 pub const HIDDEN: &str = "***";
 
 /// Starts a masked output, whose ciphertext follows. No text from outside can hold it.
 pub const SEALED: char = '\0';
 
+/// Where a running step gets its secrets. An error says why a secret is unavailable, and holds no secret.
 pub trait Secrets: Send + Sync + std::fmt::Debug {
     fn value(&self, id: &str) -> Result<String, String>;
 
@@ -22,34 +26,66 @@ pub trait Secrets: Send + Sync + std::fmt::Debug {
     fn file(&self, id: &str) -> Result<String, String>;
 }
 
+/// A secret that an expression reads.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SecretUse {
-    /// `None` if it is worked out when the step starts.
+    /// `None` if the id is worked out when the step starts.
     pub id: Option<String>,
     pub as_file: bool,
 }
 
+/// Turns each access to a secret into a call, and lists it in `uses`.
 pub(super) fn rewrite(expr: &mut IdedExpr, uses: &mut Vec<SecretUse>) {
-    let is_root = |expr: &IdedExpr| matches!(&expr.expr, Expr::Ident(name) if name == "secrets");
-    let call = match &expr.expr {
-        Expr::Select(select) if is_root(&select.operand) && !select.test => Some((
-            VALUE,
-            IdedExpr { id: expr.id, expr: Expr::Literal(LiteralValue::String(select.field.clone().into())) },
-        )),
+    if let Some(Access { id, as_file }) = as_access(expr) {
+        uses.push(SecretUse { id: ast::as_string_literal(&id).map(str::to_owned), as_file });
+        let function = if as_file { FETCH_FILE } else { FETCH_VALUE };
+        expr.expr = ast::call(function, vec![id]);
+    }
+    for child in children(expr) {
+        rewrite(child, uses);
+    }
+}
+
+struct Access {
+    /// The expression that gives the secret's id.
+    id: IdedExpr,
+    as_file: bool,
+}
+
+fn as_access(expr: &IdedExpr) -> Option<Access> {
+    let is_secrets = |expr: &IdedExpr| ast::as_identifier(expr) == Some("secrets");
+    match &expr.expr {
+        Expr::Select(select) if is_secrets(&select.operand) && !select.test => {
+            let id = IdedExpr { id: expr.id, expr: ast::string_literal(&select.field) };
+            Some(Access { id, as_file: false })
+        }
         Expr::Call(call) => match (call.func_name.as_str(), call.target.as_deref(), call.args.as_slice()) {
-            (operators::INDEX, None, [root, id]) | ("getValue", Some(root), [id]) if is_root(root) => {
-                Some((VALUE, id.clone()))
+            (operators::INDEX, None, [root, id]) | ("getValue", Some(root), [id]) if is_secrets(root) => {
+                Some(Access { id: id.clone(), as_file: false })
             }
-            ("file", Some(root), [id]) if is_root(root) => Some((FILE, id.clone())),
+            ("file", Some(root), [id]) if is_secrets(root) => Some(Access { id: id.clone(), as_file: true }),
             _ => None,
         },
         _ => None,
-    };
-    if let Some((function, id)) = call {
-        let literal =
-            if let Expr::Literal(LiteralValue::String(text)) = &id.expr { Some(text.inner().to_owned()) } else { None };
-        uses.push(SecretUse { id: literal, as_file: function == FILE });
-        expr.expr = Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args: vec![id] });
     }
-    children(expr).into_iter().for_each(|child| rewrite(child, uses));
+}
+
+/// Lets a program fetch secrets from `source`. The reason for the first fetch that fails is left in `failure`.
+pub(super) fn add_functions(
+    context: &mut Context,
+    source: &Arc<dyn Secrets>,
+    failure: &Arc<OnceLock<String>>,
+) -> Result<(), DeclarationError> {
+    for function in [FETCH_VALUE, FETCH_FILE] {
+        let source = source.clone();
+        let failure = failure.clone();
+        context.add_function(function, move |id: Arc<String>| {
+            let fetched = if function == FETCH_FILE { source.file(&id) } else { source.value(&id) };
+            match fetched {
+                Ok(secret) => Ok(Value::from(secret)),
+                Err(reason) => Err(ExecutionError::function_error(function, failure.get_or_init(|| reason))),
+            }
+        })?;
+    }
+    Ok(())
 }

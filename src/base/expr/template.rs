@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::cel::Program;
-use super::{ExprError, Reference, SecretUse, scan};
+use super::program::{Compiled, Program};
+use super::scan::{self, ESCAPED_OPENER};
+use super::{ExprError, Reference, SecretUse};
 use crate::base::diagnostic::Location;
 
-/// Stored and compared as the text that the user wrote.
+/// Text with expressions in it. It is stored and compared as the text that the user wrote.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Template(Arc<Parsed>);
@@ -26,25 +27,26 @@ pub enum Part {
     Expression(Expression),
 }
 
+/// One `${{ }}` or `<+ >`, compiled, with the names and secrets that it reads.
 #[derive(Debug)]
 pub struct Expression {
+    /// The source, with its delimiters.
     pub written: String,
     pub references: Vec<Reference>,
     pub secrets: Vec<SecretUse>,
-    /// `None` for a plain name such as `service.name`, which needs no interpreter.
+    /// `None` for a plain name such as `service.name`, which needs no interpreter. That name is the only reference.
     pub(super) program: Option<Program>,
 }
 
 impl Expression {
-    fn compile(written: &str, cel: &str) -> Result<Self, ExprError> {
-        let (program, references, secrets) = match Reference::plain(cel) {
-            Some(reference) => (None, vec![reference], Vec::new()),
-            None => {
-                let (program, references, secrets) = Program::compile(cel).map_err(|error| error.within(written))?;
-                (Some(program), references, secrets)
-            }
-        };
-        Ok(Self { written: written.to_owned(), references, secrets, program })
+    pub(super) fn compile(written: &str, cel: &str) -> Result<Self, ExprError> {
+        let written = written.to_owned();
+        if let Some(name) = Reference::plain(cel) {
+            return Ok(Self { written, references: vec![name], secrets: Vec::new(), program: None });
+        }
+        let Compiled { program, references, secrets } =
+            Program::compile(cel).map_err(|error| error.within(&written))?;
+        Ok(Self { written, references, secrets, program: Some(program) })
     }
 }
 
@@ -53,16 +55,18 @@ impl Template {
         let mut parts = Vec::new();
         let mut text = String::new();
         let mut rest = source;
-        while let Some(next) = rest.find(['$', '<']) {
+        while let Some(next) = scan::find_possible_opener(rest) {
             text.push_str(&rest[..next]);
             rest = &rest[next..];
-            if let Some(after) = rest.strip_prefix("$${{") {
+            if let Some(after) = rest.strip_prefix(ESCAPED_OPENER) {
                 text.push_str("${{");
                 rest = after;
             } else if let Some(scanned) = scan::expression(rest) {
                 let scanned = scanned.map_err(|error| error.within(rest))?;
                 let (written, after) = rest.split_at(scanned.length);
-                parts.extend((!text.is_empty()).then(|| Part::Text(std::mem::take(&mut text))));
+                if !text.is_empty() {
+                    parts.push(Part::Text(std::mem::take(&mut text)));
+                }
                 parts.push(Part::Expression(Expression::compile(written, &scanned.cel)?));
                 rest = after;
             } else {
@@ -71,15 +75,21 @@ impl Template {
             }
         }
         text.push_str(rest);
-        parts.extend((!text.is_empty()).then_some(Part::Text(text)));
-        Ok(Self(Arc::new(Parsed { source: source.to_owned(), parts: parts.into(), at })))
+        if !text.is_empty() {
+            parts.push(Part::Text(text));
+        }
+        Ok(Self::from_parts(source, parts, at))
+    }
+
+    pub(super) fn from_parts(source: &str, parts: Vec<Part>, at: Location) -> Self {
+        Self(Arc::new(Parsed { source: source.to_owned(), parts: parts.into(), at }))
     }
 
     pub fn source(&self) -> &str {
         &self.0.source
     }
 
-    /// Where it was written. A template read back from the store has no location.
+    /// Returns where the template was written. A template read back from the store has no location.
     pub fn at(&self) -> &Location {
         &self.0.at
     }
@@ -122,53 +132,6 @@ impl From<Template> for String {
 }
 
 impl TryFrom<String> for Template {
-    type Error = ExprError;
-
-    fn try_from(source: String) -> Result<Self, ExprError> {
-        Self::parse(&source, Location::default())
-    }
-}
-
-/// An `if`: one expression, whose braces may be left out or cover only part of it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct Condition(Template);
-
-impl Condition {
-    pub fn parse(source: &str, at: Location) -> Result<Self, ExprError> {
-        let scanned = scan::condition(source).map_err(|error| error.within(source))?;
-        let parts = vec![Part::Expression(Expression::compile(source.trim(), &scanned.cel)?)];
-        Ok(Self(Template(Arc::new(Parsed { source: source.to_owned(), parts: parts.into(), at }))))
-    }
-
-    pub fn template(&self) -> &Template {
-        &self.0
-    }
-
-    /// Any other condition is as if it began with `success() &&`.
-    pub fn may_follow_failure(&self) -> bool {
-        self.names_status_other_than("success")
-    }
-
-    /// Tells whether it speaks of more than `failure()`, as `always()` and `success() || failure()` do.
-    pub fn may_follow_success(&self) -> bool {
-        self.names_status_other_than("failure")
-    }
-
-    fn names_status_other_than(&self, status: &str) -> bool {
-        self.0
-            .references()
-            .any(|name| matches!(&name.path[..], [root, named] if root == super::FLOW && named != status))
-    }
-}
-
-impl From<Condition> for String {
-    fn from(condition: Condition) -> Self {
-        condition.0.into()
-    }
-}
-
-impl TryFrom<String> for Condition {
     type Error = ExprError;
 
     fn try_from(source: String) -> Result<Self, ExprError> {

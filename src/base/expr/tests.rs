@@ -1,3 +1,5 @@
+//! Expressions from source text to value, in both spellings.
+
 use serde_json::json;
 
 use super::*;
@@ -164,7 +166,20 @@ fn conditions_need_no_braces() {
 
 #[test]
 fn mistakes_say_what_to_do() {
-    let explained = |source| render(source).unwrap_err().explain();
+    let mistakes = [
+        "${{ service.nmae }}",
+        "${{ servce.name + 'x' }}",
+        "${{ service.name.first }}",
+        "${{ service.name.trimm() }}",
+        "${{ inputs.unset }}",
+        "${{ vars.LOOP }}",
+        "${{ vars.WORKERS + 1 }}",
+        "${{ 1 + }}",
+        "${{ }}",
+        "a ${{ service.name } b",
+        "<+service.name",
+    ];
+    let explanations = mistakes.map(|source| render(source).unwrap_err().explain());
     expect_test::expect![[r#"
         cannot evaluate `${{ service.nmae }}`: unknown name `service.nmae`; did you mean `name`?
         cannot evaluate `${{ servce.name + 'x' }}`: unknown name `servce`; did you mean `service`?
@@ -176,23 +191,7 @@ fn mistakes_say_what_to_do() {
         cannot evaluate `${{ 1 + }}`: this is not a valid expression: mismatched input '<EOF>'; check its operators and brackets; text needs quotes, as in `env.name == 'staging'`
         cannot evaluate `${{ }}`: this expression is empty; write a name such as `service.name`
         cannot evaluate `${{ service.name } b`: this expression is never closed with `}}`; close it and its brackets, or write `$${{` for a literal `${{`
-        cannot evaluate `<+service.name`: this expression is never closed with `>`; close it and its brackets, or write `${{ '<' + '+' }}` for a literal `<+`"#]].assert_eq(
-        &[
-            "${{ service.nmae }}",
-            "${{ servce.name + 'x' }}",
-            "${{ service.name.first }}",
-            "${{ service.name.trimm() }}",
-            "${{ inputs.unset }}",
-            "${{ vars.LOOP }}",
-            "${{ vars.WORKERS + 1 }}",
-            "${{ 1 + }}",
-            "${{ }}",
-            "a ${{ service.name } b",
-            "<+service.name",
-        ]
-        .map(explained)
-        .join("\n"),
-    );
+        cannot evaluate `<+service.name`: this expression is never closed with `>`; close it and its brackets, or write `${{ '<' + '+' }}` for a literal `<+`"#]].assert_eq(&explanations.join("\n"));
 }
 
 #[test]
@@ -210,7 +209,10 @@ fn numbers_in_json_keep_their_text() {
 #[test]
 fn costly_expressions_are_refused() {
     let ten = "[0,1,2,3,4,5,6,7,8,9]";
-    let loops = (0..9).fold("true".to_owned(), |body, depth| format!("{ten}.all(x{depth}, {body})"));
+    let mut loops = "true".to_owned();
+    for depth in 0..9 {
+        loops = format!("{ten}.all(x{depth}, {loops})");
+    }
     let doubling = format!("['ab']{}", ".map(x, x + x)".repeat(60));
     let growing = format!("'aaaaaaaaaa'{}", ".replace('a', 'aaaaaaaaaaaaaaaaaaaa')".repeat(20));
     for source in [loops, doubling, growing] {

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::{ExprError, Reference, SecretUse, Template};
-
-use super::scope::{Datum, MOST_LOOKUPS, Scope, Walk};
+use super::scope::LookupLimit;
+use super::{Datum, ExprError, Reference, Scope, SecretUse, Template};
 
 /// What checking a template found, through every variable that it reads.
 #[derive(Debug, Default)]
 pub struct Trace {
     pub inputs: BTreeSet<String>,
     pub secrets: BTreeSet<SecretUse>,
-    /// Whether it reads anything that only a run has.
+    /// Whether the template reads anything that only a run has.
     pub needs_run: bool,
     /// The inputs that are read whichever branches are taken.
     pub needed_inputs: BTreeSet<String>,
@@ -19,49 +18,74 @@ pub struct Trace {
     pub errors: Vec<(ExprError, Template, bool)>,
 }
 
-impl Scope {
-    /// Checks that every name in `template` exists, without evaluating anything.
-    pub fn trace(&self, template: &Template, conditional: bool, trace: &mut Trace) {
-        self.trace_template(template, conditional, trace, &mut Walk::default());
+/// One check of a template. Throughout, `conditional` says that a run may never evaluate the part being checked.
+pub(super) struct Tracer<'a> {
+    scope: &'a Scope,
+    trace: &'a mut Trace,
+    limit: LookupLimit,
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(scope: &'a Scope, trace: &'a mut Trace) -> Self {
+        Self { scope, trace, limit: LookupLimit::default() }
     }
 
-    fn trace_template(&self, template: &Template, conditional: bool, trace: &mut Trace, walk: &mut Walk) {
+    pub fn template(&mut self, template: &Template, conditional: bool) {
         for expression in template.expressions() {
-            trace.secrets.extend(expression.secrets.iter().cloned());
+            self.trace.secrets.extend(expression.secrets.iter().cloned());
             for reference in &expression.references {
-                if walk.lookups == MOST_LOOKUPS {
+                if self.limit.is_exhausted() {
                     return;
                 }
                 let conditional = conditional || reference.conditional;
-                match self.find(&reference.path).and_then(|found| walk.enter().map(|()| found)) {
-                    Ok((datum, _)) => {
-                        let whole_map = matches!(datum, Datum::Map(_));
-                        self.trace_datum(datum, conditional || reference.optional || whole_map, trace, walk);
-                        walk.depth -= 1;
-                    }
-                    Err(_) if self.may_lack(reference) && walk.lookups < MOST_LOOKUPS => {}
-                    Err(error) => trace.errors.push((error.within(&expression.written), template.clone(), conditional)),
+                if let Err(error) = self.reference(reference, conditional) {
+                    self.trace.errors.push((error.within(&expression.written), template.clone(), conditional));
                 }
             }
         }
     }
 
-    fn may_lack(&self, reference: &Reference) -> bool {
-        reference.optional && self.names.contains_key(&reference.path[0])
+    fn reference(&mut self, reference: &Reference, conditional: bool) -> Result<(), ExprError> {
+        let datum = match self.scope.find(&reference.path) {
+            Ok(found) => found.datum,
+            // `has(vars.X)` may ask for a variable that is not there, but `has(vras.X)` is a typo.
+            Err(_) if reference.optional && self.scope.has_root(&reference.path[0]) => return Ok(()),
+            Err(error) => return Err(error),
+        };
+        // Reading a whole map needs none of its inputs, as those without a value are left out.
+        let is_whole_map = matches!(datum, Datum::Map(_));
+        self.limit.enter()?;
+        self.datum(datum, conditional || reference.optional || is_whole_map);
+        self.limit.leave();
+        Ok(())
     }
 
-    fn trace_datum(&self, datum: &Datum, conditional: bool, trace: &mut Trace, walk: &mut Walk) {
+    fn datum(&mut self, datum: &Datum, conditional: bool) {
         match datum {
             Datum::Input(name, value) => {
-                trace.inputs.insert(name.clone());
-                trace.needed_inputs.extend((!conditional).then(|| name.clone()));
-                value.iter().for_each(|value| self.trace_datum(value, conditional, trace, walk));
+                self.trace.inputs.insert(name.clone());
+                if !conditional {
+                    self.trace.needed_inputs.insert(name.clone());
+                }
+                if let Some(value) = value {
+                    self.datum(value, conditional);
+                }
             }
-            Datum::Template(template) => self.trace_template(template, conditional, trace, walk),
-            Datum::Joined(pieces) => pieces.iter().for_each(|piece| self.trace_datum(piece, conditional, trace, walk)),
-            Datum::Map(entries) => entries.values().for_each(|inner| self.trace_datum(inner, conditional, trace, walk)),
-            Datum::Later => trace.needs_run = true,
-            Datum::Secret(id) => drop(trace.secrets.insert(SecretUse { id: Some(id.clone()), as_file: false })),
+            Datum::Template(template) => self.template(template, conditional),
+            Datum::Joined(pieces) => {
+                for piece in pieces {
+                    self.datum(piece, conditional);
+                }
+            }
+            Datum::Map(entries) => {
+                for entry in entries.values() {
+                    self.datum(entry, conditional);
+                }
+            }
+            Datum::Secret(id) => {
+                self.trace.secrets.insert(SecretUse { id: Some(id.clone()), as_file: false });
+            }
+            Datum::Later => self.trace.needs_run = true,
             Datum::Trusted(_) | Datum::Outside(_) => {}
         }
     }

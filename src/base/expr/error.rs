@@ -1,0 +1,84 @@
+//! Why an expression could not be parsed or evaluated.
+
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+
+const LONGEST_QUOTE: usize = 200;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct ExprError {
+    pub message: String,
+    pub hint: Option<String>,
+    /// The expression as the user wrote it.
+    pub written: String,
+    kind: ErrorKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum ErrorKind {
+    /// The data lacks a field.
+    Absent,
+    /// A secret could not be fetched. The message says why, and holds no secret itself.
+    SecretUnavailable,
+    /// Harness has this name or function, and belay does not.
+    Unsupported,
+    Other,
+}
+
+impl ExprError {
+    pub(super) fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), hint: None, written: String::new(), kind: ErrorKind::Other }
+    }
+
+    pub(super) fn absent(name: &str) -> Self {
+        Self { kind: ErrorKind::Absent, ..Self::new(format!("`{name}` is not set")) }
+    }
+
+    pub(super) fn secret_unavailable(reason: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::SecretUnavailable, ..Self::new(reason) }
+    }
+
+    pub(super) fn unsupported(name: &str) -> Self {
+        Self { kind: ErrorKind::Unsupported, ..Self::new(format!("belay does not support `{name}`")) }
+            .hint("give the value in a variable, or work it out in a script")
+    }
+
+    pub(super) fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    /// Records the expression at fault. Of nested expressions, the innermost is kept.
+    pub(super) fn within(mut self, written: &str) -> Self {
+        if self.written.is_empty() {
+            self.written = written.chars().take(LONGEST_QUOTE).collect();
+        }
+        self
+    }
+
+    /// Tells whether all that is wrong is that the data lacks a field.
+    pub fn is_about_absence(&self) -> bool {
+        self.kind == ErrorKind::Absent
+    }
+
+    pub(super) fn is_secret_unavailable(&self) -> bool {
+        self.kind == ErrorKind::SecretUnavailable
+    }
+
+    /// Returns a diagnostic that points at the expression, inside the value that starts at `at`.
+    pub fn diagnostic(&self, at: &Location) -> Diagnostic {
+        let code = if self.kind == ErrorKind::Unsupported { Code::Unsupported } else { Code::Expression };
+        let mut diagnostic = Diagnostic::error(code, at, &self.message).pointing_at(&self.written);
+        diagnostic.hint.clone_from(&self.hint);
+        diagnostic
+    }
+
+    /// Writes the expression, the message and the hint on one line, for a run's record.
+    pub fn explain(&self) -> String {
+        let Self { written, message, .. } = self;
+        match &self.hint {
+            Some(hint) => format!("cannot evaluate `{written}`: {message}; {hint}"),
+            None => format!("cannot evaluate `{written}`: {message}"),
+        }
+    }
+}
