@@ -6,6 +6,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+const LONGEST_SNIPPET: usize = 400;
+
 /// A place in a file of the repository. Lines and columns count from 1.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Location {
@@ -107,20 +109,24 @@ impl Diagnostic {
 
     /// Fills in the snippet from the lines of the file that the diagnostic is about.
     pub fn attach_source(&mut self, lines: &[String]) {
-        let first = self.at.line.saturating_sub(1);
         if let Some(needle) = self.needle.take() {
-            let found = lines.iter().enumerate().skip(first).find_map(|(index, line)| {
-                let offset = line.find(&needle)?;
-                Some((index + 1, line[..offset].chars().count() + 1))
-            });
-            (self.at.line, self.at.column) = found.unwrap_or((self.at.line, self.at.column));
+            self.move_to(&needle, lines);
         }
         let line = lines.get(self.at.line.saturating_sub(1));
         self.snippet = line.map(|line| line.chars().take(LONGEST_SNIPPET).collect());
     }
-}
 
-const LONGEST_SNIPPET: usize = 400;
+    /// Moves the location to the first `needle` on its line or a later one. Without a match, the location stays.
+    fn move_to(&mut self, needle: &str, lines: &[String]) {
+        for (index, line) in lines.iter().enumerate().skip(self.at.line.saturating_sub(1)) {
+            if let Some(offset) = line.find(needle) {
+                self.at.line = index + 1;
+                self.at.column = line[..offset].chars().count() + 1;
+                return;
+            }
+        }
+    }
+}
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -131,41 +137,50 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// Returns the candidate that `name` is most likely a slip for.
+/// Returns the candidate that `name` is most likely a typo for. Of equally close candidates, the first wins.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let lowercase = name.to_lowercase();
     let length = name.chars().count();
     let tolerance = (length / 3).clamp(1, 3);
-    candidates
-        .into_iter()
-        .filter(|candidate| candidate.chars().count().abs_diff(length) <= tolerance)
-        .map(|candidate| (strsim::osa_distance(&lowercase, &candidate.to_lowercase()), candidate))
-        .filter(|(distance, _)| *distance <= tolerance)
-        .min_by_key(|(distance, _)| *distance)
-        .map(|(_, candidate)| candidate)
+    let mut best = None;
+    let mut best_distance = tolerance + 1;
+    for candidate in candidates {
+        if candidate.chars().count().abs_diff(length) > tolerance {
+            continue;
+        }
+        let distance = strsim::osa_distance(&lowercase, &candidate.to_lowercase());
+        if distance < best_distance {
+            best = Some(candidate);
+            best_distance = distance;
+        }
+    }
+    best
 }
 
-/// Tells whether `written` is `name` but for case, dashes and one typing error. This is stricter than [`nearest`],
-/// because it stops deployments: `eu-east` is no slip for `eu-west`, nor `shard-1` for `shard-2`.
+/// Tells whether `written` is `name` but for case, dashes and one typo.
+///
+/// This is stricter than [`nearest`], because a match stops deployments: `eu-east` is no typo for `eu-west`, nor
+/// `shard-1` for `shard-2`.
 pub fn is_slip_for(written: &str, name: &str) -> bool {
     let letters = |text: &str| text.to_lowercase().replace(['-', '_', ' '], "");
     let digits = |text: &str| text.replace(|c: char| !c.is_ascii_digit(), "");
-    let typing_errors = usize::from(name.len() >= 3);
+    let allowed_typos = if name.len() >= 3 { 1 } else { 0 };
     written.len().abs_diff(name.len()) <= 3
         && digits(written) == digits(name)
-        && strsim::osa_distance(&letters(written), &letters(name)) <= typing_errors
+        && strsim::osa_distance(&letters(written), &letters(name)) <= allowed_typos
 }
 
-/// Suggests the nearest candidate, or else lists them.
+/// Writes a hint that suggests the nearest candidate, or else lists the candidates.
 pub fn suggest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    const LISTED: usize = 20;
-    let candidates = Vec::from_iter(indexmap::IndexSet::<&str>::from_iter(candidates));
-    if let Some(nearest) = nearest(name, candidates.iter().copied()) {
+    const MOST_LISTED: usize = 20;
+    let distinct: indexmap::IndexSet<&str> = candidates.into_iter().collect();
+    if let Some(nearest) = nearest(name, distinct.iter().copied()) {
         return format!("did you mean `{nearest}`?");
     }
-    match candidates.len() {
+    let listed: Vec<&str> = distinct.iter().copied().take(MOST_LISTED).collect();
+    match distinct.len() {
         0 => "there are none".to_owned(),
-        1..=LISTED => format!("the choices are: {}", candidates.join(", ")),
-        _ => format!("the choices include: {}", candidates[..LISTED].join(", ")),
+        1..=MOST_LISTED => format!("the choices are: {}", listed.join(", ")),
+        _ => format!("the choices include: {}", listed.join(", ")),
     }
 }

@@ -1,8 +1,12 @@
 //! Seeded mutations of good input, for the tests of each parser. `FUZZ=N` tries N times as many, and `SEED=N` others.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
 
-/// What means something to YAML, an expression, a shell, a number or an encoding.
+use fastrand::Rng;
+
+/// Fragments that mean something to YAML, an expression, a shell, a number or an encoding.
 const PIECES: &[&str] = &[
     "\n",
     "\r\n",
@@ -79,71 +83,92 @@ const PIECES: &[&str] = &[
     "😀",
 ];
 
-fn setting(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|text| text.parse().expect("it must be a number"))
+/// Feeds mutations of `samples` to `accepts`, which must not panic.
+///
+/// `accepts` has to take some inputs and refuse some, or the mutations test little.
+pub fn bytes(rounds: u64, samples: &[&str], accepts: impl Fn(&[u8]) -> bool) {
+    let mut random = Rng::with_seed(number_from_env("SEED").unwrap_or(1));
+    let rounds = rounds * number_from_env("FUZZ").unwrap_or(1);
+    let mut accepted = 0;
+    let mut failing_inputs = Vec::new();
+    for _ in 0..rounds {
+        let input = mutate(&mut random, samples);
+        match catch_unwind(AssertUnwindSafe(|| accepts(&input))) {
+            Ok(true) => accepted += 1,
+            Ok(false) => {}
+            Err(_) => failing_inputs.push(String::from_utf8_lossy(&input).into_owned()),
+        }
+    }
+    failing_inputs.sort_by_key(String::len);
+    let shortest = &failing_inputs[..failing_inputs.len().min(8)];
+    assert!(failing_inputs.is_empty(), "{} inputs fail, such as {shortest:#?}", failing_inputs.len());
+    assert!((rounds / 50..rounds).contains(&accepted), "{accepted} of {rounds} were accepted");
 }
 
-/// Picks a byte, a word or a line.
-fn stretch(random: &mut fastrand::Rng, text: &[u8]) -> std::ops::Range<usize> {
+/// As [`bytes`], for a parser that takes text.
+pub fn text(rounds: u64, samples: &[&str], accepts: impl Fn(&str) -> bool) {
+    bytes(rounds, samples, |input| accepts(&String::from_utf8_lossy(input)));
+}
+
+/// Lists the manual's YAML blocks and the tests' Harness files, as samples of entities.
+pub fn entities() -> Vec<String> {
+    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
+    let mut pages: Vec<PathBuf> = std::fs::read_dir(docs).unwrap().map(|page| page.unwrap().path()).collect();
+    pages.sort();
+
+    let mut samples = Vec::new();
+    for page in pages {
+        let Ok(text) = std::fs::read_to_string(page) else { continue };
+        for after_fence in text.split("```yaml\n").skip(1) {
+            if let Some((block, _)) = after_fence.split_once("```") {
+                samples.push(block.to_owned());
+            }
+        }
+    }
+    for fixture in include_str!("../../tests/e2e/harness.rs").split("#- ").skip(1) {
+        let Some((_path, rest)) = fixture.split_once('\n') else { continue };
+        let content = rest.split_once("\"#").map_or(rest, |(content, _)| content);
+        samples.push(content.to_owned());
+    }
+    samples
+}
+
+fn number_from_env(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok()?;
+    Some(text.parse().expect("it must be a number"))
+}
+
+/// Takes a sample, and replaces one to three parts of it.
+fn mutate(random: &mut Rng, samples: &[&str]) -> Vec<u8> {
+    let mut bytes = pick(random, samples).as_bytes().to_vec();
+    for _ in 0..random.u8(1..4) {
+        let donor = pick(random, samples).as_bytes();
+        let replacement = match random.u8(..20) {
+            0..8 => pick(random, PIECES).into(),
+            8..16 => donor[pick_range(random, donor)].to_vec(),
+            16 => pick(random, PIECES).repeat(random.usize(..300)).into(),
+            17 => vec![random.u8(..)],
+            _ => Vec::new(),
+        };
+        bytes.splice(pick_range(random, &bytes), replacement);
+    }
+    bytes
+}
+
+fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {
+    choices[random.usize(..choices.len())]
+}
+
+/// Picks a position, a byte, a word or a line.
+fn pick_range(random: &mut Rng, text: &[u8]) -> Range<usize> {
     let at = random.usize(..=text.len());
-    let is_edge: fn(&u8) -> bool = match random.u8(..4) {
+    let is_boundary: fn(&u8) -> bool = match random.u8(..4) {
         0 => return at..at,
         1 => return at..text.len().min(at + 1),
         2 => |byte| !byte.is_ascii_alphanumeric(),
         _ => |byte| *byte == b'\n',
     };
-    text[..at].iter().rposition(is_edge).map_or(0, |edge| edge + 1)
-        ..text[at..].iter().position(is_edge).map_or(text.len(), |edge| at + edge)
-}
-
-fn mutate(random: &mut fastrand::Rng, samples: &[&str]) -> Vec<u8> {
-    let mut bytes = samples[random.usize(..samples.len())].as_bytes().to_vec();
-    for _ in 0..random.u8(1..4) {
-        let other = samples[random.usize(..samples.len())].as_bytes();
-        let new = match random.u8(..20) {
-            0..8 => PIECES[random.usize(..PIECES.len())].into(),
-            8..16 => other[stretch(random, other)].to_vec(),
-            16 => PIECES[random.usize(..PIECES.len())].repeat(random.usize(..300)).into(),
-            17 => vec![random.u8(..)],
-            _ => Vec::new(),
-        };
-        bytes.splice(stretch(random, &bytes), new);
-    }
-    bytes
-}
-
-/// `accepts` must not panic. It has to take some inputs and refuse some, or the mutations test little.
-pub fn bytes(rounds: u64, samples: &[&str], accepts: impl Fn(&[u8]) -> bool) {
-    let (mut random, rounds) =
-        (fastrand::Rng::with_seed(setting("SEED").unwrap_or(1)), rounds * setting("FUZZ").unwrap_or(1));
-    let (mut accepted, mut findings) = (0, Vec::new());
-    for input in (0..rounds).map(|_| mutate(&mut random, samples)) {
-        match catch_unwind(AssertUnwindSafe(|| accepts(&input))) {
-            Ok(is_accepted) => accepted += u64::from(is_accepted),
-            Err(_) => findings.push(String::from_utf8_lossy(&input).into_owned()),
-        }
-    }
-    findings.sort_by_key(String::len);
-    assert!(findings.is_empty(), "{} inputs fail, such as {:#?}", findings.len(), &findings[..findings.len().min(8)]);
-    assert!((rounds / 50..rounds).contains(&accepted), "{accepted} of {rounds} were accepted");
-}
-
-pub fn text(rounds: u64, samples: &[&str], accepts: impl Fn(&str) -> bool) {
-    bytes(rounds, samples, |input| accepts(&String::from_utf8_lossy(input)));
-}
-
-/// Lists the manual's YAML blocks and the tests' Harness files.
-pub fn entities() -> Vec<String> {
-    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    let mut pages = Vec::from_iter(std::fs::read_dir(root.join("docs")).unwrap().map(|page| page.unwrap().path()));
-    pages.sort();
-    let pages = pages.iter().filter_map(|page| std::fs::read_to_string(page).ok());
-    let blocks = |page: String| {
-        Vec::from_iter(page.split("```yaml\n").skip(1).filter_map(|rest| Some(rest.split_once("```")?.0.to_owned())))
-    };
-    let exports = include_str!("../../tests/e2e/harness.rs")
-        .split("#- ")
-        .skip(1)
-        .filter_map(|file| Some(file.split_once('\n')?.1.split("\"#").next()?.to_owned()));
-    pages.flat_map(blocks).chain(exports).collect()
+    let start = text[..at].iter().rposition(is_boundary).map_or(0, |boundary| boundary + 1);
+    let end = text[at..].iter().position(is_boundary).map_or(text.len(), |boundary| at + boundary);
+    start..end
 }

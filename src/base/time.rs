@@ -50,44 +50,58 @@ impl TryFrom<String> for Time {
 }
 
 const DAY: u64 = 86_400_000;
+const TEN_YEARS: u64 = 3650 * DAY;
+/// Each unit with its length in milliseconds, largest first.
 const UNITS: [(&str, u64); 6] = [("w", 7 * DAY), ("d", DAY), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 
 /// Reads `90s`, `1h 30m` or `1d`, up to ten years.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let invalid = || format!("`{text}` is not a duration such as 500ms, 90s, 30m, 1h 30m or 2d");
     let mut rest = text.trim();
     if rest == "0" {
         return Ok(Duration::ZERO);
     }
-    let mut millis = 0.0;
+    let mut total_millis = 0.0;
     loop {
-        let digits = rest.find(|c: char| !c.is_ascii_digit() && c != '.').ok_or_else(invalid)?;
-        let (number, tail) = rest.split_at(digits);
-        let letters = tail.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(tail.len());
-        let (unit, tail) = tail.split_at(letters);
-        let (_, size) = UNITS.iter().find(|(name, _)| *name == unit).ok_or_else(invalid)?;
-        millis += number.parse::<f64>().map_err(|_| invalid())? * *size as f64;
-        rest = tail.trim_start();
-        if millis > (3650 * DAY) as f64 {
+        let Some((millis, after)) = split_term(rest) else {
+            return Err(format!("`{text}` is not a duration such as 500ms, 90s, 30m, 1h 30m or 2d"));
+        };
+        total_millis += millis;
+        if total_millis > TEN_YEARS as f64 {
             return Err(format!("`{text}` is longer than ten years"));
         }
+        rest = after.trim_start();
         if rest.is_empty() {
-            return Ok(Duration::from_millis(millis.round() as u64));
+            return Ok(Duration::from_millis(total_millis.round() as u64));
         }
     }
 }
 
-/// Writes a duration in its `precision` largest units, as [`parse_duration`] reads it.
+/// Reads a number and its unit, such as `1.5h`, at the start of `text`. Returns the milliseconds and the rest.
+fn split_term(text: &str) -> Option<(f64, &str)> {
+    let number_length = text.find(|c: char| !c.is_ascii_digit() && c != '.')?;
+    let (number, rest) = text.split_at(number_length);
+    let unit_length = rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len());
+    let (unit, rest) = rest.split_at(unit_length);
+    let (_, unit_millis) = UNITS.iter().find(|(name, _)| *name == unit)?;
+    let number: f64 = number.parse().ok()?;
+    Some((number * *unit_millis as f64, rest))
+}
+
+/// Writes a duration as [`parse_duration`] reads it, in `precision` units from the largest that it has.
+///
+/// With a precision of 2, `1h 30m 5s` is written as `1h 30m`, and `1h 5s` as `1h`. Weeks are written as days.
 pub fn format_duration(duration: Duration, precision: usize) -> String {
-    let mut left = u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
-    let units = UNITS[1..].iter().map(|(name, size)| {
-        let count = left / size;
-        left %= size;
-        (count, name)
-    });
-    let shown = units.skip_while(|(count, _)| *count == 0).take(precision);
-    let parts: Vec<String> =
-        shown.filter(|(count, _)| *count > 0).map(|(count, name)| format!("{count}{name}")).collect();
+    let total_millis = u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
+    let units = UNITS[1..].iter().skip_while(|(_, unit_millis)| *unit_millis > total_millis);
+    let mut remaining = total_millis;
+    let mut parts = Vec::new();
+    for (name, unit_millis) in units.take(precision) {
+        let count = remaining / unit_millis;
+        remaining %= unit_millis;
+        if count > 0 {
+            parts.push(format!("{count}{name}"));
+        }
+    }
     if parts.is_empty() { "0s".to_owned() } else { parts.join(" ") }
 }
 
@@ -130,9 +144,9 @@ mod tests {
     #[test]
     fn a_fuzzed_duration_is_refused_or_is_written_as_it_is_read() {
         crate::base::fuzz::text(20_000, &["90s", "1h 30m", "1.5d", "500ms", "2w3d", "0"], |text| {
-            parse_duration(text)
-                .inspect(|found| assert_eq!(parse_duration(&format_duration(*found, 6)), Ok(*found)))
-                .is_ok()
+            let Ok(duration) = parse_duration(text) else { return false };
+            assert_eq!(parse_duration(&format_duration(duration, 6)), Ok(duration));
+            true
         });
     }
 
