@@ -1,21 +1,21 @@
 //! The command line: one file for each command, and what they share.
 
+mod args;
 mod client;
 mod commands;
 mod follow;
-mod graph;
 mod logging;
-mod manifests;
-mod markdown;
 mod output;
 #[cfg(test)]
 mod released;
-mod snippet;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
+
+use self::args::manifests;
+use self::output::{diagnostics as snippet, graph, markdown};
 
 use crate::daemon::git::SourceError;
 use crate::daemon::queries::Rejection;

@@ -16,12 +16,10 @@ mod metrics;
 mod plan;
 mod records;
 mod render;
-mod running;
 mod runs;
 mod secret;
 mod serve;
 mod show;
-mod sign_in;
 mod status;
 mod templates;
 mod token;
@@ -30,6 +28,7 @@ mod why;
 
 pub use self::act::name_and_value;
 use super::Outcome;
+use super::args::{login as sign_in, runner as running};
 use crate::daemon::queries::Targets;
 
 #[derive(clap::Subcommand)]

@@ -4,7 +4,7 @@ use std::io;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use super::output::say;
+use super::say;
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::text::{count, printable, word};
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::client::Connection;
-use super::output::{BAD, GOOD, NOTICE, STRONG, paint, say};
-use super::{Failure, snippet};
+use crate::ui::cli::client::Connection;
+use crate::ui::cli::output::{BAD, GOOD, NOTICE, STRONG, paint, say};
+use crate::ui::cli::{Failure, snippet};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Commit, Objects, RefName, Tree};
 use crate::daemon::git::{Checkout, Folder};
@@ -24,7 +24,7 @@ pub struct Files {
     #[arg(long = "infra", value_name = "INFRA")]
     infrastructure: Option<String>,
     /// A value for one of the pipeline's inputs (repeatable)
-    #[arg(short, long = "input", value_name = "NAME=VALUE", value_parser = super::commands::name_and_value)]
+    #[arg(short, long = "input", value_name = "NAME=VALUE", value_parser = crate::ui::cli::commands::name_and_value)]
     inputs: Vec<(String, String)>,
     /// Read this commit in place of the working tree
     #[arg(long, value_name = "REV")]
@@ -33,7 +33,7 @@ pub struct Files {
     #[arg(long, value_name = "PATH")]
     repo: Option<PathBuf>,
     /// The folder of the repository that is watched [default: the nearest with a belay.yaml, else the root]
-    #[arg(long, env = "BELAY_PATH", value_name = "DIR", value_parser = super::commands::subfolder)]
+    #[arg(long, env = "BELAY_PATH", value_name = "DIR", value_parser = crate::ui::cli::commands::subfolder)]
     path: Option<PathBuf>,
     /// The daemon's state folder, if it is on this machine [default: $XDG_STATE_HOME/belay]
     #[arg(long, env = "BELAY_STATE", value_name = "DIR")]

@@ -1,5 +1,9 @@
 //! Tables, colours and JSON. Colours are dropped unless the output is a terminal.
 
+pub mod diagnostics;
+pub mod graph;
+pub mod markdown;
+
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};

@@ -1,0 +1,5 @@
+//! Groups of flags that several commands share.
+
+pub mod login;
+pub mod manifests;
+pub mod runner;
