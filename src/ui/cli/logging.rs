@@ -1,7 +1,9 @@
-//! The daemon's own log, on standard error.
+//! The log that a daemon or a delegate writes to standard error.
 
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::debug_fn;
+
+use super::error::{CommandError, CommandResult};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogFormat {
@@ -10,37 +12,48 @@ pub enum LogFormat {
     Json,
 }
 
-/// Does the work of a daemon or a delegate, whose last error is in the form of its log too.
-pub fn logged(format: LogFormat, work: impl FnOnce() -> super::Outcome) -> super::Outcome {
+/// Starts the log and does `work`. With a JSON log, a final error is logged too, so that every line is JSON.
+pub fn with_log(format: LogFormat, work: impl FnOnce() -> CommandResult) -> CommandResult {
     start(format);
     match work() {
-        Err(super::Failure::Error { message, hint }) if format == LogFormat::Json => {
-            tracing::error!(hint, "{message}");
-            Err(super::Failure::Shown)
+        Err(error) if format == LogFormat::Json && !error.is_silent() => {
+            let hint = error.hint().unwrap_or_default();
+            tracing::error!(hint, "{error}");
+            Err(CommandError::AlreadyReported)
         }
-        outcome => outcome,
+        result => result,
     }
 }
 
 fn start(format: LogFormat) {
-    // The watcher logs each file event, so a log beside the repository would feed on itself.
-    let filter = std::env::var("BELAY_LOG").ok().filter(|level| !level.is_empty());
-    let filter = filter.and_then(|level| EnvFilter::try_new(format!("{level},notify=off")).ok());
-    let filter = filter.unwrap_or_else(|| EnvFilter::new("belay=info"));
-    let log = tracing_subscriber::fmt()
-        .with_env_filter(filter)
+    let subscriber = tracing_subscriber::fmt()
+        .with_env_filter(filter())
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false);
-    if format == LogFormat::Json {
-        return log.json().flatten_event(true).init();
+    match format {
+        LogFormat::Json => subscriber.json().flatten_event(true).init(),
+        LogFormat::Text => {
+            let fields = debug_fn(|writer, field, value| match field.name() {
+                "message" => write!(writer, "{value:?}"),
+                // A message already names its run and its target.
+                "run" | "service" | "environment" | "infrastructure" => Ok(()),
+                name => write!(writer, " {name}={value:?}"),
+            });
+            let use_colour = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
+            subscriber.with_ansi(use_colour).fmt_fields(fields).init();
+        }
     }
-    // A message already names its run and its target.
-    let fields = debug_fn(|writer, field, value| match field.name() {
-        "message" => write!(writer, "{value:?}"),
-        "run" | "service" | "environment" | "infrastructure" => Ok(()),
-        name => write!(writer, " {name}={value:?}"),
-    });
-    let colour = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
-    log.with_ansi(colour).fmt_fields(fields).init();
+}
+
+/// Reads BELAY_LOG. The `notify` crate is always silenced: it logs each file event, so a log file beside the
+/// repository would feed on itself.
+fn filter() -> EnvFilter {
+    if let Ok(level) = std::env::var("BELAY_LOG")
+        && !level.is_empty()
+        && let Ok(filter) = EnvFilter::try_new(format!("{level},notify=off"))
+    {
+        return filter;
+    }
+    EnvFilter::new("belay=info")
 }

@@ -1,4 +1,4 @@
-//! How people log in to the dashboard: the flags of `serve`, and `belay dashboard`.
+//! The flags that say how people log in to the dashboard.
 
 use std::time::Duration;
 
@@ -6,14 +6,11 @@ use clap::ValueEnum;
 
 use crate::base::time::parse_duration;
 use crate::system::access::Role;
-use crate::ui::cli::client::Connection;
-use crate::ui::cli::output::say;
-use crate::ui::cli::{Failure, Outcome};
 use crate::ui::web::{Oidc, Settings};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logging in to the dashboard")]
-pub struct Logins {
+pub struct LoginArgs {
     /// How long a login lasts
     #[arg(long, env = "BELAY_LOGIN_LIFETIME", value_name = "DURATION", default_value = "12h", value_parser = lifetime)]
     login_lifetime: Duration,
@@ -37,47 +34,40 @@ pub struct Logins {
     oidc_scopes: Vec<String>,
 }
 
-fn lifetime(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?).filter(|length| length.as_secs() > 0).ok_or_else(|| "it must be at least 1s".to_owned())
-}
-
-fn grant(text: &str) -> Result<(String, Role), String> {
-    let (group, role) = text
-        .trim()
-        .rsplit_once('=')
-        .filter(|(group, _)| !group.is_empty())
-        .ok_or("write it as GROUP=ROLE, such as ops=deployer")?;
-    Ok((
-        group.to_owned(),
-        Role::from_str(role, true)
-            .ok()
-            .filter(|role| *role != Role::Delegate)
-            .ok_or("the roles are viewer, deployer, approver and admin")?,
-    ))
-}
-
-impl From<Logins> for Settings {
-    fn from(flags: Logins) -> Self {
-        let oidc = flags.oidc_issuer.zip(flags.oidc_client_id).map(|(issuer, client_id)| Oidc {
-            issuer: issuer.into(),
-            client_id,
-            grants: flags.oidc_role,
-            groups_claim: flags.oidc_groups_claim,
-            name_claim: flags.oidc_name_claim,
-            scopes: flags.oidc_scopes,
-        });
-        Self { lifetime: flags.login_lifetime, oidc }
+impl From<LoginArgs> for Settings {
+    fn from(args: LoginArgs) -> Self {
+        let oidc = match (args.oidc_issuer, args.oidc_client_id) {
+            (Some(issuer), Some(client_id)) => Some(Oidc {
+                issuer: issuer.into(),
+                client_id,
+                grants: args.oidc_role,
+                groups_claim: args.oidc_groups_claim,
+                name_claim: args.oidc_name_claim,
+                scopes: args.oidc_scopes,
+            }),
+            _ => None,
+        };
+        Self { lifetime: args.login_lifetime, oidc }
     }
 }
 
-#[derive(clap::Args)]
-pub struct Dashboard {
-    #[command(flatten)]
-    connection: Connection,
+fn lifetime(text: &str) -> Result<Duration, String> {
+    let lifetime = parse_duration(text)?;
+    if lifetime < Duration::from_secs(1) {
+        return Err("it must be at least 1s".to_owned());
+    }
+    Ok(lifetime)
 }
 
-impl Dashboard {
-    pub fn run(self) -> Outcome {
-        say!("{}", self.connection.open()?.login_link()?).map_err(Failure::from)
+/// Reads `GROUP=ROLE`. The group may itself contain `=`, as an LDAP name does.
+fn grant(text: &str) -> Result<(String, Role), String> {
+    let (group, role) = match text.trim().rsplit_once('=') {
+        Some((group, role)) if !group.is_empty() => (group, role),
+        _ => return Err("write it as GROUP=ROLE, such as ops=deployer".to_owned()),
+    };
+    let ignore_case = true;
+    match Role::from_str(role, ignore_case) {
+        Ok(Role::Delegate) | Err(_) => Err("the roles are viewer, deployer, approver and admin".to_owned()),
+        Ok(role) => Ok((group.to_owned(), role)),
     }
 }

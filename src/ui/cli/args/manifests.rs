@@ -1,30 +1,29 @@
-//! What `render`, `diff`, `plan` and `validate` share about manifests.
+//! The flags of `render` and `diff`, which say whose manifests to render, and from which files.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::ui::cli::client::Connection;
-use crate::ui::cli::output::{BAD, GOOD, NOTICE, STRONG, paint, say};
-use crate::ui::cli::{Failure, snippet};
-use crate::base::diagnostic::Diagnostic;
+use super::parsers;
+use crate::base::expr::Value;
 use crate::base::snapshot::{Commit, Objects, RefName, Tree};
 use crate::daemon::git::{Checkout, Folder};
-use crate::daemon::queries::{Rejection, World};
-use crate::daemon::store::{StateFolder, Store};
+use crate::daemon::store::StateFolder;
 use crate::model::catalog::{Catalog, Remembered, TargetFilter, TargetId};
 use crate::model::entities::SETTINGS_FILE;
 use crate::model::plan::{DeploymentSpec, Revision, Values};
 use crate::steps::kubernetes::render::Preview;
-use crate::system::progress::Fault;
+use crate::ui::cli::client::load_world;
+use crate::ui::cli::error::{CommandError, CommandResult};
+use crate::ui::cli::{output, state_folder};
 
 #[derive(clap::Args)]
-pub struct Files {
+pub struct ManifestArgs {
     /// Only on this infrastructure
     #[arg(long = "infra", value_name = "INFRA")]
     infrastructure: Option<String>,
     /// A value for one of the pipeline's inputs (repeatable)
-    #[arg(short, long = "input", value_name = "NAME=VALUE", value_parser = crate::ui::cli::commands::name_and_value)]
+    #[arg(short, long = "input", value_name = "NAME=VALUE", value_parser = parsers::name_and_value)]
     inputs: Vec<(String, String)>,
     /// Read this commit in place of the working tree
     #[arg(long, value_name = "REV")]
@@ -33,123 +32,134 @@ pub struct Files {
     #[arg(long, value_name = "PATH")]
     repo: Option<PathBuf>,
     /// The folder of the repository that is watched [default: the nearest with a belay.yaml, else the root]
-    #[arg(long, env = "BELAY_PATH", value_name = "DIR", value_parser = crate::ui::cli::commands::subfolder)]
+    #[arg(long, env = "BELAY_PATH", value_name = "DIR", value_parser = parsers::subfolder)]
     path: Option<PathBuf>,
     /// The daemon's state folder, if it is on this machine [default: $XDG_STATE_HOME/belay]
     #[arg(long, env = "BELAY_STATE", value_name = "DIR")]
     state: Option<PathBuf>,
 }
 
-pub type Chosen<'a> = BTreeMap<&'a TargetId, &'a DeploymentSpec>;
+pub type TargetSpecs<'a> = BTreeMap<&'a TargetId, &'a DeploymentSpec>;
 
-impl Files {
+impl ManifestArgs {
+    /// Returns the daemon's state folder, if there is one on this machine.
     pub fn state(&self) -> Option<StateFolder> {
-        Connection::local(self.state.clone()).ok().filter(|folder| folder.database().exists())
+        state_folder::find(self.state.clone()).ok().filter(|folder| folder.database().exists())
     }
 
+    /// Reads the repository, and calls `work` with the matching targets that have manifests.
     pub fn with_targets<T>(
         &self,
         service: Option<&String>,
         environment: Option<&String>,
-        act: impl FnOnce(&Preview, Chosen) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
+        work: impl FnOnce(&Preview, TargetSpecs) -> CommandResult<T>,
+    ) -> CommandResult<T> {
+        let mut filter = TargetFilter {
+            services: service.into_iter().cloned().collect(),
+            environments: environment.into_iter().cloned().collect(),
+            infrastructures: self.infrastructure.iter().cloned().collect(),
+        };
+        let inputs: Values = self.inputs.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
         self.with_revision(|revision, objects, git_ref| {
-            let list = |name: Option<&String>| Vec::from_iter(name.cloned());
-            let mut filter = TargetFilter {
-                services: list(service),
-                environments: list(environment),
-                infrastructures: list(self.infrastructure.as_ref()),
-            };
             filter.resolve_names(&revision.catalog);
-            let inputs: Values =
-                self.inputs.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
             let preview = Preview { revision, objects, git_ref, inputs: &inputs };
-            let mut chosen = preview.specs();
-            if let Err((missing, hint)) = filter.check(&Vec::from_iter(chosen.keys().copied())) {
-                // A broken file is the likeliest reason.
-                snippet::show(&Vec::from_iter(revision.diagnostics.iter().filter(|found| found.is_error()).cloned()))?;
-                return Err(Failure::new(format!("among the targets that have manifests, there is {missing}"), hint));
-            }
-            chosen.retain(|target, _| filter.matches(target));
+            let specs = select_targets(&preview, &filter)?;
             for (name, value) in &inputs {
-                let declared = Vec::from_iter(
-                    chosen.values().flat_map(|spec| spec.declared_inputs()).filter(|(known, _)| *known == name),
-                );
-                let problem = declared.iter().find_map(|(_, input)| input.accept(value).err());
-                let is_unknown = declared.is_empty() && !chosen.values().any(|spec| spec.undeclared.contains(name));
-                if let Some(problem) = problem.or(is_unknown.then(|| "is not one of the pipeline's".to_owned())) {
-                    return Err(Failure::new(format!("the input `{name}` {problem}"), "see `inputs` in the pipeline"));
-                }
+                check_input(&specs, name, value)?;
             }
-            act(&preview, chosen)
+            work(&preview, specs)
         })
     }
 
+    /// Calls `work` with the files to render. They come from a Git checkout if there is one. Otherwise they are the
+    /// daemon's latest commit, unless the user points at a plain folder, with `--repo` or by standing in it.
     fn with_revision<T>(
         &self,
-        act: impl FnOnce(&Revision, &dyn Objects, &RefName) -> Result<T, Failure>,
-    ) -> Result<T, Failure> {
-        let place = self.repo.as_deref().unwrap_or(Path::new("."));
-        let main = RefName::Branch("main".to_owned());
-        let of_folder = |folder: &Folder, commit: &str| {
-            let catalog = Catalog::load(folder.tree.clone(), folder, None, &Remembered::new())?;
-            Ok::<_, io::Error>(Revision::new(Commit::without_history(commit, folder.tree.id()), catalog, None, folder))
-        };
-        match (Checkout::discover(place, self.path.as_deref()), self.state()) {
-            (Ok(checkout), _) => {
-                let (git_ref, reader) = (RefName::Branch(checkout.default_branch()), checkout.reader());
-                let read = |name: &str| reader.commit(&checkout.resolve(name)?);
-                if let Some(name) = &self.commit {
-                    let (commit, tree) = read(name)?;
-                    return act(&Revision::read(commit, tree, None, reader)?, reader, &git_ref);
-                }
-                let (head, tree) =
-                    read("HEAD").map_or_else(|_| (String::new(), Tree::empty()), |(head, tree)| (head.id, tree));
-                let folder = checkout.working_tree(tree)()?;
-                act(&of_folder(&folder, &head)?, &folder, &git_ref)
-            }
-            (Err(error), _) if self.commit.is_some() => Err(error.into()),
-            (_, Some(state)) if self.repo.is_none() && !Path::new(SETTINGS_FILE).exists() => {
-                let world =
-                    Store::open_for_reading(&state.database()).and_then(World::load).map_err(Rejection::from)?;
-                let unread = || {
-                    Failure::new("the daemon has not read a commit yet", "run this in the repository, or give `--repo`")
-                };
-                let (git_ref, tip) = world.first_tip().ok_or_else(unread)?;
-                act(tip, &world.store, git_ref)
-            }
-            _ => {
-                let root = place.canonicalize().map_err(|error| {
-                    Failure::new(format!("cannot read {}: {error}", place.display()), "check `--repo`")
-                })?;
-                let folder = Folder::read(&root, std::slice::from_ref(&root), &[])?;
-                act(&of_folder(&folder, "")?, &folder, &main)
-            }
+        work: impl FnOnce(&Revision, &dyn Objects, &RefName) -> CommandResult<T>,
+    ) -> CommandResult<T> {
+        let path = self.repo.as_deref().unwrap_or(Path::new("."));
+        match Checkout::discover(path, self.path.as_deref()) {
+            Ok(checkout) => return self.with_checkout(&checkout, work),
+            Err(error) if self.commit.is_some() => return Err(error.into()),
+            Err(_) => {}
         }
+
+        let points_at_folder = self.repo.is_some() || Path::new(SETTINGS_FILE).exists();
+        if !points_at_folder && let Some(state) = self.state() {
+            let world = load_world(&state)?;
+            let Some((git_ref, tip)) = world.first_tip() else {
+                return Err(CommandError::new(
+                    "the daemon has not read a commit yet",
+                    "run this in the repository, or give `--repo`",
+                ));
+            };
+            return work(tip, &world.store, git_ref);
+        }
+
+        let root = path
+            .canonicalize()
+            .map_err(|error| CommandError::new(format!("cannot read {}: {error}", path.display()), "check `--repo`"))?;
+        let folder = Folder::read(&root, std::slice::from_ref(&root), &[])?;
+        work(&folder_revision(&folder, "")?, &folder, &RefName::Branch("main".to_owned()))
+    }
+
+    /// Calls `work` with `--commit`, or else with the working tree.
+    fn with_checkout<T>(
+        &self,
+        checkout: &Checkout,
+        work: impl FnOnce(&Revision, &dyn Objects, &RefName) -> CommandResult<T>,
+    ) -> CommandResult<T> {
+        let git_ref = RefName::Branch(checkout.default_branch());
+        let reader = checkout.reader();
+        let read_commit = |name: &str| reader.commit(&checkout.resolve(name)?);
+        if let Some(name) = &self.commit {
+            let (commit, tree) = read_commit(name)?;
+            return work(&Revision::read(commit, tree, None, reader)?, reader, &git_ref);
+        }
+        let (head_id, head_tree) = match read_commit("HEAD") {
+            Ok((head, tree)) => (head.id, tree),
+            // A new repository has no commit yet.
+            Err(_) => (String::new(), Tree::empty()),
+        };
+        let wait_for_working_tree = checkout.working_tree(head_tree);
+        let folder = wait_for_working_tree()?;
+        work(&folder_revision(&folder, &head_id)?, &folder, &git_ref)
     }
 }
 
-/// A problem in a file is shown with its line.
-pub fn failure(preview: &Preview, target: &TargetId, fault: Fault) -> Failure {
-    match fault {
-        Fault::File(problem) => {
-            let problem: Diagnostic =
-                crate::model::catalog::Sources::new(&preview.revision.catalog.tree, preview.objects).attach(*problem);
-            snippet::show(&[problem]).map_or_else(Failure::from, |()| Failure::Shown)
-        }
-        other => Failure::new(format!("{target}: {other}"), ""),
-    }
+fn folder_revision(folder: &Folder, commit_id: &str) -> io::Result<Revision> {
+    let catalog = Catalog::load(folder.tree.clone(), folder, None, &Remembered::new())?;
+    Ok(Revision::new(Commit::without_history(commit_id, folder.tree.id()), catalog, None, folder))
 }
 
-pub fn show_diff(indent: &str, diff: &str) -> io::Result<()> {
-    diff.lines().try_for_each(|line| {
-        let style = match line.as_bytes() {
-            [b'-', b'-', b'-', b' ', ..] | [b'+', b'+', b'+', b' ', ..] => STRONG,
-            [b'-', ..] => BAD,
-            [b'+', ..] => GOOD,
-            [b'@', ..] => NOTICE,
-            _ => anstyle::Style::new(),
-        };
-        say!("{indent}{}", paint(line, style))
-    })
+fn select_targets<'a>(preview: &Preview<'a>, filter: &TargetFilter) -> CommandResult<TargetSpecs<'a>> {
+    let mut specs = preview.specs();
+    let targets: Vec<&TargetId> = specs.keys().copied().collect();
+    if let Err((missing, hint)) = filter.check(&targets) {
+        // A broken file is the likeliest reason, so its errors are shown too.
+        let errors: Vec<_> = preview.revision.diagnostics.iter().filter(|found| found.is_error()).cloned().collect();
+        output::diagnostics::print(&errors)?;
+        return Err(CommandError::new(format!("among the targets that have manifests, there is {missing}"), hint));
+    }
+    specs.retain(|target, _| filter.matches(target));
+    Ok(specs)
+}
+
+/// Checks that some pipeline knows the input, and that each pipeline that declares it accepts the value.
+fn check_input(specs: &TargetSpecs, name: &String, value: &Value) -> CommandResult {
+    let invalid =
+        |problem: &str| CommandError::new(format!("the input `{name}` {problem}"), "see `inputs` in the pipeline");
+    let mut is_known = false;
+    for spec in specs.values() {
+        for (declared_name, input) in spec.declared_inputs() {
+            if declared_name == name {
+                input.accept(value).map_err(|problem| invalid(&problem))?;
+                is_known = true;
+            }
+        }
+        if spec.undeclared.contains(name) {
+            is_known = true;
+        }
+    }
+    if is_known { Ok(()) } else { Err(invalid("is not one of the pipeline's")) }
 }

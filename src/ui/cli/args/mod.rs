@@ -1,5 +1,27 @@
-//! Groups of flags that several commands share.
+//! Groups of flags that several commands share, each with the behaviour that goes with it.
+//!
+//! A command includes a group with `#[command(flatten)]`. The doc comments on fields are the text of `--help`.
 
-pub mod login;
-pub mod manifests;
-pub mod runner;
+mod connection;
+mod daemon;
+mod format;
+mod freeze_scope;
+mod login;
+mod manifests;
+mod overrides;
+pub mod parsers;
+mod request;
+mod runner;
+mod target;
+mod vote;
+
+pub use connection::ConnectionArgs;
+pub use daemon::{DaemonArgs, DaemonSetup, WhenPortIsBusy};
+pub use format::FormatArgs;
+pub use freeze_scope::FreezeScopeArgs;
+pub use manifests::{ManifestArgs, TargetSpecs};
+pub use overrides::{FreezeOverrideArgs, GateOverrideArgs};
+pub use request::{ListArgs, RequestArgs, WaitArgs};
+pub use runner::RunnerArgs;
+pub use target::TargetArgs;
+pub use vote::VoteArgs;

@@ -1,26 +1,32 @@
 //! The flags that a daemon and a delegate share, which say how they run steps.
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::base::time::parse_duration;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::parsers;
+use crate::daemon::writer::in_container;
 use crate::runner::{DefaultRuntime, Settings};
 use crate::ui::api::server::DESCRIPTORS_PER_CONNECTION;
 use crate::ui::cli::logging::LogFormat;
 
 /// Just under the 30 s that Kubernetes allows between SIGTERM and SIGKILL.
 const CONTAINER_GRACE: Duration = Duration::from_secs(25);
+/// How many open files the process needs before it runs any step.
+const BASE_DESCRIPTORS: u64 = 512;
+const DESCRIPTORS_PER_STEP: u64 = 6;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Running steps")]
-pub struct Running {
+pub struct RunnerArgs {
     /// How many steps may run at once
     #[arg(long, env = "BELAY_MAX_PARALLEL", value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..))]
     pub max_parallel: u16,
     /// How long SIGTERM waits for running scripts [default: 25s in a container, else 0]
-    #[arg(long, env = "BELAY_GRACE", value_name = "DURATION", value_parser = seconds_or_duration)]
+    #[arg(long, env = "BELAY_GRACE", value_name = "DURATION", value_parser = parsers::seconds_or_duration)]
     grace: Option<Duration>,
     /// A folder with one file for each secret
     #[arg(long, env = "BELAY_SECRETS_DIR", value_name = "DIR")]
@@ -48,35 +54,30 @@ pub struct Running {
     pub log_format: LogFormat,
 }
 
-fn runtime(name: String) -> DefaultRuntime {
-    if name == "shell" { DefaultRuntime::Shell } else { DefaultRuntime::Kubernetes }
-}
-
-pub fn seconds_or_duration(text: &str) -> Result<Duration, String> {
-    parse_duration(text).or_else(|error| parse_duration(&format!("{text}s")).map_err(|_| error))
-}
-
-impl Running {
+impl RunnerArgs {
     pub fn grace(&self) -> Duration {
-        self.grace.unwrap_or(if crate::daemon::writer::in_container() { CONTAINER_GRACE } else { Duration::ZERO })
+        match self.grace {
+            Some(grace) => grace,
+            None if in_container() => CONTAINER_GRACE,
+            None => Duration::ZERO,
+        }
     }
 
-    pub fn age_key(&self) -> std::io::Result<Option<PathBuf>> {
+    pub fn age_key(&self) -> io::Result<Option<PathBuf>> {
         self.age_key.as_ref().map(std::path::absolute).transpose()
     }
 
-    /// A step holds a few files open, and many machines allow only 1,024 unless asked. Scripts inherit the limit, so it
-    /// is raised no further than needed.
-    pub fn make_room(&self) {
-        let limit = getrlimit(Resource::Nofile);
-        let for_work = 512 + 6 * u64::from(self.max_parallel);
+    /// Makes room for `--max-parallel` steps, as many machines allow only 1,024 open files unless asked for more.
+    ///
+    /// Scripts inherit the limit, so it is raised no further than needed.
+    pub fn raise_open_file_limit(&self) {
+        let for_steps = BASE_DESCRIPTORS + DESCRIPTORS_PER_STEP * u64::from(self.max_parallel);
         // Clients' connections take their share of whatever the limit is.
-        let needed = for_work * DESCRIPTORS_PER_CONNECTION / (DESCRIPTORS_PER_CONNECTION - 1);
+        let needed = for_steps * DESCRIPTORS_PER_CONNECTION / (DESCRIPTORS_PER_CONNECTION - 1);
+        let limit = getrlimit(Resource::Nofile);
         if limit.current.is_some_and(|current| current < needed) {
-            let _ = setrlimit(
-                Resource::Nofile,
-                Rlimit { current: Some(limit.maximum.map_or(needed, |most| most.min(needed))), ..limit },
-            );
+            let raised = needed.min(limit.maximum.unwrap_or(u64::MAX));
+            let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(raised), ..limit });
         }
     }
 
@@ -90,4 +91,8 @@ impl Running {
             env: Vec::new(),
         }
     }
+}
+
+fn runtime(name: String) -> DefaultRuntime {
+    if name == "shell" { DefaultRuntime::Shell } else { DefaultRuntime::Kubernetes }
 }

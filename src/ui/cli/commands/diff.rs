@@ -1,11 +1,15 @@
-//! `belay diff`.
+//! `belay diff`: compares rendered manifests with what their clusters have.
 
-use super::Format;
+use std::io;
+
+use crate::base::text::printable;
 use crate::daemon::queries::ManifestChanges;
+use crate::daemon::store::StateFolder;
 use crate::steps::kubernetes::differences;
-use crate::ui::cli::manifests::{self, Files};
+use crate::steps::kubernetes::render::Preview;
+use crate::ui::cli::args::{FormatArgs, ManifestArgs, TargetSpecs};
+use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::output::{self, STRONG, paint, say};
-use crate::ui::cli::{Failure, Outcome};
 
 #[derive(clap::Args)]
 pub struct Diff {
@@ -18,41 +22,54 @@ pub struct Diff {
     #[arg(long)]
     exit_code: bool,
     #[command(flatten)]
-    files: Files,
+    manifests: ManifestArgs,
     #[command(flatten)]
-    format: Format,
+    format: FormatArgs,
 }
 
 impl Diff {
-    pub fn run(self) -> Outcome {
-        let state = self.files.state();
-        let compared =
-            self.files.with_targets(self.service.as_ref(), self.environment.as_ref(), |preview, chosen| {
-                if chosen.is_empty() {
-                    return Err(Failure::new(
-                        "no target has manifests",
-                        "`belay validate` says whether a file is broken",
-                    ));
-                }
-                let compare = |(target, spec)| {
-                    let found = preview.with_renderer(spec, |renderer| differences(renderer, target, state.as_ref()));
-                    ManifestChanges::new(target, found, ["live", "rendered"])
-                };
-                Ok(Vec::from_iter(chosen.into_iter().map(compare)))
+    pub fn run(self) -> CommandResult {
+        let state = self.manifests.state();
+        let comparisons =
+            self.manifests.with_targets(self.service.as_ref(), self.environment.as_ref(), |preview, specs| {
+                compare(preview, specs, state.as_ref())
             })?;
         if self.format.json {
-            output::json(&compared)?;
-        }
-        for changes in compared.iter().filter(|_| !self.format.json) {
-            let name = paint(&changes.target.to_string(), STRONG);
-            match &changes.problem {
-                Some(problem) => say!("{name} cannot be compared: {}", crate::base::text::printable(problem))?,
-                None if changes.diff.is_empty() => say!("{name}: no differences")?,
-                None => say!("{name}").and_then(|()| manifests::show_diff("", &changes.diff))?,
+            output::json(&comparisons)?;
+        } else {
+            for changes in &comparisons {
+                print_comparison(changes)?;
             }
         }
-        Failure::unless(
-            compared.iter().all(|changes| changes.problem.is_none() && (changes.diff.is_empty() || !self.exit_code)),
-        )
+        let has_problem = comparisons.iter().any(|changes| changes.problem.is_some());
+        let differs = comparisons.iter().any(|changes| !changes.diff.is_empty());
+        if has_problem || (differs && self.exit_code) {
+            return Err(CommandError::AlreadyReported);
+        }
+        Ok(())
     }
+}
+
+fn compare(preview: &Preview, specs: TargetSpecs, state: Option<&StateFolder>) -> CommandResult<Vec<ManifestChanges>> {
+    if specs.is_empty() {
+        return Err(CommandError::new("no target has manifests", "`belay validate` says whether a file is broken"));
+    }
+    let mut comparisons = Vec::new();
+    for (target, spec) in specs {
+        let found = preview.with_renderer(spec, |renderer| differences(renderer, target, state));
+        comparisons.push(ManifestChanges::new(target, found, ["live", "rendered"]));
+    }
+    Ok(comparisons)
+}
+
+fn print_comparison(changes: &ManifestChanges) -> io::Result<()> {
+    let name = paint(&changes.target.to_string(), STRONG);
+    if let Some(problem) = &changes.problem {
+        return say!("{name} cannot be compared: {}", printable(problem));
+    }
+    if changes.diff.is_empty() {
+        return say!("{name}: no differences");
+    }
+    say!("{name}")?;
+    output::changes::print_diff("", &changes.diff)
 }

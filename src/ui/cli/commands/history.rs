@@ -1,61 +1,58 @@
-//! `belay history`.
+//! `belay history`: lists a service's releases.
 
-use super::{Format, TargetArguments};
+use std::io;
+
 use crate::base::snapshot::short;
 use crate::daemon::queries::{Query, ReleaseView, TargetCondition, Targets};
 use crate::model::catalog::DEFAULT;
-use crate::ui::cli::Outcome;
-use crate::ui::cli::client::Connection;
-use crate::ui::cli::output::{self, cell, say};
+use crate::ui::cli::args::{ListArgs, TargetArgs};
+use crate::ui::cli::error::CommandResult;
+use crate::ui::cli::output::{self, cell, optional_cell, say};
+
+const HEADINGS: [&str; 9] =
+    ["RELEASE", "ENVIRONMENT", "INFRASTRUCTURE", "STATUS", "VERSION", "VERIFIED", "RUN", "STARTED", "COMMIT"];
 
 #[derive(clap::Args)]
 pub struct History {
     #[command(flatten)]
-    targets: TargetArguments,
-    /// How many to list [default: 20, or 100 with --json]
-    #[arg(short = 'n', long, value_name = "N")]
-    limit: Option<usize>,
+    targets: TargetArgs,
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    connection: Connection,
+    list: ListArgs,
 }
 
 impl History {
-    pub fn run(self) -> Outcome {
-        let query = Targets::from(self.targets).history(self.limit.or((!self.format.json).then_some(20)));
-        self.connection.open()?.show(&Query::History(query), self.format.json, |releases: Vec<ReleaseView>| {
-            if releases.is_empty() {
-                return say!("no releases yet");
-            }
-            let names_places = releases.iter().any(|release| release.target.infrastructure != DEFAULT);
-            let rows = releases.iter().map(|release| {
-                [
-                    release.id.to_string(),
-                    cell(&release.target.environment),
-                    cell(if names_places { &release.target.infrastructure } else { "" }),
-                    if release.live { output::status(&TargetCondition::Live) } else { output::status(&release.status) },
-                    cell(release.version.as_deref().unwrap_or_default()),
-                    release.verifications.last().map(|last| output::status(&last.finding.verdict)).unwrap_or_default(),
-                    release.run.map_or_else(|| "adopted".to_owned(), |run| run.to_string()),
-                    output::ago(release.started_at),
-                    cell(&format!("{} {}", short(&release.commit), release.subject)),
-                ]
-            });
-            output::table(
-                [
-                    "RELEASE",
-                    "ENVIRONMENT",
-                    "INFRASTRUCTURE",
-                    "STATUS",
-                    "VERSION",
-                    "VERIFIED",
-                    "RUN",
-                    "STARTED",
-                    "COMMIT",
-                ],
-                rows,
-            )
-        })
+    pub fn run(self) -> CommandResult {
+        let query = Targets::from(self.targets).history(self.list.limit_or_default());
+        self.list.request.query(&Query::History(query), print_releases)
     }
+}
+
+fn print_releases(releases: Vec<ReleaseView>) -> io::Result<()> {
+    if releases.is_empty() {
+        return say!("no releases yet");
+    }
+    let shows_infrastructure = releases.iter().any(|release| release.target.infrastructure != DEFAULT);
+    let mut rows = Vec::new();
+    for release in &releases {
+        let infrastructure = if shows_infrastructure { cell(&release.target.infrastructure) } else { String::new() };
+        let status =
+            if release.live { output::status(&TargetCondition::Live) } else { output::status(&release.status) };
+        let verified = release.verifications.last().map(|last| output::status(&last.finding.verdict));
+        let run = match release.run {
+            Some(run) => run.to_string(),
+            None => "adopted".to_owned(),
+        };
+        rows.push([
+            release.id.to_string(),
+            cell(&release.target.environment),
+            infrastructure,
+            status,
+            optional_cell(release.version.as_deref()),
+            verified.unwrap_or_default(),
+            run,
+            output::ago(release.started_at),
+            cell(&format!("{} {}", short(&release.commit), release.subject)),
+        ]);
+    }
+    output::table(HEADINGS, rows)
 }

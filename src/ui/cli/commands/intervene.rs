@@ -1,13 +1,14 @@
-//! `belay intervene` and `belay input`.
+//! `belay intervene`: decides what follows a step that waits for a person.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::act::{Sending, name_and_value};
-use crate::daemon::writer::{Action, InputRequest, InterveneRequest};
+use crate::daemon::writer::{Action, InterveneRequest};
 use crate::engine::{Choice, RunId};
 use crate::model::catalog::TargetFilter;
-use crate::ui::cli::Outcome;
+use crate::ui::cli::args::RequestArgs;
+use crate::ui::cli::error::CommandResult;
 
+/// The serialized names of `Choice`, for `--help` and for completions.
 const ACTIONS: [&str; 10] = [
     "retry",
     "ignore",
@@ -38,31 +39,14 @@ pub struct Intervene {
     #[arg(long = "env", value_name = "ENV")]
     environments: Vec<String>,
     #[command(flatten)]
-    sending: Sending,
+    request: RequestArgs,
 }
 
 impl Intervene {
-    pub fn run(self) -> Outcome {
-        let Self { run, action, step, services, environments, sending } = self;
-        let filter = TargetFilter { services, environments, ..TargetFilter::default() };
-        sending.send(&Action::Intervene(run, InterveneRequest { action, step, filter }))
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Input {
-    /// The run's id
-    run: RunId,
-    /// The values; inputs that are left out keep their defaults
-    #[arg(value_name = "NAME=VALUE", value_parser = name_and_value)]
-    inputs: Vec<(String, String)>,
-    #[command(flatten)]
-    sending: Sending,
-}
-
-impl Input {
-    pub fn run(self) -> Outcome {
-        let inputs = self.inputs.into_iter().map(|(name, value)| (name, value.into())).collect();
-        self.sending.send(&Action::Input(self.run, InputRequest { inputs }))
+    pub fn run(self) -> CommandResult {
+        let filter =
+            TargetFilter { services: self.services, environments: self.environments, ..TargetFilter::default() };
+        let intervention = InterveneRequest { action: self.action, step: self.step, filter };
+        self.request.send(&Action::Intervene(self.run, intervention))
     }
 }

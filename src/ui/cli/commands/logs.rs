@@ -1,13 +1,13 @@
-//! `belay logs`.
+//! `belay logs`: prints the logs of a run's steps.
 
 use serde_json::json;
 
-use super::Format;
-use crate::daemon::queries::{Query, RunDetail};
 use crate::engine::RunId;
-use crate::ui::cli::client::{Client, Connection, decode};
+use crate::ui::cli::args::{ConnectionArgs, FormatArgs};
+use crate::ui::cli::client::Client;
+use crate::ui::cli::error::CommandResult;
 use crate::ui::cli::follow::Follower;
-use crate::ui::cli::{Outcome, output};
+use crate::ui::cli::output;
 
 #[derive(clap::Args)]
 pub struct Logs {
@@ -17,38 +17,53 @@ pub struct Logs {
     #[arg(short, long, conflicts_with = "json")]
     follow: bool,
     #[command(flatten)]
-    format: Format,
+    format: FormatArgs,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 impl Logs {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CommandResult {
         let client = self.connection.open()?;
         if self.format.json {
-            print_json(&client, self.run)
+            print_json(&client, self.run)?;
         } else if self.follow {
-            Follower::new(false).follow(&self.connection, client, self.run).map(drop)
+            Follower::printing(self.run).follow(&self.connection, client)?;
         } else {
-            Follower::new(false).catch_up(&client, self.run).map(drop)
+            Follower::printing(self.run).catch_up(&client)?;
         }
+        Ok(())
     }
 }
 
-fn print_json(client: &Client, run: RunId) -> Outcome {
-    let RunDetail { jobs, .. } = decode(client.ask(&Query::Run(run))?)?;
-    let mut logs = Vec::new();
-    for (job, stage) in jobs.iter().flat_map(|job| job.stages.iter().map(move |stage| (job, stage))) {
-        for (step, attempt) in stage.steps.iter().filter_map(|step| Some((step, step.attempt.as_ref()?))) {
-            let mut bytes = Vec::new();
-            while let Some(chunk) =
-                Some(client.log(run, attempt, bytes.len() as u64)?).filter(|chunk| !chunk.is_empty())
-            {
-                bytes.extend(chunk);
+fn print_json(client: &Client, run: RunId) -> CommandResult {
+    let mut entries = Vec::new();
+    for job in client.run_detail(run)?.jobs {
+        for stage in &job.stages {
+            for step in &stage.steps {
+                let Some(attempt) = &step.attempt else { continue };
+                let log = read_whole_log(client, run, attempt)?;
+                entries.push(json!({
+                    "target": job.target,
+                    "stage": stage.id,
+                    "role": stage.role,
+                    "step": step.id,
+                    "status": step.status,
+                    "log": String::from_utf8_lossy(&log),
+                }));
             }
-            let log = String::from_utf8_lossy(&bytes);
-            logs.push(json!({ "target": job.target, "stage": stage.id, "role": stage.role, "step": step.id, "status": step.status, "log": log }));
         }
     }
-    Ok(output::json(&logs)?)
+    Ok(output::json(&entries)?)
+}
+
+fn read_whole_log(client: &Client, run: RunId, attempt: &str) -> CommandResult<Vec<u8>> {
+    let mut log = Vec::new();
+    loop {
+        let chunk = client.log_chunk(run, attempt, log.len() as u64)?;
+        if chunk.is_empty() {
+            return Ok(log);
+        }
+        log.extend(chunk);
+    }
 }

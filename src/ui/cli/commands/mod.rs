@@ -1,35 +1,56 @@
-//! The commands.
+//! The commands. Each has a file of its own, named after it: `belay rollback` is in `rollback.rs`.
+//!
+//! To add a command, write its file, with a `clap::Args` struct that has a `run` method. Then name it here three
+//! times: as a module, as a variant of `Command`, and in `Command::run`. The variant's doc comment is the command's
+//! summary in `--help`, and the order of the variants is the order there.
 
-mod act;
 mod approve;
+mod audit;
 mod backup;
+mod cancel;
+mod completions;
+mod dashboard;
 mod delegate;
+mod delegates;
+mod deliveries;
 mod demo;
 mod diff;
 mod doctor;
+mod fetch;
 mod freeze;
 mod history;
+mod input;
 mod intervene;
 mod logs;
-mod manual;
+mod man;
 mod metrics;
+mod notifications;
+mod pause;
 mod plan;
-mod records;
+mod promote;
+mod prune;
+mod reject;
+mod remove;
 mod render;
+mod restore;
+mod resume;
+mod retry;
+mod rollback;
+mod run;
 mod runs;
+mod schema;
 mod secret;
 mod serve;
 mod show;
 mod status;
+mod supervise;
 mod templates;
 mod token;
+mod unfreeze;
 mod validate;
 mod why;
 
-pub use self::act::name_and_value;
-use super::Outcome;
-use super::args::{login as sign_in, runner as running};
-use crate::daemon::queries::Targets;
+use super::error::CommandResult;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -54,7 +75,7 @@ pub enum Command {
     /// Show what is live where
     Status(status::Status),
     /// Print a link that logs you in to the dashboard, once
-    Dashboard(sign_in::Dashboard),
+    Dashboard(dashboard::Dashboard),
     /// Explain why a service did or did not deploy
     Why(why::Why),
     /// List runs, newest first
@@ -68,41 +89,41 @@ pub enum Command {
     /// Show the four DORA metrics
     Metrics(metrics::Metrics),
     /// Start a pipeline at the tip of the first branch
-    Run(act::Run),
+    Run(run::Run),
     /// Try again what a run did not get done, with its commit and inputs
-    Retry(act::Retry),
+    Retry(retry::Retry),
     /// Stop a run, and roll back what it has begun to change
-    Cancel(act::Cancel),
+    Cancel(cancel::Cancel),
     /// Let a waiting run go on
     Approve(approve::Approve),
     /// Refuse a waiting run
-    Reject(approve::Vote),
+    Reject(reject::Reject),
     /// Say what comes of a failed step that waits for a person
     Intervene(intervene::Intervene),
     /// Give a waiting run the inputs that it asks for
-    Input(intervene::Input),
+    Input(input::Input),
     /// Deploy what the source environment has proved
-    Promote(act::Promote),
+    Promote(promote::Promote),
     /// Go back to an earlier release, and pause the target
-    Rollback(act::Rollback),
+    Rollback(rollback::Rollback),
     /// Keep every trigger away from a service's targets
-    Pause(act::Pause),
+    Pause(pause::Pause),
     /// Undo `pause`, and clear `needs-attention`
-    Resume(act::Resume),
+    Resume(resume::Resume),
     /// Delete the objects of a service that has left Git, and forget its targets
-    Remove(act::Remove),
+    Remove(remove::Remove),
     /// Stop every deployment from starting
     Freeze(freeze::Freeze),
     /// Undo `freeze`
-    Unfreeze(freeze::Scope),
+    Unfreeze(unfreeze::Unfreeze),
     /// List recent webhooks, scheduled firings and new artifacts, with what came of each
-    Deliveries(records::Deliveries),
+    Deliveries(deliveries::Deliveries),
     /// List the notifications in the outbox, or send a test
-    Notifications(records::Notifications),
+    Notifications(notifications::Notifications),
     /// List the delegates that have connected
-    Delegates(delegate::Delegates),
+    Delegates(delegates::Delegates),
     /// List who did what to which release
-    Audit(records::Audit),
+    Audit(audit::Audit),
     /// Make, list and revoke API tokens
     #[command(subcommand)]
     Token(token::Token),
@@ -114,13 +135,13 @@ pub enum Command {
     /// Copy the state to a file, even while the daemon runs
     Backup(backup::Backup),
     /// Make a state folder from a backup
-    Restore(backup::Restore),
+    Restore(restore::Restore),
     /// Delete now what is too old to be kept
-    Prune(backup::Prune),
+    Prune(prune::Prune),
     /// Print a shell's completion script
-    Completions(manual::Completions),
+    Completions(completions::Completions),
     /// Write the man pages
-    Man(manual::Man),
+    Man(man::Man),
     #[command(hide = true)]
     Supervise,
     #[command(hide = true)]
@@ -128,88 +149,53 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CommandResult {
         match self {
             Self::Demo(command) => command.run(),
             Self::Serve(command) => command.run(),
             Self::Delegate(command) => command.run(),
+            Self::Validate(command) => command.run(),
+            Self::Plan(command) => command.run(),
+            Self::Render(command) => command.run(),
+            Self::Diff(command) => command.run(),
+            Self::Templates(command) => command.run(),
+            Self::Schema => schema::run(),
+            Self::Status(command) => command.run(),
+            Self::Dashboard(command) => command.run(),
+            Self::Why(command) => command.run(),
+            Self::Runs(command) => command.run(),
+            Self::Show(command) => command.run(),
+            Self::Logs(command) => command.run(),
+            Self::History(command) => command.run(),
+            Self::Metrics(command) => command.run(),
+            Self::Run(command) => command.run(),
+            Self::Retry(command) => command.run(),
+            Self::Cancel(command) => command.run(),
+            Self::Approve(command) => command.run(),
+            Self::Reject(command) => command.run(),
+            Self::Intervene(command) => command.run(),
+            Self::Input(command) => command.run(),
+            Self::Promote(command) => command.run(),
+            Self::Rollback(command) => command.run(),
+            Self::Pause(command) => command.run(),
+            Self::Resume(command) => command.run(),
+            Self::Remove(command) => command.run(),
+            Self::Freeze(command) => command.run(),
+            Self::Unfreeze(command) => command.run(),
+            Self::Deliveries(command) => command.run(),
+            Self::Notifications(command) => command.run(),
             Self::Delegates(command) => command.run(),
+            Self::Audit(command) => command.run(),
+            Self::Token(command) => command.run(),
+            Self::Secret(command) => command.run(),
             Self::Doctor(command) => command.run(),
             Self::Backup(command) => command.run(),
             Self::Restore(command) => command.run(),
             Self::Prune(command) => command.run(),
             Self::Completions(command) => command.run(),
             Self::Man(command) => command.run(),
-            Self::Validate(command) => command.run(),
-            Self::Plan(command) => command.run(),
-            Self::Status(command) => command.run(),
-            Self::Why(command) => command.run(),
-            Self::Runs(command) => command.run(),
-            Self::Show(command) => command.run(),
-            Self::Logs(command) => command.run(),
-            Self::History(command) => command.run(),
-            Self::Run(command) => command.run(),
-            Self::Retry(command) => command.run(),
-            Self::Cancel(command) => command.run(),
-            Self::Rollback(command) => command.run(),
-            Self::Pause(command) => command.run(),
-            Self::Resume(command) => command.run(),
-            Self::Remove(command) => command.run(),
-            Self::Render(command) => command.run(),
-            Self::Diff(command) => command.run(),
-            Self::Approve(command) => command.run(),
-            Self::Promote(command) => command.run(),
-            Self::Freeze(command) => command.run(),
-            Self::Deliveries(command) => command.run(),
-            Self::Audit(command) => command.run(),
-            Self::Notifications(command) => command.run(),
-            Self::Metrics(command) => command.run(),
-            Self::Dashboard(command) => command.run(),
-            Self::Token(command) => command.run(),
-            Self::Secret(command) => command.run(),
-            Self::Templates(command) => command.run(),
-            Self::Intervene(command) => command.run(),
-            Self::Input(command) => command.run(),
-            Self::Schema => Ok(super::output::json(&crate::model::entities::schema())?),
-            Self::Reject(command) => command.reject(),
-            Self::Unfreeze(command) => command.unfreeze(),
-            Self::Supervise => Ok(crate::runner::supervise()?),
-            Self::Fetch => Ok(crate::daemon::git::fetch_for_parent()?),
+            Self::Supervise => supervise::run(),
+            Self::Fetch => fetch::run(),
         }
-    }
-}
-
-#[derive(clap::Args)]
-struct TargetArguments {
-    /// The service's id
-    service: String,
-    /// Only in this environment
-    #[arg(value_name = "ENV")]
-    environment: Option<String>,
-    /// Only on this infrastructure
-    #[arg(long = "infra", value_name = "INFRA")]
-    infrastructure: Option<String>,
-}
-
-impl From<TargetArguments> for Targets {
-    fn from(TargetArguments { service, environment, infrastructure }: TargetArguments) -> Self {
-        Self { service, environment, infrastructure }
-    }
-}
-
-#[derive(clap::Args)]
-struct Format {
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
-
-/// Reads `--path`, which must stay inside the repository.
-pub fn subfolder(text: &str) -> Result<std::path::PathBuf, String> {
-    let parts = text.split('/').filter(|part| !matches!(*part, "" | "."));
-    if parts.clone().any(|part| part == "..") {
-        Err("it must be a folder inside the repository".to_owned())
-    } else {
-        Ok(parts.collect())
     }
 }

@@ -1,14 +1,20 @@
-//! `belay render`.
+//! `belay render`: prints a service's manifests as they would be applied.
 
-use serde_json::{Value, json};
+use std::collections::BTreeSet;
+use std::io;
 
-use super::Format;
+use serde_json::json;
+
 use crate::base::text::printable;
 use crate::base::yaml;
-use crate::model::manifest::diff;
-use crate::ui::cli::manifests::{self, Files};
+use crate::model::catalog::{Sources, TargetId};
+use crate::model::manifest::{Object, diff};
+use crate::model::plan::DeploymentSpec;
+use crate::steps::kubernetes::render::Preview;
+use crate::system::progress::Fault;
+use crate::ui::cli::args::{FormatArgs, ManifestArgs, TargetSpecs};
+use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::output::{self, say};
-use crate::ui::cli::{Failure, Outcome};
 
 #[derive(clap::Args)]
 pub struct Render {
@@ -18,47 +24,85 @@ pub struct Render {
     #[arg(value_name = "ENV")]
     environment: Option<String>,
     #[command(flatten)]
-    files: Files,
+    manifests: ManifestArgs,
     #[command(flatten)]
-    format: Format,
+    format: FormatArgs,
+}
+
+struct RenderedTarget<'a> {
+    target: &'a TargetId,
+    /// The objects, in the order in which they are applied.
+    objects: Vec<Object>,
 }
 
 impl Render {
-    pub fn run(self) -> Outcome {
-        self.files.with_targets(Some(&self.service), self.environment.as_ref(), |preview, chosen| {
-            let environments =
-                std::collections::BTreeSet::from_iter(chosen.keys().map(|target| target.environment.as_str()));
-            if environments.len() > 1 {
-                let hint = format!("name one: {}", Vec::from_iter(environments).join(", "));
-                return Err(Failure::new(format!("`{}` is deployed to several environments", self.service), hint));
-            }
+    pub fn run(self) -> CommandResult {
+        self.manifests.with_targets(Some(&self.service), self.environment.as_ref(), |preview, specs| {
+            self.require_one_environment(&specs)?;
             let mut rendered = Vec::new();
-            for (target, spec) in chosen {
-                let mut objects = preview.render(spec).map_err(|fault| manifests::failure(preview, target, fault))?;
-                if objects.is_empty() {
-                    return Err(Failure::new(
-                        format!("{target} renders no objects"),
-                        "`belay validate` says whether a path names no file",
-                    ));
-                }
-                objects.sort_by_cached_key(|object| object.key().order());
-                rendered.push((target, objects));
+            for (target, spec) in specs {
+                rendered.push(render(preview, target, spec)?);
             }
             if self.format.json {
-                let entry = |(target, objects): (_, Vec<_>)| {
-                    let mut entry = json!(target);
-                    entry["objects"] = objects.iter().map(diff::shown).collect();
-                    entry
-                };
-                return Ok(output::json(&rendered.into_iter().map(entry).collect::<Value>())?);
-            }
-            for (target, object) in
-                rendered.iter().flat_map(|(target, objects)| objects.iter().map(move |object| (target, object)))
-            {
-                let heading = printable(&format!("{target}: {}", object.file));
-                say!("---\n# {heading}\n{}", yaml::emit(&diff::shown(object)).trim_end_matches('\n'))?;
+                print_json(&rendered)?;
+            } else {
+                print_yaml(&rendered)?;
             }
             Ok(())
         })
     }
+
+    fn require_one_environment(&self, specs: &TargetSpecs) -> CommandResult {
+        let environments: BTreeSet<&str> = specs.keys().map(|target| target.environment.as_str()).collect();
+        if environments.len() <= 1 {
+            return Ok(());
+        }
+        let names: Vec<&str> = environments.into_iter().collect();
+        Err(CommandError::new(
+            format!("`{}` is deployed to several environments", self.service),
+            format!("name one: {}", names.join(", ")),
+        ))
+    }
+}
+
+fn render<'a>(preview: &Preview, target: &'a TargetId, spec: &DeploymentSpec) -> CommandResult<RenderedTarget<'a>> {
+    let mut objects = match preview.render(spec) {
+        Ok(objects) => objects,
+        // A problem in a file is shown with its line.
+        Err(Fault::File(problem)) => {
+            let problem = Sources::new(&preview.revision.catalog.tree, preview.objects).attach(*problem);
+            output::diagnostics::print(&[problem])?;
+            return Err(CommandError::AlreadyReported);
+        }
+        Err(fault) => return Err(CommandError::new(format!("{target}: {fault}"), "")),
+    };
+    if objects.is_empty() {
+        return Err(CommandError::new(
+            format!("{target} renders no objects"),
+            "`belay validate` says whether a path names no file",
+        ));
+    }
+    objects.sort_by_cached_key(|object| object.key().order());
+    Ok(RenderedTarget { target, objects })
+}
+
+fn print_json(rendered: &[RenderedTarget]) -> io::Result<()> {
+    let mut entries = Vec::new();
+    for RenderedTarget { target, objects } in rendered {
+        let mut entry = json!(target);
+        entry["objects"] = objects.iter().map(diff::shown).collect();
+        entries.push(entry);
+    }
+    output::json(&entries)
+}
+
+fn print_yaml(rendered: &[RenderedTarget]) -> io::Result<()> {
+    for RenderedTarget { target, objects } in rendered {
+        for object in objects {
+            let heading = printable(&format!("{target}: {}", object.file));
+            let document = yaml::emit(&diff::shown(object));
+            say!("---\n# {heading}\n{}", document.trim_end_matches('\n'))?;
+        }
+    }
+    Ok(())
 }

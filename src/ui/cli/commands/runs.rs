@@ -1,13 +1,15 @@
-//! `belay runs`.
+//! `belay runs`: lists runs.
 
-use super::Format;
 use crate::base::snapshot::short;
 use crate::base::text::count;
 use crate::daemon::queries::{Query, RunView, RunsQuery};
 use crate::engine::RunId;
-use crate::ui::cli::Outcome;
-use crate::ui::cli::client::Connection;
+use crate::model::catalog::TargetId;
+use crate::ui::cli::args::ListArgs;
+use crate::ui::cli::error::CommandResult;
 use crate::ui::cli::output::{self, cell, say};
+
+const HEADINGS: [&str; 8] = ["RUN", "PIPELINE", "STATUS", "TRIGGER", "TARGETS", "CREATED", "TOOK", "COMMIT"];
 
 #[derive(clap::Args)]
 pub struct Runs {
@@ -17,52 +19,44 @@ pub struct Runs {
     /// Only runs older than this one
     #[arg(long, value_name = "RUN")]
     before: Option<RunId>,
-    /// How many to list [default: 20, or 100 with --json]
-    #[arg(short = 'n', long, value_name = "N")]
-    limit: Option<usize>,
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    connection: Connection,
+    list: ListArgs,
 }
 
 impl Runs {
-    pub fn run(self) -> Outcome {
-        let is_narrowed = self.pipeline.is_some() || self.before.is_some() || self.limit.is_some();
-        let query = RunsQuery {
-            pipeline: self.pipeline,
-            before: self.before,
-            limit: self.limit.or((!self.format.json).then_some(20)),
-        };
-        self.connection.open()?.show(&Query::Runs(query), self.format.json, |runs: Vec<RunView>| {
+    pub fn run(self) -> CommandResult {
+        let is_filtered = self.pipeline.is_some() || self.before.is_some() || self.list.limit.is_some();
+        let if_empty = if is_filtered { "no runs match" } else { "no runs yet" };
+        let query = RunsQuery { pipeline: self.pipeline, before: self.before, limit: self.list.limit_or_default() };
+        self.list.request.query(&Query::Runs(query), |runs: Vec<RunView>| {
             if runs.is_empty() {
-                return say!("{}", if is_narrowed { "no runs match" } else { "no runs yet" });
+                return say!("{if_empty}");
             }
-            output::table(
-                ["RUN", "PIPELINE", "STATUS", "TRIGGER", "TARGETS", "CREATED", "TOOK", "COMMIT"],
-                runs.iter().map(row),
-            )
+            output::table(HEADINGS, runs.iter().map(row))
         })
     }
 }
 
 fn row(run: &RunView) -> [String; 8] {
-    let targets = match run.targets.as_slice() {
-        [] => String::new(),
-        [only] => only.to_string(),
-        [first, rest @ ..] if rest.iter().all(|other| other.service == first.service) => {
-            format!("{} in {}", first.service, count(rest.len() + 1, "place"))
-        }
-        all => count(all.len(), "target"),
-    };
     [
         run.id.to_string(),
         cell(&run.pipeline),
         output::status(&run.status),
         run.trigger.to_string(),
-        cell(&targets),
+        cell(&summarize_targets(&run.targets)),
         output::ago(run.created_at),
         output::took(run.started_at, run.ended_at),
         cell(&format!("{} {}", short(&run.commit), run.subject)),
     ]
+}
+
+fn summarize_targets(targets: &[TargetId]) -> String {
+    match targets {
+        [] => String::new(),
+        [only] => only.to_string(),
+        [first, rest @ ..] if rest.iter().all(|other| other.service == first.service) => {
+            format!("{} in {}", first.service, count(targets.len(), "place"))
+        }
+        _ => count(targets.len(), "target"),
+    }
 }

@@ -1,11 +1,11 @@
-//! `belay secret`.
+//! `belay secret`: encrypts secrets for the repository.
 
 use std::io::{self, IsTerminal, Write};
 
 use crate::system::secrets;
-use crate::ui::cli::client::Connection;
+use crate::ui::cli::args::ConnectionArgs;
+use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::output::say;
-use crate::ui::cli::{Failure, Outcome};
 
 #[derive(clap::Subcommand)]
 pub enum Secret {
@@ -17,40 +17,54 @@ pub enum Secret {
         #[arg(long, env = "BELAY_RECIPIENT")]
         recipient: Option<String>,
         #[command(flatten)]
-        connection: Connection,
+        connection: ConnectionArgs,
     },
     /// Print the daemon's public key
-    Recipient(Connection),
+    Recipient(ConnectionArgs),
 }
 
 impl Secret {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CommandResult {
         match self {
-            Self::Recipient(connection) => Ok(say!("{}", connection.open()?.recipient()?)?),
             Self::Encrypt { name, recipient, connection } => {
-                encrypt(&name, &recipient.map_or_else(|| connection.open()?.recipient(), Ok)?)
+                let recipient = match recipient {
+                    Some(recipient) => recipient,
+                    None => connection.open()?.recipient()?,
+                };
+                encrypt(&name, &recipient)
+            }
+            Self::Recipient(connection) => {
+                let recipient = connection.open()?.recipient()?;
+                Ok(say!("{recipient}")?)
             }
         }
     }
 }
 
-fn encrypt(name: &str, recipient: &str) -> Outcome {
+fn encrypt(name: &str, recipient: &str) -> CommandResult {
     if !secrets::is_valid_id(name) {
-        return Err(Failure::new(format!("`{name}` cannot name a secret"), "use letters, digits, `_`, `-` and `.`"));
+        return Err(CommandError::new(
+            format!("`{name}` cannot name a secret"),
+            "use letters, digits, `_`, `-` and `.`",
+        ));
     }
     if io::stdin().is_terminal() {
         writeln!(io::stderr(), "Type the value, then Ctrl-D on a line of its own.")?;
     }
     let value = secrets::read_value(io::stdin()).map_err(|error| {
-        Failure::new(
+        CommandError::new(
             format!("cannot read the value: {error}"),
             "a secret is text of up to 64 KiB; encode anything else in base64",
         )
     })?;
     if value.is_empty() {
-        return Err(Failure::new("the value is empty", format!("pipe it in: `belay secret encrypt {name} < file`")));
+        return Err(CommandError::new(
+            "the value is empty",
+            format!("pipe it in: `belay secret encrypt {name} < file`"),
+        ));
     }
     let armored = secrets::encrypt(recipient.trim(), &value)
-        .map_err(|why| Failure::new(why, "`belay secret recipient` prints the daemon's"))?;
-    Ok(say!("secret:\n  name: {name}\n  age: |\n    {}", armored.trim_end().replace('\n', "\n    "))?)
+        .map_err(|problem| CommandError::new(problem, "`belay secret recipient` prints the daemon's"))?;
+    let indented = armored.trim_end().replace('\n', "\n    ");
+    Ok(say!("secret:\n  name: {name}\n  age: |\n    {indented}")?)
 }

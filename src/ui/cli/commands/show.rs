@@ -1,124 +1,158 @@
-//! `belay show`.
+//! `belay show`: prints one run in detail.
 
 use std::io;
 
-use super::Format;
+use indexmap::IndexMap;
+
 use crate::base::expr::text_of;
 use crate::base::snapshot::short;
-use crate::base::text::printable;
-use crate::base::text::word;
-use crate::daemon::queries::ApprovalView;
-use crate::daemon::queries::GraphNode;
-use crate::daemon::queries::{JobView, Query, RunDetail};
-use crate::engine::Choice;
-use crate::engine::{RunId, StageStatus};
-use crate::ui::cli::Outcome;
-use crate::ui::cli::client::Connection;
-use crate::ui::cli::graph;
-use crate::ui::cli::output::{self, FAINT, STRONG, paint, say};
-use indexmap::IndexMap;
+use crate::base::text::{printable, word};
+use crate::daemon::queries::{GraphNode, JobView, Query, RunDetail, RunView, StepView};
+use crate::engine::{Choice, RunId, StageStatus};
+use crate::ui::cli::args::RequestArgs;
+use crate::ui::cli::error::CommandResult;
+use crate::ui::cli::output::{self, FAINT, STRONG, graph, paint, prefixed, say};
 
 #[derive(clap::Args)]
 pub struct Show {
     /// The run's id
     run: RunId,
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    connection: Connection,
+    request: RequestArgs,
 }
 
 impl Show {
-    pub fn run(self) -> Outcome {
-        self.connection.open()?.show(
-            &Query::Run(self.run),
-            self.format.json,
-            |RunDetail { run, jobs, graph, plan, approvals, freeze_override }| {
-                say!(
-                    "{} {}",
-                    paint(&format!("run {} of {}", run.id, run.pipeline), STRONG),
-                    output::status(&run.status)
-                )?;
-                let of = run.retry_of.map(|first| format!(" of run {first}")).unwrap_or_default();
-                let by = run.actor.as_ref().map(|actor| format!(" by {actor}")).unwrap_or_default();
-                say!("  trigger  {}{of}{}, {}", run.trigger, printable(&by), output::ago(run.created_at))?;
-                say!(
-                    "  commit   {}",
-                    printable(format!("{} on {}  {}", short(&run.commit), run.git_ref, run.subject).trim_end())
-                )?;
-                run.inputs.iter().try_for_each(|(name, value)| {
-                    say!("  input    {}", printable(&format!("{name}={}", text_of(value))))
-                })?;
-                freeze_override.iter().try_for_each(|reason| say!("  freezes  overridden: {}", printable(reason)))?;
-                show_graph(&graph)?;
-                jobs.iter().try_for_each(|job| show_job(run.id, job))?;
-                approvals.iter().try_for_each(|approval| say!().and_then(|()| super::approve::show(approval)))?;
-                approvals.iter().filter(|approval| approval.pending).try_for_each(
-                    |ApprovalView { id, name, .. }| {
-                        say!("\nTo decide on {}:", printable(name))?;
-                        say!(
-                            "  belay approve {0} --plan {plan} --approval {id}, or belay reject {0} --approval {id}",
-                            run.id
-                        )
-                    },
-                )
-            },
-        )
+    pub fn run(self) -> CommandResult {
+        self.request.query(&Query::Run(self.run), print_run)
     }
 }
 
-fn show_graph(graph: &[GraphNode]) -> io::Result<()> {
-    if graph.len() < 2 {
-        return Ok(());
+fn print_run(detail: RunDetail) -> io::Result<()> {
+    print_header(&detail.run)?;
+    if let Some(reason) = &detail.freeze_override {
+        say!("  freezes  overridden: {}", printable(reason))?;
     }
-    let lines = graph::draw(&Vec::from_iter(graph.iter().map(|node| &node.after)));
-    let width = lines.iter().map(|(line, _)| line.chars().count()).max().unwrap_or(0);
-    say!()?;
-    for (line, node) in lines {
-        let Some(GraphNode { name, environment, statuses, .. }) = node.map(|node| &graph[node]) else {
-            say!("{}", format!("  {line}").trim_end())?;
-            continue;
-        };
-        let mut counts = IndexMap::new();
-        statuses.iter().for_each(|status| *counts.entry(output::status(status)).or_insert(0) += 1);
-        let counted = counts.into_iter().map(|(word, n)| if statuses.len() > 1 { format!("{n} {word}") } else { word });
-        let place = environment.as_ref().map(|id| format!(" in {id}")).unwrap_or_default();
-        say!("  {line:width$} {}{} {}", printable(name), paint(&place, FAINT), Vec::from_iter(counted).join(", "))?;
+    print_graph(&detail.graph)?;
+    for job in &detail.jobs {
+        print_job(detail.run.id, job)?;
+    }
+    print_approvals(&detail)
+}
+
+fn print_header(run: &RunView) -> io::Result<()> {
+    let title = paint(&format!("run {} of {}", run.id, run.pipeline), STRONG);
+    say!("{title} {}", output::status(&run.status))?;
+
+    let retry_of = prefixed(" of run ", run.retry_of);
+    let actor = printable(&prefixed(" by ", run.actor.as_ref()));
+    say!("  trigger  {}{retry_of}{actor}, {}", run.trigger, output::ago(run.created_at))?;
+
+    let commit = format!("{} on {}  {}", short(&run.commit), run.git_ref, run.subject);
+    say!("  commit   {}", printable(commit.trim_end()))?;
+    for (name, value) in &run.inputs {
+        say!("  input    {}", printable(&format!("{name}={}", text_of(value))))?;
     }
     Ok(())
 }
 
-fn show_job(run: RunId, job: &JobView) -> io::Result<()> {
-    let version = job.version.as_ref().map(|version| format!(" ({version})")).unwrap_or_default();
-    let release = job.release.map(|release| format!("  release {release}{version}")).unwrap_or_default();
+fn print_graph(stages: &[GraphNode]) -> io::Result<()> {
+    if stages.len() < 2 {
+        return Ok(());
+    }
+    let dependencies: Vec<_> = stages.iter().map(|stage| &stage.after).collect();
+    let lines = graph::draw(&dependencies);
+    let width = lines.iter().map(|line| line.text.chars().count()).max().unwrap_or(0);
+    say!()?;
+    for line in lines {
+        let Some(index) = line.node else {
+            say!("{}", format!("  {}", line.text).trim_end())?;
+            continue;
+        };
+        let stage = &stages[index];
+        let environment = paint(&prefixed(" in ", stage.environment.as_ref()), FAINT);
+        say!("  {:width$} {}{environment} {}", line.text, printable(&stage.name), count_statuses(&stage.statuses))?;
+    }
+    Ok(())
+}
+
+/// Sums up a stage over its targets, as in "2 succeeded, 1 failed". A single status has no number.
+fn count_statuses(statuses: &[StageStatus]) -> String {
+    if let [only] = statuses {
+        return output::status(only);
+    }
+    let mut counts: IndexMap<String, usize> = IndexMap::new();
+    for status in statuses {
+        *counts.entry(output::status(status)).or_default() += 1;
+    }
+    let parts: Vec<String> = counts.iter().map(|(status, number)| format!("{number} {status}")).collect();
+    parts.join(", ")
+}
+
+fn print_job(run: RunId, job: &JobView) -> io::Result<()> {
+    let release = match (job.release, &job.version) {
+        (Some(release), Some(version)) => format!("  release {release} ({version})"),
+        (Some(release), None) => format!("  release {release}"),
+        (None, _) => String::new(),
+    };
     say!("\n{} {}{}", paint(&job.label, STRONG), output::status(&job.status), paint(&release, FAINT))?;
-    job.note.iter().try_for_each(|note| say!("  {}", printable(note)))?;
-    let remarks = [
-        ("promoted from", job.promoted_from.as_slice()),
-        ("waits for", job.waiting_for.as_slice()),
-        ("a policy warns:", &job.warnings),
-    ];
-    remarks
-        .iter()
-        .try_for_each(|(lead, texts)| texts.iter().try_for_each(|text| say!("  {lead} {}", printable(text))))?;
+    if let Some(note) = &job.note {
+        say!("  {}", printable(note))?;
+    }
+    if let Some(source) = &job.promoted_from {
+        say!("  promoted from {}", printable(source))?;
+    }
+    if let Some(wait) = &job.waiting_for {
+        say!("  waits for {}", printable(wait))?;
+    }
+    for warning in &job.warnings {
+        say!("  a policy warns: {}", printable(warning))?;
+    }
     for stage in &job.stages {
-        let role = output::role(stage.role);
-        say!("  {role}{} {}", printable(&stage.name), output::status(&stage.status))?;
-        for step in stage.steps.iter().filter(|_| !matches!(stage.status, StageStatus::NotRun | StageStatus::Skipped)) {
-            let took = output::took(step.started_at, step.ended_at);
-            let detail: String = [&took]
-                .into_iter()
-                .chain(&step.message)
-                .filter(|text| !text.is_empty())
-                .map(|text| format!("  {text}"))
-                .collect();
-            let indent = "  ".repeat(step.depth + 2);
-            say!("{indent}{} {}{}", printable(&step.name), output::status(&step.status), paint(&detail, FAINT))?;
-            if let Some(handle) = step.handle.as_ref().filter(|_| step.choices != [Choice::MarkFailed]) {
-                let choices = Vec::from_iter(step.choices.iter().map(word)).join(", ");
-                say!("{indent}  To decide: `belay intervene {run} ACTION --step {handle}`, with one of: {choices}")?;
-            }
+        say!("  {}{} {}", output::role_prefix(stage.role), printable(&stage.name), output::status(&stage.status))?;
+        if matches!(stage.status, StageStatus::NotRun | StageStatus::Skipped) {
+            continue;
         }
+        for step in &stage.steps {
+            print_step(run, step)?;
+        }
+    }
+    Ok(())
+}
+
+fn print_step(run: RunId, step: &StepView) -> io::Result<()> {
+    let took = output::took(step.started_at, step.ended_at);
+    let message = step.message.as_deref().unwrap_or_default();
+    let mut detail = String::new();
+    for part in [took.as_str(), message] {
+        if !part.is_empty() {
+            detail.push_str("  ");
+            detail.push_str(part);
+        }
+    }
+    let indent = "  ".repeat(step.depth + 2);
+    say!("{indent}{} {}{}", printable(&step.name), output::status(&step.status), paint(&detail, FAINT))?;
+
+    // A step whose only choice is `mark-failed` is still under way, and waits for no decision.
+    if let Some(handle) = &step.handle
+        && step.choices != [Choice::MarkFailed]
+    {
+        let choices = step.choices.iter().map(word).collect::<Vec<_>>().join(", ");
+        say!("{indent}  To decide: `belay intervene {run} ACTION --step {handle}`, with one of: {choices}")?;
+    }
+    Ok(())
+}
+
+fn print_approvals(detail: &RunDetail) -> io::Result<()> {
+    for approval in &detail.approvals {
+        say!()?;
+        output::approval::print(approval)?;
+    }
+    let run = detail.run.id;
+    let plan = &detail.plan;
+    for approval in detail.approvals.iter().filter(|approval| approval.pending) {
+        let id = &approval.id;
+        say!("\nTo decide on {}:", printable(&approval.name))?;
+        say!("  belay approve {run} --plan {plan} --approval {id}, or belay reject {run} --approval {id}")?;
     }
     Ok(())
 }

@@ -1,143 +1,152 @@
-//! `belay status`.
+//! `belay status`: shows what is live where, and what stands in the way of deployments.
 
 use std::io;
 
-use super::Format;
 use crate::base::calendar::Zone;
 use crate::base::snapshot::short;
 use crate::base::text::printable;
-use crate::base::time::Time;
-use crate::daemon::queries::{self, Agreement, Query};
+use crate::daemon::queries::{self, Agreement, FreezeView, Health, Query, TargetView};
 use crate::model::catalog::DEFAULT;
-use crate::ui::cli::client::Connection;
-use crate::ui::cli::output::{self, WARY, cell, paint, say};
-use crate::ui::cli::{Outcome, snippet};
+use crate::ui::cli::args::RequestArgs;
+use crate::ui::cli::error::CommandResult;
+use crate::ui::cli::output::{self, WARNING, cell, optional_cell, paint, prefixed, say};
+
+const HEADINGS: [&str; 9] =
+    ["SERVICE", "ENVIRONMENT", "INFRASTRUCTURE", "STATE", "SYNC", "VERSION", "COMMIT", "DEPLOYED", "DETAIL"];
+const MAX_DRIFTED_FIELDS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Status {
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    connection: Connection,
+    request: RequestArgs,
 }
 
 impl Status {
-    pub fn run(self) -> Outcome {
-        let client = self.connection.open()?;
-        client.show(&Query::Status, self.format.json, |status| show(&status))?;
+    pub fn run(self) -> CommandResult {
+        let client = self.request.connection.open()?;
+        self.request.query_with(&client, &Query::Status, print_status)?;
         client.expect_daemon()
     }
 }
 
-fn show(status: &queries::Status) -> io::Result<()> {
+fn print_status(status: queries::Status) -> io::Result<()> {
     if let (Some(repository), Some(branch), Some(commit)) = (&status.repository, &status.branch, &status.commit) {
         say!("{}\n", printable(&format!("{repository}, branch {branch}, at {}", short(commit))))?;
     }
-    let names_places = status.targets.iter().any(|view| view.target.infrastructure != DEFAULT);
-    let rows = status.targets.iter().map(|view| {
-        [
-            cell(&view.target.service),
-            cell(&view.target.environment),
-            cell(if names_places { &view.target.infrastructure } else { "" }),
-            output::status(&view.state),
-            if view.cluster.sync == Agreement::Unknown && view.cluster.sync_detail.is_none() {
-                String::new()
-            } else {
-                output::status(&view.cluster.sync)
-            },
-            match &view.version {
-                Some(version) if view.may_be_running => cell(&format!("{version}?")),
-                version => cell(version.as_deref().unwrap_or_default()),
-            },
-            cell(view.commit.as_deref().map(short).unwrap_or_default()),
-            view.deployed_at.map(output::ago).unwrap_or_default(),
-            printable(view.detail.as_deref().unwrap_or_default()),
-        ]
-    });
-    if status.targets.is_empty() {
-        say!("no targets yet")?;
-    } else {
-        output::table(
-            ["SERVICE", "ENVIRONMENT", "INFRASTRUCTURE", "STATE", "SYNC", "VERSION", "COMMIT", "DEPLOYED", "DETAIL"],
-            rows,
-        )?;
+    print_targets(&status.targets)?;
+    for view in &status.targets {
+        print_health(view)?;
+        print_drift(view)?;
     }
-    status.targets.iter().try_for_each(show_drift)?;
-    let mixed = status.mixed_versions.iter().map(|mixed| {
-        format!(
-            "{} runs different versions in {}: {}",
-            mixed.service,
-            mixed.environment,
-            Vec::from_iter(mixed.versions.iter().cloned()).join(", ")
-        )
-    });
-    let rewrite = status.rewrites.iter().filter(|rewrite| Some(&rewrite.to) == status.commit.as_ref());
-    let rewrite = rewrite.map(|rewrite| {
-        format!("{} was rewritten from {} to {}", rewrite.name, short(&rewrite.from), short(&rewrite.to))
-    });
-    mixed.chain(rewrite).try_for_each(|note| say!("\n{} {}", paint("note:", WARY), printable(&note)))?;
+    print_notes(&status)?;
+
     if !status.schedules.is_empty() || !status.freezes.is_empty() || !status.broken_rules.is_empty() {
         say!()?;
     }
-    show_schedules(&status.schedules)?;
+    output::schedules::print(&status.schedules)?;
     for freeze in &status.freezes {
-        let time = |time: Option<Time>| time.map(|time| Zone::default().show(time));
-        let who = || {
-            format!(
-                "by {} ({})",
-                freeze.by.as_deref().unwrap_or_default(),
-                freeze.reason.as_deref().unwrap_or_default()
-            )
-        };
-        let name = printable(&format!("{} on {}", freeze.name.clone().unwrap_or_else(who), freeze.covers));
-        match (freeze.active, time(freeze.until)) {
-            (true, until) => {
-                say!("{} {name}, until {}", paint("frozen:", WARY), until.as_deref().unwrap_or("`belay unfreeze`"))
-            }
-            (false, _) => say!("freeze {name} starts {}", time(freeze.next).unwrap_or_default()),
-        }?;
+        print_freeze(freeze)?;
     }
     for rule in &status.broken_rules {
-        say!("{} {}", paint("broken:", WARY), printable(&rule.to_string()))?;
+        say!("{} {}", paint("broken:", WARNING), printable(&rule.to_string()))?;
     }
+
     if !status.diagnostics.is_empty() {
         say!()?;
     }
-    snippet::show(&status.diagnostics)
+    output::diagnostics::print(&status.diagnostics)
 }
 
-pub fn show_drift(view: &queries::TargetView) -> io::Result<()> {
-    const MOST_LINES: usize = 10;
-    let queries::SyncView { sync, sync_detail, drift, health, health_detail } = &view.cluster;
+fn print_targets(targets: &[TargetView]) -> io::Result<()> {
+    if targets.is_empty() {
+        return say!("no targets yet");
+    }
+    let shows_infrastructure = targets.iter().any(|view| view.target.infrastructure != DEFAULT);
+    let mut rows = Vec::new();
+    for view in targets {
+        let infrastructure = if shows_infrastructure { cell(&view.target.infrastructure) } else { String::new() };
+        let knows_sync = view.cluster.sync != Agreement::Unknown || view.cluster.sync_detail.is_some();
+        let sync = if knows_sync { output::status(&view.cluster.sync) } else { String::new() };
+        let version = match &view.version {
+            Some(version) if view.may_be_running => cell(&format!("{version}?")),
+            version => optional_cell(version.as_deref()),
+        };
+        rows.push([
+            cell(&view.target.service),
+            cell(&view.target.environment),
+            infrastructure,
+            output::status(&view.state),
+            sync,
+            version,
+            optional_cell(view.commit.as_deref().map(short)),
+            view.deployed_at.map(output::ago).unwrap_or_default(),
+            printable(view.detail.as_deref().unwrap_or_default()),
+        ]);
+    }
+    output::table(HEADINGS, rows)
+}
+
+fn print_health(view: &TargetView) -> io::Result<()> {
+    let Some(detail) = &view.cluster.health_detail else { return Ok(()) };
+    let label = if view.cluster.health == Health::Degraded { "degraded:" } else { "health unknown:" };
+    say!("\n{} {}: {}", paint(label, WARNING), printable(&view.target.to_string()), printable(detail))
+}
+
+fn print_drift(view: &TargetView) -> io::Result<()> {
+    let cluster = &view.cluster;
     let name = printable(&view.target.to_string());
-    if let Some(why) = health_detail {
-        let label = if *health == queries::Health::Degraded { "degraded:" } else { "health unknown:" };
-        say!("\n{} {name}: {}", paint(label, WARY), printable(why))?;
+    let detail = cluster.sync_detail.as_deref().map(printable);
+    if cluster.sync == Agreement::OutOfSync {
+        say!("\n{} {name}{}", paint("drift:", WARNING), prefixed("; ", detail))?;
+    } else if cluster.sync == Agreement::Unknown
+        && let Some(detail) = &detail
+        && let Some(reason) = detail.strip_prefix(queries::INCOMPARABLE)
+    {
+        say!("\n{} {name} cannot be compared: {reason}", paint("note:", WARNING))?;
     }
-    match (sync, &sync_detail.as_deref().map(printable)) {
-        (Agreement::OutOfSync, why) => say!(
-            "\n{} {name}{}",
-            paint("drift:", WARY),
-            why.as_ref().map(|why| format!("; {why}")).unwrap_or_default()
-        )?,
-        (Agreement::Unknown, Some(why)) if let Some(why) = why.strip_prefix(queries::INCOMPARABLE) => {
-            say!("\n{} {name} cannot be compared: {why}", paint("note:", WARY))?
-        }
-        _ => {}
+    for field in cluster.drift.iter().take(MAX_DRIFTED_FIELDS) {
+        say!("  {}", printable(&field.to_string()))?;
     }
-    drift.iter().take(MOST_LINES).try_for_each(|field| say!("  {}", printable(&field.to_string())))?;
-    if drift.len() > MOST_LINES { say!("  and more, which `--json` lists") } else { Ok(()) }
+    if cluster.drift.len() > MAX_DRIFTED_FIELDS {
+        say!("  and more, which `--json` lists")?;
+    }
+    Ok(())
 }
 
-pub fn show_schedules(schedules: &[queries::ScheduleView]) -> io::Result<()> {
-    schedules.iter().try_for_each(|schedule| {
-        let zone = Zone::named(&schedule.timezone).unwrap_or_default();
-        let next: Vec<String> =
-            schedule.next.iter().map(|time| zone.show(*time).replace(&format!(" {}", zone.name()), "")).collect();
-        let next = if next.is_empty() { "never again".to_owned() } else { format!("next on {}", next.join(", ")) };
-        say!(
-            "{}",
-            printable(&format!("{} fires at \"{}\" {}: {next}", schedule.pipeline, schedule.cron, schedule.timezone))
-        )
-    })
+fn print_notes(status: &queries::Status) -> io::Result<()> {
+    for mixed in &status.mixed_versions {
+        let versions = mixed.versions.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
+        output::note(&format!("{} runs different versions in {}: {versions}", mixed.service, mixed.environment))?;
+    }
+    for rewrite in &status.rewrites {
+        // A rewrite is only mentioned until the next commit.
+        if status.commit.as_ref() == Some(&rewrite.to) {
+            let from = short(&rewrite.from);
+            let to = short(&rewrite.to);
+            output::note(&format!("{} was rewritten from {from} to {to}", rewrite.name))?;
+        }
+    }
+    Ok(())
+}
+
+fn print_freeze(freeze: &FreezeView) -> io::Result<()> {
+    let name = match &freeze.name {
+        Some(name) => name.clone(),
+        // A manual freeze has no name.
+        None => {
+            let actor = freeze.by.as_deref().unwrap_or_default();
+            let reason = freeze.reason.as_deref().unwrap_or_default();
+            format!("by {actor} ({reason})")
+        }
+    };
+    let title = printable(&format!("{name} on {}", freeze.covers));
+    if !freeze.active {
+        let start = freeze.next.map(|time| Zone::default().show(time)).unwrap_or_default();
+        return say!("freeze {title} starts {start}");
+    }
+    let end = match freeze.until {
+        Some(time) => Zone::default().show(time),
+        None => "`belay unfreeze`".to_owned(),
+    };
+    say!("{} {title}, until {end}", paint("frozen:", WARNING))
 }

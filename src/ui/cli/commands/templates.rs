@@ -1,17 +1,18 @@
-//! `belay templates`.
+//! `belay templates`: lists templates, or describes one.
 
 use std::io;
 use std::path::PathBuf;
 
-use super::Format;
-use crate::base::diagnostic::suggest;
+use super::validate::is_repository_root;
+use crate::base::diagnostic::{Diagnostic, suggest};
 use crate::base::expr::text_of;
 use crate::base::text::printable;
 use crate::daemon::git::Folder;
 use crate::model::catalog::{Catalog, Remembered};
 use crate::model::entities::{Description, Kind, library, unscoped};
-use crate::ui::cli::output::{self, STRONG, paint, say};
-use crate::ui::cli::{Failure, Outcome, snippet};
+use crate::ui::cli::args::FormatArgs;
+use crate::ui::cli::error::{CommandError, CommandResult};
+use crate::ui::cli::output::{self, STRONG, cell, paint, say};
 
 #[derive(clap::Args)]
 pub struct Templates {
@@ -21,86 +22,115 @@ pub struct Templates {
     #[arg(long, value_name = "PATH", default_value = ".")]
     repo: PathBuf,
     #[command(flatten)]
-    format: Format,
+    format: FormatArgs,
 }
 
 impl Templates {
-    pub fn run(self) -> Outcome {
-        let catalog = self.catalog().map_err(|error| {
-            Failure::new(
+    pub fn run(self) -> CommandResult {
+        let catalog = self.load_catalog().map_err(|error| {
+            CommandError::new(
                 format!("cannot read {}: {error}", self.repo.display()),
                 "give `--repo` the repository's folder",
             )
         })?;
-        let broken =
-            catalog.of_kind(Kind::Template).filter_map(|(_, slot)| Some((**slot.entity.as_ref().err()?).clone()));
-        let (broken, mut all) = (Vec::from_iter(broken), catalog.templates());
-        all.extend(library());
+        let errors = template_errors(&catalog);
+        let mut templates = catalog.templates();
+        templates.extend(library());
+
         if let Some(name) = self.name.as_deref().map(unscoped) {
-            let hint = suggest(name, all.iter().map(|template| template.name.as_str()));
-            all.retain(|template| {
-                template.name == name || label(template) == name || template.aliases.iter().any(|alias| alias == name)
-            });
-            if all.is_empty() {
-                snippet::show(&broken)?;
-                return Err(Failure::new(format!("there is no template `{name}`"), hint));
+            if !templates.iter().any(|template| is_called(template, name)) {
+                // The template may be missing because its file is broken.
+                output::diagnostics::print(&errors)?;
+                let hint = suggest(name, templates.iter().map(|template| template.name.as_str()));
+                return Err(CommandError::new(format!("there is no template `{name}`"), hint));
             }
+            templates.retain(|template| is_called(template, name));
         }
+
         if self.format.json {
-            return Ok(output::json(&all)?);
+            output::json(&templates)?;
         } else if self.name.is_some() {
-            return Ok(all.iter().try_for_each(describe)?);
+            for template in &templates {
+                describe(template)?;
+            }
+        } else {
+            output::diagnostics::print(&errors)?;
+            output::table(["TEMPLATE", "FOR", "FROM", "DOES"], templates.iter().map(row))?;
         }
-        snippet::show(&broken)?;
-        let row = |template: &Description| {
-            [label(template), template.kinds.join(", "), origin(template).to_owned(), template.description.clone()]
-                .map(|text| output::cell(&text))
-        };
-        Ok(output::table(["TEMPLATE", "FOR", "FROM", "DOES"], all.iter().map(row))?)
+        Ok(())
     }
 
-    fn catalog(&self) -> io::Result<Catalog> {
-        let folder = self.repo.canonicalize()?;
-        let root = folder.ancestors().find(|folder| super::validate::is_top(folder)).unwrap_or(&folder).to_owned();
-        let files = Folder::read(&root, std::slice::from_ref(&root), &[])?;
-        Catalog::load(files.tree.clone(), &files, None, &Remembered::new())
+    fn load_catalog(&self) -> io::Result<Catalog> {
+        let given = self.repo.canonicalize()?;
+        let root = given.ancestors().find(|folder| is_repository_root(folder)).unwrap_or(&given).to_owned();
+        let folder = Folder::read(&root, std::slice::from_ref(&root), &[])?;
+        Catalog::load(folder.tree.clone(), &folder, None, &Remembered::new())
     }
 }
 
-fn label(template: &Description) -> String {
-    template.version.as_ref().map_or_else(|| template.name.clone(), |version| format!("{}@{version}", template.name))
+/// Returns the error of each template that could not be read.
+fn template_errors(catalog: &Catalog) -> Vec<Diagnostic> {
+    let mut errors = Vec::new();
+    for (_, slot) in catalog.of_kind(Kind::Template) {
+        if let Err(error) = &slot.entity {
+            errors.push(Diagnostic::clone(error));
+        }
+    }
+    errors
+}
+
+fn is_called(template: &Description, name: &str) -> bool {
+    template.name == name || versioned_name(template) == name || template.aliases.iter().any(|alias| alias == name)
+}
+
+fn versioned_name(template: &Description) -> String {
+    match &template.version {
+        Some(version) => format!("{}@{version}", template.name),
+        None => template.name.clone(),
+    }
 }
 
 fn origin(template: &Description) -> &str {
     template.file.as_deref().unwrap_or("built in")
 }
 
+fn row(template: &Description) -> [String; 4] {
+    [
+        cell(&versioned_name(template)),
+        cell(&template.kinds.join(", ")),
+        cell(origin(template)),
+        cell(&template.description),
+    ]
+}
+
 fn describe(template: &Description) -> io::Result<()> {
-    say!("{} ({}; {})", paint(&label(template), STRONG), template.kinds.join(", "), printable(origin(template)))?;
-    template.description.lines().try_for_each(|line| say!("  {}", printable(line)))?;
+    let name = paint(&versioned_name(template), STRONG);
+    say!("{name} ({}; {})", template.kinds.join(", "), printable(origin(template)))?;
+    for line in template.description.lines() {
+        say!("  {}", printable(line))?;
+    }
     if !template.aliases.is_empty() {
         say!("  Also called {}", template.aliases.join(", "))?;
     }
-    let rows = template.inputs.iter().map(|input| {
-        let choices = Vec::from_iter(input.choices.iter().map(text_of)).join(" | ");
+    say!()?;
+    print_inputs(template)
+}
+
+fn print_inputs(template: &Description) -> io::Result<()> {
+    if template.inputs.is_empty() {
+        return say!("It has no inputs.");
+    }
+    let mut rows = Vec::new();
+    for input in &template.inputs {
+        let choices = input.choices.iter().map(text_of).collect::<Vec<_>>().join(" | ");
+        let kind = if choices.is_empty() { &input.kind } else { &choices };
         let default = if input.required {
             "(required)".to_owned()
         } else {
             input.default.as_ref().map(text_of).unwrap_or_default()
         };
-        [
-            input.name.clone(),
-            if choices.is_empty() { input.kind.clone() } else { choices },
-            default,
-            input.aliases.join(", "),
-            input.description.clone(),
-        ]
-        .map(|text| output::cell(&text))
-    });
-    say!()?;
-    if template.inputs.is_empty() {
-        say!("It has no inputs.")
-    } else {
-        output::table(["INPUT", "TYPE", "DEFAULT", "ALSO", "MEANS"], rows)
+        let aliases = input.aliases.join(", ");
+        rows.push([cell(&input.name), cell(kind), cell(&default), cell(&aliases), cell(&input.description)]);
     }
+    output::table(["INPUT", "TYPE", "DEFAULT", "ALSO", "MEANS"], rows)
 }

@@ -1,15 +1,15 @@
-//! `belay token`.
+//! `belay token`: makes, lists and revokes API tokens, and lists the dashboard's logins.
 
-use std::io::Write;
+use std::io::{self, Write};
 
-use super::act::Sending;
 use crate::base::calendar::Zone;
 use crate::base::expr::{Value, text_of};
 use crate::base::text::word;
 use crate::daemon::queries::{LoginView, Query};
 use crate::daemon::writer::Action;
 use crate::system::access::{Principal, Role};
-use crate::ui::cli::Outcome;
+use crate::ui::cli::args::RequestArgs;
+use crate::ui::cli::error::CommandResult;
 use crate::ui::cli::output::{self, cell, say};
 
 #[derive(clap::Subcommand)]
@@ -17,9 +17,9 @@ pub enum Token {
     /// Make a token, and print it this once
     Create(Create),
     /// List tokens
-    List(List),
+    List(RequestArgs),
     /// List who is logged in to the dashboard
-    Logins(List),
+    Logins(RequestArgs),
     /// Make a token stop working, or end a person's single sign-on logins
     Revoke(Revoke),
 }
@@ -41,13 +41,7 @@ pub struct Create {
     #[arg(long = "tag", value_name = "TAG", value_delimiter = ',')]
     tags: Vec<String>,
     #[command(flatten)]
-    sending: Sending,
-}
-
-#[derive(clap::Args)]
-pub struct List {
-    #[command(flatten)]
-    sending: Sending,
+    request: RequestArgs,
 }
 
 #[derive(clap::Args)]
@@ -55,64 +49,64 @@ pub struct Revoke {
     /// The token's name, or the person's as `belay token logins` has it
     name: String,
     #[command(flatten)]
-    sending: Sending,
+    request: RequestArgs,
 }
 
 impl Token {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CommandResult {
         match self {
-            Self::Create(Create { name, roles, groups, environments, tags, sending }) => {
-                let acted = sending.connection.open()?.act(&Action::CreateToken(Principal {
-                    name,
-                    roles,
-                    groups,
-                    environments,
-                    tags,
-                }))?;
-                // The token is alone on standard output, so that `$(belay token create ...)` works.
-                writeln!(std::io::stderr(), "{}", acted.notes.join("\n"))?;
-                Ok(if sending.format.json {
-                    output::json(&acted)
-                } else {
-                    say!("{}", acted.token.unwrap_or_default())
-                }?)
-            }
-            Self::Revoke(Revoke { name, sending }) => sending.send(&Action::RevokeToken(name)),
-            Self::Logins(List { sending }) => list_logins(sending),
-            Self::List(List { sending }) => {
-                sending.connection.open()?.show(&Query::Tokens, sending.format.json, |tokens: Vec<Value>| {
-                    let text = |value: &Value| {
-                        cell(&value.as_array().map_or_else(
-                            || text_of(value),
-                            |items| items.iter().map(text_of).collect::<Vec<_>>().join(", "),
-                        ))
-                    };
-                    let rows = tokens.iter().map(|token| {
-                        ["name", "roles", "groups", "environments", "tags", "created_at", "revoked_at"]
-                            .map(|field| text(&token[field]))
-                    });
-                    if tokens.is_empty() {
-                        say!("there is only the admin token in the state folder")
-                    } else {
-                        output::table(["NAME", "ROLES", "GROUPS", "ENVIRONMENTS", "TAGS", "CREATED", "REVOKED"], rows)
-                    }
-                })
-            }
+            Self::Create(args) => create(args),
+            Self::List(request) => request.query(&Query::Tokens, print_tokens),
+            Self::Logins(request) => list_logins(&request),
+            Self::Revoke(args) => args.request.send(&Action::RevokeToken(args.name)),
         }
     }
 }
 
-fn list_logins(sending: Sending) -> Outcome {
-    let answer = sending.connection.open()?.call(reqwest::Method::GET, "logins")?;
-    if sending.format.json {
+fn create(args: Create) -> CommandResult {
+    let Create { name, roles, groups, environments, tags, request } = args;
+    let principal = Principal { name, roles, groups, environments, tags };
+    let acted = request.connection.open()?.act(&Action::CreateToken(principal))?;
+    // The token is alone on standard output, so that `$(belay token create ...)` works.
+    writeln!(io::stderr(), "{}", acted.notes.join("\n"))?;
+    if request.format.json {
+        output::json(&acted)?;
+    } else {
+        say!("{}", acted.token.unwrap_or_default())?;
+    }
+    Ok(())
+}
+
+fn print_tokens(tokens: Vec<Value>) -> io::Result<()> {
+    if tokens.is_empty() {
+        return say!("there is only the admin token in the state folder");
+    }
+    let headings = ["NAME", "ROLES", "GROUPS", "ENVIRONMENTS", "TAGS", "CREATED", "REVOKED"];
+    output::table(headings, tokens.iter().map(token_row))
+}
+
+fn token_row(token: &Value) -> [String; 7] {
+    let fields = ["name", "roles", "groups", "environments", "tags", "created_at", "revoked_at"];
+    fields.map(|field| match &token[field] {
+        Value::Array(items) => cell(&items.iter().map(text_of).collect::<Vec<_>>().join(", ")),
+        single => cell(&text_of(single)),
+    })
+}
+
+fn list_logins(request: &RequestArgs) -> CommandResult {
+    let answer = request.connection.open()?.call(reqwest::Method::GET, "logins")?;
+    if request.format.json {
         return Ok(output::json(&answer)?);
     }
-    let logins: Vec<LoginView> = serde_json::from_value(answer).map_err(std::io::Error::from)?;
+    let logins: Vec<LoginView> = serde_json::from_value(answer).map_err(io::Error::from)?;
     if logins.is_empty() {
-        return Ok(say!("nobody is logged in to the dashboard")?);
+        say!("nobody is logged in to the dashboard")?;
+    } else {
+        output::table(["NAME", "METHOD", "GROUPS", "EXPIRES"], logins.iter().map(login_row))?;
     }
-    let rows = logins.iter().map(|login| {
-        [cell(&login.name), word(&login.method), cell(&login.groups.join(", ")), Zone::default().show(login.expires_at)]
-    });
-    Ok(output::table(["NAME", "METHOD", "GROUPS", "EXPIRES"], rows)?)
+    Ok(())
+}
+
+fn login_row(login: &LoginView) -> [String; 4] {
+    [cell(&login.name), word(&login.method), cell(&login.groups.join(", ")), Zone::default().show(login.expires_at)]
 }

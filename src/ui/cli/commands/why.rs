@@ -1,52 +1,44 @@
-//! `belay why`.
+//! `belay why`: explains why a service did or did not deploy.
 
 use std::io;
 
-use super::{Format, TargetArguments};
 use crate::base::snapshot::short;
 use crate::base::text::printable;
-use crate::daemon::queries::{self, Query};
+use crate::daemon::queries::{self, Query, TargetView};
 use crate::engine::Trigger;
 use crate::model::plan::Change;
-use crate::ui::cli::Outcome;
-use crate::ui::cli::client::Connection;
-use crate::ui::cli::output::{self, NOTICE, STRONG, paint, say};
+use crate::ui::cli::args::{RequestArgs, TargetArgs};
+use crate::ui::cli::error::CommandResult;
+use crate::ui::cli::output::{self, NOTICE, STRONG, paint, prefixed, say};
 
 #[derive(clap::Args)]
 pub struct Why {
     #[command(flatten)]
-    targets: TargetArguments,
+    targets: TargetArgs,
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    connection: Connection,
+    request: RequestArgs,
 }
 
 impl Why {
-    pub fn run(self) -> Outcome {
-        self.connection.open()?.show(
-            &Query::Why(self.targets.into()),
-            self.format.json,
-            |answers: Vec<queries::Why>| {
-                for (index, answer) in answers.iter().enumerate() {
-                    if index > 0 {
-                        say!()?;
-                    }
-                    show(answer)?;
-                }
-                let past =
-                    answers.iter().flat_map(|answer| &answer.last_run).flat_map(|run| run.changes.iter().flatten());
-                hint_at_loose_files(
-                    past.chain(answers.iter().flat_map(|answer| &answer.pipelines).flat_map(|reason| &reason.changes)),
-                )
-            },
-        )
+    pub fn run(self) -> CommandResult {
+        self.request.query(&Query::Why(self.targets.into()), print_answers)
     }
 }
 
-fn show(why: &queries::Why) -> io::Result<()> {
-    let view = &why.target;
-    let detail = view.detail.as_ref().map(|detail| format!(": {}", printable(detail))).unwrap_or_default();
+fn print_answers(answers: Vec<queries::Why>) -> io::Result<()> {
+    for (index, answer) in answers.iter().enumerate() {
+        if index > 0 {
+            say!()?;
+        }
+        print_target(&answer.target)?;
+        print_last_run(answer)?;
+        print_pipelines(answer)?;
+    }
+    output::changes::hint_at_loose_files(answers.iter().flat_map(all_changes))
+}
+
+fn print_target(view: &TargetView) -> io::Result<()> {
+    let detail = prefixed(": ", view.detail.as_deref().map(printable));
     say!("{} {}{detail}", paint(&view.target.to_string(), STRONG), output::status(&view.state))?;
     if let (Some(release), Some(commit)) = (view.release, &view.commit) {
         let version = view.version.as_ref().map(|version| format!(" ({})", printable(version))).unwrap_or_default();
@@ -59,52 +51,51 @@ fn show(why: &queries::Why) -> io::Result<()> {
     if !view.barred.is_empty() {
         say!("  barred: {}", printable(&view.barred.join("; ")))?;
     }
-    if let Some(run) = &why.last_run {
-        say!(
-            "  last run: {} {}, a {} run of `{}` at {}",
-            run.id,
-            output::status(&run.status),
-            run.trigger,
-            printable(&run.pipeline),
-            short(&run.commit)
-        )?;
-        match &run.changes {
-            Some(changes) => show_changes("    ", changes)?,
-            None if run.trigger == Trigger::Push => say!("    the pipeline had not deployed it before")?,
-            None => {}
-        }
-        run.note.iter().try_for_each(|note| say!("    {}", printable(note)))?;
+    Ok(())
+}
+
+fn print_last_run(answer: &queries::Why) -> io::Result<()> {
+    let Some(run) = &answer.last_run else { return Ok(()) };
+    say!(
+        "  last run: {} {}, a {} run of `{}` at {}",
+        run.id,
+        output::status(&run.status),
+        run.trigger,
+        printable(&run.pipeline),
+        short(&run.commit)
+    )?;
+    match &run.changes {
+        Some(changes) => output::changes::print("    ", changes)?,
+        None if run.trigger == Trigger::Push => say!("    the pipeline had not deployed it before")?,
+        None => {}
     }
-    for reason in &why.pipelines {
-        say!(
-            "  {}",
-            printable(&format!("for `{}` on {}, it {}", reason.pipeline, reason.git_ref, reason.explanation))
-        )?;
-        if why.last_run.as_ref().and_then(|run| run.changes.as_ref()) != Some(&reason.changes) {
-            show_changes("    ", &reason.changes)?;
-        }
-        reason.hint.iter().try_for_each(|hint| say!("    {}: {}", paint("hint", NOTICE), printable(hint)))?;
+    if let Some(note) = &run.note {
+        say!("    {}", printable(note))?;
     }
     Ok(())
 }
 
-pub fn show_changes(indent: &str, changes: &[Change]) -> io::Result<()> {
-    const SHOWN: usize = 12;
-    changes.iter().take(SHOWN).try_for_each(|change| say!("{indent}{}", printable(&change.to_string())))?;
-    if changes.len() > SHOWN {
-        say!("{indent}and {} more, which `--json` lists", changes.len() - SHOWN)
-    } else {
-        Ok(())
+fn print_pipelines(answer: &queries::Why) -> io::Result<()> {
+    for reason in &answer.pipelines {
+        let line = format!("for `{}` on {}, it {}", reason.pipeline, reason.git_ref, reason.explanation);
+        say!("  {}", printable(&line))?;
+        let already_printed = changes_of_last_run(answer) == Some(&reason.changes);
+        if !already_printed {
+            output::changes::print("    ", &reason.changes)?;
+        }
+        if let Some(hint) = &reason.hint {
+            say!("    {}: {}", paint("hint", NOTICE), printable(hint))?;
+        }
     }
+    Ok(())
 }
 
-pub fn hint_at_loose_files<'a>(mut changes: impl Iterator<Item = &'a Change>) -> io::Result<()> {
-    if !changes.any(|change| matches!(change, Change::LooseFile { .. })) {
-        return Ok(());
-    }
-    say!(
-        "\n{}: no entity names a loose file, so any script might read it, and it redeploys them all.\n      \
-         List it under a service's `paths`, or give the pipeline `on.push.paths` or `paths-ignore`.",
-        paint("hint", NOTICE)
-    )
+fn changes_of_last_run(answer: &queries::Why) -> Option<&Vec<Change>> {
+    answer.last_run.as_ref()?.changes.as_ref()
+}
+
+fn all_changes(answer: &queries::Why) -> impl Iterator<Item = &Change> {
+    let past = changes_of_last_run(answer).into_iter().flatten();
+    let pending = answer.pipelines.iter().flat_map(|reason| &reason.changes);
+    past.chain(pending)
 }

@@ -1,66 +1,122 @@
-//! Draws a graph whose nodes are in order, one to a line, with a lane for each edge.
+//! Draws a graph as `git log --graph` does: one node to a line, and a vertical lane for each edge.
 
 use std::collections::BTreeSet;
 
-/// `after` lists the earlier nodes that each waits for. Returns each line, with its node if it has one.
-pub fn draw(after: &[&BTreeSet<usize>]) -> Vec<(String, Option<usize>)> {
-    // Each lane leads to a node.
-    let mut lanes: Vec<Option<usize>> = Vec::new();
-    let mut lines: Vec<(String, Option<usize>)> = Vec::new();
-    for node in 0..after.len() {
-        let arriving = Vec::from_iter((0..lanes.len()).filter(|lane| lanes[*lane] == Some(node)));
-        if arriving.len() > 1 {
-            lines.push((row(&lanes, &arriving, ['├', '┴', '╯']), None));
-        } else if lines.last().is_some_and(|(_, node)| node.is_some()) {
-            lines.push((row(&lanes, &[], [' '; 3]), None));
+/// A line of the drawing.
+pub struct Line {
+    pub text: String,
+    /// The node on this line. A line without a node only carries edges.
+    pub node: Option<usize>,
+}
+
+/// The characters for the first, the middle and the last of the lanes that a line joins.
+struct Joints {
+    first: char,
+    middle: char,
+    last: char,
+}
+
+const MERGE: Joints = Joints { first: '├', middle: '┴', last: '╯' };
+const FORK: Joints = Joints { first: '├', middle: '┬', last: '╮' };
+const NODE: Joints = Joints { first: '●', middle: '●', last: '●' };
+
+/// Draws the nodes in order. `dependencies[n]` holds the earlier nodes that node `n` waits for.
+pub fn draw(dependencies: &[&BTreeSet<usize>]) -> Vec<Line> {
+    let mut lanes = Lanes::default();
+    let mut lines: Vec<Line> = Vec::new();
+    for node in 0..dependencies.len() {
+        let incoming = lanes.leading_to(node);
+        let follows_a_node = lines.last().is_some_and(|line| line.node.is_some());
+        if incoming.len() > 1 {
+            lines.push(Line { text: lanes.draw(&incoming, &MERGE), node: None });
+        } else if follows_a_node {
+            // A line that joins no lanes keeps the two nodes apart.
+            lines.push(Line { text: lanes.draw(&[], &MERGE), node: None });
         }
-        arriving.iter().for_each(|lane| lanes[*lane] = None);
-        let own = arriving.first().copied().unwrap_or_else(|| free_lane(&mut lanes, 0));
-        lines.push((row(&lanes, &[own], ['●'; 3]), Some(node)));
-        let mut leaving = Vec::new();
-        for next in (node..after.len()).filter(|next| after[*next].contains(&node)) {
-            let lane = free_lane(&mut lanes, own);
-            lanes[lane] = Some(next);
-            leaving.push(lane);
+        for &lane in &incoming {
+            lanes.destinations[lane] = None;
         }
-        lines.extend((leaving.len() > 1).then(|| (row(&lanes, &leaving, ['├', '┬', '╮']), None)));
+
+        let own_lane = match incoming.first() {
+            Some(&lane) => lane,
+            None => lanes.free_lane(0),
+        };
+        lines.push(Line { text: lanes.draw(&[own_lane], &NODE), node: Some(node) });
+
+        let mut outgoing = Vec::new();
+        for (later_node, waits_for) in dependencies.iter().enumerate().skip(node) {
+            if waits_for.contains(&node) {
+                let lane = lanes.free_lane(own_lane);
+                lanes.destinations[lane] = Some(later_node);
+                outgoing.push(lane);
+            }
+        }
+        if outgoing.len() > 1 {
+            lines.push(Line { text: lanes.draw(&outgoing, &FORK), node: None });
+        }
     }
     lines
 }
 
-fn free_lane(lanes: &mut Vec<Option<usize>>, from: usize) -> usize {
-    (from..lanes.len()).find(|lane| lanes[*lane].is_none()).unwrap_or_else(|| {
-        lanes.push(None);
-        lanes.len() - 1
-    })
+#[derive(Default)]
+struct Lanes {
+    /// For each lane, from the left, the node that it leads to. A free lane has `None`.
+    destinations: Vec<Option<usize>>,
 }
 
-/// Joins some lanes, with one sign for the first, one for those between and one for the last.
-fn row(lanes: &[Option<usize>], joined: &[usize], signs: [char; 3]) -> String {
-    let cell = |lane: usize| {
-        let is_spanned =
-            joined.first().is_some_and(|first| *first <= lane) && joined.last().is_some_and(|last| lane < *last);
-        let line = if is_spanned { '─' } else { ' ' };
-        match joined.iter().position(|other| *other == lane) {
-            Some(0) => [signs[0], line],
-            Some(_) => [signs[if is_spanned { 1 } else { 2 }], line],
-            None => [if lanes[lane].is_some() { '│' } else { line }, line],
+impl Lanes {
+    fn leading_to(&self, node: usize) -> Vec<usize> {
+        (0..self.destinations.len()).filter(|&lane| self.destinations[lane] == Some(node)).collect()
+    }
+
+    /// Returns the first free lane at or after `from`, and adds a lane if all are taken.
+    fn free_lane(&mut self, from: usize) -> usize {
+        for lane in from..self.destinations.len() {
+            if self.destinations[lane].is_none() {
+                return lane;
+            }
         }
-    };
-    (0..lanes.len()).flat_map(cell).collect::<String>().trim_end().to_owned()
+        self.destinations.push(None);
+        self.destinations.len() - 1
+    }
+
+    /// Draws a line on which the `joined` lanes are connected, and the other lanes pass by.
+    fn draw(&self, joined: &[usize], joints: &Joints) -> String {
+        let connected = match (joined.first(), joined.last()) {
+            (Some(&first), Some(&last)) => first..last,
+            _ => 0..0,
+        };
+        let mut text = String::new();
+        for (lane, destination) in self.destinations.iter().enumerate() {
+            let continues_right = connected.contains(&lane);
+            let filler = if continues_right { '─' } else { ' ' };
+            let symbol = match joined.iter().position(|&other| other == lane) {
+                Some(0) => joints.first,
+                Some(_) if continues_right => joints.middle,
+                Some(_) => joints.last,
+                None if destination.is_some() => '│',
+                None => filler,
+            };
+            text.push(symbol);
+            text.push(filler);
+        }
+        text.trim_end().to_owned()
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ui::cli::output::prefixed;
 
     #[test]
     fn lanes_part_meet_and_cross() {
-        let after =
-            [&[][..], &[0], &[0], &[0], &[1, 3], &[2, 4], &[]].map(|nodes| BTreeSet::from_iter(nodes.iter().copied()));
-        let lines = draw(&after.each_ref())
-            .into_iter()
-            .map(|(line, node)| format!("{line} {}", node.map(|node| node.to_string()).unwrap_or_default()));
+        let dependencies: [&[usize]; 7] = [&[], &[0], &[0], &[0], &[1, 3], &[2, 4], &[]];
+        let dependencies = dependencies.map(|nodes| nodes.iter().copied().collect::<BTreeSet<_>>());
+        let mut drawing = String::new();
+        for line in draw(&dependencies.each_ref()) {
+            drawing.push_str(&format!("{}{}\n", line.text, prefixed(" ", line.node)));
+        }
         expect_test::expect![[r#"
             ● 0
             ├─┬─╮
@@ -76,6 +132,6 @@ mod tests {
 
             ● 6
         "#]]
-        .assert_eq(&lines.map(|line| line.trim_end().to_owned() + "\n").collect::<String>());
+        .assert_eq(&drawing);
     }
 }

@@ -1,22 +1,28 @@
-//! Tables, colours and JSON. Colours are dropped unless the output is a terminal.
+//! What commands print with: colours, times, tables and JSON. Colours are dropped unless the output is a terminal.
 
+pub mod approval;
+pub mod changes;
 pub mod diagnostics;
+pub mod forecast;
 pub mod graph;
 pub mod markdown;
+pub mod schedules;
+mod table;
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
-use unicode_width::UnicodeWidthStr;
 
+pub use self::table::{cell, optional_cell, table};
 use crate::base::text::{printable, word};
 use crate::base::time::{Time, format_duration};
 use crate::engine::Role;
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
-pub const WARY: Style = AnsiColor::Yellow.on_default();
+pub const WARNING: Style = AnsiColor::Yellow.on_default();
 pub const NOTICE: Style = AnsiColor::Cyan.on_default();
 pub const FAINT: Style = Style::new().dimmed();
 pub const STRONG: Style = Style::new().bold();
@@ -30,6 +36,7 @@ macro_rules! say {
 }
 pub(crate) use say;
 
+/// Styles text, after making it safe for a terminal.
 pub fn paint(text: &str, style: Style) -> String {
     format!("{style}{}{style:#}", printable(text))
 }
@@ -42,59 +49,43 @@ pub fn status(status: &impl Serialize) -> String {
         "failed" | "needs-attention" | "broken" => BAD,
         "running" | "deploying" | "queued" | "waiting" => NOTICE,
         "skipped" | "superseded" | "pending" | "not-run" | "not-deployed" | "unknown" => FAINT,
-        _ => WARY,
+        _ => WARNING,
     };
     paint(&word, style)
 }
 
 /// Returns what goes before the name of a stage or step that is part of a rollback.
-pub fn role(role: Role) -> &'static str {
+pub fn role_prefix(role: Role) -> &'static str {
     if matches!(role, Role::Rollback | Role::Replay) { "rollback: " } else { "" }
+}
+
+/// Formats an optional part of a sentence: `prefixed(" by ", Some("ann"))` is " by ann", and `None` gives "".
+pub fn prefixed(prefix: &str, value: Option<impl Display>) -> String {
+    match value {
+        Some(value) => format!("{prefix}{value}"),
+        None => String::new(),
+    }
+}
+
+/// Prints a note, after an empty line.
+pub fn note(text: &str) -> io::Result<()> {
+    say!("\n{} {}", paint("note:", WARNING), printable(text))
 }
 
 pub fn json(value: &impl Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)
 }
 
+/// Says how long ago a time was, as in "3m ago".
 pub fn ago(time: Time) -> String {
-    match Time::now().since(time) {
-        elapsed if elapsed.as_secs() == 0 => "just now".to_owned(),
-        elapsed => format!("{} ago", format_duration(elapsed, 1)),
-    }
+    let elapsed = Time::now().since(time);
+    if elapsed.as_secs() == 0 { "just now".to_owned() } else { format!("{} ago", format_duration(elapsed, 1)) }
 }
 
+/// Says how long something took, or has taken so far. The text is empty if it has not started.
 pub fn took(started: Option<Time>, ended: Option<Time>) -> String {
-    started.map_or_else(String::new, |started| {
-        let elapsed = ended.unwrap_or_else(Time::now).since(started);
-        format_duration(elapsed, if elapsed.as_secs() < 60 { 1 } else { 2 })
-    })
-}
-
-/// Makes outside text safe for a cell, and short enough for one.
-pub fn cell(text: &str) -> String {
-    const WIDEST: usize = 72;
-    let text = printable(text);
-    if text.chars().count() <= WIDEST {
-        text
-    } else {
-        format!("{}...", text.chars().take(WIDEST - 3).collect::<String>())
-    }
-}
-
-/// Prints rows under their headings. A column that is empty in every row is left out.
-pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
-    let rows: Vec<[String; N]> = rows.into_iter().collect();
-    let width = |cell: &str| anstream::adapter::strip_str(cell).map(UnicodeWidthStr::width).sum::<usize>();
-    let widest = |column: usize| rows.iter().map(|row| width(&row[column])).max().filter(|widest| *widest > 0);
-    let columns: Vec<(usize, usize)> =
-        (0..N).filter_map(|column| Some((column, widest(column)?.max(headings[column].len())))).collect();
-    let mut text = String::new();
-    for row in [headings.map(|heading| paint(heading, STRONG))].iter().chain(&rows) {
-        let padded = columns
-            .iter()
-            .map(|(column, full)| format!("{}{}", row[*column], " ".repeat(full + 2 - width(&row[*column]))));
-        text.push_str(padded.collect::<String>().trim_end());
-        text.push('\n');
-    }
-    anstream::stdout().write_all(text.as_bytes())
+    let Some(started) = started else { return String::new() };
+    let elapsed = ended.unwrap_or_else(Time::now).since(started);
+    let units = if elapsed.as_secs() < 60 { 1 } else { 2 };
+    format_duration(elapsed, units)
 }
