@@ -1,4 +1,4 @@
-//! Keeps comparing live releases with their clusters, on a thread of its own.
+//! Keeps comparing live releases with what is running, on a thread of its own.
 //!
 //! It also watches first deployments that have failed on health, in case they turn healthy.
 
@@ -10,9 +10,7 @@ use std::time::{Duration, Instant};
 
 use crate::engine::Release;
 use crate::model::manifest::health::HealthChecks;
-use crate::runner::Inspector;
-use crate::steps::kubernetes::Condition;
-use crate::steps::kubernetes::{Inspection, Listings};
+use crate::runner::{Cache, Condition, Inspector, Observation};
 
 /// However many targets there are, no more than this share of the time goes on comparing them.
 const RESTS_PER_ROUND: u32 = 10;
@@ -46,7 +44,8 @@ pub fn watch(
 /// What is known of one watched release.
 #[derive(Default)]
 struct Known {
-    inspection: Option<Inspection>,
+    /// What the release's kind keeps from one look to the next.
+    cache: Cache,
     told: Option<Finding>,
     /// For a release that has failed, since when it has been healthy at every look.
     healthy_since: Option<Instant>,
@@ -57,20 +56,22 @@ impl Known {
         self.healthy_since.is_some() && !matches!(&self.told, Some(Ok(found)) if is_sound(found))
     }
 
-    /// Compares the release with its cluster, and returns the finding if it is to be delivered.
+    /// Compares the release with what is running, and returns the finding if it is to be delivered.
     fn look(
         &mut self,
         inspector: &Inspector,
         release: &Release,
         checks: &HealthChecks,
-        listings: &mut Listings,
+        of_round: &mut Cache,
     ) -> Option<Finding> {
-        let last = self.inspection.take();
-        let inspect = std::panic::AssertUnwindSafe(|| inspector.inspect(release, checks, last, listings));
-        let inspected = std::panic::catch_unwind(inspect).unwrap_or_else(|_| Err("the comparison failed".to_owned()));
-        let inspected = inspected.and_then(|found| found.ok_or_else(|| "its live release applied nothing".to_owned()));
-        let finding = inspected.as_ref().map(|inspection| inspection.found.clone()).map_err(Clone::clone);
-        self.inspection = inspected.ok();
+        let observation = Observation { of_release: &mut self.cache, of_round };
+        let observe = std::panic::AssertUnwindSafe(|| inspector.observe(release, checks, observation));
+        let finding = match std::panic::catch_unwind(observe) {
+            Ok(Ok(Some(condition))) => Ok(condition),
+            Ok(Ok(None)) => Err("its live release applied nothing".to_owned()),
+            Ok(Err(problem)) => Err(problem),
+            Err(_) => Err("the comparison failed".to_owned()),
+        };
 
         if release.succeeded || !finding.as_ref().is_ok_and(is_sound) {
             self.healthy_since = None;
@@ -102,11 +103,11 @@ fn run(inspector: &Inspector, interval: Duration, lists: &Receiver<Watched>, del
         known.retain(|number, _| watched.contains_key(number));
         let start = Instant::now();
         let is_round = last_round.elapsed() >= rest;
-        let mut listings = Listings::default();
+        let mut of_round = Cache::default();
         for (number, (release, checks)) in &watched {
             let is_due = is_round || known.get(number).is_none_or(Known::is_on_probation);
             if is_due
-                && let Some(finding) = known.entry(*number).or_default().look(inspector, release, checks, &mut listings)
+                && let Some(finding) = known.entry(*number).or_default().look(inspector, release, checks, &mut of_round)
             {
                 deliver(*number, finding);
             }

@@ -8,7 +8,7 @@ use super::verdict::Failure;
 use super::{Command, Hold, Job, Ledger, Mark, NodeKind, Outcome, Phase, Run, RunStatus, State};
 use super::{JobId, Wait};
 use crate::base::time::Time;
-use crate::model::plan::{Fingerprint, Outputs, PinnedCharts, charts_in, hand_on_charts};
+use crate::model::plan::{Fingerprint, Outputs, PinnedVersions, hand_on_pinned_versions, pinned_versions_in};
 
 /// How a node stands for those that wait for it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -185,22 +185,22 @@ impl Pass<'_> {
         let mut published: Vec<_> = published.collect();
         published.sort_by_key(|(theirs, _)| *theirs == job.service());
 
-        let mut charts = PinnedCharts::new();
+        let mut pinned = PinnedVersions::new();
         if let Some(target) = &job.work.target
             && !self.run.origin.trigger.is_by_hand()
         {
-            charts = self.ledger.charts_kept_back(target);
+            pinned = self.ledger.pins_kept_back(target);
         }
         let mut all = Outputs::new();
         for (service, outputs) in published {
             if service == job.service() {
-                charts.extend(charts_in(outputs));
+                pinned.extend(pinned_versions_in(outputs));
             }
             if reads_other_stages {
                 all.extend(outputs.clone());
             }
         }
-        hand_on_charts(&mut all, &charts);
+        hand_on_pinned_versions(&mut all, &pinned);
         all
     }
 

@@ -83,9 +83,8 @@ impl JobContext<'_> {
                 let attempt = AttemptId { workspace: WorkspaceId { job: self.id, stage: position }, step: index };
                 return self.take_verdict(attempt, finding, asks);
             }
-            // A built-in step that is stopped says what it was waiting for.
             Report::Failed(message, _) | Report::Refused(message) | Report::GaveWay(message)
-                if is_late && step.built_in().is_some() =>
+                if is_late && step.effects().is_some_and(|effects| effects.explains_timeout) =>
             {
                 (Some(timed_out(&message)), Published::new())
             }
@@ -109,7 +108,7 @@ impl JobContext<'_> {
                 (Some((FailureKind::DelegateRestart, message)), Published::new())
             }
         };
-        if step.built_in().is_some()
+        if step.is_declarative()
             && let Some(undo) = &mut self.job.undo
         {
             undo.left.extend(outputs.get(super::LEFT_AS_IS).cloned());

@@ -12,7 +12,7 @@ use super::contents::{Contents, differing, is_in_list};
 use super::{Ledger, Origin, Release, ReleaseId, TargetState, versions};
 use crate::base::snapshot::{ObjectId, Tree};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{CHART_FIELD, DeploymentSpec, Outputs, PinnedCharts};
+use crate::model::plan::{DeploymentSpec, Outputs, PINNED_FIELD, PinnedVersions};
 
 /// A target keeps the newest bars only.
 pub const MOST_BARS: usize = 20;
@@ -187,13 +187,13 @@ impl Ledger {
     }
 
     /// A range would resolve to its barred version again, so it stays at the live one while that bar stands.
-    pub(super) fn charts_kept_back(&self, target: &TargetId) -> PinnedCharts {
+    pub(super) fn pins_kept_back(&self, target: &TargetId) -> PinnedVersions {
         let Some(TargetState { good: Some(live), bars, .. }) = self.targets.get(target) else {
-            return PinnedCharts::new();
+            return PinnedVersions::new();
         };
-        let mut charts = live.spec.pinned_charts(&live.outputs);
-        charts.retain(|range, _| bars.iter().any(|bar| bar.fields.contains_key(&format!("{CHART_FIELD}{range}"))));
-        charts
+        let mut pinned = live.spec.pinned_versions(&live.outputs);
+        pinned.retain(|range, _| bars.iter().any(|bar| bar.fields.contains_key(&format!("{PINNED_FIELD}{range}"))));
+        pinned
     }
 
     pub fn has_bars(&self, target: &TargetId) -> bool {

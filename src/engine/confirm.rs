@@ -1,4 +1,4 @@
-//! A built-in step that would delete much stops before it changes anything, and asks.
+//! A declarative step that would delete much stops before it changes anything, and asks.
 
 use super::execute::JobContext;
 use super::record::Awaits;

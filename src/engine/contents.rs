@@ -14,7 +14,7 @@ pub struct Contents {
     pub versions: Fields,
     /// The target's definition, and the values that it was given for inputs.
     pub settings: Fields,
-    /// What only a run finds out: the outputs that it reads from other targets' stages, and its pinned charts.
+    /// What only a run finds out: the outputs that it reads from other targets' stages, and its pinned versions.
     pub outputs: Fields,
 }
 
@@ -37,7 +37,7 @@ impl Contents {
             }
         }
         let mut found = spec.outputs_read(outputs);
-        found.extend(spec.promoted_charts(outputs).map(|(field, version)| (field, version.tag)));
+        found.extend(spec.promoted_pins(outputs).map(|(field, version)| (field, version.tag)));
         Self { versions: versions(spec, artifacts), settings, outputs: found }
     }
 

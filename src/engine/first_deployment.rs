@@ -2,22 +2,20 @@
 
 use super::execute::JobContext;
 use super::{Hold, Outcome, Release, ReleaseStatus};
-use crate::model::entities::Operation;
 
 const NOTHING_TO_RESTORE: &str = "this was its first deployment, so there is nothing to restore";
 
 impl JobContext<'_> {
-    /// If it has applied anything, it first deletes its canary, and puts back what it took over.
+    /// If it has applied anything, it first deletes any trial copy, and puts back what it took over.
     pub fn end_first_deployment(&mut self, outcome: Outcome, message: String, hold: Option<Hold>) {
-        let leaves_things = |step: Operation| step.applies() || step.is_canary();
-        if self.job.has_run(leaves_things) {
+        if self.job.has_run(|step| step.deploys().is_anything()) {
             self.start_tidying(outcome, Some(message), hold);
         } else {
             self.end(outcome, Some(format!("{message}; {NOTHING_TO_RESTORE}")), hold);
         }
     }
 
-    /// Notes that the cluster is as it was before belay came, so that the release is no longer running.
+    /// Notes that the target is as it was before belay came, so that the release is no longer running.
     pub fn note_put_back(&mut self) {
         let Some(release) = self.job.release.clone() else { return };
         let undone = Release {

@@ -14,8 +14,9 @@ use crate::base::snapshot::Commit;
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
 use crate::model::catalog::TargetId;
-use crate::model::entities::{Frame, Operation, Stage, Step};
+use crate::model::entities::{Frame, Stage, Step};
 use crate::model::plan::{DeploymentSpec, Fingerprint, Outputs, Values};
+use crate::model::step_kind::{self, Upkeep};
 use schemars::JsonSchema;
 
 /// What a job is asked to do. It never changes.
@@ -70,7 +71,7 @@ pub struct Job {
     /// Otherwise the release that was on it, and whether that was waiting to be taken over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub found_stray: Option<(Arc<Release>, bool)>,
-    /// What a built-in step has asked a person, until they have agreed.
+    /// What a declarative step has asked a person, until they have agreed.
     pub question: Option<String>,
     pub is_confirmed: bool,
     /// Whether no more of its stages may run, whatever their `if` says.
@@ -219,8 +220,21 @@ impl Job {
     /// Returns what the stage at `position` is, and the steps that it runs in its role.
     pub fn definition(&self, position: usize) -> (&Arc<Stage>, &[Step]) {
         let StageRun { role, index, .. } = self.stages[position];
-        let stage = role.implied_stage().unwrap_or_else(|| &self.spec(role).stages[index]);
+        let stage = match role {
+            Role::Deploy | Role::Finally | Role::Rollback | Role::Replay => &self.spec(role).stages[index],
+            Role::Restore => &self.upkeep(role).restore,
+            Role::Tidy => &self.upkeep(role).prune,
+            Role::Remove => &self.upkeep(role).remove,
+        };
         (stage, role.steps_of(stage))
+    }
+
+    /// Finds the kind that supplies the stage of a role which no spec describes.
+    ///
+    /// The release to go back to may have had only scripts. Then the kind of the one being undone takes its changes away.
+    fn upkeep(&self, role: Role) -> &'static Upkeep {
+        let of_undone = || self.undo.as_ref()?.from.spec.upkeep();
+        self.spec(role).upkeep().or_else(of_undone).unwrap_or_else(step_kind::fallback_upkeep)
     }
 
     /// Lists the records of the stage under way, each with that stage's position and its own.
@@ -290,9 +304,9 @@ impl Job {
         records.filter(|(record, _)| record.started.is_some() && !record.is_frame())
     }
 
-    /// Tells whether its release has started a built-in step of a kind that `is_wanted`.
-    pub(super) fn has_run(&self, is_wanted: impl Fn(Operation) -> bool) -> bool {
-        self.steps_done().any(|(_, step)| step.built_in().is_some_and(|step| is_wanted(step.uses)))
+    /// Tells whether its release has started a step that `is_wanted`.
+    pub(super) fn has_run(&self, is_wanted: impl Fn(&Step) -> bool) -> bool {
+        self.steps_done().any(|(_, step)| is_wanted(step))
     }
 
     /// Names it for people: by its target, or for a gate by its stage.

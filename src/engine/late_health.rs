@@ -1,6 +1,6 @@
 //! A first deployment that failed only on health becomes live if it turns healthy later.
 //!
-//! Nothing rolled it back, so it is still in its cluster. It counts as deployed only if the wait for health was all that it
+//! Nothing rolled it back, so it is still deployed. It counts as deployed only if the wait for health was all that it
 //! had left to do. Otherwise someone has to retry it.
 
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,6 @@
 //! The contract with runners: what an attempt is given, and what it reports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -37,7 +37,7 @@ pub struct Launch {
     /// Whether a restore puts back the secrets' old values too, because they are all that it has to undo.
     #[serde(default)]
     pub restores_secrets: bool,
-    /// Whether the engine tries it again after an outage, so that it need not wait for its cluster itself.
+    /// Whether the engine tries it again after an outage, so that it need not wait for its infrastructure itself.
     #[serde(default)]
     pub is_retried_after_outage: bool,
     /// The repository's rules for health, as they are when the step starts.
@@ -70,21 +70,21 @@ pub enum Report {
     Succeeded(BTreeMap<String, String>),
     /// With whatever outputs it had published by then.
     Failed(String, BTreeMap<String, String>),
-    /// A built-in step of a first deployment has applied objects that did not become healthy.
+    /// A declarative step of a first deployment has applied objects that did not become healthy.
     Unhealthy {
         message: String,
         outputs: BTreeMap<String, String>,
         late_health: LateHealth,
     },
-    /// A built-in step has left off its wait for health, as it was asked to. It says what was not ready.
+    /// A declarative step has left off its wait for health, as it was asked to. It says what was not ready.
     GaveWay(String),
     /// It was ended because it was told to stop.
     Stopped,
     /// It could not be started, so it changed nothing.
     Unstarted(String),
-    /// A built-in step has failed before it changed anything.
+    /// A declarative step has failed before it changed anything.
     Refused(String),
-    /// A built-in step has changed nothing, and wants a person to agree to this first.
+    /// A declarative step has changed nothing, and wants a person to agree to this first.
     Unconfirmed(String),
     /// The verdict of a `verify` step, and whether a person is asked if it is inconclusive.
     Verified {
@@ -129,6 +129,12 @@ impl Launch {
     /// Returns the target that the step works for.
     pub fn target(&self) -> Option<TargetId> {
         self.renamed_to.clone().or_else(|| self.setting.spec.target())
+    }
+
+    /// Lists the step's own release, the one to go back to, and the live one.
+    pub fn nearby_releases(&self) -> BTreeSet<ReleaseId> {
+        let others = self.previous.iter().chain(&self.live).map(|release| release.id);
+        others.chain(self.release.map(|(id, _)| id)).collect()
     }
 
     /// Returns what its step's expressions read, but for secrets.

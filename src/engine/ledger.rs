@@ -103,16 +103,16 @@ impl Release {
     }
 
     /// Returns all the versions that a promotion of it carries.
-    pub fn versions_with_charts(&self) -> BTreeMap<String, Promoted> {
+    pub fn versions_with_pins(&self) -> BTreeMap<String, Promoted> {
         let mut versions = self.versions();
-        versions.extend(self.spec.promoted_charts(&self.outputs));
+        versions.extend(self.spec.promoted_pins(&self.outputs));
         versions
     }
 
     /// Tells whether two releases deployed the very same.
     pub fn repeats(&self, other: &Self) -> bool {
         (self.spec.subject, &self.inputs) == (other.spec.subject, &other.inputs)
-            && self.versions_with_charts() == other.versions_with_charts()
+            && self.versions_with_pins() == other.versions_with_pins()
     }
 
     /// Returns its target's name at the time. [`Self::target`] follows renames.

@@ -4,11 +4,8 @@ use super::contents::each_artifact;
 use super::{Release, undo};
 use crate::base::expr::{Value, text_of};
 use crate::model::entities::{Stage, Step, WITHIN};
+use crate::model::image_tag::is_moving_tag;
 use crate::model::plan::STATUS;
-
-/// Tags that are pushed again by convention.
-const MOVING_TAGS: [&str; 12] =
-    ["", "latest", "stable", "main", "master", "edge", "nightly", "dev", "develop", "canary", "next", "snapshot"];
 
 /// Lists, as sentences, what going from one release back to another does not undo.
 pub fn left_as_is(from: &Release, to: &Release) -> Vec<String> {
@@ -38,9 +35,9 @@ pub fn left_as_is(from: &Release, to: &Release) -> Vec<String> {
     left
 }
 
-/// Restoring a cluster's objects undoes what built-in steps did, and nothing else.
+/// Restoring undoes what declarative steps did, and nothing else.
 fn has_own_effects(step: &Step) -> bool {
-    step.inner().is_empty() && step.built_in().is_none() && step.may_change_things()
+    step.inner().is_empty() && !step.is_declarative() && step.may_change_things()
 }
 
 fn has_run(release: &Release, stage: &Stage, step: &Step) -> bool {
@@ -62,8 +59,5 @@ fn may_have_moved(old: &Value, new: Option<&Value>) -> bool {
     let name = image.rsplit('/').next().unwrap_or(&image);
     let tag = name.split_once(':').map_or("", |(_, tag)| tag).to_lowercase();
     let is_on_both = new.is_some_and(|new| new["image"] == old["image"]);
-    MOVING_TAGS.contains(&tag.as_str())
-        || tag.ends_with("-snapshot")
-        || tag.ends_with("-latest")
-        || is_on_both && !tag.contains(|c: char| c.is_ascii_digit())
+    is_moving_tag(&tag) || is_on_both && !tag.contains(|c: char| c.is_ascii_digit())
 }

@@ -317,9 +317,9 @@ impl State {
                     // Stopping comes first, so that a script that never started does not start now.
                     commands.extend(record.stopping.as_ref().map(|_| Command::Stop(launch.attempt)));
                     let give_way = Command::GiveWay(launch.attempt, record.successor.is_some());
-                    let is_built_in = launch.step.built_in().is_some();
+                    let is_interruptible = launch.step.effects().is_some_and(|effects| effects.is_interruptible);
                     commands.push(Command::Start(launch.into()));
-                    if is_built_in {
+                    if is_interruptible {
                         commands.push(give_way);
                     }
                 }

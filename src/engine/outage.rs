@@ -1,4 +1,4 @@
-//! Tries a step again while its cluster, chart repository or registry is out of reach.
+//! Tries a step again while what it needs, such as its infrastructure or a registry, is out of reach.
 //!
 //! Nothing is wrong with the commit, so the target is not held. A job that has changed nothing waits for as long as it
 //! takes, and is meanwhile treated like work that has not begun: newer work supersedes it, and its gates still apply.
@@ -12,7 +12,8 @@ use super::record::{Awaits, Shape};
 use super::verdict::Failure;
 use super::{Job, JobEvent, Role, StepRun};
 use crate::base::time::{Time, parse_duration};
-use crate::model::entities::{Action, FailureKind};
+use crate::model::entities::{FailureKind, Step};
+use crate::model::step_kind::OnOutage;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -34,6 +35,10 @@ impl Outage {
         let doublings = self.tries.saturating_sub(1);
         FIRST_PAUSE.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_PAUSE)
     }
+}
+
+fn on_outage(step: &Step) -> OnOutage {
+    step.effects().map_or(OnOutage::Fail, |effects| effects.on_outage)
 }
 
 impl StepRun {
@@ -66,9 +71,8 @@ impl Job {
         let stage = &self.stages[position];
         let record = &stage.steps[index];
         let is_deploying = stage.role == Role::Deploy && !stage.follows_failure && !record.follows_failure;
-        // A script that runs in a pod needs a cluster too.
-        let needs_cluster = matches!(self.step(position, index).action, Action::BuiltIn(_) | Action::Run(_));
-        if !is_deploying || !needs_cluster || record.shape != Shape::Step {
+        let may_wait = on_outage(self.step(position, index)) != OnOutage::Fail;
+        if !is_deploying || !may_wait || record.shape != Shape::Step {
             return false;
         }
         // A rule for all errors is about what to do with a failure, and an outage is none, unless the step is optional.
@@ -108,10 +112,10 @@ impl JobContext<'_> {
             self.tell(JobEvent::LongOutage);
         }
 
-        // A built-in step keeps its record and its log, however many tries it takes. A script's attempt is never reused.
+        // Some kinds keep their record and their log, however many tries it takes. A script's attempt is never reused.
         let mut next = index;
         self.record_mut(position, index).message = Some(problem.to_owned());
-        if self.job.step(position, index).built_in().is_none() {
+        if on_outage(self.job.step(position, index)) == OnOutage::RetryNewAttempt {
             self.repeat(position, index, None, pause);
             next = self.job.stages[position].steps.len() - 1;
         }
@@ -125,7 +129,7 @@ impl JobContext<'_> {
     /// Returns how long an outage may last before the step fails; `None` for any length.
     fn outage_limit(&self, position: usize, index: usize) -> Option<Duration> {
         let step = self.job.framed(position, index);
-        if let Some(written) = step.built_in().and_then(|step| step.input("apply_timeout").first())
+        if let Some(written) = step.kind().and_then(|kind| kind.outage_limit())
             && let Ok(text) = self.evaluate(position, Some(&step), |scope| scope.render(written))
             && let Ok(limit) = parse_duration(&text)
         {

@@ -11,6 +11,7 @@ use super::{LateHealth, Stall};
 use crate::base::time::Time;
 use crate::model::entities::iterations::Iterations;
 use crate::model::entities::{Action, Step};
+use crate::model::step_kind::Occupancy;
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -115,7 +116,7 @@ pub enum StepStatus {
 #[serde(rename_all = "kebab-case")]
 pub enum Awaits {
     Approval,
-    /// That a person agrees to what a built-in step would delete.
+    /// That a person agrees to what a declarative step would delete.
     Confirmation,
     Inputs(BTreeSet<String>),
     /// That a person says what comes of its failure.
@@ -150,10 +151,10 @@ pub(super) fn step_at<'a>(steps: &'a [Step], path: &[usize]) -> &'a Step {
 impl StepRun {
     /// An iteration is of the step itself, and not of its loop.
     pub(super) fn new(step: &Step, path: Vec<usize>, parent: Option<usize>, iteration: Option<usize>) -> Self {
-        let shape = match step.action {
+        let shape = match &step.action {
             _ if step.strategy.is_some() && iteration.is_none() => Shape::Loop,
             Action::Group(_) => Shape::Group,
-            Action::Background(_) => Shape::Background,
+            Action::Execute(kind) if kind.effects().occupancy == Occupancy::Background => Shape::Background,
             _ => Shape::Step,
         };
         Self { path, parent, shape, iteration, ..Self::default() }

@@ -1,7 +1,7 @@
 //! Lets newer work replace a rollout that only waits for health, so that a fix does not queue behind what it fixes.
 //!
 //! The engine never stops such a rollout. It asks the step to give way, and the step does so only while it has nothing
-//! under way but the wait. So no script, hook, Job or `helm` is cut short, however late the request arrives.
+//! under way but the wait. So no script, hook or other program is cut short, however late the request arrives.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use super::verdict::Failure;
 use super::{AttemptId, Command, Hold, Job, JobId, Outcome, Phase, Release, ReleaseStatus, Role, Run, State, Trigger};
 use super::{StepStatus, WorkspaceId};
 use crate::base::time::Time;
-use crate::model::entities::{Operation, Stage, all_of};
+use crate::model::entities::{Stage, all_of};
 use crate::model::plan::DeploymentSpec;
 
 /// The job that a rollout has been asked to give way to.
@@ -48,7 +48,7 @@ impl TakenOver {
         }
         let mut taken_over = unconfirmed_release.taken_over.clone().unwrap_or_default();
         for stage in unconfirmed_release.stages_run.iter().map(|index| &unconfirmed_release.spec.stages[*index]) {
-            if !stage.manages_cluster() {
+            if !stage.is_restorable() {
                 taken_over.script_stages.insert(stage.id.clone());
             }
         }
@@ -57,13 +57,13 @@ impl TakenOver {
 }
 
 impl Job {
-    /// Tells whether it is a deployment to a cluster that has begun, and that newer work may yet replace.
+    /// Tells whether it is a restorable deployment that has begun, and that newer work may yet replace.
     pub fn may_give_way(&self) -> bool {
         self.phase == Phase::Active
             && self.stopping.is_none()
             && self.verdict.is_none()
             && self.work.spec.deploys()
-            && self.work.spec.manages_cluster()
+            && self.work.spec.is_restorable()
     }
 
     /// Tells whether it has ended, or is about to, because newer work has taken its place.
@@ -72,7 +72,7 @@ impl Job {
         outcome == Some(Outcome::Superseded)
     }
 
-    /// Returns the place of its built-in step, if that is all that it has under way.
+    /// Returns the place of its interruptible step, if that is all that it has under way.
     fn lone_rollout(&self) -> Option<(usize, usize)> {
         let is_deploying = self.release.as_ref().is_some_and(|release| release.status == ReleaseStatus::Deploying);
         if !self.may_give_way() || !is_deploying {
@@ -87,23 +87,22 @@ impl Job {
         let is_rollout = self.stages[position].role == Role::Deploy
             && record.is_attempt()
             && record.stopping.is_none()
-            && self.step(position, index).built_in().is_some_and(|step| step.uses != Operation::Restore);
+            && self.step(position, index).effects().is_some_and(|effects| effects.is_interruptible);
         (is_rollout && open.next().is_none()).then_some((position, index))
     }
 
     /// Tells whether rolling it back would run steps of the user's own, such as a migration's `down`.
     fn has_own_rollback(&self) -> bool {
         let has_own_steps =
-            |stage: &Stage| all_of(&stage.rollback).any(|step| step.built_in().is_none() && step.inner().is_empty());
+            |stage: &Stage| all_of(&stage.rollback).any(|step| !step.is_declarative() && step.inner().is_empty());
         let mut stages_run = self.release.iter().flat_map(|release| &release.stages_run);
         stages_run.any(|index| has_own_steps(&self.work.spec.stages[*index]))
     }
 }
 
-/// A canary is judged beside the last good release, and a new colour must not overwrite that release's.
+/// A trial is judged against the last good release, and a second copy of the service must not overwrite that release's.
 fn needs_good_release_serving(spec: &DeploymentSpec) -> bool {
-    spec.built_ins()
-        .any(|(.., step)| step.uses.is_canary() || matches!(step.uses, Operation::BlueGreen | Operation::HelmBlueGreen))
+    spec.steps().any(|(_, step)| step.deploys().is_beside_live())
 }
 
 /// Decides whether a job that has passed its gates may replace the one that holds its target, and how.
@@ -123,8 +122,8 @@ fn successor(older_run: &Run, older: &Job, newer_run: &Run, index: usize) -> Opt
 
     // Another pipeline that restarts the service, or applies one file, does not stand in for a deployment.
     let is_same_pipeline = older_run.origin.pipeline == newer_run.origin.pipeline;
-    let overwrites_it = newer.work.spec.applying_steps().any(|(stage, _, step)| {
-        stage.deploys() && stage.is_among(&newer_run.origin.stages) && (is_same_pipeline || step.uses.deploys_all())
+    let overwrites_it = newer.work.spec.applying_steps().any(|(stage, step)| {
+        stage.deploys() && stage.is_among(&newer_run.origin.stages) && (is_same_pipeline || step.deploys().is_whole())
     });
     // A schedule that asks for the same again would keep a slow rollout from ever ending.
     let has_new_inputs = newer_run.origin.inputs.iter().any(|(name, value)| older.inputs.get(name) != Some(value));

@@ -1,12 +1,10 @@
 //! A stage as it runs, in one of its roles.
 
-use std::sync::{Arc, LazyLock};
-
 use serde::{Deserialize, Serialize};
 
 use super::StepRun;
 use crate::base::time::Time;
-use crate::model::entities::{Operation, Stage, Step};
+use crate::model::entities::{Stage, Step};
 use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,15 +42,6 @@ pub enum Role {
 }
 
 impl Role {
-    /// Returns the stage of a role that no spec describes.
-    pub(super) fn implied_stage(self) -> Option<&'static Arc<Stage>> {
-        static STAGES: LazyLock<[Arc<Stage>; 3]> = LazyLock::new(|| {
-            [("restore", Operation::Restore), ("prune", Operation::Tidy), ("remove", Operation::Remove)]
-                .map(|(name, operation)| Stage::implied(name, operation).into())
-        });
-        [Self::Restore, Self::Tidy, Self::Remove].iter().position(|role| *role == self).map(|at| &STAGES[at])
-    }
-
     /// Tells whether its stage's conditions and failure rules, and its pipeline's, apply.
     pub fn runs_a_pipelines_steps(self) -> bool {
         matches!(self, Self::Deploy | Self::Finally | Self::Replay)

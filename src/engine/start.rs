@@ -13,6 +13,7 @@ use crate::base::expr::Condition;
 use crate::base::expr::Template;
 use crate::base::time::{Time, parse_duration};
 use crate::model::entities::{Action, FailureKind, Step};
+use crate::model::step_kind::{Occupancy, Undo};
 use std::time::Duration;
 
 /// What a step that follows a failure has beyond its stage's time, as that may be what ran out.
@@ -25,8 +26,7 @@ impl JobContext<'_> {
         let is_outside = match role {
             Role::Deploy => false,
             Role::Finally => matches!(step.action, Action::Barrier(_)),
-            // A release that is restored has been verified, and announced, once.
-            Role::Replay if matches!(step.action, Action::Verify(_) | Action::Email(_)) => true,
+            Role::Replay if is_skipped_in_replay(step) => true,
             Role::Replay => step.action.is_check() && !step.is_asked_again(),
             _ => step.action.is_check(),
         };
@@ -35,7 +35,7 @@ impl JobContext<'_> {
             return Ok(Progress::Moved);
         }
         // Most steps that have to wait are plain scripts, and there may be thousands.
-        let is_plain = record.shape == Shape::Step && matches!(step.action, Action::Run(_)) && step.condition.is_none();
+        let is_plain = record.shape == Shape::Step && step.script().is_some() && step.condition.is_none();
         if is_plain && !self.job.holds_lock() && !self.asks_for_inputs() {
             return Ok(Progress::NeedsLock);
         }
@@ -79,14 +79,7 @@ impl JobContext<'_> {
                 self.record_mut(position, index).status = StepStatus::Running;
                 return Ok(Progress::Moved);
             }
-            Action::Run(_)
-            | Action::Background(_)
-            | Action::Poll(_)
-            | Action::BuiltIn(_)
-            | Action::Http(_)
-            | Action::Verify(_) => {
-                return self.launch(position, index, step);
-            }
+            Action::Execute(_) | Action::Poll(_) => return self.launch(position, index, step),
             Action::Email(email) => {
                 // Word of a failure goes out whatever the gates say, or nobody would hear of a rejection.
                 let follows_failure = step.frame.follows_failure || self.job.stages[position].follows_failure;
@@ -159,23 +152,23 @@ impl JobContext<'_> {
             return Ok(Progress::Moved);
         }
         let is_after_failure = role == Role::Finally || self.is_aftermath(step);
-        if is_gated && is_after_failure && step.built_in().is_some_and(|step| step.uses.renders()) {
+        if is_gated && is_after_failure && step.deploys().is_anything() {
             return Err(Failure::new(format!("the step `{}` cannot deploy after its target has failed", step.name)));
         }
         let changes_target = is_gated && stage.release && step.may_change_things() && !is_after_failure;
         let of_stage = |failure| Failure { is_of_stage: true, ..failure };
         let poll = if let Action::Poll(poll) = &step.action { Some(poll) } else { None };
         let delegate = self.delegate(position, step)?;
-        let is_light = matches!(step.action, Action::Verify(_)) || !delegate.is_empty();
+        let is_light = occupies(step, Occupancy::Light) || !delegate.is_empty();
         let takes_slot = self.job.stages[position].steps[index].shape == Shape::Step && !is_light;
-        // A target's built-in steps share its inventory, so they take turns.
-        let is_of_cluster = |(_, other, record): (usize, usize, &super::StepRun)| {
+        // Exclusive steps share what is recorded of their target, so they take turns.
+        let is_exclusive_under_way = |(_, other, record): (usize, usize, &super::StepRun)| {
             (record.is_attempt() || matches!(record.awaits, Some(Awaits::Confirmation | Awaits::Outage)))
-                && self.job.step(position, other).built_in().is_some()
+                && occupies(self.job.step(position, other), Occupancy::Exclusive)
         };
         if poll.is_none() && !self.job.holds_lock() {
             return Ok(Progress::NeedsLock);
-        } else if step.built_in().is_some() && self.job.records().any(is_of_cluster)
+        } else if occupies(step, Occupancy::Exclusive) && self.job.records().any(is_exclusive_under_way)
             || is_gated && !self.is_cleared().map_err(of_stage)?
             || self.ledger.capacity == 0
             || takes_slot && !self.ledger.has_slot(role != Role::Deploy)
@@ -270,7 +263,19 @@ impl JobContext<'_> {
 
     /// A dry run makes no release, whether a constant or an input asks for it.
     fn is_dry_run(&self, position: usize, step: &Step) -> Result<bool, Failure> {
-        let Some(flag) = step.built_in().and_then(|step| step.input("only_dry_run").first()) else { return Ok(false) };
+        let Some(flag) = step.kind().and_then(|kind| kind.dry_run()) else { return Ok(false) };
         self.evaluate(position, Some(step), |scope| scope.render(flag)).map(|text| text.eq_ignore_ascii_case("true"))
     }
+}
+
+/// A release that is restored has been verified, and announced, once.
+fn is_skipped_in_replay(step: &Step) -> bool {
+    match &step.action {
+        Action::Execute(kind) => matches!(kind.effects().undo, Undo::Nothing),
+        action => matches!(action, Action::Email(_)),
+    }
+}
+
+fn occupies(step: &Step, occupancy: Occupancy) -> bool {
+    step.effects().is_some_and(|effects| effects.occupancy == occupancy)
 }

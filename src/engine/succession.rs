@@ -135,7 +135,7 @@ impl State {
             unconfirmed_release: successor.unconfirmed_release.clone(),
             ..Default::default()
         };
-        if left.good.iter().chain(&left.unconfirmed_release).any(|release| release.spec.manages_cluster()) {
+        if left.good.iter().chain(&left.unconfirmed_release).any(|release| release.spec.is_restorable()) {
             *self.ledger.target_mut(old) = left;
         } else {
             self.ledger.targets.remove(old);
@@ -166,7 +166,7 @@ impl Ledger {
     ///
     /// Scripts often install by name. Under the old names they would leave what is being undone where it is.
     pub(super) fn under_current_names(&self, to: Arc<Release>, from: &Release) -> Arc<Release> {
-        if to.deployed_as() == to.target || to.spec.manages_cluster() {
+        if to.deployed_as() == to.target || to.spec.is_restorable() {
             return to;
         }
         let has_own_mark = |(key, mark): (&MarkKey, &Mark)| {

@@ -6,20 +6,20 @@ use super::{Release, Role, StageRun};
 use crate::model::entities::{Stage, Step};
 use crate::model::plan::DeploymentSpec;
 
-/// Stages with `rollback` steps undo themselves, last first. In place of the rest, what `to` applied
-/// to a cluster is restored, or if it had only scripts, those run again.
+/// Stages with `rollback` steps undo themselves, last first. In place of the rest, what the declarative steps
+/// of `to` applied is restored, or if it had only scripts, those run again.
 ///
 /// Returns the stages, and `to` with every stage that they refer to.
 pub(super) fn stages(from: &Release, to: Arc<Release>) -> (Vec<StageRun>, Arc<Release>) {
     let new = &from.spec.stages;
-    let has_applied = from.stages_run.iter().any(|index| new[*index].manages_cluster());
+    let has_applied = from.stages_run.iter().any(|index| new[*index].is_restorable());
     let restores_at = without_rollback_steps(from)
         .into_iter()
-        .rfind(|index| new[*index].manages_cluster() || !has_applied && to.spec.manages_cluster());
+        .rfind(|index| new[*index].is_restorable() || !has_applied && to.spec.is_restorable());
 
     let mut stages = Vec::new();
-    // It has failed before it came to the cluster, which still has the rollout that it took over.
-    if from.taken_over.is_some() && !has_applied && restores_at.is_none() && to.spec.manages_cluster() {
+    // It has failed before it applied anything, so the target still has the rollout that it took over.
+    if from.taken_over.is_some() && !has_applied && restores_at.is_none() && to.spec.is_restorable() {
         stages.push(StageRun::new(Role::Restore, 0));
     }
     for &index in from.stages_run.iter().rev() {
@@ -67,8 +67,8 @@ fn counterpart(from: &Release, to: &Release, index: usize) -> Option<usize> {
 /// Lists the stages of `to` whose scripts run again.
 fn replayed(from: &Release, to: &Release) -> Vec<usize> {
     let to_overwrite = without_rollback_steps(from);
-    // Scripts beside built-in steps mostly test, and may look for a canary or a colour that is not there.
-    if to_overwrite.is_empty() || to.spec.manages_cluster() {
+    // Scripts beside declarative steps mostly test, and may look for a trial or second copy that is not there.
+    if to_overwrite.is_empty() || to.spec.is_restorable() {
         return Vec::new();
     }
     let old = &to.spec.stages;

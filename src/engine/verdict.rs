@@ -13,6 +13,7 @@ use super::{
     Hold, Mark, Outcome, Phase, Release, ReleaseStatus, Role, StageRun, StageStatus, StepStatus, Trigger, left_as_is,
     undo,
 };
+use crate::model::entities::Step;
 use crate::model::entities::{Decision, FailureKind};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -193,7 +194,7 @@ impl JobContext<'_> {
         let Some(Undo { from, to, outcome, hold, left, .. }) = self.job.undo.clone() else {
             let ran = self.job.stages.iter().flat_map(|stage| &stage.steps).any(|step| step.started.is_some());
             let outcome = if ran { Outcome::Succeeded } else { Outcome::Skipped };
-            if self.job.has_run(|step| !step.only_reads()) {
+            if self.job.has_run(Step::is_restorable) {
                 return self.start_tidying(outcome, None, None);
             }
             return self.end(outcome, None, None);

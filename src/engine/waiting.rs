@@ -102,9 +102,9 @@ impl JobContext<'_> {
         if self.job.stages[position].role != Role::Deploy || !self.asks_for_inputs() {
             return Ok(trace.inputs);
         }
-        let runs = step.action.script().is_some() || step.built_in().is_some();
+        let runs = step.action.script().is_some() || step.is_declarative();
         let outer = spec.variables(self.job.definition(position).0, step).into_values().chain(spec.target_templates());
-        let outer = outer.chain(spec.file_expressions.iter().filter(|_| step.built_in().is_some())).filter(|_| runs);
+        let outer = outer.chain(spec.file_expressions.iter().filter(|_| step.is_declarative())).filter(|_| runs);
         let own = step
             .condition
             .iter()

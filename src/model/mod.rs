@@ -5,5 +5,7 @@
 pub mod analysis;
 pub mod catalog;
 pub mod entities;
+pub mod image_tag;
 pub mod manifest;
 pub mod plan;
+pub mod step_kind;

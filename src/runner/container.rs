@@ -41,82 +41,80 @@ pub fn engine(chosen: Option<&str>) -> Result<PathBuf, String> {
     })
 }
 
-impl Attempt<'_> {
-    /// Turns an order for a script into one for its container. No variable's value is on a command line.
-    pub fn contain(&self, order: &mut Order, ready: &Ready, image: &Image) -> Result<(), String> {
-        let (engine, private, settings) =
-            (engine(self.runner.settings.engine.as_deref())?, &ready.private, &image.settings);
-        let is_podman = engine.file_name().is_some_and(|name| name.to_string_lossy().contains("podman"));
-        let name =
-            format!("belay-{}-{:.8}", self.id, crate::system::access::new_secret().map_err(|error| error.to_string())?);
-        let mut words = vec![engine.clone().into(), OsString::from("run")];
-        let mut option = |name: &str, value: &dyn AsRef<std::ffi::OsStr>| {
-            words.push(OsString::from_iter([format!("--{name}=").into(), value.as_ref().to_owned()]))
-        };
-        option("name", &name);
-        option("cidfile", &private.join("id"));
-        option("workdir", &WORKSPACE);
-        option("network", &settings.network.as_deref().unwrap_or("host"));
-        // SELinux would keep it from the folders below.
-        option("security-opt", &"label=disable");
-        // The engine's own copy of the log would not be masked.
-        option("log-driver", &"none");
-        is_podman.then(|| option("http-proxy", &"false"));
-        option("privileged", &settings.privileged.to_string());
-        // By default its files are belay's own, so that every step can use them.
-        let (own, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        let usual = if is_podman { (0, None) } else { (own, Some(group)) };
-        let (user, group) = settings.user.unwrap_or(usual);
-        option("user", &group.map_or(user.to_string(), |group| format!("{user}:{group}")));
-        settings.limits.millicores.inspect(|share| option("cpus", &(*share as f64 / 1000.0).to_string()));
-        settings.limits.bytes.inspect(|bytes| option("memory", &bytes.to_string()));
-        settings.pull.inspect(|pull| {
-            option(
-                "pull",
-                &match pull {
-                    Pull::Always => "always",
-                    Pull::Never => "never",
-                    Pull::IfMissing => "missing",
-                },
-            )
-        });
-        (image.is_insecure && is_podman).then(|| option("tls-verify", &"false"));
-        let folders = ready.folders();
-        for (index, (there, here)) in [(STEP.into(), private.join("step"))].iter().chain(&folders).enumerate() {
-            let mode = if index < 3 { "" } else { ":ro" };
-            option("volume", &OsString::from_iter([here.as_os_str(), ":".as_ref(), there.as_os_str(), mode.as_ref()]));
-        }
-        // What is passed by name is in the engine's own environment too, so that is kept for what a file cannot hold.
-        let is_line = |value: &String| !value.contains(['\n', '\r']) && value.len() < LONGEST_LINE;
-        let lines = String::from_iter(
-            order.env.extract_if(.., |_, value| is_line(value)).map(|(name, value)| format!("{name}={value}\n")),
-        );
-        order.env.keys().for_each(|name| option("env", name));
-        option("env-file", &private.join("env"));
-        let (program, args) = ready.command();
-        program.first().inspect(|first| option("entrypoint", first));
-        words.extend([&image.name].into_iter().chain(program.iter().skip(1)).chain(&args).map(Into::into));
-
-        let here = |path: &PathBuf| private.join("step").join(path.strip_prefix(STEP).unwrap_or(path));
-        order.secret_files = ready.files.iter().map(|(path, text)| (here(path), text.clone())).collect();
-        order.secret_files.insert(private.join("env"), lines);
-        if let Some(login) = &image.login {
-            let (variable, path) = if is_podman {
-                ("REGISTRY_AUTH_FILE", private.join("config.json"))
-            } else {
-                ("DOCKER_CONFIG", private.clone())
-            };
-            order.secret_files.insert(private.join("config.json"), login.clone());
-            order.env.insert(variable.to_owned(), path.to_string_lossy().into_owned());
-        }
-        let shared = folders.into_iter().take(2).map(|(_, here)| here).chain([private.join("step")]);
-        let opened = Vec::from_iter(shared.filter(|_| user != usual.0 && user != 0));
-        if settings.user.is_some() {
-            self.runner.workspaces.retire(self.id.workspace);
-        }
-        (order.command, order.container) = (words, Some(Contained { engine, name, private: private.clone(), opened }));
-        Ok(())
+/// Turns an order for a script into one for its container. No variable's value is on a command line.
+pub(super) fn contain(attempt: &Attempt, order: &mut Order, ready: &Ready, image: &Image) -> Result<(), String> {
+    let (engine, private, settings) =
+        (engine(attempt.runner.settings.engine.as_deref())?, &ready.private, &image.settings);
+    let is_podman = engine.file_name().is_some_and(|name| name.to_string_lossy().contains("podman"));
+    let name =
+        format!("belay-{}-{:.8}", attempt.id, crate::system::access::new_secret().map_err(|error| error.to_string())?);
+    let mut words = vec![engine.clone().into(), OsString::from("run")];
+    let mut option = |name: &str, value: &dyn AsRef<std::ffi::OsStr>| {
+        words.push(OsString::from_iter([format!("--{name}=").into(), value.as_ref().to_owned()]))
+    };
+    option("name", &name);
+    option("cidfile", &private.join("id"));
+    option("workdir", &WORKSPACE);
+    option("network", &settings.network.as_deref().unwrap_or("host"));
+    // SELinux would keep it from the folders below.
+    option("security-opt", &"label=disable");
+    // The engine's own copy of the log would not be masked.
+    option("log-driver", &"none");
+    is_podman.then(|| option("http-proxy", &"false"));
+    option("privileged", &settings.privileged.to_string());
+    // By default its files are belay's own, so that every step can use them.
+    let (own, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let usual = if is_podman { (0, None) } else { (own, Some(group)) };
+    let (user, group) = settings.user.unwrap_or(usual);
+    option("user", &group.map_or(user.to_string(), |group| format!("{user}:{group}")));
+    settings.limits.millicores.inspect(|share| option("cpus", &(*share as f64 / 1000.0).to_string()));
+    settings.limits.bytes.inspect(|bytes| option("memory", &bytes.to_string()));
+    settings.pull.inspect(|pull| {
+        option(
+            "pull",
+            &match pull {
+                Pull::Always => "always",
+                Pull::Never => "never",
+                Pull::IfMissing => "missing",
+            },
+        )
+    });
+    (image.is_insecure && is_podman).then(|| option("tls-verify", &"false"));
+    let folders = ready.folders();
+    for (index, (there, here)) in [(STEP.into(), private.join("step"))].iter().chain(&folders).enumerate() {
+        let mode = if index < 3 { "" } else { ":ro" };
+        option("volume", &OsString::from_iter([here.as_os_str(), ":".as_ref(), there.as_os_str(), mode.as_ref()]));
     }
+    // What is passed by name is in the engine's own environment too, so that is kept for what a file cannot hold.
+    let is_line = |value: &String| !value.contains(['\n', '\r']) && value.len() < LONGEST_LINE;
+    let lines = String::from_iter(
+        order.env.extract_if(.., |_, value| is_line(value)).map(|(name, value)| format!("{name}={value}\n")),
+    );
+    order.env.keys().for_each(|name| option("env", name));
+    option("env-file", &private.join("env"));
+    let (program, args) = ready.command();
+    program.first().inspect(|first| option("entrypoint", first));
+    words.extend([&image.name].into_iter().chain(program.iter().skip(1)).chain(&args).map(Into::into));
+
+    let here = |path: &PathBuf| private.join("step").join(path.strip_prefix(STEP).unwrap_or(path));
+    order.secret_files = ready.files.iter().map(|(path, text)| (here(path), text.clone())).collect();
+    order.secret_files.insert(private.join("env"), lines);
+    if let Some(login) = &image.login {
+        let (variable, path) = if is_podman {
+            ("REGISTRY_AUTH_FILE", private.join("config.json"))
+        } else {
+            ("DOCKER_CONFIG", private.clone())
+        };
+        order.secret_files.insert(private.join("config.json"), login.clone());
+        order.env.insert(variable.to_owned(), path.to_string_lossy().into_owned());
+    }
+    let shared = folders.into_iter().take(2).map(|(_, here)| here).chain([private.join("step")]);
+    let opened = Vec::from_iter(shared.filter(|_| user != usual.0 && user != 0));
+    if settings.user.is_some() {
+        attempt.runner.workspaces.retire(attempt.id.workspace);
+    }
+    (order.command, order.container) = (words, Some(Contained { engine, name, private: private.clone(), opened }));
+    Ok(())
 }
 
 impl Contained {

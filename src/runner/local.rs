@@ -10,7 +10,7 @@ use crate::engine::{Launch, Report};
 use crate::system::process;
 
 impl Attempt<'_> {
-    pub fn launch(&self, launch: &Launch, lock: File) -> Result<Report, String> {
+    pub(super) fn launch(&self, launch: &Launch, lock: File) -> Result<Report, String> {
         let ready =
             self.get_ready(launch, launch.step.action.script().and_then(|script| script.container.as_deref()))?;
         let (prepared, script) = (&ready.prepared, self.folder.join(ready.prepared.file_name));
@@ -31,7 +31,7 @@ impl Attempt<'_> {
             container: None,
         };
         match &prepared.image {
-            Some(image) => self.contain(&mut order, &ready, image)?,
+            Some(image) => super::container::contain(self, &mut order, &ready, image)?,
             None => fs::write(&script, &prepared.text).map_err(|error| format!("cannot write its script: {error}"))?,
         }
         let linked = order.secret_folder.iter().try_for_each(|folder| self.keep_secrets_in(folder));

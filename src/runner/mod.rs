@@ -5,13 +5,12 @@
 //! So a restarted daemon can always tell whether to wait, to collect, to launch or to give up.
 
 mod attempt;
-mod built_in;
 pub mod bundle;
 mod checkout;
 mod container;
 pub mod delegate;
 mod held_log;
-mod http;
+mod inspector;
 mod local;
 mod log;
 mod outputs;
@@ -19,28 +18,33 @@ mod own_log;
 mod pod;
 mod script;
 mod secrets;
+mod step_runner;
 mod supervisor;
-mod verify;
 mod workspaces;
 
 use std::collections::HashSet;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-pub use built_in::Inspector;
+pub use attempt::Attempt;
 pub use checkout::remove as remove_all;
 pub use container::engine as container_engine;
+pub use inspector::Inspector;
 pub use outputs::mask_outputs_in_log;
+pub use own_log::Log;
 pub use script::interpreter;
+pub use secrets::AttemptSecrets;
+pub use step_runner::{Cache, Condition, DelegateFiles, Observation, RemovalPlan, Resources, RunnerRegistration};
+pub use step_runner::{ScriptAccess, ScriptSetting, StepRunner, Trees, runner_of};
 pub use supervisor::supervise;
 
 use crate::base::snapshot::{ObjectId, Objects};
 use crate::base::sync::lock;
 use crate::engine::{AttemptId, Command, Launch, Report, Stall, WorkspaceId};
-use crate::steps::kubernetes::Claims;
 use crate::system::files::entries;
 use crate::system::secrets::{DelegatedSecrets, SecretStore};
 use crate::system::state_folder::StateFolder;
+use crate::system::tools::Tools;
 
 /// What the operator of a daemon or a delegate has chosen.
 #[derive(Clone)]
@@ -81,7 +85,6 @@ struct Shared {
     workspaces: workspaces::Pool,
     settings: Settings,
     secret_store: SecretStore,
-    claims: Claims,
     deliver: Box<Deliver>,
 }
 
@@ -103,8 +106,8 @@ impl Runner {
     ) -> io::Result<Self> {
         let objects = Arc::new(SharedObjects(Mutex::new(objects)));
         let workspaces = workspaces::Pool::new(folder.workspaces(), objects.clone())?;
-        let (claims, deliver) = (Claims::default(), Box::new(deliver));
-        Ok(Self { shared: Arc::new(Shared { folder, objects, workspaces, settings, secret_store, claims, deliver }) })
+        let deliver = Box::new(deliver);
+        Ok(Self { shared: Arc::new(Shared { folder, objects, workspaces, settings, secret_store, deliver }) })
     }
 
     pub fn inspector(&self) -> Inspector {
@@ -189,8 +192,12 @@ pub fn is_stopped(folder: &StateFolder, id: AttemptId) -> bool {
 }
 
 impl Shared {
-    fn attempt(&self, id: AttemptId) -> attempt::Attempt<'_> {
-        attempt::Attempt {
+    fn resources<'a>(&'a self, secret_store: &'a SecretStore, tools: Tools<'a>) -> Resources<'a> {
+        Resources { folder: &self.folder, secret_store, objects: &*self.objects, trees: &self.workspaces, tools }
+    }
+
+    fn attempt(&self, id: AttemptId) -> Attempt<'_> {
+        Attempt {
             runner: self,
             id,
             secret_store: self.secret_store.clone(),

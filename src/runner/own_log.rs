@@ -3,16 +3,15 @@
 use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::attempt::{Attempt, GIVE_WAY};
-use super::secrets::AttemptSecrets;
+use super::attempt::GIVE_WAY;
 use super::supervisor::STOP;
 use crate::engine::Report;
 use crate::system::progress::Observer;
 use crate::system::secrets::{Masker, Unmaskable};
 
-pub(super) struct Log {
+pub struct Log {
     file: Option<File>,
     /// The attempt's folder, where requests to it appear.
     folder: Option<PathBuf>,
@@ -24,6 +23,20 @@ pub(super) struct Log {
 impl Log {
     pub fn new(file: Option<File>, folder: Option<PathBuf>, hidden: Vec<String>) -> Self {
         Self { file, folder, hidden: hidden.into(), masker: None.into() }
+    }
+
+    /// The error is the report of a step that must not start, because its log could not be masked.
+    pub(super) fn open(path: &Path, folder: &Path, hidden: Vec<String>) -> Result<Self, Box<Report>> {
+        let file = path
+            .parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| File::options().append(true).create(true).open(path));
+        let log = Self::new(file.ok(), Some(folder.to_owned()), hidden);
+        if let Err(why) = log.with_masker(|_| ()) {
+            log.say(&why);
+            return Err(Report::Unstarted(why).into());
+        }
+        Ok(log)
     }
 
     /// Says how the step has ended, and takes the secrets out of that.
@@ -83,22 +96,5 @@ impl Observer for Log {
 
     fn is_asked_to_give_way(&self) -> bool {
         self.folder.as_ref().is_some_and(|folder| folder.join(GIVE_WAY).exists())
-    }
-}
-
-impl Attempt<'_> {
-    /// The error is the report of a step that must not start, because its log could not be masked.
-    pub fn open_log(&self, secrets: &AttemptSecrets) -> Result<Log, Box<Report>> {
-        let path = &self.log;
-        let file = path
-            .parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| File::options().append(true).create(true).open(path));
-        let log = Log::new(file.ok(), Some(self.folder.clone()), secrets.all());
-        if let Err(why) = log.with_masker(|_| ()) {
-            log.say(&why);
-            return Err(Report::Unstarted(why).into());
-        }
-        Ok(log)
     }
 }

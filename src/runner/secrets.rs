@@ -11,7 +11,7 @@ use crate::model::plan::Outputs;
 use crate::system::secrets::SecretStore;
 
 #[derive(Debug)]
-pub(super) struct AttemptSecrets {
+pub struct AttemptSecrets {
     secret_store: SecretStore,
     ciphertexts: BTreeMap<String, String>,
     masked_outputs: BTreeSet<String>,

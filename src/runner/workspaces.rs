@@ -150,3 +150,9 @@ fn trim(shelves: &Mutex<Shelves>) {
     };
     surplus.iter().for_each(discard);
 }
+
+impl super::Trees for Pool {
+    fn tree(&self, id: ObjectId) -> io::Result<Arc<Tree>> {
+        Pool::tree(self, id)
+    }
+}

@@ -7,6 +7,7 @@ use super::Check;
 use super::needs::Needs;
 use crate::base::expr::{Scope, Template, text_of};
 use crate::model::entities::{Connector, unscoped};
+use crate::steps::kubernetes::{KubernetesSpec, KubernetesStep};
 use crate::system::cluster::{Access, Api, kubeconfig_of};
 use crate::system::progress::{Fallible, Fault, Unobserved};
 
@@ -57,11 +58,11 @@ impl Needs<'_> {
             let place = spec
                 .infrastructure
                 .as_ref()
-                .filter(|place| step.built_in().is_some() || is_script && place.context.is_some());
+                .filter(|place| KubernetesStep::of(step).is_some() || is_script && place.context.is_some());
             let deploying = place.map(|place| {
-                let given = spec.built_ins().flat_map(|(_, _, step)| step.input("kubeconfig")).next();
+                let given = spec.kubernetes_steps().flat_map(|(_, _, step)| step.input("kubeconfig")).next();
                 let names = [place.context.as_ref(), place.connector.as_ref(), place.namespace.as_ref(), given];
-                evaluate(&scope, names, place.cluster.as_ref(), if spec.manages_cluster() { TO_DEPLOY } else { &[] })
+                evaluate(&scope, names, place.cluster.as_ref(), if spec.deploys_to_cluster() { TO_DEPLOY } else { &[] })
             });
             let running = self.pods(spec, stage).filter(|_| is_script).map(|pods| {
                 let connector = spec.connector(pods.connector.as_ref());

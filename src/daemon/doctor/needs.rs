@@ -8,7 +8,7 @@ use crate::base::snapshot::{Objects, RefName};
 use crate::daemon::writer::Config;
 use crate::model::entities::{Pods, Runtime, Stage, Step, unscoped};
 use crate::model::plan::{DeploymentSpec, Facts, Outputs, Revision, Values};
-use crate::runner::{DefaultRuntime, container_engine, interpreter};
+use crate::runner::{DefaultRuntime, container_engine, interpreter, runner_of};
 use crate::steps::kubernetes::render::Preview;
 use crate::system::process::find_program;
 use crate::system::secrets::SecretStore;
@@ -60,13 +60,10 @@ impl Needs<'_> {
             let script = step.action.script().filter(|_| self.pods(spec, stage).is_none());
             has_container |= script.is_some_and(|script| script.container.is_some());
             let own = script.filter(|script| script.container.is_none()).map(|script| interpreter(script.shell).1[0]);
-            let manifests = spec.layer.manifests.iter().filter(|_| step.built_in().is_some());
-            let of_manifests = manifests.filter_map(|manifest| match manifest.kind {
-                crate::model::entities::ManifestKind::HelmChart => Some("helm"),
-                crate::model::entities::ManifestKind::Kustomize => Some("kustomize"),
-                _ => None,
-            });
-            own.into_iter().chain(of_manifests).for_each(|program| _ = programs.entry(program).or_insert(&step.at));
+            let of_kind = runner_of(step).map(|runner| runner.programs(spec, step)).unwrap_or_default();
+            for program in own.into_iter().chain(of_kind) {
+                programs.entry(program).or_insert(&step.at);
+            }
         }
         for (program, at) in programs {
             let missing = || format!("{at} needs it, and it is not on belay's PATH; install it");

@@ -246,10 +246,10 @@ impl World {
                 .map_or_else(|_| "what an earlier stage will publish".to_owned(), |value| text_of(&value));
             compare(path.join("."), before, Some(after));
         }
-        let live_charts = live.map(|live| live.spec.pinned_charts(&live.outputs)).unwrap_or_default();
-        for (range, version) in spec.pinned_charts(&job.outputs) {
+        let live_charts = live.map(|live| live.spec.pinned_versions(&live.outputs)).unwrap_or_default();
+        for (range, version) in spec.pinned_versions(&job.outputs) {
             compare(
-                format!("{}{range}", crate::model::plan::CHART_FIELD),
+                format!("{}{range}", crate::model::plan::PINNED_FIELD),
                 live_charts.get(&range).cloned(),
                 Some(version),
             );

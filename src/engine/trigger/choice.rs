@@ -192,13 +192,13 @@ fn is_same_deployment(live: &Release, source: &Release, spec: &DeploymentSpec) -
         && [source.spec.script_files, spec.script_files].contains(&old.script_files);
     live.promoted_from.is_empty()
         && live.version().is_some()
-        && live.versions_with_charts() == spec.promoted
+        && live.versions_with_pins() == spec.promoted
         && same_settings
 }
 
 fn choice(candidate: &Candidate, content: &Content, rule: &PromotionRule, given: &Values) -> Choice {
     let source = &candidate.releases[0];
-    let spec = DeploymentSpec { promoted: source.versions_with_charts(), ..DeploymentSpec::clone(&content.spec) };
+    let spec = DeploymentSpec { promoted: source.versions_with_pins(), ..DeploymentSpec::clone(&content.spec) };
     // The source's defaults are part of what it proved only where they made its version.
     let versions = source.pins.values().flat_map(|pin| pin.values.clone());
     let inputs: Values = source.inputs.clone().into_iter().chain(given.clone()).chain(versions).collect();

@@ -61,6 +61,14 @@ pub enum Direction {
     Both,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Sensitivity {
+    Low,
+    Medium,
+    High,
+}
+
 impl HealthSource {
     pub fn new(at: &Location, probe: Probe) -> Self {
         let (name, at, (min, max, worse)) = (probe.kind().to_owned(), at.clone(), Default::default());
@@ -111,7 +119,7 @@ impl Probe {
     }
 }
 
-pub(super) fn read_all(items: Vec<Item>) -> Vec<HealthSource> {
+pub fn read_all(items: Vec<Item>) -> Vec<HealthSource> {
     let mut names = BTreeSet::new();
     if let Some(extra) = items.get(MOST_SOURCES) {
         extra.invalid::<()>(format!("there may be {MOST_SOURCES} health sources at most"), "remove some");

@@ -1,12 +1,12 @@
-//! The HTTP step.
+//! An HTTP request, as a step, a health source or a notification makes it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::Shaped;
 use super::fields::Fields;
 use super::item::Item;
-use super::{Action, Shaped};
 use crate::base::expr::{Condition, Template};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,11 +75,7 @@ impl Http {
     }
 }
 
-pub(super) fn read(with: Item) -> Option<Action> {
-    read_request(with).map(|http| Action::Http(http.into()))
-}
-
-pub(super) fn read_request(with: Item) -> Option<Http> {
+pub fn read_request(with: Item) -> Option<Http> {
     with.fields("an HTTP step's `with`", |fields| {
         fields.without_effect(&["log_level"]);
         if let Some(inputs) = fields.any(&["inputs", "inputVariables"]).filter(|inputs| !inputs.is_empty()) {

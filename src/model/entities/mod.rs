@@ -3,6 +3,7 @@
 //! Only this module knows how entities are spelt. Bad input yields as much of the entity as could
 //! be read, with diagnostics. Only `link` looks beyond one file, through a [`Library`].
 
+mod action;
 mod approval;
 mod builtin;
 mod clues;
@@ -61,7 +62,6 @@ mod strategy;
 mod template;
 mod timing;
 mod triggers;
-mod verify;
 mod waits;
 mod window;
 
@@ -70,8 +70,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use action::{Action, PolicyStep};
 pub use approval::{ApprovalStep, Approvals, Approvers};
-pub use builtin::{BuiltIn, Description, FAIL_FAST, Operation, library};
+pub use builtin::{BuiltInTemplate, Description, Parameter as TemplateInput, SimpleTemplate, helm_flag, library};
 pub use clues::Clues;
 pub use connector::{Connector, ConnectorKind, Variable};
 pub use container::{Container, Pull};
@@ -79,16 +80,18 @@ pub use email::{Email, addresses};
 pub use environment::{DriftPolicy, Environment, EnvironmentFacts, EnvironmentGroup, InfrastructureItem};
 pub use events::{ArtifactWatch, Rule, Schedule, version_range};
 pub use failure::{Decision, FailureAction, FailureKind, FailureRule};
+pub use fields::Fields;
 pub use file::{Document, ParsedFile, read_file};
 pub use filter::TagFilter;
 pub use freeze::{Freeze, Scope as FreezeScope, Subject as FreezeSubject};
-pub use health::{Direction, HealthSource, PodLogs, Probe, number};
+pub use health::{Direction, HealthSource, PodLogs, Probe, Sensitivity, number, read_all as read_health_sources};
 pub use health_check::{HealthCheck, HealthRule};
-pub use http::Http;
+pub use http::{Http, read_request};
 pub use ignore_fields::{FieldPath, IgnoredField, PathSegment};
 pub use infrastructure::Infrastructure;
 pub use input_set::InputSet;
 pub use inputs::{Input, InputType, Inputs, given_for, is_given_by, is_hint, whole_match};
+pub use item::{Item, same_key};
 pub use kind::Kind;
 pub use layer::Layer;
 pub use link::{Library, Written, input_set};
@@ -101,19 +104,19 @@ pub use plugin::{Parameter, Parameters};
 pub use poll::Poll;
 pub use runtime::{Pods, Runtime};
 pub use schema::schema;
-pub use script::{Script, Shell};
+pub use script::{Options as ScriptOptions, Script, Shell, read as read_script, read_plugin};
 pub use secret::Secret;
 pub use selection::{EnvironmentItem, EnvironmentSource, Selection, ServiceChoice, ServiceItem};
 pub use service::{Artifact, DeploymentType, Service};
 pub use settings::{SETTINGS_FILE, Settings};
 pub use shaped::Shaped;
 pub use stage::Stage;
-pub use step::{Action, Frame, PolicyStep, Step, WITHIN, all_of, awaited_by};
+pub use step::{Frame, Step, WITHIN, all_of, awaited_by};
+pub use steps::Part;
 pub use store::GitStore;
 pub use strategy::{Loop, Pace, Strategy};
 pub use template::UserTemplate;
 pub use triggers::{PushTrigger, Trigger};
-pub use verify::{Mode, Sensitivity, Verify, Window};
 pub use waits::Queue;
 
 use crate::base::diagnostic::{Code, Diagnostic, Location};

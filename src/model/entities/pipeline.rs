@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::events::Events;
 use super::item::Item;
 use super::stage::{self, Common};
-use super::{BuiltIn, EnvironmentItem, Identity, Layer, Name, Pace, PushTrigger, Queue, Selection, ServiceChoice};
+use super::{EnvironmentItem, Identity, Layer, Name, Pace, PushTrigger, Queue, Selection, ServiceChoice};
 use super::{ServiceItem, Stage, Step, Written, all_of, selection, stages, triggers, waits};
 use crate::base::diagnostic::Location;
 use crate::base::expr::Template;
@@ -123,7 +123,7 @@ impl Pipeline {
             .flat_map(|inline| inline.layers())
             .flat_map(Layer::named_paths);
         let steps = self.stages.iter().flat_map(|entry| entry.stage.all_steps().chain(all_of(&entry.stage.rollback)));
-        services.chain(environments).chain(steps.filter_map(Step::built_in).flat_map(BuiltIn::paths)).collect()
+        services.chain(environments).chain(steps.flat_map(Step::files)).collect()
     }
 }
 

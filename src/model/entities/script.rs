@@ -55,7 +55,7 @@ const SHELLS: [(&str, Shell); 6] = [
 
 /// Keys that may stand inside `run` or beside it.
 #[derive(Default)]
-pub(super) struct Options {
+pub struct Options {
     pub shell: Option<Shell>,
     pub env: Variables,
     outputs: Vec<Output>,
@@ -123,7 +123,7 @@ impl Options {
 }
 
 /// Reads a script, its lines, or `{script, ...}`.
-pub(super) fn read(item: Item, options: &mut Options) -> Option<Script> {
+pub fn read(item: Item, options: &mut Options) -> Option<Script> {
     if !item.is_map() {
         return options.script(item);
     }
@@ -139,7 +139,7 @@ pub(super) fn read(item: Item, options: &mut Options) -> Option<Script> {
 }
 
 /// Reads an image, `{image, with}` or `{program, with}`.
-pub(super) fn read_plugin(item: Item, options: &mut Options) -> Option<Script> {
+pub fn read_plugin(item: Item, options: &mut Options) -> Option<Script> {
     options.with = Some(Parameters::new());
     if !item.is_map() {
         options.container = Some(container::read(item)?);

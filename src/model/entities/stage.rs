@@ -5,11 +5,12 @@ use serde::{Deserialize, Serialize};
 use super::fields::Fields;
 use super::item::Item;
 use super::script::Options;
-use super::{Action, BuiltIn, FailureRule, Inputs, Operation, Pods, Runtime, Step, Variables};
+use super::{Action, FailureRule, Inputs, Part, Pods, Runtime, Step, Variables};
 use super::{all_of, approval, builtin, failure, inputs, runtime, steps, waits};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::{Condition, Template};
 use crate::base::time::Period;
+use crate::model::step_kind::{self, AnyStepKind, Deploys};
 
 /// What a stage does. Its targets are the pipeline's business, and not part of any fingerprint.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,15 +67,15 @@ impl Stage {
         (!steps.is_empty()).then(|| Self { steps, outputs: Variables::new(), ..self.clone() })
     }
 
-    /// Tells whether a built-in step of it may change a cluster.
-    pub fn manages_cluster(&self) -> bool {
-        self.release && self.all_steps().filter_map(Step::built_in).any(|step| !step.uses.only_reads())
+    /// Tells whether it deploys with steps whose kind can restore, prune and remove what they apply.
+    pub fn is_restorable(&self) -> bool {
+        self.release && self.all_steps().any(Step::is_restorable)
     }
 
-    /// Makes a stage of one built-in step, for what belay does of its own accord.
-    pub fn implied(name: &str, operation: Operation) -> Self {
+    /// Makes a stage of one step, for what belay does of its own accord.
+    pub fn implied(name: &str, kind: AnyStepKind) -> Self {
         let at = Location::default();
-        let steps = vec![Step::new(name, name, &at, Action::BuiltIn(BuiltIn::new(operation)))];
+        let steps = vec![Step::new(name, name, &at, Action::Execute(kind))];
         let (id, name) = (name.to_owned(), name.to_owned());
         let (common, rollback, outputs, within) = Default::default();
         Self { id, name, at, common, release: true, steps, rollback, outputs, within }
@@ -152,16 +153,16 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str, within: &[Stri
         let action = approval::step(item, &mut options)?;
         Some(Step { env: options.env, ..step("approval", item.at(), action) })
     });
-    let deploy = step("deploy", at, Action::BuiltIn(BuiltIn::new(Operation::Deploy)));
+    let deploy = |parts| Part::into_steps(parts, &step("deploy", at, Action::Barrier(String::new())));
     let mut own = match fields.get("steps") {
         Some(empty) if empty.items().is_empty() => {
             empty.invalid("this stage has no steps", "add one, such as `- run: ./deploy.sh`").unwrap_or_default()
         }
         Some(list) => steps::read_all(list),
-        None if fields.item.peek("template").is_some() => {
-            steps::parts(&deploy, builtin::read(fields).unwrap_or_default())
-        }
-        None => Vec::from_iter((approval.is_none() && !is_dynamic).then_some(deploy)),
+        None if fields.item.peek("template").is_some() => deploy(builtin::read(fields).unwrap_or_default()),
+        None if approval.is_some() || is_dynamic => Vec::new(),
+        // Planning replaces these if another kind claims the service.
+        None => deploy(step_kind::fallback_steps()),
     };
     for first in approval.flatten().into_iter().chain(queue) {
         for after in own.iter_mut().filter_map(|step| step.after.as_mut()) {
@@ -186,15 +187,15 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str, within: &[Stri
 
 fn check_rollback(stage: Item, steps: &[Step]) {
     for step in all_of(steps).filter(|step| step.inner().is_empty()) {
-        let (message, hint) = match step.built_in() {
+        let (message, hint) = match step.deploys() {
             _ if step.action.is_check() => {
                 ("a rollback waits for no approval, policy, barrier or queue", "remove this step")
             }
-            Some(step) if step.uses.deploys_all() || step.uses.is_canary() => (
+            Deploys::Whole | Deploys::WholeBesideLive | Deploys::Trial => (
                 "this step would deploy the failed release again",
                 "use `k8sRollingRollbackStep`, or remove `rollback`: belay rolls back by itself",
             ),
-            _ => continue,
+            Deploys::Nothing | Deploys::Part => continue,
         };
         stage.report(Diagnostic::error(Code::InvalidValue, &step.at, message).hint(hint));
     }

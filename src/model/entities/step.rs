@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ApprovalStep, BuiltIn, FailureRule, Http, Pace, Poll, Queue, Script, Strategy, Variables};
-use super::{Email, Verify};
-use super::{HealthSource, Probe};
+use super::action::Group;
+use super::{Action, FailureRule, Strategy, Variables};
 use crate::base::diagnostic::Location;
 use crate::base::expr::{Condition, Datum, Template};
 use crate::base::time::Period;
+use crate::model::step_kind::{AnyStepKind, Deploys, Effects, Undo, Upkeep};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
@@ -55,83 +55,8 @@ impl PartialEq for Frame {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Action {
-    Run(Script),
-    /// Runs until its stage ends.
-    Background(Script),
-    Approval(ApprovalStep),
-    Poll(Box<Poll>),
-    Policy(PolicyStep),
-    BuiltIn(BuiltIn),
-    Http(Box<Http>),
-    Verify(Box<Verify>),
-    Email(Box<Email>),
-    Wait(Template),
-    Barrier(String),
-    Queue(Queue),
-    Group(Group),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Group {
-    pub steps: Vec<Step>,
-    #[serde(flatten)]
-    pub pace: Pace,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PolicyStep {
-    pub sets: Vec<String>,
-    /// JSON to judge in place of the deployment.
-    pub payload: Option<Template>,
-}
-
 /// Joins the ids of groups and a step. No id can hold it.
 pub const WITHIN: char = '\t';
-
-impl Action {
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Run(_) => "run",
-            Self::Background(_) => "background",
-            Self::Approval(_) | Self::Poll(_) => "approval",
-            Self::Policy(_) => "policy",
-            Self::BuiltIn(_) => "built-in",
-            Self::Http(_) => "http",
-            Self::Verify(_) => "verify",
-            Self::Email(_) => "email",
-            Self::Wait(_) => "wait",
-            Self::Barrier(_) => "barrier",
-            Self::Queue(_) => "queue",
-            Self::Group(_) => "group",
-        }
-    }
-
-    /// Tells whether it only decides if the work may go on. Such a step changes nothing, takes no
-    /// lock, and is no part of a fingerprint.
-    pub fn is_check(&self) -> bool {
-        match self {
-            Self::Approval(_) | Self::Poll(_) | Self::Policy(_) | Self::Barrier(_) | Self::Queue(_) => true,
-            Self::Group(group) => group.steps.iter().all(|step| step.action.is_check()),
-            _ => false,
-        }
-    }
-
-    /// Tells whether it stands for someone's permission.
-    pub fn is_veto(&self) -> bool {
-        matches!(self, Self::Approval(_) | Self::Poll(_) | Self::Policy(_))
-    }
-
-    pub fn script(&self) -> Option<&Script> {
-        match self {
-            Self::Run(script) | Self::Background(script) => Some(script),
-            Self::Poll(poll) => Some(&poll.script),
-            _ => None,
-        }
-    }
-}
 
 impl Step {
     pub fn new(id: &str, name: &str, at: &Location, action: Action) -> Self {
@@ -156,13 +81,10 @@ impl Step {
     /// Lists the texts that are evaluated when the step itself starts.
     pub fn templates(&self) -> Vec<&Template> {
         let own: Vec<&Template> = match &self.action {
-            Action::Run(script) | Action::Background(script) => script.templates(),
+            Action::Execute(kind) => kind.templates(),
             Action::Poll(poll) => poll.script.templates(),
             Action::Approval(approval) => approval.message.iter().collect(),
             Action::Policy(policy) => policy.payload.iter().collect(),
-            Action::BuiltIn(step) => step.with.values().flatten().collect(),
-            Action::Http(http) => http.templates(),
-            Action::Verify(verify) => verify.templates(),
             Action::Email(email) => email.templates(),
             Action::Wait(duration) => vec![duration],
             Action::Queue(queue) => vec![&queue.key],
@@ -174,17 +96,47 @@ impl Step {
     /// Lists the texts that read what the step has found out.
     pub fn verdicts(&self) -> Vec<&Template> {
         match &self.action {
-            Action::Http(http) => http.assertion.iter().map(Condition::template).chain(http.outputs.values()).collect(),
-            Action::Verify(verify) => {
-                verify.sources.iter().filter_map(|source| source.assertion()).map(Condition::template).collect()
-            }
+            Action::Execute(kind) => kind.result_templates(),
             Action::Poll(poll) => poll.reject.iter().chain([&poll.approve]).map(Condition::template).collect(),
             _ => Vec::new(),
         }
     }
 
-    pub fn built_in(&self) -> Option<&BuiltIn> {
-        if let Action::BuiltIn(step) = &self.action { Some(step) } else { None }
+    /// Returns the step's own inputs, unless it only steers its run.
+    pub fn kind(&self) -> Option<&AnyStepKind> {
+        if let Action::Execute(kind) = &self.action { Some(kind) } else { None }
+    }
+
+    /// Returns what its kind declares, unless it only steers its run.
+    pub fn effects(&self) -> Option<Effects> {
+        self.kind().map(|kind| kind.effects())
+    }
+
+    pub fn deploys(&self) -> Deploys {
+        self.effects().map_or(Deploys::Nothing, |effects| effects.deploys)
+    }
+
+    /// Returns the stages that restore, prune and remove what a declarative step applies.
+    pub fn upkeep(&self) -> Option<&'static Upkeep> {
+        match self.effects()?.undo {
+            Undo::Restore(upkeep) => Some(upkeep),
+            Undo::Replay | Undo::Nothing => None,
+        }
+    }
+
+    /// Tells whether its kind works from manifests, and keeps a record of what it applied. See [`Undo::Restore`].
+    pub fn is_declarative(&self) -> bool {
+        self.upkeep().is_some()
+    }
+
+    /// Tells whether it makes changes that its kind can restore.
+    pub fn is_restorable(&self) -> bool {
+        self.is_declarative() && self.may_change_things()
+    }
+
+    /// Lists the files and folders of the repository that it names.
+    pub fn files(&self) -> Vec<&Template> {
+        self.kind().map(|kind| kind.files()).unwrap_or_default()
     }
 
     pub fn inner(&self) -> &[Self] {
@@ -201,29 +153,23 @@ impl Step {
     }
 
     pub fn is_safe_to_repeat(&self) -> bool {
-        match &self.action {
-            Action::Http(http) => http.only_reads(),
-            action => matches!(action, Action::BuiltIn(_) | Action::Verify(_)),
-        }
+        self.effects().is_some_and(|effects| effects.is_repeatable)
     }
 
     pub fn may_change_things(&self) -> bool {
-        match &self.action {
-            Action::Run(_) | Action::Background(_) => true,
-            Action::BuiltIn(step) => !step.uses.only_reads(),
-            Action::Http(http) => !http.only_reads(),
-            _ => self.inner().iter().any(Self::may_change_things),
+        match self.effects() {
+            Some(effects) => effects.changes_target,
+            None => self.inner().iter().any(Self::may_change_things),
         }
     }
 
-    /// Tells whether it waits for its environment's approvals and freezes. Any request may have effects, even a GET.
+    /// Tells whether it waits for its environment's approvals and freezes.
     pub fn is_gated(&self, is_in_release: bool) -> bool {
         match &self.action {
-            Action::BuiltIn(step) => !step.uses.only_reads(),
-            Action::Run(_) | Action::Background(_) | Action::Http(_) | Action::Email(_) => is_in_release,
+            Action::Execute(kind) => kind.effects().is_gated(is_in_release),
+            Action::Email(_) => is_in_release,
             Action::Group(group) => group.steps.iter().any(|step| step.is_gated(is_in_release)),
-            Action::Verify(_)
-            | Action::Poll(_)
+            Action::Poll(_)
             | Action::Approval(_)
             | Action::Policy(_)
             | Action::Barrier(_)
@@ -243,14 +189,12 @@ impl Step {
 
     /// Returns the text of a script that is part of the deployment.
     pub fn script(&self) -> Option<&str> {
-        self.action.script().filter(|_| !self.action.is_check()).map(|script| script.script.source())
+        Some(self.kind()?.script()?.script.source())
     }
 
     /// Tells whether it runs a script that may read any file of the commit.
     pub fn reads_anything(&self) -> bool {
-        let is_script = |source: &HealthSource| matches!(source.probe, Probe::Script { .. });
-        self.script().is_some()
-            || matches!(&self.action, Action::Verify(verify) if verify.sources.iter().any(is_script))
+        self.kind().is_some_and(|kind| kind.script().is_some() || !kind.helper_scripts().is_empty())
     }
 
     /// Names it among its stage's outputs. The iteration counts only if it is `exact`.

@@ -1,32 +1,68 @@
 //! Reads a list of steps.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
+use super::action::Group;
 use super::fields::Fields;
 use super::item::Item;
 use super::order::{self, Member};
-use super::script::{self, Options};
-use super::step::Group;
-use super::{Action, Name, Operation, PolicyStep, Step, all_of, approval, builtin, failure, strategy, waits};
+use super::script::Options;
+use super::{Action, Name, PolicyStep, Step, all_of, approval, builtin, failure, strategy, waits};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Condition;
+use crate::model::step_kind::{self, StepKey};
 
 const DEEPEST_GROUP: usize = 20;
 const OTHER_KINDS: [&str; 3] = ["clone", "run-test", "change-advisor"];
-const KINDS: [&str; 12] = [
-    "run",
-    "plugin",
-    "background",
-    "group",
-    "parallel",
-    "approval",
-    "policy",
-    "wait",
-    "barrier",
-    "queue",
-    "verify",
-    "email",
-];
+/// The key that a step without any has, as in `- ./deploy.sh`.
+const RUN: &str = "run";
+/// The keys of the steps that only steer a run.
+const STEERING_KEYS: [&str; 7] = ["group", "parallel", "approval", "policy", "wait", "barrier", "queue"];
+/// Where those steps, and `email`, are listed among the kinds.
+pub(super) const STEERING_RANK: u32 = 40;
+pub(super) const EMAIL_RANK: u32 = 60;
+
+/// One of the steps that a single entry in a file stands for. A strategy has several.
+pub struct Part {
+    /// What is added to the entry's id and name, as `-swap`. The first part has the entry's own.
+    pub suffix: &'static str,
+    pub action: Action,
+}
+
+impl Part {
+    pub fn whole(action: Action) -> Self {
+        Self { suffix: "", action }
+    }
+
+    /// Makes a step of each part, with everything but its action from `entry`.
+    pub fn into_steps(parts: Vec<Self>, entry: &Step) -> Vec<Step> {
+        let mut steps = Vec::new();
+        for (position, Self { suffix, action }) in parts.into_iter().enumerate() {
+            let suffix = if position == 0 { "" } else { suffix };
+            let id = format!("{}{suffix}", entry.id);
+            let name = format!("{}{suffix}", entry.name);
+            steps.push(Step { id, name, action, ..entry.clone() });
+        }
+        steps
+    }
+}
+
+fn keys_of_kinds() -> impl Iterator<Item = (u32, &'static StepKey)> {
+    step_kind::registered().iter().flat_map(|kind| kind.keys.iter().map(|key| (kind.rank, key)))
+}
+
+/// Lists the keys that say what a step does, in the order in which messages name them.
+fn action_keys() -> &'static [&'static str] {
+    static KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+        let mut ranked = vec![(EMAIL_RANK, "email")];
+        ranked.extend(STEERING_KEYS.map(|key| (STEERING_RANK, key)));
+        ranked.extend(keys_of_kinds().map(|(rank, own)| (rank, own.key)));
+        ranked.sort_by_key(|(rank, _)| *rank);
+        ranked.into_iter().map(|(_, key)| key).collect()
+    });
+    &KEYS
+}
 
 pub(super) fn read_all(list: Item) -> Vec<Step> {
     let (steps, unknown) = read_list(list, false);
@@ -76,7 +112,7 @@ fn member(step: Step, needs: Option<Vec<Name>>, inner_needs: Vec<Name>) -> Membe
 /// A strategy gives several steps.
 fn read(item: Item, fallback_id: &str, is_parallel: bool) -> Option<Vec<Member<Step>>> {
     if !item.is_map() {
-        let action = Action::Run(Options::default().script(item)?);
+        let action = read_body(RUN, item, &mut Options::default(), &mut Vec::new())?;
         return Some(vec![member(Step::new(fallback_id, fallback_id, item.at(), action), None, Vec::new())]);
     }
     item.fields("a step", |fields| {
@@ -94,7 +130,7 @@ fn read(item: Item, fallback_id: &str, is_parallel: bool) -> Option<Vec<Member<S
         let mut options = Options::default();
         let actions = read_actions(fields, &mut options, &mut inner_needs)?;
         step.env = options.env;
-        let mut parts = parts(&step, actions);
+        let mut parts = Part::into_steps(actions, &step);
         parts.iter_mut().for_each(|part| part.hand_to(&delegate));
         // The parts of a strategy stay in order, and are repeated together.
         if parts.len() > 1 && (is_parallel || step.strategy.is_some() || needs.is_some()) {
@@ -106,7 +142,7 @@ fn read(item: Item, fallback_id: &str, is_parallel: bool) -> Option<Vec<Member<S
     })
 }
 
-fn read_actions(fields: &mut Fields, options: &mut Options, needs: &mut Vec<Name>) -> Option<Vec<Action>> {
+fn read_actions(fields: &mut Fields, options: &mut Options, needs: &mut Vec<Name>) -> Option<Vec<Part>> {
     let item = fields.item;
     if builtin::KEYS.iter().any(|key| item.peek(key).is_some()) {
         fields.without_effect(&["env"]);
@@ -117,50 +153,42 @@ fn read_actions(fields: &mut Fields, options: &mut Options, needs: &mut Vec<Name
         fields.ignore(&["with", "run"]);
         return None;
     }
-    let mut bodies = Vec::from_iter(KINDS.into_iter().filter_map(|kind| Some((kind, fields.present(kind)?))));
+    let mut bodies = Vec::from_iter(action_keys().iter().filter_map(|key| Some((*key, fields.present(key)?))));
     if let [(first, _), (second, body), ..] = bodies[..] {
         return body.invalid(format!("this step has both `{first}` and `{second}`"), "make a step of each");
     }
-    let (kind, body) = bodies.pop().or_else(|| Some(("run", fields.require("run")?)))?;
-    Some(vec![match kind {
-        "run" => Action::Run(script::read(body, options)?),
-        "plugin" => Action::Run(script::read_plugin(body, options)?),
-        "background" => Action::Background(script::read(body, options)?),
-        "approval" => approval::step(body, options)?,
-        "policy" => read_policy(body)?,
-        "wait" => waits::wait(body)?,
-        "verify" => super::verify::read(body)?,
-        "email" => super::email::read(body)?,
-        "barrier" => waits::barrier(body)?,
-        "queue" => waits::queue(body)?,
-        _ => body.fields("a group of steps", |fields| {
-            let (pace, list) = (strategy::pace(fields), fields.require("steps")?);
+    let (key, body) = bodies.pop().or_else(|| Some((RUN, fields.require(RUN)?)))?;
+    Some(vec![Part::whole(read_body(key, body, options, needs)?)])
+}
+
+/// Reads the value of one of [`action_keys`]. A group leaves in `needs` those that name no step inside it.
+fn read_body(key: &str, body: Item, options: &mut Options, needs: &mut Vec<Name>) -> Option<Action> {
+    match key {
+        "approval" => approval::step(body, options),
+        "policy" => read_policy(body),
+        "wait" => waits::wait(body),
+        "email" => super::email::read(body),
+        "barrier" => waits::barrier(body),
+        "queue" => waits::queue(body),
+        "group" | "parallel" => body.fields("a group of steps", |fields| {
+            let pace = strategy::pace(fields);
+            let list = fields.require("steps")?;
             if list.items().is_empty() {
                 list.invalid::<()>("this group has no steps", "add one, or remove the group");
             }
-            let (mut steps, unknown) = read_list(list, kind == "parallel");
+            let (mut steps, unknown) = read_list(list, key == "parallel");
             let delegate = super::runtime::delegate(fields);
-            steps.iter_mut().for_each(|step| step.hand_to(&delegate));
+            for step in &mut steps {
+                step.hand_to(&delegate);
+            }
             *needs = unknown;
             Some(Action::Group(Group { steps, pace }))
-        })?,
-    }])
-}
-
-/// The first part of a strategy has the step's own id, and the others add to it what they do.
-pub(super) fn parts(step: &Step, actions: Vec<Action>) -> Vec<Step> {
-    let parts = actions.into_iter().enumerate().map(|(position, action)| {
-        let suffix = match &action {
-            Action::BuiltIn(part) if position > 0 => match part.uses {
-                Operation::CanaryDelete => "-delete",
-                Operation::Swap => "-swap",
-                _ => "-rollout",
-            },
-            _ => "",
-        };
-        Step { id: format!("{}{suffix}", step.id), name: format!("{}{suffix}", step.name), action, ..step.clone() }
-    });
-    parts.collect()
+        }),
+        _ => {
+            let (_, own) = keys_of_kinds().find(|(_, own)| own.key == key)?;
+            (own.read)(body, options).map(Action::Execute)
+        }
+    }
 }
 
 pub(super) fn read_policy(item: Item) -> Option<Action> {

@@ -11,10 +11,9 @@ use crate::base::expr::{Template, Value};
 use crate::base::snapshot::{File, ObjectId};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Connector;
-use crate::model::entities::{
-    BuiltIn, EnvironmentFacts, Infrastructure, Input, Layer, PipelineFacts, Service, Stage, Step,
-};
+use crate::model::entities::{EnvironmentFacts, Infrastructure, Input, Layer, PipelineFacts, Service, Stage, Step};
 use crate::model::entities::{Variables, all_of};
+use crate::model::step_kind::{Renders, Upkeep};
 
 /// Values of inputs, by name.
 pub type Values = BTreeMap<String, Value>;
@@ -36,7 +35,7 @@ pub struct DeploymentSpec {
     pub stages: Vec<Arc<Stage>>,
     /// The config files, by their path inside `BELAY_CONFIG_DIR`.
     pub config: BTreeMap<String, File>,
-    /// The expressions in the manifests and values that built-in steps render.
+    /// The expressions in the manifests and values that declarative steps render.
     pub file_expressions: Vec<Template>,
     /// One hash for all the files that the service names.
     pub files: Option<ObjectId>,
@@ -110,8 +109,13 @@ impl DeploymentSpec {
         self.service.is_some() && self.changed_environment().is_some()
     }
 
+    /// Tells whether it deploys with steps whose kind can restore, observe and remove what they apply.
+    pub fn is_restorable(&self) -> bool {
+        self.stages.iter().any(|stage| stage.is_restorable())
+    }
+
     pub fn manages_cluster(&self) -> bool {
-        self.stages.iter().any(|stage| stage.manages_cluster())
+        self.is_restorable()
     }
 
     pub fn may_roll_back_pipeline(&self) -> bool {
@@ -136,21 +140,27 @@ impl DeploymentSpec {
             .flat_map(|stage| stage.all_steps().chain(all_of(&stage.rollback)).map(|step| (&**stage, step)))
     }
 
-    pub fn built_ins(&self) -> impl Iterator<Item = (&Stage, &Step, &BuiltIn)> {
-        self.steps().filter_map(|(stage, step)| Some((stage, step, step.built_in()?)))
+    pub fn declarative_steps(&self) -> impl Iterator<Item = (&Stage, &Step)> {
+        self.steps().filter(|(_, step)| step.is_declarative())
     }
 
-    /// Lists the steps, other than a rollback's, that apply manifests.
-    pub fn applying_steps(&self) -> impl Iterator<Item = (&Stage, &Step, &BuiltIn)> {
+    /// Returns the stages that restore, prune and remove what its declarative steps apply.
+    pub fn upkeep(&self) -> Option<&'static Upkeep> {
+        self.steps().find_map(|(_, step)| step.upkeep())
+    }
+
+    /// Lists the steps, other than a rollback's, that apply manifests to stay.
+    pub fn applying_steps(&self) -> impl Iterator<Item = (&Stage, &Step)> {
         let steps = self.stages.iter().flat_map(|stage| stage.all_steps().map(|step| (&**stage, step)));
-        steps.filter_map(|(stage, step)| Some((stage, step, step.built_in().filter(|step| step.uses.applies())?)))
+        steps.filter(|(_, step)| step.deploys().is_lasting())
     }
 
     /// Returns the step that deploys all the manifests, or else the first that renders any.
-    pub fn main_step(&self) -> Option<(&Stage, &Step, &BuiltIn)> {
-        self.built_ins()
-            .filter(|(_, _, step)| step.uses.renders())
-            .min_by_key(|(_, _, step)| (!step.uses.deploys_all(), !step.input("manifests").is_empty()))
+    pub fn main_step(&self) -> Option<(&Stage, &Step)> {
+        let renders = |step: &Step| step.kind().map_or(Renders::Nothing, |kind| kind.reads().manifests);
+        self.steps()
+            .filter(|(_, step)| renders(step) != Renders::Nothing)
+            .min_by_key(|(_, step)| (!step.deploys().is_whole(), renders(step) == Renders::OwnManifests))
     }
 
     /// Returns the environment whose gates the job waits for, whether it has a service or is, say, a migration.

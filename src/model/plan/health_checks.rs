@@ -46,7 +46,7 @@ pub(super) fn check(
     objects: &dyn Objects,
 ) -> Result<(), Problem> {
     let broken = catalog.broken_health_checks();
-    if broken.is_empty() || !spec.manages_cluster() {
+    if broken.is_empty() || !spec.is_restorable() {
         return Ok(());
     }
     // A chart or a kustomization may bring objects of any kind from elsewhere.

@@ -21,8 +21,8 @@ impl DeploymentSpec {
             .filter_map(|(name, template)| Some((name.clone(), scope.render(template).ok()?.into())));
         let environment = self.environment.as_ref();
         let describe = |step: &Step| {
-            let (script, uses) =
-                (step.action.script().map(|script| script.script.source()), step.built_in().map(|step| step.uses));
+            let script = step.action.script().map(|script| script.script.source());
+            let uses = step.kind().and_then(|kind| kind.operation());
             json!({ "id": step.id, "name": step.name, "kind": step.action.kind(), "script": script, "uses": uses })
         };
         let stages: Vec<Value> = self.stages.iter().map(|stage| {

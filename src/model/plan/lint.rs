@@ -6,7 +6,8 @@ use super::{DeploymentSpec, Facts, Outputs, Values};
 use crate::base::diagnostic::{Code, Diagnostic, nearest};
 use crate::base::expr::{Condition, Template, Trace};
 use crate::base::snapshot::{Commit, RefName, Tree};
-use crate::model::entities::{Action, BuiltIn, Container, Pipeline, Step, all_of};
+use crate::model::entities::{Action, Container, Pipeline, Step, all_of};
+use crate::model::step_kind::Occupancy;
 
 /// Warns of what is sure to go wrong in a run, though every name exists.
 pub(super) fn foreseeable(spec: &DeploymentSpec, pipeline: &Pipeline) -> Vec<Diagnostic> {
@@ -66,8 +67,9 @@ pub(super) fn foreseeable(spec: &DeploymentSpec, pipeline: &Pipeline) -> Vec<Dia
                     .steps
                     .iter()
                     .find(|other| root == "steps" && other.id == *id && other.id != step.id)
-                    .map(|other| &other.action);
-                let Some(Action::Run(script)) = source else { continue };
+                    .and_then(Step::kind)
+                    .filter(|kind| kind.effects().occupancy != Occupancy::Background);
+                let Some(script) = source.and_then(|kind| kind.script()) else { continue };
                 if let Some(near) = nearest(key, script.outputs.keys().map(String::as_str))
                     .filter(|near| near != key && !script.script.source().contains(&format!("{key}=")))
                 {
@@ -103,25 +105,21 @@ pub(super) fn empty_tag(spec: &DeploymentSpec) -> Option<Diagnostic> {
     None
 }
 
-/// Finds a place in a cluster that is named after the branch. A target is in one place, so each branch's deployment
+/// Finds a destination, such as a namespace, that is named after the branch. A target is in one place, so each branch's deployment
 /// would move it, and prune the last one's objects.
 pub(super) fn place_by_branch(spec: &DeploymentSpec, pipeline: &Pipeline) -> Option<Diagnostic> {
-    if !spec.manages_cluster() || matches!(&pipeline.on_push[..], [only] if only.is_for_one_branch()) {
+    if !spec.is_restorable() || matches!(&pipeline.on_push[..], [only] if only.is_for_one_branch()) {
         return None;
     }
     let place = spec.infrastructure.as_ref()?;
     let commit = Commit::without_history("", Tree::empty().id());
     let inputs = Values::new();
-    for (stage, step, built_in) in spec.applying_steps() {
-        let templates = [
-            ("namespace", built_in.input("namespace").first().or(place.namespace.as_ref())),
-            ("release", built_in.input("release").first().or(place.release.as_ref())),
-            ("context", place.context.as_ref()),
-        ];
-        for (key, template) in templates {
-            let Some(template) = template.filter(|template| template.as_literal().is_none()) else { continue };
+    for (stage, step) in spec.applying_steps() {
+        let Some(kind) = step.kind() else { continue };
+        for (key, template) in kind.destination(place) {
             // Most read only their target's names, and are not worth evaluating for each of thousands of targets.
-            if template.references().all(|reference| is_target_name(&reference.path)) {
+            if template.as_literal().is_some() || template.references().all(|reference| is_target_name(&reference.path))
+            {
                 continue;
             }
             let mut places = BTreeSet::new();
@@ -185,7 +183,7 @@ pub(super) fn misplaced_secrets(spec: &DeploymentSpec) -> Vec<Diagnostic> {
             .chain(steps().flat_map(|step| spec.delegate(stage, step)))
             // Anyone who can list processes or pods can read these.
             .chain(steps().flat_map(super::placement::containers).flat_map(Container::templates))
-            .chain(steps().filter_map(Step::built_in).flat_map(BuiltIn::paths))
+            .chain(steps().flat_map(Step::files))
         {
             let mut trace = Trace::default();
             scope.trace(template, false, &mut trace);

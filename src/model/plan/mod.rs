@@ -5,7 +5,6 @@
 mod absent;
 mod barriers;
 mod build;
-mod charts;
 mod check;
 mod connect;
 mod contents;
@@ -16,10 +15,10 @@ mod events;
 mod facts;
 mod footprint;
 mod gate_rules;
-mod health;
 mod health_checks;
 mod input_sets;
 mod judge;
+mod kinds;
 mod lanes;
 mod layout;
 mod lint;
@@ -29,6 +28,7 @@ mod names;
 mod outputs;
 mod payload;
 mod picks;
+mod pinned_versions;
 mod placement;
 mod read_outputs;
 mod resolve;
@@ -43,7 +43,6 @@ mod tests;
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
-pub use charts::{CHART_FIELD, PinnedCharts, charts_in, charts_output, hand_on_charts};
 pub use definition::is_name;
 pub use deployment_spec::{DeploymentSpec, Outputs, Promoted, Trust, Values};
 pub use diff::{Change, entity_changes, loose_changes};
@@ -55,6 +54,9 @@ pub use loose::is_housekeeping;
 pub use meaning::Fingerprint;
 pub use outputs::{OF_TARGET, OWN, STATUS, published_as};
 pub use payload::Payload;
+pub use pinned_versions::{
+    PINNED_FIELD, PinnedVersions, hand_on_pinned_versions, pinned_versions_in, pinned_versions_output,
+};
 pub use revision::Revision;
 pub use routes::{EMAIL_STEPS, Route, Routes, notification_of};
 pub use scope::{add_own_outputs, add_response, flow};

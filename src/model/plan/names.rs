@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::scope::{for_step, with_outputs};
-use super::{DeploymentSpec, Outputs, add_own_outputs, add_response};
+use super::{DeploymentSpec, Outputs, add_own_outputs};
 use crate::base::expr::{Condition, Datum, Scope, Template, Trace};
 use crate::model::entities::{Action, Frame, Stage, Step, WITHIN, awaited_by};
 
@@ -107,15 +107,15 @@ impl Walk<'_> {
             self.list(step.inner(), &framed.inner_frame(), guarded, previous);
         }
         match &step.action {
-            Action::Http(_) | Action::Verify(_) => add_response(&mut names, None),
+            Action::Execute(kind) => kind.add_result_names(&mut names),
             Action::Poll(_) => add_own_outputs(&mut names, None),
-            // Only rendering tells which of a file's expressions are evaluated, so their errors wait for that.
-            Action::BuiltIn(_) => {
-                let known = self.trace.errors.len();
-                self.all(&names, &spec.file_expressions, true);
-                self.trace.errors.truncate(known);
-            }
             _ => {}
+        }
+        if step.is_declarative() {
+            // Only rendering tells which of a file's expressions are evaluated, so their errors wait for that.
+            let known = self.trace.errors.len();
+            self.all(&names, &spec.file_expressions, true);
+            self.trace.errors.truncate(known);
         }
         self.all(&names, step.verdicts(), guarded);
         if let Some(condition) = step.strategy.as_ref().and_then(|strategy| strategy.condition()) {

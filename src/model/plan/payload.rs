@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use super::footprint::{bad_path, fixed_text};
 use super::{DeploymentSpec, Outputs, Trust};
-use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::diagnostic::Diagnostic;
 use crate::base::expr::{Scope, Template};
 use crate::base::snapshot::{File, Files, Objects, Pattern, Placeholder, Tree, path_text};
 use crate::model::catalog::{Catalog, Problem};
-use crate::model::entities::{DeploymentType, GitStore, ManifestKind, Operation, unscoped};
+use crate::model::entities::{GitStore, ManifestKind, unscoped};
 use crate::model::manifest::{Form, Notes, is_manifest_file};
 
 /// What one path under `manifests` names.
@@ -87,7 +87,7 @@ impl Payload {
 }
 
 impl DeploymentSpec {
-    /// Lists the paths of manifests and values, the service's and then its built-in steps'. Each comes with whether its
+    /// Lists the paths of manifests and values, the service's and then its steps'. Each comes with whether its
     /// files may hold expressions.
     fn payload_paths(&self) -> Vec<(&Template, ManifestKind, bool)> {
         let mut paths = Vec::new();
@@ -95,7 +95,7 @@ impl DeploymentSpec {
             paths.extend(manifest.paths.iter().map(|path| (path, manifest.kind, !manifest.is_literal)));
             paths.extend(manifest.values.iter().map(|path| (path, ManifestKind::Values, !manifest.is_literal)));
         }
-        let of_steps = self.built_ins().flat_map(|(_, _, step)| step.paths());
+        let of_steps = self.steps().flat_map(|(_, step)| step.files());
         paths.extend(of_steps.map(|path| (path, ManifestKind::K8s, true)));
         paths
     }
@@ -108,11 +108,11 @@ pub(super) fn survey(
     objects: &dyn Objects,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<Files, Problem> {
-    check_steps(spec)?;
+    super::kinds::check(spec)?;
     let scope = std::cell::LazyCell::new(|| spec.scope(&spec.stages[0], None, &Outputs::new()));
     let notes = |path: &Path, file| catalog.notes(path, file, objects);
     let (mut all, mut expressions) = (Files::new(), Vec::new());
-    let is_rendered = spec.built_ins().next().is_some();
+    let is_rendered = spec.declarative_steps().next().is_some();
     for (path, kind, has_expressions) in spec.payload_paths() {
         let payload = Payload::find(path, kind, &scope, &catalog.tree, &notes)?;
         diagnostics
@@ -156,32 +156,4 @@ fn other_repositories(files: &Files, catalog: &Catalog) -> BTreeMap<String, Trus
         }
     }
     found
-}
-
-fn check_steps(spec: &DeploymentSpec) -> Result<(), Problem> {
-    let has_manifests = spec.layer.manifests.iter().any(|manifest| manifest.kind != ManifestKind::Values);
-    for (_, step, built_in) in spec.built_ins() {
-        let is_implied = built_in.uses == Operation::Deploy;
-        let (message, hint) = match &spec.service {
-            None if is_implied => {
-                ("a stage needs `steps`".to_owned(), "add `steps:`, or a `service` that has `manifests`")
-            }
-            None => (format!("the step `{}` needs a service", step.name), "give its stage or pipeline a `service`"),
-            Some(service)
-                if is_implied && (!has_manifests || service.deployment_type == Some(DeploymentType::Custom)) =>
-            {
-                (
-                    format!("this stage needs `steps`, as `{}` is no Kubernetes service", service.identity.id),
-                    "add `steps:`, or give the service `manifests`",
-                )
-            }
-            Some(service) if built_in.uses.renders() && !has_manifests && built_in.input("manifests").is_empty() => (
-                format!("the step `{}` has no manifests to use for `{}`", step.name, service.identity.id),
-                "give the service `manifests`",
-            ),
-            Some(_) => continue,
-        };
-        return Err(Diagnostic::error(Code::MissingKey, &step.at, message).hint(hint).into());
-    }
-    Ok(())
 }

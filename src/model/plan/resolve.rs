@@ -86,7 +86,7 @@ pub(super) fn spec(
         file_hashes: BTreeMap::new(),
         repositories: BTreeMap::new(),
     };
-    super::health::resolve(&mut spec)?;
+    super::kinds::resolve(&mut spec)?;
     connect::resolve(&mut spec, catalog, diagnostics).map(|()| spec)
 }
 

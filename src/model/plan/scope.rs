@@ -7,7 +7,6 @@ use super::{DeploymentSpec, Outputs};
 use super::{Promoted, outputs};
 use crate::base::expr::{Datum, FILE_HASHES, FLOW, Scope, Template, Value};
 use crate::base::snapshot::ObjectId;
-use crate::model::entities::Action;
 use crate::model::entities::{Artifact, Identity, Input, ManifestKind, Service, Stage, Step, Variables};
 
 /// Harness's rollback steps read these outputs of the steps that they undo.
@@ -142,9 +141,10 @@ pub(super) fn for_step(
     let frame = &step.frame;
     scope.set("step", Datum::map(names(&step.id, &step.name)));
     scope.set(FLOW, flow(frame.follows_failure));
-    if frame.verify.is_some() || matches!(step.action, Action::Verify(_)) {
-        let later = || Datum::map([("track", Datum::Later), ("pods", Datum::Later)]);
-        scope.set("verify", frame.verify.clone().unwrap_or_else(later));
+    if let Some(verify) = &frame.verify {
+        scope.set("verify", verify.clone());
+    } else if let Some(kind) = step.kind() {
+        kind.add_names(&mut scope);
     }
     if let Some(id) = frame.groups.last() {
         let (all, own) = outputs::steps(outputs.get(&stage.id), &frame.groups, known);

@@ -9,10 +9,10 @@ use super::protocol::{Bytes, LARGEST_BAGGAGE};
 use crate::base::expr::{SEALED, Secrets, Trace};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
-use crate::engine::{Launch, ReleaseId, StageContext};
-use crate::model::entities::{Action, unscoped};
+use crate::engine::{Launch, StageContext};
+use crate::model::entities::unscoped;
 use crate::runner::bundle::{self, Digest, Root};
-use crate::steps::kubernetes::holdings_for;
+use crate::runner::step_runner::{self, runner_of};
 use crate::system::secrets::{DelegatedSecrets, Keyring, SecretStore};
 use crate::system::state_folder::StateFolder;
 
@@ -22,6 +22,8 @@ pub(super) struct Attachments {
     pub carried: Vec<PathBuf>,
     pub returned: Vec<PathBuf>,
     pub snapshots: Vec<ObjectId>,
+    /// The carried files that may be encrypted.
+    sealed: BTreeSet<PathBuf>,
 }
 
 pub(super) fn roots(folder: &StateFolder, paths: &[PathBuf]) -> Vec<Root> {
@@ -30,34 +32,20 @@ pub(super) fn roots(folder: &StateFolder, paths: &[PathBuf]) -> Vec<Root> {
 
 impl Attachments {
     pub fn of(launch: &Launch, folder: &StateFolder) -> Self {
-        let (names, step, own) = (StateFolder::at(""), &launch.step, launch.release.map(|(id, _)| id));
-        let held = holdings_for(folder, launch).unwrap_or_default();
-        let inventory = held.inventory.strip_prefix(folder.path()).ok().map(PathBuf::from);
-        let others = || launch.previous.iter().chain(&launch.live);
-        let near = BTreeSet::from_iter(own.into_iter().chain(others().map(|release| release.id)));
-        let (mut read, mut returned) = (Vec::from_iter(inventory.clone()), Vec::new());
-        read.extend(held.related.iter().filter_map(|path| path.strip_prefix(folder.path()).ok()).map(PathBuf::from));
+        let mut files = runner_of(&launch.step).map(|runner| runner.delegate_files(launch, folder)).unwrap_or_default();
+        let own_tag = step_runner::tag_of(&launch.step);
+        for other in step_runner::registered().iter().filter(|kind| Some(kind.tag) != own_tag) {
+            files.read.extend(other.runner.files_for_other_kinds(launch, folder));
+        }
+        let carried: BTreeSet<&PathBuf> = files.read.iter().chain(&files.sealed).chain(&files.returned).collect();
         let mut snapshots = BTreeSet::from([launch.setting.origin.commit.tree]);
-        if let Some(built_in) = step.built_in() {
-            let named = built_in.input("release_number").iter().filter_map(|number| launch.scope().render(number).ok());
-            let far = held.releases.iter().copied().chain(named.filter_map(|text| text.parse::<ReleaseId>().ok()));
-            read.extend(far.map(|id| names.applied(id)));
-            returned.extend(near.iter().map(|id| names.applied(*id)).chain(inventory));
-            snapshots.extend(others().map(|release| release.origin.commit.tree).chain(held.snapshot));
-        } else if !matches!(step.action, Action::Http(_)) {
-            read.extend(launch.previous.iter().map(|release| names.release_files(release.id)));
-            returned.extend(own.map(|id| names.release_files(id)));
+        snapshots.extend(files.snapshots);
+        Self {
+            carried: carried.into_iter().cloned().collect(),
+            returned: files.returned,
+            snapshots: snapshots.into_iter().collect(),
+            sealed: files.sealed.into_iter().collect(),
         }
-        if let Action::Verify(_) = step.action {
-            read.extend(near.iter().map(|id| names.applied(*id)));
-            read.extend(
-                launch.live.iter().filter(|live| Some(live.id) != own).map(|live| names.verifications(live.id)),
-            );
-            returned
-                .extend(own.map(|id| names.verifications(id)).into_iter().chain([names.verification(launch.attempt)]));
-        }
-        let carried = BTreeSet::from_iter(read.into_iter().chain(returned.clone()));
-        Self { carried: Vec::from_iter(carried), returned, snapshots: Vec::from_iter(snapshots) }
     }
 
     pub fn loan(
@@ -75,7 +63,7 @@ impl Attachments {
             let _ = scope.value(template);
         }
         // A `rollback` step is the failed release's, and may have to render the files of the one before it.
-        if let Some(previous) = launch.previous.as_ref().filter(|_| launch.step.built_in().is_some()) {
+        if let Some(previous) = launch.previous.as_ref().filter(|_| launch.step.is_declarative()) {
             let older =
                 Arc::new(Lender { keyring: secret_store.with(previous.spec.secrets.clone()), lent: Mutex::default() });
             let setting = StageContext::of_release(previous);
@@ -88,9 +76,7 @@ impl Attachments {
                 lock(&lender.lent).entry(id).or_insert(value);
             }
         }
-        let records =
-            self.carried.iter().filter(|path| path.ends_with("applied") && launch.step.action.script().is_none());
-        let records = records.filter_map(|path| std::fs::read_to_string(folder.path().join(path)).ok());
+        let records = self.sealed.iter().filter_map(|path| std::fs::read_to_string(folder.path().join(path)).ok());
         let sealed = records.filter(|text| !text.starts_with('{')).map(|text| format!("{SEALED}{text}"));
         trace.secrets.into_iter().filter_map(|used| used.id).chain(sealed).for_each(|id| drop(lender.value(&id)));
         let values = lock(&lender.lent).clone();

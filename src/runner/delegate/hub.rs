@@ -280,7 +280,7 @@ impl Hub {
             task.lease = Some(lease);
         }
         let (pin, pins) = ((launch.delegate.clone(), holder), board.pins.entry(id.workspace).or_default());
-        if launch.step.built_in().is_none() && !pins.contains(&pin) {
+        if super::placing::shares_workspace(&launch) && !pins.contains(&pin) {
             write_durably(
                 &self.pins(id.workspace),
                 &json!([&pins[..], std::slice::from_ref(&pin)].concat()).to_string(),

@@ -11,6 +11,7 @@ use super::attachments::Attachments;
 use crate::base::time::format_duration;
 use crate::engine::{AttemptId, Launch, Report, Stall, WorkspaceId};
 use crate::model::entities::FailureKind;
+use crate::model::step_kind::Occupancy;
 use crate::runner::AttemptUpdate;
 use crate::runner::bundle::Digest;
 use crate::system::access::Principal;
@@ -73,8 +74,13 @@ pub(super) struct Board {
     pub opened: Option<Instant>,
 }
 
+/// Tells whether a step uses the files that its stage's other steps leave.
+pub(super) fn shares_workspace(launch: &Launch) -> bool {
+    launch.step.kind().is_none_or(|kind| kind.reads().workspace)
+}
+
 impl Board {
-    /// A stage's steps share files, so they stay with one delegate. A built-in step needs none of those.
+    /// A stage's steps share files, so they stay with one delegate. Some kinds need none of those.
     fn pinned(&self, launch: &Launch) -> Option<&Holder> {
         let (workspace, tags) = (launch.attempt.workspace, &launch.delegate);
         let pins = self
@@ -85,10 +91,8 @@ impl Board {
             .filter(|(known, _)| known == tags)
             .map(|(_, holder)| holder);
         let beside = self.tasks.range(AttemptId { workspace, step: 0 }..=AttemptId { workspace, step: usize::MAX });
-        let offers = beside.filter(|(_, task)| task.launch.delegate == *tags && task.launch.step.built_in().is_none());
-        pins.chain(offers.filter_map(|(_, task)| task.holder.as_ref()))
-            .next()
-            .filter(|_| launch.step.built_in().is_none())
+        let offers = beside.filter(|(_, task)| task.launch.delegate == *tags && shares_workspace(&task.launch));
+        pins.chain(offers.filter_map(|(_, task)| task.holder.as_ref())).next().filter(|_| shares_workspace(launch))
     }
 
     fn suits(&self, holder: &Holder, launch: &Launch) -> bool {
@@ -109,7 +113,11 @@ impl Board {
                 self.pinned(launch).is_some()
                     && self.tasks.values().any(|other| {
                         other.launch.attempt.workspace == id.workspace
-                            && matches!(other.launch.step.action, crate::model::entities::Action::Background(_))
+                            && other
+                                .launch
+                                .step
+                                .effects()
+                                .is_some_and(|effects| effects.occupancy == Occupancy::Background)
                     })
             };
             if most > 0 && (held < most || has_begun()) && self.suits(holder, launch) {

@@ -53,7 +53,7 @@ const GIVEN: &str = "given";
 
 impl Attempt<'_> {
     /// Returns how a script's pod is to be made, if it runs as one. A health source's script never does.
-    pub fn pods(&self, launch: &Launch) -> Option<Pods> {
+    pub(super) fn pods(&self, launch: &Launch) -> Option<Pods> {
         match launch.setting.spec.runtime(&launch.stage) {
             _ if self.errors.is_some() => None,
             Some(Runtime::Kubernetes(pods)) => Some(Pods::clone(pods)),
@@ -66,7 +66,7 @@ impl Attempt<'_> {
     }
 
     /// Reports only once the script is known to have stopped, or never started.
-    pub fn run_pod(&self, launch: &Launch, pods: &Pods) -> Report {
+    pub(super) fn run_pod(&self, launch: &Launch, pods: &Pods) -> Report {
         let mut stall = launch.stall.clone();
         let mut tell = |now: Option<Stall>| {
             if std::mem::replace(&mut stall, now.clone()) != now {
@@ -82,7 +82,7 @@ impl Attempt<'_> {
                 _ => fault.code().and_then(|code| FailureKind::of_status(code.into())),
             })
         };
-        let (placed, folder) = match self.place(launch, pods) {
+        let (placed, folder) = match Placed::choose(self, launch, pods) {
             Ok(placed) => (placed, &self.runner.folder),
             Err(fault) => return unstarted(fault),
         };

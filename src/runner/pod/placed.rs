@@ -31,13 +31,14 @@ pub(super) struct Placed {
     pub name: String,
 }
 
-impl Attempt<'_> {
-    pub(super) fn place(&self, launch: &Launch, pods: &Pods) -> Fallible<Placed> {
-        if let Some(earlier) = read_json(&self.folder.join(POD)) {
+impl Placed {
+    /// Decides where an attempt's pod goes, and writes that down. An attempt that has a place keeps it.
+    pub fn choose(attempt: &Attempt, launch: &Launch, pods: &Pods) -> Fallible<Self> {
+        if let Some(earlier) = read_json(&attempt.folder.join(POD)) {
             return Ok(earlier);
         }
         let mut scope = launch.scope();
-        scope.reveal(Arc::new(self.secret_store.with(launch.setting.spec.secrets.clone())));
+        scope.reveal(Arc::new(attempt.secret_store.with(launch.setting.spec.secrets.clone())));
         let evaluate = |text: Option<&Template>| {
             let value = text.map(|text| scope.value(text).map_err(|error| error.explain())).transpose()?;
             Ok::<_, Fault>(value.map(|found| text_of(&found.value)))
@@ -48,22 +49,20 @@ impl Attempt<'_> {
         let given = connector.filter(|connector| connector.url.is_some());
         let given = given.map(|connector| kubeconfig_of(connector, context.clone(), evaluate)).transpose()?;
         let access = Access::find(context.as_deref(), given.as_deref())?;
-        let namespace = evaluate(pods.namespace.as_ref())?.or(self.runner.settings.pod_namespace.clone());
+        let namespace = evaluate(pods.namespace.as_ref())?.or(attempt.runner.settings.pod_namespace.clone());
         let namespace = namespace.unwrap_or_else(|| access.namespace().to_owned());
         if !is_label(&namespace, 63) {
             return Err(format!("`{namespace}` cannot name a namespace").into());
         }
-        let name = format!("belay-{}-{:.8}", self.id, crate::system::access::new_secret()?);
-        let kubeconfig = given.map(|text| self.secret_store.seal(&text)).transpose()?;
-        let placed = Placed { attempt: self.id, context: access.context, kubeconfig, namespace, name };
-        for path in [self.runner.folder.pods().join(&placed.name), self.folder.join(POD)] {
+        let name = format!("belay-{}-{:.8}", attempt.id, crate::system::access::new_secret()?);
+        let kubeconfig = given.map(|text| attempt.secret_store.seal(&text)).transpose()?;
+        let placed = Placed { attempt: attempt.id, context: access.context, kubeconfig, namespace, name };
+        for path in [attempt.runner.folder.pods().join(&placed.name), attempt.folder.join(POD)] {
             write_durably(&path, &serde_json::json!(placed).to_string())?;
         }
         Ok(placed)
     }
-}
 
-impl Placed {
     pub fn connect(&self, secret_store: &SecretStore) -> Fallible<Api<'static>> {
         let given = self
             .kubeconfig

@@ -20,16 +20,14 @@ use super::attempt::Attempt;
 use super::checkout;
 use super::outputs::Expected;
 use super::secrets::AttemptSecrets;
+use super::step_runner::{self, ScriptSetting};
 use super::supervisor::{CAPTURED, MASKED, OUTPUTS};
 use crate::engine::Launch;
 use crate::model::entities::{Container, Runtime};
-use crate::steps::kubernetes::ScriptAccess;
-use crate::system::cluster::self_contained;
 use crate::system::progress::Unobserved;
 use crate::system::secrets::Masker;
 use crate::system::tools::Tools;
 
-const KUBECONFIG: &str = "KUBECONFIG";
 /// Inside a container, the folder of its script, its secret files and its outputs.
 pub(super) const STEP: &str = "/belay/step";
 
@@ -82,7 +80,7 @@ impl Ready {
 }
 
 impl Attempt<'_> {
-    pub fn get_ready(&self, launch: &Launch, container: Option<&Container>) -> Result<Ready, String> {
+    pub(super) fn get_ready(&self, launch: &Launch, container: Option<&Container>) -> Result<Ready, String> {
         let places = self.log.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| self.places(launch));
         let places = places.map_err(|error| format!("cannot make its folders: {error}"))?;
         let mut secrets = self.secrets(launch).map_err(|error| error.to_string())?;
@@ -96,17 +94,8 @@ impl Attempt<'_> {
             let default = crate::base::text::word(&self.runner.settings.runtime);
             preface += &format!("belay: `runtime: cloud` stands for the default runtime, which is `{default}`\n");
         }
-        if !prepared.env.contains_key(KUBECONFIG)
-            && let Some(access) = self.kubeconfig(launch, &secrets)?
-        {
-            let (text, more) =
-                if container.is_some() { self_contained(&access.kubeconfig) } else { (access.kubeconfig, Vec::new()) };
-            let path = secrets.add_file(".kubeconfig", text);
-            prepared.env.extend([KUBECONFIG, "HARNESS_KUBE_CONFIG_PATH"].map(|name| (name.to_owned(), path.clone())));
-            prepared.sensitive.extend(access.credentials.into_iter().chain(more));
-            preface.extend(
-                access.problem.map(|problem| format!("belay: {problem}; until then, KUBECONFIG leads nowhere\n")),
-            );
+        for notice in self.give_access(launch, &secrets, &mut prepared)? {
+            preface += &format!("belay: {notice}\n");
         }
         // A value that merely holds a secret, such as a URL, stays readable around it.
         let mut hidden = secrets.all();
@@ -132,16 +121,34 @@ impl Attempt<'_> {
         Ok(Ready { prepared, expected, places, private: secrets.folder.clone(), files, preface })
     }
 
-    fn kubeconfig(&self, launch: &Launch, secrets: &AttemptSecrets) -> Result<Option<ScriptAccess>, String> {
+    /// Gives a script what each kind has for its infrastructure, such as a kubeconfig. Returns lines for its log.
+    fn give_access(
+        &self,
+        launch: &Launch,
+        secrets: &AttemptSecrets,
+        prepared: &mut Prepared,
+    ) -> Result<Vec<String>, String> {
         let tools = Tools { scratch: PathBuf::new(), private: &secrets.folder, lock: None, observer: &Unobserved };
-        let config = self.runner.with_host(&self.secret_store, tools, |host| host.kubeconfig_for_script(launch));
-        // A step's own `kubeconfig` may have been put there, and the supervisor makes the folder anew.
-        let _ = checkout::remove(&secrets.folder);
-        config.map_err(|fault| Masker::hide_in(&secrets.all(), &fault.to_string()))
+        let resources = self.resources(tools);
+        let mut notices = Vec::new();
+        for kind in step_runner::registered() {
+            let script = ScriptSetting { launch, env: &prepared.env, is_in_container: prepared.image.is_some() };
+            let access = kind.runner.script_access(&resources, &script);
+            let Some(access) = access.map_err(|fault| Masker::hide_in(&secrets.all(), &fault.to_string()))? else {
+                continue;
+            };
+            let path = secrets.add_file(access.file_name, access.content);
+            for variable in access.variables {
+                prepared.env.insert((*variable).to_owned(), path.clone());
+            }
+            prepared.sensitive.extend(access.credentials);
+            notices.extend(access.notice);
+        }
+        Ok(notices)
     }
 
     /// A step that is part of no release gets folders that last only as long as it does.
-    pub fn places(&self, launch: &Launch) -> io::Result<Places> {
+    fn places(&self, launch: &Launch) -> io::Result<Places> {
         let release_folder = |id| self.runner.folder.release(id);
         let release = launch.release.map_or_else(|| self.folder.clone(), |(id, _)| release_folder(id));
         let config =

@@ -1,6 +1,8 @@
 //! The HTTP step: one request, an assertion about the answer, and outputs from it.
 
+mod kind;
 mod request;
+mod runner;
 mod text;
 
 use std::collections::BTreeMap;
@@ -130,7 +132,7 @@ impl Maker<'_> {
 }
 
 /// The output that holds the answer.
-pub const BODY: &str = "httpResponseBody";
+const BODY: &str = "httpResponseBody";
 
 async fn send(request: RequestBuilder) -> Result<Value, Report> {
     let unanswered = |error: reqwest::Error| {

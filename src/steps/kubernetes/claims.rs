@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use serde_json::Value;
 
 use super::inventory::{Inventory, label, owner};
+use super::kind::KubernetesSpec;
 use super::session::Session;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Commit, ObjectId};
@@ -146,7 +147,7 @@ impl Session<'_> {
             return Ok(wants);
         }
         let revision =
-            Revision::read(Commit::without_history("", tree), (self.host.trees)(tree)?, None, self.host.objects)?;
+            Revision::read(Commit::without_history("", tree), self.host.trees.tree(tree)?, None, self.host.objects)?;
         let wants = Arc::new(Wants { revision, keys: Mutex::default() });
         all.insert(tree, Arc::downgrade(&wants));
         lock(&self.held.wants).push(wants.clone());
@@ -164,7 +165,8 @@ impl Session<'_> {
             let jobs = wants.revision.healthy_plans().filter_map(|plan| plan.job_for(target));
             let specs =
                 jobs.map(|job| job.content.as_ref().ok().map(|content| &content.spec)).collect::<Option<Vec<_>>>()?;
-            let rendered = specs.iter().filter(|spec| spec.main_step().is_some()).map(|spec| preview.render(spec).ok());
+            let rendered =
+                specs.iter().filter(|spec| spec.main_kubernetes_step().is_some()).map(|spec| preview.render(spec).ok());
             Some(rendered.collect::<Option<Vec<_>>>()?.iter().flatten().map(Object::key).collect())
         };
         let mut keys = lock(&wants.keys);

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::kind::KubernetesStep;
 use super::session::Session;
 use crate::model::manifest::{Object, SECRET_FIELDS, array, fields, pods};
 use crate::system::cluster::{Address, Objection, Patch};
@@ -29,7 +30,7 @@ impl Session<'_> {
     }
 
     pub fn delete(&mut self) -> Fallible<()> {
-        let is_given = |name| self.launch.step.built_in().is_some_and(|step| !step.input(name).is_empty());
+        let is_given = |name| KubernetesStep::of(&self.launch.step).is_some_and(|step| !step.input(name).is_empty());
         let selection = self.step.word("select_delete_resources")?;
         let is_chosen = |name| selection.as_ref().map_or(is_given(name), |chosen| chosen == name);
         let is_whole = selection

@@ -1,17 +1,18 @@
-//! What a runner lends to the built-in steps.
+//! What a runner lends to the Kubernetes steps.
 
-use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::json;
 
 use super::Claims;
 use super::inventory::Inventory;
+use super::kind::{KubernetesSpec, KubernetesStep, Operation};
 use crate::base::expr::{Datum, Secrets};
-use crate::base::snapshot::{ObjectId, Objects, Tree};
+use crate::base::snapshot::{Objects, Tree};
 use crate::engine::{Launch, StageContext};
-use crate::model::entities::{BuiltIn, Operation, Stage, Step, unscoped};
+use crate::model::entities::{Stage, Step, unscoped};
+use crate::runner::{Resources, Trees};
 use crate::steps::kubernetes::render::Renderer;
 use crate::system::cluster::Access;
 use crate::system::progress::{Fallible, Unobserved};
@@ -24,12 +25,26 @@ pub struct Host<'a> {
     pub folder: &'a StateFolder,
     pub secret_store: &'a SecretStore,
     pub objects: &'a dyn Objects,
-    pub trees: &'a dyn Fn(ObjectId) -> io::Result<Arc<Tree>>,
+    pub trees: &'a dyn Trees,
     pub claims: &'a Claims,
     pub tools: Tools<'a>,
 }
 
-impl Host<'_> {
+/// Shared by all the steps that this process runs.
+static CLAIMS: LazyLock<Claims> = LazyLock::new(Claims::default);
+
+impl<'a> Host<'a> {
+    pub fn new(resources: &Resources<'a>) -> Self {
+        Self {
+            folder: resources.folder,
+            secret_store: resources.secret_store,
+            objects: resources.objects,
+            trees: resources.trees,
+            claims: &CLAIMS,
+            tools: resources.tools.clone(),
+        }
+    }
+
     /// Without a step of the spec's own, it takes the one that deploys the manifests.
     pub(super) fn with_renderer<T>(
         &self,
@@ -38,11 +53,12 @@ impl Host<'_> {
         reads_files: bool,
         act: impl FnOnce(&Renderer) -> Fallible<T>,
     ) -> Fallible<T> {
-        let (spec, facts, implied) = (&*setting.spec, Some(setting.facts()), BuiltIn::new(Operation::Deploy));
-        let main = spec.main_step().or(spec.built_ins().next()).map(|(stage, step, _)| (stage, step, None));
+        let (spec, facts, implied) = (&*setting.spec, Some(setting.facts()), KubernetesStep::new(Operation::Deploy));
+        let main =
+            spec.main_kubernetes_step().or(spec.kubernetes_steps().next()).map(|(stage, step, _)| (stage, step, None));
         let (mut scope, step) = match own.or(main) {
             Some((stage, step, previous)) => {
-                (spec.step_scope(stage, step, facts, &setting.outputs, previous), step.built_in())
+                (spec.step_scope(stage, step, facts, &setting.outputs, previous), KubernetesStep::of(step))
             }
             None => (spec.scope(&spec.stages[0], facts, &setting.outputs), None),
         };
@@ -52,17 +68,17 @@ impl Host<'_> {
         }));
         let tree = setting.origin.commit.tree;
         let tools = Tools { scratch: self.tools.scratch.join(format!("{tree:.12}")), ..self.tools.clone() };
-        let tree = if reads_files { (self.trees)(tree)? } else { Tree::empty() };
+        let tree = if reads_files { self.trees.tree(tree)? } else { Tree::empty() };
         let renderer = Renderer::new(spec, step.unwrap_or(&implied), scope, &tree, self.objects, tools);
-        renderer.pinned.replace(spec.pinned_charts(&setting.outputs));
+        renderer.pinned.replace(spec.pinned_versions(&setting.outputs));
         act(&renderer)
     }
 
     /// Writes the kubeconfig for a script, if its infrastructure has a cluster.
-    pub fn kubeconfig_for_script(&self, launch: &Launch) -> Fallible<Option<ScriptAccess>> {
+    pub fn kubeconfig_for_script(&self, launch: &Launch) -> Fallible<Option<ScriptKubeconfig>> {
         let Launch { setting, stage, step, .. } = launch;
         let Some(place) = &setting.spec.infrastructure else { return Ok(None) };
-        let is_deployed_to = setting.spec.built_ins().next().is_some();
+        let is_deployed_to = setting.spec.kubernetes_steps().next().is_some();
         let names_cluster = place.context.is_some() || place.connector.is_some() && place.host.is_none();
         if !names_cluster && !is_deployed_to && place.namespace.is_none() {
             return Ok(None);
@@ -76,7 +92,7 @@ impl Host<'_> {
                     Access::find(context.as_deref().or(remembered.as_deref()), renderer.kubeconfig()?.as_deref()),
                     context,
                 ) {
-                    (Ok(access), _) => ScriptAccess {
+                    (Ok(access), _) => ScriptKubeconfig {
                         kubeconfig: access.kubeconfig(namespace.as_deref()),
                         credentials: access.secrets(),
                         problem: None,
@@ -85,7 +101,7 @@ impl Host<'_> {
                     (Err(problem), Some(context)) if !is_deployed_to => {
                         let kubeconfig =
                             json!({"apiVersion": "v1", "kind": "Config", "current-context": context}).to_string();
-                        ScriptAccess { kubeconfig, credentials: Vec::new(), problem: Some(problem) }
+                        ScriptKubeconfig { kubeconfig, credentials: Vec::new(), problem: Some(problem) }
                     }
                     (Err(problem), _) => return Err(problem.into()),
                 },
@@ -96,7 +112,7 @@ impl Host<'_> {
     }
 }
 
-pub struct ScriptAccess {
+pub struct ScriptKubeconfig {
     pub kubeconfig: String,
     pub credentials: Vec<String>,
     /// Why it leads nowhere, if it does.

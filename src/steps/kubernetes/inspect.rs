@@ -11,17 +11,18 @@ use super::blue_green::colour_of;
 use super::detour::is_detoured;
 use super::helm::OutdatedDefinitions;
 use super::inventory::{Inventory, Item, Part};
+use super::kind::{KubernetesSpec, Operation};
 use super::record::awaited;
 use super::record::{Entry, Record};
 use super::session::connect;
 use crate::engine::{Release, ReleaseId, StageContext};
 use crate::model::catalog::TargetId;
-use crate::model::entities::Operation;
-use crate::model::manifest::diff::{Difference, Drifted};
+use crate::model::manifest::diff::Difference;
 use crate::model::manifest::health::{Health, HealthChecks, Trouble};
 use crate::model::manifest::pods;
 use crate::model::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed_release};
 use crate::model::manifest::{OWNER, Object, entries, text};
+use crate::runner::Condition;
 use crate::steps::kubernetes::render::{HelmRelease, Installer, Past, Rendered, Renderer};
 use crate::system::cluster::{Address, Api};
 use crate::system::progress::{Fallible, Fault, Unobserved};
@@ -122,15 +123,6 @@ pub fn differences(renderer: &Renderer, target: &TargetId, state: Option<&StateF
     compare(&api, &pending(renderer, &api, &namespace, 0)?, &inventory, false)
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Condition {
-    pub drifted: Vec<Drifted>,
-    /// What is wrong with each workload and custom resource that is not ready.
-    pub unready: Vec<String>,
-    /// Why belay cannot tell the health of each of the others.
-    pub unjudged: Vec<String>,
-}
-
 /// How a target stood against its live release.
 pub struct Inspection {
     pub found: Condition,
@@ -170,7 +162,7 @@ impl Listings {
 impl Host<'_> {
     /// A release that applied nothing has what the last one before it had. An adopted one is rendered.
     pub(super) fn record_of(&self, release: &Release, inventory: &Inventory) -> Fallible<Option<Record>> {
-        let can_render = release.spec.main_step().is_some_and(|(_, _, step)| step.uses.deploys_all());
+        let can_render = release.spec.main_kubernetes_step().is_some_and(|(_, _, step)| step.uses.deploys_all());
         match Record::load(self, release.id) {
             Ok(None) if release.run == 0 && can_render => {}
             Ok(None) => {

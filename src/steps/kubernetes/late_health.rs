@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::kind::Operation;
 use super::record::awaited;
 use super::session::Session;
 use crate::engine::{LateHealth, Report, Role};
-use crate::model::entities::Operation;
 use crate::model::manifest::health;
 use crate::model::manifest::hooks::{self, Hook, Moment};
 use crate::system::cluster::Address;

@@ -1,4 +1,4 @@
-//! The built-in Kubernetes and Helm steps.
+//! The Kubernetes and Helm steps.
 //!
 //! Each is safe to run again from its start, as it is after a restart: it checks everything first,
 //! writes down what it is about to do, and then sets the cluster to that.
@@ -16,6 +16,7 @@ mod hooks;
 mod host;
 mod inspect;
 mod inventory;
+mod kind;
 mod late_health;
 mod record;
 mod removal;
@@ -27,6 +28,7 @@ mod revisions;
 mod rolling;
 mod rollout;
 mod rotation;
+mod runner;
 mod session;
 mod succession;
 mod swap;
@@ -40,23 +42,26 @@ mod write;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use claims::Claims;
-pub use host::{Host, ScriptAccess};
-pub use inspect::{Condition, Inspection, Listings, differences};
-pub use inventory::{forget_missing_snapshots, holdings, holdings_for};
+#[cfg(test)]
+pub use crate::runner::Condition;
+use claims::Claims;
+pub use host::Host;
+pub use inspect::differences;
+pub use inventory::{forget_missing_snapshots, holdings};
+pub use kind::{KubernetesSpec, KubernetesStep};
 pub use removal::Removal;
 
+use self::kind::Operation;
 use self::session::Session;
 use self::waves::Waves;
 use crate::engine::{Launch, Report, Role};
 use crate::model::entities::FailureKind;
-use crate::model::entities::Operation;
 use crate::model::manifest::hooks::Moment;
 use crate::system::cluster::{Address, Api};
 use crate::system::progress::{Fallible, Fault, Unobserved};
 
 /// `journal` is a file that lasts as long as the attempt.
-pub fn run(launch: &Launch, host: &Host, journal: &std::path::Path) -> Report {
+fn run(launch: &Launch, host: &Host, journal: &std::path::Path) -> Report {
     let mut journal = match record::Journal::open(journal) {
         Ok(journal) => journal,
         Err(fault) => return Report::Failed(fault.to_string(), BTreeMap::new()),

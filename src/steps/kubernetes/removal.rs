@@ -8,14 +8,15 @@ use super::Host;
 use super::claims::{is_named_after, is_same};
 use super::custody::{Custody, Kept};
 use super::inventory::{Inventory, Item, Part};
+use super::kind::{KubernetesSpec, Operation};
 use super::revisions::release_key;
 use super::session::connect;
 use crate::base::snapshot::RefName;
 use crate::engine::{Origin, Release, StageContext};
 use crate::model::catalog::TargetId;
-use crate::model::entities::Operation;
 use crate::model::manifest::{Key, Object};
 use crate::model::plan::{DeploymentSpec, Revision};
+use crate::runner::{RemovalPlan, Resources};
 use crate::steps::kubernetes::render::{HelmRelease, Preview, Renderer};
 use crate::system::cluster::{Address, Api};
 use crate::system::progress::Fallible;
@@ -55,6 +56,41 @@ impl Removal {
             rendered.iter().any(|other| matches(key, other))
         };
         self.deleted.iter().filter(|key| is_rendered(key)).cloned().collect()
+    }
+}
+
+impl RemovalPlan for Removal {
+    fn deletes_nothing(&self) -> bool {
+        self.deleted.is_empty()
+    }
+
+    fn listing(&self) -> Vec<String> {
+        let name =
+            |key: &Key| if key.namespace.is_empty() { key.to_string() } else { format!("{key} in {}", key.namespace) };
+        let mut lines = Vec::new();
+        for key in &self.deleted {
+            lines.push(format!("  delete {}", name(key)));
+        }
+        for (key, reason) in &self.kept {
+            lines.push(format!("  keep {}, as {reason}", name(key)));
+        }
+        if lines.is_empty() {
+            lines.push("  it has no objects left".to_owned());
+        } else if !self.is_observed {
+            lines.push("  this list is from belay's inventory; the daemon could not ask the cluster".to_owned());
+        }
+        lines
+    }
+
+    fn still_rendered(
+        &self,
+        resources: &Resources,
+        git_ref: &RefName,
+        revision: &Revision,
+        spec: &Arc<DeploymentSpec>,
+    ) -> Fallible<Vec<String>> {
+        let keys = Host::new(resources).still_rendered(self, (git_ref, revision), spec)?;
+        Ok(keys.iter().map(Key::to_string).collect())
     }
 }
 
@@ -166,7 +202,7 @@ impl Host<'_> {
 
     fn rendered_keys(&self, preview: &Preview, setting: &StageContext) -> Fallible<Vec<Key>> {
         let mut keys = Vec::new();
-        for step in setting.spec.applying_steps() {
+        for step in setting.spec.applying_kubernetes_steps() {
             let render = |renderer: &Renderer| placed_keys(renderer, self.default_namespace(setting));
             keys.extend(preview.with_renderer_of(&setting.spec, Some(step), render)?);
         }
@@ -239,7 +275,7 @@ fn empty_removal(release: &Release) -> Removal {
 /// Lists the delegate's tags, the connector and the context, as the files give them.
 fn written_cluster(spec: &DeploymentSpec) -> Vec<&str> {
     let mut written = Vec::new();
-    if let Some((stage, step, _)) = spec.main_step() {
+    if let Some((stage, step, _)) = spec.main_kubernetes_step() {
         written.extend(spec.delegate(stage, step));
     }
     if let Some(place) = &spec.infrastructure {

@@ -4,7 +4,7 @@ use super::session::Session;
 use crate::base::text::count;
 use crate::base::yaml;
 use crate::model::manifest::{Object, diff};
-use crate::model::plan::charts_output;
+use crate::model::plan::pinned_versions_output;
 use crate::steps::kubernetes::render::{Installer, Past};
 use crate::system::progress::Fallible;
 
@@ -17,7 +17,7 @@ impl Session<'_> {
         let rendered = self.step.against(&self.api, &self.namespace, self.step.installer(), &past(self)?)?;
         let pinned = self.step.pinned.borrow().clone();
         if !pinned.is_empty() {
-            self.outputs.extend([charts_output(&pinned)]);
+            self.outputs.extend([pinned_versions_output(&pinned)]);
         }
         self.say(&format!("rendered {}", count(rendered.objects.len() + rendered.hooks.len(), "object")));
         if self.step.flag("print_manifests")? {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::claims::{is_named_after, is_same};
 use super::inventory::{Item, Part};
+use super::kind::{KubernetesSpec, Operation};
 use super::record::{Entry, OwnWork, StepName};
 use super::session::Session;
 use crate::base::text::count;
-use crate::model::entities::Operation;
 use crate::model::manifest::{Key, Object, pods};
 use crate::model::plan::DeploymentSpec;
 use crate::steps::kubernetes::render::{Applier, Renderer};
@@ -118,9 +118,9 @@ impl Session<'_> {
         }
         let is_own = |spec: &DeploymentSpec| std::ptr::eq(spec, own);
         for spec in specs {
-            others.routes |= spec.built_ins().any(|(_, _, step)| step.routes());
+            others.routes |= spec.kubernetes_steps().any(|(_, _, step)| step.routes());
             let waiting = spec
-                .applying_steps()
+                .applying_kubernetes_steps()
                 .filter(|(stage, step, _)| !is_own(spec) || !work.steps.contains(&(stage.id.clone(), step.id.clone())));
             for step in waiting {
                 let look = |renderer: &Renderer| {

@@ -2,10 +2,10 @@
 
 use super::check::Change;
 use super::inventory::label;
+use super::kind::Operation;
 use super::session::Session;
 use crate::base::expr::text_of;
 use crate::engine::ReleaseId;
-use crate::model::entities::Operation;
 use crate::model::manifest::{Key, entries, fields, text};
 use crate::steps::kubernetes::render::{HelmRelease, is_cluster_outage};
 use crate::system::cluster::{Address, Api, Gateway, GatewayRules, Patch};

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::kind::{KubernetesSpec, Operation};
 use super::record::{Entry, Record};
 use super::session::Session;
 use crate::engine::StageContext;
-use crate::model::entities::Operation;
 use crate::model::manifest::variants::BlueGreen;
 use crate::model::manifest::{CONFIG_HASH, Key, Object, diff, pods};
 use crate::model::plan::DeploymentSpec;
@@ -111,7 +111,7 @@ impl Session<'_> {
     /// Renders what each of a spec's steps applies, in both colours where it has those.
     fn render_all(&self, setting: &StageContext) -> Fallible<BTreeMap<Key, Object>> {
         let mut all = BTreeMap::new();
-        for (stage, step, _) in setting.spec.applying_steps() {
+        for (stage, step, _) in setting.spec.applying_kubernetes_steps() {
             let own = Some((stage, step, None));
             let objects = self.host.with_renderer(setting, own, true, |renderer| self.render_with(renderer))?;
             all.extend(objects.into_iter().map(|object| (object.key(), object)));

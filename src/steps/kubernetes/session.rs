@@ -8,12 +8,12 @@ use serde_json::Value;
 use super::Host;
 use super::claims::Held;
 use super::inventory::Inventory;
+use super::kind::{FAIL_FAST, KubernetesSpec, KubernetesStep, Operation};
 use super::record::{Journal, Record};
 use crate::base::expr::Datum;
 use crate::base::time::Time;
 use crate::engine::{Launch, ReleaseId, Role};
 use crate::model::catalog::TargetId;
-use crate::model::entities::{FAIL_FAST, Operation};
 use crate::model::manifest::fields;
 use crate::steps::kubernetes::render::{Rendered, Renderer};
 use crate::system::cluster::{Access, Address, Api, FailFast, Patch, Waiting};
@@ -61,10 +61,10 @@ impl Session<'_> {
         journal: &mut Journal,
         act: impl FnOnce(&mut Session) -> Fallible<T>,
     ) -> Fallible<T> {
-        let (spec, step) = (&launch.setting.spec, launch.step.built_in().ok_or("it is not a built-in step")?);
+        let (spec, step) = (&launch.setting.spec, KubernetesStep::of(&launch.step).ok_or("it is not a built-in step")?);
         let target = launch.target().ok_or("it has no service")?;
         // One of belay's own steps sees the inputs of the stage that deployed.
-        let own_stage = spec.built_ins().next().map_or(&*spec.stages[0], |(stage, _, _)| stage);
+        let own_stage = spec.kubernetes_steps().next().map_or(&*spec.stages[0], |(stage, _, _)| stage);
         let stage = if matches!(launch.role, Role::Deploy | Role::Finally | Role::Rollback) {
             &launch.stage
         } else {
@@ -216,7 +216,7 @@ impl Session<'_> {
         let mut written = self.step.text(FAIL_FAST)?;
         // A release that needed more patience to be deployed needs it to be restored too.
         if written.is_none() && self.launch.role != Role::Deploy {
-            let main = self.launch.setting.spec.main_step();
+            let main = self.launch.setting.spec.main_kubernetes_step();
             written = main.and_then(|(_, _, step)| step.input(FAIL_FAST).first()?.as_literal().map(str::to_owned));
         }
         match written.map(|text| text.to_lowercase()).as_deref() {

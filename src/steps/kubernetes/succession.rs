@@ -88,7 +88,7 @@ impl Inventory {
     fn inherit<'a>(&mut self, folder: &StateFolder, releases: impl IntoIterator<Item = &'a Release>) -> Fallible<()> {
         for release in releases {
             let Some(former) = release.spec.target().map(|target| owner(&target)) else { continue };
-            if former == self.owner || !release.spec.manages_cluster() {
+            if former == self.owner || !release.spec.is_restorable() {
                 continue;
             }
             self.inheritance.releases.insert(release.id);

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::check::Change;
 use super::hooks::HookRunner;
+use super::kind::Operation;
 use super::record::awaited;
 use super::session::Session;
-use crate::model::entities::Operation;
 use crate::model::manifest::hooks::{self, FOUNDATION, Hook, Moment};
 use crate::model::manifest::{Key, Object};
 use crate::steps::kubernetes::render::Rendered;

@@ -1,10 +1,10 @@
 //! Writes objects in waves, once the inventory has them.
 
 use super::detour::is_detoured;
+use super::kind::Operation;
 use super::record::Entry;
 use super::session::Session;
 use crate::engine::Role;
-use crate::model::entities::Operation;
 use crate::model::manifest::diff::is_terminating;
 use crate::model::manifest::{Object, fields, text};
 use crate::system::cluster::{Address, Objection, Waiting};

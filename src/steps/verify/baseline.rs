@@ -1,10 +1,12 @@
 //! Chooses what each source is compared with.
 
+use super::kind::{Mode, Window};
 use super::{Sampler, Verifier};
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
 use crate::model::analysis::{Against, Evidence, Logs, Verification};
-use crate::model::entities::{HealthSource, Mode, Probe, Window};
+use crate::model::entities::{HealthSource, Probe};
+use crate::steps::kubernetes::KubernetesSpec;
 use crate::system::progress::Fallible;
 use serde_json::json;
 
@@ -12,7 +14,7 @@ impl<'a> Sampler<'a> {
     pub fn new(of: &'a Verifier<'a>, source: &'a HealthSource, window: Window) -> Self {
         let is_canary = match (window.mode, &source.probe) {
             (Mode::Canary, _) => true,
-            _ if of.launch.setting.spec.manages_cluster() => of.host.has_canary(of.launch),
+            _ if of.launch.setting.spec.deploys_to_cluster() => of.host.has_canary(of.launch),
             (_, Probe::Logs(logs)) => {
                 let selector = logs.selector.as_ref().and_then(|selector| of.scope.render(selector).ok());
                 of.host.tracks(of.launch, selector.as_deref()).is_ok_and(|tracks| !tracks.stable.is_empty())

@@ -3,19 +3,23 @@
 //! Each round is saved, so after a restart the window goes on from where it was.
 
 mod baseline;
+mod kind;
 mod logs;
 mod numbers;
 mod prometheus;
+mod resolve;
+mod runner;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use self::kind::{Verify, Window};
 use crate::base::expr::{Datum, Scope};
 use crate::base::text::{count, word};
 use crate::base::time::{Period, Time, format_duration};
 use crate::engine::{Launch, Report};
 use crate::model::analysis::{Evidence, Finding, Verification};
-use crate::model::entities::{HealthSource, Probe, Script, Variables, Verify, Window};
+use crate::model::entities::{HealthSource, Probe, Script, Variables};
 use crate::steps::kubernetes::Host;
 use crate::system::progress::{Fallible, Fault, Observer};
 

@@ -1,6 +1,7 @@
 //! Asks Prometheus, or anything with its HTTP API.
 
 use super::Sampler;
+use super::kind::Mode;
 use crate::base::expr::{Template, Value, text_of};
 use crate::base::time::Time;
 use crate::model::analysis::{Against, Evidence, FEWEST_SAMPLES};
@@ -41,8 +42,7 @@ impl Sampler<'_> {
         if history.iter().flatten().count() >= FEWEST_SAMPLES {
             evidence.series[0].baseline = history;
         }
-        (self.wants_history, evidence.needs_baseline) =
-            (false, self.window.mode == crate::model::entities::Mode::Previous);
+        (self.wants_history, evidence.needs_baseline) = (false, self.window.mode == Mode::Previous);
         Ok(())
     }
 

@@ -4,6 +4,7 @@ use expect_test::expect;
 
 use super::read;
 use crate::base::text::word;
+use crate::steps::kubernetes::KubernetesSpec;
 
 const SERVICE: &str = "#- api.yaml\nservice: {name: api, manifests: [k8s]}\n#- k8s/app.yaml\nkind: Deployment\n";
 
@@ -21,7 +22,7 @@ fn steps(stage: &str) -> String {
         .join("; ");
     }
     let spec = &revision.plans["ship"].as_ref().unwrap().jobs[0].content.as_ref().unwrap().spec;
-    let steps = spec.built_ins().map(|(_, step, built_in)| {
+    let steps = spec.kubernetes_steps().map(|(_, step, built_in)| {
         let inputs = built_in
             .with
             .iter()

@@ -37,10 +37,10 @@ use self::sources::Source;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::{Datum, Scope, Template, text_of};
 use crate::base::snapshot::{File, ObjectId, Objects, Tree};
-use crate::model::entities::{BuiltIn, Operation};
 use crate::model::manifest::hooks::{self, Hook};
 use crate::model::manifest::{self, Disguise, Form, Object, Reader, diff, entries, pods, text, variants};
 use crate::model::plan::DeploymentSpec;
+use crate::steps::kubernetes::kind::{KubernetesSpec, KubernetesStep, Operation};
 use crate::system::progress::{Fallible, Fault};
 use crate::system::secrets::Masker;
 use crate::system::tools::Tools;
@@ -54,7 +54,7 @@ const SHORTEST_MASKED_DATA: usize = 8;
 /// One built-in step's view of its service at one commit.
 pub struct Renderer<'a> {
     spec: &'a DeploymentSpec,
-    step: &'a BuiltIn,
+    step: &'a KubernetesStep,
     scope: Scope,
     tree: &'a Tree,
     objects: &'a dyn Objects,
@@ -72,7 +72,7 @@ pub struct Renderer<'a> {
 impl<'a> Renderer<'a> {
     pub fn new(
         spec: &'a DeploymentSpec,
-        step: &'a BuiltIn,
+        step: &'a KubernetesStep,
         mut scope: Scope,
         tree: &'a Tree,
         objects: &'a dyn Objects,
@@ -148,7 +148,7 @@ impl<'a> Renderer<'a> {
             rendered.objects.extend(configuration);
             pods::hash_configuration(&mut rendered.objects);
             rendered.objects.truncate(count);
-            if self.spec.built_ins().any(|(_, _, step)| step.uses.is_canary()) {
+            if self.spec.kubernetes_steps().any(|(_, _, step)| step.uses.is_canary()) {
                 variants::mark_stable(&mut rendered.objects);
             }
         }

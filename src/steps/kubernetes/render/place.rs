@@ -2,6 +2,7 @@
 
 use super::Renderer;
 use crate::model::manifest::variants;
+use crate::steps::kubernetes::kind::KubernetesSpec;
 use crate::system::cluster::{is_label, kubeconfig_of};
 use crate::system::progress::Fallible;
 
@@ -22,7 +23,7 @@ impl Renderer<'_> {
             .step
             .input("kubeconfig")
             .iter()
-            .chain(self.spec.built_ins().flat_map(|(_, _, step)| step.input("kubeconfig")));
+            .chain(self.spec.kubernetes_steps().flat_map(|(_, _, step)| step.input("kubeconfig")));
         let cluster = self.spec.infrastructure.as_ref().and_then(|place| place.cluster.as_ref());
         match (self.optional(given.next())?, cluster) {
             (None, Some(connector)) => kubeconfig_of(connector, self.context()?, |text| self.optional(text)).map(Some),

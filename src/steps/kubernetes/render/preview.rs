@@ -7,10 +7,11 @@ use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::snapshot::{Objects, RefName};
 use crate::model::catalog::Sources;
 use crate::model::catalog::TargetId;
-use crate::model::entities::{BuiltIn, Operation, Stage, Step};
+use crate::model::entities::{Stage, Step};
 use crate::model::manifest::Object;
 use crate::model::manifest::variants::{self, BlueGreen};
 use crate::model::plan::{DeploymentSpec, Facts, Outputs, Revision, Values};
+use crate::steps::kubernetes::kind::{KubernetesSpec, KubernetesStep, Operation};
 use crate::system::progress::{Fallible, Fault, Unobserved};
 use crate::system::tools::Tools;
 
@@ -26,20 +27,21 @@ impl<'a> Preview<'a> {
     pub fn specs(&self) -> BTreeMap<&'a TargetId, &'a DeploymentSpec> {
         let jobs = self.revision.healthy_plans().flat_map(|plan| &plan.jobs);
         let specs = jobs.filter_map(|job| Some((job.target.as_ref()?, &*job.content.as_ref().ok()?.spec)));
-        let mut specs =
-            Vec::from_iter(specs.filter(|(_, spec)| !spec.layer.manifests.is_empty() || spec.main_step().is_some()));
-        specs.sort_by_key(|(_, spec)| spec.main_step().map(|(_, _, step)| step.uses.deploys_all()));
+        let mut specs = Vec::from_iter(
+            specs.filter(|(_, spec)| !spec.layer.manifests.is_empty() || spec.main_kubernetes_step().is_some()),
+        );
+        specs.sort_by_key(|(_, spec)| spec.main_kubernetes_step().map(|(_, _, step)| step.uses.deploys_all()));
         specs.into_iter().collect()
     }
 
     pub fn with_renderer<T>(&self, spec: &DeploymentSpec, act: impl FnOnce(&Renderer) -> Fallible<T>) -> Fallible<T> {
-        self.with_renderer_of(spec, spec.main_step(), act)
+        self.with_renderer_of(spec, spec.main_kubernetes_step(), act)
     }
 
     pub fn with_renderer_of<T>(
         &self,
         spec: &DeploymentSpec,
-        step: Option<(&Stage, &Step, &BuiltIn)>,
+        step: Option<(&Stage, &Step, &KubernetesStep)>,
         act: impl FnOnce(&Renderer) -> Fallible<T>,
     ) -> Fallible<T> {
         let folder = tempfile::tempdir()?;
@@ -51,7 +53,7 @@ impl<'a> Preview<'a> {
         };
         let (git_ref, inputs, commit) = (self.git_ref, self.inputs, &self.revision.commit);
         let facts = Some(Facts::of_push(git_ref, commit, inputs));
-        let implied = BuiltIn::new(Operation::Deploy);
+        let implied = KubernetesStep::new(Operation::Deploy);
         let (scope, step) = match step {
             Some((stage, step, built_in)) => (spec.step_scope(stage, step, facts, &Outputs::new(), None), built_in),
             None => (spec.scope(&spec.stages[0], facts, &Outputs::new()), &implied),
@@ -63,8 +65,8 @@ impl<'a> Preview<'a> {
 
     /// Renders what the spec's steps apply, or without any, its service's manifests.
     pub fn render(&self, spec: &DeploymentSpec) -> Fallible<Vec<Object>> {
-        let mut steps = Vec::from_iter(spec.applying_steps().map(Some));
-        steps.extend(steps.is_empty().then(|| spec.main_step()));
+        let mut steps = Vec::from_iter(spec.applying_kubernetes_steps().map(Some));
+        steps.extend(steps.is_empty().then(|| spec.main_kubernetes_step()));
         let mut all: Vec<Object> = Vec::new();
         for step in steps {
             let objects = self.with_renderer_of(spec, step, |renderer| renderer.offline())?;
@@ -80,7 +82,7 @@ impl<'a> Preview<'a> {
         let specs = jobs.filter_map(|job| Some((job.target.as_ref()?, &*job.content.as_ref().ok()?.spec)));
         let problems = specs.filter_map(|(target, spec)| {
             let (step, fault) = spec
-                .built_ins()
+                .kubernetes_steps()
                 .find_map(|step| Some((step.1, self.with_renderer_of(spec, Some(step), check).err()?)))?;
             Some(match fault {
                 Fault::File(problem) => *problem,

@@ -11,9 +11,10 @@ use super::Renderer;
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::{Spelling, Template};
 use crate::base::snapshot::{File, Files, ObjectId, path_text};
-use crate::model::entities::{DeploymentType, Manifest, ManifestKind, Operation, RemoteChart};
+use crate::model::entities::{DeploymentType, Manifest, ManifestKind, RemoteChart};
 use crate::model::manifest::{self, Dialect, Form, Notes, Reader};
 use crate::model::plan::Payload;
+use crate::steps::kubernetes::kind::{KubernetesSpec, Operation};
 use crate::system::progress::Fallible;
 
 /// Says what has applied an object.
@@ -170,7 +171,7 @@ impl<'a> Renderer<'a> {
 
     /// Says how the manifests are deployed, whichever step this is.
     pub fn strategy(&self) -> Operation {
-        self.resolved(self.spec.main_step().map_or(Operation::Deploy, |(_, _, step)| step.uses))
+        self.resolved(self.spec.main_kubernetes_step().map_or(Operation::Deploy, |(_, _, step)| step.uses))
     }
 
     fn resolved(&self, operation: Operation) -> Operation {

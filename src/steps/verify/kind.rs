@@ -1,15 +1,38 @@
-//! The `verify` step.
+//! What a `verify` step means: its window, and the health sources that it samples.
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::health::{self, HealthSource};
-use super::item::Item;
-use super::{Action, Name};
-use crate::base::expr::Template;
+use crate::base::expr::{Condition, Datum, Scope, Template};
 use crate::base::time::parse_duration;
+use crate::model::catalog::Problem;
+use crate::model::entities::{Action, HealthSource, Item, Name, Probe, Script, Sensitivity, SimpleTemplate, Step};
+use crate::model::entities::{Variables, read_health_sources, same_key};
+use crate::model::plan::{DeploymentSpec, add_response};
+use crate::model::step_kind::{self, AnyStepKind, Registration, StepKey, StepKind};
+use crate::model::step_kind::{Deploys, Effects, Gating, Occupancy, OnOutage, Reads, Renders, Undo};
+
+pub(super) const TAG: &str = "verify";
+
+inventory::submit! {
+    Registration {
+        tag: TAG,
+        rank: 50,
+        load: step_kind::load::<Verify>,
+        keys: &[StepKey { key: "verify", read: |body, _| read(body) }],
+        templates: || vec![&TEMPLATE],
+        default_steps: None,
+    }
+}
+
+static TEMPLATE: SimpleTemplate = SimpleTemplate {
+    names: "verify aiVerifyStep",
+    description: "Watches a release's health for a time",
+    inputs: "health_sources:array duration:duration interval:duration warmup:duration mode sensitivity \
+             fail_no_data:boolean",
+    read: |with| read(with).map(Action::Execute),
+};
 
 const USUAL_DURATION: Duration = Duration::from_secs(300);
 const USUAL_ROUNDS: u32 = 60;
@@ -18,7 +41,7 @@ const MOST_ROUNDS: u128 = 2000;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Verify {
     /// By the names of [`SETTINGS`].
-    pub settings: super::Variables,
+    pub settings: Variables,
     pub sources: Vec<HealthSource>,
     /// The service's sources that it names. Planning moves them to `sources`.
     #[serde(skip)]
@@ -44,14 +67,6 @@ pub enum Mode {
     Previous,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Sensitivity {
-    Low,
-    Medium,
-    High,
-}
-
 const SETTINGS: [&[&str]; 6] =
     [&["duration"], &["interval"], &["warmup"], &["mode"], &["sensitivity"], &["fail_no_data", "failOnNoAnalysis"]];
 /// The later ones are Harness's.
@@ -70,11 +85,64 @@ const SENSITIVITIES: [(&str, Sensitivity); 3] =
 /// A setting's name, and what is wrong with it.
 type Unfit = (&'static str, String);
 
-impl Verify {
-    pub fn templates(&self) -> Vec<&Template> {
+impl StepKind for Verify {
+    fn tag(&self) -> &'static str {
+        TAG
+    }
+
+    fn effects(&self) -> Effects {
+        Effects {
+            changes_target: false,
+            gating: Gating::WhenItChanges,
+            is_repeatable: true,
+            is_interruptible: false,
+            explains_timeout: false,
+            on_outage: OnOutage::Fail,
+            occupancy: Occupancy::Light,
+            deploys: Deploys::Nothing,
+            // A release that is restored has been verified once.
+            undo: Undo::Nothing,
+        }
+    }
+
+    fn reads(&self) -> Reads {
+        Reads { manifests: Renders::Nothing, infrastructure: true, workspace: true }
+    }
+
+    fn templates(&self) -> Vec<&Template> {
         self.settings.values().chain(self.sources.iter().flat_map(HealthSource::templates)).collect()
     }
 
+    fn files(&self) -> Vec<&Template> {
+        Vec::new()
+    }
+
+    fn result_templates(&self) -> Vec<&Template> {
+        self.sources.iter().filter_map(HealthSource::assertion).map(Condition::template).collect()
+    }
+
+    fn add_names(&self, scope: &mut Scope) {
+        scope.set("verify", Datum::map([("track", Datum::Later), ("pods", Datum::Later)]));
+    }
+
+    fn add_result_names(&self, scope: &mut Scope) {
+        add_response(scope, None);
+    }
+
+    fn helper_scripts(&self) -> Vec<&Script> {
+        let scripts = self.sources.iter().filter_map(|source| match &source.probe {
+            Probe::Script { script, .. } => Some(script),
+            _ => None,
+        });
+        scripts.collect()
+    }
+
+    fn resolve(&self, step: &Step, spec: &DeploymentSpec) -> Result<Option<AnyStepKind>, Problem> {
+        Ok(Some(AnyStepKind::new(super::resolve::with_sources(self, step, spec)?)))
+    }
+}
+
+impl Verify {
     /// `value` gives a setting's text, or `None` for the default.
     pub fn window(value: impl Fn(&str) -> Option<String>) -> Result<Window, Unfit> {
         let period = |name: &'static str| {
@@ -117,12 +185,12 @@ fn one_of<T: Copy>(
     shown: usize,
 ) -> Result<Option<T>, Unfit> {
     let Some(text) = text else { return Ok(None) };
-    let found = words.iter().find(|(word, _)| super::item::same_key(word, &text)).map(|(_, value)| Some(*value));
+    let found = words.iter().find(|(word, _)| same_key(word, &text)).map(|(_, value)| Some(*value));
     let offered = || Vec::from_iter(words[..shown].iter().map(|(word, _)| *word)).join(", ");
     found.ok_or_else(|| (name, format!("`{text}` is not one of {}", offered())))
 }
 
-pub(super) fn read(item: Item) -> Option<Action> {
+fn read(item: Item) -> Option<AnyStepKind> {
     item.fields("a `verify` step", |fields| {
         // These tell Harness what belay knows by itself.
         fields.ignore(&["deploymentTag", "baseline_end", "verify_start", "service", "env", "infra", "context"]);
@@ -148,7 +216,7 @@ pub(super) fn read(item: Item) -> Option<Action> {
         }
         let listed = fields.any(&["health_sources", "sources"]).map(Item::items).unwrap_or_default();
         let (own, named): (Vec<Item>, Vec<Item>) = listed.into_iter().partition(|source| source.is_map());
-        (step.sources, step.named) = (health::read_all(own), named.into_iter().filter_map(Item::name).collect());
-        Some(Action::Verify(step.into()))
+        (step.sources, step.named) = (read_health_sources(own), named.into_iter().filter_map(Item::name).collect());
+        Some(AnyStepKind::new(step))
     })
 }

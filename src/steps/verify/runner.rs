@@ -5,71 +5,84 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::attempt::Attempt;
-use super::checkout;
-use super::own_log::Log;
-use super::secrets::AttemptSecrets;
+use super::kind::{TAG, Verify};
+use super::{Site, Verifier};
 use crate::base::expr::Datum;
 use crate::base::time::format_duration;
 use crate::engine::{Launch, Report};
 use crate::model::analysis::Verification;
-use crate::model::entities::{Action, Script, Variables, Verify};
-use crate::steps::verify::{Site, Verifier};
+use crate::model::entities::{Action, Script, Step, Variables};
+use crate::model::plan::DeploymentSpec;
+use crate::model::step_kind::AnyStepKind;
+use crate::runner::{Attempt, AttemptSecrets, DelegateFiles, Log, RunnerRegistration, StepRunner, remove_all};
+use crate::steps::kubernetes::Host;
+use crate::steps::script::{self, RunStep};
 use crate::system::files::{read_json, write_durably};
 use crate::system::progress::{Fallible, Fault, Observer};
+use crate::system::state_folder::StateFolder;
 use crate::system::tools::Tools;
 
-/// The folder, inside the attempt's, of the script that is running.
-pub(super) const SCRIPT: &str = "script";
 const MOST_PRINTED: u64 = 1 << 20;
 
-struct Lender<'a> {
+struct VerifyRunner;
+
+inventory::submit! { RunnerRegistration { tag: TAG, runner: &VerifyRunner } }
+
+impl StepRunner for VerifyRunner {
+    fn run(&self, attempt: &Attempt, launch: &Launch, _lock: File) -> io::Result<Report> {
+        let Some(step) = launch.step.kind().and_then(|kind| kind.downcast::<Verify>()) else {
+            return Ok(Report::Unstarted("it is not a `verify` step".to_owned()));
+        };
+        let secrets = Arc::new(attempt.secrets(launch)?);
+        attempt.keep_secrets_in(&secrets.folder)?;
+        let log = match attempt.open_log(&secrets) {
+            Ok(log) => log,
+            Err(report) => return Ok(*report),
+        };
+        let mut scope = launch.scope();
+        scope.reveal(secrets.clone());
+        attempt.helper().clear()?;
+        let site = AttemptSite { attempt, launch, secrets: &secrets, log: &log };
+        let tools =
+            Tools { scratch: attempt.folder.join("scratch"), private: &secrets.folder, lock: None, observer: &log };
+        let host = Host::new(&attempt.resources(tools));
+        let saved = read_json(&attempt.state_folder().verification(attempt.id));
+        let mut report = Verifier { launch, step, scope: &scope, host: &host, site: &site }.run(saved);
+        let _ = remove_all(&secrets.folder);
+        log.conclude(&mut report);
+        Ok(report)
+    }
+
+    fn delegate_files(&self, launch: &Launch, _: &StateFolder) -> DelegateFiles {
+        let names = StateFolder::at("");
+        let own = launch.release.map(|(id, _)| id);
+        let mut files = script::release_files(launch);
+        // What the releases applied says which pods are theirs.
+        files.sealed.extend(launch.nearby_releases().into_iter().map(|id| names.applied(id)));
+        if let Some(live) = &launch.live
+            && Some(live.id) != own
+        {
+            files.read.push(names.verifications(live.id));
+        }
+        files.returned.extend(own.map(|id| names.verifications(id)));
+        files.returned.push(names.verification(launch.attempt));
+        files
+    }
+
+    fn programs(&self, _: &DeploymentSpec, _: &Step) -> Vec<&'static str> {
+        Vec::new()
+    }
+}
+
+/// Gives a verification the log, the workspace and the folder of its attempt.
+struct AttemptSite<'a> {
     attempt: &'a Attempt<'a>,
     launch: &'a Launch,
     secrets: &'a AttemptSecrets,
     log: &'a Log,
 }
 
-impl Attempt<'_> {
-    pub fn run_verify(&self, launch: &Launch, step: &Verify) -> io::Result<Report> {
-        let secrets = Arc::new(self.secrets(launch)?);
-        self.keep_secrets_in(&secrets.folder)?;
-        let log = match self.open_log(&secrets) {
-            Ok(log) => log,
-            Err(report) => return Ok(*report),
-        };
-        let mut scope = launch.scope();
-        scope.reveal(secrets.clone());
-        let site = Lender { attempt: self, launch, secrets: &secrets, log: &log };
-        site.script_attempt().clear()?;
-        let tools =
-            Tools { scratch: self.folder.join("scratch"), private: &secrets.folder, lock: None, observer: &log };
-        let saved = read_json(&self.runner.folder.verification(self.id));
-        let mut report = self.runner.with_host(&self.secret_store, tools, |host| {
-            Verifier { launch, step, scope: &scope, host, site: &site }.run(saved)
-        });
-        let _ = checkout::remove(&secrets.folder);
-        log.conclude(&mut report);
-        Ok(report)
-    }
-}
-
-impl Lender<'_> {
-    fn script_attempt(&self) -> Attempt<'_> {
-        let Attempt { runner, id, secret_store, folder, .. } = self.attempt;
-        let folder = folder.join(SCRIPT);
-        Attempt {
-            runner,
-            id: *id,
-            secret_store: secret_store.clone(),
-            log: folder.join("printed"),
-            errors: Some(folder.join("errors")),
-            folder,
-        }
-    }
-}
-
-impl Site for Lender<'_> {
+impl Site for AttemptSite<'_> {
     fn log(&self) -> &dyn Observer {
         self.log
     }
@@ -83,8 +96,12 @@ impl Site for Lender<'_> {
     }
 
     fn run_script(&self, script: Script, env: Variables, names: Datum, limit: Duration) -> Fallible<String> {
-        let (attempt, mut launch, start) = (self.script_attempt(), self.launch.clone(), Instant::now());
-        (launch.step.action, launch.step.env, launch.step.frame.verify) = (Action::Run(script), env, Some(names));
+        let attempt = self.attempt.helper();
+        let mut launch = self.launch.clone();
+        launch.step.action = Action::Execute(AnyStepKind::new(RunStep(script)));
+        launch.step.env = env;
+        launch.step.frame.verify = Some(names);
+        let start = Instant::now();
         let report = std::thread::scope(|threads| {
             let running = std::thread::Builder::new().spawn_scoped(threads, || attempt.run(&launch))?;
             while !running.is_finished() {
@@ -118,7 +135,7 @@ impl Site for Lender<'_> {
 
     /// The release gets a copy of its own, which lasts as long as it does.
     fn save(&self, verification: &Verification) -> io::Result<()> {
-        let (folder, id, text) = (&self.attempt.runner.folder, self.attempt.id, serde_json::to_string(verification)?);
+        let (folder, id, text) = (self.attempt.state_folder(), self.attempt.id, serde_json::to_string(verification)?);
         if verification.finding.verdict.is_none() {
             let unfinished = self.attempt.folder.join("samples");
             return fs::write(&unfinished, text).and_then(|()| fs::rename(unfinished, folder.verification(id)));
@@ -129,7 +146,7 @@ impl Site for Lender<'_> {
     }
 
     fn earlier(&self) -> Vec<Verification> {
-        let (folder, Some(live)) = (&self.attempt.runner.folder, &self.launch.live) else { return Vec::new() };
+        let (folder, Some(live)) = (self.attempt.state_folder(), &self.launch.live) else { return Vec::new() };
         let attempts = live.verifications.iter().rev().filter_map(|note| note.attempt.parse().ok());
         attempts.filter_map(|attempt| read_json(&folder.kept_verification(live.id, attempt))).collect()
     }

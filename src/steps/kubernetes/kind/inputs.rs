@@ -1,10 +1,8 @@
-//! What each built-in step takes under `with`.
+//! What each Kubernetes or Helm step takes under `with`.
 
-use super::{BuiltIn, Operation};
-use crate::base::diagnostic::{Code, Diagnostic};
+use super::{KubernetesStep, Operation};
 use crate::base::expr::{Embedded, Spelling, Template};
-use crate::model::entities::fields::Fields;
-use crate::model::entities::item::Item;
+use crate::model::entities::{Fields, Item, helm_flag};
 
 #[derive(Clone, Copy)]
 pub(super) enum Shape {
@@ -146,8 +144,8 @@ fn inputs_of(operation: Operation) -> &'static [&'static [Input]] {
 }
 
 /// Gives each input to those of a strategy's steps that take it.
-pub(super) fn read(fields: &mut Fields, parts: &mut [BuiltIn]) {
-    let takes = |part: &BuiltIn| taken_by(part.uses);
+pub(super) fn read(fields: &mut Fields, parts: &mut [KubernetesStep]) {
+    let takes = |part: &KubernetesStep| taken_by(part.uses);
     let mut seen = Vec::new();
     for (spellings, shape) in Vec::from_iter(parts.iter().flat_map(takes)) {
         let free: Vec<&str> = spellings.iter().copied().filter(|spelling| !seen.contains(spelling)).collect();
@@ -178,7 +176,7 @@ fn value(item: Item, name: &str, shape: Shape) -> (Vec<Template>, Option<String>
         }
         Shape::FailFast => fail_fast(item).into_iter().collect(),
         Shape::List => item.each(Item::template),
-        Shape::Arguments(commands) => item.each(|item| arguments(item, commands)),
+        Shape::Arguments(commands) => item.each(|item| helm_flag(item, commands)),
         _ => item.template().into_iter().collect(),
     };
     if let Some(text) = templates.first().and_then(Template::as_literal) {
@@ -197,7 +195,7 @@ fn value(item: Item, name: &str, shape: Shape) -> (Vec<Template>, Option<String>
 }
 
 /// Reads a `fail_fast` that stands on the step itself, beside `with`.
-pub(super) fn read_fail_fast(item: Item, parts: &mut [BuiltIn]) {
+pub(super) fn read_fail_fast(item: Item, parts: &mut [KubernetesStep]) {
     if parts.iter().any(|part| part.with.contains_key(FAIL_FAST)) {
         item.invalid::<()>("this step has `fail_fast` twice", "keep one of the two");
     }
@@ -222,26 +220,4 @@ fn fail_fast(item: Item) -> Option<Template> {
         return item.invalid("`fail_fast` is true, false or a limit", "write `false`, or `{restarts: 5}`");
     }
     Some(template)
-}
-
-pub fn upgrade_flags(list: Item) -> Vec<Template> {
-    list.each(|item| arguments(item, &["upgrade", "install"]))
-}
-
-/// Reads `--flag`, `{command: upgrade, flag: --flag}` or `{upgrade: --flag}`.
-fn arguments(item: Item, commands: &[&str]) -> Option<Template> {
-    let (command, flag) = match item.peek("flag") {
-        _ if !item.is_map() => return item.template(),
-        Some(_) => item.fields("a flag", |fields| {
-            let command = fields.any(&["command", "commandType"]).and_then(Item::literal);
-            Some((command.unwrap_or_else(|| commands[0].to_owned()), fields.require("flag")?))
-        })?,
-        None => item.entries().pop().map(|(command, flag)| (command.text, flag))?,
-    };
-    if !commands.iter().any(|known| command.eq_ignore_ascii_case(known)) {
-        let message = format!("flags go only to `helm {}`, so those for `{command}` are ignored", commands[0]);
-        item.report(Diagnostic::warning(Code::Unsupported, item.at(), message).hint("remove this item"));
-        return None;
-    }
-    flag.template()
 }

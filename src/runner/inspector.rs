@@ -1,0 +1,62 @@
+//! Looks at what releases have deployed, from any thread, and changes nothing.
+
+use std::sync::Arc;
+
+use super::own_log::Log;
+use super::secrets::AttemptSecrets;
+use super::step_runner::{Condition, Observation, RemovalPlan, Resources, StepRunner, runner_of};
+use super::{Shared, checkout};
+use crate::engine::Release;
+use crate::model::catalog::TargetId;
+use crate::model::manifest::health::HealthChecks;
+use crate::system::progress::{Fallible, Observer};
+use crate::system::tools::Tools;
+
+/// Asks the runner of a release's declarative steps. Its errors have the release's secrets masked.
+#[derive(Clone)]
+pub struct Inspector(pub(super) Arc<Shared>);
+
+impl Inspector {
+    /// Compares a release with what is running. Returns `None` if the release has applied nothing.
+    pub fn observe(
+        &self,
+        release: &Release,
+        checks: &HealthChecks,
+        observation: Observation,
+    ) -> Result<Option<Condition>, String> {
+        let Some(runner) = declarative_runner(release) else { return Ok(None) };
+        self.with_resources(release, |resources| runner.observe(resources, release, checks, observation))
+    }
+
+    /// Works out what removing a target would delete. `release` is the last one that changed the target.
+    pub fn plan_removal(&self, target: &TargetId, release: &Release) -> Result<Box<dyn RemovalPlan>, String> {
+        let runner = declarative_runner(release).ok_or("its release applied nothing")?;
+        self.with_resources(release, |resources| runner.plan_removal(resources, target, release))
+    }
+
+    /// Lends `look` this machine's resources, with no log, and masks the release's secrets in its error.
+    pub fn with_resources<T>(
+        &self,
+        release: &Release,
+        look: impl FnOnce(&Resources) -> Fallible<T>,
+    ) -> Result<T, String> {
+        let secrets = AttemptSecrets::new(&self.0.secret_store, &release.spec.secrets, &release.outputs)
+            .map_err(|error| error.to_string())?;
+        let log = Log::new(None, None, Vec::new());
+        let private = &secrets.folder;
+        let tools = Tools { scratch: private.join("scratch"), private, lock: None, observer: &log };
+        let result = look(&self.0.resources(&self.0.secret_store, tools));
+        let _ = checkout::remove(&secrets.folder);
+        result.map_err(|fault| {
+            for secret in secrets.all() {
+                log.hide(&secret);
+            }
+            log.masked(&fault.to_string())
+        })
+    }
+}
+
+fn declarative_runner(release: &Release) -> Option<&'static dyn StepRunner> {
+    let (_, step) = release.spec.declarative_steps().next()?;
+    runner_of(step)
+}

@@ -1,0 +1,148 @@
+//! Runs a Kubernetes step on the attempt's own thread. It keeps no result, as it is safe to run again.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+
+use super::Host;
+use super::inspect::{Inspection, Listings};
+use super::inventory::{Holdings, holdings_for};
+use super::kind::{KubernetesStep, TAG};
+use crate::engine::{Launch, Release, ReleaseId, Report};
+use crate::model::catalog::TargetId;
+use crate::model::entities::{ManifestKind, Step};
+use crate::model::manifest::health::HealthChecks;
+use crate::model::plan::DeploymentSpec;
+use crate::runner::{Attempt, Condition, DelegateFiles, Observation, RemovalPlan, Resources, RunnerRegistration};
+use crate::runner::{ScriptAccess, ScriptSetting, StepRunner, remove_all};
+use crate::system::cluster::self_contained;
+use crate::system::progress::Fallible;
+use crate::system::state_folder::StateFolder;
+use crate::system::tools::Tools;
+
+const KUBECONFIG: &str = "KUBECONFIG";
+
+struct KubernetesRunner;
+
+inventory::submit! { RunnerRegistration { tag: TAG, runner: &KubernetesRunner } }
+
+impl StepRunner for KubernetesRunner {
+    /// helm inherits the lock, so no helm of an earlier daemon is still at work.
+    fn run(&self, attempt: &Attempt, launch: &Launch, lock: File) -> io::Result<Report> {
+        let secrets = attempt.secrets(launch)?;
+        attempt.keep_secrets_in(&secrets.folder)?;
+        let log = match attempt.open_log(&secrets) {
+            Ok(log) => log,
+            Err(report) => return Ok(*report),
+        };
+        let scratch = attempt.folder.join("scratch");
+        remove_all(&scratch)?;
+        let tools = Tools { scratch, private: &secrets.folder, lock: Some(&lock), observer: &log };
+        let mut report = super::run(launch, &Host::new(&attempt.resources(tools)), &attempt.folder.join("journal"));
+        let _ = remove_all(&secrets.folder);
+        if let Report::Succeeded(outputs) | Report::Unhealthy { outputs, .. } = &mut report {
+            for value in outputs.values_mut().filter(|value| value.contains('\n')) {
+                *value = log.masked(value);
+            }
+        }
+        log.conclude(&mut report);
+        Ok(report)
+    }
+
+    fn delegate_files(&self, launch: &Launch, folder: &StateFolder) -> DelegateFiles {
+        let names = StateFolder::at("");
+        let held = holdings_for(folder, launch).unwrap_or_default();
+        let mut files = DelegateFiles { read: inventories(&held, folder), ..DelegateFiles::default() };
+
+        let numbers = KubernetesStep::of(&launch.step).map_or(&[][..], |step| step.input("release_number"));
+        let named = numbers.iter().filter_map(|number| launch.scope().render(number).ok()?.parse::<ReleaseId>().ok());
+        files.sealed.extend(held.releases.iter().copied().chain(named).map(|id| names.applied(id)));
+        for id in launch.nearby_releases() {
+            files.sealed.push(names.applied(id));
+            files.returned.push(names.applied(id));
+        }
+        files.returned.extend(held.inventory.strip_prefix(folder.path()).ok().map(PathBuf::from));
+
+        let earlier = launch.previous.iter().chain(&launch.live);
+        files.snapshots.extend(earlier.map(|release| release.origin.commit.tree).chain(held.snapshot));
+        files
+    }
+
+    /// The inventory says which cluster a script's kubeconfig is for, and which pods a `verify` step watches.
+    fn files_for_other_kinds(&self, launch: &Launch, folder: &StateFolder) -> Vec<PathBuf> {
+        inventories(&holdings_for(folder, launch).unwrap_or_default(), folder)
+    }
+
+    fn programs(&self, spec: &DeploymentSpec, _: &Step) -> Vec<&'static str> {
+        let programs = spec.layer.manifests.iter().filter_map(|manifest| match manifest.kind {
+            ManifestKind::HelmChart => Some("helm"),
+            ManifestKind::Kustomize => Some("kustomize"),
+            _ => None,
+        });
+        programs.collect()
+    }
+
+    fn script_access(&self, resources: &Resources, script: &ScriptSetting) -> Fallible<Option<ScriptAccess>> {
+        if script.env.contains_key(KUBECONFIG) {
+            return Ok(None);
+        }
+        let found = Host::new(resources).kubeconfig_for_script(script.launch);
+        // A step's own `kubeconfig` may have been put there, and the supervisor makes the folder anew.
+        let _ = remove_all(resources.tools.private);
+        let Some(found) = found? else { return Ok(None) };
+        let mut access = ScriptAccess {
+            variables: &[KUBECONFIG, "HARNESS_KUBE_CONFIG_PATH"],
+            file_name: ".kubeconfig",
+            content: found.kubeconfig,
+            credentials: found.credentials,
+            notice: found.problem.map(|problem| format!("{problem}; until then, KUBECONFIG leads nowhere")),
+        };
+        if script.is_in_container {
+            let (content, inlined) = self_contained(&access.content);
+            access.content = content;
+            access.credentials.extend(inlined);
+        }
+        Ok(Some(access))
+    }
+
+    fn observe(
+        &self,
+        resources: &Resources,
+        release: &Release,
+        checks: &HealthChecks,
+        observation: Observation,
+    ) -> Fallible<Option<Condition>> {
+        let last = observation.of_release.entry::<Option<Inspection>>();
+        let listings = observation.of_round.entry::<Listings>();
+        *last = Host::new(resources).inspect(release, checks, last.take(), listings)?;
+        Ok(last.as_ref().map(|inspection| inspection.found.clone()))
+    }
+
+    fn plan_removal(
+        &self,
+        resources: &Resources,
+        target: &TargetId,
+        release: &Release,
+    ) -> Fallible<Box<dyn RemovalPlan>> {
+        Ok(Box::new(Host::new(resources).plan_removal(target, release)?))
+    }
+}
+
+/// Lists the target's inventory and those related to it, by their paths inside the state folder.
+fn inventories(held: &Holdings, folder: &StateFolder) -> Vec<PathBuf> {
+    let paths = [&held.inventory].into_iter().chain(&held.related);
+    paths.filter_map(|path| path.strip_prefix(folder.path()).ok()).map(PathBuf::from).collect()
+}
+
+impl crate::runner::Inspector {
+    pub fn with_host<T>(&self, release: &Release, look: impl FnOnce(&Host) -> Fallible<T>) -> Result<T, String> {
+        self.with_resources(release, |resources| look(&Host::new(resources)))
+    }
+}
+
+#[cfg(test)]
+impl Step {
+    pub fn built_in(&self) -> Option<&KubernetesStep> {
+        KubernetesStep::of(self)
+    }
+}

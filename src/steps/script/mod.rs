@@ -1,0 +1,10 @@
+//! The `run`, `plugin` and `background` steps.
+//!
+//! Custom approvals and health sources have scripts too. So `model/entities/script.rs` parses a script, and `runner/`
+//! knows how to start one on this machine, in a container or as a pod.
+
+mod kind;
+mod runner;
+
+pub use kind::RunStep;
+pub use runner::release_files;
