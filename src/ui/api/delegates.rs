@@ -10,7 +10,7 @@ use axum::{Extension, Json, Router};
 
 use super::extract::InBody;
 use super::files::off_thread;
-use super::signature::bearer;
+use super::hooks::signature::bearer;
 use crate::base::snapshot::ObjectId;
 use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::daemon::store::{Store, StoreError};

@@ -5,11 +5,8 @@ mod extract;
 pub mod files;
 mod hooks;
 mod metrics;
-mod payload;
-mod ping;
 mod routes;
 pub mod server;
-mod signature;
 mod table;
 pub mod tls;
 
@@ -84,7 +81,7 @@ async fn authenticate(State(handle): State<Handle>, mut request: Request, next: 
 
 fn identify(handle: &Handle, headers: &HeaderMap) -> Result<Principal, Rejection> {
     let hint = "send `Authorization: Bearer TOKEN`, or set BELAY_TOKEN; the admin token is the file `token` in the state folder";
-    signature::bearer(headers)
+    hooks::signature::bearer(headers)
         .and_then(|token| handle.identify(token))
         .ok_or_else(|| RejectionCode::Unauthorized.because("the token is missing or wrong", hint))
 }

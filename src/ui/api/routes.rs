@@ -168,7 +168,7 @@ async fn recipient(State(handle): State<Handle>) -> Result<Json<Recipient>, Reje
 async fn login_link(State(handle): State<Handle>, headers: HeaderMap) -> Result<Json<LoginLink>, Rejection> {
     let path = handle
         .keys
-        .login_link(super::signature::bearer(&headers).unwrap_or_default())
+        .login_link(super::hooks::signature::bearer(&headers).unwrap_or_default())
         .map_err(crate::daemon::store::StoreError::from)?;
     Ok(Json(LoginLink { url: format!("{}{path}", handle.public_url.as_deref().unwrap_or_default()) }))
 }

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::frame::{Refusal, sentence};
+use super::layout::{Refusal, sentence};
 use super::visitor::{Visitor, check_form, is_scripted, local_path};
 use crate::base::snapshot::ObjectId;
 use crate::daemon::queries::{Rejection, RejectionCode, Targets, Visible};

@@ -8,7 +8,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 
 use super::actions::{Form, invalid};
-use super::frame::Refusal;
+use super::layout::Refusal;
 use super::visitor::Visitor;
 use crate::daemon::queries::Rejection;
 use crate::engine::AttemptId;

@@ -10,8 +10,8 @@ use maud::html;
 
 use super::Site;
 use super::actions::Form;
-use super::frame::{self, Refusal};
-use super::parts::{link, prose};
+use super::components::{link, prose};
+use super::layout::{self, Refusal};
 use super::visitor::{BEFORE_LOGIN, HANDSHAKE, LOGIN, Visitor, check_form, form_proof, local_path};
 use crate::base::snapshot::ObjectId;
 use crate::daemon::queries::{Rejection, RejectionCode};
@@ -114,7 +114,7 @@ impl Site {
         let has_provider = self.settings.oidc.is_some();
         let content = html! {
             h1 { "Log in" }
-            @if let Some(problem) = &problem { p.callout.bad role="alert" { strong { (prose(&frame::sentence(&problem.message))) } " " (prose(&frame::sentence(&problem.hint))) } }
+            @if let Some(problem) = &problem { p.callout.bad role="alert" { strong { (prose(&layout::sentence(&problem.message))) } " " (prose(&layout::sentence(&problem.hint))) } }
             @if has_provider {
                 a #sso .button.primary href=(link("/login/oidc", [("next", next)])) { "Log in with single sign-on" }
                 p.divider { "or" }
@@ -128,7 +128,11 @@ impl Site {
             p.faint { "On the daemon's machine, " code { "belay dashboard" } " prints a link that logs you in." }
         };
         let status = problem.map_or(StatusCode::OK, |problem| problem.code.status());
-        (status, [self.set_cookie(BEFORE_LOGIN, &secret, Duration::from_secs(86_400))], frame::bare("Log in", &content))
+        (
+            status,
+            [self.set_cookie(BEFORE_LOGIN, &secret, Duration::from_secs(86_400))],
+            layout::bare("Log in", &content),
+        )
             .into_response()
     }
 }

@@ -3,12 +3,12 @@
 //! Every page and form works without those. maud escapes all text, and the pages' policy lets nothing else run.
 
 mod actions;
-mod frame;
+mod components;
+mod layout;
 mod live;
 mod login;
 mod oidc;
 mod pages;
-mod parts;
 mod submissions;
 mod visitor;
 
@@ -98,7 +98,7 @@ pub fn router(handle: Handle, settings: Settings) -> Router {
         .route("/login/oidc", get(oidc::begin))
         .route("/login/callback", get(oidc::finish))
         .route("/logout", post(login::log_out))
-        .fallback(frame::not_found)
+        .fallback(layout::not_found)
         .layer(map_response(async |mut response: Response| {
             let guards = [
                 (header::CONTENT_SECURITY_POLICY, POLICY),

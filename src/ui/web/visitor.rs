@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use subtle::ConstantTimeEq;
 
 use super::Site;
-use super::parts::link;
+use super::components::link;
 use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::system::access::{self, Login, Principal};
 

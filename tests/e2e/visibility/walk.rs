@@ -276,7 +276,7 @@ impl Walk<'_> {
                 self.send(&format!("POST /do/{action}"), request, &case);
             }
         }
-        let mut routes = declared_paths(include_str!("../../../src/ui/api/hooks.rs"), "/hooks");
+        let mut routes = declared_paths(include_str!("../../../src/ui/api/hooks/mod.rs"), "/hooks");
         routes.extend(declared_paths(include_str!("../../../src/ui/api/delegates.rs"), "/delegate/v1"));
         for route in routes {
             for (path, case) in self.expand(&route) {

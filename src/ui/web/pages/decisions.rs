@@ -10,8 +10,8 @@ use crate::daemon::queries::{ApprovalView, JobView, RunDetail, StepView};
 use crate::engine::Choice;
 use crate::model::entities::{Decision, Input};
 use crate::system::access::Role;
-use crate::ui::web::frame::sentence;
-use crate::ui::web::parts::{Viewer, badge, changes, prose};
+use crate::ui::web::components::{Viewer, badge, changes, prose};
+use crate::ui::web::layout::sentence;
 
 const MOST_SHOWN: usize = 10;
 

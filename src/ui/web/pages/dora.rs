@@ -13,7 +13,7 @@ use crate::base::time::Time;
 use crate::daemon::queries::{Dora, DoraQuery, Figures, Visible};
 use crate::model::analysis::figure;
 use crate::ui::web::actions::Form;
-use crate::ui::web::parts::{Viewer, length};
+use crate::ui::web::components::{Viewer, length};
 use crate::ui::web::visitor::Visitor;
 
 pub async fn dora(visitor: Visitor, RawQuery(query): RawQuery) -> Page {

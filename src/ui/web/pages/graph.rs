@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use crate::base::text::word;
 use crate::daemon::queries::GraphNode;
 use crate::engine::StageStatus;
-use crate::ui::web::parts::tone;
+use crate::ui::web::components::tone;
 
 const WIDTH: usize = 196;
 const HEIGHT: usize = 56;

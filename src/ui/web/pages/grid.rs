@@ -7,7 +7,7 @@ use crate::base::text::word;
 use crate::daemon::queries::{Agreement, Health, Rejection, Status, TargetCondition, TargetView};
 use crate::model::catalog::DEFAULT;
 use crate::ui::web::actions::Form;
-use crate::ui::web::parts::{Paging, Viewer, badge, link, target_page, tone};
+use crate::ui::web::components::{Paging, Viewer, badge, link, target_page, tone};
 
 const ROWS: usize = 100;
 /// An environment with more infrastructures than this shows the ones that most need a look.

@@ -8,8 +8,8 @@ use crate::daemon::queries::{JobView, StageView, StepView};
 use crate::engine::{Role, RunId, StageStatus, StepStatus};
 use crate::model::analysis::{Verdict, Verification};
 use crate::model::plan::Change;
-use crate::ui::web::frame::sentence;
-use crate::ui::web::parts::{Viewer, badge, changes, prose, target_page, tone};
+use crate::ui::web::components::{Viewer, badge, changes, prose, target_page, tone};
+use crate::ui::web::layout::sentence;
 
 /// Of a longer loop, only the steps that did not simply succeed are listed beyond these.
 const MOST_STEPS: usize = 100;

@@ -22,4 +22,4 @@ pub use runs::runs;
 pub use start::start;
 pub use target::target;
 
-type Page = Result<maud::Markup, super::frame::Refusal>;
+type Page = Result<maud::Markup, super::layout::Refusal>;

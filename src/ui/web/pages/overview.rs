@@ -11,7 +11,7 @@ use crate::daemon::queries::{FreezeView, Rejection, RunView, RunsQuery, Status, 
 use crate::engine::{RunId, Wait};
 use crate::system::access::Role;
 use crate::ui::web::actions::Form;
-use crate::ui::web::parts::{Viewer, commit, prose, target_page};
+use crate::ui::web::components::{Viewer, commit, prose, target_page};
 use crate::ui::web::visitor::Visitor;
 
 const MOST_CALLS: usize = 5;

@@ -11,8 +11,8 @@ use crate::daemon::store::{AuditEntry, AuditQuery, Delivery};
 use crate::engine::RunId;
 use crate::system::access::Role;
 use crate::ui::web::actions::Form;
-use crate::ui::web::frame::sentence;
-use crate::ui::web::parts::{Paging, Viewer, badge, link, prose, table, target_page};
+use crate::ui::web::components::{Paging, Viewer, badge, link, prose, table, target_page};
+use crate::ui::web::layout::sentence;
 use crate::ui::web::visitor::Visitor;
 
 const ROWS: usize = 50;

@@ -13,8 +13,8 @@ use crate::model::entities::Input;
 use crate::model::plan::Change;
 use crate::system::access::Role;
 use crate::ui::web::actions::{Form, invalid};
-use crate::ui::web::frame::sentence;
-use crate::ui::web::parts::{Paging, Viewer, badge, commit, link, prose};
+use crate::ui::web::components::{Paging, Viewer, badge, commit, link, prose};
+use crate::ui::web::layout::sentence;
 use crate::ui::web::visitor::Visitor;
 
 const JOBS: usize = 20;

@@ -8,7 +8,7 @@ use crate::base::text::count;
 use crate::daemon::queries::{RunView, RunsQuery};
 use crate::system::access::Role;
 use crate::ui::web::actions::Form;
-use crate::ui::web::parts::{Viewer, badge, commit, link, table};
+use crate::ui::web::components::{Viewer, badge, commit, link, table};
 use crate::ui::web::visitor::Visitor;
 
 const ROWS: usize = 50;

@@ -11,8 +11,8 @@ use crate::daemon::queries::Visible;
 use crate::model::entities::{Input, InputType, Kind};
 use crate::system::access::Role;
 use crate::ui::web::actions::Form;
-use crate::ui::web::frame::sentence;
-use crate::ui::web::parts::{Viewer, link, prose};
+use crate::ui::web::components::{Viewer, link, prose};
+use crate::ui::web::layout::sentence;
 use crate::ui::web::visitor::Visitor;
 
 #[derive(Default)]

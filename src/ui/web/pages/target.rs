@@ -15,8 +15,8 @@ use crate::model::catalog::TargetId;
 use crate::model::plan::Change;
 use crate::system::access::Role;
 use crate::ui::web::actions::Form;
-use crate::ui::web::frame::sentence;
-use crate::ui::web::parts::{Viewer, badge, changes, commit, link, prose, table, target_page};
+use crate::ui::web::components::{Viewer, badge, changes, commit, link, prose, table, target_page};
+use crate::ui::web::layout::sentence;
 use crate::ui::web::visitor::Visitor;
 
 /// What the "Roll back" button would do.
@@ -168,7 +168,7 @@ fn release(viewer: &Viewer, release: &ReleaseView) -> Markup {
                 @if release.live { (badge(&"live")) } @else if release.status == ReleaseStatus::Succeeded { span.badge.idle { "replaced" } } @else { (badge(&release.status)) }
                 @if let Some(last) = release.verifications.last() {
                     @let verdict = crate::base::text::word(&last.finding.verdict);
-                    " " span class={ "flag " (crate::ui::web::parts::tone(&verdict)) } title=(last.finding.detail) { @if verdict == "passed" { "verified" } @else { "verification " (verdict) } }
+                    " " span class={ "flag " (crate::ui::web::components::tone(&verdict)) } title=(last.finding.detail) { @if verdict == "passed" { "verified" } @else { "verification " (verdict) } }
                 }
             }
             td { span.version { (release.version.as_deref().unwrap_or_default()) } }

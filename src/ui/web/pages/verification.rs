@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::chart::{self, Line};
 use crate::model::analysis::{Against, Evidence, Finding, Logs, Verification};
-use crate::ui::web::parts::{badge, length, prose};
+use crate::ui::web::components::{badge, length, prose};
 
 const MOST_PATTERNS: usize = 8;
 

@@ -62,7 +62,7 @@ pub async fn begin(State(site): State<Site>, headers: HeaderMap, RawQuery(query)
     // The provider sends the browser back to the public address, so the cookie must be set there.
     if form.get("moved").is_none() && headers.get("host").is_none_or(|host| !own.as_bytes().ends_with(host.as_bytes()))
     {
-        return Redirect::to(&super::parts::link(
+        return Redirect::to(&super::components::link(
             &format!("{own}/login/oidc"),
             [("next", Some(next)), ("moved", Some("1"))],
         ))

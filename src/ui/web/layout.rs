@@ -4,8 +4,8 @@ use axum::response::{IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 
 use super::ASSET_FOLDER;
+use super::components::{Viewer, prose};
 use super::oidc::{GROUP_OVERAGE, GROUP_OVERAGE_HINT};
-use super::parts::{Viewer, prose};
 use super::visitor::{Visitor, form_proof};
 use crate::base::text::word;
 use crate::daemon::queries::{Rejection, RejectionCode, Visible};

@@ -1,5 +1,9 @@
 //! `POST /hooks/git` and `POST /hooks/pipelines/ID`.
 
+mod payload;
+mod ping;
+pub(super) mod signature;
+
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -13,7 +17,6 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::extract::InPath;
-use super::{payload, ping, signature};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::daemon::queries::{Rejection, RejectionCode};
