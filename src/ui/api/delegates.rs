@@ -1,5 +1,6 @@
 //! The routes that delegates call. They take only a delegate's token.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, Request, State};
@@ -7,10 +8,11 @@ use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::post;
 use axum::{Extension, Json, Router};
+use tokio::time::{Instant, timeout_at};
 
+use super::auth::bearer_token;
 use super::extract::InBody;
 use super::files::off_thread;
-use super::hooks::signature::bearer;
 use crate::base::snapshot::ObjectId;
 use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::daemon::store::{Store, StoreError};
@@ -18,17 +20,26 @@ use crate::daemon::writer::Handle;
 use crate::runner::delegate::protocol::{Answer, Assignment, Bytes, Call, Fetch, FetchObjects, LARGEST_CALL};
 use crate::system::access::Principal;
 
-const LONGEST_HOLD: Duration = Duration::from_secs(20);
+const LONGEST_POLL: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 struct Token(String);
 
 pub(super) fn router(handle: Handle) -> Router<Handle> {
-    let routes = Router::new()
+    Router::new()
         .route("/sync", post(sync))
         .route("/assignment", post(assignment))
-        .route("/objects", post(objects));
-    routes.layer(DefaultBodyLimit::max(LARGEST_CALL)).layer(middleware::from_fn_with_state(handle, authenticate))
+        .route("/objects", post(objects))
+        .layer(DefaultBodyLimit::max(LARGEST_CALL))
+        .layer(middleware::from_fn_with_state(handle, authenticate))
+}
+
+async fn authenticate(State(handle): State<Handle>, mut request: Request, next: Next) -> Result<Response, Rejection> {
+    let token = bearer_token(request.headers()).unwrap_or_default().to_owned();
+    let delegate = identify(&handle, &token)?;
+    request.extensions_mut().insert(delegate);
+    request.extensions_mut().insert(Token(token));
+    Ok(next.run(request).await)
 }
 
 fn identify(handle: &Handle, token: &str) -> Result<Principal, Rejection> {
@@ -38,30 +49,29 @@ fn identify(handle: &Handle, token: &str) -> Result<Principal, Rejection> {
     })
 }
 
-async fn authenticate(State(handle): State<Handle>, mut request: Request, next: Next) -> Result<Response, Rejection> {
-    let token = bearer(request.headers()).unwrap_or_default().to_owned();
-    request.extensions_mut().insert(identify(&handle, &token)?);
-    request.extensions_mut().insert(Token(token));
-    Ok(next.run(request).await)
-}
-
+/// A long poll: it returns once the answer differs from the one that the delegate already has, or time is up.
 async fn sync(
     State(handle): State<Handle>,
     Extension(Token(token)): Extension<Token>,
     InBody(call): InBody<Call>,
 ) -> Result<Json<Answer>, Rejection> {
-    let (call, mut bell) = (std::sync::Arc::new(call), handle.hub.bell.subscribe());
-    let end = tokio::time::Instant::now() + LONGEST_HOLD.min(handle.hub.patience.lease / 3);
-    let answer = |is_heard: bool| {
-        // The token may be revoked while the call is held.
-        let (who, hub, call) = (identify(&handle, &token), handle.hub.clone(), call.clone());
-        off_thread(move || hub.answer(&who?, &call, is_heard))
-    };
-    let mut last = answer(true).await?;
-    while call.known.as_ref() == Some(&last) && tokio::time::timeout_at(end, bell.changed()).await.is_ok() {
-        last = answer(false).await?;
+    let call = Arc::new(call);
+    let mut changes = handle.hub.bell.subscribe();
+    let deadline = Instant::now() + LONGEST_POLL.min(handle.hub.patience.lease / 3);
+    let mut has_just_arrived = true;
+    loop {
+        // The token may be revoked while the call is held open, so it is checked each time.
+        let who = identify(&handle, &token)?;
+        let hub = handle.hub.clone();
+        let shared_call = call.clone();
+        let answer = off_thread(move || hub.answer(&who, &shared_call, has_just_arrived)).await?;
+
+        let is_news = call.known.as_ref() != Some(&answer);
+        if is_news || timeout_at(deadline, changes.changed()).await.is_err() {
+            return Ok(Json(answer));
+        }
+        has_just_arrived = false;
     }
-    Ok(Json(last))
 }
 
 async fn assignment(
@@ -72,6 +82,7 @@ async fn assignment(
     off_thread(move || handle.hub.assign(&who, &fetch).map(Json)).await
 }
 
+/// Sends a batch of the files in the snapshot that an assigned step runs on.
 async fn objects(
     State(handle): State<Handle>,
     Extension(who): Extension<Principal>,
@@ -80,7 +91,8 @@ async fn objects(
     off_thread(move || {
         handle.hub.may_read(&who, &fetch.of, fetch.snapshot)?;
         let store = Store::open_for_reading(&handle.folder.database())?;
-        Ok(Json(crate::runner::delegate::batch(&store, &fetch).map_err(StoreError::from)?))
+        let objects = crate::runner::delegate::batch(&store, &fetch).map_err(StoreError::from)?;
+        Ok(Json(objects))
     })
     .await
 }

@@ -7,24 +7,26 @@ use serde::de::DeserializeOwned;
 
 use crate::daemon::queries::{Rejection, RejectionCode};
 
+/// The parameters in the path, such as `{run}`.
 pub struct InPath<T>(pub T);
+
+/// The parameters in the query string.
 pub struct InQuery<T>(pub T);
+
 /// A JSON body, whatever its content type says. An empty body is an empty object.
 pub struct InBody<T>(pub T);
 
-fn invalid(what: &str, error: impl std::fmt::Display) -> Rejection {
+fn invalid(part: &str, error: impl std::fmt::Display) -> Rejection {
     RejectionCode::Invalid
-        .because(format!("the request's {what} is not valid: {error}"), "docs/api.md lists each route's fields")
+        .because(format!("the request's {part} is not valid: {error}"), "docs/api.md lists each route's fields")
 }
 
 impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for InPath<T> {
     type Rejection = Rejection;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Rejection> {
-        Path::from_request_parts(parts, state)
-            .await
-            .map(|Path(value)| Self(value))
-            .map_err(|error| invalid("path", error))
+        let Path(value) = Path::from_request_parts(parts, state).await.map_err(|error| invalid("path", error))?;
+        Ok(Self(value))
     }
 }
 
@@ -32,7 +34,8 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for InQuery<T> {
     type Rejection = Rejection;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Rejection> {
-        Query::try_from_uri(&parts.uri).map(|Query(value)| Self(value)).map_err(|error| invalid("query", error))
+        let Query(value) = Query::try_from_uri(&parts.uri).map_err(|error| invalid("query", error))?;
+        Ok(Self(value))
     }
 }
 
@@ -41,8 +44,8 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for InBody<T> {
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Rejection> {
         let bytes = Bytes::from_request(request, state).await.map_err(|error| invalid("body", error))?;
-        serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
-            .map(Self)
-            .map_err(|error| invalid("body", error))
+        let json: &[u8] = if bytes.is_empty() { b"{}" } else { &bytes };
+        let value = serde_json::from_slice(json).map_err(|error| invalid("body", error))?;
+        Ok(Self(value))
     }
 }

@@ -1,4 +1,7 @@
 //! Accepts connections, and keeps clients from using up the file descriptors that deployments need.
+//!
+//! A plain cap on connections would let idle clients lock everyone else out. So when the cap is reached, the
+//! connections that are open are asked to make room.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -20,17 +23,18 @@ use tokio_rustls::TlsAcceptor;
 pub const DESCRIPTORS_PER_CONNECTION: u64 = 4;
 const MOST_CONNECTIONS: u64 = 16_384;
 const TIME_FOR_HANDSHAKE: Duration = Duration::from_secs(10);
-/// It also bounds the idle time between two requests.
+/// This also bounds the idle time between two requests.
 const TIME_FOR_HEADERS: Duration = Duration::from_secs(30);
 /// A connection this new is never asked to make room, so that its client has time to send a request.
 const TIME_TO_BEGIN: Duration = Duration::from_secs(1);
 /// How long a request that is under way may go on, once its connection has been asked to make room.
 const TIME_TO_FINISH: Duration = Duration::from_secs(3);
+const ASK_FOR_ROOM_EVERY: Duration = Duration::from_millis(20);
 
 /// The connections that may be open, on all listeners together.
 pub struct Slots {
     free: Arc<Semaphore>,
-    /// Rings while a client waits for a slot.
+    /// Notified while a client waits for a slot.
     wanted: Notify,
 }
 
@@ -41,12 +45,14 @@ impl Slots {
         Arc::new(Self { free: Arc::new(Semaphore::new(count as usize)), wanted: Notify::new() })
     }
 
+    /// Waits for a free slot, and asks other connections to make room meanwhile.
     async fn take(&self) -> OwnedSemaphorePermit {
         loop {
-            // It asks again and again, as connections that were too new to give way grow older.
-            if let Ok(Ok(slot)) = timeout(Duration::from_millis(20), self.free.clone().acquire_owned()).await {
+            let free_slot = self.free.clone().acquire_owned();
+            if let Ok(Ok(slot)) = timeout(ASK_FOR_ROOM_EVERY, free_slot).await {
                 return slot;
             }
+            // Asking once is not enough: a connection that was too new to give way may be old enough now.
             self.wanted.notify_waiters();
         }
     }
@@ -58,7 +64,7 @@ impl Slots {
     }
 }
 
-/// Clients beyond the limit wait in the kernel's queue, where they cost the process nothing.
+/// Serves a listener forever. Clients beyond the limit wait in the kernel's queue, where they cost the process nothing.
 pub async fn serve(mut listener: TcpListener, tls: Option<TlsAcceptor>, router: Router, slots: Arc<Slots>) {
     loop {
         let (stream, _) = Listener::accept(&mut listener).await;
@@ -91,7 +97,7 @@ async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router,
     tokio::select! {
         _ = connection.as_mut() => {}
         () = slots.asked_to_make_room() => {
-            // This closes an idle connection at once, and any other after its answer.
+            // This closes an idle connection at once, and a busy one after its answer.
             connection.as_mut().graceful_shutdown();
             let _ = timeout(TIME_TO_FINISH, connection).await;
         }

@@ -7,138 +7,129 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Json, Router};
-use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, SchemaGenerator};
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::auth::authorize;
 use super::extract::{InBody, InPath, InQuery};
-use super::{ErrorBody, PREFIX};
-use crate::base::text::word;
+use super::openapi::Document;
 use crate::daemon::queries::{Query, Rejection};
 use crate::daemon::writer::{Acted, Action, Handle};
-use crate::system::access::{Principal, Role};
+use crate::system::access::Principal;
+use crate::system::roles::Permission;
 
-/// A route's path parameters, query or body.
-pub trait Part: DeserializeOwned + JsonSchema + Send + 'static {}
+/// A route's path parameters, query string or body.
+pub trait RequestPart: DeserializeOwned + JsonSchema + Send + 'static {}
 
-impl<T: DeserializeOwned + JsonSchema + Send + 'static> Part for T {}
+impl<T: DeserializeOwned + JsonSchema + Send + 'static> RequestPart for T {}
 
+// A request part that has no fields. A doc comment here would appear in the OpenAPI document.
 #[derive(serde::Deserialize, JsonSchema)]
 pub struct Nothing {}
 
-/// A route's path, and what it is for.
-pub type Label = (&'static str, &'static str);
+/// What is declared about a route, apart from its types and its handler.
+#[derive(Clone, Copy)]
+pub struct Route {
+    pub permission: Permission,
+    pub path: &'static str,
+    pub summary: &'static str,
+    /// The status of a successful answer.
+    pub status: StatusCode,
+}
 
+impl Route {
+    pub fn new(permission: Permission, path: &'static str, summary: &'static str) -> Self {
+        Self { permission, path, summary, status: StatusCode::OK }
+    }
+
+    /// Marks an action whose runs go on after the answer, which is then 202.
+    pub fn starts_runs(self) -> Self {
+        Self { status: StatusCode::ACCEPTED, ..self }
+    }
+}
+
+/// The routes that have been declared.
+///
+/// In its methods, `A` is the type of the answer, `P` of the path parameters, `Q` of the query string and `B` of the
+/// body. An answer that is a string is plain text, and any other is JSON.
 pub struct Table {
-    /// What the routes that are added next need.
-    pub role: Role,
     router: Router<Handle>,
-    paths: Value,
-    schemas: SchemaGenerator,
+    document: Document,
 }
 
 impl Table {
     pub fn new() -> Self {
-        let settings =
-            SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
-        Self { role: Role::Viewer, router: Router::new(), paths: json!({}), schemas: settings.into_generator() }
+        Self { router: Router::new(), document: Document::new() }
     }
 
-    /// Adds a question for the daemon, whose answer is an `A`.
-    pub fn ask<A: JsonSchema, P: Part, Q: Part>(&mut self, label: Label, query: fn(P, Q) -> Query) {
-        let answer = async move |State(handle): State<Handle>,
-                                 Extension(who): Extension<Principal>,
-                                 InPath(path),
-                                 InQuery(given)| {
-            let query = query(path, given);
+    /// Adds a GET route that passes a [`Query`] to the daemon.
+    pub fn query<A: JsonSchema, P: RequestPart, Q: RequestPart>(
+        &mut self,
+        route: Route,
+        make_query: fn(P, Q) -> Query,
+    ) {
+        let handler = async move |State(handle): State<Handle>,
+                                  Extension(who): Extension<Principal>,
+                                  InPath(path),
+                                  InQuery(parameters)| {
+            let query = make_query(path, parameters);
             handle.read(move |world| world.answer(&query, &who)).await.map(Json)
         };
-        self.get::<A, P, Q, _>(label, answer);
+        self.get::<A, P, Q, _>(route, handler);
     }
 
-    /// An `A` that is a string is plain text.
-    pub fn get<A: JsonSchema, P: Part, Q: Part, T: 'static>(&mut self, label: Label, handler: impl Handler<T, Handle>) {
-        let parameters = [self.parameters::<P>("path"), self.parameters::<Q>("query")].concat();
-        self.add::<A>(label, ("get", get(handler)), StatusCode::OK, json!({"parameters": parameters}));
-    }
-
-    /// `status` is 202 for an action whose runs go on after the answer.
-    pub fn act<P: Part, B: Part>(&mut self, label: Label, status: StatusCode, action: fn(P, B) -> Action) {
-        let act = async move |State(handle): State<Handle>, Extension(who), InPath(path), InBody(body)| {
-            handle.act(action(path, body), who).await.map(|acted| (status, Json(acted)))
+    /// Adds a POST route that passes an [`Action`] to the daemon.
+    pub fn action<P: RequestPart, B: RequestPart>(&mut self, route: Route, make_action: fn(P, B) -> Action) {
+        let handler = async move |State(handle): State<Handle>, Extension(who), InPath(path), InBody(body)| {
+            let action = make_action(path, body);
+            debug_assert_eq!(action.permission(), route.permission, "{} checks the wrong permission", route.path);
+            handle.act(action, who).await.map(|acted| (route.status, Json(acted)))
         };
-        self.post::<Acted, P, B, _>(label, status, act);
+        self.post::<Acted, P, B, _>(route, handler);
     }
 
-    pub fn post<A: JsonSchema, P: Part, B: Part, T: 'static>(
+    /// Adds a GET route that has a handler of its own.
+    pub fn get<A: JsonSchema, P: RequestPart, Q: RequestPart, T: 'static>(
         &mut self,
-        label: Label,
-        status: StatusCode,
+        route: Route,
         handler: impl Handler<T, Handle>,
     ) {
-        let is_required = B::json_schema(&mut self.schemas).get("required").is_some();
-        let body = json!({"required": is_required, "content": {"application/json": {"schema": self.schemas.subschema_for::<B>()}}});
-        let operation = json!({"parameters": self.parameters::<P>("path"), "requestBody": body});
-        self.add::<A>(label, ("post", post(handler)), status, operation);
+        self.document.add_get::<A, P, Q>(route);
+        self.serve(route, get(handler));
     }
 
-    fn parameters<T: JsonSchema>(&mut self, place: &str) -> Vec<Value> {
-        let schema = T::json_schema(&mut self.schemas).to_value();
-        let describe = |(name, own): (&String, &Value)| {
-            let is_required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
-            // A parameter is left out, and never null.
-            let mut own = own.clone();
-            own["type"] = own["type"].get(0).unwrap_or(&own["type"]).clone();
-            json!({"name": name, "in": place, "required": is_required, "schema": own})
-        };
-        schema["properties"].as_object().into_iter().flatten().map(describe).collect()
-    }
-
-    fn add<A: JsonSchema>(
+    /// Adds a POST route that has a handler of its own.
+    pub fn post<A: JsonSchema, P: RequestPart, B: RequestPart, T: 'static>(
         &mut self,
-        (path, summary): Label,
-        (method, route): (&str, MethodRouter<Handle>),
-        status: StatusCode,
-        mut operation: Value,
+        route: Route,
+        handler: impl Handler<T, Handle>,
     ) {
-        self.router =
-            std::mem::take(&mut self.router).route(path, route.route_layer(from_fn_with_state(self.role, require)));
-        let (answer, error) = (self.schemas.subschema_for::<A>(), self.schemas.subschema_for::<ErrorBody>());
-        let media = if answer.get("type") == Some(&json!("string")) { "text/plain" } else { "application/json" };
-        operation["summary"] = summary.into();
-        operation["operationId"] = format!("{method}{}", path.replace(['{', '}'], "").replace(['/', '.'], "_")).into();
-        operation["description"] = format!("Needs the role `{}`.", word(&self.role)).into();
-        operation["responses"] = json!({
-            status.as_str(): {"description": summary, "content": {media: {"schema": answer}}},
-            "default": {"description": "Why it was not carried out", "content": {"application/json": {"schema": error}}},
-        });
-        self.paths[format!("{PREFIX}{path}")][method] = operation;
+        self.document.add_post::<A, P, B>(route);
+        self.serve(route, post(handler));
     }
 
-    pub fn finish(mut self) -> (Router<Handle>, Value) {
-        let notice = json!({"content": {"application/json": {"schema": self.schemas.subschema_for::<crate::daemon::notifications::content::Posted>()}}});
-        let document = json!({
-            "openapi": "3.1.0",
-            "info": {"title": "belay", "version": env!("CARGO_PKG_VERSION"), "license": {"name": "Apache-2.0", "identifier": "Apache-2.0"}},
-            "security": [{"token": []}],
-            "paths": self.paths,
-            "webhooks": {"notification": {"post": {"summary": "What a `webhook` notification sends", "requestBody": notice}}},
-            "components": {
-                "schemas": self.schemas.take_definitions(true),
-                "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
-            },
-        });
-        (self.router, document)
+    fn serve(&mut self, route: Route, handler: MethodRouter<Handle>) {
+        let guarded = handler.route_layer(from_fn_with_state(route.permission, require_permission));
+        self.router = std::mem::take(&mut self.router).route(route.path, guarded);
+    }
+
+    pub fn into_router(self) -> Router<Handle> {
+        self.router
+    }
+
+    pub fn into_openapi(self) -> Value {
+        self.document.finish()
     }
 }
 
-async fn require(
-    State(role): State<Role>,
+/// This is middleware so that a caller who lacks the role is refused before the body is read.
+async fn require_permission(
+    State(permission): State<Permission>,
     Extension(who): Extension<Principal>,
     request: Request,
     next: Next,
 ) -> Result<Response, Rejection> {
-    super::allow(who, role)?;
+    authorize(&who, permission)?;
     Ok(next.run(request).await)
 }

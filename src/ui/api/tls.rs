@@ -1,63 +1,122 @@
 //! Serves TLS, with a certificate that is read again whenever its file changes.
 
-use crate::base::sync::lock;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::{ClientHello, ResolvesServerCert};
 use tokio_rustls::rustls::sign::CertifiedKey;
-use tokio_rustls::rustls::{ServerConfig, crypto};
+use tokio_rustls::rustls::{self, ServerConfig, crypto};
 
+use crate::base::sync::lock;
+
+/// The server's certificate and private key.
 #[derive(Debug)]
 pub struct Identity {
-    files: [PathBuf; 2],
-    loaded: Mutex<([Option<SystemTime>; 2], Arc<CertifiedKey>)>,
+    files: PemFiles,
+    loaded: Mutex<Loaded>,
 }
 
-fn changed_at(files: &[PathBuf; 2]) -> [Option<SystemTime>; 2] {
-    files.each_ref().map(|file| file.metadata().and_then(|found| found.modified()).ok())
+#[derive(Debug, thiserror::Error)]
+pub enum IdentityError {
+    #[error("cannot read the certificate {}: {source}", path.display())]
+    ReadCertificate { path: PathBuf, source: pem::Error },
+    #[error("cannot read the key {}: {source}", path.display())]
+    ReadKey { path: PathBuf, source: pem::Error },
+    #[error("{} and {} are no pair: {source}", certificate.display(), key.display())]
+    Mismatch { certificate: PathBuf, key: PathBuf, source: Box<rustls::Error> },
 }
 
-fn read([certificate, key]: &[PathBuf; 2]) -> Result<Arc<CertifiedKey>, String> {
-    let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let chain = chain.map_err(|error| format!("cannot read the certificate {}: {error}", certificate.display()))?;
-    let private =
-        PrivateKeyDer::from_pem_file(key).map_err(|error| format!("cannot read the key {}: {error}", key.display()))?;
-    let pair = CertifiedKey::from_der(chain, private, &crypto::aws_lc_rs::default_provider());
-    pair.map(Arc::new).map_err(|error| format!("{} and {} are no pair: {error}", certificate.display(), key.display()))
+impl From<IdentityError> for String {
+    fn from(error: IdentityError) -> Self {
+        error.to_string()
+    }
 }
+
+#[derive(Debug)]
+struct PemFiles {
+    certificate: PathBuf,
+    key: PathBuf,
+}
+
+#[derive(Debug)]
+struct Loaded {
+    /// When the files had been modified, as of the last try at reading them.
+    modified: ModificationTimes,
+    /// The last pair that could be read.
+    pair: Arc<CertifiedKey>,
+}
+
+type ModificationTimes = [Option<SystemTime>; 2];
 
 impl Identity {
-    pub fn load(certificate: PathBuf, key: PathBuf) -> Result<Self, String> {
-        let files = [certificate, key];
-        Ok(Self { loaded: (changed_at(&files), read(&files)?).into(), files })
+    pub fn load(certificate: PathBuf, key: PathBuf) -> Result<Self, IdentityError> {
+        let files = PemFiles { certificate, key };
+        let loaded = Loaded { modified: files.modification_times(), pair: files.read()? };
+        Ok(Self { files, loaded: Mutex::new(loaded) })
     }
 }
 
 impl ResolvesServerCert for Identity {
-    /// Between the writing of the two files they are no pair, and the old one stays.
     fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
-        let (mut loaded, now) = (lock(&self.loaded), changed_at(&self.files));
-        if std::mem::replace(&mut loaded.0, now) != now {
-            read(&self.files).map_or_else(|why| tracing::warn!("{why}; the last good one stays"), |new| loaded.1 = new);
+        let mut loaded = lock(&self.loaded);
+        let modified = self.files.modification_times();
+        if loaded.modified != modified {
+            loaded.modified = modified;
+            match self.files.read() {
+                Ok(pair) => loaded.pair = pair,
+                // A renewal writes the two files one after the other, and in between they do not match.
+                Err(error) => tracing::warn!("{error}; the last good one stays"),
+            }
         }
-        Some(loaded.1.clone())
+        Some(loaded.pair.clone())
     }
 }
 
-pub(super) fn acceptor(identity: Identity) -> io::Result<TlsAcceptor> {
-    let builder = ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions();
-    let config = builder.map_err(io::Error::other)?.with_no_client_auth().with_cert_resolver(Arc::new(identity));
-    Ok(Arc::new(config).into())
+impl PemFiles {
+    fn modification_times(&self) -> ModificationTimes {
+        [modification_time(&self.certificate), modification_time(&self.key)]
+    }
+
+    fn read(&self) -> Result<Arc<CertifiedKey>, IdentityError> {
+        let Self { certificate, key } = self;
+        let chain = read_chain(certificate)
+            .map_err(|source| IdentityError::ReadCertificate { path: certificate.clone(), source })?;
+        let private_key =
+            PrivateKeyDer::from_pem_file(key).map_err(|source| IdentityError::ReadKey { path: key.clone(), source })?;
+        match CertifiedKey::from_der(chain, private_key, &crypto::aws_lc_rs::default_provider()) {
+            Ok(pair) => Ok(Arc::new(pair)),
+            Err(error) => Err(IdentityError::Mismatch {
+                certificate: certificate.clone(),
+                key: key.clone(),
+                source: error.into(),
+            }),
+        }
+    }
 }
 
-/// Every TLS connection of belay's, in or out, uses this provider.
+fn modification_time(path: &Path) -> Option<SystemTime> {
+    path.metadata().ok()?.modified().ok()
+}
+
+fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>, pem::Error> {
+    CertificateDer::pem_file_iter(path)?.collect()
+}
+
+pub(super) fn acceptor(identity: Identity) -> io::Result<TlsAcceptor> {
+    let config = ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::new(identity));
+    Ok(TlsAcceptor::from(Arc::new(config)))
+}
+
+/// Tells whether TLS goes through a FIPS module. All of belay's connections, in and out, use the same provider.
 pub fn is_fips() -> bool {
     cfg!(feature = "fips") && crypto::aws_lc_rs::default_provider().fips()
 }

@@ -1,89 +1,22 @@
-//! The pieces that pages share.
-
-use std::time::Duration;
+//! The pieces of HTML that pages share, and that look the same to everyone.
 
 use maud::{Markup, html};
 use serde::Serialize;
 
+use super::text::{sentence, truncate};
+use super::urls::run_page;
 use crate::base::snapshot::short;
 use crate::base::text::word;
-use crate::base::time::{Time, format_duration};
-use crate::daemon::store::StateFolder;
-use crate::model::catalog::TargetId;
+use crate::daemon::queries::FreezeView;
+use crate::engine::RunId;
 use crate::model::plan::Change;
-use crate::system::access::{Principal, Role};
 
-/// Who a page is for, and when.
-pub struct Viewer<'a> {
-    pub who: &'a Principal,
-    pub proof: String,
-    /// New for each rendering, so that a form which is sent twice can be told from one that is filled in twice.
-    pub page_id: String,
-    pub now: Time,
-    pub folder: &'a StateFolder,
-}
+const MOST_CHANGES: usize = 30;
+const LONGEST_VALUE: usize = 200;
 
-impl Viewer<'_> {
-    pub fn may(&self, role: Role) -> bool {
-        self.who.has(role)
-    }
-
-    pub fn form(&self, action: &str, fields: &[(&str, &str)], content: Markup) -> Markup {
-        html! {
-            form method="post" action={ "/do/" (action) } {
-                input type="hidden" name="proof" value=(self.proof);
-                input type="hidden" name="page_id" value=(self.page_id);
-                @for (name, value) in fields { input type="hidden" name=(name) value=(value); }
-                (content)
-            }
-        }
-    }
-
-    /// Makes a button that first says what it will do. `id` keeps it open while its page changes.
-    pub fn confirm(
-        &self,
-        id: &str,
-        label: &str,
-        (action, fields): (&str, &[(&str, &str)]),
-        explanation: Markup,
-    ) -> Markup {
-        html! {
-            details.menu id=(id) {
-                summary.button { (label) "…" }
-                div.popup { (self.form(action, fields, html! {
-                    strong { (label) "?" }
-                    (explanation)
-                    div.actions { button.danger { (label) } button type="button" data-close { "Close" } }
-                })) }
-            }
-        }
-    }
-
-    pub fn time(&self, time: Time) -> Markup {
-        let text = match (self.now.since(time), time.since(self.now)) {
-            (_, ahead) if ahead.as_secs() > 0 => {
-                format!("in {}", format_duration(Duration::from_secs(ahead.as_secs()), 2))
-            }
-            (past, _) if past.as_secs() < 60 => "just now".to_owned(),
-            (past, _) => format!("{} ago", format_duration(past, 1)),
-        };
-        html! { time datetime=(time) title=(crate::base::calendar::Zone::default().show(time)) { (text) } }
-    }
-
-    /// The script counts on for one that has not ended.
-    pub fn took(&self, started: Option<Time>, ended: Option<Time>) -> Markup {
-        let elapsed = started.map(|started| ended.unwrap_or(self.now).since(started));
-        html! { @if let Some(elapsed) = elapsed { span.took data-elapsed=[ended.is_none().then_some(elapsed.as_secs())] { (length(elapsed)) } } }
-    }
-}
-
-pub fn length(duration: Duration) -> String {
-    if duration.as_secs() == 0 { "<1s".to_owned() } else { format_duration(Duration::from_secs(duration.as_secs()), 2) }
-}
-
-/// Gives the class for a status's colour and shape. No status is told by colour alone.
-pub fn tone(word: &str) -> &'static str {
-    match word {
+/// Returns the CSS class for a status's colour and shape. No status is told by colour alone.
+pub fn tone(status: &str) -> &'static str {
+    match status {
         "succeeded" | "live" | "accepted" | "passed" | "sent" | "healthy" | "approved" => "good",
         "failed" | "needs-attention" | "broken" | "rejected" | "error" | "degraded" | "rolled-back" | "held"
         | "missed" => "bad",
@@ -95,92 +28,85 @@ pub fn tone(word: &str) -> &'static str {
 }
 
 pub fn badge(status: &impl Serialize) -> Markup {
-    let word = word(status);
-    html! { span class={ "badge " (tone(&word)) } { (word.replace('-', " ")) } }
+    let status = word(status);
+    html! { span class={ "badge " (tone(&status)) } { (status.replace('-', " ")) } }
 }
 
 /// Shows a message, with what it has between backticks as code.
 pub fn prose(text: &str) -> Markup {
-    let is_paired = text.matches('`').count().is_multiple_of(2);
-    html! { @if is_paired { @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } } @else { (text) } }
+    let are_backticks_paired = text.matches('`').count().is_multiple_of(2);
+    if !are_backticks_paired {
+        return html! { (text) };
+    }
+    html! {
+        @for (index, part) in text.split('`').enumerate() {
+            @if index % 2 == 1 { code { (part) } } @else { (part) }
+        }
+    }
 }
 
-/// Leaves out the fields that have no value.
-pub fn link<'a>(path: &str, fields: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> String {
-    let fields = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
-    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-    if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
-}
-
-pub fn target_page(target: &TargetId) -> String {
-    format!("/target?{}", target.query())
+/// Shows a message as [`prose`] that stands alone, with a capital and a full stop.
+pub fn prose_sentence(text: &str) -> Markup {
+    prose(&sentence(text))
 }
 
 pub fn commit(id: &str, subject: &str) -> Markup {
     html! { code.commit title=(id) { (short(id)) } " " bdi { (subject) } }
 }
 
-pub fn changes(all: &[Change]) -> Markup {
-    const MOST: usize = 30;
-    let shown = |text: &str| {
-        if text.chars().nth(200).is_some() { text.chars().take(200).chain(['…']).collect() } else { text.to_owned() }
-    };
+/// Links to a run from a cell of a table.
+pub fn run_link(run: RunId) -> Markup {
+    html! { a data-row href=(run_page(run)) { "#" (run) } " " }
+}
+
+/// A scheduled freeze has a name, and a manual one may have a reason.
+pub fn freeze_title(freeze: &FreezeView) -> &str {
+    freeze.name.as_deref().or(freeze.reason.as_deref()).unwrap_or_default()
+}
+
+pub fn change_list(changes: &[Change]) -> Markup {
     html! {
         ul.changes {
-            @for change in all.iter().take(MOST) {
-                li {
-                    @match change {
-                        Change::Field { field, from, to } => {
-                            span { (prose(field.strip_prefix("artifacts.primary.").unwrap_or(field))) }
-                            span { @if let Some(from) = from { del { (shown(from)) } } @if from.is_some() && to.is_some() { " → " } @if let Some(to) = to { ins { (shown(to)) } } }
-                        }
-                        Change::File { path, verb } | Change::LooseFile { path, verb } => { span { (path) } span.faint { (verb) } }
-                        Change::Entity { verb } => span { (verb) }
-                    }
-                }
+            @for change in changes.iter().take(MOST_CHANGES) {
+                li { (change_line(change)) }
             }
-            @if all.len() > MOST { li.faint { "and " (all.len() - MOST) " more" } }
-        }
-    }
-}
-
-/// One page of a list. Pages count from 1.
-#[derive(Clone, Copy)]
-pub struct Paging {
-    page: usize,
-    size: usize,
-    total: usize,
-}
-
-impl Paging {
-    pub fn new(page: Option<usize>, size: usize, total: usize) -> Self {
-        Self { page: page.unwrap_or(1).clamp(1, total.div_ceil(size).max(1)), size, total }
-    }
-
-    pub fn range(self) -> std::ops::Range<usize> {
-        (self.page - 1) * self.size..self.total.min(self.page * self.size)
-    }
-
-    pub fn links(self, noun: &str, to: impl Fn(&str) -> String) -> Markup {
-        let range = self.range();
-        html! {
-            @if self.total > self.size {
-                nav.paging aria-label="Pages" {
-                    span.faint { (range.start + 1) "–" (range.end) " of " (self.total) " " (noun) }
-                    @if range.start > 0 { a.button rel="prev" href=(to(&(self.page - 1).to_string())) { "Previous" } }
-                    @if range.end < self.total { a.button rel="next" href=(to(&(self.page + 1).to_string())) { "Next" } }
-                }
+            @if changes.len() > MOST_CHANGES {
+                li.faint { "and " (changes.len() - MOST_CHANGES) " more" }
             }
         }
     }
 }
 
-/// On a phone each row becomes a card.
-pub fn table(headings: &[&str], empty: &str, rows: impl IntoIterator<Item = Markup>) -> Markup {
-    let rows = Vec::from_iter(rows);
+fn change_line(change: &Change) -> Markup {
+    match change {
+        Change::Field { field, from, to } => html! {
+            span { (prose(field.strip_prefix("artifacts.primary.").unwrap_or(field))) }
+            span {
+                @if let Some(from) = from { del { (truncate(from, LONGEST_VALUE, LONGEST_VALUE)) } }
+                @if from.is_some() && to.is_some() { " → " }
+                @if let Some(to) = to { ins { (truncate(to, LONGEST_VALUE, LONGEST_VALUE)) } }
+            }
+        },
+        Change::File { path, verb } | Change::LooseFile { path, verb } => html! {
+            span { (path) }
+            span.faint { (verb) }
+        },
+        Change::Entity { verb } => html! { span { (verb) } },
+    }
+}
+
+/// Shows `rows` in a table, or `if_empty` if there are none. On a phone each row becomes a card.
+pub fn table(headings: &[&str], if_empty: &str, rows: impl IntoIterator<Item = Markup>) -> Markup {
+    let mut rows = rows.into_iter().peekable();
+    if rows.peek().is_none() {
+        return html! { p.card.empty { (prose(if_empty)) } };
+    }
     html! {
-        @if rows.is_empty() { p.card.empty { (prose(empty)) } } @else {
-            div.card { table.list { thead { tr { @for heading in headings { th scope="col" { (heading) } } } } tbody { @for row in rows { (row) } } } }
+        div.card {
+            table.list {
+                thead { tr { @for heading in headings { th scope="col" { (heading) } } } }
+                tbody { @for row in rows { (row) } }
+            }
         }
     }
 }

@@ -1,18 +1,27 @@
 //! The dashboard: pages that the daemon renders, and small scripts that keep them up to date.
 //!
-//! Every page and form works without those. maud escapes all text, and the pages' policy lets nothing else run.
+//! Every page and form works without the scripts. maud escapes all text, and the content security policy lets no other
+//! script run.
 
 mod actions;
+mod assets;
 mod components;
+mod cookies;
+mod csrf;
+mod form;
 mod layout;
 mod live;
 mod login;
 mod oidc;
 mod pages;
+mod paging;
 mod submissions;
+mod text;
+mod urls;
+mod viewer;
 mod visitor;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -23,63 +32,40 @@ use axum::routing::{get, post};
 
 pub use oidc::Oidc;
 
-use crate::base::snapshot::ObjectId;
+use self::cookies::Cookies;
+use self::submissions::Submissions;
 use crate::daemon::writer::Handle;
 
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+                                       connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+/// How people log in to the dashboard.
 pub struct Settings {
+    /// How long a login lasts.
     pub lifetime: Duration,
     pub oidc: Option<Oidc>,
 }
 
+/// The state that all of the dashboard's handlers share.
 #[derive(Clone)]
 struct Site {
     handle: Handle,
     settings: Arc<Settings>,
-    submissions: Arc<submissions::Submissions>,
+    cookies: Arc<Cookies>,
+    submissions: Arc<Submissions>,
 }
 
-macro_rules! asset {
-    ($name:literal) => {
-        ($name, include_str!(concat!("assets/", $name)))
-    };
-    ($name:literal of $($part:literal),+) => {
-        ($name, concat!($(include_str!(concat!("assets/", $part, ".css"))),+))
-    };
+impl Site {
+    /// Returns `--public-url`, or an empty string if that is not set.
+    fn public_url(&self) -> &str {
+        self.handle.public_url.as_deref().unwrap_or_default()
+    }
 }
-
-/// Each file's name and content.
-const ASSETS: [(&str, &str); 10] = [
-    asset!("app.css" of "base", "frame", "status", "grid", "run", "charts", "narrow"),
-    asset!("app.js"),
-    asset!("forms.js"),
-    asset!("keys.js"),
-    asset!("live.js"),
-    asset!("logs.js"),
-    asset!("morph.js"),
-    asset!("shared.js"),
-    asset!("theme.js"),
-    asset!("icon.svg"),
-];
-
-/// Assets are under a hash of their content, so a browser may keep them, and still sees an upgrade.
-static ASSET_FOLDER: LazyLock<String> = LazyLock::new(|| {
-    format!("/assets/{:.12}", ObjectId::sha256(ASSETS.map(|(.., text)| text).concat().as_bytes()).to_string())
-});
-
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-                      form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub fn router(handle: Handle, settings: Settings) -> Router {
-    let assets = ASSETS.into_iter().fold(Router::new(), |router, (name, text)| {
-        let kind = match name.rsplit('.').next() {
-            Some("css") => "text/css; charset=utf-8",
-            Some("js") => "text/javascript; charset=utf-8",
-            _ => "image/svg+xml",
-        };
-        let headers = [(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "public, max-age=31536000, immutable")];
-        router.route(&format!("{}/{name}", *ASSET_FOLDER), get(async move || (headers, text)))
-    });
-    assets
+    let cookies = Cookies::new(handle.folder.path(), handle.public_url.as_deref());
+    let site = Site { handle, settings: Arc::new(settings), cookies: Arc::new(cookies), submissions: Arc::default() };
+    assets::router()
         .route("/", get(pages::overview))
         .route("/runs", get(pages::runs))
         .route("/runs/{run}", get(pages::run))
@@ -99,17 +85,20 @@ pub fn router(handle: Handle, settings: Settings) -> Router {
         .route("/login/callback", get(oidc::finish))
         .route("/logout", post(login::log_out))
         .fallback(layout::not_found)
-        .layer(map_response(async |mut response: Response| {
-            let guards = [
-                (header::CONTENT_SECURITY_POLICY, POLICY),
-                (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-                (header::REFERRER_POLICY, "same-origin"),
-                (header::CACHE_CONTROL, "no-store"),
-            ];
-            guards.into_iter().for_each(|(name, value)| {
-                _ = response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value))
-            });
-            response
-        }))
-        .with_state(Site { handle, settings: settings.into(), submissions: Arc::default() })
+        .layer(map_response(add_security_headers))
+        .with_state(site)
+}
+
+/// A header that the handler has set stays, as the assets' `Cache-Control` does.
+async fn add_security_headers(mut response: Response) -> Response {
+    let defaults = [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    for (name, value) in defaults {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
 }

@@ -12,31 +12,40 @@ use crate::daemon::writer::Acted;
 
 const MOST_REMEMBERED: usize = 1000;
 
-/// What came of the latest forms, oldest first. A restart forgets them.
+/// The results of the latest forms, oldest first. A restart forgets them.
 #[derive(Default)]
-pub struct Submissions(Mutex<IndexMap<ObjectId, Arc<OnceCell<Arc<Acted>>>>>);
+pub struct Submissions {
+    results: Mutex<IndexMap<ObjectId, SharedResult>>,
+}
+
+/// Empty until the form has been carried out.
+type SharedResult = Arc<OnceCell<Arc<Acted>>>;
 
 impl Submissions {
-    /// Awaits `act`, unless the form `id` has been carried out. Then it returns what came of that.
-    /// A form that was refused may be sent again.
+    /// Awaits `action`, or returns the earlier result if the form `id` has already been carried out.
+    ///
+    /// A refusal is not remembered, so a form that was refused may be sent again.
     pub async fn once(
         &self,
         id: ObjectId,
-        act: impl Future<Output = Result<Acted, Rejection>> + Send + 'static,
+        action: impl Future<Output = Result<Acted, Rejection>> + Send + 'static,
     ) -> Result<Arc<Acted>, Rejection> {
-        let outcome = self.outcome_of(id);
-        // A browser drops its first request when it sends the second. The task outlives that, so the second finds its result.
-        let task =
-            tokio::spawn(async move { outcome.get_or_try_init(async || act.await.map(Arc::new)).await.cloned() });
+        let result = self.result_of(id);
+        // A browser drops its first request when it sends the second. A task outlives that, so the second request
+        // finds the result.
+        let task = tokio::spawn(async move {
+            let acted = result.get_or_try_init(async || action.await.map(Arc::new)).await;
+            acted.cloned()
+        });
         task.await.map_err(|_| Rejection::after_panic())?
     }
 
-    fn outcome_of(&self, id: ObjectId) -> Arc<OnceCell<Arc<Acted>>> {
-        let mut outcomes = lock(&self.0);
-        let outcome = outcomes.entry(id).or_default().clone();
-        if outcomes.len() > MOST_REMEMBERED {
-            outcomes.shift_remove_index(0);
+    fn result_of(&self, id: ObjectId) -> SharedResult {
+        let mut results = lock(&self.results);
+        let result = results.entry(id).or_default().clone();
+        if results.len() > MOST_REMEMBERED {
+            results.shift_remove_index(0);
         }
-        outcome
+        result
     }
 }

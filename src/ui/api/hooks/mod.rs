@@ -1,50 +1,65 @@
-//! `POST /hooks/git` and `POST /hooks/pipelines/ID`.
+//! Webhooks: `POST /hooks/git` says that there may be new commits, and `POST /hooks/pipelines/ID` starts a pipeline.
 
+mod body;
+mod delivery_key;
 mod payload;
 mod ping;
-pub(super) mod signature;
+mod rate_limit;
+mod signature;
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
 use axum::{Json, Router};
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
 
+use self::body::BodyReader;
+use self::delivery_key::delivery_key;
+use self::rate_limit::{CALLS_PER_MINUTE, RateLimiter};
+use super::auth::{authorize, identify};
 use super::extract::InPath;
 use crate::base::snapshot::ObjectId;
-use crate::base::sync::lock;
-use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::base::time::Time;
+use crate::daemon::queries::{Rejection, RejectionCode, World};
 use crate::daemon::store::{Delivery, DeliveryOutcome};
 use crate::daemon::writer::{Acted, Handle, Hook};
 use crate::model::entities::Kind;
-use crate::system::access::{Principal, Role};
+use crate::system::access::Principal;
+use crate::system::roles::Permission;
 
-const LARGEST_BODY: usize = 25 << 20;
 const GIT_SECRET: &str = "git-webhook";
-const PER_MINUTE: f64 = 120.0;
-/// In the order of preference. Gitea sends GitHub's headers as well as its own.
-const KEY_HEADERS: [&str; 6] =
-    ["idempotency-key", "x-gitea-delivery", "x-github-delivery", "x-gitlab-event-uuid", "x-request-uuid", "webhook-id"];
+/// A refused caller chose the pipeline's id, so only this many characters of it are recorded.
+const LONGEST_RECORDED_ID: usize = 128;
 
 #[derive(Clone)]
 struct Hooks {
     handle: Handle,
-    /// What each hook has left of its allowance, and when that was so.
-    allowances: Arc<Mutex<HashMap<String, (f64, Instant)>>>,
-    /// Bodies are read before their senders are known, so only so many are held at once.
-    reading: Arc<Semaphore>,
+    rate_limiter: Arc<RateLimiter>,
+    body_reader: Arc<BodyReader>,
+}
+
+#[derive(serde::Deserialize)]
+struct WebhookPath {
+    /// The pipeline's id.
+    id: String,
+    trigger: Option<String>,
+}
+
+/// The webhook trigger that a path leads to.
+struct WebhookTrigger {
+    pipeline: String,
+    id: Option<String>,
+    /// The id of the secret that callers must know. Without one, they need an API token.
+    secret: Option<String>,
 }
 
 type Answer = Result<(StatusCode, Json<Value>), Rejection>;
 
 pub fn router(handle: Handle) -> Router<Handle> {
-    let hooks = Hooks { handle, allowances: Arc::default(), reading: Semaphore::new(8).into() };
+    let hooks = Hooks { handle, rate_limiter: Arc::default(), body_reader: Arc::new(BodyReader::new()) };
     Router::new()
         .route("/git", post(git))
         .route("/pipelines/{id}", post(pipeline))
@@ -52,132 +67,102 @@ pub fn router(handle: Handle) -> Router<Handle> {
         .with_state(hooks)
 }
 
-/// What changed is always worked out from Git, so the payload is not even read.
+/// What changed is always worked out from Git, so the payload is not even parsed.
 async fn git(State(hooks): State<Hooks>, headers: HeaderMap, body: Body) -> Answer {
-    let checked = async {
-        let body = hooks.read(&headers, body).await?;
-        signature::git_host(&headers, &body, &hooks.secret(GIT_SECRET.to_owned()).await?)
+    let host = match hooks.check_git_call(&headers, body).await {
+        Ok(host) => host,
+        Err(rejection) => {
+            hooks.record_refusal("git", None, &rejection).await;
+            return Err(rejection);
+        }
     };
-    let host = hooks.note_refusal("git", None, checked.await).await?;
     hooks.handle.wake_source();
-    if hooks.allow("git") {
-        let delivery = Delivery::new(
-            Default::default(),
-            "git",
-            None,
-            DeliveryOutcome::Accepted,
-            format!("from {host}; belay looks for commits"),
-        );
-        hooks.handle.hook(Hook::Note(Delivery { event: key(&headers).ok().flatten(), ..delivery })).await?;
+    if hooks.rate_limiter.try_take("git") {
+        let detail = format!("from {host}; belay looks for commits");
+        let mut delivery = Delivery::new(Time::default(), "git", None, DeliveryOutcome::Accepted, detail);
+        delivery.event = delivery_key(&headers).unwrap_or(None);
+        hooks.handle.hook(Hook::Note(delivery)).await?;
     }
     Ok((StatusCode::ACCEPTED, Json(json!({ "verdict": DeliveryOutcome::Accepted }))))
 }
 
-#[derive(serde::Deserialize)]
-struct Address {
-    id: String,
-    trigger: Option<String>,
-}
-
 async fn pipeline(
     State(hooks): State<Hooks>,
-    InPath(address): InPath<Address>,
+    InPath(path): InPath<WebhookPath>,
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
-    let shown: String = address.id.chars().take(128).collect();
-    let call = hooks.note_refusal("webhook", Some(&shown), hooks.check_call(address, &headers, body).await).await?;
+    let recorded_id: String = path.id.chars().take(LONGEST_RECORDED_ID).collect();
+    let call = match hooks.check_pipeline_call(path, &headers, body).await {
+        Ok(call) => call,
+        Err(rejection) => {
+            hooks.record_refusal("webhook", Some(&recorded_id), &rejection).await;
+            return Err(rejection);
+        }
+    };
     let acted = match call {
         Hook::Call { pipeline, key, event, .. } if ping::is_ping(&headers, &event["payload"]) => {
-            let detail = "it only tests the webhook";
-            let delivery =
-                Delivery::new(Default::default(), "webhook", Some(&pipeline), DeliveryOutcome::Ignored, detail);
-            hooks.handle.hook(Hook::Note(Delivery { event: key, ..delivery })).await?;
-            Acted { verdict: Some(DeliveryOutcome::Ignored), ..Acted::new([], [detail.to_owned()]) }
+            hooks.record_ping(&pipeline, key).await?
         }
         call => hooks.handle.hook(call).await?,
     };
     let status = if acted.verdict == Some(DeliveryOutcome::Accepted) { StatusCode::ACCEPTED } else { StatusCode::OK };
-    Ok((
-        status,
-        Json(json!({ "verdict": acted.verdict, "run": acted.runs.first(), "runs": acted.runs, "notes": acted.notes })),
-    ))
+    let body = json!({ "verdict": acted.verdict, "run": acted.runs.first(), "runs": acted.runs, "notes": acted.notes });
+    Ok((status, Json(body)))
 }
 
 impl Hooks {
-    async fn check_call(
-        &self,
-        Address { id: name, trigger }: Address,
-        headers: &HeaderMap,
-        body: Body,
-    ) -> Result<Hook, Rejection> {
-        let body = self.read(headers, body).await?;
-        let found = self.handle.read(move |world| {
-            let (_, tip) = world.first_tip().ok_or_else(|| {
-                RejectionCode::Unavailable.because("belay has not read its repository yet", "send it again")
-            })?;
-            let found = tip.catalog.find(Kind::Pipeline, &name).map(|(key, slot)| {
-                (
-                    key.id.clone(),
-                    slot.entity.as_ref().map(|entity| entity.as_pipeline()?.events.webhook(trigger.as_deref())),
-                )
-            });
-            match found {
-                Some((id, Ok(Some(hook)))) if tip.plans.get(&id).is_some_and(Result::is_ok) => {
-                    Ok((id, hook.id.clone(), hook.secret.clone()))
-                }
-                None | Some((_, Ok(None))) => Err(RejectionCode::NotFound.because(
-                    "no pipeline of that name has a webhook",
-                    "give it `on: webhook`, on the first branch; if it has several, add the trigger's id to the path",
-                )),
-                Some(_) => Err(RejectionCode::Unavailable
-                    .because("the pipeline is broken", "`belay status` says how; mend it, and send this again")),
-            }
-        });
-        let (pipeline, trigger, secret) = found.await?;
-        let caller = match secret {
-            Some(id) => signature::caller(headers, &body, &self.secret(id).await?)
-                .map(|()| Principal::new("webhook", Role::Deployer))?,
-            None => super::allow(super::identify(&self.handle, headers)?, Role::Deployer)?,
-        };
-        if !self.allow(&format!("pipeline {pipeline}")) {
-            return Err(too_many());
+    /// Returns the name of the Git host that made the call.
+    async fn check_git_call(&self, headers: &HeaderMap, body: Body) -> Result<&'static str, Rejection> {
+        let body = self.body_reader.read(headers, body).await?;
+        let secret = self.secret(GIT_SECRET).await?;
+        signature::verify_git_host(headers, &body, &secret)
+    }
+
+    /// Checks the caller and the rate limit, and only then parses the body.
+    async fn check_pipeline_call(&self, path: WebhookPath, headers: &HeaderMap, body: Body) -> Result<Hook, Rejection> {
+        let body = self.body_reader.read(headers, body).await?;
+        let trigger = self.handle.read(move |world| find_trigger(world, &path)).await?;
+        let caller = self.identify_caller(&trigger, headers, &body).await?;
+        if !self.rate_limiter.try_take(&format!("pipeline {}", trigger.pipeline)) {
+            let message = format!("this hook has had more than {CALLS_PER_MINUTE} calls in a minute");
+            return Err(RejectionCode::TooMany.because(message, "wait, and send it again"));
         }
-        let (key, headers) = (key(headers)?, headers.clone());
-        let read = tokio::task::spawn_blocking(move || {
-            Ok(Hook::Call {
-                pipeline,
-                trigger,
-                key,
-                digest: ObjectId::sha256(&body),
-                event: payload::event(&headers, &body)?,
-                caller,
-            })
+        let key = delivery_key(headers)?;
+        let headers = headers.clone();
+        let parsing = tokio::task::spawn_blocking(move || {
+            let digest = ObjectId::sha256(&body);
+            let event = payload::parse_event(&headers, &body)?;
+            Ok(Hook::Call { pipeline: trigger.pipeline, trigger: trigger.id, key, digest, event, caller })
         });
-        read.await.map_err(|error| RejectionCode::Unavailable.because(error.to_string(), "send it again"))?
+        parsing.await.map_err(|error| RejectionCode::Unavailable.because(error.to_string(), "send it again"))?
     }
 
-    async fn read(&self, headers: &HeaderMap, body: Body) -> Result<Bytes, Rejection> {
-        let too_large = || {
-            RejectionCode::TooLarge
-                .because("the body is larger than 25 MiB, or did not arrive whole", "send only what the trigger reads")
+    async fn identify_caller(
+        &self,
+        trigger: &WebhookTrigger,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> Result<Principal, Rejection> {
+        let Some(secret_id) = &trigger.secret else {
+            let caller = identify(&self.handle, headers)?;
+            authorize(&caller, Permission::Run)?;
+            return Ok(caller);
         };
-        let declared = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
-        let _turn =
-            if declared.is_some_and(|length| length < 1 << 20) { None } else { self.reading.acquire().await.ok() };
-        let reading =
-            tokio::time::timeout(std::time::Duration::from_secs(30), axum::body::to_bytes(body, LARGEST_BODY));
-        reading.await.map_err(|_| too_large())?.map_err(|_| too_large())
+        let secret = self.secret(secret_id).await?;
+        signature::verify_caller(headers, body, &secret)?;
+        Ok(Principal::new("webhook", Permission::Run.required_role()))
     }
 
-    /// A caller who is not known yet is not told where the daemon looks for secrets.
-    async fn secret(&self, id: String) -> Result<String, Rejection> {
-        let wanted = id.clone();
-        let ciphertext = self
-            .handle
-            .read(move |world| Ok(world.first_tip().and_then(|(_, tip)| tip.catalog.ciphertext(&wanted))))
-            .await?;
-        self.handle.secret_store.get(&id, ciphertext.as_deref()).map_err(|_| {
+    async fn secret(&self, id: &str) -> Result<String, Rejection> {
+        let owned_id = id.to_owned();
+        let find_ciphertext = move |world: &World| {
+            let Some((_, tip)) = world.first_tip() else { return Ok(None) };
+            Ok(tip.catalog.ciphertext(&owned_id))
+        };
+        let ciphertext = self.handle.read(find_ciphertext).await?;
+        // The cause is dropped, because it would tell an unknown caller where the daemon looks for secrets.
+        self.handle.secret_store.get(id, ciphertext.as_deref()).map_err(|_| {
             RejectionCode::Unauthorized.because(
                 format!("the daemon cannot read the secret `{id}`, so it can check no caller"),
                 "its operator must set that secret",
@@ -185,54 +170,47 @@ impl Hooks {
         })
     }
 
-    /// Refusals share one allowance of their own, so strangers can neither fill the disk nor use up a hook's.
-    async fn note_refusal<T>(
-        &self,
-        kind: &str,
-        pipeline: Option<&str>,
-        checked: Result<T, Rejection>,
-    ) -> Result<T, Rejection> {
-        let Err(rejection) = &checked else { return checked };
-        if self.allow("refusals") {
-            let _ = self
-                .handle
-                .hook(Hook::Note(Delivery::new(
-                    Default::default(),
-                    kind,
-                    pipeline,
-                    DeliveryOutcome::Rejected,
-                    &rejection.message,
-                )))
-                .await;
+    /// Refusals share a rate limit of their own, so strangers can neither fill the disk nor use up a hook's limit.
+    async fn record_refusal(&self, kind: &str, pipeline: Option<&str>, rejection: &Rejection) {
+        if self.rate_limiter.try_take("refusals") {
+            let delivery =
+                Delivery::new(Time::default(), kind, pipeline, DeliveryOutcome::Rejected, &rejection.message);
+            let _ = self.handle.hook(Hook::Note(delivery)).await;
         }
-        checked
     }
 
-    fn allow(&self, name: &str) -> bool {
-        let mut allowances = lock(&self.allowances);
-        let (left, since) = allowances.entry(name.to_owned()).or_insert((PER_MINUTE, Instant::now()));
-        (*left, *since) = ((*left + since.elapsed().as_secs_f64() * PER_MINUTE / 60.0).min(PER_MINUTE), Instant::now());
-        let allowed = *left >= 1.0;
-        *left -= f64::from(u8::from(allowed));
-        allowed
+    async fn record_ping(&self, pipeline: &str, key: Option<String>) -> Result<Acted, Rejection> {
+        let detail = "it only tests the webhook";
+        let mut delivery = Delivery::new(Time::default(), "webhook", Some(pipeline), DeliveryOutcome::Ignored, detail);
+        delivery.event = key;
+        self.handle.hook(Hook::Note(delivery)).await?;
+        Ok(Acted { verdict: Some(DeliveryOutcome::Ignored), ..Acted::new([], [detail.to_owned()]) })
     }
 }
 
-fn too_many() -> Rejection {
-    RejectionCode::TooMany
-        .because(format!("this hook has had more than {PER_MINUTE} calls in a minute"), "wait, and send it again")
-}
-
-fn key(headers: &HeaderMap) -> Result<Option<String>, Rejection> {
-    // Proxies set X-Request-Id too, so it counts only beside Bitbucket's own header.
-    let bitbucket = headers.get("x-event-key").and(headers.get("x-request-id"));
-    let Some(value) =
-        KEY_HEADERS.iter().find_map(|name| headers.get(*name)).or(bitbucket).filter(|value| !value.is_empty())
-    else {
-        return Ok(None);
+fn find_trigger(world: &World, path: &WebhookPath) -> Result<WebhookTrigger, Rejection> {
+    let Some((_, tip)) = world.first_tip() else {
+        return Err(RejectionCode::Unavailable.because("belay has not read its repository yet", "send it again"));
     };
-    let key = value.to_str().ok().filter(|key| key.len() <= 255);
-    key.map(|key| Some(key.to_owned())).ok_or_else(|| {
-        RejectionCode::Invalid.because("the delivery's key is not 1 to 255 ASCII characters", "use a UUID")
-    })
+    let Some((key, slot)) = tip.catalog.find(Kind::Pipeline, &path.id) else { return Err(no_such_webhook()) };
+    let Ok(entity) = &slot.entity else { return Err(broken_pipeline()) };
+    let Some(pipeline) = entity.as_pipeline() else { return Err(no_such_webhook()) };
+    let Some(webhook) = pipeline.events.webhook(path.trigger.as_deref()) else { return Err(no_such_webhook()) };
+    let has_plan = tip.plans.get(&key.id).is_some_and(Result::is_ok);
+    if !has_plan {
+        return Err(broken_pipeline());
+    }
+    Ok(WebhookTrigger { pipeline: key.id.clone(), id: webhook.id.clone(), secret: webhook.secret.clone() })
+}
+
+fn no_such_webhook() -> Rejection {
+    RejectionCode::NotFound.because(
+        "no pipeline of that name has a webhook",
+        "give it `on: webhook`, on the first branch; if it has several, add the trigger's id to the path",
+    )
+}
+
+fn broken_pipeline() -> Rejection {
+    RejectionCode::Unavailable
+        .because("the pipeline is broken", "`belay status` says how; mend it, and send this again")
 }

@@ -8,7 +8,8 @@ const EVENT_HEADER_ENDINGS: [&str; 3] = ["-event", "-event-key", "-event-type"];
 
 pub fn is_ping(headers: &HeaderMap, payload: &Value) -> bool {
     for (name, value) in headers {
-        if !EVENT_HEADER_ENDINGS.iter().any(|ending| name.as_str().ends_with(ending)) {
+        let names_the_event = EVENT_HEADER_ENDINGS.iter().any(|ending| name.as_str().ends_with(ending));
+        if !names_the_event {
             continue;
         }
         let event = value.to_str().unwrap_or_default();

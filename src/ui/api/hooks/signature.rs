@@ -3,75 +3,105 @@
 use std::borrow::Cow;
 
 use axum::http::HeaderMap;
-
 use subtle::ConstantTimeEq;
 
 use crate::base::snapshot::ObjectId;
 use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::system::secrets::sign;
+use crate::ui::api::auth::bearer_token;
 
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
-}
-
-pub fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = text(headers, "authorization")?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
-}
-
-fn is_same(given: &str, secret: &str) -> bool {
-    ObjectId::sha256(given.as_bytes()).as_bytes().ct_eq(ObjectId::sha256(secret.as_bytes()).as_bytes()).into()
-}
-
-fn signs(signature: &str, body: &[u8], secret: &str) -> bool {
-    let hex = signature.strip_prefix("sha256=").unwrap_or(signature).to_ascii_lowercase();
-    is_same(&hex, &crate::system::secrets::sign(secret, body))
-}
-
-/// Gitea signs the JSON inside a form, not the form. A form that holds anything more is not covered by that.
-fn sole_payload(body: &[u8]) -> Option<Cow<'_, str>> {
-    form_urlencoded::parse(body)
-        .next()
-        .filter(|_| body.starts_with(b"payload=") && !body.contains(&b'&'))
-        .map(|(_, json)| json)
+/// Checks the call of a pipeline's hook, which takes any Git host's scheme, or the secret itself as a bearer token.
+pub fn verify_caller(headers: &HeaderMap, body: &[u8], secret: &str) -> Result<(), Rejection> {
+    let Err(rejection) = verify_git_host(headers, body, secret) else { return Ok(()) };
+    match bearer_token(headers) {
+        Some(token) if is_same_secret(token, secret) => Ok(()),
+        Some(_) => Err(RejectionCode::Unauthorized
+            .because("the bearer token is not the trigger's secret", "send the secret that `on.webhook.secret` names")),
+        None => Err(rejection),
+    }
 }
 
 /// Returns the name of the Git host whose scheme the request passes.
-pub fn git_host(headers: &HeaderMap, body: &[u8], secret: &str) -> Result<&'static str, Rejection> {
-    // Gitea sends GitHub's headers too, and GitHub and Bitbucket share one name for different things.
-    let host = if headers.contains_key("x-event-key") { "Bitbucket" } else { "GitHub" };
-    let schemes = [
-        ("Gitea", "x-gitea-signature"),
-        ("GitLab", "x-gitlab-token"),
-        (host, "x-hub-signature-256"),
-        ("Bitbucket", "x-hub-signature"),
-    ];
-    let Some((host, given)) = schemes
-        .into_iter()
-        .find_map(|(host, name)| Some((host, text(headers, name).filter(|given| !given.is_empty())?)))
-    else {
+pub fn verify_git_host(headers: &HeaderMap, body: &[u8], secret: &str) -> Result<&'static str, Rejection> {
+    let Some((host, credential)) = find_credential(headers) else {
         return Err(RejectionCode::Unauthorized
             .because("the request has no signature or token", "give the webhook the same secret as belay has"));
     };
-    let passes = match host {
-        "GitLab" => is_same(given, secret),
-        "Gitea" => signs(given, sole_payload(body).as_deref().map_or(body, str::as_bytes), secret),
-        _ => signs(given, body, secret),
+    let is_valid = match host {
+        GitHost::GitLab => is_same_secret(credential, secret),
+        GitHost::GitHub | GitHost::Bitbucket => is_signature_of(credential, body, secret),
+        GitHost::Gitea => match sole_payload_field(body) {
+            Some(json) => is_signature_of(credential, json.as_bytes(), secret),
+            None => is_signature_of(credential, body, secret),
+        },
     };
-    passes.then_some(host).ok_or_else(|| {
-        RejectionCode::Unauthorized.because(
-            format!("the {host} signature or token does not match"),
+    if !is_valid {
+        return Err(RejectionCode::Unauthorized.because(
+            format!("the {} signature or token does not match", host.name()),
             "use the same secret on both sides; a signature is HMAC-SHA256 of the exact body",
-        )
-    })
+        ));
+    }
+    Ok(host.name())
 }
 
-/// A pipeline's hook takes any Git host's scheme, or the secret itself as a bearer token.
-pub fn caller(headers: &HeaderMap, body: &[u8], secret: &str) -> Result<(), Rejection> {
-    match (bearer(headers), git_host(headers, body, secret)) {
-        (_, Ok(_)) => Ok(()),
-        (Some(given), _) if is_same(given, secret) => Ok(()),
-        (Some(_), _) => Err(RejectionCode::Unauthorized
-            .because("the bearer token is not the trigger's secret", "send the secret that `on.webhook.secret` names")),
-        (None, Err(rejection)) => Err(rejection),
+#[derive(Clone, Copy)]
+enum GitHost {
+    Bitbucket,
+    Gitea,
+    GitHub,
+    GitLab,
+}
+
+impl GitHost {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Bitbucket => "Bitbucket",
+            Self::Gitea => "Gitea",
+            Self::GitHub => "GitHub",
+            Self::GitLab => "GitLab",
+        }
     }
+}
+
+/// Returns the request's signature or token, and the host that sends that header.
+fn find_credential(headers: &HeaderMap) -> Option<(GitHost, &str)> {
+    // The order matters. Gitea sends GitHub's headers too, and GitHub and Bitbucket use `X-Hub-Signature` for
+    // different things.
+    let hub_host = if headers.contains_key("x-event-key") { GitHost::Bitbucket } else { GitHost::GitHub };
+    let schemes = [
+        (GitHost::Gitea, "x-gitea-signature"),
+        (GitHost::GitLab, "x-gitlab-token"),
+        (hub_host, "x-hub-signature-256"),
+        (GitHost::Bitbucket, "x-hub-signature"),
+    ];
+    for (host, header) in schemes {
+        if let Some(value) = headers.get(header)
+            && let Ok(credential) = value.to_str()
+            && !credential.is_empty()
+        {
+            return Some((host, credential));
+        }
+    }
+    None
+}
+
+/// Gitea signs the JSON inside a form, not the form. Such a signature does not cover a form that has other fields.
+fn sole_payload_field(body: &[u8]) -> Option<Cow<'_, str>> {
+    if !body.starts_with(b"payload=") || body.contains(&b'&') {
+        return None;
+    }
+    let (_, json) = form_urlencoded::parse(body).next()?;
+    Some(json)
+}
+
+fn is_signature_of(signature: &str, body: &[u8], secret: &str) -> bool {
+    let hex = signature.strip_prefix("sha256=").unwrap_or(signature).to_ascii_lowercase();
+    is_same_secret(&hex, &sign(secret, body))
+}
+
+/// Compares hashes in constant time, so that timing shows neither the secret nor its length.
+fn is_same_secret(given: &str, secret: &str) -> bool {
+    let given = ObjectId::sha256(given.as_bytes());
+    let secret = ObjectId::sha256(secret.as_bytes());
+    given.as_bytes().ct_eq(secret.as_bytes()).into()
 }

@@ -1,92 +1,115 @@
-//! What a run asks of people: approvals, what comes of a step, and inputs.
+//! What a run asks of people: approvals, manual interventions, and inputs.
 
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 
-use super::start::field;
+use super::input_field;
 use crate::base::text::word;
 use crate::daemon::queries::{ApprovalView, JobView, RunDetail, StepView};
 use crate::engine::Choice;
 use crate::model::entities::{Decision, Input};
-use crate::system::access::Role;
-use crate::ui::web::components::{Viewer, badge, changes, prose};
-use crate::ui::web::layout::sentence;
+use crate::system::roles::Permission;
+use crate::ui::web::components::{badge, change_list, prose, prose_sentence};
+use crate::ui::web::viewer::Viewer;
 
-const MOST_SHOWN: usize = 10;
+const MOST_INTERVENTIONS: usize = 10;
+const MOST_TARGETS: usize = 10;
 
-pub fn render(viewer: &Viewer, detail: &RunDetail, awaited: &BTreeMap<String, Input>) -> Markup {
+pub fn render(viewer: &Viewer, detail: &RunDetail, awaited_inputs: &BTreeMap<String, Input>) -> Markup {
     let run = detail.run.id.to_string();
-    let steps = detail
-        .jobs
-        .iter()
-        .flat_map(|job| job.stages.iter().flat_map(|stage| &stage.steps).map(move |step| (job, step)));
-    let asking = steps.filter(|(_, step)| step.choices.iter().any(|choice| *choice != Choice::MarkFailed));
     html! {
         @for approval in &detail.approvals {
-            @if approval.pending { (pending(viewer, detail, approval)) } @else { (votes(viewer, approval)) }
+            @if approval.pending { (pending_approval(viewer, detail, approval)) } @else { (votes(viewer, approval)) }
         }
-        @for (job, step) in asking.take(MOST_SHOWN) { (intervention(viewer, &run, job, step)) }
-        @if !awaited.is_empty() {
-            div.callout.wary #inputs {
-                strong { "This run waits for inputs" }
-                @if viewer.may(Role::Deployer) {
-                    (viewer.form("input", &[("run", &run)], html! { div.fields { @for (name, input) in awaited { (field(name, input)) } } button.primary { "Go on" } }))
-                } @else { p.faint { "Someone with the role " code { "deployer" } " can give them." } }
-            }
+        @for (job, step) in steps_awaiting_a_choice(detail).into_iter().take(MOST_INTERVENTIONS) {
+            (intervention(viewer, &run, job, step))
         }
+        @if !awaited_inputs.is_empty() { (inputs_request(viewer, &run, awaited_inputs)) }
     }
 }
 
-fn pending(viewer: &Viewer, detail: &RunDetail, approval: &ApprovalView) -> Markup {
-    let (run, rule) = (detail.run.id.to_string(), &approval.approvers);
-    let fields = [("run", &*run), ("plan", &detail.plan), ("approval", &approval.id)];
+/// Takes the place of a form that the viewer may not send.
+fn who_can(permission: Permission, what: &str) -> Markup {
+    html! { p.faint { "Someone with the role " code { (word(&permission.required_role())) } " can " (what) "." } }
+}
+
+fn pending_approval(viewer: &Viewer, detail: &RunDetail, approval: &ApprovalView) -> Markup {
     html! {
         div.callout.wary.approval id={ "approval-" (approval.id) } {
             strong { "Approval wanted: " (prose(&approval.name)) }
-            p.faint {
-                (approval.approved_by.len()) " of " (rule.minimum) " approved"
-                @if let Some(allowed) = rule.describe() { " · only " (prose(&allowed)) " may decide" }
-                @if let Some(deadline) = approval.deadline { " · expires " (viewer.time(deadline)) }
-            }
-            @if approval.has_hidden_authors { p.faint { "It needs one more vote than usual, because Git's history does not show every author of the change." } }
+            (requirements(viewer, approval))
             @if let Some(message) = &approval.message { p.lines { (message) } }
-            @for target in approval.changes.iter().take(MOST_SHOWN) {
-                div.target-changes {
-                    p { b { (target.target) } " " span.faint { (target.replaces.as_ref().map_or("its first deployment".to_owned(), |live| format!("replaces {live}"))) } }
-                    (changes(&target.changes))
-                }
-            }
-            @if approval.changes.len() > MOST_SHOWN {
-                p.faint { "And " (approval.changes.len() - MOST_SHOWN) " more targets, which " code { "belay show " (run) } " lists." }
-            }
+            (changes_to_approve(detail, approval))
             (votes(viewer, approval))
-            @if !viewer.may(Role::Approver) {
-                p.faint { "Someone with the role " code { "approver" } " can decide." }
-            } @else if approval.may_reject {
-                (viewer.form("approve", &fields, html! {
-                    div.actions {
-                        // Enter in the comment would press the first button, which must not be Approve.
-                        button hidden disabled {}
-                        input name="comment" placeholder="Comment (optional)" aria-label="Comment" autocomplete="off";
-                        @if approval.may_approve { button.primary value="approve" { "Approve" } }
-                        button formaction="/do/reject" value="reject" { "Reject" }
-                    }
-                }))
-            }
-            @if viewer.may(Role::Approver) {
-                @if let Some(objection) = &approval.objection { p.faint { (prose(&sentence(objection))) } }
+            @if viewer.may(Permission::Approve) {
+                @if approval.may_reject { (vote_form(viewer, detail, approval)) }
+                @if let Some(objection) = &approval.objection { p.faint { (prose_sentence(objection)) } }
+            } @else {
+                (who_can(Permission::Approve, "decide"))
             }
         }
     }
 }
 
+fn requirements(viewer: &Viewer, approval: &ApprovalView) -> Markup {
+    html! {
+        p.faint {
+            (approval.approved_by.len()) " of " (approval.approvers.minimum) " approved"
+            @if let Some(allowed) = approval.approvers.describe() { " · only " (prose(&allowed)) " may decide" }
+            @if let Some(deadline) = approval.deadline { " · expires " (viewer.time(deadline)) }
+        }
+        @if approval.has_hidden_authors {
+            p.faint {
+                "It needs one more vote than usual, because Git's history does not show every author of the change."
+            }
+        }
+    }
+}
+
+fn changes_to_approve(detail: &RunDetail, approval: &ApprovalView) -> Markup {
+    let left_out = approval.changes.len().saturating_sub(MOST_TARGETS);
+    html! {
+        @for target in approval.changes.iter().take(MOST_TARGETS) {
+            div.target-changes {
+                p {
+                    b { (target.target) } " "
+                    span.faint {
+                        @if let Some(live) = &target.replaces { "replaces " (live) } @else { "its first deployment" }
+                    }
+                }
+                (change_list(&target.changes))
+            }
+        }
+        @if left_out > 0 {
+            p.faint { "And " (left_out) " more targets, which " code { "belay show " (detail.run.id) } " lists." }
+        }
+    }
+}
+
+fn vote_form(viewer: &Viewer, detail: &RunDetail, approval: &ApprovalView) -> Markup {
+    let run = detail.run.id.to_string();
+    let content = html! {
+        div.actions {
+            // Enter in the comment would press the first button, which must not be Approve.
+            button hidden disabled {}
+            input name="comment" placeholder="Comment (optional)" aria-label="Comment" autocomplete="off";
+            @if approval.may_approve { button.primary value="approve" { "Approve" } }
+            button formaction="/do/reject" value="reject" { "Reject" }
+        }
+    };
+    viewer.form("approve", &[("run", &run), ("plan", &detail.plan), ("approval", &approval.id)], content)
+}
+
 fn votes(viewer: &Viewer, approval: &ApprovalView) -> Markup {
+    // A pending approval shows its message above the votes.
+    let message = if approval.pending { None } else { approval.message.as_deref() };
     html! {
         @for vote in &approval.votes {
+            @let verdict = if vote.approves { "approved" } else { "rejected" };
             p.vote {
-                (badge(&if vote.approves { "approved" } else { "rejected" })) " " (prose(&approval.name))
-                @if let Some(message) = approval.message.as_ref().filter(|_| !approval.pending) { " (" (message) ")" }
+                (badge(&verdict)) " " (prose(&approval.name))
+                @if let Some(message) = message { " (" (message) ")" }
                 ", by " b { (vote.by) } " " span.faint { (viewer.time(vote.at)) }
                 @if let Some(comment) = &vote.comment { " " q { (comment) } }
             }
@@ -94,17 +117,65 @@ fn votes(viewer: &Viewer, approval: &ApprovalView) -> Markup {
     }
 }
 
-fn intervention(viewer: &Viewer, run: &str, job: &JobView, step: &StepView) -> Markup {
-    let (handle, message) = (step.handle.as_deref().unwrap_or_default(), step.message.as_deref().unwrap_or_default());
-    let doubt = message.strip_prefix("inconclusive: ");
-    let label = |choice: &Choice| match choice {
-        Choice::Retry => {
-            if doubt.is_some() {
-                "Verify again"
-            } else {
-                "Try again"
+fn steps_awaiting_a_choice(detail: &RunDetail) -> Vec<(&JobView, &StepView)> {
+    let mut awaiting = Vec::new();
+    for job in &detail.jobs {
+        for step in job.stages.iter().flat_map(|stage| &stage.steps) {
+            // A step that can only be marked as failed is not waiting for anyone.
+            if step.choices.iter().any(|choice| *choice != Choice::MarkFailed) {
+                awaiting.push((job, step));
             }
         }
+    }
+    awaiting
+}
+
+/// Why a step waits for a person.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    Failed,
+    Inconclusive,
+}
+
+fn intervention(viewer: &Viewer, run: &str, job: &JobView, step: &StepView) -> Markup {
+    let handle = step.handle.as_deref().unwrap_or_default();
+    let message = step.message.as_deref().unwrap_or_default();
+    let (cause, explanation) = match message.strip_prefix("inconclusive: ") {
+        Some(explanation) => (Cause::Inconclusive, explanation),
+        None => (Cause::Failed, message),
+    };
+    html! {
+        div.callout.wary id={ "ask-" (handle) } {
+            strong {
+                "The step " code { (step.name) } " of " (prose(&job.label))
+                @if cause == Cause::Inconclusive { " is inconclusive" } @else { " has failed" }
+            }
+            p { (prose_sentence(explanation)) }
+            @if viewer.may(Permission::Intervene) {
+                (viewer.form("intervene", &[("run", run), ("step", handle)], choice_buttons(&step.choices, cause)))
+            } @else {
+                (who_can(Permission::Intervene, "say what comes of it"))
+            }
+        }
+    }
+}
+
+fn choice_buttons(choices: &[Choice], cause: Cause) -> Markup {
+    html! {
+        div.actions {
+            @for choice in choices {
+                button.primary[*choice == Choice::Retry] name="choice" value=(word(choice)) {
+                    (choice_label(choice, cause))
+                }
+            }
+        }
+    }
+}
+
+fn choice_label(choice: &Choice, cause: Cause) -> &'static str {
+    match choice {
+        Choice::Retry if cause == Cause::Inconclusive => "Verify again",
+        Choice::Retry => "Try again",
         Choice::Decide(Decision::Success) => "Pass it",
         Choice::Decide(Decision::Ignore) => "Ignore it",
         Choice::Decide(Decision::StageRollback) => "Roll back",
@@ -114,16 +185,24 @@ fn intervention(viewer: &Viewer, run: &str, job: &JobView, step: &StepView) -> M
         Choice::Decide(Decision::FailAll) => "Fail the whole run",
         Choice::Decide(Decision::ProceedWithDefault) => "Use the defaults",
         Choice::MarkFailed => "Mark as failed",
+    }
+}
+
+fn inputs_request(viewer: &Viewer, run: &str, inputs: &BTreeMap<String, Input>) -> Markup {
+    let fields = html! {
+        div.fields {
+            @for (name, input) in inputs { (input_field::render(name, input)) }
+        }
+        button.primary { "Go on" }
     };
     html! {
-        div.callout.wary id={ "ask-" (handle) } {
-            strong { "The step " code { (step.name) } " of " (prose(&job.label)) (if doubt.is_some() { " is inconclusive" } else { " has failed" }) }
-            p { (prose(&sentence(doubt.unwrap_or(message)))) }
-            @if viewer.may(Role::Deployer) {
-                (viewer.form("intervene", &[("run", run), ("step", handle)], html! {
-                    div.actions { @for choice in &step.choices { button.primary[*choice == Choice::Retry] name="choice" value=(word(choice)) { (label(choice)) } } }
-                }))
-            } @else { p.faint { "Someone with the role " code { "deployer" } " can say what comes of it." } }
+        div.callout.wary #inputs {
+            strong { "This run waits for inputs" }
+            @if viewer.may(Permission::Input) {
+                (viewer.form("input", &[("run", run)], fields))
+            } @else {
+                (who_can(Permission::Input, "give them"))
+            }
         }
     }
 }

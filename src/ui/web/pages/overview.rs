@@ -1,114 +1,201 @@
 //! The front page: what waits for a person, the grid, and the latest runs.
 
 use axum::extract::RawQuery;
-
 use maud::{Markup, html};
 
-use super::grid::{self, Lens};
-use super::{Page, runs};
+use super::PageResult;
+use super::grid::{self, Environment, GridQuery};
+use super::runs::run_table;
 use crate::base::text::count;
-use crate::daemon::queries::{FreezeView, Rejection, RunView, RunsQuery, Status, TargetCondition, Visible};
-use crate::engine::{RunId, Wait};
-use crate::system::access::Role;
-use crate::ui::web::actions::Form;
-use crate::ui::web::components::{Viewer, commit, prose, target_page};
+use crate::daemon::queries::{FreezeView, Rejection, RunView, RunsQuery, Status, TargetCondition, TargetView, Visible};
+use crate::engine::{Job, Run, RunId, Wait};
+use crate::system::roles::Permission;
+use crate::ui::web::components::{commit, freeze_title, prose};
+use crate::ui::web::form::Form;
+use crate::ui::web::layout::{Page, Section};
+use crate::ui::web::urls::{run_page, target_page};
+use crate::ui::web::viewer::Viewer;
 use crate::ui::web::visitor::Visitor;
 
-const MOST_CALLS: usize = 5;
+const MOST_CALLOUTS_OF_A_KIND: usize = 5;
+const LATEST_RUNS: usize = 6;
 
 struct Overview {
     status: Status,
-    subject: String,
+    /// The subject of the commit at the tip of the first branch.
+    tip_subject: String,
+    environments: Vec<Environment>,
+    waiting_runs: Vec<WaitingRun>,
+    latest_runs: Vec<RunView>,
+}
 
-    environments: Vec<(String, bool)>,
-    /// The runs that wait for a person, each with what for and its commit's subject.
-    waits: Vec<(RunId, String, String)>,
-    latest: Vec<RunView>,
+/// A run that waits for a person.
+struct WaitingRun {
+    id: RunId,
+    /// For example "Run 7 of ship waits for inputs".
+    title: String,
+    commit_subject: String,
+}
+
+/// A line at the top of the page that asks for attention, with a button.
+struct Callout<'a> {
+    tone: &'a str,
+    title: &'a str,
+    detail: &'a str,
+    href: &'a str,
+    button: &'a str,
+}
+
+pub async fn overview(visitor: Visitor, RawQuery(query): RawQuery) -> PageResult {
+    let query = GridQuery::parse(&Form::from_query(query))?;
+    visitor.page(Section::Overview, gather, |viewer, overview| render(viewer, &overview, &query)).await
 }
 
 fn gather(visible: &Visible) -> Result<Overview, Rejection> {
-    let (world, status) = (visible.world, visible.status()?);
-    let tip = world.first_tip().map(|(_, tip)| tip);
-    let environments = visible.environments();
-    let waits = world.state.runs.values().filter_map(|run| {
-        let jobs = run.jobs.iter().zip(visible.jobs_seen(run)).filter(|(_, is_seen)| *is_seen).map(|(job, _)| job);
-        let (job, wait) =
-            jobs.filter_map(|job| Some((job, job.waiting.as_ref()?))).find(|(_, wait)| wait.needs_person())?;
-        let what = match wait {
-            Wait::Approval { key, .. } => format!("approval of {}", run.progress.approvals.get(key)?.name),
-            Wait::Judgement(_) => format!("a decision, as the verification of {} is inconclusive", job.label()),
-            Wait::Intervention(step) => format!("a decision, as the step `{step}` has failed"),
-            _ => "inputs".to_owned(),
-        };
-        Some((
-            run.id,
-            format!("Run {} of {} waits for {what}", run.id, run.origin.pipeline),
-            run.origin.commit.subject().to_owned(),
-        ))
-    });
-    let latest = visible.runs(&RunsQuery { limit: Some(6), ..RunsQuery::default() })?;
-    let mut subject = tip.map(|tip| tip.commit.subject().to_owned()).unwrap_or_default();
-    let mut waits = Vec::from_iter(waits);
+    let world = visible.world;
+    let status = visible.status()?;
+    let environments =
+        visible.environments().into_iter().map(|(id, is_production)| Environment { id, is_production }).collect();
+    let latest_runs = visible.runs(&RunsQuery { limit: Some(LATEST_RUNS), ..RunsQuery::default() })?;
+
     let redactor = visible.redactor(None);
-    redactor.names(&mut subject);
-    for (_, what, subject) in &mut waits {
-        redactor.names(what);
-        redactor.names(subject);
+    let mut tip_subject = world.first_tip().map(|(_, tip)| tip.commit.subject().to_owned()).unwrap_or_default();
+    redactor.names(&mut tip_subject);
+    let mut waiting_runs = Vec::new();
+    for run in world.state.runs.values() {
+        let Some(awaited) = awaited_from_a_person(visible, run) else { continue };
+        let mut title = format!("Run {} of {} waits for {awaited}", run.id, run.origin.pipeline);
+        let mut commit_subject = run.origin.commit.subject().to_owned();
+        redactor.names(&mut title);
+        redactor.names(&mut commit_subject);
+        waiting_runs.push(WaitingRun { id: run.id, title, commit_subject });
     }
-    Ok(Overview { waits, status, subject, environments, latest })
+    Ok(Overview { status, tip_subject, environments, waiting_runs, latest_runs })
 }
 
-pub async fn overview(visitor: Visitor, RawQuery(query): RawQuery) -> Page {
-    let lens = Lens::of(&Form::of_query(query))?;
-    visitor.page("Overview", gather, |viewer, all| render(viewer, &all, &lens)).await
+/// Says what the first visible job that needs a person is waiting for.
+fn awaited_from_a_person(visible: &Visible, run: &Run) -> Option<String> {
+    for (job, is_seen) in run.jobs.iter().zip(visible.jobs_seen(run)) {
+        if is_seen
+            && let Some(wait) = &job.waiting
+            && wait.needs_person()
+        {
+            return describe_wait(run, job, wait);
+        }
+    }
+    None
 }
 
-fn render(viewer: &Viewer, all: &Overview, lens: &Lens) -> (String, Markup) {
-    let status = &all.status;
-    let stuck = Vec::from_iter(status.targets.iter().filter(|view| view.state == TargetCondition::NeedsAttention));
-    let errors = Vec::from_iter(status.diagnostics.iter().filter(|found| found.is_error()));
-    let calls = stuck.len() + all.waits.len();
+fn describe_wait(run: &Run, job: &Job, wait: &Wait) -> Option<String> {
+    Some(match wait {
+        Wait::Approval { key, .. } => format!("approval of {}", run.progress.approvals.get(key)?.name),
+        Wait::Judgement(_) => format!("a decision, as the verification of {} is inconclusive", job.label()),
+        Wait::Intervention(step) => format!("a decision, as the step `{step}` has failed"),
+        _ => "inputs".to_owned(),
+    })
+}
+
+fn render(viewer: &Viewer, overview: &Overview, query: &GridQuery) -> Page {
+    let status = &overview.status;
+    let stuck: Vec<&TargetView> =
+        status.targets.iter().filter(|view| view.state == TargetCondition::NeedsAttention).collect();
     let content = html! {
         div.heading #heading {
             div {
                 h1 { "Overview" }
-                @if let (Some(repository), Some(branch), Some(id)) = (&status.repository, &status.branch, &status.commit) {
-                    p.faint.clip { span title=(repository) { (repository.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or(repository)) } " · " (branch) " · " (commit(id, &all.subject)) }
-                }
+                (source_line(overview))
             }
-            @if viewer.may(Role::Deployer) { a.button href="/start" { "Run a pipeline" } }
+            @if viewer.may(Permission::Run) { a.button href="/start" { "Run a pipeline" } }
         }
         div.calls #calls {
-            @for view in stuck.iter().take(MOST_CALLS) {
-                (call("bad", &format!("{} needs attention", view.target), view.detail.as_deref().unwrap_or_default(), &target_page(&view.target), "Look"))
+            @for view in stuck.iter().take(MOST_CALLOUTS_OF_A_KIND) { (stuck_callout(view)) }
+            @for run in overview.waiting_runs.iter().take(MOST_CALLOUTS_OF_A_KIND) { (waiting_callout(run)) }
+            @if overview.waiting_runs.len() > MOST_CALLOUTS_OF_A_KIND {
+                (more_waiting_callout(overview.waiting_runs.len() - MOST_CALLOUTS_OF_A_KIND))
             }
-            @for (run, what, subject) in all.waits.iter().take(MOST_CALLS) { (call("wary", what, subject, &format!("/runs/{run}"), "Review")) }
-            @if all.waits.len() > MOST_CALLS { (call("wary", &format!("{} more wait for someone", all.waits.len() - MOST_CALLS), "", "/?show=waiting", "Show")) }
-            @if let Some(first) = errors.first() {
-                (call("bad", &format!("The repository has {}", count(errors.len(), "error")), &first.to_string(), "/problems", "See why"))
-            }
-            @for freeze in status.freezes.iter().filter(|freeze| freeze.active) { (frozen(viewer, freeze)) }
+            (errors_callout(status))
+            @for freeze in status.freezes.iter().filter(|freeze| freeze.active) { (freeze_callout(viewer, freeze)) }
         }
-        (grid::render(viewer, status, &all.environments, lens))
+        (grid::render(viewer, status, &overview.environments, query))
         section #latest {
-            div.heading { h2 { "Latest runs" } a href="/runs" { "All runs" } }
-            (runs::list(viewer, &all.latest))
+            div.heading {
+                h2 { "Latest runs" }
+                a href="/runs" { "All runs" }
+            }
+            (run_table(viewer, &overview.latest_runs))
         }
     };
-    (if calls > 0 { format!("({calls}) Overview") } else { "Overview".to_owned() }, content)
+    let title = match stuck.len() + overview.waiting_runs.len() {
+        0 => "Overview".to_owned(),
+        need_a_person => format!("({need_a_person}) Overview"),
+    };
+    Page { title, content }
 }
 
-fn call(tone: &str, title: &str, detail: &str, href: &str, label: &str) -> Markup {
-    html! { div class={ "callout row " (tone) } { div { strong { (prose(title)) } p.faint.clip { (prose(detail)) } } a.button href=(href) { (label) } } }
+/// Names the repository, the branch and the commit at its tip.
+fn source_line(overview: &Overview) -> Markup {
+    let Status { repository: Some(repository), branch: Some(branch), commit: Some(id), .. } = &overview.status else {
+        return html! {};
+    };
+    let short_name = repository.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or(repository);
+    html! {
+        p.faint.clip {
+            span title=(repository) { (short_name) } " · " (branch) " · " (commit(id, &overview.tip_subject))
+        }
+    }
 }
 
-fn frozen(viewer: &Viewer, freeze: &FreezeView) -> Markup {
+fn stuck_callout(view: &TargetView) -> Markup {
+    callout(Callout {
+        tone: "bad",
+        title: &format!("{} needs attention", view.target),
+        detail: view.detail.as_deref().unwrap_or_default(),
+        href: &target_page(&view.target),
+        button: "Look",
+    })
+}
+
+fn waiting_callout(run: &WaitingRun) -> Markup {
+    let href = &run_page(run.id);
+    callout(Callout { tone: "wary", title: &run.title, detail: &run.commit_subject, href, button: "Review" })
+}
+
+fn more_waiting_callout(more: usize) -> Markup {
+    let title = &format!("{more} more wait for someone");
+    callout(Callout { tone: "wary", title, detail: "", href: "/?show=waiting", button: "Show" })
+}
+
+fn errors_callout(status: &Status) -> Markup {
+    let errors: Vec<_> = status.diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).collect();
+    let Some(first) = errors.first() else { return html! {} };
+    callout(Callout {
+        tone: "bad",
+        title: &format!("The repository has {}", count(errors.len(), "error")),
+        detail: &first.to_string(),
+        href: "/problems",
+        button: "See why",
+    })
+}
+
+fn callout(Callout { tone, title, detail, href, button }: Callout) -> Markup {
+    html! {
+        div class={ "callout row " (tone) } {
+            div {
+                strong { (prose(title)) }
+                p.faint.clip { (prose(detail)) }
+            }
+            a.button href=(href) { (button) }
+        }
+    }
+}
+
+fn freeze_callout(viewer: &Viewer, freeze: &FreezeView) -> Markup {
     html! {
         div.callout.row.cold {
             div {
                 strong { "Frozen: " (freeze.covers) }
                 p.faint.clip {
-                    (freeze.name.as_ref().or(freeze.reason.as_ref()).map_or("", String::as_str))
+                    (freeze_title(freeze))
                     @if let Some(by) = &freeze.by { ", by " (by) }
                     @if let Some(until) = freeze.until { " · ends " (viewer.time(until)) }
                 }

@@ -1,149 +1,174 @@
-//! The form that runs a pipeline by hand.
+//! The page that runs a pipeline by hand.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::extract::RawQuery;
 use maud::{Markup, html};
 
-use super::Page;
-use crate::base::expr::text_of;
+use super::{PageResult, input_field};
 use crate::daemon::queries::Visible;
-use crate::model::entities::{Input, InputType, Kind};
-use crate::system::access::Role;
-use crate::ui::web::actions::Form;
-use crate::ui::web::components::{Viewer, link, prose};
-use crate::ui::web::layout::sentence;
+use crate::model::entities::{Input, Kind};
+use crate::system::roles::Permission;
+use crate::ui::api::auth::authorize;
+use crate::ui::web::components::prose_sentence;
+use crate::ui::web::form::Form;
+use crate::ui::web::layout::{Page, Section};
+use crate::ui::web::urls::link;
+use crate::ui::web::viewer::Viewer;
 use crate::ui::web::visitor::Visitor;
 
-#[derive(Default)]
-struct Choices {
+struct Start {
     pipelines: Vec<String>,
-    chosen: Option<String>,
-    /// Why the chosen pipeline cannot be run.
-    problem: Option<String>,
+    /// This stays chosen when it breaks or is deleted, so that an open form never becomes another pipeline's.
+    chosen: String,
+    /// What can be given to the chosen pipeline, or why it cannot be run.
+    options: Result<RunOptions, String>,
+}
+
+#[derive(Default)]
+struct RunOptions {
     inputs: BTreeMap<String, Input>,
     input_sets: BTreeSet<String>,
     services: BTreeSet<String>,
     environments: BTreeSet<String>,
 }
 
-/// The chosen pipeline stays chosen when it breaks or goes, so that an open form never becomes another pipeline's.
-fn gather(visible: &Visible, wanted: Option<&str>) -> Choices {
-    let Some((_, tip)) = visible.world.first_tip() else { return Choices::default() };
+pub async fn start(visitor: Visitor, RawQuery(query): RawQuery) -> PageResult {
+    authorize(&visitor.who, Permission::Run)?;
+    let wanted = Form::from_query(query).text("pipeline");
+    visitor.page(Section::Runs, move |visible| Ok(gather(visible, wanted.as_deref())), render).await
+}
+
+/// Returns `None` if there is no pipeline to choose.
+fn gather(visible: &Visible, wanted: Option<&str>) -> Option<Start> {
+    let (_, tip) = visible.world.first_tip()?;
     let pipelines = visible.pipelines();
-    let Some(chosen) = wanted.or(pipelines.first().copied()) else { return Choices::default() };
-    let mut choices = Choices {
-        pipelines: pipelines.iter().map(|id| (*id).to_owned()).collect(),
-        chosen: Some(chosen.to_owned()),
-        ..Choices::default()
-    };
+    let chosen = wanted.or(pipelines.first().copied())?;
     let redactor = visible.redactor(None);
+    let start = |options| Start {
+        pipelines: pipelines.iter().map(|id| (*id).to_owned()).collect(),
+        chosen: chosen.to_owned(),
+        options,
+    };
+
+    let is_visible = pipelines.contains(chosen);
     let plan = match tip.plans.get(chosen) {
-        Some(Ok(plan)) if pipelines.contains(chosen) => plan,
-        Some(Err(problem)) if pipelines.contains(chosen) => {
+        Some(Ok(plan)) if is_visible => plan,
+        Some(Err(problem)) if is_visible => {
             let mut message = format!("the pipeline `{chosen}` is broken: {problem}");
             redactor.sentence(&mut message);
-            return Choices { problem: Some(message), ..choices };
+            return Some(start(Err(message)));
         }
-        _ => return Choices { problem: Some(format!("the first branch has no pipeline `{chosen}`")), ..choices },
+        _ => return Some(start(Err(format!("the first branch has no pipeline `{chosen}`")))),
     };
+
+    let mut options = RunOptions::default();
     // An input set, or what is live, may give what is required, so the daemon is left to say what is missing.
     for (name, input) in plan.inputs() {
         if !input.fixed && !input.asked && !redactor.is_hidden_name(name) {
-            choices.inputs.insert(name.clone(), redactor.input(input));
+            options.inputs.insert(name.clone(), redactor.input(input));
         }
     }
     for (key, _) in tip.catalog.of_kind(Kind::InputSet) {
-        if key.within.as_deref().is_none_or(|own| own == chosen) && !redactor.hides(&key.id) {
-            choices.input_sets.insert(key.id.clone());
+        let is_for_this_pipeline = key.within.as_deref().is_none_or(|pipeline| pipeline == chosen);
+        if is_for_this_pipeline && !redactor.hides(&key.id) {
+            options.input_sets.insert(key.id.clone());
         }
     }
-    for target in plan.jobs.iter().flat_map(|job| &job.target).filter(|target| visible.sees(target)) {
-        choices.services.insert(target.service.clone());
-        choices.environments.insert(target.environment.clone());
+    for target in plan.jobs.iter().flat_map(|job| &job.target) {
+        if visible.sees(target) {
+            options.services.insert(target.service.clone());
+            options.environments.insert(target.environment.clone());
+        }
     }
-    choices
+    Some(start(Ok(options)))
 }
 
-pub async fn start(visitor: Visitor, RawQuery(query): RawQuery) -> Page {
-    crate::ui::api::allow(visitor.who.clone(), Role::Deployer)?;
-    let wanted = Form::of_query(query).text("pipeline");
-    visitor
-        .page(
-            "Runs",
-            move |visible| Ok(gather(visible, wanted.as_deref())),
-            |viewer, choices| ("Run a pipeline".to_owned(), render(viewer, &choices)),
-        )
-        .await
-}
-
-fn render(viewer: &Viewer, choices: &Choices) -> Markup {
-    let narrow = |name: &str, label: &str, any: &str, all: &BTreeSet<String>, fewest: usize| {
-        html! { @if all.len() >= fewest { label { (label) select name=(name) { @if fewest > 1 || name != "environment" { option value="" { (any) } } @for id in all { option value=(id) { (id) } } } } } }
-    };
-    html! {
-        div.heading { div { h1 { "Run a pipeline" } p.faint { "It runs at the tip of the first branch, through the usual approvals and freezes." } } }
-        @if let Some(chosen) = &choices.chosen {
-            div.card.sheet data-address=(link("/start", [("pipeline", Some(&**chosen))])) {
-                form.fields action="/start" data-filter {
-                    label { "Pipeline" select #filter name="pipeline" {
-                        @if !choices.pipelines.contains(chosen) { option value=(chosen) selected { (chosen) } }
-                        @for id in &choices.pipelines { option value=(id) selected[id == chosen] { (id) } }
-                    } }
-                    noscript { button { "Choose" } }
-                }
-                @if let Some(problem) = &choices.problem {
-                    p.callout.bad #problem role="alert" { (prose(&sentence(problem))) }
-                } @else { div id={ "start-" (chosen) } {
-                    (viewer.form("run", &[("pipeline", chosen)], html! {
-                        div.fields {
-                            (narrow("service", "Service", "All", &choices.services, 2))
-                            (narrow("environment", "Environment", "All", &choices.environments, if viewer.who.reaches(None) { 2 } else { 1 }))
-                            (narrow("input_set", "Input set", "None", &choices.input_sets, 1))
-                            @for (name, input) in &choices.inputs { (field(name, input)) }
-                        }
-                        @if !choices.inputs.is_empty() {
-                            p.faint { "An input that you leave empty has its default, except that a version stays as it is until someone gives another." }
-                        }
-                        button.primary #start { "Run " (chosen) }
-                    }))
-                } }
+fn render(viewer: &Viewer, start: Option<Start>) -> Page {
+    let content = html! {
+        div.heading {
+            div {
+                h1 { "Run a pipeline" }
+                p.faint { "It runs at the tip of the first branch, through the usual approvals and freezes." }
             }
-        } @else { p.card.empty { "The first branch has no pipeline that can run." } }
+        }
+        @if let Some(start) = &start {
+            (sheet(viewer, start))
+        } @else {
+            p.card.empty { "The first branch has no pipeline that can run." }
+        }
+    };
+    Page { title: "Run a pipeline".to_owned(), content }
+}
+
+fn sheet(viewer: &Viewer, start: &Start) -> Markup {
+    let chosen = start.chosen.as_str();
+    html! {
+        div.card.sheet data-address=(link("/start", [("pipeline", Some(chosen))])) {
+            (pipeline_chooser(start))
+            @match &start.options {
+                Ok(options) => { div id={ "start-" (chosen) } { (run_form(viewer, chosen, options)) } }
+                Err(problem) => { p.callout.bad #problem role="alert" { (prose_sentence(problem)) } }
+            }
+        }
     }
 }
 
-/// A field that is left empty gives nothing, so a default is never sent as if a person had chosen it.
-pub fn field(name: &str, input: &Input) -> Markup {
-    let (key, default) = (format!("input:{name}"), input.default.as_ref().map(text_of));
-    let listed = if input.kind == InputType::Boolean { vec![true.into(), false.into()] } else { input.choices.clone() };
-    let kind = match input.kind {
-        _ if input.multiple => {
-            format!("any of {}, with commas between", Vec::from_iter(listed.iter().map(text_of)).join(", "))
+fn pipeline_chooser(Start { pipelines, chosen, .. }: &Start) -> Markup {
+    html! {
+        form.fields action="/start" data-filter {
+            label {
+                "Pipeline"
+                select #filter name="pipeline" {
+                    @if !pipelines.contains(chosen) { option value=(chosen) selected { (chosen) } }
+                    @for id in pipelines { option value=(id) selected[id == chosen] { (id) } }
+                }
+            }
+            noscript { button { "Choose" } }
         }
-        InputType::String | InputType::Boolean => {
-            input.pattern.as_ref().map(|pattern| format!("matches {pattern}")).unwrap_or_default()
+    }
+}
+
+fn run_form(viewer: &Viewer, pipeline: &str, options: &RunOptions) -> Markup {
+    let content = html! {
+        div.fields {
+            @if options.services.len() > 1 { (select("service", "Service", Some("All"), &options.services)) }
+            (environment_select(viewer, &options.environments))
+            @if !options.input_sets.is_empty() {
+                (select("input_set", "Input set", Some("None"), &options.input_sets))
+            }
+            @for (name, input) in &options.inputs { (input_field::render(name, input)) }
         }
-        InputType::Secret => "a secret's id".to_owned(),
-        InputType::Array | InputType::Object => "JSON".to_owned(),
-        other => crate::base::text::word(&other),
+        @if !options.inputs.is_empty() {
+            p.faint {
+                "An input that you leave empty has its default, "
+                "except that a version stays as it is until someone gives another."
+            }
+        }
+        button.primary #start { "Run " (pipeline) }
     };
-    let hint = Vec::from_iter(
-        [if input.needs_value() { "required" } else { "" }, &kind].into_iter().filter(|part| !part.is_empty()),
-    )
-    .join(" · ");
+    viewer.form("run", &[("pipeline", pipeline)], content)
+}
+
+fn environment_select(viewer: &Viewer, environments: &BTreeSet<String>) -> Markup {
+    if viewer.is_limited() && !environments.is_empty() {
+        // A limited token must name an environment, since "All" may include some that it cannot reach.
+        select("environment", "Environment", None, environments)
+    } else if environments.len() > 1 {
+        select("environment", "Environment", Some("All"), environments)
+    } else {
+        html! {}
+    }
+}
+
+/// `blank_label` names an option that gives no value.
+fn select(name: &str, label: &str, blank_label: Option<&str>, ids: &BTreeSet<String>) -> Markup {
     html! {
         label {
-            span { (name) " " span.faint { (hint) } }
-            @if !listed.is_empty() && !input.multiple {
-                select name=(key) {
-                    option value="" { (default.as_ref().map_or(String::new(), |value| format!("Not given (default: {value})"))) }
-                    @for choice in &listed { option value=(text_of(choice)) { (text_of(choice)) } }
-                }
-            } @else if matches!(input.kind, InputType::Array | InputType::Object) {
-                textarea name=(key) placeholder=[default] rows="3" spellcheck="false" {}
-            } @else {
-                input name=(key) placeholder=[default.map(|value| format!("default: {value}"))] autocomplete="off" spellcheck="false";
+            (label)
+            select name=(name) {
+                @if let Some(blank_label) = blank_label { option value="" { (blank_label) } }
+                @for id in ids { option value=(id) { (id) } }
             }
         }
     }
