@@ -144,17 +144,40 @@ fn cases() -> Vec<Value> {
 /// Lists the paths that a source file gives to its router.
 fn declared_paths(source: &str, prefix: &str) -> Vec<String> {
     let route = Regex::new(r#"\.route\(\s*"([^"]+)""#).unwrap();
-    let paths = Vec::from_iter(route.captures_iter(source).map(|found| format!("{prefix}{}", &found[1])));
+    let paths: Vec<String> = route.captures_iter(source).map(|found| format!("{prefix}{}", &found[1])).collect();
     assert!(!paths.is_empty());
     paths
 }
 
+/// Lists the names of the actions that the dashboard's forms can post to.
 fn form_actions() -> Vec<String> {
     let arm = Regex::new(r#"(?m)^ +"([a-z-]+)" => "#).unwrap();
     let arms = arm.captures_iter(include_str!("../../../src/ui/web/actions.rs"));
-    let actions = Vec::from_iter(arms.map(|found| found[1].to_owned()));
+    let actions: Vec<String> = arms.map(|found| found[1].to_owned()).collect();
     assert!(actions.len() >= 10);
     actions
+}
+
+/// A query parameter, or a field of a request's body.
+struct Field<'a> {
+    name: &'a str,
+    is_required: bool,
+}
+
+/// Lists the fields that the OpenAPI document gives an operation.
+fn declared_fields<'a>(document: &'a Value, operation: &'a Value) -> Vec<Field<'a>> {
+    let mut fields = Vec::new();
+    for parameter in list(&operation["parameters"]).iter().filter(|parameter| parameter["in"] == "query") {
+        fields.push(Field { name: parameter["name"].as_str().unwrap(), is_required: parameter["required"] == true });
+    }
+    if let Some(reference) = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"].as_str() {
+        let schema = document.pointer(&reference[1..]).unwrap();
+        for name in schema["properties"].as_object().into_iter().flat_map(Map::keys) {
+            let is_required = schema["required"].as_array().is_some_and(|all| all.contains(&json!(name)));
+            fields.push(Field { name, is_required });
+        }
+    }
+    fields
 }
 
 struct Walk<'a> {
@@ -162,7 +185,7 @@ struct Walk<'a> {
     token: String,
     visit: Visit,
     document: Value,
-    /// Those that the admin made. The walk's own actions add more, which are all the token's.
+    /// The runs that the admin started. The walk's own actions start more, but those are all the token's.
     runs: Vec<String>,
     attempts: Vec<String>,
     /// Every answer so far.
@@ -171,12 +194,15 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
+    /// Sends a request, and records a leak if the answer mentions another environment.
     fn send(&mut self, what: &str, request: RequestBuilder, case: &Value) {
         let (status, mut text) = answer(request);
         assert_ne!(status, 500, "{what} {case}: {text}");
         // An answer may repeat what it was asked.
-        for sent in case.as_object().unwrap().values().filter_map(Value::as_str).filter(|sent| sent.contains(MARK)) {
-            text = text.replace(sent, "");
+        for (_, sent) in text_fields(case) {
+            if sent.contains(MARK) {
+                text = text.replace(sent, "");
+            }
         }
         let lowercase = text.to_ascii_lowercase();
         if let Some(at) = lowercase.find(MARK) {
@@ -217,12 +243,12 @@ impl Walk<'_> {
             let Some(operation) = operations.get(method.as_str().to_lowercase()) else { continue };
             let mut sent = BTreeSet::new();
             for (path, case) in self.expand(&route) {
-                let mut request = http.request(method.clone(), format!("{url}{path}")).bearer_auth(&self.token);
                 let fields = self.fields_for(operation, &case);
                 if !sent.insert(format!("{path} {fields}")) {
                     continue;
                 }
-                request = if *method == Method::GET { request.query(&fields) } else { request.json(&fields) };
+                let request = http.request(method.clone(), format!("{url}{path}")).bearer_auth(&self.token);
+                let request = if *method == Method::GET { request.query(&fields) } else { request.json(&fields) };
                 self.send(&format!("{method} {route}"), request, &case);
             }
         }
@@ -230,19 +256,9 @@ impl Walk<'_> {
 
     /// Gives an operation those of the case's values that it takes, and whatever else it requires.
     fn fields_for(&self, operation: &Value, case: &Value) -> Value {
-        let mut names = Vec::new();
-        for parameter in list(&operation["parameters"]).iter().filter(|parameter| parameter["in"] == "query") {
-            names.push((parameter["name"].as_str().unwrap(), parameter["required"] == true));
-        }
-        if let Some(reference) = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"].as_str() {
-            let schema = self.document.pointer(&reference[1..]).unwrap();
-            for name in schema["properties"].as_object().into_iter().flat_map(Map::keys) {
-                names.push((name, schema["required"].as_array().is_some_and(|all| all.contains(&json!(name)))));
-            }
-        }
         let usual = json!({"action": "retry", "inputs": {}, "name": "unknown", "roles": ["viewer"]});
         let mut fields = json!({});
-        for (name, is_required) in names {
+        for Field { name, is_required } in declared_fields(&self.document, operation) {
             if let Some(value) = case.get(name) {
                 fields[name] = value.clone();
             } else if let Some(value) = name.strip_suffix('s').and_then(|singular| case.get(singular)) {
@@ -259,23 +275,28 @@ impl Walk<'_> {
         routes.extend(declared_paths(include_str!("../../../src/ui/api/mod.rs"), ""));
         for route in routes.iter().filter(|route| *route != "/do/{action}") {
             for (path, case) in self.expand(route) {
-                let request = self.visit.request(Method::GET, &path).bearer_auth(&self.token).query(&texts(&case));
+                let request =
+                    self.visit.request(Method::GET, &path).bearer_auth(&self.token).query(&text_fields(&case));
                 self.send(&format!("GET {route}"), request, &case);
             }
         }
     }
 
-    fn walk_forms_and_hooks(&mut self) {
+    fn walk_forms(&mut self) {
         let proof = proof(&self.visit.page("/"));
         for action in form_actions() {
-            let of_runs = self.runs.iter().map(|run| json!({"run": run, "choice": "retry"}));
-            for case in Vec::from_iter(cases().into_iter().chain(of_runs)) {
-                let mut fields = texts(&case);
+            let mut cases = cases();
+            cases.extend(self.runs.iter().map(|run| json!({"run": run, "choice": "retry"})));
+            for case in cases {
+                let mut fields = text_fields(&case);
                 fields.push(("proof", &proof));
                 let request = self.visit.post(&format!("/do/{action}"), &fields).header("x-belay-script", "1");
                 self.send(&format!("POST /do/{action}"), request, &case);
             }
         }
+    }
+
+    fn walk_hooks_and_delegate_routes(&mut self) {
         let mut routes = declared_paths(include_str!("../../../src/ui/api/hooks/mod.rs"), "/hooks");
         routes.extend(declared_paths(include_str!("../../../src/ui/api/delegates.rs"), "/delegate/v1"));
         for route in routes {
@@ -286,14 +307,15 @@ impl Walk<'_> {
         }
     }
 
-    /// It reads first, because some of the actions succeed.
+    /// The reads come first, because some of the actions succeed and so change what there is to read.
     fn walk(&mut self) {
         self.attempts = self.sandbox.shell_in("state", "find logs -type f").lines().map(attempt_of_log).collect();
         self.attempts.retain(|attempt| self.runs.iter().any(|run| attempt.starts_with(&format!("{run}-"))));
         self.walk_api(&Method::GET);
         self.walk_pages();
         self.walk_api(&Method::POST);
-        self.walk_forms_and_hooks();
+        self.walk_forms();
+        self.walk_hooks_and_delegate_routes();
     }
 }
 
@@ -301,7 +323,8 @@ fn attempt_of_log(path: &str) -> String {
     path.rsplit('/').next().unwrap().trim_end_matches(".log").to_owned()
 }
 
-fn texts(case: &Value) -> Vec<(&str, &str)> {
+/// Returns those of a case's fields that are strings, as a form or a query string takes them.
+fn text_fields(case: &Value) -> Vec<(&str, &str)> {
     case.as_object().unwrap().iter().filter_map(|(name, value)| Some((name.as_str(), value.as_str()?))).collect()
 }
 
