@@ -31,12 +31,6 @@ pub enum IdentityError {
     Mismatch { certificate: PathBuf, key: PathBuf, source: Box<rustls::Error> },
 }
 
-impl From<IdentityError> for String {
-    fn from(error: IdentityError) -> Self {
-        error.to_string()
-    }
-}
-
 #[derive(Debug)]
 struct PemFiles {
     certificate: PathBuf,

@@ -172,7 +172,7 @@ fn load_tls_identity(certificate: Option<PathBuf>, key: Option<PathBuf>) -> Comm
     let (Some(certificate), Some(key)) = (certificate, key) else { return Ok(None) };
     match Identity::load(certificate, key) {
         Ok(identity) => Ok(Some(identity)),
-        Err(problem) => Err(CommandError::new(problem, "give `--tls-cert` and `--tls-key` files in PEM")),
+        Err(error) => Err(CommandError::new(error.to_string(), "give `--tls-cert` and `--tls-key` files in PEM")),
     }
 }
 
