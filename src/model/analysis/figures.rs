@@ -11,28 +11,41 @@ const ROUNDS: usize = 60;
 /// Makes a series whose level is multiplied by a factor. `offset` is how many rounds after the baseline's it starts.
 type Shape = fn(&mut Rng, f64, usize) -> Vec<f64>;
 
+/// Draws from the standard normal distribution, by the Box-Muller transform.
 fn normal(random: &mut Rng) -> f64 {
-    (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos()
+    let radius = (-2.0 * (1.0 - random.f64()).ln()).sqrt();
+    let angle = std::f64::consts::TAU * random.f64();
+    radius * angle.cos()
 }
 
-fn each(mut value: impl FnMut(usize) -> f64) -> Vec<f64> {
-    (0..ROUNDS).map(&mut value).collect()
+/// Makes a series with a value for each round.
+fn each(value: impl FnMut(usize) -> f64) -> Vec<f64> {
+    (0..ROUNDS).map(value).collect()
 }
 
-/// The share of `requests` that fail, each with the chance `rate`.
+/// Draws the share of `requests` that fail, each with the chance `rate`.
 fn failures(random: &mut Rng, requests: u32, rate: f64) -> f64 {
-    let gaps = std::iter::repeat_with(|| ((1.0 - random.f64()).ln() / (1.0 - rate).ln()).floor() + 1.0);
-    let places = gaps.scan(0.0, |place, gap| Some(*place).inspect(|_| *place += gap).map(|_| *place));
-    places.take_while(|place| *place <= f64::from(requests)).count() as f64 / f64::from(requests)
+    let requests = f64::from(requests);
+    let mut failed = 0.0;
+    let mut position = 0.0;
+    loop {
+        // Drawing the distance to the next failure is much faster than drawing each request.
+        position += ((1.0 - random.f64()).ln() / (1.0 - rate).ln()).floor() + 1.0;
+        if position > requests {
+            return failed / requests;
+        }
+        failed += 1.0;
+    }
 }
 
+/// Draws a factor that is 1, except that one time in twenty it is from 3 to 10.
 fn spike(random: &mut Rng) -> f64 {
     if random.f64() < 0.05 { 3.0 + 7.0 * random.f64() } else { 1.0 }
 }
 
-/// As `rate(...[1m])` gives when it is read every ten seconds.
-fn smoothed(mut value: impl FnMut() -> f64) -> Vec<f64> {
-    let raw = Vec::from_iter((0..ROUNDS + 5).map(|_| value()));
+/// Makes a moving average, as `rate(...[1m])` gives when it is read every ten seconds.
+fn smoothed(value: impl FnMut() -> f64) -> Vec<f64> {
+    let raw: Vec<f64> = std::iter::repeat_with(value).take(ROUNDS + 5).collect();
     raw.windows(6).map(|window| window.iter().sum::<f64>() / 6.0).collect()
 }
 
@@ -71,37 +84,81 @@ const THIN: [(&str, Shape); 2] = [
     ("errors, 2 a window, one-minute rate", |random, factor, _| smoothed(|| failures(random, 100, 0.0003 * factor))),
 ];
 
-/// Returns the share of windows that fail, and the mean share of a window that a failure takes.
-fn measure(shape: Shape, factor: f64, sensitivity: Sensitivity, trials: u64) -> (f64, f64) {
-    let failed = Vec::from_iter((0..trials).filter_map(|seed| {
-        let (mut random, is_canary) = (Rng::with_seed(seed), seed % 2 == 0);
+/// With this many trials, each shape is held to the limits by itself.
+const FULL_RUN: u64 = 2000;
+
+struct Failures {
+    /// The share of windows that fail.
+    share: f64,
+    /// The mean share of its window that a failure takes.
+    window_used: f64,
+}
+
+/// Judges `trials` seeded releases whose level is `factor` times their baseline's. Half of them are canaries.
+fn measure(shape: Shape, factor: f64, sensitivity: Sensitivity, trials: u64) -> Failures {
+    let mut failed = 0;
+    let mut windows_used = 0.0;
+    for seed in 0..trials {
+        let mut random = Rng::with_seed(seed);
+        let is_canary = seed % 2 == 0;
+        let offset = if is_canary { 0 } else { ROUNDS };
         let baseline = shape(&mut random, 1.0, 0).into_iter().map(Some).collect();
-        let samples = shape(&mut random, factor, if is_canary { 0 } else { ROUNDS }).into_iter().map(Some).collect();
+        let samples = shape(&mut random, factor, offset).into_iter().map(Some).collect();
         let ended = watch(&Series { samples, baseline, ..Series::default() }, sensitivity, is_canary);
-        (ended.finding.verdict == Some(Verdict::Failed)).then_some(ended.done as f64 / ROUNDS as f64)
-    }));
-    (failed.len() as f64 / trials as f64, failed.iter().sum::<f64>() / failed.len().max(1) as f64)
+        if ended.finding.verdict == Some(Verdict::Failed) {
+            failed += 1;
+            windows_used += ended.done as f64 / ROUNDS as f64;
+        }
+    }
+    Failures { share: f64::from(failed) / trials as f64, window_used: windows_used / f64::from(failed.max(1)) }
+}
+
+#[derive(Debug)]
+struct Rates {
+    false_rollbacks: f64,
+    doublings_caught: f64,
+    window_used: f64,
+}
+
+fn rates(shape: Shape, sensitivity: Sensitivity, trials: u64) -> Rates {
+    let unchanged = measure(shape, 1.0, sensitivity, trials);
+    let doubled = measure(shape, 2.0, sensitivity, trials);
+    Rates { false_rollbacks: unchanged.share, doublings_caught: doubled.share, window_used: doubled.window_used }
 }
 
 #[test]
 fn medium_seldom_rolls_back_a_good_release_and_catches_a_doubling() {
-    let given = std::env::var("TRIALS").ok().and_then(|text| text.parse().ok());
-    let (trials, mut rates) = (given.unwrap_or(100), Vec::new());
+    let requested_trials = std::env::var("TRIALS").ok().and_then(|text| text.parse().ok());
+    let trials = requested_trials.unwrap_or(100);
+    let mut medium_rates = Vec::new();
     println!("| Series | False rollbacks | Doubling caught | Window used | Low: false, caught | High: false, caught |");
     for (name, shape) in SHAPES.into_iter().chain(THIN) {
-        let [(wrong, _), (caught, used)] = [1.0, 2.0].map(|factor| measure(shape, factor, Sensitivity::Medium, trials));
-        let others = [Sensitivity::Low, Sensitivity::High].into_iter().filter(|_| given.is_some()).map(|sensitivity| {
-            let [wrong, caught] = [1.0, 2.0].map(|factor| 100.0 * measure(shape, factor, sensitivity, trials).0);
-            format!(" {wrong:.2}%, {caught:.1}% |")
-        });
-        let others = String::from_iter(others);
-        println!("| {name} | {:.2}% | {:.1}% | {:.0}% |{others}", 100.0 * wrong, 100.0 * caught, 100.0 * used);
-        rates.push((wrong, caught));
+        let medium = rates(shape, Sensitivity::Medium, trials);
+        let mut row = format!(
+            "| {name} | {:.2}% | {:.1}% | {:.0}% |",
+            100.0 * medium.false_rollbacks,
+            100.0 * medium.doublings_caught,
+            100.0 * medium.window_used
+        );
+        if requested_trials.is_some() {
+            for sensitivity in [Sensitivity::Low, Sensitivity::High] {
+                let other = rates(shape, sensitivity, trials);
+                row += &format!(" {:.2}%, {:.1}% |", 100.0 * other.false_rollbacks, 100.0 * other.doublings_caught);
+            }
+        }
+        println!("{row}");
+        medium_rates.push(medium);
+    }
+
+    let is_full_run = trials >= FULL_RUN;
+    if is_full_run {
+        assert!(medium_rates.iter().all(|rates| rates.false_rollbacks <= 0.01));
     }
     // A hundred windows say little about one shape, so the quick run is judged on all of them together.
-    assert!(trials < 2000 || rates.iter().all(|(wrong, _)| *wrong <= 0.01));
-    for group in rates[..SHAPES.len()].chunks(if trials >= 2000 { 1 } else { SHAPES.len() }) {
-        let mean = |pick: fn(&(f64, f64)) -> f64| group.iter().map(pick).sum::<f64>() / group.len() as f64;
-        assert!(mean(|rates| rates.0) <= 0.01 && mean(|rates| rates.1) >= 0.95, "{group:?}");
+    let group_size = if is_full_run { 1 } else { SHAPES.len() };
+    for group in medium_rates[..SHAPES.len()].chunks(group_size) {
+        let false_rollbacks = group.iter().map(|rates| rates.false_rollbacks).sum::<f64>() / group.len() as f64;
+        let doublings_caught = group.iter().map(|rates| rates.doublings_caught).sum::<f64>() / group.len() as f64;
+        assert!(false_rollbacks <= 0.01 && doublings_caught >= 0.95, "{group:?}");
     }
 }

@@ -1,9 +1,19 @@
+//! Verdicts on made-up series and logs.
+
 use super::*;
 use crate::model::entities::Direction;
 
 fn window(rounds: usize, sensitivity: Sensitivity, sources: Vec<Evidence>) -> Verification {
-    let (step, interval, finding) = (String::new(), Period(Default::default()), Finding::default());
-    Verification { step, began: Time(0), interval, rounds, done: 0, sensitivity, finding, sources }
+    Verification {
+        step: String::new(),
+        began: Time(0),
+        interval: Period(Default::default()),
+        rounds,
+        done: 0,
+        sensitivity,
+        finding: Finding::default(),
+        sources,
+    }
 }
 
 /// Shows a series to the judge a round at a time, until there is a verdict. A canary's baseline comes that way too.
@@ -19,8 +29,10 @@ pub(super) fn watch(whole: &Series, sensitivity: Sensitivity, is_canary: bool) -
         window.done += 1;
         let series = &mut window.sources[0].series[0];
         series.samples = whole.samples[..window.done].to_vec();
-        series.baseline =
-            whole.baseline.iter().take(if is_canary { window.done } else { usize::MAX }).copied().collect();
+        series.baseline = whole.baseline.clone();
+        if is_canary {
+            series.baseline.truncate(window.done);
+        }
         window.judge();
     }
     window
@@ -29,10 +41,17 @@ pub(super) fn watch(whole: &Series, sensitivity: Sensitivity, is_canary: bool) -
 /// Each run is a level, which wavers a little, and a number of rounds. NaN is a missing sample.
 fn runs(runs: &[(f64, usize)]) -> Vec<Option<f64>> {
     let mut random = fastrand::Rng::with_seed(7);
-    let levels = runs.iter().flat_map(|(level, rounds)| std::iter::repeat_n(*level, *rounds));
-    levels.map(|level| Some(level * (1.0 + random.f64() / 50.0)).filter(|value| !value.is_nan())).collect()
+    let mut samples = Vec::new();
+    for &(level, rounds) in runs {
+        for _ in 0..rounds {
+            let sample = level * (1.0 + random.f64() / 50.0);
+            samples.push(if sample.is_nan() { None } else { Some(sample) });
+        }
+    }
+    samples
 }
 
+/// Returns the verdict, and the round in which it came.
 fn outcome(samples: &[(f64, usize)], baseline: &[(f64, usize)], rule: &Rule) -> (Verdict, usize) {
     let series = Series { samples: runs(samples), baseline: runs(baseline), rule: rule.clone(), ..Series::default() };
     let ended = watch(&series, Sensitivity::Medium, false);
@@ -52,7 +71,8 @@ fn limits_forgive_a_few_samples_and_fail_as_soon_as_there_are_more() {
 
 #[test]
 fn a_change_must_be_large_and_for_the_worse_and_a_clear_one_fails_early() {
-    let (usual, rule) = ([(100.0, 60)], Rule::default());
+    let usual = [(100.0, 60)];
+    let rule = Rule::default();
     assert_eq!(outcome(&[(120.0, 60)], &usual, &rule), (Verdict::Passed, 60));
     assert_eq!(outcome(&[(150.0, 60)], &usual, &rule).0, Verdict::Failed);
     assert_eq!(outcome(&[(500.0, 60)], &usual, &rule), (Verdict::Failed, 12));
@@ -65,7 +85,9 @@ fn a_change_must_be_large_and_for_the_worse_and_a_clear_one_fails_early() {
 
 #[test]
 fn against_zeros_one_event_is_no_regression_and_a_rise_that_lasts_or_is_known_to_be_large_is() {
-    let (zeros, plain, limited) = ([(0.0, 60)], Rule::default(), Rule { max: Some(0.05), ..Rule::default() });
+    let zeros = [(0.0, 60)];
+    let plain = Rule::default();
+    let limited = Rule { max: Some(0.05), ..Rule::default() };
     for rule in [&plain, &limited] {
         assert_eq!(outcome(&[(0.0, 20), (0.00002, 24), (0.0, 16)], &zeros, rule).0, Verdict::Passed);
         assert_eq!(outcome(&[(0.0, 45), (0.00002, 15)], &zeros, rule).0, Verdict::Inconclusive);
@@ -78,7 +100,8 @@ fn against_zeros_one_event_is_no_regression_and_a_rise_that_lasts_or_is_known_to
 
 #[test]
 fn missing_data_never_passes() {
-    let (usual, limited) = ([(1.0, 60)], Rule { max: Some(5.0), ..Rule::default() });
+    let usual = [(1.0, 60)];
+    let limited = Rule { max: Some(5.0), ..Rule::default() };
     assert_eq!(outcome(&[(NONE, 60)], &usual, &limited), (Verdict::Inconclusive, 31));
     assert_eq!(outcome(&[(1.0, 57), (NONE, 3)], &usual, &limited), (Verdict::Inconclusive, 60));
     assert_eq!(outcome(&[(NONE, 20), (1.0, 40)], &usual, &limited), (Verdict::Passed, 60));
@@ -131,12 +154,18 @@ fn logs(new: impl Fn(usize) -> Vec<String>, old: impl Fn(usize) -> Vec<String>) 
     let mut window =
         window(40, Sensitivity::Medium, vec![Evidence { logs: Some(Logs::default()), ..Evidence::default() }]);
     while window.finding.verdict.is_none() {
-        let (round, logs) = (window.done, window.sources[0].logs.as_mut().unwrap());
-        new(round).iter().for_each(|line| logs.add_error(round, line, false));
-        old(round).iter().for_each(|line| logs.add_error(round, line, true));
+        let round = window.done;
+        let logs = window.sources[0].logs.as_mut().unwrap();
+        for line in new(round) {
+            logs.add_error(round, &line, false);
+        }
+        for line in old(round) {
+            logs.add_error(round, &line, true);
+        }
         logs.pods.push(1);
         logs.baseline_pods.push(1);
-        (logs.lines, window.done) = (logs.lines + 1, round + 1);
+        logs.lines += 1;
+        window.done += 1;
         window.judge();
     }
     window
@@ -192,7 +221,8 @@ fn lines_that_are_all_different_make_a_bounded_number_of_patterns() {
     let mut logs = Logs::default();
     for seed in 0..1000 {
         let mut random = fastrand::Rng::with_seed(seed);
-        logs.add_error(0, &format!("ERROR {}", String::from_iter((0..9).map(|_| random.lowercase()))), false);
+        let word: String = (0..9).map(|_| random.lowercase()).collect();
+        logs.add_error(0, &format!("ERROR {word}"), false);
     }
     assert_eq!(logs.patterns.len(), 101);
 }
