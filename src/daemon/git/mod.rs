@@ -4,13 +4,13 @@
 //! an error, never an empty listing, so nothing mistakes an outage for a deletion.
 
 mod address;
+mod checkout;
 mod fetch;
 mod folder;
-mod link;
+mod git_sync;
 mod local;
 mod login;
 mod mirror;
-mod offline;
 mod reader;
 mod signature;
 mod watch;
@@ -22,10 +22,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use address::{has_same_host, is_same_address, is_same_repository, is_url, remote_of};
+pub use checkout::Checkout;
 pub use fetch::fetch_for_parent;
 pub use folder::Folder;
 pub use login::check_transport;
-pub use offline::Checkout;
 pub use signature::verify;
 pub use watch::{Waker, watch};
 
@@ -218,7 +218,7 @@ pub struct Source {
     config: SourceConfig,
     mirror: mirror::Mirror,
     local: local::Local,
-    link: link::Link,
+    link: git_sync::Link,
 }
 
 impl Source {
@@ -226,7 +226,7 @@ impl Source {
         Self {
             mirror: mirror::Mirror::new(mirrors),
             local: local::Local::default(),
-            link: link::Link::default(),
+            link: git_sync::Link::default(),
             config,
         }
     }
@@ -235,7 +235,7 @@ impl Source {
     pub fn list(&mut self) -> Result<Listing, SourceError> {
         let target = self
             .path()
-            .map(|path| Ok::<_, SourceError>((link::target(&path, self.config.settled.is_repository)?, path)))
+            .map(|path| Ok::<_, SourceError>((git_sync::target(&path, self.config.settled.is_repository)?, path)))
             .transpose()?;
         let mut listing = match target {
             Some((Some(target), path)) => return self.link.list(&path, &target, &self.config),
