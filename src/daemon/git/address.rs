@@ -6,17 +6,17 @@ use super::reader;
 
 /// Tells a URL, or `user@host:path` as scp writes it, from a path.
 pub fn is_url(location: &str) -> bool {
-    let host_first = location.split_once(':').is_some_and(|(host, _)| !host.contains('/'));
-    location.contains("://") || host_first && !Path::new(location).exists()
+    let starts_with_host = location.split_once(':').is_some_and(|(host, _)| !host.contains('/'));
+    location.contains("://") || (starts_with_host && !Path::new(location).exists())
 }
 
-/// A checkout counts as the repository that it was cloned from, too.
+/// As [`is_same_address`], but a watched checkout also counts as the repository that it was cloned from.
 pub fn is_same_repository(watched: &str, other: &str) -> bool {
     is_same_address(watched, other) || remote_of(watched).is_some_and(|remote| is_same_address(&remote, other))
 }
 
 pub fn is_same_address(one: &str, other: &str) -> bool {
-    plain(one) == plain(other)
+    normalize(one) == normalize(other)
 }
 
 /// Returns a URL as it is, and for a checkout, where it was cloned from.
@@ -24,27 +24,45 @@ pub fn remote_of(location: &str) -> Option<String> {
     if is_url(location) {
         return Some(location.to_owned());
     }
-    Some(reader::open(Path::new(location)).ok()?.config_snapshot().string("remote.origin.url")?.to_string())
+    let repository = reader::open(Path::new(location)).ok()?;
+    let origin = repository.config_snapshot().string("remote.origin.url")?.to_string();
+    Some(origin)
 }
 
-pub fn has_same_host(a: &str, b: &str) -> bool {
-    let origin = |text: &str| reqwest::Url::parse(text).ok().map(|url| url.origin());
-    origin(a).is_some_and(|own| Some(own) == origin(b))
-}
-
-/// Leaves the host and the path, which are the same over ssh and https.
-fn plain(location: &str) -> String {
-    let location = location.strip_prefix("file://").unwrap_or(location);
-    if !is_url(location) {
-        return Path::new(location)
-            .canonicalize()
-            .map_or_else(|_| location.to_owned(), |path| path.to_string_lossy().into_owned());
+/// Tells whether two URLs have the same scheme, host and port.
+pub fn has_same_host(one: &str, other: &str) -> bool {
+    match (reqwest::Url::parse(one), reqwest::Url::parse(other)) {
+        (Ok(one), Ok(other)) => one.origin() == other.origin(),
+        _ => false,
     }
-    let rest = location.split_once("://").map_or_else(|| location.replacen(':', "/", 1), |(_, rest)| rest.to_owned());
-    let (host, path) = rest.split_once('/').unwrap_or((&rest, ""));
-    let host = host.rsplit('@').next().unwrap_or(host);
-    let host = if location.starts_with("ssh://") { host.split(':').next().unwrap_or(host) } else { host };
-    format!("{host}/{}", path.trim_matches('/').trim_end_matches(".git")).to_lowercase()
+}
+
+fn normalize(location: &str) -> String {
+    let location = location.strip_prefix("file://").unwrap_or(location);
+    if is_url(location) {
+        return host_and_path(location);
+    }
+    match Path::new(location).canonicalize() {
+        Ok(path) => path.to_string_lossy().into_owned(),
+        Err(_) => location.to_owned(),
+    }
+}
+
+/// Keeps the parts of a URL that are the same over ssh and https: `git@host:a/b.git` gives `host/a/b`.
+fn host_and_path(url: &str) -> String {
+    let without_scheme = match url.split_once("://") {
+        Some((_, rest)) => rest.to_owned(),
+        None => url.replacen(':', "/", 1),
+    };
+    let (authority, path) = without_scheme.split_once('/').unwrap_or((&without_scheme, ""));
+    let mut host = authority.rsplit_once('@').map_or(authority, |(_login, host)| host);
+    if url.starts_with("ssh://")
+        && let Some((name, _port)) = host.split_once(':')
+    {
+        host = name;
+    }
+    let path = path.trim_matches('/').trim_end_matches(".git");
+    format!("{host}/{path}").to_lowercase()
 }
 
 #[cfg(test)]

@@ -1,15 +1,20 @@
 //! A repository as `belay plan` reads it: any commit by name, or the working tree.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
-use super::folder::{self, Folder};
+use super::folder::{self, Folder, Gitignore};
 use super::reader::GitReader;
-use super::{Reader, SourceError, causes, local};
+use super::{Reader, SourceError, local};
 use crate::base::snapshot::{Entry, Tree};
+use crate::base::text::causes;
+use crate::model::entities::SETTINGS_FILE;
 
+/// The repository that a command was run in.
 pub struct Checkout {
     reader: GitReader,
     subfolder: PathBuf,
@@ -25,15 +30,10 @@ impl Checkout {
                 "`belay validate` checks a folder without Git",
             )
         })?;
-        let marked = || {
-            let (root, path) = (repository.workdir()?.canonicalize().ok()?, path.canonicalize().ok()?);
-            let inside = path.strip_prefix(&root).ok()?;
-            inside
-                .ancestors()
-                .find(|folder| root.join(folder).join(crate::model::entities::SETTINGS_FILE).exists())
-                .map(Path::to_owned)
+        let subfolder = match subfolder {
+            Some(given) => given.to_owned(),
+            None => nearest_folder_with_settings(&repository, path).unwrap_or_default(),
         };
-        let subfolder = subfolder.map(Path::to_owned).or_else(marked).unwrap_or_default();
         Ok(Self { reader: GitReader::new(repository, &subfolder, Arc::default()), subfolder })
     }
 
@@ -45,9 +45,10 @@ impl Checkout {
     pub fn resolve(&self, name: &str) -> Result<String, SourceError> {
         let spec = format!("{name}^{{commit}}");
         let repository = &self.reader.repository;
-        let id = match local::uses_reftable(repository) {
-            true => self.ask_git(&["rev-parse", "--verify", "--quiet", "--end-of-options", &spec]),
-            false => repository.rev_parse_single(spec.as_str()).ok().map(|id| id.to_string()),
+        let id = if local::uses_reftable(repository) {
+            self.ask_git(&["rev-parse", "--verify", "--quiet", "--end-of-options", &spec])
+        } else {
+            repository.rev_parse_single(spec.as_str()).ok().map(|id| id.to_string())
         };
         id.ok_or_else(|| {
             SourceError::new(
@@ -78,29 +79,33 @@ impl Checkout {
 
     /// Returns the branch that changes made here most likely end up on.
     pub fn default_branch(&self) -> String {
-        let target_of = |name: &str, prefix: &str| {
-            let full = match local::uses_reftable(&self.reader.repository) {
-                true => self.ask_git(&["symbolic-ref", "--quiet", name])?,
-                false => self.reader.repository.find_reference(name).ok()?.target().try_name()?.as_bstr().to_string(),
-            };
-            full.strip_prefix(prefix).map(str::to_owned)
-        };
-        let exists = |name: &&str| self.resolve(name).or_else(|_| self.resolve(&format!("origin/{name}"))).is_ok();
-        let usual = || ["main", "master"].into_iter().find(exists).map(str::to_owned);
-        let found = target_of("refs/remotes/origin/HEAD", "refs/remotes/origin/")
-            .or_else(usual)
-            .or_else(|| target_of("HEAD", "refs/heads/"));
-        found.unwrap_or_else(|| "main".to_owned())
+        if let Some(branch) = self.symbolic_target("refs/remotes/origin/HEAD", "refs/remotes/origin/") {
+            return branch;
+        }
+        for usual in ["main", "master"] {
+            if self.resolve(usual).is_ok() || self.resolve(&format!("origin/{usual}")).is_ok() {
+                return usual.to_owned();
+            }
+        }
+        self.symbolic_target("HEAD", "refs/heads/").unwrap_or_else(|| "main".to_owned())
     }
 
-    /// Only Git itself can read refs that are kept in a reftable.
+    /// Returns the name that a symbolic ref points to, after `prefix`.
+    fn symbolic_target(&self, name: &str, prefix: &str) -> Option<String> {
+        let repository = &self.reader.repository;
+        let full_name = if local::uses_reftable(repository) {
+            self.ask_git(&["symbolic-ref", "--quiet", name])?
+        } else {
+            let reference = repository.find_reference(name).ok()?;
+            reference.target().try_name()?.as_bstr().to_string()
+        };
+        full_name.strip_prefix(prefix).map(str::to_owned)
+    }
+
+    /// Runs `git`, and returns its output if it succeeds. Only Git itself can read refs that are kept in a reftable.
     fn ask_git(&self, arguments: &[&str]) -> Option<String> {
-        let output = std::process::Command::new("git")
-            .arg("--git-dir")
-            .arg(self.reader.repository.git_dir())
-            .args(arguments)
-            .output()
-            .ok()?;
+        let git_dir = self.reader.repository.git_dir();
+        let output = Command::new("git").arg("--git-dir").arg(git_dir).args(arguments).output().ok()?;
         output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
 
@@ -108,28 +113,47 @@ impl Checkout {
     /// waits for it. `committed` is the last commit's tree, whose files count even where .gitignore covers them.
     pub fn working_tree(&self, committed: Arc<Tree>) -> impl FnOnce() -> Result<Folder, SourceError> + use<> {
         let repository = &self.reader.repository;
-        let (root, hash) = (repository.workdir().map(|root| root.join(&self.subfolder)), repository.object_hash());
-        let reading = root.map(|root| std::thread::spawn(move || read_working_tree(&root, &committed, hash)));
-        move || {
-            let reading = reading.ok_or_else(|| {
-                SourceError::new("a bare repository has no working tree", "name two commits: `belay plan FROM TO`")
-            })?;
-            reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(|error| {
-                SourceError::new(
-                    format!("cannot read the working tree: {error}"),
-                    "check `--path`, and the files' permissions",
-                )
-            })
+        let mut reading = None;
+        if let Some(workdir) = repository.workdir() {
+            let root = workdir.join(&self.subfolder);
+            let hash_kind = repository.object_hash();
+            reading = Some(std::thread::spawn(move || read_working_tree(&root, &committed, hash_kind)));
         }
+        move || wait_for_working_tree(reading)
     }
 }
 
-fn read_working_tree(root: &Path, committed: &Tree, hash: gix::hash::Kind) -> io::Result<Folder> {
-    let (mut files, mut submodules) = (BTreeSet::from_iter(folder::list(root, true)?), Vec::new());
-    committed.walk(&mut |path, entry| match entry {
-        Entry::MissingSubmodule(_) => submodules.push((path.to_owned(), entry.clone())),
-        _ if files.contains(path) => {}
-        _ => files.extend(root.join(path).symlink_metadata().is_ok().then(|| path.to_owned())),
+/// Searches from `path` up to the repository's root. The result is relative to that root.
+fn nearest_folder_with_settings(repository: &gix::Repository, path: &Path) -> Option<PathBuf> {
+    let root = repository.workdir()?.canonicalize().ok()?;
+    let path = path.canonicalize().ok()?;
+    let relative = path.strip_prefix(&root).ok()?;
+    let folder = relative.ancestors().find(|folder| root.join(folder).join(SETTINGS_FILE).exists())?;
+    Some(folder.to_owned())
+}
+
+fn wait_for_working_tree(reading: Option<JoinHandle<io::Result<Folder>>>) -> Result<Folder, SourceError> {
+    let Some(reading) = reading else {
+        return Err(SourceError::new(
+            "a bare repository has no working tree",
+            "name two commits: `belay plan FROM TO`",
+        ));
+    };
+    let result = reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    result.map_err(|error| {
+        SourceError::new(format!("cannot read the working tree: {error}"), "check `--path`, and the files' permissions")
+    })
+}
+
+fn read_working_tree(root: &Path, committed: &Tree, hash_kind: gix::hash::Kind) -> io::Result<Folder> {
+    let mut files: BTreeSet<PathBuf> = folder::list_files(root, Gitignore::Obey)?.into_iter().collect();
+    let mut missing_submodules = BTreeMap::new();
+    committed.walk(&mut |path, entry| {
+        if matches!(entry, Entry::MissingSubmodule(_)) {
+            missing_submodules.insert(path.to_owned(), entry.clone());
+        } else if !files.contains(path) && root.join(path).symlink_metadata().is_ok() {
+            files.insert(path.to_owned());
+        }
     });
-    Folder::from_parts(root, Vec::from_iter(files), submodules, hash)
+    Folder::from_files(root, files, missing_submodules, hash_kind)
 }

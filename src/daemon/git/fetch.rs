@@ -1,7 +1,7 @@
-//! The child process that fetches into a mirror.
+//! Fetches a remote's watched refs into a mirror. This runs in the child that `fetch_process` starts.
 //!
 //! The remote's ref names never become files here, so names that clash, moved tags and locks left
-//! by a killed fetch cannot wedge it. Only the commits at the tips are noted, to keep fetches small.
+//! by a killed fetch cannot wedge the mirror. Only the commits at the tips are noted, to keep fetches small.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,21 +11,29 @@ use gix::protocol::handshake::Ref;
 use gix::remote::{Direction, fetch::Tags};
 use serde::{Deserialize, Serialize};
 
+use super::fetch_error::FetchError;
 use super::login::Endpoint;
 use super::mirror::pack_files;
-use super::{Credentials, Settled, WatchedRefs, causes};
+use super::refs::Selection;
+use super::{Credentials, Settled, WatchedRefs};
 use crate::base::snapshot::RefName;
 
+type Failure = Box<dyn std::error::Error>;
+type Tips = BTreeMap<RefName, gix::ObjectId>;
+
 #[derive(Serialize, Deserialize)]
-pub(super) struct Order {
+pub(super) struct FetchRequest {
     pub url: String,
+    /// The mirror.
     pub folder: PathBuf,
     pub refs: WatchedRefs,
     pub settled: Settled,
     pub credentials: Credentials,
 }
 
-impl Order {
+impl FetchRequest {
+    /// Returns the file that ssh writes its errors to.
+    ///
     /// gix waits only 5 ms for what ssh says on standard error, which on a busy machine loses the cause of a failure.
     pub fn ssh_log(&self) -> PathBuf {
         self.folder.join("ssh.log")
@@ -35,166 +43,234 @@ impl Order {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Fetched {
     pub first_branch: String,
+    /// Each watched ref's commit id.
     pub refs: BTreeMap<RefName, String>,
 }
 
-pub(super) const ANOTHER_SERVER: &str = "which is another server and so gets no token";
-
-pub(super) type Outcome = Result<Fetched, String>;
-type Failure = Box<dyn std::error::Error>;
-
-/// Reads an order on standard input, and answers on standard output.
-pub fn fetch_for_parent() -> std::io::Result<()> {
-    let mut line = String::new();
-    std::io::stdin().read_line(&mut line)?;
-    let order: Order = serde_json::from_str(&line)?;
-    std::thread::spawn(|| {
-        let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
-        rustix::process::kill_current_process_group(rustix::process::Signal::KILL)
-    });
-    let outcome: Outcome = fetch_as_git_would(&order);
-    Ok(serde_json::to_writer(std::io::stdout(), &outcome)?)
-}
-
-fn fetch_as_git_would(order: &Order) -> Outcome {
-    let fetch_from = |endpoint: &Endpoint| fetch(order, endpoint).map_err(|error| causes(&*error));
-    let endpoint = Endpoint::new(&order.url, &order.credentials)?;
-    let problem = match fetch_from(&endpoint) {
-        Err(problem) if endpoint.authorization.is_some() => problem,
-        outcome => return outcome,
+/// Fetches as Git would. After a failure with a login, that means following a redirect, or asking a credential helper.
+pub(super) fn fetch(request: &FetchRequest) -> Result<Fetched, FetchError> {
+    let endpoint = Endpoint::new(&request.url, &request.credentials)?;
+    let error = match fetch_from(&endpoint, request) {
+        Ok(fetched) => return Ok(fetched),
+        Err(error) => error,
     };
-    if problem.contains("redirect") {
-        let moved = endpoint.follow_redirects(order.credentials.allow_http)?;
-        return fetch_from(&moved).map_err(|problem| match moved.authorization {
-            Some(_) => problem,
-            None => format!("it redirects to {}, {ANOTHER_SERVER}: {problem}", moved.url),
-        });
+    if endpoint.authorization.is_none() {
+        return Err(error);
+    }
+    if error.is_unfollowed_redirect() {
+        return fetch_after_redirects(&endpoint, request);
     }
     // In `https://NAME@host` the name may be a user's, whose password a credential helper has.
-    let has_token = order.credentials.token.is_some() || order.credentials.token_file.is_some();
-    let names_only_a_user = reqwest::Url::parse(&order.url).is_ok_and(|url| url.password().is_none());
-    if !has_token && names_only_a_user {
-        return fetch_from(&Endpoint { url: order.url.clone(), authorization: None }).map_err(|_| problem);
+    let names_only_a_user = reqwest::Url::parse(&request.url).is_ok_and(|url| url.password().is_none());
+    if names_only_a_user
+        && !request.credentials.has_token()
+        && let Ok(fetched) = fetch_from(&Endpoint::without_authorization(&request.url), request)
+    {
+        return Ok(fetched);
     }
-    Err(problem)
+    Err(error)
 }
 
-fn fetch(order: &Order, endpoint: &Endpoint) -> Result<Fetched, Failure> {
-    let settings = settings(order, endpoint);
-    let options = || {
-        gix::open::Options::default()
-            .with_trust(gix::sec::Trust::Full)
-            .config_overrides(settings.iter().map(String::as_str))
-    };
-    let rebuild = |hash| -> Result<gix::Repository, Failure> {
-        let _ = std::fs::remove_dir_all(&order.folder);
-        gix::create::into(
-            &order.folder,
-            gix::create::Kind::Bare,
-            gix::create::Options { object_hash: Some(hash), ..Default::default() },
-        )?;
-        Ok(gix::open_opts(&order.folder, options())?)
-    };
-    let mirror = gix::open_opts(&order.folder, options()).or_else(|_| rebuild(gix::hash::Kind::Sha1))?;
-    remove_partial_packs(&order.folder);
+fn fetch_after_redirects(endpoint: &Endpoint, request: &FetchRequest) -> Result<Fetched, FetchError> {
+    let moved = endpoint.follow_redirects(&request.credentials)?;
+    match fetch_from(&moved, request) {
+        Err(error) if moved.authorization.is_none() => {
+            Err(FetchError::RedirectToAnotherServer { url: moved.url, cause: error.to_string() })
+        }
+        result => result,
+    }
+}
 
-    let everything = ["HEAD", "refs/heads/*", "refs/tags/*"].map(str::to_owned);
-    let wanted = &everything[..if order.refs.tags.is_empty() { 2 } else { 3 }];
-    let specs: Vec<String> = wanted.iter().map(|name| format!("+{name}:refs/listed/{name}")).collect();
-    let (advertised, _) = remote(&mirror, endpoint, &specs)?
-        .connect(Direction::Fetch)?
-        .ref_map(gix::progress::Discard, Default::default())?;
-    let (first_branch, tips) = select(order, &advertised.remote_refs);
+fn fetch_from(endpoint: &Endpoint, request: &FetchRequest) -> Result<Fetched, FetchError> {
+    let attempt = Attempt { request, endpoint, git_config: git_config(request, endpoint) };
+    attempt.run().map_err(|error| FetchError::transfer(&*error))
+}
 
-    let reusable = mirror.object_hash() == advertised.object_hash;
-    let missing = tips.iter().filter(|(_, id)| !reusable || !mirror.has_object(id));
-    let missing: Vec<String> = missing.map(|(name, _)| name.clone().into()).collect();
-    let (mut mirror, mut tips) = (mirror, tips);
-    if !missing.is_empty() {
-        let all: Vec<String> = tips.keys().cloned().map(String::from).collect();
-        let received = match reusable.then(|| receive(&mirror, endpoint, &missing)) {
-            Some(Ok(received)) => received,
-            // The remote has just answered, so the fault may well be in the mirror.
-            _ => {
-                mirror = rebuild(advertised.object_hash)?;
-                receive(&mirror, endpoint, &all)?
-            }
+/// A fetch from one endpoint.
+struct Attempt<'a> {
+    request: &'a FetchRequest,
+    endpoint: &'a Endpoint,
+    git_config: Vec<String>,
+}
+
+impl Attempt<'_> {
+    fn run(&self) -> Result<Fetched, Failure> {
+        let mut mirror = match self.open_mirror() {
+            Ok(mirror) => mirror,
+            Err(_) => self.rebuild_mirror(gix::hash::Kind::Sha1)?,
         };
-        // A ref may have moved between the listing and the fetch.
-        tips.extend(received.iter().filter_map(tip).filter(|(name, _)| missing.contains(&name.clone().into())));
-        note_tips(&order.folder, tips.values().filter(|id| mirror.has_object(id)))?;
+        remove_partial_packs(&self.request.folder);
+
+        let advertised = self.list_remote(&mirror)?;
+        let default_branch = default_branch(&advertised.remote_refs);
+        let all_tips = advertised.remote_refs.iter().filter_map(tip_of).collect();
+        let Selection { first_branch, refs: mut tips } =
+            self.request.refs.select(&self.request.settled, default_branch.as_deref(), all_tips);
+        self.download_missing(&mut mirror, &mut tips, advertised.object_hash)?;
+
+        let mut refs = BTreeMap::new();
+        for (name, id) in tips {
+            // A tag can name a tree or a file too.
+            let is_other_object = mirror.find_header(id).is_ok_and(|header| !header.kind().is_commit());
+            if !is_other_object {
+                refs.insert(name, id.to_string());
+            }
+        }
+        Ok(Fetched { first_branch, refs })
     }
-    let is_commit = |id: &gix::ObjectId| mirror.find_header(*id).ok().is_none_or(|header| header.kind().is_commit());
-    Ok(Fetched {
-        first_branch,
-        refs: tips.into_iter().filter(|(_, id)| is_commit(id)).map(|(name, id)| (name, id.to_string())).collect(),
-    })
+
+    /// Downloads the tips that the mirror lacks, and updates `tips` to what was received.
+    fn download_missing(
+        &self,
+        mirror: &mut gix::Repository,
+        tips: &mut Tips,
+        remote_hash: gix::hash::Kind,
+    ) -> Result<(), Failure> {
+        let is_reusable = mirror.object_hash() == remote_hash;
+        let mut missing = Vec::new();
+        for (name, id) in tips.iter() {
+            if !is_reusable || !mirror.has_object(id) {
+                missing.push(name.clone());
+            }
+        }
+        if missing.is_empty() {
+            return Ok(());
+        }
+
+        let received = if is_reusable && let Ok(received) = self.receive(mirror, missing.iter()) {
+            received
+        } else {
+            // The remote has just answered, so the fault of a failed download may well be in the mirror.
+            *mirror = self.rebuild_mirror(remote_hash)?;
+            self.receive(mirror, tips.keys())?
+        };
+        // A ref may have moved between the listing and the download.
+        for (name, id) in received.iter().filter_map(tip_of) {
+            if missing.contains(&name) {
+                tips.insert(name, id);
+            }
+        }
+        note_tips(&self.request.folder, tips.values().filter(|id| mirror.has_object(id)))?;
+        Ok(())
+    }
+
+    fn open_mirror(&self) -> gix::Result<gix::Repository> {
+        let options = gix::open::Options::default()
+            .with_trust(gix::sec::Trust::Full)
+            .config_overrides(self.git_config.iter().map(String::as_str));
+        gix::open_opts(&self.request.folder, options)
+    }
+
+    /// Replaces the mirror with an empty one.
+    fn rebuild_mirror(&self, hash_kind: gix::hash::Kind) -> Result<gix::Repository, Failure> {
+        let _ = std::fs::remove_dir_all(&self.request.folder);
+        let options = gix::create::Options { object_hash: Some(hash_kind), ..Default::default() };
+        gix::create::into(&self.request.folder, gix::create::Kind::Bare, options)?;
+        Ok(self.open_mirror()?)
+    }
+
+    /// Asks for the remote's HEAD and branches, and for its tags if any are watched.
+    fn list_remote(&self, mirror: &gix::Repository) -> Result<gix::remote::fetch::RefMap, Failure> {
+        let mut patterns = vec!["HEAD", "refs/heads/*"];
+        if !self.request.refs.tags.is_empty() {
+            patterns.push("refs/tags/*");
+        }
+        let refspecs: Vec<String> =
+            patterns.iter().map(|pattern| format!("+{pattern}:refs/listed/{pattern}")).collect();
+        let remote = self.remote(mirror, &refspecs)?;
+        let (advertised, _) = remote.connect(Direction::Fetch)?.ref_map(gix::progress::Discard, Default::default())?;
+        Ok(advertised)
+    }
+
+    /// Downloads the objects of some refs, and returns the refs as the remote has them now.
+    fn receive<'n>(
+        &self,
+        mirror: &gix::Repository,
+        names: impl Iterator<Item = &'n RefName>,
+    ) -> Result<Vec<Ref>, Failure> {
+        let refspecs: Vec<String> = names.cloned().map(String::from).collect();
+        let remote = self.remote(mirror, &refspecs)?;
+        let prepared = remote.connect(Direction::Fetch)?.prepare_fetch(gix::progress::Discard, Default::default())?;
+        let outcome = prepared.receive(gix::progress::Discard, &AtomicBool::new(false))?;
+        Ok(outcome.ref_map.remote_refs)
+    }
+
+    fn remote<'r>(&self, mirror: &'r gix::Repository, refspecs: &[String]) -> gix::Result<gix::Remote<'r>> {
+        mirror
+            .remote_at(self.endpoint.url.as_str())?
+            .with_fetch_tags(Tags::None)
+            .with_refspecs(refspecs.iter().map(String::as_str), Direction::Fetch)
+    }
 }
 
-/// A fetch that is killed leaves what it had received.
+/// Removes what a fetch that was killed had received.
 fn remove_partial_packs(mirror: &Path) {
-    for file in pack_files(mirror).filter(|file| file.file_name().as_encoded_bytes().starts_with(b".tmp")) {
-        let _ = std::fs::remove_file(file.path());
+    for file in pack_files(mirror) {
+        if file.file_name().as_encoded_bytes().starts_with(b".tmp") {
+            let _ = std::fs::remove_file(file.path());
+        }
     }
 }
 
-fn remote<'a>(mirror: &'a gix::Repository, endpoint: &Endpoint, specs: &[String]) -> gix::Result<gix::Remote<'a>> {
-    mirror
-        .remote_at(endpoint.url.as_str())?
-        .with_fetch_tags(Tags::None)
-        .with_refspecs(specs.iter().map(String::as_str), Direction::Fetch)
-}
-
-fn receive(mirror: &gix::Repository, endpoint: &Endpoint, names: &[String]) -> Result<Vec<Ref>, Failure> {
-    let remote = remote(mirror, endpoint, names)?;
-    let prepared = remote.connect(Direction::Fetch)?.prepare_fetch(gix::progress::Discard, Default::default())?;
-    Ok(prepared.receive(gix::progress::Discard, &AtomicBool::new(false))?.ref_map.remote_refs)
-}
-
-fn tip(reference: &Ref) -> Option<(RefName, gix::ObjectId)> {
+/// Returns a branch or a tag with the object that it leads to.
+fn tip_of(reference: &Ref) -> Option<(RefName, gix::ObjectId)> {
     let (name, direct, peeled) = reference.unpack();
-    Some((RefName::parse(&name.to_string())?, peeled.or(direct)?.to_owned()))
+    let name = RefName::parse(&name.to_string())?;
+    let id = peeled.or(direct)?;
+    Some((name, id.to_owned()))
 }
 
-fn select(order: &Order, advertised: &[Ref]) -> (String, BTreeMap<RefName, gix::ObjectId>) {
-    let default = advertised.iter().find_map(|reference| match reference {
+/// Returns the branch that the remote's HEAD names.
+fn default_branch(advertised: &[Ref]) -> Option<String> {
+    advertised.iter().find_map(|reference| match reference {
         Ref::Symbolic { full_ref_name, target, .. } | Ref::Unborn { full_ref_name, target }
             if full_ref_name == "HEAD" =>
         {
             target.to_string().strip_prefix("refs/heads/").map(str::to_owned)
         }
         _ => None,
-    });
-    order.refs.select(&order.settled, default.as_deref(), advertised.iter().filter_map(tip).collect())
+    })
 }
 
+/// Makes a ref for each tip, named after its id, so that the next fetch can tell the remote what it already has.
 fn note_tips<'a>(mirror: &Path, tips: impl Iterator<Item = &'a gix::ObjectId>) -> std::io::Result<()> {
     let folder = mirror.join("refs/tips");
     let _ = std::fs::remove_dir_all(&folder);
     std::fs::create_dir_all(&folder)?;
-    tips.into_iter().try_for_each(|id| std::fs::write(folder.join(id.to_string()), format!("{id}\n")))
+    for id in tips {
+        std::fs::write(folder.join(id.to_string()), format!("{id}\n"))?;
+    }
+    Ok(())
 }
 
-fn settings(order: &Order, endpoint: &Endpoint) -> Vec<String> {
-    let Credentials { ssh_key, known_hosts, .. } = &order.credentials;
-    let mut settings = vec!["gitoxide.credentials.terminalPrompt=false".to_owned()];
+/// Returns the settings, as `key=value`, that give gix the login and keep it from prompting.
+fn git_config(request: &FetchRequest, endpoint: &Endpoint) -> Vec<String> {
+    let mut config = vec!["gitoxide.credentials.terminalPrompt=false".to_owned()];
     if let Some(authorization) = &endpoint.authorization {
-        settings.push(format!("http.extraHeader=Authorization: {authorization}"));
+        config.push(format!("http.extraHeader=Authorization: {authorization}"));
     }
-    if ssh_key.is_some()
-        || known_hosts.is_some()
-        || std::env::var_os("GIT_SSH_COMMAND").or(std::env::var_os("GIT_SSH")).is_none()
-    {
-        let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
-        let mut ssh = "ssh -o BatchMode=yes -o ConnectTimeout=30 -o ServerAliveInterval=15".to_owned();
-        ssh += &format!(" -E {}", quoted(&order.ssh_log().to_string_lossy()));
-        ssh.extend(ssh_key.iter().map(|key| format!(" -o IdentitiesOnly=yes -i {}", quoted(&key.to_string_lossy()))));
-        ssh.extend(
-            known_hosts
-                .iter()
-                .map(|file| format!(" -o {}", quoted(&format!("UserKnownHostsFile=\"{}\"", file.display())))),
-        );
-        settings.extend([format!("core.sshCommand={ssh}"), "ssh.variant=ssh".to_owned()]);
+    let has_ssh_flags = request.credentials.ssh_key.is_some() || request.credentials.known_hosts.is_some();
+    let environment_names_ssh = std::env::var_os("GIT_SSH_COMMAND").is_some() || std::env::var_os("GIT_SSH").is_some();
+    if has_ssh_flags || !environment_names_ssh {
+        config.push(format!("core.sshCommand={}", ssh_command(request)));
+        config.push("ssh.variant=ssh".to_owned());
     }
-    settings
+    config
+}
+
+fn ssh_command(request: &FetchRequest) -> String {
+    let mut command = "ssh -o BatchMode=yes -o ConnectTimeout=30 -o ServerAliveInterval=15".to_owned();
+    command += &format!(" -E {}", shell_quote(&request.ssh_log().to_string_lossy()));
+    if let Some(key) = &request.credentials.ssh_key {
+        command += &format!(" -o IdentitiesOnly=yes -i {}", shell_quote(&key.to_string_lossy()));
+    }
+    if let Some(known_hosts) = &request.credentials.known_hosts {
+        let option = format!("UserKnownHostsFile=\"{}\"", known_hosts.display());
+        command += &format!(" -o {}", shell_quote(&option));
+    }
+    command
+}
+
+fn shell_quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
 }

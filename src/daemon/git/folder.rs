@@ -10,93 +10,109 @@ use std::sync::Arc;
 
 use crate::base::snapshot::{Entry, File, ObjectId, Objects, Tree};
 
+/// A snapshot of files on the disk. Their contents are read again when they are asked for.
 pub struct Folder {
     pub tree: Arc<Tree>,
-    hash: gix::hash::Kind,
-    paths: HashMap<ObjectId, PathBuf>,
+    hash_kind: gix::hash::Kind,
+    paths_by_id: HashMap<ObjectId, PathBuf>,
 }
 
 impl Folder {
     /// Reads the folders among `parts` as a commit would, obeying .gitignore, and the files among
-    /// `parts` and `named` whatever it says. All are absolute paths inside `root`.
+    /// `parts` and `named` whatever .gitignore says. All are absolute paths inside `root`.
     pub fn read(root: &Path, parts: &[PathBuf], named: &[PathBuf]) -> io::Result<Self> {
+        let named_files = named.iter().filter(|path| path.is_file());
         let mut files = Vec::new();
-        for (path, inside) in parts
-            .iter()
-            .chain(named.iter().filter(|path| path.is_file()))
-            .filter_map(|path| Some((path, path.strip_prefix(root).ok()?)))
-        {
+        for path in parts.iter().chain(named_files) {
+            let Ok(relative) = path.strip_prefix(root) else { continue };
             if path.is_dir() {
-                files.extend(list(path, true)?.into_iter().map(|file| inside.join(file)));
+                files.extend(list_files(path, Gitignore::Obey)?.into_iter().map(|file| relative.join(file)));
             } else {
-                files.push(inside.to_owned());
+                files.push(relative.to_owned());
             }
         }
-        Self::from_files(root, files, gix::hash::Kind::Sha1)
+        Self::from_files(root, files, BTreeMap::new(), gix::hash::Kind::Sha1)
     }
 
-    pub(super) fn from_files(root: &Path, files: Vec<PathBuf>, hash: gix::hash::Kind) -> io::Result<Self> {
-        Self::from_parts(root, files, Vec::new(), hash)
-    }
-
-    /// `others` are entries that are not on the disk.
-    pub(super) fn from_parts(
+    /// Hashes `files`, which are relative to `root`, and adds them to `entries`, which are not on the disk.
+    pub(super) fn from_files(
         root: &Path,
-        files: Vec<PathBuf>,
-        others: Vec<(PathBuf, Entry)>,
-        hash: gix::hash::Kind,
+        files: impl IntoIterator<Item = PathBuf>,
+        mut entries: BTreeMap<PathBuf, Entry>,
+        hash_kind: gix::hash::Kind,
     ) -> io::Result<Self> {
-        let mut entries = BTreeMap::from_iter(others);
-        let mut paths = HashMap::new();
-        for path in files {
-            let full = root.join(&path);
-            let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", full.display()));
-            let metadata = fs::symlink_metadata(&full).map_err(named)?;
-            if metadata.is_symlink() {
-                entries.insert(path, Entry::Link(fs::read_link(&full).map_err(named)?));
-            } else if metadata.is_file() {
-                let id = fs::File::open(&full).and_then(|file| blob_id(hash, metadata.len(), file)).map_err(named)?;
-                entries.insert(path, Entry::File(File { id, executable: metadata.permissions().mode() & 0o100 != 0 }));
-                paths.insert(id, full);
+        let mut paths_by_id = HashMap::new();
+        for relative in files {
+            let path = root.join(&relative);
+            let entry = read_entry(&path, hash_kind)
+                .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;
+            let Some(entry) = entry else { continue };
+            if let Entry::File(file) = &entry {
+                paths_by_id.insert(file.id, path);
             }
+            entries.insert(relative, entry);
         }
-        Ok(Self { tree: Tree::from_paths(entries), hash, paths })
-    }
-}
-
-/// Lists everything below `root` that is not a folder, leaving out Git's own files.
-pub(super) fn list(root: &Path, obey_gitignore: bool) -> io::Result<Vec<PathBuf>> {
-    let mut walk = ignore::WalkBuilder::new(root);
-    walk.standard_filters(obey_gitignore).hidden(false).ignore(false).filter_entry(|entry| entry.file_name() != ".git");
-    let mut files = Vec::new();
-    for entry in walk.build() {
-        let entry = entry.map_err(io::Error::other)?;
-        if entry.depth() > 0 && entry.file_type().is_some_and(|kind| !kind.is_dir()) {
-            files.extend(entry.path().strip_prefix(root).map(Path::to_owned));
-        }
-    }
-    Ok(files)
-}
-
-fn blob_id(hash: gix::hash::Kind, length: u64, mut content: impl Read) -> io::Result<ObjectId> {
-    let mut hasher = gix::hash::hasher(hash);
-    hasher.update(format!("blob {length}\0").as_bytes());
-    let mut buffer = [0; 16 << 10];
-    loop {
-        match content.read(&mut buffer)? {
-            0 => return Ok(ObjectId::from_bytes(hasher.try_finalize().map_err(io::Error::other)?.as_bytes())),
-            count => hasher.update(&buffer[..count]),
-        }
+        Ok(Self { tree: Tree::from_paths(entries), hash_kind, paths_by_id })
     }
 }
 
 impl Objects for Folder {
     fn read(&self, id: ObjectId) -> io::Result<Vec<u8>> {
-        let path = self.paths.get(&id).ok_or(io::ErrorKind::NotFound)?;
+        let path = self.paths_by_id.get(&id).ok_or(io::ErrorKind::NotFound)?;
         let bytes = fs::read(path)?;
-        if blob_id(self.hash, bytes.len() as u64, bytes.as_slice())? != id {
+        if blob_id(self.hash_kind, bytes.len() as u64, bytes.as_slice())? != id {
             return Err(io::Error::other(format!("{} changed while it was being read", path.display())));
         }
         Ok(bytes)
     }
+}
+
+/// Returns `None` for anything but a file or a link.
+fn read_entry(path: &Path, hash_kind: gix::hash::Kind) -> io::Result<Option<Entry>> {
+    let metadata = fs::symlink_metadata(path)?;
+    if metadata.is_symlink() {
+        return Ok(Some(Entry::Link(fs::read_link(path)?)));
+    }
+    if !metadata.is_file() {
+        return Ok(None);
+    }
+    let id = blob_id(hash_kind, metadata.len(), fs::File::open(path)?)?;
+    let owner_may_execute = metadata.permissions().mode() & 0o100 != 0;
+    Ok(Some(Entry::File(File { id, executable: owner_may_execute })))
+}
+
+fn blob_id(hash_kind: gix::hash::Kind, length: u64, mut content: impl Read) -> io::Result<ObjectId> {
+    let mut hasher = gix::hash::io::Write::new(io::sink(), hash_kind);
+    hasher.hash.update(&gix::objs::encode::loose_header(gix::objs::Kind::Blob, length));
+    io::copy(&mut content, &mut hasher)?;
+    let id = hasher.hash.try_finalize().map_err(io::Error::other)?;
+    Ok(ObjectId::from_bytes(id.as_bytes()))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Gitignore {
+    Obey,
+    Disregard,
+}
+
+/// Lists everything below `root` that is not a folder, relative to `root`. Git's own files are left out.
+pub(super) fn list_files(root: &Path, gitignore: Gitignore) -> io::Result<Vec<PathBuf>> {
+    let walk = ignore::WalkBuilder::new(root)
+        .standard_filters(gitignore == Gitignore::Obey)
+        // Git commits hidden files, and knows nothing of `.ignore` files.
+        .hidden(false)
+        .ignore(false)
+        .filter_entry(|entry| entry.file_name() != ".git")
+        .build();
+    let mut files = Vec::new();
+    for entry in walk {
+        let entry = entry.map_err(io::Error::other)?;
+        if entry.depth() > 0
+            && entry.file_type().is_some_and(|kind| !kind.is_dir())
+            && let Ok(relative) = entry.path().strip_prefix(root)
+        {
+            files.push(relative.to_owned());
+        }
+    }
+    Ok(files)
 }

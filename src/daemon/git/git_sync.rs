@@ -3,46 +3,119 @@
 //! That is all that git-sync promises. The folder may vanish at any moment, so it is read as plain
 //! files. It is also a Git worktree, which gives its commit's author and as much history as was fetched.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::folder::{self, Folder};
+use super::folder::{self, Folder, Gitignore};
 use super::reader::{self, GitReader};
-use super::{LastSync, Listing, Reader, SourceConfig, SourceError};
+use super::{LastSync, Listing, Reader, Settled, SourceConfig, SourceError};
 use crate::base::snapshot::{Commit, CommitHeader, ObjectId, Objects, RefName, Tree};
 use crate::base::time::Time;
 
-/// git-sync fetches every ten seconds by default.
+/// After this long without a fetch, git-sync counts as stopped. By default it fetches every ten seconds.
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
-/// Returns the folder that `path` links to, or `None` if it is not a git-sync link.
-pub(super) fn target(path: &Path, was_repository: bool) -> Result<Option<PathBuf>, SourceError> {
-    let real = path.canonicalize().map_err(|error| match error.kind() {
+const SHA1_DIGITS: usize = 40;
+const SHA256_DIGITS: usize = 64;
+
+/// Returns the folder that `path` links to, or `None` if `path` is not a git-sync link.
+///
+/// A link to a folder of plain files counts too. A link to an ordinary repository does not.
+pub(super) fn link_target(path: &Path, settled: &Settled) -> Result<Option<PathBuf>, SourceError> {
+    let target = path.canonicalize().map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => {
             SourceError::new("it is not there yet", "belay waits for it to appear; check `--repo` if it should exist")
         }
         _ => SourceError::new(format!("cannot read it: {error}"), "check that belay's user may read it"),
     })?;
-    let is_repository = was_repository || real.join(".git").exists() || real.join("HEAD").exists();
-    Ok((path.is_symlink() && (commit_id(&real).is_some() || !is_repository)).then_some(real))
+    let is_repository = settled.is_repository || target.join(".git").exists() || target.join("HEAD").exists();
+    let is_git_sync_link = path.is_symlink() && (commit_id(&target).is_some() || !is_repository);
+    Ok(is_git_sync_link.then_some(target))
 }
 
+/// Returns a folder's name, if that is a commit id.
 fn commit_id(target: &Path) -> Option<&str> {
-    target
-        .file_name()?
-        .to_str()
-        .filter(|name| matches!(name.len(), 40 | 64) && name.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    let name = target.file_name()?.to_str()?;
+    let is_id = matches!(name.len(), SHA1_DIGITS | SHA256_DIGITS) && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_id.then_some(name)
 }
 
 #[derive(Default)]
-pub(super) struct Link {
-    last: Option<(PathBuf, Arc<Folder>)>,
+pub(super) struct GitSyncLink {
+    /// The link's last target, and what was read there.
+    last_read: Option<(PathBuf, Arc<Folder>)>,
     last_fetch: Option<SystemTime>,
 }
 
-struct Synced {
+impl GitSyncLink {
+    /// Lists the linked folder as the tip of the first branch.
+    pub fn list(&mut self, link: &Path, target: &Path, config: &SourceConfig) -> Result<Listing, SourceError> {
+        let folder = match self.last_read.take() {
+            Some((last_target, folder)) if last_target == target => folder,
+            _ => Arc::new(read_linked_folder(link, target, &config.subfolder)?),
+        };
+        self.last_read = Some((target.into(), folder.clone()));
+
+        let first_branch = config.refs.choose_first_branch(None, &[]);
+        let id = match commit_id(target) {
+            Some(id) => id.to_owned(),
+            None => folder.tree.id().to_string(),
+        };
+        let worktree = reader::open(target).ok();
+        let git = worktree.map(|repository| GitReader::new(repository, &config.subfolder, Arc::default()));
+        let last_sync = self.last_sync(link, git.as_ref());
+        Ok(Listing {
+            refs: BTreeMap::from([(RefName::Branch(first_branch.clone()), id.clone())]),
+            first_branch,
+            settled: config.settled.clone(),
+            reader: Box::new(GitSyncReader { id, root: target.into(), folder, git, last_sync }),
+        })
+    }
+
+    /// Git empties FETCH_HEAD when a fetch starts, and fills it if the remote answers, even with no new commit.
+    /// Where that file cannot be read, only a move of the link shows that git-sync is alive.
+    fn last_sync(&mut self, link: &Path, git: Option<&GitReader>) -> LastSync {
+        if let Some(git) = git
+            && let Ok(fetch_head) = git.repository.common_dir().join("FETCH_HEAD").metadata()
+            && fetch_head.len() > 0
+        {
+            self.last_fetch = fetch_head.modified().ok();
+        }
+        let last_move = link.symlink_metadata().and_then(|metadata| metadata.modified()).ok();
+        let latest = self.last_fetch.max(last_move).unwrap_or(UNIX_EPOCH);
+        LastSync {
+            at: Time(0).plus(latest.duration_since(UNIX_EPOCH).unwrap_or_default()),
+            is_overdue: self.last_fetch.is_some() && latest.elapsed().is_ok_and(|pause| pause > LONGEST_PAUSE),
+        }
+    }
+}
+
+fn read_linked_folder(link: &Path, target: &Path, subfolder: &Path) -> Result<Folder, SourceError> {
+    let root = target.join(subfolder);
+    let hash_kind = match commit_id(target) {
+        Some(id) if id.len() == SHA256_DIGITS => gix::hash::Kind::Sha256,
+        _ => gix::hash::Kind::Sha1,
+    };
+    let result = folder::list_files(&root, Gitignore::Disregard)
+        .and_then(|files| Folder::from_files(&root, files, BTreeMap::new(), hash_kind));
+    // The old folder is deleted only after the link has moved. So if the link has not moved, what was read is whole.
+    if link.canonicalize().ok().as_deref() != Some(target) {
+        return Err(SourceError::new("the link moved while it was being read", "belay reads it again"));
+    }
+    result.map_err(|error| {
+        SourceError::new(
+            format!("cannot read the linked folder: {error}"),
+            "check `--path`, and that belay's user may read the files",
+        )
+    })
+}
+
+/// Reads the linked commit from the folder, and any other commit from the worktree's repository.
+struct GitSyncReader {
+    /// The linked commit.
     id: String,
     root: PathBuf,
     folder: Arc<Folder>,
@@ -51,75 +124,18 @@ struct Synced {
     last_sync: LastSync,
 }
 
-impl Link {
-    pub fn list(&mut self, path: &Path, target: &Path, config: &SourceConfig) -> Result<Listing, SourceError> {
-        let folder = match self.last.take().filter(|(last, _)| last == target) {
-            Some((_, folder)) => folder,
-            None => {
-                let read = read(target, &config.subfolder);
-                // The old folder is deleted only after the link has moved. So if the link has not
-                // moved, what was read is whole.
-                if path.canonicalize().ok().as_deref() != Some(target) {
-                    return Err(SourceError::new("the link moved while it was being read", "belay reads it again"));
-                }
-                Arc::new(read?)
-            }
-        };
-        self.last = Some((target.into(), folder.clone()));
-        let first_branch = config.refs.first_branch(None, std::iter::empty());
-        let id = commit_id(target).map_or_else(|| folder.tree.id().to_string(), str::to_owned);
-        let git = reader::open(target).ok().map(|git| GitReader::new(git, &config.subfolder, Arc::default()));
-        let last_sync = self.last_sync(path, git.as_ref());
-        Ok(Listing {
-            refs: [(RefName::Branch(first_branch.clone()), id.clone())].into(),
-            first_branch,
-            settled: config.settled.clone(),
-            reader: Box::new(Synced { id, root: target.into(), folder, git, last_sync }),
-        })
-    }
-
-    /// Git empties FETCH_HEAD when a fetch starts, and fills it if the remote answers, even with no new commit.
-    /// Where that file cannot be read, only a move of the link shows that git-sync is alive.
-    fn last_sync(&mut self, link: &Path, git: Option<&GitReader>) -> LastSync {
-        let fetch_head = git.and_then(|git| git.repository.common_dir().join("FETCH_HEAD").metadata().ok());
-        if let Some(file) = &fetch_head
-            && file.len() > 0
-        {
-            self.last_fetch = file.modified().ok();
-        }
-        let moved = link.symlink_metadata().and_then(|link| link.modified()).ok();
-        let latest = self.last_fetch.max(moved).unwrap_or(UNIX_EPOCH);
-        LastSync {
-            at: Time(0).plus(latest.duration_since(UNIX_EPOCH).unwrap_or_default()),
-            is_overdue: self.last_fetch.is_some() && latest.elapsed().is_ok_and(|pause| pause > LONGEST_PAUSE),
-        }
-    }
-}
-
-fn read(target: &Path, subfolder: &Path) -> Result<Folder, SourceError> {
-    let root = target.join(subfolder);
-    let hash = if commit_id(target).is_some_and(|id| id.len() == 64) {
-        gix::hash::Kind::Sha256
-    } else {
-        gix::hash::Kind::Sha1
-    };
-    folder::list(&root, false).and_then(|files| Folder::from_files(&root, files, hash)).map_err(|error| {
-        SourceError::new(
-            format!("cannot read the linked folder: {error}"),
-            "check `--path`, and that belay's user may read the files",
-        )
-    })
-}
-
-impl Reader for Synced {
+impl Reader for GitSyncReader {
     fn commit(&self, id: &str) -> Result<(Commit, Arc<Tree>), SourceError> {
         if id != self.id {
-            let no_history = || SourceError::new("the linked folder has no history", "let git-sync keep its `.git`");
-            return self.git.as_ref().ok_or_else(no_history)?.commit(id);
+            let Some(git) = &self.git else {
+                return Err(SourceError::new("the linked folder has no history", "let git-sync keep its `.git`"));
+            };
+            return git.commit(id);
         }
         let tree = self.folder.tree.clone();
         let described = self.git.as_ref().and_then(|git| git.describe(id, tree.id()));
-        Ok((described.unwrap_or_else(|| Commit::without_history(id, tree.id())), tree))
+        let commit = described.unwrap_or_else(|| Commit::without_history(id, tree.id()));
+        Ok((commit, tree))
     }
 
     /// The commit's signature would not vouch for the folder's files.
@@ -155,11 +171,15 @@ impl Reader for Synced {
     }
 }
 
-impl Objects for Synced {
+impl Objects for GitSyncReader {
     fn read(&self, id: ObjectId) -> io::Result<Vec<u8>> {
-        match (Objects::read(&*self.folder, id), &self.git) {
-            (Err(error), Some(git)) if error.kind() == io::ErrorKind::NotFound => git.read(id),
-            (read, _) => read,
+        let from_folder = Objects::read(&*self.folder, id);
+        if let Err(error) = &from_folder
+            && error.kind() == io::ErrorKind::NotFound
+            && let Some(git) = &self.git
+        {
+            return git.read(id);
         }
+        from_folder
     }
 }

@@ -1,32 +1,59 @@
 //! Decides where a token or password for an http remote may be sent.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use base64::Engine;
 use reqwest::Url;
+use reqwest::blocking::{Client, Response};
 use reqwest::header::{AUTHORIZATION, LOCATION};
+use serde::{Deserialize, Serialize};
 
-use super::{Credentials, SourceError, causes};
+use super::SourceError;
+use super::fetch_error::FetchError;
 use crate::base::text::redact;
 
-const MOST_REDIRECTS: usize = 20;
+pub(super) const MOST_REDIRECTS: usize = 20;
 /// What Git first asks of a remote. Only this request may be redirected.
 const FIRST_REQUEST: &str = "/info/refs?service=git-upload-pack";
 
-/// A remote's address, without any login in it, and the `Authorization` header that goes there.
-#[derive(Clone)]
-pub(super) struct Endpoint {
-    pub url: String,
-    pub authorization: Option<String>,
+/// How to log in to a remote. `Debug` shows none of it.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Credentials {
+    pub user: Option<String>,
+    pub token: Option<String>,
+    /// Read at every fetch, so a token can be rotated.
+    pub token_file: Option<PathBuf>,
+    pub ssh_key: Option<PathBuf>,
+    pub known_hosts: Option<PathBuf>,
+    /// Whether the token may cross the network without TLS.
+    pub allow_http: bool,
+}
+
+impl std::fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Credentials").finish_non_exhaustive()
+    }
+}
+
+impl Credentials {
+    pub(super) fn has_token(&self) -> bool {
+        self.token.is_some() || self.token_file.is_some()
+    }
+
+    fn read_token(&self) -> Result<Option<String>, FetchError> {
+        let Some(file) = &self.token_file else { return Ok(self.token.clone()) };
+        match std::fs::read_to_string(file) {
+            Ok(token) => Ok(Some(token)),
+            Err(error) => Err(FetchError::ReadTokenFile { path: file.display().to_string(), cause: error.to_string() }),
+        }
+    }
 }
 
 /// Refuses an address to which a token or password would travel unencrypted.
 pub fn check_transport(location: &str, credentials: &Credentials) -> Result<(), SourceError> {
     let Ok(url) = Url::parse(location) else { return Ok(()) };
-    let has_login = credentials.token.is_some()
-        || credentials.token_file.is_some()
-        || !url.username().is_empty()
-        || url.password().is_some();
+    let has_login = credentials.has_token() || !url.username().is_empty() || url.password().is_some();
     if has_login && url.scheme() == "http" && !is_on_this_machine(&url) && !credentials.allow_http {
         return Err(SourceError::new(
             format!("the token for {} would cross the network in the clear", redact(location)),
@@ -41,72 +68,80 @@ fn is_on_this_machine(url: &Url) -> bool {
     host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
+/// A remote's address, without any login in it, and the `Authorization` header that goes there.
+pub(super) struct Endpoint {
+    pub url: String,
+    pub authorization: Option<String>,
+}
+
 impl Endpoint {
-    /// A token that is configured takes the place of one in the address.
-    pub fn new(location: &str, credentials: &Credentials) -> Result<Self, String> {
-        let anonymous = Self { url: location.to_owned(), authorization: None };
-        let Ok(mut url) = gix::url::parse(location) else { return Ok(anonymous) };
-        if !matches!(url.scheme, gix::url::Scheme::Http | gix::url::Scheme::Https) {
-            return Ok(anonymous);
-        }
-        let token = match &credentials.token_file {
-            Some(file) => Some(
-                std::fs::read_to_string(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?,
-            ),
-            None => credentials.token.clone(),
+    /// Leaves the address as it is, and any login to Git's own means.
+    pub fn without_authorization(location: &str) -> Self {
+        Self { url: location.to_owned(), authorization: None }
+    }
+
+    /// Moves the login of an http address into a header. A configured token takes the place of a token in the address.
+    pub fn new(location: &str, credentials: &Credentials) -> Result<Self, FetchError> {
+        let mut url = match gix::url::parse(location) {
+            Ok(url) if matches!(url.scheme, gix::url::Scheme::Http | gix::url::Scheme::Https) => url,
+            _ => return Ok(Self::without_authorization(location)),
         };
         let password_in_url = url.set_password(None);
         let user_in_url = url.set_user(None);
-        let login = match (token.or(password_in_url), user_in_url) {
-            (Some(token), user_in_url) => {
-                let user = credentials.user.as_deref().or(user_in_url.as_deref()).unwrap_or("x-access-token");
-                format!("{user}:{}", token.trim())
-            }
+        let login = if let Some(token) = credentials.read_token()?.or(password_in_url) {
+            let user = credentials.user.as_deref().or(user_in_url.as_deref()).unwrap_or("x-access-token");
+            format!("{user}:{}", token.trim())
+        } else if let Some(token) = user_in_url {
             // This is `https://TOKEN@host`, which Git sends as a user with an empty password.
-            (None, Some(token)) => format!("{token}:"),
-            (None, None) => return Ok(anonymous),
+            format!("{token}:")
+        } else {
+            return Ok(Self::without_authorization(location));
         };
         let authorization = format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(login));
         Ok(Self { url: url.to_bstring().to_string(), authorization: Some(authorization) })
     }
 
-    /// Asks the remote where the repository has moved to. The login is left behind with its host.
+    /// Asks the remote where the repository has moved to. The login does not follow to another server.
     ///
-    /// gix follows no redirect for a request that has a login in its headers.
-    pub fn follow_redirects(&self, allow_http: bool) -> Result<Self, String> {
-        let client = reqwest::blocking::Client::builder()
+    /// This is needed because gix follows no redirect for a request that has a login in its headers.
+    pub fn follow_redirects(&self, credentials: &Credentials) -> Result<Self, FetchError> {
+        let client = Client::builder()
             .redirect(reqwest::redirect::Policy::none())
-            // Some hosts serve Git only to clients whose name starts so.
+            // Some hosts serve Git only to clients whose name starts with `git/`.
             .user_agent("git/belay")
             .build()
-            .map_err(|error| causes(&error))?;
-        let first = format!("{}{FIRST_REQUEST}", self.url.trim_end_matches('/'));
-        let mut url = Url::parse(&first).map_err(|error| causes(&error))?;
+            .map_err(FetchError::transfer)?;
+        let first_request = format!("{}{FIRST_REQUEST}", self.url.trim_end_matches('/'));
+        let mut url = Url::parse(&first_request).map_err(FetchError::transfer)?;
         let mut authorization = self.authorization.clone();
         for _ in 0..MOST_REDIRECTS {
             let mut request = client.get(url.clone()).header("Git-Protocol", "version=2");
             if let Some(authorization) = &authorization {
                 request = request.header(AUTHORIZATION, authorization);
             }
-            let response = request.send().map_err(|error| causes(&error))?;
+            let response = request.send().map_err(FetchError::transfer)?;
             if !response.status().is_redirection() {
-                let Some(base) = url.as_str().strip_suffix(FIRST_REQUEST) else {
-                    return Err(format!("it redirects to {}, which is no Git repository", redact(url.as_str())));
+                let Some(repository) = url.as_str().strip_suffix(FIRST_REQUEST) else {
+                    return Err(FetchError::RedirectToNoRepository { url: redact(url.as_str()) });
                 };
-                return Ok(Self { url: base.to_owned(), authorization });
+                return Ok(Self { url: repository.to_owned(), authorization });
             }
-            let location = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
-            let next = location.and_then(|location| url.join(location).ok()).ok_or("it redirects to no address")?;
-            if url.scheme() == "https" && next.scheme() != "https" && !allow_http {
-                return Err(format!("it redirects from https to {}, which is not encrypted", redact(next.as_str())));
+            let next = redirect_target(&url, &response).ok_or(FetchError::RedirectWithoutAddress)?;
+            if url.scheme() == "https" && next.scheme() != "https" && !credentials.allow_http {
+                return Err(FetchError::RedirectToHttp { url: redact(next.as_str()) });
             }
             if !is_same_server(&url, &next) {
                 authorization = None;
             }
             url = next;
         }
-        Err(format!("it redirects more than {MOST_REDIRECTS} times"))
+        Err(FetchError::TooManyRedirects)
     }
+}
+
+fn redirect_target(requested: &Url, response: &Response) -> Option<Url> {
+    let location = response.headers().get(LOCATION)?.to_str().ok()?;
+    requested.join(location).ok()
 }
 
 /// A host's usual ports for http and https count as one server.

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,26 +11,56 @@ use std::sync::{Arc, Mutex, Weak};
 
 use gix::objs::tree::EntryKind;
 
-use super::{Reader, SourceError, causes};
-use crate::base::snapshot::{Commit, CommitHeader, Entry, File, ObjectId, Objects, Tree};
+use super::{Reader, SourceError};
+use crate::base::snapshot::{Commit, CommitHeader, Entry, File, ObjectId, Objects, Tree, short};
 use crate::base::sync::lock;
+use crate::base::text::causes;
+use crate::base::time::Time;
 
 const DEEPEST_FOLDER: usize = 128;
+const LONGEST_MESSAGE: usize = 16 << 10;
+/// Seconds since the epoch. A commit may claim any time, and a later one than this could not be written as a date.
+const LATEST_COMMIT_TIME: i64 = 1 << 37;
+/// A push of more commits than this is taken for a rewrite, which only affects the record.
+const LONGEST_PUSH: usize = 10_000;
 pub(super) const MISSING_FOLDER_HINT: &str = "commit that folder, or correct `--path`";
 
-/// What the readers of one repository share.
+/// Folders by their Git id, so that a commit costs what it changed.
+type TreeCache = HashMap<gix::ObjectId, Weak<Tree>>;
+
+type Failure = Box<dyn std::error::Error>;
+
+/// A tree that Git can hold, and that belay will not read.
+#[derive(Debug, thiserror::Error)]
+enum UnsafeTree {
+    #[error("folders are nested more than {DEEPEST_FOLDER} deep")]
+    TooDeep,
+    #[error("it holds a file with the forbidden name {0:?}")]
+    ForbiddenName(OsString),
+}
+
+/// What the readers of one repository share, from one listing to the next.
 #[derive(Default)]
-pub(super) struct Shared {
-    /// Folders by their Git id, so that a commit costs what it changed.
-    trees: Mutex<Trees>,
-    /// Set when an object could not be read.
-    pub damaged: AtomicBool,
+pub(super) struct RepositoryCache {
+    trees: Mutex<TreeCache>,
+    is_damaged: AtomicBool,
+}
+
+impl RepositoryCache {
+    fn report_damage(&self) {
+        self.is_damaged.store(true, Ordering::Relaxed);
+    }
+
+    /// Tells whether an object has failed to be read since this was last asked.
+    pub fn take_damage_report(&self) -> bool {
+        self.is_damaged.swap(false, Ordering::Relaxed)
+    }
 }
 
 pub(super) struct GitReader {
     pub repository: gix::Repository,
     subfolder: PathBuf,
-    shared: Arc<Shared>,
+    cache: Arc<RepositoryCache>,
     /// The submodules that were found, whose objects are searched too.
     submodules: RefCell<Vec<gix::Repository>>,
 }
@@ -42,13 +72,13 @@ pub(super) fn open(path: &Path) -> gix::Result<gix::Repository> {
 }
 
 impl GitReader {
-    pub fn new(repository: gix::Repository, subfolder: &Path, shared: Arc<Shared>) -> Self {
-        Self { repository, subfolder: subfolder.into(), shared, submodules: Default::default() }
+    pub fn new(repository: gix::Repository, subfolder: &Path, cache: Arc<RepositoryCache>) -> Self {
+        Self { repository, subfolder: subfolder.into(), cache, submodules: RefCell::default() }
     }
 
     fn find_commit(&self, id: &str) -> Option<gix::Commit<'_>> {
-        let id = gix::ObjectId::from_hex(id.as_bytes()).ok()?;
-        if !holds(&self.repository, id) {
+        let id = parse_id(id)?;
+        if !has_object(&self.repository, id) {
             return None;
         }
         self.repository.find_commit(id).ok()
@@ -56,26 +86,10 @@ impl GitReader {
 
     /// Returns the newest commit that both descend from, as far as the history goes.
     pub fn merge_base(&self, one: &str, other: &str) -> Option<String> {
-        let base = self.repository.merge_base(self.find_commit(one)?.id, self.find_commit(other)?.id).ok()??;
+        let one = self.find_commit(one)?.id;
+        let other = self.find_commit(other)?.id;
+        let base = self.repository.merge_base(one, other).ok()??;
         Some(base.to_string())
-    }
-
-    fn read_commit(&self, id: &str) -> Result<Option<(Commit, Arc<Tree>)>, Failure> {
-        let commit = self.repository.find_commit(gix::ObjectId::from_hex(id.as_bytes())?)?;
-        let mut root = commit.tree_id()?.detach();
-        for name in &self.subfolder {
-            let tree = self.repository.find_tree(root)?;
-            let Some(entry) = tree.find_entry(name.as_bytes()).filter(|entry| entry.mode().is_tree()) else {
-                return Ok(None);
-            };
-            root = entry.object_id();
-        }
-        let mut trees = lock(&self.shared.trees);
-        if trees.len() == trees.capacity() {
-            trees.retain(|_, tree| tree.strong_count() > 0);
-        }
-        let tree = self.tree(&self.repository, root, &self.subfolder, &mut trees)?;
-        Ok(Some((describe(&commit, tree.id()), tree)))
     }
 
     /// Reads all of a commit but its files, which are in the snapshot `tree`.
@@ -83,143 +97,151 @@ impl GitReader {
         Some(describe(&self.find_commit(id)?, tree))
     }
 
-    fn tree(
+    /// Returns `None` if the commit lacks the watched folder.
+    fn read_commit(&self, id: &str) -> Result<Option<(Commit, Arc<Tree>)>, Failure> {
+        let commit = self.repository.find_commit(gix::ObjectId::from_hex(id.as_bytes())?)?;
+        let Some(watched_folder) = self.find_watched_folder(&commit)? else { return Ok(None) };
+        let mut cache = lock(&self.cache.trees);
+        // Folders that nobody uses any more are dropped before the map has to grow.
+        if cache.len() == cache.capacity() {
+            cache.retain(|_, tree| tree.strong_count() > 0);
+        }
+        let tree = self.read_tree(&self.repository, watched_folder, &self.subfolder, &mut cache)?;
+        Ok(Some((describe(&commit, tree.id()), tree)))
+    }
+
+    fn find_watched_folder(&self, commit: &gix::Commit) -> Result<Option<gix::ObjectId>, Failure> {
+        let mut folder = commit.tree_id()?.detach();
+        for name in &self.subfolder {
+            let tree = self.repository.find_tree(folder)?;
+            match tree.find_entry(name.as_bytes()) {
+                Some(entry) if entry.mode().is_tree() => folder = entry.object_id(),
+                _ => return Ok(None),
+            }
+        }
+        Ok(Some(folder))
+    }
+
+    /// Reads the folder at `path` out of `repository`, which is the reader's own or a submodule's.
+    fn read_tree(
         &self,
         repository: &gix::Repository,
         id: gix::ObjectId,
         path: &Path,
-        known: &mut Trees,
+        cache: &mut TreeCache,
     ) -> Result<Arc<Tree>, Failure> {
-        if let Some(tree) = known.get(&id).and_then(Weak::upgrade) {
+        if let Some(tree) = cached(cache, id) {
             return Ok(tree);
         }
         if path.iter().count() > DEEPEST_FOLDER {
-            return Err(format!("folders are nested more than {DEEPEST_FOLDER} deep").into());
+            return Err(UnsafeTree::TooDeep.into());
         }
         let mut entries = BTreeMap::new();
-        let mut cacheable = true;
-        for entry in repository.find_tree(id)?.iter() {
-            let entry = entry?;
-            let name = OsStr::from_bytes(entry.filename());
-            // Git itself refuses these names. Written out, they would land outside the workspace.
-            if name.as_bytes().contains(&b'/')
-                || ["", ".", "..", ".git"].iter().any(|bad| name.eq_ignore_ascii_case(bad))
-            {
-                return Err(format!("it holds a file with the forbidden name {name:?}").into());
+        // A folder with a submodule in it is never cached. The submodule may be fetched later, and its objects are
+        // found only by opening it.
+        let mut is_cacheable = true;
+        for git_entry in repository.find_tree(id)?.iter() {
+            let git_entry = git_entry?;
+            let name = OsStr::from_bytes(git_entry.filename());
+            if is_forbidden_name(name) {
+                return Err(UnsafeTree::ForbiddenName(name.to_owned()).into());
             }
-            let id = entry.object_id();
-            let file = |executable| Entry::File(File { id: ObjectId::from_bytes(id.as_bytes()), executable });
-            let value = match entry.mode().kind() {
-                EntryKind::Blob => file(false),
-                EntryKind::BlobExecutable => file(true),
-                EntryKind::Link => Entry::Link(OsStr::from_bytes(&repository.find_blob(id)?.data).into()),
+            let entry_id = git_entry.object_id();
+            let file_id = ObjectId::from_bytes(entry_id.as_bytes());
+            let entry = match git_entry.mode().kind() {
+                EntryKind::Blob => Entry::File(File { id: file_id, executable: false }),
+                EntryKind::BlobExecutable => Entry::File(File { id: file_id, executable: true }),
+                EntryKind::Link => Entry::Link(OsStr::from_bytes(&repository.find_blob(entry_id)?.data).into()),
                 EntryKind::Tree => {
-                    let tree = match known.get(&id).and_then(Weak::upgrade) {
+                    // Asking the cache here saves building the path of each unchanged folder.
+                    let tree = match cached(cache, entry_id) {
                         Some(tree) => tree,
-                        None => self.tree(repository, id, &path.join(name), known)?,
+                        None => self.read_tree(repository, entry_id, &path.join(name), cache)?,
                     };
-                    cacheable &= known.contains_key(&id);
+                    is_cacheable &= cache.contains_key(&entry_id);
                     Entry::Folder(tree)
                 }
                 EntryKind::Commit => {
-                    // It may be fetched later, and its objects are found only by opening it.
-                    cacheable = false;
-                    self.submodule(id, &path.join(name), known)?
+                    is_cacheable = false;
+                    self.read_submodule(entry_id, &path.join(name), cache)?
                 }
             };
-            entries.insert(name.to_owned(), value);
+            entries.insert(name.to_owned(), entry);
         }
         let tree = Tree::new(entries);
-        if cacheable {
-            known.insert(id, Arc::downgrade(&tree));
+        if is_cacheable {
+            cache.insert(id, Arc::downgrade(&tree));
         }
         Ok(tree)
     }
 
-    fn submodule(&self, commit: gix::ObjectId, path: &Path, known: &mut Trees) -> Result<Entry, Failure> {
-        let checked_out = self.repository.workdir().map(|root| root.join(path));
-        let places = checked_out.into_iter().chain([self.repository.common_dir().join("modules").join(path)]);
-        let Some(repository) =
-            places.filter_map(|place| open(&place).ok()).find(|repository| holds(repository, commit))
-        else {
+    fn read_submodule(&self, commit: gix::ObjectId, path: &Path, cache: &mut TreeCache) -> Result<Entry, Failure> {
+        let Some(submodule) = self.open_submodule(commit, path) else {
             return Ok(Entry::MissingSubmodule(ObjectId::from_bytes(commit.as_bytes())));
         };
-        let root = repository.find_commit(commit)?.tree_id()?.detach();
-        let tree = self.tree(&repository, root, path, known)?;
-        self.submodules.borrow_mut().push(repository);
+        let root = submodule.find_commit(commit)?.tree_id()?.detach();
+        let tree = self.read_tree(&submodule, root, path, cache)?;
+        self.submodules.borrow_mut().push(submodule);
         Ok(Entry::Folder(tree))
     }
-}
 
-fn describe(commit: &gix::Commit, tree: ObjectId) -> Commit {
-    let (author, email) =
-        commit.author().map(|author| (author.name.to_string(), author.email.to_string())).unwrap_or_default();
-    let message = commit.message_raw_sloppy().to_string().replace('\0', "").chars().take(16 << 10).collect();
-    let time = commit.time().ok().map(|time| crate::base::time::Time(time.seconds.clamp(0, 1 << 37) * 1000));
-    Commit { id: commit.id.to_string(), tree, author, email, message, time }
+    /// Looks for a repository with `commit` where the submodule is checked out, and then in `.git/modules`.
+    fn open_submodule(&self, commit: gix::ObjectId, path: &Path) -> Option<gix::Repository> {
+        let checked_out = self.repository.workdir().map(|root| root.join(path));
+        let stored = self.repository.common_dir().join("modules").join(path);
+        for place in checked_out.into_iter().chain([stored]) {
+            if let Ok(submodule) = open(&place)
+                && has_object(&submodule, commit)
+            {
+                return Some(submodule);
+            }
+        }
+        None
+    }
 }
-
-/// gix panics when asked about an id of another length than the repository's own.
-fn holds(repository: &gix::Repository, id: gix::ObjectId) -> bool {
-    repository.object_hash() == id.kind() && repository.has_object(id)
-}
-
-type Trees = HashMap<gix::ObjectId, Weak<Tree>>;
-type Failure = Box<dyn std::error::Error>;
 
 impl Reader for GitReader {
     fn commit(&self, id: &str) -> Result<(Commit, Arc<Tree>), SourceError> {
-        let short = crate::base::snapshot::short(id);
-        let found = self.read_commit(id).map_err(|error| {
-            self.shared.damaged.store(true, Ordering::Relaxed);
-            SourceError::new(
-                format!("cannot read commit {short}: {}", causes(&*error)),
-                "check the repository with `git fsck`",
-            )
-        })?;
-        found.ok_or_else(|| {
-            SourceError::new(
-                format!("commit {short} has no folder `{}`", self.subfolder.display()),
-                MISSING_FOLDER_HINT,
-            )
-        })
+        match self.read_commit(id) {
+            Ok(Some(found)) => Ok(found),
+            Ok(None) => {
+                let message = format!("commit {} has no folder `{}`", short(id), self.subfolder.display());
+                Err(SourceError::new(message, MISSING_FOLDER_HINT))
+            }
+            Err(error) => {
+                self.cache.report_damage();
+                let message = format!("cannot read commit {}: {}", short(id), causes(&*error));
+                Err(SourceError::new(message, "check the repository with `git fsck`"))
+            }
+        }
     }
 
     fn signature(&self, id: &str) -> Option<(Vec<u8>, Vec<u8>)> {
-        let commit = self.repository.find_commit(gix::ObjectId::from_hex(id.as_bytes()).ok()?).ok()?;
+        let commit = self.repository.find_commit(parse_id(id)?).ok()?;
         let (signature, signed) = commit.signature().ok()??;
         Some((signature.to_vec(), signed.to_bstring().into()))
     }
 
     fn rewrites(&self, old: &str, new: &str) -> bool {
-        let [Ok(old), Ok(new)] = [old, new].map(|id| gix::ObjectId::from_hex(id.as_bytes())) else { return false };
-        let is_parent =
-            self.repository.find_commit(new).is_ok_and(|commit| commit.parent_ids().any(|parent| parent == old));
-        if is_parent || self.repository.shallow_file().is_ok_and(|file| file.exists()) {
+        let Some(old) = parse_id(old) else { return false };
+        let Some(new) = parse_id(new) else { return false };
+        if let Ok(commit) = self.repository.find_commit(new)
+            && commit.parent_ids().any(|parent| parent == old)
+        {
             return false;
         }
-        let Ok(walk) = self.repository.rev_walk([new]).all() else { return false };
-        // A push of more commits than this is taken for a rewrite, which only affects the record.
-        !walk.take(10_000).flatten().any(|commit| commit.id == old)
+        // A shallow clone may lack the commits between the two.
+        if self.repository.shallow_file().is_ok_and(|file| file.exists()) {
+            return false;
+        }
+        let Ok(ancestors) = self.repository.rev_walk([new]).all() else { return false };
+        !ancestors.take(LONGEST_PUSH).flatten().any(|ancestor| ancestor.id == old)
     }
 
     fn header(&self, id: &str) -> Option<CommitHeader> {
         let commit = self.find_commit(id)?;
-        let mut authors = Vec::new();
-        if let Ok(author) = commit.author() {
-            authors.extend([author.name.to_string(), author.email.to_string()]);
-        }
-        // A squashed merge keeps its other authors only in these lines.
-        for line in commit.message_raw_sloppy().to_string().lines() {
-            if let Some((key, person)) = line.split_once(':')
-                && key.trim().eq_ignore_ascii_case("co-authored-by")
-            {
-                authors.extend(person.split(['<', '>']).map(|part| part.trim().to_owned()));
-            }
-        }
-        authors.retain(|author| !author.is_empty());
         let parents = commit.parent_ids().map(|parent| parent.to_string()).collect();
-        Some(CommitHeader { parents, authors })
+        Some(CommitHeader { parents, authors: authors_of(&commit) })
     }
 
     fn is_ancestor(&self, old: &str, new: &str) -> bool {
@@ -231,8 +253,9 @@ impl Reader for GitReader {
     }
 
     fn has_path(&self, id: &str, path: &Path) -> bool {
-        let tree = self.find_commit(id).and_then(|commit| commit.tree().ok());
-        tree.is_some_and(|tree| matches!(tree.lookup_entry_by_path(path), Ok(Some(_))))
+        let Some(commit) = self.find_commit(id) else { return false };
+        let Ok(tree) = commit.tree() else { return false };
+        matches!(tree.lookup_entry_by_path(path), Ok(Some(_)))
     }
 }
 
@@ -240,10 +263,64 @@ impl Objects for GitReader {
     fn read(&self, id: ObjectId) -> io::Result<Vec<u8>> {
         let id = gix::ObjectId::try_from(id.as_bytes()).map_err(io::Error::other)?;
         let submodules = self.submodules.borrow();
-        let holder = submodules.iter().find(|repository| holds(repository, id)).unwrap_or(&self.repository);
-        holder.find_blob(id).map(|mut blob| blob.take_data()).map_err(|error| {
-            self.shared.damaged.store(true, Ordering::Relaxed);
-            io::Error::other(format!("{} (a partial clone does not hold every file)", causes(&error)))
-        })
+        let holder = submodules.iter().find(|submodule| has_object(submodule, id)).unwrap_or(&self.repository);
+        match holder.find_blob(id) {
+            Ok(mut blob) => Ok(blob.take_data()),
+            Err(error) => {
+                self.cache.report_damage();
+                Err(io::Error::other(format!("{} (a partial clone does not hold every file)", causes(&error))))
+            }
+        }
     }
+}
+
+fn parse_id(hex: &str) -> Option<gix::ObjectId> {
+    gix::ObjectId::from_hex(hex.as_bytes()).ok()
+}
+
+/// gix's own `has_object` panics when asked about an id of another length than the repository uses.
+fn has_object(repository: &gix::Repository, id: gix::ObjectId) -> bool {
+    repository.object_hash() == id.kind() && repository.has_object(id)
+}
+
+fn cached(cache: &TreeCache, id: gix::ObjectId) -> Option<Arc<Tree>> {
+    cache.get(&id)?.upgrade()
+}
+
+/// Git itself refuses these names. Written out, they would land outside the workspace.
+fn is_forbidden_name(name: &OsStr) -> bool {
+    name.as_bytes().contains(&b'/') || ["", ".", "..", ".git"].iter().any(|bad| name.eq_ignore_ascii_case(bad))
+}
+
+fn describe(commit: &gix::Commit, tree: ObjectId) -> Commit {
+    let mut described = Commit::without_history(commit.id.to_string(), tree);
+    if let Ok(author) = commit.author() {
+        described.author = author.name.to_string();
+        described.email = author.email.to_string();
+    }
+    let message = commit.message_raw_sloppy().to_string();
+    described.message = message.chars().filter(|c| *c != '\0').take(LONGEST_MESSAGE).collect();
+    if let Ok(time) = commit.time() {
+        described.time = Some(Time(time.seconds.clamp(0, LATEST_COMMIT_TIME) * 1000));
+    }
+    described
+}
+
+/// Lists the names and e-mail addresses of a commit's author and co-authors.
+fn authors_of(commit: &gix::Commit) -> Vec<String> {
+    let mut authors = Vec::new();
+    if let Ok(author) = commit.author() {
+        authors.push(author.name.to_string());
+        authors.push(author.email.to_string());
+    }
+    // A squashed merge keeps its other authors only in these lines.
+    for line in commit.message_raw_sloppy().to_string().lines() {
+        if let Some((key, person)) = line.split_once(':')
+            && key.trim().eq_ignore_ascii_case("co-authored-by")
+        {
+            authors.extend(person.split(['<', '>']).map(|part| part.trim().to_owned()));
+        }
+    }
+    authors.retain(|author| !author.is_empty());
+    authors
 }

@@ -1,16 +1,18 @@
 //! Lists a source whenever it may have changed: on a file event, when asked, and by polling.
 
-use std::path::Path;
-use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
-use notify::{RecursiveMode, Watcher};
+use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::{Listing, Source, SourceError};
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
 
-/// Asks for a listing now. Requests that arrive during one are served by a single further listing.
+/// Asks for a listing now. Requests that arrive during a listing are served by a single further listing.
 #[derive(Clone)]
 pub struct Waker(SyncSender<()>);
 
@@ -22,78 +24,140 @@ impl Waker {
 
 /// Starts a thread that hands listings to `deliver` for as long as that returns true.
 pub fn watch(
+    source: Source,
+    poll: Duration,
+    deliver: impl FnMut(Result<Listing, SourceError>) -> bool + Send + 'static,
+) -> std::io::Result<Waker> {
+    let (sender, wake_ups) = mpsc::sync_channel(1);
+    let waker = Waker(sender);
+    let file_events = FileEvents { waker: waker.clone(), folders: Vec::new(), watcher: None };
+    std::thread::Builder::new()
+        .name("source".into())
+        .spawn(move || keep_listing(source, poll, &wake_ups, file_events, deliver))?;
+    Ok(waker)
+}
+
+fn keep_listing(
     mut source: Source,
     poll: Duration,
-    mut deliver: impl FnMut(Result<Listing, SourceError>) -> bool + Send + 'static,
-) -> std::io::Result<Waker> {
-    let (sender, wakes) = mpsc::sync_channel(1);
-    let waker = Waker(sender);
-    let own_waker = waker.clone();
-    std::thread::Builder::new().name("source".into()).spawn(move || {
-        let mut watcher = None;
-        let mut failures = 0;
-        loop {
-            let listing = source.list();
-            failures = if listing.is_ok() { 0 } else { failures + 1 };
-            if !deliver(listing) {
-                return;
-            }
-            let folders = folders_to_watch(&source);
-            if watcher.as_ref().is_none_or(|(watched, _)| *watched != folders) && !folders.is_empty() {
-                watcher = Some((folders.clone(), file_watcher(&source, &folders, own_waker.clone())));
-                // A commit may have come between the listing and the watch.
-                own_waker.wake();
-            }
-            let pause = if source.path().is_some() { poll } else { back_off(poll, failures) };
-            if wakes.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                source.local.close();
-            }
+    wake_ups: &Receiver<()>,
+    mut file_events: FileEvents,
+    mut deliver: impl FnMut(Result<Listing, SourceError>) -> bool,
+) {
+    let mut failures = 0;
+    loop {
+        let listing = source.list();
+        failures = if listing.is_ok() { 0 } else { failures + 1 };
+        if !deliver(listing) {
+            return;
         }
-    })?;
-    Ok(waker)
+        file_events.follow(&source);
+        let is_local = source.path().is_some();
+        let pause = if is_local { poll } else { back_off(poll, failures) };
+        if wake_ups.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            source.local.close();
+        }
+    }
 }
 
 /// Doubles the pause after each failure, up to 32 polls or five minutes.
 fn back_off(poll: Duration, failures: u32) -> Duration {
-    poll.saturating_mul(1 << failures.saturating_sub(1).min(5)).min(LONGEST_BACK_OFF.max(poll))
+    let doublings = failures.saturating_sub(1).min(5);
+    let longest = LONGEST_BACK_OFF.max(poll);
+    poll.saturating_mul(1 << doublings).min(longest)
 }
 
-/// A folder, whether to watch below it, and its inode, which tells when it has been replaced.
-type Watched = (std::path::PathBuf, bool, u64);
-
-fn folders_to_watch(source: &Source) -> Vec<Watched> {
-    let Some(path) = source.path().and_then(|path| std::path::absolute(path).ok()) else { return Vec::new() };
-    let parent = path.parent().map(|parent| (parent.to_owned(), false));
-    let folders = parent.into_iter().chain(source.local.folders_to_watch());
-    let inode = |folder: &Path| folder.metadata().ok().map(|metadata| std::os::unix::fs::MetadataExt::ino(&metadata));
-    folders.filter_map(|(folder, below)| inode(&folder).map(|inode| (folder, below, inode))).collect()
+/// Asks for a listing when the files of a local source change.
+struct FileEvents {
+    waker: Waker,
+    folders: Vec<WatchedFolder>,
+    /// Events come for as long as this is kept.
+    watcher: Option<RecommendedWatcher>,
 }
 
-fn file_watcher(source: &Source, folders: &[Watched], waker: Waker) -> Option<notify::RecommendedWatcher> {
-    let own_name = source.path().and_then(|path| path.file_name().map(ToOwned::to_owned));
-    let matters = move |path: &std::path::PathBuf| {
-        let name = path.file_name().unwrap_or_default();
-        let is_ref = path.iter().any(|part| part == "refs")
-            || ["HEAD", "packed-refs", "tables.list"].iter().any(|known| name == *known);
-        is_ref && path.extension().is_none_or(|end| end != "lock") || Some(name) == own_name.as_deref()
-    };
+#[derive(PartialEq)]
+struct WatchedFolder {
+    path: PathBuf,
+    mode: RecursiveMode,
+    /// Changes when the folder is replaced, which ends its watch.
+    inode: u64,
+}
+
+impl FileEvents {
+    /// Starts a new watch if the source's folders are no longer the ones that are watched.
+    fn follow(&mut self, source: &Source) {
+        let folders = folders_to_watch(source);
+        if folders.is_empty() || folders == self.folders {
+            return;
+        }
+        self.watcher = start_watcher(source, &folders, self.waker.clone());
+        self.folders = folders;
+        // A commit may have come between the listing and the watch.
+        self.waker.wake();
+    }
+}
+
+fn folders_to_watch(source: &Source) -> Vec<WatchedFolder> {
+    let Some(path) = source.path() else { return Vec::new() };
+    let Ok(path) = std::path::absolute(path) else { return Vec::new() };
+    let mut wanted = Vec::new();
+    // The parent shows when the source itself is replaced, as a git-sync link is.
+    if let Some(parent) = path.parent() {
+        wanted.push((parent.to_owned(), RecursiveMode::NonRecursive));
+    }
+    wanted.extend(source.local.folders_to_watch());
+
+    let mut existing = Vec::new();
+    for (path, mode) in wanted {
+        if let Ok(metadata) = path.metadata() {
+            existing.push(WatchedFolder { path, mode, inode: metadata.ino() });
+        }
+    }
+    existing
+}
+
+fn start_watcher(source: &Source, folders: &[WatchedFolder], waker: Waker) -> Option<RecommendedWatcher> {
+    let source_name = source.path().and_then(|path| path.file_name().map(OsStr::to_owned));
     let handler = move |event: notify::Result<notify::Event>| {
-        // Listing the refs reads them, and must not cause another listing.
-        if event.is_err()
-            || event
-                .is_ok_and(|event| !event.kind.is_access() && (event.need_rescan() || event.paths.iter().any(&matters)))
-        {
+        if may_show_a_commit(&event, source_name.as_deref()) {
             waker.wake();
         }
     };
-    let warn = |error: notify::Error| tracing::warn!("cannot watch for commits, so they are found by polling: {error}");
-    let mut watcher = notify::recommended_watcher(handler).map_err(warn).ok()?;
-    for (folder, below, _) in folders {
-        watcher
-            .watch(folder, if *below { RecursiveMode::Recursive } else { RecursiveMode::NonRecursive })
-            .unwrap_or_else(warn);
+    let mut watcher = match notify::recommended_watcher(handler) {
+        Ok(watcher) => watcher,
+        Err(error) => {
+            warn_of_polling(&error);
+            return None;
+        }
+    };
+    for folder in folders {
+        if let Err(error) = watcher.watch(&folder.path, folder.mode) {
+            warn_of_polling(&error);
+        }
     }
     Some(watcher)
+}
+
+fn warn_of_polling(error: &notify::Error) {
+    tracing::warn!("cannot watch for commits, so they are found by polling: {error}");
+}
+
+fn may_show_a_commit(event: &notify::Result<notify::Event>, source_name: Option<&OsStr>) -> bool {
+    let Ok(event) = event else { return true };
+    // Listing the refs reads them, and must not cause another listing.
+    if event.kind.is_access() {
+        return false;
+    }
+    let is_the_source = |path: &Path| Some(path.file_name().unwrap_or_default()) == source_name;
+    event.need_rescan() || event.paths.iter().any(|path| holds_refs(path) || is_the_source(path))
+}
+
+fn holds_refs(path: &Path) -> bool {
+    if path.extension().is_some_and(|extension| extension == "lock") {
+        return false;
+    }
+    let name = path.file_name().unwrap_or_default();
+    path.iter().any(|part| part == "refs") || ["HEAD", "packed-refs", "tables.list"].iter().any(|known| name == *known)
 }
 
 #[cfg(test)]
