@@ -166,7 +166,7 @@ impl Session<'_> {
     /// An autoscaled colour must be as large as the one whose traffic it is about to take.
     pub fn match_size(&mut self, deployment: &Address, serving: Option<&Value>) -> Fallible<()> {
         let (live, wanted) = (self.api.require(deployment)?, serving.map_or(0, pods::replicas));
-        if pods::replicas(&live) < wanted && Autoscalers::new([].iter()).load_gate_rules(&self.api, &live)? {
+        if pods::replicas(&live) < wanted && Autoscalers::new([].iter()).govern(&self.api, &live)? {
             self.api.patch(
                 deployment,
                 Patch::Merge,

@@ -86,7 +86,7 @@ impl Session<'_> {
         let mut rules = GatewayRules::default();
         for address in addresses.iter().filter(|address| pods::rolls(&address.key)) {
             if let Some(live) = self.api.get(address)?
-                && autoscalers.load_gate_rules(&self.api, &live)?
+                && autoscalers.govern(&self.api, &live)?
             {
                 rules.autoscaled.push(address.clone());
             }

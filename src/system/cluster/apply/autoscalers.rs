@@ -21,7 +21,7 @@ impl Autoscalers {
         Self { rendered: rendered.collect(), live: HashMap::new() }
     }
 
-    pub fn load_gate_rules(&mut self, api: &Api, live: &Value) -> Fallible<bool> {
+    pub fn govern(&mut self, api: &Api, live: &Value) -> Fallible<bool> {
         // An autoscaler never wakes a workload, so a zero that only the manifests have set is theirs to take back.
         if live["spec"]["replicas"] == 0 && fields::scaled_by(live).is_none() {
             return Ok(false);
@@ -43,7 +43,7 @@ impl Autoscalers {
     /// Leaving out `replicas` would reset them, unless the autoscaler has come to own that field.
     pub fn keep_replicas(&mut self, api: &Api, object: &mut Object, live: Option<&Value>) -> Fallible<()> {
         let Some(live) = live.filter(|live| live["spec"]["replicas"].is_u64()) else { return Ok(()) };
-        if self.load_gate_rules(api, live)? {
+        if self.govern(api, live)? {
             match object.body["spec"].as_object_mut().filter(|_| fields::scaled_by(live).is_some()) {
                 Some(spec) => drop(spec.remove("replicas")),
                 None => put(&mut object.body, &["spec", "replicas"], live["spec"]["replicas"].clone()),
