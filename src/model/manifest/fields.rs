@@ -11,7 +11,7 @@ mod tests;
 
 use serde_json::{Value, json};
 
-pub use self::left_alone::{keep_live_value, leave_to_others, left_to_others};
+pub use self::left_alone::{keep_live_value, leave_to_others, left_to_others, remove_others_fields};
 pub use self::takeover::{Reach, Takeover};
 use super::{array, merge, text};
 

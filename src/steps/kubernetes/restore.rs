@@ -1,5 +1,6 @@
 //! Takes a target back to what a release applied.
 
+mod borrowed;
 mod first_deployment;
 mod irreversible;
 mod other_cluster;
@@ -14,7 +15,7 @@ use super::record::{Entry, Record, awaited};
 use super::session::Session;
 use crate::engine::{Release, ReleaseId, StageContext};
 use crate::model::manifest::hooks::Moment;
-use crate::model::manifest::{fields, pods};
+use crate::model::manifest::pods;
 use crate::system::cluster::Address;
 use crate::system::progress::{Fallible, Fault};
 
@@ -121,9 +122,12 @@ impl Session<'_> {
         let releases = BTreeSet::from_iter(serving.filter_map(|entry| entry.helm.clone()));
         let deletes = !is_healing && self.step.choice("pruning")? != Some(false);
         let is_addition = self.additions(record, id);
+        let mut has_given_back = false;
         if deletes {
             // The restored pods may need these as they were.
-            faults.go_on(self.give_back(record, id))?;
+            let given_back = borrowed::give_back(self, record, id);
+            has_given_back = given_back.is_ok();
+            faults.go_on(given_back)?;
             let swept = self.sweep_autoscalers(&record.entries, |item| is_addition(item) && !item.was_adopted);
             faults.go_on(swept.map(drop))?;
         }
@@ -157,8 +161,11 @@ impl Session<'_> {
             }
         }
         if deletes {
-            self.forget_borrowed(record, id)?;
-            faults.go_on(self.sweep(is_addition))?;
+            // Otherwise the inventory keeps them, so that the next rollback still knows how they were found.
+            if has_given_back {
+                borrowed::forget(self, record, id)?;
+            }
+            faults.go_on(self.sweep(|item| is_addition(item) && (has_given_back || !item.was_adopted)))?;
             if self.inventory.is_inherited(id) {
                 faults.go_on(self.forget_emptied_releases(id))?;
             }
@@ -214,33 +221,6 @@ impl Session<'_> {
         deployments.try_for_each(|address| self.match_size(address, serving.as_ref()))
     }
 
-    /// Puts what later releases took over from kubectl, or from another target, back as they found it.
-    fn give_back(&mut self, record: &Record, id: ReleaseId) -> Fallible<()> {
-        for item in self.inventory.items.iter().filter(|item| is_borrowed(item, record, id)) {
-            let taken = Record::load(self.host, item.first)?.unwrap_or_default().own.taken_over;
-            let before = taken.iter().find(|object| object.key() == item.address.key && !object.is("Job"));
-            if let Some((before, live)) = before.zip(self.api.get(&item.address)?.filter(|live| self.is_free(live))) {
-                self.journal.begin_changes()?;
-                self.api.apply_over(before, &live, fields::BELAY).map_err(|fault| self.explain(before, fault))?;
-                self.say(&format!("{} is as it was before release {} took it over", item.address.key, item.first));
-            }
-        }
-        Ok(())
-    }
-
-    /// They stay in the inventory until Helm has rolled back, so that it is kept from deleting them.
-    fn forget_borrowed(&mut self, record: &Record, id: ReleaseId) -> Fallible<()> {
-        let mut workloads = Vec::new();
-        for item in self.inventory.items.iter().filter(|item| is_borrowed(item, record, id)) {
-            let Some(live) = self.api.get(&item.address)? else { continue };
-            self.release_hold(&item.address, &live)?;
-            workloads.extend(pods::rolls(&item.address.key).then(|| item.address.clone()));
-        }
-        self.inventory.items.retain(|item| !is_borrowed(item, record, id));
-        self.save_inventory()?;
-        self.await_health(&workloads)
-    }
-
     /// Picks the items that the release `id` did not have.
     fn additions(&self, record: &Record, id: ReleaseId) -> impl Fn(&Item) -> bool + use<> {
         let keys = |is_kept: fn(&Entry) -> bool| {
@@ -280,8 +260,4 @@ impl Faults {
         }
         Ok(())
     }
-}
-
-fn is_borrowed(item: &Item, record: &Record, id: ReleaseId) -> bool {
-    item.was_adopted && item.first > id && !record.has(&item.address.key)
 }

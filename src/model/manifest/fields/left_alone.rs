@@ -24,6 +24,12 @@ pub fn left_to_others(object: &Object, live: &Value, manager: &str) -> Vec<Vec<P
     paths(object, Found { live, unclaimed: &unclaimed(live, manager) })
 }
 
+/// Removes from a manifest the fields that only controllers own in the live object.
+pub fn remove_others_fields(manifest: &mut Value, live: &Value) {
+    let takeover = Takeover::plan(live, &Value::Null, BELAY, Reach::Everything);
+    set::remove(manifest, &takeover.theirs, &takeover.ours);
+}
+
 fn unclaimed(live: &Value, manager: &str) -> Value {
     let takeover = Takeover::plan(live, &Value::Null, manager, Reach::Everything);
     let mut unclaimed = live.clone();

@@ -16,8 +16,7 @@ impl Session<'_> {
             verdict => return verdict,
         };
         let Some(live) = change.live.clone() else { return Err(Fault::Api(refusal)) };
-        // All that such an object held is in the record, so nothing is lost with it.
-        if live["immutable"] == true && (change.object.is("ConfigMap") || change.object.is("Secret")) {
+        if is_made_anew(&change.object, &live) {
             return self.try_as_new(&change.anew, change.entry.manager()).map(|()| DryRunOutcome::Recreate);
         }
         // A field that someone has changed by hand is drift, which healing must not hide.
@@ -33,9 +32,14 @@ impl Session<'_> {
     }
 }
 
+/// Tells whether the way back is to delete the live object. All that such an object held is in the record.
+pub(super) fn is_made_anew(object: &Object, live: &Value) -> bool {
+    live["immutable"] == true && (object.is("ConfigMap") || object.is("Secret"))
+}
+
 /// Gives what the server has refused its live value, and returns the note for that. `None` if a rollback that left it
 /// would be no rollback.
-fn keep_refused(object: &mut Object, live: &Value, refusal: &ApiRefusal) -> Option<String> {
+pub(super) fn keep_refused(object: &mut Object, live: &Value, refusal: &ApiRefusal) -> Option<String> {
     let key = object.key();
     if key.is("CustomResourceDefinition") && refusal.message.contains("status.storedVersions") {
         let kept = keep_stored_versions(&mut object.body, live)?;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{OFTEN, SERVICE, deployment, file, object};
+use super::{OFTEN, SERVICE, V1, Widgets, deployment, file, object};
 use crate::needs_cluster::{CLUSTER, Cluster, pipeline};
 use crate::support::{assert_has, list};
 
@@ -126,6 +126,7 @@ fn a_first_deployment_that_fails_puts_back_what_it_took_over() {
     let cluster = Cluster::new();
     cluster.admin("kubectl create namespace $NAMESPACE");
     cluster.deploy_with("kubectl", &app("kubectl", "by: hand", "", "one"));
+    cluster.admin(r#"kubectl patch configmap kubectl --field-manager issuer -p '{"data": {"issued": "kept"}}'"#);
     let state = || cluster.admin("kubectl get deployments,configmaps -o 'jsonpath={..spec}{..labels}{..GREETING}'");
     let before = state();
     let bad = app("kubectl", "", "", "two").replace("demo:1", "demo:2") + &object("v1", "ConfigMap", "added", "");
@@ -137,7 +138,37 @@ fn a_first_deployment_that_fails_puts_back_what_it_took_over() {
     assert_eq!(cluster.objects(), ["deployment/kubectl", "configmap/kubectl"]);
 
     cluster.ends(&[pipeline(""), file(&bad.replace("demo:2", "demo:3"))].concat(), "succeeded");
-    assert_eq!(cluster.get("configmap/kubectl")["data"]["GREETING"], "two");
+    assert_eq!(cluster.get("configmap/kubectl")["data"], json!({"GREETING": "two", "issued": "kept"}));
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn putting_back_goes_on_past_what_cannot_be_undone() {
+    let cluster = Cluster::new();
+    let widgets = Widgets::new(&cluster);
+    let only_upwards = "{type: object, properties: {colour: {type: string},
+        version: {type: integer, x-kubernetes-validations: [{rule: self >= oldSelf, message: no downgrades}]}}}";
+    cluster.admin("kubectl create namespace $NAMESPACE");
+    cluster.deploy_with("kubectl", &widgets.definition(&[V1], only_upwards));
+    cluster.admin(&format!("kubectl wait --for condition=Established crd/{}", widgets.resource()));
+    let first = [
+        object("v1", "ConfigMap", "api", "data: {k: one}"),
+        widgets.widget("v1", "w", "{version: 1, colour: red}"),
+        deployment("", ""),
+    ];
+    cluster.deploy_with("kubectl", &first.concat());
+    let second = [
+        object("v1", "ConfigMap", "api", "data: {k: two}, immutable: true"),
+        widgets.widget("v1", "w", "{version: 2, colour: blue}"),
+        deployment("", "").replace("demo:1", "demo:crash"),
+    ];
+    let steps = pipeline("steps: [{uses: k8sRollingDeployStep}, {run: 'false'}]");
+    cluster.commit(&[SERVICE, &steps, &file(&second.concat())].concat());
+    let _daemon = cluster.serve(&[]);
+    assert_has(&cluster.has_ended("failed"), "Widget/w keeps its spec.version");
+    assert_eq!(cluster.admin("kubectl get deployment api -o 'jsonpath={..image}'"), "demo:1");
+    assert_eq!(cluster.get("configmap/api")["data"]["k"], "one");
+    assert_eq!(cluster.get(&format!("{}/w", widgets.resource()))["spec"], json!({"version": 2, "colour": "red"}));
 }
 
 #[test]
