@@ -24,7 +24,7 @@ use crate::model::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed_re
 use crate::model::manifest::{OWNER, Object, entries, text};
 use crate::runner::Condition;
 use crate::steps::kubernetes::render::{HelmRelease, Installer, Past, Rendered, Renderer};
-use crate::system::cluster::{Address, Api};
+use crate::system::cluster::{Address, Api, is_claim_without_a_pod};
 use crate::system::progress::{Fallible, Fault, Unobserved};
 use crate::system::secrets::Masker;
 use crate::system::state_folder::StateFolder;
@@ -223,10 +223,20 @@ impl Host<'_> {
         let mut found = Condition { drifted, ..Condition::default() };
         for address in awaited(&record.entries) {
             let key = &address.key;
-            if !pods::rolls(key) && !checks.applies_to(key) {
+            // A release that has succeeded may have a claim that waits, long after its events have gone, for a CronJob.
+            let is_judged = pods::is_workload(key) && !key.is("CronJob")
+                || key.is("PersistentVolumeClaim") && !release.succeeded
+                || checks.applies_to(key);
+            if !is_judged {
                 continue;
             }
-            match api.get(&address)?.map(|live| checks.judge(&live, None)) {
+            let live = api.get(&address)?;
+            if let Some(live) = &live
+                && is_claim_without_a_pod(&api, live)?
+            {
+                continue;
+            }
+            match live.map(|live| checks.judge(&live, None)) {
                 Some(Health::Ready) => {}
                 Some(Health::Unknown(why)) => found.unjudged.push(format!("{key}: {why}")),
                 Some(Health::Progressing(why) | Health::Failing(Trouble { message: why, .. })) => {

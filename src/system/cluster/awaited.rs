@@ -142,7 +142,7 @@ impl<'a> Awaited<'a> {
                 Some(why) => (Activity::Settling, why.to_owned()),
                 None => return Ok(self.finish(api, health)),
             },
-            Health::Progressing(_) if key.is("PersistentVolumeClaim") && awaits_a_pod(&api.events(&live)?) => {
+            Health::Progressing(_) if is_claim_without_a_pod(api, &live)? => {
                 return Ok(self.finish(api, Health::Ready));
             }
             Health::Progressing(state) => (Activity::Progressing, state),
@@ -363,8 +363,12 @@ fn is_status_from_before(live: &Value, waiting: &Waiting) -> bool {
     last.is_some_and(|time| waiting.is_before(time, Duration::ZERO))
 }
 
-fn awaits_a_pod(events: &[Value]) -> bool {
-    events.last().is_some_and(|event| event["reason"] == "WaitForFirstConsumer")
+/// Tells whether an object is a volume claim that will be bound only once a pod uses it.
+pub fn is_claim_without_a_pod(api: &Api, live: &Value) -> Fallible<bool> {
+    if !Key::of(live).is("PersistentVolumeClaim") {
+        return Ok(false);
+    }
+    Ok(api.events(live)?.last().is_some_and(|event| event["reason"] == "WaitForFirstConsumer"))
 }
 
 /// These are the events of the Cluster Autoscaler and of Karpenter.

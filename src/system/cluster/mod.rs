@@ -23,6 +23,7 @@ pub use access::{Access, self_contained};
 pub use api::{Address, Api, Patch};
 pub use apply::{Autoscalers, Objection};
 pub use connector::{is_label, kubeconfig_of};
+pub use awaited::is_claim_without_a_pod;
 pub use gateway::{ComingKind, Confined, Gateway, GatewayRules};
 pub use logs::Pod;
 pub use wait::{FailFast, Waiting};

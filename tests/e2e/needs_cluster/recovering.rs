@@ -203,3 +203,32 @@ fn a_first_deployment_that_crashes_until_its_database_is_up_becomes_live() {
     cluster.fails(&[EXTRA, &smoke].concat(), "rolled-back", &["rolled back to release 1"]);
     assert_eq!(cluster.objects(), ["deployment/api"]);
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_first_deployment_does_not_become_live_while_its_pod_or_its_claim_is_unready() {
+    let cluster = Cluster::new();
+    let files = "#- slow/map.yaml\n{apiVersion: v1, kind: Pod, metadata: {name: slow}, spec: {terminationGracePeriodSeconds: 1,
+  containers: [{name: app, image: 'demo:1', readinessProbe: {httpGet: {path: /healthz, port: 8080}, initialDelaySeconds: 8}}]}}
+#- pod/pod.yaml\n{apiVersion: v1, kind: Pod, metadata: {name: bare}, spec: {containers: [{name: app, image: 'demo:missing'}]}}
+#- claim/claim.yaml\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
+  spec: {storageClassName: absent, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}
+#- all.yaml
+service: {name: claim, manifests: [claim]}
+---
+service: {name: pod, manifests: [pod]}
+---
+service: {name: slow, manifests: [slow]}
+---
+pipeline:
+  on: push
+  environment: live
+  service: {items: [claim, pod, slow]}
+  stages: [{steps: [{uses: k8sRollingDeployStep, with: {steady_state_timeout: 1s}}]}]
+";
+    cluster.commit(files);
+    let _daemon = cluster.serve(&["--drift-interval", "500ms"]);
+    // The slow pod's probation starts later than the others' would.
+    let status = cluster.wait_for_status("the slow pod to be live", |status| status["targets"][2]["state"] == "live");
+    assert_eq!(crate::support::column(&status["targets"], "state"), ["failed", "failed", "live"]);
+}
