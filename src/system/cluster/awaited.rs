@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use super::headway::Headway;
 use super::spells::Spells;
 use super::workload::Pods;
 use super::{Address, Api, FailFast, Waiting};
@@ -78,6 +79,7 @@ pub(super) struct Awaited<'a> {
     spells: Spells,
     /// Everything that it has waited for.
     states: HashSet<String>,
+    headway: Headway,
     excuses: HashSet<String>,
     /// Each pod's restarts when it was first seen, and when it was last excused.
     first_restarts: HashMap<String, u64>,
@@ -100,6 +102,7 @@ impl<'a> Awaited<'a> {
             stopped_pods: Vec::new(),
             spells: Spells::default(),
             states: HashSet::new(),
+            headway: Headway::default(),
             excuses: HashSet::new(),
             first_restarts: HashMap::new(),
             excused_restarts: HashMap::new(),
@@ -173,7 +176,8 @@ impl<'a> Awaited<'a> {
         if is_new {
             api.observer.say(&format!("waiting for {key}: {state}"));
         }
-        self.has_progressed = is_new || self.has_stopping_pods || health::is_in_timed_pause(&live);
+        let is_progress = is_new && (!health::is_custom(key) || self.headway.counts(&live, &state, Instant::now()));
+        self.has_progressed = is_progress || self.has_stopping_pods || health::is_in_timed_pause(&live);
         self.state = state;
         Ok(false)
     }

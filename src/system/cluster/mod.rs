@@ -13,6 +13,7 @@ mod definitions;
 mod discovery;
 mod exec;
 mod gateway;
+mod headway;
 mod logs;
 mod spells;
 mod wait;
