@@ -56,6 +56,13 @@ pub fn is_set_by_belay(object: &Value, field: &str) -> bool {
     })
 }
 
+/// Tells whether a workload's replicas were last set through the scale subresource. The server records no manager for a
+/// zero that was set that way, as KEDA sets it.
+pub fn is_scaled(object: &Value) -> bool {
+    let owns_replicas = |entry: &Value| entry["fieldsV1"].pointer("/f:spec/f:replicas").is_some();
+    scaled_by(object).is_some() || object["spec"]["replicas"] == 0 && !managers(object).any(owns_replicas)
+}
+
 /// Names whoever has set the replicas through the scale subresource.
 pub fn scaled_by(object: &Value) -> Option<&str> {
     let entry = array(&object["metadata"]["managedFields"]).iter().find(|entry| entry["subresource"] == "scale")?;

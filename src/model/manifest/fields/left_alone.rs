@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::{BELAY, Reach, Takeover, is_by_hand, is_deployment_tool, managers, set};
 use crate::base::expr::text_of;
 use crate::model::entities::{FieldPath, PathSegment};
-use crate::model::manifest::{Object, array, entries};
+use crate::model::manifest::variants::{COLOUR, TRACK};
+use crate::model::manifest::{CONFIG_HASH, OWNER, Object, SECRET_FIELDS, array, entries, put};
 
 /// A line end in base64, which stands in where a schema once refused an empty `caBundle`.
 const BLANK_BUNDLE: &str = "Cg==";
@@ -14,9 +15,39 @@ const BLANK_BUNDLE: &str = "Cg==";
 pub fn leave_to_others(object: &mut Object, live: &Value, manager: &str) {
     let unclaimed = unclaimed(live, manager);
     let found = Found { live, unclaimed: &unclaimed };
-    for path in paths(object, found) {
+    let paths = paths(object, found);
+    if paths.is_empty() {
+        return;
+    }
+    let marks = own_marks(&object.body);
+    for path in paths {
         keep_field(&mut object.body, found, &path);
     }
+    // A rule for all of an object's annotations or labels does not mean those that belay works by.
+    for (path, value) in marks {
+        put(&mut object.body, &path, value);
+    }
+}
+
+/// Lists the annotations and labels that belay has given a manifest and its pod template, each with its path.
+fn own_marks(manifest: &Value) -> Vec<(Vec<&'static str>, Value)> {
+    let names = [
+        ["annotations", OWNER],
+        ["annotations", SECRET_FIELDS],
+        ["annotations", CONFIG_HASH],
+        ["labels", TRACK],
+        ["labels", COLOUR],
+    ];
+    let mut marks = Vec::new();
+    for metadata in [&["metadata"][..], &["spec", "template", "metadata"]] {
+        for name in &names {
+            let path = [metadata, name].concat();
+            if let Some(value) = path.iter().try_fold(manifest, |value, key| value.get(key)) {
+                marks.push((path, value.clone()));
+            }
+        }
+    }
+    marks
 }
 
 /// Lists the fields of a live object that its manifest must not change.

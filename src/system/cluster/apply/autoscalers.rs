@@ -23,7 +23,7 @@ impl Autoscalers {
 
     pub fn govern(&mut self, api: &Api, live: &Value) -> Fallible<bool> {
         // An autoscaler never wakes a workload, so a zero that only the manifests have set is theirs to take back.
-        if live["spec"]["replicas"] == 0 && fields::scaled_by(live).is_none() {
+        if live["spec"]["replicas"] == 0 && !fields::is_scaled(live) {
             return Ok(false);
         }
         let key = Key::of(live);
@@ -44,7 +44,7 @@ impl Autoscalers {
     pub fn keep_replicas(&mut self, api: &Api, object: &mut Object, live: Option<&Value>) -> Fallible<()> {
         let Some(live) = live.filter(|live| live["spec"]["replicas"].is_u64()) else { return Ok(()) };
         if self.govern(api, live)? {
-            match object.body["spec"].as_object_mut().filter(|_| fields::scaled_by(live).is_some()) {
+            match object.body["spec"].as_object_mut().filter(|_| fields::is_scaled(live)) {
                 Some(spec) => drop(spec.remove("replicas")),
                 None => put(&mut object.body, &["spec", "replicas"], live["spec"]["replicas"].clone()),
             }

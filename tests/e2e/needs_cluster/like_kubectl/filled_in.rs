@@ -134,3 +134,36 @@ fn what_helm_overwrites_of_those_fields_is_set_back() {
     cluster.belay(&["rollback", "api", "live", "--wait"]).ok();
     assert_kept("one");
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_workload_that_its_autoscaler_has_scaled_to_zero_stays_asleep() {
+    let cluster = Cluster::new();
+    let manifests = |word: &str| {
+        let workload = deployment("", &format!("env: [{{name: WORD, value: {word}}}]"));
+        [&workload.replace("replicas: 0", "replicas: 1"), PROBE].concat()
+    };
+    let _daemon = cluster.deploy_first(&manifests("one"));
+    cluster.admin("kubectl autoscale deployment/api --min 1 --max 9; kubectl scale deployment/api --replicas 0");
+    assert_eq!(cluster.drift_beside_probe(), [""; 0]);
+    for word in ["two", "three"] {
+        cluster.ends(&file(&manifests(word)), "succeeded");
+        assert_eq!(cluster.get("deployment/api")["spec"]["replicas"], 0, "{word}");
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn ignoring_all_annotations_leaves_belay_its_own() {
+    let cluster = Cluster::new();
+    let manifests = |greeting: &str| {
+        let configuration = object("v1", "ConfigMap", "api", &format!("data: {{GREETING: {greeting}}}"));
+        file(&(deployment("", "envFrom: [{configMapRef: {name: api}}]") + &configuration))
+    };
+    let rule = "ignore_fields: [{kind: Deployment, path: spec.template.metadata.annotations}]";
+    cluster.commit(&[SERVICE.replace("[k8s]", &format!("[k8s], {rule}")), pipeline(""), manifests("one")].concat());
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+    cluster.ends(&manifests("two"), "succeeded");
+    assert_eq!(cluster.admin("kubectl get replicasets -o name").lines().count(), 2);
+}
