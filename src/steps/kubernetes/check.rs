@@ -87,7 +87,13 @@ impl Session<'_> {
         config_hash::spare_pods(&mut objects, &all_live);
         let mut changes = Vec::new();
         for (((entry, object), anew), live) in entries.into_iter().zip(objects).zip(all_anew).zip(all_live) {
-            changes.push(Change { entry, object, anew, live, verdict: DryRunOutcome::Differs });
+            // This is the verdict of a step that skips its dry run.
+            let verdict = if live.as_ref().is_some_and(is_terminating) {
+                DryRunOutcome::Recreate
+            } else {
+                DryRunOutcome::Differs
+            };
+            changes.push(Change { entry, object, anew, live, verdict });
         }
         changes.sort_by_cached_key(|change| (hooks::wave(&change.object), change.object.key().order()));
         Ok(changes)

@@ -42,6 +42,11 @@ fn objects_are_followed_into_another_version_of_their_kind_and_back() {
 #[test]
 #[ignore = "needs the test cluster"]
 fn an_object_that_is_being_deleted_is_awaited_and_made_again() {
+    is_awaited_and_made_again("");
+    is_awaited_and_made_again("steps: [{uses: k8sRollingDeployStep, with: {skip_dry_run: true}}]");
+}
+
+fn is_awaited_and_made_again(stage: &str) {
     let cluster = Cluster::new();
     let both = [PROBE, &object("v1", "ConfigMap", "held", "data: {k: v}")].concat();
     let _daemon = cluster.deploy_first(&both);
@@ -54,7 +59,7 @@ fn an_object_that_is_being_deleted_is_awaited_and_made_again() {
     assert_eq!(cluster.drift_beside_probe(), ["ConfigMap/held metadata.deletionTimestamp"]);
     cluster.ends(&file(PROBE), "succeeded");
 
-    cluster.commit(&file(&both));
+    cluster.commit(&[file(&both), crate::needs_cluster::pipeline(stage)].concat());
     cluster.wait_for_log("waiting for ConfigMap/held to be deleted, held by the finalizer belay.invalid/backup");
     set_finalizers("null");
     cluster.has_ended("succeeded");
