@@ -116,7 +116,14 @@ impl Api<'_> {
     /// Server-side apply refuses a list that repeats a key, which the server otherwise takes, as it does from kubectl.
     fn write_whole(&self, object: &Object, manager: &str, is_dry: bool) -> Fallible<Value> {
         let address = Address::of(object);
-        let Some(live) = self.get(&address)? else { return self.create(object, manager, is_dry) };
+        let Some(live) = self.get(&address)? else {
+            let created = self.create(object, manager, is_dry)?;
+            if !is_dry {
+                // Until its fields count as applied, it would pass for an object that someone else has made.
+                self.take_over(object, &created, manager, Reach::Clashes)?;
+            }
+            return Ok(created);
+        };
         let operations = |live: &Value| {
             let takeover = Takeover::plan(live, &object.body, manager, Reach::Clashes);
             replacement(live, &takeover.predict(live, &object.body))

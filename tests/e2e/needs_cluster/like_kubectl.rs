@@ -234,6 +234,8 @@ fn a_list_may_repeat_a_key() {
         assert_has(&cluster.belay(&["diff"]).ok(), "no differences");
     };
     assert_same("at first");
+    cluster.admin(r#"kubectl patch deployment api -p '{"spec": {"minReadySeconds": 1}}'"#);
+    cluster.wait_for_status("the added field to be drift", |status| status["targets"][0]["sync"] == "out-of-sync");
     let ports = "ports: [{containerPort: 80, name: a}, {containerPort: 80, name: b}]";
     for container in [format!("env: [{}], {ports}", twice.replace("debug", "trace")), "env: [{name: LEVEL}]".to_owned()]
     {
@@ -271,6 +273,8 @@ fn nulls_are_kept_where_they_may_mean_something() {
     };
     let _daemon = cluster.deploy_first(&manifests("64Mi"));
     assert_same("at first");
+    cluster.admin(r#"kubectl patch deployment api -p '{"spec": {"minReadySeconds": 1}}'"#);
+    cluster.wait_for_status("the added field to be drift", |status| status["targets"][0]["sync"] == "out-of-sync");
     cluster.ends(&file(&manifests("null")), "succeeded");
     assert_same("after a value has become null");
     let limits = &cluster.get(&format!("{}/w", widgets.resource()))["spec"]["values"]["limits"];
