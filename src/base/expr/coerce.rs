@@ -50,7 +50,8 @@ fn is_outside_data(expr: &IdedExpr) -> bool {
     root == "trigger" && matches!(part.as_str(), "payload" | "headers")
 }
 
-/// Passes the operands of logic through [`to_bool`], and those of arithmetic through [`to_number`]. `+` becomes [`add`].
+/// Passes the operands of logic through [`to_bool`], and those of arithmetic through [`to_number`].
+/// `+` becomes [`add`].
 pub(super) fn rewrite(expr: &mut IdedExpr) {
     for child in children(expr) {
         rewrite(child);

@@ -40,9 +40,9 @@ impl Condition {
         })
     }
 
-    /// Evaluates the condition on plain data from outside, such as a Kubernetes object, in which any field may be absent.
+    /// Evaluates the condition on plain data from outside, such as a Kubernetes object.
     ///
-    /// Each entry of `data` is a name. No secret can be read.
+    /// Each entry of `data` is a name, and any field may be absent. No secret can be read.
     pub fn holds_for(&self, data: &Map<String, Value>) -> Result<bool, ExprError> {
         let source = self.0.source().trim();
         let value = match self.0.expressions().next() {

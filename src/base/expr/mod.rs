@@ -45,7 +45,9 @@ pub use trace::Trace;
 
 pub type Value = serde_json::Value;
 
-/// The name that `success()`, `failure()` and `always()` become fields of. Hints never list a name that starts with `_`.
+/// The name that `success()`, `failure()` and `always()` become fields of.
+///
+/// Hints never list a name that starts with `_`.
 pub const FLOW: &str = "_flow";
 /// The name in which `hashFiles()` looks up its result.
 pub const FILE_HASHES: &str = "_files";

@@ -300,7 +300,9 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Writes `!success()` as `failure()`, so a condition that can hold after a failure always names `failure` or `always`.
+    /// Writes `!success()` as `failure()`.
+    ///
+    /// That way, a condition that can hold after a failure always names `failure` or `always`.
     fn push_status(&mut self, status: &str) {
         if status == "success"
             && let Some(before_negation) = self.cel.trim_end().strip_suffix('!')

@@ -117,7 +117,9 @@ impl Finding {
 }
 
 impl Verification {
-    /// Judges the samples so far. There is a verdict once the window is over, or sooner if no more samples can change it.
+    /// Judges the samples so far.
+    ///
+    /// There is a verdict once the window is over, or sooner if no more samples can change it.
     pub fn judge(&mut self) {
         // All the series share one chance of a false alarm. A source without series, such as logs, counts as one.
         let series_count: usize = self.sources.iter().map(|source| source.series.len().max(1)).sum();

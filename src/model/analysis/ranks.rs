@@ -67,8 +67,9 @@ impl Ranking {
     }
 }
 
-/// Tells how many samples are worth one independent sample, as with a rate over a minute that is read every ten seconds.
+/// Tells how many samples are worth one independent sample.
 ///
+/// That is more than one for, say, a rate over a minute that is read every ten seconds.
 /// This sums the ranks' autocorrelations for as long as they are more than noise.
 fn dependence(series: &[f64]) -> f64 {
     let length = series.len() as f64;
