@@ -41,21 +41,37 @@ pub const LOGIN_HINT: &str = "set BELAY_GIT_TOKEN or `--git-token-file` to a tok
                               `--git-user` to the name that goes with it, such as Bitbucket's `x-token-auth`";
 
 /// Why a source could not be read, and what the operator can do about it.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, Debug, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
 pub struct SourceError {
     pub message: String,
     pub hint: String,
+    /// For the code that has just read the source. It is neither stored nor compared.
+    #[serde(skip)]
+    pub kind: SourceErrorKind,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SourceErrorKind {
+    /// The commit could be read, and only lacks the watched folder.
+    MissingFolder,
+    #[default]
+    Other,
+}
+
+impl PartialEq for SourceError {
+    fn eq(&self, other: &Self) -> bool {
+        self.message == other.message && self.hint == other.hint
+    }
 }
 
 impl SourceError {
     pub fn new(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: hint.into() }
+        Self { message: message.into(), hint: hint.into(), kind: SourceErrorKind::Other }
     }
 
-    /// Tells whether a commit could be read, and only lacks the watched folder.
     pub fn is_missing_folder(&self) -> bool {
-        self.hint == reader::MISSING_FOLDER_HINT
+        self.kind == SourceErrorKind::MissingFolder
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use gix::objs::tree::EntryKind;
 
-use super::{Reader, SourceError};
+use super::{Reader, SourceError, SourceErrorKind};
 use crate::base::snapshot::{Commit, CommitHeader, Entry, File, ObjectId, Objects, Tree, short};
 use crate::base::sync::lock;
 use crate::base::text::causes;
@@ -23,7 +23,6 @@ const LONGEST_MESSAGE: usize = 16 << 10;
 const LATEST_COMMIT_TIME: i64 = 1 << 37;
 /// A push of more commits than this is taken for a rewrite, which only affects the record.
 const LONGEST_PUSH: usize = 10_000;
-pub(super) const MISSING_FOLDER_HINT: &str = "commit that folder, or correct `--path`";
 
 /// Folders by their Git id, so that a commit costs what it changed.
 type TreeCache = HashMap<gix::ObjectId, Weak<Tree>>;
@@ -206,7 +205,8 @@ impl Reader for GitReader {
             Ok(Some(found)) => Ok(found),
             Ok(None) => {
                 let message = format!("commit {} has no folder `{}`", short(id), self.subfolder.display());
-                Err(SourceError::new(message, MISSING_FOLDER_HINT))
+                let hint = "commit that folder, or correct `--path`".to_owned();
+                Err(SourceError { message, hint, kind: SourceErrorKind::MissingFolder })
             }
             Err(error) => {
                 self.cache.report_damage();
