@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::placeholders::Placeholders;
+use super::content_cache::Placeholders;
 use super::{Broken, Catalog, Edit, Key, Outline, Problem, Remembered, Slot, Sources, loose, settings};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::snapshot::{Entry, Filter, ObjectId, Objects, PathError, Tree, path_text};

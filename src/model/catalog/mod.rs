@@ -7,12 +7,12 @@ mod broken;
 mod connectors;
 mod edit;
 mod health_checks;
-mod link;
+mod linking;
 mod load;
 mod lookup;
 mod loose;
 mod misspelt;
-mod placeholders;
+mod content_cache;
 mod settings;
 mod sources;
 mod target;
@@ -68,7 +68,7 @@ pub struct Catalog {
     /// Likewise for manifests: those that have been asked about, and those that the last snapshot was.
     notes: Mutex<NotesByPath>,
     earlier_notes: NotesByPath,
-    placeholders: placeholders::Placeholders,
+    placeholders: content_cache::Placeholders,
 }
 
 type NotesByPath = HashMap<PathBuf, (ObjectId, Arc<Notes>)>;
