@@ -1,55 +1,75 @@
-//! Knows which files are placeholders, reading each file once for as long as commits keep using it.
+//! Caches what is learnt from the content of files, so each is read once for as long as commits keep using it.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, OnceLock};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use super::Catalog;
-use crate::base::snapshot::{Entry, File, ObjectId, Objects, Placeholder};
+use crate::base::snapshot::{Entry, File, ObjectId, Objects, Placeholder, Tree};
 use crate::base::sync::lock;
+use crate::model::manifest::Notes;
 
-type ByContent = HashMap<ObjectId, Option<Placeholder>>;
+type NotesByPath = HashMap<PathBuf, (ObjectId, Arc<Notes>)>;
+type PlaceholdersByContent = HashMap<ObjectId, Option<Placeholder>>;
 
+/// The `earlier_` fields hold what the previous snapshot was asked about. An answer that this snapshot does not need
+/// is not passed on, so the cache cannot grow without end.
 #[derive(Debug, Default)]
-pub(super) struct Placeholders {
-    known: Mutex<ByContent>,
-    /// Those that the last snapshot was asked about.
-    earlier: ByContent,
+pub(super) struct ContentCache {
+    notes: Mutex<NotesByPath>,
+    earlier_notes: NotesByPath,
+    placeholders: Mutex<PlaceholdersByContent>,
+    earlier_placeholders: PlaceholdersByContent,
     uses_lfs: OnceLock<bool>,
 }
 
-impl Placeholders {
+impl ContentCache {
+    /// Starts the cache of the snapshot that follows `previous`.
     pub fn after(previous: &Self) -> Self {
-        Self { earlier: lock(&previous.known).clone(), ..Self::default() }
+        let earlier_placeholders = lock(&previous.placeholders).clone();
+        let earlier_notes = lock(&previous.notes).clone();
+        Self { earlier_notes, earlier_placeholders, ..Self::default() }
+    }
+
+    pub fn notes(&self, path: &Path, file: File, objects: &dyn Objects) -> Arc<Notes> {
+        let mut known = lock(&self.notes);
+        if let Some((_, notes)) = known.get(path) {
+            return notes.clone();
+        }
+        let notes = match self.earlier_notes.get(path) {
+            Some((content, notes)) if *content == file.id => notes.clone(),
+            _ => Arc::new(Notes::read(path, &objects.read(file.id).unwrap_or_default())),
+        };
+        known.insert(path.into(), (file.id, notes.clone()));
+        notes
+    }
+
+    pub fn placeholder(&self, file: File, objects: &dyn Objects) -> Option<Placeholder> {
+        let mut known = lock(&self.placeholders);
+        if let Some(placeholder) = known.get(&file.id) {
+            return *placeholder;
+        }
+        let placeholder = match self.earlier_placeholders.get(&file.id) {
+            Some(placeholder) => *placeholder,
+            None => Placeholder::of(&objects.read(file.id).ok()?),
+        };
+        known.insert(file.id, placeholder);
+        placeholder
+    }
+
+    pub fn uses_lfs(&self, tree: &Tree, objects: &dyn Objects) -> bool {
+        *self.uses_lfs.get_or_init(|| has_lfs_attribute(tree, objects))
     }
 }
 
-impl Catalog {
-    pub fn placeholder(&self, file: File, objects: &dyn Objects) -> Option<Placeholder> {
-        let mut known = lock(&self.placeholders.known);
-        if let Some(found) = known.get(&file.id) {
-            return *found;
+fn has_lfs_attribute(tree: &Tree, objects: &dyn Objects) -> bool {
+    let mut is_found = false;
+    tree.walk(&mut |path, entry| {
+        if let Entry::File(file) = entry
+            && path.ends_with(".gitattributes")
+        {
+            let bytes = objects.read(file.id).unwrap_or_default();
+            is_found |= String::from_utf8_lossy(&bytes).contains("filter=lfs");
         }
-        let found = match self.placeholders.earlier.get(&file.id) {
-            Some(found) => *found,
-            None => Placeholder::of(&objects.read(file.id).ok()?),
-        };
-        known.insert(file.id, found);
-        found
-    }
-
-    /// Tells whether any `.gitattributes` sends files through Git LFS. If none does, whole folders need not be read.
-    pub fn uses_lfs(&self, objects: &dyn Objects) -> bool {
-        *self.placeholders.uses_lfs.get_or_init(|| {
-            let mut uses_lfs = false;
-            self.tree.walk(&mut |path, entry| {
-                if let Entry::File(file) = entry
-                    && path.ends_with(".gitattributes")
-                {
-                    let bytes = objects.read(file.id).unwrap_or_default();
-                    uses_lfs |= String::from_utf8_lossy(&bytes).contains("filter=lfs");
-                }
-            });
-            uses_lfs
-        })
-    }
+    });
+    is_found
 }

@@ -1,158 +1,150 @@
 //! Gives pipelines the templates, chained pipelines, input sets and triggers that the repository has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Catalog, Key, Problem, Sources, is_called};
+use super::broken::BrokenEntities;
+use super::index::Index;
+use super::misspelt::SpellChecker;
+use super::parsed_files::ParsedFiles;
+use super::{Key, Problem, Sources, is_called};
 use crate::base::diagnostic::{Code, Diagnostic, suggest};
 use crate::base::expr::Value;
-use crate::base::snapshot::Objects;
-use crate::base::text::version_order;
-use crate::model::entities::{Description, Entity, Kind, Library, Pipeline, Trigger, unscoped};
-use crate::model::entities::{Name, UserTemplate};
-use std::collections::BTreeSet;
+use crate::model::entities::{Entity, Kind, Library, Pipeline, Trigger, UserTemplate};
 
-impl Library for Catalog {
-    fn find(&self, kind: Kind, within: Option<&str>, name: &str) -> Option<Result<Entity, Problem>> {
-        let name = unscoped(name);
-        let is_it = |key: &Key, entity: &Result<Entity, Problem>| {
-            key.id == name || entity.as_ref().is_ok_and(|entity| entity.identity().name == name)
-        };
-        let found = match kind {
-            // Without a version, it is the highest.
-            Kind::Template => {
-                let versions =
-                    self.of_kind(kind).filter(|(key, _)| key.id == name || key.id.split('@').next() == Some(name));
-                versions.max_by_key(|(key, _)| (key.id == name, version_order(&key.id)))
-            }
-            Kind::InputSet => {
-                let sets = self.of_kind(kind).filter(|(key, slot)| is_it(key, &slot.entity));
-                sets.filter(|(key, _)| key.within.is_none() || key.within.as_deref() == within).last()
-            }
-            _ => self.find(kind, name),
-        };
-        found.map(|(_, slot)| slot.entity.clone())
-    }
-
-    fn ids(&self, kind: Kind) -> Vec<&str> {
-        self.of_kind(kind).map(|(key, _)| key.id.as_str()).collect()
-    }
+/// The result of linking one pipeline.
+pub(super) struct Linked {
+    pub pipeline: Result<Arc<Pipeline>, Problem>,
+    pub diagnostics: Vec<Diagnostic>,
 }
 
-impl Catalog {
-    fn triggers(&self) -> impl Iterator<Item = &Arc<Trigger>> {
-        self.of_kind(Kind::Trigger)
-            .filter_map(|(_, slot)| if let Ok(Entity::Trigger(found)) = &slot.entity { Some(found) } else { None })
-    }
+/// The result of linking all pipelines.
+pub(super) struct LinkReport {
+    pub diagnostics: Vec<Diagnostic>,
+    /// For each linked pipeline, the paths that it names now that its templates are copied in.
+    pub named_paths: Vec<Vec<String>>,
+}
 
-    fn triggers_of(&self, pipeline: &Pipeline) -> Vec<Arc<Trigger>> {
-        let own = self.triggers().filter(|trigger| is_called(&pipeline.facts.identity, &trigger.pipeline.text));
-        own.filter(|trigger| trigger.enabled).cloned().collect()
+/// Links a pipeline, with these values for the inputs that shape it.
+pub(super) fn link(index: &Index, pipeline: &Pipeline, given: &BTreeMap<String, Value>) -> Linked {
+    let (linked, mut diagnostics) = pipeline.written.link(Some(index), &triggers_of(index, pipeline), given);
+    let first_error = diagnostics.iter().find(|diagnostic| diagnostic.is_error()).cloned();
+    // An error in a trigger file is reported too, but it does not break the pipeline.
+    if let Some(linked) = &linked {
+        diagnostics.extend_from_slice(&linked.written.of_triggers);
     }
+    let pipeline = match (first_error, linked) {
+        (Some(error), _) => Err(error.into()),
+        (None, Some(linked)) => Ok(linked.into()),
+        (None, None) => Err(Diagnostic::error(Code::InvalidValue, &pipeline.at, "this pipeline cannot be read").into()),
+    };
+    Linked { pipeline, diagnostics }
+}
 
-    /// Reads a pipeline again, with these values for the inputs that shape it.
-    pub fn shape(
-        &self,
-        pipeline: &Pipeline,
-        given: &BTreeMap<String, Value>,
-    ) -> (Result<Arc<Pipeline>, Problem>, Vec<Diagnostic>) {
-        let (linked, mut found) = pipeline.written.link(Some(self), &self.triggers_of(pipeline), given);
-        let unread = || Diagnostic::error(Code::InvalidValue, &pipeline.at, "this pipeline cannot be read");
-        let problem = found.iter().find(|found| found.is_error()).cloned();
-        found.extend(linked.iter().flat_map(|linked| linked.written.of_triggers.clone()));
-        (
-            match (problem, linked) {
-                (None, Some(linked)) => Ok(linked.into()),
-                (problem, _) => Err(problem.unwrap_or_else(unread).into()),
-            },
-            found,
-        )
-    }
-
-    /// Returns the paths that the pipelines have come to name.
-    pub(super) fn link_pipelines(&mut self, sources: &mut Sources) -> Vec<Vec<String>> {
-        let mut linked = Vec::new();
-        for (key, slot) in self.of_kind(Kind::Pipeline) {
-            let Ok(Entity::Pipeline(pipeline)) = &slot.entity else { continue };
-            if pipeline.written.refers_to_others || !self.triggers_of(pipeline).is_empty() {
-                linked.push((key.clone(), self.shape(pipeline, &BTreeMap::new())));
-            }
-        }
-        for (key, slot) in self.of_kind(Kind::Pipeline) {
-            if let Some(problem) =
-                slot.entity.as_ref().ok().and_then(|found| self.broken_push_trigger(found.identity()))
-            {
-                linked.push((key.clone(), (Err(problem.clone()), Vec::new())));
-            }
-        }
-        let mut found = Vec::new();
-        for name in self.triggers().map(|trigger| &trigger.pipeline).filter(|name| {
-            self.find(Kind::Pipeline, &name.text).is_none() && !self.is_misspelt(Kind::Pipeline, &name.text)
-        }) {
-            let message = format!("the pipeline `{}` is not defined, so this trigger never fires", name.text);
-            found.push(
-                Diagnostic::warning(Code::Undefined, &name.at, message)
-                    .hint(suggest(&name.text, self.ids(Kind::Pipeline))),
-            );
-        }
-        let mut claims = Vec::new();
-        for (key, (pipeline, diagnostics)) in linked {
-            found.extend(diagnostics);
-            let entity = pipeline.map(Entity::Pipeline).map_err(|problem| sources.attach((*problem).clone()).into());
-            claims.extend(entity.as_ref().map(Entity::named_paths));
-            self.slots.entry(key).and_modify(|slot| slot.entity = entity);
-        }
-        if found.iter().all(|known| known.code != Code::Cycle) {
-            found.extend(self.circles());
-        }
-        self.link_diagnostics.extend(found.into_iter().map(|diagnostic| sources.attach(diagnostic)));
-        claims
-    }
-
-    /// Finds the templates that come to use themselves, which linking does only once a pipeline uses them.
-    fn circles(&self) -> Vec<Diagnostic> {
-        let find = |name: &Name| match Library::find(self, Kind::Template, None, &name.text) {
-            Some(Ok(Entity::Template(template))) => Some(template),
-            _ => None,
+/// Replaces each pipeline that depends on other entities by its linked form.
+pub(super) fn link_all(
+    index: &mut Index,
+    files: &ParsedFiles,
+    broken: &BrokenEntities,
+    sources: &mut Sources,
+) -> LinkReport {
+    let replacements = linked_pipelines(index, broken);
+    let mut diagnostics = triggers_without_pipeline(index, files);
+    let mut named_paths = Vec::new();
+    for (key, linked) in replacements {
+        diagnostics.extend(linked.diagnostics);
+        let entity = match linked.pipeline {
+            Ok(pipeline) => Ok(Entity::Pipeline(pipeline)),
+            Err(problem) => Err(sources.attach(Arc::unwrap_or_clone(problem)).into()),
         };
-        let templates = self
-            .of_kind(Kind::Template)
-            .filter_map(|(_, slot)| if let Ok(Entity::Template(found)) = &slot.entity { Some(found) } else { None });
-        let circle = |template: &Arc<UserTemplate>| {
-            let (mut pending, mut seen) = (template.uses(), BTreeSet::new());
-            while let Some(name) = pending.pop() {
-                let Some(used) = find(&name).filter(|used| seen.insert(used.identity.id.clone())) else { continue };
-                if Arc::ptr_eq(&used, template) {
-                    let message = format!("through this, the template `{}` uses itself", used.identity.id);
-                    return Some(Diagnostic::error(Code::Cycle, &name.at, message).hint("remove one of these uses"));
-                }
-                pending.extend(used.uses());
-            }
-            None
-        };
-        templates.filter_map(circle).collect()
+        if let Ok(entity) = &entity {
+            named_paths.push(entity.named_paths());
+        }
+        index.replace(&key, entity);
     }
+    if diagnostics.iter().all(|diagnostic| diagnostic.code != Code::Cycle) {
+        diagnostics.extend(template_cycles(index));
+    }
+    let diagnostics = diagnostics.into_iter().map(|diagnostic| sources.attach(diagnostic)).collect();
+    LinkReport { diagnostics, named_paths }
+}
 
-    /// Lists the uses of templates that neither these files nor belay has, unless linking has reported them.
-    /// A check of single files takes them to be defined elsewhere.
-    pub fn assumptions(&self, objects: &dyn Objects, reported: &[Diagnostic]) -> Vec<Diagnostic> {
-        let documents = self.parsed.values().flat_map(|(_, file)| &file.documents);
-        let assumed = documents
-            .filter_map(|document| document.entity.as_ref()?.as_pipeline())
-            .flat_map(|pipeline| &pipeline.written.assumed);
-        let missing = assumed.filter(|(name, found)| {
-            Library::find(self, Kind::Template, None, name).is_none()
-                && reported.iter().all(|other| other.at != found.at)
-        });
-        let mut sources = Sources::new(&self.tree, objects);
-        missing.map(|(_, found)| sources.attach(found.clone())).collect()
+/// Lists what to put in the pipelines' slots. Where a pipeline is listed twice, the later entry wins.
+fn linked_pipelines(index: &Index, broken: &BrokenEntities) -> Vec<(Key, Linked)> {
+    let mut replacements = Vec::new();
+    for (key, slot) in index.of_kind(Kind::Pipeline) {
+        let Ok(Entity::Pipeline(pipeline)) = &slot.entity else { continue };
+        if pipeline.written.refers_to_others || !triggers_of(index, pipeline).is_empty() {
+            replacements.push((key.clone(), link(index, pipeline, &BTreeMap::new())));
+        }
     }
+    for (key, slot) in index.of_kind(Kind::Pipeline) {
+        if let Ok(pipeline) = &slot.entity
+            && let Some(problem) = broken.push_trigger_of(pipeline.identity())
+        {
+            replacements.push((key.clone(), Linked { pipeline: Err(problem.clone()), diagnostics: Vec::new() }));
+        }
+    }
+    replacements
+}
 
-    pub fn templates(&self) -> Vec<Description> {
-        let own = self.of_kind(Kind::Template).filter_map(|(_, slot)| match &slot.entity {
-            Ok(Entity::Template(template)) => Some(template.describe(&slot.at.file)),
-            _ => None,
-        });
-        own.collect()
+fn triggers(index: &Index) -> impl Iterator<Item = &Arc<Trigger>> {
+    index.valid(Kind::Trigger).filter_map(|entity| match entity {
+        Entity::Trigger(trigger) => Some(trigger),
+        _ => None,
+    })
+}
+
+/// Lists the enabled trigger files that name a pipeline.
+fn triggers_of(index: &Index, pipeline: &Pipeline) -> Vec<Arc<Trigger>> {
+    triggers(index)
+        .filter(|trigger| trigger.enabled && is_called(&pipeline.facts.identity, &trigger.pipeline.text))
+        .cloned()
+        .collect()
+}
+
+fn triggers_without_pipeline(index: &Index, files: &ParsedFiles) -> Vec<Diagnostic> {
+    let spelling = SpellChecker::new(index, files);
+    let mut warnings = Vec::new();
+    for trigger in triggers(index) {
+        let name = &trigger.pipeline;
+        if index.find(Kind::Pipeline, &name.text).is_some() || spelling.is_misspelt(Kind::Pipeline, &name.text) {
+            continue;
+        }
+        let message = format!("the pipeline `{}` is not defined, so this trigger never fires", name.text);
+        let hint = suggest(&name.text, index.ids(Kind::Pipeline));
+        warnings.push(Diagnostic::warning(Code::Undefined, &name.at, message).hint(hint));
     }
+    warnings
+}
+
+/// Finds the templates that come to use themselves. Linking notices that only once a pipeline uses them.
+fn template_cycles(index: &Index) -> Vec<Diagnostic> {
+    let mut errors = Vec::new();
+    for entity in index.valid(Kind::Template) {
+        if let Entity::Template(template) = entity
+            && let Some(error) = cycle_through(index, template)
+        {
+            errors.push(error);
+        }
+    }
+    errors
+}
+
+fn cycle_through(index: &Index, template: &Arc<UserTemplate>) -> Option<Diagnostic> {
+    let mut pending = template.uses();
+    let mut seen = BTreeSet::new();
+    while let Some(name) = pending.pop() {
+        let Some(slot) = index.find_template(&name.text) else { continue };
+        let Ok(Entity::Template(used)) = &slot.entity else { continue };
+        if !seen.insert(&used.identity.id) {
+            continue;
+        }
+        if Arc::ptr_eq(used, template) {
+            let message = format!("through this, the template `{}` uses itself", used.identity.id);
+            return Some(Diagnostic::error(Code::Cycle, &name.at, message).hint("remove one of these uses"));
+        }
+        pending.extend(used.uses());
+    }
+    None
 }

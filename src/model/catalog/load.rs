@@ -1,105 +1,303 @@
 //! Builds a catalog from a snapshot.
 
-use std::collections::btree_map::Entry as MapEntry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::content_cache::Placeholders;
-use super::{Broken, Catalog, Edit, Key, Outline, Problem, Remembered, Slot, Sources, loose, settings};
+use super::broken::BrokenEntities;
+use super::content_cache::ContentCache;
+use super::index::Index;
+use super::ownership::Ownership;
+use super::parsed_files::ParsedFiles;
+use super::{Broken, Catalog, Edit, Outline, Problem, Remembered, Slot, Sources, linking, loose, misspelt, settings};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
-use crate::base::snapshot::{Entry, Filter, ObjectId, Objects, PathError, Tree, path_text};
-use crate::model::entities::{
-    self, Clues, Document, Entity, GitStore, Kind, ParsedFile, SETTINGS_FILE, Settings, Tags,
-};
+use crate::base::snapshot::{Entry, Files, Objects, PathError, Tree, path_text};
+use crate::model::entities::{Document, Entity, Kind, ParsedFile, SETTINGS_FILE, Settings};
 
-type Parsed = BTreeMap<PathBuf, (ObjectId, Arc<ParsedFile>)>;
+/// See [`Catalog::load`].
+pub(super) fn load(
+    tree: &Arc<Tree>,
+    objects: &dyn Objects,
+    previous: Option<&Catalog>,
+    remembered: &Remembered,
+) -> io::Result<Catalog> {
+    let content = match previous {
+        Some(previous) => ContentCache::after(&previous.content),
+        None => ContentCache::default(),
+    };
+    let history = History { previous, remembered };
 
-impl Catalog {
-    /// Reads the entities of `tree`. Only reading `objects` can fail; bad files give diagnostics.
-    ///
-    /// `previous` spares parsing, and says what files that have just broken used to hold.
-    /// `remembered` says the same of files that broke earlier.
-    pub fn load(
-        tree: Arc<Tree>,
-        objects: &dyn Objects,
-        previous: Option<&Self>,
-        remembered: &Remembered,
-    ) -> io::Result<Self> {
-        let mut loader = Loader {
-            sources: Sources::new(&tree, objects),
-            catalog: Self {
-                edit: None,
-                claims: Vec::new(),
-                tree: tree.clone(),
-                diagnostics: Vec::new(),
-                link_diagnostics: Vec::new(),
-                blocker: None,
-                remembered: Remembered::new(),
-                loose: BTreeMap::new(),
-                loose_digest: Default::default(),
-                missing_submodules: Vec::new(),
-                placeholders: previous.map(|old| Placeholders::after(&old.placeholders)).unwrap_or_default(),
-                slots: BTreeMap::new(),
-                broken: Vec::new(),
-                ids_by_name: BTreeMap::new(),
-                entity_files: BTreeSet::new(),
-                parsed: Parsed::new(),
-                notes: Default::default(),
-                earlier_notes: previous.and_then(|old| Some(old.notes.lock().ok()?.clone())).unwrap_or_default(),
-            },
-        };
-        let settings = loader.settings(objects)?;
-        let parsed = parse_files(&tree, &settings, objects, previous)?;
-        let payload = payload_files(&tree, &parsed);
-        for (path, (_, file)) in &parsed {
-            let name = path_text(path);
-            loader.catalog.entity_files.extend(file.policy.as_ref().map(|_| path.clone()));
-            let was = || {
-                remembered.get(&name).cloned().or_else(|| previous.map(|old| old.outlines(path))).unwrap_or_default()
-            };
-            let foreign = || payload.contains(path) || is_helm_values(&tree, path);
-            let is_ours = |document: &&Document| {
-                // Likeness alone counts for nothing in a file that is known to be for something else.
-                if document.is_guessed && (payload.contains(path) || is_in_chart(&tree, path)) {
-                    return false;
-                }
-                document.certain && (document.entity.is_some() || !is_in_chart(&tree, path))
-                    || !foreign() && (document.kind != Kind::InputSet || !document.is_broken())
-                    || names_files(document) && !payload.contains(path) && !is_in_chart(&tree, path)
-            };
-            let documents: Vec<&Document> = file.documents.iter().filter(is_ours).collect();
-            let troubled = !file.unreadable.is_empty()
-                || !file.diagnostics.is_empty()
-                || documents.iter().any(|document| document.is_broken());
-            let was = if troubled { was() } else { Vec::new() };
-            if !documents.is_empty() || !was.is_empty() || troubled && !foreign() {
-                loader.add_file(path, file, &documents, was);
-            }
+    let mut loader = Loader::new(tree, objects);
+    let settings = loader.read_settings(objects)?;
+    let files = ParsedFiles::parse(tree, &settings, objects, previous.map(|previous| &previous.files))?;
+    loader.add_files(&files, &history);
+    let missing_submodules = loader.report_missing_submodules(&settings);
+    loader.keep_entities_of_missing_submodules(&history);
+    loader.count_remembered_entities_as_broken();
+
+    let Loader { log, mut index, mut broken, mut named_paths, entity_files, remembered, blocker, .. } = loader;
+    let DiagnosticLog { mut sources, mut diagnostics } = log;
+    // Each entity of a document that will not parse has reported the same error.
+    diagnostics.dedup();
+
+    let mut link_diagnostics = misspelt::mark_as_broken(&index, &files, &mut broken, &mut sources);
+    let linked = linking::link_all(&mut index, &files, &broken, &mut sources);
+    link_diagnostics.extend(linked.diagnostics);
+    named_paths.extend(linked.named_paths);
+
+    let mut catalog = Catalog {
+        tree: tree.clone(),
+        diagnostics,
+        link_diagnostics,
+        blocker,
+        remembered,
+        loose: Files::new(),
+        loose_digest: OnceLock::new(),
+        missing_submodules,
+        edit: None,
+        index,
+        broken,
+        files,
+        entity_files,
+        named_paths,
+        content,
+    };
+    catalog.edit = previous.and_then(|previous| Edit::between(previous, &catalog));
+    catalog.loose = match previous {
+        Some(previous) if has_same_loose_files(previous, &catalog) => previous.loose.clone(),
+        _ => loose::files(tree, &catalog.named_paths, &catalog.entity_files),
+    };
+    Ok(catalog)
+}
+
+fn has_same_loose_files(previous: &Catalog, catalog: &Catalog) -> bool {
+    let Some(edit) = &catalog.edit else { return false };
+    previous.named_paths == catalog.named_paths && !edit.touches(previous.loose.values())
+}
+
+/// What earlier snapshots say about the entities that files used to hold.
+struct History<'a> {
+    previous: Option<&'a Catalog>,
+    remembered: &'a Remembered,
+}
+
+impl History<'_> {
+    /// Lists the entities that a file held when it was last valid.
+    fn outlines(&self, path: &Path) -> Vec<Outline> {
+        if let Some(outlines) = self.remembered.get(&path_text(path)) {
+            return outlines.clone();
         }
-        loader.note_missing_submodules(&settings);
-        loader.keep_entities_of_missing_submodules(previous, remembered);
-        let mut catalog = loader.catalog;
-        catalog.parsed = parsed;
-        catalog.note_remembered_entities();
-        catalog.link_diagnostics = catalog.find_misspelt_names(&mut loader.sources);
-        let linked = catalog.link_pipelines(&mut loader.sources);
-        catalog.claims.extend(linked);
-        // Each entity of a document that will not parse has reported the same error.
-        catalog.diagnostics.dedup();
-        catalog.edit = previous.and_then(|old| Edit::between(old, &catalog));
-        catalog.loose = match previous.zip(catalog.edit.as_ref()) {
-            Some((old, edit)) if old.claims == catalog.claims && !edit.touches(old.loose.values()) => old.loose.clone(),
-            _ => loose::files(&catalog),
-        };
-        Ok(catalog)
+        let Some(previous) = self.previous else { return Vec::new() };
+        match previous.files.get(path) {
+            Some(file) if previous.is_entity_file(path) => {
+                file.documents.iter().filter(|document| !document.is_broken()).map(Outline::of).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
-    /// Counts what broken files used to hold among the broken entities, unless another file has it whole now.
-    fn note_remembered_entities(&mut self) {
+    /// Lists the same for every file that is known to have held entities.
+    fn all_outlines(&self) -> Remembered {
+        let mut by_path = self.remembered.clone();
+        if let Some(previous) = self.previous {
+            for path in &previous.entity_files {
+                by_path.entry(path_text(path)).or_insert_with(|| self.outlines(path));
+            }
+        }
+        by_path
+    }
+}
+
+/// Collects diagnostics, each with its source lines attached.
+struct DiagnosticLog<'a> {
+    sources: Sources<'a>,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl DiagnosticLog<'_> {
+    /// Records diagnostics, and returns the first error among them.
+    fn record(&mut self, diagnostics: impl IntoIterator<Item = Diagnostic>) -> Option<Problem> {
+        let start = self.diagnostics.len();
+        for diagnostic in diagnostics {
+            self.diagnostics.push(self.sources.attach(diagnostic));
+        }
+        let first_error = self.diagnostics[start..].iter().filter(|diagnostic| diagnostic.is_error()).min()?;
+        Some(Arc::new(first_error.clone()))
+    }
+
+    fn record_error(&mut self, error: Diagnostic) -> Problem {
+        let error = self.sources.attach(error);
+        self.diagnostics.push(error.clone());
+        Arc::new(error)
+    }
+}
+
+/// Gathers entities file by file. The fields become the catalog's fields of the same names.
+struct Loader<'a> {
+    tree: &'a Tree,
+    log: DiagnosticLog<'a>,
+    index: Index,
+    broken: BrokenEntities,
+    named_paths: Vec<Vec<String>>,
+    entity_files: BTreeSet<PathBuf>,
+    remembered: Remembered,
+    blocker: Option<Problem>,
+}
+
+impl<'a> Loader<'a> {
+    fn new(tree: &'a Tree, objects: &'a dyn Objects) -> Self {
+        Self {
+            tree,
+            log: DiagnosticLog { sources: Sources::new(tree, objects), diagnostics: Vec::new() },
+            index: Index::default(),
+            broken: BrokenEntities::default(),
+            named_paths: Vec::new(),
+            entity_files: BTreeSet::new(),
+            remembered: Remembered::new(),
+            blocker: None,
+        }
+    }
+
+    fn read_settings(&mut self, objects: &dyn Objects) -> io::Result<Settings> {
+        if matches!(self.tree.get(Path::new(SETTINGS_FILE)), Some(Entry::File(_))) {
+            self.entity_files.insert(SETTINGS_FILE.into());
+        }
+        let (settings, problems) = settings::read(self.tree, objects)?;
+        self.blocker = self.log.record(problems);
+        Ok(settings)
+    }
+
+    fn add_files(&mut self, files: &ParsedFiles, history: &History) {
+        let ownership = Ownership::new(self.tree, files);
+        for (path, file) in files.iter() {
+            if file.policy.is_some() {
+                self.entity_files.insert(path.to_owned());
+            }
+            let documents: Vec<&Document> =
+                file.documents.iter().filter(|document| ownership.is_entity(path, document)).collect();
+            let has_problems = !file.unreadable.is_empty()
+                || !file.diagnostics.is_empty()
+                || documents.iter().any(|document| document.is_broken());
+            let held_before = if has_problems { history.outlines(path) } else { Vec::new() };
+            if !documents.is_empty() || !held_before.is_empty() || (has_problems && !ownership.is_foreign(path)) {
+                self.add_file(path, file, &documents, held_before);
+            }
+        }
+    }
+
+    /// Adds a file's entities. Those that it `held_before` and no longer has in valid form stay, as broken ones.
+    fn add_file(&mut self, path: &Path, file: &ParsedFile, documents: &[&Document], held_before: Vec<Outline>) {
+        // An entity that belay cannot honour may be a rule meant to stop deployments.
+        if let Some(problem) = self.log.record(file.diagnostics.clone()) {
+            self.blocker = Some(problem);
+        }
+
+        let has_entities = !documents.is_empty() || !held_before.is_empty();
+        let mut first_problem = None;
+        if has_entities {
+            first_problem = self.log.record(file.unreadable.iter().cloned());
+        }
+        // Another tool's `inputs` stays a file that scripts may read.
+        if (has_entities && !has_only_doubtful_input_sets(documents)) || !file.diagnostics.is_empty() {
+            self.entity_files.insert(path.to_owned());
+        }
+
+        let lost = lost_entities(held_before, documents);
+        for document in documents {
+            let problem = self.add_document(document, &lost);
+            first_problem = first_problem.or(problem);
+        }
+
+        let problem = first_problem.or_else(|| file.diagnostics.first().cloned().map(Arc::new));
+        if let Some(problem) = problem
+            && !lost.is_empty()
+        {
+            for outline in &lost {
+                self.add_slot(outline.clone(), problem.at.clone(), Err(problem.clone()));
+            }
+            self.remembered.insert(path_text(path), lost);
+        }
+    }
+
+    /// Adds one entity, and returns its problem if it is broken.
+    fn add_document(&mut self, document: &Document, lost: &[Outline]) -> Option<Problem> {
+        let diagnostics = document.diagnostics.iter().map(|diagnostic| with_exclude_hint(diagnostic, document));
+        let Some(problem) = self.log.record(diagnostics) else {
+            if let Some(entity) = &document.entity {
+                self.add_slot(Outline::of(document), document.at.clone(), Ok(entity.clone()));
+            }
+            return None;
+        };
+
+        if let Some(clues) = document.clues.as_deref() {
+            if let Some(name) = &clues.name {
+                self.index.add_name(document.kind, name, &document.id);
+            }
+            self.broken.push(Broken {
+                kind: document.kind,
+                id: document.id.clone(),
+                problem: problem.clone(),
+                clues: clues.clone(),
+            });
+        }
+        // What the file held before is a better guess than a name picked out of broken text.
+        let history_knows_better =
+            document.entity.is_none() && is_nameless(document) && lost.iter().any(|old| old.key.kind == document.kind);
+        if !history_knows_better {
+            self.add_slot(Outline::of(document), document.at.clone(), Err(problem.clone()));
+        }
+        Some(problem)
+    }
+
+    fn add_slot(&mut self, outline: Outline, at: Location, entity: Result<Entity, Problem>) {
+        self.named_paths.push(outline.paths);
+        let slot = Slot { at, tags: outline.tags, entity };
+        self.index.insert(outline.key, slot, |error| self.log.record_error(error));
+    }
+
+    /// Warns of each submodule whose commit cannot be read, and returns their paths.
+    fn report_missing_submodules(&mut self, settings: &Settings) -> Vec<PathBuf> {
+        let mut missing = Vec::new();
+        if self.tree.is_complete() {
+            return missing;
+        }
+        self.tree.walk(&mut |path, entry| {
+            if let Entry::MissingSubmodule(commit) = entry
+                && !settings.excludes(path)
+            {
+                missing.push(path.to_owned());
+                let message =
+                    format!("commit {commit} of this submodule is not available, so nothing in it can be used");
+                let warning = Diagnostic::warning(Code::Source, &Location::start_of(&path_text(path)), message);
+                self.log.diagnostics.push(warning.hint(PathError::Submodule(path.into()).hint()));
+            }
+        });
+        missing
+    }
+
+    /// While a submodule's commit cannot be read, its entities are broken rather than gone.
+    fn keep_entities_of_missing_submodules(&mut self, history: &History) {
+        if self.tree.is_complete() {
+            return;
+        }
+        for (file, outlines) in history.all_outlines() {
+            let path = Path::new(&file);
+            let is_missing = |folder: &Path| matches!(self.tree.get(folder), Some(Entry::MissingSubmodule(_)));
+            if !path.ancestors().any(is_missing) {
+                continue;
+            }
+            let cause = PathError::Submodule(path.into());
+            let problem = Diagnostic::error(Code::Source, &Location::start_of(&file), cause.to_string());
+            let unreadable = ParsedFile { unreadable: vec![problem.hint(cause.hint())], ..ParsedFile::default() };
+            self.add_file(path, &unreadable, &[], outlines);
+        }
+    }
+
+    /// Counts what broken files used to hold among the broken entities, unless another file now has it in valid form.
+    fn count_remembered_entities_as_broken(&mut self) {
         for Outline { key, clues, .. } in self.remembered.values().flatten() {
-            let Some(Slot { entity: Err(problem), .. }) = self.slots.get(key) else { continue };
+            let Some(Slot { entity: Err(problem), .. }) = self.index.slots().get(key) else { continue };
             let mut clues = clues.clone().unwrap_or_default();
             if key.kind == Kind::Overrides {
                 clues.environments.extend(key.within.clone());
@@ -107,269 +305,36 @@ impl Catalog {
             self.broken.push(Broken { kind: key.kind, id: key.id.clone(), problem: problem.clone(), clues });
         }
     }
+}
 
-    fn outlines(&self, path: &Path) -> Vec<Outline> {
-        let file = self.parsed.get(path).filter(|_| self.is_entity_file(path));
-        let documents = file.iter().flat_map(|(_, file)| &file.documents);
-        documents.filter(|document| !document.is_broken()).map(outline).collect()
+/// Returns the entities that a file held before, without those that are still valid among its `documents`.
+fn lost_entities(mut held_before: Vec<Outline>, documents: &[&Document]) -> Vec<Outline> {
+    if held_before.is_empty() {
+        return held_before;
     }
+    let valid = documents.iter().filter(|document| !document.is_broken());
+    let valid_keys: BTreeSet<_> = valid.map(|document| Outline::of(document).key).collect();
+    held_before.retain(|outline| !valid_keys.contains(&outline.key));
+    held_before
 }
 
-fn outline(document: &Document) -> Outline {
-    let entity = document.entity.as_ref();
-    let mut within = entity.and_then(Entity::within).map(str::to_owned);
-    let mut tags = Tags::new();
-    if let Some(clues) = &document.clues {
-        tags.clone_from(&clues.tags);
-        // Otherwise it would give way to a set of the same name that is for every pipeline.
-        if document.kind == Kind::InputSet && within.is_none() {
-            within.clone_from(&clues.pipeline);
-        }
-    }
-    tags.extend(entity.map(|entity| entity.identity().tags.clone()).unwrap_or_default());
-    Outline {
-        key: Key { kind: document.kind, within, id: document.id.clone() },
-        tags,
-        paths: entity.map(Entity::named_paths).unwrap_or_default(),
-        clues: entity.and_then(Clues::of),
-    }
-}
-
-/// Tells whether a file's name is that of one that may hold entities or a policy.
-pub(super) fn is_candidate(path: &Path) -> bool {
-    path.extension().is_some_and(|end| ["yaml", "yml", "rego"].iter().any(|known| end.eq_ignore_ascii_case(known)))
-}
-
-fn parse_files(
-    tree: &Tree,
-    settings: &Settings,
-    objects: &dyn Objects,
-    previous: Option<&Catalog>,
-) -> io::Result<Parsed> {
-    let mut found = BTreeMap::new();
-    let mut links = Vec::new();
-    tree.walk(&mut |path, entry| {
-        if path.starts_with(GitStore::PARENT) || !settings.may_hold_entities(path) {
-            return;
-        }
-        match entry {
-            Entry::File(file) if is_candidate(path) => drop(found.insert(path.to_owned(), file.id)),
-            Entry::Link(_) => links.push(path_text(path)),
-            _ => {}
-        }
-    });
-    // A link may lead out of what `include` lists. Each file is read once, where it really is.
-    for link in links {
-        for path in Filter::new([link]).and_then(|filter| tree.real_paths(&filter)).unwrap_or_default() {
-            if let Some(Entry::File(file)) = tree.get(&path)
-                && is_candidate(&path)
-                && !settings.excludes(&path)
-                && !path.starts_with(GitStore::PARENT)
-            {
-                found.insert(path, file.id);
-            }
-        }
-    }
-    let parse = |(path, id): (PathBuf, ObjectId)| {
-        let file = match previous.and_then(|old| old.parsed.get(&path)) {
-            Some((old_id, file)) if *old_id == id => file.clone(),
-            _ => Arc::new(entities::read_file(&path_text(&path), &objects.read(id)?)),
-        };
-        Ok((path, (id, file)))
-    };
-    found.into_iter().map(parse).collect()
-}
-
-/// Returns the files that entities name as manifests, values or config files.
-fn payload_files(tree: &Tree, parsed: &Parsed) -> BTreeSet<PathBuf> {
-    let documents = parsed.values().flat_map(|(_, file)| &file.documents);
-    let doubtful = |(_, file): &(ObjectId, Arc<ParsedFile>)| {
-        !file.diagnostics.is_empty() || file.documents.iter().any(|document| !document.certain || document.is_guessed)
-    };
-    if !parsed.values().any(doubtful) {
-        return BTreeSet::new();
-    }
-    let paths = documents.flat_map(|document| &document.entity).flat_map(Entity::payload_paths);
-    paths.filter_map(|path| tree.real_paths(&Filter::new([path]).ok()?).ok()).flatten().collect()
-}
-
-fn is_helm_values(tree: &Tree, path: &Path) -> bool {
-    let named_values =
-        path.iter().any(|part| part.to_string_lossy().split(['.', '-', '_']).any(|word| word == "values"));
-    named_values || is_in_chart(tree, path)
-}
-
-/// A chart at the root says nothing about the folders beside it, apart from its templates.
-fn is_in_chart(tree: &Tree, path: &Path) -> bool {
-    let is_chart = |folder: &Path| {
-        (!folder.as_os_str().is_empty() || path.starts_with("templates"))
-            && tree.get(&folder.join("Chart.yaml")).is_some()
-    };
-    path.ancestors().skip(1).any(is_chart)
+fn has_only_doubtful_input_sets(documents: &[&Document]) -> bool {
+    !documents.is_empty() && documents.iter().all(|document| document.kind == Kind::InputSet && !document.certain)
 }
 
 fn is_nameless(document: &Document) -> bool {
     document.clues.as_ref().is_none_or(|clues| clues.id.is_none() && clues.name.is_none())
 }
 
-fn names_files(document: &Document) -> bool {
-    document.entity.as_ref().is_some_and(|entity| !entity.named_paths().is_empty())
-}
-
-struct Loader<'a> {
-    catalog: Catalog,
-    sources: Sources<'a>,
-}
-
-impl Loader<'_> {
-    /// Records diagnostics, and returns the first error among them.
-    fn report(&mut self, diagnostics: impl IntoIterator<Item = Diagnostic>) -> Option<Problem> {
-        let start = self.catalog.diagnostics.len();
-        self.catalog.diagnostics.extend(diagnostics.into_iter().map(|diagnostic| self.sources.attach(diagnostic)));
-        self.catalog.diagnostics[start..].iter().filter(|diagnostic| diagnostic.is_error()).min().cloned().map(Arc::new)
+/// For a document that may be another tool's, adds to an error's hint how to make belay skip the file.
+fn with_exclude_hint(diagnostic: &Diagnostic, document: &Document) -> Diagnostic {
+    if let Some(hint) = &diagnostic.hint
+        && !document.certain
+        && diagnostic.is_error()
+        && !hint.starts_with("did you mean")
+    {
+        let hint = format!("{hint}; if this file is not for belay, list it under `exclude` in belay.yaml");
+        return diagnostic.clone().hint(hint);
     }
-
-    fn settings(&mut self, objects: &dyn Objects) -> io::Result<Settings> {
-        if matches!(self.catalog.tree.get(Path::new(SETTINGS_FILE)), Some(Entry::File(_))) {
-            self.catalog.entity_files.insert(SETTINGS_FILE.into());
-        }
-        let (settings, problems) = settings::read(&self.catalog.tree, objects)?;
-        self.catalog.blocker = self.report(problems);
-        Ok(settings)
-    }
-
-    fn add_file(&mut self, path: &Path, file: &ParsedFile, documents: &[&Document], was: Vec<Outline>) {
-        let is_ours = !documents.is_empty() || !was.is_empty();
-        // An entity that belay cannot honour may be a rule meant to stop deployments.
-        self.catalog.blocker = self.report(file.diagnostics.clone()).or(self.catalog.blocker.take());
-        let mut problem = self.report(file.unreadable.iter().filter(|_| is_ours).cloned());
-        // Another tool's `inputs` stays a file that scripts may read.
-        let is_certain = |document: &&Document| document.certain || document.kind != Kind::InputSet;
-        if is_ours && (documents.is_empty() || documents.iter().any(is_certain)) || !file.diagnostics.is_empty() {
-            self.catalog.entity_files.insert(path.to_owned());
-        }
-        let whole = BTreeSet::from_iter(
-            documents
-                .iter()
-                .filter(|document| !was.is_empty() && !document.is_broken())
-                .map(|document| outline(document).key),
-        );
-        let lost: Vec<Outline> = was.into_iter().filter(|old| !whole.contains(&old.key)).collect();
-        for document in documents {
-            let own_problem =
-                self.report(document.diagnostics.iter().map(|diagnostic| with_way_out(diagnostic, document)));
-            problem = problem.or(own_problem.clone());
-            if let Some((problem, clues)) = own_problem.as_ref().zip(document.clues.as_deref()) {
-                self.add_broken(document, problem.clone(), clues.clone());
-            }
-            let outline = outline(document);
-            let entity = match (&document.entity, own_problem) {
-                // What the file held before is a better guess than a name picked out of broken text.
-                (None, _) if is_nameless(document) && lost.iter().any(|old| old.key.kind == document.kind) => continue,
-                (_, Some(problem)) => Err(problem),
-                (Some(entity), None) => Ok(entity.clone()),
-                (None, None) => continue,
-            };
-            self.add(outline, document.at.clone(), entity);
-        }
-        let Some(problem) = problem.or_else(|| file.diagnostics.first().map(|warning| Arc::new(warning.clone())))
-        else {
-            return;
-        };
-        for outline in lost.clone() {
-            self.add(outline, problem.at.clone(), Err(problem.clone()));
-        }
-        self.catalog.remembered.extend((!lost.is_empty()).then(|| (path_text(path), lost)));
-    }
-
-    fn add_broken(&mut self, document: &Document, problem: Problem, clues: Clues) {
-        if let Some(name) = clues.name.as_ref().filter(|name| **name != document.id) {
-            self.catalog.ids_by_name.entry((document.kind, name.clone())).or_insert_with(|| document.id.clone());
-        }
-        self.catalog.broken.push(Broken { kind: document.kind, id: document.id.clone(), problem, clues });
-    }
-
-    fn add(&mut self, Outline { key, tags, paths, .. }: Outline, at: Location, entity: Result<Entity, Problem>) {
-        self.catalog.claims.push(paths);
-        if let Some(identity) = entity.as_ref().ok().map(Entity::identity).filter(|identity| identity.name != key.id) {
-            self.catalog.ids_by_name.entry((key.kind, identity.name.clone())).or_insert_with(|| key.id.clone());
-        }
-        let slot = Slot { at, tags, entity };
-        let mut taken = match self.catalog.slots.entry(key) {
-            MapEntry::Vacant(free) => {
-                free.insert(slot);
-                return;
-            }
-            MapEntry::Occupied(taken) => taken,
-        };
-        match (&taken.get().entity, &slot.entity) {
-            (Ok(_), Ok(_)) => {
-                let message =
-                    format!("the {} `{}` is already defined at {}", taken.key().kind, taken.key().id, taken.get().at);
-                let hint = match taken.key().kind {
-                    Kind::HealthCheck => "a kind has one health check; join the two with `||` or `&&`",
-                    _ => "remove one, or give it another `id`",
-                };
-                let problem = Diagnostic::error(Code::Redefined, &slot.at, message).hint(hint);
-                let problem = self.sources.attach(problem);
-                self.catalog.diagnostics.push(problem.clone());
-                taken.get_mut().entity = Err(problem.into());
-            }
-            (Err(problem), Ok(_)) if problem.code != Code::Redefined => drop(taken.insert(slot)),
-            (Err(_), Err(_)) => taken.get_mut().tags.extend(slot.tags),
-            _ => {}
-        }
-    }
-
-    /// The entities in a submodule are broken, and not gone, while its commit cannot be read.
-    fn keep_entities_of_missing_submodules(&mut self, previous: Option<&Catalog>, remembered: &Remembered) {
-        let tree = self.catalog.tree.clone();
-        if tree.is_complete() {
-            return;
-        }
-        let mut known = remembered.clone();
-        if let Some(old) = previous {
-            for path in &old.entity_files {
-                known.entry(path_text(path)).or_insert_with(|| old.outlines(path));
-            }
-        }
-        for (file, outlines) in known {
-            let is_missing = |folder: &Path| matches!(tree.get(folder), Some(Entry::MissingSubmodule(_)));
-            if !Path::new(&file).ancestors().any(is_missing) {
-                continue;
-            }
-            let cause = PathError::Submodule(file.clone().into());
-            let problem = Diagnostic::error(Code::Source, &Location::start_of(&file), cause.to_string());
-            let unreadable = ParsedFile { unreadable: vec![problem.hint(cause.hint())], ..ParsedFile::default() };
-            self.add_file(Path::new(&file), &unreadable, &[], outlines);
-        }
-    }
-
-    fn note_missing_submodules(&mut self, settings: &Settings) {
-        if self.catalog.tree.is_complete() {
-            return;
-        }
-        let Catalog { tree, diagnostics, missing_submodules, .. } = &mut self.catalog;
-        tree.walk(&mut |path, entry| {
-            if let Entry::MissingSubmodule(commit) = entry
-                && !settings.excludes(path)
-            {
-                missing_submodules.push(path.to_owned());
-                let message =
-                    format!("commit {commit} of this submodule is not available, so nothing in it can be used");
-                let warning = Diagnostic::warning(Code::Source, &Location::start_of(&path_text(path)), message);
-                diagnostics.push(warning.hint(PathError::Submodule(path.into()).hint()));
-            }
-        });
-    }
-}
-
-/// A document that may be another tool's gets told how to say so.
-fn with_way_out(diagnostic: &Diagnostic, document: &Document) -> Diagnostic {
-    match &diagnostic.hint {
-        Some(hint) if !document.certain && diagnostic.is_error() && !hint.starts_with("did you mean") => diagnostic
-            .clone()
-            .hint(format!("{hint}; if this file is not for belay, list it under `exclude` in belay.yaml")),
-        _ => diagnostic.clone(),
-    }
+    diagnostic.clone()
 }

@@ -1,156 +1,236 @@
 //! The entities of one snapshot, by kind and id.
 //!
-//! A broken entity keeps its place, so what depends on it stops and nothing else does, and so it
-//! is never mistaken for one that was removed.
+//! A broken entity keeps its place in the catalog. What depends on it stops, nothing else does, and it is never
+//! mistaken for an entity that was removed.
 
 mod broken;
 mod connectors;
+mod content_cache;
 mod edit;
 mod health_checks;
+mod index;
 mod linking;
 mod load;
 mod lookup;
 mod loose;
 mod misspelt;
-mod content_cache;
+mod outline;
+mod ownership;
+mod parsed_files;
+mod references;
 mod settings;
 mod sources;
 mod target;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-
-use serde::{Deserialize, Serialize};
+use std::sync::{Arc, OnceLock};
 
 pub use broken::Broken;
 pub use connectors::Repository;
 pub use edit::Edit;
+pub use health_checks::BrokenCheck;
+pub use index::{Key, Slot};
 pub use lookup::{DEFAULT, Found, is_called};
+pub use outline::{Outline, Remembered};
 pub use sources::Sources;
 pub use target::{TargetFilter, TargetId};
 
 use crate::base::diagnostic::{Code, Diagnostic, Location};
-use crate::base::snapshot::{Entry, File, Files, ObjectId, Objects, Tree, path_text};
-use crate::base::sync::lock;
-use crate::model::entities::{Clues, Entity, Kind, ParsedFile, Tags};
+use crate::base::expr::Value;
+use crate::base::snapshot::{Entry, File, Files, ObjectId, Objects, Placeholder, Tree, path_text};
+use crate::model::entities::{Description, Entity, Identity, Kind, Library, Pipeline};
 use crate::model::manifest::Notes;
+use crate::model::manifest::health::HealthChecks;
+use broken::BrokenEntities;
+use content_cache::ContentCache;
+use index::Index;
+use parsed_files::ParsedFiles;
 
 /// The first error that keeps something from being used.
 pub type Problem = Arc<Diagnostic>;
 
+/// Everything that one snapshot defines, with what is wrong with it.
 #[derive(Debug)]
 pub struct Catalog {
     pub tree: Arc<Tree>,
+    /// What is wrong with single files.
     pub diagnostics: Vec<Diagnostic>,
     /// What is wrong with how pipelines use other entities, which no file shows by itself.
     pub link_diagnostics: Vec<Diagnostic>,
-    /// A problem that everything depends on.
+    /// A problem that stops every pipeline, such as an invalid `belay.yaml`.
     pub blocker: Option<Problem>,
     pub remembered: Remembered,
     /// Files that are no entity, that no entity names, and that are not Markdown.
     pub loose: Files,
-    /// Their hash, once something has needed it.
-    pub loose_digest: std::sync::OnceLock<ObjectId>,
-    /// The submodules that could not be read, but for those that `belay.yaml` excludes.
+    /// The hash of the loose files, computed on first use.
+    pub loose_digest: OnceLock<ObjectId>,
+    /// The submodules that could not be read, except those that `belay.yaml` excludes.
     pub missing_submodules: Vec<PathBuf>,
-    /// How it differs from the catalog that it was loaded after, if in so little.
+    /// How this catalog differs from the previous one, if the difference is only a small edit.
     pub edit: Option<Edit>,
-    /// The paths that each entity names.
-    claims: Vec<Vec<String>>,
-    slots: BTreeMap<Key, Slot>,
-    broken: Vec<Broken>,
-    /// The id behind each name that differs from its entity's id.
-    ids_by_name: BTreeMap<(Kind, String), String>,
+    index: Index,
+    broken: BrokenEntities,
+    files: ParsedFiles,
     entity_files: BTreeSet<PathBuf>,
-    /// Every YAML file, kept so that the next snapshot parses only what changed.
-    parsed: BTreeMap<PathBuf, (ObjectId, Arc<ParsedFile>)>,
-    /// Likewise for manifests: those that have been asked about, and those that the last snapshot was.
-    notes: Mutex<NotesByPath>,
-    earlier_notes: NotesByPath,
-    placeholders: content_cache::Placeholders,
-}
-
-type NotesByPath = HashMap<PathBuf, (ObjectId, Arc<Notes>)>;
-
-/// What belongs to an environment or a pipeline needs to be unique only there.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Key {
-    pub kind: Kind,
-    pub within: Option<String>,
-    pub id: String,
-}
-
-#[derive(Debug)]
-pub struct Slot {
-    pub at: Location,
-    pub tags: Tags,
-    pub entity: Result<Entity, Problem>,
-}
-
-/// What the files that are broken now held when they were last whole, by path.
-pub type Remembered = BTreeMap<String, Vec<Outline>>;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Outline {
-    key: Key,
-    tags: Tags,
-    paths: Vec<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    clues: Option<Clues>,
+    /// For each entity, the paths and globs that it names.
+    named_paths: Vec<Vec<String>>,
+    content: ContentCache,
 }
 
 impl Catalog {
-    pub fn notes(&self, path: &Path, file: File, objects: &dyn Objects) -> Arc<Notes> {
-        let mut known = lock(&self.notes);
-        let read = || (file.id, Notes::read(path, &objects.read(file.id).unwrap_or_default()).into());
-        let earlier = || self.earlier_notes.get(path).filter(|(id, _)| *id == file.id).cloned();
-        known.entry(path.into()).or_insert_with(|| earlier().unwrap_or_else(read)).1.clone()
+    /// Reads the entities of `tree`. Only reading `objects` can fail; bad files give diagnostics.
+    ///
+    /// `previous` saves parsing unchanged files, and says what files that have just broken used to hold.
+    /// `remembered` says the same of files that broke earlier.
+    pub fn load(
+        tree: Arc<Tree>,
+        objects: &dyn Objects,
+        previous: Option<&Self>,
+        remembered: &Remembered,
+    ) -> io::Result<Self> {
+        load::load(&tree, objects, previous, remembered)
+    }
+
+    /// Finds an entity by id, else by name. A scope such as `account.` means this repository.
+    pub fn find(&self, kind: Kind, text: &str) -> Option<(&Key, &Slot)> {
+        self.index.find(kind, text)
     }
 
     pub fn slots(&self) -> &BTreeMap<Key, Slot> {
-        &self.slots
+        self.index.slots()
     }
 
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Slot)> {
-        let first = Key { kind, within: None, id: String::new() };
-        self.slots.range(first..).take_while(move |(key, _)| key.kind == kind)
+        self.index.of_kind(kind)
     }
 
-    /// Says why a file that someone asked about holds no entity. Nothing if it holds one, or is a folder.
+    /// Describes the repository's own templates.
+    pub fn templates(&self) -> Vec<Description> {
+        let mut descriptions = Vec::new();
+        for (_, slot) in self.of_kind(Kind::Template) {
+            if let Ok(Entity::Template(template)) = &slot.entity {
+                descriptions.push(template.describe(&slot.at.file));
+            }
+        }
+        descriptions
+    }
+
+    pub fn health_checks(&self) -> HealthChecks {
+        health_checks::rules(&self.index, &self.broken)
+    }
+
+    /// Reads a pipeline again, with these values for the inputs that shape it.
+    pub fn shape(
+        &self,
+        pipeline: &Pipeline,
+        given: &BTreeMap<String, Value>,
+    ) -> (Result<Arc<Pipeline>, Problem>, Vec<Diagnostic>) {
+        let linked = linking::link(&self.index, pipeline, given);
+        (linked.pipeline, linked.diagnostics)
+    }
+
+    /// Lists the broken entities of a kind, including those that share their id with a valid one.
+    pub fn broken(&self, kind: Kind) -> impl Iterator<Item = &Broken> {
+        self.broken.of_kind(kind)
+    }
+
+    /// Returns the problem of any broken overrides that might have been meant for this target.
+    pub fn broken_overrides(
+        &self,
+        environment: &Identity,
+        service: Option<&Identity>,
+        infrastructure: Option<&Identity>,
+    ) -> Option<&Problem> {
+        self.broken.overrides_for(environment, service, infrastructure)
+    }
+
+    pub fn broken_health_checks(&self) -> Vec<BrokenCheck<'_>> {
+        health_checks::unusable(&self.index, &self.broken)
+    }
+
+    /// Returns as much as could be read of a broken entity.
+    pub fn partial(&self, kind: Kind, id: &str) -> Option<&Entity> {
+        let document = self.files.documents().find(|document| document.kind == kind && document.id == id)?;
+        document.entity.as_ref()
+    }
+
+    /// Checks the references that entities other than pipelines make.
+    pub fn check_references(&self, is_inline_service: impl Fn(&str) -> bool) -> Vec<Diagnostic> {
+        references::check(self, &is_inline_service)
+    }
+
+    /// Lists the uses of templates that are neither in these files nor built in, except those already `reported`.
+    /// A check of single files assumes that such templates are defined elsewhere.
+    pub fn assumptions(&self, objects: &dyn Objects, reported: &[Diagnostic]) -> Vec<Diagnostic> {
+        let mut sources = Sources::new(&self.tree, objects);
+        let mut diagnostics = Vec::new();
+        for pipeline in self.files.pipelines() {
+            for (template, diagnostic) in &pipeline.written.assumed {
+                let is_missing = self.index.find_template(template).is_none();
+                if is_missing && reported.iter().all(|other| other.at != diagnostic.at) {
+                    diagnostics.push(sources.attach(diagnostic.clone()));
+                }
+            }
+        }
+        diagnostics
+    }
+
+    pub fn is_entity_file(&self, path: &Path) -> bool {
+        self.entity_files.contains(path)
+    }
+
+    /// Explains why a file holds no entity. Returns nothing for an entity's file or a folder.
     pub fn why_ignored(&self, path: &Path, objects: &dyn Objects) -> Vec<Diagnostic> {
         if self.is_entity_file(path) || !matches!(self.tree.get(path), Some(Entry::File(_))) {
             return Vec::new();
         }
-        let hint = match self.parsed.get(path) {
-            Some((_, file)) if !file.unreadable.is_empty() => {
+        let hint = match self.files.get(path) {
+            Some(file) if !file.unreadable.is_empty() => {
                 let mut sources = Sources::new(&self.tree, objects);
                 return file.unreadable.iter().map(|problem| sources.attach(problem.clone())).collect();
             }
             Some(_) => "an entity is a document whose one root key names one, such as service or pipeline",
             None => "belay reads .yaml and .yml files that belay.yaml does not exclude",
         };
-        vec![
-            Diagnostic::warning(Code::NotAnEntity, &Location::start_of(&path_text(path)), "this file holds no entity")
-                .hint(hint),
-        ]
-    }
-
-    /// Returns as much as could be read of a broken entity.
-    pub fn partial(&self, kind: Kind, id: &str) -> Option<&Entity> {
-        let mut documents = self.parsed.values().flat_map(|(_, file)| &file.documents);
-        documents.find(|document| document.kind == kind && document.id == id)?.entity.as_ref()
+        let at = Location::start_of(&path_text(path));
+        vec![Diagnostic::warning(Code::NotAnEntity, &at, "this file holds no entity").hint(hint)]
     }
 
     /// Lists the path and text of each policy.
     pub fn policy_files(&self) -> Vec<(String, &str)> {
-        self.parsed
-            .iter()
-            .filter_map(|(path, (_, file))| file.policy.as_deref().map(|text| (path_text(path), text)))
-            .collect()
+        let mut policies = Vec::new();
+        for (path, file) in self.files.iter() {
+            if let Some(text) = &file.policy {
+                policies.push((path_text(path), text.as_ref()));
+            }
+        }
+        policies
     }
 
-    pub fn is_entity_file(&self, path: &Path) -> bool {
-        self.entity_files.contains(path)
+    /// Returns what belay needs to know about a manifest, reading the file at most once.
+    pub fn notes(&self, path: &Path, file: File, objects: &dyn Objects) -> Arc<Notes> {
+        self.content.notes(path, file, objects)
+    }
+
+    /// Tells whether a file only stands in for its content, as a Git LFS pointer does.
+    pub fn placeholder(&self, file: File, objects: &dyn Objects) -> Option<Placeholder> {
+        self.content.placeholder(file, objects)
+    }
+
+    /// Tells whether any `.gitattributes` sends files through Git LFS. If none does, whole folders need not be read.
+    pub fn uses_lfs(&self, objects: &dyn Objects) -> bool {
+        self.content.uses_lfs(&self.tree, objects)
+    }
+}
+
+impl Library for Catalog {
+    fn find(&self, kind: Kind, within: Option<&str>, name: &str) -> Option<Result<Entity, Problem>> {
+        Library::find(&self.index, kind, within, name)
+    }
+
+    fn ids(&self, kind: Kind) -> Vec<&str> {
+        self.index.ids(kind)
     }
 }

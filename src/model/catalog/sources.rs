@@ -8,6 +8,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Entry, Objects, Tree};
 use crate::base::yaml;
 
+/// The source lines of a snapshot's files.
 pub struct Sources<'a> {
     tree: &'a Tree,
     objects: &'a dyn Objects,
@@ -19,15 +20,19 @@ impl<'a> Sources<'a> {
         Self { tree, objects, lines: HashMap::new() }
     }
 
+    /// Returns the diagnostic with the lines that it points at.
     pub fn attach(&mut self, mut diagnostic: Diagnostic) -> Diagnostic {
-        let lines = self.lines.entry(diagnostic.at.file.clone()).or_insert_with_key(|file| {
-            let bytes = match self.tree.get(Path::new(&**file)) {
-                Some(Entry::File(file)) => self.objects.read(file.id).unwrap_or_default(),
-                _ => Vec::new(),
-            };
-            yaml::decode(&bytes).0.lines().map(str::to_owned).collect()
-        });
+        let entry = self.lines.entry(diagnostic.at.file.clone());
+        let lines = entry.or_insert_with_key(|path| read_lines(self.tree, self.objects, path));
         diagnostic.attach_source(lines);
         diagnostic
     }
+}
+
+/// A file that cannot be read has no lines.
+fn read_lines(tree: &Tree, objects: &dyn Objects, path: &str) -> Vec<String> {
+    let Some(Entry::File(file)) = tree.get(Path::new(path)) else { return Vec::new() };
+    let bytes = objects.read(file.id).unwrap_or_default();
+    let (text, _) = yaml::decode(&bytes);
+    text.lines().map(str::to_owned).collect()
 }

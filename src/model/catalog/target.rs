@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Catalog, DEFAULT};
 use crate::base::diagnostic::suggest;
 use crate::model::entities::Kind;
-use schemars::JsonSchema;
 
 /// A service on one infrastructure of one environment.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -19,7 +19,7 @@ pub struct TargetId {
 }
 
 impl TargetId {
-    /// Names it on a command line, as in `api production --infra eu`.
+    /// Names the target on a command line, as in `api production --infra eu`.
     pub fn arguments(&self) -> String {
         format!("{} {}{}", self.service, self.environment, self.infra_flag())
     }
@@ -29,11 +29,13 @@ impl TargetId {
         if self.infrastructure == DEFAULT { String::new() } else { format!(" --infra {}", self.infrastructure) }
     }
 
-    /// Names it in the query of a URL.
+    /// Names the target in the query of a URL.
     pub fn query(&self) -> String {
-        let parts =
-            [("service", &self.service), ("environment", &self.environment), ("infrastructure", &self.infrastructure)];
-        form_urlencoded::Serializer::new(String::new()).extend_pairs(parts).finish()
+        form_urlencoded::Serializer::new(String::new())
+            .append_pair("service", &self.service)
+            .append_pair("environment", &self.environment)
+            .append_pair("infrastructure", &self.infrastructure)
+            .finish()
     }
 }
 
@@ -63,47 +65,59 @@ impl TargetFilter {
 
     /// Replaces entities' names with their ids.
     pub fn resolve_names(&mut self, catalog: &Catalog) {
-        for (kind, names) in [(Kind::Service, &mut self.services), (Kind::Environment, &mut self.environments)] {
-            for name in names {
-                *name = catalog.find(kind, name).map_or_else(|| name.clone(), |(key, _)| key.id.clone());
-            }
-        }
+        replace_names_with_ids(&mut self.services, Kind::Service, catalog);
+        replace_names_with_ids(&mut self.environments, Kind::Environment, catalog);
     }
 
     pub fn matches(&self, target: &TargetId) -> bool {
-        self.parts().iter().all(|(_, wanted, part)| wanted.is_empty() || wanted.contains(part(target)))
+        let allows = |wanted: &[String], name: &String| wanted.is_empty() || wanted.contains(name);
+        allows(&self.services, &target.service)
+            && allows(&self.environments, &target.environment)
+            && allows(&self.infrastructures, &target.infrastructure)
     }
 
-    /// Returns the filter with the names in which two targets differ changed from the first's to the second's.
+    /// Returns the filter as it reads after the target `old` has been renamed to `new`.
     pub fn renamed(&self, old: &TargetId, new: &TargetId) -> Self {
-        let [services, environments, infrastructures] = self.parts().map(|(_, names, part)| {
-            names.iter().map(|name| if name == part(old) { part(new) } else { name }).cloned().collect()
-        });
-        Self { services, environments, infrastructures }
+        Self {
+            services: with_renamed(&self.services, &old.service, &new.service),
+            environments: with_renamed(&self.environments, &old.environment, &new.environment),
+            infrastructures: with_renamed(&self.infrastructures, &old.infrastructure, &new.infrastructure),
+        }
     }
 
     /// Checks that each name occurs among `targets`, and that the names go together.
     /// An error says what is missing, as in "no service `apj`", with a hint.
     pub fn check(&self, targets: &[&TargetId]) -> Result<(), (String, String)> {
-        for (kind, wanted, part) in self.parts() {
-            let known: BTreeSet<&str> = targets.iter().map(|target| part(target).as_str()).collect();
-            if let Some(name) = wanted.iter().find(|name| !known.contains(name.as_str())) {
-                return Err((format!("no {kind} `{name}`"), suggest(name, known)));
-            }
-        }
+        check_names(Kind::Service, &self.services, targets.iter().map(|target| &target.service))?;
+        check_names(Kind::Environment, &self.environments, targets.iter().map(|target| &target.environment))?;
+        check_names(Kind::Infrastructure, &self.infrastructures, targets.iter().map(|target| &target.infrastructure))?;
         if self.is_empty() || targets.iter().any(|target| self.matches(target)) {
             return Ok(());
         }
         Err(("no target with all of these names".to_owned(), "`belay status` lists the targets".to_owned()))
     }
+}
 
-    fn parts(&self) -> [(Kind, &[String], Part); 3] {
-        [
-            (Kind::Service, &self.services, |target| &target.service),
-            (Kind::Environment, &self.environments, |target| &target.environment),
-            (Kind::Infrastructure, &self.infrastructures, |target| &target.infrastructure),
-        ]
+fn replace_names_with_ids(names: &mut [String], kind: Kind, catalog: &Catalog) {
+    for name in names {
+        if let Some((key, _)) = catalog.find(kind, name) {
+            name.clone_from(&key.id);
+        }
     }
 }
 
-type Part = fn(&TargetId) -> &String;
+fn with_renamed(names: &[String], old: &str, new: &str) -> Vec<String> {
+    names.iter().map(|name| if name == old { new.to_owned() } else { name.clone() }).collect()
+}
+
+fn check_names<'a>(
+    kind: Kind,
+    wanted: &[String],
+    known: impl Iterator<Item = &'a String>,
+) -> Result<(), (String, String)> {
+    let known: BTreeSet<&str> = known.map(String::as_str).collect();
+    match wanted.iter().find(|name| !known.contains(name.as_str())) {
+        Some(name) => Err((format!("no {kind} `{name}`"), suggest(name, known))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,96 @@
+//! Finds and parses the files that may hold entities or policies.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::base::snapshot::{Entry, Filter, ObjectId, Objects, Tree, path_text};
+use crate::model::entities::{self, Document, Entity, GitStore, ParsedFile, Pipeline, Settings};
+
+/// Every YAML and Rego file of a snapshot. They are kept so that the next snapshot parses only what changed.
+#[derive(Debug)]
+pub(super) struct ParsedFiles {
+    by_path: BTreeMap<PathBuf, Parsed>,
+}
+
+#[derive(Debug)]
+struct Parsed {
+    content: ObjectId,
+    file: Arc<ParsedFile>,
+}
+
+impl ParsedFiles {
+    pub fn parse(tree: &Tree, settings: &Settings, objects: &dyn Objects, previous: Option<&Self>) -> io::Result<Self> {
+        let mut by_path = BTreeMap::new();
+        for (path, content) in candidates(tree, settings) {
+            let file = match previous.and_then(|previous| previous.by_path.get(&path)) {
+                Some(earlier) if earlier.content == content => earlier.file.clone(),
+                _ => Arc::new(entities::read_file(&path_text(&path), &objects.read(content)?)),
+            };
+            by_path.insert(path, Parsed { content, file });
+        }
+        Ok(Self { by_path })
+    }
+
+    pub fn get(&self, path: &Path) -> Option<&ParsedFile> {
+        self.by_path.get(path).map(|parsed| &*parsed.file)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Path, &ParsedFile)> {
+        self.by_path.iter().map(|(path, parsed)| (path.as_path(), &*parsed.file))
+    }
+
+    pub fn documents(&self) -> impl Iterator<Item = &Document> {
+        self.by_path.values().flat_map(|parsed| &parsed.file.documents)
+    }
+
+    /// Lists the entities as their files have them, including those that could be read only in part.
+    pub fn entities(&self) -> impl Iterator<Item = &Entity> {
+        self.documents().filter_map(|document| document.entity.as_ref())
+    }
+
+    /// Lists the pipelines among [`Self::entities`].
+    pub fn pipelines(&self) -> impl Iterator<Item = &Arc<Pipeline>> {
+        self.entities().filter_map(Entity::as_pipeline)
+    }
+}
+
+/// Tells by its extension whether a file may hold entities or a policy.
+pub(super) fn is_candidate(path: &Path) -> bool {
+    let Some(extension) = path.extension() else { return false };
+    ["yaml", "yml", "rego"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+/// Lists the files to parse, with the id of each one's content.
+fn candidates(tree: &Tree, settings: &Settings) -> BTreeMap<PathBuf, ObjectId> {
+    let mut found = BTreeMap::new();
+    let mut links = Vec::new();
+    tree.walk(&mut |path, entry| {
+        if path.starts_with(GitStore::PARENT) || !settings.may_hold_entities(path) {
+            return;
+        }
+        match entry {
+            Entry::File(file) if is_candidate(path) => {
+                found.insert(path.to_owned(), file.id);
+            }
+            Entry::Link(_) => links.push(path_text(path)),
+            _ => {}
+        }
+    });
+
+    // A link may lead out of what `include` lists. Each file is read once, where it really is.
+    for link in links {
+        let real_paths = Filter::new([link]).and_then(|filter| tree.real_paths(&filter));
+        for path in real_paths.unwrap_or_default() {
+            if let Some(Entry::File(file)) = tree.get(&path)
+                && is_candidate(&path)
+                && !settings.excludes(&path)
+                && !path.starts_with(GitStore::PARENT)
+            {
+                found.insert(path, file.id);
+            }
+        }
+    }
+    found
+}
