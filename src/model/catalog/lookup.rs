@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{Catalog, Problem};
 use crate::base::diagnostic::{Code, Diagnostic, nearest};
 use crate::model::entities::{
-    Entity, Environment, EnvironmentGroup, Identity, Infrastructure, InfrastructureItem, Kind, Name, Overrides, Service,
-    unscoped,
+    Entity, Environment, EnvironmentGroup, Identity, Infrastructure, InfrastructureItem, Kind, Name, Overrides,
+    Service, unscoped,
 };
 
 /// The environment of a stage that names none, and the infrastructure of an environment that has none.

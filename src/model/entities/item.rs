@@ -56,9 +56,14 @@ impl<'a> Item<'a> {
         self.problems.borrow_mut().push(diagnostic);
     }
 
-    /// Reports a value that does not fit. Returns `None`, so that a reader can end with it.
-    pub fn invalid<T>(self, message: impl Into<String>, hint: impl Into<String>) -> Option<T> {
+    /// Reports a value that does not fit.
+    pub fn reject(self, message: impl Into<String>, hint: impl Into<String>) {
         self.report(Diagnostic::error(Code::InvalidValue, self.at(), message).hint(hint));
+    }
+
+    /// As [`Self::reject`], but returns `None`, so that a reader can end with it.
+    pub fn invalid<T>(self, message: impl Into<String>, hint: impl Into<String>) -> Option<T> {
+        self.reject(message, hint);
         None
     }
 

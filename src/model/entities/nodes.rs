@@ -1,7 +1,10 @@
-//! Edits parsed YAML. What is moved keeps the place that it was written, for errors to point at.
+//! Edits parsed YAML. A node that is moved keeps its location, so errors still point at where it was written.
+//!
+//! Keys match in any spelling, as [`same_key`] defines, unless a method says otherwise.
 
 use super::item::same_key;
 use crate::base::diagnostic::Location;
+use crate::base::expr::Value as Json;
 use crate::base::yaml::{Node, Pair, Value};
 
 impl Node {
@@ -18,15 +21,16 @@ impl Node {
         Self { at: at.clone(), value: Value::List(items.into_iter().collect()) }
     }
 
-    /// Leaves out the keys that have no value.
+    /// Makes a map, leaving out the keys that have no value.
     pub(super) fn map<'a>(pairs: impl IntoIterator<Item = (&'a str, Option<Self>)>, at: &Location) -> Self {
         let mut map = Self { at: at.clone(), value: Value::Map(Vec::new()) };
-        pairs.into_iter().for_each(|(key, value)| map.set(key, value));
+        for (key, value) in pairs {
+            map.set(key, value);
+        }
         map
     }
 
-    pub(super) fn from_json(value: &crate::base::expr::Value, at: &Location) -> Self {
-        use crate::base::expr::Value as Json;
+    pub(super) fn from_json(value: &Json, at: &Location) -> Self {
         let pair = |(key, value): (&String, &Json)| Pair {
             key: key.clone(),
             at: at.clone(),
@@ -42,7 +46,7 @@ impl Node {
         Self { at: at.clone(), value }
     }
 
-    /// Makes other text, as if it were written here.
+    /// Makes a scalar that has this node's location.
     pub(super) fn saying(&self, text: impl Into<String>) -> Self {
         Self::scalar(text, &self.at)
     }
@@ -57,6 +61,7 @@ impl Node {
         if let Value::Scalar { text, .. } = &self.value { Some(text) } else { None }
     }
 
+    /// Tells whether this is the given word, in any of its spellings.
     pub(super) fn is(&self, word: &str) -> bool {
         self.text().is_some_and(|text| same_key(text, word))
     }
@@ -95,15 +100,27 @@ impl Node {
         }
     }
 
+    pub(super) fn children_mut(&mut self) -> Vec<&mut Self> {
+        if self.is_list() {
+            return self.items_mut().iter_mut().collect();
+        }
+        self.pairs_mut().iter_mut().map(|pair| &mut pair.value).collect()
+    }
+
     pub(super) fn get(&self, key: &str) -> Option<&Self> {
         self.pairs().iter().find(|pair| same_key(&pair.key, key)).map(|pair| &pair.value)
     }
 
     /// Returns the text at the end of a path of keys.
     pub(super) fn text_at(&self, path: &[&str]) -> Option<&str> {
-        path.iter().try_fold(self, |node, key| node.get(key))?.text()
+        let mut node = self;
+        for key in path {
+            node = node.get(key)?;
+        }
+        node.text()
     }
 
+    /// Tells whether a map has any of these keys.
     pub(super) fn has(&self, keys: &[&str]) -> bool {
         keys.iter().any(|key| self.get(key).is_some())
     }
@@ -138,24 +155,35 @@ impl Node {
         }
     }
 
+    /// Lists the items under a key.
     pub(super) fn items_of(&mut self, key: &str) -> &mut [Self] {
-        self.get_mut(key).map_or(&mut [], Self::items_mut)
+        match self.get_mut(key) {
+            Some(list) => list.items_mut(),
+            None => &mut [],
+        }
     }
 
-    /// Removes a key. An empty value counts as none.
+    /// Removes a key, and returns its value. An empty value counts as none.
     pub(super) fn take(&mut self, key: &str) -> Option<Self> {
         let Value::Map(pairs) = &mut self.value else { return None };
-        let pair = pairs.remove(pairs.iter().position(|pair| same_key(&pair.key, key))?);
-        Some(pair.value).filter(|value| !value.is_empty())
+        let index = pairs.iter().position(|pair| same_key(&pair.key, key))?;
+        let value = pairs.remove(index).value;
+        if value.is_empty() { None } else { Some(value) }
     }
 
     /// Removes a key, and returns the value at the end of the path that starts with it.
     pub(super) fn take_at(&mut self, path: &[&str]) -> Option<Self> {
-        path[1..].iter().try_fold(self.take(path[0])?, |mut node, key| node.take(key))
+        let mut node = self.take(path[0])?;
+        for key in &path[1..] {
+            node = node.take(key)?;
+        }
+        Some(node)
     }
 
     pub(super) fn discard(&mut self, keys: &[&str]) {
-        keys.iter().for_each(|key| drop(self.take(key)));
+        for key in keys {
+            self.take(key);
+        }
     }
 
     /// Adds or replaces a key, spelt exactly so. Without a value it does nothing.
@@ -170,7 +198,7 @@ impl Node {
         }
     }
 
-    /// Returns a key's value, which is made if it is not there.
+    /// Returns a key's value, adding the key if it is missing. A list or a scalar has no keys, and returns itself.
     pub(super) fn entry(&mut self, key: &str) -> &mut Self {
         if self.get(key).is_none() {
             self.set(key, Self { at: self.at.clone(), value: Value::Null });
@@ -182,19 +210,27 @@ impl Node {
     }
 
     pub(super) fn rename(&mut self, from: &str, to: &str) {
-        self.pairs_mut().iter_mut().filter(|pair| same_key(&pair.key, from)).for_each(|pair| pair.key = to.to_owned());
+        for pair in self.pairs_mut() {
+            if same_key(&pair.key, from) {
+                pair.key = to.to_owned();
+            }
+        }
     }
 
-    /// Adds another map's keys. One that both have is then there twice, which its reader reports.
+    /// Adds another map's keys. A key that both have is then there twice, and is reported when the map is read.
     pub(super) fn absorb(&mut self, other: impl Into<Option<Self>>) {
-        if let (Value::Map(pairs), Some(Self { value: Value::Map(more), .. })) = (&mut self.value, other.into()) {
+        if let Value::Map(pairs) = &mut self.value
+            && let Some(Self { value: Value::Map(more), .. }) = other.into()
+        {
             pairs.extend(more);
         }
     }
 
     /// Moves what is under `key` up beside it.
     pub(super) fn lift(&mut self, key: &str) {
-        let inner = self.get(key).is_some_and(|inner| inner.is_map() || inner.is_empty()).then(|| self.take(key));
-        self.absorb(inner.flatten());
+        if self.get(key).is_some_and(|inner| inner.is_map() || inner.is_empty()) {
+            let inner = self.take(key);
+            self.absorb(inner);
+        }
     }
 }

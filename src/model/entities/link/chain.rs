@@ -1,100 +1,159 @@
 //! Copies a chained pipeline in, as a group of its stages.
 
+use std::collections::BTreeMap;
+
+use super::input_values::{InputResolver, ValueSources};
+use super::lookup::Lookup;
 use super::substitute::{Found, rename_stages, substitute};
 use super::templates::stand_in;
-use super::{Linker, inherit};
+use super::tree::{inherit, take_keys};
+use super::{Linker, holes, pipeline_label};
 use crate::base::diagnostic::{Code, Diagnostic, suggest};
 use crate::base::yaml::Node;
 use crate::model::entities::item::Item;
 use crate::model::entities::template::Level;
-use crate::model::entities::{Entity, Kind, Pipeline, dialect, is_given_by};
+use crate::model::entities::{Entity, Identity, Kind, Pipeline, dialect, is_given_by};
 
-/// What a pipeline says about all its stages. Its triggers and the like are its own.
-const SHARED: [&str; 10] =
+/// The keys of a pipeline that apply to all its stages, and so come along. Its triggers and the like do not.
+const SHARED_KEYS: [&str; 10] =
     ["if", "timeout", "on-failure", "env", "variables", "service", "environment", "concurrency", "runtime", "delegate"];
 /// Holds a chain's outputs until the references to them are replaced.
 pub(super) const OUTPUTS: &str = "x-outputs";
 
 impl Linker<'_> {
-    pub(super) fn chain(&mut self, node: &mut Node) {
-        let mut chain = node.take("chain").unwrap_or_else(|| Node::map([], &node.at));
-        let with = chain.take("with").or_else(|| node.take("with")).unwrap_or_else(|| Node::map([], &chain.at));
-        let item = Item::new(&chain, self.problems);
-        let uses = if item.is_map() { item.fields("`chain`", |fields| fields.require("uses")) } else { Some(item) };
-        let group = uses.and_then(|uses| {
-            let written = uses.literal()?;
-            let name = written.rsplit('/').next().unwrap_or_default();
-            let Some(found) = self.find(Kind::Pipeline, None, name) else {
-                let problem =
-                    Diagnostic::error(Code::Undefined, uses.at(), format!("the pipeline `{name}` is not defined"));
-                self.report(problem.hint(suggest(name, self.library?.ids(Kind::Pipeline))));
-                return None;
-            };
-            let Entity::Pipeline(child) = found? else { return None };
-            let label = format!("the pipeline `{}`", child.facts.identity.id);
-            self.inside(label.clone(), uses.node(), |linker| linker.copy_pipeline(&child, &label, with, node))
-        });
-        match group {
-            Some(group) => inherit(node, &group),
-            None => stand_in(node, Level::Stage),
+    /// Replaces the `chain` of a stage by the stages of the pipeline that it names.
+    pub(super) fn chain(&mut self, stage: &mut Node) {
+        let mut chain = stage.take("chain").unwrap_or_else(|| Node::map([], &stage.at));
+        let with = chain.take("with").or_else(|| stage.take("with")).unwrap_or_else(|| Node::map([], &chain.at));
+        match self.chained_group(&chain, with, stage) {
+            Some(group) => inherit(stage, &group),
+            None => stand_in(stage, Level::Stage),
         }
     }
 
-    fn copy_pipeline(&mut self, child: &Pipeline, label: &str, mut with: Node, site: &mut Node) -> Option<Node> {
-        let mut body = Node::clone(&child.written.node);
-        self.afford(&body, site).then_some(())?;
-        self.expand_pipeline(&mut body);
-        let outputs = with.take("outputs");
-        let mut own = with.take("inputs").unwrap_or_else(|| Node::map([], &with.at));
-        let overlay =
-            with.take("overlay").or_else(|| own.take("overlay")).map(|part| dialect::partial(part, dialect::pipeline));
-        let sets = with.take("input-sets");
-        own.absorb(with);
-        let given = self.values(&child.facts.identity.id, &body, sets.as_ref(), overlay.as_ref(), Some(&own));
-
-        let declared = body.take("inputs");
-        let (mut arguments, mut of_entities) = (Node::map([], &own.at), Node::map([], &own.at));
-        for pair in given.pairs() {
-            let names = declared.iter().flat_map(Node::pairs).map(|declared| declared.key.as_str());
-            match Vec::from_iter(names.filter(|name| is_given_by(name, &pair.key)))[..] {
-                // The `<+input>` of a service or an environment, which is not known here.
-                [] if pair.key.contains('.') => of_entities.set(&pair.key, super::holes::filled(pair.value.clone())),
-                [] => arguments.set(&pair.key, pair.value.clone()),
-                ref names => names.iter().for_each(|name| arguments.set(name, pair.value.clone())),
+    fn chained_group(&mut self, chain: &Node, with: Node, stage: &mut Node) -> Option<Node> {
+        let chain = Item::new(chain, self.problems);
+        let uses = if chain.is_map() { chain.fields("`chain`", |fields| fields.require("uses"))? } else { chain };
+        let path = uses.literal()?;
+        let name = path.rsplit('/').next().unwrap_or_default();
+        let child = match self.lookup.find(Kind::Pipeline, None, name) {
+            Lookup::Found(Entity::Pipeline(child)) => child,
+            Lookup::Found(_) | Lookup::Broken => return None,
+            Lookup::Missing => {
+                // A file that is read by itself cannot tell whether the pipeline exists.
+                let known = self.lookup.library()?.ids(Kind::Pipeline);
+                let message = format!("the pipeline `{name}` is not defined");
+                self.report(Diagnostic::error(Code::Undefined, uses.at(), message).hint(suggest(name, known)));
+                return None;
             }
+        };
+        let label = pipeline_label(&child.facts.identity.id);
+        self.inside(label, uses.node(), |linker| linker.copy_pipeline(&child, with, stage))
+    }
+
+    fn copy_pipeline(&mut self, child: &Pipeline, mut with: Node, stage: &mut Node) -> Option<Node> {
+        let identity = &child.facts.identity;
+        let mut body = Node::clone(&child.written.node);
+        if !self.afford(&body, stage) {
+            return None;
         }
-        let values = self.arguments(label, declared.as_ref(), &arguments, site)?;
-        let mut group = Node::map(SHARED.map(|key| (key, body.take(key))), &body.at);
+        self.expand_pipeline(&mut body);
+
+        let outputs = with.take("outputs");
+        let given = self.given_inputs(&identity.id, &body, with);
+        let declared = body.take("inputs");
+        let given = GivenInputs::sort(&given, declared.as_ref());
+        let values = self.arguments(&pipeline_label(&identity.id), declared.as_ref(), &given.for_pipeline, stage)?;
+
+        let mut group = take_keys(&mut body, &SHARED_KEYS);
         group.set("group", body.take("stages").map(|stages| stages.under("stages")));
         group.set(OUTPUTS, outputs);
-        let (facts, identity) = (group.clone(), &child.facts.identity);
-        let [own_id, own_name] = [&identity.id, &identity.name].map(|text| body.saying(text));
-        let variable = |name: &str| {
-            ["env", "variables"]
-                .into_iter()
-                .flat_map(|key| facts.get(key))
-                .find_map(|variables| variables.exactly(name))
-        };
-        substitute(&mut group, &|name| match name {
-            ["pipeline", "variables", name, ..] => Some((3, Found::Node(variable(name)?))),
-            ["pipeline", "id" | "identifier", ..] => Some((2, Found::Node(&own_id))),
-            ["pipeline", "name", ..] => Some((2, Found::Node(&own_name))),
-            _ => None,
-        });
-        // Its variables go to its stages, which must not find the outer pipeline's under that name.
-        substitute(&mut group, &|name| match name {
-            ["inputs", input, ..] => Some((2, Found::Node(values.get(*input)?))),
-            ["pipeline", "variables", input, ..] if let Some(value) = values.get(*input) => {
-                Some((3, Found::Node(value)))
-            }
-            ["pipeline", "variables", ..] => Some((1, Found::Name("stage".to_owned()))),
-            _ => None,
-        });
-        group.set("inputs", Some(of_entities).filter(|inputs| !inputs.is_empty()));
-        let id = site.id().unwrap_or(&child.facts.identity.id).to_owned();
-        let name = site.text_at(&["name"]).unwrap_or(&id).to_owned();
+        substitute_pipeline_names(&mut group, identity);
+        substitute_inputs(&mut group, &values);
+        if !given.for_entities.is_empty() {
+            group.set("inputs", given.for_entities);
+        }
+
+        let id = stage.id().unwrap_or(&identity.id).to_owned();
+        let name = stage.text_at(&["name"]).unwrap_or(&id).to_owned();
         rename_stages(&mut group, |inner| format!("{id}.{inner}"), |inner| format!("{name}: {inner}"));
-        site.set("id", site.saying(id));
+        stage.set("id", stage.saying(id));
         Some(group)
     }
+
+    /// Returns a map of the values that a chain's `with` gives the inputs of the chained pipeline.
+    fn given_inputs(&mut self, pipeline_id: &str, pipeline: &Node, mut with: Node) -> Node {
+        let mut inputs = with.take("inputs").unwrap_or_else(|| Node::map([], &with.at));
+        let overlay = with.take("overlay").or_else(|| inputs.take("overlay"));
+        let overlay = overlay.map(|overlay| dialect::partial(overlay, dialect::pipeline));
+        let input_sets = with.take("input-sets");
+        // Any other key under `with` is an input too.
+        inputs.absorb(with);
+
+        let sources =
+            ValueSources { input_sets: input_sets.as_ref(), overlay: overlay.as_ref(), inputs: Some(&inputs) };
+        let mut values = InputResolver::new(pipeline_id, pipeline, self.lookup, &mut self.path).resolve(sources);
+        // An error about the values as a whole points at where they are given.
+        values.at = inputs.at;
+        values
+    }
+}
+
+/// The values that a chain gives, by what they are for.
+struct GivenInputs {
+    for_pipeline: Node,
+    /// Declarations that fill the `<+input>` of a service or an environment, which is not known here.
+    for_entities: Node,
+}
+
+impl GivenInputs {
+    fn sort(given: &Node, declared: Option<&Node>) -> Self {
+        let declared = declared.map(Node::pairs).unwrap_or_default();
+        let mut for_pipeline = Node::map([], &given.at);
+        let mut for_entities = Node::map([], &given.at);
+        for pair in given.pairs() {
+            let mut is_declared = false;
+            for input in declared.iter().filter(|input| is_given_by(&input.key, &pair.key)) {
+                for_pipeline.set(&input.key, pair.value.clone());
+                is_declared = true;
+            }
+            if is_declared {
+                continue;
+            }
+            if pair.key.contains('.') {
+                for_entities.set(&pair.key, holes::filled(pair.value.clone()));
+            } else {
+                // This is reported as an unknown input.
+                for_pipeline.set(&pair.key, pair.value.clone());
+            }
+        }
+        Self { for_pipeline, for_entities }
+    }
+}
+
+/// Makes `pipeline.id`, `pipeline.name` and `pipeline.variables` mean the chained pipeline's own.
+fn substitute_pipeline_names(group: &mut Node, identity: &Identity) {
+    let original = group.clone();
+    let id = group.saying(&identity.id);
+    let name = group.saying(&identity.name);
+    substitute(group, &|parts| match parts {
+        ["pipeline", "variables", variable, ..] => {
+            let value = ["env", "variables"].into_iter().find_map(|key| original.get(key)?.exactly(variable))?;
+            Some((3, Found::Node(value)))
+        }
+        ["pipeline", "id" | "identifier", ..] => Some((2, Found::Node(&id))),
+        ["pipeline", "name", ..] => Some((2, Found::Node(&name))),
+        _ => None,
+    });
+}
+
+/// Puts in the values of the chained pipeline's inputs, which Harness also calls `pipeline.variables`.
+fn substitute_inputs(group: &mut Node, values: &BTreeMap<String, Node>) {
+    substitute(group, &|parts| match parts {
+        ["inputs", input, ..] => Some((2, Found::Node(values.get(*input)?))),
+        ["pipeline", "variables", input, ..] if let Some(value) = values.get(*input) => Some((3, Found::Node(value))),
+        // The chained pipeline's variables go to its stages, which must not find the outer pipeline's instead.
+        ["pipeline", "variables", ..] => Some((1, Found::Name("stage".to_owned()))),
+        _ => None,
+    });
 }

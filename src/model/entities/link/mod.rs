@@ -1,188 +1,164 @@
-//! Makes one plain pipeline of a pipeline and what it refers to, before anything reads it.
+//! Linking: makes one plain pipeline out of a pipeline and everything that it refers to.
 //!
-//! Templates and chained pipelines are copied in, `<+input>` becomes a declared input, what shapes the
-//! graph is worked out, and a stage's matrix becomes its stages. So a plan, a fingerprint and the engine
-//! know nothing of these, and editing a template changes just what it was copied into.
+//! It works on YAML nodes, before the pipeline is read, in three passes:
+//! 1. [`Linker`] copies in templates and chained pipelines, and turns each `<+input>` into a declared input.
+//! 2. [`triggers`] adds the trigger files, and works out the inputs that each trigger gives.
+//! 3. [`settle`] evaluates what shapes the graph, and turns a stage's loop into stages.
+//!
+//! So plans, fingerprints and the engine know nothing of these features, and editing a template changes only the
+//! pipelines that it was copied into.
 
-mod across;
 mod chain;
+mod evaluate;
 mod holes;
+mod input_values;
+mod limits;
+mod lookup;
 mod settle;
+mod stage_references;
 mod substitute;
 mod templates;
+mod tree;
+mod triggers;
 mod unroll;
-mod values;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(super) use holes::declare as declare_holes;
-pub use values::input_set;
+pub use input_values::input_set;
+pub use lookup::Library;
 
 use super::item::Item;
 use super::{Entity, Kind, Pipeline, Problems, Trigger, pipeline};
-use crate::base::diagnostic::{Code, Diagnostic};
+use crate::base::diagnostic::Diagnostic;
 use crate::base::expr::Value;
 use crate::base::yaml::Node;
+use limits::{IncludeStack, SizeBudget};
+use lookup::{EntityLookup, Lookup};
+use tree::{inherit, members};
 
-/// Roughly the bytes that a pipeline may grow to.
-const HEAVIEST: usize = 256 << 20;
-const DEEPEST: usize = 16;
-
-/// The repository's other entities.
-pub trait Library {
-    /// `within` is the pipeline that an input set is to be for. A template's name may end in `@version`.
-    fn find(&self, kind: Kind, within: Option<&str>, name: &str) -> Option<Result<Entity, Arc<Diagnostic>>>;
-
-    fn ids(&self, kind: Kind) -> Vec<&str>;
-}
-
-/// A pipeline as its file has it, and what it was found to depend on.
+/// A pipeline as its file has it, and what linking has found it to depend on.
 #[derive(Clone, Debug)]
 pub struct Written {
     pub(super) node: Arc<Node>,
     pub(super) id: String,
-    /// Whether it names anything that the repository might define.
+    /// Whether the pipeline names anything that the repository might define.
     pub refers_to_others: bool,
-    /// The templates that are not built in, which only the repository can have.
+    /// The templates that it uses and that are not built in, each with the diagnostic to show if it is missing.
     pub assumed: Vec<(String, Diagnostic)>,
-    /// What is wrong with the trigger files that name it.
+    /// What is wrong with the trigger files that name the pipeline.
     pub of_triggers: Vec<Diagnostic>,
-    /// The inputs that choose its targets, stages or timeouts, and those of them that have no value.
+    /// The inputs that choose its targets, stages or timeouts.
     pub shaping: BTreeSet<String>,
+    /// The shaping inputs that have no value yet.
     pub open: BTreeSet<String>,
 }
 
-struct Linker<'a> {
-    /// `None` while a file is read by itself.
-    library: Option<&'a dyn Library>,
-    given: &'a std::collections::BTreeMap<String, Value>,
-    problems: &'a Problems,
-    found: Written,
-    /// The templates and pipelines that are being copied in, outermost first.
-    path: Vec<String>,
-    weight: usize,
-}
-
 impl Written {
-    pub(super) fn new(node: Node, id: &str) -> Self {
-        let (id, (assumed, of_triggers, shaping, open)) = (node.id().unwrap_or(id).to_owned(), Default::default());
-        Self { node: node.into(), id, refers_to_others: false, assumed, of_triggers, shaping, open }
+    /// `fallback_id` is for a pipeline that has neither an id nor a name.
+    pub(super) fn new(node: Node, fallback_id: &str) -> Self {
+        let id = node.id().unwrap_or(fallback_id).to_owned();
+        Self::unlinked(node.into(), id)
     }
 
-    /// `given` holds a run's inputs, of which only those that shape the pipeline matter.
+    fn unlinked(node: Arc<Node>, id: String) -> Self {
+        Self {
+            node,
+            id,
+            refers_to_others: false,
+            assumed: Vec::new(),
+            of_triggers: Vec::new(),
+            shaping: BTreeSet::new(),
+            open: BTreeSet::new(),
+        }
+    }
+
+    /// Links and reads the pipeline.
+    ///
+    /// `library` is `None` while a file is read by itself. `given` holds a run's inputs, of which only those that shape
+    /// the pipeline matter.
     pub fn link(
         &self,
         library: Option<&dyn Library>,
         triggers: &[Arc<Trigger>],
-        given: &std::collections::BTreeMap<String, Value>,
+        given: &BTreeMap<String, Value>,
     ) -> (Option<Pipeline>, Vec<Diagnostic>) {
-        let (problems, mut node) = (Problems::default(), Node::clone(&self.node));
-        let found = Self { node: self.node.clone(), ..Self::new(Node::map([], &node.at), &self.id) };
-        let mut linker = Linker {
-            library,
-            given,
-            problems: &problems,
-            found,
-            path: vec![format!("the pipeline `{}`", self.id)],
-            weight: 0,
-        };
+        let problems = Problems::default();
+        let lookup = EntityLookup::new(library, &problems);
+        let mut node = Node::clone(&self.node);
+
+        let mut linker = Linker::new(self, &lookup, IncludeStack::starting_at(pipeline_label(&self.id)));
         linker.expand_pipeline(&mut node);
-        linker.add_triggers(&mut node, triggers);
-        linker.settle_pipeline(&mut node);
-        let pipeline = pipeline::read(Item::new(&node, &problems), linker.found);
-        let mut problems = problems.into_inner();
+        let Linker { mut found, mut path, budget, .. } = linker;
+
+        found.of_triggers = triggers::add(&mut node, &self.id, triggers, &lookup, &mut path);
+
+        let inputs = settle::pipeline(&mut node, &self.id, given, &lookup, budget);
+        found.shaping = inputs.all;
+        found.open = inputs.without_value;
+        found.refers_to_others = lookup.was_used();
+
+        let pipeline = pipeline::read(Item::new(&node, &problems), found);
+        let mut problems = problems.take();
         problems.sort();
         problems.dedup();
         (pipeline, problems)
     }
 }
 
-impl Linker<'_> {
+/// Names a pipeline in messages.
+fn pipeline_label(id: &str) -> String {
+    format!("the pipeline `{id}`")
+}
+
+/// Copies templates and chained pipelines into a pipeline.
+struct Linker<'a> {
+    lookup: &'a EntityLookup<'a>,
+    library: Option<&'a dyn Library>,
+    problems: &'a Problems,
+    found: Written,
+    path: IncludeStack,
+    budget: SizeBudget,
+}
+
+impl<'a> Linker<'a> {
+    fn new(written: &Written, lookup: &'a EntityLookup<'a>, path: IncludeStack) -> Self {
+        Self {
+            lookup,
+            library: lookup.library(),
+            problems: lookup.problems(),
+            found: Written::unlinked(written.node.clone(), written.id.clone()),
+            path,
+            budget: SizeBudget::default(),
+        }
+    }
+
     fn report(&self, problem: Diagnostic) {
         self.problems.borrow_mut().push(problem);
     }
 
-    /// Reports an entity that is broken, so that whatever needs it is too.
-    fn find(&mut self, kind: Kind, within: Option<&str>, name: &str) -> Option<Option<Entity>> {
-        self.found.refers_to_others = true;
-        let found = self.library?.find(kind, within, name)?;
-        Some(found.map_err(|problem| self.report(Arc::unwrap_or_clone(problem))).ok())
+    /// Returns `None` for an entity that is missing, and `Some(None)` for one that is broken.
+    fn find(&self, kind: Kind, within: Option<&str>, name: &str) -> Option<Option<Entity>> {
+        match self.lookup.find(kind, within, name) {
+            Lookup::Found(entity) => Some(Some(entity)),
+            Lookup::Broken => Some(None),
+            Lookup::Missing => None,
+        }
     }
 
-    /// Returns whether there is room for a copy of `node`.
+    /// Returns whether there is room for a copy of `node`, which `site` asks for.
     fn afford(&mut self, node: &Node, site: &Node) -> bool {
-        let was_within = self.weight <= HEAVIEST;
-        self.weight += if was_within { node.weight() } else { 0 };
-        if was_within && self.weight > HEAVIEST {
-            let problem = Diagnostic::error(
-                Code::Limit,
-                &site.at,
-                "this pipeline is too large once its templates and loops are written out",
-            );
-            self.report(problem.hint("split it into several pipelines"));
+        self.budget.spend(node, site, self.problems)
+    }
+
+    /// Runs `expand` inside a template or pipeline, unless that would nest it in itself, or too deep.
+    fn inside<T>(&mut self, label: String, site: &Node, expand: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        if !self.path.enter(label, site, self.problems) {
+            return None;
         }
-        self.weight <= HEAVIEST
-    }
-
-    /// Runs `expand` inside a template or pipeline, unless that is being copied in already.
-    fn inside<T>(&mut self, what: String, site: &Node, expand: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
-        let problem = match self.path.iter().position(|outer| *outer == what) {
-            Some(first) => {
-                Diagnostic::error(Code::Cycle, &site.at, format!("{} uses {what}", self.path[first..].join(" uses ")))
-            }
-            None if self.path.len() > DEEPEST => Diagnostic::error(
-                Code::Limit,
-                &site.at,
-                format!("templates and chains are nested more than {DEEPEST} deep"),
-            ),
-            None => {
-                self.path.push(what);
-                let expanded = expand(self);
-                self.path.pop();
-                return expanded;
-            }
-        };
-        self.report(problem.hint("remove one of these uses"));
-        None
-    }
-}
-
-fn declares(owner: &Node, input: &str) -> bool {
-    owner.get("inputs").is_some_and(|inputs| inputs.exactly(input).is_some())
-}
-
-/// Returns the stages or steps in a group.
-fn members<'a>(node: &'a mut Node, list: &str) -> &'a mut [Node] {
-    let key = if node.has(&["group"]) { "group" } else { "parallel" };
-    node.get_mut(key).map_or(&mut [], |body| body.items_of(list))
-}
-
-/// Visits each stage below `owner`, a pipeline or a group, groups before what is in them.
-fn each_stage(owner: &mut Node, visit: &mut impl FnMut(&mut Node)) {
-    for stage in if owner.has(&["stages"]) { owner.items_of("stages") } else { members(owner, "stages") } {
-        visit(stage);
-        each_stage(stage, visit);
-    }
-}
-
-/// Gives `inner` the keys of what is around it, where it has none of its own.
-fn inherit(inner: &mut Node, outer: &Node) {
-    for pair in outer.pairs() {
-        let is = |keys: &[&str]| keys.iter().any(|key| super::item::same_key(key, &pair.key));
-        match inner.get_mut(&pair.key) {
-            None => inner.set(&pair.key, pair.value.clone()),
-            Some(own) if is(&["if"]) => {
-                let [outer, inner] = [&pair.value, &*own].map(|condition| condition.text().unwrap_or_default());
-                *own = own.saying(format!("({outer}) && ({inner})"));
-            }
-            Some(own) if is(&["on-failure"]) => *own = Node::list([own.items(), pair.value.items()].concat(), &own.at),
-            Some(own) if is(&["env", "variables", "inputs"]) => {
-                let absent =
-                    pair.value.pairs().iter().filter(|theirs| own.pairs().iter().all(|ours| ours.key != theirs.key));
-                Vec::from_iter(absent).into_iter().for_each(|theirs| own.set(&theirs.key, theirs.value.clone()));
-            }
-            Some(_) => {}
-        }
+        let expanded = expand(self);
+        self.path.leave();
+        expanded
     }
 }

@@ -1,17 +1,18 @@
-//! Works out the expressions that shape a pipeline: its targets, its stages' loops and its timeouts.
+//! Settles a pipeline's shape before a run: its targets, its stages' loops and its timeouts.
 
 use std::collections::BTreeMap;
 
-use super::{Linker, holes, inherit, members};
-use crate::base::diagnostic::{Code, Diagnostic};
-use crate::base::expr::{Datum, Scope, Trace, Value, text_of};
+use super::evaluate::{Commas, Enclosing, Evaluator, ShapingInputs};
+use super::limits::SizeBudget;
+use super::lookup::{EntityLookup, Lookup};
+use super::tree::{copy_keys, inherit, members, take_keys};
+use super::{holes, stage_references, unroll};
+use crate::base::expr::Value;
 use crate::base::yaml::Node;
-use crate::model::entities::item::Item;
-use crate::model::entities::{Kind, Problems, inputs, selection, unscoped};
-use std::ops::BitAnd;
+use crate::model::entities::{Kind, selection, unscoped};
 
-/// What a group says of each stage in it.
-const INHERITED: [&str; 11] = [
+/// The keys of a group that apply to each stage in it.
+const INHERITED_KEYS: [&str; 11] = [
     "if",
     "on-failure",
     "env",
@@ -25,202 +26,177 @@ const INHERITED: [&str; 11] = [
     "clone",
 ];
 
-impl Linker<'_> {
-    pub(super) fn settle_pipeline(&mut self, node: &mut Node) {
-        super::across::refer_across(node);
-        super::across::publish_targets(node);
-        node.items_of("stages").iter_mut().for_each(|stage| _ = self.limit_nesting(stage));
-        let keys = ["inputs", "env", "variables"];
-        let mut outer = Node::map(keys.map(|key| (key, node.get(key).cloned())), &node.at);
-        outer.set("id", node.saying(&self.found.id));
-        outer.set("name", node.saying(node.text_at(&["name"]).unwrap_or(&self.found.id)));
-        self.settle_keys(node, &outer);
-        node.items_of("stages").iter_mut().for_each(|stage| self.settle_stage(stage, &outer));
+/// Settles a pipeline with a run's `given` inputs, and returns the inputs that its shape depends on.
+pub(super) fn pipeline(
+    pipeline: &mut Node,
+    id: &str,
+    given: &BTreeMap<String, Value>,
+    lookup: &EntityLookup,
+    budget: SizeBudget,
+) -> ShapingInputs {
+    stage_references::resolve(pipeline);
+    stage_references::publish_targets(pipeline);
+    for stage in pipeline.items_of("stages") {
+        unroll::limit_nesting(stage, lookup.problems());
     }
 
-    fn settle_stage(&mut self, stage: &mut Node, pipeline: &Node) {
-        if stage.get("strategy").is_some_and(|strategy| !strategy.is_empty()) {
-            self.unroll(stage, pipeline);
+    let mut header = copy_keys(pipeline, &["inputs", "env", "variables"]);
+    header.set("id", pipeline.saying(id));
+    header.set("name", pipeline.saying(pipeline.text_at(&["name"]).unwrap_or(id)));
+
+    let evaluator = Evaluator::new(given, lookup.problems());
+    let mut settler = Settler { pipeline: &header, lookup, evaluator, budget };
+    settler.settle_keys(pipeline);
+    for stage in pipeline.items_of("stages") {
+        settler.settle_stage(stage);
+    }
+    settler.evaluator.into_inputs()
+}
+
+struct Settler<'a> {
+    /// The keys of the pipeline that expressions may read.
+    pipeline: &'a Node,
+    lookup: &'a EntityLookup<'a>,
+    evaluator: Evaluator<'a>,
+    budget: SizeBudget,
+}
+
+/// The values that a choice's `with` gives the inputs of services, environments and infrastructures, by input name.
+type EntityInputs = Vec<(String, Node)>;
+
+impl Settler<'_> {
+    fn settle_stage(&mut self, stage: &mut Node) {
+        let problems = self.lookup.problems();
+        unroll::unroll(stage, self.pipeline, &mut self.evaluator, &mut self.budget, problems);
+        self.settle_keys(stage);
+        if !stage.has(&["group", "parallel"]) {
+            return;
         }
-        self.settle_keys(stage, pipeline);
-        if stage.has(&["group", "parallel"]) {
-            let shared = Node::map(INHERITED.map(|key| (key, stage.take(key))), &stage.at);
-            for inner in members(stage, "stages") {
-                self.afford(&shared, inner).then(|| inherit(inner, &shared));
-                self.settle_stage(inner, pipeline);
+        let inherited = take_keys(stage, &INHERITED_KEYS);
+        for member in members(stage, "stages") {
+            if self.budget.spend(&inherited, member, problems) {
+                inherit(member, &inherited);
             }
+            self.settle_stage(member);
         }
     }
 
-    fn settle_keys(&mut self, node: &mut Node, pipeline: &Node) {
-        let own =
-            Node::map(["id", "name", "inputs", "env", "variables"].map(|key| (key, node.get(key).cloned())), &node.at);
-        let mut filled = Vec::new();
+    /// Settles the service, environment and timeouts of a pipeline or a stage.
+    fn settle_keys(&mut self, node: &mut Node) {
+        let header = copy_keys(node, &["id", "name", "inputs", "env", "variables"]);
+        let enclosing = Enclosing { pipeline: self.pipeline, stage: &header };
+        let mut entity_inputs = EntityInputs::new();
         for (key, kind) in [("service", Kind::Service), ("environment", Kind::Environment)] {
-            if let Some(choice) = node.get_mut(key)
-                && !self.settle_choice(choice, kind, [pipeline, &own], &mut filled)
-            {
+            let Some(choice) = node.get_mut(key) else { continue };
+            let is_known = self.settle_choice(choice, kind, enclosing, &mut entity_inputs);
+            if !is_known {
                 *choice = choice.saying("true").under(selection::OPEN);
             }
         }
-        filled.into_iter().for_each(|(name, value)| node.entry("inputs").set(&name, holes::filled(value)));
-        self.settle_timeouts(node, [pipeline, &own]);
+        for (name, value) in entity_inputs {
+            node.entry("inputs").set(&name, holes::filled(value));
+        }
+        self.settle_timeouts(node, enclosing);
     }
 
-    fn settle_timeouts(&mut self, node: &mut Node, around: [&Node; 2]) {
-        if node.get_mut("timeout").is_some_and(|timeout| !self.settle(timeout, around, false)) {
+    fn settle_timeouts(&mut self, node: &mut Node, enclosing: Enclosing) {
+        if let Some(timeout) = node.get_mut("timeout")
+            && !self.evaluator.evaluate(timeout, enclosing, Commas::Keep)
+        {
             node.discard(&["timeout"]);
         }
         for list in ["steps", "rollback"] {
-            node.items_of(list).iter_mut().for_each(|step| self.settle_timeouts(step, around));
+            for step in node.items_of(list) {
+                self.settle_timeouts(step, enclosing);
+            }
         }
-        members(node, "steps").iter_mut().for_each(|step| self.settle_timeouts(step, around));
+        for step in members(node, "steps") {
+            self.settle_timeouts(step, enclosing);
+        }
     }
 
-    /// Also takes out what the choice gives for the inputs of the entities that it names. Returns whether it is known.
+    /// Evaluates a choice of entities, and moves its `with` to `inputs`. Returns whether the choice is known.
     fn settle_choice(
         &mut self,
         choice: &mut Node,
         kind: Kind,
-        around: [&Node; 2],
-        filled: &mut Vec<(String, Node)>,
+        enclosing: Enclosing,
+        inputs: &mut EntityInputs,
     ) -> bool {
+        if choice.is_map() {
+            return self.settle_map(choice, kind, enclosing, inputs);
+        }
         if choice.is_list() {
-            let is_known = choice
-                .items_mut()
-                .iter_mut()
-                .map(|item| self.settle_choice(item, kind, around, filled))
-                .fold(true, BitAnd::bitand);
+            let mut is_known = true;
+            for item in choice.items_mut() {
+                is_known &= self.settle_choice(item, kind, enclosing, inputs);
+            }
+            // An item may have become a list itself.
             *choice = Node::list(choice.items().iter().flat_map(Node::items).cloned(), &choice.at);
             return is_known;
-        } else if !choice.is_map() {
-            let (is_given, is_known) = (choice.has_expression(), self.settle(choice, around, true));
-            if is_given && is_known && kind == Kind::Environment {
-                choice.items_mut().iter_mut().for_each(split_infrastructures);
+        }
+        let was_expression = choice.has_expression();
+        let is_known = self.evaluator.evaluate(choice, enclosing, Commas::Split);
+        if was_expression && is_known && kind == Kind::Environment {
+            for environment in choice.items_mut() {
+                split_infrastructures(environment);
             }
-            return is_known;
-        }
-        let mut is_known = true;
-        let keys = [
-            ("id", kind),
-            ("ref", kind),
-            ("name", kind),
-            ("items", kind),
-            ("group", kind),
-            ("deploy-to", Kind::Infrastructure),
-        ];
-        for (key, kind) in keys {
-            is_known &= choice.get_mut(key).is_none_or(|inner| self.settle_choice(inner, kind, around, filled));
-        }
-        // An input may name infrastructures too.
-        if let Some(named) = choice.get("id").filter(|id| id.is_map()).cloned() {
-            named.pairs().iter().for_each(|pair| choice.set(&pair.key, pair.value.clone()));
-        }
-        // An input may name several.
-        if let Some(ids) = choice.get("id").filter(|ids| ids.is_list()).cloned() {
-            let one = |id: &Node| {
-                Node::map(
-                    choice
-                        .pairs()
-                        .iter()
-                        .map(|pair| (&*pair.key, Some(if pair.key == "id" { id } else { &pair.value }.clone()))),
-                    &choice.at,
-                )
-            };
-            *choice = Node::list(ids.items().iter().map(one), &ids.at);
-            return is_known & self.settle_choice(choice, kind, around, filled);
-        }
-        if let Some((with, name)) = choice.take("with").zip(choice.id().or(choice.text_at(&["ref"]))) {
-            let found = self.find(kind, None, name).flatten();
-            filled.extend(holes::values(
-                &with,
-                Some(found.as_ref().map_or(unscoped(name), |entity| &entity.identity().id)),
-            ));
         }
         is_known
     }
 
-    /// Replaces the expressions in `node` by their values. Returns false if they need an input that has none yet.
-    pub(super) fn settle(&mut self, node: &mut Node, around: [&Node; 2], splits: bool) -> bool {
-        if !node.has_expression() {
-            return true;
-        } else if node.text().is_none() {
-            let inner = if node.is_list() {
-                node.items_mut().iter_mut().collect()
-            } else {
-                Vec::from_iter(node.pairs_mut().iter_mut().map(|pair| &mut pair.value))
+    /// Does the same for a choice that is written as a map, as in `{id: api, with: {...}}`.
+    fn settle_map(&mut self, choice: &mut Node, kind: Kind, enclosing: Enclosing, inputs: &mut EntityInputs) -> bool {
+        let mut is_known = true;
+        for key in ["id", "ref", "name", "items", "group"] {
+            if let Some(inner) = choice.get_mut(key) {
+                is_known &= self.settle_choice(inner, kind, enclosing, inputs);
+            }
+        }
+        if let Some(infrastructures) = choice.get_mut("deploy-to") {
+            is_known &= self.settle_choice(infrastructures, Kind::Infrastructure, enclosing, inputs);
+        }
+
+        // An input such as `prod/eu` has become a map of `id` and `deploy-to`.
+        if let Some(with_infrastructures) = choice.get("id").filter(|id| id.is_map()).cloned() {
+            for pair in with_infrastructures.pairs() {
+                choice.set(&pair.key, pair.value.clone());
+            }
+        }
+        // An input such as `api,web` has become a list, so the choice is repeated for each id.
+        if let Some(ids) = choice.get("id").filter(|ids| ids.is_list()) {
+            *choice = Node::list(ids.items().iter().map(|id| with_id(choice, id)), &ids.at);
+            is_known &= self.settle_choice(choice, kind, enclosing, inputs);
+            return is_known;
+        }
+
+        if let Some(with) = choice.take("with")
+            && let Some(name) = choice.id().or(choice.text_at(&["ref"]))
+        {
+            let found = self.lookup.find(kind, None, name);
+            let owner = match &found {
+                Lookup::Found(entity) => &entity.identity().id,
+                Lookup::Broken | Lookup::Missing => unscoped(name),
             };
-            return inner.into_iter().map(|inner| self.settle(inner, around, splits)).fold(true, BitAnd::bitand);
+            inputs.extend(holes::values(&with, Some(owner)));
         }
-        let Some(template) = Item::new(node, self.problems).template() else { return false };
-        let (scope, mut trace) = (self.scope(around), Trace::default());
-        scope.trace(&template, false, &mut trace);
-        self.found.shaping.extend(trace.inputs.iter().cloned());
-        let open = Vec::from_iter(trace.inputs.into_iter().filter(|name| scope.get(&["inputs", name]).is_err()));
-        let value = match scope.value(&template) {
-            Err(_) if !open.is_empty() => {
-                self.found.open.extend(open);
-                return false;
-            }
-            Err(error) => {
-                let hint = "this is needed before the run starts, so it can use only inputs and the pipeline's and stage's variables";
-                self.report(error.diagnostic(template.at()).hint(hint));
-                return false;
-            }
-            Ok(evaluated) if evaluated.secret || evaluated.outside && !is_plain(&evaluated.value) => {
-                let message = format!("`{}` may give only names and numbers here", template.source());
-                self.report(
-                    Diagnostic::error(Code::InvalidValue, &node.at, message).hint("use letters, digits and `_-./:@`"),
-                );
-                return false;
-            }
-            Ok(evaluated) => evaluated.value,
-        };
-        let several = value
-            .as_str()
-            .filter(|text| splits && text.contains(','))
-            .map(|text| text.split(',').map(str::trim).collect());
-        *node = Node::from_json(&several.unwrap_or(value), &node.at);
-        true
-    }
-
-    fn scope(&self, [pipeline, stage]: [&Node; 2]) -> Scope {
-        let (scratch, mut scope, mut inputs) = (Problems::default(), Scope::default(), BTreeMap::new());
-        for (root, owner) in [("pipeline", pipeline), ("stage", stage)] {
-            let item = |key| owner.get(key).map(|node| Item::new(node, &scratch));
-            for (name, input) in item("inputs").map(inputs::read).unwrap_or_default() {
-                let given =
-                    crate::model::entities::given_for(self.given, &name, |name| super::declares(pipeline, name))
-                        .and_then(|value| input.accept(value).ok());
-                inputs.insert(name.clone(), input.datum(&name, given, None));
-            }
-            let variables = ["variables", "env"].into_iter().filter_map(item).flat_map(Item::variables);
-            let variables =
-                inputs.clone().into_iter().chain(variables.map(|(name, text)| (name, Datum::Template(text))));
-            let id = owner.id().unwrap_or_default();
-            let names = [("id", id), ("identifier", id), ("name", owner.text_at(&["name"]).unwrap_or(id))];
-            let own = [("variables", Datum::map(variables)), ("inputs", Datum::map(inputs.clone()))];
-            scope.set(root, Datum::map(names.map(|(key, text)| (key, Datum::text(text))).into_iter().chain(own)));
-        }
-        scope.set("inputs", Datum::map(inputs));
-        scope
+        is_known
     }
 }
 
-/// What shapes a pipeline is written into it, so text from outside must be such as cannot be code.
-fn is_plain(value: &Value) -> bool {
-    let is_word =
-        |word: &str| !word.starts_with('-') && word.chars().all(|c| c.is_alphanumeric() || "_-./:@".contains(c));
-    match value {
-        Value::Array(items) => items.iter().all(is_plain),
-        Value::Object(_) => false,
-        other => text_of(other).split(',').map(str::trim).all(is_word),
+/// Copies a choice, with another id.
+fn with_id(choice: &Node, id: &Node) -> Node {
+    let mut copy = Node::map([], &choice.at);
+    for pair in choice.pairs() {
+        let value = if pair.key == "id" { id } else { &pair.value };
+        copy.set(&pair.key, value.clone());
     }
+    copy
 }
 
-/// Reads `ENV/INFRA/INFRA`.
+/// Turns `ENV/INFRA/INFRA` into a map of `id` and `deploy-to`.
 fn split_infrastructures(choice: &mut Node) {
-    let Some((id, places)) = choice.text().and_then(|text| text.split_once('/')) else { return };
-    let places = Node::list(places.split('/').map(|place| choice.saying(place)), &choice.at);
-    *choice = Node::map([("id", Some(choice.saying(id))), ("deploy-to", Some(places))], &choice.at);
+    let Some((id, infrastructures)) = choice.text().and_then(|text| text.split_once('/')) else { return };
+    let infrastructures = Node::list(infrastructures.split('/').map(|name| choice.saying(name)), &choice.at);
+    *choice = Node::map([("id", Some(choice.saying(id))), ("deploy-to", Some(infrastructures))], &choice.at);
 }
