@@ -1,8 +1,17 @@
-//! Pipelines and stages.
+//! Converts pipelines and stages.
 
-use super::{common, members, partial, refuse, step, targets};
+use super::{common, members, partial, refuse, step, targets, warn};
 use crate::base::yaml::Node;
 use crate::model::entities::Problems;
+use crate::model::entities::item::Item;
+use crate::model::entities::service::deployment_type;
+
+/// Keys of a stage's `spec` that belay refuses: the key, what it asks for, and the hint.
+const UNSUPPORTED_SPEC_KEYS: [(&str, &str, &str); 3] = [
+    ("gitOpsEnabled", "deploying through Harness GitOps", "remove it; belay applies the manifests itself"),
+    ("customDeploymentRef", "deployment templates", "write the deployment as `run` steps"),
+    ("serviceConfig", "a service that is defined under `serviceConfig`", "give it a file, and name it under `service`"),
+];
 
 pub fn pipeline(node: &mut Node, problems: &Problems) {
     common(node, pipeline);
@@ -18,98 +27,131 @@ pub fn pipeline(node: &mut Node, problems: &Problems) {
         let ids = barriers.items().iter().map(|barrier| barrier.get("identifier").unwrap_or(barrier).clone());
         node.set("barriers", Node::list(ids, &barriers.at));
     }
-    // Jobs run side by side, unless they have `needs`.
     if let Some(jobs) = node.take("jobs") {
-        let stages = jobs.pairs().iter().map(|pair| {
-            let mut job = pair.value.clone();
-            job.set("id", Node::scalar(&pair.key, &pair.at));
-            job
-        });
-        node.absorb(Node::list([Node::list(stages, &jobs.at).under("parallel")], &jobs.at).under("stages"));
+        node.absorb(jobs_as_stages(&jobs).under("stages"));
     }
     targets::convert(node, problems);
-    node.items_of("stages").iter_mut().for_each(|entry| stage(entry, problems));
+    for entry in node.items_of("stages") {
+        stage(entry, problems);
+    }
+}
+
+/// Jobs run side by side, unless they have `needs`, so they become one `parallel` block.
+fn jobs_as_stages(jobs: &Node) -> Node {
+    let mut stages = Vec::new();
+    for pair in jobs.pairs() {
+        let mut job = pair.value.clone();
+        job.set("id", Node::scalar(&pair.key, &pair.at));
+        stages.push(job);
+    }
+    let parallel = Node::list(stages, &jobs.at).under("parallel");
+    Node::list([parallel], &jobs.at)
 }
 
 pub fn stage(node: &mut Node, problems: &Problems) {
     node.lift("stage");
-    // Running in order is never less safe than what was asked for. `parallel: false` stays an error.
+    drop_parallel_flag(node, problems);
+    for member in members(node, "stages") {
+        stage(member, problems);
+    }
+    common(node, stage);
+    node.discard(&["skipInstances"]);
+    if let Some(stage_type) = node.take("type") {
+        let is_supported = convert_typed_stage(node, &stage_type, problems);
+        if !is_supported {
+            *node = placeholder_for(node);
+            return;
+        }
+    }
+    targets::convert(node, problems);
+    gather_rollback_steps(node);
+    for list in ["steps", "rollback"] {
+        for entry in node.items_of(list) {
+            step(entry, problems);
+        }
+    }
+}
+
+/// Running in order is never less safe than what `parallel: true` asks for. `parallel: false` stays an error.
+fn drop_parallel_flag(node: &mut Node, problems: &Problems) {
     if node.get("parallel").is_some_and(|flag| flag.is("true"))
         && let Some(flag) = node.take("parallel")
     {
         let message = "belay does not support `parallel: true` on a stage, and runs it and its steps in order";
         let hint = "put the stages, or the steps, that run side by side under `parallel`";
-        super::warn(&flag, message.to_owned(), hint, problems);
+        warn(&flag, message.to_owned(), hint, problems);
     }
-    members(node, "stages").iter_mut().for_each(|inner| stage(inner, problems));
-    common(node, stage);
-    node.discard(&["skipInstances"]);
-    if let Some(kind) = node.take("type") {
-        match kind.text().unwrap_or_default().to_lowercase().as_str() {
-            "pipeline" => chain(node),
-            "deployment" | "deploy" | "cd" | "custom" | "approval" if spec(node, problems) => {}
-            "deployment" | "deploy" | "cd" | "custom" | "approval" => return stand_in(node),
-            _ => {
-                let what = format!("`{}` stages", kind.text().unwrap_or_default());
-                refuse(&kind, &what, "leave that work to another system, or write it as `run` steps", problems);
-                return stand_in(node);
-            }
+}
+
+/// Converts a stage of the form `{type, spec}`. Returns whether belay can run it.
+fn convert_typed_stage(node: &mut Node, stage_type: &Node, problems: &Problems) -> bool {
+    let type_name = stage_type.text().unwrap_or_default();
+    match type_name.to_lowercase().as_str() {
+        "pipeline" => {
+            chain(node);
+            true
+        }
+        "deployment" | "deploy" | "cd" | "custom" | "approval" => lift_spec(node, problems),
+        _ => {
+            let hint = "leave that work to another system, or write it as `run` steps";
+            refuse(stage_type, &format!("`{type_name}` stages"), hint, problems);
+            false
         }
     }
-    targets::convert(node, problems);
-    let rules = node.items_of("on-failure").iter_mut();
-    let of_rule = rules.filter_map(|rule| rule.take("rollback")).next();
-    node.absorb(of_rule.map(|steps| steps.under("rollback")));
-    if let Some(rollback) =
-        node.get_mut("rollback").filter(|rollback| rollback.pairs().len() == 1 && rollback.has(&["steps"]))
-    {
-        *rollback = rollback.entry("steps").clone();
-    }
-    for list in ["steps", "rollback"] {
-        node.items_of(list).iter_mut().for_each(|entry| step(entry, problems));
-    }
 }
 
-/// Takes the place of a stage that has been refused, so that nothing more is said about it.
-fn stand_in(node: &mut Node) {
-    *node = Node::map([("id", node.id().map(|id| node.saying(id))), ("steps", Some(node.saying("true")))], &node.at);
+/// Makes a valid stage to take the place of a refused one, so that nothing more is reported about it.
+fn placeholder_for(stage: &Node) -> Node {
+    let id = stage.id().map(|id| stage.saying(id));
+    Node::map([("id", id), ("steps", Some(stage.saying("true")))], &stage.at)
 }
 
-/// Returns whether belay can run it.
-fn spec(node: &mut Node, problems: &Problems) -> bool {
+/// Moves the keys of `spec` up into the stage. Returns whether belay supports all of them.
+fn lift_spec(node: &mut Node, problems: &Problems) -> bool {
     let Some(mut spec) = node.take("spec") else { return true };
-    let known = problems.borrow().len();
-    if let Some(kind) = spec.take("deploymentType") {
-        crate::model::entities::service::deployment_type(crate::model::entities::item::Item::new(&kind, problems));
+    let earlier_problems = problems.borrow().len();
+    if let Some(written) = spec.take("deploymentType") {
+        // The service has its own type. This one is read only to refuse a type that belay lacks.
+        deployment_type(Item::new(&written, problems));
     }
-    let lacking = [
-        ("gitOpsEnabled", "deploying through Harness GitOps", "remove it; belay applies the manifests itself"),
-        ("customDeploymentRef", "deployment templates", "write the deployment as `run` steps"),
-        (
-            "serviceConfig",
-            "a service that is defined under `serviceConfig`",
-            "give it a file, and name it under `service`",
-        ),
-    ];
-    for (key, what, hint) in lacking {
-        spec.take(key).filter(|value| !value.is("false")).inspect(|value| refuse(value, what, hint, problems));
+    for (key, what, hint) in UNSUPPORTED_SPEC_KEYS {
+        if let Some(value) = spec.take(key)
+            && !value.is("false")
+        {
+            refuse(&value, what, hint, problems);
+        }
     }
     spec.discard(&["deploymentMetadata"]);
     spec.lift("execution");
     let rollback = spec.take("rollbackSteps");
     spec.set("rollback", rollback);
     node.absorb(spec);
-    problems.borrow().len() == known
+    problems.borrow().len() == earlier_problems
 }
 
+/// Turns the `spec` of a stage of the type `Pipeline` into `chain`.
 fn chain(node: &mut Node) {
     let Some(mut spec) = node.take("spec") else { return };
-    let overlay = spec.take("inputs").map(|inputs| partial(inputs, pipeline));
-    let with =
-        [("overlay", overlay), ("input-sets", spec.take("inputSetReferences")), ("outputs", spec.take("outputs"))];
-    let with = Node::map(with, &spec.at);
+    let mut with = Node::map([], &spec.at);
+    with.set("overlay", spec.take("inputs").map(|inputs| partial(inputs, pipeline)));
+    with.set("input-sets", spec.take("inputSetReferences"));
+    with.set("outputs", spec.take("outputs"));
     spec.discard(&["org", "project"]);
     spec.rename("pipeline", "uses");
     spec.set("with", with);
     node.set("chain", spec);
+}
+
+/// Puts rollback steps directly under `rollback`. They may be written in a failure rule, or under `rollback.steps`.
+fn gather_rollback_steps(node: &mut Node) {
+    let of_rule = node.items_of("on-failure").iter_mut().find_map(|rule| rule.take("rollback"));
+    if let Some(steps) = of_rule {
+        node.absorb(steps.under("rollback"));
+    }
+    if let Some(rollback) = node.get_mut("rollback")
+        && rollback.pairs().len() == 1
+        && let Some(steps) = rollback.get("steps")
+    {
+        *rollback = steps.clone();
+    }
 }
