@@ -1,4 +1,4 @@
-//! What can still be told of a broken entity, so that it stops all that it might have affected and no more.
+//! What can still be told of a broken entity, so that belay stops everything it might have affected, and no more.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +6,9 @@ use super::sections::Section;
 use super::sketch::{Entry, without_comment};
 use super::{Entity, FreezeScope, Kind, Tags};
 
-/// Names are as they were written, and may be misspelt. What is absent could have been anything.
+/// Clues to what a broken entity was for.
+///
+/// Names are as they were written, and may be misspelt. A clue that is absent could have been anything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Clues {
@@ -17,9 +19,9 @@ pub struct Clues {
     pub service: Option<String>,
     pub infrastructure: Option<String>,
     pub pipeline: Option<String>,
-    /// Every key and value in it, as any of them may be a tag that is out of place.
+    /// Every key and value in the entity, as any of them may be a tag that is out of place.
     pub tags: Tags,
-    /// In lower case, and without comments.
+    /// The document in lower case, and without comments.
     text: String,
 }
 
@@ -29,28 +31,21 @@ impl Clues {
         let lines: Vec<&str> = text.lines().map(without_comment).collect();
         let text = lines.join("\n").to_lowercase();
         let Some(section) = section else { return Self { text, ..Self::default() } };
-        let own = |keys: &[&str]| plain_values(section.own(keys));
-        let nearest = |keys: &[&str]| match own(keys) {
-            found if found.is_empty() => plain_values(section.anywhere(keys)),
-            found => found,
-        };
-        let only = |mut values: Vec<String>| if values.len() == 1 { values.pop() } else { None };
-        // The other kinds hold things with names of their own, such as stages.
-        let is_flat = matches!(section.kind, Kind::Connector | Kind::Secret | Kind::Variable | Kind::Freeze);
-        let first = |keys: &[&str]| if is_flat { nearest(keys) } else { own(keys) }.into_iter().next();
         Self {
-            id: first(&["id", "identifier"]),
-            name: first(&["name", "nmae", "naem"]),
-            environments: nearest(&["environment", "environmentRef"]),
-            service: only(own(&["service", "serviceRef"])),
-            infrastructure: only(own(&["infrastructure", "infraIdentifier"])),
-            pipeline: only(nearest(&["pipeline", "pipelineIdentifier"])),
+            id: own_name(section, &["id", "identifier"]),
+            name: own_name(section, &["name", "nmae", "naem"]),
+            environments: closest_values(section, &["environment", "environmentRef"]),
+            service: single(own_values(section, &["service", "serviceRef"])),
+            infrastructure: single(own_values(section, &["infrastructure", "infraIdentifier"])),
+            pipeline: single(closest_values(section, &["pipeline", "pipelineIdentifier"])),
             tags: section.all.iter().map(|entry| (entry.key.clone(), entry.value.clone())).collect(),
             text,
         }
     }
 
-    /// Notes what a whole entity applies to, for when its file breaks. `None` for a kind that applies only where it is named.
+    /// Notes what a valid entity applies to, for when its file breaks.
+    ///
+    /// Returns `None` for a kind that applies only where it is named.
     pub fn of(entity: &Entity) -> Option<Self> {
         let mut clues = Self::default();
         match entity {
@@ -89,11 +84,36 @@ impl Clues {
         let word = word.to_lowercase();
         let is_part_of_name = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
         self.text.match_indices(&word).any(|(start, _)| {
+            let before = &self.text[..start];
+            let after = &self.text[start + word.len()..];
             // A list's dash may have lost the space after it.
-            let before = self.text[..start].strip_suffix(" -").map_or(&self.text[..start], |_| "");
-            !before.ends_with(is_part_of_name) && !self.text[start + word.len()..].starts_with(is_part_of_name)
+            let starts_name = before.ends_with(" -") || !before.ends_with(is_part_of_name);
+            starts_name && !after.starts_with(is_part_of_name)
         })
     }
+}
+
+/// Finds the entity's id or name.
+fn own_name(section: &Section, keys: &[&str]) -> Option<String> {
+    // In the other kinds, a deeper key may be the name of something else, such as a stage.
+    let is_flat = matches!(section.kind, Kind::Connector | Kind::Secret | Kind::Variable | Kind::Freeze);
+    let values = if is_flat { closest_values(section, keys) } else { own_values(section, keys) };
+    values.into_iter().next()
+}
+
+fn own_values(section: &Section, keys: &[&str]) -> Vec<String> {
+    plain_values(section.own(keys))
+}
+
+/// Lists the values of the entity's own keys, or else of such keys at any depth.
+fn closest_values(section: &Section, keys: &[&str]) -> Vec<String> {
+    let own = own_values(section, keys);
+    if own.is_empty() { plain_values(section.anywhere(keys)) } else { own }
+}
+
+/// Several values are no clue, as any of them may be the right one.
+fn single(mut values: Vec<String>) -> Option<String> {
+    if values.len() == 1 { values.pop() } else { None }
 }
 
 /// Leaves out aliases, expressions, block text and ciphertext, which could stand for anything.

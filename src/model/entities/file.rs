@@ -1,23 +1,24 @@
 //! Reads the entities in a file.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::item::Item;
-use super::recognise::{self, is_extra, lists_freezes, telling_keys};
+use super::recognise::{self, Recognised, is_extra, lists_freezes, telling_keys};
 use super::slips::{self, Meant};
 use super::{
-    Clues, Entity, Kind, Problems, Written, connector, dialect, environment, freeze, infrastructure, input_set,
+    Clues, Entity, Kind, Problems, Written, connector, dialect, environment, freeze, health_check, infrastructure,
+    input_set, link, notification, overrides, secret, service, template, triggers,
 };
-use super::{health_check, link, overrides, secret, service, template, triggers};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::policy;
 use crate::base::snapshot::Placeholder;
 use crate::base::yaml::{self, Node, Pair, Parsed};
 
-const LARGEST_FILE: usize = 2 << 20;
+const MAX_FILE_SIZE: usize = 2 << 20;
 
+/// What one YAML or Rego file holds.
 #[derive(Debug, Default)]
 pub struct ParsedFile {
     pub documents: Vec<Document>,
@@ -27,23 +28,24 @@ pub struct ParsedFile {
     pub unreadable: Vec<Diagnostic>,
     /// The text of a Rego file that is meant for belay.
     pub policy: Option<String>,
-    /// The kinds that its manifests have or define, as ids of health checks.
+    /// The Kubernetes kinds that the file's manifests have or define, as ids of health checks.
     pub kubernetes_kinds: BTreeSet<String>,
 }
 
+/// A YAML document that is an entity, or seems to be meant as one.
 #[derive(Debug)]
 pub struct Document {
     pub kind: Kind,
     pub id: String,
     pub at: Location,
-    /// As much as could be read; `None` if the YAML would not parse, or has not the shape of an entity.
+    /// As much as could be read; `None` if the YAML would not parse, or does not have the shape of an entity.
     pub entity: Option<Entity>,
     pub diagnostics: Vec<Diagnostic>,
     /// False for a document that could as well be Helm values or an application's settings.
     pub certain: bool,
-    /// Whether only its likeness to an entity says that it is one.
+    /// Whether the document only resembles an entity, and was not recognised as one outright.
     pub is_guessed: bool,
-    /// What can be told of it, if it is broken.
+    /// What can still be told of the entity, if it is broken.
     pub clues: Option<Box<Clues>>,
 }
 
@@ -53,69 +55,62 @@ impl Document {
     }
 }
 
+/// Reads a file by itself. Bad input gives diagnostics, and as much of each entity as could be read.
 pub fn read_file(path: &str, bytes: &[u8]) -> ParsedFile {
-    let stem = Path::new(path).file_stem().and_then(|stem| stem.to_str()).unwrap_or(path);
-    let file: Arc<str> = path.into();
-    let (text, valid) = yaml::decode(&bytes[..bytes.len().min(LARGEST_FILE)]);
     if Placeholder::is_lfs_pointer(bytes) {
         let problem = Placeholder::LfsPointer.error(path);
         return ParsedFile { unreadable: vec![problem], ..ParsedFile::default() };
     }
+    let (text, is_utf8) = yaml::decode(&bytes[..bytes.len().min(MAX_FILE_SIZE)]);
     if path.to_lowercase().ends_with(".rego") {
-        return ParsedFile {
-            policy: Some(text).filter(|text| crate::base::policy::is_ours(text)),
-            ..ParsedFile::default()
-        };
+        let policy = if policy::is_ours(&text) { Some(text) } else { None };
+        return ParsedFile { policy, ..ParsedFile::default() };
     }
-    let whole = |problem| vec![Parsed { root: None, problems: vec![problem], text: &text, first_line: 1 }];
-    let documents = if bytes.len() > LARGEST_FILE {
+
+    let file: Arc<str> = path.into();
+    let unparsed = |problem| vec![Parsed { root: None, problems: vec![problem], text: &text, first_line: 1 }];
+    let documents = if bytes.len() > MAX_FILE_SIZE {
         let problem = Diagnostic::error(Code::Limit, &Location::start_of(path), "an entity file may be 2 MiB at most");
-        whole(problem.hint("split it into several files"))
-    } else if !valid {
+        unparsed(problem.hint("split it into several files"))
+    } else if !is_utf8 {
         let problem = Diagnostic::error(Code::Syntax, &Location::start_of(path), "this file is not valid UTF-8");
-        whole(problem.hint("save it as UTF-8").pointing_at("\u{fffd}"))
+        unparsed(problem.hint("save it as UTF-8").pointing_at("\u{fffd}"))
     } else {
         yaml::parse(&file, &text)
     };
-    let mut parsed = ParsedFile::default();
-    for mut document in documents {
-        // It makes one text of a key and its value, which may then pass for something that is no entity.
-        let is_spoilt =
-            document.root.as_ref().is_none_or(|root| matches!(root.pairs(), [only] if only.value.pairs().is_empty()));
-        if let Some(problem) = no_break_space(&file, &document).filter(|_| is_spoilt) {
-            (document.root, document.problems) = (None, vec![problem]);
-        }
-        parsed.kubernetes_kinds.extend(document.root.iter().flat_map(health_check::kinds_in));
-        match &document.root {
-            Some(root) => parsed.read_document(&file, root, &document, stem),
-            None if document.problems.is_empty() => {}
-            None => parsed.salvage(&file, document, stem),
+
+    let stem = Path::new(path).file_stem().and_then(|stem| stem.to_str()).unwrap_or(path);
+    let mut reader = FileReader { file: &file, stem, parsed: ParsedFile::default() };
+    for document in documents {
+        reader.add(document);
+    }
+    reader.parsed.documents.shrink_to_fit();
+    reader.parsed
+}
+
+/// Finds a no-break space after a key, which text that is pasted from a web page often has.
+fn no_break_space(file: &Arc<str>, document: &Parsed) -> Option<Diagnostic> {
+    for (index, line) in document.text.lines().enumerate() {
+        if let Some((key, rest)) = line.split_once(':')
+            && rest.starts_with('\u{a0}')
+        {
+            let column = key.chars().count() + 2;
+            let at = Location { file: file.clone(), line: document.first_line + index, column };
+            let error = Diagnostic::error(Code::Syntax, &at, "not valid YAML: a no-break space follows this key");
+            return Some(error.hint("type an ordinary space in its place"));
         }
     }
-    parsed.documents.shrink_to_fit();
-    parsed
+    None
 }
 
-/// Text that is pasted from a web page often has these.
-fn no_break_space(file: &Arc<str>, document: &Parsed) -> Option<Diagnostic> {
-    let (index, (key, _)) = document.text.lines().enumerate().find_map(|(index, line)| {
-        Some((index, line.split_once(':').filter(|(_, rest)| rest.starts_with('\u{a0}'))?))
-    })?;
-    let at = Location { file: file.clone(), line: document.first_line + index, column: key.chars().count() + 2 };
-    Some(
-        Diagnostic::error(Code::Syntax, &at, "not valid YAML: a no-break space follows this key")
-            .hint("type an ordinary space in its place"),
-    )
-}
-
-/// Reads an entity. One in the form of a v0 export is read again without the keys that Harness would pass over.
+/// Reads an entity. A v0 export is read a second time, without the unknown keys that Harness would ignore.
 fn read_leniently(kind: Kind, mut body: Node, stem: &str, problems: &Problems) -> Option<Entity> {
     if dialect::ignored::is_v0(&body) {
-        let found = Problems::default();
-        let entity = read_entity(kind, body.clone(), stem, &found);
-        let warnings = dialect::ignored::remove(&mut body, &found.borrow());
+        let first_problems = Problems::default();
+        let entity = read_entity(kind, body.clone(), stem, &first_problems);
+        let warnings = dialect::ignored::remove(&mut body, &first_problems.borrow());
         if warnings.is_empty() {
-            problems.borrow_mut().extend(found.into_inner());
+            problems.borrow_mut().extend(first_problems.into_inner());
             return entity;
         }
         problems.borrow_mut().extend(warnings);
@@ -123,12 +118,11 @@ fn read_leniently(kind: Kind, mut body: Node, stem: &str, problems: &Problems) -
     read_entity(kind, body, stem, problems)
 }
 
+/// Reads what is under an entity's root key. `stem` is the id of an entity that has none.
 pub(super) fn read_entity(kind: Kind, mut body: Node, stem: &str, problems: &Problems) -> Option<Entity> {
     dialect::entity(kind, &mut body, problems);
     if matches!(kind, Kind::Service | Kind::Environment | Kind::Infrastructure | Kind::Overrides) {
-        let owner =
-            body.text_at(&["environmentRef"]).or(body.text_at(&["environment"])).filter(|_| kind == Kind::Overrides);
-        let owner = owner.or(body.id()).unwrap_or(stem).to_owned();
+        let owner = owner_of_inputs(kind, &body).unwrap_or(stem).to_owned();
         link::declare_holes(&mut body, Some(&owner), problems);
     }
     let item = Item::new(&body, problems);
@@ -145,7 +139,7 @@ pub(super) fn read_entity(kind: Kind, mut body: Node, stem: &str, problems: &Pro
         Kind::EnvironmentGroup => Entity::EnvironmentGroup(environment::read_group(item, stem)?.into()),
         Kind::Overrides => Entity::Overrides(overrides::read(item)?.into()),
         Kind::Variable => Entity::Variable(connector::read_variable(item, stem)?.into()),
-        Kind::Notification => Entity::Notification(super::notification::read(item, stem, false)?.into()),
+        Kind::Notification => Entity::Notification(notification::read(item, stem, false)?.into()),
         Kind::HealthCheck => Entity::HealthCheck(health_check::read(item, stem)?.into()),
         Kind::Pipeline => {
             let (pipeline, found) = Written::new(body, stem).link(None, &[], &Default::default());
@@ -155,120 +149,169 @@ pub(super) fn read_entity(kind: Kind, mut body: Node, stem: &str, problems: &Pro
     })
 }
 
-/// Other tools have root keys such as `template` and `inputs`, and their files may not be YAML yet.
-fn is_surely(kind: Kind, text: &str) -> bool {
-    kind < Kind::Template || telling_keys(kind).iter().any(|key| text.contains(&format!(" {key}:")))
+/// Returns the id that the names of an entity's `<+input>`s start with. For overrides, that is their environment's.
+fn owner_of_inputs(kind: Kind, body: &Node) -> Option<&str> {
+    if kind == Kind::Overrides
+        && let Some(environment) = body.text_at(&["environmentRef"]).or(body.text_at(&["environment"]))
+    {
+        return Some(environment);
+    }
+    body.id()
 }
 
-impl ParsedFile {
-    fn read_document(&mut self, file: &Arc<str>, root: &Node, document: &Parsed, stem: &str) {
-        let pairs: Vec<&Pair> = root.pairs().iter().filter(|pair| !is_extra(&pair.key)).collect();
-        let problems = RefCell::new(document.problems.clone());
-        let mut is_guessed = false;
-        let (kind, entity, certain) = match pairs.as_slice() {
-            // A freeze that is passed over would fail open, so a list of them is a broken one.
-            [only]
-                if ["freeze", "freezes"].contains(&only.key.as_str())
-                    && lists_freezes(Item::new(&only.value, &problems)) =>
-            {
-                let problem =
-                    Diagnostic::error(Code::InvalidValue, &only.at, "a document holds one freeze, under `freeze`");
-                problems
-                    .borrow_mut()
-                    .push(problem.hint("give each its own `freeze:`, with a line of `---` between them"));
-                (Kind::Freeze, None, true)
-            }
-            _ if let Some((kind, body, certain)) = recognise::entity(root, &pairs) => {
-                (kind, read_leniently(kind, body, stem, &problems), certain)
-            }
-            _ => match (pairs.as_slice(), slips::meant_entities(file, document)) {
-                // Its root key is right, so its reader can say what is wrong further in.
-                ([only], meant) if meant.len() == 1 && meant[0].problem.is_none() => {
-                    if !meant[0].has_telling_keys && meant[0].kind != Kind::Overrides {
-                        return;
-                    }
-                    is_guessed = true;
-                    (
-                        meant[0].kind,
-                        read_leniently(meant[0].kind, only.value.clone(), stem, &problems),
-                        meant[0].certain,
-                    )
-                }
-                (_, meant) if meant.is_empty() => return self.diagnostics.extend(recognise::near_miss(&pairs)),
-                (_, meant) => return self.add_meant(meant, &[], stem),
-            },
+/// Gathers what the documents of one file hold.
+struct FileReader<'a> {
+    file: &'a Arc<str>,
+    /// The file's name without its extension, which is the id of an entity that has none.
+    stem: &'a str,
+    parsed: ParsedFile,
+}
+
+impl FileReader<'_> {
+    fn add(&mut self, mut document: Parsed) {
+        // A no-break space makes one text of a key and its value, which may then pass for something that is no entity.
+        let may_be_garbled = match &document.root {
+            Some(root) => matches!(root.pairs(), [only] if only.value.pairs().is_empty()),
+            None => true,
         };
-        let mut diagnostics = problems.into_inner();
-        diagnostics.extend(slips::joined_items(root, document));
-        if !diagnostics.iter().any(Diagnostic::is_error) {
-            diagnostics.extend(slips::outdented_variables(root));
+        if may_be_garbled && let Some(problem) = no_break_space(self.file, &document) {
+            document.root = None;
+            document.problems = vec![problem];
         }
-        let id = entity.as_ref().map_or(stem, |entity| &entity.identity().id).to_owned();
-        let at = pairs[0].at.clone();
-        let mut read = Document { kind, id, at, entity, diagnostics, certain, is_guessed, clues: None };
-        if read.is_broken() {
-            // A missing `---` hides an entity behind another with the same root key, or among a bare pipeline's keys.
-            let mut others = slips::meant_entities(file, document);
-            let is_bare = pairs.len() > 1;
-            others
-                .retain(|other| other.certain && !(is_bare && matches!(other.kind, Kind::Service | Kind::Environment)));
-            if others.len() > 1 && !is_bare {
-                return self.add_meant(others, &[], stem);
+        match &document.root {
+            Some(root) => {
+                self.parsed.kubernetes_kinds.extend(health_check::kinds_in(root));
+                self.add_valid_yaml(root, &document);
             }
-            if is_bare {
-                self.add_meant(others, &[], stem);
-            }
-            let clues = slips::clues(kind, document.text);
-            if read.id == stem {
-                read.id = guessed_id(&clues, stem);
-            }
-            read.clues = Some(clues.into());
+            None if document.problems.is_empty() => {}
+            None => self.add_invalid_yaml(document),
         }
-        self.documents.push(read);
     }
 
-    /// Adds each as a broken entity. The parser's errors, if there are any, are the more exact.
-    fn add_meant(&mut self, meant: Vec<Meant>, syntax_errors: &[Diagnostic], stem: &str) {
-        for Meant { kind, at, clues, certain, problem, .. } in meant {
-            let diagnostics = match problem {
-                Some(problem) if syntax_errors.is_empty() => vec![problem],
-                // The parser stumbles only on the line after a root key that has no colon.
-                Some(problem) if problem.at == at && syntax_errors[0].at.line > at.line => vec![problem],
-                None if syntax_errors.is_empty() => {
-                    let problem = Diagnostic::error(Code::NotAnEntity, &at, format!("this {kind} cannot be read"));
-                    vec![problem.hint(format!("make `{}:` the document's only root key", kind.key()))]
+    fn add_valid_yaml(&mut self, root: &Node, document: &Parsed) {
+        let root_keys: Vec<&Pair> = root.pairs().iter().filter(|pair| !is_extra(&pair.key)).collect();
+        let Some(mut read) = self.read_document(root, &root_keys, document) else { return };
+        read.diagnostics.extend(slips::joined_items(root, document));
+        if !read.diagnostics.iter().any(Diagnostic::is_error) {
+            read.diagnostics.extend(slips::outdented_variables(root));
+        }
+        if !read.is_broken() {
+            self.parsed.documents.push(read);
+            return;
+        }
+
+        // A missing `---` hides an entity behind another with the same root key, or among a bare pipeline's keys.
+        let mut meant = slips::meant_entities(self.file, document);
+        meant.retain(|entity| entity.certain);
+        let is_bare = root_keys.len() > 1;
+        if is_bare {
+            // A bare pipeline has a `service` and an `environment` of its own.
+            meant.retain(|entity| !matches!(entity.kind, Kind::Service | Kind::Environment));
+            self.add_broken(meant, &[]);
+        } else if meant.len() > 1 {
+            self.add_broken(meant, &[]);
+            return;
+        }
+
+        let clues = slips::clues(read.kind, document.text);
+        if read.id == self.stem {
+            read.id = guessed_id(&clues, self.stem);
+        }
+        read.clues = Some(clues.into());
+        self.parsed.documents.push(read);
+    }
+
+    /// Reads a document as one entity. If it cannot be read as one, this records what it seems to be and returns `None`.
+    fn read_document(&mut self, root: &Node, root_keys: &[&Pair], document: &Parsed) -> Option<Document> {
+        let problems = Problems::new(document.problems.clone());
+        if let [only] = root_keys
+            && matches!(only.key.as_str(), "freeze" | "freezes")
+            && lists_freezes(Item::new(&only.value, &problems))
+        {
+            // Ignoring a freeze would let deployments through, so a list of freezes counts as a broken freeze.
+            let error = Diagnostic::error(Code::InvalidValue, &only.at, "a document holds one freeze, under `freeze`");
+            problems.borrow_mut().push(error.hint("give each its own `freeze:`, with a line of `---` between them"));
+            return Some(self.document(Kind::Freeze, None, only, problems));
+        }
+
+        if let Some(Recognised { kind, body, certain }) = recognise::entity(root, root_keys) {
+            let entity = read_leniently(kind, body, self.stem, &problems);
+            return Some(Document { certain, ..self.document(kind, entity, root_keys[0], problems) });
+        }
+
+        let meant = slips::meant_entities(self.file, document);
+        match (root_keys, meant.as_slice()) {
+            // The root key is right, so the entity's reader can say what is wrong further in.
+            ([only], [guess]) if guess.problem.is_none() => {
+                if !guess.has_telling_keys && guess.kind != Kind::Overrides {
+                    return None;
                 }
-                _ => syntax_errors.to_vec(),
-            };
-            let id = guessed_id(&clues, stem);
-            let clues = Some(clues.into());
-            self.documents.push(Document { kind, id, at, entity: None, diagnostics, certain, is_guessed: true, clues });
+                let entity = read_leniently(guess.kind, only.value.clone(), self.stem, &problems);
+                let read = self.document(guess.kind, entity, only, problems);
+                return Some(Document { certain: guess.certain, is_guessed: true, ..read });
+            }
+            (_, []) => self.parsed.diagnostics.extend(recognise::near_miss(root_keys)),
+            _ => self.add_broken(meant, &[]),
+        }
+        None
+    }
+
+    /// Makes a document that is certainly an entity.
+    fn document(&self, kind: Kind, entity: Option<Entity>, first_key: &Pair, problems: Problems) -> Document {
+        let id = match &entity {
+            Some(entity) => entity.identity().id.clone(),
+            None => self.stem.to_owned(),
+        };
+        let at = first_key.at.clone();
+        let diagnostics = problems.into_inner();
+        Document { kind, id, at, entity, diagnostics, certain: true, is_guessed: false, clues: None }
+    }
+
+    /// Adds the entities that a document was meant to hold, as broken ones.
+    fn add_broken(&mut self, meant: Vec<Meant>, syntax_errors: &[Diagnostic]) {
+        for entity in meant {
+            self.parsed.documents.push(Document {
+                kind: entity.kind,
+                id: guessed_id(&entity.clues, self.stem),
+                diagnostics: why_unreadable(&entity, syntax_errors),
+                at: entity.at,
+                entity: None,
+                certain: entity.certain,
+                is_guessed: true,
+                clues: Some(entity.clues.into()),
+            });
         }
     }
 
     /// Works out which entities a document that will not parse was meant to hold.
-    fn salvage(&mut self, file: &Arc<str>, document: Parsed, stem: &str) {
-        let mut meant = slips::meant_entities(file, &document);
-        let Some((index, kind)) = kind_by_first_key(document.text) else {
+    fn add_invalid_yaml(&mut self, document: Parsed) {
+        let mut meant = slips::meant_entities(self.file, &document);
+        let Some((line_index, kind)) = kind_by_first_key(document.text) else {
             if meant.is_empty() {
-                self.unreadable.extend(document.problems.iter().cloned());
+                self.parsed.unreadable.extend(document.problems);
+            } else {
+                self.add_broken(meant, &document.problems);
             }
-            return self.add_meant(meant, &document.problems, stem);
+            return;
         };
-        let at = Location { file: file.clone(), line: document.first_line + index, column: 1 };
-        let own = meant.iter().position(|other| other.at == at).map(|position| meant.remove(position));
-        self.add_meant(meant, &document.problems, stem);
+
+        // The first key names its entity outright, so only the other entities are guesses.
+        let at = Location { file: self.file.clone(), line: document.first_line + line_index, column: 1 };
+        let first = meant.iter().position(|entity| entity.at == at).map(|index| meant.remove(index));
+        self.add_broken(meant, &document.problems);
+
         let has_telling_key = telling_keys(kind).iter().any(|key| document.text.contains(&format!("{key}:")));
-        if own.is_none() && !has_telling_key && slips::has_foreign_keys(kind, document.text) {
-            return self.unreadable.extend(document.problems);
+        if first.is_none() && !has_telling_key && slips::has_foreign_keys(kind, document.text) {
+            self.parsed.unreadable.extend(document.problems);
+            return;
         }
         let clues = slips::clues(kind, document.text);
-        self.documents.push(Document {
+        self.parsed.documents.push(Document {
             kind,
-            id: guessed_id(&clues, stem),
+            id: guessed_id(&clues, self.stem),
             at,
             entity: None,
-            certain: has_telling_key || own.is_some_and(|own| own.certain),
+            certain: has_telling_key || first.is_some_and(|first| first.certain),
             diagnostics: document.problems,
             is_guessed: false,
             clues: Some(clues.into()),
@@ -276,7 +319,24 @@ impl ParsedFile {
     }
 }
 
-/// Returns the kind that the first root key of a document names outright, with that key's line.
+/// Chooses the errors for an entity that could not be read. The parser's errors, if there are any, are more exact.
+fn why_unreadable(entity: &Meant, syntax_errors: &[Diagnostic]) -> Vec<Diagnostic> {
+    match (&entity.problem, syntax_errors.first()) {
+        (Some(problem), None) => vec![problem.clone()],
+        // The parser stumbles only on the line after a root key that has no colon.
+        (Some(problem), Some(error)) if problem.at == entity.at && error.at.line > entity.at.line => {
+            vec![problem.clone()]
+        }
+        (_, Some(_)) => syntax_errors.to_vec(),
+        (None, None) => {
+            let kind = entity.kind;
+            let problem = Diagnostic::error(Code::NotAnEntity, &entity.at, format!("this {kind} cannot be read"));
+            vec![problem.hint(format!("make `{}:` the document's only root key", kind.key()))]
+        }
+    }
+}
+
+/// Returns the kind that the first root key of a document names outright, after the index of that key's line.
 fn kind_by_first_key(text: &str) -> Option<(usize, Kind)> {
     for (index, line) in text.lines().enumerate() {
         let key = line.split(':').next().unwrap_or_default().trim_matches(['"', '\'', ' ']);
@@ -286,7 +346,12 @@ fn kind_by_first_key(text: &str) -> Option<(usize, Kind)> {
         if key == "stages" && text.contains("service:") {
             return Some((index, Kind::Pipeline));
         }
-        return Kind::of_root(key).filter(|kind| is_surely(*kind, text)).map(|kind| (index, kind));
+        let kind = Kind::of_root(key)?;
+        // Another tool's file may have such a root key, and may be a template that is not valid YAML yet.
+        if kind.has_common_root_key() && !telling_keys(kind).iter().any(|key| text.contains(&format!(" {key}:"))) {
+            return None;
+        }
+        return Some((index, kind));
     }
     None
 }

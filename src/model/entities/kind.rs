@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::item::same_key;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
@@ -24,7 +26,7 @@ pub enum Kind {
     HealthCheck,
 }
 
-/// The first of each is the one that the manual uses.
+/// The root keys of each kind, in the order of [`Kind`]. The first key is the one that the manual uses.
 const ROOT_KEYS: [(Kind, &[&str]); 15] = [
     (Kind::Service, &["service"]),
     (Kind::Environment, &["environment"]),
@@ -48,14 +50,20 @@ impl Kind {
         ROOT_KEYS.into_iter().map(|(kind, _)| kind)
     }
 
+    /// Returns the kind that a root key names.
     pub fn of_root(key: &str) -> Option<Self> {
         ROOT_KEYS.into_iter().find(|(_, keys)| keys.contains(&key)).map(|(kind, _)| kind)
     }
 
     /// As [`Self::of_root`], in any case and with any dashes.
     pub(super) fn of_any_spelling(key: &str) -> Option<Self> {
-        let is_it = |keys: &[&str]| keys.iter().any(|known| super::item::same_key(known, key));
-        ROOT_KEYS.into_iter().find(|(_, keys)| is_it(keys)).map(|(kind, _)| kind)
+        let has_key = |keys: &[&str]| keys.iter().any(|known| same_key(known, key));
+        ROOT_KEYS.into_iter().find(|(_, keys)| has_key(keys)).map(|(kind, _)| kind)
+    }
+
+    /// Tells whether other tools often use this kind's root key too, as they do `template` and `inputs`.
+    pub(super) fn has_common_root_key(self) -> bool {
+        self >= Self::Template
     }
 
     /// The root key of a document of this kind.

@@ -1,6 +1,7 @@
 //! Divides a sketched document into the parts that each seem to be one entity, and judges how sure that is.
 
 use super::item::same_key;
+use super::recognise::is_extra;
 use super::sketch::Entry;
 use super::{Kind, connector, schema};
 use crate::base::diagnostic::{is_slip_for, nearest};
@@ -17,22 +18,25 @@ pub(super) struct Section<'a> {
     pub all: Vec<&'a Entry>,
 }
 
+/// How much a section resembles an entity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Likeness {
-    /// It is another tool's.
+    /// The section is another tool's.
     None,
-    /// It could as well be Helm values or an application's settings.
+    /// The section could as well be Helm values or an application's settings.
     Possible,
+    /// The section is plainly meant as an entity.
     Plain,
 }
 
 pub(super) fn sections(entries: &[Entry]) -> Vec<Section<'_>> {
     let mut sections: Vec<Section> = Vec::new();
+    // The root keys before the first section, which become its strays.
     let mut leading = Vec::new();
     let mut root_index = None;
     for (index, entry) in entries.iter().enumerate() {
         let is_root = entry.parent.is_none();
-        if is_root && super::recognise::is_extra(&entry.key) {
+        if is_root && is_extra(&entry.key) {
             continue;
         }
         if let Some(kind) = opened_kind(entries, index, sections.last()) {
@@ -42,7 +46,9 @@ pub(super) fn sections(entries: &[Entry]) -> Vec<Section<'_>> {
             continue;
         }
         let Some(section) = sections.last_mut() else {
-            leading.extend(is_root.then_some(entry));
+            if is_root {
+                leading.push(entry);
+            }
             continue;
         };
         section.all.push(entry);
@@ -71,7 +77,7 @@ fn opened_kind(entries: &[Entry], index: usize, current: Option<&Section>) -> Op
     let inside = entries[index + 1..].iter().take_while(|inner| inner.parent.is_some());
     let children: Vec<&Entry> = inside.filter(|inner| inner.parent == Some(index)).collect();
     let alone = Section { kind, root: entry, all: children.clone(), children, strays: Vec::new() };
-    (alone.is_spelt_as_its_kind() && alone.has_telling_keys()).then_some(kind)
+    if alone.is_spelt_as_its_kind() && alone.has_telling_keys() { Some(kind) } else { None }
 }
 
 impl<'a> Section<'a> {
@@ -80,10 +86,12 @@ impl<'a> Section<'a> {
         self.children.iter().chain(&self.strays).copied()
     }
 
+    /// Finds a key among the entity's own.
     pub fn own(&self, spellings: &[&str]) -> Vec<&'a Entry> {
         self.keys().filter(|entry| is_any_of(entry, spellings)).collect()
     }
 
+    /// Finds a key at any depth.
     pub fn anywhere(&self, spellings: &[&str]) -> Vec<&'a Entry> {
         self.all.iter().copied().filter(|entry| is_any_of(entry, spellings)).collect()
     }
@@ -105,83 +113,126 @@ impl<'a> Section<'a> {
     pub fn likeness(&self, foreign_elsewhere: usize) -> Likeness {
         let own = self.keys().count() - self.foreign_keys();
         let foreign = self.foreign_keys() + foreign_elsewhere;
-        // Other tools list things under `variables` or `environments`, and give each a name.
         let is_list = self.children.first().is_some_and(|first| first.is_item);
         let is_plural = !self.is_spelt_as_its_kind() && self.root.key.ends_with(['s', 'S']);
-        let is_ours_alone = matches!(self.kind, Kind::Overrides | Kind::Freeze | Kind::Infrastructure)
-            // Flux lists `healthChecks` by kind too, but gives them no expressions.
-            || self.kind == Kind::HealthCheck && !self.anywhere(&["healthy", "failed"]).is_empty();
-        if own == 0 || !is_ours_alone && (is_list || is_plural && !self.is_named()) {
+        // Other tools list things under `variables` or `environments`, and give each a name.
+        let is_collection = is_list || (is_plural && !self.is_named());
+        if own == 0 || (is_collection && !self.is_peculiar_to_belay()) {
             return Likeness::None;
         }
-        if self.has_telling_keys() {
-            // One slip puts one key out of place. A file that has lost all its indentation has many.
-            return if foreign <= 1 {
-                Likeness::Plain
-            } else if foreign < own || self.children.is_empty() && foreign_elsewhere == 0 {
-                Likeness::Possible
-            } else {
-                Likeness::None
-            };
+
+        if !self.has_telling_keys() {
+            let is_possible = self.has_basic_keys() && foreign == 0 && !is_plural && !is_list;
+            return if is_possible { Likeness::Possible } else { Likeness::None };
         }
-        let has_layer = !self.own(&["variables", "manifests", "config_files"]).is_empty();
-        let is_possible = match self.kind {
-            Kind::Service | Kind::Environment | Kind::Infrastructure | Kind::Freeze => self.is_named(),
-            Kind::Overrides => has_layer,
-            _ => false,
-        };
-        if is_possible && foreign == 0 && !is_plural && !is_list { Likeness::Possible } else { Likeness::None }
+        // One slip puts one key out of place. A file that has lost all its indentation has many out of place.
+        let has_lost_all_indentation = self.children.is_empty() && foreign_elsewhere == 0;
+        if foreign <= 1 {
+            Likeness::Plain
+        } else if foreign < own || has_lost_all_indentation {
+            Likeness::Possible
+        } else {
+            Likeness::None
+        }
     }
 
-    /// Tells whether it has the keys that make an entity of its kind what it is.
+    /// Tells whether no other tool is known to have a collection of such things.
+    fn is_peculiar_to_belay(&self) -> bool {
+        match self.kind {
+            Kind::Overrides | Kind::Freeze | Kind::Infrastructure => true,
+            // Flux lists `healthChecks` by kind too, but gives them no expressions.
+            Kind::HealthCheck => self.holds(&["healthy", "failed"]),
+            _ => false,
+        }
+    }
+
+    /// Tells whether the section could be a minimal entity, though it has no telling keys.
+    fn has_basic_keys(&self) -> bool {
+        match self.kind {
+            Kind::Service | Kind::Environment | Kind::Infrastructure | Kind::Freeze => self.is_named(),
+            Kind::Overrides => self.has(&["variables", "manifests", "config_files"]),
+            _ => false,
+        }
+    }
+
+    /// Tells whether the section has the keys that make an entity of its kind what it is.
     pub fn has_telling_keys(&self) -> bool {
-        let has = |keys: &[&str]| !self.own(keys).is_empty();
-        let holds = |keys: &[&str]| !self.anywhere(keys).is_empty();
-        let has_type = |is_known: fn(&str) -> bool| self.anywhere(&["type"]).iter().any(|kind| is_known(&kind.value));
-        let names_environment = || holds(&["environment", "environmentRef"]);
-        if has(&["identifier"]) && has(&["name"]) {
+        if self.has(&["identifier"]) && self.has(&["name"]) {
             return true;
         }
         match self.kind {
             Kind::Service => {
-                has(&["artifacts", "manifests", "deployment_type", "config_files", "health_sources"])
-                    || has(&["serviceDefinition"])
-                    || self.is_named() && has(&["variables", "paths"])
+                self.has(&["artifacts", "manifests", "deployment_type", "config_files", "health_sources"])
+                    || self.has(&["serviceDefinition"])
+                    || (self.is_named() && self.has(&["variables", "paths"]))
             }
             Kind::Environment => {
-                has(&["infrastructures", "service_overrides", "approvals", "drift"])
-                    || has(&["type"]) && has_type(|kind| kind.to_lowercase().ends_with("production"))
-                    || self.is_named() && has(&["overrides", "variables"])
+                self.has(&["infrastructures", "service_overrides", "approvals", "drift"])
+                    || (self.has(&["type"]) && self.holds_type(|name| name.to_lowercase().ends_with("production")))
+                    || (self.is_named() && self.has(&["overrides", "variables"]))
             }
-            Kind::Infrastructure => {
-                let has_place = has(&["context", "connector", "namespace", "host", "release", "variables", "spec"]);
-                [self.is_named(), names_environment(), has_place].into_iter().filter(|has| *has).count() >= 2
+            Kind::Infrastructure => at_least_two([
+                self.is_named(),
+                self.names_environment(),
+                self.has(&["context", "connector", "namespace", "host", "release", "variables", "spec"]),
+            ]),
+            Kind::Pipeline => {
+                self.has(&["stages"]) || (self.has(&["on"]) && self.holds(&["stages", "jobs", "template"]))
             }
-            Kind::Pipeline => has(&["stages"]) || has(&["on"]) && holds(&["stages", "jobs", "template"]),
             Kind::Freeze => {
-                holds(&["windows", "entityConfigs"]) || holds(&["from", "cron"]) && holds(&["to", "duration"])
+                self.holds(&["windows", "entityConfigs"])
+                    || (self.holds(&["from", "cron"]) && self.holds(&["to", "duration"]))
             }
             Kind::Secret => self.own(&["age"]).iter().any(|age| age.value.starts_with(['|', '>', '-'])),
-            Kind::Template => has(&["step", "stage", "steps", "stages", "pipeline", "versionLabel"]),
-            Kind::InputSet => has(&["pipeline", "inputs", "input_sets", "inputSetReferences"]),
-            Kind::Trigger => holds(&["pipeline", "pipelineIdentifier"]) && has(&["on", "source"]),
-            Kind::Connector => has_type(connector::is_known_type) && (self.is_named() || has(&["url", "context"])),
-            Kind::EnvironmentGroup => has(&["environments", "envIdentifiers"]),
-            Kind::Overrides => names_environment() && holds(&["variables", "manifests", "config_files", "inputs"]),
-            Kind::Variable => self.is_named() && has(&["value"]),
-            Kind::Notification => has(&["uses"]) && holds(&["with"]),
+            Kind::Template => self.has(&["step", "stage", "steps", "stages", "pipeline", "versionLabel"]),
+            Kind::InputSet => self.has(&["pipeline", "inputs", "input_sets", "inputSetReferences"]),
+            Kind::Trigger => self.holds(&["pipeline", "pipelineIdentifier"]) && self.has(&["on", "source"]),
+            Kind::Connector => {
+                self.holds_type(connector::is_known_type) && (self.is_named() || self.has(&["url", "context"]))
+            }
+            Kind::EnvironmentGroup => self.has(&["environments", "envIdentifiers"]),
+            Kind::Overrides => {
+                self.names_environment() && self.holds(&["variables", "manifests", "config_files", "inputs"])
+            }
+            Kind::Variable => self.is_named() && self.has(&["value"]),
+            Kind::Notification => self.has(&["uses"]) && self.holds(&["with"]),
             Kind::HealthCheck => {
-                let parts = [holds(&["group"]), holds(&["kind"]), holds(&["healthy", "failed"])];
-                parts.into_iter().filter(|has| *has).count() >= 2
+                at_least_two([self.holds(&["group"]), self.holds(&["kind"]), self.holds(&["healthy", "failed"])])
             }
         }
     }
+
+    /// Tells whether any of these is among the entity's own keys.
+    fn has(&self, keys: &[&str]) -> bool {
+        self.keys().any(|entry| is_any_of(entry, keys))
+    }
+
+    /// Tells whether any of these is a key at any depth.
+    fn holds(&self, keys: &[&str]) -> bool {
+        self.all.iter().any(|entry| is_any_of(entry, keys))
+    }
+
+    fn holds_type(&self, is_known: fn(&str) -> bool) -> bool {
+        self.anywhere(&["type"]).iter().any(|entry| is_known(&entry.value))
+    }
+
+    fn names_environment(&self) -> bool {
+        self.holds(&["environment", "environmentRef"])
+    }
 }
 
-/// A short key has too many neighbours for a typing error to be told from another word.
+fn at_least_two(signs: [bool; 3]) -> bool {
+    signs.into_iter().filter(|is_there| *is_there).count() >= 2
+}
+
+/// Tells whether an entry has one of these keys, or a typo for one.
 fn is_any_of(entry: &Entry, spellings: &[&str]) -> bool {
-    spellings.iter().any(|key| {
-        let is_plural = entry.key.strip_suffix('s') == Some(key);
-        same_key(key, &entry.key) || key.len() >= 7 && !is_plural && is_slip_for(&entry.key, key)
-    })
+    spellings.iter().any(|key| same_key(key, &entry.key) || is_typo_for(&entry.key, key))
+}
+
+fn is_typo_for(written: &str, key: &str) -> bool {
+    // A short key has too many neighbours for a typo to be told from another word.
+    let is_long = key.len() >= 7;
+    let is_plural = written.strip_suffix('s') == Some(key);
+    is_long && !is_plural && is_slip_for(written, key)
 }

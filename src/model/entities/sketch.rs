@@ -16,16 +16,24 @@ pub(super) struct Entry {
     pub key: String,
     pub value: String,
     pub has_colon: bool,
-    /// Whether a list's dash comes before it.
+    /// Whether a list's dash comes before the entry.
     pub is_item: bool,
-    /// The index of the entry that it is indented under.
+    /// The index of the entry that this one is indented under.
     pub parent: Option<usize>,
 }
 
+/// A key without a value, which later entries may belong to.
+struct OpenKey {
+    indent: usize,
+    /// Its place among the entries.
+    index: usize,
+}
+
+/// Lists a document's entries in the order that they are written.
 pub(super) fn entries(text: &str) -> Vec<Entry> {
     let mut entries: Vec<Entry> = Vec::new();
-    // The indentation and index of each entry that later ones may belong to.
-    let mut open: Vec<(usize, usize)> = Vec::new();
+    let mut open: Vec<OpenKey> = Vec::new();
+    // While in block text (`|` or `>`), the indentation of its key.
     let mut block_indent = None;
     for (line, written) in text.lines().enumerate() {
         let content = without_comment(written).trim();
@@ -42,17 +50,18 @@ pub(super) fn entries(text: &str) -> Vec<Entry> {
         for (depth, piece) in pieces(undashed) {
             let Some(mut entry) = Entry::read(piece, line, is_item) else { continue };
             let indent = indent + depth * BRACKET_WIDTH;
-            entry.parent = open.iter().rev().find(|(outer, _)| *outer < indent).map(|(_, index)| *index);
+            entry.parent = open.iter().rev().find(|key| key.indent < indent).map(|key| key.index);
             // A line with a value holds no others, so it is passed over even where it has lost its indent.
             if entry.value.is_empty() {
-                open.retain(|(outer, _)| *outer < indent);
-                open.push((indent, entries.len()));
+                open.retain(|key| key.indent < indent);
+                open.push(OpenKey { indent, index: entries.len() });
             } else if entry.value.starts_with(['|', '>']) {
                 block_indent = Some(indent.max(TAB_WIDTH));
             }
             entries.push(entry);
         }
-        open.retain(|(outer, _)| *outer < BRACKET_WIDTH);
+        // A bracket that was left open does not take in the next line.
+        open.retain(|key| key.indent < BRACKET_WIDTH);
     }
     entries
 }
@@ -61,7 +70,10 @@ pub(super) fn without_comment(line: &str) -> &str {
     if line.trim_start().starts_with('#') {
         return "";
     }
-    line.split_once(" #").map_or(line, |(content, _)| content)
+    match line.split_once(" #") {
+        Some((content, _comment)) => content,
+        None => line,
+    }
 }
 
 fn indentation(line: &str) -> usize {
@@ -89,7 +101,9 @@ fn pieces(line: &str) -> Vec<(usize, &str)> {
             }
             ',' | '}' | ']' if depth > 0 => {
                 pieces.push((depth, &line[start..offset]));
-                depth -= usize::from(c != ',');
+                if c != ',' {
+                    depth -= 1;
+                }
                 start = offset + 1;
             }
             _ => {}

@@ -1,26 +1,29 @@
 //! Finds the entities that a document was meant to hold, where a slip keeps them from being read.
 //!
-//! Passing over such a document would deploy as if it were absent: without its overrides, or through its freeze.
+//! A slip is one small mistake, such as a typo, a missing colon or a lost indent.
+//!
+//! Ignoring such a document would deploy as if it were absent: without its overrides, or through its freeze.
 
 use std::sync::Arc;
 
 use super::sections::{Likeness, Section, sections};
 use super::{Clues, Kind, sketch};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
-use crate::base::yaml::{Node, Parsed, Value};
+use crate::base::yaml::{Node, Pair, Parsed, Value};
 
 /// An entity that a document seems to hold.
 pub(super) struct Meant {
     pub kind: Kind,
     pub at: Location,
     pub clues: Clues,
-    /// False if it could as well be Helm values or an application's settings.
+    /// False if the document could as well be Helm values or an application's settings.
     pub certain: bool,
     /// What is wrong with its root key, or beside it. `None` if the slip is further in.
     pub problem: Option<Diagnostic>,
     pub has_telling_keys: bool,
 }
 
+/// Lists the entities that a document seems to hold, going by its text alone.
 pub(super) fn meant_entities(file: &Arc<str>, document: &Parsed) -> Vec<Meant> {
     let is_manifest = document.root.as_ref().is_some_and(|root| root.has(&["apiVersion"]) && root.has(&["kind"]));
     if is_manifest {
@@ -29,8 +32,12 @@ pub(super) fn meant_entities(file: &Arc<str>, document: &Parsed) -> Vec<Meant> {
     let entries = sketch::entries(document.text);
     let sections = sections(&entries);
     // A part that is no entity counts against the others, with all the keys beside it.
-    let weigh = |section: &Section| if section.likeness(0) == Likeness::None { 1 + section.strays.len() } else { 0 };
-    let foreign_elsewhere: usize = sections.iter().map(weigh).sum();
+    let mut foreign_elsewhere = 0;
+    for section in &sections {
+        if section.likeness(0) == Likeness::None {
+            foreign_elsewhere += 1 + section.strays.len();
+        }
+    }
     let locate = |line: usize| Location { file: file.clone(), line: document.first_line + line, column: 1 };
     let mut meant = Vec::new();
     for (index, section) in sections.iter().enumerate() {
@@ -38,14 +45,15 @@ pub(super) fn meant_entities(file: &Arc<str>, document: &Parsed) -> Vec<Meant> {
         if likeness == Likeness::None {
             continue;
         }
-        let neighbour =
-            if index == 0 { sections.get(1).map(|next| (section, next)) } else { Some((&sections[0], section)) };
+        let problem = root_key_problem(section, locate)
+            .or_else(|| missing_separator(&sections, index, locate))
+            .or_else(|| list_of_entities(section, locate));
         meant.push(Meant {
             kind: section.kind,
             at: locate(section.root.line),
             clues: Clues::read(Some(section), document.text),
             certain: likeness == Likeness::Plain,
-            problem: explain(section, neighbour, locate),
+            problem,
             has_telling_keys: section.has_telling_keys(),
         });
     }
@@ -59,19 +67,14 @@ pub(super) fn clues(kind: Kind, text: &str) -> Clues {
     Clues::read(sections.iter().find(|section| section.kind == kind), text)
 }
 
-/// `together` is two parts of the document that each need one of their own.
-fn explain(
-    section: &Section,
-    together: Option<(&Section, &Section)>,
-    locate: impl Fn(usize) -> Location,
-) -> Option<Diagnostic> {
+/// Finds what is wrong with a section's root key, or with a key beside it. `locate` gives the location of a line.
+fn root_key_problem(section: &Section, locate: impl Fn(usize) -> Location) -> Option<Diagnostic> {
     let root = section.root;
     let kind = section.kind.key();
     let error = |line, message: String| Diagnostic::error(Code::NotAnEntity, &locate(line), message);
     if !root.has_colon {
-        return Some(
-            error(root.line, format!("`{}` has no colon after it", root.key)).hint(format!("write `{kind}:`")),
-        );
+        let problem = error(root.line, format!("`{}` has no colon after it", root.key));
+        return Some(problem.hint(format!("write `{kind}:`")));
     }
     if Kind::of_root(&root.key).is_none() {
         let problem = error(root.line, format!("`{}` names no entity", root.key));
@@ -86,13 +89,24 @@ fn explain(
         let hint = format!("indent `{0}` under `{1}`; if it only holds anchors, call it `x-{0}`", stray.key, root.key);
         return Some(problem.hint(hint));
     }
-    if let Some((first, second)) = together {
-        let message = format!("`{}` stands beside `{}` in one document", second.root.key, first.root.key);
-        return Some(error(second.root.line, message).hint("put a line with `---` between entities"));
-    }
-    let first = section.children.first().filter(|first| first.is_item)?;
-    let problem = error(first.line, format!("`{}` holds one entity, and not a list", root.key));
-    Some(problem.hint(format!("give each its own `{kind}:`, with a line of `---` between them")))
+    None
+}
+
+/// Reports that the section at `index` shares its document with another.
+fn missing_separator(sections: &[Section], index: usize, locate: impl Fn(usize) -> Location) -> Option<Diagnostic> {
+    let first = sections[0].root;
+    // The error points at the later of the two, so the first section gets the error of the second.
+    let later = sections.get(index.max(1))?.root;
+    let message = format!("`{}` stands beside `{}` in one document", later.key, first.key);
+    let error = Diagnostic::error(Code::NotAnEntity, &locate(later.line), message);
+    Some(error.hint("put a line with `---` between entities"))
+}
+
+fn list_of_entities(section: &Section, locate: impl Fn(usize) -> Location) -> Option<Diagnostic> {
+    let first_item = section.children.first().filter(|first| first.is_item)?;
+    let message = format!("`{}` holds one entity, and not a list", section.root.key);
+    let hint = format!("give each its own `{}:`, with a line of `---` between them", section.kind.key());
+    Some(Diagnostic::error(Code::NotAnEntity, &locate(first_item.line), message).hint(hint))
 }
 
 /// Finds list items that are indented too far. YAML joins such an item to the text of the one before it.
@@ -101,23 +115,28 @@ pub(super) fn joined_items(root: &Node, document: &Parsed) -> Vec<Diagnostic> {
     let mut pending = vec![root];
     while let Some(node) = pending.pop() {
         pending.extend(node.children());
-        let Value::List(items) = &node.value else { continue };
-        for item in items {
-            let Value::Scalar { text, plain: true, .. } = &item.value else { continue };
-            if !text.contains(" - ") {
-                continue;
-            }
-            let next = document.text.lines().nth(item.at.line + 1 - document.first_line).unwrap_or_default();
-            let dash = next.len() - next.trim_start().len();
-            let next = sketch::without_comment(next).trim();
-            if next.starts_with("- ") && dash + 2 >= item.at.column && text.contains(&format!(" {next}")) {
-                let at = Location { line: item.at.line + 1, column: dash + 1, ..item.at.clone() };
-                let problem = Diagnostic::error(Code::Syntax, &at, "this item is read as more text of the one before");
-                problems.push(problem.hint("line up the dashes; if it is one text, put quotes around it"));
-            }
+        if let Value::List(items) = &node.value {
+            problems.extend(items.iter().filter_map(|item| swallowed_next_item(item, document)));
         }
     }
     problems
+}
+
+fn swallowed_next_item(item: &Node, document: &Parsed) -> Option<Diagnostic> {
+    let Value::Scalar { text, plain: true, .. } = &item.value else { return None };
+    if !text.contains(" - ") {
+        return None;
+    }
+    let next_line = document.text.lines().nth(item.at.line + 1 - document.first_line)?;
+    let indent = next_line.len() - next_line.trim_start().len();
+    let next_item = sketch::without_comment(next_line).trim();
+    let is_indented_item = next_item.starts_with("- ") && indent + 2 >= item.at.column;
+    if !is_indented_item || !text.contains(&format!(" {next_item}")) {
+        return None;
+    }
+    let at = Location { line: item.at.line + 1, column: indent + 1, ..item.at.clone() };
+    let problem = Diagnostic::error(Code::Syntax, &at, "this item is read as more text of the one before");
+    Some(problem.hint("line up the dashes; if it is one text, put quotes around it"))
 }
 
 /// Finds variables that have lost their indent. Keys match in any case, so `REGION` would pass for the key `region`.
@@ -128,17 +147,23 @@ pub(super) fn outdented_variables(root: &Node) -> Vec<Diagnostic> {
         // Any key may stand among a plugin's settings.
         let settings = node.get("with");
         pending.extend(node.children().into_iter().filter(|child| settings.is_none_or(|with| with.at != child.at)));
-        for (before, pair) in node.pairs().iter().zip(node.pairs().iter().skip(1)) {
-            let is_upper_case = pair.key == pair.key.to_uppercase() && pair.key != pair.key.to_lowercase();
-            let holds_variables = ["variables", "env"].contains(&before.key.as_str()) && before.value.text().is_none();
-            if is_upper_case && holds_variables && pair.at.line > before.at.line && pair.value.text().is_some() {
-                let message = format!("`{}` stands beside `{}`, and not inside it", pair.key, before.key);
+        for (previous, pair) in node.pairs().iter().zip(node.pairs().iter().skip(1)) {
+            if is_outdented_variable(pair, previous) {
+                let message = format!("`{}` stands beside `{}`, and not inside it", pair.key, previous.key);
                 let problem = Diagnostic::error(Code::UnknownKey, &pair.at, message);
                 problems.push(problem.hint("indent it; if it is no variable, write it in lower case"));
             }
         }
     }
     problems
+}
+
+fn is_outdented_variable(pair: &Pair, previous: &Pair) -> bool {
+    let follows_variables = matches!(previous.key.as_str(), "variables" | "env")
+        && previous.value.text().is_none()
+        && pair.at.line > previous.at.line;
+    let is_upper_case = pair.key == pair.key.to_uppercase() && pair.key != pair.key.to_lowercase();
+    follows_variables && is_upper_case && pair.value.text().is_some()
 }
 
 /// Tells whether a document has more keys that an entity of this kind does not take than one slip explains.
