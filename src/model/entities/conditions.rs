@@ -1,4 +1,4 @@
-//! Harness's `{key, operator, value}` conditions, as expressions.
+//! Turns Harness's `{key, operator, value}` conditions into expressions.
 
 use super::item::Item;
 use crate::base::expr::{Value, quote, term};
@@ -13,6 +13,7 @@ pub enum Operator {
     Regex,
 }
 
+/// One condition.
 pub struct Test<'a> {
     pub key: Item<'a>,
     pub operator: Operator,
@@ -20,6 +21,7 @@ pub struct Test<'a> {
     pub value: &'a str,
 }
 
+/// Each word, with its operator and whether that is negated.
 const OPERATORS: [(&str, (Operator, bool)); 11] = [
     ("Equals", (Operator::Equals, false)),
     ("NotEquals", (Operator::Equals, true)),
@@ -37,20 +39,27 @@ const OPERATORS: [(&str, (Operator, bool)); 11] = [
 impl<'a> Test<'a> {
     pub fn read(item: Item<'a>) -> Option<Self> {
         item.fields("a condition", |fields| {
-            let (key, value) = (fields.require("key"), fields.get("value"));
+            let key = fields.require("key");
+            let value = fields.get("value");
             let (operator, is_negated) = fields.require("operator")?.choice("operator", &OPERATORS)?;
             if operator == Operator::Regex {
                 super::inputs::pattern(value?)?;
             }
-            Some(Self { key: key?, operator, is_negated, value: value.map_or(Some(""), Item::text)? })
+            let key = key?;
+            let value = match value {
+                Some(value) => value.text()?,
+                None => "",
+            };
+            Some(Self { key, operator, is_negated, value })
         })
     }
 
+    /// Lists the values to compare with. Only `In` has several.
     pub fn values(&self) -> Vec<&'a str> {
         if self.operator == Operator::In { self.value.split(',').map(str::trim).collect() } else { vec![self.value] }
     }
 
-    /// `subject` is an expression that gives text.
+    /// Writes the test as an expression. `subject` is an expression that gives text.
     pub fn about(&self, subject: &str) -> String {
         let value = term(&self.value.into());
         let test = match self.operator {
@@ -60,12 +69,13 @@ impl<'a> Test<'a> {
             Operator::Contains => format!("{subject}.contains({value})"),
             Operator::Regex => format!("{subject}.matches({})", quote(self.value)),
         };
-        format!("{}({test})", if self.is_negated { "!" } else { "" })
+        if self.is_negated { format!("!({test})") } else { format!("({test})") }
     }
 }
 
-/// `subject` gives the expression for a key.
+/// Reads a condition as an expression. `subject` gives the expression for a key.
 pub fn read(item: Item, subject: impl Fn(&str) -> Option<String>) -> Option<String> {
     let test = Test::read(item)?;
-    Some(test.about(&subject(test.key.text()?)?))
+    let subject = subject(test.key.text()?)?;
+    Some(test.about(&subject))
 }

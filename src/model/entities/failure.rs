@@ -1,14 +1,16 @@
-//! `on-failure` rules.
+//! `on-failure` rules, which Harness calls failure strategies.
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::fields::Fields;
 use super::item::{Item, same_key};
 use crate::base::diagnostic::suggest;
 use crate::base::time::Period;
-use schemars::JsonSchema;
 
+/// What to do about some kinds of failure.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FailureRule {
     pub errors: Vec<FailureKind>,
@@ -67,39 +69,55 @@ pub enum Decision {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Retry {
-    /// How many times it runs again.
+    /// How many times the step runs again.
     pub attempts: u32,
-    /// The last one stands for all later ones.
+    /// The pause before each retry. The last pause is used for all later retries.
     pub intervals: Vec<Period>,
+    /// Whether the last pause doubles with each further retry.
     pub doubles: bool,
     /// Whether the step's whole group runs again.
     pub is_of_group: bool,
+    /// What follows when the last retry fails too.
     pub then: FailureAction,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Intervention {
     pub timeout: Period,
+    /// What follows if nobody answers in time.
     pub then: FailureAction,
-    /// Empty for all. `None` is a retry.
+    /// What the person may choose; empty for everything. `None` is a retry.
     pub choices: Vec<Option<Decision>>,
 }
 
-const MOST_ATTEMPTS: usize = 1000;
-const DEEPEST_ACTION: usize = 8;
-const USUAL_ATTEMPTS: usize = 3;
-const USUAL_INTERVAL: Duration = Duration::from_secs(10);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(3600);
-const USUAL_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const MAX_ATTEMPTS: usize = 1000;
+const MAX_ACTION_DEPTH: usize = 8;
+const MAX_BACK_OFF: Duration = Duration::from_secs(3600);
+const DEFAULT_ATTEMPTS: usize = 3;
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
+const DEFAULT_INTERVENTION_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+const DEFAULT_ACTION: FailureAction = FailureAction::Decided(Decision::StageRollback);
+
+impl FailureKind {
+    /// Returns what an HTTP status says of a failure, if it says anything.
+    pub fn of_status(code: u64) -> Option<Self> {
+        match code {
+            401 => Some(Self::Authentication),
+            403 => Some(Self::Authorization),
+            _ => None,
+        }
+    }
+}
 
 impl Decision {
+    /// Tells whether the job continues after the failed step.
     pub fn goes_on(self) -> bool {
         matches!(self, Self::Ignore | Self::Success | Self::ProceedWithDefault)
     }
 }
 
 impl FailureAction {
-    /// Returns what it comes to if nothing is tried again, and nobody is asked.
+    /// Returns what the action comes to if nothing is tried again, and nobody is asked.
     pub fn last_resort(&self) -> Decision {
         match self {
             Self::Retry(retry) => retry.then.last_resort(),
@@ -120,10 +138,14 @@ impl FailureAction {
 impl Retry {
     /// Returns the pause after so many earlier retries.
     pub fn interval(&self, retries: u32) -> Duration {
-        let given = self.intervals.get(retries as usize).or(self.intervals.last()).map(|period| period.0);
+        let listed = self.intervals.get(retries as usize).or(self.intervals.last());
+        let pause = listed.map(|period| period.0).unwrap_or_default();
+        if !self.doubles {
+            return pause;
+        }
         let doublings = (retries + 1).saturating_sub(self.intervals.len() as u32).min(20);
-        let given = given.unwrap_or_default();
-        if self.doubles { given.saturating_mul(1 << doublings).min(LONGEST_BACK_OFF.max(given)) } else { given }
+        // The limit is on doubling, so it never shortens a pause that is written out.
+        pause.saturating_mul(1 << doublings).min(MAX_BACK_OFF.max(pause))
     }
 }
 
@@ -153,6 +175,7 @@ const KINDS: [(&str, FailureKind); 17] = [
     ("UserMarkedFailure", FailureKind::UserMarkFail),
 ];
 
+/// An action as it is named, before its settings are read.
 #[derive(Clone, Copy)]
 enum Word {
     Retry { is_of_group: bool },
@@ -180,22 +203,53 @@ const ACTIONS: [(&str, Word); 17] = [
     ("step-group-rollback", Word::Decide(Decision::StageRollback)),
 ];
 
+/// The settings that a rule has beside its `action`. An action uses them if it has none of its own.
+#[derive(Clone, Copy)]
+struct RuleSettings<'a> {
+    retry: Option<Item<'a>>,
+    intervention: Option<Item<'a>>,
+}
+
 pub fn read(rules: Item) -> Vec<FailureRule> {
-    rules.each(|rule| {
-        rule.fields("an `on-failure` rule", |fields| {
-            let errors = fields.get("errors").map(|list| list.each(|kind| kind.choice("kind of error", &KINDS)));
-            let beside = [fields.get("retry"), fields.get("manual-intervention")];
-            let action = match fields.get("action") {
-                Some(written) => action(written, beside, 0)?,
-                // Settings for a retry or a person would be lost without a word.
-                None if beside.iter().any(Option::is_some) || errors.is_none() => {
-                    action(fields.require("action")?, beside, 0)?
-                }
-                None => FailureAction::Decided(Decision::StageRollback),
-            };
-            Some(FailureRule { errors: errors.unwrap_or_else(|| vec![FailureKind::All]), action })
-        })
-    })
+    rules.each(|rule| rule.fields("an `on-failure` rule", read_rule))
+}
+
+fn read_rule(fields: &mut Fields) -> Option<FailureRule> {
+    let errors = fields.get("errors").map(|list| list.each(|kind| kind.choice("kind of error", &KINDS)));
+    let settings = RuleSettings { retry: fields.get("retry"), intervention: fields.get("manual-intervention") };
+    // Without an action, settings for a retry or a person would be lost silently.
+    let needs_action = settings.retry.is_some() || settings.intervention.is_some() || errors.is_none();
+    let action = match fields.get("action") {
+        Some(written) => read_action(written, settings, 0)?,
+        None if needs_action => read_action(fields.require("action")?, settings, 0)?,
+        None => DEFAULT_ACTION,
+    };
+    Some(FailureRule { errors: errors.unwrap_or_else(|| vec![FailureKind::All]), action })
+}
+
+fn read_action(item: Item, of_rule: RuleSettings, depth: usize) -> Option<FailureAction> {
+    if depth > MAX_ACTION_DEPTH {
+        return item.invalid(format!("actions are nested more than {MAX_ACTION_DEPTH} deep"), "end with a plain one");
+    }
+    let (word, own_settings) = word_and_settings(item)?;
+    let own_settings = own_settings.filter(|settings| settings.is_map());
+    // The rule's settings are used once. Otherwise a retry that is followed by a retry would read them without end.
+    match word {
+        Word::Decide(decision) => Some(FailureAction::Decided(decision)),
+        Word::Retry { is_of_group } => {
+            let settings = own_settings.or(of_rule.retry).unwrap_or(item.nothing());
+            let unused = RuleSettings { retry: None, ..of_rule };
+            let retry = settings.fields("a retry", |fields| read_retry(fields, unused, depth))?;
+            Some(FailureAction::Retry(Box::new(Retry { is_of_group, ..retry })))
+        }
+        Word::Ask => {
+            let settings = own_settings.or(of_rule.intervention).unwrap_or(item.nothing());
+            let unused = RuleSettings { intervention: None, ..of_rule };
+            let intervention =
+                settings.fields("a manual intervention", |fields| read_intervention(fields, unused, depth))?;
+            Some(FailureAction::ManualIntervention(Box::new(intervention)))
+        }
+    }
 }
 
 /// Reads `word`, `{word: settings}` or `{type: word, spec: settings}`.
@@ -203,76 +257,71 @@ fn word_and_settings(item: Item) -> Option<(Word, Option<Item>)> {
     if !item.is_map() {
         return Some((item.choice("action", &ACTIONS)?, None));
     }
-    if let Some(inner) = item.peek("action").filter(|_| item.entries().len() == 1) {
+    if let Some(inner) = item.peek("action")
+        && item.pairs().len() == 1
+    {
         return word_and_settings(inner);
     }
     if item.peek("type").is_some() {
         return item.fields("an action", |fields| {
-            let fails_all = fields.get("failAll").and_then(Item::boolean) == Some(true);
-            let (word, settings) = (fields.require("type")?.choice("action", &ACTIONS)?, fields.get("spec"));
-            Some((if fails_all { Word::Decide(Decision::FailAll) } else { word }, settings))
+            let fails_all = fields.flag("failAll");
+            let word = fields.require("type")?.choice("action", &ACTIONS)?;
+            let word = if fails_all { Word::Decide(Decision::FailAll) } else { word };
+            Some((word, fields.get("spec")))
         });
     }
     let [(name, settings)] = &item.entries()[..] else {
         return item.invalid("an action has one key", "put what follows a retry under its `failure-action`");
     };
-    let found = ACTIONS.iter().find(|(word, _)| same_key(word, &name.text)).map(|(_, word)| (*word, Some(*settings)));
-    let hint = || suggest(&name.text, ACTIONS.map(|(word, _)| word));
-    found.or_else(|| item.invalid(format!("unknown action `{}`", name.text), hint()))
-}
-
-/// `beside` holds the settings that a rule gives for a retry and for a person, next to its action.
-fn action(item: Item, beside: [Option<Item>; 2], depth: usize) -> Option<FailureAction> {
-    if depth > DEEPEST_ACTION {
-        return item.invalid(format!("actions are nested more than {DEEPEST_ACTION} deep"), "end with a plain one");
-    }
-    let (word, settings) = word_and_settings(item)?;
-    let settings = |slot: usize| settings.filter(|item| item.is_map()).or(beside[slot]).unwrap_or(item.nothing());
-    let then = |next: Option<Item>, rest| {
-        next.map_or(Some(FailureAction::Decided(Decision::StageRollback)), |next| action(next, rest, depth + 1))
-    };
-    match word {
-        Word::Decide(decision) => Some(FailureAction::Decided(decision)),
-        Word::Retry { is_of_group } => settings(0).fields("a retry", |fields| {
-            let attempts = fields.any(&["attempts", "count", "retryCount"]).and_then(|item| {
-                let too_many = || item.invalid(format!("a step may be retried {MOST_ATTEMPTS} times"), "ask for fewer");
-                Some(item.count()?).filter(|count| *count <= MOST_ATTEMPTS).or_else(too_many)
-            });
-            let pause = |item: Item| Some(item.delay().unwrap_or(Period(Duration::ZERO)));
-            let intervals = fields.any(&["interval", "retryIntervals"]).map(|list| list.each(pause));
-            let doubles = fields
-                .get("backoff")
-                .and_then(|item| item.choice("back-off", &[("fixed", false), ("exponential", true)]));
-            Some(FailureAction::Retry(Box::new(Retry {
-                attempts: attempts.unwrap_or(USUAL_ATTEMPTS) as u32,
-                intervals: intervals.unwrap_or_else(|| vec![Period(USUAL_INTERVAL)]),
-                doubles: doubles == Some(true),
-                is_of_group,
-                then: then(fields.any(&["failure-action", "onRetryFailure"]), [None, beside[1]])?,
-            })))
-        }),
-        Word::Ask => settings(1).fields("a manual intervention", |fields| {
-            let choice = |item: Item| match item.choice("action", &ACTIONS)? {
-                Word::Decide(decision) => Some(Some(decision)),
-                Word::Retry { .. } => Some(None),
-                Word::Ask => item.invalid("a person is being asked already", "remove this choice"),
-            };
-            Some(FailureAction::ManualIntervention(Box::new(Intervention {
-                timeout: fields.get("timeout").and_then(Item::period).unwrap_or(Period(USUAL_PATIENCE)),
-                choices: fields.or_default("available-actions", |list| list.each(choice)),
-                then: then(fields.any(&["timeout-action", "on-timeout", "failure-action"]), [beside[0], None])?,
-            })))
-        }),
-    }
-}
-
-impl FailureKind {
-    /// Returns what an HTTP status says of a failure, if it says anything.
-    pub fn of_status(code: u64) -> Option<Self> {
-        match code {
-            401 => Some(Self::Authentication),
-            403 => Some(Self::Authorization),
-            _ => None,
+    match ACTIONS.iter().find(|(known, _)| same_key(known, &name.text)) {
+        Some((_, word)) => Some((*word, Some(*settings))),
+        None => {
+            let hint = suggest(&name.text, ACTIONS.map(|(known, _)| known));
+            item.invalid(format!("unknown action `{}`", name.text), hint)
         }
+    }
+}
+
+fn read_retry(fields: &mut Fields, of_rule: RuleSettings, depth: usize) -> Option<Retry> {
+    let attempts = fields.any(&["attempts", "count", "retryCount"]).and_then(read_attempts);
+    let intervals = match fields.any(&["interval", "retryIntervals"]) {
+        Some(list) => list.each(|pause| Some(pause.delay().unwrap_or(Period(Duration::ZERO)))),
+        None => vec![Period(DEFAULT_INTERVAL)],
+    };
+    let back_offs = [("fixed", false), ("exponential", true)];
+    let doubles = fields.get("backoff").and_then(|item| item.choice("back-off", &back_offs));
+    Some(Retry {
+        attempts: attempts.unwrap_or(DEFAULT_ATTEMPTS) as u32,
+        intervals,
+        doubles: doubles.unwrap_or(false),
+        is_of_group: false,
+        then: read_next_action(fields.any(&["failure-action", "onRetryFailure"]), of_rule, depth)?,
+    })
+}
+
+fn read_attempts(item: Item) -> Option<usize> {
+    let attempts = item.count()?;
+    if attempts > MAX_ATTEMPTS {
+        return item.invalid(format!("a step may be retried {MAX_ATTEMPTS} times"), "ask for fewer");
+    }
+    Some(attempts)
+}
+
+fn read_intervention(fields: &mut Fields, of_rule: RuleSettings, depth: usize) -> Option<Intervention> {
+    let timeout = fields.get("timeout").and_then(Item::period).unwrap_or(Period(DEFAULT_INTERVENTION_TIMEOUT));
+    let choices = fields.list(&["available-actions"], |item| match item.choice("action", &ACTIONS)? {
+        Word::Decide(decision) => Some(Some(decision)),
+        Word::Retry { .. } => Some(None),
+        Word::Ask => item.invalid("a person is being asked already", "remove this choice"),
+    });
+    let then = read_next_action(fields.any(&["timeout-action", "on-timeout", "failure-action"]), of_rule, depth)?;
+    Some(Intervention { timeout, then, choices })
+}
+
+/// Reads what follows a retry or an intervention that is `depth` deep.
+fn read_next_action(item: Option<Item>, of_rule: RuleSettings, depth: usize) -> Option<FailureAction> {
+    match item {
+        Some(item) => read_action(item, of_rule, depth + 1),
+        None => Some(DEFAULT_ACTION),
     }
 }

@@ -3,8 +3,10 @@
 use serde::Serialize;
 
 use super::Tags;
+use super::fields::Fields;
 use super::item::Item;
 
+/// A condition on tags. The default lets everything through.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum TagFilter {
@@ -29,39 +31,57 @@ impl TagFilter {
     }
 }
 
-/// Returns the filter of environments, and that of infrastructures.
-pub(super) fn read(list: Item) -> [TagFilter; 2] {
-    let mut all = [Vec::new(), Vec::new()];
-    list.each(|item| {
-        item.fields("a filter of targets", |fields| {
-            fields.ignore(&["id", "identifier"]);
-            for (key, filters) in ["environments", "infrastructures"].into_iter().zip(&mut all) {
-                filters.extend(fields.get(key).and_then(condition));
-            }
-            Some(())
-        })
-    });
-    all.map(TagFilter::All)
+/// What a `filters` key says.
+#[derive(Default)]
+pub(super) struct Filters {
+    pub environments: TagFilter,
+    pub infrastructures: TagFilter,
 }
 
+pub(super) fn read(list: Item) -> Filters {
+    let mut environments = Vec::new();
+    let mut infrastructures = Vec::new();
+    for item in list.items() {
+        item.fields("a filter of targets", |fields| {
+            fields.ignore(&["id", "identifier"]);
+            environments.extend(fields.get("environments").and_then(condition));
+            infrastructures.extend(fields.get("infrastructures").and_then(condition));
+            Some(())
+        });
+    }
+    Filters { environments: TagFilter::All(environments), infrastructures: TagFilter::All(infrastructures) }
+}
+
+/// Reads `all`, a list of conditions, or a map of `tags`, `or` and `and`.
 fn condition(item: Item) -> Option<TagFilter> {
     if item.is("all") {
         return Some(TagFilter::default());
-    } else if item.is_list() {
+    }
+    if item.is_list() {
         return Some(TagFilter::All(item.each(condition)));
     }
-    let each = |tags: Item| tags.tags().into_iter().map(|(key, value)| TagFilter::Tag(key, value)).collect();
     item.fields("a condition on tags", |fields| {
-        let tags = fields.get("tags").and_then(|tags| {
-            match tags.peek("in").or(tags.peek("all")).filter(|inner| inner.is_map()) {
-                None => Some(TagFilter::All(each(tags))),
-                Some(_) => tags.fields("`tags`", |fields| {
-                    let any = fields.get("in").map(|tags| TagFilter::Any(each(tags)));
-                    Some(TagFilter::All(fields.or_default("all", each).into_iter().chain(any).collect()))
-                }),
-            }
-        });
-        let any = fields.get("or").map(|list| TagFilter::Any(list.each(condition)));
-        Some(TagFilter::All(fields.get("and").and_then(condition).into_iter().chain(tags).chain(any).collect()))
+        let tags = fields.get("tags").and_then(tags_condition);
+        let or = fields.get("or").map(|list| TagFilter::Any(list.each(condition)));
+        let and = fields.get("and").and_then(condition);
+        Some(TagFilter::All([and, tags, or].into_iter().flatten().collect()))
     })
+}
+
+/// Reads the tags themselves, or a map of `in` and `all` with tags under each.
+fn tags_condition(item: Item) -> Option<TagFilter> {
+    // A tag may be called `in` or `all` too, but its value is no map.
+    let has_operators = item.peek("in").or(item.peek("all")).is_some_and(Item::is_map);
+    if has_operators { item.fields("`tags`", read_operators) } else { Some(TagFilter::All(each_tag(item))) }
+}
+
+fn read_operators(fields: &mut Fields) -> Option<TagFilter> {
+    let any = fields.get("in").map(|tags| TagFilter::Any(each_tag(tags)));
+    let mut all = fields.or_default("all", each_tag);
+    all.extend(any);
+    Some(TagFilter::All(all))
+}
+
+fn each_tag(tags: Item) -> Vec<TagFilter> {
+    tags.tags().into_iter().map(|(key, value)| TagFilter::Tag(key, value)).collect()
 }

@@ -11,15 +11,17 @@ use crate::base::yaml::Node;
 pub struct InputSet {
     #[serde(flatten)]
     pub identity: Identity,
-    /// `None` for any pipeline.
+    /// The pipeline that the set is for, or `None` if it is for any.
     pub pipeline: Option<String>,
     /// What `plan` compares.
     content: Vec<Value>,
-    /// Other sets, a partial pipeline and plain values, each over the one before.
+    /// The names of other sets that this one builds on.
     #[serde(skip)]
     pub(super) sets: Option<Node>,
+    /// A partial pipeline, whose values win over those of `sets`.
     #[serde(skip)]
     pub(super) overlay: Option<Node>,
+    /// Plain values, which win over all others.
     #[serde(skip)]
     pub(super) inputs: Option<Node>,
 }
@@ -28,15 +30,29 @@ pub(super) fn read(item: Item, fallback_id: &str) -> Option<InputSet> {
     item.fields("an input set", |fields| {
         let identity = fields.identity(fallback_id);
         fields.ignore(&["version"]);
-        let sets = fields.any(&["input_sets", "inputSetReferences"]).inspect(|list| drop(list.each(Item::name)));
+
+        // The parts are kept as YAML until they are linked to a pipeline. They are read here only to report errors.
+        let sets = fields.any(&["input_sets", "inputSetReferences"]);
+        if let Some(list) = sets {
+            list.each(Item::name);
+        }
+        let sets = sets.map(|list| list.node().clone());
         let mut inputs = fields.get("inputs").map(|inputs| inputs.node().clone());
-        let named = fields.any(&["pipeline", "pipelineIdentifier"]).map(Item::node);
-        let overlay = fields.get("overlay").map(Item::node).or(named.filter(|named| named.is_map())).cloned();
-        let overlay =
-            overlay.or_else(|| inputs.as_mut()?.take("overlay")).map(|part| dialect::partial(part, dialect::pipeline));
-        let pipeline = named.and_then(Node::text).or_else(|| overlay.as_ref()?.text_at(&["id"]));
-        let (pipeline, sets) = (pipeline.map(|name| unscoped(name).to_owned()), sets.map(|list| list.node().clone()));
-        inputs.iter().for_each(|inputs| drop(events::inputs(item.child(inputs))));
+
+        // `pipeline` holds the pipeline's name, or in v0, the overlay.
+        let under_pipeline = fields.any(&["pipeline", "pipelineIdentifier"]).map(Item::node);
+        let overlay = match (fields.get("overlay"), under_pipeline) {
+            (Some(overlay), _) => Some(overlay.node().clone()),
+            (None, Some(overlay)) if overlay.is_map() => Some(overlay.clone()),
+            (None, _) => inputs.as_mut().and_then(|inputs| inputs.take("overlay")),
+        };
+        let overlay = overlay.map(|overlay| dialect::partial(overlay, dialect::pipeline));
+        let pipeline = under_pipeline.and_then(Node::text).or_else(|| overlay.as_ref()?.text_at(&["id"]));
+        let pipeline = pipeline.map(|name| unscoped(name).to_owned());
+
+        if let Some(inputs) = &inputs {
+            events::inputs(item.child(inputs));
+        }
         let content = [&sets, &overlay, &inputs].into_iter().flatten().map(|part| item.child(part).json()).collect();
         Some(InputSet { identity, pipeline, content, sets, overlay, inputs })
     })

@@ -1,4 +1,7 @@
 //! Reads typed values out of YAML nodes, and reports what does not fit.
+//!
+//! A reader that returns `None` has reported why, unless it says otherwise. Its caller goes on, so that one pass finds
+//! all the errors in a file.
 
 use std::cell::RefCell;
 use std::sync::LazyLock;
@@ -7,8 +10,8 @@ use super::fields::Fields;
 use super::{Name, Tags, Variables};
 use crate::base::diagnostic::{Code, Diagnostic, Location, suggest};
 use crate::base::expr::{self, Condition, ExprError, Template};
-use crate::base::time::Period;
-use crate::base::yaml::{Node, Pair, Value};
+use crate::base::time::{Period, parse_duration};
+use crate::base::yaml::{self, Node, Pair, Value};
 
 /// A node, and the list that its problems go to.
 #[derive(Clone, Copy)]
@@ -26,11 +29,12 @@ impl<'a> Item<'a> {
         self.node.pairs()
     }
 
+    /// Makes an item of another node, whose problems go to the same list.
     pub fn child(self, node: &'a Node) -> Self {
         Self { node, ..self }
     }
 
-    /// Stands for a map that was left out.
+    /// Returns an empty item, which stands for a map that was left out.
     pub fn nothing(self) -> Self {
         static NOTHING: LazyLock<Node> = LazyLock::new(|| Node { at: Location::default(), value: Value::Null });
         self.child(&NOTHING)
@@ -67,10 +71,10 @@ impl<'a> Item<'a> {
         None
     }
 
+    /// Reports, as an error, something that belay does not support. Returns `None`.
     pub fn unsupported<T>(self, what: &str, hint: &str) -> Option<T> {
-        self.report(
-            Diagnostic::error(Code::Unsupported, self.at(), format!("belay does not support {what}")).hint(hint),
-        );
+        let message = format!("belay does not support {what}");
+        self.report(Diagnostic::error(Code::Unsupported, self.at(), message).hint(hint));
         None
     }
 
@@ -78,7 +82,9 @@ impl<'a> Item<'a> {
         let found = match &self.node.value {
             Value::Null => "nothing".to_owned(),
             Value::Scalar { text, .. } => {
-                format!("`{}`", text.lines().next().unwrap_or_default().chars().take(60).collect::<String>())
+                let first_line = text.lines().next().unwrap_or_default();
+                let start: String = first_line.chars().take(60).collect();
+                format!("`{start}`")
             }
             Value::List(_) => "a list".to_owned(),
             Value::Map(_) => "a map".to_owned(),
@@ -98,12 +104,12 @@ impl<'a> Item<'a> {
         matches!(self.node.value, Value::List(_))
     }
 
-    /// Looks at a map's value without reading the map.
+    /// Looks at a key's value, without counting the key as read and without reporting anything.
     pub fn peek(self, key: &str) -> Option<Self> {
-        self.node.pairs().iter().find(|pair| same_key(&pair.key, key)).map(|pair| self.child(&pair.value))
+        self.node.get(key).map(|value| self.child(value))
     }
 
-    /// Looks at a scalar without reporting anything else.
+    /// Returns a scalar's text. Unlike [`Self::text`], this reports nothing.
     pub fn as_text(self) -> Option<&'a str> {
         match &self.node.value {
             Value::Scalar { text, .. } => Some(text),
@@ -120,8 +126,10 @@ impl<'a> Item<'a> {
         match self.as_text() {
             Some(text) if text.contains('\0') => self.invalid("text cannot hold a NUL character", "remove it"),
             Some(text) => Some(text),
-            None => self
-                .expected("text", "write one value; put quotes around one that has `: ` in it or starts with { or ["),
+            None => {
+                let hint = "write one value; put quotes around one that has `: ` in it or starts with { or [";
+                self.expected("text", hint)
+            }
         }
     }
 
@@ -133,6 +141,7 @@ impl<'a> Item<'a> {
         }
     }
 
+    /// Reads the id or name of an entity.
     pub fn name(self) -> Option<Name> {
         let text = self.literal()?;
         if text.trim().is_empty() || text.chars().count() > 128 || text.contains(char::is_control) {
@@ -141,6 +150,7 @@ impl<'a> Item<'a> {
         Some(Name { text, at: self.at().clone() })
     }
 
+    /// Reads text that may hold expressions.
     pub fn template(self) -> Option<Template> {
         self.template_of(self.text()?)
     }
@@ -159,18 +169,27 @@ impl<'a> Item<'a> {
     }
 
     pub fn count(self) -> Option<usize> {
-        self.literal()?.parse().ok().or_else(|| self.expected("a whole number", "write one such as `3`"))
+        match self.literal()?.parse() {
+            Ok(count) => Some(count),
+            Err(_) => self.expected("a whole number", "write one such as `3`"),
+        }
     }
 
-    /// Reads a duration, and gives `None` for zero.
+    /// Reads a duration that may be zero. Zero gives `None`, and is no error.
     pub fn delay(self) -> Option<Period> {
-        let is_zero = self.is("0")
-            || crate::base::time::parse_duration(self.as_text().unwrap_or_default()).is_ok_and(|d| d.is_zero());
+        let text = self.as_text().unwrap_or_default();
+        let is_zero = self.is("0") || parse_duration(text).is_ok_and(|duration| duration.is_zero());
         if is_zero { None } else { self.period() }
     }
 
     fn expression<T>(self, parsed: Result<T, ExprError>) -> Option<T> {
-        parsed.map_err(|error| self.report(error.diagnostic(self.at()))).ok()
+        match parsed {
+            Ok(expression) => Some(expression),
+            Err(error) => {
+                self.report(error.diagnostic(self.at()));
+                None
+            }
+        }
     }
 
     pub fn boolean(self) -> Option<bool> {
@@ -181,6 +200,7 @@ impl<'a> Item<'a> {
         }
     }
 
+    /// Reads a duration that is longer than zero.
     pub fn period(self) -> Option<Period> {
         match Period::try_from(self.literal()?) {
             Ok(period) if period.0.is_zero() => {
@@ -194,10 +214,11 @@ impl<'a> Item<'a> {
     /// Reads one of a fixed set of words.
     pub fn choice<T: Copy>(self, what: &str, choices: &[(&str, T)]) -> Option<T> {
         let text = self.text()?;
-        let found = choices.iter().find(|(word, _)| same_key(word, text)).map(|(_, value)| *value);
-        found.or_else(|| {
-            self.invalid(format!("unknown {what} `{text}`"), suggest(text, choices.iter().map(|(word, _)| *word)))
-        })
+        if let Some((_, value)) = choices.iter().find(|(word, _)| same_key(word, text)) {
+            return Some(*value);
+        }
+        let hint = suggest(text, choices.iter().map(|(word, _)| *word));
+        self.invalid(format!("unknown {what} `{text}`"), hint)
     }
 
     /// Reads a list, or one value as a list of one.
@@ -209,8 +230,9 @@ impl<'a> Item<'a> {
         }
     }
 
+    /// Reads each item of a list, leaving out those that cannot be read.
     pub fn each<T>(self, read: impl FnMut(Self) -> Option<T>) -> Vec<T> {
-        let mut all = Vec::from_iter(self.items().into_iter().filter_map(read));
+        let mut all: Vec<T> = self.items().into_iter().filter_map(read).collect();
         // Thousands of these are kept, and most have one item.
         all.shrink_to_fit();
         all
@@ -223,6 +245,17 @@ impl<'a> Item<'a> {
         }
         let entry = |pair: &'a Pair| (Name { text: pair.key.clone(), at: pair.at.clone() }, self.child(&pair.value));
         self.node.pairs().iter().map(entry).collect()
+    }
+
+    /// Reads each value of a map whose keys are the user's own, leaving out those that cannot be read.
+    pub fn each_entry<T>(self, mut read: impl FnMut(Self) -> Option<T>) -> Vec<(Name, T)> {
+        let mut all = Vec::new();
+        for (name, item) in self.entries() {
+            if let Some(value) = read(item) {
+                all.push((name, value));
+            }
+        }
+        all
     }
 
     /// Reads a map with known keys. Any key that `read` does not ask for is reported.
@@ -240,12 +273,8 @@ impl<'a> Item<'a> {
     pub fn json(self) -> expr::Value {
         match &self.node.value {
             Value::Null => expr::Value::Null,
-            Value::Scalar { text, plain, .. } => match text.parse::<expr::Value>() {
-                Ok(value) if *plain && (value.is_number() || value.is_boolean()) && expr::text_of(&value) == *text => {
-                    value
-                }
-                _ => text.clone().into(),
-            },
+            Value::Scalar { text, plain: true, .. } if let Some(value) = number_or_boolean(text) => value,
+            Value::Scalar { text, .. } => text.clone().into(),
             Value::List(_) => self.items().into_iter().map(Self::json).collect(),
             Value::Map(_) => self.entries().into_iter().map(|(key, item)| (key.text, item.json())).collect(),
         }
@@ -254,39 +283,48 @@ impl<'a> Item<'a> {
     /// Reads any value as kubectl would.
     pub fn as_manifest(self) -> expr::Value {
         match &self.node.value {
-            Value::Scalar { text, plain: true, .. } => {
-                crate::base::yaml::typed(text).unwrap_or_else(|| text.as_str().into())
-            }
+            Value::Scalar { text, plain: true, .. } => yaml::typed(text).unwrap_or_else(|| text.as_str().into()),
             Value::List(_) => self.items().into_iter().map(Self::as_manifest).collect(),
             Value::Map(_) => self.entries().into_iter().map(|(key, item)| (key.text, item.as_manifest())).collect(),
             _ => self.json(),
         }
     }
 
+    /// Reads a map of tags, or a list of tags without values.
     pub fn tags(self) -> Tags {
         if self.is_list() {
             return self.each(Self::text).into_iter().map(|tag| (tag.to_owned(), String::new())).collect();
         }
-        let value = |item: Self| if item.is_null() { Some("") } else { item.text() };
-        self.entries().into_iter().filter_map(|(key, item)| Some((key.text, value(item)?.to_owned()))).collect()
+        let tags = self.each_entry(|item| if item.is_null() { Some("") } else { item.text() });
+        tags.into_iter().map(|(name, value)| (name.text, value.to_owned())).collect()
     }
 
+    /// Reads a map of variables. A variable without a value is empty text.
     pub fn variables(self) -> Variables {
-        let entries = self.entries();
-        let variable = |(name, item): (Name, Self)| {
+        let mut variables = Variables::new();
+        for (name, item) in self.entries() {
             if name.text.is_empty() || name.text.contains(['=', '\0', '@']) {
-                let problem =
-                    Diagnostic::error(Code::InvalidValue, &name.at, format!("`{}` cannot name a variable", name.text));
+                let message = format!("`{}` cannot name a variable", name.text);
+                let problem = Diagnostic::error(Code::InvalidValue, &name.at, message);
                 self.report(problem.hint("use letters, digits and underscores"));
             }
             let value = if item.is_null() { Template::parse("", name.at).ok() } else { item.template() };
-            Some((name.text, value?))
-        };
-        entries.into_iter().filter_map(variable).collect()
+            if let Some(value) = value {
+                variables.insert(name.text, value);
+            }
+        }
+        variables
     }
 }
 
-/// `deploy-to`, `deploy_to` and `deployTo` are one key.
+/// Returns `None` for text such as `1.10`, which would be written differently as a number.
+fn number_or_boolean(text: &str) -> Option<expr::Value> {
+    let value: expr::Value = text.parse().ok()?;
+    let keeps_its_text = (value.is_number() || value.is_boolean()) && expr::text_of(&value) == text;
+    if keeps_its_text { Some(value) } else { None }
+}
+
+/// Compares keys without regard to case, `-` or `_`. So `deploy-to`, `deploy_to` and `deployTo` are one key.
 pub fn same_key(a: &str, b: &str) -> bool {
     fn letters(key: &str) -> impl Iterator<Item = u8> {
         key.bytes().filter(|byte| !matches!(byte, b'-' | b'_')).map(|byte| byte.to_ascii_lowercase())

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::item::Item;
+use super::store::StoredPaths;
 use super::{GitStore, IgnoredField, Inputs, Manifest, Variables, ignore_fields, inputs, manifest, store};
 use crate::base::diagnostic::Location;
 use crate::base::expr::Template;
@@ -13,7 +14,7 @@ pub struct Layer {
     pub variables: Variables,
     pub manifests: Vec<Manifest>,
     pub config_files: Vec<ConfigFiles>,
-    /// What a run gives for its `<+input>`.
+    /// The inputs that stand for the layer's `<+input>`s.
     pub inputs: Inputs,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignore_fields: Vec<IgnoredField>,
@@ -29,8 +30,9 @@ pub struct ConfigFiles {
     pub store: Option<GitStore>,
 }
 
-/// Where the list that an item is in starts, which tells an override from a clash. It is no part
-/// of what the item means.
+/// Where the list that holds an item starts. Items of one list clash, while an item of another list overrides.
+///
+/// It is no part of what the item means, so all values are equal.
 #[derive(Clone, Debug, Default)]
 pub struct ListStart(pub Location);
 
@@ -46,13 +48,19 @@ impl Layer {
         self.variables.extend(stronger.variables.clone());
         self.inputs.extend(stronger.inputs.clone());
         self.ignore_fields.extend(stronger.ignore_fields.clone());
-        let overrides = stronger.manifests.iter().map(|manifest| Manifest { is_override: true, ..manifest.clone() });
-        replace_or_add(&mut self.manifests, &Vec::from_iter(overrides), |manifest| &manifest.id);
-        replace_or_add(&mut self.config_files, &stronger.config_files, |files| &files.id);
+        for manifest in &stronger.manifests {
+            let manifest = Manifest { is_override: true, ..manifest.clone() };
+            replace_or_add(&mut self.manifests, manifest, |manifest| &manifest.id);
+        }
+        for files in &stronger.config_files {
+            replace_or_add(&mut self.config_files, files.clone(), |files| &files.id);
+        }
     }
 
     pub fn stores(&self) -> impl Iterator<Item = &GitStore> {
-        self.manifests.iter().flat_map(|item| &item.store).chain(self.config_files.iter().flat_map(|item| &item.store))
+        let of_manifests = self.manifests.iter().filter_map(|manifest| manifest.store.as_ref());
+        let of_config_files = self.config_files.iter().filter_map(|files| files.store.as_ref());
+        of_manifests.chain(of_config_files)
     }
 
     pub fn manifest_paths(&self) -> impl Iterator<Item = &Template> {
@@ -68,12 +76,10 @@ impl Layer {
     }
 }
 
-fn replace_or_add<T: Clone>(items: &mut Vec<T>, stronger: &[T], id: impl Fn(&T) -> &Option<String>) {
-    for item in stronger {
-        match items.iter_mut().find(|old| id(old).is_some() && id(old) == id(item)) {
-            Some(old) => old.clone_from(item),
-            None => items.push(item.clone()),
-        }
+fn replace_or_add<T>(items: &mut Vec<T>, item: T, id: impl Fn(&T) -> &Option<String>) {
+    match items.iter_mut().find(|old| id(old).is_some() && id(old) == id(&item)) {
+        Some(old) => *old = item,
+        None => items.push(item),
     }
 }
 
@@ -81,11 +87,14 @@ pub(super) fn read(fields: &mut Fields) -> Layer {
     Layer {
         inputs: fields.or_default("inputs", inputs::read),
         variables: fields.or_default("variables", Item::variables),
-        manifests: fields.or_default("manifests", |list| list.each(manifest::read)),
-        config_files: fields
-            .or_default("config_files", |list| list.each(|item| config_files(item, ListStart(list.at().clone())))),
+        manifests: fields.list(&["manifests"], manifest::read),
+        config_files: fields.or_default("config_files", config_file_list),
         ignore_fields: fields.or_default("ignore_fields", ignore_fields::read_all),
     }
+}
+
+fn config_file_list(list: Item) -> Vec<ConfigFiles> {
+    list.each(|item| config_files(item, ListStart(list.at().clone())))
 }
 
 fn config_files(item: Item, list: ListStart) -> Option<ConfigFiles> {
@@ -93,11 +102,13 @@ fn config_files(item: Item, list: ListStart) -> Option<ConfigFiles> {
         return Some(ConfigFiles { id: None, paths: vec![item.template()?], list, store: None });
     }
     item.fields("a config file", |fields| {
-        let (id, (paths, store)) = (id(fields), in_spec(fields, store::read)?);
+        let id = id(fields);
+        let StoredPaths { paths, store } = in_spec(fields, store::read)?;
         Some(ConfigFiles { id, paths, list, store })
     })
 }
 
+/// Reads the id by which an override replaces a manifest or a config file.
 pub(super) fn id(fields: &mut Fields) -> Option<String> {
     Some(fields.any(&["id", "identifier", "name"])?.name()?.text)
 }

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::item::Item;
 use super::{Identity, Layer, Name, layer};
 
+/// Changes to services in one environment. `service` and `infrastructure` narrow where they apply.
 #[derive(Debug, Serialize)]
 pub struct Overrides {
     #[serde(flatten)]
@@ -18,14 +19,15 @@ pub struct Overrides {
 
 pub(super) fn read(item: Item) -> Option<Overrides> {
     item.fields("an override", |fields| {
-        // Which of the names it has says the same.
+        // Harness's `type` only repeats which of the names below are given.
         fields.ignore(&["type"]);
         let service = fields.filled(&["service", "serviceRef"]).and_then(Item::name);
         let infrastructure = fields.filled(&["infrastructure", "infraIdentifier"]).and_then(Item::name);
-        let environment = fields.any(&["environment", "environmentRef"]).or_else(|| fields.require("environment"));
-        let (environment, layer) = (environment.and_then(Item::name), layer::read(fields));
-        let names = environment.iter().chain(&service).chain(&infrastructure).map(|name| name.text.as_str());
-        let identity = fields.identity(&Vec::from_iter(names).join("/"));
+        let environment = fields.require_any(&["environment", "environmentRef"]).and_then(Item::name);
+        let layer = layer::read(fields);
+        let names = [&environment, &service, &infrastructure].into_iter().flatten();
+        let fallback_id = names.map(|name| name.text.as_str()).collect::<Vec<_>>().join("/");
+        let identity = fields.identity(&fallback_id);
         Some(Overrides { identity, environment: environment?, service, infrastructure, layer })
     })
 }

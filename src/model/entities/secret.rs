@@ -16,20 +16,19 @@ pub struct Secret {
 pub(super) fn read(item: Item, fallback_id: &str) -> Option<Secret> {
     item.fields("a secret", |fields| {
         let identity = fields.identity(fallback_id);
-        let age = fields.require("age").and_then(|item| {
-            let text = item.text()?.trim();
-            let whole = text.starts_with("-----BEGIN AGE ENCRYPTED FILE-----\n")
-                && text.ends_with("\n-----END AGE ENCRYPTED FILE-----")
-                && !text.lines().any(|line| line.starts_with([' ', '\t']));
-            if whole {
-                Some(format!("{text}\n"))
-            } else {
-                item.invalid(
-                    "this is not an armored age file",
-                    "make it with `belay secret encrypt NAME`, and keep it under `age: |`",
-                )
-            }
-        });
-        Some(Secret { identity, age: age.unwrap_or_default() })
+        let age = fields.require("age").and_then(armored_file).unwrap_or_default();
+        Some(Secret { identity, age })
     })
+}
+
+fn armored_file(item: Item) -> Option<String> {
+    let text = item.text()?.trim();
+    let is_intact = text.starts_with("-----BEGIN AGE ENCRYPTED FILE-----\n")
+        && text.ends_with("\n-----END AGE ENCRYPTED FILE-----")
+        && !text.lines().any(|line| line.starts_with([' ', '\t']));
+    if !is_intact {
+        let hint = "make it with `belay secret encrypt NAME`, and keep it under `age: |`";
+        return item.invalid("this is not an armored age file", hint);
+    }
+    Some(format!("{text}\n"))
 }

@@ -10,10 +10,18 @@ use super::item::Item;
 use super::{Environment, Name, Service, TagFilter, Tags, service};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 
+/// Several services or environments.
 #[derive(Clone, Debug, Serialize)]
 pub struct Selection<T> {
     pub items: Vec<T>,
+    /// Whether they are deployed one after another.
     pub sequential: bool,
+}
+
+impl<T> Selection<T> {
+    pub(super) fn parallel(items: Vec<T>) -> Self {
+        Self { items, sequential: false }
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -36,9 +44,11 @@ pub enum ServiceChoice {
 pub enum ServiceItem {
     /// An entity, perhaps with values overridden for this deployment.
     Named(Name, Option<Arc<Service>>),
+    /// A service that is defined in the pipeline.
     Inline(Name, Arc<Service>),
 }
 
+/// One environment in a stage's choice, or all those of a group or with some tags.
 #[derive(Clone, Debug, Serialize)]
 pub struct EnvironmentItem {
     pub name: Name,
@@ -50,11 +60,11 @@ pub struct EnvironmentItem {
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum EnvironmentSource {
-    /// Those of the group that `name` names, if they pass.
+    /// The environments that pass the filter, in the group that the item's `name` names.
     Group(TagFilter),
-    /// Every environment that passes.
+    /// Every environment that passes the filter.
     Tagged(TagFilter),
-    /// One that must be in the group given.
+    /// The named environment, which must be in this group.
     Member(Name),
     #[default]
     #[serde(untagged)]
@@ -64,6 +74,7 @@ pub enum EnvironmentSource {
 /// Stands for a choice that depends on an input which has no value yet.
 pub(super) const OPEN: &str = "x-open";
 
+/// A choice among an environment's infrastructures.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct DeployTo {
     pub filter: TagFilter,
@@ -97,38 +108,44 @@ impl ServiceChoice {
     }
 }
 
+/// Reads `service`: `none`, `all`, one service, a list, or a choice by tags.
 pub(super) fn services(item: Item) -> Option<ServiceChoice> {
-    let is_all = |item: Item| item.as_text() == Some("all");
-    let tagged = |tags, sequential| Some(ServiceChoice::Tagged { tags, sequential, at: item.at().clone() });
-    let is_named = ["id", "identifier", "name", "ref"].iter().any(|key| item.peek(key).is_some());
     if item.peek(OPEN).is_some() {
-        Some(ServiceChoice::Listed(Selection { items: Vec::new(), sequential: false }))
-    } else if item.as_text() == Some("none") {
-        Some(ServiceChoice::None)
-    } else if is_all(item) {
-        tagged(Tags::new(), false)
-    } else if !item.is_map() || is_named {
-        Some(ServiceChoice::Listed(Selection {
-            items: unique(item, "service", service_item, ServiceItem::name),
-            sequential: false,
-        }))
-    } else {
-        item.fields("a choice of services", |fields| {
-            let sequential = sequential(fields);
-            earlier_stage(fields)?;
-            fields.get("type").and_then(service::deployment_type);
-            if let Some(tags) = fields.get("tags") {
-                return tagged(tags.tags(), sequential);
-            }
-            match fields.require("items")? {
-                items if is_all(items) => tagged(Tags::new(), sequential),
-                items => Some(ServiceChoice::Listed(Selection {
-                    items: unique(items, "service", service_item, ServiceItem::name),
-                    sequential,
-                })),
-            }
-        })
+        return Some(ServiceChoice::Listed(Selection::parallel(Vec::new())));
     }
+    match item.as_text() {
+        Some("none") => return Some(ServiceChoice::None),
+        Some("all") => {
+            return Some(ServiceChoice::Tagged { tags: Tags::new(), sequential: false, at: item.at().clone() });
+        }
+        _ => {}
+    }
+    if !item.is_map() || item.node().has(&["id", "identifier", "name", "ref"]) {
+        return Some(ServiceChoice::Listed(Selection::parallel(service_list(item))));
+    }
+    item.fields("a choice of services", read_choice)
+}
+
+fn read_choice(fields: &mut Fields) -> Option<ServiceChoice> {
+    let at = fields.item.at().clone();
+    let sequential = sequential(fields);
+    reject_use_from_stage(fields)?;
+    if let Some(written) = fields.get("type") {
+        // Each service has its own type. This one is read only to refuse a type that belay lacks.
+        service::deployment_type(written);
+    }
+    if let Some(tags) = fields.get("tags") {
+        return Some(ServiceChoice::Tagged { tags: tags.tags(), sequential, at });
+    }
+    let items = fields.require("items")?;
+    if items.as_text() == Some("all") {
+        return Some(ServiceChoice::Tagged { tags: Tags::new(), sequential, at });
+    }
+    Some(ServiceChoice::Listed(Selection { items: service_list(items), sequential }))
+}
+
+fn service_list(list: Item) -> Vec<ServiceItem> {
+    unique(list, "service", service_item, ServiceItem::name)
 }
 
 fn service_item(item: Item) -> Option<ServiceItem> {
@@ -138,54 +155,69 @@ fn service_item(item: Item) -> Option<ServiceItem> {
     item.fields("a service", |fields| {
         let name = reference(fields);
         let service = service::read_fields(fields, "");
-        let is_inline = item.peek("ref").is_none() && item.peek("name").is_some();
-        Some(match (name?, service.has_content()) {
-            (name, true) if is_inline => ServiceItem::Inline(name, service.into()),
-            (name, has_content) => ServiceItem::Named(name, has_content.then(|| service.into())),
-        })
+        let name = name?;
+        if !service.has_content() {
+            return Some(ServiceItem::Named(name, None));
+        }
+        let is_definition = item.peek("name").is_some() && item.peek("ref").is_none();
+        if is_definition {
+            Some(ServiceItem::Inline(name, service.into()))
+        } else {
+            Some(ServiceItem::Named(name, Some(service.into())))
+        }
     })
 }
 
 /// Reads what a service or environment in a pipeline is called.
 pub(super) fn reference(fields: &mut Fields) -> Option<Name> {
     let id = fields.item.peek("id").or_else(|| fields.item.peek("identifier"));
-    match (fields.get("ref"), id) {
-        (Some(branch), Some(_)) => {
+    let written = match (id, fields.get("ref")) {
+        // Beside an id, `ref` is a Git ref.
+        (Some(id), Some(branch)) => {
             let message = "belay does not support reading an entity from another branch, and reads this commit's";
             branch.report(Diagnostic::warning(Code::Unsupported, branch.at(), message).hint("remove `ref`"));
-            id?.name()
+            id
         }
-        (reference, id) => reference.or(id).or_else(|| fields.require("name"))?.name(),
+        (Some(written), None) | (None, Some(written)) => written,
+        (None, None) => fields.require("name")?,
+    };
+    written.name()
+}
+
+/// Linking has replaced each `use-from-stage` that it could, so any that is left is an error.
+pub(super) fn reject_use_from_stage(fields: &mut Fields) -> Option<()> {
+    match fields.get("use-from-stage") {
+        Some(id) => id.invalid("no earlier stage with this id has one", "correct the id"),
+        None => Some(()),
     }
 }
 
-/// What is left of this key names no stage, as linking has replaced the rest.
-pub(super) fn earlier_stage(fields: &mut Fields) -> Option<()> {
-    fields
-        .get("use-from-stage")
-        .map_or(Some(()), |id| id.invalid("no earlier stage with this id has one", "correct the id"))
-}
-
+/// Reads `sequential`, or its opposite, `parallel`.
 pub(super) fn sequential(fields: &mut Fields) -> bool {
     let sequential = fields.get("sequential").and_then(Item::boolean);
     let parallel = fields.get("parallel").and_then(Item::boolean);
     if sequential.is_some() && sequential == parallel {
-        fields.item.invalid::<()>("`sequential` and `parallel` contradict each other", "keep one of the two");
+        fields.item.reject("`sequential` and `parallel` contradict each other", "keep one of the two");
     }
-    sequential.or(parallel.map(|parallel| !parallel)).unwrap_or(false)
+    sequential.unwrap_or(parallel == Some(false))
 }
 
+/// Reads a list that must not be empty, or name anything twice.
 pub(super) fn unique<T>(
     list: Item,
     what: &str,
     read: impl Fn(Item) -> Option<T>,
-    name: impl Fn(&T) -> &Name,
+    name_of: impl Fn(&T) -> &Name,
 ) -> Vec<T> {
     if list.items().is_empty() {
-        list.invalid::<()>("this list is empty", format!("name at least one {what}"));
+        list.reject("this list is empty", format!("name at least one {what}"));
     }
     let items = list.each(read);
     let mut seen = BTreeSet::new();
-    items.iter().map(name).filter(|name| !seen.insert(&name.text)).for_each(|name| list.report(name.duplicate(what)));
+    for name in items.iter().map(name_of) {
+        if !seen.insert(&name.text) {
+            list.report(name.duplicate(what));
+        }
+    }
     items
 }

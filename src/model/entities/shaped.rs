@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::item::Item;
 use crate::base::expr::{Evaluated, ExprError, Scope, Template, Value};
 
+/// A JSON value in which each text is a template.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Shaped {
@@ -19,14 +20,17 @@ pub enum Shaped {
 
 impl Shaped {
     pub(super) fn read(item: Item) -> Option<Self> {
-        Some(match item.as_text().map(|_| item.json()) {
-            None if item.is_list() => Self::List(item.each(Self::read)),
-            None if item.is_map() => Self::Map(
-                item.entries().into_iter().filter_map(|(key, item)| Some((key.text, Self::read(item)?))).collect(),
-            ),
-            Some(Value::String(_)) => Self::Text(item.template()?),
-            plain => Self::Plain(plain.unwrap_or_default().to_string()),
-        })
+        if item.is_list() {
+            return Some(Self::List(item.each(Self::read)));
+        }
+        if item.is_map() {
+            let entries = item.each_entry(Self::read);
+            return Some(Self::Map(entries.into_iter().map(|(key, value)| (key.text, value)).collect()));
+        }
+        match item.json() {
+            Value::String(_) => Some(Self::Text(item.template()?)),
+            plain => Some(Self::Plain(plain.to_string())),
+        }
     }
 
     pub fn templates(&self) -> Vec<&Template> {
@@ -38,19 +42,26 @@ impl Shaped {
         }
     }
 
+    /// Evaluates every text. The whole is secret, or from outside, if any part of it is.
     pub fn value(&self, scope: &Scope) -> Result<Evaluated, ExprError> {
-        let (mut outside, mut secret) = (false, false);
-        let mut inner = |shaped: &Self| {
-            let evaluated = shaped.value(scope)?;
-            (outside, secret) = (outside || evaluated.outside, secret || evaluated.secret);
-            Ok::<_, ExprError>(evaluated.value)
+        let mut outside = false;
+        let mut secret = false;
+        let mut evaluate_part = |part: &Self| -> Result<Value, ExprError> {
+            let evaluated = part.value(scope)?;
+            outside |= evaluated.outside;
+            secret |= evaluated.secret;
+            Ok(evaluated.value)
         };
         let value = match self {
             Self::Plain(json) => json.parse().unwrap_or_default(),
             Self::Text(template) => return scope.value(template),
-            Self::List(items) => items.iter().map(inner).collect::<Result<_, _>>()?,
+            Self::List(items) => Value::Array(items.iter().map(evaluate_part).collect::<Result<_, _>>()?),
             Self::Map(fields) => {
-                fields.iter().map(|(key, value)| Ok((key, inner(value)?))).collect::<Result<_, _>>()?
+                let mut object = serde_json::Map::new();
+                for (key, part) in fields {
+                    object.insert(key.clone(), evaluate_part(part)?);
+                }
+                Value::Object(object)
             }
         };
         Ok(Evaluated { value, outside, secret })

@@ -7,17 +7,19 @@ use super::{Name, unscoped};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Template;
 
+/// A place in the repository that a connector names.
 #[derive(Clone, Debug)]
 pub struct GitStore {
     pub connector: Name,
     pub repository: Option<String>,
     pub branch: Option<String>,
     pub commit: Option<String>,
-    /// Where one of those is an expression, which only the watched repository can do without.
+    /// Where the repository, branch or commit is an expression, and so was ignored. That is harmless only if the store
+    /// turns out to be the watched repository.
     pub unsettled: Option<Location>,
 }
 
-/// Where it is written is no part of what it means, and the paths that it leads to are.
+/// Stores are equal if they lead to the same files, wherever they are written.
 impl PartialEq for GitStore {
     fn eq(&self, other: &Self) -> bool {
         self.folder() == other.folder()
@@ -28,55 +30,87 @@ impl GitStore {
     /// Where a snapshot has the other repositories.
     pub const PARENT: &str = ".belay-repositories";
 
+    /// Returns the store's folder in a snapshot, such as `.belay-repositories/github-charts@main`.
     pub fn folder(&self) -> String {
-        let parts = [("-", &self.repository), ("@", &self.branch), ("@", &self.commit)];
-        let parts = parts.into_iter().filter_map(|(lead, part)| Some(format!("{lead}{}", part.as_ref()?)));
-        let name: String = [unscoped(&self.connector.text).to_owned()].into_iter().chain(parts).collect();
-        let safe = |c: char| {
-            if c.is_ascii_alphanumeric() || "-_@".contains(c) { c.to_string() } else { format!("%{:x}", c as u32) }
-        };
-        format!("{}/{}", Self::PARENT, name.chars().map(safe).collect::<String>())
+        let mut name = unscoped(&self.connector.text).to_owned();
+        for (separator, part) in [('-', &self.repository), ('@', &self.branch), ('@', &self.commit)] {
+            if let Some(part) = part {
+                name.push(separator);
+                name.push_str(part);
+            }
+        }
+        let mut folder = format!("{}/", Self::PARENT);
+        for character in name.chars() {
+            if character.is_ascii_alphanumeric() || "-_@".contains(character) {
+                folder.push(character);
+            } else {
+                folder.push_str(&format!("%{:x}", character as u32));
+            }
+        }
+        folder
     }
 }
 
-const HOSTS: [&str; 9] =
-    ["git", "github", "gitlab", "bitbucket", "gitea", "azure-repo", "harness-code", "harness", "InheritFromManifest"];
-
-pub fn read(fields: &mut Fields) -> (Vec<Template>, Option<GitStore>) {
-    let Some(store) = fields.get("store") else { return (paths(fields), None) };
-    let read = store.fields("a store", |fields| {
-        if let Some(kind) = fields.any(&["type", "uses"])
-            && !HOSTS.iter().any(|host| kind.is(host))
-        {
-            fields.rest();
-            return kind
-                .unsupported(&format!("`{}` stores", kind.text()?), "keep the files in Git, and write `type: git`");
-        }
-        in_spec(fields, |fields| {
-            fields.ignore(&["gitFetchType"]);
-            fields.unsupported(&["secretFiles"], "read the secret in a script, with `secrets.file()`");
-            let connector = fields.any(&["connector", "connectorRef"]).and_then(Item::name);
-            let mut unsettled = None;
-            let mut fixed = |keys| {
-                let item = fields.any(keys)?;
-                let text = item.template()?.as_literal().map(str::to_owned).filter(|_| connector.is_some());
-                if text.is_none() {
-                    unsettled = Some(item.at().clone());
-                    let message = format!("belay does not support `{}` here, and ignores it", keys[0]);
-                    let hint = "write it out, beside a `connector` that has the repository's `url`";
-                    item.report(Diagnostic::warning(Code::Unsupported, item.at(), message).hint(hint));
-                }
-                text
-            };
-            let (repository, branch, commit) =
-                (fixed(&["repo", "repoName"]), fixed(&["branch"]), fixed(&["commit", "commitId"]));
-            (paths(fields), connector.map(|connector| GitStore { connector, repository, branch, commit, unsettled }))
-        })
-    });
-    read.unwrap_or_default()
+/// Paths, and the repository that they are in.
+#[derive(Default)]
+pub struct StoredPaths {
+    pub paths: Vec<Template>,
+    /// `None` for this repository.
+    pub store: Option<GitStore>,
 }
 
-fn paths(fields: &mut Fields) -> Vec<Template> {
-    let list = fields.any(&["paths", "path", "files", "folderPath"]).or_else(|| fields.require("paths"));
-    list.map(|list| list.each(Item::template)).unwrap_or_default()
+const GIT_STORE_TYPES: [&str; 9] =
+    ["git", "github", "gitlab", "bitbucket", "gitea", "azure-repo", "harness-code", "harness", "InheritFromManifest"];
+
+/// Reads `paths`, or a `store` that has them.
+pub fn read(fields: &mut Fields) -> StoredPaths {
+    match fields.get("store") {
+        Some(store) => store.fields("a store", read_store).unwrap_or_default(),
+        None => StoredPaths { paths: read_paths(fields), store: None },
+    }
+}
+
+fn read_store(fields: &mut Fields) -> Option<StoredPaths> {
+    if let Some(kind) = fields.any(&["type", "uses"])
+        && !GIT_STORE_TYPES.iter().any(|known| kind.is(known))
+    {
+        // The other keys of an unsupported store are no mistakes.
+        fields.rest();
+        return kind.unsupported(&format!("`{}` stores", kind.text()?), "keep the files in Git, and write `type: git`");
+    }
+    in_spec(fields, |fields| {
+        fields.ignore(&["gitFetchType"]);
+        fields.unsupported(&["secretFiles"], "read the secret in a script, with `secrets.file()`");
+        let store = read_git_store(fields);
+        StoredPaths { paths: read_paths(fields), store }
+    })
+}
+
+fn read_git_store(fields: &mut Fields) -> Option<GitStore> {
+    let connector = fields.any(&["connector", "connectorRef"]).and_then(Item::name);
+    let mut unsettled = None;
+    let mut read_literal = |spellings: &[&'static str]| {
+        let item = fields.any(spellings)?;
+        if let Some(text) = item.template()?.as_literal()
+            && connector.is_some()
+        {
+            return Some(text.to_owned());
+        }
+        unsettled = Some(item.at().clone());
+        let message = format!("belay does not support `{}` here, and ignores it", spellings[0]);
+        let hint = "write it out, beside a `connector` that has the repository's `url`";
+        item.report(Diagnostic::warning(Code::Unsupported, item.at(), message).hint(hint));
+        None
+    };
+    let repository = read_literal(&["repo", "repoName"]);
+    let branch = read_literal(&["branch"]);
+    let commit = read_literal(&["commit", "commitId"]);
+    Some(GitStore { connector: connector?, repository, branch, commit, unsettled })
+}
+
+fn read_paths(fields: &mut Fields) -> Vec<Template> {
+    match fields.require_any(&["paths", "path", "files", "folderPath"]) {
+        Some(list) => list.each(Item::template),
+        None => Vec::new(),
+    }
 }
