@@ -21,9 +21,11 @@ pub(super) fn read(tree: &Tree, objects: &dyn Objects) -> io::Result<(Settings, 
         Err(problems) => return Ok((Settings::default(), problems)),
     };
     let mut problems = Vec::new();
-    for (is_included, path) in settings.paths() {
-        let list = if *is_included { PathList::Include } else { PathList::Exclude };
-        problems.extend(check_path(tree, objects, &settings, path, list)?);
+    for path in settings.written_includes() {
+        problems.extend(check_path(tree, objects, &settings, path, PathList::Include)?);
+    }
+    for path in settings.written_excludes() {
+        problems.extend(check_path(tree, objects, &settings, path, PathList::Exclude)?);
     }
     Ok((settings, problems))
 }
@@ -36,7 +38,7 @@ fn misnamed_settings(tree: &Tree, objects: &dyn Objects) -> io::Result<Vec<Diagn
         let plain_name = name.trim_start_matches('.').to_lowercase();
         if let Entry::File(file) = entry
             && matches!(plain_name.as_str(), "belay.yaml" | "belay.yml")
-            && Settings::read(&objects.read(file.id)?).is_ok_and(|settings| !settings.paths().is_empty())
+            && Settings::read(&objects.read(file.id)?).is_ok_and(|settings| !settings.is_empty())
         {
             let message = format!("belay reads `include` and `exclude` only from {SETTINGS_FILE}");
             let problem = Diagnostic::error(Code::Path, &Location::start_of(&name), message);

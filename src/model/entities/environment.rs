@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Fields;
 use super::item::Item;
-use super::{Approvals, approval};
-use super::{Identity, Infrastructure, Layer, Name, infrastructure, layer};
+use super::{Approvals, Identity, Infrastructure, Layer, Name, approval, ignore_fields, infrastructure, inputs, layer};
 use crate::base::diagnostic::{Code, Diagnostic};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -16,7 +15,9 @@ pub struct Environment {
     #[serde(flatten)]
     pub facts: Arc<EnvironmentFacts>,
     pub infrastructures: Vec<InfrastructureItem>,
+    /// What the environment changes in every service.
     pub overrides: Layer,
+    /// What it changes in single services, by their names.
     pub service_overrides: BTreeMap<Name, Layer>,
     pub approvals: Option<Approvals>,
     pub drift: DriftPolicy,
@@ -47,7 +48,7 @@ pub struct EnvironmentFacts {
 }
 
 impl EnvironmentFacts {
-    /// Tells whether it has no `type`, and is called `prod` or `production`.
+    /// Tells whether the environment has no `type`, and is called `prod` or `production`.
     pub fn is_production_by_name(&self) -> bool {
         let says_production = |name: &str| name.eq_ignore_ascii_case("prod") || name.eq_ignore_ascii_case("production");
         self.untyped && (says_production(&self.identity.id) || says_production(&self.identity.name))
@@ -62,6 +63,10 @@ pub enum InfrastructureItem {
 }
 
 const NON_PRODUCTION: &str = "non-production";
+/// Each type, with whether it is production.
+const TYPES: [(&str, bool); 3] = [("production", true), (NON_PRODUCTION, false), ("pre-production", false)];
+const DRIFT_POLICIES: [(&str, DriftPolicy); 3] =
+    [("report", DriftPolicy::Report), ("heal", DriftPolicy::Heal), ("ignore", DriftPolicy::Ignore)];
 
 impl Environment {
     /// The environment of a stage that has a service and names no environment.
@@ -87,7 +92,7 @@ pub(super) fn read_group(item: Item, fallback_id: &str) -> Option<EnvironmentGro
     item.fields("an environment group", |fields| {
         fields.ignore(&["color"]);
         let identity = fields.identity(fallback_id);
-        let list = fields.any(&["environments", "envIdentifiers"]).or_else(|| fields.require("environments"))?;
+        let list = fields.require_any(&["environments", "envIdentifiers"])?;
         Some(EnvironmentGroup { identity, environments: list.each(Item::name) })
     })
 }
@@ -110,31 +115,16 @@ pub(super) const DEFINING_KEYS: [&str; 9] = [
 ];
 
 pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Environment {
-    let identity = fields.renamable_identity(fallback_id);
-    fields.ignore(&["color"]);
-    let kind = fields.filled(&["type"]);
-    let untyped = kind.is_none();
-    let kinds = [("production", true), (NON_PRODUCTION, false), ("pre-production", false)];
-    let production = kind.and_then(|kind| kind.choice("environment type", &kinds)).unwrap_or(false);
-    let kind = kind.and_then(Item::as_text).unwrap_or(NON_PRODUCTION).to_owned();
-    let approvals = approval::environment(fields.filled(&["approvals"]), production);
-    let policies = [("report", DriftPolicy::Report), ("heal", DriftPolicy::Heal), ("ignore", DriftPolicy::Ignore)];
-    let drift = fields.get("drift").and_then(|drift| drift.choice("drift policy", &policies)).unwrap_or_default();
-
-    let read_layer = |item: Item| item.fields("overrides", |fields| Some(layer::read(fields))).unwrap_or_default();
-    let (variables, inputs) =
-        (fields.or_default("variables", Item::variables), fields.or_default("inputs", super::inputs::read));
-    let ignore_fields = fields.or_default("ignore_fields", super::ignore_fields::read_all);
-    let mut overrides = Layer { variables, inputs, ignore_fields, ..Layer::default() };
-    overrides.overlay(&fields.or_default("overrides", read_layer));
-    // Indented one step too far, it would leave production without its approval.
-    if untyped && let Some(variable) = overrides.variables.get("type").filter(|value| value.source() == "production") {
-        let problem = Diagnostic::error(Code::MissingKey, variable.at(), "`type: production` is a variable here");
-        fields.item.report(problem.hint("line it up with the environment's other keys, or add `type: non-production`"));
+    let facts = read_facts(fields, fallback_id);
+    let approvals = approval::environment(fields.filled(&["approvals"]), facts.production);
+    let drift = fields.get("drift").and_then(|drift| drift.choice("drift policy", &DRIFT_POLICIES)).unwrap_or_default();
+    let overrides = read_overrides(fields);
+    if facts.untyped {
+        refuse_type_among_variables(&overrides, fields.item);
     }
     let by_service = fields.or_default("service_overrides", Item::entries);
     Environment {
-        facts: Arc::new(EnvironmentFacts { identity, kind, production, untyped }),
+        facts: Arc::new(facts),
         approvals,
         drift,
         infrastructures: fields.or_default("infrastructures", infrastructures),
@@ -143,25 +133,67 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Environment
     }
 }
 
+fn read_facts(fields: &mut Fields, fallback_id: &str) -> EnvironmentFacts {
+    let identity = fields.renamable_identity(fallback_id);
+    fields.ignore(&["color"]);
+    let written_type = fields.filled(&["type"]);
+    EnvironmentFacts {
+        identity,
+        kind: written_type.and_then(Item::as_text).unwrap_or(NON_PRODUCTION).to_owned(),
+        production: written_type.and_then(|written| written.choice("environment type", &TYPES)).unwrap_or(false),
+        untyped: written_type.is_none(),
+    }
+}
+
+/// Reads the environment's own variables and the like, with what is under `overrides` laid over them.
+fn read_overrides(fields: &mut Fields) -> Layer {
+    let mut overrides = Layer {
+        variables: fields.or_default("variables", Item::variables),
+        inputs: fields.or_default("inputs", inputs::read),
+        ignore_fields: fields.or_default("ignore_fields", ignore_fields::read_all),
+        ..Layer::default()
+    };
+    overrides.overlay(&fields.or_default("overrides", read_layer));
+    overrides
+}
+
+fn read_layer(item: Item) -> Layer {
+    item.fields("overrides", |fields| Some(layer::read(fields))).unwrap_or_default()
+}
+
+/// Indented one step too far, `type: production` would leave production without its approval.
+fn refuse_type_among_variables(overrides: &Layer, environment: Item) {
+    if let Some(variable) = overrides.variables.get("type")
+        && variable.source() == "production"
+    {
+        let problem = Diagnostic::error(Code::MissingKey, variable.at(), "`type: production` is a variable here");
+        environment.report(problem.hint("line it up with the environment's other keys, or add `type: non-production`"));
+    }
+}
+
 fn infrastructures(list: Item) -> Vec<InfrastructureItem> {
     let mut seen = BTreeSet::new();
     list.each(|item| {
-        let (name, infrastructure) = if item.peek("ref").is_some() {
-            let name = item.fields("a reference", |fields| fields.require("ref")?.name())?;
-            (name.clone(), InfrastructureItem::Named(name))
-        } else if item.is_map() {
-            let inline = infrastructure::read(item, "default")?;
-            (
-                Name { text: inline.identity.id.clone(), at: item.at().clone() },
-                InfrastructureItem::Inline(inline.into()),
-            )
-        } else {
-            let name = item.name()?;
-            (name.clone(), InfrastructureItem::Named(name))
+        let infrastructure = infrastructure_item(item)?;
+        let name = match &infrastructure {
+            InfrastructureItem::Named(name) => name.clone(),
+            InfrastructureItem::Inline(inline) => Name { text: inline.identity.id.clone(), at: item.at().clone() },
         };
         if !seen.insert(name.text.clone()) {
             item.report(name.duplicate("infrastructure"));
         }
         Some(infrastructure)
     })
+}
+
+/// Reads a name, `{ref: NAME}` or a whole infrastructure.
+fn infrastructure_item(item: Item) -> Option<InfrastructureItem> {
+    if !item.is_map() {
+        return Some(InfrastructureItem::Named(item.name()?));
+    }
+    if item.peek("ref").is_some() {
+        let name = item.fields("a reference", |fields| fields.require("ref")?.name())?;
+        return Some(InfrastructureItem::Named(name));
+    }
+    Some(InfrastructureItem::Inline(infrastructure::read(item, "default")?.into()))
 }

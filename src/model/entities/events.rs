@@ -9,9 +9,14 @@ use super::fields::Fields;
 use super::item::Item;
 use super::{Name, timing};
 use crate::base::calendar::{Cron, Zone};
+use crate::base::diagnostic::Location;
 use crate::base::expr::{Condition, Template};
 use crate::base::time::Period;
 
+const DEFAULT_DEADLINE: Period = Period(Duration::from_secs(3600));
+const DEFAULT_POLL_INTERVAL: Period = Period(Duration::from_secs(60));
+
+/// A pipeline's triggers, other than pushes.
 #[derive(Debug, Default, Serialize)]
 pub struct Events {
     pub schedules: Vec<Schedule>,
@@ -25,12 +30,12 @@ pub struct Rule {
     #[serde(rename = "if")]
     pub condition: Option<Condition>,
     pub inputs: BTreeMap<Name, Template>,
-    /// For services, environments and infrastructures; `None` takes them all.
+    /// The services, environments and infrastructures to deploy, in that order. `None` takes them all.
     pub select: [Option<Vec<Template>>; 3],
     /// The only stages to run; empty for all.
     pub stages: Vec<String>,
     #[serde(skip)]
-    pub at: crate::base::diagnostic::Location,
+    pub at: Location,
 }
 
 #[derive(Debug, Serialize)]
@@ -45,14 +50,15 @@ pub struct Schedule {
 
 #[derive(Debug, Default, Serialize)]
 pub struct Webhook {
-    /// That of its trigger file. `None` for the pipeline's own.
+    /// The id of the webhook's trigger file. `None` for a webhook in the pipeline itself.
     pub id: Option<String>,
-    /// `None` if callers use API tokens.
+    /// The id of the secret that callers prove they have. `None` if callers use API tokens.
     pub secret: Option<String>,
     #[serde(flatten)]
     pub rule: Rule,
 }
 
+/// A trigger that polls a registry for new tags of an image.
 #[derive(Clone, Debug, Serialize)]
 pub struct ArtifactWatch {
     pub image: String,
@@ -69,10 +75,12 @@ pub struct ArtifactWatch {
 }
 
 impl Events {
-    /// Without an id, it is the pipeline's own, or else its only one.
+    /// Finds a webhook by the id of its trigger file. Without an id, it is the pipeline's own, or else the only one.
     pub fn webhook(&self, id: Option<&str>) -> Option<&Webhook> {
-        let only = self.webhooks.first().filter(|_| id.is_none() && self.webhooks.len() == 1);
-        self.webhooks.iter().find(|hook| hook.id.as_deref() == id).or(only)
+        match self.webhooks.as_slice() {
+            [only] if id.is_none() => Some(only),
+            webhooks => webhooks.iter().find(|webhook| webhook.id.as_deref() == id),
+        }
     }
 
     /// Lists the ids of the secrets that the triggers name.
@@ -83,66 +91,66 @@ impl Events {
 
     pub fn rules(&self) -> impl Iterator<Item = &Rule> {
         let schedules = self.schedules.iter().map(|schedule| &schedule.rule);
-        schedules
-            .chain(self.webhooks.iter().map(|hook| &hook.rule))
-            .chain(self.artifacts.iter().map(|watch| &watch.rule))
+        let webhooks = self.webhooks.iter().map(|webhook| &webhook.rule);
+        let artifacts = self.artifacts.iter().map(|watch| &watch.rule);
+        schedules.chain(webhooks).chain(artifacts)
     }
 }
 
 impl Rule {
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
-        self.condition
-            .iter()
-            .map(Condition::template)
-            .chain(self.inputs.values())
-            .chain(self.select.iter().flatten().flatten())
+        let condition = self.condition.iter().map(Condition::template);
+        let selected = self.select.iter().flatten().flatten();
+        condition.chain(self.inputs.values()).chain(selected)
     }
 }
 
-fn rule(fields: &mut Fields) -> Rule {
-    let select = fields.get("select").and_then(|select| {
-        select.fields("`select`", |fields| {
-            Some(
-                ["service", "environment", "infrastructure"]
-                    .map(|key| fields.get(key).map(|list| list.each(Item::template))),
-            )
-        })
-    });
-    Rule { select: select.unwrap_or_default(), ..given(fields) }
+fn rule_with_select(fields: &mut Fields) -> Rule {
+    let select = fields.get("select").and_then(select).unwrap_or_default();
+    Rule { select, ..rule(fields) }
 }
 
-pub(super) fn inputs(map: Item) -> BTreeMap<Name, Template> {
-    let value = |item: Item| match item.as_text() {
-        None if !item.is_null() => item.template_of(&item.json().to_string()),
-        _ => item.template(),
-    };
-    map.entries().into_iter().filter_map(|(name, item)| Some((name, value(item)?))).collect()
+fn select(item: Item) -> Option<[Option<Vec<Template>>; 3]> {
+    item.fields("`select`", |fields| {
+        let mut names = |key| fields.get(key).map(|list| list.each(Item::template));
+        Some([names("service"), names("environment"), names("infrastructure")])
+    })
 }
 
-/// Reads the keys that a push has too.
-pub(super) fn given(fields: &mut Fields) -> Rule {
-    // Linking has made inputs of these.
+/// Reads the keys that every trigger has, including a push.
+pub(super) fn rule(fields: &mut Fields) -> Rule {
+    // Linking turns these two into `inputs`, so they only need to be accepted.
     fields.get("input_sets");
     fields.get("overlay");
     Rule {
         condition: fields.get("if").and_then(Item::condition),
         inputs: fields.or_default("inputs", inputs),
-        stages: fields.or_default("stages", |list| list.each(Item::literal)),
+        stages: fields.list(&["stages"], Item::literal),
         at: fields.item.at().clone(),
         ..Rule::default()
     }
 }
 
+/// Reads values for inputs. A list or a map is given as JSON text.
+pub(super) fn inputs(map: Item) -> BTreeMap<Name, Template> {
+    let value = |item: Item| {
+        if item.is_list() || item.is_map() { item.template_of(&item.json().to_string()) } else { item.template() }
+    };
+    map.each_entry(value).into_iter().collect()
+}
+
+/// Reads a cron expression, or a map that has one.
 pub(super) fn schedule(item: Item) -> Option<Schedule> {
-    let usual = Period(Duration::from_secs(3600));
     if !item.is_map() {
-        return Some(Schedule { cron: timing::cron(item, Zone::default())?, deadline: usual, rule: Rule::default() });
+        let cron = timing::cron(item, Zone::default())?;
+        return Some(Schedule { cron, deadline: DEFAULT_DEADLINE, rule: Rule::default() });
     }
     item.fields("a schedule", |fields| {
         let zone = timing::zone(fields, Zone::default());
-        let deadline = fields.get("deadline").and_then(Item::period).unwrap_or(usual);
-        let rule = rule(fields);
-        Some(Schedule { cron: timing::cron(fields.require("cron")?, zone)?, deadline, rule })
+        let deadline = fields.get("deadline").and_then(Item::period).unwrap_or(DEFAULT_DEADLINE);
+        let rule = rule_with_select(fields);
+        let cron = timing::cron(fields.require("cron")?, zone)?;
+        Some(Schedule { cron, deadline, rule })
     })
 }
 
@@ -151,69 +159,74 @@ pub(super) fn webhook(item: Item) -> Option<Webhook> {
         Some(Webhook {
             id: fields.get("id").and_then(Item::literal),
             secret: fields.get("secret").and_then(Item::literal),
-            rule: rule(fields),
+            rule: rule_with_select(fields),
         })
     })
 }
 
 pub(super) fn artifact(item: Item) -> Option<ArtifactWatch> {
     item.fields("an artifact trigger", |fields| {
-        let semver = fields.get("semver").and_then(|item| {
-            let text = item.text()?;
-            version_range(text).map_or_else(
-                || {
-                    item.invalid(
-                        format!("`{text}` is not a range of versions"),
-                        "write one such as \"^1.2\" or \">=1.2 <2\"",
-                    )
-                },
-                |_| Some(text.to_owned()),
-            )
-        });
+        let semver = fields.get("semver").and_then(semver_range);
         let pattern = fields.get("pattern").and_then(super::inputs::pattern);
-        if item.peek("semver").is_none() && item.peek("pattern").is_none() {
-            item.invalid::<()>(
-                "an artifact trigger must say which tags it wants",
-                "add `semver: \"*\"`, or a `pattern`",
-            );
+        if !item.node().has(&["semver", "pattern"]) {
+            item.reject("an artifact trigger must say which tags it wants", "add `semver: \"*\"`, or a `pattern`");
         }
-        let interval = fields.get("interval").and_then(Item::period).unwrap_or(Period(Duration::from_secs(60)));
-        let (user, secret) = (fields.get("user").and_then(Item::literal), fields.get("secret").and_then(Item::literal));
-        let insecure = fields.get("insecure").and_then(Item::boolean).unwrap_or(false);
-        let rule = rule(fields);
-        let connector = fields.get("connector").and_then(Item::name);
-        let image = fields.require("image")?;
-        let name = image.literal()?;
-        let is_repository = name.rsplit('/').next().is_some_and(|last| !last.is_empty() && !last.contains(':'));
-        if !is_repository
-            || name.contains("//")
-            || !name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:".contains(c))
-        {
-            return image.invalid(
-                format!("`{name}` is not an image's repository"),
-                "write it without a scheme or a tag, as in registry.example/shop/api",
-            );
-        }
-        Some(ArtifactWatch { image: name, semver, pattern, interval, user, secret, insecure, connector, rule })
+        Some(ArtifactWatch {
+            semver,
+            pattern,
+            interval: fields.get("interval").and_then(Item::period).unwrap_or(DEFAULT_POLL_INTERVAL),
+            user: fields.get("user").and_then(Item::literal),
+            secret: fields.get("secret").and_then(Item::literal),
+            insecure: fields.flag("insecure"),
+            rule: rule_with_select(fields),
+            connector: fields.get("connector").and_then(Item::name),
+            image: image_repository(fields.require("image")?)?,
+        })
     })
 }
 
-/// Reads alternatives joined by `||`, each of comparisons with commas or spaces between.
+fn semver_range(item: Item) -> Option<String> {
+    let text = item.text()?;
+    if version_range(text).is_none() {
+        let hint = "write one such as \"^1.2\" or \">=1.2 <2\"";
+        return item.invalid(format!("`{text}` is not a range of versions"), hint);
+    }
+    Some(text.to_owned())
+}
+
+fn image_repository(item: Item) -> Option<String> {
+    let name = item.literal()?;
+    let last_part = name.rsplit('/').next().unwrap_or_default();
+    let has_tag = last_part.contains(':');
+    let has_scheme = name.contains("//");
+    let has_valid_characters = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:".contains(c));
+    if last_part.is_empty() || has_tag || has_scheme || !has_valid_characters {
+        let hint = "write it without a scheme or a tag, as in registry.example/shop/api";
+        return item.invalid(format!("`{name}` is not an image's repository"), hint);
+    }
+    Some(name)
+}
+
+/// Reads alternatives joined by `||`. Each is a list of comparisons, with commas or spaces between.
 pub fn version_range(text: &str) -> Option<Vec<semver::VersionReq>> {
-    let alternative = |text: &str| {
-        let mut joined = String::new();
-        for word in text.split([' ', ',']).filter(|word| !word.is_empty()) {
-            let separator = if joined.is_empty() || joined.ends_with(['<', '>', '=', '^', '~']) { "" } else { "," };
+    text.split("||").map(|alternative| in_cargo_syntax(alternative).parse().ok()).collect()
+}
+
+/// Rewrites comparisons for the `semver` crate. For example, `>= 1.2 <2` becomes `>=1.2,<2`.
+fn in_cargo_syntax(comparisons: &str) -> String {
+    let mut rewritten = String::new();
+    for word in comparisons.split([' ', ',']).filter(|word| !word.is_empty()) {
+        let follows_operator = rewritten.ends_with(['<', '>', '=', '^', '~']);
+        if !follows_operator {
+            if !rewritten.is_empty() {
+                rewritten.push(',');
+            }
             // A bare version means just that version here, as it does outside Cargo.
-            let exact =
-                if word.starts_with(|c: char| c.is_ascii_digit()) && !joined.ends_with(['<', '>', '=', '^', '~']) {
-                    "="
-                } else {
-                    ""
-                };
-            joined = format!("{joined}{separator}{exact}{word}");
+            if word.starts_with(|c: char| c.is_ascii_digit()) {
+                rewritten.push('=');
+            }
         }
-        joined.parse().ok()
-    };
-    text.split("||").map(alternative).collect()
+        rewritten.push_str(word);
+    }
+    rewritten
 }

@@ -1,7 +1,7 @@
 //! Reads a map whose keys belay knows, so that none is dropped silently.
 
 use super::item::{Item, same_key};
-use super::{Identity, Name};
+use super::{Identity, Name, Variables};
 use crate::base::diagnostic::{Code, Diagnostic, suggest};
 use crate::base::yaml::Pair;
 
@@ -82,6 +82,17 @@ impl<'a> Fields<'a> {
     /// Reads a key's value, or gives the default.
     pub fn or_default<T: Default>(&mut self, key: &'static str, read: impl FnOnce(Item<'a>) -> T) -> T {
         self.get(key).map(read).unwrap_or_default()
+    }
+
+    /// Reads those of these keys that are given, as text that may hold expressions.
+    pub fn templates(&mut self, keys: &[&'static str]) -> Variables {
+        let mut templates = Variables::new();
+        for key in keys {
+            if let Some(template) = self.get(key).and_then(Item::template) {
+                templates.insert((*key).to_owned(), template);
+            }
+        }
+        templates
     }
 
     /// Marks every spelling of a key as read, and returns the first. A second is reported as a duplicate.

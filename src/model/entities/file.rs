@@ -139,7 +139,9 @@ pub(super) fn read_entity(kind: Kind, mut body: Node, stem: &str, problems: &Pro
         Kind::EnvironmentGroup => Entity::EnvironmentGroup(environment::read_group(item, stem)?.into()),
         Kind::Overrides => Entity::Overrides(overrides::read(item)?.into()),
         Kind::Variable => Entity::Variable(connector::read_variable(item, stem)?.into()),
-        Kind::Notification => Entity::Notification(notification::read(item, stem, false)?.into()),
+        Kind::Notification => {
+            Entity::Notification(notification::read(item, stem, notification::Owner::Repository)?.into())
+        }
         Kind::HealthCheck => Entity::HealthCheck(health_check::read(item, stem)?.into()),
         Kind::Pipeline => {
             let (pipeline, found) = Written::new(body, stem).link(None, &[], &Default::default());

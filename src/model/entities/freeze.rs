@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::fields::Fields;
 use super::item::Item;
 use super::window::{self, Window};
 use super::{Identity, Name, timing};
@@ -15,11 +16,12 @@ pub struct Freeze {
     pub environments: Scope,
     /// Empty for every service.
     pub services: Vec<Name>,
-    /// With any, it covers only what passes every test of one of them.
+    /// Harness's `entityConfigs`. If there are any, the freeze covers only what passes every test of some rule.
     pub rules: Vec<Vec<Test>>,
     pub windows: Vec<Window>,
 }
 
+/// Tests whether a deployment's service, say, is among `names`.
 #[derive(Debug, Serialize)]
 pub struct Test {
     pub subject: Subject,
@@ -36,6 +38,7 @@ pub enum Subject {
     Pipeline,
 }
 
+/// The environments that a freeze covers.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scope {
@@ -48,7 +51,7 @@ impl Freeze {
     /// Returns when the freeze lifts, if it is on at `now`. Windows that touch count as one.
     pub fn ends(&self, now: Time) -> Option<Time> {
         let end_after = |time: &Time| self.windows.iter().filter_map(|window| window.ends(*time)).max();
-        // A freeze without a gap has no end to find. It is looked at again when this one comes.
+        // A freeze without a gap has no end to find, so the search is cut short. It is repeated when that time comes.
         std::iter::successors(end_after(&now), end_after).take(8).last()
     }
 
@@ -60,54 +63,85 @@ impl Freeze {
 pub(super) fn read(item: Item, fallback_id: &str) -> Option<Freeze> {
     item.fields("a freeze", |fields| {
         let identity = fields.identity(fallback_id);
-        let rules = fields.or_default("entityConfigs", |list| list.each(rule));
-        let status =
-            fields.get("status").and_then(|status| status.choice("status", &[("Enabled", true), ("Disabled", false)]));
+        let rules = fields.list(&["entityConfigs"], rule);
+        let statuses = [("Enabled", true), ("Disabled", false)];
+        let is_enabled = fields.get("status").and_then(|status| status.choice("status", &statuses)).unwrap_or(true);
         let zone = timing::zone(fields, Zone::default());
         let environments = match fields.filled(&["environments"]) {
-            None if !rules.is_empty() => Scope::All,
-            None => Scope::Production,
-            Some(all) if all.is("all") => Scope::All,
-            Some(list) if list.items().is_empty() => {
-                list.invalid("this list is empty", "name an environment, or write `all`").unwrap_or(Scope::Production)
-            }
-            Some(list) => Scope::Listed(list.each(Item::name)),
+            Some(written) => scope(written),
+            None if rules.is_empty() => Scope::Production,
+            None => Scope::All,
         };
-        let services =
-            fields.get("services").filter(|list| !list.is("all")).map(|list| list.each(Item::name)).unwrap_or_default();
+        let services = match fields.get("services") {
+            Some(list) if !list.is("all") => list.each(Item::name),
+            _ => Vec::new(),
+        };
         fields.without_effect(&["notificationRules"]);
-        let windows = if status == Some(false) { fields.get("windows") } else { fields.require("windows") }
-            .map(|list| list.each(|item| window::read(item, &zone)));
-        let windows = windows.filter(|_| status != Some(false)).unwrap_or_default();
+
+        // The windows of a disabled freeze are checked, and then dropped.
+        let list = if is_enabled { fields.require("windows") } else { fields.get("windows") };
+        let mut windows = list.unwrap_or(item.nothing()).each(|item| window::read(item, &zone));
+        if !is_enabled {
+            windows.clear();
+        }
         Some(Freeze { identity, environments, services, rules, windows })
     })
 }
 
+fn scope(item: Item) -> Scope {
+    if item.is("all") {
+        return Scope::All;
+    }
+    if item.items().is_empty() {
+        item.reject("this list is empty", "name an environment, or write `all`");
+        return Scope::Production;
+    }
+    Scope::Listed(item.each(Item::name))
+}
+
 fn rule(item: Item) -> Option<Vec<Test>> {
-    let subjects = [
-        ("Service", Some(Subject::Service)),
-        ("Environment", Some(Subject::Environment)),
-        ("EnvType", Some(Subject::EnvironmentType)),
-        ("Pipeline", Some(Subject::Pipeline)),
-        // Every organization and project is this repository.
-        ("Org", None),
-        ("Project", None),
-    ];
-    let test = |item: Item| {
-        item.fields("a freeze's entity", |fields| {
-            let names = fields.or_default("entityRefs", |list| list.each(Item::name));
-            let filters = [("All", None), ("Equals", Some(false)), ("NotEquals", Some(true))];
-            let is_negated = fields.require("filterType").and_then(|kind| kind.choice("filter type", &filters));
-            let subject = fields.require("type")?.choice("entity type", &subjects)??;
-            if subject == Subject::EnvironmentType {
-                let kinds = [("Production", ()), ("PreProduction", ())];
-                item.peek("entityRefs").map(|list| list.each(|kind| kind.choice("environment type", &kinds)));
-            }
-            Some(Test { subject, is_negated: is_negated??, names })
-        })
-    };
     item.fields("a freeze's rule", |fields| {
         fields.ignore(&["name"]);
-        Some(fields.require("entities")?.each(test))
+        let entities = fields.require("entities")?;
+        Some(entities.each(|entity| entity.fields("a freeze's entity", test)))
     })
+}
+
+const SUBJECTS: [(&str, Option<Subject>); 6] = [
+    ("Service", Some(Subject::Service)),
+    ("Environment", Some(Subject::Environment)),
+    ("EnvType", Some(Subject::EnvironmentType)),
+    ("Pipeline", Some(Subject::Pipeline)),
+    // Every organization and project is this repository, so there is nothing to test.
+    ("Org", None),
+    ("Project", None),
+];
+
+#[derive(Clone, Copy)]
+enum FilterType {
+    All,
+    Equals,
+    NotEquals,
+}
+
+const FILTER_TYPES: [(&str, FilterType); 3] =
+    [("All", FilterType::All), ("Equals", FilterType::Equals), ("NotEquals", FilterType::NotEquals)];
+
+/// Returns `None`, without an error, for a test that everything passes.
+fn test(fields: &mut Fields) -> Option<Test> {
+    let names = fields.list(&["entityRefs"], Item::name);
+    let filter_type = fields.require("filterType").and_then(|written| written.choice("filter type", &FILTER_TYPES));
+    let subject = fields.require("type")?.choice("entity type", &SUBJECTS).flatten()?;
+    if subject == Subject::EnvironmentType
+        && let Some(list) = fields.item.peek("entityRefs")
+    {
+        for written in list.items() {
+            written.choice("environment type", &[("Production", ()), ("PreProduction", ())]);
+        }
+    }
+    match filter_type? {
+        FilterType::All => None,
+        FilterType::Equals => Some(Test { subject, is_negated: false, names }),
+        FilterType::NotEquals => Some(Test { subject, is_negated: true, names }),
+    }
 }

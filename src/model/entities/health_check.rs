@@ -7,6 +7,7 @@ use super::Identity;
 use super::item::Item;
 use crate::base::diagnostic::{self, Code, Diagnostic, Location, nearest};
 use crate::base::expr::Condition;
+use crate::base::yaml::Node;
 
 #[derive(Debug, Serialize)]
 pub struct HealthCheck {
@@ -20,6 +21,7 @@ pub struct HealthCheck {
     pub at: Location,
 }
 
+/// The conditions under which an object is healthy, or has failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HealthRule {
     pub healthy: Option<Condition>,
@@ -37,7 +39,7 @@ impl HealthCheck {
         if group.is_empty() { kind.to_lowercase() } else { format!("{kind}.{group}").to_lowercase() }
     }
 
-    /// Tells whether one id is the other but for a typing error, or for the plural of its kind.
+    /// Tells whether `written` is `id` with a typo, or with its kind in the plural.
     pub fn is_slip_for(written: &str, id: &str) -> bool {
         let (kind, group) = id.split_once('.').unwrap_or((id, ""));
         let plurals = [format!("{kind}es"), format!("{}ies", kind.trim_end_matches('y'))];
@@ -53,7 +55,7 @@ pub(super) fn read(item: Item, fallback_id: &str) -> Option<HealthCheck> {
         let kind = written_kind.and_then(kind);
         let healthy = fields.filled(&["healthy"]);
         let failed = fields.filled(&["failed"]);
-        if healthy.is_none() && failed.is_none() && item.peek("healthy").is_none() && item.peek("failed").is_none() {
+        if !item.node().has(&["healthy", "failed"]) {
             fields.require("healthy");
         }
         let rule = HealthRule { healthy: healthy.and_then(condition), failed: failed.and_then(condition) };
@@ -118,13 +120,15 @@ fn condition(item: Item) -> Option<Condition> {
 }
 
 /// Lists the kinds that a manifest has or defines, as ids of health checks.
-pub(super) fn kinds_in(root: &crate::base::yaml::Node) -> Vec<String> {
-    let (Some(version), Some(kind)) = (root.text_at(&["apiVersion"]), root.text_at(&["kind"])) else {
-        return Vec::new();
-    };
+pub(super) fn kinds_in(root: &Node) -> Vec<String> {
+    let Some(version) = root.text_at(&["apiVersion"]) else { return Vec::new() };
+    let Some(kind) = root.text_at(&["kind"]) else { return Vec::new() };
     let group = version.split_once('/').map_or("", |(group, _)| group);
     let mut kinds = vec![HealthCheck::id_for(group, kind)];
-    if let (Some(group), Some(kind)) = (root.text_at(&["spec", "group"]), root.text_at(&["spec", "names", "kind"])) {
+    // A CustomResourceDefinition defines another kind.
+    if let Some(group) = root.text_at(&["spec", "group"])
+        && let Some(kind) = root.text_at(&["spec", "names", "kind"])
+    {
         kinds.push(HealthCheck::id_for(group, kind));
     }
     kinds

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::item::Item;
 
-/// No custom resource is likely to be one letter away from these.
+/// No custom resource is likely to be one letter away from these kinds, so such a kind is taken for a typo.
 const COMMON_KINDS: &str = "Deployment StatefulSet DaemonSet CronJob Service Ingress ConfigMap Secret ServiceAccount \
     Namespace ClusterRole PersistentVolumeClaim HorizontalPodAutoscaler CustomResourceDefinition \
     ValidatingWebhookConfiguration MutatingWebhookConfiguration";
@@ -35,16 +35,34 @@ pub enum PathSegment {
     Every,
 }
 
+/// Why a path cannot be ignored. Each message completes "`PATH` cannot be ignored, as ...".
+#[derive(Debug, thiserror::Error)]
+pub enum FieldPathError {
+    #[error("it covers what identifies the object")]
+    CoversIdentity,
+    #[error("a `[` is never closed")]
+    UnclosedBracket,
+    #[error("a `]` must be followed by `.` or `[`")]
+    TextAfterBracket,
+    #[error("a part of it is empty")]
+    EmptyPart,
+    #[error("it has a stray `{0}`")]
+    StrayCharacter(char),
+}
+
 impl FieldPath {
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, FieldPathError> {
         let segments = segments(text)?;
-        let named = Vec::from_iter(segments.iter().map(|segment| match segment {
-            PathSegment::Named(name) => name.as_str(),
-            PathSegment::Having { .. } | PathSegment::Every => "*",
-        }));
-        match named[..] {
+        let mut names = Vec::new();
+        for segment in &segments {
+            names.push(match segment {
+                PathSegment::Named(name) => name.as_str(),
+                PathSegment::Having { .. } | PathSegment::Every => "*",
+            });
+        }
+        match names[..] {
             ["apiVersion" | "kind" | "*", ..] | ["metadata"] | ["metadata", "name" | "namespace" | "*", ..] => {
-                Err("it covers what identifies the object".to_owned())
+                Err(FieldPathError::CoversIdentity)
             }
             _ => Ok(Self(text.to_owned())),
         }
@@ -56,7 +74,7 @@ impl FieldPath {
 }
 
 /// Reads `a.b[c].d`, or the JSON pointer `/a/b/0/d`.
-fn segments(text: &str) -> Result<Vec<PathSegment>, String> {
+fn segments(text: &str) -> Result<Vec<PathSegment>, FieldPathError> {
     if let Some(pointer) = text.strip_prefix('/') {
         return pointer.split('/').map(|part| word(&part.replace("~1", "/").replace("~0", "~"))).collect();
     }
@@ -64,7 +82,7 @@ fn segments(text: &str) -> Result<Vec<PathSegment>, String> {
     let mut rest = text.strip_prefix('.').unwrap_or(text);
     loop {
         if let Some(opened) = rest.strip_prefix('[') {
-            let (inside, after) = opened.split_once(']').ok_or("a `[` is never closed")?;
+            let (inside, after) = opened.split_once(']').ok_or(FieldPathError::UnclosedBracket)?;
             segments.push(bracketed(inside)?);
             rest = after;
         } else {
@@ -76,25 +94,26 @@ fn segments(text: &str) -> Result<Vec<PathSegment>, String> {
             return Ok(segments);
         }
         if !rest.starts_with('[') {
-            rest = rest.strip_prefix('.').ok_or("a `]` must be followed by `.` or `[`")?;
+            rest = rest.strip_prefix('.').ok_or(FieldPathError::TextAfterBracket)?;
         }
     }
 }
 
-fn word(name: &str) -> Result<PathSegment, String> {
+fn word(name: &str) -> Result<PathSegment, FieldPathError> {
     if name == "*" {
         return Ok(PathSegment::Every);
     }
     if name.is_empty() {
-        return Err("a part of it is empty".to_owned());
+        return Err(FieldPathError::EmptyPart);
     }
     match name.chars().find(|c| !c.is_alphanumeric() && !"-_./:~@+".contains(*c)) {
-        Some(stray) => Err(format!("it has a stray `{stray}`")),
+        Some(stray) => Err(FieldPathError::StrayCharacter(stray)),
         None => Ok(PathSegment::Named(name.to_owned())),
     }
 }
 
-fn bracketed(inside: &str) -> Result<PathSegment, String> {
+/// Reads what is between `[` and `]`: a name, a quoted name, `*` or `key=value`.
+fn bracketed(inside: &str) -> Result<PathSegment, FieldPathError> {
     if let Some(key) = unquoted(inside) {
         return Ok(PathSegment::Named(key.to_owned()));
     }

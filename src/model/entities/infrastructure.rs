@@ -2,16 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::fields::Fields;
 use super::item::Item;
-use super::{Connector, Identity, Inputs, Name, Variables, inputs, layer};
-
+use super::{Connector, Identity, Inputs, Name, Variables, inputs, layer, runtime};
 use crate::base::expr::Template;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Infrastructure {
     #[serde(flatten)]
     pub identity: Identity,
-    /// The environment that it adds itself to.
+    /// The environment that the infrastructure adds itself to.
     #[serde(skip)]
     pub environment: Option<String>,
     pub connector: Option<Template>,
@@ -32,54 +32,69 @@ pub struct Infrastructure {
     pub cluster: Option<Connector>,
 }
 
-/// How the names of Harness's other types start.
-const OTHER_KINDS: &str =
-    "ecs serverless aws azure tas asg google elastigroup sshwinrm pdc customdeployment salesforce";
+/// How the names of Harness's infrastructure types that belay lacks start, in lower case.
+const UNSUPPORTED_TYPES: [&str; 12] = [
+    "ecs",
+    "serverless",
+    "aws",
+    "azure",
+    "tas",
+    "asg",
+    "google",
+    "elastigroup",
+    "sshwinrm",
+    "pdc",
+    "customdeployment",
+    "salesforce",
+];
 
 pub(super) fn read(item: Item, fallback_id: &str) -> Option<Infrastructure> {
     item.fields("an infrastructure", |fields| {
-        let identity = fields.renamable_identity(fallback_id);
-        let environment = fields.filled(&["environment", "environmentRef"]).and_then(Item::name).map(|name| name.text);
-        let variables = fields.or_default("variables", Item::variables);
-        let inputs = fields.or_default("inputs", inputs::read);
-        let services =
-            fields.any(&["services", "scopedServices"]).map(|list| list.each(Item::name)).unwrap_or_default();
-        let outer = super::runtime::delegate(fields);
-        fields.ignore(&["deployment_type", "allowSimultaneousDeployments"]);
-        // Otherwise the keys below say what kind it is.
-        let is_other = |kind: &Item| {
-            OTHER_KINDS.split(' ').any(|other| kind.text().unwrap_or_default().to_lowercase().starts_with(other))
+        let mut infrastructure = Infrastructure {
+            identity: fields.renamable_identity(fallback_id),
+            environment: fields.filled(&["environment", "environmentRef"]).and_then(Item::name).map(|name| name.text),
+            variables: fields.or_default("variables", Item::variables),
+            inputs: fields.or_default("inputs", inputs::read),
+            services: fields.list(&["services", "scopedServices"], Item::name),
+            delegate: runtime::delegate(fields),
+            ..Infrastructure::default()
         };
-        if let Some(kind) = fields.any(&["type", "uses"]).filter(is_other) {
+        fields.ignore(&["deployment_type", "allowSimultaneousDeployments"]);
+
+        // A type matters only if belay lacks it. Otherwise the keys say what kind of infrastructure this is.
+        if let Some(written) = fields.any(&["type", "uses"])
+            && is_unsupported(written)
+        {
             fields.rest();
-            kind.unsupported::<()>(
-                &format!("`{}` infrastructures", kind.text()?),
-                "give it a `host` or `variables`, and deploy with scripts",
-            );
+            let what = format!("`{}` infrastructures", written.text()?);
+            written.unsupported::<()>(&what, "give it a `host` or `variables`, and deploy with scripts");
+            let Infrastructure { identity, environment, .. } = infrastructure;
             return Some(Infrastructure { identity, environment, ..Infrastructure::default() });
         }
-        layer::in_spec(fields, |fields| {
-            fields.without_effect(&["parallel-deployment"]);
-            fields.unsupported(&["provisioner"], "name a cluster that exists");
-            // A cloud's cluster is reached through the kubeconfig context of its name.
-            fields.ignore(&["region", "subscriptionId", "resourceGroup", "useClusterAdminCredentials"]);
-            let delegate = Some(super::runtime::delegate(fields)).filter(|tags| !tags.is_empty()).unwrap_or(outer);
-            let mut text = |spellings| fields.filled(spellings).and_then(Item::template);
-            Infrastructure {
-                identity,
-                environment,
-                connector: text(&["connector", "connectorRef"]),
-                context: text(&["context", "cluster"]),
-                namespace: text(&["namespace"]),
-                release: text(&["release", "releaseName"]),
-                host: text(&["host"]),
-                user: text(&["user"]),
-                delegate,
-                variables,
-                inputs,
-                services,
-                cluster: None,
-            }
-        })
+        layer::in_spec(fields, |fields| read_spec(fields, &mut infrastructure))?;
+        Some(infrastructure)
     })
+}
+
+fn is_unsupported(written_type: Item) -> bool {
+    UNSUPPORTED_TYPES.iter().any(|prefix| written_type.text().unwrap_or_default().to_lowercase().starts_with(prefix))
+}
+
+/// Reads where the infrastructure is, and how it is reached.
+fn read_spec(fields: &mut Fields, infrastructure: &mut Infrastructure) {
+    fields.without_effect(&["parallel-deployment"]);
+    fields.unsupported(&["provisioner"], "name a cluster that exists");
+    // A cloud's cluster is reached through the kubeconfig context of its name.
+    fields.ignore(&["region", "subscriptionId", "resourceGroup", "useClusterAdminCredentials"]);
+    let delegate = runtime::delegate(fields);
+    if !delegate.is_empty() {
+        infrastructure.delegate = delegate;
+    }
+    let mut template = |spellings| fields.filled(spellings).and_then(Item::template);
+    infrastructure.connector = template(&["connector", "connectorRef"]);
+    infrastructure.context = template(&["context", "cluster"]);
+    infrastructure.namespace = template(&["namespace"]);
+    infrastructure.release = template(&["release", "releaseName"]);
+    infrastructure.host = template(&["host"]);
+    infrastructure.user = template(&["user"]);
 }

@@ -5,10 +5,12 @@ use serde::{Deserialize, Serialize};
 use super::fields::Fields;
 use super::item::Item;
 use super::layer::{id, in_spec};
+use super::store::StoredPaths;
 use super::{GitStore, Name, builtin, store};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::Template;
 
+/// One item of `manifests`: plain manifests, a values file, a chart or a kustomization.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub id: Option<String>,
@@ -39,6 +41,7 @@ pub enum ManifestKind {
     Kustomize,
 }
 
+/// A chart in a Helm repository or an OCI registry.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RemoteChart {
     /// An HTTP repository or an `oci://` folder. `None` if `name` is a whole address.
@@ -49,7 +52,7 @@ pub struct RemoteChart {
     pub password: Option<Template>,
     /// Whether an OCI registry speaks plain HTTP.
     pub insecure: bool,
-    /// The plan puts its address and login in place of this.
+    /// The plan replaces the connector by its address and login.
     #[serde(skip)]
     pub connector: Option<Name>,
 }
@@ -69,8 +72,8 @@ const KINDS: [(&str, ManifestKind); 7] = [
     ("kubernetes", ManifestKind::K8s),
     ("k8s-manifest", ManifestKind::K8s),
 ];
-/// How the names of Harness's other types start.
-const OTHER_KINDS: [&str; 13] = [
+/// How the names of Harness's manifest types that belay lacks start.
+const UNSUPPORTED_KINDS: [&str; 13] = [
     "KustomizePatches",
     "Openshift",
     "Ecs",
@@ -94,52 +97,60 @@ pub fn read(item: Item) -> Option<Manifest> {
     item.fields("a manifest", |fields| {
         let id = id(fields);
         let kind = fields.any(&["type", "uses"]);
-        if let Some(kind) =
-            kind.filter(|kind| OTHER_KINDS.iter().any(|other| kind.text().unwrap_or_default().starts_with(other)))
+        if let Some(kind) = kind
+            && UNSUPPORTED_KINDS.iter().any(|prefix| kind.text().unwrap_or_default().starts_with(prefix))
         {
+            // The other keys of an unsupported type are no mistakes.
             fields.rest();
-            return kind.unsupported(
-                &format!("`{}` manifests", kind.text()?),
-                "use plain manifests, a kustomization or a chart",
-            );
+            let what = format!("`{}` manifests", kind.text()?);
+            return kind.unsupported(&what, "use plain manifests, a kustomization or a chart");
         }
-        let kind = kind.and_then(|kind| kind.choice("manifest type", &KINDS));
-        let is_literal = fields.get("expressions").and_then(Item::boolean) == Some(false);
-        in_spec(fields, |fields| {
-            fields.without_effect(&[
-                "helmVersion",
-                "skipResourceVersioning",
-                "enableDeclarativeRollback",
-                "fetchHelmChartMetadata",
-            ]);
-            fields.unsupported(
-                &["subChartPath", "pluginPath", "patchesPaths", "manifestScope"],
-                "name the chart's or kustomization's own folder",
-            );
-            let flags = fields.any(&["flags", "commandFlags"]).map(builtin::upgrade_flags).unwrap_or_default();
-            let values = fields.any(&["values", "valuesPaths"]).map(|list| list.each(Item::template));
-            let manifest =
-                Manifest { id, flags, is_literal, values: values.unwrap_or_default(), ..Manifest::default() };
-            match fields.any(&["chart", "chartName"]).and_then(Item::template) {
-                Some(name) if is_remote(fields.item, &name) => {
-                    Manifest { kind: ManifestKind::HelmChart, chart: remote_chart(fields, name), ..manifest }
-                }
-                Some(folder) if fields.item.peek("store").is_none() => {
-                    Manifest { kind: ManifestKind::HelmChart, paths: vec![folder], ..manifest }
-                }
-                _ => {
-                    let (paths, store) = store::read(fields);
-                    Manifest { kind: kind.unwrap_or_default(), paths, store, ..manifest }
-                }
-            }
-        })
+        let mut manifest = Manifest {
+            id,
+            kind: kind.and_then(|kind| kind.choice("manifest type", &KINDS)).unwrap_or_default(),
+            is_literal: fields.get("expressions").and_then(Item::boolean) == Some(false),
+            ..Manifest::default()
+        };
+        in_spec(fields, |fields| read_spec(fields, &mut manifest))?;
+        Some(manifest)
     })
 }
 
+/// Reads where the manifest's files are. Naming a `chart` makes it a chart, whatever its type says.
+fn read_spec(fields: &mut Fields, manifest: &mut Manifest) {
+    fields.without_effect(&[
+        "helmVersion",
+        "skipResourceVersioning",
+        "enableDeclarativeRollback",
+        "fetchHelmChartMetadata",
+    ]);
+    fields.unsupported(
+        &["subChartPath", "pluginPath", "patchesPaths", "manifestScope"],
+        "name the chart's or kustomization's own folder",
+    );
+    manifest.flags = fields.any(&["flags", "commandFlags"]).map(builtin::upgrade_flags).unwrap_or_default();
+    manifest.values = fields.list(&["values", "valuesPaths"], Item::template);
+    match fields.any(&["chart", "chartName"]).and_then(Item::template) {
+        Some(name) if is_remote(fields.item, &name) => {
+            manifest.kind = ManifestKind::HelmChart;
+            manifest.chart = remote_chart(fields, name);
+        }
+        Some(folder) if fields.item.peek("store").is_none() => {
+            manifest.kind = ManifestKind::HelmChart;
+            manifest.paths = vec![folder];
+        }
+        _ => {
+            let StoredPaths { paths, store } = store::read(fields);
+            manifest.paths = paths;
+            manifest.store = store;
+        }
+    }
+}
+
 fn is_remote(item: Item, chart: &Template) -> bool {
-    let store = item.peek("store").and_then(|store| store.peek("type").or(store.peek("uses")));
-    store.is_some_and(|store| REMOTE_STORES.iter().any(|kind| store.is(kind)))
-        || ["url", "repo", "repository", "connector"].iter().any(|key| item.peek(key).is_some())
+    let store_type = item.peek("store").and_then(|store| store.peek("type").or(store.peek("uses")));
+    store_type.is_some_and(|written| REMOTE_STORES.iter().any(|kind| written.is(kind)))
+        || item.node().has(&["url", "repo", "repository", "connector"])
         || chart.source().contains("://")
 }
 
@@ -149,28 +160,28 @@ fn remote_chart(fields: &mut Fields, name: Template) -> Option<RemoteChart> {
         let message = "this chart has no `version`, so each deployment takes whichever is newest";
         fields.item.report(Diagnostic::warning(Code::MissingKey, name.at(), message).hint("add `version`"));
     }
-    let address = |fields: &mut Fields| {
-        let connector = fields.any(&["connector", "connectorRef"]).and_then(Item::name);
-        let folder = fields
-            .get("basePath")
-            .and_then(Item::text)
-            .map(|path| path.trim_matches('/'))
-            .filter(|path| !path.is_empty());
-        let name =
-            folder.and_then(|folder| fields.item.template_of(&format!("{folder}/{}", name.source()))).unwrap_or(name);
-        let mut text = |spellings| fields.any(spellings).and_then(Item::template);
-        let (url, user, password) = (text(&["url", "repo", "repository"]), text(&["user"]), text(&["password"]));
-        if url.is_none() && connector.is_none() && !name.source().contains("://") {
-            fields.require("url");
-        }
-        let insecure = fields.any(&["insecure", "plain-http"]).and_then(Item::boolean).unwrap_or(false);
-        RemoteChart { url, name, version, user, password, insecure, connector }
-    };
-    match fields.get("store") {
-        None => Some(address(fields)),
-        Some(store) => store.fields("a store", |fields| {
-            fields.ignore(&["type", "uses"]);
-            in_spec(fields, address)
-        }),
+    let Some(store) = fields.get("store") else { return Some(chart_at_address(fields, name, version)) };
+    store.fields("a store", |fields| {
+        fields.ignore(&["type", "uses"]);
+        in_spec(fields, |fields| chart_at_address(fields, name, version))
+    })
+}
+
+/// Reads the address and login of a chart's repository.
+fn chart_at_address(fields: &mut Fields, mut name: Template, version: Option<Template>) -> RemoteChart {
+    let connector = fields.any(&["connector", "connectorRef"]).and_then(Item::name);
+    let base_path = fields.get("basePath").and_then(Item::text).unwrap_or_default().trim_matches('/');
+    if !base_path.is_empty()
+        && let Some(full_name) = fields.item.template_of(&format!("{base_path}/{}", name.source()))
+    {
+        name = full_name;
     }
+    let url = fields.any(&["url", "repo", "repository"]).and_then(Item::template);
+    let user = fields.get("user").and_then(Item::template);
+    let password = fields.get("password").and_then(Item::template);
+    if url.is_none() && connector.is_none() && !name.source().contains("://") {
+        fields.require("url");
+    }
+    let insecure = fields.any(&["insecure", "plain-http"]).and_then(Item::boolean).unwrap_or(false);
+    RemoteChart { url, name, version, user, password, insecure, connector }
 }

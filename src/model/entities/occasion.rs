@@ -1,8 +1,9 @@
-//! What a notification's `on` may name.
+//! The events that a notification's `on` may name.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::fields::Fields;
 use super::item::Item;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -31,6 +32,7 @@ pub enum Occasion {
     EmailStep,
 }
 
+/// An event that a notification is sent for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Subscription {
     pub occasion: Occasion,
@@ -44,101 +46,145 @@ impl From<Occasion> for Subscription {
     }
 }
 
-type Words = [(&'static str, &'static [Occasion])];
+/// Names of events, each with the occasions that it stands for.
+type EventNames = [(&'static str, &'static [Occasion])];
 
-use Occasion::*;
-
-const OWN: &Words = &[
-    ("start", &[Start]),
-    ("success", &[Success]),
-    ("failure", &[Failure]),
-    ("rollback", &[Rollback]),
-    ("approval", &[Approval]),
-    ("drift", &[Drift]),
-    ("broken-commit", &[BrokenCommit]),
-    ("end", &[End]),
-    ("all", &[Start, End, Failure, Rollback, Approval, Drift, BrokenCommit, TriggerFailed]),
+const BELAY_EVENTS: &EventNames = &[
+    ("start", &[Occasion::Start]),
+    ("success", &[Occasion::Success]),
+    ("failure", &[Occasion::Failure]),
+    ("rollback", &[Occasion::Rollback]),
+    ("approval", &[Occasion::Approval]),
+    ("drift", &[Occasion::Drift]),
+    ("broken-commit", &[Occasion::BrokenCommit]),
+    ("end", &[Occasion::End]),
+    (
+        "all",
+        &[
+            Occasion::Start,
+            Occasion::End,
+            Occasion::Failure,
+            Occasion::Rollback,
+            Occasion::Approval,
+            Occasion::Drift,
+            Occasion::BrokenCommit,
+            Occasion::TriggerFailed,
+        ],
+    ),
 ];
-/// Harness's, by what they are about. v0 writes the two words as one.
-const OF_HARNESS: [(&str, &Words); 4] = [
+/// Harness's events, by their subject. v0 writes subject and event as one word, as in `StageFailed`.
+const HARNESS_EVENTS: [(&str, &EventNames); 4] = [
     (
         "pipeline",
         &[
-            ("start", &[Start]),
-            ("success", &[Success]),
-            ("failed", &[RunFailed]),
-            ("end", &[End]),
-            ("all", &[Start, End]),
-            ("paused", &[Approval]),
+            ("start", &[Occasion::Start]),
+            ("success", &[Occasion::Success]),
+            ("failed", &[Occasion::RunFailed]),
+            ("end", &[Occasion::End]),
+            ("all", &[Occasion::Start, Occasion::End]),
+            ("paused", &[Occasion::Approval]),
             ("resumed", &[]),
         ],
     ),
     (
         "stage",
         &[
-            ("start", &[StageStart]),
-            ("success", &[StageSuccess]),
-            ("failed", &[StageFailed]),
-            ("all", &[StageStart, StageSuccess, StageFailed]),
+            ("start", &[Occasion::StageStart]),
+            ("success", &[Occasion::StageSuccess]),
+            ("failed", &[Occasion::StageFailed]),
+            ("all", &[Occasion::StageStart, Occasion::StageSuccess, Occasion::StageFailed]),
         ],
     ),
-    ("step", &[("failed", &[StepFailed]), ("all", &[StepFailed])]),
-    ("trigger", &[("failed", &[TriggerFailed]), ("all", &[TriggerFailed])]),
+    ("step", &[("failed", &[Occasion::StepFailed]), ("all", &[Occasion::StepFailed])]),
+    ("trigger", &[("failed", &[Occasion::TriggerFailed]), ("all", &[Occasion::TriggerFailed])]),
 ];
-const OF_V0: &Words = &[
-    ("AllEvents", &[Start, End, StageStart, StageSuccess, StageFailed, StepFailed, TriggerFailed, Approval]),
-    ("WaitingForUserAction", &[Approval]),
+const V0_ONLY_EVENTS: &EventNames = &[
+    (
+        "AllEvents",
+        &[
+            Occasion::Start,
+            Occasion::End,
+            Occasion::StageStart,
+            Occasion::StageSuccess,
+            Occasion::StageFailed,
+            Occasion::StepFailed,
+            Occasion::TriggerFailed,
+            Occasion::Approval,
+        ],
+    ),
+    ("WaitingForUserAction", &[Occasion::Approval]),
 ];
 
 pub(super) fn read(list: Item) -> Vec<Subscription> {
     if list.is_empty() {
-        list.invalid::<()>("this names no events", "list some, such as `[failure, rollback]`, or remove `on`");
+        list.reject("this names no events", "list some, such as `[failure, rollback]`, or remove `on`");
     }
-    list.each(one).concat()
+    list.each(read_item).concat()
 }
 
-fn one(item: Item) -> Option<Vec<Subscription>> {
+/// Reads `failure`, v0's `{type: StageFailed, forStages}` or v1's `{stage: failed}`.
+fn read_item(item: Item) -> Option<Vec<Subscription>> {
     if !item.is_map() {
-        return Some(within(word(item)?, None));
-    } else if item.peek("type").is_some() {
+        return Some(subscriptions(occasions_named(item)?, None));
+    }
+    if item.peek("type").is_some() {
         return item.fields("an event", |fields| {
             let stages = fields.get("forStages");
-            Some(within(word(fields.require("type")?)?, stages))
+            let occasions = occasions_named(fields.require("type")?)?;
+            Some(subscriptions(occasions, stages))
         });
     }
-    item.fields("an event", |fields| {
+    item.fields("an event", read_by_subject)
+}
+
+fn read_by_subject(fields: &mut Fields) -> Option<Vec<Subscription>> {
+    let mut all = Vec::new();
+    for (subject, events) in HARNESS_EVENTS {
+        let Some(list) = fields.get(subject) else { continue };
+        for entry in list.items() {
+            if entry.is_map() {
+                all.extend(read_with_stages(entry, events).unwrap_or_default());
+            } else {
+                all.extend(subscriptions(entry.choice("event", events)?, None));
+            }
+        }
+    }
+    Some(all)
+}
+
+/// Reads a map from events to stages, as in `{failed: [deploy]}`.
+fn read_with_stages(item: Item, events: &EventNames) -> Option<Vec<Subscription>> {
+    item.fields("a stage's event", |fields| {
         let mut all = Vec::new();
-        for (subject, words) in OF_HARNESS {
-            for entry in fields.get(subject).map(Item::items).unwrap_or_default() {
-                if !entry.is_map() {
-                    all.extend(within(entry.choice("event", words)?, None));
-                    continue;
-                }
-                entry.fields("a stage's event", |fields| {
-                    all.extend(
-                        words
-                            .iter()
-                            .filter_map(|(word, found)| Some(within(found, Some(fields.present(word)?))))
-                            .flatten(),
-                    );
-                    Some(())
-                });
+        for (event, occasions) in events {
+            if let Some(stages) = fields.present(event) {
+                all.extend(subscriptions(occasions, Some(stages)));
             }
         }
         Some(all)
     })
 }
 
-fn word(item: Item) -> Option<&'static [Occasion]> {
-    let joined = OF_HARNESS
-        .iter()
-        .flat_map(|(subject, words)| words.iter().map(move |(word, found)| (format!("{subject}{word}"), *found)));
-    let mut others = joined.chain(OF_V0.iter().map(|(word, found)| ((*word).to_owned(), *found)));
-    others.find(|(word, _)| item.is(word)).map(|(_, found)| found).or_else(|| item.choice("event", OWN))
+/// Reads an event that is named by one word. Hints suggest only belay's own words.
+fn occasions_named(item: Item) -> Option<&'static [Occasion]> {
+    for (subject, events) in HARNESS_EVENTS {
+        for (event, occasions) in events {
+            if item.is(&format!("{subject}{event}")) {
+                return Some(occasions);
+            }
+        }
+    }
+    if let Some((_, occasions)) = V0_ONLY_EVENTS.iter().find(|(event, _)| item.is(event)) {
+        return Some(occasions);
+    }
+    item.choice("event", BELAY_EVENTS)
 }
 
-fn within(occasions: &[Occasion], stages: Option<Item>) -> Vec<Subscription> {
-    let stages = stages.filter(|list| !list.items().iter().any(|stage| stage.is("AllStages") || stage.is("all")));
-    let stages = stages.map(|list| list.each(Item::literal)).unwrap_or_default();
+fn subscriptions(occasions: &[Occasion], stages: Option<Item>) -> Vec<Subscription> {
+    let means_all = |stage: Item| stage.is("AllStages") || stage.is("all");
+    let stages = match stages {
+        Some(list) if !list.items().into_iter().any(means_all) => list.each(Item::literal),
+        _ => Vec::new(),
+    };
     occasions.iter().map(|occasion| Subscription { occasion: *occasion, stages: stages.clone() }).collect()
 }

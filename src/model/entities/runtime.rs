@@ -15,11 +15,12 @@ use crate::base::expr::{Template, Value};
 pub enum Runtime {
     /// The machine of the daemon or the delegate.
     Shell,
-    /// Whatever its operator has chosen.
+    /// Whichever runtime the operator has made the default.
     Cloud,
     Kubernetes(Box<Pods>),
 }
 
+/// The settings of the pods that steps run in.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pods {
     pub connector: Option<Template>,
@@ -27,7 +28,7 @@ pub struct Pods {
     pub namespace: Option<Template>,
     pub service_account: Option<Template>,
     pub mounts_token: bool,
-    /// These three are for steps that name none of their own.
+    /// The image, the user and group, and the limits are for steps that name none of their own.
     pub image: Option<Template>,
     pub user: Option<(u32, Option<u32>)>,
     pub limits: Limits,
@@ -45,18 +46,9 @@ impl Pods {
     }
 }
 
-/// Reads a word, `{WORD: settings}` or `{type, spec}`.
 pub fn read(item: Item) -> Option<Runtime> {
-    let (word, settings) = match (item.peek("type"), item.is_map()) {
-        (Some(kind), _) => (kind.text()?.to_owned(), item.peek("spec")),
-        (None, true) => match &item.entries()[..] {
-            [] => return None,
-            [(kind, settings)] => (kind.text.clone(), Some(*settings)),
-            _ => return item.invalid("this names several runtimes", "keep one, with its settings indented under it"),
-        },
-        (None, false) => (item.text()?.to_owned(), None),
-    };
-    match word.to_lowercase().as_str() {
+    let (name, settings) = name_and_settings(item)?;
+    match name.to_lowercase().as_str() {
         "shell" | "docker" => Some(Runtime::Shell),
         "cloud" => {
             let message = "belay has no `cloud`, and runs these steps in its operator's default runtime";
@@ -65,15 +57,32 @@ pub fn read(item: Item) -> Option<Runtime> {
             Some(Runtime::Cloud)
         }
         "kubernetes" | "k8" | "k8s" | "kubernetesdirect" => {
-            let settings = settings.filter(|settings| !settings.is("true"));
-            let pods = settings.map_or(Some(Pods::default()), |settings| settings.fields("`kubernetes`", pods));
-            pods.map(|pods| Runtime::Kubernetes(pods.into()))
+            let pods = match settings {
+                Some(settings) if !settings.is("true") => settings.fields("`kubernetes`", pods)?,
+                _ => Pods::default(),
+            };
+            Some(Runtime::Kubernetes(pods.into()))
         }
         "vm" => item.unsupported(
             "the runtime `vm`",
             "run `belay delegate --server URL` on the machine, and name it under `delegate`",
         ),
         other => item.invalid(format!("unknown runtime `{other}`"), "the runtimes are shell, kubernetes and cloud"),
+    }
+}
+
+/// Reads `NAME`, `{NAME: settings}` or `{type: NAME, spec: settings}`. An empty map gives `None`, and is no error.
+fn name_and_settings(item: Item<'_>) -> Option<(&str, Option<Item<'_>>)> {
+    if !item.is_map() {
+        return Some((item.text()?, None));
+    }
+    if let Some(name) = item.peek("type") {
+        return Some((name.text()?, item.peek("spec")));
+    }
+    match item.pairs() {
+        [] => None,
+        [only] => Some((&only.key, Some(item.child(&only.value)))),
+        _ => item.invalid("this names several runtimes", "keep one, with its settings indented under it"),
     }
 }
 
@@ -91,9 +100,10 @@ fn pods(fields: &mut Fields) -> Option<Pods> {
         &["volumes", "security-context", "containerSecurityContext", "pod-spec-overlay", "host", "hostNames"],
         "remove it; give files and credentials through the workspace, secrets or a service account",
     );
-    let mut text = |spellings: &[&'static str]| fields.any(spellings).and_then(Item::template);
-    let (context, namespace, image) = (text(&["context"]), text(&["namespace"]), text(&["image"]));
-    let service_account = text(&["service-account", "serviceAccountName"]);
+    let context = fields.get("context").and_then(Item::template);
+    let namespace = fields.get("namespace").and_then(Item::template);
+    let image = fields.get("image").and_then(Item::template);
+    let service_account = fields.any(&["service-account", "serviceAccountName"]).and_then(Item::template);
     let mounts_token = fields.any(&["automount-service-token", "automountServiceAccountToken"]).and_then(Item::boolean);
     Some(Pods {
         connector: container::connector(fields),
@@ -109,12 +119,14 @@ fn pods(fields: &mut Fields) -> Option<Pods> {
         node_selector: fields.any(&["node-selector", "node"]).map(Item::tags).unwrap_or_default(),
         tolerations: fields.or_default("tolerations", Item::items).into_iter().map(Item::as_manifest).collect(),
         priority_class: fields.any(&["priority-class", "priorityClassName"]).and_then(Item::literal),
-        pull_secrets: fields.or_default("image-pull-secrets", |list| list.each(Item::literal)),
+        pull_secrets: fields.list(&["image-pull-secrets"], Item::literal),
     })
 }
 
 /// Reads the tags that a delegate must have.
 pub fn delegate(fields: &mut Fields) -> Vec<Template> {
-    let given = fields.any(&["delegate", "delegateSelectors"]).filter(|item| !item.is("inherit-from-infrastructure"));
-    given.map(|list| list.each(Item::template)).unwrap_or_default()
+    match fields.any(&["delegate", "delegateSelectors"]) {
+        Some(tags) if !tags.is("inherit-from-infrastructure") => tags.each(Item::template),
+        _ => Vec::new(),
+    }
 }

@@ -5,12 +5,24 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::HealthSource;
 use super::fields::Fields;
 use super::item::Item;
-use super::{Identity, Layer, Variables, layer};
+use super::{HealthSource, Identity, Layer, Name, Variables, health, layer};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::Template;
+
+/// How the names of Harness's deployment types that belay lacks start, in lower case.
+const UNSUPPORTED_TYPES: [&str; 10] =
+    ["serverless", "ecs", "winrm", "aws", "azure", "tas", "asg", "google", "elastigroup", "salesforce"];
+const DEPLOYMENT_TYPES: [(&str, DeploymentType); 7] = [
+    ("kubernetes", DeploymentType::Kubernetes),
+    ("native-helm", DeploymentType::NativeHelm),
+    ("custom", DeploymentType::Custom),
+    ("helm", DeploymentType::NativeHelm),
+    ("ssh", DeploymentType::Custom),
+    ("CustomDeployment", DeploymentType::Custom),
+    ("k8s", DeploymentType::Kubernetes),
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Service {
@@ -34,6 +46,7 @@ pub enum DeploymentType {
     Custom,
 }
 
+/// A build that a service deploys, most often a container image.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Artifact {
     #[serde(rename = "type")]
@@ -53,6 +66,26 @@ impl Artifact {
     pub fn version(&self) -> impl Iterator<Item = &Template> {
         [&self.image, &self.tag, &self.digest].into_iter().flatten()
     }
+
+    /// An artifact without a type is an image too.
+    fn is_docker_image(&self) -> bool {
+        self.kind.as_ref().is_none_or(|kind| kind.to_lowercase().contains("docker"))
+    }
+
+    /// Returns this artifact with the fields that `stronger` gives replaced.
+    fn overlaid(self, stronger: Self) -> Self {
+        // A digest outranks a tag, so the old digest must not outlive a new tag.
+        let own_digest = if stronger.tag.is_some() { None } else { self.digest };
+        Self {
+            kind: stronger.kind.or(self.kind),
+            connector: stronger.connector.or(self.connector),
+            image: stronger.image.or(self.image),
+            tag: stronger.tag.or(self.tag),
+            digest: stronger.digest.or(own_digest),
+            registry: None,
+            details: self.details.into_iter().chain(stronger.details).collect(),
+        }
+    }
 }
 
 impl Service {
@@ -60,7 +93,7 @@ impl Service {
         self.layer.named_paths().chain(&self.paths)
     }
 
-    /// Tells whether it says anything beyond what it is called.
+    /// Tells whether the service has anything besides its identity.
     pub fn has_content(&self) -> bool {
         *self != Self { identity: self.identity.clone(), ..Self::default() }
     }
@@ -68,19 +101,9 @@ impl Service {
     /// Applies what a pipeline says about this service for one deployment.
     pub fn overlay(&mut self, stronger: &Self) {
         self.deployment_type = stronger.deployment_type.or(self.deployment_type);
-        for (id, new) in stronger.artifacts.clone() {
-            let [old, new] = [self.artifacts.remove(&id).unwrap_or_default(), new].map(Arc::unwrap_or_clone);
-            let merged = Artifact {
-                kind: new.kind.or(old.kind),
-                connector: new.connector.or(old.connector),
-                image: new.image.or(old.image),
-                // A digest outranks a tag, so the old one must not outlive a new tag.
-                digest: new.digest.or(old.digest.filter(|_| new.tag.is_none())),
-                tag: new.tag.or(old.tag),
-                registry: None,
-                details: old.details.into_iter().chain(new.details).collect(),
-            };
-            self.artifacts.insert(id, merged.into());
+        for (id, artifact) in &stronger.artifacts {
+            let own = Arc::unwrap_or_clone(self.artifacts.remove(id).unwrap_or_default());
+            self.artifacts.insert(id.clone(), own.overlaid(Artifact::clone(artifact)).into());
         }
         self.layer.overlay(&stronger.layer);
         self.paths.extend(stronger.paths.clone());
@@ -105,51 +128,31 @@ pub(super) fn read_fields(fields: &mut Fields, fallback_id: &str) -> Service {
     Service {
         identity: fields.renamable_identity(fallback_id),
         deployment_type: fields.any(&["deployment_type", "type", "uses"]).and_then(deployment_type),
-        artifacts: fields
-            .get("artifacts")
-            .and_then(artifacts)
-            .into_iter()
-            .flatten()
-            .map(|(id, artifact)| (id, artifact.into()))
-            .collect(),
+        artifacts: fields.get("artifacts").and_then(artifacts).unwrap_or_default(),
         layer: layer::read(fields),
-        paths: fields.or_default("paths", |list| list.each(Item::template)),
-        health_sources: fields.or_default("health_sources", |list| super::health::read_all(list.items())),
+        paths: fields.list(&["paths"], Item::template),
+        health_sources: fields.or_default("health_sources", |list| health::read_all(list.items())),
     }
 }
 
 pub(super) fn deployment_type(item: Item) -> Option<DeploymentType> {
-    let elsewhere = "serverless ecs winrm aws azure tas asg google elastigroup salesforce";
     let written = item.text()?;
-    if elsewhere.split(' ').any(|kind| written.to_lowercase().starts_with(kind)) {
+    let lower_case = written.to_lowercase();
+    if UNSUPPORTED_TYPES.iter().any(|prefix| lower_case.starts_with(prefix)) {
         return item.unsupported(&format!("`{written}` deployments"), "write `custom`, and deploy with scripts");
     }
-    let kinds = [
-        ("kubernetes", DeploymentType::Kubernetes),
-        ("native-helm", DeploymentType::NativeHelm),
-        ("custom", DeploymentType::Custom),
-        ("helm", DeploymentType::NativeHelm),
-        ("ssh", DeploymentType::Custom),
-        ("CustomDeployment", DeploymentType::Custom),
-        ("k8s", DeploymentType::Kubernetes),
-    ];
-    item.choice("deployment type", &kinds)
+    item.choice("deployment type", &DEPLOYMENT_TYPES)
 }
 
-fn artifacts(item: Item) -> Option<BTreeMap<String, Artifact>> {
+fn artifacts(item: Item) -> Option<BTreeMap<String, Arc<Artifact>>> {
     item.fields("`artifacts`", |fields| {
         let mut artifacts = BTreeMap::new();
-        let primary = fields.get("primary").and_then(|item| item.fields("an artifact", artifact));
-        artifacts.extend(primary.map(|artifact| ("primary".to_owned(), artifact)));
-        let sidecars = fields.or_default("sidecars", |sidecars| {
-            if sidecars.is_list() {
-                return sidecars.each(listed_sidecar);
-            }
-            let named = sidecars.entries().into_iter();
-            named.filter_map(|(id, item)| Some((id, item.fields("an artifact", artifact)?))).collect()
-        });
-        for (id, artifact) in sidecars {
-            if artifacts.insert(format!("sidecars.{}", id.text), artifact).is_some() {
+        if let Some(primary) = fields.get("primary").and_then(artifact) {
+            artifacts.insert("primary".to_owned(), Arc::new(primary));
+        }
+        for (id, sidecar) in fields.or_default("sidecars", sidecars) {
+            let earlier = artifacts.insert(format!("sidecars.{}", id.text), Arc::new(sidecar));
+            if earlier.is_some() {
                 item.report(id.duplicate("sidecar"));
             }
         }
@@ -157,31 +160,76 @@ fn artifacts(item: Item) -> Option<BTreeMap<String, Artifact>> {
     })
 }
 
-fn listed_sidecar(item: Item) -> Option<(super::Name, Artifact)> {
+/// Reads a list of sidecars that each have an `id`, or a map by id.
+fn sidecars(item: Item) -> Vec<(Name, Artifact)> {
+    if item.is_list() { item.each(listed_sidecar) } else { item.each_entry(artifact) }
+}
+
+fn listed_sidecar(item: Item) -> Option<(Name, Artifact)> {
     item.fields("a sidecar", |fields| {
-        let id = fields.any(&["id", "identifier", "name"]).or_else(|| fields.require("id")).and_then(Item::name);
-        let artifact = artifact(fields);
+        let id = fields.require_any(&["id", "identifier", "name"]).and_then(Item::name);
+        let artifact = artifact_fields(fields);
         Some((id?, artifact?))
     })
 }
 
-fn artifact(fields: &mut Fields) -> Option<Artifact> {
+fn artifact(item: Item) -> Option<Artifact> {
+    item.fields("an artifact", artifact_fields)
+}
+
+fn artifact_fields(fields: &mut Fields) -> Option<Artifact> {
     let kind = fields.any(&["type", "uses"]).and_then(Item::literal);
-    let is_image = kind.as_ref().is_none_or(|kind| kind.to_lowercase().contains("docker"));
     fields.unsupported(&["tagRegex", "versionRegex"], "give a `tag`, and let an `artifact` trigger choose it");
-    // What a run gives for the sources that leave it open.
-    let given =
-        fields.or_default("x-given", Item::variables).into_iter().map(|(key, value)| (format!("given_{key}"), value));
-    let mut text = |spellings| fields.any(spellings).filter(|item| !item.is("")).and_then(Item::template);
-    let (connector, image) = (text(&["connector", "connectorRef"]), text(&["image", "imagePath"]));
-    let (tag, digest, source) = (text(&["tag", "version"]), text(&["digest"]), text(&["source"]));
-    let details = if is_image { Vec::new() } else { fields.rest() };
-    let details = details.into_iter().filter_map(|(key, item)| Some((key.text, item.template_of(item.as_text()?)?)));
-    let details = details.chain(source.map(|source| ("source".to_owned(), source))).chain(given).collect();
-    let artifact = Artifact { kind, connector, image, tag, digest, registry: None, details };
-    let artifact = split_image(artifact, fields.item)?;
+    // Where a run chooses among sources, this has what the run gives for the sources that leave a field open.
+    let given = fields.or_default("x-given", Item::variables);
+    let mut non_empty = |spellings| fields.any(spellings).filter(|item| !item.is("")).and_then(Item::template);
+    let mut artifact = Artifact {
+        kind,
+        connector: non_empty(&["connector", "connectorRef"]),
+        image: non_empty(&["image", "imagePath"]),
+        tag: non_empty(&["tag", "version"]),
+        digest: non_empty(&["digest"]),
+        ..Artifact::default()
+    };
+    let source = non_empty(&["source"]);
+
+    if !artifact.is_docker_image() {
+        for (key, item) in fields.rest() {
+            if let Some(value) = item.as_text().and_then(|text| item.template_of(text)) {
+                artifact.details.insert(key.text, value);
+            }
+        }
+    }
+    if let Some(source) = source {
+        artifact.details.insert("source".to_owned(), source);
+    }
+    for (key, value) in given {
+        artifact.details.insert(format!("given_{key}"), value);
+    }
+
+    // A tag that is written inside `image` is moved to where expressions look for it.
+    if artifact.is_docker_image()
+        && let Some((image, tag)) = artifact.image.as_ref().and_then(split_off_tag)
+    {
+        if artifact.tag.is_some() {
+            return fields.item.invalid("this artifact has a tag in `image`, and another in `tag`", "keep only `tag`");
+        }
+        artifact.image = Some(image);
+        artifact.tag = Some(tag);
+    }
     refuse_empty_tag(&artifact, fields.item);
     Some(artifact)
+}
+
+/// Splits `shop/api:1.2`. A colon before a port, in a digest or inside an expression does not start a tag.
+fn split_off_tag(image: &Template) -> Option<(Template, Template)> {
+    let (path, tag) = image.source().rsplit_once(':')?;
+    if tag.contains('/') || path.contains('@') {
+        return None;
+    }
+    let path = Template::parse(path, image.at().clone()).ok()?;
+    let tag = Template::parse(tag, image.at().clone()).ok()?;
+    Some((path, tag))
 }
 
 /// An image without a tag is `latest`, which nobody means by leaving `tag` empty.
@@ -189,37 +237,16 @@ fn refuse_empty_tag(artifact: &Artifact, item: Item) {
     let has_tag = artifact.tag.as_ref().is_some_and(|tag| !tag.source().trim().is_empty());
     let has_digest =
         artifact.digest.is_some() || artifact.image.as_ref().is_some_and(|image| image.source().contains('@'));
-    if has_tag || has_digest || item.peek("tagRegex").is_some_and(|pattern| !pattern.is_empty()) {
+    let has_tag_pattern = item.peek("tagRegex").is_some_and(|pattern| !pattern.is_empty());
+    if has_tag || has_digest || has_tag_pattern {
         return;
     }
-    // Harness writes `tag: ""` in an overlay that leaves the service's own tag alone.
-    let is_meant = |tag: &Item| tag.is_null() || artifact.image.is_some();
-    let written = item.peek("tag").or(item.peek("version")).filter(is_meant);
-    if let Some(at) = written.map(Item::at).or(artifact.tag.as_ref().map(Template::at)) {
-        let problem = Diagnostic::error(Code::InvalidValue, at, "this artifact's tag is empty");
-        item.report(problem.hint("give the version to deploy; for the newest image, write `latest`"));
-    }
-}
-
-/// Moves a tag that is written inside `image` to where expressions look for it.
-fn split_image(artifact: Artifact, item: Item) -> Option<Artifact> {
-    let Some(image) = artifact
-        .image
-        .clone()
-        .filter(|_| artifact.kind.as_ref().is_none_or(|kind| kind.to_lowercase().contains("docker")))
-    else {
-        return Some(artifact);
+    let at = match (item.peek("tag").or(item.peek("version")), &artifact.tag) {
+        // Harness writes `tag: ""`, without an image, in an overlay that leaves the service's own tag alone.
+        (Some(written), _) if written.is_null() || artifact.image.is_some() => written.at(),
+        (_, Some(blank_tag)) => blank_tag.at(),
+        (_, None) => return,
     };
-    let Some((path, tag)) =
-        image.source().rsplit_once(':').filter(|(path, tag)| !tag.contains('/') && !path.contains('@'))
-    else {
-        return Some(artifact);
-    };
-    let [Ok(path), Ok(tag)] = [path, tag].map(|text| Template::parse(text, image.at().clone())) else {
-        return Some(artifact);
-    };
-    if artifact.tag.is_some() {
-        return item.invalid("this artifact has a tag in `image`, and another in `tag`", "keep only `tag`");
-    }
-    Some(Artifact { image: Some(path), tag: Some(tag), ..artifact })
+    let problem = Diagnostic::error(Code::InvalidValue, at, "this artifact's tag is empty");
+    item.report(problem.hint("give the version to deploy; for the newest image, write `latest`"));
 }

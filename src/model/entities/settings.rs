@@ -1,10 +1,9 @@
 //! The optional `belay.yaml`, which says where entities are looked for.
 
-use std::cell::RefCell;
 use std::path::Path;
 
 use super::item::Item;
-use super::{Name, slips};
+use super::{Kind, Name, Problems, slips};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::snapshot::Filter;
 use crate::base::yaml;
@@ -15,15 +14,15 @@ pub const SETTINGS_FILE: &str = "belay.yaml";
 pub struct Settings {
     include: Filter,
     exclude: Filter,
-    /// Each path as it is written, with whether it is under `include`.
-    paths: Vec<(bool, Name)>,
+    written_includes: Vec<Name>,
+    written_excludes: Vec<Name>,
 }
 
 impl Settings {
-    /// Reads the settings. A `belay.yaml` may hold entities as well, which are left to their reader.
+    /// Reads the settings. A `belay.yaml` may hold entities as well, which are left to their own reader.
     pub fn read(bytes: &[u8]) -> Result<Self, Vec<Diagnostic>> {
         let (text, _) = yaml::decode(bytes);
-        let problems = RefCell::new(Vec::new());
+        let problems = Problems::default();
         let mut settings = Self::default();
         for document in yaml::parse(&SETTINGS_FILE.into(), &text) {
             let Some(node) = &document.root else {
@@ -31,23 +30,25 @@ impl Settings {
                 continue;
             };
             let root = Item::new(node, &problems);
-            if super::Kind::all().any(|kind| root.peek(kind.key()).is_some()) || root.peek("stages").is_some() {
-                if let Some(list) = root.peek("include").or(root.peek("exclude")) {
-                    let problem = Diagnostic::error(Code::NotAnEntity, list.at(), "settings stand beside an entity");
-                    root.report(problem.hint("put a line with `---` between them"));
-                }
+            if is_entity(root) {
+                refuse_settings_beside_entity(root);
                 continue;
             }
-            problems.borrow_mut().extend(document.problems.iter().cloned().chain(slips::joined_items(node, &document)));
-            root.fields("belay.yaml", |fields| {
-                fields.ignore(&["version"]);
-                fields.or_default("include", |list| settings.extend(true, list));
-                fields.or_default("exclude", |list| settings.extend(false, list));
-                Some(())
-            });
+            problems.borrow_mut().extend_from_slice(&document.problems);
+            problems.borrow_mut().extend(slips::joined_items(node, &document));
+            settings.add_document(root);
         }
         let problems = problems.into_inner();
         if problems.is_empty() { Ok(settings) } else { Err(problems) }
+    }
+
+    fn add_document(&mut self, root: Item) {
+        root.fields("belay.yaml", |fields| {
+            fields.ignore(&["version"]);
+            self.written_includes.extend(fields.list(&["include"], |item| add_pattern(&mut self.include, item)));
+            self.written_excludes.extend(fields.list(&["exclude"], |item| add_pattern(&mut self.exclude, item)));
+            Some(())
+        });
     }
 
     pub fn may_hold_entities(&self, path: &Path) -> bool {
@@ -58,18 +59,37 @@ impl Settings {
         self.exclude.matches(path)
     }
 
-    pub fn paths(&self) -> &[(bool, Name)] {
-        &self.paths
+    /// Lists the paths under `include`, as they are written.
+    pub fn written_includes(&self) -> &[Name] {
+        &self.written_includes
     }
 
-    fn extend(&mut self, is_included: bool, list: Item) {
-        for item in list.items() {
-            let Some(text) = item.text() else { continue };
-            let filter = if is_included { &mut self.include } else { &mut self.exclude };
-            if let Err(error) = filter.push(text) {
-                item.invalid::<()>(error.to_string(), error.hint());
-            }
-            self.paths.push((is_included, Name { text: text.to_owned(), at: item.at().clone() }));
-        }
+    /// Lists the paths under `exclude`, as they are written.
+    pub fn written_excludes(&self) -> &[Name] {
+        &self.written_excludes
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.written_includes.is_empty() && self.written_excludes.is_empty()
+    }
+}
+
+fn is_entity(root: Item) -> bool {
+    Kind::all().any(|kind| root.peek(kind.key()).is_some()) || root.peek("stages").is_some()
+}
+
+fn refuse_settings_beside_entity(root: Item) {
+    if let Some(list) = root.peek("include").or(root.peek("exclude")) {
+        let problem = Diagnostic::error(Code::NotAnEntity, list.at(), "settings stand beside an entity");
+        root.report(problem.hint("put a line with `---` between them"));
+    }
+}
+
+/// Adds a path or glob to a filter, and returns it as it is written.
+fn add_pattern(filter: &mut Filter, item: Item) -> Option<Name> {
+    let text = item.text()?;
+    if let Err(error) = filter.push(text) {
+        item.reject(error.to_string(), error.hint());
+    }
+    Some(Name { text: text.to_owned(), at: item.at().clone() })
 }

@@ -1,8 +1,8 @@
-//! The `on` key.
+//! Reads a pipeline's `on` key and trigger files, and decides which refs a push trigger fires on.
 
 use serde::Serialize;
 
-use super::events::{self, Events};
+use super::events::{self, Events, Webhook};
 use super::fields::Fields;
 use super::item::{Item, same_key};
 use super::{Identity, Name, Rule};
@@ -11,10 +11,16 @@ use crate::base::expr::{Template, Value};
 use crate::base::snapshot::{NameFilter, RefName};
 use crate::base::yaml::Node;
 
+/// The events that hints suggest.
+const EVENTS: [&str; 5] = ["push", "schedule", "webhook", "artifact", "manual"];
+/// Events that are accepted, and start nothing.
+const IGNORED_EVENTS: [&str; 2] = ["workflow_dispatch", "pull_request"];
+
+/// A trigger that fires when a branch or a tag moves.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct PushTrigger {
-    branches: Option<Names>,
-    tags: Option<Names>,
+    branches: Option<RefFilter>,
+    tags: Option<RefFilter>,
     pub paths: Vec<Template>,
     pub paths_ignore: Vec<Template>,
     #[serde(flatten)]
@@ -50,126 +56,167 @@ pub(super) fn read_entity(item: Item, fallback_id: &str) -> Option<Trigger> {
     item.fields("a trigger", |fields| {
         let identity = fields.identity(fallback_id);
         let enabled = fields.get("enabled").and_then(Item::boolean) != Some(false);
-        let on = if enabled { fields.require("on") } else { fields.get("on") }.unwrap_or(item.nothing());
+        let on = if enabled { fields.require("on") } else { fields.get("on") };
+        let on = on.unwrap_or(item.nothing());
+        // `on` is kept as YAML until it is linked to its pipeline. It is read here only to report errors.
         read(on);
-        let (content, mut on) = (on.json(), on.node().clone());
-        for event in on.items_mut() {
-            if event.is("webhook") {
-                *event = Node::map([], &event.at).under("webhook");
-            }
-            event.get_mut("webhook").into_iter().for_each(|hook| hook.set("id", hook.saying(&identity.id)));
-        }
-        Some(Trigger { pipeline: fields.require("pipeline")?.name()?, identity, enabled, content, on })
+        let content = on.json();
+        let on = with_webhook_ids(on.node().clone(), &identity.id);
+        let pipeline = fields.require("pipeline")?.name()?;
+        Some(Trigger { identity, pipeline, enabled, content, on })
     })
 }
 
+/// Gives each webhook its trigger file's id, which tells it from the pipeline's other webhooks.
+fn with_webhook_ids(mut on: Node, id: &str) -> Node {
+    for event in on.items_mut() {
+        if event.is("webhook") {
+            *event = Node::map([], &event.at).under("webhook");
+        }
+        if let Some(webhook) = event.get_mut("webhook") {
+            webhook.set("id", webhook.saying(id));
+        }
+    }
+    on
+}
+
+/// A filter on the names of branches, or of tags.
 #[derive(Clone, Debug, Default, Serialize)]
-struct Names {
+struct RefFilter {
     /// Empty for every name.
     include: NameFilter,
     exclude: NameFilter,
 }
 
+impl RefFilter {
+    fn matches(&self, name: &str) -> bool {
+        (self.include.is_empty() || self.include.matches(name)) && !self.exclude.matches(name)
+    }
+}
+
 impl PushTrigger {
-    /// Tells whether its filter lets through one branch at most.
+    /// Tells whether the trigger fires on one branch at most.
     pub fn is_for_one_branch(&self) -> bool {
-        let Some(names) = &self.branches else { return self.tags.is_some() };
-        matches!(Vec::from_iter(names.include.patterns())[..], [name] if !name.contains(['*', '?', '[', '{', '!']))
+        let Some(branches) = &self.branches else { return self.tags.is_some() };
+        let patterns: Vec<&str> = branches.include.patterns().collect();
+        matches!(patterns[..], [only] if !only.contains(['*', '?', '[', '{', '!']))
     }
 
     /// Tags fire only a trigger that mentions them: a tag on an old commit would otherwise take
     /// every environment back to it.
     pub fn fires_on(&self, name: &RefName) -> bool {
-        let matches = |names: &Names, name| {
-            (names.include.is_empty() || names.include.matches(name)) && !names.exclude.matches(name)
-        };
-        match (name, &self.branches, &self.tags) {
-            (RefName::Branch(name), Some(names), _) | (RefName::Tag(name), _, Some(names)) => matches(names, name),
-            (RefName::Branch(_), None, tags) => tags.is_none(),
-            (RefName::Tag(_), _, None) => false,
+        match (name, &self.branches) {
+            (RefName::Tag(tag), _) => self.tags.as_ref().is_some_and(|tags| tags.matches(tag)),
+            (RefName::Branch(branch), Some(branches)) => branches.matches(branch),
+            // A trigger that mentions only tags is not for branches.
+            (RefName::Branch(_), None) => self.tags.is_none(),
         }
     }
 }
 
+/// Reads `on`: the name of an event, a map from names to settings, or a list of either.
 pub(super) fn read(on: Item) -> (Vec<PushTrigger>, Events) {
-    let mut triggers = Default::default();
+    let mut triggers = Triggers::default();
     for item in on.items() {
         if item.is_map() {
-            item.entries().into_iter().for_each(|(name, body)| event(&name, item, Some(body), &mut triggers));
+            for (name, settings) in item.entries() {
+                triggers.add(&name, settings);
+            }
         } else if let Some(name) = item.name() {
-            event(&name, item, None, &mut triggers);
+            triggers.add(&name, item.nothing());
         }
     }
-    triggers
+    (triggers.pushes, triggers.events)
 }
 
-fn event(name: &Name, item: Item, body: Option<Item>, (pushes, events): &mut (Vec<PushTrigger>, Events)) {
-    const EVENTS: [&str; 7] =
-        ["push", "schedule", "webhook", "artifact", "manual", "workflow_dispatch", "pull_request"];
-    let error =
-        |message: String, hint: &str| item.report(Diagnostic::error(Code::InvalidValue, &name.at, message).hint(hint));
-    match (EVENTS.into_iter().find(|event| same_key(event, &name.text)), body.filter(|body| !body.is_null())) {
-        (Some("push"), body) => {
-            pushes.extend(body.map_or_else(|| Some(PushTrigger::default()), |body| body.fields("`push`", push)))
-        }
-        (Some("schedule"), Some(list)) => events.schedules.extend(list.each(events::schedule)),
-        (Some("artifact"), Some(list)) => events.artifacts.extend(list.each(events::artifact)),
-        (Some("webhook"), body) => match body.map_or_else(|| Some(Default::default()), events::webhook) {
-            Some(hook) if events.webhooks.iter().any(|other| other.id == hook.id) => {
-                item.report(name.duplicate("trigger"))
+#[derive(Default)]
+struct Triggers {
+    pushes: Vec<PushTrigger>,
+    events: Events,
+}
+
+impl Triggers {
+    /// `settings` is null for an event that is only named.
+    fn add(&mut self, name: &Name, settings: Item) {
+        let reject = |message: &str, hint: &str| {
+            settings.report(Diagnostic::error(Code::InvalidValue, &name.at, message).hint(hint));
+        };
+        let Some(event) = EVENTS.into_iter().chain(IGNORED_EVENTS).find(|event| same_key(event, &name.text)) else {
+            reject(&format!("unknown event `{}`", name.text), &suggest(&name.text, EVENTS));
+            return;
+        };
+        match event {
+            "push" if settings.is_null() => self.pushes.push(PushTrigger::default()),
+            "push" => self.pushes.extend(settings.fields("`push`", push)),
+            "schedule" if settings.is_null() => {
+                reject("this schedule has no times", "write `schedule: [{cron: \"0 9 * * *\"}]`");
             }
-            hook => events.webhooks.extend(hook),
-        },
-        (Some("schedule"), None) => {
-            error("this schedule has no times".to_owned(), "write `schedule: [{cron: \"0 9 * * *\"}]`")
+            "schedule" => self.events.schedules.extend(settings.each(events::schedule)),
+            "artifact" if settings.is_null() => {
+                reject("this trigger names no image", "write `artifact: {image: shop/api, semver: \"*\"}`");
+            }
+            "artifact" => self.events.artifacts.extend(settings.each(events::artifact)),
+            "webhook" => self.add_webhook(name, settings),
+            "pull_request" => {
+                let message = "belay does not support pull request events, and ignores them";
+                let warning = Diagnostic::warning(Code::Unsupported, &name.at, message);
+                settings.report(warning.hint("run `belay plan` in the pull request's CI"));
+            }
+            // Any pipeline can be run by hand.
+            _ => {}
         }
-        (Some("artifact"), None) => {
-            error("this trigger names no image".to_owned(), "write `artifact: {image: shop/api, semver: \"*\"}`")
+    }
+
+    fn add_webhook(&mut self, name: &Name, settings: Item) {
+        let webhook = if settings.is_null() { Some(Webhook::default()) } else { events::webhook(settings) };
+        let Some(webhook) = webhook else { return };
+        if self.events.webhooks.iter().any(|other| other.id == webhook.id) {
+            settings.report(name.duplicate("trigger"));
+        } else {
+            self.events.webhooks.push(webhook);
         }
-        (Some("pull_request"), _) => {
-            let problem = Diagnostic::warning(
-                Code::Unsupported,
-                &name.at,
-                "belay does not support pull request events, and ignores them",
-            );
-            item.report(problem.hint("run `belay plan` in the pull request's CI"));
-        }
-        (Some(_), _) => {}
-        (None, _) => error(format!("unknown event `{}`", name.text), &suggest(&name.text, EVENTS[..5].iter().copied())),
     }
 }
 
 fn push(fields: &mut Fields) -> Option<PushTrigger> {
     Some(PushTrigger {
-        rule: events::given(fields),
-        branches: names(fields, "branches", "branches-ignore"),
-        tags: names(fields, "tags", "tags-ignore"),
-        paths: fields.or_default("paths", |list| list.each(Item::template)),
-        paths_ignore: fields.or_default("paths-ignore", |list| list.each(Item::template)),
+        rule: events::rule(fields),
+        branches: ref_filter(fields, "branches", "branches-ignore"),
+        tags: ref_filter(fields, "tags", "tags-ignore"),
+        paths: fields.list(&["paths"], Item::template),
+        paths_ignore: fields.list(&["paths-ignore"], Item::template),
     })
 }
 
-fn names(fields: &mut Fields, key: &'static str, ignore_key: &'static str) -> Option<Names> {
-    let (listed, ignored) = (fields.get(key), fields.get(ignore_key));
-    listed.or(ignored)?;
-    let mut names = Names::default();
+/// Returns `None` if neither key is given.
+fn ref_filter(fields: &mut Fields, key: &'static str, ignore_key: &'static str) -> Option<RefFilter> {
+    let listed = fields.get(key);
+    let ignored = fields.get(ignore_key);
+    if listed.is_none() && ignored.is_none() {
+        return None;
+    }
+    let mut filter = RefFilter::default();
     match listed {
         Some(map) if map.is_map() => map.fields("a filter", |fields| {
-            extend(&mut names.include, fields.get("include"));
-            extend(&mut names.exclude, fields.get("exclude"));
+            add_patterns(&mut filter.include, fields.get("include"));
+            add_patterns(&mut filter.exclude, fields.get("exclude"));
             Some(())
         })?,
-        Some(list) if list.items().is_empty() => names.exclude.push("**").ok()?,
-        list => extend(&mut names.include, list),
+        // An empty list means no name, while an empty `include` would mean every name.
+        Some(list) if list.items().is_empty() => filter.exclude.push("**").ok()?,
+        list => add_patterns(&mut filter.include, list),
     }
-    extend(&mut names.exclude, ignored);
-    Some(names)
+    add_patterns(&mut filter.exclude, ignored);
+    Some(filter)
 }
 
-fn extend(filter: &mut NameFilter, list: Option<Item>) {
-    for item in list.into_iter().flat_map(Item::items) {
-        if let Some(Err(error)) = item.literal().map(|glob| filter.push(&glob)) {
-            item.invalid::<()>(error.to_string(), error.hint());
+fn add_patterns(filter: &mut NameFilter, list: Option<Item>) {
+    let Some(list) = list else { return };
+    for item in list.items() {
+        if let Some(pattern) = item.literal()
+            && let Err(error) = filter.push(&pattern)
+        {
+            item.reject(error.to_string(), error.hint());
         }
     }
 }

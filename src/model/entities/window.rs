@@ -1,9 +1,11 @@
 //! The times of a freeze.
 
+use std::ops::Range;
+
 use serde::Serialize;
 
 use super::item::Item;
-use super::timing;
+use super::{layer, timing};
 use crate::base::calendar::{Cron, Stride, Zone};
 use crate::base::time::{Period, Time};
 
@@ -19,7 +21,7 @@ pub enum Window {
         cron: Box<Cron>,
         duration: Period,
     },
-    /// The same days and times by the clock of `zone`, for as long as it starts by `until`.
+    /// A span that comes again at the same days and times by the clock of `zone`. The last starts by `until`.
     Repeated {
         from: Time,
         to: Time,
@@ -30,35 +32,46 @@ pub enum Window {
 }
 
 impl Window {
+    /// Returns when the window closes, if it is open at `now`.
     pub fn ends(&self, now: Time) -> Option<Time> {
-        match self {
-            Self::Recurring { cron, duration } => Some(cron.last_between(now.minus(duration.0), now)?.plus(duration.0)),
-            _ => self.near(now).into_iter().filter(|(from, to)| (*from..*to).contains(&now)).map(|(_, to)| to).max(),
+        if let Self::Recurring { cron, duration } = self {
+            let start = cron.last_between(now.minus(duration.0), now)?;
+            return Some(start.plus(duration.0));
         }
+        self.spans_near(now).into_iter().filter(|span| span.contains(&now)).map(|span| span.end).max()
     }
 
     pub fn next_start(&self, now: Time) -> Option<Time> {
-        match self {
-            Self::Recurring { cron, .. } => cron.next_after(now),
-            _ => self.near(now).into_iter().map(|(from, _)| from).find(|from| *from > now),
+        if let Self::Recurring { cron, .. } = self {
+            return cron.next_after(now);
         }
+        self.spans_near(now).into_iter().map(|span| span.start).find(|start| *start > now)
     }
 
-    /// Lists some of its spans in order, among them the last to start by `now` and the one after.
-    fn near(&self, now: Time) -> Vec<(Time, Time)> {
+    /// Lists some of the window's spans in order, among them the last to start by `now` and the one after.
+    fn spans_near(&self, now: Time) -> Vec<Range<Time>> {
+        let mut spans = Vec::new();
         match self {
-            Self::Fixed { from, to } => vec![(*from, *to)],
-            Self::Recurring { .. } => Vec::new(),
+            Self::Fixed { from, to } => spans.push(*from..*to),
+            Self::Recurring { .. } => {}
             Self::Repeated { from, to, every, until, zone } => {
-                let passed = (now.since(*from).as_secs() / every.average().as_secs()) as i64;
-                let span = |times| Some((zone.advance(*from, *every, times)?, zone.advance(*to, *every, times)?));
-                let spans = ((passed - 2).max(0)..passed + 3).filter_map(span);
-                spans.filter(|(start, _)| until.is_none_or(|until| *start <= until)).collect()
+                // Months differ in length, so this is an estimate, and the repeats around it are listed too.
+                let repeats_so_far = (now.since(*from).as_secs() / every.average().as_secs()) as i64;
+                for repeats in (repeats_so_far - 2).max(0)..repeats_so_far + 3 {
+                    if let Some(start) = zone.advance(*from, *every, repeats)
+                        && let Some(end) = zone.advance(*to, *every, repeats)
+                        && until.is_none_or(|until| start <= until)
+                    {
+                        spans.push(start..end);
+                    }
+                }
             }
         }
+        spans
     }
 }
 
+/// `zone` is that of the freeze, for a window that names none.
 pub(super) fn read(item: Item, zone: &Zone) -> Option<Window> {
     item.fields("a window", |fields| {
         let zone = timing::zone(fields, zone.clone());
@@ -66,58 +79,76 @@ pub(super) fn read(item: Item, zone: &Zone) -> Option<Window> {
             let duration = fields.require("duration").and_then(Item::period);
             return Some(Window::Recurring { cron: timing::cron(cron, zone)?.into(), duration: duration? });
         }
-        let repeats = fields.get("recurrence").and_then(|item| recurrence(item, &zone));
-        let from =
-            fields.any(&["from", "startTime"]).or_else(|| fields.require("from")).and_then(|item| instant(item, &zone));
+
+        let recurrence = fields.get("recurrence").and_then(|item| recurrence(item, &zone));
+        let from = fields.require_any(&["from", "startTime"]).and_then(|item| instant(item, &zone));
         let to = match fields.get("duration") {
-            Some(duration) => duration.period().zip(from).map(|(duration, from)| from.plus(duration.0)),
-            None => fields.any(&["to", "endTime"]).or_else(|| fields.require("to")).and_then(|item| end(item, &zone)),
-        };
-        match (from?, to?, repeats) {
-            (from, to, _) if to <= from => {
-                item.invalid("this window ends before it starts", "put the earlier time in `from`")
+            Some(duration) => {
+                let duration = duration.period()?;
+                from?.plus(duration.0)
             }
-            (from, to, None) => Some(Window::Fixed { from, to }),
-            (from, to, Some((every, until))) => Some(Window::Repeated { from, to, every, until, zone }),
+            None => end(fields.require_any(&["to", "endTime"])?, &zone)?,
+        };
+        let from = from?;
+        if to <= from {
+            return item.invalid("this window ends before it starts", "put the earlier time in `from`");
         }
+        Some(match recurrence {
+            Some(Recurrence { every, until }) => Window::Repeated { from, to, every, until, zone },
+            None => Window::Fixed { from, to },
+        })
     })
 }
 
-fn recurrence(item: Item, zone: &Zone) -> Option<(Stride, Option<Time>)> {
+struct Recurrence {
+    every: Stride,
+    until: Option<Time>,
+}
+
+/// Reads Harness's `{type: Monthly, spec: {value: 3, until}}`, which is every third month.
+fn recurrence(item: Item, zone: &Zone) -> Option<Recurrence> {
     item.fields("a recurrence", |fields| {
-        let (until, times) = super::layer::in_spec(fields, |fields| {
-            (fields.get("until").and_then(|item| instant(item, zone)), fields.get("value").and_then(Item::count))
+        let (until, interval) = layer::in_spec(fields, |fields| {
+            let until = fields.get("until").and_then(|item| instant(item, zone));
+            let interval = fields.get("value").and_then(Item::count);
+            (until, interval)
         })?;
-        let times = times.unwrap_or(1).clamp(1, 1000) as i64;
+        let interval = interval.unwrap_or(1).clamp(1, 1000) as i64;
         let strides = [
-            ("Daily", Stride::Days(times)),
-            ("Weekly", Stride::Days(7 * times)),
-            ("Monthly", Stride::Months(times)),
-            ("Yearly", Stride::Months(12 * times)),
+            ("Daily", Stride::Days(interval)),
+            ("Weekly", Stride::Days(7 * interval)),
+            ("Monthly", Stride::Months(interval)),
+            ("Yearly", Stride::Months(12 * interval)),
         ];
-        Some((fields.require("type")?.choice("recurrence", &strides)?, until))
+        let every = fields.require("type")?.choice("recurrence", &strides)?;
+        Some(Recurrence { every, until })
     })
 }
 
 /// People mean a last day to be frozen too, so a date without a time stands for the end of that day.
 fn end(item: Item, zone: &Zone) -> Option<Time> {
-    let start = instant(item, zone)?;
-    if item.text()?.trim().contains([':', ' ', 'T']) { Some(start) } else { zone.advance(start, Stride::Days(1), 1) }
+    let written = instant(item, zone)?;
+    let has_time = item.text()?.trim().contains([':', ' ', 'T']);
+    if has_time { Some(written) } else { zone.advance(written, Stride::Days(1), 1) }
 }
 
-/// Also reads `2030-01-05 06:00 PM`.
 fn instant(item: Item, zone: &Zone) -> Option<Time> {
     let text = item.text()?;
-    let by_halves = || {
-        let [date, clock, half] = Vec::from_iter(text.split_whitespace())[..] else { return None };
-        let (hour, minute) = clock.split_once(':')?;
-        let added = ["am", "pm"].iter().position(|word| half.eq_ignore_ascii_case(word))? as u8 * 12;
-        zone.instant(&format!(
-            "{date} {:02}:{minute}",
-            hour.parse::<u8>().ok().filter(|hour| *hour <= 12)? % 12 + added
-        ))
-    };
     zone.instant(text)
-        .or_else(by_halves)
+        .or_else(|| zone.instant(&on_24_hour_clock(text)?))
         .or_else(|| item.invalid("this is not a date and time", "write it as 2030-12-20 18:00"))
+}
+
+/// Rewrites Harness's `2030-01-05 06:00 PM` as `2030-01-05 18:00`.
+fn on_24_hour_clock(text: &str) -> Option<String> {
+    let words: Vec<&str> = text.split_whitespace().collect();
+    let [date, clock, half_of_day] = words[..] else { return None };
+    let (hour, minute) = clock.split_once(':')?;
+    let hour: u8 = hour.parse().ok().filter(|hour| *hour <= 12)?;
+    let hour = match half_of_day.to_ascii_lowercase().as_str() {
+        "am" => hour % 12,
+        "pm" => hour % 12 + 12,
+        _ => return None,
+    };
+    Some(format!("{date} {hour:02}:{minute}"))
 }
