@@ -223,7 +223,7 @@ impl FileReader<'_> {
         self.parsed.documents.push(read);
     }
 
-    /// Reads a document as one entity. If it cannot be read as one, this records what it seems to be and returns `None`.
+    /// Reads a document as one entity. Failing that, this records what the document seems to be, and returns `None`.
     fn read_document(&mut self, root: &Node, root_keys: &[&Pair], document: &Parsed) -> Option<Document> {
         let problems = Problems::new(document.problems.clone());
         if let [only] = root_keys

@@ -15,7 +15,7 @@ pub(super) struct SizeBudget {
 }
 
 impl SizeBudget {
-    /// Counts a copy of `node`, and returns whether there is room for it. Only the first refusal is reported, at `site`.
+    /// Counts a copy of `node`, and returns whether there is room. Only the first refusal is reported, at `site`.
     pub fn spend(&mut self, node: &Node, site: &Node, problems: &Problems) -> bool {
         if self.spent > MAX_SIZE {
             return false;
