@@ -1,12 +1,12 @@
 //! Who is asking, and what they may do.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
-use schemars::JsonSchema;
 
-/// The name of the token in the state folder.
+/// The name of the admin token that the daemon keeps in its state folder.
 pub const ADMIN: &str = "admin";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
@@ -39,6 +39,7 @@ pub struct Principal {
     pub tags: Vec<String>,
 }
 
+/// An API token as it is stored, without its secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Token {
     pub principal: Principal,
@@ -48,15 +49,15 @@ pub struct Token {
     pub revoked_at: Option<Time>,
 }
 
-/// A browser's login. Its cookie holds the secret that `hash` is of.
+/// A browser's login. The browser's cookie holds a secret, and `hash` is that secret's hash.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Login {
     pub hash: ObjectId,
     pub principal: Principal,
-    /// The hash of the token that it was made with, if not with OIDC.
+    /// The hash of the token that the person logged in with. `None` for an OIDC login.
     pub token: Option<ObjectId>,
     pub expires_at: Time,
-    /// The OIDC provider that vouched for it. Release 0.1 did not record that.
+    /// The OIDC provider that vouched for the person. Release 0.1 did not record that.
     #[serde(default)]
     pub issuer: Option<String>,
     /// Whether the provider left the person's groups out, because there were too many.
@@ -84,27 +85,36 @@ impl Principal {
         self.roles.contains(&Role::Delegate)
     }
 
+    /// Everyone is a viewer, and an admin has every role.
     pub fn has(&self, role: Role) -> bool {
         role == Role::Viewer || self.roles.contains(&role) || self.roles.contains(&Role::Admin)
     }
 
-    /// `None` stands for what is in no one environment, which a limited token cannot reach.
+    /// Tells whether this principal may see and act on an environment.
+    ///
+    /// `None` stands for what is in no one environment, such as the audit trail. A limited token cannot reach that.
     pub fn reaches(&self, environment: Option<&str>) -> bool {
-        self.environments.is_empty()
-            || environment.is_some_and(|id| self.environments.iter().any(|allowed| allowed == id))
+        if self.environments.is_empty() {
+            return true;
+        }
+        let Some(environment) = environment else { return false };
+        self.environments.iter().any(|allowed| allowed == environment)
     }
 }
 
+/// Makes the secret of a new API token.
 pub fn new_token() -> std::io::Result<String> {
-    new_secret().map(|secret| format!("belay_{secret}"))
+    Ok(format!("belay_{}", new_secret()?))
 }
 
+/// Returns 32 random bytes in hexadecimal.
 pub fn new_secret() -> std::io::Result<String> {
     let mut random = [0; 32];
     getrandom::fill(&mut random).map_err(|error| std::io::Error::other(error.to_string()))?;
     Ok(ObjectId::from_bytes(&random).to_string())
 }
 
+/// Hashes the secret of a token or a login, for storing it or looking it up.
 pub fn hash(token: &str) -> ObjectId {
     ObjectId::sha256(token.as_bytes())
 }

@@ -1,110 +1,165 @@
 //! Says what a deployment changes: always against the release that it replaces, whatever was tried in between.
 
-use super::World;
-use super::past::{Vantage, vantage};
-use crate::daemon::store::StoreError;
-use crate::engine::{Contents, Job, Origin, Release, differing, is_of_pipeline};
+use super::revisions::Revisions;
+use crate::base::snapshot::{Commit, RefName};
+use crate::daemon::store::{Store, StoreError};
+use crate::engine::{Contents, Job, Ledger, Origin, Release, differing, is_of_pipeline};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Change, Content, Revision, is_name};
+use crate::model::plan::{Change, Content, Revision, is_name, loose_changes};
 
-impl World {
-    /// Lists what a job changes; `None` if nothing was there before it.
-    pub fn changes_of(&self, job: &Job, origin: &Origin) -> Result<Option<Vec<Change>>, StoreError> {
+/// A target as one pipeline plans it at one commit. It is one side of a comparison.
+#[derive(Clone, Copy)]
+pub(super) struct TargetAtCommit<'a> {
+    pub target: &'a TargetId,
+    pub pipeline: &'a str,
+    pub git_ref: &'a RefName,
+    pub commit: &'a Commit,
+}
+
+impl<'a> TargetAtCommit<'a> {
+    pub fn in_run(target: &'a TargetId, origin: &'a Origin) -> Self {
+        Self { target, pipeline: &origin.pipeline, git_ref: &origin.git_ref, commit: &origin.commit }
+    }
+
+    /// Finds what is planned for the target in `revision`, which is this commit.
+    fn content_in(self, revision: &Revision) -> Option<&Content> {
+        let plan = revision.plans.get(self.pipeline)?.as_ref().ok()?;
+        plan.job_for(self.target)?.content.as_ref().ok()
+    }
+}
+
+/// Compares releases, jobs and commits.
+#[derive(Clone, Copy)]
+pub struct ChangeFinder<'a> {
+    store: &'a Store,
+    revisions: Revisions<'a>,
+    ledger: &'a Ledger,
+}
+
+impl<'a> ChangeFinder<'a> {
+    pub(super) fn new(store: &'a Store, revisions: Revisions<'a>, ledger: &'a Ledger) -> Self {
+        Self { store, revisions, ledger }
+    }
+
+    /// Lists what a job changes. Returns `None` if nothing was on its target before it.
+    pub fn of_job(&self, job: &Job, origin: &Origin) -> Result<Option<Vec<Change>>, StoreError> {
         let Some(target) = &job.work.target else { return Ok(None) };
-        if let Some(undo) = job.undo.as_ref().filter(|_| origin.trigger.is_upkeep()) {
-            return Ok(Some(self.changes_of_rollback(&undo.from, &undo.to)?));
+        if let Some(undo) = &job.undo
+            && origin.trigger.is_upkeep()
+        {
+            return Ok(Some(self.of_rollback(&undo.from, &undo.to)?));
         }
         if let Some(release) = &job.release
-            && let Some(replaced) = release.replaces_id.map(|id| self.store.release(id)).transpose()?.flatten()
+            && let Some(replaced_id) = release.replaces_id
+            && let Some(replaced) = self.store.releases_table().get(replaced_id)?
         {
-            return Ok(Some(self.changes_between(&replaced, release)?));
+            return Ok(Some(self.between(&replaced, release)?));
         }
+
+        let in_run = TargetAtCommit::in_run(target, origin);
         let has_yet_to_begin = job.release.is_none() && job.outcome().is_none() && job.work.spec.deploys();
-        if has_yet_to_begin && let Some(live) = self.state.ledger.good(target) {
+        if has_yet_to_begin && let Some(live) = self.ledger.good(target) {
             let inputs = job.expected_inputs(origin, Some(live));
             let contents = Contents::expected(&job.work.spec, origin, &inputs, &job.outputs);
-            return Ok(Some(self.changes_from(live, target, vantage(origin), &contents)?));
+            return Ok(Some(self.since_release(live, in_run, &contents)?));
         }
         let Some(since) = &job.work.since else { return Ok(None) };
-        Ok(Some(self.changes_in_git((target, (&origin.pipeline, &origin.git_ref, since)), (target, vantage(origin)))?))
+        Ok(Some(self.in_git(TargetAtCommit { commit: since, ..in_run }, in_run)?))
     }
 
-    pub fn changes_between(&self, from: &Release, to: &Release) -> Result<Vec<Change>, StoreError> {
-        self.changes_from(from, &to.deployed_as(), vantage(&to.origin), &to.contents())
-    }
-
-    /// A rollback keeps the secrets as they are, unless nothing else differs.
-    pub fn changes_of_rollback(&self, from: &Release, to: &Release) -> Result<Vec<Change>, StoreError> {
-        let mut changes = self.changes_between(from, to)?;
+    /// Lists what a rollback changes. It keeps the secrets as they are, unless nothing else differs.
+    pub fn of_rollback(&self, from: &Release, to: &Release) -> Result<Vec<Change>, StoreError> {
+        let mut changes = self.between(from, to)?;
         // Scripts run again under the names that their target has now.
-        changes.retain(|change| to.spec.manages_cluster() || !is_field(change, is_name));
+        if !to.spec.manages_cluster() {
+            changes.retain(|change| !changed_field(change).is_some_and(is_name));
+        }
         if !from.differs_only_in_secrets(to) {
-            changes.retain(|change| !is_field(change, |field| field.starts_with("secrets.")));
+            changes.retain(|change| !changed_field(change).is_some_and(|field| field.starts_with("secrets.")));
         }
         Ok(changes)
     }
 
-    /// Lists how a deployment with these contents, which a pipeline plans at `to`, differs from a release.
-    pub(super) fn changes_from(
-        &self,
-        from: &Release,
-        target: &TargetId,
-        to: Vantage,
-        contents: &Contents,
-    ) -> Result<Vec<Change>, StoreError> {
-        let old = from.contents();
-        let field_change = |field: &String| Change::Field {
-            field: field.clone(),
-            from: old.get(field).cloned(),
-            to: contents.get(field).cloned(),
-        };
-        // Git has only expressions for what comes from inputs, promotions and other stages.
-        let inputs = differing(&old.settings, &contents.settings).filter(|field| field.starts_with("inputs."));
-        let known = differing(&old.versions, &contents.versions).chain(inputs).chain(old.differing_outputs(contents));
-        let mut changes = Vec::from_iter(known.map(field_change));
+    pub(super) fn between(&self, from: &Release, to: &Release) -> Result<Vec<Change>, StoreError> {
+        self.since_release(from, TargetAtCommit::in_run(&to.deployed_as(), &to.origin), &to.contents())
+    }
 
-        let is_other_pipeline = from.origin.pipeline != to.0;
-        for change in self.changes_in_git((&from.deployed_as(), vantage(&from.origin)), (target, to))? {
-            let is_version =
-                is_field(&change, |field| old.versions.contains_key(field) || contents.versions.contains_key(field));
-            // Two pipelines differ in all their steps, and in the files that those may read.
-            let comes_with_pipeline = matches!(change, Change::LooseFile { .. }) || is_field(&change, is_of_pipeline);
-            if !(is_version || is_other_pipeline && comes_with_pipeline) {
-                changes.push(change);
+    /// Lists how a deployment with the contents `new`, which is planned at `to`, differs from a release.
+    pub(super) fn since_release(
+        &self,
+        release: &Release,
+        to: TargetAtCommit,
+        new: &Contents,
+    ) -> Result<Vec<Change>, StoreError> {
+        let old = release.contents();
+        let mut changes = changes_of_values(&old, new);
+
+        let is_other_pipeline = release.origin.pipeline != to.pipeline;
+        for change in self.in_git(TargetAtCommit::in_run(&release.deployed_as(), &release.origin), to)? {
+            let field = changed_field(&change);
+            // Versions are listed above already, with their values.
+            if field.is_some_and(|field| old.versions.contains_key(field) || new.versions.contains_key(field)) {
+                continue;
             }
+            // Two pipelines differ in all their steps, and in the files that those may read.
+            if is_other_pipeline && (matches!(change, Change::LooseFile { .. }) || field.is_some_and(is_of_pipeline)) {
+                continue;
+            }
+            changes.push(change);
         }
         Ok(changes)
     }
 
-    /// Tells whether a release's scripts name a loose file.
-    pub(super) fn is_named_by_scripts(&self, release: &Release, path: &str) -> Result<bool, StoreError> {
-        let revision = self.revision(&release.origin.commit, &release.origin.git_ref)?;
-        let planned = content(&revision, &release.origin.pipeline, &release.deployed_as());
-        Ok(planned.is_some_and(|planned| planned.is_named_by_scripts(path)))
-    }
-
-    /// Lists how what Git says of a target differs between two commits. It may have had another name at the first.
-    pub(super) fn changes_in_git(
-        &self,
-        (old_target, from): (&TargetId, Vantage),
-        (target, to): (&TargetId, Vantage),
-    ) -> Result<Vec<Change>, StoreError> {
-        if !self.store.has(from.2.tree)? || !self.store.has(to.2.tree)? {
+    /// Lists how what Git says of a target differs between two commits. The target may have been renamed between them.
+    ///
+    /// The list is empty if either commit is no longer stored, or does not plan the target.
+    pub(super) fn in_git(&self, from: TargetAtCommit, to: TargetAtCommit) -> Result<Vec<Change>, StoreError> {
+        let objects = self.store.objects();
+        if !objects.contains(from.commit.tree)? || !objects.contains(to.commit.tree)? {
             return Ok(Vec::new());
         }
-        let before = self.revision(from.2, from.1)?;
-        let after = self.revision(to.2, to.1)?;
-        match (content(&before, from.0, old_target), content(&after, to.0, target)) {
+        let before = self.revisions.get(from.commit, from.git_ref)?;
+        let after = self.revisions.get(to.commit, to.git_ref)?;
+        match (from.content_in(&before), to.content_in(&after)) {
             (Some(before), Some(after)) => Ok(after.changes_since(before)),
             _ => Ok(Vec::new()),
         }
     }
+
+    /// Lists the loose files that differ between the commits of two runs.
+    pub(super) fn in_loose_files(&self, from: &Origin, to: &Origin) -> Result<Vec<Change>, StoreError> {
+        let before = self.revisions.get(&from.commit, &from.git_ref)?;
+        let after = self.revisions.get(&to.commit, &to.git_ref)?;
+        Ok(loose_changes(&before.catalog, &after.catalog))
+    }
+
+    /// Tells whether a release's scripts name a loose file.
+    pub(super) fn is_named_by_scripts(&self, release: &Release, path: &str) -> Result<bool, StoreError> {
+        let revision = self.revisions.get(&release.origin.commit, &release.origin.git_ref)?;
+        let target = release.deployed_as();
+        let content = TargetAtCommit::in_run(&target, &release.origin).content_in(&revision);
+        Ok(content.is_some_and(|content| content.is_named_by_scripts(path)))
+    }
 }
 
-fn content<'a>(revision: &'a Revision, pipeline: &str, target: &TargetId) -> Option<&'a Content> {
-    revision.plans.get(pipeline)?.as_ref().ok()?.job_for(target)?.content.as_ref().ok()
+/// Lists the versions, inputs and other stages' outputs that differ. For these, Git has only expressions.
+fn changes_of_values(old: &Contents, new: &Contents) -> Vec<Change> {
+    let versions = differing(&old.versions, &new.versions);
+    let inputs = differing(&old.settings, &new.settings).filter(|field| field.starts_with("inputs."));
+    let mut changes = Vec::new();
+    for field in versions.chain(inputs).chain(old.differing_outputs(new)) {
+        changes.push(Change::Field {
+            field: field.clone(),
+            from: old.get(field).cloned(),
+            to: new.get(field).cloned(),
+        });
+    }
+    changes
 }
 
-fn is_field(change: &Change, is_meant: impl Fn(&str) -> bool) -> bool {
-    matches!(change, Change::Field { field, .. } if is_meant(field))
+fn changed_field(change: &Change) -> Option<&str> {
+    match change {
+        Change::Field { field, .. } => Some(field),
+        _ => None,
+    }
 }

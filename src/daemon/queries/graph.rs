@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Job, NodeKind, Outcome, Role, Run, StageStatus};
-use schemars::JsonSchema;
 
 /// A larger graph is not worth drawing.
 const MOST_NODES: usize = 200;
@@ -22,6 +22,35 @@ pub struct GraphNode {
     pub waiting: usize,
     /// The places of the earlier nodes that it waits for directly.
     pub after: BTreeSet<usize>,
+}
+
+impl GraphNode {
+    fn new(id: &str, name: &str, job: &Job) -> Self {
+        Self {
+            id: id.to_owned(),
+            name: name.to_owned(),
+            environment: environment_of(job).cloned(),
+            statuses: Vec::new(),
+            waiting: 0,
+            after: BTreeSet::new(),
+        }
+    }
+
+    /// Adds the status that this stage has in one job.
+    fn add_status(&mut self, job: &Job, status: StageStatus) {
+        self.statuses.push(status);
+        if status == StageStatus::Running && job.waiting.is_some() && !job.is_running() {
+            self.waiting += 1;
+        }
+    }
+}
+
+/// Returns the graph to draw for a run. It is empty if it would be too large.
+pub(super) fn graph(run: &Run) -> Vec<GraphNode> {
+    match run.jobs.first() {
+        Some(job) if run.origin.trigger.is_upkeep() => graph_of_single_job(run, job),
+        _ => graph_of_pipeline(run),
+    }
 }
 
 /// Returns a stage's status as people should read it.
@@ -48,28 +77,9 @@ pub(super) fn stage_status(job: &Job, position: usize) -> StageStatus {
     }
 }
 
-fn is_at_rest(job: &Job, status: StageStatus) -> bool {
-    status == StageStatus::Running && job.waiting.is_some() && !job.is_running()
-}
-
-pub(super) fn of(run: &Run) -> Vec<GraphNode> {
-    match run.jobs.first() {
-        Some(job) if run.origin.trigger.is_upkeep() => of_upkeep(run, job),
-        _ => of_pipeline(run),
-    }
-}
-
 /// A manual rollback, a healing or a removal follows no pipeline. Its one job runs its stages in a row.
-fn of_upkeep(run: &Run, job: &Job) -> Vec<GraphNode> {
-    let node = |id: &str, name: &str, status, earlier: Option<usize>| GraphNode {
-        id: id.to_owned(),
-        name: name.to_owned(),
-        environment: job.work.target.as_ref().map(|target| target.environment.clone()),
-        statuses: vec![status],
-        waiting: usize::from(is_at_rest(job, status)),
-        after: BTreeSet::from_iter(earlier),
-    };
-    // It has no stages until it has its target's lock, and none at all if there was nothing to do.
+fn graph_of_single_job(run: &Run, job: &Job) -> Vec<GraphNode> {
+    // The job has no stages until it has its target's lock, and none at all if there was nothing to do.
     if job.stages.is_empty() {
         let status = match job.outcome() {
             None => StageStatus::Pending,
@@ -80,59 +90,69 @@ fn of_upkeep(run: &Run, job: &Job) -> Vec<GraphNode> {
             Some(_) => StageStatus::Failed,
         };
         let name = run.origin.trigger.name();
-        return vec![node(name, name, status, None)];
+        let mut node = GraphNode::new(name, name, job);
+        node.add_status(job, status);
+        return vec![node];
     }
     let mut graph = Vec::new();
     for (position, stage) in job.stages.iter().enumerate() {
         let (definition, _) = job.definition(position);
-        graph.push(node(&definition.id, &definition.name, stage.status, position.checked_sub(1)));
+        let mut node = GraphNode::new(&definition.id, &definition.name, job);
+        node.add_status(job, stage.status);
+        if position > 0 {
+            node.after.insert(position - 1);
+        }
+        graph.push(node);
     }
     graph
 }
 
-fn of_pipeline(run: &Run) -> Vec<GraphNode> {
-    let mut graph: IndexMap<_, GraphNode> = IndexMap::new();
-    // What waiting for each of the run's nodes comes to.
-    let mut stands_for: Vec<BTreeSet<usize>> = Vec::new();
+/// Merges the engine's nodes by stage and environment, and leaves out the nodes that are not stages.
+fn graph_of_pipeline(run: &Run) -> Vec<GraphNode> {
+    let mut drawn_nodes: IndexMap<_, GraphNode> = IndexMap::new();
+    // For each of the engine's nodes, the drawn nodes that stand for it: its own, or else those that it waits for.
+    let mut drawn_as: Vec<BTreeSet<usize>> = Vec::new();
     for node in &run.nodes {
-        let after = BTreeSet::from_iter(node.after.iter().flat_map(|earlier| &stands_for[*earlier]).copied());
+        let after: BTreeSet<usize> = node.after.iter().flat_map(|earlier| &drawn_as[*earlier]).copied().collect();
         let NodeKind::Stage { job, index } = node.kind else {
-            stands_for.push(after);
+            drawn_as.push(after);
             continue;
         };
         let job = &run.jobs[job];
-        let (stage, environment) =
-            (&job.work.spec.stages[index], job.work.target.as_ref().map(|target| target.environment.clone()));
-        let entry = graph.entry((&stage.id, environment.clone()));
+        let stage = &job.work.spec.stages[index];
+        let entry = drawn_nodes.entry((&stage.id, environment_of(job)));
         let place = entry.index();
         if place == MOST_NODES {
             return Vec::new();
         }
-        let (id, name) = (stage.id.clone(), stage.name.clone());
-        let drawn = entry.or_insert(GraphNode {
-            id,
-            name,
-            environment,
-            statuses: Vec::new(),
-            waiting: 0,
-            after: BTreeSet::new(),
-        });
-        let own =
-            job.stages.iter().rposition(|run| run.index == index && matches!(run.role, Role::Deploy | Role::Finally));
-        if let Some(position) = own {
-            let status = stage_status(job, position);
-            drawn.statuses.push(status);
-            drawn.waiting += usize::from(is_at_rest(job, status));
+        let drawn = entry.or_insert_with(|| GraphNode::new(&stage.id, &stage.name, job));
+        if let Some(position) = position_of_stage(job, index) {
+            drawn.add_status(job, stage_status(job, position));
         }
-        // Targets that take turns wait for each other, which is no edge here.
+        // Targets that deploy one after another wait for each other, which is no edge here.
         drawn.after.extend(after.range(..place));
-        stands_for.push([place].into());
+        drawn_as.push(BTreeSet::from([place]));
     }
-    let (mut graph, mut before) = (Vec::from_iter(graph.into_values()), Vec::<BTreeSet<usize>>::new());
-    for node in &mut graph {
-        let indirect = BTreeSet::from_iter(node.after.iter().flat_map(|earlier| &before[*earlier]).copied());
-        before.push(&indirect | &node.after);
-        node.after = &node.after - &indirect;
-    }
+    let mut graph: Vec<GraphNode> = drawn_nodes.into_values().collect();
+    remove_indirect_edges(&mut graph);
     graph
+}
+
+/// Finds where a job last ran the stage with this index in its spec, not counting a rollback.
+fn position_of_stage(job: &Job, index: usize) -> Option<usize> {
+    job.stages.iter().rposition(|stage| stage.index == index && matches!(stage.role, Role::Deploy | Role::Finally))
+}
+
+/// If C waits for B and B waits for A, removes the edge from C to A.
+fn remove_indirect_edges(graph: &mut [GraphNode]) {
+    let mut ancestors: Vec<BTreeSet<usize>> = Vec::new();
+    for node in graph {
+        let indirect: BTreeSet<usize> = node.after.iter().flat_map(|earlier| &ancestors[*earlier]).copied().collect();
+        ancestors.push(indirect.union(&node.after).copied().collect());
+        node.after.retain(|earlier| !indirect.contains(earlier));
+    }
+}
+
+fn environment_of(job: &Job) -> Option<&String> {
+    job.work.target.as_ref().map(|target| &target.environment)
 }

@@ -1,14 +1,18 @@
-//! A service's releases.
+//! The answer to `belay history`: a service's releases.
 
+use std::cmp::Reverse;
+
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Rejection, Targets, World};
+use super::known_targets::KnownTargets;
+use super::{DEFAULT_LIMIT, Rejection, Targets};
 use crate::base::expr::Value;
 use crate::base::time::Time;
-use crate::engine::{Release, ReleaseId, ReleaseStatus, RunId, Trigger};
+use crate::daemon::store::ReleaseTable;
+use crate::engine::{Release, ReleaseId, ReleaseStatus, RunId, State, Trigger};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Fingerprint, Values};
-use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryQuery {
@@ -18,7 +22,18 @@ pub struct HistoryQuery {
     pub limit: Option<usize>,
 }
 
+impl HistoryQuery {
+    pub(super) fn targets(&self) -> Targets {
+        Targets {
+            service: self.service.clone(),
+            environment: self.environment.clone(),
+            infrastructure: self.infrastructure.clone(),
+        }
+    }
+}
+
 impl Targets {
+    /// Asks for the history of these targets.
     pub fn history(self, limit: Option<usize>) -> HistoryQuery {
         HistoryQuery {
             service: self.service,
@@ -54,49 +69,33 @@ pub struct ReleaseView {
     pub ended_at: Option<Time>,
 }
 
-impl World {
-    /// Lists releases, newest first, of the targets that `is_seen` holds for.
-    pub fn history(
-        &self,
-        query: &HistoryQuery,
-        is_seen: impl Fn(&TargetId) -> bool,
-    ) -> Result<Vec<ReleaseView>, Rejection> {
-        let HistoryQuery { service, environment, infrastructure, limit } = query.clone();
-        let (targets, limit) = (Targets { service, environment, infrastructure }, limit.unwrap_or(100));
-        let mut releases = Vec::new();
-        for target in self.find_targets(&targets, &self.store.released_targets(&targets.service)?)? {
-            if !is_seen(&target) {
-                continue;
-            }
-            let mut listed = 1..;
-            releases.extend(self.store.releases(&target, |_| listed.next().is_some_and(|count| count < limit))?);
+/// Lists releases, newest first, of the targets that `is_seen` holds for.
+pub(super) fn history(
+    query: &HistoryQuery,
+    releases: ReleaseTable,
+    known_targets: KnownTargets,
+    state: &State,
+    is_seen: impl Fn(&TargetId) -> bool,
+) -> Result<Vec<ReleaseView>, Rejection> {
+    let limit = query.limit.unwrap_or(DEFAULT_LIMIT);
+    // These include the targets that have been removed.
+    let released_targets = releases.targets_of(&query.service)?;
+    let mut found = Vec::new();
+    for target in known_targets.find(&query.targets(), &released_targets)? {
+        if is_seen(&target) {
+            found.extend(releases.latest(&target, limit)?);
         }
-        releases.sort_by_key(|release| std::cmp::Reverse(release.id));
-        Ok(releases.into_iter().take(limit).map(|release| self.release_view(release)).collect())
     }
+    found.sort_by_key(|release| Reverse(release.id));
+    Ok(found.into_iter().take(limit).map(|release| ReleaseView::new(release, state)).collect())
+}
 
-    fn release_view(&self, release: Release) -> ReleaseView {
-        let state = self.state.ledger.targets.get(&release.target);
-        let unconfirmed = state.and_then(|state| state.unconfirmed()).map(|release| release.id);
-        let is_good = state.and_then(|state| state.good.as_ref()).is_some_and(|good| good.id == release.id);
-        // It has been rolled back only once the rollback has worked.
-        let is_undone = release.undone.is_some() && unconfirmed != Some(release.id);
-        let is_being_undone = || {
-            self.state.runs.values().flat_map(|run| &run.jobs).any(|job| {
-                job.outcome().is_none()
-                    && job.work.target.as_ref() == Some(&release.target)
-                    && unconfirmed == Some(release.id)
-            })
-        };
-        let status = match release.status {
-            ReleaseStatus::RolledBack if !is_undone && is_being_undone() => ReleaseStatus::Succeeded,
-            ReleaseStatus::RolledBack if !is_undone => ReleaseStatus::Failed,
-            status => status,
-        };
-        ReleaseView {
+impl ReleaseView {
+    fn new(release: Release, state: &State) -> Self {
+        Self {
             id: release.id,
-            status,
-            live: is_good && unconfirmed.is_none(),
+            status: shown_status(&release, state),
+            live: is_live(&release, state),
             version: release.version().map(str::to_owned),
             commit: release.origin.commit.id.clone(),
             subject: release.origin.commit.subject().to_owned(),
@@ -113,4 +112,32 @@ impl World {
             verifications: release.verifications,
         }
     }
+}
+
+fn is_live(release: &Release, state: &State) -> bool {
+    let Some(target_state) = state.ledger.targets.get(&release.target) else { return false };
+    let is_good = target_state.good.as_ref().is_some_and(|good| good.id == release.id);
+    is_good && target_state.unconfirmed().is_none()
+}
+
+/// The engine marks a release as rolled back when the rollback is asked for. People see that only once it has worked.
+/// The release shows as succeeded while the rollback is under way, and as failed if the rollback did not work.
+fn shown_status(release: &Release, state: &State) -> ReleaseStatus {
+    if release.status != ReleaseStatus::RolledBack {
+        return release.status;
+    }
+    let unconfirmed = state.ledger.targets.get(&release.target).and_then(|target_state| target_state.unconfirmed());
+    let may_be_running = unconfirmed.is_some_and(|unconfirmed| unconfirmed.id == release.id);
+    if may_be_running && has_unfinished_job(&release.target, state) {
+        return ReleaseStatus::Succeeded;
+    }
+    if may_be_running || release.undone.is_none() {
+        return ReleaseStatus::Failed;
+    }
+    ReleaseStatus::RolledBack
+}
+
+fn has_unfinished_job(target: &TargetId, state: &State) -> bool {
+    let mut jobs = state.runs.values().flat_map(|run| &run.jobs);
+    jobs.any(|job| job.outcome().is_none() && job.work.target.as_ref() == Some(target))
 }

@@ -13,31 +13,50 @@ pub struct ManifestChanges {
     pub target: TargetId,
     /// A unified diff, without secrets.
     pub diff: String,
-    /// Why there is none.
+    /// Why there is no diff.
     pub problem: Option<String>,
-    /// Whether that is the manifests' fault, and not this machine's.
+    /// Whether the problem is the manifests' fault, and not this machine's.
     #[serde(skip)]
     pub is_broken: bool,
 }
 
 impl ManifestChanges {
+    /// `sides` labels the old and the new side of the diff.
     pub fn new(target: &TargetId, differences: Fallible<Vec<Difference>>, sides: [&str; 2]) -> Self {
-        let diff = differences.iter().flatten().map(|difference| difference.unified(sides)).collect();
-        let is_broken = differences.as_ref().is_err_and(|fault| !matches!(fault, Fault::Lacking(_)));
-        Self { target: target.clone(), diff, is_broken, problem: differences.err().map(|fault| fault.to_string()) }
+        match differences {
+            Ok(differences) => Self {
+                target: target.clone(),
+                diff: differences.iter().map(|difference| difference.unified(sides)).collect(),
+                problem: None,
+                is_broken: false,
+            },
+            Err(fault) => Self {
+                target: target.clone(),
+                diff: String::new(),
+                problem: Some(fault.to_string()),
+                is_broken: !matches!(fault, Fault::Lacking(_)),
+            },
+        }
     }
 
-    /// Covers the targets that belay itself renders, whatever triggers them.
+    /// Compares two revisions, for every target whose manifests belay itself renders, whatever triggers it.
     pub fn between(from: &Preview, to: &Preview) -> Vec<Self> {
-        let earlier = from.specs();
-        let changed = to.specs().into_iter().filter(|(target, spec)| {
-            spec.main_step().is_some() && earlier.get(target).is_none_or(|earlier| earlier.subject != spec.subject)
-        });
-        let compared = changed.map(|(target, spec)| {
+        let earlier_specs = from.specs();
+        let mut found = Vec::new();
+        for (target, spec) in to.specs() {
+            let earlier_spec = earlier_specs.get(target);
+            let is_unchanged = earlier_spec.is_some_and(|earlier| earlier.subject == spec.subject);
+            if spec.main_step().is_none() || is_unchanged {
+                continue;
+            }
             // Manifests that were broken before have nothing to compare with.
-            let before = earlier.get(target).and_then(|spec| from.render(spec).ok()).unwrap_or_default();
-            Self::new(target, to.render(spec).map(|after| Difference::between(&before, &after)), ["before", "after"])
-        });
-        compared.filter(|changes| !changes.diff.is_empty() || changes.problem.is_some()).collect()
+            let before = earlier_spec.and_then(|earlier| from.render(earlier).ok()).unwrap_or_default();
+            let differences = to.render(spec).map(|after| Difference::between(&before, &after));
+            let changes = Self::new(target, differences, ["before", "after"]);
+            if !changes.diff.is_empty() || changes.problem.is_some() {
+                found.push(changes);
+            }
+        }
+        found
     }
 }

@@ -1,36 +1,71 @@
-//! Works out what a rollback by hand goes back to, and what it bars.
+//! Works out which release a manual rollback restores, and which versions and changes it bars from coming back.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::World;
-use crate::daemon::store::StoreError;
-use crate::engine::{Bar, Equivalents, Hold, MOST_BARS, Release, ReleaseStatus, TargetState, Unchanged, file_at};
+use super::changes::ChangeFinder;
+use super::revisions::Revisions;
+use crate::daemon::store::{ReleaseTable, StoreError};
+use crate::engine::{Bar, Equivalents, Hold, Ledger, MOST_BARS, Release, ReleaseStatus, Unchanged, file_at};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Change, is_housekeeping};
 
-impl World {
-    /// Finds what a rollback restores when it names no release: the newest good one before the last change.
-    pub fn rollback_destination(&self, target: &TargetId) -> Result<Option<Arc<Release>>, StoreError> {
-        let Some(state) = self.state.ledger.targets.get(target) else { return Ok(None) };
-        let Some(good) = state.good.as_ref().filter(|good| good.target == *target) else { return Ok(None) };
-        if let Some(unconfirmed_release) = &state.unconfirmed_release
-            && has_stray_change(state, good)
-        {
-            return Ok(Some(self.release_to_repeat(good, unconfirmed_release)?));
+/// Which loose files a bar covers.
+#[derive(Clone, Copy)]
+enum LooseFiles {
+    /// Only those that a script names.
+    NamedByScripts,
+    /// All but housekeeping, such as a README. This is for a rollback that undoes nothing else.
+    All,
+}
+
+/// Answers the questions about a rollback that need a target's history, which the engine cannot read.
+pub struct RollbackPlanner<'a> {
+    releases: ReleaseTable<'a>,
+    revisions: Revisions<'a>,
+    ledger: &'a Ledger,
+    changes: ChangeFinder<'a>,
+}
+
+impl<'a> RollbackPlanner<'a> {
+    pub(super) fn new(
+        releases: ReleaseTable<'a>,
+        revisions: Revisions<'a>,
+        ledger: &'a Ledger,
+        changes: ChangeFinder<'a>,
+    ) -> Self {
+        Self { releases, revisions, ledger, changes }
+    }
+
+    /// Finds what a rollback restores when it names no release: the newest good release before the last change.
+    ///
+    /// For example, after 1.0, 1.1 and a redeployment of 1.1, it is 1.0.
+    pub fn destination(&self, target: &TargetId) -> Result<Option<Arc<Release>>, StoreError> {
+        let Some(state) = self.ledger.targets.get(target) else { return Ok(None) };
+        let Some(good) = &state.good else { return Ok(None) };
+        if good.target != *target {
+            return Ok(None);
         }
-        let is_earlier = |release: &Release| release.id < good.id && release.status == ReleaseStatus::Succeeded;
-        let is_allowed = |release: &Release| is_earlier(release) && state.bar_on_versions(release).is_none();
-        let releases =
-            self.store.releases(target, |release| !is_allowed(release) || release.has_definition_of(good))?;
-        let earlier = Vec::from_iter(releases.iter().filter(|release| is_earlier(release)));
+        // What is on the target in place of its good release may itself be the change to take back.
+        if let Some(unconfirmed) = &state.unconfirmed_release
+            && (state.unconfirmed().is_some() || unconfirmed.is_change_from(good))
+        {
+            return Ok(Some(self.release_to_repeat(good, unconfirmed)?));
+        }
+
+        // Read back as far as the first release that could be restored and is defined differently.
+        let may_restore =
+            |release: &Release| succeeded_before(release, good) && state.bar_on_versions(release).is_none();
+        let history =
+            self.releases.list_while(target, |release| !may_restore(release) || release.has_definition_of(good))?;
+        let earlier: Vec<&Release> = history.iter().filter(|release| succeeded_before(release, good)).collect();
+
+        // If the definition has never changed, an edit to a loose file counts as a change.
         let counts_loose_files = earlier.iter().all(|release| release.has_definition_of(good));
         if counts_loose_files
-            && state
-                .unconfirmed_release
-                .as_ref()
-                .is_some_and(|unconfirmed_release| !unconfirmed_release.has_loose_files_of(good))
+            && let Some(unconfirmed) = &state.unconfirmed_release
+            && !unconfirmed.has_loose_files_of(good)
         {
             return Ok(Some(good.clone()));
         }
@@ -40,19 +75,20 @@ impl World {
         for release in &earlier {
             if unchanged.extend(release) {
                 last_change = release;
-            } else if is_allowed(release) {
+            } else if may_restore(release) {
                 return Ok(Some(self.release_to_repeat(release, last_change)?));
             }
         }
         // Releases that all look the same may still differ in a secret from outside the repository.
-        if releases.iter().all(|release| release.has_definition_of(good)) {
+        if history.iter().all(|release| release.has_definition_of(good)) {
             return Ok(earlier.first().map(|release| Arc::new(Release::clone(release))));
         }
         Ok(None)
     }
 
     /// Returns `destination`, or an earlier release that is no change from it and is better at undoing `undone`.
-    /// The steps of another pipeline, such as a restart, may not install anything.
+    ///
+    /// `destination` may be from another pipeline, such as a restart, whose steps do not install anything.
     pub fn release_to_repeat(&self, destination: &Release, undone: &Release) -> Result<Arc<Release>, StoreError> {
         if !destination.has_pipeline_of(undone)
             && let Some(release) = self.equivalents_of(destination)?.to_undo(undone)
@@ -62,96 +98,114 @@ impl World {
         Ok(Arc::new(destination.clone()))
     }
 
-    fn equivalents_of(&self, newest: &Release) -> Result<Equivalents, StoreError> {
-        let is_earlier = |release: &Release| release.id < newest.id && release.status == ReleaseStatus::Succeeded;
-        let mut releases =
-            self.store.releases(&newest.target, |release| !is_earlier(release) || !release.is_change_from(newest))?;
-        releases.retain(is_earlier);
-        Ok(releases.into_iter().rev().chain([newest.clone()]).map(Arc::new).collect())
-    }
-
-    /// Tells the engine, which cannot read the history, what an automatic rollback may repeat.
-    pub(super) fn load_equivalents(&mut self) -> Result<(), StoreError> {
-        let ledger = &self.state.ledger;
-        let mut shared = BTreeMap::new();
-        for key in ledger.marks.keys() {
+    /// Finds what an automatic rollback may repeat, for each target that more than one pipeline deploys.
+    pub(super) fn equivalents_of_shared_targets(&self) -> Result<BTreeMap<TargetId, Equivalents>, StoreError> {
+        let mut found = BTreeMap::new();
+        for key in self.ledger.marks.keys() {
             if let Some(target) = &key.target
-                && let Some(good) = ledger.good(target)
+                && let Some(good) = self.ledger.good(target)
                 && good.origin.pipeline != key.pipeline
+                && !found.contains_key(target)
             {
-                shared.insert(target.clone(), good.clone());
+                found.insert(target.clone(), self.equivalents_of(good)?);
             }
         }
-        for (target, good) in shared {
-            let equivalents = self.equivalents_of(&good)?;
-            self.state.ledger.targets.entry(target).or_default().equivalents = equivalents;
-        }
-        Ok(())
+        Ok(found)
+    }
+
+    fn equivalents_of(&self, newest: &Release) -> Result<Equivalents, StoreError> {
+        let is_last_change = |release: &Release| succeeded_before(release, newest) && release.is_change_from(newest);
+        let mut releases = self.releases.list_while(&newest.target, |release| !is_last_change(release))?;
+        releases.retain(|release| succeeded_before(release, newest));
+        releases.reverse();
+        releases.push(newest.clone());
+        Ok(releases.into_iter().map(Arc::new).collect())
     }
 
     /// Returns a bar for each version or change that going back to `restored` undoes. `undone` is newest first.
     pub fn bars_for(&self, undone: &[Arc<Release>], restored: &Release) -> Result<Vec<Bar>, StoreError> {
-        let mut changes = Vec::from_iter(undone.iter().filter(|release| release.is_change_from(restored)));
-        let counts_loose_files = changes.is_empty();
-        if counts_loose_files {
-            changes.extend(undone);
+        let mut barred: Vec<&Arc<Release>> = undone.iter().filter(|release| release.is_change_from(restored)).collect();
+        let loose_files = if barred.is_empty() {
+            barred.extend(undone);
+            LooseFiles::All
         } else {
-            changes.dedup_by(|older, newer| !older.is_change_from(newer));
-        }
+            barred.dedup_by(|older, newer| !older.is_change_from(newer));
+            LooseFiles::NamedByScripts
+        };
+
         let mut bars = Vec::new();
-        for release in changes.into_iter().take(MOST_BARS).rev() {
+        for release in barred.into_iter().take(MOST_BARS).rev() {
             let on_versions = Bar::on_versions(release, restored);
-            if !on_versions.is_empty() {
+            if on_versions.is_empty() {
+                bars.extend(self.bar_on_change(release, restored, loose_files)?);
+            } else {
                 bars.extend(on_versions);
-                continue;
             }
-            let mut files = BTreeMap::new();
-            for change in self.changes_between(restored, release)? {
-                let path = match change {
-                    Change::File { path, .. } => path,
-                    Change::LooseFile { path, .. } if self.is_named_by_scripts(release, &path)? => path,
-                    // A file that was deleted is known only to the older release.
-                    Change::LooseFile { path, .. } if self.is_named_by_scripts(restored, &path)? => path,
-                    Change::LooseFile { path, .. } if counts_loose_files && !is_housekeeping(Path::new(&path)) => path,
-                    _ => continue,
-                };
-                let revision = self.revision(&release.origin.commit, &release.origin.git_ref)?;
-                let content = file_at(&revision.catalog.tree, &path);
-                files.insert(path, content);
-            }
-            bars.extend(Bar::on_change(release, restored, files));
         }
         Ok(bars)
     }
 
-    /// Release 0.1 kept only a hold, which the next commit would lift. This bars what those holds were for.
-    pub(super) fn bar_what_is_held(&mut self) -> Result<(), StoreError> {
-        let mut found = Vec::new();
-        let ledger = &self.state.ledger;
-        for mark in ledger.marks.values().filter(|mark| mark.hold == Some(Hold::RolledBack)) {
-            let Some(undone) = mark.proof.release.map(|id| self.store.release(id)).transpose()?.flatten() else {
-                continue;
+    /// Bars the fields and files in which a release differs from `restored`.
+    fn bar_on_change(
+        &self,
+        release: &Release,
+        restored: &Release,
+        loose_files: LooseFiles,
+    ) -> Result<Option<Bar>, StoreError> {
+        let mut files = BTreeMap::new();
+        for change in self.changes.between(restored, release)? {
+            let path = match change {
+                Change::File { path, .. } => path,
+                Change::LooseFile { path, .. } if self.bars_loose_file(&path, release, restored, loose_files)? => path,
+                _ => continue,
             };
+            let revision = self.revisions.get(&release.origin.commit, &release.origin.git_ref)?;
+            let content = file_at(&revision.catalog.tree, &path);
+            files.insert(path, content);
+        }
+        Ok(Bar::on_change(release, restored, files))
+    }
+
+    fn bars_loose_file(
+        &self,
+        path: &str,
+        release: &Release,
+        restored: &Release,
+        loose_files: LooseFiles,
+    ) -> Result<bool, StoreError> {
+        // A file that was deleted is known only to the older release.
+        if self.changes.is_named_by_scripts(release, path)? || self.changes.is_named_by_scripts(restored, path)? {
+            return Ok(true);
+        }
+        match loose_files {
+            LooseFiles::NamedByScripts => Ok(false),
+            LooseFiles::All => Ok(!is_housekeeping(Path::new(path))),
+        }
+    }
+
+    /// Finds the bars for rollbacks that release 0.1 stored. It kept only a hold, which the next commit would lift.
+    pub(super) fn bars_for_old_holds(&self) -> Result<Vec<(TargetId, Vec<Bar>)>, StoreError> {
+        let mut found = Vec::new();
+        for mark in self.ledger.marks.values() {
+            if mark.hold != Some(Hold::RolledBack) {
+                continue;
+            }
+            let Some(undone_id) = mark.proof.release else { continue };
+            let Some(undone) = self.releases.get(undone_id)? else { continue };
             let target = undone.target.clone();
-            if let Some(good) = ledger.good(&target)
-                && good.id < undone.id
-                && !ledger.has_bars(&target)
-            {
-                found.push((target, self.bars_for(&[undone.into()], good)?));
+            let Some(good) = self.ledger.good(&target) else { continue };
+            if good.id >= undone.id || self.ledger.has_bars(&target) {
+                continue;
+            }
+            let bars = self.bars_for(&[Arc::new(undone)], good)?;
+            if !bars.is_empty() {
+                found.push((target, bars));
             }
         }
-        for (target, bars) in found.into_iter().filter(|(_, bars)| !bars.is_empty()) {
-            self.state.ledger.add_bars(&target, bars);
-        }
-        Ok(())
+        Ok(found)
     }
 }
 
-/// Tells whether what is on a target in place of its good release is itself the thing to take back.
-fn has_stray_change(state: &TargetState, good: &Release) -> bool {
-    state.unconfirmed().is_some()
-        || state
-            .unconfirmed_release
-            .as_ref()
-            .is_some_and(|unconfirmed_release| unconfirmed_release.is_change_from(good))
+fn succeeded_before(release: &Release, later: &Release) -> bool {
+    release.id < later.id && release.status == ReleaseStatus::Succeeded
 }

@@ -1,17 +1,19 @@
-//! Runs, in brief and in full.
+//! The answers to `belay runs` and `belay show`: runs in brief and in full.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ApprovalView, GraphNode, StepView, plan_digest};
-use super::{Rejection, World};
+use super::graph::{graph, stage_status};
+use super::steps::step_views;
+use super::{ApprovalView, DEFAULT_LIMIT, GraphNode, StepView, plan_digest};
 use crate::base::snapshot::RefName;
 use crate::base::time::Time;
-use crate::daemon::store::RunSummary;
-use crate::engine::{Job, JobId, Outcome, Phase, ReleaseId, Role, RunId, RunStatus, StageStatus, Trigger, WorkspaceId};
+use crate::daemon::store::{RunSummary, RunTables, StoreError};
+use crate::engine::{
+    Job, JobId, Outcome, Phase, ReleaseId, Role, Run, RunId, RunStatus, StageStatus, Trigger, WorkspaceId,
+};
 use crate::model::catalog::TargetId;
 use crate::model::plan::Values;
-use crate::system::access::Principal;
-use schemars::JsonSchema;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct RunsQuery {
@@ -94,10 +96,87 @@ pub struct StageView {
     pub steps: Vec<StepView>,
 }
 
+/// Lists runs, newest first.
+pub(super) fn list_runs(runs: RunTables, query: &RunsQuery) -> Result<Vec<RunView>, StoreError> {
+    let before = query.before.unwrap_or(RunId::MAX);
+    let limit = query.limit.unwrap_or(DEFAULT_LIMIT);
+    let mut views = Vec::new();
+    for summary in runs.list(query.pipeline.as_deref(), before, limit)? {
+        let targets = runs.targets_of(summary.id)?;
+        views.push(RunView::new(summary, targets));
+    }
+    Ok(views)
+}
+
+impl RunView {
+    fn new(summary: RunSummary, targets: Vec<TargetId>) -> Self {
+        let RunSummary { id, status, origin, progress } = summary;
+        Self {
+            id,
+            pipeline: origin.pipeline.clone(),
+            status,
+            trigger: origin.trigger,
+            commit: origin.commit.id.clone(),
+            git_ref: origin.git_ref.clone(),
+            subject: origin.commit.subject().to_owned(),
+            author: origin.commit.author.clone(),
+            actor: Some(origin.actor.clone()).filter(|actor| !actor.is_empty()),
+            inputs: origin.inputs.clone(),
+            retry_of: origin.retry_of,
+            targets,
+            created_at: progress.created,
+            started_at: progress.started,
+            ended_at: progress.ended,
+        }
+    }
+}
+
+impl RunDetail {
+    pub(super) fn new(run: &Run, approvals: Vec<ApprovalView>) -> Self {
+        let summary =
+            RunSummary { id: run.id, status: run.status(), origin: run.origin.clone(), progress: run.progress.clone() };
+        let targets = run.jobs.iter().filter_map(|job| job.work.target.clone()).collect();
+        Self {
+            run: RunView::new(summary, targets),
+            jobs: run.jobs_with_ids().map(|(id, job)| JobView::new(id, job)).collect(),
+            graph: graph(run),
+            plan: plan_digest(run),
+            approvals,
+            freeze_override: run.progress.freeze_override.clone(),
+        }
+    }
+}
+
+impl JobView {
+    fn new(id: JobId, job: &Job) -> Self {
+        let label = match &job.work.target {
+            Some(target) => target.to_string(),
+            None => job.work.spec.stages[0].name.clone(),
+        };
+        let release = job.release.as_ref();
+        Self {
+            target: job.work.target.clone(),
+            label,
+            status: JobStatus::of(job),
+            note: job.note.clone(),
+            waiting_for: job.waiting.as_ref().map(ToString::to_string),
+            warnings: job.warnings.clone(),
+            promoted_from: job.work.promotion.as_ref().map(|promotion| promotion.from.clone()),
+            release: release.map(|release| release.id),
+            version: release.and_then(|release| release.version()).map(str::to_owned),
+            replaces: release.and_then(|release| release.replaces.clone()),
+            restores: job.undo.as_ref().map(|undo| undo.to.describe()),
+            stages: (0..job.stages.len()).map(|position| StageView::new(id, job, position)).collect(),
+        }
+    }
+}
+
 impl JobStatus {
     pub(super) fn of(job: &Job) -> Self {
+        if job.waiting.is_some() {
+            return Self::Waiting;
+        }
         match job.phase {
-            _ if job.waiting.is_some() => Self::Waiting,
             Phase::Pending => Self::Queued,
             Phase::Active => Self::Running,
             Phase::Undoing => Self::RollingBack,
@@ -110,75 +189,15 @@ impl JobStatus {
     }
 }
 
-impl World {
-    pub fn runs(&self, query: &RunsQuery) -> Result<Vec<RunView>, Rejection> {
-        let runs = self.store.runs(
-            query.pipeline.as_deref(),
-            query.before.unwrap_or(RunId::MAX),
-            query.limit.unwrap_or(100),
-        )?;
-        runs.into_iter().map(|run| Ok(run_view(self.store.targets_of(run.id)?, run))).collect()
-    }
-
-    pub fn run_detail(&self, id: RunId, who: &Principal) -> Result<RunDetail, Rejection> {
-        let run = self.run(id)?;
-        let targets = run.jobs.iter().filter_map(|job| job.work.target.clone()).collect();
-        let summary =
-            RunSummary { id, status: run.status(), origin: run.origin.clone(), progress: run.progress.clone() };
-        Ok(RunDetail {
-            plan: plan_digest(&run),
-            graph: super::graph::of(&run),
-            approvals: self.approvals(&run, who)?,
-            freeze_override: run.progress.freeze_override.clone(),
-            run: run_view(targets, summary),
-            jobs: run.jobs_with_ids().map(|(id, job)| job_view(id, job)).collect(),
-        })
-    }
-}
-
-fn run_view(targets: Vec<TargetId>, RunSummary { id, status, origin, progress }: RunSummary) -> RunView {
-    RunView {
-        id,
-        pipeline: origin.pipeline.clone(),
-        status,
-        trigger: origin.trigger,
-        commit: origin.commit.id.clone(),
-        git_ref: origin.git_ref.clone(),
-        subject: origin.commit.subject().to_owned(),
-        author: origin.commit.author.clone(),
-        actor: Some(origin.actor.clone()).filter(|actor| !actor.is_empty()),
-        inputs: origin.inputs.clone(),
-        retry_of: origin.retry_of,
-        targets,
-        created_at: progress.created,
-        started_at: progress.started,
-        ended_at: progress.ended,
-    }
-}
-
-fn job_view(id: JobId, job: &Job) -> JobView {
-    let stages = job.stages.iter().enumerate().map(|(position, run)| {
-        let stage = job.definition(position).0;
-        StageView {
+impl StageView {
+    fn new(id: JobId, job: &Job, position: usize) -> Self {
+        let (stage, _) = job.definition(position);
+        Self {
             id: stage.id.clone(),
             name: stage.name.clone(),
-            role: run.role,
-            status: super::graph::stage_status(job, position),
-            steps: super::steps::of(WorkspaceId { job: id, stage: position }, job),
+            role: job.stages[position].role,
+            status: stage_status(job, position),
+            steps: step_views(WorkspaceId { job: id, stage: position }, job),
         }
-    });
-    JobView {
-        target: job.work.target.clone(),
-        label: job.work.target.as_ref().map_or_else(|| job.work.spec.stages[0].name.clone(), TargetId::to_string),
-        status: JobStatus::of(job),
-        note: job.note.clone(),
-        waiting_for: job.waiting.as_ref().map(ToString::to_string),
-        warnings: job.warnings.clone(),
-        promoted_from: job.work.promotion.as_ref().map(|promotion| promotion.from.clone()),
-        release: job.release.as_ref().map(|release| release.id),
-        version: job.release.as_ref().and_then(|release| release.version()).map(str::to_owned),
-        replaces: job.release.as_ref().and_then(|release| release.replaces.clone()),
-        restores: job.undo.as_ref().map(|undo| undo.to.describe()),
-        stages: stages.collect(),
     }
 }

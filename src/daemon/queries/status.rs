@@ -1,19 +1,20 @@
-//! What is live where.
+//! The answer to `belay status`: what is live where.
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::broken::BrokenRule;
-use super::gates::{FreezeView, ScheduleView, schedules};
-use super::{Rejection, SyncView, World};
+use super::broken_rules::{BrokenRule, broken_rules};
+use super::freezes::freezes;
+use super::revisions::Revisions;
+use super::{FreezeView, Rejection, ScheduleView, TargetCondition, TargetView, World, schedules};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::short;
-use crate::base::time::Time;
 use crate::daemon::store::Rewrite;
-use crate::engine::{ReleaseId, RunId};
-use crate::model::catalog::TargetId;
-use schemars::JsonSchema;
+use crate::engine::RunId;
+
+const REWRITES_SHOWN: u32 = 5;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
@@ -34,85 +35,6 @@ pub struct Status {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct TargetView {
-    #[serde(flatten)]
-    pub target: TargetId,
-    pub state: TargetCondition,
-    /// Why it is in that state. A target that is live has this only if Git is ahead of it.
-    pub detail: Option<String>,
-    pub paused: bool,
-    /// Whether no push or schedule will try what Git asks for, whatever `state` shows first.
-    pub held: bool,
-    /// The freeze that covers it.
-    pub frozen: Option<String>,
-    /// The oldest run that has yet to finish with it, and the version that that is putting there, once it has begun to.
-    pub active_run: Option<RunId>,
-    pub incoming: Option<String>,
-    /// The verdict of the last verification of the release below.
-    pub verified: Option<crate::model::analysis::Verdict>,
-    /// Whether the release below has failed, or was to be rolled back, and has not been undone.
-    #[serde(default)]
-    pub may_be_running: bool,
-    /// If so, describes the release that a rollback restores.
-    #[serde(default)]
-    pub last_good: Option<String>,
-    /// Whether Git has changes for it that the pipeline of its release has not deployed.
-    #[serde(default)]
-    pub git_ahead: bool,
-    /// What has been rolled back by hand, and no trigger deploys here again, such as "version 2.0".
-    #[serde(default)]
-    pub barred: Vec<String>,
-    /// These five describe the release that last ran to its end and has not been undone.
-    pub release: Option<ReleaseId>,
-    pub version: Option<String>,
-    pub commit: Option<String>,
-    pub run: Option<RunId>,
-    pub deployed_at: Option<Time>,
-    #[serde(flatten)]
-    pub cluster: SyncView,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum TargetCondition {
-    // Where several apply, the first is shown.
-    Deploying,
-    RollingBack,
-    NeedsAttention,
-    Paused,
-    Waiting,
-    Queued,
-    Broken,
-    Orphaned,
-    Failed,
-    Held,
-    Blocked,
-    Live,
-    NotDeployed,
-}
-
-impl TargetCondition {
-    pub const ALL: [Self; 13] = {
-        use TargetCondition::*;
-        [
-            Deploying,
-            RollingBack,
-            NeedsAttention,
-            Paused,
-            Waiting,
-            Queued,
-            Broken,
-            Orphaned,
-            Failed,
-            Held,
-            Blocked,
-            Live,
-            NotDeployed,
-        ]
-    };
-}
-
 /// An environment whose infrastructures run different versions of a service.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MixedVersions {
@@ -121,56 +43,82 @@ pub struct MixedVersions {
     pub versions: BTreeSet<String>,
 }
 
-impl World {
-    pub fn status(&self) -> Result<Status, Rejection> {
-        let survey = self.survey();
-        let targets: Vec<TargetView> =
-            self.known_targets().into_iter().map(|target| self.view(target, &survey)).collect();
-        let first = self.first_tip();
-        let in_files = self.tips.iter().flat_map(|(name, tip)| {
-            let is_first = first.is_some_and(|(first, _)| first == name);
-            let others = tip
-                .diagnostics
-                .iter()
-                .filter(move |found| is_first || first.is_none_or(|(_, first)| !first.diagnostics.contains(found)));
-            others.cloned().map(move |mut diagnostic| {
-                if !is_first {
-                    diagnostic.message = format!("on {name}: {}", diagnostic.message);
-                }
-                diagnostic
-            })
-        });
-        Ok(Status {
-            repository: self.source.as_ref().map(|source| source.location.clone()),
-            branch: self.source.as_ref().map(|source| source.first_branch.clone()),
-            commit: first.map(|(_, tip)| tip.commit.id.clone()),
-            mixed_versions: mixed_versions(&targets),
-            targets,
-            active_runs: self.state.runs.keys().copied().collect(),
-            schedules: first.map(|(_, tip)| schedules(tip, self.now)).unwrap_or_default(),
-            freezes: self.freezes(),
-            broken_rules: self.broken_rules(),
-            rewrites: self.store.rewrites(5)?,
-            diagnostics: self.problems.iter().cloned().chain(in_files).collect(),
-        })
-    }
+/// Returns the whole status, with nothing left out for a limited token.
+pub fn status(world: &World) -> Result<Status, Rejection> {
+    let survey = world.survey();
+    let targets: Vec<TargetView> = world.known_targets().into_iter().map(|target| survey.view(target)).collect();
+    let first_tip = world.revisions().first_tip();
+    let mut diagnostics = world.problems.clone();
+    diagnostics.extend(diagnostics_of_tips(world.revisions()));
+    Ok(Status {
+        repository: world.source.as_ref().map(|source| source.location.clone()),
+        branch: world.source.as_ref().map(|source| source.first_branch.clone()),
+        commit: first_tip.map(|tip| tip.commit.id.clone()),
+        mixed_versions: mixed_versions(&targets),
+        targets,
+        active_runs: world.state.runs.keys().copied().collect(),
+        schedules: first_tip.map(|tip| schedules(tip, world.now)).unwrap_or_default(),
+        freezes: freezes(&world.state.ledger, world.now),
+        broken_rules: first_tip.map(broken_rules).unwrap_or_default(),
+        rewrites: world.store.refs().rewrites(REWRITES_SHOWN)?,
+        diagnostics,
+    })
 }
 
+/// Lists the first branch's diagnostics, and those that only another ref has, with that ref's name.
+fn diagnostics_of_tips(revisions: Revisions) -> Vec<Diagnostic> {
+    let mut diagnostics = Vec::new();
+    for (git_ref, tip) in revisions.tips() {
+        if revisions.is_first_branch(git_ref) {
+            diagnostics.extend_from_slice(&tip.diagnostics);
+            continue;
+        }
+        for diagnostic in &tip.diagnostics {
+            if revisions.first_tip().is_some_and(|first_tip| first_tip.diagnostics.contains(diagnostic)) {
+                continue;
+            }
+            let mut diagnostic = diagnostic.clone();
+            diagnostic.message = format!("on {git_ref}: {}", diagnostic.message);
+            diagnostics.push(diagnostic);
+        }
+    }
+    diagnostics
+}
+
+/// `targets` is sorted, so the infrastructures of one service in one environment are side by side.
 fn mixed_versions(targets: &[TargetView]) -> Vec<MixedVersions> {
-    let places = targets
-        .chunk_by(|a, b| (&a.target.service, &a.target.environment) == (&b.target.service, &b.target.environment));
-    let mixed = places.filter_map(|views| {
-        let views: Vec<&TargetView> =
-            views.iter().filter(|view| view.release.is_some() && view.state != TargetCondition::Orphaned).collect();
-        // Commits differ harmlessly after an edit to one infrastructure, so without artifacts they
-        // count only while some target is not simply live.
-        let unsettled = views.iter().any(|view| view.state != TargetCondition::Live);
-        let version = |view: &&TargetView| {
-            view.version.clone().or(view.commit.as_deref().filter(|_| unsettled).map(|commit| short(commit).to_owned()))
-        };
-        let versions: BTreeSet<String> = views.iter().filter_map(version).collect();
-        let TargetId { service, environment, .. } = views.first()?.target.clone();
-        (versions.len() > 1).then_some(MixedVersions { service, environment, versions })
-    });
-    mixed.collect()
+    let mut mixed = Vec::new();
+    let groups =
+        targets.chunk_by(|a, b| a.target.service == b.target.service && a.target.environment == b.target.environment);
+    for group in groups {
+        let versions = live_versions(group);
+        if versions.len() > 1 {
+            let target = &group[0].target;
+            mixed.push(MixedVersions {
+                service: target.service.clone(),
+                environment: target.environment.clone(),
+                versions,
+            });
+        }
+    }
+    mixed
+}
+
+/// Lists the versions that some targets run.
+///
+/// A release without artifacts has only its commit to go by. Commits differ harmlessly after an edit to one
+/// infrastructure, so they count only while some target is not simply live.
+fn live_versions(targets: &[TargetView]) -> BTreeSet<String> {
+    let deployed: Vec<&TargetView> =
+        targets.iter().filter(|view| view.release.is_some() && view.state != TargetCondition::Orphaned).collect();
+    let counts_commits = deployed.iter().any(|view| view.state != TargetCondition::Live);
+    let mut versions = BTreeSet::new();
+    for view in deployed {
+        if let Some(version) = &view.version {
+            versions.insert(version.clone());
+        } else if counts_commits && let Some(commit) = &view.commit {
+            versions.insert(short(commit).to_owned());
+        }
+    }
+    versions
 }

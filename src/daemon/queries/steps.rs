@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::Time;
-use crate::engine::{AttemptId, Choice, Job, Shape, StageStatus, StepStatus, WorkspaceId};
+use crate::engine::{AttemptId, Choice, Job, Shape, StageStatus, StepRun, StepStatus, WorkspaceId};
 use crate::model::entities::Step;
-use schemars::JsonSchema;
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct StepView {
@@ -27,77 +27,107 @@ pub struct StepView {
     pub ended_at: Option<Time>,
 }
 
-struct Lister<'a> {
-    id: WorkspaceId,
-    job: &'a Job,
-    /// The records in each group or loop, and at the top.
-    inside: BTreeMap<Option<usize>, Vec<usize>>,
-    views: Vec<StepView>,
+impl StepView {
+    /// Describes a step as its pipeline defines it, with nothing about how it ran.
+    fn of_definition(step: &Step, depth: usize) -> Self {
+        Self {
+            id: step.id.clone(),
+            name: step.name.clone(),
+            kind: step.action.kind().to_owned(),
+            depth,
+            ..Self::default()
+        }
+    }
 }
 
-pub(super) fn of(id: WorkspaceId, job: &Job) -> Vec<StepView> {
-    let (stage, mut lister) = (&job.stages[id.stage], Lister { id, job, inside: BTreeMap::new(), views: Vec::new() });
-    stage
-        .steps
-        .iter()
-        .enumerate()
-        .for_each(|(index, record)| lister.inside.entry(record.parent).or_default().push(index));
-    let is_open = matches!(stage.status, StageStatus::Pending | StageStatus::Running);
-    lister.list(job.definition(id.stage).1, Some(None), is_open, 0);
+/// Lists the steps of the stage that `workspace` names, both those that ran and those that were not reached.
+pub(super) fn step_views(workspace: WorkspaceId, job: &Job) -> Vec<StepView> {
+    let stage = &job.stages[workspace.stage];
+    let mut children: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (index, record) in stage.steps.iter().enumerate() {
+        children.entry(record.parent).or_default().push(index);
+    }
+    let mut lister = StepLister { workspace, job, records: &stage.steps, children, views: Vec::new() };
+
+    let (_, steps) = job.definition(workspace.stage);
+    let top_level = lister.take_children(None);
+    let unreached = match stage.status {
+        StageStatus::Pending | StageStatus::Running => StepStatus::Pending,
+        _ => StepStatus::Skipped,
+    };
+    lister.add_steps(steps, &top_level, unreached, 0);
     lister.views
 }
 
-impl Lister<'_> {
-    /// `parent` is `None` in a group that has not been reached.
-    fn list(&mut self, steps: &[Step], parent: Option<Option<usize>>, is_open: bool, depth: usize) {
-        let records = &self.job.stages[self.id.stage].steps;
-        let mut tries: Vec<Vec<usize>> = vec![Vec::new(); steps.len()];
-        for index in parent.and_then(|parent| self.inside.remove(&parent)).unwrap_or_default() {
-            records[index].path.last().into_iter().for_each(|place| tries[*place].push(index));
-        }
-        for (step, tries) in steps.iter().zip(tries) {
-            if tries.is_empty() {
-                let status = if is_open { StepStatus::Pending } else { StepStatus::Skipped };
-                self.views.push(StepView { status, ..unreached(step, depth) });
-                self.list(step.inner(), None, is_open, depth + 1);
+/// Walks a stage's definition together with the engine's records of its steps.
+struct StepLister<'a> {
+    workspace: WorkspaceId,
+    job: &'a Job,
+    records: &'a [StepRun],
+    /// The indexes of the records in each group or loop. Those at the top level are under `None`.
+    children: BTreeMap<Option<usize>, Vec<usize>>,
+    views: Vec<StepView>,
+}
+
+impl StepLister<'_> {
+    fn take_children(&mut self, parent: Option<usize>) -> Vec<usize> {
+        self.children.remove(&parent).unwrap_or_default()
+    }
+
+    /// Adds sibling steps, whose records are at `indexes`. A step without a record gets the status `unreached`.
+    fn add_steps(&mut self, steps: &[Step], indexes: &[usize], unreached: StepStatus, depth: usize) {
+        let mut tries_by_step = vec![Vec::new(); steps.len()];
+        for index in indexes {
+            if let Some(position) = self.records[*index].path.last() {
+                tries_by_step[*position].push(*index);
             }
-            tries.into_iter().for_each(|index| self.record(step, index, depth));
+        }
+        for (step, tries) in steps.iter().zip(tries_by_step) {
+            if tries.is_empty() {
+                self.views.push(StepView { status: unreached, ..StepView::of_definition(step, depth) });
+                self.add_steps(step.inner(), &[], unreached, depth + 1);
+            }
+            for index in tries {
+                self.add_record(step, index, depth);
+            }
         }
     }
 
-    fn record(&mut self, step: &Step, index: usize, depth: usize) {
-        let (job, position) = (self.job, self.id.stage);
-        let (records, choices) = (&job.stages[position].steps, job.choices(position, index));
-        let (record, id) = (&records[index], AttemptId { workspace: self.id, step: index }.to_string());
+    /// Adds one try of a step, and then whatever is inside it.
+    fn add_record(&mut self, step: &Step, index: usize, depth: usize) {
+        let record = &self.records[index];
+        self.views.push(self.view_of_record(step, index, depth));
+        let mut children = self.take_children(Some(index));
+        if record.shape == Shape::Loop {
+            children.sort_by_key(|child| self.records[*child].iteration);
+            for iteration in children {
+                self.add_record(step, iteration, depth + 1);
+            }
+        } else {
+            let unreached = if record.is_open() { StepStatus::Pending } else { StepStatus::Skipped };
+            self.add_steps(step.inner(), &children, unreached, depth + 1);
+        }
+    }
+
+    fn view_of_record(&self, step: &Step, index: usize, depth: usize) -> StepView {
+        let record = &self.records[index];
+        let attempt = AttemptId { workspace: self.workspace, step: index }.to_string();
+        let has_log = record.started.is_some() && !record.is_frame();
+        let choices = self.job.choices(self.workspace.stage, index);
         let mut view = StepView {
-            name: job.step_name(position, index),
+            name: self.job.step_name(self.workspace.stage, index),
             status: record.status,
-            attempt: record.started.filter(|_| !record.is_frame()).map(|_| id.clone()),
-            handle: (!choices.is_empty()).then_some(id),
+            attempt: has_log.then(|| attempt.clone()),
+            handle: (!choices.is_empty()).then_some(attempt),
             choices,
             message: record.message.clone(),
             started_at: record.started,
             ended_at: record.ended,
-            ..unreached(step, depth)
+            ..StepView::of_definition(step, depth)
         };
-        if record.shape != Shape::Loop {
-            self.views.push(view);
-            return self.list(step.inner(), Some(Some(index)), record.is_open(), depth + 1);
+        if record.shape == Shape::Loop {
+            view.kind = "loop".to_owned();
         }
-        "loop".clone_into(&mut view.kind);
-        self.views.push(view);
-        let mut iterations = self.inside.remove(&Some(index)).unwrap_or_default();
-        iterations.sort_by_key(|inner| records[*inner].iteration);
-        iterations.into_iter().for_each(|inner| self.record(step, inner, depth + 1));
-    }
-}
-
-fn unreached(step: &Step, depth: usize) -> StepView {
-    StepView {
-        id: step.id.clone(),
-        name: step.name.clone(),
-        kind: step.action.kind().to_owned(),
-        depth,
-        ..StepView::default()
+        view
     }
 }

@@ -1,16 +1,19 @@
-//! Why a target did or did not deploy.
+//! The answer to `belay why`: why a target did or did not deploy.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::runs::JobStatus;
-use super::{Rejection, RejectionCode, TargetView, Targets, World};
+use super::changes::{ChangeFinder, TargetAtCommit};
+use super::revisions::Revisions;
+use super::survey::AssessedJob;
+use super::{JobStatus, Rejection, RejectionCode, TargetView, Targets, World};
 use crate::base::snapshot::RefName;
-use crate::engine::trigger::{Assessment, Leniency, Promoter, TargetStatus, required_inputs, run_command};
-use crate::engine::{RunId, Trigger};
+use crate::daemon::store::{RunTables, StoreError};
+use crate::engine::trigger::{Context, Leniency, Promoter, TargetStatus, required_inputs, run_command};
+use crate::engine::{Ledger, RunId, Trigger};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
-use crate::model::plan::Change;
-use schemars::JsonSchema;
+use crate::model::plan::{Change, Revision};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Why {
@@ -45,130 +48,150 @@ pub struct LastRun {
     pub changes: Option<Vec<Change>>,
 }
 
-impl World {
-    pub fn why(&self, wanted: &Targets) -> Result<Vec<Why>, Rejection> {
-        let survey = self.survey();
-        let planned: Vec<TargetId> =
-            survey.planned.keys().filter(|target| target.service == wanted.service).copied().cloned().collect();
-        let targets = self
-            .find_targets(wanted, &planned)
-            .map_err(|unknown| self.explain_unused(wanted, planned.is_empty()).unwrap_or(unknown))?;
-
-        let mut answers = Vec::new();
-        for target in &targets {
-            let mut pipelines = Vec::new();
-            for (position, job) in survey.planned.get(target).into_iter().flatten() {
-                let (git_ref, assessment) = &survey.assessments[*position];
-                pipelines.push(self.pipeline_reason(target, git_ref, assessment, *job)?);
-            }
-            answers.push(Why { target: self.view(target, &survey), pipelines, last_run: self.last_run(target)? });
+/// Explains each of the wanted targets, with nothing left out for a limited token.
+pub fn why(world: &World, wanted: &Targets) -> Result<Vec<Why>, Rejection> {
+    let survey = world.survey();
+    let planned: Vec<TargetId> =
+        survey.planned_targets().filter(|target| target.service == wanted.service).cloned().collect();
+    let targets = match world.find_targets(wanted, &planned) {
+        Ok(targets) => targets,
+        Err(not_found) if planned.is_empty() => {
+            let unused = world.revisions().first_tip().and_then(|tip| explain_unused_service(tip, &wanted.service));
+            return Err(unused.unwrap_or(not_found));
         }
-        Ok(answers)
-    }
+        Err(not_found) => return Err(not_found),
+    };
 
-    fn pipeline_reason(
-        &self,
-        target: &TargetId,
-        git_ref: &RefName,
-        assessment: &Assessment,
-        job: usize,
-    ) -> Result<PipelineReason, Rejection> {
-        let plan = assessment.plan;
-        let standing = &assessment.standings[job];
-        let promoter = self.context().map(|context| Promoter::new(context, plan, Leniency::default()));
-        let promotion = promoter.and_then(|promoter| promoter.explain(&plan.jobs[job]));
-        let is_settled = *standing == TargetStatus::Done || promotion.is_some();
-        let by_hand = !plan.on_push && matches!(standing, TargetStatus::Owed | TargetStatus::Blocked(_));
-        let explanation = match promotion {
-            Some(explanation) => explanation,
-            None if by_hand && plan.pipeline.events.rules().next().is_some() => {
-                "waits for the pipeline's next schedule, webhook or artifact".to_owned()
-            }
-            None if by_hand => "waits to be run by hand".to_owned(),
-            None if *standing == TargetStatus::Done => self.explain_done(target, assessment, job),
-            None => assessment.explain(job),
-        };
-        let hint = match standing {
-            TargetStatus::Owed if by_hand => {
-                Some(format!("run `{}`", run_command(&self.state.ledger, plan, &plan.jobs[job], target)))
-            }
-            TargetStatus::Blocked(_) if by_hand => {
-                Some(format!("run `belay run {}{}`", plan.id(), required_inputs(&self.state.ledger, &plan.jobs)))
-            }
-            _ => assessment.next_move(job, self.first_tip().is_some_and(|(first, _)| first == git_ref)),
-        };
+    let explainer = PipelineExplainer {
+        ledger: &world.state.ledger,
+        revisions: world.revisions(),
+        changes: world.changes(),
+        context: world.context(),
+    };
+    let mut answers = Vec::new();
+    for target in &targets {
+        let mut pipelines = Vec::new();
+        for planned in survey.planned_jobs(target) {
+            pipelines.push(explainer.reason(target, planned)?);
+        }
+        let last_run = last_run(target, world.store.runs_table(), world.changes())?;
+        answers.push(Why { target: survey.view(target), pipelines, last_run });
+    }
+    Ok(answers)
+}
+
+/// Says what one pipeline has done about a target, or what it waits for.
+struct PipelineExplainer<'a> {
+    ledger: &'a Ledger,
+    revisions: Revisions<'a>,
+    changes: ChangeFinder<'a>,
+    context: Option<Context<'a>>,
+}
+
+impl PipelineExplainer<'_> {
+    fn reason(&self, target: &TargetId, planned: AssessedJob) -> Result<PipelineReason, StoreError> {
+        let plan = planned.assessment.plan;
+        let promotion = self.explain_promotion(planned);
+        let has_pending_changes = promotion.is_none() && *planned.status() != TargetStatus::Done;
         Ok(PipelineReason {
             pipeline: plan.id().to_owned(),
-            git_ref: git_ref.clone(),
+            git_ref: planned.git_ref.clone(),
             on_push: plan.on_push,
-            explanation,
-            hint,
-            changes: if is_settled { Vec::new() } else { self.pending_changes(target, git_ref, assessment, job)? },
+            explanation: promotion.unwrap_or_else(|| self.explain_status(target, planned)),
+            hint: self.hint(target, planned),
+            changes: if has_pending_changes { self.pending_changes(target, planned)? } else { Vec::new() },
         })
     }
 
-    /// A pipeline that has nothing left to do may have been overwritten by another, or from another ref.
-    fn explain_done(&self, target: &TargetId, assessment: &Assessment, job: usize) -> String {
-        let own = assessment.marks[job].and_then(|mark| Some((mark.proof.release?, mark.fingerprint)));
-        let state = self.state.ledger.targets.get(target);
-        let running = state.and_then(|state| state.unconfirmed().or(state.good.as_ref()));
-        match own.zip(running) {
-            Some(((own, fingerprint), running)) if running.id > own && running.fingerprint != fingerprint => format!(
-                "was deployed, but {} from `{}` on {} has replaced it",
-                running.describe(),
-                running.origin.pipeline,
-                running.origin.git_ref
-            ),
-            _ => assessment.explain(job),
+    fn explain_promotion(&self, planned: AssessedJob) -> Option<String> {
+        Promoter::new(self.context?, planned.assessment.plan, Leniency::default()).explain(planned.job())
+    }
+
+    fn explain_status(&self, target: &TargetId, planned: AssessedJob) -> String {
+        let plan = planned.assessment.plan;
+        match planned.status() {
+            TargetStatus::Owed | TargetStatus::Blocked(_) if !plan.on_push => {
+                if plan.pipeline.events.rules().next().is_some() {
+                    "waits for the pipeline's next schedule, webhook or artifact".to_owned()
+                } else {
+                    "waits to be run by hand".to_owned()
+                }
+            }
+            TargetStatus::Done if let Some(replaced) = self.explain_replaced(target, planned) => replaced,
+            _ => planned.assessment.explain(planned.index),
+        }
+    }
+
+    /// Says so if another pipeline, or another ref, has deployed over what this pipeline deployed.
+    fn explain_replaced(&self, target: &TargetId, planned: AssessedJob) -> Option<String> {
+        let mark = planned.assessment.marks[planned.index]?;
+        let own_release = mark.proof.release?;
+        let state = self.ledger.targets.get(target)?;
+        let running = state.unconfirmed().or(state.good.as_ref())?;
+        if running.id <= own_release || running.fingerprint == mark.fingerprint {
+            return None;
+        }
+        Some(format!(
+            "was deployed, but {} from `{}` on {} has replaced it",
+            running.describe(),
+            running.origin.pipeline,
+            running.origin.git_ref
+        ))
+    }
+
+    fn hint(&self, target: &TargetId, planned: AssessedJob) -> Option<String> {
+        let plan = planned.assessment.plan;
+        match planned.status() {
+            TargetStatus::Owed if !plan.on_push => {
+                Some(format!("run `{}`", run_command(self.ledger, plan, planned.job(), target)))
+            }
+            TargetStatus::Blocked(_) if !plan.on_push => {
+                Some(format!("run `belay run {}{}`", plan.id(), required_inputs(self.ledger, &plan.jobs)))
+            }
+            _ => planned.assessment.next_move(planned.index, self.revisions.is_first_branch(planned.git_ref)),
         }
     }
 
     /// Lists what is in Git for a job, and is not live.
-    fn pending_changes(
-        &self,
-        target: &TargetId,
-        git_ref: &RefName,
-        assessment: &Assessment,
-        job: usize,
-    ) -> Result<Vec<Change>, Rejection> {
-        let plan = assessment.plan;
-        let at_tip = (plan.id(), git_ref, &*plan.commit);
-        if let Some(live) = self.state.ledger.good(target)
-            && let Some(contents) = assessment.expected_contents(job, git_ref)
+    fn pending_changes(&self, target: &TargetId, planned: AssessedJob) -> Result<Vec<Change>, StoreError> {
+        let AssessedJob { git_ref, assessment, index } = planned;
+        let at_tip =
+            TargetAtCommit { target, pipeline: assessment.plan.id(), git_ref, commit: &assessment.plan.commit };
+        if let Some(live) = self.ledger.good(target)
+            && let Some(contents) = assessment.expected_contents(index, git_ref)
         {
-            return Ok(self.changes_from(live, target, at_tip, &contents)?);
+            return self.changes.since_release(live, at_tip, &contents);
         }
-        let Some(mark) = assessment.marks[job] else { return Ok(Vec::new()) };
-        Ok(self.changes_in_git((target, (plan.id(), git_ref, &mark.commit)), (target, at_tip))?)
+        let Some(mark) = assessment.marks[index] else { return Ok(Vec::new()) };
+        self.changes.in_git(TargetAtCommit { commit: &mark.commit, ..at_tip }, at_tip)
     }
+}
 
-    fn last_run(&self, target: &TargetId) -> Result<Option<LastRun>, Rejection> {
-        let Some((id, job)) = self.store.last_job(target)? else { return Ok(None) };
-        let Some(origin) = self.store.run_summary(id)?.map(|run| run.origin) else { return Ok(None) };
-        Ok(Some(LastRun {
-            id,
-            pipeline: origin.pipeline.clone(),
-            trigger: origin.trigger,
-            commit: origin.commit.id.clone(),
-            status: JobStatus::of(&job),
-            note: job.note.clone(),
-            changes: self.changes_of(&job, &origin)?,
-        }))
-    }
+fn last_run(target: &TargetId, runs: RunTables, changes: ChangeFinder) -> Result<Option<LastRun>, StoreError> {
+    let Some((id, job)) = runs.last_job(target)? else { return Ok(None) };
+    let Some(run) = runs.summary(id)? else { return Ok(None) };
+    Ok(Some(LastRun {
+        id,
+        pipeline: run.origin.pipeline.clone(),
+        trigger: run.origin.trigger,
+        commit: run.origin.commit.id.clone(),
+        status: JobStatus::of(&job),
+        note: job.note.clone(),
+        changes: changes.of_job(&job, &run.origin)?,
+    }))
+}
 
-    /// Explains a service that is in Git and has no targets.
-    fn explain_unused(&self, wanted: &Targets, unplanned: bool) -> Option<Rejection> {
-        let (_, tip) = self.first_tip().filter(|_| unplanned)?;
-        let (key, slot) =
-            tip.catalog.find(Kind::Service, &wanted.service).filter(|(key, _)| key.id == wanted.service)?;
-        let broken = slot.entity.as_ref().err().or_else(|| tip.plans.values().find_map(|plan| plan.as_ref().err()));
-        Some(match broken {
-            Some(problem) => RejectionCode::NotFound
-                .because(format!("`{}` has no targets, and a file is broken: {problem}", key.id), "fix it and commit"),
-            None => RejectionCode::NotFound.because(
-                format!("no pipeline deploys `{}`", key.id),
-                format!("add `service: {}` to a pipeline", key.id),
-            ),
-        })
+/// Explains a service that has no targets. Returns `None` if Git has no service with that id.
+fn explain_unused_service(tip: &Revision, service: &str) -> Option<Rejection> {
+    let (key, slot) = tip.catalog.find(Kind::Service, service)?;
+    if key.id != service {
+        return None;
     }
+    let broken_pipeline = tip.plans.values().find_map(|plan| plan.as_ref().err());
+    if let Some(problem) = slot.entity.as_ref().err().or(broken_pipeline) {
+        let message = format!("`{service}` has no targets, and a file is broken: {problem}");
+        return Some(RejectionCode::NotFound.because(message, "fix it and commit"));
+    }
+    let hint = format!("add `service: {service}` to a pipeline");
+    Some(RejectionCode::NotFound.because(format!("no pipeline deploys `{service}`"), hint))
 }

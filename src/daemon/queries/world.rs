@@ -1,22 +1,30 @@
-//! Everything that is known: the engine's state, the tips of the watched refs, and the store.
+//! Everything that the daemon knows: the engine's state, the tips of the watched refs, and the store.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Rejection, RejectionCode, Targets};
+use super::changes::ChangeFinder;
+use super::known_targets::KnownTargets;
+use super::revisions::{RevisionCache, Revisions};
+use super::rollback::RollbackPlanner;
+use super::survey::Survey;
+use super::{Rejection, RejectionCode, Targets, Visible};
 use crate::base::diagnostic::Diagnostic;
-use crate::base::snapshot::{Commit, RefName, Tree};
+use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
+use crate::daemon::drift::Finding;
 use crate::daemon::git::{Settled, WatchedRefs};
 use crate::daemon::store::{RefRecord, Store, StoreError};
-use crate::engine::{Run, RunId, State};
-use crate::model::catalog::{Catalog, Remembered, TargetId};
+use crate::engine::trigger::Context;
+use crate::engine::{Ledger, Run, RunId, State};
+use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
 use crate::model::plan::{DeploymentSpec, HealthChecksByRef, Revision};
+use crate::system::access::Principal;
 
+/// What the daemon knows at one moment. Only the writer changes it; queries borrow the parts that they read.
 pub struct World {
     pub store: Store,
     pub state: State,
@@ -24,20 +32,20 @@ pub struct World {
     /// The active refs, read and planned.
     pub tips: BTreeMap<RefName, Arc<Revision>>,
     /// Other commits that have been read lately.
-    pub past: RefCell<Vec<(RefName, Arc<Revision>)>>,
+    pub past: RevisionCache,
     pub now: Time,
     /// `None` until a watched ref has been seen.
     pub source: Option<SourceRecord>,
     /// What is wrong with the repository as a whole, or with the state folder.
     pub problems: Vec<Diagnostic>,
-    /// Not stored: it is found anew after a start.
-    pub drift: BTreeMap<TargetId, crate::daemon::drift::Finding>,
+    /// The result of each target's last drift check. It is not stored, so it is empty after a start.
+    pub drift: BTreeMap<TargetId, Finding>,
 }
 
 /// What was being watched when refs were last seen.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SourceRecord {
-    /// Without any password.
+    /// The repository's path or URL, without any password.
     pub location: String,
     pub refs: WatchedRefs,
     pub first_branch: String,
@@ -45,114 +53,164 @@ pub struct SourceRecord {
 }
 
 impl SourceRecord {
+    /// The key of its setting in the store.
     pub const KEY: &str = "source";
 }
 
+/// Loading from the store.
 impl World {
     pub fn load(store: Store) -> Result<Self, StoreError> {
-        let state = State::new(BTreeMap::new(), Default::default(), 1);
-        let mut world = Self {
+        let mut loaded = Self {
             store,
-            state,
+            state: State::new(BTreeMap::new(), Ledger::default(), 1),
             refs: BTreeMap::new(),
             tips: BTreeMap::new(),
-            past: RefCell::default(),
+            past: RevisionCache::default(),
             now: Time::now(),
             source: None,
             problems: Vec::new(),
             drift: BTreeMap::new(),
         };
-        world.reload()?;
-        Ok(world)
+        loaded.reload()?;
+        Ok(loaded)
     }
 
-    /// Forgets whatever has not been committed.
+    /// Reads the store again, and so forgets whatever has not been committed.
     pub fn reload(&mut self) -> Result<(), StoreError> {
-        self.source = self.store.setting(SourceRecord::KEY)?;
-        self.refs = self.store.refs()?;
-        let mut old = std::mem::take(&mut self.tips);
+        self.source = self.store.settings().get(SourceRecord::KEY)?;
+        self.refs = self.store.refs().all()?;
+        self.load_tips()?;
+        self.state = self.load_engine_state()?;
+        self.load_gate_rules();
+        for (target, equivalents) in self.rollbacks().equivalents_of_shared_targets()? {
+            self.state.ledger.targets.entry(target).or_default().equivalents = equivalents;
+        }
+        for (target, bars) in self.rollbacks().bars_for_old_holds()? {
+            self.state.ledger.add_bars(&target, bars);
+        }
+        Ok(())
+    }
+
+    /// Reads and plans the commit of each active ref, unless that tip is in memory already.
+    fn load_tips(&mut self) -> Result<(), StoreError> {
+        let mut old_tips = std::mem::take(&mut self.tips);
         for (name, record) in &self.refs {
             let Some(commit) = &record.active else { continue };
-            let tip = match old.remove(name).filter(|tip| *tip.commit == *commit) {
-                Some(tip) => tip,
-                None => self.stored_revision(commit, name, &record.remembered)?.into(),
+            let tip = match old_tips.remove(name) {
+                Some(tip) if *tip.commit == *commit => tip,
+                _ => Arc::new(self.revisions().read_from_store(commit, name, &record.remembered)?),
             };
             self.tips.insert(name.clone(), tip);
         }
-        // Most live releases were made from what a tip has too, and thousands of second copies would double the memory.
-        let jobs = self.tips.values().flat_map(|tip| tip.healthy_plans()).flat_map(|plan| &plan.jobs);
-        let planned = HashMap::<_, _>::from_iter(
-            jobs.flat_map(|job| &job.content).map(|content| (content.spec.subject, &content.spec)),
-        );
-        let stored = |spec: &DeploymentSpec| serde_json::to_string(spec).ok();
-        self.state = self.store.load(|spec| {
-            planned
-                .get(&spec.subject)
-                .copied()
-                .filter(|own| stored(own).is_some_and(|own| Some(own) == stored(&spec)))
-                .cloned()
-                .unwrap_or(spec)
-        })?;
-        self.load_gate_rules();
-        self.load_equivalents()?;
-        self.bar_what_is_held()
+        Ok(())
     }
 
-    /// Gives the engine the rules at the tip of the first branch, and each tip's secrets.
-    pub fn load_gate_rules(&mut self) {
-        if let Some((_, tip)) = self.first_tip() {
-            self.state.ledger.gate_rules = tip.gate_rules.clone();
+    /// Loads the engine's state, in which a live release shares its spec with a tip that plans the same.
+    ///
+    /// That is so for most releases, and thousands of second copies would double the memory.
+    fn load_engine_state(&self) -> Result<State, StoreError> {
+        let mut planned_specs = HashMap::new();
+        for job in self.revisions().planned_jobs() {
+            if let Ok(content) = &job.content {
+                planned_specs.insert(content.spec.subject, &content.spec);
+            }
         }
-        let first_branch = self.first_tip().map(|(_, tip)| &**tip);
+        self.store.engine_state().load(|stored| match planned_specs.get(&stored.subject) {
+            Some(planned) if are_stored_alike(planned, &stored) => Arc::clone(planned),
+            _ => stored,
+        })
+    }
+
+    /// Gives the engine what it takes from the tips: the first branch's gate rules, and each ref's health checks and
+    /// encrypted secrets.
+    pub fn load_gate_rules(&mut self) {
+        let first_tip = self.first_tip().map(|(_, tip)| Arc::clone(tip));
+        let ledger = &mut self.state.ledger;
+        if let Some(tip) = &first_tip {
+            ledger.gate_rules = tip.gate_rules.clone();
+        }
         let tips = self.tips.iter().map(|(name, tip)| (name, &**tip));
-        self.state.ledger.health_checks = HealthChecksByRef::read(first_branch, tips);
+        ledger.health_checks = HealthChecksByRef::read(first_tip.as_deref(), tips);
+
         let secrets_at = |tip: &Revision| {
             let ids = tip.catalog.of_kind(Kind::Secret).map(|(key, _)| &key.id);
             ids.filter_map(|id| Some((id.clone(), tip.catalog.ciphertext(id)?))).collect()
         };
-        self.state.ledger.secrets = self.tips.iter().map(|(name, tip)| (name.clone(), secrets_at(tip))).collect();
+        ledger.secrets = self.tips.iter().map(|(name, tip)| (name.clone(), secrets_at(tip))).collect();
     }
+}
 
-    /// Reads a commit from belay's own copy.
-    pub fn stored_revision(
-        &self,
-        commit: &Commit,
-        git_ref: &RefName,
-        remembered: &Remembered,
-    ) -> Result<Revision, StoreError> {
-        let similar = self.first_tip().map(|(_, tip)| &tip.catalog.tree);
-        let catalog = Catalog::load(Tree::load(commit.tree, &self.store, similar)?, &self.store, None, remembered)?;
-        Ok(Revision::new(commit.clone(), catalog, Some(git_ref), &self.store))
-    }
-
+/// Looking things up.
+impl World {
+    /// Returns the first watched branch and its tip, which gates and triggers are read from.
     pub fn first_tip(&self) -> Option<(&RefName, &Arc<Revision>)> {
-        self.tips.get_key_value(&RefName::Branch(self.source.as_ref()?.first_branch.clone()))
+        let first_branch = RefName::Branch(self.source.as_ref()?.first_branch.clone());
+        self.tips.get_key_value(&first_branch)
     }
 
+    /// Returns a commit, read and planned.
+    pub fn revision(&self, commit: &Commit, git_ref: &RefName) -> Result<Arc<Revision>, StoreError> {
+        self.revisions().get(commit, git_ref)
+    }
+
+    /// Returns a run, whether or not it has ended.
     pub fn run(&self, id: RunId) -> Result<Run, Rejection> {
-        let run = self.state.runs.get(&id).cloned().map_or_else(|| self.store.run(id), |run| Ok(Some(run)))?;
-        run.ok_or_else(|| RejectionCode::NotFound.because(format!("there is no run {id}"), "`belay runs` lists them"))
+        if let Some(run) = self.state.runs.get(&id) {
+            return Ok(run.clone());
+        }
+        match self.store.runs_table().get(id)? {
+            Some(run) => Ok(run),
+            None => Err(RejectionCode::NotFound.because(format!("there is no run {id}"), "`belay runs` lists them")),
+        }
     }
 
     /// Lists every target that a pipeline names, that a run has yet to finish, or that has a state.
     pub fn known_targets(&self) -> BTreeSet<&TargetId> {
-        let planned = self.tips.values().flat_map(|tip| tip.healthy_plans()).flat_map(|plan| &plan.jobs);
-        // A target made of a broken or misspelt name is no target; its diagnostic speaks for it.
-        let planned = planned.filter(|job| job.content.is_ok()).flat_map(|job| &job.target);
-        let in_runs = self.state.jobs().flat_map(|(_, job)| &job.work.target);
-        planned.chain(in_runs).chain(self.state.ledger.targets.keys()).collect()
+        self.targets().all()
     }
 
     /// Finds the targets that a person means, among the known ones and `others`.
     pub fn find_targets(&self, wanted: &Targets, others: &[TargetId]) -> Result<Vec<TargetId>, Rejection> {
-        let mut known = self.known_targets();
-        known.extend(others);
-        let known: Vec<&TargetId> = known.into_iter().collect();
-        let mut filter = wanted.filter();
-        self.first_tip().into_iter().for_each(|(_, tip)| filter.resolve_names(&tip.catalog));
-        filter
-            .check(&known)
-            .map_err(|(missing, hint)| RejectionCode::NotFound.because(format!("belay deploys {missing}"), hint))?;
-        Ok(known.into_iter().filter(|target| filter.matches(target)).cloned().collect())
+        self.targets().find(wanted, others)
+    }
+
+    /// Returns what triggers are decided against: the tip of the first branch, now.
+    pub fn context(&self) -> Option<Context<'_>> {
+        let (git_ref, tip) = self.first_tip()?;
+        Some(Context { state: &self.state, history: self, git_ref, tip, now: self.now })
+    }
+}
+
+/// The queries, each with the parts that it reads.
+impl World {
+    pub fn changes(&self) -> ChangeFinder<'_> {
+        ChangeFinder::new(&self.store, self.revisions(), &self.state.ledger)
+    }
+
+    pub fn rollbacks(&self) -> RollbackPlanner<'_> {
+        RollbackPlanner::new(self.store.releases_table(), self.revisions(), &self.state.ledger, self.changes())
+    }
+
+    pub fn survey(&self) -> Survey<'_> {
+        Survey::new(self.revisions(), &self.state, &self.drift, self.now)
+    }
+
+    pub fn seen_by<'a>(&'a self, who: &'a Principal) -> Visible<'a> {
+        Visible { world: self, who }
+    }
+
+    pub(super) fn revisions(&self) -> Revisions<'_> {
+        Revisions::new(&self.store, &self.tips, self.first_tip(), &self.past)
+    }
+
+    pub(super) fn targets(&self) -> KnownTargets<'_> {
+        KnownTargets::new(self.revisions(), &self.state)
+    }
+}
+
+fn are_stored_alike(one: &DeploymentSpec, other: &DeploymentSpec) -> bool {
+    match (serde_json::to_string(one), serde_json::to_string(other)) {
+        (Ok(one), Ok(other)) => one == other,
+        _ => false,
     }
 }

@@ -1,46 +1,76 @@
-//! belay's own copy of snapshots, which no force-push or gc can take away.
+//! belay's own copy of snapshots, which no force-push or `git gc` can take away.
 
 use std::io;
 
+use super::sql::Sql;
+use super::unused_objects::RecentImports;
 use super::{Result, Store};
 use crate::base::snapshot::{Entry, ObjectId, Objects, Tree};
 
-impl Store {
-    /// Copies in whatever of `tree` is not stored yet. `stored` is a tree that is known to be,
-    /// which spares looking up the entries that the two share.
-    pub fn import(&self, tree: &Tree, stored: Option<&Tree>, source: &dyn Objects) -> Result<()> {
-        self.imported.borrow_mut().iter_mut().for_each(|imported| imported.push(tree.id()));
-        self.copy(tree, stored, source)
+pub struct ObjectTable<'a> {
+    pub(super) sql: &'a Sql,
+    pub(super) recent_imports: &'a RecentImports,
+}
+
+impl ObjectTable<'_> {
+    pub fn contains(&self, id: ObjectId) -> Result<bool> {
+        let found = self.sql.value::<bool>("SELECT 1 FROM objects WHERE id = ?", [id.as_bytes()])?;
+        Ok(found.is_some())
     }
 
-    fn copy(&self, tree: &Tree, stored: Option<&Tree>, source: &dyn Objects) -> Result<()> {
-        if self.has(tree.id())? {
+    /// Copies in whatever of `tree` is not stored yet.
+    ///
+    /// `stored` is a tree that is known to be stored. The entries that the two trees share need not be looked up.
+    pub fn import(&self, tree: &Tree, stored: Option<&Tree>, source: &dyn Objects) -> Result<()> {
+        self.recent_imports.record(tree.id());
+        self.copy_folder(tree, stored, source)
+    }
+
+    /// Stores a folder after everything in it, so a folder that is stored is always complete.
+    fn copy_folder(&self, folder: &Tree, stored: Option<&Tree>, source: &dyn Objects) -> Result<()> {
+        if self.contains(folder.id())? {
             return Ok(());
         }
-        for (name, entry) in tree.entries() {
-            match (entry, stored.and_then(|stored| stored.entries().get(name))) {
-                (entry, Some(old)) if entry == old => {}
-                (Entry::Folder(inner), Some(Entry::Folder(old))) => self.copy(inner, Some(old), source)?,
-                (Entry::Folder(inner), _) => self.copy(inner, None, source)?,
-                (Entry::File(file), _) if !self.has(file.id)? => self.put(file.id, &source.read(file.id)?)?,
-                _ => {}
+        for (name, entry) in folder.entries() {
+            let stored_entry = stored.and_then(|stored| stored.entries().get(name));
+            if stored_entry == Some(entry) {
+                continue;
+            }
+            match (entry, stored_entry) {
+                (Entry::Folder(inner), Some(Entry::Folder(old))) => self.copy_folder(inner, Some(old), source)?,
+                (Entry::Folder(inner), _) => self.copy_folder(inner, None, source)?,
+                (Entry::File(file), _) => self.copy_file(file.id, source)?,
+                (Entry::Link(_) | Entry::MissingSubmodule(_), _) => {}
             }
         }
-        self.put(tree.id(), &tree.encode())
+        self.insert(folder.id(), &folder.encode())
     }
 
-    pub fn has(&self, id: ObjectId) -> Result<bool> {
-        Ok(self.value::<bool>("SELECT 1 FROM objects WHERE id = ?", [id.as_bytes()])?.is_some())
+    fn copy_file(&self, id: ObjectId, source: &dyn Objects) -> Result<()> {
+        if self.contains(id)? {
+            return Ok(());
+        }
+        self.insert(id, &source.read(id)?)
     }
 
-    fn put(&self, id: ObjectId, bytes: &[u8]) -> Result<()> {
-        self.write("INSERT OR IGNORE INTO objects VALUES (?, ?)", [id.as_bytes(), bytes])
+    fn insert(&self, id: ObjectId, bytes: &[u8]) -> Result<()> {
+        self.sql.execute("INSERT OR IGNORE INTO objects VALUES (?, ?)", [id.as_bytes(), bytes])
     }
 }
 
+impl Objects for ObjectTable<'_> {
+    fn read(&self, id: ObjectId) -> io::Result<Vec<u8>> {
+        match self.sql.value("SELECT bytes FROM objects WHERE id = ?", [id.as_bytes()]) {
+            Ok(Some(bytes)) => Ok(bytes),
+            Ok(None) => Err(io::Error::other(format!("the object {id} is missing from the state database"))),
+            Err(error) => Err(io::Error::other(error)),
+        }
+    }
+}
+
+/// Lets a whole connection be handed to code that only reads snapshots, such as the runner.
 impl Objects for Store {
     fn read(&self, id: ObjectId) -> io::Result<Vec<u8>> {
-        let bytes = self.value("SELECT bytes FROM objects WHERE id = ?", [id.as_bytes()]).map_err(io::Error::other)?;
-        bytes.ok_or_else(|| io::Error::other(format!("the object {id} is missing from the state database")))
+        self.objects().read(id)
     }
 }

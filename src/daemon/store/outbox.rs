@@ -1,28 +1,30 @@
-//! The messages that are to be sent, and the alerts that are open.
+//! The notifications that wait to be sent, and the latest that were sent or given up.
 
+use rusqlite::Row;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Json, Result, Store, column, signed};
+use super::Result;
+use super::sql::{Json, Sql, json_column, read_id, signed};
 use crate::base::time::Time;
-use crate::daemon::notifications::content::{Alert, Message};
-use crate::model::plan::Route;
+use crate::daemon::notifications::content::Message;
 
-/// How many that have been sent or given up are kept.
-const KEPT: i64 = 5000;
+/// How many messages are kept after they have been sent or given up.
+const FINISHED_MESSAGES_KEPT: i64 = 5000;
 
+/// A message for one route, and how far sending it has got.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OutboxMessage {
     #[serde(skip)]
     pub id: u64,
-    /// The name of its notification.
+    /// The name of the `notification` entity that says where to send it.
     pub route: String,
     pub message: Message,
     pub state: OutboxState,
     pub tries: u32,
-    /// When it is next tried, or when it was last.
+    /// The time of the next try while the message waits, and of the last try afterwards.
     pub due: Time,
-    /// Until when its service has asked belay to wait.
+    /// Until when the receiving service has asked belay to wait.
     pub not_before: Time,
     pub problem: Option<String>,
 }
@@ -35,80 +37,65 @@ pub enum OutboxState {
     Failed,
 }
 
-fn letter(row: &rusqlite::Row) -> rusqlite::Result<OutboxMessage> {
-    Ok(OutboxMessage { id: row.get::<_, i64>(0)? as u64, ..column(row, 1)? })
+pub struct OutboxTable<'a> {
+    pub(super) sql: &'a Sql,
 }
 
-impl Store {
-    /// Does nothing if the route has had a letter with that key.
-    pub fn add_letter(&self, route: &str, key: Option<&str>, message: Message) -> Result<()> {
-        let due = message.notice.at;
-        let letter = OutboxMessage {
+impl OutboxTable<'_> {
+    /// Queues a message. `key` deduplicates: nothing is queued if the route has had a message with that key.
+    pub fn add(&self, route: &str, key: Option<&str>, message: Message) -> Result<()> {
+        let queued = OutboxMessage {
             id: 0,
             route: route.to_owned(),
+            due: message.notice.at,
             message,
             state: OutboxState::Waiting,
             tries: 0,
-            due,
             not_before: Time(0),
             problem: None,
         };
-        self.write(
-            "INSERT OR IGNORE INTO outbox (route, key, waiting, data) VALUES (?, ?, 1, ?)",
-            (route, key, Json(letter)),
-        )
+        let statement = "INSERT OR IGNORE INTO outbox (route, key, waiting, data) VALUES (?, ?, 1, ?)";
+        self.sql.execute(statement, (route, key, Json(queued)))
     }
 
-    pub fn save_letter(&self, letter: &OutboxMessage) -> Result<()> {
-        let (id, is_waiting) = (signed(letter.id), letter.state == OutboxState::Waiting);
-        self.write("UPDATE outbox SET waiting = ?, data = ? WHERE id = ?", (is_waiting, Json(letter), id))?;
-        self.write("DELETE FROM outbox WHERE id < ? AND NOT waiting", [id - KEPT])
+    /// Saves a message's progress, and deletes the finished messages that are much older.
+    pub fn update(&self, message: &OutboxMessage) -> Result<()> {
+        let id = signed(message.id);
+        let is_waiting = message.state == OutboxState::Waiting;
+        self.sql.execute("UPDATE outbox SET waiting = ?, data = ? WHERE id = ?", (is_waiting, Json(message), id))?;
+        self.sql.execute("DELETE FROM outbox WHERE id < ? AND NOT waiting", [id - FINISHED_MESSAGES_KEPT])
     }
 
-    /// Returns the oldest letter that waits on each route.
-    pub fn next_letters(&self) -> Result<Vec<OutboxMessage>> {
-        self.rows(
-            "SELECT id, data FROM outbox WHERE id IN (SELECT min(id) FROM outbox WHERE waiting GROUP BY route)",
-            [],
-            letter,
-        )
+    /// Returns the oldest waiting message of each route, whether or not it is due yet.
+    pub fn next_per_route(&self) -> Result<Vec<OutboxMessage>> {
+        let query = "SELECT id, data FROM outbox WHERE id IN (SELECT min(id) FROM outbox WHERE waiting GROUP BY route)";
+        self.sql.rows(query, [], read_message)
     }
 
-    /// Returns the last letter that a route has finished with.
-    pub fn last_letter(&self, route: &str) -> Result<Option<OutboxMessage>> {
-        Ok(self
-            .rows(
-                "SELECT id, data FROM outbox WHERE +route = ? AND NOT waiting ORDER BY id DESC LIMIT 1",
-                [route],
-                letter,
-            )?
-            .pop())
+    /// Returns a route's latest message that was sent or given up.
+    pub fn last_finished(&self, route: &str) -> Result<Option<OutboxMessage>> {
+        // The `+` keeps SQLite from using the index on `route`, so that it reads by id and stops at the first match.
+        let query = "SELECT id, data FROM outbox WHERE +route = ? AND NOT waiting ORDER BY id DESC LIMIT 1";
+        self.sql.row(query, [route], read_message)
     }
 
-    /// Lists letters, newest first.
-    pub fn letters(&self, limit: usize) -> Result<Vec<OutboxMessage>> {
-        self.rows("SELECT id, data FROM outbox ORDER BY id DESC LIMIT ?", [signed(limit)], letter)
+    /// Lists messages, newest first.
+    pub fn list(&self, limit: usize) -> Result<Vec<OutboxMessage>> {
+        self.sql.rows("SELECT id, data FROM outbox ORDER BY id DESC LIMIT ?", [signed(limit)], read_message)
     }
 
-    pub fn letters_waiting(&self) -> Result<i64> {
-        Ok(self.value("SELECT count(*) FROM outbox WHERE waiting", [])?.unwrap_or(0))
+    pub fn count_waiting(&self) -> Result<i64> {
+        self.sql.number("SELECT count(*) FROM outbox WHERE waiting", [])
     }
 
-    /// Counts a route's letters whose keys are `family`, a space, and more.
-    pub fn letters_of(&self, route: &str, family: &str) -> Result<usize> {
-        let sql = "SELECT count(*) FROM outbox WHERE route = ?1 AND key > ?2 || ' ' AND key < ?2 || '!'";
-        Ok(self.value::<i64>(sql, [route, family])?.unwrap_or(0) as usize)
+    /// Counts a route's messages whose keys are `prefix`, a space, and more.
+    pub fn count_with_key_prefix(&self, route: &str, prefix: &str) -> Result<usize> {
+        // `!` is the character after the space.
+        let query = "SELECT count(*) FROM outbox WHERE route = ?1 AND key > ?2 || ' ' AND key < ?2 || '!'";
+        Ok(self.sql.number(query, [route, prefix])? as usize)
     }
+}
 
-    /// Returns whether the route had not been told of it.
-    pub fn open_alert(&self, alert: &Alert, name: &str, route: &Route) -> Result<bool> {
-        self.write("INSERT OR IGNORE INTO alerts VALUES (?, ?, ?)", (Json(alert), name, Json(route)))?;
-        Ok(self.connection.changes() > 0)
-    }
-
-    /// Returns the routes that had been told of it, as they were then.
-    pub fn close_alert(&self, alert: &Alert) -> Result<Vec<(String, Route)>> {
-        let sql = "DELETE FROM alerts WHERE alert = ? RETURNING route, data";
-        self.rows(sql, [Json(alert)], |row| Ok((row.get(0)?, column(row, 1)?)))
-    }
+fn read_message(row: &Row) -> rusqlite::Result<OutboxMessage> {
+    Ok(OutboxMessage { id: read_id(row)?, ..json_column(row, 1)? })
 }

@@ -1,22 +1,24 @@
-//! What belay last saw on each watched ref.
+//! What belay last saw on each watched ref, and the force-pushes that it has noticed.
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Json, Result, Store, column};
+use super::Result;
+use super::sql::{Json, Sql, json_column};
 use crate::base::snapshot::{Commit, RefName, SeenCommit};
 use crate::base::time::Time;
 use crate::model::catalog::Remembered;
-use schemars::JsonSchema;
 
+/// What belay last saw on a branch or a tag.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RefRecord {
     pub commit_id: String,
     /// `None` for a branch that is gone, and for a tag with nothing left to do.
     pub active: Option<Commit>,
     pub remembered: Remembered,
-    /// Its latest tips, oldest first, if the source is shallow and so forgets them.
+    /// The ref's latest tips, oldest first, if the source is shallow and so forgets them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub seen: Vec<SeenCommit>,
 }
@@ -31,24 +33,25 @@ pub struct Rewrite {
     pub at: Time,
 }
 
-impl Store {
-    pub fn refs(&self) -> Result<BTreeMap<RefName, RefRecord>> {
-        Ok(self
-            .rows("SELECT name, data FROM refs", [], |row| Ok((column(row, 0)?, column(row, 1)?)))?
-            .into_iter()
-            .collect())
+pub struct RefTables<'a> {
+    pub(super) sql: &'a Sql,
+}
+
+impl RefTables<'_> {
+    pub fn all(&self) -> Result<BTreeMap<RefName, RefRecord>> {
+        self.sql.rows("SELECT name, data FROM refs", [], |row| Ok((json_column(row, 0)?, json_column(row, 1)?)))
     }
 
-    pub fn set_ref(&self, name: &RefName, record: &RefRecord) -> Result<()> {
-        self.write("INSERT OR REPLACE INTO refs VALUES (?, ?)", (Json(name), Json(record)))
+    pub fn set(&self, name: &RefName, record: &RefRecord) -> Result<()> {
+        self.sql.execute("INSERT OR REPLACE INTO refs VALUES (?, ?)", (Json(name), Json(record)))
     }
 
     pub fn add_rewrite(&self, rewrite: &Rewrite) -> Result<()> {
-        self.write("INSERT INTO rewrites (data) VALUES (?)", [Json(rewrite)])
+        self.sql.execute("INSERT INTO rewrites (data) VALUES (?)", [Json(rewrite)])
     }
 
     /// Lists the latest rewrites, newest first.
     pub fn rewrites(&self, limit: u32) -> Result<Vec<Rewrite>> {
-        self.rows("SELECT data FROM rewrites ORDER BY id DESC LIMIT ?", [limit], |row| column(row, 0))
+        self.sql.json_rows("SELECT data FROM rewrites ORDER BY id DESC LIMIT ?", [limit])
     }
 }

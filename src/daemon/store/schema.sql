@@ -32,7 +32,7 @@ CREATE TABLE runs (
 CREATE INDEX runs_unfinished ON runs (id) WHERE NOT ended;
 CREATE INDEX runs_by_pipeline ON runs (pipeline, id);
 
--- Apart from `runs`, whose rows are rewritten often.
+-- Each run's graph of stages. It is kept apart from `runs`, whose rows are rewritten often.
 CREATE TABLE graphs (
     run  INTEGER PRIMARY KEY,
     data TEXT NOT NULL
@@ -58,7 +58,7 @@ CREATE TABLE releases (
 ) STRICT;
 CREATE INDEX releases_by_target ON releases (service, environment, infrastructure, id);
 
--- Releases in brief. These outlast them, for the DORA metrics.
+-- A summary of each release, for the DORA metrics. It is kept after the release has been pruned.
 CREATE TABLE shipments (
     id      INTEGER PRIMARY KEY,
     started INTEGER NOT NULL,
@@ -83,7 +83,7 @@ CREATE TABLE fingerprints (
     data TEXT NOT NULL
 ) STRICT;
 
--- A key says which event this was, so that none is acted on twice.
+-- `key` deduplicates: each event starts a pipeline once.
 CREATE TABLE deliveries (
     id       INTEGER PRIMARY KEY AUTOINCREMENT,
     pipeline TEXT,
@@ -92,7 +92,7 @@ CREATE TABLE deliveries (
     UNIQUE (pipeline, key)
 ) STRICT;
 
--- A key says what a letter tells of, so that no route hears of that twice.
+-- `key` deduplicates: each event is sent to a route once.
 CREATE TABLE outbox (
     id      INTEGER PRIMARY KEY AUTOINCREMENT,
     route   TEXT NOT NULL,
@@ -103,7 +103,7 @@ CREATE TABLE outbox (
 ) STRICT;
 CREATE INDEX outbox_waiting ON outbox (route, id) WHERE waiting;
 
--- Trouble that a route has been told of, and that is not over.
+-- The open alerts: incidents that were sent to a route, and are not resolved yet.
 CREATE TABLE alerts (
     alert TEXT NOT NULL,
     route TEXT NOT NULL,

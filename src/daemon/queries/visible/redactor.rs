@@ -5,9 +5,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::Visible;
-use super::names::Names;
+use super::files::FileAccess;
+use super::hidden_names::HiddenNames;
+use super::work::VisibleWork;
 use crate::base::expr::{Value, text_of};
+use crate::base::snapshot::Objects;
 use crate::daemon::queries::Rejection;
 use crate::engine::Run;
 use crate::model::entities::Input;
@@ -17,45 +19,46 @@ use crate::model::plan::Change;
 const RESTRICTED: &str = "[restricted]";
 const HIDDEN_PROBLEM: &str = "there is an error in a file that this token may not read";
 
-/// The default one changes nothing.
+/// Redacts text for one token. The default redactor changes nothing.
 #[derive(Default)]
 pub struct Redactor {
-    names: Names,
+    names: HiddenNames,
     /// The files that have problems, and that the token may not read.
     hidden_files: BTreeSet<String>,
-    /// How a sentence begins to quote an error of one of those.
+    /// How a sentence begins to quote an error in a hidden file, such as `envs/prod.yaml:`.
     hidden_errors: BTreeSet<String>,
 }
 
-impl Visible<'_> {
-    /// `run` is the run that the sentences are about, if there is one.
-    pub fn redactor(&self, run: Option<&Run>) -> Redactor {
-        if !self.is_limited() {
-            return Redactor::default();
-        }
-        let mut redactor = Redactor { names: Names::hidden_from(self, run), ..Redactor::default() };
-        for tip in self.world.tips.values() {
-            let mut readable = HashMap::new();
+impl Redactor {
+    /// Makes the redactor for a limited token. `run` is the run that the sentences are about, if there is one.
+    pub(super) fn new(work: VisibleWork, objects: &dyn Objects, run: Option<&Run>) -> Self {
+        let names = HiddenNames::collect(work, run);
+        let mut hidden_files = BTreeSet::new();
+        let mut hidden_errors = BTreeSet::new();
+        for tip in work.revisions.tips().values() {
+            let access =
+                FileAccess { tip, objects, ledger: &work.state.ledger, reach: work.reach, hidden_names: &names };
+            let mut readable_files = HashMap::new();
             for diagnostic in &tip.diagnostics {
                 let file = &*diagnostic.at.file;
-                if *readable.entry(file).or_insert_with(|| self.may_read_file(tip, file, &redactor.names)) {
+                let is_readable = *readable_files.entry(file).or_insert_with(|| access.may_read(file));
+                if is_readable {
                     continue;
                 }
-                redactor.hidden_files.insert(file.to_owned());
+                hidden_files.insert(file.to_owned());
                 if diagnostic.is_error() {
-                    redactor.hidden_errors.insert(format!("{file}:"));
+                    hidden_errors.insert(format!("{file}:"));
                 }
             }
         }
-        redactor
+        Self { names, hidden_files, hidden_errors }
     }
-}
 
-impl Redactor {
     pub(super) fn hides_file(&self, file: &str) -> bool {
         self.hidden_files.contains(file)
     }
 
+    /// Tells whether a whole name is hidden.
     pub fn is_hidden_name(&self, name: &str) -> bool {
         self.names.is_hidden(name)
     }
@@ -81,35 +84,35 @@ impl Redactor {
         }
     }
 
-    /// Also cuts off an error that is quoted from a hidden file. Returns whether there was one.
+    /// Replaces hidden names, and cuts off an error that is quoted from a hidden file. Returns whether it cut one off.
     pub fn sentence(&self, text: &mut String) -> bool {
-        let quote = self.hidden_errors.iter().filter_map(|start| find_word(text, start)).min();
-        if let Some(start) = quote {
-            text.truncate(start);
-        }
+        let Some(start_of_error) = self.hidden_errors.iter().filter_map(|start| find_word(text, start)).min() else {
+            self.names(text);
+            return false;
+        };
+        text.truncate(start_of_error);
         self.names(text);
-        if quote.is_some() {
-            text.push_str(HIDDEN_PROBLEM);
-        }
-        quote.is_some()
+        text.push_str(HIDDEN_PROBLEM);
+        true
     }
 
+    /// Redacts a sentence, if there is one.
     pub fn optional(&self, text: &mut Option<String>) {
         if let Some(text) = text {
             self.sentence(text);
         }
     }
 
-    /// Returns `None` for a hint that is about something hidden, since the reader could not follow it.
+    /// Takes the hidden choices out of a hint that lists choices. Returns `None` for any other hint that is about
+    /// something hidden, since the reader could not follow it.
     pub fn hint(&self, hint: &str) -> Option<String> {
         for lead in ["the choices are: ", "the choices include: "] {
-            if let Some((before, list)) = hint.split_once(lead) {
-                let choices = Vec::from_iter(list.split(", ").filter(|choice| !self.hides(choice)));
-                if choices.is_empty() || self.hides(before) {
-                    return None;
-                }
-                return Some(format!("{before}{lead}{}", choices.join(", ")));
+            let Some((before, list)) = hint.split_once(lead) else { continue };
+            let choices: Vec<&str> = list.split(", ").filter(|choice| !self.hides(choice)).collect();
+            if choices.is_empty() || self.hides(before) {
+                return None;
             }
+            return Some(format!("{before}{lead}{}", choices.join(", ")));
         }
         let mut redacted = hint.to_owned();
         self.sentence(&mut redacted);
@@ -117,17 +120,19 @@ impl Redactor {
     }
 
     pub fn rejection(&self, mut rejection: Rejection) -> Rejection {
-        if self.outcome(&mut rejection.message) {
-            "ask someone whose token reaches every environment".clone_into(&mut rejection.hint);
+        let has_hidden_error = self.outcome(&mut rejection.message);
+        rejection.hint = if has_hidden_error {
+            "ask someone whose token reaches every environment".to_owned()
         } else {
-            let fallback = "`belay status` shows what this token reaches";
-            rejection.hint = self.hint(&rejection.hint).unwrap_or_else(|| fallback.to_owned());
-        }
+            self.hint(&rejection.hint).unwrap_or_else(|| "`belay status` shows what this token reaches".to_owned())
+        };
         rejection
     }
 
-    /// Redacts what an action says of itself. That lists the targets which it left out, each with its state and
-    /// version, so a hidden target's whole clause goes. Returns whether an error was cut off.
+    /// Redacts a line of an action's result. Returns whether an error was cut off.
+    ///
+    /// A result lists the targets that the action left out, each with its state and version, so a hidden target's
+    /// whole clause goes.
     pub fn outcome(&self, text: &mut String) -> bool {
         // A rollback lists each difference as `  FIELD OLD -> NEW`.
         if let Some((field, _)) = text.trim_start().split_once(' ')
@@ -136,16 +141,7 @@ impl Redactor {
             *text = format!("  {field} changed");
         }
         let was_cut = self.sentence(text);
-        let mut clauses = Vec::new();
-        for clause in text.split("; ") {
-            let Some((before, _)) = clause.split_once(&format!(" in {RESTRICTED}")) else {
-                clauses.push(clause.to_owned());
-                continue;
-            };
-            // The last word before ` in ` is the target's service.
-            let lead = before.trim_end_matches(|letter| letter != ' ');
-            clauses.push(format!("{lead}a target in another environment"));
-        }
+        let mut clauses: Vec<String> = text.split("; ").map(without_hidden_target).collect();
         clauses.dedup();
         *text = clauses.join("; ");
         was_cut
@@ -163,13 +159,13 @@ impl Redactor {
         for change in changes {
             match change {
                 Change::Field { field, from, to } => {
-                    if self.is_hidden_output(field) {
-                        for value in [&mut *from, &mut *to].into_iter().flatten() {
+                    let hides_values = self.is_hidden_output(field);
+                    self.names(field);
+                    for value in [from, to].into_iter().flatten() {
+                        if hides_values {
                             RESTRICTED.clone_into(value);
                         }
-                    }
-                    for text in [Some(field), from.as_mut(), to.as_mut()].into_iter().flatten() {
-                        self.names(text);
+                        self.names(value);
                     }
                 }
                 Change::File { path, .. } | Change::LooseFile { path, .. } => self.names(path),
@@ -206,6 +202,15 @@ impl Redactor {
             _ => {}
         }
     }
+}
+
+/// Shortens a clause about a hidden target: `but api in [restricted] has 1.2` becomes
+/// `but a target in another environment`.
+fn without_hidden_target(clause: &str) -> String {
+    let Some((before, _)) = clause.split_once(&format!(" in {RESTRICTED}")) else { return clause.to_owned() };
+    // The last word before ` in ` is the target's service.
+    let lead = before.trim_end_matches(|character| character != ' ');
+    format!("{lead}a target in another environment")
 }
 
 /// Finds `part` where it starts a word, so that `api.yaml:` is not found in `staging/api.yaml:`.

@@ -1,147 +1,118 @@
-//! The parts of `status`, `why` and `history` that a limited token sees.
+//! Cuts the answers to `status` and `why` down to the parts that a limited token sees.
 
-use super::runs::redact_inputs;
-use super::{Redactor, Visible};
-use crate::daemon::queries::broken::BrokenRule;
-use crate::daemon::queries::{
-    BrokenKind, FreezeView, HistoryQuery, Rejection, ReleaseView, Status, TargetView, Targets, Why, describe_halt,
-};
-use crate::model::entities::Freeze;
-use crate::model::plan::DeploymentSpec;
+use super::Redactor;
+use super::work::VisibleWork;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::time::Time;
+use crate::daemon::queries::broken_rules::BrokenRule;
+use crate::daemon::queries::{BrokenKind, FreezeView, Status, TargetView, Why, describe_halt};
 
-impl Visible<'_> {
-    pub fn status(&self) -> Result<Status, Rejection> {
-        let mut status = self.world.status()?;
-        if !self.is_limited() {
-            return Ok(status);
-        }
-        let redactor = self.redactor(None);
-        status.targets.retain(|view| self.sees(&view.target));
+pub(super) struct StatusFilter<'a> {
+    pub work: VisibleWork<'a>,
+    pub redactor: Redactor,
+    /// The diagnostics that are the daemon's own, and not about a file.
+    pub daemon_problems: &'a [Diagnostic],
+    pub now: Time,
+}
+
+impl StatusFilter<'_> {
+    pub fn restrict(&self, status: &mut Status) {
+        self.restrict_deployments(status);
+        self.restrict_rules(status);
+        self.restrict_diagnostics(status);
+    }
+
+    fn restrict_deployments(&self, status: &mut Status) {
+        let reach = self.work.reach;
+        status.targets.retain(|view| reach.sees(&view.target));
         for view in &mut status.targets {
-            redact_target(view, &redactor);
+            redact_target(view, &self.redactor);
         }
-        status.mixed_versions.retain(|mixed| self.reaches(&mixed.environment));
-        let runs = &self.world.state.runs;
-        status.active_runs.retain(|id| runs.get(id).is_some_and(|run| self.jobs_seen(run).contains(&true)));
-        status.rewrites.retain(|rewrite| !redactor.hides(&rewrite.name.to_string()));
+        status.mixed_versions.retain(|mixed| reach.includes(&mixed.environment));
+        let runs = &self.work.state.runs;
+        status.active_runs.retain(|id| runs.get(id).is_some_and(|run| reach.jobs_seen(run).contains(&true)));
+        status.rewrites.retain(|rewrite| !self.redactor.hides(&rewrite.name.to_string()));
+    }
 
-        let pipelines = self.pipelines();
+    fn restrict_rules(&self, status: &mut Status) {
+        let pipelines = self.work.pipelines();
         status.schedules.retain(|schedule| pipelines.contains(schedule.pipeline.as_str()));
-        status.freezes.retain(|freeze| self.sees_freeze(freeze));
+
+        status.freezes.retain(|freeze| match &freeze.name {
+            Some(name) => self.sees_freeze_window(name),
+            None => self.sees_manual_freeze(freeze),
+        });
         for freeze in &mut status.freezes {
-            redact_freeze(freeze, &redactor);
-        }
-        status.broken_rules.retain(|rule| self.is_affected_by(rule));
-        for rule in &mut status.broken_rules {
-            rule.name.take_if(|name| redactor.hides(name));
-            redactor.sentence(&mut rule.problem);
+            redact_freeze(freeze, &self.redactor);
         }
 
-        // The daemon's other problems are with registries, notifications and other repositories.
+        status.broken_rules.retain(|rule| match rule.kind {
+            BrokenKind::File => true,
+            BrokenKind::Schedule => rule.name.as_deref().is_some_and(|id| pipelines.contains(id)),
+            BrokenKind::Freeze => self.is_held_up_by(rule),
+        });
+        for rule in &mut status.broken_rules {
+            rule.name.take_if(|name| self.redactor.hides(name));
+            self.redactor.sentence(&mut rule.problem);
+        }
+    }
+
+    fn restrict_diagnostics(&self, status: &mut Status) {
         let repository = status.repository.as_deref();
-        status.diagnostics.retain(|found| {
-            if self.world.problems.contains(found) {
-                Some(&*found.at.file) == repository
+        status.diagnostics.retain(|diagnostic| {
+            let file = &*diagnostic.at.file;
+            if self.daemon_problems.contains(diagnostic) {
+                // The daemon's other problems are with registries, notifications and other repositories.
+                Some(file) == repository
             } else {
-                !redactor.hides_file(&found.at.file)
+                !self.redactor.hides_file(file)
             }
         });
-        for found in &mut status.diagnostics {
-            redactor.names(&mut found.message);
-            found.hint = found.hint.as_deref().and_then(|hint| redactor.hint(hint));
+        for diagnostic in &mut status.diagnostics {
+            self.redactor.names(&mut diagnostic.message);
+            diagnostic.hint = diagnostic.hint.as_deref().and_then(|hint| self.redactor.hint(hint));
         }
-        Ok(status)
     }
 
-    pub fn why(&self, targets: &Targets) -> Result<Vec<Why>, Rejection> {
-        if !self.is_limited() {
-            return self.world.why(targets);
-        }
-        self.check_environments(&targets.filter())?;
-        let redactor = self.redactor(None);
-        let mut answers = self.world.why(targets).map_err(|rejection| redactor.rejection(rejection))?;
-        answers.retain(|why| self.sees(&why.target.target));
-        if answers.is_empty() {
-            self.all()?;
-        }
-        for why in &mut answers {
-            redact_target(&mut why.target, &redactor);
-            for reason in &mut why.pipelines {
-                // The hint of a broken target is that of its error.
-                if redactor.sentence(&mut reason.explanation) {
-                    reason.hint = None;
-                }
-                reason.hint = reason.hint.as_deref().and_then(|hint| redactor.hint(hint));
-                redactor.changes(&mut reason.changes);
-            }
-            if let Some(last) = &mut why.last_run {
-                let redactor = self.redactor(Some(&self.world.run(last.id)?));
-                redactor.optional(&mut last.note);
-                redactor.changes(last.changes.as_deref_mut().unwrap_or_default());
-            }
-        }
-        Ok(answers)
+    fn sees_freeze_window(&self, name: &str) -> bool {
+        let mut windows = self.work.state.ledger.gate_rules.freezes.iter().filter_map(|(freeze, _)| freeze.as_ref());
+        windows.any(|freeze| freeze.identity.name == name && self.work.is_covered_by(freeze))
     }
 
-    pub fn history(&self, query: &HistoryQuery) -> Result<Vec<ReleaseView>, Rejection> {
-        if !self.is_limited() {
-            return self.world.history(query, |_| true);
-        }
-        let targets =
-            Targets { service: query.service.clone(), environment: query.environment.clone(), infrastructure: None };
-        self.check_environments(&targets.filter())?;
-        let redactor = self.redactor(None);
-        let mut releases =
-            self.world.history(query, |target| self.sees(target)).map_err(|rejection| redactor.rejection(rejection))?;
-        for view in &mut releases {
-            redactor.names(&mut view.subject);
-            if !view.inputs.is_empty() {
-                let release = self.world.store.release(view.id)?;
-                let specs = Vec::from_iter(release.iter().map(|release| &*release.spec));
-                redact_inputs(&mut view.inputs, &specs, &redactor);
-            }
-        }
-        Ok(releases)
-    }
-
-    /// Lists what is planned, and what is live, within reach.
-    fn specs(&self) -> impl Iterator<Item = &DeploymentSpec> {
-        let jobs = self.world.tips.values().flat_map(|tip| tip.healthy_plans()).flat_map(|plan| &plan.jobs);
-        let planned = jobs.flat_map(|job| &job.content).map(|content| &*content.spec);
-        let live = self.world.state.ledger.targets.values().flat_map(|state| &state.good);
-        planned.chain(live.map(|release| &*release.spec)).filter(|spec| self.sees_spec(spec))
-    }
-
-    pub(super) fn is_covered_by(&self, freeze: &Freeze) -> bool {
-        self.specs().any(|spec| self.world.state.ledger.gate_rules.covers(freeze, spec))
-    }
-
-    fn sees_freeze(&self, view: &FreezeView) -> bool {
-        let ledger = &self.world.state.ledger;
-        if !view.listed.is_empty() && view.name.is_none() && !view.listed.iter().any(|id| self.reaches(id)) {
+    fn sees_manual_freeze(&self, view: &FreezeView) -> bool {
+        if !view.listed.is_empty() && !view.listed.iter().any(|id| self.work.reach.includes(id)) {
             return false;
         }
-        match &view.name {
-            Some(name) => {
-                let mut freezes = ledger.gate_rules.freezes.iter().filter_map(|(freeze, _)| freeze.as_ref());
-                freezes.any(|freeze| freeze.identity.name == *name && self.is_covered_by(freeze))
+        for freeze in self.work.state.ledger.halts_in_force(self.now) {
+            if describe_halt(&freeze.scope) != view.covers {
+                continue;
             }
-            None => ledger.halts_in_force(self.world.now).any(|halt| {
-                describe_halt(&halt.scope) == view.covers
-                    && (halt.scope.is_empty() || self.specs().any(|spec| halt.covers(spec)))
-            }),
+            if freeze.scope.is_empty() || self.work.specs().any(|spec| freeze.covers(spec)) {
+                return true;
+            }
         }
+        false
     }
 
-    fn is_affected_by(&self, rule: &BrokenRule) -> bool {
-        match rule.kind {
-            BrokenKind::File => true,
-            BrokenKind::Schedule => rule.name.as_deref().is_some_and(|id| self.pipelines().contains(id)),
-            BrokenKind::Freeze => self.specs().any(|spec| {
-                let problem = self.world.state.ledger.gate_rules.problem(spec);
-                problem.is_some_and(|problem| problem.to_string() == rule.problem)
-            }),
+    /// Tells whether a broken freeze makes a deployment within reach wait.
+    fn is_held_up_by(&self, rule: &BrokenRule) -> bool {
+        let gate_rules = &self.work.state.ledger.gate_rules;
+        let mut problems = self.work.specs().filter_map(|spec| gate_rules.problem(spec));
+        problems.any(|problem| problem.to_string() == rule.problem)
+    }
+}
+
+/// Redacts all but the last run, which needs a redactor that knows that run.
+pub(super) fn redact_why(why: &mut Why, redactor: &Redactor) {
+    redact_target(&mut why.target, redactor);
+    for reason in &mut why.pipelines {
+        // A broken target's hint is that of its error, so the two are hidden together.
+        let has_hidden_error = redactor.sentence(&mut reason.explanation);
+        if has_hidden_error {
+            reason.hint = None;
         }
+        reason.hint = reason.hint.as_deref().and_then(|hint| redactor.hint(hint));
+        redactor.changes(&mut reason.changes);
     }
 }
 
@@ -158,10 +129,10 @@ fn redact_target(view: &mut TargetView, redactor: &Redactor) {
 fn redact_freeze(freeze: &mut FreezeView, redactor: &Redactor) {
     redactor.optional(&mut freeze.name);
     redactor.optional(&mut freeze.reason);
-    // It reads `api, web in staging, production`.
+    // `covers` reads like `api, web in staging, production`.
     let mut lists = Vec::new();
     for list in freeze.covers.split(" in ") {
-        let mut names = Vec::from_iter(list.split(", ").map(str::to_owned));
+        let mut names: Vec<String> = list.split(", ").map(str::to_owned).collect();
         for name in &mut names {
             redactor.name(name);
         }

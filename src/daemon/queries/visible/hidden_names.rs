@@ -3,20 +3,21 @@
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
-use super::Visible;
+use super::reach::Reach;
+use super::work::VisibleWork;
 use crate::engine::Run;
 use crate::model::catalog::TargetId;
 use crate::model::entities::{Entity, Kind};
-use crate::model::plan::DeploymentSpec;
+use crate::model::plan::{DeploymentSpec, Revision};
 
 /// Likely names that are also words of belay's own sentences. `1.2 is live` names no environment, even if there is
 /// one called `live`, so these count only where a sentence puts a name.
 const ORDINARY_WORDS: [&str; 12] =
     ["a", "default", "first", "last", "live", "new", "next", "old", "release", "run", "stage", "test"];
 
-/// All names are kept in lower case.
+/// The names that a token may not read, and those that it may. All are kept in lower case.
 #[derive(Default)]
-pub(super) struct Names {
+pub(super) struct HiddenNames {
     environments: HashSet<String>,
     /// Services and infrastructures.
     target_parts: HashSet<String>,
@@ -24,54 +25,69 @@ pub(super) struct Names {
     quoted: HashSet<String>,
     /// What the token may see. A name that is here too is no secret.
     visible: HashSet<String>,
+    /// The lengths that the names have, so that a search tries no others.
     lengths: BTreeSet<usize>,
 }
 
-impl Names {
-    /// `run` adds the names of a run that has ended, which Git may no longer have.
-    pub fn hidden_from(visible: &Visible, run: Option<&Run>) -> Self {
+/// Which of the sets in [`HiddenNames`] a name goes into.
+#[derive(Clone, Copy)]
+enum Category {
+    Environment,
+    TargetPart,
+    Quoted,
+    Visible,
+}
+
+/// Collecting the names.
+impl HiddenNames {
+    /// `ended_run` adds the names of a run that has ended, which Git may no longer have.
+    pub fn collect(work: VisibleWork, ended_run: Option<&Run>) -> Self {
+        let reach = work.reach;
+        let ledger = &work.state.ledger;
         let mut names = Self::default();
-        let world = visible.world;
-        for environment in &visible.who.environments {
+        for environment in reach.environments() {
             names.add(Category::Visible, environment);
         }
-        for tip in world.tips.values() {
-            for (key, slot) in tip.catalog.of_kind(Kind::Environment) {
-                let category = if visible.reaches(&key.id) { Category::Visible } else { Category::Environment };
-                names.add(category, &key.id);
-                if let Some(environment) = slot.entity.as_ref().ok().and_then(Entity::as_environment) {
-                    names.add(category, &environment.facts.identity.name);
-                }
-            }
-            for id in tip.plans.keys() {
-                names.add(Category::Quoted, id);
-            }
-            for job in tip.healthy_plans().flat_map(|plan| &plan.jobs) {
-                if let Some(target) = &job.target {
-                    names.add_target(target, visible.sees(target));
-                }
-                if let Ok(content) = &job.content {
-                    names.add_spec(&content.spec, visible, visible.sees_spec(&content.spec));
-                }
-            }
+        for tip in work.revisions.tips().values() {
+            names.add_tip(tip, reach);
         }
-        let ledger = &world.state.ledger;
         for target in ledger.targets.keys().chain(ledger.marks.keys().flat_map(|mark| &mark.target)) {
-            names.add_target(target, visible.sees(target));
+            names.add_target(target, reach.sees(target));
         }
-        for run in world.state.runs.values().chain(run) {
-            for (job, is_seen) in run.jobs.iter().zip(visible.jobs_seen(run)) {
-                names.add_spec(&job.work.spec, visible, is_seen);
+        for run in work.state.runs.values().chain(ended_run) {
+            for (job, is_seen) in run.jobs.iter().zip(reach.jobs_seen(run)) {
+                names.add_spec(&job.work.spec, reach, is_seen);
             }
         }
-        for id in visible.pipelines() {
+        for id in work.pipelines() {
             names.add(Category::Visible, id);
         }
-        for freeze in world.state.ledger.gate_rules.freezes.iter().filter_map(|(freeze, _)| freeze.as_ref()) {
-            let category = if visible.is_covered_by(freeze) { Category::Visible } else { Category::Quoted };
+        for freeze in ledger.gate_rules.freezes.iter().filter_map(|(freeze, _)| freeze.as_ref()) {
+            let category = if work.is_covered_by(freeze) { Category::Visible } else { Category::Quoted };
             names.add(category, &freeze.identity.name);
         }
         names
+    }
+
+    fn add_tip(&mut self, tip: &Revision, reach: Reach) {
+        for (key, slot) in tip.catalog.of_kind(Kind::Environment) {
+            let category = if reach.includes(&key.id) { Category::Visible } else { Category::Environment };
+            self.add(category, &key.id);
+            if let Some(environment) = slot.entity.as_ref().ok().and_then(Entity::as_environment) {
+                self.add(category, &environment.facts.identity.name);
+            }
+        }
+        for id in tip.plans.keys() {
+            self.add(Category::Quoted, id);
+        }
+        for job in tip.healthy_plans().flat_map(|plan| &plan.jobs) {
+            if let Some(target) = &job.target {
+                self.add_target(target, reach.sees(target));
+            }
+            if let Ok(content) = &job.content {
+                self.add_spec(&content.spec, reach, reach.sees_spec(&content.spec));
+            }
+        }
     }
 
     fn add(&mut self, category: Category, name: &str) {
@@ -96,12 +112,12 @@ impl Names {
         }
     }
 
-    fn add_spec(&mut self, spec: &DeploymentSpec, visible: &Visible, is_seen: bool) {
+    fn add_spec(&mut self, spec: &DeploymentSpec, reach: Reach, is_seen: bool) {
         if let Some(target) = spec.target() {
             self.add_target(&target, is_seen);
         }
         if let Some(environment) = &spec.environment
-            && !visible.reaches(&environment.identity.id)
+            && !reach.includes(&environment.identity.id)
         {
             self.add(Category::Environment, &environment.identity.id);
             self.add(Category::Environment, &environment.identity.name);
@@ -119,14 +135,18 @@ impl Names {
             }
         }
     }
+}
 
+/// Finding the names in text.
+impl HiddenNames {
     /// Tells whether a whole name, such as an item of a list, is hidden.
     pub fn is_hidden(&self, name: &str) -> bool {
         let name = name.to_ascii_lowercase();
         self.is_of_hidden_work(&name) && !self.visible.contains(&name)
     }
 
-    /// Unlike [`Self::is_hidden`], this holds even if visible work has the same name.
+    /// Tells whether hidden work has a name, given in lower case. Unlike [`Self::is_hidden`], this holds even if
+    /// visible work has the same name.
     pub fn is_of_hidden_work(&self, name: &str) -> bool {
         self.environments.contains(name) || self.target_parts.contains(name) || self.quoted.contains(name)
     }
@@ -136,7 +156,7 @@ impl Names {
         let text = text.to_ascii_lowercase();
         self.find(&text).into_iter().any(|place| {
             let name = &text[place];
-            self.environments.contains(name) || self.target_parts.contains(name) && !self.visible.contains(name)
+            self.environments.contains(name) || (self.target_parts.contains(name) && !self.visible.contains(name))
         })
     }
 
@@ -148,6 +168,8 @@ impl Names {
         places
     }
 
+    /// Judges a known name by the text around it. After `in`, `from` or `to`, the name of a hidden environment is
+    /// hidden even if something visible has that name too.
     fn is_hidden_between(&self, before: &str, name: &str, after: &str) -> bool {
         let is_a_place = [" in ", " from ", " to "].iter().any(|word| before.ends_with(word));
         // The `a` of `in a pod` is an article.
@@ -172,40 +194,38 @@ impl Names {
             if start < next_free || text[..start].ends_with(char::is_alphanumeric) {
                 continue;
             }
-            for length in self.lengths.iter().rev() {
-                let end = start + length;
-                let Some(name) = text.get(start..end) else { continue };
-                if text[end..].starts_with(char::is_alphanumeric) {
-                    continue;
-                }
-                // A hidden stage `deploy production` must not shelter the environment's name outside backticks.
-                let is_known = self.visible.contains(name)
-                    || self.environments.contains(name)
-                    || self.target_parts.contains(name)
-                    || is_quoted(&text[..start], &text[end..]) && self.quoted.contains(name);
-                if is_known {
-                    places.push(start..end);
-                    next_free = end;
-                    break;
-                }
+            if let Some(end) = self.end_of_longest_name(text, start) {
+                places.push(start..end);
+                next_free = end;
             }
         }
         places
+    }
+
+    fn end_of_longest_name(&self, text: &str, start: usize) -> Option<usize> {
+        for length in self.lengths.iter().rev() {
+            let end = start + length;
+            let Some(name) = text.get(start..end) else { continue };
+            if text[end..].starts_with(char::is_alphanumeric) {
+                continue;
+            }
+            if self.visible.contains(name) || self.environments.contains(name) || self.target_parts.contains(name) {
+                return Some(end);
+            }
+            // Outside backticks, a hidden stage `deploy production` must not shelter the environment's name in it.
+            if is_quoted(&text[..start], &text[end..]) && self.quoted.contains(name) {
+                return Some(end);
+            }
+        }
+        None
     }
 }
 
 /// Tells whether a name stands between backticks, or in a path such as `stages.NAME.outputs.url`.
 fn is_quoted(before: &str, after: &str) -> bool {
     let is_in_path = (before.ends_with("stages.") || before.ends_with(".steps.")) && after.starts_with('.');
-    is_in_path || before.ends_with('`') && after.starts_with('`')
-}
-
-#[derive(Clone, Copy)]
-enum Category {
-    Environment,
-    TargetPart,
-    Quoted,
-    Visible,
+    let is_in_backticks = before.ends_with('`') && after.starts_with('`');
+    is_in_path || is_in_backticks
 }
 
 #[cfg(test)]
@@ -214,7 +234,7 @@ mod tests {
 
     #[test]
     fn a_hidden_name_is_found_where_it_is_a_name() {
-        let mut names = Names::default();
+        let mut names = HiddenNames::default();
         for environment in ["prod", "live", "test"] {
             names.add(Category::Environment, environment);
         }
@@ -223,7 +243,9 @@ mod tests {
         for visible in ["pre-prod", "test", "api"] {
             names.add(Category::Visible, visible);
         }
-        let found = |text: &'static str| Vec::from_iter(names.find_in_sentence(text).into_iter().map(|at| &text[at]));
+        let found = |text: &'static str| -> Vec<&str> {
+            names.find_in_sentence(text).into_iter().map(|place| &text[place]).collect()
+        };
 
         assert_eq!(found("billing in Prod failed; see envs/prod.yaml"), ["billing", "Prod", "prod"]);
         assert_eq!(found("api in pre-prod is productive, é"), [""; 0]);

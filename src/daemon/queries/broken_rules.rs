@@ -1,9 +1,10 @@
 //! Freezes and schedules that cannot be read, so that their absence from a list is not taken for "there are none".
 
+use std::fmt;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::World;
 use crate::model::catalog::Problem;
 use crate::model::entities::{Entity, Kind};
 use crate::model::plan::Revision;
@@ -33,8 +34,8 @@ impl BrokenRule {
     }
 }
 
-impl std::fmt::Display for BrokenRule {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for BrokenRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (noun, consequence) = match self.kind {
             BrokenKind::Freeze => ("freeze", "the deployments that it might cover wait"),
             BrokenKind::Schedule => ("pipeline or trigger", "no schedule of it fires"),
@@ -49,45 +50,48 @@ impl std::fmt::Display for BrokenRule {
     }
 }
 
-impl World {
-    pub(super) fn broken_rules(&self) -> Vec<BrokenRule> {
-        let Some((_, tip)) = self.first_tip() else { return Vec::new() };
-        let mut broken = Vec::new();
-        if let Some(problem) = &tip.catalog.blocker {
-            broken.push(BrokenRule::new(BrokenKind::File, None, problem));
+/// Lists the broken rules at the tip of the first branch.
+pub(super) fn broken_rules(tip: &Revision) -> Vec<BrokenRule> {
+    let mut broken = Vec::new();
+    if let Some(problem) = &tip.catalog.blocker {
+        broken.push(BrokenRule::new(BrokenKind::File, None, problem));
+    }
+    for (freeze, problem) in &tip.gate_rules.freezes {
+        if let Some(problem) = problem {
+            let name = freeze.as_ref().map(|freeze| freeze.identity.name.as_str());
+            broken.push(BrokenRule::new(BrokenKind::Freeze, name, problem));
         }
-        for (freeze, problem) in &tip.gate_rules.freezes {
-            if let Some(problem) = problem {
-                let name = freeze.as_ref().map(|freeze| freeze.identity.name.as_str());
-                broken.push(BrokenRule::new(BrokenKind::Freeze, name, problem));
+    }
+    for (id, plan) in &tip.plans {
+        if let Err(problem) = plan
+            && may_have_schedule(tip, id)
+        {
+            broken.push(BrokenRule::new(BrokenKind::Schedule, Some(id), problem));
+        }
+    }
+    for (key, slot) in tip.catalog.of_kind(Kind::Trigger) {
+        if let Err(problem) = &slot.entity {
+            broken.push(BrokenRule::new(BrokenKind::Schedule, Some(&key.id), problem));
+        }
+    }
+    add_shadowed_entities(tip, &mut broken);
+    broken
+}
+
+/// Adds the broken entities that are not listed yet, because a valid entity has the same id.
+fn add_shadowed_entities(tip: &Revision, broken: &mut Vec<BrokenRule>) {
+    let kinds = [
+        (Kind::Freeze, BrokenKind::Freeze),
+        (Kind::Pipeline, BrokenKind::Schedule),
+        (Kind::Trigger, BrokenKind::Schedule),
+    ];
+    for (entity_kind, rule_kind) in kinds {
+        for entity in tip.catalog.broken(entity_kind) {
+            let rule = BrokenRule::new(rule_kind, None, &entity.problem);
+            if !broken.iter().any(|listed| listed.problem == rule.problem) {
+                broken.push(rule);
             }
         }
-        for (id, plan) in &tip.plans {
-            if let Err(problem) = plan
-                && may_have_schedule(tip, id)
-            {
-                broken.push(BrokenRule::new(BrokenKind::Schedule, Some(id), problem));
-            }
-        }
-        for (key, slot) in tip.catalog.of_kind(Kind::Trigger) {
-            if let Err(problem) = &slot.entity {
-                broken.push(BrokenRule::new(BrokenKind::Schedule, Some(&key.id), problem));
-            }
-        }
-        // A broken entity is missing above if a whole one has the same id.
-        for (kind, rule_kind) in [
-            (Kind::Freeze, BrokenKind::Freeze),
-            (Kind::Pipeline, BrokenKind::Schedule),
-            (Kind::Trigger, BrokenKind::Schedule),
-        ] {
-            for entity in tip.catalog.broken(kind) {
-                let rule = BrokenRule::new(rule_kind, None, &entity.problem);
-                if !broken.iter().any(|listed| listed.problem == rule.problem) {
-                    broken.push(rule);
-                }
-            }
-        }
-        broken
     }
 }
 

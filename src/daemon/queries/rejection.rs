@@ -1,0 +1,61 @@
+//! The error that every request ends in if it is not carried out.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::daemon::store::StoreError;
+
+/// Why a request was not carried out.
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize, JsonSchema)]
+#[error("{message}")]
+pub struct Rejection {
+    pub code: RejectionCode,
+    pub message: String,
+    pub hint: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum RejectionCode {
+    Unauthorized,
+    Forbidden,
+    TooLarge,
+    TooMany,
+    NotFound,
+    Invalid,
+    Conflict,
+    Unavailable,
+    /// A fault in belay itself.
+    Internal,
+}
+
+impl RejectionCode {
+    /// Makes a rejection. `message` says what is wrong, and `hint` what to do next.
+    pub fn because(self, message: impl Into<String>, hint: impl Into<String>) -> Rejection {
+        Rejection { code: self, message: message.into(), hint: hint.into() }
+    }
+}
+
+/// The body of every response that is not a success.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ErrorBody {
+    pub error: Rejection,
+}
+
+impl From<StoreError> for Rejection {
+    fn from(error: StoreError) -> Self {
+        let hint = match error {
+            _ if error.is_damage() => {
+                "it is damaged; move the state folder away, and use `belay restore FILE`, \
+                 or else `belay serve --repo REPO --adopt`"
+            }
+            StoreError::Newer { .. } => "run that version of belay, or a later one; the state has not been touched",
+            StoreError::Foreign(_) => "give `--state` a folder of belay's own",
+            StoreError::Older(_) => "start the daemon first",
+            StoreError::Database(_) | StoreError::Files(_) => {
+                "check the free space and permissions of the state folder"
+            }
+        };
+        RejectionCode::Unavailable.because(error.to_string(), hint)
+    }
+}

@@ -1,0 +1,97 @@
+//! Whether a target's cluster matches its live release, and whether it is healthy.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::base::time::Time;
+use crate::daemon::drift::Finding;
+use crate::engine::Ledger;
+use crate::model::catalog::TargetId;
+use crate::model::entities::DriftPolicy;
+use crate::model::manifest::diff::Drifted;
+
+/// How `sync_detail` begins when the comparison itself has failed.
+pub const INCOMPARABLE: &str = "it cannot be compared: ";
+const MOST_DRIFTED_OBJECTS_SHOWN: usize = 100;
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SyncView {
+    pub sync: Agreement,
+    /// Why it is unknown, or why it is not being healed. `None` for a target that has no cluster.
+    pub sync_detail: Option<String>,
+    pub drift: Vec<Drifted>,
+    /// Whether its workloads and custom resources are ready. It is unknown where `sync` is.
+    pub health: Health,
+    /// The objects that are not ready, or else those that belay cannot judge.
+    pub health_detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Health {
+    Healthy,
+    Degraded,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Agreement {
+    Synced,
+    OutOfSync,
+    Unknown,
+}
+
+impl SyncView {
+    /// `finding` is the result of the target's last drift check, if it has had one.
+    pub(super) fn of(target: &TargetId, finding: Option<&Finding>, ledger: &Ledger, now: Time) -> Self {
+        let Some(live) = ledger.good(target).filter(|live| live.spec.manages_cluster()) else {
+            return Self::unknown(None);
+        };
+        let policy = ledger.gate_rules.drift(&live.spec);
+        if policy == DriftPolicy::Ignore {
+            return Self::unknown(Some("its environment says `drift: ignore`"));
+        }
+        if live.spec.is_delegated() {
+            return Self::unknown(Some("only its delegate reaches its cluster"));
+        }
+        if ledger.lock_holder(target).is_some() {
+            return Self::unknown(Some("a run is at work on it"));
+        }
+        let found = match finding {
+            None => return Self::unknown(Some("it has not been compared yet")),
+            Some(Err(why)) => return Self::unknown(Some(&format!("{INCOMPARABLE}{why}"))),
+            Some(Ok(found)) => found,
+        };
+
+        let (health, health_detail) = if !found.unready.is_empty() {
+            (Health::Degraded, Some(found.unready.join("; ")))
+        } else if !found.unjudged.is_empty() {
+            (Health::Unknown, Some(found.unjudged.join("; ")))
+        } else {
+            (Health::Healthy, None)
+        };
+        let mut view = Self { sync: Agreement::Synced, sync_detail: None, drift: Vec::new(), health, health_detail };
+        if found.drifted.is_empty() {
+            return view;
+        }
+        view.sync = Agreement::OutOfSync;
+        view.drift = found.drifted.iter().take(MOST_DRIFTED_OBJECTS_SHOWN).cloned().collect();
+        if policy == DriftPolicy::Heal
+            && let Some(obstacle) = ledger.obstacle_to_healing(target, now)
+        {
+            view.sync_detail = Some(format!("not healed, as {obstacle}"));
+        }
+        view
+    }
+
+    fn unknown(why: Option<&str>) -> Self {
+        Self {
+            sync: Agreement::Unknown,
+            sync_detail: why.map(str::to_owned),
+            drift: Vec::new(),
+            health: Health::Unknown,
+            health_detail: None,
+        }
+    }
+}

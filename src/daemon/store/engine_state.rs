@@ -1,0 +1,159 @@
+//! Saves the engine's changes, and puts its state back together after a restart.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::dora_records::DoraTable;
+use super::releases::ReleaseTable;
+use super::runs::RunTables;
+use super::settings::SettingTable;
+use super::sql::Sql;
+use super::targets::TargetTables;
+use super::{DoraRecord, Result};
+use crate::engine::{Changes, Ledger, Release, ReleaseId, Run, RunId, State, TargetState};
+use crate::model::plan::DeploymentSpec;
+
+// The keys of the settings that belong to the engine.
+const MANUAL_FREEZES: &str = "freezes";
+const SUCCESSIONS: &str = "renames";
+const USED_RELEASE_IDS: &str = "used-release-ids";
+
+/// The tables that the engine's state is spread over.
+pub struct EngineStateTables<'a> {
+    runs: RunTables<'a>,
+    releases: ReleaseTable<'a>,
+    dora_records: DoraTable<'a>,
+    targets: TargetTables<'a>,
+    settings: SettingTable<'a>,
+}
+
+impl<'a> EngineStateTables<'a> {
+    pub(super) fn new(sql: &'a Sql) -> Self {
+        Self {
+            runs: RunTables { sql },
+            releases: ReleaseTable { sql },
+            dora_records: DoraTable { sql },
+            targets: TargetTables { sql },
+            settings: SettingTable { sql },
+        }
+    }
+
+    /// Loads the unfinished runs and the ledger.
+    ///
+    /// Each release's spec goes through `share_spec`, which may return an equal spec that is in memory already.
+    pub fn load(&self, share_spec: impl Fn(Arc<DeploymentSpec>) -> Arc<DeploymentSpec>) -> Result<State> {
+        let runs = self.runs.unfinished()?;
+        let ledger = self.load_ledger(&share_spec)?;
+        let next_run = self.runs.last_id()? + 1;
+        Ok(State::new(runs, ledger, next_run))
+    }
+
+    fn load_ledger(&self, share_spec: &impl Fn(Arc<DeploymentSpec>) -> Arc<DeploymentSpec>) -> Result<Ledger> {
+        let mut targets = BTreeMap::new();
+        let mut awaiting_successor = BTreeSet::new();
+        for (target, row) in self.targets.all()? {
+            if row.awaits_successor {
+                awaiting_successor.insert(target.clone());
+            }
+            let state = TargetState {
+                good: self.load_release(row.good, share_spec)?,
+                unconfirmed_release: self.load_release(row.unconfirmed_release, share_spec)?,
+                paused: row.paused,
+                attention: row.attention,
+                disturbed: row.disturbed,
+                bars: row.bars,
+                equivalents: Default::default(),
+            };
+            targets.insert(target, state);
+        }
+        let marks = self.targets.marks()?;
+        let last_release = self.releases.last_id()?.max(self.last_skipped_release_id()?);
+
+        let mut ledger = Ledger::new(targets, marks.into_iter().collect(), last_release);
+        ledger.awaiting_successor = awaiting_successor;
+        ledger.manual_freezes = self.settings.get(MANUAL_FREEZES)?.unwrap_or_default();
+        ledger.successions = self.settings.get(SUCCESSIONS)?.unwrap_or_default();
+        Ok(ledger)
+    }
+
+    fn load_release(
+        &self,
+        id: Option<ReleaseId>,
+        share_spec: &impl Fn(Arc<DeploymentSpec>) -> Arc<DeploymentSpec>,
+    ) -> Result<Option<Arc<Release>>> {
+        let Some(id) = id else { return Ok(None) };
+        let Some(mut release) = self.releases.get(id)? else { return Ok(None) };
+        release.spec = share_spec(release.spec);
+        Ok(Some(Arc::new(release)))
+    }
+
+    /// Keeps the release ids up to `last` from being given out.
+    pub fn skip_release_ids(&self, last: ReleaseId) -> Result<()> {
+        let last = last.max(self.last_skipped_release_id()?);
+        self.settings.set(USED_RELEASE_IDS, &last)
+    }
+
+    fn last_skipped_release_id(&self) -> Result<ReleaseId> {
+        Ok(self.settings.get(USED_RELEASE_IDS)?.unwrap_or(0))
+    }
+
+    /// Writes what has changed. The caller's transaction makes it all or nothing.
+    pub fn save(&self, state: &State, changes: &Changes) -> Result<()> {
+        self.save_runs(state, changes)?;
+        self.save_releases(changes)?;
+        self.save_ledger(&state.ledger, changes)
+    }
+
+    fn save_runs(&self, state: &State, changes: &Changes) -> Result<()> {
+        for id in &changes.runs {
+            let Some(run) = find_run(state, changes, *id) else { continue };
+            if changes.new_runs.contains(id) {
+                self.runs.insert(run)?;
+            } else {
+                self.runs.update_progress(run)?;
+            }
+        }
+        for id in &changes.jobs {
+            if let Some(run) = find_run(state, changes, id.run)
+                && let Some(job) = run.jobs.get(id.index)
+            {
+                self.runs.save_job(*id, job)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn save_releases(&self, changes: &Changes) -> Result<()> {
+        for release in changes.releases.values() {
+            self.releases.save(release)?;
+            self.dora_records.save(release.id, &DoraRecord::from(&**release))?;
+        }
+        for (old, new) in &changes.renamed {
+            // The records are found through their releases, so they move first.
+            self.dora_records.rename_target(old, new)?;
+            self.releases.rename_target(old, new)?;
+        }
+        Ok(())
+    }
+
+    fn save_ledger(&self, ledger: &Ledger, changes: &Changes) -> Result<()> {
+        if changes.successions {
+            self.settings.set(SUCCESSIONS, &ledger.successions)?;
+        }
+        if changes.manual_freezes {
+            self.settings.set(MANUAL_FREEZES, &ledger.manual_freezes)?;
+        }
+        for target in &changes.targets {
+            self.targets.save_target(target, ledger)?;
+        }
+        for key in &changes.marks {
+            self.targets.save_mark(key, ledger)?;
+        }
+        Ok(())
+    }
+}
+
+/// Finds a run that has changed. A run that has just ended has left the state, and is among the changes.
+fn find_run<'a>(state: &'a State, changes: &'a Changes, id: RunId) -> Option<&'a Run> {
+    state.runs.get(&id).or_else(|| changes.ended.get(&id))
+}

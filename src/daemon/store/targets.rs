@@ -1,0 +1,64 @@
+//! Each target's state, and the marks that say what each pipeline last did with it.
+
+use serde::{Deserialize, Serialize};
+
+use super::Result;
+use super::sql::{Json, Sql, json_column};
+use crate::base::time::Time;
+use crate::engine::{Bar, Ledger, Mark, MarkKey, Pause, ReleaseId};
+use crate::model::catalog::TargetId;
+
+/// A target's state as it is stored, with its releases by id.
+#[derive(Serialize, Deserialize)]
+pub(super) struct TargetRow {
+    pub good: Option<ReleaseId>,
+    #[serde(rename = "stray")]
+    pub unconfirmed_release: Option<ReleaseId>,
+    pub paused: Option<Pause>,
+    pub attention: Option<String>,
+    pub disturbed: Option<(Time, Time)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bars: Vec<Bar>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_successor: bool,
+}
+
+pub(super) struct TargetTables<'a> {
+    pub sql: &'a Sql,
+}
+
+impl TargetTables<'_> {
+    pub fn all(&self) -> Result<Vec<(TargetId, TargetRow)>> {
+        self.sql.rows("SELECT target, data FROM targets", [], |row| Ok((json_column(row, 0)?, json_column(row, 1)?)))
+    }
+
+    pub fn marks(&self) -> Result<Vec<(MarkKey, Mark)>> {
+        self.sql.rows("SELECT key, data FROM marks", [], |row| Ok((json_column(row, 0)?, json_column(row, 1)?)))
+    }
+
+    /// Writes a target's state, or deletes it if the ledger no longer has the target.
+    pub fn save_target(&self, target: &TargetId, ledger: &Ledger) -> Result<()> {
+        let Some(state) = ledger.targets.get(target) else {
+            return self.sql.execute("DELETE FROM targets WHERE target = ?", [Json(target)]);
+        };
+        let row = TargetRow {
+            good: state.good.as_ref().map(|release| release.id),
+            unconfirmed_release: state.unconfirmed_release.as_ref().map(|release| release.id),
+            paused: state.paused.clone(),
+            attention: state.attention.clone(),
+            disturbed: state.disturbed,
+            bars: state.bars.clone(),
+            awaits_successor: ledger.awaiting_successor.contains(target),
+        };
+        self.sql.execute("INSERT OR REPLACE INTO targets VALUES (?, ?)", (Json(target), Json(row)))
+    }
+
+    /// Writes a mark, or deletes it if the ledger no longer has the mark.
+    pub fn save_mark(&self, key: &MarkKey, ledger: &Ledger) -> Result<()> {
+        let Some(mark) = ledger.marks.get(key) else {
+            return self.sql.execute("DELETE FROM marks WHERE key = ?", [Json(key)]);
+        };
+        let statement = "INSERT INTO marks VALUES (?, ?) ON CONFLICT DO UPDATE SET data = excluded.data";
+        self.sql.execute(statement, (Json(key), Json(mark)))
+    }
+}
