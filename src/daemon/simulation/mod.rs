@@ -6,6 +6,7 @@ mod flow;
 mod gates;
 mod harness;
 mod late_health;
+mod made_up_kind;
 mod operator;
 mod outages;
 mod properties;
