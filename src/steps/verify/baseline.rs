@@ -1,10 +1,10 @@
 //! Chooses what each source is compared with.
 
 use super::kind::{Mode, Window};
+use super::sources::Source;
 use super::{Sampler, Verifier};
 use crate::base::snapshot::ObjectId;
-use crate::base::time::Time;
-use crate::model::analysis::{Against, Evidence, Logs, Verification};
+use crate::model::analysis::{Against, Evidence, Verification};
 use crate::model::entities::{HealthSource, Probe};
 use crate::steps::kubernetes::KubernetesSpec;
 use crate::system::progress::Fallible;
@@ -22,17 +22,7 @@ impl<'a> Sampler<'a> {
             // belay cannot see a canary that a script has made, so it takes the source's word for it.
             (mode, _) => mode != Mode::Previous && source.tells_tracks_apart(),
         };
-        let wants_history = matches!(source.probe, Probe::Prometheus { .. });
-        Self {
-            of,
-            source,
-            window,
-            is_canary,
-            opened: Time::now(),
-            cursors: Default::default(),
-            restarts: Default::default(),
-            wants_history,
-        }
+        Self { of, source, window, is_canary }
     }
 
     /// Also returns whether the source is inconclusive without that.
@@ -50,7 +40,7 @@ impl<'a> Sampler<'a> {
         }
     }
 
-    pub fn open(&self, earlier: &[Verification]) -> Fallible<Evidence> {
+    pub fn open(&self, source: &dyn Source, earlier: &[Verification]) -> Fallible<Evidence> {
         let (name, kind) = (self.source.name.clone(), self.source.probe.kind().to_owned());
         let (against, needs_baseline) = self.against();
         // What counts as an error may be refined without making the old logs worthless.
@@ -67,23 +57,7 @@ impl<'a> Sampler<'a> {
             .find(|old| (&old.name, &old.definition) == (&name, &definition))
             .filter(|_| against == Against::Previous);
         let mut evidence = Evidence { name, kind, definition, against, needs_baseline, ..Evidence::default() };
-        if let Probe::Logs(_) = self.source.probe {
-            evidence.logs = Some(earlier.and_then(|old| old.logs.as_ref()).map(Logs::after).unwrap_or_default());
-        } else {
-            for name in self.expected_series() {
-                self.series(&mut evidence, name)?;
-            }
-            // What the previous release measured, this one must too.
-            for old in earlier.iter().flat_map(|old| &old.series).filter(|old| old.samples.iter().any(Option::is_some))
-            {
-                self.series(&mut evidence, &old.name)?;
-                evidence
-                    .series
-                    .iter_mut()
-                    .filter(|new| new.name == old.name)
-                    .for_each(|new| new.baseline.clone_from(&old.samples));
-            }
-        }
+        source.open(self, &mut evidence, earlier)?;
         let with = match against {
             Against::Threshold => "its limits",
             Against::Stable => "the stable release",

@@ -4,22 +4,22 @@
 
 mod baseline;
 mod kind;
-mod logs;
 mod numbers;
-mod prometheus;
 mod resolve;
 mod runner;
+mod sources;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use self::kind::{Verify, Window};
+use self::sources::Source;
 use crate::base::expr::{Datum, Scope};
 use crate::base::text::{count, word};
 use crate::base::time::{Period, Time, format_duration};
 use crate::engine::{Launch, Report};
 use crate::model::analysis::{Evidence, Finding, Verification};
-use crate::model::entities::{HealthSource, Probe, Script, Variables};
+use crate::model::entities::{HealthSource, Script, Variables};
 use crate::steps::kubernetes::Host;
 use crate::system::progress::{Fallible, Fault, Observer};
 
@@ -49,20 +49,13 @@ pub struct Verifier<'a> {
     pub site: &'a dyn Site,
 }
 
-/// One source, in one window.
+/// What a source knows of the window in which it is sampled.
 struct Sampler<'a> {
     of: &'a Verifier<'a>,
     source: &'a HealthSource,
     window: Window,
     /// Whether the new release runs as a canary.
     is_canary: bool,
-    /// Logs are read from when the window opened, or went on after a restart.
-    opened: Time,
-    /// The time of the last line that has been read of each container, and how often each pod had restarted.
-    cursors: HashMap<String, jiff::Timestamp>,
-    restarts: HashMap<String, u64>,
-    /// Whether Prometheus has yet to be asked about the time before the deployment.
-    wants_history: bool,
 }
 
 impl Verifier<'_> {
@@ -89,7 +82,10 @@ impl Verifier<'_> {
             log.say(&format!("warming up for {}", format_duration(window.warmup, 2)));
             log.pause(window.warmup)?;
         }
-        let mut samplers = Vec::from_iter(self.step.sources.iter().map(|source| Sampler::new(self, source, window)));
+        let mut samplers = Vec::new();
+        for source in &self.step.sources {
+            samplers.push((Sampler::new(self, source, window), sources::of(&source.probe)));
+        }
         let mut all = match saved {
             Some(saved) if saved.finding.verdict.is_some() => saved,
             Some(saved) => {
@@ -104,8 +100,8 @@ impl Verifier<'_> {
             let _ = self.site.save(&all);
             log.pause(window.interval.saturating_sub(last.elapsed()))?;
             last = Instant::now();
-            for (sampler, evidence) in samplers.iter_mut().zip(&mut all.sources) {
-                sampler.sample(evidence, all.done)?;
+            for ((sampler, source), evidence) in samplers.iter_mut().zip(&mut all.sources) {
+                sampler.sample(source.as_mut(), evidence, all.done)?;
             }
             all.done += 1;
             all.judge();
@@ -126,7 +122,7 @@ impl Verifier<'_> {
         Ok(all.finding)
     }
 
-    fn open(&self, window: Window, samplers: &[Sampler]) -> Fallible<Verification> {
+    fn open(&self, window: Window, samplers: &[(Sampler, Box<dyn Source + '_>)]) -> Fallible<Verification> {
         let (interval, earlier) = (Period(window.interval), self.site.earlier());
         let sensitivity = word(&window.sensitivity);
         self.site
@@ -140,19 +136,18 @@ impl Verifier<'_> {
             done: 0,
             sensitivity: window.sensitivity,
             finding: Finding::default(),
-            sources: samplers.iter().map(|sampler| sampler.open(&earlier)).collect::<Fallible<_>>()?,
+            sources: samplers
+                .iter()
+                .map(|(sampler, source)| sampler.open(source.as_ref(), &earlier))
+                .collect::<Fallible<_>>()?,
         })
     }
 }
 
 impl Sampler<'_> {
     /// A source that cannot answer leaves a gap. Only a stop is an error.
-    fn sample(&mut self, evidence: &mut Evidence, round: usize) -> Fallible<()> {
-        let sampled = match &self.source.probe {
-            Probe::Logs(logs) => self.read_logs(logs, evidence, round),
-            _ => self.read_numbers(evidence, round),
-        };
-        let problem = match sampled {
+    fn sample(&self, source: &mut dyn Source, evidence: &mut Evidence, round: usize) -> Fallible<()> {
+        let problem = match source.sample(self, evidence, round) {
             Err(Fault::Stopped) => return Err(Fault::Stopped),
             Err(fault) => self.of.site.masked(&fault.to_string()).chars().take(400).collect(),
             Ok(()) => return Ok(()),

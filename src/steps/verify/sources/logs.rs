@@ -1,18 +1,38 @@
 //! Reads what pods have logged since the last round.
 
+use std::collections::HashMap;
+
 use regex::RegexSet;
 
-use super::Sampler;
-use crate::model::analysis::{Against, Evidence, is_error};
+use super::Source;
+use crate::base::time::Time;
+use crate::model::analysis::{Against, Evidence, Logs, is_error};
 use crate::model::entities::PodLogs;
+use crate::steps::verify::Sampler;
 use crate::system::cluster::Pod;
 use crate::system::progress::{Fallible, Fault};
 
 /// On each side. More would tell little more, and each costs a request a round.
 const MOST_PODS: usize = 10;
 
-impl Sampler<'_> {
-    pub fn read_logs(&mut self, wanted: &PodLogs, evidence: &mut Evidence, round: usize) -> Fallible<()> {
+pub(super) struct LogReader<'a> {
+    wanted: &'a PodLogs,
+    /// Logs are read from when the window opened, or went on after a restart.
+    opened: Time,
+    /// The time of the last line that has been read of each container.
+    cursors: HashMap<String, jiff::Timestamp>,
+    /// How often each pod had restarted at the last round.
+    restarts: HashMap<String, u64>,
+}
+
+impl Source for LogReader<'_> {
+    fn open(&self, _: &Sampler, evidence: &mut Evidence, earlier: Option<&Evidence>) -> Fallible<()> {
+        evidence.logs = Some(earlier.and_then(|old| old.logs.as_ref()).map(Logs::after).unwrap_or_default());
+        Ok(())
+    }
+
+    fn sample(&mut self, sampler: &Sampler, evidence: &mut Evidence, round: usize) -> Fallible<()> {
+        let wanted = self.wanted;
         let (has_stable, logs) = (evidence.against == Against::Stable, evidence.logs.get_or_insert_default());
         logs.pods.resize(round + 1, 0);
         if has_stable {
@@ -21,8 +41,9 @@ impl Sampler<'_> {
         let [errors, ignored] =
             [&wanted.errors, &wanted.ignore].map(|all| RegexSet::new(all).map_err(|error| error.to_string()));
         let (errors, ignored) = (errors?, ignored?);
-        let selector = wanted.selector.as_ref().map(|selector| self.of.scope.render(selector)).transpose();
-        let tracks = self.of.host.tracks(self.of.launch, selector.map_err(|error| error.explain())?.as_deref())?;
+        let selector = wanted.selector.as_ref().map(|selector| sampler.of.scope.render(selector)).transpose();
+        let tracks =
+            sampler.of.host.tracks(sampler.of.launch, selector.map_err(|error| error.explain())?.as_deref())?;
         let mut problem = tracks.new.is_empty().then(|| Fault::from("the release has no pods that are running"));
         let stable = tracks.stable.iter().take(if has_stable { MOST_PODS } else { 0 }).map(|pod| (pod, true));
         for (pod, is_stable) in tracks.new.iter().take(MOST_PODS).map(|pod| (pod, false)).chain(stable) {
@@ -42,10 +63,16 @@ impl Sampler<'_> {
                 if errors.is_empty() { is_error(line) } else { errors.is_match(line) }
             };
             for line in lines.iter().filter(counts).filter(|line| !ignored.is_match(line)) {
-                logs.add_error(round, &self.of.site.masked(line), is_stable);
+                logs.add_error(round, &sampler.of.site.masked(line), is_stable);
             }
         }
         problem.map_or(Ok(()), Err)
+    }
+}
+
+impl<'a> LogReader<'a> {
+    pub fn new(wanted: &'a PodLogs) -> Self {
+        Self { wanted, opened: Time::now(), cursors: HashMap::new(), restarts: HashMap::new() }
     }
 
     fn new_lines(&mut self, api: &crate::system::cluster::Api, pod: &Pod, only: Option<&str>) -> Fallible<Vec<String>> {
