@@ -2,6 +2,7 @@
 
 mod inherited;
 mod mask;
+mod sources;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
@@ -13,6 +14,7 @@ use age::secrecy::ExposeSecret;
 
 pub use mask::{Masker, Unmaskable};
 
+use self::sources::{Committed, Environment, Folder, SecretSource, VARIABLE_PREFIX};
 use crate::base::expr::SEALED;
 use crate::base::snapshot::ObjectId;
 use crate::model::entities::unscoped;
@@ -20,7 +22,6 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-const PREFIX: &str = "BELAY_SECRET_";
 pub const LARGEST_SECRET: u64 = 64 << 10;
 
 #[derive(Clone, Debug)]
@@ -95,55 +96,44 @@ impl SecretStore {
         if !is_valid_id(id) {
             return Err("a secret's id is made of letters, digits, `_`, `-` and `.`".to_owned());
         }
-        let (variable, file) = self.places(id);
-        let value = match (std::env::var(&variable), file, ciphertext) {
-            (Ok(value), ..) => Ok(value),
-            (_, Some(file), _) => std::fs::File::open(file).and_then(read_value).map_err(|error| format!("cannot read the secret `{id}`: {error}")),
-            _ if let Some(value) = self.lent(id) => Ok(value),
-            (_, _, Some(ciphertext)) => self.decrypt(ciphertext).map_err(|why| format!("cannot decrypt the secret `{id}`: {why}; encrypt it for this daemon with `belay secret encrypt {id}`")),
-            _ => Err(format!("the secret `{id}` is not set: give the daemon {variable}, or a file `{id}` in `--secrets-dir`, or commit the output of `belay secret encrypt {id}`")),
-        }?;
-        Some(value).filter(|value| !value.is_empty()).ok_or_else(|| format!("the secret `{id}` is empty"))
+        let Some(value) = self.sources(ciphertext).iter().find_map(|source| source.get(id)) else {
+            let variable = Environment::variable_for(id);
+            return Err(format!(
+                "the secret `{id}` is not set: give the daemon {variable}, or a file `{id}` in `--secrets-dir`, or commit the output of `belay secret encrypt {id}`"
+            ));
+        };
+        let value = value?;
+        if value.is_empty() {
+            return Err(format!("the secret `{id}` is empty"));
+        }
+        Ok(value)
     }
 
-    /// Gives the variable that would hold a secret, and its file if there is one.
-    fn places(&self, id: &str) -> (String, Option<PathBuf>) {
-        let variable = format!("{PREFIX}{}", id.to_uppercase().replace(['-', '.'], "_"));
-        (variable, self.folder.as_ref().map(|folder| folder.join(id)).filter(|file| file.exists()))
+    /// Lists where to look for a secret, strongest first. `ciphertext` is the repository's value for that secret.
+    fn sources<'a>(&'a self, ciphertext: Option<&'a str>) -> Vec<Box<dyn SecretSource + 'a>> {
+        let mut sources: Vec<Box<dyn SecretSource>> = vec![Box::new(Environment)];
+        if let Some(folder) = &self.folder {
+            sources.push(Box::new(Folder(folder)));
+        }
+        if let Some(lent) = self.loan.as_deref() {
+            sources.push(Box::new(lent));
+        }
+        if let Some(ciphertext) = ciphertext {
+            sources.push(Box::new(Committed { ciphertext, store: self }));
+        }
+        sources
     }
 
+    /// Tells whether the operator has given a secret, in a file or a variable.
     pub fn is_supplied(&self, id: &str) -> bool {
-        let (variable, file) = self.places(id);
-        file.is_some() || std::env::var_os(variable).is_some()
+        let has_file = self.folder.as_ref().is_some_and(|folder| Folder(folder).file_for(id).is_some());
+        has_file || std::env::var_os(Environment::variable_for(id)).is_some()
     }
 
     /// Lists every secret that the operator has given, and the credentials that programs inherit from this
     /// process, so that logs hide them however a script came by them.
     pub fn given(&self) -> Vec<String> {
-        let mut variables = Vec::new();
-        for (name, value) in std::env::vars_os() {
-            let name = name.to_string_lossy();
-            let value = value.to_string_lossy();
-            if name.starts_with(PREFIX) || name == "BELAY_GIT_TOKEN" || name == "BELAY_TOKEN" {
-                variables.push(value.into_owned());
-            } else if !name.starts_with("BELAY_") {
-                variables.extend(inherited::credentials_in(&name, &value));
-            }
-        }
-        let files = self
-            .folder
-            .iter()
-            .flat_map(std::fs::read_dir)
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .filter(|path| path.is_file());
-        let lent = self.loan.iter().flat_map(|loan| &loan.values).filter(|(id, _)| !id.starts_with(SEALED));
-        variables
-            .into_iter()
-            .chain(files.filter_map(|path| std::fs::File::open(path).and_then(read_value).ok()))
-            .chain(lent.map(|(_, value)| value.clone()))
-            .collect()
+        self.sources(None).iter().flat_map(|source| source.exposed_values()).collect()
     }
 
     fn decrypt(&self, ciphertext: &str) -> Result<String, Box<dyn std::error::Error>> {
@@ -178,7 +168,7 @@ impl SecretStore {
 
     fn has_own_secrets(&self) -> bool {
         let has_files = self.folder.iter().flat_map(std::fs::read_dir).flatten().next().is_some();
-        has_files || std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with(PREFIX))
+        has_files || std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with(VARIABLE_PREFIX))
     }
 
     /// Decrypts a text of any length.
