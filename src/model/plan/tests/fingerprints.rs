@@ -115,9 +115,9 @@ fn a_change_reaches_exactly_the_targets_that_it_concerns() {
 #[test]
 fn push_paths_take_the_place_of_loose_files() {
     let with =
-        |filter: &str| BASE.replace("on: push", &format!("on: {{push: {{{filter}}}}}")) + "#- src/ui/api/main\nv1\n";
+        |filter: &str| BASE.replace("on: push", &format!("on: {{push: {{{filter}}}}}")) + "#- src/api/main\nv1\n";
     let edited = |filter, from, to| changes(&[&with(filter), &with(filter).replace(from, to)]);
-    assert_eq!(edited("paths: ['src/${{ service.name }}/**']", "\nv1", "\nv2"), "api: src/ui/api/main changed");
+    assert_eq!(edited("paths: ['src/${{ service.name }}/**']", "\nv1", "\nv2"), "api: src/api/main changed");
     assert_eq!(edited("paths: ['src/${{ service.name }}/**']", "\ndeploy\n", "\nredeploy\n"), "");
     assert_eq!(edited("paths: [src]", "tag: 1.10", "tag: 2"), "api: tag 1.10 -> 2");
     assert_eq!(edited("paths-ignore: [src]", "\nv1", "\nv2"), "");
