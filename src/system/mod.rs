@@ -5,6 +5,7 @@ pub mod cluster;
 pub mod files;
 pub mod process;
 pub mod progress;
+pub mod rejection;
 pub mod roles;
 pub mod secrets;
 pub mod state_folder;

@@ -17,11 +17,11 @@ use super::protocol::{Answer, Assignment, Call, Fetch, Progress, VERSION, Work};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::base::time::Time;
-use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::engine::{AttemptId, Command, Launch, WorkspaceId};
 use crate::runner::{AttemptUpdate, Deliver, bundle, mask_outputs_in_log};
 use crate::system::access::{self, Principal};
 use crate::system::files::{read_json, write_durably};
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::secrets::SecretStore;
 use crate::system::state_folder::StateFolder;
 

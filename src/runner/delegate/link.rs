@@ -7,8 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::protocol::PREFIX;
 use crate::base::text::causes;
-use crate::daemon::queries::ErrorBody;
-use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::system::rejection::{ErrorBody, Rejection, RejectionCode};
 
 /// A slow link is given time for what it has to carry.
 const SLOWEST_BYTES_A_SECOND: u64 = 50_000;

@@ -16,10 +16,10 @@ use super::protocol::{Assignment, Fetch, VERSION, Work};
 use super::snapshots::Cache;
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
-use crate::daemon::queries::RejectionCode;
 use crate::engine::{AttemptId, Command, Launch, ReleaseId, Report};
 use crate::runner::{AttemptUpdate, Runner, bundle, remove_all};
 use crate::system::files::{read_json, write_durably};
+use crate::system::rejection::RejectionCode;
 use crate::system::state_folder::StateFolder;
 
 /// The daemon's own timeout is to come first.

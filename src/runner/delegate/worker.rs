@@ -16,11 +16,11 @@ use super::protocol::{Answer, Bytes, Call, Progress, VERSION, Work};
 use super::snapshots::Cache;
 use super::taking::Taker;
 use crate::base::sync::lock;
-use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::engine::{AttemptId, Command, Report, Stall, WorkspaceId};
 use crate::runner::bundle::Digest;
 use crate::runner::{AttemptUpdate, Runner, Settings};
 use crate::system::files::{entries, write_durably};
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::secrets::SecretStore;
 use crate::system::state_folder::StateFolder;
 
