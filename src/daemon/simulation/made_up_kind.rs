@@ -1,6 +1,6 @@
 //! A kind of step that only this file knows gets gates, locks, retries and rollback from the effects that it declares.
 //!
-//! The kind is registered for every unit test. It adds no key to a step, and its one name is far from any other, so no
+//! The kind is registered for every unit test. It adds no key to a step, and its names are far from any other, so no
 //! other test's suggestions or schema checks see it.
 
 use std::sync::LazyLock;
@@ -12,8 +12,8 @@ use super::waves::fixture;
 use crate::base::diagnostic::Location;
 use crate::base::expr::Template;
 use crate::engine::{Event, ManualFreeze, RunStatus};
-use crate::model::entities::{Action, Item, SimpleTemplate};
-use crate::model::step_kind::{self, AnyStepKind, Registration, StepKind};
+use crate::model::entities::{Action, DeploymentType, Item, Part, SimpleTemplate};
+use crate::model::step_kind::{self, AnyStepKind, DefaultSteps, OtherDeploymentType, Registration, StepKind};
 use crate::model::step_kind::{Deploys, Effects, Gating, Occupancy, OnOutage, Reads, Renders, Undo, Upkeep};
 
 const TAG: &str = "semaphore-flags";
@@ -25,7 +25,11 @@ inventory::submit! {
         load: step_kind::load::<FlagStep>,
         keys: &[],
         templates: || vec![&TEMPLATE],
-        default_steps: None,
+        default_steps: Some(DefaultSteps {
+            deployment_types: &[DeploymentType::Other(OtherDeploymentType(TAG))],
+            is_fallback: false,
+            steps: || vec![Part::whole(Action::Execute(flag_step("hoist the usual flags")))],
+        }),
     }
 }
 
@@ -33,14 +37,17 @@ static TEMPLATE: SimpleTemplate =
     SimpleTemplate { names: "hoistSemaphoreFlags", description: "Hoists flags", inputs: "signal!", read };
 
 static UPKEEP: LazyLock<Upkeep> = LazyLock::new(|| {
-    let step = |text| AnyStepKind::new(FlagStep { signal: Template::parse(text, Location::default()).unwrap() });
-    Upkeep::new(step("hoist the old flags"), step("fold the old flags"), step("strike all flags"))
+    Upkeep::new(flag_step("hoist the old flags"), flag_step("fold the old flags"), flag_step("strike all flags"))
 });
 
 /// The simulation knows a step by its signal, and fails one that says `bad` or `flaky`.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct FlagStep {
     signal: Template,
+}
+
+fn flag_step(signal: &str) -> AnyStepKind {
+    AnyStepKind::new(FlagStep { signal: Template::parse(signal, Location::default()).unwrap() })
 }
 
 fn read(with: Item) -> Option<Action> {
@@ -145,4 +152,13 @@ fn it_is_retried() {
 fn it_is_rolled_back_by_the_step_that_it_supplies() {
     let mut simulation = Simulation::deployed(&repository("1", "qa", ""));
     assert_eq!(push_to_qa(&mut simulation, "bad", ""), "hoist bad, hoist the old flags => rolled-back");
+}
+
+#[test]
+fn it_deploys_a_stage_without_steps_for_the_deployment_type_that_it_claims() {
+    let service = "\n#- ship.yaml\nservice: {name: ship, deployment_type: semaphore-flags}";
+    let mut simulation = Simulation::new(16);
+    simulation
+        .commit(&fixture("1", &format!("on: push, service: ship, environment: qa, stages: [{{id: x}}]{service}")));
+    assert_eq!(simulation.waves(0), "hoist the usual flags, fold the old flags => succeeded");
 }

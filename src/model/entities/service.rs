@@ -10,6 +10,7 @@ use super::item::Item;
 use super::{HealthSource, Identity, Layer, Name, Variables, health, layer};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::Template;
+use crate::model::step_kind::OtherDeploymentType;
 
 /// How the names of Harness's deployment types that belay lacks start, in lower case.
 const UNSUPPORTED_TYPES: [&str; 10] =
@@ -44,6 +45,9 @@ pub enum DeploymentType {
     Kubernetes,
     NativeHelm,
     Custom,
+    /// A type that a kind of step has brought.
+    #[serde(untagged)]
+    Other(OtherDeploymentType),
 }
 
 /// A build that a service deploys, most often a container image.
@@ -141,7 +145,9 @@ pub(super) fn deployment_type(item: Item) -> Option<DeploymentType> {
     if UNSUPPORTED_TYPES.iter().any(|prefix| lower_case.starts_with(prefix)) {
         return item.unsupported(&format!("`{written}` deployments"), "write `custom`, and deploy with scripts");
     }
-    item.choice("deployment type", &DEPLOYMENT_TYPES)
+    let mut choices = DEPLOYMENT_TYPES.to_vec();
+    choices.extend(OtherDeploymentType::all().map(|other| (other.0, DeploymentType::Other(other))));
+    item.choice("deployment type", &choices)
 }
 
 fn artifacts(item: Item) -> Option<BTreeMap<String, Arc<Artifact>>> {

@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use serde::de::DeserializeOwned;
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{AnyStepKind, StepKind, Undo, Upkeep};
 use crate::model::entities::{Action, BuiltInTemplate, DeploymentType, Item, Part, ScriptOptions};
@@ -37,6 +38,26 @@ pub struct DefaultSteps {
     /// Whether the kind also takes every service that no kind claims. It refuses those that it cannot deploy.
     pub is_fallback: bool,
     pub steps: fn() -> Vec<Part>,
+}
+
+/// A `deployment_type` that exists because a kind claims it. The name is both how it is written and how it is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(transparent)]
+pub struct OtherDeploymentType(pub &'static str);
+
+impl OtherDeploymentType {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let claimed = all_default_steps().flat_map(|default| default.deployment_types);
+        claimed.filter_map(|claimed| if let DeploymentType::Other(other) = claimed { Some(*other) } else { None })
+    }
+}
+
+impl<'de> Deserialize<'de> for OtherDeploymentType {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        let known = Self::all().find(|other| other.0 == name);
+        known.ok_or_else(|| de::Error::custom(format!("this belay has no deployment type `{name}`")))
+    }
 }
 
 pub fn load<T: StepKind + DeserializeOwned>(
