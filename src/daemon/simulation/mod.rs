@@ -28,7 +28,7 @@ use crate::daemon::git::WatchedRefs;
 use crate::daemon::queries::Rejection;
 use crate::daemon::store::Store;
 use crate::daemon::writer::Acted;
-use crate::daemon::writer::stepped::{Input, SteppedDaemon};
+use crate::daemon::writer::test_daemon::{Input, TestDaemon};
 use crate::engine::{AttemptId, Command, Event, Report, Run, RunId, State};
 use crate::model::catalog::TargetId;
 use crate::model::manifest::diff::Drifted;
@@ -38,7 +38,7 @@ use crate::steps::kubernetes::Condition;
 const START: Time = Time(1_800_000_000_000);
 
 struct Simulation {
-    daemon: SteppedDaemon,
+    daemon: TestDaemon,
     source: Source,
     now: Time,
     /// Every script that has been started, in order.
@@ -67,7 +67,7 @@ impl Simulation {
     fn new(capacity: usize) -> Self {
         let refs = WatchedRefs { branches: vec!["*".to_owned()].try_into().unwrap(), ..WatchedRefs::default() };
         Self {
-            daemon: SteppedDaemon::new(refs, capacity, START),
+            daemon: TestDaemon::new(refs, capacity, START),
             source: Source::default(),
             now: START,
             started: Vec::new(),

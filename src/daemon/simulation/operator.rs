@@ -2,7 +2,7 @@
 
 use super::Simulation;
 use crate::daemon::queries::{Rejection, Targets, approval_id};
-use crate::daemon::writer::stepped::Input;
+use crate::daemon::writer::test_daemon::Input;
 use crate::daemon::writer::{Acted, Action, CancelRequest, RetryRequest, RollbackRequest, RunRequest, VoteRequest};
 use crate::engine::{RunId, Wait};
 use crate::model::catalog::{TargetFilter, TargetId};

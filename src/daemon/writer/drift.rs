@@ -1,16 +1,21 @@
 //! Says which targets to compare with their clusters, heals those that have drifted, and notes late health.
+//!
+//! The comparing itself is done by the thread in [`crate::daemon::drift`].
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use super::core::Core;
+use super::transaction::Transaction;
 use crate::base::text::count;
 use crate::base::time::Time;
 use crate::daemon::drift::{Finding, Watched, is_sound};
-use crate::daemon::notifications::content::{Alert, News};
+use crate::daemon::notifications::activity::changed_jobs;
+use crate::daemon::notifications::content::{self, Alert, Notification};
+use crate::daemon::queries::World;
 use crate::daemon::store::StoreError;
-use crate::engine::{Event, TargetState};
+use crate::engine::{Changes, Event, Ledger, Release, State, TargetState};
 use crate::model::catalog::TargetId;
 use crate::model::entities::DriftPolicy;
 use crate::model::plan::GateRules;
@@ -20,128 +25,192 @@ const PROMPT_HEALS: u32 = 3;
 const FIRST_DELAY: Duration = Duration::from_secs(30);
 const LONGEST_DELAY: Duration = Duration::from_secs(900);
 
+/// The writer's end of the drift watcher.
 #[derive(Default)]
-pub(super) struct DriftWatch {
-    pub watcher: Option<Sender<Watched>>,
-    numbers: HashMap<TargetId, u64>,
+pub(super) struct DriftController {
+    /// `None` with `--once`, which compares nothing.
+    watcher: Option<Sender<Watched>>,
+    /// A target gets a new number after any work on it, so a finding from before that work is ignored.
+    watch_numbers: HashMap<TargetId, u64>,
     last_number: u64,
-    /// How many heals each target has had in a row, and when the last was.
-    heals: HashMap<TargetId, (u32, Time)>,
-    is_stale: bool,
+    heals: HashMap<TargetId, HealStreak>,
+    has_stale_watches: bool,
 }
 
-impl DriftWatch {
-    /// Drops what is known of a target that a job is at work on.
-    pub fn forget(&mut self, target: &TargetId) {
-        self.numbers.remove(target);
-        self.is_stale = true;
+/// The heals that a target has had in a row.
+#[derive(Clone, Copy, Default)]
+struct HealStreak {
+    count: u32,
+    last: Time,
+}
+
+impl HealStreak {
+    /// Returns how long the next heal has to wait after the last.
+    fn delay(self) -> Duration {
+        match self.count.checked_sub(PROMPT_HEALS) {
+            Some(extra) => LONGEST_DELAY.min(FIRST_DELAY * (1 << extra.min(8))),
+            None => Duration::ZERO,
+        }
     }
 }
 
-impl Core {
-    pub fn update_drift_watch(&mut self, rules_changed: bool) {
-        let (watch, ledger) = (&mut self.drift, &self.world.state.ledger);
-        let Some(watcher) = watch.watcher.as_ref().filter(|_| std::mem::take(&mut watch.is_stale) || rules_changed)
-        else {
-            return;
-        };
-        // A target that was renamed has its successor's release, which is watched for the successor alone.
-        let own = ledger.targets.iter().filter_map(|(id, state)| state.good.as_ref().filter(|good| good.target == *id));
-        let live = own.filter(|release| {
-            release.spec.manages_cluster()
-                && !release.spec.is_delegated()
-                && ledger.lock_holder(&release.target).is_none()
-                && ledger.gate_rules.drift(&release.spec) != DriftPolicy::Ignore
-        });
-        let unhealthy = ledger.targets.iter().filter_map(|(id, state)| {
-            let release = state.unhealthy_first_release()?;
-            (release.target == *id && !release.spec.is_delegated() && ledger.lock_holder(id).is_none())
-                .then_some(release)
-        });
-        let (earlier, mut watched) = (std::mem::take(&mut watch.numbers), Watched::new());
-        for release in live.chain(unhealthy) {
-            watch.last_number += 1;
-            let number = earlier.get(&release.target).copied().unwrap_or(watch.last_number);
-            watch.numbers.insert(release.target.clone(), number);
+impl DriftController {
+    pub fn connect(&mut self, watcher: Sender<Watched>) {
+        self.watcher = Some(watcher);
+    }
+
+    pub fn has_stale_watches(&self) -> bool {
+        self.has_stale_watches
+    }
+
+    /// Drops what is known of the targets that a job has been at work on.
+    pub fn forget_changed_targets(&mut self, state: &State, changes: &Changes) {
+        for (_, job) in changed_jobs(state, changes) {
+            if let Some(target) = &job.work.target
+                && job.started.is_some()
+            {
+                self.forget(target);
+            }
+        }
+        for release in changes.releases.values() {
+            self.forget(&release.target);
+        }
+    }
+
+    fn forget(&mut self, target: &TargetId) {
+        self.watch_numbers.remove(target);
+        self.has_stale_watches = true;
+    }
+
+    /// Tells the watcher which releases to compare from now on.
+    pub fn update_watches(&mut self, world: &mut World) {
+        let Some(watcher) = &self.watcher else { return };
+        self.has_stale_watches = false;
+
+        let ledger = &world.state.ledger;
+        let earlier_numbers = std::mem::take(&mut self.watch_numbers);
+        let mut watched = Watched::new();
+        for release in releases_to_watch(ledger) {
+            self.last_number += 1;
+            let number = earlier_numbers.get(&release.target).copied().unwrap_or(self.last_number);
+            self.watch_numbers.insert(release.target.clone(), number);
             watched.insert(number, (release.clone(), ledger.health_checks.get(&release.origin.git_ref)));
         }
-        self.world.drift.retain(|target, _| earlier.contains_key(target) && watch.numbers.contains_key(target));
+        world.drift.retain(|target, _| earlier_numbers.contains_key(target) && self.watch_numbers.contains_key(target));
         let _ = watcher.send(watched);
     }
 
-    /// Nothing would ever find these in sync again.
-    pub fn end_ignored_drift(&mut self, rules: &GateRules) -> Result<(), StoreError> {
-        if self.outbox.routes.all.is_empty() {
-            return Ok(());
-        }
-        let live = self.world.state.ledger.targets.values().flat_map(|state| &state.good);
-        let ignored =
-            live.filter(|release| release.spec.manages_cluster() && rules.drift(&release.spec) == DriftPolicy::Ignore);
-        self.tell([News::recovery(self.world.now, ignored.map(|release| Alert::Drift(release.target.clone())))])
-    }
-
-    pub fn take_finding(&mut self, number: u64, finding: Finding) -> Result<(), StoreError> {
-        let Some(target) =
-            self.drift.numbers.iter().find(|(_, known)| **known == number).map(|(target, _)| target.clone())
-        else {
-            return Ok(());
-        };
-        let earlier = self.world.drift.insert(target.clone(), finding.clone());
+    /// Records how a target compares with its cluster, and acts on that.
+    pub fn take_finding(
+        &mut self,
+        transaction: &mut Transaction,
+        number: u64,
+        finding: Finding,
+    ) -> Result<(), StoreError> {
+        let Some((target, _)) = self.watch_numbers.iter().find(|(_, known)| **known == number) else { return Ok(()) };
+        let target = target.clone();
+        let earlier = transaction.world.drift.insert(target.clone(), finding.clone());
         let Ok(found) = finding else { return Ok(()) };
-        if self.world.state.ledger.good(&target).is_none() {
-            return if is_sound(&found) { self.take_late_health(target) } else { Ok(()) };
-        }
-        let is_news = earlier.and_then(Result::ok).is_none_or(|earlier| earlier.drifted != found.drifted);
-        let differences = Vec::from_iter(found.drifted.iter().map(ToString::to_string));
-        let live = self.world.state.ledger.good(&target).filter(|_| is_news);
-        self.tell(
-            live.map(|live| crate::daemon::notifications::content::of_drift(live, &differences, self.world.now)),
-        )?;
-        let Some((first, rest)) = differences.split_first() else { return Ok(()) };
-        let more =
-            if rest.is_empty() { String::new() } else { format!(", and {}", count(rest.len(), "more difference")) };
-        if is_news {
-            self.batch.news.about(None, Some(&target), format!("{target} is out of sync: {first}{more}"));
-        }
+        let Some(live) = transaction.world.state.ledger.good(&target) else {
+            return if is_sound(&found) { accept_late_health(transaction, target) } else { Ok(()) };
+        };
 
-        let (state, now) = (&self.world.state, self.world.now);
-        let heals = state
-            .ledger
-            .good(&target)
-            .is_some_and(|good| state.ledger.gate_rules.drift(&good.spec) == DriftPolicy::Heal);
-        let recent = self.drift.heals.get(&target).filter(|(_, last)| now.since(*last) < LONGEST_DELAY * 2);
-        let (times, last) = recent.copied().unwrap_or_default();
-        let delay = times
-            .checked_sub(PROMPT_HEALS)
-            .map_or(Duration::ZERO, |extra| LONGEST_DELAY.min(FIRST_DELAY * (1 << extra.min(8))));
-        let is_free = self.listed
-            && state.ledger.lock_holder(&target).is_none()
-            && state.ledger.obstacle_to_healing(&target, now).is_none();
-        if heals && is_free && now.since(last) >= delay {
-            self.drift.heals.insert(target.clone(), (times + 1, now));
-            self.decide(Event::Heal(target, format!("{first}{more}")));
+        let has_changed = earlier.and_then(Result::ok).is_none_or(|earlier| earlier.drifted != found.drifted);
+        let differences: Vec<String> = found.drifted.iter().map(ToString::to_string).collect();
+        if has_changed {
+            let notification = content::of_drift(live, &differences, transaction.world.now);
+            transaction.notify(notification)?;
         }
+        let summary = match differences.as_slice() {
+            [] => return Ok(()),
+            [only] => only.clone(),
+            [first, rest @ ..] => format!("{first}, and {}", count(rest.len(), "more difference")),
+        };
+        if has_changed {
+            transaction.activity().log_about(None, Some(&target), format!("{target} is out of sync: {summary}"));
+        }
+        self.heal_if_allowed(transaction, target, summary);
         Ok(())
     }
 
-    fn take_late_health(&mut self, target: TargetId) -> Result<(), StoreError> {
-        let state = self.world.state.ledger.targets.get(&target);
-        let Some(release) = state.and_then(TargetState::unhealthy_first_release).cloned() else { return Ok(()) };
-        self.decide(Event::BecameHealthy(target.clone(), release.id));
-        if self.world.state.ledger.good(&target).is_none() {
-            return Ok(());
+    fn heal_if_allowed(&mut self, transaction: &mut Transaction, target: TargetId, summary: String) {
+        let ledger = &transaction.world.state.ledger;
+        let now = transaction.world.now;
+        let wants_healing =
+            ledger.good(&target).is_some_and(|live| ledger.gate_rules.drift(&live.spec) == DriftPolicy::Heal);
+        let is_free = transaction.are_tips_current()
+            && ledger.lock_holder(&target).is_none()
+            && ledger.obstacle_to_healing(&target, now).is_none();
+        let streak = match self.heals.get(&target) {
+            Some(streak) if now.since(streak.last) < LONGEST_DELAY * 2 => *streak,
+            _ => HealStreak::default(),
+        };
+        if wants_healing && is_free && now.since(streak.last) >= streak.delay() {
+            self.heals.insert(target.clone(), HealStreak { count: streak.count + 1, last: now });
+            transaction.decide(Event::Heal(target, summary));
         }
-        // What comes after it is no longer blocked.
-        self.batch.reconcile = true;
-        let text = format!("{target} has become healthy, so {} is live", release.describe());
-        self.batch.news.about(Some(release.run), Some(&target), text);
-        let pipeline = &release.origin.pipeline;
-        let mut marks = self.world.state.ledger.marks.iter();
-        let is_still_failing = marks.any(|(key, mark)| key.pipeline == *pipeline && mark.hold.is_some());
-        let mut alerts = vec![Alert::Target(target)];
-        if !is_still_failing {
-            alerts.push(Alert::Pipeline(pipeline.clone()));
-        }
-        self.tell([News::recovery(self.world.now, alerts)])
     }
+}
+
+/// Lists the live releases that may drift, and then the first releases that failed on health and may yet recover.
+fn releases_to_watch(ledger: &Ledger) -> Vec<&Arc<Release>> {
+    // A target that was renamed has its successor's release, which is watched for the successor alone.
+    let can_watch = |target: &TargetId, release: &Release| {
+        release.target == *target && !release.spec.is_delegated() && ledger.lock_holder(target).is_none()
+    };
+    let mut releases = Vec::new();
+    for (target, state) in &ledger.targets {
+        if let Some(live) = &state.good
+            && live.spec.manages_cluster()
+            && can_watch(target, live)
+            && ledger.gate_rules.drift(&live.spec) != DriftPolicy::Ignore
+        {
+            releases.push(live);
+        }
+    }
+    for (target, state) in &ledger.targets {
+        if let Some(unhealthy) = state.unhealthy_first_release()
+            && can_watch(target, unhealthy)
+        {
+            releases.push(unhealthy);
+        }
+    }
+    releases
+}
+
+/// Ends the drift alerts of the targets that new rules ignore, as nothing would ever find those in sync again.
+pub(super) fn end_ignored_alerts(transaction: &mut Transaction, rules: &GateRules) -> Result<(), StoreError> {
+    if !transaction.outbox.has_routes() {
+        return Ok(());
+    }
+    let mut alerts = Vec::new();
+    for live in transaction.world.state.ledger.targets.values().flat_map(|state| &state.good) {
+        if live.spec.manages_cluster() && rules.drift(&live.spec) == DriftPolicy::Ignore {
+            alerts.push(Alert::Drift(live.target.clone()));
+        }
+    }
+    transaction.notify(Notification::recovery(transaction.world.now, alerts))
+}
+
+/// Makes a first release live that had failed on health, and has turned healthy since.
+fn accept_late_health(transaction: &mut Transaction, target: TargetId) -> Result<(), StoreError> {
+    let state = transaction.world.state.ledger.targets.get(&target);
+    let Some(release) = state.and_then(TargetState::unhealthy_first_release).cloned() else { return Ok(()) };
+    transaction.decide(Event::BecameHealthy(target.clone(), release.id));
+    if transaction.world.state.ledger.good(&target).is_none() {
+        return Ok(());
+    }
+    // The targets that come after this one are no longer blocked.
+    transaction.request_reconcile();
+    let text = format!("{target} has become healthy, so {} is live", release.describe());
+    transaction.activity().log_about(Some(release.run), Some(&target), text);
+
+    let pipeline = &release.origin.pipeline;
+    let mut marks = transaction.world.state.ledger.marks.iter();
+    let is_still_failing = marks.any(|(key, mark)| key.pipeline == *pipeline && mark.hold.is_some());
+    let mut alerts = vec![Alert::Target(target)];
+    if !is_still_failing {
+        alerts.push(Alert::Pipeline(pipeline.clone()));
+    }
+    transaction.notify(Notification::recovery(transaction.world.now, alerts))
 }

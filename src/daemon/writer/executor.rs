@@ -4,7 +4,7 @@ use crate::engine::{AttemptId, Command, Report, WorkspaceId};
 use crate::runner::Runner;
 
 /// [`Runner`] documents each method. The simulation has the only other implementation.
-pub(super) trait Executor: Send {
+pub(crate) trait Executor: Send {
     fn execute(&self, command: Command);
     fn sweep(&self, open: Vec<WorkspaceId>);
     fn has_survived(&self, id: AttemptId) -> bool;

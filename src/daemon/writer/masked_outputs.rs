@@ -7,6 +7,7 @@ use crate::base::expr::SEALED;
 use crate::engine::{AttemptId, Report, State};
 use crate::system::secrets::SecretStore;
 
+/// Replaces each masked output in a report with the target's earlier ciphertext of the same value, if there is one.
 pub(super) fn reuse_ciphertexts(state: &State, secret_store: &SecretStore, attempt: AttemptId, report: &mut Report) {
     let Report::Succeeded(outputs) = report else { return };
     let id = attempt.workspace.job;

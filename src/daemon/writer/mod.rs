@@ -1,68 +1,54 @@
-//! Wires the source, the engine, the store, the runner and the API together.
+//! The one thread that changes the state. Every other thread sends it a [`Message`] through a [`Handle`].
 //!
-//! One thread owns the state and is the only writer. Everything else sends it messages.
+//! The writer takes a batch of messages, and commits them in one transaction with all that follows from them. Only then
+//! does it start steps, send notifications and answer requests. If the commit fails, it reloads the state from the
+//! store, and starts nothing until it can write again.
 
 mod actions;
 mod authors;
-mod batch;
-mod clock;
-mod core;
+mod controllers;
 mod drift;
-mod events;
 mod executor;
-mod freezes;
-mod grafts;
 mod handle;
-mod identity;
-mod init;
-mod intervene;
-mod keys;
 mod masked_outputs;
-mod meters;
-mod news;
-mod observe;
-mod old_refs;
-mod others;
-mod outbox;
-mod pauses;
+mod message;
 mod recovery;
-mod removal_review;
-mod remove;
-mod renames;
+mod repositories;
 mod requests;
-mod retention;
-mod rollback;
 #[cfg(test)]
-pub mod stepped;
-mod tokens;
-mod votes;
+pub mod test_daemon;
+mod transaction;
+mod triggers;
 
-use std::net::TcpListener;
-use std::path::PathBuf;
-use std::sync::mpsc;
+use std::collections::VecDeque;
+use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-
-pub use clock::Clock;
-pub use handle::Handle;
-pub use init::{in_container, run_as_init};
-pub use requests::{
+pub use self::handle::Handle;
+pub(super) use self::message::{ChoreContext, Message};
+pub use self::requests::{
     Acted, Action, CancelRequest, FreezeRequest, Hook, InputRequest, InterveneRequest, PauseRequest, PromoteRequest,
     RemoveRequest, RetryRequest, RollbackRequest, RunRequest, TestRequest, UnfreezeRequest, VoteRequest,
 };
-pub use retention::{Pruned, Retention, delete_orphaned_folders, prune};
+pub use super::clock::Clock;
+pub use super::config::Config;
+pub use super::container_init::{in_container, run_as_init};
+pub use super::retention::{Pruned, Retention, delete_orphaned_folders, prune};
+pub use super::serve::Daemon;
 
-use self::core::Core;
-use self::handle::Message;
-use crate::daemon::git::{self, Source, SourceConfig};
-use crate::daemon::queries::{Rejection, RejectionCode, World};
-use crate::daemon::registry;
-use crate::daemon::store::{StateFolder, Store, write_durably};
-use crate::runner::delegate::{Hub, Patience};
-use crate::runner::{AttemptUpdate, Runner};
-use crate::system::access;
-use crate::system::secrets::SecretStore;
+use self::controllers::Controllers;
+use self::executor::Executor;
+use self::masked_outputs::reuse_ciphertexts;
+use self::message::Answer;
+use self::transaction::Effects;
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::time::Time;
+use crate::daemon::drift::Watched;
+use crate::daemon::notifications::outbox::Outbox;
+use crate::daemon::queries::{Rejection, World};
+use crate::daemon::registry::Watch;
+use crate::daemon::store::StoreError;
+use crate::engine::{AttemptId, Event, Report};
 
 /// The setting that says whether the last daemon was meant to exit by itself.
 pub const RAN_ONCE: &str = "ran-once";
@@ -70,191 +56,262 @@ pub const RAN_ONCE: &str = "ran-once";
 /// The setting that says that no daemon has run since the state was restored.
 pub const RESTORED: &str = "restored";
 
-pub struct Config {
-    pub source: SourceConfig,
-    pub state: PathBuf,
-    /// The first address that is free is used.
-    pub listen: Vec<String>,
-    /// Whether that address is for TLS. Commands on this machine then use another, on loopback.
-    pub has_tls: bool,
-    /// Where people reach the dashboard, without a slash at the end.
-    pub public_url: Option<String>,
-    pub poll: Duration,
-    pub drift_interval: Duration,
-    pub max_parallel: usize,
-    pub grace: Duration,
-    pub adopt: bool,
-    pub once: bool,
-    pub secrets_dir: Option<PathBuf>,
-    pub age_key: Option<PathBuf>,
-    pub allowed_signers: Option<PathBuf>,
-    pub clock: Clock,
-    pub runner: crate::runner::Settings,
-    pub delegates: Patience,
-    pub retention: Retention,
+const LARGEST_BATCH: usize = 256;
+/// Deadlines are on the wall clock, which can jump. It is read again at least this often.
+const CLOCK_CHECK: Duration = Duration::from_secs(1);
+
+/// Owns the state, and changes it one transaction at a time.
+pub(super) struct Writer {
+    world: World,
+    outbox: Outbox,
+    controllers: Controllers,
+    executor: Box<dyn Executor>,
+    handle: Handle,
+    settings: Settings,
+    /// The reports of finished steps that have not been committed yet. Nobody sends a report twice.
+    unrecorded_reports: Vec<(AttemptId, Report)>,
+    /// Set from a failed write until a write succeeds.
+    store_problem: Option<Diagnostic>,
+    /// Once the daemon has been told to stop, how long it waits for running steps.
+    stop_by: Option<Instant>,
+    has_seen_failed_run: bool,
 }
 
-/// A daemon that has its state and its addresses, and has not run anything yet.
-pub struct Daemon {
-    core: Core,
-    runner: Runner,
-    pub handle: Handle,
-    pub url: String,
-    _lock: std::fs::File,
+/// The part of the [`Config`] that the writer's loop needs.
+struct Settings {
+    clock: Clock,
+    max_parallel: usize,
+    grace: Duration,
+    once: bool,
 }
 
-impl Daemon {
-    pub fn open(mut config: Config) -> Result<(Self, TcpListener, Option<TcpListener>), Rejection> {
-        let unusable = |error: std::io::Error| {
-            let message = format!("cannot use the state folder {}: {error}", config.state.display());
-            RejectionCode::Unavailable.because(message, "give `--state` a folder that belay's user may write to")
-        };
-        let folder = StateFolder::create(&config.state).map_err(unusable)?;
-        let lock = take_lock(&folder).map_err(unusable)?.ok_or_else(|| {
-            let message = format!("another belay is already using the state folder {}", folder.path().display());
-            RejectionCode::Conflict.because(message, "stop that one, or give this one its own `--state`")
-        })?;
-        if folder.has_lost_database() {
-            let message = format!(
-                "{} is missing or empty, although the folder has releases or logs",
-                folder.database().display()
-            );
-            let hint = "move the folder away, and use `belay restore FILE`, or else `belay serve --repo REPO --adopt`";
-            return Err(RejectionCode::Unavailable.because(message, hint));
+impl Writer {
+    pub fn new(world: World, executor: Box<dyn Executor>, config: &Config, handle: Handle) -> Self {
+        Self {
+            world,
+            outbox: Outbox::new(handle.secret_store.clone(), config.public_url.clone(), config.source.location.clone()),
+            controllers: Controllers::new(config, &handle),
+            executor,
+            handle,
+            settings: Settings {
+                clock: config.clock.clone(),
+                max_parallel: config.max_parallel,
+                grace: config.grace,
+                once: config.once,
+            },
+            unrecorded_reports: Vec::new(),
+            store_problem: None,
+            stop_by: None,
+            has_seen_failed_run: false,
         }
-        let _ = std::fs::remove_file(folder.url());
-        let world = World::load(Store::open(&folder.database())?)?;
-        let token = admin_token(&folder).map_err(unusable)?;
-        let (listener, secure) = match listen(&config.listen)? {
-            secure if config.has_tls => (listen(&["127.0.0.1:0".to_owned()])?, Some(secure)),
-            plain => (plain, None),
-        };
-        let url = client_url(&listener).map_err(unusable)?;
-
-        let (sender, messages) = mpsc::channel();
-        let secret_store =
-            SecretStore::new(config.secrets_dir.clone(), config.age_key.clone().unwrap_or_else(|| folder.age_key()));
-        let keys = keys::Keys::new(&token, config.clock.clone());
-        keys.set(world.store.keys()?);
-        let words = sender.clone();
-        let deliver = move |attempt, word| {
-            let _ = words.send(match word {
-                AttemptUpdate::Report(report) => Message::Finished(attempt, report),
-                AttemptUpdate::Stall(stall) => Message::Stalled(attempt, stall),
-            });
-        };
-        let hub = Hub::new(folder.clone(), secret_store.clone(), config.delegates, Box::new(deliver.clone()))
-            .map_err(unusable)?;
-        let handle = Handle::new(sender, folder.clone(), secret_store.clone(), keys, hub, config.public_url.clone());
-        let objects = Box::new(Store::open_for_reading(&folder.database())?);
-        let runner =
-            Runner::new(folder.clone(), objects, config.runner.clone(), secret_store, deliver).map_err(unusable)?;
-        handle.inspector.get_or_init(|| runner.inspector());
-        write_durably(&folder.url(), &url).map_err(unusable)?;
-
-        let last =
-            world.source.as_ref().filter(|last| last.location == crate::base::text::redact(&config.source.location));
-        config.source.settled = last.map(|last| last.settled.clone()).unwrap_or_default();
-        let core = Core::new(world, Box::new(runner.clone()), config, messages, handle.clone());
-        Ok((Self { core, runner, handle, url, _lock: lock }, listener, secure))
     }
 
-    /// Runs until it is told to stop, or with `once` until nothing is left to do.
-    /// Returns false if `once` met a failure.
-    pub fn run(mut self) -> Result<bool, Rejection> {
-        let cannot = |error: std::io::Error| {
-            RejectionCode::Unavailable
-                .because(format!("cannot start: {error}"), "check the limits on threads and files")
-        };
-        let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP]).map_err(cannot)?;
-        self.core.recover()?;
+    pub fn world(&self) -> &World {
+        &self.world
+    }
 
-        let config = &self.core.config;
-        let (listings, once) = (self.handle.clone(), config.once);
-        let source = Source::new(config.source.clone(), &self.handle.folder.mirrors());
-        let waker = git::watch(source, config.poll, move |listing| listings.send(Message::Listed(listing)) && !once)
-            .map_err(cannot)?;
-        self.handle.set_waker(waker.clone());
-        if !once {
-            let answers = self.handle.clone();
-            let deliver = move |watch, tags| {
-                answers.send(Message::Tags(Box::new(watch), tags));
+    pub fn connect_registry_poller(&mut self, poller: Sender<Vec<Watch>>) {
+        self.controllers.connect_registry_poller(poller);
+    }
+
+    pub fn connect_drift_watcher(&mut self, watcher: Sender<Watched>) {
+        self.controllers.connect_drift_watcher(watcher, &mut self.world);
+    }
+
+    /// Handles messages until the daemon is to exit. Returns false if `--once` met a failure.
+    pub fn run(&mut self, messages: &Receiver<Message>) -> bool {
+        loop {
+            let first = match self.longest_wait() {
+                Some(timeout) => messages.recv_timeout(timeout).ok(),
+                None => messages.recv().ok(),
             };
-            self.core.registries = Some(registry::poll(self.handle.secret_store.clone(), deliver).map_err(cannot)?);
-            let findings = self.handle.clone();
-            let deliver = move |number, finding| {
-                findings.send(Message::Drift(number, finding));
-            };
-            let watcher =
-                crate::daemon::drift::watch(self.runner.inspector(), self.core.config.drift_interval, deliver);
-            self.core.drift.watcher = Some(watcher.map_err(cannot)?);
-            self.core.update_drift_watch(true);
-            let handle = self.handle.clone();
-            std::thread::Builder::new()
-                .name("retention".into())
-                .spawn(move || retention::keep_pruning(&handle))
-                .map_err(cannot)?;
-        }
-        let handle = self.handle.clone();
-        let on_signal = move || {
-            signals.forever().for_each(|signal| {
-                if signal == SIGHUP {
-                    waker.wake()
-                } else {
-                    handle.send(Message::Stop);
-                }
-            })
-        };
-        std::thread::Builder::new().name("signals".into()).spawn(on_signal).map_err(cannot)?;
+            let mut batch = Vec::from_iter(first);
+            batch.extend(messages.try_iter().take(LARGEST_BATCH));
+            self.handle_batch(batch);
 
-        let clean = self.core.run();
-        let _ = std::fs::remove_file(self.handle.folder.url());
-        Ok(clean)
-    }
-}
-
-/// A client that checks for a daemon holds the lock for an instant, so one refusal proves nothing.
-fn take_lock(folder: &StateFolder) -> std::io::Result<Option<std::fs::File>> {
-    let start = Instant::now();
-    loop {
-        let lock = folder.try_lock()?;
-        if lock.is_some() || start.elapsed() > Duration::from_millis(500) {
-            return Ok(lock);
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
-fn admin_token(folder: &StateFolder) -> std::io::Result<String> {
-    match std::fs::read_to_string(folder.token()) {
-        Ok(token) if !token.trim().is_empty() => return Ok(token.trim().to_owned()),
-        Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(error),
-        _ => {}
-    }
-    let token = access::new_token()?;
-    write_durably(&folder.token(), &format!("{token}\n"))?;
-    Ok(token)
-}
-
-fn listen(addresses: &[String]) -> Result<TcpListener, Rejection> {
-    let mut problem = String::new();
-    for address in addresses {
-        match TcpListener::bind(address) {
-            Ok(listener) => return Ok(listener),
-            Err(error) => problem = format!("cannot listen on {address}: {error}"),
+            let running = self.world.state.ledger.running();
+            if self.stop_by.is_some_and(|limit| running == 0 || Instant::now() >= limit) {
+                tracing::info!("stopped, with {running} step(s) still running for the next start to pick up");
+                return !self.settings.once;
+            }
+            if self.settings.once && self.has_nothing_left_to_do() {
+                return !self.has_met_failure();
+            }
         }
     }
-    Err(RejectionCode::Unavailable.because(problem, "give `--listen` a free address and port; 127.0.0.1:0 picks one"))
-}
 
-fn client_url(listener: &TcpListener) -> std::io::Result<String> {
-    let mut address = listener.local_addr()?;
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            std::net::Ipv4Addr::LOCALHOST.into()
-        } else {
-            std::net::Ipv6Addr::LOCALHOST.into()
+    /// With no script running, all that is left waits for a person, or for a freeze or a long outage to end.
+    fn has_nothing_left_to_do(&self) -> bool {
+        self.controllers.have_all_repositories_answered()
+            && !self.outbox.is_sending()
+            && (!self.world.state.is_busy() || self.store_problem.is_some())
+    }
+
+    fn has_met_failure(&self) -> bool {
+        let in_files = self.world.tips.values().flat_map(|tip| &tip.diagnostics);
+        let has_errors = self.world.problems.iter().chain(in_files).any(Diagnostic::is_error);
+        let is_in_outage = self.world.state.jobs().any(|(_, job)| job.outage().is_some());
+        self.has_seen_failed_run || is_in_outage || has_errors
+    }
+
+    /// Returns how long to wait for a message, or `None` to wait as long as it takes.
+    fn longest_wait(&self) -> Option<Duration> {
+        if self.store_problem.is_some() {
+            return Some(CLOCK_CHECK);
+        }
+        let until_deadline =
+            self.next_deadline().map(|deadline| deadline.since(self.settings.clock.now()).min(CLOCK_CHECK));
+        let until_stop = self.stop_by.map(|limit| limit.saturating_duration_since(Instant::now()));
+        until_deadline.into_iter().chain(until_stop).min()
+    }
+
+    /// Returns when something falls due that no message will announce.
+    fn next_deadline(&self) -> Option<Time> {
+        let deadlines = [self.world.state.next_deadline(), self.controllers.next_deadline(), self.outbox.next_due()];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// Commits one batch of messages, and then answers the queries among them.
+    fn handle_batch(&mut self, messages: Vec<Message>) {
+        let mut queries = Vec::new();
+        let mut events = VecDeque::new();
+        for message in messages {
+            match message {
+                Message::Query(query) => queries.push(query),
+                event => events.push_back(event),
+            }
+        }
+        let rows_before = self.world.store.rows_written();
+        // Drift findings are shown, but never stored.
+        let has_drift_findings = events.iter().any(|event| matches!(event, Message::Drift(..)));
+
+        self.handle_events(events);
+
+        let have_problems_changed = self.update_problems();
+        if have_problems_changed || has_drift_findings || rows_before != self.world.store.rows_written() {
+            self.handle.generation.send_modify(|generation| *generation += 1);
+        }
+        let is_ready = self.controllers.has_read_source() && self.store_problem.is_none() && self.stop_by.is_none();
+        self.handle.set_ready(is_ready);
+        for query in queries {
+            query(&self.world);
+        }
+    }
+
+    /// Collects the problems that `belay status` shows. Returns whether they have changed.
+    fn update_problems(&mut self) -> bool {
+        let problems = self.store_problem.iter().chain(self.controllers.problems()).chain(self.outbox.problems());
+        let before = std::mem::replace(&mut self.world.problems, problems.cloned().collect());
+        before != self.world.problems
+    }
+
+    fn handle_events(&mut self, mut events: VecDeque<Message>) {
+        for event in &events {
+            self.remember_outside_transaction(event);
+        }
+        let mut answers = Vec::new();
+        match self.commit_events(&mut events, &mut answers) {
+            Ok(effects) => {
+                self.carry_out(effects, answers);
+                self.unrecorded_reports = Vec::new();
+                self.store_problem = None;
+            }
+            Err(error) => self.handle_failed_commit(error.into(), answers, events),
+        }
+    }
+
+    /// Notes the part of a message that stays true even if its transaction fails.
+    fn remember_outside_transaction(&mut self, message: &Message) {
+        match message {
+            Message::Finished(attempt, report) => self.unrecorded_reports.push((*attempt, report.clone())),
+            Message::Sent(message, _) => self.outbox.free_route(&message.route),
+            Message::Stop => {
+                // A second signal ends the wait.
+                let grace = if self.stop_by.is_some() { Duration::ZERO } else { self.settings.grace };
+                self.stop_by = Some(Instant::now() + grace);
+            }
+            _ => {}
+        }
+    }
+
+    /// Runs one transaction. If it fails, `events` still has those that it did not reach.
+    fn commit_events(
+        &mut self,
+        events: &mut VecDeque<Message>,
+        answers: &mut Vec<Answer>,
+    ) -> Result<Effects, StoreError> {
+        let has_last_commit_failed = self.store_problem.is_some();
+        let now = self.settings.clock.now();
+        self.controllers.transact(&mut self.world, &mut self.outbox, now, |controllers, transaction| {
+            if has_last_commit_failed {
+                transaction.reload()?;
+                // This write tells whether the store works again.
+                transaction.world.store.set_setting(RAN_ONCE, &self.settings.once)?;
+            }
+            if self.stop_by.is_some() {
+                transaction.decide(Event::Capacity(0));
+            } else if has_last_commit_failed {
+                transaction.decide(Event::Capacity(self.settings.max_parallel));
+            }
+            for (attempt, mut report) in self.unrecorded_reports.iter().cloned() {
+                reuse_ciphertexts(&transaction.world.state, &self.handle.secret_store, attempt, &mut report);
+                transaction.decide(Event::Finished(attempt, report));
+            }
+            // Deadlines come before any vote is taken, so that no vote counts after its deadline.
+            controllers.pass_deadlines(transaction);
+            while let Some(event) = events.pop_front() {
+                controllers.handle(transaction, event, answers)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Acts on what a transaction has decided. That is on disk by now.
+    fn carry_out(&mut self, effects: Effects, answers: Vec<Answer>) {
+        if let Some((tokens, logins)) = effects.new_keys {
+            self.handle.keys.set(tokens, logins);
+        }
+        if effects.has_new_tip {
+            self.controllers.update_registry_watches(&self.world);
+        }
+        for command in effects.commands {
+            // The hub keeps the commands that are for a delegate.
+            if let Some(local) = self.handle.hub.execute(command) {
+                self.executor.execute(local);
+            }
+        }
+        self.controllers.update_drift_watches(&mut self.world, effects.has_new_tip);
+        let handle = &self.handle;
+        self.outbox.send_due(&self.world, || {
+            let handle = handle.clone();
+            move |message, result| {
+                handle.send(Message::Sent(Box::new(message), result));
+            }
         });
+        effects.activity.publish(&self.handle.meters);
+        for answer in answers {
+            let _ = answer.reply.send(answer.result);
+        }
+        self.has_seen_failed_run |= effects.has_failed_run;
     }
-    Ok(format!("http://{address}"))
+
+    /// Refuses every request of the batch, and forgets what the batch had decided.
+    fn handle_failed_commit(&mut self, failure: Rejection, answers: Vec<Answer>, unhandled: VecDeque<Message>) {
+        if self.store_problem.is_none() {
+            tracing::error!("{failure}; belay starts nothing until it can write again");
+        }
+        let folder = Location::start_of(&self.handle.folder.path().to_string_lossy());
+        self.store_problem = Some(Diagnostic::error(Code::Source, &folder, &failure.message).hint(&failure.hint));
+        for answer in answers {
+            let _ = answer.reply.send(Err(failure.clone()));
+        }
+        for message in unhandled {
+            if let Message::Request(_, reply) = message {
+                let _ = reply.send(Err(failure.clone()));
+            }
+        }
+        // If this fails too, the next transaction reloads again before it decides anything.
+        let _ = self.world.reload();
+        self.controllers.forget_uncommitted();
+    }
 }

@@ -1,58 +1,63 @@
 //! Picks up what was under way when the last daemon ended.
 
-use super::core::Core;
-use super::{RAN_ONCE, RESTORED};
+use super::executor::Executor;
+use super::transaction::Transaction;
+use super::{RAN_ONCE, RESTORED, Writer};
 use crate::daemon::store::StoreError;
 use crate::engine::{Command, Event, Launch, ManualFreeze};
+use crate::system::process::boot_id;
 
-const BOOT: &str = "boot-id";
+/// The setting that tells whether the machine has rebooted since the last daemon ran.
+const BOOT_ID: &str = "boot-id";
 
-impl Core {
+impl Writer {
+    /// Runs the daemon's first transaction.
     pub fn recover(&mut self) -> Result<(), StoreError> {
-        self.runner.sweep(self.world.state.workspaces().collect());
+        self.executor.sweep(self.world.state.workspaces().collect());
         self.outbox.load(&self.world.store)?;
-        let boot = crate::system::process::boot_id();
-        let has_rebooted = boot.is_none() || boot != self.world.store.setting::<Option<String>>(BOOT)?.flatten();
+        let boot = boot_id();
+        let has_rebooted = boot.is_none() || boot != self.world.store.setting::<Option<String>>(BOOT_ID)?.flatten();
         let is_restored = self.world.store.setting(RESTORED)? == Some(true);
-        self.transact(|core| {
+
+        let now = self.settings.clock.now();
+        let effects = self.controllers.transact(&mut self.world, &mut self.outbox, now, |_, transaction| {
             if is_restored {
-                core.freeze_after_restore()?;
+                freeze_after_restore(transaction)?;
             }
-            for command in core.world.state.recover() {
+            for command in transaction.world.state.recover() {
                 match command {
-                    Command::Start(launch) => core.pick_up(launch, has_rebooted),
-                    command => core.batch.commands.push(command),
+                    Command::Start(launch) if has_rebooted && is_lost_in_reboot(&*self.executor, &launch) => {
+                        let report = self.executor.report_after_reboot(launch.attempt);
+                        transaction.decide(Event::Finished(launch.attempt, report));
+                    }
+                    command => transaction.queue_commands([command]),
                 }
             }
-            core.decide(Event::Capacity(core.config.max_parallel));
-            core.world.store.set_setting(BOOT, &boot)?;
-            core.world.store.set_setting(RAN_ONCE, &core.config.once)
+            transaction.decide(Event::Capacity(self.settings.max_parallel));
+            transaction.world.store.set_setting(BOOT_ID, &boot)?;
+            transaction.world.store.set_setting(RAN_ONCE, &self.settings.once)
         })?;
+        self.carry_out(effects, Vec::new());
         self.handle.hub.open(self.world.state.workspaces());
         Ok(())
     }
+}
 
-    fn pick_up(&mut self, launch: Box<Launch>, has_rebooted: bool) {
-        let id = launch.attempt;
-        if has_rebooted
-            && !launch.step.is_safe_to_repeat()
-            && launch.delegate.is_empty()
-            && !self.runner.has_survived(id)
-        {
-            self.decide(Event::Finished(id, self.runner.report_after_reboot(id)));
-        } else {
-            self.batch.commands.push(Command::Start(launch));
-        }
-    }
+/// After a reboot, the files that say whether a step had started may have lost writes. So a step that ran on this
+/// machine is started again only if it is safe to repeat.
+fn is_lost_in_reboot(executor: &dyn Executor, launch: &Launch) -> bool {
+    !launch.step.is_safe_to_repeat() && launch.delegate.is_empty() && !executor.has_survived(launch.attempt)
+}
 
-    /// A backup knows nothing of the rollbacks, pauses and failures that came after it.
-    fn freeze_after_restore(&mut self) -> Result<(), StoreError> {
-        let reason = "the state was restored from a backup; `belay unfreeze` goes on".to_owned();
-        self.audit("belay", "freeze", &*reason);
-        let halt = ManualFreeze { scope: Default::default(), by: "belay".to_owned(), reason, until: None };
-        // First, as any other event would let their deadlines pass.
-        self.decide(Event::Restored);
-        self.decide(Event::ManualFreezes([&self.world.state.ledger.manual_freezes[..], &[halt]].concat()));
-        self.world.store.set_setting(RESTORED, &false)
-    }
+/// A backup knows nothing of the rollbacks, pauses and failures that came after it, so a person has to look first.
+fn freeze_after_restore(transaction: &mut Transaction) -> Result<(), StoreError> {
+    let reason = "the state was restored from a backup; `belay unfreeze` goes on".to_owned();
+    transaction.audit("belay", "freeze", &*reason);
+    // This event comes first, as any other would let the restored runs' deadlines pass.
+    transaction.decide(Event::Restored);
+
+    let mut freezes = transaction.world.state.ledger.manual_freezes.clone();
+    freezes.push(ManualFreeze { scope: Default::default(), by: "belay".to_owned(), reason, until: None });
+    transaction.decide(Event::ManualFreezes(freezes));
+    transaction.world.store.set_setting(RESTORED, &false)
 }

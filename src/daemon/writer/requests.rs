@@ -1,8 +1,9 @@
 //! What can be asked of the daemon. These are the bodies of the API's requests.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::removal_review::Reviews;
+use super::actions::removal_review::Reviews;
 use crate::base::expr::Value;
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Period;
@@ -12,8 +13,8 @@ use crate::engine::{Choice, ReleaseId, RunId};
 use crate::model::catalog::TargetFilter;
 use crate::model::plan::Values;
 use crate::system::access::{Principal, Role};
-use schemars::JsonSchema;
 
+/// Something that a person asks the daemon to do.
 #[derive(Debug)]
 pub enum Action {
     Run(RunRequest),
@@ -61,15 +62,18 @@ impl Action {
 /// What the hook routes hand over, once they have checked who is calling.
 #[derive(Debug)]
 pub enum Hook {
+    /// A call of a pipeline's webhook.
     Call {
         pipeline: String,
         trigger: Option<String>,
+        /// The caller's idempotency key.
         key: Option<String>,
+        /// A hash of the body.
         digest: ObjectId,
         event: Value,
         caller: Principal,
     },
-    /// One that goes no further than the record.
+    /// A delivery that is only recorded, and fires nothing.
     Note(Delivery),
 }
 

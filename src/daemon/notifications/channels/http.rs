@@ -4,15 +4,20 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use super::{Courier, TIME_TO_ANSWER, Unsent};
+use super::{Renderer, SendError, SendRequest, TIME_TO_ANSWER};
 use crate::base::expr::{Template, text_of};
-use crate::base::text::word;
-use crate::daemon::notifications::content;
+use crate::base::text::{redact, word};
+use crate::daemon::notifications::content::{self, StatusSettings};
 use crate::model::entities::{Channel, Http};
 use crate::steps::http::Maker;
+use crate::system::secrets::sign;
 
 const PAGERDUTY: &str = "https://events.pagerduty.com";
 
+/// How long to wait after a rate limit that does not say.
+const RATE_LIMIT_PAUSE: Duration = Duration::from_secs(60);
+
+/// The request that a service wants for one message.
 #[derive(Default)]
 struct Post {
     /// `None` for the route's own address.
@@ -22,117 +27,156 @@ struct Post {
     body: Value,
 }
 
-impl Courier<'_> {
-    pub fn post(&self) -> Result<(), Unsent> {
-        let (rule, Post { server, path, headers, body }) = (&self.parcel.route.rule, self.compose()?);
-        let literal = |text: &str| {
-            Template::parse(&text.replace("${{", "$${{"), rule.at.clone()).map_err(|error| error.explain())
-        };
-        let url = server
-            .as_deref()
-            .map(literal)
-            .or(rule.to.first().cloned().map(Ok))
-            .ok_or_else(|| "it has no address".to_owned())??;
-        let mut http = Http {
-            method: Some(literal("POST")?),
-            headers: rule.headers.clone(),
-            options: rule.options.clone(),
-            ..Http::get(url)
-        };
-        // A redirect would turn the request into a GET that succeeds, or take a token to another host.
-        http.options.insert("disable_redirect".to_owned(), literal("true")?);
-        let read = |_: &str| Err("a notification takes a certificate's text, and no file".to_owned());
-        let maker = Maker { http: &http, scope: &self.scope, log: self, read: &read };
-        let request = maker.request_under(&Vec::from_iter(path.iter().map(String::as_str)))?.0.timeout(TIME_TO_ANSWER);
-        let request =
-            headers.into_iter().fold(request.json(&body), |request, (name, value)| request.header(name, value));
-        judge(rule.uses, &maker.exchange(request).map_err(|fault| fault.to_string())?.0, SystemTime::now())
+pub(super) fn send(request: &SendRequest, renderer: &Renderer) -> Result<(), SendError> {
+    let rule = &request.route.rule;
+    let post = Composer { request, renderer, link: request.link() }.compose()?;
+    let literal =
+        |text: &str| Template::parse(&text.replace("${{", "$${{"), rule.at.clone()).map_err(|error| error.explain());
+    let url = match (&post.server, rule.to.first()) {
+        (Some(server), _) => literal(server)?,
+        (None, Some(address)) => address.clone(),
+        (None, None) => return Err("it has no address".to_owned().into()),
+    };
+    let mut http = Http {
+        method: Some(literal("POST")?),
+        headers: rule.headers.clone(),
+        options: rule.options.clone(),
+        ..Http::get(url)
+    };
+    // A redirect would turn the request into a GET that succeeds, or take a token to another host.
+    http.options.insert("disable_redirect".to_owned(), literal("true")?);
+
+    let read = |_: &str| Err("a notification takes a certificate's text, and no file".to_owned());
+    let maker = Maker { http: &http, scope: &renderer.scope, log: renderer, read: &read };
+    let path: Vec<&str> = post.path.iter().map(String::as_str).collect();
+    let (builder, ..) = maker.request_under(&path)?;
+    let mut builder = builder.timeout(TIME_TO_ANSWER).json(&post.body);
+    for (name, value) in post.headers {
+        builder = builder.header(name, value);
+    }
+    let (response, ..) = maker.exchange(builder).map_err(|fault| fault.to_string())?;
+    judge(rule.uses, &response, SystemTime::now())
+}
+
+/// Puts a message into the form that its route's service wants.
+struct Composer<'a> {
+    request: &'a SendRequest,
+    renderer: &'a Renderer,
+    link: Option<String>,
+}
+
+impl Composer<'_> {
+    fn compose(&self) -> Result<Post, String> {
+        let summary = &self.request.message.notice;
+        let link = self.link.as_deref();
+        match self.request.route.rule.uses {
+            Channel::Slack => Ok(Post { body: content::slack(summary, link), ..Post::default() }),
+            Channel::Teams => Ok(Post { body: content::teams(summary, link), ..Post::default() }),
+            Channel::Pagerduty => self.pagerduty(),
+            host @ (Channel::Github | Channel::Gitlab | Channel::Gitea) => self.commit_status(host),
+            Channel::Webhook | Channel::Email => self.webhook(),
+        }
     }
 
-    fn compose(&self) -> Result<Post, String> {
-        let (parcel, link) = (self.parcel, self.link.as_deref());
-        let (uses, notice) = (parcel.route.rule.uses, &parcel.message.notice);
-        let setting = |name: &str| self.text(parcel.route.rule.with.get(name));
-        Ok(match uses {
-            Channel::Slack => Post { body: content::slack(notice, link), ..Post::default() },
-            Channel::Teams => Post { body: content::teams(notice, link), ..Post::default() },
-            Channel::Pagerduty => {
-                let (path, body) = content::pagerduty(
-                    &parcel.message,
-                    &setting("key")?.unwrap_or_default(),
-                    &crate::base::text::redact(&parcel.repository),
-                    link,
-                );
-                let server =
-                    setting("url")?.map_or(PAGERDUTY.to_owned(), |url| url.trim_end_matches("/v2/enqueue").to_owned());
-                Post {
-                    server: Some(server),
-                    path: path.iter().map(|part| (*part).to_owned()).collect(),
-                    headers: Vec::new(),
-                    body,
-                }
+    /// Renders one of the settings under the route's `with`.
+    fn setting(&self, name: &str) -> Result<Option<String>, String> {
+        self.renderer.render_optional(self.request.route.rule.with.get(name))
+    }
+
+    fn pagerduty(&self) -> Result<Post, String> {
+        let key = self.setting("key")?.unwrap_or_default();
+        let source = redact(&self.request.repository);
+        let event = content::pagerduty(&self.request.message, &key, &source, self.link.as_deref());
+        let server = match self.setting("url")? {
+            Some(url) => url.trim_end_matches("/v2/enqueue").to_owned(),
+            None => PAGERDUTY.to_owned(),
+        };
+        let path = event.path.iter().map(|part| (*part).to_owned()).collect();
+        Ok(Post { server: Some(server), path, headers: Vec::new(), body: event.body })
+    }
+
+    fn commit_status(&self, host: Channel) -> Result<Post, String> {
+        let message = &self.request.message;
+        let commit = message.notice.commit.as_ref().or(self.request.tip.as_ref()).ok_or("there is no commit yet")?;
+        let url = self.setting("url")?;
+        let repo = self.setting("repo")?;
+        let token = self.setting("token")?.unwrap_or_default();
+        let remote = crate::daemon::git::remote_of(&self.request.repository);
+        let settings = StatusSettings { url: url.as_deref(), repo: repo.as_deref() };
+        let url = content::status_url(host, settings, remote.as_deref(), commit).map_err(|error| error.to_string())?;
+        let headers = match host {
+            Channel::Gitlab => vec![("private-token", token)],
+            Channel::Gitea => vec![("authorization", format!("token {token}"))],
+            _ => {
+                vec![("authorization", format!("Bearer {token}")), ("accept", "application/vnd.github+json".to_owned())]
             }
-            Channel::Github | Channel::Gitlab | Channel::Gitea => {
-                let commit = notice.commit.as_ref().or(parcel.tip.as_ref()).ok_or("there is no commit yet")?;
-                let (url, repo, token) = (setting("url")?, setting("repo")?, setting("token")?.unwrap_or_default());
-                let remote = crate::daemon::git::remote_of(&parcel.repository);
-                let (server, path) =
-                    content::status_url(uses, (url.as_deref(), repo.as_deref()), remote.as_deref(), commit)?;
-                let headers = match uses {
-                    Channel::Gitlab => vec![("private-token", token)],
-                    Channel::Gitea => vec![("authorization", format!("token {token}"))],
-                    _ => vec![
-                        ("authorization", format!("Bearer {token}")),
-                        ("accept", "application/vnd.github+json".to_owned()),
-                    ],
-                };
-                let prefix = setting("context")?.unwrap_or_else(|| "belay".to_owned());
-                Post {
-                    server: Some(server),
-                    path,
-                    headers,
-                    body: content::commit_status(uses, &parcel.message, &prefix, link),
-                }
-            }
-            Channel::Webhook | Channel::Email => {
-                let body =
-                    json!(content::Posted { id: parcel.id.clone(), url: self.link.clone(), notice: notice.clone() });
-                let mut headers = vec![("x-belay-event", word(&notice.event)), ("idempotency-key", parcel.id.clone())];
-                let signature =
-                    setting("secret")?.map(|secret| crate::system::secrets::sign(&secret, body.to_string().as_bytes()));
-                headers.extend(signature.map(|hex| ("x-hub-signature-256", format!("sha256={hex}"))));
-                Post { headers, body, ..Post::default() }
-            }
-        })
+        };
+        let prefix = self.setting("context")?.unwrap_or_else(|| "belay".to_owned());
+        let body = content::commit_status(host, message, &prefix, self.link.as_deref());
+        Ok(Post { server: Some(url.api), path: url.path, headers, body })
+    }
+
+    fn webhook(&self) -> Result<Post, String> {
+        let id = &self.request.id;
+        let summary = &self.request.message.notice;
+        let body = json!(content::Posted { id: id.clone(), url: self.link.clone(), summary: summary.clone() });
+        let mut headers = vec![("x-belay-event", word(&summary.event)), ("idempotency-key", id.clone())];
+        if let Some(secret) = self.setting("secret")? {
+            let signature = sign(&secret, body.to_string().as_bytes());
+            headers.push(("x-hub-signature-256", format!("sha256={signature}")));
+        }
+        Ok(Post { headers, body, ..Post::default() })
     }
 }
 
-fn judge(uses: Channel, response: &Value, now: SystemTime) -> Result<(), Unsent> {
-    let (code, body) = (response["code"].as_u64().unwrap_or_default(), text_of(&response["body"]));
-    let header = |name: &str| response["headers"][name].as_str().map(str::trim);
-    let until = |time: SystemTime| time.duration_since(now).unwrap_or_default();
-    let asked = header("retry-after").and_then(|text| {
-        text.parse().map(Duration::from_secs).ok().or_else(|| httpdate::parse_http_date(text).map(until).ok())
-    });
-    let reset = header("x-ratelimit-reset").filter(|_| header("x-ratelimit-remaining") == Some("0"));
-    let reset = reset.and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds.parse().ok()?))).map(until);
-    let (why, wait) = (format!("got status {code} {}", body.trim()).trim_end().to_owned(), asked.or(reset));
+/// Tells from a service's response whether the message has arrived, and if not, whether to try again.
+fn judge(channel: Channel, response: &Value, now: SystemTime) -> Result<(), SendError> {
+    let code = response["code"].as_u64().unwrap_or_default();
+    let body = text_of(&response["body"]);
+    let reason = format!("got status {code} {}", body.trim()).trim_end().to_owned();
+    let retry_after = retry_after(response, now).or_else(|| rate_limit_reset(response, now));
     match code {
         // The older Teams connectors put their refusals in the body of a success.
-        200 if uses == Channel::Teams && body.contains("returned HTTP error") => Err(Unsent::Later(why, wait)),
+        200 if channel == Channel::Teams && body.contains("returned HTTP error") => {
+            Err(SendError::Temporary { reason, retry_after })
+        }
         200..300 => Ok(()),
         // GitLab says this of a status that it has already.
-        400 if uses == Channel::Gitlab && body.contains("Cannot transition status") => Ok(()),
-        403 if wait.is_some() || body.contains("rate limit") => {
-            Err(Unsent::Later(why, wait.or(Some(Duration::from_secs(60)))))
+        400 if channel == Channel::Gitlab && body.contains("Cannot transition status") => Ok(()),
+        403 if retry_after.is_some() || body.contains("rate limit") => {
+            Err(SendError::Temporary { reason, retry_after: retry_after.or(Some(RATE_LIMIT_PAUSE)) })
         }
-        409 if uses == Channel::Gitlab => Err(Unsent::Later(why, wait)),
-        408 | 425 | 429 | 500.. => Err(Unsent::Later(why, wait)),
-        300..400 => {
-            Err(Unsent::Never(format!("got status {code}, and belay follows no redirect; give the final address")))
-        }
-        _ => Err(Unsent::Never(why)),
+        409 if channel == Channel::Gitlab => Err(SendError::Temporary { reason, retry_after }),
+        408 | 425 | 429 | 500.. => Err(SendError::Temporary { reason, retry_after }),
+        300..400 => Err(SendError::Permanent(format!(
+            "got status {code}, and belay follows no redirect; give the final address"
+        ))),
+        _ => Err(SendError::Permanent(reason)),
     }
+}
+
+/// Reads `Retry-After`, which is a number of seconds or a date.
+fn retry_after(response: &Value, now: SystemTime) -> Option<Duration> {
+    let text = header(response, "retry-after")?;
+    if let Ok(seconds) = text.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let date = httpdate::parse_http_date(text).ok()?;
+    Some(date.duration_since(now).unwrap_or_default())
+}
+
+/// Returns how long it is until a spent rate limit, such as GitHub's, is reset.
+fn rate_limit_reset(response: &Value, now: SystemTime) -> Option<Duration> {
+    if header(response, "x-ratelimit-remaining") != Some("0") {
+        return None;
+    }
+    let seconds = header(response, "x-ratelimit-reset")?.parse().ok()?;
+    let reset = UNIX_EPOCH.checked_add(Duration::from_secs(seconds))?;
+    Some(reset.duration_since(now).unwrap_or_default())
+}
+
+fn header<'a>(response: &'a Value, name: &str) -> Option<&'a str> {
+    response["headers"][name].as_str().map(str::trim)
 }
 
 #[cfg(test)]
@@ -160,10 +204,9 @@ mod tests {
         for (uses, code, headers, body, expected) in cases {
             let found = match judge(uses, &json!({"code": code, "headers": headers, "body": body}), now) {
                 Ok(()) => "sent".to_owned(),
-                Err(Unsent::Never(_)) => "never".to_owned(),
-                Err(Unsent::Later(_, wait)) => {
-                    wait.map_or("later".to_owned(), |wait| format!("later {}", wait.as_secs()))
-                }
+                Err(SendError::Permanent(_)) => "never".to_owned(),
+                Err(SendError::Temporary { retry_after: None, .. }) => "later".to_owned(),
+                Err(SendError::Temporary { retry_after: Some(wait), .. }) => format!("later {}", wait.as_secs()),
             };
             assert_eq!(found, expected, "{uses:?} {code} {body}");
         }

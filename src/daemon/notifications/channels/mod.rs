@@ -1,4 +1,4 @@
-//! Makes one try at sending one message. The daemon's outbox decides when, and how often.
+//! Makes one try at sending one message. The outbox decides when, and how often.
 
 mod http;
 mod mail;
@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::expr::{Scope, Template};
+use crate::base::text::printable;
 use crate::daemon::notifications::content::Message;
 use crate::model::entities::Channel;
 use crate::model::plan::{Route, Routes};
@@ -16,8 +17,10 @@ use crate::system::progress::Observer;
 use crate::system::secrets::{Masker, SecretStore};
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(30);
+const LONGEST_REASON: usize = 300;
 
-pub struct Parcel {
+/// A message, with all that a thread needs to send it.
+pub struct SendRequest {
     /// The same on every try, so that a receiver can drop a repeat.
     pub id: String,
     pub message: Message,
@@ -26,56 +29,73 @@ pub struct Parcel {
     pub secret_store: SecretStore,
     /// The dashboard's address, as people reach it.
     pub public_url: Option<String>,
-    /// The watched repository, and the tip of its first branch.
+    /// The watched repository's address.
     pub repository: String,
+    /// The commit at the tip of the first branch.
     pub tip: Option<String>,
 }
 
-#[derive(Clone, Debug)]
-pub enum Unsent {
-    /// With how long the service has asked belay to wait.
-    Later(String, Option<Duration>),
-    Never(String),
+/// Why a message was not sent.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SendError {
+    /// Another try may succeed. `retry_after` is how long the service has asked belay to wait.
+    #[error("{reason}")]
+    Temporary { reason: String, retry_after: Option<Duration> },
+    #[error("{0}")]
+    Permanent(String),
 }
 
-/// What cannot be put together may be mended by a commit or a secret, so it is tried again.
-impl From<String> for Unsent {
-    fn from(why: String) -> Self {
-        Self::Later(why, None)
+/// A message that cannot be put together may be mended by a commit or a secret, so it is tried again.
+impl From<String> for SendError {
+    fn from(reason: String) -> Self {
+        Self::Temporary { reason, retry_after: None }
     }
 }
 
-struct Courier<'a> {
-    parcel: &'a Parcel,
+impl SendRequest {
+    /// Makes one try. The reason for a failure has no secret in it.
+    pub fn send(&self) -> Result<(), SendError> {
+        let mut scope = self.routes.scope(&self.route, &self.message.inputs);
+        scope.reveal(Arc::new(self.secret_store.with(self.routes.secrets.clone())));
+        let renderer = Renderer { scope, secrets: RefCell::default() };
+        let mut result = if self.route.rule.uses == Channel::Email {
+            mail::send(self, &renderer)
+        } else {
+            http::send(self, &renderer)
+        };
+        if let Err(SendError::Temporary { reason, .. } | SendError::Permanent(reason)) = &mut result {
+            *reason = printable(&renderer.mask(reason)).chars().take(LONGEST_REASON).collect();
+        }
+        result
+    }
+
+    /// Returns the message's page in the dashboard, if the dashboard's address is known.
+    fn link(&self) -> Option<String> {
+        self.public_url.as_ref().map(|base| self.message.notice.link(base))
+    }
+}
+
+/// Renders a route's settings, and remembers the secrets in them so that an error can be masked.
+struct Renderer {
     scope: Scope,
-    link: Option<String>,
     secrets: RefCell<Vec<String>>,
 }
 
-impl Parcel {
-    pub fn send(&self) -> Result<(), Unsent> {
-        let mut scope = self.routes.scope(&self.route, &self.message.inputs);
-        scope.reveal(Arc::new(self.secret_store.with(self.routes.secrets.clone())));
-        let link = self.public_url.as_ref().map(|base| self.message.notice.link(base));
-        let courier = Courier { parcel: self, scope, link, secrets: RefCell::default() };
-        let sent = if self.route.rule.uses == Channel::Email { courier.mail() } else { courier.post() };
-        let shown = |why: String| {
-            crate::base::text::printable(&Masker::hide_in(&courier.secrets.borrow(), &why)).chars().take(300).collect()
-        };
-        sent.map_err(|unsent| match unsent {
-            Unsent::Later(why, wait) => Unsent::Later(shown(why), wait),
-            Unsent::Never(why) => Unsent::Never(shown(why)),
-        })
+impl Renderer {
+    fn render(&self, template: &Template) -> Result<String, String> {
+        fill(template, &self.scope, Syntax::Plain, &|secret| self.hide(secret))
+    }
+
+    fn render_optional(&self, template: Option<&Template>) -> Result<Option<String>, String> {
+        template.map(|template| self.render(template)).transpose()
+    }
+
+    fn mask(&self, text: &str) -> String {
+        Masker::hide_in(&self.secrets.borrow(), text)
     }
 }
 
-impl Courier<'_> {
-    fn text(&self, template: Option<&Template>) -> Result<Option<String>, String> {
-        template.map(|template| fill(template, &self.scope, Syntax::Plain, &|secret| self.hide(secret))).transpose()
-    }
-}
-
-impl Observer for Courier<'_> {
+impl Observer for Renderer {
     fn say(&self, _: &str) {}
 
     fn hide(&self, secret: &str) {

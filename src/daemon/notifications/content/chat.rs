@@ -1,47 +1,65 @@
-//! Notices for people to read: in Slack, in Teams and in e-mail. No text that they carry is read as markup.
+//! Messages for people to read: in Slack, in Teams and in e-mail. No text that they carry is read as markup.
 
 use serde_json::{Value, json};
 
-use super::{Notice, Tone, clip};
+use super::{EventSummary, Tone, clip};
 
 const OPEN: &str = "Open in belay";
 
-/// For an incoming webhook. An attachment is the only way to a bar of colour.
-pub fn slack(notice: &Notice, link: Option<&str>) -> Value {
-    let escaped = |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    let plain = |text: &str| json!({"type": "plain_text", "text": clip(&escaped(text), 3000), "emoji": false});
-    let section = (!notice.detail.is_empty()).then(|| json!({"type": "section", "text": plain(&notice.detail)}));
-    let link =
-        link.map(|url| json!({"type": "mrkdwn", "text": format!("<{}|{OPEN}>", escaped(url)), "verbatim": true}));
-    let elements = Vec::from_iter(
-        Some(notice.origin()).filter(|text| !text.is_empty()).map(|text| plain(&text)).into_iter().chain(link),
-    );
-    let context = (!elements.is_empty()).then(|| json!({"type": "context", "elements": elements}));
-    let colour = ["#6b7785", "#1f9d61", "#d9930d", "#d93a3f", "#d93a3f"][notice.tone as usize];
-    let blocks = Vec::from_iter(section.into_iter().chain(context));
-    let attachments = Vec::from_iter((!blocks.is_empty()).then(|| json!({"color": colour, "blocks": blocks})));
-    json!({"text": escaped(&notice.title), "mrkdwn": false, "unfurl_links": false, "attachments": attachments})
+/// Returns the body for an incoming webhook. An attachment is the only way to a bar of colour.
+pub fn slack(summary: &EventSummary, link: Option<&str>) -> Value {
+    let mut blocks = Vec::new();
+    if !summary.detail.is_empty() {
+        blocks.push(json!({"type": "section", "text": slack_plain_text(&summary.detail)}));
+    }
+    let mut context = Vec::new();
+    let origin = summary.origin();
+    if !origin.is_empty() {
+        context.push(slack_plain_text(&origin));
+    }
+    if let Some(url) = link {
+        context.push(json!({"type": "mrkdwn", "text": format!("<{}|{OPEN}>", slack_escape(url)), "verbatim": true}));
+    }
+    if !context.is_empty() {
+        blocks.push(json!({"type": "context", "elements": context}));
+    }
+    let colour = match summary.tone {
+        Tone::Neutral => "#6b7785",
+        Tone::Good => "#1f9d61",
+        Tone::Warning => "#d9930d",
+        Tone::Bad | Tone::Critical => "#d93a3f",
+    };
+    let mut attachments = Vec::new();
+    if !blocks.is_empty() {
+        attachments.push(json!({"color": colour, "blocks": blocks}));
+    }
+    json!({"text": slack_escape(&summary.title), "mrkdwn": false, "unfurl_links": false, "attachments": attachments})
 }
 
-/// For a Workflows webhook, which takes cards up to version 1.4. A `TextRun` is the one element without Markdown.
-pub fn teams(notice: &Notice, link: Option<&str>) -> Value {
-    let block = |mut run: Value, text: &str| {
-        (run["type"], run["text"]) = ("TextRun".into(), text.into());
-        json!({"type": "RichTextBlock", "inlines": [run], "spacing": "Small"})
-    };
-    let colour = match notice.tone {
+fn slack_plain_text(text: &str) -> Value {
+    json!({"type": "plain_text", "text": clip(&slack_escape(text), 3000), "emoji": false})
+}
+
+fn slack_escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+/// Returns the body for a Workflows webhook, which takes cards up to version 1.4.
+pub fn teams(summary: &EventSummary, link: Option<&str>) -> Value {
+    let colour = match summary.tone {
         Tone::Neutral => "Default",
         Tone::Good => "Good",
         Tone::Warning => "Warning",
         Tone::Bad | Tone::Critical => "Attention",
     };
-    let mut body = vec![block(json!({"weight": "Bolder", "size": "Medium", "color": colour}), &notice.title)];
-    body.extend(notice.detail.lines().filter(|line| !line.is_empty()).take(20).map(|line| block(json!({}), line)));
-    body.extend(
-        Some(notice.origin())
-            .filter(|text| !text.is_empty())
-            .map(|text| block(json!({"isSubtle": true, "size": "Small"}), &text)),
-    );
+    let mut body = vec![teams_line(json!({"weight": "Bolder", "size": "Medium", "color": colour}), &summary.title)];
+    for line in summary.detail.lines().filter(|line| !line.is_empty()).take(20) {
+        body.push(teams_line(json!({}), line));
+    }
+    let origin = summary.origin();
+    if !origin.is_empty() {
+        body.push(teams_line(json!({"isSubtle": true, "size": "Small"}), &origin));
+    }
     let actions = Vec::from_iter(link.map(|url| json!({"type": "Action.OpenUrl", "title": OPEN, "url": url})));
     let card = json!({
         "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
@@ -50,10 +68,22 @@ pub fn teams(notice: &Notice, link: Option<&str>) -> Value {
         "body": body,
         "actions": actions,
     });
-    json!({"type": "message", "attachments": [{"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": null, "content": card}]})
+    let attachment =
+        json!({"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": null, "content": card});
+    json!({"type": "message", "attachments": [attachment]})
 }
 
-pub fn email_text(notice: &Notice, link: Option<&str>) -> String {
-    let parts = [notice.title.clone(), notice.detail.clone(), notice.origin(), link.unwrap_or_default().to_owned()];
-    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n\n")
+/// Returns a line of text in a style. A `TextRun` is the one element without Markdown.
+fn teams_line(style: Value, text: &str) -> Value {
+    let mut run = style;
+    run["type"] = "TextRun".into();
+    run["text"] = text.into();
+    json!({"type": "RichTextBlock", "inlines": [run], "spacing": "Small"})
+}
+
+pub fn email_text(summary: &EventSummary, link: Option<&str>) -> String {
+    let origin = summary.origin();
+    let mut paragraphs = vec![summary.title.as_str(), &summary.detail, &origin, link.unwrap_or_default()];
+    paragraphs.retain(|paragraph| !paragraph.is_empty());
+    paragraphs.join("\n\n")
 }

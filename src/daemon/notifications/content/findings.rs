@@ -1,6 +1,8 @@
-//! News of what belay finds outside any run: drift, broken commits and refused triggers.
+//! Notifications of what belay finds outside any run: drift, broken commits and refused triggers.
 
-use super::{Alert, News, Tone};
+use std::collections::HashSet;
+
+use super::{Alert, Notification, Place, Tone};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Commit, RefName, short};
 use crate::base::text::count;
@@ -8,64 +10,81 @@ use crate::base::time::Time;
 use crate::engine::Release;
 use crate::model::entities::Occasion;
 
-/// `differences` is empty once the target is in sync.
-pub fn of_drift(live: &Release, differences: &[String], now: Time) -> News {
-    let (target, alert) = (&live.target, Alert::Drift(live.target.clone()));
+const MOST_LINES: usize = 10;
+
+/// Tells of a target that has drifted. `differences` is empty once the target is in sync again.
+pub fn of_drift(live: &Release, differences: &[String], now: Time) -> Notification {
+    let target = &live.target;
+    let alert = Alert::Drift(target.clone());
     if differences.is_empty() {
-        return News::recovery(now, [alert]);
+        return Notification::recovery(now, [alert]);
     }
     let title = format!("{target} has drifted from {}", live.describe());
-    let mut news =
-        News::new(Occasion::Drift, now, Tone::Warning, title, &differences[..differences.len().min(10)].join("\n"));
-    news.places.push((Some(target.service.clone()), target.environment.clone()));
-    let notice = &mut news.message.notice;
-    (notice.pipeline, notice.targets, notice.version) =
-        (Some(live.origin.pipeline.clone()), vec![target.clone()], live.version().map(str::to_owned));
-    news.message.alert = Some(alert);
-    news
+    let detail = differences[..differences.len().min(MOST_LINES)].join("\n");
+    let mut notification = Notification::new(Occasion::Drift, now, Tone::Warning, title, &detail);
+    notification.places.push(Place::of(target));
+    notification.message.alert = Some(alert);
+    let summary = &mut notification.message.notice;
+    summary.pipeline = Some(live.origin.pipeline.clone());
+    summary.targets = vec![target.clone()];
+    summary.version = live.version().map(str::to_owned);
+    notification
 }
 
-/// A commit is broken if it has an error that the one before it had not.
+/// Tells that a commit has been read, and also that it is broken if it has an error that the commit `before` had not.
 pub fn of_commit(
-    name: &RefName,
+    git_ref: &RefName,
     commit: &Commit,
     problems: &[Diagnostic],
     before: &[Diagnostic],
     now: Time,
-) -> Vec<News> {
-    let errors = Vec::from_iter(problems.iter().filter(|problem| problem.is_error()));
-    let old = std::collections::HashSet::<_>::from_iter(before.iter().map(|old| (&old.at.file, &old.message)));
-    let new = Vec::from_iter(errors.iter().filter(|error| !old.contains(&(&error.at.file, &error.message))));
-    let (alert, id) = (Alert::Broken(name.clone()), short(&commit.id));
-    let (tone, verdict) = errors.first().map_or((Tone::Good, "No errors".to_owned()), |first| {
-        (Tone::Bad, format!("{}: {first}", count(errors.len(), "error")))
-    });
-    let mut read = News::new(Occasion::Commit, now, tone, verdict, "").at(commit);
-    read.message.git_ref = Some(name.clone());
-    (read.key, read.clears) = (
-        Some(format!("commit {} {}", commit.id, errors.len())),
-        Vec::from_iter(errors.is_empty().then(|| alert.clone())),
-    );
-    let line = |error: &&&Diagnostic| {
-        format!("{error}{}", error.hint.as_ref().map(|hint| format!(" ({hint})")).unwrap_or_default())
-    };
-    let detail = Vec::from_iter(new.iter().take(10).map(line)).join("\n");
-    let title = format!("Commit {id} on {name} has {}", count(new.len(), "new error"));
-    let mut broken = News::new(Occasion::BrokenCommit, now, Tone::Bad, title, &detail).at(commit);
-    broken.message.git_ref = Some(name.clone());
-    (broken.key, broken.message.alert) = (Some(format!("broken {}", commit.id)), Some(alert));
-    [read].into_iter().chain((!new.is_empty()).then_some(broken)).collect()
+) -> Vec<Notification> {
+    let errors: Vec<&Diagnostic> = problems.iter().filter(|problem| problem.is_error()).collect();
+    let mut notifications = vec![commit_read(git_ref, commit, &errors, now)];
+
+    let known: HashSet<_> = before.iter().map(|old| (&old.at.file, &old.message)).collect();
+    let mut new_errors = errors;
+    new_errors.retain(|error| !known.contains(&(&error.at.file, &error.message)));
+    if !new_errors.is_empty() {
+        notifications.push(commit_broken(git_ref, commit, &new_errors, now));
+    }
+    notifications
 }
 
-/// `kind` is the trigger's, and `why` says why it started no run.
-pub fn of_trigger(pipeline: String, kind: &str, why: &str, now: Time) -> News {
-    let mut news = News::new(
-        Occasion::TriggerFailed,
-        now,
-        Tone::Bad,
-        format!("The {kind} trigger of {pipeline} started no run"),
-        why,
-    );
-    (news.message.alert, news.message.notice.pipeline) = (Some(Alert::Trigger(pipeline.clone())), Some(pipeline));
-    news
+fn commit_read(git_ref: &RefName, commit: &Commit, errors: &[&Diagnostic], now: Time) -> Notification {
+    let (tone, title) = match errors.first() {
+        Some(first) => (Tone::Bad, format!("{}: {first}", count(errors.len(), "error"))),
+        None => (Tone::Good, "No errors".to_owned()),
+    };
+    let mut notification = Notification::new(Occasion::Commit, now, tone, title, "").with_commit(commit, git_ref);
+    notification.deduplication_key = Some(format!("commit {} {}", commit.id, errors.len()));
+    if errors.is_empty() {
+        notification.resolves.push(Alert::Broken(git_ref.clone()));
+    }
+    notification
+}
+
+fn commit_broken(git_ref: &RefName, commit: &Commit, new_errors: &[&Diagnostic], now: Time) -> Notification {
+    let mut lines = Vec::new();
+    for error in new_errors.iter().take(MOST_LINES) {
+        lines.push(match &error.hint {
+            Some(hint) => format!("{error} ({hint})"),
+            None => error.to_string(),
+        });
+    }
+    let title = format!("Commit {} on {git_ref} has {}", short(&commit.id), count(new_errors.len(), "new error"));
+    let mut notification = Notification::new(Occasion::BrokenCommit, now, Tone::Bad, title, &lines.join("\n"))
+        .with_commit(commit, git_ref);
+    notification.deduplication_key = Some(format!("broken {}", commit.id));
+    notification.message.alert = Some(Alert::Broken(git_ref.clone()));
+    notification
+}
+
+/// Tells of a trigger that has failed. `kind` is the trigger's, and `why` says why it started no run.
+pub fn of_trigger(pipeline: String, kind: &str, why: &str, now: Time) -> Notification {
+    let title = format!("The {kind} trigger of {pipeline} started no run");
+    let mut notification = Notification::new(Occasion::TriggerFailed, now, Tone::Bad, title, why);
+    notification.message.alert = Some(Alert::Trigger(pipeline.clone()));
+    notification.message.notice.pipeline = Some(pipeline);
+    notification
 }

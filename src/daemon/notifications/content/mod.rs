@@ -1,29 +1,31 @@
 //! What people are told, who is told it, and in what form each service wants it.
 
 mod chat;
+mod commit_status;
 mod endings;
-mod events;
 mod findings;
 mod pagerduty;
-mod status;
+mod runs;
+mod waits;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use chat::{email_text, slack, teams};
-pub use events::of_changes;
+pub use commit_status::{StatusSettings, commit_status, status_url};
 pub use findings::{of_commit, of_drift, of_trigger};
 pub use pagerduty::pagerduty;
-pub use status::{commit_status, status_url};
+pub use runs::of_changes;
 
-use crate::base::snapshot::{RefName, short};
+use crate::base::snapshot::{Commit, RefName, short};
+use crate::base::text::printable;
 use crate::base::time::Time;
 use crate::engine::{Mail, RunId, RunStatus, Trigger};
 use crate::model::catalog::TargetId;
 use crate::model::entities::{Name, Occasion};
 use crate::model::plan::{Route, Values};
 
-/// A commit that breaks a thousand targets must not send a thousand messages.
+/// How many of one run's failures a route is sent. A commit that breaks a thousand targets must not send a thousand messages.
 pub const MOST_FAILURES: usize = 20;
 
 /// The body of a generic webhook.
@@ -34,12 +36,13 @@ pub struct Posted {
     /// Its page in the dashboard.
     pub url: Option<String>,
     #[serde(flatten)]
-    pub notice: Notice,
+    pub summary: EventSummary,
 }
 
 /// Webhooks get this, so it is added to and never changed.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Notice {
+#[schemars(rename = "Notice")]
+pub struct EventSummary {
     pub event: Occasion,
     pub at: Time,
     pub tone: Tone,
@@ -90,67 +93,82 @@ pub enum Alert {
     Broken(RefName),
 }
 
-/// A notice, with what is needed to send it.
+/// What the outbox stores of an event: its summary, and what is needed to send that.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message {
-    pub notice: Notice,
-    /// Names the trouble that it tells of, or for a recovery, the one that is over.
+    pub notice: EventSummary,
+    /// The alert that the message opens, or for a recovery, the alert that is over.
     pub alert: Option<Alert>,
     /// A target that is held by a failure at the same commit, although this run has succeeded.
     pub still_failing: Option<TargetId>,
     /// For a recovery, the route as it was when the alert went out.
     pub via: Option<Route>,
     pub inputs: Values,
+    /// What an `email` step has written.
     pub mail: Option<Mail>,
-    /// The ref on which its commit was found.
+    /// The ref on which the event's commit was found.
     #[serde(default)]
     pub git_ref: Option<RefName>,
 }
 
-/// Something that has happened.
-pub struct News {
+/// Something that has happened, with what decides which routes are told of it.
+pub struct Notification {
     pub message: Message,
-    /// What else it counts as, beside its notice's event.
+    /// What else it counts as, beside the event in its summary.
     pub also: Vec<Occasion>,
-    /// Each service, if there is one, and environment that it concerns.
-    pub places: Vec<(Option<String>, String)>,
-    /// The ids and name of its stage and the groups around that.
+    pub places: Vec<Place>,
+    /// The id and name of its stage, and the ids of the groups around that.
     pub stages: Vec<String>,
-    /// Of news with one key, only the first is told.
-    pub key: Option<String>,
-    /// What the keys of its kind start with, and what stands for the rest once a route has had its fill of those.
-    pub overflow: Option<(String, Message)>,
+    /// Of the notifications that have the same key, a route is sent only the first.
+    pub deduplication_key: Option<String>,
+    pub overflow: Option<Overflow>,
     /// The alerts that it ends.
-    pub clears: Vec<Alert>,
-    /// Whether it says anything about its commit, as a heal or a nightly job does not.
+    pub resolves: Vec<Alert>,
+    /// Whether it says anything about its commit. A heal or a nightly job does not, and so sets no commit status.
     pub judges_commit: bool,
 }
 
-impl News {
+/// An environment that a notification concerns, and the service there if there is one.
+pub struct Place {
+    pub service: Option<String>,
+    pub environment: String,
+}
+
+/// What a route is sent instead, once it has had [`MOST_FAILURES`] messages of one kind.
+pub struct Overflow {
+    /// What the deduplication keys of that kind start with.
+    pub key_prefix: String,
+    pub message: Message,
+}
+
+impl Place {
+    fn of(target: &TargetId) -> Self {
+        Self { service: Some(target.service.clone()), environment: target.environment.clone() }
+    }
+}
+
+impl Notification {
     pub fn new(event: Occasion, at: Time, tone: Tone, title: String, detail: &str) -> Self {
-        let (pipeline, run, status, stage, targets, version, commit, subject, author) = Default::default();
-        let (title, detail) = (clip(&crate::base::text::printable(&title), 250), clip(detail, 2000));
-        let notice = Notice {
+        let summary = EventSummary {
             event,
             at,
             tone,
-            title,
-            detail,
-            pipeline,
-            run,
-            status,
-            stage,
-            targets,
-            version,
-            commit,
-            subject,
-            author,
+            title: clip(&printable(&title), 250),
+            detail: clip(detail, 2000),
+            pipeline: None,
+            run: None,
+            status: None,
+            stage: None,
+            targets: Vec::new(),
+            version: None,
+            commit: None,
+            subject: None,
+            author: None,
             trigger: None,
             actor: None,
         };
-        let (also, places, stages, key, overflow, clears) = Default::default();
         let message = Message {
-            notice,
+            notice: summary,
             alert: None,
             still_failing: None,
             via: None,
@@ -158,48 +176,92 @@ impl News {
             mail: None,
             git_ref: None,
         };
-        Self { message, also, places, stages, key, overflow, clears, judges_commit: true }
+        Self {
+            message,
+            also: Vec::new(),
+            places: Vec::new(),
+            stages: Vec::new(),
+            deduplication_key: None,
+            overflow: None,
+            resolves: Vec::new(),
+            judges_commit: true,
+        }
     }
 
+    /// Tells nobody anything but that these alerts are over.
+    pub fn recovery(now: Time, alerts: impl IntoIterator<Item = Alert>) -> Self {
+        Self { resolves: Vec::from_iter(alerts), ..Self::new(Occasion::Recovery, now, Tone::Good, String::new(), "") }
+    }
+
+    fn with_commit(mut self, commit: &Commit, git_ref: &RefName) -> Self {
+        let unless_empty = |text: &str| (!text.is_empty()).then(|| clip(text, 200));
+        let summary = &mut self.message.notice;
+        summary.commit = Some(commit.id.clone());
+        summary.subject = unless_empty(commit.subject());
+        summary.author = unless_empty(&commit.author);
+        self.message.git_ref = Some(git_ref.clone());
+        self
+    }
+
+    /// Tells whether a route wants this notification.
     pub fn is_for(&self, route: &Route) -> bool {
-        let (notice, rule) = (&self.message.notice, &route.rule);
-        let is_wanted = rule.on.iter().any(|wanted| {
-            (wanted.occasion == notice.event || self.also.contains(&wanted.occasion))
-                && (wanted.stages.is_empty()
-                    || self.stages.is_empty()
-                    || self.stages.iter().any(|stage| wanted.stages.contains(stage)))
-        });
-        let names =
-            |names: &[Name], id: Option<&String>| names.is_empty() || names.iter().any(|name| Some(&name.text) == id);
-        let is_here = |(service, environment): &(Option<String>, String)| {
-            names(&rule.services, service.as_ref()) && names(&rule.environments, Some(environment))
-        };
-        let is_anywhere = rule.services.is_empty() && rule.environments.is_empty();
-        let is_of_pipeline =
-            route.pipeline.as_ref().is_none_or(|own| Some(&own.identity.id) == notice.pipeline.as_ref());
+        let suits_channel = self.judges_commit || !route.rule.uses.sets_statuses();
+        self.is_wanted_event(route) && self.is_in_scope(route) && suits_channel
+    }
+
+    fn is_wanted_event(&self, route: &Route) -> bool {
+        route.rule.on.iter().any(|wanted| {
+            let is_event = wanted.occasion == self.message.notice.event || self.also.contains(&wanted.occasion);
+            let is_any_stage = wanted.stages.is_empty() || self.stages.is_empty();
+            is_event && (is_any_stage || self.stages.iter().any(|stage| wanted.stages.contains(stage)))
+        })
+    }
+
+    /// Tells whether the route's pipelines, services and environments take this notification in.
+    fn is_in_scope(&self, route: &Route) -> bool {
+        let summary = &self.message.notice;
         // A commit is the whole repository's business, whatever else a rule is narrowed to.
-        let is_within = matches!(notice.event, Occasion::BrokenCommit | Occasion::Commit)
-            || is_of_pipeline
-                && names(&rule.pipelines, notice.pipeline.as_ref())
-                && (is_anywhere || self.places.iter().any(is_here));
-        is_wanted && is_within && (self.judges_commit || !rule.uses.sets_statuses())
+        if matches!(summary.event, Occasion::BrokenCommit | Occasion::Commit) {
+            return true;
+        }
+        let rule = &route.rule;
+        let pipeline = summary.pipeline.as_ref();
+        let is_own_pipeline = route.pipeline.as_ref().is_none_or(|own| Some(&own.identity.id) == pipeline);
+        if !is_own_pipeline || !allows(&rule.pipelines, pipeline) {
+            return false;
+        }
+        if rule.services.is_empty() && rule.environments.is_empty() {
+            return true;
+        }
+        self.places.iter().any(|place| {
+            allows(&rule.services, place.service.as_ref()) && allows(&rule.environments, Some(&place.environment))
+        })
     }
 }
 
-impl Notice {
-    /// Returns its page in the dashboard that is at `base`.
+/// Tells whether a rule's list names an id. An empty list allows everything.
+fn allows(names: &[Name], id: Option<&String>) -> bool {
+    names.is_empty() || names.iter().any(|name| Some(&name.text) == id)
+}
+
+impl EventSummary {
+    /// Returns the event's page in the dashboard that is at `base`.
     pub fn link(&self, base: &str) -> String {
-        let page = match (self.run, self.targets.first(), self.event) {
-            (Some(run), ..) => format!("runs/{run}"),
-            (_, Some(target), _) => format!("target?{}", target.query()),
-            (.., Occasion::BrokenCommit | Occasion::Commit) => "problems".to_owned(),
-            (.., Occasion::TriggerFailed) => "schedule".to_owned(),
-            _ => String::new(),
+        let page = if let Some(run) = self.run {
+            format!("runs/{run}")
+        } else if let Some(target) = self.targets.first() {
+            format!("target?{}", target.query())
+        } else {
+            match self.event {
+                Occasion::BrokenCommit | Occasion::Commit => "problems".to_owned(),
+                Occasion::TriggerFailed => "schedule".to_owned(),
+                _ => String::new(),
+            }
         };
         format!("{base}/{page}")
     }
 
-    /// Gives its run, whoever is behind that, and its commit, as one line.
+    /// Names the event's run, whoever started that, and its commit, in one line.
     fn origin(&self) -> String {
         let cause = match (&self.actor, self.trigger) {
             (Some(actor), _) => Some(format!("started by {actor}")),
@@ -218,10 +280,12 @@ impl Notice {
             parts.push(format!("{} {}", short(id), self.subject.as_deref().unwrap_or_default()).trim_end().to_owned());
         }
         // Unless the commit started the run, its author had no part in that.
-        if let (None, Some(author)) = (cause, &self.author) {
+        if cause.is_none()
+            && let Some(author) = &self.author
+        {
             parts.push(format!("by {author}"));
         }
-        crate::base::text::printable(&parts.join(" · "))
+        printable(&parts.join(" · "))
     }
 }
 

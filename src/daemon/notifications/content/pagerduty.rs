@@ -6,30 +6,46 @@ use super::{Message, Tone};
 use crate::base::snapshot::ObjectId;
 use crate::model::entities::Occasion;
 
-/// Returns the route under `/v2`, and the body. `source` tells this daemon from others that share the key.
-pub fn pagerduty(message: &Message, key: &str, source: &str, link: Option<&str>) -> (&'static [&'static str], Value) {
-    let notice = &message.notice;
+/// A request to PagerDuty.
+pub struct PagerDutyEvent {
+    pub path: &'static [&'static str],
+    pub body: Value,
+}
+
+/// Returns the request for a message. `source` tells this daemon from others that share the key.
+pub fn pagerduty(message: &Message, key: &str, source: &str, link: Option<&str>) -> PagerDutyEvent {
+    let summary = &message.notice;
     let links = Vec::from_iter(link.map(|url| json!({"href": url, "text": "Open in belay"})));
     let mut payload =
-        json!({"summary": notice.title, "source": source, "timestamp": notice.at, "custom_details": notice});
+        json!({"summary": summary.title, "source": source, "timestamp": summary.at, "custom_details": summary});
     let Some(alert) = &message.alert else {
-        return (&["v2", "change", "enqueue"], json!({"routing_key": key, "payload": payload, "links": links}));
+        let body = json!({"routing_key": key, "payload": payload, "links": links});
+        return PagerDutyEvent { path: &["v2", "change", "enqueue"], body };
     };
     let dedup_key = format!("belay-{}", ObjectId::sha256(format!("{source}\n{}", json!(alert)).as_bytes()));
-    if notice.event == Occasion::Recovery {
-        return (&["v2", "enqueue"], json!({"routing_key": key, "event_action": "resolve", "dedup_key": dedup_key}));
+    if summary.event == Occasion::Recovery {
+        let body = json!({"routing_key": key, "event_action": "resolve", "dedup_key": dedup_key});
+        return PagerDutyEvent { path: &["v2", "enqueue"], body };
     }
-    payload["severity"] = match notice.tone {
+    let severity = match summary.tone {
         Tone::Critical => "critical",
         Tone::Bad => "error",
-        _ if notice.event == Occasion::Approval => "info",
+        _ if summary.event == Occasion::Approval => "info",
         _ => "warning",
+    };
+    payload["severity"] = severity.into();
+    payload["class"] = json!(summary.event);
+    if let [target] = &summary.targets[..] {
+        payload["component"] = json!(target.service);
+        payload["group"] = json!(target.environment);
     }
-    .into();
-    payload["class"] = json!(notice.event);
-    if let [target] = &notice.targets[..] {
-        (payload["component"], payload["group"]) = (json!(target.service), json!(target.environment));
-    }
-    let body = json!({"routing_key": key, "event_action": "trigger", "dedup_key": dedup_key, "payload": payload, "client": "belay", "links": links});
-    (&["v2", "enqueue"], body)
+    let body = json!({
+        "routing_key": key,
+        "event_action": "trigger",
+        "dedup_key": dedup_key,
+        "payload": payload,
+        "client": "belay",
+        "links": links,
+    });
+    PagerDutyEvent { path: &["v2", "enqueue"], body }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::history::{History, Point, Start};
 use crate::base::expr::Value;
 use crate::base::snapshot::{Commit, Entry, ObjectId, Tree};
-use crate::daemon::writer::grafts::grafts;
+use crate::daemon::writer::repositories::mounts_of;
 use crate::engine::Origin;
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Change, Content, Outputs, Plan, Revision, loose_changes};
@@ -29,7 +29,7 @@ pub(super) struct Subject {
     pub start: Start,
 }
 
-/// From the least to the most.
+/// How much a subject differs between two points, from the least to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Difference {
     SameFiles,
@@ -44,23 +44,25 @@ pub(super) enum Difference {
 
 /// Earlier answers. Planning a commit is costly, and each new run asks about the same commits again.
 #[derive(Default)]
-pub(super) struct Differences(RefCell<HashMap<Question, Difference>>);
+pub struct Differences(RefCell<HashMap<Question, Difference>>);
 
 #[derive(PartialEq, Eq, Hash)]
 struct Question {
     /// A digest of all else that the answer depends on.
-    setting: ObjectId,
+    context: ObjectId,
     target: Option<TargetId>,
     from: Point,
     to: Point,
 }
 
+/// Plans a run's pipeline at different points in one repository's history, and compares the plans.
 pub(super) struct Comparer<'a> {
     history: &'a History<'a>,
     origin: &'a Origin,
     subjects: &'a [Subject],
     answers: &'a Differences,
-    setting: ObjectId,
+    context: ObjectId,
+    /// The revisions that were planned last, newest first.
     latest: RefCell<VecDeque<Rc<Planned>>>,
 }
 
@@ -80,20 +82,20 @@ enum Found<'a> {
 impl<'a> Comparer<'a> {
     pub fn new(history: &'a History, origin: &'a Origin, subjects: &'a [Subject], answers: &'a Differences) -> Self {
         let snapshot = &history.run.catalog.tree;
-        let held_fixed = match (&history.graft, grafts(snapshot)) {
+        let held_fixed = match (&history.mount, mounts_of(snapshot)) {
             (Some(_), _) => Some(snapshot.id()),
             (None, Some(Entry::Folder(others))) => Some(others.id()),
             (None, _) => None,
         };
-        let setting = serde_json::json!([origin.pipeline, origin.git_ref, origin.inputs, history.graft, held_fixed]);
-        let setting = ObjectId::sha256(setting.to_string().as_bytes());
-        Self { history, origin, subjects, answers, setting, latest: RefCell::default() }
+        let context = serde_json::json!([origin.pipeline, origin.git_ref, origin.inputs, history.mount, held_fixed]);
+        let context = ObjectId::sha256(context.to_string().as_bytes());
+        Self { history, origin, subjects, answers, context, latest: RefCell::default() }
     }
 
     /// Returns `None` if either point cannot be read.
     pub fn difference(&self, subject: &Subject, from: &Point, to: &Point) -> Option<Difference> {
         let question = |subject: &Subject| Question {
-            setting: self.setting,
+            context: self.context,
             target: subject.target.clone(),
             from: from.clone(),
             to: to.clone(),
@@ -152,8 +154,7 @@ impl<'a> Comparer<'a> {
             return Difference::Change;
         }
         let pairs = before.into_iter().zip(after);
-        let differences =
-            pairs.map(|(before, after)| compare_contents((&old.revision, before), (&new.revision, after)));
+        let differences = pairs.map(|(before, after)| compare_contents(&old.revision, before, &new.revision, after));
         differences.max().unwrap_or(Difference::Unrelated)
     }
 
@@ -180,7 +181,8 @@ impl<'a> Comparer<'a> {
     }
 }
 
-fn compare_contents((old, before): (&Revision, &Content), (new, after): (&Revision, &Content)) -> Difference {
+/// Compares a job's content `before`, in the revision `old`, with its content `after`, in `new`.
+fn compare_contents(old: &Revision, before: &Content, new: &Revision, after: &Content) -> Difference {
     if before.fingerprint != after.fingerprint
         && after.changes_since(before).iter().any(|change| !matches!(change, Change::LooseFile { .. }))
     {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use crate::base::snapshot::{Commit, CommitHeader, Entry, ObjectId, Objects, SeenCommit, Tree};
 use crate::daemon::git::Reader;
 use crate::daemon::store::Store;
-use crate::daemon::writer::grafts::{grafts, with_grafts};
+use crate::daemon::writer::repositories::{mounts_of, with_mounts};
 use crate::model::plan::Revision;
 
 /// No walk through history visits more commits than this.
@@ -34,7 +34,7 @@ impl Start {
     }
 }
 
-/// Something that has files.
+/// A point in history that has files to compare.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Point {
     Commit(String),
@@ -43,13 +43,15 @@ pub(super) enum Point {
     Run(ObjectId),
 }
 
+/// Reads one repository's commits for one run.
 pub(super) struct History<'a> {
     store: &'a Store,
     reader: Option<&'a dyn Reader>,
+    /// The tips that belay has kept of a shallow clone.
     seen: &'a [SeenCommit],
     pub run: &'a Arc<Revision>,
     /// For another repository than the watched one, its folder in a snapshot.
-    pub graft: Option<String>,
+    pub mount: Option<String>,
     newest: Option<&'a str>,
     headers: RefCell<HashMap<String, Option<CommitHeader>>>,
 }
@@ -61,23 +63,24 @@ impl<'a> History<'a> {
         seen: &'a [SeenCommit],
         run: &'a Arc<Revision>,
     ) -> Self {
-        Self { store, reader, seen, run, graft: None, newest: None, headers: RefCell::default() }
+        Self { store, reader, seen, run, mount: None, newest: None, headers: RefCell::default() }
     }
 
     /// `source` is the repository's newest commit and its reader, once it has answered.
-    pub fn of_graft(
+    pub fn of_other_repository(
         store: &'a Store,
         source: Option<(&'a str, &'a dyn Reader)>,
         folder: String,
         run: &'a Arc<Revision>,
     ) -> Self {
         let (newest, reader) = source.unzip();
-        Self { store, reader, seen: &[], run, graft: Some(folder), newest, headers: RefCell::default() }
+        Self { store, reader, seen: &[], run, mount: Some(folder), newest, headers: RefCell::default() }
     }
 
-    /// Returns the commit that the run has. A snapshot does not name a graft's, so that is found by its files.
+    /// Returns the commit that the run has. A snapshot does not name the commit of a mounted repository,
+    /// so that commit is found by its files.
     pub fn commit_of_run(&self) -> Option<String> {
-        if self.graft.is_none() {
+        if self.mount.is_none() {
             return Some(self.run.commit.id.clone());
         }
         let is_wanted =
@@ -128,13 +131,13 @@ impl<'a> History<'a> {
             Point::Start(Start::Nothing) => Tree::empty(),
             Point::Start(Start::Live { snapshot, .. }) => {
                 let whole = stored(*snapshot)?;
-                match self.graft.as_ref().map(|folder| whole.get(Path::new(folder))) {
+                match self.mount.as_ref().map(|folder| whole.get(Path::new(folder))) {
                     None => whole.clone(),
                     Some(Some(Entry::Folder(files))) => files.clone(),
                     Some(_) => Tree::empty(),
                 }
             }
-            Point::Commit(id) if self.graft.is_none() && *id == self.run.commit.id => return Some(own.clone()),
+            Point::Commit(id) if self.mount.is_none() && *id == self.run.commit.id => return Some(own.clone()),
             Point::Commit(id) => match self.seen.iter().find(|seen| seen.id == *id) {
                 Some(seen) => stored(seen.tree)?,
                 None => {
@@ -149,16 +152,16 @@ impl<'a> History<'a> {
                 }
             },
         };
-        let (files, wanted) = match &self.graft {
-            None => (files, grafts(own)),
+        let (files, wanted) = match &self.mount {
+            None => (files, mounts_of(own)),
             Some(folder) => {
-                let Some(Entry::Folder(all)) = grafts(own) else { return None };
+                let Some(Entry::Folder(all)) = mounts_of(own) else { return None };
                 let mut entries = all.entries().clone();
                 entries.insert(Path::new(folder).file_name()?.to_owned(), Entry::Folder(files));
                 (own.clone(), Some(Entry::Folder(Tree::new(entries))))
             }
         };
-        Some(with_grafts(Commit::without_history("", files.id()), files, wanted).1)
+        Some(with_mounts(Commit::without_history("", files.id()), files, wanted).1)
     }
 }
 

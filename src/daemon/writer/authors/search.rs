@@ -12,6 +12,7 @@ const MOST_PLANNED: usize = 300;
 pub(super) struct Authors {
     /// Names and e-mail addresses.
     pub names: BTreeSet<String>,
+    /// Whether part of the history could not be read, so that there may be more authors.
     pub are_some_hidden: bool,
 }
 
@@ -51,17 +52,18 @@ impl Findings {
     }
 }
 
+/// Finds who has changed a subject in one repository since the subject was last deployed.
 pub(super) fn find(history: &History, comparer: &Comparer, subject: &Subject) -> Findings {
     let start = Point::Start(subject.start.clone());
     let overall = comparer.difference(subject, &start, &Point::Run(history.run.catalog.tree.id()));
-    if history.graft.is_some() && is_unchanged(overall) {
+    if history.mount.is_some() && is_unchanged(overall) {
         return Findings::default();
     }
     let Some(newest) = history.commit_of_run() else {
         return Findings { of_changes: Authors { are_some_hidden: true, ..Authors::default() }, ..Findings::default() };
     };
     let live_commit = match &subject.start {
-        Start::Live { commit, .. } if history.graft.is_none() => Some(commit.as_str()),
+        Start::Live { commit, .. } if history.mount.is_none() => Some(commit.as_str()),
         _ => None,
     };
     let mut search =
@@ -87,6 +89,7 @@ struct Search<'a> {
     subject: &'a Subject,
     start: Point,
     live_commit: Option<&'a str>,
+    /// How many commits have had to be planned.
     planned: usize,
     findings: Findings,
 }

@@ -1,0 +1,276 @@
+//! Deletes old runs, releases, logs and snapshots.
+//!
+//! The searching is done on a connection of its own. The writer decides what must stay, and deletes a little at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::Read;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::writer::{ChoreContext, Handle};
+use crate::base::snapshot::ObjectId;
+use crate::base::sync::lock;
+use crate::base::time::{Time, format_duration};
+use crate::daemon::queries::{MOST_DAYS, Rejection, World};
+use crate::daemon::store::{StateFolder, Store, StoreError, entries};
+use crate::engine::{NodeKind, Release, ReleaseId, RunId, State, trigger};
+use crate::model::catalog::TargetId;
+use crate::runner::remove_all;
+
+const DELETED: &str = "belay: this log was deleted after";
+/// How many runs or releases one transaction deletes.
+const BATCH: usize = 200;
+const OBJECT_BATCH: usize = 5000;
+const FIRST_AFTER: Duration = Duration::from_secs(600);
+const EVERY: Duration = Duration::from_secs(6 * 3600);
+
+/// How long runs and logs are kept. `None` is for ever.
+#[derive(Clone, Copy)]
+pub struct Retention {
+    pub runs: Option<Duration>,
+    pub logs: Option<Duration>,
+    /// How many successful releases of each target stay, however old.
+    pub releases: usize,
+}
+
+/// How many of each were deleted.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct Pruned {
+    pub runs: usize,
+    pub releases: usize,
+    pub logs: usize,
+    /// Files and folders of snapshots.
+    pub objects: usize,
+}
+
+/// Prunes every few hours, and never returns.
+pub(super) fn keep_pruning(handle: &Handle) {
+    std::thread::sleep(FIRST_AFTER);
+    loop {
+        if let Err(rejection) = prune(handle) {
+            tracing::warn!("cannot delete old runs: {rejection}");
+        }
+        std::thread::sleep(EVERY);
+    }
+}
+
+/// Deletes all that is too old to be kept. It blocks, so it must not run on the writer's thread.
+pub fn prune(handle: &Handle) -> Result<Pruned, Rejection> {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _guard = lock(&ONE_AT_A_TIME);
+    let (retention, now) = handle.chore(|context| Ok((context.retention, context.world.now)))?;
+    let ago = |age: Duration| Time(now.0.saturating_sub(age.as_millis() as i64).max(0));
+    let store = Store::open_for_reading(&handle.folder.database())?;
+
+    let mut pruned = Pruned::default();
+    if let Some(age) = retention.runs {
+        let limit = ago(age);
+        pruned.releases = prune_releases(handle, &store, limit)?;
+        pruned.runs = prune_runs(handle, &store, limit)?;
+        let oldest_dora_record = ago(Duration::from_secs(u64::from(MOST_DAYS + 1) * 24 * 3600));
+        handle.chore(move |context| context.world.store.delete_records(limit, oldest_dora_record))?;
+        pruned.objects = prune_objects(handle, &store)?;
+    }
+    delete_orphaned_folders(&handle.folder, &store)?;
+    if let Some(age) = retention.logs {
+        let note = format!("{DELETED} {}\n", format_duration(age, 2));
+        for run in store.runs_before(ago(age))? {
+            pruned.logs += replace_logs(&handle.folder, run, &note);
+        }
+    }
+    if pruned.runs + pruned.releases + pruned.logs > 0 {
+        tracing::info!("deleted {} old runs, {} releases and {} logs", pruned.runs, pruned.releases, pruned.logs);
+    }
+    Ok(pruned)
+}
+
+fn prune_releases(handle: &Handle, store: &Store, limit: Time) -> Result<usize, Rejection> {
+    let mut old: BTreeMap<TargetId, Vec<ReleaseId>> = BTreeMap::new();
+    for (target, id) in store.releases_before(limit)? {
+        old.entry(target).or_default().push(id);
+    }
+    let retryable = handle.chore(|context| Ok(retryable_runs(&context.world.state)))?;
+    let needed_by_retries = releases_relied_on(store, retryable)?;
+
+    let mut deleted = 0;
+    for (target, mut ids) in old {
+        if let Some(oldest_needed) = ids.iter().copied().filter(|id| needed_by_retries.contains(id)).min() {
+            ids.retain(|id| *id < oldest_needed);
+        }
+        for batch in ids.chunks(BATCH) {
+            let batch = batch.to_vec();
+            let target = target.clone();
+            let folder = handle.folder.clone();
+            deleted += handle.chore(move |context| delete_unneeded_releases(context, &folder, &target, batch))?;
+        }
+    }
+    Ok(deleted)
+}
+
+fn prune_runs(handle: &Handle, store: &Store, limit: Time) -> Result<usize, Rejection> {
+    let mut old = store.runs_before(limit)?;
+    let with_releases = store.runs_of_releases()?;
+    old.retain(|run| !with_releases.contains(run));
+    let mut deleted = 0;
+    for batch in old.chunks(BATCH) {
+        let batch = batch.to_vec();
+        deleted += handle.chore(move |context| delete_unneeded_runs(context.world, batch))?;
+    }
+    Ok(deleted)
+}
+
+/// Deletes the files and folders that no snapshot has. The store spares those that are imported meanwhile.
+fn prune_objects(handle: &Handle, store: &Store) -> Result<usize, Rejection> {
+    let roots = handle.chore(|context| {
+        context.world.store.watch_imports();
+        Ok(unrecorded_snapshots(context))
+    })?;
+    let deleted = delete_unused_objects(handle, store, roots);
+    handle.chore(|context| {
+        context.world.store.stop_watching_imports();
+        context.world.past.borrow_mut().clear();
+        Ok(())
+    })?;
+    deleted
+}
+
+fn delete_unused_objects(handle: &Handle, store: &Store, roots: Vec<ObjectId>) -> Result<usize, Rejection> {
+    let mut deleted = 0;
+    for batch in store.unused_objects(roots)?.chunks(OBJECT_BATCH) {
+        let batch = batch.to_vec();
+        deleted += handle.chore(move |context| context.world.store.delete_objects(&batch))?;
+    }
+    Ok(deleted)
+}
+
+/// Replaces each of a run's logs with a note. Returns how many it has replaced.
+fn replace_logs(folder: &StateFolder, run: RunId, note: &str) -> usize {
+    let mut replaced = 0;
+    for entry in entries(folder.logs().join(run.to_string())) {
+        let path = entry.path();
+        let has_output = path.extension().is_some_and(|extension| extension == "log")
+            && entry.metadata().is_ok_and(|metadata| metadata.len() > 0)
+            && !fs::File::open(&path).is_ok_and(is_replaced);
+        if has_output && fs::write(&path, note).is_ok() {
+            replaced += 1;
+        }
+    }
+    replaced
+}
+
+fn is_replaced(mut log: fs::File) -> bool {
+    let mut start = [0; DELETED.len()];
+    log.read_exact(&mut start).is_ok() && start == DELETED.as_bytes()
+}
+
+/// Deletes the folders of runs and releases that the database lacks. It has each before its folder is made.
+pub fn delete_orphaned_folders(folder: &StateFolder, store: &Store) -> Result<(), StoreError> {
+    // The folders are listed before the ids are read, so that a new run's folder is never taken for an orphan.
+    let listings = [folder.logs(), folder.releases()].map(|parent| Vec::from_iter(entries(parent)));
+    for (listing, known_ids) in listings.into_iter().zip(store.ids()?) {
+        for entry in listing {
+            if entry.file_name().to_string_lossy().parse().is_ok_and(|id| !known_ids.contains(&id)) {
+                let _ = remove_all(&entry.path());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Lists the runs that hold a target, which `belay retry` may take up.
+fn retryable_runs(state: &State) -> BTreeSet<RunId> {
+    state.ledger.marks.values().filter(|mark| mark.hold.is_some()).filter_map(|mark| mark.run).collect()
+}
+
+/// Lists the releases that these runs rested on, or were to promote.
+fn releases_relied_on(store: &Store, runs: BTreeSet<RunId>) -> Result<BTreeSet<ReleaseId>, StoreError> {
+    let mut releases = BTreeSet::new();
+    for id in runs {
+        let Some(run) = store.run(id)? else { continue };
+        for node in run.nodes.iter() {
+            if let NodeKind::Proved { proof, .. } = &node.kind {
+                releases.extend(proof.release);
+            }
+        }
+        for job in run.jobs {
+            if job.has_passed() {
+                releases.extend(job.proof().release);
+            }
+            if let Some(promotion) = job.work.promotion {
+                releases.extend(promotion.sources);
+            }
+        }
+    }
+    Ok(releases)
+}
+
+/// Lists the snapshots that are needed although no run, release or ref may name them.
+fn unrecorded_snapshots(context: &ChoreContext) -> Vec<ObjectId> {
+    let world = context.world;
+    let marks = world.state.ledger.marks.iter().filter(|(key, _)| world.tips.contains_key(&key.git_ref));
+    marks.map(|(_, mark)| mark.commit.tree).chain(context.other_repositories.snapshots()).collect()
+}
+
+/// A target's history is cut only at its far end, so that soak times and "the release before" stay true.
+fn delete_unneeded_releases(
+    context: &ChoreContext,
+    folder: &StateFolder,
+    target: &TargetId,
+    mut ids: Vec<ReleaseId>,
+) -> Result<usize, StoreError> {
+    let world = context.world;
+    let mut needed = releases_in_use(&world.state, target);
+    if let Some(state) = world.state.ledger.targets.get(target) {
+        let live = state.good.as_ref().map_or(ReleaseId::MAX, |good| good.id);
+        needed.extend(state.equivalents.releases().iter().map(|release| release.id));
+        needed.extend(world.rollback_destination(target)?.map(|release| release.id));
+        needed.extend(world.store.oldest_of_last(target, context.retention.releases, live)?);
+    }
+    // Until the repository has been read, nobody knows what is promoted from where.
+    let Some(triggers) = world.context() else { return Ok(0) };
+    let Ok(held) = crate::steps::kubernetes::holdings(folder, target) else { return Ok(0) };
+    needed.extend(trigger::oldest_needed(triggers, target));
+    // A pipeline that is broken may be one that promotes from here.
+    let has_broken_plan = triggers.tip.catalog.blocker.is_some() || triggers.tip.plans.values().any(Result::is_err);
+    let oldest_needed = if has_broken_plan { 0 } else { needed.into_iter().min().unwrap_or(ReleaseId::MAX) };
+
+    let promotions = world.state.jobs().flat_map(|(_, job)| &job.work.promotion);
+    let being_promoted: BTreeSet<_> = promotions.flat_map(|promotion| &promotion.sources).collect();
+    ids.retain(|id| *id < oldest_needed && !being_promoted.contains(id) && !held.releases.contains(id));
+    let is_under_way =
+        |release: &Release| world.state.jobs().any(|(_, job)| job.work.spec.subject == release.spec.subject);
+    world.store.delete_releases(target, &ids, is_under_way)?;
+    Ok(ids.len())
+}
+
+/// Lists a target's releases that may be running, or that a job is making, replacing or restoring.
+fn releases_in_use(state: &State, target: &TargetId) -> Vec<ReleaseId> {
+    let mut in_use = Vec::new();
+    // All targets are searched, as the state of a target that was renamed names releases that are now its successor's.
+    for target_state in state.ledger.targets.values() {
+        in_use.extend(&target_state.good);
+        in_use.extend(&target_state.unconfirmed_release);
+    }
+    for (_, job) in state.jobs() {
+        if let Some(undo) = &job.undo {
+            in_use.extend([&undo.from, &undo.to]);
+        }
+        in_use.extend(&job.release);
+        in_use.extend(&job.replaced);
+    }
+    in_use.into_iter().filter(|release| release.target == *target).map(|release| release.id).collect()
+}
+
+/// The newest run stays, as the next id comes from it.
+fn delete_unneeded_runs(world: &World, mut ids: Vec<RunId>) -> Result<usize, StoreError> {
+    let retryable = retryable_runs(&world.state);
+    ids.retain(|id| id + 1 < world.state.next_run && !retryable.contains(id));
+    for id in &ids {
+        world.store.delete_run(*id)?;
+    }
+    Ok(ids.len())
+}

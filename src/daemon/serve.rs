@@ -1,0 +1,227 @@
+//! Starts a daemon: opens its state and its addresses, and starts the threads that send the writer messages.
+
+use std::fs::{self, File};
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::config::Config;
+use super::git::{self, Source, Waker};
+use super::keys::Keys;
+use super::project_identity::ProjectCheck;
+use super::queries::{Rejection, RejectionCode, World};
+use super::store::{StateFolder, Store, write_durably};
+use super::writer::{Handle, Message, Writer};
+use super::{drift, registry, retention};
+use crate::base::text::redact;
+use crate::engine::AttemptId;
+use crate::runner::delegate::Hub;
+use crate::runner::{AttemptUpdate, Runner};
+use crate::system::access;
+use crate::system::secrets::SecretStore;
+
+/// A daemon that has its state and its addresses, and has not run anything yet.
+pub struct Daemon {
+    writer: Writer,
+    messages: Receiver<Message>,
+    config: Config,
+    runner: Runner,
+    pub handle: Handle,
+    pub url: String,
+    _lock: File,
+}
+
+impl Daemon {
+    /// Returns the daemon, its plain listener, and its listener for TLS if it has one.
+    pub fn open(mut config: Config) -> Result<(Self, TcpListener, Option<TcpListener>), Rejection> {
+        let unusable = |error: io::Error| {
+            let message = format!("cannot use the state folder {}: {error}", config.state.display());
+            RejectionCode::Unavailable.because(message, "give `--state` a folder that belay's user may write to")
+        };
+        let folder = StateFolder::create(&config.state).map_err(unusable)?;
+        let Some(lock) = take_lock(&folder).map_err(unusable)? else {
+            let message = format!("another belay is already using the state folder {}", folder.path().display());
+            return Err(RejectionCode::Conflict.because(message, "stop that one, or give this one its own `--state`"));
+        };
+        refuse_lost_database(&folder)?;
+        let _ = fs::remove_file(folder.url());
+        let world = World::load(Store::open(&folder.database())?)?;
+        let token = read_or_create_admin_token(&folder).map_err(unusable)?;
+
+        let configured = listen(&config.listen)?;
+        let (listener, tls_listener) =
+            if config.has_tls { (listen(&["127.0.0.1:0".to_owned()])?, Some(configured)) } else { (configured, None) };
+        let url = client_url(&listener).map_err(unusable)?;
+
+        let age_key = config.age_key.clone().unwrap_or_else(|| folder.age_key());
+        let secret_store = SecretStore::new(config.secrets_dir.clone(), age_key);
+        let keys = Keys::new(&token, config.clock.clone());
+        let (tokens, logins) = world.store.keys()?;
+        keys.set(tokens, logins);
+
+        let (sender, messages) = mpsc::channel();
+        let deliver = forward_attempt_updates(sender.clone());
+        let hub = Hub::new(folder.clone(), secret_store.clone(), config.delegates, Box::new(deliver.clone()))
+            .map_err(unusable)?;
+        let handle = Handle::new(sender, folder.clone(), secret_store.clone(), keys, hub, config.public_url.clone());
+        let objects = Box::new(Store::open_for_reading(&folder.database())?);
+        let runner =
+            Runner::new(folder.clone(), objects, config.runner.clone(), secret_store, deliver).map_err(unusable)?;
+        handle.set_inspector(runner.inspector());
+        write_durably(&folder.url(), &url).map_err(unusable)?;
+
+        config.source.settled = match &world.source {
+            Some(last) if last.location == redact(&config.source.location) => last.settled.clone(),
+            _ => Default::default(),
+        };
+        let writer = Writer::new(world, Box::new(runner.clone()), &config, handle.clone());
+        Ok((Self { writer, messages, config, runner, handle, url, _lock: lock }, listener, tls_listener))
+    }
+
+    /// Keeps a daemon from starting on another project's state. A source that cannot be read yet is checked later.
+    pub fn refuse_another_project(&self) -> Result<(), Rejection> {
+        let check = ProjectCheck::new(self.writer.world(), &self.config.source);
+        let Some(refusal) = check.before_start(&self.handle.folder.mirrors())? else { return Ok(()) };
+        let _ = fs::remove_file(self.handle.folder.url());
+        Err(RejectionCode::Conflict.because(refusal.message, refusal.hint))
+    }
+
+    /// Runs until it is told to stop, or with `once` until nothing is left to do.
+    /// Returns false if `once` met a failure.
+    pub fn run(mut self) -> Result<bool, Rejection> {
+        let signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).map_err(cannot_start)?;
+        self.writer.recover()?;
+        self.start_threads(signals).map_err(cannot_start)?;
+
+        let is_clean = self.writer.run(&self.messages);
+        let _ = fs::remove_file(self.handle.folder.url());
+        Ok(is_clean)
+    }
+
+    fn start_threads(&mut self, signals: Signals) -> io::Result<()> {
+        let waker = self.watch_source()?;
+        if !self.config.once {
+            self.watch_registries()?;
+            self.watch_drift()?;
+            let handle = self.handle.clone();
+            thread::Builder::new().name("retention".into()).spawn(move || retention::keep_pruning(&handle))?;
+        }
+        let handle = self.handle.clone();
+        thread::Builder::new().name("signals".into()).spawn(move || handle_signals(signals, &waker, &handle))?;
+        Ok(())
+    }
+
+    fn watch_source(&self) -> io::Result<Waker> {
+        let handle = self.handle.clone();
+        let once = self.config.once;
+        let source = Source::new(self.config.source.clone(), &self.handle.folder.mirrors());
+        let waker =
+            git::watch(source, self.config.poll, move |listing| handle.send(Message::Listed(listing)) && !once)?;
+        self.handle.set_waker(waker.clone());
+        Ok(waker)
+    }
+
+    fn watch_registries(&mut self) -> io::Result<()> {
+        let handle = self.handle.clone();
+        let poller = registry::poll(self.handle.secret_store.clone(), move |watch, tags| {
+            handle.send(Message::Tags(Box::new(watch), tags));
+        })?;
+        self.writer.connect_registry_poller(poller);
+        Ok(())
+    }
+
+    fn watch_drift(&mut self) -> io::Result<()> {
+        let handle = self.handle.clone();
+        let watcher = drift::watch(self.runner.inspector(), self.config.drift_interval, move |number, finding| {
+            handle.send(Message::Drift(number, finding));
+        })?;
+        self.writer.connect_drift_watcher(watcher);
+        Ok(())
+    }
+}
+
+fn cannot_start(error: io::Error) -> Rejection {
+    RejectionCode::Unavailable.because(format!("cannot start: {error}"), "check the limits on threads and files")
+}
+
+/// SIGHUP has the repository read now. The other signals stop the daemon.
+fn handle_signals(mut signals: Signals, source: &Waker, handle: &Handle) {
+    for signal in signals.forever() {
+        if signal == SIGHUP {
+            source.wake();
+        } else {
+            handle.send(Message::Stop);
+        }
+    }
+}
+
+/// Returns the callback through which the runner and the delegates reach the writer.
+fn forward_attempt_updates(sender: Sender<Message>) -> impl Fn(AttemptId, AttemptUpdate) + Clone + Send + Sync {
+    move |attempt, update| {
+        let message = match update {
+            AttemptUpdate::Report(report) => Message::Finished(attempt, report),
+            AttemptUpdate::Stall(stall) => Message::Stalled(attempt, stall),
+        };
+        let _ = sender.send(message);
+    }
+}
+
+/// A client that checks for a daemon holds the lock for an instant, so one refusal proves nothing.
+fn take_lock(folder: &StateFolder) -> io::Result<Option<File>> {
+    let start = Instant::now();
+    loop {
+        let lock = folder.try_lock()?;
+        if lock.is_some() || start.elapsed() > Duration::from_millis(500) {
+            return Ok(lock);
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn refuse_lost_database(folder: &StateFolder) -> Result<(), Rejection> {
+    if !folder.has_lost_database() {
+        return Ok(());
+    }
+    let message =
+        format!("{} is missing or empty, although the folder has releases or logs", folder.database().display());
+    let hint = "move the folder away, and use `belay restore FILE`, or else `belay serve --repo REPO --adopt`";
+    Err(RejectionCode::Unavailable.because(message, hint))
+}
+
+fn read_or_create_admin_token(folder: &StateFolder) -> io::Result<String> {
+    match fs::read_to_string(folder.token()) {
+        Ok(token) if !token.trim().is_empty() => return Ok(token.trim().to_owned()),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        _ => {}
+    }
+    let token = access::new_token()?;
+    write_durably(&folder.token(), &format!("{token}\n"))?;
+    Ok(token)
+}
+
+/// Binds the first address that is free.
+fn listen(addresses: &[String]) -> Result<TcpListener, Rejection> {
+    let mut problem = String::new();
+    for address in addresses {
+        match TcpListener::bind(address) {
+            Ok(listener) => return Ok(listener),
+            Err(error) => problem = format!("cannot listen on {address}: {error}"),
+        }
+    }
+    Err(RejectionCode::Unavailable.because(problem, "give `--listen` a free address and port; 127.0.0.1:0 picks one"))
+}
+
+/// Returns the address at which commands on this machine reach a listener.
+fn client_url(listener: &TcpListener) -> io::Result<String> {
+    let mut address = listener.local_addr()?;
+    if address.ip().is_unspecified() {
+        let loopback = if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
+        address.set_ip(loopback);
+    }
+    Ok(format!("http://{address}"))
+}

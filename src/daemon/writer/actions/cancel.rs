@@ -1,0 +1,43 @@
+//! Cancels a run.
+
+use super::permissions::check_reaches_jobs;
+use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::daemon::writer::transaction::Transaction;
+use crate::daemon::writer::{Acted, CancelRequest};
+use crate::engine::{Event, Phase, Run, RunId};
+use crate::system::access::Principal;
+
+pub(super) fn cancel(
+    transaction: &mut Transaction,
+    id: RunId,
+    request: &CancelRequest,
+    who: &Principal,
+) -> Result<Acted, Rejection> {
+    let force = request.force;
+    let run = transaction.world.run(id)?;
+    check_reaches_jobs(who, &run.jobs)?;
+    if run.status().is_over() {
+        let hint = format!("`belay show {id}` says how");
+        return Err(RejectionCode::Conflict.because(format!("run {id} has already ended"), hint));
+    }
+    if !force && is_only_rolling_back(&run) {
+        let hint = "`--force` stops it all the same, and leaves the target needing attention";
+        return Err(RejectionCode::Conflict.because(format!("run {id} is rolling back"), hint));
+    }
+    transaction.audit(&who.name, "cancel", if force { "by force" } else { "" }).run = Some(id);
+    transaction.decide(Event::Cancel { run: id, by: who.name.clone(), force });
+
+    let has_ended = !transaction.world.state.runs.contains_key(&id);
+    let note = if has_ended {
+        format!("cancelled run {id}")
+    } else if force {
+        format!("cancelling run {id}")
+    } else {
+        format!("cancelling run {id}; what it has begun to change is rolled back")
+    };
+    Ok(Acted::new([id], [note]))
+}
+
+fn is_only_rolling_back(run: &Run) -> bool {
+    run.origin.trigger.is_upkeep() || run.jobs.iter().all(|job| job.outcome().is_some() || job.phase == Phase::Undoing)
+}

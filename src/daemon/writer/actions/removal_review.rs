@@ -1,0 +1,197 @@
+//! Finds what a removal would delete, and refuses it if a target in Git still renders any of that.
+//!
+//! This renders manifests and asks clusters, so it runs off the writer's thread. The writer then accepts a review only
+//! if nothing that it was based on has changed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::remove::{is_removable, release_in_cluster};
+use crate::base::snapshot::{ObjectId, RefName};
+use crate::daemon::queries::{Rejection, RejectionCode, World};
+use crate::daemon::writer::{Handle, RemoveRequest};
+use crate::engine::{Release, ReleaseId};
+use crate::model::catalog::TargetId;
+use crate::model::entities::Kind;
+use crate::model::manifest::Key;
+use crate::model::plan::{DeploymentSpec, Revision};
+use crate::runner::Inspector;
+use crate::steps::kubernetes::Removal;
+use crate::system::access::Principal;
+
+const KEEP_OBJECTS: &str = "or forget it with `--keep-objects`";
+const MOST_NAMED: usize = 5;
+
+/// What removing each orphan would delete.
+#[derive(Debug, Default)]
+pub struct Reviews(BTreeMap<TargetId, Review>);
+
+#[derive(Debug)]
+struct Review {
+    basis: Basis,
+    /// A line for each object, or the reason to refuse the removal.
+    listing: Result<Vec<String>, Rejection>,
+}
+
+/// What a review was based on.
+#[derive(Debug, PartialEq)]
+struct Basis {
+    /// The snapshot at each tip.
+    snapshots: Vec<ObjectId>,
+    /// The release whose objects are to go.
+    release: Option<ReleaseId>,
+}
+
+/// What a review needs of the writer's state.
+struct Orphan {
+    target: TargetId,
+    release: Arc<Release>,
+    basis: Basis,
+    claimants: Result<Vec<Claimant>, Rejection>,
+}
+
+/// A target in Git that may render the orphan's objects.
+struct Claimant {
+    target: TargetId,
+    git_ref: RefName,
+    tip: Arc<Revision>,
+    spec: Arc<DeploymentSpec>,
+}
+
+impl Reviews {
+    /// Returns a line for each of the target's objects, or the reason to refuse.
+    pub(super) fn listing(&self, world: &World, target: &TargetId) -> Result<Vec<String>, Rejection> {
+        match self.0.get(target) {
+            Some(review) if review.basis == Basis::of(world, target) => review.listing.clone(),
+            _ => Err(RejectionCode::Conflict
+                .because(format!("Git or {target} changed while belay checked what to delete"), "try again")),
+        }
+    }
+}
+
+impl Basis {
+    fn of(world: &World, target: &TargetId) -> Self {
+        let snapshots = world.tips.values().map(|tip| tip.commit.tree).collect();
+        Self { snapshots, release: release_in_cluster(world, target).map(|release| release.id) }
+    }
+}
+
+/// Reviews each orphan that a request would remove.
+pub async fn review(
+    handle: &Handle,
+    inspector: Inspector,
+    request: &RemoveRequest,
+    who: &Principal,
+) -> Result<Reviews, Rejection> {
+    let wanted = request.targets.clone();
+    let who = who.clone();
+    let find_orphans = move |world: &World| {
+        // The writer says later what is wrong with the names, and what the token may not do.
+        let mut targets = world.find_targets(&wanted, &[]).unwrap_or_default();
+        targets.retain(|target| who.reaches(Some(&target.environment)) && is_removable(world, target));
+        Ok(targets.into_iter().filter_map(|target| Orphan::of(world, target)).collect())
+    };
+    let orphans: Vec<Orphan> = handle.read(find_orphans).await?;
+    let review_all = move || {
+        let mut reviews = Reviews::default();
+        for orphan in orphans {
+            let listing = orphan.review(&inspector);
+            reviews.0.insert(orphan.target, Review { basis: orphan.basis, listing });
+        }
+        reviews
+    };
+    tokio::task::spawn_blocking(review_all).await.map_err(|_| Rejection::after_panic())
+}
+
+impl Orphan {
+    fn of(world: &World, target: TargetId) -> Option<Self> {
+        let release = release_in_cluster(world, &target)?.clone();
+        Some(Self { release, basis: Basis::of(world, &target), claimants: claimants(world, &target), target })
+    }
+
+    fn review(&self, inspector: &Inspector) -> Result<Vec<String>, Rejection> {
+        let Self { target, release, .. } = self;
+        let removal = inspector.with_host(release, |host| host.plan_removal(target, release)).map_err(|why| {
+            let message = format!("cannot list the objects of {target}: {why}");
+            RejectionCode::Conflict.because(message, format!("try again once that is mended, {KEEP_OBJECTS}"))
+        })?;
+        if removal.deleted.is_empty() {
+            return Ok(listing(&removal));
+        }
+        for Claimant { target: other, git_ref, tip, spec } in self.claimants.as_ref().map_err(Clone::clone)? {
+            let rendered = inspector
+                .with_host(release, |host| host.still_rendered(&removal, (git_ref, tip), spec))
+                .map_err(|why| cannot_tell(target, &other.to_string(), &why))?;
+            if !rendered.is_empty() {
+                return Err(RejectionCode::Conflict.because(
+                    format!("removing {target} would delete what {other} still renders: {}", names(&rendered)),
+                    format!("remove it once that has been deployed and has taken them over, {KEEP_OBJECTS}"),
+                ));
+            }
+        }
+        Ok(listing(&removal))
+    }
+}
+
+/// Lists the targets whose manifests have to be rendered. It fails if a broken file may hide one.
+fn claimants(world: &World, orphan: &TargetId) -> Result<Vec<Claimant>, Rejection> {
+    let mut claimants = Vec::new();
+    for (git_ref, tip) in &world.tips {
+        let is_first = world.first_tip().is_some_and(|(first, _)| first == git_ref);
+        for (id, plan) in &tip.plans {
+            let plan = match plan {
+                Ok(plan) if plan.on_push || is_first => plan,
+                Err(problem) if is_first => {
+                    return Err(cannot_tell(orphan, &format!("the pipeline `{id}`"), &problem.to_string()));
+                }
+                _ => continue,
+            };
+            for job in &plan.jobs {
+                let Some(target) = job.target.as_ref().filter(|target| *target != orphan) else { continue };
+                let live = world.state.ledger.good(target);
+                let spec = match &job.content {
+                    Ok(content) => &content.spec,
+                    Err(_) if tip.catalog.find(Kind::Service, &target.service).is_none() => continue,
+                    Err(_) if live.is_some_and(|live| !live.spec.manages_cluster()) => continue,
+                    Err(problem) => return Err(cannot_tell(orphan, &target.to_string(), &problem.to_string())),
+                };
+                // Another service that is deployed as Git has it owns all that it renders, which is then not deleted.
+                let is_deployed = live.is_some_and(|live| live.run > 0 && live.spec.subject == spec.subject);
+                if spec.manages_cluster() && (!is_deployed || target.service == orphan.service) {
+                    claimants.push(Claimant {
+                        target: target.clone(),
+                        git_ref: git_ref.clone(),
+                        tip: tip.clone(),
+                        spec: spec.clone(),
+                    });
+                }
+            }
+        }
+    }
+    Ok(claimants)
+}
+
+fn cannot_tell(orphan: &TargetId, other: &str, why: &str) -> Rejection {
+    RejectionCode::Conflict.because(
+        format!("cannot tell whether {other} renders the objects of {orphan}: {why}"),
+        format!("correct that first, {KEEP_OBJECTS}"),
+    )
+}
+
+fn names(keys: &[Key]) -> String {
+    let named = keys.iter().take(MOST_NAMED).map(Key::to_string).collect::<Vec<_>>().join(", ");
+    if keys.len() > MOST_NAMED { format!("{named}, and {} more", keys.len() - MOST_NAMED) } else { named }
+}
+
+fn listing(removal: &Removal) -> Vec<String> {
+    let name =
+        |key: &Key| if key.namespace.is_empty() { key.to_string() } else { format!("{key} in {}", key.namespace) };
+    let mut lines: Vec<String> = removal.deleted.iter().map(|key| format!("  delete {}", name(key))).collect();
+    lines.extend(removal.kept.iter().map(|(key, reason)| format!("  keep {}, as {reason}", name(key))));
+    if lines.is_empty() {
+        lines.push("  it has no objects left".to_owned());
+    } else if !removal.is_observed {
+        lines.push("  this list is from belay's inventory; the daemon could not ask the cluster".to_owned());
+    }
+    lines
+}

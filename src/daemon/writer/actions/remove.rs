@@ -1,0 +1,97 @@
+//! Removes the targets of a service that has left Git.
+
+use std::sync::Arc;
+
+use super::permissions::reachable_targets;
+use crate::daemon::queries::{Rejection, RejectionCode, World};
+use crate::daemon::writer::transaction::Transaction;
+use crate::daemon::writer::{Acted, RemoveRequest};
+use crate::engine::{Event, Release};
+use crate::model::catalog::TargetId;
+use crate::system::access::Principal;
+
+/// Tells whether a target is an orphan that no run is at work on.
+pub(super) fn is_removable(world: &World, target: &TargetId) -> bool {
+    let mut unfinished = world.state.jobs().filter(|(_, job)| job.outcome().is_none());
+    unfinished.all(|(_, job)| job.work.target.as_ref() != Some(target)) && world.is_orphaned(target)
+}
+
+/// Returns the last release that may have put objects in the target's cluster.
+pub(super) fn release_in_cluster<'a>(world: &'a World, target: &TargetId) -> Option<&'a Arc<Release>> {
+    let state = world.state.ledger.targets.get(target)?;
+    state.unconfirmed_release.iter().chain(&state.good).find(|release| release.spec.manages_cluster())
+}
+
+/// Removes the orphans among the targets, or none of them if any is refused. Their history stays.
+pub(super) fn remove(
+    transaction: &mut Transaction,
+    request: &RemoveRequest,
+    who: &Principal,
+) -> Result<Acted, Rejection> {
+    let mut orphans = Vec::new();
+    for target in reachable_targets(transaction.world, &request.targets, who)? {
+        if is_removable(transaction.world, &target) {
+            let listing = list_deletions(transaction.world, &target, request)?;
+            orphans.push((target, listing));
+        }
+    }
+    if orphans.is_empty() {
+        let message = format!("`{}` is not orphaned there, or a run is still at work on it", request.targets.service);
+        return Err(RejectionCode::Conflict
+            .because(message, "remove it from Git first; `belay status` then shows it as orphaned"));
+    }
+    let mut acted = Acted::default();
+    for (target, listing) in orphans {
+        let note = match listing {
+            Some(_) if request.dry_run => format!("would delete the objects of {target}, and then forget it"),
+            None if request.dry_run => format!("would forget {target}, and leave whatever it installed"),
+            Some(_) => {
+                let run = transaction.world.state.next_run;
+                transaction.audit_target(who, "remove", &target, "with its objects").run = Some(run);
+                transaction.decide(Event::Remove(target.clone(), who.name.clone()));
+                acted.runs.push(run);
+                format!("run {run} deletes the objects of {target}, and then forgets it")
+            }
+            None => {
+                transaction.audit_target(who, "remove", &target, "");
+                transaction.decide(Event::Forget(target.clone()));
+                format!("forgot {target}; whatever it installed is still there")
+            }
+        };
+        acted.notes.push(note);
+        acted.notes.extend(listing.unwrap_or_default());
+    }
+    Ok(acted)
+}
+
+/// Returns a line for each object, or `None` if the target is only to be forgotten.
+fn list_deletions(world: &World, target: &TargetId, request: &RemoveRequest) -> Result<Option<Vec<String>>, Rejection> {
+    let Some(release) = release_in_cluster(world, target) else { return Ok(None) };
+    if request.keep_objects {
+        return Ok(None);
+    }
+    if let Some(wait) = world.state.ledger.freeze_on(&release.spec, world.now) {
+        let message = format!("deleting the objects of {target} must wait for {wait}");
+        return Err(RejectionCode::Conflict.because(message, "try again then, or forget it with `--keep-objects`"));
+    }
+    let listing = request.reviews.listing(world, target)?;
+    if let Some(successor) = successor_using(world, target) {
+        return Err(RejectionCode::Conflict.because(
+            format!("{target} was renamed, and its objects are what is live for {successor}"),
+            "remove it once that has been deployed, or forget it with `--keep-objects`",
+        ));
+    }
+    Ok(Some(listing))
+}
+
+/// Finds a target in Git that still runs, or would roll back to, a release that was made for `old`.
+fn successor_using<'a>(world: &'a World, old: &TargetId) -> Option<&'a TargetId> {
+    for (target, state) in &world.state.ledger.targets {
+        let mut releases = state.good.iter().chain(&state.unconfirmed_release);
+        let is_successor = target != old && releases.any(|release| release.spec.target().as_ref() == Some(old));
+        if is_successor && !world.is_orphaned(target) {
+            return Some(target);
+        }
+    }
+    None
+}

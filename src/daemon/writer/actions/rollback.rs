@@ -1,0 +1,227 @@
+//! Chooses what a manual rollback goes back to, and starts it.
+
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+use super::first_wait;
+use super::permissions::reachable_targets;
+use crate::daemon::queries::{Rejection, RejectionCode, World};
+use crate::daemon::writer::transaction::Transaction;
+use crate::daemon::writer::{Acted, RollbackRequest};
+use crate::engine::{Bar, Event, Release, ReleaseId, ReleaseStatus, TargetState, Wait, left_as_is};
+use crate::model::catalog::TargetId;
+use crate::system::access::{Principal, Role};
+
+const MOST_CHANGES_SHOWN: usize = 12;
+
+/// One target's rollback, worked out and not started yet.
+struct Rollback {
+    to: Arc<Release>,
+    /// The successful releases that came after `to`.
+    undone: Vec<Arc<Release>>,
+    bars: Vec<Bar>,
+    notes: Vec<String>,
+}
+
+pub(super) fn roll_back(
+    transaction: &mut Transaction,
+    request: &RollbackRequest,
+    who: &Principal,
+) -> Result<Acted, Rejection> {
+    if request.targets.environment.is_none() {
+        return Err(RejectionCode::Invalid.because("a rollback needs an environment", "name the one to roll back"));
+    }
+    let world = &*transaction.world;
+    let targets = reachable_targets(world, &request.targets, who)?;
+    let mut acted = Acted::default();
+    let destinations = match request.to {
+        Some(id) => {
+            let named = named_release(world, id, &request.targets.service, &targets)?;
+            check_direction(world, &named, who)?;
+            vec![release_that_installs(world, named, &mut acted.notes)?]
+        }
+        None => previous_releases(world, &targets, &mut acted.notes)?,
+    };
+    if destinations.is_empty() {
+        let hint = format!("`belay history {}` lists its releases, and `--to` names one", request.targets.service);
+        return Err(
+            RejectionCode::Conflict.because(format!("there is nothing to restore: {}", acted.notes.join("; ")), hint)
+        );
+    }
+    // Everything that can fail comes first, so that no target is rolled back if the request is refused.
+    let mut rollbacks = Vec::new();
+    for to in destinations {
+        rollbacks.push(Rollback::prepare(world, to)?);
+    }
+    for rollback in rollbacks {
+        rollback.start(transaction, who, &mut acted);
+    }
+    Ok(acted)
+}
+
+impl Rollback {
+    fn prepare(world: &World, to: Arc<Release>) -> Result<Self, Rejection> {
+        let mut undone = Vec::new();
+        for release in world.store.releases(&to.target, |release| release.id > to.id)? {
+            if release.id > to.id && release.status == ReleaseStatus::Succeeded {
+                undone.push(Arc::new(release));
+            }
+        }
+        let state = world.state.ledger.targets.get(&to.target).cloned().unwrap_or_default();
+        let unconfirmed = state.unconfirmed_release.iter().filter(|release| release.id > to.id);
+        let to_bar: Vec<Arc<Release>> = unconfirmed.chain(&undone).cloned().collect();
+        let bars = world.bars_for(&to_bar, &to)?;
+        let notes = describe_rollback(world, running_release(&state).unwrap_or(&to), &to, &bars)?;
+        Ok(Self { to, undone, bars, notes })
+    }
+
+    fn start(self, transaction: &mut Transaction, who: &Principal, acted: &mut Acted) {
+        let Self { to, undone, bars, notes } = self;
+        let id = transaction.world.state.next_run;
+        acted.runs.push(id);
+        acted.notes.push(format!("run {id} rolls {} back to {}", to.target, to.describe()));
+        acted.notes.extend(notes);
+        transaction.audit_target(who, "rollback", &to.target, format!("to {}", to.describe())).run = Some(id);
+        transaction.decide(Event::RollBack { to, undone, bars, by: who.name.clone() });
+        match first_wait(transaction.world, id) {
+            Some(wait @ Wait::Approval { .. }) => acted.notes.push(format!(
+                "run {id} waits for {wait} before it repeats the old steps; `belay approve {id}` gives it"
+            )),
+            Some(wait) => acted.notes.push(format!("run {id} waits for {wait}")),
+            None => {}
+        }
+    }
+}
+
+/// Returns the release that a target most likely runs.
+fn running_release(state: &TargetState) -> Option<&Arc<Release>> {
+    state.unconfirmed_release.as_ref().or(state.good.as_ref())
+}
+
+/// Says what will differ, what will not be undone, and what is kept out afterwards.
+fn describe_rollback(world: &World, from: &Release, to: &Release, bars: &[Bar]) -> Result<Vec<String>, Rejection> {
+    let changes = world.changes_of_rollback(from, to)?;
+    let mut notes: Vec<String> = changes.iter().take(MOST_CHANGES_SHOWN).map(|change| format!("  {change}")).collect();
+    if changes.is_empty() {
+        notes.push(format!("  belay knows of no difference from {}", from.describe()));
+    } else if changes.len() > MOST_CHANGES_SHOWN {
+        notes.push(format!("  and {} more", changes.len() - MOST_CHANGES_SHOWN));
+    }
+    if from.differs_only_in_secrets(to) && from.spec.secrets != to.spec.secrets {
+        notes.push("nothing else differs, so the old value of the secret returns".to_owned());
+    }
+    notes.extend(left_as_is(from, to));
+    let TargetId { service, environment, .. } = &to.target;
+    notes.push(format!("{} is paused against every trigger until `belay resume {service} {environment}`", to.target));
+    if !bars.is_empty() {
+        let barred: IndexSet<&str> = bars.iter().map(|bar| bar.what.as_str()).collect();
+        let barred = Vec::from_iter(barred).join(" or ");
+        notes.push(format!("after that too, no trigger deploys {barred} there again"));
+    }
+    if bars.iter().any(|bar| !bar.is_on_versions) {
+        notes.push("a new version lifts that bar, so revert the change in Git too".to_owned());
+    }
+    Ok(notes)
+}
+
+/// Restoring what was rolled back goes forward, so where there are gates it is an admin's exception.
+fn check_direction(world: &World, to: &Release, who: &Principal) -> Result<(), Rejection> {
+    let ledger = &world.state.ledger;
+    let is_gated = ledger.gate_rules.approvers(&to.spec).is_some()
+        || ledger.gate_rules.policies.root_file().is_some()
+        || ledger.gate_rules.problem(&to.spec).is_some()
+        || ledger.freeze_on(&to.spec, world.now).is_some();
+    if to.status == ReleaseStatus::RolledBack && is_gated && !who.has(Role::Admin) {
+        let message = format!("{} was rolled back, so only an admin may restore it past the gates", to.describe());
+        let TargetId { service, environment, .. } = &to.target;
+        let hint = match ledger.good(&to.target) {
+            Some(good) if good.run > to.run => "ask one, or commit that version again".to_owned(),
+            _ => {
+                format!("`belay resume {service} {environment}`, then `belay retry {}`, takes it through them", to.run)
+            }
+        };
+        return Err(RejectionCode::Forbidden.because(message, hint));
+    }
+    Ok(())
+}
+
+fn named_release(world: &World, id: ReleaseId, service: &str, targets: &[TargetId]) -> Result<Arc<Release>, Rejection> {
+    let hint = format!("`belay history {service}` lists the releases");
+    match world.store.release(id)? {
+        None => Err(RejectionCode::NotFound.because(format!("there is no release {id}"), hint)),
+        Some(release) if !targets.contains(&release.target) => {
+            Err(RejectionCode::Invalid.because(format!("release {id} is of {}", release.target), hint))
+        }
+        Some(release) if !release.succeeded => {
+            Err(RejectionCode::Invalid.because(format!("release {id} never succeeded"), hint))
+        }
+        Some(release) => Ok(release.into()),
+    }
+}
+
+/// A person may name a release that only restarted the service, and that would leave the running version in place.
+fn release_that_installs(
+    world: &World,
+    named: Arc<Release>,
+    notes: &mut Vec<String>,
+) -> Result<Arc<Release>, Rejection> {
+    let state = world.state.ledger.targets.get(&named.target);
+    let Some(running) = state.and_then(running_release) else {
+        return Ok(named);
+    };
+    if !running.is_change_from(&named) {
+        return Ok(named);
+    }
+    let release = world.release_to_repeat(&named, running)?;
+    if release.id != named.id {
+        notes.push(format!(
+            "release {} is of the pipeline `{}`, which may not install anything; release {} is the same version",
+            named.id, named.origin.pipeline, release.id
+        ));
+    }
+    Ok(release)
+}
+
+/// Chooses each target's release before its last change.
+///
+/// Where an environment's infrastructures differ, only those with the newest version go back.
+/// The others are behind already, and would otherwise be taken a version further.
+fn previous_releases(
+    world: &World,
+    targets: &[TargetId],
+    notes: &mut Vec<String>,
+) -> Result<Vec<Arc<Release>>, Rejection> {
+    let states: Vec<_> =
+        targets.iter().map(|target| world.state.ledger.targets.get(target).cloned().unwrap_or_default()).collect();
+    let newest = states.iter().filter_map(running_release).max_by_key(|release| release.id);
+    let mut destinations = Vec::new();
+    for (target, state) in targets.iter().zip(&states) {
+        if let Some(successor) = state.successor(target) {
+            notes.push(format!("{target} has been renamed, and is now {successor}"));
+            continue;
+        }
+        let Some(good) = &state.good else {
+            notes.push(format!("{target} has no successful release"));
+            continue;
+        };
+        let has_newest = newest.is_some_and(|newest| {
+            newest.artifacts == good.artifacts
+                && (good.version().is_some() || newest.origin.commit == good.origin.commit)
+        });
+        if state.unconfirmed_release.is_none() && !has_newest {
+            notes.push(format!(
+                "{target} stays at {}, which is not the newest; `--infra {}` rolls it back",
+                good.describe(),
+                target.infrastructure
+            ));
+        } else {
+            match world.rollback_destination(target)? {
+                Some(previous) => destinations.push(previous),
+                None => notes
+                    .push(format!("{target} has no good release from before the last change in {}", good.describe())),
+            }
+        }
+    }
+    Ok(destinations)
+}

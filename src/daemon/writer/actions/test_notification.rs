@@ -1,0 +1,26 @@
+//! Sends a test message through a notification's routes.
+
+use crate::base::diagnostic::suggest;
+use crate::daemon::notifications::content::{Notification, Tone};
+use crate::daemon::queries::{Rejection, RejectionCode, within_reach};
+use crate::daemon::writer::Acted;
+use crate::daemon::writer::transaction::Transaction;
+use crate::model::entities::Occasion;
+use crate::model::plan::notification_of;
+use crate::system::access::Principal;
+
+/// `name` is a notification's, or that of one of its routes.
+pub(super) fn send(transaction: &mut Transaction, name: &str, who: &Principal) -> Result<Acted, Rejection> {
+    within_reach(who, [None])?;
+    let is_named = |route: &&str| *route == name || notification_of(route) == name;
+    let routes: Vec<String> = transaction.outbox.route_names().filter(is_named).map(str::to_owned).collect();
+    if routes.is_empty() {
+        let hint = suggest(name, transaction.outbox.route_names());
+        return Err(RejectionCode::NotFound.because(format!("the first branch has no notification `{name}`"), hint));
+    }
+    let title = format!("A test from belay, sent by {}", who.name);
+    let test = Notification::new(Occasion::Test, transaction.world.now, Tone::Good, title, "");
+    transaction.outbox.enqueue_for(&transaction.world.store, &routes, &test.message)?;
+    transaction.audit(&who.name, "test-notification", name);
+    Ok(Acted::new([], [format!("put a test for `{name}` in the outbox; `belay notifications` says how it fares")]))
+}

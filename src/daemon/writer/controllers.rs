@@ -1,0 +1,266 @@
+//! Hands each message to the part of the writer that handles it, and lets the triggers react before the commit.
+
+use std::sync::mpsc::Sender;
+
+use super::authors::{AuthorFinder, Differences};
+use super::drift::DriftController;
+use super::message::{Answer, ChoreContext, Message, Request};
+use super::repositories::{OtherRepositories, WatchedRepository};
+use super::transaction::{Effects, Transaction};
+use super::triggers::{ArtifactTriggers, Promotions, Schedules, Webhooks, pushes};
+use super::{Acted, Handle, actions};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::text::word;
+use crate::base::time::Time;
+use crate::daemon::config::Config;
+use crate::daemon::drift::Watched;
+use crate::daemon::git::{Listing, SourceError};
+use crate::daemon::meters::Meter;
+use crate::daemon::notifications::outbox::Outbox;
+use crate::daemon::queries::{Rejection, World};
+use crate::daemon::registry::Watch;
+use crate::daemon::retention::Retention;
+use crate::daemon::store::StoreError;
+use crate::engine::Event;
+
+/// Work that ends at once can make more work due. This limit keeps a fault there from spinning for ever.
+const MOST_ROUNDS: usize = 32;
+
+/// The parts of the writer that keep something in memory between transactions. Each has a file of its own.
+pub(super) struct Controllers {
+    repository: WatchedRepository,
+    other_repositories: OtherRepositories,
+    /// Whether the watched repository has answered since the daemon started, even if only with an error.
+    has_source_answered: bool,
+    schedules: Schedules,
+    promotions: Promotions,
+    artifacts: ArtifactTriggers,
+    webhooks: Webhooks,
+    drift: DriftController,
+    known_differences: Differences,
+    retention: Retention,
+}
+
+impl Controllers {
+    pub fn new(config: &Config, handle: &Handle) -> Self {
+        Self {
+            repository: WatchedRepository::new(config, handle.meters.clone()),
+            other_repositories: OtherRepositories::new(config, handle.clone()),
+            has_source_answered: false,
+            schedules: Schedules::default(),
+            promotions: Promotions::default(),
+            artifacts: ArtifactTriggers::default(),
+            webhooks: Webhooks::new(handle.secret_store.clone()),
+            drift: DriftController::default(),
+            known_differences: Differences::default(),
+            retention: config.retention,
+        }
+    }
+
+    /// Commits `work`, and all that follows from it, in one transaction.
+    ///
+    /// After an error the store is as it was before, but `world` is not, and has to be reloaded.
+    pub fn transact(
+        &mut self,
+        world: &mut World,
+        outbox: &mut Outbox,
+        now: Time,
+        work: impl FnOnce(&mut Self, &mut Transaction) -> Result<(), StoreError>,
+    ) -> Result<Effects, StoreError> {
+        let committed = Transaction::begin(world, outbox, now).and_then(|mut transaction| {
+            if self.has_source_answered {
+                transaction.confirm_tips();
+            }
+            work(self, &mut transaction)?;
+            self.save(&mut transaction)?;
+            if transaction.are_tips_current() {
+                self.fire_triggers(&mut transaction)?;
+            }
+            transaction.commit()
+        });
+        if committed.is_err() {
+            world.store.abandon();
+        }
+        committed
+    }
+
+    /// Starts the runs that pushes, promotions, waiting webhooks and schedules call for by now.
+    fn fire_triggers(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
+        for _ in 0..MOST_ROUNDS {
+            if !transaction.take_reconcile_request() {
+                break;
+            }
+            pushes::reconcile(transaction, self.repository.watched_refs())?;
+            Promotions::withdraw_outdated(transaction);
+            transaction.decide(Event::Tick);
+            self.save(transaction)?;
+            self.promotions.start_due(transaction);
+            self.webhooks.offer_waiting_calls(transaction)?;
+            self.save(transaction)?;
+        }
+        if transaction.has_new_tip() || self.schedules.is_due(transaction.world.now) {
+            self.schedules.fire_due(transaction)?;
+            self.save(transaction)?;
+        }
+        Ok(())
+    }
+
+    /// Writes what the engine has decided so far to the open transaction.
+    fn save(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
+        self.author_finder().find_for_new_approvals(transaction);
+        let changes = transaction.world.state.take_changes();
+        self.drift.forget_changed_targets(&transaction.world.state, &changes);
+        transaction.save(&changes)
+    }
+
+    /// Acts on the engine's timeouts and the soak times that have passed.
+    pub fn pass_deadlines(&self, transaction: &mut Transaction) {
+        let now = transaction.world.now;
+        if transaction.world.state.next_deadline().is_some_and(|deadline| deadline <= now) {
+            transaction.decide(Event::Tick);
+        }
+        if self.promotions.next_due().is_some_and(|next| next <= now) {
+            transaction.request_reconcile();
+        }
+    }
+
+    /// Handles one message. The answer to a request is added to `answers`.
+    pub fn handle(
+        &mut self,
+        transaction: &mut Transaction,
+        message: Message,
+        answers: &mut Vec<Answer>,
+    ) -> Result<(), StoreError> {
+        match message {
+            Message::Listed(listing) => self.take_listing(transaction, listing)?,
+            Message::OtherListed(key, listing) => {
+                let has_new_files = self.other_repositories.take_listing(transaction, &key, listing)?;
+                if has_new_files {
+                    self.repository.update_mounts(transaction, &self.other_repositories)?;
+                }
+            }
+            Message::Tags(watch, tags) => {
+                self.save(transaction)?;
+                self.artifacts.take_tags(transaction, &watch, tags)?;
+            }
+            Message::Drift(number, finding) => {
+                self.save(transaction)?;
+                self.drift.take_finding(transaction, number, finding)?;
+            }
+            Message::Stalled(attempt, stall) => transaction.decide(Event::Stalled(attempt, stall)),
+            Message::Sent(message, result) => {
+                let world = &transaction.world;
+                let state = transaction.outbox.record_try(&world.store, *message, result, world.now)?;
+                transaction.activity().count(Meter::Notifications, word(&state));
+            }
+            Message::Request(request, reply) => match self.handle_request(transaction, *request) {
+                Ok(result) => answers.push(Answer { reply, result }),
+                Err(error) => {
+                    // The whole batch fails, so the writer replaces this result with the store's error.
+                    answers.push(Answer { reply, result: Ok(Acted::default()) });
+                    return Err(error);
+                }
+            },
+            // The writer handles these itself.
+            Message::Finished(..) | Message::Query(..) | Message::Stop => {}
+        }
+        Ok(())
+    }
+
+    fn take_listing(
+        &mut self,
+        transaction: &mut Transaction,
+        listing: Result<Listing, SourceError>,
+    ) -> Result<(), StoreError> {
+        let was_read = self.repository.take_listing(transaction, listing, &self.other_repositories)?;
+        if was_read {
+            self.author_finder().search_again_for_hidden(transaction);
+        }
+        if transaction.has_new_tip() {
+            self.other_repositories.wake();
+        }
+        self.other_repositories.update_watches(transaction.world);
+        if !self.has_source_answered {
+            self.has_source_answered = true;
+            transaction.confirm_tips();
+            transaction.note_new_tip();
+        }
+        Ok(())
+    }
+
+    /// The inner error refuses this request alone. The outer error fails the transaction.
+    fn handle_request(
+        &mut self,
+        transaction: &mut Transaction,
+        request: Request,
+    ) -> Result<Result<Acted, Rejection>, StoreError> {
+        // Requests read history, which must hold what this batch has decided so far.
+        self.save(transaction)?;
+        match request {
+            Request::Action(action, who) => {
+                return Ok(actions::perform(transaction, &self.author_finder(), action, &who));
+            }
+            Request::Hook(hook) => return self.webhooks.receive(transaction, hook),
+            Request::LogIn(login) => actions::log_in(transaction, &login)?,
+            Request::LogOut(hash) => actions::log_out(transaction, hash)?,
+            Request::Chore(chore) => chore(&ChoreContext {
+                world: transaction.world,
+                retention: self.retention,
+                other_repositories: &self.other_repositories,
+            })?,
+            #[cfg(test)]
+            Request::Event(event) => {
+                transaction.decide(event);
+                transaction.request_reconcile();
+            }
+        }
+        Ok(Ok(Acted::default()))
+    }
+
+    fn author_finder(&self) -> AuthorFinder<'_> {
+        AuthorFinder::new(self.repository.reader(), &self.other_repositories, &self.known_differences)
+    }
+
+    pub fn connect_registry_poller(&mut self, poller: Sender<Vec<Watch>>) {
+        self.artifacts.connect(poller);
+    }
+
+    pub fn update_registry_watches(&mut self, world: &World) {
+        self.artifacts.update_watches(world);
+    }
+
+    pub fn connect_drift_watcher(&mut self, watcher: Sender<Watched>, world: &mut World) {
+        self.drift.connect(watcher);
+        self.drift.update_watches(world);
+    }
+
+    pub fn update_drift_watches(&mut self, world: &mut World, has_new_tip: bool) {
+        // A new tip may bring other drift policies and health checks.
+        if has_new_tip || self.drift.has_stale_watches() {
+            self.drift.update_watches(world);
+        }
+    }
+
+    /// Drops what is kept in memory about files that a failed transaction had copied.
+    pub fn forget_uncommitted(&mut self) {
+        self.other_repositories.forget_files();
+    }
+
+    /// Returns when the next schedule or promotion falls due.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.schedules.next_due().into_iter().chain(self.promotions.next_due()).min()
+    }
+
+    pub fn has_read_source(&self) -> bool {
+        self.repository.has_been_read()
+    }
+
+    pub fn have_all_repositories_answered(&self) -> bool {
+        self.has_source_answered && self.other_repositories.have_answered()
+    }
+
+    /// Lists what is wrong with the repositories and the registries.
+    pub fn problems(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.repository.problems().chain(self.other_repositories.problems()).chain(self.artifacts.problems())
+    }
+}

@@ -1,0 +1,370 @@
+//! Reads the refs that have moved in the repository that `--repo` names.
+
+use std::path::PathBuf;
+
+use super::{OtherRepositories, mounts, old_refs, tips};
+use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::snapshot::{Commit, RefName, Tree, short};
+use crate::base::text::redact;
+use crate::base::time::Time;
+use crate::daemon::config::Config;
+use crate::daemon::git::{self, Listing, Reader, SourceConfig, SourceError, WatchedRefs};
+use crate::daemon::meters::Meters;
+use crate::daemon::notifications::activity::log_problem;
+use crate::daemon::notifications::content;
+use crate::daemon::project_identity::ProjectCheck;
+use crate::daemon::queries::{SourceRecord, World};
+use crate::daemon::store::{Rewrite, StoreError};
+use crate::daemon::writer::transaction::Transaction;
+use crate::engine::trigger;
+use crate::model::plan::Revision;
+
+/// What the writer knows of the watched repository, beside the refs and tips that are stored.
+pub struct WatchedRepository {
+    source: SourceConfig,
+    /// The repository's address, without any password.
+    location: String,
+    allowed_signers: Option<PathBuf>,
+    adopt: bool,
+    once: bool,
+    meters: Meters,
+    /// As the last listing had it, which may be ahead of the stored one.
+    first_branch: Option<RefName>,
+    /// From the last listing that could be read. `None` if there has been none since the daemon started.
+    reader: Option<Box<dyn Reader>>,
+    problems: Vec<Diagnostic>,
+}
+
+/// Why a ref's commit did not become its tip.
+#[derive(Debug, thiserror::Error)]
+enum ReadTipError {
+    /// The ref keeps its last tip, and is tried again with the next listing.
+    #[error("cannot read the commit: {}", .0.message)]
+    Source(SourceError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl WatchedRepository {
+    pub fn new(config: &Config, meters: Meters) -> Self {
+        Self {
+            source: config.source.clone(),
+            location: redact(&config.source.location),
+            allowed_signers: config.allowed_signers.clone(),
+            adopt: config.adopt,
+            once: config.once,
+            meters,
+            first_branch: None,
+            reader: None,
+            problems: Vec::new(),
+        }
+    }
+
+    pub fn watched_refs(&self) -> &WatchedRefs {
+        &self.source.refs
+    }
+
+    pub fn reader(&self) -> Option<&dyn Reader> {
+        self.reader.as_deref()
+    }
+
+    pub fn has_been_read(&self) -> bool {
+        self.reader.is_some()
+    }
+
+    pub fn problems(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.problems.iter()
+    }
+
+    /// Takes in one look at the repository. Returns false if it could not be read, or is another project's.
+    pub fn take_listing(
+        &mut self,
+        transaction: &mut Transaction,
+        mut listing: Result<Listing, SourceError>,
+        others: &OtherRepositories,
+    ) -> Result<bool, StoreError> {
+        if let Ok(found) = &listing
+            && let Some(refusal) = self.check_project(transaction.world, found)?
+        {
+            listing = Err(refusal);
+        }
+        let listing = match listing {
+            Ok(listing) => listing,
+            Err(error) => {
+                self.set_problems(transaction, vec![self.problem(error)]);
+                return Ok(false);
+            }
+        };
+
+        let unread = self.update_refs(transaction, &listing, others)?;
+        let mut problems: Vec<Diagnostic> = unread.into_iter().map(|error| self.problem(error)).collect();
+        if let Some(error) = missing_first_branch(transaction.world, &listing) {
+            // A daemon can wait for its branch. A single pass that finds none has failed.
+            let problem = self.problem(error);
+            problems.push(if self.once { problem } else { problem.into_warning() });
+        }
+        problems.extend(self.check_last_sync(&*listing.reader, transaction.world.now));
+        self.reader = Some(listing.reader);
+        self.set_problems(transaction, problems);
+        Ok(true)
+    }
+
+    /// Gives every tip the files that the other repositories have now.
+    pub fn update_mounts(&self, transaction: &mut Transaction, others: &OtherRepositories) -> Result<(), StoreError> {
+        for (name, tip) in transaction.world.tips.clone() {
+            if let Some(updated) = mounts::update(&transaction.world.store, others, &name, &tip, Some(&tip))? {
+                tips::replace(transaction, self.first_branch.as_ref(), &name, updated)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the refusal of a listing that is another project's.
+    fn check_project(&self, world: &World, listing: &Listing) -> Result<Option<SourceError>, StoreError> {
+        let check = ProjectCheck::new(world, &self.source);
+        if self.has_been_read() && check.has_nothing_new(listing) {
+            return Ok(None);
+        }
+        check.admit(listing)
+    }
+
+    /// Notes when the repository last answered, and warns if git-sync has fallen behind.
+    fn check_last_sync(&self, reader: &dyn Reader, now: Time) -> Option<Diagnostic> {
+        let last_sync = reader.last_sync();
+        let answered_at = last_sync.map_or(now, |sync| sync.at.min(now));
+        self.meters.source_read_at.set(answered_at.0 / 1000);
+        if !last_sync?.is_overdue {
+            return None;
+        }
+        let message = format!("git-sync has not reached the repository since {answered_at}");
+        Some(self.problem(SourceError::new(message, "read git-sync's log")).into_warning())
+    }
+
+    fn problem(&self, error: SourceError) -> Diagnostic {
+        Diagnostic::error(Code::Source, &Location::start_of(&self.location), error.message).hint(error.hint)
+    }
+
+    /// Replaces the problems, and logs what has changed.
+    fn set_problems(&mut self, transaction: &mut Transaction, problems: Vec<Diagnostic>) {
+        for problem in &problems {
+            if !self.problems.contains(problem) {
+                log_problem(problem);
+            }
+        }
+        if problems.is_empty() && !self.problems.is_empty() {
+            transaction.log(format!("{} can be read again", self.location));
+        }
+        self.problems = problems;
+    }
+
+    /// Brings the tips up to date with a listing. Returns why any refs could not be read.
+    fn update_refs(
+        &mut self,
+        transaction: &mut Transaction,
+        listing: &Listing,
+        others: &OtherRepositories,
+    ) -> Result<Vec<SourceError>, StoreError> {
+        let first = RefName::Branch(listing.first_branch.clone());
+        self.first_branch = Some(first.clone());
+        let world = &*transaction.world;
+        let has_other_first_branch = world.source.as_ref().is_some_and(|old| old.first_branch != listing.first_branch);
+        if has_other_first_branch && let Some(tip) = world.tips.get(&first) {
+            transaction.outbox.update_routes(&world.store, tip, world.now)?;
+        }
+
+        let mut errors = Vec::new();
+        let mut new_refs = Vec::new();
+        for (name, id) in &listing.refs {
+            let world = &mut *transaction.world;
+            let record = world.refs.get(name);
+            let is_unmoved = record.is_some_and(|record| record.commit_id == *id);
+            let should_adopt = self.adopt && *name == first && record.is_none() && world.state.next_run == 1;
+            // A ref that was there before belay watched it is recorded, and not deployed.
+            let predates_watch = record.is_none()
+                && *name != first
+                && world.source.as_ref().is_none_or(|old| !old.refs.includes(name, &old.first_branch));
+            // A branch that was deleted and is made again at another commit is new too.
+            let is_new = record.is_none_or(|record| !name.is_tag() && record.active.is_none() && !is_unmoved);
+
+            if name.is_tag() && predates_watch {
+                tips::save_inactive_ref(world, name, id)?;
+                continue;
+            }
+            if is_unmoved && (name.is_tag() || self.has_current_tip(world, name)) {
+                continue;
+            }
+            match self.read_tip(transaction, name, id, &*listing.reader, others) {
+                Err(ReadTipError::Store(error)) => return Err(error),
+                Err(ReadTipError::Source(error)) => {
+                    self.notify_unreadable(transaction, name, id, &error)?;
+                    errors.push(SourceError { message: format!("{name}: {}", error.message), ..error });
+                }
+                Ok(()) if predates_watch => transaction.decide(trigger::record(name, &transaction.world.tips[name])),
+                Ok(()) if should_adopt => {
+                    let world = &mut *transaction.world;
+                    trigger::adopt(&mut world.state, world.now, name, &world.tips[name]);
+                    transaction.log(format!("adopted {} as live", short(id)));
+                }
+                Ok(()) if is_new => new_refs.push(name),
+                Ok(()) => {}
+            }
+        }
+        for name in new_refs {
+            old_refs::record_where_behind(transaction, name, &first, &*listing.reader);
+        }
+        self.retire_dropped_refs(transaction, listing, &first)?;
+        self.save_source_record(transaction.world, listing)?;
+        transaction.world.load_gate_rules();
+        Ok(errors)
+    }
+
+    /// A branch is read once after each start even if it has not moved, and again while files of it are missing.
+    fn has_current_tip(&self, world: &World, name: &RefName) -> bool {
+        self.has_been_read() && world.tips.get(name).is_some_and(|tip| tip.catalog.tree.is_complete())
+    }
+
+    fn notify_unreadable(
+        &self,
+        transaction: &mut Transaction,
+        name: &RefName,
+        id: &str,
+        error: &SourceError,
+    ) -> Result<(), StoreError> {
+        let commit = Commit::without_history(id, Tree::empty().id());
+        let problems = [self.problem(error.clone())];
+        for notification in content::of_commit(name, &commit, &problems, &[], transaction.world.now) {
+            transaction.notify(notification)?;
+        }
+        Ok(())
+    }
+
+    /// Retires the branches that were deleted, and the tags that are no longer watched.
+    fn retire_dropped_refs(
+        &self,
+        transaction: &mut Transaction,
+        listing: &Listing,
+        first: &RefName,
+    ) -> Result<(), StoreError> {
+        let is_dropped = |name: &RefName| match name {
+            RefName::Tag(_) => !self.source.refs.includes(name, &listing.first_branch),
+            RefName::Branch(_) => name != first && !listing.refs.contains_key(name),
+        };
+        let dropped: Vec<RefName> = transaction.world.tips.keys().filter(|name| is_dropped(name)).cloned().collect();
+        for name in &dropped {
+            tips::retire(transaction, name)?;
+        }
+        Ok(())
+    }
+
+    /// Records what is being watched, once a ref has been seen.
+    fn save_source_record(&self, world: &mut World, listing: &Listing) -> Result<(), StoreError> {
+        if world.source.is_none() && listing.refs.is_empty() {
+            return Ok(());
+        }
+        let record = SourceRecord {
+            location: self.location.clone(),
+            refs: self.source.refs.clone(),
+            first_branch: listing.first_branch.clone(),
+            settled: listing.settled.clone(),
+        };
+        if serde_json::json!(world.source) != serde_json::json!(record) {
+            world.store.set_setting(SourceRecord::KEY, &record)?;
+            world.source = Some(record);
+        }
+        Ok(())
+    }
+
+    /// Copies a commit into the store, and makes it the ref's tip.
+    fn read_tip(
+        &self,
+        transaction: &mut Transaction,
+        name: &RefName,
+        id: &str,
+        reader: &dyn Reader,
+        others: &OtherRepositories,
+    ) -> Result<(), ReadTipError> {
+        if let Some(signers) = &self.allowed_signers
+            && let Err(error) = git::verify(signers, reader.signature(id), transaction.world.now)
+        {
+            // The commit may have been taken in before signatures were asked for.
+            if transaction.world.tips.get(name).is_some_and(|tip| tip.commit.id == id) {
+                tips::retire(transaction, name)?;
+            }
+            return Err(ReadTipError::Source(error));
+        }
+        let Some(tip) = import_revision(transaction.world, name, id, reader, others)? else { return Ok(()) };
+        record_rewrite(transaction, name, id, reader)?;
+        transaction.log(format!("{name} is at {} {}", short(id), tip.commit.subject()).trim_end().to_owned());
+        tips::replace(transaction, self.first_branch.as_ref(), name, tip)?;
+        if reader.is_shallow() {
+            tips::remember(transaction.world, name, reader)?;
+        }
+        Ok(())
+    }
+}
+
+/// Copies a commit's files into the store, and plans them. Returns `None` if the commit is the ref's tip already.
+fn import_revision(
+    world: &World,
+    name: &RefName,
+    id: &str,
+    reader: &dyn Reader,
+    others: &OtherRepositories,
+) -> Result<Option<Revision>, ReadTipError> {
+    let store = &world.store;
+    let old = world.tips.get(name).map(|old| &**old);
+    let (commit, tree) = reader.commit(id).map_err(ReadTipError::Source)?;
+    let (commit, tree) = mounts::with_mounts(commit, tree, old.and_then(|old| mounts::mounts_of(&old.catalog.tree)));
+    if old.is_some_and(|old| *old.commit == commit) {
+        return Ok(None);
+    }
+    match store.import(&tree, old.map(|old| &*old.catalog.tree), reader) {
+        Ok(()) => {}
+        Err(StoreError::Files(error)) => {
+            let message = format!("cannot copy commit {}: {error}", short(id));
+            return Err(ReadTipError::Source(SourceError::new(message, "belay tries again; `git fsck` finds damage")));
+        }
+        Err(error) => return Err(error.into()),
+    }
+    let planned = match old {
+        Some(old) => old.next(commit, tree, Some(name), store),
+        None => Revision::read(commit, tree, Some(name), store),
+    };
+    let tip = planned.map_err(StoreError::from)?;
+    Ok(Some(mounts::update(store, others, name, &tip, old)?.unwrap_or(tip)))
+}
+
+/// Records a force-push, or a tag that has been moved.
+fn record_rewrite(
+    transaction: &mut Transaction,
+    name: &RefName,
+    id: &str,
+    reader: &dyn Reader,
+) -> Result<(), StoreError> {
+    let Some(record) = transaction.world.refs.get(name) else { return Ok(()) };
+    let from = record.commit_id.clone();
+    let is_rewritten = from != id && (name.is_tag() || reader.rewrites(&from, id));
+    if !is_rewritten {
+        return Ok(());
+    }
+    transaction.log(format!("{name} was rewritten: {} is not before {}", short(&from), short(id)));
+    let rewrite = Rewrite { name: name.clone(), from, to: id.to_owned(), at: transaction.world.now };
+    transaction.world.store.add_rewrite(&rewrite)
+}
+
+fn missing_first_branch(world: &World, listing: &Listing) -> Option<SourceError> {
+    let name = RefName::Branch(listing.first_branch.clone());
+    if listing.refs.contains_key(&name) {
+        return None;
+    }
+    Some(match world.tips.get(&name) {
+        Some(tip) => SourceError::new(
+            format!("{name} is gone, so belay keeps its last commit, {}, and deletes nothing", short(&tip.commit.id)),
+            "push the branch again, or start belay with another `--branch`",
+        ),
+        None => SourceError::new(
+            format!("{name} has no commits yet"),
+            "commit to it, or start belay with another `--branch`",
+        ),
+    })
+}

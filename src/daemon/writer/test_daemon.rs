@@ -1,0 +1,203 @@
+//! The writer without its threads, for tests that hand it one batch of messages at a time.
+//!
+//! Nothing here decides anything. The caller plays the source, the clock, the runner and the operators.
+
+use std::sync::{Arc, LazyLock, mpsc};
+use std::time::Duration;
+
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+
+use super::executor::Executor;
+use super::message::{ChoreContext, Message, Request};
+use super::{Acted, Action, Handle, Writer};
+use crate::base::time::Time;
+use crate::daemon::clock::Clock;
+use crate::daemon::config::Config;
+use crate::daemon::drift::{Finding, Watched};
+use crate::daemon::git::{Listing, SourceConfig, WatchedRefs};
+use crate::daemon::keys::Keys;
+use crate::daemon::queries::{Rejection, World};
+use crate::daemon::retention::Retention;
+use crate::daemon::store::{StateFolder, Store, StoreError};
+use crate::engine::{AttemptId, Command, Event, Report, WorkspaceId};
+use crate::model::catalog::TargetId;
+use crate::runner::delegate::{Hub, Patience};
+use crate::runner::{DefaultRuntime, Settings};
+use crate::system::access::Principal;
+use crate::system::secrets::SecretStore;
+
+const PATIENCE: Patience = Patience { lease: Duration::MAX, wait: Duration::MAX };
+
+/// A hub's thread never ends, so all daemons share one. No step goes to a delegate, so it stays empty.
+static HUB: LazyLock<Arc<Hub>> = LazyLock::new(|| {
+    let folder = StateFolder::at("/nonexistent");
+    let secret_store = SecretStore::new(None, folder.age_key());
+    Hub::new(folder, secret_store, PATIENCE, Box::new(|_, _| {})).unwrap()
+});
+
+/// What reaches the writer from outside.
+pub enum Input {
+    Listed(Listing),
+    Finished(AttemptId, Report),
+    Action(Action, Principal),
+    Drift(u64, Finding),
+    /// Goes straight to the engine, past the checks that an action has.
+    Event(Event),
+    /// Makes the batch's commit fail, as a full disk would.
+    FailedCommit,
+}
+
+/// A writer with a store in memory, whose commands go to the test instead of a runner.
+pub struct TestDaemon {
+    /// `None` only during a restart.
+    writer: Option<Writer>,
+    config: Config,
+    commands: mpsc::Receiver<Command>,
+    watch_lists: mpsc::Receiver<Watched>,
+    watched: Watched,
+    folder: TempDir,
+}
+
+impl TestDaemon {
+    pub fn new(refs: WatchedRefs, max_parallel: usize, now: Time) -> Self {
+        let folder = TempDir::new().unwrap();
+        let config = Config {
+            source: SourceConfig { location: "simulated".to_owned(), refs, ..SourceConfig::default() },
+            state: folder.path().to_owned(),
+            listen: Vec::new(),
+            has_tls: false,
+            public_url: None,
+            poll: Duration::MAX,
+            drift_interval: Duration::MAX,
+            max_parallel,
+            grace: Duration::ZERO,
+            adopt: false,
+            once: false,
+            secrets_dir: None,
+            age_key: None,
+            allowed_signers: None,
+            clock: Clock(Some(folder.path().join("clock"))),
+            runner: Settings {
+                runtime: DefaultRuntime::Shell,
+                engine: None,
+                pod_namespace: None,
+                pod_image: None,
+                helper_image: String::new(),
+                env: Vec::new(),
+            },
+            delegates: PATIENCE,
+            retention: Retention { runs: None, logs: None, releases: usize::MAX },
+        };
+        let mut daemon = Self {
+            writer: None,
+            config,
+            commands: mpsc::channel().1,
+            watch_lists: mpsc::channel().1,
+            watched: Watched::new(),
+            folder,
+        };
+        daemon.set_time(now);
+        daemon.start(Store::in_memory().unwrap());
+        daemon
+    }
+
+    /// Forgets all but the store, and recovers from that. The source has yet to be listed.
+    pub fn restart(&mut self) {
+        let writer = self.writer.take().unwrap();
+        self.start(writer.world.store);
+    }
+
+    fn start(&mut self, store: Store) {
+        let config = &self.config;
+        let folder = StateFolder::at(&config.state);
+        let secret_store = SecretStore::new(None, folder.age_key());
+        let keys = Keys::new("", config.clock.clone());
+        let (sender, _) = mpsc::channel();
+        let handle = Handle::new(sender, folder, secret_store, keys, HUB.clone(), None);
+        let (outlet, commands) = mpsc::channel();
+        let mut writer = Writer::new(World::load(store).unwrap(), Box::new(Recorder(outlet)), config, handle);
+        writer.recover().unwrap();
+        let (watcher, watch_lists) = mpsc::channel();
+        writer.connect_drift_watcher(watcher);
+        self.writer = Some(writer);
+        self.watch_lists = watch_lists;
+        self.commands = commands;
+    }
+
+    pub fn set_time(&self, now: Time) {
+        std::fs::write(self.folder.path().join("clock"), now.to_string()).unwrap();
+    }
+
+    pub fn world(&self) -> &World {
+        &self.writer.as_ref().unwrap().world
+    }
+
+    /// Returns the number under which the writer wants a target compared with its cluster, if it does.
+    pub fn drift_watch_number(&mut self, target: &TargetId) -> Option<u64> {
+        if let Some(watched) = self.watch_lists.try_iter().last() {
+            self.watched = watched;
+        }
+        self.watched.iter().find(|(_, (release, _))| release.target == *target).map(|(number, _)| *number)
+    }
+
+    /// Says why the last batch could not be stored, if it could not.
+    pub fn store_problem(&self) -> Option<&str> {
+        self.writer.as_ref().unwrap().store_problem.as_ref().map(|problem| problem.message.as_str())
+    }
+
+    /// Has the writer take one batch, and returns its answers to the actions among them.
+    pub fn step(&mut self, inputs: Vec<Input>) -> Vec<Result<Acted, Rejection>> {
+        let mut messages = Vec::new();
+        let mut answers = Vec::new();
+        for input in inputs {
+            messages.push(match input {
+                Input::Listed(listing) => Message::Listed(Ok(listing)),
+                Input::Finished(attempt, report) => Message::Finished(attempt, report),
+                Input::Drift(number, finding) => Message::Drift(number, finding),
+                Input::Action(action, who) => {
+                    let (reply, answer) = oneshot::channel();
+                    answers.push(answer);
+                    Message::Request(Request::Action(action, who).into(), reply)
+                }
+                Input::Event(event) => without_reply(Request::Event(event)),
+                Input::FailedCommit => without_reply(Request::Chore(Box::new(doom_transaction))),
+            });
+        }
+        self.writer.as_mut().unwrap().handle_batch(messages);
+        answers.into_iter().map(|mut answer| answer.try_recv().expect("every action is answered")).collect()
+    }
+
+    /// Returns what the runner has been told since the last call.
+    pub fn take_commands(&self) -> Vec<Command> {
+        self.commands.try_iter().collect()
+    }
+}
+
+fn without_reply(request: Request) -> Message {
+    Message::Request(Box::new(request), oneshot::channel().0)
+}
+
+fn doom_transaction(context: &ChoreContext) -> Result<(), StoreError> {
+    context.world.store.doom_transaction();
+    Ok(())
+}
+
+/// Passes commands on to the test, on a machine that never reboots.
+struct Recorder(mpsc::Sender<Command>);
+
+impl Executor for Recorder {
+    fn execute(&self, command: Command) {
+        self.0.send(command).unwrap();
+    }
+
+    fn sweep(&self, _: Vec<WorkspaceId>) {}
+
+    fn has_survived(&self, _: AttemptId) -> bool {
+        true
+    }
+
+    fn report_after_reboot(&self, id: AttemptId) -> Report {
+        unreachable!("attempt {id} has survived")
+    }
+}

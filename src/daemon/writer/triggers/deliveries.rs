@@ -1,0 +1,84 @@
+//! Fires a trigger for one event, and records what came of that as a delivery.
+
+use crate::base::expr::Value;
+use crate::base::text::word;
+use crate::base::time::Time;
+use crate::daemon::notifications::content;
+use crate::daemon::queries::Rejection;
+use crate::daemon::store::{Delivery, DeliveryOutcome, StoreError};
+use crate::daemon::writer::actions::check_reaches_jobs;
+use crate::daemon::writer::transaction::{Started, Transaction};
+use crate::engine::Trigger;
+use crate::engine::trigger::{self, Request};
+use crate::model::entities::Rule;
+use crate::system::access::{Principal, Role};
+
+/// A schedule's time, a webhook's call, or a new tag.
+pub(super) struct TriggerEvent<'a> {
+    pub trigger: Trigger,
+    pub rule: &'a Rule,
+    /// What expressions see as `trigger`.
+    pub payload: Value,
+    pub caller: Option<&'a Principal>,
+}
+
+/// Returns a delivery that counts as rejected until it is given another outcome.
+pub(super) fn new(now: Time, kind: &str, pipeline: &str, event: Option<String>) -> Delivery {
+    Delivery { event, ..Delivery::new(now, kind, Some(pipeline), DeliveryOutcome::Rejected, "") }
+}
+
+/// Starts what an event asks for, and writes what came of it into `delivery`.
+pub(super) fn fire(
+    transaction: &mut Transaction,
+    event: TriggerEvent,
+    delivery: &mut Delivery,
+) -> Result<(), Rejection> {
+    let result = try_fire(transaction, event, delivery);
+    if let Err(rejection) = &result {
+        delivery.detail.clone_from(&rejection.message);
+    }
+    result
+}
+
+fn try_fire(transaction: &mut Transaction, event: TriggerEvent, delivery: &mut Delivery) -> Result<(), Rejection> {
+    let nobody = Principal::new("", Role::Deployer);
+    let caller = event.caller.unwrap_or(&nobody);
+    let context = transaction.trigger_context()?;
+    let request = Request::new(delivery.pipeline.as_deref().unwrap_or_default(), event.trigger, &caller.name);
+    let request = match request.for_event(event.rule, event.payload, context)? {
+        Ok(request) => request,
+        Err(why_ignored) => {
+            delivery.verdict = DeliveryOutcome::Ignored;
+            delivery.detail = why_ignored.to_owned();
+            return Ok(());
+        }
+    };
+    let requested = trigger::fire(context, request)?;
+    for proposal in &requested.proposals {
+        check_reaches_jobs(caller, &proposal.jobs)?;
+    }
+    set_started(delivery, transaction.start_runs(requested));
+    Ok(())
+}
+
+/// Writes the runs that an event has started into its delivery.
+pub(super) fn set_started(delivery: &mut Delivery, started: Started) {
+    delivery.verdict = if started.runs.is_empty() { DeliveryOutcome::Skipped } else { DeliveryOutcome::Accepted };
+    delivery.runs = started.runs;
+    delivery.detail = started.notes.join("; ");
+}
+
+/// Stores and logs a delivery, and notifies if its trigger has failed. A later event with the same `key` is a duplicate.
+pub(super) fn record(transaction: &mut Transaction, key: Option<&str>, delivery: &Delivery) -> Result<(), StoreError> {
+    let Delivery { kind, verdict, detail, .. } = delivery;
+    let for_pipeline = delivery.pipeline.as_ref().map(|id| format!(" for `{id}`")).unwrap_or_default();
+    transaction.log(format!("{kind}{for_pipeline} {}: {detail}", word(verdict)));
+
+    // A caller that has not proved itself leaves no digest, and must not be able to page anyone.
+    let is_trusted = kind != "git" && (kind != "webhook" || delivery.digest.is_some());
+    if is_trusted && matches!(verdict, DeliveryOutcome::Rejected | DeliveryOutcome::Missed) {
+        let pipeline = delivery.pipeline.clone().unwrap_or_default();
+        transaction.notify(content::of_trigger(pipeline, kind, detail, delivery.at))?;
+    }
+    transaction.world.store.add_delivery(key, delivery)
+}

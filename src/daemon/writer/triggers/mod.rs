@@ -1,0 +1,37 @@
+//! Starts runs for pushes, schedules, promotions, webhooks and new image tags.
+//!
+//! Each event is recorded in the same transaction as its runs, so none is lost or acted on twice.
+
+mod artifacts;
+mod deliveries;
+mod new_names;
+mod promotions;
+pub(super) mod pushes;
+mod rollout;
+mod schedules;
+mod waiting_call;
+mod waiting_tag;
+mod webhooks;
+
+pub(super) use self::artifacts::ArtifactTriggers;
+use self::new_names::NewNames;
+pub(super) use self::promotions::Promotions;
+pub(super) use self::schedules::Schedules;
+pub(super) use self::webhooks::Webhooks;
+use crate::daemon::queries::World;
+use crate::daemon::store::StoreError;
+use crate::engine::PipelineTarget;
+use crate::model::plan::Revision;
+
+/// Makes the tags and calls that wait for a pipeline or a target wait for its successor.
+pub(super) fn rename_in_waiting_events(
+    world: &World,
+    tip: &Revision,
+    successors: &[(PipelineTarget, PipelineTarget)],
+) -> Result<(), StoreError> {
+    for names in NewNames::of_each_pipeline(tip, successors) {
+        artifacts::rename(world, &names)?;
+        waiting_call::rename(&world.store, &names)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! Deploys the targets that differ from the tips of the watched refs.
+
+use crate::base::snapshot::RefName;
+use crate::base::text::version_order;
+use crate::daemon::git::WatchedRefs;
+use crate::daemon::store::StoreError;
+use crate::daemon::writer::repositories::tips;
+use crate::daemon::writer::transaction::Transaction;
+use crate::engine::State;
+use crate::engine::trigger::{self, Assessment, TargetStatus};
+use crate::model::plan::Revision;
+
+/// Starts the runs that the tips call for, and retires the tags that have nothing left to deploy.
+pub fn reconcile(transaction: &mut Transaction, watched: &WatchedRefs) -> Result<(), StoreError> {
+    let world = &mut *transaction.world;
+    let first_branch = world.source.as_ref().map_or("", |source| &source.first_branch);
+    let mut tips: Vec<_> = world.tips.iter().filter(|(name, _)| watched.includes(name, first_branch)).collect();
+    // Of several tags that arrive together, the highest version goes last, and so stays live.
+    tips.sort_by_cached_key(|(name, _)| (name.is_tag(), version_order(&name.to_string())));
+
+    let mut commands = Vec::new();
+    for (name, tip) in &tips {
+        commands.extend(trigger::reconcile(&mut world.state, world.now, name, tip));
+    }
+    let mut finished_tags = Vec::new();
+    for (name, tip) in tips {
+        if name.is_tag() && !has_work_left(&world.state, name, tip) {
+            finished_tags.push(name.clone());
+        }
+    }
+    transaction.queue_commands(commands);
+    for name in &finished_tags {
+        tips::retire(transaction, name)?;
+    }
+    Ok(())
+}
+
+/// Tells whether a ref has a run under way, or a paused target that it would deploy after a resume.
+fn has_work_left(state: &State, name: &RefName, tip: &Revision) -> bool {
+    if state.runs.values().any(|run| run.origin.git_ref == *name) {
+        return true;
+    }
+    let mut pushed = tip.healthy_plans().filter(|plan| plan.on_push);
+    pushed.any(|plan| Assessment::for_push(plan, name, state).standings.contains(&TargetStatus::Paused))
+}

@@ -1,0 +1,167 @@
+//! Follows how far the version that one event brought has got among a pipeline's targets.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::new_names::NewNames;
+use crate::daemon::queries::World;
+use crate::daemon::store::StoreError;
+use crate::engine::trigger::Requested;
+use crate::engine::{Outcome, Release, ReleaseId, ReleaseStatus, RunId, State};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Plan, PlanJob};
+
+/// How far one event's version has got. It is stored with the tag or call that waits.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Rollout {
+    /// The first run that was started after the event came.
+    first_run: RunId,
+    /// The last release that was made before the event came.
+    last_release: ReleaseId,
+    /// The runs that were started for the event.
+    pub runs: Vec<RunId>,
+    /// The event's runs that were not over at the last look.
+    pub open_runs: Vec<RunId>,
+    /// The targets that those runs have deployed, or found nothing to do on.
+    reached: BTreeSet<TargetId>,
+}
+
+/// What has happened on a target since the event came.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Since {
+    Nothing,
+    GotVersion,
+    /// The version has failed there, or was rolled back.
+    VersionFailed,
+    GotNewer,
+    /// A run is yet to finish with it.
+    Busy,
+}
+
+impl Rollout {
+    /// Starts following an event. Call this before the event's first run is started.
+    pub fn new(state: &State) -> Self {
+        Self {
+            first_run: state.next_run,
+            last_release: state.ledger.last_release,
+            runs: Vec::new(),
+            open_runs: Vec::new(),
+            reached: BTreeSet::new(),
+        }
+    }
+
+    pub fn add_runs(&mut self, runs: &[RunId]) {
+        self.runs.extend(runs);
+        self.open_runs.extend(runs);
+    }
+
+    pub fn rename(&mut self, names: &NewNames) {
+        names.apply_to(&mut self.reached);
+    }
+
+    /// Notes the targets that its runs have reached. Returns false if the version is to go no further,
+    /// as after a failure, a rejection or a cancel.
+    pub fn follow_runs(&mut self, world: &World) -> bool {
+        for id in std::mem::take(&mut self.open_runs) {
+            let Ok(run) = world.run(id) else { return false };
+            for job in &run.jobs {
+                match job.outcome() {
+                    Some(Outcome::Succeeded | Outcome::Skipped) => self.reached.extend(job.work.target.clone()),
+                    None | Some(Outcome::Blocked | Outcome::Superseded) => {}
+                    Some(_) => return false,
+                }
+            }
+            if !run.status().is_over() {
+                self.open_runs.push(id);
+            }
+        }
+        true
+    }
+
+    /// Says what has happened on a target since the event came.
+    ///
+    /// `is_own` recognises a release of the event's version, and `is_newer` a release that makes it out of date.
+    pub fn since_then(
+        &self,
+        target: &TargetId,
+        world: &World,
+        is_own: impl Fn(&Release) -> bool,
+        is_newer: impl Fn(&Release) -> bool,
+    ) -> Result<Since, StoreError> {
+        let mut since = if self.reached.contains(target) { Since::GotVersion } else { Since::Nothing };
+        let releases = world.store.releases(target, |release| release.id > self.last_release)?;
+        // Oldest first, so that a retry which succeeds outweighs the failure before it.
+        for release in releases.iter().rev().filter(|release| first_try(release) >= self.first_run) {
+            if is_own(release) {
+                let has_failed = matches!(release.status, ReleaseStatus::Failed | ReleaseStatus::RolledBack);
+                since = if has_failed { Since::VersionFailed } else { Since::GotVersion };
+            } else if since == Since::Nothing && is_newer(release) {
+                since = Since::GotNewer;
+            }
+        }
+        let mut unfinished = world.state.jobs().filter(|(_, job)| job.outcome().is_none());
+        let is_busy = unfinished.any(|(id, job)| id.run >= self.first_run && job.work.target.as_ref() == Some(target));
+        Ok(if is_busy && since != Since::VersionFailed { Since::Busy } else { since })
+    }
+}
+
+/// A retry's work is as old as the run that was first tried.
+pub(super) fn first_try(release: &Release) -> RunId {
+    release.origin.retry_of.unwrap_or(release.run)
+}
+
+/// Lists the targets given, those that get promotions and not events, and all that come after either.
+pub(super) fn targets_from(plan: &Plan, first: &BTreeSet<TargetId>) -> BTreeSet<TargetId> {
+    let is_first = |job: &PlanJob| job.target.as_ref().is_some_and(|target| first.contains(target));
+    let marked = plan.after(|job| is_first(job) || job.promotion.is_some());
+    let jobs = plan.jobs.iter().filter(|job| job.nodes.iter().any(|node| marked[*node]));
+    jobs.filter_map(|job| job.target.clone()).collect()
+}
+
+/// Lists the targets that cannot take a version now.
+pub(super) fn paused_or_broken(plan: &Plan, world: &World) -> BTreeSet<TargetId> {
+    let mut targets = BTreeSet::new();
+    for job in &plan.jobs {
+        if let Some(target) = &job.target
+            && (job.content.is_err() || world.state.ledger.paused(target).is_some())
+        {
+            targets.insert(target.clone());
+        }
+    }
+    targets
+}
+
+pub(super) fn all_targets(plan: &Plan) -> BTreeSet<TargetId> {
+    plan.jobs.iter().filter_map(|job| job.target.clone()).collect()
+}
+
+pub(super) fn proposed_targets(requested: &Requested) -> BTreeSet<TargetId> {
+    let jobs = requested.proposals.iter().flat_map(|proposal| &proposal.jobs);
+    jobs.filter_map(|job| job.work.target.clone()).collect()
+}
+
+/// Fires an event again for the targets that are `ready`. `fire` takes the targets to leave out.
+///
+/// After a commit, the targets before them have not passed with today's files, and block them. Those that still
+/// run the event's version, as `is_own` tells, then deploy it once more.
+pub(super) fn fire_for<E>(
+    plan: &Plan,
+    world: &World,
+    ready: &BTreeSet<TargetId>,
+    is_own: impl Fn(&Release) -> bool,
+    fire: impl Fn(BTreeSet<TargetId>) -> Result<Requested, E>,
+) -> Result<Requested, E> {
+    let others = &all_targets(plan) - ready;
+    let alone = fire(others.clone())?;
+    let blocked = ready - &proposed_targets(&alone);
+    if blocked.is_empty() {
+        return Ok(alone);
+    }
+    let is_repeated = |target: &TargetId| {
+        world.state.ledger.good(target).is_some_and(|live| is_own(live))
+            && !targets_from(plan, &[target.clone()].into()).is_disjoint(&blocked)
+    };
+    let together = fire(others.into_iter().filter(|target| !is_repeated(target)).collect())?;
+    Ok(if proposed_targets(&together).is_disjoint(&blocked) { alone } else { together })
+}

@@ -1,0 +1,57 @@
+//! Fires the first branch's cron schedules.
+
+use super::deliveries::{self, TriggerEvent};
+use crate::base::time::Time;
+use crate::daemon::store::{DeliveryOutcome, StoreError};
+use crate::daemon::writer::transaction::Transaction;
+use crate::engine::Trigger;
+use crate::engine::trigger::{self, Cursors};
+
+/// The setting that says up to when each schedule has been handled.
+const CURSORS: &str = "schedule-cursors";
+
+#[derive(Default)]
+pub struct Schedules {
+    next_due: Option<Time>,
+}
+
+impl Schedules {
+    pub fn next_due(&self) -> Option<Time> {
+        self.next_due
+    }
+
+    pub fn is_due(&self, now: Time) -> bool {
+        self.next_due.is_some_and(|next| next <= now)
+    }
+
+    /// Fires each schedule whose time has come, or records it as missed.
+    pub fn fire_due(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
+        let now = transaction.world.now;
+        let Some(tip) = transaction.world.first_tip().map(|(_, tip)| tip.clone()) else { return Ok(()) };
+        let stored: Cursors = transaction.world.store.setting(CURSORS)?.unwrap_or_default();
+        let mut cursors = stored.clone();
+        let (firings, next_due) = trigger::due(&tip, &mut cursors, now);
+        for due in firings {
+            if transaction.world.store.delivery(due.pipeline, &due.key)?.is_some() {
+                continue;
+            }
+            let mut delivery = deliveries::new(now, "schedule", due.pipeline, Some(due.instant.to_string()));
+            if due.too_late {
+                delivery.verdict = DeliveryOutcome::Missed;
+                delivery.detail = format!("it was more than {} ago", due.schedule.deadline);
+            } else {
+                let payload = serde_json::json!({ "type": "schedule", "scheduled_at": due.instant });
+                let event =
+                    TriggerEvent { trigger: Trigger::Schedule, rule: &due.schedule.rule, payload, caller: None };
+                // The delivery has the reason for a refusal.
+                let _ = deliveries::fire(transaction, event, &mut delivery);
+            }
+            deliveries::record(transaction, Some(&due.key), &delivery)?;
+        }
+        self.next_due = next_due;
+        if cursors != stored {
+            transaction.world.store.set_setting(CURSORS, &cursors)?;
+        }
+        Ok(())
+    }
+}
