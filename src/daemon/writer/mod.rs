@@ -30,11 +30,8 @@ pub use self::requests::{
     Acted, Action, CancelRequest, FreezeRequest, Hook, InputRequest, InterveneRequest, PauseRequest, PromoteRequest,
     RemoveRequest, RetryRequest, RollbackRequest, RunRequest, TestRequest, UnfreezeRequest, VoteRequest,
 };
-pub use super::clock::Clock;
 pub use super::config::Config;
-pub use super::container_init::{in_container, run_as_init};
-pub use super::retention::{Pruned, Retention, delete_orphaned_folders, prune};
-pub use super::serve::Daemon;
+pub use super::retention::delete_orphaned_folders;
 
 use self::controllers::Controllers;
 use self::executor::Executor;
@@ -43,6 +40,7 @@ use self::message::Answer;
 use self::transaction::Effects;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::time::Time;
+use crate::daemon::clock::Clock;
 use crate::daemon::drift::Watched;
 use crate::daemon::notifications::outbox::Outbox;
 use crate::daemon::queries::{Rejection, World};

@@ -16,8 +16,9 @@ use crate::daemon::queries::{
     Dora, LoginView, OutboxMessageView, Query, Rejection, RejectionCode, ReleaseView, RunDetail, RunView, Status,
     Targets, TokenView, Why, within_reach,
 };
+use crate::daemon::retention::{self, Pruned};
 use crate::daemon::store::{AuditEntry, Delivery, StoreError, read_json};
-use crate::daemon::writer::{self, Action, Handle, Pruned};
+use crate::daemon::writer::{Action, Handle};
 use crate::engine::RunId;
 use crate::model::analysis::Verification;
 use crate::runner::delegate::DelegateView;
@@ -252,7 +253,7 @@ async fn logins(
 
 async fn prune(State(handle): State<Handle>, Extension(who): Extension<Principal>) -> Result<Json<Pruned>, Rejection> {
     refuse_limited_token(&who)?;
-    off_thread(move || writer::prune(&handle).map(Json)).await
+    off_thread(move || retention::prune(&handle).map(Json)).await
 }
 
 /// Guards what belongs to no one environment from a token that is limited to some.

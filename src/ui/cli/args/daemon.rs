@@ -10,8 +10,10 @@ use super::login::LoginArgs;
 use super::{RunnerArgs, parsers};
 use crate::base::snapshot::NameFilter;
 use crate::base::time::parse_duration;
+use crate::daemon::clock::Clock;
+use crate::daemon::config::Config;
 use crate::daemon::git::{self, SourceConfig, WatchedRefs};
-use crate::daemon::writer::{self, Config};
+use crate::daemon::retention::Retention;
 use crate::runner::delegate::Patience;
 use crate::ui::api::tls::Identity;
 use crate::ui::cli::error::{CommandError, CommandResult};
@@ -116,7 +118,7 @@ impl DaemonArgs {
             ..SourceConfig::default()
         };
         let retention =
-            writer::Retention { runs: self.keep_runs.0, logs: self.keep_logs.0, releases: self.keep_releases.into() };
+            Retention { runs: self.keep_runs.0, logs: self.keep_logs.0, releases: self.keep_releases.into() };
         let config = Config {
             source,
             state: state_folder::for_daemon(self.state)?,
@@ -131,7 +133,7 @@ impl DaemonArgs {
             secrets_dir: self.runner.secrets_dir.clone(),
             age_key: self.runner.age_key()?,
             allowed_signers: self.allowed_signers,
-            clock: writer::Clock(self.clock_file),
+            clock: Clock(self.clock_file),
             runner: self.runner.settings(),
             delegates: Patience { lease: self.delegate_lease, wait: self.delegate_wait },
             has_tls: tls_identity.is_some(),

@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::parsers;
-use crate::daemon::writer::in_container;
+use crate::daemon::container_init::in_container;
 use crate::runner::{DefaultRuntime, Settings};
 use crate::ui::api::server::DESCRIPTORS_PER_CONNECTION;
 use crate::ui::cli::logging::LogFormat;

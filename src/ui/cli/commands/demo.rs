@@ -9,7 +9,7 @@ use std::process::Command;
 use include_dir::{Dir, DirEntry, include_dir};
 
 use super::serve;
-use crate::daemon::writer::Daemon;
+use crate::daemon::serve::Daemon;
 use crate::ui::cli::args::{DaemonArgs, WhenPortIsBusy};
 use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::output::{STRONG, paint, say};

@@ -1,7 +1,7 @@
 //! `belay prune`: has the daemon delete old runs, releases and logs now.
 
 use crate::base::text::count;
-use crate::daemon::writer::Pruned;
+use crate::daemon::retention::Pruned;
 use crate::ui::cli::args::RequestArgs;
 use crate::ui::cli::error::CommandResult;
 use crate::ui::cli::output::{self, say};

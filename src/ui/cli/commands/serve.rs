@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use clap::builder::FalseyValueParser;
 
 use crate::base::text::redact;
+use crate::daemon::container_init::run_as_init;
 use crate::daemon::git::{self, Credentials};
-use crate::daemon::writer::{self, Daemon};
+use crate::daemon::serve::Daemon;
 use crate::ui::cli::args::{DaemonArgs, DaemonSetup, WhenPortIsBusy};
 use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::logging;
@@ -67,7 +68,7 @@ impl Serve {
 /// As the first process of a container, acts as init for a second belay, and exits with it. Otherwise does nothing.
 pub fn act_as_init_if_pid_1() -> CommandResult {
     if std::process::id() == 1 {
-        let exit_code = writer::run_as_init()?;
+        let exit_code = run_as_init()?;
         std::process::exit(exit_code.into());
     }
     Ok(())
