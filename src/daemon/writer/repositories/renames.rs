@@ -125,7 +125,7 @@ fn succession(
 fn is_still_deployed(world: &World, first_branch: Option<&RefName>, old: &PipelineTarget) -> bool {
     for (git_ref, tip) in &world.tips {
         for plan in tip.healthy_plans() {
-            if !plan.job_for(&old.target).is_some_and(|job| job.content.is_ok()) {
+            if plan.job_for(&old.target).is_none_or(|job| job.content.is_err()) {
                 continue;
             }
             // A ref that has only been watched, such as an idle release branch, has no claim to the releases.
