@@ -7,28 +7,28 @@ use std::time::{Duration, Instant};
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
-pub(super) struct Spells {
-    earlier: HashMap<String, Spell>,
-    current: HashMap<String, Spell>,
+pub(super) struct Streaks {
+    earlier: HashMap<String, Streak>,
+    current: HashMap<String, Streak>,
 }
 
-pub(super) struct Spell {
+pub(super) struct Streak {
     began: Instant,
     excused_until: Instant,
     last_seen: Instant,
 }
 
-impl Spells {
-    /// Starts a new reading of the object. A spell ends with the first reading that does not note it.
+impl Streaks {
+    /// Starts a new reading of the object. A streak ends with the first reading that does not note it.
     pub fn next_reading(&mut self) {
         self.earlier = std::mem::take(&mut self.current);
     }
 
-    pub fn note(&mut self, what: &str, now: Instant) -> &mut Spell {
-        let new = Spell { began: now, excused_until: now, last_seen: now };
-        let spell = self.current.entry(what.to_owned()).or_insert(self.earlier.remove(what).unwrap_or(new));
-        spell.last_seen = now;
-        spell
+    pub fn note(&mut self, what: &str, now: Instant) -> &mut Streak {
+        let new = Streak { began: now, excused_until: now, last_seen: now };
+        let streak = self.current.entry(what.to_owned()).or_insert(self.earlier.remove(what).unwrap_or(new));
+        streak.last_seen = now;
+        streak
     }
 
     pub fn is_empty(&self) -> bool {
@@ -36,7 +36,7 @@ impl Spells {
     }
 }
 
-impl Spell {
+impl Streak {
     /// Says that there has been a good reason for it up to now.
     pub fn excuse(&mut self) {
         self.excused_until = self.last_seen;
@@ -63,17 +63,17 @@ mod tests {
     /// Reads once a second, and returns the first second at which a grace of 15 seconds has run out.
     fn fails_at(is_seen: impl Fn(u64) -> bool, is_excused: impl Fn(u64) -> bool) -> Option<u64> {
         let start = Instant::now();
-        let mut spells = Spells::default();
+        let mut streaks = Streaks::default();
         (0..2000).find(|second| {
-            spells.next_reading();
+            streaks.next_reading();
             if !is_seen(*second) {
                 return false;
             }
-            let spell = spells.note("trouble", start + Duration::from_secs(*second));
+            let streak = streaks.note("trouble", start + Duration::from_secs(*second));
             if is_excused(*second) {
-                spell.excuse();
+                streak.excuse();
             }
-            spell.has_outlasted(Duration::from_secs(15))
+            streak.has_outlasted(Duration::from_secs(15))
         })
     }
 

@@ -1,12 +1,18 @@
 //! Waits for objects to become healthy, and gives up as soon as one cannot.
 
+mod awaited;
+mod definitions;
+mod progress_filter;
+mod streaks;
+
 use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::awaited::{Activity, Awaited, Others};
+pub use self::awaited::is_claim_without_a_pod;
+use self::awaited::{Activity, Awaited, Others};
 use super::watch::Watch;
 use super::{Address, Api};
 use crate::base::time::{Time, format_duration};

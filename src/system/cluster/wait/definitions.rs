@@ -1,7 +1,7 @@
 //! What a custom resource's definition says of its status.
 
-use super::{Address, Api};
 use crate::model::manifest::array;
+use crate::system::cluster::{Address, Api};
 use crate::system::progress::Fallible;
 
 impl Api<'_> {

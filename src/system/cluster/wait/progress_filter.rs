@@ -13,13 +13,13 @@ use crate::model::manifest::{array, text};
 const TRUST_IN_MESSAGES: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Default)]
-pub(super) struct Headway {
+pub(super) struct ProgressFilter {
     /// Each combination of phase, counts and conditions that the resource has shown.
     stages: HashSet<String>,
     last_new_stage: Option<Instant>,
 }
 
-impl Headway {
+impl ProgressFilter {
     /// Tells whether a `state` that has not been seen before is progress.
     pub fn counts(&mut self, live: &Value, state: &str, now: Instant) -> bool {
         // The controller's own words follow the first colon.
@@ -46,11 +46,11 @@ mod tests {
     #[test]
     fn a_message_alone_counts_for_half_an_hour_and_a_new_reason_starts_that_again() {
         let start = Instant::now();
-        let mut headway = Headway::default();
+        let mut progress_filter = ProgressFilter::default();
         let mut counts = |minute: u64, reason: &str| {
             let live = json!({"status": {"conditions": [{"type": "Ready", "status": "False", "reason": reason}]}});
             let state = format!("it is not Ready: {reason}: request {minute} was refused");
-            headway.counts(&live, &state, start + Duration::from_secs(60 * minute))
+            progress_filter.counts(&live, &state, start + Duration::from_secs(60 * minute))
         };
         assert!(counts(0, "Creating"));
         assert!(counts(29, "Creating"));

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::headway::Headway;
-use super::spells::Spells;
-use super::workload::Pods;
-use super::{Address, Api, FailFast, Waiting};
+use super::progress_filter::ProgressFilter;
+use super::streaks::Streaks;
 use crate::base::time::format_duration;
 use crate::model::manifest::health::{self, Health, PodTrouble, Trouble};
 use crate::model::manifest::{Key, array, pods, text};
+use crate::system::cluster::workload::Pods;
+use crate::system::cluster::{Address, Api, FailFast, Waiting};
 use crate::system::progress::{Fallible, Fault};
 
 /// How long an object must stay ready when nothing vouches for it.
@@ -48,7 +48,7 @@ pub(super) struct Others<'a> {
 
 /// Something that fails the step if it lasts.
 struct Problem {
-    /// What its spell is called.
+    /// What its streak is called.
     name: String,
     trouble: Trouble,
     /// `None` if it is the object's own.
@@ -76,10 +76,10 @@ pub(super) struct Awaited<'a> {
     has_stopping_pods: bool,
     problems: Vec<Problem>,
     stopped_pods: Vec<StoppedPod>,
-    spells: Spells,
+    streaks: Streaks,
     /// Everything that it has waited for.
     states: HashSet<String>,
-    headway: Headway,
+    progress_filter: ProgressFilter,
     excuses: HashSet<String>,
     /// Each pod's restarts when it was first seen, and when it was last excused.
     first_restarts: HashMap<String, u64>,
@@ -100,9 +100,9 @@ impl<'a> Awaited<'a> {
             has_stopping_pods: false,
             problems: Vec::new(),
             stopped_pods: Vec::new(),
-            spells: Spells::default(),
+            streaks: Streaks::default(),
             states: HashSet::new(),
-            headway: Headway::default(),
+            progress_filter: ProgressFilter::default(),
             excuses: HashSet::new(),
             first_restarts: HashMap::new(),
             excused_restarts: HashMap::new(),
@@ -112,7 +112,7 @@ impl<'a> Awaited<'a> {
 
     /// Tells whether its controller has yet to look at it, so that nothing can happen without an event.
     pub fn is_unseen(&self) -> bool {
-        !self.is_seen && self.spells.is_empty()
+        !self.is_seen && self.streaks.is_empty()
     }
 
     /// Reads the object and its pods. Returns whether the wait for it is over.
@@ -129,13 +129,13 @@ impl<'a> Awaited<'a> {
         let pods = if self.is_seen && pods::is_workload(key) { api.pods(&live)? } else { Pods::default() };
         self.suspect = pods.new.iter().find(|pod| health::condition(pod, "Ready", "True").is_none()).cloned();
         self.has_stopping_pods = pods.are_some_stopping;
-        self.spells.next_reading();
+        self.streaks.next_reading();
         self.problems.clear();
         self.stopped_pods.clear();
 
         let (activity, mut state) = match waiting.checks.judge(&live, pods.replica_set.as_deref()) {
             Health::Unknown(_) if self.awaits_first_status(api, &live, waiting)? => {
-                if self.spells.note("silent", Instant::now()).length() >= FIRST_STATUS {
+                if self.streaks.note("silent", Instant::now()).length() >= FIRST_STATUS {
                     let why = format!("no controller has written its status in {}", format_duration(FIRST_STATUS, 2));
                     return Ok(self.finish(api, Health::Unknown(why)));
                 }
@@ -176,7 +176,8 @@ impl<'a> Awaited<'a> {
         if is_new {
             api.observer.say(&format!("waiting for {key}: {state}"));
         }
-        let is_progress = is_new && (!health::is_custom(key) || self.headway.counts(&live, &state, Instant::now()));
+        let is_progress =
+            is_new && (!health::is_custom(key) || self.progress_filter.counts(&live, &state, Instant::now()));
         self.has_progressed = is_progress || self.has_stopping_pods || health::is_in_timed_pause(&live);
         self.state = state;
         Ok(false)
@@ -187,15 +188,15 @@ impl<'a> Awaited<'a> {
         let now = Instant::now();
         if self.activity == Activity::Silent && others.progressing.is_some() {
             // The other object may be its operator.
-            self.spells.note("silent", now).excuse();
+            self.streaks.note("silent", now).excuse();
         }
         for problem in std::mem::take(&mut self.problems) {
             let excuse = self.excuse_for(&problem, waiting, others);
-            let spell = self.spells.note(&problem.name, now);
+            let streak = self.streaks.note(&problem.name, now);
             if let Some(excuse) = excuse {
-                spell.excuse();
+                streak.excuse();
                 self.say_excuse(api, &problem.name, &problem.trouble.message, &excuse);
-            } else if spell.has_outlasted(problem.trouble.grace) {
+            } else if streak.has_outlasted(problem.trouble.grace) {
                 return Err(self.failure(api, problem.pod.as_ref(), &problem.trouble.message));
             }
         }
@@ -282,8 +283,8 @@ impl<'a> Awaited<'a> {
         } else {
             return None;
         };
-        let spell = self.spells.note(&format!("ready after {restarts} restarts"), Instant::now());
-        (spell.length() < length).then_some(why)
+        let streak = self.streaks.note(&format!("ready after {restarts} restarts"), Instant::now());
+        (streak.length() < length).then_some(why)
     }
 
     fn count_stops(&mut self, pod: &Value, waiting: &Waiting) {
@@ -325,7 +326,7 @@ impl<'a> Awaited<'a> {
         if !is_starting || has_volumes {
             return Ok(None);
         }
-        if self.spells.note(&format!("{} pending", name_of(pod)), Instant::now()).length() < SLOW_START {
+        if self.streaks.note(&format!("{} pending", name_of(pod)), Instant::now()).length() < SLOW_START {
             return Ok(None);
         }
         let events = api.events(pod)?;
@@ -338,7 +339,7 @@ impl<'a> Awaited<'a> {
     fn delete_stuck_pods(&mut self, api: &Api, set: &Value, pods: &Pods) -> Fallible<()> {
         for (pod, grace) in stuck_pods(set, pods) {
             let name = name_of(pod);
-            let is_due = self.spells.note(&format!("{name} stuck"), Instant::now()).length() >= grace;
+            let is_due = self.streaks.note(&format!("{name} stuck"), Instant::now()).length() >= grace;
             if is_due && self.deleted.insert(name.to_owned()) {
                 api.observer.say(&format!("deleting the pod {name}, which is out of date and not ready"));
                 api.delete(&Address::new("v1", "Pod", &self.address.key.namespace, name), pod)?;
