@@ -2,15 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
 use crate::base::diagnostic::suggest;
-use crate::model::manifest::{array, put, text};
+use crate::model::manifest::{array, merge, put, text};
 
 /// Names the cluster that belay's own pod is in, unless a kubeconfig has a context of this name.
 const IN_CLUSTER: &str = "in-cluster";
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/// The fields of a kubeconfig's user that hold a credential itself.
+const CREDENTIAL_FIELDS: [&str; 3] = ["token", "password", "client-key-data"];
 
 /// A kubeconfig with one context.
 #[derive(Clone)]
@@ -20,46 +25,60 @@ pub struct Access {
 }
 
 impl Access {
-    /// Without a `context`, it takes the current one, or else the pod's own cluster. `given` is a
-    /// kubeconfig, or its path, to read in place of belay's own.
+    /// Picks a context from a kubeconfig: `context`, or else the current one, or else the pod's own cluster.
+    ///
+    /// `given` is a kubeconfig, or its path, to read in place of belay's own.
     pub fn find(context: Option<&str>, given: Option<&str>) -> Result<Self, String> {
-        let (all, origin) = read(given)?;
-        let current = all["current-context"].as_str().filter(|name| !name.is_empty());
-        let item = |list: &str, name: &str| array(&all[list]).iter().find(|item| item["name"] == name);
-        let name = context.or(current).unwrap_or(IN_CLUSTER);
-        let Some(found) = item("contexts", name) else {
-            let names = Vec::from_iter(array(&all["contexts"]).iter().map(|item| text(&item["name"])));
-            return (name == IN_CLUSTER).then(in_cluster).flatten().ok_or_else(|| match context.or(current) {
-                None => format!("there is no cluster to use: belay is not in a pod, and there is no current context in {origin}; set KUBECONFIG, or give the infrastructure a `context`"),
-                Some(_) if names.is_empty() => format!("there is no context `{name}` in {origin}; give belay a KUBECONFIG that has it"),
-                Some(_) => format!("there is no context `{name}` in {origin}; {}", suggest(name, names)),
-            });
-        };
-        let part = |list: &str, field: &str| match text(&found["context"][field]) {
-            "" => Ok(Vec::new()),
-            wanted => item(list, wanted)
-                .map(|item| vec![item])
-                .ok_or_else(|| format!("the context `{name}` names the {field} `{wanted}`, which is not in {origin}")),
-        };
-        let (clusters, users) = (part("clusters", "cluster")?, part("users", "user")?);
-        Ok(Self::new(name, json!({"contexts": [found], "clusters": clusters, "users": users})))
+        let loaded = LoadedKubeconfig::load(given)?;
+        let chosen = context.or(loaded.current_context());
+        let name = chosen.unwrap_or(IN_CLUSTER);
+        if let Some(context) = loaded.item("contexts", name) {
+            let clusters = loaded.referenced_by(context, "clusters", "cluster")?;
+            let users = loaded.referenced_by(context, "users", "user")?;
+            return Ok(Self::new(name, json!({"contexts": [context], "clusters": clusters, "users": users})));
+        }
+        if name == IN_CLUSTER
+            && let Some(access) = Self::in_cluster()
+        {
+            return Ok(access);
+        }
+        Err(loaded.explain_missing_context(chosen))
     }
 
     fn new(context: &str, mut config: Value) -> Self {
-        crate::model::manifest::merge(
-            &mut config,
-            json!({"apiVersion": "v1", "kind": "Config", "current-context": context}),
-        );
-        for user in config["users"].as_array_mut().into_iter().flatten().filter(|user| user["user"]["exec"].is_object())
-        {
-            // Nobody is there to answer a plugin's questions.
-            put(user, &["user", "exec", "interactiveMode"], "Never".into());
+        merge(&mut config, json!({"apiVersion": "v1", "kind": "Config", "current-context": context}));
+        for user in config["users"].as_array_mut().into_iter().flatten() {
+            if user["user"]["exec"].is_object() {
+                // Nobody is there to answer a plugin's questions.
+                put(user, &["user", "exec", "interactiveMode"], "Never".into());
+            }
         }
         Self { context: context.to_owned(), config }
     }
 
+    /// Logs in with the service account of belay's own pod. Returns `None` outside a pod.
+    fn in_cluster() -> Option<Self> {
+        let host = std::env::var("KUBERNETES_SERVICE_HOST").ok()?;
+        let port = std::env::var("KUBERNETES_SERVICE_PORT").ok()?;
+        let is_ipv6 = host.contains(':');
+        let server = if is_ipv6 { format!("https://[{host}]:{port}") } else { format!("https://{host}:{port}") };
+        let file = |name: &str| format!("{SERVICE_ACCOUNT}/{name}");
+        let namespace = std::fs::read_to_string(file("namespace")).ok()?;
+        let context = json!({"cluster": IN_CLUSTER, "user": IN_CLUSTER, "namespace": namespace.trim()});
+        let config = json!({
+            "contexts": [{"name": IN_CLUSTER, "context": context}],
+            "clusters": [{"name": IN_CLUSTER, "cluster": {"server": server, "certificate-authority": file("ca.crt")}}],
+            "users": [{"name": IN_CLUSTER, "user": {"tokenFile": file("token")}}],
+        });
+        Some(Self::new(IN_CLUSTER, config))
+    }
+
+    /// Returns the context's default namespace.
     pub fn namespace(&self) -> &str {
-        self.config["contexts"][0]["context"]["namespace"].as_str().filter(|name| !name.is_empty()).unwrap_or("default")
+        match text(&self.config["contexts"][0]["context"]["namespace"]) {
+            "" => "default",
+            namespace => namespace,
+        }
     }
 
     /// Writes the kubeconfig for a script or for helm.
@@ -69,75 +88,126 @@ impl Access {
         config.to_string()
     }
 
-    /// Lists the credentials that are written out in it.
+    /// Lists the credentials that are written out in the kubeconfig.
     pub fn secrets(&self) -> Vec<String> {
         let user = &self.config["users"][0]["user"];
-        ["token", "password", "client-key-data"]
-            .iter()
-            .filter_map(|field| Some(user[field].as_str()?.to_owned()))
-            .collect()
+        CREDENTIAL_FIELDS.iter().filter_map(|field| user[field].as_str()).map(str::to_owned).collect()
     }
 }
 
-/// Returns the merged kubeconfig, and says where it came from.
-fn read(given: Option<&str>) -> Result<(Value, String), String> {
-    // A parser's message may go on to quote the file, which holds credentials.
-    let unreadable = |name: &str, error: &dyn std::error::Error| {
-        format!("cannot read {name}: {}", error.to_string().lines().next().unwrap_or_default())
-    };
-    let from_home = || Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config")));
-    let files: Vec<PathBuf> = match (given, std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {
-        (Some(content), _) if content.contains(['\n', '{']) => {
-            let origin = "the step's `kubeconfig`";
-            let config = Kubeconfig::from_yaml(content).map_err(|error| unreadable(origin, &error))?;
-            return Ok((json!(config), origin.to_owned()));
+/// A whole kubeconfig, which may have been merged from several files.
+struct LoadedKubeconfig {
+    config: Value,
+    /// Where it came from, for messages.
+    origin: String,
+}
+
+impl LoadedKubeconfig {
+    fn load(given: Option<&str>) -> Result<Self, String> {
+        match given {
+            Some(content) if content.contains(['\n', '{']) => Self::parse(content),
+            Some(path) if Path::new(path).is_file() => Self::merge_files(&[path.into()]),
+            Some(path) => Err(format!("the kubeconfig {path} is not a file")),
+            None => Self::merge_files(&default_files()),
         }
-        (Some(path), _) if !Path::new(path).is_file() => return Err(format!("the kubeconfig {path} is not a file")),
-        (Some(path), _) => vec![path.into()],
-        (None, Some(list)) => std::env::split_paths(&list).collect(),
-        (None, None) => from_home(),
-    };
-    let mut merged = Kubeconfig::default();
-    for file in files.iter().filter(|file| file.is_file()) {
-        let read = Kubeconfig::read_from(std::path::absolute(file).unwrap_or_else(|_| file.clone()));
-        merged =
-            read.and_then(|next| merged.merge(next)).map_err(|error| unreadable(&file.to_string_lossy(), &error))?;
     }
-    let names = Vec::from_iter(files.iter().map(|file| file.to_string_lossy()));
-    Ok((json!(merged), if names.is_empty() { "any kubeconfig".to_owned() } else { names.join(":") }))
+
+    fn parse(content: &str) -> Result<Self, String> {
+        let origin = "the step's `kubeconfig`";
+        let config = Kubeconfig::from_yaml(content).map_err(|error| unreadable(origin, &error))?;
+        Ok(Self { config: json!(config), origin: origin.to_owned() })
+    }
+
+    fn merge_files(files: &[PathBuf]) -> Result<Self, String> {
+        let mut merged = Kubeconfig::default();
+        for file in files.iter().filter(|file| file.is_file()) {
+            let path = std::path::absolute(file).unwrap_or_else(|_| file.clone());
+            let with_next = Kubeconfig::read_from(path).and_then(|next| merged.merge(next));
+            merged = with_next.map_err(|error| unreadable(&file.to_string_lossy(), &error))?;
+        }
+        let names: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
+        let origin = if names.is_empty() { "any kubeconfig".to_owned() } else { names.join(":") };
+        Ok(Self { config: json!(merged), origin })
+    }
+
+    fn current_context(&self) -> Option<&str> {
+        self.config["current-context"].as_str().filter(|name| !name.is_empty())
+    }
+
+    fn item(&self, list: &str, name: &str) -> Option<&Value> {
+        array(&self.config[list]).iter().find(|item| item["name"] == name)
+    }
+
+    /// Returns `list` with only the cluster or the user that a context names in `field`.
+    fn referenced_by(&self, context: &Value, list: &str, field: &str) -> Result<Vec<&Value>, String> {
+        let wanted = text(&context["context"][field]);
+        if wanted.is_empty() {
+            return Ok(Vec::new());
+        }
+        let Some(item) = self.item(list, wanted) else {
+            let name = text(&context["name"]);
+            return Err(format!("the context `{name}` names the {field} `{wanted}`, which is not in {}", self.origin));
+        };
+        Ok(vec![item])
+    }
+
+    fn explain_missing_context(&self, chosen: Option<&str>) -> String {
+        let origin = &self.origin;
+        let Some(name) = chosen else {
+            return format!(
+                "there is no cluster to use: belay is not in a pod, and there is no current context in {origin}; \
+                 set KUBECONFIG, or give the infrastructure a `context`"
+            );
+        };
+        let names: Vec<&str> = array(&self.config["contexts"]).iter().map(|item| text(&item["name"])).collect();
+        if names.is_empty() {
+            format!("there is no context `{name}` in {origin}; give belay a KUBECONFIG that has it")
+        } else {
+            format!("there is no context `{name}` in {origin}; {}", suggest(name, names))
+        }
+    }
 }
 
-fn in_cluster() -> Option<Access> {
-    let (host, port) = (std::env::var("KUBERNETES_SERVICE_HOST").ok()?, std::env::var("KUBERNETES_SERVICE_PORT").ok()?);
-    let host = if host.contains(':') { format!("[{host}]") } else { host };
-    let file = |name: &str| format!("{SERVICE_ACCOUNT}/{name}");
-    let namespace = std::fs::read_to_string(file("namespace")).ok()?;
-    let config = json!({
-        "contexts": [{"name": IN_CLUSTER, "context": {"cluster": IN_CLUSTER, "user": IN_CLUSTER, "namespace": namespace.trim()}}],
-        "clusters": [{"name": IN_CLUSTER, "cluster": {"server": format!("https://{host}:{port}"), "certificate-authority": file("ca.crt")}}],
-        "users": [{"name": IN_CLUSTER, "user": {"tokenFile": file("token")}}],
-    });
-    Some(Access::new(IN_CLUSTER, config))
+/// Lists the files that kubectl would read.
+fn default_files() -> Vec<PathBuf> {
+    if let Some(list) = std::env::var_os("KUBECONFIG")
+        && !list.is_empty()
+    {
+        return std::env::split_paths(&list).collect();
+    }
+    match std::env::home_dir() {
+        Some(home) => vec![home.join(".kube/config")],
+        None => Vec::new(),
+    }
+}
+
+/// Keeps only the first line of a parser's message. The rest may quote the file, which holds credentials.
+fn unreadable(name: &str, error: &dyn std::error::Error) -> String {
+    format!("cannot read {name}: {}", error.to_string().lines().next().unwrap_or_default())
 }
 
 /// Puts the files that a kubeconfig names into it, for a container. Also returns the credentials among them.
 pub fn self_contained(kubeconfig: &str) -> (String, Vec<String>) {
-    let (mut config, mut credentials) = (kubeconfig.parse::<Value>().unwrap_or_default(), Vec::new());
+    let mut config = kubeconfig.parse::<Value>().unwrap_or_default();
+    let mut credentials = Vec::new();
     let files = [
         ("/clusters/0/cluster", "certificate-authority", "certificate-authority-data"),
         ("/users/0/user", "client-certificate", "client-certificate-data"),
         ("/users/0/user", "client-key", "client-key-data"),
         ("/users/0/user", "tokenFile", "token"),
     ];
-    for (owner, file, data) in files {
-        let Some(fields) = config.pointer_mut(owner).and_then(Value::as_object_mut) else { continue };
-        let Some(bytes) = fields.remove(file).and_then(|path| std::fs::read(path.as_str()?).ok()) else { continue };
-        let content = match data {
+    for (section, path_field, content_field) in files {
+        let Some(Value::Object(fields)) = config.pointer_mut(section) else { continue };
+        let Some(Value::String(path)) = fields.remove(path_field) else { continue };
+        let Ok(bytes) = std::fs::read(path) else { continue };
+        let content = match content_field {
             "token" => String::from_utf8_lossy(&bytes).trim().to_owned(),
-            _ => base64::Engine::encode(&base64::prelude::BASE64_STANDARD, bytes),
+            _ => BASE64_STANDARD.encode(bytes),
         };
-        credentials.extend(["token", "client-key-data"].contains(&data).then(|| content.clone()));
-        fields.insert(data.to_owned(), content.into());
+        if CREDENTIAL_FIELDS.contains(&content_field) {
+            credentials.push(content.clone());
+        }
+        fields.insert(content_field.to_owned(), content.into());
     }
     (config.to_string(), credentials)
 }

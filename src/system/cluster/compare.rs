@@ -5,34 +5,46 @@
 
 use serde_json::Value;
 
-use super::{Address, Api, Autoscalers, Objection};
+use super::{Address, Api, Autoscalers, Objection, dry_run_over};
 use crate::model::manifest::diff::{self, Difference};
 use crate::model::manifest::fields::{self, Reach, config_hash};
 use crate::model::manifest::{CONFIG_HASH, Object, variants};
-use crate::system::progress::{Fallible, Fault};
+use crate::system::progress::{ApiRefusal, Fallible, Fault};
 
-impl Api<'_> {
-    /// Says what a deployment would change. Each object comes with its field manager. Without `knows_secrets`, whatever
-    /// was made from a secret is taken to be as it is in the cluster.
-    pub fn compare(&self, objects: &[(Object, &str)], knows_secrets: bool) -> Fallible<Vec<Difference>> {
-        self.differences(objects, Reach::Everything, knows_secrets)
-    }
+/// Says what a deployment would change. Each object comes with its field manager.
+///
+/// Without `knows_secrets`, whatever was made from a secret is taken to be as it is in the cluster.
+pub fn compare(api: &Api, objects: &[(Object, &str)], knows_secrets: bool) -> Fallible<Vec<Difference>> {
+    Comparison { api, objects, reach: Reach::Everything, knows_secrets }.differences()
+}
 
-    /// Says what has changed since the objects were applied. What an earlier tool has left in them is no such change.
-    pub fn drift(&self, objects: &[(Object, &str)]) -> Fallible<Vec<Difference>> {
-        self.differences(objects, Reach::HandEdits, true)
-    }
+/// Says what has changed since the objects were applied. What an earlier tool has left in them is no such change.
+pub fn drift(api: &Api, objects: &[(Object, &str)]) -> Fallible<Vec<Difference>> {
+    Comparison { api, objects, reach: Reach::HandEdits, knows_secrets: true }.differences()
+}
 
-    fn differences(&self, objects: &[(Object, &str)], reach: Reach, knows_secrets: bool) -> Fallible<Vec<Difference>> {
-        let mut autoscalers = Autoscalers::new(objects.iter().map(|(object, _)| object));
-        let lacks_secrets = !knows_secrets && objects.iter().any(|(object, _)| !object.secret_fields.is_empty());
+struct Comparison<'a> {
+    api: &'a Api<'a>,
+    /// Each with its field manager.
+    objects: &'a [(Object, &'a str)],
+    reach: Reach,
+    knows_secrets: bool,
+}
+
+impl Comparison<'_> {
+    fn differences(&self) -> Fallible<Vec<Difference>> {
+        let mut autoscalers = Autoscalers::new(self.objects.iter().map(|(object, _)| object));
+        let lacks_secrets =
+            !self.knows_secrets && self.objects.iter().any(|(object, _)| !object.secret_fields.is_empty());
+
+        // First each manifest is adjusted to its live object, as a deployment would adjust it.
         let mut all_wanted = Vec::new();
         let mut all_live = Vec::new();
-        for (object, manager) in objects {
+        for (object, manager) in self.objects {
             let mut wanted = object.clone();
-            let live = self.get(&Address::of(object))?;
+            let live = self.api.get(&Address::of(object))?;
             if let Some(live) = &live {
-                autoscalers.keep_replicas(self, &mut wanted, Some(live))?;
+                autoscalers.keep_replicas(self.api, &mut wanted, Some(live))?;
                 fields::leave_to_others(&mut wanted, live, manager);
                 if lacks_secrets {
                     assume_secrets_unchanged(&mut wanted, live);
@@ -44,19 +56,12 @@ impl Api<'_> {
         config_hash::spare_pods(&mut all_wanted, &all_live);
 
         let mut differences = Vec::new();
-        for ((wanted, live), (_, manager)) in all_wanted.into_iter().zip(all_live).zip(objects) {
+        for ((wanted, live), (_, manager)) in all_wanted.into_iter().zip(all_live).zip(self.objects) {
             let difference = match live {
-                None => Difference::new(wanted.key(), &Value::Null, &wanted.body, &wanted.secret_fields),
+                None => difference_as_written(&Value::Null, &wanted),
                 // Helm's Jobs do not say which of their fields are secret, and cannot change in any case.
                 Some(_) if *manager == fields::HELM && wanted.is("Job") => continue,
-                Some(live) => match self.difference(&wanted, &live, manager, reach, knows_secrets) {
-                    // The server does not know the fields that its CRD is about to gain.
-                    Err(Fault::Other(_)) if objects.iter().any(|(other, _)| other.defines(&wanted.key())) => {
-                        let before = fields::without_defaults(&live, &wanted.body);
-                        Difference::new(wanted.key(), &before, &wanted.body, &wanted.secret_fields)
-                    }
-                    difference => difference?,
-                },
+                Some(live) => self.difference(&wanted, &live, manager)?,
             };
             if !difference.is_empty() {
                 differences.push(difference);
@@ -65,27 +70,30 @@ impl Api<'_> {
         Ok(differences)
     }
 
-    fn difference(
-        &self,
-        wanted: &Object,
-        live: &Value,
-        manager: &str,
-        reach: Reach,
-        knows_secrets: bool,
-    ) -> Fallible<Difference> {
-        let (before, mut after) = match self.dry_run_over(wanted, live, manager, reach) {
+    fn difference(&self, wanted: &Object, live: &Value, manager: &str) -> Fallible<Difference> {
+        match self.difference_by_dry_run(wanted, live, manager) {
+            // The server does not know the fields that the object's CRD is about to gain.
+            Err(Fault::Other(_)) if self.has_definition_of(wanted) => {
+                Ok(difference_as_written(&fields::without_defaults(live, &wanted.body), wanted))
+            }
+            result => result,
+        }
+    }
+
+    fn has_definition_of(&self, object: &Object) -> bool {
+        let key = object.key();
+        self.objects.iter().any(|(other, _)| other.defines(&key))
+    }
+
+    fn difference_by_dry_run(&self, wanted: &Object, live: &Value, manager: &str) -> Fallible<Difference> {
+        let (before, mut after) = match dry_run_over(self.api, wanted, live, manager, self.reach) {
             Ok(result) => (live.clone(), result),
-            // Someone has replaced it, or added what clashes. The fields that differ still tell how.
-            // So they do for an object that a deployment would make anew.
-            Err(Fault::Api(refusal))
-                if knows_secrets && refusal.code == 422
-                    || Objection::of(&refusal) == Objection::Immutable && wanted.may_replace(live) =>
-            {
+            Err(Fault::Api(refusal)) if self.is_refusal_a_difference(&refusal, wanted, live) => {
                 (fields::without_defaults(live, &wanted.body), wanted.body.clone())
             }
             Err(fault) => return Err(Objection::explain(wanted, fault)),
         };
-        if reach == Reach::HandEdits && !fields::is_applied_by(live, manager) && manager != fields::HELM {
+        if self.reach == Reach::HandEdits && !fields::is_applied_by(live, manager) && manager != fields::HELM {
             remove_missing_marks(&mut after, live);
         }
         let mut difference = Difference::new(wanted.key(), &before, &after, &wanted.secret_fields);
@@ -94,13 +102,26 @@ impl Api<'_> {
         }
         Ok(difference)
     }
+
+    /// Tells whether a dry run was refused only because the live object differs. The manifest's own fields then still
+    /// show how it differs.
+    fn is_refusal_a_difference(&self, refusal: &ApiRefusal, wanted: &Object, live: &Value) -> bool {
+        // Someone has replaced the object, or added a field that clashes.
+        let clashes = self.knows_secrets && refusal.code == 422;
+        let would_be_recreated = Objection::of(refusal) == Objection::Immutable && wanted.may_replace(live);
+        clashes || would_be_recreated
+    }
+}
+
+fn difference_as_written(before: &Value, wanted: &Object) -> Difference {
+    Difference::new(wanted.key(), before, &wanted.body, &wanted.secret_fields)
 }
 
 fn assume_secrets_unchanged(wanted: &mut Object, live: &Value) {
-    let present = diff::leaves(live);
+    let live_leaves = diff::leaves(live);
     diff::visit_leaves(&mut wanted.body, "", &mut |path, leaf| {
         if wanted.secret_fields.iter().any(|field| field == path)
-            && let Some(value) = present.get(path)
+            && let Some(value) = live_leaves.get(path)
         {
             leaf.clone_from(value);
         }
@@ -108,15 +129,16 @@ fn assume_secrets_unchanged(wanted: &mut Object, live: &Value) {
     config_hash::assume_unchanged(&mut wanted.body, live);
 }
 
-/// An adopted object has yet to get belay's own marks, which is no drift.
+/// An adopted workload's pods have yet to get belay's own annotation and label, which is no drift.
 fn remove_missing_marks(result: &mut Value, live: &Value) {
     let Some(Value::Object(metadata)) = result.pointer_mut("/spec/template/metadata") else { return };
     for (map, name) in [("annotations", CONFIG_HASH), ("labels", variants::TRACK)] {
-        if live["spec"]["template"]["metadata"][map][name].is_null()
-            && let Some(Value::Object(marks)) = metadata.get_mut(map)
-            && marks.remove(name).is_some()
-            && marks.is_empty()
-        {
+        if !live["spec"]["template"]["metadata"][map][name].is_null() {
+            continue;
+        }
+        let Some(Value::Object(marks)) = metadata.get_mut(map) else { continue };
+        let removed = marks.remove(name);
+        if removed.is_some() && marks.is_empty() {
             metadata.remove(map);
         }
     }

@@ -3,33 +3,27 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 use kube::client::AuthError;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Access;
 use super::watch::Watches;
 use crate::base::sync::lock;
 use crate::base::text::causes;
 
-/// Certificates on disk are rotated, and kinds come and go, so nothing is kept for longer than this.
+/// Certificates on disk are rotated, and kinds come and go, so no connection is shared for longer than this.
 const LIFETIME: Duration = Duration::from_secs(600);
-/// Each request under way takes a connection, and a share of the server.
+/// Each request under way takes a socket, and a share of the server.
 const MOST_REQUESTS: usize = 32;
-const LOGIN_TIME: Duration = Duration::from_secs(60);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Started on first use, so a daemon that deploys only scripts pays nothing for it.
-static RUNTIME: LazyLock<Result<Handle, String>> = LazyLock::new(|| {
-    let started = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
-        let handle = runtime.handle().clone();
-        let drive = move || runtime.block_on(std::future::pending::<()>());
-        std::thread::Builder::new().name("clusters".into()).spawn(drive).map(|_| handle)
-    });
-    started.map_err(|error| format!("cannot start a thread: {error}"))
-});
+static RUNTIME: LazyLock<Result<Handle, String>> =
+    LazyLock::new(|| start_runtime().map_err(|error| format!("cannot start a thread: {error}")));
 /// By kubeconfig.
 static CONNECTIONS: LazyLock<Mutex<HashMap<String, Arc<Connection>>>> = LazyLock::new(Mutex::default);
 
@@ -37,39 +31,24 @@ pub(super) struct Connection {
     pub client: kube::Client,
     pub runtime: Handle,
     pub server: String,
-    /// The kinds of each API version.
+    /// Discovery's list of kinds for each API version.
     pub kinds: Mutex<HashMap<String, Arc<Value>>>,
     pub watches: Watches,
-    turns: Semaphore,
-    made: Instant,
+    request_permits: Semaphore,
+    opened_at: Instant,
 }
 
 impl Connection {
+    /// Returns the connection for a login, and opens it if there is none.
     pub fn shared(access: &Access) -> Result<Arc<Self>, String> {
-        let config = access.kubeconfig(None);
-        let cached = {
-            let mut all = lock(&CONNECTIONS);
-            all.retain(|_, connection| connection.made.elapsed() < LIFETIME);
-            all.get(&config).cloned()
-        };
-        let open = || Self::open(&config).map_err(|why| format!("cannot use the context `{}`: {why}", access.context));
-        cached.map_or_else(
-            || open().map(|new| lock(&CONNECTIONS).entry(config.clone()).or_insert(new.into()).clone()),
-            Ok,
-        )
-    }
-
-    /// Waits until fewer requests are under way, unless it `is_stopped` first.
-    pub fn turn(&self, is_stopped: impl Fn() -> bool) -> Option<SemaphorePermit<'_>> {
-        self.runtime.block_on(async {
-            let mut turn = std::pin::pin!(self.turns.acquire());
-            while !is_stopped() {
-                if let Ok(turn) = tokio::time::timeout(Duration::from_secs(1), &mut turn).await {
-                    return turn.ok();
-                }
-            }
-            None
-        })
+        let kubeconfig = access.kubeconfig(None);
+        if let Some(connection) = Self::cached(&kubeconfig) {
+            return Ok(connection);
+        }
+        // Logging in may be slow, so the lock is not held meanwhile. If two threads race, the first to finish wins.
+        let opened =
+            Self::open(&kubeconfig).map_err(|why| format!("cannot use the context `{}`: {why}", access.context))?;
+        Ok(lock(&CONNECTIONS).entry(kubeconfig).or_insert(Arc::new(opened)).clone())
     }
 
     /// Makes the next caller log in again.
@@ -77,42 +56,70 @@ impl Connection {
         lock(&CONNECTIONS).remove(&access.kubeconfig(None));
     }
 
-    fn open(config: &str) -> Result<Self, String> {
+    /// Waits until there is room for another request. Returns `None` if the caller is stopped first.
+    pub fn acquire_permit(&self, is_stopped: impl Fn() -> bool) -> Option<SemaphorePermit<'_>> {
+        self.runtime.block_on(async {
+            let mut acquiring = std::pin::pin!(self.request_permits.acquire());
+            while !is_stopped() {
+                if let Ok(permit) = tokio::time::timeout(Duration::from_secs(1), &mut acquiring).await {
+                    return permit.ok();
+                }
+            }
+            None
+        })
+    }
+
+    fn cached(kubeconfig: &str) -> Option<Arc<Self>> {
+        let mut connections = lock(&CONNECTIONS);
+        connections.retain(|_, connection| connection.opened_at.elapsed() < LIFETIME);
+        connections.get(kubeconfig).cloned()
+    }
+
+    fn open(kubeconfig: &str) -> Result<Self, String> {
         let runtime = RUNTIME.clone()?;
-        let config: Kubeconfig = serde_json::from_str(config).map_err(|error| error.to_string())?;
-        let (client, server) = runtime.block_on(async {
-            let config = kube::Config::from_custom_kubeconfig(config, &KubeConfigOptions::default()).await;
-            let mut config = config.map_err(|error| causes(&error))?;
-            config.default_retry = false;
-            let server = config.cluster_url.to_string();
-            // This runs the exec plugin, if there is one.
-            let login = tokio::task::spawn_blocking(|| kube::Client::try_from(config).map_err(explain_login));
-            let client = tokio::time::timeout(LOGIN_TIME, login)
-                .await
-                .map_err(|_| "its exec plugin did not end within a minute")?;
-            Ok::<_, String>((client.map_err(|error| error.to_string())??, server))
-        })?;
+        let kubeconfig: Kubeconfig = serde_json::from_str(kubeconfig).map_err(|error| error.to_string())?;
+        let config = runtime.block_on(kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()));
+        let mut config = config.map_err(|error| causes(&error))?;
+        config.default_retry = false;
+        let server = config.cluster_url.to_string();
+        let client = runtime.block_on(log_in(config))?;
         Ok(Self {
             client,
             runtime,
             server,
             kinds: Mutex::default(),
             watches: Watches::default(),
-            turns: Semaphore::new(MOST_REQUESTS),
-            made: Instant::now(),
+            request_permits: Semaphore::new(MOST_REQUESTS),
+            opened_at: Instant::now(),
         })
     }
 }
 
-/// The crate's own messages quote what a plugin printed, which may be a token.
+fn start_runtime() -> std::io::Result<Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new()
+        .name("clusters".into())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
+}
+
+/// Makes a client, which runs the kubeconfig's exec plugin if it has one.
+async fn log_in(config: kube::Config) -> Result<kube::Client, String> {
+    let login = tokio::task::spawn_blocking(|| kube::Client::try_from(config).map_err(explain_login));
+    match tokio::time::timeout(LOGIN_TIMEOUT, login).await {
+        Ok(Ok(client)) => client,
+        Ok(Err(panic)) => Err(panic.to_string()),
+        Err(_) => Err("its exec plugin did not end within a minute".to_owned()),
+    }
+}
+
+/// Says why a login has failed. The kube crate's own messages quote what a plugin printed, which may be a token.
 pub(super) fn explain_login(error: kube::Error) -> String {
     match error {
         kube::Error::Auth(AuthError::AuthExecRun { cmd, out }) => {
-            format!(
-                "its exec plugin `{cmd}` ended with {}: {}",
-                out.status,
-                String::from_utf8_lossy(&out.stderr).trim()
-            )
+            let stderr = String::from_utf8_lossy(&out.stderr);
+            format!("its exec plugin `{cmd}` ended with {}: {}", out.status, stderr.trim())
         }
         kube::Error::Auth(AuthError::AuthExecParse(_)) => "its exec plugin printed no ExecCredential".to_owned(),
         other => causes(&other),

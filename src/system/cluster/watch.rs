@@ -18,22 +18,56 @@ use super::connection::Connection;
 use crate::base::sync::lock;
 use crate::model::manifest::text;
 
-/// Each with how the names that concern it start.
-type Listeners = Arc<Mutex<Vec<(String, SyncSender<()>)>>>;
+const RECONNECT_DELAY: Duration = Duration::from_secs(2);
 
+/// The watches of one connection, by the URL of their collection.
 #[derive(Default)]
 pub(super) struct Watches(Mutex<HashMap<String, Weak<Watch>>>);
 
-/// It ends when the last of those who listen drops it.
+/// A watch of one collection. It ends when its last listener drops it.
 pub(super) struct Watch {
-    listeners: Listeners,
+    state: Arc<WatchState>,
     task: tokio::task::AbortHandle,
-    is_open: Arc<AtomicBool>,
+}
+
+/// What a watch shares with its task.
+#[derive(Default)]
+struct WatchState {
+    listeners: Mutex<Vec<Listener>>,
+    is_open: AtomicBool,
+}
+
+struct Listener {
+    /// How the names of the objects that concern this listener start.
+    prefix: String,
+    wake: SyncSender<()>,
+}
+
+/// Sends to `wake` whenever an object changes that is in the collection, and whose name starts with `prefix`.
+pub(super) fn listen(connection: &Connection, collection: String, prefix: &str, wake: SyncSender<()>) -> Arc<Watch> {
+    let mut watches = lock(&connection.watches.0);
+    watches.retain(|_, watch| watch.strong_count() > 0);
+    let watch = match watches.get(&collection).and_then(Weak::upgrade) {
+        Some(watch) => watch,
+        None => Arc::new(Watch::start(connection, collection.clone())),
+    };
+    watches.insert(collection, Arc::downgrade(&watch));
+    // The object may have changed just before.
+    let _ = wake.try_send(());
+    lock(&watch.state.listeners).push(Listener { prefix: prefix.to_owned(), wake });
+    watch
 }
 
 impl Watch {
+    fn start(connection: &Connection, url: String) -> Self {
+        let state = Arc::new(WatchState::default());
+        let task = connection.runtime.spawn(follow_for_ever(connection.client.clone(), url, state.clone()));
+        Self { state, task: task.abort_handle() }
+    }
+
+    /// Tells whether events are arriving, as far as is known.
     pub fn is_open(&self) -> bool {
-        self.is_open.load(Ordering::Relaxed)
+        self.state.is_open.load(Ordering::Relaxed)
     }
 }
 
@@ -43,56 +77,49 @@ impl Drop for Watch {
     }
 }
 
-impl Connection {
-    pub fn listen(&self, collection: String, prefix: &str, bell: SyncSender<()>) -> Arc<Watch> {
-        let mut all = lock(&self.watches.0);
-        all.retain(|_, watch| watch.strong_count() > 0);
-        let watch = all.get(&collection).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let (listeners, client, url) = (Listeners::default(), self.client.clone(), collection.clone());
-            let (heard, is_open) = (listeners.clone(), Arc::new(AtomicBool::new(false)));
-            let open = is_open.clone();
-            let task = self.runtime.spawn(async move {
-                loop {
-                    let _ = follow(&client, &url, &heard, &open).await;
-                    open.store(false, Ordering::Relaxed);
-                    tokio::time::sleep(Duration::from_secs(2)).await;
-                }
-            });
-            Arc::new(Watch { listeners, task: task.abort_handle(), is_open })
+impl WatchState {
+    /// Wakes the listeners that an object concerns, and forgets those that have left. Without a name, it wakes all.
+    fn wake(&self, name: Option<&str>) {
+        lock(&self.listeners).retain(|listener| {
+            if name.is_some_and(|name| !name.starts_with(&listener.prefix)) {
+                return true;
+            }
+            let has_left = matches!(listener.wake.try_send(()), Err(TrySendError::Disconnected(())));
+            !has_left
         });
-        all.insert(collection, Arc::downgrade(&watch));
-        // The object may have changed just before.
-        let _ = bell.try_send(());
-        lock(&watch.listeners).push((prefix.to_owned(), bell));
-        watch
     }
 }
 
-/// Without a name, it wakes everyone.
-fn ring(listeners: &Listeners, name: Option<&str>) {
-    lock(listeners).retain(|(prefix, bell)| {
-        name.is_some_and(|name| !name.starts_with(prefix))
-            || !matches!(bell.try_send(()), Err(TrySendError::Disconnected(())))
-    });
+async fn follow_for_ever(client: kube::Client, url: String, state: Arc<WatchState>) {
+    loop {
+        follow(&client, &url, &state).await;
+        state.is_open.store(false, Ordering::Relaxed);
+        tokio::time::sleep(RECONNECT_DELAY).await;
+    }
 }
 
-async fn follow(client: &kube::Client, url: &str, listeners: &Listeners, is_open: &AtomicBool) -> Option<()> {
+/// Passes on events until the stream ends or fails. Why it has ended does not matter.
+async fn follow(client: &kube::Client, url: &str, state: &WatchState) {
     let get = |query: &str, accept: &str| {
-        http::Request::get(format!("{url}?{query}")).header("accept", accept).body(Vec::new()).ok()
+        http::Request::get(format!("{url}?{query}")).header("accept", accept).body(Vec::new())
     };
-    let list: Value = client.request(get("limit=1", ONLY_METADATA)?).await.ok()?;
+    let Ok(request) = get("limit=1", ONLY_METADATA) else { return };
+    let Ok(list) = client.request::<Value>(request).await else { return };
+
     let query = format!("watch=true&timeoutSeconds=290&resourceVersion={}", text(&list["metadata"]["resourceVersion"]));
-    let events = client.request_events::<Value>(get(&query, &ONLY_METADATA.replace("List", ""))?).await.ok()?;
-    is_open.store(true, Ordering::Relaxed);
-    ring(listeners, None);
+    let Ok(request) = get(&query, &ONLY_METADATA.replace("List", "")) else { return };
+    let Ok(events) = client.request_events::<Value>(request).await else { return };
+    state.is_open.store(true, Ordering::Relaxed);
+    state.wake(None);
+
     let mut events = std::pin::pin!(events);
-    loop {
-        match events.next().await?.ok()? {
+    while let Some(Ok(event)) = events.next().await {
+        match event {
             WatchEvent::Added(object) | WatchEvent::Modified(object) | WatchEvent::Deleted(object) => {
-                ring(listeners, object["metadata"]["name"].as_str());
+                state.wake(object["metadata"]["name"].as_str());
             }
             WatchEvent::Bookmark(_) => {}
-            WatchEvent::Error(_) => return None,
+            WatchEvent::Error(_) => return,
         }
     }
 }

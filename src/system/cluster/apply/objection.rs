@@ -6,11 +6,22 @@ use crate::system::progress::{ApiRefusal, Fault};
 /// The server may quote a whole value, such as a pod template.
 const LONGEST_QUOTE: usize = 400;
 
+const SIGNS_OF_IMMUTABILITY: [&str; 7] = [
+    "is immutable",
+    "may not change",
+    "cannot change roleRef",
+    "spec: Forbidden: updates",
+    "spec: Forbidden: pod updates",
+    "can not be less than",
+    "status.storedVersions",
+];
+
 /// Why the server refuses an object.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Objection {
-    /// It is wrong whatever else is in the cluster.
+    /// The object is wrong, whatever else is in the cluster.
     Invalid,
+    /// The object changes a field that cannot change.
     Immutable,
     /// A right, a namespace or another object is lacking, or a policy is against it.
     Circumstance,
@@ -18,75 +29,87 @@ pub enum Objection {
 
 impl Objection {
     pub fn of(refusal: &ApiRefusal) -> Self {
-        let said = &refusal.message;
-        let signs = [
-            "is immutable",
-            "may not change",
-            "cannot change roleRef",
-            "spec: Forbidden: updates",
-            "spec: Forbidden: pod updates",
-            "can not be less than",
-            "status.storedVersions",
-        ];
+        let message = &refusal.message;
         match refusal.code {
-            422 if signs.iter().any(|sign| said.contains(sign)) => Self::Immutable,
-            400 | 422 | 500 if !said.contains("not found") => Self::Invalid,
+            422 if SIGNS_OF_IMMUTABILITY.iter().any(|sign| message.contains(sign)) => Self::Immutable,
+            400 | 422 | 500 if !message.contains("not found") => Self::Invalid,
             _ => Self::Circumstance,
         }
     }
 
-    /// Names the file, line and field, and the next move.
+    /// Rewords a refusal to name the file, line and field, and the next move. Other faults are returned as they are.
     pub fn explain(object: &Object, fault: Fault) -> Fault {
         let Fault::Api(refusal) = fault else { return fault };
-        let (field, said) = words(object, &refusal);
-        let hint = hint(object, &refusal, field).map(|hint| format!("; {hint}")).unwrap_or_default();
-        format!("{}: {}: {said}{hint}", object.locate(field), object.key()).into()
+        let field = field_at_fault(&refusal);
+        let message = format!("{}: {}: {}", object.locate(field), object.key(), reason(object, &refusal));
+        with_hint(message, hint(object, &refusal, field))
     }
 
-    /// For an object that a rollback puts back. It was applied once, so no file is at fault.
+    /// As [`Self::explain`], for an object that a rollback puts back. It was applied once, so no file is at fault.
     pub fn explain_restoring(object: &Object, fault: Fault) -> Fault {
         let Fault::Api(refusal) = fault else { return fault };
-        let (_, said) = words(object, &refusal);
-        let hint = hint_for_cluster(&refusal).map(|hint| format!("; {hint}")).unwrap_or_default();
-        format!("{} cannot be put back: {said}{hint}", object.key()).into()
+        let message = format!("{} cannot be put back: {}", object.key(), reason(object, &refusal));
+        with_hint(message, hint_for_cluster(&refusal))
     }
 }
 
-/// Returns the field at fault, if one is named, and the server's words without their preamble.
-fn words<'a>(object: &Object, refusal: &'a ApiRefusal) -> (&'a str, String) {
-    let mut said = refusal.message.as_str();
-    if let Some((_, rest)) = said.split_once("): .")
-        && said.contains("typed patch")
-    {
-        said = rest;
+fn with_hint(message: String, hint: Option<&str>) -> Fault {
+    match hint {
+        Some(hint) => Fault::Other(format!("{message}; {hint}")),
+        None => Fault::Other(message),
     }
-    if let Some((_, list)) = said.split_once("): errors:") {
-        said = list.trim_start_matches(['\n', ' ', '.']);
+}
+
+/// Strips what the server says before its reason, such as `Service "api" is invalid: `.
+fn without_preamble(mut message: &str) -> &str {
+    if let Some((_, rest)) = message.split_once("): .")
+        && message.contains("typed patch")
+    {
+        message = rest;
+    }
+    if let Some((_, list)) = message.split_once("): errors:") {
+        message = list.trim_start_matches(['\n', ' ', '.']);
     }
     for preamble in [" is invalid: ", "strict decoding error: "] {
-        said = said.split_once(preamble).map_or(said, |(_, rest)| rest);
+        if let Some((_, rest)) = message.split_once(preamble) {
+            message = rest;
+        }
     }
-    let leading = said.split_once(": ").map_or("", |(field, _)| field);
-    let field = refusal.fields.first().map_or(leading, String::as_str);
-    let field = if field.contains(' ') { "" } else { field };
+    message
+}
+
+/// Returns the path of the field that a refusal names, or nothing if it names none.
+fn field_at_fault(refusal: &ApiRefusal) -> &str {
+    let field = match refusal.fields.first() {
+        Some(field) => field.as_str(),
+        None => without_preamble(&refusal.message).split_once(": ").map_or("", |(field, _)| field),
+    };
+    if field.contains(' ') { "" } else { field }
+}
+
+/// Returns the server's reason on one line, without a secret or a long value that it may quote.
+fn reason(object: &Object, refusal: &ApiRefusal) -> String {
     if object.is("Secret") && Objection::of(refusal) != Objection::Circumstance {
-        return (field, format!("{field}: the server refuses it, and its reason is hidden as it may quote the value"));
+        let field = field_at_fault(refusal);
+        return format!("{field}: the server refuses it, and its reason is hidden as it may quote the value");
     }
-    if said.len() > LONGEST_QUOTE
-        && let Some(((quoted, _), (_, reason))) = said.split_once(": Invalid value: ").zip(said.rsplit_once("}: "))
+    let message = without_preamble(&refusal.message);
+    if message.len() > LONGEST_QUOTE
+        && let Some((before_value, _)) = message.split_once(": Invalid value: ")
+        && let Some((_, after_value)) = message.rsplit_once("}: ")
     {
-        return (field, format!("{quoted}: {reason}"));
+        return format!("{before_value}: {after_value}");
     }
-    (field, Vec::from_iter(said.split_whitespace()).join(" "))
+    message.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 fn hint(object: &Object, refusal: &ApiRefusal, field: &str) -> Option<&'static str> {
     if let Some(hint) = hint_for_cluster(refusal) {
         return Some(hint);
     }
-    let said = &refusal.message;
+    let message = &refusal.message;
     match (Objection::of(refusal), refusal.code) {
-        (Objection::Immutable, _) if said.contains("status.storedVersions") => {
+        (Objection::Immutable, _) if message.contains("status.storedVersions") => {
             Some("keep that version in the CRD until no object is stored in it")
         }
         (Objection::Immutable, _) if object.key().holds_data() => Some("restore the old value, or rename the object"),
@@ -97,7 +120,7 @@ fn hint(object: &Object, refusal: &ApiRefusal, field: &str) -> Option<&'static s
         (_, 413) => Some("make the object smaller"),
         (_, 400 | 422) => Some("correct the manifest"),
         // The server answers 500 to a manifest that does not fit its schema, and to troubles of its own.
-        (_, 500) if said.contains("typed patch") => Some("correct the manifest"),
+        (_, 500) if message.contains("typed patch") => Some("correct the manifest"),
         _ => None,
     }
 }

@@ -1,4 +1,4 @@
-//! Stands between helm and a cluster, for the rules that helm has no flag for.
+//! A proxy between helm and a cluster, which enforces the rules that helm has no flag for.
 //!
 //! It listens on the loopback address for as long as one helm command runs. Its paths start with a random word,
 //! which only that command's private kubeconfig has, because helm sends no login over plain HTTP.
@@ -21,7 +21,7 @@ use crate::system::progress::Fallible;
 /// Several times what an API server takes.
 const LARGEST_BODY: usize = 32 << 20;
 
-/// A way to the cluster for helm. Dropping it closes that way.
+/// The kubeconfig by which helm reaches a cluster. Dropping it stops the proxy, if there is one.
 pub struct Gateway {
     pub kubeconfig: String,
     server: Option<tokio::task::AbortHandle>,
@@ -62,6 +62,7 @@ impl Gateway {
     }
 }
 
+/// Answers helm's requests, with belay's login.
 struct Relay {
     client: kube::Client,
     prefix: String,
@@ -74,12 +75,12 @@ type Relayed<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 impl Relay {
     async fn answer(&self, request: Request) -> Response {
-        let whole = request.uri().path_and_query().map_or("", |whole| whole.as_str());
-        let Some(target) = whole.strip_prefix(&self.prefix).map(str::to_owned) else {
+        let requested = request.uri().path_and_query().map_or("", |requested| requested.as_str());
+        let Some(target) = requested.strip_prefix(&self.prefix).map(str::to_owned) else {
             return StatusCode::NOT_FOUND.into_response();
         };
         let path = target.split('?').next().unwrap_or_default();
-        if let Some(why) = self.rules.refusal(request.method() == Method::GET, path) {
+        if let Some(why) = self.rules.refusal(request.method(), path) {
             return failure(StatusCode::FORBIDDEN, &why);
         }
         let answer = if self.rules.adds_kinds_to(path) {

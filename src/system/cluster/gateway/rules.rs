@@ -1,10 +1,12 @@
 //! What a gateway refuses, and what it changes.
 
+use http::Method;
 use serde_json::{Value, json};
 
 use crate::model::manifest::array;
 use crate::system::cluster::Address;
 
+/// The rules for one helm command. The default has none.
 #[derive(Clone, Default, PartialEq)]
 pub struct GatewayRules {
     pub confined: Option<Confined>,
@@ -40,9 +42,11 @@ impl ComingKind {
 
 impl GatewayRules {
     /// Says why a request is refused, if it is.
-    pub(super) fn refusal(&self, only_reads: bool, path: &str) -> Option<String> {
+    pub(super) fn refusal(&self, method: &Method, path: &str) -> Option<String> {
         let Confined { connector, namespace } = self.confined.as_ref()?;
-        let segments = Vec::from_iter(path.split('/').skip(1));
+        let only_reads = method == Method::GET;
+        let segments: Vec<&str> = path.split('/').skip(1).collect();
+        // `..`, or an escaped dot or slash, could lead out of the namespace.
         let may_climb = |segment: &&str| *segment == ".." || segment.to_lowercase().contains("%2");
         let is_allowed = match segments.as_slice() {
             all if all.iter().any(may_climb) => false,
@@ -119,7 +123,7 @@ mod tests {
             "/apis/apps/v1/namespaces/own/deployments",
         ];
         for path in allowed {
-            assert_eq!(rules.refusal(true, path), None, "{path}");
+            assert_eq!(rules.refusal(&Method::GET, path), None, "{path}");
         }
         let refused = [
             "/api/v1/secrets",
@@ -132,8 +136,8 @@ mod tests {
             "/logs",
         ];
         for path in refused {
-            assert!(rules.refusal(true, path).is_some(), "{path}");
+            assert!(rules.refusal(&Method::GET, path).is_some(), "{path}");
         }
-        assert!(rules.refusal(false, "/api/v1/namespaces/own").is_some());
+        assert!(rules.refusal(&Method::POST, "/api/v1/namespaces/own").is_some());
     }
 }

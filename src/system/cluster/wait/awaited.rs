@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use super::definitions::expects_status;
 use super::progress_filter::ProgressFilter;
 use super::streaks::Streaks;
+use super::{events, evidence};
 use crate::base::time::format_duration;
 use crate::model::manifest::health::{self, Health, PodTrouble, Trouble};
 use crate::model::manifest::{Key, array, pods, text};
@@ -48,10 +50,10 @@ pub(super) struct Others<'a> {
 
 /// Something that fails the step if it lasts.
 struct Problem {
-    /// What its streak is called.
+    /// The name of the streak that times the problem.
     name: String,
     trouble: Trouble,
-    /// `None` if it is the object's own.
+    /// `None` if the problem is with the object itself.
     pod: Option<Value>,
     /// Whether an old pod may be holding what is needed.
     needs_room: bool,
@@ -64,22 +66,26 @@ struct StoppedPod {
     forgiven: u64,
 }
 
+/// An object that is being waited for, with what earlier readings have shown.
 pub(super) struct Awaited<'a> {
     pub address: &'a Address,
+    /// What the object is waiting for, in words.
     pub state: String,
     pub activity: Activity,
     /// Whether the last reading showed something new, or a wait that is sure to end.
     pub has_progressed: bool,
     /// A new pod that is not ready.
     pub suspect: Option<Value>,
+    /// Whether the object's controller has seen its latest generation.
     is_seen: bool,
     has_stopping_pods: bool,
     problems: Vec<Problem>,
     stopped_pods: Vec<StoppedPod>,
     streaks: Streaks,
-    /// Everything that it has waited for.
+    /// Every `state` that the object has had.
     states: HashSet<String>,
     progress_filter: ProgressFilter,
+    /// The excuses that have been logged, so that none is logged twice.
     excuses: HashSet<String>,
     /// Each pod's restarts when it was first seen, and when it was last excused.
     first_restarts: HashMap<String, u64>,
@@ -110,7 +116,7 @@ impl<'a> Awaited<'a> {
         }
     }
 
-    /// Tells whether its controller has yet to look at it, so that nothing can happen without an event.
+    /// Tells whether the object's controller has yet to look at it, so that nothing can happen without an event.
     pub fn is_unseen(&self) -> bool {
         !self.is_seen && self.streaks.is_empty()
     }
@@ -126,7 +132,7 @@ impl<'a> Awaited<'a> {
             return Ok(self.finish(api, Health::Ready));
         };
         self.is_seen = live["status"]["observedGeneration"] == live["metadata"]["generation"] || !pods::rolls(key);
-        let pods = if self.is_seen && pods::is_workload(key) { api.pods(&live)? } else { Pods::default() };
+        let pods = if self.is_seen && pods::is_workload(key) { Pods::of(api, &live)? } else { Pods::default() };
         self.suspect = pods.new.iter().find(|pod| health::condition(pod, "Ready", "True").is_none()).cloned();
         self.has_stopping_pods = pods.are_some_stopping;
         self.streaks.next_reading();
@@ -158,12 +164,7 @@ impl<'a> Awaited<'a> {
                 (Activity::Troubled, state)
             }
         };
-        let mut waits_for_node = None;
-        for pod in &pods.new {
-            self.count_stops(pod, waiting);
-            waits_for_node = waits_for_node.or(self.examine(api, pod)?);
-        }
-        if let Some(why) = waits_for_node {
+        if let Some(why) = self.examine_new_pods(api, &pods, waiting)? {
             state = format!("{state}; a pod {why}");
         }
         if waiting.intervenes && key.is("StatefulSet") {
@@ -200,7 +201,14 @@ impl<'a> Awaited<'a> {
                 return Err(self.failure(api, problem.pod.as_ref(), &problem.trouble.message));
             }
         }
-        let FailFast::On { restarts } = waiting.fail_fast else { return Ok(()) };
+        match waiting.fail_fast {
+            FailFast::On { restarts } => self.enforce_restart_limit(api, restarts, others),
+            FailFast::Off => Ok(()),
+        }
+    }
+
+    /// Fails if a new pod has used up the `restarts` that it is allowed.
+    fn enforce_restart_limit(&mut self, api: &Api, restarts: u64, others: &Others) -> Fallible<()> {
         for StoppedPod { pod, forgiven } in std::mem::take(&mut self.stopped_pods) {
             let name = name_of(&pod);
             if let Some(other) = others.progressing {
@@ -210,7 +218,7 @@ impl<'a> Awaited<'a> {
                 }
                 continue;
             }
-            // It gets one start at which everything that it might need is ready.
+            // The pod gets one start at which everything that it might need is ready.
             let excused = self.excused_restarts.get(name).map_or(0, |restarts| restarts + 1);
             if let Some(message) = health::crash_loop(&pod, excused.max(forgiven + restarts)) {
                 return Err(self.failure(api, Some(&pod), &message));
@@ -239,7 +247,7 @@ impl<'a> Awaited<'a> {
 
     fn failure(&self, api: &Api, pod: Option<&Value>, message: &str) -> Fault {
         let key = &self.address.key;
-        let evidence = pod.or(self.suspect.as_ref()).map(|pod| api.evidence(pod)).unwrap_or_default();
+        let evidence = pod.or(self.suspect.as_ref()).map(|pod| evidence::report(api, pod)).unwrap_or_default();
         match pod {
             Some(pod) => format!("{key}: the pod {} {message}{evidence}", name_of(pod)).into(),
             None => format!("{key} has failed: {message}{evidence}").into(),
@@ -263,7 +271,7 @@ impl<'a> Awaited<'a> {
             return Ok(false);
         }
         let was_silent = self.activity == Activity::Silent;
-        Ok(was_silent || api.expects_status(self.address)?)
+        Ok(was_silent || expects_status(api, self.address)?)
     }
 
     /// Some objects look ready before anything has had time to go wrong.
@@ -273,11 +281,11 @@ impl<'a> Awaited<'a> {
         let has_waited = !self.states.is_empty();
         let (length, why) = if pods::rolls(key) && pods.new.iter().any(health::is_unproven) {
             let why = "its pods must stay up for a moment";
-            match (restarts > 0, has_waited) {
-                (false, false) => return None,
-                (true, true) if !waiting.forgives_restarts => (SETTLE_AFTER_RESTART, why),
-                _ => (SETTLE, why),
+            if restarts == 0 && !has_waited {
+                return None;
             }
+            let has_just_restarted = restarts > 0 && has_waited && !waiting.forgives_restarts;
+            (if has_just_restarted { SETTLE_AFTER_RESTART } else { SETTLE }, why)
         } else if health::is_custom(key) && may_have_old_status(live, waiting) {
             (SETTLE, "its status may be from before the change")
         } else {
@@ -285,6 +293,19 @@ impl<'a> Awaited<'a> {
         };
         let streak = self.streaks.note(&format!("ready after {restarts} restarts"), Instant::now());
         (streak.length() < length).then_some(why)
+    }
+
+    /// Notes the troubles of every new pod. Returns why the first that only waits for a node has none.
+    fn examine_new_pods(&mut self, api: &Api, pods: &Pods, waiting: &Waiting) -> Fallible<Option<String>> {
+        let mut first_wait_for_node = None;
+        for pod in &pods.new {
+            self.count_stops(pod, waiting);
+            let wait_for_node = self.examine(api, pod)?;
+            if first_wait_for_node.is_none() {
+                first_wait_for_node = wait_for_node;
+            }
+        }
+        Ok(first_wait_for_node)
     }
 
     fn count_stops(&mut self, pod: &Value, waiting: &Waiting) {
@@ -296,7 +317,7 @@ impl<'a> Awaited<'a> {
         let is_older = waiting.is_before(&pod["metadata"]["creationTimestamp"], Duration::ZERO);
         let is_looping =
             health::containers(pod).any(|container| container["state"]["waiting"]["reason"] == "CrashLoopBackOff");
-        let forgiven = if waiting.forgives_restarts || is_older && !is_looping { first } else { 0 };
+        let forgiven = if waiting.forgives_restarts || (is_older && !is_looping) { first } else { 0 };
         if health::stops(pod) > forgiven {
             self.stopped_pods.push(StoppedPod { pod: pod.clone(), forgiven });
         }
@@ -306,7 +327,7 @@ impl<'a> Awaited<'a> {
     fn examine(&mut self, api: &Api, pod: &Value) -> Fallible<Option<String>> {
         let (trouble, needs_room) = match health::pod_trouble(pod) {
             Some(PodTrouble::AwaitsNode(why)) => return Ok(Some(why)),
-            Some(PodTrouble::FitsNoNode(_)) if is_node_coming(&api.events(pod)?) => {
+            Some(PodTrouble::FitsNoNode(_)) if is_node_coming(&events::of_object(api, pod)?) => {
                 return Ok(Some("waits for the node that an autoscaler is adding".to_owned()));
             }
             Some(PodTrouble::FitsNoNode(trouble)) => (Some(trouble), true),
@@ -329,7 +350,7 @@ impl<'a> Awaited<'a> {
         if self.streaks.note(&format!("{} pending", name_of(pod)), Instant::now()).length() < SLOW_START {
             return Ok(None);
         }
-        let events = api.events(pod)?;
+        let events = events::of_object(api, pod)?;
         let Some(last) = events.last() else { return Ok(None) };
         let message = text(&last["message"]);
         let is_missing = last["reason"] == "FailedMount" && message.ends_with("not found");
@@ -373,7 +394,7 @@ pub fn is_claim_without_a_pod(api: &Api, live: &Value) -> Fallible<bool> {
     if !Key::of(live).is("PersistentVolumeClaim") {
         return Ok(false);
     }
-    Ok(api.events(live)?.last().is_some_and(|event| event["reason"] == "WaitForFirstConsumer"))
+    Ok(events::of_object(api, live)?.last().is_some_and(|event| event["reason"] == "WaitForFirstConsumer"))
 }
 
 /// These are the events of the Cluster Autoscaler and of Karpenter.
@@ -384,7 +405,8 @@ fn is_node_coming(events: &[Value]) -> bool {
 /// A StatefulSet waits for ever for a broken pod, even after its template has been put right. Lists
 /// the pods that may be such, each with how long it may just be restarting instead.
 fn stuck_pods<'a>(set: &'a Value, pods: &'a Pods) -> impl Iterator<Item = (&'a Value, Duration)> {
-    let (strategy, status) = (&set["spec"]["updateStrategy"], &set["status"]);
+    let strategy = &set["spec"]["updateStrategy"];
+    let status = &set["status"];
     let is_stuck = move |pod: &&Value| {
         let ordinal = text(&pod["metadata"]["name"]).rsplit('-').next().and_then(|number| number.parse().ok());
         strategy["type"] != "OnDelete"
@@ -406,15 +428,19 @@ fn stuck_pods<'a>(set: &'a Value, pods: &'a Pods) -> impl Iterator<Item = (&'a V
 
 /// A Job may be cleaned up the moment that it ends, and then only its events tell how.
 fn judge_vanished_job(api: &Api, key: &Key) -> Fallible<()> {
-    let mut events =
-        api.events_where(&key.namespace, &format!("involvedObject.kind=Job,involvedObject.name={}", key.name))?;
-    let last = events.last().map(|event| event["involvedObject"]["uid"].clone());
-    events.retain(|event| Some(&event["involvedObject"]["uid"]) == last.as_ref());
-    match events.iter().rfind(|event| event["type"] == "Warning") {
-        _ if events.iter().any(|event| event["reason"] == "Completed") => Ok(()),
-        Some(event) => Err(format!("{key} has failed, and been deleted: {}", text(&event["message"])).into()),
-        None => {
-            Err(format!("{key} was deleted before belay saw how it ended; raise its `ttlSecondsAfterFinished`").into())
-        }
+    let selector = format!("involvedObject.kind=Job,involvedObject.name={}", key.name);
+    let mut events = events::matching(api, &key.namespace, &selector)?;
+    // Earlier Jobs may have had the same name.
+    if let Some(last) = events.last() {
+        let uid = last["involvedObject"]["uid"].clone();
+        events.retain(|event| event["involvedObject"]["uid"] == uid);
     }
+    if events.iter().any(|event| event["reason"] == "Completed") {
+        return Ok(());
+    }
+    let message = match events.iter().rfind(|event| event["type"] == "Warning") {
+        Some(warning) => format!("{key} has failed, and been deleted: {}", text(&warning["message"])),
+        None => format!("{key} was deleted before belay saw how it ended; raise its `ttlSecondsAfterFinished`"),
+    };
+    Err(message.into())
 }

@@ -2,32 +2,39 @@
 
 mod awaited;
 mod definitions;
+mod deletion;
+mod events;
+mod evidence;
 mod progress_filter;
 mod streaks;
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 pub use self::awaited::is_claim_without_a_pod;
 use self::awaited::{Activity, Awaited, Others};
-use super::watch::Watch;
+pub use self::deletion::{await_deletion, await_pods_terminating};
+use super::watch::{self, Watch};
 use super::{Address, Api};
 use crate::base::time::{Time, format_duration};
 use crate::model::manifest::health::HealthChecks;
 use crate::model::manifest::{Key, pods, text};
 use crate::system::progress::{Fallible, Fault};
 
-const USUAL_PATIENCE: Duration = Duration::from_secs(300);
-/// Graces run out, and a watch may be down, so objects are read at least this often.
-const RECHECK: Duration = Duration::from_secs(1);
-/// While a busy controller works through a thousand objects, each is read only this often without an event.
-const RECHECKS_TO_SKIP: usize = 20;
+/// How long a wait without a limit of its own may go without progress.
+const PROGRESS_DEADLINE: Duration = Duration::from_secs(300);
+/// Grace periods run out, and a watch may be down, so objects are read at least this often.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// While a busy controller works through a thousand objects, each is read only once in this many intervals, unless
+/// there is an event.
+const POLLS_TO_SKIP: usize = 20;
 /// Events come in bursts.
-const GATHER: Duration = Duration::from_millis(100);
+const DEBOUNCE: Duration = Duration::from_millis(100);
 
+/// The options of a wait for health.
 #[derive(Clone, Default)]
 pub struct Waiting {
     /// `None` waits for as long as there is progress every five minutes.
@@ -38,9 +45,9 @@ pub struct Waiting {
     pub forgives_restarts: bool,
     /// When the change began. The earlier restarts of a pod that is older are not its doing either.
     pub began: Time,
-    /// Whether it may delete a StatefulSet's stuck pod.
+    /// Whether the wait may delete a StatefulSet's stuck pod.
     pub intervenes: bool,
-    /// Whether it ends early when newer work is ready to replace the release.
+    /// Whether the wait ends early when newer work is ready to replace the release.
     pub may_give_way: bool,
 }
 
@@ -61,146 +68,189 @@ impl Default for FailFast {
 }
 
 impl Waiting {
-    /// Tells whether a time of the server's is more than `by` before the change. It has whole seconds only.
-    pub(super) fn is_before(&self, timestamp: &Value, by: Duration) -> bool {
+    /// Tells whether a timestamp of the server's is more than `by` before the change. Those have whole seconds only.
+    fn is_before(&self, timestamp: &Value, by: Duration) -> bool {
         let margin = (by + Duration::from_secs(2)).as_millis() as i64;
         text(timestamp).parse::<jiff::Timestamp>().is_ok_and(|time| time.as_millisecond() + margin < self.began.0)
     }
 
+    /// Tells whether an object is of a kind that is waited for.
     fn awaits(&self, key: &Key) -> bool {
-        let kinds = ["PersistentVolumeClaim", "CustomResourceDefinition"];
-        pods::is_workload(key) && !key.is("CronJob")
-            || kinds.iter().any(|kind| key.is(kind))
+        (pods::is_workload(key) && !key.is("CronJob"))
+            || key.is("PersistentVolumeClaim")
+            || key.is("CustomResourceDefinition")
             || self.checks.applies_to(key)
     }
 }
 
-/// Picks the object that is most likely to be what the others wait for.
+/// Waits until all the objects are healthy. Fails as soon as one has failed, or the time is up.
+pub fn await_health(api: &Api, addresses: &[Address], waiting: Waiting) -> Fallible<()> {
+    warn_of_misspelt_checks(api, addresses, &waiting.checks);
+    let mut unready: Vec<Awaited> =
+        addresses.iter().filter(|address| waiting.awaits(&address.key)).map(Awaited::new).collect();
+    let start = Instant::now();
+    let mut last_progress = start;
+    let mut changes = Changes::new();
+    loop {
+        let count_before = unready.len();
+        unready = read_round(api, unready, &waiting)?;
+        let Some(worst) = likeliest_cause(&unready) else { return Ok(()) };
+
+        // A Job, or a pod that runs as a hook, is work under way, and not a matter of health.
+        let has_work = unready.iter().any(|object| object.address.key.is("Job") || object.address.key.is("Pod"));
+        if waiting.may_give_way && !has_work && api.observer.is_asked_to_give_way() {
+            return Err(Fault::GaveWay(format!("{} is not ready: {}", worst.address.key, worst.state)));
+        }
+
+        if unready.len() < count_before || unready.iter().any(|object| object.has_progressed) {
+            last_progress = Instant::now();
+        }
+        let has_timed_out = match waiting.limit {
+            Some(limit) => start.elapsed() > limit,
+            None => last_progress.elapsed() > PROGRESS_DEADLINE,
+        };
+        if has_timed_out {
+            let waited = format_duration(waiting.limit.unwrap_or(start.elapsed()), 2);
+            let description = describe_worst(api, &unready, &format!(" after {waited}"));
+            return Err(Fault::Other(description.unwrap_or_default()));
+        }
+
+        changes.subscribe(api, &unready)?;
+        changes.wait(|| {
+            unready.iter().all(Awaited::is_unseen)
+                && waiting.limit.is_none_or(|limit| start.elapsed() < limit)
+                && !api.observer.is_stopped()
+        });
+    }
+}
+
+/// Says how the objects stand, for a wait that has been cut short. Returns `None` if all are ready.
+pub fn describe_unready(api: &Api, addresses: &[Address], waiting: Waiting) -> Option<String> {
+    let waiting = Waiting { intervenes: false, ..waiting };
+    let mut unready = Vec::new();
+    for address in addresses.iter().filter(|address| waiting.awaits(&address.key)) {
+        let mut object = Awaited::new(address);
+        match object.read(api, &waiting) {
+            Ok(true) => continue,
+            Ok(false) => {}
+            Err(fault) => return Some(fault.to_string()),
+        }
+        if let Err(fault) = object.enforce_limits(api, &waiting, &Others::default()) {
+            return Some(fault.to_string());
+        }
+        // The step's time is up, so the rest are not read once there is something to tell.
+        let is_worth_telling = object.activity >= Activity::Progressing;
+        unready.push(object);
+        if is_worth_telling {
+            break;
+        }
+    }
+    describe_worst(api, &unready, "")
+}
+
+fn warn_of_misspelt_checks(api: &Api, addresses: &[Address], checks: &HealthChecks) {
+    for Address { key, .. } in addresses {
+        if let Some(check) = checks.near_miss(key) {
+            let kind = format!("{}.{}", key.kind, key.group);
+            api.observer.say(&format!("warning: the health check for `{check}` does not judge a {kind}"));
+        }
+    }
+}
+
+/// Reads each object once, and returns those that are still waited for.
+fn read_round<'a>(api: &Api, awaited: Vec<Awaited<'a>>, waiting: &Waiting) -> Fallible<Vec<Awaited<'a>>> {
+    let mut unready = Vec::new();
+    for mut object in awaited {
+        if !object.read(api, waiting)? {
+            unready.push(object);
+        }
+    }
+    // A troubled object excuses no other, or two crash loops would wait for each other.
+    let others = Others {
+        progressing: first_with_activity(&unready, &[Activity::Progressing, Activity::Settling]),
+        silent: first_with_activity(&unready, &[Activity::Silent]),
+    };
+    for object in &mut unready {
+        object.enforce_limits(api, waiting, &others)?;
+    }
+    Ok(unready)
+}
+
+fn first_with_activity<'a>(objects: &[Awaited<'a>], activities: &[Activity]) -> Option<&'a Key> {
+    let object = objects.iter().find(|object| activities.contains(&object.activity))?;
+    Some(&object.address.key)
+}
+
+/// Picks the object that is most likely to be what the others wait for. Of equals, it takes the first.
 fn likeliest_cause<'a, 'b>(unready: &'a [Awaited<'b>]) -> Option<&'a Awaited<'b>> {
     unready.iter().rev().max_by_key(|object| (object.activity, object.suspect.is_some()))
 }
 
-impl Api<'_> {
-    pub fn await_health(&self, addresses: &[Address], waiting: Waiting) -> Fallible<()> {
-        for Address { key, .. } in addresses {
-            if let Some(check) = waiting.checks.near_miss(key) {
-                let kind = format!("{}.{}", key.kind, key.group);
-                self.observer.say(&format!("warning: the health check for `{check}` does not judge a {kind}"));
-            }
-        }
-        let mut awaited =
-            Vec::from_iter(addresses.iter().filter(|address| waiting.awaits(&address.key)).map(Awaited::new));
-        let start = Instant::now();
-        let mut progressed = start;
-        let (bell, rung) = mpsc::sync_channel(1);
-        let mut watches = Vec::new();
-        loop {
-            let count = awaited.len();
-            awaited = self.read_round(awaited, &waiting)?;
-            let Some(worst) = likeliest_cause(&awaited) else { return Ok(()) };
-            // A Job, or a pod that runs as a hook, is work under way, and not a matter of health.
-            let has_work = awaited.iter().any(|object| object.address.key.is("Job") || object.address.key.is("Pod"));
-            if waiting.may_give_way && !has_work && self.observer.is_asked_to_give_way() {
-                return Err(Fault::GaveWay(format!("{} is not ready: {}", worst.address.key, worst.state)));
-            }
-            if awaited.len() < count || awaited.iter().any(|object| object.has_progressed) {
-                progressed = Instant::now();
-            }
-            if waiting.limit.map_or(progressed.elapsed() > USUAL_PATIENCE, |limit| start.elapsed() > limit) {
-                let waited = format_duration(waiting.limit.unwrap_or(start.elapsed()), 2);
-                return Err(Fault::Other(
-                    self.describe_worst(&awaited, &format!(" after {waited}")).unwrap_or_default(),
-                ));
-            }
-            if watches.is_empty() {
-                watches = self.watch_all(&awaited, &bell)?;
-            }
-            std::thread::sleep(GATHER);
-            let may_skip = || {
-                awaited.iter().all(Awaited::is_unseen)
-                    && watches.iter().all(|watch| watch.is_open())
-                    && !watches.is_empty()
-                    && waiting.limit.is_none_or(|limit| start.elapsed() < limit)
-                    && !self.observer.is_stopped()
-            };
-            let _ = (0..RECHECKS_TO_SKIP).find(|_| rung.recv_timeout(RECHECK).is_ok() || !may_skip());
-        }
+fn describe_worst(api: &Api, unready: &[Awaited], when: &str) -> Option<String> {
+    let worst = likeliest_cause(unready)?;
+    let mut message = format!("{} is not ready{when}: {}", worst.address.key, worst.state);
+    if let Some(pod) = &worst.suspect {
+        message.push_str(&evidence::report(api, pod));
+    }
+    if worst.activity == Activity::Silent {
+        message.push_str("; start its operator, or give its kind a `health_check` with `healthy: true`");
+    } else if worst.activity == Activity::Troubled
+        && let Some(other) = unready.iter().find(|object| object.activity == Activity::Progressing)
+    {
+        message.push_str(&format!("; nor is {}: {}", other.address.key, other.state));
+    }
+    Some(message)
+}
+
+/// Wakes a wait when one of its objects, or one of their pods, changes.
+struct Changes {
+    watches: Vec<Arc<Watch>>,
+    sender: SyncSender<()>,
+    receiver: Receiver<()>,
+}
+
+impl Changes {
+    fn new() -> Self {
+        let (sender, receiver) = mpsc::sync_channel(1);
+        Self { watches: Vec::new(), sender, receiver }
     }
 
-    /// Says how the objects stand, for a wait that has been cut short.
-    pub fn describe_unready(&self, addresses: &[Address], waiting: Waiting) -> Option<String> {
-        let waiting = Waiting { intervenes: false, ..waiting };
-        let mut unready = Vec::new();
-        for address in addresses.iter().filter(|address| waiting.awaits(&address.key)) {
-            let mut object = Awaited::new(address);
-            match object.read(self, &waiting) {
-                Ok(true) => continue,
-                Ok(false) => {}
-                Err(fault) => return Some(fault.to_string()),
-            }
-            if let Err(fault) = object.enforce_limits(self, &waiting, &Others::default()) {
-                return Some(fault.to_string());
-            }
-            // The step's time is up, so the rest are not read once there is something to tell.
-            let is_telling = object.activity >= Activity::Progressing;
-            unready.push(object);
-            if is_telling {
-                break;
-            }
+    /// Starts to watch the objects, unless that has been done.
+    fn subscribe(&mut self, api: &Api, objects: &[Awaited]) -> Fallible<()> {
+        if !self.watches.is_empty() {
+            return Ok(());
         }
-        self.describe_worst(&unready, "")
-    }
-
-    /// Reads each object once, and returns those that are still waited for.
-    fn read_round<'a>(&self, awaited: Vec<Awaited<'a>>, waiting: &Waiting) -> Fallible<Vec<Awaited<'a>>> {
-        let mut pending = Vec::new();
-        for mut object in awaited {
-            if !object.read(self, waiting)? {
-                pending.push(object);
-            }
-        }
-        // A troubled object excuses no other, or two crash loops would wait for each other.
-        let first_that_is = |activities: &[Activity]| {
-            let found = pending.iter().find(|object| activities.contains(&object.activity));
-            found.map(|object| object.address).map(|address| &address.key)
-        };
-        let others = Others {
-            progressing: first_that_is(&[Activity::Progressing, Activity::Settling]),
-            silent: first_that_is(&[Activity::Silent]),
-        };
-        for object in &mut pending {
-            object.enforce_limits(self, waiting, &others)?;
-        }
-        Ok(pending)
-    }
-
-    fn describe_worst(&self, unready: &[Awaited], when: &str) -> Option<String> {
-        let worst = likeliest_cause(unready)?;
-        let mut message = format!("{} is not ready{when}: {}", worst.address.key, worst.state);
-        if let Some(pod) = &worst.suspect {
-            message.push_str(&self.evidence(pod));
-        }
-        if worst.activity == Activity::Silent {
-            message.push_str("; start its operator, or give its kind a `health_check` with `healthy: true`");
-        } else if worst.activity == Activity::Troubled
-            && let Some(other) = unready.iter().find(|object| object.activity == Activity::Progressing)
-        {
-            message.push_str(&format!("; nor is {}: {}", other.address.key, other.state));
-        }
-        Some(message)
-    }
-
-    fn watch_all(&self, awaited: &[Awaited], bell: &SyncSender<()>) -> Fallible<Vec<Arc<Watch>>> {
-        let mut watches = Vec::new();
-        for object in awaited {
+        for object in objects {
             let key = &object.address.key;
-            let of_pods = pods::is_workload(key).then(|| Address::new("v1", "Pod", &key.namespace, ""));
             // A pod's name starts with its workload's, cut short if that is long.
             let prefix: String = key.name.chars().take(40).collect();
-            for kind in of_pods.iter().chain([object.address]) {
-                watches.extend(self.collection(kind)?.map(|url| self.connection().listen(url, &prefix, bell.clone())));
+            if pods::is_workload(key) {
+                self.watch(api, &Address::new("v1", "Pod", &key.namespace, ""), &prefix)?;
+            }
+            self.watch(api, object.address, &prefix)?;
+        }
+        Ok(())
+    }
+
+    fn watch(&mut self, api: &Api, kind: &Address, prefix: &str) -> Fallible<()> {
+        if let Some(url) = api.collection_url(kind)? {
+            self.watches.push(watch::listen(&api.connection(), url, prefix, self.sender.clone()));
+        }
+        Ok(())
+    }
+
+    /// Sleeps until there is an event or a poll is due. Polls are skipped while the watches work and `is_idle` holds.
+    fn wait(&self, is_idle: impl Fn() -> bool) {
+        std::thread::sleep(DEBOUNCE);
+        for _ in 0..POLLS_TO_SKIP {
+            let has_event = self.receiver.recv_timeout(POLL_INTERVAL).is_ok();
+            if has_event || !self.are_watches_open() || !is_idle() {
+                return;
             }
         }
-        Ok(watches)
+    }
+
+    fn are_watches_open(&self) -> bool {
+        !self.watches.is_empty() && self.watches.iter().all(|watch| watch.is_open())
     }
 }

@@ -1,4 +1,4 @@
-//! Times how long each thing that is seen of an object has held without a break.
+//! Times how long each observation about an object, such as "this pod is pending", has held without a break.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 /// The kubelet waits no longer than this between two tries.
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
 
+/// The streaks of one object, by name.
 #[derive(Default)]
 pub(super) struct Streaks {
     earlier: HashMap<String, Streak>,
     current: HashMap<String, Streak>,
 }
 
+/// A run of readings that all made the same observation.
 pub(super) struct Streak {
     began: Instant,
     excused_until: Instant,
@@ -24,6 +26,7 @@ impl Streaks {
         self.earlier = std::mem::take(&mut self.current);
     }
 
+    /// Continues the streak called `what`, or starts it.
     pub fn note(&mut self, what: &str, now: Instant) -> &mut Streak {
         let new = Streak { began: now, excused_until: now, last_seen: now };
         let streak = self.current.entry(what.to_owned()).or_insert(self.earlier.remove(what).unwrap_or(new));
@@ -37,12 +40,12 @@ impl Streaks {
 }
 
 impl Streak {
-    /// Says that there has been a good reason for it up to now.
+    /// Says that there has been a good reason for the streak up to now.
     pub fn excuse(&mut self) {
         self.excused_until = self.last_seen;
     }
 
-    /// Returns how long it has held since it was last excused.
+    /// Returns how long the streak has held since it was last excused.
     pub fn length(&self) -> Duration {
         self.last_seen - self.excused_until
     }
