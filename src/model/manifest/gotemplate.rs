@@ -8,11 +8,13 @@ use serde_json::Value;
 
 use super::{Read, sprig};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::stack::on_large_stack;
 
 const DEEPEST_INCLUDE: usize = 16;
 const LONGEST_RENDER: Duration = Duration::from_secs(10);
 /// What Go prints for a value that is not set, by itself and through `printf`.
-const MISSING: [&str; 2] = ["<no value>", "(<nil>)"];
+const UNSET_VALUES: [&str; 2] = ["<no value>", "(<nil>)"];
+const SET_THE_VALUE: &str = "set it in a values file, or write `| default`";
 
 thread_local! {
     /// The interpreter takes plain functions, so `include` finds the definitions here.
@@ -24,27 +26,17 @@ thread_local! {
 pub struct GoTemplates(pub Vec<(String, String)>);
 
 impl GoTemplates {
+    /// Renders one file. Printing a value that is not set is an error, as it would deploy `<no value>`.
     pub fn render(&self, file: &str, text: &str, data: &Value) -> Read<String> {
-        let rendered = crate::base::stack::on_large_stack(|| {
+        let rendered = on_large_stack(|| {
             DEFINITIONS.set(self.0.iter().filter(|(_, text)| text.contains("define")).cloned().collect());
             run(file, text, data)
         });
-        let rendered = rendered.flatten().map_err(|message| located(&message, file))?;
-        match rendered
-            .lines()
-            .find(|line| MISSING.iter().any(|sign| line.contains(sign)) && !line.trim_start().starts_with('#'))
-        {
-            None => Ok(rendered),
-            Some(line) => {
-                // The rest of the line may hold a secret.
-                let key = line.split_once(':').map_or("", |(key, _)| key).trim();
-                let number = text.lines().position(|line| line.trim().starts_with(key) && line.contains("{{"));
-                let at = Location { line: number.unwrap_or(0) + 1, ..Location::start_of(file) };
-                let what = if key.is_empty() { "this template".to_owned() } else { format!("`{key}`") };
-                let problem = Diagnostic::error(Code::Undefined, &at, format!("{what} reads a value that is not set"));
-                Err(problem.hint("set it in a values file, or write `| default`").into())
-            }
+        let rendered = rendered.flatten().map_err(|message| explain_failure(&message, file))?;
+        if let Some(line) = rendered.lines().find(|line| has_unset_value(line)) {
+            return Err(explain_unset_value(line, file, text).into());
         }
+        Ok(rendered)
     }
 }
 
@@ -56,8 +48,10 @@ pub(super) fn run(name: &str, text: &str, data: &Value) -> Result<String, String
     let mut template = Template::with_limits(Limits::DEFAULT.with_deadline(LONGEST_RENDER));
     template.name = name.to_owned();
     template.add_funcs(sprig::FUNCTIONS);
-    for (file, text) in DEFINITIONS.with_borrow(Clone::clone).into_iter().filter(|(file, _)| file != name) {
-        template.add_template(file, text).map_err(|error| error.to_string())?;
+    for (file, text) in DEFINITIONS.with_borrow(Clone::clone) {
+        if file != name {
+            template.add_template(file, text).map_err(|error| error.to_string())?;
+        }
     }
     template.parse(text).map_err(|error| error.to_string())?;
     DEPTH.set(DEPTH.get() + 1);
@@ -66,19 +60,35 @@ pub(super) fn run(name: &str, text: &str, data: &Value) -> Result<String, String
     rendered.map_err(|error| error.to_string())
 }
 
-/// Reads `template: FILE:LINE:COLUMN:LENGTH:MESSAGE`.
-fn located(message: &str, file: &str) -> Diagnostic {
-    let parts = message.strip_prefix("template: ").map(|rest| Vec::from_iter(rest.splitn(5, ':')));
-    let (at, message) = match parts.as_deref() {
-        Some([file, line, _, _, message]) if let Ok(line) = line.parse() => {
-            (Location { line, ..Location::start_of(file) }, *message)
-        }
-        _ => (Location::start_of(file), message),
-    };
+fn has_unset_value(line: &str) -> bool {
+    let is_comment = line.trim_start().starts_with('#');
+    !is_comment && UNSET_VALUES.iter().any(|sign| line.contains(sign))
+}
+
+/// Names the key of a rendered line, and guesses which line of the template printed it.
+fn explain_unset_value(rendered_line: &str, file: &str, template: &str) -> Diagnostic {
+    // The rest of the line may hold a secret.
+    let key = rendered_line.split_once(':').map_or("", |(key, _)| key).trim();
+    let index = template.lines().position(|line| line.trim().starts_with(key) && line.contains("{{"));
+    let at = Location { line: index.unwrap_or(0) + 1, ..Location::start_of(file) };
+    let what = if key.is_empty() { "this template".to_owned() } else { format!("`{key}`") };
+    Diagnostic::error(Code::Undefined, &at, format!("{what} reads a value that is not set")).hint(SET_THE_VALUE)
+}
+
+fn explain_failure(message: &str, file: &str) -> Diagnostic {
+    let (at, message) = split_location(message).unwrap_or_else(|| (Location::start_of(file), message));
     let message = message.split_whitespace().collect::<Vec<_>>().join(" ");
-    let hint = match message.contains("is not set") {
-        true => "set it in a values file, or write `| default`",
-        false => "with values files, manifests are Go templates; write a literal `{{` as {{ \"{{\" }}",
+    let hint = if message.contains("is not set") {
+        SET_THE_VALUE
+    } else {
+        "with values files, manifests are Go templates; write a literal `{{` as {{ \"{{\" }}"
     };
     Diagnostic::error(Code::Syntax, &at, format!("the Go template fails: {message}")).hint(hint)
+}
+
+/// Reads the interpreter's `template: FILE:LINE:COLUMN:LENGTH:MESSAGE`.
+fn split_location(message: &str) -> Option<(Location, &str)> {
+    let parts: Vec<&str> = message.strip_prefix("template: ")?.splitn(5, ':').collect();
+    let [file, line, _, _, message] = parts[..] else { return None };
+    Some((Location { line: line.parse().ok()?, ..Location::start_of(file) }, message))
 }
