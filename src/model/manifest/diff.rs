@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{CONFIG_HASH, Key, OWNER, Object, SECRET_FIELDS, text};
+use super::{CONFIG_HASH, Key, OWNER, Object, SECRET_FIELDS, WRITTEN_BY, json, text};
 use crate::base::expr::HIDDEN;
 use crate::base::yaml;
-use schemars::JsonSchema;
 
-/// These say how an object got there, not what it is.
+/// These annotations say how an object got there, not what it is.
 const BOOKKEEPING: [&str; 7] = [
     "kubectl.kubernetes.io/last-applied-configuration",
     "deployment.kubernetes.io/revision",
@@ -18,10 +18,10 @@ const BOOKKEEPING: [&str; 7] = [
     OWNER,
     CONFIG_HASH,
     SECRET_FIELDS,
-    super::WRITTEN_BY,
+    WRITTEN_BY,
 ];
 
-/// Both sides are safe to show. One is null where the object is absent.
+/// Two forms of one object, both safe to show. A side is null where the object is absent.
 #[derive(Clone, Debug)]
 pub struct Difference {
     pub key: Key,
@@ -42,49 +42,56 @@ pub struct Drifted {
 
 /// Visits each scalar with its path. Items that have names go by those, as in `env[PORT].value`.
 pub fn visit_leaves(value: &mut Value, path: &str, visit: &mut impl FnMut(&str, &mut Value)) {
-    visit_ends(value, path, &mut |path, end| {
-        if !end.is_null() && !end.is_object() {
-            visit(path, end);
+    visit_terminals(value, path, &mut |path, terminal| {
+        if !terminal.is_null() && !terminal.is_object() {
+            visit(path, terminal);
         }
     });
 }
 
 /// Visits each scalar, null and empty map.
-fn visit_ends(value: &mut Value, path: &str, visit: &mut impl FnMut(&str, &mut Value)) {
+fn visit_terminals(value: &mut Value, path: &str, visit: &mut impl FnMut(&str, &mut Value)) {
     match value {
         Value::Object(entries) if !entries.is_empty() => {
             let dot = if path.is_empty() { "" } else { "." };
-            entries.iter_mut().for_each(|(key, inner)| visit_ends(inner, &format!("{path}{dot}{key}"), visit));
-        }
-        Value::Array(items) => {
-            let names = BTreeSet::from_iter(items.iter().filter_map(|item| item["name"].as_str()));
-            let is_named = names.len() == items.len();
-            for (index, item) in items.iter_mut().enumerate() {
-                let label = if is_named { text(&item["name"]).to_owned() } else { index.to_string() };
-                visit_ends(item, &format!("{path}[{label}]"), visit);
+            for (key, inner) in entries {
+                visit_terminals(inner, &format!("{path}{dot}{key}"), visit);
             }
         }
-        end => visit(path, end),
+        Value::Array(items) => {
+            let names: BTreeSet<&str> = items.iter().filter_map(|item| item["name"].as_str()).collect();
+            let has_unique_names = names.len() == items.len();
+            for (index, item) in items.iter_mut().enumerate() {
+                let label = if has_unique_names { text(&item["name"]).to_owned() } else { index.to_string() };
+                visit_terminals(item, &format!("{path}[{label}]"), visit);
+            }
+        }
+        terminal => visit(path, terminal),
     }
 }
 
 /// Lists what is compared. An empty map counts: a NetworkPolicy's `egress: [{}]` allows everything.
-fn ends(value: &Value) -> BTreeMap<String, Value> {
+fn terminals(value: &Value) -> BTreeMap<String, Value> {
     let mut found = BTreeMap::new();
-    visit_ends(&mut value.clone(), "", &mut |path, end| drop(found.insert(path.to_owned(), end.take())));
+    visit_terminals(&mut value.clone(), "", &mut |path, terminal| {
+        found.insert(path.to_owned(), terminal.take());
+    });
     found
 }
 
+/// Lists each scalar by its path.
 pub fn leaves(value: &Value) -> BTreeMap<String, Value> {
     let mut found = BTreeMap::new();
-    visit_leaves(&mut value.clone(), "", &mut |path, leaf| drop(found.insert(path.to_owned(), leaf.take())));
+    visit_leaves(&mut value.clone(), "", &mut |path, leaf| {
+        found.insert(path.to_owned(), leaf.take());
+    });
     found
 }
 
 /// Leaves out the status, and all metadata but the name, namespace, labels and annotations.
 pub fn meaning(object: &Value) -> Value {
     let mut object = object.clone();
-    object.as_object_mut().map(|fields| fields.remove("status"));
+    json::remove(&mut object, "status");
     if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
         if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
             annotations.retain(|name, _| !BOOKKEEPING.contains(&name.as_str()));
@@ -108,51 +115,43 @@ pub fn shown(object: &Object) -> Value {
 }
 
 impl Difference {
-    /// A secret that has changed gets a different mask on each side.
+    /// Masks the secrets on both sides. A secret that has changed gets a different mask on each.
     pub fn new(key: Key, before: &Value, after: &Value, secret_fields: &[String]) -> Self {
-        let noted = |object: &Value| {
-            serde_json::from_str::<Vec<String>>(text(&object["metadata"]["annotations"][SECRET_FIELDS]))
-                .unwrap_or_default()
+        let secrets = SecretFields {
+            is_secret_object: key.is("Secret"),
+            paths: [secret_fields, &noted_secret_fields(before), &noted_secret_fields(after)].concat(),
         };
-        let secret_fields = [secret_fields, &noted(before), &noted(after)].concat();
-        // A list of arguments may have shifted, so one secret item hides them all.
-        let list_of = |path: &str| path.strip_suffix(']').and_then(|rest| Some(rest.rsplit_once('[')?.0.to_owned()));
-        let is_secret = |path: &str| {
-            key.is("Secret") && (path.starts_with("data.") || path.starts_with("stringData."))
-                || secret_fields
-                    .iter()
-                    .any(|secret| secret == path || list_of(path).is_some_and(|list| list_of(secret) == Some(list)))
-        };
-        let (mut before, mut after) = (meaning(before), meaning(after));
-        let (old, new) = (leaves(&before), leaves(&after));
-        for (side, other, label) in [(&mut before, &new, "before"), (&mut after, &old, "after")] {
-            visit_leaves(side, "", &mut |path, leaf| {
-                if is_secret(path) {
-                    let differs = other.get(path).is_some_and(|theirs| theirs != leaf);
-                    *leaf = if differs { format!("{HIDDEN} ({label})") } else { HIDDEN.to_owned() }.into();
-                }
-            });
-        }
+        let mut before = meaning(before);
+        let mut after = meaning(after);
+        let leaves_before = leaves(&before);
+        let leaves_after = leaves(&after);
+        secrets.mask(&mut before, &leaves_after, "before");
+        secrets.mask(&mut after, &leaves_before, "after");
         Self { key, before, after }
     }
 
-    /// Compares two renders.
+    /// Compares two renders, and lists the objects that differ in the order in which they are applied.
     pub fn between(before: &[Object], after: &[Object]) -> Vec<Self> {
-        let keys = BTreeSet::from_iter(before.iter().chain(after).map(|object| (object.key().order(), object.key())));
-        let differences = keys.into_iter().map(|(_, key)| {
-            let sides = [before, after].map(|side| side.iter().find(|object| object.key() == key));
-            let secret_fields = Vec::from_iter(sides.iter().flatten().flat_map(|object| object.secret_fields.clone()));
-            let [before, after] = sides.map(|side| side.map_or(&Value::Null, |object| &object.body));
-            Self::new(key, before, after, &secret_fields)
-        });
-        differences.filter(|difference| !difference.is_empty()).collect()
+        let keys: BTreeSet<_> = before.iter().chain(after).map(|object| (object.key().order(), object.key())).collect();
+        let mut differences = Vec::new();
+        for (_, key) in keys {
+            let old = before.iter().find(|object| object.key() == key);
+            let new = after.iter().find(|object| object.key() == key);
+            let secret_fields: Vec<String> =
+                old.into_iter().chain(new).flat_map(|object| object.secret_fields.clone()).collect();
+            let difference = Self::new(key, body_or_null(old), body_or_null(new), &secret_fields);
+            if !difference.is_empty() {
+                differences.push(difference);
+            }
+        }
+        differences
     }
 
     pub fn is_empty(&self) -> bool {
-        ends(&self.before) == ends(&self.after)
+        terminals(&self.before) == terminals(&self.after)
     }
 
-    /// Takes `before` as what is in the cluster.
+    /// Lists the fields that differ, taking `before` as what is in the cluster.
     pub fn drifted(&self) -> Vec<Drifted> {
         let drifted = |field, expected, actual| Drifted {
             object: self.key.to_string(),
@@ -165,27 +164,78 @@ impl Difference {
             return vec![drifted(None, Value::Null, Value::Null)];
         }
         // An operator that writes its resource back may drop the empty maps, and means nothing by it.
-        let compared = if self.key.is_built_in() { ends } else { leaves };
-        let actual = compared(&self.before);
-        let expected = compared(&self.after);
-        let paths = BTreeSet::from_iter(actual.keys().chain(expected.keys()));
-        let value = |side: &BTreeMap<String, Value>, path: &str| side.get(path).cloned().unwrap_or_default();
-        // A map that has gained or lost its fields is told of by those.
-        let has_fields =
-            |path: &str| paths.iter().any(|other| other.strip_prefix(path).is_some_and(|rest| rest.starts_with('.')));
-        let differing =
-            paths.iter().copied().filter(|path| value(&actual, path) != value(&expected, path) && !has_fields(path));
-        differing.map(|path| drifted(Some(path.clone()), value(&expected, path), value(&actual, path))).collect()
+        let fields_of = if self.key.is_built_in() { terminals } else { leaves };
+        let actual_fields = fields_of(&self.before);
+        let expected_fields = fields_of(&self.after);
+        let paths: BTreeSet<&String> = actual_fields.keys().chain(expected_fields.keys()).collect();
+
+        let mut found = Vec::new();
+        for &path in &paths {
+            let actual = actual_fields.get(path).unwrap_or(&Value::Null);
+            let expected = expected_fields.get(path).unwrap_or(&Value::Null);
+            // If an empty map has gained fields, or lost them, only those fields are reported.
+            if actual != expected && !paths.iter().any(|other| is_inside(other, path)) {
+                found.push(drifted(Some(path.clone()), expected.clone(), actual.clone()));
+            }
+        }
+        found
     }
 
     /// Writes a unified diff. `sides` names what is compared, such as `live` and `rendered`.
     pub fn unified(&self, sides: [&str; 2]) -> String {
-        let [before, after] =
-            [&self.before, &self.after].map(|side| if side.is_null() { String::new() } else { yaml::emit(side) });
+        let as_yaml = |side: &Value| if side.is_null() { String::new() } else { yaml::emit(side) };
+        let before = as_yaml(&self.before);
+        let after = as_yaml(&self.after);
         let slash = if self.key.namespace.is_empty() { "" } else { "/" };
         let [old, new] = sides.map(|side| format!("{}{slash}{} ({side})", self.key.namespace, self.key));
         similar::TextDiff::from_lines(&before, &after).unified_diff().header(&old, &new).to_string()
     }
+}
+
+fn body_or_null(object: Option<&Object>) -> &Value {
+    object.map_or(&Value::Null, |object| &object.body)
+}
+
+fn is_inside(path: &str, map: &str) -> bool {
+    path.strip_prefix(map).is_some_and(|rest| rest.starts_with('.'))
+}
+
+/// The fields of one object that must not be shown.
+struct SecretFields {
+    /// Whether the object is a Secret, all of whose data is hidden.
+    is_secret_object: bool,
+    paths: Vec<String>,
+}
+
+impl SecretFields {
+    fn contains(&self, path: &str) -> bool {
+        if self.is_secret_object && (path.starts_with("data.") || path.starts_with("stringData.")) {
+            return true;
+        }
+        // A list of arguments may have shifted, so one secret item hides them all.
+        let list = list_of(path);
+        self.paths.iter().any(|secret| secret == path || (list.is_some() && list_of(secret) == list))
+    }
+
+    /// Hides the secrets of one side. Where the other side has another value, the mask says which side this is.
+    fn mask(&self, side: &mut Value, other_side: &BTreeMap<String, Value>, label: &str) {
+        visit_leaves(side, "", &mut |path, leaf| {
+            if self.contains(path) {
+                let has_changed = other_side.get(path).is_some_and(|other| other != leaf);
+                *leaf = if has_changed { format!("{HIDDEN} ({label})").into() } else { HIDDEN.into() };
+            }
+        });
+    }
+}
+
+/// Returns `args` for `args[2]`, and `None` for a path that is no item of a list.
+fn list_of(path: &str) -> Option<&str> {
+    let (list, _) = path.strip_suffix(']')?.rsplit_once('[')?;
+    Some(list)
+}
+
+fn noted_secret_fields(object: &Value) -> Vec<String> {
+    serde_json::from_str(text(&object["metadata"]["annotations"][SECRET_FIELDS])).unwrap_or_default()
 }
 
 impl std::fmt::Display for Drifted {
@@ -205,8 +255,9 @@ mod tests {
     use super::*;
 
     fn drift(actual: Value, expected: Value) -> Vec<String> {
-        let [actual, expected] =
-            [actual, expected].map(|spec| json!({"kind": "A", "metadata": {"name": "a"}, "spec": spec}));
+        let object = |spec: Value| json!({"kind": "A", "metadata": {"name": "a"}, "spec": spec});
+        let actual = object(actual);
+        let expected = object(expected);
         let difference = Difference::new(Key::of(&actual), &actual, &expected, &[]);
         difference.drifted().iter().map(ToString::to_string).collect()
     }

@@ -1,6 +1,6 @@
 //! Reads the annotations with which Helm and Argo CD order a deployment: hooks and waves.
 
-use super::{Object, pods};
+use super::{Key, Object, pods};
 
 const HELM_HOOK: &str = "helm.sh/hook";
 const HELM_WEIGHT: &str = "helm.sh/hook-weight";
@@ -64,23 +64,26 @@ pub struct Hook<'a> {
     pub object: &'a Object,
 }
 
+/// Splits an annotation that is a list with commas.
 fn words<'a>(object: &'a Object, annotation: &str) -> impl Iterator<Item = &'a str> + use<'a> {
     object.annotation(annotation).split(',').map(str::trim).filter(|word| !word.is_empty())
 }
 
 impl<'a> Hook<'a> {
+    /// Returns `None` for an ordinary object.
     pub fn of(object: &'a Object) -> Option<Self> {
-        // Helm 2 put CRDs in this way, and they must be kept up like any other.
+        // Helm 2 installed CRDs by the hook `crd-install`. Those must be kept up like any other object.
         let is_helms = words(object, HELM_HOOK).any(|word| word != "crd-install");
-        (is_helms || words(object, ARGO_HOOK).next().is_some()).then_some(Self { object })
+        let hook = Self { object };
+        if is_helms || hook.is_argos() { Some(hook) } else { None }
     }
 
-    /// Argo CD's annotation wins on an object that has both.
+    /// Tells whether it is a hook of Argo CD's, whose annotation wins on an object that has both.
     pub fn is_argos(self) -> bool {
         words(self.object, ARGO_HOOK).next().is_some()
     }
 
-    /// Returns the word by which it asks to run at that moment, if it does.
+    /// Returns the word, such as `PreSync`, by which the hook asks to run at a moment, if it does.
     pub fn name_for(self, moment: Moment) -> Option<&'static str> {
         if matches!(moment, Moment::InWave(wave) if wave != self.order()) {
             return None;
@@ -93,45 +96,54 @@ impl<'a> Hook<'a> {
         words(self.object, annotation).any(|word| word.eq_ignore_ascii_case(name)).then_some(name)
     }
 
-    /// Tells whether it runs in a deployment that goes well.
+    /// Tells whether the hook runs in a deployment that goes well.
     pub fn is_of_deployment(self) -> bool {
         let moments =
             [Moment::BeforeApplying, Moment::InWave(self.order()), Moment::AfterApplying, Moment::AfterHealth];
         moments.into_iter().any(|moment| self.name_for(moment).is_some())
     }
 
-    /// Its wave or weight.
+    /// Returns the hook's wave, or else its weight.
     pub fn order(self) -> i64 {
         let number = |annotation| self.object.annotation(annotation).trim().parse().ok();
-        let own = if self.is_argos() { number(ARGO_WAVE) } else { None };
-        own.or(number(HELM_WEIGHT)).unwrap_or(0)
+        let wave = if self.is_argos() { number(ARGO_WAVE) } else { None };
+        wave.or(number(HELM_WEIGHT)).unwrap_or(0)
     }
 
-    /// Tells whether it does some work and ends, unlike the account or the settings that such a hook needs.
+    /// Tells whether the hook does some work and ends, unlike the account or the settings that such a hook needs.
     pub fn is_task(self) -> bool {
         self.object.is("Job") || self.object.is("Pod")
     }
 
-    /// A task that is there already would not run again.
+    /// Tells whether the object of an earlier run is deleted before the hook is made.
     pub fn is_deleted_first(self) -> bool {
-        let names_none = words(self.object, HELM_POLICY).chain(words(self.object, ARGO_POLICY)).next().is_none();
-        self.is_task() || (names_none || self.has_policy("beforehookcreation")) && !self.object.key().holds_data()
+        // A task that is there already would not run again.
+        if self.is_task() {
+            return true;
+        }
+        let has_default_policy = self.delete_policies().next().is_none();
+        (has_default_policy || self.has_policy("beforehookcreation")) && !self.object.key().holds_data()
     }
 
+    /// Tells whether the hook's object is deleted once it has succeeded, or failed.
     pub fn is_deleted_after(self, has_succeeded: bool) -> bool {
-        self.has_policy(if has_succeeded { "hooksucceeded" } else { "hookfailed" }) && !self.object.key().holds_data()
+        let policy = if has_succeeded { "hooksucceeded" } else { "hookfailed" };
+        self.has_policy(policy) && !self.object.key().holds_data()
     }
 
     /// The two tools spell the same policies `hook-failed` and `HookFailed`.
     fn has_policy(self, policy: &str) -> bool {
-        let mut named = words(self.object, HELM_POLICY).chain(words(self.object, ARGO_POLICY));
-        named.any(|word| word.replace('-', "").eq_ignore_ascii_case(policy))
+        self.delete_policies().any(|word| word.replace('-', "").eq_ignore_ascii_case(policy))
+    }
+
+    fn delete_policies(self) -> impl Iterator<Item = &'a str> {
+        words(self.object, HELM_POLICY).chain(words(self.object, ARGO_POLICY))
     }
 }
 
 /// Lists the hooks that run at a moment, in their order. What a task needs comes before the tasks of its wave.
 pub fn due(hooks: &[Object], moment: Moment) -> Vec<Hook<'_>> {
-    let mut due = Vec::from_iter(hooks.iter().filter_map(Hook::of).filter(|hook| hook.name_for(moment).is_some()));
+    let mut due: Vec<Hook> = hooks.iter().filter_map(Hook::of).filter(|hook| hook.name_for(moment).is_some()).collect();
     due.sort_by_key(|hook| (hook.order(), hook.is_task(), hook.object.name()));
     due
 }
@@ -151,7 +163,8 @@ pub fn lasting_configuration<'a>(hooks: &[Object], objects: impl IntoIterator<It
         return renewed;
     }
     let workloads = objects.into_iter().filter(|object| pods::rolls(&object.key()));
-    let read = Vec::from_iter(workloads.flat_map(|workload| pods::configuration(workload, &renewed)).map(Object::key));
+    let read: Vec<Key> =
+        workloads.flat_map(|workload| pods::configuration(workload, &renewed)).map(Object::key).collect();
     renewed.retain(|object| read.contains(&object.key()));
     renewed
 }
@@ -170,10 +183,12 @@ pub fn check_annotations(object: &Object) -> Result<(), String> {
     if !wave.is_empty() && wave.parse::<i32>().is_err() {
         return refuse(format!("`{ARGO_WAVE}` is `{wave}`; give it a whole number in quotes, such as \"-1\""));
     }
-    match words(object, ARGO_HOOK).find(|word| !ARGO_PHASES.iter().any(|phase| phase.eq_ignore_ascii_case(word))) {
-        Some(word) => refuse(format!("`{word}` is no hook of Argo CD's; use one of {}", ARGO_PHASES.join(", "))),
-        None => Ok(()),
+    for word in words(object, ARGO_HOOK) {
+        if !ARGO_PHASES.iter().any(|phase| phase.eq_ignore_ascii_case(word)) {
+            return refuse(format!("`{word}` is no hook of Argo CD's; use one of {}", ARGO_PHASES.join(", ")));
+        }
     }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -198,10 +213,12 @@ mod tests {
             object("Pod", "test", json!({HELM_HOOK: "test"})),
         ];
         let names_in = |hooks: &[Object], moment| {
-            Vec::from_iter(due(hooks, moment).iter().map(|hook| hook.object.name().to_owned()))
+            due(hooks, moment).iter().map(|hook| hook.object.name().to_owned()).collect::<Vec<_>>()
         };
         assert_eq!(names_in(&hooks, Moment::BeforeApplying), ["backup", "z-account", "a-migrate", "warm"]);
-        hooks.iter_mut().for_each(|hook| hook.is_installing = Some(true));
+        for hook in &mut hooks {
+            hook.is_installing = Some(true);
+        }
         let names = |moment| names_in(&hooks, moment);
         assert_eq!(names(Moment::BeforeApplying), ["z-account", "a-migrate", "warm"]);
         assert_eq!(names(Moment::InWave(2)), ["both"]);

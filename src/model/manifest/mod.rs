@@ -2,11 +2,15 @@
 //!
 //! Nothing here talks to a cluster or runs a program.
 
+mod backends;
 pub mod diff;
+mod disguise;
 pub mod fields;
 mod gotemplate;
 pub mod health;
 pub mod hooks;
+mod json;
+mod key;
 mod normalize;
 mod notes;
 mod object;
@@ -14,15 +18,19 @@ pub mod pods;
 mod read;
 pub mod reroute;
 pub mod routes;
+mod scalars;
 mod sprig;
 #[cfg(test)]
 mod tests;
 pub mod variants;
 
+pub use disguise::Disguise;
 pub use gotemplate::GoTemplates;
+pub use json::{array, entries, merge, put, shape, text};
+pub use key::Key;
 pub use notes::{Form, Notes, is_manifest_file};
-pub use object::{Key, Object, array, entries, put, text};
-pub use read::{Dialect, Disguise, Reader, merge, shape};
+pub use object::Object;
+pub use read::{Dialect, Reader};
 
 use crate::base::diagnostic::Diagnostic;
 
@@ -36,6 +44,7 @@ pub const PRUNE: &str = "belay/prune";
 pub const RECREATE: &str = "belay/recreate";
 /// Names the chart and the version that last wrote a CRD from `crds/`.
 pub const WRITTEN_BY: &str = "belay/chart";
+/// A hash of the ConfigMaps and Secrets that a workload reads, so that a change to those restarts its pods.
 pub const CONFIG_HASH: &str = "belay/config-hash";
 /// Lists the fields that were made from secrets, so that they stay hidden after the secret has changed.
 pub const SECRET_FIELDS: &str = "belay/secret-fields";

@@ -11,6 +11,7 @@ use crate::model::entities::ManifestKind;
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 const CHART: &str = "Chart.yaml";
 
+/// The expressions in one file, and the other files that it may refer to.
 #[derive(Debug, Default)]
 pub struct Notes {
     pub expressions: Vec<Template>,
@@ -19,6 +20,7 @@ pub struct Notes {
 }
 
 impl Notes {
+    /// Tells whether a file can refer to others, as a Chart.yaml and a kustomization can.
     pub fn may_link(path: &Path) -> bool {
         path.file_name().is_some_and(|name| name == CHART) || Self::is_kustomization(path)
     }
@@ -28,41 +30,69 @@ impl Notes {
     }
 
     pub fn read(path: &Path, bytes: &[u8]) -> Self {
-        let (file, (text, _)) = (path_text(path), yaml::decode(bytes));
+        let file = path_text(path);
+        let (text, _) = yaml::decode(bytes);
         let expressions = Embedded::new(&text, &Location::start_of(&file), Spelling::Both).templates();
-        let mut words = Vec::new();
-        let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        if Self::may_link(path) {
-            let parsed = yaml::parse(&file.into(), &text);
-            parsed.iter().flat_map(|parsed| &parsed.root).for_each(|root| scalars(root, &mut words));
+        let links = if Self::may_link(path) { links_in(path, &text) } else { Vec::new() };
+        Self { expressions, links }
+    }
+}
+
+/// Takes every scalar for a path, which covers each field that Kustomize has or will have. Those that name no file
+/// cost nothing.
+fn links_in(path: &Path, text: &str) -> Vec<PathBuf> {
+    let mut scalars = Vec::new();
+    for document in yaml::parse(&path_text(path).into(), text) {
+        if let Some(root) = &document.root {
+            collect_scalars(root, &mut scalars);
         }
-        // Taking every scalar covers each field that Kustomize has or will have. Those that name
-        // no file cost nothing. A generator's file may be written `key=path`.
-        let paths = words.iter().filter_map(|word| match name {
-            CHART => word.strip_prefix("file://"),
-            _ => word.rsplit('=').next(),
-        });
-        let folder = path.parent().unwrap_or(path);
-        Self { expressions, links: paths.filter_map(|link| resolve(folder, link)).filter(|to| to != folder).collect() }
     }
+    let is_chart = path.file_name().is_some_and(|name| name == CHART);
+    let folder = path.parent().unwrap_or(path);
+    let mut links = Vec::new();
+    for scalar in &scalars {
+        // A chart's local dependency is written `file://path`, and a generator's file may be written `key=path`.
+        let written = if is_chart { scalar.strip_prefix("file://") } else { scalar.rsplit('=').next() };
+        if let Some(written) = written
+            && let Some(link) = resolve(folder, written)
+            && link != folder
+        {
+            links.push(link);
+        }
+    }
+    links
 }
 
-fn scalars(node: &Node, found: &mut Vec<String>) {
+fn collect_scalars(node: &Node, found: &mut Vec<String>) {
     match &node.value {
+        yaml::Value::Null => {}
         yaml::Value::Scalar { text, .. } => found.push(text.clone()),
-        yaml::Value::List(items) => items.iter().for_each(|item| scalars(item, found)),
-        _ => node.pairs().iter().for_each(|pair| scalars(&pair.value, found)),
+        yaml::Value::List(items) => {
+            for item in items {
+                collect_scalars(item, found);
+            }
+        }
+        yaml::Value::Map(pairs) => {
+            for pair in pairs {
+                collect_scalars(&pair.value, found);
+            }
+        }
     }
 }
 
+/// Returns `None` for a link that is absolute, or leads out of the repository.
 fn resolve(folder: &Path, link: &str) -> Option<PathBuf> {
     let mut path = folder.to_owned();
     for part in Path::new(link).components() {
         match part {
             Component::Normal(name) => path.push(name),
             Component::CurDir => {}
-            Component::ParentDir if path.pop() => {}
-            _ => return None,
+            Component::ParentDir => {
+                if !path.pop() {
+                    return None;
+                }
+            }
+            Component::RootDir | Component::Prefix(_) => return None,
         }
     }
     Some(path)
@@ -84,18 +114,24 @@ pub enum Form {
 impl Form {
     /// A folder with a Chart.yaml or a kustomization needs no `type` to say so.
     pub fn of(kind: ManifestKind, base: &Path, files: &Files) -> Self {
-        let marked = |names: &[&str]| {
-            let is_named = base.file_name().is_some_and(|name| names.iter().any(|known| name == *known));
-            let folder = if is_named { base.parent().unwrap_or(base) } else { base };
-            names.iter().any(|name| files.contains_key(&folder.join(name))).then(|| folder.to_owned())
-        };
-        match (kind, marked(&[CHART]), marked(&KUSTOMIZATIONS)) {
-            _ if files.is_empty() => Self::Files,
-            (ManifestKind::HelmChart, folder, _) => Self::Chart(folder.unwrap_or_else(|| base.into())),
-            (ManifestKind::Kustomize, _, folder) => Self::Kustomization(folder.unwrap_or_else(|| base.into())),
-            (_, Some(folder), _) => Self::Chart(folder),
-            (_, _, Some(folder)) => Self::Kustomization(folder),
+        if files.is_empty() {
+            return Self::Files;
+        }
+        let chart = folder_with(&[CHART], base, files);
+        let kustomization = folder_with(&KUSTOMIZATIONS, base, files);
+        match (kind, chart, kustomization) {
+            (ManifestKind::HelmChart, folder, _) => Self::Chart(folder.unwrap_or(base).into()),
+            (ManifestKind::Kustomize, _, folder) => Self::Kustomization(folder.unwrap_or(base).into()),
+            (_, Some(folder), _) => Self::Chart(folder.into()),
+            (_, _, Some(folder)) => Self::Kustomization(folder.into()),
             _ => Self::Files,
         }
     }
+}
+
+/// Returns the folder at `base` if it has a file with one of the names. `base` may also be that file itself.
+fn folder_with<'a>(names: &[&str], base: &'a Path, files: &Files) -> Option<&'a Path> {
+    let is_the_file = base.file_name().is_some_and(|name| names.iter().any(|known| name == *known));
+    let folder = if is_the_file { base.parent().unwrap_or(base) } else { base };
+    names.iter().any(|name| files.contains_key(&folder.join(name))).then_some(folder)
 }

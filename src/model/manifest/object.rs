@@ -1,91 +1,34 @@
-//! One object, and what identifies it.
+//! One Kubernetes object, with where it came from.
 
-use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::RECREATE;
+use super::{Key, RECREATE, json, put, text};
 use crate::base::yaml::{self, Node};
 use crate::model::entities::{FieldPath, IgnoredField};
 
+/// A rendered manifest.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Object {
     pub body: Value,
-    /// The file that it came from.
+    /// The file that the object came from.
     pub file: String,
     /// The paths of the fields that were made from secrets.
     pub secret_fields: Vec<String>,
     /// The fields that keep their live values once the object exists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignored_fields: Vec<FieldPath>,
-    /// As it was written, unless a template or a program made it.
+    /// The YAML as it was written, unless a template or a program made the object.
     #[serde(skip)]
     pub written: Option<Arc<Node>>,
-    /// The git connector whose repository it came from, if that holds it to the target's namespace.
+    /// The git connector whose repository the object came from, if that confines it to the target's namespace.
     #[serde(skip)]
     pub confined_by: Option<String>,
-    /// For a hook, whether what it belongs to is being installed rather than upgraded, once that is known.
+    /// For a hook, whether its chart or service is being installed rather than upgraded, once that is known.
     #[serde(skip)]
     pub is_installing: Option<bool>,
-}
-
-/// An object is the same in every version of its API.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Key {
-    /// Empty for an object that belongs to the whole cluster.
-    pub namespace: String,
-    pub group: String,
-    pub kind: String,
-    pub name: String,
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.kind, self.name)
-    }
-}
-
-impl Key {
-    pub fn of(body: &Value) -> Self {
-        Self {
-            namespace: text(&body["metadata"]["namespace"]).to_owned(),
-            group: text(&body["apiVersion"]).rsplit_once('/').map_or("", |(group, _)| group).to_owned(),
-            kind: text(&body["kind"]).to_owned(),
-            name: text(&body["metadata"]["name"]).to_owned(),
-        }
-    }
-
-    /// Another group's kind of the same name, such as Knative's Service, is no such thing.
-    pub fn is(&self, kind: &str) -> bool {
-        self.kind == kind && self.is_built_in()
-    }
-
-    /// Tells whether its kind is defined by Kubernetes itself, as far as its group says.
-    pub fn is_built_in(&self) -> bool {
-        !self.group.contains('.') || self.group.ends_with(".k8s.io")
-    }
-
-    /// Tells whether deleting it would delete data, or other objects, with it.
-    pub fn holds_data(&self) -> bool {
-        ["Namespace", "PersistentVolumeClaim", "PersistentVolume", "CustomResourceDefinition"]
-            .iter()
-            .any(|kind| self.is(kind))
-    }
-
-    /// Returns its wave, and its place in that wave. Each wave is established before the next begins.
-    pub fn order(&self) -> (u8, usize) {
-        const EARLY: &str = "ResourceQuota LimitRange ServiceAccount Role ClusterRoleBinding RoleBinding ConfigMap \
-            Secret PersistentVolume PersistentVolumeClaim Service Pod Job CronJob DaemonSet Deployment StatefulSet";
-        match self.kind.as_str() {
-            "CustomResourceDefinition" | "Namespace" | "ClusterRole" => (0, 0),
-            kind if kind.ends_with("Class") => (1, 0),
-            // A webhook that came before its server would refuse the server too.
-            kind if kind.ends_with("WebhookConfiguration") => (2, usize::MAX),
-            _ => (2, EARLY.split_whitespace().position(|kind| self.is(kind)).unwrap_or(usize::MAX - 1)),
-        }
-    }
 }
 
 impl Object {
@@ -121,7 +64,7 @@ impl Object {
         text(&self.body["metadata"]["annotations"][name])
     }
 
-    /// Whether `live` may be deleted to make way for this, should an immutable field differ.
+    /// Tells whether `live` may be deleted to make way for this object, should an immutable field differ.
     pub fn may_replace(&self, live: &Value) -> bool {
         !self.key().holds_data()
             && (self.annotation(RECREATE) == "true" || live["metadata"]["annotations"][RECREATE] == "true")
@@ -137,7 +80,7 @@ impl Object {
         self.secret_fields.dedup();
     }
 
-    /// Takes on the rules that are for this object.
+    /// Ignores the fields of those rules that are for this object.
     pub fn note_ignored_fields(&mut self, rules: &[IgnoredField]) {
         for rule in rules {
             if self.body["kind"] == rule.kind && rule.name.as_ref().is_none_or(|name| name == self.name()) {
@@ -155,11 +98,13 @@ impl Object {
     pub fn set_namespace(&mut self, namespace: Option<&str>) {
         match namespace {
             Some(namespace) => put(&mut self.body, &["metadata", "namespace"], namespace.into()),
-            None => drop(self.body["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"))),
+            None => {
+                json::remove(&mut self.body["metadata"], "namespace");
+            }
         }
     }
 
-    /// Tells whether this CRD defines the object's kind.
+    /// Tells whether this object is the CRD that defines the kind of `key`.
     pub fn defines(&self, key: &Key) -> bool {
         let spec = &self.body["spec"];
         self.is("CustomResourceDefinition") && spec["group"] == key.group && spec["names"]["kind"] == key.kind
@@ -171,45 +116,31 @@ impl Object {
         let Some(mut node) = self.written.as_deref() else { return self.file.clone() };
         let mut line = node.at.line;
         for part in field.split(['.', '[', ']']).filter(|part| !part.is_empty()) {
-            let has = |item: &&Node| {
-                let (key, value) = part.split(',').next().and_then(|first| first.split_once('=')).unwrap_or_default();
-                let is_value = |node: &Node| matches!(&node.value, yaml::Value::Scalar { text, .. } if text == value.trim_matches('"'));
-                item.pairs().iter().any(|pair| pair.key == key && is_value(&pair.value))
-            };
-            let found = match &node.value {
-                yaml::Value::List(items) => {
-                    let item = part.parse().map_or_else(|_| items.iter().find(has), |index: usize| items.get(index));
-                    item.map(|item| (item.at.line, item))
-                }
-                _ => node.pairs().iter().find(|pair| pair.key == part).map(|pair| (pair.at.line, &pair.value)),
-            };
-            let Some(found) = found else { break };
-            (line, node) = found;
+            if let yaml::Value::List(items) = &node.value {
+                let Some(item) = find_item(items, part) else { break };
+                line = item.at.line;
+                node = item;
+            } else {
+                let Some(pair) = node.pairs().iter().find(|pair| pair.key == part) else { break };
+                line = pair.at.line;
+                node = &pair.value;
+            }
         }
         format!("{}:{line}", self.file)
     }
 }
 
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub fn array(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    value.as_object().into_iter().flatten()
-}
-
-/// Sets a field, making maps on the way. It leaves alone a value of the wrong type, which the API
-/// server will name.
-pub fn put(value: &mut Value, path: &[&str], new: Value) {
-    let Some((first, rest)) = path.split_first() else { return *value = new };
-    if value.is_null() {
-        *value = Value::Object(Map::new());
+/// Finds a list's item by its index, or by the first of its keys, as in `port=80,protocol="TCP"`.
+fn find_item<'a>(items: &'a [Node], selector: &str) -> Option<&'a Node> {
+    if let Ok(index) = selector.parse::<usize>() {
+        return items.get(index);
     }
-    if let Value::Object(entries) = value {
-        put(entries.entry(*first).or_insert(Value::Null), rest, new);
-    }
+    let first = selector.split(',').next().unwrap_or_default();
+    let (key, value) = first.split_once('=').unwrap_or_default();
+    items.iter().find(|item| has_field(item, key, value.trim_matches('"')))
+}
+
+fn has_field(map: &Node, key: &str, value: &str) -> bool {
+    let is_value = |node: &Node| matches!(&node.value, yaml::Value::Scalar { text, .. } if text == value);
+    map.pairs().iter().any(|pair| pair.key == key && is_value(&pair.value))
 }

@@ -5,11 +5,12 @@ use serde_json::Value;
 use super::{CONFIG_HASH, Key, Object, entries, put, text};
 use crate::base::snapshot::ObjectId;
 
-/// Tells whether it replaces its pods when its template changes.
+/// Tells whether an object replaces its pods when its template changes.
 pub fn rolls(key: &Key) -> bool {
     ["Deployment", "StatefulSet", "DaemonSet"].iter().any(|kind| key.is(kind))
 }
 
+/// Tells whether an object is a pod, or makes pods.
 pub fn is_workload(key: &Key) -> bool {
     rolls(key) || ["Job", "CronJob", "Pod", "ReplicaSet"].iter().any(|kind| key.is(kind))
 }
@@ -20,7 +21,8 @@ pub fn replicas(body: &Value) -> u64 {
 
 /// Tells whether a Service's selector takes a workload's pods.
 pub fn selects(service: &Value, workload: &Value) -> bool {
-    let (selector, labels) = (&service["spec"]["selector"], &workload["spec"]["template"]["metadata"]["labels"]);
+    let selector = &service["spec"]["selector"];
+    let labels = &workload["spec"]["template"]["metadata"]["labels"];
     entries(selector).next().is_some()
         && entries(selector).all(|(key, value)| labels[key] == *value)
         && service["metadata"]["namespace"] == workload["metadata"]["namespace"]
@@ -37,7 +39,11 @@ pub fn scales(autoscaler: &Value, workload: &Key) -> bool {
 /// Visits each name of a ConfigMap or Secret in a workload, with its kind.
 pub fn visit_references(value: &mut Value, visit: &mut impl FnMut(&str, &mut Value)) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| visit_references(item, visit)),
+        Value::Array(items) => {
+            for item in items {
+                visit_references(item, visit);
+            }
+        }
         Value::Object(fields) => {
             for (key, inner) in fields {
                 let kind = match key.as_str() {
@@ -49,7 +55,9 @@ pub fn visit_references(value: &mut Value, visit: &mut impl FnMut(&str, &mut Val
                     }
                 };
                 let field = if inner.get("secretName").is_some() { "secretName" } else { "name" };
-                inner.get_mut(field).into_iter().for_each(|name| visit(kind, name));
+                if let Some(name) = inner.get_mut(field) {
+                    visit(kind, name);
+                }
             }
         }
         _ => {}
@@ -70,15 +78,26 @@ pub fn configuration<'a>(workload: &Object, all: &'a [Object]) -> Vec<&'a Object
 
 /// Puts a hash of each workload's configuration on its pods, so that a change to that alone rolls them.
 pub fn hash_configuration(objects: &mut [Object]) {
-    for index in Vec::from_iter((0..objects.len()).filter(|index| rolls(&objects[*index].key()))) {
-        let content =
-            |object: &Object| format!("{} {} {}", object.key(), object.body["data"], object.body["binaryData"]);
-        let mut parts = Vec::from_iter(configuration(&objects[index], objects).into_iter().map(content));
-        parts.sort();
-        if !parts.is_empty() {
-            let hash = ObjectId::sha256(parts.join("\n").as_bytes()).to_string();
+    for index in 0..objects.len() {
+        if rolls(&objects[index].key())
+            && let Some(hash) = configuration_hash(&objects[index], objects)
+        {
             let path = ["spec", "template", "metadata", "annotations", CONFIG_HASH];
-            put(&mut objects[index].body, &path, hash[..16].into());
+            put(&mut objects[index].body, &path, hash.into());
         }
     }
+}
+
+/// Returns `None` for a workload that reads none of the objects.
+fn configuration_hash(workload: &Object, all: &[Object]) -> Option<String> {
+    let mut contents = Vec::new();
+    for object in configuration(workload, all) {
+        contents.push(format!("{} {} {}", object.key(), object.body["data"], object.body["binaryData"]));
+    }
+    if contents.is_empty() {
+        return None;
+    }
+    contents.sort();
+    let hash = ObjectId::sha256(contents.join("\n").as_bytes()).to_string();
+    Some(hash[..16].to_owned())
 }

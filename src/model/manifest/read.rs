@@ -3,34 +3,26 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value};
 
-use super::normalize::object;
-use super::{Object, Read, array, text};
+use super::normalize::normalize;
+use super::scalars::{Place, typed_result};
+use super::{Disguise, Object, Read, array, text};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::{Embedded, Evaluated, HIDDEN, Piece, Scope, Template, text_of};
-use crate::base::yaml::{self, Node};
+use crate::base::yaml::{self, Node, Pair};
 
+/// Where a text of YAML comes from, which decides how it is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
-    /// A file of the repository.
+    /// A manifest in the repository.
     Written,
-    /// What a template or Kustomize made of the repository's files. Its lines are nobody's.
+    /// What a template or Kustomize made of the repository's files. Its line numbers match no file.
     Generated,
-    /// What a chart made. It may be someone else's, so a duplicate key is only a warning.
+    /// What a chart made. The chart may be someone else's, so a duplicate key is only a warning.
     Chart,
+    /// A values file, for a chart or for Go templates.
     Values,
-}
-
-/// What a template does with a value shows in how its output changes when that value is disguised.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Disguise {
-    /// Blanks each character of outside text that means something to YAML.
-    Defused,
-    /// Changes each letter and digit of a secret.
-    Scrambled,
 }
 
 /// Stands for a secret that is not at hand. It is a plain word to YAML, and valid base64.
@@ -39,12 +31,15 @@ const STAND_IN: &str = "c2VjcmV0";
 const NOT_FOR_BELAY: &str = "if it is not meant for belay, write `$${{` for a literal `${{`, or give that item of \
                              `manifests` `expressions: false`";
 
+/// Reads YAML with expressions in it, and notes what kinds of value those gave.
 pub struct Reader<'a> {
     pub scope: &'a Scope,
     /// Says whether an expression that fails needs what only a run has, and may stand as written.
     pub may_stand: &'a dyn Fn(&Template) -> bool,
     pub disguise: Option<Disguise>,
+    /// Whether a values file has taken in outside text that means something to YAML.
     pub met_unsafe_text: Cell<bool>,
+    /// Whether a values file has taken in a secret.
     pub met_secret_value: Cell<bool>,
     /// Whether something has stood for a secret, or for what only a run can know.
     pub met_stand_in: Cell<bool>,
@@ -53,101 +48,113 @@ pub struct Reader<'a> {
     pub warnings: RefCell<Vec<Diagnostic>>,
 }
 
-/// The keys of the two maps above a value.
-type Place<'a> = [&'a str; 2];
-
 impl Reader<'_> {
-    /// Returns each document that is not empty.
+    /// Returns each document that is not empty, as a value and as it was written.
     pub fn documents(&self, source: &Embedded, file: &str, dialect: Dialect) -> Read<Vec<(Value, Node)>> {
         let mut documents = Vec::new();
         for parsed in yaml::parse_large(&file.into(), &source.text) {
             for mut problem in parsed.problems {
                 if matches!(dialect, Dialect::Generated | Dialect::Chart) {
-                    problem.message = format!("{}, on line {} of what it renders", problem.message, problem.at.line);
-                    problem.at = Location::start_of(file);
-                    problem.hint = Some(
-                        "check what the template prints there: its indentation, and whether it needs `| quote`"
-                            .to_owned(),
-                    );
+                    blame_template(&mut problem, file);
                 }
-                if dialect != Dialect::Chart || problem.code != Code::Duplicate {
+                let is_tolerated = dialect == Dialect::Chart && problem.code == Code::Duplicate;
+                if !is_tolerated {
                     return Err(problem.into());
                 }
                 self.warnings.borrow_mut().push(problem.into_warning());
             }
-            if let Some(node) = parsed.root.filter(|node| !matches!(node.value, yaml::Value::Null)) {
-                documents.push((self.value(&node, source, dialect, ["", ""])?, node));
+            if let Some(node) = parsed.root
+                && !matches!(node.value, yaml::Value::Null)
+            {
+                let value = self.value(&node, source, dialect, Place::default())?;
+                documents.push((value, node));
             }
         }
         Ok(documents)
     }
 
+    /// Returns the objects of every document. A `List` gives its items.
     pub fn objects(&self, source: &Embedded, file: &str, dialect: Dialect) -> Read<Vec<Object>> {
+        let is_written = dialect == Dialect::Written;
         let mut objects = Vec::new();
         for (body, node) in self.documents(source, file, dialect)? {
-            let is_written = dialect == Dialect::Written;
             let at = if is_written { node.at.clone() } else { Location::start_of(file) };
             if text(&body["kind"]).ends_with("List") && body["items"].is_array() {
                 for item in array(&body["items"]) {
-                    objects.push(object(item.clone(), &at)?);
+                    objects.push(normalize(item.clone(), &at)?);
                 }
-            } else {
-                objects.push(Object { written: is_written.then(|| Arc::new(node)), ..object(body, &at)? });
+                continue;
             }
+            let mut object = normalize(body, &at)?;
+            if is_written {
+                object.written = Some(Arc::new(node));
+            }
+            objects.push(object);
         }
         Ok(objects)
     }
 
     /// Fills in the expressions of a text that is no YAML.
     pub fn text(&self, source: &Embedded) -> Read<String> {
-        Ok(text_of(&self.join(&source.pieces(&source.text), Dialect::Written)?.value))
+        let joined = self.join(&source.pieces(&source.text), Dialect::Written)?;
+        Ok(text_of(&joined.value))
     }
 
     fn value(&self, node: &Node, source: &Embedded, dialect: Dialect, place: Place) -> Read<Value> {
         match &node.value {
             yaml::Value::Null => Ok(Value::Null),
             yaml::Value::List(items) => items.iter().map(|item| self.value(item, source, dialect, place)).collect(),
-            yaml::Value::Map(pairs) => {
-                let mut entries = Map::new();
-                for pair in pairs {
-                    let key = self.join(&source.pieces(&pair.key), dialect)?;
-                    if key.outside {
-                        let message = "a key cannot be made of an input, an output, a secret or other outside text";
-                        let problem = Diagnostic::error(Code::Expression, &pair.at, message);
-                        return Err(problem.hint("write the key itself, and use the expression as its value").into());
+            yaml::Value::Map(pairs) => self.map(pairs, source, dialect, place),
+            yaml::Value::Scalar { text, plain, has_type } => {
+                let is_in_values = dialect == Dialect::Values;
+                let pieces = source.pieces(text);
+                match pieces.as_slice() {
+                    [Piece::Text(_)] if *has_type => Ok(typed_literal(text)),
+                    [Piece::Text(_)] if *plain && !(is_in_values && place.stays_text_in_values(text)) => {
+                        Ok(typed_literal(text))
                     }
-                    let value = self.value(&pair.value, source, dialect, [place[1], &pair.key])?;
-                    entries.insert(text_of(&key.value), value);
+                    [Piece::Expression(Ok(template))] if *plain && (is_in_values || !place.takes_text()) => {
+                        Ok(typed_result(self.evaluate(template, dialect)?, template, dialect, place))
+                    }
+                    pieces => Ok(self.join(pieces, dialect)?.value),
                 }
-                Ok(entries.into())
             }
-            yaml::Value::Scalar { text, plain, has_type } => match source.pieces(text).as_slice() {
-                [Piece::Text(_)]
-                    if *has_type || *plain && !(dialect == Dialect::Values && stays_text(place[1], text)) =>
-                {
-                    Ok(yaml::typed(text).unwrap_or_else(|| text.as_str().into()))
-                }
-                [Piece::Expression(Ok(template))] if *plain && (dialect == Dialect::Values || !takes_text(place)) => {
-                    Ok(typed_result(self.evaluate(template, dialect)?, template, dialect, place))
-                }
-                pieces => Ok(self.join(pieces, dialect)?.value),
-            },
         }
     }
 
+    fn map(&self, pairs: &[Pair], source: &Embedded, dialect: Dialect, place: Place) -> Read<Value> {
+        let mut entries = Map::new();
+        for pair in pairs {
+            let key = self.join(&source.pieces(&pair.key), dialect)?;
+            if key.outside {
+                let message = "a key cannot be made of an input, an output, a secret or other outside text";
+                let problem = Diagnostic::error(Code::Expression, &pair.at, message);
+                return Err(problem.hint("write the key itself, and use the expression as its value").into());
+            }
+            let value = self.value(&pair.value, source, dialect, place.child(&pair.key))?;
+            entries.insert(text_of(&key.value), value);
+        }
+        Ok(entries.into())
+    }
+
+    /// Joins literal text and the values of expressions into one text.
     fn join(&self, pieces: &[Piece], dialect: Dialect) -> Read<Evaluated> {
-        let (mut joined, mut outside) = (String::new(), false);
+        let mut joined = String::new();
+        let mut outside = false;
         for piece in pieces {
             match piece {
                 Piece::Text(text) => joined.push_str(text),
-                Piece::Expression(Err(problem)) => {
-                    let own = problem.hint.as_ref().map(|hint| format!("{hint}; ")).unwrap_or_default();
-                    return Err(problem.clone().hint(format!("{own}{NOT_FOR_BELAY}")).into());
-                }
                 Piece::Expression(Ok(template)) => {
                     let evaluated = self.evaluate(template, dialect)?;
                     joined.push_str(&text_of(&evaluated.value));
                     outside |= evaluated.outside;
+                }
+                Piece::Expression(Err(problem)) => {
+                    let hint = match &problem.hint {
+                        Some(hint) => format!("{hint}; {NOT_FOR_BELAY}"),
+                        None => NOT_FOR_BELAY.to_owned(),
+                    };
+                    return Err(problem.clone().hint(hint).into());
                 }
             }
         }
@@ -155,29 +162,14 @@ impl Reader<'_> {
     }
 
     fn evaluate(&self, template: &Template, dialect: Dialect) -> Read<Evaluated> {
-        let mut evaluated = match self.scope.value(template) {
-            Ok(evaluated) => evaluated,
-            Err(_) if (self.may_stand)(template) => {
-                self.met_stand_in.set(true);
-                let name: String = template.source().chars().filter(|c| c.is_alphanumeric() || *c == '.').collect();
-                Evaluated { value: format!("({name})").into(), outside: false, secret: false }
-            }
-            Err(mut error) => {
-                if error.message.starts_with("unknown name")
-                    && error.hint.as_ref().is_none_or(|hint| !hint.starts_with("did you mean"))
-                {
-                    error.hint = Some(NOT_FOR_BELAY.to_owned());
-                }
-                return Err(error.diagnostic(template.at()).into());
-            }
-        };
+        let mut evaluated = self.evaluate_or_stand_in(template)?;
         if evaluated.secret && !self.scope.has_secrets() {
             self.met_stand_in.set(true);
             evaluated.value = text_of(&evaluated.value).replace(HIDDEN, STAND_IN).into();
         }
         let as_text = text_of(&evaluated.value);
-        let has_keys = |value: &Value| value.is_object() || array(value).iter().any(|v| v.is_object() || v.is_array());
-        if evaluated.outside && has_keys(&evaluated.value) {
+        // Outside text must never add fields to an object.
+        if evaluated.outside && is_nested(&evaluated.value) {
             evaluated.value = as_text.as_str().into();
         }
         if evaluated.outside && dialect == Dialect::Values {
@@ -186,106 +178,66 @@ impl Reader<'_> {
                 let problem = Diagnostic::error(Code::Expression, template.at(), message);
                 return Err(problem.hint("leave it out of the values, or remove the braces with `replace`").into());
             }
-            let defused = disguised(&evaluated.value, evaluated.secret, defuse);
-            self.met_unsafe_text.set(self.met_unsafe_text.get() || defused != evaluated.value);
-            self.met_secret_value.set(self.met_secret_value.get() || evaluated.secret);
-            evaluated.value = match self.disguise {
-                Some(Disguise::Defused) => defused,
-                Some(Disguise::Scrambled) if evaluated.secret => disguised(&evaluated.value, true, scramble),
-                _ => evaluated.value,
-            };
+            self.note_and_disguise(&mut evaluated);
         }
-        self.sensitive.borrow_mut().extend(evaluated.secret.then_some(as_text));
+        if evaluated.secret {
+            self.sensitive.borrow_mut().push(as_text);
+        }
         Ok(evaluated)
     }
-}
 
-/// Variables are text, so one that reads as a whole number or a boolean becomes that.
-fn typed_result(evaluated: Evaluated, template: &Template, dialect: Dialect, place: Place) -> Value {
-    let mut roots = template.expressions().flat_map(|expression| &expression.references).map(|name| &name.path[0]);
-    let is_text = evaluated.secret
-        || roots.any(|root| root.starts_with("artifact") || root == "sidecars")
-        || dialect == Dialect::Values && (evaluated.outside || is_image_tag(place[1]));
-    // Helm would print a larger number as `1e+06`.
-    let largest = if dialect == Dialect::Values { 999_999 } else { u64::MAX };
-    let typed = evaluated.value.as_str().filter(|_| !is_text).and_then(|text| {
-        let fits = |value: &Value| value.is_boolean() || value.as_i64().is_some_and(|n| n.unsigned_abs() <= largest);
-        yaml::typed(text).filter(|value| fits(value) && text_of(value) == text)
-    });
-    typed.unwrap_or(evaluated.value)
-}
-
-/// Tells whether a value that Helm would read as a number must stay text. `version: 1.10` is not 1.1, and Helm prints
-/// `version: 20240101` as `2.0240101e+07`.
-fn stays_text(key: &str, text: &str) -> bool {
-    let Some(number) = yaml::typed(text).filter(Value::is_number) else { return false };
-    let is_printed_as_written = text_of(&number) == text && number.as_f64().is_some_and(|number| number < 1e6);
-    let lower = key.to_ascii_lowercase();
-    is_image_tag(key) || (lower.ends_with("tag") || lower.ends_with("version")) && !is_printed_as_written
-}
-
-fn is_image_tag(key: &str) -> bool {
-    let key = key.to_ascii_lowercase().replace(['-', '_'], "");
-    key == "tag" || key.ends_with("imagetag")
-}
-
-/// Tells whether Kubernetes is known to want text here, even if it looks like a number.
-fn takes_text([above, key]: Place) -> bool {
-    matches!(above, "labels" | "annotations" | "matchLabels" | "selector" | "nodeSelector" | "data" | "stringData")
-        || matches!(
-            (above, key),
-            ("env" | "httpHeaders" | "tolerations" | "sysctls" | "options", "value")
-                | ("matchExpressions", "values")
-                | (_, "name" | "namespace" | "image" | "args" | "command")
-        )
-}
-
-/// A secret that is a JSON object stays one, as a template may look inside it.
-fn disguised(value: &Value, is_secret: bool, change: fn(&str) -> String) -> Value {
-    match value {
-        Value::String(text) => match text.parse() {
-            Ok(inner @ Value::Object(_)) if is_secret => disguised(&inner, false, change).to_string().into(),
-            _ => change(text).into(),
-        },
-        Value::Array(items) => items.iter().map(|item| disguised(item, false, change)).collect(),
-        Value::Object(entries) => {
-            entries.iter().map(|(key, inner)| (key.clone(), disguised(inner, false, change))).collect()
+    /// An expression that only a run can evaluate gives its own name, such as `(steps.build.tag)`.
+    fn evaluate_or_stand_in(&self, template: &Template) -> Read<Evaluated> {
+        match self.scope.value(template) {
+            Ok(evaluated) => Ok(evaluated),
+            Err(_) if (self.may_stand)(template) => {
+                self.met_stand_in.set(true);
+                let name: String = template.source().chars().filter(|c| c.is_alphanumeric() || *c == '.').collect();
+                Ok(Evaluated { value: format!("({name})").into(), outside: false, secret: false })
+            }
+            Err(mut error) => {
+                if error.is_unfamiliar_name() {
+                    error.hint = Some(NOT_FOR_BELAY.to_owned());
+                }
+                Err(error.diagnostic(template.at()).into())
+            }
         }
-        other => other.clone(),
     }
-}
 
-fn defuse(text: &str) -> String {
-    let text = text.strip_suffix(':').map_or_else(|| text.to_owned(), |rest| format!("{rest}x"));
-    text.chars().map(|c| if c.is_alphanumeric() || "._/@+=-:".contains(c) { c } else { 'x' }).collect()
-}
-
-/// Text in base64 stays that, of other plain text.
-fn scramble(text: &str) -> String {
-    let shift = |text: &str| -> String {
-        let next = |c: char| if matches!(c, 'z' | 'Z' | '9') { c as u8 - 1 } else { c as u8 + 1 } as char;
-        text.chars().map(|c| if c.is_ascii_alphanumeric() { next(c) } else { c }).collect()
-    };
-    let decoded = BASE64_STANDARD.decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-    let scrambled = decoded.map(|plain| BASE64_STANDARD.encode(shift(&plain))).filter(|scrambled| scrambled != text);
-    scrambled.unwrap_or_else(|| shift(text))
-}
-
-/// Returns a value without its scalars. Two renders with one shape have the same keys and items.
-pub fn shape(value: &Value) -> Value {
-    match value {
-        Value::Object(entries) => entries.iter().map(|(key, inner)| (key.clone(), shape(inner))).collect(),
-        Value::Array(items) => items.iter().map(shape).collect(),
-        _ => Value::Null,
-    }
-}
-
-/// Lays `stronger` over `base` as Helm merges values: maps by key, and anything else whole.
-pub fn merge(base: &mut Value, stronger: Value) {
-    match (base, stronger) {
-        (Value::Object(base), Value::Object(stronger)) => {
-            stronger.into_iter().for_each(|(key, inner)| merge(base.entry(key).or_insert(Value::Null), inner));
+    /// Notes what kind of outside value a values file takes in, and disguises it if this render is for that.
+    fn note_and_disguise(&self, evaluated: &mut Evaluated) {
+        let defused = if evaluated.secret {
+            self.met_secret_value.set(true);
+            Disguise::Defused.apply_to_secret(&evaluated.value)
+        } else {
+            Disguise::Defused.apply(&evaluated.value)
+        };
+        if defused != evaluated.value {
+            self.met_unsafe_text.set(true);
         }
-        (base, stronger) => *base = stronger,
+        match self.disguise {
+            Some(Disguise::Defused) => evaluated.value = defused,
+            Some(Disguise::Scrambled) if evaluated.secret => {
+                evaluated.value = Disguise::Scrambled.apply_to_secret(&evaluated.value);
+            }
+            _ => {}
+        }
     }
+}
+
+/// Points a problem in rendered YAML at the file that rendered it, whose lines are other ones.
+fn blame_template(problem: &mut Diagnostic, file: &str) {
+    const HINT: &str = "check what the template prints there: its indentation, and whether it needs `| quote`";
+    problem.message = format!("{}, on line {} of what it renders", problem.message, problem.at.line);
+    problem.at = Location::start_of(file);
+    problem.hint = Some(HINT.to_owned());
+}
+
+fn typed_literal(text: &str) -> Value {
+    yaml::typed(text).unwrap_or_else(|| text.into())
+}
+
+/// Tells whether a value is more than a scalar or a list of scalars.
+fn is_nested(value: &Value) -> bool {
+    value.is_object() || array(value).iter().any(|item| item.is_object() || item.is_array())
 }

@@ -3,9 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::backends::Backends;
 use super::{array, entries, text};
+use crate::base::diagnostic::suggest;
 use crate::base::expr::text_of;
 
+/// The API by which traffic is split.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Provider {
@@ -13,6 +16,7 @@ pub enum Provider {
     Istio,
 }
 
+/// Where a step wants requests to go.
 pub struct Route {
     pub name: Option<String>,
     /// In the provider's own form.
@@ -31,30 +35,21 @@ pub struct Destination {
 pub struct Root {
     pub name: String,
     pub namespace: String,
-    /// Its first, for a rule that does not have one yet.
+    /// The Service's first port, for a rule that has none yet.
     pub port: Option<u64>,
+    /// The namespace of the HTTPRoute or the VirtualService.
     pub route_namespace: String,
 }
 
 impl Route {
     /// Reads `{name, type, matches, destinations: [{host, port, weight}]}`.
     pub fn read(route: &Value) -> Result<Self, String> {
-        known_keys(route, "a route", &["name", "type", "matches", "destinations"])?;
+        check_keys(route, "a route", &["name", "type", "matches", "destinations"])?;
         if route.get("type").is_some_and(|kind| !text(kind).eq_ignore_ascii_case("http")) {
             return Err("belay routes only HTTP; write `type: http`".to_owned());
         }
-        let destinations = array(&route["destinations"]).iter().map(|destination| {
-            known_keys(destination, "a destination", &["host", "port", "weight"])?;
-            let number = |key: &str| {
-                let parse = |value| {
-                    text_of(value).parse::<u16>().map_err(|_| format!("`{key}: {value}` is not a whole number"))
-                };
-                Ok::<_, String>(destination.get(key).map(parse).transpose()?.map(u64::from))
-            };
-            let host = destination["host"].as_str().ok_or("a destination needs `host`")?.to_owned();
-            Ok(Destination { host, port: number("port")?, weight: number("weight")?.unwrap_or(100) })
-        });
-        let destinations = destinations.collect::<Result<Vec<_>, String>>()?;
+        let destinations =
+            array(&route["destinations"]).iter().map(Destination::read).collect::<Result<Vec<_>, _>>()?;
         if destinations.iter().all(|destination| destination.weight == 0) {
             return Err("a route needs `destinations`, with a `weight` above zero".to_owned());
         }
@@ -63,13 +58,29 @@ impl Route {
     }
 }
 
-fn known_keys(value: &Value, what: &str, keys: &[&str]) -> Result<(), String> {
-    match entries(value).find(|(key, _)| !keys.contains(&key.as_str())) {
-        Some((key, _)) => {
-            Err(format!("unknown key `{key}` on {what}; {}", crate::base::diagnostic::suggest(key, keys.to_vec())))
-        }
-        None => Ok(()),
+impl Destination {
+    fn read(destination: &Value) -> Result<Self, String> {
+        check_keys(destination, "a destination", &["host", "port", "weight"])?;
+        let host = destination["host"].as_str().ok_or("a destination needs `host`")?.to_owned();
+        let port = read_number(destination, "port")?;
+        let weight = read_number(destination, "weight")?.unwrap_or(100);
+        Ok(Self { host, port, weight })
     }
+}
+
+fn read_number(map: &Value, key: &str) -> Result<Option<u64>, String> {
+    let Some(value) = map.get(key) else { return Ok(None) };
+    let number: u16 = text_of(value).parse().map_err(|_| format!("`{key}: {value}` is not a whole number"))?;
+    Ok(Some(number.into()))
+}
+
+fn check_keys(map: &Value, what: &str, known: &[&str]) -> Result<(), String> {
+    for (key, _) in entries(map) {
+        if !known.contains(&key.as_str()) {
+            return Err(format!("unknown key `{key}` on {what}; {}", suggest(key, known.to_vec())));
+        }
+    }
+    Ok(())
 }
 
 impl Provider {
@@ -83,35 +94,55 @@ impl Provider {
 
     /// Names the field of `spec` that lists the rules.
     pub fn rules(self) -> &'static str {
-        if self == Self::Gateway { "rules" } else { "http" }
+        match self {
+            Self::Gateway => "rules",
+            Self::Istio => "http",
+        }
     }
 
-    /// Returns the fields of a rule that hold its matches and its backends.
-    pub(super) fn fields(self) -> (&'static str, &'static str) {
-        if self == Self::Gateway { ("matches", "backendRefs") } else { ("match", "route") }
+    /// Names the field of a rule that says which requests it is for.
+    pub(super) fn matches_field(self) -> &'static str {
+        match self {
+            Self::Gateway => "matches",
+            Self::Istio => "match",
+        }
     }
 
-    /// Makes the `spec` of an object that sends everything to one Service. Without gateways, it is the mesh's.
+    /// Names the field of a rule that says where its requests go.
+    pub(super) fn backends_field(self) -> &'static str {
+        match self {
+            Self::Gateway => "backendRefs",
+            Self::Istio => "route",
+        }
+    }
+
+    /// Makes the `spec` of an object that sends everything to one Service. Without gateways, it is for the mesh.
     pub fn spec(self, root: &Root, hosts: &[String], gateways: &[String]) -> Value {
-        let (own, whole) = ([root.name.clone()], Destination { host: root.name.clone(), port: None, weight: 100 });
-        let rules = json!([{self.fields().1: [self.backend(&whole, &Value::Null, root)]}]);
-        let parent = |gateway: &String| match gateway.split_once('/') {
-            Some((namespace, name)) => json!({"namespace": namespace, "name": name}),
-            None => json!({"name": gateway}),
-        };
-        let parents = match gateways {
-            [] => vec![json!({"group": "", "kind": "Service", "name": own[0]})],
-            gateways => gateways.iter().map(parent).collect(),
-        };
-        let spec = match self {
-            Self::Gateway => json!({"parentRefs": parents, "hostnames": hosts, "rules": rules}),
+        let everything = Destination { host: root.name.clone(), port: None, weight: 100 };
+        let backend = Backends { provider: self, root }.make(&everything, &Value::Null);
+        let rules = json!([{self.backends_field(): [backend]}]);
+        let mut spec = match self {
+            Self::Gateway => json!({"parentRefs": parent_refs(root, gateways), "hostnames": hosts, "rules": rules}),
             Self::Istio => {
-                json!({"hosts": if hosts.is_empty() { &own } else { hosts }, "gateways": gateways, "http": rules})
+                let hosts = if hosts.is_empty() { std::slice::from_ref(&root.name) } else { hosts };
+                json!({"hosts": hosts, "gateways": gateways, "http": rules})
             }
         };
-        entries(&spec)
-            .filter(|(_, list)| !array(list).is_empty())
-            .map(|(key, list)| (key.clone(), list.clone()))
-            .collect()
+        if let Value::Object(fields) = &mut spec {
+            fields.retain(|_, list| !array(list).is_empty());
+        }
+        spec
     }
+}
+
+/// Gateways are written `NAME` or `NAMESPACE/NAME`. A route of the mesh has its Service as its parent.
+fn parent_refs(root: &Root, gateways: &[String]) -> Vec<Value> {
+    if gateways.is_empty() {
+        return vec![json!({"group": "", "kind": "Service", "name": root.name})];
+    }
+    let parent = |gateway: &String| match gateway.split_once('/') {
+        Some((namespace, name)) => json!({"namespace": namespace, "name": name}),
+        None => json!({"name": gateway}),
+    };
+    gateways.iter().map(parent).collect()
 }

@@ -1,6 +1,6 @@
-//! Reading, templates and health, on cases that a cluster cannot be made to produce at will.
+//! Reading, templates and routes, on cases that a cluster cannot be made to produce at will.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use serde_json::{Value, json};
 
@@ -18,16 +18,15 @@ fn read(text: &[u8], dialect: Dialect) -> Result<Vec<Value>, String> {
     scope.set("artifact", Datum::map([("tag", Datum::text("87"))]));
     scope.set("outside", Datum::Outside(HOSTILE.into()));
     scope.set("object", Datum::Outside(json!({"privileged": true})));
-    let (met_unsafe_text, met_secret_value, warnings) = Default::default();
     let reader = Reader {
         scope: &scope,
         may_stand: &|_| false,
         disguise: None,
-        met_secret_value,
-        met_stand_in: Default::default(),
-        met_unsafe_text,
+        met_secret_value: Cell::default(),
+        met_stand_in: Cell::default(),
+        met_unsafe_text: Cell::default(),
         sensitive: &RefCell::default(),
-        warnings,
+        warnings: RefCell::default(),
     };
     let source = Embedded::new(&yaml::decode(text).0, &Location::start_of("f"), Spelling::Cel);
     let documents = reader.documents(&source, "f", dialect).map_err(|problem| problem.to_string())?;
@@ -45,7 +44,9 @@ fn fuzzed_manifests_and_templates_are_read_or_refused() {
     ];
     crate::base::fuzz::bytes(2000, &manifests, |bytes| {
         let values = read(bytes, Dialect::Written);
-        values.iter().flatten().for_each(|value| _ = yaml::emit(value));
+        for value in values.iter().flatten() {
+            yaml::emit(value);
+        }
         values.is_ok()
     });
     let templates = [
@@ -113,9 +114,10 @@ fn what_is_written_reads_back_the_same() {
         "---", "\\", "<<",
     ];
     let mut random = fastrand::Rng::with_seed(4);
+    let mut random_text = || -> String { (0..random.usize(..5)).filter_map(|_| random.choice(pieces)).collect() };
     for _ in 0..3000 {
-        let [key, text]: [String; 2] =
-            [(); 2].map(|()| (0..random.usize(..5)).filter_map(|_| random.choice(pieces)).collect());
+        let key = random_text();
+        let text = random_text();
         let value = json!({key: [text, {"inner": text}], "z": text});
         assert_eq!(manifest(&yaml::emit(&value)), value, "{}", yaml::emit(&value));
     }
@@ -171,7 +173,9 @@ fn a_canary_takes_its_share_of_its_own_backends_alone() {
     let canary = |port: Value| {
         let to = |host: &str, weight: u32| json!({"host": host, "weight": weight, "port": port});
         let mut destinations = [to("api-stable", 90), to("api-canary", 10)];
-        destinations.iter_mut().flat_map(Value::as_object_mut).for_each(|to| to.retain(|_, value| !value.is_null()));
+        for destination in &mut destinations {
+            destination.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        }
         [Route::read(&json!({"destinations": destinations})).unwrap()]
     };
     let to = |name: &str, port: u16, weight: u32| json!({"name": name, "port": port, "weight": weight});
@@ -184,14 +188,16 @@ fn a_canary_takes_its_share_of_its_own_backends_alone() {
     let shared =
         json!({"backendRefs": [to("api-stable", 80, 2250), to("api-canary", 80, 250), to("legacy", 80, 7500)]});
     let own = json!({"backendRefs": [to("api-stable", 9090, 90), to("api-canary", 9090, 10)]});
-    assert_eq!((&rules, Provider::Gateway.undo(&rules, &edits)), (&json!([usual[0], own, shared]), usual.clone()));
+    assert_eq!(rules, json!([usual[0], own, shared]));
+    assert_eq!(Provider::Gateway.undo(&rules, &edits), usual);
     let (rules, _) = Provider::Gateway.reroute(&usual, &canary(80.into()), &root("api")).unwrap();
     assert_eq!(rules, json!([usual[0], usual[1], shared]));
 
     let rule = |host: &str| json!({"route": [{"destination": {"host": host, "subset": "v1"}}]});
     let usual = json!([rule("api.example.com"), rule("api.other"), rule("api.shop.svc.cluster.local")]);
     let (rules, _) = Provider::Istio.reroute(&usual, &canary(Value::Null), &root("api")).unwrap();
-    assert_eq!((&rules[0], &rules[1]), (&usual[0], &usual[1]));
+    assert_eq!(rules[0], usual[0]);
+    assert_eq!(rules[1], usual[1]);
     assert_eq!(
         rules[2]["route"][1],
         json!({"destination": {"host": "api-canary.shop.svc.cluster.local"}, "weight": 10})
@@ -204,13 +210,15 @@ fn two_services_reroute_one_route_and_each_undoes_only_its_own() {
     let route = |host: &str, matches: Value| {
         Route::read(&json!({"matches": matches, "destinations": [{"host": host, "port": 80}]})).unwrap()
     };
-    let (usual, gateway) = (json!([rule("api"), rule("web")]), Provider::Gateway);
+    let usual = json!([rule("api"), rule("web")]);
+    let gateway = Provider::Gateway;
     let by_header = route("api-canary", json!([{"headers": [{"name": "beta"}]}]));
     let (rules, of_api) = gateway.reroute(&usual, &[by_header, route("api-stable", json!([]))], &root("api")).unwrap();
     let (mut rules, of_web) = gateway.reroute(&rules, &[route("web-canary", json!([]))], &root("web")).unwrap();
     rules[0]["matches"][0]["path"] = json!({"value": "/", "type": "a default that the server adds"});
 
     let rules = gateway.undo(&rules, &of_api);
-    assert_eq!((&rules[0], &rules[1]["backendRefs"][0]["name"]), (&usual[0], &json!("web-canary")));
+    assert_eq!(rules[0], usual[0]);
+    assert_eq!(rules[1]["backendRefs"][0]["name"], "web-canary");
     assert_eq!(gateway.undo(&gateway.undo(&rules, &of_web), &of_api), usual);
 }

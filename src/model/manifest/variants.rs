@@ -1,12 +1,14 @@
 //! Copies of a service's Deployment that run beside it: a canary, or a blue and a green.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::pods::{configuration, scales, selects, visit_references};
-use super::{DIRECT_APPLY, Object, array, put, text};
+use super::{DIRECT_APPLY, Key, Object, array, put, text};
 use crate::base::snapshot::ObjectId;
 
+/// The label that says whether a pod is `stable` or a `canary`.
 pub const TRACK: &str = "harness.io/track";
+/// The label that says whether a pod is `blue` or `green`.
 pub const COLOUR: &str = "harness.io/color";
 const SERVICE_TYPE: &str = "harness.io/service-type";
 const SUFFIXES: [&str; 5] = ["blue", "green", "canary", "stage", "stable"];
@@ -17,21 +19,24 @@ fn deployments(objects: &[Object]) -> Vec<&Object> {
     objects.iter().filter(|object| object.is("Deployment") && object.annotation(DIRECT_APPLY) != "true").collect()
 }
 
-fn the_one<'a>(found: &[&'a Object], strategy: &str) -> Result<&'a Object, String> {
+fn only_deployment<'a>(found: &[&'a Object], strategy: &str) -> Result<&'a Object, String> {
     match found {
         [only] => Ok(only),
         [] => Err(format!("{strategy} needs a Deployment; add one, or use a rolling deployment")),
-        several => Err(format!(
-            "{strategy} takes one Deployment, and there are {}; annotate the others `{DIRECT_APPLY}: \"true\"`",
-            Vec::from_iter(several.iter().map(|object| format!("{} ({})", object.name(), object.locate(""))))
-                .join(", ")
-        )),
+        several => {
+            let names: Vec<String> =
+                several.iter().map(|object| format!("{} ({})", object.name(), object.locate(""))).collect();
+            Err(format!(
+                "{strategy} takes one Deployment, and there are {}; annotate the others `{DIRECT_APPLY}: \"true\"`",
+                names.join(", ")
+            ))
+        }
     }
 }
 
 /// Returns the Deployment that a canary copies.
 pub fn stable(objects: &[Object]) -> Result<&Object, String> {
-    the_one(&deployments(objects), "a canary")
+    only_deployment(&deployments(objects), "a canary")
 }
 
 /// Adds a suffix to the name of an object of a kind, or of a Helm release. A name that would then be too long is cut,
@@ -49,7 +54,7 @@ pub fn suffixed_release(name: &str, suffix: &str) -> String {
     suffixed(HELM_RELEASE, name, suffix)
 }
 
-/// For a release that is named after its service.
+/// Cuts a service's name, if it is too long for the Helm release that is named after it.
 pub fn fitted_release(name: &str) -> String {
     fitted(name, "", LONGEST_RELEASE)
 }
@@ -100,7 +105,9 @@ pub fn mark_stable(objects: &mut [Object]) {
 /// Makes a Service with the same ports and selector, which takes no address or node port from the original.
 pub fn sibling(service: &Object, suffix: &str) -> Object {
     let mut ports = array(&service.body["spec"]["ports"]).to_vec();
-    ports.iter_mut().filter_map(Value::as_object_mut).for_each(|port| drop(port.remove("nodePort")));
+    for port in &mut ports {
+        super::json::remove(port, "nodePort");
+    }
     let metadata = &service.body["metadata"];
     let body = json!({
         "apiVersion": "v1",
@@ -111,6 +118,7 @@ pub fn sibling(service: &Object, suffix: &str) -> Object {
     Object::new(body, &service.file)
 }
 
+/// Copies a Service, and narrows its selector to the pods that have a label.
 pub fn selecting(service: &Object, label: &str, value: &str) -> Object {
     let mut service = service.clone();
     put(&mut service.body, &["spec", "selector", label], value.into());
@@ -121,36 +129,25 @@ pub fn selecting(service: &Object, label: &str, value: &str) -> Object {
 pub struct BlueGreen<'a> {
     objects: &'a [Object],
     pub deployment: &'a Object,
+    /// The Service that takes live traffic.
     pub primary: &'a Object,
+    /// The Service by which the new colour is tried out. belay makes one if the manifests have none.
     pub stage: Object,
 }
 
 impl<'a> BlueGreen<'a> {
     pub fn new(objects: &'a [Object]) -> Result<Self, String> {
-        let services = Vec::from_iter(objects.iter().filter(|object| object.is("Service")));
-        let marked = |role: &str| {
-            services.iter().copied().find(|service| {
-                service.annotation(&format!("harness.io/{role}-service")) == "true"
-                    || service.body["metadata"]["labels"][SERVICE_TYPE] == role
-            })
+        let services: Vec<&Object> = objects.iter().filter(|object| object.is("Service")).collect();
+        let mut deployments = deployments(objects);
+        let stage = marked_service(&services, "stage");
+        let primary = match marked_service(&services, "primary") {
+            Some(primary) => primary,
+            None => infer_primary(&services, stage, &deployments)?,
         };
-        let (all, stage) = (deployments(objects), marked("stage"));
-        let serves = |service: &&&Object| {
-            stage.is_none_or(|stage| stage.name() != service.name())
-                && all.iter().any(|deployment| selects(&service.body, &deployment.body))
-        };
-        let primary = match (marked("primary"), Vec::from_iter(services.iter().filter(serves)).as_slice()) {
-            (Some(primary), _) | (None, &[&primary]) => primary,
-            (None, []) => return Err("blue-green needs a Service that selects a Deployment's pods; add one".to_owned()),
-            (None, _) => {
-                return Err("blue-green cannot tell which Service is live; annotate one `harness.io/primary-service: \
-                            \"true\"`, and another `harness.io/stage-service: \"true\"`"
-                    .to_owned());
-            }
-        };
-        let served = Vec::from_iter(all.into_iter().filter(|deployment| selects(&primary.body, &deployment.body)));
+        deployments.retain(|deployment| selects(&primary.body, &deployment.body));
+        let deployment = only_deployment(&deployments, "blue-green")?;
         let stage = stage.cloned().unwrap_or_else(|| sibling(primary, "stage"));
-        Ok(Self { objects, deployment: the_one(&served, "blue-green")?, primary, stage })
+        Ok(Self { objects, deployment, primary, stage })
     }
 
     fn autoscalers(&self) -> impl Iterator<Item = &'a Object> {
@@ -160,24 +157,62 @@ impl<'a> BlueGreen<'a> {
 
     /// Returns one colour's objects. Its Deployment comes last.
     pub fn side(&self, colour: &str) -> Vec<Object> {
-        let autoscalers = self.autoscalers().map(|autoscaler| {
-            let mut copy = renamed(autoscaler, colour);
-            let name = suffixed("Deployment", self.deployment.name(), colour);
-            put(&mut copy.body, &["spec", "scaleTargetRef", "name"], name.into());
-            copy
-        });
-        autoscalers.chain(copy(self.deployment, self.objects, COLOUR, colour)).collect()
+        let mut side = Vec::new();
+        for autoscaler in self.autoscalers() {
+            let mut autoscaler = renamed(autoscaler, colour);
+            let target = suffixed("Deployment", self.deployment.name(), colour);
+            put(&mut autoscaler.body, &["spec", "scaleTargetRef", "name"], target.into());
+            side.push(autoscaler);
+        }
+        side.extend(copy(self.deployment, self.objects, COLOUR, colour));
+        side
     }
 
     /// Returns the objects that have no colour, other than the two Services.
     pub fn shared(&self) -> Vec<Object> {
         let others = self.objects.iter().filter(|object| object.key() != self.deployment.key());
-        let used_by_others =
-            Vec::from_iter(others.flat_map(|other| configuration(other, self.objects)).map(Object::key));
-        let own = configuration(self.deployment, self.objects).into_iter();
-        let own = own.filter(|object| !used_by_others.contains(&object.key())).chain(self.autoscalers());
-        let taken = Vec::from_iter(own.chain([self.deployment, self.primary, &self.stage]).map(Object::key));
-        self.objects.iter().filter(|object| !taken.contains(&object.key())).cloned().collect()
+        let read_by_others: Vec<Key> =
+            others.flat_map(|other| configuration(other, self.objects)).map(Object::key).collect();
+
+        let mut excluded = vec![self.deployment.key(), self.primary.key(), self.stage.key()];
+        excluded.extend(self.autoscalers().map(Object::key));
+        for object in configuration(self.deployment, self.objects) {
+            // A ConfigMap or Secret that another workload reads is still needed under its own name.
+            if !read_by_others.contains(&object.key()) {
+                excluded.push(object.key());
+            }
+        }
+        self.objects.iter().filter(|object| !excluded.contains(&object.key())).cloned().collect()
+    }
+}
+
+/// Finds the Service that an annotation or a label gives the role `primary` or `stage`.
+fn marked_service<'a>(services: &[&'a Object], role: &str) -> Option<&'a Object> {
+    let annotation = format!("harness.io/{role}-service");
+    services.iter().copied().find(|service| {
+        service.annotation(&annotation) == "true" || service.body["metadata"]["labels"][SERVICE_TYPE] == role
+    })
+}
+
+/// Without a mark, the primary is the one Service, other than the stage, that selects a Deployment's pods.
+fn infer_primary<'a>(
+    services: &[&'a Object],
+    stage: Option<&Object>,
+    deployments: &[&Object],
+) -> Result<&'a Object, String> {
+    let mut candidates = Vec::new();
+    for &service in services {
+        let is_stage = stage.is_some_and(|stage| stage.name() == service.name());
+        if !is_stage && deployments.iter().any(|deployment| selects(&service.body, &deployment.body)) {
+            candidates.push(service);
+        }
+    }
+    match candidates[..] {
+        [primary] => Ok(primary),
+        [] => Err("blue-green needs a Service that selects a Deployment's pods; add one".to_owned()),
+        _ => Err("blue-green cannot tell which Service is live; annotate one `harness.io/primary-service: \"true\"`, \
+                  and another `harness.io/stage-service: \"true\"`"
+            .to_owned()),
     }
 }
 

@@ -1,5 +1,7 @@
 //! Changes a manifest so that applying it leaves alone the fields that others fill in.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::{BELAY, Reach, Takeover, is_by_hand, is_deployment_tool, managers, set};
@@ -14,8 +16,8 @@ const BLANK_BUNDLE: &str = "Cg==";
 /// A field that a controller owns is left out, so that it stays the controller's. Any other gets its live value.
 pub fn leave_to_others(object: &mut Object, live: &Value, manager: &str) {
     let unclaimed = unclaimed(live, manager);
-    let found = Found { live, unclaimed: &unclaimed };
-    let paths = paths(object, found);
+    let found = LivePart { live, unclaimed: &unclaimed };
+    let paths = paths_to_keep(object, found);
     if paths.is_empty() {
         return;
     }
@@ -52,7 +54,7 @@ fn own_marks(manifest: &Value) -> Vec<(Vec<&'static str>, Value)> {
 
 /// Lists the fields of a live object that its manifest must not change.
 pub fn left_to_others(object: &Object, live: &Value, manager: &str) -> Vec<Vec<PathSegment>> {
-    paths(object, Found { live, unclaimed: &unclaimed(live, manager) })
+    paths_to_keep(object, LivePart { live, unclaimed: &unclaimed(live, manager) })
 }
 
 /// Removes from a manifest the fields that only controllers own in the live object.
@@ -61,6 +63,7 @@ pub fn remove_others_fields(manifest: &mut Value, live: &Value) {
     set::remove(manifest, &takeover.theirs, &takeover.ours);
 }
 
+/// Returns the live object without the fields that only controllers own.
 fn unclaimed(live: &Value, manager: &str) -> Value {
     let takeover = Takeover::plan(live, &Value::Null, manager, Reach::Everything);
     let mut unclaimed = live.clone();
@@ -68,7 +71,7 @@ fn unclaimed(live: &Value, manager: &str) -> Value {
     unclaimed
 }
 
-fn paths(object: &Object, found: Found) -> Vec<Vec<PathSegment>> {
+fn paths_to_keep(object: &Object, found: LivePart) -> Vec<Vec<PathSegment>> {
     let live = found.live;
     // Otherwise an unknown manager may be the tool that deployed the object, and its values are to be replaced.
     let has_known_author =
@@ -86,18 +89,18 @@ fn paths(object: &Object, found: Found) -> Vec<Vec<PathSegment>> {
 
 /// Gives the field at a path its live value, whoever owns it.
 pub fn keep_live_value(manifest: &mut Value, live: &Value, path: &[PathSegment]) {
-    keep_field(manifest, Found { live, unclaimed: live }, path);
+    keep_field(manifest, LivePart { live, unclaimed: live }, path);
 }
 
 /// One place in the live object.
 #[derive(Clone, Copy)]
-struct Found<'a> {
+struct LivePart<'a> {
     live: &'a Value,
     /// The same without what only controllers own. Null if they own all of it.
     unclaimed: &'a Value,
 }
 
-impl Found<'_> {
+impl LivePart<'_> {
     fn field(self, name: &str) -> Self {
         Self { live: &self.live[name], unclaimed: &self.unclaimed[name] }
     }
@@ -115,9 +118,10 @@ fn counterpart<'a>(list: &'a Value, item: &Value, index: usize) -> &'a Value {
     array(list).iter().find(|other| other["name"] == item["name"]).unwrap_or(&Value::Null)
 }
 
+/// Lists the fields that a manifest leaves blank and a controller has filled in, such as a webhook's `caBundle`.
 fn filled_blanks(
     manifest: &Value,
-    found: Found,
+    found: LivePart,
     is_left_blank: &dyn Fn(&str, &Value) -> bool,
 ) -> Vec<Vec<PathSegment>> {
     let mut paths = Vec::new();
@@ -140,14 +144,17 @@ fn filled_blanks(
         }
     }
     for (index, item) in array(manifest).iter().enumerate() {
-        let label = item["name"].as_str().map_or_else(|| index.to_string(), str::to_owned);
+        let label = match item["name"].as_str() {
+            Some(name) => name.to_owned(),
+            None => index.to_string(),
+        };
         add(&label, filled_blanks(item, found.item(item, index), is_left_blank));
     }
     paths
 }
 
-fn keep_field(manifest: &mut Value, found: Found, path: &[PathSegment]) {
-    if manifest.is_array() || manifest.is_null() && found.live.is_array() {
+fn keep_field(manifest: &mut Value, found: LivePart, path: &[PathSegment]) {
+    if manifest.is_array() || (manifest.is_null() && found.live.is_array()) {
         keep_in_list(manifest, found, path);
     } else if manifest.is_object() || manifest.is_null() {
         keep_in_map(manifest, found, path);
@@ -155,14 +162,12 @@ fn keep_field(manifest: &mut Value, found: Found, path: &[PathSegment]) {
 }
 
 /// Returns what has the values to keep. A part of something that is owned as a whole cannot be left out.
-fn source(found: Found<'_>) -> &Value {
+fn source(found: LivePart<'_>) -> &Value {
     if found.unclaimed.is_null() { found.live } else { found.unclaimed }
 }
 
-fn keep_in_map(manifest: &mut Value, found: Found, path: &[PathSegment]) {
-    let mut names = Vec::from_iter(entries(manifest).chain(entries(found.live)).map(|(name, _)| name.clone()));
-    names.sort();
-    names.dedup();
+fn keep_in_map(manifest: &mut Value, found: LivePart, path: &[PathSegment]) {
+    let names: BTreeSet<String> = entries(manifest).chain(entries(found.live)).map(|(name, _)| name.clone()).collect();
     for name in names {
         let Some(rest) = after_key(path, &name) else { continue };
         let mut value = manifest.as_object_mut().and_then(|fields| fields.remove(&name)).unwrap_or_default();
@@ -187,7 +192,7 @@ fn after_key<'a>(path: &'a [PathSegment], key: &str) -> Option<&'a [PathSegment]
     }
 }
 
-fn keep_in_list(manifest: &mut Value, found: Found, path: &[PathSegment]) {
+fn keep_in_list(manifest: &mut Value, found: LivePart, path: &[PathSegment]) {
     let Some((first, rest)) = path.split_first() else { return };
     let is_meant = |index: usize, item: &Value| match first {
         PathSegment::Every => true,
@@ -196,9 +201,12 @@ fn keep_in_list(manifest: &mut Value, found: Found, path: &[PathSegment]) {
     };
     let mut items = array(manifest).to_vec();
     if rest.is_empty() {
+        // The path names whole items, so the manifest's give way to the live ones.
         items = items.into_iter().enumerate().filter(|(at, item)| !is_meant(*at, item)).map(|(_, item)| item).collect();
-        for (index, item) in array(source(found)).iter().enumerate().filter(|(at, item)| is_meant(*at, item)) {
-            items.insert(index.min(items.len()), item.clone());
+        for (index, item) in array(source(found)).iter().enumerate() {
+            if is_meant(index, item) {
+                items.insert(index.min(items.len()), item.clone());
+            }
         }
     } else {
         for (index, item) in items.iter_mut().enumerate() {

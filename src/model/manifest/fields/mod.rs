@@ -27,15 +27,16 @@ pub const HELM: &str = "helm";
 const DEPLOYMENT_TOOLS: [&str; 6] =
     [HELM, "helm3", "argocd-controller", "argocd-application-controller", "kustomize-controller", "helm-controller"];
 
-/// Leaves out the scale and the status, which belong to controllers.
+/// Lists the entries of `managedFields`, without those for the scale and the status, which belong to controllers.
 fn managers(object: &Value) -> impl Iterator<Item = &Value> {
     array(&object["metadata"]["managedFields"]).iter().filter(|entry| entry["subresource"].is_null())
 }
 
-/// `kubectl rollout restart` changes no meaning, and undoing it would restart the pods again.
+/// Tells whether an entry is a person's edit. `kubectl rollout restart` is none: it changes no meaning,
+/// and undoing it would restart the pods again.
 fn is_by_hand(entry: &Value) -> bool {
     let name = text(&entry["manager"]);
-    name.starts_with("kubectl") && name != "kubectl-rollout" || matches!(name, "before-first-apply" | "k9s")
+    (name.starts_with("kubectl") && name != "kubectl-rollout") || matches!(name, "before-first-apply" | "k9s")
 }
 
 /// A client-side apply under any name is known by its annotation.
@@ -45,11 +46,12 @@ fn is_deployment_tool(entry: &Value) -> bool {
         || annotations.get("f:kubectl.kubernetes.io/last-applied-configuration").is_some()
 }
 
+/// Tells whether a manager has written the object by server-side apply.
 pub fn is_applied_by(object: &Value, manager: &str) -> bool {
     managers(object).any(|entry| entry["manager"] == manager && entry["operation"] == "Apply")
 }
 
-/// Takes a pointer into a set of fields.
+/// Tells whether belay, or Helm on its behalf, owns a field. `field` is a pointer such as `/f:spec/f:paused`.
 pub fn is_set_by_belay(object: &Value, field: &str) -> bool {
     managers(object).any(|entry| {
         [BELAY, BELAY_PATCH, HELM].contains(&text(&entry["manager"])) && entry["fieldsV1"].pointer(field).is_some()
@@ -60,7 +62,7 @@ pub fn is_set_by_belay(object: &Value, field: &str) -> bool {
 /// zero that was set that way, as KEDA sets it.
 pub fn is_scaled(object: &Value) -> bool {
     let owns_replicas = |entry: &Value| entry["fieldsV1"].pointer("/f:spec/f:replicas").is_some();
-    scaled_by(object).is_some() || object["spec"]["replicas"] == 0 && !managers(object).any(owns_replicas)
+    scaled_by(object).is_some() || (object["spec"]["replicas"] == 0 && !managers(object).any(owns_replicas))
 }
 
 /// Names whoever has set the replicas through the scale subresource.

@@ -22,7 +22,9 @@ fn within(parent: &str, manifest: &Value, live: &Value, owned: &Value, ours: &Va
     let mut found = Map::new();
     for item in array(live).iter().filter(|item| item["name"].is_string()) {
         let wanted = array(manifest).iter().find(|wanted| wanted["name"] == item["name"]);
-        if let Some((wanted, (key, owned))) = wanted.zip(set::item(owned, item)) {
+        if let Some(wanted) = wanted
+            && let Some((key, owned)) = set::item(owned, item)
+        {
             add(&mut found, key, within(parent, wanted, item, owned, &ours[key]));
         }
     }

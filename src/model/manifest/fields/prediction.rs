@@ -23,8 +23,10 @@ fn is_atomic(ours: &Value, theirs: &Value) -> bool {
 
 /// Returns what is left of a value that the manifest does not have.
 fn remainder(live: &Value, ours: &Value, theirs: &Value) -> Value {
+    if set::children(ours).next().is_none() {
+        return live.clone();
+    }
     match live {
-        _ if set::children(ours).next().is_none() => live.clone(),
         Value::Object(_) => merged_map(live, &Value::Null, ours, theirs),
         Value::Array(_) => merged_list(live, &Value::Null, ours, theirs),
         _ => live.clone(),

@@ -14,7 +14,7 @@ pub fn is_empty(set: &Value) -> bool {
 }
 
 pub fn is_member(node: &Value) -> bool {
-    node.is_object() && is_empty(node) || node.get(ITSELF).is_some()
+    (node.is_object() && is_empty(node)) || node.get(ITSELF).is_some()
 }
 
 /// Tells whether a node is owned as a whole, as a scalar and an atomic list or map are.
@@ -113,8 +113,10 @@ pub fn item<'a>(set: &'a Value, item: &Value) -> Option<(&'a String, &'a Value)>
 
 /// Returns the part of a value that a set has.
 pub fn select(value: &Value, set: &Value) -> Value {
+    if is_empty(set) {
+        return value.clone();
+    }
     match value {
-        _ if is_empty(set) => value.clone(),
         Value::Object(all) => {
             let chosen =
                 |(name, inner): (&String, &Value)| Some((name.clone(), select(inner, set.get(format!("f:{name}"))?)));

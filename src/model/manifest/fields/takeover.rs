@@ -21,6 +21,7 @@ pub enum Reach {
     Everything,
 }
 
+/// A plan to hand fields of a live object over to one manager.
 pub struct Takeover {
     managed_fields: Vec<Value>,
     /// The manager's fields afterwards, and everyone else's.
@@ -41,7 +42,7 @@ impl Takeover {
         let ours = set::union(&own, &taken);
 
         let has_updated = entries.iter().filter(is_own).any(|entry| entry["operation"] != "Apply");
-        let mut changes_owners = !set::is_empty(&taken) || has_updated && reach != Reach::HandEdits;
+        let mut changes_owners = !set::is_empty(&taken) || (has_updated && reach != Reach::HandEdits);
         let mut managed_fields = Vec::new();
         for entry in entries.iter().filter(|entry| !is_own(entry)) {
             let mut entry = entry.clone();
@@ -78,6 +79,7 @@ impl Takeover {
     }
 }
 
+/// Returns the fields that are taken from one entry of `managedFields`.
 fn taken_from(entry: &Value, live: &Value, manager: &str, reach: Reach) -> Value {
     let is_belays = [BELAY, BELAY_PATCH].contains(&text(&entry["manager"]));
     let is_taken = match reach {

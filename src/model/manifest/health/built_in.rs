@@ -9,7 +9,7 @@ use crate::model::manifest::{Key, fields, text};
 pub(super) fn judge(object: &Value, replica_set: Option<&str>) -> Health {
     let key = Key::of(object);
     let status = &object["status"];
-    if super::is_stale(status, object) || rolls(&key) && super::observed_generation(status).is_none() {
+    if super::is_stale(status, object) || (rolls(&key) && super::observed_generation(status).is_none()) {
         return Health::unseen();
     }
     match key.kind.as_str() {
@@ -66,6 +66,7 @@ fn daemon_set(object: &Value) -> Health {
     }
 }
 
+/// Waits for the first of the status's `fields` that counts fewer pods than are wanted.
 pub(super) fn counts(status: &Value, fields: &[&str], wanted: u64) -> Health {
     let count = |field: &str| status[field].as_u64().unwrap_or(0);
     match fields.iter().find(|field| count(field) < wanted) {
@@ -78,11 +79,14 @@ pub(super) fn counts(status: &Value, fields: &[&str], wanted: u64) -> Health {
 }
 
 fn deployment(object: &Value, replica_set: Option<&str>) -> Health {
-    let (status, wanted) = (&object["status"], replicas(object));
+    let status = &object["status"];
+    let wanted = replicas(object);
     let count = |field: &str| status[field].as_u64().unwrap_or(0);
     let is_paused = object["spec"]["paused"] == true;
+    if is_paused && fields::is_set_by_belay(object, "/f:spec/f:paused") {
+        return Health::Ready;
+    }
     let progress = match counts(status, &["updatedReplicas", "readyReplicas", "availableReplicas"], wanted) {
-        _ if is_paused && fields::is_set_by_belay(object, "/f:spec/f:paused") => return Health::Ready,
         // The counts above are met by old pods for as long as the new ones are not ready.
         Health::Ready if count("replicas") > wanted && count("unavailableReplicas") > 0 => {
             Health::Progressing(format!("{} of the new pods are not ready", count("unavailableReplicas")))
@@ -118,19 +122,24 @@ fn quota_of(refusal: &str) -> &str {
 }
 
 fn stateful_set(object: &Value) -> Health {
-    let (status, strategy, wanted) = (&object["status"], &object["spec"]["updateStrategy"], replicas(object));
-    let partition = strategy["rollingUpdate"]["partition"].as_u64().unwrap_or(0);
-    let verdicts = [
-        counts(status, &["updatedReplicas"], wanted.saturating_sub(partition)),
-        counts(status, &["readyReplicas"], wanted),
-    ];
-    let is_switching = partition == 0 && status["currentRevision"] != status["updateRevision"];
-    match verdicts.into_iter().find(|verdict| *verdict != Health::Ready) {
-        _ if strategy["type"] == "OnDelete" => Health::Ready,
-        Some(verdict) => verdict,
-        None if is_switching || status["replicas"].as_u64() > Some(wanted) => {
-            Health::Progressing("old pods are left".to_owned())
-        }
-        None => Health::Ready,
+    let strategy = &object["spec"]["updateStrategy"];
+    if strategy["type"] == "OnDelete" {
+        return Health::Ready;
     }
+    let status = &object["status"];
+    let wanted = replicas(object);
+    let partition = strategy["rollingUpdate"]["partition"].as_u64().unwrap_or(0);
+    let updated = counts(status, &["updatedReplicas"], wanted.saturating_sub(partition));
+    if updated != Health::Ready {
+        return updated;
+    }
+    let ready = counts(status, &["readyReplicas"], wanted);
+    if ready != Health::Ready {
+        return ready;
+    }
+    let is_switching = partition == 0 && status["currentRevision"] != status["updateRevision"];
+    if is_switching || status["replicas"].as_u64() > Some(wanted) {
+        return Health::waiting("old pods are left");
+    }
+    Health::Ready
 }

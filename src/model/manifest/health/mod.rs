@@ -33,6 +33,7 @@ pub enum Health {
     Unknown(String),
 }
 
+/// Something that is wrong with an object, and fails the step if it lasts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trouble {
     pub message: String,
@@ -86,6 +87,7 @@ pub fn is_custom(key: &Key) -> bool {
     }
 }
 
+/// Finds the condition of a type, if it has the given status.
 pub fn condition<'a>(object: &'a Value, kind: &str, status: &str) -> Option<&'a Value> {
     array(&object["status"]["conditions"]).iter().find(|found| found["type"] == kind && found["status"] == status)
 }
@@ -114,14 +116,14 @@ fn is_stale(report: &Value, object: &Value) -> bool {
 
 /// Joins the reason and the message of a condition, or of a status.
 fn explain(report: &Value) -> String {
-    let parts = [text(&report["reason"]), text(&report["message"])];
-    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(": ")
+    match (text(&report["reason"]), text(&report["message"])) {
+        ("", only) | (only, "") => only.to_owned(),
+        (reason, message) => format!("{reason}: {message}"),
+    }
 }
 
 /// Adds the controller's own words to what belay says of a condition or a status.
 fn with_explanation(statement: String, report: &Value) -> String {
-    match explain(report) {
-        explanation if explanation.is_empty() => statement,
-        explanation => format!("{statement}: {explanation}"),
-    }
+    let explanation = explain(report);
+    if explanation.is_empty() { statement } else { format!("{statement}: {explanation}") }
 }
