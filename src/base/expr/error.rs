@@ -22,6 +22,8 @@ enum ErrorKind {
     SecretUnavailable,
     /// Harness has this name or function, and belay does not.
     Unsupported,
+    /// A name does not exist, and none that does is like it.
+    UnfamiliarName,
     Other,
 }
 
@@ -32,6 +34,10 @@ impl ExprError {
 
     pub(super) fn absent(name: &str) -> Self {
         Self { kind: ErrorKind::Absent, ..Self::new(format!("`{name}` is not set")) }
+    }
+
+    pub(super) fn unfamiliar_name(message: String) -> Self {
+        Self { kind: ErrorKind::UnfamiliarName, ..Self::new(message) }
     }
 
     pub(super) fn secret_unavailable(reason: impl Into<String>) -> Self {
@@ -59,6 +65,11 @@ impl ExprError {
     /// Tells whether all that is wrong is that the data lacks a field.
     pub fn is_about_absence(&self) -> bool {
         self.kind == ErrorKind::Absent
+    }
+
+    /// Tells whether a name is unknown, and is no misspelling either. The expression may be meant for another tool.
+    pub fn is_unfamiliar_name(&self) -> bool {
+        self.kind == ErrorKind::UnfamiliarName
     }
 
     pub(super) fn is_secret_unavailable(&self) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::evaluate::Evaluator;
 use super::trace::Tracer;
 use super::{Condition, Evaluated, ExprError, Expression, HIDDEN, Secrets, Template, Trace, Value, text_of};
-use crate::base::diagnostic::suggest;
+use crate::base::diagnostic::{nearest, suggest};
 
 const DEEPEST_CHAIN: usize = 16;
 const MOST_LOOKUPS: usize = 20_000;
@@ -221,10 +221,13 @@ pub(super) fn unknown_name<'a>(path: &[String], known: impl IntoIterator<Item = 
         return ExprError::unsupported(&name);
     }
     let known: Vec<&str> = known.into_iter().filter(|known| !known.starts_with('_')).collect();
+    let is_misspelt = path.last().is_some_and(|last| nearest(last, known.iter().copied()).is_some());
     let hint = match path.split_last() {
         Some((last, _)) if !known.is_empty() => suggest(last, known),
         Some((_, parent)) if !parent.is_empty() => format!("`{}` holds no names here", parent.join(".")),
         _ => "no names are available here".to_owned(),
     };
-    ExprError::new(format!("unknown name `{name}`")).hint(hint)
+    let message = format!("unknown name `{name}`");
+    let error = if is_misspelt { ExprError::new(message) } else { ExprError::unfamiliar_name(message) };
+    error.hint(hint)
 }
