@@ -13,6 +13,7 @@ mod connection;
 mod connector;
 mod discovery;
 mod exec;
+mod forwards;
 mod gateway;
 mod logs;
 mod wait;
