@@ -12,7 +12,7 @@ use crate::daemon::store::{Delivery, DeliveryOutcome};
 use crate::engine::{Choice, ReleaseId, RunId};
 use crate::model::catalog::TargetFilter;
 use crate::model::plan::Values;
-use crate::system::access::{Principal, Role};
+use crate::system::access::Principal;
 
 /// Something that a person asks the daemon to do.
 #[derive(Debug)]
@@ -34,29 +34,6 @@ pub enum Action {
     CreateToken(Principal),
     RevokeToken(String),
     TestNotification(TestRequest),
-}
-
-impl Action {
-    /// Returns the lowest role that may ask for this action, through the API or the dashboard.
-    pub fn required_role(&self) -> Role {
-        match self {
-            Self::Run(_)
-            | Self::Promote(_)
-            | Self::Retry(..)
-            | Self::Cancel(..)
-            | Self::Intervene(..)
-            | Self::Input(..)
-            | Self::Rollback(_)
-            | Self::Pause(_)
-            | Self::Resume(_)
-            | Self::Remove(_)
-            | Self::Freeze(_)
-            | Self::Unfreeze(_)
-            | Self::TestNotification(_) => Role::Deployer,
-            Self::Approve(..) | Self::Reject(..) => Role::Approver,
-            Self::CreateToken(_) | Self::RevokeToken(_) => Role::Admin,
-        }
-    }
 }
 
 /// What the hook routes hand over, once they have checked who is calling.

@@ -1,6 +1,6 @@
 //! Checks what people ask for, and turns it into events for the engine.
 //!
-//! The routes have checked [`Action::required_role`] already. Each action checks which environments the token reaches.
+//! The routes have checked the caller's role already. Each action checks which environments the token reaches.
 
 mod cancel;
 mod freezes;
