@@ -6,9 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::daemon::store::{StateFolder, Store, StoreError, entries, read_json};
+use crate::daemon::store::{Store, StoreError};
 use crate::daemon::writer;
 use crate::runner::{bundle, remove_all};
+use crate::system::files::{entries, read_json};
+use crate::system::state_folder::StateFolder;
 
 const END: &str = "complete";
 /// Is in a state folder while files are moved into it, so that a restore that is cut off can be run again.
@@ -85,11 +87,13 @@ fn prepare(copy: &StateFolder) -> Result<(), StoreError> {
     let store = Store::open(&copy.database())?;
     store.damage()?.map_or(Ok(()), |damage| Err(io::Error::other(damage)))?;
     let releases = entries(copy.releases());
-    store.skip_release_ids(releases.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).max().unwrap_or(0))?;
-    let is_stored = |snapshot| store.has(snapshot).unwrap_or(false);
+    store
+        .engine_state()
+        .skip_release_ids(releases.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).max().unwrap_or(0))?;
+    let is_stored = |snapshot| store.objects().contains(snapshot).unwrap_or(false);
     crate::steps::kubernetes::forget_missing_snapshots(copy, is_stored)
         .map_err(|fault| io::Error::other(fault.to_string()))?;
-    store.set_setting(writer::RESTORED, &true)?;
+    store.settings().set(writer::RESTORED, &true)?;
     writer::delete_orphaned_folders(copy, &store)?;
     Ok(fs::set_permissions(copy.database(), fs::Permissions::from_mode(0o600))?)
 }

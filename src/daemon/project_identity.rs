@@ -101,8 +101,8 @@ impl<'a> ProjectCheck<'a> {
         // A source with nothing to read yet has not shown whose it is.
         let is_readable = main_tip(listing).is_some_and(|id| listing.reader.commit(id).is_ok());
         let project = if is_readable { Some(configured) } else { self.recorded_project()? };
-        if project != self.world.store.setting(KEY)? {
-            self.world.store.set_setting(KEY, &project)?;
+        if project != self.world.store.settings().get(KEY)? {
+            self.world.store.settings().set(KEY, &project)?;
         }
         Ok(None)
     }
@@ -121,7 +121,7 @@ impl<'a> ProjectCheck<'a> {
         let watched = self.world.source.as_ref();
         let older_record =
             watched.map(|source| Project { location: source.location.clone(), origin: None, subfolder: None });
-        Ok(self.world.store.setting(KEY)?.or(older_record))
+        Ok(self.world.store.settings().get(KEY)?.or(older_record))
     }
 
     fn refusal(&self, configured: &Project, listing: &Listing) -> Result<Option<SourceError>, StoreError> {
@@ -174,7 +174,7 @@ impl<'a> ProjectCheck<'a> {
     }
 
     fn shares_history(&self, tip: &str, reader: &dyn Reader) -> Result<bool, StoreError> {
-        let runs = self.world.store.runs(None, RunId::MAX, RUNS_SEARCHED)?;
+        let runs = self.world.store.runs().list(None, RunId::MAX, RUNS_SEARCHED)?;
         let tips = self.world.refs.values().map(|record| &record.commit_id);
         let mut known = tips.chain(runs.iter().map(|run| &run.origin.commit.id));
         // A clone of depth 1 lacks the tip's parents, but names them.

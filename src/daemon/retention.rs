@@ -16,10 +16,12 @@ use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::base::time::{Time, format_duration};
 use crate::daemon::queries::{MOST_DAYS, Rejection, World};
-use crate::daemon::store::{StateFolder, Store, StoreError, entries};
+use crate::daemon::store::{Store, StoreError};
 use crate::engine::{NodeKind, Release, ReleaseId, RunId, State, trigger};
 use crate::model::catalog::TargetId;
 use crate::runner::remove_all;
+use crate::system::files::entries;
+use crate::system::state_folder::StateFolder;
 
 const DELETED: &str = "belay: this log was deleted after";
 /// How many runs or releases one transaction deletes.
@@ -72,13 +74,17 @@ pub fn prune(handle: &Handle) -> Result<Pruned, Rejection> {
         pruned.releases = prune_releases(handle, &store, limit)?;
         pruned.runs = prune_runs(handle, &store, limit)?;
         let oldest_dora_record = ago(Duration::from_secs(u64::from(MOST_DAYS + 1) * 24 * 3600));
-        handle.chore(move |context| context.world.store.delete_records(limit, oldest_dora_record))?;
+        handle.chore(move |context| {
+            let store = &context.world.store;
+            store.deliveries().delete_firings_before(limit)?;
+            store.dora_records().delete_before(oldest_dora_record)
+        })?;
         pruned.objects = prune_objects(handle, &store)?;
     }
     delete_orphaned_folders(&handle.folder, &store)?;
     if let Some(age) = retention.logs {
         let note = format!("{DELETED} {}\n", format_duration(age, 2));
-        for run in store.runs_before(ago(age))? {
+        for run in store.runs().ended_before(ago(age))? {
             pruned.logs += replace_logs(&handle.folder, run, &note);
         }
     }
@@ -90,7 +96,7 @@ pub fn prune(handle: &Handle) -> Result<Pruned, Rejection> {
 
 fn prune_releases(handle: &Handle, store: &Store, limit: Time) -> Result<usize, Rejection> {
     let mut old: BTreeMap<TargetId, Vec<ReleaseId>> = BTreeMap::new();
-    for (target, id) in store.releases_before(limit)? {
+    for (target, id) in store.releases().started_before(limit)? {
         old.entry(target).or_default().push(id);
     }
     let retryable = handle.chore(|context| Ok(retryable_runs(&context.world.state)))?;
@@ -112,8 +118,8 @@ fn prune_releases(handle: &Handle, store: &Store, limit: Time) -> Result<usize, 
 }
 
 fn prune_runs(handle: &Handle, store: &Store, limit: Time) -> Result<usize, Rejection> {
-    let mut old = store.runs_before(limit)?;
-    let with_releases = store.runs_of_releases()?;
+    let mut old = store.runs().ended_before(limit)?;
+    let with_releases = store.releases().run_ids()?;
     old.retain(|run| !with_releases.contains(run));
     let mut deleted = 0;
     for batch in old.chunks(BATCH) {
@@ -126,13 +132,13 @@ fn prune_runs(handle: &Handle, store: &Store, limit: Time) -> Result<usize, Reje
 /// Deletes the files and folders that no snapshot has. The store spares those that are imported meanwhile.
 fn prune_objects(handle: &Handle, store: &Store) -> Result<usize, Rejection> {
     let roots = handle.chore(|context| {
-        context.world.store.watch_imports();
+        context.world.store.unused_objects().watch_imports();
         Ok(unrecorded_snapshots(context))
     })?;
     let deleted = delete_unused_objects(handle, store, roots);
     handle.chore(|context| {
-        context.world.store.stop_watching_imports();
-        context.world.past.borrow_mut().clear();
+        context.world.store.unused_objects().stop_watching_imports();
+        context.world.revision_cache.clear();
         Ok(())
     })?;
     deleted
@@ -140,9 +146,9 @@ fn prune_objects(handle: &Handle, store: &Store) -> Result<usize, Rejection> {
 
 fn delete_unused_objects(handle: &Handle, store: &Store, roots: Vec<ObjectId>) -> Result<usize, Rejection> {
     let mut deleted = 0;
-    for batch in store.unused_objects(roots)?.chunks(OBJECT_BATCH) {
+    for batch in store.unused_objects().find(roots)?.chunks(OBJECT_BATCH) {
         let batch = batch.to_vec();
-        deleted += handle.chore(move |context| context.world.store.delete_objects(&batch))?;
+        deleted += handle.chore(move |context| context.world.store.unused_objects().delete(&batch))?;
     }
     Ok(deleted)
 }
@@ -171,7 +177,8 @@ fn is_replaced(mut log: fs::File) -> bool {
 pub fn delete_orphaned_folders(folder: &StateFolder, store: &Store) -> Result<(), StoreError> {
     // The folders are listed before the ids are read, so that a new run's folder is never taken for an orphan.
     let listings = [folder.logs(), folder.releases()].map(|parent| Vec::from_iter(entries(parent)));
-    for (listing, known_ids) in listings.into_iter().zip(store.ids()?) {
+    let stored_ids = [store.runs().ids()?, store.releases().ids()?];
+    for (listing, known_ids) in listings.into_iter().zip(stored_ids) {
         for entry in listing {
             if entry.file_name().to_string_lossy().parse().is_ok_and(|id| !known_ids.contains(&id)) {
                 let _ = remove_all(&entry.path());
@@ -190,7 +197,7 @@ fn retryable_runs(state: &State) -> BTreeSet<RunId> {
 fn releases_relied_on(store: &Store, runs: BTreeSet<RunId>) -> Result<BTreeSet<ReleaseId>, StoreError> {
     let mut releases = BTreeSet::new();
     for id in runs {
-        let Some(run) = store.run(id)? else { continue };
+        let Some(run) = store.runs().get(id)? else { continue };
         for node in run.nodes.iter() {
             if let NodeKind::Proved { proof, .. } = &node.kind {
                 releases.extend(proof.release);
@@ -227,8 +234,8 @@ fn delete_unneeded_releases(
     if let Some(state) = world.state.ledger.targets.get(target) {
         let live = state.good.as_ref().map_or(ReleaseId::MAX, |good| good.id);
         needed.extend(state.equivalents.releases().iter().map(|release| release.id));
-        needed.extend(world.rollback_destination(target)?.map(|release| release.id));
-        needed.extend(world.store.oldest_of_last(target, context.retention.releases, live)?);
+        needed.extend(world.rollbacks().destination(target)?.map(|release| release.id));
+        needed.extend(world.store.releases().oldest_of_last(target, context.retention.releases, live)?);
     }
     // Until the repository has been read, nobody knows what is promoted from where.
     let Some(triggers) = world.context() else { return Ok(0) };
@@ -243,7 +250,7 @@ fn delete_unneeded_releases(
     ids.retain(|id| *id < oldest_needed && !being_promoted.contains(id) && !held.releases.contains(id));
     let is_under_way =
         |release: &Release| world.state.jobs().any(|(_, job)| job.work.spec.subject == release.spec.subject);
-    world.store.delete_releases(target, &ids, is_under_way)?;
+    world.store.releases().delete(target, &ids, is_under_way)?;
     Ok(ids.len())
 }
 
@@ -270,7 +277,7 @@ fn delete_unneeded_runs(world: &World, mut ids: Vec<RunId>) -> Result<usize, Sto
     let retryable = retryable_runs(&world.state);
     ids.retain(|id| id + 1 < world.state.next_run && !retryable.contains(id));
     for id in &ids {
-        world.store.delete_run(*id)?;
+        world.store.runs().delete(*id)?;
     }
     Ok(ids.len())
 }

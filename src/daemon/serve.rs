@@ -15,7 +15,7 @@ use super::git::{self, Source, Waker};
 use super::keys::Keys;
 use super::project_identity::ProjectCheck;
 use super::queries::{Rejection, RejectionCode, World};
-use super::store::{StateFolder, Store, write_durably};
+use super::store::Store;
 use super::writer::{Handle, Message, Writer};
 use super::{drift, registry, retention};
 use crate::base::text::redact;
@@ -23,7 +23,9 @@ use crate::engine::AttemptId;
 use crate::runner::delegate::Hub;
 use crate::runner::{AttemptUpdate, Runner};
 use crate::system::access;
+use crate::system::files::write_durably;
 use crate::system::secrets::SecretStore;
+use crate::system::state_folder::StateFolder;
 
 /// A daemon that has its state and its addresses, and has not run anything yet.
 pub struct Daemon {
@@ -61,7 +63,7 @@ impl Daemon {
         let age_key = config.age_key.clone().unwrap_or_else(|| folder.age_key());
         let secret_store = SecretStore::new(config.secrets_dir.clone(), age_key);
         let keys = Keys::new(&token, config.clock.clone());
-        let (tokens, logins) = world.store.keys()?;
+        let (tokens, logins) = world.store.credentials().tokens_and_logins()?;
         keys.set(tokens, logins);
 
         let (sender, messages) = mpsc::channel();

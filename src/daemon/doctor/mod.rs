@@ -10,10 +10,11 @@ use serde::Serialize;
 use crate::base::snapshot::{RefName, short};
 use crate::base::text::count;
 use crate::daemon::git::{self, Listing, Source, SourceError};
-use crate::daemon::store::{StateFolder, Store};
+use crate::daemon::store::Store;
 use crate::daemon::writer::Config;
 use crate::model::plan::Revision;
 use crate::system::secrets::SecretStore;
+use crate::system::state_folder::StateFolder;
 
 const LEAST_FREE_MIB: u64 = 512;
 

@@ -45,7 +45,7 @@ impl ActivityLog {
 
     pub fn save_audit(&mut self, store: &Store) -> Result<(), StoreError> {
         for entry in self.unsaved_audit.drain(..) {
-            store.add_audit(&entry)?;
+            store.audit().add(&entry)?;
         }
         Ok(())
     }

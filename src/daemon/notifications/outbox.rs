@@ -66,13 +66,13 @@ impl Outbox {
 
     /// Reads the routes, and how each has fared lately, from the store.
     pub fn load(&mut self, store: &Store) -> Result<(), StoreError> {
-        self.routes = store.setting(ROUTES)?.unwrap_or_default();
+        self.routes = store.settings().get(ROUTES)?.unwrap_or_default();
         self.next_due = Some(AT_ONCE);
         let mut latest = Vec::new();
         for route in self.routes.all.keys() {
-            latest.extend(store.last_letter(route)?);
+            latest.extend(store.outbox().last_finished(route)?);
         }
-        latest.extend(store.next_letters()?);
+        latest.extend(store.outbox().next_per_route()?);
         for message in latest.iter().filter(|message| message.tries > 0) {
             self.update_problem(message);
         }
@@ -109,12 +109,12 @@ impl Outbox {
         let settings_of = |routes: &Routes, name: &str| {
             json!((routes.all.get(name), &routes.server, &routes.shared, &routes.secrets))
         };
-        for message in store.next_letters()? {
+        for message in store.outbox().next_per_route()? {
             if settings_of(&routes, &message.route) != settings_of(&self.routes, &message.route) {
-                store.save_letter(&OutboxMessage { due: now.max(message.not_before), ..message })?;
+                store.outbox().update(&OutboxMessage { due: now.max(message.not_before), ..message })?;
             }
         }
-        store.set_setting(ROUTES, &routes)?;
+        store.settings().set(ROUTES, &routes)?;
         self.problems.retain(|name, _| routes.all.contains_key(name));
         self.routes = routes.into();
         self.next_due = Some(AT_ONCE);
@@ -140,7 +140,7 @@ impl Outbox {
         messages.extend(close_alerts(store, notification)?);
         for new in messages {
             self.next_due = Some(AT_ONCE);
-            store.add_letter(&new.route, new.deduplication_key, new.message)?;
+            store.outbox().add(&new.route, new.deduplication_key, new.message)?;
         }
         Ok(())
     }
@@ -148,7 +148,7 @@ impl Outbox {
     /// Queues a message for these routes, whichever events they want.
     pub fn enqueue_for(&mut self, store: &Store, routes: &[String], message: &Message) -> Result<(), StoreError> {
         for route in routes {
-            store.add_letter(route, None, message.clone())?;
+            store.outbox().add(route, None, message.clone())?;
         }
         self.next_due = Some(AT_ONCE);
         Ok(())
@@ -165,7 +165,7 @@ impl Outbox {
         if self.next_due.is_none_or(|next| next > now) {
             return;
         }
-        let Ok(messages) = world.store.next_letters() else {
+        let Ok(messages) = world.store.outbox().next_per_route() else {
             self.next_due = Some(now.plus(FIRST_PAUSE));
             return;
         };
@@ -240,7 +240,7 @@ impl Outbox {
         {
             log_problem(problem);
         }
-        store.save_letter(&queued)?;
+        store.outbox().update(&queued)?;
         Ok(queued.state)
     }
 
@@ -277,7 +277,7 @@ fn message_for_route<'a>(
     route: &Route,
 ) -> Result<Option<NewMessage<'a>>, StoreError> {
     let (deduplication_key, message) = match &notification.overflow {
-        Some(overflow) if store.letters_of(name, &overflow.key_prefix)? >= MOST_FAILURES => {
+        Some(overflow) if store.outbox().count_with_key_prefix(name, &overflow.key_prefix)? >= MOST_FAILURES => {
             (Some(overflow.key_prefix.as_str()), &overflow.message)
         }
         _ => (notification.deduplication_key.as_deref(), &notification.message),
@@ -286,7 +286,7 @@ fn message_for_route<'a>(
     if let Some(alert) = &message.alert
         && (is_pager(route) || is_drift)
     {
-        let is_new = store.open_alert(alert, name, route)?;
+        let is_new = store.alerts().open(alert, name, route)?;
         // Drift is found anew after each start, and is told of once.
         if is_drift && !is_new {
             return Ok(None);
@@ -299,7 +299,7 @@ fn message_for_route<'a>(
 fn close_alerts<'a>(store: &Store, notification: &Notification) -> Result<Vec<NewMessage<'a>>, StoreError> {
     let mut recoveries = Vec::new();
     for alert in &notification.resolves {
-        for (name, route) in store.close_alert(alert)? {
+        for (name, route) in store.alerts().close(alert)? {
             if !is_pager(&route) {
                 continue;
             }

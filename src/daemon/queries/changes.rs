@@ -51,7 +51,7 @@ impl<'a> ChangeFinder<'a> {
         }
         if let Some(release) = &job.release
             && let Some(replaced_id) = release.replaces_id
-            && let Some(replaced) = self.store.releases_table().get(replaced_id)?
+            && let Some(replaced) = self.store.releases().get(replaced_id)?
         {
             return Ok(Some(self.between(&replaced, release)?));
         }

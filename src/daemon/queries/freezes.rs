@@ -29,7 +29,7 @@ impl FreezeView {
             name: None,
             by: Some(freeze.by.clone()),
             reason: Some(freeze.reason.clone()),
-            covers: describe_halt(&freeze.scope),
+            covers: describe_freeze_scope(&freeze.scope),
             listed: freeze.scope.environments.clone(),
             active: true,
             until: freeze.until,
@@ -76,7 +76,7 @@ pub(super) fn freezes(ledger: &Ledger, now: Time) -> Vec<FreezeView> {
 }
 
 /// Says what a manual freeze covers, as in `api in production, on eu only`.
-pub fn describe_halt(scope: &TargetFilter) -> String {
+pub fn describe_freeze_scope(scope: &TargetFilter) -> String {
     let covered = describe_scope(&scope.services, &scope.environments, "every environment");
     if scope.infrastructures.is_empty() {
         return covered;

@@ -19,7 +19,7 @@ impl History for World {
     }
 
     fn releases(&self, target: &TargetId) -> Vec<Release> {
-        self.store.releases_table().latest(target, RELEASES_SEARCHED).unwrap_or_default()
+        self.store.releases().latest(target, RELEASES_SEARCHED).unwrap_or_default()
     }
 
     fn last_revision(&self, releases: &[Release]) -> Option<Arc<Revision>> {

@@ -46,20 +46,20 @@ impl Query {
             Self::History(query) => json!(visible.history(query)?),
             Self::Metrics(query) => json!(visible.dora(query)?),
             Self::Deliveries(query) => {
-                visible.all()?;
+                visible.require_unlimited()?;
                 let limit = query.limit.unwrap_or(DEFAULT_LIMIT);
-                json!(store.deliveries_table().list(query.pipeline.as_deref(), limit)?)
+                json!(store.deliveries().list(query.pipeline.as_deref(), limit)?)
             }
             Self::Audit(query) => {
-                visible.all()?;
-                json!(store.audit_table().list(query)?)
+                visible.require_unlimited()?;
+                json!(store.audit().list(query)?)
             }
             Self::Notifications(query) => {
-                visible.all()?;
+                visible.require_unlimited()?;
                 json!(outbox_messages(store, query)?)
             }
             Self::Tokens => {
-                visible.all()?;
+                visible.require_unlimited()?;
                 json!(tokens(store)?)
             }
         };

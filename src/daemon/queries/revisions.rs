@@ -1,6 +1,6 @@
 //! Commits, read and planned: the tips of the watched refs, and past commits from belay's own copy.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -16,8 +16,8 @@ const CACHED_REVISIONS: usize = 16;
 pub struct RevisionCache(RefCell<Vec<(RefName, Arc<Revision>)>>);
 
 impl RevisionCache {
-    pub fn borrow_mut(&self) -> RefMut<'_, Vec<(RefName, Arc<Revision>)>> {
-        self.0.borrow_mut()
+    pub fn clear(&self) {
+        self.0.borrow_mut().clear();
     }
 
     fn get(&self, commit: &Commit, git_ref: &RefName) -> Option<Arc<Revision>> {

@@ -74,7 +74,7 @@ pub fn why(world: &World, wanted: &Targets) -> Result<Vec<Why>, Rejection> {
         for planned in survey.planned_jobs(target) {
             pipelines.push(explainer.reason(target, planned)?);
         }
-        let last_run = last_run(target, world.store.runs_table(), world.changes())?;
+        let last_run = last_run(target, world.store.runs(), world.changes())?;
         answers.push(Why { target: survey.view(target), pipelines, last_run });
     }
     Ok(answers)

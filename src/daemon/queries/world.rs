@@ -32,7 +32,7 @@ pub struct World {
     /// The active refs, read and planned.
     pub tips: BTreeMap<RefName, Arc<Revision>>,
     /// Other commits that have been read lately.
-    pub past: RevisionCache,
+    pub revision_cache: RevisionCache,
     pub now: Time,
     /// `None` until a watched ref has been seen.
     pub source: Option<SourceRecord>,
@@ -65,7 +65,7 @@ impl World {
             state: State::new(BTreeMap::new(), Ledger::default(), 1),
             refs: BTreeMap::new(),
             tips: BTreeMap::new(),
-            past: RevisionCache::default(),
+            revision_cache: RevisionCache::default(),
             now: Time::now(),
             source: None,
             problems: Vec::new(),
@@ -158,7 +158,7 @@ impl World {
         if let Some(run) = self.state.runs.get(&id) {
             return Ok(run.clone());
         }
-        match self.store.runs_table().get(id)? {
+        match self.store.runs().get(id)? {
             Some(run) => Ok(run),
             None => Err(RejectionCode::NotFound.because(format!("there is no run {id}"), "`belay runs` lists them")),
         }
@@ -188,7 +188,7 @@ impl World {
     }
 
     pub fn rollbacks(&self) -> RollbackPlanner<'_> {
-        RollbackPlanner::new(self.store.releases_table(), self.revisions(), &self.state.ledger, self.changes())
+        RollbackPlanner::new(self.store.releases(), self.revisions(), &self.state.ledger, self.changes())
     }
 
     pub fn survey(&self) -> Survey<'_> {
@@ -200,7 +200,7 @@ impl World {
     }
 
     pub(super) fn revisions(&self) -> Revisions<'_> {
-        Revisions::new(&self.store, &self.tips, self.first_tip(), &self.past)
+        Revisions::new(&self.store, &self.tips, self.first_tip(), &self.revision_cache)
     }
 
     pub(super) fn targets(&self) -> KnownTargets<'_> {

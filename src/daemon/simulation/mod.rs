@@ -91,7 +91,7 @@ impl Simulation {
     }
 
     fn stored_run(&self, id: RunId) -> Run {
-        self.store().run(id).unwrap().unwrap()
+        self.store().runs().get(id).unwrap().unwrap()
     }
 
     fn commit(&mut self, fixture: &str) {

@@ -27,7 +27,7 @@ impl Simulation {
     }
 
     fn release_status(&self, id: u64) -> ReleaseStatus {
-        self.store().release(id).unwrap().unwrap().status
+        self.store().releases().get(id).unwrap().unwrap().status
     }
 }
 

@@ -300,7 +300,7 @@ fn a_stage_that_is_no_release_takes_the_lock_and_nothing_else() {
         assert_eq!(it.running.len(), 1);
     });
     assert_eq!(scripts, "bad-backup, api:2@staging, api:2@production");
-    assert_eq!(it.store().releases(&target("api", "staging"), |_| true).unwrap().len(), 2);
+    assert_eq!(it.store().releases().list_while(&target("api", "staging"), |_| true).unwrap().len(), 2);
 }
 
 #[test]

@@ -11,7 +11,6 @@ mod dora_records;
 mod engine_state;
 mod error;
 mod fingerprints;
-mod forwarding;
 mod objects;
 mod outbox;
 mod refs;
@@ -28,8 +27,6 @@ use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags};
 
-pub use crate::system::files::{entries, read_json, write_durably};
-pub use crate::system::state_folder::StateFolder;
 pub use audit::{AuditEntry, AuditQuery};
 pub use credentials::CredentialTables;
 pub use deliveries::{Delivery, DeliveryOutcome};
@@ -146,7 +143,7 @@ impl Store {
         AlertTable { sql: &self.sql }
     }
 
-    pub fn audit_table(&self) -> AuditTable<'_> {
+    pub fn audit(&self) -> AuditTable<'_> {
         AuditTable { sql: &self.sql }
     }
 
@@ -154,7 +151,7 @@ impl Store {
         CredentialTables { sql: &self.sql }
     }
 
-    pub fn deliveries_table(&self) -> DeliveryTable<'_> {
+    pub fn deliveries(&self) -> DeliveryTable<'_> {
         DeliveryTable { sql: &self.sql }
     }
 
@@ -182,11 +179,11 @@ impl Store {
         RefTables { sql: &self.sql }
     }
 
-    pub fn releases_table(&self) -> ReleaseTable<'_> {
+    pub fn releases(&self) -> ReleaseTable<'_> {
         ReleaseTable { sql: &self.sql }
     }
 
-    pub fn runs_table(&self) -> RunTables<'_> {
+    pub fn runs(&self) -> RunTables<'_> {
         RunTables { sql: &self.sql }
     }
 
@@ -194,7 +191,7 @@ impl Store {
         SettingTable { sql: &self.sql }
     }
 
-    pub fn unused_objects_table(&self) -> UnusedObjects<'_> {
+    pub fn unused_objects(&self) -> UnusedObjects<'_> {
         UnusedObjects { objects: self.objects() }
     }
 }

@@ -151,7 +151,7 @@ mod tests {
     fn a_snapshot_that_comes_in_during_a_search_keeps_the_old_objects_that_it_shares() {
         let store = Store::in_memory().unwrap();
         let objects = store.objects();
-        let unused_objects = store.unused_objects_table();
+        let unused_objects = store.unused_objects();
         let mut memory = Memory::default();
         let kept = memory.add("#- a\nkept");
         let old = memory.add("#- d/b\nshared\n#- c\nunused");

@@ -244,7 +244,7 @@ impl Writer {
             if has_last_commit_failed {
                 transaction.reload()?;
                 // This write tells whether the store works again.
-                transaction.world.store.set_setting(RAN_ONCE, &self.settings.once)?;
+                transaction.world.store.settings().set(RAN_ONCE, &self.settings.once)?;
             }
             if self.stop_by.is_some() {
                 transaction.decide(Event::Capacity(0));

@@ -16,8 +16,9 @@ impl Writer {
         self.executor.sweep(self.world.state.workspaces().collect());
         self.outbox.load(&self.world.store)?;
         let boot = boot_id();
-        let has_rebooted = boot.is_none() || boot != self.world.store.setting::<Option<String>>(BOOT_ID)?.flatten();
-        let is_restored = self.world.store.setting(RESTORED)? == Some(true);
+        let has_rebooted =
+            boot.is_none() || boot != self.world.store.settings().get::<Option<String>>(BOOT_ID)?.flatten();
+        let is_restored = self.world.store.settings().get(RESTORED)? == Some(true);
 
         let now = self.settings.clock.now();
         let effects = self.controllers.transact(&mut self.world, &mut self.outbox, now, |_, transaction| {
@@ -34,8 +35,8 @@ impl Writer {
                 }
             }
             transaction.decide(Event::Capacity(self.settings.max_parallel));
-            transaction.world.store.set_setting(BOOT_ID, &boot)?;
-            transaction.world.store.set_setting(RAN_ONCE, &self.settings.once)
+            transaction.world.store.settings().set(BOOT_ID, &boot)?;
+            transaction.world.store.settings().set(RAN_ONCE, &self.settings.once)
         })?;
         self.carry_out(effects, Vec::new());
         self.handle.hub.open(self.world.state.workspaces());
@@ -59,5 +60,5 @@ fn freeze_after_restore(transaction: &mut Transaction) -> Result<(), StoreError>
     let mut freezes = transaction.world.state.ledger.manual_freezes.clone();
     freezes.push(ManualFreeze { scope: Default::default(), by: "belay".to_owned(), reason, until: None });
     transaction.decide(Event::ManualFreezes(freezes));
-    transaction.world.store.set_setting(RESTORED, &false)
+    transaction.world.store.settings().set(RESTORED, &false)
 }

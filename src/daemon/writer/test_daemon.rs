@@ -19,13 +19,14 @@ use crate::daemon::git::{Listing, SourceConfig, WatchedRefs};
 use crate::daemon::keys::Keys;
 use crate::daemon::queries::{Rejection, World};
 use crate::daemon::retention::Retention;
-use crate::daemon::store::{StateFolder, Store, StoreError};
+use crate::daemon::store::{Store, StoreError};
 use crate::engine::{AttemptId, Command, Event, Report, WorkspaceId};
 use crate::model::catalog::TargetId;
 use crate::runner::delegate::{Hub, Patience};
 use crate::runner::{DefaultRuntime, Settings};
 use crate::system::access::Principal;
 use crate::system::secrets::SecretStore;
+use crate::system::state_folder::StateFolder;
 
 const PATIENCE: Patience = Patience { lease: Duration::MAX, wait: Duration::MAX };
 

@@ -75,7 +75,7 @@ impl<'a> Transaction<'a> {
 
     pub fn commit(mut self) -> Result<Effects, StoreError> {
         if self.have_keys_changed {
-            self.effects.new_keys = Some(self.world.store.keys()?);
+            self.effects.new_keys = Some(self.world.store.credentials().tokens_and_logins()?);
         }
         self.world.store.commit()?;
         Ok(self.effects)
@@ -223,7 +223,7 @@ impl<'a> Transaction<'a> {
                 self.notify(notification)?;
             }
         }
-        self.world.store.save(&self.world.state, changes)
+        self.world.store.engine_state().save(&self.world.state, changes)
     }
 }
 

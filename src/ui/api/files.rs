@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::path::Path;
 
 use crate::daemon::queries::{Rejection, RejectionCode};
-use crate::daemon::store::StateFolder;
 use crate::daemon::writer::Handle;
 use crate::engine::{AttemptId, RunId};
 use crate::system::access::Principal;
+use crate::system::state_folder::StateFolder;
 
 pub const LARGEST_LOG_CHUNK: u64 = 1 << 20;
 
@@ -40,7 +40,7 @@ pub async fn visible_attempt(
     let id = attempt_of(run, attempt)?;
     let is_limited = !who.reaches(None);
     if is_limited {
-        handle.read(move |world| world.check_visible(id.workspace.job, &who)).await?;
+        handle.read(move |world| world.seen_by(&who).check_job(id.workspace.job)).await?;
     }
     Ok(id)
 }

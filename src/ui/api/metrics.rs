@@ -14,7 +14,9 @@ use prometheus_client::registry::Registry;
 
 use super::auth::identify;
 use crate::base::text::word;
-use crate::daemon::queries::{Agreement, Health, Rejection, RejectionCode, Status, TargetCondition, TargetView, World};
+use crate::daemon::queries::{
+    self, Agreement, Health, Rejection, RejectionCode, Status, TargetCondition, TargetView, World,
+};
 use crate::daemon::writer::Handle;
 use crate::engine::RunStatus;
 use crate::system::access::Principal;
@@ -38,8 +40,8 @@ impl Snapshot {
         Ok(Self {
             active_runs: world.state.runs.values().map(|run| run.status()).collect(),
             running_steps: world.state.ledger.running(),
-            status: world.status()?,
-            unsent_notifications: world.store.letters_waiting()?,
+            status: queries::status(world)?,
+            unsent_notifications: world.store.outbox().count_waiting()?,
             taken_at: Instant::now(),
         })
     }

@@ -13,16 +13,17 @@ use super::extract::{InPath, InQuery};
 use super::files::{self, LARGEST_LOG_CHUNK, off_thread};
 use super::table::{Nothing, Route, Table};
 use crate::daemon::queries::{
-    Dora, LoginView, OutboxMessageView, Query, Rejection, RejectionCode, ReleaseView, RunDetail, RunView, Status,
+    self, Dora, LoginView, OutboxMessageView, Query, Rejection, RejectionCode, ReleaseView, RunDetail, RunView, Status,
     Targets, TokenView, Why, within_reach,
 };
 use crate::daemon::retention::{self, Pruned};
-use crate::daemon::store::{AuditEntry, Delivery, StoreError, read_json};
+use crate::daemon::store::{AuditEntry, Delivery, StoreError};
 use crate::daemon::writer::{Action, Handle};
 use crate::engine::RunId;
 use crate::model::analysis::Verification;
 use crate::runner::delegate::DelegateView;
 use crate::system::access::Principal;
+use crate::system::files::read_json;
 use crate::system::roles::Permission;
 
 #[derive(Deserialize, JsonSchema)]
@@ -248,7 +249,7 @@ async fn logins(
     refuse_limited_token(&who)?;
     let keys = handle.keys.clone();
     let is_valid_token = move |token| keys.holder(token).is_some();
-    handle.read(move |world| world.logins(is_valid_token)).await.map(Json)
+    handle.read(move |world| queries::logins(&world.store, world.now, is_valid_token)).await.map(Json)
 }
 
 async fn prune(State(handle): State<Handle>, Extension(who): Extension<Principal>) -> Result<Json<Pruned>, Rejection> {

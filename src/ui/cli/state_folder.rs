@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::error::{CommandError, CommandResult};
-use crate::daemon::store::StateFolder;
+use crate::system::state_folder::StateFolder;
 
 /// The name of a daemon's state folder in the XDG state home.
 const DAEMON: &str = "belay";

@@ -12,8 +12,8 @@ use super::form::{Form, invalid_field};
 use super::layout::ErrorPage;
 use super::visitor::Visitor;
 use crate::daemon::queries::Rejection;
-use crate::daemon::store::StateFolder;
 use crate::engine::AttemptId;
+use crate::system::state_folder::StateFolder;
 use crate::ui::api::files::{self, LARGEST_LOG_CHUNK, LogPart, off_thread};
 
 /// Less than proxies allow an idle request. Pages are also refreshed this often, for what only time changes.

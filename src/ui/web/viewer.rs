@@ -7,9 +7,9 @@ use maud::{Markup, html};
 use super::text::short_duration;
 use crate::base::calendar::Zone;
 use crate::base::time::{Time, format_duration};
-use crate::daemon::store::StateFolder;
 use crate::system::access::Principal;
 use crate::system::roles::Permission;
+use crate::system::state_folder::StateFolder;
 
 /// Who a page is rendered for, and when.
 pub struct Viewer<'a> {

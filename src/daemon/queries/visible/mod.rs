@@ -70,21 +70,21 @@ impl<'a> Visible<'a> {
     }
 
     /// Fails for a token that is limited to some environments.
-    pub fn all(&self) -> Result<(), Rejection> {
+    pub fn require_unlimited(&self) -> Result<(), Rejection> {
         self.reach().require_unlimited()
     }
 
     /// Fails unless the token sees a job. A limited token is not told whether the run has such a job.
     pub fn check_job(&self, job: JobId) -> Result<(), Rejection> {
         let run = self.world.run(job.run)?;
-        if self.jobs_seen(&run).get(job.index) == Some(&true) { Ok(()) } else { self.all() }
+        if self.jobs_seen(&run).get(job.index) == Some(&true) { Ok(()) } else { self.require_unlimited() }
     }
 
     /// Fails if a filter names an environment beyond reach, in the same words whether or not that environment exists.
     pub fn check_environments(&self, filter: &TargetFilter) -> Result<(), Rejection> {
         let mut filter = filter.clone();
         self.world.revisions().resolve_names(&mut filter);
-        if filter.environments.iter().all(|id| self.reach().includes(id)) { Ok(()) } else { self.all() }
+        if filter.environments.iter().all(|id| self.reach().includes(id)) { Ok(()) } else { self.require_unlimited() }
     }
 
     /// Lists the environments in the order that releases pass through them, each with whether it is production.
@@ -145,7 +145,7 @@ impl Visible<'_> {
         let mut answers = super::why(self.world, targets).map_err(|rejection| redactor.rejection(rejection))?;
         answers.retain(|why| self.sees(&why.target.target));
         if answers.is_empty() {
-            self.all()?;
+            self.require_unlimited()?;
         }
         for why in &mut answers {
             redact_why(why, &redactor);
@@ -159,7 +159,7 @@ impl Visible<'_> {
     }
 
     pub fn history(&self, query: &HistoryQuery) -> Result<Vec<ReleaseView>, Rejection> {
-        let releases = self.world.store.releases_table();
+        let releases = self.world.store.releases();
         let list = || history(query, releases, self.world.targets(), &self.world.state, |target| self.sees(target));
         if !self.is_limited() {
             return list();
@@ -179,7 +179,7 @@ impl Visible<'_> {
     }
 
     pub fn runs(&self, query: &RunsQuery) -> Result<Vec<RunView>, Rejection> {
-        let table = self.world.store.runs_table();
+        let table = self.world.store.runs();
         if !self.is_limited() {
             return Ok(list_runs(table, query)?);
         }
@@ -232,7 +232,7 @@ impl Visible<'_> {
         let mut detail = RunDetail::new(&run, approvals.list()?);
         if self.is_limited() {
             if !self.jobs_seen(&run).contains(&true) {
-                self.all()?;
+                self.require_unlimited()?;
             }
             restrict_run_detail(&mut detail, &run, self.reach(), &self.redactor(Some(&run)));
         }

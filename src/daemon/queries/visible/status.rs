@@ -5,7 +5,7 @@ use super::work::VisibleWork;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::time::Time;
 use crate::daemon::queries::broken_rules::BrokenRule;
-use crate::daemon::queries::{BrokenKind, FreezeView, Status, TargetView, Why, describe_halt};
+use crate::daemon::queries::{BrokenKind, FreezeView, Status, TargetView, Why, describe_freeze_scope};
 
 pub(super) struct StatusFilter<'a> {
     pub work: VisibleWork<'a>,
@@ -84,7 +84,7 @@ impl StatusFilter<'_> {
             return false;
         }
         for freeze in self.work.state.ledger.halts_in_force(self.now) {
-            if describe_halt(&freeze.scope) != view.covers {
+            if describe_freeze_scope(&freeze.scope) != view.covers {
                 continue;
             }
             if freeze.scope.is_empty() || self.work.specs().any(|spec| freeze.covers(spec)) {

@@ -11,7 +11,7 @@ use super::repository::{Place, Repository};
 use super::shapes::Shape;
 use super::situations::{Reached, Situation};
 use crate::base::snapshot::RefName;
-use crate::daemon::queries::{Rejection, Status, TargetCondition};
+use crate::daemon::queries::{self, Rejection, Status, TargetCondition};
 use crate::daemon::simulation::Simulation;
 use crate::daemon::simulation::source::main_branch;
 use crate::daemon::writer::{Acted, Action};
@@ -72,7 +72,7 @@ impl Campaign {
     }
 
     pub fn status(&self) -> Status {
-        self.simulation.daemon.world().status().unwrap()
+        queries::status(self.simulation.daemon.world()).unwrap()
     }
 
     /// The daemon sees the commit at the next [`Self::fetch`].

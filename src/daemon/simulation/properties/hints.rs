@@ -3,7 +3,7 @@
 use super::campaign::Campaign;
 use super::oracle::{Checked, fault};
 use super::situations::Situation;
-use crate::daemon::queries::{TargetCondition, Targets};
+use crate::daemon::queries::{self, TargetCondition, Targets};
 use crate::daemon::simulation::operator::{only, run_request};
 use crate::daemon::writer::{Action, PromoteRequest, RetryRequest, RunRequest};
 
@@ -13,7 +13,7 @@ impl Campaign {
         views.retain(|view| view.state != TargetCondition::Live);
         let Some(view) = self.random.choice(views) else { return Ok(()) };
         let mut hints = Vec::from_iter(view.detail);
-        for why in self.simulation.daemon.world().why(&only(&view.target)).unwrap() {
+        for why in queries::why(self.simulation.daemon.world(), &only(&view.target)).unwrap() {
             for reason in why.pipelines {
                 hints.push(reason.explanation);
                 hints.extend(reason.hint);

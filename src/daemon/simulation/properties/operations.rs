@@ -79,7 +79,7 @@ impl Campaign {
         match self.random.u8(..6) {
             0 => request.targets.infrastructure = None,
             1 => {
-                let mut releases = self.simulation.store().releases(&target, |_| true).unwrap();
+                let mut releases = self.simulation.store().releases().list_while(&target, |_| true).unwrap();
                 releases.retain(|release| release.status == ReleaseStatus::Succeeded);
                 request.to = self.random.choice(releases).map(|release| release.id);
             }

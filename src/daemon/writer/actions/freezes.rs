@@ -1,7 +1,7 @@
 //! Freezes that people put on, lift and override.
 
 use super::permissions::known_scope;
-use crate::daemon::queries::{Rejection, RejectionCode, World, describe_halt, or_everywhere, within_reach};
+use crate::daemon::queries::{Rejection, RejectionCode, World, describe_freeze_scope, or_everywhere, within_reach};
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, FreezeRequest};
 use crate::engine::{Event, ManualFreeze, RunId, State};
@@ -21,7 +21,7 @@ pub(super) fn freeze(
 ) -> Result<Acted, Rejection> {
     let scope = known_scope(transaction.world, request.scope)?;
     within_reach(who, environments(&scope))?;
-    let what = describe_halt(&scope);
+    let what = describe_freeze_scope(&scope);
     let reason = request.reason.unwrap_or_else(|| "no reason given".to_owned());
     let length = match request.duration {
         Some(duration) => format!("for {duration}"),
@@ -75,7 +75,7 @@ pub(super) fn unfreeze(
         return Err(RejectionCode::Forbidden
             .because(format!("only {} or an admin may lift that freeze", other.by), "ask one of them"));
     }
-    let names: Vec<String> = lifted.iter().map(|freeze| describe_halt(&freeze.scope)).collect();
+    let names: Vec<String> = lifted.iter().map(|freeze| describe_freeze_scope(&freeze.scope)).collect();
     transaction.audit(&who.name, "unfreeze", names.join("; "));
     transaction.decide(Event::ManualFreezes(kept));
 

@@ -36,7 +36,7 @@ pub(super) fn resume(transaction: &mut Transaction, targets: &Targets, who: &Pri
         }
         transaction.audit_target(who, "resume", &target, "");
         transaction.decide(Event::Resume(target.clone()));
-        let view = transaction.world.target_view(&target);
+        let view = transaction.world.survey().view(&target);
         let mut note = format!("resumed {target}");
         if let (TargetCondition::Held, Some(why)) = (view.state, view.detail) {
             note += &format!("; it stays held, as {why}; `belay why {}` says what lifts that", target.arguments());

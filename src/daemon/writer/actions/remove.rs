@@ -13,7 +13,7 @@ use crate::system::access::Principal;
 /// Tells whether a target is an orphan that no run is at work on.
 pub(super) fn is_removable(world: &World, target: &TargetId) -> bool {
     let mut unfinished = world.state.jobs().filter(|(_, job)| job.outcome().is_none());
-    unfinished.all(|(_, job)| job.work.target.as_ref() != Some(target)) && world.is_orphaned(target)
+    unfinished.all(|(_, job)| job.work.target.as_ref() != Some(target)) && world.survey().is_orphaned(target)
 }
 
 /// Returns the last release that may have put objects in the target's cluster.
@@ -89,7 +89,7 @@ fn successor_using<'a>(world: &'a World, old: &TargetId) -> Option<&'a TargetId>
     for (target, state) in &world.state.ledger.targets {
         let mut releases = state.good.iter().chain(&state.unconfirmed_release);
         let is_successor = target != old && releases.any(|release| release.spec.target().as_ref() == Some(old));
-        if is_successor && !world.is_orphaned(target) {
+        if is_successor && !world.survey().is_orphaned(target) {
             return Some(target);
         }
     }

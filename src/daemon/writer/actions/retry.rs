@@ -62,7 +62,7 @@ fn can_repeat(plan: &Plan, run: &Run, tip_plan: &Plan) -> bool {
 }
 
 fn is_still_good(world: &World, id: ReleaseId) -> bool {
-    matches!(world.store.release(id), Ok(Some(release)) if release.status == ReleaseStatus::Succeeded)
+    matches!(world.store.releases().get(id), Ok(Some(release)) if release.status == ReleaseStatus::Succeeded)
 }
 
 /// A target that has left Git is not retried, as its successor may be running in the same place.

@@ -63,7 +63,7 @@ pub(super) fn roll_back(
 impl Rollback {
     fn prepare(world: &World, to: Arc<Release>) -> Result<Self, Rejection> {
         let mut undone = Vec::new();
-        for release in world.store.releases(&to.target, |release| release.id > to.id)? {
+        for release in world.store.releases().list_while(&to.target, |release| release.id > to.id)? {
             if release.id > to.id && release.status == ReleaseStatus::Succeeded {
                 undone.push(Arc::new(release));
             }
@@ -71,7 +71,7 @@ impl Rollback {
         let state = world.state.ledger.targets.get(&to.target).cloned().unwrap_or_default();
         let unconfirmed = state.unconfirmed_release.iter().filter(|release| release.id > to.id);
         let to_bar: Vec<Arc<Release>> = unconfirmed.chain(&undone).cloned().collect();
-        let bars = world.bars_for(&to_bar, &to)?;
+        let bars = world.rollbacks().bars_for(&to_bar, &to)?;
         let notes = describe_rollback(world, running_release(&state).unwrap_or(&to), &to, &bars)?;
         Ok(Self { to, undone, bars, notes })
     }
@@ -101,7 +101,7 @@ fn running_release(state: &TargetState) -> Option<&Arc<Release>> {
 
 /// Says what will differ, what will not be undone, and what is kept out afterwards.
 fn describe_rollback(world: &World, from: &Release, to: &Release, bars: &[Bar]) -> Result<Vec<String>, Rejection> {
-    let changes = world.changes_of_rollback(from, to)?;
+    let changes = world.changes().of_rollback(from, to)?;
     let mut notes: Vec<String> = changes.iter().take(MOST_CHANGES_SHOWN).map(|change| format!("  {change}")).collect();
     if changes.is_empty() {
         notes.push(format!("  belay knows of no difference from {}", from.describe()));
@@ -148,7 +148,7 @@ fn check_direction(world: &World, to: &Release, who: &Principal) -> Result<(), R
 
 fn named_release(world: &World, id: ReleaseId, service: &str, targets: &[TargetId]) -> Result<Arc<Release>, Rejection> {
     let hint = format!("`belay history {service}` lists the releases");
-    match world.store.release(id)? {
+    match world.store.releases().get(id)? {
         None => Err(RejectionCode::NotFound.because(format!("there is no release {id}"), hint)),
         Some(release) if !targets.contains(&release.target) => {
             Err(RejectionCode::Invalid.because(format!("release {id} is of {}", release.target), hint))
@@ -173,7 +173,7 @@ fn release_that_installs(
     if !running.is_change_from(&named) {
         return Ok(named);
     }
-    let release = world.release_to_repeat(&named, running)?;
+    let release = world.rollbacks().release_to_repeat(&named, running)?;
     if release.id != named.id {
         notes.push(format!(
             "release {} is of the pipeline `{}`, which may not install anything; release {} is the same version",
@@ -216,7 +216,7 @@ fn previous_releases(
                 target.infrastructure
             ));
         } else {
-            match world.rollback_destination(target)? {
+            match world.rollbacks().destination(target)? {
                 Some(previous) => destinations.push(previous),
                 None => notes
                     .push(format!("{target} has no good release from before the last change in {}", good.describe())),

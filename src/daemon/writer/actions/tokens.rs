@@ -30,7 +30,7 @@ pub(super) fn create(
     transaction.audit(&who.name, "create-token", serde_json::json!(holder).to_string());
     let token =
         Token { principal: holder, hash: access::hash(&secret), created_at: transaction.world.now, revoked_at: None };
-    transaction.world.store.save_token(&token)?;
+    transaction.world.store.credentials().save_token(&token)?;
     transaction.note_changed_keys();
     Ok(Acted { token: Some(secret), ..Acted::new([], [note]) })
 }
@@ -54,7 +54,7 @@ fn check_holder(store: &Store, holder: &Principal) -> Result<(), Rejection> {
     }
     // Votes are counted by name, so each name is one person or program.
     let has_same_name = |token: &Token| token.revoked_at.is_none() && token.principal.name.eq_ignore_ascii_case(name);
-    if access::is_reserved(name) || store.tokens()?.iter().any(has_same_name) {
+    if access::is_reserved(name) || store.credentials().tokens()?.iter().any(has_same_name) {
         return Err(RejectionCode::Conflict
             .because(format!("the name `{name}` is taken"), "choose another, or revoke that token first"));
     }
@@ -65,7 +65,7 @@ fn check_holder(store: &Store, holder: &Principal) -> Result<(), Rejection> {
 pub(super) fn revoke(transaction: &mut Transaction, name: &str, who: &Principal) -> Result<Acted, Rejection> {
     within_reach(who, [None])?;
     let now = transaction.world.now;
-    let (tokens, mut logins) = transaction.world.store.keys()?;
+    let (tokens, mut logins) = transaction.world.store.credentials().tokens_and_logins()?;
     let token = tokens.into_iter().find(|token| token.revoked_at.is_none() && token.principal.name == name);
     logins.retain(|login| {
         login.token.is_none() && login.expires_at > now && login.principal.name.eq_ignore_ascii_case(name)
@@ -83,7 +83,7 @@ pub(super) fn revoke(transaction: &mut Transaction, name: &str, who: &Principal)
 
     let mut notes = Vec::new();
     if let Some(token) = token {
-        transaction.world.store.save_token(&Token { revoked_at: Some(now), ..token })?;
+        transaction.world.store.credentials().save_token(&Token { revoked_at: Some(now), ..token })?;
         transaction.audit(&who.name, "revoke-token", name);
         notes.push(format!("revoked the token `{name}`"));
     }
@@ -93,7 +93,7 @@ pub(super) fn revoke(transaction: &mut Transaction, name: &str, who: &Principal)
     }
     let mut voters = BTreeSet::from([name.to_owned()]);
     for login in logins {
-        transaction.world.store.remove_login(login.hash)?;
+        transaction.world.store.credentials().remove_login(login.hash)?;
         voters.insert(login.principal.name);
     }
     withdraw_votes(transaction, &voters);
@@ -120,10 +120,10 @@ pub fn log_in(transaction: &mut Transaction, login: &Login) -> Result<(), StoreE
     };
     transaction.audit(&login.principal.name, "login", means);
     transaction.note_changed_keys();
-    transaction.world.store.add_login(login, transaction.world.now)
+    transaction.world.store.credentials().add_login(login, transaction.world.now)
 }
 
 pub fn log_out(transaction: &mut Transaction, hash: ObjectId) -> Result<(), StoreError> {
     transaction.note_changed_keys();
-    transaction.world.store.remove_login(hash)
+    transaction.world.store.credentials().remove_login(hash)
 }

@@ -165,16 +165,16 @@ fn givers_of_inputs(world: &World, run: &Run, job: &Job) -> Result<BTreeSet<Stri
 /// Lists the origins of the runs that may have given a target's service its inputs, oldest first.
 fn earlier_origins(world: &World, run: &Run, target: &TargetId) -> Result<Vec<Arc<Origin>>, StoreError> {
     let mut origins = Vec::new();
-    for other in world.store.released_targets(&target.service)? {
-        let releases = world.store.releases(&other, |_| true)?;
+    for other in world.store.releases().targets_of(&target.service)? {
+        let releases = world.store.releases().list_while(&other, |_| true)?;
         let own = releases.into_iter().filter(|release| release.promoted_from.is_empty());
         origins.extend(own.map(|release| release.origin));
     }
     // A run that was superseded while it waited has made no release, and has passed its version on all the same.
-    for earlier in world.store.runs(None, run.id, RUNS_SEARCHED)? {
+    for earlier in world.store.runs().list(None, run.id, RUNS_SEARCHED)? {
         if earlier.status == RunStatus::Superseded
             && earlier.origin.keeps_versions
-            && world.store.targets_of(earlier.id)?.contains(target)
+            && world.store.runs().targets_of(earlier.id)?.contains(target)
         {
             origins.push(earlier.origin);
         }
@@ -193,7 +193,8 @@ fn subject_of(world: &World, run: &Run, job: &Job) -> Result<Subject, StoreError
     let mut live = world.state.ledger.good(target).map(|live| (**live).clone());
     if live.as_ref().is_some_and(|live| live.run == run.id) {
         let is_replaced = |release: &Release| release.run != run.id && release.undone.is_none() && release.succeeded;
-        live = world.store.releases(target, |release| !is_replaced(release))?.into_iter().find(is_replaced);
+        live =
+            world.store.releases().list_while(target, |release| !is_replaced(release))?.into_iter().find(is_replaced);
     }
     Ok(Subject {
         target: Some(target.clone()),
@@ -205,7 +206,7 @@ fn subject_of(world: &World, run: &Run, job: &Job) -> Result<Subject, StoreError
 
 /// Stages without a target make no release, so their pipeline's last successful run stands for one.
 fn last_success(world: &World, run: &Run) -> Result<Option<Commit>, StoreError> {
-    let runs = world.store.runs(Some(&run.origin.pipeline), run.id, RUNS_SEARCHED)?;
+    let runs = world.store.runs().list(Some(&run.origin.pipeline), run.id, RUNS_SEARCHED)?;
     if let Some(last) = runs.iter().find(|earlier| earlier.status == RunStatus::Succeeded) {
         return Ok(Some(Commit::clone(&last.origin.commit)));
     }

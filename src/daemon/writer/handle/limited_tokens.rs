@@ -37,12 +37,12 @@ pub(super) fn check(visible: &Visible, action: &Action) -> Result<(), Rejection>
         Action::Freeze(request) => visible.check_environments(&request.scope),
         Action::Unfreeze(request) => visible.check_environments(&request.scope),
         // The rest concern no one environment.
-        _ => visible.all(),
+        _ => visible.require_unlimited(),
     }
 }
 
 fn check_run(visible: &Visible, id: RunId) -> Result<(), Rejection> {
-    if visible.jobs_seen(&visible.world.run(id)?).contains(&true) { Ok(()) } else { visible.all() }
+    if visible.jobs_seen(&visible.world.run(id)?).contains(&true) { Ok(()) } else { visible.require_unlimited() }
 }
 
 fn check_pipeline(visible: &Visible, name: &str) -> Result<(), Rejection> {

@@ -17,11 +17,12 @@ use crate::daemon::git::Waker;
 use crate::daemon::keys::Keys;
 use crate::daemon::meters::Meters;
 use crate::daemon::queries::{Rejection, RejectionCode, World};
-use crate::daemon::store::{StateFolder, StoreError};
+use crate::daemon::store::StoreError;
 use crate::runner::Inspector;
 use crate::runner::delegate::Hub;
 use crate::system::access::{self, Login, Principal};
 use crate::system::secrets::SecretStore;
+use crate::system::state_folder::StateFolder;
 
 /// Sends the writer queries and requests, and holds what the API can use without waiting for the writer.
 #[derive(Clone)]

@@ -62,7 +62,7 @@ pub(super) fn update(
     if tree == tip.catalog.tree {
         return Ok(None);
     }
-    store.import(&tree, Some(&tip.catalog.tree), &EmptyFile)?;
+    store.objects().import(&tree, Some(&tip.catalog.tree), &EmptyFile)?;
     Ok(Some(tip.next(commit, tree, Some(name), store)?))
 }
 

@@ -204,7 +204,7 @@ impl OtherRepositories {
                 return Ok(false);
             }
         };
-        match transaction.world.store.import(&tree, other.files.as_deref(), &*reader) {
+        match transaction.world.store.objects().import(&tree, other.files.as_deref(), &*reader) {
             Ok(()) => {}
             Err(StoreError::Files(error)) => {
                 other.set_problem(SourceError::new(format!("cannot copy it: {error}"), "belay tries again"));

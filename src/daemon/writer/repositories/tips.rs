@@ -8,7 +8,7 @@ use crate::daemon::git::Reader;
 use crate::daemon::notifications::activity::log_problem;
 use crate::daemon::notifications::content::{self, Alert, Notification};
 use crate::daemon::queries::World;
-use crate::daemon::store::{RefRecord, StoreError};
+use crate::daemon::store::{FingerprintKey, RefRecord, StoreError};
 use crate::daemon::writer::drift;
 use crate::daemon::writer::transaction::Transaction;
 use crate::model::plan::Revision;
@@ -66,13 +66,14 @@ pub(super) fn replace(
 fn record_last_commits(world: &World, old_tip: &Revision, new_tip: &Revision) -> Result<(), StoreError> {
     let under_way: HashSet<_> = world.state.jobs().filter_map(|(_, job)| job.work.spec.subject).collect();
     let current: HashSet<_> = new_tip.subjects().collect();
-    for key @ (_, target, subject) in old_tip.subjects() {
+    for key @ (pipeline, target, subject) in old_tip.subjects() {
         if current.contains(&key) {
             continue;
         }
         let is_live = world.state.ledger.good(target).is_some_and(|live| live.spec.subject == Some(subject));
         if is_live || under_way.contains(&subject) {
-            world.store.set_last_commit(key, &old_tip.commit)?;
+            let key = FingerprintKey { pipeline, target, fingerprint: subject };
+            world.store.fingerprints().set_last_commit(key, &old_tip.commit)?;
         }
     }
     Ok(())
@@ -103,7 +104,7 @@ pub(super) fn save_inactive_ref(world: &mut World, name: &RefName, commit_id: &s
 }
 
 fn save_ref(world: &mut World, name: &RefName, record: RefRecord) -> Result<(), StoreError> {
-    world.store.set_ref(name, &record)?;
+    world.store.refs().set(name, &record)?;
     world.refs.insert(name.clone(), record);
     Ok(())
 }

@@ -268,7 +268,7 @@ impl WatchedRepository {
             settled: listing.settled.clone(),
         };
         if serde_json::json!(world.source) != serde_json::json!(record) {
-            world.store.set_setting(SourceRecord::KEY, &record)?;
+            world.store.settings().set(SourceRecord::KEY, &record)?;
             world.source = Some(record);
         }
         Ok(())
@@ -318,7 +318,7 @@ fn import_revision(
     if old.is_some_and(|old| *old.commit == commit) {
         return Ok(None);
     }
-    match store.import(&tree, old.map(|old| &*old.catalog.tree), reader) {
+    match store.objects().import(&tree, old.map(|old| &*old.catalog.tree), reader) {
         Ok(()) => {}
         Err(StoreError::Files(error)) => {
             let message = format!("cannot copy commit {}: {error}", short(id));
@@ -349,7 +349,7 @@ fn record_rewrite(
     }
     transaction.log(format!("{name} was rewritten: {} is not before {}", short(&from), short(id)));
     let rewrite = Rewrite { name: name.clone(), from, to: id.to_owned(), at: transaction.world.now };
-    transaction.world.store.add_rewrite(&rewrite)
+    transaction.world.store.refs().add_rewrite(&rewrite)
 }
 
 fn missing_first_branch(world: &World, listing: &Listing) -> Option<SourceError> {

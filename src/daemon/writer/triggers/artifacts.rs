@@ -87,9 +87,9 @@ impl ArtifactTriggers {
         };
         self.problems.remove(&key);
         let (fit, unfit) = registry::sort_out(&watch.spec, listed);
-        let Some(stored) = transaction.world.store.setting::<KnownTags>(&key)? else {
+        let Some(stored) = transaction.world.store.settings().get::<KnownTags>(&key)? else {
             let known = KnownTags { seen: fit, ignored: BTreeSet::new(), unfit: Some(unfit), waiting: None };
-            return transaction.world.store.set_setting(&key, &known);
+            return transaction.world.store.settings().set(&key, &known);
         };
         let mut known = stored.clone();
         known.take_new_tags(transaction, &watch, fit, unfit)?;
@@ -97,7 +97,7 @@ impl ArtifactTriggers {
             known.waiting = waiting.offer_again(transaction, &watch, &known.seen)?;
         }
         if known != stored {
-            transaction.world.store.set_setting(&key, &known)?;
+            transaction.world.store.settings().set(&key, &known)?;
         }
         Ok(())
     }
@@ -204,11 +204,11 @@ fn watches(world: &World) -> Vec<Watch> {
 pub(super) fn rename(world: &World, names: &NewNames) -> Result<(), StoreError> {
     for watch in watches(world).into_iter().filter(|watch| watch.pipeline == names.new_pipeline) {
         let old = Watch { pipeline: names.old_pipeline.clone(), ..watch.clone() };
-        let Some(mut known) = world.store.setting::<KnownTags>(&old.key())? else { continue };
+        let Some(mut known) = world.store.settings().get::<KnownTags>(&old.key())? else { continue };
         if let Some(waiting) = &mut known.waiting {
             waiting.rollout.rename(names);
         }
-        world.store.set_setting(&watch.key(), &known)?;
+        world.store.settings().set(&watch.key(), &known)?;
     }
     Ok(())
 }

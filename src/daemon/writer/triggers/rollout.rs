@@ -90,7 +90,7 @@ impl Rollout {
         is_newer: impl Fn(&Release) -> bool,
     ) -> Result<Since, StoreError> {
         let mut since = if self.reached.contains(target) { Since::GotVersion } else { Since::Nothing };
-        let releases = world.store.releases(target, |release| release.id > self.last_release)?;
+        let releases = world.store.releases().list_while(target, |release| release.id > self.last_release)?;
         // Oldest first, so that a retry which succeeds outweighs the failure before it.
         for release in releases.iter().rev().filter(|release| first_try(release) >= self.first_run) {
             if is_own(release) {

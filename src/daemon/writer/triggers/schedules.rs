@@ -28,11 +28,11 @@ impl Schedules {
     pub fn fire_due(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
         let now = transaction.world.now;
         let Some(tip) = transaction.world.first_tip().map(|(_, tip)| tip.clone()) else { return Ok(()) };
-        let stored: Cursors = transaction.world.store.setting(CURSORS)?.unwrap_or_default();
+        let stored: Cursors = transaction.world.store.settings().get(CURSORS)?.unwrap_or_default();
         let mut cursors = stored.clone();
         let (firings, next_due) = trigger::due(&tip, &mut cursors, now);
         for due in firings {
-            if transaction.world.store.delivery(due.pipeline, &due.key)?.is_some() {
+            if transaction.world.store.deliveries().get(due.pipeline, &due.key)?.is_some() {
                 continue;
             }
             let mut delivery = deliveries::new(now, "schedule", due.pipeline, Some(due.instant.to_string()));
@@ -50,7 +50,7 @@ impl Schedules {
         }
         self.next_due = next_due;
         if cursors != stored {
-            transaction.world.store.set_setting(CURSORS, &cursors)?;
+            transaction.world.store.settings().set(CURSORS, &cursors)?;
         }
         Ok(())
     }

@@ -119,7 +119,7 @@ pub(super) fn keep(
         }
     }
 
-    let stored: Vec<WaitingCall> = world.store.setting(WAITING_CALLS)?.unwrap_or_default();
+    let stored: Vec<WaitingCall> = world.store.settings().get(WAITING_CALLS)?.unwrap_or_default();
     let mut calls = stored.clone();
     for older in &mut calls {
         older.pending = &older.pending - &chosen;
@@ -152,7 +152,7 @@ pub(super) fn keep(
         }
     }
     if calls != stored {
-        world.store.set_setting(WAITING_CALLS, &calls)?;
+        world.store.settings().set(WAITING_CALLS, &calls)?;
     }
     Ok(())
 }
@@ -167,26 +167,28 @@ fn seal(secret_store: &SecretStore, event: &str) -> Result<String, String> {
 
 /// Makes the calls that wait for a renamed pipeline or target wait for its successor.
 pub(super) fn rename(store: &Store, names: &NewNames) -> Result<(), StoreError> {
-    let Some(mut calls) = store.setting::<Vec<WaitingCall>>(WAITING_CALLS)? else { return Ok(()) };
+    let Some(mut calls) = store.settings().get::<Vec<WaitingCall>>(WAITING_CALLS)? else { return Ok(()) };
     for call in calls.iter_mut().filter(|call| call.pipeline == names.old_pipeline) {
         call.pipeline.clone_from(&names.new_pipeline);
         names.apply_to(&mut call.chosen);
         names.apply_to(&mut call.pending);
         call.rollout.rename(names);
     }
-    store.set_setting(WAITING_CALLS, &calls)
+    store.settings().set(WAITING_CALLS, &calls)
 }
 
 /// Fires the calls that wait, for the targets that are free by now.
 pub(super) fn offer_all(transaction: &mut Transaction, secret_store: &SecretStore) -> Result<(), StoreError> {
-    let Some(stored) = transaction.world.store.setting::<Vec<WaitingCall>>(WAITING_CALLS)? else { return Ok(()) };
+    let Some(stored) = transaction.world.store.settings().get::<Vec<WaitingCall>>(WAITING_CALLS)? else {
+        return Ok(());
+    };
     let mut calls = stored.clone();
     for call in &mut calls {
         call.offer(transaction, secret_store)?;
     }
     calls.retain(|call| !call.pending.is_empty());
     if calls != stored {
-        transaction.world.store.set_setting(WAITING_CALLS, &calls)?;
+        transaction.world.store.settings().set(WAITING_CALLS, &calls)?;
     }
     Ok(())
 }

@@ -54,7 +54,7 @@ impl Webhooks {
             None => format!("webhook {key}"),
         });
         let earlier = match &key {
-            Some(key) => transaction.world.store.delivery(call.pipeline, key)?,
+            Some(key) => transaction.world.store.deliveries().get(call.pipeline, key)?,
             None => None,
         };
         let result = match earlier {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::daemon::store::StateFolder;
+use crate::system::state_folder::StateFolder;
 use crate::ui::cli::client::{Client, DaemonApi};
 use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::state_folder;

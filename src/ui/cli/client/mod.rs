@@ -11,10 +11,11 @@ pub use self::http::{DaemonApi, http_client};
 use super::error::{CommandError, CommandResult};
 use crate::base::expr::Value;
 use crate::daemon::queries::{Query, Rejection, RunDetail, World};
-use crate::daemon::store::{StateFolder, Store};
+use crate::daemon::store::Store;
 use crate::daemon::writer::{Acted, Action, RAN_ONCE};
 use crate::engine::RunId;
 use crate::system::access::{ADMIN, Principal, Role};
+use crate::system::state_folder::StateFolder;
 use crate::ui::api::files;
 
 pub enum Client {
@@ -40,7 +41,7 @@ impl Client {
     pub fn query(&self, query: &Query) -> CommandResult<Value> {
         match self {
             Self::Daemon(api) => api.query(query),
-            Self::Stored { world, .. } => Ok(world.answer(query, &Principal::new(ADMIN, Role::Admin))?),
+            Self::Stored { world, .. } => Ok(query.answer(world, &Principal::new(ADMIN, Role::Admin))?),
         }
     }
 
@@ -86,7 +87,7 @@ impl Client {
     /// Fails if a daemon should be running and is not. A daemon that ran with `--once` is expected to have stopped.
     pub fn expect_daemon(&self) -> CommandResult {
         let Self::Stored { world, folder } = self else { return Ok(()) };
-        let ran_once = world.store.setting(RAN_ONCE).is_ok_and(|once| once == Some(true));
+        let ran_once = world.store.settings().get(RAN_ONCE).is_ok_and(|once| once == Some(true));
         if ran_once { Ok(()) } else { Err(not_running(folder)) }
     }
 

@@ -4,9 +4,9 @@ use std::io;
 
 use crate::base::text::printable;
 use crate::daemon::queries::ManifestChanges;
-use crate::daemon::store::StateFolder;
 use crate::steps::kubernetes::differences;
 use crate::steps::kubernetes::render::Preview;
+use crate::system::state_folder::StateFolder;
 use crate::ui::cli::args::{FormatArgs, ManifestArgs, TargetSpecs};
 use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::output::{self, STRONG, paint, say};

@@ -5,7 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::daemon::backup;
-use crate::daemon::store::{StateFolder, StoreError};
+use crate::daemon::store::StoreError;
+use crate::system::state_folder::StateFolder;
 use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::output::say;
 use crate::ui::cli::state_folder;

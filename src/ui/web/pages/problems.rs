@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::PageResult;
 use crate::base::diagnostic::{Code, Diagnostic};
-use crate::daemon::queries::{OutboxMessageView, OutboxQuery, Rejection, Status, Visible};
+use crate::daemon::queries::{OutboxMessageView, OutboxQuery, Rejection, Status, Visible, outbox_messages};
 use crate::ui::web::components::{badge, prose, prose_sentence, run_link, table};
 use crate::ui::web::form::Form;
 use crate::ui::web::layout::{Page, Section};
@@ -34,7 +34,7 @@ fn gather(visible: &Visible) -> Result<Problems, Rejection> {
     let notifications = if visible.is_limited() {
         Vec::new()
     } else {
-        visible.world.letters(&OutboxQuery { limit: Some(MOST_NOTIFICATIONS) })?
+        outbox_messages(&visible.world.store, &OutboxQuery { limit: Some(MOST_NOTIFICATIONS) })?
     };
     Ok(Problems { status, notifications })
 }

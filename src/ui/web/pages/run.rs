@@ -96,7 +96,7 @@ fn changes_for(world: &World, run: &Run, view: &JobView) -> Result<Vec<Change>, 
         return Ok(Vec::new());
     }
     let Some(job) = run.jobs.iter().find(|job| job.work.target == view.target) else { return Ok(Vec::new()) };
-    Ok(world.changes_of(job, &run.origin)?.unwrap_or_default())
+    Ok(world.changes().of_job(job, &run.origin)?.unwrap_or_default())
 }
 
 fn awaited_inputs(visible: &Visible, run: &Run, redactor: &Redactor) -> BTreeMap<String, Input> {

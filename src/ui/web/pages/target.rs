@@ -50,7 +50,7 @@ fn gather(visible: &Visible, wanted: Targets, limit: usize) -> Result<ServiceTar
     }
     if cards.is_empty() && releases.is_empty() {
         // A limited token is refused alike whether the service is hidden from it or does not exist.
-        visible.all()?;
+        visible.require_unlimited()?;
     }
     Ok(ServiceTargets { wanted, cards, releases, limit })
 }

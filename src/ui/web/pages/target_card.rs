@@ -167,10 +167,10 @@ fn pause_button(viewer: &Viewer, index: usize, target: &TargetId, fields: &[(&st
 
 impl RollbackPreview {
     fn gather(world: &World, target: &TargetId, redactor: &Redactor) -> Result<Option<Self>, Rejection> {
-        let Some(to) = world.rollback_destination(target)? else { return Ok(None) };
+        let Some(to) = world.rollbacks().destination(target)? else { return Ok(None) };
         let state = world.state.ledger.targets.get(target);
         let running = state.and_then(|state| state.unconfirmed_release.as_ref().or(state.good.as_ref())).unwrap_or(&to);
-        let mut changes = world.changes_of_rollback(running, &to)?;
+        let mut changes = world.changes().of_rollback(running, &to)?;
         redactor.changes(&mut changes);
         let mut left_as_is = left_as_is(running, &to);
         for sentence in &mut left_as_is {
