@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::snapshot::{RefName, Tree, short};
 use crate::base::text::redact;
 use crate::daemon::git::{self, Listing, Reader, Source, SourceConfig, SourceError};
-use crate::daemon::queries::World;
+use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
 use crate::engine::RunId;
 use crate::model::entities::GitStore;
@@ -59,13 +59,13 @@ impl Project {
 
 /// Compares the repository that the daemon was given with the project that its state records.
 pub(super) struct ProjectCheck<'a> {
-    world: &'a World,
+    daemon: &'a DaemonState,
     source: &'a SourceConfig,
 }
 
 impl<'a> ProjectCheck<'a> {
-    pub fn new(world: &'a World, source: &'a SourceConfig) -> Self {
-        Self { world, source }
+    pub fn new(daemon: &'a DaemonState, source: &'a SourceConfig) -> Self {
+        Self { daemon, source }
     }
 
     /// Reads the repository if its address has changed, and returns the refusal if it is another project.
@@ -81,7 +81,7 @@ impl<'a> ProjectCheck<'a> {
 
     /// Tells whether every listed ref is where belay last saw it.
     pub fn has_nothing_new(&self, listing: &Listing) -> bool {
-        listing.refs.iter().all(|(name, id)| self.world.refs.get(name).is_some_and(|old| old.commit_id == *id))
+        listing.refs.iter().all(|(name, id)| self.daemon.refs.get(name).is_some_and(|old| old.commit_id == *id))
     }
 
     /// Returns the refusal of a listing of another project, and otherwise records where the project is now.
@@ -101,8 +101,8 @@ impl<'a> ProjectCheck<'a> {
         // A source with nothing to read yet has not shown whose it is.
         let is_readable = main_tip(listing).is_some_and(|id| listing.reader.commit(id).is_ok());
         let project = if is_readable { Some(configured) } else { self.recorded_project()? };
-        if project != self.world.store.settings().get(KEY)? {
-            self.world.store.settings().set(KEY, &project)?;
+        if project != self.daemon.store.settings().get(KEY)? {
+            self.daemon.store.settings().set(KEY, &project)?;
         }
         Ok(None)
     }
@@ -118,14 +118,14 @@ impl<'a> ProjectCheck<'a> {
     }
 
     fn recorded_project(&self) -> Result<Option<Project>, StoreError> {
-        let watched = self.world.source.as_ref();
+        let watched = self.daemon.source.as_ref();
         let older_record =
             watched.map(|source| Project { location: source.location.clone(), origin: None, subfolder: None });
-        Ok(self.world.store.settings().get(KEY)?.or(older_record))
+        Ok(self.daemon.store.settings().get(KEY)?.or(older_record))
     }
 
     fn refusal(&self, configured: &Project, listing: &Listing) -> Result<Option<SourceError>, StoreError> {
-        let state = &self.world.state;
+        let state = &self.daemon.state;
         if state.next_run == 1 && state.ledger.targets.is_empty() {
             return Ok(None);
         }
@@ -169,13 +169,13 @@ impl<'a> ProjectCheck<'a> {
     }
 
     fn last_tip(&self) -> Option<&Revision> {
-        let first = self.world.first_tip().map(|(_, tip)| tip);
-        first.or(self.world.tips.values().next()).map(|tip| &**tip)
+        let first = self.daemon.first_tip().map(|(_, tip)| tip);
+        first.or(self.daemon.tips.values().next()).map(|tip| &**tip)
     }
 
     fn shares_history(&self, tip: &str, reader: &dyn Reader) -> Result<bool, StoreError> {
-        let runs = self.world.store.runs().list(None, RunId::MAX, RUNS_SEARCHED)?;
-        let tips = self.world.refs.values().map(|record| &record.commit_id);
+        let runs = self.daemon.store.runs().list(None, RunId::MAX, RUNS_SEARCHED)?;
+        let tips = self.daemon.refs.values().map(|record| &record.commit_id);
         let mut known = tips.chain(runs.iter().map(|run| &run.origin.commit.id));
         // A clone of depth 1 lacks the tip's parents, but names them.
         let parents = reader.header(tip).unwrap_or_default().parents;

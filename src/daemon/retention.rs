@@ -15,7 +15,7 @@ use super::writer::{ChoreContext, Handle};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::base::time::{Time, format_duration};
-use crate::daemon::queries::{MOST_DAYS, Rejection, World};
+use crate::daemon::queries::{DaemonState, MOST_DAYS, Rejection};
 use crate::daemon::store::{Store, StoreError};
 use crate::engine::{NodeKind, Release, ReleaseId, RunId, State, trigger};
 use crate::model::catalog::TargetId;
@@ -64,7 +64,7 @@ pub(super) fn keep_pruning(handle: &Handle) {
 pub fn prune(handle: &Handle) -> Result<Pruned, Rejection> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _guard = lock(&ONE_AT_A_TIME);
-    let (retention, now) = handle.chore(|context| Ok((context.retention, context.world.now)))?;
+    let (retention, now) = handle.chore(|context| Ok((context.retention, context.daemon.now)))?;
     let ago = |age: Duration| Time(now.0.saturating_sub(age.as_millis() as i64).max(0));
     let store = Store::open_for_reading(&handle.folder.database())?;
 
@@ -75,7 +75,7 @@ pub fn prune(handle: &Handle) -> Result<Pruned, Rejection> {
         pruned.runs = prune_runs(handle, &store, limit)?;
         let oldest_dora_record = ago(Duration::from_secs(u64::from(MOST_DAYS + 1) * 24 * 3600));
         handle.chore(move |context| {
-            let store = &context.world.store;
+            let store = &context.daemon.store;
             store.deliveries().delete_firings_before(limit)?;
             store.dora_records().delete_before(oldest_dora_record)
         })?;
@@ -99,7 +99,7 @@ fn prune_releases(handle: &Handle, store: &Store, limit: Time) -> Result<usize, 
     for (target, id) in store.releases().started_before(limit)? {
         old.entry(target).or_default().push(id);
     }
-    let retryable = handle.chore(|context| Ok(retryable_runs(&context.world.state)))?;
+    let retryable = handle.chore(|context| Ok(retryable_runs(&context.daemon.state)))?;
     let needed_by_retries = releases_relied_on(store, retryable)?;
 
     let mut deleted = 0;
@@ -124,7 +124,7 @@ fn prune_runs(handle: &Handle, store: &Store, limit: Time) -> Result<usize, Reje
     let mut deleted = 0;
     for batch in old.chunks(BATCH) {
         let batch = batch.to_vec();
-        deleted += handle.chore(move |context| delete_unneeded_runs(context.world, batch))?;
+        deleted += handle.chore(move |context| delete_unneeded_runs(context.daemon, batch))?;
     }
     Ok(deleted)
 }
@@ -132,13 +132,13 @@ fn prune_runs(handle: &Handle, store: &Store, limit: Time) -> Result<usize, Reje
 /// Deletes the files and folders that no snapshot has. The store spares those that are imported meanwhile.
 fn prune_objects(handle: &Handle, store: &Store) -> Result<usize, Rejection> {
     let roots = handle.chore(|context| {
-        context.world.store.unused_objects().watch_imports();
+        context.daemon.store.unused_objects().watch_imports();
         Ok(unrecorded_snapshots(context))
     })?;
     let deleted = delete_unused_objects(handle, store, roots);
     handle.chore(|context| {
-        context.world.store.unused_objects().stop_watching_imports();
-        context.world.revision_cache.clear();
+        context.daemon.store.unused_objects().stop_watching_imports();
+        context.daemon.revision_cache.clear();
         Ok(())
     })?;
     deleted
@@ -148,7 +148,7 @@ fn delete_unused_objects(handle: &Handle, store: &Store, roots: Vec<ObjectId>) -
     let mut deleted = 0;
     for batch in store.unused_objects().find(roots)?.chunks(OBJECT_BATCH) {
         let batch = batch.to_vec();
-        deleted += handle.chore(move |context| context.world.store.unused_objects().delete(&batch))?;
+        deleted += handle.chore(move |context| context.daemon.store.unused_objects().delete(&batch))?;
     }
     Ok(deleted)
 }
@@ -217,8 +217,8 @@ fn releases_relied_on(store: &Store, runs: BTreeSet<RunId>) -> Result<BTreeSet<R
 
 /// Lists the snapshots that are needed although no run, release or ref may name them.
 fn unrecorded_snapshots(context: &ChoreContext) -> Vec<ObjectId> {
-    let world = context.world;
-    let marks = world.state.ledger.marks.iter().filter(|(key, _)| world.tips.contains_key(&key.git_ref));
+    let daemon = context.daemon;
+    let marks = daemon.state.ledger.marks.iter().filter(|(key, _)| daemon.tips.contains_key(&key.git_ref));
     marks.map(|(_, mark)| mark.commit.tree).chain(context.other_repositories.snapshots()).collect()
 }
 
@@ -229,28 +229,28 @@ fn delete_unneeded_releases(
     target: &TargetId,
     mut ids: Vec<ReleaseId>,
 ) -> Result<usize, StoreError> {
-    let world = context.world;
-    let mut needed = releases_in_use(&world.state, target);
-    if let Some(state) = world.state.ledger.targets.get(target) {
+    let daemon = context.daemon;
+    let mut needed = releases_in_use(&daemon.state, target);
+    if let Some(state) = daemon.state.ledger.targets.get(target) {
         let live = state.good.as_ref().map_or(ReleaseId::MAX, |good| good.id);
         needed.extend(state.equivalents.releases().iter().map(|release| release.id));
-        needed.extend(world.rollbacks().destination(target)?.map(|release| release.id));
-        needed.extend(world.store.releases().oldest_of_last(target, context.retention.releases, live)?);
+        needed.extend(daemon.rollbacks().destination(target)?.map(|release| release.id));
+        needed.extend(daemon.store.releases().oldest_of_last(target, context.retention.releases, live)?);
     }
     // Until the repository has been read, nobody knows what is promoted from where.
-    let Some(triggers) = world.context() else { return Ok(0) };
+    let Some(triggers) = daemon.context() else { return Ok(0) };
     let Ok(held) = crate::steps::kubernetes::holdings(folder, target) else { return Ok(0) };
     needed.extend(trigger::oldest_needed(triggers, target));
     // A pipeline that is broken may be one that promotes from here.
     let has_broken_plan = triggers.tip.catalog.blocker.is_some() || triggers.tip.plans.values().any(Result::is_err);
     let oldest_needed = if has_broken_plan { 0 } else { needed.into_iter().min().unwrap_or(ReleaseId::MAX) };
 
-    let promotions = world.state.jobs().flat_map(|(_, job)| &job.work.promotion);
+    let promotions = daemon.state.jobs().flat_map(|(_, job)| &job.work.promotion);
     let being_promoted: BTreeSet<_> = promotions.flat_map(|promotion| &promotion.sources).collect();
     ids.retain(|id| *id < oldest_needed && !being_promoted.contains(id) && !held.releases.contains(id));
     let is_under_way =
-        |release: &Release| world.state.jobs().any(|(_, job)| job.work.spec.subject == release.spec.subject);
-    world.store.releases().delete(target, &ids, is_under_way)?;
+        |release: &Release| daemon.state.jobs().any(|(_, job)| job.work.spec.subject == release.spec.subject);
+    daemon.store.releases().delete(target, &ids, is_under_way)?;
     Ok(ids.len())
 }
 
@@ -273,11 +273,11 @@ fn releases_in_use(state: &State, target: &TargetId) -> Vec<ReleaseId> {
 }
 
 /// The newest run stays, as the next id comes from it.
-fn delete_unneeded_runs(world: &World, mut ids: Vec<RunId>) -> Result<usize, StoreError> {
-    let retryable = retryable_runs(&world.state);
-    ids.retain(|id| id + 1 < world.state.next_run && !retryable.contains(id));
+fn delete_unneeded_runs(daemon: &DaemonState, mut ids: Vec<RunId>) -> Result<usize, StoreError> {
+    let retryable = retryable_runs(&daemon.state);
+    ids.retain(|id| id + 1 < daemon.state.next_run && !retryable.contains(id));
     for id in &ids {
-        world.store.runs().delete(*id)?;
+        daemon.store.runs().delete(*id)?;
     }
     Ok(ids.len())
 }

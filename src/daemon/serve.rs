@@ -14,7 +14,7 @@ use super::config::Config;
 use super::git::{self, Source, Waker};
 use super::keys::Keys;
 use super::project_identity::ProjectCheck;
-use super::queries::{Rejection, RejectionCode, World};
+use super::queries::{DaemonState, Rejection, RejectionCode};
 use super::store::Store;
 use super::writer::{Handle, Message, Writer};
 use super::{drift, registry, retention};
@@ -52,7 +52,7 @@ impl Daemon {
         };
         refuse_lost_database(&folder)?;
         let _ = fs::remove_file(folder.url());
-        let world = World::load(Store::open(&folder.database())?)?;
+        let daemon = DaemonState::load(Store::open(&folder.database())?)?;
         let token = read_or_create_admin_token(&folder).map_err(unusable)?;
 
         let configured = listen(&config.listen)?;
@@ -63,7 +63,7 @@ impl Daemon {
         let age_key = config.age_key.clone().unwrap_or_else(|| folder.age_key());
         let secret_store = SecretStore::new(config.secrets_dir.clone(), age_key);
         let keys = Keys::new(&token, config.clock.clone());
-        let (tokens, logins) = world.store.credentials().tokens_and_logins()?;
+        let (tokens, logins) = daemon.store.credentials().tokens_and_logins()?;
         keys.set(tokens, logins);
 
         let (sender, messages) = mpsc::channel();
@@ -77,17 +77,17 @@ impl Daemon {
         handle.set_inspector(runner.inspector());
         write_durably(&folder.url(), &url).map_err(unusable)?;
 
-        config.source.settled = match &world.source {
+        config.source.settled = match &daemon.source {
             Some(last) if last.location == redact(&config.source.location) => last.settled.clone(),
             _ => Default::default(),
         };
-        let writer = Writer::new(world, Box::new(runner.clone()), &config, handle.clone());
+        let writer = Writer::new(daemon, Box::new(runner.clone()), &config, handle.clone());
         Ok((Self { writer, messages, config, runner, handle, url, _lock: lock }, listener, tls_listener))
     }
 
     /// Keeps a daemon from starting on another project's state. A source that cannot be read yet is checked later.
     pub fn refuse_another_project(&self) -> Result<(), Rejection> {
-        let check = ProjectCheck::new(self.writer.world(), &self.config.source);
+        let check = ProjectCheck::new(self.writer.daemon_state(), &self.config.source);
         let Some(refusal) = check.before_start(&self.handle.folder.mirrors())? else { return Ok(()) };
         let _ = fs::remove_file(self.handle.folder.url());
         Err(RejectionCode::Conflict.because(refusal.message, refusal.hint))

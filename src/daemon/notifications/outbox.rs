@@ -14,7 +14,7 @@ use super::channels::{SendError, SendRequest};
 use super::content::{MOST_FAILURES, Message, Notification};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::time::Time;
-use crate::daemon::queries::World;
+use crate::daemon::queries::DaemonState;
 use crate::daemon::store::{OutboxMessage, OutboxState, Store, StoreError};
 use crate::model::entities::{Channel, Occasion};
 use crate::model::plan::{EMAIL_STEPS, Revision, Route, Routes};
@@ -157,15 +157,15 @@ impl Outbox {
     /// Starts sending what is due. Call this after a commit, so that nobody is told of what did not happen.
     ///
     /// `new_callback` makes the function through which one sending thread reports its result.
-    pub fn send_due<Callback>(&mut self, world: &World, new_callback: impl Fn() -> Callback)
+    pub fn send_due<Callback>(&mut self, daemon: &DaemonState, new_callback: impl Fn() -> Callback)
     where
         Callback: FnOnce(OutboxMessage, Result<(), SendError>) + Send + 'static,
     {
-        let now = world.now;
+        let now = daemon.now;
         if self.next_due.is_none_or(|next| next > now) {
             return;
         }
-        let Ok(messages) = world.store.outbox().next_per_route() else {
+        let Ok(messages) = daemon.store.outbox().next_per_route() else {
             self.next_due = Some(now.plus(FIRST_PAUSE));
             return;
         };
@@ -174,7 +174,7 @@ impl Outbox {
             if message.due > now && message.tries > 0 {
                 self.next_due = Some(self.next_due.map_or(message.due, |next| next.min(message.due)));
             } else if self.busy_routes.len() < MOST_AT_ONCE && self.busy_routes.insert(message.route.clone()) {
-                let request = self.request_for(&message, world);
+                let request = self.request_for(&message, daemon);
                 let report = new_callback();
                 let sent = message.clone();
                 let thread = std::thread::Builder::new().name("notification".into());
@@ -186,7 +186,7 @@ impl Outbox {
     }
 
     /// Returns `None` if the message's route is gone.
-    fn request_for(&self, queued: &OutboxMessage, world: &World) -> Option<SendRequest> {
+    fn request_for(&self, queued: &OutboxMessage, daemon: &DaemonState) -> Option<SendRequest> {
         // A recovery must reach the service that had the alert, even if the route has been removed or repointed.
         let route = match (self.routes.all.get(&queued.route), &queued.message.via) {
             (Some(current), Some(original)) if current.rule.uses != original.rule.uses => original,
@@ -201,7 +201,7 @@ impl Outbox {
             secret_store: self.secret_store.clone(),
             public_url: self.public_url.clone(),
             repository: self.repository.clone(),
-            tip: world.first_tip().map(|(_, tip)| tip.commit.id.clone()),
+            tip: daemon.first_tip().map(|(_, tip)| tip.commit.id.clone()),
         })
     }
 

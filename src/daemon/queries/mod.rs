@@ -1,7 +1,7 @@
 //! Answers questions about the state: what is live, what ran, and why.
 //!
-//! [`World`] holds what the daemon knows. Each query has a file of its own, with the types of its answer and the code
-//! that builds it. People ask through [`Visible`], which leaves out what their token does not reach.
+//! [`DaemonState`] holds what the daemon knows. Each query has a file of its own, with the types of its answer and the
+//! code that builds it. People ask through [`Visible`], which leaves out what their token does not reach.
 //!
 //! The answers' fields are the HTTP API's and `--json`'s, so they are added to and never changed.
 
@@ -11,6 +11,7 @@ mod broken_rules;
 mod changes;
 mod conditions;
 mod credentials;
+mod daemon_state;
 mod dora;
 mod forecast;
 mod freezes;
@@ -34,12 +35,12 @@ mod sync;
 mod target_view;
 mod visible;
 mod why;
-mod world;
 
 pub use crate::system::rejection::{ErrorBody, Rejection, RejectionCode};
 pub use approvals::{ApprovalView, approval_id, objection, pending_approvals, plan_digest};
 pub use broken_rules::BrokenKind;
 pub use credentials::{LoginView, TokenView, logins};
+pub use daemon_state::{DaemonState, SourceRecord};
 pub use dora::{Dora, DoraQuery, Figures, MOST_DAYS};
 pub use forecast::{Forecast, PipelineForecast};
 pub use freezes::{FreezeView, describe_freeze_scope};
@@ -57,7 +58,6 @@ pub use sync::{Agreement, Health, INCOMPARABLE, SyncView};
 pub use target_view::{TargetCondition, TargetView};
 pub use visible::{Redactor, Visible, or_everywhere, within_reach};
 pub use why::{Why, why};
-pub use world::{SourceRecord, World};
 
 /// How many items a list has, unless the query says otherwise.
 const DEFAULT_LIMIT: usize = 100;

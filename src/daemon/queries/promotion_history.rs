@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::World;
+use super::DaemonState;
 use crate::base::snapshot::{Commit, Objects, RefName};
 use crate::daemon::store::{FingerprintKey, LastCommit, Store};
 use crate::engine::Release;
@@ -13,7 +13,7 @@ use crate::model::plan::Revision;
 /// How far back a promotion looks for a release that has soaked.
 const RELEASES_SEARCHED: usize = 200;
 
-impl History for World {
+impl History for DaemonState {
     fn objects(&self) -> &dyn Objects {
         &self.store
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::credentials::tokens;
 use super::{
-    DEFAULT_LIMIT, DoraQuery, HistoryQuery, OutboxQuery, Rejection, RunsQuery, Targets, World, outbox_messages,
+    DEFAULT_LIMIT, DaemonState, DoraQuery, HistoryQuery, OutboxQuery, Rejection, RunsQuery, Targets, outbox_messages,
 };
 use crate::daemon::store::AuditQuery;
 use crate::engine::RunId;
@@ -35,9 +35,9 @@ pub struct DeliveriesQuery {
 
 impl Query {
     /// Answers with as much as `who` may see. Records that belong to no one environment are refused to a limited token.
-    pub fn answer(&self, world: &World, who: &Principal) -> Result<Value, Rejection> {
-        let visible = world.seen_by(who);
-        let store = &world.store;
+    pub fn answer(&self, daemon: &DaemonState, who: &Principal) -> Result<Value, Rejection> {
+        let visible = daemon.seen_by(who);
+        let store = &daemon.store;
         let answer = match self {
             Self::Status => json!(visible.status()?),
             Self::Why(targets) => json!(visible.why(targets)?),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::broken_rules::{BrokenRule, broken_rules};
 use super::freezes::freezes;
 use super::revisions::Revisions;
-use super::{FreezeView, Rejection, ScheduleView, TargetCondition, TargetView, World, schedules};
+use super::{DaemonState, FreezeView, Rejection, ScheduleView, TargetCondition, TargetView, schedules};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::short;
 use crate::daemon::store::Rewrite;
@@ -44,23 +44,23 @@ pub struct MixedVersions {
 }
 
 /// Returns the whole status, with nothing left out for a limited token.
-pub fn status(world: &World) -> Result<Status, Rejection> {
-    let survey = world.survey();
-    let targets: Vec<TargetView> = world.known_targets().into_iter().map(|target| survey.view(target)).collect();
-    let first_tip = world.revisions().first_tip();
-    let mut diagnostics = world.problems.clone();
-    diagnostics.extend(diagnostics_of_tips(world.revisions()));
+pub fn status(daemon: &DaemonState) -> Result<Status, Rejection> {
+    let survey = daemon.survey();
+    let targets: Vec<TargetView> = daemon.known_targets().into_iter().map(|target| survey.view(target)).collect();
+    let first_tip = daemon.revisions().first_tip();
+    let mut diagnostics = daemon.problems.clone();
+    diagnostics.extend(diagnostics_of_tips(daemon.revisions()));
     Ok(Status {
-        repository: world.source.as_ref().map(|source| source.location.clone()),
-        branch: world.source.as_ref().map(|source| source.first_branch.clone()),
+        repository: daemon.source.as_ref().map(|source| source.location.clone()),
+        branch: daemon.source.as_ref().map(|source| source.first_branch.clone()),
         commit: first_tip.map(|tip| tip.commit.id.clone()),
         mixed_versions: mixed_versions(&targets),
         targets,
-        active_runs: world.state.runs.keys().copied().collect(),
-        schedules: first_tip.map(|tip| schedules(tip, world.now)).unwrap_or_default(),
-        freezes: freezes(&world.state.ledger, world.now),
+        active_runs: daemon.state.runs.keys().copied().collect(),
+        schedules: first_tip.map(|tip| schedules(tip, daemon.now)).unwrap_or_default(),
+        freezes: freezes(&daemon.state.ledger, daemon.now),
         broken_rules: first_tip.map(broken_rules).unwrap_or_default(),
-        rewrites: world.store.refs().rewrites(REWRITES_SHOWN)?,
+        rewrites: daemon.store.refs().rewrites(REWRITES_SHOWN)?,
         diagnostics,
     })
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::{ChangeFinder, TargetAtCommit};
 use super::revisions::Revisions;
 use super::survey::AssessedJob;
-use super::{JobStatus, Rejection, RejectionCode, TargetView, Targets, World};
+use super::{DaemonState, JobStatus, Rejection, RejectionCode, TargetView, Targets};
 use crate::base::snapshot::RefName;
 use crate::daemon::store::{RunTables, StoreError};
 use crate::engine::trigger::{Context, Leniency, Promoter, TargetStatus, required_inputs, run_command};
@@ -49,24 +49,24 @@ pub struct LastRun {
 }
 
 /// Explains each of the wanted targets, with nothing left out for a limited token.
-pub fn why(world: &World, wanted: &Targets) -> Result<Vec<Why>, Rejection> {
-    let survey = world.survey();
+pub fn why(daemon: &DaemonState, wanted: &Targets) -> Result<Vec<Why>, Rejection> {
+    let survey = daemon.survey();
     let planned: Vec<TargetId> =
         survey.planned_targets().filter(|target| target.service == wanted.service).cloned().collect();
-    let targets = match world.find_targets(wanted, &planned) {
+    let targets = match daemon.find_targets(wanted, &planned) {
         Ok(targets) => targets,
         Err(not_found) if planned.is_empty() => {
-            let unused = world.revisions().first_tip().and_then(|tip| explain_unused_service(tip, &wanted.service));
+            let unused = daemon.revisions().first_tip().and_then(|tip| explain_unused_service(tip, &wanted.service));
             return Err(unused.unwrap_or(not_found));
         }
         Err(not_found) => return Err(not_found),
     };
 
     let explainer = PipelineExplainer {
-        ledger: &world.state.ledger,
-        revisions: world.revisions(),
-        changes: world.changes(),
-        context: world.context(),
+        ledger: &daemon.state.ledger,
+        revisions: daemon.revisions(),
+        changes: daemon.changes(),
+        context: daemon.context(),
     };
     let mut answers = Vec::new();
     for target in &targets {
@@ -74,7 +74,7 @@ pub fn why(world: &World, wanted: &Targets) -> Result<Vec<Why>, Rejection> {
         for planned in survey.planned_jobs(target) {
             pipelines.push(explainer.reason(target, planned)?);
         }
-        let last_run = last_run(target, world.store.runs(), world.changes())?;
+        let last_run = last_run(target, daemon.store.runs(), daemon.changes())?;
         answers.push(Why { target: survey.view(target), pipelines, last_run });
     }
     Ok(answers)

@@ -28,7 +28,7 @@ fn it_becomes_live_and_what_comes_after_it_is_deployed() {
     let before = it.started.len();
     assert!(it.report_health(&target("api", "staging")));
     assert_eq!(it.steps_since(before), "migrate 1, deploy 1, tidy 1");
-    let staging = it.daemon.world().survey().view(&target("api", "staging"));
+    let staging = it.daemon.daemon_state().survey().view(&target("api", "staging"));
     assert_eq!((staging.state, staging.release, staging.held), (TargetCondition::Live, Some(1), false));
     assert_eq!(it.production().state, TargetCondition::Live);
 }

@@ -79,15 +79,15 @@ impl Simulation {
     }
 
     fn state(&self) -> &State {
-        &self.daemon.world().state
+        &self.daemon.daemon_state().state
     }
 
     fn store(&self) -> &Store {
-        &self.daemon.world().store
+        &self.daemon.daemon_state().store
     }
 
     fn tip(&self) -> &Revision {
-        self.daemon.world().first_tip().unwrap().1
+        self.daemon.daemon_state().first_tip().unwrap().1
     }
 
     fn stored_run(&self, id: RunId) -> Run {

@@ -24,7 +24,7 @@ fn a_new_name_is_queued_behind_the_run_that_has_the_old_one() {
     let mut simulation = Simulation::deployed(&fixture("staging", &api("1")));
     simulation.commit(&fixture("staging", &api("2")));
     simulation.commit(&fixture("preview", &api("2")));
-    let view = simulation.daemon.world().survey().view(&target("api", "preview"));
+    let view = simulation.daemon.daemon_state().survey().view(&target("api", "preview"));
     assert_eq!((view.state, view.active_run), (TargetCondition::Queued, Some(2)));
 }
 
@@ -38,7 +38,7 @@ fn only_a_new_version_lifts_a_hold_after_a_rename_beside_a_broken_file() {
         simulation.commit(&fixture("preview", &api(tag)));
         let started = simulation.running.len();
         simulation.settle();
-        let view = simulation.daemon.world().survey().view(&target("api", "preview"));
+        let view = simulation.daemon.daemon_state().survey().view(&target("api", "preview"));
         assert_eq!((view.state, view.version.as_deref()), (state, Some(version)));
         assert_eq!(started, usize::from(state == TargetCondition::Live));
     }

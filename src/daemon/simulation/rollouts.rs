@@ -50,7 +50,7 @@ impl Simulation {
     }
 
     pub(super) fn production(&self) -> TargetView {
-        self.daemon.world().survey().view(&target("api", "production"))
+        self.daemon.daemon_state().survey().view(&target("api", "production"))
     }
 
     pub(super) fn note(&self, run: u64) -> String {

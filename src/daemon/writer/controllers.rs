@@ -17,7 +17,7 @@ use crate::daemon::drift::Watched;
 use crate::daemon::git::{Listing, SourceError};
 use crate::daemon::meters::Meter;
 use crate::daemon::notifications::outbox::Outbox;
-use crate::daemon::queries::{Rejection, World};
+use crate::daemon::queries::{DaemonState, Rejection};
 use crate::daemon::registry::Watch;
 use crate::daemon::retention::Retention;
 use crate::daemon::store::StoreError;
@@ -59,15 +59,15 @@ impl Controllers {
 
     /// Commits `work`, and all that follows from it, in one transaction.
     ///
-    /// After an error the store is as it was before, but `world` is not, and has to be reloaded.
+    /// After an error the store is as it was before, but `daemon` is not, and has to be reloaded.
     pub fn transact(
         &mut self,
-        world: &mut World,
+        daemon: &mut DaemonState,
         outbox: &mut Outbox,
         now: Time,
         work: impl FnOnce(&mut Self, &mut Transaction) -> Result<(), StoreError>,
     ) -> Result<Effects, StoreError> {
-        let committed = Transaction::begin(world, outbox, now).and_then(|mut transaction| {
+        let committed = Transaction::begin(daemon, outbox, now).and_then(|mut transaction| {
             if self.has_source_answered {
                 transaction.confirm_tips();
             }
@@ -79,7 +79,7 @@ impl Controllers {
             transaction.commit()
         });
         if committed.is_err() {
-            world.store.abandon();
+            daemon.store.abandon();
         }
         committed
     }
@@ -98,7 +98,7 @@ impl Controllers {
             self.webhooks.offer_waiting_calls(transaction)?;
             self.save(transaction)?;
         }
-        if transaction.has_new_tip() || self.schedules.is_due(transaction.world.now) {
+        if transaction.has_new_tip() || self.schedules.is_due(transaction.daemon.now) {
             self.schedules.fire_due(transaction)?;
             self.save(transaction)?;
         }
@@ -108,15 +108,15 @@ impl Controllers {
     /// Writes what the engine has decided so far to the open transaction.
     fn save(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
         self.author_finder().find_for_new_approvals(transaction);
-        let changes = transaction.world.state.take_changes();
-        self.drift.forget_changed_targets(&transaction.world.state, &changes);
+        let changes = transaction.daemon.state.take_changes();
+        self.drift.forget_changed_targets(&transaction.daemon.state, &changes);
         transaction.save(&changes)
     }
 
     /// Acts on the engine's timeouts and the soak times that have passed.
     pub fn pass_deadlines(&self, transaction: &mut Transaction) {
-        let now = transaction.world.now;
-        if transaction.world.state.next_deadline().is_some_and(|deadline| deadline <= now) {
+        let now = transaction.daemon.now;
+        if transaction.daemon.state.next_deadline().is_some_and(|deadline| deadline <= now) {
             transaction.decide(Event::Tick);
         }
         if self.promotions.next_due().is_some_and(|next| next <= now) {
@@ -149,8 +149,8 @@ impl Controllers {
             }
             Message::Stalled(attempt, stall) => transaction.decide(Event::Stalled(attempt, stall)),
             Message::Sent(message, result) => {
-                let world = &transaction.world;
-                let state = transaction.outbox.record_try(&world.store, *message, result, world.now)?;
+                let daemon = &transaction.daemon;
+                let state = transaction.outbox.record_try(&daemon.store, *message, result, daemon.now)?;
                 transaction.activity().count(Meter::Notifications, word(&state));
             }
             Message::Request(request, reply) => match self.handle_request(transaction, *request) {
@@ -179,7 +179,7 @@ impl Controllers {
         if transaction.has_new_tip() {
             self.other_repositories.wake();
         }
-        self.other_repositories.update_watches(transaction.world);
+        self.other_repositories.update_watches(transaction.daemon);
         if !self.has_source_answered {
             self.has_source_answered = true;
             transaction.confirm_tips();
@@ -204,7 +204,7 @@ impl Controllers {
             Request::LogIn(login) => actions::log_in(transaction, &login)?,
             Request::LogOut(hash) => actions::log_out(transaction, hash)?,
             Request::Chore(chore) => chore(&ChoreContext {
-                world: transaction.world,
+                daemon: transaction.daemon,
                 retention: self.retention,
                 other_repositories: &self.other_repositories,
             })?,
@@ -225,19 +225,19 @@ impl Controllers {
         self.artifacts.connect(poller);
     }
 
-    pub fn update_registry_watches(&mut self, world: &World) {
-        self.artifacts.update_watches(world);
+    pub fn update_registry_watches(&mut self, daemon: &DaemonState) {
+        self.artifacts.update_watches(daemon);
     }
 
-    pub fn connect_drift_watcher(&mut self, watcher: Sender<Watched>, world: &mut World) {
+    pub fn connect_drift_watcher(&mut self, watcher: Sender<Watched>, daemon: &mut DaemonState) {
         self.drift.connect(watcher);
-        self.drift.update_watches(world);
+        self.drift.update_watches(daemon);
     }
 
-    pub fn update_drift_watches(&mut self, world: &mut World, has_new_tip: bool) {
+    pub fn update_drift_watches(&mut self, daemon: &mut DaemonState, has_new_tip: bool) {
         // A new tip may bring other drift policies and health checks.
         if has_new_tip || self.drift.has_stale_watches() {
-            self.drift.update_watches(world);
+            self.drift.update_watches(daemon);
         }
     }
 

@@ -13,7 +13,7 @@ use crate::base::time::Time;
 use crate::daemon::drift::{Finding, Watched, is_sound};
 use crate::daemon::notifications::activity::changed_jobs;
 use crate::daemon::notifications::content::{self, Alert, Notification};
-use crate::daemon::queries::World;
+use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
 use crate::engine::{Changes, Event, Ledger, Release, State, TargetState};
 use crate::model::catalog::TargetId;
@@ -83,11 +83,11 @@ impl DriftController {
     }
 
     /// Tells the watcher which releases to compare from now on.
-    pub fn update_watches(&mut self, world: &mut World) {
+    pub fn update_watches(&mut self, daemon: &mut DaemonState) {
         let Some(watcher) = &self.watcher else { return };
         self.has_stale_watches = false;
 
-        let ledger = &world.state.ledger;
+        let ledger = &daemon.state.ledger;
         let earlier_numbers = std::mem::take(&mut self.watch_numbers);
         let mut watched = Watched::new();
         for release in releases_to_watch(ledger) {
@@ -96,7 +96,9 @@ impl DriftController {
             self.watch_numbers.insert(release.target.clone(), number);
             watched.insert(number, (release.clone(), ledger.health_checks.get(&release.origin.git_ref)));
         }
-        world.drift.retain(|target, _| earlier_numbers.contains_key(target) && self.watch_numbers.contains_key(target));
+        daemon
+            .drift
+            .retain(|target, _| earlier_numbers.contains_key(target) && self.watch_numbers.contains_key(target));
         let _ = watcher.send(watched);
     }
 
@@ -109,16 +111,16 @@ impl DriftController {
     ) -> Result<(), StoreError> {
         let Some((target, _)) = self.watch_numbers.iter().find(|(_, known)| **known == number) else { return Ok(()) };
         let target = target.clone();
-        let earlier = transaction.world.drift.insert(target.clone(), finding.clone());
+        let earlier = transaction.daemon.drift.insert(target.clone(), finding.clone());
         let Ok(found) = finding else { return Ok(()) };
-        let Some(live) = transaction.world.state.ledger.good(&target) else {
+        let Some(live) = transaction.daemon.state.ledger.good(&target) else {
             return if is_sound(&found) { accept_late_health(transaction, target) } else { Ok(()) };
         };
 
         let has_changed = earlier.and_then(Result::ok).is_none_or(|earlier| earlier.drifted != found.drifted);
         let differences: Vec<String> = found.drifted.iter().map(ToString::to_string).collect();
         if has_changed {
-            let notification = content::of_drift(live, &differences, transaction.world.now);
+            let notification = content::of_drift(live, &differences, transaction.daemon.now);
             transaction.notify(notification)?;
         }
         let summary = match differences.as_slice() {
@@ -134,8 +136,8 @@ impl DriftController {
     }
 
     fn heal_if_allowed(&mut self, transaction: &mut Transaction, target: TargetId, summary: String) {
-        let ledger = &transaction.world.state.ledger;
-        let now = transaction.world.now;
+        let ledger = &transaction.daemon.state.ledger;
+        let now = transaction.daemon.now;
         let wants_healing =
             ledger.good(&target).is_some_and(|live| ledger.gate_rules.drift(&live.spec) == DriftPolicy::Heal);
         let is_free = transaction.are_tips_current()
@@ -184,20 +186,20 @@ pub(super) fn end_ignored_alerts(transaction: &mut Transaction, rules: &GateRule
         return Ok(());
     }
     let mut alerts = Vec::new();
-    for live in transaction.world.state.ledger.targets.values().flat_map(|state| &state.good) {
+    for live in transaction.daemon.state.ledger.targets.values().flat_map(|state| &state.good) {
         if live.spec.manages_cluster() && rules.drift(&live.spec) == DriftPolicy::Ignore {
             alerts.push(Alert::Drift(live.target.clone()));
         }
     }
-    transaction.notify(Notification::recovery(transaction.world.now, alerts))
+    transaction.notify(Notification::recovery(transaction.daemon.now, alerts))
 }
 
 /// Makes a first release live that had failed on health, and has turned healthy since.
 fn accept_late_health(transaction: &mut Transaction, target: TargetId) -> Result<(), StoreError> {
-    let state = transaction.world.state.ledger.targets.get(&target);
+    let state = transaction.daemon.state.ledger.targets.get(&target);
     let Some(release) = state.and_then(TargetState::unhealthy_first_release).cloned() else { return Ok(()) };
     transaction.decide(Event::BecameHealthy(target.clone(), release.id));
-    if transaction.world.state.ledger.good(&target).is_none() {
+    if transaction.daemon.state.ledger.good(&target).is_none() {
         return Ok(());
     }
     // The targets that come after this one are no longer blocked.
@@ -206,11 +208,11 @@ fn accept_late_health(transaction: &mut Transaction, target: TargetId) -> Result
     transaction.activity().log_about(Some(release.run), Some(&target), text);
 
     let pipeline = &release.origin.pipeline;
-    let mut marks = transaction.world.state.ledger.marks.iter();
+    let mut marks = transaction.daemon.state.ledger.marks.iter();
     let is_still_failing = marks.any(|(key, mark)| key.pipeline == *pipeline && mark.hold.is_some());
     let mut alerts = vec![Alert::Target(target)];
     if !is_still_failing {
         alerts.push(Alert::Pipeline(pipeline.clone()));
     }
-    transaction.notify(Notification::recovery(transaction.world.now, alerts))
+    transaction.notify(Notification::recovery(transaction.daemon.now, alerts))
 }

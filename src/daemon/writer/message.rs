@@ -8,7 +8,7 @@ use crate::base::snapshot::ObjectId;
 use crate::daemon::drift::Finding;
 use crate::daemon::git::{Listing, SourceError};
 use crate::daemon::notifications::channels::SendError;
-use crate::daemon::queries::{Rejection, World};
+use crate::daemon::queries::{DaemonState, Rejection};
 use crate::daemon::registry::Watch;
 use crate::daemon::retention::Retention;
 use crate::daemon::store::{OutboxMessage, StoreError};
@@ -29,7 +29,7 @@ pub(crate) enum Message {
     /// The result of one try at sending a notification.
     Sent(Box<OutboxMessage>, Result<(), SendError>),
     /// Reads the state after the batch has been committed.
-    Query(Box<dyn FnOnce(&World) + Send>),
+    Query(Box<dyn FnOnce(&DaemonState) + Send>),
     /// Changes the state, and is answered after the batch has been committed.
     Request(Box<Request>, Reply<Acted>),
     Stop,
@@ -60,7 +60,7 @@ type Chore = dyn FnOnce(&ChoreContext) -> Result<(), StoreError> + Send;
 
 /// What a chore may use.
 pub(crate) struct ChoreContext<'a> {
-    pub world: &'a World,
+    pub daemon: &'a DaemonState,
     pub retention: Retention,
     pub other_repositories: &'a OtherRepositories,
 }

@@ -43,7 +43,7 @@ use crate::base::time::Time;
 use crate::daemon::clock::Clock;
 use crate::daemon::drift::Watched;
 use crate::daemon::notifications::outbox::Outbox;
-use crate::daemon::queries::{Rejection, World};
+use crate::daemon::queries::{DaemonState, Rejection};
 use crate::daemon::registry::Watch;
 use crate::daemon::store::StoreError;
 use crate::engine::{AttemptId, Event, Report};
@@ -60,7 +60,7 @@ const CLOCK_CHECK: Duration = Duration::from_secs(1);
 
 /// Owns the state, and changes it one transaction at a time.
 pub(super) struct Writer {
-    world: World,
+    daemon: DaemonState,
     outbox: Outbox,
     controllers: Controllers,
     executor: Box<dyn Executor>,
@@ -84,9 +84,9 @@ struct Settings {
 }
 
 impl Writer {
-    pub fn new(world: World, executor: Box<dyn Executor>, config: &Config, handle: Handle) -> Self {
+    pub fn new(daemon: DaemonState, executor: Box<dyn Executor>, config: &Config, handle: Handle) -> Self {
         Self {
-            world,
+            daemon,
             outbox: Outbox::new(handle.secret_store.clone(), config.public_url.clone(), config.source.location.clone()),
             controllers: Controllers::new(config, &handle),
             executor,
@@ -104,8 +104,8 @@ impl Writer {
         }
     }
 
-    pub fn world(&self) -> &World {
-        &self.world
+    pub fn daemon_state(&self) -> &DaemonState {
+        &self.daemon
     }
 
     pub fn connect_registry_poller(&mut self, poller: Sender<Vec<Watch>>) {
@@ -113,7 +113,7 @@ impl Writer {
     }
 
     pub fn connect_drift_watcher(&mut self, watcher: Sender<Watched>) {
-        self.controllers.connect_drift_watcher(watcher, &mut self.world);
+        self.controllers.connect_drift_watcher(watcher, &mut self.daemon);
     }
 
     /// Handles messages until the daemon is to exit. Returns false if `--once` met a failure.
@@ -127,7 +127,7 @@ impl Writer {
             batch.extend(messages.try_iter().take(LARGEST_BATCH));
             self.handle_batch(batch);
 
-            let running = self.world.state.ledger.running();
+            let running = self.daemon.state.ledger.running();
             if self.stop_by.is_some_and(|limit| running == 0 || Instant::now() >= limit) {
                 tracing::info!("stopped, with {running} step(s) still running for the next start to pick up");
                 return !self.settings.once;
@@ -142,13 +142,13 @@ impl Writer {
     fn has_nothing_left_to_do(&self) -> bool {
         self.controllers.have_all_repositories_answered()
             && !self.outbox.is_sending()
-            && (!self.world.state.is_busy() || self.store_problem.is_some())
+            && (!self.daemon.state.is_busy() || self.store_problem.is_some())
     }
 
     fn has_met_failure(&self) -> bool {
-        let in_files = self.world.tips.values().flat_map(|tip| &tip.diagnostics);
-        let has_errors = self.world.problems.iter().chain(in_files).any(Diagnostic::is_error);
-        let is_in_outage = self.world.state.jobs().any(|(_, job)| job.outage().is_some());
+        let in_files = self.daemon.tips.values().flat_map(|tip| &tip.diagnostics);
+        let has_errors = self.daemon.problems.iter().chain(in_files).any(Diagnostic::is_error);
+        let is_in_outage = self.daemon.state.jobs().any(|(_, job)| job.outage().is_some());
         self.has_seen_failed_run || is_in_outage || has_errors
     }
 
@@ -165,7 +165,7 @@ impl Writer {
 
     /// Returns when something falls due that no message will announce.
     fn next_deadline(&self) -> Option<Time> {
-        let deadlines = [self.world.state.next_deadline(), self.controllers.next_deadline(), self.outbox.next_due()];
+        let deadlines = [self.daemon.state.next_deadline(), self.controllers.next_deadline(), self.outbox.next_due()];
         deadlines.into_iter().flatten().min()
     }
 
@@ -179,28 +179,28 @@ impl Writer {
                 event => events.push_back(event),
             }
         }
-        let rows_before = self.world.store.rows_written();
+        let rows_before = self.daemon.store.rows_written();
         // Drift findings are shown, but never stored.
         let has_drift_findings = events.iter().any(|event| matches!(event, Message::Drift(..)));
 
         self.handle_events(events);
 
         let have_problems_changed = self.update_problems();
-        if have_problems_changed || has_drift_findings || rows_before != self.world.store.rows_written() {
+        if have_problems_changed || has_drift_findings || rows_before != self.daemon.store.rows_written() {
             self.handle.generation.send_modify(|generation| *generation += 1);
         }
         let is_ready = self.controllers.has_read_source() && self.store_problem.is_none() && self.stop_by.is_none();
         self.handle.set_ready(is_ready);
         for query in queries {
-            query(&self.world);
+            query(&self.daemon);
         }
     }
 
     /// Collects the problems that `belay status` shows. Returns whether they have changed.
     fn update_problems(&mut self) -> bool {
         let problems = self.store_problem.iter().chain(self.controllers.problems()).chain(self.outbox.problems());
-        let before = std::mem::replace(&mut self.world.problems, problems.cloned().collect());
-        before != self.world.problems
+        let before = std::mem::replace(&mut self.daemon.problems, problems.cloned().collect());
+        before != self.daemon.problems
     }
 
     fn handle_events(&mut self, mut events: VecDeque<Message>) {
@@ -240,11 +240,11 @@ impl Writer {
     ) -> Result<Effects, StoreError> {
         let has_last_commit_failed = self.store_problem.is_some();
         let now = self.settings.clock.now();
-        self.controllers.transact(&mut self.world, &mut self.outbox, now, |controllers, transaction| {
+        self.controllers.transact(&mut self.daemon, &mut self.outbox, now, |controllers, transaction| {
             if has_last_commit_failed {
                 transaction.reload()?;
                 // This write tells whether the store works again.
-                transaction.world.store.settings().set(RAN_ONCE, &self.settings.once)?;
+                transaction.daemon.store.settings().set(RAN_ONCE, &self.settings.once)?;
             }
             if self.stop_by.is_some() {
                 transaction.decide(Event::Capacity(0));
@@ -252,7 +252,7 @@ impl Writer {
                 transaction.decide(Event::Capacity(self.settings.max_parallel));
             }
             for (attempt, mut report) in self.unrecorded_reports.iter().cloned() {
-                reuse_ciphertexts(&transaction.world.state, &self.handle.secret_store, attempt, &mut report);
+                reuse_ciphertexts(&transaction.daemon.state, &self.handle.secret_store, attempt, &mut report);
                 transaction.decide(Event::Finished(attempt, report));
             }
             // Deadlines come before any vote is taken, so that no vote counts after its deadline.
@@ -270,7 +270,7 @@ impl Writer {
             self.handle.keys.set(tokens, logins);
         }
         if effects.has_new_tip {
-            self.controllers.update_registry_watches(&self.world);
+            self.controllers.update_registry_watches(&self.daemon);
         }
         for command in effects.commands {
             // The hub keeps the commands that are for a delegate.
@@ -278,9 +278,9 @@ impl Writer {
                 self.executor.execute(local);
             }
         }
-        self.controllers.update_drift_watches(&mut self.world, effects.has_new_tip);
+        self.controllers.update_drift_watches(&mut self.daemon, effects.has_new_tip);
         let handle = &self.handle;
-        self.outbox.send_due(&self.world, || {
+        self.outbox.send_due(&self.daemon, || {
             let handle = handle.clone();
             move |message, result| {
                 handle.send(Message::Sent(Box::new(message), result));
@@ -309,7 +309,7 @@ impl Writer {
             }
         }
         // If this fails too, the next transaction reloads again before it decides anything.
-        let _ = self.world.reload();
+        let _ = self.daemon.reload();
         self.controllers.forget_uncommitted();
     }
 }

@@ -13,19 +13,19 @@ const BOOT_ID: &str = "boot-id";
 impl Writer {
     /// Runs the daemon's first transaction.
     pub fn recover(&mut self) -> Result<(), StoreError> {
-        self.executor.sweep(self.world.state.workspaces().collect());
-        self.outbox.load(&self.world.store)?;
+        self.executor.sweep(self.daemon.state.workspaces().collect());
+        self.outbox.load(&self.daemon.store)?;
         let boot = boot_id();
         let has_rebooted =
-            boot.is_none() || boot != self.world.store.settings().get::<Option<String>>(BOOT_ID)?.flatten();
-        let is_restored = self.world.store.settings().get(RESTORED)? == Some(true);
+            boot.is_none() || boot != self.daemon.store.settings().get::<Option<String>>(BOOT_ID)?.flatten();
+        let is_restored = self.daemon.store.settings().get(RESTORED)? == Some(true);
 
         let now = self.settings.clock.now();
-        let effects = self.controllers.transact(&mut self.world, &mut self.outbox, now, |_, transaction| {
+        let effects = self.controllers.transact(&mut self.daemon, &mut self.outbox, now, |_, transaction| {
             if is_restored {
                 freeze_after_restore(transaction)?;
             }
-            for command in transaction.world.state.recover() {
+            for command in transaction.daemon.state.recover() {
                 match command {
                     Command::Start(launch) if has_rebooted && is_lost_in_reboot(&*self.executor, &launch) => {
                         let report = self.executor.report_after_reboot(launch.attempt);
@@ -35,11 +35,11 @@ impl Writer {
                 }
             }
             transaction.decide(Event::Capacity(self.settings.max_parallel));
-            transaction.world.store.settings().set(BOOT_ID, &boot)?;
-            transaction.world.store.settings().set(RAN_ONCE, &self.settings.once)
+            transaction.daemon.store.settings().set(BOOT_ID, &boot)?;
+            transaction.daemon.store.settings().set(RAN_ONCE, &self.settings.once)
         })?;
         self.carry_out(effects, Vec::new());
-        self.handle.hub.open(self.world.state.workspaces());
+        self.handle.hub.open(self.daemon.state.workspaces());
         Ok(())
     }
 }
@@ -57,8 +57,8 @@ fn freeze_after_restore(transaction: &mut Transaction) -> Result<(), StoreError>
     // This event comes first, as any other would let the restored runs' deadlines pass.
     transaction.decide(Event::Restored);
 
-    let mut freezes = transaction.world.state.ledger.manual_freezes.clone();
+    let mut freezes = transaction.daemon.state.ledger.manual_freezes.clone();
     freezes.push(ManualFreeze { scope: Default::default(), by: "belay".to_owned(), reason, until: None });
     transaction.decide(Event::ManualFreezes(freezes));
-    transaction.world.store.settings().set(RESTORED, &false)
+    transaction.daemon.store.settings().set(RESTORED, &false)
 }

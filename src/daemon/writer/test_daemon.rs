@@ -17,7 +17,7 @@ use crate::daemon::config::Config;
 use crate::daemon::drift::{Finding, Watched};
 use crate::daemon::git::{Listing, SourceConfig, WatchedRefs};
 use crate::daemon::keys::Keys;
-use crate::daemon::queries::{Rejection, World};
+use crate::daemon::queries::{DaemonState, Rejection};
 use crate::daemon::retention::Retention;
 use crate::daemon::store::{Store, StoreError};
 use crate::engine::{AttemptId, Command, Event, Report, WorkspaceId};
@@ -106,7 +106,7 @@ impl TestDaemon {
     /// Forgets all but the store, and recovers from that. The source has yet to be listed.
     pub fn restart(&mut self) {
         let writer = self.writer.take().unwrap();
-        self.start(writer.world.store);
+        self.start(writer.daemon.store);
     }
 
     fn start(&mut self, store: Store) {
@@ -117,7 +117,7 @@ impl TestDaemon {
         let (sender, _) = mpsc::channel();
         let handle = Handle::new(sender, folder, secret_store, keys, HUB.clone(), None);
         let (outlet, commands) = mpsc::channel();
-        let mut writer = Writer::new(World::load(store).unwrap(), Box::new(Recorder(outlet)), config, handle);
+        let mut writer = Writer::new(DaemonState::load(store).unwrap(), Box::new(Recorder(outlet)), config, handle);
         writer.recover().unwrap();
         let (watcher, watch_lists) = mpsc::channel();
         writer.connect_drift_watcher(watcher);
@@ -130,8 +130,8 @@ impl TestDaemon {
         std::fs::write(self.folder.path().join("clock"), now.to_string()).unwrap();
     }
 
-    pub fn world(&self) -> &World {
-        &self.writer.as_ref().unwrap().world
+    pub fn daemon_state(&self) -> &DaemonState {
+        &self.writer.as_ref().unwrap().daemon
     }
 
     /// Returns the number under which the writer wants a target compared with its cluster, if it does.
@@ -180,7 +180,7 @@ fn without_reply(request: Request) -> Message {
 }
 
 fn doom_transaction(context: &ChoreContext) -> Result<(), StoreError> {
-    context.world.store.doom_transaction();
+    context.daemon.store.doom_transaction();
     Ok(())
 }
 

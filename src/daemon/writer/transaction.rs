@@ -8,7 +8,7 @@ use crate::base::time::Time;
 use crate::daemon::notifications::activity::ActivityLog;
 use crate::daemon::notifications::content::{self, Notification};
 use crate::daemon::notifications::outbox::Outbox;
-use crate::daemon::queries::{Rejection, RejectionCode, World};
+use crate::daemon::queries::{DaemonState, Rejection, RejectionCode};
 use crate::daemon::store::{AuditEntry, StoreError};
 use crate::engine::trigger::{Context, Requested};
 use crate::engine::{Changes, Command, Event, JobEvent, MarkKey, RunId, RunStatus, State};
@@ -21,7 +21,7 @@ const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
 
 /// The only way to change the state. It holds back every effect on the outside world until it has been committed.
 pub(super) struct Transaction<'a> {
-    pub world: &'a mut World,
+    pub daemon: &'a mut DaemonState,
     pub outbox: &'a mut Outbox,
     effects: Effects,
     /// Until the repository has answered, the stored tips may be out of date.
@@ -54,11 +54,11 @@ pub(super) struct Started {
 }
 
 impl<'a> Transaction<'a> {
-    pub fn begin(world: &'a mut World, outbox: &'a mut Outbox, now: Time) -> Result<Self, StoreError> {
-        let before = std::mem::replace(&mut world.now, now);
-        world.store.begin()?;
+    pub fn begin(daemon: &'a mut DaemonState, outbox: &'a mut Outbox, now: Time) -> Result<Self, StoreError> {
+        let before = std::mem::replace(&mut daemon.now, now);
+        daemon.store.begin()?;
         let mut transaction = Self {
-            world,
+            daemon,
             outbox,
             effects: Effects::default(),
             are_tips_current: false,
@@ -75,23 +75,23 @@ impl<'a> Transaction<'a> {
 
     pub fn commit(mut self) -> Result<Effects, StoreError> {
         if self.have_keys_changed {
-            self.effects.new_keys = Some(self.world.store.credentials().tokens_and_logins()?);
+            self.effects.new_keys = Some(self.daemon.store.credentials().tokens_and_logins()?);
         }
-        self.world.store.commit()?;
+        self.daemon.store.commit()?;
         Ok(self.effects)
     }
 
     /// Forgets what a failed transaction has left in memory.
     pub fn reload(&mut self) -> Result<(), StoreError> {
-        self.world.reload()?;
-        self.outbox.load(&self.world.store)?;
+        self.daemon.reload()?;
+        self.outbox.load(&self.daemon.store)?;
         self.note_new_tip();
         Ok(())
     }
 
     /// Hands an event to the engine, and queues the commands that follow from it.
     pub fn decide(&mut self, event: Event) {
-        let commands = self.world.state.decide(self.world.now, event);
+        let commands = self.daemon.state.decide(self.daemon.now, event);
         self.queue_commands(commands);
     }
 
@@ -104,7 +104,7 @@ impl<'a> Transaction<'a> {
         let mut runs = Vec::new();
         let mut notes = Vec::new();
         for proposal in requested.proposals {
-            let id = self.world.state.next_run;
+            let id = self.daemon.state.next_run;
             runs.push(id);
             notes.push(format!("started run {id} of `{}`", proposal.origin.pipeline));
             self.decide(Event::Submit(proposal));
@@ -117,7 +117,7 @@ impl<'a> Transaction<'a> {
 
     /// Returns what triggers are decided against. It fails until the repository has been read.
     pub fn trigger_context(&self) -> Result<Context<'_>, Rejection> {
-        match self.world.context() {
+        match self.daemon.context() {
             Some(context) if self.are_tips_current => Ok(context),
             _ => Err(RejectionCode::Unavailable
                 .because("belay has not read a commit of its repository yet", "`belay status` says why")),
@@ -136,7 +136,7 @@ impl<'a> Transaction<'a> {
     /// Adds to the audit trail, and returns the entry for more to be filled in.
     pub fn audit(&mut self, actor: &str, action: &str, detail: impl Into<String>) -> &mut AuditEntry {
         self.effects.activity.audit(AuditEntry {
-            at: self.world.now,
+            at: self.daemon.now,
             actor: actor.to_owned(),
             action: action.to_owned(),
             detail: detail.into(),
@@ -152,7 +152,7 @@ impl<'a> Transaction<'a> {
         target: &TargetId,
         detail: impl Into<String>,
     ) -> &mut AuditEntry {
-        let live_release = self.world.state.ledger.good(target).map(|release| release.id);
+        let live_release = self.daemon.state.ledger.good(target).map(|release| release.id);
         let entry = self.audit(&who.name, action, detail);
         entry.target = Some(target.clone());
         entry.release = live_release;
@@ -161,7 +161,7 @@ impl<'a> Transaction<'a> {
 
     /// Puts a notification in the outbox, for each route that wants it.
     pub fn notify(&mut self, notification: Notification) -> Result<(), StoreError> {
-        self.outbox.enqueue(&self.world.store, &notification)
+        self.outbox.enqueue(&self.daemon.store, &notification)
     }
 
     pub fn are_tips_current(&self) -> bool {
@@ -208,22 +208,22 @@ impl<'a> Transaction<'a> {
 
     /// Writes what the engine has changed to the store, with its audit entries and notifications.
     pub fn save(&mut self, changes: &Changes) -> Result<(), StoreError> {
-        self.effects.activity.record_changes(&self.world.state, changes, self.world.now);
-        self.needs_reconciling |= calls_for_reconciling(&self.world.state, changes);
+        self.effects.activity.record_changes(&self.daemon.state, changes, self.daemon.now);
+        self.needs_reconciling |= calls_for_reconciling(&self.daemon.state, changes);
         self.effects.has_failed_run |=
             changes.ended.values().any(|run| !matches!(run.status(), RunStatus::Succeeded | RunStatus::Superseded));
         self.changed_services.extend(changes.targets.iter().map(|target| target.service.clone()));
 
-        self.effects.activity.save_audit(&self.world.store)?;
+        self.effects.activity.save_audit(&self.daemon.store)?;
         let has_email_step = changes.job_events.iter().any(|(_, event)| matches!(event, JobEvent::Mail(_)));
         if has_email_step || self.outbox.has_routes() {
-            let world = &*self.world;
-            let notifications = content::of_changes(&world.state, changes, &|key| is_planned(world, key), world.now);
+            let daemon = &*self.daemon;
+            let notifications = content::of_changes(&daemon.state, changes, &|key| is_planned(daemon, key), daemon.now);
             for notification in notifications {
                 self.notify(notification)?;
             }
         }
-        self.world.store.engine_state().save(&self.world.state, changes)
+        self.daemon.store.engine_state().save(&self.daemon.state, changes)
     }
 }
 
@@ -238,9 +238,9 @@ fn calls_for_reconciling(state: &State, changes: &Changes) -> bool {
 }
 
 /// Tells whether a mark's pipeline still deploys the mark's target.
-fn is_planned(world: &World, key: &MarkKey) -> bool {
+fn is_planned(daemon: &DaemonState, key: &MarkKey) -> bool {
     let Some(target) = &key.target else { return false };
-    let Some(tip) = world.tips.get(&key.git_ref) else { return false };
+    let Some(tip) = daemon.tips.get(&key.git_ref) else { return false };
     let Some(Ok(plan)) = tip.plans.get(&key.pipeline) else { return false };
     plan.job_for(target).is_some()
 }

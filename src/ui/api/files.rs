@@ -40,7 +40,7 @@ pub async fn visible_attempt(
     let id = attempt_of(run, attempt)?;
     let is_limited = !who.reaches(None);
     if is_limited {
-        handle.read(move |world| world.seen_by(&who).check_job(id.workspace.job)).await?;
+        handle.read(move |daemon| daemon.seen_by(&who).check_job(id.workspace.job)).await?;
     }
     Ok(id)
 }

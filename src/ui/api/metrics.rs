@@ -15,7 +15,7 @@ use prometheus_client::registry::Registry;
 use super::auth::identify;
 use crate::base::text::word;
 use crate::daemon::queries::{
-    self, Agreement, Health, Rejection, RejectionCode, Status, TargetCondition, TargetView, World,
+    self, Agreement, DaemonState, Health, Rejection, RejectionCode, Status, TargetCondition, TargetView,
 };
 use crate::daemon::writer::Handle;
 use crate::engine::RunStatus;
@@ -36,12 +36,12 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    fn take(world: &World) -> Result<Self, Rejection> {
+    fn take(daemon: &DaemonState) -> Result<Self, Rejection> {
         Ok(Self {
-            active_runs: world.state.runs.values().map(|run| run.status()).collect(),
-            running_steps: world.state.ledger.running(),
-            status: queries::status(world)?,
-            unsent_notifications: world.store.outbox().count_waiting()?,
+            active_runs: daemon.state.runs.values().map(|run| run.status()).collect(),
+            running_steps: daemon.state.ledger.running(),
+            status: queries::status(daemon)?,
+            unsent_notifications: daemon.store.outbox().count_waiting()?,
             taken_at: Instant::now(),
         })
     }

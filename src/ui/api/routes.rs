@@ -249,7 +249,7 @@ async fn logins(
     refuse_limited_token(&who)?;
     let keys = handle.keys.clone();
     let is_valid_token = move |token| keys.holder(token).is_some();
-    handle.read(move |world| queries::logins(&world.store, world.now, is_valid_token)).await.map(Json)
+    handle.read(move |daemon| queries::logins(&daemon.store, daemon.now, is_valid_token)).await.map(Json)
 }
 
 async fn prune(State(handle): State<Handle>, Extension(who): Extension<Principal>) -> Result<Json<Pruned>, Rejection> {

@@ -74,7 +74,7 @@ impl Table {
                                   InPath(path),
                                   InQuery(parameters)| {
             let query = make_query(path, parameters);
-            handle.read(move |world| query.answer(world, &who)).await.map(Json)
+            handle.read(move |daemon| query.answer(daemon, &who)).await.map(Json)
         };
         self.get::<A, P, Q, _>(route, handler);
     }

@@ -117,14 +117,14 @@ async fn carry_out(handle: Handle, action: Action, who: Principal) -> Result<Act
         let id = *id;
         let given = request.inputs.clone();
         let who = who.clone();
-        handle.read(move |world| check_required_inputs(&world.seen_by(&who), id, &given)).await?;
+        handle.read(move |daemon| check_required_inputs(&daemon.seen_by(&who), id, &given)).await?;
     }
     handle.act(action, who).await
 }
 
 /// The API takes a waiting run's inputs a few at a time. The form asks for all, so an empty field there is a mistake.
 fn check_required_inputs(visible: &Visible, id: RunId, given: &Values) -> Result<(), Rejection> {
-    let run = visible.world.run(id)?;
+    let run = visible.daemon.run(id)?;
     for (job, is_seen) in run.jobs.iter().zip(visible.jobs_seen(&run)) {
         for (name, input) in job.work.spec.declared_inputs() {
             let is_awaited = job.awaited_inputs().any(|awaited| awaited == name);

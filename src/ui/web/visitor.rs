@@ -39,9 +39,9 @@ impl Visitor {
         // The generation is read before the data, so a change in between makes the script refresh the page.
         let generation = *handle.generation.borrow();
         let (data, now, problem_count) = handle
-            .read(move |world| {
-                let visible = world.seen_by(&who);
-                Ok((gather(&visible)?, world.now, count_problems(&visible)?))
+            .read(move |daemon| {
+                let visible = daemon.seen_by(&who);
+                Ok((gather(&visible)?, daemon.now, count_problems(&visible)?))
             })
             .await?;
 
@@ -107,9 +107,9 @@ fn page_to_return_to(parts: &Parts) -> Option<&str> {
 
 /// Counts the errors that the "Problems" page would show.
 fn count_problems(visible: &Visible) -> Result<usize, Rejection> {
-    let world = visible.world;
-    let mut count = world.problems.len();
-    if let Some((_, tip)) = world.first_tip() {
+    let daemon = visible.daemon;
+    let mut count = daemon.problems.len();
+    if let Some((_, tip)) = daemon.first_tip() {
         count += tip.diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).count();
     }
     if count == 0 || !visible.is_limited() {

@@ -26,8 +26,8 @@ use super::dora::DoraCalculator;
 use super::history::history;
 use super::runs::list_runs;
 use super::{
-    DEFAULT_LIMIT, Dora, DoraQuery, HistoryQuery, Rejection, ReleaseView, RunDetail, RunView, RunsQuery, Status,
-    Targets, Why, World,
+    DEFAULT_LIMIT, DaemonState, Dora, DoraQuery, HistoryQuery, Rejection, ReleaseView, RunDetail, RunView, RunsQuery,
+    Status, Targets, Why,
 };
 use crate::engine::{JobId, Run, RunId};
 use crate::model::catalog::{TargetFilter, TargetId};
@@ -41,7 +41,7 @@ const MOST_PAGES: usize = 10;
 
 /// The daemon's state as one person may see it.
 pub struct Visible<'a> {
-    pub world: &'a World,
+    pub daemon: &'a DaemonState,
     pub who: &'a Principal,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Visible<'a> {
     }
 
     fn work(&self) -> VisibleWork<'a> {
-        VisibleWork { reach: self.reach(), revisions: self.world.revisions(), state: &self.world.state }
+        VisibleWork { reach: self.reach(), revisions: self.daemon.revisions(), state: &self.daemon.state }
     }
 
     /// Tells whether the token is limited to some environments.
@@ -76,30 +76,30 @@ impl<'a> Visible<'a> {
 
     /// Fails unless the token sees a job. A limited token is not told whether the run has such a job.
     pub fn check_job(&self, job: JobId) -> Result<(), Rejection> {
-        let run = self.world.run(job.run)?;
+        let run = self.daemon.run(job.run)?;
         if self.jobs_seen(&run).get(job.index) == Some(&true) { Ok(()) } else { self.require_unlimited() }
     }
 
     /// Fails if a filter names an environment beyond reach, in the same words whether or not that environment exists.
     pub fn check_environments(&self, filter: &TargetFilter) -> Result<(), Rejection> {
         let mut filter = filter.clone();
-        self.world.revisions().resolve_names(&mut filter);
+        self.daemon.revisions().resolve_names(&mut filter);
         if filter.environments.iter().all(|id| self.reach().includes(id)) { Ok(()) } else { self.require_unlimited() }
     }
 
     /// Lists the environments in the order that releases pass through them, each with whether it is production.
     pub fn environments(&self) -> Vec<(String, bool)> {
         let mut plans = Vec::new();
-        if let Some(tip) = self.world.revisions().first_tip() {
+        if let Some(tip) = self.daemon.revisions().first_tip() {
             plans.extend(tip.healthy_plans());
         }
         // Pipelines that deploy on a push give the order best, so they come first.
         plans.sort_by_key(|plan| !plan.on_push);
         let planned = plans.iter().flat_map(|plan| &plan.jobs).flat_map(|job| &job.target);
-        let targets = planned.chain(self.world.known_targets()).filter(|target| self.sees(target));
+        let targets = planned.chain(self.daemon.known_targets()).filter(|target| self.sees(target));
         let ids: IndexSet<&String> = targets.map(|target| &target.environment).collect();
 
-        let gate_rules = &self.world.state.ledger.gate_rules;
+        let gate_rules = &self.daemon.state.ledger.gate_rules;
         let mut environments: Vec<_> =
             ids.into_iter().map(|id| (id.clone(), gate_rules.is_for_production(id))).collect();
         environments.sort_by_key(|(_, is_production)| *is_production);
@@ -116,20 +116,20 @@ impl<'a> Visible<'a> {
         if !self.is_limited() {
             return Redactor::default();
         }
-        Redactor::new(self.work(), &self.world.store, run)
+        Redactor::new(self.work(), &self.daemon.store, run)
     }
 }
 
 /// The queries.
 impl Visible<'_> {
     pub fn status(&self) -> Result<Status, Rejection> {
-        let mut status = super::status(self.world)?;
+        let mut status = super::status(self.daemon)?;
         if self.is_limited() {
             let filter = StatusFilter {
                 work: self.work(),
                 redactor: self.redactor(None),
-                daemon_problems: &self.world.problems,
-                now: self.world.now,
+                daemon_problems: &self.daemon.problems,
+                now: self.daemon.now,
             };
             filter.restrict(&mut status);
         }
@@ -138,11 +138,11 @@ impl Visible<'_> {
 
     pub fn why(&self, targets: &Targets) -> Result<Vec<Why>, Rejection> {
         if !self.is_limited() {
-            return super::why(self.world, targets);
+            return super::why(self.daemon, targets);
         }
         self.check_environments(&targets.filter())?;
         let redactor = self.redactor(None);
-        let mut answers = super::why(self.world, targets).map_err(|rejection| redactor.rejection(rejection))?;
+        let mut answers = super::why(self.daemon, targets).map_err(|rejection| redactor.rejection(rejection))?;
         answers.retain(|why| self.sees(&why.target.target));
         if answers.is_empty() {
             self.require_unlimited()?;
@@ -150,7 +150,7 @@ impl Visible<'_> {
         for why in &mut answers {
             redact_why(why, &redactor);
             if let Some(last_run) = &mut why.last_run {
-                let redactor = self.redactor(Some(&self.world.run(last_run.id)?));
+                let redactor = self.redactor(Some(&self.daemon.run(last_run.id)?));
                 redactor.optional(&mut last_run.note);
                 redactor.changes(last_run.changes.as_deref_mut().unwrap_or_default());
             }
@@ -159,8 +159,8 @@ impl Visible<'_> {
     }
 
     pub fn history(&self, query: &HistoryQuery) -> Result<Vec<ReleaseView>, Rejection> {
-        let releases = self.world.store.releases();
-        let list = || history(query, releases, self.world.targets(), &self.world.state, |target| self.sees(target));
+        let releases = self.daemon.store.releases();
+        let list = || history(query, releases, self.daemon.targets(), &self.daemon.state, |target| self.sees(target));
         if !self.is_limited() {
             return list();
         }
@@ -179,7 +179,7 @@ impl Visible<'_> {
     }
 
     pub fn runs(&self, query: &RunsQuery) -> Result<Vec<RunView>, Rejection> {
-        let table = self.world.store.runs();
+        let table = self.daemon.store.runs();
         if !self.is_limited() {
             return Ok(list_runs(table, query)?);
         }
@@ -207,7 +207,7 @@ impl Visible<'_> {
             view.targets.retain(|target| self.sees(target));
             // Loading a whole run is slow, and its summary usually says enough.
             if view.targets.is_empty() || !view.inputs.is_empty() {
-                let run = self.world.run(view.id)?;
+                let run = self.daemon.run(view.id)?;
                 let specs = self.reach().specs_seen(&run);
                 if specs.is_empty() {
                     continue;
@@ -221,13 +221,13 @@ impl Visible<'_> {
     }
 
     pub fn run(&self, id: RunId) -> Result<RunDetail, Rejection> {
-        let run = self.world.run(id)?;
+        let run = self.daemon.run(id)?;
         let approvals = ApprovalLister {
             run: &run,
             who: self.who,
-            now: self.world.now,
-            ledger: &self.world.state.ledger,
-            changes: self.world.changes(),
+            now: self.daemon.now,
+            ledger: &self.daemon.state.ledger,
+            changes: self.daemon.changes(),
         };
         let mut detail = RunDetail::new(&run, approvals.list()?);
         if self.is_limited() {
@@ -241,10 +241,10 @@ impl Visible<'_> {
 
     pub fn dora(&self, query: &DoraQuery) -> Result<Dora, Rejection> {
         let calculator = DoraCalculator {
-            records: self.world.store.dora_records(),
-            known_targets: self.world.targets(),
-            gate_rules: &self.world.state.ledger.gate_rules,
-            now: self.world.now,
+            records: self.daemon.store.dora_records(),
+            known_targets: self.daemon.targets(),
+            gate_rules: &self.daemon.state.ledger.gate_rules,
+            now: self.daemon.now,
         };
         calculator.calculate(query, |target| self.sees(target))
     }

@@ -72,7 +72,7 @@ impl Campaign {
     }
 
     pub fn status(&self) -> Status {
-        queries::status(self.simulation.daemon.world()).unwrap()
+        queries::status(self.simulation.daemon.daemon_state()).unwrap()
     }
 
     /// The daemon sees the commit at the next [`Self::fetch`].

@@ -92,7 +92,7 @@ impl Campaign {
             if !self.shape.has_smoke_test {
                 self.order.pass(&place, &build, self.simulation.now);
             }
-            let view = self.simulation.daemon.world().survey().view(&target);
+            let view = self.simulation.daemon.daemon_state().survey().view(&target);
             if view.state == TargetCondition::Live {
                 if self.shape.has_smoke_test && build.pipeline == "ship" {
                     return fault("late health", format!("{target} is live, although its smoke test has not run"));

@@ -13,7 +13,7 @@ impl Campaign {
         views.retain(|view| view.state != TargetCondition::Live);
         let Some(view) = self.random.choice(views) else { return Ok(()) };
         let mut hints = Vec::from_iter(view.detail);
-        for why in queries::why(self.simulation.daemon.world(), &only(&view.target)).unwrap() {
+        for why in queries::why(self.simulation.daemon.daemon_state(), &only(&view.target)).unwrap() {
             for reason in why.pipelines {
                 hints.push(reason.explanation);
                 hints.extend(reason.hint);

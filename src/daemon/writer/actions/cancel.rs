@@ -14,7 +14,7 @@ pub(super) fn cancel(
     who: &Principal,
 ) -> Result<Acted, Rejection> {
     let force = request.force;
-    let run = transaction.world.run(id)?;
+    let run = transaction.daemon.run(id)?;
     check_reaches_jobs(who, &run.jobs)?;
     if run.status().is_over() {
         let hint = format!("`belay show {id}` says how");
@@ -27,7 +27,7 @@ pub(super) fn cancel(
     transaction.audit(&who.name, "cancel", if force { "by force" } else { "" }).run = Some(id);
     transaction.decide(Event::Cancel { run: id, by: who.name.clone(), force });
 
-    let has_ended = !transaction.world.state.runs.contains_key(&id);
+    let has_ended = !transaction.daemon.state.runs.contains_key(&id);
     let note = if has_ended {
         format!("cancelled run {id}")
     } else if force {

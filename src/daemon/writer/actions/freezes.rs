@@ -1,7 +1,9 @@
 //! Freezes that people put on, lift and override.
 
 use super::permissions::known_scope;
-use crate::daemon::queries::{Rejection, RejectionCode, World, describe_freeze_scope, or_everywhere, within_reach};
+use crate::daemon::queries::{
+    DaemonState, Rejection, RejectionCode, describe_freeze_scope, or_everywhere, within_reach,
+};
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, FreezeRequest};
 use crate::engine::{Event, ManualFreeze, RunId, State};
@@ -19,7 +21,7 @@ pub(super) fn freeze(
     request: FreezeRequest,
     who: &Principal,
 ) -> Result<Acted, Rejection> {
-    let scope = known_scope(transaction.world, request.scope)?;
+    let scope = known_scope(transaction.daemon, request.scope)?;
     within_reach(who, environments(&scope))?;
     let what = describe_freeze_scope(&scope);
     let reason = request.reason.unwrap_or_else(|| "no reason given".to_owned());
@@ -28,11 +30,11 @@ pub(super) fn freeze(
         None => "until `belay unfreeze`".to_owned(),
     };
     transaction.audit(&who.name, "freeze", format!("{what}, {length}: {reason}"));
-    let until = request.duration.map(|duration| transaction.world.now.plus(duration.0));
+    let until = request.duration.map(|duration| transaction.daemon.now.plus(duration.0));
     let freeze = ManualFreeze { scope, by: who.name.clone(), reason, until };
 
     let mut notes = vec![format!("froze {what} {length}")];
-    for (id, job) in transaction.world.state.jobs() {
+    for (id, job) in transaction.daemon.state.jobs() {
         let is_in_scope = job.work.target.as_ref().is_some_and(|target| freeze.scope.matches(target));
         if is_in_scope && job.holds_lock() && job.release.is_some() {
             let run = id.run;
@@ -41,11 +43,11 @@ pub(super) fn freeze(
         }
     }
     // Whoever overrode a freeze before now did not know of this one.
-    for id in overriding_runs(&transaction.world.state, &freeze) {
+    for id in overriding_runs(&transaction.daemon.state, &freeze) {
         notes.push(format!("run {id} may no longer deploy during a freeze"));
         transaction.decide(Event::OverrideFreeze(id, None));
     }
-    let mut freezes = freezes_in_force(transaction.world);
+    let mut freezes = freezes_in_force(transaction.daemon);
     freezes.push(freeze);
     transaction.decide(Event::ManualFreezes(freezes));
     Ok(Acted::new([], notes))
@@ -57,11 +59,11 @@ pub(super) fn unfreeze(
     mut scope: TargetFilter,
     who: &Principal,
 ) -> Result<Acted, Rejection> {
-    if let Some((_, tip)) = transaction.world.first_tip() {
+    if let Some((_, tip)) = transaction.daemon.first_tip() {
         scope.resolve_names(&tip.catalog);
     }
     let (lifted, kept): (Vec<ManualFreeze>, Vec<ManualFreeze>) =
-        freezes_in_force(transaction.world).into_iter().partition(|freeze| scope.is_empty() || freeze.scope == scope);
+        freezes_in_force(transaction.daemon).into_iter().partition(|freeze| scope.is_empty() || freeze.scope == scope);
     if lifted.is_empty() {
         return Err(RejectionCode::Conflict.because(
             "no freeze was put on with exactly that scope",
@@ -80,7 +82,7 @@ pub(super) fn unfreeze(
     transaction.decide(Event::ManualFreezes(kept));
 
     let mut notes: Vec<String> = names.iter().map(|what| format!("unfroze {what}")).collect();
-    if is_still_frozen(transaction.world, &lifted) {
+    if is_still_frozen(transaction.daemon, &lifted) {
         notes.push("another freeze is still on there; `belay status` lists it".to_owned());
     }
     Ok(Acted::new([], notes))
@@ -93,16 +95,16 @@ fn overriding_runs(state: &State, freeze: &ManualFreeze) -> Vec<RunId> {
 }
 
 /// Tells whether another freeze covers a live target that the lifted freezes covered.
-fn is_still_frozen(world: &World, lifted: &[ManualFreeze]) -> bool {
-    let ledger = &world.state.ledger;
+fn is_still_frozen(daemon: &DaemonState, lifted: &[ManualFreeze]) -> bool {
+    let ledger = &daemon.state.ledger;
     ledger.targets.iter().any(|(target, state)| {
         let Some(live) = &state.good else { return false };
-        lifted.iter().any(|freeze| freeze.scope.matches(target)) && ledger.freeze_on(&live.spec, world.now).is_some()
+        lifted.iter().any(|freeze| freeze.scope.matches(target)) && ledger.freeze_on(&live.spec, daemon.now).is_some()
     })
 }
 
-fn freezes_in_force(world: &World) -> Vec<ManualFreeze> {
-    world.state.ledger.halts_in_force(world.now).cloned().collect()
+fn freezes_in_force(daemon: &DaemonState) -> Vec<ManualFreeze> {
+    daemon.state.ledger.halts_in_force(daemon.now).cloned().collect()
 }
 
 fn environments(scope: &TargetFilter) -> Vec<Option<&str>> {

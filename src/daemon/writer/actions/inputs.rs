@@ -18,7 +18,7 @@ pub(super) fn give(
     given: &Values,
     who: &Principal,
 ) -> Result<Acted, Rejection> {
-    let run = transaction.world.run(id)?;
+    let run = transaction.daemon.run(id)?;
     check_reaches_jobs(who, &run.jobs)?;
     let awaited: BTreeSet<_> = run.jobs.iter().flat_map(Job::awaited_inputs).collect();
     if awaited.is_empty() {
@@ -46,7 +46,7 @@ pub(super) fn give(
     transaction.decide(Event::Answer(id, values, defaulted));
 
     let mut notes = vec![format!("gave run {id} {what}")];
-    if let Some(wait) = first_wait(transaction.world, id) {
+    if let Some(wait) = first_wait(transaction.daemon, id) {
         notes.push(format!("run {id} still waits for {wait}"));
     }
     Ok(Acted::new([id], notes))

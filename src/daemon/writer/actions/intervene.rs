@@ -25,9 +25,9 @@ pub(super) fn intervene(
     mut request: InterveneRequest,
     who: &Principal,
 ) -> Result<Acted, Rejection> {
-    let run = transaction.world.run(id)?;
+    let run = transaction.daemon.run(id)?;
     request.filter.resolve_names(&transaction.trigger_context()?.tip.catalog);
-    let step = find_step(&run, &request, &transaction.world.seen_by(who).jobs_seen(&run))?;
+    let step = find_step(&run, &request, &transaction.daemon.seen_by(who).jobs_seen(&run))?;
     let choice = request.action;
     check_choice(&run, &step, choice, who)?;
 

@@ -23,7 +23,7 @@ use self::votes::Ballot;
 use super::authors::AuthorFinder;
 use super::transaction::Transaction;
 use super::{Acted, Action};
-use crate::daemon::queries::{Rejection, RejectionCode, World};
+use crate::daemon::queries::{DaemonState, Rejection, RejectionCode};
 use crate::engine::trigger::Refusal;
 use crate::engine::{RunId, Wait};
 use crate::system::access::Principal;
@@ -61,8 +61,8 @@ pub(super) fn perform(
 }
 
 /// Returns the first thing that an unfinished run waits for.
-fn first_wait(world: &World, id: RunId) -> Option<&Wait> {
-    world.state.runs.get(&id)?.jobs.iter().find_map(|job| job.waiting.as_ref())
+fn first_wait(daemon: &DaemonState, id: RunId) -> Option<&Wait> {
+    daemon.state.runs.get(&id)?.jobs.iter().find_map(|job| job.waiting.as_ref())
 }
 
 impl From<Refusal> for Rejection {

@@ -1,6 +1,6 @@
 //! The checks that several actions share: what a token reaches, and the exceptions that only an admin may make.
 
-use crate::daemon::queries::{Rejection, RejectionCode, Targets, World, or_everywhere, within_reach};
+use crate::daemon::queries::{DaemonState, Rejection, RejectionCode, Targets, or_everywhere, within_reach};
 use crate::engine::Job;
 use crate::model::catalog::{TargetFilter, TargetId};
 use crate::system::access::{Principal, Role};
@@ -25,18 +25,22 @@ pub(super) fn check_exception(who: &Principal, flag: &str, reason: Option<&str>)
 }
 
 /// Finds the targets of an action, all of which the token must reach.
-pub(super) fn reachable_targets(world: &World, wanted: &Targets, who: &Principal) -> Result<Vec<TargetId>, Rejection> {
-    let targets = world.find_targets(wanted, &[])?;
+pub(super) fn reachable_targets(
+    daemon: &DaemonState,
+    wanted: &Targets,
+    who: &Principal,
+) -> Result<Vec<TargetId>, Rejection> {
+    let targets = daemon.find_targets(wanted, &[])?;
     within_reach(who, targets.iter().map(|target| Some(target.environment.as_str())))?;
     Ok(targets)
 }
 
 /// Turns the names in a scope into ids, and refuses any that belay does not deploy.
-pub(super) fn known_scope(world: &World, mut scope: TargetFilter) -> Result<TargetFilter, Rejection> {
-    if let Some((_, tip)) = world.first_tip() {
+pub(super) fn known_scope(daemon: &DaemonState, mut scope: TargetFilter) -> Result<TargetFilter, Rejection> {
+    if let Some((_, tip)) = daemon.first_tip() {
         scope.resolve_names(&tip.catalog);
     }
-    let known: Vec<&TargetId> = world.known_targets().into_iter().collect();
+    let known: Vec<&TargetId> = daemon.known_targets().into_iter().collect();
     if let Err((missing, hint)) = scope.check(&known) {
         return Err(RejectionCode::NotFound.because(format!("belay deploys {missing}"), hint));
     }

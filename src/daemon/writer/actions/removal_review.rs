@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::remove::{is_removable, release_in_cluster};
 use crate::base::snapshot::{ObjectId, RefName};
-use crate::daemon::queries::{Rejection, RejectionCode, World};
+use crate::daemon::queries::{DaemonState, Rejection, RejectionCode};
 use crate::daemon::writer::{Handle, RemoveRequest};
 use crate::engine::{Release, ReleaseId};
 use crate::model::catalog::TargetId;
@@ -60,9 +60,9 @@ struct Claimant {
 
 impl Reviews {
     /// Returns a line for each of the target's objects, or the reason to refuse.
-    pub(super) fn listing(&self, world: &World, target: &TargetId) -> Result<Vec<String>, Rejection> {
+    pub(super) fn listing(&self, daemon: &DaemonState, target: &TargetId) -> Result<Vec<String>, Rejection> {
         match self.0.get(target) {
-            Some(review) if review.basis == Basis::of(world, target) => review.listing.clone(),
+            Some(review) if review.basis == Basis::of(daemon, target) => review.listing.clone(),
             _ => Err(RejectionCode::Conflict
                 .because(format!("Git or {target} changed while belay checked what to delete"), "try again")),
         }
@@ -70,9 +70,9 @@ impl Reviews {
 }
 
 impl Basis {
-    fn of(world: &World, target: &TargetId) -> Self {
-        let snapshots = world.tips.values().map(|tip| tip.commit.tree).collect();
-        Self { snapshots, release: release_in_cluster(world, target).map(|release| release.id) }
+    fn of(daemon: &DaemonState, target: &TargetId) -> Self {
+        let snapshots = daemon.tips.values().map(|tip| tip.commit.tree).collect();
+        Self { snapshots, release: release_in_cluster(daemon, target).map(|release| release.id) }
     }
 }
 
@@ -85,11 +85,11 @@ pub async fn review(
 ) -> Result<Reviews, Rejection> {
     let wanted = request.targets.clone();
     let who = who.clone();
-    let find_orphans = move |world: &World| {
+    let find_orphans = move |daemon: &DaemonState| {
         // The writer says later what is wrong with the names, and what the token may not do.
-        let mut targets = world.find_targets(&wanted, &[]).unwrap_or_default();
-        targets.retain(|target| who.reaches(Some(&target.environment)) && is_removable(world, target));
-        Ok(targets.into_iter().filter_map(|target| Orphan::of(world, target)).collect())
+        let mut targets = daemon.find_targets(&wanted, &[]).unwrap_or_default();
+        targets.retain(|target| who.reaches(Some(&target.environment)) && is_removable(daemon, target));
+        Ok(targets.into_iter().filter_map(|target| Orphan::of(daemon, target)).collect())
     };
     let orphans: Vec<Orphan> = handle.read(find_orphans).await?;
     let review_all = move || {
@@ -104,9 +104,9 @@ pub async fn review(
 }
 
 impl Orphan {
-    fn of(world: &World, target: TargetId) -> Option<Self> {
-        let release = release_in_cluster(world, &target)?.clone();
-        Some(Self { release, basis: Basis::of(world, &target), claimants: claimants(world, &target), target })
+    fn of(daemon: &DaemonState, target: TargetId) -> Option<Self> {
+        let release = release_in_cluster(daemon, &target)?.clone();
+        Some(Self { release, basis: Basis::of(daemon, &target), claimants: claimants(daemon, &target), target })
     }
 
     fn review(&self, inspector: &Inspector) -> Result<Vec<String>, Rejection> {
@@ -134,10 +134,10 @@ impl Orphan {
 }
 
 /// Lists the targets whose manifests have to be rendered. It fails if a broken file may hide one.
-fn claimants(world: &World, orphan: &TargetId) -> Result<Vec<Claimant>, Rejection> {
+fn claimants(daemon: &DaemonState, orphan: &TargetId) -> Result<Vec<Claimant>, Rejection> {
     let mut claimants = Vec::new();
-    for (git_ref, tip) in &world.tips {
-        let is_first = world.first_tip().is_some_and(|(first, _)| first == git_ref);
+    for (git_ref, tip) in &daemon.tips {
+        let is_first = daemon.first_tip().is_some_and(|(first, _)| first == git_ref);
         for (id, plan) in &tip.plans {
             let plan = match plan {
                 Ok(plan) if plan.on_push || is_first => plan,
@@ -148,7 +148,7 @@ fn claimants(world: &World, orphan: &TargetId) -> Result<Vec<Claimant>, Rejectio
             };
             for job in &plan.jobs {
                 let Some(target) = job.target.as_ref().filter(|target| *target != orphan) else { continue };
-                let live = world.state.ledger.good(target);
+                let live = daemon.state.ledger.good(target);
                 let spec = match &job.content {
                     Ok(content) => &content.spec,
                     Err(_) if tip.catalog.find(Kind::Service, &target.service).is_none() => continue,

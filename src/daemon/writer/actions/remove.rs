@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::permissions::reachable_targets;
-use crate::daemon::queries::{Rejection, RejectionCode, World};
+use crate::daemon::queries::{DaemonState, Rejection, RejectionCode};
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, RemoveRequest};
 use crate::engine::{Event, Release};
@@ -11,14 +11,14 @@ use crate::model::catalog::TargetId;
 use crate::system::access::Principal;
 
 /// Tells whether a target is an orphan that no run is at work on.
-pub(super) fn is_removable(world: &World, target: &TargetId) -> bool {
-    let mut unfinished = world.state.jobs().filter(|(_, job)| job.outcome().is_none());
-    unfinished.all(|(_, job)| job.work.target.as_ref() != Some(target)) && world.survey().is_orphaned(target)
+pub(super) fn is_removable(daemon: &DaemonState, target: &TargetId) -> bool {
+    let mut unfinished = daemon.state.jobs().filter(|(_, job)| job.outcome().is_none());
+    unfinished.all(|(_, job)| job.work.target.as_ref() != Some(target)) && daemon.survey().is_orphaned(target)
 }
 
 /// Returns the last release that may have put objects in the target's cluster.
-pub(super) fn release_in_cluster<'a>(world: &'a World, target: &TargetId) -> Option<&'a Arc<Release>> {
-    let state = world.state.ledger.targets.get(target)?;
+pub(super) fn release_in_cluster<'a>(daemon: &'a DaemonState, target: &TargetId) -> Option<&'a Arc<Release>> {
+    let state = daemon.state.ledger.targets.get(target)?;
     state.unconfirmed_release.iter().chain(&state.good).find(|release| release.spec.manages_cluster())
 }
 
@@ -29,9 +29,9 @@ pub(super) fn remove(
     who: &Principal,
 ) -> Result<Acted, Rejection> {
     let mut orphans = Vec::new();
-    for target in reachable_targets(transaction.world, &request.targets, who)? {
-        if is_removable(transaction.world, &target) {
-            let listing = list_deletions(transaction.world, &target, request)?;
+    for target in reachable_targets(transaction.daemon, &request.targets, who)? {
+        if is_removable(transaction.daemon, &target) {
+            let listing = list_deletions(transaction.daemon, &target, request)?;
             orphans.push((target, listing));
         }
     }
@@ -46,7 +46,7 @@ pub(super) fn remove(
             Some(_) if request.dry_run => format!("would delete the objects of {target}, and then forget it"),
             None if request.dry_run => format!("would forget {target}, and leave whatever it installed"),
             Some(_) => {
-                let run = transaction.world.state.next_run;
+                let run = transaction.daemon.state.next_run;
                 transaction.audit_target(who, "remove", &target, "with its objects").run = Some(run);
                 transaction.decide(Event::Remove(target.clone(), who.name.clone()));
                 acted.runs.push(run);
@@ -65,17 +65,21 @@ pub(super) fn remove(
 }
 
 /// Returns a line for each object, or `None` if the target is only to be forgotten.
-fn list_deletions(world: &World, target: &TargetId, request: &RemoveRequest) -> Result<Option<Vec<String>>, Rejection> {
-    let Some(release) = release_in_cluster(world, target) else { return Ok(None) };
+fn list_deletions(
+    daemon: &DaemonState,
+    target: &TargetId,
+    request: &RemoveRequest,
+) -> Result<Option<Vec<String>>, Rejection> {
+    let Some(release) = release_in_cluster(daemon, target) else { return Ok(None) };
     if request.keep_objects {
         return Ok(None);
     }
-    if let Some(wait) = world.state.ledger.freeze_on(&release.spec, world.now) {
+    if let Some(wait) = daemon.state.ledger.freeze_on(&release.spec, daemon.now) {
         let message = format!("deleting the objects of {target} must wait for {wait}");
         return Err(RejectionCode::Conflict.because(message, "try again then, or forget it with `--keep-objects`"));
     }
-    let listing = request.reviews.listing(world, target)?;
-    if let Some(successor) = successor_using(world, target) {
+    let listing = request.reviews.listing(daemon, target)?;
+    if let Some(successor) = successor_using(daemon, target) {
         return Err(RejectionCode::Conflict.because(
             format!("{target} was renamed, and its objects are what is live for {successor}"),
             "remove it once that has been deployed, or forget it with `--keep-objects`",
@@ -85,11 +89,11 @@ fn list_deletions(world: &World, target: &TargetId, request: &RemoveRequest) -> 
 }
 
 /// Finds a target in Git that still runs, or would roll back to, a release that was made for `old`.
-fn successor_using<'a>(world: &'a World, old: &TargetId) -> Option<&'a TargetId> {
-    for (target, state) in &world.state.ledger.targets {
+fn successor_using<'a>(daemon: &'a DaemonState, old: &TargetId) -> Option<&'a TargetId> {
+    for (target, state) in &daemon.state.ledger.targets {
         let mut releases = state.good.iter().chain(&state.unconfirmed_release);
         let is_successor = target != old && releases.any(|release| release.spec.target().as_ref() == Some(old));
-        if is_successor && !world.survey().is_orphaned(target) {
+        if is_successor && !daemon.survey().is_orphaned(target) {
             return Some(target);
         }
     }

@@ -1,7 +1,7 @@
 //! Starts a run for what an earlier run did not get done.
 
 use super::runs;
-use crate::daemon::queries::{Rejection, World};
+use crate::daemon::queries::{DaemonState, Rejection};
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, RetryRequest};
 use crate::engine::trigger::{self, Requested};
@@ -16,20 +16,20 @@ pub(super) fn retry(
     request: RetryRequest,
     who: &Principal,
 ) -> Result<Acted, Rejection> {
-    let requested = propose(transaction.world, id, who)?;
+    let requested = propose(transaction.daemon, id, who)?;
     runs::submit(transaction, requested, request.override_freeze.as_deref(), who)
 }
 
 /// Plans the run again from its own commit.
-fn propose(world: &World, id: RunId, who: &Principal) -> Result<Requested, Rejection> {
-    let run = world.run(id)?;
+fn propose(daemon: &DaemonState, id: RunId, who: &Principal) -> Result<Requested, Rejection> {
+    let run = daemon.run(id)?;
     let Origin { commit, git_ref, pipeline, inputs, .. } = &*run.origin;
-    let revision = world.revision(commit, git_ref)?;
+    let revision = daemon.revision(commit, git_ref)?;
     let written_plan = trigger::find_plan(&revision, pipeline);
     let planned_then = written_plan.as_ref().ok().copied();
     // Where inputs choose the targets, the plan is made anew from the run's inputs.
     let shaped_plan = match planned_then {
-        Some(plan) => trigger::shape(&revision, plan, inputs, git_ref, &world.store)?,
+        Some(plan) => trigger::shape(&revision, plan, inputs, git_ref, &daemon.store)?,
         None => None,
     };
     let own_plan = match &shaped_plan {
@@ -39,19 +39,19 @@ fn propose(world: &World, id: RunId, who: &Principal) -> Result<Requested, Rejec
 
     // A promotion uses the tip's pipeline where its own commit's would not do.
     let mut plan_from_tip = None;
-    if let Some((_, tip)) = world.first_tip()
+    if let Some((_, tip)) = daemon.first_tip()
         && let Ok(tip_plan) = trigger::find_plan(tip, pipeline)
         && !own_plan.as_ref().is_ok_and(|own_plan| can_repeat(own_plan, &run, tip_plan))
     {
-        plan_from_tip = revision.plan_foreign(&tip_plan.pipeline, git_ref, &world.store).ok();
+        plan_from_tip = revision.plan_foreign(&tip_plan.pipeline, git_ref, &daemon.store).ok();
     }
     let plan = match &plan_from_tip {
         Some(plan) => plan,
         None => own_plan?,
     };
-    let is_undone = |release| !is_still_good(world, release);
-    let has_left_git = |target: &TargetId| has_left_git(world, planned_then, target);
-    Ok(trigger::retry(&world.state, plan, &run, who.name.clone(), is_undone, has_left_git)?)
+    let is_undone = |release| !is_still_good(daemon, release);
+    let has_left_git = |target: &TargetId| has_left_git(daemon, planned_then, target);
+    Ok(trigger::retry(&daemon.state, plan, &run, who.name.clone(), is_undone, has_left_git)?)
 }
 
 /// Tells whether a plan has all of a run's targets, and for a promotion, all the checks that the tip has.
@@ -61,15 +61,15 @@ fn can_repeat(plan: &Plan, run: &Run, tip_plan: &Plan) -> bool {
     has_all_targets && (!is_promotion || plan.has_checks_of(tip_plan))
 }
 
-fn is_still_good(world: &World, id: ReleaseId) -> bool {
-    matches!(world.store.releases().get(id), Ok(Some(release)) if release.status == ReleaseStatus::Succeeded)
+fn is_still_good(daemon: &DaemonState, id: ReleaseId) -> bool {
+    matches!(daemon.store.releases().get(id), Ok(Some(release)) if release.status == ReleaseStatus::Succeeded)
 }
 
 /// A target that has left Git is not retried, as its successor may be running in the same place.
 ///
 /// A target that inputs chose is in no plan, and is not judged.
-fn has_left_git(world: &World, planned_then: Option<&Plan>, target: &TargetId) -> bool {
+fn has_left_git(daemon: &DaemonState, planned_then: Option<&Plan>, target: &TargetId) -> bool {
     let was_planned = planned_then.is_some_and(|plan| plan.job_for(target).is_some());
-    let mut plans_now = world.tips.values().flat_map(|tip| tip.plans.values());
+    let mut plans_now = daemon.tips.values().flat_map(|tip| tip.plans.values());
     was_planned && plans_now.all(|plan| plan.as_ref().is_ok_and(|plan| plan.job_for(target).is_none()))
 }

@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 
 use super::first_wait;
 use super::permissions::reachable_targets;
-use crate::daemon::queries::{Rejection, RejectionCode, World};
+use crate::daemon::queries::{DaemonState, Rejection, RejectionCode};
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, RollbackRequest};
 use crate::engine::{Bar, Event, Release, ReleaseId, ReleaseStatus, TargetState, Wait, left_as_is};
@@ -32,16 +32,16 @@ pub(super) fn roll_back(
     if request.targets.environment.is_none() {
         return Err(RejectionCode::Invalid.because("a rollback needs an environment", "name the one to roll back"));
     }
-    let world = &*transaction.world;
-    let targets = reachable_targets(world, &request.targets, who)?;
+    let daemon = &*transaction.daemon;
+    let targets = reachable_targets(daemon, &request.targets, who)?;
     let mut acted = Acted::default();
     let destinations = match request.to {
         Some(id) => {
-            let named = named_release(world, id, &request.targets.service, &targets)?;
-            check_direction(world, &named, who)?;
-            vec![release_that_installs(world, named, &mut acted.notes)?]
+            let named = named_release(daemon, id, &request.targets.service, &targets)?;
+            check_direction(daemon, &named, who)?;
+            vec![release_that_installs(daemon, named, &mut acted.notes)?]
         }
-        None => previous_releases(world, &targets, &mut acted.notes)?,
+        None => previous_releases(daemon, &targets, &mut acted.notes)?,
     };
     if destinations.is_empty() {
         let hint = format!("`belay history {}` lists its releases, and `--to` names one", request.targets.service);
@@ -52,7 +52,7 @@ pub(super) fn roll_back(
     // Everything that can fail comes first, so that no target is rolled back if the request is refused.
     let mut rollbacks = Vec::new();
     for to in destinations {
-        rollbacks.push(Rollback::prepare(world, to)?);
+        rollbacks.push(Rollback::prepare(daemon, to)?);
     }
     for rollback in rollbacks {
         rollback.start(transaction, who, &mut acted);
@@ -61,30 +61,30 @@ pub(super) fn roll_back(
 }
 
 impl Rollback {
-    fn prepare(world: &World, to: Arc<Release>) -> Result<Self, Rejection> {
+    fn prepare(daemon: &DaemonState, to: Arc<Release>) -> Result<Self, Rejection> {
         let mut undone = Vec::new();
-        for release in world.store.releases().list_while(&to.target, |release| release.id > to.id)? {
+        for release in daemon.store.releases().list_while(&to.target, |release| release.id > to.id)? {
             if release.id > to.id && release.status == ReleaseStatus::Succeeded {
                 undone.push(Arc::new(release));
             }
         }
-        let state = world.state.ledger.targets.get(&to.target).cloned().unwrap_or_default();
+        let state = daemon.state.ledger.targets.get(&to.target).cloned().unwrap_or_default();
         let unconfirmed = state.unconfirmed_release.iter().filter(|release| release.id > to.id);
         let to_bar: Vec<Arc<Release>> = unconfirmed.chain(&undone).cloned().collect();
-        let bars = world.rollbacks().bars_for(&to_bar, &to)?;
-        let notes = describe_rollback(world, running_release(&state).unwrap_or(&to), &to, &bars)?;
+        let bars = daemon.rollbacks().bars_for(&to_bar, &to)?;
+        let notes = describe_rollback(daemon, running_release(&state).unwrap_or(&to), &to, &bars)?;
         Ok(Self { to, undone, bars, notes })
     }
 
     fn start(self, transaction: &mut Transaction, who: &Principal, acted: &mut Acted) {
         let Self { to, undone, bars, notes } = self;
-        let id = transaction.world.state.next_run;
+        let id = transaction.daemon.state.next_run;
         acted.runs.push(id);
         acted.notes.push(format!("run {id} rolls {} back to {}", to.target, to.describe()));
         acted.notes.extend(notes);
         transaction.audit_target(who, "rollback", &to.target, format!("to {}", to.describe())).run = Some(id);
         transaction.decide(Event::RollBack { to, undone, bars, by: who.name.clone() });
-        match first_wait(transaction.world, id) {
+        match first_wait(transaction.daemon, id) {
             Some(wait @ Wait::Approval { .. }) => acted.notes.push(format!(
                 "run {id} waits for {wait} before it repeats the old steps; `belay approve {id}` gives it"
             )),
@@ -100,8 +100,13 @@ fn running_release(state: &TargetState) -> Option<&Arc<Release>> {
 }
 
 /// Says what will differ, what will not be undone, and what is kept out afterwards.
-fn describe_rollback(world: &World, from: &Release, to: &Release, bars: &[Bar]) -> Result<Vec<String>, Rejection> {
-    let changes = world.changes().of_rollback(from, to)?;
+fn describe_rollback(
+    daemon: &DaemonState,
+    from: &Release,
+    to: &Release,
+    bars: &[Bar],
+) -> Result<Vec<String>, Rejection> {
+    let changes = daemon.changes().of_rollback(from, to)?;
     let mut notes: Vec<String> = changes.iter().take(MOST_CHANGES_SHOWN).map(|change| format!("  {change}")).collect();
     if changes.is_empty() {
         notes.push(format!("  belay knows of no difference from {}", from.describe()));
@@ -126,12 +131,12 @@ fn describe_rollback(world: &World, from: &Release, to: &Release, bars: &[Bar]) 
 }
 
 /// Restoring what was rolled back goes forward, so where there are gates it is an admin's exception.
-fn check_direction(world: &World, to: &Release, who: &Principal) -> Result<(), Rejection> {
-    let ledger = &world.state.ledger;
+fn check_direction(daemon: &DaemonState, to: &Release, who: &Principal) -> Result<(), Rejection> {
+    let ledger = &daemon.state.ledger;
     let is_gated = ledger.gate_rules.approvers(&to.spec).is_some()
         || ledger.gate_rules.policies.root_file().is_some()
         || ledger.gate_rules.problem(&to.spec).is_some()
-        || ledger.freeze_on(&to.spec, world.now).is_some();
+        || ledger.freeze_on(&to.spec, daemon.now).is_some();
     if to.status == ReleaseStatus::RolledBack && is_gated && !who.has(Role::Admin) {
         let message = format!("{} was rolled back, so only an admin may restore it past the gates", to.describe());
         let TargetId { service, environment, .. } = &to.target;
@@ -146,9 +151,14 @@ fn check_direction(world: &World, to: &Release, who: &Principal) -> Result<(), R
     Ok(())
 }
 
-fn named_release(world: &World, id: ReleaseId, service: &str, targets: &[TargetId]) -> Result<Arc<Release>, Rejection> {
+fn named_release(
+    daemon: &DaemonState,
+    id: ReleaseId,
+    service: &str,
+    targets: &[TargetId],
+) -> Result<Arc<Release>, Rejection> {
     let hint = format!("`belay history {service}` lists the releases");
-    match world.store.releases().get(id)? {
+    match daemon.store.releases().get(id)? {
         None => Err(RejectionCode::NotFound.because(format!("there is no release {id}"), hint)),
         Some(release) if !targets.contains(&release.target) => {
             Err(RejectionCode::Invalid.because(format!("release {id} is of {}", release.target), hint))
@@ -162,18 +172,18 @@ fn named_release(world: &World, id: ReleaseId, service: &str, targets: &[TargetI
 
 /// A person may name a release that only restarted the service, and that would leave the running version in place.
 fn release_that_installs(
-    world: &World,
+    daemon: &DaemonState,
     named: Arc<Release>,
     notes: &mut Vec<String>,
 ) -> Result<Arc<Release>, Rejection> {
-    let state = world.state.ledger.targets.get(&named.target);
+    let state = daemon.state.ledger.targets.get(&named.target);
     let Some(running) = state.and_then(running_release) else {
         return Ok(named);
     };
     if !running.is_change_from(&named) {
         return Ok(named);
     }
-    let release = world.rollbacks().release_to_repeat(&named, running)?;
+    let release = daemon.rollbacks().release_to_repeat(&named, running)?;
     if release.id != named.id {
         notes.push(format!(
             "release {} is of the pipeline `{}`, which may not install anything; release {} is the same version",
@@ -188,12 +198,12 @@ fn release_that_installs(
 /// Where an environment's infrastructures differ, only those with the newest version go back.
 /// The others are behind already, and would otherwise be taken a version further.
 fn previous_releases(
-    world: &World,
+    daemon: &DaemonState,
     targets: &[TargetId],
     notes: &mut Vec<String>,
 ) -> Result<Vec<Arc<Release>>, Rejection> {
     let states: Vec<_> =
-        targets.iter().map(|target| world.state.ledger.targets.get(target).cloned().unwrap_or_default()).collect();
+        targets.iter().map(|target| daemon.state.ledger.targets.get(target).cloned().unwrap_or_default()).collect();
     let newest = states.iter().filter_map(running_release).max_by_key(|release| release.id);
     let mut destinations = Vec::new();
     for (target, state) in targets.iter().zip(&states) {
@@ -216,7 +226,7 @@ fn previous_releases(
                 target.infrastructure
             ));
         } else {
-            match world.rollbacks().destination(target)? {
+            match daemon.rollbacks().destination(target)? {
                 Some(previous) => destinations.push(previous),
                 None => notes
                     .push(format!("{target} has no good release from before the last change in {}", good.describe())),

@@ -103,7 +103,7 @@ pub(super) fn submit(
         if let Some(reason) = override_freeze {
             freezes::override_for_run(transaction, run, reason, who);
         }
-        if let Some(wait) = first_wait(transaction.world, run) {
+        if let Some(wait) = first_wait(transaction.daemon, run) {
             notes.push(format!("run {run} waits for {wait}"));
         }
     }

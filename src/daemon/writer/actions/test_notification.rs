@@ -19,8 +19,8 @@ pub(super) fn send(transaction: &mut Transaction, name: &str, who: &Principal) -
         return Err(RejectionCode::NotFound.because(format!("the first branch has no notification `{name}`"), hint));
     }
     let title = format!("A test from belay, sent by {}", who.name);
-    let test = Notification::new(Occasion::Test, transaction.world.now, Tone::Good, title, "");
-    transaction.outbox.enqueue_for(&transaction.world.store, &routes, &test.message)?;
+    let test = Notification::new(Occasion::Test, transaction.daemon.now, Tone::Good, title, "");
+    transaction.outbox.enqueue_for(&transaction.daemon.store, &routes, &test.message)?;
     transaction.audit(&who.name, "test-notification", name);
     Ok(Acted::new([], [format!("put a test for `{name}` in the outbox; `belay notifications` says how it fares")]))
 }

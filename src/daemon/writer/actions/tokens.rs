@@ -22,15 +22,15 @@ pub(super) fn create(
 ) -> Result<Acted, Rejection> {
     within_reach(who, [None])?;
     let scope = TargetFilter { environments: holder.environments, ..TargetFilter::default() };
-    holder.environments = known_scope(transaction.world, scope)?.environments;
-    check_holder(&transaction.world.store, &holder)?;
+    holder.environments = known_scope(transaction.daemon, scope)?.environments;
+    check_holder(&transaction.daemon.store, &holder)?;
 
     let secret = access::new_token().map_err(StoreError::from)?;
     let note = format!("created the token `{}`; it is not shown again", holder.name);
     transaction.audit(&who.name, "create-token", serde_json::json!(holder).to_string());
     let token =
-        Token { principal: holder, hash: access::hash(&secret), created_at: transaction.world.now, revoked_at: None };
-    transaction.world.store.credentials().save_token(&token)?;
+        Token { principal: holder, hash: access::hash(&secret), created_at: transaction.daemon.now, revoked_at: None };
+    transaction.daemon.store.credentials().save_token(&token)?;
     transaction.note_changed_keys();
     Ok(Acted { token: Some(secret), ..Acted::new([], [note]) })
 }
@@ -64,8 +64,8 @@ fn check_holder(store: &Store, holder: &Principal) -> Result<(), Rejection> {
 /// Revokes the token of that name, and ends the OIDC logins of the person of that name.
 pub(super) fn revoke(transaction: &mut Transaction, name: &str, who: &Principal) -> Result<Acted, Rejection> {
     within_reach(who, [None])?;
-    let now = transaction.world.now;
-    let (tokens, mut logins) = transaction.world.store.credentials().tokens_and_logins()?;
+    let now = transaction.daemon.now;
+    let (tokens, mut logins) = transaction.daemon.store.credentials().tokens_and_logins()?;
     let token = tokens.into_iter().find(|token| token.revoked_at.is_none() && token.principal.name == name);
     logins.retain(|login| {
         login.token.is_none() && login.expires_at > now && login.principal.name.eq_ignore_ascii_case(name)
@@ -83,7 +83,7 @@ pub(super) fn revoke(transaction: &mut Transaction, name: &str, who: &Principal)
 
     let mut notes = Vec::new();
     if let Some(token) = token {
-        transaction.world.store.credentials().save_token(&Token { revoked_at: Some(now), ..token })?;
+        transaction.daemon.store.credentials().save_token(&Token { revoked_at: Some(now), ..token })?;
         transaction.audit(&who.name, "revoke-token", name);
         notes.push(format!("revoked the token `{name}`"));
     }
@@ -93,7 +93,7 @@ pub(super) fn revoke(transaction: &mut Transaction, name: &str, who: &Principal)
     }
     let mut voters = BTreeSet::from([name.to_owned()]);
     for login in logins {
-        transaction.world.store.credentials().remove_login(login.hash)?;
+        transaction.daemon.store.credentials().remove_login(login.hash)?;
         voters.insert(login.principal.name);
     }
     withdraw_votes(transaction, &voters);
@@ -104,7 +104,7 @@ pub(super) fn revoke(transaction: &mut Transaction, name: &str, who: &Principal)
 /// Takes back these people's votes in each run that still has a deployment to begin.
 fn withdraw_votes(transaction: &mut Transaction, voters: &BTreeSet<String>) {
     let has_work_ahead = |run: &Run| run.jobs.iter().any(|job| job.outcome().is_none() && job.release.is_none());
-    let with_approvals = transaction.world.state.runs.values().filter(|run| !run.progress.approvals.is_empty());
+    let with_approvals = transaction.daemon.state.runs.values().filter(|run| !run.progress.approvals.is_empty());
     let runs: Vec<RunId> = with_approvals.filter(|run| has_work_ahead(run)).map(|run| run.id).collect();
     for id in runs {
         for voter in voters {
@@ -120,10 +120,10 @@ pub fn log_in(transaction: &mut Transaction, login: &Login) -> Result<(), StoreE
     };
     transaction.audit(&login.principal.name, "login", means);
     transaction.note_changed_keys();
-    transaction.world.store.credentials().add_login(login, transaction.world.now)
+    transaction.daemon.store.credentials().add_login(login, transaction.daemon.now)
 }
 
 pub fn log_out(transaction: &mut Transaction, hash: ObjectId) -> Result<(), StoreError> {
     transaction.note_changed_keys();
-    transaction.world.store.credentials().remove_login(hash)
+    transaction.daemon.store.credentials().remove_login(hash)
 }

@@ -29,7 +29,7 @@ pub(super) fn vote(
     let override_freeze = if approves { request.override_freeze.as_deref() } else { None };
     check_exception(who, "--override-freeze", override_freeze)?;
     authors.search_again_for_run(transaction, id);
-    let run = transaction.world.run(id)?;
+    let run = transaction.daemon.run(id)?;
     if request.plan.as_ref().is_some_and(|seen| *seen != plan_digest(&run)) {
         return Err(RejectionCode::Conflict
             .because(format!("that is not the plan of run {id}"), format!("look again with `belay show {id}`")));
@@ -39,7 +39,7 @@ pub(super) fn vote(
         groups: who.groups.clone(),
         approves,
         comment: request.comment.clone(),
-        at: transaction.world.now,
+        at: transaction.daemon.now,
     };
     let may_only_override = override_freeze.is_some() && !run.status().is_over();
     let keys = match approvals_voted_on(&run, &request, &vote, who) {
@@ -61,7 +61,7 @@ pub(super) fn vote(
         notes.push(format!("{verb} {} in run {id}", run.progress.approvals[key].name));
     }
     transaction.decide(Event::Vote(id, keys, vote));
-    if let Some(wait) = first_wait(transaction.world, id) {
+    if let Some(wait) = first_wait(transaction.daemon, id) {
         notes.push(format!("run {id} still waits for {wait}"));
     }
     Ok(Acted::new([id], notes))
@@ -70,7 +70,7 @@ pub(super) fn vote(
 /// Records a vote on one approval, with the services and versions that the approval covers.
 fn audit_vote(transaction: &mut Transaction, run: &Run, key: &str, vote: &Vote) {
     let mut covered = AuditEntry::default();
-    name_services(&mut covered, run, run.jobs_behind_approval(key), &transaction.world.state.ledger);
+    name_services(&mut covered, run, run.jobs_behind_approval(key), &transaction.daemon.state.ledger);
     let services = if covered.services.is_empty() { String::new() } else { format!(" ({})", covered.concerns()) };
     let comment = vote.comment.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
     let detail = format!("{}{services}, plan {}{comment}", run.progress.approvals[key].name, plan_digest(run));

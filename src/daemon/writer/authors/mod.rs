@@ -17,7 +17,7 @@ use super::repositories::OtherRepositories;
 use super::transaction::Transaction;
 use crate::base::snapshot::Commit;
 use crate::daemon::git::Reader;
-use crate::daemon::queries::World;
+use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
 use crate::engine::{Approval, Event, Job, Origin, Release, Run, RunId, RunStatus, Trigger};
 use crate::model::catalog::TargetId;
@@ -61,15 +61,15 @@ impl<'a> AuthorFinder<'a> {
 
     /// Searches for the approvals that `is_due` picks. Returns whether any approval has changed.
     fn update(&self, transaction: &mut Transaction, is_due: impl Fn(&Run, &Approval) -> bool) -> bool {
-        let world = &mut *transaction.world;
+        let daemon = &mut *transaction.daemon;
         let mut found = Vec::new();
-        for run in world.state.runs.values() {
+        for run in daemon.state.runs.values() {
             for (key, approval) in &run.progress.approvals {
                 if approval.approvers.self_approval || !is_due(run, approval) {
                     continue;
                 }
                 if run.jobs.iter().any(|job| job.awaits_approval(key)) {
-                    let authors = self.authors_of(world, run, key).unwrap_or_else(|error| {
+                    let authors = self.authors_of(daemon, run, key).unwrap_or_else(|error| {
                         tracing::warn!("cannot find the authors of run {}: {error}", run.id);
                         Authors { names: names_in(&run.origin.commit), are_some_hidden: true }
                     });
@@ -79,7 +79,7 @@ impl<'a> AuthorFinder<'a> {
         }
         let mut has_changed = false;
         for (run, key, authors) in found {
-            has_changed |= world.state.set_authors(run, &key, authors.names, authors.are_some_hidden);
+            has_changed |= daemon.state.set_authors(run, &key, authors.names, authors.are_some_hidden);
         }
         if has_changed {
             transaction.decide(Event::Tick);
@@ -87,27 +87,27 @@ impl<'a> AuthorFinder<'a> {
         has_changed
     }
 
-    fn authors_of(&self, world: &World, run: &Run, key: &str) -> Result<Authors, StoreError> {
+    fn authors_of(&self, daemon: &DaemonState, run: &Run, key: &str) -> Result<Authors, StoreError> {
         let origin = &run.origin;
         // A rollback lets no new commit through.
         if run.jobs.iter().any(|job| job.awaits_approval(key) && job.undo.is_some()) {
             return Ok(Authors::default());
         }
-        let revision = world.revision(&origin.commit, &origin.git_ref)?;
+        let revision = daemon.revision(&origin.commit, &origin.git_ref)?;
         let mut subjects = Vec::new();
         for job in run.jobs_behind_approval(key) {
-            let subject = subject_of(world, run, job)?;
+            let subject = subject_of(daemon, run, job)?;
             if !subjects.contains(&subject) {
                 subjects.push(subject);
             }
         }
 
-        let seen = world.refs.get(&origin.git_ref).map_or(&[][..], |record| &record.seen);
-        let mut histories = vec![History::of_source(&world.store, self.reader, seen, &revision)];
+        let seen = daemon.refs.get(&origin.git_ref).map_or(&[][..], |record| &record.seen);
+        let mut histories = vec![History::of_source(&daemon.store, self.reader, seen, &revision)];
         for (folder, repository) in revision.catalog.repositories() {
             if !self.others.is_watched_repository(&repository) {
                 histories.push(History::of_other_repository(
-                    &world.store,
+                    &daemon.store,
                     self.others.history(&repository),
                     folder,
                     &revision,
@@ -123,7 +123,7 @@ impl<'a> AuthorFinder<'a> {
         }
         let mut authors = findings.authors();
         for job in run.jobs_behind_approval(key) {
-            authors.names.extend(givers_of_inputs(world, run, job)?);
+            authors.names.extend(givers_of_inputs(daemon, run, job)?);
         }
         // A push runs a pipeline without targets for its commit, whatever that has changed.
         if origin.fingerprint.is_some() && matches!(origin.trigger, Trigger::Push | Trigger::Retry) {
@@ -135,10 +135,10 @@ impl<'a> AuthorFinder<'a> {
 
 /// Finds who last gave the inputs that a job would bring to its target. They may have done so in another run: a version
 /// stays from run to run, and a promotion takes its source's inputs.
-fn givers_of_inputs(world: &World, run: &Run, job: &Job) -> Result<BTreeSet<String>, StoreError> {
+fn givers_of_inputs(daemon: &DaemonState, run: &Run, job: &Job) -> Result<BTreeSet<String>, StoreError> {
     let mut givers = BTreeSet::new();
     let Some(target) = &job.work.target else { return Ok(givers) };
-    let live = world.state.ledger.good(target);
+    let live = daemon.state.ledger.good(target);
     let mut new_inputs = job.expected_inputs(&run.origin, live);
     for pin in job.inherited.values() {
         new_inputs.extend(pin.inputs.clone());
@@ -152,7 +152,7 @@ fn givers_of_inputs(world: &World, run: &Run, job: &Job) -> Result<BTreeSet<Stri
         return Ok(givers);
     }
 
-    let origins = earlier_origins(world, run, target)?;
+    let origins = earlier_origins(daemon, run, target)?;
     for (name, value) in &new_inputs {
         if let Some(last) = origins.iter().rfind(|origin| origin.inputs.get(name) == Some(value)) {
             givers.extend(last.actors().cloned());
@@ -163,18 +163,18 @@ fn givers_of_inputs(world: &World, run: &Run, job: &Job) -> Result<BTreeSet<Stri
 }
 
 /// Lists the origins of the runs that may have given a target's service its inputs, oldest first.
-fn earlier_origins(world: &World, run: &Run, target: &TargetId) -> Result<Vec<Arc<Origin>>, StoreError> {
+fn earlier_origins(daemon: &DaemonState, run: &Run, target: &TargetId) -> Result<Vec<Arc<Origin>>, StoreError> {
     let mut origins = Vec::new();
-    for other in world.store.releases().targets_of(&target.service)? {
-        let releases = world.store.releases().list_while(&other, |_| true)?;
+    for other in daemon.store.releases().targets_of(&target.service)? {
+        let releases = daemon.store.releases().list_while(&other, |_| true)?;
         let own = releases.into_iter().filter(|release| release.promoted_from.is_empty());
         origins.extend(own.map(|release| release.origin));
     }
     // A run that was superseded while it waited has made no release, and has passed its version on all the same.
-    for earlier in world.store.runs().list(None, run.id, RUNS_SEARCHED)? {
+    for earlier in daemon.store.runs().list(None, run.id, RUNS_SEARCHED)? {
         if earlier.status == RunStatus::Superseded
             && earlier.origin.keeps_versions
-            && world.store.runs().targets_of(earlier.id)?.contains(target)
+            && daemon.store.runs().targets_of(earlier.id)?.contains(target)
         {
             origins.push(earlier.origin);
         }
@@ -184,17 +184,17 @@ fn earlier_origins(world: &World, run: &Run, target: &TargetId) -> Result<Vec<Ar
 }
 
 /// Says what a job would change, and from which commit on the changes count.
-fn subject_of(world: &World, run: &Run, job: &Job) -> Result<Subject, StoreError> {
+fn subject_of(daemon: &DaemonState, run: &Run, job: &Job) -> Result<Subject, StoreError> {
     let Some(target) = &job.work.target else {
-        let since = last_success(world, run)?;
+        let since = last_success(daemon, run)?;
         return Ok(Subject { target: None, former_target: None, source: None, start: Start::at(since.as_ref()) });
     };
     // An approval that comes after the deployment is about what that replaced.
-    let mut live = world.state.ledger.good(target).map(|live| (**live).clone());
+    let mut live = daemon.state.ledger.good(target).map(|live| (**live).clone());
     if live.as_ref().is_some_and(|live| live.run == run.id) {
         let is_replaced = |release: &Release| release.run != run.id && release.undone.is_none() && release.succeeded;
         live =
-            world.store.releases().list_while(target, |release| !is_replaced(release))?.into_iter().find(is_replaced);
+            daemon.store.releases().list_while(target, |release| !is_replaced(release))?.into_iter().find(is_replaced);
     }
     Ok(Subject {
         target: Some(target.clone()),
@@ -205,12 +205,12 @@ fn subject_of(world: &World, run: &Run, job: &Job) -> Result<Subject, StoreError
 }
 
 /// Stages without a target make no release, so their pipeline's last successful run stands for one.
-fn last_success(world: &World, run: &Run) -> Result<Option<Commit>, StoreError> {
-    let runs = world.store.runs().list(Some(&run.origin.pipeline), run.id, RUNS_SEARCHED)?;
+fn last_success(daemon: &DaemonState, run: &Run) -> Result<Option<Commit>, StoreError> {
+    let runs = daemon.store.runs().list(Some(&run.origin.pipeline), run.id, RUNS_SEARCHED)?;
     if let Some(last) = runs.iter().find(|earlier| earlier.status == RunStatus::Succeeded) {
         return Ok(Some(Commit::clone(&last.origin.commit)));
     }
-    let ledger = &world.state.ledger;
+    let ledger = &daemon.state.ledger;
     let mut releases = run.jobs.iter().filter_map(|job| ledger.good(job.work.target.as_ref()?));
     Ok(releases.find(|live| live.run != run.id).map(|live| Commit::clone(&live.origin.commit)))
 }

@@ -42,11 +42,11 @@ pub(super) fn check(visible: &Visible, action: &Action) -> Result<(), Rejection>
 }
 
 fn check_run(visible: &Visible, id: RunId) -> Result<(), Rejection> {
-    if visible.jobs_seen(&visible.world.run(id)?).contains(&true) { Ok(()) } else { visible.require_unlimited() }
+    if visible.jobs_seen(&visible.daemon.run(id)?).contains(&true) { Ok(()) } else { visible.require_unlimited() }
 }
 
 fn check_pipeline(visible: &Visible, name: &str) -> Result<(), Rejection> {
-    let Some((_, tip)) = visible.world.first_tip() else { return Ok(()) };
+    let Some((_, tip)) = visible.daemon.first_tip() else { return Ok(()) };
     let pipelines = visible.pipelines();
     if let Some((key, _)) = tip.catalog.find(Kind::Pipeline, name) {
         // Where inputs choose the targets, only the run itself shows whether it is within reach.
@@ -68,7 +68,7 @@ fn check_pipeline(visible: &Visible, name: &str) -> Result<(), Rejection> {
 pub(super) fn redact(visible: &Visible, result: Result<Acted, Rejection>) -> Result<Acted, Rejection> {
     let redactor = visible.redactor(None);
     let mut acted = result.map_err(|rejection| redactor.rejection(rejection))?;
-    for run in acted.runs.iter().filter_map(|id| visible.world.state.runs.get(id)) {
+    for run in acted.runs.iter().filter_map(|id| visible.daemon.state.runs.get(id)) {
         // A note may say what a run waits for, and that may be a hidden job's freeze or step.
         let mut seen_waits = Vec::new();
         let mut hidden_waits = Vec::new();

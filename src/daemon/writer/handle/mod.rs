@@ -16,7 +16,7 @@ use crate::base::time::Time;
 use crate::daemon::git::Waker;
 use crate::daemon::keys::Keys;
 use crate::daemon::meters::Meters;
-use crate::daemon::queries::{Rejection, RejectionCode, World};
+use crate::daemon::queries::{DaemonState, Rejection, RejectionCode};
 use crate::daemon::store::StoreError;
 use crate::runner::Inspector;
 use crate::runner::delegate::Hub;
@@ -105,11 +105,11 @@ impl Handle {
     /// Runs `read` on the writer's thread. It changes nothing, so a panic in it fails only this request.
     pub async fn read<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&World) -> Result<T, Rejection> + Send + 'static,
+        read: impl FnOnce(&DaemonState) -> Result<T, Rejection> + Send + 'static,
     ) -> Result<T, Rejection> {
         self.ask(|reply| {
-            Message::Query(Box::new(|world| {
-                let answer = catch_unwind(AssertUnwindSafe(|| read(world)));
+            Message::Query(Box::new(|daemon| {
+                let answer = catch_unwind(AssertUnwindSafe(|| read(daemon)));
                 let _ = reply.send(answer.unwrap_or_else(|_| Err(Rejection::after_panic())));
             }))
         })
@@ -122,7 +122,7 @@ impl Handle {
             action
         } else {
             let who = who.clone();
-            self.read(move |world| limited_tokens::check(&world.seen_by(&who), &action).map(|()| action)).await?
+            self.read(move |daemon| limited_tokens::check(&daemon.seen_by(&who), &action).map(|()| action)).await?
         };
         if let Action::Remove(request) = &mut action
             && !request.keep_objects
@@ -148,7 +148,7 @@ impl Handle {
         if who.reaches(None) {
             return result;
         }
-        self.read(move |world| limited_tokens::redact(&world.seen_by(&who), result)).await
+        self.read(move |daemon| limited_tokens::redact(&daemon.seen_by(&who), result)).await
     }
 
     pub async fn log_in(&self, login: Login) -> Result<Acted, Rejection> {
@@ -220,14 +220,14 @@ mod tests {
         let (sender, messages) = std::sync::mpsc::channel();
         let handle = Handle::new(sender, folder, secret_store, Keys::new("token", Clock(None)), hub, None);
         std::thread::spawn(move || {
-            let world = World::load(Store::in_memory().unwrap()).unwrap();
+            let daemon = DaemonState::load(Store::in_memory().unwrap()).unwrap();
             while let Ok(Message::Query(answer)) = messages.recv() {
-                answer(&world);
+                answer(&daemon);
             }
         });
 
         let failure = handle.read::<()>(|_| panic!("a fault in a page")).await.unwrap_err();
         assert_eq!(failure.code.status(), 500);
-        assert!(handle.read(World::status).await.unwrap().targets.is_empty());
+        assert!(handle.read(crate::daemon::queries::status).await.unwrap().targets.is_empty());
     }
 }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use crate::base::snapshot::{RefName, short};
 use crate::base::text::count;
 use crate::daemon::git::Reader;
-use crate::daemon::queries::World;
+use crate::daemon::queries::DaemonState;
 use crate::daemon::writer::transaction::Transaction;
 use crate::engine::{Event, Mark, MarkKey, Phase, Release, Trigger};
 use crate::model::catalog::TargetId;
@@ -22,15 +22,15 @@ pub(super) fn record_where_behind(
     first_branch: &RefName,
     reader: &dyn Reader,
 ) {
-    let world = &*transaction.world;
-    let tip = &world.tips[name];
-    let new_ref = NewRef { world, tip: &tip.commit.id, first_branch, reader, known_ancestry: RefCell::default() };
+    let daemon = &*transaction.daemon;
+    let tip = &daemon.tips[name];
+    let new_ref = NewRef { daemon, tip: &tip.commit.id, first_branch, reader, known_ancestry: RefCell::default() };
     let mut marks = Vec::new();
     for plan in tip.healthy_plans().filter(|plan| plan.on_push) {
         for (target, fingerprint) in new_ref.outdated_work(plan) {
             let key = MarkKey { pipeline: plan.id().to_owned(), git_ref: name.clone(), target };
             // A branch of the same name may have left a mark, which only one as recent replaces.
-            let age = world.state.ledger.marks.get(&key).map_or(0, |old| old.age);
+            let age = daemon.state.ledger.marks.get(&key).map_or(0, |old| old.age);
             marks.push((key, Mark { age, ..Mark::recorded(fingerprint, &tip.commit) }));
         }
     }
@@ -47,7 +47,7 @@ pub(super) fn record_where_behind(
 
 /// Compares a new ref's commit with what the targets have.
 struct NewRef<'a> {
-    world: &'a World,
+    daemon: &'a DaemonState,
     /// The id of the ref's commit.
     tip: &'a str,
     first_branch: &'a RefName,
@@ -70,7 +70,7 @@ impl NewRef<'_> {
             let (Some(target), Ok(content)) = (&job.target, &job.content) else { continue };
             // Only a production target that lacks the commit is worth taking those before it back for.
             let is_up_to_date =
-                self.world.state.ledger.good(target).is_some_and(|live| live.fingerprint == content.fingerprint);
+                self.daemon.state.ledger.good(target).is_some_and(|live| live.fingerprint == content.fingerprint);
             let follows =
                 if is_production(job) && !is_up_to_date { &follows_outdated_production } else { &follows_outdated };
             if self.is_outdated(job) || job.nodes.iter().any(|node| follows[*node]) {
@@ -85,14 +85,14 @@ impl NewRef<'_> {
         if self.is_getting_later_commit(target) {
             return true;
         }
-        match self.world.state.ledger.good(target) {
+        match self.daemon.state.ledger.good(target) {
             Some(live) => self.is_before(&live.origin.commit.id) || self.follows_later_tip(live, content.fingerprint),
             None => self.was_deleted_since(target),
         }
     }
 
     fn is_getting_later_commit(&self, target: &TargetId) -> bool {
-        let state = &self.world.state;
+        let state = &self.daemon.state;
         state.jobs().any(|(id, job)| {
             job.work.target.as_ref() == Some(target)
                 && (job.phase == Phase::Active || job.waiting.is_some())
@@ -103,7 +103,7 @@ impl NewRef<'_> {
     /// Tells whether pushes to another branch deploy the target, and that branch is further on.
     /// The target's own release may be older, if the later commits did not change it.
     fn follows_later_tip(&self, live: &Release, fingerprint: Fingerprint) -> bool {
-        let Some(tip) = self.world.tips.get(&live.origin.git_ref) else { return false };
+        let Some(tip) = self.daemon.tips.get(&live.origin.git_ref) else { return false };
         let Some(Ok(plan)) = tip.plans.get(&live.origin.pipeline) else { return false };
         let is_pushed = plan.on_push && plan.job_for(&live.target).is_some_and(|job| job.promotion.is_none());
         // An adopted release does not show that the branch's pushes really deploy there.
@@ -112,8 +112,8 @@ impl NewRef<'_> {
     }
 
     fn was_deleted_since(&self, target: &TargetId) -> bool {
-        let Some(first) = self.world.tips.get(self.first_branch) else { return false };
-        let Some((_, own)) = self.world.tips.iter().find(|(_, tip)| tip.commit.id == self.tip) else { return false };
+        let Some(first) = self.daemon.tips.get(self.first_branch) else { return false };
+        let Some((_, own)) = self.daemon.tips.iter().find(|(_, tip)| tip.commit.id == self.tip) else { return false };
         let entities = [(Kind::Service, &target.service), (Kind::Environment, &target.environment)];
         let is_deleted = entities
             .into_iter()
@@ -127,7 +127,7 @@ impl NewRef<'_> {
         if !contents.any(|content| content.spec.changed_environment().is_some()) {
             return false;
         }
-        self.world.state.ledger.marks.iter().any(|(key, mark)| {
+        self.daemon.state.ledger.marks.iter().any(|(key, mark)| {
             key.pipeline == plan.id() && mark.proves(mark.fingerprint) && self.is_before(&mark.commit.id)
         })
     }

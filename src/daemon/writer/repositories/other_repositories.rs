@@ -14,7 +14,7 @@ use crate::base::time::Time;
 use crate::daemon::config::Config;
 use crate::daemon::git::{self, Credentials, Listing, Reader, Source, SourceConfig, SourceError, Waker, WatchedRefs};
 use crate::daemon::notifications::activity::log_problem;
-use crate::daemon::queries::World;
+use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Handle, Message};
@@ -116,9 +116,9 @@ impl OtherRepositories {
     }
 
     /// Starts and ends watches, so that they are those that the tips ask for, with today's logins.
-    pub fn update_watches(&mut self, world: &World) {
+    pub fn update_watches(&mut self, daemon: &DaemonState) {
         let mut before = std::mem::take(&mut self.repositories);
-        for tip in world.tips.values() {
+        for tip in daemon.tips.values() {
             for repository in tip.catalog.repositories().into_values() {
                 let key = repository.key();
                 if self.repositories.contains_key(&key) || self.is_watched_repository(&repository) {
@@ -196,7 +196,7 @@ impl OtherRepositories {
     ) -> Result<bool, StoreError> {
         let Some(other) = self.repositories.get_mut(key) else { return Ok(false) };
         let signers = self.allowed_signers.as_ref();
-        let read = listing.and_then(|listing| other.read_newest(listing, signers, transaction.world.now));
+        let read = listing.and_then(|listing| other.read_newest(listing, signers, transaction.daemon.now));
         let Newest { commit, tree, reader } = match read {
             Ok(newest) => newest,
             Err(error) => {
@@ -204,7 +204,7 @@ impl OtherRepositories {
                 return Ok(false);
             }
         };
-        match transaction.world.store.objects().import(&tree, other.files.as_deref(), &*reader) {
+        match transaction.daemon.store.objects().import(&tree, other.files.as_deref(), &*reader) {
             Ok(()) => {}
             Err(StoreError::Files(error)) => {
                 other.set_problem(SourceError::new(format!("cannot copy it: {error}"), "belay tries again"));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::base::snapshot::RefName;
-use crate::daemon::queries::World;
+use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::triggers;
@@ -27,11 +27,11 @@ pub(super) fn follow(
     last_tip: Option<&Revision>,
 ) -> Result<(), StoreError> {
     let is_first_branch = first_branch == Some(git_ref);
-    let first_tip = transaction.world.first_tip().map(|(_, tip)| tip.clone());
-    let tip = transaction.world.tips[git_ref].clone();
+    let first_tip = transaction.daemon.first_tip().map(|(_, tip)| tip.clone());
+    let tip = transaction.daemon.tips[git_ref].clone();
     // A new ref is compared with the first branch, from which it most likely came.
     let Some(last_tip) = last_tip.or(first_tip.as_deref()) else { return Ok(()) };
-    let mut renames = find_renames(&transaction.world.state.ledger, git_ref, last_tip, &tip);
+    let mut renames = find_renames(&transaction.daemon.state.ledger, git_ref, last_tip, &tip);
     if !is_first_branch {
         renames.appeared.retain(|name| renames.after[name].plan.on_push);
         renames.successors.retain(|(_, name)| renames.after[name].plan.on_push);
@@ -40,28 +40,28 @@ pub(super) fn follow(
         return Ok(());
     }
 
-    let mut doubts = doubts(transaction.world, git_ref, &renames);
+    let mut doubts = doubts(transaction.daemon, git_ref, &renames);
     let frozen: Vec<_> =
-        renames.successors.iter().filter(|(old, _)| is_frozen(transaction.world, &renames, old)).collect();
+        renames.successors.iter().filter(|(old, _)| is_frozen(transaction.daemon, &renames, old)).collect();
     for (old, new) in &renames.successors {
-        let succession = succession(transaction.world, first_branch, git_ref, &renames, old, new);
+        let succession = succession(transaction.daemon, first_branch, git_ref, &renames, old, new);
         pass_on(transaction, succession);
     }
     if is_first_branch {
-        triggers::rename_in_waiting_events(transaction.world, &tip, &renames.successors)?;
+        triggers::rename_in_waiting_events(transaction.daemon, &tip, &renames.successors)?;
     }
 
-    let world = &mut *transaction.world;
-    world.load_gate_rules();
+    let daemon = &mut *transaction.daemon;
+    daemon.load_gate_rules();
     for (old, new) in frozen {
-        if world.state.ledger.freeze_on(&renames.after[new].content.spec, world.now).is_none() {
+        if daemon.state.ledger.freeze_on(&renames.after[new].content.spec, daemon.now).is_none() {
             let reason = format!("it was frozen as {}, and no freeze names it now", old.target);
             doubts.push(Doubt { target: new.target.clone(), reason });
         }
     }
     for PipelineTarget { target, .. } in &renames.appeared {
         // An old name that comes back beside its successor starts afresh.
-        if transaction.world.state.ledger.targets.get(target).is_some_and(|state| state.successor(target).is_some()) {
+        if transaction.daemon.state.ledger.targets.get(target).is_some_and(|state| state.successor(target).is_some()) {
             transaction.decide(Event::Forget(target.clone()));
         }
     }
@@ -72,12 +72,12 @@ pub(super) fn follow(
 }
 
 fn pause(transaction: &mut Transaction, Doubt { target, reason }: Doubt) {
-    if transaction.world.state.ledger.paused(&target).is_some() {
+    if transaction.daemon.state.ledger.paused(&target).is_some() {
         return;
     }
     transaction.log(format!("paused {target}: {reason}"));
     transaction.audit(PAUSED_BY_BELAY, "pause", &reason).target = Some(target.clone());
-    let pause = Pause { by: PAUSED_BY_BELAY.to_owned(), reason: Some(reason), at: transaction.world.now };
+    let pause = Pause { by: PAUSED_BY_BELAY.to_owned(), reason: Some(reason), at: transaction.daemon.now };
     transaction.decide(Event::Pause(target, pause));
 }
 
@@ -88,7 +88,7 @@ fn pass_on(transaction: &mut Transaction, succession: Succession) {
     if old != new {
         transaction.audit(PAUSED_BY_BELAY, "rename", format!("from {old}")).target = Some(new.clone());
         transaction.log(format!("{new} takes the place of {old}"));
-        let freezes = freezes_after_rename(transaction.world, old, new);
+        let freezes = freezes_after_rename(transaction.daemon, old, new);
         transaction.decide(Event::ManualFreezes(freezes));
     }
     transaction.decide(Event::Rename(Box::new(succession)));
@@ -96,7 +96,7 @@ fn pass_on(transaction: &mut Transaction, succession: Succession) {
 
 /// Describes one rename for the engine.
 fn succession(
-    world: &World,
+    daemon: &DaemonState,
     first_branch: Option<&RefName>,
     git_ref: &RefName,
     renames: &Renames,
@@ -104,7 +104,7 @@ fn succession(
     new: &PipelineTarget,
 ) -> Succession {
     // If the last commit was broken, the old name is compared as it was when belay last tried it.
-    let marked = if renames.before.contains_key(old) { None } else { marked_revision(world, git_ref, old) };
+    let marked = if renames.before.contains_key(old) { None } else { marked_revision(daemon, git_ref, old) };
     let before = renames.before.get(old).copied().or_else(|| Planned::find(marked.as_ref()?, old));
     let after = &renames.after[new];
     Succession {
@@ -115,15 +115,15 @@ fn succession(
         new_basis: after.basis(),
         has_new_version: before
             .is_some_and(|before| written_versions(&before.content.spec) != written_versions(&after.content.spec)),
-        moves_releases: !is_still_deployed(world, first_branch, old)
+        moves_releases: !is_still_deployed(daemon, first_branch, old)
             && before.is_none_or(|before| before.is_same_installation(after)),
         waits_for: None,
     }
 }
 
 /// Tells whether some ref still deploys a target under its old name.
-fn is_still_deployed(world: &World, first_branch: Option<&RefName>, old: &PipelineTarget) -> bool {
-    for (git_ref, tip) in &world.tips {
+fn is_still_deployed(daemon: &DaemonState, first_branch: Option<&RefName>, old: &PipelineTarget) -> bool {
+    for (git_ref, tip) in &daemon.tips {
         for plan in tip.healthy_plans() {
             if plan.job_for(&old.target).is_none_or(|job| job.content.is_err()) {
                 continue;
@@ -131,7 +131,7 @@ fn is_still_deployed(world: &World, first_branch: Option<&RefName>, old: &Pipeli
             // A ref that has only been watched, such as an idle release branch, has no claim to the releases.
             let key = PipelineTarget { pipeline: plan.id().to_owned(), ..old.clone() }.mark_key(git_ref);
             let has_deployed =
-                plan.on_push && world.state.ledger.marks.get(&key).is_some_and(|mark| mark.run.is_some());
+                plan.on_push && daemon.state.ledger.marks.get(&key).is_some_and(|mark| mark.run.is_some());
             if has_deployed || first_branch == Some(git_ref) {
                 return true;
             }
@@ -141,8 +141,8 @@ fn is_still_deployed(world: &World, first_branch: Option<&RefName>, old: &Pipeli
 }
 
 /// Reads the commit at which a pipeline last finished with a target.
-fn marked_revision(world: &World, git_ref: &RefName, name: &PipelineTarget) -> Option<Arc<Revision>> {
-    world.revision(&world.state.ledger.marks.get(&name.mark_key(git_ref))?.commit, git_ref).ok()
+fn marked_revision(daemon: &DaemonState, git_ref: &RefName, name: &PipelineTarget) -> Option<Arc<Revision>> {
+    daemon.revision(&daemon.state.ledger.marks.get(&name.mark_key(git_ref))?.commit, git_ref).ok()
 }
 
 /// Lists the versions as Git spells them.
@@ -152,16 +152,16 @@ fn written_versions(spec: &DeploymentSpec) -> Vec<(String, String)> {
     spec.definition().into_iter().filter(|(field, _)| is_version(field)).collect()
 }
 
-fn is_frozen(world: &World, renames: &Renames, name: &PipelineTarget) -> bool {
-    let ledger = &world.state.ledger;
+fn is_frozen(daemon: &DaemonState, renames: &Renames, name: &PipelineTarget) -> bool {
+    let ledger = &daemon.state.ledger;
     let planned = renames.before.get(name).map(|planned| &planned.content.spec);
     let spec = planned.or(ledger.good(&name.target).map(|live| &live.spec));
-    spec.is_some_and(|spec| ledger.freeze_on(spec, world.now).is_some())
+    spec.is_some_and(|spec| ledger.freeze_on(spec, daemon.now).is_some())
 }
 
 /// Lists the new targets that might be a paused, held or frozen target under another name.
-fn doubts(world: &World, git_ref: &RefName, renames: &Renames) -> Vec<Doubt> {
-    let ledger = &world.state.ledger;
+fn doubts(daemon: &DaemonState, git_ref: &RefName, renames: &Renames) -> Vec<Doubt> {
+    let ledger = &daemon.state.ledger;
     let mut doubts = Vec::new();
     for old in renames.vanished.iter().chain(&renames.orphans) {
         let is_held = ledger.marks.get(&old.mark_key(git_ref)).is_some_and(|mark| mark.hold.is_some());
@@ -169,7 +169,7 @@ fn doubts(world: &World, git_ref: &RefName, renames: &Renames) -> Vec<Doubt> {
             "paused"
         } else if is_held || ledger.has_bars(&old.target) {
             "held"
-        } else if is_frozen(world, renames, old) {
+        } else if is_frozen(daemon, renames, old) {
             "frozen"
         } else {
             continue;
@@ -202,11 +202,11 @@ fn doubts(world: &World, git_ref: &RefName, renames: &Renames) -> Vec<Doubt> {
 }
 
 /// Copies each manual freeze that covered the old target to the new one. The old freeze goes once it covers nothing.
-fn freezes_after_rename(world: &World, old: &TargetId, new: &TargetId) -> Vec<ManualFreeze> {
-    let planned = world.tips.values().flat_map(|tip| tip.healthy_plans()).flat_map(|plan| &plan.jobs);
+fn freezes_after_rename(daemon: &DaemonState, old: &TargetId, new: &TargetId) -> Vec<ManualFreeze> {
+    let planned = daemon.tips.values().flat_map(|tip| tip.healthy_plans()).flat_map(|plan| &plan.jobs);
     let planned = BTreeSet::from_iter(planned.flat_map(|job| &job.target));
     let mut manual_freezes: Vec<ManualFreeze> = Vec::new();
-    for freeze in &world.state.ledger.manual_freezes {
+    for freeze in &daemon.state.ledger.manual_freezes {
         if !freeze.scope.matches(old) || freeze.scope.matches(new) {
             manual_freezes.push(freeze.clone());
             continue;

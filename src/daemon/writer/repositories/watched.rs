@@ -13,7 +13,7 @@ use crate::daemon::meters::Meters;
 use crate::daemon::notifications::activity::log_problem;
 use crate::daemon::notifications::content;
 use crate::daemon::project_identity::ProjectCheck;
-use crate::daemon::queries::{SourceRecord, World};
+use crate::daemon::queries::{DaemonState, SourceRecord};
 use crate::daemon::store::{Rewrite, StoreError};
 use crate::daemon::writer::transaction::Transaction;
 use crate::engine::trigger;
@@ -84,7 +84,7 @@ impl WatchedRepository {
         others: &OtherRepositories,
     ) -> Result<bool, StoreError> {
         if let Ok(found) = &listing
-            && let Some(refusal) = self.check_project(transaction.world, found)?
+            && let Some(refusal) = self.check_project(transaction.daemon, found)?
         {
             listing = Err(refusal);
         }
@@ -98,12 +98,12 @@ impl WatchedRepository {
 
         let unread = self.update_refs(transaction, &listing, others)?;
         let mut problems: Vec<Diagnostic> = unread.into_iter().map(|error| self.problem(error)).collect();
-        if let Some(error) = missing_first_branch(transaction.world, &listing) {
+        if let Some(error) = missing_first_branch(transaction.daemon, &listing) {
             // A daemon can wait for its branch. A single pass that finds none has failed.
             let problem = self.problem(error);
             problems.push(if self.once { problem } else { problem.into_warning() });
         }
-        problems.extend(self.check_last_sync(&*listing.reader, transaction.world.now));
+        problems.extend(self.check_last_sync(&*listing.reader, transaction.daemon.now));
         self.reader = Some(listing.reader);
         self.set_problems(transaction, problems);
         Ok(true)
@@ -111,8 +111,8 @@ impl WatchedRepository {
 
     /// Gives every tip the files that the other repositories have now.
     pub fn update_mounts(&self, transaction: &mut Transaction, others: &OtherRepositories) -> Result<(), StoreError> {
-        for (name, tip) in transaction.world.tips.clone() {
-            if let Some(updated) = mounts::update(&transaction.world.store, others, &name, &tip, Some(&tip))? {
+        for (name, tip) in transaction.daemon.tips.clone() {
+            if let Some(updated) = mounts::update(&transaction.daemon.store, others, &name, &tip, Some(&tip))? {
                 tips::replace(transaction, self.first_branch.as_ref(), &name, updated)?;
             }
         }
@@ -120,8 +120,8 @@ impl WatchedRepository {
     }
 
     /// Returns the refusal of a listing that is another project's.
-    fn check_project(&self, world: &World, listing: &Listing) -> Result<Option<SourceError>, StoreError> {
-        let check = ProjectCheck::new(world, &self.source);
+    fn check_project(&self, daemon: &DaemonState, listing: &Listing) -> Result<Option<SourceError>, StoreError> {
+        let check = ProjectCheck::new(daemon, &self.source);
         if self.has_been_read() && check.has_nothing_new(listing) {
             return Ok(None);
         }
@@ -166,31 +166,31 @@ impl WatchedRepository {
     ) -> Result<Vec<SourceError>, StoreError> {
         let first = RefName::Branch(listing.first_branch.clone());
         self.first_branch = Some(first.clone());
-        let world = &*transaction.world;
-        let has_other_first_branch = world.source.as_ref().is_some_and(|old| old.first_branch != listing.first_branch);
-        if has_other_first_branch && let Some(tip) = world.tips.get(&first) {
-            transaction.outbox.update_routes(&world.store, tip, world.now)?;
+        let daemon = &*transaction.daemon;
+        let has_other_first_branch = daemon.source.as_ref().is_some_and(|old| old.first_branch != listing.first_branch);
+        if has_other_first_branch && let Some(tip) = daemon.tips.get(&first) {
+            transaction.outbox.update_routes(&daemon.store, tip, daemon.now)?;
         }
 
         let mut errors = Vec::new();
         let mut new_refs = Vec::new();
         for (name, id) in &listing.refs {
-            let world = &mut *transaction.world;
-            let record = world.refs.get(name);
+            let daemon = &mut *transaction.daemon;
+            let record = daemon.refs.get(name);
             let is_unmoved = record.is_some_and(|record| record.commit_id == *id);
-            let should_adopt = self.adopt && *name == first && record.is_none() && world.state.next_run == 1;
+            let should_adopt = self.adopt && *name == first && record.is_none() && daemon.state.next_run == 1;
             // A ref that was there before belay watched it is recorded, and not deployed.
             let predates_watch = record.is_none()
                 && *name != first
-                && world.source.as_ref().is_none_or(|old| !old.refs.includes(name, &old.first_branch));
+                && daemon.source.as_ref().is_none_or(|old| !old.refs.includes(name, &old.first_branch));
             // A branch that was deleted and is made again at another commit is new too.
             let is_new = record.is_none_or(|record| !name.is_tag() && record.active.is_none() && !is_unmoved);
 
             if name.is_tag() && predates_watch {
-                tips::save_inactive_ref(world, name, id)?;
+                tips::save_inactive_ref(daemon, name, id)?;
                 continue;
             }
-            if is_unmoved && (name.is_tag() || self.has_current_tip(world, name)) {
+            if is_unmoved && (name.is_tag() || self.has_current_tip(daemon, name)) {
                 continue;
             }
             match self.read_tip(transaction, name, id, &*listing.reader, others) {
@@ -199,10 +199,10 @@ impl WatchedRepository {
                     self.notify_unreadable(transaction, name, id, &error)?;
                     errors.push(SourceError { message: format!("{name}: {}", error.message), ..error });
                 }
-                Ok(()) if predates_watch => transaction.decide(trigger::record(name, &transaction.world.tips[name])),
+                Ok(()) if predates_watch => transaction.decide(trigger::record(name, &transaction.daemon.tips[name])),
                 Ok(()) if should_adopt => {
-                    let world = &mut *transaction.world;
-                    trigger::adopt(&mut world.state, world.now, name, &world.tips[name]);
+                    let daemon = &mut *transaction.daemon;
+                    trigger::adopt(&mut daemon.state, daemon.now, name, &daemon.tips[name]);
                     transaction.log(format!("adopted {} as live", short(id)));
                 }
                 Ok(()) if is_new => new_refs.push(name),
@@ -213,14 +213,14 @@ impl WatchedRepository {
             old_refs::record_where_behind(transaction, name, &first, &*listing.reader);
         }
         self.retire_dropped_refs(transaction, listing, &first)?;
-        self.save_source_record(transaction.world, listing)?;
-        transaction.world.load_gate_rules();
+        self.save_source_record(transaction.daemon, listing)?;
+        transaction.daemon.load_gate_rules();
         Ok(errors)
     }
 
     /// A branch is read once after each start even if it has not moved, and again while files of it are missing.
-    fn has_current_tip(&self, world: &World, name: &RefName) -> bool {
-        self.has_been_read() && world.tips.get(name).is_some_and(|tip| tip.catalog.tree.is_complete())
+    fn has_current_tip(&self, daemon: &DaemonState, name: &RefName) -> bool {
+        self.has_been_read() && daemon.tips.get(name).is_some_and(|tip| tip.catalog.tree.is_complete())
     }
 
     fn notify_unreadable(
@@ -232,7 +232,7 @@ impl WatchedRepository {
     ) -> Result<(), StoreError> {
         let commit = Commit::without_history(id, Tree::empty().id());
         let problems = [self.problem(error.clone())];
-        for notification in content::of_commit(name, &commit, &problems, &[], transaction.world.now) {
+        for notification in content::of_commit(name, &commit, &problems, &[], transaction.daemon.now) {
             transaction.notify(notification)?;
         }
         Ok(())
@@ -249,7 +249,7 @@ impl WatchedRepository {
             RefName::Tag(_) => !self.source.refs.includes(name, &listing.first_branch),
             RefName::Branch(_) => name != first && !listing.refs.contains_key(name),
         };
-        let dropped: Vec<RefName> = transaction.world.tips.keys().filter(|name| is_dropped(name)).cloned().collect();
+        let dropped: Vec<RefName> = transaction.daemon.tips.keys().filter(|name| is_dropped(name)).cloned().collect();
         for name in &dropped {
             tips::retire(transaction, name)?;
         }
@@ -257,8 +257,8 @@ impl WatchedRepository {
     }
 
     /// Records what is being watched, once a ref has been seen.
-    fn save_source_record(&self, world: &mut World, listing: &Listing) -> Result<(), StoreError> {
-        if world.source.is_none() && listing.refs.is_empty() {
+    fn save_source_record(&self, daemon: &mut DaemonState, listing: &Listing) -> Result<(), StoreError> {
+        if daemon.source.is_none() && listing.refs.is_empty() {
             return Ok(());
         }
         let record = SourceRecord {
@@ -267,9 +267,9 @@ impl WatchedRepository {
             first_branch: listing.first_branch.clone(),
             settled: listing.settled.clone(),
         };
-        if serde_json::json!(world.source) != serde_json::json!(record) {
-            world.store.settings().set(SourceRecord::KEY, &record)?;
-            world.source = Some(record);
+        if serde_json::json!(daemon.source) != serde_json::json!(record) {
+            daemon.store.settings().set(SourceRecord::KEY, &record)?;
+            daemon.source = Some(record);
         }
         Ok(())
     }
@@ -284,20 +284,20 @@ impl WatchedRepository {
         others: &OtherRepositories,
     ) -> Result<(), ReadTipError> {
         if let Some(signers) = &self.allowed_signers
-            && let Err(error) = git::verify(signers, reader.signature(id), transaction.world.now)
+            && let Err(error) = git::verify(signers, reader.signature(id), transaction.daemon.now)
         {
             // The commit may have been taken in before signatures were asked for.
-            if transaction.world.tips.get(name).is_some_and(|tip| tip.commit.id == id) {
+            if transaction.daemon.tips.get(name).is_some_and(|tip| tip.commit.id == id) {
                 tips::retire(transaction, name)?;
             }
             return Err(ReadTipError::Source(error));
         }
-        let Some(tip) = import_revision(transaction.world, name, id, reader, others)? else { return Ok(()) };
+        let Some(tip) = import_revision(transaction.daemon, name, id, reader, others)? else { return Ok(()) };
         record_rewrite(transaction, name, id, reader)?;
         transaction.log(format!("{name} is at {} {}", short(id), tip.commit.subject()).trim_end().to_owned());
         tips::replace(transaction, self.first_branch.as_ref(), name, tip)?;
         if reader.is_shallow() {
-            tips::remember(transaction.world, name, reader)?;
+            tips::remember(transaction.daemon, name, reader)?;
         }
         Ok(())
     }
@@ -305,14 +305,14 @@ impl WatchedRepository {
 
 /// Copies a commit's files into the store, and plans them. Returns `None` if the commit is the ref's tip already.
 fn import_revision(
-    world: &World,
+    daemon: &DaemonState,
     name: &RefName,
     id: &str,
     reader: &dyn Reader,
     others: &OtherRepositories,
 ) -> Result<Option<Revision>, ReadTipError> {
-    let store = &world.store;
-    let old = world.tips.get(name).map(|old| &**old);
+    let store = &daemon.store;
+    let old = daemon.tips.get(name).map(|old| &**old);
     let (commit, tree) = reader.commit(id).map_err(ReadTipError::Source)?;
     let (commit, tree) = mounts::with_mounts(commit, tree, old.and_then(|old| mounts::mounts_of(&old.catalog.tree)));
     if old.is_some_and(|old| *old.commit == commit) {
@@ -341,23 +341,23 @@ fn record_rewrite(
     id: &str,
     reader: &dyn Reader,
 ) -> Result<(), StoreError> {
-    let Some(record) = transaction.world.refs.get(name) else { return Ok(()) };
+    let Some(record) = transaction.daemon.refs.get(name) else { return Ok(()) };
     let from = record.commit_id.clone();
     let is_rewritten = from != id && (name.is_tag() || reader.rewrites(&from, id));
     if !is_rewritten {
         return Ok(());
     }
     transaction.log(format!("{name} was rewritten: {} is not before {}", short(&from), short(id)));
-    let rewrite = Rewrite { name: name.clone(), from, to: id.to_owned(), at: transaction.world.now };
-    transaction.world.store.refs().add_rewrite(&rewrite)
+    let rewrite = Rewrite { name: name.clone(), from, to: id.to_owned(), at: transaction.daemon.now };
+    transaction.daemon.store.refs().add_rewrite(&rewrite)
 }
 
-fn missing_first_branch(world: &World, listing: &Listing) -> Option<SourceError> {
+fn missing_first_branch(daemon: &DaemonState, listing: &Listing) -> Option<SourceError> {
     let name = RefName::Branch(listing.first_branch.clone());
     if listing.refs.contains_key(&name) {
         return None;
     }
-    Some(match world.tips.get(&name) {
+    Some(match daemon.tips.get(&name) {
         Some(tip) => SourceError::new(
             format!("{name} is gone, so belay keeps its last commit, {}, and deletes nothing", short(&tip.commit.id)),
             "push the branch again, or start belay with another `--branch`",

@@ -12,7 +12,7 @@ use super::waiting_tag::WaitingTag;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Value;
 use crate::base::time::Time;
-use crate::daemon::queries::World;
+use crate::daemon::queries::DaemonState;
 use crate::daemon::registry::{self, Watch};
 use crate::daemon::store::{Delivery, DeliveryOutcome, StoreError};
 use crate::daemon::writer::transaction::Transaction;
@@ -60,9 +60,9 @@ impl ArtifactTriggers {
     }
 
     /// Tells the poller which images to watch from now on.
-    pub fn update_watches(&mut self, world: &World) {
+    pub fn update_watches(&mut self, daemon: &DaemonState) {
         let Some(poller) = &self.poller else { return };
-        let watches = watches(world);
+        let watches = watches(daemon);
         self.problems.retain(|key, _| watches.iter().any(|watch| watch.key() == *key));
         let _ = poller.send(watches);
     }
@@ -75,7 +75,7 @@ impl ArtifactTriggers {
         listed: Result<Vec<String>, String>,
     ) -> Result<(), StoreError> {
         let key = watch.key();
-        let Some(watch) = watches(transaction.world).into_iter().find(|current| current.key() == key) else {
+        let Some(watch) = watches(transaction.daemon).into_iter().find(|current| current.key() == key) else {
             return Ok(());
         };
         let listed = match listed {
@@ -87,9 +87,9 @@ impl ArtifactTriggers {
         };
         self.problems.remove(&key);
         let (fit, unfit) = registry::sort_out(&watch.spec, listed);
-        let Some(stored) = transaction.world.store.settings().get::<KnownTags>(&key)? else {
+        let Some(stored) = transaction.daemon.store.settings().get::<KnownTags>(&key)? else {
             let known = KnownTags { seen: fit, ignored: BTreeSet::new(), unfit: Some(unfit), waiting: None };
-            return transaction.world.store.settings().set(&key, &known);
+            return transaction.daemon.store.settings().set(&key, &known);
         };
         let mut known = stored.clone();
         known.take_new_tags(transaction, &watch, fit, unfit)?;
@@ -97,7 +97,7 @@ impl ArtifactTriggers {
             known.waiting = waiting.offer_again(transaction, &watch, &known.seen)?;
         }
         if known != stored {
-            transaction.world.store.settings().set(&key, &known)?;
+            transaction.daemon.store.settings().set(&key, &known)?;
         }
         Ok(())
     }
@@ -146,7 +146,7 @@ impl KnownTags {
         self.seen.extend(fit);
 
         for PassedOver { tag, reason } in passed_over.into_iter().rev().take(MOST_EXPLAINED_TAGS) {
-            let mut delivery = tag_delivery(transaction.world.now, watch, &tag);
+            let mut delivery = tag_delivery(transaction.daemon.now, watch, &tag);
             delivery.verdict = DeliveryOutcome::Ignored;
             delivery.detail = reason;
             deliveries::record(transaction, None, &delivery)?;
@@ -162,8 +162,8 @@ impl KnownTags {
         fit: &mut BTreeSet<String>,
     ) -> Result<Option<String>, StoreError> {
         while let Some(tag) = registry::newest(&watch.spec, fit, &self.seen).cloned() {
-            let mut rollout = Rollout::new(&transaction.world.state);
-            let mut delivery = tag_delivery(transaction.world.now, watch, &tag);
+            let mut rollout = Rollout::new(&transaction.daemon.state);
+            let mut delivery = tag_delivery(transaction.daemon.now, watch, &tag);
             let payload = tag_event(watch, &tag);
             let event = TriggerEvent { trigger: Trigger::Artifact, rule: &watch.spec.rule, payload, caller: None };
             // The delivery has the reason for a refusal.
@@ -182,8 +182,8 @@ impl KnownTags {
 }
 
 /// Lists the images that the first branch's triggers watch.
-fn watches(world: &World) -> Vec<Watch> {
-    let Some((_, tip)) = world.first_tip() else { return Vec::new() };
+fn watches(daemon: &DaemonState) -> Vec<Watch> {
+    let Some((_, tip)) = daemon.first_tip() else { return Vec::new() };
     let mut watches = Vec::new();
     let mut keys = BTreeSet::new();
     for plan in tip.healthy_plans() {
@@ -201,14 +201,14 @@ fn watches(world: &World) -> Vec<Watch> {
 }
 
 /// Gives a renamed pipeline the tags that it knew, so it misses none that came around the time of the rename.
-pub(super) fn rename(world: &World, names: &NewNames) -> Result<(), StoreError> {
-    for watch in watches(world).into_iter().filter(|watch| watch.pipeline == names.new_pipeline) {
+pub(super) fn rename(daemon: &DaemonState, names: &NewNames) -> Result<(), StoreError> {
+    for watch in watches(daemon).into_iter().filter(|watch| watch.pipeline == names.new_pipeline) {
         let old = Watch { pipeline: names.old_pipeline.clone(), ..watch.clone() };
-        let Some(mut known) = world.store.settings().get::<KnownTags>(&old.key())? else { continue };
+        let Some(mut known) = daemon.store.settings().get::<KnownTags>(&old.key())? else { continue };
         if let Some(waiting) = &mut known.waiting {
             waiting.rollout.rename(names);
         }
-        world.store.settings().set(&watch.key(), &known)?;
+        daemon.store.settings().set(&watch.key(), &known)?;
     }
     Ok(())
 }

@@ -80,5 +80,5 @@ pub(super) fn record(transaction: &mut Transaction, key: Option<&str>, delivery:
         let pipeline = delivery.pipeline.clone().unwrap_or_default();
         transaction.notify(content::of_trigger(pipeline, kind, detail, delivery.at))?;
     }
-    transaction.world.store.deliveries().add(key, delivery)
+    transaction.daemon.store.deliveries().add(key, delivery)
 }

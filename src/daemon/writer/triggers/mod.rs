@@ -18,20 +18,20 @@ use self::new_names::NewNames;
 pub(super) use self::promotions::Promotions;
 pub(super) use self::schedules::Schedules;
 pub(super) use self::webhooks::Webhooks;
-use crate::daemon::queries::World;
+use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
 use crate::engine::PipelineTarget;
 use crate::model::plan::Revision;
 
 /// Makes the tags and calls that wait for a pipeline or a target wait for its successor.
 pub(super) fn rename_in_waiting_events(
-    world: &World,
+    daemon: &DaemonState,
     tip: &Revision,
     successors: &[(PipelineTarget, PipelineTarget)],
 ) -> Result<(), StoreError> {
     for names in NewNames::of_each_pipeline(tip, successors) {
-        artifacts::rename(world, &names)?;
-        waiting_call::rename(&world.store, &names)?;
+        artifacts::rename(daemon, &names)?;
+        waiting_call::rename(&daemon.store, &names)?;
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ impl Promotions {
 
     /// Withdraws the waiting promotions that their source no longer supports.
     pub fn withdraw_outdated(transaction: &mut Transaction) {
-        let Some(context) = transaction.world.context() else { return };
+        let Some(context) = transaction.daemon.context() else { return };
         let outdated = trigger::outdated_promotions(context, |service: &str| transaction.may_have_changed(service));
         for (job, reason) in outdated {
             transaction.decide(Event::Withdraw(vec![job], reason));
@@ -25,7 +25,7 @@ impl Promotions {
     }
 
     pub fn start_due(&mut self, transaction: &mut Transaction) {
-        let Some(context) = transaction.world.context() else { return };
+        let Some(context) = transaction.daemon.context() else { return };
         let (proposals, next_due) = trigger::promotions_owed(context);
         self.next_due = next_due;
         for proposal in proposals {

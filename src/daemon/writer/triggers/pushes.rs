@@ -12,19 +12,19 @@ use crate::model::plan::Revision;
 
 /// Starts the runs that the tips call for, and retires the tags that have nothing left to deploy.
 pub fn reconcile(transaction: &mut Transaction, watched: &WatchedRefs) -> Result<(), StoreError> {
-    let world = &mut *transaction.world;
-    let first_branch = world.source.as_ref().map_or("", |source| &source.first_branch);
-    let mut tips: Vec<_> = world.tips.iter().filter(|(name, _)| watched.includes(name, first_branch)).collect();
+    let daemon = &mut *transaction.daemon;
+    let first_branch = daemon.source.as_ref().map_or("", |source| &source.first_branch);
+    let mut tips: Vec<_> = daemon.tips.iter().filter(|(name, _)| watched.includes(name, first_branch)).collect();
     // Of several tags that arrive together, the highest version goes last, and so stays live.
     tips.sort_by_cached_key(|(name, _)| (name.is_tag(), version_order(&name.to_string())));
 
     let mut commands = Vec::new();
     for (name, tip) in &tips {
-        commands.extend(trigger::reconcile(&mut world.state, world.now, name, tip));
+        commands.extend(trigger::reconcile(&mut daemon.state, daemon.now, name, tip));
     }
     let mut finished_tags = Vec::new();
     for (name, tip) in tips {
-        if name.is_tag() && !has_work_left(&world.state, name, tip) {
+        if name.is_tag() && !has_work_left(&daemon.state, name, tip) {
             finished_tags.push(name.clone());
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::new_names::NewNames;
-use crate::daemon::queries::World;
+use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
 use crate::engine::trigger::Requested;
 use crate::engine::{Outcome, Release, ReleaseId, ReleaseStatus, RunId, State};
@@ -62,9 +62,9 @@ impl Rollout {
 
     /// Notes the targets that its runs have reached. Returns false if the version is to go no further,
     /// as after a failure, a rejection or a cancel.
-    pub fn follow_runs(&mut self, world: &World) -> bool {
+    pub fn follow_runs(&mut self, daemon: &DaemonState) -> bool {
         for id in std::mem::take(&mut self.open_runs) {
-            let Ok(run) = world.run(id) else { return false };
+            let Ok(run) = daemon.run(id) else { return false };
             for job in &run.jobs {
                 match job.outcome() {
                     Some(Outcome::Succeeded | Outcome::Skipped) => self.reached.extend(job.work.target.clone()),
@@ -85,12 +85,12 @@ impl Rollout {
     pub fn since_then(
         &self,
         target: &TargetId,
-        world: &World,
+        daemon: &DaemonState,
         is_own: impl Fn(&Release) -> bool,
         is_newer: impl Fn(&Release) -> bool,
     ) -> Result<Since, StoreError> {
         let mut since = if self.reached.contains(target) { Since::GotVersion } else { Since::Nothing };
-        let releases = world.store.releases().list_while(target, |release| release.id > self.last_release)?;
+        let releases = daemon.store.releases().list_while(target, |release| release.id > self.last_release)?;
         // Oldest first, so that a retry which succeeds outweighs the failure before it.
         for release in releases.iter().rev().filter(|release| first_try(release) >= self.first_run) {
             if is_own(release) {
@@ -100,7 +100,7 @@ impl Rollout {
                 since = Since::GotNewer;
             }
         }
-        let mut unfinished = world.state.jobs().filter(|(_, job)| job.outcome().is_none());
+        let mut unfinished = daemon.state.jobs().filter(|(_, job)| job.outcome().is_none());
         let is_busy = unfinished.any(|(id, job)| id.run >= self.first_run && job.work.target.as_ref() == Some(target));
         Ok(if is_busy && since != Since::VersionFailed { Since::Busy } else { since })
     }
@@ -120,11 +120,11 @@ pub(super) fn targets_from(plan: &Plan, first: &BTreeSet<TargetId>) -> BTreeSet<
 }
 
 /// Lists the targets that cannot take a version now.
-pub(super) fn paused_or_broken(plan: &Plan, world: &World) -> BTreeSet<TargetId> {
+pub(super) fn paused_or_broken(plan: &Plan, daemon: &DaemonState) -> BTreeSet<TargetId> {
     let mut targets = BTreeSet::new();
     for job in &plan.jobs {
         if let Some(target) = &job.target
-            && (job.content.is_err() || world.state.ledger.paused(target).is_some())
+            && (job.content.is_err() || daemon.state.ledger.paused(target).is_some())
         {
             targets.insert(target.clone());
         }
@@ -147,7 +147,7 @@ pub(super) fn proposed_targets(requested: &Requested) -> BTreeSet<TargetId> {
 /// run the event's version, as `is_own` tells, then deploy it once more.
 pub(super) fn fire_for<E>(
     plan: &Plan,
-    world: &World,
+    daemon: &DaemonState,
     ready: &BTreeSet<TargetId>,
     is_own: impl Fn(&Release) -> bool,
     fire: impl Fn(BTreeSet<TargetId>) -> Result<Requested, E>,
@@ -159,7 +159,7 @@ pub(super) fn fire_for<E>(
         return Ok(alone);
     }
     let is_repeated = |target: &TargetId| {
-        world.state.ledger.good(target).is_some_and(|live| is_own(live))
+        daemon.state.ledger.good(target).is_some_and(|live| is_own(live))
             && !targets_from(plan, &[target.clone()].into()).is_disjoint(&blocked)
     };
     let together = fire(others.into_iter().filter(|target| !is_repeated(target)).collect())?;

@@ -26,13 +26,13 @@ impl Schedules {
 
     /// Fires each schedule whose time has come, or records it as missed.
     pub fn fire_due(&mut self, transaction: &mut Transaction) -> Result<(), StoreError> {
-        let now = transaction.world.now;
-        let Some(tip) = transaction.world.first_tip().map(|(_, tip)| tip.clone()) else { return Ok(()) };
-        let stored: Cursors = transaction.world.store.settings().get(CURSORS)?.unwrap_or_default();
+        let now = transaction.daemon.now;
+        let Some(tip) = transaction.daemon.first_tip().map(|(_, tip)| tip.clone()) else { return Ok(()) };
+        let stored: Cursors = transaction.daemon.store.settings().get(CURSORS)?.unwrap_or_default();
         let mut cursors = stored.clone();
         let (firings, next_due) = trigger::due(&tip, &mut cursors, now);
         for due in firings {
-            if transaction.world.store.deliveries().get(due.pipeline, &due.key)?.is_some() {
+            if transaction.daemon.store.deliveries().get(due.pipeline, &due.key)?.is_some() {
                 continue;
             }
             let mut delivery = deliveries::new(now, "schedule", due.pipeline, Some(due.instant.to_string()));
@@ -50,7 +50,7 @@ impl Schedules {
         }
         self.next_due = next_due;
         if cursors != stored {
-            transaction.world.store.settings().set(CURSORS, &cursors)?;
+            transaction.daemon.store.settings().set(CURSORS, &cursors)?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use super::deliveries;
 use super::new_names::NewNames;
 use super::rollout::{Rollout, Since, fire_for, first_try, paused_or_broken, proposed_targets, targets_from};
 use crate::base::expr::Value;
-use crate::daemon::queries::{Rejection, World};
+use crate::daemon::queries::{DaemonState, Rejection};
 use crate::daemon::store::{Delivery, Store, StoreError};
 use crate::daemon::writer::actions::check_reaches_jobs;
 use crate::daemon::writer::transaction::Transaction;
@@ -62,9 +62,9 @@ fn takes_version(job: &PlanJob, inputs: &BTreeSet<String>) -> bool {
     content.spec.version_inputs.values().flatten().any(|name| inputs.contains(name))
 }
 
-fn targets_of_runs(world: &World, runs: &[RunId]) -> BTreeSet<TargetId> {
+fn targets_of_runs(daemon: &DaemonState, runs: &[RunId]) -> BTreeSet<TargetId> {
     let mut targets = BTreeSet::new();
-    for run in runs.iter().filter_map(|id| world.run(*id).ok()) {
+    for run in runs.iter().filter_map(|id| daemon.run(*id).ok()) {
         targets.extend(run.jobs.iter().filter_map(|job| job.work.target.clone()));
     }
     targets
@@ -101,7 +101,7 @@ pub(super) fn keep(
     mut rollout: Rollout,
     delivery: &mut Delivery,
 ) -> Result<(), StoreError> {
-    let world = &*transaction.world;
+    let daemon = &*transaction.daemon;
     let Ok(context) = transaction.trigger_context() else { return Ok(()) };
     let Ok(plan) = trigger::find_plan(context.tip, call.pipeline) else { return Ok(()) };
     let request = Request::new(call.pipeline, Trigger::Webhook, &call.caller.name);
@@ -119,15 +119,15 @@ pub(super) fn keep(
         }
     }
 
-    let stored: Vec<WaitingCall> = world.store.settings().get(WAITING_CALLS)?.unwrap_or_default();
+    let stored: Vec<WaitingCall> = daemon.store.settings().get(WAITING_CALLS)?.unwrap_or_default();
     let mut calls = stored.clone();
     for older in &mut calls {
         older.pending = &older.pending - &chosen;
     }
     calls.retain(|older| !older.pending.is_empty());
 
-    let left_out = &chosen - &targets_of_runs(world, &delivery.runs);
-    let obstructed = targets_from(plan, &paused_or_broken(plan, world));
+    let left_out = &chosen - &targets_of_runs(daemon, &delivery.runs);
+    let obstructed = targets_from(plan, &paused_or_broken(plan, daemon));
     // A target that was left out for another reason does not get the version, so nothing behind it may.
     let left_out_for_good = &left_out - &obstructed;
     let pending = &left_out - &targets_from(plan, &left_out_for_good);
@@ -152,7 +152,7 @@ pub(super) fn keep(
         }
     }
     if calls != stored {
-        world.store.settings().set(WAITING_CALLS, &calls)?;
+        daemon.store.settings().set(WAITING_CALLS, &calls)?;
     }
     Ok(())
 }
@@ -179,7 +179,7 @@ pub(super) fn rename(store: &Store, names: &NewNames) -> Result<(), StoreError> 
 
 /// Fires the calls that wait, for the targets that are free by now.
 pub(super) fn offer_all(transaction: &mut Transaction, secret_store: &SecretStore) -> Result<(), StoreError> {
-    let Some(stored) = transaction.world.store.settings().get::<Vec<WaitingCall>>(WAITING_CALLS)? else {
+    let Some(stored) = transaction.daemon.store.settings().get::<Vec<WaitingCall>>(WAITING_CALLS)? else {
         return Ok(());
     };
     let mut calls = stored.clone();
@@ -188,27 +188,27 @@ pub(super) fn offer_all(transaction: &mut Transaction, secret_store: &SecretStor
     }
     calls.retain(|call| !call.pending.is_empty());
     if calls != stored {
-        transaction.world.store.settings().set(WAITING_CALLS, &calls)?;
+        transaction.daemon.store.settings().set(WAITING_CALLS, &calls)?;
     }
     Ok(())
 }
 
 impl WaitingCall {
     fn offer(&mut self, transaction: &mut Transaction, secret_store: &SecretStore) -> Result<(), StoreError> {
-        let world = &*transaction.world;
+        let daemon = &*transaction.daemon;
         let Ok(context) = transaction.trigger_context() else { return Ok(()) };
         // A slip in a file can hide a pipeline until the next commit, so the call keeps waiting.
         let Some(Ok(plan)) = context.tip.plans.get(&self.pipeline) else { return Ok(()) };
-        let ready = self.take_ready_targets(plan, world)?;
+        let ready = self.take_ready_targets(plan, daemon)?;
         if ready.is_empty() {
             return Ok(());
         }
-        let fired = self.fire_again(world, secret_store, context, plan, &ready);
+        let fired = self.fire_again(daemon, secret_store, context, plan, &ready);
         let proposed = fired.as_ref().map(proposed_targets).unwrap_or_default();
         let refused = &ready - &proposed;
         self.pending = &self.pending - &targets_from(plan, &refused);
 
-        let mut delivery = deliveries::new(world.now, "webhook", &self.pipeline, None);
+        let mut delivery = deliveries::new(daemon.now, "webhook", &self.pipeline, None);
         match fired {
             Ok(mut requested) => {
                 // Stages without a target are not run by themselves.
@@ -225,7 +225,7 @@ impl WaitingCall {
     /// Applies the trigger as it is now, and the limits that the caller had.
     fn fire_again(
         &self,
-        world: &World,
+        daemon: &DaemonState,
         secret_store: &SecretStore,
         context: Context,
         plan: &Plan,
@@ -239,7 +239,7 @@ impl WaitingCall {
             let request = request.for_event(&webhook.rule, event.clone(), context)?.map_err(FireAgainError::Ignored)?;
             Ok(trigger::fire(context, request)?)
         };
-        let requested = fire_for(plan, world, ready, |release| self.has_made(release), fire)?;
+        let requested = fire_for(plan, daemon, ready, |release| self.has_made(release), fire)?;
 
         let mut caller = Principal::new(&self.caller, Role::Deployer);
         caller.environments.clone_from(&self.environments);
@@ -254,14 +254,14 @@ impl WaitingCall {
     }
 
     /// Stops waiting for the targets that must not get the version, and for those that can get it now, which it returns.
-    fn take_ready_targets(&mut self, plan: &Plan, world: &World) -> Result<BTreeSet<TargetId>, StoreError> {
-        if !self.rollout.follow_runs(world) {
+    fn take_ready_targets(&mut self, plan: &Plan, daemon: &DaemonState) -> Result<BTreeSet<TargetId>, StoreError> {
+        if !self.rollout.follow_runs(daemon) {
             self.pending.clear();
             return Ok(BTreeSet::new());
         }
         let is_own = |release: &Release| self.has_made(release);
         let is_newer = |release: &Release| self.inputs.iter().any(|name| release.origin.inputs.contains_key(name));
-        let mut not_free = paused_or_broken(plan, world);
+        let mut not_free = paused_or_broken(plan, daemon);
         let mut passed_over = BTreeSet::new();
         let mut reached = BTreeSet::new();
         let mut has_failed = false;
@@ -269,7 +269,7 @@ impl WaitingCall {
             let is_pending = self.pending.contains(target);
             // A commit may have named a version of its own since.
             let follows_calls = plan.job_for(target).is_none_or(|job| takes_version(job, &self.inputs));
-            match self.rollout.since_then(target, world, is_own, is_newer)? {
+            match self.rollout.since_then(target, daemon, is_own, is_newer)? {
                 Since::VersionFailed => has_failed = true,
                 Since::Busy => {
                     not_free.insert(target.clone());

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::artifacts::{tag_delivery, tag_event};
 use super::deliveries;
 use super::rollout::{Rollout, Since, all_targets, fire_for, paused_or_broken, targets_from};
-use crate::daemon::queries::World;
+use crate::daemon::queries::DaemonState;
 use crate::daemon::registry::{self, Watch};
 use crate::daemon::store::StoreError;
 use crate::daemon::writer::transaction::Transaction;
@@ -43,13 +43,13 @@ impl WaitingTag {
         watch: &Watch,
         seen: &BTreeSet<String>,
     ) -> Result<Option<Self>, StoreError> {
-        let world = &*transaction.world;
-        if !self.rollout.follow_runs(world) {
+        let daemon = &*transaction.daemon;
+        if !self.rollout.follow_runs(daemon) {
             return Ok(None);
         }
         let Ok(context) = transaction.trigger_context() else { return Ok(Some(self)) };
         let Ok(plan) = trigger::find_plan(context.tip, &watch.pipeline) else { return Ok(Some(self)) };
-        let progress = self.progress(world, watch, plan, seen)?;
+        let progress = self.progress(daemon, watch, plan, seen)?;
         if progress.has_failed_anywhere {
             return Ok(None);
         }
@@ -58,7 +58,7 @@ impl WaitingTag {
         let unproved = &progress.got_newer | &progress.busy;
         let lacking = &targets - &progress.got_tag;
         let wanted = &lacking - &targets_from(plan, &unproved);
-        let ready = &wanted - &targets_from(plan, &paused_or_broken(plan, world));
+        let ready = &wanted - &targets_from(plan, &paused_or_broken(plan, daemon));
 
         let request = |left_out| {
             let request = Request { left_out, ..Request::new(&watch.pipeline, Trigger::Artifact, "") };
@@ -72,7 +72,7 @@ impl WaitingTag {
             Ok(request) => trigger::fire(context, request),
             Err(_) => Ok(Requested::default()),
         };
-        let Ok(mut requested) = fire_for(plan, world, &ready, |release| self.is_version_of(release), fire) else {
+        let Ok(mut requested) = fire_for(plan, daemon, &ready, |release| self.is_version_of(release), fire) else {
             // The first delivery has told of the refusal, and a commit may yet end it.
             return Ok(Some(self));
         };
@@ -89,7 +89,7 @@ impl WaitingTag {
             return Ok(if is_over { None } else { Some(self) });
         }
 
-        let mut delivery = tag_delivery(world.now, watch, &self.tag);
+        let mut delivery = tag_delivery(daemon.now, watch, &self.tag);
         deliveries::set_started(&mut delivery, transaction.start_runs(requested));
         delivery.detail = format!("it had to wait; {}", delivery.detail);
         self.rollout.add_runs(&delivery.runs);
@@ -103,7 +103,7 @@ impl WaitingTag {
 
     fn progress(
         &self,
-        world: &World,
+        daemon: &DaemonState,
         watch: &Watch,
         plan: &Plan,
         seen: &BTreeSet<String>,
@@ -115,16 +115,17 @@ impl WaitingTag {
         };
         let mut progress = Progress::default();
         for target in plan.jobs.iter().flat_map(|job| &job.target) {
-            let group = match self.rollout.since_then(target, world, |release| self.is_version_of(release), is_newer)? {
-                Since::GotVersion => &mut progress.got_tag,
-                Since::GotNewer => &mut progress.got_newer,
-                Since::Busy => &mut progress.busy,
-                Since::Nothing => continue,
-                Since::VersionFailed => {
-                    progress.has_failed_anywhere = true;
-                    continue;
-                }
-            };
+            let group =
+                match self.rollout.since_then(target, daemon, |release| self.is_version_of(release), is_newer)? {
+                    Since::GotVersion => &mut progress.got_tag,
+                    Since::GotNewer => &mut progress.got_newer,
+                    Since::Busy => &mut progress.busy,
+                    Since::Nothing => continue,
+                    Since::VersionFailed => {
+                        progress.has_failed_anywhere = true;
+                        continue;
+                    }
+                };
             group.insert(target.clone());
         }
         Ok(progress)

@@ -23,7 +23,7 @@ impl Webhooks {
 
     /// Acts on a hook, and records it. The inner error refuses the hook, and the outer error fails the transaction.
     pub fn receive(&self, transaction: &mut Transaction, hook: Hook) -> Result<Result<Acted, Rejection>, StoreError> {
-        let now = transaction.world.now;
+        let now = transaction.daemon.now;
         match hook {
             Hook::Note(delivery) => {
                 deliveries::record(transaction, None, &Delivery { at: now, ..delivery })?;
@@ -54,7 +54,7 @@ impl Webhooks {
             None => format!("webhook {key}"),
         });
         let earlier = match &key {
-            Some(key) => transaction.world.store.deliveries().get(call.pipeline, key)?,
+            Some(key) => transaction.daemon.store.deliveries().get(call.pipeline, key)?,
             None => None,
         };
         let result = match earlier {
@@ -82,7 +82,7 @@ impl Webhooks {
             Ok(rule) => rule,
             Err(rejection) => return Ok(Err(rejection)),
         };
-        let rollout = Rollout::new(&transaction.world.state);
+        let rollout = Rollout::new(&transaction.daemon.state);
         let payload = call.event.clone();
         let event = TriggerEvent { trigger: Trigger::Webhook, rule: &rule, payload, caller: Some(call.caller) };
         let fired = deliveries::fire(transaction, event, delivery);

@@ -23,7 +23,7 @@ use super::auth::{authorize, identify};
 use super::extract::InPath;
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
-use crate::daemon::queries::{Rejection, RejectionCode, World};
+use crate::daemon::queries::{DaemonState, Rejection, RejectionCode};
 use crate::daemon::store::{Delivery, DeliveryOutcome};
 use crate::daemon::writer::{Acted, Handle, Hook};
 use crate::model::entities::Kind;
@@ -122,7 +122,7 @@ impl Hooks {
     /// Checks the caller and the rate limit, and only then parses the body.
     async fn check_pipeline_call(&self, path: WebhookPath, headers: &HeaderMap, body: Body) -> Result<Hook, Rejection> {
         let body = self.body_reader.read(headers, body).await?;
-        let trigger = self.handle.read(move |world| find_trigger(world, &path)).await?;
+        let trigger = self.handle.read(move |daemon| find_trigger(daemon, &path)).await?;
         let caller = self.identify_caller(&trigger, headers, &body).await?;
         if !self.rate_limiter.try_take(&format!("pipeline {}", trigger.pipeline)) {
             let message = format!("this hook has had more than {CALLS_PER_MINUTE} calls in a minute");
@@ -156,8 +156,8 @@ impl Hooks {
 
     async fn secret(&self, id: &str) -> Result<String, Rejection> {
         let owned_id = id.to_owned();
-        let find_ciphertext = move |world: &World| {
-            let Some((_, tip)) = world.first_tip() else { return Ok(None) };
+        let find_ciphertext = move |daemon: &DaemonState| {
+            let Some((_, tip)) = daemon.first_tip() else { return Ok(None) };
             Ok(tip.catalog.ciphertext(&owned_id))
         };
         let ciphertext = self.handle.read(find_ciphertext).await?;
@@ -188,8 +188,8 @@ impl Hooks {
     }
 }
 
-fn find_trigger(world: &World, path: &WebhookPath) -> Result<WebhookTrigger, Rejection> {
-    let Some((_, tip)) = world.first_tip() else {
+fn find_trigger(daemon: &DaemonState, path: &WebhookPath) -> Result<WebhookTrigger, Rejection> {
+    let Some((_, tip)) = daemon.first_tip() else {
         return Err(RejectionCode::Unavailable.because("belay has not read its repository yet", "send it again"));
     };
     let Some((key, slot)) = tip.catalog.find(Kind::Pipeline, &path.id) else { return Err(no_such_webhook()) };

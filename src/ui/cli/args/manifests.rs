@@ -13,7 +13,7 @@ use crate::model::entities::SETTINGS_FILE;
 use crate::model::plan::{DeploymentSpec, Revision, Values};
 use crate::steps::kubernetes::render::Preview;
 use crate::system::state_folder::StateFolder;
-use crate::ui::cli::client::load_world;
+use crate::ui::cli::client::load_daemon_state;
 use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::{output, state_folder};
 
@@ -86,14 +86,14 @@ impl ManifestArgs {
 
         let points_at_folder = self.repo.is_some() || Path::new(SETTINGS_FILE).exists();
         if !points_at_folder && let Some(state) = self.state() {
-            let world = load_world(&state)?;
-            let Some((git_ref, tip)) = world.first_tip() else {
+            let daemon = load_daemon_state(&state)?;
+            let Some((git_ref, tip)) = daemon.first_tip() else {
                 return Err(CommandError::new(
                     "the daemon has not read a commit yet",
                     "run this in the repository, or give `--repo`",
                 ));
             };
-            return work(tip, &world.store, git_ref);
+            return work(tip, &daemon.store, git_ref);
         }
 
         let root = path

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 pub use self::http::{DaemonApi, http_client};
 use super::error::{CommandError, CommandResult};
 use crate::base::expr::Value;
-use crate::daemon::queries::{Query, Rejection, RunDetail, World};
+use crate::daemon::queries::{DaemonState, Query, Rejection, RunDetail};
 use crate::daemon::store::Store;
 use crate::daemon::writer::{Acted, Action, RAN_ONCE};
 use crate::engine::RunId;
@@ -22,7 +22,7 @@ pub enum Client {
     /// A running daemon, on this machine or another.
     Daemon(DaemonApi),
     /// The state that a stopped daemon left. It can only be read.
-    Stored { world: Box<World>, folder: StateFolder },
+    Stored { daemon: Box<DaemonState>, folder: StateFolder },
 }
 
 impl Client {
@@ -34,14 +34,14 @@ impl Client {
         if !folder.database().exists() {
             return Err(not_running(&folder));
         }
-        let world = Box::new(load_world(&folder)?);
-        Ok(Self::Stored { world, folder })
+        let daemon = Box::new(load_daemon_state(&folder)?);
+        Ok(Self::Stored { daemon, folder })
     }
 
     pub fn query(&self, query: &Query) -> CommandResult<Value> {
         match self {
             Self::Daemon(api) => api.query(query),
-            Self::Stored { world, .. } => Ok(query.answer(world, &Principal::new(ADMIN, Role::Admin))?),
+            Self::Stored { daemon, .. } => Ok(query.answer(daemon, &Principal::new(ADMIN, Role::Admin))?),
         }
     }
 
@@ -86,8 +86,8 @@ impl Client {
 
     /// Fails if a daemon should be running and is not. A daemon that ran with `--once` is expected to have stopped.
     pub fn expect_daemon(&self) -> CommandResult {
-        let Self::Stored { world, folder } = self else { return Ok(()) };
-        let ran_once = world.store.settings().get(RAN_ONCE).is_ok_and(|once| once == Some(true));
+        let Self::Stored { daemon, folder } = self else { return Ok(()) };
+        let ran_once = daemon.store.settings().get(RAN_ONCE).is_ok_and(|once| once == Some(true));
         if ran_once { Ok(()) } else { Err(not_running(folder)) }
     }
 
@@ -107,9 +107,9 @@ impl Client {
 }
 
 /// Reads a daemon's state without changing it.
-pub fn load_world(folder: &StateFolder) -> Result<World, Rejection> {
+pub fn load_daemon_state(folder: &StateFolder) -> Result<DaemonState, Rejection> {
     let store = Store::open_for_reading(&folder.database())?;
-    Ok(World::load(store)?)
+    Ok(DaemonState::load(store)?)
 }
 
 /// Reads one of the daemon's answers as the type that this version of belay expects.

@@ -35,7 +35,7 @@ pub async fn audit(visitor: Visitor, RawQuery(query): RawQuery) -> PageResult {
 fn gather(visible: &Visible, query: &AuditQuery) -> Result<Vec<AuditEntry>, Rejection> {
     // The trail covers every environment, so a limited token is refused.
     visible.require_unlimited()?;
-    Ok(visible.world.store.audit().list(query)?)
+    Ok(visible.daemon.store.audit().list(query)?)
 }
 
 fn render(viewer: &Viewer, entries: &[AuditEntry], form: &Form) -> Page {

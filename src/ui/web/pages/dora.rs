@@ -50,7 +50,7 @@ pub async fn dora(visitor: Visitor, RawQuery(query): RawQuery) -> PageResult {
 }
 
 fn gather(visible: &Visible, query: &DoraQuery) -> Result<Metrics, Rejection> {
-    let targets = visible.world.known_targets().into_iter().filter(|target| visible.sees(target));
+    let targets = visible.daemon.known_targets().into_iter().filter(|target| visible.sees(target));
     Ok(Metrics {
         services: targets.map(|target| target.service.clone()).collect(),
         dora: visible.dora(query)?,

@@ -52,17 +52,17 @@ pub async fn overview(visitor: Visitor, RawQuery(query): RawQuery) -> PageResult
 }
 
 fn gather(visible: &Visible) -> Result<Overview, Rejection> {
-    let world = visible.world;
+    let daemon = visible.daemon;
     let status = visible.status()?;
     let environments =
         visible.environments().into_iter().map(|(id, is_production)| Environment { id, is_production }).collect();
     let latest_runs = visible.runs(&RunsQuery { limit: Some(LATEST_RUNS), ..RunsQuery::default() })?;
 
     let redactor = visible.redactor(None);
-    let mut tip_subject = world.first_tip().map(|(_, tip)| tip.commit.subject().to_owned()).unwrap_or_default();
+    let mut tip_subject = daemon.first_tip().map(|(_, tip)| tip.commit.subject().to_owned()).unwrap_or_default();
     redactor.names(&mut tip_subject);
     let mut waiting_runs = Vec::new();
-    for run in world.state.runs.values() {
+    for run in daemon.state.runs.values() {
         let Some(awaited) = awaited_from_a_person(visible, run) else { continue };
         let mut title = format!("Run {} of {} waits for {awaited}", run.id, run.origin.pipeline);
         let mut commit_subject = run.origin.commit.subject().to_owned();

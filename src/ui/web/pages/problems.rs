@@ -34,7 +34,7 @@ fn gather(visible: &Visible) -> Result<Problems, Rejection> {
     let notifications = if visible.is_limited() {
         Vec::new()
     } else {
-        outbox_messages(&visible.world.store, &OutboxQuery { limit: Some(MOST_NOTIFICATIONS) })?
+        outbox_messages(&visible.daemon.store, &OutboxQuery { limit: Some(MOST_NOTIFICATIONS) })?
     };
     Ok(Problems { status, notifications })
 }

@@ -9,7 +9,7 @@ use super::job::JobCard;
 use super::{PageResult, decisions, graph};
 use crate::base::expr::text_of;
 use crate::base::text::word;
-use crate::daemon::queries::{JobStatus, JobView, Redactor, Rejection, RunDetail, RunView, Visible, World};
+use crate::daemon::queries::{DaemonState, JobStatus, JobView, Redactor, Rejection, RunDetail, RunView, Visible};
 use crate::engine::{Outcome, Run, RunId, RunStatus};
 use crate::model::entities::Input;
 use crate::model::plan::Change;
@@ -57,13 +57,13 @@ pub async fn run(visitor: Visitor, Path(id): Path<String>, RawQuery(query): RawQ
 
 fn gather(visible: &Visible, id: RunId, page: Option<usize>) -> Result<RunPage, Rejection> {
     let detail = visible.run(id)?;
-    let run = visible.world.run(id)?;
+    let run = visible.daemon.run(id)?;
     let redactor = visible.redactor(Some(&run));
 
     let paging = Paging::new(page, JOBS_PER_PAGE, detail.jobs.len());
     let mut shown_jobs = Vec::new();
     for &index in &display_order(&detail.jobs)[paging.range()] {
-        let mut changes = changes_for(visible.world, &run, &detail.jobs[index])?;
+        let mut changes = changes_for(visible.daemon, &run, &detail.jobs[index])?;
         redactor.changes(&mut changes);
         shown_jobs.push(ShownJob { index, changes });
     }
@@ -91,12 +91,12 @@ fn display_order(jobs: &[JobView]) -> Vec<usize> {
     order
 }
 
-fn changes_for(world: &World, run: &Run, view: &JobView) -> Result<Vec<Change>, Rejection> {
+fn changes_for(daemon: &DaemonState, run: &Run, view: &JobView) -> Result<Vec<Change>, Rejection> {
     if view.target.is_none() {
         return Ok(Vec::new());
     }
     let Some(job) = run.jobs.iter().find(|job| job.work.target == view.target) else { return Ok(Vec::new()) };
-    Ok(world.changes().of_job(job, &run.origin)?.unwrap_or_default())
+    Ok(daemon.changes().of_job(job, &run.origin)?.unwrap_or_default())
 }
 
 fn awaited_inputs(visible: &Visible, run: &Run, redactor: &Redactor) -> BTreeMap<String, Input> {

@@ -36,7 +36,7 @@ fn gather(visible: &Visible, query: RunsQuery) -> Result<RunList, Rejection> {
     let pipelines = visible.pipelines().into_iter().map(str::to_owned).collect();
     // Runs that this person may not see count too, or paging would stop at them.
     let before = query.before.unwrap_or(u64::MAX);
-    let with_hidden = visible.world.store.runs().list(query.pipeline.as_deref(), before, RUNS_PER_PAGE + 1)?;
+    let with_hidden = visible.daemon.store.runs().list(query.pipeline.as_deref(), before, RUNS_PER_PAGE + 1)?;
     let next_page_before = with_hidden.get(RUNS_PER_PAGE).map(|first_of_next_page| first_of_next_page.id + 1);
     Ok(RunList { runs: visible.runs(&query)?, query, pipelines, next_page_before })
 }

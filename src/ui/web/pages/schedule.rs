@@ -28,7 +28,7 @@ pub async fn schedule(visitor: Visitor) -> PageResult {
 fn gather(visible: &Visible) -> Result<Schedule, Rejection> {
     let status = visible.status()?;
     let deliveries =
-        if visible.is_limited() { None } else { Some(visible.world.store.deliveries().list(None, MOST_DELIVERIES)?) };
+        if visible.is_limited() { None } else { Some(visible.daemon.store.deliveries().list(None, MOST_DELIVERIES)?) };
     Ok(Schedule { status, deliveries })
 }
 

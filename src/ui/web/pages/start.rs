@@ -41,7 +41,7 @@ pub async fn start(visitor: Visitor, RawQuery(query): RawQuery) -> PageResult {
 
 /// Returns `None` if there is no pipeline to choose.
 fn gather(visible: &Visible, wanted: Option<&str>) -> Option<Start> {
-    let (_, tip) = visible.world.first_tip()?;
+    let (_, tip) = visible.daemon.first_tip()?;
     let pipelines = visible.pipelines();
     let chosen = wanted.or(pipelines.first().copied())?;
     let redactor = visible.redactor(None);

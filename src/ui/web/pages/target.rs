@@ -46,7 +46,7 @@ fn gather(visible: &Visible, wanted: Targets, limit: usize) -> Result<ServiceTar
     let redactor = visible.redactor(None);
     let mut cards = Vec::new();
     for why in targets {
-        cards.push(TargetCard::gather(visible.world, why, &redactor)?);
+        cards.push(TargetCard::gather(visible.daemon, why, &redactor)?);
     }
     if cards.is_empty() && releases.is_empty() {
         // A limited token is refused alike whether the service is hidden from it or does not exist.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use maud::{Markup, html};
 
 use super::tile;
-use crate::daemon::queries::{JobStatus, Redactor, Rejection, TargetCondition, Why, World};
+use crate::daemon::queries::{DaemonState, JobStatus, Redactor, Rejection, TargetCondition, Why};
 use crate::engine::{Outcome, Release, RunId, left_as_is};
 use crate::model::catalog::TargetId;
 use crate::model::plan::Change;
@@ -29,8 +29,8 @@ struct RollbackPreview {
 }
 
 impl TargetCard {
-    pub fn gather(world: &World, why: Why, redactor: &Redactor) -> Result<Self, Rejection> {
-        let rollback = RollbackPreview::gather(world, &why.target.target, redactor)?;
+    pub fn gather(daemon: &DaemonState, why: Why, redactor: &Redactor) -> Result<Self, Rejection> {
+        let rollback = RollbackPreview::gather(daemon, &why.target.target, redactor)?;
         Ok(Self { why, rollback })
     }
 
@@ -166,11 +166,11 @@ fn pause_button(viewer: &Viewer, index: usize, target: &TargetId, fields: &[(&st
 }
 
 impl RollbackPreview {
-    fn gather(world: &World, target: &TargetId, redactor: &Redactor) -> Result<Option<Self>, Rejection> {
-        let Some(to) = world.rollbacks().destination(target)? else { return Ok(None) };
-        let state = world.state.ledger.targets.get(target);
+    fn gather(daemon: &DaemonState, target: &TargetId, redactor: &Redactor) -> Result<Option<Self>, Rejection> {
+        let Some(to) = daemon.rollbacks().destination(target)? else { return Ok(None) };
+        let state = daemon.state.ledger.targets.get(target);
         let running = state.and_then(|state| state.unconfirmed_release.as_ref().or(state.good.as_ref())).unwrap_or(&to);
-        let mut changes = world.changes().of_rollback(running, &to)?;
+        let mut changes = daemon.changes().of_rollback(running, &to)?;
         redactor.changes(&mut changes);
         let mut left_as_is = left_as_is(running, &to);
         for sentence in &mut left_as_is {

@@ -25,7 +25,7 @@ use crate::model::plan::{DeploymentSpec, HealthChecksByRef, Revision};
 use crate::system::access::Principal;
 
 /// What the daemon knows at one moment. Only the writer changes it; queries borrow the parts that they read.
-pub struct World {
+pub struct DaemonState {
     pub store: Store,
     pub state: State,
     pub refs: BTreeMap<RefName, RefRecord>,
@@ -58,7 +58,7 @@ impl SourceRecord {
 }
 
 /// Loading from the store.
-impl World {
+impl DaemonState {
     pub fn load(store: Store) -> Result<Self, StoreError> {
         let mut loaded = Self {
             store,
@@ -141,7 +141,7 @@ impl World {
 }
 
 /// Looking things up.
-impl World {
+impl DaemonState {
     /// Returns the first watched branch and its tip, which gates and triggers are read from.
     pub fn first_tip(&self) -> Option<(&RefName, &Arc<Revision>)> {
         let first_branch = RefName::Branch(self.source.as_ref()?.first_branch.clone());
@@ -182,7 +182,7 @@ impl World {
 }
 
 /// The queries, each with the parts that it reads.
-impl World {
+impl DaemonState {
     pub fn changes(&self) -> ChangeFinder<'_> {
         ChangeFinder::new(&self.store, self.revisions(), &self.state.ledger)
     }
@@ -196,7 +196,7 @@ impl World {
     }
 
     pub fn seen_by<'a>(&'a self, who: &'a Principal) -> Visible<'a> {
-        Visible { world: self, who }
+        Visible { daemon: self, who }
     }
 
     pub(super) fn revisions(&self) -> Revisions<'_> {
