@@ -71,7 +71,7 @@ impl<'a> ChangeFinder<'a> {
     pub fn of_rollback(&self, from: &Release, to: &Release) -> Result<Vec<Change>, StoreError> {
         let mut changes = self.between(from, to)?;
         // Scripts run again under the names that their target has now.
-        if !to.spec.manages_cluster() {
+        if !to.spec.is_restorable() {
             changes.retain(|change| !changed_field(change).is_some_and(is_name));
         }
         if !from.differs_only_in_secrets(to) {

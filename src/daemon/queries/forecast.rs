@@ -243,7 +243,7 @@ impl<'a> Push<'a> {
             // A renamed target leaves nothing behind, unless it has Kubernetes objects, which may need removing.
             if let Some(before) = renames.before.get(old)
                 && before.is_same_installation(&renames.after[new])
-                && !before.content.spec.manages_cluster()
+                && !before.content.spec.is_restorable()
             {
                 orphaned.retain(|target| *target != old.target);
             }

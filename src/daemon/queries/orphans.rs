@@ -81,6 +81,6 @@ fn effect_of_removal(target: &TargetId, state: &TargetState) -> &'static str {
     if state.successor(target).is_some() {
         return "deletes the objects that are still its own, and forgets the old name";
     }
-    let has_objects = state.good.iter().chain(&state.unconfirmed_release).any(|release| release.spec.manages_cluster());
+    let has_objects = state.good.iter().chain(&state.unconfirmed_release).any(|release| release.spec.is_restorable());
     if has_objects { "deletes its objects and forgets it" } else { "forgets it" }
 }

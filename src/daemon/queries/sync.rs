@@ -45,7 +45,7 @@ pub enum Agreement {
 impl SyncView {
     /// `finding` is the result of the target's last drift check, if it has had one.
     pub(super) fn of(target: &TargetId, finding: Option<&Finding>, ledger: &Ledger, now: Time) -> Self {
-        let Some(live) = ledger.good(target).filter(|live| live.spec.manages_cluster()) else {
+        let Some(live) = ledger.good(target).filter(|live| live.spec.is_restorable()) else {
             return Self::unknown(None);
         };
         let policy = ledger.gate_rules.drift(&live.spec);

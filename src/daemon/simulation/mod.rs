@@ -33,7 +33,8 @@ use crate::engine::{AttemptId, Command, Event, Report, Run, RunId, State};
 use crate::model::catalog::TargetId;
 use crate::model::manifest::diff::Drifted;
 use crate::model::plan::Revision;
-use crate::steps::kubernetes::Condition;
+use crate::model::step_kind::OnOutage;
+use crate::runner::Condition;
 
 const START: Time = Time(1_800_000_000_000);
 
@@ -186,7 +187,11 @@ impl Simulation {
                 self.asked_to_give_way.remove(&attempt);
                 if self.results.remove(&attempt) == Some(rollouts::outage()) {
                     let script = self.started.iter_mut().rfind(|script| script.attempt == attempt).unwrap();
-                    script.may_start_anew = script.launch.step.built_in().is_some();
+                    script.may_start_anew = script
+                        .launch
+                        .step
+                        .effects()
+                        .is_some_and(|effects| effects.on_outage == OnOutage::RetrySameAttempt);
                 }
             }
             Command::Stop(_) | Command::Release(_) => {}

@@ -4,7 +4,7 @@ use super::{Script, Simulation, target};
 use crate::daemon::queries::TargetView;
 use crate::engine::{AttemptId, Report};
 use crate::model::entities::FailureKind;
-use crate::steps::kubernetes::Condition;
+use crate::runner::Condition;
 
 pub const ROLLING: &str = "on: push, environment: production, stages: [{name: roll}]";
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::base::text::word;
 use crate::engine::{AttemptId, Launch};
 use crate::model::catalog::TargetId;
+use crate::steps::kubernetes::KubernetesStep;
 
 #[derive(Clone, Debug)]
 pub(super) struct Script {
@@ -31,10 +32,9 @@ impl Script {
             attempt: launch.attempt,
             target,
             launch: launch.clone().into(),
-            text: step
-                .built_in()
+            text: KubernetesStep::of(step)
                 .map_or_else(|| scope.render(step.templates().last().unwrap()).unwrap(), |step| word(&step.uses)),
-            may_ask: step.built_in().is_some_and(|step| step.uses.renders() && !launch.is_confirmed),
+            may_ask: KubernetesStep::of(step).is_some_and(|step| step.uses.renders() && !launch.is_confirmed),
             may_start_anew: false,
         }
     }

@@ -163,7 +163,7 @@ fn releases_to_watch(ledger: &Ledger) -> Vec<&Arc<Release>> {
     let mut releases = Vec::new();
     for (target, state) in &ledger.targets {
         if let Some(live) = &state.good
-            && live.spec.manages_cluster()
+            && live.spec.is_restorable()
             && can_watch(target, live)
             && ledger.gate_rules.drift(&live.spec) != DriftPolicy::Ignore
         {
@@ -187,7 +187,7 @@ pub(super) fn end_ignored_alerts(transaction: &mut Transaction, rules: &GateRule
     }
     let mut alerts = Vec::new();
     for live in transaction.daemon.state.ledger.targets.values().flat_map(|state| &state.good) {
-        if live.spec.manages_cluster() && rules.drift(&live.spec) == DriftPolicy::Ignore {
+        if live.spec.is_restorable() && rules.drift(&live.spec) == DriftPolicy::Ignore {
             alerts.push(Alert::Drift(live.target.clone()));
         }
     }

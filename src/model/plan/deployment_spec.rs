@@ -114,10 +114,6 @@ impl DeploymentSpec {
         self.stages.iter().any(|stage| stage.is_restorable())
     }
 
-    pub fn manages_cluster(&self) -> bool {
-        self.is_restorable()
-    }
-
     pub fn may_roll_back_pipeline(&self) -> bool {
         let wide = self
             .stages

@@ -42,14 +42,11 @@ mod write;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-#[cfg(test)]
-pub use crate::runner::Condition;
 use claims::Claims;
 pub use host::Host;
 pub use inspect::differences;
 pub use inventory::{forget_missing_snapshots, holdings};
 pub use kind::{KubernetesSpec, KubernetesStep};
-pub use removal::Removal;
 
 use self::kind::Operation;
 use self::session::Session;

@@ -133,16 +133,3 @@ fn inventories(held: &Holdings, folder: &StateFolder) -> Vec<PathBuf> {
     let paths = [&held.inventory].into_iter().chain(&held.related);
     paths.filter_map(|path| path.strip_prefix(folder.path()).ok()).map(PathBuf::from).collect()
 }
-
-impl crate::runner::Inspector {
-    pub fn with_host<T>(&self, release: &Release, look: impl FnOnce(&Host) -> Fallible<T>) -> Result<T, String> {
-        self.with_resources(release, |resources| look(&Host::new(resources)))
-    }
-}
-
-#[cfg(test)]
-impl Step {
-    pub fn built_in(&self) -> Option<&KubernetesStep> {
-        KubernetesStep::of(self)
-    }
-}

@@ -9,12 +9,13 @@ use super::situations::Situation;
 use crate::daemon::queries::TargetCondition;
 use crate::daemon::simulation::rollouts::outage;
 use crate::engine::{AttemptId, LateHealth, Outcome, Report, Role};
+use crate::steps::kubernetes::KubernetesStep;
 
 impl Campaign {
     /// Tells whether an attempt applies a new release's manifests.
     pub fn is_rollout(&self, attempt: AttemptId) -> bool {
         let launch = &self.simulation.script(attempt).launch;
-        launch.role == Role::Deploy && launch.step.built_in().is_some_and(|step| step.uses.renders())
+        launch.role == Role::Deploy && KubernetesStep::of(&launch.step).is_some_and(|step| step.uses.renders())
     }
 
     pub fn trouble_rollout(&mut self, attempt: AttemptId) -> Checked {

@@ -13,10 +13,8 @@ use crate::daemon::writer::{Handle, RemoveRequest};
 use crate::engine::{Release, ReleaseId};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
-use crate::model::manifest::Key;
 use crate::model::plan::{DeploymentSpec, Revision};
 use crate::runner::Inspector;
-use crate::steps::kubernetes::Removal;
 use crate::system::access::Principal;
 
 const KEEP_OBJECTS: &str = "or forget it with `--keep-objects`";
@@ -111,16 +109,16 @@ impl Orphan {
 
     fn review(&self, inspector: &Inspector) -> Result<Vec<String>, Rejection> {
         let Self { target, release, .. } = self;
-        let removal = inspector.with_host(release, |host| host.plan_removal(target, release)).map_err(|why| {
+        let removal = inspector.plan_removal(target, release).map_err(|why| {
             let message = format!("cannot list the objects of {target}: {why}");
             RejectionCode::Conflict.because(message, format!("try again once that is mended, {KEEP_OBJECTS}"))
         })?;
-        if removal.deleted.is_empty() {
-            return Ok(listing(&removal));
+        if removal.deletes_nothing() {
+            return Ok(removal.listing());
         }
         for Claimant { target: other, git_ref, tip, spec } in self.claimants.as_ref().map_err(Clone::clone)? {
             let rendered = inspector
-                .with_host(release, |host| host.still_rendered(&removal, (git_ref, tip), spec))
+                .with_resources(release, |resources| removal.still_rendered(resources, git_ref, tip, spec))
                 .map_err(|why| cannot_tell(target, &other.to_string(), &why))?;
             if !rendered.is_empty() {
                 return Err(RejectionCode::Conflict.because(
@@ -129,7 +127,7 @@ impl Orphan {
                 ));
             }
         }
-        Ok(listing(&removal))
+        Ok(removal.listing())
     }
 }
 
@@ -152,12 +150,12 @@ fn claimants(daemon: &DaemonState, orphan: &TargetId) -> Result<Vec<Claimant>, R
                 let spec = match &job.content {
                     Ok(content) => &content.spec,
                     Err(_) if tip.catalog.find(Kind::Service, &target.service).is_none() => continue,
-                    Err(_) if live.is_some_and(|live| !live.spec.manages_cluster()) => continue,
+                    Err(_) if live.is_some_and(|live| !live.spec.is_restorable()) => continue,
                     Err(problem) => return Err(cannot_tell(orphan, &target.to_string(), &problem.to_string())),
                 };
                 // Another service that is deployed as Git has it owns all that it renders, which is then not deleted.
                 let is_deployed = live.is_some_and(|live| live.run > 0 && live.spec.subject == spec.subject);
-                if spec.manages_cluster() && (!is_deployed || target.service == orphan.service) {
+                if spec.is_restorable() && (!is_deployed || target.service == orphan.service) {
                     claimants.push(Claimant {
                         target: target.clone(),
                         git_ref: git_ref.clone(),
@@ -178,20 +176,7 @@ fn cannot_tell(orphan: &TargetId, other: &str, why: &str) -> Rejection {
     )
 }
 
-fn names(keys: &[Key]) -> String {
-    let named = keys.iter().take(MOST_NAMED).map(Key::to_string).collect::<Vec<_>>().join(", ");
+fn names(keys: &[String]) -> String {
+    let named = keys[..keys.len().min(MOST_NAMED)].join(", ");
     if keys.len() > MOST_NAMED { format!("{named}, and {} more", keys.len() - MOST_NAMED) } else { named }
-}
-
-fn listing(removal: &Removal) -> Vec<String> {
-    let name =
-        |key: &Key| if key.namespace.is_empty() { key.to_string() } else { format!("{key} in {}", key.namespace) };
-    let mut lines: Vec<String> = removal.deleted.iter().map(|key| format!("  delete {}", name(key))).collect();
-    lines.extend(removal.kept.iter().map(|(key, reason)| format!("  keep {}, as {reason}", name(key))));
-    if lines.is_empty() {
-        lines.push("  it has no objects left".to_owned());
-    } else if !removal.is_observed {
-        lines.push("  this list is from belay's inventory; the daemon could not ask the cluster".to_owned());
-    }
-    lines
 }

@@ -19,7 +19,7 @@ pub(super) fn is_removable(daemon: &DaemonState, target: &TargetId) -> bool {
 /// Returns the last release that may have put objects in the target's cluster.
 pub(super) fn release_in_cluster<'a>(daemon: &'a DaemonState, target: &TargetId) -> Option<&'a Arc<Release>> {
     let state = daemon.state.ledger.targets.get(target)?;
-    state.unconfirmed_release.iter().chain(&state.good).find(|release| release.spec.manages_cluster())
+    state.unconfirmed_release.iter().chain(&state.good).find(|release| release.spec.is_restorable())
 }
 
 /// Removes the orphans among the targets, or none of them if any is refused. Their history stays.
