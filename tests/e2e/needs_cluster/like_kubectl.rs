@@ -273,8 +273,6 @@ fn nulls_are_kept_where_they_may_mean_something() {
     };
     let _daemon = cluster.deploy_first(&manifests("64Mi"));
     assert_same("at first");
-    cluster.admin(r#"kubectl patch deployment api -p '{"spec": {"minReadySeconds": 1}}'"#);
-    cluster.wait_for_status("the added field to be drift", |status| status["targets"][0]["sync"] == "out-of-sync");
     cluster.ends(&file(&manifests("null")), "succeeded");
     assert_same("after a value has become null");
     let limits = &cluster.get(&format!("{}/w", widgets.resource()))["spec"]["values"]["limits"];

@@ -114,7 +114,7 @@ fn a_promotion_ships_the_chart_and_the_remote_base_that_stagings_kustomization_t
         cluster.shell_in(
             "",
             &format!(
-                "helm package web --destination charts; helm repo index charts
+                "echo {{}} > web/values.yaml; helm package web --destination charts; helm repo index charts
                  git init -q -b main base; cd base; echo 'resources: [map.yaml]' > kustomization.yaml
                  echo '{{apiVersion: v1, kind: ConfigMap, metadata: {{name: base}}, data: {{chart: {version}}}}}' > map.yaml
                  git add .; git commit -qm {version}"
