@@ -113,7 +113,9 @@ impl JobContext<'_> {
         {
             undo.left.extend(outputs.get(super::LEFT_AS_IS).cloned());
         }
+        let mut remark = None;
         if self.job.stages[position].role == Role::Tidy && outputs.contains_key(super::PUT_BACK) {
+            remark = outputs.get(super::LEFT_AS_IS).cloned();
             self.note_put_back();
         }
         if let Some(alias) = step.action.script().and_then(|script| script.alias.as_deref()) {
@@ -144,7 +146,7 @@ impl JobContext<'_> {
             (_, problem, Action::Poll(poll)) => {
                 return self.judge_poll(position, index, poll, problem.map_or(Ok(outputs), |(_, why)| Err(why)));
             }
-            (Some(Stop::Done), ..) | (_, None, _) => _ = self.pass(position, index, None),
+            (Some(Stop::Done), ..) | (_, None, _) => _ = self.pass(position, index, remark),
             (_, Some((kind, message)), _) => return self.fail_step(position, index, kind, message),
         }
         Ok(())

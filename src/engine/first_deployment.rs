@@ -32,7 +32,12 @@ impl JobContext<'_> {
     pub fn conclude_first_deployment(&mut self) -> String {
         let Some(release) = self.job.release.clone() else { return NOTHING_TO_RESTORE.to_owned() };
         if release.status == ReleaseStatus::RolledBack {
-            return "this was its first deployment, and what it had taken over is as it was".to_owned();
+            let put_back = "this was its first deployment, and what it had taken over is as it was";
+            let tidying = self.job.stages.last().and_then(|stage| stage.steps.last());
+            return match tidying.and_then(|step| step.message.as_ref()) {
+                Some(left) => format!("{put_back}, except that {left}"),
+                None => put_back.to_owned(),
+            };
         }
         // What is running is still the rollout that gave way to it.
         if self.job.has_changed_nothing() && self.job.found_stray.is_some() {
