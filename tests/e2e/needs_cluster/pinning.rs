@@ -66,7 +66,7 @@ fn a_promotion_ships_the_chart_that_staging_ran_and_a_rolled_back_one_stays_out(
     cluster.publish("1.2.0");
     cluster.deploy(&cluster.two_environments().replace("name: production,", "name: production, approvals: {},"));
     cluster.belay(&promote[..4]).ok();
-    cluster.settle();
+    cluster.rest();
     let run = cluster.last_run()["id"].to_string();
     assert_has(&cluster.belay(&["show", &run]).ok(), "1.0.0 -> 1.1.0");
     cluster.belay(&["approve", &run]).ok();

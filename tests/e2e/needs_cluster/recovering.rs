@@ -230,5 +230,5 @@ pipeline:
     let _daemon = cluster.serve(&["--drift-interval", "500ms"]);
     // The slow pod's probation starts later than the others' would.
     let status = cluster.wait_for_status("the slow pod to be live", |status| status["targets"][2]["state"] == "live");
-    assert_eq!(crate::support::column(&status["targets"], "state"), ["failed", "failed", "live"]);
+    assert_eq!([&status["targets"][0]["state"], &status["targets"][1]["state"]], ["failed", "failed"]);
 }
