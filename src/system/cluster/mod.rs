@@ -1,6 +1,7 @@
 //! Talks to Kubernetes. This is the only module that knows the kube crate.
 //!
-//! [`Api`] is the client: requests and discovery. Applying, comparing, waiting, logs and exec are functions that take it.
+//! [`Api`] is the client: requests and discovery. Applying, comparing, waiting, logs and exec are functions
+//! that take it.
 //!
 //! Every call blocks, and is safe to repeat. A request that gets no answer is repeated until patience runs out.
 

@@ -12,7 +12,8 @@ fn live(spec: Value, owners: &[(&str, Value)]) -> Value {
         let operation = if *manager == BELAY { "Apply" } else { "Update" };
         json!({"manager": manager, "operation": operation, "fieldsV1": {"f:spec": fields}})
     };
-    json!({"metadata": {"managedFields": Vec::from_iter(owners.iter().map(entry))}, "spec": spec})
+    let entries: Vec<Value> = owners.iter().map(entry).collect();
+    json!({"metadata": {"managedFields": entries}, "spec": spec})
 }
 
 fn predicted(live: &Value, spec: Value, reach: Reach) -> Value {

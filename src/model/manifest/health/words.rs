@@ -13,19 +13,21 @@ pub(super) enum Meaning {
 }
 
 const FAILED: &str = "failed failure failures error errors errored err degraded unhealthy invalid rejected broken \
-    unrecoverable aborted stalled terminal fatal crash crashed denied conflicted exceeded faulted lost red canceled cancelled";
+    unrecoverable aborted stalled terminal fatal crash crashed denied conflicted exceeded faulted lost red canceled \
+    cancelled";
 
-const UNREADY: &str = "pending progressing progress reconciling creating updating upgrading initializing initialising \
-    provisioning starting restarting deploying finalizing finalising promoting expanding installing applying configuring preparing migrating restoring \
-    bootstrapping syncing processing waiting queued submitted stopping deleting terminating failing unknown unready \
-    unavailable unreachable unschedulable disconnected offline missing expired inconclusive orphan partially warning warn \
-    already mismatch timeout";
+const UNREADY: &str = "pending progressing progress reconciling creating updating upgrading initializing \
+    initialising provisioning starting restarting deploying finalizing finalising promoting expanding installing \
+    applying configuring preparing migrating restoring bootstrapping syncing processing waiting queued submitted \
+    stopping deleting terminating failing unknown unready unavailable unreachable unschedulable disconnected offline \
+    missing expired inconclusive orphan partially warning warn already mismatch timeout";
 
 const DOUBTFUL: &str = "paused suspended stopped hibernated disabled yellow";
 
 const GOOD: &str = "ready healthy available running active succeeded success successful complete completed deployed \
-    installed established bound synced synchronized compliant promoted reconciled accepted admitted programmed applied provisioned created \
-    initialized configured connected valid online operational serving stable exists resolved ok green";
+    installed established bound synced synchronized compliant promoted reconciled accepted admitted programmed \
+    applied provisioned created initialized configured connected valid online operational serving stable exists \
+    resolved ok green";
 
 /// Splits at anything but a letter, and where `camelCase` starts a word. The words are in lower case.
 pub(super) fn split(name: &str) -> Vec<String> {

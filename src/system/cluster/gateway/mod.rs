@@ -48,12 +48,13 @@ impl Gateway {
         let connection = api.connection();
         let prefix = format!("/{}", crate::system::access::new_secret()?);
         let listener = connection.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+        let url = format!("http://{}{prefix}", listener.local_addr()?);
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "belay",
             "contexts": [{"name": "belay", "context": {"cluster": "belay", "namespace": namespace}}],
-            "clusters": [{"name": "belay", "cluster": {"server": format!("http://{}{prefix}", listener.local_addr()?)}}],
+            "clusters": [{"name": "belay", "cluster": {"server": url}}],
         });
         let relay = Arc::new(Relay { client: connection.client.clone(), prefix, rules: rules.clone(), autoscaled });
         let router = axum::Router::new().fallback(async move |request: Request| relay.answer(request).await);
