@@ -12,6 +12,7 @@ use crate::runner::bundle::{self, Digest, Root};
 use crate::runner::script::STEP;
 use crate::runner::script::image::WORKSPACE;
 use crate::runner::supervisor::{CAPTURED, MASKED, OUTPUTS};
+use crate::system::cluster;
 use crate::system::files::{read_json, write_durably};
 use crate::system::progress::Fallible;
 
@@ -40,7 +41,8 @@ impl Watch<'_> {
         write_durably(&folder.join(SENT), &serde_json::json!(sent).to_string())?;
         let length = archive.stream_position().and_then(|length| archive.rewind().map(|()| length))?;
         let open = format!("find {WORKSPACE} /belay -mindepth 1 ! -type l ! -path {STEP} -exec chmod a+rwX {{}} +");
-        self.api.exec(
+        cluster::exec(
+            self.api,
             &self.pod,
             LOADER,
             &format!("cd /; head -c {length} | tar xopf -; if {MAY_DIFFER}; then {open}; fi"),
@@ -56,11 +58,15 @@ impl Watch<'_> {
             builder.append_data(&mut header, path.strip_prefix(STEP).unwrap_or(path), text.as_bytes())?;
         }
         let secrets = builder.into_inner()?;
-        self.api.exec(
+        cluster::exec(
+            self.api,
             &self.pod,
             LOADER,
             // ssh refuses a key that others may read only if it is the caller's own.
-&format!("cd {STEP}; head -c {} | tar xof -; if {MAY_DIFFER}; then find . -mindepth 1 -exec chmod a+rX {{}} + -exec chown 65533 {{}} +; fi", secrets.len()),
+            &format!(
+                "cd {STEP}; head -c {} | tar xof -; if {MAY_DIFFER}; then find . -mindepth 1 -exec chmod a+rX {{}} + -exec chown 65533 {{}} +; fi",
+                secrets.len()
+            ),
             &secrets[..],
             io::sink(),
         )
@@ -73,7 +79,7 @@ impl Watch<'_> {
         let names = Vec::from_iter(changeable.iter().map(|(name, _)| name.to_string_lossy())).join(" ");
         let mut archive: File = tempfile::tempfile_in(folder)?;
         // A process that is cut off must not look like one that deleted files, so nothing is merged until all is here.
-        self.api.exec(&self.pod, KEEPER, &format!("cd /; tar cf - {names}"), io::empty(), &archive)?;
+        cluster::exec(self.api, &self.pod, KEEPER, &format!("cd /; tar cf - {names}"), io::empty(), &archive)?;
         archive.rewind()?;
         bundle::merge(
             io::BufReader::new(archive),
@@ -88,7 +94,7 @@ impl Watch<'_> {
             "cd {STEP}; mkdir -p .out; for name in {}; do [ ! -f $name ] || head -c 2000000 $name > .out/$name; done; tar cf - .out",
             all.join(" ")
         );
-        self.api.exec(&self.pod, KEEPER, &script, io::empty(), &mut outputs)?;
+        cluster::exec(self.api, &self.pod, KEEPER, &script, io::empty(), &mut outputs)?;
         let roots = all.map(|name| (Path::new(".out").join(name), private.join(name)));
         Ok(bundle::merge(&outputs[..], &roots, &Digest::new(), false).map(drop)?)
     }

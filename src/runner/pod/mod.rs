@@ -219,7 +219,7 @@ impl Attempt<'_> {
         let blueprint = Blueprint { name, pods, ready, image, helper, service_account, run };
         let apply = |mut body: serde_json::Value| {
             body["metadata"]["namespace"] = pod.key.namespace.clone().into();
-            api.patch(&Address::of(&Object::new(body.clone(), "")), Patch::Apply, &body, "belay", false)
+            api.patch(&Address::of(&Object::new(body.clone(), "")), Patch::Apply, &body, "belay")
         };
         let anchor = apply(blueprint.anchor(launch.deadline.since(Time::now()).as_secs()))?;
         blueprint

@@ -11,7 +11,7 @@ use crate::base::expr::{Template, text_of};
 use crate::engine::{AttemptId, Launch};
 use crate::model::entities::{Pods, unscoped};
 use crate::runner::attempt::Attempt;
-use crate::system::cluster::{Access, Address, Api, is_label, kubeconfig_of};
+use crate::system::cluster::{self, Access, Address, Api, is_label, kubeconfig_of};
 use crate::system::files::{entries, read_json, write_durably};
 use crate::system::progress::{Fallible, Fault, Unobserved};
 use crate::system::secrets::SecretStore;
@@ -94,7 +94,7 @@ impl Placed {
             let Some(live) = live else { continue };
             api.delete(&address, &live)?;
             if waits && kind == "Pod" {
-                api.await_deletion(&address, &live)?;
+                cluster::await_deletion(api, &address, &live)?;
             }
         }
         Ok(crate::runner::remove_all(&folder.pods().join(name))?)

@@ -12,7 +12,7 @@ use crate::engine::Report;
 use crate::model::manifest::{array, text};
 use crate::runner::attempt::Attempt;
 use crate::runner::supervisor::{STARTED, STOP, TIME_TO_EXIT};
-use crate::system::cluster::{Address, Api};
+use crate::system::cluster::{self, Address, Api};
 use crate::system::files::write_durably;
 use crate::system::progress::Fallible;
 use std::collections::BTreeMap;
@@ -57,7 +57,7 @@ impl Watch<'_> {
         let (main, is_going) = (state(&pod, MAIN), !pod["metadata"]["deletionTimestamp"].is_null());
         let ended = &main["terminated"];
         if main["running"].is_object() || ended.is_object() {
-            match self.api.whole_log_since(&self.pod, MAIN, &self.tail.since()) {
+            match cluster::whole_log_since(self.api, &self.pod, MAIN, &self.tail.since()) {
                 Ok(lines) => self.tail.take(&lines, ended.is_object()),
                 Err(fault) if !is_going => self.tail.say(&format!("cannot read its log: {fault}")),
                 Err(_) => {}
@@ -87,7 +87,7 @@ impl Watch<'_> {
             if self.stopped_since.is_none() {
                 std::fs::write(self.attempt.folder.join(TOLD), "")?;
                 // An image without a shell gets its signal when the pod is deleted.
-                let _ = self.api.exec(&self.pod, MAIN, "kill 1", io::empty(), io::sink());
+                let _ = cluster::exec(self.api, &self.pod, MAIN, "kill 1", io::empty(), io::sink());
             }
             if self.stopped_since.get_or_insert_with(Instant::now).elapsed() < TIME_TO_EXIT {
                 return Ok(());
@@ -114,7 +114,8 @@ impl Watch<'_> {
             write_durably(&self.attempt.folder.join(STARTED), "")?;
         }
         // The loader may end before it can answer.
-        self.is_released = self.api.exec(&self.pod, LOADER, &format!(": > {GO}"), io::empty(), io::sink()).is_ok();
+        self.is_released =
+            cluster::exec(self.api, &self.pod, LOADER, &format!(": > {GO}"), io::empty(), io::sink()).is_ok();
         Ok(None)
     }
 

@@ -11,7 +11,7 @@ use crate::base::snapshot::ObjectId;
 use crate::model::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed, suffixed_release};
 use crate::model::manifest::{Object, fields, pods, text};
 use crate::steps::kubernetes::render::HelmRelease;
-use crate::system::cluster::{Address, Autoscalers, Patch};
+use crate::system::cluster::{self, Address, Autoscalers, Patch};
 use crate::system::progress::Fallible;
 
 pub(super) const POD_HASH: &str = "pod-template-hash";
@@ -105,7 +105,7 @@ impl Session<'_> {
 
     /// A Service without a colour would take the first colour's pods as soon as they were ready.
     fn pin(&mut self, primary: &Address, serving: &Value) -> Fallible<()> {
-        let Some((_, newest)) = self.api.revisions(serving)?.pop() else { return Ok(()) };
+        let Some((_, newest)) = cluster::revisions(&self.api, serving)?.pop() else { return Ok(()) };
         let hash = &newest["metadata"]["labels"][POD_HASH];
         self.inventory.pinned.extend((!self.inventory.pinned.contains(primary)).then(|| primary.clone()));
         self.save_inventory()?;
@@ -121,7 +121,6 @@ impl Session<'_> {
                     Patch::Merge,
                     &json!({"spec": {"selector": {POD_HASH: null}}}),
                     fields::BELAY_PATCH,
-                    false,
                 )?;
                 self.say(&format!("{} has its own selector again", address.key));
             }
@@ -166,14 +165,8 @@ impl Session<'_> {
     /// An autoscaled colour must be as large as the one whose traffic it is about to take.
     pub fn match_size(&mut self, deployment: &Address, serving: Option<&Value>) -> Fallible<()> {
         let (live, wanted) = (self.api.require(deployment)?, serving.map_or(0, pods::replicas));
-        if pods::replicas(&live) < wanted && Autoscalers::new([].iter()).govern(&self.api, &live)? {
-            self.api.patch(
-                deployment,
-                Patch::Merge,
-                &json!({"spec": {"replicas": wanted}}),
-                fields::BELAY_PATCH,
-                false,
-            )?;
+        if pods::replicas(&live) < wanted && Autoscalers::new([].iter()).is_autoscaled(&self.api, &live)? {
+            self.api.patch(deployment, Patch::Merge, &json!({"spec": {"replicas": wanted}}), fields::BELAY_PATCH)?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::session::Session;
 use crate::model::manifest::diff::{is_terminating, meaning};
 use crate::model::manifest::fields::{self, Reach, config_hash};
 use crate::model::manifest::{CONFIG_HASH, OWNER, Object, SECRET_FIELDS, health, hooks, pods, put};
-use crate::system::cluster::{Address, Autoscalers, Objection};
+use crate::system::cluster::{self, Address, Autoscalers, Objection};
 use crate::system::progress::{Fallible, Fault};
 
 /// Another service of the same commit may be about to add a CRD.
@@ -155,7 +155,7 @@ impl Session<'_> {
     fn try_elsewhere(&self, object: &Object) -> Fallible<DryRunOutcome> {
         let mut moved = object.clone();
         moved.set_namespace(Some("default").filter(|_| !object.key().namespace.is_empty()));
-        match self.api.dry_run(&moved, fields::BELAY) {
+        match cluster::dry_run(&self.api, &moved, fields::BELAY) {
             Err(Fault::Api(refusal))
                 if Objection::of(&refusal) == Objection::Invalid && self.api.get(&Address::of(&moved))?.is_none() =>
             {
@@ -168,12 +168,14 @@ impl Session<'_> {
     pub fn try_now(&self, Change { entry, object, anew, live, .. }: &Change) -> Fallible<DryRunOutcome> {
         let manager = entry.manager();
         self.await_kind(&Address::of(object))?;
-        let Some(live) = live else { return self.api.dry_run(object, manager).map(|_| DryRunOutcome::Differs) };
+        let Some(live) = live else {
+            return cluster::dry_run(&self.api, object, manager).map(|_| DryRunOutcome::Differs);
+        };
         if is_terminating(live) {
             return Ok(DryRunOutcome::Recreate);
         }
         let may_recreate = entry.helm.is_none() && object.may_replace(live);
-        match self.api.dry_run_over(object, live, manager, Reach::Everything) {
+        match cluster::dry_run_over(&self.api, object, live, manager, Reach::Everything) {
             Ok(_) if may_recreate && object.is("Job") && health::condition(live, "Failed", "True").is_some() => {
                 Ok(DryRunOutcome::Recreate)
             }
@@ -212,7 +214,7 @@ impl Session<'_> {
         let mut twin = object.clone();
         let name = object.name().chars().take(40).collect::<String>();
         put(&mut twin.body, &["metadata", "name"], format!("{}-belay-trial", name.trim_end_matches(['.', '-'])).into());
-        match self.api.dry_run(&twin, manager) {
+        match cluster::dry_run(&self.api, &twin, manager) {
             Err(Fault::Api(refusal)) if refusal.code == 403 || refusal.message.contains("already allocated") => Ok(()),
             result => result.map(drop),
         }

@@ -57,7 +57,6 @@ impl Session<'_> {
                 Patch::Merge,
                 &json!({"metadata": metadata, "spec": {provider.rules(): rules}}),
                 fields::BELAY_PATCH,
-                false,
             ) {
                 Err(fault) if fault.code() == Some(409) && tries < MOST_CONFLICTS => {}
                 Err(fault) => return Err(Objection::explain(&Object::new(live, &self.launch.step.at.file), fault)),

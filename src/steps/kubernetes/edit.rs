@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::kind::KubernetesStep;
 use super::session::Session;
 use crate::model::manifest::{Object, SECRET_FIELDS, array, fields, pods};
-use crate::system::cluster::{Address, Objection, Patch};
+use crate::system::cluster::{self, Address, Objection, Patch};
 use crate::system::progress::Fallible;
 
 /// Says which attempt last patched an object, as a JSON patch is not safe to repeat.
@@ -76,7 +76,7 @@ impl Session<'_> {
         }
         self.save_record()?;
         found.iter().try_for_each(|(address, live)| self.delete_by_request(address, live))?;
-        found.iter().try_for_each(|(address, live)| self.api.await_deletion(address, live))
+        found.iter().try_for_each(|(address, live)| cluster::await_deletion(&self.api, address, live))
     }
 
     pub fn delete_by_request(&mut self, address: &Address, live: &Value) -> Fallible<()> {
@@ -98,7 +98,7 @@ impl Session<'_> {
     pub fn patch_object(&mut self, address: &Address, live: &Value, form: Patch, body: &Value) -> Fallible<()> {
         let described = Object::new(live.clone(), &self.launch.step.at.file);
         self.api
-            .patch(address, form, body, fields::BELAY_PATCH, true)
+            .dry_run_patch(address, form, body, fields::BELAY_PATCH)
             .map_err(|fault| Objection::explain(&described, fault))?;
         self.amend(address, form, body)
     }

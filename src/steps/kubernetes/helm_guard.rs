@@ -9,7 +9,7 @@ use crate::base::snapshot::ObjectId;
 use crate::model::manifest::fields::{self, Reach};
 use crate::model::manifest::{CONFIG_HASH, Key, Object, pods};
 use crate::steps::kubernetes::render::HelmRelease;
-use crate::system::cluster::{Address, Autoscalers, GatewayRules, Patch};
+use crate::system::cluster::{self, Address, Autoscalers, GatewayRules, Patch};
 use crate::system::progress::Fallible;
 
 pub(super) const KEEP: &str = "helm.sh/resource-policy";
@@ -44,7 +44,7 @@ impl Session<'_> {
         // Helm 4 applies on the server, which keeps a default or a field of Helm 3's even if it clashes with the chart.
         for object in objects {
             if let Some(live) = self.api.get(&Address::of(object))? {
-                self.api.take_over(object, &live, fields::HELM, Reach::Clashes)?;
+                cluster::take_over(&self.api, object, &live, fields::HELM, Reach::Clashes)?;
                 found.push((object, live));
             }
         }
@@ -62,7 +62,7 @@ impl Session<'_> {
         let rules = self.sparing_autoscaled(&Vec::from_iter(objects.iter().map(Address::of)), objects)?;
         // Even a helm that fails may have overwritten what others had filled in.
         let changed = change(self, &rules);
-        let undone = found.iter().try_for_each(|(object, live)| self.api.undo_overwrites(object, live));
+        let undone = found.iter().try_for_each(|(object, live)| cluster::undo_overwrites(&self.api, object, live));
         changed.and(undone)?;
 
         let after = self.workloads(objects)?;
@@ -71,7 +71,7 @@ impl Session<'_> {
             let Some((before, after)) = before.get(&name).zip(after.get(&name)) else { continue };
             if before.template == after.template && before.config != after.config {
                 let patch = json!({"spec": {"template": {"metadata": {"annotations": {CONFIG_HASH: after.config}}}}});
-                self.api.patch(&address, Patch::Merge, &patch, fields::BELAY_HELM, false)?;
+                self.api.patch(&address, Patch::Merge, &patch, fields::BELAY_HELM)?;
                 self.say(&format!("{} restarted, as only its configuration has changed", address.key));
             }
         }
@@ -86,7 +86,7 @@ impl Session<'_> {
         let mut rules = GatewayRules::default();
         for address in addresses.iter().filter(|address| pods::rolls(&address.key)) {
             if let Some(live) = self.api.get(address)?
-                && autoscalers.govern(&self.api, &live)?
+                && autoscalers.is_autoscaled(&self.api, &live)?
             {
                 rules.autoscaled.push(address.clone());
             }
@@ -117,7 +117,7 @@ impl Session<'_> {
 
     fn annotate(&self, address: &Address, annotations: Value) -> Fallible<()> {
         self.api
-            .patch(address, Patch::Merge, &json!({"metadata": {"annotations": annotations}}), fields::BELAY_HELM, false)
+            .patch(address, Patch::Merge, &json!({"metadata": {"annotations": annotations}}), fields::BELAY_HELM)
             .map(drop)
     }
 }

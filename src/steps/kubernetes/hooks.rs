@@ -13,7 +13,7 @@ use crate::base::time::format_duration;
 use crate::engine::Role;
 use crate::model::manifest::hooks::{self, Hook, Moment};
 use crate::model::manifest::{OWNER, Object, fields, text};
-use crate::system::cluster::{Address, Objection, Waiting};
+use crate::system::cluster::{self, Address, Objection, Waiting};
 use crate::system::progress::{Fallible, Fault};
 
 pub(super) struct HookRunner<'s, 'a> {
@@ -91,7 +91,8 @@ impl<'s, 'a> HookRunner<'s, 'a> {
             }
             self.session.journal.begin_changes()?;
             object.annotate(OWNER, &self.session.inventory.owner);
-            self.session.api.apply(&object, fields::BELAY).map_err(|fault| self.session.explain(&object, fault))?;
+            cluster::apply(&self.session.api, &object, fields::BELAY)
+                .map_err(|fault| self.session.explain(&object, fault))?;
             self.session.say(&format!("{} restored", object.key()));
         }
         Ok(())
@@ -134,12 +135,12 @@ impl<'s, 'a> HookRunner<'s, 'a> {
             session.claim(hook.object, live)?;
             if hook.is_deleted_first() {
                 session.api.delete(&address, live)?;
-                session.api.await_deletion(&address, live)?;
+                cluster::await_deletion(&session.api, &address, live)?;
             }
         }
         let mut object = hook.object.clone();
         object.annotate(OWNER, &session.inventory.owner);
-        session.api.apply(&object, fields::BELAY).map_err(|fault| session.explain(&object, fault))?;
+        cluster::apply(&session.api, &object, fields::BELAY).map_err(|fault| session.explain(&object, fault))?;
         session.journal.note(&started, &true)
     }
 
@@ -152,7 +153,11 @@ impl<'s, 'a> HookRunner<'s, 'a> {
         let usual = session.waiting()?;
         let limit = session.step.period("apply_timeout")?.or(usual.limit);
         let address = Address::of(hook.object);
-        session.api.await_health(std::slice::from_ref(&address), Waiting { limit, may_give_way: false, ..usual })?;
+        cluster::await_health(
+            &session.api,
+            std::slice::from_ref(&address),
+            Waiting { limit, may_give_way: false, ..usual },
+        )?;
         if hook.object.is("Pod") {
             self.await_pod(&address, limit.unwrap_or(session.apply_timeout))?;
         }
@@ -167,7 +172,8 @@ impl<'s, 'a> HookRunner<'s, 'a> {
             match text(&api.require(address)?["status"]["phase"]) {
                 "Succeeded" => return Ok(()),
                 "Failed" => {
-                    let described = api.describe_unready(std::slice::from_ref(address), self.session.waiting()?);
+                    let described =
+                        cluster::describe_unready(api, std::slice::from_ref(address), self.session.waiting()?);
                     return Err(described.unwrap_or_else(|| "its pod has failed".to_owned()).into());
                 }
                 _ if start.elapsed() > limit => {

@@ -24,7 +24,7 @@ use crate::model::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed_re
 use crate::model::manifest::{OWNER, Object, entries, text};
 use crate::runner::Condition;
 use crate::steps::kubernetes::render::{HelmRelease, Installer, Past, Rendered, Renderer};
-use crate::system::cluster::{Address, Api, is_claim_without_a_pod};
+use crate::system::cluster::{self, Address, Api, is_claim_without_a_pod};
 use crate::system::progress::{Fallible, Fault, Unobserved};
 use crate::system::secrets::Masker;
 use crate::system::state_folder::StateFolder;
@@ -91,8 +91,11 @@ pub(super) fn compare(
     inventory: &Inventory,
     knows_secrets: bool,
 ) -> Fallible<Vec<Difference>> {
-    let mut differences = api
-        .compare(&Vec::from_iter(entries.iter().map(|entry| (entry.object.clone(), entry.manager()))), knows_secrets)?;
+    let mut differences = cluster::compare(
+        api,
+        &Vec::from_iter(entries.iter().map(|entry| (entry.object.clone(), entry.manager()))),
+        knows_secrets,
+    )?;
     let is_coloured = entries.iter().any(|entry| entry.side.is_some());
     let is_of_this_step = |item: &&Item| {
         item.part == Part::Main
@@ -212,7 +215,7 @@ impl Host<'_> {
         let versions = versions_of(record.entries.iter().map(|entry| Address::of(&entry.object)).collect())?;
         let mut drifted = Vec::new();
         let objects = Vec::from_iter(record.entries.iter().map(|entry| (entry.object.clone(), entry.manager())));
-        for difference in api.drift(&objects)? {
+        for difference in cluster::drift(&api, &objects)? {
             let address = versions.iter().map(|(address, _)| address).find(|address| address.key == difference.key);
             let live = address.map(|address| api.get(address)).transpose()?.flatten().unwrap_or_default();
             let is_own =

@@ -81,7 +81,7 @@ impl Session<'_> {
     pub fn label_as_own(&self, release: &HelmRelease) -> Fallible<()> {
         let Some(latest) = self.history(release)?.pop() else { return Ok(()) };
         let patch = json!({"metadata": {"labels": {OWNER_LABEL: label(&self.inventory.owner)}}});
-        self.api.patch(&latest.address(release), Patch::Merge, &patch, fields::BELAY_PATCH, false).map(drop)
+        self.api.patch(&latest.address(release), Patch::Merge, &patch, fields::BELAY_PATCH).map(drop)
     }
 
     pub fn forget_revision(&self, release: &HelmRelease, revision: &HelmRevision) -> Fallible<()> {

@@ -3,7 +3,7 @@
 use super::blue_green::POD_HASH;
 use super::session::Session;
 use crate::model::manifest::{array, merge, pods, text};
-use crate::system::cluster::{Address, Patch};
+use crate::system::cluster::{self, Address, Patch};
 use crate::system::progress::Fallible;
 use serde_json::json;
 
@@ -38,7 +38,7 @@ impl Session<'_> {
     }
 
     fn list_revisions(&self, address: &Address) -> Fallible<()> {
-        for (number, revision) in self.api.revisions(&self.api.require(address)?)? {
+        for (number, revision) in cluster::revisions(&self.api, &self.api.require(address)?)? {
             let template = revision.get("data").unwrap_or(&revision)["spec"]["template"].clone();
             let images = Vec::from_iter(
                 array(&template["spec"]["containers"]).iter().map(|container| text(&container["image"])),
@@ -55,14 +55,14 @@ impl Session<'_> {
         let patch =
             json!({"spec": {"template": {"metadata": {"annotations": {"kubectl.kubernetes.io/restartedAt": time}}}}});
         self.journal.begin_changes()?;
-        self.api.patch(address, Patch::Merge, &patch, "belay-restart", false)?;
+        self.api.patch(address, Patch::Merge, &patch, "belay-restart")?;
         self.say(&format!("{} restarted", address.key));
         Ok(())
     }
 
     fn undo_rollout(&mut self, address: &Address) -> Fallible<()> {
         let live = self.editable(address)?;
-        let revisions = self.api.revisions(&live)?;
+        let revisions = cluster::revisions(&self.api, &live)?;
         let before_last = revisions.iter().rev().nth(1).map(|(_, revision)| revision["metadata"]["name"].clone());
         let name = self.journal.decide(&address.key.to_string(), || {
             Ok(before_last.ok_or_else(|| format!("{} has no earlier revision", address.key))?)

@@ -16,7 +16,7 @@ use crate::engine::{Launch, ReleaseId, Role};
 use crate::model::catalog::TargetId;
 use crate::model::manifest::fields;
 use crate::steps::kubernetes::render::{Rendered, Renderer};
-use crate::system::cluster::{Access, Address, Api, FailFast, Patch, Waiting};
+use crate::system::cluster::{self, Access, Address, Api, FailFast, Patch, Waiting};
 use crate::system::progress::{Fallible, Fault, Observer};
 
 /// How long the cluster may be out of reach, and Helm's hooks may take.
@@ -165,7 +165,7 @@ impl Session<'_> {
     /// Patches an object, and takes the result into the record, so that it is no drift.
     pub fn amend(&mut self, address: &Address, form: Patch, body: &Value) -> Fallible<()> {
         self.journal.begin_changes()?;
-        let live = self.api.patch(address, form, body, fields::BELAY_PATCH, false)?;
+        let live = self.api.patch(address, form, body, fields::BELAY_PATCH)?;
         self.absorb(address, &live)
     }
 
@@ -200,12 +200,12 @@ impl Session<'_> {
     /// Waits even if the step skips its own check, as something else depends on these.
     pub fn await_ready(&self, addresses: &[Address]) -> Fallible<()> {
         let waiting = self.waiting()?;
-        match self.api.await_health(addresses, waiting.clone()) {
+        match cluster::await_health(&self.api, addresses, waiting.clone()) {
             Err(Fault::Other(message)) => Err(Fault::Unhealthy(message)),
             Err(Fault::Stopped) => {
                 let last_look = Unstoppable(self.api.observer);
                 let api = Api::connect(self.api.access.clone(), &last_look, Duration::ZERO).ok();
-                let description = api.and_then(|api| api.describe_unready(addresses, waiting));
+                let description = api.and_then(|api| cluster::describe_unready(&api, addresses, waiting));
                 Err(description.map_or(Fault::Stopped, Fault::Unhealthy))
             }
             result => result,

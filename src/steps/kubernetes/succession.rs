@@ -185,7 +185,7 @@ impl Session<'_> {
                 Some(release) => self.label_as_own(release)?,
                 None => {
                     let patch = json!({"metadata": {"annotations": {OWNER: self.inventory.owner}}});
-                    self.api.patch(&item.address, Patch::Merge, &patch, fields::BELAY_PATCH, false)?;
+                    self.api.patch(&item.address, Patch::Merge, &patch, fields::BELAY_PATCH)?;
                 }
             }
             if let Some(own) = self.inventory.find(key) {

@@ -11,7 +11,7 @@ use crate::engine::{ReleaseId, Role};
 use crate::model::manifest::hooks::Moment;
 use crate::model::manifest::text;
 use crate::steps::kubernetes::render::HelmRelease;
-use crate::system::cluster::Address;
+use crate::system::cluster::{self, Address};
 use crate::system::progress::{Fallible, Fault};
 
 impl Session<'_> {
@@ -79,7 +79,7 @@ impl Session<'_> {
         self.api.delete(&address, &live)?;
         self.say(&format!("{} deleted", address.key));
         // Until then, a Service could still send it traffic.
-        self.api.await_pods_told(&live)
+        cluster::await_pods_terminating(&self.api, &live)
     }
 
     /// Runs after the release has had its verdict.

@@ -8,7 +8,7 @@ use super::inventory::{Inventory, Item, Part};
 use super::session::connect;
 use crate::engine::Launch;
 use crate::model::manifest::pods;
-use crate::system::cluster::{Api, Pod};
+use crate::system::cluster::{self, Api, Pod};
 use crate::system::progress::Fallible;
 
 pub struct Tracks<'a> {
@@ -34,9 +34,10 @@ impl<'a> Host<'a> {
             connect(renderer, inventory.context_for(launch), self.tools.observer, Duration::ZERO)
         })?;
         let all = match selector {
-            Some(selector) => api.selected_pods(&namespace, selector)?,
+            Some(selector) => cluster::selected_pods(&api, &namespace, selector)?,
             None => {
-                let workloads = concerned(&inventory).into_iter().map(|item| api.running_pods(&item.address));
+                let workloads =
+                    concerned(&inventory).into_iter().map(|item| cluster::running_pods(&api, &item.address));
                 workloads.collect::<Fallible<Vec<_>>>()?.into_iter().flatten().collect()
             }
         };

@@ -8,7 +8,7 @@ use super::session::Session;
 use crate::model::manifest::routes::{Provider, Root, Route};
 use crate::model::manifest::variants::{TRACK, selecting, sibling, suffixed};
 use crate::model::manifest::{Object, pods, text};
-use crate::system::cluster::Address;
+use crate::system::cluster::{self, Address};
 use crate::system::progress::Fallible;
 
 impl Session<'_> {
@@ -113,7 +113,8 @@ impl Session<'_> {
             self.api.get(&Address::new("apps/v1", "Deployment", text(&canary["metadata"]["namespace"]), name))?;
         // Pods from before there was a canary, or from Helm, have no track.
         let untracked = stable.filter(|stable| stable["spec"]["template"]["metadata"]["labels"][TRACK] != "stable");
-        let newest = untracked.map(|stable| self.api.revisions(&stable)).transpose()?.and_then(|mut all| all.pop());
+        let newest =
+            untracked.map(|stable| cluster::revisions(&self.api, &stable)).transpose()?.and_then(|mut all| all.pop());
         let (label, value) = newest
             .as_ref()
             .map_or((TRACK, "stable"), |(_, set)| (POD_HASH, text(&set["metadata"]["labels"][POD_HASH])));

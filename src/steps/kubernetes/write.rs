@@ -7,7 +7,7 @@ use super::session::Session;
 use crate::engine::Role;
 use crate::model::manifest::diff::is_terminating;
 use crate::model::manifest::{Object, fields, text};
-use crate::system::cluster::{Address, Objection, Waiting};
+use crate::system::cluster::{self, Address, Objection, Waiting};
 use crate::system::progress::{Fallible, Fault};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
@@ -52,7 +52,7 @@ impl Session<'_> {
         let namespace =
             Object::new(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}), "");
         if matches!(self.api.get(&Address::of(&namespace)), Ok(None)) {
-            self.api.apply(&namespace, "belay-namespace")?;
+            cluster::apply(&self.api, &namespace, "belay-namespace")?;
             self.say(&format!("{} created", namespace.key()));
         }
         Ok(())
@@ -74,7 +74,8 @@ impl Session<'_> {
                 }
                 wave.iter().try_for_each(|change| self.write_one(change))?;
                 let definitions = wave.iter().filter(|change| change.object.is("CustomResourceDefinition"));
-                self.api.await_health(
+                cluster::await_health(
+                    &self.api,
                     &Vec::from_iter(definitions.map(|change| Address::of(&change.object))),
                     Waiting::default(),
                 )
@@ -147,11 +148,11 @@ impl Session<'_> {
                 if !is_terminating(live) {
                     self.api.delete(&address, live)?;
                 }
-                self.api.await_deletion(&address, live)?;
-                self.api.apply(&change.anew, manager)
+                cluster::await_deletion(&self.api, &address, live)?;
+                cluster::apply(&self.api, &change.anew, manager)
             }
-            (_, Some(live)) => self.api.apply_over(&change.object, live, manager),
-            (_, None) => self.api.apply(&change.object, manager),
+            (_, Some(live)) => cluster::apply_over(&self.api, &change.object, live, manager),
+            (_, None) => cluster::apply(&self.api, &change.object, manager),
         };
         let result = result.map_err(|fault| self.explain(&change.object, fault))?;
         self.inventory

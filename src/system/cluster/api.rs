@@ -177,7 +177,7 @@ impl<'a> Api<'a> {
     }
 
     /// Patches an object under the name of a field manager, and returns the result.
-    pub fn real_patch(&self, address: &Address, format: Patch, body: &Value, manager: &str) -> Fallible<Value> {
+    pub fn patch(&self, address: &Address, format: Patch, body: &Value, manager: &str) -> Fallible<Value> {
         self.send_patch(address, format, body, manager, WriteMode::Persist)
     }
 

@@ -14,7 +14,6 @@ mod connection;
 mod connector;
 mod discovery;
 mod exec;
-mod forwards;
 mod gateway;
 mod logs;
 mod wait;

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::model::manifest::diff::{leaves, meaning};
 use crate::model::manifest::{Key, OWNER, Object, WRITTEN_BY, array, text};
 use crate::steps::kubernetes::render::{ChartVersion, HelmRelease, Renderer};
-use crate::system::cluster::{Address, Api, Objection, Waiting};
+use crate::system::cluster::{self, Address, Api, Objection, Waiting};
 use crate::system::progress::{Fallible, Fault};
 
 const MANAGER: &str = "belay-crds";
@@ -57,16 +57,18 @@ impl OutdatedDefinitions {
 
     pub fn write(&self, api: &Api) -> Fallible<()> {
         for object in &self.0 {
-            api.apply(object, MANAGER).map_err(|fault| Objection::explain(object, fault))?;
+            cluster::apply(api, object, MANAGER).map_err(|fault| Objection::explain(object, fault))?;
         }
         self.describe().for_each(|line| api.observer.say(&line));
-        api.await_health(&Vec::from_iter(self.0.iter().map(Address::of)), Waiting::default())
+        cluster::await_health(api, &Vec::from_iter(self.0.iter().map(Address::of)), Waiting::default())
     }
 }
 
 fn needs_writing(api: &Api, object: &Object, chart: &ChartVersion) -> Fallible<bool> {
     let key = object.key();
-    let Some(live) = api.get(&Address::of(object))? else { return api.dry_run(object, MANAGER).map(|_| true) };
+    let Some(live) = api.get(&Address::of(object))? else {
+        return cluster::dry_run(api, object, MANAGER).map(|_| true);
+    };
     // Staging may be ahead of production in one cluster, and an older schema would drop its new fields.
     let written_by = text(&live["metadata"]["annotations"][WRITTEN_BY]);
     if is_later(written_by, chart) {
@@ -78,7 +80,7 @@ fn needs_writing(api: &Api, object: &Object, chart: &ChartVersion) -> Fallible<b
         return Ok(false);
     }
     let is_own = written_by.split(' ').next() == Some(&chart.name);
-    match api.dry_run(object, MANAGER) {
+    match cluster::dry_run(api, object, MANAGER) {
         // One that is as the chart has it is marked as the chart's, so that the chart may take a field away later.
         Ok(result) if meaning(&result) == meaning(&live) => Ok(written_by.is_empty()),
         // Many charts bundle an old copy of a CRD that someone else keeps up.

@@ -9,7 +9,7 @@ use crate::model::manifest::{Object, fields, pods};
 use crate::steps::kubernetes::inventory::Item;
 use crate::steps::kubernetes::record::Record;
 use crate::steps::kubernetes::session::Session;
-use crate::system::cluster::Address;
+use crate::system::cluster::{self, Address};
 use crate::system::progress::{Fallible, Fault};
 
 /// Puts each object that a release after `id` took over back as it was found. One refusal does not stop the others.
@@ -47,18 +47,18 @@ fn put_back(session: &mut Session, before: &Object, live: &Value) -> Fallible<()
     // Applying a controller's fields would make them belay's, and the next deployment would remove them.
     let mut own_part = before.clone();
     fields::remove_others_fields(&mut own_part.body, live);
-    let refusal = match session.api.apply_over(&own_part, live, fields::BELAY) {
+    let refusal = match cluster::apply_over(&session.api, &own_part, live, fields::BELAY) {
         Err(Fault::Api(refusal)) if refusal.code == 422 => refusal,
         applied => return applied.map(drop),
     };
     let address = Address::of(before);
     if is_made_anew(before, live) {
         session.api.delete(&address, live)?;
-        session.api.await_deletion(&address, live)?;
-        return session.api.apply(before, fields::BELAY).map(drop);
+        cluster::await_deletion(&session.api, &address, live)?;
+        return cluster::apply(&session.api, before, fields::BELAY).map(drop);
     }
     let Some(note) = keep_refused(&mut own_part, live, &refusal) else { return Err(Fault::Api(refusal)) };
-    session.api.apply_over(&own_part, &session.api.require(&address)?, fields::BELAY)?;
+    cluster::apply_over(&session.api, &own_part, &session.api.require(&address)?, fields::BELAY)?;
     session.leave_as_is(&note);
     Ok(())
 }

@@ -9,7 +9,7 @@ use crate::base::time::Time;
 use crate::model::analysis::{Against, Evidence, Logs, is_error};
 use crate::model::entities::PodLogs;
 use crate::steps::verify::Sampler;
-use crate::system::cluster::Pod;
+use crate::system::cluster::{self, Pod};
 use crate::system::progress::{Fallible, Fault};
 
 /// On each side. More would tell little more, and each costs a request a round.
@@ -86,7 +86,7 @@ impl<'a> LogReader<'a> {
         }
         for (name, _) in containers {
             let cursor = self.cursors.entry(format!("{}/{}/{name}", pod.namespace, pod.name)).or_insert(opened);
-            let (text, after) = (api.log_since(pod, name, &cursor.to_string())?, *cursor);
+            let (text, after) = (cluster::log_since(api, pod, name, &cursor.to_string())?, *cursor);
             let stamped = text.lines().filter_map(|line| line.split_once(' '));
             // The server rounds the time that it is given down to a second.
             for (time, line) in
