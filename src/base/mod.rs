@@ -10,6 +10,7 @@ pub mod fuzz;
 pub mod policy;
 pub mod snapshot;
 pub mod stack;
+pub mod stored;
 pub mod sync;
 pub mod text;
 pub mod time;
