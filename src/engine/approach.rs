@@ -52,7 +52,7 @@ impl Pass<'_> {
             }
             (Phase::Pending, Flow::Stopped(_)) => {}
             (Phase::Pending, Flow::Passed) if let Some(key) = progress.awaited_turn(job.work.target.is_some()) => {
-                let wait = Wait::JobContext(key.to_owned());
+                let wait = Wait::Turn(key.to_owned());
                 self.run.jobs[index].wait_for(wait);
             }
             (Phase::Pending, Flow::Passed) if begin && is_next && (entered || may_enter) => {

@@ -39,7 +39,7 @@ pub enum Wait {
     Inputs(BTreeSet<String>),
     Time(Time),
     Barrier(String),
-    JobContext(String),
+    Turn(String),
     Runner(Stall),
     /// It says what cannot be reached.
     Outage(String),
@@ -101,7 +101,7 @@ impl std::fmt::Display for Wait {
             ),
             Self::Time(time) => write!(f, "the time {}", crate::base::calendar::Zone::default().show(*time)),
             Self::Barrier(name) => write!(f, "the others at the barrier `{name}`"),
-            Self::JobContext(key) => write!(f, "its turn at `{key}`"),
+            Self::Turn(key) => write!(f, "its turn at `{key}`"),
             Self::Runner(Stall::Unplaced(what)) => write!(f, "{what}"),
             Self::Runner(Stall::Silent(who)) => write!(f, "word from {who}"),
             Self::Runner(Stall::NoRoom) => write!(f, "room on the disk of the state folder"),

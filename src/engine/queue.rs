@@ -53,7 +53,7 @@ impl Ticket {
             _ if !self.is_granted => job.stages[stage].steps[step]
                 .awaits
                 .as_ref()
-                .is_some_and(|awaits| matches!(awaits, super::Awaits::JobContext(_))),
+                .is_some_and(|awaits| matches!(awaits, super::Awaits::Turn(_))),
             StageStatus::Failed if job.phase == Phase::Undoing => true,
             status => self.is_for_run || status == StageStatus::Running,
         }
@@ -146,7 +146,7 @@ impl State {
     fn waits_for_lock_of(&self, (run, job): (RunId, Option<usize>), other: RunId) -> bool {
         let jobs = &self.runs[&run].jobs;
         let own = job.map_or(&jobs[..], |job| &jobs[job..=job]);
-        let is_idle = |job: &Job| !job.is_running() && matches!(job.waiting, None | Some(Wait::JobContext(_)));
+        let is_idle = |job: &Job| !job.is_running() && matches!(job.waiting, None | Some(Wait::Turn(_)));
         let wanted = jobs.iter().filter(|job| job.phase == Phase::Pending).flat_map(|job| &job.work.target);
         run != other
             && own.iter().all(is_idle)

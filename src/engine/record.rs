@@ -128,7 +128,7 @@ pub enum Awaits {
     /// Its deadline, at which it is done.
     Time,
     Barrier(String),
-    JobContext(String),
+    Turn(String),
 }
 
 /// Why a step has been told to stop.

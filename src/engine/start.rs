@@ -115,7 +115,7 @@ impl JobContext<'_> {
             Action::Queue(queue) => {
                 let key = self.evaluate(position, Some(step), |scope| scope.render(&queue.key))?;
                 self.run.tickets.push(Ticket::new(key.clone(), queue, Some((self.id.index, position, index)), now));
-                (Awaits::JobContext(key), Some(limit))
+                (Awaits::Turn(key), Some(limit))
             }
         };
         self.mark_started(position, index);

@@ -23,7 +23,7 @@ impl JobContext<'_> {
             Awaits::Start | Awaits::Outage if is_up => return Ok(self.restart(position, index)),
             Awaits::Inputs(names) if names.iter().all(is_given) => return Ok(self.restart(position, index)),
             Awaits::Time if is_up && record.gives_up.is_none() => return Ok(self.pass(position, index, None)),
-            Awaits::JobContext(_) if self.run.has_turn(self.id.index, position, index) => {
+            Awaits::Turn(_) if self.run.has_turn(self.id.index, position, index) => {
                 return Ok(self.pass(position, index, None));
             }
             Awaits::Start | Awaits::Time => (Wait::Time(deadline.unwrap_or(self.now)), FailureKind::Timeout),
@@ -38,7 +38,7 @@ impl JobContext<'_> {
             }
             Awaits::Inputs(names) => (Wait::Inputs(names), FailureKind::InputTimeout),
             Awaits::Barrier(name) => (Wait::Barrier(name), FailureKind::Timeout),
-            Awaits::JobContext(key) => (Wait::JobContext(key), FailureKind::Timeout),
+            Awaits::Turn(key) => (Wait::Turn(key), FailureKind::Timeout),
         };
         if is_up {
             let message =
