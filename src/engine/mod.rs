@@ -4,78 +4,41 @@
 //! its caller stores [`Changes`] before it carries out any command, so a crash at any point loses
 //! either all of a decision or none of it.
 
-mod admit;
-mod advance;
-mod approach;
-mod approval;
-mod attempt;
-mod bars;
-mod change;
-mod confirm;
-mod contents;
-mod equivalents;
-mod execute;
-mod failed_before;
-mod first_deployment;
 mod gates;
-mod gates_between;
 mod ids;
-mod job;
-mod late_health;
-mod launch;
+mod jobs;
 mod ledger;
-mod leftovers;
-mod loops;
-mod operate;
-mod outage;
-mod queue;
-mod record;
-mod recover;
-mod release;
-mod replace;
-mod run;
-mod secrets;
-mod stage;
-mod stall;
-mod start;
-mod submit;
-mod succession;
-mod tested;
-mod ties;
-mod tree;
+mod releases;
+mod rollback;
+mod runs;
+mod scheduler;
+mod steps;
 pub mod trigger;
-mod undo;
-mod unwind;
-mod upkeep;
-mod verdict;
-mod verified;
-mod versions;
-mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use approval::{Approval, Vote};
-pub use bars::{Bar, MOST_BARS, file_at};
-pub use change::{Unchanged, have_one_definition};
-pub use contents::{Contents, differing, is_of_pipeline};
-pub use equivalents::Equivalents;
-pub use gates::{ManualFreeze, Wait};
-pub use gates_between::GateBetween;
+pub use gates::approvals::{Approval, Vote};
+pub use gates::clearance::{ManualFreeze, Wait};
 pub use ids::{AttemptId, JobId, WorkspaceId};
-pub use job::{Job, Outcome, Phase, Promotion, Work};
-pub use late_health::LateHealth;
-pub use launch::{Launch, Report, StageContext};
+pub use jobs::job::{Job, Outcome, Phase, Promotion, Work};
+pub use jobs::stage_run::{Role, StageRun, StageStatus};
+pub use jobs::version_pins::{Pins, expected_inputs};
+pub use ledger::renames::{HoldBasis, PAUSED_BY_BELAY, PipelineTarget, Succession};
 pub use ledger::{Hold, Ledger, Mark, MarkKey, Pause, Proof, Release, ReleaseId, ReleaseStatus, TargetState};
-pub use leftovers::left_as_is;
-pub use record::{Awaits, Shape, StepRun, StepStatus};
-pub use recover::Choice;
-pub use run::{Node, NodeKind, Origin, Proposal, Run, RunId, RunProgress, RunStatus, Trigger};
-pub use stage::{Role, StageRun, StageStatus};
-pub use stall::Stall;
-pub use succession::{HoldBasis, PAUSED_BY_BELAY, PipelineTarget, Succession};
-pub use verified::Verified;
-pub use versions::{Pins, expected_inputs};
+pub use releases::change::{Unchanged, have_one_definition};
+pub use releases::contents::{Contents, differing, is_of_pipeline};
+pub use releases::equivalents::Equivalents;
+pub use releases::late_health::LateHealth;
+pub use rollback::bars::{Bar, MOST_BARS, file_at};
+pub use rollback::gates_between::GateBetween;
+pub use rollback::leftovers::left_as_is;
+pub use runs::run::{Node, NodeKind, Origin, Proposal, Run, RunId, RunProgress, RunStatus, Trigger};
+pub use steps::failure_rules::Choice;
+pub use steps::launch::{Launch, Report, StageContext};
+pub use steps::stalls::Stall;
+pub use steps::step_run::{Awaits, Shape, StepRun, StepStatus};
+pub use steps::verification::Verified;
 
 use crate::base::time::Time;
 use crate::model::catalog::TargetId;
@@ -298,7 +261,7 @@ impl State {
                 for (id, position, index) in
                     Vec::from_iter(overdue.map(|(id, (position, index, _))| (id, position, index)))
                 {
-                    self.with_job(now, id, out, |turn| turn.stop(position, index, record::Stop::Timeout));
+                    self.with_job(now, id, out, |turn| turn.stop(position, index, steps::step_run::Stop::Timeout));
                 }
             }
         }
@@ -375,7 +338,7 @@ impl State {
         now: Time,
         id: JobId,
         commands: &mut Vec<Command>,
-        act: impl FnOnce(&mut execute::JobContext),
+        act: impl FnOnce(&mut jobs::stages::JobContext),
     ) {
         if let Some(run) = self.runs.get_mut(&id.run).filter(|run| id.index < run.jobs.len()) {
             act(&mut run.turn(id.index, now, &mut self.ledger, commands));

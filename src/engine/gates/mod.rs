@@ -1,0 +1,5 @@
+//! What a deployment must pass before it changes anything: policies, approvals and freezes.
+
+pub(super) mod approvals;
+pub(super) mod clearance;
+pub(super) mod confirmation;

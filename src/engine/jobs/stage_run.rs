@@ -1,0 +1,97 @@
+//! A stage as it runs, in one of its roles.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::time::Time;
+use crate::engine::StepRun;
+use crate::model::entities::{Stage, Step};
+use schemars::JsonSchema;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StageRun {
+    pub role: Role,
+    /// Its place in the spec that its role refers to.
+    pub index: usize,
+    pub status: StageStatus,
+    pub started: Option<Time>,
+    /// When the time of a group around it runs out.
+    pub limit: Option<Time>,
+    pub follows_failure: bool,
+    /// Every try at a step that has been reached, in order. Its place here names its attempt.
+    pub steps: Vec<StepRun>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schemars(rename = "StageRole")]
+pub enum Role {
+    /// A stage of the job's own spec.
+    Deploy,
+    /// One that a failure passed over, and whose `if` has it run all the same. It is no part of the release.
+    Finally,
+    /// The `rollback` steps of a stage of the release that is being undone.
+    Rollback,
+    /// A stage of the release that is being restored.
+    Replay,
+    /// belay's own step that applies again what a release applied.
+    Restore,
+    /// belay's own step after the verdict, which prunes.
+    Tidy,
+    /// belay's own step that deletes all of a target's objects.
+    Remove,
+}
+
+impl Role {
+    /// Tells whether its stage's conditions and failure rules, and its pipeline's, apply.
+    pub fn runs_a_pipelines_steps(self) -> bool {
+        matches!(self, Self::Deploy | Self::Finally | Self::Replay)
+    }
+
+    pub fn steps_of(self, stage: &Stage) -> &[Step] {
+        if self == Self::Rollback { &stage.rollback } else { &stage.steps }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum StageStatus {
+    Pending,
+    Running,
+    Succeeded,
+    Skipped,
+    Failed,
+    /// The job ended, or turned back, before it.
+    NotRun,
+    /// Only in reports: the stage at which its job was cancelled.
+    Cancelled,
+    /// Only in reports: the stage at which its job was superseded.
+    Superseded,
+}
+
+impl StageRun {
+    pub fn passed(&self) -> bool {
+        matches!(self.status, StageStatus::Succeeded | StageStatus::Skipped)
+    }
+
+    /// Lists a record, and then the groups and loops around it, from the inside out.
+    pub fn around(&self, index: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(index), |at| self.steps[*at].parent)
+    }
+
+    /// Lists a group or loop, and then all that is in it.
+    pub fn within(&self, frame: usize) -> Vec<usize> {
+        (frame..self.steps.len()).filter(|index| self.around(*index).any(|at| at == frame)).collect()
+    }
+
+    pub fn new(role: Role, index: usize) -> Self {
+        Self {
+            role,
+            index,
+            status: StageStatus::Pending,
+            started: None,
+            limit: None,
+            follows_failure: role == Role::Finally,
+            steps: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! The record of each deployment, and how two of them compare.
+
+pub(super) mod change;
+pub(super) mod contents;
+pub(super) mod equivalents;
+pub(super) mod late_health;
+pub(super) mod lifecycle;
+pub(super) mod test_results;

@@ -1,0 +1,206 @@
+//! A manual rollback bars what it undid, so that no trigger deploys that to the target again.
+//!
+//! A hold is on one fingerprint, and any commit may lift it. A bar is on a version, or on a change, whatever else
+//! comes with it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::snapshot::{ObjectId, Tree};
+use crate::engine::releases::contents::{Contents, differing, is_in_list};
+use crate::engine::{Ledger, Origin, Release, ReleaseId, TargetState, jobs::version_pins as versions};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{DeploymentSpec, Outputs, PINNED_FIELD, PinnedVersions};
+
+/// A target keeps the newest bars only.
+pub const MOST_BARS: usize = 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bar {
+    /// The release that was undone.
+    pub release: ReleaseId,
+    /// The pipeline that had made it.
+    pub pipeline: String,
+    /// Names it for people, as in "version 2.0".
+    pub what: String,
+    /// A deployment is barred if it has all of these values, and all of these files. `None` is for one that is absent.
+    pub fields: BTreeMap<String, Option<String>>,
+    pub files: BTreeMap<String, Option<ObjectId>>,
+    /// Whether `fields` holds only versions.
+    pub is_on_versions: bool,
+    /// Whether a field of a list's item is matched by the same field of any item.
+    pub matches_any_position: bool,
+}
+
+impl Bar {
+    /// Bars the versions in which `undone` differs from `restored`.
+    ///
+    /// If the primary artifact is among them, only that is barred. Its next version then goes out with the same sidecars.
+    pub fn on_versions(undone: &Release, restored: &Release) -> Vec<Self> {
+        let bad = undone.contents();
+        let good = restored.contents();
+        let mut by_artifact: BTreeMap<&str, Vec<&String>> = BTreeMap::new();
+        for field in differing(&bad.versions, &good.versions) {
+            let artifact = field.rsplit_once('.').map_or(field.as_str(), |(artifact, _)| artifact);
+            by_artifact.entry(artifact).or_default().push(field);
+        }
+        if by_artifact.contains_key("artifacts.primary") {
+            by_artifact.retain(|artifact, _| *artifact == "artifacts.primary");
+        }
+
+        let mut bars = Vec::new();
+        for (artifact, fields) in by_artifact {
+            let fields = values_of(&bad, fields.into_iter());
+            let version = Vec::from_iter(fields.values().flatten().map(String::as_str)).join(", ");
+            if !version.is_empty() {
+                bars.push(Self {
+                    release: undone.id,
+                    pipeline: undone.origin.pipeline.clone(),
+                    what: match artifact.strip_prefix("artifacts.sidecars.") {
+                        Some(sidecar) => format!("version {version} of the sidecar `{sidecar}`"),
+                        None => format!("version {version}"),
+                    },
+                    fields,
+                    files: BTreeMap::new(),
+                    is_on_versions: true,
+                    matches_any_position: false,
+                });
+            }
+        }
+        bars
+    }
+
+    /// Bars the settings in which `undone` differs from `restored`, together with `files` as `undone` had them.
+    pub fn on_change(undone: &Release, restored: &Release, files: BTreeMap<String, Option<ObjectId>>) -> Option<Self> {
+        let bad = undone.contents();
+        let good = restored.contents();
+        let mut changed = bad.differing_settings(&good, undone.has_pipeline_of(restored));
+        changed.extend(bad.differing_outputs(&good));
+        if changed.is_empty() && files.is_empty() {
+            // It came from another pipeline, whose steps are then the change.
+            changed.extend(differing(&bad.settings, &good.settings));
+        }
+        // An item that is new to a list, such as a step, shifts the others. It is barred wherever it comes to stand.
+        let is_new_item = |field: &String| {
+            let is_new = |value: &String| !good.has_in_list(field, value);
+            is_in_list(field) && bad.get(field).is_some_and(is_new)
+        };
+        let has_new_items = changed.iter().any(|field| is_new_item(field));
+        changed.retain(|field| !has_new_items || !is_in_list(field) || is_new_item(field));
+
+        let names = Vec::from_iter(changed.iter().copied().chain(files.keys()));
+        let more = if names.len() > 1 { format!(" and {} more", names.len() - 1) } else { String::new() };
+        let what = format!("the change to {}{more}", names.first()?);
+        Some(Self {
+            release: undone.id,
+            pipeline: undone.origin.pipeline.clone(),
+            what,
+            // With the versions among its fields, the bar does not keep a new version out.
+            fields: values_of(&bad, changed.into_iter().chain(bad.versions.keys())),
+            files,
+            is_on_versions: false,
+            matches_any_position: has_new_items,
+        })
+    }
+
+    pub fn explain(&self) -> String {
+        format!("{} was rolled back by hand", self.what)
+    }
+
+    /// Tells whether a deployment has the barred values, whatever its files.
+    pub fn covers_fields(&self, contents: &Contents) -> bool {
+        self.fields.iter().all(|(field, value)| match value {
+            Some(value) if self.matches_any_position && is_in_list(field) => contents.has_in_list(field, value),
+            _ => contents.get(field) == value.as_ref(),
+        })
+    }
+
+    fn covers_files(&self, tree: &Tree) -> bool {
+        self.files.iter().all(|(path, content)| file_at(tree, path) == *content)
+    }
+}
+
+fn values_of<'a>(contents: &Contents, fields: impl Iterator<Item = &'a String>) -> BTreeMap<String, Option<String>> {
+    fields.map(|field| (field.clone(), contents.get(field).cloned())).collect()
+}
+
+/// Returns the content of the file at a path, through any links.
+pub fn file_at(tree: &Tree, path: &str) -> Option<ObjectId> {
+    let files = tree.select_link(Path::new(path)).ok()?;
+    Some(files.get(Path::new(path))?.id)
+}
+
+impl TargetState {
+    pub(in crate::engine) fn add_bars(&mut self, bars: Vec<Bar>) {
+        for bar in bars {
+            self.bars.retain(|old| (&old.fields, &old.files) != (&bar.fields, &bar.files));
+            self.bars.push(bar);
+        }
+        self.bars.drain(..self.bars.len().saturating_sub(MOST_BARS));
+    }
+
+    /// Returns the bar on the versions of a release, if there is one.
+    pub fn bar_on_versions(&self, release: &Release) -> Option<&Bar> {
+        if self.bars.is_empty() {
+            return None;
+        }
+        let contents = release.contents();
+        self.bars.iter().find(|bar| bar.is_on_versions && bar.covers_fields(&contents))
+    }
+
+    /// Lifts the bars that a release ends by succeeding. It must not be the target's good release yet.
+    pub(in crate::engine) fn lift_bars_for(&mut self, release: &Release) {
+        if self.bars.is_empty() {
+            return;
+        }
+        let is_new_version = self.good.as_ref().is_some_and(|live| !live.has_versions_of(release))
+            && self.bar_on_versions(release).is_none();
+        let contents = release.contents();
+        self.bars.retain(|bar| {
+            let is_overruled = release.origin.trigger.is_by_hand() && bar.covers_fields(&contents);
+            // After a hotfix from another pipeline, the first may still be asking for what is barred.
+            let is_outdated = is_new_version && bar.pipeline == release.origin.pipeline;
+            !is_overruled && !is_outdated
+        });
+    }
+}
+
+impl Ledger {
+    /// Returns the bar that a run with this origin would come up against on a target. `tree` is the run's commit.
+    pub fn bar_on(
+        &self,
+        target: &TargetId,
+        spec: &DeploymentSpec,
+        origin: &Origin,
+        outputs: &Outputs,
+        tree: &Tree,
+    ) -> Option<&Bar> {
+        let state = self.targets.get(target)?;
+        if state.bars.is_empty() || !spec.deploys() {
+            return None;
+        }
+        let inputs = versions::expected_inputs(spec, origin, state.good.as_ref());
+        let contents = Contents::expected(spec, origin, &inputs, outputs);
+        state.bars.iter().rfind(|bar| bar.covers_fields(&contents) && bar.covers_files(tree))
+    }
+
+    /// A range would resolve to its barred version again, so it stays at the live one while that bar stands.
+    pub(in crate::engine) fn pins_kept_back(&self, target: &TargetId) -> PinnedVersions {
+        let Some(TargetState { good: Some(live), bars, .. }) = self.targets.get(target) else {
+            return PinnedVersions::new();
+        };
+        let mut pinned = live.spec.pinned_versions(&live.outputs);
+        pinned.retain(|range, _| bars.iter().any(|bar| bar.fields.contains_key(&format!("{PINNED_FIELD}{range}"))));
+        pinned
+    }
+
+    pub fn has_bars(&self, target: &TargetId) -> bool {
+        self.targets.get(target).is_some_and(|state| !state.bars.is_empty())
+    }
+
+    pub fn add_bars(&mut self, target: &TargetId, bars: Vec<Bar>) {
+        self.target_mut(target).add_bars(bars);
+    }
+}

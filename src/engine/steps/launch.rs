@@ -1,0 +1,200 @@
+//! The contract with runners: what an attempt is given, and what it reports.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::expr::Datum;
+use crate::base::expr::Scope;
+use crate::base::time::Time;
+use crate::engine::{
+    AttemptId, Job, JobId, LateHealth, Ledger, Origin, Release, ReleaseId, Role, RunId, Trigger, WorkspaceId,
+};
+use crate::model::analysis::Finding;
+use crate::model::catalog::TargetId;
+use crate::model::entities::{FailureKind, Stage, Step};
+use crate::model::manifest::health::HealthChecks;
+use crate::model::plan::{DeploymentSpec, Facts, Outputs, Values};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub attempt: AttemptId,
+    pub role: Role,
+    pub setting: StageContext,
+    /// The job's target, if the spec is from before a rename and so has another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renamed_to: Option<TargetId>,
+    pub stage: Arc<Stage>,
+    pub step: Step,
+    /// The release whose folder the step is given, and whether the step is part of it.
+    pub release: Option<(ReleaseId, bool)>,
+    /// For a step of a rollback, the release to go back to.
+    pub previous: Option<Arc<Release>>,
+    /// The target's last good release.
+    pub live: Option<Arc<Release>>,
+    /// Whether a person has agreed to what [`Report::Unconfirmed`] asked.
+    pub is_confirmed: bool,
+    pub is_healing: bool,
+    /// Whether a restore puts back the secrets' old values too, because they are all that it has to undo.
+    #[serde(default)]
+    pub restores_secrets: bool,
+    /// Whether the engine tries it again after an outage, so that it need not wait for its infrastructure itself.
+    #[serde(default)]
+    pub is_retried_after_outage: bool,
+    /// The repository's rules for health, as they are when the step starts.
+    #[serde(default, skip_serializing_if = "HealthChecks::is_empty")]
+    pub health_checks: HealthChecks,
+    /// Where the history that a `verify` step compares with ends.
+    pub quiet_until: Option<Time>,
+    /// When the engine will stop it.
+    pub deadline: Time,
+    /// The tags of the delegate that is to run it; none for the daemon.
+    pub delegate: Vec<String>,
+    /// What the engine was last told of it.
+    pub stall: Option<crate::engine::Stall>,
+}
+
+/// What a stage's expressions are evaluated against. A rollback uses a stored release's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StageContext {
+    pub run: RunId,
+    pub origin: Arc<Origin>,
+    #[serde(rename = "recipe")]
+    pub spec: Arc<DeploymentSpec>,
+    pub inputs: Values,
+    pub outputs: Outputs,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Report {
+    Succeeded(BTreeMap<String, String>),
+    /// With whatever outputs it had published by then.
+    Failed(String, BTreeMap<String, String>),
+    /// A declarative step of a first deployment has applied objects that did not become healthy.
+    Unhealthy {
+        message: String,
+        outputs: BTreeMap<String, String>,
+        late_health: LateHealth,
+    },
+    /// A declarative step has left off its wait for health, as it was asked to. It says what was not ready.
+    GaveWay(String),
+    /// It was ended because it was told to stop.
+    Stopped,
+    /// It could not be started, so it changed nothing.
+    Unstarted(String),
+    /// A declarative step has failed before it changed anything.
+    Refused(String),
+    /// A declarative step has changed nothing, and wants a person to agree to this first.
+    Unconfirmed(String),
+    /// The verdict of a `verify` step, and whether a person is asked if it is inconclusive.
+    Verified {
+        finding: Finding,
+        asks: bool,
+    },
+    /// It may have started, is certainly not running, and left no result.
+    Lost,
+    /// A failure of a kind that `on-failure` rules can tell from others.
+    Because(FailureKind, Box<Report>),
+}
+
+impl Report {
+    pub fn because(self, kind: Option<FailureKind>) -> Self {
+        kind.into_iter().fold(self, |report, kind| Self::Because(kind, report.into()))
+    }
+}
+
+impl StageContext {
+    pub(in crate::engine) fn of(run: RunId, job: &Job, origin: &Arc<Origin>, role: Role) -> Self {
+        let own = || Self {
+            run,
+            origin: origin.clone(),
+            spec: job.work.spec.clone(),
+            inputs: job.inputs.clone(),
+            outputs: job.outputs.clone(),
+        };
+        job.source(role).map_or_else(own, |release| Self::of_release(release))
+    }
+
+    pub fn of_release(release: &Release) -> Self {
+        let Release { run, origin, spec, inputs, outputs, .. } = release.clone();
+        Self { run, origin, spec, inputs, outputs }
+    }
+
+    pub fn facts(&self) -> Facts<'_> {
+        self.origin.facts(self.run, &self.inputs)
+    }
+}
+
+impl Launch {
+    /// Returns the target that the step works for.
+    pub fn target(&self) -> Option<TargetId> {
+        self.renamed_to.clone().or_else(|| self.setting.spec.target())
+    }
+
+    /// Lists the step's own release, the one to go back to, and the live one.
+    pub fn nearby_releases(&self) -> BTreeSet<ReleaseId> {
+        let others = self.previous.iter().chain(&self.live).map(|release| release.id);
+        others.chain(self.release.map(|(id, _)| id)).collect()
+    }
+
+    /// Returns what its step's expressions read, but for secrets.
+    pub fn scope(&self) -> Scope {
+        let (setting, previous) =
+            (&self.setting, self.previous.as_ref().map(|release| Datum::map(release.as_previous())));
+        setting.spec.step_scope(&self.stage, &self.step, Some(setting.facts()), &setting.outputs, previous)
+    }
+
+    pub(in crate::engine) fn of(
+        id: JobId,
+        job: &Job,
+        (position, step): (usize, usize),
+        origin: &Arc<Origin>,
+        ledger: &Ledger,
+    ) -> Self {
+        let (role, stage) = (job.stages[position].role, job.definition(position).0);
+        let record = &job.stages[position].steps[step];
+        let live = job.work.target.as_ref().and_then(|target| ledger.good(target)).cloned();
+        let own = job
+            .source(role)
+            .or(job.release.as_ref().filter(|_| role != Role::Finally))
+            .map(|release| (release.id, true));
+        let setting = StageContext::of(id.run, job, origin, role);
+        let is_renamed = job.work.target != setting.spec.target();
+        Self {
+            attempt: AttemptId { workspace: WorkspaceId { job: id, stage: position }, step },
+            role,
+            setting,
+            renamed_to: if is_renamed { job.work.target.clone() } else { None },
+            stage: stage.clone(),
+            step: job.framed(position, step),
+            release: own.or_else(|| Some((live.as_ref()?.id, false))),
+            previous: job.source(Role::Replay).filter(|_| matches!(role, Role::Rollback | Role::Restore)).cloned(),
+            quiet_until: job.release.as_ref().or(live.as_ref()).map(|release| release.quiet_until),
+            live,
+            deadline: record.deadline.unwrap_or_default(),
+            delegate: record.delegate.clone(),
+            stall: record.stall.clone(),
+            health_checks: ledger.health_checks.get(&origin.git_ref),
+            is_confirmed: job.is_confirmed,
+            is_retried_after_outage: job.waits_out_outages(position, step),
+            is_healing: origin.trigger == Trigger::Heal,
+            restores_secrets: job.undo.as_ref().is_some_and(|undo| undo.restores_secrets),
+        }
+    }
+}
+
+impl Release {
+    /// Describes it as `rollback.previous`.
+    pub fn as_previous(&self) -> BTreeMap<&'static str, Datum> {
+        let fields = [
+            ("release", self.id.into()),
+            ("commit", self.origin.commit.id.clone().into()),
+            ("artifacts", self.artifacts.clone()),
+            ("variables", self.variables.clone()),
+            ("inputs", self.inputs.clone().into_iter().collect()),
+        ];
+        fields.into_iter().map(|(name, value)| (name, Datum::Outside(value))).collect()
+    }
+}

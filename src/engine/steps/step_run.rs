@@ -1,0 +1,202 @@
+//! One try at a step. The records of a stage make a tree, with its groups and loops as the branches.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::time::Time;
+use crate::engine::jobs::ending::Failure;
+use crate::engine::scheduler::replacement::Successor;
+use crate::engine::steps::outages::Outage;
+use crate::engine::{LateHealth, Stall};
+use crate::model::entities::iterations::Iterations;
+use crate::model::entities::{Action, Step};
+use crate::model::step_kind::Occupancy;
+use schemars::JsonSchema;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StepRun {
+    /// The step's place in its stage, then in each group.
+    pub path: Vec<usize>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub parent: Option<usize>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub shape: Shape,
+    /// For a loop, its iterations. For what is in one, which it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iterations: Option<Box<Iterations>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub iteration: Option<usize>,
+    /// What its loop's `node-name` gives.
+    #[serde(skip_serializing_if = "is_default")]
+    pub label: Option<String>,
+    pub status: StepStatus,
+    /// Whether something that it waited for has failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follows_failure: bool,
+    /// Whether it takes the place of an earlier try, whose `if` has held.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_repeat: bool,
+    /// How far each `on-failure` rule has got through its retries.
+    #[serde(skip_serializing_if = "is_default")]
+    pub spent: BTreeMap<String, u32>,
+    pub started: Option<Time>,
+    pub ended: Option<Time>,
+    /// When its attempt, or its wait, is up.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deadline: Option<Time>,
+    /// When a custom approval stops asking.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gives_up: Option<Time>,
+    /// Whether an attempt at it may have changed anything.
+    pub has_acted: bool,
+    /// Whether it costs the daemon's machine little, as a `verify` step or a delegate's does, and so takes no slot.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_light: bool,
+    /// The tags of the delegate that its attempt is for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delegate: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stall: Option<Stall>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub awaits: Option<Awaits>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stopping: Option<Stop>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Box<Failure>>,
+    /// The newer work that its attempt has been asked to give way to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub successor: Option<Successor>,
+    /// What has kept its earlier tries from getting through.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outage: Option<Box<Outage>>,
+    /// Set if it has failed only on health.
+    #[serde(skip_serializing_if = "is_default")]
+    pub late_health: Option<LateHealth>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: Option<String>,
+}
+
+/// A job is stored whole at each change, and may have thousands of these.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Shape {
+    #[default]
+    Step,
+    /// What follows it does not wait for it, and it takes no slot.
+    Background,
+    Group,
+    Loop,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum StepStatus {
+    #[default]
+    Pending,
+    Waiting,
+    Running,
+    Succeeded,
+    Skipped,
+    Failed,
+    /// It failed, and an `on-failure` rule said to go on.
+    Ignored,
+    /// A later try has taken its place.
+    Retried,
+    Cancelled,
+}
+
+/// What a step that is waiting waits for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Awaits {
+    Approval,
+    /// That a person agrees to what a declarative step would delete.
+    Confirmation,
+    Inputs(BTreeSet<String>),
+    /// That a person says what comes of its failure.
+    Intervention,
+    /// Its deadline, at which it starts.
+    Start,
+    /// Its deadline, at which it tries again to reach what it could not.
+    Outage,
+    /// Its deadline, at which it is done.
+    Time,
+    Barrier(String),
+    Turn(String),
+}
+
+/// Why a step has been told to stop.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stop {
+    Timeout,
+    /// Something beside it has failed, or its job is ending.
+    Dropped,
+    /// It is in the background, and its stage is over.
+    Done,
+    /// The person named says that it has failed.
+    Marked(String),
+}
+
+pub(in crate::engine) fn step_at<'a>(steps: &'a [Step], path: &[usize]) -> &'a Step {
+    path[1..].iter().fold(&steps[path[0]], |group, place| &group.inner()[*place])
+}
+
+impl StepRun {
+    /// An iteration is of the step itself, and not of its loop.
+    pub(in crate::engine) fn new(
+        step: &Step,
+        path: Vec<usize>,
+        parent: Option<usize>,
+        iteration: Option<usize>,
+    ) -> Self {
+        let shape = match &step.action {
+            _ if step.strategy.is_some() && iteration.is_none() => Shape::Loop,
+            Action::Group(_) => Shape::Group,
+            Action::Execute(kind) if kind.effects().occupancy == Occupancy::Background => Shape::Background,
+            _ => Shape::Step,
+        };
+        Self { path, parent, shape, iteration, ..Self::default() }
+    }
+
+    pub fn is_frame(&self) -> bool {
+        matches!(self.shape, Shape::Group | Shape::Loop)
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.status, StepStatus::Pending | StepStatus::Waiting | StepStatus::Running)
+    }
+
+    pub fn is_attempt(&self) -> bool {
+        self.status == StepStatus::Running && !self.is_frame()
+    }
+
+    pub fn takes_slot(&self) -> bool {
+        self.is_attempt() && self.shape == Shape::Step && !self.is_light
+    }
+
+    /// Tells whether what waits for it may go ahead.
+    pub fn lets_go_on(&self) -> bool {
+        !self.is_open() || self.shape == Shape::Background && (self.status == StepStatus::Running || self.is_repeat)
+    }
+
+    /// Returns when the engine must look at it again, whatever else happens.
+    pub fn due(&self) -> Option<Time> {
+        let is_timed = self.is_attempt() && self.stopping.is_none() && self.stall != Some(crate::engine::Stall::NoRoom);
+        self.deadline.filter(|_| self.status == StepStatus::Waiting || is_timed)
+    }
+
+    pub(in crate::engine) fn wait(&mut self, awaits: Awaits, deadline: Option<Time>) {
+        (self.status, self.awaits, self.deadline) = (StepStatus::Waiting, Some(awaits), deadline);
+    }
+
+    pub(in crate::engine) fn end(&mut self, status: StepStatus, now: Time) {
+        (self.status, self.ended, self.awaits) = (status, self.started.map(|_| now), None);
+    }
+}
