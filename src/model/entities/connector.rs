@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fields::Fields;
-use super::item::{Item, same_key};
-use super::{Identity, Variables, email, layer};
+use super::read::fields::Fields;
+use super::read::item::{Item, same_key};
+use super::service::layer;
+use super::step::email;
+use super::{Identity, Variables};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::Template;
 

@@ -3,121 +3,76 @@
 //! Only this module knows how entities are spelt. Bad input yields as much of the entity as could
 //! be read, with diagnostics. Only `link` looks beyond one file, through a [`Library`].
 
-mod action;
-mod approval;
-mod builtin;
-mod clues;
-mod conditions;
 mod connector;
-mod container;
-mod destinations;
 mod dialect;
-mod email;
 mod environment;
-mod events;
-mod failure;
-mod fields;
-mod file;
-mod filter;
-mod freeze;
-mod health;
-mod health_check;
-mod http;
-mod ignore_fields;
-mod infrastructure;
-mod input_set;
-mod inputs;
-mod item;
-pub mod iterations;
-mod kind;
-mod layer;
+mod files;
 mod link;
-mod manifest;
-mod nodes;
 mod notification;
-mod occasion;
-mod order;
-mod overrides;
 mod pipeline;
-mod plugin;
-mod poll;
-mod recognise;
-mod runtime;
+mod read;
 mod schema;
-mod script;
 mod secret;
-mod sections;
-mod selection;
 mod service;
-mod settings;
-mod shaped;
-mod sketch;
-mod slips;
-mod stage;
-mod stages;
 mod step;
-mod steps;
-mod store;
-mod strategy;
-mod template;
-mod timing;
 mod triggers;
-mod waits;
-mod window;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use action::{Action, PolicyStep};
-pub use approval::{ApprovalStep, Approvals, Approvers};
-pub use builtin::{BuiltInTemplate, Description, Parameter as TemplateInput, SimpleTemplate, helm_flag, library};
-pub use clues::Clues;
 pub use connector::{Connector, ConnectorKind, Variable};
-pub use container::{Container, Pull};
-pub use email::{Email, addresses};
+pub use environment::freeze::{Freeze, Scope as FreezeScope, Subject as FreezeSubject};
+pub use environment::infrastructure::Infrastructure;
+pub use environment::overrides::Overrides;
 pub use environment::{DriftPolicy, Environment, EnvironmentFacts, EnvironmentGroup, InfrastructureItem};
-pub use events::{ArtifactWatch, Rule, Schedule, version_range};
-pub use failure::{Decision, FailureAction, FailureKind, FailureRule};
-pub use fields::Fields;
-pub use file::{Document, ParsedFile, read_file};
-pub use filter::TagFilter;
-pub use freeze::{Freeze, Scope as FreezeScope, Subject as FreezeSubject};
-pub use health::{Direction, HealthSource, PodLogs, Probe, Sensitivity, number, read_all as read_health_sources};
-pub use health_check::{HealthCheck, HealthRule};
-pub use http::{Http, read_request};
-pub use ignore_fields::{FieldPath, IgnoredField, PathSegment};
-pub use infrastructure::Infrastructure;
-pub use input_set::InputSet;
-pub use inputs::{Input, InputType, Inputs, given_for, is_given_by, is_hint, whole_match};
-pub use item::{Item, same_key};
-pub use kind::Kind;
-pub use layer::Layer;
+pub use files::clues::Clues;
+pub use files::file::{Document, ParsedFile, read_file};
+pub use files::kind::Kind;
+pub use files::settings::{SETTINGS_FILE, Settings};
 pub use link::{Library, Written, input_set};
-pub use manifest::{Manifest, ManifestKind, RemoteChart};
+pub use notification::occasion::Occasion;
 pub use notification::{Channel, Notification};
-pub use occasion::Occasion;
-pub use overrides::Overrides;
+pub use pipeline::filter::TagFilter;
+pub use pipeline::input_set::InputSet;
+pub use pipeline::inputs::{Input, InputType, Inputs, given_for, is_given_by, is_hint, whole_match};
+pub use pipeline::runtime::{Pods, Runtime};
+pub use pipeline::selection::{EnvironmentItem, EnvironmentSource, Selection, ServiceChoice, ServiceItem};
+pub use pipeline::stage::Stage;
+pub use pipeline::template::UserTemplate;
 pub use pipeline::{Entry, Pipeline, PipelineFacts};
-pub use plugin::{Parameter, Parameters};
-pub use poll::Poll;
-pub use runtime::{Pods, Runtime};
+pub use read::fields::Fields;
+pub use read::item::{Item, same_key};
+pub use read::shaped::Shaped;
 pub use schema::schema;
-pub use script::{Options as ScriptOptions, Script, Shell, read as read_script, read_plugin};
 pub use secret::Secret;
-pub use selection::{EnvironmentItem, EnvironmentSource, Selection, ServiceChoice, ServiceItem};
+pub use service::health::{
+    Direction, HealthSource, PodLogs, Probe, Sensitivity, number, read_all as read_health_sources,
+};
+pub use service::health_check::{HealthCheck, HealthRule};
+pub use service::ignore_fields::{FieldPath, IgnoredField, PathSegment};
+pub use service::layer::Layer;
+pub use service::manifest::{Manifest, ManifestKind, RemoteChart};
+pub use service::store::GitStore;
 pub use service::{Artifact, DeploymentType, Service};
-pub use settings::{SETTINGS_FILE, Settings};
-pub use shaped::Shaped;
-pub use stage::Stage;
+pub use step::action::{Action, PolicyStep};
+pub use step::approval::{ApprovalStep, Approvals, Approvers};
+pub use step::builtin::{BuiltInTemplate, Description, Parameter as TemplateInput, SimpleTemplate, helm_flag, library};
+pub use step::container::{Container, Pull};
+pub use step::email::{Email, addresses};
+pub use step::failure::{Decision, FailureAction, FailureKind, FailureRule};
+pub use step::http::{Http, read_request};
+pub use step::iterations;
+pub use step::plugin::{Parameter, Parameters};
+pub use step::poll::Poll;
+pub use step::script::{Options as ScriptOptions, Script, Shell, read as read_script, read_plugin};
+pub use step::steps::Part;
+pub use step::strategy::{Loop, Pace, Strategy};
+pub use step::waits::Queue;
 pub use step::{Frame, Step, WITHIN, all_of, awaited_by};
-pub use steps::Part;
-pub use store::GitStore;
-pub use strategy::{Loop, Pace, Strategy};
-pub use template::UserTemplate;
+pub use triggers::events::{ArtifactWatch, Rule, Schedule, version_range};
 pub use triggers::{PushTrigger, Trigger};
-pub use waits::Queue;
 
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Template;
@@ -175,7 +130,7 @@ pub fn unscoped(text: &str) -> &str {
 /// Reads any YAML as kubectl would.
 #[cfg(test)]
 pub fn as_manifest(node: &crate::base::yaml::Node) -> crate::base::expr::Value {
-    item::Item::new(node, &Problems::default()).as_manifest()
+    read::item::Item::new(node, &Problems::default()).as_manifest()
 }
 
 impl Name {

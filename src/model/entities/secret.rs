@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Identity;
-use super::item::Item;
+use super::read::item::Item;
 
 #[derive(Debug, Serialize)]
 pub struct Secret {

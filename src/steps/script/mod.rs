@@ -1,6 +1,6 @@
 //! The `run`, `plugin` and `background` steps.
 //!
-//! Custom approvals and health sources have scripts too. So `model/entities/script.rs` parses a script, and `runner/`
+//! Custom approvals and health sources have scripts too. So `model/entities/step/script.rs` parses a script, and `runner/`
 //! knows how to start one on this machine, in a container or as a pod.
 
 mod kind;

@@ -7,7 +7,7 @@ use crate::base::diagnostic::suggest;
 use crate::base::expr::{quote, term};
 use crate::base::yaml::Node;
 use crate::model::entities::Problems;
-use crate::model::entities::item::Item;
+use crate::model::entities::read::item::Item;
 
 /// Accepts a list of `sources` with the id of the primary one, in v0's form or v1's.
 pub fn convert(artifacts: &mut Node, problems: &Problems) {

@@ -2,7 +2,7 @@
 
 use crate::base::diagnostic::{Code, Diagnostic, Location, is_slip_for};
 use crate::base::yaml::{Node, Pair, Value};
-use crate::model::entities::item::same_key;
+use crate::model::entities::read::item::same_key;
 
 /// Dropping one of these keys could deploy something else, deploy it somewhere else, or skip a gate.
 const ESSENTIAL_KEYS: &str = "variables environmentVariables env manifests manifest configFiles configFile artifacts \

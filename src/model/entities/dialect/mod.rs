@@ -19,7 +19,7 @@ pub(super) use stage::{pipeline, stage};
 pub(super) use step::step;
 pub(super) use variables::{secret, variables};
 
-use super::item::{Item, same_key};
+use super::read::item::{Item, same_key};
 use super::{Kind, Problems};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::yaml::Node;

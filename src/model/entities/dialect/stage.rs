@@ -3,7 +3,7 @@
 use super::{common, members, partial, refuse, step, targets, warn};
 use crate::base::yaml::Node;
 use crate::model::entities::Problems;
-use crate::model::entities::item::Item;
+use crate::model::entities::read::item::Item;
 use crate::model::entities::service::deployment_type;
 
 /// Keys of a stage's `spec` that belay refuses: the key, what it asks for, and the hint.

@@ -3,7 +3,7 @@
 use super::{common, members, refuse, variables};
 use crate::base::yaml::Node;
 use crate::model::entities::Problems;
-use crate::model::entities::item::same_key;
+use crate::model::entities::read::item::same_key;
 
 /// Each v0 type, and the library's name for it.
 const LIBRARY: [(&str, &str); 25] = [

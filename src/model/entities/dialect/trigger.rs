@@ -5,8 +5,8 @@ use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::quote;
 use crate::base::yaml::{self, Node};
 use crate::model::entities::Problems;
-use crate::model::entities::conditions::{Operator, Test};
-use crate::model::entities::item::Item;
+use crate::model::entities::read::conditions::{Operator, Test};
+use crate::model::entities::read::item::Item;
 
 const CONDITION_LISTS: [&str; 4] = ["payloadConditions", "headerConditions", "eventConditions", "metaDataConditions"];
 

@@ -10,8 +10,8 @@ use super::tree::{inherit, take_keys};
 use super::{Linker, holes, pipeline_label};
 use crate::base::diagnostic::{Code, Diagnostic, suggest};
 use crate::base::yaml::Node;
-use crate::model::entities::item::Item;
-use crate::model::entities::template::Level;
+use crate::model::entities::pipeline::template::Level;
+use crate::model::entities::read::item::Item;
 use crate::model::entities::{Entity, Identity, Kind, Pipeline, dialect, is_given_by};
 
 /// The keys of a pipeline that apply to all its stages, and so come along. Its triggers and the like do not.

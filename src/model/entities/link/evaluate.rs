@@ -6,8 +6,9 @@ use super::tree::declares;
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::{Datum, Scope, Trace, Value, text_of};
 use crate::base::yaml::Node;
-use crate::model::entities::item::Item;
-use crate::model::entities::{Problems, given_for, inputs};
+use crate::model::entities::pipeline::inputs;
+use crate::model::entities::read::item::Item;
+use crate::model::entities::{Problems, given_for};
 
 /// The pipeline and stage whose inputs and variables an expression may use.
 #[derive(Clone, Copy)]

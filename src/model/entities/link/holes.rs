@@ -7,8 +7,8 @@ use super::tree::declares;
 use crate::base::diagnostic::suggest;
 use crate::base::expr::quote;
 use crate::base::yaml::{Node, Pair, Value};
-use crate::model::entities::inputs::HOLE;
-use crate::model::entities::item::{Item, same_key};
+use crate::model::entities::pipeline::inputs::HOLE;
+use crate::model::entities::read::item::{Item, same_key};
 use crate::model::entities::{Problems, unscoped};
 
 const INPUT: &str = "<+input>";

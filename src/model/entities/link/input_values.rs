@@ -9,8 +9,9 @@ use super::{Library, Linker, Written, holes};
 use crate::base::diagnostic::{Code, Diagnostic, Location, suggest};
 use crate::base::expr::Template;
 use crate::base::yaml::Node;
-use crate::model::entities::item::Item;
-use crate::model::entities::{Entity, Kind, Name, Problems, events, is_given_by};
+use crate::model::entities::read::item::Item;
+use crate::model::entities::triggers::events;
+use crate::model::entities::{Entity, Kind, Name, Problems, is_given_by};
 
 /// Returns the values that these input sets give a pipeline. A later set wins over an earlier one.
 pub fn input_set(

@@ -29,7 +29,7 @@ pub(super) use holes::declare as declare_holes;
 pub use input_values::input_set;
 pub use lookup::Library;
 
-use super::item::Item;
+use super::read::item::Item;
 use super::{Entity, Kind, Pipeline, Problems, Trigger, pipeline};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::expr::Value;

@@ -9,7 +9,8 @@ use super::tree::{copy_keys, inherit, members, take_keys};
 use super::{holes, stage_references, unroll};
 use crate::base::expr::Value;
 use crate::base::yaml::Node;
-use crate::model::entities::{Kind, selection, unscoped};
+use crate::model::entities::pipeline::selection;
+use crate::model::entities::{Kind, unscoped};
 
 /// The keys of a group that apply to each stage in it.
 const INHERITED_KEYS: [&str; 11] = [

@@ -10,7 +10,7 @@ use super::tree::each_stage;
 use crate::base::expr::{Replacement, Value as Json, quote, rewrite, sole_name};
 use crate::base::yaml::{Node, Value};
 use crate::model::entities::Problems;
-use crate::model::entities::item::{Item, same_key};
+use crate::model::entities::read::item::{Item, same_key};
 
 /// The keys whose text is one expression, with or without its braces.
 const CONDITION_KEYS: [&str; 6] = ["if", "condition", "assertion", "approve", "reject", "expression"];

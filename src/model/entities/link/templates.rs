@@ -6,9 +6,11 @@ use super::substitute::{Found, json, rename_stages, substitute};
 use super::{Linker, holes, inherit, members};
 use crate::base::diagnostic::{Code, Diagnostic, nearest, suggest};
 use crate::base::yaml::{Node, Value};
-use crate::model::entities::item::{Item, same_key};
-use crate::model::entities::template::{Level, UserTemplate};
-use crate::model::entities::{Entity, InputType, Kind, Problems, builtin, inputs, unscoped};
+use crate::model::entities::pipeline::inputs;
+use crate::model::entities::pipeline::template::{Level, UserTemplate};
+use crate::model::entities::read::item::{Item, same_key};
+use crate::model::entities::step::builtin;
+use crate::model::entities::{Entity, InputType, Kind, Problems, unscoped};
 
 /// How the names of Harness's steps for other things start. None is a misspelling of one of belay's.
 const OTHER_FAMILIES: &str = "ecs asg aws azure gcp gcs google serverless elastigroup tas cloudformation terraform terragrunt \

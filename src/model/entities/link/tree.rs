@@ -1,7 +1,7 @@
 //! Walks and merges the YAML of pipelines, stages and steps.
 
 use crate::base::yaml::{Node, Pair};
-use crate::model::entities::item::same_key;
+use crate::model::entities::read::item::same_key;
 
 /// Tells whether a pipeline, stage or other entity declares an input of exactly this name.
 pub(super) fn declares(owner: &Node, input: &str) -> bool {

@@ -9,9 +9,11 @@ use super::tree::{members, take_keys};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::{Scope, Value};
 use crate::base::yaml::Node;
-use crate::model::entities::item::Item;
-use crate::model::entities::iterations::{self, Iterations};
-use crate::model::entities::{Problems, Strategy, selection, strategy};
+use crate::model::entities::pipeline::selection;
+use crate::model::entities::read::item::Item;
+use crate::model::entities::step::iterations::{self, Iterations};
+use crate::model::entities::step::strategy;
+use crate::model::entities::{Problems, Strategy};
 
 /// Holds an iteration's label while the loop's values are put into it.
 const LABEL: &str = "x-label";

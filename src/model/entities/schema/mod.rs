@@ -8,8 +8,9 @@ use std::sync::LazyLock;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::item::same_key;
-use super::{Kind, builtin};
+use super::Kind;
+use super::read::item::same_key;
+use super::step::builtin;
 
 #[derive(Clone, Default)]
 struct Block {

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::{choices, outline, schema};
 use crate::base::diagnostic::Code;
 use crate::base::yaml::{Node, Pair};
-use crate::model::entities::file::read_entity;
-use crate::model::entities::item::{Item, same_key};
+use crate::model::entities::files::file::read_entity;
+use crate::model::entities::read::item::{Item, same_key};
 use crate::model::entities::{Kind, Problems, read_file};
 
 thread_local! {
