@@ -171,7 +171,7 @@ impl<'a> Push<'a> {
         for (index, job) in assessment.plan.jobs.iter().enumerate() {
             let Some(target) = &job.target else { continue };
             let before = earlier.get(target);
-            let status = &assessment.standings[index];
+            let status = &assessment.statuses[index];
             let note = match status {
                 TargetStatus::Owed if before.is_none() => Some("new to this pipeline".to_owned()),
                 TargetStatus::Owed => None,

@@ -50,7 +50,7 @@ impl<'a> AssessedJob<'a> {
     }
 
     pub fn status(self) -> &'a TargetStatus {
-        &self.assessment.standings[self.index]
+        &self.assessment.statuses[self.index]
     }
 }
 

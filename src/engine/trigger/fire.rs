@@ -2,201 +2,231 @@
 
 use std::collections::BTreeSet;
 
-use super::inputs::{accept_inputs, check_stages, missing, of_input_sets, require_inputs, shape};
-use super::promotion::{History, Leniency, Promoter};
-use super::propose::origin;
-use super::request::{Refusal, Requested, choose, find_plan, refuse, skipped_jobs};
-use super::{Assessment, TargetStatus};
-use crate::base::expr::{Template, Value, text_of};
-use crate::base::snapshot::RefName;
-use crate::base::time::Time;
-use crate::engine::{Run, State, Trigger};
+use super::context::default_origin;
+use super::inputs::{accept_inputs, check_stages, input_set_values, missing_input, require_inputs, shape};
+use super::promotion::Demand;
+use super::{Assessment, Context, Leniency, Promoter, Refusal, Request, Requested, TargetStatus, find_plan};
+use crate::base::expr::{Template, Value};
+use crate::engine::{Origin, Run, Trigger, Wait};
 use crate::model::catalog::{TargetFilter, TargetId};
-use crate::model::entities::Rule;
 use crate::model::entities::given_for;
-use crate::model::plan::{Plan, PlanJob, Revision, Values, event_scope};
+use crate::model::plan::{Plan, PlanJob, Values};
 
+/// The most of an event, in bytes of JSON, that is stored with a run.
 const LARGEST_EVENT: usize = 1 << 20;
-
-pub struct Request {
-    pub pipeline: String,
-    pub trigger: Trigger,
-    pub actor: String,
-    pub inputs: Values,
-    pub input_sets: Vec<String>,
-    pub filter: TargetFilter,
-    /// Targets that the firing is not for, whatever the filter says.
-    pub left_out: BTreeSet<TargetId>,
-    pub stages: Vec<String>,
-    pub event: Value,
-    pub leniency: Leniency,
-}
-
-/// What a firing is decided against.
-#[derive(Clone, Copy)]
-pub struct Context<'a> {
-    pub state: &'a State,
-    pub history: &'a dyn History,
-    pub git_ref: &'a RefName,
-    pub tip: &'a Revision,
-    pub now: Time,
-}
-
-impl Request {
-    pub fn new(pipeline: &str, trigger: Trigger, actor: &str) -> Self {
-        let (inputs, input_sets, filter, stages, leniency) = Default::default();
-        Self {
-            pipeline: pipeline.to_owned(),
-            trigger,
-            actor: actor.to_owned(),
-            inputs,
-            input_sets,
-            filter,
-            left_out: BTreeSet::new(),
-            stages,
-            event: Value::Null,
-            leniency,
-        }
-    }
-
-    /// Applies a trigger's rule to an event. The inner error says why the rule passes it over.
-    pub fn for_event(
-        mut self,
-        rule: &Rule,
-        event: Value,
-        context: Context,
-    ) -> Result<Result<Self, &'static str>, Refusal> {
-        let scope = event_scope(Some((&event, context.git_ref, &context.tip.commit)));
-        let unfit = |error: crate::base::expr::ExprError| Refusal {
-            message: error.explain(),
-            hint: "send what the pipeline's trigger reads, or guard it with has()".to_owned(),
-        };
-        if !rule.condition.as_ref().map_or(Ok(true), |condition| scope.holds(condition)).map_err(unfit)? {
-            return Ok(Err("the trigger's `if` is false"));
-        }
-        let value = |template: &Template| scope.value(template).map(|evaluated| evaluated.value).map_err(unfit);
-        for (name, template) in &rule.inputs {
-            self.inputs.extend(
-                Some(value(template)?).filter(|value| !value.is_null()).map(|value| (name.text.clone(), value)),
-            );
-        }
-        let lists = [&mut self.filter.services, &mut self.filter.environments, &mut self.filter.infrastructures];
-        for (list, templates) in lists.into_iter().zip(&rule.select) {
-            for chosen in templates.iter().flatten().map(value) {
-                let chosen = chosen?;
-                list.extend(
-                    chosen
-                        .as_array()
-                        .map_or_else(|| vec![text_of(&chosen)], |items| items.iter().map(text_of).collect()),
-                );
-            }
-            list.retain(|name| !name.is_empty());
-            // An empty filter would mean everything.
-            if templates.is_some() && list.is_empty() {
-                return Ok(Err("the trigger's `select` chose nothing"));
-            }
-        }
-        Ok(Ok(Self { event, stages: rule.stages.clone(), ..self }))
-    }
-}
 
 /// Returns the runs to start. There may be none, and then `skipped` says why.
 pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal> {
-    let Context { state, git_ref, tip, .. } = context;
-    let plan = find_plan(tip, &request.pipeline)?;
-    let mut inputs = of_input_sets(context, plan, &request)?;
-    let is_whole = |name: &str| plan.inputs().any(|(declared, _)| declared == name);
-    inputs.retain(|name, _| given_for(&request.inputs, name, is_whole).is_none());
-    request.inputs.append(&mut inputs);
-    let shaped = shape(tip, plan, &request.inputs, git_ref, context.history.objects())?;
-    let plan = shaped.as_ref().unwrap_or(plan);
+    let written_plan = find_plan(context.tip, &request.pipeline)?;
+    let is_declared = |name: &str| written_plan.inputs().any(|(declared, _)| declared == name);
+
+    // A value that the request gives wins over an input set's.
+    let mut from_input_sets = input_set_values(context, written_plan, &request)?;
+    from_input_sets.retain(|name, _| given_for(&request.inputs, name, is_declared).is_none());
+    request.inputs.append(&mut from_input_sets);
+
+    let shaped_plan = shape(context.tip, written_plan, &request.inputs, context.git_ref, context.history.objects())?;
+    let plan = shaped_plan.as_ref().unwrap_or(written_plan);
     check_stages(plan, &request)?;
     if let Some(name) = plan.pipeline.written.open.first() {
-        // A value that its input refuses leaves the choice open too.
-        accept_inputs(
-            plan.inputs(),
-            &Values::from_iter(given_for(&request.inputs, name, is_whole).map(|value| (name.clone(), value.clone()))),
-            "the pipeline",
-        )?;
-        missing(name, request.trigger)?;
+        // An input that chooses targets or stages has no value: either it was given an invalid one, or none.
+        if let Some(value) = given_for(&request.inputs, name, is_declared) {
+            accept_inputs(plan.inputs(), &Values::from([(name.clone(), value.clone())]), "the pipeline")?;
+        }
+        return Err(missing_input(name, request.trigger));
     }
-    request.filter.resolve_names(&tip.catalog);
-    let targets: Vec<&TargetId> = plan.jobs.iter().flat_map(|job| &job.target).collect();
-    request
-        .filter
-        .check(&targets)
-        .or_else(|(missing, hint)| refuse(format!("the pipeline `{}` deploys {missing}", plan.id()), hint))?;
+    request.filter.resolve_names(&context.tip.catalog);
+    check_filter(plan, &request.filter)?;
 
-    let is_schedule = request.trigger == Trigger::Schedule;
-    let mut base = origin(plan, git_ref, request.trigger);
-    (base.actor, base.inputs, base.event) = (
-        request.actor,
-        accept_inputs(plan.inputs(), &request.inputs, &format!("the pipeline `{}`", plan.id()))?,
-        read_by_steps(plan, &request.event)?,
-    );
-
-    base.stages = request.stages;
-    // Another of the pipeline's schedules, with inputs of its own, is other work.
-    let is_same_work = |run: &Run| run.origin.pipeline == plan.id() && run.origin.inputs == base.inputs;
-    let is_unfinished = |run: &Run| run.origin.trigger == Trigger::Schedule && is_same_work(run);
-    if let Some(run) = state.runs.values().find(|run| is_schedule && plan.fingerprint.is_some() && is_unfinished(run)) {
+    let origin = Origin {
+        actor: request.actor,
+        inputs: accept_inputs(plan.inputs(), &request.inputs, &format!("the pipeline `{}`", plan.id()))?,
+        event: event_fields_read(plan, &request.event)?,
+        stages: request.stages,
+        ..default_origin(plan, context.git_ref, request.trigger)
+    };
+    let firing = Firing {
+        context,
+        plan,
+        origin,
+        filter: request.filter,
+        left_out: request.left_out,
+        follows_promotion: plan.after(|job| job.promotion.is_some()),
+    };
+    if let Some(run) = firing.unfinished_previous_run() {
         return Ok(Requested { proposals: Vec::new(), skipped: vec![format!("run {} has not ended", run.id)] });
     }
 
-    let is_wanted = |target: &TargetId| request.filter.matches(target) && !request.left_out.contains(target);
-    let is_chosen = |job: &PlanJob| job.target.as_ref().is_none_or(is_wanted);
-    let deploys = |job: &PlanJob| job.content.as_ref().is_ok_and(|content| content.spec.deploys());
-    let frozen = |job: &PlanJob| match &job.content {
-        Ok(content) if is_schedule && content.spec.is_governed() => state.ledger.freeze_on(&content.spec, context.now),
-        _ => None,
-    };
-    let follows_promotion = plan.after(|job| job.promotion.is_some());
-    let is_direct =
-        |job: &PlanJob| request.trigger != Trigger::Promote && !job.nodes.iter().any(|node| follows_promotion[*node]);
-    let mut assessment = Assessment::for_firing(plan, &base, state, |job, standing| match (standing, frozen(job)) {
-        (standing, _) if !is_chosen(job) || !is_direct(job) => choose(false, standing),
-        (_, Some(freeze)) => TargetStatus::Frozen(freeze),
-        // Only a deployment is held. A backup that failed last night runs again tonight.
-        (held @ TargetStatus::Held(..), _) if is_schedule && deploys(job) => held,
-        (TargetStatus::InRun(run), _)
-            if is_schedule && (deploys(job) || state.runs.get(&run).is_some_and(is_same_work)) =>
-        {
-            TargetStatus::InRun(run)
-        }
-        _ => TargetStatus::Owed,
-    });
-    assessment.repeats_closing_gates |= !base.stages.is_empty();
-    let mut skipped = skipped_jobs(&assessment, |job| is_chosen(job) && is_direct(job));
-    let is_whole = plan.fingerprint.is_none() || skipped.is_empty();
-    let mut proposals = Vec::from_iter(assessment.propose(base.clone()).filter(|_| is_whole));
-    proposals.iter().try_for_each(|proposal| require_inputs(proposal, &state.ledger))?;
-
+    let mut requested = firing.direct_run()?;
     let leniency = Leniency { is_run_by_hand: request.trigger == Trigger::Manual, ..request.leniency };
-    let promoted = Promoter::new(context, plan, leniency).promote(&base, |job| is_chosen(job).then(|| frozen(job)));
-    proposals.extend(promoted.requested.proposals);
-    skipped.extend(promoted.requested.skipped);
-    Ok(Requested { proposals, skipped })
+    let promoted = Promoter::new(context, plan, leniency).promote(&firing.origin, |job| firing.demand_for(job));
+    requested.proposals.extend(promoted.requested.proposals);
+    requested.skipped.extend(promoted.requested.skipped);
+    Ok(requested)
+}
+
+/// Refuses a filter that names something which the pipeline does not deploy.
+fn check_filter(plan: &Plan, filter: &TargetFilter) -> Result<(), Refusal> {
+    let targets: Vec<&TargetId> = plan.jobs.iter().flat_map(|job| &job.target).collect();
+    match filter.check(&targets) {
+        Ok(()) => Ok(()),
+        Err((missing, hint)) => Err(Refusal::new(format!("the pipeline `{}` deploys {missing}", plan.id()), hint)),
+    }
+}
+
+/// A request that has passed its checks. Decides which jobs it runs.
+struct Firing<'a> {
+    context: Context<'a>,
+    plan: &'a Plan,
+    origin: Origin,
+    filter: TargetFilter,
+    left_out: BTreeSet<TargetId>,
+    /// For each node of the plan, whether it is a promotion or comes after one.
+    follows_promotion: Vec<bool>,
+}
+
+impl Firing<'_> {
+    fn is_schedule(&self) -> bool {
+        self.origin.trigger == Trigger::Schedule
+    }
+
+    /// Another of the pipeline's schedules, with inputs of its own, is other work.
+    fn is_same_work(&self, run: &Run) -> bool {
+        run.origin.pipeline == self.plan.id() && run.origin.inputs == self.origin.inputs
+    }
+
+    /// For a schedule of a pipeline without targets, finds the run of an earlier firing that has not ended.
+    fn unfinished_previous_run(&self) -> Option<&Run> {
+        if !self.is_schedule() || self.plan.fingerprint.is_none() {
+            return None;
+        }
+        self.context.state.runs.values().find(|run| run.origin.trigger == Trigger::Schedule && self.is_same_work(run))
+    }
+
+    fn is_chosen(&self, job: &PlanJob) -> bool {
+        let Some(target) = &job.target else { return true };
+        self.filter.matches(target) && !self.left_out.contains(target)
+    }
+
+    /// Tells whether a job is chosen and runs from the tip, as opposed to in the run of a promotion.
+    fn runs_directly(&self, job: &PlanJob) -> bool {
+        self.is_chosen(job)
+            && self.origin.trigger != Trigger::Promote
+            && !job.nodes.iter().any(|node| self.follows_promotion[*node])
+    }
+
+    /// Returns the freeze for which a schedule skips a job. Other triggers start the job, which then waits.
+    fn freeze_that_skips(&self, job: &PlanJob) -> Option<Wait> {
+        let spec = &job.content.as_ref().ok()?.spec;
+        if !self.is_schedule() || !spec.is_governed() {
+            return None;
+        }
+        self.context.state.ledger.freeze_on(spec, self.context.now)
+    }
+
+    fn demand_for(&self, job: &PlanJob) -> Demand {
+        if !self.is_chosen(job) {
+            return Demand::NotWanted;
+        }
+        match self.freeze_that_skips(job) {
+            Some(freeze) => Demand::Frozen(freeze),
+            None => Demand::Wanted,
+        }
+    }
+
+    /// Returns a job's status in this firing. A chosen job is owed even if it is up to date.
+    fn status_of(&self, job: &PlanJob, own_status: TargetStatus) -> TargetStatus {
+        if !self.runs_directly(job) {
+            return own_status.left_out();
+        }
+        if let Some(freeze) = self.freeze_that_skips(job) {
+            return TargetStatus::Frozen(freeze);
+        }
+        if self.is_schedule() && self.schedule_skips(job, &own_status) {
+            return own_status;
+        }
+        TargetStatus::Owed
+    }
+
+    fn schedule_skips(&self, job: &PlanJob, status: &TargetStatus) -> bool {
+        let deploys = || job.content.as_ref().is_ok_and(|content| content.spec.deploys());
+        match status {
+            // Only a deployment is held. A backup that failed last night runs again tonight.
+            TargetStatus::Held(..) => deploys(),
+            TargetStatus::InRun(run) => {
+                deploys() || self.context.state.runs.get(run).is_some_and(|run| self.is_same_work(run))
+            }
+            _ => false,
+        }
+    }
+
+    /// Proposes the run of the jobs that do not depend on a promotion.
+    fn direct_run(&self) -> Result<Requested, Refusal> {
+        let state = self.context.state;
+        let mut assessment =
+            Assessment::for_firing(self.plan, &self.origin, state, |job, status| self.status_of(job, status));
+        if !self.origin.stages.is_empty() {
+            assessment.repeats_closing_gates = true;
+        }
+        let skipped = assessment.explain_skipped(|job| self.runs_directly(job));
+
+        let mut proposals = Vec::new();
+        // A pipeline without targets runs whole or not at all.
+        let may_run = self.plan.fingerprint.is_none() || skipped.is_empty();
+        if may_run && let Some(proposal) = assessment.propose(self.origin.clone()) {
+            require_inputs(&proposal, &state.ledger)?;
+            proposals.push(proposal);
+        }
+        Ok(Requested { proposals, skipped })
+    }
 }
 
 /// Keeps only what the pipeline's own expressions read of an event, since a run is stored for good.
-fn read_by_steps(plan: &Plan, event: &Value) -> Result<Value, Refusal> {
+///
+/// Headers are never kept.
+fn event_fields_read(plan: &Plan, event: &Value) -> Result<Value, Refusal> {
     let mut kept = Value::Null;
-    let specs = plan.jobs.iter().filter(|_| !event.is_null()).flat_map(|job| &job.content).map(|content| &content.spec);
-    let references = specs
-        .flat_map(|spec| spec.templates())
-        .flat_map(Template::expressions)
-        .flat_map(|expression| &expression.references);
-    let paths: BTreeSet<&[String]> = references
-        .filter_map(|reference| reference.path.split_first().filter(|(root, _)| *root == "trigger"))
-        .map(|(_, path)| path)
-        .collect();
-    for path in paths.into_iter().filter(|path| path.first().is_some_and(|field| field != "headers")) {
-        if let Some(found) = path.iter().try_fold(event, |value, name| value.as_object()?.get(name)) {
-            *path.iter().fold(&mut kept, |value, name| &mut value[name]) = found.clone();
+    if event.is_null() {
+        return Ok(kept);
+    }
+    for path in event_paths_read(plan) {
+        if path.first().is_none_or(|field| field == "headers") {
+            continue;
         }
+        let Some(found) = value_at(event, path) else { continue };
+        let mut place = &mut kept;
+        for name in path {
+            place = &mut place[name];
+        }
+        *place = found.clone();
     }
     if kept.to_string().len() > LARGEST_EVENT {
-        return refuse("the steps read more than 1 MiB of the payload", "read only the fields that they need");
+        let message = "the steps read more than 1 MiB of the payload";
+        return Err(Refusal::new(message, "read only the fields that they need"));
     }
     Ok(kept)
+}
+
+/// Lists the paths under `trigger` that a plan's expressions read: `["payload", "tag"]` for `trigger.payload.tag`.
+fn event_paths_read(plan: &Plan) -> BTreeSet<&[String]> {
+    let mut paths = BTreeSet::new();
+    for content in plan.jobs.iter().flat_map(|job| &job.content) {
+        for expression in content.spec.templates().into_iter().flat_map(Template::expressions) {
+            for reference in &expression.references {
+                if let Some((root, path)) = reference.path.split_first()
+                    && root == "trigger"
+                {
+                    paths.insert(path);
+                }
+            }
+        }
+    }
+    paths
+}
+
+fn value_at<'a>(mut value: &'a Value, path: &[String]) -> Option<&'a Value> {
+    for name in path {
+        value = value.as_object()?.get(name)?;
+    }
+    Some(value)
 }

@@ -1,44 +1,33 @@
-//! Decides what should run: compares what a revision asks for with what has been carried out.
+//! Decides what should run: compares what a revision asks for with what has been deployed.
 //!
 //! Pushes are level-triggered. Nothing here looks at what a commit changed, only at how things
 //! stand, so skipped commits, rewritten history and downtime lose nothing.
+//!
+//! `push`, `fire` and `retry` are the three ways to a run. Each makes an [`Assessment`] of a plan, and turns the jobs
+//! that are owed into a proposal for the engine. Targets that get another environment's release go through `promotion`.
 
-#[path = "promotion/candidate.rs"]
-mod candidate;
-#[path = "promotion/offer.rs"]
-mod choice;
-#[path = "assessment/explain.rs"]
-mod explain;
+mod assessment;
+mod commands;
+mod context;
 mod fire;
-#[path = "assessment/next_move.rs"]
-mod hints;
 mod inputs;
-#[path = "promotion/outdated.rs"]
-mod outdated;
-#[path = "promotion/mod.rs"]
 mod promotion;
-#[path = "assessment/proposal.rs"]
-mod propose;
 mod push;
+mod refusal;
 mod renames;
-#[path = "retry.rs"]
 mod request;
+mod retry;
 mod schedule;
-#[path = "assessment/upstream_outputs.rs"]
-mod stale_outputs;
-#[path = "assessment/mod.rs"]
-mod target_status;
-#[path = "promotion/timeline.rs"]
-mod timeline;
 
-pub use candidate::oldest_needed;
-pub use fire::{Context, Request, fire};
-pub use hints::{required_inputs, run_command};
+pub use assessment::{Assessment, TargetStatus};
+pub use commands::{required_inputs, run_command};
+pub use context::{Context, History};
+pub use fire::fire;
 pub use inputs::{accept_inputs, shape};
-pub use outdated::outdated_promotions;
-pub use promotion::{History, Leniency, Promoter};
-pub use push::{adopt, has_fired, promotions_owed, reconcile, record};
+pub use promotion::{Leniency, Promoter, oldest_needed, outdated_promotions};
+pub use push::{OwedPromotions, adopt, has_fired, promotions_owed, reconcile, record};
+pub use refusal::Refusal;
 pub use renames::{Planned, Renames, find_renames};
-pub use request::{Refusal, Requested, find_plan, retry};
-pub use schedule::{Cursors, due};
-pub use target_status::{Assessment, TargetStatus};
+pub use request::{Request, Requested, find_plan};
+pub use retry::retry;
+pub use schedule::{Cursors, DueSchedules, due};

@@ -1,7 +1,6 @@
 //! Compares two commits of a ref, and finds which of the new targets are old ones under new names.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use crate::base::snapshot::RefName;
 use crate::engine::{HoldBasis, Ledger, PipelineTarget};
@@ -17,13 +16,14 @@ pub struct Planned<'a> {
 }
 
 impl<'a> Planned<'a> {
-    /// Returns `None` if the commit lacks it, or has it broken.
+    /// Returns `None` if the commit lacks the target, or has it broken.
     pub fn find(revision: &'a Revision, name: &PipelineTarget) -> Option<Self> {
         let plan = revision.plans.get(&name.pipeline)?.as_ref().ok()?;
         let content = plan.job_for(&name.target)?.content.as_ref().ok()?;
         Some(Self { plan, content })
     }
 
+    /// Returns what a hold on this target would be for.
     pub fn basis(&self) -> HoldBasis {
         HoldBasis { fingerprint: self.content.fingerprint, gates: self.plan.gates }
     }
@@ -32,48 +32,68 @@ impl<'a> Planned<'a> {
     pub fn is_same_installation(&self, successor: &Planned) -> bool {
         let old = &self.content.spec;
         let new = &successor.content.spec;
-        let machine = |spec: &DeploymentSpec| {
-            let place = spec.infrastructure.as_ref()?;
-            Some([&place.host, &place.context].map(|part| part.as_ref().map(|part| part.source().to_owned())))
-        };
-        // With no image to know it by, a service that has other variables or files too is another service.
-        let id = |spec: &DeploymentSpec| spec.target().map(|target| target.service);
-        let variables = |spec: &DeploymentSpec| {
-            Vec::from_iter(spec.definition().into_iter().filter(|(field, _)| field.starts_with("variables.")))
-        };
-        let is_other_service = id(old) != id(new)
-            && old.primary_image().is_none()
-            && (variables(old) != variables(new) || old.files != new.files);
+        if machine(old) != machine(new) {
+            return false;
+        }
         let is_stated = new.service.as_ref().is_some_and(|service| service.identity.renamed_from.is_some());
-        machine(old) == machine(new) && (is_stated || !is_other_service)
+        is_stated || !is_other_service(old, new)
     }
 }
 
+/// Where an infrastructure is, as its file spells that.
+#[derive(PartialEq)]
+struct Machine<'a> {
+    host: Option<&'a str>,
+    context: Option<&'a str>,
+}
+
+fn machine(spec: &DeploymentSpec) -> Option<Machine<'_>> {
+    let infrastructure = spec.infrastructure.as_ref()?;
+    Some(Machine {
+        host: infrastructure.host.as_ref().map(|host| host.source()),
+        context: infrastructure.context.as_ref().map(|context| context.source()),
+    })
+}
+
+/// With no image to know it by, a service with another id is another service if its variables or files differ too.
+fn is_other_service(old: &DeploymentSpec, new: &DeploymentSpec) -> bool {
+    let service_id = |spec: &DeploymentSpec| spec.target().map(|target| target.service);
+    if service_id(old) == service_id(new) || old.primary_image().is_some() {
+        return false;
+    }
+    let variables =
+        |spec: &DeploymentSpec| spec.definition().into_iter().filter(|(field, _)| field.starts_with("variables."));
+    variables(old).ne(variables(new)) || old.files != new.files
+}
+
+/// How the targets of two commits correspond.
 pub struct Renames<'a> {
     pub before: BTreeMap<PipelineTarget, Planned<'a>>,
     pub after: BTreeMap<PipelineTarget, Planned<'a>>,
     /// Each old name, with its successor.
     pub successors: Vec<(PipelineTarget, PipelineTarget)>,
-    /// Those that have gone and have no successor, and those that have come and have no predecessor.
+    /// The targets that have gone, and have no successor.
     pub vanished: Vec<PipelineTarget>,
+    /// The targets that have come, and have no predecessor.
     pub appeared: Vec<PipelineTarget>,
-    /// Those that went in an earlier commit, and have not been removed.
+    /// The targets that went in an earlier commit, and have not been removed.
     pub orphans: Vec<PipelineTarget>,
 }
 
+/// Pairs old names with new ones: first as `renamed_from` states, then where only one pairing is possible.
 pub fn find_renames<'a>(ledger: &Ledger, git_ref: &RefName, old: &'a Revision, new: &'a Revision) -> Renames<'a> {
-    let before = planned(old);
-    let after = planned(new);
-    let appeared = Vec::from_iter(after.keys().filter(|name| !before.contains_key(name)).cloned());
+    let before = planned_targets(old);
+    let after = planned_targets(new);
+    let appeared = after.keys().filter(|name| !before.contains_key(name)).cloned().collect();
     let mut renames =
         Renames { before, after, successors: Vec::new(), vanished: Vec::new(), orphans: Vec::new(), appeared };
     renames.pair_stated(ledger, git_ref);
     if !renames.appeared.is_empty() {
         renames.find_missing(ledger, git_ref, old, new);
     }
-    // One that was only broken has come back as itself.
+    // A target that was only broken has come back as itself.
     renames.appeared.retain(|name| !has_mark(ledger, git_ref, name) || !may_be_hidden(old, name));
-    renames.pair_evident(ledger, new);
+    renames.pair_inferred(ledger, new);
     renames.drop_successors_with_history(ledger, git_ref);
     renames
 }
@@ -89,9 +109,10 @@ impl Renames<'_> {
     fn pair_stated(&mut self, ledger: &Ledger, git_ref: &RefName) {
         let mut pairs = Vec::new();
         for (name, planned) in &self.after {
-            let stated = stated_predecessors(name, &planned.content.spec).into_iter();
-            let mut stated = stated.filter(|old| !self.after.contains_key(old));
-            if let Some(old) = stated.find(|old| self.before.contains_key(old) || is_known(ledger, git_ref, old)) {
+            let was_replaced = |old: &PipelineTarget| {
+                !self.after.contains_key(old) && (self.before.contains_key(old) || is_known(ledger, git_ref, old))
+            };
+            if let Some(old) = stated_predecessors(name, &planned.content.spec).into_iter().find(was_replaced) {
                 pairs.push((old, name.clone()));
             }
         }
@@ -100,9 +121,13 @@ impl Renames<'_> {
 
     /// Fills in `vanished` and `orphans`.
     fn find_missing(&mut self, ledger: &Ledger, git_ref: &RefName, old: &Revision, new: &Revision) {
-        let mut known = BTreeSet::from_iter(self.before.keys().cloned());
-        for key in ledger.marks.keys().filter(|key| key.git_ref == *git_ref) {
-            known.extend(key.target.clone().map(|target| PipelineTarget { pipeline: key.pipeline.clone(), target }));
+        let mut known: BTreeSet<PipelineTarget> = self.before.keys().cloned().collect();
+        for key in ledger.marks.keys() {
+            if key.git_ref == *git_ref
+                && let Some(target) = &key.target
+            {
+                known.insert(PipelineTarget { pipeline: key.pipeline.clone(), target: target.clone() });
+            }
         }
         for name in known {
             let has_successor = self.successors.iter().any(|(old, _)| *old == name);
@@ -118,26 +143,39 @@ impl Renames<'_> {
         }
     }
 
-    fn pair_evident(&mut self, ledger: &Ledger, new: &Revision) {
-        let is_candidate = |old: &PipelineTarget, name: &PipelineTarget| {
-            // One service that takes another's place, with another image, is not that service.
-            let has_other_image = |spec: &Arc<DeploymentSpec>| {
-                old.target.service != name.target.service
-                    && spec.primary_image() != self.after[name].content.spec.primary_image()
-            };
-            let planned = self.before.get(old).map(|planned| &planned.content.spec);
-            let spec = planned.or(ledger.good(&old.target).map(|live| &live.spec));
-            only_difference(old, name).is_some_and(|kind| !exists(new, kind, old)) && !spec.is_some_and(has_other_image)
-        };
+    /// Pairs a vanished target with an appeared one, if neither could be paired with any other.
+    fn pair_inferred(&mut self, ledger: &Ledger, revision: &Revision) {
         let mut pairs = Vec::new();
         for old in &self.vanished {
-            if let [name] = Vec::from_iter(self.appeared.iter().filter(|name| is_candidate(old, name)))[..]
-                && self.vanished.iter().filter(|other| is_candidate(other, name)).count() == 1
-            {
-                pairs.push((old.clone(), name.clone()));
+            let mut successors = self.appeared.iter().filter(|new| self.may_be_rename(old, new, ledger, revision));
+            let Some(new) = successors.next() else { continue };
+            if successors.next().is_some() {
+                continue;
+            }
+            let predecessors = self.vanished.iter().filter(|other| self.may_be_rename(other, new, ledger, revision));
+            if predecessors.count() == 1 {
+                pairs.push((old.clone(), new.clone()));
             }
         }
         self.pair(pairs);
+    }
+
+    /// Tells whether two names differ in one id, and `revision` no longer defines the old id.
+    fn may_be_rename(&self, old: &PipelineTarget, new: &PipelineTarget, ledger: &Ledger, revision: &Revision) -> bool {
+        let Some(kind) = only_difference(old, new) else { return false };
+        // A pipeline that moves from one environment to another, both of which exist, has renamed nothing.
+        if defines(revision, kind, old) {
+            return false;
+        }
+        if old.target.service == new.target.service {
+            return true;
+        }
+        // A service that takes another's place, with another image, is not that service.
+        let old_spec = match self.before.get(old) {
+            Some(planned) => Some(&planned.content.spec),
+            None => ledger.good(&old.target).map(|live| &live.spec),
+        };
+        old_spec.is_none_or(|spec| spec.primary_image() == self.after[new].content.spec.primary_image())
     }
 
     /// A target with a history of its own is nobody's successor.
@@ -152,11 +190,13 @@ impl Renames<'_> {
     }
 }
 
-fn planned(revision: &Revision) -> BTreeMap<PipelineTarget, Planned<'_>> {
+fn planned_targets(revision: &Revision) -> BTreeMap<PipelineTarget, Planned<'_>> {
     let mut planned = BTreeMap::new();
     for plan in revision.healthy_plans() {
         for job in &plan.jobs {
-            if let (Some(target), Ok(content)) = (&job.target, &job.content) {
+            if let Some(target) = &job.target
+                && let Ok(content) = &job.content
+            {
                 let name = PipelineTarget { pipeline: plan.id().to_owned(), target: target.clone() };
                 planned.insert(name, Planned { plan, content });
             }
@@ -165,36 +205,49 @@ fn planned(revision: &Revision) -> BTreeMap<PipelineTarget, Planned<'_>> {
     planned
 }
 
-/// Lists the names that `renamed_from` gives. Some of those keys may be left from earlier renames.
+/// Lists the names that `renamed_from` may stand for.
+///
+/// Some of those keys may be left from earlier renames, so every combination of old and new ids is listed.
 fn stated_predecessors(name: &PipelineTarget, spec: &DeploymentSpec) -> Vec<PipelineTarget> {
-    let identities: [Option<&Identity>; 4] = [
-        Some(&spec.pipeline.identity),
-        spec.service.as_ref().map(|service| &service.identity),
-        spec.environment.as_ref().map(|environment| &environment.identity),
-        spec.infrastructure.as_ref().map(|infrastructure| &infrastructure.identity),
+    let identities: [(Kind, Option<&Identity>); 4] = [
+        (Kind::Pipeline, Some(&spec.pipeline.identity)),
+        (Kind::Service, spec.service.as_ref().map(|service| &service.identity)),
+        (Kind::Environment, spec.environment.as_ref().map(|environment| &environment.identity)),
+        (Kind::Infrastructure, spec.infrastructure.as_ref().map(|infrastructure| &infrastructure.identity)),
     ];
-    let mut names = Vec::new();
-    for (part, identity) in identities.into_iter().enumerate() {
+    let mut predecessors = Vec::new();
+    for (kind, identity) in identities {
         let Some(old_id) = identity.and_then(|identity| identity.renamed_from.as_ref()) else { continue };
-        for mut old in names.clone().into_iter().chain([name.clone()]) {
-            let TargetId { service, environment, infrastructure } = &mut old.target;
-            [&mut old.pipeline, service, environment, infrastructure][part].clone_from(old_id);
-            names.push(old);
+        let mut names = predecessors.clone();
+        names.push(name.clone());
+        for mut predecessor in names {
+            id_mut(&mut predecessor, kind).clone_from(old_id);
+            predecessors.push(predecessor);
         }
     }
-    names
+    predecessors
+}
+
+fn id_mut(name: &mut PipelineTarget, kind: Kind) -> &mut String {
+    match kind {
+        Kind::Service => &mut name.target.service,
+        Kind::Environment => &mut name.target.environment,
+        Kind::Infrastructure => &mut name.target.infrastructure,
+        _ => &mut name.pipeline,
+    }
 }
 
 fn has_mark(ledger: &Ledger, git_ref: &RefName, name: &PipelineTarget) -> bool {
     ledger.marks.contains_key(&name.mark_key(git_ref))
 }
 
+/// Tells whether a name has a mark, and no successor that is waiting to take over from it.
 fn is_known(ledger: &Ledger, git_ref: &RefName, name: &PipelineTarget) -> bool {
     let is_waiting = ledger.successions.iter().any(|succession| succession.old == *name);
     has_mark(ledger, git_ref, name) && !is_waiting
 }
 
-/// Tells whether a commit still names it, and has an error in what it depends on.
+/// For a target that a commit does not plan, tells whether the commit still names it and has an error in it.
 fn is_broken(revision: &Revision, name: &PipelineTarget) -> bool {
     match revision.plans.get(&name.pipeline) {
         Some(Ok(plan)) => plan.job_for(&name.target).is_some(),
@@ -203,17 +256,22 @@ fn is_broken(revision: &Revision, name: &PipelineTarget) -> bool {
     }
 }
 
-/// Tells whether it, or what it was renamed to, may be missing from a commit only because of an error.
+/// Tells whether a target, or what it was renamed to, may be missing from a commit only because of an error.
 fn may_be_hidden(revision: &Revision, name: &PipelineTarget) -> bool {
-    let has_broken_neighbour = |plan: &Plan| {
-        let mut broken = plan.jobs.iter().filter(|job| job.content.is_err()).flat_map(|job| &job.target);
-        broken.any(|target| target.service == name.target.service || target.environment == name.target.environment)
-    };
-    match revision.plans.get(&name.pipeline) {
-        _ if revision.catalog.blocker.is_some() => true,
-        Some(plan) => plan.as_ref().map_or(true, has_broken_neighbour),
-        None => revision.plans.values().any(|plan| plan.as_ref().map_or(true, has_broken_neighbour)),
+    if revision.catalog.blocker.is_some() {
+        return true;
     }
+    match revision.plans.get(&name.pipeline) {
+        Some(plan) => may_hide(plan.as_ref().ok(), &name.target),
+        None => revision.plans.values().any(|plan| may_hide(plan.as_ref().ok(), &name.target)),
+    }
+}
+
+/// Tells whether a pipeline is broken, and so has no plan, or has a broken target of the same service or environment.
+fn may_hide(plan: Option<&Plan>, target: &TargetId) -> bool {
+    let Some(plan) = plan else { return true };
+    let mut broken = plan.jobs.iter().filter(|job| job.content.is_err()).flat_map(|job| &job.target);
+    broken.any(|other| other.service == target.service || other.environment == target.environment)
 }
 
 /// Returns the kind of the one id in which two names differ, if it is only one.
@@ -229,8 +287,8 @@ fn only_difference(old: &PipelineTarget, new: &PipelineTarget) -> Option<Kind> {
     differing.next().is_none().then_some(kind)
 }
 
-/// A pipeline that moves from one environment to another, both of which exist, has renamed nothing.
-fn exists(revision: &Revision, kind: Kind, name: &PipelineTarget) -> bool {
+/// Tells whether a commit defines the part of `name` that is of this kind.
+fn defines(revision: &Revision, kind: Kind, name: &PipelineTarget) -> bool {
     let TargetId { service, environment, infrastructure } = &name.target;
     let has = |id: &String| revision.catalog.find(kind, id).is_some_and(|(key, _)| key.id == *id);
     match kind {

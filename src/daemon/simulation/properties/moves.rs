@@ -176,9 +176,9 @@ impl Campaign {
 
     fn check_nothing_is_owed(&self) -> Checked {
         let Ok(plan) = &self.simulation.tip().plans[self.tip().name("ship")] else { return Ok(()) };
-        let standings = Assessment::for_push(plan, &main_branch(), self.simulation.state()).standings;
-        if standings.iter().any(|standing| matches!(standing, TargetStatus::Owed | TargetStatus::InRun(_))) {
-            return fault("progress", format!("no run is under way, but work is owed: {standings:?}"));
+        let statuses = Assessment::for_push(plan, &main_branch(), self.simulation.state()).statuses;
+        if statuses.iter().any(|status| matches!(status, TargetStatus::Owed | TargetStatus::InRun(_))) {
+            return fault("progress", format!("no run is under way, but work is owed: {statuses:?}"));
         }
         Ok(())
     }

@@ -26,7 +26,7 @@ impl Promotions {
 
     pub fn start_due(&mut self, transaction: &mut Transaction) {
         let Some(context) = transaction.daemon.context() else { return };
-        let (proposals, next_due) = trigger::promotions_owed(context);
+        let trigger::OwedPromotions { proposals, next_due } = trigger::promotions_owed(context);
         self.next_due = next_due;
         for proposal in proposals {
             transaction.decide(Event::Submit(proposal));

@@ -41,5 +41,5 @@ fn has_work_left(state: &State, name: &RefName, tip: &Revision) -> bool {
         return true;
     }
     let mut pushed = tip.healthy_plans().filter(|plan| plan.on_push);
-    pushed.any(|plan| Assessment::for_push(plan, name, state).standings.contains(&TargetStatus::Paused))
+    pushed.any(|plan| Assessment::for_push(plan, name, state).statuses.contains(&TargetStatus::Paused))
 }

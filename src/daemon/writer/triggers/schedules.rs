@@ -30,7 +30,7 @@ impl Schedules {
         let Some(tip) = transaction.daemon.first_tip().map(|(_, tip)| tip.clone()) else { return Ok(()) };
         let stored: Cursors = transaction.daemon.store.settings().get(CURSORS)?.unwrap_or_default();
         let mut cursors = stored.clone();
-        let (firings, next_due) = trigger::due(&tip, &mut cursors, now);
+        let trigger::DueSchedules { firings, next_due } = trigger::due(&tip, &mut cursors, now);
         for due in firings {
             if transaction.daemon.store.deliveries().get(due.pipeline, &due.key)?.is_some() {
                 continue;

@@ -1,6 +1,7 @@
-//! Puts standings into words.
+//! Puts the statuses of jobs into words.
 
 use super::{Assessment, TargetStatus};
+use crate::model::plan::PlanJob;
 
 impl Assessment<'_> {
     /// Names a job for people: by its target, or for a gate by its stage.
@@ -13,16 +14,14 @@ impl Assessment<'_> {
         }
     }
 
-    /// Says how a job stands, in words that follow its label.
+    /// Says what a job's status is, in words that follow its label.
     pub fn explain(&self, job: usize) -> String {
         let reason = self.reason(job).unwrap_or_default();
-        match &self.standings[job] {
+        match &self.statuses[job] {
             TargetStatus::Done => "is up to date".to_owned(),
-            TargetStatus::Recorded => {
-                "was only recorded, as this ref was there before belay watched it or began behind \
-                                   what is live, and deploys when it changes"
-                    .to_owned()
-            }
+            TargetStatus::Recorded => "was only recorded, as this ref was there before belay watched it or began \
+                 behind what is live, and deploys when it changes"
+                .to_owned(),
             TargetStatus::Owed => "is owed".to_owned(),
             TargetStatus::InRun(run) => format!("is in run {run}"),
             TargetStatus::Held(..) | TargetStatus::Barred(_) => format!("is held: {reason}"),
@@ -39,17 +38,33 @@ impl Assessment<'_> {
 
     /// Says why a job is held, blocked or broken.
     pub fn reason(&self, job: usize) -> Option<String> {
-        Some(match &self.standings[job] {
-            TargetStatus::Held(hold, run) => hold.explain(*run),
-            TargetStatus::Barred(why) => why.clone(),
-            TargetStatus::Broken(problem) => problem.to_string(),
-            TargetStatus::Blocked(obstacle) if self.with_new_outputs.contains(&job) => format!(
-                "it has outputs that are out of date, and {} {}",
-                self.label(*obstacle),
-                self.explain(*obstacle)
-            ),
-            TargetStatus::Blocked(obstacle) => format!("{} {}", self.label(*obstacle), self.explain(*obstacle)),
-            _ => return None,
-        })
+        match &self.statuses[job] {
+            TargetStatus::Held(hold, run) => Some(hold.explain(*run)),
+            TargetStatus::Barred(why) => Some(why.clone()),
+            TargetStatus::Broken(problem) => Some(problem.to_string()),
+            TargetStatus::Blocked(obstacle) if self.with_new_outputs.contains(&job) => {
+                Some(format!("it has outputs that are out of date, and {}", self.describe(*obstacle)))
+            }
+            TargetStatus::Blocked(obstacle) => Some(self.describe(*obstacle)),
+            _ => None,
+        }
+    }
+
+    /// Says why each job that was asked for is not owed.
+    pub(in crate::engine::trigger) fn explain_skipped(&self, is_asked_for: impl Fn(&PlanJob) -> bool) -> Vec<String> {
+        let mut reasons = Vec::new();
+        for (index, job) in self.plan.jobs.iter().enumerate() {
+            let is_skipped =
+                !matches!(self.statuses[index], TargetStatus::Owed | TargetStatus::Gate | TargetStatus::Unchosen);
+            if is_skipped && is_asked_for(job) {
+                reasons.push(self.describe(index));
+            }
+        }
+        reasons
+    }
+
+    /// Returns a whole sentence, such as "api/prod is paused".
+    fn describe(&self, job: usize) -> String {
+        format!("{} {}", self.label(job), self.explain(job))
     }
 }

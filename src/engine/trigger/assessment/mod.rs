@@ -1,66 +1,54 @@
-//! How each job of a plan stands: done, owed, held, blocked and so on.
+//! Works out the status of each job of a plan: done, owed, held, blocked and so on.
+//!
+//! Each job first gets a status by itself, from its mark and the unfinished runs. Pauses and bars are applied next,
+//! and last the graph: an owed job is blocked by an earlier job that has not succeeded.
+//!
+//! Jobs and nodes are named by their indexes in the plan.
 
-use std::collections::{BTreeSet, HashMap};
+mod explain;
+mod graph;
+mod next_move;
+mod obstacles;
+mod proposal;
+mod status;
+mod upstream_outputs;
 
-use super::propose::origin;
+use std::collections::BTreeSet;
+
+use super::context::default_origin;
 use crate::base::snapshot::RefName;
-use crate::engine::{Contents, Hold, Mark, MarkKey, Origin, Proof, RunId, State, Trigger, Wait, expected_inputs};
-use crate::model::catalog::Problem;
-use crate::model::plan::{Fingerprint, Plan, PlanJob};
+use crate::engine::{Contents, Hold, Mark, MarkKey, Origin, Proof, Proposal, State, Trigger, expected_inputs};
+use crate::model::plan::{Plan, PlanJob};
+use obstacles::Obstacles;
+pub use status::TargetStatus;
+use status::UnfinishedJobs;
+use upstream_outputs::UpstreamOutputs;
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum TargetStatus {
-    /// It has succeeded at this fingerprint.
-    Done,
-    /// Its fingerprint was noted without being deployed. It runs only if something after it must.
-    Recorded,
-    Owed,
-    InRun(RunId),
-    Held(Hold, RunId),
-    /// It would deploy what has been rolled back by hand, as the text says.
-    Barred(String),
-    Paused,
-    Broken(Problem),
-    /// It would be owed, but the job given, which comes before it, has not succeeded.
-    Blocked(usize),
-    /// It has not succeeded at this fingerprint, and the run that was asked for leaves it out.
-    LeftOut,
-    /// It gets only what another environment has proved, and never the tip.
-    Promoted,
-    /// A schedule leaves it out.
-    Frozen(Wait),
-    /// A stage without a target, which runs whenever the work around it does.
-    Gate,
-    /// The run is of other stages only, and does not wait for it.
-    Unchosen,
-}
-
+/// How a plan compares with what has been deployed. `statuses`, `marks` and `proofs` have an item for each job.
 pub struct Assessment<'a> {
     pub plan: &'a Plan,
-    pub(super) state: &'a State,
-    /// One for each of the plan's jobs.
-    pub standings: Vec<TargetStatus>,
+    state: &'a State,
+    pub statuses: Vec<TargetStatus>,
     pub marks: Vec<Option<&'a Mark>>,
-    /// What each job that is done passes on to those after it.
-    pub(super) proofs: Vec<Proof>,
+    /// What each job that is done passes on to the jobs after it.
+    proofs: Vec<Proof>,
     /// The jobs that are owed only because outputs which they read have changed.
-    pub(super) with_new_outputs: BTreeSet<usize>,
-    /// Whether gates that follow every target run even if no target does.
+    with_new_outputs: BTreeSet<usize>,
+    /// Whether closing gates, which have no target after them, run even if no target does.
     pub(super) repeats_closing_gates: bool,
-    /// For each node, the job that keeps it from passing, if one does.
-    pub(super) obstacles: Vec<Option<usize>>,
+    obstacles: Obstacles,
 }
 
 impl<'a> Assessment<'a> {
     /// Assesses a plan as a push to `git_ref` would.
     pub fn for_push(plan: &'a Plan, git_ref: &RefName, state: &'a State) -> Self {
-        let mut assessment = Self::job_by_job(plan, git_ref, state, &plan.push_stages, |_, standing| standing);
+        let mut assessment = Self::job_by_job(plan, git_ref, state, &plan.push_stages, |_, status| status);
         assessment.owe_readers_of_new_outputs();
-        assessment.consider_graph(Some(&origin(plan, git_ref, Trigger::Push)));
+        assessment.finish(Some(&default_origin(plan, git_ref, Trigger::Push)));
         assessment
     }
 
-    /// Assesses a plan for a firing. `adjust` may change how each job with a target stands by itself.
+    /// Assesses a plan for a firing. `adjust` may change the status that each job with a target has by itself.
     pub(super) fn for_firing(
         plan: &'a Plan,
         origin: &Origin,
@@ -68,12 +56,14 @@ impl<'a> Assessment<'a> {
         adjust: impl Fn(&PlanJob, TargetStatus) -> TargetStatus,
     ) -> Self {
         let mut assessment = Self::job_by_job(plan, &origin.git_ref, state, &origin.stages, adjust);
-        assessment.consider_graph((!origin.trigger.is_by_hand()).then_some(origin));
+        // A person may deploy what is barred.
+        let bars_apply_to = if origin.trigger.is_by_hand() { None } else { Some(origin) };
+        assessment.finish(bars_apply_to);
         assessment
     }
 
     /// Assesses a plan for work to which bars do not apply, or have been applied already.
-    pub(super) fn new(
+    pub(super) fn without_bars(
         plan: &'a Plan,
         git_ref: &RefName,
         state: &'a State,
@@ -81,10 +71,44 @@ impl<'a> Assessment<'a> {
         adjust: impl Fn(&PlanJob, TargetStatus) -> TargetStatus,
     ) -> Self {
         let mut assessment = Self::job_by_job(plan, git_ref, state, stages, adjust);
-        assessment.consider_graph(None);
+        assessment.finish(None);
         assessment
     }
 
+    /// Lists the jobs that should run.
+    pub fn owed(&self) -> impl Iterator<Item = usize> {
+        (0..self.statuses.len()).filter(|job| self.statuses[*job] == TargetStatus::Owed)
+    }
+
+    /// Returns the run that does what is owed, or `None` if nothing can run.
+    pub fn propose(&self, origin: Origin) -> Option<Proposal> {
+        proposal::build(self, origin)
+    }
+
+    /// Works out what a job would deploy if a push started it now. Returns `None` if the job makes no release.
+    pub fn expected_contents(&self, job: usize, git_ref: &RefName) -> Option<Contents> {
+        let planned = &self.plan.jobs[job];
+        let spec = &planned.content.as_ref().ok()?.spec;
+        let target = planned.target.as_ref()?;
+        if !spec.deploys() {
+            return None;
+        }
+        let origin = default_origin(self.plan, git_ref, Trigger::Push);
+        let inputs = expected_inputs(spec, &origin, self.state.ledger.good(target));
+        Some(Contents::expected(spec, &origin, &inputs, &self.upstream_outputs().available_to(job)))
+    }
+
+    /// Replaces what a job that is done passes on to the jobs after it.
+    pub(super) fn set_proof(&mut self, job: usize, proof: Proof) {
+        self.proofs[job] = proof;
+    }
+
+    /// Makes the jobs that are done pass nothing on.
+    pub(super) fn clear_proofs(&mut self) {
+        self.proofs.fill_with(Proof::default);
+    }
+
+    /// Gives each job the status that it has by itself, whatever comes before it.
     fn job_by_job(
         plan: &'a Plan,
         git_ref: &RefName,
@@ -93,180 +117,131 @@ impl<'a> Assessment<'a> {
         adjust: impl Fn(&PlanJob, TargetStatus) -> TargetStatus,
     ) -> Self {
         let mut key = MarkKey { pipeline: plan.id().to_owned(), git_ref: git_ref.clone(), target: None };
-        let runs =
-            state.runs.values().filter(|run| !run.origin.trigger.is_upkeep() && run.origin.mark_key(None) == key);
-        let unfinished = runs.flat_map(|run| run.jobs_with_ids()).filter(|(_, job)| job.outcome().is_none());
-        // Later runs overwrite earlier ones here, and it is the last that decides how the target ends up.
-        let mut in_runs = HashMap::new();
-        for (id, job) in unfinished {
-            let Some(target) = &job.work.target else { continue };
-            let may_give_way = state.runs[&id.run].origin.trigger == Trigger::Push && job.may_give_way();
-            in_runs.insert(target, Unfinished { run: id.run, fingerprint: job.work.fingerprint, may_give_way });
-        }
-
-        let mark_of = |job: &PlanJob| {
+        let unfinished = UnfinishedJobs::of_pipeline(state, &key);
+        let mut statuses = Vec::with_capacity(plan.jobs.len());
+        let mut marks = Vec::with_capacity(plan.jobs.len());
+        let mut proofs = Vec::with_capacity(plan.jobs.len());
+        for job in &plan.jobs {
             key.target.clone_from(&job.target);
-            job.target.as_ref().and_then(|_| state.ledger.marks.get(&key))
-        };
-        let marks: Vec<Option<&Mark>> = plan.jobs.iter().map(mark_of).collect();
-        let standings = plan.jobs.iter().zip(&marks).map(|(job, mark)| match (&job.content, &job.target) {
-            (Err(problem), _) => TargetStatus::Broken(problem.clone()),
-            (Ok(content), _) if !content.spec.stages.iter().any(|stage| stage.is_among(stages)) => {
-                TargetStatus::Unchosen
-            }
-            (Ok(_), None) => TargetStatus::Gate,
-            (Ok(content), Some(target)) => {
-                let is_lifted =
-                    |mark: &Mark| mark.hold.as_ref().is_some_and(|hold| hold.is_lifted(plan, &state.ledger));
-                let mark = mark.filter(|mark| !is_lifted(mark));
-                let standing = match job.promotion {
-                    Some(_) => promotion_standing(mark, in_runs.get(target)),
-                    None => own_standing(content.fingerprint, mark, in_runs.get(target)),
-                };
-                adjust(job, standing)
-            }
-        });
+            let mark = if job.target.is_some() { state.ledger.marks.get(&key) } else { None };
+            let status = match (&job.content, &job.target) {
+                (Err(problem), _) => TargetStatus::Broken(problem.clone()),
+                (Ok(content), _) if !content.spec.stages.iter().any(|stage| stage.is_among(stages)) => {
+                    TargetStatus::Unchosen
+                }
+                (Ok(_), None) => TargetStatus::Gate,
+                (Ok(content), Some(target)) => {
+                    // A mark whose hold has been lifted counts for nothing, so the target is owed again.
+                    let hold = mark.and_then(|mark| mark.hold.as_ref());
+                    let is_lifted = hold.is_some_and(|hold| hold.is_lifted(plan, &state.ledger));
+                    let valid_mark = if is_lifted { None } else { mark };
+                    let own_status = match job.promotion {
+                        Some(_) => TargetStatus::of_promotion(valid_mark, unfinished.get(target)),
+                        None => TargetStatus::of_deployment(content.fingerprint, valid_mark, unfinished.get(target)),
+                    };
+                    adjust(job, own_status)
+                }
+            };
+            statuses.push(status);
+            marks.push(mark);
+            proofs.push(own_proof(job, mark));
+        }
         Self {
             plan,
             state,
-            standings: standings.collect(),
-            proofs: plan.jobs.iter().zip(&marks).map(|(job, mark)| own_proof(job, *mark)).collect(),
+            statuses,
             marks,
+            proofs,
             with_new_outputs: BTreeSet::new(),
             repeats_closing_gates: plan.fingerprint.is_some(),
-            obstacles: Vec::new(),
+            obstacles: Obstacles::default(),
         }
     }
 
-    /// Bars apply only if `trigger` is given.
-    fn consider_graph(&mut self, trigger: Option<&Origin>) {
-        for job in 0..self.standings.len() {
-            let (Some(target), Ok(content)) = (&self.plan.jobs[job].target, &self.plan.jobs[job].content) else {
-                continue;
-            };
-            if !matches!(self.standings[job], TargetStatus::Owed | TargetStatus::Recorded) {
+    fn upstream_outputs(&self) -> UpstreamOutputs<'_> {
+        UpstreamOutputs { plan: self.plan, marks: &self.marks, proofs: &self.proofs }
+    }
+
+    /// Makes a target owed again if outputs that it reads from other targets' stages have changed.
+    fn owe_readers_of_new_outputs(&mut self) {
+        for job in 0..self.statuses.len() {
+            let is_settled = matches!(
+                self.statuses[job],
+                TargetStatus::Done
+                    | TargetStatus::Held(Hold::Failed | Hold::Rejected | Hold::Cancelled | Hold::Barred, _)
+            );
+            if !is_settled || self.plan.jobs[job].promotion.is_some() {
                 continue;
             }
-            if let Some(run) = self.state.ledger.run_on_predecessor(target) {
-                self.standings[job] = TargetStatus::InRun(run);
-            } else if self.state.ledger.paused(target).is_some() {
-                self.standings[job] = TargetStatus::Paused;
-            } else if let Some(origin) = trigger
-                && self.state.ledger.has_bars(target)
-                && let Some(bar) =
-                    self.state.ledger.bar_on(target, &content.spec, origin, &self.outputs_before(job), &self.plan.tree)
+            let outputs = self.upstream_outputs();
+            if outputs.have_changed_for(job, &self.statuses) || outputs.were_rolled_back_for(job, &self.state.ledger) {
+                self.statuses[job] = TargetStatus::Owed;
+                self.with_new_outputs.insert(job);
+            }
+        }
+    }
+
+    /// Applies pauses, bars and the plan's graph to the jobs' own statuses. Without an origin, bars do not apply.
+    fn finish(&mut self, bars_apply_to: Option<&Origin>) {
+        for job in 0..self.statuses.len() {
+            if matches!(self.statuses[job], TargetStatus::Owed | TargetStatus::Recorded)
+                && let Some(status) = self.restriction_on(job, bars_apply_to)
             {
-                self.standings[job] = TargetStatus::Barred(bar.explain());
+                self.statuses[job] = status;
             }
         }
         self.owe_recorded_jobs_before_owed_ones();
-        while self.block() {}
+        self.obstacles = Obstacles::block_owed_jobs(self.plan, &mut self.statuses);
     }
 
-    /// Works out what a job would deploy if a push started it now; `None` if it makes no release.
-    pub fn expected_contents(&self, job: usize, git_ref: &RefName) -> Option<Contents> {
+    /// Returns the status of a job whose target may not be deployed now, or `None` if it may be.
+    fn restriction_on(&self, job: usize, bars_apply_to: Option<&Origin>) -> Option<TargetStatus> {
+        let ledger = &self.state.ledger;
         let planned = &self.plan.jobs[job];
+        let target = planned.target.as_ref()?;
         let spec = &planned.content.as_ref().ok()?.spec;
-        let origin = origin(self.plan, git_ref, Trigger::Push);
-        let inputs = expected_inputs(spec, &origin, self.state.ledger.good(planned.target.as_ref()?));
-        spec.deploys().then(|| Contents::expected(spec, &origin, &inputs, &self.outputs_before(job)))
-    }
-
-    pub fn owed(&self) -> impl Iterator<Item = usize> {
-        (0..self.standings.len()).filter(|job| self.standings[*job] == TargetStatus::Owed)
-    }
-
-    /// Marks the nodes for which `wanted` holds, and every node before them.
-    pub(super) fn with_ancestors(&self, wanted: impl Fn(usize) -> bool) -> Vec<bool> {
-        let mut marked = vec![false; self.plan.nodes.len()];
-        for (index, node) in self.plan.nodes.iter().enumerate().rev() {
-            if marked[index] || wanted(index) {
-                marked[index] = true;
-                node.after.iter().for_each(|earlier| marked[*earlier] = true);
-            }
+        if let Some(run) = ledger.run_on_predecessor(target) {
+            return Some(TargetStatus::InRun(run));
         }
-        marked
+        if ledger.paused(target).is_some() {
+            return Some(TargetStatus::Paused);
+        }
+        let origin = bars_apply_to?;
+        if !ledger.has_bars(target) {
+            return None;
+        }
+        let outputs = self.upstream_outputs().available_to(job);
+        let bar = ledger.bar_on(target, spec, origin, &outputs, &self.plan.tree)?;
+        Some(TargetStatus::Barred(bar.explain()))
     }
 
-    pub(super) fn is_owed(&self, node: usize) -> bool {
-        self.plan.nodes[node].job.is_some_and(|job| self.standings[job] == TargetStatus::Owed)
-    }
-
+    /// A job that was only recorded has proved nothing, so it must run before an owed job after it can.
     fn owe_recorded_jobs_before_owed_ones(&mut self) {
-        while self.standings.contains(&TargetStatus::Recorded) {
-            let needed = self.with_ancestors(|node| self.is_owed(node));
-            let is_needed = |job: &usize| {
-                self.standings[*job] == TargetStatus::Recorded
-                    && self.plan.jobs[*job].nodes.iter().any(|node| needed[*node])
-            };
-            let jobs: Vec<usize> = (0..self.standings.len()).filter(is_needed).collect();
-            if jobs.is_empty() {
+        while self.statuses.contains(&TargetStatus::Recorded) {
+            let is_needed = graph::with_ancestors(self.plan, |node| self.is_node_owed(node));
+            let mut has_changed = false;
+            for (job, status) in self.plan.jobs.iter().zip(&mut self.statuses) {
+                if *status == TargetStatus::Recorded && job.nodes.iter().any(|node| is_needed[*node]) {
+                    *status = TargetStatus::Owed;
+                    has_changed = true;
+                }
+            }
+            if !has_changed {
                 return;
             }
-            jobs.into_iter().for_each(|job| self.standings[job] = TargetStatus::Owed);
         }
     }
 
-    /// Blocks the owed jobs that have an obstacle before any of their stages. Returns whether
-    /// there were any, as a job's earlier stages may have been taken as passable by then.
-    fn block(&mut self) -> bool {
-        let mut blocked = false;
-        self.obstacles.clear();
-        for node in &self.plan.nodes {
-            // What is held or broken explains more than what is merely under way.
-            let before = node.after.iter().filter_map(|earlier| self.obstacles[*earlier]);
-            let before = before.min_by_key(|job| matches!(self.standings[*job], TargetStatus::InRun(_)));
-            let own = node.job.and_then(|job| match (&self.standings[job], before) {
-                (TargetStatus::Owed, Some(obstacle)) => {
-                    self.standings[job] = TargetStatus::Blocked(obstacle);
-                    blocked = true;
-                    None
-                }
-                (TargetStatus::Owed | TargetStatus::Done | TargetStatus::Gate | TargetStatus::Unchosen, _) => None,
-                (TargetStatus::Blocked(obstacle), _) => Some(*obstacle),
-                _ => Some(job),
-            });
-            self.obstacles.push(before.or(own));
-        }
-        blocked
+    fn is_node_owed(&self, node: usize) -> bool {
+        self.plan.nodes[node].job.is_some_and(|job| self.statuses[job] == TargetStatus::Owed)
     }
 }
 
-/// Leaves out the copies that a job keeps of other stages' outputs, which may be out of date.
+/// Returns a mark's proof without the copies that a job keeps of other stages' outputs, which may be out of date.
 fn own_proof(job: &PlanJob, mark: Option<&Mark>) -> Proof {
     let mut proof = mark.map(|mark| mark.proof.clone()).unwrap_or_default();
     if let Ok(content) = &job.content {
         proof.outputs.retain(|stage, _| content.spec.has_stage(stage));
     }
     proof
-}
-
-/// The last job that has yet to finish with a target.
-struct Unfinished {
-    run: RunId,
-    fingerprint: Fingerprint,
-    /// Whether it is a push's rollout, which newer work may replace.
-    may_give_way: bool,
-}
-
-fn own_standing(wanted: Fingerprint, mark: Option<&Mark>, in_run: Option<&Unfinished>) -> TargetStatus {
-    match (mark.filter(|mark| mark.fingerprint == wanted), in_run) {
-        (_, Some(job)) if job.fingerprint == wanted => TargetStatus::InRun(job.run),
-        // A revert must not wait for the rollout that it reverts. If the mark is newer, it has been tried already.
-        (Some(mark), Some(job)) if job.may_give_way && mark.age < job.run => TargetStatus::Owed,
-        // Other work has begun. Once it has left its own mark, this fingerprint is owed again.
-        (Some(_), Some(job)) => TargetStatus::InRun(job.run),
-        (None, _) => TargetStatus::Owed,
-        (Some(Mark { run: None, .. }), None) => TargetStatus::Recorded,
-        (Some(Mark { hold: Some(hold), run: Some(run), .. }), None) => TargetStatus::Held(hold.clone(), *run),
-        (Some(_), None) => TargetStatus::Done,
-    }
-}
-
-fn promotion_standing(mark: Option<&Mark>, in_run: Option<&Unfinished>) -> TargetStatus {
-    match (mark, in_run) {
-        (_, Some(job)) => TargetStatus::InRun(job.run),
-        (Some(Mark { hold: Some(hold), run: Some(run), .. }), None) => TargetStatus::Held(hold.clone(), *run),
-        _ => TargetStatus::Promoted,
-    }
 }

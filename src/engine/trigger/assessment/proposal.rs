@@ -2,107 +2,154 @@
 
 use std::collections::BTreeSet;
 
-use super::{Assessment, TargetStatus};
-use crate::base::expr::Value;
-use crate::base::snapshot::RefName;
-use crate::engine::{Job, Node, NodeKind, Origin, Proposal, Trigger, Work};
-use crate::model::plan::{Plan, Values};
+use super::{Assessment, TargetStatus, graph};
+use crate::engine::{Job, Node, NodeKind, Origin, Proposal, Work};
 
-pub(super) fn origin(plan: &Plan, git_ref: &RefName, trigger: Trigger) -> Origin {
-    Origin {
-        pipeline: plan.id().to_owned(),
-        trigger,
-        actor: String::new(),
-        git_ref: git_ref.clone(),
-        commit: plan.commit.clone(),
-        inputs: Values::new(),
-        retry_of: None,
-        earlier_actors: Vec::new(),
-        event: Value::Null,
-        keeps_versions: true,
-        fingerprint: plan.fingerprint,
-        gates: plan.gates,
-        stages: if trigger == Trigger::Push { plan.push_stages.clone() } else { Vec::new() },
-        keeps_stages: trigger == Trigger::Push,
-        created: Default::default(),
+/// Returns the run that does what is owed, or `None` if nothing can run.
+pub(super) fn build(assessment: &Assessment, origin: Origin) -> Option<Proposal> {
+    if !assessment.repeats_closing_gates && assessment.owed().next().is_none() {
+        return None;
+    }
+    let mut builder = ProposalBuilder::new(assessment, origin);
+    for (node, is_included) in nodes_to_include(assessment).into_iter().enumerate() {
+        if is_included {
+            builder.add_node(node)?;
+        }
+    }
+    builder.finish()
+}
+
+/// Tells for each node of the plan whether the run has it.
+fn nodes_to_include(assessment: &Assessment) -> Vec<bool> {
+    let plan = assessment.plan;
+    let has_chosen_target = |node: usize| {
+        let Some(job) = plan.nodes[node].job else { return false };
+        plan.jobs[job].target.is_some() && assessment.statuses[job] != TargetStatus::Unchosen
+    };
+    let leads_to_target = graph::with_ancestors(plan, has_chosen_target);
+
+    let mut follows_owed_job = Vec::new();
+    for (index, node) in plan.nodes.iter().enumerate() {
+        let follows = assessment.is_node_owed(index) || node.after.iter().any(|earlier| follows_owed_job[*earlier]);
+        follows_owed_job.push(follows);
+    }
+
+    // A gate with no target after it, such as an announcement, follows whatever is deployed.
+    let is_due_closing_gate = |node: usize| {
+        !leads_to_target[node]
+            && assessment.obstacles.of_node(node).is_none()
+            && (follows_owed_job[node] || assessment.repeats_closing_gates)
+    };
+    graph::with_ancestors(plan, |node| assessment.is_node_owed(node) || is_due_closing_gate(node))
+}
+
+/// Copies nodes and jobs from a plan into a proposal, which numbers them anew.
+struct ProposalBuilder<'a> {
+    assessment: &'a Assessment<'a>,
+    proposal: Proposal,
+    /// For each node of the plan that has been added, its index in the proposal.
+    new_nodes: Vec<usize>,
+    /// For each job of the plan, its index in the proposal.
+    new_jobs: Vec<Option<usize>>,
+}
+
+impl<'a> ProposalBuilder<'a> {
+    fn new(assessment: &'a Assessment<'a>, origin: Origin) -> Self {
+        Self {
+            assessment,
+            proposal: Proposal { origin, nodes: Vec::new(), jobs: Vec::new() },
+            new_nodes: vec![0; assessment.plan.nodes.len()],
+            new_jobs: vec![None; assessment.plan.jobs.len()],
+        }
+    }
+
+    /// Adds a node, after the nodes that it waits for. Returns `None` if its job is broken.
+    fn add_node(&mut self, index: usize) -> Option<()> {
+        let node = &self.assessment.plan.nodes[index];
+        self.new_nodes[index] = self.proposal.nodes.len();
+        let kind = match node.job {
+            Some(job) => self.kind_of_stage(job, index)?,
+            None => NodeKind::Join,
+        };
+        let after = node.after.iter().map(|earlier| self.new_nodes[*earlier]).collect();
+        self.proposal.nodes.push(Node { after, kind, ties: node.ties.clone() });
+        Some(())
+    }
+
+    /// Returns what a stage of `job` is in the run. Adds the job, if it is to run and this is its first stage.
+    fn kind_of_stage(&mut self, job: usize, node: usize) -> Option<NodeKind> {
+        let assessment = self.assessment;
+        let planned = &assessment.plan.jobs[job];
+        match assessment.statuses[job] {
+            TargetStatus::Unchosen => Some(NodeKind::Join),
+            TargetStatus::Done => {
+                Some(NodeKind::Proved { target: planned.target.clone()?, proof: assessment.proofs[job].clone() })
+            }
+            _ => {
+                let new_job = match self.new_jobs[job] {
+                    Some(new_job) => new_job,
+                    None => self.add_job(job, node)?,
+                };
+                let stage = planned.nodes.iter().position(|own_node| *own_node == node)?;
+                Some(NodeKind::Stage { job: new_job, index: stage })
+            }
+        }
+    }
+
+    /// Returns the job's index in the proposal, or `None` if the job is broken.
+    fn add_job(&mut self, job: usize, first_node: usize) -> Option<usize> {
+        let assessment = self.assessment;
+        let planned = &assessment.plan.jobs[job];
+        let content = planned.content.as_ref().ok()?;
+        let guards = if planned.target.is_none() { guarded_environments(assessment, first_node) } else { Vec::new() };
+        let new_job = self.proposal.jobs.len();
+        self.proposal.jobs.push(Job::new(Work {
+            target: planned.target.clone(),
+            spec: content.spec.clone(),
+            fingerprint: content.fingerprint,
+            // These are the plan's indexes until `finish`, since the later stages have no new index yet.
+            nodes: planned.nodes.clone(),
+            since: assessment.marks[job].map(|mark| mark.commit.clone()),
+            guards,
+            promotion: None,
+            has_new_outputs: assessment.with_new_outputs.contains(&job),
+        }));
+        self.new_jobs[job] = Some(new_job);
+        Some(new_job)
+    }
+
+    fn finish(mut self) -> Option<Proposal> {
+        if self.proposal.jobs.is_empty() {
+            return None;
+        }
+        for job in &mut self.proposal.jobs {
+            for node in &mut job.work.nodes {
+                *node = self.new_nodes[*node];
+            }
+        }
+        Some(self.proposal)
     }
 }
 
-impl Assessment<'_> {
-    /// Returns `None` if nothing can run.
-    pub fn propose(&self, origin: Origin) -> Option<Proposal> {
-        let plan = self.plan;
-        if !self.repeats_closing_gates && self.owed().next().is_none() {
-            return None;
+/// Lists the environments of the first targets that are to be deployed after a gate.
+fn guarded_environments(assessment: &Assessment, gate: usize) -> Vec<String> {
+    let plan = assessment.plan;
+    let mut environments = BTreeSet::new();
+    // Whether the search goes on past each node. It stops at an owed target.
+    let mut is_passed_through = vec![false; plan.nodes.len()];
+    is_passed_through[gate] = true;
+    for (index, node) in plan.nodes.iter().enumerate().skip(gate + 1) {
+        if !node.after.iter().any(|earlier| is_passed_through[*earlier]) {
+            continue;
         }
-        let has_target = |node: usize| {
-            plan.nodes[node]
-                .job
-                .is_some_and(|job| plan.jobs[job].target.is_some() && self.standings[job] != TargetStatus::Unchosen)
-        };
-        let before_a_target = self.with_ancestors(has_target);
-        let mut after_owed = Vec::new();
-        for (index, node) in plan.nodes.iter().enumerate() {
-            after_owed.push(self.is_owed(index) || node.after.iter().any(|earlier| after_owed[*earlier]));
+        if assessment.is_node_owed(index)
+            && let Some(job) = node.job
+            && let Some(target) = &plan.jobs[job].target
+        {
+            environments.insert(target.environment.clone());
+        } else {
+            is_passed_through[index] = true;
         }
-        // A gate with no target after it, such as an announcement, follows whatever is deployed.
-        let is_closing_gate = |node: usize| {
-            !before_a_target[node] && self.obstacles[node].is_none() && (after_owed[node] || self.repeats_closing_gates)
-        };
-        let included = self.with_ancestors(|node| self.is_owed(node) || is_closing_gate(node));
-
-        let mut proposal = Proposal { origin, nodes: Vec::new(), jobs: Vec::new() };
-        let mut new_nodes = vec![0; plan.nodes.len()];
-        let mut new_jobs = vec![None; plan.jobs.len()];
-        for (index, node) in plan.nodes.iter().enumerate().filter(|(index, _)| included[*index]) {
-            new_nodes[index] = proposal.nodes.len();
-            let kind = match node.job.map(|job| (job, &plan.jobs[job], self.marks[job])) {
-                None => NodeKind::Join,
-                Some((job, ..)) if self.standings[job] == TargetStatus::Unchosen => NodeKind::Join,
-                Some((job, planned, _)) if self.standings[job] == TargetStatus::Done => {
-                    NodeKind::Proved { target: planned.target.clone()?, proof: self.proofs[job].clone() }
-                }
-                Some((job, planned, mark)) => {
-                    let content = planned.content.as_ref().ok()?;
-                    let job = *new_jobs[job].get_or_insert_with(|| {
-                        proposal.jobs.push(Job::new(Work {
-                            target: planned.target.clone(),
-                            spec: content.spec.clone(),
-                            fingerprint: content.fingerprint,
-                            nodes: planned.nodes.clone(),
-                            since: mark.map(|mark| mark.commit.clone()),
-                            guards: if planned.target.is_none() { self.next_environments(index) } else { Vec::new() },
-                            promotion: None,
-                            has_new_outputs: self.with_new_outputs.contains(&job),
-                        }));
-                        proposal.jobs.len() - 1
-                    });
-                    NodeKind::Stage { job, index: planned.nodes.iter().position(|node| *node == index)? }
-                }
-            };
-            proposal.nodes.push(Node {
-                after: node.after.iter().map(|earlier| new_nodes[*earlier]).collect(),
-                kind,
-                ties: node.ties.clone(),
-            });
-        }
-        proposal.jobs.iter_mut().flat_map(|job| &mut job.work.nodes).for_each(|node| *node = new_nodes[*node]);
-        (!proposal.jobs.is_empty()).then_some(proposal)
     }
-
-    /// Lists the environments of the first targets that are to be deployed after a gate.
-    fn next_environments(&self, gate: usize) -> Vec<String> {
-        let mut open = vec![false; self.plan.nodes.len()];
-        let mut environments = BTreeSet::new();
-        open[gate] = true;
-        for (index, node) in self.plan.nodes.iter().enumerate().skip(gate + 1) {
-            if node.after.iter().any(|earlier| open[*earlier]) {
-                let target =
-                    node.job.filter(|_| self.is_owed(index)).and_then(|job| self.plan.jobs[job].target.as_ref());
-                open[index] = target.is_none();
-                environments.extend(target.map(|target| target.environment.clone()));
-            }
-        }
-        environments.into_iter().collect()
-    }
+    environments.into_iter().collect()
 }

@@ -1,154 +1,235 @@
 //! Finds the newest release that an environment has proved.
 
-use crate::model::entities::{Kind, Name};
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Context;
 use super::timeline::{Soaked, Timeline};
 use crate::base::time::{Time, format_duration};
-use crate::engine::{Release, ReleaseId, ReleaseStatus, Run};
+use crate::engine::trigger::Context;
+use crate::engine::{Release, ReleaseId, ReleaseStatus, State};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{PromotionRule, Revision};
+use crate::model::entities::Kind;
+use crate::model::plan::Revision;
 
+/// What has succeeded, passed its tests and soaked on every infrastructure of the source environment.
 pub(super) struct Candidate {
-    /// One for each infrastructure of the source; the first is the newest.
+    /// One release for each infrastructure of the source, newest first.
     pub releases: Vec<Release>,
-    /// The newest commit at which the source's fingerprints were still these releases'.
+    /// The newest commit at which the source's fingerprints were still those of these releases.
     pub revision: Arc<Revision>,
     /// The release with which this version first reached the source.
     pub arrival: ReleaseId,
 }
 
+impl Candidate {
+    pub fn newest(&self) -> &Release {
+        &self.releases[0]
+    }
+}
+
+/// The result of looking for a candidate.
 #[derive(Default)]
 pub(super) struct Search {
     pub candidate: Option<Candidate>,
     /// Why the source's newest release is not the candidate.
     pub passed_over: Option<String>,
     /// When a release that is soaking will have soaked.
-    pub ripens: Option<Time>,
+    pub soak_ends: Option<Time>,
 }
 
-pub(super) fn search(context: Context, service: &str, rule: &PromotionRule, soak: Duration) -> Search {
-    let ledger = &context.state.ledger;
-    let is_source = |target: &&TargetId| target.service == service && target.environment == rule.from;
-    let planned = context
-        .tip
-        .healthy_plans()
-        .flat_map(|plan| &plan.jobs)
-        .filter(|job| job.content.as_ref().is_ok_and(|content| content.spec.deploys()));
-    let mut sources: Vec<&TargetId> = planned.flat_map(|job| &job.target).filter(is_source).collect();
-    if sources.is_empty() {
-        sources = ledger.targets.keys().filter(is_source).collect();
+/// Why a release is no candidate.
+struct Unproved {
+    /// Words that follow the release's description.
+    why: String,
+    /// When the release will have soaked, if time is all that it lacks.
+    soak_ends: Option<Time>,
+}
+
+impl Unproved {
+    fn because(why: impl Into<String>) -> Self {
+        Self { why: why.into(), soak_ends: None }
     }
-    sources.sort();
-    sources.dedup();
-    let histories = Vec::from_iter(sources.iter().map(|target| Timeline::new(context.history.releases(target))));
-    let mut newest_first: Vec<&Release> = histories.iter().flat_map(|timeline| &timeline.releases).collect();
-    newest_first.sort_by_key(|release| std::cmp::Reverse(release.id));
+}
+
+/// One infrastructure of the source environment.
+struct Source<'a> {
+    target: &'a TargetId,
+    timeline: Timeline,
+}
+
+/// The release that stands for a possible candidate on one infrastructure.
+struct Member<'a> {
+    timeline: &'a Timeline,
+    position: usize,
+}
+
+impl Member<'_> {
+    fn release(&self) -> &Release {
+        &self.timeline.releases[self.position]
+    }
+}
+
+/// Looks for the newest release of `service` that `environment` has proved for the time `soak`.
+pub(super) fn search(context: Context, service: &str, environment: &str, soak: Duration) -> Search {
+    let mut sources = Vec::new();
+    for target in source_targets(context, service, environment) {
+        sources.push(Source { target, timeline: Timeline::new(context.history.releases(target)) });
+    }
+    let mut newest_first: Vec<&Release> = sources.iter().flat_map(|source| &source.timeline.releases).collect();
+    newest_first.sort_by_key(|release| Reverse(release.id));
 
     let mut search = Search::default();
     for release in newest_first {
-        match examine(context, release, &sources, &histories, soak) {
-            Ok(candidate) => return Search { candidate: Some(candidate), ..search },
-            Err((why, ripens)) => {
-                search.passed_over.get_or_insert_with(|| format!("{} {why}", release.describe()));
-                search.ripens = search.ripens.into_iter().chain(ripens).min();
+        match examine(context, release, &sources, soak) {
+            Ok(candidate) => {
+                search.candidate = Some(candidate);
+                break;
+            }
+            Err(unproved) => {
+                if search.passed_over.is_none() {
+                    search.passed_over = Some(format!("{} {}", release.describe(), unproved.why));
+                }
+                search.soak_ends = search.soak_ends.into_iter().chain(unproved.soak_ends).min();
             }
         }
     }
     search
 }
 
-fn examine(
-    context: Context,
-    release: &Release,
-    sources: &[&TargetId],
-    histories: &[Timeline],
-    soak: Duration,
-) -> Result<Candidate, (String, Option<Time>)> {
-    let unproved = |why: String| Err((why, None));
-    let mut members = Vec::new();
-    for (target, timeline) in sources.iter().zip(histories) {
-        let history = &timeline.releases;
-        // What this infrastructure had once the release's run was done with it.
-        let is_member = |other: &Release| {
-            other.id == release.id
-                || other.target != release.target
-                    && other.run <= release.run
-                    && (other.run == release.run || other.succeeded)
-        };
-        let Some(position) =
-            history.iter().position(is_member).filter(|position| history[*position].versions() == release.versions())
-        else {
-            return unproved(format!("has not reached {target}"));
-        };
-        match history[position].status {
-            ReleaseStatus::Succeeded if let Some(revert) = timeline.revert_of(position) => {
-                return unproved(format!("was reverted by {} for {target}", revert.describe()));
-            }
-            ReleaseStatus::Succeeded => members.push((timeline, position)),
-            ReleaseStatus::Deploying => return unproved(format!("is still being deployed to {target}")),
-            ReleaseStatus::Failed => return unproved(format!("failed for {target}")),
-            ReleaseStatus::Superseded => return unproved(format!("was superseded for {target}")),
-            ReleaseStatus::RolledBack => return unproved(format!("was rolled back for {target}")),
-        }
-    }
-    for member in members.iter().map(|(timeline, position)| &timeline.releases[*position]) {
-        if let Some(gate) = member.failed_gates.first() {
-            return unproved(format!("has not passed the stage `{gate}`"));
-        }
-        let tests = context.state.runs.get(&member.run).map(Run::tests).unwrap_or_default();
-
-        if let Some((gate, ..)) = tests.iter().find(|(gate, _, id)| *id == member.id && !gate.has_passed()) {
-            return unproved(format!("has not passed {} yet", gate.label()));
-        }
-    }
-    let soaked = members.iter().map(|(timeline, position)| timeline.soaked(*position, context.now));
-    if let Some(Soaked { time, is_live }) =
-        soaked.filter(|soaked| soaked.time < soak).min_by_key(|soaked| (soaked.is_live, soaked.time))
-    {
-        let (time_text, soak_text) =
-            (format_duration(Duration::from_secs(time.as_secs()), 2), format_duration(soak, 2));
-        return match is_live {
-            true => Err((format!("has soaked for {time_text} of {soak_text}"), Some(context.now.plus(soak - time)))),
-            false => unproved(format!("was replaced after {time_text} of the {soak_text} that it had to soak")),
-        };
-    }
-
-    let same_version = |other: &&Release| match release.version() {
-        Some(_) => other.versions() == release.versions(),
-        None => other.repeats(release),
-    };
-    let earlier = members.iter().flat_map(|(timeline, position)| &timeline.releases[*position..]);
-    let earlier = earlier.filter(|other| other.status == ReleaseStatus::Succeeded).filter(same_version);
-    let mut releases: Vec<Release> =
-        members.iter().map(|(timeline, position)| timeline.releases[*position].clone()).collect();
-    releases.sort_by_key(|release| std::cmp::Reverse(release.id));
-    let unchanged = members.iter().map(|(timeline, position)| &timeline.releases[timeline.last_change(*position)]);
-    let arrival = earlier.chain(unchanged).map(|release| release.id).min().unwrap_or(release.id);
-    let revision = context.history.last_revision(&releases).filter(|revision| {
-        releases.iter().all(|release| release.is_meant_by(revision) || release.origin.commit.id == revision.commit.id)
-    });
-    revision.map_or_else(
-        || unproved("differs between the source's infrastructures".to_owned()),
-        |revision| Ok(Candidate { releases, revision, arrival }),
-    )
-}
-
 /// Returns the oldest release of a target that a promotion from it would look at now.
 pub fn oldest_needed(context: Context, target: &TargetId) -> Option<ReleaseId> {
     // Inputs may choose any service for a stage, and any source in place of one that is not known.
-    let stages = context.tip.healthy_plans().flat_map(|plan| &plan.pipeline.stages).flat_map(|stage| &stage.promote);
-    let is_from_here = |from: &Name| {
-        context.tip.catalog.find(Kind::Environment, &from.text).is_none_or(|(key, _)| key.id == target.environment)
+    let mut soak_times = BTreeSet::new();
+    for stage in context.tip.healthy_plans().flat_map(|plan| &plan.pipeline.stages) {
+        let Some(promote) = &stage.promote else { continue };
+        let source = context.tip.catalog.find(Kind::Environment, &promote.from.text);
+        if source.is_none_or(|(key, _)| key.id == target.environment) {
+            soak_times.insert(promote.soak.map_or(Duration::ZERO, |soak| soak.0));
+            // A person may skip the soak.
+            soak_times.insert(Duration::ZERO);
+        }
+    }
+    let candidate_for = |soak| search(context, &target.service, &target.environment, soak).candidate;
+    soak_times.into_iter().filter_map(candidate_for).map(|candidate| candidate.arrival).min()
+}
+
+/// Lists a service's targets in an environment: those that the tip deploys, or else those that the ledger knows.
+fn source_targets<'a>(context: Context<'a>, service: &str, environment: &str) -> Vec<&'a TargetId> {
+    let is_source = |target: &TargetId| target.service == service && target.environment == environment;
+    let mut targets = Vec::new();
+    for job in context.tip.healthy_plans().flat_map(|plan| &plan.jobs) {
+        if let Some(target) = &job.target
+            && is_source(target)
+            && job.content.as_ref().is_ok_and(|content| content.spec.deploys())
+        {
+            targets.push(target);
+        }
+    }
+    if targets.is_empty() {
+        targets = context.state.ledger.targets.keys().filter(|target| is_source(target)).collect();
+    }
+    targets.sort();
+    targets.dedup();
+    targets
+}
+
+/// Makes a candidate of one of the source's releases, or says why the source has not proved it.
+fn examine(context: Context, release: &Release, sources: &[Source], soak: Duration) -> Result<Candidate, Unproved> {
+    let mut members = Vec::new();
+    for source in sources {
+        members.push(successful_member(release, source)?);
+    }
+    for member in &members {
+        check_tests(context.state, member.release())?;
+    }
+    check_soak(&members, soak, context.now)?;
+
+    let mut releases: Vec<Release> = members.iter().map(|member| member.release().clone()).collect();
+    releases.sort_by_key(|release| Reverse(release.id));
+    let arrival = first_arrival(release, &members);
+    match context.history.last_revision(&releases) {
+        Some(revision) if all_belong_to(&releases, &revision) => Ok(Candidate { releases, revision, arrival }),
+        _ => Err(Unproved::because("differs between the source's infrastructures")),
+    }
+}
+
+/// Finds what one infrastructure had once `release`'s run was done with it, and checks that this succeeded.
+fn successful_member<'a>(release: &Release, source: &'a Source) -> Result<Member<'a>, Unproved> {
+    let Source { target, timeline } = source;
+    let is_counterpart = |other: &Release| {
+        if other.id == release.id {
+            return true;
+        }
+        let is_earlier_success = other.run < release.run && other.succeeded;
+        other.target != release.target && (other.run == release.run || is_earlier_success)
     };
-    let soaks = stages
-        .filter(|promote| is_from_here(&promote.from))
-        .flat_map(|promote| [promote.soak.map_or(Duration::ZERO, |soak| soak.0), Duration::ZERO]);
-    let rule = |soak| PromotionRule { from: target.environment.clone(), soak };
-    let searches =
-        BTreeSet::from_iter(soaks).into_iter().map(|soak| search(context, &target.service, &rule(soak), soak));
-    searches.filter_map(|search| Some(search.candidate?.arrival)).min()
+    let position = match timeline.releases.iter().position(is_counterpart) {
+        Some(position) if timeline.releases[position].versions() == release.versions() => position,
+        _ => return Err(Unproved::because(format!("has not reached {target}"))),
+    };
+    let why = match timeline.releases[position].status {
+        ReleaseStatus::Succeeded => match timeline.revert_of(position) {
+            None => return Ok(Member { timeline, position }),
+            Some(revert) => format!("was reverted by {} for {target}", revert.describe()),
+        },
+        ReleaseStatus::Deploying => format!("is still being deployed to {target}"),
+        ReleaseStatus::Failed => format!("failed for {target}"),
+        ReleaseStatus::Superseded => format!("was superseded for {target}"),
+        ReleaseStatus::RolledBack => format!("was rolled back for {target}"),
+    };
+    Err(Unproved::because(why))
+}
+
+/// Checks that a release has passed the stages without targets that test it.
+fn check_tests(state: &State, release: &Release) -> Result<(), Unproved> {
+    if let Some(gate) = release.failed_gates.first() {
+        return Err(Unproved::because(format!("has not passed the stage `{gate}`")));
+    }
+    let Some(unfinished_run) = state.runs.get(&release.run) else { return Ok(()) };
+    for (gate, _, tested_release) in unfinished_run.tests() {
+        if tested_release == release.id && !gate.has_passed() {
+            return Err(Unproved::because(format!("has not passed {} yet", gate.label())));
+        }
+    }
+    Ok(())
+}
+
+fn check_soak(members: &[Member], soak: Duration, now: Time) -> Result<(), Unproved> {
+    let soak_times = members.iter().map(|member| member.timeline.soaked(member.position, now));
+    let too_short = soak_times.filter(|soaked| soaked.time < soak);
+    // A member that has been replaced comes first, since waiting will not help it.
+    let Some(Soaked { time, is_live }) = too_short.min_by_key(|soaked| (soaked.is_live, soaked.time)) else {
+        return Ok(());
+    };
+    let so_far = format_duration(Duration::from_secs(time.as_secs()), 2);
+    let required = format_duration(soak, 2);
+    if !is_live {
+        return Err(Unproved::because(format!("was replaced after {so_far} of the {required} that it had to soak")));
+    }
+    Err(Unproved { why: format!("has soaked for {so_far} of {required}"), soak_ends: Some(now.plus(soak - time)) })
+}
+
+/// Returns the first release with which any infrastructure got what `release` deploys.
+fn first_arrival(release: &Release, members: &[Member]) -> ReleaseId {
+    let deploys_the_same = |other: &Release| match release.version() {
+        Some(_) => other.versions() == release.versions(),
+        None => other.repeats(release),
+    };
+    let mut arrivals = Vec::new();
+    for Member { timeline, position } in members {
+        for earlier in &timeline.releases[*position..] {
+            if earlier.status == ReleaseStatus::Succeeded && deploys_the_same(earlier) {
+                arrivals.push(earlier.id);
+            }
+        }
+        arrivals.push(timeline.releases[timeline.last_change(*position)].id);
+    }
+    arrivals.into_iter().min().unwrap_or(release.id)
+}
+
+/// Tells whether one commit accounts for all of these releases.
+fn all_belong_to(releases: &[Release], revision: &Revision) -> bool {
+    releases.iter().all(|release| release.is_meant_by(revision) || release.origin.commit.id == revision.commit.id)
 }

@@ -1,32 +1,33 @@
 //! Promotion: deploys what another environment has proved, never simply the tip.
+//!
+//! `candidate` finds the newest release that the source has proved. `offer` prepares that release for one target,
+//! and `objections` says whether the target is to get it now. This file groups the offers into runs.
+
+mod candidate;
+mod objections;
+mod offer;
+mod outdated;
+mod past_plans;
+mod timeline;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::candidate::Search;
-use super::choice::{Choice, Offer};
-use super::request::{Requested, choose, skipped_jobs};
-use super::{Assessment, Context, TargetStatus};
-use crate::base::snapshot::{ObjectId, Objects};
+use super::{Assessment, Context, Requested, TargetStatus};
+use crate::base::diagnostic::Code;
 use crate::base::time::Time;
-use crate::engine::{NodeKind, Origin, Release, Wait, Work};
+use crate::engine::{NodeKind, Origin, Proposal, Wait};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Plan, PlanJob, Revision, Values};
+use crate::model::plan::{Fingerprint, Plan, PlanJob, PromotionRule, Values};
+use candidate::Search;
+pub use candidate::oldest_needed;
+use objections::Review;
+use offer::{Offer, PreparedRelease};
+pub use outdated::outdated_promotions;
+use past_plans::PastPlans;
 
-/// The past, as promotion needs it. What cannot be read is taken not to exist, which promotes nothing.
-pub trait History {
-    /// Lists a target's latest releases, newest first.
-    fn releases(&self, target: &TargetId) -> Vec<Release>;
-
-    /// Returns the newest commit up to which all these releases' fingerprints held.
-    fn last_revision(&self, releases: &[Release]) -> Option<Arc<Revision>>;
-
-    fn objects(&self) -> &dyn Objects;
-}
-
+/// The checks that a promotion is allowed to pass over.
 #[derive(Clone, Copy, Default)]
 pub struct Leniency {
     pub skip_soak: bool,
@@ -36,162 +37,262 @@ pub struct Leniency {
     pub is_run_by_hand: bool,
 }
 
-#[derive(Default)]
-pub struct Promoted {
+/// Whether a firing asks for a job's promotion.
+pub(super) enum Demand {
+    Wanted,
+    NotWanted,
+    /// The promotion is asked for, but skipped because of this freeze.
+    Frozen(Wait),
+}
+
+pub(super) struct Promoted {
     pub requested: Requested,
-    /// When asking again may give another answer.
-    pub ripens: Option<Time>,
+    /// When a release that is soaking will have soaked, so that asking again may give another answer.
+    pub soak_ends: Option<Time>,
 }
 
+/// Decides the promotions of one pipeline, at one moment.
 pub struct Promoter<'a> {
-    pub(super) context: Context<'a>,
-    pub(super) plan: &'a Plan,
-    pub(super) leniency: Leniency,
-    /// By service, source and soak time.
-    pub(super) searches: RefCell<HashMap<(String, String, Duration), Search>>,
-    /// Today's pipeline, planned at each commit whose own cannot be used.
-    foreign_plans: RefCell<HashMap<CommitKey, Option<Rc<Plan>>>>,
+    context: Context<'a>,
+    plan: &'a Plan,
+    leniency: Leniency,
+    searches: RefCell<HashMap<SearchKey, Search>>,
+    past_plans: PastPlans<'a>,
 }
 
-/// A commit's id, and its snapshot, which other repositories may change.
-type CommitKey = (String, ObjectId);
+#[derive(PartialEq, Eq, Hash)]
+struct SearchKey {
+    service: String,
+    source: String,
+    soak: Duration,
+}
 
 /// What one run is to promote. A run has one commit and one set of inputs.
-type Group<'a> = HashMap<&'a TargetId, Choice>;
+type Group<'a> = HashMap<&'a TargetId, PreparedRelease>;
 
 impl<'a> Promoter<'a> {
     pub fn new(context: Context<'a>, plan: &'a Plan, leniency: Leniency) -> Self {
-        Self { context, plan, leniency, searches: RefCell::default(), foreign_plans: RefCell::default() }
+        Self { context, plan, leniency, searches: RefCell::default(), past_plans: PastPlans::new(context, plan) }
     }
 
     /// Says what the next firing would do with a job, in words that follow its label.
     pub fn explain(&self, job: &PlanJob) -> Option<String> {
-        let (target, rule) = job.target.as_ref().zip(job.promotion.as_ref())?;
-        let choice = self.offer(target, rule, &Values::new()).and_then(Offer::taken);
-        Some(choice.map_or_else(|why| why, |choice| format!("gets {} when the pipeline next fires", choice.what)))
+        let target = job.target.as_ref()?;
+        let rule = job.promotion.as_ref()?;
+        match self.offer(target, rule, &Values::new()).and_then(Offer::accept) {
+            Ok(release) => Some(format!("gets {} when the pipeline next fires", release.description)),
+            Err(why) => Some(why),
+        }
     }
 
-    /// `wanted` gives `None` for a job that is not asked for, else any freeze that skips it.
-    pub fn promote(self, base: &Origin, wanted: impl Fn(&PlanJob) -> Option<Option<Wait>>) -> Promoted {
+    /// Proposes the runs that promote the jobs that are wanted. Their origins are made from `base`.
+    pub(super) fn promote(self, base: &Origin, demand_for: impl Fn(&PlanJob) -> Demand) -> Promoted {
         let mut requested = Requested::default();
-        let mut groups: Vec<Group> = Vec::new();
-        // For each node, the last group that it comes after. A run waits only for earlier runs.
-        let mut earliest: Vec<usize> = Vec::new();
-        for (index, node) in self.plan.nodes.iter().enumerate() {
-            earliest.push(node.after.iter().map(|earlier| earliest[*earlier]).max().unwrap_or(0));
-            let Some(job) = node.job.map(|job| &self.plan.jobs[job]).filter(|job| job.nodes[0] == index) else {
-                continue;
-            };
-            let (Some(target), Some(rule)) = (&job.target, &job.promotion) else { continue };
-            let choice = match wanted(job) {
-                None => continue,
-                Some(Some(freeze)) => Err(format!("is frozen until {freeze}")),
-                Some(None) => self.offer(target, rule, &base.inputs).and_then(Offer::taken),
-            };
-            match choice {
-                Ok(choice) => earliest[index] = join(&mut groups, earliest[index], target, choice),
-                Err(why) => requested.skipped.push(format!("{target} {why}")),
-            }
-        }
+        let groups = self.group_into_runs(&base.inputs, demand_for, &mut requested.skipped);
         for (index, group) in groups.iter().enumerate() {
-            let Some((first, any)) = group.iter().next() else { continue };
+            // The releases of a group have the same commit and inputs, so any of them will do.
+            let Some((target, release)) = group.iter().next() else { continue };
             let origin = Origin {
-                commit: any.revision.commit.clone(),
-                inputs: any.inputs.clone(),
+                commit: release.revision.commit.clone(),
+                inputs: release.inputs.clone(),
                 keeps_versions: false,
                 ..base.clone()
             };
-            self.with_plan(&any.revision, first, |plan| self.propose(plan, origin, &groups[..=index], &mut requested));
+            self.past_plans.with_plan(&release.revision, target, |plan| {
+                self.propose_run(plan, origin, group, &groups[..index], &mut requested);
+            });
         }
-        Promoted { requested, ripens: self.searches.borrow().values().filter_map(|search| search.ripens).min() }
+        let soak_ends = self.searches.borrow().values().filter_map(|search| search.soak_ends).min();
+        Promoted { requested, soak_ends }
     }
 
-    /// Adds the run for the last of the groups.
-    fn propose(&self, plan: &Plan, origin: Origin, groups: &[Group], requested: &mut Requested) {
-        let Some((group, earlier)) = groups.split_last() else { return };
-        let started = requested.proposals.iter().flat_map(|proposal| &proposal.jobs);
-        let awaited: HashMap<_, _> = started
-            .filter(|job| job.work.promotion.is_some())
-            .filter_map(|job| Some((job.work.target.clone()?, job.work.fingerprint)))
-            .collect();
-        let is_chosen = |job: &PlanJob| job.target.as_ref().is_some_and(|target| group.contains_key(target));
-        let follows = plan.after(is_chosen);
+    /// Decides what each wanted target gets, and in which run. Adds to `skipped` why the other targets get nothing.
+    fn group_into_runs(
+        &self,
+        inputs: &Values,
+        demand_for: impl Fn(&PlanJob) -> Demand,
+        skipped: &mut Vec<String>,
+    ) -> Vec<Group<'a>> {
+        let mut groups = Vec::new();
+        // For each node, the last group that it comes after. A run waits only for earlier runs.
+        let mut earliest_group: Vec<usize> = Vec::new();
+        for (index, node) in self.plan.nodes.iter().enumerate() {
+            let earliest = node.after.iter().map(|earlier| earliest_group[*earlier]).max().unwrap_or(0);
+            earliest_group.push(earliest);
+
+            let Some(job) = node.job.map(|job| &self.plan.jobs[job]) else { continue };
+            let is_first_stage = job.nodes[0] == index;
+            if !is_first_stage {
+                continue;
+            }
+            let Some(target) = &job.target else { continue };
+            let Some(rule) = &job.promotion else { continue };
+            let release = match demand_for(job) {
+                Demand::NotWanted => continue,
+                Demand::Frozen(freeze) => Err(format!("is frozen until {freeze}")),
+                Demand::Wanted => self.offer(target, rule, inputs).and_then(Offer::accept),
+            };
+            match release {
+                Ok(release) => earliest_group[index] = add_to_group(&mut groups, earliest, target, release),
+                Err(why) => skipped.push(format!("{target} {why}")),
+            }
+        }
+        groups
+    }
+
+    /// Adds the run for `group` to `requested`, which has the runs for the earlier groups.
+    fn propose_run(
+        &self,
+        plan: &Plan,
+        origin: Origin,
+        group: &Group,
+        earlier_groups: &[Group],
+        requested: &mut Requested,
+    ) {
+        let awaited = promotions_in(&requested.proposals);
+        let is_in_group = |job: &PlanJob| job.target.as_ref().is_some_and(|target| group.contains_key(target));
+        let follows_group = plan.after(is_in_group);
+
+        let status_of = |job: &PlanJob, own_status: TargetStatus| {
+            let Some(target) = &job.target else { return own_status };
+            if is_in_group(job) {
+                return TargetStatus::Owed;
+            }
+            if job.promotion.is_none() {
+                return if follows_group[job.nodes[0]] { TargetStatus::Owed } else { TargetStatus::Done };
+            }
+            let has_passed = if earlier_groups.iter().any(|earlier| earlier.contains_key(target)) {
+                awaited.contains_key(target)
+            } else {
+                own_status == TargetStatus::Promoted && self.lets_group_pass(job, group, &origin.inputs)
+            };
+            if has_passed { TargetStatus::Done } else { own_status.left_out() }
+        };
         let mut assessment =
-            Assessment::new(plan, self.context.git_ref, self.context.state, &origin.stages, |job, standing| {
-                let Some(target) = &job.target else { return standing };
-                let is_passed = match &job.promotion {
-                    _ if is_chosen(job) => return TargetStatus::Owed,
-                    None if follows[job.nodes[0]] => return TargetStatus::Owed,
-                    None => true,
-                    Some(_) if earlier.iter().any(|group| group.contains_key(target)) => awaited.contains_key(target),
-                    Some(_) => standing == TargetStatus::Promoted && self.lets_pass(job, group, &origin.inputs),
-                };
-                if is_passed { TargetStatus::Done } else { choose(false, standing) }
-            });
-        // What came before has moved on since. The candidate's own releases are the proof.
-        assessment.proofs.fill_with(Default::default);
-        requested.skipped.extend(skipped_jobs(&assessment, is_chosen));
+            Assessment::without_bars(plan, self.context.git_ref, self.context.state, &origin.stages, status_of);
+        // The earlier stages have moved on since. The candidate's own releases are the proof.
+        assessment.clear_proofs();
+        requested.skipped.extend(assessment.explain_skipped(is_in_group));
+
         let Some(mut proposal) = assessment.propose(Origin { gates: plan.gates, ..origin }) else { return };
-        for node in &mut proposal.nodes {
-            if let NodeKind::Proved { target, .. } = &node.kind
-                && let Some(fingerprint) = awaited.get(target)
-            {
-                node.kind = NodeKind::Awaited { target: target.clone(), fingerprint: *fingerprint };
-            }
-        }
-        for job in &mut proposal.jobs {
-            if let Some(Choice { spec, fingerprint, promotion, .. }) =
-                job.work.target.as_ref().and_then(|target| group.get(target))
-            {
-                let (spec, promotion) = (spec.clone(), Some(promotion.clone()));
-                job.work = Work { spec, fingerprint: *fingerprint, promotion, ..job.work.clone() };
-            }
-        }
+        await_promotions(&mut proposal, &awaited);
+        deploy_releases(&mut proposal, group);
         if proposal.jobs.iter().any(|job| job.work.promotion.is_some()) {
             requested.proposals.push(proposal);
         }
     }
 
-    /// Tells whether a promotion that is not being made lets those after it go on. One of the same
-    /// service, such as an earlier infrastructure, must be their source or have its release already.
-    fn lets_pass(&self, job: &PlanJob, group: &Group, inputs: &Values) -> bool {
-        let (Some(target), Some(rule)) = (&job.target, &job.promotion) else { return true };
-        let own = || group.iter().filter(|(chosen, _)| chosen.service == target.service);
-        own().next().is_none()
-            || own().any(|(_, choice)| choice.promotion.from == target.environment)
-            || self.offer(target, rule, inputs).is_ok_and(|offer| offer.is_there)
+    /// Tells whether a promotion that is not being made lets the promotions of `group`, which follow it, go on.
+    ///
+    /// A target of the same service, such as an earlier infrastructure, must be their source or have its release.
+    fn lets_group_pass(&self, job: &PlanJob, group: &Group, inputs: &Values) -> bool {
+        let Some(target) = &job.target else { return true };
+        let Some(rule) = &job.promotion else { return true };
+        let mut of_same_service = group.iter().filter(|(other, _)| other.service == target.service).peekable();
+        if of_same_service.peek().is_none() {
+            return true;
+        }
+        if of_same_service.any(|(_, release)| release.promotion.from == target.environment) {
+            return true;
+        }
+        self.offer(target, rule, inputs).is_ok_and(|offer| offer.is_live)
     }
 
-    /// Uses the pipeline as it was at `revision`. If it did not promote there then, or had other
-    /// approval and policy steps, uses it as it is now.
-    pub(super) fn with_plan<T>(
-        &self,
-        revision: &Revision,
-        target: &TargetId,
-        act: impl FnOnce(&Plan) -> T,
-    ) -> Option<T> {
-        let is_usable = |plan: &&Plan| {
-            plan.job_for(target).is_some_and(|job| job.promotion.is_some()) && plan.has_checks_of(self.plan)
+    /// Returns what the source has proved, as the target would get it. An error is words that follow its label.
+    fn offer(&self, target: &TargetId, rule: &PromotionRule, given: &Values) -> Result<Offer, String> {
+        let source = &rule.from;
+        let soak = if self.leniency.skip_soak { Duration::ZERO } else { rule.soak };
+        let key = SearchKey { service: target.service.clone(), source: source.clone(), soak };
+        let mut searches = self.searches.borrow_mut();
+        let search =
+            searches.entry(key).or_insert_with(|| candidate::search(self.context, &target.service, source, soak));
+
+        let about_newer = search.passed_over.as_ref().map(|why| format!("; {why}")).unwrap_or_default();
+        let Some(candidate) = &search.candidate else {
+            return Err(format!("has nothing to get: {source} has proved no release{about_newer}"));
         };
-        if let Some(plan) = revision.plans.get(self.plan.id()).and_then(|plan| plan.as_ref().ok()).filter(is_usable) {
-            return Some(act(plan));
-        }
-        let plan_now = || {
-            let plan = revision.plan_foreign(&self.plan.pipeline, self.context.git_ref, self.context.history.objects());
-            plan.ok().map(Rc::new)
+
+        let is_valid_at_tip = self.plan.job_for(target).is_some_and(|job| job.content.is_ok());
+        let prepare = |past_plan: &Plan| {
+            let Some(job) = past_plan.job_for(target) else {
+                return Err(format!("did not exist at the commit that {source} proved"));
+            };
+            match &job.content {
+                Ok(content) => Ok(PreparedRelease::new(candidate, content, source, given)),
+                Err(problem) if problem.code == Code::Undefined && is_valid_at_tip => Err(format!(
+                    "had another name, or none, at the commit that {source} proved, and gets the next release that \
+                     {source} proves{about_newer}"
+                )),
+                Err(problem) => Err(format!("is broken at the commit that {source} proved: {problem}")),
+            }
         };
-        let key = (revision.commit.id.clone(), revision.commit.tree);
-        let plan = self.foreign_plans.borrow_mut().entry(key).or_insert_with(plan_now).clone()?;
-        Some(act(&plan))
+        let Some(prepared) = self.past_plans.with_plan(&candidate.revision, target, prepare) else {
+            return Err("cannot be planned at the proved commit".to_owned());
+        };
+        let release = prepared?;
+
+        let is_live = release.is_live_on(target, candidate.newest(), &self.context.state.ledger);
+        let review = Review {
+            context: self.context,
+            plan: self.plan,
+            leniency: self.leniency,
+            target,
+            candidate,
+            release: &release,
+            is_live,
+        };
+        let objection = review.objection(given).map(|why| format!("{why}{about_newer}"));
+        Ok(Offer { release, objection, is_live })
     }
 }
 
-/// Puts a choice in the first group from `earliest` on that it fits, and returns which that is.
-fn join<'a>(groups: &mut Vec<Group<'a>>, earliest: usize, target: &'a TargetId, choice: Choice) -> usize {
-    let fits = |other: &Choice| other.revision.commit.id == choice.revision.commit.id && other.inputs == choice.inputs;
-    let found = (earliest..groups.len()).find(|index| groups[*index].values().next().is_some_and(fits));
-    let index = found.unwrap_or(groups.len());
-    groups.resize_with(groups.len().max(index + 1), Group::new);
-    groups[index].insert(target, choice);
-    index
+/// Puts a release in the first group from `earliest` on that it fits, or else in a new one. Returns the group's index.
+fn add_to_group<'a>(
+    groups: &mut Vec<Group<'a>>,
+    earliest: usize,
+    target: &'a TargetId,
+    release: PreparedRelease,
+) -> usize {
+    for (index, group) in groups.iter_mut().enumerate().skip(earliest) {
+        if group.values().next().is_some_and(|member| member.can_share_run_with(&release)) {
+            group.insert(target, release);
+            return index;
+        }
+    }
+    groups.push(Group::from([(target, release)]));
+    groups.len() - 1
+}
+
+/// Returns the fingerprint that these runs promote to each target.
+fn promotions_in(proposals: &[Proposal]) -> HashMap<TargetId, Fingerprint> {
+    let mut fingerprints = HashMap::new();
+    for job in proposals.iter().flat_map(|proposal| &proposal.jobs) {
+        if job.work.promotion.is_some()
+            && let Some(target) = &job.work.target
+        {
+            fingerprints.insert(target.clone(), job.work.fingerprint);
+        }
+    }
+    fingerprints
+}
+
+/// Makes a run wait for the promotions that earlier runs make, instead of taking them as done.
+fn await_promotions(proposal: &mut Proposal, awaited: &HashMap<TargetId, Fingerprint>) {
+    for node in &mut proposal.nodes {
+        if let NodeKind::Proved { target, .. } = &node.kind
+            && let Some(fingerprint) = awaited.get(target)
+        {
+            node.kind = NodeKind::Awaited { target: target.clone(), fingerprint: *fingerprint };
+        }
+    }
+}
+
+/// Makes a run's jobs deploy the group's releases, instead of what the plan alone would deploy.
+fn deploy_releases(proposal: &mut Proposal, group: &Group) {
+    for job in &mut proposal.jobs {
+        let Some(release) = job.work.target.as_ref().and_then(|target| group.get(target)) else { continue };
+        job.work.spec = release.spec.clone();
+        job.work.fingerprint = release.fingerprint;
+        job.work.promotion = Some(release.promotion.clone());
+    }
 }

@@ -1,6 +1,6 @@
 //! Reads a target's releases as a promotion does: how long each has soaked, and whether it was reverted.
 //!
-//! Soak time runs on across releases that are no change.
+//! Soak time runs on across releases that change nothing.
 
 use std::cell::OnceCell;
 use std::time::Duration;
@@ -8,16 +8,17 @@ use std::time::Duration;
 use crate::base::time::Time;
 use crate::engine::{Release, ReleaseStatus, Unchanged, have_one_definition};
 
-/// One target's releases, newest first.
+/// One target's releases, newest first: a smaller position is a later release.
 pub(super) struct Timeline {
     pub releases: Vec<Release>,
-    /// For each release, the position of the one that brought the last change up to it.
+    /// For each release, the position of the release that brought the last change up to it.
     last_changes: OnceCell<Vec<usize>>,
 }
 
+/// How long a release has been on its target.
 pub(super) struct Soaked {
     pub time: Duration,
-    /// Whether it is still on its target, so that the time goes on growing.
+    /// Whether the release is still there, so that the time goes on growing.
     pub is_live: bool,
 }
 
@@ -26,18 +27,23 @@ impl Timeline {
         Self { releases, last_changes: OnceCell::new() }
     }
 
+    /// Adds up the time for which a release has been on the target.
+    ///
+    /// A later deployment that failed and was undone only stops the clock, from its start until it was undone.
     pub fn soaked(&self, position: usize, now: Time) -> Soaked {
         let first = self.last_change(position);
         let mut since = self.releases[first].ended.unwrap_or(now);
         let mut time = Duration::ZERO;
         for index in (0..first).rev() {
             let later = &self.releases[index];
-            if index >= position && later.status == ReleaseStatus::Succeeded {
+            let has_succeeded = later.status == ReleaseStatus::Succeeded;
+            // Up to `position`, a successful release has changed nothing.
+            if has_succeeded && index >= position {
                 continue;
             }
             time += later.started.since(since);
             match later.undone {
-                Some(undone) if later.status != ReleaseStatus::Succeeded => since = since.max(undone),
+                Some(undone) if !has_succeeded => since = since.max(undone),
                 _ => return Soaked { time, is_live: false },
             }
         }
@@ -46,56 +52,67 @@ impl Timeline {
 
     /// Finds a later release that went back from this one to a version, or to settings, from before it.
     pub fn revert_of(&self, position: usize) -> Option<&Release> {
-        let own = &self.releases[position];
-        let is_good = |index: &usize| self.releases[*index].status == ReleaseStatus::Succeeded;
-        for index in (0..position).filter(is_good) {
-            let later = &self.releases[index];
-            let mut earlier = (position + 1..self.releases.len()).filter(is_good).map(|index| &self.releases[index]);
-            let is_revert = if later.version() != own.version() {
-                later.version().is_some() && earlier.any(|old| old.version() == later.version())
-            } else if self.last_change(index) != index {
-                false
-            } else if later.is_change_from(own) {
-                earlier.any(|old| old.has_pipeline_of(later) && !old.is_change_from(later))
-            } else {
-                // Its loose files are the change.
-                later.version().is_none()
-                    && !later.has_loose_files_of(own)
-                    && earlier.any(|old| old.has_loose_files_of(later) && !old.is_change_from(later))
-            };
-            if is_revert {
-                return Some(later);
-            }
-        }
-        None
+        let revert = (0..position).find(|later| self.reverts(*later, position))?;
+        Some(&self.releases[revert])
     }
 
     /// Returns the position of the release that brought the last change up to `position`.
     pub fn last_change(&self, position: usize) -> usize {
         self.last_changes.get_or_init(|| find_last_changes(&self.releases))[position]
     }
+
+    fn reverts(&self, later_position: usize, position: usize) -> bool {
+        let release = &self.releases[position];
+        let later = &self.releases[later_position];
+        if later.status != ReleaseStatus::Succeeded {
+            return false;
+        }
+        let mut earlier = self.releases[position + 1..].iter().filter(|old| old.status == ReleaseStatus::Succeeded);
+        if later.version() != release.version() {
+            return later.version().is_some() && earlier.any(|old| old.version() == later.version());
+        }
+        let changed_nothing = self.last_change(later_position) != later_position;
+        if changed_nothing {
+            return false;
+        }
+        if later.is_change_from(release) {
+            return earlier.any(|old| old.has_pipeline_of(later) && !old.is_change_from(later));
+        }
+        // The later release's loose files are the change.
+        later.version().is_none()
+            && !later.has_loose_files_of(release)
+            && earlier.any(|old| old.has_loose_files_of(later) && !old.is_change_from(later))
+    }
+}
+
+/// What a target has had since its last change.
+struct UnchangedSince<'a> {
+    /// The position of the release that made the change.
+    position: usize,
+    releases: Unchanged<'a>,
 }
 
 fn find_last_changes(releases: &[Release]) -> Vec<usize> {
     // With no version, and nothing else that has ever differed, loose files are all that there is to soak.
-    let succeeded = Vec::from_iter(releases.iter().filter(|release| release.succeeded));
+    let succeeded: Vec<&Release> = releases.iter().filter(|release| release.succeeded).collect();
     let counts_loose_files =
         succeeded.iter().all(|release| release.version().is_none()) && have_one_definition(&succeeded);
-    let mut last_changes = Vec::from_iter(0..releases.len());
-    // The position of the last change, and the releases since.
-    let mut on_target: Option<(usize, Unchanged)> = None;
+
+    let mut last_changes: Vec<usize> = (0..releases.len()).collect();
+    let mut on_target: Option<UnchangedSince> = None;
     for (position, release) in releases.iter().enumerate().rev() {
         if release.status != ReleaseStatus::Succeeded {
-            // One that has been undone has left the target as it was.
+            // A release that has been undone has left the target as it was.
             if release.undone.is_none() {
                 on_target = None;
             }
-        } else if let Some((last_change, unchanged)) = &mut on_target
-            && unchanged.extend(release)
+        } else if let Some(unchanged) = &mut on_target
+            && unchanged.releases.extend(release)
         {
-            last_changes[position] = *last_change;
+            last_changes[position] = unchanged.position;
         } else {
-            on_target = Some((position, Unchanged::starting_with(release, counts_loose_files)));
+            let releases = Unchanged::starting_with(release, counts_loose_files);
+            on_target = Some(UnchangedSince { position, releases });
         }
     }
     last_changes

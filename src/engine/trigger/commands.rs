@@ -1,0 +1,99 @@
+//! Spells out the `belay` commands that hints suggest. Each command would be accepted as things stand.
+
+use std::collections::BTreeSet;
+
+use crate::engine::{Hold, Ledger, Mark, RunId, State};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{Plan, PlanJob};
+
+/// Names the commands with which a person deploys what is held or barred. `mark` is the mark that has the hold.
+pub(super) fn deploy_again(
+    state: &State,
+    plan: &Plan,
+    job: &PlanJob,
+    target: &TargetId,
+    mark: Option<&Mark>,
+) -> String {
+    let ledger = &state.ledger;
+    let is_promotion = job.promotion.is_some();
+    let was_rolled_back = mark.is_some_and(|mark| mark.hold == Some(Hold::RolledBack));
+    // A retry would promote the files of that time, and the source may have proved newer ones since.
+    let retry = if is_promotion && was_rolled_back { None } else { run_to_retry(state, target, mark) };
+    let command = match retry {
+        Some(run) => format!("`belay retry {run}`"),
+        None if is_promotion => force_promotion(target),
+        None => format!("`{}`", run_command(ledger, plan, job, target)),
+    };
+    if ledger.paused(target).is_some() {
+        return format!("{} and then {command}", resume(target));
+    }
+    command
+}
+
+/// Returns the run that left a hold, if a retry of that run would deploy the target.
+pub(super) fn run_to_retry(state: &State, target: &TargetId, mark: Option<&Mark>) -> Option<RunId> {
+    let mark = mark?;
+    let run = mark.run?;
+    // The target had another name in the run of an inherited mark. Run 0 stands for an adoption.
+    if mark.is_inherited || run == 0 {
+        return None;
+    }
+    let has_later_release = state.ledger.good(target).is_some_and(|live| live.run > run);
+    let is_in_run = state.jobs().any(|(_, job)| job.outcome().is_none() && job.work.target.as_ref() == Some(target));
+    let has_not_ended = state.runs.contains_key(&run);
+    if has_later_release || is_in_run || has_not_ended {
+        return None;
+    }
+    Some(run)
+}
+
+/// Returns the `belay run` that deploys one target, with a placeholder for each input that it needs.
+pub fn run_command(ledger: &Ledger, plan: &Plan, job: &PlanJob, target: &TargetId) -> String {
+    let inputs = required_inputs(ledger, std::slice::from_ref(job));
+    format!(
+        "belay run {} --service {} --env {}{}{inputs}",
+        plan.id(),
+        target.service,
+        target.environment,
+        target.infra_flag()
+    )
+}
+
+/// Returns the `belay run` that deploys several of a plan's jobs, which may be of any service.
+pub(super) fn run_together(ledger: &Ledger, plan: &Plan, jobs: &BTreeSet<usize>) -> String {
+    let mut environment_flags = BTreeSet::new();
+    let mut input_flags = BTreeSet::new();
+    for index in jobs {
+        let job = &plan.jobs[*index];
+        if let Some(target) = &job.target {
+            environment_flags.insert(format!(" --env {}", target.environment));
+        }
+        input_flags.insert(required_inputs(ledger, std::slice::from_ref(job)));
+    }
+    let flags: String = environment_flags.into_iter().chain(input_flags).collect();
+    format!("belay run {}{}", plan.id(), flags)
+}
+
+/// Lists, as flags, the inputs that a run of these jobs would have no value for.
+pub fn required_inputs(ledger: &Ledger, jobs: &[PlanJob]) -> String {
+    let mut names = BTreeSet::new();
+    for job in jobs {
+        let Ok(content) = &job.content else { continue };
+        let live = job.target.as_ref().and_then(|target| ledger.good(target));
+        for name in content.spec.required_inputs() {
+            let has_live_value = live.is_some_and(|live| live.pins.values().any(|pin| pin.inputs.contains_key(name)));
+            if !has_live_value {
+                names.insert(name);
+            }
+        }
+    }
+    names.into_iter().map(|name| format!(" --input {name}=VALUE")).collect()
+}
+
+pub(super) fn resume(target: &TargetId) -> String {
+    format!("`belay resume {}`", target.arguments())
+}
+
+pub(super) fn force_promotion(target: &TargetId) -> String {
+    format!("`belay promote {} --to {}{} --force`", target.service, target.environment, target.infra_flag())
+}
