@@ -292,7 +292,7 @@ impl<'a> Api<'a> {
             let problem = format!("cannot reach the cluster `{context}` at {}: {reason}", self.server());
             // An idle connection may have been closed, so even a caller without patience gets a second try.
             let is_out_of_patience = has_failed && start.elapsed() >= self.patience;
-            if is_out_of_patience || problem.contains("certificate") {
+            if is_out_of_patience || reason.contains("certificate") {
                 return Err(Fault::Unreachable(problem));
             }
             if !has_failed {
