@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::against::{Destination, Installer};
 use super::fetch::{self, ChartAddress, ChartVersion, Fetcher};
 use super::helm::{HelmVersion, is_cluster_outage, unknown_kinds};
 use super::sources::Source;
+use super::upgrade::{Destination, Installer};
 use super::{Renderer, about};
 use crate::base::diagnostic::Location;
 use crate::base::expr::{Embedded, Spelling};

@@ -11,7 +11,7 @@ use regex::{Captures, Regex};
 use super::fetch::Fetcher;
 use super::helm::is_repository_outage;
 use super::sources::Source;
-use super::{Renderer, about, floating};
+use super::{Renderer, about, pinning};
 use crate::base::diagnostic::{Code, Location};
 use crate::base::expr::{Embedded, Spelling};
 use crate::base::snapshot::path_text;
@@ -86,7 +86,7 @@ impl Renderer<'_> {
         let fetcher = Fetcher { tools: &self.tools, pinned: &self.pinned };
         for (path, file) in &source.payload.files {
             if Notes::is_kustomization(path)
-                && let Some(pinned) = floating::pin(&self.text_of(*file)?, &fetcher, may_use_charts)?
+                && let Some(pinned) = pinning::pin(&self.text_of(*file)?, &fetcher, may_use_charts)?
             {
                 fs::write(root.join(path), pinned)?;
             }

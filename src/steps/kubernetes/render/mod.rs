@@ -1,18 +1,18 @@
 //! Turns a service's manifests, templates, kustomizations and charts into objects.
 
-mod against;
 mod chart;
 mod confinement;
 mod fetch;
-mod files;
-mod floating;
 mod helm;
 mod inputs;
 mod kustomize;
-mod place;
+mod pinning;
+mod placement;
+mod plain_files;
 mod preview;
 mod release;
 mod sources;
+mod upgrade;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,18 +22,18 @@ use std::sync::{Arc, Mutex};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-pub use against::{Installer, Past, Rendered};
 pub use confinement::check_namespaces;
 pub use fetch::ChartVersion;
 pub use helm::is_cluster_outage;
 pub use preview::Preview;
 pub use release::HelmRelease;
 pub use sources::Applier;
+pub use upgrade::{Installer, Past, Rendered};
 
-use self::against::Destination;
 use self::confinement::{Confinement, GuardedSecrets};
 use self::helm::HelmVersion;
 use self::sources::Source;
+use self::upgrade::Destination;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::{Datum, Scope, Template, text_of};
 use crate::base::snapshot::{File, ObjectId, Objects, Tree};
