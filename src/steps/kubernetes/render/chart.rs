@@ -5,230 +5,233 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::fetch::{self, ChartAddress, ChartVersion, Fetcher};
-use super::helm::{HelmVersion, is_cluster_outage, unknown_kinds};
+use super::copies::SourceCopies;
+use super::evaluator::Evaluator;
+use super::fetch::{ChartAddress, Fetcher};
+use super::helm::{InstalledHelm, is_cluster_outage, unknown_kinds};
+use super::inputs::StepInputs;
+use super::placement::Placement;
+use super::rendered::Installer;
+use super::repository::Repository;
 use super::sources::Source;
-use super::upgrade::{Destination, Installer};
-use super::{Renderer, about};
+use super::{confinement, dependencies, values};
 use crate::base::diagnostic::Location;
 use crate::base::expr::{Embedded, Spelling};
 use crate::base::snapshot::path_text;
+use crate::base::yaml;
 use crate::model::entities::RemoteChart;
 use crate::model::manifest::{Dialect, Form, Object, Reader};
-use crate::system::cluster::{Gateway, GatewayRules};
+use crate::system::cluster::{Api, Gateway, GatewayRules};
 use crate::system::progress::{Fallible, Fault};
+use crate::system::tools::Tools;
 
 /// How often helm is run again for a cluster that answers belay, but did not answer helm.
 const MOST_OUTAGES: usize = 3;
 
-impl Renderer<'_> {
-    pub fn helm_version(&self) -> Fallible<HelmVersion> {
-        if let Some(known) = self.helm_version.get() {
-            return Ok(known);
-        }
-        let installed = HelmVersion::installed(&self.tools)?;
-        self.helm_version.set(Some(installed));
-        Ok(installed)
-    }
+/// What a chart is told, and may ask, about its cluster.
+#[derive(Clone, Copy)]
+pub(super) struct Destination<'a> {
+    pub api: &'a Api<'a>,
+    pub namespace: &'a str,
+    pub is_upgrade: bool,
+}
 
-    /// Returns what `helm upgrade NAME` needs next: the chart, and its values.
-    pub fn chart_arguments(&self) -> Fallible<Vec<OsString>> {
-        self.with_reader(None, |reader| self.arguments_for(&self.chart()?, reader))
-    }
+/// Prepares and renders the sources that are charts.
+pub(super) struct Charts<'a> {
+    pub tools: &'a Tools<'a>,
+    pub helm: &'a InstalledHelm,
+    pub fetcher: Fetcher<'a>,
+    pub copies: SourceCopies<'a>,
+    pub repository: Repository<'a>,
+    pub evaluator: &'a Evaluator<'a>,
+    pub inputs: StepInputs<'a>,
+    pub placement: Placement<'a>,
+}
 
-    pub fn chart_version(&self) -> Fallible<ChartVersion> {
-        fetch::describe(&self.tools, &self.chart_path(&self.chart()?)?)
-    }
-
-    fn arguments_for(&self, source: &Source, reader: &Reader) -> Fallible<Vec<OsString>> {
-        let values = self.values(source, reader)?.unwrap_or_else(|| json!({}));
-        // As YAML 1.1 reads it, JSON could lose a line end that is not ASCII.
-        let values = self.tools.write_private("values.yaml", &crate::base::yaml::emit(&values))?;
-        Ok(vec![self.chart_path(source)?.into(), "--values".into(), values.into()])
-    }
-
-    /// Puts a chart on the disk, with all that it depends on.
-    fn chart_path(&self, source: &Source) -> Fallible<PathBuf> {
-        let root = self.copy_out(source)?;
-        let fetcher = Fetcher { tools: &self.tools, pinned: &self.pinned };
-        match (source.remote, &source.payload.form) {
-            (Some(remote), _) => fetcher.pull(&self.address_of(remote)?, &root),
-            (None, Form::Chart(folder)) => {
-                let chart = root.join(folder);
-                fetcher.add_dependencies(&chart, &root)?;
-                Ok(chart)
-            }
-            (None, _) => Ok(root),
-        }
-    }
-
-    fn address_of(&self, remote: &RemoteChart) -> Fallible<ChartAddress> {
-        Ok(ChartAddress {
-            url: self.optional(remote.url.as_ref())?,
-            name: self.optional(Some(&remote.name))?.unwrap_or_default(),
-            version: self.optional(remote.version.as_ref())?,
-            user: self.optional(remote.user.as_ref())?,
-            password: self.optional(remote.password.as_ref())?,
-            insecure: remote.insecure,
-        })
-    }
-
-    pub(super) fn template_chart(
+impl Charts<'_> {
+    /// Renders a chart against its cluster, or offline if there is no `destination`.
+    pub fn render(
         &self,
         source: &Source,
         reader: &Reader,
         destination: Option<Destination>,
         installer: Installer,
     ) -> Fallible<Vec<Object>> {
-        let name = name_of(source);
-        let in_repository = |fault| about(&name, &self.copy_path(source), fault);
-        let mut arguments = self.arguments_for(source, reader).map_err(in_repository)?;
-        arguments.extend(self.template_flags(source, reader, installer)?.into_iter().map(OsString::from));
+        let name = source.chart_name();
+        let reword = |fault| self.copies.reword(fault, source, &name);
+        let mut arguments = self.arguments(source, reader).map_err(reword)?;
+        let flags = self.template_flags(source, reader, installer)?;
+        arguments.extend(flags.into_iter().map(OsString::from));
         let output = match destination {
             Some(destination) => self.template_against(source, &arguments, destination),
             None => self.template_offline(source, &arguments),
         };
-        split(&output.map_err(in_repository)?, &name, reader)
+        read_output(&output.map_err(reword)?, &name, reader)
+    }
+
+    /// Writes the chart and its values to the disk, and returns the arguments that name them to helm.
+    pub fn arguments(&self, source: &Source, reader: &Reader) -> Fallible<Vec<OsString>> {
+        let values = values::read(source, self.repository, self.evaluator, reader)?.unwrap_or_else(|| json!({}));
+        // JSON would not do: as YAML 1.1 reads it, it could lose a line end that is not ASCII.
+        let values_file = self.tools.write_private("values.yaml", &yaml::emit(&values))?;
+        let chart = self.put_on_disk(source)?;
+        Ok(vec![chart.into(), "--values".into(), values_file.into()])
+    }
+
+    /// Puts a chart on the disk with all that it depends on, and returns its path.
+    pub fn put_on_disk(&self, source: &Source) -> Fallible<PathBuf> {
+        let root = self.copies.write(source)?;
+        if let Some(remote) = source.remote {
+            return self.fetcher.pull(&self.address_of(remote)?, &root);
+        }
+        let Form::Chart(folder) = &source.payload.form else { return Ok(root) };
+        let chart = root.join(folder);
+        dependencies::add_missing(&chart, &root, self.fetcher)?;
+        Ok(chart)
+    }
+
+    fn address_of(&self, remote: &RemoteChart) -> Fallible<ChartAddress> {
+        Ok(ChartAddress {
+            url: self.evaluator.optional_text(remote.url.as_ref())?,
+            name: self.evaluator.optional_text(Some(&remote.name))?.unwrap_or_default(),
+            version: self.evaluator.optional_text(remote.version.as_ref())?,
+            user: self.evaluator.optional_text(remote.user.as_ref())?,
+            password: self.evaluator.optional_text(remote.password.as_ref())?,
+            insecure: remote.insecure,
+        })
     }
 
     fn template_flags(&self, source: &Source, reader: &Reader, installer: Installer) -> Fallible<Vec<String>> {
-        let given = self.upgrade_flags()?;
-        let mut flags = rendering_flags(&given);
-        let mut add = |flag: &str| flags.push(flag.to_owned());
-        if !given.iter().any(|flag| flag == "--skip-crds") {
-            add("--include-crds");
+        let upgrade_flags = self.inputs.upgrade_flags()?;
+        let mut flags = rendering_flags(&upgrade_flags);
+        if !upgrade_flags.iter().any(|flag| flag == "--skip-crds") {
+            flags.push("--include-crds".to_owned());
         }
         match installer {
-            Installer::Belay => add("--skip-tests"),
-            // Those of a confined chart are rendered only to be checked.
-            Installer::Helm if self.confinement_of_objects(source)?.connector().is_some() => {}
-            Installer::Helm => add("--no-hooks"),
+            Installer::Belay => flags.push("--skip-tests".to_owned()),
+            Installer::Helm => {
+                // Helm runs a release's hooks. Those of a confined chart are rendered all the same, to be checked.
+                if !confinement::of_objects(source, self.repository)?.is_confined() {
+                    flags.push("--no-hooks".to_owned());
+                }
+            }
         }
+        // A stand-in or a disguised value need not fit the chart's schema.
         if reader.met_stand_in.get() || reader.disguise.is_some() {
-            add("--skip-schema-validation");
+            flags.push("--skip-schema-validation".to_owned());
         }
         Ok(flags)
     }
 
     fn template_offline(&self, source: &Source, arguments: &[OsString]) -> Fallible<String> {
         let mut helm = self.tools.command("helm");
-        helm.arg("template").arg(self.release()?).args(arguments);
-        helm.args(self.namespace()?.map(|namespace| format!("--namespace={namespace}")));
-        match self.tools.run(&mut helm) {
-            Err(Fault::Other(said)) => {
-                self.helm_version()?;
-                if self.has_failed_in_lookup(source, &said)? {
-                    return Err(Fault::Lacking(format!(
-                        "the chart {} uses `lookup`, and needs its cluster, which `belay diff` asks: {said}",
-                        name_of(source)
-                    )));
-                }
-                Err(said.into())
-            }
-            result => result,
+        helm.arg("template").arg(self.placement.release()?).args(arguments);
+        if let Some(namespace) = self.placement.namespace()? {
+            helm.arg(format!("--namespace={namespace}"));
         }
+        let complaint = match self.tools.run(&mut helm) {
+            Err(Fault::Other(complaint)) => complaint,
+            result => return result,
+        };
+        // If helm is too old, that is the more useful error.
+        self.helm.version(self.tools)?;
+        if self.has_failed_in_lookup(source, &complaint)? {
+            return Err(Fault::Lacking(format!(
+                "the chart {} uses `lookup`, and needs its cluster, which `belay diff` asks: {complaint}",
+                source.chart_name()
+            )));
+        }
+        Err(complaint.into())
     }
 
     /// Tells whether helm has failed while it ran a template that looks something up.
-    fn has_failed_in_lookup(&self, source: &Source, said: &str) -> Fallible<bool> {
-        if !said.contains("executing") && !said.contains("execution error") {
+    fn has_failed_in_lookup(&self, source: &Source, complaint: &str) -> Fallible<bool> {
+        if !complaint.contains("executing") && !complaint.contains("execution error") {
             return Ok(false);
         }
         for (path, file) in &source.payload.files {
             let path = path_text(path);
-            let is_named = path.rfind("templates/").is_some_and(|start| said.contains(&path[start..]));
-            if is_named && self.text_of(*file)?.contains("lookup ") {
+            let is_named = path.rfind("templates/").is_some_and(|start| complaint.contains(&path[start..]));
+            if is_named && self.repository.text(*file)?.contains("lookup ") {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
+    /// Runs helm through a gateway to the cluster, and runs it again after each failure that has a remedy.
     fn template_against(&self, source: &Source, arguments: &[OsString], destination: Destination) -> Fallible<String> {
         let Destination { api, namespace, mut is_upgrade } = destination;
-        let mut rules = GatewayRules { confined: self.confined_to(source, namespace)?, ..GatewayRules::default() };
+        let confined = confinement::cluster_access(source, self.repository, namespace)?;
+        let mut rules = GatewayRules { confined, ..GatewayRules::default() };
         let mut outages = 0;
         loop {
             let gateway = Gateway::open(api, namespace, &rules)?;
             let mut helm = self.tools.command("helm");
             helm.env("KUBECONFIG", self.tools.write_private("kubeconfig", &gateway.kubeconfig)?);
-            helm.arg("template").arg(self.release()?).args(arguments).args(["--namespace", namespace]);
-            // belay tries the objects and looks at their owners itself, and names the file at fault.
-            helm.args(self.helm_version()?.server_flags()).args(["--disable-openapi-validation", "--take-ownership"]);
-            helm.args(is_upgrade.then_some("--is-upgrade"));
-            let said = match self.tools.run(&mut helm) {
-                Err(Fault::Other(said)) => said,
+            helm.arg("template").arg(self.placement.release()?).args(arguments).args(["--namespace", namespace]);
+            helm.args(self.helm.version(self.tools)?.server_flags());
+            // belay validates the objects and checks their owners itself, and can then name the file at fault.
+            helm.args(["--disable-openapi-validation", "--take-ownership"]);
+            if is_upgrade {
+                helm.arg("--is-upgrade");
+            }
+            let complaint = match self.tools.run(&mut helm) {
+                Err(Fault::Other(complaint)) => complaint,
                 result => return result,
             };
-            let mut unknown = unknown_kinds(&said);
-            unknown.retain(|kind| !rules.coming_kinds.contains(kind));
-            if !unknown.is_empty() {
-                rules.coming_kinds.extend(unknown);
-            } else if is_cluster_outage(&said) {
+
+            let mut new_kinds = unknown_kinds(&complaint);
+            new_kinds.retain(|kind| !rules.coming_kinds.contains(kind));
+            if !new_kinds.is_empty() {
+                rules.coming_kinds.extend(new_kinds);
+            } else if is_cluster_outage(&complaint) {
                 outages += 1;
                 api.await_answer()?;
                 if outages > MOST_OUTAGES {
-                    return Err(said.into());
+                    return Err(complaint.into());
                 }
-            } else if said.contains("unable to continue with install") && !is_upgrade {
+            } else if complaint.contains("unable to continue with install") && !is_upgrade {
                 // Helm cannot read one of the objects, such as one with `generateName`. For an upgrade it does not try.
                 is_upgrade = true;
             } else {
-                return Err(said.into());
+                return Err(complaint.into());
             }
         }
-    }
-
-    /// Reads what `helm get manifest` prints.
-    pub fn read_release(&self, manifest: &str, chart: &str) -> Fallible<Vec<Object>> {
-        let mut objects = self.with_reader(None, |reader| split(manifest, chart, reader))?;
-        self.complete(&mut objects)?;
-        Ok(objects)
     }
 }
 
 /// Picks, from the flags for `helm upgrade`, those that change what is rendered.
-fn rendering_flags(flags: &[String]) -> Vec<String> {
+fn rendering_flags(upgrade_flags: &[String]) -> Vec<String> {
     let mut picked = Vec::new();
-    let mut flags = flags.iter();
-    while let Some(flag) = flags.next() {
+    let mut remaining = upgrade_flags.iter();
+    while let Some(flag) = remaining.next() {
         if flag.starts_with("--set") {
             picked.push(flag.clone());
-            if !flag.contains('=') {
-                picked.extend(flags.next().cloned());
+            if !flag.contains('=')
+                && let Some(value) = remaining.next()
+            {
+                picked.push(value.clone());
             }
-        } else if ["--skip-schema-validation", "--enable-dns", "--no-hooks"].contains(&flag.as_str()) {
+        } else if matches!(flag.as_str(), "--skip-schema-validation" | "--enable-dns" | "--no-hooks") {
             picked.push(flag.clone());
         }
     }
     picked
 }
 
-/// Names a chart at the start of its files' names.
-pub(super) fn name_of(source: &Source) -> String {
-    match (source.remote, &source.payload.form) {
-        (None, Form::Chart(folder)) => path_text(folder),
-        (remote, _) => remote.map(|remote| remote.name.source().to_owned()).unwrap_or_default(),
-    }
-}
-
-/// Tells whether an object is from the `crds/` of a chart or of one of its subcharts.
-pub(super) fn is_from_crds(object: &Object, chart: &str) -> bool {
-    let mut inside = object.file.strip_prefix(chart).unwrap_or_default().trim_start_matches('/');
-    while let Some((_, rest)) = inside.strip_prefix("charts/").and_then(|subchart| subchart.split_once('/')) {
-        inside = rest;
-    }
-    inside.starts_with("crds/")
-}
-
-/// Helm says which template each document came from, starting at the chart's name.
-fn split(output: &str, chart: &str, reader: &Reader) -> Fallible<Vec<Object>> {
+/// Reads the objects that helm has printed, each with the name of the template that it came from.
+///
+/// Helm starts a template's output with a line such as `# Source: web/templates/service.yaml`. `chart_name` takes the
+/// place of the first folder there.
+pub(super) fn read_output(output: &str, chart_name: &str, reader: &Reader) -> Fallible<Vec<Object>> {
     let mut objects = Vec::new();
-    for (position, part) in format!("\n{output}").split("\n---\n# Source: ").enumerate() {
-        let (source, body) = if position == 0 { ("", part) } else { part.split_once('\n').unwrap_or((part, "")) };
-        let file = format!("{chart}/{}", source.split_once('/').map_or(source, |(_, inside)| inside));
+    for (index, part) in format!("\n{output}").split("\n---\n# Source: ").enumerate() {
+        // The first part is whatever comes before the first such line.
+        let (template, body) = if index == 0 { ("", part) } else { part.split_once('\n').unwrap_or((part, "")) };
+        let inside_chart = template.split_once('/').map_or(template, |(_, inside)| inside);
         let body = Embedded::new(&format!("{body}\n"), &Location::default(), Spelling::None);
-        objects.extend(reader.objects(&body, &file, Dialect::Chart)?);
+        objects.extend(reader.objects(&body, &format!("{chart_name}/{inside_chart}"), Dialect::Chart)?);
     }
     Ok(objects)
 }

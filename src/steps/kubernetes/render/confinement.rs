@@ -2,30 +2,47 @@
 //!
 //! Such a repository is often another team's. Its files must not reach what the watched repository can.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use super::Renderer;
+use super::repository::Repository;
 use super::sources::Source;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
-use crate::base::expr::{Embedded, SEALED, Secrets, Spelling, Trace};
-use crate::base::snapshot::File;
+use crate::base::expr::{Embedded, SEALED, Scope, Secrets, Spelling, Trace};
 use crate::base::sync::lock;
-use crate::base::yaml;
 use crate::model::entities::unscoped;
 use crate::model::manifest::{Form, Object};
 use crate::model::plan::Trust;
 use crate::system::cluster::Confined;
 use crate::system::progress::Fallible;
 
-/// The confined repositories that have a part in some files. Each of them must allow what those do.
+/// The confined repositories that have a part in some files. Each repository must allow what those files do.
+///
+/// The default confines nothing.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Confinement(Vec<Trust>);
 
 impl Confinement {
+    /// Finds the untrusted repositories that hold any of `paths`. `connectors` has each repository by its folder.
+    pub fn of(paths: &[&Path], connectors: &BTreeMap<String, Trust>) -> Self {
+        let mut confining = Vec::new();
+        for (folder, trust) in connectors {
+            if !trust.trusted && paths.iter().any(|path| path.starts_with(folder)) {
+                confining.push(trust.clone());
+            }
+        }
+        Self(confining)
+    }
+
+    /// Allows only what both allow.
     pub fn and(mut self, other: &Self) -> Self {
         self.0.extend(other.0.iter().cloned());
         self
+    }
+
+    pub fn is_confined(&self) -> bool {
+        !self.0.is_empty()
     }
 
     /// Names a connector that confines the files, if any does.
@@ -33,133 +50,169 @@ impl Confinement {
         self.0.first().map(|trust| &trust.connector)
     }
 
-    /// Tells whether every connector here is one of the other's.
+    /// Tells whether every connector that confines these files confines the other's too.
     pub fn is_within(&self, other: &Self) -> bool {
-        self.0.iter().all(|own| other.0.iter().any(|trust| trust.connector == own.connector))
+        self.0.iter().all(|trust| other.has_connector(&trust.connector))
     }
 
-    fn allow(&self, id: &str) -> Result<(), String> {
+    fn has_connector(&self, connector: &str) -> bool {
+        self.0.iter().any(|trust| trust.connector == connector)
+    }
+
+    fn check_secret(&self, id: &str) -> Result<(), SecretRefusal> {
         let id = unscoped(id);
-        let Some(Trust { connector, .. }) = self.0.iter().find(|trust| !trust.secrets.contains(id)) else {
-            return Ok(());
-        };
-        let refusal = format!("the files of the connector `{connector}` may not read");
+        let Some(refusing) = self.0.iter().find(|trust| !trust.secrets.contains(id)) else { return Ok(()) };
+        let connector = refusing.connector.clone();
         if id.starts_with(SEALED) {
-            return Err(format!("{refusal} a masked output; to allow that, give the connector `trusted: true`"));
+            return Err(SecretRefusal::MaskedOutput { connector });
         }
-        Err(format!("{refusal} the secret `{id}`; to allow that, list it under the connector's `secrets`"))
-    }
-}
-
-/// Stands between expressions and the secrets. So it also covers a variable or an input that holds a secret,
-/// and an id that is worked out.
-#[derive(Debug)]
-pub(super) struct GuardedSecrets {
-    pub secrets: Arc<dyn Secrets>,
-    /// That of the files which are being read.
-    pub confinement: Arc<Mutex<Confinement>>,
-}
-
-impl Secrets for GuardedSecrets {
-    fn value(&self, id: &str) -> Result<String, String> {
-        lock(&self.confinement).allow(id)?;
-        self.secrets.value(id)
+        Err(SecretRefusal::NotListed { connector, id: id.to_owned() })
     }
 
-    fn file(&self, id: &str) -> Result<String, String> {
-        lock(&self.confinement).allow(id)?;
-        self.secrets.file(id)
-    }
-}
-
-impl Renderer<'_> {
-    pub(super) fn confinement_of<'p>(&self, paths: impl IntoIterator<Item = &'p Path>) -> Confinement {
-        let paths = Vec::from_iter(paths);
-        let repositories = self.spec.repositories.iter();
-        let confined =
-            repositories.filter(|(folder, trust)| !trust.trusted && paths.iter().any(|path| path.starts_with(folder)));
-        Confinement(confined.map(|(_, trust)| trust.clone()).collect())
-    }
-
-    /// That of a source's manifests, chart or kustomization, whatever its values.
-    pub(super) fn own_confinement(&self, source: &Source) -> Confinement {
-        self.confinement_of(source.payload.files.keys().map(|path| &**path))
-    }
-
-    /// Whoever writes a template can print any of its values, so what confines it confines those too.
-    pub(super) fn confinement_of_values(&self, source: &Source) -> Fallible<Confinement> {
-        let own = self.own_confinement(source);
-        if own.connector().is_some() && self.reads_values(source)? { Ok(own) } else { Ok(Confinement::default()) }
-    }
-
-    /// Whoever writes a template's values can choose its namespaces, and often whole objects.
-    pub(super) fn confinement_of_objects(&self, source: &Source) -> Fallible<Confinement> {
-        let own = self.own_confinement(source);
-        if self.spec.repositories.is_empty() || !self.reads_values(source)? {
-            return Ok(own);
-        }
-        let values = self.values_files(source)?;
-        Ok(own.and(&self.confinement_of(values.iter().map(|(path, ..)| &**path))))
-    }
-
-    fn reads_values(&self, source: &Source) -> Fallible<bool> {
-        if source.payload.form != Form::Files {
-            return Ok(matches!(source.payload.form, Form::Chart(_)));
-        }
-        for (_, file) in source.payload.files.iter().filter(|(path, _)| !source.ignored.contains(*path)) {
-            if Embedded::new(&self.text_of(*file)?, &Location::default(), Spelling::Cel).text.contains("{{") {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    pub(super) fn text_of(&self, file: File) -> Fallible<String> {
-        Ok(yaml::decode(&self.objects.read(file.id)?).0)
-    }
-
-    /// Has `read` evaluate a file's expressions with only the secrets that `confinement` allows.
-    pub(super) fn confined<T>(
-        &self,
-        confinement: &Confinement,
-        file: &Embedded,
-        read: impl FnOnce() -> Fallible<T>,
-    ) -> Fallible<T> {
-        if confinement.connector().is_some() && !self.scope.has_secrets() {
-            self.foresee_refusals(confinement, file)?;
-        }
-        *lock(&self.confinement) = confinement.clone();
-        let result = read();
-        *lock(&self.confinement) = Confinement::default();
-        result
-    }
-
-    /// A preview fetches no secret, so it goes by the names that the file's expressions lead to.
-    fn foresee_refusals(&self, confinement: &Confinement, file: &Embedded) -> Fallible<()> {
+    /// Checks the secrets that a file's expressions name, without evaluating the expressions.
+    fn check_named_secrets(&self, file: &Embedded, scope: &Scope) -> Fallible<()> {
         for template in file.templates() {
             let mut trace = Trace::default();
-            self.scope.trace(&template, false, &mut trace);
+            scope.trace(&template, false, &mut trace);
             for id in trace.secrets.iter().flat_map(|used| &used.id) {
-                confinement.allow(id).map_err(|why| Diagnostic::error(Code::Expression, template.at(), why))?;
+                if let Err(refusal) = self.check_secret(id) {
+                    return Err(Diagnostic::error(Code::Expression, template.at(), refusal.to_string()).into());
+                }
             }
         }
         Ok(())
     }
+}
 
-    /// Says what helm may reach for the step's chart, if that is confined.
-    pub fn confined_chart(&self, namespace: &str) -> Fallible<Option<Confined>> {
-        self.confined_to(&self.chart()?, namespace)
+#[derive(Debug, thiserror::Error)]
+enum SecretRefusal {
+    #[error(
+        "the files of the connector `{connector}` may not read a masked output; to allow that, give the connector \
+         `trusted: true`"
+    )]
+    MaskedOutput { connector: String },
+    #[error(
+        "the files of the connector `{connector}` may not read the secret `{id}`; to allow that, list it under the \
+         connector's `secrets`"
+    )]
+    NotListed { connector: String, id: String },
+}
+
+/// Refuses a scope's expressions the secrets that the file being read may not have.
+pub(super) struct SecretGuard {
+    /// The confinement of the file whose expressions are being evaluated.
+    current: Arc<Mutex<Confinement>>,
+}
+
+impl SecretGuard {
+    /// Puts a guard between the scope's expressions and its secrets. In that place, the guard also covers a variable
+    /// or an input that holds a secret, and a secret whose id is computed.
+    pub fn install(scope: &mut Scope) -> Self {
+        let current = Arc::<Mutex<Confinement>>::default();
+        if let Some(secrets) = scope.secrets() {
+            scope.reveal(Arc::new(GuardedSecrets { secrets, confinement: current.clone() }));
+        }
+        Self { current }
     }
 
-    pub(super) fn confined_to(&self, source: &Source, namespace: &str) -> Fallible<Option<Confined>> {
-        let connector = self.confinement_of_objects(source)?.connector().cloned();
-        Ok(connector.map(|connector| Confined { connector, namespace: namespace.to_owned() }))
+    /// Has `read` evaluate a file's expressions with only the secrets that `confinement` allows.
+    pub fn confine<T>(
+        &self,
+        scope: &Scope,
+        confinement: &Confinement,
+        file: &Embedded,
+        read: impl FnOnce() -> Fallible<T>,
+    ) -> Fallible<T> {
+        // A preview fetches no secret, so the guard would never be asked.
+        if confinement.is_confined() && !scope.has_secrets() {
+            confinement.check_named_secrets(file, scope)?;
+        }
+        *lock(&self.current) = confinement.clone();
+        let result = read();
+        *lock(&self.current) = Confinement::default();
+        result
     }
 }
 
+#[derive(Debug)]
+struct GuardedSecrets {
+    secrets: Arc<dyn Secrets>,
+    confinement: Arc<Mutex<Confinement>>,
+}
+
+impl GuardedSecrets {
+    fn check(&self, id: &str) -> Result<(), String> {
+        lock(&self.confinement).check_secret(id).map_err(|refusal| refusal.to_string())
+    }
+}
+
+impl Secrets for GuardedSecrets {
+    fn value(&self, id: &str) -> Result<String, String> {
+        self.check(id)?;
+        self.secrets.value(id)
+    }
+
+    fn file(&self, id: &str) -> Result<String, String> {
+        self.check(id)?;
+        self.secrets.file(id)
+    }
+}
+
+/// Returns what confines a source's values files, besides their own repositories.
+///
+/// Whoever writes a template can print any of its values, so what confines the template confines the values too.
+pub(super) fn of_values(source: &Source, repository: Repository) -> Fallible<Confinement> {
+    if source.confinement.is_confined() && reads_values(source, repository)? {
+        return Ok(source.confinement.clone());
+    }
+    Ok(Confinement::default())
+}
+
+/// Returns what confines the objects that a source renders.
+///
+/// Whoever writes a template's values can choose its namespaces, and often whole objects. So what confines the values
+/// confines the objects too.
+pub(super) fn of_objects(source: &Source, repository: Repository) -> Fallible<Confinement> {
+    let own = source.confinement.clone();
+    if !repository.has_connectors() || !reads_values(source, repository)? {
+        return Ok(own);
+    }
+    let values_files = source.values_files(repository)?;
+    let of_values_files = repository.confinement_of_all(values_files.iter().map(|values| &values.path));
+    Ok(own.and(&of_values_files))
+}
+
+/// Tells whether a source is a chart or has a Go template.
+fn reads_values(source: &Source, repository: Repository) -> Fallible<bool> {
+    match source.payload.form {
+        Form::Chart(_) => return Ok(true),
+        Form::Kustomization(_) => return Ok(false),
+        Form::Files => {}
+    }
+    for (path, file) in &source.payload.files {
+        if source.ignored.contains(path) {
+            continue;
+        }
+        // Parsing takes out each `${{ }}`, so that any `{{` that is left opens a template's action.
+        let embedded = Embedded::new(&repository.text(*file)?, &Location::default(), Spelling::Cel);
+        if embedded.text.contains("{{") {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Says what helm may reach in the cluster for a chart. `None` means that the chart is not confined.
+pub(super) fn cluster_access(chart: &Source, repository: Repository, namespace: &str) -> Fallible<Option<Confined>> {
+    let confinement = of_objects(chart, repository)?;
+    let Some(connector) = confinement.connector() else { return Ok(None) };
+    Ok(Some(Confined { connector: connector.clone(), namespace: namespace.to_owned() }))
+}
+
 /// Refuses an object of a confined repository that is outside `namespace`.
+///
 /// An object that has no namespace by now belongs to the whole cluster.
-pub fn check_namespaces(objects: &[Object], namespace: &str) -> Fallible<()> {
+pub(super) fn check_namespaces(objects: &[Object], namespace: &str) -> Fallible<()> {
     for object in objects {
         let Some(connector) = &object.confined_by else { continue };
         let key = object.key();

@@ -1,5 +1,6 @@
 //! The installed `helm` program: its version, and what its complaints mean.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -8,9 +9,29 @@ use crate::system::cluster::ComingKind;
 use crate::system::progress::{Fallible, Fault};
 use crate::system::tools::Tools;
 
-/// The first with `--take-ownership`.
-const OLDEST: (u32, u32) = (3, 17);
+/// The major and minor version of the first helm that has `--take-ownership`.
+const OLDEST_SUPPORTED: (u32, u32) = (3, 17);
 
+/// The `helm` on belay's PATH. It is asked for its version once, when that is first needed.
+#[derive(Default)]
+pub(super) struct InstalledHelm {
+    version: Cell<Option<HelmVersion>>,
+}
+
+impl InstalledHelm {
+    /// Fails if helm is missing or too old.
+    pub fn version(&self, tools: &Tools) -> Fallible<HelmVersion> {
+        if let Some(known) = self.version.get() {
+            return Ok(known);
+        }
+        let printed = tools.run(tools.command("helm").args(["version", "--short"]))?;
+        let version = HelmVersion::read(printed.trim())?;
+        self.version.set(Some(version));
+        Ok(version)
+    }
+}
+
+/// The major versions of helm that need different flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HelmVersion {
     Three,
@@ -18,17 +39,15 @@ pub enum HelmVersion {
 }
 
 impl HelmVersion {
-    /// Fails if it is too old.
-    pub fn installed(tools: &Tools) -> Fallible<Self> {
-        Self::read(tools.run(tools.command("helm").args(["version", "--short"]))?.trim())
-    }
-
+    /// Reads text such as `v3.17.0+g301108e`. Fails if that version is too old.
     fn read(printed: &str) -> Fallible<Self> {
         let mut numbers = printed.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<u32>().ok());
-        match numbers.next().zip(numbers.next()) {
-            Some(version) if version < OLDEST => Err(Fault::Lacking(format!(
+        let major = numbers.next();
+        let minor = numbers.next();
+        match major.zip(minor) {
+            Some(version) if version < OLDEST_SUPPORTED => Err(Fault::Lacking(format!(
                 "it needs helm {}.{} or later, and the one on belay's PATH is {printed}; upgrade it",
-                OLDEST.0, OLDEST.1
+                OLDEST_SUPPORTED.0, OLDEST_SUPPORTED.1
             ))),
             Some((3, _)) => Ok(Self::Three),
             _ => Ok(Self::FourOrLater),
@@ -43,7 +62,8 @@ impl HelmVersion {
         }
     }
 
-    /// Helm 4 applies on the server, and would stop at a field that someone has edited.
+    /// Returns the flags that make helm overwrite edits. Helm 4 applies on the server, and would otherwise stop at a
+    /// field that someone has edited.
     pub fn forcing_flags(self) -> &'static [&'static str] {
         match self {
             Self::Three => &[],
@@ -64,33 +84,34 @@ const SIGNS_OF_NO_ANSWER: [&str; 8] = [
 ];
 
 /// Tells whether helm has failed because the cluster did not answer.
-pub fn is_cluster_outage(said: &str) -> bool {
+pub fn is_cluster_outage(complaint: &str) -> bool {
     // A template that lacks an `end` has an "unexpected EOF" too.
     let signs_of_an_answer = ["webhook", "parse error", "execution error", "error converting YAML"];
-    SIGNS_OF_NO_ANSWER.iter().any(|sign| said.contains(sign))
-        && !signs_of_an_answer.iter().any(|sign| said.contains(sign))
+    contains_any(complaint, &SIGNS_OF_NO_ANSWER) && !contains_any(complaint, &signs_of_an_answer)
 }
 
 /// Tells whether helm has failed because a chart repository or a registry is down or overloaded.
-pub(super) fn is_repository_outage(said: &str) -> bool {
+pub(super) fn is_repository_outage(complaint: &str) -> bool {
     static OTHER_SIGNS: LazyLock<Regex> = LazyLock::new(|| {
-        let of_the_network =
+        let network_errors =
             "no such host|server misbehaving|network is unreachable|no route to host|deadline exceeded";
-        Regex::new(&format!(
-            r"{of_the_network}|(429|50[0234]):? (Too Many|Internal Server|Bad Gateway|Service Unav|Gateway Time)"
-        ))
-        .expect("it is valid")
+        let http_statuses = "(429|50[0234]):? (Too Many|Internal Server|Bad Gateway|Service Unav|Gateway Time)";
+        Regex::new(&format!("{network_errors}|{http_statuses}")).expect("it is valid")
     });
-    SIGNS_OF_NO_ANSWER.iter().any(|sign| said.contains(sign)) || OTHER_SIGNS.is_match(said)
+    contains_any(complaint, &SIGNS_OF_NO_ANSWER) || OTHER_SIGNS.is_match(complaint)
+}
+
+fn contains_any(complaint: &str, signs: &[&str]) -> bool {
+    signs.iter().any(|sign| complaint.contains(sign))
 }
 
 /// Lists the kinds that helm says the cluster lacks.
-pub(super) fn unknown_kinds(said: &str) -> Vec<ComingKind> {
+pub(super) fn unknown_kinds(complaint: &str) -> Vec<ComingKind> {
     static NO_MATCH: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"no matches for kind "([^"]+)" in version "(?:([^"/]+)/)?([^"/]+)""#).expect("it is valid")
     });
     let mut kinds = Vec::new();
-    for found in NO_MATCH.captures_iter(said) {
+    for found in NO_MATCH.captures_iter(complaint) {
         let group = found.get(2).map_or("", |group| group.as_str()).to_owned();
         let kind = ComingKind { group, version: found[3].to_owned(), kind: found[1].to_owned() };
         if !kinds.contains(&kind) {

@@ -1,89 +1,88 @@
-//! Evaluates a built-in step's inputs, and the infrastructure's fields that they default to.
+//! Evaluates a Kubernetes step's inputs, each as the type that it should have.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Renderer;
+use super::evaluator::Evaluator;
+use super::repository::Repository;
 use crate::base::diagnostic::Location;
-use crate::base::expr::{Embedded, Evaluated, Spelling, Template, Trace, text_of};
-use crate::base::snapshot::path_text;
+use crate::base::expr::{Embedded, Spelling, Template, text_of};
+use crate::base::snapshot::{ObjectId, path_text};
 use crate::base::time::parse_duration;
+use crate::model::entities::Manifest;
 use crate::model::manifest::Dialect;
 use crate::model::manifest::routes::Route;
-use crate::system::cluster::is_label;
+use crate::steps::kubernetes::kind::KubernetesStep;
 use crate::system::progress::Fallible;
 
-impl Renderer<'_> {
-    pub(super) fn may_stand(&self, template: &Template) -> bool {
-        let mut trace = Trace::default();
-        self.scope.trace(template, false, &mut trace);
-        let mut names = template.expressions().flat_map(|expression| &expression.references);
-        let lacks_a_value = |name: &String| self.scope.get(&["inputs", name]).is_err();
-        let is_of_a_run = |path: &[String]| {
-            matches!(path[0].as_str(), "steps" | "stages" | "trigger") || path.iter().any(|part| part == "steps")
-        };
-        self.previews && (trace.inputs.iter().any(lacks_a_value) || names.any(|name| is_of_a_run(&name.path)))
+/// What a step has under `with`. An input is evaluated each time that it is asked for.
+#[derive(Clone, Copy)]
+pub(super) struct StepInputs<'a> {
+    step: &'a KubernetesStep,
+    /// The service's manifests, whose `flags` come before the step's.
+    manifests: &'a [Manifest],
+    evaluator: &'a Evaluator<'a>,
+}
+
+impl<'a> StepInputs<'a> {
+    pub fn new(step: &'a KubernetesStep, manifests: &'a [Manifest], evaluator: &'a Evaluator<'a>) -> Self {
+        Self { step, manifests, evaluator }
     }
 
-    pub(super) fn evaluate(&self, template: &Template) -> Fallible<Evaluated> {
-        let evaluated = match self.scope.value(template) {
-            Err(_) if self.may_stand(template) => Evaluated { value: "unknown".into(), outside: false, secret: false },
-            evaluated => evaluated.map_err(|error| error.explain())?,
-        };
-        if evaluated.secret {
-            self.tools.observer.hide(&text_of(&evaluated.value));
-        }
-        Ok(evaluated)
-    }
-
-    pub(super) fn optional(&self, template: Option<&Template>) -> Fallible<Option<String>> {
-        let text = template.map(|template| self.evaluate(template)).transpose()?.map(|found| text_of(&found.value));
-        Ok(text.filter(|text| !text.is_empty()))
+    /// Returns an input as it is written, if the step has it.
+    pub fn written(&self, name: &str) -> Option<&'a Template> {
+        self.step.input(name).first()
     }
 
     /// An input that is empty counts as absent.
     pub fn text(&self, name: &str) -> Fallible<Option<String>> {
-        self.optional(self.step.input(name).first())
+        self.evaluator.optional_text(self.written(name))
     }
 
+    /// Reads a keyword however it is spelled: `Release_Name` and `release-name` both give `releasename`.
     pub fn word(&self, name: &str) -> Fallible<Option<String>> {
         Ok(self.text(name)?.map(|word| word.to_lowercase().replace(['-', '_', ' '], "")))
     }
 
-    /// Items may also have commas between them.
+    /// Reads a list, which may also be written as text with commas between the items.
     pub fn list(&self, name: &str) -> Fallible<Vec<String>> {
         let mut all = Vec::new();
         for template in self.step.input(name) {
-            let text = match self.evaluate(template)?.value {
-                Value::Array(items) => Vec::from_iter(items.iter().map(text_of)).join(","),
+            let text = match self.evaluator.evaluate(template)?.value {
+                Value::Array(items) => items.iter().map(text_of).collect::<Vec<_>>().join(","),
                 value => text_of(&value),
             };
-            all.extend(text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned));
+            let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+            all.extend(items.map(str::to_owned));
         }
         Ok(all)
     }
 
-    fn parsed<T>(&self, name: &str, wanted: &str, parse: impl Fn(&str) -> Option<T>) -> Fallible<Option<T>> {
-        let parse =
-            |text: String| parse(&text).ok_or_else(|| format!("`{name}` must be {wanted}, and is `{text}`").into());
-        self.text(name)?.map(parse).transpose()
-    }
-
-    pub fn choice(&self, name: &str) -> Fallible<Option<bool>> {
+    pub fn boolean(&self, name: &str) -> Fallible<Option<bool>> {
         self.parsed(name, "true or false", |text| text.to_lowercase().parse().ok())
     }
 
+    /// Reads a boolean that is false when it is absent.
     pub fn flag(&self, name: &str) -> Fallible<bool> {
-        Ok(self.choice(name)?.unwrap_or(false))
+        Ok(self.boolean(name)?.unwrap_or(false))
     }
 
+    /// Reads a whole number, and ignores a `%` after it.
     pub fn number(&self, name: &str) -> Fallible<Option<u64>> {
         self.parsed(name, "a whole number", |text| text.trim_end_matches('%').parse::<u32>().ok().map(u64::from))
     }
 
-    pub fn period(&self, name: &str) -> Fallible<Option<Duration>> {
+    pub fn duration(&self, name: &str) -> Fallible<Option<Duration>> {
         self.parsed(name, "a duration such as 5m", |text| parse_duration(text).ok())
+    }
+
+    fn parsed<T>(&self, name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Fallible<Option<T>> {
+        let Some(text) = self.text(name)? else { return Ok(None) };
+        match parse(&text) {
+            Some(value) => Ok(Some(value)),
+            None => Err(format!("`{name}` must be {expected}, and is `{text}`").into()),
+        }
     }
 
     /// Reads `instances` and `unit`. A percentage of `whole` is rounded up.
@@ -94,141 +93,145 @@ impl Renderer<'_> {
         Ok(if is_percentage { whole.saturating_mul(number).div_ceil(100) } else { number })
     }
 
-    /// Splits the input into arguments, which must be the repository's own.
+    /// Splits an input into a program's arguments. Their text must come from the repository, not from outside.
     pub fn arguments(&self, name: &str) -> Fallible<Vec<String>> {
-        self.split(name, self.step.input(name).iter())
+        self.split_arguments(name, self.step.input(name).iter())
     }
 
     /// Lists the flags for `helm upgrade`: the chart's, then the step's.
     pub fn upgrade_flags(&self) -> Fallible<Vec<String>> {
-        self.split(
-            "flags",
-            self.spec.layer.manifests.iter().flat_map(|manifest| &manifest.flags).chain(self.step.input("flags")),
-        )
+        let chart_flags = self.manifests.iter().flat_map(|manifest| &manifest.flags);
+        self.split_arguments("flags", chart_flags.chain(self.step.input("flags")))
     }
 
-    fn split<'t>(&self, name: &str, templates: impl Iterator<Item = &'t Template>) -> Fallible<Vec<String>> {
+    fn split_arguments<'t>(&self, name: &str, templates: impl Iterator<Item = &'t Template>) -> Fallible<Vec<String>> {
         let mut arguments = Vec::new();
         for template in templates {
-            let Evaluated { value, outside: false, .. } = self.evaluate(template)? else {
-                return Err(
-                    format!("`{name}` cannot hold an input, output or secret; put that in a values file").into()
-                );
-            };
-            arguments.extend(text_of(&value).split_whitespace().map(str::to_owned));
+            let evaluated = self.evaluator.evaluate(template)?;
+            if evaluated.outside {
+                let hint = "put that in a values file";
+                return Err(format!("`{name}` cannot hold an input, output or secret; {hint}").into());
+            }
+            arguments.extend(text_of(&evaluated.value).split_whitespace().map(str::to_owned));
         }
-        let is_foreign = |flag: &&String| {
-            let name = flag.split('=').next().unwrap_or_default();
-            matches!(name, "--values" | "--set-file" | "--namespace" | "--dry-run")
-                || name.starts_with("--kube")
-                || ["-f", "-n"].iter().any(|short| name.starts_with(short))
-        };
-        match arguments.iter().find(is_foreign) {
-            Some(flag) => Err(format!(
-                "`{name}` cannot hold `{flag}`; use the step's `values`, `namespace`, `kubeconfig` or `only_dry_run`"
-            )
-            .into()),
-            None => Ok(arguments),
+        if let Some(flag) = arguments.iter().find(|argument| is_reserved_flag(argument)) {
+            let hint = "use the step's `values`, `namespace`, `kubeconfig` or `only_dry_run`";
+            return Err(format!("`{name}` cannot hold `{flag}`; {hint}").into());
         }
+        Ok(arguments)
     }
 
+    /// Reads an input that is a YAML document, and evaluates the expressions in it.
     pub fn document(&self, name: &str) -> Fallible<Option<Value>> {
-        let Some(text) = self.step.documents.get(name) else { return Ok(None) };
-        // A variable may hold the whole document. Outside text may not.
-        let whole = self.step.input(name).first().filter(|template| template.source() == text.trim());
-        let text = match whole.map(|template| self.evaluate(template)).transpose()? {
-            Some(Evaluated { outside: true, .. }) => {
-                return Err(format!(
-                    "`{name}` cannot be an input or output; write it out, with expressions for values"
-                )
-                .into());
-            }
-            Some(trusted) => text_of(&trusted.value),
-            None => text.clone(),
-        };
+        let Some(text) = self.document_text(name)? else { return Ok(None) };
         let embedded = Embedded::new(&text, &Location::start_of(name), Spelling::Both);
-        self.with_reader(None, |reader| match reader.documents(&embedded, name, Dialect::Written) {
+        self.evaluator.with_reader(None, |reader| match reader.documents(&embedded, name, Dialect::Written) {
             Ok(mut documents) => Ok(documents.pop().map(|(document, _)| document)),
-            Err(problem) => Err(format!(
-                "`{name}`, line {}: {}; {}",
-                problem.at.line,
-                problem.message,
-                problem.hint.unwrap_or_default()
-            )
-            .into()),
+            Err(problem) => {
+                let hint = problem.hint.unwrap_or_default();
+                Err(format!("`{name}`, line {}: {}; {hint}", problem.at.line, problem.message).into())
+            }
         })
     }
 
-    pub fn routes(&self) -> Fallible<Vec<Route>> {
-        let short = self.document("destinations")?.map(|destinations| json!({"destinations": destinations}));
-        let routes = match self.document("routes")?.or(short) {
-            _ if self.choice("traffic_shift")? == Some(false) => Vec::new(),
-            None if self.flag("traffic_shift")? => {
-                return Err("`traffic_shift` needs `routes` or `destinations`".into());
-            }
-            Some(Value::Array(routes)) => routes,
-            one => one.into_iter().collect(),
+    /// A variable may hold the whole document. Outside text may not.
+    fn document_text(&self, name: &str) -> Fallible<Option<String>> {
+        let Some(text) = self.step.documents.get(name) else { return Ok(None) };
+        let Some(whole) = self.written(name).filter(|template| template.source() == text.trim()) else {
+            return Ok(Some(text.clone()));
         };
-        let name = self.text("route")?;
-        routes
-            .iter()
-            .map(|route| Ok(Route::read(route).map(|route| Route { name: route.name.or(name.clone()), ..route })?))
-            .collect()
+        let evaluated = self.evaluator.evaluate(whole)?;
+        if evaluated.outside {
+            let hint = "write it out, with expressions for values";
+            return Err(format!("`{name}` cannot be an input or output; {hint}").into());
+        }
+        Ok(Some(text_of(&evaluated.value)))
     }
 
-    /// Evaluates the inputs that have a form of their own, to find mistakes before a run does.
-    pub(super) fn check_inputs(&self) -> Fallible<()> {
-        self.routes()?;
-        self.upgrade_flags()?;
-        if self.document("content")?.is_some_and(|patch| !patch.is_object() && !patch.is_array()) {
-            return Err("`content` must be a map, or for a JSON patch a list; check its brackets".into());
-        } else if self.step.uses.is_canary()
-            && self.step.input("instances").first().and_then(Template::as_literal) == Some("0")
-        {
-            return Err("a canary of no pods proves nothing; raise `instances`".into());
-        }
-        let named = ["workload", "resources"]
-            .into_iter()
-            .flat_map(|name| self.step.input(name))
-            .filter_map(Template::as_literal);
-        match named.flat_map(|list| list.split(',')).find(|name| !matches!(name.split('/').count(), 2 | 3)) {
-            Some(name) => Err(format!("`{name}` names no object; write `Kind/name` or `namespace/Kind/name`").into()),
-            None => Ok(()),
-        }
-    }
-
-    /// Reads every document in the files that the input names.
-    pub fn documents_in(&self, name: &str) -> Fallible<Vec<Value>> {
+    /// Reads every document in the files that an input names.
+    pub fn documents_in(&self, name: &str, repository: Repository) -> Fallible<Vec<Value>> {
         let mut all = Vec::new();
-        for path in self.step.input(name) {
-            for (path, file) in self.files(path)? {
-                let embedded = self.embedded(&path, file, Spelling::Both)?;
-                let read = self.with_reader(None, |reader| {
+        for pattern in self.step.input(name) {
+            for (path, file) in repository.files(pattern)? {
+                let embedded = repository.embedded(&path, file, Spelling::Both)?;
+                let confinement = repository.confinement_of(&path);
+                let documents = self.evaluator.with_reader(None, |reader| {
                     let read = || Ok(reader.documents(&embedded, &path_text(&path), Dialect::Written)?);
-                    self.confined(&self.confinement_of([&*path]), &embedded, read)
-                });
-                all.extend(read?.into_iter().map(|(document, _)| document));
+                    self.evaluator.confined(&confinement, &embedded, read)
+                })?;
+                all.extend(documents.into_iter().map(|(document, _)| document));
             }
         }
         Ok(all)
     }
 
-    /// A field that is written and turns out empty must not fall back to some default.
-    pub(super) fn of_infrastructure(&self, name: &str, written: Option<&Template>) -> Fallible<Option<String>> {
-        let empty = || format!("the infrastructure's `{name}` is empty; give it a value, or remove the key").into();
-        written.map(|_| self.optional(written)?.ok_or_else(empty)).transpose()
+    /// Reads the traffic routes. The input `route` names those that have no name of their own.
+    pub fn routes(&self) -> Fallible<Vec<Route>> {
+        let documents = self.route_documents()?;
+        let default_name = self.text("route")?;
+        let mut routes = Vec::new();
+        for document in &documents {
+            let mut route = Route::read(document)?;
+            if route.name.is_none() {
+                route.name.clone_from(&default_name);
+            }
+            routes.push(route);
+        }
+        Ok(routes)
     }
 
-    pub fn namespace(&self) -> Fallible<Option<String>> {
-        let written = self.spec.infrastructure.as_ref().and_then(|place| place.namespace.as_ref());
-        match self
-            .text("namespace")?
-            .map_or_else(|| self.of_infrastructure("namespace", written), |name| Ok(Some(name)))?
-        {
-            Some(name) if !is_label(&name, 63) => {
-                Err(format!("`{name}` cannot name a namespace; use up to 63 lower-case letters, digits and `-`").into())
-            }
-            name => Ok(name),
+    fn route_documents(&self) -> Fallible<Vec<Value>> {
+        // `destinations` is short for `routes` with a single route.
+        let shorthand = self.document("destinations")?.map(|destinations| json!({"destinations": destinations}));
+        let written = self.document("routes")?.or(shorthand);
+        if self.boolean("traffic_shift")? == Some(false) {
+            return Ok(Vec::new());
+        }
+        match written {
+            Some(Value::Array(routes)) => Ok(routes),
+            Some(route) => Ok(vec![route]),
+            None if self.flag("traffic_shift")? => Err("`traffic_shift` needs `routes` or `destinations`".into()),
+            None => Ok(Vec::new()),
         }
     }
+
+    /// Returns an id that is the same for all steps that take the same manifests to the same place.
+    pub fn source_id(&self) -> String {
+        let inputs = ["manifests", "release", "namespace"].map(|name| self.list(name).unwrap_or_default());
+        let hash = ObjectId::sha256(json!(inputs).to_string().as_bytes());
+        hash.to_string()[..16].to_owned()
+    }
+
+    /// Evaluates the inputs that have a form of their own, to find mistakes before a run does.
+    pub fn check(&self) -> Fallible<()> {
+        self.routes()?;
+        self.upgrade_flags()?;
+        if self.document("content")?.is_some_and(|patch| !patch.is_object() && !patch.is_array()) {
+            return Err("`content` must be a map, or for a JSON patch a list; check its brackets".into());
+        }
+        if self.step.uses.is_canary() && self.written("instances").and_then(Template::as_literal) == Some("0") {
+            return Err("a canary of no pods proves nothing; raise `instances`".into());
+        }
+        self.check_object_names("workload")?;
+        self.check_object_names("resources")
+    }
+
+    /// Checks the names that are written out. Those with an expression are left for the run.
+    fn check_object_names(&self, input: &str) -> Fallible<()> {
+        for list in self.step.input(input).iter().filter_map(Template::as_literal) {
+            for name in list.split(',') {
+                if !matches!(name.split('/').count(), 2 | 3) {
+                    return Err(format!("`{name}` names no object; write `Kind/name` or `namespace/Kind/name`").into());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Tells whether a flag sets what belay must decide itself: the values, the namespace, the cluster or a dry run.
+fn is_reserved_flag(argument: &str) -> bool {
+    let name = argument.split('=').next().unwrap_or_default();
+    matches!(name, "--values" | "--set-file" | "--namespace" | "--dry-run")
+        || ["--kube", "-f", "-n"].iter().any(|start| name.starts_with(start))
 }

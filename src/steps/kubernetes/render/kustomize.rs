@@ -7,86 +7,150 @@ use std::sync::LazyLock;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use regex::{Captures, Regex};
+use serde_json::Value;
 
+use super::copies::SourceCopies;
+use super::evaluator::Evaluator;
 use super::fetch::Fetcher;
 use super::helm::is_repository_outage;
+use super::pinning;
+use super::repository::Repository;
 use super::sources::Source;
-use super::{Renderer, about, pinning};
 use crate::base::diagnostic::{Code, Location};
 use crate::base::expr::{Embedded, Spelling};
 use crate::base::snapshot::path_text;
+use crate::base::yaml;
 use crate::model::manifest::{self, Dialect, Notes, Object, Reader, entries, text};
 use crate::system::progress::{Fallible, Fault};
+use crate::system::tools::Tools;
 
-/// Where a kustomization gets its copies of the files that it names above its own folder.
-const BROUGHT: &str = ".belay-files";
+/// The subfolder where a kustomization gets copies of the files that it names outside its own folder.
+const IMPORTS_FOLDER: &str = ".belay-files";
 
-impl Renderer<'_> {
-    pub(super) fn kustomize(&self, source: &Source, folder: &Path, reader: &Reader) -> Fallible<Vec<Object>> {
+/// Renders the sources that are kustomizations. Their expressions are evaluated in what Kustomize has built.
+pub(super) struct Kustomizations<'a> {
+    pub tools: &'a Tools<'a>,
+    pub fetcher: Fetcher<'a>,
+    pub copies: SourceCopies<'a>,
+    pub repository: Repository<'a>,
+    pub evaluator: &'a Evaluator<'a>,
+}
+
+impl Kustomizations<'_> {
+    pub fn render(&self, source: &Source, folder: &Path, reader: &Reader) -> Fallible<Vec<Object>> {
         let file = path_text(&folder.join("kustomization.yaml"));
-        let built = self.build(source, folder).map_err(|fault| about(&file, &self.copy_path(source), fault))?;
+        let built = self.build(source, folder).map_err(|fault| self.copies.reword(fault, source, &file))?;
         let start = Location::start_of(&file);
-        let confinement = self.own_confinement(source);
-        let read = |spelling| {
+        let read_objects = |spelling| {
             let embedded = Embedded::new(&built, &start, spelling);
-            self.confined(&confinement, &embedded, || Ok(reader.objects(&embedded, &file, Dialect::Generated)?))
-                .map_err(|fault| self.locate_expression(source, &built, fault))
+            let read = || Ok(reader.objects(&embedded, &file, Dialect::Generated)?);
+            self.read_confined(source, &built, &embedded, read)
         };
         if source.is_literal {
-            return read(Spelling::None);
+            return read_objects(Spelling::None);
         }
-        let mut objects = read(Spelling::Both)?;
-        // A generator has put its expressions in base64.
-        for (object, written) in objects.iter_mut().zip(read(Spelling::None)?).filter(|(object, _)| object.is("Secret"))
-        {
-            for (key, encoded) in entries(&written.body["data"]) {
-                let plain = BASE64_STANDARD.decode(text(encoded)).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-                if let Some(plain) = plain.filter(|plain| plain.contains("${{") || plain.contains("<+")) {
-                    let embedded = Embedded::new(&plain, &start, Spelling::Both);
-                    let filled = self.confined(&confinement, &embedded, || Ok(reader.text(&embedded)?));
-                    let filled = filled.map_err(|fault| self.locate_expression(source, &plain, fault))?;
-                    manifest::put(&mut object.body, &["data", key], BASE64_STANDARD.encode(filled).into());
-                }
+        let mut objects = read_objects(Spelling::Both)?;
+        let as_built = read_objects(Spelling::None)?;
+        for (object, as_built) in objects.iter_mut().zip(&as_built) {
+            if object.is("Secret") {
+                self.evaluate_secret_data(source, object, as_built, &start, reader)?;
             }
         }
         Ok(objects)
     }
 
-    fn build(&self, source: &Source, folder: &Path) -> Fallible<String> {
-        let root = self.copy_out(source)?;
-        let confinement = self.own_confinement(source);
-        self.pin_versions(source, &root, confinement.connector().is_none())?;
-        loop {
-            let mut command = self.tools.command("kustomize");
-            command.arg("build").arg(Path::new(".").join(folder)).current_dir(&root);
-            // A kustomization can give helm arguments and plugins, and so run a program.
-            if confinement.connector().is_none() {
-                command.arg("--enable-helm");
-            }
-            let said = match self.tools.run(&mut command) {
-                Err(Fault::Other(said)) => said,
-                result => return result,
-            };
-            if self.bring_refused_file(source, &root, &said)? {
+    /// Evaluates the expressions that a `secretGenerator` has hidden in base64.
+    ///
+    /// They are taken from the Secret `as_built`, so that the value of an expression is never evaluated in turn.
+    fn evaluate_secret_data(
+        &self,
+        source: &Source,
+        secret: &mut Object,
+        as_built: &Object,
+        start: &Location,
+        reader: &Reader,
+    ) -> Fallible<()> {
+        for (key, encoded) in entries(&as_built.body["data"]) {
+            let Some(decoded) = decode_text(encoded) else { continue };
+            if find_expression(&decoded).is_none() {
                 continue;
             }
-            if let Some(connector) = confinement.connector().filter(|_| said.contains("--enable-helm")) {
+            let embedded = Embedded::new(&decoded, start, Spelling::Both);
+            let evaluated = self.read_confined(source, &decoded, &embedded, || Ok(reader.text(&embedded)?))?;
+            manifest::put(&mut secret.body, &["data", key], BASE64_STANDARD.encode(evaluated).into());
+        }
+        Ok(())
+    }
+
+    /// Has `read` evaluate `embedded`, which is made from the text `built`, under the source's confinement.
+    fn read_confined<T>(
+        &self,
+        source: &Source,
+        built: &str,
+        embedded: &Embedded,
+        read: impl FnOnce() -> Fallible<T>,
+    ) -> Fallible<T> {
+        match self.evaluator.confined(&source.confinement, embedded, read) {
+            // The lines of what Kustomize has built mean nothing to the user.
+            Err(Fault::File(mut problem)) if problem.code == Code::Expression => {
+                if let Some(expression) = expression_on_line(built, problem.at.line)
+                    && let Some(location) = self.find_in_files(source, expression)
+                {
+                    problem.at = location;
+                }
+                Err(Fault::File(problem))
+            }
+            result => result,
+        }
+    }
+
+    fn find_in_files(&self, source: &Source, expression: &str) -> Option<Location> {
+        for (path, file) in &source.payload.files {
+            let Ok(text) = self.repository.text(*file) else { continue };
+            if let Some(offset) = text.find(expression) {
+                let mut location = Location::start_of(&path_text(path));
+                location.line += text[..offset].matches('\n').count();
+                return Some(location);
+            }
+        }
+        None
+    }
+
+    fn build(&self, source: &Source, folder: &Path) -> Fallible<String> {
+        let root = self.copies.write(source)?;
+        self.pin_versions(source, &root)?;
+        loop {
+            let mut kustomize = self.tools.command("kustomize");
+            kustomize.arg("build").arg(Path::new(".").join(folder)).current_dir(&root);
+            // A kustomization can give helm arguments and plugins, and so run a program.
+            if !source.confinement.is_confined() {
+                kustomize.arg("--enable-helm");
+            }
+            let complaint = match self.tools.run(&mut kustomize) {
+                Err(Fault::Other(complaint)) => complaint,
+                result => return result,
+            };
+            if self.import_refused_file(source, &root, &complaint)? {
+                continue;
+            }
+            if let Some(connector) = source.confinement.connector()
+                && complaint.contains("--enable-helm")
+            {
                 let hint = "to allow that, give the connector `trusted: true`";
                 return Err(format!("the files of the connector `{connector}` may not use `helmCharts`; {hint}").into());
             }
-            if is_outage(&said) {
-                return Err(outage(&said));
+            if is_outage(&complaint) {
+                return Err(outage(&complaint));
             }
-            return Err(said.into());
+            return Err(complaint.into());
         }
     }
 
     /// Rewrites the copies under `root` of the kustomizations that leave the version of a chart or a base open.
-    fn pin_versions(&self, source: &Source, root: &Path, may_use_charts: bool) -> Fallible<()> {
-        let fetcher = Fetcher { tools: &self.tools, pinned: &self.pinned };
+    fn pin_versions(&self, source: &Source, root: &Path) -> Fallible<()> {
         for (path, file) in &source.payload.files {
             if Notes::is_kustomization(path)
-                && let Some(pinned) = pinning::pin(&self.text_of(*file)?, &fetcher, may_use_charts)?
+                && let Some(pinned) = pinning::pin(&self.repository.text(*file)?, self.fetcher, &source.confinement)?
             {
                 fs::write(root.join(path), pinned)?;
             }
@@ -94,72 +158,90 @@ impl Renderer<'_> {
         Ok(())
     }
 
-    /// Kustomize reads no file above a kustomization's folder, and its flag to allow that would open the whole machine.
-    /// So a file of the same repository that it has refused is copied below the folder. Returns whether one was.
-    fn bring_refused_file(&self, source: &Source, root: &Path, said: &str) -> Fallible<bool> {
+    /// Copies a file of the repository that Kustomize has refused to read into the folder of the kustomization that
+    /// names it. Returns whether building again is worthwhile.
+    ///
+    /// Kustomize reads no file outside a kustomization's folder, and its flag to allow that would open the whole
+    /// machine.
+    fn import_refused_file(&self, source: &Source, root: &Path, complaint: &str) -> Fallible<bool> {
         static REFUSAL: LazyLock<Regex> =
             LazyLock::new(|| Regex::new("file '([^']+)' is not in or below '([^']+)'").expect("it is valid"));
-        static UPWARDS: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r#"(\./)?\.\./[^\s,"'\]}]+"#).expect("it is valid"));
-        let Some(refusal) = REFUSAL.captures(said) else { return Ok(false) };
+        let Some(refusal) = REFUSAL.captures(complaint) else { return Ok(false) };
         let root = root.canonicalize()?;
-        let in_repository = |path: &str| Some(Path::new(path).strip_prefix(&root).ok()?.to_owned());
-        let (Some(file), Some(folder)) = (in_repository(&refusal[1]), in_repository(&refusal[2])) else {
+        let Ok(file) = Path::new(&refusal[1]).strip_prefix(&root) else { return Ok(false) };
+        let Ok(folder) = Path::new(&refusal[2]).strip_prefix(&root) else { return Ok(false) };
+        // A confined kustomization must not take in the files of another repository.
+        let is_allowed = self.repository.confinement_of(folder).is_within(&self.repository.confinement_of(file));
+        if !is_allowed || !source.payload.files.contains_key(file) {
             return Ok(false);
-        };
-        let is_allowed = self.confinement_of([&*folder]).is_within(&self.confinement_of([&*file]));
-        if !is_allowed || !source.payload.files.contains_key(&file) {
-            return Ok(false);
         }
-        let brought = PathBuf::from(BROUGHT).join(&file);
-        let mut has_changed = false;
-        for path in source.payload.files.keys().filter(|path| path.parent() == Some(&folder) && Notes::may_link(path)) {
-            let written = crate::base::yaml::decode(&fs::read(root.join(path))?).0;
-            let rewritten = UPWARDS.replace_all(&written, |link: &Captures| {
-                let is_the_file =
-                    root.join(&folder).join(&link[0]).canonicalize().is_ok_and(|to| to == root.join(&file));
-                if is_the_file { path_text(&brought) } else { link[0].to_owned() }
-            });
-            has_changed |= rewritten != written;
-            fs::write(root.join(path), rewritten.as_bytes())?;
-        }
-        let copy = root.join(&folder).join(brought);
-        fs::create_dir_all(copy.parent().unwrap_or(&root))?;
-        fs::copy(root.join(&file), copy)?;
-        Ok(has_changed)
-    }
-
-    /// An expression is found in what Kustomize has `built`, whose lines are nobody's. This finds the file that has it.
-    fn locate_expression(&self, source: &Source, built: &str, fault: Fault) -> Fault {
-        let Fault::File(mut problem) = fault else { return fault };
-        let line = built.lines().nth(problem.at.line.saturating_sub(1)).unwrap_or_default();
-        let start = line.find("${{").or(line.find("<+"));
-        let Some(rest) = start.map(|start| &line[start..]).filter(|_| problem.code == Code::Expression) else {
-            return Fault::File(problem);
-        };
-        // Kustomize may have put quotes and escapes around it, or folded its line.
-        let expression = rest.split_inclusive(['}', '>']).next().unwrap_or(rest).split(['\\', '"', '\'']).next();
-        let expression = expression.unwrap_or(rest);
-        for (path, file) in &source.payload.files {
-            let Ok(text) = self.text_of(*file) else { continue };
-            if let Some(offset) = text.find(expression) {
-                problem.at = Location::start_of(&path_text(path));
-                problem.at.line += text[..offset].matches('\n').count();
-                break;
-            }
-        }
-        Fault::File(problem)
+        import_file(source, &root, file, folder)
     }
 }
 
-pub(super) fn outage(said: &str) -> Fault {
-    Fault::Unreachable(format!("cannot reach what a kustomization names: {said}"))
+/// Copies `file` below `folder`, and points the links in that folder's files at the copy. Both paths are relative to
+/// `root`. Returns whether any link has changed.
+fn import_file(source: &Source, root: &Path, file: &Path, folder: &Path) -> Fallible<bool> {
+    let original = root.join(file);
+    let folder_on_disk = root.join(folder);
+    let new_link = PathBuf::from(IMPORTS_FOLDER).join(file);
+    let mut has_changed = false;
+    for path in source.payload.files.keys() {
+        if path.parent() != Some(folder) || !Notes::may_link(path) {
+            continue;
+        }
+        let (written, _) = yaml::decode(&fs::read(root.join(path))?);
+        let rewritten = redirect_links(&written, &folder_on_disk, &original, &new_link);
+        has_changed |= rewritten != written;
+        fs::write(root.join(path), rewritten)?;
+    }
+    let copy = folder_on_disk.join(new_link);
+    fs::create_dir_all(copy.parent().unwrap_or(root))?;
+    fs::copy(original, copy)?;
+    Ok(has_changed)
 }
 
+/// Puts `new_link` in place of each path such as `../shared/patch.yaml` that leads from `folder` to `original`.
+fn redirect_links(text: &str, folder: &Path, original: &Path, new_link: &Path) -> String {
+    static UPWARD_LINK: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(\./)?\.\./[^\s,"'\]}]+"#).expect("it is valid"));
+    let redirect = |link: &Captures| match folder.join(&link[0]).canonicalize() {
+        Ok(linked) if linked == original => path_text(new_link),
+        _ => link[0].to_owned(),
+    };
+    UPWARD_LINK.replace_all(text, redirect).into_owned()
+}
+
+fn decode_text(encoded: &Value) -> Option<String> {
+    let bytes = BASE64_STANDARD.decode(text(encoded)).ok()?;
+    String::from_utf8(bytes).ok()
+}
+
+/// Returns the offset at which an expression starts.
+fn find_expression(text: &str) -> Option<usize> {
+    text.find("${{").or_else(|| text.find("<+"))
+}
+
+/// Returns as much of the expression on a line as is sure to be as the user wrote it. Kustomize may have put quotes and
+/// escapes around it, or folded its line.
+fn expression_on_line(built: &str, line_number: usize) -> Option<&str> {
+    let line = built.lines().nth(line_number.saturating_sub(1))?;
+    let from_start = &line[find_expression(line)?..];
+    let up_to_closing = from_start.split_inclusive(['}', '>']).next()?;
+    up_to_closing.split(['\\', '"', '\'']).next()
+}
+
+pub(super) fn outage(complaint: &str) -> Fault {
+    Fault::Unreachable(format!("cannot reach what a kustomization names: {complaint}"))
+}
+
+/// Tells whether Kustomize or Git has failed because a repository is down.
+///
 /// Kustomize also quotes the files that it refuses, so only its words about fetching count.
-pub(super) fn is_outage(said: &str) -> bool {
-    let of_git = ["Could not resolve host", "Failed to connect to"];
-    let of_fetching = ["dial tcp", "failed to fetch", "cannot be reached"];
-    of_git.iter().any(|sign| said.contains(sign))
-        || of_fetching.iter().any(|sign| said.contains(sign)) && is_repository_outage(said)
+pub(super) fn is_outage(complaint: &str) -> bool {
+    let says_any = |signs: &[&str]| signs.iter().any(|sign| complaint.contains(sign));
+    if says_any(&["Could not resolve host", "Failed to connect to"]) {
+        return true;
+    }
+    says_any(&["dial tcp", "failed to fetch", "cannot be reached"]) && is_repository_outage(complaint)
 }

@@ -2,19 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Rendered, Renderer};
+use super::Renderer;
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::snapshot::{Objects, RefName};
-use crate::model::catalog::Sources;
-use crate::model::catalog::TargetId;
-use crate::model::entities::{Stage, Step};
+use crate::model::catalog::{Sources, TargetId};
+use crate::model::entities::Step;
 use crate::model::manifest::Object;
 use crate::model::manifest::variants::{self, BlueGreen};
 use crate::model::plan::{DeploymentSpec, Facts, Outputs, Revision, Values};
-use crate::steps::kubernetes::kind::{KubernetesSpec, KubernetesStep, Operation};
+use crate::steps::kubernetes::kind::{FoundStep, KubernetesSpec, KubernetesStep, Operation};
 use crate::system::progress::{Fallible, Fault, Unobserved};
 use crate::system::tools::Tools;
 
+/// Renders a commit as if it had just been pushed to `git_ref`. What only a run can know stands as written.
 pub struct Preview<'a> {
     pub revision: &'a Revision,
     pub objects: &'a dyn Objects,
@@ -25,23 +25,36 @@ pub struct Preview<'a> {
 impl<'a> Preview<'a> {
     /// Lists the targets that have manifests, each with the spec that says most about them.
     pub fn specs(&self) -> BTreeMap<&'a TargetId, &'a DeploymentSpec> {
-        let jobs = self.revision.healthy_plans().flat_map(|plan| &plan.jobs);
-        let specs = jobs.filter_map(|job| Some((job.target.as_ref()?, &*job.content.as_ref().ok()?.spec)));
-        let mut specs = Vec::from_iter(
-            specs.filter(|(_, spec)| !spec.layer.manifests.is_empty() || spec.main_kubernetes_step().is_some()),
-        );
+        let mut specs = self.all_specs();
+        specs.retain(|(_, spec)| !spec.layer.manifests.is_empty() || spec.main_kubernetes_step().is_some());
+        // The last spec of a target wins: one that deploys all the manifests, or else one that renders any.
         specs.sort_by_key(|(_, spec)| spec.main_kubernetes_step().map(|(_, _, step)| step.uses.deploys_all()));
         specs.into_iter().collect()
     }
 
+    /// Lists the target and the spec of each job that has both. Several pipelines may have the same target.
+    fn all_specs(&self) -> Vec<(&'a TargetId, &'a DeploymentSpec)> {
+        let mut specs = Vec::new();
+        for job in self.revision.healthy_plans().flat_map(|plan| &plan.jobs) {
+            if let Some(target) = &job.target
+                && let Ok(content) = &job.content
+            {
+                specs.push((target, &*content.spec));
+            }
+        }
+        specs
+    }
+
+    /// Lends `act` a renderer for the spec's main step.
     pub fn with_renderer<T>(&self, spec: &DeploymentSpec, act: impl FnOnce(&Renderer) -> Fallible<T>) -> Fallible<T> {
         self.with_renderer_of(spec, spec.main_kubernetes_step(), act)
     }
 
+    /// Lends `act` a renderer for one step, or without a step, for a plain deployment of the service's manifests.
     pub fn with_renderer_of<T>(
         &self,
         spec: &DeploymentSpec,
-        step: Option<(&Stage, &Step, &KubernetesStep)>,
+        step: Option<FoundStep>,
         act: impl FnOnce(&Renderer) -> Fallible<T>,
     ) -> Fallible<T> {
         let folder = tempfile::tempdir()?;
@@ -51,82 +64,99 @@ impl<'a> Preview<'a> {
             lock: None,
             observer: &Unobserved,
         };
-        let (git_ref, inputs, commit) = (self.git_ref, self.inputs, &self.revision.commit);
-        let facts = Some(Facts::of_push(git_ref, commit, inputs));
-        let implied = KubernetesStep::new(Operation::Deploy);
+        let facts = Some(Facts::of_push(self.git_ref, &self.revision.commit, self.inputs));
+        let plain_deployment = KubernetesStep::new(Operation::Deploy);
         let (scope, step) = match step {
-            Some((stage, step, built_in)) => (spec.step_scope(stage, step, facts, &Outputs::new(), None), built_in),
-            None => (spec.scope(&spec.stages[0], facts, &Outputs::new()), &implied),
+            Some((stage, step, inputs)) => (spec.step_scope(stage, step, facts, &Outputs::new(), None), inputs),
+            None => (spec.scope(&spec.stages[0], facts, &Outputs::new()), &plain_deployment),
         };
-        let mut renderer = Renderer::new(spec, step, scope, &self.revision.catalog.tree, self.objects, tools);
-        renderer.previews = true;
+        let renderer = Renderer::new(spec, step, scope, &self.revision.catalog.tree, self.objects, tools).for_preview();
         act(&renderer)
     }
 
-    /// Renders what the spec's steps apply, or without any, its service's manifests.
+    /// Renders what the spec's steps apply, or without any such step, its service's manifests.
     pub fn render(&self, spec: &DeploymentSpec) -> Fallible<Vec<Object>> {
-        let mut steps = Vec::from_iter(spec.applying_kubernetes_steps().map(Some));
-        steps.extend(steps.is_empty().then(|| spec.main_kubernetes_step()));
+        let steps: Vec<FoundStep> = spec.applying_kubernetes_steps().collect();
+        if steps.is_empty() {
+            return self.with_renderer(spec, |renderer| renderer.offline());
+        }
         let mut all: Vec<Object> = Vec::new();
         for step in steps {
-            let objects = self.with_renderer_of(spec, step, |renderer| renderer.offline())?;
-            all.retain(|object| objects.iter().all(|later| later.key() != object.key()));
+            let objects = self.with_renderer_of(spec, Some(step), |renderer| renderer.offline())?;
+            // A later step's object replaces an earlier step's of the same name.
+            let replaced: BTreeSet<_> = objects.iter().map(Object::key).collect();
+            all.retain(|object| !replaced.contains(&object.key()));
             all.extend(objects);
         }
         Ok(all)
     }
 
-    /// Renders what belay would, but for charts that it would have to fetch, and returns what is wrong.
+    /// Renders what belay would, except for charts that it would have to fetch, and returns what is wrong.
     pub fn problems(&self) -> Vec<Diagnostic> {
-        let jobs = self.revision.healthy_plans().flat_map(|plan| &plan.jobs);
-        let specs = jobs.filter_map(|job| Some((job.target.as_ref()?, &*job.content.as_ref().ok()?.spec)));
-        let problems = specs.filter_map(|(target, spec)| {
-            let (step, fault) = spec
-                .kubernetes_steps()
-                .find_map(|step| Some((step.1, self.with_renderer_of(spec, Some(step), check).err()?)))?;
-            Some(match fault {
-                Fault::File(problem) => *problem,
-                Fault::Lacking(said) | Fault::Unreachable(said) => {
-                    Diagnostic::warning(Code::Source, &step.at, format!("manifests were not checked: {said}"))
-                }
-                other => {
-                    let said = other.to_string();
-                    let (message, hint) = said
-                        .rsplit_once("; ")
-                        .filter(|_| !said.contains(" failed: "))
-                        .unwrap_or((&said, "correct the file that it names"));
-                    Diagnostic::error(Code::InvalidValue, &step.at, format!("{target}: {message}")).hint(hint)
-                }
-            })
-        });
+        let mut problems = BTreeSet::new();
+        for (target, spec) in self.all_specs() {
+            if let Some(problem) = self.first_problem(target, spec) {
+                problems.insert(problem);
+            }
+        }
         let mut sources = Sources::new(&self.revision.catalog.tree, self.objects);
-        BTreeSet::from_iter(problems).into_iter().map(|problem| sources.attach(problem)).collect()
+        problems.into_iter().map(|problem| sources.attach(problem)).collect()
+    }
+
+    fn first_problem(&self, target: &TargetId, spec: &DeploymentSpec) -> Option<Diagnostic> {
+        for found in spec.kubernetes_steps() {
+            if let Err(fault) = self.with_renderer_of(spec, Some(found), |renderer| check_step(renderer, spec)) {
+                let (_, step, _) = found;
+                return Some(diagnostic_of(fault, target, step));
+            }
+        }
+        None
     }
 }
 
-impl Renderer<'_> {
-    /// Renders what the step would apply, hooks included, with no cluster to ask.
-    pub fn offline(&self) -> Fallible<Vec<Object>> {
-        let Rendered { mut objects, hooks, .. } = self.offline_parts()?;
-        objects.extend(hooks);
-        Ok(objects)
-    }
-
-    fn offline_parts(&self) -> Fallible<Rendered> {
-        let installer = self.installer();
-        self.sort_out(self.render(installer, |source| self.render_checked(source, None, installer))?, installer)
-    }
-}
-
-fn check(renderer: &Renderer) -> Fallible<()> {
-    renderer.check_inputs()?;
+fn check_step(renderer: &Renderer, spec: &DeploymentSpec) -> Fallible<()> {
+    renderer.inputs().check()?;
     let operation = renderer.operation();
-    let objects =
-        if operation.renders() && !renderer.needs_network() { renderer.offline_parts()?.objects } else { Vec::new() };
+    let has_remote_chart = spec.layer.manifests.iter().any(|manifest| manifest.chart.is_some());
+    if !operation.renders() || has_remote_chart {
+        return Ok(());
+    }
+    let objects = renderer.offline_by_role()?.objects;
+    if objects.is_empty() {
+        return Ok(());
+    }
+    // These strategies need certain objects among the manifests.
     match operation {
-        _ if objects.is_empty() => Ok(()),
-        Operation::Canary | Operation::HelmCanary => Ok(variants::stable(&objects).map(drop)?),
-        Operation::BlueGreen | Operation::HelmBlueGreen => Ok(BlueGreen::new(&objects).map(drop)?),
-        _ => Ok(()),
+        Operation::Canary | Operation::HelmCanary => {
+            variants::stable(&objects)?;
+        }
+        Operation::BlueGreen | Operation::HelmBlueGreen => {
+            BlueGreen::new(&objects)?;
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// A fault that names no place in a file is reported at the step.
+fn diagnostic_of(fault: Fault, target: &TargetId, step: &Step) -> Diagnostic {
+    match fault {
+        Fault::File(problem) => *problem,
+        Fault::Lacking(reason) | Fault::Unreachable(reason) => {
+            Diagnostic::warning(Code::Source, &step.at, format!("manifests were not checked: {reason}"))
+        }
+        other => {
+            let text = other.to_string();
+            let (message, hint) = split_off_hint(&text);
+            Diagnostic::error(Code::InvalidValue, &step.at, format!("{target}: {message}")).hint(hint)
+        }
+    }
+}
+
+/// belay's own messages end with `; ` and a hint. A program's complaint, such as `helm failed: ...`, has no hint.
+fn split_off_hint(text: &str) -> (&str, &str) {
+    match text.rsplit_once("; ") {
+        Some(message_and_hint) if !text.contains(" failed: ") => message_and_hint,
+        _ => (text, "correct the file that it names"),
     }
 }

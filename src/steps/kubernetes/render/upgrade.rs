@@ -1,38 +1,13 @@
-//! Renders a step's objects against the cluster that they are for.
+//! Tells an upgrade from a first installation. Charts and hooks act differently in each.
 
 use std::collections::BTreeSet;
 
-use super::sources::Source;
-use super::{Renderer, check_namespaces};
+use super::chart::Destination;
+use super::rendered::Rendered;
 use crate::model::manifest::hooks::Hook;
-use crate::model::manifest::{Form, Key, Object};
+use crate::model::manifest::{Key, Object};
 use crate::system::cluster::{Address, Api};
 use crate::system::progress::{Fallible, Fault};
-
-/// Who is to put the objects into the cluster.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Installer {
-    Belay,
-    /// As a release, whose hooks are Helm's to run.
-    Helm,
-}
-
-/// What a chart is told, and may ask, about its cluster.
-#[derive(Clone, Copy)]
-pub(super) struct Destination<'a> {
-    pub api: &'a Api<'a>,
-    pub namespace: &'a str,
-    pub is_upgrade: bool,
-}
-
-#[derive(Clone, Default)]
-pub struct Rendered {
-    pub objects: Vec<Object>,
-    /// Those that run at some moment of a deployment, and are not kept up.
-    pub hooks: Vec<Object>,
-    /// For a Helm release, what is in the chart's `crds/`, which is no part of the release.
-    pub definitions: Vec<Object>,
-}
 
 /// What belay knows of a target that helps to tell an upgrade from an installation. The cluster tells the rest.
 #[derive(Default)]
@@ -41,23 +16,70 @@ pub struct Past {
     pub has_revisions: Option<bool>,
     /// The objects that a good release has made.
     pub settled: BTreeSet<Key>,
-    /// Those that only a later one has, which has failed or is under way. Its last hooks may not have run.
+    /// The objects that only a later release has, which has failed or is under way. Its last hooks may not have run.
     pub unfinished: BTreeSet<Key>,
 }
 
 impl Past {
-    /// Tells whether these objects, with their namespaces, replace an earlier installation.
+    /// Has `render` render a chart as an upgrade or as an installation, whichever this deployment is.
+    ///
+    /// Without a Helm release, only the chart's objects can tell whether it is installed already. So it is first
+    /// rendered as if it were, and the cluster is asked for those objects.
+    pub(super) fn render_chart(
+        &self,
+        api: &Api,
+        namespace: &str,
+        render: impl Fn(Destination) -> Fallible<Vec<Object>>,
+    ) -> Fallible<Vec<Object>> {
+        let render_for = |destination: Destination| -> Fallible<Vec<Object>> {
+            let mut objects = render(destination)?;
+            for object in &mut objects {
+                object.is_installing = Some(!destination.is_upgrade);
+            }
+            Ok(objects)
+        };
+        if let Some(has_revisions) = self.has_revisions {
+            return render_for(Destination { api, namespace, is_upgrade: has_revisions });
+        }
+        let installation = Destination { api, namespace, is_upgrade: false };
+        match render_for(Destination { api, namespace, is_upgrade: true }) {
+            Ok(objects) if self.is_chart_installed(api, namespace, &objects)? => Ok(objects),
+            Ok(_) => render_for(installation),
+            // Some charts refuse to upgrade what is not there. The refusal stands only if the chart is there.
+            Err(refusal @ Fault::Other(_)) => {
+                let objects = render_for(installation)?;
+                if self.is_chart_installed(api, namespace, &objects)? { Err(refusal) } else { Ok(objects) }
+            }
+            Err(fault) => Err(fault),
+        }
+    }
+
+    /// Tells the hooks that are not from a chart whether this is an installation. All the step's objects decide that.
+    pub(super) fn mark_remaining_hooks(&self, api: &Api, rendered: &mut Rendered) -> Fallible<()> {
+        if rendered.hooks.iter().all(|hook| hook.is_installing.is_some()) {
+            return Ok(());
+        }
+        let is_installing = !self.is_upgrade(api, &rendered.objects)?;
+        for hook in &mut rendered.hooks {
+            hook.is_installing.get_or_insert(is_installing);
+        }
+        Ok(())
+    }
+
+    fn is_chart_installed(&self, api: &Api, namespace: &str, objects: &[Object]) -> Fallible<bool> {
+        let mut placed = objects.to_vec();
+        api.place(&mut placed, namespace)?;
+        self.is_upgrade(api, &placed)
+    }
+
+    /// Tells whether these objects, which must have their namespaces, replace an earlier installation.
     fn is_upgrade(&self, api: &Api, objects: &[Object]) -> Fallible<bool> {
-        let addresses = Vec::from_iter(objects.iter().filter(|object| Hook::of(object).is_none()).map(Address::of));
+        let lasting = objects.iter().filter(|object| Hook::of(object).is_none());
+        let addresses: Vec<Address> = lasting.map(Address::of).collect();
         if addresses.is_empty() {
             return Ok(!self.settled.is_empty());
         }
-        for address in addresses.iter().filter(|address| !self.unfinished.contains(&address.key)) {
-            // Claims and objects of the whole cluster outlive an installation, or are shared with others.
-            let may_be_anyones = address.key.namespace.is_empty() || address.key.holds_data();
-            if may_be_anyones && !self.settled.contains(&address.key) {
-                continue;
-            }
+        for address in addresses.iter().filter(|address| self.would_prove_installation(&address.key)) {
             match api.get(address) {
                 Ok(Some(_)) => return Ok(true),
                 Ok(None) | Err(Fault::Api(_)) => {}
@@ -66,61 +88,14 @@ impl Past {
         }
         Ok(false)
     }
-}
 
-impl Renderer<'_> {
-    /// Gives each object the namespace that the server will.
-    pub fn against(&self, api: &Api, namespace: &str, installer: Installer, past: &Past) -> Fallible<Rendered> {
-        let mut all = self.render(installer, |source| match source.payload.form {
-            Form::Chart(_) => self.chart_against(source, api, namespace, installer, past),
-            _ => self.render_checked(source, None, installer),
-        })?;
-        api.place(&mut all, namespace)?;
-        check_namespaces(&all, namespace)?;
-        let mut rendered = self.sort_out(all, installer)?;
-        // Those that are no chart's go by all the objects.
-        if rendered.hooks.iter().any(|hook| hook.is_installing.is_none()) {
-            let is_installing = !past.is_upgrade(api, &rendered.objects)?;
-            for hook in &mut rendered.hooks {
-                hook.is_installing.get_or_insert(is_installing);
-            }
+    /// Tells whether finding this object in the cluster would show that an installation has been completed.
+    fn would_prove_installation(&self, key: &Key) -> bool {
+        if self.unfinished.contains(key) {
+            return false;
         }
-        Ok(rendered)
-    }
-
-    /// Only its objects can tell whether a chart is installed already, so it is first rendered as if it were.
-    fn chart_against(
-        &self,
-        source: &Source,
-        api: &Api,
-        namespace: &str,
-        installer: Installer,
-        past: &Past,
-    ) -> Fallible<Vec<Object>> {
-        let render = |is_upgrade: bool| -> Fallible<Vec<Object>> {
-            let mut objects =
-                self.render_checked(source, Some(Destination { api, namespace, is_upgrade }), installer)?;
-            for object in &mut objects {
-                object.is_installing = Some(!is_upgrade);
-            }
-            Ok(objects)
-        };
-        let is_upgrade = |objects: &[Object]| {
-            let mut placed = objects.to_vec();
-            api.place(&mut placed, namespace)?;
-            past.is_upgrade(api, &placed)
-        };
-        if let Some(has_revisions) = past.has_revisions {
-            return render(has_revisions);
-        }
-        let as_upgrade = render(true);
-        match &as_upgrade {
-            Ok(objects) if is_upgrade(objects)? => return as_upgrade,
-            // Some charts refuse to upgrade what is not there.
-            Ok(_) | Err(Fault::Other(_)) => {}
-            Err(_) => return as_upgrade,
-        }
-        let as_installation = render(false)?;
-        if as_upgrade.is_err() && is_upgrade(&as_installation)? { as_upgrade } else { Ok(as_installation) }
+        // Volume claims and cluster-scoped objects outlive an installation, or are shared with others.
+        let may_be_anyones = key.namespace.is_empty() || key.holds_data();
+        !may_be_anyones || self.settled.contains(key)
     }
 }
