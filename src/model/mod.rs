@@ -5,6 +5,7 @@
 pub mod analysis;
 pub mod catalog;
 pub mod entities;
+mod format;
 pub mod image_tag;
 pub mod manifest;
 pub mod plan;

@@ -1,6 +1,6 @@
 //! Connectors, which are an address and a login, and variables that the whole repository shares.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::read::fields::Fields;
 use super::read::item::{Item, same_key};
@@ -10,11 +10,9 @@ use super::{Identity, Variables};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::Template;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Connector {
-    #[serde(flatten)]
     pub identity: Identity,
-    #[serde(rename = "type")]
     pub kind: ConnectorKind,
     pub url: Option<String>,
     /// Whether a repository's name is to be added to `url`.
@@ -27,15 +25,12 @@ pub struct Connector {
     /// For SMTP: whether the server has no TLS.
     pub insecure: bool,
     /// For Git: the ids of the secrets that the repository's files may read.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
     /// For Git: whether the repository's files may do all that the watched repository's may.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trusted: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConnectorKind {
     Git,
     Kubernetes,

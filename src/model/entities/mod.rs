@@ -32,14 +32,14 @@ pub use files::file::{Document, ParsedFile, read_file};
 pub use files::kind::Kind;
 pub use files::settings::{SETTINGS_FILE, Settings};
 pub use link::{Library, Written, input_set};
-pub use notification::occasion::Occasion;
+pub use notification::occasion::{Occasion, Subscription};
 pub use notification::{Channel, Notification};
 pub use pipeline::filter::TagFilter;
 pub use pipeline::input_set::InputSet;
 pub use pipeline::inputs::{Input, InputType, Inputs, given_for, is_given_by, is_hint, whole_match};
 pub use pipeline::runtime::{Pods, Runtime};
 pub use pipeline::selection::{EnvironmentItem, EnvironmentSource, Selection, ServiceChoice, ServiceItem};
-pub use pipeline::stage::Stage;
+pub use pipeline::stage::{Common, Stage};
 pub use pipeline::template::UserTemplate;
 pub use pipeline::{Entry, Pipeline, PipelineFacts};
 pub use read::fields::Fields;
@@ -52,16 +52,16 @@ pub use service::health::{
 };
 pub use service::health_check::{HealthCheck, HealthRule};
 pub use service::ignore_fields::{FieldPath, IgnoredField, PathSegment};
-pub use service::layer::Layer;
+pub use service::layer::{ConfigFiles, Layer, ListStart};
 pub use service::manifest::{Manifest, ManifestKind, RemoteChart};
 pub use service::store::GitStore;
 pub use service::{Artifact, DeploymentType, Service};
-pub use step::action::{Action, PolicyStep};
+pub use step::action::{Action, Group, PolicyStep};
 pub use step::approval::{ApprovalStep, Approvals, Approvers};
 pub use step::builtin::{BuiltInTemplate, Description, Parameter as TemplateInput, SimpleTemplate, helm_flag, library};
-pub use step::container::{Container, Pull};
+pub use step::container::{Container, Limits, Pull};
 pub use step::email::{Email, addresses};
-pub use step::failure::{Decision, FailureAction, FailureKind, FailureRule};
+pub use step::failure::{Decision, FailureAction, FailureKind, FailureRule, Intervention, Retry};
 pub use step::http::{Http, read_request};
 pub use step::iterations;
 pub use step::plugin::{Parameter, Parameters};
@@ -103,13 +103,12 @@ pub enum Entity {
 }
 
 /// What every entity is known by.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Identity {
     pub id: String,
     pub name: String,
     pub tags: Tags,
     /// The id that a service, environment, infrastructure or pipeline had before. It is no part of a fingerprint.
-    #[serde(rename = "@renamed_from", default, skip_serializing_if = "Option::is_none")]
     pub renamed_from: Option<String>,
 }
 

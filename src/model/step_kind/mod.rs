@@ -25,7 +25,8 @@ use crate::model::plan::DeploymentSpec;
 /// One step's own inputs, as its kind has parsed them.
 ///
 /// The value is stored with runs and releases, sent to delegates, and hashed into fingerprints, all through its
-/// `Serialize`. Renaming a serialized field therefore redeploys every target that has such a step.
+/// `Serialize`. Changing a stored key therefore redeploys every target that has such a step. Spell the keys out in a
+/// `format.rs` in the kind's folder, by the rules in `model::format`.
 ///
 /// The first five methods have no defaults. The others are for what only some kinds have, and leaving one out never
 /// lets a step past a gate.

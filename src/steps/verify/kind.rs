@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::expr::{Condition, Datum, Scope, Template};
 use crate::base::time::parse_duration;
 use crate::model::catalog::Problem;
@@ -38,13 +36,12 @@ const USUAL_DURATION: Duration = Duration::from_secs(300);
 const USUAL_ROUNDS: u32 = 60;
 const MOST_ROUNDS: u128 = 2000;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Verify {
     /// By the names of [`SETTINGS`].
     pub settings: Variables,
     pub sources: Vec<HealthSource>,
     /// The service's sources that it names. Planning moves them to `sources`.
-    #[serde(skip)]
     pub named: Vec<Name>,
 }
 

@@ -3,6 +3,7 @@
 //! Each round is saved, so after a restart the window goes on from where it was.
 
 mod baseline;
+mod format;
 mod kind;
 mod numbers;
 mod resolve;

@@ -1,7 +1,5 @@
 //! Infrastructures: the cluster, namespace or host inside an environment.
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::expr::Template;
 use crate::model::entities::pipeline::{inputs, runtime};
 use crate::model::entities::read::fields::Fields;
@@ -9,12 +7,10 @@ use crate::model::entities::read::item::Item;
 use crate::model::entities::service::layer;
 use crate::model::entities::{Connector, Identity, Inputs, Name, Variables};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Infrastructure {
-    #[serde(flatten)]
     pub identity: Identity,
     /// The environment that the infrastructure adds itself to.
-    #[serde(skip)]
     pub environment: Option<String>,
     pub connector: Option<Template>,
     pub context: Option<Template>,
@@ -25,10 +21,8 @@ pub struct Infrastructure {
     /// The tags of the delegate that reaches it.
     pub delegate: Vec<Template>,
     pub variables: Variables,
-    #[serde(skip)]
     pub inputs: Inputs,
     /// The only services that are deployed here; empty for all.
-    #[serde(skip)]
     pub services: Vec<Name>,
     /// What `connector` names, if that has a cluster's address. The plan fills it in.
     pub cluster: Option<Connector>,

@@ -8,7 +8,7 @@ pub(super) mod window;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::pipeline::inputs;
 use super::read::fields::Fields;
@@ -42,16 +42,13 @@ pub enum DriftPolicy {
 }
 
 /// What a deployment can read about its environment.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct EnvironmentFacts {
-    #[serde(flatten)]
     pub identity: Identity,
     /// The type as written.
-    #[serde(rename = "type")]
     pub kind: String,
     pub production: bool,
     /// Whether `type` was left out. It is no part of a fingerprint.
-    #[serde(rename = "@untyped", default, skip_serializing_if = "std::ops::Not::not")]
     pub untyped: bool,
 }
 

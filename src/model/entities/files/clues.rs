@@ -1,7 +1,5 @@
 //! What can still be told of a broken entity, so that belay stops everything it might have affected, and no more.
 
-use serde::{Deserialize, Serialize};
-
 use super::sections::Section;
 use super::sketch::{Entry, without_comment};
 use crate::model::entities::{Entity, FreezeScope, Kind, Tags};
@@ -9,8 +7,7 @@ use crate::model::entities::{Entity, FreezeScope, Kind, Tags};
 /// Clues to what a broken entity was for.
 ///
 /// Names are as they were written, and may be misspelt. A clue that is absent could have been anything.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Clues {
     pub id: Option<String>,
     pub name: Option<String>,
@@ -22,7 +19,7 @@ pub struct Clues {
     /// Every key and value in the entity, as any of them may be a tag that is out of place.
     pub tags: Tags,
     /// The document in lower case, and without comments.
-    text: String,
+    pub(in crate::model) text: String,
 }
 
 impl Clues {

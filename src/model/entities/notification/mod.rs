@@ -2,8 +2,6 @@
 
 pub(super) mod occasion;
 
-use serde::{Deserialize, Serialize};
-
 use super::read::fields::Fields;
 use super::read::item::Item;
 use super::step::{email, http, steps};
@@ -12,11 +10,9 @@ use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Template;
 use occasion::{Occasion, Subscription};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Notification {
-    #[serde(flatten)]
     pub identity: Identity,
-    #[serde(skip)]
     pub at: Location,
     pub on: Vec<Subscription>,
     /// Each of these three lists narrows what the notification is about, unless the list is empty.
@@ -33,8 +29,7 @@ pub struct Notification {
     pub options: Variables,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channel {
     Slack,
     Teams,

@@ -33,7 +33,7 @@ pub enum Occasion {
 }
 
 /// An event that a notification is sent for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Subscription {
     pub occasion: Occasion,
     /// The only stages that it is about; empty for all.

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::expr::{Datum, Template, Value, parse_json, text_of};
 use crate::base::time::parse_duration;
 use crate::model::entities::read::fields::Fields;
@@ -12,9 +10,8 @@ use crate::model::entities::read::item::Item;
 pub type Inputs = BTreeMap<String, Input>;
 
 /// The declaration of an input.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Input {
-    #[serde(rename = "type")]
     pub kind: InputType,
     pub required: bool,
     pub default: Option<Value>,
@@ -73,8 +70,7 @@ pub fn given_for<'a, T>(
     None
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum InputType {
     #[default]
     String,

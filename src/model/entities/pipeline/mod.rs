@@ -14,7 +14,7 @@ pub(super) mod template;
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::read::item::Item;
 use super::step::waits;
@@ -72,14 +72,11 @@ pub struct StageGroup {
 }
 
 /// What every stage of a pipeline can read about it.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq)]
 pub struct PipelineFacts {
-    #[serde(flatten)]
     pub identity: Identity,
-    #[serde(flatten)]
     pub common: Common,
     /// It governs runs, and is no part of a fingerprint.
-    #[serde(rename = "@concurrency")]
     pub concurrency: Option<Queue>,
 }
 

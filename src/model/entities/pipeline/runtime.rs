@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::{Template, Value};
 use crate::model::entities::read::fields::Fields;
 use crate::model::entities::read::item::Item;
 use crate::model::entities::step::container::{self, Limits};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Runtime {
     /// The machine of the daemon or the delegate.
     Shell,
@@ -21,7 +18,7 @@ pub enum Runtime {
 }
 
 /// The settings of the pods that steps run in.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pods {
     pub connector: Option<Template>,
     pub context: Option<Template>,

@@ -1,7 +1,5 @@
 //! Stages: steps that run once for each target.
 
-use serde::{Deserialize, Serialize};
-
 use super::{inputs, runtime};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::{Condition, Template};
@@ -14,13 +12,11 @@ use crate::model::entities::{Action, FailureRule, Inputs, Part, Pods, Runtime, S
 use crate::model::step_kind::{self, AnyStepKind, Deploys};
 
 /// What a stage does. Its targets are the pipeline's business, and not part of any fingerprint.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Stage {
     pub id: String,
     pub name: String,
-    #[serde(rename = "@")]
     pub at: Location,
-    #[serde(flatten)]
     pub common: Common,
     /// False for a stage that takes its target's lock without deploying to it.
     pub release: bool,
@@ -29,7 +25,6 @@ pub struct Stage {
     /// What it publishes when it ends, beside what its steps have.
     pub outputs: Variables,
     /// The ids of the groups that it is in, outermost first.
-    #[serde(rename = "@within")]
     pub within: Vec<String>,
 }
 
@@ -84,9 +79,8 @@ impl Stage {
 }
 
 /// The keys that pipelines and stages share.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Common {
-    #[serde(rename = "if")]
     pub condition: Option<Condition>,
     pub timeout: Option<Period>,
     pub on_failure: Vec<FailureRule>,

@@ -2,14 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::item::Item;
 use crate::base::expr::{Evaluated, ExprError, Scope, Template, Value};
 
 /// A JSON value in which each text is a template.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Shaped {
     /// A number, a boolean or null, as JSON, since a fingerprint would pass over a bare `false`.
     Plain(String),

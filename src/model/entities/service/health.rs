@@ -16,12 +16,10 @@ use crate::model::entities::{Http, Name, Script, Variables};
 
 const MOST_SOURCES: usize = 50;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct HealthSource {
     pub name: String,
-    #[serde(rename = "@")]
     pub at: Location,
-    #[serde(flatten)]
     pub probe: Probe,
     /// The query, URL or script that measures the stable release.
     pub baseline: Option<Template>,
@@ -35,8 +33,7 @@ pub struct HealthSource {
     pub timeout: Option<Period>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Probe {
     Prometheus { server: Box<Http>, query: Template, login: Variables },
     Http(Box<Http>),
@@ -44,7 +41,7 @@ pub enum Probe {
     Script { script: Script, env: Variables },
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodLogs {
     pub selector: Option<Template>,
     pub container: Option<String>,

@@ -1,6 +1,6 @@
 //! A repository's own rule for the health of one kind of Kubernetes object.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Map, json};
 
 use crate::base::diagnostic::{self, Code, Diagnostic, Location, nearest};
@@ -22,7 +22,7 @@ pub struct HealthCheck {
 }
 
 /// The conditions under which an object is healthy, or has failed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct HealthRule {
     pub healthy: Option<Condition>,
     pub failed: Option<Condition>,

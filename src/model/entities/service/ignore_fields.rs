@@ -10,7 +10,7 @@ const COMMON_KINDS: &str = "Deployment StatefulSet DaemonSet CronJob Service Ing
     ValidatingWebhookConfiguration MutatingWebhookConfiguration";
 const PATH_HINT: &str = "write a path as drift shows it, such as `spec.template.spec.containers[app].image`";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct IgnoredField {
     pub kind: String,
     /// `None` for every object of the kind.

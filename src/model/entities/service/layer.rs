@@ -1,7 +1,5 @@
 //! The part of a service that an environment may override.
 
-use serde::{Deserialize, Serialize};
-
 use super::store::{self, StoredPaths};
 use super::{ignore_fields, manifest};
 use crate::base::diagnostic::Location;
@@ -11,24 +9,21 @@ use crate::model::entities::read::fields::Fields;
 use crate::model::entities::read::item::Item;
 use crate::model::entities::{GitStore, IgnoredField, Inputs, Manifest, Variables};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layer {
     pub variables: Variables,
     pub manifests: Vec<Manifest>,
     pub config_files: Vec<ConfigFiles>,
     /// The inputs that stand for the layer's `<+input>`s.
     pub inputs: Inputs,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignore_fields: Vec<IgnoredField>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ConfigFiles {
     pub id: Option<String>,
     pub paths: Vec<Template>,
-    #[serde(skip)]
     pub list: ListStart,
-    #[serde(skip)]
     pub store: Option<GitStore>,
 }
 

@@ -1,7 +1,5 @@
 //! Where a service's manifests, charts and values come from.
 
-use serde::{Deserialize, Serialize};
-
 use super::layer::{id, in_spec};
 use super::store::{self, StoredPaths};
 use crate::base::diagnostic::{Code, Diagnostic};
@@ -12,10 +10,9 @@ use crate::model::entities::step::builtin;
 use crate::model::entities::{GitStore, Name};
 
 /// One item of `manifests`: plain manifests, a values file, a chart or a kustomization.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Manifest {
     pub id: Option<String>,
-    #[serde(rename = "type")]
     pub kind: ManifestKind,
     pub paths: Vec<Template>,
     pub values: Vec<Template>,
@@ -26,14 +23,11 @@ pub struct Manifest {
     /// For `helm upgrade`.
     pub flags: Vec<Template>,
     /// Whether it has `expressions: false`, which leaves the `${{ }}` in its files alone.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_literal: bool,
-    #[serde(skip)]
     pub store: Option<GitStore>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ManifestKind {
     #[default]
     K8s,
@@ -43,7 +37,7 @@ pub enum ManifestKind {
 }
 
 /// A chart in a Helm repository or an OCI registry.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct RemoteChart {
     /// An HTTP repository or an `oci://` folder. `None` if `name` is a whole address.
     pub url: Option<Template>,
@@ -54,7 +48,6 @@ pub struct RemoteChart {
     /// Whether an OCI registry speaks plain HTTP.
     pub insecure: bool,
     /// The plan replaces the connector by its address and login.
-    #[serde(skip)]
     pub connector: Option<Name>,
 }
 

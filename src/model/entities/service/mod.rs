@@ -10,8 +10,6 @@ pub(super) mod store;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::read::fields::Fields;
 use super::read::item::Item;
 use super::{HealthSource, Identity, Layer, Name, Variables};
@@ -32,35 +30,30 @@ const DEPLOYMENT_TYPES: [(&str, DeploymentType); 7] = [
     ("k8s", DeploymentType::Kubernetes),
 ];
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Service {
-    #[serde(flatten)]
     pub identity: Identity,
     pub deployment_type: Option<DeploymentType>,
     /// By their name in expressions: `primary`, or `sidecars.ID`.
     pub artifacts: BTreeMap<String, Arc<Artifact>>,
-    #[serde(flatten)]
     pub layer: Layer,
     /// Other files that belong to the service.
     pub paths: Vec<Template>,
     pub health_sources: Vec<HealthSource>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeploymentType {
     Kubernetes,
     NativeHelm,
     Custom,
     /// A type that a kind of step has brought.
-    #[serde(untagged)]
     Other(OtherDeploymentType),
 }
 
 /// A build that a service deploys, most often a container image.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Artifact {
-    #[serde(rename = "type")]
     pub kind: Option<String>,
     pub connector: Option<Template>,
     pub image: Option<Template>,

@@ -1,17 +1,11 @@
 //! What a step does: either it steers its run, or a runner executes it.
 
-use std::fmt;
-
-use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
-
 use crate::base::expr::Template;
 use crate::model::entities::{ApprovalStep, Email, Pace, Poll, Queue, Script, Step};
-use crate::model::step_kind::{AnyStepKind, Registration, registration_of};
+use crate::model::step_kind::AnyStepKind;
 
 /// The engine carries out every variant itself, except [`Action::Execute`] and a poll's script.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Approval(ApprovalStep),
     Poll(Box<Poll>),
@@ -22,18 +16,16 @@ pub enum Action {
     Queue(Queue),
     Group(Group),
     /// A step of one of the kinds under `steps/`. It is stored under its kind's tag.
-    #[serde(untagged)]
     Execute(AnyStepKind),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Group {
     pub steps: Vec<Step>,
-    #[serde(flatten)]
     pub pace: Pace,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PolicyStep {
     pub sets: Vec<String>,
     /// JSON to judge in place of the deployment.
@@ -76,56 +68,5 @@ impl Action {
             Self::Poll(poll) => Some(&poll.script),
             _ => None,
         }
-    }
-}
-
-/// Not derived, because the tags of the kinds are known only to the registry.
-impl<'de> Deserialize<'de> for Action {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(ActionVisitor)
-    }
-}
-
-struct ActionVisitor;
-
-impl<'de> Visitor<'de> for ActionVisitor {
-    type Value = Action;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a step's action")
-    }
-
-    /// The map is what is left of a stored step, so it may have keys that are no action's.
-    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Action, M::Error> {
-        while let Some(tag) = map.next_key::<String>()? {
-            return Ok(match tag.as_str() {
-                "approval" => Action::Approval(map.next_value()?),
-                "poll" => Action::Poll(map.next_value()?),
-                "policy" => Action::Policy(map.next_value()?),
-                "email" => Action::Email(map.next_value()?),
-                "wait" => Action::Wait(map.next_value()?),
-                "barrier" => Action::Barrier(map.next_value()?),
-                "queue" => Action::Queue(map.next_value()?),
-                "group" => Action::Group(map.next_value()?),
-                _ if let Some(kind) = registration_of(&tag) => Action::Execute(map.next_value_seed(StoredKind(kind))?),
-                _ => {
-                    map.next_value::<IgnoredAny>()?;
-                    continue;
-                }
-            });
-        }
-        Err(de::Error::custom("a step is of a kind that this belay does not have"))
-    }
-}
-
-/// Hands a stored step's inputs to its kind.
-struct StoredKind(&'static Registration);
-
-impl<'de> DeserializeSeed<'de> for StoredKind {
-    type Value = AnyStepKind;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<AnyStepKind, D::Error> {
-        let mut stored = <dyn erased_serde::Deserializer>::erase(deserializer);
-        (self.0.load)(&mut stored).map_err(de::Error::custom)
     }
 }

@@ -44,7 +44,7 @@ pub struct Approvals {
     pub except: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ApprovalStep {
     pub approvers: Approvers,
     pub message: Option<Template>,

@@ -1,12 +1,10 @@
 //! The container that a script runs in.
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::expr::Template;
 use crate::model::entities::read::fields::Fields;
 use crate::model::entities::read::item::Item;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Container {
     pub image: Template,
     /// A `docker` connector, for its registry and its login.
@@ -22,15 +20,14 @@ pub struct Container {
     pub limits: Limits,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pull {
     Always,
     Never,
     IfMissing,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Limits {
     pub millicores: Option<u64>,
     pub bytes: Option<u64>,

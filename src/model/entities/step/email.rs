@@ -1,12 +1,10 @@
 //! The `email` step, and addresses.
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::expr::Template;
 use crate::model::entities::Action;
 use crate::model::entities::read::item::Item;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Email {
     pub to: Vec<Template>,
     pub cc: Vec<Template>,

@@ -11,14 +11,13 @@ use crate::model::entities::read::fields::Fields;
 use crate::model::entities::read::item::{Item, same_key};
 
 /// What to do about some kinds of failure.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct FailureRule {
     pub errors: Vec<FailureKind>,
     pub action: FailureAction,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureKind {
     /// In a rule, every kind. As a failure, one that only such a rule matches.
     All,
@@ -37,12 +36,10 @@ pub enum FailureKind {
     UserMarkFail,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum FailureAction {
     Retry(Box<Retry>),
     ManualIntervention(Box<Intervention>),
-    #[serde(untagged)]
     Decided(Decision),
 }
 
@@ -67,7 +64,7 @@ pub enum Decision {
     ProceedWithDefault,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Retry {
     /// How many times the step runs again.
     pub attempts: u32,
@@ -81,7 +78,7 @@ pub struct Retry {
     pub then: FailureAction,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Intervention {
     pub timeout: Period,
     /// What follows if nobody answers in time.

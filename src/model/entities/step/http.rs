@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::expr::{Condition, Template};
 use crate::model::entities::Shaped;
 use crate::model::entities::read::fields::Fields;
 use crate::model::entities::read::item::Item;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Http {
     pub url: Template,
     pub method: Option<Template>,
@@ -22,11 +20,9 @@ pub struct Http {
     pub assertion: Option<Condition>,
     pub outputs: BTreeMap<String, Template>,
     /// The outputs with `mask: true`.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub masked: BTreeSet<String>,
     /// The outputs with Harness's `type: Secret`, which are masked too. belay 0.1 ignored that key, so they
     /// are stored under the name that fingerprints leave out.
-    #[serde(rename = "@", default, skip_serializing_if = "BTreeSet::is_empty")]
     pub of_type_secret: BTreeSet<String>,
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
 use super::strategy::Loop;
@@ -18,15 +17,15 @@ const MAX_MATRIX_SIZE: usize = 4 << 20;
 type Combination = Map<String, Value>;
 
 /// The iterations of one loop.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Iterations {
     /// For a `while`, the most that there may be.
     pub count: usize,
     /// A matrix's combinations or a list's items; none where the loop only counts.
-    values: Vec<Value>,
-    is_matrix: bool,
+    pub(in crate::model) values: Vec<Value>,
+    pub(in crate::model) is_matrix: bool,
     /// Whether the values come from outside the repository, and so are not trusted.
-    is_outside: bool,
+    pub(in crate::model) is_outside: bool,
 }
 
 /// Why a loop's iterations cannot be worked out.

@@ -17,8 +17,6 @@ pub(super) mod waits;
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Action, FailureRule, Strategy, Variables};
 use crate::base::diagnostic::Location;
 use crate::base::expr::{Condition, Datum, Template};
@@ -26,14 +24,12 @@ use crate::base::time::Period;
 use crate::model::step_kind::{AnyStepKind, Deploys, Effects, Undo, Upkeep};
 use action::Group;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub id: String,
     pub name: String,
     /// Keys named `@` are left out of fingerprints.
-    #[serde(rename = "@")]
     pub at: Location,
-    #[serde(rename = "if")]
     pub condition: Option<Condition>,
     pub timeout: Option<Period>,
     pub on_failure: Vec<FailureRule>,
@@ -43,14 +39,12 @@ pub struct Step {
     /// The places of the earlier steps that it waits for. `None` is the one before it.
     pub after: Option<Vec<usize>>,
     pub strategy: Option<Box<Strategy>>,
-    #[serde(flatten)]
     pub action: Action,
-    #[serde(skip)]
     pub frame: Frame,
 }
 
 /// What the groups and loops around a step give it. Only a step that is taken out of them has this.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Frame {
     /// The groups' ids, outermost first, each with its iteration.
     pub groups: Vec<String>,

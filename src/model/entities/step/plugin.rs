@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::expr::Template;
 use crate::model::entities::read::item::Item;
 
 /// By the names of their variables.
 pub type Parameters = BTreeMap<String, Parameter>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Parameter {
     Text(Template),
     /// The JSON of a number, a boolean or nothing.

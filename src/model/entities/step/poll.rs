@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::script::{self, Options};
 use crate::base::expr::{Condition, Value, quote, term};
 use crate::base::time::Period;
 use crate::model::entities::read::item::Item;
 use crate::model::entities::{Action, Script};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Poll {
     pub script: Script,
     pub interval: Period,

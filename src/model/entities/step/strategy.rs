@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::iterations;
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::{Condition, Scope, Template};
@@ -13,25 +11,22 @@ use crate::model::entities::read::fields::Fields;
 use crate::model::entities::read::item::Item;
 
 /// The `strategy` of a stage or a step: a loop, and how its iterations run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Strategy {
-    #[serde(flatten)]
     pub kind: Loop,
-    #[serde(flatten)]
     pub pace: Pace,
     /// Names each iteration.
     pub label: Option<Template>,
 }
 
 /// How many things may run side by side, and whether the first failure stops the others.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Pace {
     pub max_parallel: Option<usize>,
     pub fail_fast: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Loop {
     Matrix {
         axes: Vec<(String, Shaped)>,

@@ -1,12 +1,10 @@
 //! Steps that only wait: `wait`, `barrier` and `queue`, and `concurrency`, which is a queue too.
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::expr::Template;
 use crate::model::entities::Action;
 use crate::model::entities::read::item::Item;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Queue {
     pub key: Template,
     /// Whether it is held until the run ends, rather than the stage.

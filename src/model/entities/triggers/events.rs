@@ -26,16 +26,14 @@ pub struct Events {
 }
 
 /// How an event becomes a run.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Rule {
-    #[serde(rename = "if")]
     pub condition: Option<Condition>,
     pub inputs: BTreeMap<Name, Template>,
     /// The services, environments and infrastructures to deploy, in that order. `None` takes them all.
     pub select: [Option<Vec<Template>>; 3],
     /// The only stages to run; empty for all.
     pub stages: Vec<String>,
-    #[serde(skip)]
     pub at: Location,
 }
 

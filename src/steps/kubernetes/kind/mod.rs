@@ -1,12 +1,11 @@
 //! What a Kubernetes or Helm step means, and what it does to its target. Nothing here touches a cluster.
 
+mod format;
 mod inputs;
 mod templates;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
-
-use serde::{Deserialize, Serialize};
 
 pub use self::inputs::FAIL_FAST;
 use crate::base::diagnostic::{Code, Diagnostic};
@@ -38,7 +37,7 @@ inventory::submit! {
 static UPKEEP: LazyLock<Upkeep> =
     LazyLock::new(|| Upkeep::new(Operation::Restore.into(), Operation::Tidy.into(), Operation::Remove.into()));
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct KubernetesStep {
     pub uses: Operation,
     /// By each input's first spelling. For a document, these are the expressions in it.
@@ -47,8 +46,7 @@ pub struct KubernetesStep {
     pub documents: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     /// For a stage without steps: `HelmDeploy` or `Rolling`, whichever suits the service.
     Deploy,
