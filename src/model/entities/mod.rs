@@ -77,11 +77,14 @@ pub use triggers::{PushTrigger, Trigger};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Template;
 
+/// Variables by name. Their values may hold expressions.
 pub type Variables = BTreeMap<String, Template>;
 pub type Tags = BTreeMap<String, String>;
 
+/// The list that readers report to.
 type Problems = std::cell::RefCell<Vec<Diagnostic>>;
 
+/// Anything that a file can define.
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 pub enum Entity {
@@ -133,6 +136,7 @@ pub fn as_manifest(node: &crate::base::yaml::Node) -> crate::base::expr::Value {
 }
 
 impl Name {
+    /// Reports that this name is the second of its kind in a list.
     fn duplicate(&self, what: &str) -> Diagnostic {
         Diagnostic::error(Code::Duplicate, &self.at, format!("the {what} `{}` appears twice", self.text))
             .hint("remove one, or give it another id")
@@ -184,7 +188,7 @@ impl Entity {
         }
     }
 
-    /// Names the environment or pipeline that it belongs to, and within which its id is unique.
+    /// Names the environment or pipeline that the entity belongs to. Its id need be unique only within that.
     pub fn within(&self) -> Option<&str> {
         match self {
             Self::Infrastructure(infrastructure) => infrastructure.environment.as_deref(),
@@ -195,23 +199,25 @@ impl Entity {
         }
     }
 
-    /// Lists the services' parts that it has or overrides.
+    /// Lists the layers that the entity defines: a service's own, and those that override one.
     pub fn layers(&self) -> Vec<&Layer> {
         match self {
             Self::Service(service) => vec![&service.layer],
             Self::Environment(environment) => environment.layers().collect(),
             Self::Overrides(overrides) => vec![&overrides.layer],
             Self::Pipeline(pipeline) => {
-                let services =
-                    pipeline.service_items().filter_map(ServiceItem::definition).map(|service| &service.layer);
-                let environments = pipeline.environment_items().flat_map(|item| &item.inline);
-                services.chain(environments.flat_map(|inline| inline.layers())).collect()
+                let services = pipeline.service_items().filter_map(ServiceItem::definition);
+                let mut layers: Vec<&Layer> = services.map(|service| &service.layer).collect();
+                for environment in pipeline.environment_items().flat_map(|item| &item.inline) {
+                    layers.extend(environment.layers());
+                }
+                layers
             }
             _ => Vec::new(),
         }
     }
 
-    /// Lists the manifests and config files that it names outright. These are never entities.
+    /// Lists the manifests and config files that the entity names outright. Such files are never read as entities.
     pub fn payload_paths(&self) -> Vec<String> {
         let mut paths = self.named_paths();
         if let Self::Service(service) = self {
@@ -224,7 +230,6 @@ impl Entity {
     pub fn named_paths(&self) -> Vec<String> {
         let templates: Vec<&Template> = match self {
             Self::Service(service) => service.named_paths().collect(),
-
             Self::Pipeline(pipeline) => pipeline.named_paths(),
             other => other.layers().into_iter().flat_map(Layer::named_paths).collect(),
         };

@@ -7,11 +7,12 @@ use crate::base::time::Period;
 use crate::model::entities::read::fields::Fields;
 use crate::model::entities::read::item::Item;
 use crate::model::entities::step::script::Options;
-use crate::model::entities::step::{approval, builtin, failure, steps, waits};
+use crate::model::entities::step::waits::{self, QueueScope};
+use crate::model::entities::step::{approval, builtin, failure, steps};
 use crate::model::entities::{Action, FailureRule, Inputs, Part, Pods, Runtime, Step, Variables, all_of};
 use crate::model::step_kind::{self, AnyStepKind, Deploys};
 
-/// What a stage does. Its targets are the pipeline's business, and not part of any fingerprint.
+/// What a stage does. Which targets it runs for is kept in the pipeline, and is no part of any fingerprint.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stage {
     pub id: String,
@@ -22,18 +23,19 @@ pub struct Stage {
     pub release: bool,
     pub steps: Vec<Step>,
     pub rollback: Vec<Step>,
-    /// What it publishes when it ends, beside what its steps have.
+    /// What the stage publishes when it ends, beside the outputs of its steps.
     pub outputs: Variables,
-    /// The ids of the groups that it is in, outermost first.
+    /// The ids of the groups that the stage is in, outermost first.
     pub within: Vec<String>,
 }
 
 impl Stage {
+    /// Tells whether the id only says the stage's position, as `stage-2` does.
     pub fn has_generated_id(&self) -> bool {
         self.id.strip_prefix("stage-").is_some_and(|number| number.parse::<u32>().is_ok())
     }
 
-    /// Lists its steps at every depth, without those of its rollback.
+    /// Lists the steps at every depth, without those of the rollback.
     pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
         all_of(&self.steps)
     }
@@ -42,39 +44,51 @@ impl Stage {
         self.common.condition.as_ref().is_some_and(Condition::may_follow_failure)
     }
 
-    /// Tells whether a run that is to have only these stages has this one.
+    /// Tells whether a run of only the `chosen` stages and groups has this stage. An empty list chooses every stage.
     pub fn is_among(&self, chosen: &[String]) -> bool {
         chosen.is_empty() || self.within.iter().chain([&self.id, &self.name]).any(|id| chosen.contains(id))
     }
 
-    /// Tells whether any of its steps may change a target.
+    /// Tells whether the stage makes a release, with a step that may change its target.
     pub fn deploys(&self) -> bool {
         self.release && self.steps.iter().any(Step::may_change_things)
     }
 
+    /// Tells whether any step waits for the environment's approvals and freezes.
     pub fn is_gated(&self) -> bool {
         self.steps.iter().any(|step| step.is_gated(self.release))
     }
 
-    /// Returns it with only the steps that a rollback asks again, if it has any.
+    /// Returns a copy with only the approvals and policies that a rollback asks again, or `None` if there are none.
     pub fn only_vetoes(&self) -> Option<Self> {
         let vetoes = self.all_steps().filter(|step| step.action.is_veto() && step.is_asked_again());
-        let steps = Vec::from_iter(vetoes.map(|step| Step { after: None, ..step.clone() }));
-        (!steps.is_empty()).then(|| Self { steps, outputs: Variables::new(), ..self.clone() })
+        let steps: Vec<Step> = vetoes.map(|step| Step { after: None, ..step.clone() }).collect();
+        if steps.is_empty() {
+            return None;
+        }
+        Some(Self { steps, outputs: Variables::new(), ..self.clone() })
     }
 
-    /// Tells whether it deploys with steps whose kind can restore, prune and remove what they apply.
+    /// Tells whether the stage deploys with steps whose kind can restore, prune and remove what they apply.
     pub fn is_restorable(&self) -> bool {
         self.release && self.all_steps().any(Step::is_restorable)
     }
 
-    /// Makes a stage of one step, for what belay does of its own accord.
+    /// Makes a stage of one step, for what belay does of its own accord, such as pruning.
     pub fn implied(name: &str, kind: AnyStepKind) -> Self {
         let at = Location::default();
-        let steps = vec![Step::new(name, name, &at, Action::Execute(kind))];
-        let (id, name) = (name.to_owned(), name.to_owned());
-        let (common, rollback, outputs, within) = Default::default();
-        Self { id, name, at, common, release: true, steps, rollback, outputs, within }
+        let step = Step::new(name, name, &at, Action::Execute(kind));
+        Self {
+            id: name.to_owned(),
+            name: name.to_owned(),
+            at,
+            common: Common::default(),
+            release: true,
+            steps: vec![step],
+            rollback: Vec::new(),
+            outputs: Variables::new(),
+            within: Vec::new(),
+        }
     }
 }
 
@@ -96,12 +110,13 @@ impl Common {
         if let Some(Runtime::Kubernetes(pods)) = &self.runtime { Some(pods) } else { None }
     }
 
-    /// Lists the texts that say where its steps run.
+    /// Lists the texts that say where the steps run.
     pub fn placement(&self) -> impl Iterator<Item = &Template> {
         self.delegate.iter().chain(self.pods().into_iter().flat_map(Pods::templates))
     }
 }
 
+/// Reads the keys that pipelines and stages share.
 pub(crate) fn common(fields: &mut Fields) -> Common {
     fields.without_effect(&[
         "platform",
@@ -112,14 +127,10 @@ pub(crate) fn common(fields: &mut Fields) -> Common {
         "build-intelligence",
         "runs-on",
     ]);
-    // Every stage starts in a copy of the commit, so asking for that, or for no clone, changes nothing.
-    if let Some(clone) = fields.get("clone").filter(|clone| clone.is_map()) {
-        clone.fields("`clone`", |fields| {
-            fields.ignore(&["enabled", "disabled"]);
-            fields.without_effect(&["depth", "connector", "tags", "insecure", "trace", "strategy", "sparse-checkout"]);
-            fields.unsupported(&["repo", "ref", "lfs", "submodules", "clonedir"], "run `git clone` in a step");
-            Some(())
-        });
+    if let Some(clone) = fields.get("clone")
+        && clone.is_map()
+    {
+        check_clone(clone);
     }
     let mut env = fields.or_default("variables", Item::variables);
     env.extend(fields.or_default("env", Item::variables));
@@ -134,37 +145,45 @@ pub(crate) fn common(fields: &mut Fields) -> Common {
     }
 }
 
+/// Every stage starts in a copy of the commit, so asking for that, or for no clone, changes nothing.
+fn check_clone(clone: Item) {
+    clone.fields("`clone`", |fields| {
+        fields.ignore(&["enabled", "disabled"]);
+        fields.without_effect(&["depth", "connector", "tags", "insecure", "trace", "strategy", "sparse-checkout"]);
+        fields.unsupported(&["repo", "ref", "lfs", "submodules", "clonedir"], "run `git clone` in a step");
+        Some(())
+    });
+}
+
+/// Reads a stage. Its `concurrency` and its `approval` become steps, in that order, before its own.
 pub(crate) fn read_fields(fields: &mut Fields, fallback_id: &str, within: &[String]) -> Stage {
-    let (identity, common, at) = (fields.identity(fallback_id), common(fields), fields.item.at());
+    let identity = fields.identity(fallback_id);
+    let common = common(fields);
+    let at = fields.item.at();
     fields.unsupported(&["services"], "start them in `background` steps");
     let is_dynamic = fields.unsupported(&["dynamic"], "commit the stages, or loop over an output");
-    let step = |id: &str, at: &Location, action| Step::new(id, id, at, action);
-    let queue = fields.get("concurrency").and_then(|item| {
-        let queue = waits::concurrency(item, "${{ pipeline.id }} ${{ stage.id }}", false)?;
-        Some(step("concurrency", item.at(), Action::Queue(queue)))
-    });
-    let approval = fields.present("approval").map(|item| {
-        let mut options = Options::default();
-        let action = approval::step(item, &mut options)?;
-        Some(Step { env: options.env, ..step("approval", item.at(), action) })
-    });
-    let deploy = |parts| Part::into_steps(parts, &step("deploy", at, Action::Barrier(String::new())));
-    let mut own = match fields.get("steps") {
-        Some(empty) if empty.items().is_empty() => {
-            empty.invalid("this stage has no steps", "add one, such as `- run: ./deploy.sh`").unwrap_or_default()
+    let queue_step = fields.get("concurrency").and_then(read_queue_step);
+    let approval = fields.present("approval");
+    let approval_step = approval.and_then(read_approval_step);
+
+    let mut steps = match fields.get("steps") {
+        Some(list) if list.items().is_empty() => {
+            list.reject("this stage has no steps", "add one, such as `- run: ./deploy.sh`");
+            Vec::new()
         }
         Some(list) => steps::read_all(list),
-        None if fields.item.peek("template").is_some() => deploy(builtin::read(fields).unwrap_or_default()),
+        None if fields.item.peek("template").is_some() => deploy_steps(builtin::read(fields).unwrap_or_default(), at),
         None if approval.is_some() || is_dynamic => Vec::new(),
         // Planning replaces these if another kind claims the service.
-        None => deploy(step_kind::fallback_steps()),
+        None => deploy_steps(step_kind::fallback_steps(), at),
     };
-    for first in approval.flatten().into_iter().chain(queue) {
-        for after in own.iter_mut().filter_map(|step| step.after.as_mut()) {
-            *after = if after.is_empty() { vec![0] } else { after.iter().map(|place| place + 1).collect() };
-        }
-        own.insert(0, first);
+    if let Some(step) = approval_step {
+        prepend(&mut steps, step);
     }
+    if let Some(step) = queue_step {
+        prepend(&mut steps, step);
+    }
+
     let rollback = fields.or_default("rollback", steps::read_all);
     check_rollback(fields.item, &rollback);
     Stage {
@@ -173,25 +192,56 @@ pub(crate) fn read_fields(fields: &mut Fields, fallback_id: &str, within: &[Stri
         at: at.clone(),
         common,
         release: fields.get("release").and_then(Item::boolean).unwrap_or(true),
-        steps: own,
+        steps,
         rollback,
         outputs: fields.any(&["outputs", "exports"]).map(Item::variables).unwrap_or_default(),
         within: within.to_vec(),
     }
 }
 
+fn read_queue_step(item: Item) -> Option<Step> {
+    let queue = waits::concurrency(item, "${{ pipeline.id }} ${{ stage.id }}", QueueScope::Stage)?;
+    Some(Step::new("concurrency", "concurrency", item.at(), Action::Queue(queue)))
+}
+
+fn read_approval_step(item: Item) -> Option<Step> {
+    let mut options = Options::default();
+    let action = approval::step(item, &mut options)?;
+    Some(Step { env: options.env, ..Step::new("approval", "approval", item.at(), action) })
+}
+
+/// Makes the steps of a stage that lists none.
+fn deploy_steps(parts: Vec<Part>, at: &Location) -> Vec<Step> {
+    Part::into_steps(parts, &Part::blank_entry("deploy", "deploy", at))
+}
+
+/// Puts a step first, and makes the steps that waited for nothing wait for it.
+fn prepend(steps: &mut Vec<Step>, first: Step) {
+    for after in steps.iter_mut().filter_map(|step| step.after.as_mut()) {
+        for index in after.iter_mut() {
+            *index += 1;
+        }
+        if after.is_empty() {
+            after.push(0);
+        }
+    }
+    steps.insert(0, first);
+}
+
+/// Refuses the steps that have no place in a rollback.
 fn check_rollback(stage: Item, steps: &[Step]) {
     for step in all_of(steps).filter(|step| step.inner().is_empty()) {
-        let (message, hint) = match step.deploys() {
-            _ if step.action.is_check() => {
-                ("a rollback waits for no approval, policy, barrier or queue", "remove this step")
-            }
-            Deploys::Whole | Deploys::WholeBesideLive | Deploys::Trial => (
+        let refuse = |message, hint| stage.report(Diagnostic::error(Code::InvalidValue, &step.at, message).hint(hint));
+        if step.action.is_check() {
+            refuse("a rollback waits for no approval, policy, barrier or queue", "remove this step");
+            continue;
+        }
+        match step.deploys() {
+            Deploys::Whole | Deploys::WholeBesideLive | Deploys::Trial => refuse(
                 "this step would deploy the failed release again",
                 "use `k8sRollingRollbackStep`, or remove `rollback`: belay rolls back by itself",
             ),
-            Deploys::Nothing | Deploys::Part => continue,
-        };
-        stage.report(Diagnostic::error(Code::InvalidValue, &step.at, message).hint(hint));
+            Deploys::Nothing | Deploys::Part => {}
+        }
     }
 }

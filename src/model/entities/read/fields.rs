@@ -52,6 +52,17 @@ impl<'a> Fields<'a> {
         self.take(&[key]).map(|pair| self.item.child(&pair.value))
     }
 
+    /// Lists those of these keys that are present, with their values. It is for keys of which a map may have only one.
+    pub fn all_present(&mut self, keys: &[&'static str]) -> Vec<(&'static str, Item<'a>)> {
+        let mut present = Vec::new();
+        for key in keys {
+            if let Some(value) = self.present(key) {
+                present.push((*key, value));
+            }
+        }
+        present
+    }
+
     /// Returns the value of a key, and reports the key as missing if it has none.
     pub fn require(&mut self, key: &'static str) -> Option<Item<'a>> {
         let item = self.get(key);
@@ -90,6 +101,17 @@ impl<'a> Fields<'a> {
         for key in keys {
             if let Some(template) = self.get(key).and_then(Item::template) {
                 templates.insert((*key).to_owned(), template);
+            }
+        }
+        templates
+    }
+
+    /// As [`Self::templates`], for keys that have several spellings. Each value is kept under the first spelling.
+    pub fn templates_by_any(&mut self, keys: &[&[&'static str]]) -> Variables {
+        let mut templates = Variables::new();
+        for spellings in keys {
+            if let Some(template) = self.any(spellings).and_then(Item::template) {
+                templates.insert(spellings[0].to_owned(), template);
             }
         }
         templates

@@ -15,16 +15,18 @@ pub enum Action {
     Barrier(String),
     Queue(Queue),
     Group(Group),
-    /// A step of one of the kinds under `steps/`. It is stored under its kind's tag.
+    /// A step of one of the kinds under `steps/`.
     Execute(AnyStepKind),
 }
 
+/// The steps of a `group` or a `parallel`. Their `after` says which of them run side by side.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Group {
     pub steps: Vec<Step>,
     pub pace: Pace,
 }
 
+/// A step that asks policy sets whether the run may go on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PolicyStep {
     pub sets: Vec<String>,

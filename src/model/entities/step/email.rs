@@ -23,23 +23,25 @@ pub fn addresses(text: &str) -> impl Iterator<Item = &str> {
     text.split([',', ';']).map(str::trim).filter(|address| !address.is_empty())
 }
 
+/// Reads text that holds addresses. Text with an expression is checked only when the message is sent.
 pub(crate) fn recipients(item: Item) -> Option<Template> {
     let template = item.template()?;
-    let unfit = addresses(template.as_literal().unwrap_or_default())
-        .find(|text| text.parse::<lettre::message::Mailbox>().is_err());
-    match unfit {
-        Some(text) => item.invalid(format!("`{text}` is not an e-mail address"), "write one such as ops@example.com"),
-        None => Some(template),
+    for address in addresses(template.as_literal().unwrap_or_default()) {
+        if address.parse::<lettre::message::Mailbox>().is_err() {
+            return item.invalid(format!("`{address}` is not an e-mail address"), "write one such as ops@example.com");
+        }
     }
+    Some(template)
 }
 
 pub(crate) fn read(item: Item) -> Option<Action> {
     item.fields("an `email` step", |fields| {
         fields.without_effect(&["to_user_groups", "cc_user_groups"]);
-        let cc = fields.any(&["cc", "cc_email_ids"]).map(|list| list.each(recipients)).unwrap_or_default();
+        let cc = fields.list(&["cc", "cc_email_ids"], recipients);
         let body = fields.get("body").and_then(Item::template);
-        let (to, subject) =
-            (fields.any(&["to", "email_ids"]).or_else(|| fields.require("to")), fields.require("subject"));
-        Some(Action::Email(Email { to: to?.each(recipients), cc, subject: subject?.template()?, body }.into()))
+        let to = fields.require_any(&["to", "email_ids"]);
+        let subject = fields.require("subject");
+        let email = Email { to: to?.each(recipients), cc, subject: subject?.template()?, body };
+        Some(Action::Email(Box::new(email)))
     })
 }

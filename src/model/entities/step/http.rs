@@ -7,6 +7,7 @@ use crate::model::entities::Shaped;
 use crate::model::entities::read::fields::Fields;
 use crate::model::entities::read::item::Item;
 
+/// A request, with what to assert of the response and what to publish from it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Http {
     pub url: Template,
@@ -15,17 +16,18 @@ pub struct Http {
     pub headers: Option<Shaped>,
     /// Text, or a list or map to send as JSON.
     pub body: Option<Shaped>,
-    /// By the names of [`OPTIONS`].
+    /// By the first spelling of each of [`OPTIONS`].
     pub options: BTreeMap<String, Template>,
     pub assertion: Option<Condition>,
     pub outputs: BTreeMap<String, Template>,
     /// The outputs with `mask: true`.
     pub masked: BTreeSet<String>,
-    /// The outputs with Harness's `type: Secret`, which are masked too. belay 0.1 ignored that key, so they
-    /// are stored under the name that fingerprints leave out.
+    /// The outputs with Harness's `type: Secret`, which are masked too. Unlike `masked`, they are no part of a
+    /// fingerprint.
     pub of_type_secret: BTreeSet<String>,
 }
 
+/// The keys that say how a request is sent, each with its spellings.
 const OPTIONS: [&[&str]; 7] = [
     &["body_file"],
     &["skip_verify", "insecure"],
@@ -55,14 +57,16 @@ impl Http {
         self.masked.contains(output) || self.of_type_secret.contains(output)
     }
 
-    /// Tells whether the answer must be taken to hold a secret.
+    /// Tells whether the response must be taken to hold a secret.
     pub fn masks_any(&self) -> bool {
         self.outputs.keys().any(|name| self.masks(name))
     }
 
+    /// Tells whether the method is known to change nothing. A method that an expression gives is not.
     pub fn only_reads(&self) -> bool {
-        let is_safe = |method: &str| ["GET", "HEAD", "OPTIONS"].iter().any(|safe| method.eq_ignore_ascii_case(safe));
-        self.method.as_ref().is_none_or(|method| method.as_literal().is_some_and(is_safe))
+        let Some(method) = &self.method else { return true };
+        let Some(method) = method.as_literal() else { return false };
+        ["GET", "HEAD", "OPTIONS"].iter().any(|safe| method.eq_ignore_ascii_case(safe))
     }
 
     pub fn templates(&self) -> Vec<&Template> {
@@ -71,63 +75,74 @@ impl Http {
     }
 }
 
+/// Reads the `with` of an HTTP step, or the `http` of a health source.
 pub fn read_request(with: Item) -> Option<Http> {
     with.fields("an HTTP step's `with`", |fields| {
         fields.without_effect(&["log_level"]);
-        if let Some(inputs) = fields.any(&["inputs", "inputVariables"]).filter(|inputs| !inputs.is_empty()) {
+        if let Some(inputs) = fields.any(&["inputs", "inputVariables"])
+            && !inputs.is_empty()
+        {
             inputs.unsupported::<()>("an HTTP step's own variables", "write their values where they are used");
         }
-        let (options, headers) = (options(fields), headers(fields));
-        let method = fields.get("method").and_then(|item| {
-            let method = item.template()?;
-            match method.as_literal().filter(|name| !name.chars().all(|c| c.is_ascii_alphabetic())) {
-                Some(name) => item.invalid(format!("`{name}` is not a method"), "write one such as GET or POST"),
-                None => Some(method),
-            }
-        });
-        let body = fields.any(&["body", "requestBody"]).and_then(|body| match body.as_text() {
-            Some(_) => body.template().map(Shaped::Text),
-            None => Shaped::read(body),
-        });
+        let options = options(fields);
+        let headers = headers(fields);
+        let method = fields.get("method").and_then(read_method);
+        let body = fields.any(&["body", "requestBody"]).and_then(read_body);
         let assertion = fields.get("assertion").filter(|item| !item.is("")).and_then(Item::condition);
-        let outputs = fields.any(&["output_vars", "outputs", "outputVariables"]).map(outputs).unwrap_or_default();
-        let url = fields.any(&["url", "endpoint"]).or_else(|| fields.require("url"))?.template()?;
+        let outputs = fields.any(&["output_vars", "outputs", "outputVariables"]).map(read_outputs).unwrap_or_default();
+        let url = fields.require_any(&["url", "endpoint"])?.template()?;
+
         let mut http = Http { method, headers, body, options, assertion, ..Http::get(url) };
-        for Output { name, value, is_masked, is_of_type_secret } in outputs {
-            if is_masked {
-                http.masked.insert(name.clone());
-            }
-            if is_of_type_secret {
-                http.of_type_secret.insert(name.clone());
-            }
-            http.outputs.insert(name, value);
+        for output in outputs {
+            output.add_to(&mut http);
         }
         Some(http)
     })
 }
 
+fn read_method(item: Item) -> Option<Template> {
+    let method = item.template()?;
+    if let Some(name) = method.as_literal()
+        && !name.chars().all(|c| c.is_ascii_alphabetic())
+    {
+        return item.invalid(format!("`{name}` is not a method"), "write one such as GET or POST");
+    }
+    Some(method)
+}
+
+fn read_body(item: Item) -> Option<Shaped> {
+    if item.as_text().is_some() { item.template().map(Shaped::Text) } else { Shaped::read(item) }
+}
+
 pub(crate) fn options(fields: &mut Fields) -> BTreeMap<String, Template> {
-    OPTIONS.iter().filter_map(|keys| Some((keys[0].to_owned(), fields.any(keys)?.template()?))).collect()
+    fields.templates_by_any(&OPTIONS)
 }
 
+/// Reads `headers`: a map, JSON text, or a list of `{key, value}`.
 pub(crate) fn headers(fields: &mut Fields) -> Option<Shaped> {
-    let headers = fields.get("headers")?;
-    let listed = || pairs(headers).into_iter().filter_map(|(key, value)| Some((key, Shaped::read(value)?)));
-    if headers.is_list() { Some(Shaped::Map(listed().collect())) } else { Shaped::read(headers) }
+    let item = fields.get("headers")?;
+    if !item.is_list() {
+        return Shaped::read(item);
+    }
+    let mut headers = BTreeMap::new();
+    for (name, value) in item.each(read_pair) {
+        if let Some(value) = Shaped::read(value) {
+            headers.insert(name, value);
+        }
+    }
+    Some(Shaped::Map(headers))
 }
 
-/// Reads a list of `{key, value}`.
-fn pairs(item: Item) -> Vec<(String, Item)> {
-    item.each(|pair| {
-        pair.fields("a pair", |fields| {
-            fields.ignore(&["type", "description"]);
-            let (key, value) =
-                (fields.any(&["key", "name"]).or_else(|| fields.require("key")), fields.require("value"));
-            Some((key?.literal()?, value?))
-        })
+fn read_pair(item: Item) -> Option<(String, Item)> {
+    item.fields("a pair", |fields| {
+        fields.ignore(&["type", "description"]);
+        let key = fields.require_any(&["key", "name"]);
+        let value = fields.require("value");
+        Some((key?.literal()?, value?))
     })
 }
 
+/// A value that is published from the response.
 struct Output {
     name: String,
     value: Template,
@@ -136,34 +151,50 @@ struct Output {
 }
 
 impl Output {
-    /// The text is an expression, whose braces may be left out.
+    /// `text` is an expression, whose braces may be left out: `response.body` is `${{ response.body }}`.
     fn new(name: String, text: &str, item: Item) -> Option<Self> {
-        let is_bare = !text.contains("${{") && !text.contains("<+");
-        let value = item.template_of(&if is_bare { format!("${{{{ {text} }}}}") } else { text.to_owned() })?;
+        let has_braces = text.contains("${{") || text.contains("<+");
+        let source = if has_braces { text.to_owned() } else { format!("${{{{ {text} }}}}") };
+        let value = item.template_of(&source)?;
         Some(Self { name, value, is_masked: false, is_of_type_secret: false })
     }
 
-    /// Reads `{name, value, mask}`. In a map, the name is the key.
+    /// Reads `{name, value, mask}`. An output in a map has no `name`, and is named by its `key`.
     fn read_long_form(item: Item, key: Option<String>) -> Option<Self> {
         item.fields("an output", |fields| {
             fields.ignore(&["description"]);
-            let is_masked = fields.get("mask").and_then(Item::boolean) == Some(true);
+            let is_masked = fields.flag("mask");
             let is_of_type_secret = fields.get("type").is_some_and(|kind| kind.is("secret"));
-            let name = key.or_else(|| fields.any(&["key", "name"]).or_else(|| fields.require("name"))?.literal());
+            let name = key.or_else(|| read_output_name(fields));
             let value = fields.require("value")?;
-            Some(Self { is_masked, is_of_type_secret, ..Self::new(name?, value.text()?, value)? })
+            let output = Self::new(name?, value.text()?, value)?;
+            Some(Self { is_masked, is_of_type_secret, ..output })
         })
+    }
+
+    fn add_to(self, http: &mut Http) {
+        if self.is_masked {
+            http.masked.insert(self.name.clone());
+        }
+        if self.is_of_type_secret {
+            http.of_type_secret.insert(self.name.clone());
+        }
+        http.outputs.insert(self.name, self.value);
     }
 }
 
+fn read_output_name(fields: &mut Fields) -> Option<String> {
+    let name = fields.any(&["key", "name"]).or_else(|| fields.require("name"))?;
+    name.literal()
+}
+
 /// Reads a map, a list, or a map as JSON text.
-fn outputs(item: Item) -> Vec<Output> {
+fn read_outputs(item: Item) -> Vec<Output> {
     if let Some(json) = item.as_text() {
-        let hint = "write a map, as in `{id: response.body}`";
-        let texts: BTreeMap<String, String> = serde_json::from_str(json)
-            .ok()
-            .or_else(|| item.invalid("this is not a JSON map of texts", hint))
-            .unwrap_or_default();
+        let Ok(texts) = serde_json::from_str::<BTreeMap<String, String>>(json) else {
+            item.reject("this is not a JSON map of texts", "write a map, as in `{id: response.body}`");
+            return Vec::new();
+        };
         return texts.into_iter().filter_map(|(name, text)| Output::new(name, &text, item)).collect();
     }
     if item.is_list() {

@@ -24,26 +24,28 @@ use crate::base::time::Period;
 use crate::model::step_kind::{AnyStepKind, Deploys, Effects, Undo, Upkeep};
 use action::Group;
 
+/// One step of a stage: its action, and the keys that every kind of step has.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub id: String,
     pub name: String,
-    /// Keys named `@` are left out of fingerprints.
     pub at: Location,
     pub condition: Option<Condition>,
     pub timeout: Option<Period>,
     pub on_failure: Vec<FailureRule>,
     pub env: Variables,
-    /// The tags of the delegate that runs it, if it has its own.
+    /// The tags of the delegate that runs the step. Empty if the stage decides.
     pub delegate: Vec<Template>,
-    /// The places of the earlier steps that it waits for. `None` is the one before it.
+    /// The indexes of the earlier steps that this step waits for. `None` means the previous step.
     pub after: Option<Vec<usize>>,
     pub strategy: Option<Box<Strategy>>,
     pub action: Action,
     pub frame: Frame,
 }
 
-/// What the groups and loops around a step give it. Only a step that is taken out of them has this.
+/// What the groups and loops around a step give it.
+///
+/// A step in a spec has an empty frame. The engine fills one in when it takes the step out to run it.
 #[derive(Clone, Debug, Default)]
 pub struct Frame {
     /// The groups' ids, outermost first, each with its iteration.
@@ -51,13 +53,14 @@ pub struct Frame {
     pub variables: Variables,
     pub matrix: BTreeMap<String, Datum>,
     pub strategy: Option<Datum>,
-    /// Its own iteration, if it is repeated.
+    /// The step's own iteration, if the step has a loop.
     pub iteration: Option<usize>,
     pub follows_failure: bool,
     /// For a health source's script, what its expressions read as `verify`.
     pub verify: Option<Datum>,
 }
 
+/// A frame is no part of what a step means, so all frames are equal.
 impl PartialEq for Frame {
     fn eq(&self, _: &Self) -> bool {
         true
@@ -69,21 +72,19 @@ pub const WITHIN: char = '\t';
 
 impl Step {
     pub fn new(id: &str, name: &str, at: &Location, action: Action) -> Self {
-        let (id, name, at) = (id.to_owned(), name.to_owned(), at.clone());
-        let (on_failure, env, delegate, frame) = Default::default();
         Self {
-            id,
-            name,
-            at,
+            id: id.to_owned(),
+            name: name.to_owned(),
+            at: at.clone(),
             condition: None,
             timeout: None,
-            on_failure,
-            env,
-            delegate,
+            on_failure: Vec::new(),
+            env: Variables::new(),
+            delegate: Vec::new(),
             after: None,
             strategy: None,
             action,
-            frame,
+            frame: Frame::default(),
         }
     }
 
@@ -102,7 +103,7 @@ impl Step {
         self.env.values().chain(&self.delegate).chain(own).collect()
     }
 
-    /// Lists the texts that read what the step has found out.
+    /// Lists the texts that are evaluated against the step's result, such as an assertion about a response.
     pub fn verdicts(&self) -> Vec<&Template> {
         match &self.action {
             Action::Execute(kind) => kind.result_templates(),
@@ -111,12 +112,12 @@ impl Step {
         }
     }
 
-    /// Returns the step's own inputs, unless it only steers its run.
+    /// Returns the inputs of a step that a runner executes. A step that only steers its run has none.
     pub fn kind(&self) -> Option<&AnyStepKind> {
         if let Action::Execute(kind) = &self.action { Some(kind) } else { None }
     }
 
-    /// Returns what its kind declares, unless it only steers its run.
+    /// Returns what the step's kind declares. A step that only steers its run has no effects.
     pub fn effects(&self) -> Option<Effects> {
         self.kind().map(|kind| kind.effects())
     }
@@ -133,31 +134,34 @@ impl Step {
         }
     }
 
-    /// Tells whether its kind works from manifests, and keeps a record of what it applied. See [`Undo::Restore`].
+    /// Tells whether the step works from manifests, and keeps a record of what it applied. See [`Undo::Restore`].
     pub fn is_declarative(&self) -> bool {
         self.upkeep().is_some()
     }
 
-    /// Tells whether it makes changes that its kind can restore.
+    /// Tells whether the step makes changes that its kind can restore.
     pub fn is_restorable(&self) -> bool {
         self.is_declarative() && self.may_change_things()
     }
 
-    /// Lists the files and folders of the repository that it names.
+    /// Lists the files and folders of the repository that the step names.
     pub fn files(&self) -> Vec<&Template> {
         self.kind().map(|kind| kind.files()).unwrap_or_default()
     }
 
+    /// Returns the steps in a group. Any other step has none.
     pub fn inner(&self) -> &[Self] {
         if let Action::Group(group) = &self.action { &group.steps } else { &[] }
     }
 
-    /// Gives it, and the steps in it, a delegate, unless they have their own.
-    pub(super) fn hand_to(&mut self, tags: &[Template]) {
-        match &mut self.action {
-            Action::Group(group) => group.steps.iter_mut().for_each(|step| step.hand_to(tags)),
-            _ if self.delegate.is_empty() => self.delegate = tags.to_vec(),
-            _ => {}
+    /// Gives a delegate to the step, or to the steps in a group. A step that has its own delegate keeps it.
+    fn inherit_delegate(&mut self, tags: &[Template]) {
+        if let Action::Group(group) = &mut self.action {
+            for step in &mut group.steps {
+                step.inherit_delegate(tags);
+            }
+        } else if self.delegate.is_empty() {
+            self.delegate = tags.to_vec();
         }
     }
 
@@ -172,7 +176,7 @@ impl Step {
         }
     }
 
-    /// Tells whether it waits for its environment's approvals and freezes.
+    /// Tells whether the step waits for its environment's approvals and freezes.
     pub fn is_gated(&self, is_in_release: bool) -> bool {
         match &self.action {
             Action::Execute(kind) => kind.effects().is_gated(is_in_release),
@@ -187,8 +191,9 @@ impl Step {
         }
     }
 
-    /// Tells whether it, or a step in it, is asked again when its stage runs again for a rollback.
-    /// A policy without a payload judges only the release, which has passed once.
+    /// Tells whether the step, or a step in it, is asked again when its stage runs again for a rollback.
+    ///
+    /// A policy without a payload is not: it judges only the release, which has passed once.
     pub fn is_asked_again(&self) -> bool {
         match &self.action {
             Action::Policy(policy) => policy.payload.is_some(),
@@ -201,16 +206,25 @@ impl Step {
         Some(self.kind()?.script()?.script.source())
     }
 
-    /// Tells whether it runs a script that may read any file of the commit.
+    /// Tells whether the step runs a script, which may read any file of the commit.
     pub fn reads_anything(&self) -> bool {
         self.kind().is_some_and(|kind| kind.script().is_some() || !kind.helper_scripts().is_empty())
     }
 
-    /// Names it among its stage's outputs. The iteration counts only if it is `exact`.
-    pub fn key(&self, exact: bool) -> String {
-        let own =
-            self.frame.iteration.filter(|_| exact).map_or_else(|| self.id.clone(), |n| format!("{}_{n}", self.id));
-        self.frame.groups.iter().flat_map(|group| [group.clone(), WITHIN.into()]).chain([own]).collect()
+    /// Names the step among its stage's outputs: the ids of its groups and its own, joined by [`WITHIN`].
+    ///
+    /// With `with_iteration`, iteration 2 of the step `test` is `test_2`.
+    pub fn key(&self, with_iteration: bool) -> String {
+        let mut key = String::new();
+        for group in &self.frame.groups {
+            key.push_str(group);
+            key.push(WITHIN);
+        }
+        key.push_str(&self.id);
+        if with_iteration && let Some(iteration) = self.frame.iteration {
+            key.push_str(&format!("_{iteration}"));
+        }
+        key
     }
 
     /// Returns the frame of the steps in this group.
@@ -221,43 +235,51 @@ impl Step {
         frame
     }
 
-    /// Copies it into a frame, without the steps that are in it.
+    /// Copies the step into a frame. A group is copied without its steps.
     pub fn framed(&self, frame: Frame) -> Self {
         let action = match &self.action {
             Action::Group(group) => Action::Group(Group { steps: Vec::new(), pace: group.pace }),
             other => other.clone(),
         };
-        let Self { id, name, at, condition, timeout, on_failure, env, strategy, .. } = self;
-        let (condition, on_failure, env, strategy) =
-            (condition.clone(), on_failure.clone(), env.clone(), strategy.clone());
         Self {
-            condition,
-            timeout: *timeout,
-            on_failure,
-            env,
+            condition: self.condition.clone(),
+            timeout: self.timeout,
+            on_failure: self.on_failure.clone(),
+            env: self.env.clone(),
             delegate: self.delegate.clone(),
-            strategy,
+            strategy: self.strategy.clone(),
             frame,
-            ..Self::new(id, name, at, action)
+            ..Self::new(&self.id, &self.name, &self.at, action)
         }
     }
 }
 
-/// Lists steps at every depth, each group before what is in it.
+/// Lists steps at every depth, each group before the steps in it.
 pub fn all_of(steps: &[Step]) -> impl Iterator<Item = &Step> {
-    let mut pending = vec![steps.iter()];
+    let mut open_lists = vec![steps.iter()];
     std::iter::from_fn(move || {
         loop {
-            if let Some(step) = pending.last_mut()?.next() {
-                pending.extend((!step.inner().is_empty()).then(|| step.inner().iter()));
-                return Some(step);
+            let Some(step) = open_lists.last_mut()?.next() else {
+                open_lists.pop();
+                continue;
+            };
+            if !step.inner().is_empty() {
+                open_lists.push(step.inner().iter());
             }
-            pending.pop();
+            return Some(step);
         }
     })
 }
 
-/// Lists the places of the steps that the one at `index` waits for.
+/// Lists the indexes of the steps that the step at `index` waits for.
 pub fn awaited_by(steps: &[Step], index: usize) -> Vec<usize> {
-    steps[index].after.clone().unwrap_or_else(|| Vec::from_iter(index.checked_sub(1)))
+    match &steps[index].after {
+        Some(after) => after.clone(),
+        None => previous_step(index),
+    }
+}
+
+/// Lists what the step at `index` waits for by default: the previous step, if there is one.
+fn previous_step(index: usize) -> Vec<usize> {
+    if index == 0 { Vec::new() } else { vec![index - 1] }
 }

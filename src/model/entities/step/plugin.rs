@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use crate::base::expr::Template;
 use crate::model::entities::read::item::Item;
 
-/// By the names of their variables.
+/// A plugin's settings, by the names of their environment variables.
 pub type Parameters = BTreeMap<String, Parameter>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Parameter {
     Text(Template),
-    /// The JSON of a number, a boolean or nothing.
+    /// A number, a boolean or null, as JSON.
     Plain(String),
     List(Vec<Parameter>),
     Map(BTreeMap<String, Parameter>),
@@ -29,23 +29,30 @@ impl Parameter {
 }
 
 pub(crate) fn read(item: Item) -> Parameters {
-    let variable =
-        |key: &str| format!("PLUGIN_{}", key.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
-    item.entries().into_iter().filter_map(|(key, value)| Some((variable(&key.text), parameter(value)?))).collect()
+    let settings = item.each_entry(read_parameter);
+    settings.into_iter().map(|(key, value)| (variable_name(&key.text), value)).collect()
 }
 
-fn parameter(item: Item) -> Option<Parameter> {
-    Some(match item.json() {
-        // Drone's way to name a secret.
-        _ if let Some(id) = item.peek("from_secret") => {
-            Parameter::Text(id.template_of(&format!("${{{{ secrets.getValue({}) }}}}", serde_json::json!(id.text()?)))?)
-        }
-        _ if item.is_list() => Parameter::List(item.each(parameter)),
-        _ if item.is_map() => {
-            let entries = item.entries().into_iter();
-            Parameter::Map(entries.filter_map(|(key, value)| Some((key.text, parameter(value)?))).collect())
-        }
-        value if value.is_string() => Parameter::Text(item.template()?),
-        value => Parameter::Plain(value.to_string()),
-    })
+/// Turns `dry-run` into `PLUGIN_DRY_RUN`.
+fn variable_name(key: &str) -> String {
+    let name = key.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    format!("PLUGIN_{name}")
+}
+
+fn read_parameter(item: Item) -> Option<Parameter> {
+    // Drone's way to name a secret.
+    if let Some(id) = item.peek("from_secret") {
+        let quoted = serde_json::json!(id.text()?);
+        let template = id.template_of(&format!("${{{{ secrets.getValue({quoted}) }}}}"))?;
+        return Some(Parameter::Text(template));
+    }
+    if item.is_list() {
+        return Some(Parameter::List(item.each(read_parameter)));
+    }
+    if item.is_map() {
+        let entries = item.each_entry(read_parameter);
+        return Some(Parameter::Map(entries.into_iter().map(|(key, value)| (key.text, value)).collect()));
+    }
+    let value = item.json();
+    if value.is_string() { item.template().map(Parameter::Text) } else { Some(Parameter::Plain(value.to_string())) }
 }

@@ -1,78 +1,109 @@
-//! The `custom` approval, which runs a script until what that publishes says yes or no.
+//! The `custom` approval, which runs a script again and again until its outputs approve or reject.
 
 use std::time::Duration;
 
 use super::script::{self, Options};
 use crate::base::expr::{Condition, Value, quote, term};
 use crate::base::time::Period;
+use crate::model::entities::read::conditions;
 use crate::model::entities::read::item::Item;
 use crate::model::entities::{Action, Script};
+
+const DEFAULT_INTERVAL: Period = Period(Duration::from_secs(60));
+const DEFAULT_SCRIPT_TIMEOUT: Period = Period(Duration::from_secs(600));
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Poll {
     pub script: Script,
     pub interval: Period,
     pub script_timeout: Period,
-    /// For the whole wait, where the step has none.
+    /// The limit for the whole wait, unless the step has its own `timeout`.
     pub timeout: Option<Period>,
     pub approve: Condition,
     pub reject: Option<Condition>,
 }
 
+/// Reads the `with` of a custom approval.
 pub(crate) fn read(item: Item, options: &mut Options) -> Option<Action> {
     item.fields("a custom approval", |fields| {
         options.read(fields);
-        let mut period = |keys| fields.any(keys).and_then(Item::period);
-        let interval = period(&["retry", "interval", "retryInterval"]).unwrap_or(Period(Duration::from_secs(60)));
-        let script_timeout = period(&["script-timeout"]).unwrap_or(Period(Duration::from_secs(600)));
-        let timeout = period(&["timeout"]);
-        let reject = fields.any(&["reject", "rejectionCriteria"]).and_then(criteria).flatten();
-        let approve =
-            fields.any(&["approve", "approvalCriteria"]).or_else(|| fields.require("approve")).and_then(|item| {
-                criteria(item)?.or_else(|| {
-                    item.invalid("this approves nothing", "write a condition such as `output.STATE == 'ok'`")
-                })
-            });
-        let script = script::read(fields.any(&["run", "script"]).or_else(|| fields.require("run"))?, options)?;
-        Some(Action::Poll(Poll { script, interval, script_timeout, timeout, approve: approve?, reject }.into()))
+        let interval = fields.any(&["retry", "interval", "retryInterval"]).and_then(Item::period);
+        let script_timeout = fields.get("script-timeout").and_then(Item::period);
+        let timeout = fields.get("timeout").and_then(Item::period);
+        let reject = fields.any(&["reject", "rejectionCriteria"]).and_then(read_criteria).flatten();
+        let approve = fields.require_any(&["approve", "approvalCriteria"]).and_then(read_approval_criteria);
+        let script = script::read(fields.require_any(&["run", "script"])?, options)?;
+        Some(Action::Poll(Box::new(Poll {
+            script,
+            interval: interval.unwrap_or(DEFAULT_INTERVAL),
+            script_timeout: script_timeout.unwrap_or(DEFAULT_SCRIPT_TIMEOUT),
+            timeout,
+            approve: approve?,
+            reject,
+        })))
     })
 }
 
-/// Reads an expression, or `{match-any-condition, conditions}`. The inner `None` is for one that is empty.
-fn criteria(item: Item) -> Option<Option<Condition>> {
+fn read_approval_criteria(item: Item) -> Option<Condition> {
+    match read_criteria(item)? {
+        Some(condition) => Some(condition),
+        None => item.invalid("this approves nothing", "write a condition such as `output.STATE == 'ok'`"),
+    }
+}
+
+/// Reads an expression, or `{match-any-condition, conditions}`. Returns `Some(None)` for criteria that are empty.
+fn read_criteria(item: Item) -> Option<Option<Condition>> {
+    if item.is("") {
+        return Some(None);
+    }
     if !item.is_map() {
-        return if item.is("") { Some(None) } else { item.condition().map(Some) };
+        return item.condition().map(Some);
     }
     item.fields("approval criteria", |fields| {
         fields.ignore(&["type"]);
         if let Some(inner) = fields.any(&["expression", "spec"]) {
-            return criteria(inner);
+            return read_criteria(inner);
         }
-        let is_any = fields.get("match-any-condition").and_then(Item::boolean) == Some(true);
-        let tests = fields.or_default("conditions", |list| list.each(test));
-        Some(
-            (!tests.is_empty()).then(|| item.condition_of(&tests.join(if is_any { " || " } else { " && " }))).flatten(),
-        )
+        let operator = if fields.flag("match-any-condition") { " || " } else { " && " };
+        let tests = fields.list(&["conditions"], read_test);
+        if tests.is_empty() {
+            return Some(None);
+        }
+        Some(item.condition_of(&tests.join(operator)))
     })
 }
 
-/// Reads `{key, operator, value}`, or `{KEY: {eq: value}}`.
-fn test(item: Item) -> Option<String> {
-    let output = |key: &str| format!("output[?{}].orValue('')", quote(key));
+/// Reads `{key, operator, value}`, or `{KEY: {eq: value}}`, and returns it as an expression.
+fn read_test(item: Item) -> Option<String> {
     if item.peek("key").is_some() && item.peek("operator").is_some() {
-        return crate::model::entities::read::conditions::read(item, |key| Some(output(key)));
+        return conditions::read(item, |key| Some(output_expression(key)));
     }
-    let tests = item.entries().into_iter().map(|(key, test)| comparison(&output(&key.text), test));
-    Some(tests.collect::<Option<Vec<_>>>()?.join(" && ")).filter(|text| !text.is_empty())
+    let mut comparisons = Vec::new();
+    for (key, comparison) in item.entries() {
+        comparisons.push(read_comparison(&output_expression(&key.text), comparison)?);
+    }
+    if comparisons.is_empty() { None } else { Some(comparisons.join(" && ")) }
 }
 
-fn comparison(subject: &str, test: Item) -> Option<String> {
-    let among = |values: Item| format!("{subject} in {}", term(&Value::from(values.each(Item::text))));
-    if !test.is_map() {
-        return Some(among(test));
+/// Writes an expression for one of the script's outputs, which is empty text if the script has not published it.
+fn output_expression(key: &str) -> String {
+    format!("output[?{}].orValue('')", quote(key))
+}
+
+/// Reads values, `{eq: values}` or `{not: comparison}`, and returns an expression that compares `subject` with them.
+fn read_comparison(subject: &str, item: Item) -> Option<String> {
+    if !item.is_map() {
+        return Some(is_among(subject, item));
     }
-    test.fields("a comparison", |fields| match fields.get("not") {
-        Some(inner) => Some(format!("!({})", comparison(subject, inner)?)),
-        None => fields.any(&["eq", "in"]).or_else(|| fields.require("eq")).map(among),
+    item.fields("a comparison", |fields| {
+        if let Some(negated) = fields.get("not") {
+            return Some(format!("!({})", read_comparison(subject, negated)?));
+        }
+        Some(is_among(subject, fields.require_any(&["eq", "in"])?))
     })
+}
+
+fn is_among(subject: &str, values: Item) -> String {
+    let list = Value::from(values.each(Item::text));
+    format!("{subject} in {}", term(&list))
 }

@@ -1,37 +1,41 @@
 //! A `run` step's script, shell and outputs.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::{container, plugin};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::Template;
 use crate::model::entities::read::fields::Fields;
 use crate::model::entities::read::item::Item;
 use crate::model::entities::{Container, Parameter, Parameters, Variables};
-use std::collections::{BTreeMap, BTreeSet};
 
+/// A script or a plugin, and where it runs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Script {
     /// Empty where a container runs its own command.
     pub script: Template,
     pub shell: Shell,
-    /// The script's variable behind each output that it publishes on exit.
+    /// For each output, the script's variable whose value is published when the script exits.
     pub outputs: BTreeMap<String, String>,
     /// The outputs that are secrets.
     pub masked: BTreeSet<String>,
-    /// Where `exportedVariables` has its outputs, as `SCOPE.KEY`.
+    /// Where `exportedVariables` has the script's outputs, as `SCOPE.KEY`.
     pub alias: Option<String>,
     pub container: Option<Box<Container>>,
-    /// `None` if it is no plugin.
+    /// A plugin's settings. `None` for a script that is no plugin.
     pub with: Option<Parameters>,
 }
 
 impl Script {
     pub fn templates(&self) -> Vec<&Template> {
-        let settings = self.with.iter().flat_map(Parameters::values).flat_map(Parameter::templates);
-        [&self.script]
-            .into_iter()
-            .chain(self.container.iter().flat_map(|container| container.templates()))
-            .chain(settings)
-            .collect()
+        let mut templates = vec![&self.script];
+        if let Some(container) = &self.container {
+            templates.extend(container.templates());
+        }
+        if let Some(settings) = &self.with {
+            templates.extend(settings.values().flat_map(Parameter::templates));
+        }
+        templates
     }
 }
 
@@ -52,7 +56,7 @@ const SHELLS: [(&str, Shell); 6] = [
     ("powershell", Shell::Pwsh),
 ];
 
-/// Keys that may stand inside `run` or beside it.
+/// The keys that may stand inside `run` or beside it. Those inside are read last, and so win.
 #[derive(Default)]
 pub struct Options {
     pub shell: Option<Shell>,
@@ -70,40 +74,43 @@ struct Output {
 }
 
 impl Options {
+    /// Adds the options in a map to those that have been read.
     pub fn read(&mut self, fields: &mut Fields) {
-        self.container = fields.get("container").and_then(container::read).or(self.container.take());
-        fields.without_effect(&["report", "reports"]);
-        self.shell = fields.get("shell").and_then(|shell| shell.choice("shell", &SHELLS)).or(self.shell);
-        self.env.extend(fields.or_default("env", Item::variables));
-        self.outputs.extend(fields.any(&["output", "outputs"]).map(|list| list.each(output)).unwrap_or_default());
-        let alias = fields.get("output-alias").and_then(|item| {
-            item.fields("`output-alias`", |fields| {
-                let scopes = ["pipeline", "stage", "stepGroup"].map(|scope| (scope, scope));
-                let scope = fields.get("scope").and_then(|scope| scope.choice("scope", &scopes)).unwrap_or("pipeline");
-                Some(format!("{scope}.{}", fields.require("key")?.name()?.text))
-            })
-        });
-        self.alias = alias.or(self.alias.take());
-    }
-
-    pub fn script(&self, item: Item) -> Option<Script> {
-        let (script, shell) = text_and_shell(item, self.shell)?;
-        if self
-            .container
-            .as_ref()
-            .is_some_and(|container| !container.entrypoint.is_empty() || !container.args.is_empty())
-        {
-            let warning = Diagnostic::warning(
-                Code::InvalidValue,
-                item.at(),
-                "a script takes the place of `entrypoint` and `args`",
-            );
-            item.report(warning.hint("remove those, or the script"));
+        if let Some(container) = fields.get("container").and_then(container::read) {
+            self.container = Some(container);
         }
-        Some(self.with_text(script, shell))
+        fields.without_effect(&["report", "reports"]);
+        if let Some(shell) = fields.get("shell").and_then(|shell| shell.choice("shell", &SHELLS)) {
+            self.shell = Some(shell);
+        }
+        self.env.extend(fields.or_default("env", Item::variables));
+        self.outputs.extend(fields.list(&["output", "outputs"], read_output));
+        if let Some(alias) = fields.get("output-alias").and_then(read_alias) {
+            self.alias = Some(alias);
+        }
     }
 
-    /// A container's own command has no variables that belay could read, and publishes to `DRONE_OUTPUT`.
+    /// Reads a script's text, and gives it these options.
+    pub fn script(&self, item: Item) -> Option<Script> {
+        let text = read_text(item)?;
+        let shell = match self.shell {
+            Some(shell) => shell,
+            None => shell_from_shebang(text.source(), item)?,
+        };
+        if let Some(container) = &self.container
+            && (!container.entrypoint.is_empty() || !container.args.is_empty())
+        {
+            let message = "a script takes the place of `entrypoint` and `args`";
+            item.report(
+                Diagnostic::warning(Code::InvalidValue, item.at(), message).hint("remove those, or the script"),
+            );
+        }
+        Some(self.with_text(text, shell))
+    }
+
+    /// Makes the script of a container that runs its own command.
+    ///
+    /// Such a command has no shell variables that belay could read. It publishes its outputs to `DRONE_OUTPUT`.
     fn own_command(&self, item: Item) -> Option<Script> {
         Some(Script { outputs: BTreeMap::new(), ..self.with_text(item.template_of("")?, Shell::Sh) })
     }
@@ -129,10 +136,12 @@ pub fn read(item: Item, options: &mut Options) -> Option<Script> {
     item.fields("`run`", |fields| {
         options.read(fields);
         options.with = fields.present("with").map(plugin::read);
+        // A container that could not be read counts too. It has been reported, and needs no second error.
+        let has_container = item.peek("container").is_some() || options.container.is_some();
         match fields.get("script") {
-            // A container that could not be read has been reported.
-            None if item.peek("container").is_some() || options.container.is_some() => options.own_command(item),
-            script => options.script(script.or_else(|| fields.require("script"))?),
+            Some(script) => options.script(script),
+            None if has_container => options.own_command(item),
+            None => options.script(fields.require("script")?),
         }
     })
 }
@@ -149,54 +158,74 @@ pub fn read_plugin(item: Item, options: &mut Options) -> Option<Script> {
         options.with = Some(fields.any(&["with", "settings"]).map(plugin::read).unwrap_or_default());
         if let Some(program) = fields.get("program") {
             return options.script(program);
-        } else if options.container.is_none() {
+        }
+        if options.container.is_none() {
             options.container = Some(container::read_fields(fields)?);
         }
         options.own_command(item)
     })
 }
 
-fn output(item: Item) -> Option<Output> {
-    let variable = |item: Item| {
-        let name = item.text()?;
-        let valid = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-            && name.starts_with(|c: char| !c.is_ascii_digit());
-        if valid {
-            Some(name.to_owned())
-        } else {
-            item.invalid(format!("`{name}` is not a shell variable"), "use letters, digits and underscores")
-        }
-    };
-    if !item.is_map() {
-        return variable(item).map(|name| Output { name: name.clone(), variable: name, is_masked: false });
-    }
-    item.fields("an output", |fields| {
-        fields.ignore(&["scope"]);
-        let is_masked = fields.get("mask").and_then(Item::boolean) == Some(true);
-        let alias = fields.get("alias").and_then(Item::name);
-        let variable = variable(fields.require("name")?)?;
-        Some(Output { name: alias.map_or_else(|| variable.clone(), |alias| alias.text), variable, is_masked })
+/// Reads `{key, scope}` as `SCOPE.KEY`.
+fn read_alias(item: Item) -> Option<String> {
+    item.fields("`output-alias`", |fields| {
+        let scopes = ["pipeline", "stage", "stepGroup"].map(|scope| (scope, scope));
+        let scope = fields.get("scope").and_then(|scope| scope.choice("scope", &scopes)).unwrap_or("pipeline");
+        let key = fields.require("key")?.name()?;
+        Some(format!("{scope}.{}", key.text))
     })
 }
 
-fn text_and_shell(item: Item, shell: Option<Shell>) -> Option<(Template, Shell)> {
-    let script = if item.is_list() {
-        let lines: Option<Vec<Template>> = item.items().into_iter().map(Item::template).collect();
-        let source = lines?.iter().map(Template::source).collect::<Vec<_>>().join("\n");
-        Template::parse(&source, item.at().clone()).map_err(|error| item.report(error.diagnostic(item.at()))).ok()?
-    } else {
-        item.template()?
+/// Reads a variable's name, or `{name, alias, mask}`.
+fn read_output(item: Item) -> Option<Output> {
+    if !item.is_map() {
+        let variable = read_shell_variable(item)?;
+        return Some(Output { name: variable.clone(), variable, is_masked: false });
+    }
+    item.fields("an output", |fields| {
+        fields.ignore(&["scope"]);
+        let is_masked = fields.flag("mask");
+        let alias = fields.get("alias").and_then(Item::name);
+        let variable = read_shell_variable(fields.require("name")?)?;
+        let name = match alias {
+            Some(alias) => alias.text,
+            None => variable.clone(),
+        };
+        Some(Output { name, variable, is_masked })
+    })
+}
+
+fn read_shell_variable(item: Item) -> Option<String> {
+    let name = item.text()?;
+    let has_valid_characters = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let has_valid_start = name.starts_with(|c: char| !c.is_ascii_digit());
+    if !has_valid_characters || !has_valid_start {
+        return item.invalid(format!("`{name}` is not a shell variable"), "use letters, digits and underscores");
+    }
+    Some(name.to_owned())
+}
+
+/// Reads a script that is written as one text, or as a list of lines.
+fn read_text(item: Item) -> Option<Template> {
+    if !item.is_list() {
+        return item.template();
+    }
+    let lines: Vec<Template> = item.items().into_iter().map(Item::template).collect::<Option<_>>()?;
+    let sources: Vec<&str> = lines.iter().map(Template::source).collect();
+    item.template_of(&sources.join("\n"))
+}
+
+/// Returns the shell that a script's `#!` line names, or `sh` if it has no such line.
+fn shell_from_shebang(script: &str, item: Item) -> Option<Shell> {
+    let first_line = script.lines().next().unwrap_or_default();
+    let Some(interpreter) = first_line.strip_prefix("#!") else {
+        return Some(Shell::Sh);
     };
-    let shell = match (shell, script.source().lines().next().and_then(|line| line.strip_prefix("#!"))) {
-        (Some(shell), _) => shell,
-        (None, None) => Shell::Sh,
-        (None, Some(interpreter)) => {
-            let known = interpreter.split([' ', '/']).find_map(|word| SHELLS.iter().find(|(name, _)| *name == word));
-            let hint = "use sh, bash, python or pwsh; or keep the script in a file and run that";
-            known
-                .map(|(_, shell)| *shell)
-                .or_else(|| item.unsupported(&format!("the interpreter `{interpreter}`"), hint))?
+    for word in interpreter.split([' ', '/']) {
+        if let Some((_, shell)) = SHELLS.iter().find(|(name, _)| *name == word) {
+            return Some(*shell);
         }
-    };
-    Some((script, shell))
+    }
+    let hint = "use sh, bash, python or pwsh; or keep the script in a file and run that";
+    item.unsupported(&format!("the interpreter `{interpreter}`"), hint)
 }

@@ -5,18 +5,21 @@ use std::sync::LazyLock;
 
 use super::action::Group;
 use super::script::Options;
-use super::{approval, builtin, failure, strategy, waits};
+use super::{approval, builtin, email, failure, previous_step, strategy, waits};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Condition;
 use crate::model::entities::pipeline::order::{self, Member};
+use crate::model::entities::pipeline::runtime;
 use crate::model::entities::read::fields::Fields;
 use crate::model::entities::read::item::Item;
-use crate::model::entities::{Action, Name, PolicyStep, Step, all_of};
+use crate::model::entities::unscoped;
+use crate::model::entities::{Action, Name, Pace, PolicyStep, Step, all_of};
 use crate::model::step_kind::{self, StepKey};
 
 const DEEPEST_GROUP: usize = 20;
-const OTHER_KINDS: [&str; 3] = ["clone", "run-test", "change-advisor"];
-/// The key that a step without any has, as in `- ./deploy.sh`.
+/// Harness's kinds of step that belay lacks.
+const UNSUPPORTED_KEYS: [&str; 3] = ["clone", "run-test", "change-advisor"];
+/// The key that is implied for a step that is only text, as in `- ./deploy.sh`.
 const RUN: &str = "run";
 /// The keys of the steps that only steer a run.
 const STEERING_KEYS: [&str; 7] = ["group", "parallel", "approval", "policy", "wait", "barrier", "queue"];
@@ -36,6 +39,11 @@ impl Part {
         Self { suffix: "", action }
     }
 
+    /// Makes an entry for [`Self::into_steps`]. Its action is a placeholder, which each part replaces.
+    pub(crate) fn blank_entry(id: &str, name: &str, at: &Location) -> Step {
+        Step::new(id, name, at, Action::Barrier(String::new()))
+    }
+
     /// Makes a step of each part, with everything but its action from `entry`.
     pub fn into_steps(parts: Vec<Self>, entry: &Step) -> Vec<Step> {
         let mut steps = Vec::new();
@@ -49,6 +57,7 @@ impl Part {
     }
 }
 
+/// Lists the keys that the registered kinds bring, each with its kind's rank.
 fn keys_of_kinds() -> impl Iterator<Item = (u32, &'static StepKey)> {
     step_kind::registered().iter().flat_map(|kind| kind.keys.iter().map(|key| (kind.rank, key)))
 }
@@ -65,43 +74,65 @@ fn action_keys() -> &'static [&'static str] {
     &KEYS
 }
 
+/// Reads a stage's `steps` or `rollback`.
 pub(crate) fn read_all(list: Item) -> Vec<Step> {
-    let (steps, unknown) = read_list(list, false);
+    let StepList { steps, unknown_needs } = read_list(list, Order::Sequential);
     check_depth(list, &steps, 0);
-    order::report_unknown(list, "step", unknown, all_of(&steps).map(|step| step.id.as_str()));
+    order::report_unknown(list, "step", unknown_needs, all_of(&steps).map(|step| step.id.as_str()));
     steps
 }
 
-/// A run is stored as JSON, which can be read back only to a depth.
+/// Refuses groups that are nested too deep. A run is stored as JSON, which can be read back only to a certain depth.
 fn check_depth(list: Item, steps: &[Step], depth: usize) {
-    for step in steps.iter().filter(|step| !step.inner().is_empty()) {
+    for group in steps.iter().filter(|step| !step.inner().is_empty()) {
         if depth == DEEPEST_GROUP {
-            let problem =
-                Diagnostic::error(Code::Limit, &step.at, format!("groups are nested more than {DEEPEST_GROUP} deep"));
-            return list.report(problem.hint("move some steps out"));
+            let message = format!("groups are nested more than {DEEPEST_GROUP} deep");
+            list.report(Diagnostic::error(Code::Limit, &group.at, message).hint("move some steps out"));
+            return;
         }
-        check_depth(list, step.inner(), depth + 1);
+        check_depth(list, group.inner(), depth + 1);
     }
 }
 
-/// Also returns the `needs` that name no step in the list.
-fn read_list(list: Item, is_parallel: bool) -> (Vec<Step>, Vec<Name>) {
-    let numbered = list.items().into_iter().zip(1..);
-    let read = numbered.filter_map(|(item, number)| read(item, &format!("step-{number}"), is_parallel));
-    let members = Vec::from_iter(read.flatten());
-    report_duplicates(list, "step id", members.iter().map(|member| (&member.value.id, &member.value.at)));
-    let (sorted, unknown) = order::sort(list, members, is_parallel);
-    let steps = sorted.into_iter().enumerate().map(|(index, (step, after))| Step {
-        after: Some(after).filter(|after| *after != Vec::from_iter(index.checked_sub(1))),
-        ..step
-    });
-    (steps.collect(), unknown)
+/// What the steps of a list wait for when they have no `needs`.
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    Sequential,
+    Parallel,
 }
 
+struct StepList {
+    /// Each step comes after those that it waits for.
+    steps: Vec<Step>,
+    /// The `needs` that name no step of this list. They may name a step of a list around it.
+    unknown_needs: Vec<Name>,
+}
+
+fn read_list(list: Item, order: Order) -> StepList {
+    let mut members = Vec::new();
+    for (index, item) in list.items().into_iter().enumerate() {
+        if let Some(of_entry) = read_entry(item, &format!("step-{}", index + 1), order) {
+            members.extend(of_entry);
+        }
+    }
+    report_duplicates(list, "step id", members.iter().map(|member| (&member.value.id, &member.value.at)));
+
+    let (sorted, unknown_needs) = order::sort(list, members, order == Order::Parallel);
+    let mut steps = Vec::with_capacity(sorted.len());
+    for (index, (mut step, after)) in sorted.into_iter().enumerate() {
+        step.after = if after == previous_step(index) { None } else { Some(after) };
+        steps.push(step);
+    }
+    StepList { steps, unknown_needs }
+}
+
+/// Reports each id that is the same as an earlier one.
 pub(crate) fn report_duplicates<'a>(list: Item, what: &str, ids: impl Iterator<Item = (&'a String, &'a Location)>) {
     let mut seen = BTreeSet::new();
-    for (id, at) in ids.filter(|(id, _)| !seen.insert(*id)) {
-        list.report(Name { text: id.clone(), at: at.clone() }.duplicate(what));
+    for (id, at) in ids {
+        if !seen.insert(id) {
+            list.report(Name { text: id.clone(), at: at.clone() }.duplicate(what));
+        }
     }
 }
 
@@ -110,94 +141,118 @@ fn member(step: Step, needs: Option<Vec<Name>>, inner_needs: Vec<Name>) -> Membe
     Member { value: step, ids, needs, inner_needs }
 }
 
-/// A strategy gives several steps.
-fn read(item: Item, fallback_id: &str, is_parallel: bool) -> Option<Vec<Member<Step>>> {
+/// Reads one entry of a list. An entry that uses a deployment strategy gives several steps.
+fn read_entry(item: Item, fallback_id: &str, order: Order) -> Option<Vec<Member<Step>>> {
     if !item.is_map() {
         let action = read_body(RUN, item, &mut Options::default(), &mut Vec::new())?;
-        return Some(vec![member(Step::new(fallback_id, fallback_id, item.at(), action), None, Vec::new())]);
+        let step = Step::new(fallback_id, fallback_id, item.at(), action);
+        return Some(vec![member(step, None, Vec::new())]);
     }
     item.fields("a step", |fields| {
         let identity = fields.identity(fallback_id);
-        let (needs, mut inner_needs) = (order::needs(fields), Vec::new());
-        let mut step = Step {
+        let needs = order::needs(fields);
+        let mut entry = Step {
             condition: condition(fields),
             timeout: fields.get("timeout").and_then(Item::period),
             on_failure: fields.or_default("on-failure", failure::read),
             strategy: fields.get("strategy").and_then(strategy::read).map(Box::new),
-            ..Step::new(&identity.id, &identity.name, item.at(), Action::Barrier(String::new()))
+            ..Part::blank_entry(&identity.id, &identity.name, item.at())
         };
-        let delegate = crate::model::entities::pipeline::runtime::delegate(fields);
+        let delegate = runtime::delegate(fields);
         fields.unsupported(&["enforce"], "put a `policy` step after this one");
+
         let mut options = Options::default();
-        let actions = read_actions(fields, &mut options, &mut inner_needs)?;
-        step.env = options.env;
-        let mut parts = Part::into_steps(actions, &step);
-        parts.iter_mut().for_each(|part| part.hand_to(&delegate));
-        // The parts of a strategy stay in order, and are repeated together.
-        if parts.len() > 1 && (is_parallel || step.strategy.is_some() || needs.is_some()) {
-            parts.iter_mut().for_each(|part| (part.strategy, part.condition) = (None, None));
-            let action = Action::Group(Group { steps: parts, pace: Default::default() });
-            parts = vec![Step { action, timeout: None, on_failure: Vec::new(), ..step }];
+        let mut inner_needs = Vec::new();
+        let parts = read_parts(fields, &mut options, &mut inner_needs)?;
+        entry.env = options.env;
+        let mut steps = Part::into_steps(parts, &entry);
+        for step in &mut steps {
+            step.inherit_delegate(&delegate);
         }
-        Some(parts.into_iter().map(|part| member(part, needs.clone(), inner_needs.clone())).collect())
+
+        // The parts of a deployment strategy must stay in order, and be repeated together.
+        let could_come_apart = order == Order::Parallel || entry.strategy.is_some() || needs.is_some();
+        if steps.len() > 1 && could_come_apart {
+            steps = vec![group_parts(steps, entry)];
+        }
+        Some(steps.into_iter().map(|step| member(step, needs.clone(), inner_needs.clone())).collect())
     })
 }
 
-fn read_actions(fields: &mut Fields, options: &mut Options, needs: &mut Vec<Name>) -> Option<Vec<Part>> {
-    let item = fields.item;
-    if builtin::KEYS.iter().any(|key| item.peek(key).is_some()) {
+/// Puts an entry's steps in a group. The group has the loop and the condition, and each step keeps its timeout and its
+/// `on-failure` rules.
+fn group_parts(mut steps: Vec<Step>, entry: Step) -> Step {
+    for step in &mut steps {
+        step.strategy = None;
+        step.condition = None;
+    }
+    let action = Action::Group(Group { steps, pace: Pace::default() });
+    Step { action, timeout: None, on_failure: Vec::new(), ..entry }
+}
+
+/// Reads what an entry does: a built-in template, or exactly one of [`action_keys`].
+fn read_parts(fields: &mut Fields, options: &mut Options, inner_needs: &mut Vec<Name>) -> Option<Vec<Part>> {
+    if builtin::KEYS.iter().any(|key| fields.item.peek(key).is_some()) {
         fields.without_effect(&["env"]);
         return builtin::read(fields);
     }
     options.read(fields);
-    if fields.unsupported(&OTHER_KINDS, "do this in a `run` step") {
+    if fields.unsupported(&UNSUPPORTED_KEYS, "do this in a `run` step") {
         fields.ignore(&["with", "run"]);
         return None;
     }
-    let mut bodies = Vec::from_iter(action_keys().iter().filter_map(|key| Some((*key, fields.present(key)?))));
-    if let [(first, _), (second, body), ..] = bodies[..] {
-        return body.invalid(format!("this step has both `{first}` and `{second}`"), "make a step of each");
-    }
-    let (key, body) = bodies.pop().or_else(|| Some((RUN, fields.require(RUN)?)))?;
-    Some(vec![Part::whole(read_body(key, body, options, needs)?)])
+    let (key, body) = match fields.all_present(action_keys())[..] {
+        [] => (RUN, fields.require(RUN)?),
+        [only] => only,
+        [(first, _), (second, body), ..] => {
+            return body.invalid(format!("this step has both `{first}` and `{second}`"), "make a step of each");
+        }
+    };
+    let action = read_body(key, body, options, inner_needs)?;
+    Some(vec![Part::whole(action)])
 }
 
-/// Reads the value of one of [`action_keys`]. A group leaves in `needs` those that name no step inside it.
-fn read_body(key: &str, body: Item, options: &mut Options, needs: &mut Vec<Name>) -> Option<Action> {
+/// Reads the value of one of [`action_keys`]. A group leaves in `inner_needs` the `needs` that name no step inside it.
+fn read_body(key: &str, body: Item, options: &mut Options, inner_needs: &mut Vec<Name>) -> Option<Action> {
     match key {
         "approval" => approval::step(body, options),
         "policy" => read_policy(body),
         "wait" => waits::wait(body),
-        "email" => super::email::read(body),
+        "email" => email::read(body),
         "barrier" => waits::barrier(body),
         "queue" => waits::queue(body),
-        "group" | "parallel" => body.fields("a group of steps", |fields| {
-            let pace = strategy::pace(fields);
-            let list = fields.require("steps")?;
-            if list.items().is_empty() {
-                list.invalid::<()>("this group has no steps", "add one, or remove the group");
-            }
-            let (mut steps, unknown) = read_list(list, key == "parallel");
-            let delegate = crate::model::entities::pipeline::runtime::delegate(fields);
-            for step in &mut steps {
-                step.hand_to(&delegate);
-            }
-            *needs = unknown;
-            Some(Action::Group(Group { steps, pace }))
-        }),
+        "group" => read_group(body, Order::Sequential, inner_needs),
+        "parallel" => read_group(body, Order::Parallel, inner_needs),
         _ => {
-            let (_, own) = keys_of_kinds().find(|(_, own)| own.key == key)?;
-            (own.read)(body, options).map(Action::Execute)
+            let (_, of_kind) = keys_of_kinds().find(|(_, of_kind)| of_kind.key == key)?;
+            (of_kind.read)(body, options).map(Action::Execute)
         }
     }
+}
+
+fn read_group(body: Item, order: Order, inner_needs: &mut Vec<Name>) -> Option<Action> {
+    body.fields("a group of steps", |fields| {
+        let pace = strategy::pace(fields);
+        let list = fields.require("steps")?;
+        if list.items().is_empty() {
+            list.reject("this group has no steps", "add one, or remove the group");
+        }
+        let StepList { mut steps, unknown_needs } = read_list(list, order);
+        let delegate = runtime::delegate(fields);
+        for step in &mut steps {
+            step.inherit_delegate(&delegate);
+        }
+        *inner_needs = unknown_needs;
+        Some(Action::Group(Group { steps, pace }))
+    })
 }
 
 pub(crate) fn read_policy(item: Item) -> Option<Action> {
     item.fields("a policy step", |fields| {
         fields.ignore(&["type", "timeout"]);
         let payload = fields.get("payload").and_then(Item::template);
-        let sets = fields.any(&["sets", "policySets", "name"]).or_else(|| fields.require("sets"))?;
-        let sets = sets.each(|set| Some(crate::model::entities::unscoped(&set.name()?.text).to_owned()));
+        let sets = fields.require_any(&["sets", "policySets", "name"])?;
+        let sets = sets.each(|set| Some(unscoped(&set.name()?.text).to_owned()));
         Some(Action::Policy(PolicyStep { sets, payload }))
     })
 }

@@ -4,50 +4,75 @@ use crate::base::expr::Template;
 use crate::model::entities::Action;
 use crate::model::entities::read::item::Item;
 
+/// A named resource that only so many runs or stages may hold at once.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Queue {
     pub key: Template,
-    /// Whether it is held until the run ends, rather than the stage.
+    /// Whether the resource is held until the run ends, rather than until the stage ends.
     pub is_for_run: bool,
-    /// How many may hold it at once.
+    /// How many may hold the resource at once.
     pub limit: usize,
-    /// Whether the older work that holds it, or waits for it, is cancelled.
+    /// Whether older work that holds the resource, or waits for it, is cancelled.
     pub cancels: bool,
 }
 
+/// How long a place in a queue is held.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum QueueScope {
+    Stage,
+    Run,
+}
+
+const SCOPES: [(&str, QueueScope); 2] = [("stage", QueueScope::Stage), ("pipeline", QueueScope::Run)];
+
+impl Queue {
+    fn one_at_a_time(key: Template, scope: QueueScope) -> Self {
+        Self { key, is_for_run: scope == QueueScope::Run, limit: 1, cancels: false }
+    }
+}
+
+/// Reads a duration, or `{duration}`.
 pub(crate) fn wait(item: Item) -> Option<Action> {
     let duration = if item.is_map() { item.fields("a wait", |fields| fields.require("duration"))? } else { item };
     let template = duration.template()?;
-    template.as_literal().map(|_| duration.delay());
+    if template.as_literal().is_some() {
+        // This only reports a bad duration early. The engine parses the text when the step starts.
+        duration.delay();
+    }
     Some(Action::Wait(template))
 }
 
+/// Reads a name, or `{name}`.
 pub(crate) fn barrier(item: Item) -> Option<Action> {
     let name = if item.is_map() { item.fields("a barrier", |fields| fields.require("name"))? } else { item };
     Some(Action::Barrier(name.name()?.text))
 }
 
+/// Reads a key, or `{key, scope}`.
 pub(crate) fn queue(item: Item) -> Option<Action> {
-    let (key, is_for_run) = match item.is_map() {
-        false => (item, None),
-        true => item.fields("a queue", |fields| {
-            let scope =
-                fields.get("scope").and_then(|scope| scope.choice("scope", &[("stage", false), ("pipeline", true)]));
-            Some((fields.require("key")?, scope))
-        })?,
-    };
-    Some(Action::Queue(Queue { key: key.template()?, is_for_run: is_for_run == Some(true), limit: 1, cancels: false }))
+    let mut scope = None;
+    let mut key = item;
+    if item.is_map() {
+        key = item.fields("a queue", |fields| {
+            scope = fields.get("scope").and_then(|scope| scope.choice("scope", &SCOPES));
+            fields.require("key")
+        })?;
+    }
+    Some(Action::Queue(Queue::one_at_a_time(key.template()?, scope.unwrap_or(QueueScope::Stage))))
 }
 
-/// `own` is the group of one that names none.
-pub(crate) fn concurrency(item: Item, own: &str, is_for_run: bool) -> Option<Queue> {
+/// Reads a group's name, or `{group, limit, cancel-in-progress}`.
+pub(crate) fn concurrency(item: Item, default_group: &str, scope: QueueScope) -> Option<Queue> {
     if !item.is_map() {
-        return Some(Queue { key: item.template()?, is_for_run, limit: 1, cancels: false });
+        return Some(Queue::one_at_a_time(item.template()?, scope));
     }
     item.fields("`concurrency`", |fields| {
         let limit = fields.get("limit").and_then(Item::count).unwrap_or(1).max(1);
-        let cancels = fields.get("cancel-in-progress").and_then(Item::boolean).unwrap_or(false);
-        let key = fields.get("group").map_or_else(|| Template::parse(own, item.at().clone()).ok(), Item::template)?;
-        Some(Queue { key, is_for_run, limit, cancels })
+        let cancels = fields.flag("cancel-in-progress");
+        let key = match fields.get("group") {
+            Some(group) => group.template()?,
+            None => item.template_of(default_group)?,
+        };
+        Some(Queue { limit, cancels, ..Queue::one_at_a_time(key, scope) })
     })
 }

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::base::expr::Value;
 
+/// A template, as `belay templates` shows it.
 #[derive(Debug, Serialize)]
 pub struct Description {
     pub name: String,
@@ -11,12 +12,13 @@ pub struct Description {
     pub version: Option<String>,
     /// `step`, `stage` or `pipeline`.
     pub kinds: Vec<&'static str>,
-    /// `None` for one that is built in.
+    /// `None` for a built-in template.
     pub file: Option<String>,
     pub description: String,
     pub inputs: Vec<Parameter>,
 }
 
+/// One input of a template.
 #[derive(Debug, Default, Serialize)]
 pub struct Parameter {
     pub name: String,

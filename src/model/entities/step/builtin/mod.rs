@@ -13,9 +13,9 @@ pub(crate) use helm_flags::upgrade_flags;
 
 use super::steps::{self, EMAIL_RANK, Part, STEERING_RANK};
 use super::{email, waits};
-use crate::model::entities::Action;
 use crate::model::entities::read::fields::Fields;
 use crate::model::entities::read::item::{Item, same_key};
+use crate::model::entities::{Action, unscoped};
 use crate::model::step_kind;
 
 /// The keys that may hold `uses` and `with`.
@@ -99,6 +99,7 @@ static EMAIL: SimpleTemplate = SimpleTemplate {
     read: email::read,
 };
 
+/// Lists the built-in templates in the order in which `belay templates` shows them.
 fn all() -> impl Iterator<Item = &'static dyn BuiltInTemplate> {
     static RANKED: LazyLock<Vec<(u32, &dyn BuiltInTemplate)>> = LazyLock::new(|| {
         let mut ranked: Vec<(u32, &dyn BuiltInTemplate)> =
@@ -117,23 +118,32 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     all().flat_map(|template| template.names().split(' '))
 }
 
-/// Reads the built-in step in a map that has one of [`KEYS`]. A strategy gives several.
+/// Returns a template's name without its scope and version: `account.deploy@v2` is `deploy`.
+pub(crate) fn base_name(name: &str) -> &str {
+    let without_version = name.split('@').next().unwrap_or(name);
+    unscoped(without_version)
+}
+
+/// Reads the built-in step in a map that has one of [`KEYS`]. A strategy gives several steps.
+///
+/// An unknown name gives `None` without a report, because linking has reported it.
 pub(crate) fn read(fields: &mut Fields) -> Option<Vec<Part>> {
     let outer_with = fields.get("with");
     let body = fields.any(&KEYS).or_else(|| fields.require("uses"))?;
-    let (uses, with) = if body.is_map() {
-        body.fields("a use of a template", |fields| {
-            let with = fields.get("with");
-            if let (Some(_), Some(second)) = (with, outer_with) {
-                second.invalid::<()>("this step has `with` twice", "keep the one beside `uses`");
+    let mut uses = body;
+    let mut inner_with = None;
+    if body.is_map() {
+        uses = body.fields("a use of a template", |fields| {
+            inner_with = fields.get("with");
+            if inner_with.is_some()
+                && let Some(second) = outer_with
+            {
+                second.reject("this step has `with` twice", "keep the one beside `uses`");
             }
-            Some((fields.require("uses")?, with.or(outer_with)))
-        })?
-    } else {
-        (body, outer_with)
-    };
-    let written = uses.text()?;
-    let name = crate::model::entities::unscoped(written.split('@').next().unwrap_or(written));
+            fields.require("uses")
+        })?;
+    }
+    let name = base_name(uses.text()?);
     let template = all().find(|template| template.names().split(' ').any(|known| same_key(known, name)))?;
-    template.read(uses, with, fields)
+    template.read(uses, inner_with.or(outer_with), fields)
 }
