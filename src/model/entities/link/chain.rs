@@ -7,7 +7,7 @@ use super::lookup::Lookup;
 use super::substitute::{Found, rename_stages, substitute};
 use super::templates::stand_in;
 use super::tree::{inherit, take_keys};
-use super::{Linker, holes, pipeline_label};
+use super::{Linker, arguments, holes, pipeline_label};
 use crate::base::diagnostic::{Code, Diagnostic, suggest};
 use crate::base::yaml::Node;
 use crate::model::entities::pipeline::template::Level;
@@ -63,7 +63,13 @@ impl Linker<'_> {
         let given = self.given_inputs(&identity.id, &body, with);
         let declared = body.take("inputs");
         let given = GivenInputs::sort(&given, declared.as_ref());
-        let values = self.arguments(&pipeline_label(&identity.id), declared.as_ref(), &given.for_pipeline, stage)?;
+        let values = arguments::bind(
+            &pipeline_label(&identity.id),
+            declared.as_ref(),
+            &given.for_pipeline,
+            stage,
+            self.problems,
+        )?;
 
         let mut group = take_keys(&mut body, &SHARED_KEYS);
         group.set("group", body.take("stages").map(|stages| stages.under("stages")));

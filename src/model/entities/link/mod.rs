@@ -8,12 +8,14 @@
 //! So plans, fingerprints and the engine know nothing of these features, and editing a template changes only the
 //! pipelines that it was copied into.
 
+mod arguments;
 mod chain;
 mod evaluate;
 mod holes;
 mod input_values;
 mod limits;
 mod lookup;
+mod overlay;
 mod settle;
 mod stage_references;
 mod substitute;
@@ -30,13 +32,12 @@ pub use input_values::input_set;
 pub use lookup::Library;
 
 use super::read::item::Item;
-use super::{Entity, Kind, Pipeline, Problems, Trigger, pipeline};
+use super::{Pipeline, Problems, Trigger, pipeline};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::expr::Value;
 use crate::base::yaml::Node;
 use limits::{IncludeStack, SizeBudget};
-use lookup::{EntityLookup, Lookup};
-use tree::{inherit, members};
+use lookup::EntityLookup;
 
 /// A pipeline as its file has it, and what linking has found it to depend on.
 #[derive(Clone, Debug)]
@@ -115,7 +116,6 @@ fn pipeline_label(id: &str) -> String {
 /// Copies templates and chained pipelines into a pipeline.
 struct Linker<'a> {
     lookup: &'a EntityLookup<'a>,
-    library: Option<&'a dyn Library>,
     problems: &'a Problems,
     found: Written,
     path: IncludeStack,
@@ -126,7 +126,6 @@ impl<'a> Linker<'a> {
     fn new(written: &Written, lookup: &'a EntityLookup<'a>, path: IncludeStack) -> Self {
         Self {
             lookup,
-            library: lookup.library(),
             problems: lookup.problems(),
             found: Written::unlinked(written.node.clone(), written.id.clone()),
             path,
@@ -136,15 +135,6 @@ impl<'a> Linker<'a> {
 
     fn report(&self, problem: Diagnostic) {
         self.problems.borrow_mut().push(problem);
-    }
-
-    /// Returns `None` for an entity that is missing, and `Some(None)` for one that is broken.
-    fn find(&self, kind: Kind, within: Option<&str>, name: &str) -> Option<Option<Entity>> {
-        match self.lookup.find(kind, within, name) {
-            Lookup::Found(entity) => Some(Some(entity)),
-            Lookup::Broken => Some(None),
-            Lookup::Missing => None,
-        }
     }
 
     /// Returns whether there is room for a copy of `node`, which `site` asks for.

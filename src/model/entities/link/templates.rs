@@ -1,227 +1,166 @@
 //! Copies templates in where they are used.
 
-use std::collections::BTreeMap;
-
-use super::substitute::{Found, json, rename_stages, substitute};
-use super::{Linker, holes, inherit, members};
-use crate::base::diagnostic::{Code, Diagnostic, nearest, suggest};
-use crate::base::yaml::{Node, Value};
-use crate::model::entities::pipeline::inputs;
+use super::lookup::Lookup;
+use super::substitute::{Found, rename_stages, substitute};
+use super::tree::{inherit, members};
+use super::{Linker, arguments, holes, overlay};
+use crate::base::diagnostic::{Code, Diagnostic, nearest};
+use crate::base::yaml::Node;
 use crate::model::entities::pipeline::template::{Level, UserTemplate};
 use crate::model::entities::read::item::{Item, same_key};
-use crate::model::entities::step::builtin;
-use crate::model::entities::{Entity, InputType, Kind, Problems, unscoped};
+use crate::model::entities::step::builtin::{self, base_name};
+use crate::model::entities::{Entity, Kind};
 
-/// How the names of Harness's steps for other things start. None is a misspelling of one of belay's.
-const OTHER_FAMILIES: &str = "ecs asg aws azure gcp gcs google serverless elastigroup tas cloudformation terraform terragrunt \
-    jira servicenow jenkins bamboo gitops buildandpush s3 artifactory sonarqube";
+/// How the names of Harness's steps for other products start. Such a name is never a misspelling of one of belay's.
+const OTHER_FAMILIES: &str = "ecs asg aws azure gcp gcs google serverless elastigroup tas cloudformation terraform \
+    terragrunt jira servicenow jenkins bamboo gitops buildandpush s3 artifactory sonarqube";
 
 impl Linker<'_> {
     pub(super) fn expand_pipeline(&mut self, node: &mut Node) {
-        // Before, so that a template can be given one, and after, for those that the templates bring.
+        // Each `<+input>` is declared before expanding, so that a template can be given one. Those that the templates
+        // bring are declared afterwards.
         holes::declare(node, None, self.problems);
         self.expand(node, Level::Pipeline);
         holes::declare(node, None, self.problems);
     }
 
+    /// Expands the templates inside a pipeline, stage or step, and then the template that it uses itself.
     pub(super) fn expand(&mut self, node: &mut Node, level: Level) {
-        self.expand_within(node, level);
+        self.expand_children(node, level);
         if level == Level::Stage && node.has(&["chain"]) {
-            return self.chain(node);
-        }
-        let Some(key) = builtin::KEYS.into_iter().find(|key| node.has(&[key])) else { return };
-        let site = node.entry(key).clone();
-        let uses = site.get("uses").unwrap_or(&site);
-        let Some(name) = Item::new(uses, self.problems).literal() else { return stand_in(node, level) };
-        let is_built_in = level != Level::Pipeline && builtin::names().any(|known| same_key(known, base_name(&name)));
-        let template = match self.find(Kind::Template, None, &name) {
-            // A template may have the name of a built-in step, and use that step.
-            Some(Some(Entity::Template(found))) if is_built_in && self.path.contains(&found.label()) => return,
-            Some(Some(Entity::Template(found))) => found,
-            None if is_built_in => return,
-            None => {
-                self.unknown_template(uses, &name);
-                return stand_in(node, level);
-            }
-            Some(_) => return stand_in(node, level),
-        };
-        let with = site.get("with").cloned().or_else(|| node.take("with")).unwrap_or_else(|| Node::map([], &uses.at));
-        node.discard(&[key, "with"]);
-        match self.inside(template.label(), uses, |linker| linker.copy(&template, level, with, uses)) {
-            Some(mut body) => {
-                if let Some(id) = node.id().filter(|_| level == Level::Stage) {
-                    let name = node.text_at(&["name"]).unwrap_or(id);
-                    rename_stages(&mut body, |inner| format!("{id}.{inner}"), |inner| format!("{name}: {inner}"));
-                }
-                body.discard(if node.id().is_some() || level == Level::Pipeline { &["id", "name"] } else { &[] });
-                inherit(node, &body);
-            }
-            None => stand_in(node, level),
+            self.chain(node);
+        } else if let Some(key) = builtin::KEYS.into_iter().find(|key| node.has(&[key])) {
+            self.expand_use(node, key, level);
         }
     }
 
-    fn expand_within(&mut self, node: &mut Node, level: Level) {
+    fn expand_children(&mut self, node: &mut Node, level: Level) {
         let lists: &[(&str, Level)] = match level {
             Level::Pipeline => &[("stages", Level::Stage)],
             Level::Stage => &[("steps", Level::Step), ("rollback", Level::Step)],
             Level::Step => &[],
         };
-        for (list, level) in lists {
-            node.items_of(list).iter_mut().for_each(|inner| self.expand(inner, *level));
+        for (list, child_level) in lists {
+            for child in node.items_of(list) {
+                self.expand(child, *child_level);
+            }
         }
+        // The members of a group are on the group's own level.
         let list = if level == Level::Step { "steps" } else { "stages" };
-        members(node, list).iter_mut().for_each(|inner| self.expand(inner, level));
-    }
-
-    fn unknown_template(&mut self, uses: &Node, name: &str) {
-        let own = self.library.map(|library| library.ids(Kind::Template)).unwrap_or_default();
-        let versions = Vec::from_iter(own.iter().copied().filter(|id| base_name(id) == base_name(name)));
-        let known = own.iter().map(|id| base_name(id)).chain(builtin::names().map(|name| name as &str));
-        let plain = base_name(name).to_lowercase().replace(['-', '_'], "");
-        let is_of_harness = OTHER_FAMILIES.split(' ').any(|family| plain.starts_with(family));
-        let problem = match nearest(base_name(name), known).filter(|_| !is_of_harness) {
-            _ if !versions.is_empty() => {
-                Diagnostic::error(Code::Undefined, &uses.at, format!("there is no template `{name}`"))
-                    .hint(format!("the repository has {}", versions.join(", ")))
-            }
-            Some(near) => Diagnostic::error(Code::InvalidValue, &uses.at, format!("unknown step `{name}`"))
-                .hint(format!("did you mean `{near}`?")),
-            None => Diagnostic::error(Code::Unsupported, &uses.at, format!("belay does not support the step `{name}`"))
-                .hint("do this in a `run` step, or commit a template of that name"),
-        };
-        match self.library {
-            Some(_) => self.report(problem),
-            None => {
-                self.found.assumed.push((name.to_owned(), if is_of_harness { problem } else { problem.into_warning() }))
-            }
+        for member in members(node, list) {
+            self.expand(member, level);
         }
     }
 
-    fn copy(&mut self, template: &UserTemplate, level: Level, mut with: Node, site: &Node) -> Option<Node> {
+    /// Replaces the use of a template under `key` with the template's body. A built-in step is left for its reader.
+    fn expand_use(&mut self, node: &mut Node, key: &str, level: Level) {
+        let site = node.entry(key).clone();
+        let uses = site.get("uses").unwrap_or(&site);
+        let Some(name) = Item::new(uses, self.problems).literal() else {
+            return stand_in(node, level);
+        };
+        let is_built_in = level != Level::Pipeline && builtin::names().any(|known| same_key(known, base_name(&name)));
+        let template = match self.lookup.find(Kind::Template, None, &name) {
+            Lookup::Found(Entity::Template(template)) => template,
+            Lookup::Found(_) | Lookup::Broken => return stand_in(node, level),
+            Lookup::Missing if is_built_in => return,
+            Lookup::Missing => {
+                self.report_unknown_template(uses, &name);
+                return stand_in(node, level);
+            }
+        };
+        // A template may have the name of a built-in step, and use that step inside itself.
+        if is_built_in && self.path.contains(&template.label()) {
+            return;
+        }
+
+        let with = site.get("with").cloned().or_else(|| node.take("with"));
+        let with = with.unwrap_or_else(|| Node::map([], &uses.at));
+        node.discard(&[key, "with"]);
+        match self.inside(template.label(), uses, |linker| linker.instantiate(&template, level, with, uses)) {
+            Some(body) => merge_body(node, body, level),
+            None => stand_in(node, level),
+        }
+    }
+
+    /// Returns a copy of the template's body, with its inputs filled in and its own templates expanded.
+    fn instantiate(&mut self, template: &UserTemplate, level: Level, mut with: Node, site: &Node) -> Option<Node> {
         let Some(mut body) = template.body(level) else {
             let message = format!("{} has no {} to put here", template.label(), level.word());
             return Item::new(site, self.problems).invalid(message, "`belay templates` says what it has");
         };
-        if let Some(overlay) = with.take("overlay") {
-            self.overlay(&mut body, &overlay);
+        if let Some(part) = with.take("overlay") {
+            overlay::apply(&mut body, &part, self.problems);
         }
-        let values = self.arguments(&template.label(), template.declared.as_ref(), &with, site)?;
+        let values = arguments::bind(&template.label(), template.declared.as_ref(), &with, site, self.problems)?;
         substitute(&mut body, &|name| match name {
             ["inputs", input, ..] => Some((2, Found::Node(values.get(*input)?))),
             _ => None,
         });
-        self.afford(&body, site).then_some(())?;
-        // What was given for an input of the type `step` or `stage` has yet to be converted.
+        if !self.afford(&body, site) {
+            return None;
+        }
+        // What was given for an input of the type `step` or `stage` may still be in Harness's dialect.
         level.convert(&mut body, self.problems);
         self.expand(&mut body, level);
         Some(body)
     }
 
-    /// Checks what is given against the declarations, and adds the defaults.
-    pub(super) fn arguments(
-        &self,
-        label: &str,
-        declared: Option<&Node>,
-        with: &Node,
-        site: &Node,
-    ) -> Option<BTreeMap<String, Node>> {
-        let (known, declared) = (self.problems.borrow().len(), declared.map(Node::pairs).unwrap_or_default());
-        Item::new(with, self.problems).entries();
-        for given in with.pairs().iter().filter(|given| declared.iter().all(|pair| !same_key(&pair.key, &given.key))) {
-            let problem =
-                Diagnostic::error(Code::UnknownKey, &given.at, format!("{label} has no input `{}`", given.key));
-            self.report(problem.hint(suggest(&given.key, declared.iter().map(|pair| pair.key.as_str()))));
-        }
-        let mut values = BTreeMap::<String, Node>::new();
-        for pair in declared {
-            let Some(input) = inputs::input(Item::new(&pair.value, &Problems::default())) else { continue };
-            let given = with.get(&pair.key).filter(|given| !matches!(given.value, Value::Null));
-            let value = match (given, pair.value.get("value").or(pair.value.get("default"))) {
-                (Some(given), _) if !input.fixed && (given.has_expression() || input.kind.is_structure()) => {
-                    given.clone()
-                }
-                (Some(given), _) => match input.accept(&given.text().map_or_else(|| json(given), Into::into)) {
-                    Ok(value) => Node::from_json(&value, &given.at),
-                    Err(why) => {
-                        let hint = format!("it is declared at {}", pair.at);
-                        Item::new(given, self.problems)
-                            .invalid::<()>(format!("the input `{}` of {label} {why}", pair.key), hint);
-                        continue;
-                    }
-                },
-                (None, Some(default)) if input.default.is_none() || input.kind.is_structure() => {
-                    let mut default = default.clone();
-                    substitute(&mut default, &|name| {
-                        Some((2, Found::Node(values.get(*name.get(1).filter(|_| name[0] == "inputs")?)?)))
-                    });
-                    default
-                }
-                (None, _) if let Some(value) = input.fallback() => Node::from_json(&value, &pair.at),
-                (None, _) => {
-                    let problem = Diagnostic::error(
-                        Code::MissingKey,
-                        &site.at,
-                        format!("{label} needs the input `{}`", pair.key),
-                    );
-                    self.report(problem.hint("give it under `with`"));
-                    continue;
-                }
-            };
-            values.insert(
-                pair.key.clone(),
-                if input.kind == InputType::Secret { crate::model::entities::dialect::secret(value) } else { value },
-            );
-        }
-        (self.problems.borrow().len() == known).then_some(values)
-    }
-
-    /// Lays a part of a stage or step over the whole. Items of a list are matched by their ids.
-    fn overlay(&self, base: &mut Node, part: &Node) {
-        let is_known = |item: &Node| item.id().is_some() || item.has(&["parallel", "group"]);
-        if part.is_map() && base.is_map() {
-            part.pairs().iter().for_each(|pair| self.overlay(base.entry(&pair.key), &pair.value));
-        } else if part.is_list()
-            && base.is_list()
-            && part.items().iter().all(is_known)
-            && base.items().iter().any(is_known)
-        {
-            for item in part.items() {
-                match (item.id(), item.id().and_then(|id| with_id(base, id))) {
-                    (_, Some(own)) => self.overlay(own, item),
-                    // A parallel block has no id, so its members are looked for at any depth.
-                    (None, _) => item
-                        .children()
-                        .iter()
-                        .flat_map(|body| body.children())
-                        .for_each(|inner| self.overlay(base, inner)),
-                    (Some(id), None) => {
-                        Item::new(item, self.problems)
-                            .invalid::<()>(format!("the template has no `{id}`"), "remove this, or correct its id");
-                    }
-                }
+    fn report_unknown_template(&mut self, uses: &Node, name: &str) {
+        match self.lookup.library() {
+            Some(library) => self.report(unknown_template(uses, name, &library.ids(Kind::Template))),
+            // A file that is read by itself cannot tell whether the repository has the template.
+            None => {
+                let problem = unknown_template(uses, name, &[]);
+                let problem = if is_for_other_product(name) { problem } else { problem.into_warning() };
+                self.found.assumed.push((name.to_owned(), problem));
             }
-        } else if part.text() != Some("<+input>") || !base.has_expression() {
-            base.clone_from(part);
         }
     }
 }
 
-fn with_id<'a>(node: &'a mut Node, id: &str) -> Option<&'a mut Node> {
-    node.items_mut().iter_mut().find_map(|item| match item.id().map(|own| own == id) {
-        Some(is_it) => is_it.then_some(item),
-        None => item
-            .pairs_mut()
-            .iter_mut()
-            .flat_map(|body| body.value.pairs_mut())
-            .find_map(|list| with_id(&mut list.value, id)),
-    })
+/// Gives the node that uses a template the keys of the template's body. The node's own keys win.
+fn merge_body(node: &mut Node, mut body: Node, level: Level) {
+    // A template's stages are named after the stage that uses it, so that it can be used twice.
+    if level == Level::Stage
+        && let Some(id) = node.id()
+    {
+        let name = node.text_at(&["name"]).unwrap_or(id);
+        rename_stages(&mut body, |inner| format!("{id}.{inner}"), |inner| format!("{name}: {inner}"));
+    }
+    if node.id().is_some() || level == Level::Pipeline {
+        body.discard(&["id", "name"]);
+    }
+    inherit(node, &body);
 }
 
-fn base_name(name: &str) -> &str {
-    unscoped(name.split('@').next().unwrap_or(name))
+/// Explains why no template is called `name`. `defined` has the ids of the repository's templates.
+fn unknown_template(uses: &Node, name: &str, defined: &[&str]) -> Diagnostic {
+    let versions: Vec<&str> = defined.iter().copied().filter(|id| base_name(id) == base_name(name)).collect();
+    if !versions.is_empty() {
+        return Diagnostic::error(Code::Undefined, &uses.at, format!("there is no template `{name}`"))
+            .hint(format!("the repository has {}", versions.join(", ")));
+    }
+    let mut known: Vec<&str> = defined.iter().map(|id| base_name(id)).collect();
+    for built_in in builtin::names() {
+        known.push(built_in);
+    }
+    if !is_for_other_product(name)
+        && let Some(near) = nearest(base_name(name), known)
+    {
+        return Diagnostic::error(Code::InvalidValue, &uses.at, format!("unknown step `{name}`"))
+            .hint(format!("did you mean `{near}`?"));
+    }
+    Diagnostic::error(Code::Unsupported, &uses.at, format!("belay does not support the step `{name}`"))
+        .hint("do this in a `run` step, or commit a template of that name")
 }
 
-/// Takes the place of what cannot be copied in, so that the rest can be read.
+fn is_for_other_product(name: &str) -> bool {
+    let letters = base_name(name).to_lowercase().replace(['-', '_'], "");
+    OTHER_FAMILIES.split(' ').any(|family| letters.starts_with(family))
+}
+
+/// Puts a script that does nothing in place of what cannot be copied in, so that the rest of the file can be read.
 pub(super) fn stand_in(node: &mut Node, level: Level) {
     node.discard(&builtin::KEYS);
     node.discard(&["with", "chain"]);
