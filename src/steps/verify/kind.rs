@@ -5,7 +5,9 @@ use std::time::Duration;
 use crate::base::expr::{Condition, Datum, Scope, Template};
 use crate::base::time::parse_duration;
 use crate::model::catalog::Problem;
-use crate::model::entities::{Action, HealthSource, Item, Name, Probe, Script, Sensitivity, SimpleTemplate, Step};
+use crate::model::entities::{
+    Action, Fields, HealthSource, Item, Name, Probe, Script, Sensitivity, SimpleTemplate, Step,
+};
 use crate::model::entities::{Variables, read_health_sources, same_key};
 use crate::model::plan::{DeploymentSpec, add_response};
 use crate::model::step_kind::{self, AnyStepKind, Registration, StepKey, StepKind};
@@ -32,16 +34,16 @@ static TEMPLATE: SimpleTemplate = SimpleTemplate {
     read: |with| read(with).map(Action::Execute),
 };
 
-const USUAL_DURATION: Duration = Duration::from_secs(300);
-const USUAL_ROUNDS: u32 = 60;
+const DEFAULT_DURATION: Duration = Duration::from_secs(300);
+const DEFAULT_ROUNDS: u32 = 60;
 const MOST_ROUNDS: u128 = 2000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Verify {
-    /// By the names of [`SETTINGS`].
+    /// By the first spelling of each of [`SETTINGS`].
     pub settings: Variables,
     pub sources: Vec<HealthSource>,
-    /// The service's sources that it names. Planning moves them to `sources`.
+    /// The names of the service's sources that the step asks for. Planning moves those to `sources`.
     pub named: Vec<Name>,
 }
 
@@ -56,6 +58,7 @@ pub struct Window {
     pub fail_no_data: bool,
 }
 
+/// What the samples are compared with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Auto,
@@ -66,21 +69,29 @@ pub enum Mode {
 
 const SETTINGS: [&[&str]; 6] =
     [&["duration"], &["interval"], &["warmup"], &["mode"], &["sensitivity"], &["fail_no_data", "failOnNoAnalysis"]];
-/// The later ones are Harness's.
-const MODES: [(&str, Mode); 7] = [
-    ("auto", Mode::Auto),
-    ("threshold", Mode::Threshold),
-    ("canary", Mode::Canary),
-    ("previous", Mode::Previous),
-    ("rolling", Mode::Previous),
-    ("bluegreen", Mode::Previous),
-    ("loadtest", Mode::Previous),
-];
-const SENSITIVITIES: [(&str, Sensitivity); 3] =
-    [("low", Sensitivity::Low), ("medium", Sensitivity::Medium), ("high", Sensitivity::High)];
+
+const MODE: Choice<Mode> = Choice {
+    setting: "mode",
+    words: &[
+        ("auto", Mode::Auto),
+        ("threshold", Mode::Threshold),
+        ("canary", Mode::Canary),
+        ("previous", Mode::Previous),
+    ],
+    harness_words: &[("rolling", Mode::Previous), ("bluegreen", Mode::Previous), ("loadtest", Mode::Previous)],
+    default: Mode::Auto,
+};
+const SENSITIVITY: Choice<Sensitivity> = Choice {
+    setting: "sensitivity",
+    words: &[("low", Sensitivity::Low), ("medium", Sensitivity::Medium), ("high", Sensitivity::High)],
+    harness_words: &[],
+    default: Sensitivity::Medium,
+};
+const FAIL_NO_DATA: Choice<bool> =
+    Choice { setting: "fail_no_data", words: &[("true", true), ("false", false)], harness_words: &[], default: false };
 
 /// A setting's name, and what is wrong with it.
-type Unfit = (&'static str, String);
+type BadSetting = (&'static str, String);
 
 impl StepKind for Verify {
     fn tag(&self) -> &'static str {
@@ -127,11 +138,13 @@ impl StepKind for Verify {
     }
 
     fn helper_scripts(&self) -> Vec<&Script> {
-        let scripts = self.sources.iter().filter_map(|source| match &source.probe {
-            Probe::Script { script, .. } => Some(script),
-            _ => None,
-        });
-        scripts.collect()
+        let mut scripts = Vec::new();
+        for source in &self.sources {
+            if let Probe::Script { script, .. } = &source.probe {
+                scripts.push(script);
+            }
+        }
+        scripts
     }
 
     fn resolve(&self, step: &Step, spec: &DeploymentSpec) -> Result<Option<AnyStepKind>, Problem> {
@@ -140,51 +153,84 @@ impl StepKind for Verify {
 }
 
 impl Verify {
-    /// `value` gives a setting's text, or `None` for the default.
-    pub fn window(value: impl Fn(&str) -> Option<String>) -> Result<Window, Unfit> {
-        let period = |name: &'static str| {
-            let Some(text) = value(name) else { return Ok(None) };
-            // Harness gives the duration in minutes.
-            let unit = if name == "duration" && text.parse::<f64>().is_ok() { "m" } else { "" };
-            parse_duration(&format!("{text}{unit}")).map(Some).map_err(|why| (name, why))
-        };
-        let duration = period("duration")?.unwrap_or(USUAL_DURATION);
-        let usual = (duration / USUAL_ROUNDS).max(Duration::from_secs(1)).min(duration);
-        let interval = period("interval")?.unwrap_or(usual);
+    /// Works out the window. `setting` gives a setting's text, or `None` for its default.
+    pub fn window(setting: impl Fn(&str) -> Option<String>) -> Result<Window, BadSetting> {
+        let duration = parse_period("duration", &setting)?.unwrap_or(DEFAULT_DURATION);
+        let default_interval = (duration / DEFAULT_ROUNDS).max(Duration::from_secs(1)).min(duration);
+        let given_interval = parse_period("interval", &setting)?;
+        let interval = given_interval.unwrap_or(default_interval);
         let rounds = duration.as_millis().checked_div(interval.as_millis()).unwrap_or(0);
         if !(1..=MOST_ROUNDS).contains(&rounds) {
-            let name = if value("interval").is_some() { "interval" } else { "duration" };
+            let name = if given_interval.is_some() { "interval" } else { "duration" };
             return Err((name, format!("this makes {rounds} samples, and there must be 1 to {MOST_ROUNDS}")));
         }
         Ok(Window {
-            warmup: period("warmup")?.unwrap_or_default(),
+            warmup: parse_period("warmup", &setting)?.unwrap_or_default(),
             interval,
             rounds: rounds as usize,
-            mode: one_of("mode", value("mode"), &MODES, 4)?.unwrap_or(Mode::Auto),
-            sensitivity: one_of("sensitivity", value("sensitivity"), &SENSITIVITIES, 3)?.unwrap_or(Sensitivity::Medium),
-            fail_no_data: one_of("fail_no_data", value("fail_no_data"), &[("true", true), ("false", false)], 2)?
-                == Some(true),
+            mode: MODE.parse(&setting)?,
+            sensitivity: SENSITIVITY.parse(&setting)?,
+            fail_no_data: FAIL_NO_DATA.parse(&setting)?,
         })
     }
 
     /// Returns the window, if no expression decides it.
     pub fn literal_window(&self) -> Option<Window> {
-        self.settings.values().try_for_each(|template| template.as_literal().map(drop))?;
-        Self::window(|name| Some(self.settings.get(name)?.as_literal()?.to_owned())).ok()
+        if self.settings.keys().any(|name| self.has_expression(name)) {
+            return None;
+        }
+        Self::window(|name| self.literal(name)).ok()
+    }
+
+    /// Checks the settings that have no expression, as if the others had their defaults.
+    fn check_literals(&self) -> Result<(), BadSetting> {
+        // The number of samples is known only if both of the settings that make it are.
+        let are_rounds_known = !self.has_expression("duration") && !self.has_expression("interval");
+        Self::window(|name| match name {
+            "duration" | "interval" if !are_rounds_known => None,
+            _ => self.literal(name),
+        })?;
+        Ok(())
+    }
+
+    fn literal(&self, setting: &str) -> Option<String> {
+        self.settings.get(setting)?.as_literal().map(str::to_owned)
+    }
+
+    fn has_expression(&self, setting: &str) -> bool {
+        self.settings.get(setting).is_some_and(|template| template.as_literal().is_none())
     }
 }
 
-/// Only the first `shown` words are offered.
-fn one_of<T: Copy>(
-    name: &'static str,
-    text: Option<String>,
-    words: &[(&str, T)],
-    shown: usize,
-) -> Result<Option<T>, Unfit> {
-    let Some(text) = text else { return Ok(None) };
-    let found = words.iter().find(|(word, _)| same_key(word, &text)).map(|(_, value)| Some(*value));
-    let offered = || Vec::from_iter(words[..shown].iter().map(|(word, _)| *word)).join(", ");
-    found.ok_or_else(|| (name, format!("`{text}` is not one of {}", offered())))
+fn parse_period(name: &'static str, setting: impl Fn(&str) -> Option<String>) -> Result<Option<Duration>, BadSetting> {
+    let Some(mut text) = setting(name) else { return Ok(None) };
+    // Harness gives the duration as a number of minutes.
+    if name == "duration" && text.parse::<f64>().is_ok() {
+        text.push('m');
+    }
+    parse_duration(&text).map(Some).map_err(|reason| (name, reason))
+}
+
+/// A setting that is one of a few words.
+struct Choice<T: 'static> {
+    setting: &'static str,
+    words: &'static [(&'static str, T)],
+    /// These are accepted too, but messages do not offer them.
+    harness_words: &'static [(&'static str, T)],
+    default: T,
+}
+
+impl<T: Copy> Choice<T> {
+    fn parse(&self, setting: impl Fn(&str) -> Option<String>) -> Result<T, BadSetting> {
+        let Some(text) = setting(self.setting) else { return Ok(self.default) };
+        for (word, value) in self.words.iter().chain(self.harness_words) {
+            if same_key(word, &text) {
+                return Ok(*value);
+            }
+        }
+        let offered: Vec<&str> = self.words.iter().map(|(word, _)| *word).collect();
+        Err((self.setting, format!("`{text}` is not one of {}", offered.join(", "))))
+    }
 }
 
 fn read(item: Item) -> Option<AnyStepKind> {
@@ -192,28 +238,42 @@ fn read(item: Item) -> Option<AnyStepKind> {
         // These tell Harness what belay knows by itself.
         fields.ignore(&["deploymentTag", "baseline_end", "verify_start", "service", "env", "infra", "context"]);
         fields.without_effect(&["baseline", "trafficsplit", "control_regex", "test_regex"]);
-        if let Some(lenient) = fields.get("fail_metric").filter(|item| item.is("false")) {
-            lenient.unsupported::<()>(
-                "`fail_metric: false`",
-                "write `on-failure: {errors: verification, action: ignore}`",
-            );
+        if let Some(fail_metric) = fields.get("fail_metric")
+            && fail_metric.is("false")
+        {
+            let hint = "write `on-failure: {errors: verification, action: ignore}`";
+            fail_metric.unsupported::<()>("`fail_metric: false`", hint);
         }
-        let given = Vec::from_iter(SETTINGS.iter().filter_map(|keys| Some((keys[0], fields.any(keys)?))));
-        let settings = given.iter().filter_map(|(name, item)| Some(((*name).to_owned(), item.template()?)));
-        let mut step = Verify { settings: settings.collect(), ..Verify::default() };
-        // The number of samples is known only if both of the settings that make it are.
-        let is_open = |name| step.settings.get(name).is_some_and(|template| template.as_literal().is_none());
-        let known = |name: &str| {
-            let is_unknown = matches!(name, "duration" | "interval") && (is_open("duration") || is_open("interval"));
-            step.settings.get(name)?.as_literal().filter(|_| !is_unknown).map(str::to_owned)
-        };
-        if let Err((name, why)) = Verify::window(known) {
-            let at = given.iter().find(|(known, _)| *known == name).map_or(item, |(_, item)| *item);
-            at.invalid::<()>(format!("`{name}`: {why}"), "change it, or leave it out for the default");
-        }
+        let mut step = read_settings(fields);
+
         let listed = fields.any(&["health_sources", "sources"]).map(Item::items).unwrap_or_default();
-        let (own, named): (Vec<Item>, Vec<Item>) = listed.into_iter().partition(|source| source.is_map());
-        (step.sources, step.named) = (read_health_sources(own), named.into_iter().filter_map(Item::name).collect());
+        let (inline, named): (Vec<Item>, Vec<Item>) = listed.into_iter().partition(|source| source.is_map());
+        step.sources = read_health_sources(inline);
+        step.named = named.into_iter().filter_map(Item::name).collect();
         Some(AnyStepKind::new(step))
     })
+}
+
+/// Reads a step that has only its settings so far.
+fn read_settings(fields: &mut Fields) -> Verify {
+    let mut given = Vec::new();
+    for spellings in SETTINGS {
+        if let Some(item) = fields.any(spellings) {
+            given.push((spellings[0], item));
+        }
+    }
+    let mut step = Verify::default();
+    for (name, item) in &given {
+        if let Some(template) = item.template() {
+            step.settings.insert((*name).to_owned(), template);
+        }
+    }
+    if let Err((name, reason)) = step.check_literals() {
+        let culprit = match given.iter().find(|(given_name, _)| *given_name == name) {
+            Some((_, item)) => *item,
+            None => fields.item,
+        };
+        culprit.reject(format!("`{name}`: {reason}"), "change it, or leave it out for the default");
+    }
+    step
 }

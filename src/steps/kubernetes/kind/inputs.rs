@@ -2,8 +2,10 @@
 
 use super::{KubernetesStep, Operation};
 use crate::base::expr::{Embedded, Spelling, Template};
+use crate::base::yaml;
 use crate::model::entities::{Fields, Item, helm_flag};
 
+/// What an input's value must look like.
 #[derive(Clone, Copy)]
 pub(super) enum Shape {
     Flag,
@@ -13,6 +15,7 @@ pub(super) enum Shape {
     Word(&'static [&'static str]),
     Text,
     List,
+    /// YAML or JSON, such as a patch.
     Document,
     /// A flag, or `{restarts: N}`.
     FailFast,
@@ -20,53 +23,87 @@ pub(super) enum Shape {
     Arguments(&'static [&'static str]),
 }
 
-/// Its spellings, the first of which names it everywhere else.
-type Input = (&'static [&'static str], Shape);
+pub(super) struct Input {
+    pub spellings: &'static [&'static str],
+    pub shape: Shape,
+}
+
+impl Input {
+    /// Returns the first spelling, under which the input is stored and looked up.
+    pub fn name(&self) -> &'static str {
+        self.spellings[0]
+    }
+}
+
+const fn input(spellings: &'static [&'static str], shape: Shape) -> Input {
+    Input { spellings, shape }
+}
 
 pub const FAIL_FAST: &str = "fail_fast";
 
+/// The inputs that every step takes.
 const SHARED: &[Input] = &[
-    (&["namespace"], Shape::Text),
-    (&["release", "release_name"], Shape::Text),
-    (&["kubeconfig"], Shape::Text),
-    (&["manifests", "manifest", "chart", "filePaths", "manifestPaths"], Shape::List),
-    (&["values"], Shape::List),
-    (&["print_manifests"], Shape::Flag),
-    (&["only_dry_run", "dry_run"], Shape::Flag),
-    (&["skip_dry_run"], Shape::Flag),
-    (&["skip_steady_state_check", "skip_steady_check", "skip_deploy_steady_check"], Shape::Flag),
-    (&["apply_timeout"], Shape::Period),
-    (&["steady_state_timeout", "timeout"], Shape::Period),
-    (&[FAIL_FAST], Shape::FailFast),
+    input(&["namespace"], Shape::Text),
+    input(&["release", "release_name"], Shape::Text),
+    input(&["kubeconfig"], Shape::Text),
+    input(&["manifests", "manifest", "chart", "filePaths", "manifestPaths"], Shape::List),
+    input(&["values"], Shape::List),
+    input(&["print_manifests"], Shape::Flag),
+    input(&["only_dry_run", "dry_run"], Shape::Flag),
+    input(&["skip_dry_run"], Shape::Flag),
+    input(&["skip_steady_state_check", "skip_steady_check", "skip_deploy_steady_check"], Shape::Flag),
+    input(&["apply_timeout"], Shape::Period),
+    input(&["steady_state_timeout", "timeout"], Shape::Period),
+    input(&[FAIL_FAST], Shape::FailFast),
 ];
-const PRUNING: &[Input] = &[(&["pruning", "enable_pruning", "release_pruning", "pruningEnabled"], Shape::Flag)];
+const PRUNING: &[Input] = &[input(&["pruning", "enable_pruning", "release_pruning", "pruningEnabled"], Shape::Flag)];
 const SIZE: &[Input] = &[
-    (&["instances", "replicas", "weight"], Shape::Count),
-    (
+    input(&["instances", "replicas", "weight"], Shape::Count),
+    input(
         &["unit", "unit_type", "instances_unit_type", "count_type"],
         Shape::Word(&["count", "percentage", "percent", "instances"]),
     ),
 ];
 const ROUTING: &[Input] = &[
-    (&["traffic_shift"], Shape::Flag),
-    (&["config_type"], Shape::Word(&["new", "update", "inherit"])),
-    (&["provider"], Shape::Word(&["istio", "k8s-native", "gateway-api"])),
-    (&["resource_name", "resource"], Shape::Text),
-    (&["service", "root_service"], Shape::Text),
-    (&["hosts"], Shape::List),
-    (&["gateways"], Shape::List),
-    (&["route"], Shape::Text),
-    (&["routes"], Shape::Document),
-    (&["destinations"], Shape::Document),
+    input(&["traffic_shift"], Shape::Flag),
+    input(&["config_type"], Shape::Word(&["new", "update", "inherit"])),
+    input(&["provider"], Shape::Word(&["istio", "k8s-native", "gateway-api"])),
+    input(&["resource_name", "resource"], Shape::Text),
+    input(&["service", "root_service"], Shape::Text),
+    input(&["hosts"], Shape::List),
+    input(&["gateways"], Shape::List),
+    input(&["route"], Shape::Text),
+    input(&["routes"], Shape::Document),
+    input(&["destinations"], Shape::Document),
 ];
 const FLAGS: &[&str] = &["flags", "deploy_flags", "command_flags", "args"];
 const HELM: &[Input] = &[
-    (FLAGS, Shape::Arguments(&["upgrade", "install"])),
-    (&["env_vars"], Shape::Document),
-    (&["test", "deploy_test", "runChartTests"], Shape::Flag),
+    input(FLAGS, Shape::Arguments(&["upgrade", "install"])),
+    input(&["env_vars"], Shape::Document),
+    input(&["test", "deploy_test", "runChartTests"], Shape::Flag),
 ];
-const RESOURCES: &[Input] = &[(&["resources", "resource", "managed_workloads", "workload"], Shape::List)];
-const WORKLOAD: &[Input] = &[(&["workload", "resource"], Shape::Text)];
+const RESOURCES: &[Input] = &[input(&["resources", "resource", "managed_workloads", "workload"], Shape::List)];
+const WORKLOAD: &[Input] = &[input(&["workload", "resource"], Shape::Text)];
+const SKIP_UNCHANGED: &[Input] = &[input(&["skip_unchanged_manifest", "unchanged_manifest_skip"], Shape::Flag)];
+const SWAP: &[Input] = &[input(&["stable_service"], Shape::Text), input(&["stage_service"], Shape::Text)];
+const RESTORE: &[Input] = &[
+    input(&["release_number"], Shape::Count),
+    input(&["rollback_revision", "revision"], Shape::Count),
+    input(&["test"], Shape::Flag),
+    input(FLAGS, Shape::Arguments(&["rollback"])),
+];
+const DELETE: &[Input] = &[
+    input(&["select_delete_resources"], Shape::Word(&["resources", "manifests", "release name", "release"])),
+    input(&["delete_namespaces"], Shape::Flag),
+];
+const PATCH: &[Input] = &[
+    input(&["content", "patch"], Shape::Document),
+    input(&["files", "patch_files"], Shape::List),
+    input(&["strategy"], Shape::Word(&["strategic", "merge", "json"])),
+];
+const ROLLOUT: &[Input] =
+    &[input(&["command"], Shape::Word(&["restart", "status", "undo", "pause", "resume", "history"]))];
+const HELM_DELETE: &[Input] = &[input(FLAGS, Shape::Arguments(&["uninstall", "delete"]))];
 
 /// These choose between ways of working of which belay has only one.
 const WITHOUT_EFFECT: [&str; 20] = [
@@ -98,110 +135,125 @@ pub(super) fn taken_by(operation: Operation) -> impl Iterator<Item = &'static In
 }
 
 fn inputs_of(operation: Operation) -> &'static [&'static [Input]] {
-    use Operation::*;
-    const UNCHANGED: &[Input] = &[(&["skip_unchanged_manifest", "unchanged_manifest_skip"], Shape::Flag)];
     match operation {
-        Rolling | Apply | ScaleDown => &[PRUNING],
-        Canary => &[SIZE, ROUTING],
-        HelmCanary => &[SIZE, ROUTING, HELM],
-        BlueGreen => &[PRUNING, UNCHANGED, ROUTING],
-        HelmBlueGreen => &[PRUNING, UNCHANGED, ROUTING, HELM],
-        HelmDeploy => &[HELM],
-        Swap => &[&[(&["stable_service"], Shape::Text), (&["stage_service"], Shape::Text)]],
-        Restore => &[
-            PRUNING,
-            &[
-                (&["release_number"], Shape::Count),
-                (&["rollback_revision", "revision"], Shape::Count),
-                (&["test"], Shape::Flag),
-                (FLAGS, Shape::Arguments(&["rollback"])),
-            ],
-        ],
-        CanaryDelete | SteadyState => &[RESOURCES],
-        Delete => &[
-            RESOURCES,
-            &[
-                (&["select_delete_resources"], Shape::Word(&["resources", "manifests", "release name", "release"])),
-                (&["delete_namespaces"], Shape::Flag),
-            ],
-        ],
-        Scale => &[WORKLOAD, SIZE],
-        Patch => &[
-            WORKLOAD,
-            &[
-                (&["content", "patch"], Shape::Document),
-                (&["files", "patch_files"], Shape::List),
-                (&["strategy"], Shape::Word(&["strategic", "merge", "json"])),
-            ],
-        ],
-        Rollout => {
-            &[RESOURCES, &[(&["command"], Shape::Word(&["restart", "status", "undo", "pause", "resume", "history"]))]]
-        }
-        Traffic => &[ROUTING],
-        HelmDelete => &[&[(FLAGS, Shape::Arguments(&["uninstall", "delete"]))]],
-        Deploy | Render | Diff | DryRun | Tidy | Remove => &[],
+        Operation::Rolling | Operation::Apply | Operation::ScaleDown => &[PRUNING],
+        Operation::Canary => &[SIZE, ROUTING],
+        Operation::HelmCanary => &[SIZE, ROUTING, HELM],
+        Operation::BlueGreen => &[PRUNING, SKIP_UNCHANGED, ROUTING],
+        Operation::HelmBlueGreen => &[PRUNING, SKIP_UNCHANGED, ROUTING, HELM],
+        Operation::HelmDeploy => &[HELM],
+        Operation::Swap => &[SWAP],
+        Operation::Restore => &[PRUNING, RESTORE],
+        Operation::CanaryDelete | Operation::SteadyState => &[RESOURCES],
+        Operation::Delete => &[RESOURCES, DELETE],
+        Operation::Scale => &[WORKLOAD, SIZE],
+        Operation::Patch => &[WORKLOAD, PATCH],
+        Operation::Rollout => &[RESOURCES, ROLLOUT],
+        Operation::Traffic => &[ROUTING],
+        Operation::HelmDelete => &[HELM_DELETE],
+        Operation::Deploy
+        | Operation::Render
+        | Operation::Diff
+        | Operation::DryRun
+        | Operation::Tidy
+        | Operation::Remove => &[],
     }
 }
 
-/// Gives each input to those of a strategy's steps that take it.
-pub(super) fn read(fields: &mut Fields, parts: &mut [KubernetesStep]) {
-    let takes = |part: &KubernetesStep| taken_by(part.uses);
-    let mut seen = Vec::new();
-    for (spellings, shape) in Vec::from_iter(parts.iter().flat_map(takes)) {
-        let free: Vec<&str> = spellings.iter().copied().filter(|spelling| !seen.contains(spelling)).collect();
-        seen.extend(&free);
-        let Some(item) = free.first().and_then(|_| fields.any(&free)) else { continue };
-        let is_flag = item.is("true") || item.is("false");
-        let (name, shape) = match (parts[0].uses, spellings[0]) {
-            (Operation::Delete, "namespace") if is_flag => ("delete_namespaces", Shape::Flag),
-            (_, name) => (name, *shape),
-        };
-        let (templates, document) = value(item, name, shape);
-        for part in parts.iter_mut().filter(|part| takes(part).any(|(other, _)| other[0] == name)) {
-            part.with.insert(name.to_owned(), templates.clone());
-            part.documents.extend(document.clone().map(|text| (name.to_owned(), text)));
+/// Reads a `with`, and gives each input to those of a strategy's steps that take it.
+pub(super) fn read(fields: &mut Fields, steps: &mut [KubernetesStep]) {
+    let inputs: Vec<&Input> = steps.iter().flat_map(|step| taken_by(step.uses)).collect();
+    // Several inputs may share a spelling, such as `resource`. The first of them gets it.
+    let mut claimed: Vec<&str> = Vec::new();
+    for input in inputs {
+        let spellings: Vec<&str> = input.spellings.iter().copied().filter(|key| !claimed.contains(key)).collect();
+        if spellings.is_empty() {
+            continue;
+        }
+        claimed.extend(&spellings);
+        let Some(item) = fields.any(&spellings) else { continue };
+
+        // On a delete step, `namespace: true` names no namespace. It asks to delete namespaces too.
+        if steps[0].uses == Operation::Delete && input.name() == "namespace" && is_boolean(item) {
+            read_input(item, "delete_namespaces", Shape::Flag, steps);
+        } else {
+            read_input(item, input.name(), input.shape, steps);
         }
     }
     fields.without_effect(&WITHOUT_EFFECT);
-    if !seen.contains(&"flags") {
+    if !claimed.contains(&"flags") {
         fields.without_effect(&["flags", "command_flags", "args"]);
     }
 }
 
-fn value(item: Item, name: &str, shape: Shape) -> (Vec<Template>, Option<String>) {
+fn is_boolean(item: Item) -> bool {
+    item.is("true") || item.is("false")
+}
+
+fn read_input(item: Item, name: &str, shape: Shape, steps: &mut [KubernetesStep]) {
+    let mut document = None;
     let templates = match shape {
         Shape::Document => {
-            let text = item.as_text().map_or_else(|| crate::base::yaml::emit(&item.as_manifest()), str::to_owned);
-            return (Embedded::new(&text, item.at(), Spelling::Both).templates(), Some(text));
+            let text = document.insert(document_text(item));
+            Embedded::new(text, item.at(), Spelling::Both).templates()
         }
         Shape::FailFast => fail_fast(item).into_iter().collect(),
         Shape::List => item.each(Item::template),
         Shape::Arguments(commands) => item.each(|item| helm_flag(item, commands)),
-        _ => item.template().into_iter().collect(),
+        Shape::Flag | Shape::Count | Shape::Period | Shape::Word(_) | Shape::Text => {
+            item.template().into_iter().collect()
+        }
     };
     if let Some(text) = templates.first().and_then(Template::as_literal) {
-        match shape {
-            Shape::Flag => drop(item.boolean()),
-            Shape::Period => drop(item.period()),
-            Shape::Count if text.trim_end_matches('%').parse::<u32>().is_err() => {
-                item.invalid::<()>(format!("`{text}` is not a whole number"), "write one such as `2`, or `25%`");
-            }
-            Shape::Word(_) if item.is("smi") => drop(item.unsupported::<()>("SMI", "use `istio` or `k8s-native`")),
-            Shape::Word(words) => drop(item.choice(name, &Vec::from_iter(words.iter().map(|word| (*word, ()))))),
-            _ => {}
+        check_literal(item, text, name, shape);
+    }
+    for step in steps.iter_mut().filter(|step| taken_by(step.uses).any(|input| input.name() == name)) {
+        step.with.insert(name.to_owned(), templates.clone());
+        if let Some(text) = &document {
+            step.documents.insert(name.to_owned(), text.clone());
         }
     }
-    (templates, None)
+}
+
+/// A document is written either as text or as YAML in place.
+fn document_text(item: Item) -> String {
+    match item.as_text() {
+        Some(text) => text.to_owned(),
+        None => yaml::emit(&item.as_manifest()),
+    }
+}
+
+/// Reports a value that does not fit its shape. A value with an expression can be checked only when the step runs.
+fn check_literal(item: Item, text: &str, name: &str, shape: Shape) {
+    match shape {
+        Shape::Flag => {
+            item.boolean();
+        }
+        Shape::Period => {
+            item.period();
+        }
+        Shape::Count if text.trim_end_matches('%').parse::<u32>().is_err() => {
+            item.reject(format!("`{text}` is not a whole number"), "write one such as `2`, or `25%`");
+        }
+        Shape::Word(_) if item.is("smi") => {
+            item.unsupported::<()>("SMI", "use `istio` or `k8s-native`");
+        }
+        Shape::Word(words) => {
+            let choices: Vec<(&str, ())> = words.iter().map(|word| (*word, ())).collect();
+            item.choice(name, &choices);
+        }
+        _ => {}
+    }
 }
 
 /// Reads a `fail_fast` that stands on the step itself, beside `with`.
-pub(super) fn read_fail_fast(item: Item, parts: &mut [KubernetesStep]) {
-    if parts.iter().any(|part| part.with.contains_key(FAIL_FAST)) {
-        item.invalid::<()>("this step has `fail_fast` twice", "keep one of the two");
+pub(super) fn read_fail_fast(item: Item, steps: &mut [KubernetesStep]) {
+    if steps.iter().any(|step| step.with.contains_key(FAIL_FAST)) {
+        item.reject("this step has `fail_fast` twice", "keep one of the two");
     }
-    let value = Vec::from_iter(fail_fast(item));
-    for part in parts {
-        part.with.insert(FAIL_FAST.to_owned(), value.clone());
+    let value: Vec<Template> = fail_fast(item).into_iter().collect();
+    for step in steps {
+        step.with.insert(FAIL_FAST.to_owned(), value.clone());
     }
 }
 
@@ -216,7 +268,7 @@ fn fail_fast(item: Item) -> Option<Template> {
         return Some(template);
     }
     let template = item.template()?;
-    if template.as_literal().is_some() && !item.is("true") && !item.is("false") {
+    if template.as_literal().is_some() && !is_boolean(item) {
         return item.invalid("`fail_fast` is true, false or a limit", "write `false`, or `{restarts: 5}`");
     }
     Some(template)

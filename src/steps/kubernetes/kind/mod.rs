@@ -37,12 +37,13 @@ inventory::submit! {
 static UPKEEP: LazyLock<Upkeep> =
     LazyLock::new(|| Upkeep::new(Operation::Restore.into(), Operation::Tidy.into(), Operation::Remove.into()));
 
+/// A Kubernetes or Helm step: what it does, and the inputs under its `with`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct KubernetesStep {
     pub uses: Operation,
-    /// By each input's first spelling. For a document, these are the expressions in it.
+    /// The inputs, each by its first spelling. For a document, this holds only the expressions in its text.
     pub with: BTreeMap<String, Vec<Template>>,
-    /// Inputs that are YAML or JSON, such as a patch.
+    /// The text of the inputs that are YAML or JSON, such as a patch.
     pub documents: BTreeMap<String, String>,
 }
 
@@ -71,8 +72,9 @@ pub enum Operation {
     Diff,
     DryRun,
     SteadyState,
-    /// The last two are belay's own, and have no spelling.
+    /// Prunes what a successful release no longer has. belay starts this by itself, so no template names it.
     Tidy,
+    /// Deletes all of a target's objects. No template names this either.
     Remove,
 }
 
@@ -81,7 +83,7 @@ impl Operation {
         matches!(self, Self::Render | Self::Diff | Self::DryRun | Self::SteadyState)
     }
 
-    /// Tells whether it deploys all of the service's manifests.
+    /// Tells whether the operation deploys all of the service's manifests.
     pub fn deploys_all(self) -> bool {
         self.deploys().is_whole()
     }
@@ -100,6 +102,7 @@ impl Operation {
         }
     }
 
+    /// Tells whether the operation needs rendered manifests.
     pub fn renders(self) -> bool {
         self.deploys().is_anything() || matches!(self, Self::Render | Self::Diff | Self::DryRun)
     }
@@ -115,15 +118,17 @@ impl KubernetesStep {
         step.kind()?.downcast()
     }
 
+    /// Returns the values of an input, by its first spelling. An input that is not given has none.
     pub fn input(&self, name: &str) -> &[Template] {
         self.with.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// Tells whether the step says how to route traffic.
     pub fn routes(&self) -> bool {
         ["routes", "destinations"].iter().any(|name| self.documents.contains_key(*name))
     }
 
-    /// Lists the files and folders that it names.
+    /// Lists the files and folders that the step names.
     pub fn paths(&self) -> impl Iterator<Item = &Template> {
         ["manifests", "values", "files"].into_iter().flat_map(|name| self.input(name))
     }
@@ -240,7 +245,7 @@ pub type FoundStep<'a> = (&'a Stage, &'a Step, &'a KubernetesStep);
 
 /// Finds the steps of this kind in a deployment.
 pub trait KubernetesSpec {
-    /// Tells whether a release of it changes a cluster.
+    /// Tells whether a release of the spec changes a cluster.
     fn deploys_to_cluster(&self) -> bool;
 
     fn kubernetes_steps(&self) -> impl Iterator<Item = FoundStep<'_>>;
