@@ -69,6 +69,49 @@ pub struct Diagnostic {
     /// Text to point at, for a problem somewhere inside a long value.
     #[serde(skip)]
     needle: Option<String>,
+    #[serde(skip)]
+    suggests_spelling: bool,
+}
+
+/// What to do about a problem. Any text converts to a hint.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hint {
+    text: String,
+    /// Whether the hint names what the user most likely meant to write.
+    suggests_spelling: bool,
+}
+
+impl Hint {
+    pub fn did_you_mean(name: impl fmt::Display) -> Self {
+        Self { text: format!("did you mean `{name}`?"), suggests_spelling: true }
+    }
+
+    /// Suggests the candidate that `name` is most likely a typo for, or else lists the candidates.
+    pub fn choose_from<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
+        const MOST_LISTED: usize = 20;
+        let distinct: indexmap::IndexSet<&str> = candidates.into_iter().collect();
+        if let Some(nearest) = nearest(name, distinct.iter().copied()) {
+            return Self::did_you_mean(nearest);
+        }
+        let listed: Vec<&str> = distinct.iter().copied().take(MOST_LISTED).collect();
+        match distinct.len() {
+            0 => "there are none".into(),
+            1..=MOST_LISTED => format!("the choices are: {}", listed.join(", ")).into(),
+            _ => format!("the choices include: {}", listed.join(", ")).into(),
+        }
+    }
+}
+
+impl<T: Into<String>> From<T> for Hint {
+    fn from(text: T) -> Self {
+        Self { text: text.into(), suggests_spelling: false }
+    }
+}
+
+impl fmt::Display for Hint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
 }
 
 impl Diagnostic {
@@ -81,6 +124,7 @@ impl Diagnostic {
             hint: None,
             snippet: None,
             needle: None,
+            suggests_spelling: false,
         }
     }
 
@@ -92,9 +136,16 @@ impl Diagnostic {
         Self { severity: Severity::Warning, ..self }
     }
 
-    pub fn hint(mut self, hint: impl Into<String>) -> Self {
-        self.hint = Some(hint.into());
+    pub fn hint(mut self, hint: impl Into<Hint>) -> Self {
+        let hint = hint.into();
+        self.hint = Some(hint.text);
+        self.suggests_spelling = hint.suggests_spelling;
         self
+    }
+
+    /// Tells whether the hint came from [`Hint::did_you_mean`], so that the problem is most likely a typo.
+    pub fn suggests_spelling(&self) -> bool {
+        self.suggests_spelling
     }
 
     /// Narrows the location to the first `text` at or after it, once the source is attached.
@@ -170,17 +221,7 @@ pub fn is_slip_for(written: &str, name: &str) -> bool {
         && strsim::osa_distance(&letters(written), &letters(name)) <= allowed_typos
 }
 
-/// Writes a hint that suggests the nearest candidate, or else lists the candidates.
+/// Writes [`Hint::choose_from`] as text, for an error that is no [`Diagnostic`].
 pub fn suggest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    const MOST_LISTED: usize = 20;
-    let distinct: indexmap::IndexSet<&str> = candidates.into_iter().collect();
-    if let Some(nearest) = nearest(name, distinct.iter().copied()) {
-        return format!("did you mean `{nearest}`?");
-    }
-    let listed: Vec<&str> = distinct.iter().copied().take(MOST_LISTED).collect();
-    match distinct.len() {
-        0 => "there are none".to_owned(),
-        1..=MOST_LISTED => format!("the choices are: {}", listed.join(", ")),
-        _ => format!("the choices include: {}", listed.join(", ")),
-    }
+    Hint::choose_from(name, candidates).text
 }

@@ -1,6 +1,6 @@
 //! Why an expression could not be parsed or evaluated.
 
-use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, Location};
 
 const LONGEST_QUOTE: usize = 200;
 
@@ -8,7 +8,7 @@ const LONGEST_QUOTE: usize = 200;
 #[error("{message}")]
 pub struct ExprError {
     pub message: String,
-    pub hint: Option<String>,
+    pub hint: Option<Hint>,
     /// The expression as the user wrote it.
     pub written: String,
     kind: ErrorKind,
@@ -49,7 +49,7 @@ impl ExprError {
             .hint("give the value in a variable, or work it out in a script")
     }
 
-    pub(super) fn hint(mut self, hint: impl Into<String>) -> Self {
+    pub(super) fn hint(mut self, hint: impl Into<Hint>) -> Self {
         self.hint = Some(hint.into());
         self
     }
@@ -79,9 +79,11 @@ impl ExprError {
     /// Returns a diagnostic that points at the expression, inside the value that starts at `at`.
     pub fn diagnostic(&self, at: &Location) -> Diagnostic {
         let code = if self.kind == ErrorKind::Unsupported { Code::Unsupported } else { Code::Expression };
-        let mut diagnostic = Diagnostic::error(code, at, &self.message).pointing_at(&self.written);
-        diagnostic.hint.clone_from(&self.hint);
-        diagnostic
+        let diagnostic = Diagnostic::error(code, at, &self.message).pointing_at(&self.written);
+        match &self.hint {
+            Some(hint) => diagnostic.hint(hint.clone()),
+            None => diagnostic,
+        }
     }
 
     /// Writes the expression, the message and the hint on one line, for a run's record.

@@ -5,7 +5,7 @@ use cel::common::ast::{CallExpr, Expr, operators};
 
 use super::ast::{self, Name, children};
 use super::{ExprError, builtins};
-use crate::base::diagnostic::suggest;
+use crate::base::diagnostic::Hint;
 
 /// A name such as `artifacts.primary.tag`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -135,5 +135,5 @@ fn check_function(call: &CallExpr) -> Result<(), ExprError> {
         return Ok(());
     }
     let known = FUNCTIONS.into_iter().chain(builtins::NAMES);
-    Err(ExprError::new(format!("unknown function `{name}`")).hint(suggest(name, known)))
+    Err(ExprError::new(format!("unknown function `{name}`")).hint(Hint::choose_from(name, known)))
 }

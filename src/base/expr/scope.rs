@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::evaluate::Evaluator;
 use super::trace::Tracer;
 use super::{Condition, Evaluated, ExprError, Expression, HIDDEN, Secrets, Template, Trace, Value, text_of};
-use crate::base::diagnostic::{nearest, suggest};
+use crate::base::diagnostic::{Hint, nearest};
 
 const DEEPEST_CHAIN: usize = 16;
 const MOST_LOOKUPS: usize = 20_000;
@@ -223,9 +223,9 @@ pub(super) fn unknown_name<'a>(path: &[String], known: impl IntoIterator<Item = 
     let known: Vec<&str> = known.into_iter().filter(|known| !known.starts_with('_')).collect();
     let is_misspelt = path.last().is_some_and(|last| nearest(last, known.iter().copied()).is_some());
     let hint = match path.split_last() {
-        Some((last, _)) if !known.is_empty() => suggest(last, known),
-        Some((_, parent)) if !parent.is_empty() => format!("`{}` holds no names here", parent.join(".")),
-        _ => "no names are available here".to_owned(),
+        Some((last, _)) if !known.is_empty() => Hint::choose_from(last, known),
+        Some((_, parent)) if !parent.is_empty() => format!("`{}` holds no names here", parent.join(".")).into(),
+        _ => "no names are available here".into(),
     };
     let message = format!("unknown name `{name}`");
     let error = if is_misspelt { ExprError::new(message) } else { ExprError::unfamiliar_name(message) };

@@ -1,6 +1,6 @@
 //! Reads Rego as plain text: whose policy a file is, and whether a typo keeps a rule from running.
 
-use crate::base::diagnostic::{Code, Diagnostic, Location, is_slip_for};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, Location, is_slip_for};
 
 /// Tells belay's policies from Rego that is meant for something else.
 ///
@@ -33,7 +33,7 @@ fn find_package(source: &str) -> Option<PackageDeclaration<'_>> {
 pub(super) fn find_typo(path: &str, source: &str, all_files: &[(String, &str)]) -> Option<Diagnostic> {
     let error = |line: usize, message: String, meant: &str| {
         let at = Location { line, ..Location::start_of(path) };
-        Diagnostic::error(Code::Policy, &at, message).hint(format!("did you mean `{meant}`?"))
+        Diagnostic::error(Code::Policy, &at, message).hint(Hint::did_you_mean(meant))
     };
     if let Some(package) = find_package(source)
         && package.root != "belay"

@@ -8,7 +8,7 @@ use super::index::Index;
 use super::misspelt::SpellChecker;
 use super::parsed_files::ParsedFiles;
 use super::{Key, Problem, Sources, is_called};
-use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint};
 use crate::base::expr::Value;
 use crate::model::entities::{Entity, Kind, Library, Pipeline, Trigger, UserTemplate};
 
@@ -112,7 +112,7 @@ fn triggers_without_pipeline(index: &Index, files: &ParsedFiles) -> Vec<Diagnost
             continue;
         }
         let message = format!("the pipeline `{}` is not defined, so this trigger never fires", name.text);
-        let hint = suggest(&name.text, index.ids(Kind::Pipeline));
+        let hint = Hint::choose_from(&name.text, index.ids(Kind::Pipeline));
         warnings.push(Diagnostic::warning(Code::Undefined, &name.at, message).hint(hint));
     }
     warnings

@@ -331,7 +331,7 @@ fn with_exclude_hint(diagnostic: &Diagnostic, document: &Document) -> Diagnostic
     if let Some(hint) = &diagnostic.hint
         && !document.certain
         && diagnostic.is_error()
-        && !hint.starts_with("did you mean")
+        && !diagnostic.suggests_spelling()
     {
         let hint = format!("{hint}; if this file is not for belay, list it under `exclude` in belay.yaml");
         return diagnostic.clone().hint(hint);

@@ -10,7 +10,7 @@ use super::broken::BrokenEntities;
 use super::index::Index;
 use super::parsed_files::ParsedFiles;
 use super::{Broken, DEFAULT, Sources, health_checks, is_called};
-use crate::base::diagnostic::{Code, Diagnostic, Location, is_slip_for};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, Location, is_slip_for};
 use crate::model::entities::{
     Clues, Entity, Environment, Identity, Infrastructure, InfrastructureItem, Kind, Name, Overrides, ServiceItem,
     unscoped,
@@ -157,7 +157,7 @@ impl<'a> SpellChecker<'a> {
     fn check_text(&self, kind: Kind, name: &str, at: &Location) -> Option<Diagnostic> {
         let Spelling::Misspelt { meant } = self.look_up(kind, name) else { return None };
         let error = Diagnostic::error(Code::Undefined, at, format!("the {kind} `{name}` is not defined"));
-        Some(error.hint(format!("did you mean `{meant}`?")))
+        Some(error.hint(Hint::did_you_mean(meant)))
     }
 
     fn correct(&self, clues: &mut Clues) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::misspelt::SpellChecker;
 use super::{Catalog, DEFAULT};
-use crate::base::diagnostic::{Code, Diagnostic, nearest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, nearest};
 use crate::model::entities::{Entity, Kind, Library, Name};
 
 const OVERRIDES_UNUSED: &str = "these overrides are not used";
@@ -56,8 +56,8 @@ fn dangling(catalog: &Catalog, kind: Kind, name: &Name, consequence: &str) -> Op
     }
     let message = format!("the {kind} `{}` is not defined, so {consequence}", name.text);
     let hint = match nearest(&name.text, catalog.ids(kind)) {
-        Some(near) => format!("did you mean `{near}`?"),
-        None => format!("remove this, or define the {kind}"),
+        Some(near) => Hint::did_you_mean(near),
+        None => format!("remove this, or define the {kind}").into(),
     };
     Some(Diagnostic::warning(Code::Undefined, &name.at, message).hint(hint))
 }

@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::parsed_files::is_candidate;
-use crate::base::diagnostic::{Code, Diagnostic, Location, is_slip_for};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, Location, is_slip_for};
 use crate::base::snapshot::{Entry, Objects, PathError, Pattern, Tree, path_text};
 use crate::model::entities::{self, Name, SETTINGS_FILE, Settings};
 
@@ -87,7 +87,7 @@ fn check_path(
         return Ok(None);
     }
     let problem = error(format!("`{}` names no file in the repository", written.text));
-    Ok(Some(problem.hint(format!("did you mean `{}`?", path_text(&meant)))))
+    Ok(Some(problem.hint(Hint::did_you_mean(path_text(&meant)))))
 }
 
 /// Tells whether putting `meant` in the list would include or exclude any more entities or policies.

@@ -197,7 +197,7 @@ impl Reader<'_> {
             }
             Err(mut error) => {
                 if error.is_unfamiliar_name() {
-                    error.hint = Some(NOT_FOR_BELAY.to_owned());
+                    error.hint = Some(NOT_FOR_BELAY.into());
                 }
                 Err(error.diagnostic(template.at()).into())
             }

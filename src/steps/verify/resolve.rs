@@ -1,7 +1,7 @@
 //! Gives each `verify` step the service's health sources that it means, and checks that they can be judged.
 
 use super::kind::{Mode, Verify, Window};
-use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint};
 use crate::base::time::format_duration;
 use crate::model::analysis::FEWEST_SAMPLES;
 use crate::model::catalog::Problem;
@@ -54,9 +54,9 @@ fn find_source<'a>(name: &Name, known: &'a [HealthSource]) -> Result<&'a HealthS
         return Ok(source);
     }
     let hint = if known.is_empty() {
-        EXAMPLE.to_owned()
+        EXAMPLE.into()
     } else {
-        suggest(&name.text, known.iter().map(|source| &*source.name))
+        Hint::choose_from(&name.text, known.iter().map(|source| &*source.name))
     };
     let message = format!("the service has no health source `{}`", name.text);
     Err(Diagnostic::error(Code::Undefined, &name.at, message).hint(hint).into())

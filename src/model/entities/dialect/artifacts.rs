@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{is_hole, warn};
-use crate::base::diagnostic::suggest;
+use crate::base::diagnostic::Hint;
 use crate::base::expr::{quote, term};
 use crate::base::yaml::Node;
 use crate::model::entities::Problems;
@@ -93,7 +93,7 @@ fn choose_primary(choice: Option<Node>, mut sources: Vec<Node>, problems: &Probl
     }
     if !choice.has_expression() {
         let name = choice.text().unwrap_or_default();
-        let hint = suggest(name, ids.iter().map(String::as_str));
+        let hint = Hint::choose_from(name, ids.iter().map(String::as_str));
         return Item::new(&choice, problems).invalid(format!("there is no source `{name}`"), hint);
     }
     for source in &mut sources {

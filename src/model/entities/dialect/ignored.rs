@@ -21,8 +21,7 @@ const COMMON_KEYS: &str = "identifier name type value enabled status";
 pub fn remove(body: &mut Node, problems: &[Diagnostic]) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
     for problem in problems.iter().filter(|problem| problem.code == Code::UnknownKey) {
-        let is_misspelt = problem.hint.as_ref().is_some_and(|hint| hint.starts_with("did you mean"));
-        if !is_misspelt && remove_at(body, &problem.at) {
+        if !problem.suggests_spelling() && remove_at(body, &problem.at) {
             let message = format!("{}; belay ignores it, as Harness does", problem.message);
             warnings.push(Diagnostic::warning(Code::UnknownKey, &problem.at, message).hint("move it, or remove it"));
         }

@@ -1,6 +1,6 @@
 //! Tells entities from other tools' YAML.
 
-use crate::base::diagnostic::{Code, Diagnostic, nearest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, nearest};
 use crate::base::yaml::{Node, Pair};
 use crate::model::entities::Kind;
 use crate::model::entities::read::item::Item;
@@ -210,7 +210,7 @@ fn misspelt_root_key(root: &Pair) -> Option<Diagnostic> {
         return None;
     }
     let message = format!("`{}` names no entity, so this document is ignored", root.key);
-    Some(Diagnostic::warning(Code::NotAnEntity, &root.at, message).hint(format!("did you mean `{}`?", kind.key())))
+    Some(Diagnostic::warning(Code::NotAnEntity, &root.at, message).hint(Hint::did_you_mean(kind.key())))
 }
 
 /// Warns of a key that stands beside an entity's root key.

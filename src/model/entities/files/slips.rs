@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::sections::{Likeness, Section, sections};
 use super::sketch;
-use crate::base::diagnostic::{Code, Diagnostic, Location};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, Location};
 use crate::base::yaml::{Node, Pair, Parsed, Value};
 use crate::model::entities::{Clues, Kind};
 
@@ -79,7 +79,7 @@ fn root_key_problem(section: &Section, locate: impl Fn(usize) -> Location) -> Op
     }
     if Kind::of_root(&root.key).is_none() {
         let problem = error(root.line, format!("`{}` names no entity", root.key));
-        return Some(problem.hint(format!("did you mean `{kind}`?")));
+        return Some(problem.hint(Hint::did_you_mean(kind)));
     }
     if let Some(metadata) = section.strays.iter().find(|stray| stray.key == "sops") {
         let problem = error(metadata.line, format!("this {} is encrypted with SOPS", section.kind));

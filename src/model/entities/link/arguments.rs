@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::substitute::{Found, json, substitute};
-use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint};
 use crate::base::yaml::{Node, Pair, Value};
 use crate::model::entities::pipeline::inputs;
 use crate::model::entities::read::item::{Item, same_key};
@@ -46,7 +46,7 @@ impl Arguments<'_> {
                 continue;
             }
             let message = format!("{} has no input `{}`", self.label, given.text);
-            let hint = suggest(&given.text, declarations.iter().map(|declaration| declaration.key.as_str()));
+            let hint = Hint::choose_from(&given.text, declarations.iter().map(|declaration| declaration.key.as_str()));
             with.report(Diagnostic::error(Code::UnknownKey, &given.at, message).hint(hint));
         }
     }

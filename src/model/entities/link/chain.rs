@@ -8,7 +8,7 @@ use super::substitute::{Found, rename_stages, substitute};
 use super::templates::stand_in;
 use super::tree::{inherit, take_keys};
 use super::{Linker, arguments, holes, pipeline_label};
-use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint};
 use crate::base::yaml::Node;
 use crate::model::entities::pipeline::template::Level;
 use crate::model::entities::read::item::Item;
@@ -43,7 +43,9 @@ impl Linker<'_> {
                 // A file that is read by itself cannot tell whether the pipeline exists.
                 let known = self.lookup.library()?.ids(Kind::Pipeline);
                 let message = format!("the pipeline `{name}` is not defined");
-                self.report(Diagnostic::error(Code::Undefined, uses.at(), message).hint(suggest(name, known)));
+                self.report(
+                    Diagnostic::error(Code::Undefined, uses.at(), message).hint(Hint::choose_from(name, known)),
+                );
                 return None;
             }
         };

@@ -4,7 +4,7 @@
 //! An input set or an overlay has its values in the same places, and so gives them the same names.
 
 use super::tree::declares;
-use crate::base::diagnostic::suggest;
+use crate::base::diagnostic::Hint;
 use crate::base::expr::quote;
 use crate::base::yaml::{Node, Pair, Value};
 use crate::model::entities::pipeline::inputs::HOLE;
@@ -222,7 +222,8 @@ impl<'a> Suffix<'a> {
             "type" => declaration.set("type", hole.saying(self.argument)),
             unknown => {
                 let known = ["default", "allowedValues", "selectOneFrom", "selectManyFrom", "regex", "executionInput"];
-                Item::new(hole, problems).reject(format!("`<+input>` has no `.{unknown}()`"), suggest(unknown, known));
+                Item::new(hole, problems)
+                    .reject(format!("`<+input>` has no `.{unknown}()`"), Hint::choose_from(unknown, known));
             }
         }
     }

@@ -6,7 +6,7 @@ use super::limits::IncludeStack;
 use super::lookup::{EntityLookup, Lookup};
 use super::tree::{declares, each_stage};
 use super::{Library, Linker, Written, holes};
-use crate::base::diagnostic::{Code, Diagnostic, Location, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, Location};
 use crate::base::expr::Template;
 use crate::base::yaml::Node;
 use crate::model::entities::read::item::Item;
@@ -92,7 +92,7 @@ impl<'a> InputResolver<'a> {
                 // A file that is read by itself cannot tell whether the set exists.
                 let known = self.lookup.library()?.ids(Kind::InputSet);
                 let message = format!("the pipeline `{}` has no input set `{name}`", self.pipeline_id);
-                let error = Diagnostic::error(Code::Undefined, &site.at, message).hint(suggest(&name, known));
+                let error = Diagnostic::error(Code::Undefined, &site.at, message).hint(Hint::choose_from(&name, known));
                 problems.borrow_mut().push(error);
                 return None;
             }

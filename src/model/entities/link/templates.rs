@@ -4,7 +4,7 @@ use super::lookup::Lookup;
 use super::substitute::{Found, rename_stages, substitute};
 use super::tree::{inherit, members};
 use super::{Linker, arguments, holes, overlay};
-use crate::base::diagnostic::{Code, Diagnostic, nearest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, nearest};
 use crate::base::yaml::Node;
 use crate::model::entities::pipeline::template::{Level, UserTemplate};
 use crate::model::entities::read::item::{Item, same_key};
@@ -149,7 +149,7 @@ fn unknown_template(uses: &Node, name: &str, defined: &[&str]) -> Diagnostic {
         && let Some(near) = nearest(base_name(name), known)
     {
         return Diagnostic::error(Code::InvalidValue, &uses.at, format!("unknown step `{name}`"))
-            .hint(format!("did you mean `{near}`?"));
+            .hint(Hint::did_you_mean(near));
     }
     Diagnostic::error(Code::Unsupported, &uses.at, format!("belay does not support the step `{name}`"))
         .hint("do this in a `run` step, or commit a template of that name")

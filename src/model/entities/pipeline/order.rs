@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint};
 use crate::model::entities::Name;
 use crate::model::entities::read::fields::Fields;
 use crate::model::entities::read::item::Item;
@@ -152,7 +152,7 @@ pub(crate) fn report_unknown<'a>(list: Item, what: &str, unknown: Vec<Name>, ids
     let ids: Vec<&str> = ids.collect();
     for name in unknown {
         let message = format!("there is no {what} `{}` to wait for", name.text);
-        let hint = suggest(&name.text, ids.iter().copied());
+        let hint = Hint::choose_from(&name.text, ids.iter().copied());
         list.report(Diagnostic::error(Code::InvalidValue, &name.at, message).hint(hint));
     }
 }

@@ -1,7 +1,7 @@
 //! Reads a map whose keys belay knows, so that none is dropped silently.
 
 use super::item::{Item, same_key};
-use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint};
 use crate::base::yaml::Pair;
 use crate::model::entities::{Identity, Name, Variables};
 
@@ -216,7 +216,7 @@ impl<'a> Fields<'a> {
             }
             has_unknown_key = true;
             let message = format!("unknown key `{}` on {}", pair.key, self.what);
-            let hint = suggest(&pair.key, self.asked.iter().copied().filter(|key| !key.starts_with("x-")));
+            let hint = Hint::choose_from(&pair.key, self.asked.iter().copied().filter(|key| !key.starts_with("x-")));
             self.item.report(Diagnostic::error(Code::UnknownKey, &pair.at, message).hint(hint));
         }
         // A key that is missing beside an unknown one is most often the same mistake.

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::sync::LazyLock;
 
 use super::fields::Fields;
-use crate::base::diagnostic::{Code, Diagnostic, Location, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, Location};
 use crate::base::expr::{self, Condition, ExprError, Template};
 use crate::base::time::{Period, parse_duration};
 use crate::base::yaml::{self, Node, Pair, Value};
@@ -61,12 +61,12 @@ impl<'a> Item<'a> {
     }
 
     /// Reports a value that does not fit.
-    pub fn reject(self, message: impl Into<String>, hint: impl Into<String>) {
+    pub fn reject(self, message: impl Into<String>, hint: impl Into<Hint>) {
         self.report(Diagnostic::error(Code::InvalidValue, self.at(), message).hint(hint));
     }
 
     /// As [`Self::reject`], but returns `None`, so that a reader can end with it.
-    pub fn invalid<T>(self, message: impl Into<String>, hint: impl Into<String>) -> Option<T> {
+    pub fn invalid<T>(self, message: impl Into<String>, hint: impl Into<Hint>) -> Option<T> {
         self.reject(message, hint);
         None
     }
@@ -217,7 +217,7 @@ impl<'a> Item<'a> {
         if let Some((_, value)) = choices.iter().find(|(word, _)| same_key(word, text)) {
             return Some(*value);
         }
-        let hint = suggest(text, choices.iter().map(|(word, _)| *word));
+        let hint = Hint::choose_from(text, choices.iter().map(|(word, _)| *word));
         self.invalid(format!("unknown {what} `{text}`"), hint)
     }
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, json};
 
-use crate::base::diagnostic::{self, Code, Diagnostic, Location, nearest};
+use crate::base::diagnostic::{self, Code, Diagnostic, Hint, Location, nearest};
 use crate::base::expr::Condition;
 use crate::base::yaml::Node;
 use crate::model::entities::Identity;
@@ -101,7 +101,7 @@ fn condition(item: Item) -> Option<Condition> {
     let roots: Vec<&str> = template.references().map(|reference| reference.path[0].as_str()).collect();
     if let Some(unknown) = roots.into_iter().find(|root| !HealthRule::NAMES.contains(root)) {
         let hint = match nearest(unknown, HealthRule::NAMES) {
-            Some(name) => format!("did you mean `{name}`?"),
+            Some(name) => Hint::did_you_mean(name),
             None => "a health check reads `status`, `spec` and `metadata`; text needs quotes, as in `'Ready'`".into(),
         };
         let problem = Diagnostic::error(Code::Expression, item.at(), format!("unknown name `{unknown}`"));

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::diagnostic::Hint;
 use crate::model::entities::read::item::Item;
 
 /// No custom resource is likely to be one letter away from these kinds, so such a kind is taken for a typo.
@@ -146,7 +147,7 @@ fn kind(item: Item) -> Option<String> {
         return item.invalid(format!("`{kind}` is no kind"), "write it as the manifest does, such as `Deployment`");
     }
     if let Some(meant) = COMMON_KINDS.split_whitespace().find(|known| strsim::osa_distance(known, &kind) == 1) {
-        return item.invalid(format!("`{kind}` is no kind"), format!("did you mean `{meant}`?"));
+        return item.invalid(format!("`{kind}` is no kind"), Hint::did_you_mean(meant));
     }
     Some(kind)
 }

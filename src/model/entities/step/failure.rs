@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::base::diagnostic::suggest;
+use crate::base::diagnostic::Hint;
 use crate::base::time::Period;
 use crate::model::entities::read::fields::Fields;
 use crate::model::entities::read::item::{Item, same_key};
@@ -273,7 +273,7 @@ fn word_and_settings(item: Item) -> Option<(Word, Option<Item>)> {
     match ACTIONS.iter().find(|(known, _)| same_key(known, &name.text)) {
         Some((_, word)) => Some((*word, Some(*settings))),
         None => {
-            let hint = suggest(&name.text, ACTIONS.map(|(known, _)| known));
+            let hint = Hint::choose_from(&name.text, ACTIONS.map(|(known, _)| known));
             item.invalid(format!("unknown action `{}`", name.text), hint)
         }
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::read::fields::Fields;
 use super::read::item::{Item, same_key};
 use super::{Identity, Name, Rule};
-use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint};
 use crate::base::expr::{Template, Value};
 use crate::base::snapshot::{NameFilter, RefName};
 use crate::base::yaml::Node;
@@ -144,7 +144,8 @@ impl Triggers {
             settings.report(Diagnostic::error(Code::InvalidValue, &name.at, message).hint(hint));
         };
         let Some(event) = EVENTS.into_iter().chain(IGNORED_EVENTS).find(|event| same_key(event, &name.text)) else {
-            reject(&format!("unknown event `{}`", name.text), &suggest(&name.text, EVENTS));
+            let problem = Diagnostic::error(Code::InvalidValue, &name.at, format!("unknown event `{}`", name.text));
+            settings.report(problem.hint(Hint::choose_from(&name.text, EVENTS)));
             return;
         };
         match event {
