@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Content;
-use super::meaning::{self, Fields};
+use super::fingerprint::{self, Fields};
 use crate::base::snapshot::{Files, path_text};
 use crate::model::catalog::{Catalog, Key, Slot};
 use schemars::JsonSchema;
@@ -105,7 +105,7 @@ impl Content {
     /// Lists why this fingerprint differs from an earlier one.
     pub fn changes_since(&self, earlier: &Self) -> Vec<Change> {
         let (from, to) = (&earlier.footprint, &self.footprint);
-        let mut changes = field_changes(&meaning::fields(&earlier.spec), &meaning::fields(&self.spec));
+        let mut changes = field_changes(&fingerprint::fields(&earlier.spec), &fingerprint::fields(&self.spec));
         let files: BTreeSet<_> = file_changes(&from.named.files, &to.named.files)
             .chain(file_changes(&from.watched.files, &to.watched.files))
             .collect();
@@ -132,7 +132,7 @@ impl Content {
 pub fn entity_changes<'a>(from: &'a Catalog, to: &'a Catalog) -> Vec<(&'a Key, Vec<Change>)> {
     let fields = |slot: &Slot| {
         let mut fields = Fields::new();
-        meaning::flatten("", slot.entity.as_ref().ok()?, &mut fields);
+        fingerprint::flatten("", slot.entity.as_ref().ok()?, &mut fields);
         Some(fields)
     };
     let keys: BTreeSet<&Key> = from.slots().keys().chain(to.slots().keys()).collect();

@@ -2,64 +2,39 @@
 //!
 //! A plan depends on one snapshot alone. It knows nothing of what has run.
 
-mod absent;
-mod barriers;
 mod build;
-mod check;
-mod connect;
-mod contents;
-mod definition;
-mod deployment_spec;
+mod checks;
 mod diff;
-mod events;
-mod facts;
-mod footprint;
-mod gate_rules;
-mod health_checks;
-mod input_sets;
-mod judge;
-mod kinds;
-mod lanes;
-mod layout;
-mod lint;
-mod loose;
-mod meaning;
-mod names;
-mod outputs;
-mod payload;
-mod picks;
-mod pinned_versions;
-mod placement;
-mod read_outputs;
-mod resolve;
-mod reuse;
+mod files;
+mod fingerprint;
+mod graph;
 mod revision;
-mod routes;
+mod rules;
 mod scope;
-mod scripts;
+mod spec;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
-pub use definition::is_name;
-pub use deployment_spec::{DeploymentSpec, Outputs, Promoted, Trust, Values};
+pub use checks::triggers::event_scope;
 pub use diff::{Change, entity_changes, loose_changes};
-pub use events::event_scope;
-pub use facts::Facts;
-pub use gate_rules::GateRules;
-pub use health_checks::HealthChecksByRef;
-pub use loose::is_housekeeping;
-pub use meaning::Fingerprint;
-pub use outputs::{OF_TARGET, OWN, STATUS, published_as};
-pub use payload::Payload;
-pub use pinned_versions::{
+pub use files::loose_digests::is_housekeeping;
+pub use files::manifests::Payload;
+pub use fingerprint::Fingerprint;
+pub use revision::Revision;
+pub use rules::gate_rules::GateRules;
+pub use rules::health_checks::HealthChecksByRef;
+pub use rules::notification_routes::{EMAIL_STEPS, Route, Routes, notification_of};
+pub use scope::outputs::{OF_TARGET, OWN, STATUS, published_as};
+pub use scope::pinned_versions::{
     PINNED_FIELD, PinnedVersions, hand_on_pinned_versions, pinned_versions_in, pinned_versions_output,
 };
-pub use revision::Revision;
-pub use routes::{EMAIL_STEPS, Route, Routes, notification_of};
-pub use scope::{add_own_outputs, add_response, flow};
+pub use scope::run::Facts;
+pub use scope::stage::{add_own_outputs, add_response, flow};
+pub use spec::definition::is_name;
+pub use spec::deployment_spec::{DeploymentSpec, Outputs, Promoted, Trust, Values};
 
 use serde::{Deserialize, Serialize};
 
@@ -145,8 +120,8 @@ pub struct PromotionRule {
 pub struct Content {
     pub spec: Arc<DeploymentSpec>,
     pub fingerprint: Fingerprint,
-    footprint: Arc<footprint::Footprint>,
-    findings: check::Findings,
+    footprint: Arc<files::job_files::Footprint>,
+    findings: checks::jobs::Findings,
 }
 
 impl Plan {
@@ -182,8 +157,8 @@ impl Plan {
     pub fn has_checks_of(&self, other: &Self) -> bool {
         let checks = |plan: &Self| {
             let steps = plan.pipeline.stages.iter().flat_map(|entry| entry.stage.all_steps());
-            let mut fields = meaning::Fields::new();
-            meaning::flatten("", &Vec::from_iter(steps.filter(|step| step.action.is_check())), &mut fields);
+            let mut fields = fingerprint::Fields::new();
+            fingerprint::flatten("", &Vec::from_iter(steps.filter(|step| step.action.is_check())), &mut fields);
             fields
         };
         Arc::ptr_eq(&self.pipeline, &other.pipeline) || checks(self) == checks(other)

@@ -1,13 +1,13 @@
 //! One commit, read and planned.
 
-use super::reuse::Earlier;
+use super::build::reuse::Earlier;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
 use super::Fingerprint;
-use super::{GateRules, events};
-use super::{Plan, Values, build};
+use super::{GateRules, checks::triggers as events};
+use super::{Plan, Values, build::pipeline as build};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Commit, Objects, RefName, Tree};
 use crate::model::catalog::TargetId;
@@ -97,7 +97,7 @@ impl Revision {
             }
             plans.insert(id, catalog.blocker.clone().map_or(plan, Err));
         }
-        found.extend(super::input_sets::check(&catalog, &plans));
+        found.extend(super::checks::input_sets::check(&catalog, &plans));
         let found: BTreeSet<Diagnostic> = found.into_iter().collect();
         let all: BTreeSet<Diagnostic> =
             found.into_iter().map(|diagnostic| sources.attach(diagnostic)).chain(catalog.diagnostics.clone()).collect();

@@ -1,0 +1,64 @@
+//! Sorts the loose files that a job's scripts may read by how likely they are to matter.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::snapshot::{Files, ObjectId, Objects, Tree};
+use crate::model::plan::files::job_files::{FileSet, digest};
+use crate::model::plan::{DeploymentSpec, files::scripts};
+
+/// What a release remembers of its loose files.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LooseDigests {
+    /// One hash for those that its scripts name, such as `./deploy.sh`.
+    pub named_by_scripts: ObjectId,
+    /// One hash for all but the housekeeping files.
+    pub content: ObjectId,
+}
+
+/// Tells whether a file is about the repository itself, as `.gitignore` and `.github/` are.
+pub fn is_housekeeping(path: &Path) -> bool {
+    let is_known = |name: &str| path.file_stem().is_some_and(|stem| stem == name);
+    path.iter().any(|part| part.as_bytes().starts_with(b".git"))
+        || [".editorconfig", "CODEOWNERS", "LICENSE"].into_iter().any(is_known)
+}
+
+/// Keeps its answers, as thousands of jobs may have the same scripts and the same loose files.
+#[derive(Default)]
+pub struct LooseSorter {
+    /// By the digest of the loose files, and the text of the scripts.
+    named_by_scripts: HashMap<(ObjectId, Vec<String>), Arc<FileSet>>,
+    /// By the digest of the loose files.
+    content: HashMap<ObjectId, ObjectId>,
+}
+
+impl LooseSorter {
+    /// Returns the files among `loose` that a job's scripts name, and the digests. `id` is the digest of `loose`.
+    pub fn sort(
+        &mut self,
+        spec: &DeploymentSpec,
+        loose: &Files,
+        id: ObjectId,
+        tree: &Tree,
+        objects: &dyn Objects,
+    ) -> (Arc<FileSet>, LooseDigests) {
+        let named = self.named_by_scripts.entry((id, scripts::sources(spec))).or_insert_with(|| {
+            if loose.is_empty() {
+                return Arc::new(Files::new().into());
+            }
+            let mut files = scripts::files_named(spec, tree, objects);
+            files.retain(|path, _| loose.contains_key(path));
+            Arc::new(files.into())
+        });
+        let content = *self.content.entry(id).or_insert_with(|| {
+            let mut files = loose.clone();
+            files.retain(|path, _| !is_housekeeping(path));
+            digest(&files)
+        });
+        (named.clone(), LooseDigests { named_by_scripts: named.digest, content })
+    }
+}

@@ -1,0 +1,169 @@
+//! Finds the files that a job's scripts name. It goes by their words, and does not parse any shell.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use crate::base::diagnostic::{Code, Diagnostic, nearest};
+use crate::base::snapshot::{File, Files, Objects, Pattern, Tree};
+use crate::model::entities::{Script, Shell};
+use crate::model::plan::DeploymentSpec;
+
+const SCRIPT_EXTENSIONS: [&str; 7] = ["sh", "bash", "py", "ps1", "rb", "pl", "js"];
+const INTERPRETERS: [&str; 7] = ["sh", "bash", "python", "python3", "pwsh", "source", "."];
+
+/// Lists the text of each of a job's scripts.
+pub fn sources(spec: &DeploymentSpec) -> Vec<String> {
+    let scripts = spec.steps().filter_map(|(_, step)| step.action.script());
+    scripts.map(|script| script.script.source().to_owned()).collect()
+}
+
+/// Lists the files that a job's scripts name by a path, a folder or a glob.
+pub fn files_named(spec: &DeploymentSpec, tree: &Tree, objects: &dyn Objects) -> Files {
+    let mut files = Files::new();
+    // A bare word such as `deploy` or `api` is the name of a folder only by chance.
+    for word in words(spec, tree, objects).iter().filter(|word| word.contains(['/', '.'])) {
+        if let Some(pattern) = as_path(word) {
+            files.extend(tree.select(&pattern).unwrap_or_default());
+        }
+    }
+    files
+}
+
+/// Lists the words of a job's scripts, and of the script files that those name.
+pub fn words(spec: &DeploymentSpec, tree: &Tree, objects: &dyn Objects) -> BTreeSet<String> {
+    let mut words = BTreeSet::new();
+    // Through links, a script that names itself may have endless paths.
+    let mut seen = HashSet::new();
+    let mut pending = Vec::from_iter(sources(spec).into_iter().map(|text| (text, PathBuf::new())));
+    while let Some((text, folder)) = pending.pop() {
+        let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+        for word in lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'`;|&<>()=,".contains(c))) {
+            for word in [word.to_owned()].into_iter().chain(file_beside(&folder, word, tree)) {
+                if words.insert(word.clone())
+                    && let Some(file) = file_at(tree, &word)
+                    && (file.executable || has_script_extension(&word))
+                    && seen.insert(file.id)
+                    && let Ok(Ok(inner)) = objects.read(file.id).map(String::from_utf8)
+                {
+                    pending.push((inner, Path::new(&word).parent().map(Path::to_owned).unwrap_or_default()));
+                }
+            }
+        }
+    }
+    words
+}
+
+/// Reads a word as a file in the script's own folder, as in `$(dirname "$0")/lib.sh` or `$HERE/lib.sh`.
+fn file_beside(folder: &Path, word: &str, tree: &Tree) -> Option<String> {
+    if !word.contains(['/', '.']) {
+        return None;
+    }
+    let relative = if word.starts_with(['/', '$']) { word.split_once('/')?.1 } else { word };
+    let path = Path::new(".").join(folder).join(relative).to_str()?.to_owned();
+    file_at(tree, &path).map(|_| path)
+}
+
+/// Reads a word as a path or glob below the root. `None` for one that is absolute, or is not about one file or folder.
+pub fn as_path(word: &str) -> Option<Pattern> {
+    let pattern = Pattern::new(word).ok()?;
+    let is_inside = !word.starts_with('/') && !pattern.base().as_os_str().is_empty();
+    is_inside.then_some(pattern)
+}
+
+/// Warns of each script file that a step runs, and that is missing or not executable.
+pub fn check(spec: &DeploymentSpec, tree: &Tree) -> Vec<Diagnostic> {
+    let mut warnings = Vec::new();
+    // An earlier command may have made the file, or made it executable.
+    let mut earlier = String::new();
+    for script in spec.steps().filter_map(|(_, step)| step.action.script()) {
+        for command in commands(script) {
+            if let Some((path, is_executed)) = file_run_by(command) {
+                let warning = check_file(path, is_executed, &earlier, tree, script);
+                warnings.extend(warning.map(|warning| warning.pointing_at(path)));
+            }
+            earlier.push_str(command);
+            earlier.push('\n');
+        }
+        earlier.push_str(script.script.source());
+    }
+    warnings
+}
+
+fn check_file(path: &str, is_executed: bool, earlier: &str, tree: &Tree, script: &Script) -> Option<Diagnostic> {
+    let warning = |message: String| Diagnostic::warning(Code::Path, script.script.at(), message);
+    if let Some(file) = file_at(tree, path) {
+        if !is_executed || file.executable || earlier.contains("chmod") {
+            return None;
+        }
+        let hint = format!("run `chmod +x {path}` and `git add --chmod=+x {path}`, and commit");
+        return Some(warning(format!("`{path}` is not executable, so this step will fail")).hint(hint));
+    }
+    let pattern = as_path(path)?;
+    // A missing submodule or a bad link has an error of its own.
+    tree.select(&pattern).ok()?;
+    let is_made_earlier =
+        pattern.base().iter().any(|part| earlier.split_whitespace().any(|word| Path::new(word).ends_with(part)));
+    let may_be_built = !earlier.is_empty() && !has_script_extension(path);
+    if is_made_earlier || may_be_built {
+        return None;
+    }
+    let folder = pattern.base().parent()?;
+    let beside = tree.select(&Pattern::new(folder.join("*").to_str()?).ok()?).unwrap_or_default();
+    let hint = match nearest(pattern.base().to_str()?, beside.keys().filter_map(|path| path.to_str())) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => {
+            "steps start at the root of the watched folder; check the spelling, and that it is committed".to_owned()
+        }
+    };
+    Some(warning(format!("`{path}` names no file in the repository")).hint(hint))
+}
+
+/// Lists a shell script's commands, up to the first after which a word may not be a path in the repository.
+fn commands(script: &Script) -> Vec<&str> {
+    let mut commands = Vec::new();
+    if script.container.is_some() || !matches!(script.shell, Shell::Sh | Shell::Bash) {
+        return commands;
+    }
+    let mut is_continued = false;
+    for line in script.script.source().lines().map(str::trim).filter(|line| !line.starts_with('#')) {
+        if !is_continued {
+            for command in line.split([';', '&', '|']).map(str::trim) {
+                let name = command.split_whitespace().next().unwrap_or_default().trim_start_matches('(');
+                let opens_quote = ['"', '\''].iter().any(|quote| command.matches(*quote).count() % 2 == 1);
+                if ["cd", "pushd", "case"].contains(&name) || opens_quote {
+                    return commands;
+                }
+                commands.push(command);
+            }
+        }
+        if line.contains("<<") {
+            break;
+        }
+        is_continued = line.ends_with('\\');
+    }
+    commands
+}
+
+/// Returns the file that a command runs, and whether it must be executable.
+fn file_run_by(command: &str) -> Option<(&str, bool)> {
+    let mut words = command.split_whitespace().skip_while(|word| word.contains('=') || *word == "exec");
+    let first = words.next()?;
+    let is_executed = !INTERPRETERS.contains(&first);
+    let path = if is_executed { first } else { words.next()? };
+    let is_plain = path.chars().all(|c| c.is_alphanumeric() || "._-/".contains(c)) && !path.starts_with('-');
+    let is_file = path.contains('/') || !is_executed && has_script_extension(path);
+    (is_plain && is_file).then_some((path, is_executed))
+}
+
+fn file_at(tree: &Tree, word: &str) -> Option<File> {
+    // Without this, every word that names a folder would have all of it listed.
+    if !word.contains(['/', '.']) {
+        return None;
+    }
+    let pattern = as_path(word)?;
+    tree.select(&pattern).ok()?.get(pattern.base()).copied()
+}
+
+fn has_script_extension(path: &str) -> bool {
+    Path::new(path).extension().is_some_and(|end| SCRIPT_EXTENSIONS.iter().any(|known| end == *known))
+}
