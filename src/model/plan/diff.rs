@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Content;
 use super::fingerprint::{self, Fields};
 use crate::base::snapshot::{Files, path_text};
 use crate::model::catalog::{Catalog, Key, Slot};
-use schemars::JsonSchema;
+use crate::model::entities::Entity;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
@@ -52,13 +53,13 @@ impl fmt::Display for Verb {
 
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let fits = |value: &&String| value.len() <= 60 && !value.contains('\n');
-        let shown = |value: &str| if value.is_empty() { "\"\"".to_owned() } else { value.to_owned() };
         match self {
             Self::Field { field, from, to } => {
                 let field = field.strip_prefix("artifacts.primary.").unwrap_or(field);
+                if !from.iter().chain(to).all(|value| fits_in_a_line(value)) {
+                    return write!(f, "{field} {}", verb(from, to));
+                }
                 match (from, to) {
-                    _ if !from.iter().chain(to).all(|value| fits(&value)) => write!(f, "{field} {}", verb(from, to)),
                     (Some(from), Some(to)) => write!(f, "{field} {} -> {}", shown(from), shown(to)),
                     (None, Some(to)) => write!(f, "{field} set to {}", shown(to)),
                     (_, None) => write!(f, "{field} removed"),
@@ -71,6 +72,14 @@ impl fmt::Display for Change {
     }
 }
 
+fn fits_in_a_line(value: &str) -> bool {
+    value.len() <= 60 && !value.contains('\n')
+}
+
+fn shown(value: &str) -> &str {
+    if value.is_empty() { "\"\"" } else { value }
+}
+
 fn verb<T>(from: &Option<T>, to: &Option<T>) -> Verb {
     match (from, to) {
         (None, _) => Verb::Added,
@@ -79,6 +88,7 @@ fn verb<T>(from: &Option<T>, to: &Option<T>) -> Verb {
     }
 }
 
+/// Lists each key whose value differs, with the old value and the new.
 fn differences<'a, K: Ord, V: PartialEq>(
     from: &'a BTreeMap<K, V>,
     to: &'a BTreeMap<K, V>,
@@ -97,6 +107,7 @@ fn file_changes<'a>(from: &'a Files, to: &'a Files) -> impl Iterator<Item = (Str
     differences(from, to).map(|(path, from, to)| (path_text(path), verb(&from, &to)))
 }
 
+/// Lists the loose files that differ.
 pub fn loose_changes(from: &Catalog, to: &Catalog) -> Vec<Change> {
     file_changes(&from.loose, &to.loose).map(|(path, verb)| Change::LooseFile { path, verb }).collect()
 }
@@ -104,7 +115,8 @@ pub fn loose_changes(from: &Catalog, to: &Catalog) -> Vec<Change> {
 impl Content {
     /// Lists why this fingerprint differs from an earlier one.
     pub fn changes_since(&self, earlier: &Self) -> Vec<Change> {
-        let (from, to) = (&earlier.footprint, &self.footprint);
+        let from = &earlier.files;
+        let to = &self.files;
         let mut changes = field_changes(&fingerprint::fields(&earlier.spec), &fingerprint::fields(&self.spec));
         let files: BTreeSet<_> = file_changes(&from.named.files, &to.named.files)
             .chain(file_changes(&from.watched.files, &to.watched.files))
@@ -122,29 +134,39 @@ impl Content {
         changes
     }
 
-    /// Tells whether its scripts name a loose file.
+    /// Tells whether the job's scripts name a loose file.
     pub fn is_named_by_scripts(&self, path: &str) -> bool {
-        self.footprint.named_by_scripts.files.contains_key(Path::new(path))
+        self.files.named_by_scripts.files.contains_key(Path::new(path))
     }
 }
 
 /// Lists the entities whose meaning differs, wherever their files are.
 pub fn entity_changes<'a>(from: &'a Catalog, to: &'a Catalog) -> Vec<(&'a Key, Vec<Change>)> {
-    let fields = |slot: &Slot| {
-        let mut fields = Fields::new();
-        fingerprint::flatten("", slot.entity.as_ref().ok()?, &mut fields);
-        Some(fields)
-    };
     let keys: BTreeSet<&Key> = from.slots().keys().chain(to.slots().keys()).collect();
-    let changes = keys.into_iter().map(|key| {
-        let verb = match (from.slots().get(key).map(fields), to.slots().get(key).map(fields)) {
-            (Some(Some(from)), Some(Some(to))) => return (key, field_changes(&from, &to)),
-            (Some(None), Some(None)) => return (key, Vec::new()),
-            (_, Some(None)) => Verb::Broken,
-            (Some(None), Some(Some(_))) => Verb::Mended,
-            (from, to) => verb(&from, &to),
-        };
-        (key, vec![Change::Entity { verb }])
-    });
-    changes.filter(|(_, changes)| !changes.is_empty()).collect()
+    let mut changed = Vec::new();
+    for key in keys {
+        let changes = changes_of_entity(from.slots().get(key), to.slots().get(key));
+        if !changes.is_empty() {
+            changed.push((key, changes));
+        }
+    }
+    changed
+}
+
+fn changes_of_entity(from: Option<&Slot>, to: Option<&Slot>) -> Vec<Change> {
+    let verb = match (from.map(|slot| &slot.entity), to.map(|slot| &slot.entity)) {
+        (Some(Ok(from)), Some(Ok(to))) => return field_changes(&entity_fields(from), &entity_fields(to)),
+        (Some(Err(_)), Some(Err(_))) => return Vec::new(),
+        (_, Some(Err(_))) => Verb::Broken,
+        (Some(Err(_)), Some(Ok(_))) => Verb::Mended,
+        (None, _) => Verb::Added,
+        (_, None) => Verb::Removed,
+    };
+    vec![Change::Entity { verb }]
+}
+
+fn entity_fields(entity: &Entity) -> Fields {
+    let mut fields = Fields::new();
+    fingerprint::flatten("", entity, &mut fields);
+    fields
 }

@@ -6,15 +6,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::DeploymentSpec;
-use super::files::job_files::Footprint;
+use super::files::job_files::JobFiles;
 use crate::base::expr::{Value, text_of};
 use crate::base::snapshot::ObjectId;
 use crate::model::entities::{Action, Stage, Step};
-use schemars::JsonSchema;
 
 const VERSION: &str = "v1:";
 
@@ -23,12 +23,13 @@ const VERSION: &str = "v1:";
 pub struct Fingerprint(ObjectId);
 
 impl Fingerprint {
-    pub(super) fn of(spec: &DeploymentSpec, footprint: &Footprint) -> Self {
+    pub(super) fn of(spec: &DeploymentSpec, files: &JobFiles) -> Self {
         let fields = fields(spec).into_iter().flat_map(|(key, value)| [key, value]);
-        let files = [&footprint.named, &footprint.watched, &footprint.loose].map(|set| set.digest.to_string());
-        Self::combine(fields.chain(files))
+        let digests = [files.named.digest, files.watched.digest, files.loose.digest].map(|digest| digest.to_string());
+        Self::combine(fields.chain(digests))
     }
 
+    /// Hashes a list of texts. Each is preceded by its length, so `["ab", "c"]` differs from `["a", "bc"]`.
     pub fn combine(parts: impl IntoIterator<Item = String>) -> Self {
         let mut hash = Sha256::new();
         for part in parts {
@@ -61,8 +62,10 @@ impl TryFrom<String> for Fingerprint {
     }
 }
 
+/// Values by path, such as `stages[1].steps[2].timeout`.
 pub type Fields = BTreeMap<String, String>;
 
+/// Lists all of a spec that counts towards its fingerprint, apart from files.
 pub(super) fn fields(spec: &DeploymentSpec) -> Fields {
     let mut fields = Fields::new();
     flatten("", &spec.service, &mut fields);
@@ -75,29 +78,39 @@ pub(super) fn fields(spec: &DeploymentSpec) -> Fields {
     flatten("variable", &spec.shared, &mut fields);
     flatten("repositories", &spec.repositories, &mut fields);
     flatten("hashFiles", &spec.file_hashes, &mut fields);
-    for (name, _) in
-        spec.pipeline.common.inputs.iter().filter(|(name, input)| input.hole && !spec.read_inputs.contains(*name))
-    {
-        let prefix = format!("pipeline.inputs.{name}.");
-        fields.retain(|path, _| !path.starts_with(&prefix));
+    // A value that the pipeline leaves open counts only for the jobs that read it.
+    for (name, input) in &spec.pipeline.common.inputs {
+        if input.hole && !spec.read_inputs.contains(name) {
+            let prefix = format!("pipeline.inputs.{name}.");
+            fields.retain(|path, _| !path.starts_with(&prefix));
+        }
     }
-    // Approvals and policies govern a deployment, and are no part of what it is. For a gate they are all that there is.
-    let stages = spec.stages.iter().filter_map(|stage| {
-        let steps = if spec.service.is_none() { stage.steps.clone() } else { without_checks(&stage.steps) };
-        // An iteration's number changes when another is added before it.
-        let id = stage.id.rsplit_once('_').filter(|(base, _)| stage.within.iter().any(|group| group == base));
-        (!steps.is_empty()).then(|| Stage {
-            id: id.map_or(&*stage.id, |(base, _)| base).to_owned(),
-            steps,
-            ..Stage::clone(stage)
-        })
-    });
-    flatten("stages", &stages.collect::<Vec<_>>(), &mut fields);
+    flatten("stages", &stages_that_count(spec), &mut fields);
     fields
 }
 
+fn stages_that_count(spec: &DeploymentSpec) -> Vec<Stage> {
+    let mut stages = Vec::new();
+    for stage in &spec.stages {
+        // Approvals and policies govern a deployment, and are no part of what it is. A gate consists of nothing else.
+        let steps = if spec.service.is_none() { stage.steps.clone() } else { without_checks(&stage.steps) };
+        if !steps.is_empty() {
+            stages.push(Stage { id: id_without_iteration(stage).to_owned(), steps, ..Stage::clone(stage) });
+        }
+    }
+    stages
+}
+
+/// Returns `deploy` for the iteration `deploy_2`, whose number changes when another iteration is added before it.
+fn id_without_iteration(stage: &Stage) -> &str {
+    match stage.id.rsplit_once('_') {
+        Some((base, _)) if stage.within.iter().any(|group| group == base) => base,
+        _ => &stage.id,
+    }
+}
+
 fn without_checks(steps: &[Step]) -> Vec<Step> {
-    let mut kept = Vec::from_iter(steps.iter().filter(|step| !step.action.is_check()).cloned());
+    let mut kept: Vec<Step> = steps.iter().filter(|step| !step.action.is_check()).cloned().collect();
     for step in &mut kept {
         if let Action::Group(group) = &mut step.action {
             group.steps = without_checks(&group.steps);
@@ -106,46 +119,57 @@ fn without_checks(steps: &[Step]) -> Vec<Step> {
     kept
 }
 
+/// Adds a field under `path` for each scalar in the serialized `value`.
 pub(super) fn flatten(path: &str, value: &impl Serialize, fields: &mut Fields) {
-    add(path, &serde_json::to_value(value).unwrap_or_default(), fields);
+    add_value(path, &serde_json::to_value(value).unwrap_or_default(), fields);
 }
 
-fn add(path: &str, value: &Value, fields: &mut Fields) {
+fn add_value(path: &str, value: &Value, fields: &mut Fields) {
     match value {
+        Value::Null | Value::Bool(false) => {}
         // A step that waits for nothing is not one that waits for the step before it.
         Value::Array(items) if items.is_empty() && path.ends_with("].after") => {
-            drop(fields.insert(path.to_owned(), "[]".to_owned()))
+            fields.insert(path.to_owned(), "[]".to_owned());
         }
-        Value::Null | Value::Bool(false) => {}
         Value::Array(items) => {
-            items.iter().zip(1..).for_each(|(item, number)| add(&format!("{path}[{number}]"), item, fields))
-        }
-        Value::Object(entries) => {
-            for (key, inner) in
-                entries.iter().filter(|(key, inner)| !inner.is_null() && !is_incidental(path, key, inner))
-            {
-                let path = if path.is_empty() { key.clone() } else { [path, ".", key].concat() };
-                match (key.as_str(), inner) {
-                    // An input's default is the user's data, in which `false` and `[]` do count.
-                    ("default", Value::Bool(_) | Value::Array(_) | Value::Object(_))
-                        if entries.contains_key("required") =>
-                    {
-                        fields.insert(path, inner.to_string());
-                    }
-                    _ => add(&path, inner, fields),
-                }
+            for (index, item) in items.iter().enumerate() {
+                add_value(&format!("{path}[{}]", index + 1), item, fields);
             }
         }
-        scalar => drop(fields.insert(path.to_owned(), text_of(scalar))),
+        Value::Object(entries) => add_object(path, entries, fields),
+        scalar => {
+            fields.insert(path.to_owned(), text_of(scalar));
+        }
+    }
+}
+
+fn add_object(path: &str, entries: &serde_json::Map<String, Value>, fields: &mut Fields) {
+    for (key, value) in entries {
+        if value.is_null() || is_incidental(path, key, value) {
+            continue;
+        }
+        let path = if path.is_empty() { key.clone() } else { [path, ".", key].concat() };
+        // An input's default is the user's data, in which `false` and `[]` do count.
+        let is_input_default = key == "default" && entries.contains_key("required");
+        if is_input_default && matches!(value, Value::Bool(_) | Value::Array(_) | Value::Object(_)) {
+            fields.insert(path, value.to_string());
+        } else {
+            add_value(&path, value, fields);
+        }
     }
 }
 
 /// Where something was written does not count, nor does an id that only says its position.
 fn is_incidental(path: &str, key: &str, value: &Value) -> bool {
-    let number = value.as_str().and_then(|text| text.strip_prefix("stage-").or(text.strip_prefix("step-")));
-    key == "@"
-        || ["@within", "@concurrency", "@renamed_from", "@untyped"].contains(&key)
-        || path.ends_with(']')
-            && matches!(key, "id" | "name")
-            && number.is_some_and(|number| number.parse::<u32>().is_ok())
+    match key {
+        "@" | "@within" | "@concurrency" | "@renamed_from" | "@untyped" => true,
+        "id" | "name" => path.ends_with(']') && value.as_str().is_some_and(is_positional_id),
+        _ => false,
+    }
+}
+
+/// Tells whether an id is like `stage-1` or `step-2`, as belay gives to what has none.
+fn is_positional_id(id: &str) -> bool {
+    let number = id.strip_prefix("stage-").or(id.strip_prefix("step-"));
+    number.is_some_and(|number| number.parse::<u32>().is_ok())
 }

@@ -1,6 +1,10 @@
 //! Expands pipelines into graphs of stages, and works out what each target's deployment means.
 //!
 //! A plan depends on one snapshot alone. It knows nothing of what has run.
+//!
+//! [`Revision`] plans every pipeline of a commit. For each, `build` has `graph` expand the stages over their targets,
+//! and resolves a `spec` for each job. `checks` traces the spec's expressions against their `scope`, `files` finds
+//! what the job reads, and `fingerprint` hashes the result. `rules` holds what governs deployments from outside.
 
 mod build;
 mod checks;
@@ -18,7 +22,6 @@ mod tests;
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
-pub use checks::triggers::event_scope;
 pub use diff::{Change, entity_changes, loose_changes};
 pub use files::loose_digests::is_housekeeping;
 pub use files::manifests::Payload;
@@ -27,6 +30,7 @@ pub use revision::Revision;
 pub use rules::gate_rules::GateRules;
 pub use rules::health_checks::HealthChecksByRef;
 pub use rules::notification_routes::{EMAIL_STEPS, Route, Routes, notification_of};
+pub use scope::event::event_scope;
 pub use scope::outputs::{OF_TARGET, OWN, STATUS, published_as};
 pub use scope::pinned_versions::{
     PINNED_FIELD, PinnedVersions, hand_on_pinned_versions, pinned_versions_in, pinned_versions_output,
@@ -38,23 +42,25 @@ pub use spec::deployment_spec::{DeploymentSpec, Outputs, Promoted, Trust, Values
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::diagnostic::suggest;
 use crate::base::snapshot::{Commit, Tree};
 use crate::base::time::Period;
 use crate::model::catalog::{Problem, TargetId};
 use crate::model::entities::{Input, Pace, Pipeline};
 
+/// One pipeline at one commit, expanded over its targets.
 #[derive(Debug)]
 pub struct Plan {
     pub pipeline: Arc<Pipeline>,
-    /// The commit that it was made from, and that commit's files.
+    /// The commit that the plan was made from, and that commit's files.
     pub commit: Arc<Commit>,
     pub tree: Arc<Tree>,
     /// Each node comes after the nodes that it waits for.
     pub nodes: Vec<PlanNode>,
     pub jobs: Vec<PlanJob>,
-    /// Whether a push to the revision's ref fires it.
+    /// Whether a push to the revision's ref starts a run.
     pub on_push: bool,
-    /// Whether the trigger's `if` passes over this commit. What is owed stays so.
+    /// Whether the trigger's `if` passes over this commit. Targets that are out of date stay so.
     pub skips_commit: bool,
     /// The only stages that a push runs; empty for all.
     pub push_stages: Vec<String>,
@@ -62,7 +68,7 @@ pub struct Plan {
     pub gates: Fingerprint,
     /// What a pipeline without targets compares from push to push; `None` if it has targets.
     pub fingerprint: Option<Fingerprint>,
-    /// The places of the pipeline's push triggers that are for this ref, and last that of the one that fires.
+    /// The indexes of the pipeline's push triggers for this ref, followed by that of the one that fires.
     triggers: Vec<usize>,
 }
 
@@ -79,7 +85,7 @@ pub struct PlanNode {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ties {
     pub pools: Vec<Pool>,
-    /// Each barrier step's places within its groups, and the meeting that it is for.
+    /// For each barrier step, its path of indexes through its groups, and the meeting that it joins.
     pub barriers: Vec<(Vec<usize>, usize)>,
 }
 
@@ -109,6 +115,7 @@ pub struct PlanJob {
     pub promotion: Option<PromotionRule>,
 }
 
+/// Where a job takes its versions from, and how long they must have run there.
 #[derive(Clone, Debug)]
 pub struct PromotionRule {
     /// The id of the source environment.
@@ -116,11 +123,12 @@ pub struct PromotionRule {
     pub soak: std::time::Duration,
 }
 
+/// What a job that has no problem would run.
 #[derive(Clone, Debug)]
 pub struct Content {
     pub spec: Arc<DeploymentSpec>,
     pub fingerprint: Fingerprint,
-    footprint: Arc<files::job_files::Footprint>,
+    files: Arc<files::job_files::JobFiles>,
     findings: checks::jobs::Findings,
 }
 
@@ -132,46 +140,48 @@ impl Plan {
     /// Lists every declaration of an input, and those that are only implied by being used.
     pub fn inputs(&self) -> impl Iterator<Item = (&String, &Input)> {
         static UNDECLARED: LazyLock<Input> = LazyLock::new(Input::undeclared);
-        let commons = self.pipeline.stages.iter().map(|entry| &entry.stage.common).chain([&self.pipeline.facts.common]);
-        let implied: BTreeSet<&String> =
-            self.jobs.iter().flat_map(|job| &job.content).flat_map(|content| &content.spec.undeclared).collect();
-        let specs = self.jobs.iter().flat_map(|job| &job.content).map(|content| &content.spec);
-        commons
-            .flat_map(|common| &common.inputs)
-            .chain(specs.flat_map(|spec| &spec.layer.inputs))
-            .chain(implied.into_iter().map(|name| (name, &*UNDECLARED)))
+        let specs = || self.jobs.iter().flat_map(|job| &job.content).map(|content| &content.spec);
+        let of_stages = self.pipeline.stages.iter().flat_map(|entry| &entry.stage.common.inputs);
+        let of_entities = specs().flat_map(|spec| &spec.layer.inputs);
+        let undeclared: BTreeSet<&String> = specs().flat_map(|spec| &spec.undeclared).collect();
+        let implied = undeclared.into_iter().map(|name| (name, &*UNDECLARED));
+        of_stages.chain(&self.pipeline.facts.common.inputs).chain(of_entities).chain(implied)
     }
 
     /// Marks the nodes of the jobs that `pick` chooses, and every node after them.
     pub fn after(&self, pick: impl Fn(&PlanJob) -> bool) -> Vec<bool> {
         let mut marked: Vec<bool> = Vec::new();
         for node in &self.nodes {
-            marked.push(
-                node.job.is_some_and(|job| pick(&self.jobs[job])) || node.after.iter().any(|earlier| marked[*earlier]),
-            );
+            let is_picked = node.job.is_some_and(|job| pick(&self.jobs[job]));
+            marked.push(is_picked || node.after.iter().any(|earlier| marked[*earlier]));
         }
         marked
     }
 
     /// Tells whether two forms of a pipeline have the same approval and policy steps.
     pub fn has_checks_of(&self, other: &Self) -> bool {
-        let checks = |plan: &Self| {
-            let steps = plan.pipeline.stages.iter().flat_map(|entry| entry.stage.all_steps());
-            let mut fields = fingerprint::Fields::new();
-            fingerprint::flatten("", &Vec::from_iter(steps.filter(|step| step.action.is_check())), &mut fields);
-            fields
-        };
-        Arc::ptr_eq(&self.pipeline, &other.pipeline) || checks(self) == checks(other)
+        Arc::ptr_eq(&self.pipeline, &other.pipeline) || self.fields_of_checks() == other.fields_of_checks()
     }
 
-    /// Says which of the stages chosen for a run it does not have, and what it has.
+    fn fields_of_checks(&self) -> fingerprint::Fields {
+        let steps = self.pipeline.stages.iter().flat_map(|entry| entry.stage.all_steps());
+        let checks: Vec<_> = steps.filter(|step| step.action.is_check()).collect();
+        let mut fields = fingerprint::Fields::new();
+        fingerprint::flatten("", &checks, &mut fields);
+        fields
+    }
+
+    /// Returns a message and a hint about the first of the stages chosen for a run that the pipeline lacks.
     pub fn unknown_stage(&self, chosen: &[String]) -> Option<(String, String)> {
         let stages = || self.pipeline.stages.iter().map(|entry| &entry.stage);
-        let unknown = chosen
-            .iter()
-            .find(|id| id.is_empty() || !stages().any(|stage| stage.is_among(std::slice::from_ref(id))))?;
-        let hint = crate::base::diagnostic::suggest(unknown, stages().map(|stage| stage.id.as_str()));
-        Some((format!("the pipeline `{}` has no stage `{unknown}`", self.id()), hint))
+        for id in chosen {
+            let is_known = !id.is_empty() && stages().any(|stage| stage.is_among(std::slice::from_ref(id)));
+            if !is_known {
+                let hint = suggest(id, stages().map(|stage| stage.id.as_str()));
+                return Some((format!("the pipeline `{}` has no stage `{id}`", self.id()), hint));
+            }
+        }
+        None
     }
 
     pub fn job_for(&self, target: &TargetId) -> Option<&PlanJob> {

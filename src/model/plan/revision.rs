@@ -1,20 +1,20 @@
 //! One commit, read and planned.
 
-use super::build::reuse::Earlier;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
-use super::Fingerprint;
-use super::{GateRules, checks::triggers as events};
-use super::{Plan, Values, build::pipeline as build};
+use super::build::{Planner, PreviousPlan};
+use super::checks::{input_sets, triggers};
+use super::rules::policies;
+use super::{Fingerprint, GateRules, Plan, Routes, Values};
 use crate::base::diagnostic::Diagnostic;
+use crate::base::policy::Policies;
 use crate::base::snapshot::{Commit, Objects, RefName, Tree};
-use crate::model::catalog::TargetId;
-use crate::model::catalog::{Catalog, Problem, Remembered, Sources, is_called};
-use crate::model::entities::Pipeline;
-use crate::model::entities::{Entity, Kind, ServiceItem};
+use crate::model::catalog::{Catalog, Found, Problem, Remembered, Sources, TargetId, is_called};
+use crate::model::entities::{Entity, Kind, Pipeline, ServiceItem};
 
+/// A commit's entities, and the plan of each of its pipelines.
 #[derive(Debug)]
 pub struct Revision {
     pub commit: Arc<Commit>,
@@ -22,7 +22,7 @@ pub struct Revision {
     /// By pipeline id.
     pub plans: BTreeMap<String, Result<Plan, Problem>>,
     pub gate_rules: Arc<GateRules>,
-    pub routes: super::Routes,
+    pub routes: Routes,
     /// The catalog's and the plans' together, in the order of the files.
     pub diagnostics: Vec<Diagnostic>,
 }
@@ -30,7 +30,8 @@ pub struct Revision {
 impl Revision {
     /// Reads a commit with no knowledge of the ones before it.
     pub fn read(commit: Commit, tree: Arc<Tree>, git_ref: Option<&RefName>, objects: &dyn Objects) -> io::Result<Self> {
-        Ok(Self::new(commit, Catalog::load(tree, objects, None, &Remembered::new())?, git_ref, objects))
+        let catalog = Catalog::load(tree, objects, None, &Remembered::new())?;
+        Ok(Self::new(commit, catalog, git_ref, objects))
     }
 
     /// Reads the commit that follows this one on a ref.
@@ -50,65 +51,57 @@ impl Revision {
         Self::after(None, commit, catalog, git_ref, objects)
     }
 
+    /// Plans a commit, reusing from `previous` the jobs that the commit has not touched.
     fn after(
-        old: Option<&Self>,
+        previous: Option<&Self>,
         commit: Commit,
         catalog: Catalog,
         git_ref: Option<&RefName>,
         objects: &dyn Objects,
     ) -> Self {
-        let pipelines: Vec<_> =
+        let pipelines: Vec<Found<Pipeline>> =
             catalog.of_kind(Kind::Pipeline).filter_map(|(key, slot)| slot.found(key, Entity::as_pipeline)).collect();
-        let is_inline = |name: &str| {
-            let mut items =
-                pipelines.iter().flat_map(|(_, pipeline)| pipeline).flat_map(|pipeline| pipeline.service_items());
-            items.any(|item| matches!(item, ServiceItem::Inline(_, service) if is_called(&service.identity, name)))
-        };
-        let mut found = catalog.check_references(is_inline);
+        let readable = pipelines.iter().flat_map(|(_, pipeline)| pipeline);
+        let is_inline_service = |name: &str| readable.clone().any(|pipeline| defines_service(pipeline, name));
+
+        let mut found = catalog.check_references(is_inline_service);
         found.extend(catalog.link_diagnostics.clone());
         found.extend(catalog.assumptions(objects, &catalog.link_diagnostics));
-        let gate_rules =
-            GateRules::read(&catalog, pipelines.iter().flat_map(|(_, pipeline)| pipeline), is_inline, &mut found);
-        let routes = super::Routes::read(&catalog, &pipelines, &mut found);
+        let gate_rules = GateRules::read(&catalog, readable.clone(), is_inline_service, &mut found);
+        let routes = Routes::read(&catalog, &pipelines, &mut found);
+
+        let planner = Planner { catalog: &catalog, commit: &commit, git_ref, objects };
         let mut sources = Sources::new(&catalog.tree, objects);
         let mut plans = BTreeMap::new();
         for (id, pipeline) in pipelines {
             let mut plan = pipeline.and_then(|pipeline| {
-                let earlier =
-                    old.and_then(|old| Earlier::new(old.plans.get(&id)?.as_ref().ok()?, &old.catalog, &catalog));
-                build::plan(&catalog, &pipeline, (git_ref, &commit), &Values::new(), earlier, objects, &mut found)
+                let previous = previous.and_then(|previous| previous.reusable_plan(&id, &catalog));
+                let plan = planner.plan(&pipeline, &Values::new(), previous, &mut found)?;
+                check_whole_plan(plan, &catalog, &gate_rules.policies, &mut found)
             });
-            let own_problems =
-                plan.as_ref().map(|plan| events::check(plan, &catalog, &gate_rules.policies)).unwrap_or_default();
-            if let (Ok(broken), Some(problem)) = (&plan, own_problems.iter().find(|problem| problem.is_error())) {
-                found.extend(
-                    broken.jobs.iter().filter_map(|job| job.content.as_ref().err()).map(|problem| (**problem).clone()),
-                );
-                plan = Err(problem.clone().into());
+            report_problems(&mut plan, &mut sources, &mut found);
+            if let Some(blocker) = &catalog.blocker {
+                plan = Err(blocker.clone());
             }
-            found.extend(own_problems);
-            let problems: Vec<&mut Problem> = match &mut plan {
-                Ok(plan) => plan.jobs.iter_mut().filter_map(|job| job.content.as_mut().err()).collect(),
-                Err(problem) => vec![problem],
-            };
-            for problem in problems {
-                *problem = sources.attach((**problem).clone()).into();
-                found.push((**problem).clone());
-            }
-            plans.insert(id, catalog.blocker.clone().map_or(plan, Err));
+            plans.insert(id, plan);
         }
-        found.extend(super::checks::input_sets::check(&catalog, &plans));
-        let found: BTreeSet<Diagnostic> = found.into_iter().collect();
-        let all: BTreeSet<Diagnostic> =
-            found.into_iter().map(|diagnostic| sources.attach(diagnostic)).chain(catalog.diagnostics.clone()).collect();
-        Self {
-            commit: commit.into(),
-            catalog,
-            plans,
-            gate_rules: gate_rules.into(),
-            routes,
-            diagnostics: all.into_iter().collect(),
-        }
+        found.extend(input_sets::check(&catalog, &plans));
+
+        // Many jobs report the same thing, so duplicates go before their source lines are looked up.
+        let distinct: BTreeSet<Diagnostic> = found.into_iter().collect();
+        let with_sources = distinct.into_iter().map(|diagnostic| sources.attach(diagnostic));
+        let all: BTreeSet<Diagnostic> = with_sources.chain(catalog.diagnostics.clone()).collect();
+        let diagnostics = all.into_iter().collect();
+        Self { commit: commit.into(), catalog, plans, gate_rules: gate_rules.into(), routes, diagnostics }
+    }
+
+    fn reusable_plan<'a>(&'a self, pipeline: &str, next: &'a Catalog) -> Option<PreviousPlan<'a>> {
+        let plan = self.plans.get(pipeline)?.as_ref().ok()?;
+        PreviousPlan::new(plan, &self.catalog, next)
+    }
+
+    fn planner<'a>(&'a self, git_ref: &'a RefName, objects: &'a dyn Objects) -> Planner<'a> {
+        Planner { catalog: &self.catalog, commit: &self.commit, git_ref: Some(git_ref), objects }
     }
 
     /// Plans a pipeline from another revision against this one's entities and files.
@@ -118,15 +111,7 @@ impl Revision {
         git_ref: &RefName,
         objects: &dyn Objects,
     ) -> Result<Plan, Problem> {
-        build::plan(
-            &self.catalog,
-            pipeline,
-            (Some(git_ref), &self.commit),
-            &Values::new(),
-            None,
-            objects,
-            &mut Vec::new(),
-        )
+        self.planner(git_ref, objects).plan(pipeline, &Values::new(), None, &mut Vec::new())
     }
 
     /// Plans a pipeline anew for a run whose inputs choose its targets or stages. `None` if they do not.
@@ -140,37 +125,86 @@ impl Revision {
         if !plan.pipeline.is_shaped_by(inputs) {
             return Ok(None);
         }
-        let mut shaped = build::plan(
-            &self.catalog,
-            &plan.pipeline,
-            (Some(git_ref), &self.commit),
-            inputs,
-            None,
-            objects,
-            &mut Vec::new(),
-        )?;
+        let mut shaped = self.planner(git_ref, objects).plan(&plan.pipeline, inputs, None, &mut Vec::new())?;
         // Inputs are no part of a fingerprint, or the next push would undo this run.
         for job in &mut shaped.jobs {
-            let usual = job.target.as_ref().and_then(|target| plan.job_for(target)?.content.as_ref().ok());
-            job.content.iter_mut().zip(usual).for_each(|(content, usual)| content.fingerprint = usual.fingerprint);
+            if let Some(target) = &job.target
+                && let Ok(content) = &mut job.content
+                && let Some(usual_job) = plan.job_for(target)
+                && let Ok(usual) = &usual_job.content
+            {
+                content.fingerprint = usual.fingerprint;
+            }
         }
-        Ok(Some(Plan {
-            gates: plan.gates,
-            fingerprint: shaped.fingerprint.and(plan.fingerprint.or(shaped.fingerprint)),
-            ..shaped
-        }))
+        shaped.gates = plan.gates;
+        if shaped.fingerprint.is_some() && plan.fingerprint.is_some() {
+            shaped.fingerprint = plan.fingerprint;
+        }
+        Ok(Some(shaped))
     }
 
-    /// Lists what a release of each pipeline's each target would prove.
+    /// Adds what the policies say of every deployment, with inputs at their defaults.
+    /// The daemon has no use for this: it asks them before each deployment instead.
+    pub fn consult_policies(&mut self, objects: &dyn Objects) {
+        let found = policies::check_all(self);
+        let mut sources = Sources::new(&self.catalog.tree, objects);
+        self.diagnostics.extend(found.into_iter().map(|diagnostic| sources.attach(diagnostic)));
+        self.diagnostics.sort();
+        self.diagnostics.dedup();
+    }
+
+    /// Lists each pipeline's targets, with what a release of that target would prove.
     pub fn subjects(&self) -> impl Iterator<Item = (&str, &TargetId, Fingerprint)> {
-        self.healthy_plans().flat_map(|plan| {
-            plan.jobs
-                .iter()
-                .filter_map(|job| Some((plan.id(), job.target.as_ref()?, job.content.as_ref().ok()?.spec.subject?)))
-        })
+        self.healthy_plans().flat_map(subjects_of)
     }
 
     pub fn healthy_plans(&self) -> impl Iterator<Item = &Plan> {
         self.plans.values().flatten()
+    }
+}
+
+fn subjects_of(plan: &Plan) -> impl Iterator<Item = (&str, &TargetId, Fingerprint)> {
+    plan.jobs.iter().filter_map(|job| {
+        let target = job.target.as_ref()?;
+        let subject = job.content.as_ref().ok()?.spec.subject?;
+        Some((plan.id(), target, subject))
+    })
+}
+
+fn defines_service(pipeline: &Pipeline, name: &str) -> bool {
+    let mut items = pipeline.service_items();
+    items.any(|item| matches!(item, ServiceItem::Inline(_, service) if is_called(&service.identity, name)))
+}
+
+/// Refuses a plan that has an error outside its jobs, such as in a trigger.
+fn check_whole_plan(
+    plan: Plan,
+    catalog: &Catalog,
+    policies: &Policies,
+    found: &mut Vec<Diagnostic>,
+) -> Result<Plan, Problem> {
+    let problems = triggers::check(&plan, catalog, policies);
+    let first_error = problems.iter().find(|problem| problem.is_error()).cloned();
+    found.extend(problems);
+    let Some(error) = first_error else { return Ok(plan) };
+    // The jobs are dropped with the plan, so this is the last chance to report their problems.
+    for job in &plan.jobs {
+        if let Err(problem) = &job.content {
+            found.push(Diagnostic::clone(problem));
+        }
+    }
+    Err(error.into())
+}
+
+/// Gives the problems of a plan, or of its jobs, their source lines, and reports them.
+fn report_problems(plan: &mut Result<Plan, Problem>, sources: &mut Sources, found: &mut Vec<Diagnostic>) {
+    let problems: Vec<&mut Problem> = match plan {
+        Ok(plan) => plan.jobs.iter_mut().filter_map(|job| job.content.as_mut().err()).collect(),
+        Err(problem) => vec![problem],
+    };
+    for problem in problems {
+        let with_source = sources.attach(Diagnostic::clone(problem));
+        found.push(with_source.clone());
+        *problem = with_source.into();
     }
 }

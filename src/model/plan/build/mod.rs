@@ -1,8 +1,11 @@
 //! Builds the plan of one pipeline: its graph, and then the spec and fingerprint of each job.
 
-pub mod connectors;
-pub mod contents;
-pub mod pipeline;
-pub mod resolve;
-pub mod reuse;
-pub mod step_kinds;
+mod connectors;
+mod contents;
+mod pipeline;
+mod resolve;
+mod reuse;
+mod step_kinds;
+
+pub use pipeline::Planner;
+pub use reuse::PreviousPlan;

@@ -1,148 +1,156 @@
-//! Builds the plan of one pipeline.
+//! Takes one pipeline through each phase of planning.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::contents::ContentBuilder;
+use super::reuse::PreviousPlan;
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::snapshot::{Commit, Objects, RefName};
-use crate::model::catalog::{Catalog, Problem, TargetId};
-use crate::model::entities::Variables;
-use crate::model::entities::{Pipeline, PushTrigger};
-use crate::model::plan::PromotionRule;
-use crate::model::plan::build::contents::Filler;
-use crate::model::plan::build::reuse::Earlier;
-use crate::model::plan::checks::jobs::Checker;
-use crate::model::plan::files::job_files::Surveyor;
-use crate::model::plan::graph::layout::{Cell, Layout, MOST_NODES};
-use crate::model::plan::graph::selection::{Picker, Picks};
-use crate::model::plan::{
-    Fingerprint, Plan, PlanJob, PlanNode, Ties, Values, checks::triggers as events, graph::barriers,
-};
+use crate::model::catalog::{Catalog, Problem};
+use crate::model::entities::{Pipeline, PushTrigger, Rule, Variables};
+use crate::model::plan::files::job_files::filters_paths;
+use crate::model::plan::graph::selection::PipelineSelections;
+use crate::model::plan::graph::{self, Node, barriers, layout};
+use crate::model::plan::scope::event::takes_push;
+use crate::model::plan::{Fingerprint, Plan, PlanJob, PromotionRule, Values};
 
-/// Plans a pipeline for pushes to `git_ref`, or with `None` as if every push trigger fired. `inputs` are a
-/// run's, where they shape the pipeline.
-pub fn plan(
-    catalog: &Catalog,
-    pipeline: &Arc<Pipeline>,
-    (git_ref, commit): (Option<&RefName>, &Commit),
-    inputs: &Values,
-    earlier: Option<Earlier>,
-    objects: &dyn Objects,
-    diagnostics: &mut Vec<Diagnostic>,
-) -> Result<Plan, Problem> {
-    let triggers: Vec<&PushTrigger> =
-        pipeline.on_push.iter().filter(|trigger| git_ref.is_none_or(|name| trigger.fires_on(name))).collect();
-    let firing =
-        triggers.iter().find(|trigger| git_ref.is_none_or(|name| events::takes_push(&trigger.rule, name, commit)));
-    let place = |trigger: &&PushTrigger| pipeline.on_push.iter().position(|other| std::ptr::eq(other, *trigger));
-    let places = Vec::from_iter(triggers.iter().chain(firing).filter_map(place));
-    let earlier = earlier.filter(|earlier| earlier.has_triggers(&places));
-    let rule = firing.or(triggers.first()).map(|trigger| &trigger.rule);
-    let presets: Variables =
-        rule.iter().flat_map(|rule| &rule.inputs).map(|(name, value)| (name.text.clone(), value.clone())).collect();
-    let literals = presets.iter().filter_map(|(name, value)| Some((name.clone(), value.as_literal()?.into())));
-    let given: Values = literals.chain(inputs.clone()).collect();
-    let shaped = pipeline.is_shaped_by(&given).then(|| catalog.shape(pipeline, &given).0).transpose()?;
-    let pipeline = shaped.as_ref().unwrap_or(pipeline);
-
-    let mut picker = Picker { catalog, pipeline, diagnostics };
-    let shared = picker.pick(pipeline.service.as_ref(), pipeline.environment.as_ref());
-    let groups = Vec::from_iter(
-        pipeline.groups.iter().map(|group| picker.pick(group.service.as_ref(), group.environment.as_ref())),
-    );
-    let own = Vec::from_iter(
-        pipeline.stages.iter().map(|stage| picker.pick(stage.service.as_ref(), stage.environment.as_ref())),
-    );
-    let default_environment = &picker.default_environment();
-    diagnostics.extend(
-        own.iter().chain(&groups).chain([&shared]).flat_map(Picks::problems).map(|problem| (**problem).clone()),
-    );
-    let (cells, pools) = Default::default();
-    let layout = Layout { pipeline, shared: &shared, groups: &groups, stages: &own, default_environment, cells, pools };
-    let has_targets = (0..own.len()).any(|stage| layout.services(stage).is_some());
-    let cells = layout.expand().ok_or_else(|| {
-        Diagnostic::error(Code::Limit, &pipeline.at, format!("this pipeline expands to more than {MOST_NODES} stages"))
-            .hint("split it into several pipelines")
-    })?;
-
-    let (mut nodes, jobs) = group(&cells);
-    barriers::assign(pipeline, &mut nodes, &Vec::from_iter(cells.iter().map(|cell| cell.stage)))?;
-    let contents = Filler {
-        catalog,
-        pipeline,
-        presets: &presets,
-        objects,
-        checker: Checker::new(pipeline),
-        surveyor: Surveyor::new(catalog, &triggers),
-    };
-    let cells_of = |job: &Group| Vec::from_iter(job.nodes.iter().map(|node| &cells[*node]));
-    let contents = contents.fill(jobs.iter().map(|job| (job.target.as_ref(), cells_of(job))), earlier, diagnostics);
-    let jobs = jobs.into_iter().zip(contents).map(|(Group { target, nodes }, content)| {
-        let promote = nodes.iter().find_map(|node| pipeline.stages[cells[*node].stage?].promote.as_ref());
-        let promotion = promote.map(|promote| PromotionRule {
-            from: catalog.environment(&promote.from).0,
-            soak: promote.soak.map(|soak| soak.0).unwrap_or_default(),
-        });
-        PlanJob { target, nodes, content, promotion }
-    });
-    let jobs: Vec<PlanJob> = jobs.collect();
-
-    let gates = jobs.iter().filter(|job| job.target.is_none()).flat_map(|job| &job.content);
-    let gates = Fingerprint::combine(gates.map(|content| content.fingerprint.to_string()));
-    let filters_paths = |trigger: &&PushTrigger| !trigger.paths.is_empty() || !trigger.paths_ignore.is_empty();
-    let fingerprint = (!has_targets)
-        .then(|| if triggers.iter().all(filters_paths) { gates } else { Fingerprint::combine([commit.id.clone()]) });
-    let open = pipeline.written.open.first().filter(|_| !triggers.is_empty());
-    diagnostics.extend(open.map(|name| {
-        let message = format!("a push cannot give the input `{name}` a value, so it starts no run");
-        Diagnostic::warning(Code::MissingKey, &pipeline.at, message)
-            .hint("give the input a default, or the trigger `inputs`")
-    }));
-    let (on_push, skips_commit) = (!triggers.is_empty() && open.is_none(), firing.is_none());
-    let push_stages = rule.map(|rule| rule.stages.clone()).unwrap_or_default();
-    Ok(Plan {
-        pipeline: pipeline.clone(),
-        commit: commit.clone().into(),
-        tree: catalog.tree.clone(),
-        nodes,
-        jobs,
-        on_push,
-        skips_commit,
-        push_stages,
-        gates,
-        fingerprint,
-        triggers: places,
-    })
+/// Plans pipelines against one commit.
+pub struct Planner<'a> {
+    pub catalog: &'a Catalog,
+    pub commit: &'a Commit,
+    /// The ref whose pushes are planned for. `None` plans as if every push trigger fired.
+    pub git_ref: Option<&'a RefName>,
+    pub objects: &'a dyn Objects,
 }
 
-struct Group {
-    target: Option<TargetId>,
-    nodes: Vec<usize>,
-}
+impl Planner<'_> {
+    /// `inputs` are a run's, where they shape the pipeline.
+    pub fn plan(
+        &self,
+        pipeline: &Arc<Pipeline>,
+        inputs: &Values,
+        previous: Option<PreviousPlan>,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Result<Plan, Problem> {
+        let triggers = PushTriggers::find(pipeline, self.git_ref, self.commit);
+        let previous = previous.filter(|previous| previous.has_triggers(&triggers.indexes));
+        let presets = triggers.presets();
+        let pipeline = self.shape(pipeline, &presets, inputs)?;
 
-/// Gathers the stages of each target into one job.
-fn group(cells: &[Cell]) -> (Vec<PlanNode>, Vec<Group>) {
-    let mut jobs: Vec<Group> = Vec::new();
-    let mut by_target = HashMap::new();
-    let nodes = cells.iter().enumerate().map(|(index, cell)| {
-        let mut after = cell.after.clone();
-        let job = cell.stage.map(|_| {
-            let target = cell.place.target();
-            let job = target.map_or(jobs.len(), |target| *by_target.entry(target).or_insert(jobs.len()));
-            if job == jobs.len() {
-                let target = target.map(|(service, environment, infrastructure)| TargetId {
-                    service: service.to_owned(),
-                    environment: environment.to_owned(),
-                    infrastructure: infrastructure.to_owned(),
-                });
-                jobs.push(Group { target, nodes: Vec::new() });
+        let selections = PipelineSelections::resolve(self.catalog, &pipeline, diagnostics);
+        let nodes = layout::expand(&pipeline, &selections)?;
+        let (mut plan_nodes, outlines) = graph::jobs::group(&nodes);
+        barriers::assign(&pipeline, &mut plan_nodes, &nodes)?;
+
+        let builder = ContentBuilder::new(self.catalog, &pipeline, &triggers.for_ref, &presets, self.objects);
+        let contents = builder.build(&outlines, &nodes, previous, diagnostics);
+        let mut jobs = Vec::with_capacity(outlines.len());
+        for (outline, content) in outlines.into_iter().zip(contents) {
+            let promotion = self.promotion_rule(&pipeline, outline.nodes.iter().map(|node| &nodes[*node]));
+            jobs.push(PlanJob { target: outline.target, nodes: outline.nodes, content, promotion });
+        }
+
+        let gates = fingerprint_of_gates(&jobs);
+        let fingerprint = if selections.has_targets() {
+            None
+        } else if triggers.for_ref.iter().all(|trigger| filters_paths(trigger)) {
+            Some(gates)
+        } else {
+            Some(Fingerprint::combine([self.commit.id.clone()]))
+        };
+
+        let mut on_push = !triggers.for_ref.is_empty();
+        if on_push && let Some(input) = pipeline.written.open.first() {
+            let message = format!("a push cannot give the input `{input}` a value, so it starts no run");
+            let hint = "give the input a default, or the trigger `inputs`";
+            diagnostics.push(Diagnostic::warning(Code::MissingKey, &pipeline.at, message).hint(hint));
+            on_push = false;
+        }
+        Ok(Plan {
+            pipeline: pipeline.clone(),
+            commit: self.commit.clone().into(),
+            tree: self.catalog.tree.clone(),
+            nodes: plan_nodes,
+            jobs,
+            on_push,
+            skips_commit: triggers.firing.is_none(),
+            push_stages: triggers.rule().map(|rule| rule.stages.clone()).unwrap_or_default(),
+            gates,
+            fingerprint,
+            triggers: triggers.indexes,
+        })
+    }
+
+    /// Reads the pipeline again if the inputs, or the trigger's presets, choose its targets or stages.
+    fn shape(&self, pipeline: &Arc<Pipeline>, presets: &Variables, inputs: &Values) -> Result<Arc<Pipeline>, Problem> {
+        let mut given = Values::new();
+        for (name, value) in presets {
+            if let Some(literal) = value.as_literal() {
+                given.insert(name.clone(), literal.into());
             }
-            // Parallel lanes can reach one target twice. Its stages still run one at a time.
-            after.extend(jobs[job].nodes.last().filter(|previous| !cell.after.contains(previous)));
-            jobs[job].nodes.push(index);
-            job
-        });
-        PlanNode { after, job, ties: Ties { pools: cell.pools.clone(), barriers: Vec::new() } }
-    });
-    (nodes.collect(), jobs)
+        }
+        given.extend(inputs.clone());
+        if !pipeline.is_shaped_by(&given) {
+            return Ok(pipeline.clone());
+        }
+        let (shaped, _) = self.catalog.shape(pipeline, &given);
+        shaped
+    }
+
+    /// Returns the rule of the first of a job's stages that promotes.
+    fn promotion_rule<'n>(
+        &self,
+        pipeline: &Pipeline,
+        mut nodes: impl Iterator<Item = &'n Node<'n>>,
+    ) -> Option<PromotionRule> {
+        let promote = nodes.find_map(|node| pipeline.stages[node.stage?].promote.as_ref())?;
+        let (from, _) = self.catalog.environment(&promote.from);
+        Some(PromotionRule { from, soak: promote.soak.map(|soak| soak.0).unwrap_or_default() })
+    }
+}
+
+/// The push triggers of a pipeline that concern one ref.
+struct PushTriggers<'a> {
+    for_ref: Vec<&'a PushTrigger>,
+    /// The first whose `if` holds for the commit.
+    firing: Option<&'a PushTrigger>,
+    /// The indexes of `for_ref` among the pipeline's triggers, followed by that of `firing`.
+    indexes: Vec<usize>,
+}
+
+impl<'a> PushTriggers<'a> {
+    fn find(pipeline: &'a Pipeline, git_ref: Option<&RefName>, commit: &Commit) -> Self {
+        let mut for_ref = Vec::new();
+        let mut indexes = Vec::new();
+        let mut firing = None;
+        for (index, trigger) in pipeline.on_push.iter().enumerate() {
+            if git_ref.is_some_and(|name| !trigger.fires_on(name)) {
+                continue;
+            }
+            for_ref.push(trigger);
+            indexes.push(index);
+            if firing.is_none() && git_ref.is_none_or(|name| takes_push(&trigger.rule, name, commit)) {
+                firing = Some(index);
+            }
+        }
+        indexes.extend(firing);
+        Self { for_ref, firing: firing.map(|index| &pipeline.on_push[index]), indexes }
+    }
+
+    /// Returns the rule of the trigger that fires, or else of the first.
+    fn rule(&self) -> Option<&'a Rule> {
+        let trigger = self.firing.or(self.for_ref.first().copied())?;
+        Some(&trigger.rule)
+    }
+
+    /// Returns the values that the trigger gives for inputs.
+    fn presets(&self) -> Variables {
+        let Some(rule) = self.rule() else { return Variables::new() };
+        rule.inputs.iter().map(|(name, value)| (name.text.clone(), value.clone())).collect()
+    }
+}
+
+fn fingerprint_of_gates(jobs: &[PlanJob]) -> Fingerprint {
+    let gates = jobs.iter().filter(|job| job.target.is_none()).flat_map(|job| &job.content);
+    Fingerprint::combine(gates.map(|content| content.fingerprint.to_string()))
 }

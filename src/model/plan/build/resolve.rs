@@ -1,72 +1,63 @@
 //! Gathers what one job needs from the catalog into its spec.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::sync::Arc;
 
+use super::{connectors, step_kinds};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::expr::{FILE_HASHES, Template};
 use crate::base::snapshot::Filter;
-use crate::model::catalog::{Catalog, Key, Problem, is_called};
-use crate::model::entities::{Entity, InputType, Kind, Layer, Name, Pipeline, Service, Variables, given_for, unscoped};
+use crate::model::catalog::{Catalog, Problem, is_called};
+use crate::model::entities::{
+    Entity, Environment, Identity, InputType, Kind, Layer, Name, Pipeline, Service, Variables, given_for, unscoped,
+};
+use crate::model::plan::DeploymentSpec;
 use crate::model::plan::files::job_files::digest;
-use crate::model::plan::graph::layout::Cell;
-use crate::model::plan::{DeploymentSpec, build::connectors as connect};
+use crate::model::plan::files::paths::bad_path;
+use crate::model::plan::graph::Node;
 
+/// Starts the spec of the job that has these nodes. Later phases fill in its files, inputs and secrets.
 pub fn spec(
     catalog: &Catalog,
     pipeline: &Pipeline,
-    cells: &[&Cell],
+    nodes: &[&Node],
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<DeploymentSpec, Problem> {
-    let place = cells[0].place;
-    let environment = place.environment.map(|pick| pick.environment.clone()).transpose()?;
-    let infrastructure = place.infrastructure.map(|(_, found)| found.clone()).transpose()?;
-    let mut infrastructure = infrastructure.map(Arc::unwrap_or_clone);
-    let mut service = service(cells)?;
-    let of_place = infrastructure.as_mut().map(|place| Layer {
-        variables: std::mem::take(&mut place.variables),
-        inputs: std::mem::take(&mut place.inputs),
+    let target = nodes[0].target;
+    let environment = match target.environment {
+        Some(selected) => Some(selected.environment.clone()?),
+        None => None,
+    };
+    let mut infrastructure = match target.infrastructure {
+        Some((_, found)) => Some(Arc::unwrap_or_clone(found.clone()?)),
+        None => None,
+    };
+    let mut service = service(nodes)?;
+
+    let infrastructure_layer = infrastructure.as_mut().map(|infrastructure| Layer {
+        variables: mem::take(&mut infrastructure.variables),
+        inputs: mem::take(&mut infrastructure.inputs),
         ..Layer::default()
     });
-
-    let mut layer = service.as_mut().map(|service| std::mem::take(&mut service.layer)).unwrap_or_default();
+    let mut layer = service.as_mut().map(|service| mem::take(&mut service.layer)).unwrap_or_default();
     if let Some(environment) = &environment {
-        let service_identity = service.as_ref().map(|service| &service.identity);
-        let place_identity = infrastructure.as_ref().map(|place| &place.identity);
-        if let Some(problem) = catalog.broken_overrides(&environment.facts.identity, service_identity, place_identity) {
-            return Err(problem.clone());
-        }
-        let is_ours = |name: &Name| {
-            service.as_ref().is_some_and(|service| {
-                let is_meant = |(key, _): (&Key, _)| key.id == service.identity.id;
-                is_called(&service.identity, &name.text) && catalog.find(Kind::Service, &name.text).is_none_or(is_meant)
-            })
+        let overrides = OverrideFinder {
+            catalog,
+            environment,
+            service: service.as_ref().map(|service| &service.identity),
+            infrastructure: infrastructure.as_ref().map(|infrastructure| &infrastructure.identity),
         };
-        let is_here = |name: &Name| infrastructure.as_ref().is_some_and(|place| is_called(&place.identity, &name.text));
-        // Each with whether it is for one infrastructure, and for one service, which is the order of their strength.
-        let mut stronger = vec![((false, false), &environment.overrides)];
-        stronger.extend(
-            environment
-                .service_overrides
-                .iter()
-                .filter(|(name, _)| is_ours(name))
-                .map(|(_, layer)| ((false, true), layer)),
-        );
-        stronger.extend(of_place.iter().map(|layer| ((true, false), layer)));
-        for own in catalog.overrides(&environment.facts.identity)? {
-            let applies = own.service.iter().all(is_ours) && own.infrastructure.iter().all(is_here);
-            stronger.extend(applies.then_some(((own.infrastructure.is_some(), own.service.is_some()), &own.layer)));
-        }
-        stronger.sort_by_key(|(strength, _)| *strength);
-        stronger.into_iter().for_each(|(_, stronger)| layer.overlay(stronger));
+        overrides.apply(&mut layer, infrastructure_layer.as_ref())?;
     }
+
     let mut spec = DeploymentSpec {
         pipeline: pipeline.facts.clone(),
         service,
         layer,
         environment: environment.map(|environment| environment.facts.clone()),
         infrastructure,
-        stages: cells.iter().filter_map(|cell| Some(pipeline.stages[cell.stage?].stage.clone())).collect(),
+        stages: nodes.iter().filter_map(|node| Some(pipeline.stages[node.stage?].stage.clone())).collect(),
         config: BTreeMap::new(),
         file_expressions: Vec::new(),
         files: None,
@@ -86,82 +77,191 @@ pub fn spec(
         file_hashes: BTreeMap::new(),
         repositories: BTreeMap::new(),
     };
-    crate::model::plan::build::step_kinds::resolve(&mut spec)?;
-    connect::resolve(&mut spec, catalog, diagnostics).map(|()| spec)
+    step_kinds::resolve(&mut spec)?;
+    connectors::resolve(&mut spec, catalog, diagnostics)?;
+    Ok(spec)
 }
 
-/// A deployment has one definition of its service: the one that a stage tailors, if any does.
-fn service(cells: &[&Cell]) -> Result<Option<Service>, Problem> {
-    let picks = || cells.iter().filter_map(|cell| cell.place.service);
-    let Some(chosen) = picks().find(|pick| pick.tailored.is_some()).or(picks().next()) else { return Ok(None) };
+/// A deployment has one definition of its service: the one that a stage customizes, if any does.
+fn service(nodes: &[&Node]) -> Result<Option<Service>, Problem> {
+    let selections = || nodes.iter().filter_map(|node| node.target.service);
+    let customized = selections().find(|selected| selected.customized.is_some());
+    let Some(chosen) = customized.or(selections().next()) else { return Ok(None) };
     let service = chosen.service.clone()?;
-    let differing =
-        picks().filter(|pick| pick.service.as_ref().ok() != Some(&service)).find_map(|pick| pick.tailored.as_ref());
-    if let Some(name) = differing {
-        let message = format!("an earlier stage deploys `{}` to the same place with other values", name.text);
-        return Err(Diagnostic::error(Code::Redefined, &name.at, message)
-            .hint("set the values in the first stage, and only name the service here")
-            .into());
+    for other in selections() {
+        if let Some(name) = &other.customized
+            && other.service.as_ref().ok() != Some(&service)
+        {
+            let message = format!("an earlier stage deploys `{}` to the same place with other values", name.text);
+            let hint = "set the values in the first stage, and only name the service here";
+            return Err(Diagnostic::error(Code::Redefined, &name.at, message).hint(hint).into());
+        }
     }
     Ok(Some(Arc::unwrap_or_clone(service)))
 }
 
-/// Picks the repository's secrets that a spec may read: all of them if it works out a name.
+/// What an override is for, from the weakest to the strongest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Precedence {
+    Environment,
+    Service,
+    Infrastructure,
+    ServiceOnInfrastructure,
+}
+
+/// Finds the overrides that apply to one target.
+struct OverrideFinder<'a> {
+    catalog: &'a Catalog,
+    environment: &'a Environment,
+    service: Option<&'a Identity>,
+    infrastructure: Option<&'a Identity>,
+}
+
+impl OverrideFinder<'_> {
+    /// Lays each override over the service's own `layer`, the strongest last.
+    fn apply(&self, layer: &mut Layer, infrastructure_layer: Option<&Layer>) -> Result<(), Problem> {
+        let environment = &self.environment.facts.identity;
+        if let Some(problem) = self.catalog.broken_overrides(environment, self.service, self.infrastructure) {
+            return Err(problem.clone());
+        }
+
+        let mut overrides = vec![(Precedence::Environment, &self.environment.overrides)];
+        for (name, values) in &self.environment.service_overrides {
+            if self.is_service(name) {
+                overrides.push((Precedence::Service, values));
+            }
+        }
+        if let Some(values) = infrastructure_layer {
+            overrides.push((Precedence::Infrastructure, values));
+        }
+        for entity in self.catalog.overrides(environment)? {
+            let precedence = match (&entity.service, &entity.infrastructure) {
+                (None, None) => Precedence::Environment,
+                (Some(_), None) => Precedence::Service,
+                (None, Some(_)) => Precedence::Infrastructure,
+                (Some(_), Some(_)) => Precedence::ServiceOnInfrastructure,
+            };
+            let applies = entity.service.iter().all(|name| self.is_service(name))
+                && entity.infrastructure.iter().all(|name| self.is_infrastructure(name));
+            if applies {
+                overrides.push((precedence, &entity.layer));
+            }
+        }
+
+        overrides.sort_by_key(|(precedence, _)| *precedence);
+        for (_, values) in overrides {
+            layer.overlay(values);
+        }
+        Ok(())
+    }
+
+    /// A name that the catalog gives to another service does not mean this one, even if this one is called so too.
+    fn is_service(&self, name: &Name) -> bool {
+        let Some(service) = self.service else { return false };
+        is_called(service, &name.text)
+            && self.catalog.find(Kind::Service, &name.text).is_none_or(|(key, _)| key.id == service.id)
+    }
+
+    fn is_infrastructure(&self, name: &Name) -> bool {
+        self.infrastructure.is_some_and(|infrastructure| is_called(infrastructure, &name.text))
+    }
+}
+
+/// Picks the repository's secrets that a spec may read: all of them if a name is computed or comes from an input.
 pub fn encrypted_secrets(spec: &DeploymentSpec, catalog: &Catalog) -> Result<BTreeMap<String, String>, Problem> {
-    let uses = spec.templates().into_iter().flat_map(Template::expressions).flat_map(|expression| &expression.secrets);
-    let mut ids: BTreeSet<Option<&str>> = uses.map(|used| used.id.as_deref().map(unscoped)).collect();
-    ids.extend(spec.declared_inputs().any(|(_, input)| input.kind == InputType::Secret).then_some(None));
-    let wanted = catalog.of_kind(Kind::Secret).filter(|(key, _)| ids.contains(&None) || ids.contains(&Some(&key.id)));
-    wanted
-        .filter_map(|(key, slot)| slot.found(key, Entity::as_secret))
-        .map(|(id, secret)| Ok((id, secret?.age.clone())))
-        .collect()
+    let mut may_read_any = spec.declared_inputs().any(|(_, input)| input.kind == InputType::Secret);
+    let mut named = BTreeSet::new();
+    for expression in spec.templates().into_iter().flat_map(Template::expressions) {
+        for secret in &expression.secrets {
+            if let Some(id) = &secret.id {
+                named.insert(unscoped(id));
+            } else {
+                may_read_any = true;
+            }
+        }
+    }
+
+    let mut secrets = BTreeMap::new();
+    for (key, slot) in catalog.of_kind(Kind::Secret) {
+        let is_read = may_read_any || named.contains(key.id.as_str());
+        if is_read && let Some((id, secret)) = slot.found(key, Entity::as_secret) {
+            secrets.insert(id, secret?.age.clone());
+        }
+    }
+    Ok(secrets)
 }
 
 /// Gives a spec the repository's variables, and the hashes of files, that its expressions name.
 pub fn shared_values(spec: &mut DeploymentSpec, catalog: &Catalog) -> Result<(), Problem> {
-    let (mut shared, mut hashes, mut pending) = (Variables::new(), BTreeMap::new(), spec.templates());
+    let mut shared = Variables::new();
+    let mut file_hashes = BTreeMap::new();
+    let mut pending = spec.templates();
     while let Some(template) = pending.pop() {
-        for name in template.references() {
-            match Vec::from_iter(name.path.iter().map(String::as_str))[..] {
-                [FILE_HASHES, globs] => {
-                    let files = Filter::new(globs.lines()).and_then(|filter| catalog.tree.select_all(&filter));
-                    let files =
-                        files.map_err(|error| crate::model::plan::files::job_files::bad_path(template, &error))?;
-                    hashes.insert(
-                        globs.to_owned(),
-                        if files.is_empty() { String::new() } else { digest(&files).to_string() },
-                    );
+        for reference in template.references() {
+            if let [root, globs] = reference.path.as_slice()
+                && root == FILE_HASHES
+            {
+                file_hashes.insert(globs.clone(), hash_files(globs, template, catalog)?);
+            } else if let Some(id) = variable_id(&reference.path)
+                && let Some(value) = variable_value(id, catalog)?
+            {
+                let is_new = shared.insert(id.to_owned(), value.clone()).is_none();
+                if is_new {
+                    // The value may name other variables.
+                    pending.push(value);
                 }
-                ["variable", "account" | "org" | "project", id, ..] | ["variable", id, ..] => match catalog
-                    .find(Kind::Variable, id)
-                {
-                    Some((_, slot)) if let Entity::Variable(found) = slot.entity.as_ref().map_err(Arc::clone)? => {
-                        pending.extend(
-                            shared.insert(id.to_owned(), found.value.clone()).is_none().then_some(&found.value),
-                        );
-                    }
-                    _ => {}
-                },
-                _ => {}
             }
         }
     }
-    (spec.shared, spec.file_hashes) = (shared, hashes);
+    spec.shared = shared;
+    spec.file_hashes = file_hashes;
     Ok(())
 }
 
-/// Keeps what a push trigger gives for the inputs that the spec reads, so that only its users count it.
-pub fn preset(spec: &mut DeploymentSpec, given: &Variables) -> Result<(), Problem> {
-    let is_whole = |name: &str| spec.declared_inputs().any(|(declared, _)| declared == name);
-    spec.presets = spec
-        .read_inputs
-        .iter()
-        .filter_map(|name| Some((name.clone(), given_for(given, name, is_whole)?.clone())))
-        .collect();
-    for (name, input) in spec.declared_inputs().filter(|(_, input)| !input.fixed) {
-        let Some(preset) = spec.presets.get(name) else { continue };
-        if let Some(Err(why)) = preset.as_literal().map(|text| input.accept(&text.into())) {
+/// Returns the value of `hashFiles()`, which is empty if no file matches.
+fn hash_files(globs: &str, template: &Template, catalog: &Catalog) -> Result<String, Problem> {
+    let filter = Filter::new(globs.lines()).map_err(|error| bad_path(template, &error))?;
+    let files = catalog.tree.select_all(&filter).map_err(|error| bad_path(template, &error))?;
+    Ok(if files.is_empty() { String::new() } else { digest(&files).to_string() })
+}
+
+/// Reads `region` from `variable.region` or `variable.account.region`.
+fn variable_id(path: &[String]) -> Option<&str> {
+    match path {
+        [root, scope, id, ..] if root == "variable" && ["account", "org", "project"].contains(&scope.as_str()) => {
+            Some(id)
+        }
+        [root, id, ..] if root == "variable" => Some(id),
+        _ => None,
+    }
+}
+
+fn variable_value<'a>(id: &str, catalog: &'a Catalog) -> Result<Option<&'a Template>, Problem> {
+    let Some((_, slot)) = catalog.find(Kind::Variable, id) else { return Ok(None) };
+    match &slot.entity {
+        Ok(Entity::Variable(variable)) => Ok(Some(&variable.value)),
+        Ok(_) => Ok(None),
+        Err(problem) => Err(problem.clone()),
+    }
+}
+
+/// Keeps what a push trigger gives for the inputs that the spec reads, so that no other job's fingerprint counts it.
+pub fn presets(spec: &mut DeploymentSpec, given: &Variables) -> Result<(), Problem> {
+    let is_declared = |name: &str| spec.declared_inputs().any(|(declared, _)| declared == name);
+    let mut presets = Variables::new();
+    for name in &spec.read_inputs {
+        if let Some(value) = given_for(given, name, is_declared) {
+            presets.insert(name.clone(), value.clone());
+        }
+    }
+    spec.presets = presets;
+
+    for (name, input) in spec.declared_inputs() {
+        if !input.fixed
+            && let Some(preset) = spec.presets.get(name)
+            && let Some(text) = preset.as_literal()
+            && let Err(why) = input.accept(&text.into())
+        {
             let problem = Diagnostic::error(Code::InvalidValue, preset.at(), format!("the input `{name}` {why}"));
             return Err(problem.hint("change the value, or the input").into());
         }

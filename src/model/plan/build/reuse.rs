@@ -1,46 +1,54 @@
-//! Takes over the jobs that a commit has not touched from the plan before, so that it costs what it changed.
+//! Takes over the jobs that a commit has not touched from the previous plan, so that a commit costs what it changed.
 
 use std::collections::HashMap;
 
 use crate::base::snapshot::ObjectId;
 use crate::model::catalog::{Catalog, Edit, TargetId};
 use crate::model::plan::files::job_files::{FileSet, reads_anything};
+use crate::model::plan::graph::jobs::JobOutline;
 use crate::model::plan::{Content, Plan};
 
-pub struct Earlier<'a> {
+/// A pipeline's plan at the commit before, with what has been edited since.
+pub struct PreviousPlan<'a> {
     plan: &'a Plan,
     edit: &'a Edit,
     has_same_loose_files: bool,
-    /// For each set of files that jobs share, by its digest.
+    /// Whether the edit touches each set of files that jobs share, by the set's digest.
     touched: HashMap<ObjectId, bool>,
 }
 
-impl<'a> Earlier<'a> {
-    /// `plan` is of the catalog `old`, after which `new` was loaded.
+impl<'a> PreviousPlan<'a> {
+    /// `plan` is of the catalog `old`, after which `new` was loaded. Returns `None` if nothing can be reused.
     pub fn new(plan: &'a Plan, old: &Catalog, new: &'a Catalog) -> Option<Self> {
-        Some(Self {
-            plan,
-            edit: new.edit.as_ref()?,
-            has_same_loose_files: old.loose == new.loose,
-            touched: HashMap::new(),
-        })
+        let edit = new.edit.as_ref()?;
+        Some(Self { plan, edit, has_same_loose_files: old.loose == new.loose, touched: HashMap::new() })
     }
 
     pub fn has_triggers(&self, triggers: &[usize]) -> bool {
         self.plan.triggers == triggers
     }
 
-    pub fn content(&mut self, index: usize, target: &TargetId) -> Option<Content> {
-        let job = self.plan.jobs.get(index).filter(|job| job.target.as_ref() == Some(target))?;
-        let (content, edit) = (job.content.as_ref().ok()?, self.edit);
-        let (spec, footprint) = (&content.spec, &content.footprint);
-        let mut is_touched =
-            |set: &FileSet| *self.touched.entry(set.digest).or_insert_with(|| edit.touches(set.files.values()));
-        let is_stale = edit.services.contains(&target.service)
-            || edit.touches(footprint.named.files.values().chain(&footprint.entities))
-            || is_touched(&footprint.watched)
-            || !self.has_same_loose_files && reads_anything(spec)
-            || !spec.file_hashes.is_empty();
-        (!is_stale).then(|| content.clone())
+    /// Returns the content that the job at `index` had, if that still holds. Jobs without a target are never reused.
+    pub fn reuse(&mut self, index: usize, job: &JobOutline) -> Option<Content> {
+        let target = job.target.as_ref()?;
+        let previous = self.plan.jobs.get(index)?;
+        let content = previous.content.as_ref().ok()?;
+        if previous.target.as_ref() != Some(target) || self.is_stale(target, content) {
+            return None;
+        }
+        Some(content.clone())
+    }
+
+    fn is_stale(&mut self, target: &TargetId, content: &Content) -> bool {
+        let Content { spec, files, .. } = content;
+        self.edit.services.contains(&target.service)
+            || self.edit.touches(files.named.files.values().chain(&files.entities))
+            || self.is_touched(&files.watched)
+            || (!self.has_same_loose_files && reads_anything(spec))
+            || !spec.file_hashes.is_empty()
+    }
+
+    fn is_touched(&mut self, set: &FileSet) -> bool {
+        *self.touched.entry(set.digest).or_insert_with(|| self.edit.touches(set.files.values()))
     }
 }

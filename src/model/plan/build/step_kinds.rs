@@ -11,10 +11,10 @@ use crate::model::step_kind;
 pub fn resolve(spec: &mut DeploymentSpec) -> Result<(), Problem> {
     choose_default_steps(spec);
     for index in 0..spec.stages.len() {
-        if let Some(steps) = resolved(&spec.stages[index].steps, spec)? {
+        if let Some(steps) = resolve_steps(&spec.stages[index].steps, spec)? {
             Arc::make_mut(&mut spec.stages[index]).steps = steps;
         }
-        if let Some(rollback) = resolved(&spec.stages[index].rollback, spec)? {
+        if let Some(rollback) = resolve_steps(&spec.stages[index].rollback, spec)? {
             Arc::make_mut(&mut spec.stages[index]).rollback = rollback;
         }
     }
@@ -25,6 +25,7 @@ pub fn resolve(spec: &mut DeploymentSpec) -> Result<(), Problem> {
     Ok(())
 }
 
+/// Refuses a step that cannot work on the spec's target.
 pub fn check(spec: &DeploymentSpec) -> Result<(), Problem> {
     for (_, step) in spec.steps() {
         if let Some(kind) = step.kind() {
@@ -53,17 +54,19 @@ fn choose_default_steps(spec: &mut DeploymentSpec) {
 }
 
 /// Returns a copy of the steps if any of them has to change.
-fn resolved(steps: &[Step], spec: &DeploymentSpec) -> Result<Option<Vec<Step>>, Problem> {
+fn resolve_steps(steps: &[Step], spec: &DeploymentSpec) -> Result<Option<Vec<Step>>, Problem> {
     let mut copy: Option<Vec<Step>> = None;
     for (index, step) in steps.iter().enumerate() {
         if let Some(kind) = step.kind() {
             if let Some(kind) = kind.resolve(step, spec)? {
-                copy.get_or_insert_with(|| steps.to_vec())[index].action = Action::Execute(kind);
+                let copy = copy.get_or_insert_with(|| steps.to_vec());
+                copy[index].action = Action::Execute(kind);
             }
-        } else if let Some(inner) = resolved(step.inner(), spec)?
-            && let Action::Group(group) = &mut copy.get_or_insert_with(|| steps.to_vec())[index].action
-        {
-            group.steps = inner;
+        } else if let Some(inner) = resolve_steps(step.inner(), spec)? {
+            let copy = copy.get_or_insert_with(|| steps.to_vec());
+            if let Action::Group(group) = &mut copy[index].action {
+                group.steps = inner;
+            }
         }
     }
     Ok(copy)

@@ -1,202 +1,273 @@
 //! Checks the names in a pipeline's expressions against each of its targets.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem;
 use std::sync::Arc;
 
+use super::expressions::{output_keys, trace_stage};
+use super::{lint, secrets};
 use crate::base::diagnostic::{Code, Diagnostic, Location, nearest};
-use crate::base::expr::{Scope, Template, Trace};
+use crate::base::expr::{ExprError, Template, Trace};
 use crate::base::snapshot::Tree;
 use crate::model::catalog::Problem;
 use crate::model::entities::{Pipeline, Stage};
-use crate::model::plan::checks::expressions::{self, Walk};
-use crate::model::plan::checks::lint::{empty_tag, foreseeable, misplaced_secrets, place_by_branch};
-use crate::model::plan::{DeploymentSpec, Outputs, files::scripts};
+use crate::model::plan::files::scripts;
+use crate::model::plan::scope::stage::{static_scope, target_scope};
+use crate::model::plan::scope::trace;
+use crate::model::plan::{DeploymentSpec, Outputs};
 
 /// With more stages than this, only those that are named are looked at, and a misspelt id gets no suggestion.
 const MOST_SUGGESTED: usize = 50;
+
+/// An error about one of these names says which service lacks it.
+const NAMES_OF_SERVICE: [&str; 4] = ["`serviceVariables.", "`service.variables.", "`artifact", "`sidecars."];
 
 /// What planning one job has found, short of what makes it fail by itself.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
     pub diagnostics: Vec<Diagnostic>,
     /// Names under an `if` or in a branch may exist for some targets only. Each is an error only
-    /// if every job that has its text lacks it.
-    guarded: Vec<((Location, String), Diagnostic)>,
+    /// if every job that has its template lacks it.
+    conditional: Vec<(ErrorKey, Diagnostic)>,
 }
 
-pub struct Checker<'a> {
+/// Tells when several jobs have the same error.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct ErrorKey {
+    template: Location,
+    text: String,
+}
+
+pub struct CheckedJob<'a> {
+    pub index: usize,
+    pub spec: &'a DeploymentSpec,
+    pub findings: &'a Findings,
+}
+
+/// Checks the jobs of one pipeline.
+pub struct JobChecker<'a> {
     pipeline: &'a Pipeline,
+    /// The first problem of each job that has one.
     problems: BTreeMap<usize, Problem>,
-    tried_stages: BTreeSet<String>,
-    /// The ids that expressions name after `stages.`, and the names that end in a number, as an iteration's do.
+    linted_stages: BTreeSet<String>,
+    /// The ids that expressions name after `stages.`.
     read_stages: BTreeSet<String>,
-    numbered: BTreeSet<String>,
+    /// The names in expressions that may be a loop's iterations, such as `deploy_0`.
+    iterations: BTreeSet<String>,
 }
 
-impl<'a> Checker<'a> {
+impl<'a> JobChecker<'a> {
     pub fn new(pipeline: &'a Pipeline) -> Self {
         Self {
             pipeline,
             problems: BTreeMap::new(),
-
-            tried_stages: BTreeSet::new(),
+            linted_stages: BTreeSet::new(),
             read_stages: BTreeSet::new(),
-            numbered: BTreeSet::new(),
+            iterations: BTreeSet::new(),
         }
     }
 
     /// Checks one job, and fills in what its spec says about inputs.
     pub fn check(&mut self, job: usize, spec: &mut DeploymentSpec, findings: &mut Findings) {
-        let diagnostics = &mut findings.diagnostics;
-        // A promotion gets its inputs from the source's release.
-        let is_promoted = self
-            .pipeline
-            .stages
-            .iter()
-            .any(|entry| entry.promote.is_some() && spec.stages.iter().any(|stage| stage.id == entry.stage.id));
         let mut warnings = Vec::new();
         spec.undeclared = undeclared_inputs(spec, &mut warnings);
-        diagnostics.extend(warnings.into_iter().filter(|_| !is_promoted));
-        for path in spec.templates().into_iter().flat_map(Template::references).map(|name| &name.path) {
-            self.read_stages.extend(path.iter().skip_while(|part| *part != "stages").nth(1).cloned());
-            self.numbered.extend(
-                path.iter().filter(|part| part.contains('_') && part.ends_with(|c: char| c.is_ascii_digit())).cloned(),
-            );
-        }
-        let mut trace = Trace::default();
-        for stage in &spec.stages {
-            self.trace_stage(spec, stage, &mut trace);
-        }
-        let others = [unasked_inputs(spec), empty_tag(spec), place_by_branch(spec, self.pipeline)];
-        for problem in misplaced_secrets(spec).into_iter().chain(others.into_iter().flatten()) {
-            self.problems.entry(job).or_insert_with(|| Arc::new(problem.clone()));
-            diagnostics.push(problem);
-        }
-        for (error, template, guarded) in trace.errors {
-            let mut diagnostic = error.diagnostic(template.at());
-            let key = (template.at().clone(), format!("{} {}", error.written, error.message));
-            if guarded {
-                findings.guarded.push((key, diagnostic));
-                continue;
-            }
-            let per_service = ["`serviceVariables.", "`service.variables.", "`artifact", "`sidecars."];
-            if let Some(service) =
-                spec.service.as_ref().filter(|_| per_service.iter().any(|name| error.message.contains(name)))
-            {
-                diagnostic.message = format!("{} for the service `{}`", error.message, service.identity.id);
-            }
-            self.problems.entry(job).or_insert_with(|| Arc::new(diagnostic.clone()));
-            diagnostics.push(diagnostic);
+        // A promotion gets its inputs from the source's release.
+        if !self.is_promotion(spec) {
+            findings.diagnostics.extend(warnings);
         }
 
-        let is_hole = |name: &&String| spec.declared_inputs().any(|(declared, input)| declared == *name && input.hole);
-        let needed = trace.needed_inputs.iter().chain(trace.inputs.iter().filter(is_hole));
+        self.note_names_read(spec);
+        let mut trace = Trace::default();
+        for stage in &spec.stages {
+            trace_stage(spec, stage, self.outputs_before(stage), &self.iterations, &mut trace);
+        }
+
+        let mut errors = secrets::misplaced(spec);
+        errors.extend(asked_input_in_condition(spec));
+        errors.extend(lint::empty_tag(spec));
+        errors.extend(lint::destination_by_branch(spec, self.pipeline));
+        for (error, template, is_conditional) in trace.errors {
+            if is_conditional {
+                let text = format!("{} {}", error.written, error.message);
+                let key = ErrorKey { template: template.at().clone(), text };
+                findings.conditional.push((key, error.diagnostic(template.at())));
+            } else {
+                errors.push(expression_error(&error, &template, spec));
+            }
+        }
+        if let Some(first) = errors.first() {
+            self.problems.insert(job, Arc::new(first.clone()));
+        }
+        findings.diagnostics.extend(errors);
+
+        let holes = trace.inputs.iter().filter(|name| is_hole(spec, name));
+        let needed = trace.needed_inputs.iter().chain(holes);
         spec.required = needed.filter(|name| spec.needs_input(name)).cloned().collect();
         spec.read_inputs = trace.inputs;
         spec.version_inputs = version_inputs(spec);
     }
 
-    /// This evaluates expressions, which is too slow to do for each of thousands of targets.
-    pub fn foresee(&mut self, spec: &DeploymentSpec, tree: &Tree, diagnostics: &mut Vec<Diagnostic>) {
-        if self.tried_stages.insert(spec.stages[0].id.clone()) {
-            diagnostics.extend(foreseeable(spec, self.pipeline));
+    /// Lints only the first job that starts with each stage. Lints evaluate expressions, which is too slow to do for
+    /// each of thousands of targets.
+    pub fn lint_once(&mut self, spec: &DeploymentSpec, tree: &Tree, diagnostics: &mut Vec<Diagnostic>) {
+        if self.linted_stages.insert(spec.stages[0].id.clone()) {
+            diagnostics.extend(lint::sure_failures(spec, self.pipeline));
             diagnostics.extend(scripts::check(spec, tree));
         }
     }
 
-    fn trace_stage(&self, spec: &DeploymentSpec, stage: &Stage, trace: &mut Trace) {
-        // Only what comes earlier has outputs to read.
-        let earlier = self.pipeline.stages.iter().map(|entry| &entry.stage).take_while(|other| other.id != stage.id);
-        let earlier =
-            earlier.filter(|other| self.read_stages.contains(&other.id) || self.pipeline.stages.len() < MOST_SUGGESTED);
-        let outputs = earlier.map(|other| (other.id.clone(), expressions::keys(&other.steps, "", &self.numbered))).collect();
-        let base = spec.scope_without_outputs(stage, None);
-        Walk { spec, stage, base, outputs, numbered: &self.numbered, trace }.stage();
-    }
-
-    /// Returns the first problem of each job that has one.
+    /// Reports the conditional errors that hold for every job, and hands over the first problem of each job.
     pub fn finish<'j>(
-        mut self,
-        jobs: impl Iterator<Item = (usize, &'j DeploymentSpec, &'j Findings)> + Clone,
+        &mut self,
+        jobs: impl Iterator<Item = CheckedJob<'j>> + Clone,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> BTreeMap<usize, Problem> {
-        let (mut guarded, mut jobs_with_text) = (BTreeMap::new(), HashMap::new());
-        for (job, _, findings) in jobs.clone() {
-            findings.guarded.iter().for_each(|(key, diagnostic)| {
-                _ = guarded.entry(key).or_insert((diagnostic, BTreeSet::new())).1.insert(job)
-            });
-        }
-        for (_, spec, _) in jobs.take_while(|_| !guarded.is_empty()) {
-            let texts = spec.templates().into_iter().filter(|template| template.as_literal().is_none());
-            BTreeSet::from_iter(texts.map(Template::at))
-                .into_iter()
-                .for_each(|at| *jobs_with_text.entry(at).or_default() += 1);
-        }
-        for ((at, _), (diagnostic, jobs)) in guarded {
-            if jobs_with_text.get(at) == Some(&jobs.len()) {
-                let problem = Arc::new(diagnostic.clone());
-                for job in jobs {
-                    self.problems.entry(job).or_insert_with(|| problem.clone());
-                }
-                diagnostics.push(diagnostic.clone());
+        let mut problems = mem::take(&mut self.problems);
+        let mut errors: BTreeMap<&ErrorKey, (&Diagnostic, BTreeSet<usize>)> = BTreeMap::new();
+        for job in jobs.clone() {
+            for (key, diagnostic) in &job.findings.conditional {
+                let (_, failing_jobs) = errors.entry(key).or_insert((diagnostic, BTreeSet::new()));
+                failing_jobs.insert(job.index);
             }
         }
-        self.problems
+        if errors.is_empty() {
+            return problems;
+        }
+
+        let jobs_with_template = count_jobs_by_template(jobs);
+        for (key, (diagnostic, failing_jobs)) in errors {
+            if jobs_with_template.get(&key.template) != Some(&failing_jobs.len()) {
+                continue;
+            }
+            let problem = Arc::new(diagnostic.clone());
+            for job in failing_jobs {
+                problems.entry(job).or_insert_with(|| problem.clone());
+            }
+            diagnostics.push(diagnostic.clone());
+        }
+        problems
+    }
+
+    fn is_promotion(&self, spec: &DeploymentSpec) -> bool {
+        self.pipeline.stages.iter().any(|entry| entry.promote.is_some() && spec.has_stage(&entry.stage.id))
+    }
+
+    fn note_names_read(&mut self, spec: &DeploymentSpec) {
+        for reference in spec.templates().into_iter().flat_map(Template::references) {
+            if let Some(stage) = reference.path.iter().skip_while(|part| *part != "stages").nth(1) {
+                self.read_stages.insert(stage.clone());
+            }
+            for part in &reference.path {
+                if part.contains('_') && part.ends_with(|c: char| c.is_ascii_digit()) {
+                    self.iterations.insert(part.clone());
+                }
+            }
+        }
+    }
+
+    /// Lists the steps of the stages before `stage`, as only those have outputs for it to read.
+    fn outputs_before(&self, stage: &Stage) -> Outputs {
+        let mut outputs = Outputs::new();
+        for other in self.pipeline.stages.iter().map(|entry| &entry.stage) {
+            if other.id == stage.id {
+                break;
+            }
+            if self.read_stages.contains(&other.id) || self.pipeline.stages.len() < MOST_SUGGESTED {
+                outputs.insert(other.id.clone(), output_keys(&other.steps, "", &self.iterations));
+            }
+        }
+        outputs
     }
 }
 
-/// An input that is used but not declared is required, unless it looks like a slip for one that is.
-fn undeclared_inputs(spec: &DeploymentSpec, diagnostics: &mut Vec<Diagnostic>) -> BTreeSet<String> {
+fn count_jobs_by_template<'j>(jobs: impl Iterator<Item = CheckedJob<'j>>) -> HashMap<&'j Location, usize> {
+    let mut counts = HashMap::new();
+    for job in jobs {
+        let computed = job.spec.templates().into_iter().filter(|template| template.as_literal().is_none());
+        let locations: BTreeSet<&Location> = computed.map(Template::at).collect();
+        for location in locations {
+            *counts.entry(location).or_default() += 1;
+        }
+    }
+    counts
+}
+
+fn expression_error(error: &ExprError, template: &Template, spec: &DeploymentSpec) -> Diagnostic {
+    let mut diagnostic = error.diagnostic(template.at());
+    if let Some(service) = &spec.service
+        && NAMES_OF_SERVICE.iter().any(|name| error.message.contains(name))
+    {
+        diagnostic.message = format!("{} for the service `{}`", error.message, service.identity.id);
+    }
+    diagnostic
+}
+
+/// Tells whether an input stands for a value that is left open with `<+input>`.
+fn is_hole(spec: &DeploymentSpec, name: &str) -> bool {
+    spec.declared_inputs().any(|(declared, input)| declared == name && input.hole)
+}
+
+/// An input that is used but not declared is required, unless it looks like a misspelling of a declared one.
+fn undeclared_inputs(spec: &DeploymentSpec, warnings: &mut Vec<Diagnostic>) -> BTreeSet<String> {
     let mut undeclared = BTreeSet::new();
     for template in spec.templates() {
         for expression in template.expressions() {
-            for reference in expression.references.iter().filter(|reference| reference.path[0] == "inputs") {
-                let Some(name) = reference.path.get(1) else { continue };
+            for reference in &expression.references {
+                let [root, name, ..] = reference.path.as_slice() else { continue };
                 let declared = spec.declared_inputs().map(|(name, _)| name.as_str());
-                if nearest(name, declared).is_some() || !undeclared.insert(name.clone()) || reference.optional {
+                if root != "inputs" || nearest(name, declared).is_some() {
                     continue;
                 }
-                let pipeline = &spec.pipeline.identity.id;
-                let message =
-                    format!("the pipeline `{pipeline}` does not declare the input `{name}`, so it is required");
-                let hint = format!("add to the pipeline: inputs: {{{name}: {{type: string, required: true}}}}");
-                diagnostics.push(
-                    Diagnostic::warning(Code::Undefined, template.at(), message)
-                        .hint(hint)
-                        .pointing_at(&expression.written),
-                );
+                let is_new = undeclared.insert(name.clone());
+                if is_new && !reference.optional {
+                    warnings.push(undeclared_input(spec, name, template).pointing_at(&expression.written));
+                }
             }
         }
     }
     undeclared
 }
 
-fn version_inputs(spec: &DeploymentSpec) -> BTreeMap<String, BTreeSet<String>> {
-    let mut scope: Option<Scope> = None;
-    let artifacts = spec.service.iter().flat_map(|service| &service.artifacts);
-    let traced = artifacts.map(|(id, artifact)| {
-        let mut trace = Trace::default();
-        for template in artifact.version().filter(|template| template.as_literal().is_none()) {
-            scope
-                .get_or_insert_with(|| spec.scope(&spec.stages[0], None, &Outputs::new()))
-                .trace(template, false, &mut trace);
-        }
-        (id.clone(), trace.inputs)
-    });
-    traced.filter(|(_, inputs)| !inputs.is_empty()).collect()
+fn undeclared_input(spec: &DeploymentSpec, name: &str, template: &Template) -> Diagnostic {
+    let pipeline = &spec.pipeline.identity.id;
+    let message = format!("the pipeline `{pipeline}` does not declare the input `{name}`, so it is required");
+    let hint = format!("add to the pipeline: inputs: {{{name}: {{type: string, required: true}}}}");
+    Diagnostic::warning(Code::Undefined, template.at(), message).hint(hint)
 }
 
-/// Only a step waits for an input, so a stage's condition would silently take the default.
-fn unasked_inputs(spec: &DeploymentSpec) -> Option<Diagnostic> {
-    let is_asked = |name: &&String| spec.declared_inputs().any(|(declared, input)| declared == *name && input.asked);
-    spec.declared_inputs().find(|(_, input)| input.asked)?;
-    spec.stages.iter().find_map(|stage| {
-        let (scope, mut trace) = (spec.scope(stage, None, &Outputs::new()), Trace::default());
-        let condition = stage.common.condition.as_ref()?.template();
-        scope.trace(condition, false, &mut trace);
-        let message = format!("a stage's `if` cannot wait for the input `{}`", trace.inputs.iter().find(is_asked)?);
-        Some(
-            Diagnostic::error(Code::InvalidValue, condition.at(), message).hint("put the `if` on a group of its steps"),
-        )
-    })
+/// Lists the inputs that each artifact's version depends on, where there are any.
+fn version_inputs(spec: &DeploymentSpec) -> BTreeMap<String, BTreeSet<String>> {
+    let mut inputs_by_artifact = BTreeMap::new();
+    // Most versions are literal, and need no scope.
+    let mut scope = None;
+    for (id, artifact) in spec.service.iter().flat_map(|service| &service.artifacts) {
+        let mut trace = Trace::default();
+        for template in artifact.version().filter(|template| template.as_literal().is_none()) {
+            let scope = scope.get_or_insert_with(|| target_scope(spec));
+            scope.trace(template, false, &mut trace);
+        }
+        if !trace.inputs.is_empty() {
+            inputs_by_artifact.insert(id.clone(), trace.inputs);
+        }
+    }
+    inputs_by_artifact
+}
+
+/// Only a step waits for an input that is asked for during the run. A stage's `if` would silently take the default.
+fn asked_input_in_condition(spec: &DeploymentSpec) -> Option<Diagnostic> {
+    if !spec.declared_inputs().any(|(_, input)| input.asked) {
+        return None;
+    }
+    let is_asked = |name: &str| spec.declared_inputs().any(|(declared, input)| declared == name && input.asked);
+    for stage in &spec.stages {
+        let Some(condition) = &stage.common.condition else { continue };
+        let template = condition.template();
+        let inputs = trace(&static_scope(spec, stage), template).inputs;
+        if let Some(input) = inputs.iter().find(|name| is_asked(name)) {
+            let message = format!("a stage's `if` cannot wait for the input `{input}`");
+            let problem = Diagnostic::error(Code::InvalidValue, template.at(), message);
+            return Some(problem.hint("put the `if` on a group of its steps"));
+        }
+    }
+    None
 }

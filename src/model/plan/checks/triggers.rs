@@ -1,124 +1,61 @@
-//! The names that a trigger's `if`, `inputs` and `select` can read, and the checks of what a
-//! pipeline says about triggers, promotions and policy sets.
+//! Checks what a pipeline says about triggers, promotions and policy sets. An error here stops the whole pipeline.
 
 use std::collections::BTreeSet;
 
+use super::knows_all_inputs;
+use super::secrets::cannot_read_secret;
 use crate::base::diagnostic::{Code, Diagnostic, is_slip_for, suggest};
-use crate::base::expr::{Datum, Scope, Trace, Value};
+use crate::base::expr::Scope;
 use crate::base::policy::Policies;
-use crate::base::snapshot::{Commit, RefName};
 use crate::model::catalog::Catalog;
-use crate::model::entities::{Action, Kind};
-use crate::model::entities::{Rule, is_given_by, is_hint};
-use crate::model::plan::Plan;
-use crate::model::plan::{Facts, Values};
-
-/// The parts of an event that a run's steps can read too.
-pub const EVENT_FIELDS: [&str; 3] = ["payload", "artifact", "scheduled_at"];
-
-/// Without an event, the scope has the right names and no values.
-pub fn event_scope(event: Option<(&Value, &RefName, &Commit)>) -> Scope {
-    let (mut scope, inputs) = (Scope::default(), Values::new());
-    let facts = event.map(|(event, git_ref, commit)| Facts {
-        trigger: event["type"].as_str().unwrap_or("push"),
-        event,
-        ..Facts::of_push(git_ref, commit, &inputs)
-    });
-    crate::model::plan::scope::run::add_run(&mut scope, facts);
-    let headers = event.map_or(Datum::Later, |(event, ..)| Datum::Outside(event["headers"].clone()));
-    ["headers", "header"].into_iter().for_each(|name| scope.set_within("trigger", name, headers.clone()));
-    scope
-}
-
-/// A condition that cannot be evaluated does not hold.
-pub fn takes_push(rule: &Rule, git_ref: &RefName, commit: &Commit) -> bool {
-    rule.condition
-        .as_ref()
-        .is_none_or(|condition| event_scope(Some((&Value::Null, git_ref, commit))).holds(condition) == Ok(true))
-}
+use crate::model::entities::{Action, Kind, Name, Rule, Stage, is_given_by, is_hint};
+use crate::model::plan::scope::trace;
+use crate::model::plan::{Plan, PlanJob, event_scope};
 
 pub fn check(plan: &Plan, catalog: &Catalog, policies: &Policies) -> Vec<Diagnostic> {
+    let pipeline = &plan.pipeline;
     let mut problems = Vec::new();
     let scope = event_scope(None);
-    for rule in plan.pipeline.events.rules().chain(plan.pipeline.on_push.iter().map(|trigger| &trigger.rule)) {
-        let known_problems = problems.len();
-        for template in rule.templates() {
-            let mut trace = Trace::default();
-            scope.trace(template, false, &mut trace);
-            problems.extend(trace.errors.iter().map(|(error, template, _)| error.diagnostic(template.at())));
-            problems.extend(
-                (!trace.secrets.is_empty()).then(|| crate::model::plan::checks::lint::misplaced_secret(template)),
-            );
-        }
-        let known: BTreeSet<&str> = plan.inputs().map(|(name, _)| name.as_str()).collect();
-        // An input that only a broken service uses is not known.
-        let is_whole = plan.jobs.iter().all(|job| job.content.is_ok()) && plan.pipeline.written.shaping.is_empty();
-        for name in rule.inputs.keys().filter(|name| {
-            is_whole && !is_hint(&name.text) && !known.iter().any(|known| is_given_by(known, &name.text))
-        }) {
-            let problem =
-                Diagnostic::error(Code::Undefined, &name.at, format!("the pipeline has no input `{}`", name.text));
-            problems.push(problem.hint(suggest(&name.text, known.iter().copied())));
-        }
-        problems.extend(
-            plan.unknown_stage(&rule.stages)
-                .map(|(message, hint)| Diagnostic::error(Code::Undefined, &rule.at, message).hint(hint)),
-        );
-        // A trigger file that is wrong cannot fire, and does not stop its pipeline.
-        for problem in problems[known_problems..].iter_mut().filter(|problem| problem.at.file != plan.pipeline.at.file)
-        {
-            *problem = problem.clone().into_warning();
+    for rule in pipeline.events.rules().chain(pipeline.on_push.iter().map(|trigger| &trigger.rule)) {
+        for problem in check_rule(rule, plan, &scope) {
+            // A trigger file that is wrong cannot fire, and does not stop its pipeline.
+            let is_in_trigger_file = problem.at.file != pipeline.at.file;
+            problems.push(if is_in_trigger_file { problem.into_warning() } else { problem });
         }
     }
     for problem in misspelt_push_inputs(plan) {
         problems.retain(|other| other.at != problem.at);
         problems.push(problem);
     }
-    for entry in &plan.pipeline.stages {
-        for step in entry.stage.all_steps() {
-            let Action::Policy(policy) = &step.action else { continue };
-            let unknown = policy
-                .sets
-                .iter()
-                .filter(|set| policies.problem.is_none() && policies.sets().all(|known| known != *set));
-            problems.extend(unknown.map(|set| {
-                Diagnostic::error(Code::Undefined, &step.at, format!("there is no policy set `{set}`"))
-                    .hint(format!("start a .rego file with `package belay.{set}`"))
-            }));
+    for entry in &pipeline.stages {
+        check_policy_sets(&entry.stage, policies, &mut problems);
+        if let Some(promote) = &entry.promote {
+            problems.extend(unknown_promotion_source(&promote.from, plan, catalog));
+            problems.extend(pointless_promotion(&entry.stage, &promote.from, plan));
         }
-        let Some(promote) = &entry.promote else { continue };
-        let is_inline =
-            plan.pipeline.environment_items().any(|item| item.inline.is_some() && item.name.text == promote.from.text);
-        problems.extend(
-            catalog
-                .environment(&promote.from)
-                .1
-                .err()
-                .filter(|_| !is_inline && catalog.find(Kind::Environment, &promote.from.text).is_none())
-                .as_deref()
-                .cloned(),
-        );
-        let jobs = || {
-            plan.jobs.iter().filter(|job| {
-                job.content
-                    .as_ref()
-                    .is_ok_and(|content| content.spec.stages.iter().any(|stage| stage.id == entry.stage.id))
-            })
-        };
-        let pointless = |job: &crate::model::plan::PlanJob| {
-            job.target
-                .as_ref()
-                .zip(job.promotion.as_ref())
-                .is_none_or(|(target, promotion)| target.environment == promotion.from)
-        };
-        if jobs().any(pointless) {
-            let problem = Diagnostic::error(
-                Code::InvalidValue,
-                &promote.from.at,
-                "a promotion needs a service, and an environment other than the one that it is from",
-            );
-            problems.push(problem.hint("give this stage a `service`, and the `environment` to promote to"));
+    }
+    problems
+}
+
+fn check_rule(rule: &Rule, plan: &Plan, scope: &Scope) -> Vec<Diagnostic> {
+    let mut problems = Vec::new();
+    for template in rule.templates() {
+        let trace = trace(scope, template);
+        problems.extend(trace.errors.iter().map(|(error, template, _)| error.diagnostic(template.at())));
+        if !trace.secrets.is_empty() {
+            problems.push(cannot_read_secret(template));
         }
+    }
+    if knows_all_inputs(plan) {
+        let known: BTreeSet<&str> = plan.inputs().map(|(name, _)| name.as_str()).collect();
+        for name in rule.inputs.keys() {
+            if !is_hint(&name.text) && !known.iter().any(|known| is_given_by(known, &name.text)) {
+                problems.push(no_such_input(name).hint(suggest(&name.text, known.iter().copied())));
+            }
+        }
+    }
+    if let Some((message, hint)) = plan.unknown_stage(&rule.stages) {
+        problems.push(Diagnostic::error(Code::Undefined, &rule.at, message).hint(hint));
     }
     problems
 }
@@ -126,20 +63,68 @@ pub fn check(plan: &Plan, catalog: &Catalog, policies: &Policies) -> Vec<Diagnos
 /// A push would deploy with the default of the input that was meant, so this stops the pipeline from any file.
 fn misspelt_push_inputs(plan: &Plan) -> Vec<Diagnostic> {
     let mut problems = Vec::new();
-    if plan.jobs.iter().any(|job| job.content.is_err()) || !plan.pipeline.written.shaping.is_empty() {
+    if !knows_all_inputs(plan) {
         return problems;
     }
     for name in plan.pipeline.on_push.iter().flat_map(|trigger| trigger.rule.inputs.keys()) {
         if is_hint(&name.text) || plan.inputs().any(|(known, _)| is_given_by(known, &name.text)) {
             continue;
         }
-        let mut endings =
-            plan.inputs().flat_map(|(known, _)| [known.as_str()].into_iter().chain(known.rsplit('.').next()));
-        if let Some(meant) = endings.find(|known| is_slip_for(&name.text, known)) {
-            let message = format!("the pipeline has no input `{}`", name.text);
-            problems
-                .push(Diagnostic::error(Code::Undefined, &name.at, message).hint(format!("did you mean `{meant}`?")));
+        let mut spellings = plan.inputs().flat_map(|(known, _)| [known.as_str(), last_part(known)]);
+        if let Some(meant) = spellings.find(|known| is_slip_for(&name.text, known)) {
+            problems.push(no_such_input(name).hint(format!("did you mean `{meant}`?")));
         }
     }
     problems
+}
+
+/// Returns `tag` for `api.tag`.
+fn last_part(input: &str) -> &str {
+    input.rsplit_once('.').map_or(input, |(_, last)| last)
+}
+
+fn no_such_input(name: &Name) -> Diagnostic {
+    Diagnostic::error(Code::Undefined, &name.at, format!("the pipeline has no input `{}`", name.text))
+}
+
+fn check_policy_sets(stage: &Stage, policies: &Policies, problems: &mut Vec<Diagnostic>) {
+    if policies.problem.is_some() {
+        return;
+    }
+    for step in stage.all_steps() {
+        let Action::Policy(policy) = &step.action else { continue };
+        for set in &policy.sets {
+            if policies.sets().all(|known| known != set) {
+                let problem = Diagnostic::error(Code::Undefined, &step.at, format!("there is no policy set `{set}`"));
+                problems.push(problem.hint(format!("start a .rego file with `package belay.{set}`")));
+            }
+        }
+    }
+}
+
+fn unknown_promotion_source(source: &Name, plan: &Plan, catalog: &Catalog) -> Option<Diagnostic> {
+    let mut items = plan.pipeline.environment_items();
+    let is_inline = items.any(|item| item.inline.is_some() && item.name.text == source.text);
+    if is_inline || catalog.find(Kind::Environment, &source.text).is_some() {
+        return None;
+    }
+    let (_, environment) = catalog.environment(source);
+    environment.err().as_deref().cloned()
+}
+
+fn pointless_promotion(stage: &Stage, source: &Name, plan: &Plan) -> Option<Diagnostic> {
+    let has_stage = |job: &PlanJob| job.content.as_ref().is_ok_and(|content| content.spec.has_stage(&stage.id));
+    if plan.jobs.iter().filter(|job| has_stage(job)).all(promotes_to_other_environment) {
+        return None;
+    }
+    let message = "a promotion needs a service, and an environment other than the one that it is from";
+    let hint = "give this stage a `service`, and the `environment` to promote to";
+    Some(Diagnostic::error(Code::InvalidValue, &source.at, message).hint(hint))
+}
+
+fn promotes_to_other_environment(job: &PlanJob) -> bool {
+    match (&job.target, &job.promotion) {
+        (Some(target), Some(promotion)) => target.environment != promotion.from,
+        _ => false,
+    }
 }

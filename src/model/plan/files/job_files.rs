@@ -1,23 +1,26 @@
 //! Finds the files whose content counts towards a job's fingerprint.
 
-use std::cell::LazyCell;
-use std::collections::HashMap;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashMap};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
+use super::loose_digests::LooseDigestCache;
+use super::paths::{bad_path, no_such_file, render_path};
 use crate::base::diagnostic::{Code, Diagnostic};
-use crate::base::expr::{Scope, Template, Trace};
-use crate::base::snapshot::{Entry, File, Files, Filter, ObjectId, Objects, PathError, Pattern, path_text};
+use crate::base::expr::{Scope, Template};
+use crate::base::snapshot::{Entry, File, Files, Filter, ObjectId, Objects, Pattern, Tree, path_text};
 use crate::model::catalog::{Catalog, Problem};
 use crate::model::entities::PushTrigger;
-use crate::model::plan::files::loose_digests::LooseSorter;
-use crate::model::plan::{DeploymentSpec, Fingerprint, Outputs};
+use crate::model::plan::scope::stage::target_scope;
+use crate::model::plan::{DeploymentSpec, Fingerprint};
 
+/// The files of one job, by why they count.
 #[derive(Debug)]
-pub struct Footprint {
+pub struct JobFiles {
     /// Files that the service, or its environment's overrides, name.
     pub named: FileSet,
     /// The entities' own files among those, which count by their meaning instead.
@@ -26,7 +29,7 @@ pub struct Footprint {
     pub watched: Arc<FileSet>,
     /// Files that count only because a script might read them.
     pub loose: Arc<FileSet>,
-    /// The loose files that its scripts name, whether or not a fingerprint counts them.
+    /// The loose files that the job's scripts name, whether or not a fingerprint counts them.
     pub named_by_scripts: Arc<FileSet>,
 }
 
@@ -43,6 +46,7 @@ impl From<Files> for FileSet {
     }
 }
 
+/// Hashes the paths, modes and contents of files.
 pub fn digest(files: &Files) -> ObjectId {
     let mut hash = Sha256::new();
     for (path, file) in files {
@@ -53,181 +57,229 @@ pub fn digest(files: &Files) -> ObjectId {
     ObjectId::from_bytes(&hash.finalize())
 }
 
-/// The `paths` and `paths-ignore` of each trigger, with their expressions worked out.
-type Filters = Vec<[Vec<String>; 2]>;
-
-pub struct Surveyor<'a> {
-    catalog: &'a Catalog,
-    triggers: &'a [&'a PushTrigger],
-    /// Watched and loose files, by filters, and by whether the job has a target and has scripts.
-    shared: HashMap<(Filters, bool, bool), [Arc<FileSet>; 2]>,
-    sorter: LooseSorter,
+/// Tells whether a job has a step, such as a script, that may read any file. Built-in steps read only named files.
+pub fn reads_anything(spec: &DeploymentSpec) -> bool {
+    spec.steps().any(|(_, step)| step.reads_anything())
 }
 
-impl<'a> Surveyor<'a> {
+pub fn filters_paths(trigger: &PushTrigger) -> bool {
+    !trigger.paths.is_empty() || !trigger.paths_ignore.is_empty()
+}
+
+/// Finds the files of each job of one pipeline.
+pub struct FileFinder<'a> {
+    catalog: &'a Catalog,
+    triggers: &'a [&'a PushTrigger],
+    /// Most jobs of a pipeline get the same files from its triggers.
+    trigger_files: HashMap<TriggerQuery, TriggerFiles>,
+    loose_digests: LooseDigestCache,
+}
+
+/// All that decides which files the push triggers make count for a job.
+#[derive(PartialEq, Eq, Hash)]
+struct TriggerQuery {
+    /// One for each trigger.
+    filters: Vec<PathFilter>,
+    has_target: bool,
+    reads_anything: bool,
+}
+
+/// A trigger's `paths` and `paths-ignore`, with their expressions evaluated.
+#[derive(PartialEq, Eq, Hash)]
+struct PathFilter {
+    paths: Vec<String>,
+    ignored: Vec<String>,
+}
+
+#[derive(Clone)]
+struct TriggerFiles {
+    watched: Arc<FileSet>,
+    loose: Arc<FileSet>,
+}
+
+impl<'a> FileFinder<'a> {
     pub fn new(catalog: &'a Catalog, triggers: &'a [&'a PushTrigger]) -> Self {
-        Self { catalog, triggers, shared: HashMap::new(), sorter: LooseSorter::default() }
+        Self { catalog, triggers, trigger_files: HashMap::new(), loose_digests: LooseDigestCache::default() }
     }
 
-    /// Finds a job's files beyond the manifests in `named`, and fills in its spec's config files and digests.
-    pub fn survey(
+    /// Finds a job's files beyond its `manifests`, and fills in its spec's config files and digests.
+    pub fn find(
         &mut self,
         spec: &mut DeploymentSpec,
-        mut named: Files,
+        manifests: Files,
         objects: &dyn Objects,
         diagnostics: &mut Vec<Diagnostic>,
-    ) -> Result<Footprint, Problem> {
-        let scope = LazyCell::new(|| spec.scope(&spec.stages[0], None, &Outputs::new()));
-        let text = |template: &Template| {
-            template.as_literal().map_or_else(|| fixed_text(&scope, template), |text| Ok(text.to_owned()))
-        };
-        let tree = &self.catalog.tree;
-        let select = |template: &Template| {
-            let text = text(template)?;
-            let pattern = Pattern::new(&text).map_err(|error| bad_path(template, &error))?;
-            let files = tree.select(&pattern).map_err(|error| bad_path(template, &error))?;
-            Ok::<_, Problem>((files.is_empty().then(|| missing(template, &text)), pattern, files))
-        };
-
-        let mut own = Files::new();
-        for template in spec.service.iter().flat_map(|service| &service.paths) {
-            if let Some(excluded) = text(template)?.strip_prefix('!') {
-                let pattern = Pattern::new(excluded).map_err(|error| bad_path(template, &error))?;
-                own.retain(|path, _| !pattern.matches(path));
-            } else {
-                let (missing, _, mut files) = select(template)?;
-                diagnostics.extend(missing.map(Diagnostic::into_warning));
-                own.append(&mut files);
-            }
-        }
-        named.append(&mut own);
+    ) -> Result<JobFiles, Problem> {
+        let catalog = self.catalog;
+        let paths = SpecPaths { spec, tree: &catalog.tree, scope: OnceCell::new() };
+        let mut named = manifests;
+        named.append(&mut paths.service_files(diagnostics)?);
         // Entities count by what they mean, not by their text.
-        let entities =
-            named.extract_if(.., |path, _| self.catalog.is_entity_file(path)).map(|(_, file)| file).collect();
-
-        let mut config = std::collections::BTreeMap::new();
-        let mut in_lists = HashMap::new();
-        for (list, template) in
-            spec.layer.config_files.iter().flat_map(|item| item.paths.iter().map(|template| (&item.list.0, template)))
-        {
-            let (missing, pattern, files) = select(template)?;
-            missing.map_or(Ok(()), Err)?;
-            for (path, file) in files {
-                let name = config_name(&pattern, &path);
-                if let Some(other) = in_lists.insert((list, name.clone()), path.clone()).filter(|other| *other != path)
-                {
-                    let message = format!(
-                        "`{}` and `{}` would both be the config file `{name}`",
-                        other.display(),
-                        path.display()
-                    );
-                    return Err(Diagnostic::error(Code::Path, template.at(), message)
-                        .hint("name a folder that holds both, so that they keep their paths")
-                        .into());
-                }
-                config.insert(name, (path, file));
-            }
-        }
+        let entities = named.extract_if(.., |path, _| catalog.is_entity_file(path)).map(|(_, file)| file).collect();
+        let config = paths.config_files()?;
         named.extend(config.values().cloned());
-
-        let [watched, loose] = self.pushed_files(spec, &text)?;
-        drop(scope);
-        spec.config = config.into_iter().map(|(name, (_, file))| (name, file)).collect();
         let named = FileSet::from(named);
+        let TriggerFiles { watched, loose } = self.trigger_files(paths.trigger_query(self.triggers)?)?;
+
+        spec.config = config.into_iter().map(|(name, (_, file))| (name, file)).collect();
         spec.files = Some(named.digest);
         spec.watched_files = Some(watched.digest);
 
         // Without a push trigger to say which files scripts may read, they are all the loose ones.
-        let catalog = self.catalog;
         let (readable, readable_digest) = if self.triggers.is_empty() && reads_anything(spec) {
             (&catalog.loose, *catalog.loose_digest.get_or_init(|| digest(&catalog.loose)))
         } else {
             (&loose.files, loose.digest)
         };
         spec.script_files = Some(Fingerprint::combine([watched.digest.to_string(), readable_digest.to_string()]));
-        let (named_by_scripts, digests) = self.sorter.sort(spec, readable, readable_digest, tree, objects);
+        let (named_by_scripts, digests) =
+            self.loose_digests.get(spec, readable, readable_digest, &catalog.tree, objects);
         spec.loose = Some(digests);
-        Ok(Footprint { named, entities, watched, loose, named_by_scripts })
+        Ok(JobFiles { named, entities, watched, loose, named_by_scripts })
     }
 
     /// Returns the loose files that a job's scripts may read: all of them, unless a push trigger says otherwise.
-    pub fn readable_loose_files<'f>(&'f self, spec: &DeploymentSpec, footprint: &'f Footprint) -> &'f Files {
-        let narrows = |trigger: &&PushTrigger| !trigger.paths.is_empty() || !trigger.paths_ignore.is_empty();
-        if self.triggers.is_empty() || spec.service.is_none() && !self.triggers.iter().all(narrows) {
+    pub fn readable_loose_files<'f>(&'f self, spec: &DeploymentSpec, files: &'f JobFiles) -> &'f Files {
+        let is_unfiltered_gate = spec.service.is_none() && !self.triggers.iter().all(|trigger| filters_paths(trigger));
+        if self.triggers.is_empty() || is_unfiltered_gate {
             return &self.catalog.loose;
         }
-        &footprint.loose.files
+        &files.loose.files
     }
 
-    fn pushed_files(
-        &mut self,
-        spec: &DeploymentSpec,
-        text: &impl Fn(&Template) -> Result<String, Problem>,
-    ) -> Result<[Arc<FileSet>; 2], Problem> {
-        let has_target = spec.service.is_some();
-        // A gate has no service, so a path made from the service's name does not concern it.
-        let concerns = |template: &&Template| has_target || text(template).is_ok();
-        let texts = |templates: &[Template]| templates.iter().filter(concerns).map(text).collect::<Result<Vec<_>, _>>();
-        let filters = self.triggers.iter().map(|trigger| Ok([texts(&trigger.paths)?, texts(&trigger.paths_ignore)?]));
-        let key = (filters.collect::<Result<Filters, Problem>>()?, has_target, reads_anything(spec));
-        if let Some(found) = self.shared.get(&key) {
+    fn trigger_files(&mut self, query: TriggerQuery) -> Result<TriggerFiles, Problem> {
+        if let Some(found) = self.trigger_files.get(&query) {
             return Ok(found.clone());
         }
-        let (mut watched, mut loose) = (Files::new(), Files::new());
-        for (trigger, [paths, ignored]) in self.triggers.iter().zip(&key.0) {
-            let at_fault = |templates: &[Template], error| bad_path(&templates[0], &error);
-            let ignored = Filter::new(ignored).map_err(|error| at_fault(&trigger.paths_ignore, error))?;
-            let kept = |files: Files| files.into_iter().filter(|(path, _)| !ignored.matches(path));
+        let mut watched = Files::new();
+        let mut loose = Files::new();
+        for (trigger, filter) in self.triggers.iter().zip(&query.filters) {
+            let ignored = Filter::new(&filter.ignored).map_err(|error| bad_path(&trigger.paths_ignore[0], &error))?;
+            let not_ignored = |files: Files| files.into_iter().filter(|(path, _)| !ignored.matches(path));
             if !trigger.paths.is_empty() {
-                let files = Filter::new(paths).and_then(|filter| self.catalog.tree.select_all(&filter));
-                watched.extend(kept(files.map_err(|error| at_fault(&trigger.paths, error))?));
-            } else if has_target {
-                loose.extend(kept(if key.2 { self.catalog.loose.clone() } else { Files::new() }));
+                let files = Filter::new(&filter.paths).and_then(|paths| self.catalog.tree.select_all(&paths));
+                let files = files.map_err(|error| bad_path(&trigger.paths[0], &error))?;
+                watched.extend(not_ignored(files));
+            } else if query.has_target {
+                if query.reads_anything {
+                    loose.extend(not_ignored(self.catalog.loose.clone()));
+                }
             } else if !ignored.is_empty() {
-                watched.extend(kept(self.every_file()));
+                watched.extend(not_ignored(self.every_file()));
             }
         }
-        Ok(self.shared.entry(key).or_insert([Arc::new(watched.into()), Arc::new(loose.into())]).clone())
+        let found = TriggerFiles { watched: Arc::new(watched.into()), loose: Arc::new(loose.into()) };
+        self.trigger_files.insert(query, found.clone());
+        Ok(found)
     }
 
     fn every_file(&self) -> Files {
         let mut files = self.catalog.loose.clone();
         self.catalog.tree.walk(&mut |path, entry| {
-            let file: Option<File> = if let Entry::File(file) = entry { Some(*file) } else { None };
-            files.extend(file.map(|file| (path.to_owned(), file)));
+            if let Entry::File(file) = entry {
+                files.insert(path.to_owned(), *file);
+            }
         });
         files
     }
 }
 
-/// Built-in steps read only the files that are named.
-pub fn reads_anything(spec: &DeploymentSpec) -> bool {
-    spec.steps().any(|(_, step)| step.reads_anything())
+/// Evaluates the paths of one job.
+struct SpecPaths<'a> {
+    spec: &'a DeploymentSpec,
+    tree: &'a Tree,
+    /// Built only for a path that has an expression, as it is costly.
+    scope: OnceCell<Scope>,
 }
 
-/// Works out a path, which has to be the same in every run.
-pub fn fixed_text(scope: &Scope, template: &Template) -> Result<String, Problem> {
-    let mut trace = Trace::default();
-    scope.trace(template, false, &mut trace);
-    if let Some(input) = trace.inputs.first() {
-        let problem =
-            Diagnostic::error(Code::Path, template.at(), format!("a path cannot depend on the input `{input}`"));
-        return Err(problem.hint("name the whole folder, and choose the file in a script").into());
+impl SpecPaths<'_> {
+    fn render(&self, template: &Template) -> Result<String, Problem> {
+        match template.as_literal() {
+            Some(text) => Ok(text.to_owned()),
+            None => render_path(self.scope.get_or_init(|| target_scope(self.spec)), template),
+        }
     }
-    scope.render(template).map_err(|error| error.diagnostic(template.at()).into())
+
+    /// Returns the files under the service's `paths`. A path that starts with `!` takes earlier ones out again.
+    fn service_files(&self, diagnostics: &mut Vec<Diagnostic>) -> Result<Files, Problem> {
+        let mut all = Files::new();
+        for template in self.spec.service.iter().flat_map(|service| &service.paths) {
+            let text = self.render(template)?;
+            if let Some(excluded) = text.strip_prefix('!') {
+                let pattern = Pattern::new(excluded).map_err(|error| bad_path(template, &error))?;
+                all.retain(|path, _| !pattern.matches(path));
+                continue;
+            }
+            let pattern = Pattern::new(&text).map_err(|error| bad_path(template, &error))?;
+            let mut files = self.tree.select(&pattern).map_err(|error| bad_path(template, &error))?;
+            if files.is_empty() {
+                diagnostics.push(no_such_file(template, &text).into_warning());
+            }
+            all.append(&mut files);
+        }
+        Ok(all)
+    }
+
+    /// Returns the config files by name. A later list may replace an earlier one's file, but names in one list differ.
+    fn config_files(&self) -> Result<BTreeMap<String, (PathBuf, File)>, Problem> {
+        let mut config = BTreeMap::new();
+        let mut path_by_list_and_name = HashMap::new();
+        for item in &self.spec.layer.config_files {
+            for template in &item.paths {
+                let text = self.render(template)?;
+                let pattern = Pattern::new(&text).map_err(|error| bad_path(template, &error))?;
+                let files = self.tree.select(&pattern).map_err(|error| bad_path(template, &error))?;
+                if files.is_empty() {
+                    return Err(no_such_file(template, &text).into());
+                }
+                for (path, file) in files {
+                    let name = config_name(&pattern, &path);
+                    if let Some(other) = path_by_list_and_name.insert((&item.list.0, name.clone()), path.clone())
+                        && other != path
+                    {
+                        return Err(config_name_clash(template, &name, &other, &path));
+                    }
+                    config.insert(name, (path, file));
+                }
+            }
+        }
+        Ok(config)
+    }
+
+    fn trigger_query(&self, triggers: &[&PushTrigger]) -> Result<TriggerQuery, Problem> {
+        let mut filters = Vec::with_capacity(triggers.len());
+        for trigger in triggers {
+            let paths = self.render_trigger_paths(&trigger.paths)?;
+            let ignored = self.render_trigger_paths(&trigger.paths_ignore)?;
+            filters.push(PathFilter { paths, ignored });
+        }
+        Ok(TriggerQuery { filters, has_target: self.spec.service.is_some(), reads_anything: reads_anything(self.spec) })
+    }
+
+    fn render_trigger_paths(&self, templates: &[Template]) -> Result<Vec<String>, Problem> {
+        let mut paths = Vec::new();
+        for template in templates {
+            match self.render(template) {
+                Ok(path) => paths.push(path),
+                // A gate has no service, so a path made from the service's name does not concern it.
+                Err(_) if self.spec.service.is_none() => {}
+                Err(problem) => return Err(problem),
+            }
+        }
+        Ok(paths)
+    }
 }
 
-/// A file that is named outright keeps its name. One in a folder keeps its path inside that folder.
+/// A file that is named outright keeps its name. A file in a named folder keeps its path inside that folder.
 fn config_name(pattern: &Pattern, path: &Path) -> String {
-    let inside = path.strip_prefix(pattern.base()).ok().filter(|inside| !inside.as_os_str().is_empty());
-    path_text(inside.or(path.file_name().map(Path::new)).unwrap_or(path))
+    match path.strip_prefix(pattern.base()) {
+        Ok(inside) if !inside.as_os_str().is_empty() => path_text(inside),
+        _ => path_text(path.file_name().map_or(path, Path::new)),
+    }
 }
 
-pub fn bad_path(template: &Template, error: &PathError) -> Problem {
-    Diagnostic::error(Code::Path, template.at(), error.to_string()).hint(error.hint()).into()
-}
-
-pub fn missing(template: &Template, text: &str) -> Diagnostic {
-    Diagnostic::error(Code::Path, template.at(), format!("`{text}` names no file in the repository"))
-        .hint("paths start at the root of the watched folder; check the spelling, and that the file is committed")
+fn config_name_clash(template: &Template, name: &str, first: &Path, second: &Path) -> Problem {
+    let message = format!("`{}` and `{}` would both be the config file `{name}`", first.display(), second.display());
+    let hint = "name a folder that holds both, so that they keep their paths";
+    Diagnostic::error(Code::Path, template.at(), message).hint(hint).into()
 }

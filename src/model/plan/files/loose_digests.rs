@@ -1,4 +1,4 @@
-//! Sorts the loose files that a job's scripts may read by how likely they are to matter.
+//! Hashes the loose files that a job's scripts may read, in sets by how likely a change to them is to matter.
 
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::job_files::{FileSet, digest};
+use super::scripts;
 use crate::base::snapshot::{Files, ObjectId, Objects, Tree};
-use crate::model::plan::files::job_files::{FileSet, digest};
-use crate::model::plan::{DeploymentSpec, files::scripts};
+use crate::model::plan::DeploymentSpec;
 
 /// What a release remembers of its loose files.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,24 +30,24 @@ pub fn is_housekeeping(path: &Path) -> bool {
 
 /// Keeps its answers, as thousands of jobs may have the same scripts and the same loose files.
 #[derive(Default)]
-pub struct LooseSorter {
+pub struct LooseDigestCache {
     /// By the digest of the loose files, and the text of the scripts.
     named_by_scripts: HashMap<(ObjectId, Vec<String>), Arc<FileSet>>,
     /// By the digest of the loose files.
     content: HashMap<ObjectId, ObjectId>,
 }
 
-impl LooseSorter {
-    /// Returns the files among `loose` that a job's scripts name, and the digests. `id` is the digest of `loose`.
-    pub fn sort(
+impl LooseDigestCache {
+    /// Returns the files among `loose` that a job's scripts name, and the digests.
+    pub fn get(
         &mut self,
         spec: &DeploymentSpec,
         loose: &Files,
-        id: ObjectId,
+        loose_digest: ObjectId,
         tree: &Tree,
         objects: &dyn Objects,
     ) -> (Arc<FileSet>, LooseDigests) {
-        let named = self.named_by_scripts.entry((id, scripts::sources(spec))).or_insert_with(|| {
+        let named = self.named_by_scripts.entry((loose_digest, scripts::sources(spec))).or_insert_with(|| {
             if loose.is_empty() {
                 return Arc::new(Files::new().into());
             }
@@ -54,7 +55,7 @@ impl LooseSorter {
             files.retain(|path, _| loose.contains_key(path));
             Arc::new(files.into())
         });
-        let content = *self.content.entry(id).or_insert_with(|| {
+        let content = *self.content.entry(loose_digest).or_insert_with(|| {
             let mut files = loose.clone();
             files.retain(|path, _| !is_housekeeping(path));
             digest(&files)

@@ -1,17 +1,19 @@
 //! Finds the files that a deployment's manifests are made from.
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
+use super::paths::{bad_path, no_such_file, render_path};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::expr::{Scope, Template};
 use crate::base::snapshot::{File, Files, Objects, Pattern, Placeholder, Tree, path_text};
 use crate::model::catalog::{Catalog, Problem};
 use crate::model::entities::{GitStore, ManifestKind, unscoped};
 use crate::model::manifest::{Form, Notes, is_manifest_file};
-use crate::model::plan::files::job_files::{bad_path, fixed_text};
-use crate::model::plan::{DeploymentSpec, Outputs, Trust};
+use crate::model::plan::scope::stage::target_scope;
+use crate::model::plan::{DeploymentSpec, Trust};
 
 /// What one path under `manifests` names.
 pub struct Payload {
@@ -22,9 +24,11 @@ pub struct Payload {
     pub is_one_file: bool,
 }
 
+/// Returns the links and expressions in a file.
 pub type ReadNotes<'a> = &'a dyn Fn(&Path, File) -> Arc<Notes>;
 
 impl Payload {
+    /// Selects the files at `path`, and follows the links of a chart or a kustomization.
     pub fn find(
         path: &Template,
         kind: ManifestKind,
@@ -32,51 +36,51 @@ impl Payload {
         tree: &Tree,
         notes: ReadNotes,
     ) -> Result<Self, Problem> {
-        let pattern = Pattern::new(&fixed_text(scope, path)?).map_err(|error| bad_path(path, &error))?;
+        let pattern = Pattern::new(&render_path(scope, path)?).map_err(|error| bad_path(path, &error))?;
         let mut files = tree.select(&pattern).map_err(|error| bad_path(path, &error))?;
-        let (form, is_one_file) = (Form::of(kind, pattern.base(), &files), files.contains_key(pattern.base()));
-        let mut folders = match &form {
+        let form = Form::of(kind, pattern.base(), &files);
+        let is_one_file = files.contains_key(pattern.base());
+
+        let mut pending = match &form {
             Form::Chart(folder) | Form::Kustomization(folder) => vec![folder.clone()],
             Form::Files => Vec::new(),
         };
-        let mut seen = std::collections::BTreeSet::new();
-        while let Some(folder) = folders.pop() {
-            let name = path_text(&folder);
-            let pattern = Pattern::new(&name).ok().filter(|_| !name.contains(['*', '?', '[', '{', '\n']));
-            let Some(pattern) = pattern.filter(|_| seen.insert(folder)) else { continue };
-            for (path, file) in tree.select(&pattern).map_err(|error| bad_path(path, &error))? {
-                if Notes::may_link(&path) {
-                    folders.extend(notes(&path, file).links.clone());
+        let mut seen = BTreeSet::new();
+        while let Some(link) = pending.pop() {
+            let Some(pattern) = literal_pattern(&link) else { continue };
+            if !seen.insert(link) {
+                continue;
+            }
+            for (linked, file) in tree.select(&pattern).map_err(|error| bad_path(path, &error))? {
+                if Notes::may_link(&linked) {
+                    pending.extend(notes(&linked, file).links.clone());
                 }
-                files.insert(path, file);
+                files.insert(linked, file);
             }
         }
         Ok(Self { form, files, is_one_file })
     }
 
+    /// Tells whether belay evaluates the expressions in one of the files. A chart's templates are Helm's.
+    fn evaluates(&self, path: &Path) -> bool {
+        match self.form {
+            Form::Files => self.is_one_file || is_manifest_file(path),
+            Form::Kustomization(_) => true,
+            Form::Chart(_) => false,
+        }
+    }
+
     /// Refuses a Git LFS pointer, or SOPS ciphertext, that would be deployed in place of a file's content.
-    /// Where belay does not render the files, a script may decrypt them.
-    fn refuse_placeholders(&self, is_rendered: bool, catalog: &Catalog, objects: &dyn Objects) -> Result<(), Problem> {
+    fn refuse_placeholders(&self, renderer: Renderer, catalog: &Catalog, objects: &dyn Objects) -> Result<(), Problem> {
         for (path, file) in &self.files {
             let Some(placeholder) = catalog.placeholder(*file, objects) else { continue };
             let is_pointer = placeholder == Placeholder::LfsPointer;
-            let is_deployed = match &self.form {
-                _ if !is_rendered => is_pointer,
-                Form::Files => self.is_one_file || is_manifest_file(path),
-                // A chart often has an encrypted file for each environment beside it, which Helm does not read.
-                Form::Chart(_) => {
-                    let is_read = |inside: &Path| {
-                        inside == "values.yaml" || inside.starts_with("templates") || inside.starts_with("crds")
-                    };
-                    let mut charts =
-                        path.ancestors().filter(|folder| self.files.contains_key(&folder.join("Chart.yaml")));
-                    is_pointer || charts.any(|chart| path.strip_prefix(chart).is_ok_and(is_read))
-                }
-                Form::Kustomization(_) => {
-                    let mut kustomizations = self.files.iter().filter(|(other, _)| Notes::may_link(other));
-                    Notes::may_link(path)
-                        || kustomizations.any(|(other, file)| catalog.notes(other, *file, objects).links.contains(path))
-                }
+            let is_deployed = match (renderer, &self.form) {
+                // A script may decrypt the files.
+                (Renderer::Scripts, _) => is_pointer,
+                (Renderer::Belay, Form::Files) => self.is_one_file || is_manifest_file(path),
+                (Renderer::Belay, Form::Chart(_)) => is_pointer || self.is_read_by_helm(path),
+                (Renderer::Belay, Form::Kustomization(_)) => self.is_read_by_kustomize(path, catalog, objects),
             };
             if is_deployed {
                 return Err(placeholder.error(&path_text(path)).into());
@@ -84,59 +88,94 @@ impl Payload {
         }
         Ok(())
     }
-}
 
-impl DeploymentSpec {
-    /// Lists the paths of manifests and values, the service's and then its steps'. Each comes with whether its
-    /// files may hold expressions.
-    fn payload_paths(&self) -> Vec<(&Template, ManifestKind, bool)> {
-        let mut paths = Vec::new();
-        for manifest in &self.layer.manifests {
-            paths.extend(manifest.paths.iter().map(|path| (path, manifest.kind, !manifest.is_literal)));
-            paths.extend(manifest.values.iter().map(|path| (path, ManifestKind::Values, !manifest.is_literal)));
+    /// A chart often has an encrypted file for each environment beside it, which Helm does not read.
+    fn is_read_by_helm(&self, path: &Path) -> bool {
+        let is_read =
+            |inside: &Path| inside == "values.yaml" || inside.starts_with("templates") || inside.starts_with("crds");
+        let mut charts = path.ancestors().filter(|folder| self.files.contains_key(&folder.join("Chart.yaml")));
+        charts.any(|chart| path.strip_prefix(chart).is_ok_and(is_read))
+    }
+
+    fn is_read_by_kustomize(&self, path: &Path, catalog: &Catalog, objects: &dyn Objects) -> bool {
+        if Notes::may_link(path) {
+            return true;
         }
-        let of_steps = self.steps().flat_map(|(_, step)| step.files());
-        paths.extend(of_steps.map(|path| (path, ManifestKind::K8s, true)));
-        paths
+        let mut kustomizations = self.files.iter().filter(|(other, _)| Notes::may_link(other));
+        kustomizations.any(|(other, file)| catalog.notes(other, *file, objects).links.iter().any(|link| link == path))
     }
 }
 
-/// Returns the files, and gives the spec the expressions that belay will evaluate in them.
-pub fn survey(
+/// Returns `None` for a link that would be read as a glob.
+fn literal_pattern(link: &Path) -> Option<Pattern> {
+    let text = path_text(link);
+    if text.contains(['*', '?', '[', '{', '\n']) {
+        return None;
+    }
+    Pattern::new(&text).ok()
+}
+
+/// Who turns a job's manifests into objects.
+#[derive(Clone, Copy, PartialEq)]
+enum Renderer {
+    Belay,
+    Scripts,
+}
+
+struct ManifestPath<'a> {
+    path: &'a Template,
+    kind: ManifestKind,
+    may_have_expressions: bool,
+}
+
+/// Lists the paths of manifests and values: the service's, and then its steps'.
+fn manifest_paths(spec: &DeploymentSpec) -> Vec<ManifestPath<'_>> {
+    let mut paths = Vec::new();
+    for manifest in &spec.layer.manifests {
+        let may_have_expressions = !manifest.is_literal;
+        for path in &manifest.paths {
+            paths.push(ManifestPath { path, kind: manifest.kind, may_have_expressions });
+        }
+        for path in &manifest.values {
+            paths.push(ManifestPath { path, kind: ManifestKind::Values, may_have_expressions });
+        }
+    }
+    for path in spec.steps().flat_map(|(_, step)| step.files()) {
+        paths.push(ManifestPath { path, kind: ManifestKind::K8s, may_have_expressions: true });
+    }
+    paths
+}
+
+/// Returns the files of a job's manifests, and gives its spec the expressions that belay will evaluate in them.
+pub fn find(
     spec: &mut DeploymentSpec,
     catalog: &Catalog,
     objects: &dyn Objects,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<Files, Problem> {
-    crate::model::plan::build::step_kinds::check(spec)?;
-    let scope = std::cell::LazyCell::new(|| spec.scope(&spec.stages[0], None, &Outputs::new()));
+    let scope = LazyCell::new(|| target_scope(spec));
     let notes = |path: &Path, file| catalog.notes(path, file, objects);
-    let (mut all, mut expressions) = (Files::new(), Vec::new());
-    let is_rendered = spec.declarative_steps().next().is_some();
-    for (path, kind, has_expressions) in spec.payload_paths() {
+    let renderer = if spec.declarative_steps().next().is_some() { Renderer::Belay } else { Renderer::Scripts };
+    let mut all = Files::new();
+    let mut expressions = Vec::new();
+    for ManifestPath { path, kind, may_have_expressions } in manifest_paths(spec) {
         let payload = Payload::find(path, kind, &scope, &catalog.tree, &notes)?;
-        diagnostics.extend(
-            payload
-                .files
-                .is_empty()
-                .then(|| crate::model::plan::files::job_files::missing(path, path.source()).into_warning()),
-        );
-        payload.refuse_placeholders(is_rendered, catalog, objects)?;
-        for (path, file) in payload.files.iter().filter(|_| is_rendered && has_expressions) {
-            let is_read = match payload.form {
-                Form::Files => payload.is_one_file || is_manifest_file(path),
-                Form::Kustomization(_) => true,
-                Form::Chart(_) => false,
-            };
-            if is_read {
-                expressions.extend(notes(path, *file).expressions.clone());
+        if payload.files.is_empty() {
+            diagnostics.push(no_such_file(path, path.source()).into_warning());
+        }
+        payload.refuse_placeholders(renderer, catalog, objects)?;
+        if renderer == Renderer::Belay && may_have_expressions {
+            for (path, file) in &payload.files {
+                if payload.evaluates(path) {
+                    expressions.extend(notes(path, *file).expressions.clone());
+                }
             }
         }
         all.extend(payload.files);
     }
     drop(scope);
     spec.file_expressions = expressions;
-    if is_rendered {
+    if renderer == Renderer::Belay {
         spec.repositories = other_repositories(&all, catalog);
     }
     Ok(all)
@@ -144,20 +183,18 @@ pub fn survey(
 
 /// Says how far each of the other repositories that these files are in is trusted.
 fn other_repositories(files: &Files, catalog: &Catalog) -> BTreeMap<String, Trust> {
-    let mut found = BTreeMap::new();
-    let grafted = Vec::from_iter(files.keys().filter(|path| path.starts_with(GitStore::PARENT)));
-    if grafted.is_empty() {
-        return found;
+    let mut trust_by_folder = BTreeMap::new();
+    let from_elsewhere: Vec<_> = files.keys().filter(|path| path.starts_with(GitStore::PARENT)).collect();
+    if from_elsewhere.is_empty() {
+        return trust_by_folder;
     }
     for (folder, repository) in catalog.repositories() {
-        if grafted.iter().any(|path| path.starts_with(Path::new(&folder))) {
+        if from_elsewhere.iter().any(|path| path.starts_with(Path::new(&folder))) {
             let connector = &repository.connector;
             let secrets = connector.secrets.iter().map(|id| unscoped(id).to_owned()).collect();
-            found.insert(
-                folder,
-                Trust { connector: connector.identity.id.clone(), secrets, trusted: connector.trusted },
-            );
+            let trust = Trust { connector: connector.identity.id.clone(), secrets, trusted: connector.trusted };
+            trust_by_folder.insert(folder, trust);
         }
     }
-    found
+    trust_by_folder
 }

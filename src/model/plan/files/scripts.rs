@@ -34,23 +34,36 @@ pub fn words(spec: &DeploymentSpec, tree: &Tree, objects: &dyn Objects) -> BTree
     let mut words = BTreeSet::new();
     // Through links, a script that names itself may have endless paths.
     let mut seen = HashSet::new();
-    let mut pending = Vec::from_iter(sources(spec).into_iter().map(|text| (text, PathBuf::new())));
+    let mut pending: Vec<(String, PathBuf)> = sources(spec).into_iter().map(|text| (text, PathBuf::new())).collect();
     while let Some((text, folder)) = pending.pop() {
-        let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-        for word in lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'`;|&<>()=,".contains(c))) {
-            for word in [word.to_owned()].into_iter().chain(file_beside(&folder, word, tree)) {
-                if words.insert(word.clone())
-                    && let Some(file) = file_at(tree, &word)
-                    && (file.executable || has_script_extension(&word))
+        for written in split_into_words(&text) {
+            for word in [written.to_owned()].into_iter().chain(file_beside(&folder, written, tree)) {
+                if !words.insert(word.clone()) {
+                    continue;
+                }
+                let Some(file) = file_at(tree, &word) else { continue };
+                let is_script = file.executable || has_script_extension(&word);
+                if is_script
                     && seen.insert(file.id)
-                    && let Ok(Ok(inner)) = objects.read(file.id).map(String::from_utf8)
+                    && let Ok(bytes) = objects.read(file.id)
+                    && let Ok(script) = String::from_utf8(bytes)
                 {
-                    pending.push((inner, Path::new(&word).parent().map(Path::to_owned).unwrap_or_default()));
+                    let its_folder = Path::new(&word).parent().map(Path::to_owned).unwrap_or_default();
+                    pending.push((script, its_folder));
                 }
             }
         }
     }
     words
+}
+
+fn split_into_words(script: &str) -> impl Iterator<Item = &str> {
+    let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
+    lines.flat_map(|line| line.split(is_separator))
+}
+
+fn is_separator(c: char) -> bool {
+    c.is_whitespace() || "\"'`;|&<>()=,".contains(c)
 }
 
 /// Reads a word as a file in the script's own folder, as in `$(dirname "$0")/lib.sh` or `$HERE/lib.sh`.
@@ -77,9 +90,10 @@ pub fn check(spec: &DeploymentSpec, tree: &Tree) -> Vec<Diagnostic> {
     let mut earlier = String::new();
     for script in spec.steps().filter_map(|(_, step)| step.action.script()) {
         for command in commands(script) {
-            if let Some((path, is_executed)) = file_run_by(command) {
-                let warning = check_file(path, is_executed, &earlier, tree, script);
-                warnings.extend(warning.map(|warning| warning.pointing_at(path)));
+            if let Some(invocation) = file_run_by(command)
+                && let Some(warning) = check_file(invocation, &earlier, tree, script)
+            {
+                warnings.push(warning.pointing_at(invocation.path));
             }
             earlier.push_str(command);
             earlier.push('\n');
@@ -89,7 +103,17 @@ pub fn check(spec: &DeploymentSpec, tree: &Tree) -> Vec<Diagnostic> {
     warnings
 }
 
-fn check_file(path: &str, is_executed: bool, earlier: &str, tree: &Tree, script: &Script) -> Option<Diagnostic> {
+/// A command that runs a file.
+#[derive(Clone, Copy)]
+struct Invocation<'a> {
+    path: &'a str,
+    /// True for `./deploy.sh`, which must be executable, and false for `sh deploy.sh`.
+    is_executed: bool,
+}
+
+/// `earlier` is the text of the job's commands before this one.
+fn check_file(invocation: Invocation, earlier: &str, tree: &Tree, script: &Script) -> Option<Diagnostic> {
+    let Invocation { path, is_executed } = invocation;
     let warning = |message: String| Diagnostic::warning(Code::Path, script.script.at(), message);
     if let Some(file) = file_at(tree, path) {
         if !is_executed || file.executable || earlier.contains("chmod") {
@@ -101,8 +125,8 @@ fn check_file(path: &str, is_executed: bool, earlier: &str, tree: &Tree, script:
     let pattern = as_path(path)?;
     // A missing submodule or a bad link has an error of its own.
     tree.select(&pattern).ok()?;
-    let is_made_earlier =
-        pattern.base().iter().any(|part| earlier.split_whitespace().any(|word| Path::new(word).ends_with(part)));
+    let is_mentioned_earlier = |part| earlier.split_whitespace().any(|word| Path::new(word).ends_with(part));
+    let is_made_earlier = pattern.base().iter().any(is_mentioned_earlier);
     let may_be_built = !earlier.is_empty() && !has_script_extension(path);
     if is_made_earlier || may_be_built {
         return None;
@@ -144,15 +168,14 @@ fn commands(script: &Script) -> Vec<&str> {
     commands
 }
 
-/// Returns the file that a command runs, and whether it must be executable.
-fn file_run_by(command: &str) -> Option<(&str, bool)> {
+fn file_run_by(command: &str) -> Option<Invocation<'_>> {
     let mut words = command.split_whitespace().skip_while(|word| word.contains('=') || *word == "exec");
     let first = words.next()?;
     let is_executed = !INTERPRETERS.contains(&first);
     let path = if is_executed { first } else { words.next()? };
     let is_plain = path.chars().all(|c| c.is_alphanumeric() || "._-/".contains(c)) && !path.starts_with('-');
-    let is_file = path.contains('/') || !is_executed && has_script_extension(path);
-    (is_plain && is_file).then_some((path, is_executed))
+    let is_file = path.contains('/') || (!is_executed && has_script_extension(path));
+    (is_plain && is_file).then_some(Invocation { path, is_executed })
 }
 
 fn file_at(tree: &Tree, word: &str) -> Option<File> {

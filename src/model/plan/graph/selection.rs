@@ -7,196 +7,295 @@ use crate::base::diagnostic::{Code, Diagnostic};
 use crate::model::catalog::{Catalog, DEFAULT, Found, Problem, is_called};
 use crate::model::entities::{
     Entity, Environment, EnvironmentItem, EnvironmentSource, Infrastructure, Kind, Name, Pipeline, Selection, Service,
-    ServiceChoice, ServiceItem,
+    ServiceChoice, ServiceItem, TagFilter, Tags,
 };
 
-pub struct ServicePick {
+pub struct SelectedService {
     pub id: String,
     pub service: Result<Arc<Service>, Problem>,
-    /// Whether the pipeline says something of its own about the service here.
-    pub tailored: Option<Name>,
+    /// The service's name as written, if the pipeline defines the service here or overrides some of its values.
+    pub customized: Option<Name>,
 }
 
-pub struct EnvironmentPick {
+pub struct SelectedEnvironment {
     pub id: String,
     pub environment: Result<Arc<Environment>, Problem>,
     /// For a broken environment, one stand-in with the same problem.
     pub infrastructures: Selection<Found<Infrastructure>>,
 }
 
-/// The choices made at one level: by a pipeline, or by one of its stages.
-pub struct Picks {
+/// One of the three parts of a target.
+#[derive(Clone, Copy)]
+pub enum Level {
+    Environment,
+    Service,
+    Infrastructure,
+}
+
+/// What is selected in one place: by a pipeline, a group or a stage.
+struct Selected {
     /// `Some(None)` is `service: none`.
-    pub services: Option<Option<Selection<ServicePick>>>,
-    pub environments: Option<Selection<EnvironmentPick>>,
+    services: Option<Option<Selection<SelectedService>>>,
+    environments: Option<Selection<SelectedEnvironment>>,
 }
 
-impl Picks {
-    /// Lists every problem, where a job would show only its first.
-    pub fn problems(&self) -> impl Iterator<Item = &Problem> {
-        let services = self.services.iter().flatten().flat_map(|selection| &selection.items);
-        let places = self
-            .environments
-            .iter()
-            .flat_map(|selection| &selection.items)
-            .flat_map(|pick| &pick.infrastructures.items);
-        services
-            .filter_map(|pick| pick.service.as_ref().err())
-            .chain(places.filter_map(|(_, found)| found.as_ref().err()))
-    }
-}
-
-pub struct Picker<'a> {
-    pub catalog: &'a Catalog,
-    pub pipeline: &'a Pipeline,
-    pub diagnostics: &'a mut Vec<Diagnostic>,
-}
-
-impl Picker<'_> {
-    pub fn pick(
-        &mut self,
-        services: Option<&ServiceChoice>,
-        environments: Option<&Selection<EnvironmentItem>>,
-    ) -> Picks {
-        Picks {
-            services: services.map(|choice| self.services(choice)),
-            environments: environments.map(|selection| Selection {
-                items: distinct(selection.items.iter().flat_map(|item| self.environments(item)), |pick| &pick.id),
-                sequential: selection.sequential,
-            }),
+impl Selected {
+    fn selects(&self, level: Level) -> bool {
+        match level {
+            Level::Service => self.services.is_some(),
+            Level::Environment | Level::Infrastructure => self.environments.is_some(),
         }
     }
 
-    /// The environment of a stage that has a service and names none.
-    pub fn default_environment(&mut self) -> Selection<EnvironmentPick> {
+    /// Reports every problem, where a job would show only its first.
+    fn report_problems(&self, diagnostics: &mut Vec<Diagnostic>) {
+        for selected in self.services.iter().flatten().flat_map(|selection| &selection.items) {
+            if let Err(problem) = &selected.service {
+                diagnostics.push(Diagnostic::clone(problem));
+            }
+        }
+        for environment in self.environments.iter().flat_map(|selection| &selection.items) {
+            for (_, infrastructure) in &environment.infrastructures.items {
+                if let Err(problem) = infrastructure {
+                    diagnostics.push(Diagnostic::clone(problem));
+                }
+            }
+        }
+    }
+}
+
+/// All that a pipeline, its groups and its stages select.
+pub struct PipelineSelections<'a> {
+    pipeline: &'a Pipeline,
+    of_pipeline: Selected,
+    of_groups: Vec<Selected>,
+    of_stages: Vec<Selected>,
+    /// For a stage that has a service and names no environment.
+    default_environment: Selection<SelectedEnvironment>,
+}
+
+impl<'a> PipelineSelections<'a> {
+    pub fn resolve(catalog: &Catalog, pipeline: &'a Pipeline, diagnostics: &mut Vec<Diagnostic>) -> Self {
+        let mut selector = Selector { catalog, pipeline, diagnostics };
+        let of_pipeline = selector.select(pipeline.service.as_ref(), pipeline.environment.as_ref());
+        let mut of_groups = Vec::new();
+        for group in &pipeline.groups {
+            of_groups.push(selector.select(group.service.as_ref(), group.environment.as_ref()));
+        }
+        let mut of_stages = Vec::new();
+        for stage in &pipeline.stages {
+            of_stages.push(selector.select(stage.service.as_ref(), stage.environment.as_ref()));
+        }
+        let default_environment = selector.default_environment();
+        for selected in of_stages.iter().chain(&of_groups).chain([&of_pipeline]) {
+            selected.report_problems(diagnostics);
+        }
+        Self { pipeline, of_pipeline, of_groups, of_stages, default_environment }
+    }
+
+    pub fn has_targets(&self) -> bool {
+        (0..self.of_stages.len()).any(|stage| self.services(stage).is_some())
+    }
+
+    /// Counts the stages' nodes without making any.
+    pub(super) fn count_nodes(&self) -> usize {
+        let mut total: usize = 0;
+        for stage in 0..self.of_stages.len() {
+            let infrastructures: usize = match self.environments(stage) {
+                Some(environments) => environments.items.iter().map(|item| item.infrastructures.items.len()).sum(),
+                None => 1,
+            };
+            let services = self.services(stage).map_or(1, |services| services.items.len());
+            total = total.saturating_add(infrastructures.saturating_mul(services));
+        }
+        total
+    }
+
+    pub(super) fn services(&self, stage: usize) -> Option<&Selection<SelectedService>> {
+        let (_, selected) = self.nearest(stage, Level::Service)?;
+        selected.services.as_ref()?.as_ref()
+    }
+
+    pub(super) fn environments(&self, stage: usize) -> Option<&Selection<SelectedEnvironment>> {
+        match self.nearest(stage, Level::Environment) {
+            Some((_, selected)) => selected.environments.as_ref(),
+            None if self.services(stage).is_some() => Some(&self.default_environment),
+            None => None,
+        }
+    }
+
+    /// Returns how deep the selection that holds for a stage is made: 0 by the pipeline, 1 by an entry of its list.
+    pub(super) fn depth(&self, stage: usize, level: Level) -> Option<usize> {
+        self.nearest(stage, level).map(|(depth, _)| depth)
+    }
+
+    fn nearest(&self, stage: usize, level: Level) -> Option<(usize, &Selected)> {
+        let of_groups = self.pipeline.stages[stage].groups.iter().map(|group| &self.of_groups[*group]);
+        let outside_in = [&self.of_pipeline].into_iter().chain(of_groups).chain([&self.of_stages[stage]]);
+        outside_in.enumerate().filter(|(_, selected)| selected.selects(level)).last()
+    }
+}
+
+/// Looks names up among a pipeline's own definitions and in the catalog.
+struct Selector<'a> {
+    catalog: &'a Catalog,
+    pipeline: &'a Pipeline,
+    diagnostics: &'a mut Vec<Diagnostic>,
+}
+
+impl Selector<'_> {
+    fn select(
+        &mut self,
+        services: Option<&ServiceChoice>,
+        environments: Option<&Selection<EnvironmentItem>>,
+    ) -> Selected {
+        Selected {
+            services: services.map(|choice| self.services(choice)),
+            environments: environments.map(|selection| self.environments(selection)),
+        }
+    }
+
+    fn services(&mut self, choice: &ServiceChoice) -> Option<Selection<SelectedService>> {
+        match choice {
+            ServiceChoice::None => None,
+            ServiceChoice::Listed(Selection { items, sequential }) => {
+                let items = distinct(items.iter().map(|item| self.service(item)), |service| &service.id);
+                Some(Selection { items, sequential: *sequential })
+            }
+            ServiceChoice::Tagged { tags, sequential, at } => {
+                let items = self.services_tagged(tags);
+                if items.is_empty() {
+                    let message = "no service matches, so nothing is deployed here";
+                    let hint = "define a service, and give it any `tags` that are asked for here";
+                    self.diagnostics.push(Diagnostic::warning(Code::Undefined, at, message).hint(hint));
+                }
+                Some(Selection { items, sequential: *sequential })
+            }
+        }
+    }
+
+    fn services_tagged(&self, tags: &Tags) -> Vec<SelectedService> {
+        let mut services = Vec::new();
+        for (key, slot) in self.catalog.of_kind(Kind::Service) {
+            let has_all_tags = tags.iter().all(|(tag, value)| slot.tags.get(tag) == Some(value));
+            if has_all_tags && let Some((id, service)) = slot.found(key, Entity::as_service) {
+                services.push(SelectedService { id, service, customized: None });
+            }
+        }
+        services
+    }
+
+    fn service(&mut self, item: &ServiceItem) -> SelectedService {
+        let customized = item.definition().map(|_| item.name().clone());
+        match item {
+            ServiceItem::Inline(name, service) => {
+                self.warn_if_hiding_service(name);
+                SelectedService { id: service.identity.id.clone(), service: Ok(service.clone()), customized }
+            }
+            ServiceItem::Named(name, overrides) => {
+                let (id, mut service) = self.service_named(name);
+                if let (Ok(service), Some(overrides)) = (&mut service, overrides) {
+                    Arc::make_mut(service).overlay(overrides);
+                }
+                SelectedService { id, service, customized }
+            }
+        }
+    }
+
+    fn warn_if_hiding_service(&mut self, name: &Name) {
+        let Some((_, slot)) = self.catalog.find(Kind::Service, &name.text) else { return };
+        let message = format!("this definition of `{}` hides the one at {}", name.text, slot.at);
+        let hint = format!("to change only some of its values, write `ref: {}` in place of `name`", name.text);
+        self.diagnostics.push(Diagnostic::warning(Code::Redefined, &name.at, message).hint(hint));
+    }
+
+    /// The pipeline's own definitions come before the catalog's.
+    fn service_named(&self, name: &Name) -> Found<Service> {
+        for item in self.pipeline.service_items() {
+            if let ServiceItem::Inline(_, inline) = item
+                && is_called(&inline.identity, &name.text)
+            {
+                return (inline.identity.id.clone(), Ok(inline.clone()));
+            }
+        }
+        self.catalog.service(name)
+    }
+
+    fn default_environment(&self) -> Selection<SelectedEnvironment> {
         let name = Name { text: DEFAULT.to_owned(), at: self.pipeline.at.clone() };
         let item = EnvironmentItem { name, source: Default::default(), inline: None, deploy_to: Default::default() };
         Selection { items: vec![self.environment(&item)], sequential: false }
     }
 
-    fn services(&mut self, choice: &ServiceChoice) -> Option<Selection<ServicePick>> {
-        match choice {
-            ServiceChoice::None => None,
-            ServiceChoice::Listed(Selection { items, sequential }) => {
-                let items = distinct(items.iter().map(|item| self.service(item)), |pick| &pick.id);
-                Some(Selection { items, sequential: *sequential })
-            }
-            ServiceChoice::Tagged { tags, sequential, at } => {
-                let all = self.catalog.of_kind(Kind::Service);
-                let tagged = all.filter(|(_, slot)| tags.iter().all(|(key, value)| slot.tags.get(key) == Some(value)));
-                let found = tagged.filter_map(|(key, slot)| slot.found(key, Entity::as_service));
-                let items: Vec<_> = found.map(|(id, service)| ServicePick { id, service, tailored: None }).collect();
-                if items.is_empty() {
-                    let warning =
-                        Diagnostic::warning(Code::Undefined, at, "no service matches, so nothing is deployed here");
-                    self.diagnostics
-                        .push(warning.hint("define a service, and give it any `tags` that are asked for here"));
-                }
-                Some(Selection { items, sequential: *sequential })
-            }
+    fn environments(&mut self, selection: &Selection<EnvironmentItem>) -> Selection<SelectedEnvironment> {
+        let all = selection.items.iter().flat_map(|item| self.environments_of(item));
+        Selection { items: distinct(all, |environment| &environment.id), sequential: selection.sequential }
+    }
+
+    /// Resolves one item of a list, which may be a group or a filter that stands for many environments.
+    fn environments_of(&mut self, item: &EnvironmentItem) -> Vec<SelectedEnvironment> {
+        let names = match self.environment_names(item) {
+            Ok(names) => names,
+            Err(problem) => return vec![broken_environment(&item.name, problem)],
+        };
+        let mut environments = Vec::new();
+        for name in names {
+            let mut environment = self.environment(&EnvironmentItem { name, ..item.clone() });
+            environment.infrastructures.items.retain(|(_, found)| match found {
+                Ok(infrastructure) => item.deploy_to.filter.matches(&infrastructure.identity.tags),
+                Err(_) => true,
+            });
+            environments.push(environment);
         }
+        if environments.iter().all(|environment| environment.infrastructures.items.is_empty()) {
+            let message = "no infrastructure matches, so nothing is deployed here";
+            let hint = "check the `filters`, and the `tags` of the environments and infrastructures";
+            self.diagnostics.push(Diagnostic::warning(Code::Undefined, &item.name.at, message).hint(hint));
+        }
+        environments
     }
 
-    fn service(&mut self, item: &ServiceItem) -> ServicePick {
-        let tailored = item.definition().map(|_| item.name().clone());
-        let (id, service) = match item {
-            ServiceItem::Inline(name, service) => {
-                if let Some((_, slot)) = self.catalog.find(Kind::Service, &name.text) {
-                    let message = format!("this definition of `{}` hides the one at {}", name.text, slot.at);
-                    let hint =
-                        format!("to change only some of its values, write `ref: {}` in place of `name`", name.text);
-                    self.diagnostics.push(Diagnostic::warning(Code::Redefined, &name.at, message).hint(hint));
-                }
-                (service.identity.id.clone(), Ok(service.clone()))
+    fn environment_names(&self, item: &EnvironmentItem) -> Result<Vec<Name>, Problem> {
+        match &item.source {
+            EnvironmentSource::Named => Ok(vec![item.name.clone()]),
+            EnvironmentSource::Member(group) => {
+                self.check_membership(&item.name, group)?;
+                Ok(vec![item.name.clone()])
             }
-            ServiceItem::Named(name, overrides) => {
-                let inline = self.pipeline.service_items().find_map(|other| match other {
-                    ServiceItem::Inline(_, inline) if is_called(&inline.identity, &name.text) => {
-                        Some((inline.identity.id.clone(), Ok(inline.clone())))
-                    }
-                    _ => None,
-                });
-                let (id, mut service) = inline.unwrap_or_else(|| self.catalog.service(name));
-                if let (Ok(service), Some(overrides)) = (&mut service, overrides) {
-                    Arc::make_mut(service).overlay(overrides);
-                }
-                (id, service)
+            EnvironmentSource::Group(filter) => {
+                let (_, group) = self.catalog.group(&item.name);
+                Ok(self.filter_environments(group?.environments.clone(), filter))
             }
-        };
-        ServicePick { id, service, tailored }
-    }
-
-    fn environments(&mut self, item: &EnvironmentItem) -> Vec<EnvironmentPick> {
-        let broken = |problem: Problem| {
-            let items = vec![(DEFAULT.to_owned(), Err(problem.clone()))];
-            let infrastructures = Selection { items, sequential: false };
-            vec![EnvironmentPick { id: item.name.text.clone(), environment: Err(problem), infrastructures }]
-        };
-        let id_of = |name: &Name| self.catalog.environment(name).0;
-        let (mut names, filter) = match &item.source {
-            EnvironmentSource::Named => (vec![item.name.clone()], None),
-            EnvironmentSource::Member(name) => match self.catalog.group(name).1 {
-                Ok(group) if group.environments.iter().any(|member| id_of(member) == id_of(&item.name)) => {
-                    (vec![item.name.clone()], None)
-                }
-                Ok(_) => {
-                    let message =
-                        format!("the group `{}` does not have the environment `{}`", name.text, item.name.text);
-                    return broken(
-                        Diagnostic::error(Code::Undefined, &item.name.at, message).hint("add it to the group").into(),
-                    );
-                }
-                Err(problem) => return broken(problem),
-            },
-            EnvironmentSource::Group(filter) => match self.catalog.group(&item.name).1 {
-                Ok(group) => (group.environments.clone(), Some(filter)),
-                Err(problem) => return broken(problem),
-            },
             EnvironmentSource::Tagged(filter) => {
                 let all = self.catalog.of_kind(Kind::Environment);
-                (all.map(|(key, _)| Name { text: key.id.clone(), at: item.name.at.clone() }).collect(), Some(filter))
+                let names = all.map(|(key, _)| Name { text: key.id.clone(), at: item.name.at.clone() });
+                Ok(self.filter_environments(names.collect(), filter))
             }
-        };
-        let tags = |name: &Name| self.catalog.find(Kind::Environment, &name.text).map(|(_, slot)| &slot.tags);
-        names.retain(|name| filter.zip(tags(name)).is_none_or(|(filter, tags)| filter.matches(tags)));
-        let mut picks =
-            Vec::from_iter(names.into_iter().map(|name| self.environment(&EnvironmentItem { name, ..item.clone() })));
-        for places in picks.iter_mut().map(|pick| &mut pick.infrastructures.items) {
-            places.retain(|(_, found)| {
-                found.as_ref().map_or(true, |found| item.deploy_to.filter.matches(&found.identity.tags))
-            });
         }
-        if picks.iter().all(|pick| pick.infrastructures.items.is_empty()) {
-            let warning = Diagnostic::warning(
-                Code::Undefined,
-                &item.name.at,
-                "no infrastructure matches, so nothing is deployed here",
-            );
-            self.diagnostics
-                .push(warning.hint("check the `filters`, and the `tags` of the environments and infrastructures"));
-        }
-        picks
     }
 
-    fn environment(&self, item: &EnvironmentItem) -> EnvironmentPick {
-        let defined_here = || {
-            let mut inline = self.pipeline.environment_items().flat_map(|other| &other.inline);
-            inline.find(|inline| is_called(&inline.facts.identity, &item.name.text))
-        };
-        let (id, environment) =
-            match (item.inline.as_ref().or_else(defined_here), self.catalog.find(Kind::Environment, &item.name.text)) {
-                // A pipeline must not be able to redefine the rules that an environment sets.
-                (Some(_), Some((key, slot))) => {
-                    let message =
-                        format!("the environment `{}` is defined both in this pipeline and at {}", key.id, slot.at);
-                    let problem = Diagnostic::error(Code::Redefined, &item.name.at, message)
-                        .hint("keep only `name` and `deploy-to` in the pipeline");
-                    (key.id.clone(), Err(problem.into()))
-                }
-                (Some(inline), None) => (inline.facts.identity.id.clone(), Ok(inline.clone())),
-                (None, _) => self.catalog.environment(&item.name),
-            };
-        let items = match (&environment, &item.deploy_to.names) {
+    fn check_membership(&self, environment: &Name, group_name: &Name) -> Result<(), Problem> {
+        let (_, group) = self.catalog.group(group_name);
+        let id_of = |name: &Name| self.catalog.environment(name).0;
+        if group?.environments.iter().any(|member| id_of(member) == id_of(environment)) {
+            return Ok(());
+        }
+        let message = format!("the group `{}` does not have the environment `{}`", group_name.text, environment.text);
+        Err(Diagnostic::error(Code::Undefined, &environment.at, message).hint("add it to the group").into())
+    }
+
+    /// Keeps the names whose tags match, and those that the catalog does not have.
+    fn filter_environments(&self, mut names: Vec<Name>, filter: &TagFilter) -> Vec<Name> {
+        names.retain(|name| match self.catalog.find(Kind::Environment, &name.text) {
+            Some((_, slot)) => filter.matches(&slot.tags),
+            None => true,
+        });
+        names
+    }
+
+    fn environment(&self, item: &EnvironmentItem) -> SelectedEnvironment {
+        let (id, environment) = self.find_environment(item);
+        let infrastructures = match (&environment, &item.deploy_to.names) {
             (Err(problem), None) => vec![(DEFAULT.to_owned(), Err(problem.clone()))],
             (Err(problem), Some(names)) => names.iter().map(|name| (name.text.clone(), Err(problem.clone()))).collect(),
             (Ok(environment), None) => self.catalog.infrastructures(environment),
@@ -205,10 +304,35 @@ impl Picker<'_> {
                 names.iter().map(|name| self.catalog.infrastructure(&id, &own, name)).collect()
             }
         };
-        let infrastructures =
-            Selection { items: distinct(items.into_iter(), |(id, _)| id), sequential: item.deploy_to.sequential };
-        EnvironmentPick { id, environment, infrastructures }
+        let items = distinct(infrastructures.into_iter(), |(id, _)| id);
+        let infrastructures = Selection { items, sequential: item.deploy_to.sequential };
+        SelectedEnvironment { id, environment, infrastructures }
     }
+
+    fn find_environment(&self, item: &EnvironmentItem) -> Found<Environment> {
+        let name = &item.name;
+        let Some(inline) = item.inline.as_ref().or_else(|| self.inline_environment(name)) else {
+            return self.catalog.environment(name);
+        };
+        let Some((key, slot)) = self.catalog.find(Kind::Environment, &name.text) else {
+            return (inline.facts.identity.id.clone(), Ok(inline.clone()));
+        };
+        // A pipeline must not be able to redefine the rules that an environment sets.
+        let message = format!("the environment `{}` is defined both in this pipeline and at {}", key.id, slot.at);
+        let hint = "keep only `name` and `deploy-to` in the pipeline";
+        (key.id.clone(), Err(Diagnostic::error(Code::Redefined, &name.at, message).hint(hint).into()))
+    }
+
+    fn inline_environment(&self, name: &Name) -> Option<&Arc<Environment>> {
+        let mut inline = self.pipeline.environment_items().flat_map(|item| &item.inline);
+        inline.find(|environment| is_called(&environment.facts.identity, &name.text))
+    }
+}
+
+fn broken_environment(name: &Name, problem: Problem) -> SelectedEnvironment {
+    let stand_in = (DEFAULT.to_owned(), Err(problem.clone()));
+    let infrastructures = Selection { items: vec![stand_in], sequential: false };
+    SelectedEnvironment { id: name.text.clone(), environment: Err(problem), infrastructures }
 }
 
 /// An entity that is listed under both its id and its name is deployed once.

@@ -6,23 +6,26 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, nearest, suggest};
 use crate::base::policy::Policies;
-use crate::model::catalog::{Broken, Catalog, Problem, is_called};
+use crate::model::catalog::{Broken, Catalog, DEFAULT, Problem, is_called};
 use crate::model::entities::{
     Action, Approvals, Approvers, DriftPolicy, Entity, Environment, EnvironmentFacts, Freeze, FreezeScope,
     FreezeSubject, Identity, Kind, Name, Pipeline,
 };
 use crate::model::plan::DeploymentSpec;
 
+type Environments = BTreeMap<String, Result<Arc<Environment>, Problem>>;
+
 #[derive(Debug)]
 pub struct GateRules {
-    environments: BTreeMap<String, Result<Arc<Environment>, Problem>>,
+    environments: Environments,
     /// A broken freeze comes with as much as could be read of it.
     pub freezes: Vec<(Option<Arc<Freeze>>, Option<Problem>)>,
     /// The freezes that could not be read, with the clues to what they cover.
     broken_freezes: Vec<Broken>,
     pub policies: Policies,
+    /// A problem that stops every deployment.
     blocker: Option<Problem>,
 }
 
@@ -39,40 +42,35 @@ impl Default for GateRules {
 }
 
 impl GateRules {
-    pub fn read<'a>(
+    pub(in crate::model::plan) fn read<'a>(
         catalog: &Catalog,
         pipelines: impl Iterator<Item = &'a Arc<Pipeline>> + Clone,
         is_inline_service: impl Fn(&str) -> bool,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Self {
-        let inline = pipelines.clone().flat_map(|pipeline| pipeline.environment_items());
-        let mut inline: Vec<_> = inline.filter_map(|item| item.inline.clone()).collect();
-        // Where pipelines define one environment differently, the strictest comes last and counts.
-        inline.sort_by_key(|inline| {
-            (inline.facts.production, inline.approvals.as_ref().map(|approvals| approvals.approvers.minimum))
-        });
-        let mut environments: BTreeMap<_, _> =
-            inline.into_iter().map(|inline| (inline.facts.identity.id.clone(), Ok(inline))).collect();
-        environments.extend(
-            catalog.of_kind(Kind::Environment).filter_map(|(key, slot)| slot.found(key, Entity::as_environment)),
-        );
-
-        let freezes = catalog.of_kind(Kind::Freeze).filter_map(|(key, slot)| slot.found(key, Entity::as_freeze));
-        let freezes = freezes.map(|(id, freeze)| match freeze {
-            Err(problem) => (catalog.partial(Kind::Freeze, &id).and_then(Entity::as_freeze).cloned(), Some(problem)),
-            Ok(freeze) => {
-                let problems = unknown_names(&freeze, catalog, &environments, &is_inline_service);
-                diagnostics.extend(problems.clone());
-                (Some(freeze), problems.into_iter().find(Diagnostic::is_error).map(Arc::new))
+        let environments = read_environments(catalog, pipelines.clone());
+        let mut freezes = Vec::new();
+        for (key, slot) in catalog.of_kind(Kind::Freeze) {
+            match slot.found(key, Entity::as_freeze) {
+                Some((_, Ok(freeze))) => {
+                    let problems = unknown_names(&freeze, catalog, &environments, &is_inline_service);
+                    let error = problems.iter().find(|problem| problem.is_error()).cloned();
+                    diagnostics.extend(problems);
+                    freezes.push((Some(freeze), error.map(Arc::new)));
+                }
+                Some((id, Err(problem))) => {
+                    let readable_part = catalog.partial(Kind::Freeze, &id).and_then(Entity::as_freeze).cloned();
+                    freezes.push((readable_part, Some(problem)));
+                }
+                None => {}
             }
-        });
-        let freezes = freezes.collect();
-        let policies = Policies::compile(&catalog.policy_files());
+        }
+
+        let policy_files = catalog.policy_files();
+        let policies = Policies::compile(&policy_files);
         diagnostics.extend(policies.problem.clone());
-        let steps = pipelines.flat_map(|pipeline| &pipeline.stages).flat_map(|entry| entry.stage.all_steps());
-        let named =
-            steps.filter_map(|step| if let Action::Policy(policy) = &step.action { Some(&policy.sets) } else { None });
-        diagnostics.extend(policies.idle(&catalog.policy_files(), &named.flatten().collect::<Vec<_>>()));
+        diagnostics.extend(policies.idle(&policy_files, &named_policy_sets(pipelines)));
+
         let blocker = catalog.blocker.clone().or(policies.problem.clone().map(Arc::new));
         let broken_freezes = catalog.broken(Kind::Freeze).cloned().collect();
         Self { environments, freezes, broken_freezes, policies, blocker }
@@ -80,14 +78,21 @@ impl GateRules {
 
     /// Returns a broken rule that might have covered the spec's target.
     pub fn problem(&self, spec: &DeploymentSpec) -> Option<&Problem> {
-        let environment =
-            spec.environment.as_ref().and_then(|facts| self.environments.get(&facts.identity.id)?.as_ref().err());
-        let might_cover = |freeze: &Option<Arc<Freeze>>| {
-            self.is_frozen_by_default(spec) || freeze.as_ref().is_some_and(|freeze| self.covers(freeze, spec))
-        };
-        let freeze =
-            self.freezes.iter().filter(|(freeze, _)| might_cover(freeze)).find_map(|(_, problem)| problem.as_ref());
-        self.blocker.as_ref().or(environment).or(freeze).or_else(|| self.unreadable_freeze(spec))
+        if let Some(blocker) = &self.blocker {
+            return Some(blocker);
+        }
+        if let Some(environment) = &spec.environment
+            && let Some(Err(problem)) = self.environments.get(&environment.identity.id)
+        {
+            return Some(problem);
+        }
+        for (freeze, problem) in &self.freezes {
+            let Some(problem) = problem else { continue };
+            if self.is_frozen_by_default(spec) || freeze.as_ref().is_some_and(|freeze| self.covers(freeze, spec)) {
+                return Some(problem);
+            }
+        }
+        self.unreadable_freeze(spec)
     }
 
     /// A freeze that cannot be read might have covered production, and any environment that it mentions.
@@ -95,9 +100,12 @@ impl GateRules {
         let identity = &spec.environment.as_ref()?.identity;
         // A v0 freeze's rules cover every environment unless they narrow it.
         let words = [identity.id.as_str(), identity.name.as_str(), "all", "entityConfigs"];
-        let might_cover =
-            |broken: &&Broken| self.is_frozen_by_default(spec) || words.iter().any(|word| broken.clues.mentions(word));
-        self.broken_freezes.iter().find(might_cover).map(|broken| &broken.problem)
+        for broken in &self.broken_freezes {
+            if self.is_frozen_by_default(spec) || words.iter().any(|word| broken.clues.mentions(word)) {
+                return Some(&broken.problem);
+            }
+        }
+        None
     }
 
     fn environment(&self, spec: &DeploymentSpec) -> Option<&Environment> {
@@ -115,9 +123,10 @@ impl GateRules {
     }
 
     pub fn is_for_production(&self, environment: &str) -> bool {
-        self.environments.get(environment).is_some_and(|found| found.as_ref().is_ok_and(|found| found.facts.production))
+        matches!(self.environments.get(environment), Some(Ok(known)) if known.facts.production)
     }
 
+    /// Returns the spec's environment as these rules define it, or else as the spec does.
     fn facts<'a>(&'a self, spec: &'a DeploymentSpec) -> Option<&'a Arc<EnvironmentFacts>> {
         self.environment(spec).map(|known| &known.facts).or(spec.environment.as_ref())
     }
@@ -131,77 +140,142 @@ impl GateRules {
         self.facts(spec).is_some_and(|facts| facts.production || facts.is_production_by_name())
     }
 
-    /// A production environment that only another branch defines gets the default.
+    /// Returns who must approve a deployment, if anyone must.
     pub fn approvers(&self, spec: &DeploymentSpec) -> Option<Approvers> {
-        let approvals = self
-            .environment(spec)
-            .map_or_else(|| self.is_production(spec).then(Approvals::default), |known| known.approvals.clone())?;
-        (!approvals.except.iter().any(|name| is_called(&spec.pipeline.identity, name))).then_some(approvals.approvers)
+        let approvals = match self.environment(spec) {
+            Some(known) => known.approvals.clone()?,
+            // A production environment that only another branch defines gets the default.
+            None if self.is_production(spec) => Approvals::default(),
+            None => return None,
+        };
+        let is_exempt = approvals.except.iter().any(|name| is_called(&spec.pipeline.identity, name));
+        if is_exempt { None } else { Some(approvals.approvers) }
     }
 
+    /// Tells whether a freeze applies to the spec's target, whatever the time.
     pub fn covers(&self, freeze: &Freeze, spec: &DeploymentSpec) -> bool {
-        let names = |names: &[Name], identity: Option<&Identity>| {
-            identity.is_some_and(|identity| names.iter().any(|name| is_called(identity, &name.text)))
-        };
-        let in_environment = match &freeze.environments {
+        let covers_service =
+            freeze.services.is_empty() || self.is_among(FreezeSubject::Service, &freeze.services, spec);
+        covers_service && self.covers_environment(freeze, spec) && self.matches_rules(freeze, spec)
+    }
+
+    fn covers_environment(&self, freeze: &Freeze, spec: &DeploymentSpec) -> bool {
+        match &freeze.environments {
             FreezeScope::All => true,
             FreezeScope::Production => self.is_frozen_by_default(spec),
-            FreezeScope::Listed(listed) => {
-                spec.environment.iter().chain(self.facts(spec)).any(|facts| names(listed, Some(&facts.identity)))
+            FreezeScope::Listed(names) => {
+                spec.environment.iter().chain(self.facts(spec)).any(|facts| is_listed(&facts.identity, names))
             }
-        };
-        let is_named = |subject, listed: &[Name]| match subject {
-            FreezeSubject::Service => names(listed, spec.service.as_ref().map(|service| &service.identity)),
-            FreezeSubject::Environment => names(listed, spec.environment.as_ref().map(|facts| &facts.identity)),
-            FreezeSubject::Pipeline => names(listed, Some(&spec.pipeline.identity)),
-            FreezeSubject::EnvironmentType => listed
-                .iter()
-                .any(|kind| kind.text.eq_ignore_ascii_case("production") == self.is_frozen_by_default(spec)),
-        };
-        let mut rules = freeze
-            .rules
-            .iter()
-            .map(|tests| tests.iter().all(|test| is_named(test.subject, &test.names) != test.is_negated));
-        in_environment
-            && (freeze.rules.is_empty() || rules.any(|passes| passes))
-            && (freeze.services.is_empty()
-                || names(&freeze.services, spec.service.as_ref().map(|service| &service.identity)))
+        }
+    }
+
+    /// A freeze with rules needs one rule whose tests all pass.
+    fn matches_rules(&self, freeze: &Freeze, spec: &DeploymentSpec) -> bool {
+        for tests in &freeze.rules {
+            if tests.iter().all(|test| self.is_among(test.subject, &test.names, spec) != test.is_negated) {
+                return true;
+            }
+        }
+        freeze.rules.is_empty()
+    }
+
+    /// Tells whether `names` has the spec's service, environment, pipeline or type of environment.
+    fn is_among(&self, subject: FreezeSubject, names: &[Name], spec: &DeploymentSpec) -> bool {
+        match subject {
+            FreezeSubject::Service => spec.service.as_ref().is_some_and(|service| is_listed(&service.identity, names)),
+            FreezeSubject::Environment => {
+                spec.environment.as_ref().is_some_and(|facts| is_listed(&facts.identity, names))
+            }
+            FreezeSubject::Pipeline => is_listed(&spec.pipeline.identity, names),
+            FreezeSubject::EnvironmentType => {
+                let is_production = self.is_frozen_by_default(spec);
+                names.iter().any(|kind| kind.text.eq_ignore_ascii_case("production") == is_production)
+            }
+        }
     }
 }
 
-/// A misspelt name would leave unfrozen what was meant to be frozen. One that is like no other, in a
+fn is_listed(identity: &Identity, names: &[Name]) -> bool {
+    names.iter().any(|name| is_called(identity, &name.text))
+}
+
+/// Gathers the environments that pipelines define, and the catalog's, which replace them.
+fn read_environments<'a>(catalog: &Catalog, pipelines: impl Iterator<Item = &'a Arc<Pipeline>>) -> Environments {
+    let items = pipelines.flat_map(|pipeline| pipeline.environment_items());
+    let mut inline: Vec<Arc<Environment>> = items.filter_map(|item| item.inline.clone()).collect();
+    // Where pipelines define one environment differently, the strictest comes last and counts.
+    inline.sort_by_key(|environment| {
+        let approvers = environment.approvals.as_ref().map(|approvals| approvals.approvers.minimum);
+        (environment.facts.production, approvers)
+    });
+    let mut environments = Environments::new();
+    for environment in inline {
+        environments.insert(environment.facts.identity.id.clone(), Ok(environment));
+    }
+    environments
+        .extend(catalog.of_kind(Kind::Environment).filter_map(|(key, slot)| slot.found(key, Entity::as_environment)));
+    environments
+}
+
+/// Lists the sets that policy steps name.
+fn named_policy_sets<'a>(pipelines: impl Iterator<Item = &'a Arc<Pipeline>>) -> Vec<&'a String> {
+    let mut sets = Vec::new();
+    for entry in pipelines.flat_map(|pipeline| &pipeline.stages) {
+        for step in entry.stage.all_steps() {
+            if let Action::Policy(policy) = &step.action {
+                sets.extend(&policy.sets);
+            }
+        }
+    }
+    sets
+}
+
+/// A misspelt name would leave unfrozen what was meant to be frozen. A name that is like no other, in a
 /// list with names that are known, is more likely an entity that has been removed, and only gets a warning.
 fn unknown_names(
     freeze: &Freeze,
     catalog: &Catalog,
-    environments: &BTreeMap<String, Result<Arc<Environment>, Problem>>,
+    environments: &Environments,
     is_inline_service: impl Fn(&str) -> bool,
 ) -> Vec<Diagnostic> {
-    let listed = if let FreezeScope::Listed(names) = &freeze.environments { names.as_slice() } else { &[] };
     let mut problems = Vec::new();
-    let tests = freeze.rules.iter().flatten().filter(|test| !test.is_negated && !freeze.windows.is_empty());
-    let of_rules = tests.filter_map(|test| match test.subject {
-        FreezeSubject::Service => Some((Kind::Service, &test.names[..])),
-        FreezeSubject::Environment => Some((Kind::Environment, &test.names[..])),
-        FreezeSubject::Pipeline => Some((Kind::Pipeline, &test.names[..])),
-        FreezeSubject::EnvironmentType => None,
-    });
-    for (kind, names) in [(Kind::Environment, listed), (Kind::Service, &freeze.services)].into_iter().chain(of_rules) {
+    for (kind, names) in lists_of_names(freeze) {
         let is_known = |name: &str| match kind {
             _ if catalog.find(kind, name).is_some() => true,
-            Kind::Environment => environments.contains_key(name) || name == crate::model::catalog::DEFAULT,
+            Kind::Environment => environments.contains_key(name) || name == DEFAULT,
             _ => is_inline_service(name),
         };
+        let known = || catalog.of_kind(kind).map(|(key, _)| key.id.as_str());
         // A v0 freeze is often an account's, and names what other repositories have.
         let covers_some = !freeze.rules.is_empty() || names.iter().any(|name| is_known(&name.text));
         for name in names.iter().filter(|name| !is_known(&name.text)) {
-            let known = || catalog.of_kind(kind).map(|(key, _)| key.id.as_str());
-            let problem =
-                Diagnostic::error(Code::Undefined, &name.at, format!("the {kind} `{}` is not defined", name.text))
-                    .hint(suggest(&name.text, known()));
-            let is_harmless = covers_some && crate::base::diagnostic::nearest(&name.text, known()).is_none();
+            let message = format!("the {kind} `{}` is not defined", name.text);
+            let problem = Diagnostic::error(Code::Undefined, &name.at, message).hint(suggest(&name.text, known()));
+            let is_harmless = covers_some && nearest(&name.text, known()).is_none();
             problems.push(if is_harmless { problem.into_warning() } else { problem });
         }
     }
     problems
+}
+
+/// Returns each list of entities that a freeze is meant to cover.
+fn lists_of_names(freeze: &Freeze) -> Vec<(Kind, &[Name])> {
+    let mut lists: Vec<(Kind, &[Name])> = Vec::new();
+    if let FreezeScope::Listed(names) = &freeze.environments {
+        lists.push((Kind::Environment, names));
+    }
+    lists.push((Kind::Service, &freeze.services));
+    if freeze.windows.is_empty() {
+        return lists;
+    }
+    for test in freeze.rules.iter().flatten().filter(|test| !test.is_negated) {
+        let kind = match test.subject {
+            FreezeSubject::Service => Kind::Service,
+            FreezeSubject::Environment => Kind::Environment,
+            FreezeSubject::Pipeline => Kind::Pipeline,
+            FreezeSubject::EnvironmentType => continue,
+        };
+        lists.push((kind, &test.names));
+    }
+    lists
 }

@@ -6,11 +6,13 @@
 use std::collections::BTreeMap;
 
 use crate::base::snapshot::{Files, Objects, RefName};
+use crate::base::yaml;
 use crate::model::catalog::{Catalog, Problem};
 use crate::model::manifest::Notes;
 use crate::model::manifest::health::HealthChecks;
 use crate::model::plan::{DeploymentSpec, Revision};
 
+/// The health checks that hold for the releases of each ref.
 #[derive(Debug, Default)]
 pub struct HealthChecksByRef {
     of_first_branch: HealthChecks,
@@ -52,14 +54,20 @@ pub fn check(
     // A chart or a kustomization may bring objects of any kind from elsewhere.
     let may_have_any_kind = spec.layer.manifests.iter().any(|manifest| manifest.chart.is_some())
         || manifests.keys().any(|path| Notes::may_link(path));
-    let mentions = |kind: &str| {
-        manifests.values().any(|file| {
-            let (text, _) = crate::base::yaml::decode(&objects.read(file.id).unwrap_or_default());
-            text.split(|c: char| !c.is_alphanumeric()).any(|word| word.eq_ignore_ascii_case(kind))
-        })
-    };
-    match broken.iter().find(|check| may_have_any_kind || check.kind.as_deref().is_none_or(mentions)) {
-        Some(check) => Err(check.problem.clone()),
-        None => Ok(()),
+    for check in broken.iter() {
+        if may_have_any_kind || check.kind.as_deref().is_none_or(|kind| mentions(manifests, kind, objects)) {
+            return Err(check.problem.clone());
+        }
     }
+    Ok(())
+}
+
+fn mentions(manifests: &Files, kind: &str, objects: &dyn Objects) -> bool {
+    for file in manifests.values() {
+        let (text, _) = yaml::decode(&objects.read(file.id).unwrap_or_default());
+        if text.split(|c: char| !c.is_alphanumeric()).any(|word| word.eq_ignore_ascii_case(kind)) {
+            return true;
+        }
+    }
+    false
 }

@@ -1,14 +1,14 @@
-//! Carries the versions that ranges, such as a chart's, have turned out to mean from one deployment to those that rest on it.
+//! Carries the exact versions that ranges, such as a chart's, were resolved to from one deployment to those after it.
 //!
 //! A step that resolves a range, such as `web ^1.2`, publishes the version among its outputs. Later steps and the
 //! service's later stages find it there. A promotion carries it among the versions that its source has proved.
 
 use std::collections::BTreeMap;
 
-use crate::model::plan::scope::outputs::{CHARTS, OWN};
-use crate::model::plan::{DeploymentSpec, Outputs, Promoted};
+use super::outputs::{CHARTS, OWN};
+use crate::model::plan::{DeploymentSpec, Outputs};
 
-/// By range, the version.
+/// The version that each range has been resolved to.
 pub type PinnedVersions = BTreeMap<String, String>;
 
 /// Starts the name of a chart among a deployment's fields, and among the versions of a promotion.
@@ -36,26 +36,21 @@ pub fn hand_on_pinned_versions(outputs: &mut Outputs, charts: &PinnedVersions) {
         step.remove(CHARTS);
     }
     if !charts.is_empty() {
-        outputs.insert(CHARTS.to_owned(), [(OWN.to_owned(), [pinned_versions_output(charts)].into())].into());
+        let published = BTreeMap::from([pinned_versions_output(charts)]);
+        outputs.insert(CHARTS.to_owned(), BTreeMap::from([(OWN.to_owned(), published)]));
     }
 }
 
-impl DeploymentSpec {
-    /// Returns the charts that a job with these outputs must use, or has used.
-    pub fn pinned_versions(&self, outputs: &Outputs) -> PinnedVersions {
-        let mut charts = pinned_by_stage(outputs, CHARTS);
-        for (name, version) in &self.promoted {
-            charts.extend(name.strip_prefix(PINNED_FIELD).map(|range| (range.to_owned(), version.tag.clone())));
+/// Merges what earlier jobs have handed on, what a promotion has proved, and what the job's own stages have pinned.
+pub fn of_job(spec: &DeploymentSpec, outputs: &Outputs) -> PinnedVersions {
+    let mut charts = pinned_by_stage(outputs, CHARTS);
+    for (name, version) in &spec.promoted {
+        if let Some(range) = name.strip_prefix(PINNED_FIELD) {
+            charts.insert(range.to_owned(), version.tag.clone());
         }
-        for stage in &self.stages {
-            charts.extend(pinned_by_stage(outputs, &stage.id));
-        }
-        charts
     }
-
-    /// Returns its charts as a promotion carries them.
-    pub fn promoted_pins(&self, outputs: &Outputs) -> impl Iterator<Item = (String, Promoted)> {
-        let promoted = |(range, tag)| (format!("{PINNED_FIELD}{range}"), Promoted { tag, digest: String::new() });
-        self.pinned_versions(outputs).into_iter().map(promoted)
+    for stage in &spec.stages {
+        charts.extend(pinned_by_stage(outputs, &stage.id));
     }
+    charts
 }

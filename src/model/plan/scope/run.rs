@@ -1,11 +1,11 @@
-//! The names that tell of a run: its commit, its trigger and its number.
+//! The names that describe a run: its commit, its trigger and its number.
+
+use serde_json::json;
 
 use crate::base::expr::{Datum, Scope, Value};
 use crate::base::snapshot::{Commit, RefName, short};
 use crate::base::time::Time;
 use crate::model::plan::Values;
-use crate::model::plan::checks::triggers::EVENT_FIELDS;
-use serde_json::json;
 
 /// What is known only once there is a run.
 #[derive(Clone, Copy)]
@@ -22,20 +22,7 @@ pub struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    /// A run that no webhook started has the payload that a host would send for a push of its commit.
-    fn of_event(self, field: &str) -> Value {
-        let Self { commit, git_ref, .. } = self;
-        if field != "payload" || !self.event[field].is_null() || self.trigger == "webhook" {
-            return self.event[field].clone();
-        }
-        let (author, folder) =
-            (json!({"name": commit.author, "email": commit.email}), if git_ref.is_tag() { "tags" } else { "heads" });
-        let (RefName::Branch(name) | RefName::Tag(name)) = git_ref;
-        let head = json!({"id": commit.id, "message": commit.message.trim_end(), "author": author});
-        json!({"ref": format!("refs/{folder}/{name}"), "after": commit.id, "head_commit": head})
-    }
-
-    /// For looking ahead at a run that there is not.
+    /// Describes the run that a push would start, for looking ahead when there is no run.
     pub fn of_push(git_ref: &'a RefName, commit: &'a Commit, inputs: &'a Values) -> Self {
         Self {
             run: 0,
@@ -48,49 +35,75 @@ impl<'a> Facts<'a> {
             created: Time::default(),
         }
     }
+
+    /// A run that no webhook started has the payload that a host would send for a push of its commit.
+    fn payload(self) -> Value {
+        let payload = &self.event["payload"];
+        if !payload.is_null() || self.trigger == "webhook" {
+            return payload.clone();
+        }
+        let full_ref = match self.git_ref {
+            RefName::Branch(name) => format!("refs/heads/{name}"),
+            RefName::Tag(name) => format!("refs/tags/{name}"),
+        };
+        let commit = self.commit;
+        let author = json!({"name": commit.author, "email": commit.email});
+        let head = json!({"id": commit.id, "message": commit.message.trim_end(), "author": author});
+        json!({"ref": full_ref, "after": commit.id, "head_commit": head})
+    }
 }
 
 /// Adds the names for the commit and trigger, and returns those that go under `pipeline`.
 pub fn add_run(scope: &mut Scope, facts: Option<Facts>) -> Vec<(&'static str, Datum)> {
-    let outside = |pick: fn(Facts) -> &str| facts.map_or(Datum::Later, |facts| Datum::Outside(pick(facts).into()));
-    let branch = outside(|facts| if let RefName::Branch(name) = facts.git_ref { name } else { "" });
-    let tag = outside(|facts| if let RefName::Tag(name) = facts.git_ref { name } else { "" });
-    let (sha, short_sha) = (outside(|facts| &facts.commit.id), outside(|facts| short(&facts.commit.id)));
-    let (message, author) = (outside(|facts| facts.commit.message.trim_end()), outside(|facts| &facts.commit.author));
-    let (kind, actor) = (outside(|facts| facts.trigger), outside(|facts| facts.actor));
-    let run = facts.map_or(Datum::Later, |facts| Datum::Trusted(facts.run.into()));
-    let group = |entries: &[(&str, &Datum)]| Datum::map(entries.iter().map(|(name, datum)| (*name, (*datum).clone())));
+    let text = |read: fn(Facts) -> &str| facts.map_or(Datum::Later, |facts| Datum::Outside(read(facts).into()));
+    let outside = |read: fn(Facts) -> Value| facts.map_or(Datum::Later, |facts| Datum::Outside(read(facts)));
+    let trusted = |read: fn(Facts) -> Value| facts.map_or(Datum::Later, |facts| Datum::Trusted(read(facts)));
 
-    let commit = group(&[("sha", &sha), ("message", &message), ("author", &author)]);
-    let git = [("branch", &branch), ("tag", &tag), ("commitSha", &sha), ("gitUser", &author)];
+    let branch = text(|facts| if let RefName::Branch(name) = facts.git_ref { name } else { "" });
+    let tag = text(|facts| if let RefName::Tag(name) = facts.git_ref { name } else { "" });
+    let sha = text(|facts| &facts.commit.id);
+    let short_sha = text(|facts| short(&facts.commit.id));
+    let message = text(|facts| facts.commit.message.trim_end());
+    let author = text(|facts| &facts.commit.author);
+    let trigger_type = text(|facts| facts.trigger);
+    let actor = text(|facts| facts.actor);
+    let number = trusted(|facts| facts.run.into());
+    let commit = Datum::map([("sha", sha.clone()), ("message", message.clone()), ("author", author.clone())]);
+
+    let git = [("branch", branch.clone()), ("tag", tag), ("commitSha", sha.clone()), ("gitUser", author)];
     let trigger = [
-        ("type", &kind),
-        ("event", &kind),
-        ("user", &actor),
-        ("commit", &commit),
-        ("commit_sha", &sha),
-        ("sourceBranch", &branch),
-        ("targetBranch", &branch),
+        ("type", trigger_type.clone()),
+        ("event", trigger_type.clone()),
+        ("user", actor.clone()),
+        ("commit", commit.clone()),
+        ("commit_sha", sha.clone()),
+        ("sourceBranch", branch.clone()),
+        ("targetBranch", branch.clone()),
         // No run is for a pull request.
-        ("prNumber", &Datum::text("")),
+        ("prNumber", Datum::text("")),
+        // The parts of an event that a run's steps can read too.
+        ("payload", outside(|facts| facts.payload())),
+        ("artifact", outside(|facts| facts.event["artifact"].clone())),
+        ("scheduled_at", outside(|facts| facts.event["scheduled_at"].clone())),
     ];
-    let event =
-        EVENT_FIELDS.map(|name| (name, facts.map_or(Datum::Later, |facts| Datum::Outside(facts.of_event(name)))));
-    let event = event.each_ref().map(|(name, datum)| (*name, datum));
-    scope.set("trigger", group(&[&git[..], &trigger, &event].concat()));
-    scope.set("codebase", group(&[&git[..], &[("shortCommitSha", &short_sha), ("commitMessage", &message)]].concat()));
+    let codebase = [("shortCommitSha", short_sha.clone()), ("commitMessage", message)];
+    scope.set("trigger", Datum::map(git.clone().into_iter().chain(trigger)));
+    scope.set("codebase", Datum::map(git.into_iter().chain(codebase)));
     scope.set("commit", commit);
     scope.set("branch", branch);
     scope.set("sha", sha);
     scope.set("short_sha", short_sha);
-    let [started, started_at] = [|time: Time| time.0.into(), |time: Time| time.to_string().into()]
-        .map(|write: fn(Time) -> Value| facts.map_or(Datum::Later, |facts| Datum::Trusted(write(facts.created))));
-    let numbers =
-        ["executionId", "sequenceId", "execution_id", "sequence_id", "seq_id"].map(|name| (name, run.clone()));
-    let by = [
-        ("triggeredBy", group(&[("name", &actor), ("email", &actor)])),
+
+    vec![
+        ("executionId", number.clone()),
+        ("sequenceId", number.clone()),
+        ("execution_id", number.clone()),
+        ("sequence_id", number.clone()),
+        ("seq_id", number),
+        ("triggeredBy", Datum::map([("name", actor.clone()), ("email", actor.clone())])),
         ("triggered_by", actor),
-        ("triggerType", kind),
-    ];
-    numbers.into_iter().chain(by).chain([("startTs", started), ("started_at", started_at)]).collect()
+        ("triggerType", trigger_type),
+        ("startTs", trusted(|facts| facts.created.0.into())),
+        ("started_at", trusted(|facts| facts.created.to_string().into())),
+    ]
 }

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use super::outputs::{OF_TARGET, OWN, is_bookkeeping};
 use crate::base::expr::Template;
-use crate::model::plan::scope::outputs::{OF_TARGET, OWN, is_bookkeeping};
 use crate::model::plan::{DeploymentSpec, Outputs};
 
 /// An expression's reference to what other stages have published.
-struct Wanted<'a> {
+struct OutputReference<'a> {
     /// `None` if it may be any stage.
     stage: Option<&'a str>,
     /// The rest of the path, which names the output if it goes that far.
     rest: &'a [String],
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> OutputReference<'a> {
     fn of(path: &'a [String]) -> Option<Self> {
         let in_stages = match path {
             [root] if root == "pipeline" => &[],
@@ -40,38 +40,36 @@ impl<'a> Wanted<'a> {
     }
 }
 
-impl DeploymentSpec {
-    pub fn has_stage(&self, id: &str) -> bool {
-        self.stages.iter().any(|stage| stage.id == id)
+/// Tells whether an expression's path leads to what stages have published.
+pub fn is_about_stages(path: &[String]) -> bool {
+    OutputReference::of(path).is_some()
+}
+
+/// Picks what a spec's expressions read of other targets' stages, under keys like `stages.network.outputs.database`.
+pub fn read_by(spec: &DeploymentSpec, outputs: &Outputs) -> BTreeMap<String, String> {
+    let mut read = BTreeMap::new();
+    let mut upstream = Vec::new();
+    for (stage, steps) in outputs {
+        if !spec.has_stage(stage) && steps.get(OWN).is_some_and(|own| own.contains_key(OF_TARGET)) {
+            upstream.push((stage, steps));
+        }
+    }
+    if upstream.is_empty() {
+        return read;
     }
 
-    /// Picks, from all that has been published, what its expressions read of other targets' stages.
-    /// The keys are like `stages.network.outputs.database`.
-    pub fn outputs_read(&self, outputs: &Outputs) -> BTreeMap<String, String> {
-        let mut read = BTreeMap::new();
-        let mut others = Vec::new();
-        for (stage, steps) in outputs {
-            if !self.has_stage(stage) && steps.get(OWN).is_some_and(|own| own.contains_key(OF_TARGET)) {
-                others.push((stage, steps));
-            }
-        }
-        if others.is_empty() {
-            return read;
-        }
-
-        let references = self.templates().into_iter().flat_map(Template::references);
-        let wanted = Vec::from_iter(references.filter_map(|reference| Wanted::of(&reference.path)));
-        for (stage, steps) in others {
-            for (step, published) in steps {
-                let place =
-                    if step == OWN { format!("stages.{stage}") } else { format!("stages.{stage}.steps.{step}") };
-                for (name, value) in published {
-                    if !is_bookkeeping(name) && wanted.iter().any(|wanted| wanted.reads(stage, name)) {
-                        read.insert(format!("{place}.outputs.{name}"), value.clone());
-                    }
+    let references = spec.templates().into_iter().flat_map(Template::references);
+    let references: Vec<_> = references.filter_map(|reference| OutputReference::of(&reference.path)).collect();
+    for (stage, steps) in upstream {
+        for (step, published) in steps {
+            let publisher =
+                if step == OWN { format!("stages.{stage}") } else { format!("stages.{stage}.steps.{step}") };
+            for (name, value) in published {
+                if !is_bookkeeping(name) && references.iter().any(|reference| reference.reads(stage, name)) {
+                    read.insert(format!("{publisher}.outputs.{name}"), value.clone());
                 }
             }
         }
-        read
     }
+    read
 }

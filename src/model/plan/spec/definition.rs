@@ -31,12 +31,6 @@ impl DeploymentSpec {
 
     /// Returns a copy with the ids of another target.
     pub fn renamed(&self, target: &TargetId) -> Self {
-        let rename = |identity: &mut Identity, id: &String| {
-            if identity.id != *id {
-                identity.id.clone_from(id);
-                identity.name.clone_from(id);
-            }
-        };
         let mut spec = self.clone();
         if let Some(service) = &mut spec.service {
             rename(&mut service.identity, &target.service);
@@ -50,7 +44,7 @@ impl DeploymentSpec {
         spec
     }
 
-    /// Lists its settings as flat fields, such as `variables.WORKERS`.
+    /// Lists the settings as flat fields, such as `variables.WORKERS`.
     pub fn definition(&self) -> Fields {
         let mut fields = fingerprint::fields(self);
         for name in NAMES {
@@ -67,12 +61,19 @@ impl DeploymentSpec {
         self.has_files_of(other) && self.definition() == other.definition()
     }
 
-    /// Tells whether the files that they name, and those under `on.push.paths`, are the same.
+    /// Tells whether the files that two specs name, and those under `on.push.paths`, are the same.
     pub fn has_files_of(&self, other: &Self) -> bool {
         let has_same_watched_files = match (self.watched_files, other.watched_files) {
             (Some(own), Some(theirs)) => own == theirs,
             _ => true,
         };
         self.files == other.files && has_same_watched_files
+    }
+}
+
+fn rename(identity: &mut Identity, id: &String) {
+    if identity.id != *id {
+        identity.id.clone_from(id);
+        identity.name.clone_from(id);
     }
 }

@@ -21,6 +21,8 @@ pub type Values = BTreeMap<String, Value>;
 /// What steps have published: by stage id, step id and key.
 pub type Outputs = BTreeMap<String, BTreeMap<String, BTreeMap<String, String>>>;
 
+/// One job's stages, with its service, environment and infrastructure.
+///
 /// Runs and releases store their specs, so neither depends on the repository or on how a later
 /// belay reads it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,17 +43,17 @@ pub struct DeploymentSpec {
     pub files: Option<ObjectId>,
     /// One hash for the other files that its scripts may read.
     pub script_files: Option<Fingerprint>,
-    /// One hash for the files among those that match `on.push.paths`. Release 0.1 did not store it.
+    /// One hash for the files among `script_files` that match `on.push.paths`. Release 0.1 did not store it.
     #[serde(default)]
     pub watched_files: Option<ObjectId>,
-    /// Tells the loose files among those apart. Release 0.1 did not store it.
+    /// Hashes for parts of the loose files among `script_files`. Release 0.1 did not store it.
     #[serde(default)]
     pub loose: Option<LooseDigests>,
-    /// What a release of it proves: its plan's fingerprint, with those files.
+    /// What a release of this spec proves: the job's fingerprint, combined with `script_files`.
     pub subject: Option<Fingerprint>,
-    /// Every input that it may read.
+    /// Every input that the job may read.
     pub read_inputs: BTreeSet<String>,
-    /// The ciphertext of the repository's secrets that it may read.
+    /// The ciphertext of the repository's secrets that the job may read.
     pub secrets: BTreeMap<String, String>,
     /// For a promotion, the versions that the source proved. They replace the service's own.
     pub promoted: BTreeMap<String, Promoted>,
@@ -63,7 +65,7 @@ pub struct DeploymentSpec {
     pub version_inputs: BTreeMap<String, BTreeSet<String>>,
     /// What the push trigger gives for inputs, in place of their defaults.
     pub presets: Variables,
-    /// The repository's variables that it reads.
+    /// The repository's variables that the job reads.
     pub shared: Variables,
     /// The value of each `hashFiles()`.
     pub file_hashes: BTreeMap<String, String>,
@@ -84,6 +86,7 @@ pub struct Trust {
     pub trusted: bool,
 }
 
+/// The version of an artifact that a promotion takes from its source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Promoted {
     pub tag: String,
@@ -99,37 +102,40 @@ impl DeploymentSpec {
         })
     }
 
+    pub fn has_stage(&self, id: &str) -> bool {
+        self.stages.iter().any(|stage| stage.id == id)
+    }
+
     /// Tells whether the job makes a release, rather than only taking its target's lock.
     pub fn deploys(&self) -> bool {
         self.service.is_some() && self.stages.iter().any(|stage| stage.deploys())
     }
 
-    /// Tells whether policies judge it, and freezes show on its target.
+    /// Tells whether policies judge the job, and freezes show on its target.
     pub fn is_governed(&self) -> bool {
         self.service.is_some() && self.changed_environment().is_some()
     }
 
-    /// Tells whether it deploys with steps whose kind can restore, observe and remove what they apply.
+    /// Tells whether the job deploys with steps whose kind can restore, observe and remove what they apply.
     pub fn is_restorable(&self) -> bool {
         self.stages.iter().any(|stage| stage.is_restorable())
     }
 
+    /// Tells whether any of the job's failure rules can roll back the whole pipeline.
     pub fn may_roll_back_pipeline(&self) -> bool {
-        let wide = self
-            .stages
-            .iter()
-            .map(|stage| &stage.common)
-            .chain([&self.pipeline.common])
-            .flat_map(|common| &common.on_failure);
-        wide.chain(self.steps().flat_map(|(_, step)| &step.on_failure)).any(|rule| rule.action.may_roll_back_pipeline())
+        let of_stages = self.stages.iter().flat_map(|stage| &stage.common.on_failure);
+        let of_steps = self.steps().flat_map(|(_, step)| &step.on_failure);
+        let mut rules = of_stages.chain(&self.pipeline.common.on_failure).chain(of_steps);
+        rules.any(|rule| rule.action.may_roll_back_pipeline())
     }
 
-    /// Names its release where the infrastructure does not.
+    /// Returns the release name to use where the infrastructure gives none.
     pub fn default_release(&self) -> String {
         let id = self.service.as_ref().map(|service| service.identity.id.to_lowercase()).unwrap_or_default();
         id.replace(|c: char| !c.is_ascii_alphanumeric(), "-").trim_matches('-').to_owned()
     }
 
+    /// Lists every step with its stage, including the steps of groups and rollbacks.
     pub fn steps(&self) -> impl Iterator<Item = (&Stage, &Step)> {
         self.stages
             .iter()
@@ -189,63 +195,5 @@ impl DeploymentSpec {
     pub fn required_inputs(&self) -> impl Iterator<Item = &String> {
         let declared = self.declared_inputs().filter(|(name, input)| !input.hole && self.needs_input(name));
         declared.map(|(name, _)| name).chain(&self.required)
-    }
-
-    /// Lists the texts of the service and infrastructure, which are worked out before any step.
-    pub fn target_templates(&self) -> Vec<&Template> {
-        let mut templates: Vec<&Template> = self.layer.variables.values().collect();
-        if let Some(service) = &self.service {
-            templates.extend(
-                service.artifacts.values().flat_map(|artifact| {
-                    artifact.version().chain(&artifact.connector).chain(artifact.details.values())
-                }),
-            );
-        }
-        templates.extend(
-            self.layer.manifests.iter().flat_map(|manifest| &manifest.chart).flat_map(|chart| chart.templates()),
-        );
-        templates.extend(self.layer.manifests.iter().flat_map(|manifest| &manifest.flags));
-        if let Some(place) = &self.infrastructure {
-            templates
-                .extend(place.cluster.iter().flat_map(|connector| connector.login.values()).chain(&place.delegate));
-            templates.extend(
-                [&place.connector, &place.context, &place.namespace, &place.release, &place.host, &place.user]
-                    .into_iter()
-                    .flatten(),
-            );
-        }
-        templates
-    }
-
-    /// Lists every text that may be evaluated while the job runs.
-    pub fn templates(&self) -> Vec<&Template> {
-        let mut templates = self.target_templates();
-        templates.extend(self.file_expressions.iter().chain(self.presets.values()).chain(self.shared.values()));
-        templates.extend(self.layer.named_paths().filter(|path| path.as_literal().is_none()));
-        templates.extend(self.stages.iter().flat_map(|stage| stage.outputs.values()));
-        templates.extend(self.connectors.values().flat_map(Connector::templates));
-        templates.extend(self.pipeline.concurrency.iter().map(|queue| &queue.key));
-        for common in self.stages.iter().map(|stage| &stage.common).chain([&self.pipeline.common]) {
-            templates.extend(common.env.values().chain(common.condition.iter().map(|condition| condition.template())));
-            templates.extend(common.inputs.values().flat_map(|input| &input.computed).chain(common.placement()));
-        }
-        for (_, step) in self.steps() {
-            let of_loop =
-                step.strategy.iter().flat_map(|strategy| strategy.templates().into_iter().chain(&strategy.label));
-            let conditions =
-                step.condition.iter().chain(step.strategy.iter().flat_map(|strategy| strategy.condition()));
-            templates.extend(step.templates().into_iter().chain(step.verdicts()).chain(of_loop));
-            templates.extend(conditions.map(|condition| condition.template()));
-        }
-        templates
-    }
-
-    /// Tells whether any expression reads another stage's outputs.
-    pub fn reads_other_stages(&self) -> bool {
-        let expressions = self.templates().into_iter().flat_map(Template::expressions);
-        expressions.flat_map(|expression| &expression.references).any(|reference| match reference.path.as_slice() {
-            [root, rest @ ..] if root == "pipeline" => rest.first().is_none_or(|field| field == "stages"),
-            path => path[0] == "stages" || path[0] == "exportedVariables",
-        })
     }
 }

@@ -11,12 +11,12 @@ impl DeploymentSpec {
         let is_implied = step.is_declarative() && self.stages.iter().all(|own| **own != *stage);
         let deploying = if is_implied { self.deploying_step() } else { None };
         let (stage, step) = deploying.unwrap_or((stage, step));
-        let of_place = self.infrastructure.iter().map(|place| &place.delegate);
-        let mut all = [&step.delegate, &stage.common.delegate]
-            .into_iter()
-            .chain(of_place)
-            .chain([&self.pipeline.common.delegate]);
-        all.find(|tags| !tags.is_empty()).map_or(&[], Vec::as_slice)
+        let of_infrastructure = self.infrastructure.as_ref().map(|infrastructure| &infrastructure.delegate);
+        let nearest_first = [Some(&step.delegate), Some(&stage.common.delegate), of_infrastructure];
+        match nearest_first.into_iter().flatten().find(|tags| !tags.is_empty()) {
+            Some(tags) => tags,
+            None => &self.pipeline.common.delegate,
+        }
     }
 
     /// Tells whether only a delegate can reach its infrastructure.
@@ -42,37 +42,46 @@ impl DeploymentSpec {
         self.connectors.get(unscoped(name?.as_literal()?))
     }
 
-    /// Lists the texts that say what a script runs in, beyond the step's own.
+    /// Lists the templates that say what a script runs in, beyond the step's own.
     pub fn surroundings<'a>(&'a self, stage: &'a Stage, step: &'a Step) -> Vec<&'a Template> {
         let pods = match self.runtime(stage) {
             Some(Runtime::Kubernetes(pods)) if step.action.script().is_some() => Some(&**pods),
             _ => None,
         };
         let names = containers(step).map(|container| &container.connector).chain(pods.map(|pods| &pods.connector));
-        let connectors = names.filter_map(|name| self.connector(name.as_ref())).flat_map(Connector::templates);
-        connectors.chain(pods.into_iter().flat_map(|pods| pods.templates())).collect()
+        let connectors = names.filter_map(|name| self.connector(name.as_ref()));
+        let mut templates: Vec<&Template> = connectors.flat_map(Connector::templates).collect();
+        if let Some(pods) = pods {
+            templates.extend(pods.templates());
+        }
+        templates
     }
 
-    /// Lists every text that running a step may evaluate.
+    /// Lists every template that running a step may evaluate.
     pub fn read_by<'a>(&'a self, stage: &'a Stage, step: &'a Step) -> Vec<&'a Template> {
         let mut all = [step.templates(), step.verdicts(), self.surroundings(stage, step)].concat();
         if step.is_declarative() {
-            all.extend(self.target_templates().into_iter().chain(&self.file_expressions));
-            all.extend(self.main_step().into_iter().flat_map(|(_, main)| main.templates()));
+            all.extend(self.target_templates());
+            all.extend(&self.file_expressions);
+            if let Some((_, main)) = self.main_step() {
+                all.extend(main.templates());
+            }
         } else if step.reads_anything() || step.action.script().is_some() {
             all.extend(self.variables(stage, step).into_values());
         }
         if step.kind().is_none_or(|kind| kind.reads().infrastructure) {
             all.extend(self.credentials());
-            if let Some(place) = &self.infrastructure {
-                all.extend([&place.context, &place.namespace].into_iter().flatten());
-                all.extend(place.cluster.iter().flat_map(Connector::templates));
+            if let Some(infrastructure) = &self.infrastructure {
+                all.extend(&infrastructure.context);
+                all.extend(&infrastructure.namespace);
+                all.extend(infrastructure.cluster.iter().flat_map(Connector::templates));
             }
         }
         all
     }
 }
 
+/// Lists the containers of a step's script, and of the scripts that its kind runs besides.
 pub fn containers(step: &Step) -> impl Iterator<Item = &Container> {
     let helpers = step.kind().map(|kind| kind.helper_scripts()).unwrap_or_default();
     step.action.script().into_iter().chain(helpers).filter_map(|script| script.container.as_deref())

@@ -54,7 +54,7 @@ fn fixture(choices: &[usize]) -> String {
 fn outcome(revision: &Revision) -> String {
     let jobs = revision.healthy_plans().flat_map(|plan| &plan.jobs);
     let contents =
-        jobs.map(|job| job.content.as_ref().map(|content| (content.fingerprint, &content.spec, &content.footprint)));
+        jobs.map(|job| job.content.as_ref().map(|content| (content.fingerprint, &content.spec, &content.files)));
     format!("{:#?}", (&revision.diagnostics, &revision.catalog.loose, Vec::from_iter(contents)))
 }
 

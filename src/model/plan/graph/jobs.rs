@@ -1,0 +1,54 @@
+//! Gathers the nodes of each target into one job.
+
+use std::collections::HashMap;
+
+use super::{Node, TargetKey};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{PlanNode, Ties};
+
+/// A job whose spec has yet to be worked out.
+pub struct JobOutline {
+    pub target: Option<TargetId>,
+    pub nodes: Vec<usize>,
+}
+
+/// Returns the nodes as a plan keeps them, and their jobs. A stage without a target is a job by itself.
+pub fn group(nodes: &[Node]) -> (Vec<PlanNode>, Vec<JobOutline>) {
+    let mut plan_nodes = Vec::with_capacity(nodes.len());
+    let mut jobs: Vec<JobOutline> = Vec::new();
+    let mut job_of_target = HashMap::new();
+    for (index, node) in nodes.iter().enumerate() {
+        let ties = Ties { pools: node.pools.clone(), barriers: Vec::new() };
+        let mut after = node.after.clone();
+        if node.stage.is_none() {
+            plan_nodes.push(PlanNode { after, job: None, ties });
+            continue;
+        }
+
+        let target = node.target.key();
+        let job = match target {
+            Some(target) => *job_of_target.entry(target).or_insert(jobs.len()),
+            None => jobs.len(),
+        };
+        if job == jobs.len() {
+            jobs.push(JobOutline { target: target.map(target_id), nodes: Vec::new() });
+        }
+        // Parallel lanes can reach one target twice. Its stages still run one at a time.
+        if let Some(previous) = jobs[job].nodes.last()
+            && !after.contains(previous)
+        {
+            after.push(*previous);
+        }
+        jobs[job].nodes.push(index);
+        plan_nodes.push(PlanNode { after, job: Some(job), ties });
+    }
+    (plan_nodes, jobs)
+}
+
+fn target_id(key: TargetKey) -> TargetId {
+    TargetId {
+        service: key.service.to_owned(),
+        environment: key.environment.to_owned(),
+        infrastructure: key.infrastructure.to_owned(),
+    }
+}
