@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::own_log::Log;
+use super::logs::in_process::Log;
 use super::script::OUTPUT_VARIABLE;
 use super::secrets::AttemptSecrets;
 use super::step_runner::{Resources, runner_of};
-use super::supervisor::{DETACHED, OUTPUTS, RESULT, STARTED, STOP, keep_result};
-use super::{AttemptUpdate, Shared, checkout, container};
+use super::{AttemptUpdate, Shared, container, workspace::checkout};
 use crate::engine::{AttemptId, Launch, Report, Stall};
+use crate::runner::local::supervisor::{DETACHED, OUTPUTS, RESULT, STARTED, STOP, keep_result};
 use crate::system::files::entries;
 use crate::system::progress::Fault;
 use crate::system::secrets::SecretStore;
@@ -93,7 +93,7 @@ impl<'a> Attempt<'a> {
         }
         if self.has_started() {
             self.end_leftovers();
-            let _ = super::held_log::withhold(&self.log, self.secret_store.loan.is_some());
+            let _ = super::logs::deferred::withhold(&self.log, self.secret_store.loan.is_some());
             return Report::Lost;
         }
         let _ = fs::write(&self.log, format!("belay: {problem}\n"));

@@ -12,7 +12,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use sha2::{Digest as _, Sha256};
 use tar::{Archive, Builder, EntryType, Header};
 
-use super::checkout;
+use super::workspace::checkout;
 use crate::base::snapshot::ObjectId;
 
 /// A name in the archive, and the file or folder that it stands for.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::own_log::Log;
+use super::logs::in_process::Log;
 use super::secrets::AttemptSecrets;
 use super::step_runner::{Condition, Observation, RemovalPlan, Resources, StepRunner, runner_of};
-use super::{Shared, checkout};
+use super::{Shared, workspace::checkout};
 use crate::engine::Release;
 use crate::model::catalog::TargetId;
 use crate::model::manifest::health::HealthChecks;

@@ -6,37 +6,33 @@
 
 mod attempt;
 pub mod bundle;
-mod checkout;
 mod container;
 pub mod delegate;
-mod held_log;
 mod inspector;
 mod local;
-mod log;
+mod logs;
 mod outputs;
-mod own_log;
 mod pod;
 mod script;
 mod secrets;
 mod step_runner;
-mod supervisor;
-mod workspaces;
+mod workspace;
 
 use std::collections::HashSet;
 use std::io;
 use std::sync::{Arc, Mutex};
 
 pub use attempt::Attempt;
-pub use checkout::remove as remove_all;
 pub use container::engine as container_engine;
 pub use inspector::Inspector;
+pub use local::supervisor::supervise;
+pub use logs::in_process::Log;
 pub use outputs::mask_outputs_in_log;
-pub use own_log::Log;
 pub use script::interpreter;
 pub use secrets::AttemptSecrets;
 pub use step_runner::{Cache, Condition, DelegateFiles, Observation, RemovalPlan, Resources, RunnerRegistration};
 pub use step_runner::{ScriptAccess, ScriptSetting, StepRunner, Trees, runner_of};
-pub use supervisor::supervise;
+pub use workspace::checkout::remove as remove_all;
 
 use crate::base::snapshot::{ObjectId, Objects};
 use crate::base::sync::lock;
@@ -82,7 +78,7 @@ pub type Deliver = dyn Fn(AttemptId, AttemptUpdate) + Send + Sync;
 struct Shared {
     folder: StateFolder,
     objects: Arc<SharedObjects>,
-    workspaces: workspaces::Pool,
+    workspaces: workspace::pool::Pool,
     settings: Settings,
     secret_store: SecretStore,
     deliver: Box<Deliver>,
@@ -105,7 +101,7 @@ impl Runner {
         deliver: impl Fn(AttemptId, AttemptUpdate) + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let objects = Arc::new(SharedObjects(Mutex::new(objects)));
-        let workspaces = workspaces::Pool::new(folder.workspaces(), objects.clone())?;
+        let workspaces = workspace::pool::Pool::new(folder.workspaces(), objects.clone())?;
         let deliver = Box::new(deliver);
         Ok(Self { shared: Arc::new(Shared { folder, objects, workspaces, settings, secret_store, deliver }) })
     }
@@ -188,7 +184,7 @@ impl Runner {
 
 /// Tells whether an attempt has been told to stop.
 pub fn is_stopped(folder: &StateFolder, id: AttemptId) -> bool {
-    folder.attempt(id).join(supervisor::STOP).exists()
+    folder.attempt(id).join(local::supervisor::STOP).exists()
 }
 
 impl Shared {

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::held_log;
-use super::supervisor::{CAPTURED, MASKED, OUTPUTS};
+use super::logs::deferred;
 use crate::base::expr::SEALED;
 use crate::engine::Report;
+use crate::runner::local::supervisor::{CAPTURED, MASKED, OUTPUTS};
 use crate::system::secrets::{DelegatedSecrets, Masker, SecretStore};
 
 const MOST_OUTPUT: u64 = 1 << 20;
@@ -73,8 +73,8 @@ impl Expected {
         let is_incomplete = has_run && !self.masked.is_empty() && !folder.join(CAPTURED).exists();
         // A log that cannot be written is no reason to fail a deployment.
         let _ = match self.published(folder) {
-            Ok(published) if !is_incomplete => held_log::release(log, &published.secrets),
-            _ => held_log::withhold(log, self.recipient.is_some()),
+            Ok(published) if !is_incomplete => deferred::release(log, &published.secrets),
+            _ => deferred::withhold(log, self.recipient.is_some()),
         };
     }
 
@@ -131,5 +131,5 @@ pub fn mask_outputs_in_log(log: &Path, report: &Report, secret_store: &SecretSto
     };
     let sealed = outputs.values().filter_map(|value| value.strip_prefix(SEALED));
     let secrets = Vec::from_iter(sealed.filter_map(|ciphertext| secret_store.unseal(ciphertext).ok()));
-    held_log::cover(log, &secrets)
+    deferred::cover(log, &secrets)
 }

@@ -12,8 +12,8 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::attachments::{self, Attachments};
-use super::placing::{Board, Holder, Lease, Presence, Task};
 use super::protocol::{Answer, Assignment, Call, Fetch, Progress, VERSION, Work};
+use super::scheduler::{Board, Holder, Lease, Presence, Task};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::base::time::Time;
@@ -280,7 +280,7 @@ impl Hub {
             task.lease = Some(lease);
         }
         let (pin, pins) = ((launch.delegate.clone(), holder), board.pins.entry(id.workspace).or_default());
-        if super::placing::shares_workspace(&launch) && !pins.contains(&pin) {
+        if super::scheduler::shares_workspace(&launch) && !pins.contains(&pin) {
             write_durably(
                 &self.pins(id.workspace),
                 &json!([&pins[..], std::slice::from_ref(&pin)].concat()).to_string(),

@@ -6,10 +6,10 @@
 mod attachments;
 mod hub;
 mod link;
-mod placing;
 pub mod protocol;
+mod scheduler;
 mod snapshots;
-mod taking;
+mod starter;
 mod worker;
 
 pub use hub::{DelegateView, Hub, Patience};

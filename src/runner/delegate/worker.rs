@@ -14,7 +14,7 @@ use super::attachments::{pack, roots};
 use super::link::Cut;
 use super::protocol::{Answer, Bytes, Call, Progress, VERSION, Work};
 use super::snapshots::Cache;
-use super::taking::Taker;
+use super::starter::Taker;
 use crate::base::sync::lock;
 use crate::engine::{AttemptId, Command, Report, Stall, WorkspaceId};
 use crate::runner::bundle::Digest;

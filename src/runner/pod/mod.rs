@@ -3,10 +3,10 @@
 //! The pod's name is on disk before the pod is made, and `started` before its script may begin. The cluster keeps the
 //! log and the exit status, so a daemon that is restarted, even on another machine, picks the step up again.
 
-mod blueprint;
-mod files;
-mod placed;
-mod tail;
+mod location;
+mod log_follower;
+mod manifests;
+mod transfer;
 mod watch;
 
 use std::path::PathBuf;
@@ -14,21 +14,21 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use self::blueprint::Blueprint;
-use self::placed::Placed;
-pub(super) use self::placed::sweep;
-use self::tail::Tail;
+use self::location::Placed;
+pub(super) use self::location::sweep;
+use self::log_follower::Tail;
+use self::manifests::Blueprint;
 use self::watch::Watch;
 use super::attempt::Attempt;
 use super::outputs::Expected;
 use super::script::Ready;
-use super::supervisor::{STARTED, keep_result};
-use super::{AttemptUpdate, DefaultRuntime, checkout, held_log};
+use super::{AttemptUpdate, DefaultRuntime, logs::deferred, workspace::checkout};
 use crate::base::expr::Template;
 use crate::base::time::Time;
 use crate::engine::{Launch, Report, Stall};
 use crate::model::entities::{Container, FailureKind, Pods, Runtime};
 use crate::model::manifest::Object;
+use crate::runner::local::supervisor::{STARTED, keep_result};
 use crate::runner::script::image::public;
 use crate::system::cluster::{Address, Api, Patch};
 use crate::system::files::write_durably;
@@ -174,7 +174,7 @@ impl Attempt<'_> {
             write_durably(&self.folder.join(GIVEN), &self.secret_store.seal(&serde_json::json!(given).to_string())?)?;
         }
         let preface = ready.as_ref().map_or("", |ready| &ready.preface);
-        let log = if given.expected.holds_log { held_log::begin(&self.log)? } else { self.log.clone() };
+        let log = if given.expected.holds_log { deferred::begin(&self.log)? } else { self.log.clone() };
         let mut tail = Tail::open(&log, self.folder.join("cursor"), &given.expected.hidden, preface)?;
         if let Some(ready) = ready.as_ref().filter(|_| is_new) {
             tail.say(&format!("running as the pod {}/{}", pod.key.namespace, pod.key.name));

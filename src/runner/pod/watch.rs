@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::blueprint::{GO, LOADER, MAIN};
-use super::tail::Tail;
+use super::log_follower::Tail;
+use super::manifests::{GO, LOADER, MAIN};
 use super::{Given, Placed};
 use crate::engine::Report;
 use crate::model::manifest::{array, text};
 use crate::runner::attempt::Attempt;
-use crate::runner::supervisor::{STARTED, STOP, TIME_TO_EXIT};
+use crate::runner::local::supervisor::{STARTED, STOP, TIME_TO_EXIT};
 use crate::system::cluster::{self, Address, Api};
 use crate::system::files::write_durably;
 use crate::system::progress::Fallible;

@@ -1,10 +1,10 @@
 //! Gets a script ready, wherever it is to run.
 
-mod command;
 pub(super) mod image;
 mod plugin;
 mod prepare;
-mod shell;
+mod shell_command;
+mod shell_lexer;
 mod splice;
 
 use std::collections::BTreeMap;
@@ -17,13 +17,13 @@ pub(super) use self::prepare::OUTPUT_VARIABLE;
 pub use self::prepare::interpreter;
 use self::prepare::{Places, Prepared, prepare};
 use super::attempt::Attempt;
-use super::checkout;
 use super::outputs::Expected;
 use super::secrets::AttemptSecrets;
 use super::step_runner::{self, ScriptSetting};
-use super::supervisor::{CAPTURED, MASKED, OUTPUTS};
+use super::workspace::checkout;
 use crate::engine::Launch;
 use crate::model::entities::{Container, Runtime};
+use crate::runner::local::supervisor::{CAPTURED, MASKED, OUTPUTS};
 use crate::system::progress::Unobserved;
 use crate::system::secrets::Masker;
 use crate::system::tools::Tools;

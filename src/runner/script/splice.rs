@@ -3,7 +3,7 @@
 //! What the repository's authors wrote is pasted in, as Harness does. Inputs, outputs and commit
 //! messages travel in environment variables instead, and the script only names the variable.
 
-use super::shell::{self, HOLE, Quoting};
+use super::shell_lexer::{self, HOLE, Quoting};
 use crate::base::expr::{Part, Scope, Template, text_of};
 use crate::model::entities::Shell;
 
@@ -37,7 +37,7 @@ pub fn splice(script: &Template, scope: &Scope, shell: Shell) -> Result<Spliced,
         }
     }
 
-    let holes = matches!(shell, Shell::Sh | Shell::Bash).then(|| shell::holes(&skeleton));
+    let holes = matches!(shell, Shell::Sh | Shell::Bash).then(|| shell_lexer::holes(&skeleton));
     let mut pieces = skeleton.split(HOLE);
     let mut spliced =
         Spliced { text: pieces.next().unwrap_or_default().to_owned(), variables: Vec::new(), sensitive: Vec::new() };

@@ -1,9 +1,9 @@
 //! The HTTP step: one request, an assertion about the answer, and outputs from it.
 
+mod escape;
 mod kind;
 mod request;
 mod runner;
-mod text;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,8 +11,8 @@ use std::time::Duration;
 use reqwest::RequestBuilder;
 use serde_json::json;
 
+pub use self::escape::{Syntax, fill};
 pub use self::request::Maker;
-pub use self::text::{Syntax, fill};
 use crate::base::expr::{ExprError, Scope, Value, text_of};
 use crate::base::text::causes;
 use crate::engine::Report;

@@ -3,7 +3,7 @@
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Client, Identity, Method, Proxy, RequestBuilder, StatusCode, Url, redirect};
 
-use super::text::{Syntax, fill};
+use super::escape::{Syntax, fill};
 use crate::base::expr::{Scope, Template, Value, text_of};
 use crate::base::text::causes;
 use crate::model::entities::{Http, Shaped};

@@ -5,9 +5,9 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::attempt::GIVE_WAY;
-use super::supervisor::STOP;
 use crate::engine::Report;
+use crate::runner::attempt::GIVE_WAY;
+use crate::runner::local::supervisor::STOP;
 use crate::system::progress::Observer;
 use crate::system::secrets::{Masker, Unmaskable};
 
@@ -26,7 +26,7 @@ impl Log {
     }
 
     /// The error is the report of a step that must not start, because its log could not be masked.
-    pub(super) fn open(path: &Path, folder: &Path, hidden: Vec<String>) -> Result<Self, Box<Report>> {
+    pub(in crate::runner) fn open(path: &Path, folder: &Path, hidden: Vec<String>) -> Result<Self, Box<Report>> {
         let file = path
             .parent()
             .map_or(Ok(()), fs::create_dir_all)

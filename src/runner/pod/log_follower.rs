@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::runner::log::Bounded;
+use crate::runner::logs::copier::Bounded;
 use crate::system::files::read_json;
 use crate::system::secrets::Masker;
 

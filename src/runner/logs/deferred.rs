@@ -17,7 +17,7 @@ fn append(file: &Path) -> io::Result<File> {
 }
 
 /// Says in the log why it stays empty, and returns the file to write to in its place. It may be called again.
-pub(super) fn begin(log: &Path) -> io::Result<PathBuf> {
+pub(in crate::runner) fn begin(log: &Path) -> io::Result<PathBuf> {
     let held = path(log);
     if !held.exists() {
         append(&held)?;
@@ -27,13 +27,13 @@ pub(super) fn begin(log: &Path) -> io::Result<PathBuf> {
 }
 
 /// Returns the file that has what the script has printed.
-pub(super) fn printed(log: &Path) -> PathBuf {
+pub(in crate::runner) fn printed(log: &Path) -> PathBuf {
     if path(log).exists() { path(log) } else { log.to_owned() }
 }
 
 /// Says in the log that what was held back, if anything was, will not be shown. Nothing would ever delete it on a
 /// delegate, so it is not kept there.
-pub(super) fn withhold(log: &Path, is_on_delegate: bool) -> io::Result<()> {
+pub(in crate::runner) fn withhold(log: &Path, is_on_delegate: bool) -> io::Result<()> {
     let held = path(log);
     if !held.exists() {
         return Ok(());
@@ -44,7 +44,7 @@ pub(super) fn withhold(log: &Path, is_on_delegate: bool) -> io::Result<()> {
 }
 
 /// Adds what was held back, if anything was, to the log, and covers the secrets in all of that.
-pub(super) fn release(log: &Path, secrets: &[String]) -> io::Result<()> {
+pub(in crate::runner) fn release(log: &Path, secrets: &[String]) -> io::Result<()> {
     cover(log, secrets)?;
     let held = path(log);
     if !held.exists() {
@@ -56,7 +56,7 @@ pub(super) fn release(log: &Path, secrets: &[String]) -> io::Result<()> {
 }
 
 /// The file keeps its length, so whoever follows it keeps their place.
-pub(super) fn cover(file: &Path, secrets: &[String]) -> io::Result<()> {
+pub(in crate::runner) fn cover(file: &Path, secrets: &[String]) -> io::Result<()> {
     if secrets.is_empty() {
         return Ok(());
     }
@@ -68,7 +68,7 @@ pub(super) fn cover(file: &Path, secrets: &[String]) -> io::Result<()> {
 }
 
 /// A log that is held back from the moment when a program writes a masked output which its step did not announce.
-pub(super) struct WatchfulLog {
+pub(in crate::runner) struct WatchfulLog {
     file: File,
     log: PathBuf,
     /// The file of masked outputs, while that is yet to be written to.

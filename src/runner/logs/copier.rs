@@ -7,14 +7,14 @@ use std::thread::JoinHandle;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::held_log::WatchfulLog;
+use crate::runner::logs::deferred::WatchfulLog;
 use crate::system::secrets::Masker;
 
 const HEAD: usize = 56 << 20;
 /// With the head and the line between them, just under 64 MiB.
 const TAIL: usize = (8 << 20) - 1024;
 
-pub(super) struct Copier {
+pub(in crate::runner) struct Copier {
     thread: JoinHandle<()>,
     /// Closed to say that the script is over.
     running: PipeWriter,
@@ -60,7 +60,7 @@ fn copy(mut output: PipeReader, over: &PipeReader, mut masker: Masker, mut log: 
 }
 
 /// A log that cannot be written is no reason to fail a deployment, so write errors are dropped.
-pub(super) struct Bounded<W> {
+pub(in crate::runner) struct Bounded<W> {
     file: W,
     head_left: usize,
     tail: VecDeque<u8>,

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::base::snapshot::{Entry, File, Objects, Tree};
 
-pub(super) struct Checkout {
+pub(in crate::runner) struct Checkout {
     pub root: PathBuf,
     pub tree: Arc<Tree>,
     /// How each file and folder looked when belay wrote it, by its path below the root.
@@ -126,7 +126,7 @@ impl Checkout {
 
 /// The file is dated a moment ago. Clocks on files are coarse, and a script's edit in the same
 /// tick would otherwise go unnoticed.
-pub(super) fn write_file(path: &Path, file: File, objects: &dyn Objects) -> io::Result<()> {
+pub(in crate::runner) fn write_file(path: &Path, file: File, objects: &dyn Objects) -> io::Result<()> {
     let mut output = fs::File::options()
         .write(true)
         .create_new(true)

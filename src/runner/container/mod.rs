@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::attempt::Attempt;
 use super::script::{Ready, STEP};
-use super::supervisor::Order;
 use crate::engine::Report;
 use crate::model::entities::Pull;
+use crate::runner::local::supervisor::Order;
 use crate::runner::script::image::{Image, WORKSPACE};
 use crate::system::files::{read_json, write_durably};
 use crate::system::process::find_program;
@@ -142,7 +142,7 @@ impl Contained {
                 if failure.is_some()
                     && (state.is_some_and(|(status, _)| status == "created") || !self.private.join("id").exists()) =>
             {
-                let printed = order.errors.clone().unwrap_or_else(|| super::held_log::printed(&order.log));
+                let printed = order.errors.clone().unwrap_or_else(|| super::logs::deferred::printed(&order.log));
                 let said = fs::read_to_string(printed).unwrap_or_default();
                 let last = said.lines().rfind(|line| line.contains("rror")).or(said.lines().next_back());
                 return Report::Unstarted(format!(

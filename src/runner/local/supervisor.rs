@@ -16,32 +16,32 @@ use std::time::{Duration, Instant};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
-use super::container::Contained;
-use super::held_log::WatchfulLog;
-use super::log;
-use super::outputs::Expected;
 use crate::engine::Report;
+use crate::runner::container::Contained;
+use crate::runner::logs::copier;
+use crate::runner::logs::deferred::WatchfulLog;
+use crate::runner::outputs::Expected;
 use crate::system::process::find_program;
 use crate::system::secrets::Masker;
 
 /// Holds the supervisor's process id, which is also its session's.
-pub(super) const STARTED: &str = "started";
-pub(super) const STOP: &str = "stop";
-pub(super) const RESULT: &str = "result";
+pub(in crate::runner) const STARTED: &str = "started";
+pub(in crate::runner) const STOP: &str = "stop";
+pub(in crate::runner) const RESULT: &str = "result";
 /// Made if a process of the script has moved to a session of its own, and lives on.
-pub(super) const DETACHED: &str = "detached";
-pub(super) const OUTPUTS: &str = "outputs";
-pub(super) const CAPTURED: &str = "captured";
-pub(super) const MASKED: &str = "masked";
+pub(in crate::runner) const DETACHED: &str = "detached";
+pub(in crate::runner) const OUTPUTS: &str = "outputs";
+pub(in crate::runner) const CAPTURED: &str = "captured";
+pub(in crate::runner) const MASKED: &str = "masked";
 
 const STOP_CHECK: Duration = Duration::from_millis(50);
 /// How long a process has between SIGTERM and SIGKILL.
-pub(super) const TIME_TO_EXIT: Duration = Duration::from_secs(5);
+pub(in crate::runner) const TIME_TO_EXIT: Duration = Duration::from_secs(5);
 /// How long `setsid server &` on a script's last line has to leave the group.
 const TIME_TO_DETACH: Duration = Duration::from_millis(500);
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Order {
+pub(in crate::runner) struct Order {
     pub folder: PathBuf,
     pub log: PathBuf,
     /// Where standard error goes, if not to the log.
@@ -91,7 +91,7 @@ pub fn supervise() -> io::Result<()> {
     keep_result(&order.folder, &report).or(io::stdout().write_all(&report).and_then(|()| io::stdout().flush()))
 }
 
-pub(super) fn keep_result(folder: &Path, report: &[u8]) -> io::Result<()> {
+pub(in crate::runner) fn keep_result(folder: &Path, report: &[u8]) -> io::Result<()> {
     let unfinished = folder.join("result.new");
     fs::write(&unfinished, report).and_then(|()| fs::rename(&unfinished, folder.join(RESULT)))
 }
@@ -109,7 +109,7 @@ fn run(order: &Order) -> Report {
     };
     let (stop, start) = (order.folder.join(STOP), Instant::now());
     let (status, stopped) = wait(child, || stop.exists() || order.time_left.is_some_and(|left| start.elapsed() > left));
-    copiers.into_iter().for_each(log::Copier::finish);
+    copiers.into_iter().for_each(copier::Copier::finish);
     let failure = status.map(|status| match status.code() {
         Some(0) => None,
         Some(code) => Some(format!("exited with status {code}")),
@@ -125,11 +125,11 @@ fn run(order: &Order) -> Report {
         Err(_) => Report::Lost,
     };
     order.expected.release_log(folder, &order.log, &report);
-    super::container::remove_left(&order.folder);
+    crate::runner::container::remove_left(&order.folder);
     report
 }
 
-fn start(order: &Order) -> io::Result<(Child, Vec<log::Copier>)> {
+fn start(order: &Order) -> io::Result<(Child, Vec<copier::Copier>)> {
     if let Some(folder) = &order.secret_folder {
         fs::DirBuilder::new().mode(0o700).create(folder)?;
         for name in [OUTPUTS, CAPTURED, MASKED] {
@@ -145,7 +145,7 @@ fn start(order: &Order) -> io::Result<(Child, Vec<log::Copier>)> {
     let mut copy_to = |file: WatchfulLog| {
         let (reader, writer) = io::pipe()?;
         let masker = Masker::new(&order.expected.hidden).map_err(io::Error::other)?;
-        copiers.push(log::Copier::start(reader, file, masker)?);
+        copiers.push(copier::Copier::start(reader, file, masker)?);
         Ok::<_, io::Error>(writer)
     };
     let watched = order.errors.is_none().then(|| order.outputs_folder().join(MASKED));

@@ -7,17 +7,17 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::SharedObjects;
-use super::checkout::{self, Checkout};
 use crate::base::snapshot::{ObjectId, Tree};
 use crate::base::sync::lock;
 use crate::engine::WorkspaceId;
+use crate::runner::SharedObjects;
+use crate::runner::workspace::checkout::{self, Checkout};
 
 /// After this long without work, only a few checkouts are kept warm.
 const QUIET: Duration = Duration::from_secs(60);
 const KEPT_WHEN_QUIET: usize = 2;
 
-pub(super) struct Pool {
+pub(in crate::runner) struct Pool {
     folder: PathBuf,
     objects: Arc<SharedObjects>,
     shelves: Arc<Mutex<Shelves>>,
@@ -151,7 +151,7 @@ fn trim(shelves: &Mutex<Shelves>) {
     surplus.iter().for_each(discard);
 }
 
-impl super::Trees for Pool {
+impl crate::runner::Trees for Pool {
     fn tree(&self, id: ObjectId) -> io::Result<Arc<Tree>> {
         Pool::tree(self, id)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::blueprint::login_of;
+use super::manifests::login_of;
 use super::{POD, TIME_TO_ANSWER};
 use crate::base::expr::{Template, text_of};
 use crate::engine::{AttemptId, Launch};

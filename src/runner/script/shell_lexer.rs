@@ -3,7 +3,7 @@
 //! A wrong guess about quotes garbles a value but cannot run it, because a shell does not look for
 //! commands in what a variable expands to. `command` knows the ones that do look.
 
-use super::command::Command;
+use super::shell_command::Command;
 
 /// Stands for a value. No script can hold this character itself.
 pub const HOLE: char = '\0';

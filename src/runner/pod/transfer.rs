@@ -6,12 +6,12 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::Given;
-use super::blueprint::{KEEPER, LOADER};
+use super::manifests::{KEEPER, LOADER};
 use super::watch::Watch;
 use crate::runner::bundle::{self, Digest, Root};
+use crate::runner::local::supervisor::{CAPTURED, MASKED, OUTPUTS};
 use crate::runner::script::STEP;
 use crate::runner::script::image::WORKSPACE;
-use crate::runner::supervisor::{CAPTURED, MASKED, OUTPUTS};
 use crate::system::cluster;
 use crate::system::files::{read_json, write_durably};
 use crate::system::progress::Fallible;

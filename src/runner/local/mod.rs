@@ -1,12 +1,14 @@
 //! Hands a script to a supervisor on this machine.
 
+pub(super) mod supervisor;
+
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::process::Stdio;
 
 use super::attempt::Attempt;
-use super::supervisor::Order;
 use crate::engine::{Launch, Report};
+use crate::runner::local::supervisor::Order;
 use crate::system::process;
 
 impl Attempt<'_> {

@@ -1,0 +1,5 @@
+//! Writes the logs of steps, with secrets masked.
+
+pub(super) mod copier;
+pub(super) mod deferred;
+pub(super) mod in_process;
