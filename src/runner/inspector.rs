@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::logs::in_process::Log;
 use super::secrets::AttemptSecrets;
 use super::step_runner::{Condition, Observation, RemovalPlan, Resources, StepRunner, runner_of};
-use super::{Shared, workspace::checkout};
+use super::{Shared, remove_all};
 use crate::engine::Release;
 use crate::model::catalog::TargetId;
 use crate::model::manifest::health::HealthChecks;
@@ -34,7 +34,7 @@ impl Inspector {
         self.with_resources(release, |resources| runner.plan_removal(resources, target, release))
     }
 
-    /// Lends `look` this machine's resources, with no log, and masks the release's secrets in its error.
+    /// Calls `look` with this machine's resources, with no log, and masks the release's secrets in its error.
     pub fn with_resources<T>(
         &self,
         release: &Release,
@@ -46,7 +46,7 @@ impl Inspector {
         let private = &secrets.folder;
         let tools = Tools { scratch: private.join("scratch"), private, lock: None, observer: &log };
         let result = look(&self.0.resources(&self.0.secret_store, tools));
-        let _ = checkout::remove(&secrets.folder);
+        let _ = remove_all(&secrets.folder);
         result.map_err(|fault| {
             for secret in secrets.all() {
                 log.hide(&secret);

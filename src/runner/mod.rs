@@ -1,10 +1,10 @@
-//! Carries out the engine's commands on this machine.
+//! Carries out the engine's commands: starts each attempt on a thread of its own, and delivers its report.
 //!
-//! Each attempt has a folder. Its `lock` is held from before the supervisor starts until it exits,
-//! `started` is made once, just before the script, and `result` is kept until it is acknowledged.
-//! So a restarted daemon can always tell whether to wait, to collect, to launch or to give up.
+//! A script runs on this machine (`local`), in a `container` or as a `pod`. A `delegate` does the same in another
+//! network. `attempt_folder` explains how an attempt is picked up again after a restart.
 
 mod attempt;
+mod attempt_folder;
 pub mod bundle;
 mod container;
 pub mod delegate;
@@ -19,11 +19,13 @@ mod step_runner;
 mod workspace;
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex};
 
 pub use attempt::Attempt;
-pub use container::engine as container_engine;
+pub use container::find_engine as container_engine;
 pub use inspector::Inspector;
 pub use local::supervisor::supervise;
 pub use logs::in_process::Log;
@@ -32,8 +34,10 @@ pub use script::interpreter;
 pub use secrets::AttemptSecrets;
 pub use step_runner::{Cache, Condition, DelegateFiles, Observation, RemovalPlan, Resources, RunnerRegistration};
 pub use step_runner::{ScriptAccess, ScriptSetting, StepRunner, Trees, runner_of};
-pub use workspace::checkout::remove as remove_all;
+pub use workspace::checkout::remove_all;
 
+use self::attempt_folder::{LOCK, POD, STOP};
+use self::workspace::pool::WorkspacePool;
 use crate::base::snapshot::{ObjectId, Objects};
 use crate::base::sync::lock;
 use crate::engine::{AttemptId, Command, Launch, Report, Stall, WorkspaceId};
@@ -46,15 +50,18 @@ use crate::system::tools::Tools;
 #[derive(Clone)]
 pub struct Settings {
     pub runtime: DefaultRuntime,
+    /// The program that runs containers. Without one, podman or docker is used.
     pub engine: Option<String>,
     pub pod_namespace: Option<String>,
-    /// For a step that names no image. Without one, that runs in the helper's.
+    /// The image of a pod whose step names none. The default is `helper_image`.
     pub pod_image: Option<String>,
+    /// The image of the containers that copy files into and out of a pod.
     pub helper_image: String,
     /// Added to every script's environment, beneath its own variables.
     pub env: Vec<(String, String)>,
 }
 
+/// Where a script runs if its stage does not say.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum DefaultRuntime {
@@ -62,23 +69,27 @@ pub enum DefaultRuntime {
     Kubernetes,
 }
 
-/// What is heard of an attempt.
+/// What a runner tells the engine about an attempt.
 pub enum AttemptUpdate {
     Report(Report),
+    /// Why the attempt makes no progress, or `None` once it does again.
     Stall(Option<Stall>),
 }
 
+/// Runs attempts on this machine, for a daemon or for a delegate.
 #[derive(Clone)]
 pub struct Runner {
     shared: Arc<Shared>,
 }
 
+/// Passes an update on to the engine. It is called from any thread.
 pub type Deliver = dyn Fn(AttemptId, AttemptUpdate) + Send + Sync;
 
+/// What all the attempts of one runner have in common.
 struct Shared {
     folder: StateFolder,
     objects: Arc<SharedObjects>,
-    workspaces: workspace::pool::Pool,
+    workspaces: WorkspacePool,
     settings: Settings,
     secret_store: SecretStore,
     deliver: Box<Deliver>,
@@ -101,7 +112,7 @@ impl Runner {
         deliver: impl Fn(AttemptId, AttemptUpdate) + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let objects = Arc::new(SharedObjects(Mutex::new(objects)));
-        let workspaces = workspace::pool::Pool::new(folder.workspaces(), objects.clone())?;
+        let workspaces = WorkspacePool::new(folder.workspaces(), objects.clone())?;
         let deliver = Box::new(deliver);
         Ok(Self { shared: Arc::new(Shared { folder, objects, workspaces, settings, secret_store, deliver }) })
     }
@@ -113,14 +124,18 @@ impl Runner {
     /// Deletes what an earlier daemon left, except for the stages that are still under way.
     pub fn sweep(&self, open: impl Iterator<Item = WorkspaceId>) {
         let open: HashSet<String> = open.map(|id| id.to_string()).collect();
-        for entry in entries(self.shared.folder.attempts()).chain(entries(self.shared.folder.workspaces())) {
+        let folder = &self.shared.folder;
+        for entry in entries(folder.attempts()).chain(entries(folder.workspaces())) {
             let name = entry.file_name().to_string_lossy().into_owned();
-            let workspace = name.parse::<AttemptId>().map_or(name, |attempt| attempt.workspace.to_string());
+            let workspace = match name.parse::<AttemptId>() {
+                Ok(attempt) => attempt.workspace.to_string(),
+                Err(_) => name,
+            };
             if !open.contains(&workspace) {
-                attempt::remove(&entry.path());
+                attempt_folder::remove(&entry.path());
             }
         }
-        pod::sweep(&self.shared.folder, &self.shared.secret_store);
+        pod::sweep(folder, &self.shared.secret_store);
     }
 
     /// Returns at once. Reports come through `deliver`.
@@ -142,11 +157,14 @@ impl Runner {
         }
     }
 
-    /// Tells whether an attempt can be picked up again even if the machine has been down.
+    /// Tells whether an attempt can be picked up again even if the machine has been down: it runs as a pod, or its
+    /// supervisor still holds the lock.
     pub fn has_survived(&self, id: AttemptId) -> bool {
         let folder = self.shared.attempt(id).folder;
-        folder.join(pod::POD).exists()
-            || std::fs::File::open(folder.join("lock")).is_ok_and(|lock| lock.try_lock().is_err())
+        if folder.join(POD).exists() {
+            return true;
+        }
+        File::open(folder.join(LOCK)).is_ok_and(|lock| lock.try_lock().is_err())
     }
 
     /// Stops an attempt that nobody waits for, and returns once it is gone.
@@ -160,34 +178,36 @@ impl Runner {
         self.shared.attempt(id).result().unwrap_or(Report::Lost)
     }
 
-    pub fn start(&self, mut launch: Box<Launch>, loan: Option<DelegatedSecrets>) {
-        let (id, shared) = (launch.attempt, self.shared.clone());
-        let thread = std::thread::Builder::new().name(format!("attempt {id}")).spawn(move || {
-            let mut attempt = shared.attempt(id);
-            attempt.secret_store.loan = loan.map(Arc::new);
-            attempt.wait_for_room(&mut launch);
-            let run = std::panic::AssertUnwindSafe(|| attempt.run(&launch));
-            let report = std::panic::catch_unwind(run).unwrap_or(Report::Lost);
-            if let Err(error) = mask_outputs_in_log(&attempt.log, &report, &attempt.secret_store) {
-                tracing::error!("cannot mask the outputs of attempt {id} in its log: {error}");
-            }
-            (shared.deliver)(id, AttemptUpdate::Report(report));
-        });
-        if let Err(error) = thread {
-            (self.shared.deliver)(
-                id,
-                AttemptUpdate::Report(Report::Unstarted(format!("cannot start a thread: {error}"))),
-            );
+    /// Starts an attempt, or picks it up again, on a new thread. A delegate passes the secrets that its daemon has sent.
+    pub fn start(&self, launch: Box<Launch>, delegated: Option<DelegatedSecrets>) {
+        let id = launch.attempt;
+        let shared = self.shared.clone();
+        let thread = std::thread::Builder::new().name(format!("attempt {id}"));
+        if let Err(error) = thread.spawn(move || shared.run_and_report(launch, delegated)) {
+            let report = Report::Unstarted(format!("cannot start a thread: {error}"));
+            (self.shared.deliver)(id, AttemptUpdate::Report(report));
         }
     }
 }
 
 /// Tells whether an attempt has been told to stop.
 pub fn is_stopped(folder: &StateFolder, id: AttemptId) -> bool {
-    folder.attempt(id).join(local::supervisor::STOP).exists()
+    folder.attempt(id).join(STOP).exists()
 }
 
 impl Shared {
+    fn run_and_report(&self, mut launch: Box<Launch>, delegated: Option<DelegatedSecrets>) {
+        let id = launch.attempt;
+        let mut attempt = self.attempt(id);
+        attempt.secret_store.delegated = delegated.map(Arc::new);
+        attempt.wait_for_disk_space(&mut launch);
+        let report = panic::catch_unwind(AssertUnwindSafe(|| attempt.run(&launch))).unwrap_or(Report::Lost);
+        if let Err(error) = mask_outputs_in_log(&attempt.log, &report, &attempt.secret_store) {
+            tracing::error!("cannot mask the outputs of attempt {id} in its log: {error}");
+        }
+        (self.deliver)(id, AttemptUpdate::Report(report));
+    }
+
     fn resources<'a>(&'a self, secret_store: &'a SecretStore, tools: Tools<'a>) -> Resources<'a> {
         Resources { folder: &self.folder, secret_store, objects: &*self.objects, trees: &self.workspaces, tools }
     }
@@ -199,7 +219,7 @@ impl Shared {
             secret_store: self.secret_store.clone(),
             folder: self.folder.attempt(id),
             log: self.folder.log(id),
-            errors: None,
+            error_log: None,
         }
     }
 }

@@ -107,7 +107,7 @@ pub fn runner_of(step: &Step) -> Option<&'static dyn StepRunner> {
     registered().iter().find(|registration| registration.tag == tag).map(|registration| registration.runner)
 }
 
-/// What the machine that runs a step lends to it.
+/// What the machine that runs a step provides to it.
 pub struct Resources<'a> {
     pub folder: &'a StateFolder,
     pub secret_store: &'a SecretStore,
@@ -125,7 +125,7 @@ pub trait Trees {
 #[derive(Default)]
 pub struct DelegateFiles {
     pub read: Vec<PathBuf>,
-    /// Files that are read and may be encrypted. The delegate has no key, so it is also lent their content.
+    /// Files that are read and may be encrypted. The delegate has no key, so it is also sent their decrypted content.
     pub sealed: Vec<PathBuf>,
     /// Files that are sent, and sent back.
     pub returned: Vec<PathBuf>,

@@ -229,7 +229,7 @@ impl Hub {
             let log = self.add_to_log(id, new)?;
             if let Some(files) = &progress.files {
                 let roots = attachments::roots(&self.folder, &task.attachments.returned);
-                lease.agreed = bundle::merge(&files.0[..], &roots, &lease.agreed, true)?;
+                lease.agreed = bundle::merge(&files.0[..], &roots, &lease.agreed, bundle::Durability::Synced)?;
                 write_durably(&self.lease(id), &json!(lease).to_string())?;
             }
             if let Some(report) = &progress.report {

@@ -101,7 +101,7 @@ impl Taker {
                 let mut carried = assignment.carried;
                 carried.retain(|path| returned.values().all(|busy| !busy.paths.contains(path)));
                 let roots = roots(&self.folder, &carried);
-                bundle::merge(&assignment.files.0[..], &roots, &bundle::digest(&roots)?, false)?;
+                bundle::merge(&assignment.files.0[..], &roots, &bundle::digest(&roots)?, bundle::Durability::Cached)?;
                 self.note_use(&launch)?;
                 remove_all(&self.folder.log(id))?;
                 write_durably(

@@ -5,43 +5,31 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::io::{self, PipeWriter, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::process::{self, WaitOptions};
 use serde::{Deserialize, Serialize};
 
+use super::process_group::{self, Exit};
 use crate::engine::Report;
-use crate::runner::container::Contained;
-use crate::runner::logs::copier;
-use crate::runner::logs::deferred::WatchfulLog;
-use crate::runner::outputs::Expected;
+use crate::runner::attempt_folder::{self, DETACHED, MASKED, OUTPUT_FILES, STARTED, STOP};
+use crate::runner::container::{self, ContainerHandle};
+use crate::runner::logs::copier::LogCopier;
+use crate::runner::logs::deferred::DeferrableLog;
+use crate::runner::outputs::OutputRules;
+use crate::system::files::create_parent;
 use crate::system::process::find_program;
 use crate::system::secrets::Masker;
 
-/// Holds the supervisor's process id, which is also its session's.
-pub(in crate::runner) const STARTED: &str = "started";
-pub(in crate::runner) const STOP: &str = "stop";
-pub(in crate::runner) const RESULT: &str = "result";
-/// Made if a process of the script has moved to a session of its own, and lives on.
-pub(in crate::runner) const DETACHED: &str = "detached";
-pub(in crate::runner) const OUTPUTS: &str = "outputs";
-pub(in crate::runner) const CAPTURED: &str = "captured";
-pub(in crate::runner) const MASKED: &str = "masked";
-
-const STOP_CHECK: Duration = Duration::from_millis(50);
-/// How long a process has between SIGTERM and SIGKILL.
-pub(in crate::runner) const TIME_TO_EXIT: Duration = Duration::from_secs(5);
-/// How long `setsid server &` on a script's last line has to leave the group.
-const TIME_TO_DETACH: Duration = Duration::from_millis(500);
-
+/// All that a supervisor is told.
 #[derive(Serialize, Deserialize)]
-pub(in crate::runner) struct Order {
+pub(in crate::runner) struct RunRequest {
+    /// The attempt's folder.
     pub folder: PathBuf,
     pub log: PathBuf,
     /// Where standard error goes, if not to the log.
@@ -52,159 +40,171 @@ pub(in crate::runner) struct Order {
     pub command: Vec<OsString>,
     pub env: BTreeMap<String, String>,
     pub secret_files: BTreeMap<PathBuf, String>,
-    /// Holds those files, and the outputs until they are checked. `None` if there are no secrets.
+    /// Holds the secret files, and the outputs until they are checked. `None` if there are no secrets.
     pub secret_folder: Option<PathBuf>,
-    pub expected: Expected,
-    /// On a delegate, which may be cut off or gone when its daemon says to stop.
+    #[serde(rename = "expected")]
+    pub output_rules: OutputRules,
+    /// Set on a delegate, which may be cut off or gone when its daemon says to stop.
     pub time_left: Option<Duration>,
     /// What `command` starts, if it is a container engine's.
-    pub container: Option<Contained>,
+    pub container: Option<ContainerHandle>,
 }
 
-impl Order {
+impl RunRequest {
     /// Returns where the script's files of outputs are on this machine.
-    pub fn outputs_folder(&self) -> PathBuf {
-        match &self.container {
-            Some(container) => container.step_folder(),
-            None => self.secret_folder.clone().unwrap_or_else(|| self.folder.clone()),
+    fn outputs_folder(&self) -> PathBuf {
+        match (&self.container, &self.secret_folder) {
+            (Some(container), _) => container.step_folder(),
+            (None, Some(secret_folder)) => secret_folder.clone(),
+            (None, None) => self.folder.clone(),
         }
+    }
+
+    fn is_asked_to_stop(&self) -> bool {
+        self.folder.join(STOP).exists()
     }
 }
 
-/// Reads an order on standard input, and carries it out.
+/// The supervisor's `main`: reads a request on standard input, runs the script, and prints the report.
 pub fn supervise() -> io::Result<()> {
     process::setsid()?;
     // Orphans of the script come here to be reaped, whatever process 1 is.
     #[cfg(target_os = "linux")]
     process::set_child_subreaper(Some(process::getpid()))?;
-    let order: Order = serde_json::from_reader(io::stdin().lock())?;
-    write!(File::create_new(order.folder.join(STARTED))?, "{}", std::process::id())?;
+    let request: RunRequest = serde_json::from_reader(io::stdin().lock())?;
+    // This fails if the file exists, so no script is started twice.
+    write!(File::create_new(request.folder.join(STARTED))?, "{}", std::process::id())?;
 
-    let report = serde_json::to_vec(&run(&order))?;
-    let scratch = [OUTPUTS, CAPTURED, MASKED].map(|name| order.folder.join(name));
-    scratch.iter().for_each(|file| drop(fs::remove_file(file)));
-    order.secret_folder.iter().for_each(|folder| drop(fs::remove_dir_all(folder)));
-    if process::wait(WaitOptions::NOHANG).is_ok() {
-        let _ = File::create(order.folder.join(DETACHED));
+    let report_json = serde_json::to_vec(&run(&request))?;
+    remove_outputs_and_secrets(&request);
+    let has_children = process::wait(WaitOptions::NOHANG).is_ok();
+    if has_children {
+        let _ = File::create(request.folder.join(DETACHED));
     }
+
     // Either copy will do: the disk may be full, or the daemon gone.
-    keep_result(&order.folder, &report).or(io::stdout().write_all(&report).and_then(|()| io::stdout().flush()))
+    let written = attempt_folder::write_result(&request.folder, &report_json);
+    let printed = print(&report_json);
+    written.or(printed)
 }
 
-pub(in crate::runner) fn keep_result(folder: &Path, report: &[u8]) -> io::Result<()> {
-    let unfinished = folder.join("result.new");
-    fs::write(&unfinished, report).and_then(|()| fs::rename(&unfinished, folder.join(RESULT)))
+fn print(bytes: &[u8]) -> io::Result<()> {
+    io::stdout().write_all(bytes)?;
+    io::stdout().flush()
 }
 
-fn run(order: &Order) -> Report {
-    if order.folder.join(STOP).exists() {
+fn remove_outputs_and_secrets(request: &RunRequest) {
+    for name in OUTPUT_FILES {
+        let _ = fs::remove_file(request.folder.join(name));
+    }
+    if let Some(secret_folder) = &request.secret_folder {
+        let _ = fs::remove_dir_all(secret_folder);
+    }
+}
+
+fn run(request: &RunRequest) -> Report {
+    if request.is_asked_to_stop() {
         return Report::Unstarted("it was stopped first".to_owned());
     }
-    let (child, copiers) = match start(order) {
-        Ok(started) => started,
+    let running = match start(request) {
+        Ok(running) => running,
         Err(error) => {
-            let program = order.command.first().map(|program| program.to_string_lossy()).unwrap_or_default();
+            let program = request.command.first().map(|program| program.to_string_lossy()).unwrap_or_default();
             return Report::Unstarted(format!("cannot run `{program}`: {error}"));
         }
     };
-    let (stop, start) = (order.folder.join(STOP), Instant::now());
-    let (status, stopped) = wait(child, || stop.exists() || order.time_left.is_some_and(|left| start.elapsed() > left));
-    copiers.into_iter().for_each(copier::Copier::finish);
-    let failure = status.map(|status| match status.code() {
-        Some(0) => None,
-        Some(code) => Some(format!("exited with status {code}")),
-        None => Some(format!("was ended by signal {}", status.signal().unwrap_or(0))),
-    });
-    let folder = &order.outputs_folder();
-    let report = match failure {
-        _ if stopped => Report::Stopped,
-        Ok(failure) => match &order.container {
-            Some(container) => container.report(order, failure),
-            None => order.expected.report(folder, failure),
-        },
-        Err(_) => Report::Lost,
-    };
-    order.expected.release_log(folder, &order.log, &report);
-    crate::runner::container::remove_left(&order.folder);
+
+    let started_at = Instant::now();
+    let is_out_of_time = || request.time_left.is_some_and(|left| started_at.elapsed() > left);
+    let exit = process_group::wait(running.child, || request.is_asked_to_stop() || is_out_of_time());
+    for copier in running.copiers {
+        copier.finish();
+    }
+
+    let report = report_of(request, exit);
+    request.output_rules.release_log(&request.outputs_folder(), &request.log, &report);
+    container::remove(&request.folder);
     report
 }
 
-fn start(order: &Order) -> io::Result<(Child, Vec<copier::Copier>)> {
-    if let Some(folder) = &order.secret_folder {
-        fs::DirBuilder::new().mode(0o700).create(folder)?;
-        for name in [OUTPUTS, CAPTURED, MASKED] {
-            std::os::unix::fs::symlink(folder.join(name), order.folder.join(name))?;
-        }
+fn report_of(request: &RunRequest, exit: Exit) -> Report {
+    if exit.was_stopped {
+        return Report::Stopped;
     }
-    for (path, secret) in &order.secret_files {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(secret.as_bytes())?;
+    let Ok(status) = exit.status else { return Report::Lost };
+    let failure = describe_failure(status);
+    match &request.container {
+        Some(container) => container.report(request, failure),
+        None => request.output_rules.report(&request.outputs_folder(), failure),
     }
-    order.container.iter().try_for_each(|container| container.begin(order))?;
+}
+
+fn describe_failure(status: ExitStatus) -> Option<String> {
+    match status.code() {
+        Some(0) => None,
+        Some(code) => Some(format!("exited with status {code}")),
+        None => Some(format!("was ended by signal {}", status.signal().unwrap_or(0))),
+    }
+}
+
+struct RunningScript {
+    child: Child,
+    copiers: Vec<LogCopier>,
+}
+
+fn start(request: &RunRequest) -> io::Result<RunningScript> {
+    write_secret_files(request)?;
+    if let Some(container) = &request.container {
+        container.before_start(&request.folder)?;
+    }
+
     let mut copiers = Vec::new();
-    let mut copy_to = |file: WatchfulLog| {
-        let (reader, writer) = io::pipe()?;
-        let masker = Masker::new(&order.expected.hidden).map_err(io::Error::other)?;
-        copiers.push(copier::Copier::start(reader, file, masker)?);
-        Ok::<_, io::Error>(writer)
+    let stdout = masked_pipe_to(create_log(request)?, request, &mut copiers)?;
+    let mut stderr = match &request.errors {
+        Some(error_log) => masked_pipe_to(DeferrableLog::create(error_log, None)?, request, &mut copiers)?,
+        None => stdout.try_clone()?,
     };
-    let watched = order.errors.is_none().then(|| order.outputs_folder().join(MASKED));
-    let mut log = WatchfulLog::create(&order.log, watched)?;
-    if order.expected.holds_log {
-        log.hold()?;
-    }
-    let output = copy_to(log)?;
-    let mut errors = match &order.errors {
-        Some(file) => copy_to(WatchfulLog::create(file, None)?)?,
-        None => output.try_clone()?,
-    };
-    errors.write_all(order.preface.as_bytes())?;
-    let (program, options) = order.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    stderr.write_all(request.preface.as_bytes())?;
+
+    let (program, arguments) = request.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(find_program(program).unwrap_or_else(|| program.into()));
-    command.arg0(program).args(options).envs(&order.env).env("PWD", &order.workspace).current_dir(&order.workspace);
-    let child = command.process_group(0).stdin(Stdio::null()).stdout(output).stderr(errors).spawn()?;
-    Ok((child, copiers))
+    command.arg0(program).args(arguments);
+    command.envs(&request.env).env("PWD", &request.workspace).current_dir(&request.workspace);
+    let child = command.process_group(0).stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn()?;
+    Ok(RunningScript { child, copiers })
 }
 
-/// Waits for the script, then for its whole group. Returns whether it had to be stopped.
-fn wait(mut child: Child, is_to_stop: impl Fn() -> bool) -> (io::Result<ExitStatus>, bool) {
-    let group = Pid::from_child(&child);
-    let (sender, exits) = mpsc::channel();
-    std::thread::spawn(move || sender.send(child.wait()));
-    let mut stopped: Option<Instant> = None;
-    let status = loop {
-        if let Ok(status) = exits.recv_timeout(STOP_CHECK) {
-            break status;
+fn write_secret_files(request: &RunRequest) -> io::Result<()> {
+    if let Some(secret_folder) = &request.secret_folder {
+        fs::DirBuilder::new().mode(0o700).create(secret_folder)?;
+        // An output may hold a secret, so these links keep the outputs off the state folder's disk.
+        for name in OUTPUT_FILES {
+            symlink(secret_folder.join(name), request.folder.join(name))?;
         }
-        match stopped {
-            None if is_to_stop() => {
-                stopped = Some(Instant::now());
-                let _ = process::kill_process_group(group, Signal::TERM);
-            }
-            Some(since) if since.elapsed() > TIME_TO_EXIT => drop(process::kill_process_group(group, Signal::KILL)),
-            _ => {}
-        }
-    };
-    let detach = if stopped.is_some() { Duration::ZERO } else { TIME_TO_DETACH };
-    for (patience, signal) in [(detach, Signal::TERM), (TIME_TO_EXIT, Signal::KILL), (TIME_TO_EXIT, Signal::KILL)] {
-        if wait_until_empty(group, patience) {
-            break;
-        }
-        let _ = process::kill_process_group(group, signal);
     }
-    (status, stopped.is_some())
+    for (path, secret) in &request.secret_files {
+        create_parent(path)?;
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+        file.write_all(secret.as_bytes())?;
+    }
+    Ok(())
 }
 
-fn wait_until_empty(group: Pid, patience: Duration) -> bool {
-    let start = Instant::now();
-    loop {
-        while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
-        if process::test_kill_process_group(group).is_err() {
-            return true;
-        }
-        if start.elapsed() >= patience {
-            return false;
-        }
-        std::thread::sleep(Duration::from_millis(5));
+fn create_log(request: &RunRequest) -> io::Result<DeferrableLog> {
+    // What a helper script prints is its answer, which belay alone reads. So that is never deferred.
+    let is_helper = request.errors.is_some();
+    let masked_outputs = if is_helper { None } else { Some(request.outputs_folder().join(MASKED)) };
+    let mut log = DeferrableLog::create(&request.log, masked_outputs)?;
+    if request.output_rules.defers_log {
+        log.defer()?;
     }
+    Ok(log)
+}
+
+/// Returns a pipe whose content is masked and then written to `log`. The thread that does so is added to `copiers`.
+fn masked_pipe_to(log: DeferrableLog, request: &RunRequest, copiers: &mut Vec<LogCopier>) -> io::Result<PipeWriter> {
+    let (reader, writer) = io::pipe()?;
+    let masker = Masker::new(&request.output_rules.hidden).map_err(io::Error::other)?;
+    copiers.push(LogCopier::start(reader, log, masker)?);
+    Ok(writer)
 }

@@ -1,22 +1,23 @@
 //! The log of a step that runs inside the daemon.
 
 use std::cell::RefCell;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use crate::engine::Report;
-use crate::runner::attempt::GIVE_WAY;
-use crate::runner::local::supervisor::STOP;
+use crate::runner::attempt_folder::{GIVE_WAY, STOP};
+use crate::system::files::{create_parent, open_to_append};
 use crate::system::progress::Observer;
 use crate::system::secrets::{Masker, Unmaskable};
 
+/// Masks each line that a step says, and passes on the requests to stop or to give way.
 pub struct Log {
     file: Option<File>,
-    /// The attempt's folder, where requests to it appear.
+    /// The attempt's folder, where those requests appear.
     folder: Option<PathBuf>,
     hidden: RefCell<Vec<String>>,
-    /// `None` when a secret has been added since it was made.
+    /// Built on demand, and dropped whenever a secret is added to `hidden`.
     masker: RefCell<Option<Result<Masker, Unmaskable>>>,
 }
 
@@ -27,21 +28,22 @@ impl Log {
 
     /// The error is the report of a step that must not start, because its log could not be masked.
     pub(in crate::runner) fn open(path: &Path, folder: &Path, hidden: Vec<String>) -> Result<Self, Box<Report>> {
-        let file = path
-            .parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| File::options().append(true).create(true).open(path));
+        let file = create_parent(path).and_then(|()| open_to_append(path));
         let log = Self::new(file.ok(), Some(folder.to_owned()), hidden);
-        if let Err(why) = log.with_masker(|_| ()) {
+        if let Some(why) = log.masking_problem() {
             log.say(&why);
             return Err(Report::Unstarted(why).into());
         }
         Ok(log)
     }
 
-    /// Says how the step has ended, and takes the secrets out of that.
+    fn masking_problem(&self) -> Option<String> {
+        self.with_masker(|_| ()).err()
+    }
+
+    /// Logs how the step has ended, and masks the report's message. A step whose secrets cannot be masked has failed.
     pub fn conclude(&self, report: &mut Report) {
-        if let Err(why) = self.with_masker(|_| ())
+        if let Some(why) = self.masking_problem()
             && matches!(report, Report::Succeeded(_) | Report::Verified { .. })
         {
             *report = Report::Failed(format!("failed: {why}"), Default::default());
@@ -61,16 +63,19 @@ impl Log {
         }
     }
 
+    /// If the text cannot be masked, the reason takes its place.
     pub fn masked(&self, text: &str) -> String {
         self.with_masker(|masker| masker.hide(text)).unwrap_or_else(|why| why)
     }
 
+    /// If that cannot be checked, the answer is yes.
     pub fn finds_secret_in(&self, value: &str) -> bool {
         self.with_masker(|masker| masker.finds_secret_in(value)).unwrap_or(true)
     }
 
     fn with_masker<T>(&self, act: impl FnOnce(&mut Masker) -> T) -> Result<T, String> {
-        match self.masker.borrow_mut().get_or_insert_with(|| Masker::new(&self.hidden.borrow())) {
+        let mut cached = self.masker.borrow_mut();
+        match cached.get_or_insert_with(|| Masker::new(&self.hidden.borrow())) {
             Ok(masker) => Ok(act(masker)),
             Err(error) => Err(error.to_string()),
         }
@@ -79,8 +84,9 @@ impl Log {
 
 impl Observer for Log {
     fn say(&self, line: &str) {
+        let Some(mut file) = self.file.as_ref() else { return };
         // A log that cannot be written is no reason to fail a deployment.
-        let _ = self.file.as_ref().map(|mut file| file.write_all(format!("{}\n", self.masked(line)).as_bytes()));
+        let _ = file.write_all(format!("{}\n", self.masked(line)).as_bytes());
     }
 
     fn hide(&self, secret: &str) {

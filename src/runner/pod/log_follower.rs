@@ -2,71 +2,100 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::runner::logs::copier::Bounded;
-use crate::system::files::read_json;
+use crate::runner::logs::bounded::BoundedLog;
+use crate::system::files::{open_to_append, read_json};
 use crate::system::secrets::Masker;
 
-/// A cluster gives lines only from a whole second on, so those that have been taken are counted.
+/// The length of a timestamp without its fraction, as in `2030-01-01T00:00:00`.
+const SECOND_LENGTH: usize = 19;
+
+/// How far the log has been copied. A cluster gives lines only from a whole second on, so the lines are counted too.
 #[derive(Default, Serialize, Deserialize)]
 struct Cursor {
     second: String,
+    /// How many lines from `second` on have been copied.
     taken: usize,
+    /// The length of the log file.
     length: u64,
 }
 
-pub(super) struct Tail {
+pub(super) struct LogFollower {
     cursor: Cursor,
-    saved_at: PathBuf,
+    cursor_file: PathBuf,
     masker: Masker,
-    log: Bounded<File>,
+    log: BoundedLog<File>,
     last_said: String,
 }
 
-impl Tail {
-    pub fn open(log: &std::path::Path, saved_at: PathBuf, hidden: &[String], preface: &str) -> io::Result<Self> {
-        let (cursor, file) = (read_json::<Cursor>(&saved_at), File::options().append(true).create(true).open(log)?);
-        let (is_new, cursor) = (cursor.is_none(), cursor.unwrap_or_default());
+struct StampedLine<'a> {
+    second: &'a str,
+    text: &'a str,
+}
+
+impl<'a> StampedLine<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let (timestamp, text) = line.split_once(' ')?;
+        Some(Self { second: timestamp.get(..SECOND_LENGTH)?, text })
+    }
+}
+
+impl LogFollower {
+    /// `preface` is written only to a log that is new.
+    pub fn open(log: &Path, cursor_file: PathBuf, hidden: &[String], preface: &str) -> io::Result<Self> {
+        let saved = read_json::<Cursor>(&cursor_file);
+        let is_new = saved.is_none();
+        let cursor = saved.unwrap_or_default();
+        let file = open_to_append(log)?;
+        // What was written after the cursor was last saved will be copied again.
         file.set_len(cursor.length.min(file.metadata()?.len()))?;
-        let log = Bounded::resume(file, cursor.length);
+        let log = BoundedLog::resume(file, cursor.length);
         let masker = Masker::new(hidden).map_err(io::Error::other)?;
-        let mut tail = Self { cursor, saved_at, masker, log, last_said: String::new() };
-        tail.write(if is_new { preface } else { "" });
-        Ok(tail)
+        let mut follower = Self { cursor, cursor_file, masker, log, last_said: String::new() };
+        follower.write(if is_new { preface } else { "" });
+        Ok(follower)
     }
 
+    /// Returns the time from which to ask the cluster for lines.
     pub fn since(&self) -> String {
         if self.cursor.second.is_empty() {
-            "1970-01-01T00:00:00Z".to_owned()
-        } else {
-            format!("{}Z", self.cursor.second)
+            return "1970-01-01T00:00:00Z".to_owned();
         }
+        format!("{}Z", self.cursor.second)
     }
 
-    /// Takes the lines from [`Self::since`] on.
-    pub fn take(&mut self, stamped: &str, is_all: bool) {
-        let lines = stamped.split_inclusive('\n').filter(|line| is_all || line.ends_with('\n'));
-        let lines = Vec::from_iter(
-            lines.filter_map(|line| line.split_once(' ')).filter_map(|(time, text)| Some((time.get(..19)?, text))),
-        );
-        let new = String::from_iter(lines.iter().skip(self.cursor.taken).map(|(_, text)| *text));
-        // The two streams are stamped apart, so a line may be a little older than the one before it.
-        let last = lines.iter().map(|(second, _)| *second).max();
-        if let Some(before_last) = lines.iter().map(|(second, _)| *second).filter(|second| Some(*second) < last).max() {
+    /// Like [`Self::take`], but leaves a last line that is still being written.
+    pub fn take_complete_lines(&mut self, stamped: &str) {
+        let end = stamped.rfind('\n').map_or(0, |newline| newline + 1);
+        self.take(&stamped[..end]);
+    }
+
+    /// Copies what is new among the lines from [`Self::since`] on.
+    pub fn take(&mut self, stamped: &str) {
+        let lines: Vec<StampedLine> = stamped.split_inclusive('\n').filter_map(StampedLine::parse).collect();
+        let new_text: String = lines.iter().skip(self.cursor.taken).map(|line| line.text).collect();
+
+        // The two streams are stamped apart, so a line may be a little older than the line before it. The cursor
+        // therefore stays one second behind.
+        let seconds = || lines.iter().map(|line| line.second);
+        let last = seconds().max();
+        if let Some(before_last) = seconds().filter(|second| Some(*second) < last).max() {
             before_last.clone_into(&mut self.cursor.second);
         }
-        self.cursor.taken = lines.iter().filter(|(second, _)| **second >= *self.cursor.second).count();
-        if !new.is_empty() {
-            self.write(&new);
+        self.cursor.taken = seconds().filter(|second| *second >= self.cursor.second.as_str()).count();
+
+        if !new_text.is_empty() {
+            self.write(&new_text);
         }
     }
 
-    /// Adds a line of belay's own, unless it has just said that.
+    /// Adds a line of belay's own, unless that is what belay said last.
     pub fn say(&mut self, line: &str) {
-        if std::mem::replace(&mut self.last_said, line.to_owned()) != line {
+        if self.last_said != line {
+            line.clone_into(&mut self.last_said);
             self.write(&format!("belay: {line}\n"));
         }
     }
@@ -74,9 +103,13 @@ impl Tail {
     fn write(&mut self, text: &str) {
         self.log.write(self.masker.hide(text).as_bytes());
         self.cursor.length = self.log.length();
-        let unfinished = self.saved_at.with_extension("new");
-        let _ = fs::write(&unfinished, serde_json::json!(self.cursor).to_string())
-            .and_then(|()| fs::rename(unfinished, &self.saved_at));
+        let _ = self.save_cursor();
+    }
+
+    fn save_cursor(&self) -> io::Result<()> {
+        let unfinished = self.cursor_file.with_extension("new");
+        fs::write(&unfinished, serde_json::json!(self.cursor).to_string())?;
+        fs::rename(unfinished, &self.cursor_file)
     }
 
     pub fn finish(self) {
@@ -91,16 +124,16 @@ mod tests {
     #[test]
     fn each_line_is_taken_once_across_seconds_and_restarts() {
         let folder = tempfile::tempdir().unwrap();
-        let (log, seconds) = (folder.path().join("log"), [1, 1, 2, 1, 2, 3, 2, 3, 7, 7, 9]);
-        let lines =
-            Vec::from_iter(seconds.iter().zip(0..).map(|(second, n)| format!("2030-01-01T00:00:0{second}.5Z {n}\n")));
+        let log = folder.path().join("log");
+        let seconds = [1, 1, 2, 1, 2, 3, 2, 3, 7, 7, 9];
+        let lines: Vec<String> =
+            seconds.iter().zip(0..).map(|(second, n)| format!("2030-01-01T00:00:0{second}.5Z {n}\n")).collect();
+        // Each state of the pod's log is seen twice, and each time by a new daemon.
         for written in (0..=lines.len()).flat_map(|count| [count, count]) {
-            let mut tail = Tail::open(&log, folder.path().join("cursor"), &[], "top\n").unwrap();
-            let since = tail.since();
-            tail.take(
-                &String::from_iter(lines[..written].iter().filter(|line| line[..19] >= since[..19]).cloned()),
-                false,
-            );
+            let mut follower = LogFollower::open(&log, folder.path().join("cursor"), &[], "top\n").unwrap();
+            let since = follower.since();
+            let served = lines[..written].iter().filter(|line| line[..SECOND_LENGTH] >= since[..SECOND_LENGTH]);
+            follower.take_complete_lines(&served.cloned().collect::<String>());
         }
         assert_eq!(fs::read_to_string(log).unwrap(), "top\n0\n1\n2\n3\n4\n5\n6\n7\n8\n9\n10\n");
     }

@@ -1,103 +1,195 @@
-//! The objects that make up one step's pod.
+//! The objects that make up one step's pod: a Job that owns the rest, the secrets, and the pod.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::model::entities::{Pods, Pull};
-use crate::runner::script::image::{Image, WORKSPACE};
-use crate::runner::script::{Ready, STEP};
+use crate::model::manifest::merge;
+use crate::runner::script::{Image, ReadyScript, STEP_FOLDER, WORKSPACE};
 
-/// The containers: one takes the files in, one is the step, and one gives the files back.
+/// The init container that takes the files in.
 pub(super) const LOADER: &str = "belay-load";
+/// The container that runs the script.
 pub(super) const MAIN: &str = "step";
+/// The container that outlives the script, and gives the files back.
 pub(super) const KEEPER: &str = "belay-keep";
 /// The loader ends, and so the step starts, once this file is there.
-pub(super) const GO: &str = "/belay/go";
+pub(super) const GO_FILE: &str = "/belay/go";
 /// How long past the step's deadline the cluster keeps a pod that belay has not come back for.
 const SECONDS_TO_RETURN: u64 = 24 * 3600;
 
-pub(super) struct Blueprint<'a> {
+pub(super) struct PodManifests<'a> {
     pub name: &'a str,
-    pub pods: &'a Pods,
-    pub ready: &'a Ready,
+    /// The stage's settings. Those of the step, in `image`, win over them.
+    pub settings: &'a Pods,
+    pub ready: &'a ReadyScript,
     pub image: &'a Image,
-    pub helper: &'a str,
+    pub helper_image: &'a str,
     pub service_account: Option<String>,
     pub run: u64,
 }
 
-impl Blueprint<'_> {
-    fn metadata(&self, name: &str, owner: Option<&Value>) -> Value {
-        let labels = json!({"app.kubernetes.io/managed-by": "belay", "app.kubernetes.io/component": "step", "belay/run": self.run.to_string()});
-        let owner = owner.map(
-            |job| json!({"apiVersion": "batch/v1", "kind": "Job", "name": self.name, "uid": job["metadata"]["uid"]}),
-        );
-        json!({"name": name, "labels": labels, "ownerReferences": Vec::from_iter(owner)})
-    }
-
-    /// A Job that runs nothing. It owns the rest, so the cluster deletes them even if belay is gone for good.
-    pub fn anchor(&self, seconds_left: u64) -> Value {
-        let pod = json!({"restartPolicy": "Never", "containers": [{"name": "none", "image": self.helper}]});
-        let spec = json!({"parallelism": 0, "activeDeadlineSeconds": seconds_left + SECONDS_TO_RETURN, "ttlSecondsAfterFinished": 0, "template": {"spec": pod}});
+impl PodManifests<'_> {
+    /// A Job that runs nothing. It owns the other objects, so the cluster deletes them even if belay is gone for good.
+    pub fn owner_job(&self, seconds_left: u64) -> Value {
+        let unused_pod =
+            json!({"restartPolicy": "Never", "containers": [{"name": "none", "image": self.helper_image}]});
+        let spec = json!({
+            "parallelism": 0,
+            "activeDeadlineSeconds": seconds_left + SECONDS_TO_RETURN,
+            "ttlSecondsAfterFinished": 0,
+            "template": {"spec": unused_pod},
+        });
         json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": self.metadata(self.name, None), "spec": spec})
     }
 
-    /// Every variable goes here, and none in the pod's spec.
-    pub fn secrets(&self, anchor: &Value) -> Vec<Value> {
-        let secret = |name: &str, kind: &str, data: Value| json!({"apiVersion": "v1", "kind": "Secret", "metadata": self.metadata(name, Some(anchor)), "type": kind, "stringData": data});
-        let login = self.image.login.as_ref().map(|login| {
-            secret(&login_of(self.name), "kubernetes.io/dockerconfigjson", json!({".dockerconfigjson": login}))
-        });
-        [secret(self.name, "Opaque", json!(self.ready.prepared.env))].into_iter().chain(login).collect()
+    /// Every variable goes into a Secret, and none into the pod's spec. A registry's login has a Secret of its own.
+    pub fn secrets(&self, owner: &Value) -> Vec<Value> {
+        let mut secrets = vec![self.secret(self.name, "Opaque", json!(self.ready.script.env), owner)];
+        if let Some(login) = &self.image.login {
+            let data = json!({".dockerconfigjson": login});
+            secrets.push(self.secret(&login_secret_name(self.name), "kubernetes.io/dockerconfigjson", data, owner));
+        }
+        secrets
     }
 
-    pub fn pod(&self, anchor: &Value) -> Value {
-        let (pods, settings) = (self.pods, &self.image.settings);
-        let mounts = json!([{"name": "workspace", "mountPath": WORKSPACE}, {"name": "belay", "mountPath": "/belay"}, {"name": "step", "mountPath": STEP}]);
-        let user = settings.user.or(pods.user);
-        // With a user other than root, it passes the `restricted` pod security standard.
-        let security = match user {
-            Some((1.., _)) => {
-                json!({"runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}})
-            }
-            _ => json!({}),
-        };
-        let helper = |name: &str, condition: &str, pause: &str| {
-            let script = format!("trap exit TERM; until {condition}; do sleep {pause} & wait; done");
-            let resources =
-                json!({"requests": {"cpu": "1m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}});
-            let env = Vec::from_iter(user.map(|_| json!({"name": "NAMED_USER", "value": "yes"})));
-            json!({"name": name, "image": self.helper, "env": env, "command": ["sh", "-c", script], "volumeMounts": mounts, "securityContext": security, "resources": resources})
-        };
-        // The kubelet would expand `$(NAME)`, and so could put a secret on a command line.
-        let literal = |words: Vec<String>| Vec::from_iter(words.into_iter().map(|word| word.replace('$', "$$")));
-        let (program, args) = self.ready.command();
-        let cpu = settings.limits.millicores.or(pods.limits.millicores).map(|share| ("cpu", format!("{share}m")));
-        let memory = settings.limits.bytes.or(pods.limits.bytes).map(|bytes| ("memory", bytes.to_string()));
-        let main = json!({
-            "name": MAIN, "image": self.image.name, "command": literal(program), "args": literal(args), "workingDir": WORKSPACE,
-            "imagePullPolicy": settings.pull.map(|pull| match pull { Pull::Always => "Always", Pull::Never => "Never", Pull::IfMissing => "IfNotPresent" }),
-            "envFrom": [{"secretRef": {"name": self.name}}], "volumeMounts": mounts,
-            "resources": {"limits": Value::from_iter(cpu.into_iter().chain(memory))},
-            "securityContext": if settings.privileged { json!({"privileged": true}) } else { security.clone() },
-        });
-        let pull_secrets =
-            pods.pull_secrets.iter().cloned().chain(self.image.login.as_ref().map(|_| login_of(self.name)));
-        let mut metadata = json!({"labels": pods.labels, "annotations": pods.annotations});
-        crate::model::manifest::merge(&mut metadata, self.metadata(self.name, Some(anchor)));
+    pub fn pod(&self, owner: &Value) -> Value {
+        let settings = self.settings;
+        let mut metadata = json!({"labels": settings.labels, "annotations": settings.annotations});
+        merge(&mut metadata, self.metadata(self.name, Some(owner)));
+        let user = self.user().map(|(user, _)| user);
+        let group = self.user().and_then(|(_, group)| group);
         let spec = json!({
-            "restartPolicy": "Never", "terminationGracePeriodSeconds": 5, "enableServiceLinks": false,
-            "serviceAccountName": self.service_account, "automountServiceAccountToken": pods.mounts_token,
-            "nodeSelector": pods.node_selector, "tolerations": pods.tolerations, "priorityClassName": pods.priority_class,
-            "imagePullSecrets": Vec::from_iter(pull_secrets.map(|name| json!({"name": name}))),
-            "securityContext": {"runAsUser": user.map(|(user, _)| user), "runAsGroup": user.and_then(|(_, group)| group)},
-            "initContainers": [helper(LOADER, &format!("[ -e {GO} ]"), "0.1")],
-            "containers": [main, helper(KEEPER, "false", "3600")],
-            "volumes": [{"name": "workspace", "emptyDir": {}}, {"name": "belay", "emptyDir": {}}, {"name": "step", "emptyDir": {"medium": "Memory"}}],
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 5,
+            "enableServiceLinks": false,
+            "serviceAccountName": self.service_account,
+            "automountServiceAccountToken": settings.mounts_token,
+            "nodeSelector": settings.node_selector,
+            "tolerations": settings.tolerations,
+            "priorityClassName": settings.priority_class,
+            "imagePullSecrets": self.pull_secrets(),
+            "securityContext": {"runAsUser": user, "runAsGroup": group},
+            "initContainers": [self.waiting_container(LOADER, &format!("[ -e {GO_FILE} ]"), "0.1")],
+            "containers": [self.main_container(), self.waiting_container(KEEPER, "false", "3600")],
+            "volumes": [
+                {"name": "workspace", "emptyDir": {}},
+                {"name": "belay", "emptyDir": {}},
+                {"name": "step", "emptyDir": {"medium": "Memory"}},
+            ],
         });
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
     }
+
+    fn metadata(&self, name: &str, owner: Option<&Value>) -> Value {
+        let labels = json!({
+            "app.kubernetes.io/managed-by": "belay",
+            "app.kubernetes.io/component": "step",
+            "belay/run": self.run.to_string(),
+        });
+        let mut owners = Vec::new();
+        if let Some(job) = owner {
+            let uid = &job["metadata"]["uid"];
+            owners.push(json!({"apiVersion": "batch/v1", "kind": "Job", "name": self.name, "uid": uid}));
+        }
+        json!({"name": name, "labels": labels, "ownerReferences": owners})
+    }
+
+    fn secret(&self, name: &str, secret_type: &str, data: Value, owner: &Value) -> Value {
+        let metadata = self.metadata(name, Some(owner));
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": secret_type, "stringData": data})
+    }
+
+    fn main_container(&self) -> Value {
+        let command = self.ready.container_command();
+        let pull_policy = self.image.settings.pull.map(|pull| match pull {
+            Pull::Always => "Always",
+            Pull::Never => "Never",
+            Pull::IfMissing => "IfNotPresent",
+        });
+        let security =
+            if self.image.settings.privileged { json!({"privileged": true}) } else { self.security_context() };
+        json!({
+            "name": MAIN,
+            "image": self.image.name,
+            "command": escape_variables(&command.entrypoint),
+            "args": escape_variables(&command.args),
+            "workingDir": WORKSPACE,
+            "imagePullPolicy": pull_policy,
+            "envFrom": [{"secretRef": {"name": self.name}}],
+            "volumeMounts": volume_mounts(),
+            "resources": {"limits": self.limits()},
+            "securityContext": security,
+        })
+    }
+
+    /// A container that only sleeps until a shell condition holds. belay runs its commands in there.
+    fn waiting_container(&self, name: &str, condition: &str, pause_seconds: &str) -> Value {
+        let script = format!("trap exit TERM; until {condition}; do sleep {pause_seconds} & wait; done");
+        let env = if self.user().is_some() { json!([{"name": "NAMED_USER", "value": "yes"}]) } else { json!([]) };
+        json!({
+            "name": name,
+            "image": self.helper_image,
+            "env": env,
+            "command": ["sh", "-c", script],
+            "volumeMounts": volume_mounts(),
+            "securityContext": self.security_context(),
+            "resources": {"requests": {"cpu": "1m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}},
+        })
+    }
+
+    /// Returns the user and the group that the step or its stage names.
+    fn user(&self) -> Option<(u32, Option<u32>)> {
+        self.image.settings.user.or(self.settings.user)
+    }
+
+    /// With a user other than root, the pod passes the `restricted` pod security standard.
+    fn security_context(&self) -> Value {
+        if self.user().is_none_or(|(user, _)| user == 0) {
+            return json!({});
+        }
+        json!({
+            "runAsNonRoot": true,
+            "allowPrivilegeEscalation": false,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        })
+    }
+
+    fn limits(&self) -> Map<String, Value> {
+        let of_step = &self.image.settings.limits;
+        let of_stage = &self.settings.limits;
+        let mut limits = Map::new();
+        if let Some(millicores) = of_step.millicores.or(of_stage.millicores) {
+            limits.insert("cpu".to_owned(), format!("{millicores}m").into());
+        }
+        if let Some(bytes) = of_step.bytes.or(of_stage.bytes) {
+            limits.insert("memory".to_owned(), bytes.to_string().into());
+        }
+        limits
+    }
+
+    fn pull_secrets(&self) -> Vec<Value> {
+        let mut secrets: Vec<Value> = self.settings.pull_secrets.iter().map(|name| json!({"name": name})).collect();
+        if self.image.login.is_some() {
+            secrets.push(json!({"name": login_secret_name(self.name)}));
+        }
+        secrets
+    }
 }
 
-pub(super) fn login_of(name: &str) -> String {
-    format!("{name}-login")
+fn volume_mounts() -> Value {
+    json!([
+        {"name": "workspace", "mountPath": WORKSPACE},
+        {"name": "belay", "mountPath": "/belay"},
+        {"name": "step", "mountPath": STEP_FOLDER},
+    ])
+}
+
+/// The kubelet would expand `$(NAME)`, and so could put a secret on a command line.
+fn escape_variables(words: &[String]) -> Vec<String> {
+    words.iter().map(|word| word.replace('$', "$$")).collect()
+}
+
+pub(super) fn login_secret_name(pod_name: &str) -> String {
+    format!("{pod_name}-login")
 }

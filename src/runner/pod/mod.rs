@@ -6,226 +6,268 @@
 mod location;
 mod log_follower;
 mod manifests;
+mod record;
 mod transfer;
 mod watch;
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use self::location::Placed;
+use self::location::PodLocation;
 pub(super) use self::location::sweep;
-use self::log_follower::Tail;
-use self::manifests::Blueprint;
-use self::watch::Watch;
+use self::log_follower::LogFollower;
+use self::manifests::PodManifests;
+use self::record::PodRecord;
+use self::transfer::FileTransfer;
+use self::watch::PodWatch;
 use super::attempt::Attempt;
-use super::outputs::Expected;
-use super::script::Ready;
-use super::{AttemptUpdate, DefaultRuntime, logs::deferred, workspace::checkout};
+use super::attempt_folder::{self, POD};
+use super::logs::deferred;
+use super::script::{self, ReadyScript, evaluate_public};
+use super::{DefaultRuntime, remove_all};
 use crate::base::expr::Template;
 use crate::base::time::Time;
 use crate::engine::{Launch, Report, Stall};
 use crate::model::entities::{Container, FailureKind, Pods, Runtime};
 use crate::model::manifest::Object;
-use crate::runner::local::supervisor::{STARTED, keep_result};
-use crate::runner::script::image::public;
 use crate::system::cluster::{Address, Api, Patch};
-use crate::system::files::write_durably;
 use crate::system::progress::{Fallible, Fault};
 use crate::system::secrets::Masker;
 
-/// The file that says where the attempt's pod is.
-pub(super) const POD: &str = "pod";
-const LOOK_EVERY: Duration = Duration::from_millis(300);
-const TIME_TO_ANSWER: Duration = Duration::from_secs(30);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(300);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const RECONNECT_AFTER: Duration = Duration::from_secs(2);
 
-/// All that it takes to follow a pod that has started. It is kept, encrypted, as its secrets may be rotated or removed meanwhile.
-#[derive(Serialize, Deserialize)]
-struct Given {
-    expected: Expected,
-    /// Each folder in the pod, with the one on this machine.
-    folders: Vec<(PathBuf, PathBuf)>,
-    private: PathBuf,
+/// Returns how a script's pod is to be made, or `None` if the script does not run as a pod. A health source's never does.
+pub(super) fn settings_for(attempt: &Attempt, launch: &Launch) -> Option<Pods> {
+    if attempt.is_helper() {
+        return None;
+    }
+    match launch.setting.spec.runtime(&launch.stage) {
+        Some(Runtime::Kubernetes(settings)) => Some(Pods::clone(settings)),
+        Some(Runtime::Shell) => None,
+        _ => is_pod_by_default(attempt).then(Pods::default),
+    }
 }
 
-const GIVEN: &str = "given";
+/// An attempt that is under way stays where it is, even if the operator has changed the default since.
+fn is_pod_by_default(attempt: &Attempt) -> bool {
+    if attempt.has_file(POD) {
+        return true;
+    }
+    !attempt.has_started() && attempt.runner.settings.runtime == DefaultRuntime::Kubernetes
+}
 
-impl Attempt<'_> {
-    /// Returns how a script's pod is to be made, if it runs as one. A health source's script never does.
-    pub(super) fn pods(&self, launch: &Launch) -> Option<Pods> {
-        match launch.setting.spec.runtime(&launch.stage) {
-            _ if self.errors.is_some() => None,
-            Some(Runtime::Kubernetes(pods)) => Some(Pods::clone(pods)),
-            Some(Runtime::Shell) => None,
-            // The default may have changed since it was started.
-            _ if self.folder.join(POD).exists() => Some(Pods::default()),
-            _ if self.folder.join(STARTED).exists() => None,
-            _ => (self.runner.settings.runtime == DefaultRuntime::Kubernetes).then(Pods::default),
+/// Reports only once the script is known to have stopped, or never to have started.
+pub(super) fn run(attempt: &Attempt, launch: &Launch, settings: &Pods) -> Report {
+    let location = match PodLocation::choose(attempt, launch, settings) {
+        Ok(location) => location,
+        Err(fault) => return unstarted(attempt, launch, &fault),
+    };
+    let mut step = PodStep { attempt, launch, settings, location: &location, reported_stall: launch.stall.clone() };
+    let report = step.run_through_outages();
+
+    let state_folder = attempt.state_folder();
+    if location.is_awaiting_deletion(state_folder) {
+        location.delete_in_background(state_folder.clone(), attempt.secret_store.clone());
+    }
+    report
+}
+
+fn unstarted(attempt: &Attempt, launch: &Launch, fault: &Fault) -> Report {
+    let kind = match fault {
+        Fault::Unreachable(_) => Some(FailureKind::Connectivity),
+        _ => fault.code().and_then(|code| FailureKind::of_status(code.into())),
+    };
+    Report::Unstarted(masked_message(attempt, launch, fault)).because(kind)
+}
+
+fn masked_message(attempt: &Attempt, launch: &Launch, fault: &Fault) -> String {
+    match attempt.secrets(launch) {
+        Ok(secrets) => Masker::hide_in(&secrets.all(), &fault.to_string()),
+        Err(_) => String::new(),
+    }
+}
+
+/// An attempt whose pod has been given a name and a cluster.
+struct PodStep<'a> {
+    attempt: &'a Attempt<'a>,
+    launch: &'a Launch,
+    settings: &'a Pods,
+    location: &'a PodLocation,
+    /// What the engine was last told.
+    reported_stall: Option<Stall>,
+}
+
+impl PodStep<'_> {
+    /// Once the script has started, a cluster that does not answer is waited for.
+    fn run_through_outages(&mut self) -> Report {
+        while !self.is_abandoned() {
+            let fault = match self.run_and_delete() {
+                Ok(report) => return report,
+                Err(fault) => fault,
+            };
+            if self.is_abandoned() {
+                continue;
+            }
+            if !self.attempt.has_started() {
+                return unstarted(self.attempt, self.launch, &fault);
+            }
+            let message = masked_message(self.attempt, self.launch, &fault);
+            self.set_stall(Some(Stall::Silent(format!("the cluster of its pod ({message})"))));
+            std::thread::sleep(RECONNECT_AFTER);
+        }
+        Report::Lost
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.location.is_abandoned(self.attempt.state_folder())
+    }
+
+    fn set_stall(&mut self, stall: Option<Stall>) {
+        if self.reported_stall != stall {
+            self.reported_stall.clone_from(&stall);
+            self.attempt.report_stall(stall);
         }
     }
 
-    /// Reports only once the script is known to have stopped, or never started.
-    pub(super) fn run_pod(&self, launch: &Launch, pods: &Pods) -> Report {
-        let mut stall = launch.stall.clone();
-        let mut tell = |now: Option<Stall>| {
-            if std::mem::replace(&mut stall, now.clone()) != now {
-                (self.runner.deliver)(self.id, AttemptUpdate::Stall(now));
-            }
+    fn run_and_delete(&mut self) -> Fallible<Report> {
+        let api = self.location.connect(&self.attempt.secret_store)?;
+        let report = match self.attempt.result() {
+            Some(report) => report,
+            None => self.create_and_follow(&api)?,
         };
-        let masked = |fault: &Fault| {
-            self.secrets(launch).map(|secrets| Masker::hide_in(&secrets.all(), &fault.to_string())).unwrap_or_default()
-        };
-        let unstarted = |fault: Fault| {
-            Report::Unstarted(masked(&fault)).because(match fault {
-                Fault::Unreachable(_) => Some(FailureKind::Connectivity),
-                _ => fault.code().and_then(|code| FailureKind::of_status(code.into())),
-            })
-        };
-        let (placed, folder) = match Placed::choose(self, launch, pods) {
-            Ok(placed) => (placed, &self.runner.folder),
-            Err(fault) => return unstarted(fault),
-        };
-        let report = loop {
-            if placed.is_given_up(folder) {
-                break Report::Lost;
-            }
-            match self.see_through(launch, pods, &placed, &mut || tell(None)) {
-                Ok(report) => break report,
-                Err(_) if placed.is_given_up(folder) => {}
-                Err(fault) if !self.folder.join(STARTED).exists() => break unstarted(fault),
-                Err(fault) => {
-                    tell(Some(Stall::Silent(format!("the cluster of its pod ({})", masked(&fault)))));
-                    std::thread::sleep(Duration::from_secs(2));
-                }
-            }
-        };
-        folder
-            .pods()
-            .join(&placed.name)
-            .exists()
-            .then(|| placed.delete_later(folder.clone(), self.secret_store.clone()));
-        report
-    }
+        if self.is_abandoned() {
+            return Ok(report);
+        }
+        // Until its result is on disk, the pod is the only record of that result.
+        attempt_folder::write_result(&self.attempt.folder, json!(report).to_string().as_bytes())?;
 
-    fn see_through(
-        &self,
-        launch: &Launch,
-        pods: &Pods,
-        placed: &Placed,
-        on_answer: &mut dyn FnMut(),
-    ) -> Fallible<Report> {
-        let api = placed.connect(&self.secret_store)?;
-        let report = self.result().map_or_else(|| self.follow(launch, pods, &api, placed, on_answer), Ok)?;
-        if !placed.is_given_up(&self.runner.folder) {
-            // Until its result is on disk, the pod is the only record of it.
-            keep_result(&self.folder, serde_json::json!(report).to_string().as_bytes())?;
-            let may_be_running =
-                self.folder.join(STARTED).exists() && !matches!(report, Report::Succeeded(_) | Report::Failed(..));
-            placed
-                .delete(&api, &self.runner.folder, may_be_running)
-                .or_else(|fault| if may_be_running { Err(fault) } else { Ok(()) })?;
+        let state_folder = self.attempt.state_folder();
+        let may_be_running = self.attempt.has_started() && !matches!(report, Report::Succeeded(_) | Report::Failed(..));
+        if may_be_running {
+            self.location.delete_and_wait(&api, state_folder)?;
+        } else {
+            // If this fails, the pod is deleted in the background.
+            let _ = self.location.delete(&api, state_folder);
         }
         Ok(report)
     }
 
-    fn get_ready_for_pod(&self, launch: &Launch, pods: &Pods) -> Fallible<Ready> {
-        let settings = &self.runner.settings;
-        let usual =
-            || Template::parse(settings.pod_image.as_ref().unwrap_or(&settings.helper_image), launch.step.at.clone());
-        let container = match launch.step.action.script().and_then(|script| script.container.as_deref()) {
-            Some(own) => own.clone(),
-            None => Container::of(pods.image.clone().map_or_else(usual, Ok).map_err(|error| error.explain())?),
-        };
-        Ok(self.get_ready(launch, Some(&container))?)
-    }
-
-    fn follow(
-        &self,
-        launch: &Launch,
-        pods: &Pods,
-        api: &Api,
-        placed: &Placed,
-        on_answer: &mut dyn FnMut(),
-    ) -> Fallible<Report> {
-        let (pod, has_started) =
-            (Address::new("v1", "Pod", &placed.namespace, &placed.name), self.folder.join(STARTED).exists());
+    /// Makes the pod unless it has been made before, and follows it to its end.
+    fn create_and_follow(&mut self, api: &Api) -> Fallible<Report> {
+        let attempt = self.attempt;
+        let pod = Address::new("v1", "Pod", &self.location.namespace, &self.location.name);
+        let has_started = attempt.has_started();
         let is_new = !has_started && api.get(&pod)?.is_none();
-        let kept = std::fs::read_to_string(self.folder.join(GIVEN)).ok().filter(|_| !is_new);
-        let kept = kept.and_then(|sealed| serde_json::from_str(&self.secret_store.unseal(&sealed).ok()?).ok());
-        let (given, ready): (Given, _) = match kept {
-            Some(given) if has_started => (given, None),
-            kept => {
-                let ready = self.get_ready_for_pod(launch, pods)?;
-                let mut given = Given {
-                    expected: ready.expected.clone(),
-                    folders: ready.folders(),
-                    private: ready.private.clone(),
-                };
-                given.expected.hidden.extend(kept.into_iter().flat_map(|kept| kept.expected.hidden));
-                (given, Some(ready))
+        let saved = if is_new { None } else { PodRecord::load(attempt) };
+        let (record, ready) = match saved {
+            Some(record) if has_started => (record, None),
+            saved => {
+                let ready = self.prepare_script()?;
+                (PodRecord::new(&ready, saved), Some(ready))
             }
         };
         // Writing would bring back the folder of an attempt that is over.
-        let is_given_up = || placed.is_given_up(&self.runner.folder);
-        if is_given_up() {
+        if self.is_abandoned() {
             return Ok(Report::Lost);
-        } else if ready.is_some() {
-            write_durably(&self.folder.join(GIVEN), &self.secret_store.seal(&serde_json::json!(given).to_string())?)?;
         }
+        if ready.is_some() {
+            record.save(attempt)?;
+        }
+
         let preface = ready.as_ref().map_or("", |ready| &ready.preface);
-        let log = if given.expected.holds_log { deferred::begin(&self.log)? } else { self.log.clone() };
-        let mut tail = Tail::open(&log, self.folder.join("cursor"), &given.expected.hidden, preface)?;
-        if let Some(ready) = ready.as_ref().filter(|_| is_new) {
-            tail.say(&format!("running as the pod {}/{}", pod.key.namespace, pod.key.name));
-            self.create(launch, pods, api, &pod, ready).inspect_err(|fault| tail.say(&fault.to_string()))?;
-        }
-        let (stuck_since, stopped_since, failed_copies, is_released) = Default::default();
-        let files = ready.map(|ready| ready.files).unwrap_or_default();
-        let mut watch = Watch {
-            attempt: self,
-            api,
-            placed,
-            given: &given,
-            files,
-            pod,
-            tail,
-            stuck_since,
-            stopped_since,
-            failed_copies,
-            is_released,
-        };
-        let start = Instant::now();
-        let report = loop {
-            match watch.look() {
-                _ if is_given_up() => break Ok(Report::Lost),
-                Ok(None) => on_answer(),
-                ended => break ended.map(|report| report.unwrap_or(Report::Lost)),
+        let mut log = open_log(attempt, &record, preface)?;
+        if is_new && let Some(ready) = &ready {
+            log.say(&format!("running as the pod {}/{}", pod.key.namespace, pod.key.name));
+            if let Err(fault) = self.create(api, &pod, ready) {
+                log.say(&fault.to_string());
+                return Err(fault);
             }
-            std::thread::sleep((start.elapsed() / 30).clamp(LOOK_EVERY, Duration::from_secs(1)));
-        };
-        watch.tail.finish();
-        if let Ok(report) = &report {
-            given.expected.release_log(&given.private, &self.log, report);
         }
-        let _ = checkout::remove(&given.private);
+
+        let secret_files = ready.map(|ready| ready.secret_files).unwrap_or_default();
+        let transfer = FileTransfer { attempt, api, pod: &pod, record: &record, secret_files };
+        let mut watch = PodWatch::new(transfer, self.location, log);
+        let report = self.poll_until_ended(&mut watch);
+        watch.finish_log();
+        if let Ok(report) = &report {
+            record.output_rules.release_log(&record.secret_folder, &attempt.log, report);
+        }
+        let _ = remove_all(&record.secret_folder);
         report
     }
 
-    fn create(&self, launch: &Launch, pods: &Pods, api: &Api, pod: &Address, ready: &Ready) -> Fallible<()> {
-        let image = ready.prepared.image.as_ref().ok_or("it has no image")?;
-        let service_account = pods.service_account.as_ref().map(|name| public(&launch.scope(), name)).transpose()?;
-        let (name, helper, run) = (&pod.key.name, &self.runner.settings.helper_image, self.id.workspace.job.run);
-        let blueprint = Blueprint { name, pods, ready, image, helper, service_account, run };
-        let apply = |mut body: serde_json::Value| {
-            body["metadata"]["namespace"] = pod.key.namespace.clone().into();
-            api.patch(&Address::of(&Object::new(body.clone(), "")), Patch::Apply, &body, "belay")
-        };
-        let anchor = apply(blueprint.anchor(launch.deadline.since(Time::now()).as_secs()))?;
-        blueprint
-            .secrets(&anchor)
-            .into_iter()
-            .chain([blueprint.pod(&anchor)])
-            .try_for_each(|body| apply(body).map(drop))
+    fn poll_until_ended(&mut self, watch: &mut PodWatch) -> Fallible<Report> {
+        let start = Instant::now();
+        loop {
+            let outcome = watch.poll();
+            if self.is_abandoned() {
+                return Ok(Report::Lost);
+            }
+            if let Some(report) = outcome? {
+                return Ok(report);
+            }
+            self.set_stall(None);
+            // The longer a step has run, the less a moment's delay matters.
+            std::thread::sleep((start.elapsed() / 30).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL));
+        }
     }
+
+    fn prepare_script(&self) -> Fallible<ReadyScript> {
+        let container = match script::own_container(self.launch) {
+            Some(own) => own.clone(),
+            None => Container::of(self.default_image()?),
+        };
+        script::prepare(self.attempt, self.launch, Some(&container)).map_err(|error| error.to_string().into())
+    }
+
+    /// Returns the image of a step that names none: the stage's, or else the operator's.
+    fn default_image(&self) -> Result<Template, String> {
+        if let Some(image) = &self.settings.image {
+            return Ok(image.clone());
+        }
+        let operator = &self.attempt.runner.settings;
+        let image = operator.pod_image.as_ref().unwrap_or(&operator.helper_image);
+        Template::parse(image, self.launch.step.at.clone()).map_err(|error| error.explain())
+    }
+
+    fn create(&self, api: &Api, pod: &Address, ready: &ReadyScript) -> Fallible<()> {
+        let image = ready.script.image.as_ref().ok_or("it has no image")?;
+        let service_account = match &self.settings.service_account {
+            Some(name) => Some(evaluate_public(&self.launch.scope(), name)?),
+            None => None,
+        };
+        let manifests = PodManifests {
+            name: &pod.key.name,
+            settings: self.settings,
+            ready,
+            image,
+            helper_image: &self.attempt.runner.settings.helper_image,
+            service_account,
+            run: self.attempt.id.workspace.job.run,
+        };
+        let namespace = &pod.key.namespace;
+        let seconds_left = self.launch.deadline.since(Time::now()).as_secs();
+        let owner = apply(api, namespace, manifests.owner_job(seconds_left))?;
+        for secret in manifests.secrets(&owner) {
+            apply(api, namespace, secret)?;
+        }
+        apply(api, namespace, manifests.pod(&owner))?;
+        Ok(())
+    }
+}
+
+fn open_log(attempt: &Attempt, record: &PodRecord, preface: &str) -> std::io::Result<LogFollower> {
+    let rules = &record.output_rules;
+    let file = if rules.defers_log { deferred::begin(&attempt.log)? } else { attempt.log.clone() };
+    LogFollower::open(&file, attempt.folder.join("cursor"), &rules.hidden, preface)
+}
+
+/// Returns the object as the cluster has it.
+fn apply(api: &Api, namespace: &str, mut manifest: Value) -> Fallible<Value> {
+    manifest["metadata"]["namespace"] = namespace.into();
+    let address = Address::of(&Object::new(manifest.clone(), ""));
+    api.patch(&address, Patch::Apply, &manifest, "belay")
 }

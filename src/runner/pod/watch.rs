@@ -1,161 +1,230 @@
-//! Takes a pod from any state to its step's report. Each look acts only on what the cluster says.
+//! Takes a pod from any state to its step's report. Each poll acts only on what the cluster says.
 
-use std::io;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use serde_json::Value;
 
-use super::log_follower::Tail;
-use super::manifests::{GO, LOADER, MAIN};
-use super::{Given, Placed};
+use super::location::PodLocation;
+use super::log_follower::LogFollower;
+use super::manifests::{GO_FILE, LOADER, MAIN};
+use super::transfer::FileTransfer;
 use crate::engine::Report;
 use crate::model::manifest::{array, text};
 use crate::runner::attempt::Attempt;
-use crate::runner::local::supervisor::{STARTED, STOP, TIME_TO_EXIT};
+use crate::runner::attempt_folder::{STARTED, STOP};
+use crate::runner::script::TIME_TO_EXIT;
 use crate::system::cluster::{self, Address, Api};
 use crate::system::files::write_durably;
 use crate::system::progress::Fallible;
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 /// How long a container may be stuck, as on an image that cannot be pulled.
-const PATIENCE: Duration = Duration::from_secs(20);
-/// Made once the script has been sent a signal, after which its exit status says nothing.
-const TOLD: &str = "told";
-const MOST_COPIES: u32 = 3;
+const STUCK_TIMEOUT: Duration = Duration::from_secs(20);
+/// In the attempt's folder. It exists once the script has been sent a signal, after which its exit status says nothing.
+const SIGNALLED_FILE: &str = "told";
+const MAX_COPY_TRIES: u32 = 3;
 
-pub(super) struct Watch<'a> {
-    pub attempt: &'a Attempt<'a>,
-    pub api: &'a Api<'a>,
-    pub placed: &'a Placed,
-    pub given: &'a Given,
-    /// The script and its secret files, until they are in the pod.
-    pub files: BTreeMap<PathBuf, String>,
-    pub pod: Address,
-    pub tail: Tail,
-    pub stuck_since: Option<Instant>,
-    pub stopped_since: Option<Instant>,
-    pub failed_copies: u32,
-    /// Whether the loader has been told to end, by this daemon.
-    pub is_released: bool,
+pub(super) struct PodWatch<'a> {
+    attempt: &'a Attempt<'a>,
+    api: &'a Api<'a>,
+    address: &'a Address,
+    location: &'a PodLocation,
+    transfer: FileTransfer<'a>,
+    log: LogFollower,
+    stuck_since: Option<Instant>,
+    signalled_at: Option<Instant>,
+    failed_copies: u32,
+    /// Whether this daemon has told the loader to end, and so the script to start.
+    has_released_loader: bool,
 }
 
-fn state<'a>(pod: &'a Value, container: &str) -> &'a Value {
-    let all = ["initContainerStatuses", "containerStatuses"].into_iter().flat_map(|list| array(&pod["status"][list]));
-    all.into_iter().find(|status| status["name"] == container).map_or(&Value::Null, |status| &status["state"])
-}
+impl<'a> PodWatch<'a> {
+    pub fn new(transfer: FileTransfer<'a>, location: &'a PodLocation, log: LogFollower) -> Self {
+        Self {
+            attempt: transfer.attempt,
+            api: transfer.api,
+            address: transfer.pod,
+            location,
+            transfer,
+            log,
+            stuck_since: None,
+            signalled_at: None,
+            failed_copies: 0,
+            has_released_loader: false,
+        }
+    }
 
-impl Watch<'_> {
-    /// Returns `None` while the step is under way.
-    pub fn look(&mut self) -> Fallible<Option<Report>> {
-        let is_stopped = self.attempt.folder.join(STOP).exists();
-        let has_started = self.attempt.folder.join(STARTED).exists();
-        let Some(pod) = self.api.get(&self.pod)? else {
-            self.tail.say(if is_stopped { "its pod has been stopped" } else { "its pod has been deleted" });
+    /// Looks at the pod, and takes it one step further. Returns `None` while the step is under way.
+    pub fn poll(&mut self) -> Fallible<Option<Report>> {
+        let is_stopped = self.attempt.has_file(STOP);
+        let has_started = self.attempt.has_started();
+        let Some(pod) = self.api.get(self.address)? else {
+            self.log.say(if is_stopped { "its pod has been stopped" } else { "its pod has been deleted" });
             return Ok(Some(if is_stopped { Report::Stopped } else { self.lost("its pod was deleted") }));
         };
-        let (main, is_going) = (state(&pod, MAIN), !pod["metadata"]["deletionTimestamp"].is_null());
-        let ended = &main["terminated"];
-        if main["running"].is_object() || ended.is_object() {
-            match cluster::whole_log_since(self.api, &self.pod, MAIN, &self.tail.since()) {
-                Ok(lines) => self.tail.take(&lines, ended.is_object()),
-                Err(fault) if !is_going => self.tail.say(&format!("cannot read its log: {fault}")),
-                Err(_) => {}
+        let main = container_state(&pod, MAIN);
+        let termination = &main["terminated"];
+        let has_ended = termination.is_object();
+        let is_being_deleted = !pod["metadata"]["deletionTimestamp"].is_null();
+
+        if is_running(&pod, MAIN) || has_ended {
+            match cluster::whole_log_since(self.api, self.address, MAIN, &self.log.since()) {
+                Ok(lines) if has_ended => self.log.take(&lines),
+                Ok(lines) => self.log.take_complete_lines(&lines),
+                Err(_) if is_being_deleted => {}
+                Err(fault) => self.log.say(&format!("cannot read its log: {fault}")),
             }
         }
-        if pod["status"]["phase"] == "Failed" && !ended.is_object() || ended["reason"] == "ContainerStatusUnknown" {
-            let why =
-                format!("its pod has failed: {} {}", text(&pod["status"]["reason"]), text(&pod["status"]["message"]));
-            self.tail.say(&why);
+
+        let status = &pod["status"];
+        let has_pod_failed = status["phase"] == "Failed" && !has_ended;
+        if has_pod_failed || termination["reason"] == "ContainerStatusUnknown" {
+            let why = format!("its pod has failed: {} {}", text(&status["reason"]), text(&status["message"]));
+            self.log.say(&why);
             return Ok(Some(if is_stopped { Report::Stopped } else { self.lost(&why) }));
-        } else if ended.is_object() && !is_going {
-            let is_cut_short = self.attempt.folder.join(TOLD).exists();
-            return Ok(self.collect(ended)?.map(|report| if is_cut_short { Report::Stopped } else { report }));
-        } else if is_stopped && !has_started {
-            return Ok(Some(Report::Unstarted("it was stopped first".to_owned())));
-        } else if is_stopped || is_going {
-            return if is_going { Ok(None) } else { self.stop(&pod, main["running"].is_object()).map(|()| None) };
-        } else if state(&pod, LOADER)["running"].is_object() && !self.is_released {
-            return self.release(has_started);
         }
-        Ok(self.obstacle(&pod).map(Report::Unstarted))
+        if has_ended && !is_being_deleted {
+            let was_signalled = self.attempt.has_file(SIGNALLED_FILE);
+            let Some(report) = self.collect(termination) else { return Ok(None) };
+            return Ok(Some(if was_signalled { Report::Stopped } else { report }));
+        }
+        if is_stopped && !has_started {
+            return Ok(Some(Report::Unstarted("it was stopped first".to_owned())));
+        }
+        if is_being_deleted {
+            return Ok(None);
+        }
+        if is_stopped {
+            self.stop(&pod)?;
+            return Ok(None);
+        }
+        if is_running(&pod, LOADER) && !self.has_released_loader {
+            if has_started {
+                self.release_loader();
+                return Ok(None);
+            }
+            return self.upload_and_start();
+        }
+        Ok(self.lasting_obstacle(&pod).map(Report::Unstarted))
     }
 
-    /// The pod outlives its script, so that what that has written can be copied out.
-    fn stop(&mut self, pod: &Value, is_running: bool) -> Fallible<()> {
-        if is_running {
-            if self.stopped_since.is_none() {
-                std::fs::write(self.attempt.folder.join(TOLD), "")?;
+    pub fn finish_log(self) {
+        self.log.finish();
+    }
+
+    /// Signals the script, and deletes the pod only if that does not end the script. The pod outlives its script, so that
+    /// what the script has written can be copied out.
+    fn stop(&mut self, pod: &Value) -> Fallible<()> {
+        if is_running(pod, MAIN) {
+            if self.signalled_at.is_none() {
+                fs::write(self.attempt.folder.join(SIGNALLED_FILE), "")?;
                 // An image without a shell gets its signal when the pod is deleted.
-                let _ = cluster::exec(self.api, &self.pod, MAIN, "kill 1", io::empty(), io::sink());
+                let _ = self.exec(MAIN, "kill 1");
             }
-            if self.stopped_since.get_or_insert_with(Instant::now).elapsed() < TIME_TO_EXIT {
+            if self.signalled_at.get_or_insert_with(Instant::now).elapsed() < TIME_TO_EXIT {
                 return Ok(());
             }
-            let _ = self.unload();
+            let _ = self.transfer.download();
         }
-        self.api.delete(&self.pod, pod)
+        self.api.delete(self.address, pod)
     }
 
+    /// Returns the report of a pod that has gone without an exit status.
     fn lost(&self, why: &str) -> Report {
-        if self.attempt.folder.join(STARTED).exists() { Report::Lost } else { Report::Unstarted(why.to_owned()) }
+        if self.attempt.has_started() { Report::Lost } else { Report::Unstarted(why.to_owned()) }
     }
 
-    fn release(&mut self, is_loaded: bool) -> Fallible<Option<Report>> {
-        if !is_loaded {
-            if let Err(fault) = self.load() {
-                let why = format!(
-                    "cannot copy its files into the pod: {fault}; belay needs `pods/exec`, and the helper image `sh` and `tar`"
-                );
-                return Ok(self.is_last_copy().then_some(Report::Unstarted(why)));
-            } else if self.placed.is_given_up(&self.attempt.runner.folder) {
-                return Ok(Some(Report::Lost));
+    fn upload_and_start(&mut self) -> Fallible<Option<Report>> {
+        if let Err(fault) = self.transfer.upload() {
+            if self.may_retry_copy() {
+                return Ok(None);
             }
-            write_durably(&self.attempt.folder.join(STARTED), "")?;
+            let needs = "belay needs `pods/exec`, and the helper image `sh` and `tar`";
+            return Ok(Some(Report::Unstarted(format!("cannot copy its files into the pod: {fault}; {needs}"))));
         }
-        // The loader may end before it can answer.
-        self.is_released =
-            cluster::exec(self.api, &self.pod, LOADER, &format!(": > {GO}"), io::empty(), io::sink()).is_ok();
+        if self.location.is_abandoned(self.attempt.state_folder()) {
+            return Ok(Some(Report::Lost));
+        }
+        write_durably(&self.attempt.folder.join(STARTED), "")?;
+        self.release_loader();
         Ok(None)
     }
 
-    fn is_last_copy(&mut self) -> bool {
-        self.failed_copies += 1;
-        self.failed_copies.is_multiple_of(MOST_COPIES)
+    /// A failure is no error, as the loader may end before it can answer. The next poll tries again if need be.
+    fn release_loader(&mut self) {
+        self.has_released_loader = self.exec(LOADER, &format!(": > {GO_FILE}")).is_ok();
     }
 
-    /// Says what keeps the pod from starting, and returns that once it has lasted.
-    fn obstacle(&mut self, pod: &Value) -> Option<String> {
-        let unplaced =
-            array(&pod["status"]["conditions"]).iter().find(|condition| condition["reason"] == "Unschedulable");
-        unplaced
-            .inspect(|condition| self.tail.say(&format!("its pod waits for a node: {}", text(&condition["message"]))));
-        let mut waits = [LOADER, MAIN].into_iter().map(|container| &state(pod, container)["waiting"]);
-        let Some(stuck) =
-            waits.find(|wait| ["Err", "BackOff", "Invalid"].iter().any(|sign| text(&wait["reason"]).contains(sign)))
-        else {
+    fn exec(&self, container: &str, script: &str) -> Fallible<()> {
+        cluster::exec(self.api, self.address, container, script, io::empty(), io::sink())
+    }
+
+    /// Counts a failed copy, and tells whether the next poll may try again.
+    fn may_retry_copy(&mut self) -> bool {
+        self.failed_copies += 1;
+        !self.failed_copies.is_multiple_of(MAX_COPY_TRIES)
+    }
+
+    /// Logs what keeps the pod from starting, and returns that reason once there is no point in waiting longer.
+    fn lasting_obstacle(&mut self, pod: &Value) -> Option<String> {
+        let conditions = array(&pod["status"]["conditions"]);
+        if let Some(unschedulable) = conditions.iter().find(|condition| condition["reason"] == "Unschedulable") {
+            self.log.say(&format!("its pod waits for a node: {}", text(&unschedulable["message"])));
+        }
+        let waits = [LOADER, MAIN].map(|container| &container_state(pod, container)["waiting"]);
+        let Some(stuck) = waits.into_iter().find(|waiting| is_error(text(&waiting["reason"]))) else {
             self.stuck_since = None;
             return None;
         };
-        let why = format!("{}: {}", text(&stuck["reason"]), text(&stuck["message"]));
-        self.tail.say(&why);
-        let is_final = ["InvalidImageName", "ErrImageNeverPull"].contains(&text(&stuck["reason"]));
-        (is_final || self.stuck_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE).then_some(why)
+        let reason = text(&stuck["reason"]);
+        let why = format!("{reason}: {}", text(&stuck["message"]));
+        self.log.say(&why);
+
+        let is_final = matches!(reason, "InvalidImageName" | "ErrImageNeverPull");
+        if is_final || self.stuck_since.get_or_insert_with(Instant::now).elapsed() > STUCK_TIMEOUT {
+            return Some(why);
+        }
+        None
     }
 
-    fn collect(&mut self, ended: &Value) -> Fallible<Option<Report>> {
-        let failure = match (text(&ended["reason"]), ended["exitCode"].as_i64()) {
+    /// Copies out the files of a script that has ended, and makes its report. Returns `None` to try the copy again.
+    fn collect(&mut self, termination: &Value) -> Option<Report> {
+        let mut failure = match (text(&termination["reason"]), termination["exitCode"].as_i64()) {
             ("StartError" | "ContainerCannotRun", _) => {
-                return Ok(Some(Report::Unstarted(text(&ended["message"]).to_owned())));
+                return Some(Report::Unstarted(text(&termination["message"]).to_owned()));
             }
             ("OOMKilled", _) => Some("ran out of memory; raise its `memory`".to_owned()),
-            (_, code) => code.filter(|code| *code != 0).map(|code| format!("exited with status {code}")),
+            (_, Some(0) | None) => None,
+            (_, Some(code)) => Some(format!("exited with status {code}")),
         };
-        let failure = match self.unload() {
-            Ok(()) => failure,
-            Err(_) if !self.is_last_copy() => return Ok(None),
-            Err(fault) => failure.or(Some(format!("ended, but its files cannot be copied out of the pod: {fault}"))),
-        };
-        Ok(Some(self.given.expected.report(&self.given.private, failure)))
+        if let Err(fault) = self.transfer.download() {
+            if self.may_retry_copy() {
+                return None;
+            }
+            if failure.is_none() {
+                failure = Some(format!("ended, but its files cannot be copied out of the pod: {fault}"));
+            }
+        }
+        let record = self.transfer.record;
+        Some(record.output_rules.report(&record.secret_folder, failure))
     }
+}
+
+/// Returns null for a container that has no status yet.
+fn container_state<'a>(pod: &'a Value, container: &str) -> &'a Value {
+    let status = &pod["status"];
+    let mut statuses = array(&status["initContainerStatuses"]).iter().chain(array(&status["containerStatuses"]));
+    match statuses.find(|status| status["name"] == container) {
+        Some(status) => &status["state"],
+        None => &Value::Null,
+    }
+}
+
+fn is_running(pod: &Value, container: &str) -> bool {
+    container_state(pod, container)["running"].is_object()
+}
+
+/// Tells a reason for waiting such as `ImagePullBackOff` from one such as `ContainerCreating`.
+fn is_error(reason: &str) -> bool {
+    ["Err", "BackOff", "Invalid"].iter().any(|sign| reason.contains(sign))
 }

@@ -1,15 +1,18 @@
 //! Works out the image that a script runs in, and how to start it.
 
 use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
 use crate::base::expr::{Scope, Template, text_of};
-use crate::model::entities::Container;
+use crate::base::text::printable;
+use crate::model::entities::{Connector, Container};
 use crate::model::plan::DeploymentSpec;
 
-/// Where a container finds the stage's workspace, as Harness has it.
-pub const WORKSPACE: &str = "/harness";
+/// The key under which Docker keeps the login for Docker Hub.
+const DOCKER_HUB: &str = "https://index.docker.io/v1/";
 
+/// A step's container, with its expressions evaluated.
 pub struct Image {
     pub name: String,
     pub entrypoint: Vec<String>,
@@ -21,8 +24,8 @@ pub struct Image {
     pub settings: Container,
 }
 
-/// Evaluates a text that others on the machine or in the cluster can read.
-pub fn public(scope: &Scope, template: &Template) -> Result<String, String> {
+/// Evaluates a text that others on the machine or in the cluster can read, and refuses one that holds a secret.
+pub fn evaluate_public(scope: &Scope, template: &Template) -> Result<String, String> {
     let evaluated = scope.value(template).map_err(|error| error.explain())?;
     if evaluated.secret {
         return Err(format!(
@@ -35,31 +38,54 @@ pub fn public(scope: &Scope, template: &Template) -> Result<String, String> {
 
 impl Image {
     pub(super) fn of(container: &Container, spec: &DeploymentSpec, scope: &Scope) -> Result<Self, String> {
-        let all = |words: &[Template]| words.iter().map(|word| public(scope, word)).collect::<Result<Vec<_>, _>>();
-        let (mut name, connector) = (public(scope, &container.image)?, spec.connector(container.connector.as_ref()));
-        let is_fit = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
-        if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !name.chars().all(is_fit) {
-            return Err(format!("`{}` is not the name of an image", crate::base::text::printable(&name)));
+        let mut name = evaluate_public(scope, &container.image)?;
+        if !is_image_name(&name) {
+            return Err(format!("`{}` is not the name of an image", printable(&name)));
         }
-        let has_host = name.split_once('/').is_some_and(|(host, _)| host.contains(['.', ':']) || host == "localhost");
-        let registry = connector.and_then(|connector| connector.registry());
-        if let Some(host) = registry.as_ref().filter(|_| !has_host) {
-            name = format!("{host}/{name}");
+        let mut login = None;
+        let mut is_insecure = false;
+        if let Some(connector) = spec.connector(container.connector.as_ref()) {
+            let registry = connector.registry();
+            if let Some(host) = &registry {
+                if !names_a_registry(&name) {
+                    name = format!("{host}/{name}");
+                }
+                let lacks_tls = connector.url.as_ref().is_some_and(|url| url.starts_with("http://"));
+                is_insecure = lacks_tls && name.starts_with(&format!("{host}/"));
+            }
+            login = docker_config(connector, registry.as_deref().unwrap_or(DOCKER_HUB), scope)?;
         }
-        let setting = |keys: &[&str]| {
-            let written = keys.iter().find_map(|key| connector?.login.get(*key));
-            written
-                .map(|text| scope.value(text).map(|found| text_of(&found.value)).map_err(|error| error.explain()))
-                .transpose()
-        };
-        let user = setting(&["user"])?.unwrap_or_default();
-        let login = setting(&["password", "token"])?.map(|password| {
-            let auth = base64::prelude::BASE64_STANDARD.encode(format!("{user}:{password}"));
-            json!({"auths": {registry.as_deref().unwrap_or("https://index.docker.io/v1/"): {"auth": auth}}}).to_string()
-        });
-        let is_insecure = registry.is_some_and(|host| name.starts_with(&format!("{host}/")))
-            && connector.and_then(|connector| connector.url.as_ref()).is_some_and(|url| url.starts_with("http://"));
-        let (entrypoint, args) = (all(&container.entrypoint)?, all(&container.args)?);
+        let entrypoint = evaluate_words(scope, &container.entrypoint)?;
+        let args = evaluate_words(scope, &container.args)?;
         Ok(Self { name, entrypoint, args, login, is_insecure, settings: container.clone() })
     }
+}
+
+fn evaluate_words(scope: &Scope, words: &[Template]) -> Result<Vec<String>, String> {
+    words.iter().map(|word| evaluate_public(scope, word)).collect()
+}
+
+fn is_image_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c))
+}
+
+/// Tells `ghcr.io/team/app` from `team/app`, as Docker does.
+fn names_a_registry(image: &str) -> bool {
+    image.split_once('/').is_some_and(|(host, _)| host.contains(['.', ':']) || host == "localhost")
+}
+
+/// Returns `None` if the connector has no password or token.
+fn docker_config(connector: &Connector, registry: &str, scope: &Scope) -> Result<Option<String>, String> {
+    let user = login_field(connector, &["user"], scope)?.unwrap_or_default();
+    let Some(password) = login_field(connector, &["password", "token"], scope)? else { return Ok(None) };
+    let auth = BASE64_STANDARD.encode(format!("{user}:{password}"));
+    Ok(Some(json!({"auths": {registry: {"auth": auth}}}).to_string()))
+}
+
+/// Evaluates the first of these fields that the connector has.
+fn login_field(connector: &Connector, keys: &[&str], scope: &Scope) -> Result<Option<String>, String> {
+    let Some(template) = keys.iter().find_map(|key| connector.login.get(*key)) else { return Ok(None) };
+    let evaluated = scope.value(template).map_err(|error| error.explain())?;
+    Ok(Some(text_of(&evaluated.value)))
 }

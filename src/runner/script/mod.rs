@@ -1,181 +1,212 @@
-//! Gets a script ready, wherever it is to run.
+//! Gets a script ready, wherever it is to run: its folders, its text, its variables and its secrets.
 
-pub(super) mod image;
+mod capture;
+mod image;
+mod paths;
 mod plugin;
-mod prepare;
+mod render;
 mod shell_command;
 mod shell_lexer;
 mod splice;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
+use std::time::Duration;
 
-use self::image::WORKSPACE;
-pub(super) use self::prepare::OUTPUT_VARIABLE;
-pub use self::prepare::interpreter;
-use self::prepare::{Places, Prepared, prepare};
+pub(super) use self::image::{Image, evaluate_public};
+use self::paths::ScriptPaths;
+pub(super) use self::paths::{STEP_FOLDER, WORKSPACE, WRITABLE_MOUNTS};
+pub(super) use self::render::OUTPUT_VARIABLE;
+pub use self::render::interpreter;
+use self::render::{RenderedScript, render};
 use super::attempt::Attempt;
-use super::outputs::Expected;
+use super::outputs::OutputRules;
 use super::secrets::AttemptSecrets;
 use super::step_runner::{self, ScriptSetting};
-use super::workspace::checkout;
+use crate::base::text::word;
 use crate::engine::Launch;
 use crate::model::entities::{Container, Runtime};
-use crate::runner::local::supervisor::{CAPTURED, MASKED, OUTPUTS};
+use crate::system::files::create_parent;
 use crate::system::progress::Unobserved;
-use crate::system::secrets::Masker;
+use crate::system::secrets::{Masker, Unmaskable};
 use crate::system::tools::Tools;
 
-/// Inside a container, the folder of its script, its secret files and its outputs.
-pub(super) const STEP: &str = "/belay/step";
+/// How long a script has between SIGTERM and SIGKILL.
+pub(super) const TIME_TO_EXIT: Duration = Duration::from_secs(5);
 
-/// A container's first process alone gets its signal. This passes that on to the script's whole group, as outside one.
-const RELAY: &str = r#"trap 'trap : TERM; kill 0' TERM; "$@" & while wait $!; status=$?; kill -0 $! 2>/dev/null; do :; done; exit $status"#;
+/// In a container, only the first process gets SIGTERM. This passes it on to the script's whole group, as happens
+/// outside a container.
+const SIGNAL_RELAY: &str = r#"trap 'trap : TERM; kill 0' TERM; "$@" & while wait $!; status=$?; kill -0 $! 2>/dev/null; do :; done; exit $status"#;
 
-pub(super) struct Ready {
-    pub prepared: Prepared,
-    pub expected: Expected,
-    /// On this machine.
-    pub places: Places,
-    /// A name for a folder in memory, and the files that the script is to find, by the paths that it knows.
-    pub private: PathBuf,
-    pub files: BTreeMap<PathBuf, String>,
+/// Why a script cannot be started. No message shows a secret.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum PrepareError {
+    #[error("cannot make its folders: {0}")]
+    MakeFolders(io::Error),
+    #[error(transparent)]
+    ChooseSecretFolder(io::Error),
+    /// The cause may quote a secret, so only its masked text is kept.
+    #[error("{0}")]
+    Evaluate(String),
+    #[error(transparent)]
+    Mask(#[from] Unmaskable),
+    #[error("cannot make its workspace: {0}")]
+    MakeWorkspace(io::Error),
+}
+
+impl PrepareError {
+    fn masked(message: &str, secrets: &AttemptSecrets) -> Self {
+        Self::Evaluate(Masker::hide_in(&secrets.all(), message))
+    }
+}
+
+/// A script that only remains to be started.
+pub(super) struct ReadyScript {
+    pub script: RenderedScript,
+    pub output_rules: OutputRules,
+    /// The paths on this machine.
+    pub paths: ScriptPaths,
+    /// A name for a folder in memory, which is yet to be made.
+    pub secret_folder: PathBuf,
+    /// The files that the script is to find, by the paths that it knows. In a container, the script is one of them.
+    pub secret_files: BTreeMap<PathBuf, String>,
     /// What belay has to say at the top of the log.
     pub preface: String,
 }
 
-/// Returns the places as a container sees them.
-fn inside(places: &Places) -> Places {
-    let [outputs, captured, masked] = [OUTPUTS, CAPTURED, MASKED].map(|name| Path::new(STEP).join(name));
-    let [workspace, config, release] = [WORKSPACE, "/belay/config", "/belay/release"].map(PathBuf::from);
-    let previous_release = places.previous_release.as_ref().map(|_| "/belay/previous".into());
-    Places { workspace, outputs, captured, masked, config, release, previous_release }
+pub(super) struct ContainerCommand {
+    /// If this is empty, the container runs its image's own entrypoint.
+    pub entrypoint: Vec<String>,
+    pub args: Vec<String>,
 }
 
-impl Ready {
-    /// Pairs each folder in a container with the one on this machine. The first two are the ones that it may change.
-    pub fn folders(&self) -> Vec<(PathBuf, PathBuf)> {
-        let list = |places: &Places| {
-            let all = [&places.workspace, &places.release, &places.config].into_iter().chain(&places.previous_release);
-            Vec::from_iter(all.cloned())
-        };
-        list(&inside(&self.places)).into_iter().zip(list(&self.places)).filter(|(_, here)| here.exists()).collect()
+impl ReadyScript {
+    /// Pairs each folder in a container with the folder on this machine. The first [`WRITABLE_MOUNTS`] may be changed.
+    pub fn mounts(&self) -> Vec<(PathBuf, PathBuf)> {
+        let in_container = self.paths.in_container().folders();
+        let pairs = in_container.into_iter().zip(self.paths.folders());
+        pairs.filter(|(_, on_host)| on_host.exists()).collect()
     }
 
-    /// Returns a container's program and arguments. With no program, it runs its image's own.
-    pub fn command(&self) -> (Vec<String>, Vec<String>) {
-        let prepared = &self.prepared;
-        match &prepared.image {
-            Some(image) if prepared.text.is_empty() => (image.entrypoint.clone(), image.args.clone()),
-            _ => {
-                let interpreter = prepared.interpreter.iter().map(|word| (*word).to_owned());
-                let shell = prepared.interpreter.first().filter(|_| prepared.file_name.ends_with(".sh"));
-                let relay = shell.into_iter().flat_map(|shell| [*shell, "-c", RELAY, "belay"]).map(str::to_owned);
-                (relay.chain(interpreter).collect(), vec![format!("{STEP}/{}", prepared.file_name)])
-            }
+    pub fn container_command(&self) -> ContainerCommand {
+        let script = &self.script;
+        if let Some(image) = &script.image
+            && script.text.is_empty()
+        {
+            return ContainerCommand { entrypoint: image.entrypoint.clone(), args: image.args.clone() };
+        }
+        let mut entrypoint = Vec::new();
+        if let Some(shell) = script.interpreter.first()
+            && script.file_name.ends_with(".sh")
+        {
+            entrypoint.extend([*shell, "-c", SIGNAL_RELAY, "belay"]);
+        }
+        entrypoint.extend(script.interpreter);
+        ContainerCommand {
+            entrypoint: entrypoint.into_iter().map(str::to_owned).collect(),
+            args: vec![format!("{STEP_FOLDER}/{}", script.file_name)],
         }
     }
 }
 
-impl Attempt<'_> {
-    pub(super) fn get_ready(&self, launch: &Launch, container: Option<&Container>) -> Result<Ready, String> {
-        let places = self.log.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| self.places(launch));
-        let places = places.map_err(|error| format!("cannot make its folders: {error}"))?;
-        let mut secrets = self.secrets(launch).map_err(|error| error.to_string())?;
-        let contained = container.map(|_| inside(&places));
-        contained.iter().for_each(|_| secrets.seen_at = Path::new(STEP).join("secrets"));
-        let secrets = Arc::new(secrets);
-        let mut prepared = prepare(launch, contained.as_ref().unwrap_or(&places), container, secrets.clone())
-            .map_err(|why| Masker::hide_in(&secrets.all(), &why))?;
-        let mut preface = String::new();
-        if launch.setting.spec.runtime(&launch.stage) == Some(&Runtime::Cloud) && self.errors.is_none() {
-            let default = crate::base::text::word(&self.runner.settings.runtime);
-            preface += &format!("belay: `runtime: cloud` stands for the default runtime, which is `{default}`\n");
-        }
-        for notice in self.give_access(launch, &secrets, &mut prepared)? {
-            preface += &format!("belay: {notice}\n");
-        }
-        // A value that merely holds a secret, such as a URL, stays readable around it.
-        let mut hidden = secrets.all();
-        let is_known =
-            |value: &String| hidden.iter().any(|secret| secret.trim().len() >= 4 && value.contains(secret.trim()));
-        hidden.extend(Vec::from_iter(prepared.sensitive.drain(..).filter(|value| !is_known(value))));
-        // No container or pod is made for a script whose log could not be masked.
-        Masker::new(&hidden).map_err(|error| error.to_string())?;
-        prepared.env = self.runner.settings.env.iter().cloned().chain(prepared.env).collect();
-        let mut files = secrets.files();
-        files.extend(container.map(|_| (Path::new(STEP).join(prepared.file_name), prepared.text.clone())));
-        let expected = Expected {
-            hidden,
-            captures: prepared.captures,
-            masked: prepared.masked.clone(),
-            key_file: self.secret_store.key_file.clone(),
-            recipient: self.secret_store.loan.as_ref().map(|loan| loan.recipient.clone()),
-            // What a health source prints is its answer, and is read by belay alone.
-            holds_log: self.errors.is_none() && prepared.names_masked_outputs(),
+/// Returns the container that the step itself asks for.
+pub(super) fn own_container(launch: &Launch) -> Option<&Container> {
+    launch.step.action.script()?.container.as_deref()
+}
+
+/// Makes the script's folders and workspace, and evaluates its expressions. It starts nothing.
+pub(super) fn prepare(
+    attempt: &Attempt,
+    launch: &Launch,
+    container: Option<&Container>,
+) -> Result<ReadyScript, PrepareError> {
+    create_parent(&attempt.log).map_err(PrepareError::MakeFolders)?;
+    let paths = ScriptPaths::create(attempt, launch).map_err(PrepareError::MakeFolders)?;
+    let mut secrets = attempt.secrets(launch).map_err(PrepareError::ChooseSecretFolder)?;
+    let mut container_paths = None;
+    if container.is_some() {
+        container_paths = Some(paths.in_container());
+        secrets.seen_at = Path::new(STEP_FOLDER).join("secrets");
+    }
+    let secrets = Arc::new(secrets);
+
+    let seen_paths = container_paths.as_ref().unwrap_or(&paths);
+    let mut script =
+        render(launch, seen_paths, container, secrets.clone()).map_err(|why| PrepareError::masked(&why, &secrets))?;
+    let mut preface = runtime_notice(attempt, launch).unwrap_or_default();
+    for notice in give_access(attempt, launch, &secrets, &mut script)? {
+        preface += &format!("belay: {notice}\n");
+    }
+
+    let hidden = values_to_hide(secrets.all(), std::mem::take(&mut script.sensitive));
+    // No container or pod is made for a script whose log could not be masked.
+    Masker::new(&hidden)?;
+    // The script's own variables come last, and so win over the operator's.
+    script.env = attempt.runner.settings.env.iter().cloned().chain(script.env).collect();
+
+    let mut secret_files = secrets.files();
+    if container.is_some() {
+        secret_files.insert(Path::new(STEP_FOLDER).join(script.file_name), script.text.clone());
+    }
+    let output_rules = OutputRules {
+        hidden,
+        captures: script.captures,
+        masked: script.masked.clone(),
+        key_file: attempt.secret_store.key_file.clone(),
+        recipient: attempt.secret_store.delegated.as_ref().map(|delegated| delegated.recipient.clone()),
+        // What a health source prints is its answer, and is read by belay alone.
+        defers_log: !attempt.is_helper() && script.names_masked_outputs(),
+    };
+    attempt.acquire_workspace(launch).map_err(PrepareError::MakeWorkspace)?;
+    Ok(ReadyScript { script, output_rules, paths, secret_folder: secrets.folder.clone(), secret_files, preface })
+}
+
+fn runtime_notice(attempt: &Attempt, launch: &Launch) -> Option<String> {
+    if launch.setting.spec.runtime(&launch.stage) != Some(&Runtime::Cloud) || attempt.is_helper() {
+        return None;
+    }
+    let default = word(&attempt.runner.settings.runtime);
+    Some(format!("belay: `runtime: cloud` stands for the default runtime, which is `{default}`\n"))
+}
+
+/// Adds to the secrets the values that were made from them. A value that merely holds a secret, such as a URL with a
+/// password, is left out, and so stays readable around that secret.
+fn values_to_hide(mut secrets: Vec<String>, mut derived: Vec<String>) -> Vec<String> {
+    derived.retain(|value| !holds_any(value, &secrets));
+    secrets.append(&mut derived);
+    secrets
+}
+
+/// A very short secret does not count, as a value may hold it by chance.
+fn holds_any(value: &str, secrets: &[String]) -> bool {
+    secrets.iter().map(|secret| secret.trim()).any(|secret| secret.len() >= 4 && value.contains(secret))
+}
+
+/// Gives a script what each kind has for its infrastructure, such as a kubeconfig. Returns lines for its log.
+fn give_access(
+    attempt: &Attempt,
+    launch: &Launch,
+    secrets: &AttemptSecrets,
+    script: &mut RenderedScript,
+) -> Result<Vec<String>, PrepareError> {
+    let tools = Tools { scratch: PathBuf::new(), private: &secrets.folder, lock: None, observer: &Unobserved };
+    let resources = attempt.resources(tools);
+    let mut notices = Vec::new();
+    for kind in step_runner::registered() {
+        let setting = ScriptSetting { launch, env: &script.env, is_in_container: script.image.is_some() };
+        let access = match kind.runner.script_access(&resources, &setting) {
+            Ok(Some(access)) => access,
+            Ok(None) => continue,
+            Err(fault) => return Err(PrepareError::masked(&fault.to_string(), secrets)),
         };
-        let workspace = self.runner.workspaces.acquire(self.id.workspace, launch.setting.origin.commit.tree);
-        workspace.map_err(|error| format!("cannot make its workspace: {error}"))?;
-        Ok(Ready { prepared, expected, places, private: secrets.folder.clone(), files, preface })
-    }
-
-    /// Gives a script what each kind has for its infrastructure, such as a kubeconfig. Returns lines for its log.
-    fn give_access(
-        &self,
-        launch: &Launch,
-        secrets: &AttemptSecrets,
-        prepared: &mut Prepared,
-    ) -> Result<Vec<String>, String> {
-        let tools = Tools { scratch: PathBuf::new(), private: &secrets.folder, lock: None, observer: &Unobserved };
-        let resources = self.resources(tools);
-        let mut notices = Vec::new();
-        for kind in step_runner::registered() {
-            let script = ScriptSetting { launch, env: &prepared.env, is_in_container: prepared.image.is_some() };
-            let access = kind.runner.script_access(&resources, &script);
-            let Some(access) = access.map_err(|fault| Masker::hide_in(&secrets.all(), &fault.to_string()))? else {
-                continue;
-            };
-            let path = secrets.add_file(access.file_name, access.content);
-            for variable in access.variables {
-                prepared.env.insert((*variable).to_owned(), path.clone());
-            }
-            prepared.sensitive.extend(access.credentials);
-            notices.extend(access.notice);
+        let path = secrets.add_file(access.file_name, access.content);
+        for variable in access.variables {
+            script.env.insert((*variable).to_owned(), path.clone());
         }
-        Ok(notices)
+        script.sensitive.extend(access.credentials);
+        notices.extend(access.notice);
     }
-
-    /// A step that is part of no release gets folders that last only as long as it does.
-    fn places(&self, launch: &Launch) -> io::Result<Places> {
-        let release_folder = |id| self.runner.folder.release(id);
-        let release = launch.release.map_or_else(|| self.folder.clone(), |(id, _)| release_folder(id));
-        let config =
-            if let Some((_, true)) = launch.release { release.join("config") } else { self.folder.join("config") };
-        if !config.exists() {
-            // Renamed into place, so a crash leaves no folder that only looks complete.
-            let unfinished = self.folder.join("config.new");
-            checkout::remove(&unfinished)?;
-            fs::create_dir_all(&unfinished)?;
-            for (name, file) in &launch.setting.spec.config {
-                let path = unfinished.join(name);
-                path.parent().map_or(Ok(()), fs::create_dir_all)?;
-                checkout::write_file(&path, *file, &*self.runner.objects)?;
-            }
-            config.parent().map_or(Ok(()), fs::create_dir_all)?;
-            // A step that runs beside this one may have got there first.
-            fs::rename(unfinished, &config).or_else(|error| if config.exists() { Ok(()) } else { Err(error) })?;
-        }
-        fs::create_dir_all(release.join("files"))?;
-        Ok(Places {
-            workspace: self.runner.workspaces.path(self.id.workspace),
-            outputs: self.folder.join(OUTPUTS),
-            captured: self.folder.join(CAPTURED),
-            masked: self.folder.join(MASKED),
-            config,
-            release: release.join("files"),
-            previous_release: launch.previous.as_ref().map(|previous| self.runner.folder.release_files(previous.id)),
-        })
-    }
+    Ok(notices)
 }

@@ -1,6 +1,6 @@
-//! A folder that holds a snapshot, and is moved to another or cleaned at the cost of what differs.
+//! A folder that holds a snapshot. Cleaning it, or switching it to another snapshot, touches only the files that differ.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, Metadata, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
@@ -12,29 +12,46 @@ use crate::base::snapshot::{Entry, File, Objects, Tree};
 
 pub(in crate::runner) struct Checkout {
     pub root: PathBuf,
-    pub tree: Arc<Tree>,
+    tree: Arc<Tree>,
     /// How each file and folder looked when belay wrote it, by its path below the root.
     stamps: HashMap<PathBuf, Stamp>,
 }
 
+/// Enough of a file's metadata to notice that a script has changed the file.
 #[derive(PartialEq, Eq)]
 struct Stamp {
     inode: u64,
     mode: u32,
-    /// For a file: its size, and when its content and its inode last changed.
-    content: Option<(u64, [i64; 4])>,
+    /// `None` for a folder, whose entries are checked one by one.
+    content: Option<ContentStamp>,
+}
+
+/// Times are in seconds and nanoseconds.
+#[derive(PartialEq, Eq)]
+struct ContentStamp {
+    size: u64,
+    modified: (i64, i64),
+    inode_changed: (i64, i64),
 }
 
 impl From<Metadata> for Stamp {
-    fn from(of: Metadata) -> Self {
-        let content = (!of.is_dir()).then(|| (of.len(), [of.mtime(), of.mtime_nsec(), of.ctime(), of.ctime_nsec()]));
-        Self { inode: of.ino(), mode: of.mode(), content }
+    fn from(metadata: Metadata) -> Self {
+        let content = ContentStamp {
+            size: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            inode_changed: (metadata.ctime(), metadata.ctime_nsec()),
+        };
+        Self {
+            inode: metadata.ino(),
+            mode: metadata.mode(),
+            content: if metadata.is_dir() { None } else { Some(content) },
+        }
     }
 }
 
 impl Checkout {
     pub fn create(root: PathBuf) -> io::Result<Self> {
-        remove(&root)?;
+        remove_all(&root)?;
         fs::create_dir(&root)?;
         Ok(Self { root, tree: Tree::empty(), stamps: HashMap::new() })
     }
@@ -52,58 +69,66 @@ impl Checkout {
     }
 
     fn switch_folder(&mut self, folder: &Path, old: &Tree, new: &Tree, objects: &dyn Objects) -> io::Result<()> {
-        for (name, entry) in old.entries().iter().filter(|(name, _)| !new.entries().contains_key(*name)) {
-            self.delete(&folder.join(name), entry)?;
+        for (name, old_entry) in old.entries() {
+            if !new.entries().contains_key(name) {
+                self.delete(&folder.join(name), old_entry)?;
+            }
         }
-        for (name, entry) in new.entries() {
-            match (old.entries().get(name), entry) {
-                (Some(old), new) if old == new => {}
-                (Some(Entry::Folder(old)), Entry::Folder(new)) => {
-                    self.switch_folder(&folder.join(name), old, new, objects)?
+        for (name, new_entry) in new.entries() {
+            let old_entry = old.entries().get(name);
+            if old_entry == Some(new_entry) {
+                continue;
+            }
+            let path = folder.join(name);
+            match (old_entry, new_entry) {
+                (Some(Entry::Folder(old)), Entry::Folder(new)) => self.switch_folder(&path, old, new, objects)?,
+                (Some(old_entry), _) => {
+                    self.delete(&path, old_entry)?;
+                    self.write(&path, new_entry, objects)?;
                 }
-                (old, new) => {
-                    old.map_or(Ok(()), |old| self.delete(&folder.join(name), old))?;
-                    self.write(&folder.join(name), new, objects)?;
-                }
+                (None, _) => self.write(&path, new_entry, objects)?,
             }
         }
         Ok(())
     }
 
-    /// Undoes whatever scripts have done to it.
+    /// Undoes whatever scripts have done to the checkout.
     pub fn clean(&mut self, objects: &dyn Objects) -> io::Result<()> {
         self.clean_folder(Path::new(""), &self.tree.clone(), objects)
     }
 
     fn clean_folder(&mut self, folder: &Path, tree: &Tree, objects: &dyn Objects) -> io::Result<()> {
-        let mut intact = std::collections::HashSet::new();
+        let mut intact = HashSet::new();
         for found in fs::read_dir(self.root.join(folder))? {
             let found = found?;
-            if self.stamps.get(&folder.join(found.file_name())) == Some(&found.metadata()?.into()) {
+            let stamp = Stamp::from(found.metadata()?);
+            if self.stamps.get(&folder.join(found.file_name())) == Some(&stamp) {
                 intact.insert(found.file_name());
             } else {
-                remove(&found.path())?;
+                remove_all(&found.path())?;
             }
         }
         for (name, entry) in tree.entries() {
-            match entry {
-                _ if !intact.contains(name) => self.write(&folder.join(name), entry, objects)?,
-                Entry::Folder(inner) => self.clean_folder(&folder.join(name), inner, objects)?,
-                _ => {}
+            if !intact.contains(name) {
+                self.write(&folder.join(name), entry, objects)?;
+            } else if let Entry::Folder(inner) = entry {
+                self.clean_folder(&folder.join(name), inner, objects)?;
             }
         }
         Ok(())
     }
 
     fn delete(&mut self, path: &Path, entry: &Entry) -> io::Result<()> {
-        self.forget(path, entry);
-        remove(&self.root.join(path))
+        self.forget_stamps(path, entry);
+        remove_all(&self.root.join(path))
     }
 
-    fn forget(&mut self, path: &Path, entry: &Entry) {
+    fn forget_stamps(&mut self, path: &Path, entry: &Entry) {
         self.stamps.remove(path);
         if let Entry::Folder(inner) = entry {
-            inner.entries().iter().for_each(|(name, entry)| self.forget(&path.join(name), entry));
+            for (name, entry) in inner.entries() {
+                self.forget_stamps(&path.join(name), entry);
+            }
         }
     }
 
@@ -114,7 +139,9 @@ impl Checkout {
             Entry::Link(target) => symlink(target, &full)?,
             Entry::Folder(inner) => {
                 fs::create_dir(&full)?;
-                inner.entries().iter().try_for_each(|(name, entry)| self.write(&path.join(name), entry, objects))?;
+                for (name, entry) in inner.entries() {
+                    self.write(&path.join(name), entry, objects)?;
+                }
             }
             // An empty folder here could be taken for a request to delete everything.
             Entry::MissingSubmodule(_) => return Ok(()),
@@ -124,42 +151,43 @@ impl Checkout {
     }
 }
 
-/// The file is dated a moment ago. Clocks on files are coarse, and a script's edit in the same
-/// tick would otherwise go unnoticed.
+/// Writes a new file, and dates it a moment ago. Clocks on files are coarse, and a script's edit in the same tick would
+/// otherwise go unnoticed.
 pub(in crate::runner) fn write_file(path: &Path, file: File, objects: &dyn Objects) -> io::Result<()> {
-    let mut output = fs::File::options()
-        .write(true)
-        .create_new(true)
-        .mode(if file.executable { 0o777 } else { 0o666 })
-        .open(path)?;
+    let mode = if file.executable { 0o777 } else { 0o666 };
+    let mut output = fs::File::options().write(true).create_new(true).mode(mode).open(path)?;
     output.write_all(&objects.read(file.id)?)?;
     output.set_modified(SystemTime::now() - Duration::from_secs(2))
 }
 
 /// Removes whatever is at `path`, even folders that a script has made read-only.
-pub fn remove(path: &Path) -> io::Result<()> {
+pub fn remove_all(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Ok(found) if found.is_dir() => fs::remove_dir_all(path).or_else(|_| {
-            fs::set_permissions(path, Permissions::from_mode(0o700))?;
-            fs::read_dir(path)?.try_for_each(|inner| remove(&inner?.path()))?;
-            fs::remove_dir(path)
-        }),
+        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path).or_else(|_| remove_read_only_folder(path)),
         _ => fs::remove_file(path),
     }
 }
 
+fn remove_read_only_folder(path: &Path) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(0o700))?;
+    for entry in fs::read_dir(path)? {
+        remove_all(&entry?.path())?;
+    }
+    fs::remove_dir(path)
+}
+
 #[cfg(test)]
 mod tests {
+    use std::process::Command;
+
     use super::*;
     use crate::base::snapshot::memory::Memory;
 
     fn listing(root: &Path) -> String {
         let script = "find . -mindepth 1 | LC_ALL=C sort | while read -r f; do echo $f $(readlink $f || cat $f 2>/dev/null); done";
-        String::from_utf8(
-            std::process::Command::new("sh").args(["-c", script]).current_dir(root).output().unwrap().stdout,
-        )
-        .unwrap()
+        let output = Command::new("sh").args(["-c", script]).current_dir(root).output().unwrap();
+        String::from_utf8(output.stdout).unwrap()
     }
 
     #[test]
@@ -173,14 +201,7 @@ mod tests {
         let before = listing(&checkout.root);
 
         let mess = "echo 9 > a/x; rm a/y l; mkdir -p new/deep; chmod 500 new; rm -r c; ln -s a c; touch a/extra";
-        assert!(
-            std::process::Command::new("sh")
-                .args(["-ec", mess])
-                .current_dir(&checkout.root)
-                .status()
-                .unwrap()
-                .success()
-        );
+        assert!(Command::new("sh").args(["-ec", mess]).current_dir(&checkout.root).status().unwrap().success());
         checkout.clean(&objects).unwrap();
         assert_eq!(listing(&checkout.root), before);
 

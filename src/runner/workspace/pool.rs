@@ -1,62 +1,63 @@
-//! Lends each stage a private, clean checkout, and reuses it afterwards.
+//! Gives each stage a private, clean checkout, and reuses that checkout afterwards.
 
 use std::collections::HashMap;
 use std::io;
-use std::path::PathBuf;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::checkout::{Checkout, remove_all};
 use crate::base::snapshot::{ObjectId, Tree};
 use crate::base::sync::lock;
 use crate::engine::WorkspaceId;
-use crate::runner::SharedObjects;
-use crate::runner::workspace::checkout::{self, Checkout};
+use crate::runner::{SharedObjects, Trees};
 
-/// After this long without work, only a few checkouts are kept warm.
-const QUIET: Duration = Duration::from_secs(60);
-const KEPT_WHEN_QUIET: usize = 2;
+/// After this long without work, only a few checkouts are kept.
+const IDLE_AFTER: Duration = Duration::from_secs(60);
+const KEPT_WHEN_IDLE: usize = 2;
 
-pub(in crate::runner) struct Pool {
+pub(in crate::runner) struct WorkspacePool {
     folder: PathBuf,
     objects: Arc<SharedObjects>,
-    shelves: Arc<Mutex<Shelves>>,
+    checkouts: Arc<Mutex<Checkouts>>,
+    /// Wakes the janitor thread, once for each workspace that is released.
     janitor: Sender<()>,
     last_tree: Mutex<Arc<Tree>>,
-    /// Steps that start together take turns, so that the first makes the workspace for all.
-    turns: Mutex<HashMap<WorkspaceId, Arc<Mutex<()>>>>,
+    /// Steps that start together take this lock, so that the first makes the workspace for all.
+    creation_locks: Mutex<HashMap<WorkspaceId, Arc<Mutex<()>>>>,
 }
 
 #[derive(Default)]
-struct Shelves {
+struct Checkouts {
     clean: Vec<Checkout>,
-    used: Vec<Checkout>,
-    lent: HashMap<WorkspaceId, Checkout>,
-    /// Folders about whose content nothing is known, such as those that an earlier daemon lent.
-    unknown: Vec<PathBuf>,
+    dirty: Vec<Checkout>,
+    in_use: HashMap<WorkspaceId, Checkout>,
+    /// Folders about whose content nothing is known, such as an earlier daemon's.
+    to_delete: Vec<PathBuf>,
 }
 
-impl Pool {
+enum Spare {
+    Clean(Checkout),
+    Dirty(Checkout),
+}
+
+impl WorkspacePool {
     pub fn new(folder: PathBuf, objects: Arc<SharedObjects>) -> io::Result<Self> {
-        let (janitor, calls) = mpsc::channel();
+        let (janitor, wakeups) = mpsc::channel();
         let pool = Self {
             folder,
             objects,
-            shelves: Arc::default(),
+            checkouts: Arc::default(),
             janitor,
             last_tree: Tree::empty().into(),
-            turns: Mutex::default(),
+            creation_locks: Mutex::default(),
         };
-        let (shelves, objects) = (pool.shelves.clone(), pool.objects.clone());
-        std::thread::Builder::new().name("janitor".into()).spawn(move || {
-            loop {
-                match calls.recv_timeout(QUIET) {
-                    Ok(()) => tidy(&shelves, &objects),
-                    Err(RecvTimeoutError::Timeout) => trim(&shelves),
-                    Err(RecvTimeoutError::Disconnected) => return,
-                }
-            }
-        })?;
+        let checkouts = pool.checkouts.clone();
+        let objects = pool.objects.clone();
+        std::thread::Builder::new()
+            .name("janitor".into())
+            .spawn(move || run_janitor(&wakeups, &checkouts, &objects))?;
         Ok(pool)
     }
 
@@ -66,93 +67,124 @@ impl Pool {
 
     /// Returns the stage's workspace, as its earlier steps left it if it has had any.
     pub fn acquire(&self, id: WorkspaceId, tree: ObjectId) -> io::Result<PathBuf> {
-        let turn = lock(&self.turns).entry(id).or_default().clone();
-        let (_turn, path) = (lock(&turn), self.path(id));
+        let creation_lock = lock(&self.creation_locks).entry(id).or_default().clone();
+        let _creating = lock(&creation_lock);
+        let path = self.path(id);
         if path.exists() {
             return Ok(path);
         }
-        let spare = {
-            let mut shelves = lock(&self.shelves);
-            shelves
-                .clean
-                .pop()
-                .map(|checkout| (checkout, true))
-                .or_else(|| shelves.used.pop().map(|checkout| (checkout, false)))
-        };
-        let reused = spare.and_then(|(mut checkout, clean)| {
-            let ready = if clean { Ok(()) } else { checkout.clean(&*self.objects) }
-                .and_then(|()| self.fill(&mut checkout, tree, &path));
-            ready.inspect_err(|_| discard(&checkout)).ok().map(|()| checkout)
-        });
-        let checkout = match reused {
+        let checkout = match self.reuse_spare(tree, &path) {
             Some(checkout) => checkout,
-            None => {
-                let mut checkout = Checkout::create(self.folder.join(format!("new-{id}")))?;
-                self.fill(&mut checkout, tree, &path).inspect_err(|_| discard(&checkout))?;
-                checkout
-            }
+            None => self.fill(Checkout::create(self.folder.join(format!("new-{id}")))?, tree, &path)?,
         };
-        lock(&self.shelves).lent.insert(id, checkout);
+        lock(&self.checkouts).in_use.insert(id, checkout);
         Ok(path)
     }
 
-    /// The steps of one run share a snapshot, and the next shares most of it.
-    pub fn tree(&self, id: ObjectId) -> io::Result<Arc<Tree>> {
-        let mut last = lock(&self.last_tree);
-        *last = Tree::load(id, &*self.objects, Some(&last))?;
-        Ok(last.clone())
+    /// Returns `None` if there is no spare checkout, or if the one that was tried is unusable.
+    fn reuse_spare(&self, tree: ObjectId, path: &Path) -> Option<Checkout> {
+        let checkout = match self.take_spare()? {
+            Spare::Clean(checkout) => checkout,
+            Spare::Dirty(checkout) => clean_or_discard(checkout, &self.objects)?,
+        };
+        self.fill(checkout, tree, path).ok()
     }
 
-    /// It gets its name last, so a workspace that exists under that name is complete.
-    fn fill(&self, checkout: &mut Checkout, tree: ObjectId, path: &std::path::Path) -> io::Result<()> {
+    fn take_spare(&self) -> Option<Spare> {
+        let mut checkouts = lock(&self.checkouts);
+        match checkouts.clean.pop() {
+            Some(checkout) => Some(Spare::Clean(checkout)),
+            None => checkouts.dirty.pop().map(Spare::Dirty),
+        }
+    }
+
+    /// Makes a clean checkout the workspace at `path`, or deletes the checkout if that fails.
+    fn fill(&self, mut checkout: Checkout, tree: ObjectId, path: &Path) -> io::Result<Checkout> {
+        if let Err(error) = self.switch_and_rename(&mut checkout, tree, path) {
+            discard(&checkout);
+            return Err(error);
+        }
+        Ok(checkout)
+    }
+
+    /// The folder gets its name last, so a workspace that exists under that name is complete.
+    fn switch_and_rename(&self, checkout: &mut Checkout, tree: ObjectId, path: &Path) -> io::Result<()> {
         checkout.switch(self.tree(tree)?, &*self.objects)?;
         checkout.rename(path.into())
     }
 
-    /// Keeps a workspace from being lent again, as a process that outlived its step may write to it.
+    /// Keeps a workspace from being reused, as a process that outlived its step may write to it.
     pub fn retire(&self, id: WorkspaceId) {
-        lock(&self.shelves).lent.remove(&id);
+        lock(&self.checkouts).in_use.remove(&id);
     }
 
+    /// Takes back the workspace of a stage that has ended.
     pub fn release(&self, id: WorkspaceId) {
-        lock(&self.turns).remove(&id);
-        let mut shelves = lock(&self.shelves);
-        match shelves.lent.remove(&id) {
-            Some(checkout) => shelves.used.push(checkout),
-            None => shelves.unknown.push(self.path(id)),
+        lock(&self.creation_locks).remove(&id);
+        let mut checkouts = lock(&self.checkouts);
+        match checkouts.in_use.remove(&id) {
+            Some(checkout) => checkouts.dirty.push(checkout),
+            None => checkouts.to_delete.push(self.path(id)),
         }
         let _ = self.janitor.send(());
     }
 }
 
-fn discard(checkout: &Checkout) {
-    let _ = checkout::remove(&checkout.root);
+impl Trees for WorkspacePool {
+    /// The last tree is kept, as the steps of one run share a snapshot, and the next run shares most of it.
+    fn tree(&self, id: ObjectId) -> io::Result<Arc<Tree>> {
+        let mut last = lock(&self.last_tree);
+        *last = Tree::load(id, &*self.objects, Some(&last))?;
+        Ok(last.clone())
+    }
 }
 
-fn tidy(shelves: &Mutex<Shelves>, objects: &SharedObjects) {
-    let (used, unknown) = {
-        let mut shelves = lock(shelves);
-        (shelves.used.pop(), shelves.unknown.pop())
-    };
-    let _ = unknown.map(|path| checkout::remove(&path));
-    if let Some(mut checkout) = used {
-        match checkout.clean(objects) {
-            Ok(()) => lock(shelves).clean.push(checkout),
-            Err(_) => discard(&checkout),
+/// Cleans released workspaces in the background, until the pool is dropped.
+fn run_janitor(wakeups: &Receiver<()>, checkouts: &Mutex<Checkouts>, objects: &SharedObjects) {
+    loop {
+        match wakeups.recv_timeout(IDLE_AFTER) {
+            Ok(()) => tidy_one(checkouts, objects),
+            Err(RecvTimeoutError::Timeout) => discard_surplus(checkouts),
+            Err(RecvTimeoutError::Disconnected) => return,
         }
     }
 }
 
-fn trim(shelves: &Mutex<Shelves>) {
-    let surplus: Vec<Checkout> = {
-        let clean = &mut lock(shelves).clean;
-        clean.drain(..clean.len().saturating_sub(KEPT_WHEN_QUIET)).collect()
-    };
-    surplus.iter().for_each(discard);
+fn tidy_one(checkouts: &Mutex<Checkouts>, objects: &SharedObjects) {
+    let mut locked = lock(checkouts);
+    let dirty = locked.dirty.pop();
+    let to_delete = locked.to_delete.pop();
+    drop(locked);
+
+    if let Some(path) = to_delete {
+        let _ = remove_all(&path);
+    }
+    if let Some(dirty) = dirty
+        && let Some(clean) = clean_or_discard(dirty, objects)
+    {
+        lock(checkouts).clean.push(clean);
+    }
 }
 
-impl crate::runner::Trees for Pool {
-    fn tree(&self, id: ObjectId) -> io::Result<Arc<Tree>> {
-        Pool::tree(self, id)
+fn discard_surplus(checkouts: &Mutex<Checkouts>) {
+    let mut locked = lock(checkouts);
+    let count = locked.clean.len().saturating_sub(KEPT_WHEN_IDLE);
+    let surplus: Vec<Checkout> = locked.clean.drain(..count).collect();
+    drop(locked);
+
+    for checkout in &surplus {
+        discard(checkout);
     }
+}
+
+fn clean_or_discard(mut checkout: Checkout, objects: &SharedObjects) -> Option<Checkout> {
+    if checkout.clean(objects).is_err() {
+        discard(&checkout);
+        return None;
+    }
+    Some(checkout)
+}
+
+fn discard(checkout: &Checkout) {
+    let _ = remove_all(&checkout.root);
 }

@@ -117,7 +117,7 @@ impl Site for AttemptSite<'_> {
             let _ = File::open(path).and_then(|file| file.take(MOST_PRINTED).read_to_end(&mut bytes));
             String::from_utf8_lossy(&bytes).into_owned()
         };
-        let (printed, errors) = (read(&attempt.log), attempt.errors.as_deref().map(read).unwrap_or_default());
+        let (printed, errors) = (read(&attempt.log), attempt.error_log.as_deref().map(read).unwrap_or_default());
         attempt.forget();
         let last_words =
             errors.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(": {line}")).unwrap_or_default();

@@ -29,7 +29,7 @@ pub struct SecretStore {
     pub folder: Option<PathBuf>,
     /// An age identity file.
     pub key_file: PathBuf,
-    pub loan: Option<Arc<DelegatedSecrets>>,
+    pub delegated: Option<Arc<DelegatedSecrets>>,
 }
 
 /// What a daemon gives a delegate for one attempt. It is never written down.
@@ -74,11 +74,11 @@ pub fn sign(secret: &str, message: &[u8]) -> String {
 
 impl SecretStore {
     pub fn new(folder: Option<PathBuf>, key_file: PathBuf) -> Self {
-        Self { folder, key_file, loan: None }
+        Self { folder, key_file, delegated: None }
     }
 
     fn lent(&self, id: &str) -> Option<String> {
-        self.loan.as_ref()?.values.get(id).cloned()
+        self.delegated.as_ref()?.values.get(id).cloned()
     }
 
     pub fn with(&self, ciphertexts: BTreeMap<String, String>) -> Keyring {
@@ -115,7 +115,7 @@ impl SecretStore {
         if let Some(folder) = &self.folder {
             sources.push(Box::new(Folder(folder)));
         }
-        if let Some(lent) = self.loan.as_deref() {
+        if let Some(lent) = self.delegated.as_deref() {
             sources.push(Box::new(lent));
         }
         if let Some(ciphertext) = ciphertext {
@@ -142,7 +142,8 @@ impl SecretStore {
 
     /// Returns what is stored for a masked output, and what [`SecretStore::get`] takes in place of an id.
     pub fn seal_output(&self, value: &str) -> io::Result<String> {
-        let recipient = self.loan.as_ref().map_or_else(|| self.recipient(), |loan| Ok(loan.recipient.clone()))?;
+        let recipient =
+            self.delegated.as_ref().map_or_else(|| self.recipient(), |delegated| Ok(delegated.recipient.clone()))?;
         Ok(format!("{SEALED}{}", encrypt(&recipient, value).map_err(io::Error::other)?))
     }
 
@@ -156,10 +157,10 @@ impl SecretStore {
     /// A delegate whose secrets all come from its daemon encrypts it for that too, which lends it to whichever delegate
     /// goes on with the release. Secrets of the delegate's own stay out of the daemon's reach.
     pub fn seal_record(&self, text: &str) -> io::Result<String> {
-        if let Some(loan) = &self.loan
+        if let Some(delegated) = &self.delegated
             && !self.has_own_secrets()
             // age refuses to mix classic and post-quantum keys.
-            && let Ok(sealed) = encrypt_for_all(&[&self.recipient()?, &loan.recipient], text)
+            && let Ok(sealed) = encrypt_for_all(&[&self.recipient()?, &delegated.recipient], text)
         {
             return Ok(sealed);
         }
@@ -242,12 +243,12 @@ mod tests {
     fn a_daemon_can_read_a_record_unless_its_delegate_has_secrets_of_its_own() {
         let folder = tempfile::tempdir().unwrap();
         let daemon = SecretStore::new(None, folder.path().join("daemon.key"));
-        let loan = DelegatedSecrets { values: BTreeMap::new(), recipient: daemon.recipient().unwrap() };
+        let delegated = DelegatedSecrets { values: BTreeMap::new(), recipient: daemon.recipient().unwrap() };
         let own = folder.path().join("secrets");
         let delegate = SecretStore {
             folder: Some(own.clone()),
             key_file: folder.path().join("delegate.key"),
-            loan: Some(loan.into()),
+            delegated: Some(delegated.into()),
         };
         let readers = |sealed: String| [&daemon, &delegate].map(|secret_store| secret_store.unseal(&sealed).ok());
         let text = Some("applied".to_owned());
