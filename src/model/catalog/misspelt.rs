@@ -80,16 +80,17 @@ impl<'a> SpellChecker<'a> {
             Entity::Environment(environment) => {
                 for service in environment.service_overrides.keys() {
                     let Some(error) = self.check_name(Kind::Service, service) else { continue };
-                    let mut clues = Clues::default();
-                    clues.environments = vec![environment.facts.identity.id.clone()];
-                    clues.service = Some(service.text.clone());
+                    let clues = Clues {
+                        environments: vec![environment.facts.identity.id.clone()],
+                        service: Some(service.text.clone()),
+                        ..Clues::default()
+                    };
                     add(Kind::Overrides, error, clues);
                 }
             }
             Entity::Infrastructure(infrastructure) => {
                 if let Some((environment, error)) = self.check_infrastructure(infrastructure, at) {
-                    let mut clues = Clues::default();
-                    clues.environments = vec![environment.to_owned()];
+                    let clues = Clues { environments: vec![environment.to_owned()], ..Clues::default() };
                     add(Kind::Infrastructure, error.pointing_at(environment), clues);
                 }
             }
