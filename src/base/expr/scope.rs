@@ -31,8 +31,7 @@ const HARNESS_ONLY_NAMES: &[&str] = &[
 ];
 
 /// What a name stands for, before it is evaluated.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug)]
 pub enum Datum {
     /// A value that the repository's authors wrote, or that belay made.
     Trusted(Value),

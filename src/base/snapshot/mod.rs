@@ -19,8 +19,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 pub use commit::{Commit, CommitHeader, RefName, SeenCommit, short};
 pub use filter::{Filter, NameFilter};
 pub use id::ObjectId;
@@ -33,7 +31,7 @@ pub trait Objects {
     fn read(&self, id: ObjectId) -> io::Result<Vec<u8>>;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct File {
     pub id: ObjectId,
     pub executable: bool,

@@ -27,16 +27,20 @@
 //! both. Whole entities, such as `Pipeline`, derive it only to be compared with each other in memory.
 
 mod action;
+mod datum;
 mod entity;
 mod environment;
 mod failure;
+mod graph;
 mod health;
 mod http;
 mod loops;
 mod notification;
 mod pipeline;
+mod routes;
 mod script;
 mod service;
+mod spec;
 mod step;
 #[cfg(test)]
 mod tests;

@@ -1,7 +1,7 @@
 //! What a deployment means, as a flat list of fields, and the fingerprint of that.
 //!
 //! Fields that are absent, empty or false are left out. A key that a later belay adds therefore
-//! changes no fingerprint until someone uses it. Renaming a field does, and a test forbids it.
+//! changes no fingerprint until someone uses it. The keys, and the rules for them, are in `model::format`.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -23,7 +23,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 pub use diff::{Change, entity_changes, loose_changes};
-pub use files::loose_digests::is_housekeeping;
+pub use files::loose_digests::{LooseDigests, is_housekeeping};
 pub use files::manifests::Payload;
 pub use fingerprint::Fingerprint;
 pub use revision::Revision;
@@ -39,8 +39,6 @@ pub use scope::run::Facts;
 pub use scope::stage::{add_own_outputs, add_response, flow};
 pub use spec::definition::is_name;
 pub use spec::deployment_spec::{DeploymentSpec, Outputs, Promoted, Trust, Values};
-
-use serde::{Deserialize, Serialize};
 
 use crate::base::diagnostic::suggest;
 use crate::base::snapshot::{Commit, Tree};
@@ -82,7 +80,7 @@ pub struct PlanNode {
 }
 
 /// What binds a stage to others that it does not wait for.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ties {
     pub pools: Vec<Pool>,
     /// For each barrier step, its path of indexes through its groups, and the meeting that it joins.
@@ -96,7 +94,7 @@ impl Ties {
 }
 
 /// The stages of one group, which share its pace or its timeout.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pool {
     pub id: usize,
     /// Which of the group's members the stage is part of.

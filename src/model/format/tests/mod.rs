@@ -3,12 +3,13 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::base::expr::Datum;
 use crate::base::snapshot::memory::Memory;
 use crate::base::snapshot::{Commit, RefName};
 use crate::model::entities::iterations::Iterations;
 use crate::model::entities::{Channel, Clues, Connector, ConnectorKind, Decision, Frame, HealthRule, InputType, Kind};
-use crate::model::entities::{Manifest, Notification, Rule};
-use crate::model::plan::{DeploymentSpec, Promoted, Revision, Trust};
+use crate::model::entities::{Manifest, Rule};
+use crate::model::plan::{DeploymentSpec, Promoted, Revision, Routes, Ties, Trust};
 
 /// A repository whose specs have every stored key and variant, except those in the tests below.
 const REPOSITORY: &str = include_str!("repository.txt");
@@ -84,6 +85,14 @@ fn what_is_stored_beside_specs_keeps_its_keys() {
         r#"{"groups":["g"],"variables":{"A":"b"},"matrix":{"os":{"trusted":"a"}},"strategy":"later","iteration":1,"#,
         r#""follows_failure":true,"verify":null}"#,
     ));
+    check::<Vec<Datum>>(concat!(
+        r#"[{"trusted":1},{"outside":2},{"input":["a",null]},{"template":"b"},{"joined":[]},{"map":{}},"#,
+        r#"{"secret":"c"},"later"]"#,
+    ));
+    check::<Ties>(concat!(
+        r#"{"pools":[{"id":1,"member":2,"pace":{"max_parallel":3,"fail_fast":true},"timeout":null}],"#,
+        r#""barriers":[[[0],1]]}"#,
+    ));
     check::<Iterations>(r#"{"count":1,"values":["a"],"is_matrix":true,"is_outside":false}"#);
     check::<HealthRule>(r#"{"healthy":null,"failed":null}"#);
     check::<Rule>(r#"{"if":null,"inputs":{"a":"b"},"select":[["api"],null,null],"stages":["s"]}"#);
@@ -91,10 +100,10 @@ fn what_is_stored_beside_specs_keeps_its_keys() {
         r#"{"id":"a","name":"b","environments":["c"],"service":"d","infrastructure":"e","pipeline":"f","#,
         r#""tags":{"g":"h"},"text":"i"}"#,
     ));
-    check::<Notification>(concat!(
-        r#"{"id":"a","name":"b","tags":{},"on":[{"occasion":"broken-commit","stages":["s"]}],"services":["c"],"#,
-        r#""environments":["d"],"pipelines":["e"],"uses":"slack","to":["f"],"with":{"g":"h"},"headers":null,"#,
-        r#""options":{}}"#,
+    check::<Routes>(concat!(
+        r#"{"all":{"a":{"rule":{"id":"a","name":"b","tags":{},"on":[{"occasion":"broken-commit","stages":["s"]}],"#,
+        r#""services":["c"],"environments":["d"],"pipelines":["e"],"uses":"slack","to":["f"],"with":{"g":"h"},"#,
+        r#""headers":null,"options":{}},"pipeline":null}},"server":null,"shared":{},"secrets":{"i":"j"}}"#,
     ));
     check_words::<Channel>("slack teams pagerduty webhook email github gitlab gitea");
     check_words::<Kind>(

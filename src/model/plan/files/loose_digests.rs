@@ -5,15 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::job_files::{FileSet, digest};
 use super::scripts;
 use crate::base::snapshot::{Files, ObjectId, Objects, Tree};
 use crate::model::plan::DeploymentSpec;
 
 /// What a release remembers of its loose files.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LooseDigests {
     /// One hash for those that its scripts name, such as `./deploy.sh`.
     pub named_by_scripts: ObjectId,

@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::diagnostic::{Code, Diagnostic, Location, nearest};
 use crate::base::expr::{Datum, Scope, Template, Trace};
 use crate::model::catalog::{Catalog, Found};
@@ -18,7 +16,7 @@ use crate::model::plan::scope::entities::{add_shared, identity, variable};
 /// The route of what `email` steps send.
 pub const EMAIL_STEPS: &str = "email steps";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Routes {
     /// By name. Each has a queue of its own, so one that is down holds up no other.
     pub all: BTreeMap<String, Route>,
@@ -28,12 +26,11 @@ pub struct Routes {
     /// The ciphertext of the repository's secrets.
     pub secrets: BTreeMap<String, String>,
     /// The notifications, pipelines and connectors that could not be read.
-    #[serde(skip)]
-    broken: BTreeSet<(Kind, String)>,
+    pub(in crate::model) broken: BTreeSet<(Kind, String)>,
 }
 
 /// One destination of one notification.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Route {
     /// With one address at most, unless it is for e-mail.
     pub rule: Notification,

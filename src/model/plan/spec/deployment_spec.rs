@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::expr::{Template, Value};
 use crate::base::snapshot::{File, ObjectId};
 use crate::model::catalog::TargetId;
@@ -25,7 +23,7 @@ pub type Outputs = BTreeMap<String, BTreeMap<String, BTreeMap<String, String>>>;
 ///
 /// Runs and releases store their specs, so neither depends on the repository or on how a later
 /// belay reads it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct DeploymentSpec {
     pub pipeline: Arc<PipelineFacts>,
     /// Without its layer, which is resolved into `layer`.
@@ -44,10 +42,8 @@ pub struct DeploymentSpec {
     /// One hash for the other files that its scripts may read.
     pub script_files: Option<Fingerprint>,
     /// One hash for the files among `script_files` that match `on.push.paths`. Release 0.1 did not store it.
-    #[serde(default)]
     pub watched_files: Option<ObjectId>,
     /// Hashes for parts of the loose files among `script_files`. Release 0.1 did not store it.
-    #[serde(default)]
     pub loose: Option<LooseDigests>,
     /// What a release of this spec proves: the job's fingerprint, combined with `script_files`.
     pub subject: Option<Fingerprint>,
@@ -72,22 +68,20 @@ pub struct DeploymentSpec {
     /// The connectors that its containers and pods name.
     pub connectors: BTreeMap<String, Connector>,
     /// How far the other repositories that its manifests and values come from are trusted, by their folders.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub repositories: BTreeMap<String, Trust>,
 }
 
 /// What a git connector allows the files of its repository.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Trust {
-    /// Stored under the key that fingerprints leave out, so that only a permission changes one.
-    #[serde(rename = "@")]
+    /// The connector's id. It is no part of a fingerprint.
     pub connector: String,
     pub secrets: BTreeSet<String>,
     pub trusted: bool,
 }
 
 /// The version of an artifact that a promotion takes from its source.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Promoted {
     pub tag: String,
     pub digest: String,

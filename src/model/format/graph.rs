@@ -1,0 +1,32 @@
+//! The stored form of what binds the stages of a run's graph to each other.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::stored::stored_as;
+use crate::base::time::Period;
+use crate::model::entities::Pace;
+use crate::model::plan::{Pool, Ties};
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Ties")]
+struct TiesFormat {
+    #[serde(rename = "pools")]
+    pools: Vec<Pool>,
+    #[serde(rename = "barriers")]
+    barriers: Vec<(Vec<usize>, usize)>,
+}
+stored_as!(Ties, TiesFormat);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Pool")]
+struct PoolFormat {
+    #[serde(rename = "id")]
+    id: usize,
+    #[serde(rename = "member")]
+    member: usize,
+    #[serde(rename = "pace")]
+    pace: Pace,
+    #[serde(rename = "timeout")]
+    timeout: Option<Period>,
+}
+stored_as!(Pool, PoolFormat);
