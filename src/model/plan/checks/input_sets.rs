@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::slice;
 
 use super::knows_all_inputs;
-use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint};
 use crate::base::expr::Template;
 use crate::model::catalog::{Catalog, Problem};
 use crate::model::entities::{Entity, Input, Kind, input_set, is_given_by, is_hint};
@@ -39,7 +39,7 @@ fn check_value(plan: &Plan, name: &str, value: &Template) -> Option<Diagnostic> 
         return None;
     }
     let message = format!("the pipeline `{}` has no input `{name}`", plan.id());
-    let hint = suggest(name, plan.inputs().map(|(name, _)| name.as_str()));
+    let hint = Hint::choose_from(name, plan.inputs().map(|(name, _)| name.as_str()));
     Some(Diagnostic::error(Code::UnknownKey, value.at(), message).hint(hint))
 }
 

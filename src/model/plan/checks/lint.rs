@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::base::diagnostic::{Code, Diagnostic, nearest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, nearest};
 use crate::base::expr::{Scope, Template, Trace};
 use crate::base::snapshot::{Commit, RefName, Tree};
 use crate::model::entities::{Pipeline, Stage, Step};
@@ -98,7 +98,7 @@ fn misspelt_outputs(stage: &Stage, step: &Step, warnings: &mut Vec<Diagnostic>) 
                 let Some(meant) = output_meant(stage, id, output) else { continue };
                 let message = format!("the step `{id}` declares no output `{output}`");
                 let warning = Diagnostic::warning(Code::Expression, template.at(), message);
-                warnings.push(warning.hint(format!("did you mean `{meant}`?")).pointing_at(&expression.written));
+                warnings.push(warning.hint(Hint::did_you_mean(meant)).pointing_at(&expression.written));
             }
         }
     }

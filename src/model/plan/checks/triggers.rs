@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::knows_all_inputs;
 use super::secrets::cannot_read_secret;
-use crate::base::diagnostic::{Code, Diagnostic, is_slip_for, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, is_slip_for};
 use crate::base::expr::Scope;
 use crate::base::policy::Policies;
 use crate::model::catalog::Catalog;
@@ -50,7 +50,7 @@ fn check_rule(rule: &Rule, plan: &Plan, scope: &Scope) -> Vec<Diagnostic> {
         let known: BTreeSet<&str> = plan.inputs().map(|(name, _)| name.as_str()).collect();
         for name in rule.inputs.keys() {
             if !is_hint(&name.text) && !known.iter().any(|known| is_given_by(known, &name.text)) {
-                problems.push(no_such_input(name).hint(suggest(&name.text, known.iter().copied())));
+                problems.push(no_such_input(name).hint(Hint::choose_from(&name.text, known.iter().copied())));
             }
         }
     }
@@ -72,7 +72,7 @@ fn misspelt_push_inputs(plan: &Plan) -> Vec<Diagnostic> {
         }
         let mut spellings = plan.inputs().flat_map(|(known, _)| [known.as_str(), last_part(known)]);
         if let Some(meant) = spellings.find(|known| is_slip_for(&name.text, known)) {
-            problems.push(no_such_input(name).hint(format!("did you mean `{meant}`?")));
+            problems.push(no_such_input(name).hint(Hint::did_you_mean(meant)));
         }
     }
     problems

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use crate::base::diagnostic::{Code, Diagnostic, nearest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, nearest};
 use crate::base::snapshot::{File, Files, Objects, Pattern, Tree};
 use crate::model::entities::{Script, Shell};
 use crate::model::plan::DeploymentSpec;
@@ -134,10 +134,8 @@ fn check_file(invocation: Invocation, earlier: &str, tree: &Tree, script: &Scrip
     let folder = pattern.base().parent()?;
     let beside = tree.select(&Pattern::new(folder.join("*").to_str()?).ok()?).unwrap_or_default();
     let hint = match nearest(pattern.base().to_str()?, beside.keys().filter_map(|path| path.to_str())) {
-        Some(near) => format!("did you mean `{near}`?"),
-        None => {
-            "steps start at the root of the watched folder; check the spelling, and that it is committed".to_owned()
-        }
+        Some(near) => Hint::did_you_mean(near),
+        None => "steps start at the root of the watched folder; check the spelling, and that it is committed".into(),
     };
     Some(warning(format!("`{path}` names no file in the repository")).hint(hint))
 }

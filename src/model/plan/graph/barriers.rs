@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Node;
-use crate::base::diagnostic::{Code, Diagnostic, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint};
 use crate::model::entities::{Action, Pipeline, Queue, Step, awaited_by};
 use crate::model::plan::{PlanNode, Pool, Ties};
 
@@ -99,7 +99,7 @@ impl Barrier<'_> {
         if !pipeline.barriers.is_empty() && declared().all(|name| name != self.name) {
             let message = format!("`barriers` does not have `{}`", self.name);
             let problem = Diagnostic::error(Code::Undefined, &self.step.at, message);
-            return Err(problem.hint(suggest(self.name, declared())).into());
+            return Err(problem.hint(Hint::choose_from(self.name, declared())).into());
         }
         Ok(())
     }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::base::diagnostic::{Code, Diagnostic, nearest, suggest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, nearest};
 use crate::base::policy::Policies;
 use crate::model::catalog::{Broken, Catalog, DEFAULT, Problem, is_called};
 use crate::model::entities::{
@@ -250,7 +250,8 @@ fn unknown_names(
         let covers_some = !freeze.rules.is_empty() || names.iter().any(|name| is_known(&name.text));
         for name in names.iter().filter(|name| !is_known(&name.text)) {
             let message = format!("the {kind} `{}` is not defined", name.text);
-            let problem = Diagnostic::error(Code::Undefined, &name.at, message).hint(suggest(&name.text, known()));
+            let problem =
+                Diagnostic::error(Code::Undefined, &name.at, message).hint(Hint::choose_from(&name.text, known()));
             let is_harmless = covers_some && nearest(&name.text, known()).is_none();
             problems.push(if is_harmless { problem.into_warning() } else { problem });
         }

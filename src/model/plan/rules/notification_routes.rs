@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::base::diagnostic::{Code, Diagnostic, Location, nearest};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, Location, nearest};
 use crate::base::expr::{Datum, Scope, Template, Trace};
 use crate::model::catalog::{Catalog, Found};
 use crate::model::entities::{
@@ -282,5 +282,5 @@ fn resolve(catalog: &Catalog, kind: Kind, name: &mut Name) -> Option<Diagnostic>
     }
     let near = nearest(&name.text, catalog.of_kind(kind).map(|(key, _)| key.id.as_str()))?;
     let message = format!("the {kind} `{}` is not defined, so nobody hears of it", name.text);
-    Some(Diagnostic::warning(Code::Undefined, &name.at, message).hint(format!("did you mean `{near}`?")))
+    Some(Diagnostic::warning(Code::Undefined, &name.at, message).hint(Hint::did_you_mean(near)))
 }
