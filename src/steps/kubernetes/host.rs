@@ -5,15 +5,15 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::json;
 
-use super::Claims;
-use super::inventory::Inventory;
-use super::kind::{KubernetesSpec, KubernetesStep, Operation};
 use crate::base::expr::{Datum, Secrets};
 use crate::base::snapshot::{Objects, Tree};
 use crate::engine::{Launch, StageContext};
 use crate::model::entities::{Stage, Step, unscoped};
 use crate::runner::{Resources, Trees};
+use crate::steps::kubernetes::Claims;
+use crate::steps::kubernetes::kind::{KubernetesSpec, KubernetesStep, Operation};
 use crate::steps::kubernetes::render::Renderer;
+use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::system::cluster::Access;
 use crate::system::progress::{Fallible, Unobserved};
 use crate::system::secrets::Keyring;
@@ -46,7 +46,7 @@ impl<'a> Host<'a> {
     }
 
     /// Without a step of the spec's own, it takes the one that deploys the manifests.
-    pub(super) fn with_renderer<T>(
+    pub fn with_renderer<T>(
         &self,
         setting: &StageContext,
         own: Option<(&Stage, &Step, Option<Datum>)>,

@@ -3,54 +3,35 @@
 //! Each is safe to run again from its start, as it is after a restart: it checks everything first,
 //! writes down what it is about to do, and then sets the cluster to that.
 
-mod blue_green;
-mod canary;
-mod check;
-mod claims;
-mod custody;
-mod detour;
-mod edit;
+mod apply;
+mod commands;
+mod context;
 mod helm;
-mod helm_guard;
-mod hooks;
 mod host;
-mod inspect;
-mod inventory;
 mod kind;
-mod late_health;
-mod record;
-mod removal;
+mod observe;
+mod ownership;
+mod prune;
+mod remove;
 pub mod render;
-mod rendering;
-mod restore;
-mod retention;
-mod revisions;
-mod rolling;
-mod rollout;
-mod rotation;
+mod rollback;
 mod runner;
-mod session;
-mod succession;
-mod swap;
-mod sweep;
-mod tracks;
+mod state;
+mod strategies;
 mod traffic;
-mod volumes;
-mod waves;
-mod write;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use claims::Claims;
+pub use self::observe::drift::differences;
+use self::ownership::claims::Claims;
+pub use self::state::inventory::{forget_missing_snapshots, holdings};
 pub use host::Host;
-pub use inspect::differences;
-pub use inventory::{forget_missing_snapshots, holdings};
 pub use kind::{KubernetesSpec, KubernetesStep};
 
+use self::apply::waves::Waves;
+use self::context::Session;
 use self::kind::Operation;
-use self::session::Session;
-use self::waves::Waves;
 use crate::engine::{Launch, Report, Role};
 use crate::model::entities::FailureKind;
 use crate::model::manifest::hooks::Moment;
@@ -59,7 +40,7 @@ use crate::system::progress::{Fallible, Fault, Unobserved};
 
 /// `journal` is a file that lasts as long as the attempt.
 fn run(launch: &Launch, host: &Host, journal: &std::path::Path) -> Report {
-    let mut journal = match record::Journal::open(journal) {
+    let mut journal = match state::record::Journal::open(journal) {
         Ok(journal) => journal,
         Err(fault) => return Report::Failed(fault.to_string(), BTreeMap::new()),
     };
@@ -102,7 +83,7 @@ fn attempt(session: &mut Session) -> Fallible<Report> {
     }
     match result {
         Ok(()) => Ok(Report::Succeeded(std::mem::take(&mut session.outputs))),
-        Err(Fault::Unhealthy(problem)) => Ok(late_health::report(session, &problem)),
+        Err(Fault::Unhealthy(problem)) => Ok(apply::late_health::report(session, &problem)),
         Err(fault) => Err(fault),
     }
 }

@@ -1,19 +1,21 @@
 //! Real Helm releases, through the `helm` program. Waiting for health is left to belay, which fails sooner.
 
 mod definitions;
-pub(super) mod earlier;
+pub mod guard;
+pub mod named_revision;
+pub mod revisions;
 
 use serde_json::{Value, json};
 
-pub(super) use self::definitions::OutdatedDefinitions;
-use super::check::Change;
-use super::inventory::{Item, Part};
-use super::record::{Entry, Record, awaited};
-use super::session::Session;
-use super::waves::Waves;
+pub use self::definitions::OutdatedDefinitions;
 use crate::base::yaml;
 use crate::model::manifest::Object;
+use crate::steps::kubernetes::apply::dry_run::Change;
+use crate::steps::kubernetes::apply::waves::Waves;
+use crate::steps::kubernetes::context::Session;
 use crate::steps::kubernetes::render::{HelmRelease, is_cluster_outage};
+use crate::steps::kubernetes::state::inventory::{Item, Part};
+use crate::steps::kubernetes::state::record::{Entry, Record, awaited};
 use crate::system::cluster::GatewayRules;
 use crate::system::progress::{Fallible, Fault};
 

@@ -1,0 +1,4 @@
+//! Steps that do what one `kubectl` command does.
+
+pub mod patch;
+pub mod rollout;

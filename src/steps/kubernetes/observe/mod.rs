@@ -1,0 +1,4 @@
+//! Reads a cluster, and changes nothing.
+
+pub mod drift;
+pub mod pods;

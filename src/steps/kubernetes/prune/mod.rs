@@ -1,0 +1,4 @@
+//! Deletes what a target no longer wants.
+
+pub mod delete;
+pub mod plan;

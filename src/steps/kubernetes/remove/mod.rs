@@ -1,0 +1,3 @@
+//! Deletes everything that a target has.
+
+pub mod plan;

@@ -1,0 +1,102 @@
+//! Lets a rollback go on past a change that the server will not undo, and says what it has left.
+
+use serde_json::Value;
+
+use crate::model::entities::FieldPath;
+use crate::model::manifest::{Object, array, fields, pods, text};
+use crate::steps::kubernetes::apply::dry_run::{Change, DryRunOutcome};
+use crate::steps::kubernetes::context::Session;
+use crate::system::progress::{ApiRefusal, Fallible, Fault};
+
+impl Session<'_> {
+    /// Tries to put an object back. If a part of it must stay as it is, that goes into the change's entry too.
+    pub fn try_restoring(&self, change: &mut Change) -> Fallible<DryRunOutcome> {
+        let refusal = match self.try_now(change) {
+            Err(Fault::Api(refusal)) if refusal.code == 422 => refusal,
+            verdict => return verdict,
+        };
+        let Some(live) = change.live.clone() else { return Err(Fault::Api(refusal)) };
+        if is_made_anew(&change.object, &live) {
+            return self.try_as_new(&change.anew, change.entry.manager()).map(|()| DryRunOutcome::Recreate);
+        }
+        // A field that someone has changed by hand is drift, which healing must not hide.
+        if self.launch.is_healing {
+            return Err(Fault::Api(refusal));
+        }
+        let Some(note) = keep_refused(&mut change.object, &live, &refusal) else { return Err(Fault::Api(refusal)) };
+        let Ok(verdict) = self.try_now(change) else { return Err(Fault::Api(refusal)) };
+        keep_refused(&mut change.entry.object, &live, &refusal);
+        self.say(&self.explain(&change.object, Fault::Api(refusal)).to_string());
+        change.entry.left_as_is = Some(note);
+        Ok(verdict)
+    }
+}
+
+/// Tells whether the way back is to delete the live object. All that such an object held is in the record.
+pub fn is_made_anew(object: &Object, live: &Value) -> bool {
+    live["immutable"] == true && (object.is("ConfigMap") || object.is("Secret"))
+}
+
+/// Gives what the server has refused its live value, and returns the note for that. `None` if a rollback that left it
+/// would be no rollback.
+pub fn keep_refused(object: &mut Object, live: &Value, refusal: &ApiRefusal) -> Option<String> {
+    let key = object.key();
+    if key.is("CustomResourceDefinition") && refusal.message.contains("status.storedVersions") {
+        let kept = keep_stored_versions(&mut object.body, live)?;
+        return Some(format!("{key} keeps the version {kept}, as objects may be stored in it"));
+    }
+    let is_essential = |field: &String| {
+        field == "spec" && !key.is("PersistentVolumeClaim")
+            || pods::is_workload(&key) && ["template", "Template", "containers"].iter().any(|part| field.contains(part))
+    };
+    if refusal.fields.is_empty() || refusal.fields.iter().any(is_essential) {
+        return None;
+    }
+    for field in &refusal.fields {
+        fields::keep_live_value(&mut object.body, live, &FieldPath::parse(field).ok()?.segments());
+    }
+    Some(format!("{key} keeps its {}, as the server will not change that back", refusal.fields.join(" and ")))
+}
+
+/// Adds to a CRD the live versions that objects have been stored in, and returns their names.
+fn keep_stored_versions(definition: &mut Value, live: &Value) -> Option<String> {
+    let versions = definition.pointer_mut("/spec/versions")?.as_array_mut()?;
+    let mut kept = Vec::new();
+    for version in array(&live["spec"]["versions"]) {
+        let is_stored = array(&live["status"]["storedVersions"]).contains(&version["name"]);
+        if is_stored && versions.iter().all(|old| old["name"] != version["name"]) {
+            kept.push(text(&version["name"]));
+            let mut version = version.clone();
+            version["storage"] = false.into();
+            versions.push(version);
+        }
+    }
+    Some(kept.join(" and "))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn kept(api_version: &str, kind: &str, field: &str) -> Option<Value> {
+        let body = |spec| json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}, "spec": spec});
+        let mut object = Object::new(body(json!({"version": 1, "template": "old"})), "");
+        let refusal = ApiRefusal { code: 422, message: String::new(), fields: vec![field.to_owned()] };
+        keep_refused(&mut object, &body(json!({"version": 2, "template": "new"})), &refusal)?;
+        Some(object.body["spec"].take())
+    }
+
+    #[test]
+    fn only_the_refused_field_keeps_its_value() {
+        let expected = json!({"version": 2, "template": "old"});
+        assert_eq!(kept("example.test/v1", "Database", "spec.version"), Some(expected));
+    }
+
+    #[test]
+    fn a_rollback_that_cannot_restore_the_pods_or_any_of_the_spec_fails() {
+        assert_eq!(kept("apps/v1", "Deployment", "spec.template"), None);
+        assert_eq!(kept("example.test/v1", "Database", "spec"), None);
+    }
+}
