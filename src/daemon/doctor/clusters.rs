@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Check;
-use super::needs::Needs;
+use super::steps::Needs;
 use crate::base::expr::{Scope, Template, text_of};
 use crate::model::entities::{Connector, unscoped};
 use crate::steps::kubernetes::{KubernetesSpec, KubernetesStep};

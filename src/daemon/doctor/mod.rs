@@ -1,7 +1,7 @@
 //! Checks that a daemon with some settings could do its work, and changes nothing.
 
 mod clusters;
-mod needs;
+mod steps;
 
 use std::collections::BTreeSet;
 
@@ -71,7 +71,7 @@ pub fn examine(config: &Config) -> std::io::Result<Vec<Check>> {
 
     let secret_store =
         SecretStore::new(config.secrets_dir.clone(), config.age_key.clone().unwrap_or_else(|| folder.age_key()));
-    let needs = needs::Needs { config, tip: &tip, git_ref: &name, objects: &*listing.reader, secret_store };
+    let needs = steps::Needs { config, tip: &tip, git_ref: &name, objects: &*listing.reader, secret_store };
     checks.extend(
         [needs.tools(), needs.secrets(), needs.clusters(), needs.delegates()].into_iter().flat_map(BTreeSet::from_iter),
     );
