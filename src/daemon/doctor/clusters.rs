@@ -1,124 +1,197 @@
-//! Whether each cluster answers, and lets belay do what its steps do.
+//! Checks that each cluster answers, and lets belay do what its steps do.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Check;
-use super::steps::Needs;
+use super::steps::{PlannedStep, PlannedSteps};
 use crate::base::expr::{Scope, Template, text_of};
-use crate::model::entities::{Connector, unscoped};
+use crate::daemon::config::Config;
+use crate::model::entities::{Connector, Pods, unscoped};
 use crate::steps::kubernetes::{KubernetesSpec, KubernetesStep};
 use crate::system::cluster::{Access, Api, kubeconfig_of};
-use crate::system::progress::{Fallible, Fault, Unobserved};
+use crate::system::progress::{Fallible, Unobserved};
 
-/// Each is a verb, an API group and a resource.
-type Rights = &'static [(&'static str, &'static str, &'static str)];
+/// Something that a Kubernetes role may allow.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Permission {
+    verb: &'static str,
+    group: &'static str,
+    resource: &'static str,
+}
 
-const TO_DEPLOY: Rights = &[("patch", "apps", "deployments"), ("patch", "", "configmaps"), ("list", "", "pods")];
-const TO_RUN_PODS: Rights = &[
-    ("create", "", "pods"),
-    ("delete", "", "pods"),
-    ("get", "", "pods/exec"),
-    ("get", "", "pods/log"),
-    ("create", "", "secrets"),
-    ("create", "batch", "jobs"),
+const TO_DEPLOY: &[Permission] = &[
+    Permission { verb: "patch", group: "apps", resource: "deployments" },
+    Permission { verb: "patch", group: "", resource: "configmaps" },
+    Permission { verb: "list", group: "", resource: "pods" },
 ];
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Use {
-    context: Option<String>,
-    kubeconfig: Option<String>,
-    namespace: Option<String>,
-    rights: Rights,
-}
+const TO_RUN_PODS: &[Permission] = &[
+    Permission { verb: "create", group: "", resource: "pods" },
+    Permission { verb: "delete", group: "", resource: "pods" },
+    Permission { verb: "get", group: "", resource: "pods/exec" },
+    Permission { verb: "get", group: "", resource: "pods/log" },
+    Permission { verb: "create", group: "", resource: "secrets" },
+    Permission { verb: "create", group: "batch", resource: "jobs" },
+];
 
-/// `names` are a context, a connector's name, a namespace and a kubeconfig.
-fn evaluate(
-    scope: &Scope,
-    names: [Option<&Template>; 4],
-    connector: Option<&Connector>,
-    rights: Rights,
-) -> Fallible<Use> {
-    let text = |template: Option<&Template>| {
-        let value = template.map(|template| scope.value(template).map_err(|error| error.explain())).transpose()?;
-        Ok::<_, Fault>(value.map(|found| text_of(&found.value)))
-    };
-    let context = text(names[0])?.or(text(names[1])?.map(|name| unscoped(&name).to_owned()));
-    let own = connector
-        .filter(|connector| connector.url.is_some())
-        .map(|connector| kubeconfig_of(connector, context.clone(), text));
-    Ok(Use { kubeconfig: text(names[3])?.or(own.transpose()?), context, namespace: text(names[2])?, rights })
-}
-
-impl Needs<'_> {
-    pub fn clusters(&self) -> Vec<Check> {
-        let (mut uses, mut checks) = (BTreeSet::new(), Vec::new());
-        for (spec, stage, step) in self.steps() {
-            let (scope, is_script) = (self.scope(spec, stage, step), step.action.script().is_some());
-            let place = spec
-                .infrastructure
-                .as_ref()
-                .filter(|place| KubernetesStep::of(step).is_some() || is_script && place.context.is_some());
-            let deploying = place.map(|place| {
-                let given = spec.kubernetes_steps().flat_map(|(_, _, step)| step.input("kubeconfig")).next();
-                let names = [place.context.as_ref(), place.connector.as_ref(), place.namespace.as_ref(), given];
-                evaluate(&scope, names, place.cluster.as_ref(), if spec.deploys_to_cluster() { TO_DEPLOY } else { &[] })
-            });
-            let running = self.pods(spec, stage).filter(|_| is_script).map(|pods| {
-                let connector = spec.connector(pods.connector.as_ref());
-                let context = pods.context.as_ref().or(connector.and_then(|connector| connector.context.as_ref()));
-                let found = evaluate(
-                    &scope,
-                    [context, pods.connector.as_ref(), pods.namespace.as_ref(), None],
-                    connector,
-                    TO_RUN_PODS,
-                )?;
-                Ok(Use { namespace: found.namespace.or(self.config.runner.pod_namespace.clone()), ..found })
-            });
-            for found in deploying.into_iter().chain(running) {
-                match found {
-                    Ok(found) => _ = uses.insert(found),
-                    Err(fault) => checks.push(Check::warning(
-                        "cluster",
-                        stage.at.to_string(),
-                        format!("it is not known before a run: {fault}"),
-                    )),
+pub(super) fn check(config: &Config, steps: &PlannedSteps) -> Vec<Check> {
+    let mut checks = Vec::new();
+    let mut uses = BTreeSet::new();
+    for planned in steps.run_by_daemon() {
+        for evaluated in uses_of_step(config, steps, planned) {
+            match evaluated {
+                Ok(cluster_use) => {
+                    uses.insert(cluster_use);
+                }
+                Err(fault) => {
+                    let detail = format!("it is not known before a run: {fault}");
+                    checks.push(Check::warning("cluster", planned.stage.at.to_string(), detail));
                 }
             }
         }
-        // A cluster that is out of reach is waited for once, and not for each namespace.
-        let mut silent = BTreeSet::new();
-        for Use { context, kubeconfig, namespace, rights } in &uses {
-            if silent.contains(&(context, kubeconfig)) {
-                continue;
-            }
-            let found = try_out(context.as_deref(), kubeconfig.as_deref(), namespace.as_deref(), rights);
-            silent.extend(found.is_err().then_some((context, kubeconfig)));
-            let subject = context.clone().unwrap_or_else(|| "the current context".to_owned());
-            checks.push(Check::of("cluster", subject, found.unwrap_or_else(|fault| Err(fault.to_string()))));
+    }
+
+    // A cluster that is out of reach is waited for once, and not for each namespace.
+    let mut unreachable = BTreeSet::new();
+    for cluster_use in &uses {
+        if unreachable.contains(&cluster_use.cluster) {
+            continue;
         }
-        checks
+        match cluster_use.probe() {
+            Ok(check) => checks.push(check),
+            Err(fault) => {
+                unreachable.insert(&cluster_use.cluster);
+                checks.push(Check::failed("cluster", cluster_use.cluster.label(), fault.to_string()));
+            }
+        }
+    }
+    checks
+}
+
+/// Lists the cluster that a step deploys to, and the cluster that its script runs in, where it has those.
+fn uses_of_step(config: &Config, steps: &PlannedSteps, planned: PlannedStep) -> Vec<Fallible<ClusterUse>> {
+    let PlannedStep { spec, step, .. } = planned;
+    let scope = steps.scope(planned);
+    let is_script = step.action.script().is_some();
+    let mut uses = Vec::new();
+
+    if let Some(infrastructure) = &spec.infrastructure
+        && (KubernetesStep::of(step).is_some() || (is_script && infrastructure.context.is_some()))
+    {
+        let settings = ClusterSettings {
+            context: infrastructure.context.as_ref(),
+            connector_name: infrastructure.connector.as_ref(),
+            connector: infrastructure.cluster.as_ref(),
+            namespace: infrastructure.namespace.as_ref(),
+            kubeconfig: spec.kubernetes_steps().flat_map(|(_, _, step)| step.input("kubeconfig")).next(),
+        };
+        // What a script does in its cluster is not known.
+        let permissions = if spec.deploys_to_cluster() { TO_DEPLOY } else { &[] };
+        uses.push(settings.evaluate(&scope, permissions));
+    }
+    if is_script && let Some(pods) = steps.pods(planned) {
+        uses.push(use_for_pods(config, planned, &pods, &scope));
+    }
+    uses
+}
+
+fn use_for_pods(config: &Config, planned: PlannedStep, pods: &Pods, scope: &Scope) -> Fallible<ClusterUse> {
+    let connector = planned.spec.connector(pods.connector.as_ref());
+    let settings = ClusterSettings {
+        context: pods.context.as_ref().or(connector.and_then(|connector| connector.context.as_ref())),
+        connector_name: pods.connector.as_ref(),
+        connector,
+        namespace: pods.namespace.as_ref(),
+        kubeconfig: None,
+    };
+    let mut cluster_use = settings.evaluate(scope, TO_RUN_PODS)?;
+    if cluster_use.namespace.is_none() {
+        cluster_use.namespace.clone_from(&config.runner.pod_namespace);
+    }
+    Ok(cluster_use)
+}
+
+/// How the repository names a cluster and a namespace, before expressions are evaluated.
+struct ClusterSettings<'a> {
+    context: Option<&'a Template>,
+    /// Stands for the context if none is given.
+    connector_name: Option<&'a Template>,
+    connector: Option<&'a Connector>,
+    namespace: Option<&'a Template>,
+    /// Wins over the connector's own address and login.
+    kubeconfig: Option<&'a Template>,
+}
+
+impl ClusterSettings<'_> {
+    fn evaluate(&self, scope: &Scope, permissions: &'static [Permission]) -> Fallible<ClusterUse> {
+        let given_context = evaluate(scope, self.context)?;
+        let connector_name = evaluate(scope, self.connector_name)?;
+        let context = given_context.or(connector_name.map(|name| unscoped(&name).to_owned()));
+
+        let given_kubeconfig = evaluate(scope, self.kubeconfig)?;
+        let connector_kubeconfig = match self.connector {
+            Some(connector) if connector.url.is_some() => {
+                Some(kubeconfig_of(connector, context.clone(), |template| evaluate(scope, template))?)
+            }
+            _ => None,
+        };
+        let cluster = Cluster { context, kubeconfig: given_kubeconfig.or(connector_kubeconfig) };
+        Ok(ClusterUse { cluster, namespace: evaluate(scope, self.namespace)?, permissions })
     }
 }
 
-fn try_out(
-    context: Option<&str>,
-    kubeconfig: Option<&str>,
-    namespace: Option<&str>,
-    rights: Rights,
-) -> Fallible<Result<String, String>> {
-    let api = Api::connect(Access::find(context, kubeconfig)?, &Unobserved, Duration::ZERO)?;
-    let (namespace, mut lacking) = (namespace.unwrap_or(api.access.namespace()), Vec::new());
-    for (verb, group, resource) in rights.iter().chain(rights.is_empty().then_some(&("get", "", "pods"))) {
-        lacking.extend(
-            (!api.may(verb, group, resource, namespace)? && !rights.is_empty()).then(|| format!("{verb} {resource}")),
-        );
+fn evaluate(scope: &Scope, template: Option<&Template>) -> Fallible<Option<String>> {
+    let Some(template) = template else { return Ok(None) };
+    let evaluated = scope.value(template).map_err(|error| error.explain())?;
+    Ok(Some(text_of(&evaluated.value)))
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Cluster {
+    context: Option<String>,
+    kubeconfig: Option<String>,
+}
+
+impl Cluster {
+    fn label(&self) -> &str {
+        self.context.as_deref().unwrap_or("the current context")
     }
-    Ok(match &lacking[..] {
-        [] => Ok(format!("{} answers, for the namespace `{namespace}`", api.server())),
-        lacking => Err(format!(
-            "in the namespace `{namespace}` belay may not {}; give its account a role that may",
-            lacking.join(", ")
-        )),
-    })
+}
+
+/// What steps need to be allowed in one namespace of one cluster.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ClusterUse {
+    cluster: Cluster,
+    namespace: Option<String>,
+    permissions: &'static [Permission],
+}
+
+impl ClusterUse {
+    /// Asks the cluster about each permission. An error means that the cluster gave no answer.
+    fn probe(&self) -> Fallible<Check> {
+        let access = Access::find(self.cluster.context.as_deref(), self.cluster.kubeconfig.as_deref())?;
+        let api = Api::connect(access, &Unobserved, Duration::ZERO)?;
+        let namespace = self.namespace.as_deref().unwrap_or(api.access.namespace());
+        if self.permissions.is_empty() {
+            // Any answer will do, to show that the cluster is there.
+            api.may("get", "", "pods", namespace)?;
+        }
+        let mut lacking = Vec::new();
+        for Permission { verb, group, resource } in self.permissions {
+            if !api.may(verb, group, resource, namespace)? {
+                lacking.push(format!("{verb} {resource}"));
+            }
+        }
+
+        let subject = self.cluster.label();
+        if lacking.is_empty() {
+            let detail = format!("{} answers, for the namespace `{namespace}`", api.server());
+            return Ok(Check::ok("cluster", subject, detail));
+        }
+        let lacking = lacking.join(", ");
+        let detail =
+            format!("in the namespace `{namespace}` belay may not {lacking}; give its account a role that may");
+        Ok(Check::failed("cluster", subject, detail))
+    }
 }
