@@ -30,8 +30,6 @@ pub use self::requests::{
     Acted, Action, CancelRequest, FreezeRequest, Hook, InputRequest, InterveneRequest, PauseRequest, PromoteRequest,
     RemoveRequest, RetryRequest, RollbackRequest, RunRequest, TestRequest, UnfreezeRequest, VoteRequest,
 };
-pub use super::config::Config;
-pub use super::retention::delete_orphaned_folders;
 
 use self::controllers::Controllers;
 use self::executor::Executor;
@@ -41,6 +39,7 @@ use self::transaction::Effects;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::time::Time;
 use crate::daemon::clock::Clock;
+use crate::daemon::config::Config;
 use crate::daemon::drift::Watched;
 use crate::daemon::notifications::outbox::Outbox;
 use crate::daemon::queries::{DaemonState, Rejection};

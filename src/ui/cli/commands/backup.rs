@@ -49,19 +49,19 @@ impl Backup {
     }
 
     fn write(&self, folder: &StateFolder) -> Result<(), StoreError> {
-        let with_logs = !self.without_logs;
+        let logs = if self.without_logs { backup::Logs::LeftOut } else { backup::Logs::Included };
         if self.is_for_stdout() {
-            return backup::write(folder, with_logs, io::stdout().lock());
+            return backup::write(folder, logs, io::stdout().lock());
         }
         // A pipe or a device is written to in place, and not replaced.
         let is_special_file = self.file.symlink_metadata().is_ok_and(|found| !found.is_file()) && !self.file.is_file();
         if is_special_file {
-            return backup::write(folder, with_logs, File::options().write(true).open(&self.file)?);
+            return backup::write(folder, logs, File::options().write(true).open(&self.file)?);
         }
         // An earlier backup at the same path is replaced only once the new backup is complete.
         let path = self.file.canonicalize().or_else(|_| std::path::absolute(&self.file))?;
         let temporary = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-        backup::write(folder, with_logs, temporary.as_file())?;
+        backup::write(folder, logs, temporary.as_file())?;
         temporary.as_file().sync_all()?;
         temporary.persist(path).map_err(io::Error::from)?;
         Ok(())
