@@ -1,9 +1,10 @@
 //! Keeps comparing live releases with what is running, on a thread of its own.
 //!
-//! It also watches first deployments that have failed on health, in case they turn healthy.
+//! The thread also watches first deployments that have failed on health, in case they turn healthy.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
@@ -12,17 +13,26 @@ use crate::engine::Release;
 use crate::model::manifest::health::HealthChecks;
 use crate::runner::{Cache, Condition, Inspector, Observation};
 
-/// However many targets there are, no more than this share of the time goes on comparing them.
-const RESTS_PER_ROUND: u32 = 10;
+/// The thread rests at least this many times as long as a round took, however many targets there are.
+const REST_FACTOR: u32 = 10;
+/// The most of a round's time that counts for that. An unreachable cluster makes a round slow, but not costly.
+const LONGEST_COUNTED_ROUND: Duration = Duration::from_secs(30);
 /// A pod in a crash loop is ready for a moment after each restart. So a failed release must stay healthy for this long.
 const PROBATION: Duration = Duration::from_secs(15);
-const LOOK_DURING_PROBATION: Duration = Duration::from_secs(1);
+const INTERVAL_DURING_PROBATION: Duration = Duration::from_secs(1);
 
-/// By a number that is new whenever anything has been at work on the target, so that what was found
-/// before then is never taken for what is there now.
-pub type Watched = BTreeMap<u64, (Arc<Release>, HealthChecks)>;
+/// The releases to watch, by watch number.
+///
+/// A target gets a new number whenever anything has been at work on it, so that what was found before then is never
+/// taken for what is there now.
+pub type Watched = BTreeMap<u64, WatchedRelease>;
 
-/// What differs and what is unwell, or why that is not known.
+pub struct WatchedRelease {
+    pub release: Arc<Release>,
+    pub health_checks: HealthChecks,
+}
+
+/// What has drifted and what is unhealthy, or why that is not known.
 pub type Finding = Result<Condition, String>;
 
 /// Tells whether all of a release's objects are as it applied them, and healthy.
@@ -30,7 +40,9 @@ pub fn is_sound(found: &Condition) -> bool {
     found.drifted.is_empty() && found.unready.is_empty()
 }
 
-/// It delivers each finding that is new, and each round, those that show drift.
+/// Starts the thread. It watches the last list that it was sent, and ends when the sender is dropped.
+///
+/// `deliver` gets a watch number with each finding that is new. A finding that calls for action is repeated each round.
 pub fn watch(
     inspector: Inspector,
     interval: Duration,
@@ -41,82 +53,88 @@ pub fn watch(
     Ok(sender)
 }
 
-/// What is known of one watched release.
-#[derive(Default)]
-struct Known {
-    /// What the release's kind keeps from one look to the next.
-    cache: Cache,
-    told: Option<Finding>,
-    /// For a release that has failed, since when it has been healthy at every look.
-    healthy_since: Option<Instant>,
-}
-
-impl Known {
-    fn is_on_probation(&self) -> bool {
-        self.healthy_since.is_some() && !matches!(&self.told, Some(Ok(found)) if is_sound(found))
-    }
-
-    /// Compares the release with what is running, and returns the finding if it is to be delivered.
-    fn look(
-        &mut self,
-        inspector: &Inspector,
-        release: &Release,
-        checks: &HealthChecks,
-        of_round: &mut Cache,
-    ) -> Option<Finding> {
-        let observation = Observation { of_release: &mut self.cache, of_round };
-        let observe = std::panic::AssertUnwindSafe(|| inspector.observe(release, checks, observation));
-        let finding = match std::panic::catch_unwind(observe) {
-            Ok(Ok(Some(condition))) => Ok(condition),
-            Ok(Ok(None)) => Err("its live release applied nothing".to_owned()),
-            Ok(Err(problem)) => Err(problem),
-            Err(_) => Err("the comparison failed".to_owned()),
-        };
-
-        if release.succeeded || !finding.as_ref().is_ok_and(is_sound) {
-            self.healthy_since = None;
-        } else if self.healthy_since.get_or_insert_with(Instant::now).elapsed() < PROBATION {
-            return None;
-        }
-        let calls_for_action =
-            self.healthy_since.is_some() || finding.as_ref().is_ok_and(|found| !found.drifted.is_empty());
-        let is_new = self.told.replace(finding.clone()).as_ref() != Some(&finding);
-        (is_new || calls_for_action).then_some(finding)
-    }
-}
-
+/// Compares every release once in each round. Between rounds, compares only those that are new or on probation.
 fn run(inspector: &Inspector, interval: Duration, lists: &Receiver<Watched>, deliver: &dyn Fn(u64, Finding)) {
-    let mut known: HashMap<u64, Known> = HashMap::new();
+    let mut monitors: HashMap<u64, Monitor> = HashMap::new();
     let mut watched = Watched::new();
     let mut rest = interval;
     let mut last_round = Instant::now();
     loop {
         let mut pause = rest.saturating_sub(last_round.elapsed());
-        if known.values().any(Known::is_on_probation) {
-            pause = pause.min(LOOK_DURING_PROBATION);
+        if monitors.values().any(Monitor::is_on_probation) {
+            pause = pause.min(INTERVAL_DURING_PROBATION);
         }
         match lists.recv_timeout(pause) {
             Ok(list) => watched = lists.try_iter().last().unwrap_or(list),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
-        known.retain(|number, _| watched.contains_key(number));
+        monitors.retain(|number, _| watched.contains_key(number));
+
         let start = Instant::now();
         let is_round = last_round.elapsed() >= rest;
-        let mut of_round = Cache::default();
-        for (number, (release, checks)) in &watched {
-            let is_due = is_round || known.get(number).is_none_or(Known::is_on_probation);
-            if is_due
-                && let Some(finding) = known.entry(*number).or_default().look(inspector, release, checks, &mut of_round)
-            {
+        let mut round_cache = Cache::default();
+        for (number, release) in &watched {
+            let is_due = is_round || monitors.get(number).is_none_or(Monitor::is_on_probation);
+            if !is_due {
+                continue;
+            }
+            let monitor = monitors.entry(*number).or_default();
+            let finding = monitor.observe(inspector, release, &mut round_cache);
+            if monitor.should_deliver(&release.release, &finding) {
                 deliver(*number, finding);
             }
         }
         if is_round {
-            // A cluster that is out of reach makes a round slow without making it costly.
-            let toil = start.elapsed().min(Duration::from_secs(30));
-            rest = interval.max(toil * RESTS_PER_ROUND);
+            let round_time = start.elapsed().min(LONGEST_COUNTED_ROUND);
+            rest = interval.max(round_time * REST_FACTOR);
             last_round = Instant::now();
         }
+    }
+}
+
+/// What is remembered of one watched release from one comparison to the next.
+#[derive(Default)]
+struct Monitor {
+    /// What the release's kind of step keeps between comparisons.
+    cache: Cache,
+    last_delivered: Option<Finding>,
+    /// For a release that has failed, since when it has been healthy at every comparison.
+    healthy_since: Option<Instant>,
+}
+
+impl Monitor {
+    /// Tells whether a failed release has turned healthy, and that has yet to be delivered.
+    fn is_on_probation(&self) -> bool {
+        self.healthy_since.is_some() && !matches!(&self.last_delivered, Some(Ok(found)) if is_sound(found))
+    }
+
+    /// Compares the release with what is running. A panic in that must not end the watching of all other releases.
+    fn observe(&mut self, inspector: &Inspector, watched: &WatchedRelease, round_cache: &mut Cache) -> Finding {
+        let observation = Observation { of_release: &mut self.cache, of_round: round_cache };
+        let observe = AssertUnwindSafe(|| inspector.observe(&watched.release, &watched.health_checks, observation));
+        match catch_unwind(observe) {
+            Ok(Ok(Some(condition))) => Ok(condition),
+            Ok(Ok(None)) => Err("its live release applied nothing".to_owned()),
+            Ok(Err(problem)) => Err(problem),
+            Err(_) => Err("the comparison failed".to_owned()),
+        }
+    }
+
+    /// Takes note of a finding, and tells whether it is to be delivered.
+    fn should_deliver(&mut self, release: &Release, finding: &Finding) -> bool {
+        let has_turned_healthy = !release.succeeded && finding.as_ref().is_ok_and(is_sound);
+        if has_turned_healthy {
+            let healthy_since = self.healthy_since.get_or_insert_with(Instant::now);
+            if healthy_since.elapsed() < PROBATION {
+                return false;
+            }
+        } else {
+            self.healthy_since = None;
+        }
+        let has_drifted = finding.as_ref().is_ok_and(|found| !found.drifted.is_empty());
+        let is_new = self.last_delivered.as_ref() != Some(finding);
+        self.last_delivered = Some(finding.clone());
+        is_new || has_drifted || has_turned_healthy
     }
 }

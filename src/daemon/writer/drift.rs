@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::transaction::Transaction;
 use crate::base::text::count;
 use crate::base::time::Time;
-use crate::daemon::drift::{Finding, Watched, is_sound};
+use crate::daemon::drift::{Finding, Watched, WatchedRelease, is_sound};
 use crate::daemon::notifications::activity::changed_jobs;
 use crate::daemon::notifications::content::{self, Alert, Notification};
 use crate::daemon::queries::DaemonState;
@@ -94,7 +94,8 @@ impl DriftController {
             self.last_number += 1;
             let number = earlier_numbers.get(&release.target).copied().unwrap_or(self.last_number);
             self.watch_numbers.insert(release.target.clone(), number);
-            watched.insert(number, (release.clone(), ledger.health_checks.get(&release.origin.git_ref)));
+            let health_checks = ledger.health_checks.get(&release.origin.git_ref);
+            watched.insert(number, WatchedRelease { release: release.clone(), health_checks });
         }
         daemon
             .drift

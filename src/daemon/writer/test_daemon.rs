@@ -139,7 +139,7 @@ impl TestDaemon {
         if let Some(watched) = self.watch_lists.try_iter().last() {
             self.watched = watched;
         }
-        self.watched.iter().find(|(_, (release, _))| release.target == *target).map(|(number, _)| *number)
+        self.watched.iter().find(|(_, watched)| watched.release.target == *target).map(|(number, _)| *number)
     }
 
     /// Says why the last batch could not be stored, if it could not.
