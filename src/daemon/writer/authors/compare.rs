@@ -6,43 +6,34 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::history::{History, Point, Start};
+use super::history::{History, Point};
+use super::subject::Subject;
 use crate::base::expr::Value;
 use crate::base::snapshot::{Commit, Entry, ObjectId, Tree};
 use crate::daemon::writer::repositories::mounts_of;
 use crate::engine::Origin;
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Change, Content, Outputs, Plan, Revision, loose_changes};
+use crate::model::plan::{Change, Content, Outputs, Plan, PlanJob, Revision, loose_changes};
 
 const KEPT_DIFFERENCES: usize = 100_000;
 const KEPT_PLANS: usize = 4;
-
-/// What an approval would let change.
-#[derive(Clone, PartialEq)]
-pub(super) struct Subject {
-    /// `None` for the pipeline's stages that have no target.
-    pub target: Option<TargetId>,
-    /// What the target was called when its live release was made.
-    pub former_target: Option<TargetId>,
-    /// For a promotion, the environment that gives it its versions.
-    pub source: Option<String>,
-    pub start: Start,
-}
 
 /// How much a subject differs between two points, from the least to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Difference {
     SameFiles,
+    /// Only files that have nothing to do with the subject differ.
     Unrelated,
-    /// Only files that its scripts might read, with nothing to show that they do.
+    /// Only files that the subject's scripts might read, with nothing to show that they do.
     LooseFiles,
-    /// A program, or a file whose name occurs in a script. Its scripts are likely to use it.
+    /// A program, or a file whose name occurs in a script. The subject's scripts are likely to use it.
     LikelyFiles,
     Change,
+    /// The subject did not exist at the earlier point.
     Added,
 }
 
-/// Earlier answers. Planning a commit is costly, and each new run asks about the same commits again.
+/// A cache of earlier answers. Planning a commit is costly, and each new run asks about the same commits again.
 #[derive(Default)]
 pub struct Differences(RefCell<HashMap<Question, Difference>>);
 
@@ -81,18 +72,21 @@ enum Found<'a> {
 
 impl<'a> Comparer<'a> {
     pub fn new(history: &'a History, origin: &'a Origin, subjects: &'a [Subject], answers: &'a Differences) -> Self {
-        let snapshot = &history.run.catalog.tree;
-        let held_fixed = match (&history.mount, mounts_of(snapshot)) {
-            (Some(_), _) => Some(snapshot.id()),
-            (None, Some(Entry::Folder(others))) => Some(others.id()),
-            (None, _) => None,
+        let snapshot = &history.run_revision.catalog.tree;
+        // The files that stay as the run has them, while this repository's files vary.
+        let held_fixed = if history.mount.is_some() {
+            Some(snapshot.id())
+        } else if let Some(Entry::Folder(other_repositories)) = mounts_of(snapshot) {
+            Some(other_repositories.id())
+        } else {
+            None
         };
         let context = serde_json::json!([origin.pipeline, origin.git_ref, origin.inputs, history.mount, held_fixed]);
         let context = ObjectId::sha256(context.to_string().as_bytes());
         Self { history, origin, subjects, answers, context, latest: RefCell::default() }
     }
 
-    /// Returns `None` if either point cannot be read.
+    /// Tells how a subject differs between two points. Returns `None` if either point cannot be read.
     pub fn difference(&self, subject: &Subject, from: &Point, to: &Point) -> Option<Difference> {
         let question = |subject: &Subject| Question {
             context: self.context,
@@ -115,20 +109,21 @@ impl<'a> Comparer<'a> {
         }
         let new = self.plan(new_files)?;
         let old = self.plan(old_files)?;
-        // The other subjects will ask the same, by when these plans are gone.
+        // Answer for every subject now. By the time that the others ask, these plans will be gone.
         for other in self.subjects {
             answers.insert(question(other), self.compare(other, &old, &new));
         }
         answers.get(&question(subject)).copied()
     }
 
+    /// Plans a snapshot, reusing as much as it can of the revision that was planned last.
     fn plan(&self, files: Arc<Tree>) -> Option<Rc<Planned>> {
         let mut latest = self.latest.borrow_mut();
         if let Some(planned) = latest.iter().find(|planned| planned.revision.catalog.tree == files) {
             return Some(planned.clone());
         }
         let Origin { pipeline, git_ref, inputs, .. } = self.origin;
-        let similar = latest.front().map_or(self.history.run, |planned| &planned.revision);
+        let similar = latest.front().map_or(self.history.run_revision, |planned| &planned.revision);
         // A trigger may read the commit's message, which must make no difference here.
         let commit = Commit::without_history("", files.id());
         let revision = similar.next(commit, files, Some(git_ref), self.history).ok()?;
@@ -147,38 +142,53 @@ impl<'a> Comparer<'a> {
             (Found::Absent, Found::Absent) => return Difference::Unrelated,
             (Found::Absent, _) => return Difference::Added,
             (Found::Contents(before), Found::Contents(after)) if before.len() == after.len() => (before, after),
-            // While it is broken, nothing shows that a commit left it alone.
+            // While the subject is broken, nothing shows that a commit left it alone.
             _ => return Difference::Change,
         };
         if source_versions(subject, &old.revision) != source_versions(subject, &new.revision) {
             return Difference::Change;
         }
-        let pairs = before.into_iter().zip(after);
-        let differences = pairs.map(|(before, after)| compare_contents(&old.revision, before, &new.revision, after));
-        differences.max().unwrap_or(Difference::Unrelated)
+        let mut greatest = Difference::Unrelated;
+        for (before, after) in before.into_iter().zip(after) {
+            greatest = greatest.max(compare_contents(&old.revision, before, &new.revision, after));
+        }
+        greatest
     }
 
     fn find<'p>(&self, subject: &Subject, planned: &'p Planned) -> Found<'p> {
-        let own_plan = match (&planned.shaped, planned.revision.plans.get(&self.origin.pipeline)) {
+        let revision = &planned.revision;
+        let own_plan = match (&planned.shaped, revision.plans.get(&self.origin.pipeline)) {
             (Some(plan), _) | (None, Some(Ok(plan))) => Some(plan),
             (None, Some(Err(_))) => return Found::Broken,
             (None, None) => None,
         };
-        let mut jobs = Vec::new();
-        if let Some(target) = &subject.target {
-            // The pipeline, or the target itself, may have had another name then.
-            let names = [Some(target), subject.former_target.as_ref()];
-            let mut plans = own_plan.into_iter().chain(planned.revision.healthy_plans());
-            jobs.extend(plans.find_map(|plan| names.iter().flatten().find_map(|name| plan.job_for(name))));
-        } else if let Some(plan) = own_plan {
-            jobs.extend(plan.jobs.iter().filter(|job| job.target.is_none()));
+        let mut contents = Vec::new();
+        for job in jobs_of(subject, own_plan, revision) {
+            let Ok(content) = &job.content else { return Found::Broken };
+            contents.push(content);
         }
-        match jobs.into_iter().map(|job| job.content.as_ref()).collect::<Result<Vec<_>, _>>() {
-            Ok(contents) if !contents.is_empty() => Found::Contents(contents),
-            Ok(_) if planned.revision.catalog.blocker.is_none() => Found::Absent,
-            _ => Found::Broken,
+        if !contents.is_empty() {
+            return Found::Contents(contents);
+        }
+        if revision.catalog.blocker.is_some() { Found::Broken } else { Found::Absent }
+    }
+}
+
+/// Lists a subject's jobs in a revision. `own_plan` is that revision's plan of the run's pipeline.
+fn jobs_of<'p>(subject: &Subject, own_plan: Option<&'p Plan>, revision: &'p Revision) -> Vec<&'p PlanJob> {
+    let Some(target) = &subject.target else {
+        let Some(plan) = own_plan else { return Vec::new() };
+        return plan.jobs.iter().filter(|job| job.target.is_none()).collect();
+    };
+    // The pipeline, or the target itself, may have had another name then.
+    for plan in own_plan.into_iter().chain(revision.healthy_plans()) {
+        for name in std::iter::once(target).chain(&subject.former_target) {
+            if let Some(job) = plan.job_for(name) {
+                return vec![job];
+            }
         }
     }
+    Vec::new()
 }
 
 /// Compares a job's content `before`, in the revision `old`, with its content `after`, in `new`.
@@ -190,21 +200,26 @@ fn compare_contents(old: &Revision, before: &Content, new: &Revision, after: &Co
     }
     let spec = &after.spec;
     // A stage without a target has no fingerprint of the files that its scripts may read.
-    let may_read_them = match spec.service {
+    let may_read_changed_files = match spec.service {
         Some(_) => before.spec.script_files != spec.script_files,
         None => spec.steps().any(|(_, step)| step.reads_anything()),
     };
-    if !may_read_them {
+    if !may_read_changed_files {
         return Difference::Unrelated;
     }
+    compare_loose_files(old, new, after)
+}
+
+/// Judges how likely it is that the scripts of `content` use a loose file that differs between two revisions.
+fn compare_loose_files(old: &Revision, new: &Revision, content: &Content) -> Difference {
     let is_separator = |c: char| !c.is_alphanumeric() && !"._-".contains(c);
-    let scripts = spec.steps().filter_map(|(_, step)| step.script());
+    let scripts = content.spec.steps().filter_map(|(_, step)| step.script());
     let words: HashSet<&str> = scripts.flat_map(|script| script.split(is_separator)).collect();
     let mut difference = Difference::Unrelated;
     for change in loose_changes(&old.catalog, &new.catalog) {
         let Change::LooseFile { path, .. } = change else { continue };
         // Whoever edits `./deploy.sh` changes the deployment as surely as whoever edits the step that runs it.
-        if after.is_named_by_scripts(&path) {
+        if content.is_named_by_scripts(&path) {
             return Difference::Change;
         }
         let is_program = new.catalog.loose.get(Path::new(&path)).is_some_and(|file| file.executable);
@@ -216,10 +231,12 @@ fn compare_contents(old: &Revision, before: &Content, new: &Revision, after: &Co
 
 /// Lists the artifacts that Git gives the service in a promotion's source, whose overrides may choose the version.
 fn source_versions(subject: &Subject, revision: &Revision) -> Vec<Value> {
-    let (Some(promoted), Some(source)) = (&subject.target, &subject.source) else { return Vec::new() };
+    let Some(promoted) = &subject.target else { return Vec::new() };
+    let Some(source) = &subject.source else { return Vec::new() };
     let mut versions = Vec::new();
     for job in revision.healthy_plans().flat_map(|plan| &plan.jobs) {
-        if let (Some(target), Ok(Content { spec, .. })) = (&job.target, &job.content)
+        if let Some(target) = &job.target
+            && let Ok(Content { spec, .. }) = &job.content
             && target.service == promoted.service
             && target.environment == *source
         {

@@ -1,6 +1,6 @@
 //! One repository's commits, each as the snapshot that a run would have had with it.
 //!
-//! The other repositories are held as the run has them, so that only this one's changes show.
+//! The other repositories are held as the run has them, so that only this repository's changes show.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -30,7 +30,10 @@ pub(super) enum Start {
 
 impl Start {
     pub fn at(live: Option<&Commit>) -> Self {
-        live.map_or(Self::Nothing, |commit| Self::Live { commit: commit.id.clone(), snapshot: commit.tree })
+        match live {
+            Some(commit) => Self::Live { commit: commit.id.clone(), snapshot: commit.tree },
+            None => Self::Nothing,
+        }
     }
 }
 
@@ -49,21 +52,22 @@ pub(super) struct History<'a> {
     reader: Option<&'a dyn Reader>,
     /// The tips that belay has kept of a shallow clone.
     seen: &'a [SeenCommit],
-    pub run: &'a Arc<Revision>,
+    pub run_revision: &'a Arc<Revision>,
     /// For another repository than the watched one, its folder in a snapshot.
     pub mount: Option<String>,
+    /// For another repository, its newest commit.
     newest: Option<&'a str>,
     headers: RefCell<HashMap<String, Option<CommitHeader>>>,
 }
 
 impl<'a> History<'a> {
-    pub fn of_source(
+    pub fn of_watched_repository(
         store: &'a Store,
         reader: Option<&'a dyn Reader>,
         seen: &'a [SeenCommit],
-        run: &'a Arc<Revision>,
+        run_revision: &'a Arc<Revision>,
     ) -> Self {
-        Self { store, reader, seen, run, mount: None, newest: None, headers: RefCell::default() }
+        Self { store, reader, seen, run_revision, mount: None, newest: None, headers: RefCell::default() }
     }
 
     /// `source` is the repository's newest commit and its reader, once it has answered.
@@ -71,33 +75,43 @@ impl<'a> History<'a> {
         store: &'a Store,
         source: Option<(&'a str, &'a dyn Reader)>,
         folder: String,
-        run: &'a Arc<Revision>,
+        run_revision: &'a Arc<Revision>,
     ) -> Self {
         let (newest, reader) = source.unzip();
-        Self { store, reader, seen: &[], run, mount: Some(folder), newest, headers: RefCell::default() }
+        Self { store, reader, seen: &[], run_revision, mount: Some(folder), newest, headers: RefCell::default() }
     }
 
-    /// Returns the commit that the run has. A snapshot does not name the commit of a mounted repository,
-    /// so that commit is found by its files.
+    /// Returns the commit that the run has.
+    ///
+    /// A snapshot does not name the commit of a mounted repository, so that commit is found by its files.
     pub fn commit_of_run(&self) -> Option<String> {
         if self.mount.is_none() {
-            return Some(self.run.commit.id.clone());
+            return Some(self.run_revision.commit.id.clone());
         }
         let is_wanted =
-            |id: &String| self.snapshot(&Point::Commit(id.clone())).as_ref() == Some(&self.run.catalog.tree);
+            |id: &String| self.snapshot(&Point::Commit(id.clone())).as_ref() == Some(&self.run_revision.catalog.tree);
         self.ancestry(self.newest?).find(is_wanted)
     }
 
     pub fn header(&self, id: &str) -> Option<CommitHeader> {
-        let read = || {
-            let from_source = self.reader.and_then(|reader| reader.header(id));
-            from_source.or_else(|| self.seen.iter().find(|seen| seen.id == id)?.header.clone())
-        };
-        self.headers.borrow_mut().entry(id.to_owned()).or_insert_with(read).clone()
+        self.headers.borrow_mut().entry(id.to_owned()).or_insert_with(|| self.read_header(id)).clone()
+    }
+
+    fn read_header(&self, id: &str) -> Option<CommitHeader> {
+        if let Some(reader) = self.reader
+            && let Some(header) = reader.header(id)
+        {
+            return Some(header);
+        }
+        self.seen_tip(id)?.header.clone()
+    }
+
+    fn seen_tip(&self, id: &str) -> Option<&SeenCommit> {
+        self.seen.iter().find(|seen| seen.id == id)
     }
 
     pub fn has(&self, id: &str) -> bool {
-        self.header(id).is_some() || self.seen.iter().any(|seen| seen.id == id)
+        self.header(id).is_some() || self.seen_tip(id).is_some()
     }
 
     /// Returns the tip that belay saw before this one. There may have been commits between them.
@@ -122,54 +136,75 @@ impl<'a> History<'a> {
         std::iter::from_fn(next).take(MOST_COMMITS)
     }
 
-    /// Returns `None` if the files cannot be read.
+    /// Returns the snapshot that the run would have had with this repository at `point`, if that can be read.
     pub fn snapshot(&self, point: &Point) -> Option<Arc<Tree>> {
-        let own = &self.run.catalog.tree;
-        let stored = |id| Tree::load(id, self.store, Some(own)).ok();
+        let of_run = &self.run_revision.catalog.tree;
         let files = match point {
-            Point::Run(_) => return Some(own.clone()),
+            Point::Run(_) => return Some(of_run.clone()),
+            Point::Commit(id) if self.mount.is_none() && *id == self.run_revision.commit.id => {
+                return Some(of_run.clone());
+            }
+            Point::Commit(id) => self.files_of_commit(id)?,
             Point::Start(Start::Nothing) => Tree::empty(),
-            Point::Start(Start::Live { snapshot, .. }) => {
-                let whole = stored(*snapshot)?;
-                match self.mount.as_ref().map(|folder| whole.get(Path::new(folder))) {
-                    None => whole.clone(),
-                    Some(Some(Entry::Folder(files))) => files.clone(),
-                    Some(_) => Tree::empty(),
-                }
-            }
-            Point::Commit(id) if self.mount.is_none() && *id == self.run.commit.id => return Some(own.clone()),
-            Point::Commit(id) => match self.seen.iter().find(|seen| seen.id == *id) {
-                Some(seen) => stored(seen.tree)?,
-                None => {
-                    let reader = self.reader?;
-                    reader.header(id)?;
-                    match reader.commit(id) {
-                        Ok((_, files)) => files,
-                        // The watched folder may not have been there yet.
-                        Err(error) if error.is_missing_folder() => Tree::empty(),
-                        Err(_) => return None,
-                    }
-                }
-            },
+            Point::Start(Start::Live { snapshot, .. }) => self.files_in_snapshot(*snapshot)?,
         };
-        let (files, wanted) = match &self.mount {
-            None => (files, mounts_of(own)),
-            Some(folder) => {
-                let Some(Entry::Folder(all)) = mounts_of(own) else { return None };
-                let mut entries = all.entries().clone();
-                entries.insert(Path::new(folder).file_name()?.to_owned(), Entry::Folder(files));
-                (own.clone(), Some(Entry::Folder(Tree::new(entries))))
-            }
-        };
-        Some(with_mounts(Commit::without_history("", files.id()), files, wanted).1)
+        self.with_other_repositories(files)
+    }
+
+    fn files_of_commit(&self, id: &str) -> Option<Arc<Tree>> {
+        if let Some(seen) = self.seen_tip(id) {
+            return self.stored_tree(seen.tree);
+        }
+        let reader = self.reader?;
+        // A commit that has no header is missing from this clone.
+        reader.header(id)?;
+        match reader.commit(id) {
+            Ok((_, files)) => Some(files),
+            // The watched folder may not have been there yet.
+            Err(error) if error.is_missing_folder() => Some(Tree::empty()),
+            Err(_) => None,
+        }
+    }
+
+    /// Returns this repository's part of a stored snapshot.
+    fn files_in_snapshot(&self, snapshot: ObjectId) -> Option<Arc<Tree>> {
+        let whole = self.stored_tree(snapshot)?;
+        let Some(folder) = &self.mount else { return Some(whole) };
+        match whole.get(Path::new(folder)) {
+            Some(Entry::Folder(files)) => Some(files.clone()),
+            _ => Some(Tree::empty()),
+        }
+    }
+
+    fn stored_tree(&self, id: ObjectId) -> Option<Arc<Tree>> {
+        Tree::load(id, self.store, Some(&self.run_revision.catalog.tree)).ok()
+    }
+
+    /// Makes a snapshot of this repository's `files`, and of every other repository as the run has it.
+    fn with_other_repositories(&self, files: Arc<Tree>) -> Option<Arc<Tree>> {
+        let of_run = &self.run_revision.catalog.tree;
+        let Some(folder) = &self.mount else { return Some(replace_mounts(files, mounts_of(of_run))) };
+        let Some(Entry::Folder(mounts)) = mounts_of(of_run) else { return None };
+        let mut entries = mounts.entries().clone();
+        entries.insert(Path::new(folder).file_name()?.to_owned(), Entry::Folder(files));
+        Some(replace_mounts(of_run.clone(), Some(Entry::Folder(Tree::new(entries)))))
     }
 }
 
+fn replace_mounts(files: Arc<Tree>, mounts: Option<Entry>) -> Arc<Tree> {
+    let (_, snapshot) = with_mounts(Commit::without_history("", files.id()), files, mounts);
+    snapshot
+}
+
+/// Reads from the store, and from the repository what the store lacks.
 impl Objects for History<'_> {
     fn read(&self, id: ObjectId) -> io::Result<Vec<u8>> {
-        match (self.store.read(id), self.reader) {
-            (Err(_), Some(reader)) => reader.read(id),
-            (stored, _) => stored,
+        let stored = self.store.read(id);
+        if stored.is_err()
+            && let Some(reader) = self.reader
+        {
+            return reader.read(id);
         }
+        stored
     }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
 
-use super::compare::{Comparer, Difference, Subject};
+use super::compare::{Comparer, Difference};
 use super::history::{History, MOST_COMMITS, Point, Start};
+use super::subject::Subject;
+use crate::base::snapshot::CommitHeader;
 
-/// The writer waits while commits are planned. History beyond this many counts as hidden.
+/// The writer waits while commits are planned. History beyond this many planned commits counts as hidden.
 const MOST_PLANNED: usize = 300;
 
 #[derive(Default)]
@@ -27,11 +29,11 @@ impl Authors {
     }
 }
 
-/// Who has had a hand in something since it was last deployed.
+/// Who has had a hand in a subject since it was last deployed.
 #[derive(Default)]
 pub(super) struct Findings {
     of_changes: Authors,
-    /// Who edited files that its scripts are likely to use. They are ruled out, but clear nobody else.
+    /// Who edited files that the subject's scripts are likely to use. They are ruled out, but clear nobody else.
     of_likely_changes: Authors,
     /// Who only edited loose files, or merged others' changes.
     of_lesser_changes: Authors,
@@ -44,7 +46,7 @@ impl Findings {
         self.of_lesser_changes.add(others.of_lesser_changes);
     }
 
-    /// Lesser changes count only if they are all that there is to approve.
+    /// Returns who is ruled out. Lesser changes count only if they are all that there is to approve.
     pub fn authors(self) -> Authors {
         let mut authors = if self.of_changes.is_empty() { self.of_lesser_changes } else { self.of_changes };
         authors.add(self.of_likely_changes);
@@ -55,12 +57,13 @@ impl Findings {
 /// Finds who has changed a subject in one repository since the subject was last deployed.
 pub(super) fn find(history: &History, comparer: &Comparer, subject: &Subject) -> Findings {
     let start = Point::Start(subject.start.clone());
-    let overall = comparer.difference(subject, &start, &Point::Run(history.run.catalog.tree.id()));
+    let overall = comparer.difference(subject, &start, &Point::Run(history.run_revision.catalog.tree.id()));
     if history.mount.is_some() && is_unchanged(overall) {
         return Findings::default();
     }
     let Some(newest) = history.commit_of_run() else {
-        return Findings { of_changes: Authors { are_some_hidden: true, ..Authors::default() }, ..Findings::default() };
+        let unknown = Authors { names: BTreeSet::new(), are_some_hidden: true };
+        return Findings { of_changes: unknown, ..Findings::default() };
     };
     let live_commit = match &subject.start {
         Start::Live { commit, .. } if history.mount.is_none() => Some(commit.as_str()),
@@ -83,18 +86,32 @@ fn is_unchanged(difference: Option<Difference>) -> bool {
     difference.is_some_and(|difference| difference <= Difference::Unrelated)
 }
 
+/// One walk through one repository's history, for one subject.
 struct Search<'a> {
     history: &'a History<'a>,
     comparer: &'a Comparer<'a>,
     subject: &'a Subject,
     start: Point,
+    /// The live release's commit. It is known only for the watched repository.
     live_commit: Option<&'a str>,
     /// How many commits have had to be planned.
     planned: usize,
     findings: Findings,
 }
 
+/// How a commit compares with what came before it.
+#[derive(Default)]
+struct Comparison {
+    /// One difference for each earlier point that could be read.
+    differences: Vec<Difference>,
+    /// Whether some of the history just before the commit was not read.
+    has_gap: bool,
+    /// The commits to visit next.
+    next: Vec<String>,
+}
+
 impl Search<'_> {
+    /// Visits `newest` and its ancestors, except those that the live commit has too.
     fn walk(&mut self, newest: &str) {
         let mut visited: HashSet<String> = self.live_commit.iter().flat_map(|id| self.history.ancestry(id)).collect();
         let limit = visited.len() + MOST_COMMITS;
@@ -110,49 +127,67 @@ impl Search<'_> {
             if ends_by_content && is_unchanged(self.comparer.difference(self.subject, &self.start, &point)) {
                 continue;
             }
-            let may_go_on = self.planned < MOST_PLANNED && visited.len() < limit;
-            pending.extend(self.visit(&id, may_go_on));
+            let header = self.history.header(&id);
+            let is_within_limits = self.planned < MOST_PLANNED && visited.len() < limit;
+            let comparison = if is_within_limits {
+                self.compare_with_predecessors(&id, header.as_ref())
+            } else {
+                Comparison { differences: vec![self.difference_from_start(&point)], has_gap: true, next: Vec::new() }
+            };
+            self.note_authors(header.unwrap_or_default(), &comparison);
+            pending.extend(comparison.next);
         }
     }
 
-    /// Notes a commit's authors if it changed the subject, and returns the commits to look at next.
-    fn visit(&mut self, id: &str, may_go_on: bool) -> Vec<String> {
-        let header = self.history.header(id);
+    /// Compares a commit with its parents or, if none of them can be read, with an earlier point.
+    fn compare_with_predecessors(&self, id: &str, header: Option<&CommitHeader>) -> Comparison {
         let point = Point::Commit(id.to_owned());
-        let mut differences = Vec::new();
-        let mut next = Vec::new();
-        let mut compare_with = |earlier: &str| {
-            let earlier_point =
-                if self.live_commit == Some(earlier) { self.start.clone() } else { Point::Commit(earlier.to_owned()) };
-            let difference = self.comparer.difference(self.subject, &earlier_point, &point)?;
-            // A target that was never deployed has no history before it was added.
-            if difference != Difference::Added || self.subject.start != Start::Nothing {
-                next.push(earlier.to_owned());
+        let mut comparison = Comparison { has_gap: true, ..Comparison::default() };
+        if let Some(header) = header {
+            for parent in &header.parents {
+                self.compare_with(parent, &point, &mut comparison);
             }
-            Some(difference)
-        };
-
-        let mut has_gap = true;
-        if let Some(header) = &header
-            && may_go_on
-        {
-            differences.extend(header.parents.iter().filter_map(|parent| compare_with(parent)));
-            has_gap = differences.len() < header.parents.len();
+            comparison.has_gap = comparison.differences.len() < header.parents.len();
         }
-        if has_gap && differences.is_empty() {
+        if comparison.has_gap && comparison.differences.is_empty() {
             // The commits in the gap matter only if the subject differs across it.
-            let previous = if may_go_on { self.history.previous_tip(id) } else { None };
-            let across = previous.and_then(compare_with);
-            let across = across.or_else(|| self.comparer.difference(self.subject, &self.start, &point));
-            differences.push(across.unwrap_or(Difference::Change));
+            if let Some(previous_tip) = self.history.previous_tip(id) {
+                self.compare_with(previous_tip, &point, &mut comparison);
+            }
+            if comparison.differences.is_empty() {
+                comparison.differences.push(self.difference_from_start(&point));
+            }
         }
+        comparison
+    }
 
+    /// Adds how `point` differs from the commit `earlier`. Adds nothing if either cannot be read.
+    fn compare_with(&self, earlier: &str, point: &Point, comparison: &mut Comparison) {
+        let earlier_point =
+            if self.live_commit == Some(earlier) { self.start.clone() } else { Point::Commit(earlier.to_owned()) };
+        let Some(difference) = self.comparer.difference(self.subject, &earlier_point, point) else { return };
+        comparison.differences.push(difference);
+        // A target that was never deployed has no history before it was added.
+        let is_beginning = difference == Difference::Added && self.subject.start == Start::Nothing;
+        if !is_beginning {
+            comparison.next.push(earlier.to_owned());
+        }
+    }
+
+    /// What cannot be read counts as a change.
+    fn difference_from_start(&self, point: &Point) -> Difference {
+        self.comparer.difference(self.subject, &self.start, point).unwrap_or(Difference::Change)
+    }
+
+    /// Adds a commit's authors to the findings, if the commit changed the subject.
+    fn note_authors(&mut self, header: CommitHeader, comparison: &Comparison) {
         // A merge makes a change of its own only if it differs from every parent. A first commit adds all it has.
-        let least = differences.iter().copied().min().unwrap_or(Difference::Added);
-        let most = differences.iter().copied().max().unwrap_or(Difference::Added);
-        self.planned += usize::from(most != Difference::SameFiles);
-        let authors =
-            Authors { names: header.unwrap_or_default().authors.into_iter().collect(), are_some_hidden: has_gap };
+        let least = comparison.differences.iter().copied().min().unwrap_or(Difference::Added);
+        let most = comparison.differences.iter().copied().max().unwrap_or(Difference::Added);
+        if most != Difference::SameFiles {
+            self.planned += 1;
+        }
+        let authors = Authors { names: header.authors.into_iter().collect(), are_some_hidden: comparison.has_gap };
         if least >= Difference::Change {
             self.findings.of_changes.add(authors);
         } else if least == Difference::LikelyFiles {
@@ -160,6 +195,5 @@ impl Search<'_> {
         } else if most >= Difference::LooseFiles {
             self.findings.of_lesser_changes.add(authors);
         }
-        next
     }
 }

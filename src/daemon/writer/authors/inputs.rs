@@ -1,0 +1,69 @@
+//! Finds the people who gave the input values that an approval would let through.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::RUNS_SEARCHED;
+use crate::daemon::queries::DaemonState;
+use crate::daemon::store::StoreError;
+use crate::engine::{Job, Origin, Run, RunStatus};
+use crate::model::catalog::TargetId;
+use crate::model::plan::Values;
+
+/// Finds who last gave the inputs that a job would bring to its target.
+///
+/// They may have done so in another run: a version stays from run to run, and a promotion takes its source's inputs.
+pub(super) fn givers_of_inputs(daemon: &DaemonState, run: &Run, job: &Job) -> Result<BTreeSet<String>, StoreError> {
+    let mut givers = BTreeSet::new();
+    let Some(target) = &job.work.target else { return Ok(givers) };
+    let new_inputs = inputs_from_other_runs(daemon, run, job, target);
+    if new_inputs.is_empty() {
+        return Ok(givers);
+    }
+
+    let origins = earlier_origins(daemon, run, target)?;
+    for (name, value) in &new_inputs {
+        if let Some(last) = origins.iter().rfind(|origin| origin.inputs.get(name) == Some(value)) {
+            givers.extend(last.actors().cloned());
+        }
+    }
+    // A run that no person started has an empty actor.
+    givers.remove("");
+    Ok(givers)
+}
+
+/// Returns the values that a job would change on its target, without those that its own run was given.
+fn inputs_from_other_runs(daemon: &DaemonState, run: &Run, job: &Job, target: &TargetId) -> Values {
+    let live = daemon.state.ledger.good(target);
+    let mut new_inputs = job.expected_inputs(&run.origin, live);
+    for pin in job.inherited.values() {
+        new_inputs.extend(pin.inputs.clone());
+    }
+    new_inputs.retain(|name, value| live.is_none_or(|live| live.inputs.get(name) != Some(value)));
+    if job.work.promotion.is_none() {
+        // Whoever gave these has started this run.
+        new_inputs.retain(|name, _| !run.origin.inputs.contains_key(name));
+    }
+    new_inputs
+}
+
+/// Lists the origins of the runs that may have given a target's service its inputs, oldest first.
+fn earlier_origins(daemon: &DaemonState, run: &Run, target: &TargetId) -> Result<Vec<Arc<Origin>>, StoreError> {
+    let mut origins = Vec::new();
+    for other in daemon.store.releases().targets_of(&target.service)? {
+        let releases = daemon.store.releases().list_while(&other, |_| true)?;
+        let not_promoted = releases.into_iter().filter(|release| release.promoted_from.is_empty());
+        origins.extend(not_promoted.map(|release| release.origin));
+    }
+    // A run that was superseded while it waited has made no release, and has passed its version on all the same.
+    for earlier in daemon.store.runs().list(None, run.id, RUNS_SEARCHED)? {
+        if earlier.status == RunStatus::Superseded
+            && earlier.origin.keeps_versions
+            && daemon.store.runs().targets_of(earlier.id)?.contains(target)
+        {
+            origins.push(earlier.origin);
+        }
+    }
+    origins.sort_by_key(|origin| origin.created);
+    Ok(origins)
+}
