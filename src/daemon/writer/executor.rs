@@ -3,7 +3,9 @@
 use crate::engine::{AttemptId, Command, Report, WorkspaceId};
 use crate::runner::Runner;
 
-/// [`Runner`] documents each method. The simulation has the only other implementation.
+/// Carries out the engine's commands.
+///
+/// [`Runner`] documents each method. The only other implementation is the tests' stand-in for it.
 pub(crate) trait Executor: Send {
     fn execute(&self, command: Command);
     fn sweep(&self, open: Vec<WorkspaceId>);

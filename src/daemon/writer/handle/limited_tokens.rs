@@ -3,7 +3,7 @@
 use crate::base::diagnostic::suggest;
 use crate::daemon::queries::{Rejection, RejectionCode, Visible};
 use crate::daemon::writer::{Acted, Action};
-use crate::engine::RunId;
+use crate::engine::{Run, RunId};
 use crate::model::catalog::TargetFilter;
 use crate::model::entities::Kind;
 
@@ -23,7 +23,7 @@ pub(super) fn check(visible: &Visible, action: &Action) -> Result<(), Rejection>
         Action::Retry(run, _) | Action::Cancel(run, _) | Action::Input(run, _) => check_run(visible, *run),
         Action::Approve(run, request) | Action::Reject(run, request) => {
             check_run(visible, *run)?;
-            let environments = Vec::from_iter(request.environment.clone());
+            let environments = request.environment.iter().cloned().collect();
             visible.check_environments(&TargetFilter { environments, ..TargetFilter::default() })
         }
         Action::Intervene(run, request) => {
@@ -36,22 +36,29 @@ pub(super) fn check(visible: &Visible, action: &Action) -> Result<(), Rejection>
         Action::Remove(request) => visible.check_environments(&request.targets.filter()),
         Action::Freeze(request) => visible.check_environments(&request.scope),
         Action::Unfreeze(request) => visible.check_environments(&request.scope),
-        // The rest concern no one environment.
+        // The other actions are not about particular environments.
         _ => visible.require_unlimited(),
     }
 }
 
+/// Refuses a run of which the token sees no job.
 fn check_run(visible: &Visible, id: RunId) -> Result<(), Rejection> {
-    if visible.jobs_seen(&visible.daemon.run(id)?).contains(&true) { Ok(()) } else { visible.require_unlimited() }
+    let run = visible.daemon.run(id)?;
+    if visible.jobs_seen(&run).contains(&true) {
+        return Ok(());
+    }
+    visible.require_unlimited()
 }
 
+/// Refuses a hidden pipeline in the same words as a pipeline that does not exist.
 fn check_pipeline(visible: &Visible, name: &str) -> Result<(), Rejection> {
     let Some((_, tip)) = visible.daemon.first_tip() else { return Ok(()) };
     let pipelines = visible.pipelines();
     if let Some((key, _)) = tip.catalog.find(Kind::Pipeline, name) {
         // Where inputs choose the targets, only the run itself shows whether it is within reach.
-        let is_open = matches!(tip.plans.get(&key.id), Some(Ok(plan)) if !plan.pipeline.written.shaping.is_empty());
-        if is_open || pipelines.contains(key.id.as_str()) {
+        let inputs_choose_targets =
+            matches!(tip.plans.get(&key.id), Some(Ok(plan)) if !plan.pipeline.written.shaping.is_empty());
+        if inputs_choose_targets || pipelines.contains(key.id.as_str()) {
             return Ok(());
         }
     }
@@ -70,13 +77,7 @@ pub(super) fn redact(visible: &Visible, result: Result<Acted, Rejection>) -> Res
     let mut acted = result.map_err(|rejection| redactor.rejection(rejection))?;
     for run in acted.runs.iter().filter_map(|id| visible.daemon.state.runs.get(id)) {
         // A note may say what a run waits for, and that may be a hidden job's freeze or step.
-        let mut seen_waits = Vec::new();
-        let mut hidden_waits = Vec::new();
-        for (job, is_seen) in run.jobs.iter().zip(visible.jobs_seen(run)) {
-            let waits = if is_seen { &mut seen_waits } else { &mut hidden_waits };
-            waits.extend(job.waiting.as_ref().map(|wait| format!("waits for {wait}")));
-        }
-        hidden_waits.retain(|wait| !seen_waits.contains(wait));
+        let hidden_waits = hidden_waits(visible, run);
         acted.notes.retain(|note| !hidden_waits.iter().any(|wait| note.ends_with(wait)));
     }
     for note in &mut acted.notes {
@@ -84,4 +85,21 @@ pub(super) fn redact(visible: &Visible, result: Result<Acted, Rejection>) -> Res
     }
     acted.notes.dedup();
     Ok(acted)
+}
+
+/// Lists, in the words that end a note, what only the hidden jobs of a run wait for.
+fn hidden_waits(visible: &Visible, run: &Run) -> Vec<String> {
+    let mut seen = Vec::new();
+    let mut hidden = Vec::new();
+    for (job, is_seen) in run.jobs.iter().zip(visible.jobs_seen(run)) {
+        let Some(wait) = &job.waiting else { continue };
+        let words = format!("waits for {wait}");
+        if is_seen {
+            seen.push(words);
+        } else {
+            hidden.push(words);
+        }
+    }
+    hidden.retain(|words| !seen.contains(words));
+    hidden
 }

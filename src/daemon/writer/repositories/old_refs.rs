@@ -27,9 +27,9 @@ pub(super) fn record_where_behind(
     let new_ref = NewRef { daemon, tip: &tip.commit.id, first_branch, reader, known_ancestry: RefCell::default() };
     let mut marks = Vec::new();
     for plan in tip.healthy_plans().filter(|plan| plan.on_push) {
-        for (target, fingerprint) in new_ref.outdated_work(plan) {
+        for OutdatedWork { target, fingerprint } in new_ref.outdated_work(plan) {
             let key = MarkKey { pipeline: plan.id().to_owned(), git_ref: name.clone(), target };
-            // A branch of the same name may have left a mark, which only one as recent replaces.
+            // A branch of the same name may have left a mark, and only a mark of at least that age replaces it.
             let age = daemon.state.ledger.marks.get(&key).map_or(0, |old| old.age);
             marks.push((key, Mark { age, ..Mark::recorded(fingerprint, &tip.commit) }));
         }
@@ -45,6 +45,13 @@ pub(super) fn record_where_behind(
     transaction.decide(Event::Record(marks));
 }
 
+/// Something that a new ref must not deploy.
+struct OutdatedWork {
+    /// `None` for a pipeline without targets.
+    target: Option<TargetId>,
+    fingerprint: Fingerprint,
+}
+
 /// Compares a new ref's commit with what the targets have.
 struct NewRef<'a> {
     daemon: &'a DaemonState,
@@ -52,36 +59,43 @@ struct NewRef<'a> {
     tip: &'a str,
     first_branch: &'a RefName,
     reader: &'a dyn Reader,
-    /// By commit id, whether `tip` is its ancestor. Many targets are live at the same commit.
+    /// For each commit id, whether `tip` is that commit's ancestor. Many targets are live at the same commit.
     known_ancestry: RefCell<HashMap<String, bool>>,
 }
 
 impl NewRef<'_> {
-    /// Lists what a pipeline must not deploy. The target is `None` for a pipeline without targets.
-    fn outdated_work(&self, plan: &Plan) -> Vec<(Option<TargetId>, Fingerprint)> {
+    /// Lists what a pipeline must not deploy from the new ref.
+    fn outdated_work(&self, plan: &Plan) -> Vec<OutdatedWork> {
+        let mut outdated = Vec::new();
         if let Some(fingerprint) = plan.fingerprint {
-            return if self.has_run_at_later_commit(plan) { vec![(None, fingerprint)] } else { Vec::new() };
+            if self.has_run_at_later_commit(plan) {
+                outdated.push(OutdatedWork { target: None, fingerprint });
+            }
+            return outdated;
         }
-        // A recorded target is still deployed if one after it needs the proof. That must not happen to production.
+
+        // A recorded target is still deployed if a later target needs its proof. That must not happen to production.
         let follows_outdated_production = plan.after(|job| is_production(job) && self.is_outdated(job));
         let follows_outdated = plan.after(|job| self.is_outdated(job));
-        let mut outdated = Vec::new();
         for job in &plan.jobs {
-            let (Some(target), Ok(content)) = (&job.target, &job.content) else { continue };
-            // Only a production target that lacks the commit is worth taking those before it back for.
+            let Some(target) = &job.target else { continue };
+            let Ok(content) = &job.content else { continue };
+            // Only a production target that lacks the commit is worth taking the earlier targets back for.
             let is_up_to_date =
                 self.daemon.state.ledger.good(target).is_some_and(|live| live.fingerprint == content.fingerprint);
             let follows =
                 if is_production(job) && !is_up_to_date { &follows_outdated_production } else { &follows_outdated };
             if self.is_outdated(job) || job.nodes.iter().any(|node| follows[*node]) {
-                outdated.push((Some(target.clone()), content.fingerprint));
+                outdated.push(OutdatedWork { target: Some(target.clone()), fingerprint: content.fingerprint });
             }
         }
         outdated
     }
 
+    /// Tells whether a job's target has moved on from the new ref's commit.
     fn is_outdated(&self, job: &PlanJob) -> bool {
-        let (Some(target), Ok(content)) = (&job.target, &job.content) else { return false };
+        let Some(target) = &job.target else { return false };
+        let Ok(content) = &job.content else { return false };
         if self.is_getting_later_commit(target) {
             return true;
         }
@@ -101,6 +115,7 @@ impl NewRef<'_> {
     }
 
     /// Tells whether pushes to another branch deploy the target, and that branch is further on.
+    ///
     /// The target's own release may be older, if the later commits did not change it.
     fn follows_later_tip(&self, live: &Release, fingerprint: Fingerprint) -> bool {
         let Some(tip) = self.daemon.tips.get(&live.origin.git_ref) else { return false };
@@ -111,17 +126,18 @@ impl NewRef<'_> {
         is_pushed && was_deployed && self.is_before(&tip.commit.id)
     }
 
+    /// Tells whether the first branch has deleted the target's service or environment since the new ref's commit.
     fn was_deleted_since(&self, target: &TargetId) -> bool {
         let Some(first) = self.daemon.tips.get(self.first_branch) else { return false };
-        let Some((_, own)) = self.daemon.tips.iter().find(|(_, tip)| tip.commit.id == self.tip) else { return false };
-        let entities = [(Kind::Service, &target.service), (Kind::Environment, &target.environment)];
-        let is_deleted = entities
-            .into_iter()
-            .any(|(kind, id)| own.catalog.find(kind, id).is_some() && first.catalog.find(kind, id).is_none());
-        is_deleted && self.is_before(&first.commit.id)
+        let Some(own) = self.daemon.tips.values().find(|tip| tip.commit.id == self.tip) else { return false };
+        let is_deleted = |kind, id| own.catalog.find(kind, id).is_some() && first.catalog.find(kind, id).is_none();
+        let is_gone = is_deleted(Kind::Service, &target.service) || is_deleted(Kind::Environment, &target.environment);
+        is_gone && self.is_before(&first.commit.id)
     }
 
-    /// A pipeline without targets counts if it changes an environment, as a migration does.
+    /// Tells whether a pipeline without targets has succeeded at a later commit.
+    ///
+    /// That counts only if the pipeline changes an environment, as a migration does.
     fn has_run_at_later_commit(&self, plan: &Plan) -> bool {
         let mut contents = plan.jobs.iter().flat_map(|job| &job.content);
         if !contents.any(|content| content.spec.changed_environment().is_some()) {
@@ -141,9 +157,6 @@ impl NewRef<'_> {
 
 fn is_production(job: &PlanJob) -> bool {
     let Ok(content) = &job.content else { return false };
-    content
-        .spec
-        .environment
-        .as_ref()
-        .is_some_and(|environment| environment.production || environment.is_production_by_name())
+    let Some(environment) = &content.spec.environment else { return false };
+    environment.production || environment.is_production_by_name()
 }

@@ -15,19 +15,26 @@ pub(super) struct NewNames {
 }
 
 impl NewNames {
+    /// Groups a commit's renamed targets, each given as its old and its new name, by pipeline.
     pub fn of_each_pipeline(tip: &Revision, successors: &[(PipelineTarget, PipelineTarget)]) -> Vec<Self> {
-        let mut pipelines = BTreeMap::<_, BTreeMap<_, _>>::new();
+        let mut by_pipeline_ids = BTreeMap::new();
         for (old, new) in successors {
             // A target that moves out of a pipeline which stays does not take that pipeline's triggers with it.
-            if old.pipeline == new.pipeline || !tip.plans.contains_key(&old.pipeline) {
-                let targets = pipelines.entry((old.pipeline.clone(), new.pipeline.clone())).or_default();
-                targets.insert(old.target.clone(), new.target.clone());
+            let has_moved_out = old.pipeline != new.pipeline && tip.plans.contains_key(&old.pipeline);
+            if has_moved_out {
+                continue;
             }
+            let names = by_pipeline_ids.entry((&old.pipeline, &new.pipeline)).or_insert_with(|| Self {
+                old_pipeline: old.pipeline.clone(),
+                new_pipeline: new.pipeline.clone(),
+                targets: BTreeMap::new(),
+            });
+            names.targets.insert(old.target.clone(), new.target.clone());
         }
-        let named = |((old_pipeline, new_pipeline), targets)| Self { old_pipeline, new_pipeline, targets };
-        pipelines.into_iter().map(named).collect()
+        by_pipeline_ids.into_values().collect()
     }
 
+    /// Replaces each renamed target with its new name.
     pub fn apply_to(&self, targets: &mut BTreeSet<TargetId>) {
         *targets = targets.iter().map(|target| self.targets.get(target).unwrap_or(target).clone()).collect();
     }

@@ -34,8 +34,9 @@ pub(super) enum Since {
     GotVersion,
     /// The version has failed there, or was rolled back.
     VersionFailed,
+    /// The target has got a release that makes the event's version out of date.
     GotNewer,
-    /// A run is yet to finish with it.
+    /// A run that started after the event has yet to finish with the target.
     Busy,
 }
 
@@ -60,8 +61,9 @@ impl Rollout {
         names.apply_to(&mut self.reached);
     }
 
-    /// Notes the targets that its runs have reached. Returns false if the version is to go no further,
-    /// as after a failure, a rejection or a cancel.
+    /// Notes the targets that the event's runs have reached.
+    ///
+    /// Returns false if the version is to go no further, as after a failure, a rejection or a cancel.
     pub fn follow_runs(&mut self, daemon: &DaemonState) -> bool {
         for id in std::mem::take(&mut self.open_runs) {
             let Ok(run) = daemon.run(id) else { return false };
@@ -81,7 +83,7 @@ impl Rollout {
 
     /// Says what has happened on a target since the event came.
     ///
-    /// `is_own` recognises a release of the event's version, and `is_newer` a release that makes it out of date.
+    /// `is_own` recognises a release of the event's version, and `is_newer` one that makes that version out of date.
     pub fn since_then(
         &self,
         target: &TargetId,
@@ -100,22 +102,28 @@ impl Rollout {
                 since = Since::GotNewer;
             }
         }
-        let mut unfinished = daemon.state.jobs().filter(|(_, job)| job.outcome().is_none());
-        let is_busy = unfinished.any(|(id, job)| id.run >= self.first_run && job.work.target.as_ref() == Some(target));
-        Ok(if is_busy && since != Since::VersionFailed { Since::Busy } else { since })
+        if since != Since::VersionFailed && self.is_busy(target, &daemon.state) {
+            return Ok(Since::Busy);
+        }
+        Ok(since)
+    }
+
+    fn is_busy(&self, target: &TargetId, state: &State) -> bool {
+        let mut unfinished = state.jobs().filter(|(_, job)| job.outcome().is_none());
+        unfinished.any(|(id, job)| id.run >= self.first_run && job.work.target.as_ref() == Some(target))
     }
 }
 
-/// A retry's work is as old as the run that was first tried.
+/// Returns the run that first tried a release's work. A retry's work is as old as that run.
 pub(super) fn first_try(release: &Release) -> RunId {
     release.origin.retry_of.unwrap_or(release.run)
 }
 
-/// Lists the targets given, those that get promotions and not events, and all that come after either.
+/// Lists the targets in `first`, the targets that get promotions and not events, and all that come after either.
 pub(super) fn targets_from(plan: &Plan, first: &BTreeSet<TargetId>) -> BTreeSet<TargetId> {
     let is_first = |job: &PlanJob| job.target.as_ref().is_some_and(|target| first.contains(target));
-    let marked = plan.after(|job| is_first(job) || job.promotion.is_some());
-    let jobs = plan.jobs.iter().filter(|job| job.nodes.iter().any(|node| marked[*node]));
+    let is_included = plan.after(|job| is_first(job) || job.promotion.is_some());
+    let jobs = plan.jobs.iter().filter(|job| job.nodes.iter().any(|node| is_included[*node]));
     jobs.filter_map(|job| job.target.clone()).collect()
 }
 
@@ -143,8 +151,8 @@ pub(super) fn proposed_targets(requested: &Requested) -> BTreeSet<TargetId> {
 
 /// Fires an event again for the targets that are `ready`. `fire` takes the targets to leave out.
 ///
-/// After a commit, the targets before them have not passed with today's files, and block them. Those that still
-/// run the event's version, as `is_own` tells, then deploy it once more.
+/// After a commit, earlier targets have not passed with today's files, and block the ready ones. The earlier targets
+/// that still run the event's version, as `is_own` tells, then deploy that version once more.
 pub(super) fn fire_for<E>(
     plan: &Plan,
     daemon: &DaemonState,
@@ -158,10 +166,13 @@ pub(super) fn fire_for<E>(
     if blocked.is_empty() {
         return Ok(alone);
     }
-    let is_repeated = |target: &TargetId| {
-        daemon.state.ledger.good(target).is_some_and(|live| is_own(live))
-            && !targets_from(plan, &[target.clone()].into()).is_disjoint(&blocked)
+
+    let must_deploy_again = |target: &TargetId| {
+        let has_version = daemon.state.ledger.good(target).is_some_and(|live| is_own(live));
+        has_version && !targets_from(plan, &BTreeSet::from([target.clone()])).is_disjoint(&blocked)
     };
-    let together = fire(others.into_iter().filter(|target| !is_repeated(target)).collect())?;
-    Ok(if proposed_targets(&together).is_disjoint(&blocked) { alone } else { together })
+    let left_out = others.into_iter().filter(|target| !must_deploy_again(target)).collect();
+    let with_earlier_targets = fire(left_out)?;
+    let has_unblocked_any = !proposed_targets(&with_earlier_targets).is_disjoint(&blocked);
+    Ok(if has_unblocked_any { with_earlier_targets } else { alone })
 }
