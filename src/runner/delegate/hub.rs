@@ -1,8 +1,6 @@
 //! The daemon's side: hands attempts out, and takes in their logs, files and reports.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -11,32 +9,29 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::attachments::{self, Attachments};
+use super::attachments::{self, Attachments, roots};
+use super::hub_storage::HubStorage;
 use super::protocol::{Answer, Assignment, Call, Fetch, Progress, VERSION, Work};
-use super::scheduler::{Board, Holder, Lease, Presence, Task};
+use super::scheduler::{Patience, Presence, Scheduler, shares_workspace};
+use super::secrets::secrets_for_delegate;
+use super::task::{DelegateId, Lease, Task};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
+use crate::base::text::printable;
 use crate::base::time::Time;
-use crate::engine::{AttemptId, Command, Launch, WorkspaceId};
-use crate::runner::{AttemptUpdate, Deliver, bundle, mask_outputs_in_log};
+use crate::engine::{Command, Launch, WorkspaceId};
+use crate::runner::bundle::{self, Digest};
+use crate::runner::{AttemptUpdate, Deliver, is_stopped, mask_outputs_in_log};
 use crate::system::access::{self, Principal};
-use crate::system::files::{read_json, write_durably};
 use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::secrets::SecretStore;
 use crate::system::state_folder::StateFolder;
 
-const REVIEW_EVERY: Duration = Duration::from_millis(250);
-const LONGEST_LOG: u64 = 65 << 20;
+const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a delegate that has gone is still listed.
-const MEMORY: Duration = Duration::from_secs(24 * 3600);
-
-#[derive(Clone, Copy)]
-pub struct Patience {
-    /// How long a delegate may say nothing before it counts as silent.
-    pub lease: Duration,
-    /// How long a step waits for a delegate that could take it.
-    pub wait: Duration,
-}
+const FORGET_DELEGATE_AFTER: Duration = Duration::from_secs(24 * 3600);
+/// A step may read its own release, the one before, and the live one.
+const RELEASES_PER_ASSIGNMENT: usize = 3;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct DelegateView {
@@ -49,23 +44,17 @@ pub struct DelegateView {
     pub attempts: Vec<String>,
 }
 
+/// Takes the engine's commands for delegates, and answers the delegates' requests.
 pub struct Hub {
-    folder: StateFolder,
+    storage: HubStorage,
     secret_store: SecretStore,
     pub patience: Patience,
-    board: Mutex<Board>,
-    has_work: Condvar,
-    /// Rings whenever an answer may have changed.
-    pub bell: watch::Sender<()>,
+    scheduler: Mutex<Scheduler>,
+    /// Wakes the thread that reviews the tasks.
+    has_tasks: Condvar,
+    /// Signals whenever an answer may have changed, so that a call which is kept waiting can be answered.
+    pub changes: watch::Sender<()>,
     deliver: Box<Deliver>,
-}
-
-fn unusable(error: io::Error) -> Rejection {
-    RejectionCode::Unavailable.because(format!("the daemon cannot use its files: {error}"), "check its free space")
-}
-
-fn holder(who: &Principal, instance: &str) -> Holder {
-    Holder { name: who.name.clone(), instance: format!("{:.64}", crate::base::text::printable(instance)) }
 }
 
 impl Hub {
@@ -75,224 +64,234 @@ impl Hub {
         patience: Patience,
         deliver: Box<Deliver>,
     ) -> io::Result<Arc<Self>> {
-        let (board, has_work, bell) = Default::default();
-        let hub = Arc::new(Self { folder, secret_store, patience, board, has_work, bell, deliver });
-        let own = hub.clone();
-        std::thread::Builder::new().name("delegates".into()).spawn(move || own.keep_reviewing()).map(|_| hub)
+        let hub = Arc::new(Self {
+            storage: HubStorage::new(folder),
+            secret_store,
+            patience,
+            scheduler: Mutex::default(),
+            has_tasks: Condvar::new(),
+            changes: watch::Sender::default(),
+            deliver,
+        });
+        let reviewer = hub.clone();
+        std::thread::Builder::new().name("delegates".into()).spawn(move || reviewer.keep_reviewing())?;
+        Ok(hub)
     }
 
-    fn board(&self) -> MutexGuard<'_, Board> {
-        lock(&self.board)
+    fn scheduler(&self) -> MutexGuard<'_, Scheduler> {
+        lock(&self.scheduler)
+    }
+
+    fn announce_change(&self) {
+        self.changes.send_replace(());
     }
 
     fn keep_reviewing(&self) {
         loop {
-            let waited = self.has_work.wait_while(self.board(), |board| board.tasks.is_empty());
-            let words = waited.unwrap_or_else(PoisonError::into_inner).review(Instant::now(), self.patience);
-            if !words.is_empty() {
-                self.bell.send_replace(());
+            let waited = self.has_tasks.wait_while(self.scheduler(), |scheduler| scheduler.tasks.is_empty());
+            let mut scheduler = waited.unwrap_or_else(PoisonError::into_inner);
+            let updates = scheduler.review(Instant::now(), self.patience);
+            drop(scheduler);
+
+            if !updates.is_empty() {
+                self.announce_change();
             }
-            words.into_iter().for_each(|(id, word)| (self.deliver)(id, word));
-            std::thread::sleep(REVIEW_EVERY);
+            for (id, update) in updates {
+                (self.deliver)(id, update);
+            }
+            std::thread::sleep(REVIEW_INTERVAL);
         }
     }
 
-    /// Starts answering, once every attempt that was under way has been given again.
+    /// Starts answering. Call this once every attempt that was under way has been passed to [`Self::execute`] again.
     pub fn open(&self, workspaces: impl Iterator<Item = WorkspaceId>) {
-        let mut board = self.board();
-        board.pins.extend(workspaces.filter_map(|id| Some((id, read_json(&self.pins(id))?))));
-        board.opened = Some(Instant::now());
+        let mut scheduler = self.scheduler();
+        for workspace in workspaces {
+            if let Some(pins) = self.storage.load_pins(workspace) {
+                scheduler.pins.insert(workspace, pins);
+            }
+        }
+        scheduler.opened_at = Some(Instant::now());
     }
 
-    fn pins(&self, workspace: WorkspaceId) -> PathBuf {
-        self.folder.attempts().join(workspace.to_string())
-    }
-
-    fn lease(&self, id: AttemptId) -> PathBuf {
-        self.folder.attempt(id).join("lease")
-    }
-
-    /// Takes note of a command. Returns it unless it is for a delegate alone.
+    /// Takes note of a command. Returns the command for the local runner, unless it is for a delegate alone.
     pub fn execute(&self, command: Command) -> Option<Command> {
-        let mut board = self.board();
-        let (rest, has_changed) = match command {
+        let mut scheduler = self.scheduler();
+        match command {
             Command::Start(launch) if !launch.delegate.is_empty() => {
-                board.tasks.insert(launch.attempt, self.task(*launch));
-                self.has_work.notify_one();
-                (None, true)
+                scheduler.tasks.insert(launch.attempt, self.new_task(*launch));
+                self.has_tasks.notify_one();
+                self.announce_change();
+                return None;
             }
-            Command::Start(_) => (Some(command), false),
-            Command::Stop(id) => (Some(command), board.tasks.get_mut(&id).map(|task| task.is_stopped = true).is_some()),
-            Command::GiveWay(id, is_asked) => match board.tasks.get_mut(&id) {
-                Some(task) => {
-                    task.is_asked_to_give_way = is_asked;
-                    (None, true)
+            Command::Start(_) => {}
+            Command::Stop(id) => {
+                if let Some(task) = scheduler.tasks.get_mut(&id) {
+                    task.is_stopped = true;
+                    self.announce_change();
                 }
-                None => (Some(command), false),
-            },
-            Command::Acknowledge(id) => (Some(command), board.tasks.remove(&id).is_some()),
-            Command::Release(id) => {
-                (Some(command), board.pins.remove(&id).map(|_| fs::remove_file(self.pins(id))).is_some())
             }
-        };
-        has_changed.then(|| self.bell.send_replace(()));
-        rest
+            Command::GiveWay(id, is_asked) => {
+                if let Some(task) = scheduler.tasks.get_mut(&id) {
+                    task.is_asked_to_give_way = is_asked;
+                    self.announce_change();
+                    return None;
+                }
+            }
+            Command::Acknowledge(id) => {
+                if scheduler.tasks.remove(&id).is_some() {
+                    self.announce_change();
+                }
+            }
+            Command::Release(workspace) => {
+                if scheduler.pins.remove(&workspace).is_some() {
+                    self.storage.remove_pins(workspace);
+                    self.announce_change();
+                }
+            }
+        }
+        Some(command)
     }
 
-    fn task(&self, launch: Launch) -> Task {
-        let lease: Option<Lease> = read_json(&self.lease(launch.attempt));
+    /// After a restart, the task gets back the lease that it had.
+    fn new_task(&self, launch: Launch) -> Task {
+        let folder = self.storage.folder();
+        let lease = self.storage.load_lease(launch.attempt);
+        let attachments = Attachments::of(&launch, folder);
+        let lease_id = match &lease {
+            Some(lease) => lease.id.clone(),
+            None => access::new_secret().unwrap_or_default(),
+        };
         Task {
-            attachments: Attachments::of(&launch, &self.folder).into(),
-            lease_id: lease.as_ref().map_or_else(|| access::new_secret().unwrap_or_default(), |lease| lease.id.clone()),
+            attachments: attachments.into(),
+            lease_id,
             holder: lease.as_ref().map(|lease| lease.holder.clone()),
             lease,
-            stranded_since: Instant::now(),
-            given_at: Instant::now(),
-            is_stopped: crate::runner::is_stopped(&self.folder, launch.attempt),
+            last_had_candidate: Instant::now(),
+            created_at: Instant::now(),
+            is_stopped: is_stopped(folder, launch.attempt),
             is_asked_to_give_way: false,
             is_reported: false,
-            own_stall: None,
-            told: launch.stall.clone(),
+            delegate_stall: None,
+            reported_stall: launch.stall.clone(),
             launch: launch.into(),
         }
     }
 
-    /// Tells a delegate what it should hold. A call that has been held is not `is_heard` again: its link may be cut by now.
-    pub fn answer(&self, who: &Principal, call: &Call, is_heard: bool) -> Result<Answer, Rejection> {
-        if let Some(tag) =
-            call.tags.iter().find(|tag| !who.tags.is_empty() && !who.tags.contains(tag) && **tag != who.name)
-        {
-            let command = format!("belay token create NAME --role delegate --tag {tag}");
-            let hint = format!("its tags are {}; an admin can make another with `{command}`", who.tags.join(", "));
-            return Err(RejectionCode::Forbidden
-                .because(format!("the token `{}` may not have the tag `{tag}`", who.name), hint));
-        }
-        let (holder, mut board) = (holder(who, &call.instance), self.board());
-        board.opened.ok_or_else(|| RejectionCode::Unavailable.because("the daemon is starting", "try again"))?;
-        let own = if call.tags.is_empty() { &who.tags } else { &call.tags };
-        let tags = own.iter().chain([&who.name]).map(|tag| crate::base::text::printable(tag)).collect();
-        let version = format!("{:.32}", crate::base::text::printable(&call.version));
-        let presence = Presence { principal: who.clone(), tags, version, last_heard: Instant::now() };
-        board.present.retain(|_, presence| presence.last_heard.elapsed() < MEMORY);
-        if is_heard
-            && board
-                .present
-                .insert(holder.clone(), presence)
-                .is_none_or(|old| old.last_heard.elapsed() > self.patience.lease)
-        {
-            tracing::info!("the delegate `{}` has connected", who.name);
+    /// Takes in a delegate's progress, and tells the delegate which attempts it should have.
+    ///
+    /// A call that has been kept waiting is passed here again. It does not count as a sign of life then, as its
+    /// connection may have been cut since.
+    pub fn answer(&self, who: &Principal, call: &Call, has_just_arrived: bool) -> Result<Answer, Rejection> {
+        check_tags(who, &call.tags)?;
+        let delegate = DelegateId::new(who, &call.instance);
+        let mut scheduler = self.scheduler();
+        check_open(&scheduler)?;
+
+        scheduler.delegates.retain(|_, presence| presence.last_heard.elapsed() < FORGET_DELEGATE_AFTER);
+        if has_just_arrived {
+            let previous = scheduler.delegates.insert(delegate.clone(), presence_of(who, call));
+            if previous.is_none_or(|previous| !self.is_connected(&previous)) {
+                tracing::info!("the delegate `{}` has connected", who.name);
+            }
         }
         for progress in &call.held {
-            let task = board
-                .tasks
-                .get_mut(&progress.attempt)
-                .filter(|task| !task.is_reported && task.lease_id == progress.lease);
-            task.filter(|task| task.holder.as_ref() == Some(&holder))
-                .map(|task| self.take(task, progress))
-                .transpose()
-                .map_err(unusable)?;
+            let Some(task) = scheduler.tasks.get_mut(&progress.attempt) else { continue };
+            if !task.is_reported && task.lease_id == progress.lease && task.is_held_by(&delegate) {
+                self.receive(task, progress).map_err(storage_failed)?;
+            }
         }
-        board.offer(&holder, call.max_parallel);
-        let work =
-            board.tasks.iter().filter(|(_, task)| task.holder.as_ref() == Some(&holder)).map(|(id, task)| Work {
-                attempt: *id,
-                lease: task.lease_id.clone(),
-                snapshots: task.attachments.snapshots.clone(),
-                log_length: task.lease.as_ref().map_or(0, |lease| self.log_length(*id).saturating_sub(lease.log_start)),
-                is_stopped: task.is_stopped,
-                is_asked_to_give_way: task.is_asked_to_give_way,
-                is_reported: task.is_reported,
-            });
-        let pinned = board.pins.iter().filter(|(_, pins)| pins.iter().any(|(_, pinned)| *pinned == holder));
-        Ok(Answer { work: work.collect(), workspaces: pinned.map(|(id, _)| *id).collect() })
+        scheduler.offer(&delegate, call.max_parallel);
+        let work = scheduler.tasks_of(&delegate).map(|task| self.work_of(task)).collect();
+        Ok(Answer { work, workspaces: scheduler.workspaces_of(&delegate) })
     }
 
-    fn log_length(&self, id: AttemptId) -> u64 {
-        fs::metadata(self.folder.log(id)).map_or(0, |found| found.len())
+    fn is_connected(&self, presence: &Presence) -> bool {
+        presence.last_heard.elapsed() <= self.patience.lease
     }
 
-    fn add_to_log(&self, id: AttemptId, bytes: &[u8]) -> io::Result<File> {
-        let path = self.folder.log(id);
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let mut file = File::options().append(true).create(true).open(path)?;
-        file.write_all(bytes).map(|()| file)
+    fn work_of(&self, task: &Task) -> Work {
+        let id = task.launch.attempt;
+        let log_length = match &task.lease {
+            Some(lease) => self.storage.log_length(id).saturating_sub(lease.log_start),
+            None => 0,
+        };
+        Work {
+            attempt: id,
+            lease: task.lease_id.clone(),
+            snapshots: task.attachments.snapshots.clone(),
+            log_length,
+            is_stopped: task.is_stopped,
+            is_asked_to_give_way: task.is_asked_to_give_way,
+            is_reported: task.is_reported,
+        }
     }
 
-    fn take(&self, task: &mut Task, progress: &Progress) -> io::Result<()> {
-        let (id, length) = (progress.attempt, self.log_length(progress.attempt));
+    /// The log and the files are on disk before the engine hears the report.
+    fn receive(&self, task: &mut Task, progress: &Progress) -> io::Result<()> {
+        let id = progress.attempt;
         if let Some(lease) = &mut task.lease {
-            // What was sent twice is dropped, and what follows a gap is asked for again.
-            let Some(known) = length.saturating_sub(lease.log_start).checked_sub(progress.offset) else {
+            let Some(log) = self.storage.receive_log(id, lease, progress.offset, &progress.log.0)? else {
+                // The answer says how much of the log is here, so the delegate will send the rest again.
                 return Ok(());
             };
-            let new = progress.log.0.get(known as usize..).filter(|_| length < LONGEST_LOG).unwrap_or_default();
-            let log = self.add_to_log(id, new)?;
-            if let Some(files) = &progress.files {
-                let roots = attachments::roots(&self.folder, &task.attachments.returned);
-                lease.agreed = bundle::merge(&files.0[..], &roots, &lease.agreed, bundle::Durability::Synced)?;
-                write_durably(&self.lease(id), &json!(lease).to_string())?;
+            if let Some(archive) = &progress.files {
+                self.storage.receive_files(id, lease, &task.attachments.returned, &archive.0)?;
             }
             if let Some(report) = &progress.report {
-                mask_outputs_in_log(&self.folder.log(id), report, &self.secret_store)?;
+                mask_outputs_in_log(&self.storage.folder().log(id), report, &self.secret_store)?;
                 log.sync_all()?;
             }
         }
-        task.own_stall.clone_from(&progress.stall);
+        task.delegate_stall.clone_from(&progress.stall);
         task.is_reported = progress.report.is_some();
-        progress.report.iter().for_each(|report| (self.deliver)(id, AttemptUpdate::Report(report.clone())));
+        if let Some(report) = &progress.report {
+            (self.deliver)(id, AttemptUpdate::Report(report.clone()));
+        }
         Ok(())
     }
 
-    fn own_task<'a>(board: &'a mut Board, who: &Principal, fetch: &Fetch) -> Result<&'a mut Task, Rejection> {
-        board.opened.ok_or_else(|| RejectionCode::Unavailable.because("the daemon is starting", "try again"))?;
-        let task = board.tasks.get_mut(&fetch.attempt).filter(|task| task.holder == Some(holder(who, &fetch.instance)));
-        task.ok_or_else(|| RejectionCode::NotFound.because("that is not this delegate's work", "ask what is"))
-    }
-
+    /// A delegate may read only the snapshots that its own work needs.
     pub fn may_read(&self, who: &Principal, fetch: &Fetch, snapshot: ObjectId) -> Result<(), Rejection> {
-        let is_needed = Self::own_task(&mut self.board(), who, fetch)?.attachments.snapshots.contains(&snapshot);
-        is_needed
-            .then_some(())
-            .ok_or_else(|| RejectionCode::Forbidden.because("its work needs no such snapshot", "ask what does"))
+        let mut scheduler = self.scheduler();
+        if !own_task(&mut scheduler, who, fetch)?.attachments.snapshots.contains(&snapshot) {
+            return Err(RejectionCode::Forbidden.because("its work needs no such snapshot", "ask what does"));
+        }
+        Ok(())
     }
 
+    /// Gives a delegate the lease of a task that it has been offered, and all that it needs to run that task.
     pub fn assign(&self, who: &Principal, fetch: &Fetch) -> Result<Assignment, Rejection> {
-        let (launch, attachments) = Self::own_task(&mut self.board(), who, fetch)
-            .map(|task| (task.launch.clone(), task.attachments.clone()))?;
-        let (id, roots) = (fetch.attempt, |paths| attachments::roots(&self.folder, paths));
-        // A step may read its own release, the one before and the live one.
-        let (files, _) = attachments::pack(&roots(&attachments.carried), 3).map_err(|error| {
-            RejectionCode::TooLarge.because(format!("cannot send its release's files: {error}"), "")
-        })?;
-        let (agreed, loan) = (
-            bundle::digest(&roots(&attachments.returned)),
-            attachments.loan(&launch, &self.folder, &self.secret_store),
-        );
-        let (agreed, loan, mut board) = (agreed.map_err(unusable)?, loan.map_err(unusable)?, self.board());
-        let holder = holder(who, &fetch.instance);
-        let task = Self::own_task(&mut board, who, fetch)?;
+        let mut scheduler = self.scheduler();
+        let task = own_task(&mut scheduler, who, fetch)?;
+        let launch = task.launch.clone();
+        let attachments = task.attachments.clone();
+        // Packing files takes a while, and other delegates must not wait for that.
+        drop(scheduler);
+
+        let folder = self.storage.folder();
+        let (files, _) =
+            attachments::pack(&roots(folder, &attachments.carried), RELEASES_PER_ASSIGNMENT).map_err(|error| {
+                RejectionCode::TooLarge.because(format!("cannot send its release's files: {error}"), "")
+            })?;
+        let synced_files = bundle::digest(&roots(folder, &attachments.returned));
+        let secrets = secrets_for_delegate(&launch, &attachments, folder, &self.secret_store);
+        let synced_files = synced_files.map_err(storage_failed)?;
+        let secrets = secrets.map_err(storage_failed)?;
+
+        // The offer may have been taken back meanwhile.
+        let mut scheduler = self.scheduler();
+        let delegate = DelegateId::new(who, &fetch.instance);
+        let task = own_task(&mut scheduler, who, fetch)?;
         if task.lease.is_none() {
-            let line = format!("belay: running on the delegate `{}`\n", who.name);
-            self.add_to_log(id, line.as_bytes()).and_then(|log| log.sync_all()).map_err(unusable)?;
-            let lease =
-                Lease { id: task.lease_id.clone(), holder: holder.clone(), log_start: self.log_length(id), agreed };
-            write_durably(&self.lease(id), &json!(lease).to_string()).map_err(unusable)?;
-            task.lease = Some(lease);
+            self.grant_lease(task, &delegate, synced_files).map_err(storage_failed)?;
         }
-        let (pin, pins) = ((launch.delegate.clone(), holder), board.pins.entry(id.workspace).or_default());
-        if super::scheduler::shares_workspace(&launch) && !pins.contains(&pin) {
-            write_durably(
-                &self.pins(id.workspace),
-                &json!([&pins[..], std::slice::from_ref(&pin)].concat()).to_string(),
-            )
-            .map_err(unusable)?;
-            pins.push(pin);
-        }
+        self.pin_workspace(&mut scheduler, &launch, delegate).map_err(storage_failed)?;
         Ok(Assignment {
             version: VERSION.to_owned(),
             launch: json!(launch),
             frame: launch.step.frame.clone(),
-            loan,
+            secrets,
             seconds_left: launch.deadline.since(Time::now()).as_secs(),
             carried: attachments.carried.clone(),
             returned: attachments.returned.clone(),
@@ -300,22 +299,87 @@ impl Hub {
         })
     }
 
+    fn grant_lease(&self, task: &mut Task, delegate: &DelegateId, synced_files: Digest) -> io::Result<()> {
+        let id = task.launch.attempt;
+        let line = format!("belay: running on the delegate `{}`\n", delegate.name);
+        self.storage.append_to_log(id, line.as_bytes())?.sync_all()?;
+        let log_start = self.storage.log_length(id);
+        let lease = Lease { id: task.lease_id.clone(), holder: delegate.clone(), log_start, synced_files };
+        self.storage.save_lease(id, &lease)?;
+        task.lease = Some(lease);
+        Ok(())
+    }
+
+    /// Sends the stage's later steps to this delegate too. A pin counts only once it is on disk.
+    fn pin_workspace(&self, scheduler: &mut Scheduler, launch: &Launch, delegate: DelegateId) -> io::Result<()> {
+        let workspace = launch.attempt.workspace;
+        let pins = scheduler.pins.entry(workspace).or_default();
+        let pin = (launch.delegate.clone(), delegate);
+        if shares_workspace(launch) && !pins.contains(&pin) {
+            let mut new_pins = pins.clone();
+            new_pins.push(pin);
+            self.storage.save_pins(workspace, &new_pins)?;
+            *pins = new_pins;
+        }
+        Ok(())
+    }
+
     pub fn list(&self) -> Vec<DelegateView> {
-        let board = self.board();
-        let view = |(holder, presence): (&Holder, &Presence)| DelegateView {
-            name: holder.name.clone(),
-            instance: holder.instance.clone(),
-            tags: presence.tags.iter().filter(|tag| **tag != holder.name).cloned().collect(),
-            version: presence.version.clone(),
-            connected: presence.last_heard.elapsed() <= self.patience.lease,
-            last_heard_at: Time(Time::now().0 - presence.last_heard.elapsed().as_millis() as i64),
-            attempts: board
-                .tasks
-                .iter()
-                .filter(|(_, task)| task.holder.as_ref() == Some(holder))
-                .map(|(id, _)| id.to_string())
-                .collect(),
-        };
-        board.present.iter().map(view).collect()
+        let scheduler = self.scheduler();
+        let mut views = Vec::new();
+        for (delegate, presence) in &scheduler.delegates {
+            views.push(DelegateView {
+                name: delegate.name.clone(),
+                instance: delegate.instance.clone(),
+                tags: presence.tags.iter().filter(|tag| **tag != delegate.name).cloned().collect(),
+                version: presence.version.clone(),
+                connected: self.is_connected(presence),
+                last_heard_at: Time(Time::now().0 - presence.last_heard.elapsed().as_millis() as i64),
+                attempts: scheduler.tasks_of(delegate).map(|task| task.launch.attempt.to_string()).collect(),
+            });
+        }
+        views
+    }
+}
+
+fn storage_failed(error: io::Error) -> Rejection {
+    RejectionCode::Unavailable.because(format!("the daemon cannot use its files: {error}"), "check its free space")
+}
+
+fn check_open(scheduler: &Scheduler) -> Result<(), Rejection> {
+    if scheduler.opened_at.is_none() {
+        return Err(RejectionCode::Unavailable.because("the daemon is starting", "try again"));
+    }
+    Ok(())
+}
+
+/// A token with tags allows only those, and its own name. A token without tags allows any.
+fn check_tags(who: &Principal, tags: &[String]) -> Result<(), Rejection> {
+    if who.tags.is_empty() {
+        return Ok(());
+    }
+    let Some(tag) = tags.iter().find(|tag| !who.tags.contains(tag) && **tag != who.name) else { return Ok(()) };
+    let message = format!("the token `{}` may not have the tag `{tag}`", who.name);
+    let command = format!("belay token create NAME --role delegate --tag {tag}");
+    let hint = format!("its tags are {}; an admin can make another with `{command}`", who.tags.join(", "));
+    Err(RejectionCode::Forbidden.because(message, hint))
+}
+
+/// A delegate that names no tags has those of its token.
+fn presence_of(who: &Principal, call: &Call) -> Presence {
+    let tags = if call.tags.is_empty() { &who.tags } else { &call.tags };
+    Presence {
+        principal: who.clone(),
+        tags: tags.iter().chain([&who.name]).map(|tag| printable(tag)).collect(),
+        version: format!("{:.32}", printable(&call.version)),
+        last_heard: Instant::now(),
+    }
+}
+
+fn own_task<'a>(scheduler: &'a mut Scheduler, who: &Principal, fetch: &Fetch) -> Result<&'a mut Task, Rejection> {
+    check_open(scheduler)?;
+    match scheduler.tasks.get_mut(&fetch.attempt) {
+        Some(task) if task.is_held_by(&DelegateId::new(who, &fetch.instance)) => Ok(task),
+        _ => Err(RejectionCode::NotFound.because("that is not this delegate's work", "ask what is")),
     }
 }

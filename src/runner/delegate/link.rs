@@ -11,7 +11,10 @@ use crate::system::rejection::{ErrorBody, Rejection, RejectionCode};
 
 /// A slow link is given time for what it has to carry.
 const SLOWEST_BYTES_A_SECOND: u64 = 50_000;
+/// How long a snapshot's batch or an assignment may take.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(600);
 
+/// How a delegate reaches its daemon.
 #[derive(Clone)]
 pub struct Link {
     pub http: reqwest::blocking::Client,
@@ -19,53 +22,56 @@ pub struct Link {
     pub token: String,
 }
 
-pub(super) enum Cut {
+#[derive(Debug, thiserror::Error)]
+pub(super) enum LinkError {
     /// Worth another try.
-    Passing(String),
+    #[error("{0}")]
+    Transient(String),
+    #[error(transparent)]
     Refused(Rejection),
     /// A fault of this machine.
-    Local(std::io::Error),
-}
-
-impl From<std::io::Error> for Cut {
-    fn from(error: std::io::Error) -> Self {
-        Self::Local(error)
-    }
+    #[error(transparent)]
+    Local(#[from] std::io::Error),
 }
 
 impl Link {
-    pub(super) fn fetch<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T, Cut> {
-        self.post(route, body, Duration::from_secs(600))
+    pub(super) fn fetch<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T, LinkError> {
+        self.post(route, body, FETCH_TIMEOUT)
     }
 
     pub(super) fn post<T: DeserializeOwned>(
         &self,
         route: &str,
         body: &impl Serialize,
-        patience: Duration,
-    ) -> Result<T, Cut> {
-        let (body, passing) =
-            (serde_json::json!(body).to_string(), |error: reqwest::Error| Cut::Passing(causes(&error.without_url())));
-        let patience = patience + Duration::from_secs(body.len() as u64 / SLOWEST_BYTES_A_SECOND);
-        let request =
-            self.http.post(format!("{}{PREFIX}/{route}", self.url)).bearer_auth(&self.token).timeout(patience);
-        let response = request.body(body).send().map_err(passing)?;
+        timeout: Duration,
+    ) -> Result<T, LinkError> {
+        let body = serde_json::json!(body).to_string();
+        let time_to_send = Duration::from_secs(body.len() as u64 / SLOWEST_BYTES_A_SECOND);
+        let url = format!("{}{PREFIX}/{route}", self.url);
+        let request = self.http.post(url).bearer_auth(&self.token).timeout(timeout + time_to_send).body(body);
+        let response = request.send().map_err(transient)?;
         let status = response.status();
         if status.is_success() {
-            return response.json().map_err(passing);
+            return response.json().map_err(transient);
         }
         // Only the daemon's own refusals count, and not those of a proxy on the way.
-        Err(match response.json::<ErrorBody>() {
-            Ok(ErrorBody { error }) if error.code == RejectionCode::Unavailable => Cut::Passing(error.message),
-            Ok(ErrorBody { error }) => Cut::Refused(error),
-            Err(_) => Cut::Passing(format!("got status {}", status.as_u16())),
-        })
+        match response.json::<ErrorBody>() {
+            Ok(ErrorBody { error }) if error.code == RejectionCode::Unavailable => {
+                Err(LinkError::Transient(error.message))
+            }
+            Ok(ErrorBody { error }) => Err(LinkError::Refused(error)),
+            Err(_) => Err(LinkError::Transient(format!("got status {}", status.as_u16()))),
+        }
     }
 }
 
-/// Returns the next move, if a failure to connect is a common slip with TLS.
+fn transient(error: reqwest::Error) -> LinkError {
+    LinkError::Transient(causes(&error.without_url()))
+}
+
+/// Says what to do, if a failure to connect comes from a common mistake with TLS.
 pub fn tls_hint(failure: &str) -> Option<&'static str> {
-    let slips = [
+    let mistakes = [
         (
             "CaUsedAsEndEntity",
             "the daemon's certificate is an authority's; make it with `-addext basicConstraints=CA:FALSE`",
@@ -75,5 +81,5 @@ pub fn tls_hint(failure: &str) -> Option<&'static str> {
         ("invalid HTTP version", "it serves TLS, so write https://"),
         ("InvalidContentType", "it does not serve TLS; give it `--tls-cert` and `--tls-key`"),
     ];
-    slips.into_iter().find(|(sign, _)| failure.contains(sign)).map(|(_, hint)| hint)
+    mistakes.into_iter().find(|(sign, _)| failure.contains(sign)).map(|(_, hint)| hint)
 }

@@ -1,6 +1,7 @@
-//! Fetches one attempt's snapshots and assignment, and starts it unless it has been started before.
+//! On a delegate, fetches one attempt's snapshots and assignment, and starts it unless it has been started before.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
@@ -9,148 +10,194 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Link;
 use super::attachments::roots;
-use super::link::Cut;
+use super::link::{Link, LinkError};
 use super::protocol::{Assignment, Fetch, VERSION, Work};
-use super::snapshots::Cache;
+use super::snapshots::SnapshotCache;
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
+use crate::base::time::Time;
 use crate::engine::{AttemptId, Command, Launch, ReleaseId, Report};
-use crate::runner::{AttemptUpdate, Runner, bundle, remove_all};
+use crate::runner::bundle::{self, Durability};
+use crate::runner::{AttemptUpdate, Runner, remove_all};
 use crate::system::files::{read_json, write_durably};
+use crate::system::process::boot_id;
 use crate::system::rejection::RejectionCode;
 use crate::system::state_folder::StateFolder;
 
-/// The daemon's own timeout is to come first.
-const TIME_FOR_THE_DAEMON: Duration = Duration::from_secs(3);
-/// Of each target. Scripts may have left links to their folders, and the daemon has them all.
+/// Added to a step's time, so that the daemon's own timeout comes first.
+const DEADLINE_MARGIN: Duration = Duration::from_secs(3);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// How many of each target's release folders are kept. Scripts may have left links to those, and the daemon has them all.
 const RELEASES_KEPT: usize = 10;
 
-/// On disk before the attempt starts.
+/// Says that the attempt may have started here. This is on disk before the attempt starts.
 #[derive(Serialize, Deserialize)]
-struct Taken {
+struct StartMarker {
     lease: String,
+    /// Tells a later delegate whether the machine has been down since.
     boot: Option<String>,
 }
 
+/// Each attempt's thread has a clone of this.
 #[derive(Clone)]
-pub(super) struct Taker {
+pub(super) struct Starter {
     pub link: Link,
     pub instance: String,
     pub folder: StateFolder,
-    pub cache: Cache,
+    pub cache: SnapshotCache,
     pub runner: Runner,
-    pub words: Sender<(AttemptId, AttemptUpdate)>,
-    pub returned: Arc<Mutex<BTreeMap<AttemptId, Returned>>>,
+    pub updates: Sender<(AttemptId, AttemptUpdate)>,
+    /// Has an entry for each attempt that has started.
+    pub returned: Arc<Mutex<BTreeMap<AttemptId, ReturnedFiles>>>,
 }
 
-/// The files that go back for an attempt that has started.
+/// The files that go back to the daemon for one attempt.
 #[derive(Clone)]
-pub(super) struct Returned {
+pub(super) struct ReturnedFiles {
     pub paths: Vec<PathBuf>,
-    /// A script's are sent at its end. belay's own records are small, and are sent as they change.
+    /// A script's files are sent at its end. belay's own records are small, and are sent as they change.
     pub is_of_script: bool,
 }
 
-impl Taker {
-    /// Returns once `held` is closed. The step's time is kept here too, as a cut link brings no order to stop.
-    pub fn run(&self, work: &Work, held: &Receiver<()>) {
-        let is_held = |wait| held.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
-        let why = loop {
-            match self.take(work) {
-                Ok(left) => {
-                    is_held(left).then(|| self.runner.execute(Command::Stop(work.attempt)));
+impl Starter {
+    /// Starts an attempt, and stops it when its time is up, as a cut link brings no order to stop. Returns early once
+    /// `keep_alive` is closed.
+    pub fn run(&self, work: &Work, keep_alive: &Receiver<()>) {
+        let is_wanted_after = |wait| keep_alive.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
+        loop {
+            match self.fetch_and_start(work) {
+                Ok(time_left) => {
+                    if is_wanted_after(time_left) {
+                        self.runner.execute(Command::Stop(work.attempt));
+                    }
                     return;
                 }
-                Err(Cut::Refused(refusal)) if refusal.code == RejectionCode::TooLarge => break refusal.message,
-                Err(Cut::Local(error)) => break format!("its delegate cannot take it: {error}"),
-                Err(_) if is_held(Duration::from_secs(1)) => {}
-                Err(_) => return,
+                Err(LinkError::Refused(refusal)) if refusal.code == RejectionCode::TooLarge => {
+                    return self.give_up(work.attempt, refusal.message);
+                }
+                Err(LinkError::Local(error)) => {
+                    return self.give_up(work.attempt, format!("its delegate cannot take it: {error}"));
+                }
+                Err(LinkError::Refused(_) | LinkError::Transient(_)) => {
+                    if !is_wanted_after(RETRY_AFTER) {
+                        return;
+                    }
+                }
             }
-        };
-        // One that an earlier delegate has started must not pass for one that changed nothing.
-        let has_begun = self.marker(work.attempt).exists() && self.runner.discard(work.attempt).is_ok();
-        let report = if has_begun { Report::Lost } else { Report::Unstarted(why) };
-        let _ = self.words.send((work.attempt, AttemptUpdate::Report(report)));
+        }
     }
 
-    fn marker(&self, id: AttemptId) -> PathBuf {
+    fn give_up(&self, id: AttemptId, why: String) {
+        // An attempt that an earlier delegate has started must not pass for one that changed nothing.
+        let has_begun = self.marker_file(id).exists() && self.runner.discard(id).is_ok();
+        self.report(id, if has_begun { Report::Lost } else { Report::Unstarted(why) });
+    }
+
+    fn report(&self, id: AttemptId, report: Report) {
+        let _ = self.updates.send((id, AttemptUpdate::Report(report)));
+    }
+
+    fn marker_file(&self, id: AttemptId) -> PathBuf {
         self.folder.attempt(id).join("taken")
     }
 
-    /// The assignment comes last, so nothing is started that the daemon has given up meanwhile.
-    fn take(&self, work: &Work) -> Result<Duration, Cut> {
-        let (id, boot) = (work.attempt, crate::system::process::boot_id());
-        let fetch = || Fetch { instance: self.instance.clone(), attempt: id };
-        let mut earlier = read_json::<Taken>(&self.marker(id));
-        if earlier.take_if(|taken| taken.lease != work.lease).is_some() {
-            self.runner.discard(id)?;
+    /// Returns how much time the step has.
+    fn fetch_and_start(&self, work: &Work) -> Result<Duration, LinkError> {
+        let id = work.attempt;
+        let boot = boot_id();
+        let earlier_start = self.earlier_start(work)?;
+        let fetch = Fetch { instance: self.instance.clone(), attempt: id };
+        for snapshot in &work.snapshots {
+            self.cache.fetch(&self.link, &fetch, *snapshot)?;
         }
-        work.snapshots.iter().try_for_each(|snapshot| self.cache.fetch(&self.link, fetch, *snapshot))?;
-        let assignment: Assignment = self.link.fetch("assignment", &fetch())?;
-        let mut launch = understood(&assignment).map_err(std::io::Error::other)?;
+        // The assignment comes last, so nothing is started that the daemon has given up meanwhile.
+        let assignment: Assignment = self.link.fetch("assignment", &fetch)?;
+        let mut launch = parse_launch(&assignment).map_err(io::Error::other)?;
         launch.step.frame = assignment.frame;
         // The two machines' clocks may differ.
-        let left = Duration::from_secs(assignment.seconds_left) + TIME_FOR_THE_DAEMON;
-        launch.deadline = crate::base::time::Time::now().plus(left);
-        {
-            let mut returned = lock(&self.returned);
-            if earlier.is_none() {
-                // What a step beside this one is changing is newer here.
-                let mut carried = assignment.carried;
-                carried.retain(|path| returned.values().all(|busy| !busy.paths.contains(path)));
-                let roots = roots(&self.folder, &carried);
-                bundle::merge(&assignment.files.0[..], &roots, &bundle::digest(&roots)?, bundle::Durability::Cached)?;
-                self.note_use(&launch)?;
-                remove_all(&self.folder.log(id))?;
-                write_durably(
-                    &self.marker(id),
-                    &json!(Taken { lease: work.lease.clone(), boot: boot.clone() }).to_string(),
-                )?;
-            }
-            returned.insert(
-                id,
-                Returned { paths: assignment.returned, is_of_script: launch.step.action.script().is_some() },
-            );
+        let time_left = Duration::from_secs(assignment.seconds_left) + DEADLINE_MARGIN;
+        launch.deadline = Time::now().plus(time_left);
+
+        let mut returned = lock(&self.returned);
+        if earlier_start.is_none() {
+            // What a step beside this one is changing is newer here than on the daemon.
+            let mut carried = assignment.carried;
+            carried.retain(|path| returned.values().all(|in_use| !in_use.paths.contains(path)));
+            self.unpack(&assignment.files.0, &carried)?;
+            self.evict_old_releases(&launch)?;
+            remove_all(&self.folder.log(id))?;
+            let marker = StartMarker { lease: work.lease.clone(), boot: boot.clone() };
+            write_durably(&self.marker_file(id), &json!(marker).to_string())?;
         }
-        let has_rebooted = earlier.is_some_and(|taken| boot.is_none() || taken.boot != boot);
+        let is_of_script = launch.step.action.script().is_some();
+        returned.insert(id, ReturnedFiles { paths: assignment.returned, is_of_script });
+        drop(returned);
+
+        let has_rebooted = earlier_start.is_some_and(|marker| boot.is_none() || marker.boot != boot);
         if has_rebooted && !launch.step.is_safe_to_repeat() && !self.runner.has_survived(id) {
-            let _ = self.words.send((id, AttemptUpdate::Report(self.runner.report_after_reboot(id))));
+            self.report(id, self.runner.report_after_reboot(id));
         } else {
-            self.runner.start(launch.into(), Some(assignment.loan));
+            self.runner.start(launch.into(), Some(assignment.secrets));
         }
-        Ok(left)
+        Ok(time_left)
     }
 
-    /// Deletes the folders of a target's releases that have not been used for longest.
-    fn note_use(&self, launch: &Launch) -> std::io::Result<()> {
-        let Some(target) = launch.setting.spec.target() else { return Ok(()) };
-        let path = self.folder.path().join(format!("used/{}", ObjectId::sha256(json!(target).to_string().as_bytes())));
-        let own = launch
-            .live
-            .iter()
-            .chain(&launch.previous)
-            .map(|release| release.id)
-            .chain(launch.release.map(|(id, _)| id));
-        let mut used: Vec<ReleaseId> = read_json(&path).unwrap_or_default();
-        for id in own {
-            used.retain(|other| *other != id);
-            used.push(id);
+    /// Returns the marker that an earlier delegate has left for this work. A marker with another lease is of another
+    /// attempt with the same id, which is discarded.
+    fn earlier_start(&self, work: &Work) -> io::Result<Option<StartMarker>> {
+        let Some(marker) = read_json::<StartMarker>(&self.marker_file(work.attempt)) else { return Ok(None) };
+        if marker.lease != work.lease {
+            self.runner.discard(work.attempt)?;
+            return Ok(None);
         }
-        used.drain(..used.len().saturating_sub(RELEASES_KEPT))
-            .try_for_each(|id| remove_all(&self.folder.release(id)))?;
-        write_durably(&path, &json!(used).to_string())
+        Ok(Some(marker))
     }
+
+    /// Makes the files at `paths` the same as in the archive.
+    fn unpack(&self, archive: &[u8], paths: &[PathBuf]) -> io::Result<()> {
+        let roots = roots(&self.folder, paths);
+        bundle::merge(archive, &roots, &bundle::digest(&roots)?, Durability::Cached)?;
+        Ok(())
+    }
+
+    /// Notes which releases the step uses, and deletes the folders of those of its target that were used longest ago.
+    fn evict_old_releases(&self, launch: &Launch) -> io::Result<()> {
+        let Some(target) = launch.setting.spec.target() else { return Ok(()) };
+        let target_hash = ObjectId::sha256(json!(target).to_string().as_bytes());
+        let list_file = self.folder.path().join(format!("used/{target_hash}"));
+        let mut oldest_first: Vec<ReleaseId> = read_json(&list_file).unwrap_or_default();
+
+        let live = launch.live.as_ref().map(|release| release.id);
+        let previous = launch.previous.as_ref().map(|release| release.id);
+        let own = launch.release.map(|(id, _)| id);
+        for id in [live, previous, own].into_iter().flatten() {
+            oldest_first.retain(|other| *other != id);
+            oldest_first.push(id);
+        }
+        let surplus = oldest_first.len().saturating_sub(RELEASES_KEPT);
+        for id in oldest_first.drain(..surplus) {
+            remove_all(&self.folder.release(id))?;
+        }
+        write_durably(&list_file, &json!(oldest_first).to_string())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it is version {VERSION}, and the daemon {daemon_version}; upgrade it")]
+struct VersionMismatch {
+    daemon_version: String,
 }
 
 /// A delegate that is older than its daemon must not drop a setting that it does not know.
-fn understood(assignment: &Assignment) -> Result<Launch, String> {
-    let launch = serde_json::from_value::<Launch>(assignment.launch.clone()).ok();
-    let launch = launch.filter(|launch| assignment.version == VERSION || is_within(&assignment.launch, &json!(launch)));
-    launch.ok_or_else(|| format!("it is version {VERSION}, and the daemon {}; upgrade it", assignment.version))
+fn parse_launch(assignment: &Assignment) -> Result<Launch, VersionMismatch> {
+    match serde_json::from_value::<Launch>(assignment.launch.clone()) {
+        Ok(launch) if assignment.version == VERSION || is_within(&assignment.launch, &json!(launch)) => Ok(launch),
+        _ => Err(VersionMismatch { daemon_version: assignment.version.clone() }),
+    }
 }
 
+/// Tells whether `kept` has every value of `given`. What is null, false or empty may be missing.
 fn is_within(given: &Value, kept: &Value) -> bool {
     match given {
         Value::Null | Value::Bool(false) => true,

@@ -1,247 +1,291 @@
-//! The delegate itself: keeps what it holds in step with what its daemon says.
+//! The delegate itself: calls its daemon in a loop, and keeps its attempts in step with the answers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::{Duration, Instant};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
-use super::Link;
-use super::attachments::{pack, roots};
-use super::link::Cut;
-use super::protocol::{Answer, Bytes, Call, Progress, VERSION, Work};
-use super::snapshots::Cache;
-use super::starter::Taker;
+use super::link::{Link, LinkError, tls_hint};
+use super::progress::{AttemptState, ProgressBatch};
+use super::protocol::{Answer, Call, Progress, VERSION, Work};
+use super::shutdown::Shutdown;
+use super::snapshots::SnapshotCache;
+use super::starter::Starter;
 use crate::base::sync::lock;
-use crate::engine::{AttemptId, Command, Report, Stall, WorkspaceId};
-use crate::runner::bundle::Digest;
+use crate::engine::{AttemptId, Command, WorkspaceId};
 use crate::runner::{AttemptUpdate, Runner, Settings};
+use crate::system::access::new_secret;
 use crate::system::files::{entries, write_durably};
 use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::secrets::SecretStore;
 use crate::system::state_folder::StateFolder;
 
-const CALL_EVERY: Duration = Duration::from_millis(250);
-/// The daemon holds an idle delegate's call for up to 20 seconds.
-const TIME_TO_ANSWER: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(30)];
-const MOST_LOG_A_CALL: u64 = 2 << 20;
+/// The pause between calls while an attempt is under way.
+const CALL_INTERVAL: Duration = Duration::from_millis(250);
+const RECONNECT_AFTER: Duration = Duration::from_secs(1);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// The daemon keeps an idle delegate's call waiting for up to 20 seconds.
+const IDLE_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// What the operator has chosen for a delegate.
 pub struct Config {
     pub link: Link,
     pub state: PathBuf,
     pub tags: Vec<String>,
     pub max_parallel: usize,
+    /// How long attempts have to end, once the delegate is told to exit.
     pub grace: Duration,
     pub secrets_dir: Option<PathBuf>,
     pub age_key: Option<PathBuf>,
     pub settings: Settings,
 }
 
-struct Held {
-    /// As the daemon last had it.
-    work: Work,
-    stall: Option<Stall>,
-    report: Option<Report>,
-    /// What the daemon is known to have of the files that go back.
-    agreed: Option<Digest>,
-    /// Closed to end the thread that has taken it.
-    _held: Sender<()>,
-    taking: std::thread::JoinHandle<()>,
-}
-
 pub struct Worker {
-    taker: Taker,
+    starter: Starter,
     tags: Vec<String>,
     max_parallel: usize,
     grace: Duration,
-    words: Receiver<(AttemptId, AttemptUpdate)>,
-    held: BTreeMap<AttemptId, Held>,
+    updates: Receiver<(AttemptId, AttemptUpdate)>,
+    attempts: BTreeMap<AttemptId, OwnAttempt>,
     /// `None` until the daemon has first answered.
-    answer: Option<Answer>,
-    is_busy: Arc<AtomicBool>,
-    is_stopping: Arc<AtomicBool>,
-    _lock: File,
+    last_answer: Option<Answer>,
+    connection: Connection,
+    shutdown: Arc<Shutdown>,
+    _state_lock: File,
 }
 
-fn workspaces(answer: &Answer) -> BTreeSet<WorkspaceId> {
-    answer.work.iter().map(|work| work.attempt.workspace).chain(answer.workspaces.iter().copied()).collect()
+struct OwnAttempt {
+    state: AttemptState,
+    /// Closed to end `starter_thread`.
+    keep_alive: Sender<()>,
+    starter_thread: JoinHandle<()>,
+}
+
+/// How the last call went. It is kept so that only a change is logged.
+enum Connection {
+    Up,
+    Down(String),
 }
 
 impl Worker {
     pub fn open(config: Config) -> io::Result<Self> {
         let folder = StateFolder::create(&config.state)?;
-        let _lock = folder.try_lock()?.filter(|_| !folder.database().exists());
-        let _lock = _lock.ok_or_else(|| io::Error::other("it is a daemon's, or another delegate is using it"))?;
-        let name = folder.path().join("instance");
-        if !name.exists() {
-            write_durably(&name, &format!("{:.16}", crate::system::access::new_secret()?))?;
+        let state_lock = match folder.try_lock()? {
+            Some(state_lock) if !folder.database().exists() => state_lock,
+            _ => return Err(io::Error::other("it is a daemon's, or another delegate is using it")),
+        };
+        let instance_file = folder.path().join("instance");
+        if !instance_file.exists() {
+            write_durably(&instance_file, &format!("{:.16}", new_secret()?))?;
         }
-        let (cache, (sender, words)) = (Cache::new(folder.path().join("objects"))?, mpsc::channel());
-        let (secret_store, own) =
-            (SecretStore::new(config.secrets_dir, config.age_key.unwrap_or_else(|| folder.age_key())), sender.clone());
-        let deliver = move |id, word| drop(own.send((id, word)));
+        let cache = SnapshotCache::new(folder.path().join("objects"))?;
+        let secret_store = SecretStore::new(config.secrets_dir, config.age_key.unwrap_or_else(|| folder.age_key()));
+
+        let (sender, updates) = mpsc::channel();
+        let runner_sender = sender.clone();
+        let deliver = move |id, update| {
+            let _ = runner_sender.send((id, update));
+        };
         let runner = Runner::new(folder.clone(), Box::new(cache.clone()), config.settings, secret_store, deliver)?;
-        let (instance, returned) = (fs::read_to_string(name)?, Arc::default());
-        let taker = Taker { link: config.link, instance, folder, cache, runner, words: sender, returned };
-        let (held, answer, is_busy, is_stopping) = Default::default();
-        let Config { tags, max_parallel, grace, .. } = config;
-        Ok(Self { taker, tags, max_parallel, grace, words, held, answer, is_busy, is_stopping, _lock })
+        let instance = fs::read_to_string(instance_file)?;
+        Ok(Self {
+            starter: Starter {
+                link: config.link,
+                instance,
+                folder,
+                cache,
+                runner,
+                updates: sender,
+                returned: Arc::default(),
+            },
+            tags: config.tags,
+            max_parallel: config.max_parallel,
+            grace: config.grace,
+            updates,
+            attempts: BTreeMap::new(),
+            last_answer: None,
+            connection: Connection::Down(String::new()),
+            shutdown: Arc::default(),
+            _state_lock: state_lock,
+        })
     }
 
-    /// Returns only if the daemon refuses it.
+    /// Returns only if the daemon refuses the delegate.
     pub fn run(mut self) -> Rejection {
-        if let Err(error) = self.exit_on_signal() {
+        if let Err(error) = self.shutdown.clone().listen(self.grace) {
             return RejectionCode::Unavailable.because(format!("cannot start: {error}"), "check the limits on threads");
         }
-        let (url, mut problem) = (self.taker.link.url.clone(), Some(String::new()));
         loop {
-            let (call, agreed, has_more) = self.call();
-            let pause = match self.taker.link.post("sync", &call, TIME_TO_ANSWER[usize::from(call.known.is_some())]) {
-                Ok(answer) => {
-                    problem.take().inspect(|_| tracing::info!("connected to {url}"));
-                    agreed
-                        .into_iter()
-                        .for_each(|(id, digest)| _ = self.held.entry(id).and_modify(|held| held.agreed = Some(digest)));
-                    self.follow(answer);
-                    if has_more || !self.is_busy.load(Ordering::Relaxed) { Duration::ZERO } else { CALL_EVERY }
-                }
-                Err(Cut::Refused(refusal)) => return refusal,
-                Err(cut) => {
-                    let why = if let Cut::Passing(why) = cut { why } else { String::new() };
-                    if problem.replace(why.clone()).as_ref() != Some(&why) {
-                        let hint = super::tls_hint(&why).unwrap_or("steps go on, and belay keeps trying");
-                        tracing::warn!("cannot reach {url}: {why}; {hint}");
-                    }
-                    Duration::from_secs(1)
+            let pause = match self.sync() {
+                Ok(pause) => pause,
+                Err(LinkError::Refused(refusal)) => return refusal,
+                Err(error) => {
+                    self.note_outage(error.to_string());
+                    RECONNECT_AFTER
                 }
             };
-            for (id, word) in self.words.recv_timeout(pause).into_iter().chain(self.words.try_iter()) {
-                match (self.held.get_mut(&id), word) {
-                    (Some(held), AttemptUpdate::Report(report)) => (held.report, held.agreed) = (Some(report), None),
-                    (Some(held), AttemptUpdate::Stall(stall)) => held.stall = stall,
-                    (None, _) => {}
-                }
+            self.receive_updates(pause);
+        }
+    }
+
+    /// Makes one call, and follows its answer. Returns how long to pause before the next call.
+    fn sync(&mut self) -> Result<Duration, LinkError> {
+        let ProgressBatch { progress, sent_files, has_more, .. } = self.gather_progress();
+        let call = self.call_with(progress);
+        let timeout = if call.known.is_some() { IDLE_CALL_TIMEOUT } else { CALL_TIMEOUT };
+        let answer = self.starter.link.post("sync", &call, timeout)?;
+
+        if let Connection::Down(_) = self.connection {
+            tracing::info!("connected to {}", self.starter.link.url);
+            self.connection = Connection::Up;
+        }
+        for (id, digest) in sent_files {
+            if let Some(attempt) = self.attempts.get_mut(&id) {
+                attempt.state.synced_files = Some(digest);
+            }
+        }
+        self.follow(answer);
+        // An idle delegate calls again at once, as the daemon keeps that call waiting.
+        Ok(if has_more || !self.shutdown.is_busy() { Duration::ZERO } else { CALL_INTERVAL })
+    }
+
+    fn note_outage(&mut self, why: String) {
+        if matches!(&self.connection, Connection::Down(known) if *known == why) {
+            return;
+        }
+        let hint = tls_hint(&why).unwrap_or("steps go on, and belay keeps trying");
+        tracing::warn!("cannot reach {}: {why}; {hint}", self.starter.link.url);
+        self.connection = Connection::Down(why);
+    }
+
+    /// Waits up to `pause` for an update from the runner, and then takes in all that have come.
+    fn receive_updates(&mut self, pause: Duration) {
+        let first = self.updates.recv_timeout(pause).ok();
+        for (id, update) in first.into_iter().chain(self.updates.try_iter()) {
+            if let Some(attempt) = self.attempts.get_mut(&id) {
+                attempt.state.apply(update);
             }
         }
     }
 
-    /// Outside a container, scripts outlive it, and the next start picks them up.
-    fn exit_on_signal(&self) -> io::Result<()> {
-        let mut signals =
-            signal_hook::iterator::Signals::new([signal_hook::consts::SIGTERM, signal_hook::consts::SIGINT])?;
-        let (is_busy, is_stopping, grace) = (self.is_busy.clone(), self.is_stopping.clone(), self.grace);
-        let wait = move || {
-            signals.forever().next();
-            is_stopping.store(true, Ordering::Relaxed);
-            let start = Instant::now();
-            while is_busy.load(Ordering::Relaxed) && start.elapsed() < grace && signals.pending().next().is_none() {
-                std::thread::sleep(Duration::from_millis(50));
+    fn gather_progress(&mut self) -> ProgressBatch {
+        let returned = lock(&self.starter.returned).clone();
+        let mut batch = ProgressBatch::default();
+        for (id, attempt) in &mut self.attempts {
+            if !attempt.state.work.is_reported {
+                batch.add(&self.starter.folder, &mut attempt.state, returned.get(id));
             }
-            tracing::info!("stopped");
-            std::process::exit(0);
-        };
-        std::thread::Builder::new().name("signals".into()).spawn(wait).map(drop)
+        }
+        batch
     }
 
-    /// Also returns the digests of the files that it holds, and whether a log has more.
-    fn call(&mut self) -> (Call, Vec<(AttemptId, Digest)>, bool) {
-        let (folder, mut room, mut agreed, mut progress) =
-            (&self.taker.folder, MOST_LOG_A_CALL, Vec::new(), Vec::new());
-        let (returned, mut has_more, mut carried) = (lock(&self.taker.returned).clone(), false, 0);
-        for (id, held) in self.held.iter_mut().filter(|(_, held)| !held.work.is_reported) {
-            let (offset, paths, mut log) = (held.work.log_length, returned.get(id), Vec::new());
-            // Until it has started, a log of this name is another attempt's.
-            let _ = paths.map(|_| {
-                File::open(folder.log(*id)).and_then(|mut file| {
-                    file.seek(SeekFrom::Start(offset)).and_then(|_| file.take(room).read_to_end(&mut log))
-                })
-            });
-            room -= log.len() as u64;
-            let is_last = room > 0 && carried < MOST_LOG_A_CALL as usize;
-            has_more |= !is_last;
-            let due = paths.filter(|paths| is_last && (held.report.is_some() || !paths.is_of_script));
-            let files = match due.map(|due| pack(&roots(folder, &due.paths), 1)) {
-                Some(Ok((files, digest))) if held.agreed.as_ref() != Some(&digest) => {
-                    carried += files.0.len();
-                    agreed.push((*id, digest));
-                    Some(files)
-                }
-                Some(Err(error)) if let Some(report @ Report::Succeeded(_)) = &mut held.report => {
-                    *report = Report::Failed(
-                        format!("ended, but its release's files cannot be sent: {error}"),
-                        BTreeMap::new(),
-                    );
-                    None
-                }
-                _ => None,
-            };
-            let (lease, stall, report) =
-                (held.work.lease.clone(), held.stall.clone(), held.report.clone().filter(|_| is_last));
-            progress.push(Progress { attempt: *id, lease, offset, log: Bytes(log), files, stall, report });
-        }
-        let call = Call {
-            instance: self.taker.instance.clone(),
+    fn call_with(&self, progress: Vec<Progress>) -> Call {
+        Call {
+            instance: self.starter.instance.clone(),
             version: VERSION.to_owned(),
             tags: self.tags.clone(),
-            max_parallel: if self.is_stopping.load(Ordering::Relaxed) { 0 } else { self.max_parallel },
-            known: self.answer.clone().filter(|_| progress.is_empty()),
+            max_parallel: if self.shutdown.is_requested() { 0 } else { self.max_parallel },
+            known: if progress.is_empty() { self.last_answer.clone() } else { None },
             held: progress,
-        };
-        (call, agreed, has_more)
+        }
     }
 
     fn follow(&mut self, answer: Answer) {
-        let (runner, open) = (self.taker.runner.clone(), workspaces(&answer));
-        let listed = BTreeMap::from_iter(answer.work.iter().map(|work| (work.attempt, work)));
-        let is_over = |id: &AttemptId, held: &mut Held| listed.get(id).is_none_or(|work| work.lease != held.work.lease);
-        for (id, Held { taking, _held, report, .. }) in Vec::from_iter(self.held.extract_if(.., is_over)) {
-            drop(_held);
-            report.is_none().then(|| runner.execute(Command::Stop(id)));
-            let _ = taking.join();
-            self.forget(id);
-        }
-        match self.answer.replace(answer.clone()) {
-            Some(last) => workspaces(&last).difference(&open).for_each(|id| runner.execute(Command::Release(*id))),
-            None => {
-                let left = entries(self.taker.folder.attempts());
-                let left = left.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-                left.filter(|id| !listed.contains_key(id)).for_each(|id| self.forget(id));
-                runner.sweep(open.into_iter());
+        let listed: BTreeMap<AttemptId, &Work> = answer.work.iter().map(|work| (work.attempt, work)).collect();
+        self.drop_unlisted(&listed);
+
+        let open_workspaces = workspaces_in(&answer);
+        match self.last_answer.replace(answer.clone()) {
+            Some(last_answer) => {
+                for workspace in workspaces_in(&last_answer).difference(&open_workspaces) {
+                    self.starter.runner.execute(Command::Release(*workspace));
+                }
             }
+            None => self.clean_up_after_restart(&listed, open_workspaces),
         }
+
         for work in listed.into_values() {
-            work.is_stopped.then(|| runner.execute(Command::Stop(work.attempt)));
-            if !work.is_reported {
-                runner.execute(Command::GiveWay(work.attempt, work.is_asked_to_give_way));
-            }
-            match self.held.get_mut(&work.attempt) {
-                Some(held) => held.work = work.clone(),
-                None if work.is_reported => {}
-                None => self.hold(work),
-            }
+            self.follow_work(work);
         }
-        self.is_busy.store(self.held.values().any(|held| !held.work.is_reported), Ordering::Relaxed);
-        self.held.is_empty().then(|| self.taker.cache.trim());
+        self.shutdown.set_busy(self.attempts.values().any(|attempt| !attempt.state.work.is_reported));
+        if self.attempts.is_empty() {
+            self.starter.cache.trim();
+        }
     }
 
-    fn hold(&mut self, work: &Work) {
-        let ((_held, held), taker, own) = (mpsc::channel(), self.taker.clone(), work.clone());
-        // Without a thread it is offered again.
-        if let Ok(taking) = std::thread::Builder::new().spawn(move || taker.run(&own, &held)) {
-            self.held.insert(
-                work.attempt,
-                Held { work: work.clone(), stall: None, report: None, agreed: None, _held, taking },
-            );
+    /// Stops and forgets the attempts that the daemon no longer lists, or lists with another lease.
+    fn drop_unlisted(&mut self, listed: &BTreeMap<AttemptId, &Work>) {
+        let is_listed = |own: &Work| listed.get(&own.attempt).is_some_and(|work| work.lease == own.lease);
+        let unlisted: Vec<_> = self.attempts.extract_if(.., |_, attempt| !is_listed(&attempt.state.work)).collect();
+        for (id, attempt) in unlisted {
+            drop(attempt.keep_alive);
+            if !attempt.state.has_ended() {
+                self.starter.runner.execute(Command::Stop(id));
+            }
+            let _ = attempt.starter_thread.join();
+            self.forget(id);
         }
+    }
+
+    /// Deletes what an earlier delegate has left in the state folder, unless the daemon still wants it.
+    fn clean_up_after_restart(&self, listed: &BTreeMap<AttemptId, &Work>, open_workspaces: BTreeSet<WorkspaceId>) {
+        for entry in entries(self.starter.folder.attempts()) {
+            if let Some(name) = entry.file_name().to_str()
+                && let Ok(id) = name.parse()
+                && !listed.contains_key(&id)
+            {
+                self.forget(id);
+            }
+        }
+        self.starter.runner.sweep(open_workspaces.into_iter());
+    }
+
+    fn follow_work(&mut self, work: &Work) {
+        let runner = &self.starter.runner;
+        if work.is_stopped {
+            runner.execute(Command::Stop(work.attempt));
+        }
+        if !work.is_reported {
+            runner.execute(Command::GiveWay(work.attempt, work.is_asked_to_give_way));
+        }
+        if let Some(attempt) = self.attempts.get_mut(&work.attempt) {
+            attempt.state.work = work.clone();
+        } else if !work.is_reported {
+            self.start(work);
+        }
+    }
+
+    fn start(&mut self, work: &Work) {
+        let (keep_alive, kept_alive) = mpsc::channel();
+        let starter = self.starter.clone();
+        let own_work = work.clone();
+        let Ok(starter_thread) = std::thread::Builder::new().spawn(move || starter.run(&own_work, &kept_alive)) else {
+            // The next answer offers the work again.
+            return;
+        };
+        let state = AttemptState::new(work.clone());
+        self.attempts.insert(work.attempt, OwnAttempt { state, keep_alive, starter_thread });
     }
 
     fn forget(&self, id: AttemptId) {
-        let (folder, _) = (&self.taker.folder, self.taker.runner.discard(id));
-        lock(&self.taker.returned).remove(&id);
-        [folder.log(id), folder.verification(id)].iter().for_each(|path| drop(fs::remove_file(path)));
-        folder.log(id).parent().map(fs::remove_dir);
+        let _ = self.starter.runner.discard(id);
+        lock(&self.starter.returned).remove(&id);
+        let folder = &self.starter.folder;
+        let log = folder.log(id);
+        let _ = fs::remove_file(&log);
+        let _ = fs::remove_file(folder.verification(id));
+        // This succeeds only after the run's last log has gone.
+        if let Some(logs_of_run) = log.parent() {
+            let _ = fs::remove_dir(logs_of_run);
+        }
     }
+}
+
+fn workspaces_in(answer: &Answer) -> BTreeSet<WorkspaceId> {
+    let of_work = answer.work.iter().map(|work| work.attempt.workspace);
+    of_work.chain(answer.workspaces.iter().copied()).collect()
 }

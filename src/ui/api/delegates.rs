@@ -56,7 +56,7 @@ async fn sync(
     InBody(call): InBody<Call>,
 ) -> Result<Json<Answer>, Rejection> {
     let call = Arc::new(call);
-    let mut changes = handle.hub.bell.subscribe();
+    let mut changes = handle.hub.changes.subscribe();
     let deadline = Instant::now() + LONGEST_POLL.min(handle.hub.patience.lease / 3);
     let mut has_just_arrived = true;
     loop {
