@@ -1,10 +1,12 @@
-//! How work on a cluster tells of its progress, and how it goes wrong.
+//! How a step's work tells of its progress, and how that work goes wrong.
 
 use std::time::{Duration, Instant};
 
 use crate::base::diagnostic::Diagnostic;
 
+/// Takes the log of work that runs inside the daemon, and tells that work when to stop.
 pub trait Observer {
+    /// Adds a line to the log.
     fn say(&self, line: &str);
 
     /// Keeps a text out of everything that is said from now on.
@@ -12,12 +14,13 @@ pub trait Observer {
 
     fn is_stopped(&self) -> bool;
 
-    /// Tells whether newer work is ready to take this work's place. Unlike a stop, it is heeded only while nothing but
-    /// health is waited for.
+    /// Tells whether newer work is ready to take this work's place. Unlike a stop, this is heeded only during
+    /// a wait for health.
     fn is_asked_to_give_way(&self) -> bool {
         false
     }
 
+    /// Sleeps, or returns [`Fault::Stopped`] soon after the work has been stopped.
     fn pause(&self, length: Duration) -> Fallible<()> {
         let start = Instant::now();
         while !self.is_stopped() {
@@ -43,11 +46,14 @@ impl Observer for Unobserved {
 
 pub type Fallible<T> = Result<T, Fault>;
 
+/// Why a step's work has ended early. The message is what the user reads.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
+    /// A cluster has refused a request.
     #[error("{}", .0.message)]
     Api(ApiRefusal),
-    #[error("{0}{hint}", hint = .0.hint.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default())]
+    /// Something is wrong in a file of the repository.
+    #[error("{}", with_hint(.0))]
     File(Box<Diagnostic>),
     /// A cluster, chart repository or registry gave no answer for as long as belay would wait.
     #[error("{0}")]
@@ -67,8 +73,17 @@ pub enum Fault {
     Other(String),
 }
 
+fn with_hint(problem: &Diagnostic) -> String {
+    match &problem.hint {
+        Some(hint) => format!("{problem}; {hint}"),
+        None => problem.to_string(),
+    }
+}
+
+/// A cluster's answer to a request that it has not carried out.
 #[derive(Debug)]
 pub struct ApiRefusal {
+    /// The HTTP status.
     pub code: u16,
     pub message: String,
     /// The fields at fault.
@@ -76,8 +91,12 @@ pub struct ApiRefusal {
 }
 
 impl Fault {
+    /// Returns the HTTP status, if a cluster has refused a request.
     pub fn code(&self) -> Option<u16> {
-        if let Self::Api(refusal) = self { Some(refusal.code) } else { None }
+        match self {
+            Self::Api(refusal) => Some(refusal.code),
+            _ => None,
+        }
     }
 }
 

@@ -5,12 +5,19 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{StatVfsMountFlags, statvfs};
+
 use crate::engine::{AttemptId, ReleaseId};
 
+/// With fewer inodes than this, a disk counts as full.
+const MIN_FREE_INODES: u64 = 64;
+
+/// Names every file that a daemon or a delegate keeps.
 #[derive(Clone, Debug)]
 pub struct StateFolder(PathBuf);
 
 impl StateFolder {
+    /// Touches no disk. With an empty path, the methods give names relative to any state folder.
     pub fn at(path: impl Into<PathBuf>) -> Self {
         Self(path.into())
     }
@@ -47,20 +54,27 @@ impl StateFolder {
         self.0.join("url")
     }
 
-    /// Starting afresh then would deploy everything again, and give old releases' folders to new ones.
+    /// Tells whether the folder has been used, but its database is missing or empty.
+    ///
+    /// Starting afresh then would deploy everything again, and give old releases' folders to new releases.
     pub fn has_lost_database(&self) -> bool {
-        let is_used = |folder: PathBuf| std::fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
-        !self.database().metadata().is_ok_and(|found| found.len() > 0)
-            && [self.releases(), self.logs()].into_iter().any(is_used)
+        let has_database = self.database().metadata().is_ok_and(|metadata| metadata.len() > 0);
+        !has_database && (has_entries(&self.releases()) || has_entries(&self.logs()))
     }
 
-    /// Returns how many MiB can be written to its disk, or `None` if that is not known.
+    /// Returns how many MiB can be written to the folder's disk, or `None` if that is not known.
     pub fn room(&self) -> Option<u64> {
-        let disk =
-            self.0.ancestors().find_map(|path| rustix::fs::statvfs(path).ok()).filter(|disk| disk.f_blocks > 0)?;
-        let is_closed =
-            disk.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY) || disk.f_files > 0 && disk.f_favail < 64;
-        Some(if is_closed { 0 } else { disk.f_bavail.saturating_mul(disk.f_frsize) >> 20 })
+        // The folder may not exist yet.
+        let disk = self.0.ancestors().find_map(|path| statvfs(path).ok())?;
+        if disk.f_blocks == 0 {
+            return None;
+        }
+        let is_read_only = disk.f_flag.contains(StatVfsMountFlags::RDONLY);
+        let is_out_of_inodes = disk.f_files > 0 && disk.f_favail < MIN_FREE_INODES;
+        if is_read_only || is_out_of_inodes {
+            return Some(0);
+        }
+        Some(disk.f_bavail.saturating_mul(disk.f_frsize) >> 20)
     }
 
     /// Has a record of each pod that has yet to be deleted.
@@ -105,6 +119,7 @@ impl StateFolder {
         self.log(attempt).with_extension("json")
     }
 
+    /// Holds a release's own copy of those samples, which the next release is compared with.
     pub fn kept_verification(&self, release: ReleaseId, attempt: AttemptId) -> PathBuf {
         self.verifications(release).join(format!("{attempt}.json"))
     }
@@ -113,7 +128,7 @@ impl StateFolder {
         self.release(release).join("verifications")
     }
 
-    /// Scripts know it as BELAY_RELEASE_DIR.
+    /// Scripts know this folder as BELAY_RELEASE_DIR.
     pub fn release_files(&self, release: ReleaseId) -> PathBuf {
         self.release(release).join("files")
     }
@@ -131,7 +146,7 @@ impl StateFolder {
         self.inventories().join(format!("{target}.json"))
     }
 
-    /// Takes the daemon's lock, which lasts until the file is closed. `None` if another has it.
+    /// Takes the daemon's lock, which lasts until the file is closed. Returns `None` if another process has it.
     pub fn try_lock(&self) -> io::Result<Option<File>> {
         let file = File::options().append(true).create(true).mode(0o600).open(self.0.join("lock"))?;
         match file.try_lock() {
@@ -141,8 +156,13 @@ impl StateFolder {
         }
     }
 
+    /// Tells whether a process has the lock.
     pub fn has_daemon(&self) -> bool {
-        File::open(self.0.join("lock"))
-            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        let Ok(file) = File::open(self.0.join("lock")) else { return false };
+        matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
     }
+}
+
+fn has_entries(folder: &Path) -> bool {
+    std::fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some())
 }

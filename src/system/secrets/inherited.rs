@@ -16,7 +16,10 @@ const SWITCHES: &str = "0 1 FALSE NO NONE OFF ON TRUE YES";
 
 /// Lists what to hide of one variable.
 pub(super) fn credentials_in(name: &str, value: &str) -> Vec<String> {
-    let mut credentials = Vec::from_iter(password_in_url(value).map(str::to_owned));
+    let mut credentials = Vec::new();
+    if let Some(password) = password_in_url(value) {
+        credentials.push(password.to_owned());
+    }
     let names_a_file = value.starts_with('/') && Path::new(value).exists();
     if is_named_like_a_credential(name) && !is_among(SWITCHES, &value.to_uppercase()) && !names_a_file {
         credentials.push(value.to_owned());
@@ -35,7 +38,7 @@ fn is_named_like_a_credential(name: &str) -> bool {
     }
     let name = name.to_uppercase();
     // Keys come in numbered pairs, such as `API_KEY1` and `API_KEY_2`.
-    let words = Vec::from_iter(name.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty()));
+    let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty()).collect();
     if words.last().is_some_and(|last| is_among(DESCRIPTIONS, last)) {
         return false;
     }

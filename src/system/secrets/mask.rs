@@ -1,23 +1,27 @@
 //! Hides secrets in a stream of bytes, however the stream is cut into writes.
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
-use base64::Engine;
+use std::ops::Range;
 
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+
+use super::forms::{SHORTEST_FRAGMENT, forms_of};
 use crate::base::expr::HIDDEN;
 
 /// A secret that is shorter, such as `80`, is often part of ordinary text by chance.
 const SHORTEST_DISTINCT: usize = 4;
-/// Hiding a shorter part of a secret, such as a line with a lone brace, would hide ordinary text.
-const SHORTEST_FRAGMENT: usize = 8;
-const MOST_HELD: usize = 1 << 20;
+/// The most bytes that wait for the end of a secret. A stream of overlapping secrets could otherwise wait for ever.
+const MAX_PENDING_BYTES: usize = 1 << 20;
 /// The matcher takes many times the memory of the secrets that it looks for.
 const MOST_SECRET_BYTES: usize = 16 << 20;
 
+/// Replaces each of a set of secrets, in any of its common forms, with stars.
 pub struct Masker {
+    /// Sorted.
     patterns: Vec<Vec<u8>>,
+    /// `None` if there are no patterns.
     matcher: Option<AhoCorasick>,
     /// The end of what has come so far, which may be the start of a secret.
-    held: Vec<u8>,
+    pending: Vec<u8>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +35,7 @@ impl Masker {
             return Err(Unmaskable("together they are larger than 16 MiB".to_owned()));
         }
         let mut patterns: Vec<Vec<u8>> =
-            secrets.iter().flat_map(|secret| forms(secret)).map(String::into_bytes).collect();
+            secrets.iter().flat_map(|secret| forms_of(secret)).map(String::into_bytes).collect();
         patterns.sort();
         patterns.dedup();
         let mut matcher = None;
@@ -40,7 +44,7 @@ impl Masker {
             let built = AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(&patterns);
             matcher = Some(built.map_err(|error| Unmaskable(error.to_string()))?);
         }
-        Ok(Self { patterns, matcher, held: Vec::new() })
+        Ok(Self { patterns, matcher, pending: Vec::new() })
     }
 
     /// Masks one message. If that cannot be done, the reason takes the message's place.
@@ -51,130 +55,98 @@ impl Masker {
         }
     }
 
-    /// Tells whether a value holds a secret. A short one counts only as a word of its own, so the
-    /// version `1.80` does not hold the secret `80`.
+    /// Tells whether a value holds a secret. A short secret counts only as a word of its own, so the version `1.80` does
+    /// not hold the secret `80`.
     pub fn finds_secret_in(&self, value: &str) -> bool {
         let Some(matcher) = &self.matcher else { return false };
-        let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
-        matcher.find_overlapping_iter(value).any(|found| {
-            let before = value.as_bytes()[..found.start()].last();
-            let after = value.as_bytes().get(found.end());
-            found.len() >= SHORTEST_DISTINCT || !before.into_iter().chain(after).any(is_in_word)
-        })
+        let mut matches = matcher.find_overlapping_iter(value);
+        matches.any(|found| found.len() >= SHORTEST_DISTINCT || is_whole_word(value.as_bytes(), found.range()))
     }
 
     /// Overwrites each secret with as many stars, so that no other byte moves. Returns whether there was any.
     pub fn cover(&self, bytes: &mut [u8]) -> bool {
         let Some(matcher) = &self.matcher else { return false };
-        let ranges = Vec::from_iter(matcher.find_overlapping_iter(&*bytes).map(|found| found.range()));
+        let ranges: Vec<_> = matcher.find_overlapping_iter(&*bytes).map(|found| found.range()).collect();
         for range in &ranges {
             bytes[range.clone()].fill(b'*');
         }
         !ranges.is_empty()
     }
 
-    /// Returns what is safe to write so far.
+    /// Takes the next bytes of the stream, and returns what is safe to write so far.
     pub fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
-        self.held.extend(bytes);
+        self.pending.extend(bytes);
+        let length = self.pending.len();
         let longest = self.patterns.iter().map(Vec::len).max().unwrap_or(0);
-        let may_start_secret = |start: &usize| {
-            let tail = &self.held[*start..];
-            let next = self.patterns.partition_point(|pattern| pattern.as_slice() <= tail);
-            self.patterns.get(next).is_some_and(|pattern| pattern.starts_with(tail))
-        };
-        let safe = (self.held.len().saturating_sub(longest)..self.held.len()).find(may_start_secret);
-        self.release(safe.unwrap_or(self.held.len()))
+        let mut starts = length.saturating_sub(longest)..length;
+        let unfinished_secret = starts.find(|start| self.is_start_of_pattern(&self.pending[*start..]));
+        self.release(unfinished_secret.unwrap_or(length))
     }
 
-    /// Returns the rest. A secret that was cut off in the middle is hidden too.
+    /// Tells whether some pattern starts with these bytes and goes on.
+    fn is_start_of_pattern(&self, bytes: &[u8]) -> bool {
+        // Such a pattern would be the first that sorts after the bytes.
+        let next = self.patterns.partition_point(|pattern| pattern.as_slice() <= bytes);
+        self.patterns.get(next).is_some_and(|pattern| pattern.starts_with(bytes))
+    }
+
+    /// Returns the rest of the stream. A secret that was cut off in the middle is hidden too.
     pub fn finish(&mut self) -> Vec<u8> {
-        if self.held.len() >= SHORTEST_FRAGMENT {
-            self.held.clear();
+        if self.pending.len() >= SHORTEST_FRAGMENT {
+            self.pending.clear();
             return HIDDEN.into();
         }
-        self.release(self.held.len())
+        self.release(self.pending.len())
     }
 
+    /// Masks a text that is whole. Do not mix this with [`Self::push`], whose pending bytes it drops.
     pub fn hide(&mut self, text: &str) -> String {
-        self.held = text.into();
+        self.pending = text.into();
         String::from_utf8_lossy(&self.release(text.len())).into_owned()
     }
 
+    /// Masks and removes the pending bytes before `end`.
     fn release(&mut self, mut end: usize) -> Vec<u8> {
-        let mut found: Vec<_> = self
-            .matcher
-            .iter()
-            .flat_map(|matcher| matcher.find_overlapping_iter(&self.held))
-            .map(|found| found.range())
-            .collect();
-        found.sort_by_key(|range| range.start);
-        found.dedup_by(|next, merged| {
-            let overlaps = next.start < merged.end;
-            merged.end = if overlaps { merged.end.max(next.end) } else { merged.end };
-            overlaps
-        });
-        let (mut output, mut copied) = (Vec::new(), 0);
-        for range in found {
-            // A match that runs into the held part waits with it, within reason.
-            if range.start >= end || range.end > end && self.held.len() < MOST_HELD {
-                end = end.min(range.start);
+        let mut output = Vec::new();
+        let mut copied = 0;
+        for secret in self.pending_matches() {
+            if secret.start >= end {
                 break;
             }
-            output.extend([&self.held[copied..range.start], HIDDEN.as_bytes()].concat());
-            copied = range.end.min(end);
+            // A match that runs into the part that stays pending waits with that part, within reason.
+            if secret.end > end && self.pending.len() < MAX_PENDING_BYTES {
+                end = secret.start;
+                break;
+            }
+            output.extend(&self.pending[copied..secret.start]);
+            output.extend(HIDDEN.as_bytes());
+            copied = secret.end.min(end);
         }
-        output.extend(self.held.drain(..end).skip(copied));
+        output.extend(self.pending.drain(..end).skip(copied));
         output
+    }
+
+    /// Returns where the pending bytes have secrets, in order. Matches that overlap are joined into one.
+    fn pending_matches(&self) -> Vec<Range<usize>> {
+        let Some(matcher) = &self.matcher else { return Vec::new() };
+        let mut matches: Vec<_> = matcher.find_overlapping_iter(&self.pending).map(|found| found.range()).collect();
+        matches.sort_by_key(|range| range.start);
+        matches.dedup_by(|next, joined| {
+            let overlaps = next.start < joined.end;
+            if overlaps {
+                joined.end = joined.end.max(next.end);
+            }
+            overlaps
+        });
+        matches
     }
 }
 
-/// Lists the ways in which a secret commonly shows up in output.
-fn forms(secret: &str) -> Vec<String> {
-    let whole = secret.trim();
-    if whole.is_empty() {
-        return Vec::new();
-    }
-    let json = serde_json::Value::from(whole).to_string();
-    let mut spellings = vec![
-        whole.to_owned(),
-        json[1..json.len() - 1].to_owned(),
-        form_urlencoded::byte_serialize(whole.as_bytes()).collect(),
-    ];
-    // Tools disagree on what a URL must escape.
-    for (kept, space) in [("-._~", "%20"), ("-._~/", "%20"), ("-._~", "+"), ("-._~!*'()", "%20")] {
-        let escape = |byte: u8| match char::from(byte) {
-            ' ' => space.to_owned(),
-            c if c.is_ascii_alphanumeric() || kept.contains(c) => c.to_string(),
-            _ => format!("%{byte:02X}"),
-        };
-        spellings.push(whole.bytes().map(escape).collect());
-    }
-    // As `set -x` quotes it.
-    spellings.push(whole.replace('\'', r"'\''"));
-    // A short secret has too little base64 to be found inside other base64, so its own is looked for.
-    if whole.len() < SHORTEST_FRAGMENT {
-        spellings.extend([whole, &format!("{whole}\n")].map(|text| base64::prelude::BASE64_STANDARD.encode(text)));
-    }
-    let mut fragments = Vec::new();
-    // Inside longer base64, as in a login, the encoding depends on where the secret starts.
-    for padding in 0..3 {
-        let encoded = base64::prelude::BASE64_STANDARD_NO_PAD.encode(format!("{}{whole}", " ".repeat(padding)));
-        let certain = &encoded[(padding * 4).div_ceil(3)..(padding + whole.len()) * 4 / 3];
-        fragments.extend([certain, &certain[..certain.len().min(64)]].map(str::to_owned));
-    }
-    fragments.extend(whole.lines().map(|line| line.trim().to_owned()));
-    let mut values = Vec::from_iter(whole.parse::<serde_json::Value>().ok());
-    while let Some(value) = values.pop() {
-        match value {
-            serde_json::Value::String(text) => fragments.extend(text.lines().map(str::to_owned)),
-            serde_json::Value::Array(items) => values.extend(items),
-            serde_json::Value::Object(fields) => values.extend(fields.into_values()),
-            _ => {}
-        }
-    }
-    fragments.retain(|fragment| fragment.len() >= SHORTEST_FRAGMENT);
-    fragments.extend(spellings);
-    fragments
+fn is_whole_word(text: &[u8], range: Range<usize>) -> bool {
+    let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
+    let before = text[..range.start].last();
+    let after = text.get(range.end);
+    !before.is_some_and(is_in_word) && !after.is_some_and(is_in_word)
 }
 
 #[cfg(test)]
@@ -183,16 +155,19 @@ mod tests {
 
     /// Masks `text` in writes of every size, which must all agree.
     fn masked(secrets: &[&str], text: &str) -> String {
-        let results = (1..=text.len()).map(|size| {
-            let mut masker =
-                Masker::new(&secrets.iter().map(|secret| (*secret).to_owned()).collect::<Vec<_>>()).unwrap();
-            let mut output: Vec<u8> = text.as_bytes().chunks(size).flat_map(|chunk| masker.push(chunk)).collect();
+        let secrets: Vec<String> = secrets.iter().map(|secret| (*secret).to_owned()).collect();
+        let mut results = std::collections::BTreeSet::new();
+        for size in 1..=text.len() {
+            let mut masker = Masker::new(&secrets).unwrap();
+            let mut output = Vec::new();
+            for chunk in text.as_bytes().chunks(size) {
+                output.extend(masker.push(chunk));
+            }
             output.extend(masker.finish());
-            String::from_utf8(output).unwrap()
-        });
-        let results: std::collections::BTreeSet<String> = results.collect();
+            results.insert(String::from_utf8(output).unwrap());
+        }
         assert_eq!(results.len(), 1, "{results:?}");
-        results.into_iter().collect()
+        results.pop_first().unwrap()
     }
 
     #[test]

@@ -1,49 +1,54 @@
 //! Where secrets come from: the daemon's environment, a folder, or the repository, encrypted.
 
+mod encryption;
+mod forms;
 mod inherited;
 mod mask;
 mod sources;
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use age::armor::{ArmoredWriter, Format};
-use age::secrecy::ExposeSecret;
-
-pub use mask::{Masker, Unmaskable};
-
-use self::sources::{Committed, Environment, Folder, SecretSource, VARIABLE_PREFIX};
-use crate::base::expr::SEALED;
-use crate::base::snapshot::ObjectId;
-use crate::model::entities::unscoped;
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
+pub use self::encryption::DecryptError;
+use self::encryption::encrypt_for_all;
+pub use self::mask::{Masker, Unmaskable};
+use self::sources::{Committed, Environment, Folder, SecretSource, VARIABLE_PREFIX};
+use crate::base::expr::{SEALED, Secrets};
+use crate::base::snapshot::ObjectId;
+use crate::model::entities::unscoped;
+
 pub const LARGEST_SECRET: u64 = 64 << 10;
 
+/// Looks secrets up by id, and encrypts what belay has to store.
 #[derive(Clone, Debug)]
 pub struct SecretStore {
+    /// The operator's `--secrets-dir`.
     pub folder: Option<PathBuf>,
     /// An age identity file.
     pub key_file: PathBuf,
+    /// Set only on a delegate, for the length of one attempt.
     pub delegated: Option<Arc<DelegatedSecrets>>,
 }
 
 /// What a daemon gives a delegate for one attempt. It is never written down.
 #[derive(Serialize, Deserialize)]
 pub struct DelegatedSecrets {
-    /// By what [`SecretStore::get`] takes, without a scope.
+    /// Each key is an id as [`SecretStore::get`] takes it, without a scope.
     pub values: BTreeMap<String, String>,
-    /// The daemon's public key, so that it can read masked outputs.
+    /// The daemon's public key, so that the daemon can read masked outputs.
     pub recipient: String,
 }
 
+/// Shows no value.
 impl std::fmt::Debug for DelegatedSecrets {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Loan")
+        f.write_str("DelegatedSecrets")
     }
 }
 
@@ -54,11 +59,14 @@ pub fn is_valid_id(id: &str) -> bool {
 
 /// The secret store with the repository's ciphertexts, by id, for expressions that run outside any step.
 #[derive(Debug)]
-pub struct Keyring(SecretStore, BTreeMap<String, String>);
+pub struct Keyring {
+    store: SecretStore,
+    ciphertexts: BTreeMap<String, String>,
+}
 
-impl crate::base::expr::Secrets for Keyring {
+impl Secrets for Keyring {
     fn value(&self, id: &str) -> Result<String, String> {
-        self.0.get(id, self.1.get(unscoped(id)).map(String::as_str))
+        self.store.get(id, self.ciphertexts.get(unscoped(id)).map(String::as_str))
     }
 
     fn file(&self, _: &str) -> Result<String, String> {
@@ -77,14 +85,13 @@ impl SecretStore {
         Self { folder, key_file, delegated: None }
     }
 
-    fn lent(&self, id: &str) -> Option<String> {
-        self.delegated.as_ref()?.values.get(id).cloned()
-    }
-
+    /// Adds the repository's encrypted secrets.
     pub fn with(&self, ciphertexts: BTreeMap<String, String>) -> Keyring {
-        Keyring(self.clone(), ciphertexts)
+        Keyring { store: self.clone(), ciphertexts }
     }
 
+    /// Returns the value of a secret, or of a masked output.
+    ///
     /// `ciphertext` is the repository's value, which counts only if the operator has given none.
     pub fn get(&self, id: &str, ciphertext: Option<&str>) -> Result<String, String> {
         if let Some(sealed) = id.strip_prefix(SEALED) {
@@ -115,8 +122,8 @@ impl SecretStore {
         if let Some(folder) = &self.folder {
             sources.push(Box::new(Folder(folder)));
         }
-        if let Some(lent) = self.delegated.as_deref() {
-            sources.push(Box::new(lent));
+        if let Some(delegated) = self.delegated.as_deref() {
+            sources.push(Box::new(delegated));
         }
         if let Some(ciphertext) = ciphertext {
             sources.push(Box::new(Committed { ciphertext, store: self }));
@@ -136,15 +143,20 @@ impl SecretStore {
         self.sources(None).iter().flat_map(|source| source.exposed_values()).collect()
     }
 
-    fn decrypt(&self, ciphertext: &str) -> Result<String, Box<dyn std::error::Error>> {
+    /// Decrypts a secret that the repository has.
+    fn decrypt(&self, ciphertext: &str) -> Result<String, DecryptError> {
         Ok(read_value(self.unseal(ciphertext)?.as_bytes())?)
     }
 
-    /// Returns what is stored for a masked output, and what [`SecretStore::get`] takes in place of an id.
+    /// Returns what is stored for a masked output, and what [`SecretStore::get`] takes in place of an id. A delegate
+    /// encrypts the output for its daemon.
     pub fn seal_output(&self, value: &str) -> io::Result<String> {
-        let recipient =
-            self.delegated.as_ref().map_or_else(|| self.recipient(), |delegated| Ok(delegated.recipient.clone()))?;
-        Ok(format!("{SEALED}{}", encrypt(&recipient, value).map_err(io::Error::other)?))
+        let recipient = match &self.delegated {
+            Some(delegated) => delegated.recipient.clone(),
+            None => self.recipient()?,
+        };
+        let ciphertext = encrypt(&recipient, value).map_err(io::Error::other)?;
+        Ok(format!("{SEALED}{ciphertext}"))
     }
 
     /// Encrypts a text for this machine's own key.
@@ -154,8 +166,8 @@ impl SecretStore {
 
     /// Encrypts the record of what a release applied.
     ///
-    /// A delegate whose secrets all come from its daemon encrypts it for that too, which lends it to whichever delegate
-    /// goes on with the release. Secrets of the delegate's own stay out of the daemon's reach.
+    /// A delegate whose secrets all come from its daemon encrypts the record for the daemon too, which passes it to
+    /// whichever delegate goes on with the release. Secrets of the delegate's own stay out of the daemon's reach.
     pub fn seal_record(&self, text: &str) -> io::Result<String> {
         if let Some(delegated) = &self.delegated
             && !self.has_own_secrets()
@@ -168,71 +180,47 @@ impl SecretStore {
     }
 
     fn has_own_secrets(&self) -> bool {
-        let has_files = self.folder.iter().flat_map(std::fs::read_dir).flatten().next().is_some();
-        has_files || std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with(VARIABLE_PREFIX))
-    }
-
-    /// Decrypts a text of any length.
-    pub fn unseal(&self, ciphertext: &str) -> Result<String, Box<dyn std::error::Error>> {
-        if let Some(text) = self.lent(&format!("{SEALED}{ciphertext}")) {
-            return Ok(text);
+        if let Some(folder) = &self.folder
+            && let Ok(mut files) = std::fs::read_dir(folder)
+            && files.next().is_some()
+        {
+            return true;
         }
-        let identities = self.identities()?.into_identities()?;
-        let decryptor = age::Decryptor::new(age::armor::ArmoredReader::new(ciphertext.as_bytes()))?;
-        Ok(io::read_to_string(decryptor.decrypt(identities.iter().map(|identity| &**identity as &dyn age::Identity))?)?)
+        std::env::vars_os().any(|(name, _)| name.to_string_lossy().starts_with(VARIABLE_PREFIX))
     }
 
-    fn identities(&self) -> io::Result<age::IdentityFile<age::NoCallbacks>> {
-        let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", self.key_file.display()));
-        age::IdentityFile::from_buffer(std::fs::read(&self.key_file).map_err(named)?.as_slice()).map_err(named)
+    /// Decrypts a text of any length. A delegate may have been sent the text, already decrypted, by its daemon.
+    pub fn unseal(&self, ciphertext: &str) -> Result<String, DecryptError> {
+        if let Some(delegated) = &self.delegated
+            && let Some(text) = delegated.values.get(&format!("{SEALED}{ciphertext}"))
+        {
+            return Ok(text.clone());
+        }
+        encryption::decrypt(&self.key_file, ciphertext)
     }
 
     /// Returns the public key to encrypt for. The first call makes the key, unless there is one.
     pub fn recipient(&self) -> io::Result<String> {
-        if !self.key_file.exists() {
-            let mut file = tempfile::NamedTempFile::new_in(self.key_file.parent().unwrap_or(&self.key_file))?;
-            writeln!(file, "{}", age::pq::Identity::generate().to_string().expose_secret())?;
-            file.as_file().sync_all()?;
-            // Losing a race to make it is fine. Replacing a key never is.
-            let _ = file.persist_noclobber(&self.key_file);
-        }
-        let mut recipients = Vec::new();
-        self.identities()?
-            .write_recipients_file(&mut recipients)
-            .map_err(|error| io::Error::other(error.to_string()))?;
-        Ok(String::from_utf8_lossy(&recipients).lines().next().unwrap_or_default().to_owned())
+        encryption::public_key(&self.key_file)
     }
 }
 
-/// The line end after a value of one line is the editor's, and is dropped.
+/// Reads a secret's value. The line end after a value of one line is the editor's, and is dropped.
 pub fn read_value(source: impl Read) -> io::Result<String> {
     let mut text = String::new();
-    if source.take(LARGEST_SECRET + 1).read_to_string(&mut text)? as u64 > LARGEST_SECRET {
+    source.take(LARGEST_SECRET + 1).read_to_string(&mut text)?;
+    if text.len() as u64 > LARGEST_SECRET {
         return Err(io::Error::other("it is larger than 64 KiB"));
     }
-    Ok(if text.lines().count() == 1 { text.trim_end_matches(['\r', '\n']).to_owned() } else { text })
+    if text.lines().count() == 1 {
+        return Ok(text.trim_end_matches(['\r', '\n']).to_owned());
+    }
+    Ok(text)
 }
 
 /// Returns armored ciphertext.
 pub fn encrypt(recipient: &str, value: &str) -> Result<String, String> {
     encrypt_for_all(&[recipient], value).map_err(|error| error.to_string())
-}
-
-fn encrypt_for_all(recipients: &[&str], value: &str) -> Result<String, Box<dyn std::error::Error>> {
-    let mut keys: Vec<Box<dyn age::Recipient>> = Vec::new();
-    for recipient in recipients {
-        #[expect(deprecated, reason = "people bring the classic keys that they already have")]
-        let classic = recipient.parse::<age::x25519::Recipient>();
-        match (classic, recipient.parse::<age::pq::Recipient>()) {
-            (Ok(key), _) => keys.push(Box::new(key)),
-            (_, Ok(key)) => keys.push(Box::new(key)),
-            _ => return Err("that is not an age recipient".into()),
-        }
-    }
-    let armored = ArmoredWriter::wrap_output(Vec::new(), Format::AsciiArmor)?;
-    let mut writer = age::Encryptor::with_recipients(keys.iter().map(|key| &**key))?.wrap_output(armored)?;
-    writer.write_all(value.as_bytes())?;
-    Ok(String::from_utf8(writer.finish()?.finish()?)?)
 }
 
 #[cfg(test)]
