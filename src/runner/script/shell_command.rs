@@ -6,71 +6,103 @@ const WRAPPERS: [&str; 19] = [
     "elif", "then", "else", "do", "while", "{",
 ];
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "zsh", "ksh"];
+/// These hand their arguments to a shell.
 const SHELL_EVALUATORS: [&str; 5] = ["eval", "ssh", "trap", "watch", "alias"];
-/// In bash, arithmetic can run commands too.
+/// These run their arguments in a language of their own. In bash, arithmetic can run commands too.
 const OTHER_EVALUATORS: [&str; 6] = ["let", "declare", "typeset", "sed", "awk", "gawk"];
+/// These start a shell when they are given `-c`. `$` is a command whose name is not known.
 const WITH_COMMAND_FLAG: [&str; 5] = ["su", "runuser", "flock", "script", "$"];
 const INTERPRETERS: [&str; 6] = ["python", "python3", "perl", "ruby", "node", "pwsh"];
+/// Inside `[[ ]]`, the operands of these are evaluated as arithmetic.
 const COMPARISONS: [&str; 7] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-v"];
 
+/// What one simple command does with the text that it is given.
 #[derive(Default)]
 pub struct Command<'a> {
     pub name: &'a str,
     pub runs_arguments: bool,
     pub runs_input: bool,
-    /// Whether what it runs is shell code.
+    /// Whether what the command runs is shell code.
     pub runs_shell: bool,
 }
 
 impl<'a> Command<'a> {
     /// In `text`, `$` stands for each expansion.
     pub fn read(text: &'a str) -> Self {
-        let words: Vec<&str> = text
-            .split_whitespace()
-            .filter(|word| !word.contains(['<', '>']))
-            .map(|word| word.rsplit('/').next().unwrap_or(word))
-            .collect();
-        let is_prefix = |at: &usize| {
-            let word = words[*at];
-            let is_option =
-                word.starts_with(['-', '!']) || *at > 0 && matches!(words[at - 1], "-u" | "-g" | "-n" | "-I");
-            WRAPPERS.contains(&word)
-                || is_option
-                || word.contains('=')
-                || word.starts_with(|c: char| c.is_ascii_digit())
+        let words: Vec<&str> = text.split_whitespace().filter(|word| !is_redirection(word)).map(base_name).collect();
+        let Some(name_index) = (0..words.len()).find(|index| !precedes_name(&words, *index)) else {
+            return Self::default();
         };
-        let Some(at) = (0..words.len()).find(|at| !is_prefix(at)) else { return Self::default() };
-        let name = if words[at].contains('$') { "$" } else { words[at] };
-        let has = |list: &[&str]| words.iter().any(|word| list.contains(word));
+        let name = if words[name_index].contains('$') { "$" } else { words[name_index] };
+        let has_any = |list: &[&str]| words.iter().any(|word| list.contains(word));
 
         // A shell may be started by anything, as in `docker exec box sh -c`.
-        let shell = words.iter().position(|word| SHELLS.contains(word)).filter(|_| !matches!(name, "echo" | "printf"));
-        let interpreter = shell.or(INTERPRETERS.contains(&name).then_some(at));
-        let (inline, from_input) = interpreter
-            .map_or((false, false), |at| code_source(&words[at + 1..], if shell.is_some() { "c" } else { "ce" }));
-        let by_flag = WITH_COMMAND_FLAG.contains(&name) && has(&["-c", "-ec", "-lc", "--command"]);
-        let compares = has(&["[[", "]]"]) && has(&COMPARISONS);
-        let runs_shell = shell.is_some() || by_flag || SHELL_EVALUATORS.contains(&name);
-        let runs_arguments =
-            inline || by_flag || compares || SHELL_EVALUATORS.contains(&name) || OTHER_EVALUATORS.contains(&name);
-        Self { name, runs_arguments, runs_input: from_input || name == "ssh", runs_shell }
+        let only_prints = matches!(name, "echo" | "printf");
+        let shell_index = if only_prints { None } else { words.iter().position(|word| SHELLS.contains(word)) };
+        let source = match shell_index {
+            Some(index) => code_source(&words[index + 1..], "c"),
+            None if INTERPRETERS.contains(&name) => code_source(&words[name_index + 1..], "ce"),
+            None => CodeSource::Elsewhere,
+        };
+        let has_command_flag = WITH_COMMAND_FLAG.contains(&name) && has_any(&["-c", "-ec", "-lc", "--command"]);
+        let hands_to_shell = has_command_flag || SHELL_EVALUATORS.contains(&name);
+        let compares_numbers = has_any(&["[[", "]]"]) && has_any(&COMPARISONS);
+        let evaluates = compares_numbers || OTHER_EVALUATORS.contains(&name);
+        Self {
+            name,
+            runs_arguments: source == CodeSource::Argument || hands_to_shell || evaluates,
+            runs_input: source == CodeSource::Input || name == "ssh",
+            runs_shell: shell_index.is_some() || hands_to_shell,
+        }
     }
 }
 
-/// Tells whether an interpreter takes its code from an argument, or from its input, rather than a file.
-fn code_source(arguments: &[&str], inline_flags: &str) -> (bool, bool) {
+fn is_redirection(word: &str) -> bool {
+    word.contains(['<', '>'])
+}
+
+fn base_name(word: &str) -> &str {
+    word.rsplit('/').next().unwrap_or(word)
+}
+
+/// Tells whether a word comes before the command's name, as all but the last do in `sudo -u app A=1 timeout 5 make`.
+fn precedes_name(words: &[&str], index: usize) -> bool {
+    let word = words[index];
+    let is_option = word.starts_with(['-', '!']);
+    let is_option_value = index > 0 && matches!(words[index - 1], "-u" | "-g" | "-n" | "-I");
+    let is_assignment = word.contains('=');
+    let is_number = word.starts_with(|c: char| c.is_ascii_digit());
+    WRAPPERS.contains(&word) || is_option || is_option_value || is_assignment || is_number
+}
+
+/// Where an interpreter takes its code from.
+#[derive(PartialEq)]
+enum CodeSource {
+    Argument,
+    Input,
+    /// The code is in a file, or the command is no interpreter.
+    Elsewhere,
+}
+
+/// `inline_flags` are the letters of the options that take code, such as the `c` of `sh -c`.
+fn code_source(arguments: &[&str], inline_flags: &str) -> CodeSource {
     let mut arguments = arguments.iter();
     while let Some(word) = arguments.next() {
-        match word.strip_prefix(['-', '+']) {
-            None => return (false, false),
-            Some(flags) if flags.starts_with('-') => {}
-            Some(flags) if flags.contains(|flag| inline_flags.contains(flag)) => return (true, false),
-            Some(flags) if flags.is_empty() || flags.contains('s') => break,
-            Some(flags) if flags.ends_with(['o', 'O']) => {
-                arguments.next();
-            }
-            Some(_) => {}
+        let Some(flags) = word.strip_prefix(['-', '+']) else { return CodeSource::Elsewhere };
+        let is_long_option = flags.starts_with('-');
+        if is_long_option {
+            continue;
+        }
+        if flags.contains(|flag| inline_flags.contains(flag)) {
+            return CodeSource::Argument;
+        }
+        if flags.is_empty() || flags.contains('s') {
+            return CodeSource::Input;
+        }
+        // The next word is this option's value, as in `-o pipefail`.
+        if flags.ends_with(['o', 'O']) {
+            arguments.next();
         }
     }
-    (false, true)
+    CodeSource::Input
 }

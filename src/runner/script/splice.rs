@@ -1,79 +1,124 @@
 //! Puts the values of expressions into a script, so that outside text can never become code.
 //!
-//! What the repository's authors wrote is pasted in, as Harness does. Inputs, outputs and commit
-//! messages travel in environment variables instead, and the script only names the variable.
+//! What the repository's authors wrote is pasted in, as Harness does. Inputs, outputs and commit messages travel in
+//! environment variables instead, and the script only names the variable: `echo ${{ inputs.note }}` becomes
+//! `echo "${BELAY_VALUE_1}"`.
 
-use super::shell_lexer::{self, HOLE, Quoting};
+use super::shell_lexer::{self, HOLE, Hole, Quoting};
 use crate::base::expr::{Part, Scope, Template, text_of};
 use crate::model::entities::Shell;
 
 pub struct Spliced {
     pub text: String,
+    /// The variables that carry the outside values.
     pub variables: Vec<(String, String)>,
     /// Values that were made from secrets.
     pub sensitive: Vec<String>,
 }
 
+/// A value that comes from outside the repository.
+struct OutsideValue<'a> {
+    /// The expression, as it is written.
+    written: &'a str,
+    text: String,
+    is_secret: bool,
+}
+
+/// A script with the repository's own values pasted in, and a [`HOLE`] for each outside value.
+struct Skeleton<'a> {
+    text: String,
+    values: Vec<OutsideValue<'a>>,
+}
+
 pub fn splice(script: &Template, scope: &Scope, shell: Shell) -> Result<Spliced, String> {
-    let mut skeleton = String::new();
-    let mut outside = Vec::new();
+    let skeleton = skeleton_of(script, scope)?;
+    // belay reads no other language, so there every hole is opaque.
+    let holes = if matches!(shell, Shell::Sh | Shell::Bash) { shell_lexer::holes(&skeleton.text) } else { Vec::new() };
+    let opaque = Hole { quoting: Quoting::Opaque, is_read_as_code: false };
+
+    let mut pieces = skeleton.text.split(HOLE);
+    let start = pieces.next().unwrap_or_default().to_owned();
+    let mut spliced = Spliced { text: start, variables: Vec::new(), sensitive: Vec::new() };
+    for (index, (value, after)) in skeleton.values.into_iter().zip(pieces).enumerate() {
+        let hole = holes.get(index).unwrap_or(&opaque);
+        if !is_safe(&value, hole) || may_end_document(&hole.quoting, &spliced.text, &value.text, after) {
+            return Err(refusal(value.written, shell));
+        }
+        let name = format!("BELAY_VALUE_{}", index + 1);
+        spliced.text.push_str(&filling(&hole.quoting, &name, &value.text));
+        spliced.text.push_str(after);
+        if value.is_secret {
+            spliced.sensitive.push(value.text.clone());
+        }
+        spliced.variables.push((name, value.text));
+    }
+    Ok(spliced)
+}
+
+fn skeleton_of<'a>(script: &'a Template, scope: &Scope) -> Result<Skeleton<'a>, String> {
+    let mut skeleton = Skeleton { text: String::new(), values: Vec::new() };
     for part in script.parts() {
         let expression = match part {
             Part::Text(text) => {
-                skeleton.push_str(text);
+                skeleton.text.push_str(text);
                 continue;
             }
             Part::Expression(expression) => expression,
         };
         let evaluated = scope.evaluate(expression).map_err(|error| error.explain())?;
-        let value = text_of(&evaluated.value);
-        if value.contains(HOLE) {
+        let text = text_of(&evaluated.value);
+        if text.contains(HOLE) {
             return Err(format!("the value of `{}` holds a NUL character", expression.written));
-        } else if evaluated.outside {
-            skeleton.push(HOLE);
-            outside.push((&expression.written, value, evaluated.secret));
+        }
+        if evaluated.outside {
+            skeleton.text.push(HOLE);
+            skeleton.values.push(OutsideValue { written: &expression.written, text, is_secret: evaluated.secret });
         } else {
-            skeleton.push_str(&value);
+            skeleton.text.push_str(&text);
         }
     }
+    Ok(skeleton)
+}
 
-    let holes = matches!(shell, Shell::Sh | Shell::Bash).then(|| shell_lexer::holes(&skeleton));
-    let mut pieces = skeleton.split(HOLE);
-    let mut spliced =
-        Spliced { text: pieces.next().unwrap_or_default().to_owned(), variables: Vec::new(), sensitive: Vec::new() };
-    for (index, ((written, value, is_secret), after)) in outside.into_iter().zip(pieces).enumerate() {
-        let hole = holes.as_ref().and_then(|holes| holes.get(index));
-        let quoting = hole.map_or(&Quoting::Opaque, |hole| &hole.quoting);
-        let needs_plain =
-            matches!(quoting, Quoting::Opaque | Quoting::Verbatim(_)) || hole.is_some_and(|hole| hole.reread);
-        let line = || {
-            format!(
-                "{}{value}{}",
-                spliced.text.rsplit('\n').next().unwrap_or_default(),
-                after.split('\n').next().unwrap_or_default()
-            )
-        };
-        let ends_document = matches!(quoting, Quoting::Verbatim(end) if !value.is_empty() && (line().trim_start() == end || end.starts_with(line().trim_start())));
-        // A secret is never pasted, as the script is a file in the state folder.
-        let would_be_stored = is_secret && matches!(quoting, Quoting::Opaque | Quoting::Verbatim(_));
-        let may_add_key = *quoting == Quoting::Document
-            && (value.contains(": ") || value.ends_with(':') || !is_plain(&value.replace(' ', "")));
-        if would_be_stored || may_add_key || needs_plain && (!is_plain(&value) || ends_document) {
-            return Err(refusal(written, shell));
-        }
-        let name = format!("BELAY_VALUE_{}", index + 1);
-        spliced.text.push_str(&match quoting {
-            Quoting::Bare => format!("\"${{{name}}}\""),
-            Quoting::Double | Quoting::Document => format!("${{{name}}}"),
-            Quoting::Single => format!("'\"${{{name}}}\"'"),
-            Quoting::Comment => String::new(),
-            Quoting::Opaque | Quoting::Verbatim(_) => value.clone(),
-        });
-        spliced.text.push_str(after);
-        spliced.sensitive.extend(is_secret.then(|| value.clone()));
-        spliced.variables.push((name, value));
+/// Returns what goes in a hole: a reference to the variable, or the value itself where no variable would expand.
+fn filling(quoting: &Quoting, variable: &str, value: &str) -> String {
+    match quoting {
+        Quoting::Bare => format!("\"${{{variable}}}\""),
+        Quoting::Double | Quoting::Document => format!("${{{variable}}}"),
+        Quoting::Single => format!("'\"${{{variable}}}\"'"),
+        Quoting::Comment => String::new(),
+        Quoting::Opaque | Quoting::Verbatim(_) => value.to_owned(),
     }
-    Ok(spliced)
+}
+
+fn is_safe(value: &OutsideValue, hole: &Hole) -> bool {
+    let is_pasted = matches!(hole.quoting, Quoting::Opaque | Quoting::Verbatim(_));
+    // A secret is never pasted, as the script is a file in the state folder.
+    if is_pasted && value.is_secret {
+        return false;
+    }
+    if hole.quoting == Quoting::Document && may_add_yaml_key(&value.text) {
+        return false;
+    }
+    if is_pasted || hole.is_read_as_code {
+        return is_plain(&value.text);
+    }
+    true
+}
+
+/// A here-document is often a manifest, in which a value such as `a, admin: true` would be more than a value.
+fn may_add_yaml_key(text: &str) -> bool {
+    text.contains(": ") || text.ends_with(':') || !is_plain(&text.replace(' ', ""))
+}
+
+/// Tells whether a pasted value could make its line the one that ends a here-document, such as `EOF`. The line may go on
+/// with another value, so the start of that word is enough.
+fn may_end_document(quoting: &Quoting, before: &str, value: &str, after: &str) -> bool {
+    let Quoting::Verbatim(end_word) = quoting else { return false };
+    let line_start = before.rsplit('\n').next().unwrap_or_default();
+    let line_end = after.split('\n').next().unwrap_or_default();
+    let line = format!("{line_start}{value}{line_end}");
+    !value.is_empty() && end_word.starts_with(line.trim_start())
 }
 
 /// Tells whether text means nothing but itself to any shell or language.
@@ -110,7 +155,7 @@ mod tests {
         "${{ inputs.x }} \\",
     ];
 
-    /// Returns what the script prints, or `None` if it is refused.
+    /// Returns what the script prints, or `None` if it is refused. In `script`, `@` stands for the outside value.
     fn run(shell: &str, script: &str, value: &str) -> Option<String> {
         let mut scope = Scope::default();
         scope.set("x", Datum::Outside(value.into()));
@@ -136,8 +181,10 @@ mod tests {
             "cat <<-EOF >/dev/null\n\tit's\n\tEOF\nprintf '[%s]\\n' @",
             ": \\' ${#HOME} $((1 << 2)) a#b; eval :; case @ in *) printf '[%s]\\n' @;; esac",
         ];
-        for (script, value) in scripts.iter().flat_map(|script| HOSTILE.map(|value| (script, value))) {
-            assert_eq!(run("sh", script, value), Some(format!("[{value}]\n")), "{script}");
+        for script in scripts {
+            for value in HOSTILE {
+                assert_eq!(run("sh", script, value), Some(format!("[{value}]\n")), "{script}");
+            }
         }
     }
 
@@ -164,7 +211,9 @@ mod tests {
         ];
         for script in scripts {
             assert_eq!(run("sh", script, "7").as_deref(), Some("7\n"), "{script}");
-            HOSTILE.iter().for_each(|value| assert_eq!(run("sh", script, value), None, "{script}"));
+            for value in HOSTILE {
+                assert_eq!(run("sh", script, value), None, "{script}");
+            }
         }
         for script in [
             "ssh host \"echo @\"",
@@ -193,10 +242,10 @@ mod tests {
         crate::base::fuzz::text(5000, &samples, |script| {
             let mut scope = Scope::default();
             scope.set("x", Datum::Outside("$(marked)".into()));
-            let spliced = Template::try_from(script.replace('@', "${{ x }}"))
-                .ok()
-                .and_then(|template| splice(&template, &scope, Shell::Sh).ok());
-            spliced.inspect(|spliced| assert!(!spliced.text.contains("marked"))).is_some()
+            let Ok(template) = Template::try_from(script.replace('@', "${{ x }}")) else { return false };
+            let Ok(spliced) = splice(&template, &scope, Shell::Sh) else { return false };
+            assert!(!spliced.text.contains("marked"));
+            true
         });
     }
 
