@@ -1,7 +1,8 @@
-//! Puts values into a URL or a body, so that outside text stays one value there.
+//! Puts values into a URL, a body or a query, so that outside text stays one value there.
 
 use crate::base::expr::{Evaluated, Part, Scope, Template, Value, text_of};
 
+/// The language of the text that values are put into.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Syntax {
     Url,
@@ -13,29 +14,48 @@ pub enum Syntax {
 }
 
 impl Syntax {
-    /// Without a content type, a body is what it starts like.
+    /// Goes by the content type, or else by how the body starts.
     pub fn of_body(content_type: Option<&str>, body: &Template) -> Self {
-        let start = if let Some(Part::Text(text)) = body.parts().first() { text.trim_start() } else { "" };
-        match content_type.map(str::to_ascii_lowercase) {
-            // Whoever gives all of a body is meant to.
-            _ if body.parts().len() == 1 => Self::Plain,
-            Some(kind) if kind.contains("json") => Self::Json,
-            Some(kind) if kind.contains("x-www-form-urlencoded") => Self::Form,
-            Some(kind) if kind.contains("xml") || kind.contains("html") => Self::Xml,
-            _ if start.starts_with(['{', '[']) => Self::Json,
-            _ if start.starts_with('<') => Self::Xml,
+        // An expression that is the whole body is meant to give all of it.
+        if body.parts().len() == 1 {
+            return Self::Plain;
+        }
+        content_type.and_then(Self::of_content_type).unwrap_or_else(|| Self::guess(body))
+    }
+
+    fn of_content_type(content_type: &str) -> Option<Self> {
+        let content_type = content_type.to_ascii_lowercase();
+        if content_type.contains("json") {
+            Some(Self::Json)
+        } else if content_type.contains("x-www-form-urlencoded") {
+            Some(Self::Form)
+        } else if content_type.contains("xml") || content_type.contains("html") {
+            Some(Self::Xml)
+        } else {
+            None
+        }
+    }
+
+    fn guess(body: &Template) -> Self {
+        let Some(Part::Text(start)) = body.parts().first() else { return Self::Plain };
+        match start.trim_start().chars().next() {
+            Some('{' | '[') => Self::Json,
+            Some('<') => Self::Xml,
             _ => Self::Plain,
         }
     }
 }
 
-/// `hide` is told of each piece that was made from a secret.
+/// Evaluates a template, and escapes each outside value. `hide` is told of each piece that was made from a secret.
 pub fn fill(template: &Template, scope: &Scope, syntax: Syntax, hide: &dyn Fn(&str)) -> Result<String, String> {
-    let (mut text, mut in_string) = (String::new(), false);
+    let mut text = String::new();
+    let mut is_in_json_string = false;
     for part in template.parts() {
         let expression = match part {
             Part::Text(written) => {
-                in_string ^= written.replace(r"\\", "").replace("\\\"", "").matches('"').count() % 2 == 1;
+                if has_odd_number_of_quotes(written) {
+                    is_in_json_string = !is_in_json_string;
+                }
                 text.push_str(written);
                 continue;
             }
@@ -43,64 +63,113 @@ pub fn fill(template: &Template, scope: &Scope, syntax: Syntax, hide: &dyn Fn(&s
         };
         let Evaluated { value, outside, secret } = scope.evaluate(expression).map_err(|error| error.explain())?;
         let raw = text_of(&value);
-        let quoted = || Value::from(raw.as_str()).to_string();
-        let piece = match syntax {
-            Syntax::Json if in_string => quoted()[1..quoted().len() - 1].to_owned(),
-            _ if !outside => raw.clone(),
-            Syntax::Json if raw.parse::<Value>().is_err() => quoted(),
-            Syntax::Url => in_url(&text, &raw).ok_or_else(|| {
-                format!("`{}` cannot be put there in the URL, as it would lead elsewhere", expression.written)
-            })?,
-            Syntax::PromQl => in_query(&text, &raw).ok_or_else(|| {
-                format!("`{}` cannot be put there in the query; put double quotes around it", expression.written)
-            })?,
-            Syntax::Form => encode(&raw),
-            Syntax::Xml => [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;"), ("'", "&apos;")]
-                .into_iter()
-                .fold(raw.clone(), |text, (sign, name)| text.replace(sign, name)),
-            Syntax::Json | Syntax::Plain => raw.clone(),
+        // Inside a JSON string, the repository's own values are escaped too.
+        let piece = if syntax == Syntax::Json && is_in_json_string {
+            escape_in_json_string(&raw)
+        } else if outside {
+            escape(syntax, &text, &raw, &expression.written)?
+        } else {
+            raw.clone()
         };
-        [&raw, &piece].into_iter().filter(|_| secret).for_each(|piece| hide(piece));
+        if secret {
+            hide(&raw);
+            hide(&piece);
+        }
         text.push_str(&piece);
     }
     Ok(text)
 }
 
-fn encode(text: &str) -> String {
+/// Escaped quotes do not count.
+fn has_odd_number_of_quotes(json: &str) -> bool {
+    json.replace(r"\\", "").replace("\\\"", "").matches('"').count() % 2 == 1
+}
+
+fn escape_in_json_string(value: &str) -> String {
+    let quoted = Value::from(value).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
+}
+
+/// Escapes an outside value that follows the text `before`. `written` is its expression.
+fn escape(syntax: Syntax, before: &str, value: &str, written: &str) -> Result<String, String> {
+    match syntax {
+        Syntax::Json if value.parse::<Value>().is_err() => Ok(Value::from(value).to_string()),
+        Syntax::Json | Syntax::Plain => Ok(value.to_owned()),
+        Syntax::Form => Ok(percent_encode(value)),
+        Syntax::Xml => Ok(escape_in_xml(value)),
+        Syntax::Url => escape_in_url(before, value)
+            .ok_or_else(|| format!("`{written}` cannot be put there in the URL, as it would lead elsewhere")),
+        Syntax::PromQl => escape_in_query(before, value)
+            .ok_or_else(|| format!("`{written}` cannot be put there in the query; put double quotes around it")),
+    }
+}
+
+fn percent_encode(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
-/// A value may be the start of a URL, or start its host. After a host's name, it can only be a port or a label.
-fn in_url(before: &str, value: &str) -> Option<String> {
-    let Some((_, rest)) = before.split_once("://") else { return before.is_empty().then(|| value.to_owned()) };
-    if rest.contains(['/', '?', '#']) {
-        return (rest.contains('?') || !matches!(value, "." | "..")).then(|| encode(value));
-    }
-    let signs = if rest.is_empty() { "-_.:" } else { "-_" };
-    let is_name = value.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c));
-    is_name.then(|| value.to_owned())
+fn escape_in_xml(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;").replace('\'', "&apos;")
 }
 
-/// In a string, a value matches only itself. Elsewhere it can be a name, a number or a duration.
-fn in_query(before: &str, value: &str) -> Option<String> {
-    let (mut open, mut is_escaped) = (None, false);
-    for (place, c) in before.char_indices() {
+/// A value may be the start of a URL, or start its host. After a host's name, it can only be a port or a label.
+fn escape_in_url(before: &str, value: &str) -> Option<String> {
+    if before.is_empty() {
+        return Some(value.to_owned());
+    }
+    let (_, after_scheme) = before.split_once("://")?;
+    let is_past_host = after_scheme.contains(['/', '?', '#']);
+    if is_past_host {
+        let is_in_query = after_scheme.contains('?');
+        if !is_in_query && matches!(value, "." | "..") {
+            return None;
+        }
+        return Some(percent_encode(value));
+    }
+    let allowed_signs = if after_scheme.is_empty() { "-_.:" } else { "-_" };
+    only_if_made_of(value, allowed_signs)
+}
+
+/// Returns the value if it has only letters, digits and these signs.
+fn only_if_made_of(value: &str, signs: &str) -> Option<String> {
+    let is_allowed = value.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c));
+    is_allowed.then(|| value.to_owned())
+}
+
+/// In a string of PromQL, a value matches only itself. Elsewhere it can be a name, a number or a duration.
+fn escape_in_query(before: &str, value: &str) -> Option<String> {
+    let Some(OpenString { quote, is_regex }) = open_string_at_end(before) else { return only_if_made_of(value, "_.:") };
+    let value = if is_regex { regex::escape(value) } else { value.to_owned() };
+    // Nothing can be escaped between backticks.
+    if quote == '`' {
+        return if value.contains('`') { None } else { Some(value) };
+    }
+    Some(value.replace('\\', r"\\").replace(quote, &format!("\\{quote}")).replace('\n', r"\n"))
+}
+
+#[derive(Clone, Copy)]
+struct OpenString {
+    quote: char,
+    /// Whether the string follows `=~` or `!~`.
+    is_regex: bool,
+}
+
+fn open_string_at_end(query: &str) -> Option<OpenString> {
+    let mut open: Option<OpenString> = None;
+    let mut characters = query.char_indices();
+    while let Some((index, c)) = characters.next() {
         match open {
-            _ if std::mem::take(&mut is_escaped) => {}
-            None if "\"'`".contains(c) => open = Some((c, before[..place].trim_end().ends_with('~'))),
-            Some((quote, _)) if quote == c => open = None,
-            Some((quote, _)) => is_escaped = c == '\\' && quote != '`',
-            None => {}
+            None if "\"'`".contains(c) => {
+                open = Some(OpenString { quote: c, is_regex: query[..index].trim_end().ends_with('~') });
+            }
+            Some(string) if c == string.quote => open = None,
+            Some(string) if c == '\\' && string.quote != '`' => {
+                characters.next();
+            }
+            _ => {}
         }
     }
-    let Some((quote, is_pattern)) = open else {
-        return value.chars().all(|c| c.is_ascii_alphanumeric() || "_.:".contains(c)).then(|| value.to_owned());
-    };
-    let value = if is_pattern { regex::escape(value) } else { value.to_owned() };
-    match quote {
-        '`' => Some(value).filter(|value| !value.contains('`')),
-        _ => Some(value.replace('\\', r"\\").replace(quote, &format!("\\{quote}")).replace('\n', r"\n")),
-    }
+    open
 }
 
 #[cfg(test)]
@@ -108,11 +177,12 @@ mod tests {
     use super::*;
     use crate::base::expr::Datum;
 
+    /// In `text`, `X` stands for the outside value.
     fn filled(syntax: Syntax, text: &str, value: &str) -> Option<String> {
         let mut scope = Scope::default();
         scope.set("x", Datum::Outside(value.into()));
-        fill(&Template::parse(&text.replace('X', "${{ x }}"), Default::default()).unwrap(), &scope, syntax, &|_| {})
-            .ok()
+        let template = Template::parse(&text.replace('X', "${{ x }}"), Default::default()).unwrap();
+        fill(&template, &scope, syntax, &|_| {}).ok()
     }
 
     #[test]

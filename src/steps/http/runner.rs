@@ -5,7 +5,8 @@ use std::io;
 use std::sync::Arc;
 
 use super::kind::{HttpStep, TAG};
-use super::{BODY, Maker};
+use super::response::{BODY_OUTPUT, report_of};
+use super::{HttpCall, send};
 use crate::engine::{Launch, Report};
 use crate::model::entities::{Http, Step};
 use crate::model::plan::DeploymentSpec;
@@ -36,7 +37,7 @@ impl StepRunner for HttpRunner {
             Ok(log) => log,
             Err(report) => return Ok(*report),
         };
-        let mut report = Maker { http, scope: &scope, log: &log, read: &read }.run(|| attempt.mark_started());
+        let mut report = make_call(attempt, &HttpCall { http, scope: &scope, log: &log, read: &read });
         protect_outputs(http, &mut report, &log, &attempt.secret_store)?;
         log.conclude(&mut report);
         let _ = attempt.keep_result(&report);
@@ -52,7 +53,26 @@ impl StepRunner for HttpRunner {
     }
 }
 
-/// Encrypts the masked outputs. An output that holds a secret becomes a masked one.
+fn make_call(attempt: &Attempt, call: &HttpCall) -> Report {
+    let request = match call.request() {
+        Ok(request) => request,
+        Err(why) => return Report::Unstarted(why),
+    };
+    // The attempt counts as started only once nothing else can go wrong before the request is sent.
+    if let Err(error) = attempt.mark_started() {
+        return Report::Unstarted(error.to_string());
+    }
+    if call.log.is_stopped() {
+        return Report::Unstarted("it was stopped first".to_owned());
+    }
+    call.log.say(&request.summary);
+    match send(request.builder, call.log) {
+        Ok(exchange) => report_of(call, &exchange.response),
+        Err(error) => error.into_report(),
+    }
+}
+
+/// Encrypts the masked outputs, and any other that holds a secret. The body alone stays readable around its secrets.
 fn protect_outputs(http: &Http, report: &mut Report, log: &Log, secret_store: &SecretStore) -> io::Result<()> {
     let outputs = match report {
         Report::Because(_, inner) => return protect_outputs(http, inner, log, secret_store),
@@ -61,7 +81,7 @@ fn protect_outputs(http: &Http, report: &mut Report, log: &Log, secret_store: &S
     };
     for (name, value) in outputs {
         let holds_secret = log.finds_secret_in(value);
-        if holds_secret && name == BODY && !http.masks(name) {
+        if holds_secret && name == BODY_OUTPUT && !http.masks(name) {
             *value = log.masked(value);
         } else if holds_secret || http.masks(name) {
             *value = secret_store.seal_output(value)?;

@@ -32,10 +32,10 @@ impl StepRunner for ScriptRunner {
 
 /// Lists the release folders that a script is told about: its own, and in a rollback the one to go back to.
 pub fn release_files(launch: &Launch) -> DelegateFiles {
-    let names = StateFolder::at("");
+    let relative = StateFolder::at("");
     DelegateFiles {
-        read: launch.previous.iter().map(|release| names.release_files(release.id)).collect(),
-        returned: launch.release.iter().map(|(id, _)| names.release_files(*id)).collect(),
+        read: launch.previous.iter().map(|release| relative.release_files(release.id)).collect(),
+        returned: launch.release.iter().map(|(id, _)| relative.release_files(*id)).collect(),
         ..DelegateFiles::default()
     }
 }

@@ -9,7 +9,7 @@ use crate::base::expr::{Template, text_of};
 use crate::base::text::{redact, word};
 use crate::daemon::notifications::content::{self, StatusSettings};
 use crate::model::entities::{Channel, Http};
-use crate::steps::http::Maker;
+use crate::steps::http::{self, HttpCall};
 use crate::system::secrets::sign;
 
 const PAGERDUTY: &str = "https://events.pagerduty.com";
@@ -47,14 +47,13 @@ pub(super) fn send(request: &SendRequest, renderer: &Renderer) -> Result<(), Sen
     http.options.insert("disable_redirect".to_owned(), literal("true")?);
 
     let read = |_: &str| Err("a notification takes a certificate's text, and no file".to_owned());
-    let maker = Maker { http: &http, scope: &renderer.scope, log: renderer, read: &read };
+    let call = HttpCall { http: &http, scope: &renderer.scope, log: renderer, read: &read };
     let path: Vec<&str> = post.path.iter().map(String::as_str).collect();
-    let (builder, ..) = maker.request_under(&path)?;
-    let mut builder = builder.timeout(TIME_TO_ANSWER).json(&post.body);
+    let mut builder = call.request_under(&path)?.builder.timeout(TIME_TO_ANSWER).json(&post.body);
     for (name, value) in post.headers {
         builder = builder.header(name, value);
     }
-    let (response, ..) = maker.exchange(builder).map_err(|fault| fault.to_string())?;
+    let response = http::send(builder, renderer).map_err(|error| error.to_string())?.response;
     judge(rule.uses, &response, SystemTime::now())
 }
 

@@ -5,7 +5,7 @@ mod logs;
 mod prometheus;
 mod script;
 
-use super::Sampler;
+use super::sampler::Sampler;
 use crate::model::analysis::Evidence;
 use crate::model::entities::Probe;
 use crate::system::progress::Fallible;

@@ -1,16 +1,28 @@
-//! Runs a script, and takes the numbers that it prints.
+//! Runs a script under a supervisor, and takes the numbers that it prints.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use super::Source;
+use crate::base::time::format_duration;
+use crate::engine::{Launch, Report};
 use crate::model::analysis::Evidence;
-use crate::model::entities::{Script, Variables, number};
-use crate::steps::verify::Sampler;
-use crate::steps::verify::numbers::Reading;
-use crate::system::progress::Fallible;
+use crate::model::entities::{Action, Script, Variables, number};
+use crate::model::step_kind::AnyStepKind;
+use crate::runner::Attempt;
+use crate::steps::script::RunStep;
+use crate::steps::verify::context::VerifyContext;
+use crate::steps::verify::sampler::{Sampler, Side};
+use crate::steps::verify::series::{self, Reading};
+use crate::system::progress::{Fallible, Fault, Observer};
 
-const TIME_FOR_SCRIPT: Duration = Duration::from_secs(60);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_PRINTED_BYTES: u64 = 1 << 20;
+/// What may stand between a name and its number.
+const SEPARATORS: [char; 4] = [' ', '\t', '=', ':'];
 
 pub(super) struct ScriptProbe<'a> {
     pub script: &'a Script,
@@ -22,43 +34,107 @@ impl Source for ScriptProbe<'_> {
     fn open(&self, sampler: &Sampler, evidence: &mut Evidence, earlier: Option<&Evidence>) -> Fallible<()> {
         let limited = sampler.source.min.keys().chain(sampler.source.max.keys());
         let expected: Vec<&str> = limited.map(String::as_str).filter(|name| !name.is_empty()).collect();
-        sampler.open_series(evidence, &expected, earlier)
+        series::open(sampler, evidence, &expected, earlier)
     }
 
     fn sample(&mut self, sampler: &Sampler, evidence: &mut Evidence, round: usize) -> Fallible<()> {
-        sampler.read_numbers(evidence, round, |of_stable| self.measure(sampler, of_stable))
+        series::add_round(sampler, evidence, round, |side| self.measure(sampler, side))
     }
 }
 
 impl ScriptProbe<'_> {
-    fn measure(&self, sampler: &Sampler, of_stable: bool) -> Fallible<Reading> {
-        let names = sampler.names(of_stable)?;
-        let limit = sampler.source.timeout.map_or(TIME_FOR_SCRIPT, |timeout| timeout.0);
-        let text = sampler.template_for(&self.script.script, of_stable).clone();
-        let script = Script { script: text, ..self.script.clone() };
-        let numbers = printed_numbers(&sampler.of.site.run_script(script, self.env.clone(), names, limit)?);
+    fn measure(&self, sampler: &Sampler, side: Side) -> Fallible<Reading> {
+        let launch = self.launch_for(sampler, side)?;
+        let timeout = sampler.source.timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0);
+        let numbers = printed_numbers(&run_script(sampler.context, &launch, timeout)?);
         if numbers.is_empty() {
             return Err("its script printed no line that is a number, or a name and a number".into());
         }
-        Ok((numbers, None))
+        Ok(Reading::of(numbers))
+    }
+
+    /// Returns the step's own launch, turned into that of a `run` step with this script.
+    fn launch_for(&self, sampler: &Sampler, side: Side) -> Fallible<Launch> {
+        let verify_datum = sampler.verify_datum(side)?;
+        let text = sampler.template_for(&self.script.script, side).clone();
+        let script = Script { script: text, ..self.script.clone() };
+        let mut launch = sampler.context.launch.clone();
+        launch.step.action = Action::Execute(AnyStepKind::new(RunStep(script)));
+        launch.step.env = self.env.clone();
+        launch.step.frame.verify = Some(verify_datum);
+        Ok(launch)
     }
 }
 
-/// Reads lines such as `12.5`, `latency 12.5` and `latency=12.5`. Several of one name give their mean.
+/// Returns what the script printed on standard output.
+fn run_script(context: &VerifyContext, launch: &Launch, timeout: Duration) -> Fallible<String> {
+    let helper = context.attempt.helper();
+    let start = Instant::now();
+    let report = run_until(&helper, launch, || context.log.is_stopped() || start.elapsed() > timeout);
+    let printed = read_start(&helper.log);
+    let errors = helper.error_log.as_deref().map(read_start).unwrap_or_default();
+    helper.forget();
+
+    let why = match report? {
+        Report::Succeeded(_) => return Ok(printed),
+        _ if context.log.is_stopped() => return Err(Fault::Stopped),
+        Report::Failed(why, _) => match errors.lines().rfind(|line| !line.trim().is_empty()) {
+            Some(last_error) => format!("its script {why}: {last_error}"),
+            None => format!("its script {why}"),
+        },
+        Report::Unstarted(why) if start.elapsed() <= timeout => format!("its script did not start: {why}"),
+        Report::Lost => "its script ended without a result".to_owned(),
+        _ => format!("its script took more than {}; raise the source's `timeout`", format_duration(timeout, 2)),
+    };
+    Err(why.into())
+}
+
+/// Runs the helper on another thread, so that this thread can ask it to stop.
+fn run_until(helper: &Attempt, launch: &Launch, should_stop: impl Fn() -> bool) -> io::Result<Report> {
+    std::thread::scope(|threads| {
+        let running = std::thread::Builder::new().spawn_scoped(threads, || helper.run(launch))?;
+        while !running.is_finished() {
+            if should_stop() {
+                helper.ask_to_stop()?;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(running.join().unwrap_or(Report::Lost))
+    })
+}
+
+/// A file that cannot be read counts as empty.
+fn read_start(path: &Path) -> String {
+    let mut bytes = Vec::new();
+    if let Ok(file) = File::open(path) {
+        let _ = file.take(MAX_PRINTED_BYTES).read_to_end(&mut bytes);
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// Reads lines such as `12.5`, `latency 12.5` and `latency=12.5`. Several lines of one name give their mean.
 /// `NaN` is kept, as it names a series whose sample is missing.
 fn printed_numbers(text: &str) -> BTreeMap<String, f64> {
-    let mut all: BTreeMap<&str, Vec<f64>> = BTreeMap::new();
+    let mut values_by_name: BTreeMap<&str, Vec<f64>> = BTreeMap::new();
     for line in text.lines().map(str::trim) {
-        let (name, value) = line.rsplit_once([' ', '\t', '=', ':']).unwrap_or(("", line));
-        let name = name.trim_end_matches([' ', '\t', '=', ':']);
-        let is_name = name.len() <= 64
-            && name.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c))
-            && number(name).is_none();
-        value.parse().ok().filter(|_| is_name).into_iter().for_each(|value| all.entry(name).or_default().push(value));
+        let (name, value) = line.rsplit_once(SEPARATORS).unwrap_or(("", line));
+        let name = name.trim_end_matches(SEPARATORS);
+        if is_series_name(name)
+            && let Ok(value) = value.parse()
+        {
+            values_by_name.entry(name).or_default().push(value);
+        }
     }
-    all.into_iter()
-        .map(|(name, values)| (name.to_owned(), values.iter().map(|value| value / values.len() as f64).sum()))
-        .collect()
+    values_by_name.into_iter().map(|(name, values)| (name.to_owned(), mean(&values))).collect()
+}
+
+/// A number is no name, so a time such as `12:30` is not read as a sample.
+fn is_series_name(name: &str) -> bool {
+    name.len() <= 64 && name.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c)) && number(name).is_none()
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().map(|value| value / values.len() as f64).sum()
 }
 
 #[cfg(test)]
