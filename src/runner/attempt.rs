@@ -247,7 +247,8 @@ impl<'a> Attempt<'a> {
 
     /// Ends what an earlier daemon has left running, and deletes the folder.
     pub fn clear(&self) -> io::Result<()> {
-        // A pod is not waited for: its cluster may be out of reach for long, and it is deleted once its attempt is gone.
+        // A pod is not waited for: its cluster may be out of reach for long, and it is deleted once its attempt is
+        // gone.
         if let Ok(lock) = File::open(self.folder.join(LOCK))
             && !self.has_file(POD)
         {

@@ -252,8 +252,8 @@ fn merged_mode(old_mode: Option<u32>, incoming_mode: u32) -> u32 {
     }
 }
 
-/// Visits each file, folder and link by its name and its path, a folder before what is in it. What has gone meanwhile is
-/// passed over.
+/// Visits each file, folder and link by its name and its path, a folder before what is in it. What has gone meanwhile
+/// is passed over.
 fn walk(roots: &[Root], mut visit: impl FnMut(&Path, &Path, &Metadata) -> io::Result<()>) -> io::Result<()> {
     let mut pending = roots.to_vec();
     while let Some((name, path)) = pending.pop() {

@@ -178,7 +178,8 @@ impl Runner {
         self.shared.attempt(id).result().unwrap_or(Report::Lost)
     }
 
-    /// Starts an attempt, or picks it up again, on a new thread. A delegate passes the secrets that its daemon has sent.
+    /// Starts an attempt, or picks it up again, on a new thread. A delegate passes the secrets that its daemon has
+    /// sent.
     pub fn start(&self, launch: Box<Launch>, delegated: Option<DelegatedSecrets>) {
         let id = launch.attempt;
         let shared = self.shared.clone();

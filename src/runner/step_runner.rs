@@ -52,8 +52,8 @@ pub trait StepRunner: Sync {
         Ok(None)
     }
 
-    /// Compares a release with what is running, for drift and for late health. It changes nothing. Returns `None` if the
-    /// release has applied nothing.
+    /// Compares a release with what is running, for drift and for late health. It changes nothing. Returns `None` if
+    /// the release has applied nothing.
     fn observe(
         &self,
         _resources: &Resources,

@@ -152,8 +152,8 @@ fn spawn_fault(program: &str, error: &io::Error) -> Fault {
     format!("cannot run `{program}`: {error}").into()
 }
 
-/// Makes one line of a program's standard error. Warnings before the first `Error` are left out, and so is helm's advice
-/// to use a flag that belay's users cannot pass.
+/// Makes one line of a program's standard error. Warnings before the first `Error` are left out, and so is helm's
+/// advice to use a flag that belay's users cannot pass.
 fn summarize_errors(stderr: &str, status: ExitStatus) -> String {
     let has_error_line = stderr.contains("Error");
     let lines: Vec<&str> = stderr

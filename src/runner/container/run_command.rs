@@ -35,7 +35,8 @@ pub(in crate::runner) fn wrap_request(
     command.option("cidfile", secret_folder.join(ID_FILE));
     command.add_settings(image);
     command.add_mounts(&step_folder, &mounts);
-    // A variable that is passed by name is in the engine's own environment too, so that is kept for what a file cannot hold.
+    // A variable that is passed by name is in the engine's own environment too, so that is kept for what a file cannot
+    // hold.
     let env_lines = take_one_line_variables(&mut request.env);
     for name in request.env.keys() {
         command.option("env", name);
@@ -96,7 +97,8 @@ impl RunCommand {
         self.words.push(word);
     }
 
-    /// Returns the user and group whose files are belay's own, so that every step can use them. Under podman that is root.
+    /// Returns the user and group whose files are belay's own, so that every step can use them. Under podman that is
+    /// root.
     fn default_user(&self) -> (u32, Option<u32>) {
         if self.is_podman { (0, None) } else { (geteuid().as_raw(), Some(getegid().as_raw())) }
     }

@@ -71,8 +71,8 @@ impl HubStorage {
         Ok(log)
     }
 
-    /// Adds the bytes that start at `offset` of the delegate's log, without those that were sent before. Returns `None`,
-    /// and adds nothing, if they would leave a gap.
+    /// Adds the bytes that start at `offset` of the delegate's log, without those that were sent before. Returns
+    /// `None`, and adds nothing, if they would leave a gap.
     pub fn receive_log(&self, id: AttemptId, lease: &Lease, offset: u64, bytes: &[u8]) -> io::Result<Option<File>> {
         let length = self.log_length(id);
         let received = length.saturating_sub(lease.log_start);

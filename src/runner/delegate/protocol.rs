@@ -27,7 +27,8 @@ pub struct Call {
     pub tags: Vec<String>,
     pub max_parallel: usize,
     pub held: Vec<Progress>,
-    /// The last answer, if the delegate has nothing to say. The daemon then keeps the call waiting for a different answer.
+    /// The last answer, if the delegate has nothing to say. The daemon then keeps the call waiting for a different
+    /// answer.
     pub known: Option<Answer>,
 }
 
@@ -79,6 +80,7 @@ pub struct Assignment {
     /// Left as JSON, so that an older delegate can tell whether it understands all of it.
     pub launch: Value,
     pub frame: Frame,
+    /// The secrets that the step may read. The delegate keeps them in memory only.
     #[serde(rename = "loan")]
     pub secrets: DelegatedSecrets,
     pub seconds_left: u64,

@@ -28,7 +28,8 @@ use crate::system::state_folder::StateFolder;
 /// Added to a step's time, so that the daemon's own timeout comes first.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(3);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// How many of each target's release folders are kept. Scripts may have left links to those, and the daemon has them all.
+/// How many of each target's release folders are kept. Scripts may have left links to those, and the daemon has them
+/// all.
 const RELEASES_KEPT: usize = 10;
 
 /// Says that the attempt may have started here. This is on disk before the attempt starts.

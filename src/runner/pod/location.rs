@@ -1,7 +1,7 @@
 //! Where a step's pod is, and how it is deleted.
 //!
-//! The location is on disk from before the pod is made until the pod has been deleted, whatever becomes of its step. One
-//! copy is in the attempt's folder, and one in the state folder's list of pods to delete.
+//! The location is on disk from before the pod is made until the pod has been deleted, whatever becomes of its step.
+//! One copy is in the attempt's folder, and one in the state folder's list of pods to delete.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -39,7 +39,7 @@ const MIN_POLL_INTERVAL: Duration = Duration::from_millis(300);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const RECONNECT_AFTER: Duration = Duration::from_secs(2);
 
-/// Returns how a script's pod is to be made, or `None` if the script does not run as a pod. A health source's never does.
+/// Returns the settings of a script's pod, or `None` if the script does not run as a pod. A helper script never does.
 pub(super) fn settings_for(attempt: &Attempt, launch: &Launch) -> Option<Pods> {
     if attempt.is_helper() {
         return None;

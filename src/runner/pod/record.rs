@@ -1,6 +1,7 @@
 //! All that it takes to follow a pod that has started.
 //!
-//! It is stored, encrypted, because the pod's secrets may be rotated or removed before a restarted daemon returns to it.
+//! It is stored, encrypted, because the pod's secrets may be rotated or removed before a restarted daemon returns to
+//! it.
 
 use std::path::PathBuf;
 use std::{fs, io};

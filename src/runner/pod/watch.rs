@@ -112,8 +112,8 @@ impl<'a> PodWatch<'a> {
         self.log.finish();
     }
 
-    /// Signals the script, and deletes the pod only if that does not end the script. The pod outlives its script, so that
-    /// what the script has written can be copied out.
+    /// Signals the script, and deletes the pod only if that does not end the script. The pod outlives its script, so
+    /// that what the script has written can be copied out.
     fn stop(&mut self, pod: &Value) -> Fallible<()> {
         if is_running(pod, MAIN) {
             if self.signalled_at.is_none() {

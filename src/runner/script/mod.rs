@@ -1,4 +1,7 @@
 //! Gets a script ready, wherever it is to run: its folders, its text, its variables and its secrets.
+//!
+//! `render` evaluates the step. Within that, `splice` keeps outside text from becoming code, with the help of
+//! `shell_lexer` and `shell_command`, and `capture` adds the code that publishes outputs.
 
 mod capture;
 mod image;

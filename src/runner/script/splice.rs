@@ -111,8 +111,8 @@ fn may_add_yaml_key(text: &str) -> bool {
     text.contains(": ") || text.ends_with(':') || !is_plain(&text.replace(' ', ""))
 }
 
-/// Tells whether a pasted value could make its line the one that ends a here-document, such as `EOF`. The line may go on
-/// with another value, so the start of that word is enough.
+/// Tells whether a pasted value could make its line the one that ends a here-document, such as `EOF`. The line may go
+/// on with another value, so the start of that word is enough.
 fn may_end_document(quoting: &Quoting, before: &str, value: &str, after: &str) -> bool {
     let Quoting::Verbatim(end_word) = quoting else { return false };
     let line_start = before.rsplit('\n').next().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! A folder that holds a snapshot. Cleaning it, or switching it to another snapshot, touches only the files that differ.
+//! A folder that holds a snapshot. Cleaning it, or switching it to another snapshot, touches only what differs.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, Metadata, Permissions};

@@ -1,7 +1,7 @@
 //! The `run`, `plugin` and `background` steps.
 //!
-//! Custom approvals and health sources have scripts too. So `model/entities/step/script.rs` parses a script, and `runner/`
-//! knows how to start one on this machine, in a container or as a pod.
+//! Custom approvals and health sources have scripts too. So `model/entities/step/script.rs` parses a script, and
+//! `runner/` knows how to start one on this machine, in a container or as a pod.
 
 mod kind;
 mod runner;

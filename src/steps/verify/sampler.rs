@@ -104,7 +104,8 @@ impl<'a> Sampler<'a> {
         Ok(scope)
     }
 
-    /// Returns the query, URL or script that measures one side. The source's `baseline` replaces `own` for the stable one.
+    /// Returns the query, URL or script that measures one side. The source's `baseline` replaces `own` for the stable
+    /// one.
     pub fn template_for<'t>(&'t self, own: &'t Template, side: Side) -> &'t Template {
         match &self.source.baseline {
             Some(baseline) if side == Side::Stable => baseline,

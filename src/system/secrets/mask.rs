@@ -55,8 +55,8 @@ impl Masker {
         }
     }
 
-    /// Tells whether a value holds a secret. A short secret counts only as a word of its own, so the version `1.80` does
-    /// not hold the secret `80`.
+    /// Tells whether a value holds a secret. A short secret counts only as a word of its own, so the version `1.80`
+    /// does not hold the secret `80`.
     pub fn finds_secret_in(&self, value: &str) -> bool {
         let Some(matcher) = &self.matcher else { return false };
         let mut matches = matcher.find_overlapping_iter(value);
