@@ -1,247 +1,202 @@
-//! One attempt at a built-in step, with its cluster, its target's inventory and its release's record.
+//! What a step is given, and never changes: its launch, its inputs and its cluster.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde_json::Value;
-
-use crate::base::expr::Datum;
+use super::Host;
+use super::kind::Operation;
+use super::render::{HelmRelease, Renderer};
+use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
 use crate::engine::{Launch, ReleaseId, Role};
 use crate::model::catalog::TargetId;
-use crate::model::manifest::fields;
-use crate::steps::kubernetes::Host;
-use crate::steps::kubernetes::kind::{FAIL_FAST, KubernetesSpec, KubernetesStep, Operation};
-use crate::steps::kubernetes::ownership::claims::Held;
-use crate::steps::kubernetes::render::{Rendered, Renderer};
-use crate::steps::kubernetes::state::inventory::Inventory;
-use crate::steps::kubernetes::state::record::{Journal, Record};
-use crate::system::cluster::{self, Access, Address, Api, FailFast, Patch, Waiting};
-use crate::system::progress::{Fallible, Fault, Observer};
+use crate::model::manifest::Object;
+use crate::steps::kubernetes::ownership::claims::HeldClaims;
+use crate::steps::kubernetes::state::inventory::Part;
+use crate::steps::kubernetes::state::record::{Entry, StepName};
+use crate::system::cluster::{Access, Address, Api};
+use crate::system::progress::{Fallible, Observer};
 
-/// How long the cluster may be out of reach, and Helm's hooks may take.
 const USUAL_APPLY_TIMEOUT: Duration = Duration::from_secs(300);
 
-pub struct Session<'a> {
-    pub launch: &'a Launch,
-    pub host: &'a Host<'a>,
-    pub step: &'a Renderer<'a>,
+/// A client for a step's cluster.
+pub struct Connection<'a> {
     pub api: Api<'a>,
-    pub target: TargetId,
-    /// For the objects that name none.
+    /// The namespace of the objects that name none.
     pub namespace: String,
-    pub release: ReleaseId,
-    pub inventory: Inventory,
-    pub record: Record,
-    pub journal: &'a mut Journal,
-    pub held: Held<'a>,
-    pub outputs: BTreeMap<String, String>,
-    pub apply_timeout: Duration,
-    pub is_dry: bool,
+}
+
+impl<'a> Connection<'a> {
+    /// `remembered_context` stands in for the current context, which someone may have switched since the deployment.
+    pub fn open(
+        inputs: &Renderer,
+        remembered_context: Option<&str>,
+        observer: &'a dyn Observer,
+        patience: Duration,
+    ) -> Fallible<Self> {
+        let context = inputs.context()?;
+        let access = Access::find(context.as_deref().or(remembered_context), inputs.kubeconfig()?.as_deref())?;
+        let namespace = inputs.namespace()?.unwrap_or_else(|| access.namespace().to_owned());
+        Ok(Self { api: Api::connect(access, observer, patience)?, namespace })
+    }
+}
+
+/// Returns how long the cluster may be out of reach, and Helm's hooks may take.
+pub fn apply_timeout(inputs: &Renderer) -> Fallible<Duration> {
+    Ok(inputs.period("apply_timeout")?.unwrap_or(USUAL_APPLY_TIMEOUT))
+}
+
+/// The fixed facts of one attempt at a step.
+#[derive(Clone, Copy)]
+pub struct StepContext<'a> {
+    launch: &'a Launch,
+    host: &'a Host<'a>,
+    inputs: &'a Renderer<'a>,
+    api: &'a Api<'a>,
+    namespace: &'a str,
+    claims: &'a HeldClaims<'a>,
+    target: &'a TargetId,
+    release: ReleaseId,
+    is_dry_run: bool,
     began: Time,
-    pub rendered: Option<Rendered>,
 }
 
-/// `remembered` stands in for the current context, which someone may have switched since the deployment.
-pub fn connect<'a>(
-    step: &Renderer,
-    remembered: Option<&str>,
-    observer: &'a dyn Observer,
-    patience: Duration,
-) -> Fallible<(Api<'a>, String)> {
-    let access = Access::find(step.context()?.as_deref().or(remembered), step.kubeconfig()?.as_deref())?;
-    let namespace = step.namespace()?.unwrap_or_else(|| access.namespace().to_owned());
-    Ok((Api::connect(access, observer, patience)?, namespace))
-}
-
-impl Session<'_> {
-    pub fn open<T>(
-        launch: &Launch,
-        host: &Host,
-        journal: &mut Journal,
-        act: impl FnOnce(&mut Session) -> Fallible<T>,
-    ) -> Fallible<T> {
-        let (spec, step) = (&launch.setting.spec, KubernetesStep::of(&launch.step).ok_or("it is not a built-in step")?);
-        let target = launch.target().ok_or("it has no service")?;
-        // One of belay's own steps sees the inputs of the stage that deployed.
-        let own_stage = spec.kubernetes_steps().next().map_or(&*spec.stages[0], |(stage, _, _)| stage);
-        let stage = if matches!(launch.role, Role::Deploy | Role::Finally | Role::Rollback) {
-            &launch.stage
-        } else {
-            own_stage
-        };
-        let previous = launch.previous.as_ref().map(|release| Datum::map(release.as_previous()));
-        let reads_files = step.uses.renders() || step.paths().next().is_some() || step.uses == Operation::Delete;
-        host.with_renderer(&launch.setting, Some((stage, &launch.step, previous)), reads_files, |step| {
-            let inventory = Inventory::for_launch(host.folder, launch)?;
-            let (release, is_own) = launch.release.unwrap_or_default();
-            let apply_timeout = step.period("apply_timeout")?.unwrap_or(USUAL_APPLY_TIMEOUT);
-
-            let (api, namespace) = connect(step, inventory.context_for(launch), host.tools.observer, apply_timeout)?;
-            api.observer.say(&format!("context {} at {}, namespace {namespace}", api.access.context, api.server()));
-            let own = if is_own { Record::load(host, release).unwrap_or_default() } else { None };
-            let of_live = |live| {
-                host.record_of(live, &inventory)
-                    .inspect_err(|fault| api.observer.say(&format!("warning: {fault}")))
-                    .ok()
-            };
-            let inherited = || Some(of_live(launch.live.as_ref()?)??.inherited());
-            let record = own.or_else(inherited).unwrap_or_default();
-            let mut session = Session {
-                began: journal.decide("began", || Ok(Time::now()))?,
-                record: Record { owner: inventory.owner.clone(), ..record },
-                held: host.claims.hold(&api, &inventory.owner),
-                is_dry: step.flag("only_dry_run")?,
-                outputs: BTreeMap::new(),
-                rendered: None,
-                launch,
-                host,
-                step,
-                api,
-                target,
-                namespace,
-                release,
-                inventory,
-                journal,
-                apply_timeout,
-            };
-            session.enlist_adopted()?;
-            act(&mut session)
-        })
+impl<'a> StepContext<'a> {
+    pub fn new(
+        launch: &'a Launch,
+        host: &'a Host<'a>,
+        inputs: &'a Renderer<'a>,
+        connection: &'a Connection<'a>,
+        claims: &'a HeldClaims<'a>,
+        target: &'a TargetId,
+        began: Time,
+    ) -> Fallible<Self> {
+        let Connection { api, namespace } = connection;
+        let (release, _) = launch.release.unwrap_or_default();
+        let is_dry_run = inputs.flag("only_dry_run")?;
+        Ok(Self { launch, host, inputs, api, namespace, claims, target, release, is_dry_run, began })
     }
 
-    /// What `--adopt` took to be live has never been through the inventory.
-    fn enlist_adopted(&mut self) -> Fallible<()> {
-        let Some(live) = self.launch.live.as_ref().filter(|live| live.run == 0 && self.inventory.context.is_none())
-        else {
-            return Ok(());
-        };
-        for entry in &self.record.entries {
-            let Ok(Some(found)) = self.api.get(&Address::of(&entry.object)) else { continue };
-            self.inventory.enlist(entry, true, live.id);
-            let uid = found["metadata"]["uid"].as_str().map(str::to_owned);
-            self.inventory
-                .items
-                .last_mut()
-                .into_iter()
-                .for_each(|item| (item.uid, item.is_unmarked) = (uid.clone(), true));
-        }
-        Ok(())
+    /// Returns the same step, writing in the name of another release, as a rollback does.
+    pub fn for_release(self, release: ReleaseId) -> Self {
+        Self { release, ..self }
     }
 
+    /// Returns the same step, talking to another cluster.
+    pub fn through(self, api: &'a Api<'a>) -> Self {
+        Self { api, ..self }
+    }
+
+    pub fn into_dry_run(self) -> Self {
+        Self { is_dry_run: true, ..self }
+    }
+
+    pub fn launch(&self) -> &'a Launch {
+        self.launch
+    }
+
+    pub fn host(&self) -> &'a Host<'a> {
+        self.host
+    }
+
+    /// Evaluates the step's inputs, and renders its manifests.
+    pub fn inputs(&self) -> &'a Renderer<'a> {
+        self.inputs
+    }
+
+    pub fn api(&self) -> &'a Api<'a> {
+        self.api
+    }
+
+    /// The namespace of the objects that name none.
+    pub fn namespace(&self) -> &'a str {
+        self.namespace
+    }
+
+    pub fn claims(&self) -> &'a HeldClaims<'a> {
+        self.claims
+    }
+
+    pub fn target(&self) -> &'a TargetId {
+        self.target
+    }
+
+    /// The release in whose name objects are written.
+    pub fn release(&self) -> ReleaseId {
+        self.release
+    }
+
+    /// When the attempt first started, however often the daemon has been restarted since.
+    pub fn began(&self) -> Time {
+        self.began
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.is_dry_run
+    }
+
+    pub fn operation(&self) -> Operation {
+        self.inputs.operation()
+    }
+
+    /// Tells a stage's ordinary steps from those of a rollback, and from those that belay adds.
+    pub fn is_deploying(&self) -> bool {
+        self.launch.role == Role::Deploy
+    }
+
+    pub fn is_part_of_release(&self) -> bool {
+        matches!(self.launch.release, Some((_, true)))
+    }
+
+    /// The snapshot of the repository that the step runs from.
+    pub fn snapshot(&self) -> ObjectId {
+        self.launch.setting.origin.commit.tree
+    }
+
+    pub fn name(&self) -> StepName {
+        (self.launch.stage.id.clone(), self.launch.step.id.clone())
+    }
+
+    /// The file that the step is written in, for messages about objects that have no manifest.
+    pub fn file(&self) -> &'a str {
+        &self.launch.step.at.file
+    }
+
+    pub fn apply_timeout(&self) -> Fallible<Duration> {
+        apply_timeout(self.inputs)
+    }
+
+    /// Tells whether the step asks that what its manifests no longer have be deleted.
+    pub fn prunes(&self) -> Fallible<bool> {
+        Ok(self.inputs.choice("pruning")?.unwrap_or(self.operation() != Operation::Apply))
+    }
+
+    pub fn skips_server_dry_run(&self) -> Fallible<bool> {
+        Ok(self.inputs.flag("skip_dry_run")? && !self.is_dry_run)
+    }
+
+    /// The Helm release that the step's `release` names.
+    pub fn helm_release(&self) -> Fallible<HelmRelease> {
+        Ok(HelmRelease { namespace: self.namespace.to_owned(), name: self.inputs.release()? })
+    }
+
+    /// Lists the objects that an input such as `resources` names.
+    pub fn objects_named_by(&self, input: &str) -> Fallible<Vec<Address>> {
+        self.inputs.list(input)?.iter().map(|written| self.api.named(written, self.namespace)).collect()
+    }
+
+    /// Makes the record's entries for objects that this step applies.
+    pub fn entries(&self, objects: Vec<Object>, part: Part) -> Vec<Entry> {
+        let applier = self.inputs.applier();
+        objects.into_iter().map(|object| Entry::new(object, part, self.release, applier.clone())).collect()
+    }
+
+    /// As [`Self::entries`], for objects that may belong to a Helm release.
+    pub fn entries_in(&self, release: Option<&HelmRelease>, objects: Vec<Object>, part: Part) -> Vec<Entry> {
+        self.entries(objects, part).into_iter().map(|entry| entry.in_release(release)).collect()
+    }
+
+    /// Writes a line to the step's log.
     pub fn say(&self, line: &str) {
         self.api.observer.say(line);
-    }
-
-    pub fn publish(&mut self, name: &str, value: impl ToString) {
-        self.outputs.insert(name.to_owned(), value.to_string());
-    }
-
-    /// Publishes the workloads among `addresses`, in the form that `workload` and `resources` take.
-    pub fn publish_workloads(&mut self, name: &str, addresses: &[Address]) {
-        let workloads = addresses.iter().filter(|address| crate::model::manifest::pods::is_workload(&address.key));
-        self.publish(
-            name,
-            Vec::from_iter(workloads.map(|Address { key, .. }| format!("{}/{key}", key.namespace))).join(","),
-        );
-    }
-
-    /// A stage with `release: false` leaves the live release's record as it is.
-    pub fn save_record(&self) -> Fallible<()> {
-        let is_own = self.launch.release.is_some_and(|(_, is_own)| is_own) && self.launch.stage.release;
-        if is_own { self.record.save(self.host, self.release) } else { Ok(()) }
-    }
-
-    pub fn save_inventory(&mut self) -> Fallible<()> {
-        self.inventory.context = Some(self.api.access.context.clone());
-        self.inventory.git_ref = Some(self.launch.setting.origin.git_ref.clone());
-        self.inventory.save(self.host.folder)
-    }
-
-    pub fn named(&self, input: &str) -> Fallible<Vec<Address>> {
-        self.step.list(input)?.iter().map(|written| self.api.named(written, &self.namespace)).collect()
-    }
-
-    /// Patches an object, and takes the result into the record, so that it is no drift.
-    pub fn amend(&mut self, address: &Address, form: Patch, body: &Value) -> Fallible<()> {
-        self.journal.begin_changes()?;
-        let live = self.api.patch(address, form, body, fields::BELAY_PATCH)?;
-        self.absorb(address, &live)
-    }
-
-    pub fn absorb(&mut self, address: &Address, live: &Value) -> Fallible<()> {
-        let Some(entry) = self.record.find(&address.key) else { return Ok(()) };
-        entry.object.body = fields::extract(live, entry.manager());
-        self.step.complete(std::slice::from_mut(&mut entry.object))?;
-        self.save_record()
-    }
-
-    pub fn await_health(&self, addresses: &[Address]) -> Fallible<()> {
-        if self.step.flag("skip_steady_state_check")? {
-            return Ok(());
-        }
-        self.await_ready(addresses)
-    }
-
-    pub fn waiting(&self) -> Fallible<Waiting> {
-        // A step with a timeout of its own is stopped by the engine.
-        let limit = self.step.period("steady_state_timeout")?.or(self.launch.step.timeout.map(|_| Duration::MAX));
-        Ok(Waiting {
-            limit,
-            fail_fast: self.fail_fast()?,
-            checks: self.launch.health_checks.clone(),
-            began: self.began,
-            forgives_restarts: self.launch.role != Role::Deploy,
-            may_give_way: self.launch.role == Role::Deploy,
-            intervenes: self.launch.step.may_change_things(),
-        })
-    }
-
-    /// Waits even if the step skips its own check, as something else depends on these.
-    pub fn await_ready(&self, addresses: &[Address]) -> Fallible<()> {
-        let waiting = self.waiting()?;
-        match cluster::await_health(&self.api, addresses, waiting.clone()) {
-            Err(Fault::Other(message)) => Err(Fault::Unhealthy(message)),
-            Err(Fault::Stopped) => {
-                let last_look = Unstoppable(self.api.observer);
-                let api = Api::connect(self.api.access.clone(), &last_look, Duration::ZERO).ok();
-                let description = api.and_then(|api| cluster::describe_unready(&api, addresses, waiting));
-                Err(description.map_or(Fault::Stopped, Fault::Unhealthy))
-            }
-            result => result,
-        }
-    }
-
-    fn fail_fast(&self) -> Fallible<FailFast> {
-        let mut written = self.step.text(FAIL_FAST)?;
-        // A release that needed more patience to be deployed needs it to be restored too.
-        if written.is_none() && self.launch.role != Role::Deploy {
-            let main = self.launch.setting.spec.main_kubernetes_step();
-            written = main.and_then(|(_, _, step)| step.input(FAIL_FAST).first()?.as_literal().map(str::to_owned));
-        }
-        match written.map(|text| text.to_lowercase()).as_deref() {
-            None | Some("true") => Ok(FailFast::default()),
-            Some("false") => Ok(FailFast::Off),
-            Some(text) => match text.parse::<u32>() {
-                Ok(restarts) => Ok(FailFast::On { restarts: restarts.into() }),
-                Err(_) => Err(format!("`fail_fast` must be true, false or `{{restarts: N}}`, and is `{text}`").into()),
-            },
-        }
-    }
-}
-
-struct Unstoppable<'a>(&'a dyn Observer);
-
-impl Observer for Unstoppable<'_> {
-    fn say(&self, line: &str) {
-        self.0.say(line);
-    }
-
-    fn hide(&self, secret: &str) {
-        self.0.hide(secret);
-    }
-
-    fn is_stopped(&self) -> bool {
-        false
     }
 }

@@ -2,25 +2,30 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use serde_json::json;
 
+use super::context::Connection;
+use super::kind::{KubernetesSpec, KubernetesStep, Operation};
+use super::render::Renderer;
 use crate::base::expr::{Datum, Secrets};
 use crate::base::snapshot::{Objects, Tree};
 use crate::engine::{Launch, StageContext};
 use crate::model::entities::{Stage, Step, unscoped};
 use crate::runner::{Resources, Trees};
-use crate::steps::kubernetes::Claims;
-use crate::steps::kubernetes::kind::{KubernetesSpec, KubernetesStep, Operation};
-use crate::steps::kubernetes::render::Renderer;
+use crate::steps::kubernetes::ownership::claims::Claims;
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::system::cluster::Access;
 use crate::system::progress::{Fallible, Unobserved};
-use crate::system::secrets::Keyring;
-use crate::system::secrets::SecretStore;
+use crate::system::secrets::{Keyring, SecretStore};
 use crate::system::state_folder::StateFolder;
 use crate::system::tools::Tools;
 
+/// Shared by all the steps that this process runs.
+static CLAIMS: LazyLock<Claims> = LazyLock::new(Claims::default);
+
+/// The state folder, secrets, repository and programs of the machine that a step runs on.
 pub struct Host<'a> {
     pub folder: &'a StateFolder,
     pub secret_store: &'a SecretStore,
@@ -30,8 +35,20 @@ pub struct Host<'a> {
     pub tools: Tools<'a>,
 }
 
-/// Shared by all the steps that this process runs.
-static CLAIMS: LazyLock<Claims> = LazyLock::new(Claims::default);
+/// The step whose inputs a renderer evaluates.
+pub struct StepScope<'a> {
+    pub stage: &'a Stage,
+    pub step: &'a Step,
+    /// In a rollback, what expressions see of the release to go back to.
+    pub previous: Option<Datum>,
+}
+
+/// Whether a renderer will read manifests, or only evaluate inputs.
+#[derive(Clone, Copy)]
+pub enum RepositoryFiles {
+    Needed,
+    Unneeded,
+}
 
 impl<'a> Host<'a> {
     pub fn new(resources: &Resources<'a>) -> Self {
@@ -45,78 +62,99 @@ impl<'a> Host<'a> {
         }
     }
 
-    /// Without a step of the spec's own, it takes the one that deploys the manifests.
-    pub fn with_renderer<T>(
+    /// Lends `act` a renderer for a step. If none is given, it is for the step that deploys the manifests.
+    pub(super) fn with_renderer<T>(
         &self,
-        setting: &StageContext,
-        own: Option<(&Stage, &Step, Option<Datum>)>,
-        reads_files: bool,
+        stage_context: &StageContext,
+        step: Option<StepScope>,
+        files: RepositoryFiles,
         act: impl FnOnce(&Renderer) -> Fallible<T>,
     ) -> Fallible<T> {
-        let (spec, facts, implied) = (&*setting.spec, Some(setting.facts()), KubernetesStep::new(Operation::Deploy));
-        let main =
-            spec.main_kubernetes_step().or(spec.kubernetes_steps().next()).map(|(stage, step, _)| (stage, step, None));
-        let (mut scope, step) = match own.or(main) {
-            Some((stage, step, previous)) => {
-                (spec.step_scope(stage, step, facts, &setting.outputs, previous), KubernetesStep::of(step))
+        let spec = &*stage_context.spec;
+        let outputs = &stage_context.outputs;
+        let facts = Some(stage_context.facts());
+        let main_step = spec.main_kubernetes_step().or(spec.kubernetes_steps().next());
+        let main_step = main_step.map(|(stage, step, _)| StepScope { stage, step, previous: None });
+        let (mut scope, written) = match step.or(main_step) {
+            Some(StepScope { stage, step, previous }) => {
+                (spec.step_scope(stage, step, facts, outputs, previous), KubernetesStep::of(step))
             }
-            None => (spec.scope(&spec.stages[0], facts, &setting.outputs), None),
+            None => (spec.scope(&spec.stages[0], facts, outputs), None),
         };
         scope.reveal(Arc::new(StepSecrets {
             keyring: self.secret_store.with(spec.secrets.clone()),
             folder: self.tools.private.into(),
         }));
-        let tree = setting.origin.commit.tree;
-        let tools = Tools { scratch: self.tools.scratch.join(format!("{tree:.12}")), ..self.tools.clone() };
-        let tree = if reads_files { self.trees.tree(tree)? } else { Tree::empty() };
-        let renderer = Renderer::new(spec, step.unwrap_or(&implied), scope, &tree, self.objects, tools);
-        renderer.pinned.replace(spec.pinned_versions(&setting.outputs));
+
+        let snapshot = stage_context.origin.commit.tree;
+        let tools = Tools { scratch: self.tools.scratch.join(format!("{snapshot:.12}")), ..self.tools.clone() };
+        let tree = match files {
+            RepositoryFiles::Needed => self.trees.tree(snapshot)?,
+            RepositoryFiles::Unneeded => Tree::empty(),
+        };
+        let implied = KubernetesStep::new(Operation::Deploy);
+        let renderer = Renderer::new(spec, written.unwrap_or(&implied), scope, &tree, self.objects, tools);
+        renderer.pinned.replace(spec.pinned_versions(outputs));
         act(&renderer)
     }
 
-    /// Writes the kubeconfig for a script, if its infrastructure has a cluster.
+    /// Connects to the cluster that a stage deploys to, and does not wait out an outage.
+    pub(super) fn connect(
+        &self,
+        stage_context: &StageContext,
+        remembered_context: Option<&str>,
+    ) -> Fallible<Connection<'a>> {
+        self.with_renderer(stage_context, None, RepositoryFiles::Unneeded, |renderer| {
+            Connection::open(renderer, remembered_context, self.tools.observer, Duration::ZERO)
+        })
+    }
+
+    /// Makes the kubeconfig for a script, if its infrastructure has a cluster.
     pub fn kubeconfig_for_script(&self, launch: &Launch) -> Fallible<Option<ScriptKubeconfig>> {
-        let Launch { setting, stage, step, .. } = launch;
-        let Some(place) = &setting.spec.infrastructure else { return Ok(None) };
-        let is_deployed_to = setting.spec.kubernetes_steps().next().is_some();
-        let names_cluster = place.context.is_some() || place.connector.is_some() && place.host.is_none();
-        if !names_cluster && !is_deployed_to && place.namespace.is_none() {
+        let spec = &launch.setting.spec;
+        let Some(infrastructure) = &spec.infrastructure else { return Ok(None) };
+        let is_deployed_to = spec.kubernetes_steps().next().is_some();
+        let has_cluster_connector = infrastructure.connector.is_some() && infrastructure.host.is_none();
+        let names_cluster = infrastructure.context.is_some() || has_cluster_connector;
+        if !names_cluster && !is_deployed_to && infrastructure.namespace.is_none() {
             return Ok(None);
         }
         let inventory = if is_deployed_to { Inventory::for_launch(self.folder, launch).ok() } else { None };
-        let remembered = inventory.and_then(|inventory| inventory.context_for(launch).map(str::to_owned));
-        let written = self.with_renderer(setting, Some((stage, step, None)), false, |renderer| {
-            let (context, namespace) = (if names_cluster { renderer.context()? } else { None }, renderer.namespace()?);
-            Ok(
-                match (
-                    Access::find(context.as_deref().or(remembered.as_deref()), renderer.kubeconfig()?.as_deref()),
-                    context,
-                ) {
-                    (Ok(access), _) => ScriptKubeconfig {
-                        kubeconfig: access.kubeconfig(namespace.as_deref()),
-                        credentials: access.secrets(),
-                        problem: None,
-                    },
-                    // The script may fetch credentials of its own, or need none. Until it does, its kubectl fails.
-                    (Err(problem), Some(context)) if !is_deployed_to => {
-                        let kubeconfig =
-                            json!({"apiVersion": "v1", "kind": "Config", "current-context": context}).to_string();
-                        ScriptKubeconfig { kubeconfig, credentials: Vec::new(), problem: Some(problem) }
-                    }
-                    (Err(problem), _) => return Err(problem.into()),
-                },
-            )
+        let remembered = inventory.as_ref().and_then(|inventory| inventory.context_for(launch));
+
+        let scope = StepScope { stage: &launch.stage, step: &launch.step, previous: None };
+        let made = self.with_renderer(&launch.setting, Some(scope), RepositoryFiles::Unneeded, |renderer| {
+            let context = if names_cluster { renderer.context()? } else { None };
+            let namespace = renderer.namespace()?;
+            let access = Access::find(context.as_deref().or(remembered), renderer.kubeconfig()?.as_deref());
+            match (access, context) {
+                (Ok(access), _) => Ok(ScriptKubeconfig::of(&access, namespace.as_deref())),
+                // The script may fetch credentials of its own, or need none. Until it does, its kubectl fails.
+                (Err(problem), Some(context)) if !is_deployed_to => Ok(ScriptKubeconfig::unusable(&context, problem)),
+                (Err(problem), _) => Err(problem.into()),
+            }
         });
         // A namespace alone may mean something else to a script, on a machine that has no cluster.
-        if names_cluster { written.map(Some) } else { Ok(written.ok()) }
+        if names_cluster { made.map(Some) } else { Ok(made.ok()) }
     }
 }
 
 pub struct ScriptKubeconfig {
     pub kubeconfig: String,
     pub credentials: Vec<String>,
-    /// Why it leads nowhere, if it does.
+    /// Why the kubeconfig leads nowhere, if it does.
     pub problem: Option<String>,
+}
+
+impl ScriptKubeconfig {
+    fn of(access: &Access, namespace: Option<&str>) -> Self {
+        Self { kubeconfig: access.kubeconfig(namespace), credentials: access.secrets(), problem: None }
+    }
+
+    fn unusable(context: &str, problem: String) -> Self {
+        let kubeconfig = json!({"apiVersion": "v1", "kind": "Config", "current-context": context}).to_string();
+        Self { kubeconfig, credentials: Vec::new(), problem: Some(problem) }
+    }
 }
 
 #[derive(Debug)]

@@ -4,6 +4,11 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
+use super::kind::{KubernetesStep, TAG};
+use super::observe::drift::{self, Inspection, Listings};
+use super::remove::plan::Removal;
+use super::state::holdings::Holdings;
+use super::{Host, attempt};
 use crate::engine::{Launch, Release, ReleaseId, Report};
 use crate::model::catalog::TargetId;
 use crate::model::entities::{ManifestKind, Step};
@@ -11,10 +16,6 @@ use crate::model::manifest::health::HealthChecks;
 use crate::model::plan::DeploymentSpec;
 use crate::runner::{Attempt, Condition, DelegateFiles, Observation, RemovalPlan, Resources, RunnerRegistration};
 use crate::runner::{ScriptAccess, ScriptSetting, StepRunner, remove_all};
-use crate::steps::kubernetes::Host;
-use crate::steps::kubernetes::kind::{KubernetesStep, TAG};
-use crate::steps::kubernetes::observe::drift::{Inspection, Listings};
-use crate::steps::kubernetes::state::inventory::{Holdings, holdings_for};
 use crate::system::cluster::self_contained;
 use crate::system::progress::Fallible;
 use crate::system::state_folder::StateFolder;
@@ -38,7 +39,8 @@ impl StepRunner for KubernetesRunner {
         let scratch = attempt.folder.join("scratch");
         remove_all(&scratch)?;
         let tools = Tools { scratch, private: &secrets.folder, lock: Some(&lock), observer: &log };
-        let mut report = super::run(launch, &Host::new(&attempt.resources(tools)), &attempt.folder.join("journal"));
+        let host = Host::new(&attempt.resources(tools));
+        let mut report = attempt::run(launch, &host, &attempt.folder.join("journal"));
         let _ = remove_all(&secrets.folder);
         if let Report::Succeeded(outputs) | Report::Unhealthy { outputs, .. } = &mut report {
             for value in outputs.values_mut().filter(|value| value.contains('\n')) {
@@ -51,12 +53,12 @@ impl StepRunner for KubernetesRunner {
 
     fn delegate_files(&self, launch: &Launch, folder: &StateFolder) -> DelegateFiles {
         let names = StateFolder::at("");
-        let held = holdings_for(folder, launch).unwrap_or_default();
+        let held = Holdings::for_launch(folder, launch).unwrap_or_default();
         let mut files = DelegateFiles { read: inventories(&held, folder), ..DelegateFiles::default() };
 
-        let numbers = KubernetesStep::of(&launch.step).map_or(&[][..], |step| step.input("release_number"));
-        let named = numbers.iter().filter_map(|number| launch.scope().render(number).ok()?.parse::<ReleaseId>().ok());
-        files.sealed.extend(held.releases.iter().copied().chain(named).map(|id| names.applied(id)));
+        for id in held.releases.iter().copied().chain(named_releases(launch)) {
+            files.sealed.push(names.applied(id));
+        }
         for id in launch.nearby_releases() {
             files.sealed.push(names.applied(id));
             files.returned.push(names.applied(id));
@@ -70,7 +72,7 @@ impl StepRunner for KubernetesRunner {
 
     /// The inventory says which cluster a script's kubeconfig is for, and which pods a `verify` step watches.
     fn files_for_other_kinds(&self, launch: &Launch, folder: &StateFolder) -> Vec<PathBuf> {
-        inventories(&holdings_for(folder, launch).unwrap_or_default(), folder)
+        inventories(&Holdings::for_launch(folder, launch).unwrap_or_default(), folder)
     }
 
     fn programs(&self, spec: &DeploymentSpec, _: &Step) -> Vec<&'static str> {
@@ -114,7 +116,7 @@ impl StepRunner for KubernetesRunner {
     ) -> Fallible<Option<Condition>> {
         let last = observation.of_release.entry::<Option<Inspection>>();
         let listings = observation.of_round.entry::<Listings>();
-        *last = Host::new(resources).inspect(release, checks, last.take(), listings)?;
+        *last = drift::inspect(&Host::new(resources), release, checks, last.take(), listings)?;
         Ok(last.as_ref().map(|inspection| inspection.found.clone()))
     }
 
@@ -124,8 +126,15 @@ impl StepRunner for KubernetesRunner {
         target: &TargetId,
         release: &Release,
     ) -> Fallible<Box<dyn RemovalPlan>> {
-        Ok(Box::new(Host::new(resources).plan_removal(target, release)?))
+        Ok(Box::new(Removal::plan(&Host::new(resources), target, release)?))
     }
+}
+
+/// Lists the releases that a rollback step names under `release_number`.
+fn named_releases(launch: &Launch) -> Vec<ReleaseId> {
+    let Some(step) = KubernetesStep::of(&launch.step) else { return Vec::new() };
+    let numbers = step.input("release_number").iter().filter_map(|number| launch.scope().render(number).ok());
+    numbers.filter_map(|number| number.parse().ok()).collect()
 }
 
 /// Lists the target's inventory and those related to it, by their paths inside the state folder.

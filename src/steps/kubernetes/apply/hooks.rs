@@ -7,202 +7,209 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use super::write::make_namespace;
+use super::{dry_run, ends_all_work, explain_refusal, wait};
 use crate::base::time::format_duration;
-use crate::engine::Role;
 use crate::model::manifest::hooks::{self, Hook, Moment};
 use crate::model::manifest::{OWNER, Object, fields, text};
-use crate::steps::kubernetes::context::Session;
-use crate::steps::kubernetes::state::record::Entry;
+use crate::steps::kubernetes::context::StepContext;
+use crate::steps::kubernetes::ownership::{Ownership, annotated_owner, claims};
+use crate::steps::kubernetes::state::StepState;
+use crate::steps::kubernetes::state::inventory::Inventory;
+use crate::steps::kubernetes::state::journal::Journal;
+use crate::steps::kubernetes::state::record::{Entry, Record};
 use crate::system::cluster::{self, Address, Objection, Waiting};
 use crate::system::progress::{Fallible, Fault};
 
-pub struct HookRunner<'s, 'a> {
-    session: &'s mut Session<'a>,
+/// Finds the hooks that are another target's, or invalid whatever else is in the cluster. It changes nothing.
+pub fn check(step: &StepContext, inventory: &Inventory, hooks: &[Object]) -> Fallible<()> {
+    for object in hooks {
+        claims::reserve(step, inventory, &object.key(), &object.locate(""))?;
+        if let Some(live) = read_live(step, object)? {
+            claims::claim(step, inventory, object, &live)?;
+        }
+        if step.skips_server_dry_run()? {
+            continue;
+        }
+        match dry_run::try_as_new(step.api(), object, fields::BELAY) {
+            Ok(()) => {}
+            Err(Fault::Api(refusal)) if Objection::of(&refusal) != Objection::Invalid => {}
+            Err(fault) => return Err(explain_refusal(step, object, fault)),
+        }
+    }
+    Ok(())
 }
 
-impl<'s, 'a> HookRunner<'s, 'a> {
-    pub fn new(session: &'s mut Session<'a>) -> Self {
-        Self { session }
+pub struct HookRunner<'a> {
+    step: &'a StepContext<'a>,
+    inventory: &'a Inventory,
+    journal: &'a mut Journal,
+    /// Only the hooks that have run are noted here.
+    record: &'a mut Record,
+}
+
+impl<'a> HookRunner<'a> {
+    pub fn new(step: &'a StepContext<'a>, state: &'a mut StepState) -> Self {
+        Self { step, inventory: &state.inventory, journal: state.journal, record: &mut state.record }
     }
 
-    /// Finds the hooks that are another target's, or invalid whatever else is in the cluster. It changes nothing.
-    pub fn check(&self, hooks: &[Object]) -> Fallible<()> {
-        let session = &*self.session;
-        for object in hooks {
-            session.reserve(&object.key(), &object.locate(""))?;
-            if let Some(live) = self.find(object)? {
-                session.claim(object, &live)?;
-            }
-            if session.step.flag("skip_dry_run")? && !session.is_dry {
-                continue;
-            }
-            match session.try_as_new(object, fields::BELAY) {
-                Err(Fault::Api(refusal)) if Objection::of(&refusal) != Objection::Invalid => {}
-                tried => tried.map_err(|fault| session.explain(object, fault))?,
-            }
-        }
-        Ok(())
-    }
-
-    /// Runs those that are due, one after another.
+    /// Runs those that are due, one after another, until one fails.
     pub fn run(&mut self, hooks: &[Object], moment: Moment) -> Fallible<()> {
-        let due = hooks::due(hooks, moment);
         let mut ended = Vec::new();
         let mut result = Ok(());
-        for hook in &due {
+        for hook in hooks::due(hooks, moment) {
             let name = format!("{} hook {}", hook.name_for(moment).unwrap_or_default(), hook.object.key());
-            result = self.run_once(*hook, &name);
-            match &result {
-                Ok(()) => ended.push((*hook, true)),
-                Err(Fault::Stopped | Fault::Unreachable(_)) => return result,
+            match self.run_once(hook, &name) {
+                Ok(()) => ended.push((hook, true)),
+                Err(fault) if ends_all_work(&fault) => return Err(fault),
                 Err(fault) => {
                     result = Err(format!("the {name} has failed: {fault}").into());
-                    ended.push((*hook, false));
+                    ended.push((hook, false));
                     break;
                 }
             }
         }
-        // Only now, as a later hook may have needed an earlier one.
+        // They are deleted only now, as a later hook may have needed an earlier one.
         for (hook, has_succeeded) in ended {
             // Argo CD keeps its own until the whole deployment has succeeded.
             let is_still_needed =
                 has_succeeded && hook.is_argos() && hook.is_of_deployment() && moment != Moment::AfterFailure;
             if hook.is_deleted_after(has_succeeded) && !is_still_needed {
-                self.delete_own(hook.object)?;
+                self.delete_if_own(hook.object)?;
             }
         }
         result
     }
 
+    /// Deletes the Argo CD hooks that were kept until the whole deployment had succeeded.
     pub fn delete_argos_succeeded(&self, hooks: &[Object]) -> Fallible<()> {
         for hook in hooks.iter().filter_map(Hook::of) {
             if hook.is_argos() && hook.is_of_deployment() && hook.is_deleted_after(true) {
-                self.delete_own(hook.object)?;
+                self.delete_if_own(hook.object)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Deletes what is left of the hooks of a target that is being removed.
+    pub fn delete_all(&self, hooks: &[Object]) -> Fallible<()> {
+        for object in hooks.iter().filter(|object| !object.key().holds_data()) {
+            self.delete_if_own(object)?;
         }
         Ok(())
     }
 
     /// Gives the restored pods the configuration that they had, where a hook has written it.
     pub fn restore_configuration(&mut self, hooks: &[Object], entries: &[Entry]) -> Fallible<()> {
-        for mut object in hooks::lasting_configuration(hooks, entries.iter().map(|entry| &entry.object)) {
-            if self.find(&object)?.is_some_and(|live| !self.session.is_free(&live)) {
+        let ownership = Ownership::of(self.step, self.inventory);
+        for object in hooks::lasting_configuration(hooks, entries.iter().map(|entry| &entry.object)) {
+            if read_live(self.step, &object)?.is_some_and(|live| !ownership.is_free(&live)) {
                 continue;
             }
-            self.session.journal.begin_changes()?;
-            object.annotate(OWNER, &self.session.inventory.owner);
-            cluster::apply(&self.session.api, &object, fields::BELAY)
-                .map_err(|fault| self.session.explain(&object, fault))?;
-            self.session.say(&format!("{} restored", object.key()));
+            self.journal.begin_changes()?;
+            let key = object.key();
+            self.apply_as_own(object)?;
+            self.step.say(&format!("{key} restored"));
         }
         Ok(())
     }
 
     fn run_once(&mut self, hook: Hook, name: &str) -> Fallible<()> {
         let id = format!("{name} in {}", hook.object.key().namespace);
-        let is_deploying = self.session.launch.role == Role::Deploy;
-        let has_run_in_release = is_deploying && self.session.record.own.hooks_run.contains(&id);
-        if has_run_in_release || self.session.journal.recall::<bool>(&format!("ended {id}")).is_some() {
+        let ended = format!("ended {id}");
+        let has_run_in_release = self.step.is_deploying() && self.record.own.hooks_run.contains(&id);
+        if has_run_in_release || self.journal.is_done(&ended) {
             return Ok(());
         }
-        self.session.say(&format!("running the {name}"));
+        self.step.say(&format!("running the {name}"));
         self.start(hook, &id)?;
-        self.await_end(hook)?;
-        self.session.journal.note(&format!("ended {id}"), &true)?;
-        if is_deploying {
-            self.session.record.own.hooks_run.insert(id);
-            self.session.save_record()?;
+        await_end(self.step, hook)?;
+        self.journal.note_done(&ended)?;
+        if self.step.is_deploying() {
+            self.record.own.hooks_run.insert(id);
+            self.record.save(self.step)?;
         }
         Ok(())
     }
 
     fn start(&mut self, hook: Hook, id: &str) -> Fallible<()> {
+        let step = self.step;
         let address = Address::of(hook.object);
-        let live = self.find(hook.object)?;
-        let session = &mut *self.session;
+        let live = read_live(step, hook.object)?;
         let uid = live.as_ref().map_or("", |live| text(&live["metadata"]["uid"]));
-        // One that is not what an earlier try found is the one that this try made.
-        let found_first: String = session.journal.decide(&format!("before {id}"), || Ok(uid.to_owned()))?;
+        let uid_at_first_try: String = self.journal.decide(&format!("before {id}"), || Ok(uid.to_owned()))?;
+        let is_made_by_this_attempt = !uid.is_empty() && uid != uid_at_first_try;
         let started = format!("started {id}");
-        if !uid.is_empty() && uid != found_first || session.journal.recall::<bool>(&started).is_some() {
+        if is_made_by_this_attempt || self.journal.is_done(&started) {
             return Ok(());
         }
-        session.journal.begin_changes()?;
-        if address.key.namespace == session.namespace {
-            session.make_namespace()?;
+        self.journal.begin_changes()?;
+        if address.key.namespace == step.namespace() {
+            make_namespace(step)?;
         }
         if let Some(live) = &live {
-            session.claim(hook.object, live)?;
+            claims::claim(step, self.inventory, hook.object, live)?;
             if hook.is_deleted_first() {
-                session.api.delete(&address, live)?;
-                cluster::await_deletion(&session.api, &address, live)?;
+                step.api().delete(&address, live)?;
+                cluster::await_deletion(step.api(), &address, live)?;
             }
         }
-        let mut object = hook.object.clone();
-        object.annotate(OWNER, &session.inventory.owner);
-        cluster::apply(&session.api, &object, fields::BELAY).map_err(|fault| session.explain(&object, fault))?;
-        session.journal.note(&started, &true)
+        self.apply_as_own(hook.object.clone())?;
+        self.journal.note_done(&started)
     }
 
-    /// Helm waits only for tasks, and Argo CD for whatever has a health.
-    fn await_end(&self, hook: Hook) -> Fallible<()> {
-        if !hook.is_task() && !hook.is_argos() {
-            return Ok(());
-        }
-        let session = &*self.session;
-        let usual = session.waiting()?;
-        let limit = session.step.period("apply_timeout")?.or(usual.limit);
-        let address = Address::of(hook.object);
-        cluster::await_health(
-            &session.api,
-            std::slice::from_ref(&address),
-            Waiting { limit, may_give_way: false, ..usual },
-        )?;
-        if hook.object.is("Pod") {
-            self.await_pod(&address, limit.unwrap_or(session.apply_timeout))?;
+    fn apply_as_own(&self, mut object: Object) -> Fallible<()> {
+        object.annotate(OWNER, self.inventory.owner());
+        let applied = cluster::apply(self.step.api(), &object, fields::BELAY);
+        applied.map(drop).map_err(|fault| explain_refusal(self.step, &object, fault))
+    }
+
+    fn delete_if_own(&self, object: &Object) -> Fallible<()> {
+        let Some(live) = read_live(self.step, object)? else { return Ok(()) };
+        if annotated_owner(&live) == Some(self.inventory.owner()) {
+            self.step.api().delete(&Address::of(object), &live)?;
+            self.step.say(&format!("{} deleted", object.key()));
         }
         Ok(())
     }
+}
 
-    /// A pod counts as healthy while it is still at work.
-    fn await_pod(&self, address: &Address, limit: Duration) -> Fallible<()> {
-        let api = &self.session.api;
-        let start = Instant::now();
-        loop {
-            match text(&api.require(address)?["status"]["phase"]) {
-                "Succeeded" => return Ok(()),
-                "Failed" => {
-                    let described =
-                        cluster::describe_unready(api, std::slice::from_ref(address), self.session.waiting()?);
-                    return Err(described.unwrap_or_else(|| "its pod has failed".to_owned()).into());
-                }
-                _ if start.elapsed() > limit => {
-                    let waited = format_duration(limit, 2);
-                    return Err(format!("it has not ended after {waited}; raise the step's `apply_timeout`").into());
-                }
-                _ => api.observer.pause(Duration::from_millis(500))?,
+fn read_live(step: &StepContext, object: &Object) -> Fallible<Option<Value>> {
+    step.api().get(&Address::of(object)).map_err(|fault| explain_refusal(step, object, fault))
+}
+
+/// Helm waits only for tasks, and Argo CD for whatever has a health.
+fn await_end(step: &StepContext, hook: Hook) -> Fallible<()> {
+    if !hook.is_task() && !hook.is_argos() {
+        return Ok(());
+    }
+    let usual = wait::settings(step)?;
+    let limit = step.inputs().period("apply_timeout")?.or(usual.limit);
+    let address = Address::of(hook.object);
+    let waiting = Waiting { limit, may_give_way: false, ..usual };
+    cluster::await_health(step.api(), std::slice::from_ref(&address), waiting)?;
+    if hook.object.is("Pod") {
+        await_pod(step, &address, limit.unwrap_or(step.apply_timeout()?))?;
+    }
+    Ok(())
+}
+
+/// A pod counts as healthy while it is still at work, so its end needs a wait of its own.
+fn await_pod(step: &StepContext, address: &Address, limit: Duration) -> Fallible<()> {
+    let api = step.api();
+    let start = Instant::now();
+    loop {
+        match text(&api.require(address)?["status"]["phase"]) {
+            "Succeeded" => return Ok(()),
+            "Failed" => {
+                let described = cluster::describe_unready(api, std::slice::from_ref(address), wait::settings(step)?);
+                return Err(described.unwrap_or_else(|| "its pod has failed".to_owned()).into());
             }
+            _ if start.elapsed() > limit => {
+                let waited = format_duration(limit, 2);
+                return Err(format!("it has not ended after {waited}; raise the step's `apply_timeout`").into());
+            }
+            _ => api.observer.pause(Duration::from_millis(500))?,
         }
-    }
-
-    /// Deletes what is left of the hooks of a target that is being removed.
-    pub fn delete_all(&self, hooks: &[Object]) -> Fallible<()> {
-        for object in hooks.iter().filter(|object| !object.key().holds_data()) {
-            self.delete_own(object)?;
-        }
-        Ok(())
-    }
-
-    fn delete_own(&self, object: &Object) -> Fallible<()> {
-        let Some(live) = self.find(object)? else { return Ok(()) };
-        if live["metadata"]["annotations"][OWNER] == self.session.inventory.owner {
-            self.session.api.delete(&Address::of(object), &live)?;
-            self.session.say(&format!("{} deleted", object.key()));
-        }
-        Ok(())
-    }
-
-    fn find(&self, object: &Object) -> Fallible<Option<Value>> {
-        self.session.api.get(&Address::of(object)).map_err(|fault| self.session.explain(object, fault))
     }
 }

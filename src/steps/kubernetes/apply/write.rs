@@ -1,172 +1,200 @@
-//! Writes objects in waves, once the inventory has them.
+//! Carries out a change set, once the inventory has its objects.
 
-use crate::engine::Role;
+use serde_json::{Value, json};
+
+use super::change::{self, Change, DryRunOutcome};
+use super::{FirstFault, dry_run, ends_all_work, explain_refusal};
 use crate::model::manifest::diff::is_terminating;
 use crate::model::manifest::{Object, fields, text};
-use crate::steps::kubernetes::context::Session;
-use crate::steps::kubernetes::kind::Operation;
-use crate::steps::kubernetes::state::record::Entry;
+use crate::steps::kubernetes::context::StepContext;
+use crate::steps::kubernetes::helm::guard;
+use crate::steps::kubernetes::ownership::Ownership;
+use crate::steps::kubernetes::state::StepState;
+use crate::steps::kubernetes::state::inventory::Inventory;
+use crate::steps::kubernetes::state::journal::Journal;
+use crate::steps::kubernetes::state::record::{Entry, Record};
 use crate::steps::kubernetes::traffic::weights::is_detoured;
 use crate::system::cluster::{self, Address, Objection, Waiting};
 use crate::system::progress::{Fallible, Fault};
-use serde_json::{Value, json};
-use std::collections::BTreeSet;
 
-use crate::steps::kubernetes::apply::dry_run::{Change, DryRunOutcome, started};
+/// Writes objects to the cluster.
+pub struct Writer<'a> {
+    step: &'a StepContext<'a>,
+    journal: &'a mut Journal,
+    inventory: &'a mut Inventory,
+    /// Only what the release takes over is noted here.
+    record: &'a mut Record,
+}
 
-impl Session<'_> {
-    /// Notes the objects in the inventory, and makes the step's namespace if it is not there.
+impl<'a> Writer<'a> {
+    pub fn new(step: &'a StepContext<'a>, state: &'a mut StepState) -> Self {
+        Self { step, journal: state.journal, inventory: &mut state.inventory, record: &mut state.record }
+    }
+
+    /// Notes the objects in the inventory, and makes the step's namespace if they need it.
     pub fn enlist(&mut self, changes: &[Change]) -> Fallible<()> {
         self.journal.begin_changes()?;
-        let known = self.record.own.taken_over.len();
-        for change in changes.iter().filter(|_| self.launch.role == Role::Deploy) {
-            let key = change.object.key();
-            let is_noted = self.record.own.taken_over.iter().any(|noted| noted.key() == key);
-            if let Some(live) = change.lasting()
-                && !is_noted
-                && self.inventory.item(&key).is_none()
-            {
-                self.record.own.taken_over.push(Object::new(fields::snapshot(live), &change.object.file));
-            }
-        }
-        if self.record.own.taken_over.len() > known {
-            self.save_record()?;
+        if self.step.is_deploying() {
+            self.note_takeovers(changes)?;
         }
         for change in changes {
-            self.inventory.enlist(&change.entry, change.lasting().is_some(), self.release);
+            self.inventory.enlist(&change.entry, change.lasting(), self.step.release());
         }
-        self.save_inventory()?;
-        let is_new_there = |change: &&Change| change.live.is_none() && change.verdict != DryRunOutcome::Same;
-        let needed =
-            BTreeSet::from_iter(changes.iter().filter(is_new_there).map(|change| change.object.key().namespace));
-        let is_rendered =
-            changes.iter().any(|change| change.object.is("Namespace") && change.object.name() == self.namespace);
-        if needed.contains(&self.namespace) && !is_rendered {
-            self.make_namespace()?;
+        self.inventory.save(self.step)?;
+
+        let namespace = self.step.namespace();
+        let is_new = |change: &&Change| change.live.is_none() && change.outcome != DryRunOutcome::Same;
+        let is_needed = changes.iter().filter(is_new).any(|change| change.object.key().namespace == namespace);
+        let is_rendered = changes.iter().any(|change| change.is_namespace(namespace));
+        if is_needed && !is_rendered {
+            make_namespace(self.step)?;
         }
         Ok(())
     }
 
-    /// Makes the step's namespace if it is not there. It is no target's, as others may share it, so it is never pruned.
-    pub fn make_namespace(&self) -> Fallible<()> {
-        let namespace =
-            Object::new(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}), "");
-        if matches!(self.api.get(&Address::of(&namespace)), Ok(None)) {
-            cluster::apply(&self.api, &namespace, "belay-namespace")?;
-            self.say(&format!("{} created", namespace.key()));
+    /// Keeps a copy of each object that was there before belay, for a rollback to put back.
+    fn note_takeovers(&mut self, changes: &[Change]) -> Fallible<()> {
+        let taken_over = &mut self.record.own.taken_over;
+        let known = taken_over.len();
+        for change in changes {
+            let Some(live) = change.lasting() else { continue };
+            let key = change.object.key();
+            let is_noted = taken_over.iter().any(|noted| noted.key() == key);
+            if !is_noted && !self.inventory.has(&key) {
+                taken_over.push(Object::new(fields::snapshot(live), &change.object.file));
+            }
+        }
+        if taken_over.len() > known {
+            self.record.save(self.step)?;
         }
         Ok(())
     }
 
+    /// Writes the changes in their order, and stops at the first that fails.
     pub fn write(&mut self, mut changes: Vec<Change>) -> Fallible<()> {
         self.enlist(&changes)?;
-        let written =
-            changes.chunk_by_mut(|a, b| a.object.key().order().0 == b.object.key().order().0).try_for_each(|wave| {
-                for change in wave.iter_mut().filter(|change| change.verdict == DryRunOutcome::Untried) {
-                    self.read_again(change)?;
-                    // Some can be tried only after others of their own wave, such as a RoleBinding after its Role.
-                    change.verdict = match self.try_now(change) {
-                        Err(Fault::Api(refusal)) if Objection::of(&refusal) == Objection::Circumstance => {
-                            DryRunOutcome::Differs
-                        }
-                        verdict => verdict.map_err(|fault| Objection::explain(&change.object, fault))?,
-                    };
+        let tier = |change: &Change| change.object.key().order().0;
+        let written = changes.chunk_by_mut(|a, b| tier(a) == tier(b)).try_for_each(|tier| self.write_tier(tier));
+        self.inventory.save(self.step)?;
+        written
+    }
+
+    /// Writes objects that later ones may depend on, such as CRDs and Namespaces, and waits until they can be used.
+    fn write_tier(&mut self, changes: &mut [Change]) -> Fallible<()> {
+        let api = self.step.api();
+        for change in changes.iter_mut().filter(|change| change.outcome == DryRunOutcome::Untried) {
+            dry_run::read_again(api, change)?;
+            change.outcome = match dry_run::try_now(api, change) {
+                Ok(outcome) => outcome,
+                // Some can be tried only after others of their own tier, such as a RoleBinding after its Role.
+                Err(Fault::Api(refusal)) if Objection::of(&refusal) == Objection::Circumstance => {
+                    DryRunOutcome::Differs
                 }
-                wave.iter().try_for_each(|change| self.write_one(change))?;
-                let definitions = wave.iter().filter(|change| change.object.is("CustomResourceDefinition"));
-                cluster::await_health(
-                    &self.api,
-                    &Vec::from_iter(definitions.map(|change| Address::of(&change.object))),
-                    Waiting::default(),
-                )
-            });
-        self.save_inventory().and(written)
+                Err(fault) => return Err(Objection::explain(&change.object, fault)),
+            };
+        }
+        let mut definitions = Vec::new();
+        for change in changes.iter() {
+            self.write_one(change)?;
+            if change.object.is("CustomResourceDefinition") {
+                definitions.push(Address::of(&change.object));
+            }
+        }
+        cluster::await_health(api, &definitions, Waiting::default())
     }
 
     /// Makes objects as their entries say, as many as can be. One that another target has taken is left to it.
     pub fn repair(&mut self, entries: Vec<Entry>) -> Fallible<()> {
-        self.repair_with(entries, |session, change| session.try_now(change))
+        let api = self.step.api();
+        self.repair_with(entries, |change| dry_run::try_now(api, change))
     }
 
-    /// As [`Self::repair`], where `decide` tries each change, and may alter it.
+    /// As [`Self::repair`], where `try_change` tries each change, and may alter it.
     pub fn repair_with(
         &mut self,
         entries: Vec<Entry>,
-        mut decide: impl FnMut(&Self, &mut Change) -> Fallible<DryRunOutcome>,
+        mut try_change: impl FnMut(&mut Change) -> Fallible<DryRunOutcome>,
     ) -> Fallible<()> {
-        let mut changes = self.prepare(entries)?;
-        // A detour is no drift, but it must not keep a bad release's route from being rolled back. Healing makes a
-        // deleted object again once it is gone, rather than keep a fix waiting for its finalizers.
-        let is_left =
-            |live: &Value| self.launch.is_healing && (is_detoured(live) || is_terminating(live)) || !self.is_free(live);
-        changes.retain(|change| !change.live.as_ref().is_some_and(is_left));
+        let mut changes = change::prepare(self.step, self.inventory, entries)?;
+        changes.retain(|change| change.live.as_ref().is_none_or(|live| self.may_repair(live)));
         // The others must not wait for a finalizer.
         changes.sort_by_key(|change| change.live.as_ref().is_some_and(is_terminating));
         self.enlist(&changes)?;
-        let mut first_fault = None;
+        let mut faults = FirstFault::default();
         for change in changes {
-            match self.repair_one(change, &mut decide) {
-                Ok(()) => {}
-                Err(fault @ (Fault::Stopped | Fault::Unreachable(_))) => return Err(fault),
-                Err(fault) => {
-                    self.say(&fault.to_string());
-                    first_fault.get_or_insert(fault);
-                }
+            let repaired = self.repair_one(change, &mut try_change);
+            if let Err(fault) = &repaired
+                && !ends_all_work(fault)
+            {
+                self.step.say(&fault.to_string());
             }
+            faults.go_on(repaired)?;
         }
-        self.save_inventory()?;
-        first_fault.map_or(Ok(()), Err)
+        self.inventory.save(self.step)?;
+        faults.into_result()
+    }
+
+    /// A detour is no drift, but it must not keep a bad release's route from being rolled back. Healing makes a
+    /// deleted object again once it is gone, rather than keep a fix waiting for its finalizers.
+    fn may_repair(&self, live: &Value) -> bool {
+        if self.step.launch().is_healing && (is_detoured(live) || is_terminating(live)) {
+            return false;
+        }
+        Ownership::of(self.step, self.inventory).is_free(live)
     }
 
     fn repair_one(
         &mut self,
         mut change: Change,
-        decide: &mut impl FnMut(&Self, &mut Change) -> Fallible<DryRunOutcome>,
+        try_change: &mut impl FnMut(&mut Change) -> Fallible<DryRunOutcome>,
     ) -> Fallible<()> {
         if change.live.as_ref().is_some_and(|live| live["apiVersion"] != change.object.api_version()) {
-            self.read_again(&mut change)?;
+            dry_run::read_again(self.step.api(), &mut change)?;
         }
-        change.verdict = decide(self, &mut change).map_err(|fault| self.explain(&change.object, fault))?;
+        change.outcome = try_change(&mut change).map_err(|fault| explain_refusal(self.step, &change.object, fault))?;
         self.write_one(&change)
     }
 
-    /// Words the server's refusal of an object.
-    pub fn explain(&self, object: &Object, fault: Fault) -> Fault {
-        if matches!(self.step.operation(), Operation::Restore | Operation::Tidy) {
-            Objection::explain_restoring(object, fault)
-        } else {
-            Objection::explain(object, fault)
-        }
-    }
-
     fn write_one(&mut self, change: &Change) -> Fallible<()> {
+        let api = self.step.api();
         let address = Address::of(&change.object);
         let manager = change.entry.manager();
-        let result = match (change.verdict, &change.live) {
+        let written = match (change.outcome, &change.live) {
             (DryRunOutcome::Same, Some(live)) => Ok(live.clone()),
             (DryRunOutcome::Recreate, Some(live)) => {
                 if !is_terminating(live) {
-                    self.api.delete(&address, live)?;
+                    api.delete(&address, live)?;
                 }
-                cluster::await_deletion(&self.api, &address, live)?;
-                cluster::apply(&self.api, &change.anew, manager)
+                cluster::await_deletion(api, &address, live)?;
+                cluster::apply(api, &change.anew, manager)
             }
-            (_, Some(live)) => cluster::apply_over(&self.api, &change.object, live, manager),
-            (_, None) => cluster::apply(&self.api, &change.object, manager),
+            (_, Some(live)) => cluster::apply_over(api, &change.object, live, manager),
+            (_, None) => cluster::apply(api, &change.object, manager),
         };
-        let result = result.map_err(|fault| self.explain(&change.object, fault))?;
-        self.inventory
-            .find(&address.key)
-            .into_iter()
-            .for_each(|item| item.uid = Some(text(&result["metadata"]["uid"]).to_owned()));
-        if change.object.is("Job") && change.verdict != DryRunOutcome::Same {
-            self.journal.note(&started(&change.object), &true)?;
-        } else if change.entry.helm.is_some() {
-            self.release_hold(&address, &result)?;
+        let written = written.map_err(|fault| explain_refusal(self.step, &change.object, fault))?;
+        self.inventory.note_uid(&address.key, text(&written["metadata"]["uid"]));
+
+        let has_changed = change.outcome != DryRunOutcome::Same;
+        let is_helms = change.entry.helm.is_some();
+        if change.object.is("Job") && has_changed {
+            self.journal.note_done(&change.started_note())?;
+        } else if is_helms {
+            guard::release_hold(api, &address, &written)?;
         }
-        if change.verdict != DryRunOutcome::Same || change.entry.helm.is_none() {
-            self.say(&change.describe());
+        if has_changed || !is_helms {
+            self.step.say(&change.describe());
         }
         Ok(())
     }
+}
+
+/// Makes the step's namespace if it is not there. It is no target's, as others may share it, so it is never pruned.
+pub fn make_namespace(step: &StepContext) -> Fallible<()> {
+    let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": step.namespace()}});
+    let namespace = Object::new(body, "");
+    if matches!(step.api().get(&Address::of(&namespace)), Ok(None)) {
+        cluster::apply(step.api(), &namespace, "belay-namespace")?;
+        step.say(&format!("{} created", namespace.key()));
+    }
+    Ok(())
 }

@@ -47,6 +47,7 @@ impl OutdatedDefinitions {
         self.0.is_empty()
     }
 
+    /// Tells whether an object is of one of their kinds.
     pub fn define(&self, key: &Key) -> bool {
         self.0.iter().any(|definition| definition.defines(key))
     }
@@ -59,15 +60,19 @@ impl OutdatedDefinitions {
         for object in &self.0 {
             cluster::apply(api, object, MANAGER).map_err(|fault| Objection::explain(object, fault))?;
         }
-        self.describe().for_each(|line| api.observer.say(&line));
-        cluster::await_health(api, &Vec::from_iter(self.0.iter().map(Address::of)), Waiting::default())
+        for line in self.describe() {
+            api.observer.say(&line);
+        }
+        let addresses: Vec<Address> = self.0.iter().map(Address::of).collect();
+        cluster::await_health(api, &addresses, Waiting::default())
     }
 }
 
 fn needs_writing(api: &Api, object: &Object, chart: &ChartVersion) -> Fallible<bool> {
     let key = object.key();
     let Some(live) = api.get(&Address::of(object))? else {
-        return cluster::dry_run(api, object, MANAGER).map(|_| true);
+        cluster::dry_run(api, object, MANAGER)?;
+        return Ok(true);
     };
     // Staging may be ahead of production in one cluster, and an older schema would drop its new fields.
     let written_by = text(&live["metadata"]["annotations"][WRITTEN_BY]);
@@ -81,7 +86,7 @@ fn needs_writing(api: &Api, object: &Object, chart: &ChartVersion) -> Fallible<b
     }
     let is_own = written_by.split(' ').next() == Some(&chart.name);
     match cluster::dry_run(api, object, MANAGER) {
-        // One that is as the chart has it is marked as the chart's, so that the chart may take a field away later.
+        // A CRD that is as the chart has it is marked as the chart's, so that the chart may take a field away later.
         Ok(result) if meaning(&result) == meaning(&live) => Ok(written_by.is_empty()),
         // Many charts bundle an old copy of a CRD that someone else keeps up.
         Ok(result) if !is_own && let Some(lost) = fields_of(&live).difference(&fields_of(&result)).next() => {
@@ -106,13 +111,15 @@ fn fields_of(definition: &Value) -> BTreeSet<String> {
         let name = text(&version["name"]);
         fields.insert(name.to_owned());
         for path in leaves(&version["schema"]["openAPIV3Schema"]).into_keys() {
-            fields
-                .extend(path.strip_suffix(".type").map(|field| format!("{name}.{}", field.replace("properties.", ""))));
+            if let Some(field) = path.strip_suffix(".type") {
+                fields.insert(format!("{name}.{}", field.replace("properties.", "")));
+            }
         }
     }
     fields
 }
 
+/// Tells whether a later version of the same chart has written a CRD. `written_by` is like `cert-manager v1.14.2`.
 fn is_later(written_by: &str, chart: &ChartVersion) -> bool {
     let parse = |version: &str| semver::Version::parse(version.trim_start_matches('v')).ok();
     let Some((name, version)) = written_by.split_once(' ') else { return false };

@@ -6,118 +6,159 @@ use serde_json::{Value, json};
 use crate::base::snapshot::ObjectId;
 use crate::model::manifest::fields::{self, Reach};
 use crate::model::manifest::{CONFIG_HASH, Key, Object, pods};
-use crate::steps::kubernetes::context::Session;
+use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::render::HelmRelease;
-use crate::steps::kubernetes::state::inventory::{Workload, Workloads};
-use crate::system::cluster::{self, Address, Autoscalers, GatewayRules, Patch};
+use crate::steps::kubernetes::state::inventory::{Inventory, WorkloadHash, WorkloadHashes};
+use crate::steps::kubernetes::state::journal::Journal;
+use crate::system::cluster::{self, Address, Api, Autoscalers, GatewayRules, Patch};
 use crate::system::progress::Fallible;
 
-pub const KEEP: &str = "helm.sh/resource-policy";
-/// Says that [`KEEP`] is belay's doing, and no wish of the object's authors.
-pub const HELD: &str = "belay/held-from-helm";
+pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
+/// Says that [`RESOURCE_POLICY`] is belay's doing, and no wish of the object's authors.
+pub const HELD_FROM_HELM: &str = "belay/held-from-helm";
 
-fn hash(value: &Value) -> String {
-    ObjectId::sha256(value.to_string().as_bytes()).to_string()[..16].to_owned()
+/// Surrounds one run of helm that takes a release to `objects`. What that no longer has is left for belay to prune.
+#[must_use = "a guard must be finished, even if helm fails"]
+pub struct Guard<'a> {
+    step: &'a StepContext<'a>,
+    release: &'a HelmRelease,
+    objects: &'a [Object],
+    /// Those of the objects that were there, each with its live form.
+    found: Vec<(&'a Object, Value)>,
+    workloads_before: WorkloadHashes,
+    rules: GatewayRules,
 }
 
-impl Session<'_> {
-    /// Has `change` take a release to these objects. What it no longer has is left for belay to prune.
-    pub fn guarded(
-        &mut self,
-        release: &HelmRelease,
-        objects: &[Object],
-        change: impl FnOnce(&mut Self, &GatewayRules) -> Fallible<()>,
-    ) -> Fallible<()> {
-        let is_leaving = |key: &Key| objects.iter().all(|object| object.key() != *key);
-        self.journal.begin_changes()?;
-        for item in self
-            .inventory
-            .items
-            .iter()
-            .filter(|item| item.helm.as_ref() == Some(release) && is_leaving(&item.address.key))
-        {
-            if self.api.get(&item.address)?.is_some_and(|live| live["metadata"]["annotations"][KEEP] != "keep") {
-                self.annotate(&item.address, json!({KEEP: "keep", HELD: "true"}))?;
+impl<'a> Guard<'a> {
+    pub fn begin(
+        step: &'a StepContext<'a>,
+        journal: &mut Journal,
+        inventory: &mut Inventory,
+        release: &'a HelmRelease,
+        objects: &'a [Object],
+    ) -> Fallible<Self> {
+        let api = step.api();
+        journal.begin_changes()?;
+        for item in inventory.items_in(release) {
+            if objects.iter().all(|object| object.key() != *item.key()) {
+                hold(api, &item.address)?;
             }
         }
         let mut found = Vec::new();
         // Helm 4 applies on the server, which keeps a default or a field of Helm 3's even if it clashes with the chart.
         for object in objects {
-            if let Some(live) = self.api.get(&Address::of(object))? {
-                cluster::take_over(&self.api, object, &live, fields::HELM, Reach::Clashes)?;
+            if let Some(live) = api.get(&Address::of(object))? {
+                cluster::take_over(api, object, &live, fields::HELM, Reach::Clashes)?;
                 found.push((object, live));
             }
         }
-        let mut before = self.workloads(objects)?;
+        let mut workloads_before = hash_workloads(api, objects)?;
+        let chart = inventory.chart_mut(release);
         // An earlier try may have changed the configuration, and ended before it restarted the pods.
-        for (name, earlier) in std::mem::take(&mut self.inventory.chart(release).unsettled) {
-            before
-                .get_mut(&name)
-                .filter(|now| now.template == earlier.template)
-                .into_iter()
-                .for_each(|now| *now = earlier.clone());
+        for (name, earlier) in std::mem::take(&mut chart.unsettled) {
+            if let Some(now) = workloads_before.get_mut(&name)
+                && now.template == earlier.template
+            {
+                *now = earlier;
+            }
         }
-        self.inventory.chart(release).unsettled = before.clone();
-        self.save_inventory()?;
-        let rules = self.sparing_autoscaled(&Vec::from_iter(objects.iter().map(Address::of)), objects)?;
-        // Even a helm that fails may have overwritten what others had filled in.
-        let changed = change(self, &rules);
-        let undone = found.iter().try_for_each(|(object, live)| cluster::undo_overwrites(&self.api, object, live));
-        changed.and(undone)?;
+        chart.unsettled = workloads_before.clone();
+        inventory.save(step)?;
+        let addresses: Vec<Address> = objects.iter().map(Address::of).collect();
+        let rules = sparing_autoscaled(api, &addresses, objects)?;
+        Ok(Self { step, release, objects, found, workloads_before, rules })
+    }
 
-        let after = self.workloads(objects)?;
-        for address in objects.iter().map(Address::of) {
-            let name = format!("{}/{}", address.key.namespace, address.key);
-            let Some((before, after)) = before.get(&name).zip(after.get(&name)) else { continue };
+    /// The rules that helm must run under.
+    pub fn rules(&self) -> &GatewayRules {
+        &self.rules
+    }
+
+    pub fn finish(self, inventory: &mut Inventory, helm_result: Fallible<()>) -> Fallible<()> {
+        // Even a helm that fails may have overwritten what others had filled in.
+        let api = self.step.api();
+        let undone = self.found.iter().try_for_each(|(object, live)| cluster::undo_overwrites(api, object, live));
+        helm_result?;
+        undone?;
+        self.restart_reconfigured()?;
+        inventory.chart_mut(self.release).unsettled.clear();
+        inventory.save(self.step)
+    }
+
+    fn restart_reconfigured(&self) -> Fallible<()> {
+        let api = self.step.api();
+        let workloads_after = hash_workloads(api, self.objects)?;
+        for address in self.objects.iter().map(Address::of) {
+            let name = workload_name(&address.key);
+            let Some((before, after)) = self.workloads_before.get(&name).zip(workloads_after.get(&name)) else {
+                continue;
+            };
             if before.template == after.template && before.config != after.config {
                 let patch = json!({"spec": {"template": {"metadata": {"annotations": {CONFIG_HASH: after.config}}}}});
-                self.api.patch(&address, Patch::Merge, &patch, fields::BELAY_HELM)?;
-                self.say(&format!("{} restarted, as only its configuration has changed", address.key));
+                api.patch(&address, Patch::Merge, &patch, fields::BELAY_HELM)?;
+                self.step.say(&format!("{} restarted, as only its configuration has changed", address.key));
             }
         }
-        self.inventory.chart(release).unsettled.clear();
-        self.save_inventory()
+        Ok(())
     }
+}
 
-    /// Returns the rules that keep Helm from scaling those of the addresses that have an autoscaler, in the cluster or
-    /// among the `rendered` objects.
-    pub fn sparing_autoscaled(&self, addresses: &[Address], rendered: &[Object]) -> Fallible<GatewayRules> {
-        let mut autoscalers = Autoscalers::new(rendered.iter());
-        let mut rules = GatewayRules::default();
-        for address in addresses.iter().filter(|address| pods::rolls(&address.key)) {
-            if let Some(live) = self.api.get(address)?
-                && autoscalers.is_autoscaled(&self.api, &live)?
-            {
-                rules.autoscaled.push(address.clone());
-            }
+/// Returns the rules that keep Helm from scaling those of the addresses that have an autoscaler, in the cluster or
+/// among the `rendered` objects.
+pub fn sparing_autoscaled(api: &Api, addresses: &[Address], rendered: &[Object]) -> Fallible<GatewayRules> {
+    let mut autoscalers = Autoscalers::new(rendered.iter());
+    let mut rules = GatewayRules::default();
+    for address in addresses.iter().filter(|address| pods::rolls(&address.key)) {
+        if let Some(live) = api.get(address)?
+            && autoscalers.is_autoscaled(api, &live)?
+        {
+            rules.autoscaled.push(address.clone());
         }
-        Ok(rules)
     }
+    Ok(rules)
+}
 
-    fn workloads(&self, objects: &[Object]) -> Fallible<Workloads> {
-        let mut all = Workloads::new();
-        for workload in objects.iter().filter(|object| pods::rolls(&object.key())) {
-            let Some(live) = self.api.get(&Address::of(workload))? else { continue };
-            let mut config = Vec::new();
-            for object in pods::configuration(workload, objects) {
-                let found = self.api.get(&Address::of(object))?.unwrap_or_default();
-                config.push(json!([object.name(), found["data"], found["binaryData"]]));
-            }
-            let name = format!("{}/{}", workload.key().namespace, workload.key());
-            all.insert(name, Workload { template: hash(&live["spec"]["template"]), config: hash(&config.into()) });
+/// Keeps Helm from deleting an object that is leaving its release.
+fn hold(api: &Api, address: &Address) -> Fallible<()> {
+    if api.get(address)?.is_some_and(|live| live["metadata"]["annotations"][RESOURCE_POLICY] != "keep") {
+        annotate(api, address, json!({RESOURCE_POLICY: "keep", HELD_FROM_HELM: "true"}))?;
+    }
+    Ok(())
+}
+
+/// Undoes [`hold`], for an object that is in a release again.
+pub fn release_hold(api: &Api, address: &Address, live: &Value) -> Fallible<()> {
+    if live["metadata"]["annotations"][HELD_FROM_HELM].is_string() {
+        annotate(api, address, json!({RESOURCE_POLICY: null, HELD_FROM_HELM: null}))?;
+    }
+    Ok(())
+}
+
+fn annotate(api: &Api, address: &Address, annotations: Value) -> Fallible<()> {
+    let patch = json!({"metadata": {"annotations": annotations}});
+    api.patch(address, Patch::Merge, &patch, fields::BELAY_HELM).map(drop)
+}
+
+/// Hashes the workloads among `objects`, as they are in the cluster.
+fn hash_workloads(api: &Api, objects: &[Object]) -> Fallible<WorkloadHashes> {
+    let mut hashes = WorkloadHashes::new();
+    for workload in objects.iter().filter(|object| pods::rolls(&object.key())) {
+        let Some(live) = api.get(&Address::of(workload))? else { continue };
+        let mut config = Vec::new();
+        for object in pods::configuration(workload, objects) {
+            let found = api.get(&Address::of(object))?.unwrap_or_default();
+            config.push(json!([object.name(), found["data"], found["binaryData"]]));
         }
-        Ok(all)
+        let hash = WorkloadHash { template: short_hash(&live["spec"]["template"]), config: short_hash(&config.into()) };
+        hashes.insert(workload_name(&workload.key()), hash);
     }
+    Ok(hashes)
+}
 
-    /// For an object that is in a release again.
-    pub fn release_hold(&self, address: &Address, live: &Value) -> Fallible<()> {
-        let is_held = live["metadata"]["annotations"][HELD].is_string();
-        if is_held { self.annotate(address, json!({KEEP: null, HELD: null})) } else { Ok(()) }
-    }
+fn workload_name(key: &Key) -> String {
+    format!("{}/{key}", key.namespace)
+}
 
-    fn annotate(&self, address: &Address, annotations: Value) -> Fallible<()> {
-        self.api
-            .patch(address, Patch::Merge, &json!({"metadata": {"annotations": annotations}}), fields::BELAY_HELM)
-            .map(drop)
-    }
+fn short_hash(value: &Value) -> String {
+    ObjectId::sha256(value.to_string().as_bytes()).to_string()[..16].to_owned()
 }

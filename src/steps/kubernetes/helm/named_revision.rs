@@ -1,15 +1,24 @@
 //! Goes back to a revision that a step names, without bringing back the secrets that it was made with.
 
+use super::deploy::{install_objects, undo_hand_edits};
+use super::revisions::RevisionMaker;
+use super::{cli, history};
 use crate::model::manifest::diff;
-use crate::steps::kubernetes::context::Session;
+use crate::steps::kubernetes::apply::change;
+use crate::steps::kubernetes::apply::recording::{self, Coverage};
+use crate::steps::kubernetes::apply::write::Writer;
+use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::render::HelmRelease;
-use crate::steps::kubernetes::state::record::{Entry, Record, awaited};
+use crate::steps::kubernetes::rollback::secrets::Rotated;
+use crate::steps::kubernetes::state::StepState;
+use crate::steps::kubernetes::state::inventory::{Inventory, Part};
+use crate::steps::kubernetes::state::record::{Entry, Record, awaited, objects_of};
 use crate::system::progress::Fallible;
 
-pub fn deploy_revision(session: &mut Session, number: u64) -> Fallible<()> {
-    let release = session.named_release()?;
-    let mut as_kept = session.revision_entries(&release, number)?;
-    let reference = with_current_secrets(session, &release, number)?;
+pub fn deploy(step: &StepContext, state: &mut StepState, number: u64) -> Fallible<()> {
+    let release = step.helm_release()?;
+    let mut as_kept = read_revision(step, &release, number)?;
+    let reference = reference_record(step, &mut state.inventory, &state.record, &release, number)?;
     let mut as_current = as_kept.clone();
     for (kept, current) in as_kept.iter_mut().zip(&mut as_current) {
         take_secrets(current, &reference);
@@ -17,47 +26,62 @@ pub fn deploy_revision(session: &mut Session, number: u64) -> Fallible<()> {
     }
     let has_old_secrets = !have_same_objects(&as_kept, &as_current);
     // If a secret is the only difference, the step is there to undo its rotation.
-    let live = Vec::from_iter(session.record.entries_of(&release).cloned());
+    let live: Vec<Entry> = state.record.entries_of(&release).cloned().collect();
     let restores_secrets = has_old_secrets && have_same_objects(&as_current, &live);
 
     let entries = if has_old_secrets && !restores_secrets {
-        session.say(&format!("revision {number} gets the current value of each secret"));
-        let changes = session.prepare(as_current.clone())?;
-        session.install_objects(&release, session.release, &changes)?;
+        step.say(&format!("revision {number} gets the current value of each secret"));
+        let changes = change::prepare(step, &state.inventory, as_current.clone())?;
+        install_objects(step, state, &release, step.release(), &changes)?;
         as_current
     } else {
-        let objects = Vec::from_iter(as_kept.iter().map(|entry| entry.object.clone()));
-        let holds = session.release;
-        session.guarded(&release, &objects, |session, rules| session.roll_back_to(&release, number, holds, rules))?;
-        session.enlist(&session.prepare(as_kept.clone())?)?;
+        RevisionMaker::new(step, state, &release, step.release()).roll_back(number, &objects_of(&as_kept))?;
+        let changes = change::prepare(step, &state.inventory, as_kept.clone())?;
+        Writer::new(step, state).enlist(&changes)?;
         as_kept
     };
-    session.record_applied(entries.clone(), true)?;
-    session.record.secret_sources = reference.secret_sources;
-    session.record.has_restored_secrets = restores_secrets;
-    session.undo_hand_edits(&entries)?;
-    session.conclude(&awaited(&entries))?;
-    session.test(&release)
+    let StepState { manifests, inventory, record, .. } = state;
+    recording::record_objects(step, manifests, inventory, record, entries.clone(), Coverage::Whole)?;
+    record.secret_sources = reference.secret_sources;
+    record.has_restored_secrets = restores_secrets;
+    undo_hand_edits(step, &mut Writer::new(step, state), &entries)?;
+    recording::conclude(step, state, &awaited(&entries))?;
+    cli::test(step, &release)
 }
 
-/// Returns the record of the release that made a revision. For one that belay did not make, the live record is the
-/// best guide to which fields are secret.
-fn with_current_secrets(session: &mut Session, release: &HelmRelease, number: u64) -> Fallible<Record> {
-    let labelled = session.history(release)?.into_iter().find(|revision| revision.number == number);
-    let revisions = &session.inventory.chart(release).revisions;
-    let listed = revisions.iter().find(|(_, holder)| **holder == number).map(|(id, _)| *id);
-    let own = match listed.or(labelled.and_then(|revision| revision.made_for())) {
-        Some(id) => Record::load(session.host, id)?.filter(|record| record.entries_of(release).next().is_some()),
+fn read_revision(step: &StepContext, release: &HelmRelease, number: u64) -> Fallible<Vec<Entry>> {
+    let mut helm = cli::command(step, "get manifest", release)?;
+    helm.arg(format!("--revision={number}"));
+    let manifest = step.inputs().tools.run(&mut helm)?;
+    let mut objects = step.inputs().read_release(&manifest, &release.name)?;
+    step.api().place(&mut objects, &release.namespace)?;
+    Ok(step.entries_in(Some(release), objects, Part::Main))
+}
+
+/// Returns the record of the release that made a revision, with the current value of each secret. For a revision that
+/// belay did not make, the live record is the best guide to which fields are secret.
+fn reference_record(
+    step: &StepContext,
+    inventory: &mut Inventory,
+    live_record: &Record,
+    release: &HelmRelease,
+    number: u64,
+) -> Fallible<Record> {
+    let revision = history::list(step.api(), release)?.into_iter().find(|revision| revision.number == number);
+    let labelled = revision.and_then(|revision| revision.made_for());
+    let known = &inventory.chart_mut(release).revisions;
+    let listed = known.iter().find(|(_, known)| **known == number).map(|(id, _)| *id);
+    let own = match listed.or(labelled) {
+        Some(id) => Record::load(step.host(), id)?.filter(|record| record.entries_of(release).next().is_some()),
         None => None,
     };
-    let record = own.unwrap_or_else(|| session.record.clone());
-    let rotated = session.rotated(&record, None, &session.launch.setting.spec)?;
+    let record = own.unwrap_or_else(|| live_record.clone());
+    let rotated = Rotated::find(step, &record, None, &step.launch().setting.spec)?;
     Ok(rotated.map_or(record, |rotated| rotated.record))
 }
 
 fn take_secrets(entry: &mut Entry, reference: &Record) {
-    let key = entry.object.key();
-    let Some(known) = reference.entries.iter().find(|other| other.object.key() == key) else { return };
+    let Some(known) = reference.entry(&entry.key()) else { return };
     let secret_fields = &known.object.secret_fields;
     let current = diff::leaves(&known.object.body);
     entry.object.note_secret_fields(secret_fields.clone());

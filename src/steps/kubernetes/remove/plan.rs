@@ -1,9 +1,11 @@
-//! Works out what `belay remove` would delete, and which of that another target renders. It changes nothing.
+//! Works out what `belay remove` would delete. It changes nothing.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
+use serde_json::Value;
+
+use super::still_rendered::{self, KnownCluster};
 use crate::base::snapshot::RefName;
 use crate::engine::{Origin, Release, StageContext};
 use crate::model::catalog::TargetId;
@@ -11,38 +13,116 @@ use crate::model::manifest::{Key, Object};
 use crate::model::plan::{DeploymentSpec, Revision};
 use crate::runner::{RemovalPlan, Resources};
 use crate::steps::kubernetes::Host;
-use crate::steps::kubernetes::context::connect;
-use crate::steps::kubernetes::helm::revisions::release_key;
-use crate::steps::kubernetes::kind::{KubernetesSpec, Operation};
-use crate::steps::kubernetes::ownership::claims::{is_named_after, is_same};
-use crate::steps::kubernetes::ownership::{Custody, Kept};
-use crate::steps::kubernetes::render::{HelmRelease, Preview, Renderer};
+use crate::steps::kubernetes::context::Connection;
+use crate::steps::kubernetes::helm::history;
+use crate::steps::kubernetes::host::RepositoryFiles;
+use crate::steps::kubernetes::observe::desired;
+use crate::steps::kubernetes::ownership::Ownership;
+use crate::steps::kubernetes::ownership::names::{is_named_after, is_same_object};
+use crate::steps::kubernetes::prune::keep::Kept;
+use crate::steps::kubernetes::render::Preview;
 use crate::steps::kubernetes::state::inventory::{Inventory, Item, Part};
-use crate::system::cluster::{Address, Api};
+use crate::system::cluster::Api;
 use crate::system::progress::Fallible;
 
 /// What removing a target would do.
 pub struct Removal {
     /// The objects and Helm releases that would be deleted.
-    pub deleted: Vec<Key>,
-    /// The objects that would stay, each with the reason.
-    pub kept: Vec<(Key, String)>,
-    /// Whether the cluster could be asked. Otherwise the lists come from the inventory alone.
-    pub is_observed: bool,
-    /// The cluster's address, if this machine has one for it.
-    server: Option<String>,
+    deleted: Vec<Key>,
     /// Those of the deleted objects that are a colour or a canary of one in the manifests.
     variants: BTreeSet<Key>,
-    /// An object and its uid, by which to know the cluster under another address.
-    landmark: Option<(Address, String)>,
-    setting: StageContext,
+    /// The objects that would stay.
+    kept: Vec<(Key, Kept)>,
+    /// Whether the cluster could be asked. Otherwise the lists come from the inventory alone.
+    is_observed: bool,
+    cluster: KnownCluster,
 }
 
 impl Removal {
+    /// `release` is the last one that changed the target.
+    pub fn plan(host: &Host, target: &TargetId, release: &Release) -> Fallible<Self> {
+        let inventory = Inventory::load(host.folder, target)?;
+        let mut removal = Self::empty(release);
+        if !release.spec.is_delegated()
+            && let Ok(Connection { api, .. }) = host.connect(&removal.cluster.stage_context, inventory.context())
+        {
+            if let Ok(observed) = Self::observe(host, &api, release, inventory.clone()) {
+                return Ok(observed);
+            }
+            removal.cluster.server = Some(api.server());
+        }
+        if inventory.has_yet_to_list(release) {
+            let keys =
+                host.with_renderer(&removal.cluster.stage_context, None, RepositoryFiles::Needed, |renderer| {
+                    still_rendered::placed_keys(renderer, None)
+                })?;
+            removal.deleted.extend(keys.into_iter().filter(|key| !key.holds_data()));
+        }
+        let others = inventory.overlapping(host.folder);
+        for item in inventory.items() {
+            removal.add(item, likely_reason_to_keep(item, &others));
+        }
+        Ok(removal)
+    }
+
+    fn empty(release: &Release) -> Self {
+        Self {
+            deleted: Vec::new(),
+            variants: BTreeSet::new(),
+            kept: Vec::new(),
+            is_observed: false,
+            cluster: KnownCluster { stage_context: StageContext::of_release(release), server: None, landmark: None },
+        }
+    }
+
+    fn observe(host: &Host, api: &Api, release: &Release, mut inventory: Inventory) -> Fallible<Self> {
+        let mut removal = Self::empty(release);
+        removal.is_observed = true;
+        removal.cluster.server = Some(api.server());
+        if inventory.has_yet_to_list(release) {
+            for entry in desired::record_of(host, release, &inventory)?.unwrap_or_default().entries {
+                inventory.enlist_adopted(&entry, release.id, None);
+            }
+        }
+        let ownership = Ownership::new(api, host.folder, &inventory);
+        let mut all_found = Vec::new();
+        for item in inventory.items() {
+            if let Some(live) = api.get(&api.current(&item.address)?)? {
+                all_found.push(Found { item, kept: ownership.reason_to_keep(item, &live)?, live });
+            }
+        }
+        for Found { item, live, kept } in &all_found {
+            // The target's own objects go first, and then no longer keep their namespace or their definition.
+            let kept = match kept {
+                Some(Kept::NamespaceInUse) => {
+                    let mut emptied = inventory.clone();
+                    emptied.forget(|other| other.address != item.address);
+                    Ownership::new(api, host.folder, &emptied).reason_to_keep(item, live)?
+                }
+                Some(Kept::HoldsData) if item.key().is("CustomResourceDefinition") => {
+                    let is_emptied = ownership.is_definition_of_at_most(live, count_doomed_of_kind(&all_found, live));
+                    if is_emptied { None } else { *kept }
+                }
+                _ => *kept,
+            };
+            removal.add(item, kept);
+            if let Some(uid) = live["metadata"]["uid"].as_str() {
+                removal.cluster.landmark = Some((item.address.clone(), uid.to_owned()));
+            }
+        }
+        for helm_release in inventory.helm_releases() {
+            if ownership.is_release_free(&helm_release)? {
+                removal.deleted.push(history::release_key(&helm_release));
+            }
+        }
+        Ok(removal)
+    }
+
     fn add(&mut self, item: &Item, kept: Option<Kept>) {
-        let key = item.address.key.clone();
+        let key = item.key().clone();
         if let Some(reason) = kept {
-            return self.kept.push((key, reason.to_string()));
+            self.kept.push((key, reason));
+            return;
         }
         if matches!(item.part, Part::Colour | Part::Canary) {
             self.variants.insert(key.clone());
@@ -50,12 +130,12 @@ impl Removal {
         self.deleted.push(key);
     }
 
-    fn among(&self, rendered: &[Key]) -> Vec<Key> {
-        let is_rendered = |key: &Key| {
-            let matches = if self.variants.contains(key) { is_named_after } else { is_same };
+    fn deleted_among(&self, rendered: &[Key]) -> Vec<String> {
+        let is_rendered = |key: &&Key| {
+            let matches = if self.variants.contains(key) { is_named_after } else { is_same_object };
             rendered.iter().any(|other| matches(key, other))
         };
-        self.deleted.iter().filter(|key| is_rendered(key)).cloned().collect()
+        self.deleted.iter().filter(is_rendered).map(Key::to_string).collect()
     }
 }
 
@@ -65,14 +145,12 @@ impl RemovalPlan for Removal {
     }
 
     fn listing(&self) -> Vec<String> {
-        let name =
-            |key: &Key| if key.namespace.is_empty() { key.to_string() } else { format!("{key} in {}", key.namespace) };
         let mut lines = Vec::new();
         for key in &self.deleted {
-            lines.push(format!("  delete {}", name(key)));
+            lines.push(format!("  delete {}", with_namespace(key)));
         }
         for (key, reason) in &self.kept {
-            lines.push(format!("  keep {}, as {reason}", name(key)));
+            lines.push(format!("  keep {}, as {reason}", with_namespace(key)));
         }
         if lines.is_empty() {
             lines.push("  it has no objects left".to_owned());
@@ -82,6 +160,7 @@ impl RemovalPlan for Removal {
         lines
     }
 
+    /// Fails if `spec` may be for the same cluster, and cannot be rendered.
     fn still_rendered(
         &self,
         resources: &Resources,
@@ -89,197 +168,47 @@ impl RemovalPlan for Removal {
         revision: &Revision,
         spec: &Arc<DeploymentSpec>,
     ) -> Fallible<Vec<String>> {
-        let keys = Host::new(resources).still_rendered(self, (git_ref, revision), spec)?;
-        Ok(keys.iter().map(Key::to_string).collect())
-    }
-}
-
-impl Host<'_> {
-    /// `release` is the last one that changed the target.
-    pub fn plan_removal(&self, target: &TargetId, release: &Release) -> Fallible<Removal> {
-        let inventory = Inventory::load(self.folder, target)?;
-        let mut removal = empty_removal(release);
-        if !release.spec.is_delegated()
-            && let Ok(api) = self.connect_for(&removal.setting, inventory.context.as_deref())
-        {
-            if let Ok(observed) = self.observe_removal(release, &api, inventory.clone()) {
-                return Ok(observed);
-            }
-            removal.server = Some(api.server());
-        }
-        if is_adopted(release, &inventory) {
-            let objects = self.with_renderer(&removal.setting, None, true, |renderer| placed_keys(renderer, None))?;
-            removal.deleted.extend(objects.into_iter().filter(|key| !key.holds_data()));
-        }
-        let others = inventory.overlapping(self.folder);
-        for item in &inventory.items {
-            let mut theirs = others.iter().filter_map(|other| other.item(&item.address.key));
-            let is_taken = theirs.any(|other| other.last > item.last && other.uid.is_some() && other.uid == item.uid);
-            if is_taken {
-                removal.add(item, Some(Kept::NotOurs));
-            } else {
-                removal.add(item, item.address.key.holds_data().then_some(Kept::HoldsData));
-            }
-        }
-        Ok(removal)
-    }
-
-    fn observe_removal(&self, release: &Release, api: &Api, mut inventory: Inventory) -> Fallible<Removal> {
-        let mut removal = Removal { is_observed: true, server: Some(api.server()), ..empty_removal(release) };
-        if is_adopted(release, &inventory) {
-            for entry in self.record_of(release, &inventory)?.unwrap_or_default().entries {
-                inventory.enlist(&entry, true, release.id);
-            }
-            for item in &mut inventory.items {
-                item.is_unmarked = true;
-            }
-        }
-        let custody = Custody { api, folder: self.folder, inventory: &inventory };
-        let mut found = Vec::new();
-        for item in &inventory.items {
-            if let Some(live) = api.get(&api.current(&item.address)?)? {
-                found.push((item, custody.reason_to_keep(item, &live)?, live));
-            }
-        }
-        for (item, kept, live) in &found {
-            let key = &item.address.key;
-            // The target's own objects go first, and then no longer keep their namespace or their definition.
-            let kept = match kept {
-                Some(Kept::NamespaceInUse) => {
-                    let emptied = Inventory { items: vec![Item::clone(item)], ..inventory.clone() };
-                    Custody { inventory: &emptied, ..custody }.reason_to_keep(item, live)?
-                }
-                Some(Kept::HoldsData) if key.is("CustomResourceDefinition") => {
-                    let definition = Object::new(live.clone(), "");
-                    let doomed = found
-                        .iter()
-                        .filter(|(other, kept, _)| kept.is_none() && definition.defines(&other.address.key));
-                    if custody.has_at_most(live, doomed.count()) { None } else { *kept }
-                }
-                _ => *kept,
-            };
-            removal.add(item, kept);
-            if let Some(uid) = live["metadata"]["uid"].as_str() {
-                removal.landmark = Some((item.address.clone(), uid.to_owned()));
-            }
-        }
-        for helm in BTreeSet::from_iter(inventory.items.iter().flat_map(|item| &item.helm)) {
-            if custody.release_owner(helm)?.is_none_or(|theirs| theirs.owner == inventory.owner) {
-                removal.deleted.push(release_key(helm));
-            }
-        }
-        Ok(removal)
-    }
-
-    /// Lists what a removal would delete and `spec` renders in the same cluster.
-    /// It fails if the spec may be for that cluster, and cannot be rendered.
-    pub fn still_rendered(
-        &self,
-        removal: &Removal,
-        (git_ref, revision): (&RefName, &Revision),
-        spec: &Arc<DeploymentSpec>,
-    ) -> Fallible<Vec<Key>> {
+        let host = Host::new(resources);
+        let own_origin = &self.cluster.stage_context.origin;
         // Nobody has given the other target its inputs yet. If it is a successor, it takes the same ones.
-        let preview = &Preview { revision, objects: self.objects, git_ref, inputs: &removal.setting.origin.inputs };
-        let origin = Origin {
-            git_ref: preview.git_ref.clone(),
-            commit: preview.revision.commit.clone(),
-            ..Origin::clone(&removal.setting.origin)
-        };
-        let setting = StageContext {
+        let preview = Preview { revision, objects: host.objects, git_ref, inputs: &own_origin.inputs };
+        let origin = Origin { git_ref: git_ref.clone(), commit: revision.commit.clone(), ..Origin::clone(own_origin) };
+        let theirs = StageContext {
             run: 0,
             origin: origin.into(),
             spec: spec.clone(),
             inputs: preview.inputs.clone(),
             outputs: Default::default(),
         };
-        let wanted = self.rendered_keys(preview, &setting).map(|rendered| removal.among(&rendered));
-        if wanted.as_ref().is_ok_and(Vec::is_empty) || self.is_elsewhere(removal, &setting) {
+        let wanted = still_rendered::keys(&host, &preview, &theirs).map(|rendered| self.deleted_among(&rendered));
+        if wanted.as_ref().is_ok_and(Vec::is_empty) || self.cluster.differs_from(&host, &theirs) {
             return Ok(Vec::new());
         }
         wanted
     }
-
-    fn rendered_keys(&self, preview: &Preview, setting: &StageContext) -> Fallible<Vec<Key>> {
-        let mut keys = Vec::new();
-        for step in setting.spec.applying_kubernetes_steps() {
-            let render = |renderer: &Renderer| placed_keys(renderer, self.default_namespace(setting));
-            keys.extend(preview.with_renderer_of(&setting.spec, Some(step), render)?);
-        }
-        Ok(keys)
-    }
-
-    fn default_namespace(&self, setting: &StageContext) -> Option<String> {
-        if setting.spec.is_delegated() {
-            return None;
-        }
-        Some(self.connect_for(setting, None).ok()?.access.namespace().to_owned())
-    }
-
-    /// Tells whether `setting` is known to be for another cluster than the removal's.
-    fn is_elsewhere(&self, removal: &Removal, setting: &StageContext) -> bool {
-        let specs = [&*removal.setting.spec, &*setting.spec];
-        if specs.iter().any(|spec| spec.is_delegated()) {
-            // A delegate's contexts are its own, so only the files can tell. A target may also just be
-            // moving from the daemon to a delegate in the same cluster.
-            return specs.iter().all(|spec| spec.is_delegated())
-                && written_cluster(specs[0]) != written_cluster(specs[1]);
-        }
-        let Ok(api) = self.connect_for(setting, None) else { return false };
-        let Some(server) = &removal.server else { return false };
-        if api.server() == *server {
-            return false;
-        }
-        let Some((address, uid)) = &removal.landmark else { return true };
-        !matches!(api.get(address), Ok(Some(live)) if live["metadata"]["uid"] == *uid)
-    }
-
-    fn connect_for(&self, setting: &StageContext, remembered: Option<&str>) -> Fallible<Api<'_>> {
-        self.with_renderer(setting, None, false, |renderer| {
-            let (api, _) = connect(renderer, remembered, self.tools.observer, Duration::ZERO)?;
-            Ok(api)
-        })
-    }
 }
 
-/// What `--adopt` took to be live has never been through the inventory.
-fn is_adopted(release: &Release, inventory: &Inventory) -> bool {
-    release.run == 0 && inventory.context.is_none()
+/// An object of the inventory that is in the cluster.
+struct Found<'a> {
+    item: &'a Item,
+    live: Value,
+    kept: Option<Kept>,
 }
 
-/// Lists a step's objects and its Helm release. Where the namespace is unknown it is empty, which matches any.
-fn placed_keys(renderer: &Renderer, default_namespace: Option<String>) -> Fallible<Vec<Key>> {
-    let namespace = renderer.namespace()?.or(default_namespace).unwrap_or_default();
-    let mut keys = Vec::from_iter(renderer.offline()?.iter().map(Object::key));
-    if renderer.strategy() == Operation::HelmDeploy {
-        keys.push(release_key(&HelmRelease { namespace: String::new(), name: renderer.release()? }));
-    }
-    for key in keys.iter_mut().filter(|key| key.namespace.is_empty()) {
-        key.namespace.clone_from(&namespace);
-    }
-    Ok(keys)
+fn count_doomed_of_kind(all_found: &[Found], definition: &Value) -> usize {
+    let definition = Object::new(definition.clone(), "");
+    all_found.iter().filter(|found| found.kept.is_none() && definition.defines(found.item.key())).count()
 }
 
-fn empty_removal(release: &Release) -> Removal {
-    Removal {
-        deleted: Vec::new(),
-        kept: Vec::new(),
-        is_observed: false,
-        server: None,
-        variants: BTreeSet::new(),
-        landmark: None,
-        setting: StageContext::of_release(release),
+/// Judges without the cluster, from the inventories of other targets.
+fn likely_reason_to_keep(item: &Item, others: &[Inventory]) -> Option<Kept> {
+    let mut theirs = others.iter().filter_map(|other| other.item(item.key()));
+    if theirs.any(|other| other.last > item.last && other.uid.is_some() && other.uid == item.uid) {
+        return Some(Kept::NotOurs);
     }
+    item.key().holds_data().then_some(Kept::HoldsData)
 }
 
-/// Lists the delegate's tags, the connector and the context, as the files give them.
-fn written_cluster(spec: &DeploymentSpec) -> Vec<&str> {
-    let mut written = Vec::new();
-    if let Some((stage, step, _)) = spec.main_kubernetes_step() {
-        written.extend(spec.delegate(stage, step));
-    }
-    if let Some(place) = &spec.infrastructure {
-        written.extend(place.connector.iter().chain(&place.context));
-    }
-    written.into_iter().map(|template| template.source()).collect()
+fn with_namespace(key: &Key) -> String {
+    if key.namespace.is_empty() { key.to_string() } else { format!("{key} in {}", key.namespace) }
 }

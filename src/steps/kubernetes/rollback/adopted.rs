@@ -2,82 +2,92 @@
 
 use serde_json::Value;
 
-use super::Faults;
 use super::irreversible::{is_made_anew, keep_refused};
+use super::plan::is_taken_over_since;
 use crate::engine::ReleaseId;
 use crate::model::manifest::{Object, fields, pods};
-use crate::steps::kubernetes::context::Session;
-use crate::steps::kubernetes::state::inventory::Item;
+use crate::steps::kubernetes::apply::{FirstFault, explain_refusal, wait};
+use crate::steps::kubernetes::context::StepContext;
+use crate::steps::kubernetes::helm::guard;
+use crate::steps::kubernetes::ownership::Ownership;
+use crate::steps::kubernetes::state::StepState;
+use crate::steps::kubernetes::state::inventory::{Inventory, Item};
+use crate::steps::kubernetes::state::journal::Journal;
+use crate::steps::kubernetes::state::outputs::Outputs;
 use crate::steps::kubernetes::state::record::Record;
-use crate::system::cluster::{self, Address};
+use crate::system::cluster::{self, Address, Api};
 use crate::system::progress::{Fallible, Fault};
 
 /// Puts each object that a release after `id` took over back as it was found. One refusal does not stop the others.
-pub fn give_back(session: &mut Session, record: &Record, id: ReleaseId) -> Fallible<()> {
-    let items = session.inventory.items.iter();
-    let borrowed: Vec<Item> = items.filter(|item| is_borrowed(item, record, id)).cloned().collect();
-    let mut faults = Faults::default();
-    for item in &borrowed {
-        faults.go_on(give_back_one(session, item))?;
+pub fn give_back(step: &StepContext, state: &mut StepState, record: &Record, id: ReleaseId) -> Fallible<()> {
+    let StepState { journal, inventory, outputs, .. } = state;
+    let ownership = Ownership::of(step, inventory);
+    let mut faults = FirstFault::default();
+    for item in inventory.items().iter().filter(|item| is_taken_over_since(item, record, id)) {
+        faults.go_on(give_back_one(step, ownership, journal, outputs, item))?;
     }
-    faults.first.map_or(Ok(()), Err)
+    faults.into_result()
 }
 
-fn give_back_one(session: &mut Session, item: &Item) -> Fallible<()> {
-    let key = &item.address.key;
-    let taken_over = Record::load(session.host, item.first)?.unwrap_or_default().own.taken_over;
+fn give_back_one(
+    step: &StepContext,
+    ownership: Ownership,
+    journal: &mut Journal,
+    outputs: &mut Outputs,
+    item: &Item,
+) -> Fallible<()> {
+    let key = item.key();
+    let taken_over = Record::load(step.host(), item.first)?.unwrap_or_default().own.taken_over;
     let Some(before) = taken_over.into_iter().find(|object| object.key() == *key && !object.is("Job")) else {
         return Ok(());
     };
-    let Some(live) = session.api.get(&item.address)? else { return Ok(()) };
+    let Some(live) = step.api().get(&item.address)? else { return Ok(()) };
     // An object of the same name may be in another cluster than the one that the release was deployed to.
-    let is_another = item.uid.as_ref().is_some_and(|uid| live["metadata"]["uid"] != *uid);
-    if is_another || !session.is_free(&live) {
+    if item.is_replaced_by(&live) || !ownership.is_free(&live) {
         return Ok(());
     }
-    session.journal.begin_changes()?;
-    if let Err(fault) = put_back(session, &before, &live) {
-        return Err(session.explain(&before, fault));
+    journal.begin_changes()?;
+    let left_as_is = put_back(step.api(), &before, &live).map_err(|fault| explain_refusal(step, &before, fault))?;
+    if let Some(note) = left_as_is {
+        outputs.report_left_as_is(step, &note);
     }
-    session.say(&format!("{key} is as it was before release {} took it over", item.first));
+    step.say(&format!("{key} is as it was before release {} took it over", item.first));
     Ok(())
 }
 
-fn put_back(session: &mut Session, before: &Object, live: &Value) -> Fallible<()> {
+/// Returns a note if a part of the object had to stay as it is.
+fn put_back(api: &Api, before: &Object, live: &Value) -> Fallible<Option<String>> {
     // Applying a controller's fields would make them belay's, and the next deployment would remove them.
     let mut own_part = before.clone();
     fields::remove_others_fields(&mut own_part.body, live);
-    let refusal = match cluster::apply_over(&session.api, &own_part, live, fields::BELAY) {
+    let refusal = match cluster::apply_over(api, &own_part, live, fields::BELAY) {
+        Ok(_) => return Ok(None),
         Err(Fault::Api(refusal)) if refusal.code == 422 => refusal,
-        applied => return applied.map(drop),
+        Err(fault) => return Err(fault),
     };
     let address = Address::of(before);
     if is_made_anew(before, live) {
-        session.api.delete(&address, live)?;
-        cluster::await_deletion(&session.api, &address, live)?;
-        return cluster::apply(&session.api, before, fields::BELAY).map(drop);
+        api.delete(&address, live)?;
+        cluster::await_deletion(api, &address, live)?;
+        cluster::apply(api, before, fields::BELAY)?;
+        return Ok(None);
     }
     let Some(note) = keep_refused(&mut own_part, live, &refusal) else { return Err(Fault::Api(refusal)) };
-    cluster::apply_over(&session.api, &own_part, &session.api.require(&address)?, fields::BELAY)?;
-    session.leave_as_is(&note);
-    Ok(())
+    cluster::apply_over(api, &own_part, &api.require(&address)?, fields::BELAY)?;
+    Ok(Some(note))
 }
 
 /// Takes the objects out of the inventory. They stay there until Helm has rolled back, to keep it from deleting them.
-pub fn forget(session: &mut Session, record: &Record, id: ReleaseId) -> Fallible<()> {
+pub fn forget(step: &StepContext, inventory: &mut Inventory, record: &Record, id: ReleaseId) -> Fallible<()> {
     let mut workloads = Vec::new();
-    for item in session.inventory.items.iter().filter(|item| is_borrowed(item, record, id)) {
-        let Some(live) = session.api.get(&item.address)? else { continue };
-        session.release_hold(&item.address, &live)?;
-        if pods::rolls(&item.address.key) {
+    for item in inventory.items().iter().filter(|item| is_taken_over_since(item, record, id)) {
+        let Some(live) = step.api().get(&item.address)? else { continue };
+        guard::release_hold(step.api(), &item.address, &live)?;
+        if pods::rolls(item.key()) {
             workloads.push(item.address.clone());
         }
     }
-    session.inventory.items.retain(|item| !is_borrowed(item, record, id));
-    session.save_inventory()?;
-    session.await_health(&workloads)
-}
-
-fn is_borrowed(item: &Item, record: &Record, id: ReleaseId) -> bool {
-    item.was_adopted && item.first > id && !record.has(&item.address.key)
+    inventory.forget(|item| is_taken_over_since(item, record, id));
+    inventory.save(step)?;
+    wait::await_health(step, &workloads)
 }

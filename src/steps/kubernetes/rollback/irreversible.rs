@@ -3,33 +3,33 @@
 use serde_json::Value;
 
 use crate::model::entities::FieldPath;
-use crate::model::manifest::{Object, array, fields, pods, text};
-use crate::steps::kubernetes::apply::dry_run::{Change, DryRunOutcome};
-use crate::steps::kubernetes::context::Session;
+use crate::model::manifest::{Key, Object, array, fields, pods, text};
+use crate::steps::kubernetes::apply::change::{Change, DryRunOutcome};
+use crate::steps::kubernetes::apply::{dry_run, explain_refusal};
+use crate::steps::kubernetes::context::StepContext;
 use crate::system::progress::{ApiRefusal, Fallible, Fault};
 
-impl Session<'_> {
-    /// Tries to put an object back. If a part of it must stay as it is, that goes into the change's entry too.
-    pub fn try_restoring(&self, change: &mut Change) -> Fallible<DryRunOutcome> {
-        let refusal = match self.try_now(change) {
-            Err(Fault::Api(refusal)) if refusal.code == 422 => refusal,
-            verdict => return verdict,
-        };
-        let Some(live) = change.live.clone() else { return Err(Fault::Api(refusal)) };
-        if is_made_anew(&change.object, &live) {
-            return self.try_as_new(&change.anew, change.entry.manager()).map(|()| DryRunOutcome::Recreate);
-        }
-        // A field that someone has changed by hand is drift, which healing must not hide.
-        if self.launch.is_healing {
-            return Err(Fault::Api(refusal));
-        }
-        let Some(note) = keep_refused(&mut change.object, &live, &refusal) else { return Err(Fault::Api(refusal)) };
-        let Ok(verdict) = self.try_now(change) else { return Err(Fault::Api(refusal)) };
-        keep_refused(&mut change.entry.object, &live, &refusal);
-        self.say(&self.explain(&change.object, Fault::Api(refusal)).to_string());
-        change.entry.left_as_is = Some(note);
-        Ok(verdict)
+/// Tries to put an object back. If a part of it must stay as it is, that goes into the change's entry too.
+pub fn try_restoring(step: &StepContext, change: &mut Change) -> Fallible<DryRunOutcome> {
+    let refusal = match dry_run::try_now(step.api(), change) {
+        Err(Fault::Api(refusal)) if refusal.code == 422 => refusal,
+        outcome => return outcome,
+    };
+    let Some(live) = change.live.clone() else { return Err(Fault::Api(refusal)) };
+    if is_made_anew(&change.object, &live) {
+        dry_run::try_as_new(step.api(), &change.anew, change.entry.manager())?;
+        return Ok(DryRunOutcome::Recreate);
     }
+    // A field that someone has changed by hand is drift, which healing must not hide.
+    if step.launch().is_healing {
+        return Err(Fault::Api(refusal));
+    }
+    let Some(note) = keep_refused(&mut change.object, &live, &refusal) else { return Err(Fault::Api(refusal)) };
+    let Ok(outcome) = dry_run::try_now(step.api(), change) else { return Err(Fault::Api(refusal)) };
+    keep_refused(&mut change.entry.object, &live, &refusal);
+    step.say(&explain_refusal(step, &change.object, Fault::Api(refusal)).to_string());
+    change.entry.left_as_is = Some(note);
+    Ok(outcome)
 }
 
 /// Tells whether the way back is to delete the live object. All that such an object held is in the record.
@@ -37,25 +37,27 @@ pub fn is_made_anew(object: &Object, live: &Value) -> bool {
     live["immutable"] == true && (object.is("ConfigMap") || object.is("Secret"))
 }
 
-/// Gives what the server has refused its live value, and returns the note for that. `None` if a rollback that left it
-/// would be no rollback.
+/// Gives the fields that the server has refused their live values, and returns the note for that. `None` if a rollback
+/// that left them would be no rollback.
 pub fn keep_refused(object: &mut Object, live: &Value, refusal: &ApiRefusal) -> Option<String> {
     let key = object.key();
     if key.is("CustomResourceDefinition") && refusal.message.contains("status.storedVersions") {
         let kept = keep_stored_versions(&mut object.body, live)?;
         return Some(format!("{key} keeps the version {kept}, as objects may be stored in it"));
     }
-    let is_essential = |field: &String| {
-        field == "spec" && !key.is("PersistentVolumeClaim")
-            || pods::is_workload(&key) && ["template", "Template", "containers"].iter().any(|part| field.contains(part))
-    };
-    if refusal.fields.is_empty() || refusal.fields.iter().any(is_essential) {
+    if refusal.fields.is_empty() || refusal.fields.iter().any(|field| is_essential(&key, field)) {
         return None;
     }
     for field in &refusal.fields {
         fields::keep_live_value(&mut object.body, live, &FieldPath::parse(field).ok()?.segments());
     }
     Some(format!("{key} keeps its {}, as the server will not change that back", refusal.fields.join(" and ")))
+}
+
+fn is_essential(key: &Key, field: &str) -> bool {
+    let is_whole_spec = field == "spec" && !key.is("PersistentVolumeClaim");
+    let is_of_pods = ["template", "Template", "containers"].iter().any(|part| field.contains(part));
+    is_whole_spec || (pods::is_workload(key) && is_of_pods)
 }
 
 /// Adds to a CRD the live versions that objects have been stored in, and returns their names.

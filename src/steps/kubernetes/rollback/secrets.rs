@@ -6,71 +6,51 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::engine::StageContext;
 use crate::model::manifest::variants::BlueGreen;
 use crate::model::manifest::{CONFIG_HASH, Key, Object, diff, pods};
 use crate::model::plan::DeploymentSpec;
-use crate::steps::kubernetes::context::Session;
+use crate::steps::kubernetes::context::StepContext;
+use crate::steps::kubernetes::host::{RepositoryFiles, StepScope};
 use crate::steps::kubernetes::kind::{KubernetesSpec, Operation};
 use crate::steps::kubernetes::render::{Past, Rendered, Renderer};
-use crate::steps::kubernetes::state::record::{Entry, Record};
+use crate::steps::kubernetes::state::inventory::Inventory;
+use crate::steps::kubernetes::state::record::{Entry, Record, SecretSources, objects_of};
+use crate::system::cluster::Api;
 use crate::system::progress::Fallible;
-
-/// How a record's objects were made from secrets.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SecretSources {
-    /// What they were rendered from. A later release that only scales or patches inherits it.
-    pub setting: StageContext,
-    /// By expression, a hash of the value that it had.
-    pub hashes: BTreeMap<String, String>,
-}
 
 /// A record with the current value of each secret.
 pub struct Rotated {
     pub record: Record,
-    pub changed: BTreeSet<Key>,
+    changed: BTreeSet<Key>,
 }
 
-impl Session<'_> {
-    /// Notes which secrets the objects that are being applied were made from.
-    pub fn note_secret_sources(&mut self) {
-        self.record.has_restored_secrets = false;
-        let hashes = self.step.secret_hashes();
-        if !hashes.is_empty() {
-            self.record.secret_sources = Some(SecretSources { setting: self.launch.setting.clone(), hashes });
-        }
-    }
-
+impl Rotated {
     /// Returns `None` if the record has the current values already. `current` has the repository's ciphertexts.
-    /// `own` is the setting of the record's release, for a record of belay 0.1, which names none.
-    pub fn rotated(
-        &self,
+    /// `fallback` is the context of the record's release, for a record of belay 0.1, which names none.
+    pub fn find(
+        step: &StepContext,
         record: &Record,
-        own: Option<&StageContext>,
+        fallback: Option<&StageContext>,
         current: &DeploymentSpec,
-    ) -> Fallible<Option<Rotated>> {
+    ) -> Fallible<Option<Self>> {
         let sources = record.secret_sources.as_ref();
-        let Some(setting) = sources.map(|sources| &sources.setting).or(own) else { return Ok(None) };
-        let mut spec = DeploymentSpec::clone(&setting.spec);
+        let Some(original) = sources.map(|sources| &sources.setting).or(fallback) else { return Ok(None) };
+        let mut spec = DeploymentSpec::clone(&original.spec);
         spec.secrets.extend(current.secrets.clone());
-        let setting = StageContext { spec: Arc::new(spec), ..setting.clone() };
+        let stage_context = StageContext { spec: Arc::new(spec), ..original.clone() };
 
         // A secret that no longer exists has no hash, and no other value than the recorded one.
-        let hashes = self.host.with_renderer(&setting, None, false, |renderer| Ok(renderer.secret_hashes()))?;
-        let is_known = |(expression, hash): (&String, &String)| {
-            sources.is_some_and(|sources| sources.hashes.get(expression).is_none_or(|old| old == hash))
-        };
-        if hashes.iter().all(is_known) {
+        let hash_secrets = |renderer: &Renderer| Ok(renderer.secret_hashes());
+        let hashes = step.host().with_renderer(&stage_context, None, RepositoryFiles::Unneeded, hash_secrets)?;
+        if !may_have_changed(sources, &hashes) {
             return Ok(None);
         }
-        let rendered = self.render_all(&setting).and_then(|first| Ok((first, self.render_all(&setting)?)));
-        let (first, second) = match rendered {
-            Ok(both) => both,
+        let renders = match Renders::of(step, &stage_context) {
+            Ok(renders) => renders,
             // Nothing says that a secret has changed, so this is no reason to call a rollback failed.
             Err(fault) if sources.is_none() => {
-                self.say(&format!("warning: its secrets get the values that they had then: {fault}"));
+                step.say(&format!("warning: its secrets get the values that they had then: {fault}"));
                 return Ok(None);
             }
             Err(fault) => return Err(format!("its secrets have their old values again: {fault}").into()),
@@ -78,59 +58,82 @@ impl Session<'_> {
         let mut record = record.clone();
         let mut changed = BTreeSet::new();
         for entry in record.entries.iter_mut().filter(|entry| entry.is_kept_up()) {
-            let key = entry.object.key();
-            if let (Some(first), Some(second)) = (first.get(&key), second.get(&key))
-                && take_secret_fields(&mut entry.object, first, second)
-            {
+            let key = entry.key();
+            if renders.update(&mut entry.object) {
                 changed.insert(key);
             }
         }
-        for hook in record.hooks.values_mut().flatten() {
-            if let (Some(first), Some(second)) = (first.get(&hook.key()), second.get(&hook.key())) {
-                take_secret_fields(hook, first, second);
-            }
+        for hook in record.hooks_mut() {
+            renders.update(hook);
         }
         restart_readers(&mut record.entries, &changed);
-        record.secret_sources = Some(SecretSources { setting, hashes });
-        Ok(Some(Rotated { record, changed }))
+        record.secret_sources = Some(SecretSources { setting: stage_context, hashes });
+        Ok(Some(Self { record, changed }))
     }
 
-    /// Must come before the record is restored.
-    pub fn adopt_rotation(&mut self, Rotated { record, changed }: Rotated) -> Fallible<Record> {
-        for entry in record.entries.iter().filter(|entry| changed.contains(&entry.object.key())) {
-            self.say(&format!("{} gets the current value of each secret", entry.object.key()));
-            // Helm's revision has the old values. Without it, the release is made anew from the record.
+    /// Forgets the Helm revisions that have the old values. Must come before the record is restored.
+    pub fn adopt(self, step: &StepContext, inventory: &mut Inventory) -> Fallible<Record> {
+        for entry in self.record.entries.iter().filter(|entry| self.changed.contains(&entry.key())) {
+            step.say(&format!("{} gets the current value of each secret", entry.key()));
             if let Some(release) = &entry.helm {
-                self.inventory.chart(release).revisions.remove(&record.revision_holder(release));
+                inventory.forget_revision_of(&self.record, release);
             }
         }
-        self.save_inventory()?;
-        Ok(record)
+        inventory.save(step)?;
+        Ok(self.record)
+    }
+}
+
+fn may_have_changed(sources: Option<&SecretSources>, hashes: &BTreeMap<String, String>) -> bool {
+    let Some(sources) = sources else { return !hashes.is_empty() };
+    hashes.iter().any(|(expression, hash)| sources.hashes.get(expression).is_some_and(|old| old != hash))
+}
+
+/// The same manifests rendered twice, which shows the fields that are random.
+struct Renders {
+    first: BTreeMap<Key, Object>,
+    second: BTreeMap<Key, Object>,
+}
+
+impl Renders {
+    fn of(step: &StepContext, stage_context: &StageContext) -> Fallible<Self> {
+        Ok(Self { first: render_all(step, stage_context)?, second: render_all(step, stage_context)? })
     }
 
-    /// Renders what each of a spec's steps applies, in both colours where it has those.
-    fn render_all(&self, setting: &StageContext) -> Fallible<BTreeMap<Key, Object>> {
-        let mut all = BTreeMap::new();
-        for (stage, step, _) in setting.spec.applying_kubernetes_steps() {
-            let own = Some((stage, step, None));
-            let objects = self.host.with_renderer(setting, own, true, |renderer| self.render_with(renderer))?;
-            all.extend(objects.into_iter().map(|object| (object.key(), object)));
+    /// Returns whether any field has changed.
+    fn update(&self, recorded: &mut Object) -> bool {
+        let key = recorded.key();
+        match (self.first.get(&key), self.second.get(&key)) {
+            (Some(first), Some(second)) => take_secret_fields(recorded, first, second),
+            _ => false,
         }
-        Ok(all)
     }
+}
 
-    fn render_with(&self, renderer: &Renderer) -> Fallible<Vec<Object>> {
-        let namespace = renderer.namespace()?.unwrap_or_else(|| self.api.access.namespace().to_owned());
-        let Rendered { mut objects, hooks, .. } =
-            renderer.against(&self.api, &namespace, renderer.installer(), &Past::default())?;
-        if matches!(renderer.operation(), Operation::BlueGreen | Operation::HelmBlueGreen) {
-            let parts = BlueGreen::new(&objects)?;
-            let coloured = [parts.side("blue"), parts.side("green")].concat();
-            objects.extend(coloured);
+/// Renders what each of a spec's steps applies, in both colours where it has those.
+fn render_all(step: &StepContext, stage_context: &StageContext) -> Fallible<BTreeMap<Key, Object>> {
+    let mut all = BTreeMap::new();
+    for (stage, applying, _) in stage_context.spec.applying_kubernetes_steps() {
+        let scope = StepScope { stage, step: applying, previous: None };
+        let render = |renderer: &Renderer| render_step(step.api(), renderer);
+        for object in step.host().with_renderer(stage_context, Some(scope), RepositoryFiles::Needed, render)? {
+            all.insert(object.key(), object);
         }
-        // An ordinary object wins over a hook of its name.
-        Ok([hooks, objects].concat())
     }
+    Ok(all)
+}
+
+fn render_step(api: &Api, renderer: &Renderer) -> Fallible<Vec<Object>> {
+    let namespace = renderer.namespace()?.unwrap_or_else(|| api.access.namespace().to_owned());
+    let Rendered { mut objects, hooks, .. } =
+        renderer.against(api, &namespace, renderer.installer(), &Past::default())?;
+    if matches!(renderer.operation(), Operation::BlueGreen | Operation::HelmBlueGreen) {
+        let parts = BlueGreen::new(&objects)?;
+        let coloured = [parts.side("blue"), parts.side("green")].concat();
+        objects.extend(coloured);
+    }
+    // An ordinary object wins over a hook of its name.
+    Ok([hooks, objects].concat())
 }
 
 /// Returns whether any field has changed. One that differs between two renders is random, such as a password
@@ -150,9 +153,9 @@ fn take_secret_fields(recorded: &mut Object, first: &Object, second: &Object) ->
     has_changed
 }
 
-/// Renews the hash on the pods that read a changed object, so that they restart. For Helm, `guarded` does that.
+/// Renews the hash on the pods that read a changed object, so that they restart. For Helm, its `Guard` does that.
 fn restart_readers(entries: &mut [Entry], changed: &BTreeSet<Key>) {
-    let mut objects = Vec::from_iter(entries.iter().map(|entry| entry.object.clone()));
+    let mut objects = objects_of(entries);
     pods::hash_configuration(&mut objects);
     for (entry, rehashed) in entries.iter_mut().zip(&objects) {
         let has_hash = entry.object.body["spec"]["template"]["metadata"]["annotations"][CONFIG_HASH].is_string();

@@ -1,42 +1,80 @@
 //! Renders a step's manifests against its cluster, once.
 
+use super::inventory::Inventory;
+use super::outputs::Outputs;
 use crate::base::text::count;
 use crate::base::yaml;
 use crate::model::manifest::{Object, diff};
 use crate::model::plan::pinned_versions_output;
-use crate::steps::kubernetes::context::Session;
-use crate::steps::kubernetes::render::{Installer, Past};
+use crate::steps::kubernetes::context::StepContext;
+use crate::steps::kubernetes::helm::history;
+use crate::steps::kubernetes::render::{Installer, Past, Rendered};
 use crate::system::progress::Fallible;
 
-impl Session<'_> {
-    /// Returns the objects that are kept up. The hooks are beside them in `self.rendered`.
-    pub fn rendered(&mut self) -> Fallible<Vec<Object>> {
-        if let Some(rendered) = &self.rendered {
-            return Ok(rendered.objects.clone());
+/// What the step has rendered. Until it renders, every list is empty.
+#[derive(Default)]
+pub struct Manifests(Option<Rendered>);
+
+impl Manifests {
+    pub fn render_once(&mut self, step: &StepContext, inventory: &Inventory, outputs: &mut Outputs) -> Fallible<()> {
+        if self.0.is_some() {
+            return Ok(());
         }
-        let rendered = self.step.against(&self.api, &self.namespace, self.step.installer(), &past(self)?)?;
-        let pinned = self.step.pinned.borrow().clone();
+        let inputs = step.inputs();
+        let rendered = inputs.against(step.api(), step.namespace(), inputs.installer(), &past(step, inventory)?)?;
+        let pinned = inputs.pinned.borrow().clone();
         if !pinned.is_empty() {
-            self.outputs.extend([pinned_versions_output(&pinned)]);
+            let (name, versions) = pinned_versions_output(&pinned);
+            outputs.publish(&name, versions);
         }
-        self.say(&format!("rendered {}", count(rendered.objects.len() + rendered.hooks.len(), "object")));
-        if self.step.flag("print_manifests")? {
+        step.say(&format!("rendered {}", count(rendered.objects.len() + rendered.hooks.len(), "object")));
+        if inputs.flag("print_manifests")? {
             for object in rendered.objects.iter().chain(&rendered.hooks) {
-                self.say(&format!("---\n{}", yaml::emit(&diff::shown(object)).trim_end()));
+                step.say(&format!("---\n{}", yaml::emit(&diff::shown(object)).trim_end()));
             }
         }
-        Ok(self.rendered.insert(rendered).objects.clone())
+        self.0 = Some(rendered);
+        Ok(())
+    }
+
+    /// Has them rendered again, as they must be once the cluster has new kinds.
+    pub fn discard(&mut self) {
+        self.0 = None;
+    }
+
+    pub fn is_rendered(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// The objects that are kept up.
+    pub fn objects(&self) -> &[Object] {
+        self.0.as_ref().map_or(&[], |rendered| &rendered.objects)
+    }
+
+    pub fn hooks(&self) -> &[Object] {
+        self.0.as_ref().map_or(&[], |rendered| &rendered.hooks)
+    }
+
+    /// The CRDs in a chart's `crds/`.
+    pub fn definitions(&self) -> &[Object] {
+        self.0.as_ref().map_or(&[], |rendered| &rendered.definitions)
     }
 }
 
-fn past(session: &Session) -> Fallible<Past> {
+/// Gathers what tells a chart whether this is an upgrade or an installation.
+fn past(step: &StepContext, inventory: &Inventory) -> Fallible<Past> {
     let mut past = Past::default();
-    if session.step.installer() == Installer::Helm {
-        past.has_revisions = Some(!session.history(&session.named_release()?)?.is_empty());
+    if step.inputs().installer() == Installer::Helm {
+        let revisions = history::list(step.api(), &step.helm_release()?)?;
+        past.has_revisions = Some(!revisions.is_empty());
     }
-    for item in session.inventory.items.iter().filter(|item| !item.was_adopted) {
-        let is_settled = item.is_inherited || session.launch.live.as_ref().is_some_and(|live| item.first <= live.id);
-        if is_settled { &mut past.settled } else { &mut past.unfinished }.insert(item.address.key.clone());
+    for item in inventory.items().iter().filter(|item| !item.was_adopted) {
+        let has_been_live = step.launch().live.as_ref().is_some_and(|live| item.first <= live.id);
+        if item.is_inherited || has_been_live {
+            past.settled.insert(item.key().clone());
+        } else {
+            past.unfinished.insert(item.key().clone());
+        }
     }
     Ok(past)
 }

@@ -1,36 +1,34 @@
-//! What a release has applied, and what an attempt has decided.
+//! What a release has applied. Rollbacks restore it, and drift is measured against it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
-use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::engine::ReleaseId;
+use super::inventory::Part;
+use super::manifests::Manifests;
+use crate::engine::{ReleaseId, StageContext};
 use crate::model::manifest::{DIRECT_APPLY, Key, Object, fields};
 use crate::steps::kubernetes::Host;
+use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::render::{Applier, HelmRelease};
-use crate::steps::kubernetes::rollback::secrets::SecretSources;
-use crate::steps::kubernetes::state::inventory::Part;
 use crate::system::cluster::Address;
 use crate::system::files::write_durably;
 use crate::system::progress::Fallible;
 
-/// Every object that the target should have. A release starts from its predecessor's, so one that
+/// Every object that the target should have. A release starts from its predecessor's record, so one that
 /// only scales or restarts still has a whole record.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     pub owner: String,
     pub entries: Vec<Entry>,
     /// The release that last deployed all the manifests, and the one that was live before it.
-    pub deployed_by: ReleaseId,
-    pub replaced: Option<ReleaseId>,
+    deployed_by: ReleaseId,
+    replaced: Option<ReleaseId>,
     /// Whether a step of that deployment asked that everything else be deleted.
-    pub prunes: bool,
+    prunes: bool,
     /// The steps of that deployment that said otherwise, or have not become healthy.
-    pub objecting: BTreeSet<StepName>,
+    objecting: BTreeSet<StepName>,
     pub colours: Option<Colours>,
     pub own: OwnWork,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -40,7 +38,7 @@ pub struct Record {
     pub has_restored_secrets: bool,
     /// By the source of the step that rendered them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub hooks: BTreeMap<String, Vec<Object>>,
+    hooks: BTreeMap<String, Vec<Object>>,
 }
 
 /// A stage's id and a step's.
@@ -61,6 +59,19 @@ pub struct OwnWork {
     pub hooks_run: BTreeSet<String>,
 }
 
+impl OwnWork {
+    /// Returns the work as it will be once a step has applied these objects.
+    pub fn after(&self, step: &StepContext, manifests: &Manifests, applied: impl IntoIterator<Item = Key>) -> Self {
+        let mut work = self.clone();
+        work.steps.insert(step.name());
+        work.sources.insert(step.inputs().applier().source);
+        work.rendered.extend(manifests.objects().iter().map(Object::key));
+        work.claimed.extend(applied);
+        work
+    }
+}
+
+/// One object in a record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
     pub object: Object,
@@ -80,6 +91,7 @@ pub struct Entry {
     pub left_as_is: Option<String>,
 }
 
+/// The two Services of a blue-green deployment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Colours {
     pub primary: Address,
@@ -90,6 +102,15 @@ pub struct Colours {
     pub digest: String,
     /// The release that found those unchanged, and so leaves the colours as they are.
     pub skipped_by: Option<ReleaseId>,
+}
+
+/// How a record's objects were made from secrets.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SecretSources {
+    /// What they were rendered from. A later release that only scales or patches inherits it.
+    pub setting: StageContext,
+    /// By expression, a hash of the value that it had.
+    pub hashes: BTreeMap<String, String>,
 }
 
 impl Entry {
@@ -108,10 +129,21 @@ impl Entry {
     }
 
     pub fn in_release(mut self, release: Option<&HelmRelease>) -> Self {
-        release.iter().for_each(|release| release.mark(&mut self.object));
+        if let Some(release) = release {
+            release.mark(&mut self.object);
+        }
         Self { helm: release.cloned(), ..self }
     }
 
+    pub fn key(&self) -> Key {
+        self.object.key()
+    }
+
+    pub fn is_in(&self, release: &HelmRelease) -> bool {
+        self.helm.as_ref() == Some(release)
+    }
+
+    /// The field manager that the object is applied as.
     pub fn manager(&self) -> &'static str {
         if self.helm.is_some() { fields::HELM } else { fields::BELAY }
     }
@@ -122,28 +154,83 @@ impl Entry {
     }
 }
 
+/// Lists the objects whose health a deployment waits for.
 pub fn awaited<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Vec<Address> {
     let objects = entries.into_iter().map(|entry| &entry.object);
     objects.filter(|object| object.annotation(DIRECT_APPLY) != "true").map(Address::of).collect()
 }
 
+pub fn objects_of(entries: &[Entry]) -> Vec<Object> {
+    entries.iter().map(|entry| entry.object.clone()).collect()
+}
+
 impl Record {
-    pub fn find(&mut self, key: &Key) -> Option<&mut Entry> {
-        self.entries.iter_mut().find(|entry| entry.object.key() == *key)
+    /// Makes the record of a release that has none stored, from what it renders.
+    pub fn of_rendered(owner: &str, release: ReleaseId, entries: Vec<Entry>) -> Self {
+        Self { owner: owner.to_owned(), entries, deployed_by: release, ..Self::default() }
     }
 
-    pub fn add(&mut self, entries: Vec<Entry>) {
-        let keys = BTreeSet::from_iter(entries.iter().map(|entry| entry.object.key()));
-        self.entries.retain(|entry| !keys.contains(&entry.object.key()));
-        self.entries.extend(entries);
+    /// Returns what the next release starts from.
+    pub fn inherited(self) -> Self {
+        Self { own: OwnWork::default(), ..self }
+    }
+
+    pub fn load(host: &Host, release: ReleaseId) -> Fallible<Option<Self>> {
+        let path = host.folder.applied(release);
+        let Some(mut text) = super::read_if_present(&path)? else { return Ok(None) };
+        if !text.starts_with('{') {
+            text = host.secret_store.unseal(&text).map_err(|why| {
+                format!("cannot decrypt what release {release} applied: {why}; keep the old key in `--age-key` too")
+            })?;
+        }
+        super::parse(&text, &path).map(Some)
+    }
+
+    /// Stores it as the record of the step's release. A stage with `release: false` leaves the live release's as it is.
+    pub fn save(&self, step: &StepContext) -> Fallible<()> {
+        if step.is_part_of_release() && step.launch().stage.release {
+            self.save_as(step.host(), step.release())?;
+        }
+        Ok(())
+    }
+
+    /// A record that may hold a secret is encrypted with the daemon's age key.
+    pub fn save_as(&self, host: &Host, release: ReleaseId) -> Fallible<()> {
+        let mut text = json!(self).to_string();
+        if self.may_hold_secret() {
+            text = host.secret_store.seal_record(&text)?;
+        }
+        Ok(write_durably(&host.folder.applied(release), &text)?)
+    }
+
+    fn may_hold_secret(&self) -> bool {
+        let mut objects = self.entries.iter().map(|entry| &entry.object).chain(self.hooks.values().flatten());
+        !self.own.taken_over.is_empty()
+            || self.secret_sources.is_some()
+            || objects.any(|object| object.is("Secret") || !object.secret_fields.is_empty())
     }
 
     pub fn has(&self, key: &Key) -> bool {
-        self.entries.iter().any(|entry| entry.object.key() == *key)
+        self.entry(key).is_some()
+    }
+
+    pub fn entry(&self, key: &Key) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.key() == *key)
+    }
+
+    pub fn entry_mut(&mut self, key: &Key) -> Option<&mut Entry> {
+        self.entries.iter_mut().find(|entry| entry.key() == *key)
+    }
+
+    /// Adds entries, in place of any for the same objects.
+    pub fn add(&mut self, entries: Vec<Entry>) {
+        let keys: BTreeSet<Key> = entries.iter().map(Entry::key).collect();
+        self.entries.retain(|entry| !keys.contains(&entry.key()));
+        self.entries.extend(entries);
     }
 
     pub fn entries_of<'a>(&'a self, release: &'a HelmRelease) -> impl Iterator<Item = &'a Entry> {
-        self.entries.iter().filter(move |entry| entry.helm.as_ref() == Some(release) && !entry.is_idle)
+        self.entries.iter().filter(move |entry| entry.is_in(release) && !entry.is_idle)
     }
 
     /// Returns the release of belay's under which the inventory has the revision that made these objects.
@@ -153,11 +240,51 @@ impl Record {
 
     /// Tells whether two records ask for the same of the cluster.
     pub fn has_objects_of(&self, other: &Self) -> bool {
-        let bodies = |record: &Self| {
-            let entries = record.entries.iter().filter(|entry| entry.is_kept_up());
-            BTreeMap::from_iter(entries.map(|entry| (entry.object.key(), entry.object.body.clone())))
-        };
-        bodies(self) == bodies(other)
+        self.kept_up_bodies() == other.kept_up_bodies()
+    }
+
+    fn kept_up_bodies(&self) -> BTreeMap<Key, &Value> {
+        self.entries.iter().filter(|entry| entry.is_kept_up()).map(|entry| (entry.key(), &entry.object.body)).collect()
+    }
+
+    /// Tells whether `release` is the last that deployed all the manifests.
+    pub fn is_deployed_by(&self, release: ReleaseId) -> bool {
+        self.deployed_by == release
+    }
+
+    /// The release that had deployed all the manifests before that.
+    pub fn replaced(&self) -> Option<ReleaseId> {
+        self.replaced
+    }
+
+    /// Notes that a step deploys all the manifests. Nothing is pruned until that step allows it.
+    pub fn begin_deployment(&mut self, release: ReleaseId, step: StepName) {
+        if self.deployed_by != release {
+            self.replaced = (self.deployed_by > 0).then_some(self.deployed_by);
+            self.deployed_by = release;
+            self.prunes = false;
+            self.objecting.clear();
+        }
+        self.objecting.insert(step);
+    }
+
+    pub fn allow_pruning(&mut self, step: &StepName) {
+        self.prunes = true;
+        self.objecting.remove(step);
+    }
+
+    /// Tells whether what the record does not have is to be deleted.
+    pub fn is_exhaustive(&self) -> bool {
+        self.prunes && self.objecting.is_empty()
+    }
+
+    /// Tells whether `release` found the manifests unchanged, and so deployed no colour.
+    pub fn is_colour_skipped_by(&self, release: ReleaseId) -> bool {
+        self.colours.as_ref().is_some_and(|colours| colours.skipped_by == Some(release))
+    }
+
+    pub fn has_hooks(&self) -> bool {
+        !self.hooks.is_empty()
     }
 
     pub fn all_hooks(&self) -> Vec<Object> {
@@ -165,10 +292,17 @@ impl Record {
         current.flat_map(|(_, hooks)| hooks).cloned().collect()
     }
 
-    pub fn forget_stale_hooks(&mut self) {
-        let mut hooks = std::mem::take(&mut self.hooks);
-        hooks.retain(|source, hooks| !hooks.is_empty() && self.has_source(source));
-        self.hooks = hooks;
+    pub fn hooks_mut(&mut self) -> impl Iterator<Item = &mut Object> {
+        self.hooks.values_mut().flatten()
+    }
+
+    /// Sets the hooks of one source, and forgets those of sources that are gone.
+    pub fn set_hooks(&mut self, source: String, hooks: Vec<Object>) {
+        let mut all = std::mem::take(&mut self.hooks);
+        all.insert(source.clone(), hooks);
+        self.own.sources.insert(source);
+        all.retain(|source, hooks| !hooks.is_empty() && self.has_source(source));
+        self.hooks = all;
     }
 
     /// A step that has left Git, or now has other inputs, takes its hooks with it.
@@ -176,91 +310,12 @@ impl Record {
         self.own.sources.contains(source) || self.entries.iter().any(|entry| entry.applier.source == source)
     }
 
-    pub fn inherited(self) -> Self {
-        Self { own: OwnWork::default(), ..self }
-    }
-
-    /// Tells whether what it does not have is to be deleted.
-    pub fn is_exhaustive(&self) -> bool {
-        self.prunes && self.objecting.is_empty()
-    }
-
-    /// One that may hold a secret is encrypted with the daemon's age key.
-    pub fn save(&self, host: &Host, release: ReleaseId) -> Fallible<()> {
-        let mut text = json!(self).to_string();
-        let mut objects = self.entries.iter().map(|entry| &entry.object).chain(self.hooks.values().flatten());
-        if !self.own.taken_over.is_empty()
-            || self.secret_sources.is_some()
-            || objects.any(|object| object.is("Secret") || !object.secret_fields.is_empty())
-        {
-            text = host.secret_store.seal_record(&text)?;
+    /// Notes which secrets the objects that a step is applying were made from.
+    pub fn note_secret_sources(&mut self, step: &StepContext) {
+        self.has_restored_secrets = false;
+        let hashes = step.inputs().secret_hashes();
+        if !hashes.is_empty() {
+            self.secret_sources = Some(SecretSources { setting: step.launch().setting.clone(), hashes });
         }
-        Ok(write_durably(&host.folder.applied(release), &text)?)
-    }
-
-    pub fn load(host: &Host, release: ReleaseId) -> Fallible<Option<Self>> {
-        let path = host.folder.applied(release);
-        let Some(mut text) = read(&path)? else { return Ok(None) };
-        if !text.starts_with('{') {
-            let sealed = |why| {
-                format!("cannot decrypt what release {release} applied: {why}; keep the old key in `--age-key` too")
-            };
-            text = host.secret_store.unseal(&text).map_err(sealed)?;
-        }
-        parse(&text, &path).map(Some)
-    }
-}
-
-pub fn read(path: &Path) -> io::Result<Option<String>> {
-    std::fs::read_to_string(path)
-        .map(Some)
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(None) } else { Err(error) })
-}
-
-pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Fallible<T> {
-    serde_json::from_str(text)
-        .map_err(|_| format!("{} is damaged; restore it from a backup, or delete it", path.display()).into())
-}
-
-/// Makes a repeated attempt set "green", as its first try did, rather than swap again.
-pub struct Journal {
-    path: PathBuf,
-    decisions: BTreeMap<String, Value>,
-}
-
-impl Journal {
-    const CHANGED: &str = "changed";
-
-    pub fn open(path: &Path) -> Fallible<Self> {
-        let decisions = read(path)?.map(|text| parse(&text, path)).transpose()?.unwrap_or_default();
-        Ok(Self { path: path.into(), decisions })
-    }
-
-    pub fn recall<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        serde_json::from_value(self.decisions.get(name)?.clone()).ok()
-    }
-
-    pub fn note(&mut self, name: &str, decision: &impl Serialize) -> Fallible<()> {
-        self.decisions.insert(name.to_owned(), json!(decision));
-        Ok(write_durably(&self.path, &json!(self.decisions).to_string())?)
-    }
-
-    /// Returns what an earlier try decided, or else decides.
-    pub fn decide<T: Serialize + DeserializeOwned>(
-        &mut self,
-        name: &str,
-        decide: impl FnOnce() -> Fallible<T>,
-    ) -> Fallible<T> {
-        self.recall(name)
-            .map_or_else(|| decide().and_then(|decision| self.note(name, &decision).map(|()| decision)), Ok)
-    }
-
-    /// Must come before the first write to the cluster.
-    pub fn begin_changes(&mut self) -> Fallible<()> {
-        self.decide(Self::CHANGED, || Ok(true)).map(drop)
-    }
-
-    pub fn has_changed_things(&self) -> bool {
-        self.decisions.contains_key(Self::CHANGED)
     }
 }

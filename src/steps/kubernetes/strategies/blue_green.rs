@@ -2,172 +2,153 @@
 
 use serde_json::{Value, json};
 
+use super::colours::{self, colour_of};
+use super::rolling;
 use crate::base::snapshot::ObjectId;
-use crate::model::manifest::variants::{BlueGreen, COLOUR, selecting, suffixed, suffixed_release};
-use crate::model::manifest::{Object, fields, pods, text};
-use crate::steps::kubernetes::apply::waves::Waves;
-use crate::steps::kubernetes::context::Session;
-use crate::steps::kubernetes::ownership::claims::is_named_after;
+use crate::model::manifest::variants::{self, BlueGreen, COLOUR};
+use crate::model::manifest::{Key, Object};
+use crate::steps::kubernetes::apply::dry_run;
+use crate::steps::kubernetes::apply::recording::{self, Coverage};
+use crate::steps::kubernetes::context::StepContext;
+use crate::steps::kubernetes::kind::Operation;
 use crate::steps::kubernetes::render::HelmRelease;
+use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::Part;
-use crate::steps::kubernetes::state::record::{Colours, Entry, awaited};
-use crate::system::cluster::{self, Address, Autoscalers, Patch};
+use crate::steps::kubernetes::state::journal::Journal;
+use crate::steps::kubernetes::state::record::{Colours, Entry, Record, awaited};
+use crate::steps::kubernetes::traffic;
+use crate::system::cluster::{Address, Api};
 use crate::system::progress::Fallible;
 
-pub const POD_HASH: &str = "pod-template-hash";
-
-pub fn colour_of(service: &Value) -> &str {
-    text(&service["spec"]["selector"][COLOUR])
+/// What the primary Service led to when the attempt began.
+struct Serving {
+    /// Empty if the Service selects no colour.
+    colour: String,
+    /// Whether there was no such Service, so that the new colour serves at once.
+    is_absent: bool,
 }
 
-impl Session<'_> {
-    pub fn deploy_idle_colour(&mut self, as_release: bool) -> Fallible<()> {
-        let objects = self.rendered()?;
-        if objects.is_empty() {
-            return self.roll_out();
-        }
-        let parts = BlueGreen::new(&objects)?;
-        let (primary, stage) = (Address::of(parts.primary), Address::of(&parts.stage));
-        self.publish("stableService", &primary.key.name);
-        self.publish("stageService", &stage.key.name);
-        self.publish("isOpenshift", false);
-        let digest =
-            ObjectId::sha256(json!(Vec::from_iter(objects.iter().map(|object| &object.body))).to_string().as_bytes())
-                .to_string();
-        let skips = self.step.flag("skip_unchanged_manifest")?;
-        if let Some(colours) =
-            self.record.colours.as_mut().filter(|old| skips && old.digest == digest && old.next_primary.is_none())
-        {
-            colours.skipped_by = Some(self.release);
-            self.say("the manifests are as the live colour has them, so there is nothing to deploy or swap");
-            return self.save_record();
-        }
-
-        let live = self.api.get(&primary)?;
-        let (live_colour, is_first): (String, bool) =
-            self.journal.decide("live", || Ok((live.as_ref().map_or("", colour_of).to_owned(), live.is_none())))?;
-        let colour = if live_colour == "blue" { "green" } else { "blue" };
-        let release = as_release.then(|| self.step.release()).transpose()?;
-        let release = release
-            .map(|name| HelmRelease { namespace: self.namespace.clone(), name: suffixed_release(&name, colour) });
-        let coloured = |entry: Entry| Entry {
-            side: Some(colour.to_owned()),
-            is_idle: !is_first,
-            ..entry.in_release(release.as_ref())
-        };
-        let mut entries = Vec::from_iter(self.entries(parts.side(colour), Part::Colour).into_iter().map(coloured));
-        let deployment = Vec::from_iter(entries.last().map(|entry| Address::of(&entry.object)));
-        let next_primary = selecting(parts.primary, COLOUR, colour);
-        let services = [selecting(&parts.stage, COLOUR, colour), next_primary.clone()];
-        entries.extend(self.entries(parts.shared().into_iter().chain(services).collect(), Part::Main));
-        let mut changes = self.check(entries.clone())?;
-        if self.ends_as_dry_run(&changes) {
-            return Ok(());
-        }
-
-        let (addresses, routes) = (awaited(&entries), self.step.routes()?);
-        if !is_first {
-            // Until the swap, the primary Service and what it leads to stay as they are.
-            changes.retain(|change| change.object.key() != primary.key);
-            entries.retain(|entry| entry.object.key() != primary.key);
-            let taken = Vec::from_iter(entries.iter().map(|entry| entry.object.key()));
-            let rendered = Vec::from_iter(objects.iter().map(Object::key));
-            for entry in self.record.entries.iter().filter(|entry| !taken.contains(&entry.object.key())) {
-                let key = entry.object.key();
-                let was_uncoloured = live_colour.is_empty() && key != primary.key && rendered.contains(&key);
-                if key == primary.key || was_uncoloured || entry.side.as_ref() == Some(&live_colour) {
-                    entries.push(Entry { side: (key != primary.key).then(|| live_colour.clone()), ..entry.clone() });
-                }
-            }
-        }
-        Waves::of(self).record_hooks();
-        self.record_applied(entries, true)?;
-        self.note_secret_sources();
-        let next_primary = Some(next_primary).filter(|_| !is_first);
-        self.record.colours = Some(Colours { primary: primary.clone(), stage, next_primary, digest, skipped_by: None });
-        self.save_record()?;
-        let serving = if live_colour.is_empty() {
-            parts.deployment.name().to_owned()
-        } else {
-            suffixed("Deployment", parts.deployment.name(), &live_colour)
-        };
-        let serving = self.api.get(&Address::new("apps/v1", "Deployment", &primary.key.namespace, &serving))?;
-        if let Some(serving) = serving.as_ref().filter(|_| live_colour.is_empty() && !is_first) {
-            self.pin(&primary, serving)?;
-        }
-        self.say(&format!("deploying {colour}"));
-        self.publish("colour", colour);
-        self.write_partly_as(release.as_ref(), changes)?;
-        self.match_size(&deployment[0], serving.as_ref())?;
-        self.conclude(&addresses)?;
-        if routes.is_empty() { Ok(()) } else { self.route() }
+impl Serving {
+    fn idle_colour(&self) -> &'static str {
+        if self.colour == "blue" { "green" } else { "blue" }
     }
 
-    /// A Service without a colour would take the first colour's pods as soon as they were ready.
-    fn pin(&mut self, primary: &Address, serving: &Value) -> Fallible<()> {
-        let Some((_, newest)) = cluster::revisions(&self.api, serving)?.pop() else { return Ok(()) };
-        let hash = &newest["metadata"]["labels"][POD_HASH];
-        self.inventory.pinned.extend((!self.inventory.pinned.contains(primary)).then(|| primary.clone()));
-        self.save_inventory()?;
-        self.amend(primary, Patch::Merge, &json!({"spec": {"selector": {POD_HASH: hash}}}))
+    fn deployment(&self, parts: &BlueGreen) -> Address {
+        let mut name = parts.deployment.name().to_owned();
+        if !self.colour.is_empty() {
+            name = variants::suffixed("Deployment", &name, &self.colour);
+        }
+        Address::new("apps/v1", "Deployment", &parts.primary.key().namespace, &name)
+    }
+}
+
+pub fn deploy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
+    let objects = state.render(step)?;
+    if objects.is_empty() {
+        return rolling::deploy(step, state);
+    }
+    let parts = BlueGreen::new(&objects)?;
+    let primary = Address::of(parts.primary);
+    let stage = Address::of(&parts.stage);
+    state.outputs.publish("stableService", &primary.key.name);
+    state.outputs.publish("stageService", &stage.key.name);
+    state.outputs.publish("isOpenshift", false);
+    let digest = digest(&objects);
+    if step.inputs().flag("skip_unchanged_manifest")?
+        && let Some(colours) = &mut state.record.colours
+        && colours.digest == digest
+        && colours.next_primary.is_none()
+    {
+        colours.skipped_by = Some(step.release());
+        step.say("the manifests are as the live colour has them, so there is nothing to deploy or swap");
+        return state.record.save(step);
     }
 
-    /// Call it once no colour is left that the Services would then take.
-    pub fn unpin(&mut self) -> Fallible<()> {
-        for address in std::mem::take(&mut self.inventory.pinned) {
-            if self.api.get(&address)?.is_some_and(|live| live["spec"]["selector"][POD_HASH].is_string()) {
-                self.api.patch(
-                    &address,
-                    Patch::Merge,
-                    &json!({"spec": {"selector": {POD_HASH: null}}}),
-                    fields::BELAY_PATCH,
-                )?;
-                self.say(&format!("{} has its own selector again", address.key));
-            }
-        }
-        self.save_inventory()
+    let serving = find_serving(step.api(), state.journal, &primary)?;
+    let colour = serving.idle_colour();
+    let release = helm_release_for(step, colour)?;
+    let mut entries = step.entries_in(release.as_ref(), parts.side(colour), Part::Colour);
+    for entry in &mut entries {
+        entry.side = Some(colour.to_owned());
+        entry.is_idle = !serving.is_absent;
+    }
+    let deployment = Address::of(&entries.last().expect("a colour ends with its Deployment").object);
+    let next_primary = variants::selecting(parts.primary, COLOUR, colour);
+    let mut shared = parts.shared();
+    shared.extend([variants::selecting(&parts.stage, COLOUR, colour), next_primary.clone()]);
+    entries.extend(step.entries(shared, Part::Main));
+    let mut changes = dry_run::check(step, state, entries.clone())?;
+    if step.is_dry_run() {
+        dry_run::report(step, &changes);
+        return Ok(());
     }
 
-    /// A first deployment that fails before its swap leaves what was serving as it found it.
-    pub fn abandon_first_colour(&mut self) -> Fallible<()> {
-        let Some(Colours { primary, stage, .. }) = self.record.colours.clone() else { return Ok(()) };
-        if self.api.get(&primary)?.is_some_and(|live| colour_of(&live).is_empty()) {
-            self.sweep(|item| item.part == Part::Colour || item.address == stage && !item.was_adopted)?;
-            self.unpin()?;
-        }
-        Ok(())
+    let addresses = awaited(&entries);
+    let routes = step.inputs().routes()?;
+    if !serving.is_absent {
+        // Until the swap, the primary Service and what it leads to stay as they are.
+        changes.retain(|change| change.object.key() != primary.key);
+        entries.retain(|entry| entry.key() != primary.key);
+        let staying = serving_entries(&state.record, &entries, &objects, &primary.key, &serving.colour);
+        entries.extend(staying);
     }
+    recording::record_deployment(step, state, entries, Coverage::Whole)?;
+    let next_primary = if serving.is_absent { None } else { Some(next_primary) };
+    state.record.colours = Some(Colours { primary: primary.clone(), stage, next_primary, digest, skipped_by: None });
+    state.record.save(step)?;
 
-    /// A Service that is about to lose its colour would take the idle pods too. Returns whether there were any.
-    pub fn retire_idle_colour(&mut self, entries: &[Entry]) -> Fallible<bool> {
-        let deployments = || self.inventory.items.iter().filter(|item| item.address.key.is("Deployment"));
-        let colours =
-            Vec::from_iter(deployments().filter(|item| item.part == Part::Colour).map(|item| &item.address.key));
-        let objects = Vec::from_iter(entries.iter().filter(|_| !colours.is_empty()).map(|entry| entry.object.clone()));
-        let Ok(BlueGreen { primary, .. }) = BlueGreen::new(&objects) else { return Ok(false) };
-        // The record may be out of date, as after a swap whose release failed and was left standing.
-        let live = self.api.get(&Address::of(primary))?.unwrap_or_default();
-        if colour_of(&live).is_empty() && live["spec"]["selector"][POD_HASH].is_null() {
-            return Ok(false);
-        }
-        let mut idle = Vec::new();
-        for item in deployments().filter(|item| colours.iter().any(|colour| is_named_after(colour, &item.address.key)))
-        {
-            let found = self.api.get(&item.address)?.unwrap_or_default();
-            let colour = text(&found["spec"]["template"]["metadata"]["labels"][COLOUR]);
-            idle.extend(
-                (pods::selects(&primary.body, &found) && colour != colour_of(&live)).then(|| item.address.clone()),
-            );
-        }
-        self.sweep(|item| idle.contains(&item.address)).map(|()| !idle.is_empty())
+    let serving_deployment = step.api().get(&serving.deployment(&parts))?;
+    if let Some(uncoloured) = &serving_deployment
+        && serving.colour.is_empty()
+        && !serving.is_absent
+    {
+        colours::pin(step, state, &primary, uncoloured)?;
     }
+    step.say(&format!("deploying {colour}"));
+    state.outputs.publish("colour", colour);
+    super::write_variant(step, state, release.as_ref(), changes)?;
+    colours::match_size(step.api(), &deployment, serving_deployment.as_ref())?;
+    recording::conclude(step, state, &addresses)?;
+    if routes.is_empty() { Ok(()) } else { traffic::route(step, state) }
+}
 
-    /// An autoscaled colour must be as large as the one whose traffic it is about to take.
-    pub fn match_size(&mut self, deployment: &Address, serving: Option<&Value>) -> Fallible<()> {
-        let (live, wanted) = (self.api.require(deployment)?, serving.map_or(0, pods::replicas));
-        if pods::replicas(&live) < wanted && Autoscalers::new([].iter()).is_autoscaled(&self.api, &live)? {
-            self.api.patch(deployment, Patch::Merge, &json!({"spec": {"replicas": wanted}}), fields::BELAY_PATCH)?;
-        }
-        Ok(())
+fn digest(objects: &[Object]) -> String {
+    let bodies: Vec<&Value> = objects.iter().map(|object| &object.body).collect();
+    ObjectId::sha256(json!(bodies).to_string().as_bytes()).to_string()
+}
+
+fn find_serving(api: &Api, journal: &mut Journal, primary: &Address) -> Fallible<Serving> {
+    let live = api.get(primary)?;
+    let found = (live.as_ref().map_or("", colour_of).to_owned(), live.is_none());
+    let (colour, is_absent) = journal.decide("live", || Ok(found))?;
+    Ok(Serving { colour, is_absent })
+}
+
+fn helm_release_for(step: &StepContext, colour: &str) -> Fallible<Option<HelmRelease>> {
+    if step.operation() != Operation::HelmBlueGreen {
+        return Ok(None);
     }
+    let release = step.helm_release()?;
+    Ok(Some(HelmRelease { name: variants::suffixed_release(&release.name, colour), ..release }))
+}
+
+/// Picks the record's entries that go on serving until the swap: the primary Service, and the colour that it selects.
+/// Before there was any colour, that is whatever the manifests name and the `new` entries do not replace.
+fn serving_entries(record: &Record, new: &[Entry], rendered: &[Object], primary: &Key, colour: &str) -> Vec<Entry> {
+    let replaced: Vec<Key> = new.iter().map(Entry::key).collect();
+    let rendered: Vec<Key> = rendered.iter().map(Object::key).collect();
+    let mut serving = Vec::new();
+    for entry in &record.entries {
+        let key = entry.key();
+        if replaced.contains(&key) {
+            continue;
+        }
+        let is_uncoloured = colour.is_empty() && rendered.contains(&key);
+        if key == *primary {
+            serving.push(Entry { side: None, ..entry.clone() });
+        } else if is_uncoloured || entry.side.as_deref() == Some(colour) {
+            serving.push(Entry { side: Some(colour.to_owned()), ..entry.clone() });
+        }
+    }
+    serving
 }

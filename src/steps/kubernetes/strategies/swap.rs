@@ -1,115 +1,140 @@
 //! Swaps two Services' selectors, and scales down the colour that is then idle.
 
-use crate::model::manifest::variants::COLOUR;
-use crate::model::manifest::{entries, put, text};
-use crate::steps::kubernetes::context::Session;
-use crate::steps::kubernetes::state::inventory::Part;
-use crate::steps::kubernetes::state::record::Entry;
-use crate::system::cluster::{Address, Patch};
-use crate::system::progress::Fallible;
 use serde_json::{Value, json};
 
-use crate::steps::kubernetes::strategies::blue_green::colour_of;
+use super::colours::colour_of;
+use crate::engine::ReleaseId;
+use crate::model::manifest::variants::COLOUR;
+use crate::model::manifest::{self, Key, health, put, text};
+use crate::steps::kubernetes::apply::patch::Patcher;
+use crate::steps::kubernetes::apply::write::Writer;
+use crate::steps::kubernetes::context::StepContext;
+use crate::steps::kubernetes::prune::delete::Deleter;
+use crate::steps::kubernetes::state::StepState;
+use crate::steps::kubernetes::state::inventory::Part;
+use crate::steps::kubernetes::state::record::{Entry, Record};
+use crate::steps::kubernetes::traffic::weights::RouteEditor;
+use crate::system::cluster::{Address, Api, Patch};
+use crate::system::progress::Fallible;
 
-impl Session<'_> {
-    fn is_skipped(&self) -> bool {
-        let is_skipped = self.record.colours.as_ref().is_some_and(|colours| colours.skipped_by == Some(self.release));
-        let is_emptied = self.record.deployed_by == self.release && self.record.entries.is_empty();
-        (is_skipped || is_emptied).then(|| self.say("no colour was deployed, so this does nothing")).is_some()
+const NO_COLOUR: &str = "no colour was deployed, so this does nothing";
+
+pub fn swap(step: &StepContext, state: &mut StepState) -> Fallible<()> {
+    if has_deployed_no_colour(&state.record, step.release()) {
+        step.say(NO_COLOUR);
+        return Ok(());
+    }
+    let api = step.api();
+    let colours = state.record.colours.as_ref();
+    let primary = choose_service(step, "stable_service", colours.map(|colours| &colours.primary))?;
+    let stage = choose_service(step, "stage_service", colours.map(|colours| &colours.stage))?;
+    let (old, new): (Value, Value) =
+        state.journal.decide("selectors", || Ok((read_selector(api, &primary)?, read_selector(api, &stage)?)))?;
+    let labels = label_selector(&new);
+    if lacks_ready_pods(api, &stage.key.namespace, &labels) && old != new {
+        let key = &stage.key;
+        return Err(format!("{key} leads to no pod that is ready, so a swap would serve nothing; deploy first").into());
     }
 
-    pub fn swap(&mut self) -> Fallible<()> {
-        if self.is_skipped() {
-            return Ok(());
+    let live_colour = text(&new[COLOUR]).to_owned();
+    record_swap(step, &mut state.record, &primary.key, &live_colour);
+    // Any weights still hold for the old colours, so they go first.
+    RouteEditor::new(step, state).end_detours()?;
+    set_selector(step, state, &primary, new)?;
+    set_selector(step, state, &stage, old)?;
+    let destination = if live_colour.is_empty() { &labels } else { &live_colour };
+    step.say(&format!("{} now leads to {destination}", primary.key));
+    state.record.save(step)
+}
+
+pub fn scale_down_idle_colour(step: &StepContext, state: &mut StepState) -> Fallible<()> {
+    if has_deployed_no_colour(&state.record, step.release()) {
+        step.say(NO_COLOUR);
+        return Ok(());
+    }
+    let Some(colours) = &state.record.colours else {
+        return Err("there is no idle colour; put a blue-green deployment before it".into());
+    };
+    let primary = step.api().require(&colours.primary)?;
+    let is_idle = |entry: &Entry| entry.is_idle && entry.side.as_deref() != Some(colour_of(&primary));
+    let idle: Vec<Address> =
+        state.record.entries.iter().filter(|entry| is_idle(entry)).map(|entry| Address::of(&entry.object)).collect();
+    if step.inputs().flag("pruning")? {
+        state.record.entries.retain(|entry| !is_idle(entry));
+        state.record.save(step)?;
+        return Deleter::new(step, state).delete_listed(&idle);
+    }
+    for address in idle.iter().filter(|address| address.key.is("Deployment")) {
+        if step.api().get(address)?.is_some() {
+            Patcher::new(step, state).patch(address, Patch::Merge, &json!({"spec": {"replicas": 0}}))?;
+            step.say(&format!("{} scaled to 0", address.key));
         }
-        let service = |input: &str, recorded: Option<&Address>| -> Fallible<Address> {
-            let named = self.step.text(input)?.filter(|name| recorded.is_none_or(|address| address.key.name != *name));
-            let named = named.map(|name| Address::new("v1", "Service", &self.namespace, &name));
+    }
+    Ok(())
+}
+
+fn has_deployed_no_colour(record: &Record, release: ReleaseId) -> bool {
+    let is_emptied = record.is_deployed_by(release) && record.entries.is_empty();
+    record.is_colour_skipped_by(release) || is_emptied
+}
+
+/// Takes the Service that an input names. The recorded one is preferred if it has that name, as it knows its namespace.
+fn choose_service(step: &StepContext, input: &str, recorded: Option<&Address>) -> Fallible<Address> {
+    match (step.inputs().text(input)?, recorded) {
+        (Some(name), Some(recorded)) if recorded.key.name == name => Ok(recorded.clone()),
+        (Some(name), _) => Ok(Address::new("v1", "Service", step.namespace(), &name)),
+        (None, Some(recorded)) => Ok(recorded.clone()),
+        (None, None) => {
             let hint = "put a blue-green deployment before it, or give `stable_service` and `stage_service`";
-            Ok(named.or(recorded.cloned()).ok_or_else(|| format!("there is nothing to swap; {hint}"))?)
-        };
-        let primary = service("stable_service", self.record.colours.as_ref().map(|colours| &colours.primary))?;
-        let stage = service("stage_service", self.record.colours.as_ref().map(|colours| &colours.stage))?;
-        let selector =
-            |address| Ok::<_, crate::system::progress::Fault>(self.api.require(address)?["spec"]["selector"].take());
-        let (old, new): (Value, Value) =
-            self.journal.decide("selectors", || Ok((selector(&primary)?, selector(&stage)?)))?;
-        let labels = Vec::from_iter(entries(&new).map(|(key, value)| format!("{key}={}", text(value)))).join(",");
-        let pods = self.api.list(&Address::new("v1", "Pod", &stage.key.namespace, ""), &[("labelSelector", &labels)]);
-        let is_ready = |pod: &Value| {
-            crate::model::manifest::health::condition(pod, "Ready", "True").is_some()
-                && pod["metadata"]["deletionTimestamp"].is_null()
-        };
-        if pods.is_ok_and(|pods| !pods.iter().any(is_ready)) && old != new {
-            return Err(format!(
-                "{} leads to no pod that is ready, so a swap would serve nothing; deploy first",
-                stage.key
-            )
-            .into());
+            Err(format!("there is nothing to swap; {hint}").into())
         }
-
-        let next = self
-            .record
-            .colours
-            .as_mut()
-            .and_then(|colours| colours.next_primary.take_if(|next| next.key() == primary.key));
-        let applier = self.record.find(&primary.key).map_or_else(|| self.step.applier(), |entry| entry.applier.clone());
-        self.record.add(Vec::from_iter(next.map(|next| Entry::new(next, Part::Main, self.release, applier))));
-        let live_colour = text(&new[COLOUR]).to_owned();
-        self.record
-            .entries
-            .iter_mut()
-            .for_each(|entry| entry.is_idle = entry.side.as_ref().is_some_and(|side| *side != live_colour));
-        // Any weights still hold for the old colours, so they go first.
-        self.end_detours()?;
-        for (address, selector) in [(&primary, new), (&stage, old)] {
-            let recorded = self.record.find(&address.key).map(|entry| {
-                put(&mut entry.object.body, &["spec", "selector"], selector.clone());
-                entry.clone()
-            });
-            match recorded {
-                Some(entry) => self.repair(vec![entry])?,
-                None => self.amend(
-                    address,
-                    Patch::Json,
-                    &json!([{"op": "replace", "path": "/spec/selector", "value": selector}]),
-                )?,
-            }
-        }
-        self.say(&format!(
-            "{} now leads to {}",
-            primary.key,
-            if live_colour.is_empty() { &labels } else { &live_colour }
-        ));
-        self.save_record()
     }
+}
 
-    pub fn scale_down_idle_colour(&mut self) -> Fallible<()> {
-        if self.is_skipped() {
-            return Ok(());
-        }
-        let primary = &self
-            .record
-            .colours
-            .as_ref()
-            .ok_or("there is no idle colour; put a blue-green deployment before it")?
-            .primary;
-        let live_colour = colour_of(&self.api.require(primary)?).to_owned();
-        let is_idle = |entry: &Entry| entry.is_idle && entry.side.as_ref() != Some(&live_colour);
-        let idle = Vec::from_iter(
-            self.record.entries.iter().filter(|entry| is_idle(entry)).map(|entry| Address::of(&entry.object)),
-        );
-        if self.step.flag("pruning")? {
-            self.record.entries.retain(|entry| !is_idle(entry));
-            self.save_record()?;
-            return self.sweep(|item| idle.contains(&item.address));
-        }
-        for address in idle.iter().filter(|address| address.key.is("Deployment")) {
-            if self.api.get(address)?.is_some() {
-                self.amend(address, Patch::Merge, &json!({"spec": {"replicas": 0}}))?;
-                self.say(&format!("{} scaled to 0", address.key));
-            }
-        }
-        Ok(())
+fn read_selector(api: &Api, service: &Address) -> Fallible<Value> {
+    Ok(api.require(service)?["spec"]["selector"].take())
+}
+
+fn label_selector(selector: &Value) -> String {
+    let labels: Vec<String> =
+        manifest::entries(selector).map(|(name, value)| format!("{name}={}", text(value))).collect();
+    labels.join(",")
+}
+
+/// Returns false if the pods cannot be listed.
+fn lacks_ready_pods(api: &Api, namespace: &str, labels: &str) -> bool {
+    let Ok(found) = api.list(&Address::new("v1", "Pod", namespace, ""), &[("labelSelector", labels)]) else {
+        return false;
+    };
+    let is_ready = |pod: &Value| {
+        health::condition(pod, "Ready", "True").is_some() && pod["metadata"]["deletionTimestamp"].is_null()
+    };
+    !found.iter().any(is_ready)
+}
+
+/// Gives the record the primary Service that has waited for the swap, and marks the other colour as idle.
+fn record_swap(step: &StepContext, record: &mut Record, primary: &Key, live_colour: &str) {
+    if let Some(colours) = &mut record.colours
+        && let Some(next) = colours.next_primary.take_if(|next| next.key() == *primary)
+    {
+        let applier = match record.entry(primary) {
+            Some(entry) => entry.applier.clone(),
+            None => step.inputs().applier(),
+        };
+        record.add(vec![Entry::new(next, Part::Main, step.release(), applier)]);
     }
+    for entry in &mut record.entries {
+        entry.is_idle = entry.side.as_ref().is_some_and(|side| side != live_colour);
+    }
+}
+
+/// A Service of the record is applied whole. Any other is only patched.
+fn set_selector(step: &StepContext, state: &mut StepState, service: &Address, selector: Value) -> Fallible<()> {
+    let Some(entry) = state.record.entry_mut(&service.key) else {
+        let patch = json!([{"op": "replace", "path": "/spec/selector", "value": selector}]);
+        return Patcher::new(step, state).patch(service, Patch::Json, &patch);
+    };
+    put(&mut entry.object.body, &["spec", "selector"], selector);
+    let entries = vec![entry.clone()];
+    Writer::new(step, state).repair(entries)
 }

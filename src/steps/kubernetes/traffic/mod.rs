@@ -1,166 +1,121 @@
 //! Sets the weights of a route. Those that lead to a canary or an idle colour last only as long as that does.
 
+mod lookup;
 pub mod weights;
 
 use serde_json::{Value, json};
 
+use self::weights::{Lasting, RouteEditor};
+use super::apply::dry_run;
+use super::context::StepContext;
+use super::state::StepState;
 use crate::model::manifest::routes::{Provider, Root, Route};
-use crate::model::manifest::variants::{TRACK, selecting, sibling, suffixed};
-use crate::model::manifest::{Object, pods, text};
-use crate::steps::kubernetes::context::Session;
-use crate::steps::kubernetes::state::inventory::Part;
-use crate::steps::kubernetes::strategies::blue_green::POD_HASH;
-use crate::system::cluster::{self, Address};
+use crate::model::manifest::variants::{self, TRACK};
+use crate::model::manifest::{Object, text};
+use crate::steps::kubernetes::apply::patch::Patcher;
+use crate::steps::kubernetes::apply::write::Writer;
+use crate::steps::kubernetes::state::inventory::{Inventory, Part};
+use crate::steps::kubernetes::state::record::Record;
+use crate::steps::kubernetes::strategies::colours::POD_HASH;
+use crate::system::cluster::{self, Address, Api};
 use crate::system::progress::Fallible;
 
-impl Session<'_> {
-    pub fn route(&mut self) -> Fallible<()> {
-        let mut routes = self.step.routes()?;
-        let is_placeholder = |host: &str| matches!(host, "stable" | "canary" | "stage");
-        let uses = |routes: &[Route], host: &str| {
-            routes.iter().flat_map(|route| &route.destinations).any(|to| to.host == host)
-        };
-        let first =
-            routes.first().and_then(|route| route.destinations.first()).ok_or("it has no `routes`")?.host.clone();
-        let canary = self.canary_deployment()?;
-        let service = self.root_service(canary.as_ref(), Some(first).filter(|host| !is_placeholder(host)))?;
-        let (name, port) = (service.name().to_owned(), service.body["spec"]["ports"][0]["port"].as_u64());
-        let is_detour = uses(&routes, "canary") || uses(&routes, "stage") || canary.is_some();
-        let tracks = match &canary {
-            Some(canary) => self.track_services(&service, canary)?,
-            None if uses(&routes, "canary") => {
-                return Err("there is no canary to route to; put a canary deployment before it".into());
-            }
-            None => Vec::new(),
-        };
-        for destination in routes.iter_mut().flat_map(|route| &mut route.destinations) {
-            destination.host = match (destination.host.as_str(), &self.record.colours) {
-                ("stage", Some(colours)) => colours.stage.key.name.clone(),
-                ("stage", None) => {
-                    return Err("there is no `stage` to route to; put a blue-green deployment before it".into());
-                }
-                (track @ ("stable" | "canary"), _) if canary.is_some() => suffixed("Service", &name, track),
-                ("stable", _) => name.clone(),
-                (host, _) => host.to_owned(),
-            };
-        }
+pub fn route(step: &StepContext, state: &mut StepState) -> Fallible<()> {
+    let api = step.api();
+    let mut routes = step.inputs().routes()?;
+    let first = routes.first().and_then(|route| route.destinations.first()).ok_or("it has no `routes`")?;
+    let is_placeholder = matches!(first.host.as_str(), "stable" | "canary" | "stage");
+    let first_host = if is_placeholder { None } else { Some(first.host.as_str()) };
+    let canary = lookup::canary_deployment(api, &state.inventory)?;
+    let service = lookup::root_service(step, &state.inventory, &state.record, canary.as_ref(), first_host)?;
 
-        let (provider, address) = self.route_object(&service)?;
-        let root =
-            Root { name, namespace: service.key().namespace, port, route_namespace: address.key.namespace.clone() };
-        let mut entries = self.entries(tracks, Part::Canary);
-        let live = self.api.get(&address)?;
-        let is_from_an_earlier_step =
-            self.inventory.find(&address.key).is_some_and(|item| item.part == Part::Route && item.last != self.release);
-        let is_update = self.step.word("config_type")?.is_some_and(|kind| kind != "new");
-        match live {
-            None if is_update => {
-                return Err(format!("there is no {} to update; write `config_type: new`", address.key).into());
-            }
-            Some(_) if is_update || !is_from_an_earlier_step => {}
-            _ => {
-                let spec = provider.spec(&root, &self.step.list("hosts")?, &self.step.list("gateways")?);
-                let metadata = json!({"name": address.key.name, "namespace": address.key.namespace});
-                let (version, kind) = (&address.api_version, &address.key.kind);
-                let body = json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec});
-                let made = self.entries(vec![Object::new(body, &self.launch.step.at.file)], Part::Route);
-                self.record.add(made.clone());
-                entries.extend(made);
-            }
+    let is_detour = canary.is_some() || leads_to(&routes, "canary") || leads_to(&routes, "stage");
+    let track_services = match &canary {
+        Some(canary) => make_track_services(api, &service, canary)?,
+        None if leads_to(&routes, "canary") => {
+            return Err("there is no canary to route to; put a canary deployment before it".into());
         }
-        let changes = self.check(entries)?;
-        self.save_record()?;
-        self.write(changes)?;
-        let live = self.set_routes(&address, provider, &routes, &root, is_detour)?;
-        let weights =
-            routes.iter().flat_map(|route| &route.destinations).map(|to| format!("{} to {}", to.weight, to.host));
-        self.say(&format!("{} sends {}", address.key, Vec::from_iter(weights).join(", ")));
-        if is_detour { Ok(()) } else { self.absorb(&address, &live) }
+        None => Vec::new(),
+    };
+    for destination in routes.iter_mut().flat_map(|route| &mut route.destinations) {
+        destination.host = resolve_host(&destination.host, service.name(), canary.as_ref(), &state.record)?;
     }
 
-    fn canary_deployment(&self) -> Fallible<Option<Value>> {
-        let mut items =
-            self.inventory.items.iter().filter(|item| item.part == Part::Canary && item.address.key.is("Deployment"));
-        items.next().map_or(Ok(None), |item| self.api.get(&item.address))
+    let (provider, address) = lookup::route_object(step, &state.inventory, &service)?;
+    let root = Root {
+        name: service.name().to_owned(),
+        namespace: service.key().namespace,
+        port: service.body["spec"]["ports"][0]["port"].as_u64(),
+        route_namespace: address.key.namespace.clone(),
+    };
+    let mut entries = step.entries(track_services, Part::Canary);
+    if must_make_route(step, &state.inventory, &address)? {
+        let made = step.entries(vec![make_route(step, provider, &address, &root)?], Part::Route);
+        state.record.add(made.clone());
+        entries.extend(made);
     }
+    let changes = dry_run::check(step, state, entries)?;
+    state.record.save(step)?;
+    Writer::new(step, state).write(changes)?;
 
-    /// Finds the Service that the route leads to when nothing is being tried out.
-    fn root_service(&self, canary: Option<&Value>, first_host: Option<String>) -> Fallible<Object> {
-        let named = |name: String| Address::new("v1", "Service", &self.namespace, &name);
-        let known =
-            self.step.text("service")?.map(named).or_else(|| Some(self.record.colours.as_ref()?.primary.clone()));
-        let own =
-            self.inventory.items.iter().filter(|item| item.address.key.is("Service") && item.part != Part::Canary);
-        let mut found = Vec::new();
-        for address in known.map_or_else(|| own.map(|item| item.address.clone()).collect(), |known| vec![known]) {
-            found.push(self.api.require(&address)?);
-        }
-        if found.len() > 1 {
-            found.retain(|service| {
-                service["spec"]["clusterIP"] != "None" && canary.is_none_or(|canary| pods::selects(service, canary))
-            });
-        }
-        let service = match (found.pop(), found.is_empty(), first_host) {
-            (Some(service), true, _) => service,
-            (_, _, Some(host)) => self.api.require(&named(host))?,
-            _ => return Err("it cannot tell which Service to route; name it under `service`".into()),
-        };
-        Ok(Object::new(service, &self.launch.step.at.file))
-    }
+    let duration = if is_detour { Lasting::UntilDetourEnds } else { Lasting::ForGood };
+    let live = RouteEditor::new(step, state).set_routes(&address, provider, &routes, &root, duration)?;
+    let destinations = routes.iter().flat_map(|route| &route.destinations);
+    let weights: Vec<String> = destinations.map(|to| format!("{} to {}", to.weight, to.host)).collect();
+    step.say(&format!("{} sends {}", address.key, weights.join(", ")));
+    if is_detour { Ok(()) } else { Patcher::new(step, state).record_result(&address, &live) }
+}
 
-    /// Makes a Service for the canary's pods alone, and one for the stable pods alone.
-    fn track_services(&self, service: &Object, canary: &Value) -> Fallible<Vec<Object>> {
-        let name = text(&canary["metadata"]["name"]).strip_suffix("-canary").unwrap_or_default();
-        let stable =
-            self.api.get(&Address::new("apps/v1", "Deployment", text(&canary["metadata"]["namespace"]), name))?;
-        // Pods from before there was a canary, or from Helm, have no track.
-        let untracked = stable.filter(|stable| stable["spec"]["template"]["metadata"]["labels"][TRACK] != "stable");
-        let newest =
-            untracked.map(|stable| cluster::revisions(&self.api, &stable)).transpose()?.and_then(|mut all| all.pop());
-        let (label, value) = newest
-            .as_ref()
-            .map_or((TRACK, "stable"), |(_, set)| (POD_HASH, text(&set["metadata"]["labels"][POD_HASH])));
-        Ok(vec![
-            selecting(&sibling(service, "stable"), label, value),
-            selecting(&sibling(service, "canary"), TRACK, "canary"),
-        ])
-    }
+fn leads_to(routes: &[Route], host: &str) -> bool {
+    routes.iter().flat_map(|route| &route.destinations).any(|to| to.host == host)
+}
 
-    fn route_object(&self, service: &Object) -> Fallible<(Provider, Address)> {
-        let given =
-            self.step.word("provider")?.map(|word| if word == "istio" { Provider::Istio } else { Provider::Gateway });
-        let name = self.step.text("resource_name")?;
-        let providers = || {
-            [Provider::Gateway, Provider::Istio]
-                .into_iter()
-                .filter(|provider| given.is_none_or(|given| given == *provider))
-        };
-        let addresses = self
-            .inventory
-            .items
-            .iter()
-            .map(|item| &item.address)
-            .chain(self.inventory.detours.iter().map(|detour| &detour.address));
-        let addresses = addresses.filter(|address| name.as_ref().is_none_or(|name| address.key.name == *name));
-        let mut own = Vec::from_iter(addresses.filter_map(|address| {
-            Some((providers().find(|provider| provider.kind().1 == address.key.kind)?, address.clone()))
-        }));
-        own.dedup();
-        match own.len() {
-            0 => {}
-            1 => return Ok(own.remove(0)),
-            _ => return Err("the service has several routes; give `provider` and `resource_name`".into()),
-        }
-        for provider in providers() {
-            let (api_version, kind) = provider.kind();
-            let address =
-                Address::new(api_version, kind, &service.key().namespace, name.as_deref().unwrap_or(service.name()));
-            let address = self.api.current(&address)?;
-            if self.api.knows(&address)? {
-                return Ok((provider, address));
-            }
-        }
-        let kinds = Vec::from_iter(providers().map(|provider| provider.kind().1)).join(" or ");
-        Err(format!("the cluster has no kind {kinds}; install the Gateway API or Istio").into())
+/// Replaces `stable`, `canary` or `stage` with the name of a Service.
+fn resolve_host(host: &str, service: &str, canary: Option<&Value>, record: &Record) -> Fallible<String> {
+    match host {
+        "stage" => match &record.colours {
+            Some(colours) => Ok(colours.stage.key.name.clone()),
+            None => Err("there is no `stage` to route to; put a blue-green deployment before it".into()),
+        },
+        "stable" | "canary" if canary.is_some() => Ok(variants::suffixed("Service", service, host)),
+        "stable" => Ok(service.to_owned()),
+        _ => Ok(host.to_owned()),
     }
+}
+
+/// Makes a Service for the stable pods alone, and one for the canary's pods alone.
+fn make_track_services(api: &Api, service: &Object, canary: &Value) -> Fallible<Vec<Object>> {
+    let name = text(&canary["metadata"]["name"]).strip_suffix("-canary").unwrap_or_default();
+    let stable_address = Address::new("apps/v1", "Deployment", text(&canary["metadata"]["namespace"]), name);
+    let stable_service = variants::sibling(service, "stable");
+    // Pods from before there was a canary, or from Helm, have no track. Their ReplicaSet's hash selects them.
+    let for_stable = if let Some(stable) = api.get(&stable_address)?
+        && stable["spec"]["template"]["metadata"]["labels"][TRACK] != "stable"
+        && let Some((_, newest)) = cluster::revisions(api, &stable)?.pop()
+    {
+        variants::selecting(&stable_service, POD_HASH, text(&newest["metadata"]["labels"][POD_HASH]))
+    } else {
+        variants::selecting(&stable_service, TRACK, "stable")
+    };
+    let for_canary = variants::selecting(&variants::sibling(service, "canary"), TRACK, "canary");
+    Ok(vec![for_stable, for_canary])
+}
+
+/// A step makes a route that is not there, and makes anew one that an earlier release's step has made.
+fn must_make_route(step: &StepContext, inventory: &Inventory, address: &Address) -> Fallible<bool> {
+    let exists = step.api().get(address)?.is_some();
+    let only_updates = step.inputs().word("config_type")?.is_some_and(|kind| kind != "new");
+    if only_updates && !exists {
+        return Err(format!("there is no {} to update; write `config_type: new`", address.key).into());
+    }
+    let is_from_earlier_release =
+        inventory.item(&address.key).is_some_and(|item| item.part == Part::Route && item.last != step.release());
+    Ok(!exists || (is_from_earlier_release && !only_updates))
+}
+
+fn make_route(step: &StepContext, provider: Provider, address: &Address, root: &Root) -> Fallible<Object> {
+    let spec = provider.spec(root, &step.inputs().list("hosts")?, &step.inputs().list("gateways")?);
+    let metadata = json!({"name": address.key.name, "namespace": address.key.namespace});
+    let body = json!({"apiVersion": address.api_version, "kind": address.key.kind, "metadata": metadata, "spec": spec});
+    Ok(Object::new(body, step.file()))
 }

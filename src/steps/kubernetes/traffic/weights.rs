@@ -1,24 +1,44 @@
-//! Changes a route's weights, and puts them back. Other services and people may be changing it too.
+//! Changes a route's weights, and puts them back. Other services and people may be changing the route too.
+//!
+//! A detour is a change of weights that lasts only as long as a canary or an idle colour does.
 
 use serde_json::{Value, json};
 
 use crate::model::manifest::reroute::Edit;
 use crate::model::manifest::routes::{Provider, Root, Route};
-use crate::model::manifest::{Object, entries, fields};
-use crate::steps::kubernetes::context::Session;
-use crate::steps::kubernetes::state::inventory::{Detour, label};
+use crate::model::manifest::{self, Object, fields};
+use crate::steps::kubernetes::context::StepContext;
+use crate::steps::kubernetes::state::StepState;
+use crate::steps::kubernetes::state::inventory::{Detour, Inventory, owner_label};
+use crate::steps::kubernetes::state::journal::Journal;
 use crate::system::cluster::{Address, Objection, Patch};
 use crate::system::progress::Fallible;
 
-/// With a target's label after it, this tells whoever owns the route not to heal it.
+/// With a target's label after it, this annotation tells whoever owns the route not to heal it.
 const MARK: &str = "belay/detour-";
 const MOST_CONFLICTS: usize = 16;
 
-pub fn is_detoured(live: &Value) -> bool {
-    entries(&live["metadata"]["annotations"]).any(|(name, _)| name.starts_with(MARK))
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lasting {
+    UntilDetourEnds,
+    ForGood,
 }
 
-impl Session<'_> {
+pub fn is_detoured(live: &Value) -> bool {
+    manifest::entries(&live["metadata"]["annotations"]).any(|(name, _)| name.starts_with(MARK))
+}
+
+pub struct RouteEditor<'a> {
+    step: &'a StepContext<'a>,
+    journal: &'a mut Journal,
+    inventory: &'a mut Inventory,
+}
+
+impl<'a> RouteEditor<'a> {
+    pub fn new(step: &'a StepContext<'a>, state: &'a mut StepState) -> Self {
+        Self { step, journal: state.journal, inventory: &mut state.inventory }
+    }
+
     /// Undoes the target's earlier detour, and sets `routes` in its place. Returns the route as it then is.
     pub fn set_routes(
         &mut self,
@@ -26,60 +46,58 @@ impl Session<'_> {
         provider: Provider,
         routes: &[Route],
         root: &Root,
-        is_detour: bool,
+        lasting: Lasting,
     ) -> Fallible<Value> {
         self.journal.begin_changes()?;
-        let earlier = self
-            .inventory
-            .detours
-            .iter()
-            .filter(|detour| detour.address == *address)
-            .flat_map(|detour| detour.edits.clone());
-        let (earlier, mut tries) = (Vec::from_iter(earlier), 0);
+        let is_detour = lasting == Lasting::UntilDetourEnds;
+        let detours = self.inventory.detours().iter().filter(|detour| detour.address == *address);
+        let earlier: Vec<Edit> = detours.flat_map(|detour| detour.edits.clone()).collect();
+        let owner = self.inventory.owner();
+        let mark = json!({format!("{MARK}{}", owner_label(owner)): is_detour.then_some(owner)});
+        let mut tries = 0;
         loop {
-            let live = self.api.require(address)?;
+            let live = self.step.api().require(address)?;
             let usual = provider.undo(&live["spec"][provider.rules()], &earlier);
             let (rules, edits) =
                 provider.reroute(&usual, routes, root).map_err(|why| format!("{}: {why}", address.key))?;
-            // Until the patch has landed, either may be what is there.
-            self.note_detour(
-                address,
-                provider,
-                [earlier.clone(), edits.clone()].concat(),
-                is_detour || !earlier.is_empty(),
-            )?;
-            let mark =
-                json!({format!("{MARK}{}", label(&self.inventory.owner)): is_detour.then_some(&self.inventory.owner)});
+            // Until the patch has landed, either set of edits may be what is there.
+            let either = [earlier.clone(), edits.clone()].concat();
+            self.note_detour(address, provider, (is_detour || !earlier.is_empty()).then_some(either))?;
+
             let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "annotations": mark});
+            let patch = json!({"metadata": metadata, "spec": {provider.rules(): rules}});
             tries += 1;
-            match self.api.patch(
-                address,
-                Patch::Merge,
-                &json!({"metadata": metadata, "spec": {provider.rules(): rules}}),
-                fields::BELAY_PATCH,
-            ) {
+            match self.step.api().patch(address, Patch::Merge, &patch, fields::BELAY_PATCH) {
+                Ok(patched) => {
+                    self.note_detour(address, provider, is_detour.then_some(edits))?;
+                    return Ok(patched);
+                }
                 Err(fault) if fault.code() == Some(409) && tries < MOST_CONFLICTS => {}
-                Err(fault) => return Err(Objection::explain(&Object::new(live, &self.launch.step.at.file), fault)),
-                Ok(live) => return self.note_detour(address, provider, edits, is_detour).map(|()| live),
+                Err(fault) => return Err(Objection::explain(&Object::new(live, self.step.file()), fault)),
             }
         }
     }
 
-    fn note_detour(&mut self, address: &Address, provider: Provider, edits: Vec<Edit>, stands: bool) -> Fallible<()> {
-        self.inventory.detours.retain(|detour| detour.address != *address);
-        self.inventory.detours.extend(stands.then(|| Detour { address: address.clone(), provider, edits }));
-        self.save_inventory()
-    }
-
+    /// Gives every route that the target has changed its usual weights again.
     pub fn end_detours(&mut self) -> Fallible<()> {
-        for Detour { address, provider, .. } in self.inventory.detours.clone() {
-            if self.api.get(&address)?.is_some() {
-                self.set_routes(&address, provider, &[], &Root::default(), false)?;
-                self.say(&format!("{} has its usual weights again", address.key));
+        let detours = self.inventory.detours().to_vec();
+        for Detour { address, provider, .. } in detours {
+            if self.step.api().get(&address)?.is_some() {
+                self.set_routes(&address, provider, &[], &Root::default(), Lasting::ForGood)?;
+                self.step.say(&format!("{} has its usual weights again", address.key));
             } else {
-                self.note_detour(&address, provider, Vec::new(), false)?;
+                self.note_detour(&address, provider, None)?;
             }
         }
         Ok(())
+    }
+
+    /// Stores the edits that are to be undone later, or that there are none.
+    fn note_detour(&mut self, address: &Address, provider: Provider, edits: Option<Vec<Edit>>) -> Fallible<()> {
+        match edits {
+            Some(edits) => self.inventory.set_detour(Detour { address: address.clone(), provider, edits }),
+            None => self.inventory.forget_detour(address),
+        }
+        self.inventory.save(self.step)
     }
 }

@@ -4,30 +4,28 @@
 //! heal the predecessor's objects, and it takes over those that it deploys. It prunes none of the others, because
 //! belay may have mistaken one service for another's successor. `belay remove` of the old name deletes those.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
+use super::{Inventory, Item, owner_name};
 use crate::engine::{Launch, Release, ReleaseId, Role};
-use crate::model::manifest::{Key, OWNER, fields};
-use crate::steps::kubernetes::context::Session;
-use crate::steps::kubernetes::state::inventory::{Inventory, Item, Part, label, owner};
-use crate::system::cluster::Patch;
+use crate::model::manifest::Key;
 use crate::system::progress::Fallible;
 use crate::system::state_folder::StateFolder;
 
 /// A name that the target once had.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Predecessor {
-    pub owner: String,
+pub(super) struct Predecessor {
+    owner: String,
     /// Its newest release at the rename. A later one means that the name is back in Git, as a target of its own.
-    pub last: ReleaseId,
+    last: ReleaseId,
 }
 
 /// What the predecessors' inventories say. It is read anew for each step, and never stored.
 #[derive(Clone, Debug, Default)]
-pub struct Inheritance {
+pub(super) struct Inheritance {
     /// The predecessors that have not come back as targets of their own.
     retired: BTreeSet<String>,
     /// The predecessor that lists each object.
@@ -39,39 +37,52 @@ pub struct Inheritance {
 }
 
 impl Inventory {
-    /// Loads the inventory of a step's target, with what that has inherited.
+    /// Loads the inventory of a step's target, with what the target has inherited.
     pub fn for_launch(folder: &StateFolder, launch: &Launch) -> Fallible<Self> {
         let target = launch.target().ok_or("it has no service")?;
         let mut inventory = Self::load(folder, &target)?;
         // Removing a target deletes only what is its own.
         if launch.role != Role::Remove {
-            let releases = launch.previous.iter().chain(&launch.live);
-            inventory.inherit(folder, releases.map(|release| &**release))?;
+            for release in launch.previous.iter().chain(&launch.live) {
+                inventory.inherit(folder, release)?;
+            }
+            inventory.read_predecessors(folder)?;
         }
         Ok(inventory)
     }
 
-    /// Loads the inventory of a release's target, with what that has inherited.
+    /// Loads the inventory of a release's target, with what the target has inherited.
     pub fn for_release(folder: &StateFolder, release: &Release) -> Fallible<Self> {
         let mut inventory = Self::load(folder, &release.target)?;
-        inventory.inherit(folder, [release])?;
+        inventory.inherit(folder, release)?;
+        inventory.read_predecessors(folder)?;
         Ok(inventory)
     }
 
     /// Tells whether this target may take any object of `other`.
-    pub fn succeeds(&self, other: &str) -> bool {
+    pub fn is_successor_of(&self, other: &str) -> bool {
         self.inheritance.retired.contains(other)
     }
 
+    pub fn former_names(&self) -> impl Iterator<Item = &str> {
+        self.predecessors.iter().map(|predecessor| predecessor.owner.as_str())
+    }
+
     pub fn was_named(&self, other: &str) -> bool {
-        self.predecessors.iter().any(|predecessor| predecessor.owner == other)
+        self.former_names().any(|name| name == other)
     }
 
     /// Returns the predecessor that has, or had, an object.
-    pub fn former_owner(&self, key: &Key) -> Option<&str> {
+    fn former_owner(&self, key: &Key) -> Option<&str> {
         self.inheritance.owners.get(key).or(self.inheritance.adopted.as_ref()).map(String::as_str)
     }
 
+    /// Tells whether `owner` is this target, or the predecessor that had the object.
+    pub fn counts_as_own(&self, key: &Key, owner: &str) -> bool {
+        owner == self.owner || self.former_owner(key) == Some(owner)
+    }
+
+    /// Tells whether a release was deployed under a former name.
     pub fn is_inherited(&self, release: ReleaseId) -> bool {
         self.inheritance.releases.contains(&release)
     }
@@ -85,28 +96,38 @@ impl Inventory {
         }
     }
 
-    fn inherit<'a>(&mut self, folder: &StateFolder, releases: impl IntoIterator<Item = &'a Release>) -> Fallible<()> {
-        for release in releases {
-            let Some(former) = release.spec.target().map(|target| owner(&target)) else { continue };
-            if former == self.owner || !release.spec.is_restorable() {
-                continue;
-            }
-            self.inheritance.releases.insert(release.id);
-            let theirs = Self::labelled(folder, &label(&former))?;
-            if theirs.is_none() {
-                self.inheritance.adopted = Some(former.clone());
-            }
-            if !self.predecessors.iter().any(|known| known.owner == former && known.last >= release.id) {
-                self.carry_on_from(theirs.unwrap_or(Self { owner: former, ..Self::default() }), release.id);
-            }
+    /// Makes an inherited object this target's own.
+    pub fn take_over(&mut self, key: &Key, by: ReleaseId) {
+        if let Some(item) = self.item_mut(key) {
+            item.is_inherited = false;
+            item.last = by;
         }
-        self.read_predecessors(folder)
     }
 
+    /// If a release was deployed under another name, makes that name a predecessor.
+    fn inherit(&mut self, folder: &StateFolder, release: &Release) -> Fallible<()> {
+        let Some(target) = release.spec.target() else { return Ok(()) };
+        let former = owner_name(&target);
+        if former == self.owner || !release.spec.is_restorable() {
+            return Ok(());
+        }
+        self.inheritance.releases.insert(release.id);
+        let theirs = Self::of_owner(folder, &former)?;
+        if theirs.is_none() {
+            self.inheritance.adopted = Some(former.clone());
+        }
+        let is_known = self.predecessors.iter().any(|known| known.owner == former && known.last >= release.id);
+        if !is_known {
+            self.add_predecessor(theirs.unwrap_or(Self::empty(former)), release.id);
+        }
+        Ok(())
+    }
+
+    /// Adds the objects that the predecessors still list.
     pub fn read_predecessors(&mut self, folder: &StateFolder) -> Fallible<()> {
         // The latest name comes first, as it has the latest word on an object that several list.
         for predecessor in self.predecessors.clone() {
-            let theirs = Self::labelled(folder, &label(&predecessor.owner))?.unwrap_or_default();
+            let theirs = Self::of_owner(folder, &predecessor.owner)?.unwrap_or_default();
             if theirs.newest_release() <= predecessor.last {
                 self.add_items_of(theirs);
                 self.inheritance.retired.insert(predecessor.owner);
@@ -116,14 +137,14 @@ impl Inventory {
     }
 
     /// Notes a new predecessor, and copies from it what rollbacks need.
-    fn carry_on_from(&mut self, theirs: Self, release: ReleaseId) {
+    fn add_predecessor(&mut self, theirs: Self, release: ReleaseId) {
         let last = theirs.newest_release().max(release);
         if last > self.newest_release() {
             self.context = theirs.context;
             self.settled = theirs.settled;
             for chart in theirs.charts {
                 let release = chart.release.clone();
-                *self.chart(&release) = chart;
+                *self.chart_mut(&release) = chart;
             }
         }
         self.predecessors.retain(|known| known.owner != theirs.owner);
@@ -133,18 +154,18 @@ impl Inventory {
                 self.predecessors.push(earlier);
             }
         }
-        self.predecessors.sort_by_key(|predecessor| std::cmp::Reverse(predecessor.last));
+        self.predecessors.sort_by_key(|predecessor| Reverse(predecessor.last));
     }
 
     fn add_items_of(&mut self, theirs: Self) {
         for item in theirs.items {
-            let key = item.address.key.clone();
+            let key = item.key().clone();
             if self.inheritance.owners.contains_key(&key) {
                 continue;
             }
             match self.item(&key) {
                 // This target has made the object anew, so the predecessor's is gone.
-                Some(own) if self.context == theirs.context && own.is_newer_object_than(&item) => continue,
+                Some(own) if self.context == theirs.context && is_newer_object(own, &item) => continue,
                 Some(_) => {}
                 None => self.items.push(Item { is_inherited: true, ..item }),
             }
@@ -153,48 +174,17 @@ impl Inventory {
     }
 
     fn newest_release(&self) -> ReleaseId {
-        self.items.iter().map(|item| item.last).max().unwrap_or(0)
+        self.last_applied().unwrap_or(0)
+    }
+
+    /// Makes an inventory as it would be loaded, given the releases that were deployed under a former name.
+    #[cfg(test)]
+    pub fn with_items(items: Vec<Item>, inherited_releases: &[ReleaseId]) -> Self {
+        let inheritance = Inheritance { releases: inherited_releases.iter().copied().collect(), ..Default::default() };
+        Self { items, inheritance, ..Self::default() }
     }
 }
 
-impl Item {
-    fn is_newer_object_than(&self, other: &Self) -> bool {
-        self.uid.is_some() && other.uid.is_some() && self.uid != other.uid && self.last >= other.last
-    }
-}
-
-impl Session<'_> {
-    /// Takes over the predecessor's objects that a good release relies on without having applied them, such as the
-    /// colour that served before it. Removing the old name would otherwise delete them.
-    pub fn take_over_inherited(&mut self) -> Fallible<()> {
-        let has_skipped = self.record.colours.as_ref().is_some_and(|colours| colours.skipped_by == Some(self.release));
-        for item in self.inventory.items.clone() {
-            let key = &item.address.key;
-            let is_relied_on = has_skipped
-                || self.record.own.claimed.contains(key)
-                || item.part == Part::Route && self.record.deployed_by == self.release;
-            if !item.is_inherited || !is_relied_on || !self.record.has(key) {
-                continue;
-            }
-            let Some(live) = self.api.get(&item.address)? else { continue };
-            if !self.is_free(&live) {
-                continue;
-            }
-            self.journal.begin_changes()?;
-            match &item.helm {
-                Some(release) => self.label_as_own(release)?,
-                None => {
-                    let patch = json!({"metadata": {"annotations": {OWNER: self.inventory.owner}}});
-                    self.api.patch(&item.address, Patch::Merge, &patch, fields::BELAY_PATCH)?;
-                }
-            }
-            if let Some(own) = self.inventory.find(key) {
-                own.is_inherited = false;
-                own.last = self.release;
-            }
-            self.save_inventory()?;
-            self.say(&format!("{key} is this target's now"));
-        }
-        Ok(())
-    }
+fn is_newer_object(item: &Item, than: &Item) -> bool {
+    item.uid.is_some() && than.uid.is_some() && item.uid != than.uid && item.last >= than.last
 }

@@ -1,0 +1,198 @@
+//! Runs one attempt at a step: loads its state, chooses the operation, and reports how that ended.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use super::apply::{late_health, waves};
+use super::context::{self, Connection, StepContext};
+use super::host::{RepositoryFiles, StepScope};
+use super::kind::{KubernetesSpec, KubernetesStep, Operation};
+use super::observe::desired;
+use super::prune::{self, confirmation};
+use super::state::StepState;
+use super::{Host, commands, helm, remove, rollback, strategies, traffic};
+use crate::base::expr::Datum;
+use crate::base::time::Time;
+use crate::engine::{Launch, Report, Role};
+use crate::model::entities::{FailureKind, Stage};
+use crate::model::manifest::hooks::Moment;
+use crate::steps::kubernetes::state::inventory::Inventory;
+use crate::steps::kubernetes::state::journal::Journal;
+use crate::steps::kubernetes::state::manifests::Manifests;
+use crate::steps::kubernetes::state::outputs::Outputs;
+use crate::steps::kubernetes::state::record::Record;
+use crate::system::cluster::{Address, Api};
+use crate::system::progress::{Fallible, Fault, Unobserved};
+
+/// `journal` is a file that lasts as long as the attempt.
+pub fn run(launch: &Launch, host: &Host, journal: &Path) -> Report {
+    let mut journal = match Journal::open(journal) {
+        Ok(journal) => journal,
+        Err(fault) => return Report::Failed(fault.to_string(), BTreeMap::new()),
+    };
+    let fault = match open_and_attempt(launch, host, &mut journal) {
+        Ok(report) => return report.because(None),
+        Err(fault) => fault,
+    };
+    let kind = match &fault {
+        Fault::Unreachable(_) => Some(FailureKind::Connectivity),
+        fault => fault.code().and_then(|code| FailureKind::of_status(code.into())),
+    };
+    let report = match fault {
+        Fault::GaveWay(unready) => Report::GaveWay(unready),
+        fault if !journal.has_changed_things() => Report::Refused(fault.to_string()),
+        Fault::Stopped => Report::Stopped,
+        fault => Report::Failed(format!("failed: {fault}"), BTreeMap::new()),
+    };
+    report.because(kind)
+}
+
+fn open_and_attempt(launch: &Launch, host: &Host, journal: &mut Journal) -> Fallible<Report> {
+    let written = KubernetesStep::of(&launch.step).ok_or("it is not a built-in step")?;
+    let target = launch.target().ok_or("it has no service")?;
+    let previous = launch.previous.as_ref().map(|release| Datum::map(release.as_previous()));
+    let scope = StepScope { stage: stage_with_inputs(launch), step: &launch.step, previous };
+    let reads_files = written.uses.renders() || written.paths().next().is_some() || written.uses == Operation::Delete;
+    let files = if reads_files { RepositoryFiles::Needed } else { RepositoryFiles::Unneeded };
+
+    host.with_renderer(&launch.setting, Some(scope), files, |inputs| {
+        let inventory = Inventory::for_launch(host.folder, launch)?;
+        let apply_timeout = context::apply_timeout(inputs)?;
+        let connection = Connection::open(inputs, inventory.context_for(launch), host.tools.observer, apply_timeout)?;
+        let Connection { api, namespace } = &connection;
+        api.observer.say(&format!("context {} at {}, namespace {namespace}", api.access.context, api.server()));
+
+        let record = starting_record(launch, host, &inventory);
+        let began = journal.decide("began", || Ok(Time::now()))?;
+        let claims = host.claims.hold(api, inventory.owner());
+        let step = StepContext::new(launch, host, inputs, &connection, &claims, &target, began)?;
+        let mut state =
+            StepState { journal, inventory, record, outputs: Outputs::default(), manifests: Manifests::default() };
+        enlist_adopted(&step, &state.record, &mut state.inventory);
+        attempt(&step, &mut state)
+    })
+}
+
+/// A step that belay adds by itself, such as pruning, sees the inputs of the stage that deployed.
+fn stage_with_inputs(launch: &Launch) -> &Stage {
+    if matches!(launch.role, Role::Deploy | Role::Finally | Role::Rollback) {
+        return &launch.stage;
+    }
+    let spec = &launch.setting.spec;
+    match spec.kubernetes_steps().next() {
+        Some((stage, _, _)) => stage,
+        None => &spec.stages[0],
+    }
+}
+
+/// Returns what earlier steps of this release have recorded, or else what it inherits from the live release.
+fn starting_record(launch: &Launch, host: &Host, inventory: &Inventory) -> Record {
+    let own = match launch.release {
+        Some((release, true)) => Record::load(host, release).unwrap_or_default(),
+        _ => None,
+    };
+    let mut record = own.or_else(|| inherited_record(launch, host, inventory)).unwrap_or_default();
+    record.owner = inventory.owner().to_owned();
+    record
+}
+
+fn inherited_record(launch: &Launch, host: &Host, inventory: &Inventory) -> Option<Record> {
+    match desired::record_of(host, launch.live.as_ref()?, inventory) {
+        Ok(record) => record.map(Record::inherited),
+        Err(fault) => {
+            host.tools.observer.say(&format!("warning: {fault}"));
+            None
+        }
+    }
+}
+
+/// Lists the objects that `--adopt` took to be live, which have never been through the inventory.
+fn enlist_adopted(step: &StepContext, record: &Record, inventory: &mut Inventory) {
+    let Some(live) = &step.launch().live else { return };
+    if !inventory.has_yet_to_list(live) {
+        return;
+    }
+    for entry in &record.entries {
+        if let Ok(Some(found)) = step.api().get(&Address::of(&entry.object)) {
+            let uid = found["metadata"]["uid"].as_str().map(str::to_owned);
+            inventory.enlist_adopted(entry, live.id, uid);
+        }
+    }
+}
+
+fn attempt(step: &StepContext, state: &mut StepState) -> Fallible<Report> {
+    if step.launch().is_retried_after_outage && !state.journal.has_changed_things() {
+        check_reach(step)?;
+    }
+    if let Some(question) = confirmation::question(step, state)? {
+        return Ok(Report::Unconfirmed(question));
+    }
+    let operation = step.operation();
+    if operation.renders() && !matches!(operation, Operation::Render | Operation::Diff) {
+        state.render(step)?;
+        waves::check_hooks(step, state)?;
+    }
+    let Err(fault) = perform(step, state) else {
+        return Ok(Report::Succeeded(state.outputs.take()));
+    };
+    let has_failed = !matches!(fault, Fault::Stopped | Fault::GaveWay(_) | Fault::Unreachable(_));
+    if has_failed
+        && state.journal.has_changed_things()
+        && let Err(hook_fault) = waves::run_hooks(step, state, Moment::AfterFailure)
+    {
+        step.say(&format!("warning: {hook_fault}"));
+    }
+    match fault {
+        Fault::Unhealthy(problem) => Ok(late_health::report(step, state, &problem)),
+        fault => Err(fault),
+    }
+}
+
+/// Fails at once if the cluster does not answer. While the engine does the waiting, the step takes no slot, `status`
+/// says why, and newer work can replace it.
+fn check_reach(step: &StepContext) -> Fallible<()> {
+    let impatient = Api::connect(step.api().access.clone(), &Unobserved, Duration::ZERO)?;
+    match impatient.get(&Address::new("v1", "Namespace", "", step.namespace())) {
+        Err(fault @ Fault::Unreachable(_)) => {
+            step.say("the cluster does not answer; trying again for as long as an outage may last");
+            Err(fault)
+        }
+        // A refusal is an answer too.
+        _ => Ok(()),
+    }
+}
+
+fn perform(step: &StepContext, state: &mut StepState) -> Fallible<()> {
+    let operation = step.operation();
+    let has_dry_run = operation.renders() || operation == Operation::Delete;
+    if step.is_dry_run() && !has_dry_run {
+        step.say("this is only a dry run, so it does nothing");
+        return Ok(());
+    }
+    match operation {
+        Operation::Deploy | Operation::Rolling => strategies::rolling::deploy(step, state),
+        Operation::Apply => strategies::rolling::apply_manifests(step, state),
+        Operation::Canary | Operation::HelmCanary => strategies::canary::deploy(step, state),
+        Operation::CanaryDelete => strategies::canary::delete(step, state),
+        Operation::BlueGreen | Operation::HelmBlueGreen => strategies::blue_green::deploy(step, state),
+        // Swapping back is part of restoring, which also knows whether there was a swap.
+        Operation::Restore | Operation::Swap if !step.is_deploying() => rollback::roll_back(step, state),
+        Operation::Restore => rollback::deploy_earlier_release(step, state),
+        Operation::Swap => strategies::swap::swap(step, state),
+        Operation::ScaleDown => strategies::swap::scale_down_idle_colour(step, state),
+        Operation::Traffic => traffic::route(step, state),
+        Operation::HelmDeploy => helm::deploy::deploy_chart(step, state),
+        Operation::HelmDelete => helm::uninstall::uninstall_named(step, state),
+        Operation::Delete => commands::delete::delete(step, state),
+        Operation::Scale => commands::patch::scale(step, state),
+        Operation::Patch => commands::patch::patch(step, state),
+        Operation::Rollout => commands::rollout::rollout(step, state),
+        Operation::SteadyState => commands::await_steady_state(step, &state.inventory, &state.record),
+        Operation::Render => state.render(step).map(drop),
+        Operation::DryRun => commands::preview::dry_run(step, state),
+        Operation::Diff => commands::preview::diff(step, &state.inventory, &mut state.outputs),
+        Operation::Tidy => prune::tidy(step, state),
+        Operation::Remove => remove::remove(step, state),
+    }
+}

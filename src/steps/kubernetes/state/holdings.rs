@@ -1,0 +1,50 @@
+//! Lists the stored files that a target's steps need, for a delegate to be sent and for clean-up to keep.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use super::inventory::Inventory;
+use crate::base::snapshot::ObjectId;
+use crate::engine::{Launch, ReleaseId, Role};
+use crate::model::catalog::TargetId;
+use crate::system::progress::Fallible;
+use crate::system::state_folder::StateFolder;
+
+/// What a target's next step may read, beside what its launch names.
+#[derive(Default)]
+pub struct Holdings {
+    pub inventory: PathBuf,
+    /// Other targets' inventories, which the step only reads.
+    pub related: Vec<PathBuf>,
+    /// The releases whose records it may need.
+    pub releases: BTreeSet<ReleaseId>,
+    pub snapshot: Option<ObjectId>,
+}
+
+pub fn holdings(folder: &StateFolder, target: &TargetId) -> Fallible<Holdings> {
+    let mut inventory = Inventory::load(folder, target)?;
+    inventory.read_predecessors(folder)?;
+    Ok(Holdings::of(&inventory, folder))
+}
+
+impl Holdings {
+    pub fn for_launch(folder: &StateFolder, launch: &Launch) -> Fallible<Self> {
+        let inventory = Inventory::for_launch(folder, launch)?;
+        let mut holdings = Self::of(&inventory, folder);
+        if launch.role == Role::Remove {
+            for other in inventory.overlapping(folder) {
+                holdings.related.push(Inventory::path(folder, other.owner()));
+            }
+        }
+        Ok(holdings)
+    }
+
+    fn of(inventory: &Inventory, folder: &StateFolder) -> Self {
+        Self {
+            inventory: Inventory::path(folder, inventory.owner()),
+            related: inventory.former_names().map(|owner| Inventory::path(folder, owner)).collect(),
+            releases: inventory.items().iter().map(|item| item.first).chain(inventory.settled_release()).collect(),
+            snapshot: inventory.settled_snapshot(),
+        }
+    }
+}

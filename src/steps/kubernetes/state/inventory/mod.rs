@@ -1,0 +1,383 @@
+//! Everything that belay may have put in the cluster for a target. Nothing else is ever pruned.
+//!
+//! It is written before the cluster is, so a crash leaves too much in it and never too little.
+
+mod renames;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Value, json};
+
+use self::renames::{Inheritance, Predecessor};
+use super::record::{Entry, Record};
+use crate::base::snapshot::{ObjectId, RefName};
+use crate::engine::{Launch, Release, ReleaseId, Role};
+use crate::model::catalog::TargetId;
+use crate::model::manifest::Key;
+use crate::model::manifest::reroute::Edit;
+use crate::model::manifest::routes::Provider;
+use crate::steps::kubernetes::context::StepContext;
+use crate::steps::kubernetes::render::{Applier, HelmRelease};
+use crate::system::cluster::Address;
+use crate::system::files::{self, write_durably};
+use crate::system::progress::Fallible;
+use crate::system::state_folder::StateFolder;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Inventory {
+    owner: String,
+    /// The context that the target was last deployed through. The current one may have changed since.
+    context: Option<String>,
+    #[serde(serialize_with = "serialize_own_items")]
+    items: Vec<Item>,
+    /// The last good release that has a record, and its snapshot.
+    settled: Option<(ReleaseId, ObjectId)>,
+    detours: Vec<Detour>,
+    /// Services that select one ReplicaSet's pods for the time being.
+    pinned: Vec<Address>,
+    /// The branch or tag that the target was last deployed from.
+    git_ref: Option<RefName>,
+    charts: Vec<ChartHistory>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    predecessors: Vec<Predecessor>,
+    #[serde(skip)]
+    inheritance: Inheritance,
+}
+
+/// An inherited item is stored only in the predecessor's inventory.
+fn serialize_own_items<S: Serializer>(items: &[Item], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(items.iter().filter(|item| !item.is_inherited))
+}
+
+/// One object in an inventory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Item {
+    pub address: Address,
+    pub uid: Option<String>,
+    pub part: Part,
+    pub helm: Option<HelmRelease>,
+    /// The first and the last release that applied it.
+    pub first: ReleaseId,
+    pub last: ReleaseId,
+    /// Whether the object was there before the first.
+    pub was_adopted: bool,
+    /// Whether it came with `--adopt`, and has yet to be annotated.
+    pub is_unmarked: bool,
+    pub applier: Applier,
+    /// Whether it is still a predecessor's, and so is never pruned.
+    #[serde(skip)]
+    pub is_inherited: bool,
+}
+
+impl Item {
+    pub fn key(&self) -> &Key {
+        &self.address.key
+    }
+
+    pub fn is_in(&self, release: &HelmRelease) -> bool {
+        self.helm.as_ref() == Some(release)
+    }
+
+    /// Tells whether `live` is known to be another object of the same name.
+    pub fn is_replaced_by(&self, live: &Value) -> bool {
+        self.uid.as_ref().is_some_and(|uid| live["metadata"]["uid"] != *uid)
+    }
+}
+
+/// The part that an object plays in its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Part {
+    /// One of the service's manifests.
+    Main,
+    /// Applied by a step of its own.
+    Extra,
+    /// Made by a step that routes traffic.
+    Route,
+    Colour,
+    Canary,
+    /// One of the service's manifests, made early for a canary's sake.
+    Support,
+}
+
+/// A route whose weights are changed for the time being.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Detour {
+    pub address: Address,
+    pub provider: Provider,
+    pub edits: Vec<Edit>,
+}
+
+/// What belay knows of one Helm release's revisions.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChartHistory {
+    pub release: HelmRelease,
+    /// The revision that belay last set out to make. One that is pending under another number is someone else's.
+    pub attempted: u64,
+    /// The newest revision that holds each of belay's releases.
+    pub revisions: BTreeMap<ReleaseId, u64>,
+    /// The workloads as they were before a revision that belay has yet to see through.
+    pub unsettled: WorkloadHashes,
+}
+
+/// By namespace, kind and name.
+pub type WorkloadHashes = BTreeMap<String, WorkloadHash>;
+
+/// Hashes of a workload's pod template and of its configuration.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WorkloadHash {
+    pub template: String,
+    pub config: String,
+}
+
+/// Names a target in an annotation.
+pub fn owner_name(target: &TargetId) -> String {
+    format!("{}/{}/{}", target.service, target.environment, target.infrastructure)
+}
+
+/// Names a target in a label or a file name.
+pub fn owner_label(owner: &str) -> String {
+    ObjectId::sha256(owner.as_bytes()).to_string()[..24].to_owned()
+}
+
+/// Makes every inventory stop naming a snapshot that is not stored, as in a backup.
+pub fn forget_missing_snapshots(folder: &StateFolder, is_stored: impl Fn(ObjectId) -> bool) -> Fallible<()> {
+    for mut inventory in Inventory::all(folder) {
+        if inventory.settled_snapshot().is_some_and(|snapshot| !is_stored(snapshot)) {
+            inventory.forget_settled();
+            inventory.write(folder)?;
+        }
+    }
+    Ok(())
+}
+
+impl Inventory {
+    pub fn empty(owner: String) -> Self {
+        Self { owner, ..Self::default() }
+    }
+
+    pub fn path(folder: &StateFolder, owner: &str) -> PathBuf {
+        folder.inventory(&owner_label(owner))
+    }
+
+    /// Loads the inventory that a label names. The label may come from the cluster, so it is not trusted as a path.
+    pub fn labelled(folder: &StateFolder, label: &str) -> Fallible<Option<Self>> {
+        super::load_if_present(&folder.inventory(&label.replace(|c: char| !c.is_ascii_hexdigit(), "")))
+    }
+
+    pub fn of_owner(folder: &StateFolder, owner: &str) -> Fallible<Option<Self>> {
+        Self::labelled(folder, &owner_label(owner))
+    }
+
+    pub fn load(folder: &StateFolder, target: &TargetId) -> Fallible<Self> {
+        let owner = owner_name(target);
+        Ok(Self::of_owner(folder, &owner)?.unwrap_or(Self::empty(owner)))
+    }
+
+    fn all(folder: &StateFolder) -> impl Iterator<Item = Self> {
+        files::entries(folder.inventories()).filter_map(|entry| files::read_json(&entry.path()))
+    }
+
+    /// Loads the other targets' inventories that list an object or a Helm release of the same name as this one does.
+    pub fn overlapping(&self, folder: &StateFolder) -> Vec<Self> {
+        let is_shared =
+            |item: &Item| self.has(item.key()) || item.helm.as_ref().is_some_and(|release| self.has_items_in(release));
+        Self::all(folder).filter(|other| other.owner != self.owner && other.items.iter().any(is_shared)).collect()
+    }
+
+    /// Stores the inventory, with the context and the ref that the step deploys through.
+    pub fn save(&mut self, step: &StepContext) -> Fallible<()> {
+        self.context = Some(step.api().access.context.clone());
+        self.git_ref = Some(step.launch().setting.origin.git_ref.clone());
+        self.write(step.host().folder)
+    }
+
+    fn write(&self, folder: &StateFolder) -> Fallible<()> {
+        Ok(write_durably(&Self::path(folder, &self.owner), &json!(self).to_string())?)
+    }
+
+    /// The target, as [`owner_name`] writes it.
+    pub fn owner(&self) -> &str {
+        &self.owner
+    }
+
+    pub fn git_ref(&self) -> Option<&RefName> {
+        self.git_ref.as_ref()
+    }
+
+    pub fn context(&self) -> Option<&str> {
+        self.context.as_deref()
+    }
+
+    /// Only the first step of a new release follows the current context, which someone may have switched.
+    pub fn context_for(&self, launch: &Launch) -> Option<&str> {
+        let (release, is_own) = launch.release.unwrap_or_default();
+        let has_begun = launch.role != Role::Deploy || !is_own || self.items.iter().any(|item| item.last == release);
+        if has_begun { self.context() } else { None }
+    }
+
+    /// Tells whether `--adopt` took a release to be live, and its objects have never been through the inventory.
+    pub fn has_yet_to_list(&self, release: &Release) -> bool {
+        release.run == 0 && self.context.is_none()
+    }
+
+    pub fn items(&self) -> &[Item] {
+        &self.items
+    }
+
+    pub fn item(&self, key: &Key) -> Option<&Item> {
+        self.items.iter().find(|item| item.key() == key)
+    }
+
+    fn item_mut(&mut self, key: &Key) -> Option<&mut Item> {
+        self.items.iter_mut().find(|item| item.key() == key)
+    }
+
+    pub fn has(&self, key: &Key) -> bool {
+        self.item(key).is_some()
+    }
+
+    pub fn has_canary(&self) -> bool {
+        self.items.iter().any(|item| item.part == Part::Canary)
+    }
+
+    /// Returns copies of the items that `pick` chooses.
+    pub fn select(&self, pick: impl Fn(&Item) -> bool) -> Vec<Item> {
+        self.items.iter().filter(|item| pick(item)).cloned().collect()
+    }
+
+    pub fn items_in<'a>(&'a self, release: &'a HelmRelease) -> impl Iterator<Item = &'a Item> {
+        self.items.iter().filter(move |item| item.is_in(release))
+    }
+
+    pub fn has_items_in(&self, release: &HelmRelease) -> bool {
+        self.items_in(release).next().is_some()
+    }
+
+    pub fn helm_releases(&self) -> BTreeSet<HelmRelease> {
+        self.items.iter().filter_map(|item| item.helm.clone()).collect()
+    }
+
+    /// Returns the last release to have applied anything.
+    pub fn last_applied(&self) -> Option<ReleaseId> {
+        self.items.iter().map(|item| item.last).max()
+    }
+
+    /// Lists an object that the release `by` is about to apply. `live` is the object that is there, if one is.
+    pub fn enlist(&mut self, entry: &Entry, live: Option<&Value>, by: ReleaseId) {
+        let item = self.replace_item(entry, live.is_some(), by);
+        self.items.push(item);
+    }
+
+    /// Lists an object that came with `--adopt`, and so has none of belay's annotations.
+    pub fn enlist_adopted(&mut self, entry: &Entry, by: ReleaseId, uid: Option<String>) {
+        let item = self.replace_item(entry, true, by);
+        self.items.push(Item { uid, is_unmarked: true, ..item });
+    }
+
+    /// Takes out the object's item, and returns the one that is to follow it.
+    fn replace_item(&mut self, entry: &Entry, exists: bool, by: ReleaseId) -> Item {
+        let address = Address::of(&entry.object);
+        let earlier = self.items.extract_if(.., |item| *item.key() == address.key).last();
+        let (first, was_adopted) = match earlier {
+            Some(earlier) if exists => (earlier.first, earlier.was_adopted),
+            _ => (by, exists),
+        };
+        Item {
+            is_inherited: self.owner_after(by, &address.key, exists) != self.owner,
+            address,
+            uid: None,
+            part: entry.part,
+            helm: entry.helm.clone(),
+            first,
+            last: by,
+            was_adopted,
+            is_unmarked: false,
+            applier: entry.applier.clone(),
+        }
+    }
+
+    pub fn note_uid(&mut self, key: &Key, uid: &str) {
+        if let Some(item) = self.item_mut(key) {
+            item.uid = Some(uid.to_owned());
+        }
+    }
+
+    /// Stops listing some objects, and leaves the cluster as it is.
+    pub fn forget(&mut self, pick: impl Fn(&Item) -> bool) {
+        self.items.retain(|item| !pick(item));
+    }
+
+    /// The last good release that has a record.
+    pub fn settled_release(&self) -> Option<ReleaseId> {
+        self.settled.map(|(release, _)| release)
+    }
+
+    pub fn settled_snapshot(&self) -> Option<ObjectId> {
+        self.settled.map(|(_, snapshot)| snapshot)
+    }
+
+    pub fn settle(&mut self, release: ReleaseId, snapshot: ObjectId) {
+        self.settled = Some((release, snapshot));
+    }
+
+    pub fn forget_settled(&mut self) {
+        self.settled = None;
+    }
+
+    pub fn detours(&self) -> &[Detour] {
+        &self.detours
+    }
+
+    pub fn set_detour(&mut self, detour: Detour) {
+        self.forget_detour(&detour.address);
+        self.detours.push(detour);
+    }
+
+    pub fn forget_detour(&mut self, route: &Address) {
+        self.detours.retain(|detour| detour.address != *route);
+    }
+
+    pub fn note_pinned(&mut self, service: &Address) {
+        if !self.pinned.contains(service) {
+            self.pinned.push(service.clone());
+        }
+    }
+
+    pub fn take_pinned(&mut self) -> Vec<Address> {
+        std::mem::take(&mut self.pinned)
+    }
+
+    pub fn charts(&self) -> &[ChartHistory] {
+        &self.charts
+    }
+
+    pub fn chart(&self, release: &HelmRelease) -> Option<&ChartHistory> {
+        self.charts.iter().find(|chart| chart.release == *release)
+    }
+
+    /// Starts a history for the release if it has none.
+    pub fn chart_mut(&mut self, release: &HelmRelease) -> &mut ChartHistory {
+        let position = self.charts.iter().position(|chart| chart.release == *release).unwrap_or(self.charts.len());
+        if position == self.charts.len() {
+            self.charts.push(ChartHistory {
+                release: release.clone(),
+                attempted: 0,
+                revisions: BTreeMap::new(),
+                unsettled: WorkloadHashes::new(),
+            });
+        }
+        &mut self.charts[position]
+    }
+
+    pub fn forget_chart(&mut self, release: &HelmRelease) {
+        self.charts.retain(|chart| chart.release != *release);
+    }
+
+    /// Notes that Helm's revision no longer has what `record` has. A restore then makes the release anew from that.
+    pub fn forget_revision_of(&mut self, record: &Record, release: &HelmRelease) {
+        self.chart_mut(release).revisions.remove(&record.revision_holder(release));
+    }
+}
