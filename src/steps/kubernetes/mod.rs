@@ -23,6 +23,8 @@ mod rollback;
 mod runner;
 mod state;
 mod strategies;
+#[cfg(test)]
+mod tests;
 mod traffic;
 
 pub use self::host::Host;
