@@ -1,9 +1,11 @@
 //! What jobs, workspaces and attempts are known by.
 
-use super::RunId;
-use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::RunId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobId {
@@ -24,6 +26,32 @@ pub struct WorkspaceId {
 pub struct AttemptId {
     pub workspace: WorkspaceId,
     pub step: usize,
+}
+
+/// The place of a step's record within its job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StepRef {
+    /// A position in [`Job::stages`].
+    pub stage: usize,
+    /// A position in that stage's [`StageRun::steps`](super::StageRun::steps).
+    pub index: usize,
+}
+
+impl StepRef {
+    /// Refers to another record of the same stage.
+    pub fn with_index(self, index: usize) -> Self {
+        Self { index, ..self }
+    }
+}
+
+impl AttemptId {
+    pub fn new(job: JobId, at: StepRef) -> Self {
+        Self { workspace: WorkspaceId { job, stage: at.stage }, step: at.index }
+    }
+
+    pub fn step_ref(self) -> StepRef {
+        StepRef { stage: self.workspace.stage, index: self.step }
+    }
 }
 
 impl fmt::Display for WorkspaceId {
@@ -48,16 +76,16 @@ impl FromStr for AttemptId {
     }
 }
 
-impl From<AttemptId> for String {
-    fn from(id: AttemptId) -> Self {
-        id.to_string()
-    }
-}
-
 impl TryFrom<String> for AttemptId {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
         text.parse().map_err(|()| format!("`{text}` is not an attempt"))
+    }
+}
+
+impl From<AttemptId> for String {
+    fn from(id: AttemptId) -> Self {
+        id.to_string()
     }
 }

@@ -83,7 +83,7 @@ impl DaemonState {
         self.state = self.load_engine_state()?;
         self.load_gate_rules();
         for (target, equivalents) in self.rollbacks().equivalents_of_shared_targets()? {
-            self.state.ledger.targets.entry(target).or_default().equivalents = equivalents;
+            self.state.ledger.targets.set_equivalents(target, equivalents);
         }
         for (target, bars) in self.rollbacks().bars_for_old_holds()? {
             self.state.ledger.add_bars(&target, bars);

@@ -64,7 +64,7 @@ impl FreezeView {
 
 /// Lists the freezes that are in force or have yet to start.
 pub(super) fn freezes(ledger: &Ledger, now: Time) -> Vec<FreezeView> {
-    let mut views: Vec<FreezeView> = ledger.halts_in_force(now).map(FreezeView::of_manual_freeze).collect();
+    let mut views: Vec<FreezeView> = ledger.manual_freezes_in_force(now).map(FreezeView::of_manual_freeze).collect();
     for (freeze, _) in &ledger.gate_rules.freezes {
         let Some(freeze) = freeze else { continue };
         let view = FreezeView::of_window(freeze, now);

@@ -64,9 +64,9 @@ pub(super) fn stage_status(job: &Job, position: usize) -> StageStatus {
         return stage.status;
     }
     // While a job rolls back or tidies up, and after a rollback that failed, its own outcome does not give the cause.
-    let cause = match (&job.undo, &job.verdict) {
+    let cause = match (&job.undo, &job.pending_outcome) {
         (Some(undo), _) => Some(undo.outcome),
-        (None, Some((outcome, _))) => Some(*outcome),
+        (None, Some(pending)) => Some(pending.outcome),
         (None, None) => job.outcome(),
     };
     match (stage.status, cause) {
@@ -96,7 +96,7 @@ fn graph_of_single_job(run: &Run, job: &Job) -> Vec<GraphNode> {
     }
     let mut graph = Vec::new();
     for (position, stage) in job.stages.iter().enumerate() {
-        let (definition, _) = job.definition(position);
+        let definition = job.stage_definition(position);
         let mut node = GraphNode::new(&definition.id, &definition.name, job);
         node.add_status(job, stage.status);
         if position > 0 {

@@ -191,7 +191,7 @@ impl JobStatus {
 
 impl StageView {
     fn new(id: JobId, job: &Job, position: usize) -> Self {
-        let (stage, _) = job.definition(position);
+        let stage = job.stage_definition(position);
         Self {
             id: stage.id.clone(),
             name: stage.name.clone(),

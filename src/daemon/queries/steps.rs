@@ -49,7 +49,7 @@ pub(super) fn step_views(workspace: WorkspaceId, job: &Job) -> Vec<StepView> {
     }
     let mut lister = StepLister { workspace, job, records: &stage.steps, children, views: Vec::new() };
 
-    let (_, steps) = job.definition(workspace.stage);
+    let steps = job.step_definitions(workspace.stage);
     let top_level = lister.take_children(None);
     let unreached = match stage.status {
         StageStatus::Pending | StageStatus::Running => StepStatus::Pending,
@@ -111,11 +111,13 @@ impl StepLister<'_> {
 
     fn view_of_record(&self, step: &Step, index: usize, depth: usize) -> StepView {
         let record = &self.records[index];
-        let attempt = AttemptId { workspace: self.workspace, step: index }.to_string();
+        let id = AttemptId { workspace: self.workspace, step: index };
+        let at = id.step_ref();
+        let attempt = id.to_string();
         let has_log = record.started.is_some() && !record.is_frame();
-        let choices = self.job.choices(self.workspace.stage, index);
+        let choices = self.job.choices(at);
         let mut view = StepView {
-            name: self.job.step_name(self.workspace.stage, index),
+            name: self.job.step_name(at),
             status: record.status,
             attempt: has_log.then(|| attempt.clone()),
             handle: (!choices.is_empty()).then_some(attempt),

@@ -2,7 +2,7 @@
 
 use super::Simulation;
 use super::waves::{check, check_steps, fixture};
-use crate::engine::{AttemptId, Choice, Event, WorkspaceId};
+use crate::engine::{AttemptId, Choice, Event};
 use crate::model::entities::Decision;
 
 #[test]
@@ -88,8 +88,8 @@ fn a_pipeline_rollback_undoes_earlier_stages_last_first() {
 impl Simulation {
     pub(super) fn steps_that_take(&self, choice: Choice) -> Vec<AttemptId> {
         let steps = self.state().jobs().flat_map(|(id, job)| {
-            let open = job.records().filter(|(stage, step, _)| job.choices(*stage, *step).contains(&choice));
-            open.map(move |(stage, step, _)| AttemptId { workspace: WorkspaceId { job: id, stage }, step })
+            let open = job.records().filter(|(at, _)| job.choices(*at).contains(&choice));
+            open.map(move |(at, _)| AttemptId::new(id, at))
         });
         steps.collect()
     }

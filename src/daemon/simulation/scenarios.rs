@@ -168,7 +168,7 @@ fn a_failed_rollback_needs_attention_and_is_not_rolled_back_in_turn() {
     assert_eq!(it.push(&fixture("bad")), "api:bad@default, bad-undo");
     assert_eq!(it.status(2), RunStatus::NeedsAttention);
     assert_eq!(it.push(&fixture("2")), "api:2@default");
-    assert_eq!(it.state().ledger.targets[&target("api", "default")].attention, None);
+    assert_eq!(it.state().ledger.targets.get(&target("api", "default")).unwrap().attention, None);
 }
 
 #[test]

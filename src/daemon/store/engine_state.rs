@@ -10,7 +10,9 @@ use super::settings::SettingTable;
 use super::sql::Sql;
 use super::targets::TargetTables;
 use super::{DoraRecord, Result};
-use crate::engine::{Changes, Ledger, Release, ReleaseId, Run, RunId, State, TargetState};
+use crate::engine::{
+    Changes, Ledger, ManualFreezes, Release, ReleaseId, Run, RunId, State, Successions, TargetState, Targets,
+};
 use crate::model::plan::DeploymentSpec;
 
 // The keys of the settings that belong to the engine.
@@ -69,10 +71,10 @@ impl<'a> EngineStateTables<'a> {
         let marks = self.targets.marks()?;
         let last_release = self.releases.last_id()?.max(self.last_skipped_release_id()?);
 
-        let mut ledger = Ledger::new(targets, marks.into_iter().collect(), last_release);
-        ledger.awaiting_successor = awaiting_successor;
-        ledger.manual_freezes = self.settings.get(MANUAL_FREEZES)?.unwrap_or_default();
-        ledger.successions = self.settings.get(SUCCESSIONS)?.unwrap_or_default();
+        let mut ledger =
+            Ledger::new(Targets::new(targets, awaiting_successor), marks.into_iter().collect(), last_release);
+        ledger.manual_freezes = ManualFreezes::new(self.settings.get(MANUAL_FREEZES)?.unwrap_or_default());
+        ledger.successions = Successions::new(self.settings.get(SUCCESSIONS)?.unwrap_or_default());
         Ok(ledger)
     }
 
@@ -138,10 +140,10 @@ impl<'a> EngineStateTables<'a> {
 
     fn save_ledger(&self, ledger: &Ledger, changes: &Changes) -> Result<()> {
         if changes.successions {
-            self.settings.set(SUCCESSIONS, &ledger.successions)?;
+            self.settings.set(SUCCESSIONS, &ledger.successions.as_slice())?;
         }
         if changes.manual_freezes {
-            self.settings.set(MANUAL_FREEZES, &ledger.manual_freezes)?;
+            self.settings.set(MANUAL_FREEZES, &ledger.manual_freezes.as_slice())?;
         }
         for target in &changes.targets {
             self.targets.save_target(target, ledger)?;

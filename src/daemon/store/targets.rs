@@ -48,7 +48,7 @@ impl TargetTables<'_> {
             attention: state.attention.clone(),
             disturbed: state.disturbed,
             bars: state.bars.clone(),
-            awaits_successor: ledger.awaiting_successor.contains(target),
+            awaits_successor: ledger.targets.awaits_successor(target),
         };
         self.sql.execute("INSERT OR REPLACE INTO targets VALUES (?, ?)", (Json(target), Json(row)))
     }

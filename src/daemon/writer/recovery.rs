@@ -57,7 +57,7 @@ fn freeze_after_restore(transaction: &mut Transaction) -> Result<(), StoreError>
     // This event comes first, as any other would let the restored runs' deadlines pass.
     transaction.decide(Event::Restored);
 
-    let mut freezes = transaction.daemon.state.ledger.manual_freezes.clone();
+    let mut freezes = transaction.daemon.state.ledger.manual_freezes.as_slice().to_vec();
     freezes.push(ManualFreeze { scope: Default::default(), by: "belay".to_owned(), reason, until: None });
     transaction.decide(Event::ManualFreezes(freezes));
     transaction.daemon.store.settings().set(RESTORED, &false)

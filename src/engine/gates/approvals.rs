@@ -1,18 +1,20 @@
-//! Asks for approvals, and counts the votes.
+//! Approvals, and whose votes count for them.
 
-use crate::base::expr::text_of;
-use crate::base::time::Time;
-use crate::engine::jobs::ending::Failure;
-use crate::engine::jobs::stages::JobContext;
-use crate::engine::{Hold, Job, Origin, Role, Run, RunId, RunProgress, State};
-use crate::model::entities::{ApprovalStep, Approvers, FailureKind, Step};
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
-use crate::engine::Wait;
 use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-pub(in crate::engine) const OF_ENVIRONMENT: &str = "environment ";
+use crate::base::time::Time;
+use crate::engine::{Job, Origin, Run, RunProgress};
+use crate::model::entities::Approvers;
+
+/// Starts the key of an environment's own approval.
+const OF_ENVIRONMENT: &str = "environment ";
+
+pub fn environment_key(environment: &str) -> String {
+    format!("{OF_ENVIRONMENT}{environment}")
+}
 
 /// One request for approval. The targets of a run in one environment share it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,8 +58,8 @@ impl Approval {
     /// Says why a vote would not count, if it would not. Anyone who may approve may reject their own run.
     pub fn objection(&self, vote: &Vote, origin: &Origin) -> Option<String> {
         let Approvers { users, groups, self_approval, .. } = &self.approvers;
-        let listed = users.contains(&vote.by) || groups.iter().any(|group| vote.groups.contains(group));
-        if !listed && let Some(allowed) = self.approvers.describe() {
+        let is_listed = users.contains(&vote.by) || groups.iter().any(|group| vote.groups.contains(group));
+        if !is_listed && let Some(allowed) = self.approvers.describe() {
             return Some(format!("only {allowed} may decide on {}", self.name));
         }
         if *self_approval || !vote.approves {
@@ -65,12 +67,17 @@ impl Approval {
         }
         let has_started_it = origin.actors().any(|actor| actor.eq_ignore_ascii_case(&vote.by));
         let is_author = self.authors.iter().flatten().any(|author| is_named_after(&vote.by, author));
-        (has_started_it || is_author).then(|| {
-            format!(
-                "{} may not be approved by whoever started the run, gave its inputs or wrote its commits",
-                self.name
-            )
-        })
+        if !has_started_it && !is_author {
+            return None;
+        }
+        Some(format!(
+            "{} may not be approved by whoever started the run, gave its inputs or wrote its commits",
+            self.name
+        ))
+    }
+
+    fn covers(&self, environment: &str) -> bool {
+        self.environments.iter().any(|covered| covered == environment)
     }
 }
 
@@ -97,32 +104,48 @@ impl RunProgress {
     /// Lists those whose approval counts for `key`. An environment's own approval also counts
     /// votes on the approval steps that lead to it, so that nobody is asked twice.
     pub fn approved_by(&self, key: &str, origin: &Origin) -> BTreeSet<&str> {
-        let Some(approval) = self.approvals.get(key) else { return BTreeSet::new() };
-        let leads_there = |other: &Approval| {
-            key.strip_prefix(OF_ENVIRONMENT).is_some_and(|id| other.environments.iter().any(|covered| covered == id))
-        };
-        let votes = self
-            .approvals
-            .iter()
-            .filter(|(other_key, other)| *other_key == key || leads_there(other))
-            .flat_map(|(_, other)| &other.votes);
-        votes
-            .filter(|vote| vote.approves && approval.objection(vote, origin).is_none())
-            .map(|vote| vote.by.as_str())
-            .collect()
+        let mut approvers = BTreeSet::new();
+        let Some(approval) = self.approvals.get(key) else { return approvers };
+        let environment = key.strip_prefix(OF_ENVIRONMENT);
+        for (other_key, other) in &self.approvals {
+            if other_key != key && !environment.is_some_and(|environment| other.covers(environment)) {
+                continue;
+            }
+            for vote in &other.votes {
+                if vote.approves && approval.objection(vote, origin).is_none() {
+                    approvers.insert(vote.by.as_str());
+                }
+            }
+        }
+        approvers
+    }
+
+    pub(crate) fn add_vote(&mut self, keys: &[String], vote: &Vote) {
+        for (key, approval) in &mut self.approvals {
+            if keys.contains(key) {
+                approval.votes.push(vote.clone());
+            }
+        }
+    }
+
+    /// Takes back what a voter has approved. Their rejections stand.
+    pub(crate) fn withdraw_approvals_by(&mut self, voter: &str) {
+        for approval in self.approvals.values_mut() {
+            approval.votes.retain(|vote| vote.by != voter || !vote.approves);
+        }
     }
 }
 
 impl Run {
     /// Lists the jobs whose changes a pending approval would let through.
     pub fn jobs_behind_approval(&self, key: &str) -> Vec<&Job> {
-        let environments = &self.progress.approvals[key].environments;
+        let approval = &self.progress.approvals[key];
         let is_stage = self.jobs.iter().any(|job| job.awaits_approval(key) && job.work.spec.environment.is_none());
         let is_behind = |job: &&Job| {
             let Some(environment) = job.work.spec.changed_environment() else { return false };
-            job.outcome().is_none() && (is_stage || environments.iter().any(|covered| covered == environment))
+            job.outcome().is_none() && (is_stage || approval.covers(environment))
         };
-        let mut jobs = Vec::from_iter(self.jobs.iter().filter(is_behind));
+        let mut jobs: Vec<&Job> = self.jobs.iter().filter(is_behind).collect();
         if !is_stage {
             jobs.extend(self.jobs.iter().filter(|job| job.awaits_approval(key) && !is_behind(job)));
         } else if jobs.is_empty() {
@@ -130,124 +153,5 @@ impl Run {
             jobs.extend(&self.jobs);
         }
         jobs
-    }
-}
-
-impl State {
-    /// Adds to those who may not give an approval. Returns whether that has changed anything.
-    pub fn set_authors(&mut self, run: RunId, key: &str, mut authors: BTreeSet<String>, are_some_hidden: bool) -> bool {
-        let Some(approval) = self.runs.get_mut(&run).and_then(|run| run.progress.approvals.get_mut(key)) else {
-            return false;
-        };
-        authors.extend(approval.authors.iter().flatten().cloned());
-        if approval.authors.as_ref() == Some(&authors) && approval.has_hidden_authors == are_some_hidden {
-            return false;
-        }
-        approval.authors = Some(authors);
-        approval.has_hidden_authors = are_some_hidden;
-        self.ledger.changes.runs.insert(run);
-        true
-    }
-}
-
-impl JobContext<'_> {
-    /// Returns who approved, or `None` while the step waits.
-    pub fn approval_step(
-        &mut self,
-        position: usize,
-        index: usize,
-        step: &Step,
-        approval: &ApprovalStep,
-    ) -> Result<Option<String>, Failure> {
-        let stage = self.job.definition(position).0.clone();
-        let environment = self.job.work.spec.environment.as_ref().map(|facts| facts.identity.id.clone());
-        let is_undoing = !matches!(self.job.stages[position].role, Role::Deploy | Role::Finally);
-        // Once a target has changed, the question is about that target alone.
-        let (subject, environments) = match (&self.job.release, &self.job.work.target) {
-            // Votes for the deployment say nothing about undoing it.
-            _ if is_undoing => (format!("rollback {} {position}", self.id.index), Vec::new()),
-            (Some(release), _) => (release.id.to_string(), Vec::new()),
-            (None, Some(target)) => (target.environment.clone(), vec![target.environment.clone()]),
-            (None, None) => (environment.unwrap_or_default(), self.job.work.guards.clone()),
-        };
-        let message = approval
-            .message
-            .as_ref()
-            .map(|message| self.evaluate(position, Some(step), |scope| scope.value(message)))
-            .transpose()?;
-        let timeout = step.timeout.or(approval.approvers.timeout).or(stage.common.timeout);
-        let mut name = match crate::model::entities::all_of(&stage.steps).count() {
-            1 => format!("the stage `{}`", stage.name),
-            _ => format!("the step `{}` of the stage `{}`", step.name, stage.name),
-        };
-        if is_undoing {
-            name.push_str(", to roll back");
-        }
-        let request = self.request(
-            name,
-            environments,
-            Approvers { timeout, ..approval.approvers.clone() },
-            message.map(|message| text_of(&message.value)),
-        );
-        // A retry asks anew.
-        let records = &self.job.stages[position].steps;
-        let tries = records[..index]
-            .iter()
-            .filter(|earlier| earlier.path == records[index].path && earlier.started.is_some())
-            .count();
-        let key = serde_json::json!([stage.id, step.key(true), subject, tries]).to_string();
-        let asked = self.ask(key.clone(), request);
-        self.job.stages[position].steps[index].deadline = self.run.approvals.get(&key).and_then(Approval::deadline);
-        asked
-    }
-
-    pub fn request(
-        &self,
-        name: String,
-        environments: Vec<String>,
-        approvers: Approvers,
-        message: Option<String>,
-    ) -> Approval {
-        let asked_in = self.job.work.target.as_ref().map(|target| target.environment.clone());
-        Approval {
-            name,
-            environments,
-            asked_in,
-            approvers,
-            message,
-            opened: self.now,
-            votes: Vec::new(),
-            authors: None,
-            has_hidden_authors: false,
-        }
-    }
-
-    /// Opens an approval if it is new, and returns who approved once enough have.
-    pub fn ask(&mut self, key: String, request: Approval) -> Result<Option<String>, Failure> {
-        if self.run.approvals.get(&key).is_none_or(|open| open.approvers != request.approvers) {
-            self.touch();
-            // The rules at the tip apply, even to a request that is already open.
-            let approvers = request.approvers.clone();
-            self.run.approvals.entry(key.clone()).or_insert(request).approvers = approvers;
-        }
-        let approval = &self.run.approvals[&key];
-        let failure = |kind, message| Err(Failure { kind, hold: Some(Hold::Rejected), ..Failure::new(message) });
-        if let Some(Vote { by, comment, .. }) = approval.votes.iter().find(|vote| !vote.approves) {
-            return failure(
-                FailureKind::ApprovalRejection,
-                format!("rejected by {by}{}", comment.as_ref().map(|text| format!(": {text}")).unwrap_or_default()),
-            );
-        }
-        let approvers = Vec::from_iter(self.run.approved_by(&key, self.origin));
-        if approvers.len() >= self.run.votes_needed(&key, &approval.approvers) {
-            return Ok(Some(format!("approved by {}", approvers.join(", "))));
-        }
-        let deadline = approval.deadline();
-        if deadline.is_some_and(|deadline| deadline <= self.now) {
-            return failure(FailureKind::Timeout, "not approved in time".to_owned());
-        }
-        let has_hidden_authors = approval.has_hidden_authors && !approval.approvers.self_approval;
-        self.job.wait_for(Wait::Approval { key, deadline, has_hidden_authors });
-        Ok(None)
     }
 }

@@ -1,12 +1,14 @@
 //! A stage as it runs, in one of its roles.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::Time;
-use crate::engine::StepRun;
+use crate::engine::{StepRun, StepStatus};
+use crate::model::entities::iterations::Iterations;
 use crate::model::entities::{Stage, Step};
-use schemars::JsonSchema;
 
+/// One stage of a job, with the records of its steps.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StageRun {
     pub role: Role,
@@ -69,6 +71,18 @@ pub enum StageStatus {
 }
 
 impl StageRun {
+    pub fn new(role: Role, index: usize) -> Self {
+        Self {
+            role,
+            index,
+            status: StageStatus::Pending,
+            started: None,
+            limit: None,
+            follows_failure: role == Role::Finally,
+            steps: Vec::new(),
+        }
+    }
+
     pub fn passed(&self) -> bool {
         matches!(self.status, StageStatus::Succeeded | StageStatus::Skipped)
     }
@@ -83,15 +97,24 @@ impl StageRun {
         (frame..self.steps.len()).filter(|index| self.around(*index).any(|at| at == frame)).collect()
     }
 
-    pub fn new(role: Role, index: usize) -> Self {
-        Self {
-            role,
-            index,
-            status: StageStatus::Pending,
-            started: None,
-            limit: None,
-            follows_failure: role == Role::Finally,
-            steps: Vec::new(),
+    /// Lists the latest try at each thing in a group or loop, or with `None` at the top of the stage.
+    pub(crate) fn children(&self, parent: Option<usize>) -> impl Iterator<Item = &StepRun> {
+        let later = self.steps.iter().skip(parent.map_or(0, |index| index + 1));
+        later.filter(move |record| record.parent == parent && record.status != StepStatus::Retried)
+    }
+
+    /// For a record that is an iteration, returns all of its loop's iterations, and which one it is.
+    pub(crate) fn iteration_of(&self, index: usize) -> Option<(&Iterations, usize)> {
+        let record = &self.steps[index];
+        Some((self.steps[record.parent?].iterations.as_deref()?, record.iteration?))
+    }
+
+    /// Starts the time of a step, and of the groups around it that have not started yet.
+    pub(crate) fn mark_started(&mut self, index: usize, now: Time) {
+        let mut next = Some(index);
+        while let Some(index) = next {
+            self.steps[index].started.get_or_insert(now);
+            next = self.steps[index].parent;
         }
     }
 }

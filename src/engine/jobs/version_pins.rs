@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::jobs::stages::JobContext;
-use crate::engine::{Job, Origin, Release};
-use crate::model::entities::Input;
+use crate::engine::jobs::context::JobContext;
+use crate::engine::{Origin, Release};
 use crate::model::plan::{DeploymentSpec, Values, event_scope};
 
 /// By artifact, for those whose version depends on inputs.
 pub type Pins = BTreeMap<String, Pin>;
 
+/// One artifact's version, and what Git said about it at the time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pin {
     /// The values that a run gave. Empty while the version is the default's.
@@ -25,29 +25,6 @@ pub struct Pin {
     defaults: BTreeMap<String, String>,
 }
 
-/// Pins whichever of `inputs` the spec's artifact versions depend on.
-pub(in crate::engine) fn pins(spec: &DeploymentSpec, inputs: &Values) -> Pins {
-    let artifacts = spec.service.iter().flat_map(|service| &service.artifacts);
-    let pinned = artifacts.filter_map(|(id, artifact)| {
-        let names = spec.version_inputs.get(id)?;
-        let declared = spec.declared_inputs().filter(|(name, _)| names.contains(*name));
-        let defaults: Vec<_> = declared
-            .map(|(name, input)| (name, &input.default, spec.presets.get(name).or(input.computed.as_ref())))
-            .collect();
-        let given: Values = names.iter().filter_map(|name| Some((name.clone(), inputs.get(name)?.clone()))).collect();
-        let fallbacks = defaults.iter().filter_map(|(name, default, _)| Some(((*name).clone(), (*default).clone()?)));
-        let pin = Pin {
-            values: fallbacks.chain(given.clone()).collect(),
-            inputs: given,
-            written: artifact.version().map(|part| part.source()).collect::<Vec<_>>().join(" "),
-            defaults: [(spec.pipeline.identity.id.clone(), serde_json::to_string(&defaults).unwrap_or_default())]
-                .into(),
-        };
-        Some((id.clone(), pin))
-    });
-    pinned.collect()
-}
-
 impl Pin {
     /// Tells whether Git still says about this version what it said when `older` was made.
     fn continues(&self, older: &Self) -> bool {
@@ -56,15 +33,51 @@ impl Pin {
     }
 }
 
+/// The versions and inputs that a job runs with.
+pub struct Binding {
+    pub pins: Pins,
+    pub inputs: Values,
+}
+
+/// Pins whichever of `inputs` the spec's artifact versions depend on.
+pub fn pins(spec: &DeploymentSpec, inputs: &Values) -> Pins {
+    let mut pins = Pins::new();
+    for (id, artifact) in spec.service.iter().flat_map(|service| &service.artifacts) {
+        let Some(names) = spec.version_inputs.get(id) else { continue };
+        let mut pin = Pin::default();
+        let mut defaults = Vec::new();
+        for (name, input) in spec.declared_inputs().filter(|(name, _)| names.contains(*name)) {
+            defaults.push((name, &input.default, spec.presets.get(name).or(input.computed.as_ref())));
+            if let Some(default) = &input.default {
+                pin.values.insert(name.clone(), default.clone());
+            }
+        }
+        for name in names {
+            if let Some(given) = inputs.get(name) {
+                pin.inputs.insert(name.clone(), given.clone());
+                pin.values.insert(name.clone(), given.clone());
+            }
+        }
+        pin.written = artifact.version().map(|part| part.source()).collect::<Vec<_>>().join(" ");
+        pin.defaults.insert(spec.pipeline.identity.id.clone(), serde_json::to_string(&defaults).unwrap_or_default());
+        pins.insert(id.clone(), pin);
+    }
+    pins
+}
+
 /// Works out a job's versions. One that the run does not name comes from `inherited`, or else from the release that
 /// is live. A promotion brings all of its own.
-fn resolve(spec: &DeploymentSpec, origin: &Origin, inherited: &Pins, live: Option<&Arc<Release>>) -> (Pins, Values) {
-    let (mut pins, mut inputs) = (pins(spec, &origin.inputs), origin.inputs.clone());
+pub fn resolve(spec: &DeploymentSpec, origin: &Origin, inherited: &Pins, live: Option<&Arc<Release>>) -> Binding {
+    let mut pins = pins(spec, &origin.inputs);
+    let mut inputs = preset_values(spec, origin);
+    inputs.extend(origin.inputs.clone());
     for (artifact, pin) in &mut pins {
         let live = live.and_then(|release| release.pins.get(artifact));
-        let mut candidates =
-            inherited.get(artifact).into_iter().chain(live).filter(|_| origin.keeps_versions && pin.inputs.is_empty());
-        if let Some(older) = candidates.find(|older| !older.inputs.is_empty() && pin.continues(older)) {
+        let mut candidates = inherited.get(artifact).into_iter().chain(live);
+        if origin.keeps_versions
+            && pin.inputs.is_empty()
+            && let Some(older) = candidates.find(|older| !older.inputs.is_empty() && pin.continues(older))
+        {
             pin.inputs.clone_from(&older.inputs);
             pin.values.extend(older.inputs.clone());
         }
@@ -73,49 +86,34 @@ fn resolve(spec: &DeploymentSpec, origin: &Origin, inherited: &Pins, live: Optio
         }
         inputs.extend(pin.inputs.clone());
     }
-    (pins, preset_values(spec, origin).into_iter().chain(inputs).collect())
+    Binding { pins, inputs }
 }
 
 /// What a push trigger gives is recorded with the release, so that a promotion has it too.
 fn preset_values(spec: &DeploymentSpec, origin: &Origin) -> Values {
-    let value = |(name, input): (&String, &Input)| {
-        let preset = spec.presets.get(name)?;
-        let found = event_scope(Some((&origin.event, &origin.git_ref, &origin.commit)))
-            .value(preset)
-            .ok()
-            .filter(|found| !found.secret)?;
-        Some((name.clone(), input.accept(&found.value).ok()?))
-    };
-    spec.declared_inputs().filter_map(value).collect()
+    let mut values = Values::new();
+    for (name, input) in spec.declared_inputs() {
+        if let Some(preset) = spec.presets.get(name)
+            && let Ok(found) = event_scope(Some((&origin.event, &origin.git_ref, &origin.commit))).value(preset)
+            && !found.secret
+            && let Ok(value) = input.accept(&found.value)
+        {
+            values.insert(name.clone(), value);
+        }
+    }
+    values
 }
 
 /// Returns the inputs that a run with this origin would deploy a spec with now.
 pub fn expected_inputs(spec: &DeploymentSpec, origin: &Origin, live: Option<&Arc<Release>>) -> Values {
-    resolve(spec, origin, &Pins::new(), live).1
+    resolve(spec, origin, &Pins::new(), live).inputs
 }
 
-impl Job {
-    /// Returns the inputs that it has been given, or would be now.
-    pub fn expected_inputs(&self, origin: &Origin, live: Option<&Arc<Release>>) -> Values {
-        if self.pins.is_empty() {
-            resolve(&self.work.spec, origin, &self.inherited, live).1
-        } else {
-            self.inputs.clone()
-        }
-    }
-}
-
-impl JobContext<'_> {
-    pub fn bind_versions(&mut self, inherited: &Pins) {
-        let live = self.job.work.target.as_ref().and_then(|target| self.ledger.good(target));
-        (self.job.pins, self.job.inputs) = resolve(&self.job.work.spec, self.origin, inherited, live);
-        self.job.inputs.extend(self.run.answers.clone());
-    }
-
-    pub fn take_answers(&mut self) {
-        if self.job.outcome().is_none() {
-            self.touch();
-            self.job.inputs.extend(self.run.answers.clone());
-        }
-    }
+/// Gives a job the versions and inputs that it would run with if it began now.
+pub fn bind(context: &mut JobContext, inherited: &Pins) {
+    let live = context.ledger.live_release_for(context.job);
+    let Binding { pins, mut inputs } = resolve(&context.job.work.spec, context.origin, inherited, live);
+    inputs.extend(context.run.answers.clone());
+    context.job.pins = pins;
+    context.job.inputs = inputs;
 }

@@ -4,12 +4,12 @@
 //! new `.gitignore` as a change, though. A *change* is a difference in an artifact's version, in the target's own
 //! definition, or in a file that it or its scripts name.
 
-use crate::engine::Release;
-use crate::engine::releases::contents::{differing, versions};
+use crate::engine::releases::contents;
+use crate::engine::{Release, differing};
 
 impl Release {
     pub fn has_versions_of(&self, other: &Self) -> bool {
-        versions(&self.spec, &self.artifacts) == versions(&other.spec, &other.artifacts)
+        contents::versions(&self.spec, &self.artifacts) == contents::versions(&other.spec, &other.artifacts)
     }
 
     pub fn has_pipeline_of(&self, other: &Self) -> bool {

@@ -82,7 +82,7 @@ pub fn is_of_pipeline(field: &str) -> bool {
     ["pipeline.", "stages[", "given."].iter().any(|start| field.starts_with(start))
 }
 
-pub(in crate::engine) fn is_in_list(field: &str) -> bool {
+pub fn is_in_list(field: &str) -> bool {
     field.contains('[')
 }
 
@@ -97,7 +97,7 @@ pub fn differing<'a>(own: &'a Fields, theirs: &'a Fields) -> impl Iterator<Item 
 }
 
 /// Pairs each of a spec's artifacts with its value in `artifacts`, which is as expressions see them.
-pub(in crate::engine) fn each_artifact<'a>(
+pub fn each_artifact<'a>(
     spec: &'a DeploymentSpec,
     artifacts: &'a Value,
 ) -> impl Iterator<Item = (&'a String, &'a Value)> {
@@ -107,7 +107,7 @@ pub(in crate::engine) fn each_artifact<'a>(
     })
 }
 
-pub(in crate::engine) fn versions(spec: &DeploymentSpec, artifacts: &Value) -> Fields {
+pub fn versions(spec: &DeploymentSpec, artifacts: &Value) -> Fields {
     let mut versions = Fields::new();
     for (id, artifact) in each_artifact(spec, artifacts) {
         let has = |part: &str| !text_of(&artifact[part]).is_empty();

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::engine::{Release, TargetState};
+use crate::engine::Release;
 
 /// The newest good release of each pipeline that has run on a target since its last change.
 ///
@@ -38,6 +38,25 @@ impl Equivalents {
     pub fn releases(&self) -> &[Arc<Release>] {
         &self.0
     }
+
+    /// Returns the list as it stands with `good` as the target's good release.
+    ///
+    /// A rollback may have moved the good release back since the list was made, and it may have been stored anew.
+    pub(crate) fn as_of(&self, good: Option<&Arc<Release>>) -> Equivalents {
+        let Some(good) = good else { return Equivalents::default() };
+        if !self.0.iter().any(|release| release.id == good.id) {
+            return Equivalents(vec![good.clone()]);
+        }
+        let mut current = Vec::new();
+        for release in &self.0 {
+            if release.id == good.id {
+                current.push(good.clone());
+            } else if release.id < good.id {
+                current.push(release.clone());
+            }
+        }
+        Equivalents(current)
+    }
 }
 
 impl FromIterator<Arc<Release>> for Equivalents {
@@ -48,38 +67,5 @@ impl FromIterator<Arc<Release>> for Equivalents {
             equivalents.push(release);
         }
         equivalents
-    }
-}
-
-impl TargetState {
-    /// Returns the release that the target goes back to if `undone` fails.
-    pub(in crate::engine) fn release_to_restore(&self, undone: &Release) -> Option<Arc<Release>> {
-        self.equivalents_of_good().to_undo(undone).cloned()
-    }
-
-    pub(in crate::engine) fn set_good(&mut self, release: Arc<Release>) {
-        self.equivalents = self.equivalents_of_good();
-        self.equivalents.push(release.clone());
-        if self.equivalents.0.len() == 1 {
-            self.equivalents = Equivalents::default();
-        }
-        self.good = Some(release);
-    }
-
-    /// A rollback may have moved the good release back since the list was made, and it may have been stored anew.
-    fn equivalents_of_good(&self) -> Equivalents {
-        let Some(good) = &self.good else { return Equivalents::default() };
-        if !self.equivalents.0.iter().any(|release| release.id == good.id) {
-            return Equivalents(vec![good.clone()]);
-        }
-        let mut current = Vec::new();
-        for release in &self.equivalents.0 {
-            if release.id == good.id {
-                current.push(good.clone());
-            } else if release.id < good.id {
-                current.push(release.clone());
-            }
-        }
-        Equivalents(current)
     }
 }

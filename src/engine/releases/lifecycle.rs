@@ -1,165 +1,193 @@
 //! Opens a job's release before its first change, and closes it with the verdict.
 
-use crate::base::expr::{ExprError, Value};
-use crate::engine::jobs::stages::JobContext;
-use crate::engine::{Contents, Hold, Outcome, Release, ReleaseStatus};
-use crate::model::catalog::TargetId;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::engine::Trigger;
-use crate::engine::jobs::ending::Failure;
-use crate::engine::scheduler::replacement::TakenOver;
+use crate::base::expr::{ExprError, Value};
+use crate::base::time::Time;
+use crate::engine::jobs::context::{JobContext, JobView};
+use crate::engine::jobs::failure::Failure;
+use crate::engine::jobs::job::DisplacedRelease;
+use crate::engine::releases::late_health;
+use crate::engine::scheduler::successor::TakenOver;
+use crate::engine::{Contents, Hold, Ledger, Outcome, Release, ReleaseStatus, TargetState, Trigger};
+use crate::model::catalog::TargetId;
 
 /// A release that was undone longer ago than this is taken to be in no baseline's window.
 const LONGEST_WINDOW: std::time::Duration = std::time::Duration::from_secs(3600);
 
-impl JobContext<'_> {
-    /// Notes that the stage at `position` is about to change the target.
-    pub fn open_release(&mut self, position: usize) -> Result<(), Failure> {
-        let mut release = match &self.job.release {
-            Some(release) if release.stages_run.contains(&position) => return Ok(()),
-            Some(release) => Release::clone(release),
-            None => {
-                let at = &self.job.work.spec.stages[position].at;
-                let explain = |error: ExprError| Failure::new(format!("{at}: {}", error.explain()));
-                let Some(target) = self.job.work.target.clone() else { return Ok(()) };
-                let [artifacts, variables] = self.artifacts_and_variables(position);
-                let artifacts = artifacts.map_err(explain)?;
-                let variables = variables.map_err(explain)?;
-                self.check_bars(&target)?;
-                let mut release = self.new_release(target, artifacts, variables);
-                self.displace_stray(&mut release);
-                if self.run.may_unwind {
-                    self.job.replaced = self.ledger.target_mut(&release.target).release_to_restore(&release);
-                }
-                release
-            }
-        };
-        release.stages_run.push(position);
-        let release = self.ledger.save(release);
-        self.ledger.target_mut(&release.target).unconfirmed_release = Some(release.clone());
-        self.job.release = Some(release);
-        Ok(())
-    }
+/// A release's artifacts and variables, as expressions see them.
+pub struct Resolved {
+    pub artifacts: Result<Value, ExprError>,
+    pub variables: Result<Value, ExprError>,
+}
 
-    /// Notes what is on the target in place of its good release, as a new release begins there.
-    fn displace_stray(&mut self, release: &mut Release) {
-        let was_awaited = self.ledger.awaiting_successor.remove(&release.target);
-        let unconfirmed_release = self.ledger.target_mut(&release.target).unconfirmed_release.clone();
-        self.job.found_clean = unconfirmed_release.is_none();
-        let Some(unconfirmed_release) = unconfirmed_release else { return };
-        release.taken_over = TakenOver::from_stray(&unconfirmed_release);
+/// Notes that the stage at `position` is about to change the target.
+pub fn open(context: &mut JobContext, position: usize) -> Result<(), Failure> {
+    let mut release = match (&context.job.release, &context.job.work.target) {
+        (Some(release), _) if release.stages_run.contains(&position) => return Ok(()),
+        (Some(release), _) => Release::clone(release),
+        (None, Some(target)) => create(context, target.clone(), position)?,
+        (None, None) => return Ok(()),
+    };
+    release.stages_run.push(position);
+    let release = context.ledger.save(release);
+    context.ledger.targets.edit(&release.target).unconfirmed_release = Some(release.clone());
+    context.job.release = Some(release);
+    Ok(())
+}
+
+fn create(context: &mut JobContext, target: TargetId, position: usize) -> Result<Release, Failure> {
+    let place = &context.job.work.spec.stages[position].at;
+    let explain = |error: ExprError| Failure::new(format!("{place}: {}", error.explain()));
+    let resolved = resolve(context.view(), position);
+    let artifacts = resolved.artifacts.map_err(explain)?;
+    let variables = resolved.variables.map_err(explain)?;
+    check_bars(context.view(), context.ledger, &target)?;
+
+    let mut release = new_release(context, target, artifacts, variables);
+    displace_unconfirmed(context, &mut release);
+    if context.run.may_unwind {
+        context.job.replaced = context.ledger.targets.edit(&release.target).release_to_restore(&release);
+    }
+    Ok(release)
+}
+
+/// Notes what is on the target in place of its good release, as a new release begins there.
+fn displace_unconfirmed(context: &mut JobContext, release: &mut Release) {
+    let awaited_successor = context.ledger.targets.stop_awaiting_successor(&release.target);
+    let unconfirmed = context.ledger.targets.edit(&release.target).unconfirmed_release.clone();
+    context.job.found_clean = unconfirmed.is_none();
+    let Some(unconfirmed) = unconfirmed else { return };
+    release.taken_over = TakenOver::of(&unconfirmed);
+    if release.taken_over.is_some() {
+        context.ledger.save(Release { undone: Some(context.now), ..Release::clone(&unconfirmed) });
+    }
+    context.job.displaced = Some(DisplacedRelease { release: unconfirmed, awaited_successor });
+}
+
+/// Puts the target's state back as the job found it, for a release that has changed nothing.
+pub fn withdraw(context: &mut JobContext, release: &Release) {
+    let ledger = &mut *context.ledger;
+    ledger.save(Release { undone: Some(context.now), ..release.clone() });
+    let displaced = context.job.displaced.take();
+    if let Some(displaced) = &displaced {
+        if displaced.awaited_successor {
+            ledger.targets.await_successor(&release.target);
+        }
         if release.taken_over.is_some() {
-            self.ledger.save(Release { undone: Some(self.now), ..Release::clone(&unconfirmed_release) });
-        }
-        self.job.found_stray = Some((unconfirmed_release, was_awaited));
-    }
-
-    /// Puts the target's state back as the job found it, for a release that has changed nothing.
-    pub fn withdraw_release(&mut self, release: &Release) {
-        self.ledger.save(Release { undone: Some(self.now), ..release.clone() });
-        let mut found = None;
-        if let Some((unconfirmed_release, was_awaited)) = self.job.found_stray.take() {
-            if was_awaited {
-                self.ledger.awaiting_successor.insert(release.target.clone());
-            }
-            if release.taken_over.is_some() {
-                self.ledger.save(Release::clone(&unconfirmed_release));
-            }
-            found = Some(unconfirmed_release);
-        }
-        self.ledger.target_mut(&release.target).unconfirmed_release = found;
-    }
-
-    /// Triggers leave out what is barred. This catches a version or an output that only the run itself could work out.
-    fn check_bars(&self, target: &TargetId) -> Result<(), Failure> {
-        if self.origin.trigger.is_by_hand() || !self.ledger.has_bars(target) {
-            return Ok(());
-        }
-        let contents = Contents::expected(&self.job.work.spec, self.origin, &self.job.inputs, &self.job.outputs);
-        let bars = &self.ledger.targets[target].bars;
-        match bars.iter().find(|bar| bar.files.is_empty() && bar.covers_fields(&contents)) {
-            None => Ok(()),
-            Some(bar) => {
-                Err(Failure { outcome: Outcome::Blocked, hold: Some(Hold::Barred), ..Failure::new(bar.explain()) })
-            }
+            ledger.save(Release::clone(&displaced.release));
         }
     }
+    ledger.targets.edit(&release.target).unconfirmed_release = displaced.map(|displaced| displaced.release);
+}
 
-    pub fn artifacts_and_variables(&self, position: usize) -> [Result<Value, ExprError>; 2] {
-        let (spec, facts) = (&self.job.work.spec, self.origin.facts(self.id.run, &self.job.inputs));
-        let scope = spec.scope(&spec.stages[position], Some(facts), &self.job.outputs);
-        ["artifacts", "serviceVariables"].map(|name| scope.get(&[name]))
+/// Triggers leave out what is barred. This catches a version or an output that only the run itself could work out.
+fn check_bars(view: JobView, ledger: &Ledger, target: &TargetId) -> Result<(), Failure> {
+    let Some(TargetState { bars, .. }) = ledger.targets.get(target) else { return Ok(()) };
+    if view.origin.trigger.is_by_hand() || bars.is_empty() {
+        return Ok(());
     }
+    let contents = Contents::expected(&view.job.work.spec, view.origin, &view.job.inputs, &view.job.outputs);
+    match bars.iter().find(|bar| bar.files.is_empty() && bar.covers_fields(&contents)) {
+        Some(bar) => Err(Failure::ending_as(Outcome::Blocked, bar.explain(), Some(Hold::Barred))),
+        None => Ok(()),
+    }
+}
 
-    pub fn new_release(&mut self, target: TargetId, artifacts: Value, variables: Value) -> Release {
-        let quiet_until = self.ledger.targets.get(&target).and_then(|state| {
-            let recent =
-                state.disturbed.filter(|(_, end)| self.now.since(*end) < LONGEST_WINDOW).map(|(start, _)| start);
-            state.unconfirmed_release.as_ref().map(|unconfirmed_release| unconfirmed_release.quiet_until).or(recent)
-        });
-        let is_commit = matches!(self.origin.trigger, Trigger::Push | Trigger::Retry);
-        self.ledger.last_release += 1;
-        let live = self.ledger.good(&target);
-        let mark = self.ledger.marks.get(&self.origin.mark_key(Some(&target)));
-        let is_inherited =
-            |live: &&Arc<Release>| mark.is_some_and(|mark| mark.is_inherited && mark.proof.release == Some(live.id));
-        let release = Release {
-            former_pipeline: live.filter(is_inherited).map(|live| live.origin.pipeline.clone()),
-            changed_at: Some(self.origin.commit.time.filter(|_| is_commit).unwrap_or(self.origin.created)),
-            replaces: live.map(|live| live.describe()),
-            replaces_id: live.map(|live| live.id),
-            gates_between: self.job.gates_between.clone(),
-            taken_over: None,
-            late_health: None,
-            id: self.ledger.last_release,
-            target,
-            run: self.id.run,
-            origin: self.origin.clone(),
-            fingerprint: self.job.work.fingerprint,
-            spec: self.job.work.spec.clone(),
-            inputs: self.job.inputs.clone(),
-            pins: self.job.pins.clone(),
-            outputs: self.job.outputs.clone(),
-            artifacts,
-            variables,
-            stages_run: Vec::new(),
-            status: ReleaseStatus::Deploying,
-            succeeded: false,
-            started: self.now,
-            ended: None,
-            undone: None,
-            failed_gates: Default::default(),
-            verifications: Vec::new(),
-            quiet_until: quiet_until.unwrap_or(self.now),
-            promoted_from: self.job.work.promotion.iter().flat_map(|promotion| promotion.sources.clone()).collect(),
-        };
-        Release {
-            changed_at: release.changed_at.filter(|_| live.is_none_or(|live| !live.repeats(&release))),
-            ..release
+pub fn resolve(view: JobView, position: usize) -> Resolved {
+    let spec = &view.job.work.spec;
+    let scope = spec.scope(&spec.stages[position], Some(view.facts()), &view.job.outputs);
+    Resolved { artifacts: scope.get(&["artifacts"]), variables: scope.get(&["serviceVariables"]) }
+}
+
+/// Numbers a release of the job's work, which has run no stage yet.
+pub fn new_release(context: &mut JobContext, target: TargetId, artifacts: Value, variables: Value) -> Release {
+    context.ledger.last_release += 1;
+    let JobView { now, id, job, origin, .. } = context.view();
+    let ledger = &*context.ledger;
+    let live = ledger.good(&target);
+    let mark = ledger.marks.get(&origin.mark_key(Some(&target)));
+    let former_pipeline = match (live, mark) {
+        (Some(live), Some(mark)) if mark.is_inherited && mark.proof.release == Some(live.id) => {
+            Some(live.origin.pipeline.clone())
         }
+        _ => None,
+    };
+    let changed_at = match (origin.trigger, origin.commit.time) {
+        (Trigger::Push | Trigger::Retry, Some(committed)) => committed,
+        _ => origin.created,
+    };
+    let quiet_until = ledger.targets.get(&target).and_then(|state| end_of_baseline(state, now));
+    let mut release = Release {
+        id: ledger.last_release,
+        target,
+        run: id.run,
+        origin: origin.clone(),
+        fingerprint: job.work.fingerprint,
+        spec: job.work.spec.clone(),
+        inputs: job.inputs.clone(),
+        pins: job.pins.clone(),
+        outputs: job.outputs.clone(),
+        artifacts,
+        variables,
+        stages_run: Vec::new(),
+        status: ReleaseStatus::Deploying,
+        succeeded: false,
+        started: now,
+        ended: None,
+        undone: None,
+        promoted_from: job.work.promotion.iter().flat_map(|promotion| promotion.sources.clone()).collect(),
+        failed_gates: BTreeSet::new(),
+        verifications: Vec::new(),
+        quiet_until: quiet_until.unwrap_or(now),
+        changed_at: Some(changed_at),
+        replaces: live.map(|live| live.describe()),
+        replaces_id: live.map(|live| live.id),
+        former_pipeline,
+        gates_between: job.gates_between.clone(),
+        taken_over: None,
+        late_health: None,
+    };
+    if live.is_some_and(|live| live.repeats(&release)) {
+        release.changed_at = None;
     }
+    release
+}
 
-    /// Gives the job's release its verdict, unless it has none or has had one.
-    pub fn close_release(&mut self, status: ReleaseStatus) -> Option<Arc<Release>> {
-        let open = self.job.release.as_ref().filter(|release| release.status == ReleaseStatus::Deploying)?;
-        let succeeded = status == ReleaseStatus::Succeeded;
-        let closed = Release {
-            status,
-            succeeded,
-            ended: Some(self.now),
-            outputs: self.job.outputs.clone(),
-            inputs: self.job.inputs.clone(),
-            late_health: if status == ReleaseStatus::Failed { self.job.late_health(self.origin) } else { None },
-            ..Release::clone(open)
-        };
-        self.job.release = Some(self.ledger.save(closed));
-        self.job.release.clone()
+/// Returns until when the good release had the target to itself, if another release has been on it lately.
+fn end_of_baseline(state: &TargetState, now: Time) -> Option<Time> {
+    if let Some(unconfirmed) = &state.unconfirmed_release {
+        return Some(unconfirmed.quiet_until);
     }
+    let (start, end) = state.disturbed?;
+    (now.since(end) < LONGEST_WINDOW).then_some(start)
+}
 
-    pub fn seal_release(&mut self) {
-        if let Some(release) = self.close_release(ReleaseStatus::Succeeded) {
-            self.ledger.make_good(release);
-        }
+/// Gives the job's release its verdict, unless it has none or has had one.
+pub fn close(context: &mut JobContext, status: ReleaseStatus) -> Option<Arc<Release>> {
+    let job = &mut *context.job;
+    let open = job.open_release()?;
+    let closed = Release {
+        status,
+        succeeded: status == ReleaseStatus::Succeeded,
+        ended: Some(context.now),
+        outputs: job.outputs.clone(),
+        inputs: job.inputs.clone(),
+        late_health: if status == ReleaseStatus::Failed {
+            late_health::of_failed_job(job, context.origin)
+        } else {
+            None
+        },
+        ..Release::clone(open)
+    };
+    job.release = Some(context.ledger.save(closed));
+    job.release.clone()
+}
+
+/// Closes the job's release as a success, and makes it the live one.
+pub fn seal(context: &mut JobContext) {
+    if let Some(release) = close(context, ReleaseStatus::Succeeded) {
+        context.ledger.make_good(release);
     }
 }

@@ -5,4 +5,5 @@ pub(super) mod contents;
 pub(super) mod equivalents;
 pub(super) mod late_health;
 pub(super) mod lifecycle;
+pub(super) mod release;
 pub(super) mod test_results;

@@ -1,32 +1,61 @@
 //! Remembers which releases the gates after them have not passed, so that none of these is promoted.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use crate::engine::{Job, Ledger, NodeKind, Release, ReleaseId, Run};
 use crate::model::catalog::TargetId;
+use crate::model::entities::Stage;
+
+/// Takes the verdicts of the gates of a run that has ended.
+pub fn note(ledger: &mut Ledger, run: &Run) {
+    for (gate, target, id) in run.tests() {
+        // A gate that only stood before later work, and never ran, says nothing either way.
+        let was_needless = gate.started.is_none() && !gate.work.guards.is_empty();
+        if was_needless || run.progress.revoked.contains(&id) {
+            continue;
+        }
+        let Some(release) = find_tested_release(ledger, run, target, id) else { continue };
+        let name = &gate.work.spec.stages[0].id;
+        let mut failed_gates = release.failed_gates.clone();
+        let has_changed = if gate.has_passed() { failed_gates.remove(name) } else { failed_gates.insert(name.clone()) };
+        if has_changed {
+            ledger.save(Release { failed_gates, ..Release::clone(release) });
+        }
+    }
+}
+
+/// Finds the latest copy of a release that has succeeded, or may yet.
+fn find_tested_release<'a>(
+    ledger: &'a Ledger,
+    run: &'a Run,
+    target: &TargetId,
+    id: ReleaseId,
+) -> Option<&'a Arc<Release>> {
+    let of_jobs = run.jobs.iter().flat_map(|job| &job.release);
+    let mut copies = ledger.changes.releases.get(&id).into_iter().chain(ledger.good(target)).chain(of_jobs);
+    copies.find(|release| release.id == id && (release.succeeded || release.late_health.is_some()))
+}
 
 impl Run {
     /// Pairs each gate that runs scripts with the releases that come right before it.
     pub fn tests(&self) -> Vec<(&Job, &TargetId, ReleaseId)> {
-        let runs_scripts = |job: &Job| {
-            job.work
-                .spec
-                .stages
-                .iter()
-                .any(|stage| !stage.may_follow_failure() && stage.steps.iter().any(|step| !step.action.is_check()))
-        };
         let mut tests = Vec::new();
-        for gate in self.jobs.iter().filter(|job| job.work.target.is_none() && runs_scripts(job)) {
-            self.ancestors(gate.work.nodes[0], &mut BTreeSet::new(), |node| {
+        for gate in &self.jobs {
+            if gate.work.target.is_some() || !gate.work.spec.stages.iter().any(|stage| is_test(stage)) {
+                continue;
+            }
+            self.visit_ancestors(gate.work.nodes[0], &mut BTreeSet::new(), |node| {
                 let (target, release) = match &self.nodes[node].kind {
-                    NodeKind::Stage { job, .. } => {
-                        let job = &self.jobs[*job];
-                        (job.work.target.as_ref(), job.release.as_ref().map(|release| release.id))
-                    }
+                    NodeKind::Stage { job, .. } => (self.jobs[*job].work.target.as_ref(), self.jobs[*job].release_id()),
                     NodeKind::Proved { target, proof } => (Some(target), proof.release),
                     NodeKind::Join | NodeKind::Awaited { .. } => (None, None),
                 };
-                tests.extend(target.zip(release).map(|(target, release)| (gate, target, release)));
+                if let Some(target) = target
+                    && let Some(release) = release
+                {
+                    tests.push((gate, target, release));
+                }
                 target.is_none()
             });
         }
@@ -34,29 +63,6 @@ impl Run {
     }
 }
 
-impl Ledger {
-    /// Takes the verdicts of a run that has ended. A gate that only stood before later work, and
-    /// never ran, says nothing either way.
-    pub(in crate::engine) fn note_tests(&mut self, run: &Run) {
-        for (gate, target, id) in run.tests() {
-            if gate.started.is_none() && !gate.work.guards.is_empty() || run.progress.revoked.contains(&id) {
-                continue;
-            }
-            let known = self.changes.releases.get(&id).into_iter().chain(self.good(target));
-            let mut known = known.chain(run.jobs.iter().flat_map(|job| &job.release));
-            let Some(release) =
-                known.find(|release| release.id == id && (release.succeeded || release.late_health.is_some()))
-            else {
-                continue;
-            };
-            let (mut failed_gates, name) = (release.failed_gates.clone(), &gate.work.spec.stages[0].id);
-            let changed = match gate.has_passed() {
-                true => failed_gates.remove(name),
-                false => failed_gates.insert(name.clone()),
-            };
-            if changed {
-                self.save(Release { failed_gates, ..Release::clone(release) });
-            }
-        }
-    }
+fn is_test(stage: &Stage) -> bool {
+    !stage.may_follow_failure() && stage.steps.iter().any(|step| !step.action.is_check())
 }

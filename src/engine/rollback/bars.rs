@@ -9,14 +9,15 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::base::snapshot::{ObjectId, Tree};
-use crate::engine::releases::contents::{Contents, differing, is_in_list};
-use crate::engine::{Ledger, Origin, Release, ReleaseId, TargetState, jobs::version_pins as versions};
+use crate::engine::releases::contents;
+use crate::engine::{Contents, Release, ReleaseId, TargetState, Targets, differing};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{DeploymentSpec, Outputs, PINNED_FIELD, PinnedVersions};
+use crate::model::plan::{PINNED_FIELD, PinnedVersions};
 
 /// A target keeps the newest bars only.
 pub const MOST_BARS: usize = 20;
 
+/// A version, or a change, that triggers must not deploy to a target.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bar {
     /// The release that was undone.
@@ -85,10 +86,10 @@ impl Bar {
         // An item that is new to a list, such as a step, shifts the others. It is barred wherever it comes to stand.
         let is_new_item = |field: &String| {
             let is_new = |value: &String| !good.has_in_list(field, value);
-            is_in_list(field) && bad.get(field).is_some_and(is_new)
+            contents::is_in_list(field) && bad.get(field).is_some_and(is_new)
         };
         let has_new_items = changed.iter().any(|field| is_new_item(field));
-        changed.retain(|field| !has_new_items || !is_in_list(field) || is_new_item(field));
+        changed.retain(|field| !has_new_items || !contents::is_in_list(field) || is_new_item(field));
 
         let names = Vec::from_iter(changed.iter().copied().chain(files.keys()));
         let more = if names.len() > 1 { format!(" and {} more", names.len() - 1) } else { String::new() };
@@ -112,12 +113,14 @@ impl Bar {
     /// Tells whether a deployment has the barred values, whatever its files.
     pub fn covers_fields(&self, contents: &Contents) -> bool {
         self.fields.iter().all(|(field, value)| match value {
-            Some(value) if self.matches_any_position && is_in_list(field) => contents.has_in_list(field, value),
+            Some(value) if self.matches_any_position && contents::is_in_list(field) => {
+                contents.has_in_list(field, value)
+            }
             _ => contents.get(field) == value.as_ref(),
         })
     }
 
-    fn covers_files(&self, tree: &Tree) -> bool {
+    pub(crate) fn covers_files(&self, tree: &Tree) -> bool {
         self.files.iter().all(|(path, content)| file_at(tree, path) == *content)
     }
 }
@@ -132,75 +135,12 @@ pub fn file_at(tree: &Tree, path: &str) -> Option<ObjectId> {
     Some(files.get(Path::new(path))?.id)
 }
 
-impl TargetState {
-    pub(in crate::engine) fn add_bars(&mut self, bars: Vec<Bar>) {
-        for bar in bars {
-            self.bars.retain(|old| (&old.fields, &old.files) != (&bar.fields, &bar.files));
-            self.bars.push(bar);
-        }
-        self.bars.drain(..self.bars.len().saturating_sub(MOST_BARS));
-    }
-
-    /// Returns the bar on the versions of a release, if there is one.
-    pub fn bar_on_versions(&self, release: &Release) -> Option<&Bar> {
-        if self.bars.is_empty() {
-            return None;
-        }
-        let contents = release.contents();
-        self.bars.iter().find(|bar| bar.is_on_versions && bar.covers_fields(&contents))
-    }
-
-    /// Lifts the bars that a release ends by succeeding. It must not be the target's good release yet.
-    pub(in crate::engine) fn lift_bars_for(&mut self, release: &Release) {
-        if self.bars.is_empty() {
-            return;
-        }
-        let is_new_version = self.good.as_ref().is_some_and(|live| !live.has_versions_of(release))
-            && self.bar_on_versions(release).is_none();
-        let contents = release.contents();
-        self.bars.retain(|bar| {
-            let is_overruled = release.origin.trigger.is_by_hand() && bar.covers_fields(&contents);
-            // After a hotfix from another pipeline, the first may still be asking for what is barred.
-            let is_outdated = is_new_version && bar.pipeline == release.origin.pipeline;
-            !is_overruled && !is_outdated
-        });
-    }
-}
-
-impl Ledger {
-    /// Returns the bar that a run with this origin would come up against on a target. `tree` is the run's commit.
-    pub fn bar_on(
-        &self,
-        target: &TargetId,
-        spec: &DeploymentSpec,
-        origin: &Origin,
-        outputs: &Outputs,
-        tree: &Tree,
-    ) -> Option<&Bar> {
-        let state = self.targets.get(target)?;
-        if state.bars.is_empty() || !spec.deploys() {
-            return None;
-        }
-        let inputs = versions::expected_inputs(spec, origin, state.good.as_ref());
-        let contents = Contents::expected(spec, origin, &inputs, outputs);
-        state.bars.iter().rfind(|bar| bar.covers_fields(&contents) && bar.covers_files(tree))
-    }
-
-    /// A range would resolve to its barred version again, so it stays at the live one while that bar stands.
-    pub(in crate::engine) fn pins_kept_back(&self, target: &TargetId) -> PinnedVersions {
-        let Some(TargetState { good: Some(live), bars, .. }) = self.targets.get(target) else {
-            return PinnedVersions::new();
-        };
-        let mut pinned = live.spec.pinned_versions(&live.outputs);
-        pinned.retain(|range, _| bars.iter().any(|bar| bar.fields.contains_key(&format!("{PINNED_FIELD}{range}"))));
-        pinned
-    }
-
-    pub fn has_bars(&self, target: &TargetId) -> bool {
-        self.targets.get(target).is_some_and(|state| !state.bars.is_empty())
-    }
-
-    pub fn add_bars(&mut self, target: &TargetId, bars: Vec<Bar>) {
-        self.target_mut(target).add_bars(bars);
-    }
+/// A range would resolve to its barred version again, so it stays at the live one while that bar stands.
+pub fn pins_kept_back(targets: &Targets, target: &TargetId) -> PinnedVersions {
+    let Some(TargetState { good: Some(live), bars, .. }) = targets.get(target) else {
+        return PinnedVersions::new();
+    };
+    let mut pinned = live.spec.pinned_versions(&live.outputs);
+    pinned.retain(|range, _| bars.iter().any(|bar| bar.fields.contains_key(&format!("{PINNED_FIELD}{range}"))));
+    pinned
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::engine::{NodeKind, Run};
 use crate::model::entities::Stage;
 
+/// An approval stage that a target's later stages wait for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GateBetween {
     /// The position, in the target's spec, of the first stage that waits for it.
@@ -17,30 +18,40 @@ pub struct GateBetween {
     pub stage: Arc<Stage>,
 }
 
-impl Run {
-    pub(in crate::engine) fn find_gates_between(&mut self) {
-        let has_veto = |stage: &Stage| stage.all_steps().any(|step| step.action.is_veto());
-        let gate_at = |run: &Run, node: usize| {
-            let NodeKind::Stage { job, index } = run.nodes[node].kind else { return None };
-            let work = &run.jobs[job].work;
-            (work.target.is_none() && has_veto(&work.spec.stages[index])).then(|| work.spec.stages[index].clone())
-        };
-        if (0..self.nodes.len()).all(|node| gate_at(self, node).is_none()) {
-            return;
-        }
-        for job in 0..self.jobs.len() {
-            let nodes = self.jobs[job].work.nodes.clone();
-            let mut gates = Vec::new();
-            for before in 1..nodes.len() {
-                // Nodes are numbered in the order in which they can run.
-                let is_between = |node: usize| node > nodes[before - 1];
-                let mut earlier = BTreeSet::new();
-                self.ancestors(nodes[before], &mut earlier, is_between);
-                for node in earlier.into_iter().filter(|node| is_between(*node)) {
-                    gates.extend(gate_at(self, node).map(|stage| GateBetween { before, stage }));
-                }
+/// Tells each job of a new run which gates stand between its stages.
+pub fn find(run: &mut Run) {
+    if (0..run.nodes.len()).all(|node| gate_at(run, node).is_none()) {
+        return;
+    }
+    for job in 0..run.jobs.len() {
+        run.jobs[job].gates_between = gates_among(run, &run.jobs[job].work.nodes);
+    }
+}
+
+fn gates_among(run: &Run, nodes: &[usize]) -> Vec<GateBetween> {
+    let mut gates = Vec::new();
+    for before in 1..nodes.len() {
+        // Nodes are numbered in the order in which they can run.
+        let is_between = |node: usize| node > nodes[before - 1];
+        let mut earlier = BTreeSet::new();
+        run.visit_ancestors(nodes[before], &mut earlier, is_between);
+        for node in earlier {
+            if is_between(node)
+                && let Some(stage) = gate_at(run, node)
+            {
+                gates.push(GateBetween { before, stage: stage.clone() });
             }
-            self.jobs[job].gates_between = gates;
         }
     }
+    gates
+}
+
+fn gate_at(run: &Run, node: usize) -> Option<&Arc<Stage>> {
+    let NodeKind::Stage { job, index } = run.nodes[node].kind else { return None };
+    let work = &run.jobs[job].work;
+    if work.target.is_some() {
+        return None;
+    }
+    let stage = &work.spec.stages[index];
+    stage.all_steps().any(|step| step.action.is_veto()).then_some(stage)
 }

@@ -1,8 +1,9 @@
 //! Names what a rollback leaves as it is, so that "rolled back" claims no more than is true.
 
 use crate::base::expr::{Value, text_of};
-use crate::engine::releases::contents::each_artifact;
-use crate::engine::{Release, rollback::undo_stages as undo};
+use crate::engine::Release;
+use crate::engine::releases::contents;
+use crate::engine::rollback::undo_stages;
 use crate::model::entities::{Stage, Step, WITHIN};
 use crate::model::image_tag::is_moving_tag;
 use crate::model::plan::STATUS;
@@ -10,7 +11,7 @@ use crate::model::plan::STATUS;
 /// Lists, as sentences, what going from one release back to another does not undo.
 pub fn left_as_is(from: &Release, to: &Release) -> Vec<String> {
     let mut left = Vec::new();
-    for stage in undo::stages_not_undone(from, to) {
+    for stage in undo_stages::stages_not_undone(from, to) {
         if stage.all_steps().any(|step| has_own_effects(step) && has_run(from, stage, step)) {
             left.push(format!(
                 "the scripts and requests of the stage `{}` are not undone, as it has no `rollback` steps",
@@ -23,8 +24,8 @@ pub fn left_as_is(from: &Release, to: &Release) -> Vec<String> {
             left.push(format!("what the stage `{id}` did for the rollout that it replaced is not undone"));
         }
     }
-    for (id, old) in each_artifact(&to.spec, &to.artifacts) {
-        let new = each_artifact(&from.spec, &from.artifacts).find(|(other, _)| *other == id);
+    for (id, old) in contents::each_artifact(&to.spec, &to.artifacts) {
+        let new = contents::each_artifact(&from.spec, &from.artifacts).find(|(other, _)| *other == id);
         if may_have_moved(old, new.map(|(_, new)| new)) {
             left.push(format!(
                 "belay cannot bring the old image back, as `{}` may have moved: give each build its own tag, or a digest",

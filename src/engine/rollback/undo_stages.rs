@@ -10,7 +10,7 @@ use crate::model::plan::DeploymentSpec;
 /// of `to` applied is restored, or if it had only scripts, those run again.
 ///
 /// Returns the stages, and `to` with every stage that they refer to.
-pub(in crate::engine) fn stages(from: &Release, to: Arc<Release>) -> (Vec<StageRun>, Arc<Release>) {
+pub fn stages(from: &Release, to: Arc<Release>) -> (Vec<StageRun>, Arc<Release>) {
     let new = &from.spec.stages;
     let has_applied = from.stages_run.iter().any(|index| new[*index].is_restorable());
     let restores_at = without_rollback_steps(from)
@@ -35,7 +35,7 @@ pub(in crate::engine) fn stages(from: &Release, to: Arc<Release>) -> (Vec<StageR
 }
 
 /// Lists the stages of `from` whose scripts nothing undoes or overwrites.
-pub(in crate::engine) fn stages_not_undone<'a>(from: &'a Release, to: &Release) -> Vec<&'a Stage> {
+pub fn stages_not_undone<'a>(from: &'a Release, to: &Release) -> Vec<&'a Stage> {
     let overwritten = Vec::from_iter(replayed(from, to).into_iter().map(|index| counterpart(from, to, index)));
     // An old stage that has no counterpart may have become any of the new ones.
     if overwritten.contains(&None) {

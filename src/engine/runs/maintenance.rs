@@ -2,99 +2,92 @@
 
 use std::sync::Arc;
 
-use crate::base::time::Time;
-use crate::engine::jobs::job::Undo;
-use crate::engine::jobs::stages::JobContext;
+use crate::engine::dispatch::EventContext;
+use crate::engine::jobs::context::JobContext;
+use crate::engine::jobs::ending;
+use crate::engine::rollback::undoing;
+use crate::engine::rollback::undoing::Undo;
+use crate::engine::runs::submission;
 use crate::engine::{
-    Job, Ledger, Node, NodeKind, Origin, Outcome, Phase, Proposal, Release, Role, StageRun, State, Trigger, Work,
+    Job, Node, NodeKind, Origin, Outcome, Phase, Proposal, Release, Role, StageRun, TargetState, Trigger, Work,
 };
 use crate::model::catalog::TargetId;
+use crate::model::plan::Ties;
 
-impl Ledger {
-    /// Says why a target that has drifted is left as it is, if it is.
-    pub fn obstacle_to_healing(&self, target: &TargetId, now: Time) -> Option<String> {
-        let state = self.targets.get(target).cloned().unwrap_or_default();
-        match &state.good {
-            None => Some("it has no live release".to_owned()),
-            _ if state.paused.is_some() => Some("it is paused".to_owned()),
-            _ if state.attention.is_some() => Some("it needs attention".to_owned()),
-            _ if let Some(unconfirmed_release) = &state.unconfirmed_release => {
-                Some(format!("{} was not undone", unconfirmed_release.describe()))
-            }
-            Some(good) if let Some(problem) = self.gate_rules.problem(&good.spec) => {
-                Some(format!("a rule is broken: {problem}"))
-            }
-            Some(good) => self.freeze_on(&good.spec, now).map(|wait| format!("it waits for {wait}")),
+/// Starts a run that deletes a target's objects.
+pub fn submit_removal(context: &mut EventContext, target: TargetId, by: String) {
+    if let Some(last) = context.state.ledger.targets.get(&target).and_then(TargetState::last_deployed_release) {
+        let release = Release { target, ..Release::clone(last) };
+        submit(context, Trigger::Remove, &release, by, None);
+    }
+}
+
+/// Starts a run that applies a target's live release again.
+pub fn submit_healing(context: &mut EventContext, target: &TargetId, drift: String) {
+    if let Some(good) = context.state.ledger.good(target).cloned() {
+        submit(context, Trigger::Heal, &good, String::new(), Some(drift));
+    }
+}
+
+/// Starts a run with one job, which has no stages until it has the lock, as the target may change meanwhile.
+pub fn submit(context: &mut EventContext, trigger: Trigger, of: &Release, by: String, note: Option<String>) {
+    let origin = Origin {
+        trigger,
+        actor: by,
+        retry_of: None,
+        fingerprint: None,
+        stages: Vec::new(),
+        ..Origin::clone(&of.origin)
+    };
+    let work = Work {
+        target: Some(of.target.clone()),
+        spec: of.spec.clone(),
+        fingerprint: of.fingerprint,
+        nodes: vec![0],
+        since: None,
+        guards: Vec::new(),
+        promotion: None,
+        has_new_outputs: false,
+    };
+    let job = Job { stages: Vec::new(), note, ..Job::new(work) };
+    let node = Node { after: Vec::new(), kind: NodeKind::Stage { job: 0, index: 0 }, ties: Ties::default() };
+    let run = submission::number(context.state, context.now, Proposal { origin, nodes: vec![node], jobs: vec![job] });
+    submission::insert(context.state, run);
+}
+
+/// Gives the job its stages, now that it has the lock.
+pub fn begin(context: &mut JobContext) {
+    let Some(target) = context.job.work.target.clone() else { return };
+    let trigger = context.origin.trigger;
+    if trigger == Trigger::Heal
+        && let Some(why) = context.ledger.obstacle_to_healing(&target, context.now)
+    {
+        return ending::end(context, Outcome::Cancelled, Some(format!("not healed, as {why}")), None);
+    }
+    let state = context.ledger.targets.get(&target).cloned().unwrap_or_default();
+    match (trigger, state.unconfirmed_release, state.good) {
+        (Trigger::Heal, _, Some(good)) => run_single_stage(context.job, Role::Restore, good),
+        (Trigger::Remove, Some(last), _) | (Trigger::Remove, None, Some(last)) => {
+            run_single_stage(context.job, Role::Remove, last)
+        }
+        // By now the release to go back to is the target's good one, and what is running is the unconfirmed one.
+        (_, Some(unconfirmed), Some(good)) => undoing::begin(context, unconfirmed, good, Outcome::Succeeded, None),
+        (_, _, good) => {
+            let note = good.map(|good| format!("{} is live", good.describe()));
+            ending::end(context, Outcome::Succeeded, note, None);
         }
     }
 }
 
-impl State {
-    /// Its one job has no stages until it has the lock, as the target may change meanwhile.
-    pub(in crate::engine) fn start_upkeep(
-        &mut self,
-        now: Time,
-        trigger: Trigger,
-        of: &Release,
-        by: String,
-        note: Option<String>,
-    ) {
-        let origin = Origin {
-            trigger,
-            actor: by,
-            retry_of: None,
-            fingerprint: None,
-            stages: Vec::new(),
-            ..Origin::clone(&of.origin)
-        };
-        let work = Work {
-            target: Some(of.target.clone()),
-            spec: of.spec.clone(),
-            fingerprint: of.fingerprint,
-            nodes: vec![0],
-            since: None,
-            guards: Vec::new(),
-            promotion: None,
-            has_new_outputs: false,
-        };
-        let job = Job { stages: Vec::new(), note, ..Job::new(work) };
-        let nodes =
-            vec![Node { after: Vec::new(), kind: NodeKind::Stage { job: 0, index: 0 }, ties: Default::default() }];
-        let run = self.number(now, Proposal { origin, nodes, jobs: vec![job] });
-        self.admit(run);
-    }
-}
-
-impl JobContext<'_> {
-    pub fn begin_upkeep(&mut self) {
-        let Some(target) = self.job.work.target.clone() else { return };
-        let state = self.ledger.targets.get(&target).cloned().unwrap_or_default();
-        match (self.origin.trigger, state.unconfirmed_release, state.good) {
-            (Trigger::Heal, ..) if let Some(why) = self.ledger.obstacle_to_healing(&target, self.now) => {
-                self.end(Outcome::Cancelled, Some(format!("not healed, as {why}")), None);
-            }
-            (Trigger::Heal, _, Some(good)) => self.run_alone(Role::Restore, good),
-            (Trigger::Remove, Some(last), _) | (Trigger::Remove, None, Some(last)) => {
-                self.run_alone(Role::Remove, last)
-            }
-            // By now the release to go back to is the target's good one, and what is there is the stray.
-            (_, Some(unconfirmed_release), Some(good)) => {
-                self.undo(unconfirmed_release, good, Outcome::Succeeded, None)
-            }
-            (_, _, good) => self.end(Outcome::Succeeded, good.map(|good| format!("{} is live", good.describe())), None),
-        }
-    }
-
-    fn run_alone(&mut self, role: Role, release: Arc<Release>) {
-        self.job.stages.push(StageRun::new(role, 0));
-        self.job.undo = Some(Undo {
-            from: release.clone(),
-            to: release,
-            outcome: Outcome::Succeeded,
-            hold: None,
-            restores_secrets: false,
-            left: Vec::new(),
-        });
-        self.job.phase = Phase::Undoing;
-    }
+fn run_single_stage(job: &mut Job, role: Role, release: Arc<Release>) {
+    job.stages.push(StageRun::new(role, 0));
+    job.undo = Some(Undo {
+        from: release.clone(),
+        to: release,
+        outcome: Outcome::Succeeded,
+        hold: None,
+        restores_secrets: false,
+        left: Vec::new(),
+    });
+    job.phase.change_to(Phase::Undoing);
 }

@@ -2,5 +2,6 @@
 
 pub(super) mod maintenance;
 pub(super) mod operator_actions;
+pub(super) mod origin;
 pub(super) mod run;
 pub(super) mod submission;

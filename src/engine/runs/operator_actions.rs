@@ -1,167 +1,115 @@
-//! What operators do: cancel, pause and roll back.
+//! What operators do to runs and targets: cancel, pause, resume, give inputs, and restore a backup.
 
-use std::sync::Arc;
-
-use crate::engine::jobs::stages::JobContext;
-
-use crate::engine::jobs::ending::Failure;
-use crate::engine::{Command, Hold, Outcome, Pause, Phase, Release, ReleaseStatus, RunId, State, Trigger};
+use crate::engine::dispatch::EventContext;
+use crate::engine::jobs::context::JobContext;
+use crate::engine::jobs::ending;
+use crate::engine::jobs::failure::Failure;
+use crate::engine::releases::lifecycle;
+use crate::engine::steps::stalls;
+use crate::engine::{Hold, JobId, Outcome, Pause, Phase, ReleaseStatus, RunId, Trigger};
 use crate::model::catalog::TargetId;
+use crate::model::plan::Values;
 
-use crate::base::time::Time;
+/// Whether a cancel stops a rollback too.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CancelMode {
+    SpareRollback,
+    Force,
+}
 
-impl JobContext<'_> {
-    pub fn cancel(&mut self, failure: Failure, force: bool) {
-        let is_rollback =
-            self.job.phase == Phase::Undoing || self.origin.trigger.is_upkeep() && self.job.phase == Phase::Pending;
-        if self.job.outcome().is_some() || is_rollback && !force {
-            return;
+pub fn cancel_run(context: &mut EventContext, run: RunId, by: &str, mode: CancelMode) {
+    context.update_run(run, |progress| {
+        progress.cancelled_by = Some(by.to_owned());
+        if mode == CancelMode::Force {
+            progress.is_unwinding = false;
         }
-        if let (Some(target), Trigger::Rollback, Phase::Pending) =
-            (&self.job.work.target, self.origin.trigger, self.job.phase)
-        {
-            self.ledger.target_mut(target).attention = Some(format!("its rollback was {}", failure.message));
-        }
-        self.fail(failure);
-    }
-
-    pub fn end_for_pause(&mut self) {
-        self.fail(Failure {
-            outcome: Outcome::Blocked,
-            hold: None,
-            ..Failure::new("the target was paused".to_owned())
-        });
-    }
-
-    fn drop_after_restore(&mut self) {
-        let note = format!("the state is from a backup that was made during run {}", self.id.run);
-        (self.job.is_aborted, self.job.stopping) = (true, None);
-        if self.job.phase == Phase::Pending && self.origin.trigger != Trigger::Rollback {
-            return self.end(Outcome::Blocked, Some(note), None);
-        }
-        self.close_release(ReleaseStatus::Failed);
-        self.job.work.target.iter().for_each(|target| {
-            self.ledger.target_mut(target).attention = Some(format!("{note}; look at what is live"))
-        });
-        self.end(Outcome::NeedsAttention, Some(note), Some(Hold::Cancelled));
+    });
+    for_each_job(context, run, |job| cancel_job(job, Failure::cancelled(format!("cancelled by {by}")), mode));
+    if mode == CancelMode::Force {
+        for_each_job(context, run, stalls::give_up_silent_attempts);
     }
 }
 
-impl State {
-    pub(in crate::engine) fn cancel(
-        &mut self,
-        now: Time,
-        id: RunId,
-        by: &str,
-        force: bool,
-        commands: &mut Vec<Command>,
-    ) {
-        let Some(run) = self.runs.get_mut(&id) else { return };
-        (run.progress.cancelled_by, run.progress.is_unwinding) =
-            (Some(by.to_owned()), run.progress.is_unwinding && !force);
-        self.ledger.changes.runs.insert(id);
-        for index in 0..run.jobs.len() {
-            run.turn(index, now, &mut self.ledger, commands)
-                .cancel(Failure::cancelled(format!("cancelled by {by}")), force);
-        }
-        for index in (0..run.jobs.len()).filter(|_| force) {
-            self.give_up_silent(now, crate::engine::JobId { run: id, index }, commands);
+pub fn cancel_job(context: &mut JobContext, failure: Failure, mode: CancelMode) {
+    let trigger = context.origin.trigger;
+    let is_pending = context.job.phase == Phase::Pending;
+    let is_rollback = context.job.phase == Phase::Undoing || trigger.is_upkeep() && is_pending;
+    if context.job.outcome().is_some() || is_rollback && mode == CancelMode::SpareRollback {
+        return;
+    }
+    if trigger == Trigger::Rollback && is_pending {
+        context.call_for_attention(format!("its rollback was {}", failure.message));
+    }
+    ending::fail(context, failure);
+}
+
+/// Work that was waiting is dropped without a hold, so a push's is owed again on resuming.
+pub fn pause(context: &mut EventContext, target: &TargetId, pause: Pause) {
+    context.state.ledger.targets.edit(target).paused = Some(pause);
+    for id in context.state.find_jobs(|job| job.has_yet_to_begin() && job.is_on(target)) {
+        if let Some(mut job) = context.job(id)
+            && job.origin.trigger != Trigger::Rollback
+        {
+            ending::fail(&mut job, Failure::paused());
         }
     }
+}
 
-    /// Later releases may have followed these, so nothing is carried on and nothing is rolled back.
-    pub(in crate::engine) fn drop_all_runs(&mut self, now: Time, commands: &mut Vec<Command>) {
-        self.ledger.running = 0;
-        let awaiting = std::mem::take(&mut self.ledger.awaiting_successor);
-        self.ledger.changes.targets.extend(awaiting);
-        self.runs.values_mut().for_each(|run| run.progress.is_unwinding = false);
-        for id in Vec::from_iter(self.jobs().filter(|(_, job)| job.outcome().is_none()).map(|(id, _)| id)) {
-            self.with_job(now, id, commands, |turn| turn.drop_after_restore());
+pub fn resume(context: &mut EventContext, target: &TargetId) {
+    let state = context.state.ledger.targets.edit(target);
+    state.paused = None;
+    state.attention = None;
+    if let Some(holder) = context.state.ledger.lock_holder(target)
+        && let Some(mut job) = context.job(holder)
+    {
+        stalls::give_up_silent_attempts(&mut job);
+    }
+}
+
+/// Takes the values that a person gives for a run's inputs. `defaulted` names those that keep their defaults.
+pub fn answer_inputs(context: &mut EventContext, run: RunId, values: Values, defaulted: Vec<String>) {
+    context.update_run(run, |progress| {
+        progress.answers.extend(values);
+        progress.defaulted.extend(defaulted);
+    });
+    for_each_job(context, run, |context| {
+        if context.job.outcome().is_none() {
+            context.touch();
+            context.job.inputs.extend(context.run.answers.clone());
+        }
+    });
+}
+
+/// Ends the runs that a backup holds. Later releases may have followed, so nothing is carried on or rolled back.
+pub fn drop_all_runs(context: &mut EventContext) {
+    context.state.ledger.slots.vacate_all();
+    context.state.ledger.targets.stop_awaiting_all_successors();
+    for run in context.state.runs.values_mut() {
+        run.progress.is_unwinding = false;
+    }
+    for id in context.state.find_jobs(|job| job.outcome().is_none()) {
+        if let Some(mut job) = context.job(id) {
+            drop_restored_job(&mut job);
         }
     }
+}
 
-    /// Work that was waiting is dropped without a hold, so a push's is owed again on resuming.
-    pub(in crate::engine) fn pause(&mut self, now: Time, target: &TargetId, pause: Pause, commands: &mut Vec<Command>) {
-        self.ledger.target_mut(target).paused = Some(pause);
-        let waiting = self.jobs().filter(|(_, job)| job.has_yet_to_begin() && job.work.target.as_ref() == Some(target));
-        for id in waiting.map(|(id, _)| id).collect::<Vec<_>>() {
-            self.with_job(now, id, commands, |turn| {
-                if turn.origin.trigger != Trigger::Rollback {
-                    turn.end_for_pause();
-                }
-            });
-        }
+fn drop_restored_job(context: &mut JobContext) {
+    let note = format!("the state is from a backup that was made during run {}", context.id.run);
+    context.job.is_aborted = true;
+    context.job.stopping = None;
+    if context.job.phase == Phase::Pending && context.origin.trigger != Trigger::Rollback {
+        return ending::end(context, Outcome::Blocked, Some(note), None);
     }
+    lifecycle::close(context, ReleaseStatus::Failed);
+    context.call_for_attention(format!("{note}; look at what is live"));
+    ending::end(context, Outcome::NeedsAttention, Some(note), Some(Hold::Cancelled));
+}
 
-    /// The ledger changes at once, so nothing more is built on the undone releases even while
-    /// the rollback itself waits for the lock.
-    pub(in crate::engine) fn roll_back(
-        &mut self,
-        now: Time,
-        to: &Release,
-        undone: &[Arc<Release>],
-        by: String,
-        commands: &mut Vec<Command>,
-    ) {
-        let target = &to.target;
-        self.pause(
-            now,
-            target,
-            Pause { by: by.clone(), reason: Some(format!("a rollback to {}", to.describe())), at: now },
-            commands,
-        );
-        self.ledger.awaiting_successor.remove(target);
-        let state = self.ledger.target_mut(target);
-        let replaced = state.good.replace(to.clone().into()).filter(|good| good.id != to.id);
-        state.unconfirmed_release = state.unconfirmed_release.take().or(replaced);
-        if !state.bars.is_empty() {
-            let restored = to.contents();
-            state.bars.retain(|bar| bar.release != to.id && !(bar.is_on_versions && bar.covers_fields(&restored)));
-        }
-        self.ledger.save(Release { status: ReleaseStatus::Succeeded, undone: None, ..to.clone() });
-        self.ledger.set_hold(to.id, None);
-        self.revoke(now, undone, &Hold::RolledBack, commands);
-        if let Some(holder) = self.ledger.lock_holder(target) {
-            self.with_job(now, holder, commands, |turn| {
-                turn.job.found_clean = false;
-                turn.job.found_stray = None;
-                turn.cancel(Failure::cancelled(format!("cancelled by {by}, for a rollback")), false);
-            });
-        }
-
-        self.start_upkeep(now, Trigger::Rollback, to, by, None);
-    }
-
-    /// Takes back what successful releases had proved.
-    pub(in crate::engine) fn revoke(
-        &mut self,
-        now: Time,
-        undone: &[Arc<Release>],
-        hold: &Hold,
-        commands: &mut Vec<Command>,
-    ) {
-        let Some(target) = undone.first().map(|release| &release.target) else { return };
-        let on_target = self.ledger.targets.get(target).and_then(|state| Some(state.unconfirmed_release.as_ref()?.id));
-        for release in undone {
-            // The one that is running has left the target only once the rollback has worked.
-            let undone = if on_target == Some(release.id) { None } else { Some(now) };
-            self.ledger.save(Release { status: ReleaseStatus::RolledBack, undone, ..Release::clone(release) });
-            self.ledger.set_hold(release.id, Some(hold));
-            for run in self.runs.values_mut() {
-                run.progress.revoked.insert(release.id);
-                self.ledger.changes.runs.insert(run.id);
-            }
-        }
-        let is_undone = |source: &u64| undone.iter().any(|release| release.id == *source);
-        let promotions = self.jobs().filter(|(_, job)| {
-            job.work.promotion.as_ref().is_some_and(|promotion| promotion.sources.iter().any(is_undone))
-        });
-        for id in promotions.map(|(id, _)| id).collect::<Vec<_>>() {
-            self.with_job(now, id, commands, |turn| {
-                // No hold is needed, as the source no longer offers that release.
-                let failure = Failure::cancelled(format!("cancelled, as {target} was rolled back"));
-                turn.cancel(Failure { hold: None, ..failure }, false)
-            });
-        }
+fn for_each_job(context: &mut EventContext, run: RunId, act: impl Fn(&mut JobContext)) {
+    let mut index = 0;
+    while let Some(mut job) = context.job(JobId { run, index }) {
+        act(&mut job);
+        index += 1;
     }
 }

@@ -1,24 +1,20 @@
 //! A run: one firing of a pipeline, as a graph of stages grouped into jobs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::base::expr::Value;
-use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
-use crate::engine::jobs::stages::JobContext;
-use crate::engine::scheduler::queues::Ticket;
-use crate::engine::{Approval, Proof};
-use crate::engine::{Command, Job, JobId, Ledger, MarkKey, Outcome, Phase, ReleaseId};
+use crate::engine::scheduler::tickets::Ticket;
+use crate::engine::{Approval, Hold, Job, JobId, Origin, Outcome, Proof, ReleaseId};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Facts, Fingerprint, Ties, Values};
-use schemars::JsonSchema;
+use crate::model::plan::{Fingerprint, Ties, Values};
 
 pub type RunId = u64;
 
+/// One firing of a pipeline, or belay's own work on one target.
 #[derive(Clone, Debug)]
 pub struct Run {
     pub id: RunId,
@@ -37,50 +33,7 @@ pub struct Proposal {
     pub jobs: Vec<Job>,
 }
 
-/// What started a run, and from what.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Origin {
-    pub pipeline: String,
-    pub trigger: Trigger,
-    /// Who asked for it; empty for a push.
-    pub actor: String,
-    pub git_ref: RefName,
-    pub commit: Arc<Commit>,
-    pub inputs: Values,
-    /// What the steps read of the webhook, artifact or schedule that fired.
-    pub event: Value,
-    /// For a retry, the run that was first tried. Its work is as old as that run's.
-    pub retry_of: Option<RunId>,
-    /// For a retry, those who asked for the earlier tries.
-    pub earlier_actors: Vec<String>,
-    /// Whether artifact versions that came from inputs stay as they are. A promotion brings its own.
-    pub keeps_versions: bool,
-    /// For a pipeline without targets, what is compared from push to push.
-    pub fingerprint: Option<Fingerprint>,
-    pub gates: Fingerprint,
-    /// The only stages to run; empty for all.
-    pub stages: Vec<String>,
-    /// Whether those are what a push runs.
-    pub keeps_stages: bool,
-    pub created: Time,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Trigger {
-    Push,
-    Manual,
-    Schedule,
-    Webhook,
-    Artifact,
-    Promote,
-    Retry,
-    Rollback,
-    Heal,
-    Remove,
-    Adopt,
-}
-
+/// A point in a run's graph. `after` lists the nodes that it waits for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Node {
     pub after: Vec<usize>,
@@ -110,6 +63,7 @@ pub enum NodeKind {
     },
 }
 
+/// The part of a run that changes, apart from its jobs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RunProgress {
     pub created: Time,
@@ -128,8 +82,11 @@ pub struct RunProgress {
     pub answers: Values,
     pub defaulted: BTreeSet<String>,
     /// Why all its work is to stop.
-    pub halt: Option<String>,
-    pub halted_by: Option<usize>,
+    #[serde(rename = "halt")]
+    pub stop_reason: Option<String>,
+    /// The job whose failure has stopped it.
+    #[serde(rename = "halted_by")]
+    pub stopped_by: Option<usize>,
     /// Whether a rule of it may, and does, roll back all that it has deployed.
     pub may_unwind: bool,
     pub is_unwinding: bool,
@@ -155,93 +112,63 @@ impl RunStatus {
     }
 }
 
-impl Trigger {
-    /// Tells whether its runs are belay's own work on one target, and no firing of a pipeline.
-    pub fn is_upkeep(self) -> bool {
-        matches!(self, Self::Rollback | Self::Heal | Self::Remove)
-    }
-
-    /// Tells whether a person has asked for this very deployment, which a bar does not stand in the way of.
-    pub fn is_by_hand(self) -> bool {
-        matches!(self, Self::Manual | Self::Retry | Self::Promote)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Push => "push",
-            Self::Manual => "manual",
-            Self::Schedule => "schedule",
-            Self::Webhook => "webhook",
-            Self::Artifact => "artifact",
-            Self::Promote => "promote",
-            Self::Retry => "retry",
-            Self::Rollback => "rollback",
-            Self::Heal => "heal",
-            Self::Remove => "remove",
-            Self::Adopt => "adopt",
-        }
-    }
-}
-
-impl fmt::Display for Trigger {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl Origin {
-    /// Lists everyone who has asked for this work, from its first try to this one.
-    pub fn actors(&self) -> impl Iterator<Item = &String> {
-        self.earlier_actors.iter().chain([&self.actor])
-    }
-
-    pub fn mark_key(&self, target: Option<&TargetId>) -> MarkKey {
-        MarkKey { pipeline: self.pipeline.clone(), git_ref: self.git_ref.clone(), target: target.cloned() }
-    }
-
-    pub fn facts<'a>(&'a self, run: RunId, inputs: &'a Values) -> Facts<'a> {
-        Facts {
-            run,
-            // An adopted release stands for a push, and must run again as one.
-            trigger: if self.trigger == Trigger::Adopt { Trigger::Push } else { self.trigger }.name(),
-            event: &self.event,
-            created: self.created,
-            actor: &self.actor,
-            git_ref: &self.git_ref,
-            commit: &self.commit,
-            inputs,
-        }
-    }
-}
-
 impl Run {
     pub fn jobs_with_ids(&self) -> impl Iterator<Item = (JobId, &Job)> {
         self.jobs.iter().enumerate().map(|(index, job)| (JobId { run: self.id, index }, job))
     }
 
-    /// The worst thing that happened to any job decides the status of a run that has ended.
     pub fn status(&self) -> RunStatus {
-        let any = |outcome| self.jobs.iter().any(|job| job.phase == Phase::Ended(outcome));
-        match &self.progress {
-            RunProgress { ended: None, started: None, .. }
-                if self.jobs.iter().all(|job| job.waiting.is_none() && !job.is_running()) =>
-            {
-                RunStatus::Queued
-            }
-            RunProgress { ended: None, .. } if self.jobs.iter().any(|job| job.is_working()) => RunStatus::Running,
-            RunProgress { ended: None, .. } => RunStatus::Waiting,
-            _ if any(Outcome::NeedsAttention) => RunStatus::NeedsAttention,
-            RunProgress { cancelled_by: Some(_), .. } if any(Outcome::Cancelled) => RunStatus::Cancelled,
-            _ if any(Outcome::Failed) => RunStatus::Failed,
-            _ if any(Outcome::RolledBack) => RunStatus::RolledBack,
-            _ if any(Outcome::Cancelled) || any(Outcome::Blocked) => RunStatus::Cancelled,
-            _ if any(Outcome::Superseded) => RunStatus::Superseded,
-            _ => RunStatus::Succeeded,
+        if self.progress.ended.is_some() {
+            return self.final_status();
+        }
+        let is_idle = |job: &Job| job.waiting.is_none() && !job.is_running();
+        if self.progress.started.is_none() && self.jobs.iter().all(is_idle) {
+            RunStatus::Queued
+        } else if self.jobs.iter().any(Job::is_working) {
+            RunStatus::Running
+        } else {
+            RunStatus::Waiting
         }
     }
 
+    /// The worst thing that happened to any job decides the status of a run that has ended.
+    fn final_status(&self) -> RunStatus {
+        let any = |outcome| self.jobs.iter().any(|job| job.outcome() == Some(outcome));
+        if any(Outcome::NeedsAttention) {
+            RunStatus::NeedsAttention
+        } else if self.progress.cancelled_by.is_some() && any(Outcome::Cancelled) {
+            RunStatus::Cancelled
+        } else if any(Outcome::Failed) {
+            RunStatus::Failed
+        } else if any(Outcome::RolledBack) {
+            RunStatus::RolledBack
+        } else if any(Outcome::Cancelled) || any(Outcome::Blocked) {
+            RunStatus::Cancelled
+        } else if any(Outcome::Superseded) {
+            RunStatus::Superseded
+        } else {
+            RunStatus::Succeeded
+        }
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.jobs.iter().all(|job| job.outcome().is_some() && !self.has_yet_to_unwind(job))
+    }
+
+    /// Tells whether a `pipeline-rollback` is under way, and has yet to undo what the job deployed.
+    pub(crate) fn has_yet_to_unwind(&self, job: &Job) -> bool {
+        self.progress.is_unwinding && job.can_be_unwound()
+    }
+
+    /// Returns the hold for work that is stopped or undone because another job has failed.
+    pub(crate) fn hold_for_stopped_work(&self) -> Hold {
+        let work = self.progress.stopped_by.map(|index| &self.jobs[index].work);
+        let culprit = work.and_then(|work| Some((work.target.clone()?, work.fingerprint)));
+        Hold::Halted(self.origin.gates, culprit.map(Box::new))
+    }
+
     /// Visits what `node` waits for, directly or not, and goes no further back where `visit` is false.
-    pub(in crate::engine) fn ancestors(
+    pub(crate) fn visit_ancestors(
         &self,
         node: usize,
         seen: &mut BTreeSet<usize>,
@@ -255,22 +182,35 @@ impl Run {
         }
     }
 
-    pub(in crate::engine) fn turn<'a>(
-        &'a mut self,
-        index: usize,
-        now: Time,
-        ledger: &'a mut Ledger,
-        commands: &'a mut Vec<Command>,
-    ) -> JobContext<'a> {
-        let id = JobId { run: self.id, index };
-        JobContext {
-            now,
-            id,
-            job: &mut self.jobs[index],
-            origin: &self.origin,
-            run: &mut self.progress,
-            ledger,
-            commands,
-        }
+    /// Lists everything that `node` comes after, in the order of the graph.
+    pub(crate) fn nodes_before(&self, node: usize) -> impl Iterator<Item = &NodeKind> {
+        let mut seen = BTreeSet::new();
+        self.visit_ancestors(node, &mut seen, |_| true);
+        seen.into_iter().map(|node| &self.nodes[node].kind)
     }
+
+    /// Lists the job of each stage that `job` comes after. A job with several such stages is listed for each.
+    pub(crate) fn jobs_before(&self, job: &Job) -> impl Iterator<Item = &Job> {
+        self.nodes_before(job.work.nodes[0]).filter_map(|kind| match kind {
+            NodeKind::Stage { job, .. } => Some(&self.jobs[*job]),
+            _ => None,
+        })
+    }
+
+    /// Lists the nodes that are in a pool or have a barrier.
+    pub(crate) fn tied_stages(&self) -> impl Iterator<Item = TiedStage<'_>> {
+        self.nodes.iter().filter_map(|node| match node.kind {
+            NodeKind::Stage { job, index } if !node.ties.is_empty() => {
+                Some(TiedStage { ties: &node.ties, job, stage: index })
+            }
+            _ => None,
+        })
+    }
+}
+
+/// A stage that depends on stages beside it.
+pub struct TiedStage<'a> {
+    pub ties: &'a Ties,
+    pub job: usize,
+    pub stage: usize,
 }

@@ -1,157 +1,226 @@
-//! Moves one job, given how things stand before the stage that the walk has come to.
+//! Decides what a job does when the walk comes to one of its stages, and does that.
 
-use crate::engine::jobs::ending::Failure;
-use crate::engine::jobs::stages::Rest;
-use crate::engine::scheduler::pass::{Flow, Pass};
-use crate::engine::{Hold, NodeKind, Outcome, Phase, StageStatus, Wait};
+use crate::engine::gates::policies;
+use crate::engine::jobs::failure::Failure;
+use crate::engine::jobs::stages::Stopped;
+use crate::engine::jobs::{ending, stages};
+use crate::engine::scheduler::pass::{Flow, PassKind, RunContext};
+use crate::engine::scheduler::{admission, after_failure, earlier_outputs, input_binding, tickets};
+use crate::engine::{Hold, Job, Ledger, NodeKind, Outcome, Phase, Run, StageStatus, Wait};
 use crate::model::entities::Decision;
 
-/// How things stand for a stage when the walk comes to it.
+/// The stage that the walk has come to, and how things stand for it.
 #[derive(Clone, Copy)]
-pub(in crate::engine) struct Arrival {
+pub struct Visit {
+    pub job: usize,
+    pub stage: usize,
+    pub kind: PassKind,
+    /// How the nodes that it waits for stand.
     pub before: Flow,
+    /// Whether all before it is over, rollbacks included.
     pub is_at_rest: bool,
-    /// Whether the pace of its groups allows.
+    /// Whether the pace of its groups allows it to start.
     pub may_enter: bool,
 }
 
-impl Pass<'_> {
-    pub fn move_job(
-        &mut self,
-        index: usize,
-        stage: usize,
-        Arrival { before, is_at_rest, may_enter }: Arrival,
-        begin: bool,
-    ) {
-        let (job, progress) = (&self.run.jobs[index], &self.run.progress);
-        let is_next = job.current() == Some(stage);
-        let entered = job.stages.get(stage).is_some_and(|stage| stage.status == StageStatus::Running);
+enum Move {
+    Stay,
+    Wait(Wait),
+    Fail(Failure),
+    /// A rollback, healing or removal asks for its lock.
+    BeginMaintenance,
+    /// A job without a lock goes through its checks, and asks for the lock at its first script.
+    Approach,
+    /// It does so only if the stage's `if` holds although the node given has failed.
+    ApproachAfterFailure(usize),
+    /// A job with a lock goes on with what it is doing.
+    Continue,
+    /// A job with a lock enters its next stage.
+    EnterStage,
+}
 
-        let is_under_way = job.phase == Phase::Active && job.verdict.is_none()
-            || job.phase == Phase::Pending && before == Flow::Passed && is_next;
-        let is_spared = job.current().is_some_and(|next| job.definition(next).0.may_follow_failure());
-        let is_after_failure = job.current().is_some_and(|next| job.stages[next].follows_failure);
-        let outlasts_halt = is_after_failure || is_spared && !entered && job.work.target.is_none();
-        let is_paused = || job.work.target.as_ref().is_some_and(|target| self.ledger.paused(target).is_some());
-        match (job.phase, before) {
-            _ if job.stopping.is_some() => {}
-            (Phase::Pending, _) if begin && self.run.origin.trigger.is_upkeep() => {
-                self.begin(index);
-                if self.run.jobs[index].holds_lock() {
-                    self.turn(index).drive(None);
-                }
+/// `flows` says how the nodes before this one stand.
+pub fn move_job(context: &mut RunContext, visit: Visit, flows: &[Flow]) {
+    match choose(context.run, context.ledger, visit) {
+        Move::Stay => {}
+        Move::Wait(wait) => context.run.jobs[visit.job].wait_for(wait),
+        Move::Fail(failure) => ending::fail(&mut context.job(visit.job), failure),
+        Move::BeginMaintenance => {
+            admission::try_to_begin(context, visit.job, flows);
+            if context.run.jobs[visit.job].holds_lock() {
+                stages::drive(&mut context.job(visit.job), None);
             }
-            _ if let Some(why) = progress.halt.as_ref().filter(|_| is_under_way && !outlasts_halt) => {
-                let failure = Failure::cancelled(format!("stopped, as {why}"));
-                let hold = Some(self.run.hold_of_halt());
-                self.turn(index).fail(Failure { decision: Some(Decision::StageRollback), hold, ..failure });
+        }
+        Move::Approach => approach(context, visit, flows),
+        Move::ApproachAfterFailure(cause) => {
+            if runs_after_failure(context, visit) {
+                approach(context, visit, flows);
+            } else {
+                // A stage that would be skipped must not count as passed.
+                let failure = blocked_by(context.run, cause);
+                ending::fail(&mut context.job(visit.job), failure);
             }
-            (Phase::Pending, Flow::Stopped(cause)) if !is_spared || !self.is_failure(cause) => self.block(index, cause),
-            (Phase::Pending, Flow::Stopped(cause)) if begin && is_next && is_at_rest && may_enter => {
-                self.approach_after_failure(index, stage, entered, cause)
-            }
-            (Phase::Pending, Flow::Stopped(_)) => {}
-            (Phase::Pending, Flow::Passed) if let Some(key) = progress.awaited_turn(job.work.target.is_some()) => {
-                let wait = Wait::Turn(key.to_owned());
-                self.run.jobs[index].wait_for(wait);
-            }
-            (Phase::Pending, Flow::Passed) if begin && is_next && (entered || may_enter) => {
-                self.approach(index, stage, entered)
-            }
-            (Phase::Undoing, _) => {
-                self.turn(index).drive(None);
-            }
-            (Phase::Active, Flow::Stopped(cause)) if is_next && job.has_yet_to_begin() => self.block(index, cause),
-            // The pause came during a try that then met an outage.
-            (Phase::Active, _) if is_paused() && job.has_yet_to_begin() => self.turn(index).end_for_pause(),
-            (Phase::Active, _) if entered || job.verdict.is_some() => {
-                self.turn(index).drive(None);
-            }
-            (Phase::Active, Flow::Stopped(cause)) if is_next => {
-                // It has done nothing wrong itself, so it is held only if a gate says so.
-                let (_, reason, hold) = self.explain(cause);
-                self.turn(index).fail(Failure {
-                    outcome: Outcome::Blocked,
-                    hold,
-                    ..Failure::new(format!("it cannot go on, because {reason}"))
-                });
-            }
-            (Phase::Active, Flow::Passed) if is_next && may_enter => {
-                let outputs = self.outputs_before(index, stage);
-                self.turn(index).drive(Some(outputs));
-            }
-            _ => {}
+        }
+        Move::Continue => {
+            stages::drive(&mut context.job(visit.job), None);
+        }
+        Move::EnterStage => {
+            enter_stage(context, visit);
         }
     }
+}
 
-    /// Tells whether a node has stopped for a fault, rather than because its work is no longer wanted.
-    fn is_failure(&self, cause: usize) -> bool {
-        let NodeKind::Stage { job, .. } = self.run.nodes[cause].kind else { return false };
-        let is_fault = |outcome| matches!(outcome, Outcome::Failed | Outcome::RolledBack | Outcome::NeedsAttention);
-        let others = || {
-            self.run.progress.cancelled_by.is_none()
-                && self.run.jobs.iter().any(|job| job.outcome().map_or(job.phase == Phase::Undoing, is_fault))
-        };
-        let job = &self.run.jobs[job];
-        !job.is_aborted && !job.is_superseded() && job.outcome().is_none_or(|outcome| is_fault(outcome) || others())
+fn choose(run: &Run, ledger: &Ledger, visit: Visit) -> Move {
+    let job = &run.jobs[visit.job];
+    if job.stopping.is_some() {
+        return Move::Stay;
     }
+    if job.phase == Phase::Pending && visit.kind == PassKind::AllJobs && run.origin.trigger.is_upkeep() {
+        return Move::BeginMaintenance;
+    }
+    if let Some(why) = &run.progress.stop_reason
+        && stops_with_run(job, visit)
+    {
+        return Move::Fail(Failure {
+            decision: Some(Decision::StageRollback),
+            hold: Some(run.hold_for_stopped_work()),
+            ..Failure::cancelled(format!("stopped, as {why}"))
+        });
+    }
+    match job.phase {
+        Phase::Pending => choose_for_pending(run, visit),
+        Phase::Active => choose_for_active(run, ledger, visit),
+        Phase::Undoing => Move::Continue,
+        Phase::Ended(_) => Move::Stay,
+    }
+}
 
-    /// A stage that would be skipped must not count as passed.
-    fn approach_after_failure(&mut self, index: usize, stage: usize, entered: bool, cause: usize) {
-        if self.run.would_deploy_what_failed(index, self.ledger) {
-            return self.block(index, cause);
+fn choose_for_pending(run: &Run, visit: Visit) -> Move {
+    let job = &run.jobs[visit.job];
+    let may_move = visit.kind == PassKind::AllJobs && job.current() == Some(visit.stage);
+    match visit.before {
+        Flow::Open => Move::Stay,
+        Flow::Stopped(cause) if !may_follow_failure(job) || !after_failure::is_failure(run, cause) => {
+            Move::Fail(blocked_by(run, cause))
         }
-        let outputs = self.outputs_before(index, stage);
-        if entered || self.bind(index).is_err() || self.turn(index).runs_after_failure(stage, outputs) {
-            self.approach(index, stage, entered);
-        } else {
-            self.block(index, cause);
+        Flow::Stopped(cause) if may_move && visit.is_at_rest && visit.may_enter => Move::ApproachAfterFailure(cause),
+        Flow::Stopped(_) => Move::Stay,
+        Flow::Passed => match tickets::awaited_queue(&run.progress, job) {
+            Some(key) => Move::Wait(Wait::Queue(key.to_owned())),
+            None if may_move && (has_entered(job, visit.stage) || visit.may_enter) => Move::Approach,
+            None => Move::Stay,
+        },
+    }
+}
+
+fn choose_for_active(run: &Run, ledger: &Ledger, visit: Visit) -> Move {
+    let job = &run.jobs[visit.job];
+    let is_next = job.current() == Some(visit.stage);
+    if let Flow::Stopped(cause) = visit.before
+        && is_next
+        && job.has_yet_to_begin()
+    {
+        return Move::Fail(blocked_by(run, cause));
+    }
+    // The pause came during a try that then met an outage.
+    let is_paused = job.work.target.as_ref().is_some_and(|target| ledger.paused(target).is_some());
+    if is_paused && job.has_yet_to_begin() {
+        return Move::Fail(Failure::paused());
+    }
+    if has_entered(job, visit.stage) || job.pending_outcome.is_some() {
+        return Move::Continue;
+    }
+    match visit.before {
+        Flow::Stopped(cause) if is_next => {
+            // The job has done nothing wrong itself, so it is held only if a gate says so.
+            let Failure { message, hold, .. } = blocked_by(run, cause);
+            Move::Fail(Failure::ending_as(Outcome::Blocked, format!("it cannot go on, because {message}"), hold))
         }
+        Flow::Passed if is_next && visit.may_enter => Move::EnterStage,
+        _ => Move::Stay,
     }
+}
 
-    /// Takes a job without a lock through its checks, and up to its first script.
-    fn approach(&mut self, index: usize, stage: usize, entered: bool) {
-        let mut halt = Rest::Waiting;
-        if entered {
-            halt = self.turn(index).drive(None);
-        } else if let Err(failure) = self.bind(index).and_then(|()| self.judge_early(index)) {
-            self.turn(index).fail(failure);
-        } else {
-            let outputs = self.outputs_before(index, stage);
-            halt = self.turn(index).drive(Some(outputs));
+/// Tells whether a job ends when a rule stops its whole run. What is meant to follow a failure goes on.
+fn stops_with_run(job: &Job, visit: Visit) -> bool {
+    let is_under_way = match job.phase {
+        Phase::Pending => visit.before == Flow::Passed && job.current() == Some(visit.stage),
+        Phase::Active => job.pending_outcome.is_none(),
+        Phase::Undoing | Phase::Ended(_) => false,
+    };
+    let follows_failure = job.current().is_some_and(|next| job.stages[next].follows_failure);
+    let is_gate_for_failure = job.work.target.is_none() && may_follow_failure(job) && !has_entered(job, visit.stage);
+    is_under_way && !follows_failure && !is_gate_for_failure
+}
+
+fn may_follow_failure(job: &Job) -> bool {
+    job.current().is_some_and(|next| job.stage_definition(next).may_follow_failure())
+}
+
+fn has_entered(job: &Job, stage: usize) -> bool {
+    job.stages.get(stage).is_some_and(|stage| stage.status == StageStatus::Running)
+}
+
+/// Says how a job ends that waits for the stopped node `cause`.
+fn blocked_by(run: &Run, cause: usize) -> Failure {
+    let blocked = |reason| Failure::ending_as(Outcome::Blocked, reason, None);
+    let job = match &run.nodes[cause].kind {
+        NodeKind::Stage { job, .. } => &run.jobs[*job],
+        NodeKind::Proved { target, .. } => return blocked(format!("{target} was rolled back")),
+        NodeKind::Awaited { target, .. } => return blocked(format!("{target} was not promoted")),
+        NodeKind::Join => return blocked("an earlier stage did not succeed".to_owned()),
+    };
+    let (outcome, what) = match job.outcome() {
+        _ if job.is_superseded() => (Outcome::Superseded, "was superseded"),
+        Some(Outcome::Succeeded) => (Outcome::Blocked, "was rolled back"),
+        Some(Outcome::Blocked) => (Outcome::Blocked, "did not run"),
+        Some(Outcome::Cancelled) => (Outcome::Blocked, "was cancelled"),
+        _ => (Outcome::Blocked, "failed"),
+    };
+    let is_failed_gate = job.work.target.is_none() && job.outcome() == Some(Outcome::Failed);
+    Failure::ending_as(
+        outcome,
+        format!("{} {what}", job.label()),
+        is_failed_gate.then_some(Hold::Gate(run.origin.gates)),
+    )
+}
+
+fn runs_after_failure(context: &mut RunContext, visit: Visit) -> bool {
+    if after_failure::would_deploy_what_failed(context.run, visit.job, context.ledger) {
+        return false;
+    }
+    let outputs = earlier_outputs::gather(context.run, context.ledger, visit.job, visit.stage);
+    // A missing input is left for `approach` to report.
+    has_entered(&context.run.jobs[visit.job], visit.stage)
+        || input_binding::bind(context, visit.job).is_err()
+        || stages::runs_after_failure(&mut context.job(visit.job), visit.stage, outputs)
+}
+
+fn approach(context: &mut RunContext, visit: Visit, flows: &[Flow]) {
+    let stopped = if has_entered(&context.run.jobs[visit.job], visit.stage) {
+        stages::drive(&mut context.job(visit.job), None)
+    } else {
+        if let Err(failure) = check_before_entering(context, visit.job) {
+            return ending::fail(&mut context.job(visit.job), failure);
         }
-        if halt == Rest::ForLock {
-            self.begin(index);
-            self.turn(index).drive(None);
-        }
+        enter_stage(context, visit)
+    };
+    if stopped == Stopped::ForLock {
+        admission::try_to_begin(context, visit.job, flows);
+        stages::drive(&mut context.job(visit.job), None);
     }
+}
 
-    /// Nobody is asked to approve what a policy is sure to deny.
-    fn judge_early(&mut self, index: usize) -> Result<(), Failure> {
-        if self.run.jobs[index].work.spec.reads_other_stages() { Ok(()) } else { self.turn(index).consult_policies() }
+fn check_before_entering(context: &mut RunContext, index: usize) -> Result<(), Failure> {
+    input_binding::bind(context, index)?;
+    // Nobody is asked to approve what a policy is sure to deny. With outputs still to come, that is not sure.
+    if !context.run.jobs[index].work.spec.reads_other_stages() {
+        policies::check_deployment(&mut context.job(index))?;
     }
+    Ok(())
+}
 
-    fn block(&mut self, index: usize, cause: usize) {
-        let (outcome, reason, hold) = self.explain(cause);
-        self.turn(index).fail(Failure { outcome, hold, ..Failure::new(reason) });
-    }
-
-    /// Says how a job that waits for the stopped node `cause` ends.
-    fn explain(&self, cause: usize) -> (Outcome, String, Option<Hold>) {
-        let job = match &self.run.nodes[cause].kind {
-            NodeKind::Stage { job, .. } => &self.run.jobs[*job],
-            NodeKind::Proved { target, .. } => return (Outcome::Blocked, format!("{target} was rolled back"), None),
-            NodeKind::Awaited { target, .. } => return (Outcome::Blocked, format!("{target} was not promoted"), None),
-            NodeKind::Join => return (Outcome::Blocked, "an earlier stage did not succeed".to_owned(), None),
-        };
-        let (outcome, what) = match job.outcome() {
-            _ if job.is_superseded() => (Outcome::Superseded, "was superseded"),
-            Some(Outcome::Succeeded) => (Outcome::Blocked, "was rolled back"),
-            Some(Outcome::Blocked) => (Outcome::Blocked, "did not run"),
-            Some(Outcome::Cancelled) => (Outcome::Blocked, "was cancelled"),
-            _ => (Outcome::Blocked, "failed"),
-        };
-        let gate_failed = job.work.target.is_none() && job.outcome() == Some(Outcome::Failed);
-        (outcome, format!("{} {what}", job.label()), gate_failed.then_some(Hold::Gate(self.run.origin.gates)))
-    }
+fn enter_stage(context: &mut RunContext, visit: Visit) -> Stopped {
+    let outputs = earlier_outputs::gather(context.run, context.ledger, visit.job, visit.stage);
+    stages::drive(&mut context.job(visit.job), Some(outputs))
 }

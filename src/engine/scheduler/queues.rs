@@ -1,170 +1,148 @@
-//! Takes turns across runs, for `queue` steps and `concurrency`.
+//! Grants the places in each queue, across runs, in the order that they were asked for.
+//!
+//! If run A is first in a queue but waits for a target that run B has locked, B goes first. Otherwise they would
+//! deadlock.
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use crate::engine::dispatch::EventContext;
+use crate::engine::jobs::failure::Failure;
+use crate::engine::runs::operator_actions;
+use crate::engine::runs::operator_actions::CancelMode;
+use crate::engine::scheduler::tickets::{Holder, Ticket};
+use crate::engine::{Hold, Job, JobId, Phase, RunId, State, Trigger, Wait};
 
-use crate::base::time::Time;
-use crate::engine::jobs::ending::Failure;
-use crate::engine::{Command, Hold, Job, JobId, Phase, Run, RunId, RunProgress, StageStatus, State, Trigger, Wait};
-use crate::model::entities::Queue;
-
-/// A place in a queue, from when it is asked for until it is given back.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ticket {
-    pub key: String,
-    /// The job, stage and step that asked. `None` for the run itself.
-    asker: Option<(usize, usize, usize)>,
-    is_for_run: bool,
-    limit: usize,
-    /// Whether it has yet to cancel the older work in its queue.
-    cancels: bool,
-    is_granted: bool,
-    /// Whether it has let another run go first, which has yet to give the turn back.
-    gives_way: bool,
-    at: Time,
+/// Where a ticket is kept.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct TicketId {
+    run: RunId,
+    index: usize,
 }
 
-impl Ticket {
-    pub(in crate::engine) fn new(key: String, queue: &Queue, asker: Option<(usize, usize, usize)>, at: Time) -> Self {
-        Self {
-            key,
-            asker,
-            is_for_run: queue.is_for_run,
-            limit: queue.limit,
-            cancels: queue.cancels,
-            is_granted: false,
-            gives_way: false,
-            at,
-        }
+/// Returns whether any ticket has been granted, has cancelled older work, or has begun or ceased to give way.
+pub fn grant(context: &mut EventContext) -> bool {
+    drop_unwanted_tickets(context.state);
+    let mut has_changed = false;
+    for mut queue in tickets_by_key(context.state).into_values() {
+        queue.sort_by_key(|id| {
+            let ticket = ticket(context.state, *id);
+            (!ticket.is_granted, ticket.at, *id)
+        });
+        let mut holders = Vec::new();
+        has_changed |= grant_in_order(context, &queue, &mut holders);
+        has_changed |= update_giving_way(context, &queue, &holders);
     }
+    has_changed
+}
 
-    /// Tickets with the same holder count as one.
-    fn holder(&self, run: RunId) -> (RunId, Option<usize>) {
-        (run, self.asker.filter(|_| !self.is_for_run).map(|(job, ..)| job))
-    }
-
-    /// A stage keeps its turn through its rollback.
-    fn is_wanted(&self, run: &Run) -> bool {
-        let Some((job, stage, step)) = self.asker.map(|(job, stage, step)| (&run.jobs[job], stage, step)) else {
-            return true;
-        };
-        match job.stages[stage].status {
-            _ if !self.is_granted => job.stages[stage].steps[step]
-                .awaits
-                .as_ref()
-                .is_some_and(|awaits| matches!(awaits, crate::engine::Awaits::Turn(_))),
-            StageStatus::Failed if job.phase == Phase::Undoing => true,
-            status => self.is_for_run || status == StageStatus::Running,
+fn drop_unwanted_tickets(state: &mut State) {
+    for run in state.runs.values_mut() {
+        let before = run.progress.tickets.len();
+        run.progress.tickets.retain(|ticket| ticket.is_wanted(&run.jobs));
+        if run.progress.tickets.len() < before {
+            state.ledger.changes.runs.insert(run.id);
         }
     }
 }
 
-impl RunProgress {
-    pub(in crate::engine) fn has_turn(&self, job: usize, stage: usize, step: usize) -> bool {
-        self.tickets.iter().any(|ticket| ticket.asker == Some((job, stage, step)) && ticket.is_granted)
-    }
-
-    /// Returns the key that a job without a lock must wait for, if there is one.
-    pub(in crate::engine) fn awaited_turn(&self, has_target: bool) -> Option<&str> {
-        let is_awaited =
-            |ticket: &&Ticket| ticket.asker.is_none() && !ticket.is_granted || ticket.gives_way && has_target;
-        self.tickets.iter().find(is_awaited).map(|ticket| ticket.key.as_str())
-    }
-}
-
-impl Run {
-    /// A group that cannot be worked out is taken as it is written, which only makes more runs wait.
-    pub(in crate::engine) fn join_queue(&mut self, now: Time) {
-        let Some(spec) = self.jobs.first().map(|job| &job.work.spec) else { return };
-        let Some(queue) = &spec.pipeline.concurrency else { return };
-        let scope =
-            spec.scope(&spec.stages[0], Some(self.origin.facts(self.id, &self.origin.inputs)), &Default::default());
-        let key = scope.render(&queue.key).unwrap_or_else(|_| queue.key.source().to_owned());
-        self.progress.tickets.push(Ticket::new(key, queue, None, now));
-    }
-}
-
-impl State {
-    /// Grants turns in the order that they were asked for. Returns whether anything changed.
-    pub(in crate::engine) fn grant_turns(&mut self, now: Time, commands: &mut Vec<Command>) -> bool {
-        let mut queues = BTreeMap::<String, Vec<(RunId, usize)>>::new();
-        for run in self.runs.values_mut().filter(|run| !run.progress.tickets.is_empty()) {
-            let wanted = Vec::from_iter(run.progress.tickets.iter().filter(|ticket| ticket.is_wanted(run)).cloned());
-            self.ledger.changes.runs.extend((wanted.len() < run.progress.tickets.len()).then_some(run.id));
-            wanted
-                .iter()
-                .enumerate()
-                .for_each(|(place, ticket)| queues.entry(ticket.key.clone()).or_default().push((run.id, place)));
-            run.progress.tickets = wanted;
+fn tickets_by_key(state: &State) -> BTreeMap<String, Vec<TicketId>> {
+    let mut queues = BTreeMap::<String, Vec<TicketId>>::new();
+    for run in state.runs.values() {
+        for (index, ticket) in run.progress.tickets.iter().enumerate() {
+            queues.entry(ticket.key.clone()).or_default().push(TicketId { run: run.id, index });
         }
-        let mut has_changed = false;
-        for mut queue in queues.into_values() {
-            let ticket = |state: &Self, (run, place): (RunId, usize)| state.runs[&run].progress.tickets[place].clone();
-            queue.sort_by_cached_key(|place| (!ticket(self, *place).is_granted, ticket(self, *place).at, *place));
-            let mut holders = Vec::new();
-            for &(run, place) in &queue {
-                let mut own = ticket(self, (run, place));
-                if std::mem::take(&mut own.cancels) {
-                    let older = Vec::from_iter(
-                        queue
-                            .iter()
-                            .filter(|(other, _)| *other < run)
-                            .map(|place| ticket(self, *place).holder(place.0)),
-                    );
-                    older.into_iter().for_each(|holder| self.cancel_for(now, run, holder, commands));
-                } else if own.is_granted
-                    || holders.iter().filter(|holder| !self.waits_for_lock_of(**holder, run)).count() >= own.limit
-                        && !holders.contains(&own.holder(run))
-                        && !holders.contains(&(run, None))
-                {
-                    holders.extend(Some(own.holder(run)).filter(|holder| own.is_granted && !holders.contains(holder)));
-                    continue;
-                } else {
-                    own.is_granted = true;
-                    holders.extend(Some(own.holder(run)).filter(|holder| !holders.contains(holder)));
-                }
-                has_changed = true;
-                self.with_run(run, |progress| progress.tickets[place] = own);
+    }
+    queues
+}
+
+fn ticket(state: &State, id: TicketId) -> &Ticket {
+    &state.runs[&id.run].progress.tickets[id.index]
+}
+
+/// Grants what there is room for, and lists in `holders` all who then have a place.
+fn grant_in_order(context: &mut EventContext, queue: &[TicketId], holders: &mut Vec<Holder>) -> bool {
+    let mut has_changed = false;
+    for &id in queue {
+        let own = ticket(context.state, id);
+        let holder = own.holder(id.run);
+        if own.cancels {
+            for other in queue.iter().filter(|other| other.run < id.run) {
+                let older = ticket(context.state, *other).holder(other.run);
+                cancel_older(context, older, id.run);
             }
-            for &(run, place) in &queue {
-                let own = ticket(self, (run, place));
-                let others = Vec::from_iter(holders.iter().map(|(other, _)| *other).filter(|other| *other != run));
-                let is_waiting = || others.iter().any(|other| self.waits_for_lock_of(own.holder(run), *other));
-                let gives_way = own.is_granted && others.len() >= own.limit && (own.gives_way || is_waiting());
-                if gives_way != own.gives_way {
-                    has_changed = true;
-                    self.with_run(run, |progress| progress.tickets[place].gives_way = gives_way);
-                }
+            context.update_run(id.run, |run| run.tickets[id.index].cancels = false);
+            has_changed = true;
+            continue;
+        }
+        if !own.is_granted {
+            if !has_room(context.state, holders, holder, own.limit) {
+                continue;
             }
+            context.update_run(id.run, |run| run.tickets[id.index].is_granted = true);
+            has_changed = true;
         }
-        has_changed
-    }
-
-    /// Tells whether the holder of a turn can do nothing until `other` lets go of a target. It must
-    /// then let `other` go first, or each would wait for the other.
-    fn waits_for_lock_of(&self, (run, job): (RunId, Option<usize>), other: RunId) -> bool {
-        let jobs = &self.runs[&run].jobs;
-        let own = job.map_or(&jobs[..], |job| &jobs[job..=job]);
-        let is_idle = |job: &Job| !job.is_running() && matches!(job.waiting, None | Some(Wait::Turn(_)));
-        let wanted = jobs.iter().filter(|job| job.phase == Phase::Pending).flat_map(|job| &job.work.target);
-        run != other
-            && own.iter().all(is_idle)
-            && wanted.filter_map(|target| self.ledger.lock_holder(target)).any(|holder| holder.run == other)
-    }
-
-    /// What a push cancels of its own pipeline is owed again, and so is not lost. The run that takes that up
-    /// is of the same commit, and must not cancel in its turn.
-    fn cancel_for(&mut self, now: Time, newer: RunId, (run, job): (RunId, Option<usize>), commands: &mut Vec<Command>) {
-        let (new, old) = (self.runs[&newer].origin.clone(), self.runs[&run].origin.clone());
-        let is_push = new.trigger == Trigger::Push;
-        let hold = (!is_push || new.mark_key(None) != old.mark_key(None)).then_some(Hold::Superseded);
-        for index in (0..self.runs[&run].jobs.len())
-            .filter(|index| job.is_none_or(|job| job == *index) && !(is_push && new.commit == old.commit))
-        {
-            let failure =
-                Failure { hold: hold.clone(), ..Failure::cancelled(format!("cancelled, as run {newer} is newer")) };
-            self.with_job(now, JobId { run, index }, commands, |turn| turn.cancel(failure, false));
+        if !holders.contains(&holder) {
+            holders.push(holder);
         }
+    }
+    has_changed
+}
+
+fn has_room(state: &State, holders: &[Holder], asker: Holder, limit: usize) -> bool {
+    let is_inside = holders.contains(&asker) || holders.contains(&Holder { run: asker.run, job: None });
+    is_inside || holders.iter().filter(|holder| !waits_for_lock_of(state, **holder, asker.run)).count() < limit
+}
+
+/// A holder that has let another run in beyond the limit starts nothing until that run has left.
+fn update_giving_way(context: &mut EventContext, queue: &[TicketId], holders: &[Holder]) -> bool {
+    let mut has_changed = false;
+    for &id in queue {
+        let own = ticket(context.state, id);
+        let others: Vec<RunId> = holders.iter().map(|holder| holder.run).filter(|run| *run != id.run).collect();
+        let waits_for = |other: &RunId| waits_for_lock_of(context.state, own.holder(id.run), *other);
+        let gives_way = own.is_granted && others.len() >= own.limit && (own.gives_way || others.iter().any(waits_for));
+        if gives_way != own.gives_way {
+            context.update_run(id.run, |run| run.tickets[id.index].gives_way = gives_way);
+            has_changed = true;
+        }
+    }
+    has_changed
+}
+
+/// Tells whether a holder can do nothing until the run `other` lets go of a target.
+fn waits_for_lock_of(state: &State, holder: Holder, other: RunId) -> bool {
+    let jobs = &state.runs[&holder.run].jobs;
+    let holding = match holder.job {
+        Some(job) => &jobs[job..=job],
+        None => &jobs[..],
+    };
+    let is_idle = |job: &Job| !job.is_running() && matches!(job.waiting, None | Some(Wait::Queue(_)));
+    if holder.run == other || !holding.iter().all(is_idle) {
+        return false;
+    }
+    let wanted = jobs.iter().filter(|job| job.phase == Phase::Pending).flat_map(|job| &job.work.target);
+    wanted.filter_map(|target| state.ledger.lock_holder(target)).any(|lock_holder| lock_holder.run == other)
+}
+
+/// Cancels a holder's work, for a `newer` run whose queue says so.
+fn cancel_older(context: &mut EventContext, older: Holder, newer: RunId) {
+    let old_run = &context.state.runs[&older.run];
+    let origin = &context.state.runs[&newer].origin;
+    // What a push cancels of its own pipeline is owed again, and so is not lost. The run that takes that up is of the
+    // same commit, and must not cancel the first one back.
+    let is_push = origin.trigger == Trigger::Push;
+    if is_push && origin.commit == old_run.origin.commit {
+        return;
+    }
+    let hold = if is_push && origin.is_same_lane(&old_run.origin) { None } else { Some(Hold::Superseded) };
+    let jobs = match older.job {
+        Some(job) => job..job + 1,
+        None => 0..old_run.jobs.len(),
+    };
+    for index in jobs {
+        let Some(mut job) = context.job(JobId { run: older.run, index }) else { continue };
+        let failure =
+            Failure { hold: hold.clone(), ..Failure::cancelled(format!("cancelled, as run {newer} is newer")) };
+        operator_actions::cancel_job(&mut job, failure, CancelMode::SpareRollback);
     }
 }

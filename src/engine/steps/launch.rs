@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::expr::Datum;
-use crate::base::expr::Scope;
+use crate::base::expr::{Datum, Scope};
 use crate::base::time::Time;
+use crate::engine::steps::outages;
 use crate::engine::{
-    AttemptId, Job, JobId, LateHealth, Ledger, Origin, Release, ReleaseId, Role, RunId, Trigger, WorkspaceId,
+    AttemptId, Job, JobId, LateHealth, Ledger, Origin, Release, ReleaseId, Role, RunId, Stall, StepRef, Trigger,
 };
 use crate::model::analysis::Finding;
 use crate::model::catalog::TargetId;
@@ -17,6 +17,7 @@ use crate::model::entities::{FailureKind, Stage, Step};
 use crate::model::manifest::health::HealthChecks;
 use crate::model::plan::{DeploymentSpec, Facts, Outputs, Values};
 
+/// All that a runner needs for one attempt.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub attempt: AttemptId,
@@ -52,7 +53,7 @@ pub struct Launch {
     /// The tags of the delegate that is to run it; none for the daemon.
     pub delegate: Vec<String>,
     /// What the engine was last told of it.
-    pub stall: Option<crate::engine::Stall>,
+    pub stall: Option<Stall>,
 }
 
 /// What a stage's expressions are evaluated against. A rollback uses a stored release's.
@@ -66,6 +67,7 @@ pub struct StageContext {
     pub outputs: Outputs,
 }
 
+/// How an attempt has ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Report {
@@ -100,21 +102,27 @@ pub enum Report {
 }
 
 impl Report {
+    /// Names the kind of a failure, if that is known.
     pub fn because(self, kind: Option<FailureKind>) -> Self {
-        kind.into_iter().fold(self, |report, kind| Self::Because(kind, report.into()))
+        match kind {
+            Some(kind) => Self::Because(kind, self.into()),
+            None => self,
+        }
     }
 }
 
 impl StageContext {
-    pub(in crate::engine) fn of(run: RunId, job: &Job, origin: &Arc<Origin>, role: Role) -> Self {
-        let own = || Self {
+    pub(crate) fn of(run: RunId, job: &Job, origin: &Arc<Origin>, role: Role) -> Self {
+        if let Some(release) = job.source(role) {
+            return Self::of_release(release);
+        }
+        Self {
             run,
             origin: origin.clone(),
             spec: job.work.spec.clone(),
             inputs: job.inputs.clone(),
             outputs: job.outputs.clone(),
-        };
-        job.source(role).map_or_else(own, |release| Self::of_release(release))
+        }
     }
 
     pub fn of_release(release: &Release) -> Self {
@@ -141,36 +149,33 @@ impl Launch {
 
     /// Returns what its step's expressions read, but for secrets.
     pub fn scope(&self) -> Scope {
-        let (setting, previous) =
-            (&self.setting, self.previous.as_ref().map(|release| Datum::map(release.as_previous())));
-        setting.spec.step_scope(&self.stage, &self.step, Some(setting.facts()), &setting.outputs, previous)
+        let values = &self.setting;
+        let previous = self.previous.as_ref().map(|release| Datum::map(release.as_previous()));
+        values.spec.step_scope(&self.stage, &self.step, Some(values.facts()), &values.outputs, previous)
     }
 
-    pub(in crate::engine) fn of(
-        id: JobId,
-        job: &Job,
-        (position, step): (usize, usize),
-        origin: &Arc<Origin>,
-        ledger: &Ledger,
-    ) -> Self {
-        let (role, stage) = (job.stages[position].role, job.definition(position).0);
-        let record = &job.stages[position].steps[step];
-        let live = job.work.target.as_ref().and_then(|target| ledger.good(target)).cloned();
-        let own = job
-            .source(role)
-            .or(job.release.as_ref().filter(|_| role != Role::Finally))
-            .map(|release| (release.id, true));
+    pub(crate) fn of(id: JobId, job: &Job, at: StepRef, origin: &Arc<Origin>, ledger: &Ledger) -> Self {
+        let role = job.role(at);
+        let record = job.record(at);
+        let live = ledger.live_release_for(job).cloned();
+        // A stage that follows a failure is no part of the job's release.
+        let part_of = if role == Role::Finally { None } else { job.source(role).or(job.release.as_ref()) };
+        let release = match part_of {
+            Some(own) => Some((own.id, true)),
+            None => live.as_ref().map(|live| (live.id, false)),
+        };
+        let is_going_back = matches!(role, Role::Rollback | Role::Restore);
         let setting = StageContext::of(id.run, job, origin, role);
         let is_renamed = job.work.target != setting.spec.target();
         Self {
-            attempt: AttemptId { workspace: WorkspaceId { job: id, stage: position }, step },
+            attempt: AttemptId::new(id, at),
             role,
             setting,
             renamed_to: if is_renamed { job.work.target.clone() } else { None },
-            stage: stage.clone(),
-            step: job.framed(position, step),
-            release: own.or_else(|| Some((live.as_ref()?.id, false))),
-            previous: job.source(Role::Replay).filter(|_| matches!(role, Role::Rollback | Role::Restore)).cloned(),
+            stage: job.stage_definition(at.stage).clone(),
+            step: job.framed(at),
+            release,
+            previous: if is_going_back { job.source(Role::Replay).cloned() } else { None },
             quiet_until: job.release.as_ref().or(live.as_ref()).map(|release| release.quiet_until),
             live,
             deadline: record.deadline.unwrap_or_default(),
@@ -178,23 +183,9 @@ impl Launch {
             stall: record.stall.clone(),
             health_checks: ledger.health_checks.get(&origin.git_ref),
             is_confirmed: job.is_confirmed,
-            is_retried_after_outage: job.waits_out_outages(position, step),
+            is_retried_after_outage: outages::is_waited_out(job, at),
             is_healing: origin.trigger == Trigger::Heal,
             restores_secrets: job.undo.as_ref().is_some_and(|undo| undo.restores_secrets),
         }
-    }
-}
-
-impl Release {
-    /// Describes it as `rollback.previous`.
-    pub fn as_previous(&self) -> BTreeMap<&'static str, Datum> {
-        let fields = [
-            ("release", self.id.into()),
-            ("commit", self.origin.commit.id.clone().into()),
-            ("artifacts", self.artifacts.clone()),
-            ("variables", self.variables.clone()),
-            ("inputs", self.inputs.clone().into_iter().collect()),
-        ];
-        fields.into_iter().map(|(name, value)| (name, Datum::Outside(value))).collect()
     }
 }

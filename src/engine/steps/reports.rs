@@ -1,200 +1,159 @@
-//! Stops attempts, and records their reports.
+//! Takes in the report of an attempt, and ends its step or has it try again.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
-use crate::base::expr::Condition;
 use crate::base::time::format_duration;
-use crate::engine::jobs::ending::Failure;
-use crate::engine::jobs::stages::JobContext;
+use crate::engine::gates::{confirmation, custom_approvals};
+use crate::engine::jobs::context::JobContext;
+use crate::engine::jobs::ending;
+use crate::engine::jobs::failure::Failure;
+use crate::engine::rollback::first_deployment;
+use crate::engine::scheduler::replacement;
+use crate::engine::steps::published::StepOutputs;
 use crate::engine::steps::step_run::Stop;
-use crate::engine::{AttemptId, Command, Hold, Report, Role, StepStatus, WorkspaceId};
-use crate::model::entities::{Action, FailureKind, Poll};
-use crate::model::plan::{add_own_outputs, published_as};
+use crate::engine::steps::verification::IfInconclusive;
+use crate::engine::steps::{interventions, outages, published, stalls, step_failures, transitions, verification};
+use crate::engine::{LEFT_AS_IS, PUT_BACK, Report, Role, StepRef, StepStatus};
+use crate::model::entities::{Action, FailureKind, Step};
 
-type Published = BTreeMap<String, String>;
+/// Records an attempt's report. A report that comes twice, or late, changes nothing.
+pub fn record(context: &mut JobContext, at: StepRef, report: Report) {
+    let Some(record) = context.job.find_attempt(at) else { return };
+    if record.takes_slot() {
+        context.ledger.slots.vacate();
+    }
+    stalls::set_stall(context, at, None);
+    let result = take_report(context, at, report);
+    // A job that was only waiting for its attempts to stop fails for its first reason.
+    if let Some(failure) = context.job.stopping.take().or(result.err()) {
+        ending::fail(context, failure);
+    }
+}
 
-impl JobContext<'_> {
-    /// Tells an attempt to stop, whose report then decides what follows. A step that has none ends at once.
-    pub fn stop(&mut self, position: usize, index: usize, why: Stop) {
-        let record = &self.job.stages[position].steps[index];
-        if !record.is_open() || record.stopping.is_some() {
-            return;
-        } else if record.status != StepStatus::Running {
-            self.job.question.take_if(|_| record.awaits == Some(crate::engine::steps::step_run::Awaits::Confirmation));
-            return self.finish(
-                position,
-                index,
-                if record.started.is_some() { StepStatus::Cancelled } else { StepStatus::Skipped },
-            );
-        }
-        let attempt = AttemptId { workspace: WorkspaceId { job: self.id, stage: position }, step: index };
-        self.commands.extend(record.is_attempt().then_some(Command::Stop(attempt)));
-        self.record_mut(position, index).stopping = Some(why);
+fn take_report(context: &mut JobContext, at: StepRef, report: Report) -> Result<(), Failure> {
+    let now = context.now;
+    let step = context.job.framed(at);
+    let is_job_ending = context.job.stopping.is_some();
+    let (kind, report) = match report {
+        Report::Because(kind, report) => (kind, *report),
+        report => (FailureKind::Unknown, report),
+    };
+    let record = context.record_mut(at);
+    let stopping = record.stopping.take().map(|why| if is_job_ending { Stop::Dropped } else { why });
+    record.has_acted = !matches!(report, Report::Unstarted(_) | Report::Refused(_) | Report::Unconfirmed(_));
+    if let Report::Unhealthy { late_health, .. } = report {
+        record.late_health = Some(late_health);
+    }
+    if let Report::Refused(problem) | Report::Unstarted(problem) = &report
+        && kind == FailureKind::Connectivity
+        && stopping.is_none()
+        && outages::wait_out(context, at, problem)
+    {
+        return Ok(());
+    }
+    let record = context.record_mut(at);
+    record.outage = None;
+    let mut timed_out_after = None;
+    if stopping == Some(Stop::Timeout) {
+        timed_out_after = Some(record.deadline.unwrap_or(now).since(record.started.unwrap_or(now)));
     }
 
-    /// Records an attempt's report. A report that comes twice, or late, changes nothing.
-    pub fn record(&mut self, attempt: AttemptId, report: Report) {
-        let (position, index) = (attempt.workspace.stage, attempt.step);
-        let Some(record) =
-            self.job.stages.get(position).and_then(|stage| stage.steps.get(index)).filter(|record| record.is_attempt())
-        else {
-            return;
-        };
-        self.ledger.running -= usize::from(record.takes_slot());
-        self.stall(attempt, None);
-        let concluded = self.take_report(position, index, report);
-        if let Some(failure) = self.job.stopping.take().or(concluded.err()) {
-            self.fail(failure);
+    match report {
+        Report::Unconfirmed(question) if stopping.is_none() => {
+            confirmation::ask(context, at, question);
+            Ok(())
         }
+        Report::GaveWay(unready) if stopping.is_none() => Err(replacement::give_way(context, at, &unready)),
+        Report::Verified { finding, asks } if matches!(stopping, None | Some(Stop::Timeout)) => {
+            let if_inconclusive = if asks { IfInconclusive::Ask } else { IfInconclusive::Fail };
+            verification::take_verdict(context, at, finding, if_inconclusive)
+        }
+        report => end_step(context, at, &step, stopping, interpret(report, kind, &step, timed_out_after)),
     }
+}
 
-    fn take_report(&mut self, position: usize, index: usize, report: Report) -> Result<(), Failure> {
-        let (step, now, is_ending) = (self.job.framed(position, index), self.now, self.job.stopping.is_some());
-        let record = self.record_mut(position, index);
-        let stopping = record.stopping.take().map(|why| if is_ending { Stop::Dropped } else { why });
-        let allowed = format_duration(record.deadline.unwrap_or(now).since(record.started.unwrap_or(now)), 2);
-        let (kind, report) = match report {
-            Report::Because(kind, report) => (kind, *report),
-            report => (FailureKind::Unknown, report),
-        };
-        record.has_acted = !matches!(report, Report::Unstarted(_) | Report::Refused(_) | Report::Unconfirmed(_));
-        if let Report::Unhealthy { late_health, .. } = report {
-            record.late_health = Some(late_health);
-        }
-        if let Report::Refused(problem) | Report::Unstarted(problem) = &report
-            && kind == FailureKind::Connectivity
-            && stopping.is_none()
-            && self.wait_out_outage(position, index, problem)
+/// What a report says, whichever way it says it.
+struct AttemptResult {
+    /// `None` for a success.
+    problem: Option<Problem>,
+    outputs: StepOutputs,
+}
+
+struct Problem {
+    kind: FailureKind,
+    /// It follows the step's name.
+    message: String,
+}
+
+/// `timed_out_after` is set if the engine has stopped the attempt for taking that long.
+fn interpret(report: Report, kind: FailureKind, step: &Step, timed_out_after: Option<Duration>) -> AttemptResult {
+    let failed = |kind, message, outputs| AttemptResult { problem: Some(Problem { kind, message }), outputs };
+    let none = StepOutputs::new();
+    let is_late = timed_out_after.is_some();
+    let timed_out = || format!("timed out after {}", format_duration(timed_out_after.unwrap_or_default(), 2));
+    let timed_out_at = |message: &str| format!("{}: {}", timed_out(), message.trim_start_matches("failed: "));
+    let explains_timeout = step.effects().is_some_and(|effects| effects.explains_timeout);
+    match report {
+        Report::Succeeded(outputs) => AttemptResult { problem: None, outputs },
+        Report::Failed(message, _) | Report::Refused(message) | Report::GaveWay(message)
+            if is_late && explains_timeout =>
         {
-            return Ok(());
+            failed(FailureKind::Timeout, timed_out_at(&message), none)
         }
-        self.record_mut(position, index).outage = None;
-        let is_late = stopping == Some(Stop::Timeout);
-        let timed_out = |message: &str| {
-            (FailureKind::Timeout, format!("timed out after {allowed}: {}", message.trim_start_matches("failed: ")))
-        };
-        let (problem, outputs) = match report {
-            Report::Unconfirmed(question) if stopping.is_none() => {
-                self.put_question(position, index, question);
-                return Ok(());
-            }
-            Report::GaveWay(unready) if stopping.is_none() => return Err(self.give_way(position, index, &unready)),
-            Report::Verified { finding, asks } if stopping.is_none() || is_late => {
-                let attempt = AttemptId { workspace: WorkspaceId { job: self.id, stage: position }, step: index };
-                return self.take_verdict(attempt, finding, asks);
-            }
-            Report::Failed(message, _) | Report::Refused(message) | Report::GaveWay(message)
-                if is_late && step.effects().is_some_and(|effects| effects.explains_timeout) =>
-            {
-                (Some(timed_out(&message)), Published::new())
-            }
-            Report::Unhealthy { message, outputs, .. } if is_late => (Some(timed_out(&message)), outputs),
-            Report::Succeeded(outputs) => (None, outputs),
-            Report::Failed(message, outputs) | Report::Unhealthy { message, outputs, .. } => {
-                (Some((kind, message)), outputs)
-            }
-            Report::Stopped | Report::Unstarted(_) if is_late && kind != FailureKind::DelegateProvisioning => {
-                (Some((FailureKind::Timeout, format!("timed out after {allowed}"))), Published::new())
-            }
-            Report::Stopped | Report::GaveWay(_) | Report::Because(..) | Report::Verified { .. } => {
-                (Some((kind, "was stopped".to_owned())), Published::new())
-            }
-            Report::Unstarted(message) => (Some((kind, format!("did not start: {message}"))), Published::new()),
-            Report::Refused(message) | Report::Unconfirmed(message) => {
-                (Some((kind, format!("failed: {message}"))), Published::new())
-            }
-            Report::Lost => {
-                let message = "ended without a result (delegate-restart), and is not run again".to_owned();
-                (Some((FailureKind::DelegateRestart, message)), Published::new())
-            }
-        };
-        if step.is_declarative()
-            && let Some(undo) = &mut self.job.undo
-        {
-            undo.left.extend(outputs.get(crate::engine::LEFT_AS_IS).cloned());
+        Report::Unhealthy { message, outputs, .. } if is_late => {
+            failed(FailureKind::Timeout, timed_out_at(&message), outputs)
         }
-        let mut remark = None;
-        if self.job.stages[position].role == Role::Tidy && outputs.contains_key(crate::engine::PUT_BACK) {
-            remark = outputs.get(crate::engine::LEFT_AS_IS).cloned();
-            self.note_put_back();
+        Report::Failed(message, outputs) | Report::Unhealthy { message, outputs, .. } => failed(kind, message, outputs),
+        Report::Stopped | Report::Unstarted(_) if is_late && kind != FailureKind::DelegateProvisioning => {
+            failed(FailureKind::Timeout, timed_out(), none)
         }
-        if let Some(alias) = step.action.script().and_then(|script| script.alias.as_deref()) {
-            let (stage, role) = (self.job.definition(position).0.id.clone(), self.job.stages[position].role);
-            self.outputs(role)
-                .entry(stage)
-                .or_default()
-                .entry(published_as(alias))
-                .or_default()
-                .extend(outputs.clone());
+        Report::Stopped | Report::GaveWay(_) | Report::Because(..) | Report::Verified { .. } => {
+            failed(kind, "was stopped".to_owned(), none)
         }
-        self.with_outputs(position, index, |published| published.clone_from(&outputs));
-        match (stopping, problem, &step.action) {
-            (Some(Stop::Marked(by)), Some(_), _) => {
-                self.record_mut(position, index).late_health = None;
-                return self.fail_step(
-                    position,
-                    index,
-                    FailureKind::UserMarkFail,
-                    format!("was marked as failed by {by}"),
-                );
-            }
-            (Some(Stop::Dropped), Some((_, message)), _) => {
-                self.record_mut(position, index).message = Some(message.trim_start_matches("failed: ").to_owned());
-                self.finish(position, index, StepStatus::Cancelled);
-            }
-            (Some(Stop::Dropped), None, Action::Poll(_)) => self.finish(position, index, StepStatus::Cancelled),
-            (_, problem, Action::Poll(poll)) => {
-                return self.judge_poll(position, index, poll, problem.map_or(Ok(outputs), |(_, why)| Err(why)));
-            }
-            (Some(Stop::Done), ..) | (_, None, _) => _ = self.pass(position, index, remark),
-            (_, Some((kind, message)), _) => return self.fail_step(position, index, kind, message),
+        Report::Unstarted(message) => failed(kind, format!("did not start: {message}"), none),
+        Report::Refused(message) | Report::Unconfirmed(message) => failed(kind, format!("failed: {message}"), none),
+        Report::Lost => {
+            let message = "ended without a result (delegate-restart), and is not run again".to_owned();
+            failed(FailureKind::DelegateRestart, message, none)
         }
-        Ok(())
     }
+}
 
-    /// A script that fails, or says neither yes nor no, is run again until the step's time is up.
-    fn judge_poll(
-        &mut self,
-        position: usize,
-        index: usize,
-        poll: &Poll,
-        published: Result<Published, String>,
-    ) -> Result<(), Failure> {
-        let step = self.job.framed(position, index);
-        let holds = |condition: &Condition, published| {
-            self.evaluate(position, Some(&step), |scope| {
-                add_own_outputs(scope, Some(published));
-                scope.holds(condition)
-            })
-        };
-        let verdict = published.as_ref().map_err(String::clone).and_then(|published| {
-            let rejects = poll.reject.as_ref().map_or(Ok(false), |reject| holds(reject, published));
-            let approves = || holds(&poll.approve, published).map(|approves| approves.then_some(true));
-            rejects
-                .and_then(|rejects| if rejects { Ok(Some(false)) } else { approves() })
-                .map_err(|failure| failure.message)
-        });
-        let gives_up = self.job.stages[position].steps[index].gives_up;
-        let left = gives_up.unwrap_or(self.now).since(self.now);
-        let (kind, message) = match verdict {
-            Ok(Some(true)) => {
-                self.pass(position, index, Some("approved by its script".to_owned()));
-                return Ok(());
-            }
-            Ok(Some(false)) => (FailureKind::ApprovalRejection, "rejected by its script"),
-            _ if left.is_zero() => (FailureKind::Timeout, "not approved in time"),
-            undecided => {
-                self.record_mut(position, index).message =
-                    Some(undecided.err().unwrap_or_else(|| "not decided yet".to_owned()));
-                self.repeat(position, index, None, poll.interval.0.min(left));
-                self.job.stages[position].steps.last_mut().into_iter().for_each(|next| next.gives_up = gives_up);
-                return Ok(());
-            }
-        };
-        let failure = Failure {
-            hold: Some(Hold::Rejected),
-            ..Failure::of(kind, format!("the step `{}` was {message}", step.name))
-        };
-        self.conclude(position, index, message.to_owned(), failure)
+fn end_step(
+    context: &mut JobContext,
+    at: StepRef,
+    step: &Step,
+    stopping: Option<Stop>,
+    result: AttemptResult,
+) -> Result<(), Failure> {
+    let AttemptResult { problem, outputs } = result;
+    let left_as_is = outputs.get(LEFT_AS_IS);
+    if step.is_declarative()
+        && let Some(undo) = &mut context.job.undo
+    {
+        undo.left.extend(left_as_is.cloned());
     }
+    let mut remark = None;
+    if context.job.role(at) == Role::Tidy && outputs.contains_key(PUT_BACK) {
+        remark = left_as_is.cloned();
+        first_deployment::note_put_back(context);
+    }
+    published::set_step_outputs(context.job, at, step, &outputs);
+
+    match (stopping, problem, &step.action) {
+        (Some(Stop::Marked(by)), Some(_), _) => {
+            context.record_mut(at).late_health = None;
+            interventions::fail_as_marked(context, at, &by)?;
+        }
+        (Some(Stop::Dropped), Some(problem), _) => {
+            context.record_mut(at).message = Some(problem.message.trim_start_matches("failed: ").to_owned());
+            transitions::finish(context, at, StepStatus::Cancelled);
+        }
+        (Some(Stop::Dropped), None, Action::Poll(_)) => transitions::finish(context, at, StepStatus::Cancelled),
+        (_, None, Action::Poll(poll)) => custom_approvals::take_outputs(context, at, poll, &outputs)?,
+        (_, Some(problem), Action::Poll(poll)) => custom_approvals::ask_again(context, at, poll, problem.message)?,
+        (Some(Stop::Done), ..) | (_, None, _) => transitions::succeed(context, at, remark),
+        (_, Some(problem), _) => step_failures::fail(context, at, problem.kind, problem.message)?,
+    }
+    Ok(())
 }

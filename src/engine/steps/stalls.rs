@@ -1,15 +1,15 @@
 //! Attempts that cannot start yet, or that nothing is known of.
 //!
-//! One that is silent may still be changing its target. So it keeps its job's lock, and nothing is
-//! rolled back or started again, until it reports or a person gives it up.
+//! A silent attempt may still be changing its target. So it keeps its job's lock, and nothing is rolled back or started
+//! again, until it reports or a person gives it up.
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::time::Time;
-use crate::engine::jobs::stages::JobContext;
-use crate::engine::{AttemptId, Command, Job, JobEvent, JobId, Report, State, Wait, WorkspaceId};
+use crate::engine::jobs::context::JobContext;
+use crate::engine::steps::reports;
+use crate::engine::{AttemptId, Command, Job, JobEvent, Report, RunId, StepRef, Wait};
 
-/// Each names who or what is waited for.
+/// Why an attempt is not getting on. The text names who or what is waited for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stall {
@@ -19,68 +19,70 @@ pub enum Stall {
     NoRoom,
 }
 
-impl Job {
-    /// Tells whether any attempt of it is getting on.
-    pub fn is_working(&self) -> bool {
-        self.attempts().any(|(.., record)| record.stall.is_none())
+/// Notes that an attempt has stalled, or with `None` that it goes on again.
+pub fn set_stall(context: &mut JobContext, at: StepRef, stall: Option<Stall>) {
+    if context.job.find_attempt(at).is_none_or(|record| record.stall == stall) {
+        return;
     }
-
-    pub(in crate::engine) fn show_stall(&mut self) {
-        let stall = self.attempts().find_map(|(.., record)| record.stall.clone());
-        stall.into_iter().for_each(|stall| self.wait_for(Wait::Runner(stall)));
+    let now = context.now;
+    let silence_before = context.job.silence(context.id.run);
+    let record = context.record_mut(at);
+    if record.stall == Some(Stall::NoRoom) {
+        let waited = now.since(record.started.unwrap_or(now));
+        record.started = Some(now);
+        record.deadline = record.deadline.map(|deadline| deadline.plus(waited));
     }
+    record.stall = stall;
 
-    /// Says why a person has to look at it, if one has to.
-    pub fn silence(&self, run: u64) -> Option<String> {
-        let (position, index, who) = self.attempts().find_map(|(position, index, record)| match &record.stall {
-            Some(Stall::Silent(who)) => Some((position, index, who)),
-            _ => None,
-        })?;
-        let command = self.work.target.as_ref().map_or(format!("belay cancel {run} --force"), |target| {
-            format!("belay resume {} {}", target.service, target.environment)
-        });
-        let step = self.step_name(position, index);
-        Some(format!(
-            "{who} does not answer, and the step `{step}` may still be running; if it has stopped, `{command}` gives it up"
-        ))
+    let silence = context.job.silence(context.id.run);
+    if silence_before.is_none() && silence.is_some() {
+        context.emit(JobEvent::Silent);
     }
-}
-
-impl JobContext<'_> {
-    pub fn stall(&mut self, AttemptId { workspace, step }: AttemptId, stall: Option<Stall>) {
-        let record = self.job.stages.get(workspace.stage).and_then(|stage| stage.steps.get(step));
-        if record.is_none_or(|record| !record.is_attempt() || record.stall == stall) {
-            return;
-        }
-        let before = self.job.silence(self.id.run);
-        let (now, record) = (self.now, self.record_mut(workspace.stage, step));
-        if std::mem::replace(&mut record.stall, stall) == Some(Stall::NoRoom) {
-            let waited = now.since(record.started.replace(now).unwrap_or(now));
-            record.deadline = record.deadline.map(|deadline| deadline.plus(waited));
-        }
-        let after = self.job.silence(self.id.run);
-        if before.is_none() && after.is_some() {
-            self.tell(JobEvent::Silent);
-        }
-        if let Some(target) = self.job.work.target.as_ref().filter(|_| before != after && self.job.holds_lock()) {
-            let state = self.ledger.target_mut(target);
-            if state.attention == before {
-                state.attention = after;
-            }
+    if silence != silence_before
+        && context.job.holds_lock()
+        && let Some(target) = &context.job.work.target
+    {
+        let state = context.ledger.targets.edit(target);
+        // Any other reason to look at the target stays.
+        if state.attention == silence_before {
+            state.attention = silence;
         }
     }
 }
 
-impl State {
-    /// Takes a job's silent attempts to have ended without a result.
-    pub(in crate::engine) fn give_up_silent(&mut self, now: Time, id: JobId, commands: &mut Vec<Command>) {
-        self.with_job(now, id, commands, |turn| {
-            let silent = turn.job.attempts().filter(|(.., record)| matches!(record.stall, Some(Stall::Silent(_))));
-            let attempts = silent.map(|(stage, step, _)| AttemptId { workspace: WorkspaceId { job: id, stage }, step });
-            for attempt in Vec::from_iter(attempts) {
-                turn.record(attempt, Report::Lost);
-                turn.commands.push(Command::Acknowledge(attempt));
-            }
-        });
+/// Has a job say what its first stalled attempt waits for.
+pub fn show(job: &mut Job) {
+    let stall = job.attempts().find_map(|(_, record)| record.stall.clone());
+    if let Some(stall) = stall {
+        job.wait_for(Wait::Runner(stall));
     }
+}
+
+pub fn describe_silence(job: &Job, run: RunId) -> Option<String> {
+    let (at, who) = silent_attempts(job).next()?;
+    let command = match &job.work.target {
+        Some(target) => format!("belay resume {} {}", target.service, target.environment),
+        None => format!("belay cancel {run} --force"),
+    };
+    let step = job.step_name(at);
+    Some(format!(
+        "{who} does not answer, and the step `{step}` may still be running; if it has stopped, `{command}` gives it up"
+    ))
+}
+
+/// Takes a job's silent attempts to have ended without a result.
+pub fn give_up_silent_attempts(context: &mut JobContext) {
+    let silent: Vec<StepRef> = silent_attempts(context.job).map(|(at, _)| at).collect();
+    for at in silent {
+        reports::record(context, at, Report::Lost);
+        context.commands.push(Command::Acknowledge(AttemptId::new(context.id, at)));
+    }
+}
+
+/// Lists each silent attempt with who does not answer.
+fn silent_attempts(job: &Job) -> impl Iterator<Item = (StepRef, &String)> {
+    job.attempts().filter_map(|(at, record)| match &record.stall {
+        Some(Stall::Silent(who)) => Some((at, who)),
+        _ => None,
+    })
 }

@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::Time;
-use crate::engine::jobs::ending::Failure;
-use crate::engine::scheduler::replacement::Successor;
+use crate::engine::jobs::failure::Failure;
+use crate::engine::scheduler::successor::Successor;
 use crate::engine::steps::outages::Outage;
 use crate::engine::{LateHealth, Stall};
 use crate::model::entities::iterations::Iterations;
 use crate::model::entities::{Action, Step};
 use crate::model::step_kind::Occupancy;
-use schemars::JsonSchema;
 
+/// The record of one try at a step, a group or a loop.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StepRun {
@@ -83,6 +84,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// What kind of thing a record is of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Shape {
@@ -128,7 +130,9 @@ pub enum Awaits {
     /// Its deadline, at which it is done.
     Time,
     Barrier(String),
-    Turn(String),
+    /// Its place at the head of the queue named.
+    #[serde(rename = "turn")]
+    Queue(String),
 }
 
 /// Why a step has been told to stop.
@@ -144,18 +148,14 @@ pub enum Stop {
     Marked(String),
 }
 
-pub(in crate::engine) fn step_at<'a>(steps: &'a [Step], path: &[usize]) -> &'a Step {
+/// Follows a record's `path` from the steps of its stage.
+pub(crate) fn step_at<'a>(steps: &'a [Step], path: &[usize]) -> &'a Step {
     path[1..].iter().fold(&steps[path[0]], |group, place| &group.inner()[*place])
 }
 
 impl StepRun {
     /// An iteration is of the step itself, and not of its loop.
-    pub(in crate::engine) fn new(
-        step: &Step,
-        path: Vec<usize>,
-        parent: Option<usize>,
-        iteration: Option<usize>,
-    ) -> Self {
+    pub(crate) fn new(step: &Step, path: Vec<usize>, parent: Option<usize>, iteration: Option<usize>) -> Self {
         let shape = match &step.action {
             _ if step.strategy.is_some() && iteration.is_none() => Shape::Loop,
             Action::Group(_) => Shape::Group,
@@ -165,6 +165,7 @@ impl StepRun {
         Self { path, parent, shape, iteration, ..Self::default() }
     }
 
+    /// Tells whether it is a group or a loop.
     pub fn is_frame(&self) -> bool {
         matches!(self.shape, Shape::Group | Shape::Loop)
     }
@@ -173,6 +174,7 @@ impl StepRun {
         matches!(self.status, StepStatus::Pending | StepStatus::Waiting | StepStatus::Running)
     }
 
+    /// Tells whether a runner has it, and has yet to report.
     pub fn is_attempt(&self) -> bool {
         self.status == StepStatus::Running && !self.is_frame()
     }
@@ -188,15 +190,39 @@ impl StepRun {
 
     /// Returns when the engine must look at it again, whatever else happens.
     pub fn due(&self) -> Option<Time> {
-        let is_timed = self.is_attempt() && self.stopping.is_none() && self.stall != Some(crate::engine::Stall::NoRoom);
-        self.deadline.filter(|_| self.status == StepStatus::Waiting || is_timed)
+        let is_timed = self.is_attempt() && self.stopping.is_none() && self.stall != Some(Stall::NoRoom);
+        if self.status == StepStatus::Waiting || is_timed { self.deadline } else { None }
     }
 
-    pub(in crate::engine) fn wait(&mut self, awaits: Awaits, deadline: Option<Time>) {
-        (self.status, self.awaits, self.deadline) = (StepStatus::Waiting, Some(awaits), deadline);
+    /// Returns the outage that it is waiting out, between two tries.
+    pub(crate) fn awaited_outage(&self) -> Option<&Outage> {
+        if self.is_open() && !self.is_attempt() { self.outage.as_deref() } else { None }
     }
 
-    pub(in crate::engine) fn end(&mut self, status: StepStatus, now: Time) {
-        (self.status, self.ended, self.awaits) = (status, self.started.map(|_| now), None);
+    pub(crate) fn wait(&mut self, awaits: Awaits, deadline: Option<Time>) {
+        self.status = StepStatus::Waiting;
+        self.awaits = Some(awaits);
+        self.deadline = deadline;
+    }
+
+    pub(crate) fn end(&mut self, status: StepStatus, now: Time) {
+        self.status = status;
+        self.ended = self.started.and(Some(now));
+        self.awaits = None;
+    }
+
+    /// Returns a fresh record that takes this one's place in the tree.
+    pub(crate) fn next_try(&self) -> Self {
+        Self {
+            path: self.path.clone(),
+            parent: self.parent,
+            shape: self.shape,
+            iteration: self.iteration,
+            label: self.label.clone(),
+            follows_failure: self.follows_failure,
+            spent: self.spent.clone(),
+            is_repeat: self.started.is_some(),
+            ..Self::default()
+        }
     }
 }

@@ -1,201 +1,216 @@
-//! Moves the records of a stage: opens the steps whose turn has come, and closes groups and loops.
-
-use std::collections::BTreeMap;
+//! Moves the records of a stage: opens the steps that are next, and closes groups and loops.
 
 use crate::base::expr::text_of;
-use crate::engine::jobs::ending::Failure;
-use crate::engine::jobs::stages::{JobContext, Rest};
-use crate::engine::steps::step_run::{Shape, Stop, step_at};
-use crate::engine::{StageStatus, StepRun, StepStatus};
-use crate::model::entities::{Action, Decision, Pace, awaited_by};
-use crate::model::plan::{OWN, STATUS};
+use crate::engine::jobs::context::{JobContext, JobView};
+use crate::engine::jobs::failure::Failure;
+use crate::engine::jobs::stages;
+use crate::engine::steps::published::StepOutputs;
+use crate::engine::steps::step_run::Stop;
+use crate::engine::steps::{loops, published, start, step_run, transitions, waiting};
+use crate::engine::{Job, Shape, StageRun, StageStatus, StepRef, StepRun, StepStatus};
+use crate::model::entities::{Action, Decision, Pace, Step, awaited_by};
 
-/// What came of looking at a record.
+/// What came of looking at a record. Of several records, the greatest speaks for the stage.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::engine) enum Progress {
+pub enum Progress {
     None,
     NeedsLock,
     Moved,
 }
 
-impl JobContext<'_> {
-    /// Looks at each open record once. Returns `None` if anything has moved.
-    pub fn sweep(&mut self, position: usize) -> Result<Option<Rest>, Failure> {
-        let (mut progress, mut index) = (self.move_list(position, None)?, 0);
-        while let Some(record) =
-            self.job.stages[position].steps.get(index).filter(|_| self.job.current() == Some(position))
+/// Looks once at each open record of the stage at `position`.
+pub fn sweep(context: &mut JobContext, position: usize) -> Result<Progress, Failure> {
+    let mut progress = move_list(context, position, None)?;
+    let mut at = StepRef { stage: position, index: 0 };
+    // Records are added on the way, and the stage may end.
+    while let Some(record) = context.job.stages[position].steps.get(at.index)
+        && context.job.current() == Some(position)
+    {
+        let of_record = match (record.status, record.shape) {
+            (StepStatus::Pending, _) => start::start(context, at)?,
+            (StepStatus::Waiting, _) => waiting::look_again(context, at)?,
+            (StepStatus::Running, Shape::Group) => move_list(context, position, Some(at.index))?,
+            (StepStatus::Running, Shape::Loop) => loops::move_loop(context, at)?,
+            _ => Progress::None,
+        };
+        progress = progress.max(of_record);
+        at.index += 1;
+    }
+    Ok(progress)
+}
+
+/// How the steps of a group, or of the stage itself, stand.
+struct ListState {
+    pace: Pace,
+    /// Records for the steps that may start now.
+    ready: Vec<StepRun>,
+    /// How many steps others still have to wait for.
+    busy: usize,
+}
+
+fn list_state(job: &Job, position: usize, group: Option<usize>) -> ListState {
+    let stage = &job.stages[position];
+    let mut steps = job.step_definitions(position);
+    let mut pace = Pace::default();
+    let mut path: &[usize] = &[];
+    if let Some(index) = group {
+        path = &stage.steps[index].path;
+        if let Action::Group(group) = &step_run::step_at(steps, path).action {
+            steps = &group.steps;
+            pace = group.pace;
+        }
+    }
+    let mut latest = vec![None; steps.len()];
+    for record in stage.children(group) {
+        latest[record.path[path.len()]] = Some(record);
+    }
+    let busy = latest.iter().flatten().filter(|record| !record.lets_go_on()).count();
+    let is_stopping = group.is_some_and(|index| stage.steps[index].stopping.is_some());
+    let room = if is_stopping { 0 } else { pace.max_parallel.map_or(usize::MAX, |most| most.saturating_sub(busy)) };
+
+    let mut ready = Vec::new();
+    for (place, step) in steps.iter().enumerate() {
+        if ready.len() == room {
+            break;
+        }
+        if latest[place].is_none()
+            && let Some(awaited) = finished_before(steps, place, &latest)
         {
-            progress = progress.max(match (record.status, record.shape) {
-                (StepStatus::Pending, _) => self.start(position, index)?,
-                (StepStatus::Waiting, _) => self.look_again(position, index)?,
-                (StepStatus::Running, Shape::Group) => self.move_list(position, Some(index))?,
-                (StepStatus::Running, Shape::Loop) => self.move_loop(position, index)?,
-                _ => Progress::None,
-            });
-            index += 1;
+            let mut record = StepRun::new(step, [path, &[place]].concat(), group, None);
+            record.follows_failure =
+                awaited.iter().any(|earlier| earlier.follows_failure || earlier.status == StepStatus::Failed);
+            ready.push(record);
         }
-        Ok([Some(Rest::Waiting), Some(Rest::ForLock), None][progress as usize])
     }
+    ListState { pace, ready, busy }
+}
 
-    pub fn record_mut(&mut self, position: usize, index: usize) -> &mut StepRun {
-        self.touch();
-        &mut self.job.stages[position].steps[index]
+/// Returns the records that the step at `place` waits for, once all of them let it go on.
+fn finished_before<'a>(steps: &[Step], place: usize, latest: &[Option<&'a StepRun>]) -> Option<Vec<&'a StepRun>> {
+    let mut finished = Vec::new();
+    for earlier in awaited_by(steps, place) {
+        finished.push(latest[earlier].filter(|record| record.lets_go_on())?);
     }
+    Some(finished)
+}
 
-    /// Lists the latest try at each thing in a group or loop, or at the top of the stage.
-    pub fn children(&self, position: usize, parent: Option<usize>) -> impl Iterator<Item = (usize, &StepRun)> {
-        let later = self.job.stages[position].steps.iter().enumerate().skip(parent.map_or(0, |at| at + 1));
-        later.filter(move |(_, record)| record.parent == parent && record.status != StepStatus::Retried)
+/// Moves a group, or with `None` the stage's own list of steps.
+fn move_list(context: &mut JobContext, position: usize, group: Option<usize>) -> Result<Progress, Failure> {
+    let list = list_state(context.job, position, group);
+    let frame = group.map(|index| StepRef { stage: position, index });
+    if let Some(frame) = frame
+        && fail_fast(context, frame, list.pace)
+    {
+        return Ok(Progress::Moved);
     }
-
-    fn move_list(&mut self, position: usize, parent: Option<usize>) -> Result<Progress, Failure> {
-        let (stage, run) = (self.job.definition(position).0.clone(), &self.job.stages[position]);
-        let path = parent.map(|at| run.steps[at].path.clone()).unwrap_or_default();
-        let (steps, pace) = match parent.map(|_| &step_at(run.role.steps_of(&stage), &path).action) {
-            Some(Action::Group(group)) => (&group.steps[..], group.pace),
-            _ => (run.role.steps_of(&stage), Pace::default()),
-        };
-        let mut latest = vec![None; steps.len()];
-        self.children(position, parent).for_each(|(_, record)| latest[record.path[path.len()]] = Some(record));
-        let is_dropped = parent.is_some_and(|at| run.steps[at].stopping.is_some());
-        let busy = latest.iter().flatten().filter(|record| !record.lets_go_on()).count();
-        let ready = (0..steps.len()).filter(|place| latest[*place].is_none() && !is_dropped).filter_map(|place| {
-            let awaited = awaited_by(steps, place)
-                .into_iter()
-                .map(|earlier| latest[earlier].filter(|record| record.lets_go_on()));
-            let awaited = awaited.collect::<Option<Vec<_>>>()?;
-            let follows_failure =
-                awaited.iter().any(|record| record.follows_failure || record.status == StepStatus::Failed);
-            Some(StepRun {
-                follows_failure,
-                ..StepRun::new(&steps[place], [&path[..], &[place]].concat(), parent, None)
-            })
-        });
-        let ready = Vec::from_iter(ready.take(pace.max_parallel.map_or(usize::MAX, |most| most.saturating_sub(busy))));
-        if parent.is_some_and(|at| self.fails_fast(position, at, pace)) {
+    if !list.ready.is_empty() {
+        context.job.stages[position].steps.extend(list.ready);
+        return Ok(Progress::Moved);
+    }
+    if list.busy > 0 {
+        return Ok(Progress::None);
+    }
+    match (frame, weightiest_failure(&context.job.stages[position], group)) {
+        (Some(frame), failure) => {
+            end_frame(context, frame, failure);
             Ok(Progress::Moved)
-        } else if !ready.is_empty() {
-            self.job.stages[position].steps.extend(ready);
-            Ok(Progress::Moved)
-        } else if busy > 0 {
-            Ok(Progress::None)
-        } else {
-            self.close(position, parent)
         }
+        (None, Some(failure)) => Err(*failure),
+        (None, None) => end_stage(context, position),
     }
+}
 
-    /// Stops the rest of a group or loop that is not to go on after a failure. Returns whether it has just done so.
-    pub fn fails_fast(&mut self, position: usize, frame: usize, pace: Pace) -> bool {
-        let stage = &self.job.stages[position];
-        let has_failed = || self.children(position, Some(frame)).any(|(_, record)| record.status == StepStatus::Failed);
-        if !pace.fail_fast || stage.steps[frame].stopping.is_some() || !has_failed() {
-            return false;
+/// Stops the rest of a group or loop that is not to go on after a failure. Returns whether it has just done so.
+pub fn fail_fast(context: &mut JobContext, frame: StepRef, pace: Pace) -> bool {
+    let stage = &context.job.stages[frame.stage];
+    if !pace.fail_fast || stage.steps[frame.index].stopping.is_some() {
+        return false;
+    }
+    if !stage.children(Some(frame.index)).any(|record| record.status == StepStatus::Failed) {
+        return false;
+    }
+    for index in stage.within(frame.index) {
+        transitions::stop(context, frame.with_index(index), Stop::Dropped);
+    }
+    true
+}
+
+/// Picks the failure that speaks for a group, whatever order they came in. A rule that forbids a
+/// rollback outweighs the default, and what only cleans up after a failure counts least.
+pub fn weightiest_failure(stage: &StageRun, parent: Option<usize>) -> Option<Box<Failure>> {
+    let failed = stage.children(parent).filter(|record| record.status == StepStatus::Failed);
+    let weightiest = failed.min_by_key(|record| {
+        let decision = record.failure.as_ref().and_then(|failure| failure.decision);
+        (
+            decision != Some(Decision::PipelineRollback),
+            record.follows_failure,
+            decision != Some(Decision::Fail),
+            record.ended,
+        )
+    });
+    weightiest?.failure.clone()
+}
+
+/// Ends a group or loop, or runs a group again if its `failure` asks for that.
+pub fn end_frame(context: &mut JobContext, frame: StepRef, failure: Option<Box<Failure>>) {
+    let stage = &context.job.stages[frame.stage];
+    if let Some(failure) = &failure
+        && let Some(retry) = &failure.group_retry
+        && retry.group == frame.index
+    {
+        // What the group had in the background goes with it.
+        for index in stage.within(frame.index).into_iter().skip(1) {
+            transitions::stop(context, frame.with_index(index), Stop::Done);
         }
-        stage.within(frame).into_iter().for_each(|index| self.stop(position, index, Stop::Dropped));
-        true
+        transitions::repeat(context, frame, Some(retry.rule.clone()), retry.pause.0);
+        return;
     }
+    let status = if failure.is_some() {
+        StepStatus::Failed
+    } else if stage.steps[frame.index].stopping.is_some() {
+        StepStatus::Cancelled
+    } else if stage.children(Some(frame.index)).all(|record| record.status == StepStatus::Skipped) {
+        StepStatus::Skipped
+    } else {
+        StepStatus::Succeeded
+    };
+    context.record_mut(frame).failure = failure;
+    transitions::finish(context, frame, status);
+}
 
-    /// Picks the failure that speaks for a group, whatever order they came in. A rule that forbids a
-    /// rollback outweighs the default, and what only cleans up after a failure counts least.
-    pub fn weightiest_failure(&self, position: usize, parent: Option<usize>) -> Option<Box<Failure>> {
-        let failed = self.children(position, parent).filter(|(_, record)| record.status == StepStatus::Failed);
-        let rank = |(_, record): &(usize, &StepRun)| {
-            let decision = record.failure.as_ref().and_then(|failure| failure.decision);
-            (
-                decision != Some(Decision::PipelineRollback),
-                record.follows_failure,
-                decision != Some(Decision::Fail),
-                record.ended,
-            )
-        };
-        failed.min_by_key(rank).and_then(|(_, record)| record.failure.clone())
+/// Ends a stage whose steps have passed, once those in the background have stopped.
+fn end_stage(context: &mut JobContext, position: usize) -> Result<Progress, Failure> {
+    transitions::stop_all(context, Stop::Done);
+    if context.job.is_running() {
+        return Ok(Progress::None);
     }
+    if context.job.stages[position].role.runs_a_pipelines_steps()
+        && !context.job.stage_definition(position).outputs.is_empty()
+    {
+        let outputs = evaluate_stage_outputs(context.view(), position)?;
+        published::set_stage_outputs(context.job, position, outputs);
+    }
+    stages::leave(context, position, StageStatus::Succeeded);
+    Ok(Progress::Moved)
+}
 
-    fn close(&mut self, position: usize, parent: Option<usize>) -> Result<Progress, Failure> {
-        match (parent, self.weightiest_failure(position, parent)) {
-            (Some(frame), failure) => self.end_frame(position, frame, failure),
-            (None, Some(failure)) => return Err(*failure),
-            (None, None) => return self.end_stage(position),
+fn evaluate_stage_outputs(view: JobView, position: usize) -> Result<StepOutputs, Failure> {
+    let stage = view.job.stage_definition(position);
+    let values = view.evaluate(position, None, |scope| {
+        let mut values = Vec::new();
+        for (name, template) in &stage.outputs {
+            values.push((name, scope.value(template)?));
         }
-        Ok(Progress::Moved)
-    }
-
-    pub fn end_frame(&mut self, position: usize, frame: usize, failure: Option<Box<Failure>>) {
-        let has_run = self.children(position, Some(frame)).any(|(_, record)| record.status != StepStatus::Skipped);
-        let status = match &failure {
-            Some(failure) if let Some(again) = failure.again.as_ref().filter(|again| again.group == frame) => {
-                // What it had in the background goes with it.
-                self.job.stages[position]
-                    .within(frame)
-                    .into_iter()
-                    .skip(1)
-                    .for_each(|index| self.stop(position, index, Stop::Done));
-                return self.repeat(position, frame, Some(again.rule.clone()), again.pause.0);
-            }
-            Some(_) => StepStatus::Failed,
-            None if self.job.stages[position].steps[frame].stopping.is_some() => StepStatus::Cancelled,
-            None if has_run => StepStatus::Succeeded,
-            None => StepStatus::Skipped,
-        };
-        self.record_mut(position, frame).failure = failure;
-        self.finish(position, frame, status);
-    }
-
-    fn end_stage(&mut self, position: usize) -> Result<Progress, Failure> {
-        let open =
-            Vec::from_iter(self.job.records().filter(|(.., record)| record.is_open()).map(|(_, index, _)| index));
-        open.into_iter().for_each(|index| self.stop(position, index, Stop::Done));
-        if self.job.is_running() {
-            return Ok(Progress::None);
+        Ok(values)
+    })?;
+    let mut outputs = StepOutputs::new();
+    for (name, found) in values {
+        if found.secret {
+            let message =
+                format!("{}: its output `{name}` holds a secret; read the step's masked output instead", stage.at);
+            return Err(Failure::new(message));
         }
-        let (stage, role) = (self.job.definition(position).0.clone(), self.job.stages[position].role);
-        if role.runs_a_pipelines_steps() && !stage.outputs.is_empty() {
-            let own = self.evaluate(position, None, |scope| {
-                stage
-                    .outputs
-                    .iter()
-                    .map(|(name, value)| Ok((name.clone(), scope.value(value)?)))
-                    .collect::<Result<Vec<_>, _>>()
-            })?;
-            if let Some((name, _)) = own.iter().find(|(_, found)| found.secret) {
-                return Err(Failure::new(format!(
-                    "{}: its output `{name}` holds a secret; read the step's masked output instead",
-                    stage.at
-                )));
-            }
-            let own = own.into_iter().map(|(name, found)| (name, text_of(&found.value).replace('\0', "")));
-            self.outputs(role).entry(stage.id.clone()).or_default().insert(OWN.to_owned(), own.collect());
-        }
-        self.leave(position, StageStatus::Succeeded);
-        Ok(Progress::Moved)
+        outputs.insert(name.clone(), text_of(&found.value).replace('\0', ""));
     }
-
-    /// Ends a record, and lets later steps read how.
-    pub fn finish(&mut self, position: usize, index: usize, status: StepStatus) {
-        let now = self.now;
-        self.record_mut(position, index).end(status, now);
-        let word = match status {
-            StepStatus::Succeeded => "SUCCEEDED",
-            StepStatus::Skipped => "SKIPPED",
-            StepStatus::Ignored => "IGNORE_FAILED",
-            StepStatus::Cancelled => "ABORTED",
-            _ => "FAILED",
-        };
-        self.with_outputs(position, index, |outputs| drop(outputs.insert(STATUS.to_owned(), word.to_owned())));
-        self.gather_iteration(position, index);
-    }
-
-    /// Changes what a record has published. belay's own steps publish nothing.
-    pub fn with_outputs(&mut self, position: usize, index: usize, change: impl FnOnce(&mut BTreeMap<String, String>)) {
-        let (step, stage) = (self.job.framed(position, index), self.job.definition(position).0.id.clone());
-        if !step.at.file.is_empty() {
-            change(
-                self.outputs(self.job.stages[position].role)
-                    .entry(stage)
-                    .or_default()
-                    .entry(step.key(true))
-                    .or_default(),
-            );
-        }
-    }
+    Ok(outputs)
 }

@@ -4,10 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::text::word;
-use crate::engine::jobs::ending::Failure;
-use crate::engine::jobs::stages::JobContext;
-use crate::engine::steps::step_run::Awaits;
-use crate::engine::{AttemptId, Release, ReleaseStatus, Role};
+use crate::engine::jobs::context::JobContext;
+use crate::engine::jobs::deadlines;
+use crate::engine::jobs::failure::Failure;
+use crate::engine::steps::{interventions, published, step_failures, transitions};
+use crate::engine::{AttemptId, Release, Role, StepRef};
 use crate::model::analysis::{Finding, Verdict};
 use crate::model::entities::FailureKind;
 
@@ -21,44 +22,49 @@ pub struct Verified {
     pub finding: Finding,
 }
 
-impl JobContext<'_> {
-    /// With `asks`, a verdict that is inconclusive waits for a person, for as long as its stage may.
-    pub fn take_verdict(&mut self, attempt: AttemptId, finding: Finding, asks: bool) -> Result<(), Failure> {
-        let (position, index) = (attempt.workspace.stage, attempt.step);
-        let step = self.job.step_name(position, index);
-        let is_open = |release: &&std::sync::Arc<Release>| release.status == ReleaseStatus::Deploying;
-        if let Some(open) =
-            self.job.release.as_ref().filter(is_open).filter(|_| self.job.stages[position].role == Role::Deploy)
-        {
-            let mut release = Release::clone(open);
-            release.verifications.push(Verified {
-                step: step.clone(),
-                attempt: attempt.to_string(),
-                finding: finding.clone(),
-            });
-            self.job.release = Some(self.ledger.save(release));
-        }
-        let Finding { verdict, detail } = finding;
-        self.ledger.changes.verdicts.extend(verdict);
-        self.with_outputs(position, index, |outputs| _ = outputs.insert("verdict".to_owned(), word(&verdict)));
-        match verdict {
-            Some(Verdict::Passed) => _ = self.pass(position, index, Some(detail)),
-            Some(Verdict::Failed) => {
-                self.fail_step(position, index, FailureKind::Verification, format!("failed: {detail}"))?
-            }
-            _ if !asks => {
-                self.fail_step(position, index, FailureKind::Verification, format!("was inconclusive: {detail}"))?
-            }
-            _ => {
-                let failure =
-                    Failure::of(FailureKind::Verification, format!("the step `{step}` was inconclusive: {detail}"));
-                let deadline = self.limit_around(position, index);
-                let record = self.record_mut(position, index);
-                record.wait(Awaits::Intervention, Some(deadline));
-                record.failure = Some(Failure { is_doubt: true, ..failure }.into());
-                record.message = Some(format!("inconclusive: {detail}"));
-            }
-        }
-        Ok(())
+/// What a `verify` step does when it cannot tell.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfInconclusive {
+    Fail,
+    /// It waits for a person, for as long as its stage may.
+    Ask,
+}
+
+/// Keeps the verdict with the release, and ends the step by it.
+pub fn take_verdict(
+    context: &mut JobContext,
+    at: StepRef,
+    finding: Finding,
+    if_inconclusive: IfInconclusive,
+) -> Result<(), Failure> {
+    let step = context.job.step_name(at);
+    if context.job.role(at) == Role::Deploy
+        && let Some(open) = context.job.open_release()
+    {
+        let mut release = Release::clone(open);
+        let attempt = AttemptId::new(context.id, at).to_string();
+        release.verifications.push(Verified { step: step.clone(), attempt, finding: finding.clone() });
+        context.job.release = Some(context.ledger.save(release));
     }
+    let Finding { verdict, detail } = finding;
+    context.ledger.changes.verdicts.extend(verdict);
+    published::add_step_output(context.job, at, "verdict", word(&verdict));
+    match verdict {
+        Some(Verdict::Passed) => transitions::succeed(context, at, Some(detail)),
+        Some(Verdict::Failed) => {
+            step_failures::fail(context, at, FailureKind::Verification, format!("failed: {detail}"))?
+        }
+        _ if if_inconclusive == IfInconclusive::Fail => {
+            step_failures::fail(context, at, FailureKind::Verification, format!("was inconclusive: {detail}"))?
+        }
+        _ => {
+            let failure =
+                Failure::of(FailureKind::Verification, format!("the step `{step}` was inconclusive: {detail}"));
+            let deadline = deadlines::around_step(context.view(), at);
+            let record = context.record_mut(at);
+            interventions::ask(record, Failure { is_inconclusive: true, ..failure }, deadline);
+            record.message = Some(format!("inconclusive: {detail}"));
+        }
+    }
+    Ok(())
 }

@@ -201,11 +201,11 @@ impl RunReporter<'_> {
                 self.stage_event(job, stage, event)
             }
             JobEvent::StageEnded(..) => return None,
-            JobEvent::StepFailed(stage, step) => {
-                let what = format!("has failed at the step {}", job.step_name(stage, step));
-                let detail = job.stages[stage].steps[step].message.as_deref();
+            JobEvent::StepFailed(at) => {
+                let what = format!("has failed at the step {}", job.step_name(at));
+                let detail = job.record(at).message.as_deref();
                 let event = StageEvent { event: Occasion::StepFailed, tone: Tone::Bad, what: &what, detail };
-                self.stage_event(job, stage, event)
+                self.stage_event(job, at.stage, event)
             }
         };
         Some(notification)
@@ -220,7 +220,7 @@ impl RunReporter<'_> {
 
     fn stage_event(&self, job: &Job, position: usize, event: StageEvent) -> Notification {
         let StageEvent { event, tone, what, detail } = event;
-        let (stage, ..) = job.definition(position);
+        let stage = job.stage_definition(position);
         let title = match job.work.target {
             Some(_) => format!("The stage {} on {} {what}", stage.name, self.job_name(job)),
             None => format!("The stage {} {what}", stage.name),

@@ -74,7 +74,7 @@ fn deployments_decided_by<'a>(run: &'a Run, asker: &'a Job, approval: &Approval)
 }
 
 fn for_step(reporter: &RunReporter, id: JobId, job: &Job, wait: &Wait) -> Notification {
-    let waiting_steps = job.records().map(|(.., record)| record).filter(|record| record.awaits.is_some());
+    let waiting_steps = job.records().map(|(_, record)| record).filter(|record| record.awaits.is_some());
     let why = waiting_steps.filter_map(|record| record.message.as_deref()).next();
     let detail = format!("{}: {}", reporter.job_name(job), why.unwrap_or("it goes no further until then"));
     let title = format!("{} waits for {wait}", reporter.run_name());

@@ -83,7 +83,7 @@ impl StatusFilter<'_> {
         if !view.listed.is_empty() && !view.listed.iter().any(|id| self.work.reach.includes(id)) {
             return false;
         }
-        for freeze in self.work.state.ledger.halts_in_force(self.now) {
+        for freeze in self.work.state.ledger.manual_freezes_in_force(self.now) {
             if describe_freeze_scope(&freeze.scope) != view.covers {
                 continue;
             }

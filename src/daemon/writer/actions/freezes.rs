@@ -104,7 +104,7 @@ fn is_still_frozen(daemon: &DaemonState, lifted: &[ManualFreeze]) -> bool {
 }
 
 fn freezes_in_force(daemon: &DaemonState) -> Vec<ManualFreeze> {
-    daemon.state.ledger.halts_in_force(daemon.now).cloned().collect()
+    daemon.state.ledger.manual_freezes_in_force(daemon.now).cloned().collect()
 }
 
 fn environments(scope: &TargetFilter) -> Vec<Option<&str>> {

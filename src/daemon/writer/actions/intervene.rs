@@ -5,7 +5,7 @@ use crate::base::text::word;
 use crate::daemon::queries::{Rejection, RejectionCode, or_everywhere, within_reach};
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, InterveneRequest};
-use crate::engine::{AttemptId, Choice, Event, Job, Run, RunId, WorkspaceId};
+use crate::engine::{AttemptId, Choice, Event, Job, Run, RunId};
 use crate::model::entities::Decision;
 use crate::system::access::{Principal, Role};
 
@@ -58,7 +58,7 @@ fn check_choice(run: &Run, step: &Candidate, choice: Choice, who: &Principal) ->
         ));
     }
     let passes_over = matches!(choice, Choice::Decide(decision) if decision.goes_on());
-    if passes_over && step.job.step(step.id.workspace.stage, step.id.step).action.is_veto() && !who.has(Role::Admin) {
+    if passes_over && step.job.step(step.id.step_ref()).action.is_veto() && !who.has(Role::Admin) {
         return Err(RejectionCode::Forbidden
             .because("only an admin may pass over an approval or a policy", "choose `retry`, or ask one"));
     }
@@ -75,12 +75,12 @@ fn find_step<'a>(run: &'a Run, request: &InterveneRequest, visible_jobs: &[bool]
         if !visible_jobs[job_id.index] || !is_chosen {
             continue;
         }
-        for (stage, step, _) in job.records() {
-            let id = AttemptId { workspace: WorkspaceId { job: job_id, stage }, step };
-            let name = job.step_name(stage, step);
-            let choices = job.choices(stage, step);
+        for (at, _) in job.records() {
+            let id = AttemptId::new(job_id, at);
+            let name = job.step_name(at);
+            let choices = job.choices(at);
             let is_named = match &request.step {
-                Some(wanted) => *wanted == job.step(stage, step).id || *wanted == name || *wanted == id.to_string(),
+                Some(wanted) => *wanted == job.step(at).id || *wanted == name || *wanted == id.to_string(),
                 None => true,
             };
             let is_meant = choices.iter().any(|choice| (*choice == Choice::MarkFailed) == wants_running_step);

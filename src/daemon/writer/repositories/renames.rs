@@ -206,7 +206,7 @@ fn freezes_after_rename(daemon: &DaemonState, old: &TargetId, new: &TargetId) ->
     let planned = daemon.tips.values().flat_map(|tip| tip.healthy_plans()).flat_map(|plan| &plan.jobs);
     let planned = BTreeSet::from_iter(planned.flat_map(|job| &job.target));
     let mut manual_freezes: Vec<ManualFreeze> = Vec::new();
-    for freeze in &daemon.state.ledger.manual_freezes {
+    for freeze in daemon.state.ledger.manual_freezes.iter() {
         if !freeze.scope.matches(old) || freeze.scope.matches(new) {
             manual_freezes.push(freeze.clone());
             continue;

@@ -1,0 +1,56 @@
+//! What the caller has to store, and may want to tell people, after a decision.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{JobId, MarkKey, Release, ReleaseId, Run, RunId, StageStatus, StepRef};
+use crate::model::analysis::Verdict;
+use crate::model::catalog::TargetId;
+
+/// What has changed since the state was last stored.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub new_runs: BTreeSet<RunId>,
+    pub runs: BTreeSet<RunId>,
+    pub jobs: BTreeSet<JobId>,
+    /// Runs that have left the state, as they ended.
+    pub ended: BTreeMap<RunId, Run>,
+    pub targets: BTreeSet<TargetId>,
+    pub marks: BTreeSet<MarkKey>,
+    pub manual_freezes: bool,
+    pub successions: bool,
+    /// Targets whose releases have passed to another, each with that other.
+    pub renamed: Vec<(TargetId, TargetId)>,
+    /// Releases that have just succeeded.
+    pub sealed: BTreeSet<ReleaseId>,
+    /// Jobs that have begun to wait for something new.
+    pub waits: BTreeSet<JobId>,
+    pub releases: BTreeMap<ReleaseId, Arc<Release>>,
+    pub verdicts: Vec<Verdict>,
+    pub job_events: Vec<(JobId, JobEvent)>,
+}
+
+/// A moment in a job that someone may want to hear of. Stages are named by their positions.
+#[derive(Debug)]
+pub enum JobEvent {
+    StageStarted(usize),
+    StageEnded(usize, StageStatus),
+    StepFailed(StepRef),
+    Ended,
+    /// Nothing is known of one of its attempts.
+    Silent,
+    /// It has been waiting for a while for something that is out of reach.
+    LongOutage,
+    Mail(Mail),
+}
+
+/// The message of an `email` step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mail {
+    pub to: Vec<String>,
+    pub cc: Vec<String>,
+    pub subject: String,
+    pub body: String,
+}

@@ -1,0 +1,117 @@
+//! Hands each event to the part of the engine that deals with it.
+
+use crate::base::time::Time;
+use crate::engine::jobs::context::JobContext;
+use crate::engine::jobs::ending;
+use crate::engine::ledger::renames;
+use crate::engine::releases::late_health;
+use crate::engine::rollback::manual_rollback;
+use crate::engine::runs::operator_actions::CancelMode;
+use crate::engine::runs::{maintenance, operator_actions, submission};
+use crate::engine::scheduler::replacement;
+use crate::engine::steps::step_run::Stop;
+use crate::engine::steps::{interventions, reports, stalls, transitions};
+use crate::engine::{AttemptId, Command, Event, JobId, Report, RunId, RunProgress, State};
+
+/// The state while one event is decided, with the commands that have been given so far.
+pub struct EventContext<'a> {
+    pub now: Time,
+    pub state: &'a mut State,
+    pub commands: Vec<Command>,
+}
+
+impl EventContext<'_> {
+    /// Narrows the context to one job. Returns `None` if the job's run has ended.
+    pub fn job(&mut self, id: JobId) -> Option<JobContext<'_>> {
+        let run = self.state.runs.get_mut(&id.run)?;
+        if id.index >= run.jobs.len() {
+            return None;
+        }
+        Some(JobContext::new(run, id.index, self.now, &mut self.state.ledger, &mut self.commands))
+    }
+
+    /// Changes a run's progress and has it stored, unless the run has ended.
+    pub fn update_run(&mut self, id: RunId, change: impl FnOnce(&mut RunProgress)) {
+        if let Some(run) = self.state.runs.get_mut(&id) {
+            change(&mut run.progress);
+            self.state.ledger.changes.runs.insert(id);
+        }
+    }
+}
+
+/// Applies the direct effects of an event. The scheduler sees to whatever follows from those.
+pub fn apply(context: &mut EventContext, event: Event) {
+    let now = context.now;
+    match event {
+        Event::Submit(proposal) => submission::submit(context, proposal),
+        Event::Withdraw(jobs, reason) => submission::withdraw(context, &jobs, &reason),
+        Event::Adopt(proposal) => submission::adopt(context, proposal),
+        Event::Finished(attempt, report) => finish_attempt(context, attempt, report),
+        Event::Stalled(attempt, stall) => {
+            if let Some(mut job) = context.job(attempt.workspace.job) {
+                stalls::set_stall(&mut job, attempt.step_ref(), stall);
+            }
+        }
+        Event::Cancel { run, by, force } => {
+            let mode = if force { CancelMode::Force } else { CancelMode::SpareRollback };
+            operator_actions::cancel_run(context, run, &by, mode);
+        }
+        Event::RollBack { to, undone, bars, by } => {
+            context.state.ledger.add_bars(&to.target, bars);
+            manual_rollback::roll_back(context, &to, &undone, by);
+        }
+        Event::Pause(target, pause) => operator_actions::pause(context, &target, pause),
+        Event::Resume(target) => operator_actions::resume(context, &target),
+        Event::Restored => operator_actions::drop_all_runs(context),
+        Event::Forget(target) => context.state.ledger.forget(&target),
+        Event::Rename(succession) => renames::begin(context, *succession),
+        Event::Remove(target, by) => maintenance::submit_removal(context, target, by),
+        Event::Heal(target, drift) => maintenance::submit_healing(context, &target, drift),
+        Event::BecameHealthy(target, release) => late_health::accept(&mut context.state.ledger, now, &target, release),
+        Event::Record(marks) => {
+            for (key, mark) in marks {
+                context.state.ledger.marks.set(key, mark);
+            }
+        }
+        Event::Capacity(capacity) => context.state.ledger.slots.set_capacity(capacity),
+        Event::Vote(run, keys, vote) => context.update_run(run, |run| run.add_vote(&keys, &vote)),
+        Event::Unvote(run, voter) => context.update_run(run, |run| run.withdraw_approvals_by(&voter)),
+        Event::OverrideFreeze(run, reason) => context.update_run(run, |run| run.freeze_override = reason),
+        Event::ManualFreezes(freezes) => context.state.ledger.manual_freezes.replace(freezes),
+        Event::Intervene(attempt, choice, by) => {
+            if let Some(mut job) = context.job(attempt.workspace.job)
+                && let Err(failure) = interventions::intervene(&mut job, attempt.step_ref(), choice, &by)
+            {
+                ending::fail(&mut job, failure);
+            }
+        }
+        Event::Answer(run, values, defaulted) => operator_actions::answer_inputs(context, run, values, defaulted),
+        Event::Tick => stop_overdue_attempts(context),
+    }
+}
+
+fn finish_attempt(context: &mut EventContext, attempt: AttemptId, report: Report) {
+    if let Report::GaveWay(_) = report {
+        replacement::prepare_successor(context.state, attempt);
+    }
+    if let Some(mut job) = context.job(attempt.workspace.job) {
+        reports::record(&mut job, attempt.step_ref(), report);
+    }
+    context.commands.push(Command::Acknowledge(attempt));
+}
+
+fn stop_overdue_attempts(context: &mut EventContext) {
+    let mut overdue = Vec::new();
+    for (id, job) in context.state.jobs() {
+        for (at, record) in job.attempts() {
+            if record.due().is_some_and(|due| due <= context.now) {
+                overdue.push((id, at));
+            }
+        }
+    }
+    for (id, at) in overdue {
+        if let Some(mut job) = context.job(id) {
+            transitions::stop(&mut job, at, Stop::Timeout);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What goes into the engine, and what it asks its caller to do.
+
+use std::sync::Arc;
+
+use crate::engine::{
+    AttemptId, Bar, Choice, JobId, Launch, ManualFreeze, Mark, MarkKey, Pause, Proposal, Release, ReleaseId, Report,
+    RunId, Stall, Succession, Vote, WorkspaceId,
+};
+use crate::model::catalog::TargetId;
+use crate::model::plan::Values;
+
+/// Something that has happened, or that someone asks for.
+#[derive(Debug)]
+pub enum Event {
+    Submit(Proposal),
+    /// These jobs have not begun, and the repository no longer asks for them.
+    Withdraw(Vec<JobId>, String),
+    Finished(AttemptId, Report),
+    /// An attempt has stalled, or goes on again.
+    Stalled(AttemptId, Option<Stall>),
+    /// With `force`, a rollback under way is stopped too.
+    Cancel {
+        run: RunId,
+        by: String,
+        force: bool,
+    },
+    /// `undone` lists the successful releases after `to`, and `bars` keeps triggers from deploying them again.
+    RollBack {
+        to: Arc<Release>,
+        undone: Vec<Arc<Release>>,
+        bars: Vec<Bar>,
+        by: String,
+    },
+    Pause(TargetId, Pause),
+    Resume(TargetId),
+    Forget(TargetId),
+    /// A commit has given a target, or its pipeline, a new name.
+    Rename(Box<Succession>),
+    /// Deletes a target's objects and then forgets it, for the person named.
+    Remove(TargetId, String),
+    /// Applies the live release again, because of the drift described.
+    Heal(TargetId, String),
+    /// A first deployment that had failed has been seen to be healthy.
+    BecameHealthy(TargetId, ReleaseId),
+    /// Notes fingerprints without deploying them.
+    Record(Vec<(MarkKey, Mark)>),
+    /// Takes the jobs' targets as deployed already.
+    Adopt(Proposal),
+    /// Sets how many scripts may run at once. Zero starts no more of any kind.
+    Capacity(usize),
+
+    /// A vote on each of the run's approvals with these keys.
+    Vote(RunId, Vec<String>, Vote),
+    /// What the person named says of a step.
+    Intervene(AttemptId, Choice, String),
+    /// Values for inputs that steps of a run ask for, and the names of those that keep their defaults.
+    Answer(RunId, Values, Vec<String>),
+    /// Lets one run deploy during freezes, for the reason given.
+    OverrideFreeze(RunId, Option<String>),
+    /// Takes back what a token has approved in a run.
+    Unvote(RunId, String),
+    /// Replaces the freezes that people have put on.
+    ManualFreezes(Vec<ManualFreeze>),
+    /// The state is from a backup, so nobody knows how its unfinished runs went on.
+    Restored,
+    /// A deadline may have passed, or the rules may have changed.
+    Tick,
+}
+
+/// An effect for the caller to carry out, once it has stored the [`Changes`].
+#[derive(Debug)]
+pub enum Command {
+    /// Runs a step. Given again after a restart, it reattaches and never runs a script twice.
+    Start(Box<Launch>),
+    Stop(AttemptId),
+    /// Asks an attempt to end if it only waits for health, or takes that request back.
+    GiveWay(AttemptId, bool),
+    /// The attempt's result is recorded, so the runner need not keep it.
+    Acknowledge(AttemptId),
+    Release(WorkspaceId),
+}

@@ -1,0 +1,3 @@
+//! How the engine's types are stored.
+
+mod tuples;

@@ -1,0 +1,81 @@
+//! Works out when stages, groups and steps run out of time.
+
+use std::time::Duration;
+
+use crate::base::time::Time;
+use crate::engine::jobs::context::{JobContext, JobView};
+use crate::engine::{Role, Shape, StepRef};
+use crate::model::entities::Step;
+
+/// For a stage that has no `timeout` of its own.
+pub(crate) const DEFAULT_STAGE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+
+/// What a step that follows a failure has beyond its stage's time, as that may be what ran out.
+const TIME_TO_CLEAN_UP: Duration = Duration::from_secs(300);
+
+/// Returns when a step that starts now has to end.
+pub fn of_step(view: JobView, at: StepRef, step: &Step) -> Time {
+    let extra = if step.frame.follows_failure { TIME_TO_CLEAN_UP } else { Duration::ZERO };
+    let limit = around_step(view, at).plus(extra);
+    match step.timeout {
+        Some(timeout) => limit.min(view.now.plus(timeout.0)),
+        None => limit,
+    }
+}
+
+/// Returns when the stage, or a group around a step, runs out of time.
+pub fn around_step(view: JobView, at: StepRef) -> Time {
+    of_groups(view, at).fold(of_stage(view, at.stage), Time::min)
+}
+
+pub fn of_stage(view: JobView, position: usize) -> Time {
+    let timeout = view.job.stage_definition(position).common.timeout.map_or(DEFAULT_STAGE_TIMEOUT, |timeout| timeout.0);
+    let own = view.job.stages[position].started.unwrap_or(view.now).plus(timeout);
+    around_stage(view, position).map_or(own, |outer| outer.min(own))
+}
+
+/// Returns when an approval step is cut short. Its stage's timeout is left out, as that is the approval's own.
+pub fn around_approval(view: JobView, at: StepRef) -> Option<Time> {
+    of_groups(view, at).chain(around_stage(view, at.stage)).min()
+}
+
+/// Returns when a group around a stage, or its pipeline, runs out of time. A rollback is bound by
+/// neither, and nor is a stage that follows a failure.
+fn around_stage(view: JobView, position: usize) -> Option<Time> {
+    let stage = &view.job.stages[position];
+    if stage.follows_failure {
+        return None;
+    }
+    let mut of_pipeline = None;
+    if stage.role == Role::Deploy
+        && let Some(timeout) = view.job.work.spec.pipeline.common.timeout
+        && let Some(started) = view.run.restarted.or(view.run.started)
+    {
+        of_pipeline = Some(started.plus(timeout.0));
+    }
+    stage.limit.into_iter().chain(of_pipeline).min()
+}
+
+fn of_groups(view: JobView, at: StepRef) -> impl Iterator<Item = Time> {
+    let stage = &view.job.stages[at.stage];
+    let groups = stage.around(at.index).skip(1).filter(|index| stage.steps[*index].shape == Shape::Group);
+    groups.filter_map(move |index| {
+        let timeout = view.job.step(at.with_index(index)).timeout?;
+        Some(stage.steps[index].started.unwrap_or(view.now).plus(timeout.0))
+    })
+}
+
+/// Starts the time of everything around a step anew.
+pub fn restart(context: &mut JobContext, at: StepRef) {
+    let now = Some(context.now);
+    let stage = &mut context.job.stages[at.stage];
+    let frames: Vec<usize> = stage.around(at.index).skip(1).collect();
+    for index in frames {
+        stage.steps[index].started = now;
+    }
+    if stage.started.is_some() {
+        stage.started = now;
+    }
+    stage.limit = None;
+    context.run.restarted = now;
+}

@@ -1,0 +1,111 @@
+//! What is on one target, and what keeps deployments away from it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::time::Time;
+use crate::engine::{Bar, Equivalents, MOST_BARS, Release, ReleaseStatus};
+use crate::model::catalog::TargetId;
+
+/// What belay knows of one target.
+#[derive(Clone, Debug, Default)]
+pub struct TargetState {
+    /// The last successful release that nobody rolled back.
+    pub good: Option<Arc<Release>>,
+    /// A release whose changes are on the target in place of the good one's: it is being
+    /// deployed, is being undone, or failed and was left.
+    pub unconfirmed_release: Option<Arc<Release>>,
+    pub paused: Option<Pause>,
+    /// Why a person has to look at it.
+    pub attention: Option<String>,
+    /// From when to when releases that have been undone were last on it.
+    pub disturbed: Option<(Time, Time)>,
+    /// What has been rolled back by hand, oldest first.
+    pub bars: Vec<Bar>,
+    /// Empty unless several pipelines have run since the last change. It is not stored, but found again in the history.
+    pub equivalents: Equivalents,
+}
+
+/// Who has stopped deployments to a target, and why.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pause {
+    pub by: String,
+    pub reason: Option<String>,
+    pub at: Time,
+}
+
+impl TargetState {
+    /// Returns the release that has failed or is being taken back, and that may still be running.
+    pub fn unconfirmed(&self) -> Option<&Arc<Release>> {
+        self.unconfirmed_release.as_ref().filter(|release| release.status != ReleaseStatus::Deploying)
+    }
+
+    /// Returns the release whose changes are on the target, whether or not it has succeeded.
+    pub(crate) fn last_deployed_release(&self) -> Option<&Arc<Release>> {
+        self.unconfirmed_release.as_ref().or(self.good.as_ref())
+    }
+
+    /// Returns the first deployment that has failed only on health, if that is what the target has.
+    pub fn unhealthy_first_release(&self) -> Option<&Arc<Release>> {
+        let unconfirmed_release = self.unconfirmed_release.as_ref()?;
+        (self.good.is_none() && unconfirmed_release.late_health.is_some()).then_some(unconfirmed_release)
+    }
+
+    /// Tells whether it has releases of its own, rather than those that it has passed on to a successor.
+    pub fn has_own_releases(&self, target: &TargetId) -> bool {
+        self.good.iter().chain(&self.unconfirmed_release).any(|release| release.target == *target)
+    }
+
+    /// Returns the target that it was renamed to. It is kept only so that its objects can be removed.
+    pub fn successor(&self, target: &TargetId) -> Option<&TargetId> {
+        self.good.iter().chain(&self.unconfirmed_release).map(|release| &release.target).find(|other| *other != target)
+    }
+
+    /// Returns the bar on the versions of a release, if there is one.
+    pub fn bar_on_versions(&self, release: &Release) -> Option<&Bar> {
+        if self.bars.is_empty() {
+            return None;
+        }
+        let contents = release.contents();
+        self.bars.iter().find(|bar| bar.is_on_versions && bar.covers_fields(&contents))
+    }
+
+    pub(crate) fn add_bars(&mut self, bars: Vec<Bar>) {
+        for bar in bars {
+            self.bars.retain(|old| (&old.fields, &old.files) != (&bar.fields, &bar.files));
+            self.bars.push(bar);
+        }
+        self.bars.drain(..self.bars.len().saturating_sub(MOST_BARS));
+    }
+
+    /// Lifts the bars that a release ends by succeeding. It must not be the target's good release yet.
+    pub(crate) fn lift_bars_for(&mut self, release: &Release) {
+        if self.bars.is_empty() {
+            return;
+        }
+        let is_new_version = self.good.as_ref().is_some_and(|live| !live.has_versions_of(release))
+            && self.bar_on_versions(release).is_none();
+        let contents = release.contents();
+        self.bars.retain(|bar| {
+            let is_overruled = release.origin.trigger.is_by_hand() && bar.covers_fields(&contents);
+            // After a hotfix from another pipeline, the first may still be asking for what is barred.
+            let is_outdated = is_new_version && bar.pipeline == release.origin.pipeline;
+            !is_overruled && !is_outdated
+        });
+    }
+
+    /// Returns the release that the target goes back to if `undone` fails.
+    pub(crate) fn release_to_restore(&self, undone: &Release) -> Option<Arc<Release>> {
+        self.equivalents.as_of(self.good.as_ref()).to_undo(undone).cloned()
+    }
+
+    pub(super) fn set_good(&mut self, release: Arc<Release>) {
+        self.equivalents = self.equivalents.as_of(self.good.as_ref());
+        self.equivalents.push(release.clone());
+        if self.equivalents.releases().len() == 1 {
+            self.equivalents = Equivalents::default();
+        }
+        self.good = Some(release);
+    }
+}

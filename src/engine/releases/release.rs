@@ -1,0 +1,140 @@
+//! A release: the record of one deployment to one target.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::base::expr::{Datum, Value, text_of};
+use crate::base::time::Time;
+use crate::engine::releases::contents;
+use crate::engine::scheduler::successor::TakenOver;
+use crate::engine::{GateBetween, LateHealth, Origin, Pins, RunId, Verified};
+use crate::model::catalog::TargetId;
+use crate::model::plan::{DeploymentSpec, Fingerprint, Outputs, Promoted, Revision, Values};
+
+pub type ReleaseId = u64;
+
+/// The record of one deployment, with everything needed to run it again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Release {
+    pub id: ReleaseId,
+    pub target: TargetId,
+    /// Zero for an adopted release, which no run made.
+    pub run: RunId,
+    pub origin: Arc<Origin>,
+    pub fingerprint: Fingerprint,
+    #[serde(rename = "recipe")]
+    pub spec: Arc<DeploymentSpec>,
+    pub inputs: Values,
+    pub pins: Pins,
+    pub outputs: Outputs,
+    /// As expressions saw them.
+    pub artifacts: Value,
+    pub variables: Value,
+    /// The spec's stages that started a step.
+    pub stages_run: Vec<usize>,
+    pub status: ReleaseStatus,
+    /// Whether it ever succeeded, so that it can be restored by hand even after a rollback.
+    pub succeeded: bool,
+    pub started: Time,
+    pub ended: Option<Time>,
+    /// When its changes left the target again. One that is rolled back by hand has none until the rollback has worked.
+    pub undone: Option<Time>,
+    /// The source's releases, if it is a promotion.
+    pub promoted_from: Vec<ReleaseId>,
+    /// The gates right after it, such as end-to-end tests, that it has not passed.
+    pub failed_gates: BTreeSet<String>,
+    pub verifications: Vec<Verified>,
+    /// Until when the release before it had the target to itself, and so gives a baseline.
+    pub quiet_until: Time,
+    /// When the change that it carries was made; `None` if it repeats what was live.
+    pub changed_at: Option<Time>,
+    /// Describes the release that was live before it.
+    pub replaces: Option<String>,
+    /// That release's id, which release 0.1 did not store.
+    #[serde(default)]
+    pub replaces_id: Option<ReleaseId>,
+    /// For the first release after its pipeline was renamed, the old name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former_pipeline: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gates_between: Vec<GateBetween>,
+    /// Set if it was deployed over a rollout that had given way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken_over: Option<TakenOver>,
+    /// Set while it is a first deployment that has failed only on health.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late_health: Option<LateHealth>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReleaseStatus {
+    Deploying,
+    Succeeded,
+    Failed,
+    RolledBack,
+    /// Newer work took its place before it had succeeded or failed.
+    Superseded,
+}
+
+impl Release {
+    /// Names it for people: by its artifact's tag where it has one.
+    pub fn version(&self) -> Option<&str> {
+        let primary = &self.artifacts["primary"];
+        ["tag", "digest"].into_iter().filter_map(|field| primary[field].as_str()).find(|text| !text.is_empty())
+    }
+
+    /// Returns each artifact's version, without its image, which may differ by environment.
+    pub fn versions(&self) -> BTreeMap<String, Promoted> {
+        let version = |(id, artifact): (&String, &Value)| {
+            (id.clone(), Promoted { tag: text_of(&artifact["tag"]), digest: text_of(&artifact["digest"]) })
+        };
+        contents::each_artifact(&self.spec, &self.artifacts).map(version).collect()
+    }
+
+    /// Returns all the versions that a promotion of it carries.
+    pub fn versions_with_pins(&self) -> BTreeMap<String, Promoted> {
+        let mut versions = self.versions();
+        versions.extend(self.spec.promoted_pins(&self.outputs));
+        versions
+    }
+
+    /// Tells whether two releases deployed the very same.
+    pub fn repeats(&self, other: &Self) -> bool {
+        self.spec.subject == other.spec.subject
+            && self.inputs == other.inputs
+            && self.versions_with_pins() == other.versions_with_pins()
+    }
+
+    /// Returns its target's name at the time. [`Self::target`] follows renames.
+    pub fn deployed_as(&self) -> TargetId {
+        self.spec.target().unwrap_or_else(|| self.target.clone())
+    }
+
+    /// Tells whether its pipeline asks for the same at `revision`.
+    pub fn is_meant_by(&self, revision: &Revision) -> bool {
+        let plan = revision.plans.get(&self.origin.pipeline).and_then(|plan| plan.as_ref().ok());
+        plan.and_then(|plan| plan.job_for(&self.target)?.content.as_ref().ok())
+            .is_some_and(|content| content.spec.subject == self.spec.subject)
+    }
+
+    pub fn describe(&self) -> String {
+        let commit = crate::base::snapshot::short(&self.origin.commit.id);
+        format!("release {} ({})", self.id, self.version().unwrap_or(commit))
+    }
+
+    /// Describes it as `rollback.previous`.
+    pub fn as_previous(&self) -> BTreeMap<&'static str, Datum> {
+        let fields = [
+            ("release", self.id.into()),
+            ("commit", self.origin.commit.id.clone().into()),
+            ("artifacts", self.artifacts.clone()),
+            ("variables", self.variables.clone()),
+            ("inputs", self.inputs.clone().into_iter().collect()),
+        ];
+        fields.into_iter().map(|(name, value)| (name, Datum::Outside(value))).collect()
+    }
+}

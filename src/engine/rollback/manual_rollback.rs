@@ -1,0 +1,73 @@
+//! `belay rollback`: takes back releases that had succeeded.
+
+use std::sync::Arc;
+
+use crate::engine::dispatch::EventContext;
+use crate::engine::jobs::failure::Failure;
+use crate::engine::runs::operator_actions::CancelMode;
+use crate::engine::runs::{maintenance, operator_actions};
+use crate::engine::{Hold, Job, Ledger, Pause, Release, ReleaseStatus, State, Trigger};
+
+/// Pauses the target, and starts a run that takes it back to `to`.
+///
+/// The ledger changes at once, so nothing more is built on the undone releases even while the rollback itself waits
+/// for the lock.
+pub fn roll_back(context: &mut EventContext, to: &Release, undone: &[Arc<Release>], by: String) {
+    let pause = Pause { by: by.clone(), reason: Some(format!("a rollback to {}", to.describe())), at: context.now };
+    operator_actions::pause(context, &to.target, pause);
+    reinstate(&mut context.state.ledger, to);
+    revoke(context, undone, &Hold::RolledBack);
+    if let Some(holder) = context.state.ledger.lock_holder(&to.target)
+        && let Some(mut holder) = context.job(holder)
+    {
+        holder.job.found_clean = false;
+        holder.job.displaced = None;
+        let failure = Failure::cancelled(format!("cancelled by {by}, for a rollback"));
+        operator_actions::cancel_job(&mut holder, failure, CancelMode::SpareRollback);
+    }
+    maintenance::submit(context, Trigger::Rollback, to, by, None);
+}
+
+/// Makes `to` its target's good release again, and lifts the bars and holds on it.
+fn reinstate(ledger: &mut Ledger, to: &Release) {
+    ledger.targets.stop_awaiting_successor(&to.target);
+    let state = ledger.targets.edit(&to.target);
+    let replaced = state.good.replace(to.clone().into());
+    if state.unconfirmed_release.is_none() {
+        state.unconfirmed_release = replaced.filter(|good| good.id != to.id);
+    }
+    if !state.bars.is_empty() {
+        let restored = to.contents();
+        state.bars.retain(|bar| bar.release != to.id && !(bar.is_on_versions && bar.covers_fields(&restored)));
+    }
+    ledger.save(Release { status: ReleaseStatus::Succeeded, undone: None, ..to.clone() });
+    ledger.marks.set_hold(to.id, None);
+}
+
+/// Takes back what successful releases of one target had proved, and cancels their promotions.
+pub fn revoke(context: &mut EventContext, undone: &[Arc<Release>], hold: &Hold) {
+    let Some(target) = undone.first().map(|release| &release.target) else { return };
+    let State { runs, ledger, .. } = &mut *context.state;
+    let running = ledger.targets.get(target).and_then(|state| Some(state.unconfirmed_release.as_ref()?.id));
+    for release in undone {
+        // The one that is running has left the target only once the rollback has worked.
+        let undone = if running == Some(release.id) { None } else { Some(context.now) };
+        ledger.save(Release { status: ReleaseStatus::RolledBack, undone, ..Release::clone(release) });
+        ledger.marks.set_hold(release.id, Some(hold));
+        for run in runs.values_mut() {
+            run.progress.revoked.insert(release.id);
+            ledger.changes.runs.insert(run.id);
+        }
+    }
+    for id in context.state.find_jobs(|job| promotes_any_of(job, undone)) {
+        let Some(mut job) = context.job(id) else { continue };
+        // No hold is needed, as the source no longer offers that release.
+        let failure = Failure { hold: None, ..Failure::cancelled(format!("cancelled, as {target} was rolled back")) };
+        operator_actions::cancel_job(&mut job, failure, CancelMode::SpareRollback);
+    }
+}
+
+fn promotes_any_of(job: &Job, releases: &[Arc<Release>]) -> bool {
+    let Some(promotion) = &job.work.promotion else { return false };
+    releases.iter().any(|release| promotion.sources.contains(&release.id))
+}

@@ -1,0 +1,111 @@
+//! Begins and ends the part of a job that takes its target back to an earlier release.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::time::Time;
+use crate::engine::jobs::context::JobContext;
+use crate::engine::jobs::ending;
+use crate::engine::jobs::failure::Failure;
+use crate::engine::ledger::renames;
+use crate::engine::rollback::{current_secrets, undo_stages};
+use crate::engine::{Hold, Job, Ledger, Outcome, Phase, Release, ReleaseStatus, Role, Trigger, left_as_is};
+use crate::model::catalog::TargetId;
+
+/// A rollback under way. Its steps add their outputs to these copies of the two releases.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Undo {
+    pub from: Arc<Release>,
+    pub to: Arc<Release>,
+    /// How the job ends if the rollback works.
+    pub outcome: Outcome,
+    pub hold: Option<Hold>,
+    /// Whether the two releases differ in nothing but secrets, so that the old values are to come back.
+    #[serde(default)]
+    pub restores_secrets: bool,
+    /// What it leaves as it is, as sentences.
+    #[serde(default)]
+    pub left: Vec<String>,
+}
+
+/// Adds the stages that go from one release back to another. If they work, the job ends with `outcome` and `hold`.
+pub fn begin(
+    context: &mut JobContext,
+    mut from: Arc<Release>,
+    mut to: Arc<Release>,
+    outcome: Outcome,
+    hold: Option<Hold>,
+) {
+    let restores_secrets = from.differs_only_in_secrets(&to);
+    if !restores_secrets {
+        to = current_secrets::apply_to(context.ledger, &to, &from);
+        from = current_secrets::apply_to(context.ledger, &from, &from);
+        current_secrets::store(context.ledger, &to);
+    }
+    let to = renames::under_current_names(&context.ledger.marks, to, &from);
+    let left = left_as_is(&from, &to);
+    let (stages, to) = undo_stages::stages(&from, to);
+    context.job.stages.extend(stages);
+    context.job.undo = Some(Undo { from, to, outcome, hold, restores_secrets, left });
+    context.job.phase.change_to(Phase::Undoing);
+}
+
+/// Ends a job whose stages have undone a release, healed the target or removed it.
+pub fn complete(context: &mut JobContext, undo: Undo) {
+    match context.origin.trigger {
+        Trigger::Heal => ending::end(context, undo.outcome, Some(format!("healed to {}", undo.to.describe())), None),
+        Trigger::Remove => {
+            // After a rename, the release is its successor's, so only the job names the right target.
+            if let Some(target) = &context.job.work.target {
+                context.ledger.forget(target);
+            }
+            ending::end(context, undo.outcome, Some("its objects are deleted, and it is forgotten".to_owned()), None);
+        }
+        _ if has_skipped_every_step(context.job) => {
+            ending::fail(context, Failure::new("every step that would have restored it was skipped".to_owned()));
+        }
+        _ => {
+            note_restored(context.ledger, &undo, context.now);
+            let mut note = format!("rolled back to {}", undo.to.describe());
+            if !undo.left.is_empty() {
+                note = format!("{note}, but {}", undo.left.join("; "));
+            }
+            ending::end(context, undo.outcome, Some(note), undo.hold);
+        }
+    }
+}
+
+/// Says why the target needs attention, after the stages of `undo` have failed with `message`.
+pub fn describe_failure(undo: &Undo, trigger: Trigger, target: &TargetId, message: &str) -> String {
+    match trigger {
+        Trigger::Heal => {
+            format!("healing failed, and has stopped until `belay resume {}`: {message}", target.arguments())
+        }
+        Trigger::Remove => format!("its objects were not all deleted: {message}"),
+        _ => format!("the rollback to {} failed: {message}", undo.to.describe()),
+    }
+}
+
+fn has_skipped_every_step(job: &Job) -> bool {
+    let mut undoing = job.stages.iter().filter(|stage| stage.role != Role::Deploy);
+    undoing.all(|stage| stage.role == Role::Replay && stage.started.is_none())
+}
+
+fn note_restored(ledger: &mut Ledger, undo: &Undo, now: Time) {
+    let Undo { from, to, .. } = undo;
+    let state = ledger.targets.edit(&to.target);
+    let unconfirmed = state.unconfirmed_release.take();
+    // Someone may have asked for yet another release meanwhile.
+    if state.good.as_ref().is_some_and(|good| good.id != to.id) {
+        state.unconfirmed_release = Some(to.clone());
+    }
+    state.attention = None;
+    state.disturbed = Some((from.quiet_until, now));
+    if let Some(undone) = unconfirmed
+        && undone.id == from.id
+        && undone.status != ReleaseStatus::Succeeded
+    {
+        ledger.save(Release { status: ReleaseStatus::RolledBack, undone: Some(now), ..Release::clone(&undone) });
+    }
+}

@@ -1,0 +1,43 @@
+//! Gathers what the jobs before a stage have published for it.
+
+use crate::engine::rollback::bars;
+use crate::engine::{Ledger, NodeKind, Run};
+use crate::model::plan::{Outputs, PinnedVersions, hand_on_pinned_versions, pinned_versions_in};
+
+/// Returns the outputs that a job enters a stage with. Of several runs of one stage, the job's own service's wins.
+pub fn gather(run: &Run, ledger: &Ledger, index: usize, stage: usize) -> Outputs {
+    let job = &run.jobs[index];
+    let reads_other_stages = job.work.spec.reads_other_stages();
+    if !reads_other_stages && job.work.spec.main_step().is_none() {
+        return Outputs::new();
+    }
+    let mut by_service = Vec::new();
+    for kind in run.nodes_before(job.work.nodes[stage]) {
+        match kind {
+            NodeKind::Stage { job: other, .. } if *other != index => {
+                by_service.push((run.jobs[*other].service(), &run.jobs[*other].outputs))
+            }
+            NodeKind::Proved { target, proof } => by_service.push((Some(target.service.as_str()), &proof.outputs)),
+            _ => {}
+        }
+    }
+    by_service.sort_by_key(|(service, _)| *service == job.service());
+
+    let mut pinned = PinnedVersions::new();
+    if let Some(target) = &job.work.target
+        && !run.origin.trigger.is_by_hand()
+    {
+        pinned = bars::pins_kept_back(&ledger.targets, target);
+    }
+    let mut all = Outputs::new();
+    for (service, outputs) in by_service {
+        if service == job.service() {
+            pinned.extend(pinned_versions_in(outputs));
+        }
+        if reads_other_stages {
+            all.extend(outputs.clone());
+        }
+    }
+    hand_on_pinned_versions(&mut all, &pinned);
+    all
+}

@@ -1,0 +1,41 @@
+//! Skips the gates that have not begun, and have no deployment left after them.
+
+use crate::engine::jobs::ending;
+use crate::engine::jobs::failure::Failure;
+use crate::engine::scheduler::pass::RunContext;
+use crate::engine::{Job, NodeKind, Outcome, Phase};
+
+pub fn skip(context: &mut RunContext) {
+    let has_failure =
+        context.run.jobs.iter().any(|job| {
+            job.phase == Phase::Undoing && !job.is_superseded() || job.outcome().is_some_and(Outcome::is_fault)
+        });
+    // After a failure, a gate with `if: failure()` or `if: always()` has a purpose of its own.
+    let may_skip = |job: &Job| is_idle_gate(job) && !(has_failure && job.work.spec.stages[0].may_follow_failure());
+    if !context.run.jobs.iter().any(may_skip) {
+        return;
+    }
+    let mut is_needed = vec![false; context.run.nodes.len()];
+    for node in (0..is_needed.len()).rev() {
+        if let NodeKind::Stage { job: index, .. } = context.run.nodes[node].kind {
+            let job = &context.run.jobs[index];
+            is_needed[node] |= job.work.target.is_some() && job.outcome().is_none();
+            if !is_needed[node] && may_skip(job) {
+                let reason = "nothing after it is left to deploy".to_owned();
+                ending::fail(&mut context.job(index), Failure::ending_as(Outcome::Skipped, reason, None));
+            }
+        }
+        if is_needed[node] {
+            for earlier in &context.run.nodes[node].after {
+                is_needed[*earlier] = true;
+            }
+        }
+    }
+}
+
+fn is_idle_gate(job: &Job) -> bool {
+    !job.work.guards.is_empty()
+        && job.has_yet_to_begin()
+        && job.stopping.is_none()
+        && !job.stages.iter().any(|stage| stage.follows_failure)
+}

@@ -1,0 +1,138 @@
+//! All that the engine knows, and the questions that its caller asks of that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::base::time::Time;
+use crate::engine::dispatch::EventContext;
+use crate::engine::ledger::renames;
+use crate::engine::scheduler::advance;
+use crate::engine::{
+    Awaits, Changes, Command, Event, Job, JobId, Launch, Ledger, Run, RunId, StageStatus, StepRun, WorkspaceId,
+    dispatch,
+};
+
+/// The unfinished runs, and the ledger of what outlives them.
+#[derive(Debug)]
+pub struct State {
+    /// The runs that have not ended.
+    pub runs: BTreeMap<RunId, Run>,
+    pub ledger: Ledger,
+    pub next_run: RunId,
+}
+
+impl State {
+    /// Puts a stored state back together. It starts nothing until it is given a capacity.
+    pub fn new(runs: BTreeMap<RunId, Run>, mut ledger: Ledger, next_run: RunId) -> Self {
+        for (id, job) in runs.values().flat_map(Run::jobs_with_ids) {
+            if job.holds_lock()
+                && let Some(target) = &job.work.target
+            {
+                ledger.locks.acquire(target.clone(), id);
+            }
+            for (_, record) in job.attempts() {
+                if record.takes_slot() {
+                    ledger.slots.occupy();
+                }
+            }
+        }
+        Self { runs, ledger, next_run }
+    }
+
+    /// Applies an event, moves everything that can move as a result, and returns the commands to carry out.
+    pub fn decide(&mut self, now: Time, event: Event) -> Vec<Command> {
+        let mut context = EventContext { now, state: self, commands: Vec::new() };
+        dispatch::apply(&mut context, event);
+        advance::advance(&mut context);
+        renames::carry_out_due(context.state);
+        context.commands
+    }
+
+    /// Lists the commands that may not have been carried out before a restart.
+    pub fn recover(&self) -> Vec<Command> {
+        let mut commands = Vec::new();
+        for (id, job) in self.jobs() {
+            for (at, record) in job.attempts() {
+                let launch = Launch::of(id, job, at, &self.runs[&id.run].origin, &self.ledger);
+                let attempt = launch.attempt;
+                let is_interruptible = launch.step.effects().is_some_and(|effects| effects.is_interruptible);
+                // Stopping comes first, so that a script that never started does not start now.
+                if record.stopping.is_some() {
+                    commands.push(Command::Stop(attempt));
+                }
+                commands.push(Command::Start(launch.into()));
+                if is_interruptible {
+                    commands.push(Command::GiveWay(attempt, record.successor.is_some()));
+                }
+            }
+        }
+        commands
+    }
+
+    /// Lists the workspaces of the stages that are under way.
+    pub fn workspaces(&self) -> impl Iterator<Item = WorkspaceId> {
+        self.jobs().flat_map(|(id, job)| {
+            let open = job.stages.iter().enumerate().filter(|(_, stage)| stage.status == StageStatus::Running);
+            open.map(move |(stage, _)| WorkspaceId { job: id, stage })
+        })
+    }
+
+    /// Returns when the engine next needs an [`Event::Tick`].
+    pub fn next_deadline(&self) -> Option<Time> {
+        let of_steps = self.records().filter_map(StepRun::due);
+        let of_waits = self.jobs().filter_map(|(_, job)| job.waiting.as_ref()?.until());
+        of_steps.chain(of_waits).min()
+    }
+
+    /// Tells whether anything will move with no more than time, and no person, freeze or long outage is waited for.
+    pub fn is_busy(&self) -> bool {
+        self.ledger.running() > 0 || self.records().any(moves_by_itself)
+    }
+
+    /// Lists the jobs of unfinished runs, oldest run first.
+    pub fn jobs(&self) -> impl Iterator<Item = (JobId, &Job)> {
+        self.runs.values().flat_map(Run::jobs_with_ids)
+    }
+
+    /// Returns what has changed since the last call.
+    pub fn take_changes(&mut self) -> Changes {
+        self.ledger.take_changes()
+    }
+
+    /// Adds to those who may not give an approval. Returns whether that has changed anything.
+    pub fn set_authors(&mut self, run: RunId, key: &str, mut authors: BTreeSet<String>, are_some_hidden: bool) -> bool {
+        let Some(approval) = self.runs.get_mut(&run).and_then(|run| run.progress.approvals.get_mut(key)) else {
+            return false;
+        };
+        authors.extend(approval.authors.iter().flatten().cloned());
+        if approval.authors.as_ref() == Some(&authors) && approval.has_hidden_authors == are_some_hidden {
+            return false;
+        }
+        approval.authors = Some(authors);
+        approval.has_hidden_authors = are_some_hidden;
+        self.ledger.changes.runs.insert(run);
+        true
+    }
+
+    /// Returns a job of an unfinished run. Panics if there is none.
+    pub(crate) fn job(&self, id: JobId) -> &Job {
+        &self.runs[&id.run].jobs[id.index]
+    }
+
+    pub(crate) fn find_jobs(&self, is_wanted: impl Fn(&Job) -> bool) -> Vec<JobId> {
+        self.jobs().filter(|(_, job)| is_wanted(job)).map(|(id, _)| id).collect()
+    }
+
+    fn records(&self) -> impl Iterator<Item = &StepRun> {
+        self.jobs().flat_map(|(_, job)| job.records()).map(|(_, record)| record)
+    }
+}
+
+/// Tells whether a step will move by itself although it may take no slot.
+fn moves_by_itself(record: &StepRun) -> bool {
+    let is_timer = match record.awaits {
+        Some(Awaits::Start | Awaits::Time) => true,
+        Some(Awaits::Outage) => record.outage.as_ref().is_some_and(|outage| !outage.is_long),
+        _ => false,
+    };
+    is_timer || record.is_attempt() && (record.stopping.is_some() || record.is_light)
+}
