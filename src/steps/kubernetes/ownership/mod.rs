@@ -47,7 +47,7 @@ impl<'a> Ownership<'a> {
     fn inventory_with(&self, release: &HelmRelease) -> Fallible<Option<Inventory>> {
         let Some(latest) = history::list(self.api, release)?.pop() else { return Ok(None) };
         let Some(theirs) = Inventory::labelled(self.folder, latest.owner_label())? else { return Ok(None) };
-        // A Helm rollback brings back the label of the old revision, which may name a predecessor that has been removed.
+        // A Helm rollback brings back the old revision's label, which may name a predecessor that has been removed.
         if self.inventory.was_named(theirs.owner()) && !theirs.has_items_in(release) {
             return Ok(Some(self.inventory.clone()));
         }
