@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::engine::{JobId, MarkKey, Release, ReleaseId, Run, RunId, StageStatus, StepRef};
 use crate::model::analysis::Verdict;
 use crate::model::catalog::TargetId;
@@ -47,7 +45,7 @@ pub enum JobEvent {
 }
 
 /// The message of an `email` step.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Mail {
     pub to: Vec<String>,
     pub cc: Vec<String>,

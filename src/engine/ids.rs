@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::RunId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId {
     pub run: RunId,
     pub index: usize,
 }
 
 /// The steps of one entry in [`Job::stages`] share a workspace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkspaceId {
     pub job: JobId,
     pub stage: usize,

@@ -1,3 +1,19 @@
-//! How the engine's types are stored.
+//! Format 1: the JSON in which runs, jobs, releases and marks are stored, and launches are sent to runners.
+//!
+//! Each type here mirrors a working type and spells out its keys, and `stored_as!` serializes the working type through
+//! it. So a working type can be renamed freely: its mirror stops compiling until it follows, and the JSON stays.
+//!
+//! - A key, or a variant's word, never changes. What earlier releases have stored would no longer open.
+//! - A new key needs `#[serde(default)]`, because what is already stored lacks it.
+//!
+//! A type that the API shows too, such as `Outcome` or `Vote`, derives `Serialize` itself, since its names are public
+//! anyway. So does `AttemptId`, which is a bare string. The same rules hold for those.
 
+mod jobs;
+mod launches;
+mod marks;
+mod releases;
+mod runs;
+mod steps;
+mod targets;
 mod tuples;

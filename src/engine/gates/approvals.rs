@@ -17,7 +17,7 @@ pub fn environment_key(environment: &str) -> String {
 }
 
 /// One request for approval. The targets of a run in one environment share it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Approval {
     pub name: String,
     /// Votes on it count towards these environments' own approvals too.
@@ -29,10 +29,8 @@ pub struct Approval {
     pub opened: Time,
     pub votes: Vec<Vote>,
     /// The names and e-mail addresses of those who wrote the changes. `None` until they have been looked for.
-    #[serde(default)]
     pub authors: Option<BTreeSet<String>>,
     /// Whether Git's history is too shallow to show every author of the changes.
-    #[serde(default)]
     pub has_hidden_authors: bool,
 }
 

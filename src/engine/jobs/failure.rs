@@ -1,13 +1,11 @@
 //! Why a step or a job cannot go on.
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::time::Period;
 use crate::engine::{Hold, Outcome};
 use crate::model::entities::{Decision, FailureKind};
 
 /// A failure, or a cancel, on its way from a step through the `on-failure` rules to the end of its job.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
@@ -16,21 +14,17 @@ pub struct Failure {
     pub hold: Option<Hold>,
     /// What the rules have made of it, once they have.
     pub decision: Option<Decision>,
-    #[serde(rename = "again")]
     pub group_retry: Option<Box<GroupRetry>>,
     /// Whether it is a verification that is inconclusive, and no rule has been applied to it yet.
-    #[serde(rename = "is_doubt")]
     pub is_inconclusive: bool,
     /// Whether newer work is about to deploy over what the job has done, so that nothing needs undoing.
-    #[serde(default)]
     pub is_taken_over: bool,
     /// Whether no step's rules apply to it.
-    #[serde(skip)]
     pub is_of_stage: bool,
 }
 
 /// Has a group run again once it has ended with this failure.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct GroupRetry {
     pub group: usize,
     pub rule: String,

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::snapshot::Commit;
 use crate::base::time::Time;
 use crate::engine::gates::policies::PolicyQuery;
@@ -17,11 +15,10 @@ use crate::model::catalog::TargetId;
 use crate::model::plan::{DeploymentSpec, Fingerprint, Outputs, Values};
 
 /// What a job is asked to do. It never changes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Work {
     /// `None` for a gate.
     pub target: Option<TargetId>,
-    #[serde(rename = "recipe")]
     pub spec: Arc<DeploymentSpec>,
     pub fingerprint: Fingerprint,
     /// The node of each of the spec's stages.
@@ -33,12 +30,11 @@ pub struct Work {
     pub guards: Vec<String>,
     pub promotion: Option<Promotion>,
     /// Whether it is owed at a fingerprint that it has had before, because outputs that it reads have changed.
-    #[serde(default)]
     pub has_new_outputs: bool,
 }
 
 /// Where a promoted version comes from. `from` names the source environment.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Promotion {
     pub from: String,
     /// The releases that proved it, one for each infrastructure of the source.
@@ -46,13 +42,12 @@ pub struct Promotion {
 }
 
 /// A run's work on one target, or one stage without a target, which is called a gate.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Job {
     pub work: Work,
     pub phase: Phase,
     /// The spec's stages, then any that undo them.
     pub stages: Vec<StageRun>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gates_between: Vec<GateBetween>,
     pub inputs: Values,
     pub pins: Pins,
@@ -60,7 +55,6 @@ pub struct Job {
     pub inherited: Pins,
     pub waiting: Option<Wait>,
     /// The policies, inputs and outputs with which it last passed, and what they warned of.
-    #[serde(rename = "judged")]
     pub passed_policy_query: Option<PolicyQuery>,
     pub warnings: Vec<String>,
     pub outputs: Outputs,
@@ -69,7 +63,6 @@ pub struct Job {
     /// Whether the target was as its good release left it when this job's release began.
     pub found_clean: bool,
     /// Otherwise the release that was on it.
-    #[serde(rename = "found_stray", default, skip_serializing_if = "Option::is_none")]
     pub displaced: Option<DisplacedRelease>,
     /// What a declarative step has asked a person, until they have agreed.
     pub question: Option<String>,
@@ -80,7 +73,6 @@ pub struct Job {
     pub was_refused: bool,
     pub undo: Option<Undo>,
     /// How it will end, once it has tidied up.
-    #[serde(rename = "verdict")]
     pub pending_outcome: Option<PendingOutcome>,
     /// How it fails, once its attempts have stopped.
     pub stopping: Option<Failure>,

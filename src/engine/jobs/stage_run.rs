@@ -9,7 +9,7 @@ use crate::model::entities::iterations::Iterations;
 use crate::model::entities::{Stage, Step};
 
 /// One stage of a job, with the records of its steps.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct StageRun {
     pub role: Role,
     /// Its place in the spec that its role refers to.

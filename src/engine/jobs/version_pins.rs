@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::engine::jobs::context::JobContext;
 use crate::engine::{Origin, Release};
 use crate::model::plan::{DeploymentSpec, Values, event_scope};
@@ -13,16 +11,16 @@ use crate::model::plan::{DeploymentSpec, Values, event_scope};
 pub type Pins = BTreeMap<String, Pin>;
 
 /// One artifact's version, and what Git said about it at the time.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Pin {
     /// The values that a run gave. Empty while the version is the default's.
     pub inputs: Values,
     /// The values that make the version, given or default.
     pub values: Values,
     /// The version as Git spelt it. When this changes, Git wins.
-    written: String,
+    pub(crate) written: String,
     /// The inputs' defaults as each pipeline last saw them. When these change, Git wins too.
-    defaults: BTreeMap<String, String>,
+    pub(crate) defaults: BTreeMap<String, String>,
 }
 
 impl Pin {

@@ -3,21 +3,17 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::calendar::Zone;
 use crate::base::time::Time;
 use crate::engine::Stall;
 
 /// Why a job that could go on does not.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
     Approval {
         key: String,
         deadline: Option<Time>,
         /// Whether it needs one more vote than its rules say.
-        #[serde(default)]
         has_hidden_authors: bool,
     },
     /// `until` is `None` for a stop that lasts until someone lifts it.
@@ -35,7 +31,6 @@ pub enum Wait {
     Time(Time),
     Barrier(String),
     /// Its place at the head of the queue named.
-    #[serde(rename = "turn")]
     Queue(String),
     Runner(Stall),
     /// It says what cannot be reached.

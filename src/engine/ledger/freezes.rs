@@ -1,15 +1,12 @@
 //! The freezes that people put on by hand. Those that the repository declares are among the gate rules.
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::time::Time;
 use crate::model::catalog::TargetFilter;
 use crate::model::plan::DeploymentSpec;
 
 /// A freeze that a person has put on with `belay freeze`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct ManualFreeze {
-    #[serde(flatten)]
     pub scope: TargetFilter,
     pub by: String,
     pub reason: String,

@@ -1,15 +1,12 @@
 //! A hold keeps a fingerprint that did not succeed from being deployed again by itself.
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::snapshot::ObjectId;
 use crate::engine::{Ledger, RunId};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Fingerprint, Plan};
 
 /// Why a fingerprint is held.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hold {
     Failed,
     Cancelled,

@@ -2,15 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, btree_map};
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::snapshot::{Commit, RefName};
 use crate::engine::{Hold, Pins, Release, ReleaseId, RunId, Succession};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Fingerprint, Outputs, Values};
 
 /// What a mark is kept for.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MarkKey {
     pub pipeline: String,
     pub git_ref: RefName,
@@ -19,7 +17,7 @@ pub struct MarkKey {
 }
 
 /// The fingerprint that a pipeline last deployed, or is held at, for one ref and target.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Mark {
     pub fingerprint: Fingerprint,
     pub commit: Commit,
@@ -30,12 +28,11 @@ pub struct Mark {
     pub proof: Proof,
     pub hold: Option<Hold>,
     /// Whether its target or pipeline had another name in that run.
-    #[serde(default)]
     pub is_inherited: bool,
 }
 
 /// What a job that has ended leaves for the jobs after it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Proof {
     pub release: Option<ReleaseId>,
     pub outputs: Outputs,

@@ -1,7 +1,5 @@
 //! The renames of targets and pipelines that have yet to be carried out.
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::snapshot::RefName;
 use crate::engine::{MarkKey, RunId};
 use crate::model::catalog::TargetId;
@@ -11,7 +9,7 @@ use crate::model::plan::Fingerprint;
 pub const PAUSED_BY_BELAY: &str = "belay";
 
 /// One target of one pipeline.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PipelineTarget {
     pub pipeline: String,
     pub target: TargetId,
@@ -24,14 +22,14 @@ impl PipelineTarget {
 }
 
 /// What holds are tied to. Names are part of both fingerprints, so a rename alone would lift every hold.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct HoldBasis {
     pub fingerprint: Fingerprint,
     pub gates: Fingerprint,
 }
 
 /// A commit's rename of one target of one pipeline.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Succession {
     pub git_ref: RefName,
     pub old: PipelineTarget,

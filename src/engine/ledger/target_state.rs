@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::time::Time;
 use crate::engine::{Bar, Equivalents, MOST_BARS, Release, ReleaseStatus};
 use crate::model::catalog::TargetId;
@@ -28,7 +26,7 @@ pub struct TargetState {
 }
 
 /// Who has stopped deployments to a target, and why.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Pause {
     pub by: String,
     pub reason: Option<String>,

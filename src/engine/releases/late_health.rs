@@ -3,8 +3,6 @@
 //! Nothing rolled it back, so it is still deployed. It counts as deployed only if the wait for health was all that it
 //! had left to do. Otherwise someone has to retry it.
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::expr::Condition;
 use crate::base::time::Time;
 use crate::engine::{
@@ -14,8 +12,7 @@ use crate::model::catalog::TargetId;
 use crate::model::plan::STATUS;
 
 /// What it would mean if a failed release's objects turned healthy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LateHealth {
     MakesItLive,
     /// Its failure has kept other work from running.

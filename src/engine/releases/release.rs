@@ -17,7 +17,7 @@ use crate::model::plan::{DeploymentSpec, Fingerprint, Outputs, Promoted, Revisio
 pub type ReleaseId = u64;
 
 /// The record of one deployment, with everything needed to run it again.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Release {
     pub id: ReleaseId,
     pub target: TargetId,
@@ -25,7 +25,6 @@ pub struct Release {
     pub run: RunId,
     pub origin: Arc<Origin>,
     pub fingerprint: Fingerprint,
-    #[serde(rename = "recipe")]
     pub spec: Arc<DeploymentSpec>,
     pub inputs: Values,
     pub pins: Pins,
@@ -54,18 +53,13 @@ pub struct Release {
     /// Describes the release that was live before it.
     pub replaces: Option<String>,
     /// That release's id, which release 0.1 did not store.
-    #[serde(default)]
     pub replaces_id: Option<ReleaseId>,
     /// For the first release after its pipeline was renamed, the old name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former_pipeline: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gates_between: Vec<GateBetween>,
     /// Set if it was deployed over a rollout that had given way.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub taken_over: Option<TakenOver>,
     /// Set while it is a first deployment that has failed only on health.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub late_health: Option<LateHealth>,
 }
 

@@ -6,8 +6,6 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::snapshot::{ObjectId, Tree};
 use crate::engine::releases::contents;
 use crate::engine::{Contents, Release, ReleaseId, TargetState, Targets, differing};
@@ -18,7 +16,7 @@ use crate::model::plan::{PINNED_FIELD, PinnedVersions};
 pub const MOST_BARS: usize = 20;
 
 /// A version, or a change, that triggers must not deploy to a target.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Bar {
     /// The release that was undone.
     pub release: ReleaseId,

@@ -5,13 +5,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::engine::{NodeKind, Run};
 use crate::model::entities::Stage;
 
 /// An approval stage that a target's later stages wait for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct GateBetween {
     /// The position, in the target's spec, of the first stage that waits for it.
     pub before: usize,

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::time::Time;
 use crate::engine::jobs::context::JobContext;
 use crate::engine::jobs::ending;
@@ -14,7 +12,7 @@ use crate::engine::{Hold, Job, Ledger, Outcome, Phase, Release, ReleaseStatus, R
 use crate::model::catalog::TargetId;
 
 /// A rollback under way. Its steps add their outputs to these copies of the two releases.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Undo {
     pub from: Arc<Release>,
     pub to: Arc<Release>,
@@ -22,10 +20,8 @@ pub struct Undo {
     pub outcome: Outcome,
     pub hold: Option<Hold>,
     /// Whether the two releases differ in nothing but secrets, so that the old values are to come back.
-    #[serde(default)]
     pub restores_secrets: bool,
     /// What it leaves as it is, as sentences.
-    #[serde(default)]
     pub left: Vec<String>,
 }
 

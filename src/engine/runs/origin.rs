@@ -14,7 +14,7 @@ use crate::model::catalog::TargetId;
 use crate::model::plan::{DeploymentSpec, Facts, Fingerprint, Values};
 
 /// What started a run, and from what.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Origin {
     pub pipeline: String,
     pub trigger: Trigger,

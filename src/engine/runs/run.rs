@@ -34,16 +34,14 @@ pub struct Proposal {
 }
 
 /// A point in a run's graph. `after` lists the nodes that it waits for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Node {
     pub after: Vec<usize>,
     pub kind: NodeKind,
-    #[serde(default, skip_serializing_if = "Ties::is_empty")]
     pub ties: Ties,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug)]
 pub enum NodeKind {
     Stage {
         job: usize,
@@ -64,7 +62,7 @@ pub enum NodeKind {
 }
 
 /// The part of a run that changes, apart from its jobs.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct RunProgress {
     pub created: Time,
     pub started: Option<Time>,
@@ -82,10 +80,8 @@ pub struct RunProgress {
     pub answers: Values,
     pub defaulted: BTreeSet<String>,
     /// Why all its work is to stop.
-    #[serde(rename = "halt")]
     pub stop_reason: Option<String>,
     /// The job whose failure has stopped it.
-    #[serde(rename = "halted_by")]
     pub stopped_by: Option<usize>,
     /// Whether a rule of it may, and does, roll back all that it has deployed.
     pub may_unwind: bool,

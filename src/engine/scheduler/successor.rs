@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
 use crate::engine::{Hold, Job, JobId, Release, ReleaseStatus, Role, State, StepRef, StepStatus};
 use crate::model::entities::{Stage, all_of};
 use crate::model::plan::DeploymentSpec;
 
 /// The job that a rollout has been asked to give way to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Successor {
     pub job: JobId,
     /// Whether it is of the same pipeline and ref.
@@ -19,7 +17,7 @@ pub struct Successor {
 }
 
 /// What a release knows of the rollouts that it took over, since its own rollback has to cover them.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct TakenOver {
     /// The ids of the stages in which they ran scripts or requests.
     pub script_stages: BTreeSet<String>,

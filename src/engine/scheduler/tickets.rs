@@ -1,14 +1,12 @@
 //! A run's places in queues, for `queue` steps and a pipeline's `concurrency`.
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::time::Time;
 use crate::engine::{Awaits, Job, JobId, Phase, Run, RunId, RunProgress, StageStatus, StepRef};
 use crate::model::entities::Queue;
 use crate::model::plan::Outputs;
 
 /// A place in a queue, from when it is asked for until it is given back.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Ticket {
     pub key: String,
     /// The step that asked. `None` for the run itself.

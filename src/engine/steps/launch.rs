@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::expr::{Datum, Scope};
 use crate::base::time::Time;
 use crate::engine::steps::outages;
@@ -18,13 +16,12 @@ use crate::model::manifest::health::HealthChecks;
 use crate::model::plan::{DeploymentSpec, Facts, Outputs, Values};
 
 /// All that a runner needs for one attempt.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Launch {
     pub attempt: AttemptId,
     pub role: Role,
     pub setting: StageContext,
     /// The job's target, if the spec is from before a rename and so has another.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renamed_to: Option<TargetId>,
     pub stage: Arc<Stage>,
     pub step: Step,
@@ -38,13 +35,10 @@ pub struct Launch {
     pub is_confirmed: bool,
     pub is_healing: bool,
     /// Whether a restore puts back the secrets' old values too, because they are all that it has to undo.
-    #[serde(default)]
     pub restores_secrets: bool,
     /// Whether the engine tries it again after an outage, so that it need not wait for its infrastructure itself.
-    #[serde(default)]
     pub is_retried_after_outage: bool,
     /// The repository's rules for health, as they are when the step starts.
-    #[serde(default, skip_serializing_if = "HealthChecks::is_empty")]
     pub health_checks: HealthChecks,
     /// Where the history that a `verify` step compares with ends.
     pub quiet_until: Option<Time>,
@@ -57,19 +51,17 @@ pub struct Launch {
 }
 
 /// What a stage's expressions are evaluated against. A rollback uses a stored release's.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct StageContext {
     pub run: RunId,
     pub origin: Arc<Origin>,
-    #[serde(rename = "recipe")]
     pub spec: Arc<DeploymentSpec>,
     pub inputs: Values,
     pub outputs: Outputs,
 }
 
 /// How an attempt has ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Report {
     Succeeded(BTreeMap<String, String>),
     /// With whatever outputs it had published by then.

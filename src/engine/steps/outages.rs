@@ -5,8 +5,6 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::time::{Time, parse_duration};
 use crate::engine::jobs::context::{JobContext, JobView};
 use crate::engine::jobs::failure::Failure;
@@ -24,12 +22,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const LONG_OUTAGE: Duration = Duration::from_secs(300);
 
 /// A row of tries at one step that could not reach what it needs.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Outage {
     /// What the last try could not reach, and why.
     pub problem: String,
-    since: Time,
-    tries: u32,
+    pub(crate) since: Time,
+    pub(crate) tries: u32,
     /// Whether it has lasted for [`LONG_OUTAGE`].
     pub is_long: bool,
 }

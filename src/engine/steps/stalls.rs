@@ -3,15 +3,12 @@
 //! A silent attempt may still be changing its target. So it keeps its job's lock, and nothing is rolled back or started
 //! again, until it reports or a person gives it up.
 
-use serde::{Deserialize, Serialize};
-
 use crate::engine::jobs::context::JobContext;
 use crate::engine::steps::reports;
 use crate::engine::{AttemptId, Command, Job, JobEvent, Report, RunId, StepRef, Wait};
 
 /// Why an attempt is not getting on. The text names who or what is waited for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stall {
     Unplaced(String),
     Silent(String),

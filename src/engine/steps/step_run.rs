@@ -15,78 +15,51 @@ use crate::model::entities::{Action, Step};
 use crate::model::step_kind::Occupancy;
 
 /// The record of one try at a step, a group or a loop.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct StepRun {
     /// The step's place in its stage, then in each group.
     pub path: Vec<usize>,
-    #[serde(skip_serializing_if = "is_default")]
     pub parent: Option<usize>,
-    #[serde(skip_serializing_if = "is_default")]
     pub shape: Shape,
     /// For a loop, its iterations. For what is in one, which it is.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub iterations: Option<Box<Iterations>>,
-    #[serde(skip_serializing_if = "is_default")]
     pub iteration: Option<usize>,
     /// What its loop's `node-name` gives.
-    #[serde(skip_serializing_if = "is_default")]
     pub label: Option<String>,
     pub status: StepStatus,
     /// Whether something that it waited for has failed.
-    #[serde(skip_serializing_if = "is_default")]
     pub follows_failure: bool,
     /// Whether it takes the place of an earlier try, whose `if` has held.
-    #[serde(skip_serializing_if = "is_default")]
     pub is_repeat: bool,
     /// How far each `on-failure` rule has got through its retries.
-    #[serde(skip_serializing_if = "is_default")]
     pub spent: BTreeMap<String, u32>,
     pub started: Option<Time>,
     pub ended: Option<Time>,
     /// When its attempt, or its wait, is up.
-    #[serde(skip_serializing_if = "is_default")]
     pub deadline: Option<Time>,
     /// When a custom approval stops asking.
-    #[serde(skip_serializing_if = "is_default")]
     pub gives_up: Option<Time>,
     /// Whether an attempt at it may have changed anything.
     pub has_acted: bool,
     /// Whether it costs the daemon's machine little, as a `verify` step or a delegate's does, and so takes no slot.
-    #[serde(skip_serializing_if = "is_default")]
     pub is_light: bool,
     /// The tags of the delegate that its attempt is for.
-    #[serde(skip_serializing_if = "is_default")]
     pub delegate: Vec<String>,
-    #[serde(skip_serializing_if = "is_default")]
     pub stall: Option<Stall>,
-    #[serde(skip_serializing_if = "is_default")]
     pub awaits: Option<Awaits>,
-    #[serde(skip_serializing_if = "is_default")]
     pub stopping: Option<Stop>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Box<Failure>>,
     /// The newer work that its attempt has been asked to give way to.
-    #[serde(skip_serializing_if = "is_default")]
     pub successor: Option<Successor>,
     /// What has kept its earlier tries from getting through.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub outage: Option<Box<Outage>>,
     /// Set if it has failed only on health.
-    #[serde(skip_serializing_if = "is_default")]
     pub late_health: Option<LateHealth>,
-    #[serde(skip_serializing_if = "is_default")]
     pub message: Option<String>,
 }
 
-/// A job is stored whole at each change, and may have thousands of these.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
 /// What kind of thing a record is of.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Shape {
     #[default]
     Step,
@@ -114,8 +87,7 @@ pub enum StepStatus {
 }
 
 /// What a step that is waiting waits for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Awaits {
     Approval,
     /// That a person agrees to what a declarative step would delete.
@@ -131,13 +103,11 @@ pub enum Awaits {
     Time,
     Barrier(String),
     /// Its place at the head of the queue named.
-    #[serde(rename = "turn")]
     Queue(String),
 }
 
 /// Why a step has been told to stop.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stop {
     Timeout,
     /// Something beside it has failed, or its job is ending.

@@ -1,0 +1,140 @@
+//! The JSON of what runners are given and report, and of the mail that a step sends.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::stored::stored_as;
+use crate::base::time::Time;
+use crate::engine::{
+    AttemptId, JobId, LateHealth, Launch, Mail, Origin, Release, ReleaseId, Report, Role, RunId, StageContext, Stall,
+    WorkspaceId,
+};
+use crate::model::analysis::Finding;
+use crate::model::catalog::TargetId;
+use crate::model::entities::{FailureKind, Stage, Step};
+use crate::model::manifest::health::HealthChecks;
+use crate::model::plan::{DeploymentSpec, Outputs, Values};
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Launch")]
+struct LaunchFormat {
+    #[serde(rename = "attempt")]
+    attempt: AttemptId,
+    #[serde(rename = "role")]
+    role: Role,
+    #[serde(rename = "setting")]
+    setting: StageContext,
+    #[serde(rename = "renamed_to", default, skip_serializing_if = "Option::is_none")]
+    renamed_to: Option<TargetId>,
+    #[serde(rename = "stage")]
+    stage: Arc<Stage>,
+    #[serde(rename = "step")]
+    step: Step,
+    #[serde(rename = "release")]
+    release: Option<(ReleaseId, bool)>,
+    #[serde(rename = "previous")]
+    previous: Option<Arc<Release>>,
+    #[serde(rename = "live")]
+    live: Option<Arc<Release>>,
+    #[serde(rename = "is_confirmed")]
+    is_confirmed: bool,
+    #[serde(rename = "is_healing")]
+    is_healing: bool,
+    #[serde(rename = "restores_secrets", default)]
+    restores_secrets: bool,
+    #[serde(rename = "is_retried_after_outage", default)]
+    is_retried_after_outage: bool,
+    #[serde(rename = "health_checks", default, skip_serializing_if = "HealthChecks::is_empty")]
+    health_checks: HealthChecks,
+    #[serde(rename = "quiet_until")]
+    quiet_until: Option<Time>,
+    #[serde(rename = "deadline")]
+    deadline: Time,
+    #[serde(rename = "delegate")]
+    delegate: Vec<String>,
+    #[serde(rename = "stall")]
+    stall: Option<Stall>,
+}
+stored_as!(Launch, LaunchFormat);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "StageContext")]
+struct StageContextFormat {
+    #[serde(rename = "run")]
+    run: RunId,
+    #[serde(rename = "origin")]
+    origin: Arc<Origin>,
+    #[serde(rename = "recipe")]
+    spec: Arc<DeploymentSpec>,
+    #[serde(rename = "inputs")]
+    inputs: Values,
+    #[serde(rename = "outputs")]
+    outputs: Outputs,
+}
+stored_as!(StageContext, StageContextFormat);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Report")]
+enum ReportFormat {
+    #[serde(rename = "succeeded")]
+    Succeeded(BTreeMap<String, String>),
+    #[serde(rename = "failed")]
+    Failed(String, BTreeMap<String, String>),
+    #[serde(rename = "unhealthy")]
+    Unhealthy {
+        #[serde(rename = "message")]
+        message: String,
+        #[serde(rename = "outputs")]
+        outputs: BTreeMap<String, String>,
+        #[serde(rename = "late_health")]
+        late_health: LateHealth,
+    },
+    #[serde(rename = "gave-way")]
+    GaveWay(String),
+    #[serde(rename = "stopped")]
+    Stopped,
+    #[serde(rename = "unstarted")]
+    Unstarted(String),
+    #[serde(rename = "refused")]
+    Refused(String),
+    #[serde(rename = "unconfirmed")]
+    Unconfirmed(String),
+    #[serde(rename = "verified")]
+    Verified {
+        #[serde(rename = "finding")]
+        finding: Finding,
+        #[serde(rename = "asks")]
+        asks: bool,
+    },
+    #[serde(rename = "lost")]
+    Lost,
+    #[serde(rename = "because")]
+    Because(FailureKind, Box<Report>),
+}
+stored_as!(Report, ReportFormat);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "WorkspaceId")]
+struct WorkspaceIdFormat {
+    #[serde(rename = "job")]
+    job: JobId,
+    #[serde(rename = "stage")]
+    stage: usize,
+}
+stored_as!(WorkspaceId, WorkspaceIdFormat);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Mail")]
+struct MailFormat {
+    #[serde(rename = "to")]
+    to: Vec<String>,
+    #[serde(rename = "cc")]
+    cc: Vec<String>,
+    #[serde(rename = "subject")]
+    subject: String,
+    #[serde(rename = "body")]
+    body: String,
+}
+stored_as!(Mail, MailFormat);

@@ -1,0 +1,100 @@
+//! The JSON of what restricts or renames a target: pauses, bars, freezes and successions.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::snapshot::{ObjectId, RefName};
+use crate::base::stored::stored_as;
+use crate::base::time::Time;
+use crate::engine::{Bar, HoldBasis, ManualFreeze, Pause, PipelineTarget, ReleaseId, RunId, Succession};
+use crate::model::catalog::{TargetFilter, TargetId};
+use crate::model::plan::Fingerprint;
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Pause")]
+struct PauseFormat {
+    #[serde(rename = "by")]
+    by: String,
+    #[serde(rename = "reason")]
+    reason: Option<String>,
+    #[serde(rename = "at")]
+    at: Time,
+}
+stored_as!(Pause, PauseFormat);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Bar")]
+struct BarFormat {
+    #[serde(rename = "release")]
+    release: ReleaseId,
+    #[serde(rename = "pipeline")]
+    pipeline: String,
+    #[serde(rename = "what")]
+    what: String,
+    #[serde(rename = "fields")]
+    fields: BTreeMap<String, Option<String>>,
+    #[serde(rename = "files")]
+    files: BTreeMap<String, Option<ObjectId>>,
+    #[serde(rename = "is_on_versions")]
+    is_on_versions: bool,
+    #[serde(rename = "matches_any_position")]
+    matches_any_position: bool,
+}
+stored_as!(Bar, BarFormat);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ManualFreeze")]
+struct ManualFreezeFormat {
+    #[serde(flatten)]
+    scope: TargetFilter,
+    #[serde(rename = "by")]
+    by: String,
+    #[serde(rename = "reason")]
+    reason: String,
+    #[serde(rename = "until")]
+    until: Option<Time>,
+}
+stored_as!(ManualFreeze, ManualFreezeFormat);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Succession")]
+struct SuccessionFormat {
+    #[serde(rename = "git_ref")]
+    git_ref: RefName,
+    #[serde(rename = "old")]
+    old: PipelineTarget,
+    #[serde(rename = "new")]
+    new: PipelineTarget,
+    #[serde(rename = "old_basis")]
+    old_basis: Option<HoldBasis>,
+    #[serde(rename = "new_basis")]
+    new_basis: HoldBasis,
+    #[serde(rename = "has_new_version")]
+    has_new_version: bool,
+    #[serde(rename = "moves_releases")]
+    moves_releases: bool,
+    #[serde(rename = "waits_for")]
+    waits_for: Option<RunId>,
+}
+stored_as!(Succession, SuccessionFormat);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "PipelineTarget")]
+struct PipelineTargetFormat {
+    #[serde(rename = "pipeline")]
+    pipeline: String,
+    #[serde(rename = "target")]
+    target: TargetId,
+}
+stored_as!(PipelineTarget, PipelineTargetFormat);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "HoldBasis")]
+struct HoldBasisFormat {
+    #[serde(rename = "fingerprint")]
+    fingerprint: Fingerprint,
+    #[serde(rename = "gates")]
+    gates: Fingerprint,
+}
+stored_as!(HoldBasis, HoldBasisFormat);
