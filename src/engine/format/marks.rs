@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::snapshot::{Commit, ObjectId, RefName};
 use crate::base::stored::stored_as;
+use crate::engine::ledger::hold::Culprit;
 use crate::engine::{Hold, Mark, MarkKey, Pins, Proof, ReleaseId, RunId};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Fingerprint, Outputs, Values};
@@ -70,7 +71,7 @@ enum HoldFormat {
     #[serde(rename = "gate")]
     Gate(Fingerprint),
     #[serde(rename = "halted")]
-    Halted(Fingerprint, Option<Box<(TargetId, Fingerprint)>>),
+    StoppedWithRun(Fingerprint, Option<Box<Culprit>>),
     #[serde(rename = "rejected")]
     Rejected,
     #[serde(rename = "policy")]

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::gates::policies::PolicyQuery;
 use crate::engine::jobs::job::{DisplacedRelease, PendingOutcome};
+use crate::engine::ledger::hold::Culprit;
 use crate::engine::scheduler::tickets::QueueStep;
 
 macro_rules! stored_as_tuple {
@@ -27,3 +28,4 @@ stored_as_tuple!(PolicyQuery { policies, inputs, outputs });
 stored_as_tuple!(DisplacedRelease { release, awaited_successor });
 stored_as_tuple!(PendingOutcome { outcome, hold });
 stored_as_tuple!(QueueStep { job, stage, index });
+stored_as_tuple!(Culprit { target, fingerprint });

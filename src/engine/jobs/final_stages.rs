@@ -3,7 +3,7 @@
 use crate::base::expr::{Condition, Template};
 use crate::engine::jobs::job::PendingOutcome;
 use crate::engine::{Hold, Job, Ledger, Outcome, Phase, Role, StageRun, StageStatus};
-use crate::model::entities::Stage;
+use crate::model::entities::{Stage, Step};
 use crate::model::plan::DeploymentSpec;
 
 /// Adds those stages to a job that is about to end with `outcome`. Returns whether there are any.
@@ -50,28 +50,51 @@ fn would_deploy_again(spec: &DeploymentSpec, stage: &Stage, live: Option<&Deploy
     if !stage.deploys() || !stage.common.condition.as_ref().is_some_and(Condition::may_follow_success) {
         return false;
     }
-    let has_changed = |name: &String| {
-        let value = |spec: &DeploymentSpec| spec.layer.variables.get(name).map(|value| value.source().to_owned());
-        live.is_some_and(|live| value(live) != value(spec))
-    };
-    let reads_what_failed = |text: &Template| {
-        text.references().any(|reference| match reference.path.as_slice() {
-            [root, name, ..] if root == "inputs" => spec.version_inputs.values().any(|names| names.contains(name)),
-            path => {
-                path.iter().any(|part| ["artifact", "artifacts", "sidecars"].contains(&&**part) || has_changed(part))
-            }
-        })
-    };
-    for step in stage.all_steps().filter(|step| step.may_change_things()) {
-        let script = step.script().unwrap_or_default();
-        // A script file may use any variable.
-        let may_use = |name: &String| script.contains(name) || script.contains("./") || script.contains(".sh");
-        let mut variables = spec.variables(stage, step).into_iter().filter(|(name, _)| may_use(name));
-        if step.templates().into_iter().any(reads_what_failed)
-            || variables.any(|(name, value)| has_changed(name) || reads_what_failed(value))
-        {
+    let change = FailedChange { spec, live };
+    stage.all_steps().any(|step| step.may_change_things() && change.is_used_by(stage, step))
+}
+
+/// What a failed deployment brought that the live release does not have.
+struct FailedChange<'a> {
+    spec: &'a DeploymentSpec,
+    live: Option<&'a DeploymentSpec>,
+}
+
+impl FailedChange<'_> {
+    fn is_used_by(&self, stage: &Stage, step: &Step) -> bool {
+        if step.templates().into_iter().any(|template| self.is_read_by(template)) {
             return true;
         }
+        let script = step.script().unwrap_or_default();
+        // A script file may use any variable.
+        let runs_a_file = script.contains("./") || script.contains(".sh");
+        for (name, value) in self.spec.variables(stage, step) {
+            let may_be_used = runs_a_file || script.contains(name);
+            if may_be_used && (self.has_variable(name) || self.is_read_by(value)) {
+                return true;
+            }
+        }
+        false
     }
-    false
+
+    fn is_read_by(&self, template: &Template) -> bool {
+        template.references().any(|reference| self.has_path(&reference.path))
+    }
+
+    /// Tells whether an expression's path, such as `artifacts.primary.tag`, leads to the version or a changed variable.
+    fn has_path(&self, path: &[String]) -> bool {
+        if let [root, name, ..] = path
+            && root == "inputs"
+        {
+            return self.spec.version_inputs.values().any(|names| names.contains(name));
+        }
+        path.iter()
+            .any(|part| matches!(part.as_str(), "artifact" | "artifacts" | "sidecars") || self.has_variable(part))
+    }
+
+    fn has_variable(&self, name: &str) -> bool {
+        let Some(live) = self.live else { return false };
+        live.layer.variables.get(name).map(Template::source)
+            != self.spec.layer.variables.get(name).map(Template::source)
+    }
 }

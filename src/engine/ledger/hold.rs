@@ -19,30 +19,42 @@ pub enum Hold {
     /// A gate before it failed. The hold lasts while the pipeline's gates mean the same.
     Gate(Fingerprint),
     /// Another target, or a gate, failed and took it along. The hold lasts while those mean the same.
-    Halted(Fingerprint, Option<Box<(TargetId, Fingerprint)>>),
+    StoppedWithRun(Fingerprint, Option<Box<Culprit>>),
     /// Its approval was refused, or did not come in time.
     Rejected,
     /// The hold lasts while the policies stay the same.
     Policy(ObjectId),
 }
 
+/// The target whose failure has stopped a run, and the fingerprint at which it failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Culprit {
+    pub target: TargetId,
+    pub fingerprint: Fingerprint,
+}
+
+impl Culprit {
+    /// Tells whether the pipeline no longer deploys the target, or now deploys something else to it.
+    fn has_changed(&self, plan: &Plan) -> bool {
+        let Some(job) = plan.job_for(&self.target) else { return true };
+        job.content.as_ref().is_ok_and(|content| content.fingerprint != self.fingerprint)
+    }
+}
+
 impl Hold {
     /// Tells whether what the hold depends on has changed since.
     pub fn is_lifted(&self, plan: &Plan, ledger: &Ledger) -> bool {
         match self {
-            Self::Gate(then) => *then != plan.gates,
-            Self::Halted(gates, culprit) => {
-                let has_changed = |(target, then): &(TargetId, Fingerprint)| {
-                    plan.job_for(target)
-                        .is_none_or(|job| job.content.as_ref().is_ok_and(|now| now.fingerprint != *then))
-                };
-                *gates != plan.gates || culprit.as_deref().is_some_and(has_changed)
+            Self::Gate(gates) => *gates != plan.gates,
+            Self::StoppedWithRun(gates, culprit) => {
+                *gates != plan.gates || culprit.as_ref().is_some_and(|culprit| culprit.has_changed(plan))
             }
-            Self::Policy(then) => *then != ledger.gate_rules.policies.digest,
+            Self::Policy(digest) => *digest != ledger.gate_rules.policies.digest,
             _ => false,
         }
     }
 
+    /// Says why the fingerprint is held. `run` is the run that left the mark.
     pub fn explain(&self, run: RunId) -> String {
         match self {
             Self::Failed => format!("it failed in run {run}"),
@@ -51,8 +63,8 @@ impl Hold {
             Self::Barred => format!("run {run} was to deploy what had been rolled back by hand"),
             Self::Superseded => format!("other work superseded it in run {run}"),
             Self::Gate(_) => format!("a stage before it failed in run {run}"),
-            Self::Halted(_, None) => format!("another stage failed in run {run}"),
-            Self::Halted(_, Some(culprit)) => format!("{} failed in run {run}", culprit.0),
+            Self::StoppedWithRun(_, None) => format!("another stage failed in run {run}"),
+            Self::StoppedWithRun(_, Some(culprit)) => format!("{} failed in run {run}", culprit.target),
             Self::Rejected => format!("it was not approved in run {run}"),
             Self::Policy(_) => format!("a policy denied it in run {run}"),
         }

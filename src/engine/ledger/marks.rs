@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, btree_map};
 
 use crate::base::snapshot::{Commit, RefName};
+use crate::engine::ledger::hold::Culprit;
 use crate::engine::{Hold, Pins, Release, ReleaseId, RunId, Succession};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Fingerprint, Outputs, Values};
@@ -42,11 +43,13 @@ pub struct Proof {
 }
 
 impl Mark {
+    /// Returns a mark that keeps the fingerprint from being deployed, without saying that it works.
     pub fn recorded(fingerprint: Fingerprint, commit: &Commit) -> Self {
         let commit = Commit::without_history(&commit.id, commit.tree);
         Self { fingerprint, commit, run: None, age: 0, proof: Proof::default(), hold: None, is_inherited: false }
     }
 
+    /// Tells whether this very fingerprint has been deployed, and has succeeded.
     pub fn proves(&self, fingerprint: Fingerprint) -> bool {
         self.fingerprint == fingerprint && self.run.is_some() && self.hold.is_none()
     }
@@ -126,7 +129,7 @@ impl Marks {
         if is_kept_out && is_current && !succession.has_new_version {
             mark.fingerprint = new_basis.fingerprint;
         }
-        if let Some(Hold::Gate(gates) | Hold::Halted(gates, _)) = &mut mark.hold
+        if let Some(Hold::Gate(gates) | Hold::StoppedWithRun(gates, _)) = &mut mark.hold
             && old_basis.is_none_or(|basis| basis.gates == *gates)
         {
             *gates = new_basis.gates;
@@ -147,11 +150,11 @@ impl Marks {
     fn rename_culprit(&mut self, succession: &Succession) {
         let Succession { old, new, new_basis, .. } = succession;
         for (key, mark) in &mut self.marks {
-            if let Some(Hold::Halted(_, Some(culprit))) = &mut mark.hold
-                && culprit.0 == old.target
+            if let Some(Hold::StoppedWithRun(_, Some(culprit))) = &mut mark.hold
+                && culprit.target == old.target
                 && (key.pipeline == old.pipeline || key.pipeline == new.pipeline)
             {
-                **culprit = (new.target.clone(), new_basis.fingerprint);
+                **culprit = Culprit { target: new.target.clone(), fingerprint: new_basis.fingerprint };
                 self.changed.insert(key.clone());
             }
         }

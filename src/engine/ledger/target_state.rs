@@ -71,7 +71,7 @@ impl TargetState {
 
     pub(crate) fn add_bars(&mut self, bars: Vec<Bar>) {
         for bar in bars {
-            self.bars.retain(|old| (&old.fields, &old.files) != (&bar.fields, &bar.files));
+            self.bars.retain(|old| old.fields != bar.fields || old.files != bar.files);
             self.bars.push(bar);
         }
         self.bars.drain(..self.bars.len().saturating_sub(MOST_BARS));

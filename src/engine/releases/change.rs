@@ -12,6 +12,7 @@ impl Release {
         contents::versions(&self.spec, &self.artifacts) == contents::versions(&other.spec, &other.artifacts)
     }
 
+    /// Tells whether one pipeline has made both, even if it was renamed between them.
     pub fn has_pipeline_of(&self, other: &Self) -> bool {
         self.origin.pipeline == other.origin.pipeline
             || self.former_pipeline.as_ref() == Some(&other.origin.pipeline)
@@ -46,7 +47,7 @@ impl Release {
     pub fn differs_only_in_secrets(&self, other: &Self) -> bool {
         let own = self.contents();
         let theirs = other.contents();
-        let settings = Vec::from_iter(differing(&own.settings, &theirs.settings));
+        let settings: Vec<&String> = differing(&own.settings, &theirs.settings).collect();
         own.versions == theirs.versions
             && self.has_files_of(other)
             && self.has_scripts_of(other)

@@ -6,6 +6,7 @@ use crate::base::expr::{Value, text_of};
 use crate::engine::{Origin, Release};
 use crate::model::plan::{DeploymentSpec, Outputs, Values};
 
+/// Values by their paths, such as `stages[0].steps[1].run`.
 pub type Fields = BTreeMap<String, String>;
 
 /// A deployment as flat fields, without its files.
@@ -59,7 +60,7 @@ impl Contents {
 
     /// Two pipelines differ in all their steps, and in what those read. That is no change to the target.
     pub fn differing_settings<'a>(&'a self, other: &'a Self, is_same_pipeline: bool) -> Vec<&'a String> {
-        let mut fields = Vec::from_iter(differing(&self.settings, &other.settings));
+        let mut fields: Vec<&String> = differing(&self.settings, &other.settings).collect();
         if !is_same_pipeline {
             let is_read_by_one = |field: &String| {
                 ["inputs.", "secrets.", "variable.", "hashFiles."].iter().any(|start| field.starts_with(start))
@@ -107,6 +108,7 @@ pub fn each_artifact<'a>(
     })
 }
 
+/// Lists the fields that say which version of each artifact is deployed.
 pub fn versions(spec: &DeploymentSpec, artifacts: &Value) -> Fields {
     let mut versions = Fields::new();
     for (id, artifact) in each_artifact(spec, artifacts) {

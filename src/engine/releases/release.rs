@@ -83,10 +83,12 @@ impl Release {
 
     /// Returns each artifact's version, without its image, which may differ by environment.
     pub fn versions(&self) -> BTreeMap<String, Promoted> {
-        let version = |(id, artifact): (&String, &Value)| {
-            (id.clone(), Promoted { tag: text_of(&artifact["tag"]), digest: text_of(&artifact["digest"]) })
-        };
-        contents::each_artifact(&self.spec, &self.artifacts).map(version).collect()
+        let mut versions = BTreeMap::new();
+        for (id, artifact) in contents::each_artifact(&self.spec, &self.artifacts) {
+            versions
+                .insert(id.clone(), Promoted { tag: text_of(&artifact["tag"]), digest: text_of(&artifact["digest"]) });
+        }
+        versions
     }
 
     /// Returns all the versions that a promotion of it carries.
@@ -110,11 +112,12 @@ impl Release {
 
     /// Tells whether its pipeline asks for the same at `revision`.
     pub fn is_meant_by(&self, revision: &Revision) -> bool {
-        let plan = revision.plans.get(&self.origin.pipeline).and_then(|plan| plan.as_ref().ok());
-        plan.and_then(|plan| plan.job_for(&self.target)?.content.as_ref().ok())
-            .is_some_and(|content| content.spec.subject == self.spec.subject)
+        let Some(Ok(plan)) = revision.plans.get(&self.origin.pipeline) else { return false };
+        let Some(job) = plan.job_for(&self.target) else { return false };
+        job.content.as_ref().is_ok_and(|content| content.spec.subject == self.spec.subject)
     }
 
+    /// Names it in a sentence, as in "release 7 (1.4.2)".
     pub fn describe(&self) -> String {
         let commit = crate::base::snapshot::short(&self.origin.commit.id);
         format!("release {} ({})", self.id, self.version().unwrap_or(commit))

@@ -40,33 +40,27 @@ impl Bar {
     pub fn on_versions(undone: &Release, restored: &Release) -> Vec<Self> {
         let bad = undone.contents();
         let good = restored.contents();
-        let mut by_artifact: BTreeMap<&str, Vec<&String>> = BTreeMap::new();
-        for field in differing(&bad.versions, &good.versions) {
-            let artifact = field.rsplit_once('.').map_or(field.as_str(), |(artifact, _)| artifact);
-            by_artifact.entry(artifact).or_default().push(field);
-        }
-        if by_artifact.contains_key("artifacts.primary") {
-            by_artifact.retain(|artifact, _| *artifact == "artifacts.primary");
-        }
-
         let mut bars = Vec::new();
-        for (artifact, fields) in by_artifact {
+        for (artifact, fields) in changed_artifacts(&bad, &good) {
             let fields = values_of(&bad, fields.into_iter());
-            let version = Vec::from_iter(fields.values().flatten().map(String::as_str)).join(", ");
-            if !version.is_empty() {
-                bars.push(Self {
-                    release: undone.id,
-                    pipeline: undone.origin.pipeline.clone(),
-                    what: match artifact.strip_prefix("artifacts.sidecars.") {
-                        Some(sidecar) => format!("version {version} of the sidecar `{sidecar}`"),
-                        None => format!("version {version}"),
-                    },
-                    fields,
-                    files: BTreeMap::new(),
-                    is_on_versions: true,
-                    matches_any_position: false,
-                });
+            let parts: Vec<&str> = fields.values().flatten().map(String::as_str).collect();
+            let version = parts.join(", ");
+            if version.is_empty() {
+                continue;
             }
+            let what = match artifact.strip_prefix("artifacts.sidecars.") {
+                Some(sidecar) => format!("version {version} of the sidecar `{sidecar}`"),
+                None => format!("version {version}"),
+            };
+            bars.push(Self {
+                release: undone.id,
+                pipeline: undone.origin.pipeline.clone(),
+                what,
+                fields,
+                files: BTreeMap::new(),
+                is_on_versions: true,
+                matches_any_position: false,
+            });
         }
         bars
     }
@@ -83,13 +77,14 @@ impl Bar {
         }
         // An item that is new to a list, such as a step, shifts the others. It is barred wherever it comes to stand.
         let is_new_item = |field: &String| {
-            let is_new = |value: &String| !good.has_in_list(field, value);
-            contents::is_in_list(field) && bad.get(field).is_some_and(is_new)
+            contents::is_in_list(field) && bad.get(field).is_some_and(|value| !good.has_in_list(field, value))
         };
         let has_new_items = changed.iter().any(|field| is_new_item(field));
-        changed.retain(|field| !has_new_items || !contents::is_in_list(field) || is_new_item(field));
+        if has_new_items {
+            changed.retain(|field| !contents::is_in_list(field) || is_new_item(field));
+        }
 
-        let names = Vec::from_iter(changed.iter().copied().chain(files.keys()));
+        let names: Vec<&String> = changed.iter().copied().chain(files.keys()).collect();
         let more = if names.len() > 1 { format!(" and {} more", names.len() - 1) } else { String::new() };
         let what = format!("the change to {}{more}", names.first()?);
         Some(Self {
@@ -121,6 +116,19 @@ impl Bar {
     pub(crate) fn covers_files(&self, tree: &Tree) -> bool {
         self.files.iter().all(|(path, content)| file_at(tree, path) == *content)
     }
+}
+
+/// Groups the version fields that differ by their artifact. If the primary artifact is among them, it stands alone.
+fn changed_artifacts<'a>(bad: &'a Contents, good: &'a Contents) -> BTreeMap<&'a str, Vec<&'a String>> {
+    let mut by_artifact: BTreeMap<&str, Vec<&String>> = BTreeMap::new();
+    for field in differing(&bad.versions, &good.versions) {
+        let artifact = field.rsplit_once('.').map_or(field.as_str(), |(artifact, _)| artifact);
+        by_artifact.entry(artifact).or_default().push(field);
+    }
+    if by_artifact.contains_key("artifacts.primary") {
+        by_artifact.retain(|artifact, _| *artifact == "artifacts.primary");
+    }
+    by_artifact
 }
 
 fn values_of<'a>(contents: &Contents, fields: impl Iterator<Item = &'a String>) -> BTreeMap<String, Option<String>> {

@@ -41,6 +41,7 @@ fn has_own_effects(step: &Step) -> bool {
     step.inner().is_empty() && !step.is_declarative() && step.may_change_things()
 }
 
+/// A release keeps no records of its steps, but the outputs of each say how it ended.
 fn has_run(release: &Release, stage: &Stage, step: &Step) -> bool {
     let is_this_step = |key: &str| {
         let id = key.rsplit(WITHIN).next().unwrap_or(key);

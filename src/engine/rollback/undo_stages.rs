@@ -36,12 +36,13 @@ pub fn stages(from: &Release, to: Arc<Release>) -> (Vec<StageRun>, Arc<Release>)
 
 /// Lists the stages of `from` whose scripts nothing undoes or overwrites.
 pub fn stages_not_undone<'a>(from: &'a Release, to: &Release) -> Vec<&'a Stage> {
-    let overwritten = Vec::from_iter(replayed(from, to).into_iter().map(|index| counterpart(from, to, index)));
-    // An old stage that has no counterpart may have become any of the new ones.
-    if overwritten.contains(&None) {
-        return Vec::new();
+    let mut overwritten = Vec::new();
+    for index in replayed(from, to) {
+        // An old stage that has no counterpart may have become any of the new ones.
+        let Some(new) = counterpart(from, to, index) else { return Vec::new() };
+        overwritten.push(new);
     }
-    let left = without_rollback_steps(from).into_iter().filter(|index| !overwritten.contains(&Some(*index)));
+    let left = without_rollback_steps(from).into_iter().filter(|index| !overwritten.contains(index));
     left.map(|index| &*from.spec.stages[index]).collect()
 }
 
@@ -71,19 +72,34 @@ fn replayed(from: &Release, to: &Release) -> Vec<usize> {
     if to_overwrite.is_empty() || to.spec.is_restorable() {
         return Vec::new();
     }
-    let old = &to.spec.stages;
-    let deploying = |keep: &dyn Fn(usize) -> bool| {
-        Vec::from_iter((0..old.len()).filter(|index| old[*index].deploys() && keep(*index)))
-    };
-    let as_it_is_now = |index| counterpart(from, to, index).map_or(&old[index], |new| &from.spec.stages[new]);
+
+    let mut deploying = Vec::new();
+    let mut safe_to_repeat = Vec::new();
+    let mut without_counterpart = Vec::new();
+    for (index, old) in to.spec.stages.iter().enumerate() {
+        if !old.deploys() {
+            continue;
+        }
+        deploying.push(index);
+        let new = counterpart(from, to, index).map(|new| &from.spec.stages[new]);
+        if !undoes_itself(new.unwrap_or(old)) {
+            safe_to_repeat.push(index);
+        }
+        if new.is_none() {
+            without_counterpart.push(index);
+        }
+    }
     // A stage with `rollback` steps may not be safe to repeat. It runs again only as a last
     // resort, when a stage without them has made changes that nothing else would undo.
-    let choices = [
-        deploying(&|index| !undoes_itself(as_it_is_now(index))),
-        deploying(&|index| counterpart(from, to, index).is_none()),
-        deploying(&|_| to_overwrite.len() == from.stages_run.len()),
-    ];
-    choices.into_iter().find(|choice| !choice.is_empty()).unwrap_or_default()
+    if !safe_to_repeat.is_empty() {
+        safe_to_repeat
+    } else if !without_counterpart.is_empty() {
+        without_counterpart
+    } else if to_overwrite.len() == from.stages_run.len() {
+        deploying
+    } else {
+        Vec::new()
+    }
 }
 
 /// Adds the stages in which someone approved what the replayed ones do. They are asked again, because an old
@@ -93,10 +109,14 @@ fn with_approvals(replayed: Vec<usize>, to: Arc<Release>) -> (Vec<usize>, Arc<Re
     let mut stages = to.spec.stages.clone();
     let mut order = Vec::new();
     for index in 0..=last {
-        let between = to.gates_between.iter().filter(|gate| gate.before == index).map(|gate| &gate.stage);
+        let between = to.gates_between.iter().filter(|gate| gate.before == index);
+        let mut may_ask: Vec<&Arc<Stage>> = between.map(|gate| &gate.stage).collect();
         let own = &to.spec.stages[index];
         let is_replayed = replayed.contains(&index);
-        for stage in between.chain((!is_replayed && !own.deploys()).then_some(own)) {
+        if !is_replayed && !own.deploys() {
+            may_ask.push(own);
+        }
+        for stage in may_ask {
             if let Some(approvals) = stage.only_vetoes() {
                 order.push(stages.len());
                 stages.push(approvals.into());

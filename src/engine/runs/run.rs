@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::Time;
+use crate::engine::ledger::hold::Culprit;
 use crate::engine::scheduler::tickets::Ticket;
 use crate::engine::{Approval, Hold, Job, JobId, Origin, Outcome, Proof, ReleaseId};
 use crate::model::catalog::TargetId;
@@ -159,8 +160,9 @@ impl Run {
     /// Returns the hold for work that is stopped or undone because another job has failed.
     pub(crate) fn hold_for_stopped_work(&self) -> Hold {
         let work = self.progress.stopped_by.map(|index| &self.jobs[index].work);
-        let culprit = work.and_then(|work| Some((work.target.clone()?, work.fingerprint)));
-        Hold::Halted(self.origin.gates, culprit.map(Box::new))
+        let culprit =
+            work.and_then(|work| Some(Culprit { target: work.target.clone()?, fingerprint: work.fingerprint }));
+        Hold::StoppedWithRun(self.origin.gates, culprit.map(Box::new))
     }
 
     /// Visits what `node` waits for, directly or not, and goes no further back where `visit` is false.

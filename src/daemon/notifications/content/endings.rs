@@ -66,7 +66,7 @@ fn failing_targets<'a>(
 ) -> Vec<(&'a MarkKey, &'a Mark)> {
     let mut failing = Vec::new();
     for (key, mark) in &ledger.marks {
-        let has_failed = matches!(mark.hold, Some(Hold::Failed | Hold::Gate(_) | Hold::Halted(..)));
+        let has_failed = matches!(mark.hold, Some(Hold::Failed | Hold::Gate(_) | Hold::StoppedWithRun(..)));
         if has_failed && key.pipeline == pipeline && key.target.is_some() && is_planned(key) {
             failing.push((key, mark));
         }
