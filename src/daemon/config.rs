@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::clock::Clock;
 use super::git::SourceConfig;
 use super::retention::Retention;
-use crate::runner::delegate::Patience;
+use crate::runner::delegate::DelegateTimeouts;
 
 /// What the flags of `belay serve` come to.
 pub struct Config {
@@ -32,6 +32,6 @@ pub struct Config {
     pub allowed_signers: Option<PathBuf>,
     pub clock: Clock,
     pub runner: crate::runner::Settings,
-    pub delegates: Patience,
+    pub delegates: DelegateTimeouts,
     pub retention: Retention,
 }

@@ -7,7 +7,7 @@ use crate::engine::{
     RunId, Stall, Succession, Vote, WorkspaceId,
 };
 use crate::model::catalog::TargetId;
-use crate::model::plan::Values;
+use crate::model::plan::InputValues;
 
 /// Something that has happened, or that someone asks for.
 #[derive(Debug)]
@@ -54,7 +54,7 @@ pub enum Event {
     /// What the person named says of a step.
     Intervene(AttemptId, Choice, String),
     /// Values for inputs that steps of a run ask for, and the names of those that keep their defaults.
-    Answer(RunId, Values, Vec<String>),
+    Answer(RunId, InputValues, Vec<String>),
     /// Lets one run deploy during freezes, for the reason given.
     OverrideFreeze(RunId, Option<String>),
     /// Takes back what a token has approved in a run.

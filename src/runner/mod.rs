@@ -33,7 +33,7 @@ pub use outputs::mask_outputs_in_log;
 pub use script::interpreter;
 pub use secrets::AttemptSecrets;
 pub use step_runner::{Cache, Condition, DelegateFiles, Observation, RemovalPlan, Resources, RunnerRegistration};
-pub use step_runner::{ScriptAccess, ScriptSetting, StepRunner, Trees, runner_of};
+pub use step_runner::{ScriptAccess, ScriptContext, StepRunner, Trees, runner_of};
 pub use workspace::checkout::remove_all;
 
 use self::attempt_folder::{LOCK, POD, STOP};

@@ -48,7 +48,7 @@ pub trait StepRunner: Sync {
 
     /// Gives a script access to its infrastructure, if that is of this kind. Every kind is asked, for every script.
     /// It must leave nothing in the private folder of `resources`.
-    fn script_access(&self, _resources: &Resources, _script: &ScriptSetting) -> Fallible<Option<ScriptAccess>> {
+    fn script_access(&self, _resources: &Resources, _script: &ScriptContext) -> Fallible<Option<ScriptAccess>> {
         Ok(None)
     }
 
@@ -133,7 +133,7 @@ pub struct DelegateFiles {
 }
 
 /// A script that is about to start.
-pub struct ScriptSetting<'a> {
+pub struct ScriptContext<'a> {
     pub launch: &'a Launch,
     /// The variables that it has so far.
     pub env: &'a BTreeMap<String, String>,

@@ -6,7 +6,7 @@ use super::repository::FirstBranch;
 use crate::base::expr::{Scope, Template};
 use crate::daemon::config::Config;
 use crate::model::entities::{Pods, Runtime, Stage, Step};
-use crate::model::plan::{DeploymentSpec, Facts, Outputs, Values};
+use crate::model::plan::{DeploymentSpec, InputValues, Outputs, RunFacts};
 use crate::runner::DefaultRuntime;
 use crate::system::secrets::SecretStore;
 
@@ -59,8 +59,8 @@ impl<'a> PlannedSteps<'a> {
     /// Returns what a step's expressions would see in a push of the tip, with the values of secrets.
     pub fn scope(&self, planned: PlannedStep) -> Scope {
         let PlannedStep { spec, stage, step } = planned;
-        let inputs = Values::new();
-        let facts = Facts::of_push(&self.branch.name, &self.branch.tip.commit, &inputs);
+        let inputs = InputValues::new();
+        let facts = RunFacts::of_push(&self.branch.name, &self.branch.tip.commit, &inputs);
         let mut scope = spec.step_scope(stage, step, Some(facts), &Outputs::new(), None);
         scope.reveal(Arc::new(self.secret_store.with(spec.secrets.clone())));
         scope

@@ -7,7 +7,7 @@ use super::Check;
 use super::repository::FirstBranch;
 use super::steps::{PlannedStep, PlannedSteps};
 use crate::daemon::config::Config;
-use crate::model::plan::Values;
+use crate::model::plan::InputValues;
 use crate::runner::{container_engine, interpreter, runner_of};
 use crate::steps::kubernetes::render::Preview;
 use crate::system::process::find_program;
@@ -70,7 +70,7 @@ fn check_container_engine(config: &Config) -> Check {
 
 /// Only rendering tells a folder of plain files from a chart, and finds what is wrong with either.
 fn check_manifests(branch: &FirstBranch) -> Vec<Check> {
-    let inputs = Values::new();
+    let inputs = InputValues::new();
     let preview = Preview { revision: &branch.tip, objects: branch.objects(), git_ref: &branch.name, inputs: &inputs };
     let problems = preview.problems().into_iter().take(MOST_MANIFEST_PROBLEMS);
     problems.map(|problem| Check::failed("tool", "manifests", problem.to_string())).collect()

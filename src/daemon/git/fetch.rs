@@ -15,7 +15,7 @@ use super::fetch_error::FetchError;
 use super::login::Endpoint;
 use super::mirror::pack_files;
 use super::refs::Selection;
-use super::{Credentials, Settled, WatchedRefs};
+use super::{Credentials, PinnedRefs, WatchedRefs};
 use crate::base::snapshot::RefName;
 
 type Failure = Box<dyn std::error::Error>;
@@ -27,7 +27,7 @@ pub(super) struct FetchRequest {
     /// The mirror.
     pub folder: PathBuf,
     pub refs: WatchedRefs,
-    pub settled: Settled,
+    pub settled: PinnedRefs,
     pub credentials: Credentials,
 }
 

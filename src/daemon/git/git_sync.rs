@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::folder::{self, Folder, Gitignore};
 use super::reader::{self, GitReader};
-use super::{LastSync, Listing, Reader, Settled, SourceConfig, SourceError};
+use super::{LastSync, Listing, PinnedRefs, Reader, SourceConfig, SourceError};
 use crate::base::snapshot::{Commit, CommitHeader, ObjectId, Objects, RefName, Tree};
 use crate::base::time::Time;
 
@@ -24,7 +24,7 @@ const SHA256_DIGITS: usize = 64;
 /// Returns the folder that `path` links to, or `None` if `path` is not a git-sync link.
 ///
 /// A link to a folder of plain files counts too. A link to an ordinary repository does not.
-pub(super) fn link_target(path: &Path, settled: &Settled) -> Result<Option<PathBuf>, SourceError> {
+pub(super) fn link_target(path: &Path, settled: &PinnedRefs) -> Result<Option<PathBuf>, SourceError> {
     let target = path.canonicalize().map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => {
             SourceError::new("it is not there yet", "belay waits for it to appear; check `--repo` if it should exist")

@@ -29,7 +29,7 @@ pub use checkout::Checkout;
 pub use fetch_process::fetch_for_parent;
 pub use folder::Folder;
 pub use login::{Credentials, check_transport};
-pub use refs::{Settled, WatchedRefs};
+pub use refs::{PinnedRefs, WatchedRefs};
 pub use signature::verify;
 pub use watch::{Waker, watch};
 
@@ -84,7 +84,7 @@ pub struct SourceConfig {
     /// The watched folder, from the repository's root.
     pub subfolder: PathBuf,
     pub credentials: Credentials,
-    pub settled: Settled,
+    pub settled: PinnedRefs,
     /// The state's last commit, if a person has said that this source carries on from it.
     pub continues_from: Option<String>,
 }
@@ -92,7 +92,7 @@ pub struct SourceConfig {
 /// The watched refs at one moment, and the means to read their commits.
 pub struct Listing {
     pub first_branch: String,
-    pub settled: Settled,
+    pub settled: PinnedRefs,
     /// Each ref's commit id.
     pub refs: BTreeMap<RefName, String>,
     pub reader: Box<dyn Reader>,

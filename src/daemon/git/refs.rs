@@ -9,7 +9,7 @@ use crate::base::snapshot::{NameFilter, RefName};
 /// What was decided when the repository was first seen. It is kept across restarts, so that
 /// deleting a branch or checking out another never changes what is deployed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Settled {
+pub struct PinnedRefs {
     pub default_branch: Option<String>,
     /// The first `--branch`, and the branch that it came to mean. A glob may match others later.
     #[serde(default)]
@@ -45,7 +45,7 @@ impl WatchedRefs {
     /// Names the first branch, and drops the refs that are not watched. `default` is the repository's default branch.
     pub(super) fn select<T>(
         &self,
-        settled: &Settled,
+        settled: &PinnedRefs,
         default: Option<&str>,
         mut refs: BTreeMap<RefName, T>,
     ) -> Selection<T> {
@@ -64,7 +64,7 @@ impl WatchedRefs {
     }
 
     /// Records which branch came first in a listing, so that later listings keep to it.
-    pub(super) fn settle<T>(&self, settled: &mut Settled, first_branch: &str, refs: &BTreeMap<RefName, T>) {
+    pub(super) fn settle<T>(&self, settled: &mut PinnedRefs, first_branch: &str, refs: &BTreeMap<RefName, T>) {
         let has_any_branch = refs.keys().any(|name| !name.is_tag());
         if self.branches.is_empty() && has_any_branch {
             settled.default_branch = Some(first_branch.to_owned());
@@ -77,7 +77,7 @@ impl WatchedRefs {
     }
 
     /// Returns the first branch of earlier listings, if that choice still applies.
-    fn settled_first_branch<'a>(&self, settled: &'a Settled, existing: &[&str]) -> Option<&'a str> {
+    fn settled_first_branch<'a>(&self, settled: &'a PinnedRefs, existing: &[&str]) -> Option<&'a str> {
         if self.branches.is_empty() {
             return settled.default_branch.as_deref();
         }

@@ -11,7 +11,7 @@ use crate::daemon::store::StoreError;
 use crate::engine::{Job, Ledger, Release, Run};
 use crate::model::catalog::TargetId;
 use crate::model::entities::all_of;
-use crate::model::plan::{Change, PINNED_FIELD, Values};
+use crate::model::plan::{Change, InputValues, PINNED_FIELD};
 
 const ARTIFACT_FIELDS: [&str; 3] = ["imagePath", "tag", "digest"];
 
@@ -77,7 +77,7 @@ impl Comparison<'_> {
         }
     }
 
-    fn add_artifacts(&mut self, inputs: &Values) {
+    fn add_artifacts(&mut self, inputs: &InputValues) {
         let spec = &self.job.work.spec;
         let Some(service) = &spec.service else { return };
         let facts = self.run.origin.facts(self.run.id, inputs);
@@ -106,7 +106,7 @@ impl Comparison<'_> {
         }
     }
 
-    fn add_inputs(&mut self, inputs: &Values) {
+    fn add_inputs(&mut self, inputs: &InputValues) {
         for (name, value) in inputs {
             let before = self.live.and_then(|live| live.inputs.get(name));
             self.add_field(format!("inputs.{name}"), before.map(text_of), text_of(value));

@@ -5,7 +5,7 @@ use crate::base::snapshot::{Commit, RefName};
 use crate::daemon::store::{Store, StoreError};
 use crate::engine::{Contents, Job, Ledger, Origin, Release, differing, is_of_pipeline};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Change, Content, Revision, is_name, loose_changes};
+use crate::model::plan::{Change, JobContent, Revision, is_name, loose_changes};
 
 /// A target as one pipeline plans it at one commit. It is one side of a comparison.
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ impl<'a> TargetAtCommit<'a> {
     }
 
     /// Finds what is planned for the target in `revision`, which is this commit.
-    fn content_in(self, revision: &Revision) -> Option<&Content> {
+    fn content_in(self, revision: &Revision) -> Option<&JobContent> {
         let plan = revision.plans.get(self.pipeline)?.as_ref().ok()?;
         plan.job_for(self.target)?.content.as_ref().ok()
     }

@@ -15,7 +15,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
 use crate::daemon::drift::Finding;
-use crate::daemon::git::{Settled, WatchedRefs};
+use crate::daemon::git::{PinnedRefs, WatchedRefs};
 use crate::daemon::store::{RefRecord, Store, StoreError};
 use crate::engine::trigger::Context;
 use crate::engine::{Ledger, Run, RunId, State};
@@ -49,7 +49,7 @@ pub struct SourceRecord {
     pub location: String,
     pub refs: WatchedRefs,
     pub first_branch: String,
-    pub settled: Settled,
+    pub settled: PinnedRefs,
 }
 
 impl SourceRecord {

@@ -15,7 +15,7 @@ use crate::engine::trigger::{self, Assessment, Renames, TargetStatus};
 use crate::engine::{Ledger, PipelineTarget, State};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
-use crate::model::plan::{Change, Content, Plan, PlanJob, Revision, entity_changes, loose_changes};
+use crate::model::plan::{Change, JobContent, Plan, PlanJob, Revision, entity_changes, loose_changes};
 
 #[derive(Serialize)]
 pub struct Forecast {
@@ -216,7 +216,7 @@ impl<'a> Push<'a> {
     }
 
     /// Returns what the same pipeline planned for each target before the push.
-    fn earlier_contents(&self, plan: &Plan) -> HashMap<&'a TargetId, &'a Content> {
+    fn earlier_contents(&self, plan: &Plan) -> HashMap<&'a TargetId, &'a JobContent> {
         let mut contents = HashMap::new();
         let Some(Ok(earlier_plan)) = self.from.plans.get(plan.id()) else { return contents };
         for job in &earlier_plan.jobs {

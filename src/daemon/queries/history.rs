@@ -12,7 +12,7 @@ use crate::base::time::Time;
 use crate::daemon::store::ReleaseTable;
 use crate::engine::{Release, ReleaseId, ReleaseStatus, RunId, State, Trigger};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Fingerprint, Values};
+use crate::model::plan::{Fingerprint, InputValues};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryQuery {
@@ -60,7 +60,7 @@ pub struct ReleaseView {
     /// `None` for an adopted release.
     pub run: Option<RunId>,
     pub fingerprint: Fingerprint,
-    pub inputs: Values,
+    pub inputs: InputValues,
     /// The source's releases, if it is a promotion.
     pub promoted_from: Vec<ReleaseId>,
     pub artifacts: Value,

@@ -13,7 +13,7 @@ use crate::engine::{
     Job, JobId, Outcome, Phase, ReleaseId, Role, Run, RunId, RunStatus, StageStatus, Trigger, WorkspaceId,
 };
 use crate::model::catalog::TargetId;
-use crate::model::plan::Values;
+use crate::model::plan::InputValues;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct RunsQuery {
@@ -36,7 +36,7 @@ pub struct RunView {
     pub subject: String,
     pub author: String,
     pub actor: Option<String>,
-    pub inputs: Values,
+    pub inputs: InputValues,
     pub retry_of: Option<RunId>,
     pub targets: Vec<TargetId>,
     pub created_at: Time,

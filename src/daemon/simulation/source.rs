@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use crate::base::snapshot::memory::Memory;
 use crate::base::snapshot::{Commit, CommitHeader, ObjectId, Objects, RefName, Tree};
 use crate::base::sync::lock;
-use crate::daemon::git::{Listing, Reader, Settled, SourceError};
+use crate::daemon::git::{Listing, PinnedRefs, Reader, SourceError};
 
 pub(super) fn main_branch() -> RefName {
     RefName::Branch("main".to_owned())
@@ -50,7 +50,7 @@ impl Source {
     pub fn list(&self) -> Listing {
         Listing {
             first_branch: "main".to_owned(),
-            settled: Settled::default(),
+            settled: PinnedRefs::default(),
             refs: self.refs.clone(),
             reader: Box::new(self.history.clone()),
         }

@@ -11,7 +11,7 @@ use crate::daemon::queries::Targets;
 use crate::daemon::store::{Delivery, DeliveryOutcome};
 use crate::engine::{Choice, ReleaseId, RunId};
 use crate::model::catalog::TargetFilter;
-use crate::model::plan::Values;
+use crate::model::plan::InputValues;
 use crate::system::access::Principal;
 
 /// Something that a person asks the daemon to do.
@@ -59,7 +59,7 @@ pub enum Hook {
 pub struct RunRequest {
     pub pipeline: String,
     #[serde(default)]
-    pub inputs: Values,
+    pub inputs: InputValues,
     #[serde(default)]
     pub input_sets: Vec<String>,
     #[serde(default)]
@@ -121,7 +121,7 @@ pub struct InterveneRequest {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct InputRequest {
-    pub inputs: Values,
+    pub inputs: InputValues,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

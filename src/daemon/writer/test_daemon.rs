@@ -22,13 +22,13 @@ use crate::daemon::retention::Retention;
 use crate::daemon::store::{Store, StoreError};
 use crate::engine::{AttemptId, Command, Event, Report, WorkspaceId};
 use crate::model::catalog::TargetId;
-use crate::runner::delegate::{Hub, Patience};
+use crate::runner::delegate::{DelegateTimeouts, Hub};
 use crate::runner::{DefaultRuntime, Settings};
 use crate::system::access::Principal;
 use crate::system::secrets::SecretStore;
 use crate::system::state_folder::StateFolder;
 
-const PATIENCE: Patience = Patience { lease: Duration::MAX, wait: Duration::MAX };
+const PATIENCE: DelegateTimeouts = DelegateTimeouts { lease: Duration::MAX, wait: Duration::MAX };
 
 /// A hub's thread never ends, so all daemons share one. No step goes to a delegate, so it stays empty.
 static HUB: LazyLock<Arc<Hub>> = LazyLock::new(|| {

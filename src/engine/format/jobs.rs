@@ -18,7 +18,7 @@ use crate::engine::{
 };
 use crate::model::catalog::TargetId;
 use crate::model::entities::{Decision, FailureKind};
-use crate::model::plan::{DeploymentSpec, Fingerprint, Outputs, Values};
+use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, Outputs};
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Job")]
@@ -32,7 +32,7 @@ struct JobFormat {
     #[serde(rename = "gates_between", default, skip_serializing_if = "Vec::is_empty")]
     gates_between: Vec<GateBetween>,
     #[serde(rename = "inputs")]
-    inputs: Values,
+    inputs: InputValues,
     #[serde(rename = "pins")]
     pins: Pins,
     #[serde(rename = "inherited")]

@@ -15,7 +15,7 @@ use crate::model::analysis::Finding;
 use crate::model::catalog::TargetId;
 use crate::model::entities::{FailureKind, Stage, Step};
 use crate::model::manifest::health::HealthChecks;
-use crate::model::plan::{DeploymentSpec, Outputs, Values};
+use crate::model::plan::{DeploymentSpec, InputValues, Outputs};
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Launch")]
@@ -69,7 +69,7 @@ struct StageContextFormat {
     #[serde(rename = "recipe")]
     spec: Arc<DeploymentSpec>,
     #[serde(rename = "inputs")]
-    inputs: Values,
+    inputs: InputValues,
     #[serde(rename = "outputs")]
     outputs: Outputs,
 }

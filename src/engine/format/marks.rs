@@ -7,7 +7,7 @@ use crate::base::stored::stored_as;
 use crate::engine::ledger::hold::Culprit;
 use crate::engine::{Hold, Mark, MarkKey, Pins, Proof, ReleaseId, RunId};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Fingerprint, Outputs, Values};
+use crate::model::plan::{Fingerprint, InputValues, Outputs};
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "MarkKey")]
@@ -51,7 +51,7 @@ struct ProofFormat {
     #[serde(rename = "pins")]
     pins: Pins,
     #[serde(rename = "failed")]
-    failed: Vec<Values>,
+    failed: Vec<InputValues>,
 }
 stored_as!(Proof, ProofFormat);
 

@@ -13,7 +13,7 @@ use crate::engine::scheduler::successor::TakenOver;
 use crate::engine::{GateBetween, LateHealth, Origin, Pins, Release, ReleaseId, ReleaseStatus, RunId, Verified};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Stage;
-use crate::model::plan::{DeploymentSpec, Fingerprint, Outputs, Values};
+use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, Outputs};
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Release")]
@@ -31,7 +31,7 @@ struct ReleaseFormat {
     #[serde(rename = "recipe")]
     spec: Arc<DeploymentSpec>,
     #[serde(rename = "inputs")]
-    inputs: Values,
+    inputs: InputValues,
     #[serde(rename = "pins")]
     pins: Pins,
     #[serde(rename = "outputs")]
@@ -81,9 +81,9 @@ stored_as!(Release, ReleaseFormat);
 #[serde(remote = "Pin")]
 struct PinFormat {
     #[serde(rename = "inputs")]
-    inputs: Values,
+    inputs: InputValues,
     #[serde(rename = "values")]
-    values: Values,
+    values: InputValues,
     #[serde(rename = "written")]
     written: String,
     #[serde(rename = "defaults")]

@@ -13,7 +13,7 @@ use crate::engine::scheduler::tickets::{QueueStep, Ticket};
 use crate::engine::{Approval, Node, NodeKind, Origin, Proof, ReleaseId, RunId, RunProgress, Trigger, Vote};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Approvers;
-use crate::model::plan::{Fingerprint, Ties, Values};
+use crate::model::plan::{Fingerprint, InputValues, StageConstraints};
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Origin")]
@@ -29,7 +29,7 @@ struct OriginFormat {
     #[serde(rename = "commit")]
     commit: Arc<Commit>,
     #[serde(rename = "inputs")]
-    inputs: Values,
+    inputs: InputValues,
     #[serde(rename = "event")]
     event: Value,
     #[serde(rename = "retry_of")]
@@ -58,8 +58,8 @@ struct NodeFormat {
     after: Vec<usize>,
     #[serde(rename = "kind")]
     kind: NodeKind,
-    #[serde(rename = "ties", default, skip_serializing_if = "Ties::is_empty")]
-    ties: Ties,
+    #[serde(rename = "ties", default, skip_serializing_if = "StageConstraints::is_empty")]
+    constraints: StageConstraints,
 }
 stored_as!(Node, NodeFormat);
 
@@ -114,7 +114,7 @@ struct RunProgressFormat {
     #[serde(rename = "tickets")]
     tickets: Vec<Ticket>,
     #[serde(rename = "answers")]
-    answers: Values,
+    answers: InputValues,
     #[serde(rename = "defaulted")]
     defaulted: BTreeSet<String>,
     #[serde(rename = "halt")]

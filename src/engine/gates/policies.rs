@@ -6,14 +6,14 @@ use crate::engine::Hold;
 use crate::engine::jobs::context::{JobContext, JobView};
 use crate::engine::jobs::failure::Failure;
 use crate::model::entities::{FailureKind, PolicyStep, Step};
-use crate::model::plan::{Outputs, Values};
+use crate::model::plan::{InputValues, Outputs};
 
 /// All that the policies' answer for a job depends on. While it stays the same, they are not asked again.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PolicyQuery {
     /// The digest of the policies.
     pub policies: ObjectId,
-    pub inputs: Values,
+    pub inputs: InputValues,
     pub outputs: Outputs,
 }
 

@@ -9,7 +9,7 @@ use crate::engine::{
     Command, Job, JobEvent, JobId, Ledger, Origin, Role, Run, RunProgress, StageContext, StageRun, StepRef, StepRun,
 };
 use crate::model::entities::Step;
-use crate::model::plan::{Facts, flow};
+use crate::model::plan::{RunFacts, flow};
 
 /// One job, with everything that moving it may touch.
 ///
@@ -76,7 +76,7 @@ pub struct JobView<'a> {
 }
 
 impl<'a> JobView<'a> {
-    pub fn facts(self) -> Facts<'a> {
+    pub fn facts(self) -> RunFacts<'a> {
         self.origin.facts(self.id.run, &self.job.inputs)
     }
 

@@ -12,7 +12,7 @@ use crate::engine::{
     GateBetween, Hold, Origin, Outcome, Phase, Pins, Proof, Release, ReleaseId, ReleaseStatus, Role, StageRun, Wait,
 };
 use crate::model::catalog::TargetId;
-use crate::model::plan::{DeploymentSpec, Fingerprint, Outputs, Values};
+use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, Outputs};
 
 /// What a job is asked to do. It never changes.
 #[derive(Clone, Debug)]
@@ -49,7 +49,7 @@ pub struct Job {
     /// The spec's stages, then any that undo them.
     pub stages: Vec<StageRun>,
     pub gates_between: Vec<GateBetween>,
-    pub inputs: Values,
+    pub inputs: InputValues,
     pub pins: Pins,
     /// The versions that it carries on from work that it superseded or retries, or that its run named.
     pub inherited: Pins,
@@ -106,7 +106,7 @@ impl Job {
             work,
             phase: Phase::Pending,
             gates_between: Vec::new(),
-            inputs: Values::new(),
+            inputs: InputValues::new(),
             pins: Pins::new(),
             inherited: Pins::new(),
             waiting: None,
@@ -161,7 +161,7 @@ impl Job {
     }
 
     /// Returns the inputs that the job has been given, or would be now.
-    pub fn expected_inputs(&self, origin: &Origin, live: Option<&Arc<Release>>) -> Values {
+    pub fn expected_inputs(&self, origin: &Origin, live: Option<&Arc<Release>>) -> InputValues {
         if self.pins.is_empty() {
             version_pins::resolve(&self.work.spec, origin, &self.inherited, live).inputs
         } else {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::engine::jobs::context::JobContext;
 use crate::engine::{Origin, Release};
-use crate::model::plan::{DeploymentSpec, Values, event_scope};
+use crate::model::plan::{DeploymentSpec, InputValues, event_scope};
 
 /// By artifact, for those whose version depends on inputs.
 pub type Pins = BTreeMap<String, Pin>;
@@ -14,9 +14,9 @@ pub type Pins = BTreeMap<String, Pin>;
 #[derive(Clone, Debug, Default)]
 pub struct Pin {
     /// The values that a run gave. Empty while the version is the default's.
-    pub inputs: Values,
+    pub inputs: InputValues,
     /// The values that make the version, given or default.
-    pub values: Values,
+    pub values: InputValues,
     /// The version as Git spelt it. When this changes, Git wins.
     pub(crate) written: String,
     /// The inputs' defaults as each pipeline last saw them. When these change, Git wins too.
@@ -34,11 +34,11 @@ impl Pin {
 /// The versions and inputs that a job runs with.
 pub struct Binding {
     pub pins: Pins,
-    pub inputs: Values,
+    pub inputs: InputValues,
 }
 
 /// Pins whichever of `inputs` the spec's artifact versions depend on.
-pub fn pins(spec: &DeploymentSpec, inputs: &Values) -> Pins {
+pub fn pins(spec: &DeploymentSpec, inputs: &InputValues) -> Pins {
     let mut pins = Pins::new();
     for (id, artifact) in spec.service.iter().flat_map(|service| &service.artifacts) {
         let Some(names) = spec.version_inputs.get(id) else { continue };
@@ -88,8 +88,8 @@ pub fn resolve(spec: &DeploymentSpec, origin: &Origin, inherited: &Pins, live: O
 }
 
 /// What a push trigger gives is recorded with the release, so that a promotion has it too.
-fn preset_values(spec: &DeploymentSpec, origin: &Origin) -> Values {
-    let mut values = Values::new();
+fn preset_values(spec: &DeploymentSpec, origin: &Origin) -> InputValues {
+    let mut values = InputValues::new();
     for (name, input) in spec.declared_inputs() {
         if let Some(preset) = spec.presets.get(name)
             && let Ok(found) = event_scope(Some((&origin.event, &origin.git_ref, &origin.commit))).value(preset)
@@ -103,7 +103,7 @@ fn preset_values(spec: &DeploymentSpec, origin: &Origin) -> Values {
 }
 
 /// Returns the inputs that a run with this origin would deploy a spec with now.
-pub fn expected_inputs(spec: &DeploymentSpec, origin: &Origin, live: Option<&Arc<Release>>) -> Values {
+pub fn expected_inputs(spec: &DeploymentSpec, origin: &Origin, live: Option<&Arc<Release>>) -> InputValues {
     resolve(spec, origin, &Pins::new(), live).inputs
 }
 

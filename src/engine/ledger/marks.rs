@@ -6,7 +6,7 @@ use crate::base::snapshot::{Commit, RefName};
 use crate::engine::ledger::hold::Culprit;
 use crate::engine::{Hold, Pins, Release, ReleaseId, RunId, Succession};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Fingerprint, Outputs, Values};
+use crate::model::plan::{Fingerprint, InputValues, Outputs};
 
 /// What a mark is kept for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +39,7 @@ pub struct Proof {
     pub outputs: Outputs,
     pub pins: Pins,
     /// The versions from inputs that have failed at this fingerprint, and not succeeded since.
-    pub failed: Vec<Values>,
+    pub failed: Vec<InputValues>,
 }
 
 impl Mark {

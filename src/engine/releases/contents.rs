@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::base::expr::{Value, text_of};
 use crate::engine::{Origin, Release};
-use crate::model::plan::{DeploymentSpec, Outputs, Values};
+use crate::model::plan::{DeploymentSpec, InputValues, Outputs};
 
 /// Values by their paths, such as `stages[0].steps[1].run`.
 pub type Fields = BTreeMap<String, String>;
@@ -20,7 +20,7 @@ pub struct Contents {
 }
 
 impl Contents {
-    fn new(spec: &DeploymentSpec, artifacts: &Value, inputs: &Values, outputs: &Outputs) -> Self {
+    fn new(spec: &DeploymentSpec, artifacts: &Value, inputs: &InputValues, outputs: &Outputs) -> Self {
         let mut settings = spec.definition();
         for (id, artifact) in each_artifact(spec, artifacts) {
             settings.remove(&format!("artifacts.{id}.tag"));
@@ -43,7 +43,7 @@ impl Contents {
     }
 
     /// Works out what a job would deploy. A version that cannot be known yet is left out.
-    pub fn expected(spec: &DeploymentSpec, origin: &Origin, inputs: &Values, outputs: &Outputs) -> Self {
+    pub fn expected(spec: &DeploymentSpec, origin: &Origin, inputs: &InputValues, outputs: &Outputs) -> Self {
         let scope = spec.scope(&spec.stages[0], Some(origin.facts(0, inputs)), outputs);
         Self::new(spec, &scope.get(&["artifacts"]).unwrap_or_default(), inputs, outputs)
     }

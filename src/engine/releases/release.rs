@@ -12,7 +12,7 @@ use crate::engine::releases::contents;
 use crate::engine::scheduler::successor::TakenOver;
 use crate::engine::{GateBetween, LateHealth, Origin, Pins, RunId, Verified};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{DeploymentSpec, Fingerprint, Outputs, Promoted, Revision, Values};
+use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, Outputs, Promoted, Revision};
 
 pub type ReleaseId = u64;
 
@@ -26,7 +26,7 @@ pub struct Release {
     pub origin: Arc<Origin>,
     pub fingerprint: Fingerprint,
     pub spec: Arc<DeploymentSpec>,
-    pub inputs: Values,
+    pub inputs: InputValues,
     pub pins: Pins,
     pub outputs: Outputs,
     /// As expressions saw them.

@@ -12,7 +12,7 @@ use crate::engine::{
     Job, Node, NodeKind, Origin, Outcome, Phase, Proposal, Release, Role, StageRun, TargetState, Trigger, Work,
 };
 use crate::model::catalog::TargetId;
-use crate::model::plan::Ties;
+use crate::model::plan::StageConstraints;
 
 /// Starts a run that deletes a target's objects.
 pub fn submit_removal(context: &mut EventContext, target: TargetId, by: String) {
@@ -50,7 +50,11 @@ pub fn submit(context: &mut EventContext, trigger: Trigger, of: &Release, by: St
         has_new_outputs: false,
     };
     let job = Job { stages: Vec::new(), note, ..Job::new(work) };
-    let node = Node { after: Vec::new(), kind: NodeKind::Stage { job: 0, index: 0 }, ties: Ties::default() };
+    let node = Node {
+        after: Vec::new(),
+        kind: NodeKind::Stage { job: 0, index: 0 },
+        constraints: StageConstraints::default(),
+    };
     let run = submission::number(context.state, context.now, Proposal { origin, nodes: vec![node], jobs: vec![job] });
     submission::insert(context.state, run);
 }

@@ -8,7 +8,7 @@ use crate::engine::releases::lifecycle;
 use crate::engine::steps::stalls;
 use crate::engine::{Hold, JobId, Outcome, Pause, Phase, ReleaseStatus, RunId, Trigger};
 use crate::model::catalog::TargetId;
-use crate::model::plan::Values;
+use crate::model::plan::InputValues;
 
 /// Whether a cancel stops a rollback too.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +67,7 @@ pub fn resume(context: &mut EventContext, target: &TargetId) {
 }
 
 /// Takes the values that a person gives for a run's inputs. `defaulted` names those that keep their defaults.
-pub fn answer_inputs(context: &mut EventContext, run: RunId, values: Values, defaulted: Vec<String>) {
+pub fn answer_inputs(context: &mut EventContext, run: RunId, values: InputValues, defaulted: Vec<String>) {
     context.update_run(run, |progress| {
         progress.answers.extend(values);
         progress.defaulted.extend(defaulted);

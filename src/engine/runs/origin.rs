@@ -11,7 +11,7 @@ use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
 use crate::engine::{MarkKey, RunId};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{DeploymentSpec, Facts, Fingerprint, Values};
+use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, RunFacts};
 
 /// What started a run, and from what.
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ pub struct Origin {
     pub actor: String,
     pub git_ref: RefName,
     pub commit: Arc<Commit>,
-    pub inputs: Values,
+    pub inputs: InputValues,
     /// What the steps read of the webhook, artifact or schedule that fired.
     pub event: Value,
     /// For a retry, the run that was first tried. Its work is as old as that run's.
@@ -124,8 +124,8 @@ impl Origin {
     }
 
     /// Returns what expressions may read about the run.
-    pub fn facts<'a>(&'a self, run: RunId, inputs: &'a Values) -> Facts<'a> {
-        Facts {
+    pub fn facts<'a>(&'a self, run: RunId, inputs: &'a InputValues) -> RunFacts<'a> {
+        RunFacts {
             run,
             // An adopted release stands for a push, and must run again as one.
             trigger: if self.trigger == Trigger::Adopt { Trigger::Push } else { self.trigger }.name(),

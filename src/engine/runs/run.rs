@@ -11,7 +11,7 @@ use crate::engine::ledger::hold::Culprit;
 use crate::engine::scheduler::tickets::Ticket;
 use crate::engine::{Approval, Hold, Job, JobId, Origin, Outcome, Proof, ReleaseId};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Fingerprint, Ties, Values};
+use crate::model::plan::{Fingerprint, InputValues, StageConstraints};
 
 pub type RunId = u64;
 
@@ -39,7 +39,7 @@ pub struct Proposal {
 pub struct Node {
     pub after: Vec<usize>,
     pub kind: NodeKind,
-    pub ties: Ties,
+    pub constraints: StageConstraints,
 }
 
 #[derive(Clone, Debug)]
@@ -78,7 +78,7 @@ pub struct RunProgress {
     pub freeze_override: Option<String>,
     pub tickets: Vec<Ticket>,
     /// What people have given for the inputs that steps asked for, and those that are left at their defaults.
-    pub answers: Values,
+    pub answers: InputValues,
     pub defaulted: BTreeSet<String>,
     /// Why all its work is to stop.
     pub stop_reason: Option<String>,
@@ -196,10 +196,10 @@ impl Run {
     }
 
     /// Lists the nodes that are in a pool or have a barrier.
-    pub(crate) fn tied_stages(&self) -> impl Iterator<Item = TiedStage<'_>> {
+    pub(crate) fn constrained_stages(&self) -> impl Iterator<Item = ConstrainedStage<'_>> {
         self.nodes.iter().filter_map(|node| match node.kind {
-            NodeKind::Stage { job, index } if !node.ties.is_empty() => {
-                Some(TiedStage { ties: &node.ties, job, stage: index })
+            NodeKind::Stage { job, index } if !node.constraints.is_empty() => {
+                Some(ConstrainedStage { constraints: &node.constraints, job, stage: index })
             }
             _ => None,
         })
@@ -207,8 +207,8 @@ impl Run {
 }
 
 /// A stage that depends on stages beside it.
-pub struct TiedStage<'a> {
-    pub ties: &'a Ties,
+pub struct ConstrainedStage<'a> {
+    pub constraints: &'a StageConstraints,
     pub job: usize,
     pub stage: usize,
 }

@@ -6,7 +6,7 @@ use crate::engine::gates::clearance;
 use crate::engine::jobs::failure::Failure;
 use crate::engine::jobs::{ending, stages};
 use crate::engine::ledger::slots::Priority;
-use crate::engine::runs::run::TiedStage;
+use crate::engine::runs::run::ConstrainedStage;
 use crate::engine::scheduler::input_binding;
 use crate::engine::scheduler::pass::{Flow, RunContext};
 use crate::engine::{JobId, Ledger, NodeKind, Phase, Run};
@@ -99,18 +99,22 @@ fn jobs_to_lock_together(run: &Run, index: usize, flows: &[Flow]) -> BTreeSet<us
 
 /// Lists the other jobs that a job might wait for while it holds its lock, besides those before it.
 fn companions(run: &Run, job: usize) -> Vec<usize> {
-    let own = run.jobs[job].work.nodes.iter().map(|node| &run.nodes[*node].ties);
-    let meetings: BTreeSet<usize> = own.clone().flat_map(|ties| &ties.barriers).map(|(_, meeting)| *meeting).collect();
+    let own = run.jobs[job].work.nodes.iter().map(|node| &run.nodes[*node].constraints);
+    let meetings: BTreeSet<usize> =
+        own.clone().flat_map(|constraints| &constraints.barriers).map(|(_, meeting)| *meeting).collect();
     // For the pools of its first stage, the job waits before it takes its lock.
-    let pools: Vec<_> =
-        own.skip(1).flat_map(|ties| &ties.pools).filter(|pool| pool.pace.max_parallel.is_some()).collect();
+    let pools: Vec<_> = own
+        .skip(1)
+        .flat_map(|constraints| &constraints.pools)
+        .filter(|pool| pool.pace.max_parallel.is_some())
+        .collect();
     if meetings.is_empty() && pools.is_empty() {
         return Vec::new();
     }
     let mut companions = Vec::new();
-    for TiedStage { ties, job, .. } in run.tied_stages() {
-        let shares_barrier = ties.barriers.iter().any(|(_, meeting)| meetings.contains(meeting));
-        let is_ahead_in_pool = ties
+    for ConstrainedStage { constraints, job, .. } in run.constrained_stages() {
+        let shares_barrier = constraints.barriers.iter().any(|(_, meeting)| meetings.contains(meeting));
+        let is_ahead_in_pool = constraints
             .pools
             .iter()
             .any(|theirs| pools.iter().any(|ours| ours.id == theirs.id && ours.member > theirs.member));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::engine::jobs::ending;
-use crate::engine::runs::run::TiedStage;
+use crate::engine::runs::run::ConstrainedStage;
 use crate::engine::scheduler::pass::RunContext;
 use crate::engine::steps::{step_failures, transitions};
 use crate::engine::{Awaits, Job, Phase, StageStatus, StepRef, StepRun, StepStatus};
@@ -31,8 +31,8 @@ pub fn open(context: &mut RunContext) -> bool {
     // For each meeting, the job that is furthest from arriving.
     let mut laggards = BTreeMap::<usize, (Arrival, usize)>::new();
     let mut waiters = Vec::new();
-    for TiedStage { ties, job, stage } in context.run.tied_stages() {
-        for (path, meeting) in &ties.barriers {
+    for ConstrainedStage { constraints, job, stage } in context.run.constrained_stages() {
+        for (path, meeting) in &constraints.barriers {
             let own = (arrival(&context.run.jobs[job], stage, path), job);
             let laggard = laggards.entry(*meeting).or_insert(own);
             *laggard = own.max(*laggard);

@@ -8,7 +8,7 @@ use crate::engine::jobs::version_pins;
 use crate::engine::jobs::version_pins::Pin;
 use crate::engine::scheduler::pass::RunContext;
 use crate::engine::{Job, Ledger, NodeKind, Phase, Pins, Run};
-use crate::model::plan::Values;
+use crate::model::plan::InputValues;
 
 /// Works out the inputs that a job would run with if it began now. Fails if a required one has no value.
 pub fn bind(context: &mut RunContext, index: usize) -> Result<(), Failure> {
@@ -40,7 +40,7 @@ fn bind_own_versions(context: &mut RunContext, index: usize) {
 }
 
 /// A gate tests the versions that are about to pass it, where they agree.
-fn versions_after_gate(context: &mut RunContext, gate: usize) -> Values {
+fn versions_after_gate(context: &mut RunContext, gate: usize) -> InputValues {
     // `None` stands for an input on which the jobs disagree.
     let mut values = BTreeMap::new();
     for index in jobs_from(context.run, context.run.jobs[gate].work.nodes[0]) {
@@ -80,7 +80,7 @@ fn jobs_from(run: &Run, first: usize) -> Vec<usize> {
 struct EarlierDeployment<'a> {
     pins: &'a Pins,
     /// The versions that have failed there.
-    failed: &'a [Values],
+    failed: &'a [InputValues],
 }
 
 fn earlier_deployments<'a>(run: &'a Run, job: &Job) -> Vec<EarlierDeployment<'a>> {

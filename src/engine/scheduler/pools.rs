@@ -23,19 +23,19 @@ struct PoolState {
 impl Pools {
     pub fn of(run: &Run) -> Self {
         let mut pools = BTreeMap::<usize, PoolState>::new();
-        for tied in run.tied_stages() {
-            let job = &run.jobs[tied.job];
-            let stage = &job.stages[tied.stage];
+        for constrained in run.constrained_stages() {
+            let job = &run.jobs[constrained.job];
+            let stage = &job.stages[constrained.stage];
             let has_failed = stage.status == StageStatus::Failed
                 && (job.phase == Phase::Undoing || job.outcome().is_some_and(Outcome::is_fault));
-            for pool in &tied.ties.pools {
+            for pool in &constrained.constraints.pools {
                 let state = pools.entry(pool.id).or_default();
                 if !stage.passed() && job.outcome().is_none() {
                     state.unfinished.insert(pool.member);
                 }
                 state.started = earliest(state.started, stage.started);
                 if has_failed && state.failed.is_none() {
-                    state.failed = Some(job.work.spec.stages[tied.stage].name.clone());
+                    state.failed = Some(job.work.spec.stages[constrained.stage].name.clone());
                 }
             }
         }
@@ -52,7 +52,7 @@ impl Pools {
         let NodeKind::Stage { job, index: stage } = context.run.nodes[node].kind else { return true };
         let mut may_enter = true;
         let mut limit = None;
-        for pool in &context.run.nodes[node].ties.pools {
+        for pool in &context.run.nodes[node].constraints.pools {
             let Some(state) = self.0.get(&pool.id) else { continue };
             if pool.pace.fail_fast
                 && let Some(failed) = &state.failed

@@ -13,7 +13,7 @@ use crate::model::analysis::Finding;
 use crate::model::catalog::TargetId;
 use crate::model::entities::{FailureKind, Stage, Step};
 use crate::model::manifest::health::HealthChecks;
-use crate::model::plan::{DeploymentSpec, Facts, Outputs, Values};
+use crate::model::plan::{DeploymentSpec, InputValues, Outputs, RunFacts};
 
 /// All that a runner needs for one attempt.
 #[derive(Clone, Debug)]
@@ -56,7 +56,7 @@ pub struct StageContext {
     pub run: RunId,
     pub origin: Arc<Origin>,
     pub spec: Arc<DeploymentSpec>,
-    pub inputs: Values,
+    pub inputs: InputValues,
     pub outputs: Outputs,
 }
 
@@ -122,7 +122,7 @@ impl StageContext {
         Self { run, origin, spec, inputs, outputs }
     }
 
-    pub fn facts(&self) -> Facts<'_> {
+    pub fn facts(&self) -> RunFacts<'_> {
         self.origin.facts(self.run, &self.inputs)
     }
 }

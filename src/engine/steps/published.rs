@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::base::text::word;
 use crate::engine::{Job, Shape, StageStatus, StepRef, StepStatus};
 use crate::model::entities::{Step, WITHIN};
-use crate::model::plan::{OF_TARGET, OWN, STATUS, published_as};
+use crate::model::plan::{OF_TARGET, STAGE_OUTPUTS, STATUS, published_as};
 
 /// One step's outputs, by name.
 pub type StepOutputs = BTreeMap<String, String>;
@@ -42,12 +42,12 @@ pub fn set_step_status(job: &mut Job, at: StepRef, status: StepStatus) {
 }
 
 pub fn set_stage_outputs(job: &mut Job, position: usize, outputs: StepOutputs) {
-    of_stage(job, position).insert(OWN.to_owned(), outputs);
+    of_stage(job, position).insert(STAGE_OUTPUTS.to_owned(), outputs);
 }
 
 pub fn set_stage_status(job: &mut Job, position: usize, status: StageStatus) {
     let has_target = job.work.target.is_some();
-    let own = of_stage(job, position).entry(OWN.to_owned()).or_default();
+    let own = of_stage(job, position).entry(STAGE_OUTPUTS.to_owned()).or_default();
     own.insert(STATUS.to_owned(), word(&status).to_uppercase());
     if has_target {
         own.insert(OF_TARGET.to_owned(), String::new());

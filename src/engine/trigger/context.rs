@@ -7,7 +7,7 @@ use crate::base::snapshot::{Objects, RefName};
 use crate::base::time::Time;
 use crate::engine::{Origin, Release, State, Trigger};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Plan, Revision, Values};
+use crate::model::plan::{InputValues, Plan, Revision};
 
 /// What a firing is decided against.
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ pub(super) fn default_origin(plan: &Plan, git_ref: &RefName, trigger: Trigger) -
         actor: String::new(),
         git_ref: git_ref.clone(),
         commit: plan.commit.clone(),
-        inputs: Values::new(),
+        inputs: InputValues::new(),
         retry_of: None,
         earlier_actors: Vec::new(),
         event: Value::Null,

@@ -10,7 +10,7 @@ use crate::base::expr::{Template, Value};
 use crate::engine::{Origin, Run, Trigger, Wait};
 use crate::model::catalog::{TargetFilter, TargetId};
 use crate::model::entities::given_for;
-use crate::model::plan::{Plan, PlanJob, Values};
+use crate::model::plan::{InputValues, Plan, PlanJob};
 
 /// The most of an event, in bytes of JSON, that is stored with a run.
 const LARGEST_EVENT: usize = 1 << 20;
@@ -31,7 +31,7 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
     if let Some(name) = plan.pipeline.written.open.first() {
         // An input that chooses targets or stages has no value: either it was given an invalid one, or none.
         if let Some(value) = given_for(&request.inputs, name, is_declared) {
-            accept_inputs(plan.inputs(), &Values::from([(name.clone(), value.clone())]), "the pipeline")?;
+            accept_inputs(plan.inputs(), &InputValues::from([(name.clone(), value.clone())]), "the pipeline")?;
         }
         return Err(missing_input(name, request.trigger));
     }

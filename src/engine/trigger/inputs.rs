@@ -7,11 +7,11 @@ use crate::base::diagnostic::suggest;
 use crate::base::snapshot::{Objects, RefName};
 use crate::engine::{Job, Ledger, Proposal, Trigger};
 use crate::model::entities::{Input, given_for, input_set, is_given_by, is_hint};
-use crate::model::plan::{Plan, Revision, Values, event_scope};
+use crate::model::plan::{InputValues, Plan, Revision, event_scope};
 
 /// Evaluates the input sets that a request names.
-pub(super) fn input_set_values(context: Context, plan: &Plan, request: &Request) -> Result<Values, Refusal> {
-    let mut values = Values::new();
+pub(super) fn input_set_values(context: Context, plan: &Plan, request: &Request) -> Result<InputValues, Refusal> {
+    let mut values = InputValues::new();
     if request.input_sets.is_empty() {
         return Ok(values);
     }
@@ -36,7 +36,7 @@ pub(super) fn input_set_values(context: Context, plan: &Plan, request: &Request)
 pub fn shape(
     revision: &Revision,
     plan: &Plan,
-    inputs: &Values,
+    inputs: &InputValues,
     git_ref: &RefName,
     objects: &dyn Objects,
 ) -> Result<Option<Plan>, Refusal> {
@@ -76,9 +76,9 @@ pub(super) fn check_stages(plan: &Plan, request: &Request) -> Result<(), Refusal
 /// `owner` names what declares the inputs, for messages.
 pub fn accept_inputs<'a>(
     declared: impl Iterator<Item = (&'a String, &'a Input)>,
-    given: &Values,
+    given: &InputValues,
     owner: &str,
-) -> Result<Values, Refusal> {
+) -> Result<InputValues, Refusal> {
     let declared: Vec<(&String, &Input)> = declared.collect();
     let names: BTreeSet<&str> = declared.iter().map(|(name, _)| name.as_str()).collect();
 
@@ -93,7 +93,7 @@ pub fn accept_inputs<'a>(
         }
     }
 
-    let mut accepted = Values::new();
+    let mut accepted = InputValues::new();
     for (name, input) in declared {
         if input.fixed {
             continue;

@@ -6,13 +6,13 @@ use crate::base::snapshot::RefName;
 use crate::engine::{HoldBasis, Ledger, PipelineTarget};
 use crate::model::catalog::TargetId;
 use crate::model::entities::{Identity, Kind, Name};
-use crate::model::plan::{Content, DeploymentSpec, Plan, Revision};
+use crate::model::plan::{DeploymentSpec, JobContent, Plan, Revision};
 
 /// A target as a commit plans it.
 #[derive(Clone, Copy)]
 pub struct Planned<'a> {
     pub plan: &'a Plan,
-    pub content: &'a Content,
+    pub content: &'a JobContent,
 }
 
 impl<'a> Planned<'a> {

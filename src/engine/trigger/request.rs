@@ -8,14 +8,14 @@ use crate::base::expr::{ExprError, Scope, Template, Value, text_of};
 use crate::engine::{Proposal, Trigger};
 use crate::model::catalog::{TargetFilter, TargetId};
 use crate::model::entities::{Kind, Rule};
-use crate::model::plan::{Plan, Revision, Values, event_scope};
+use crate::model::plan::{InputValues, Plan, Revision, event_scope};
 
 /// Asks for one firing of a pipeline.
 pub struct Request {
     pub pipeline: String,
     pub trigger: Trigger,
     pub actor: String,
-    pub inputs: Values,
+    pub inputs: InputValues,
     pub input_sets: Vec<String>,
     pub filter: TargetFilter,
     /// Targets that the firing is not for, whatever the filter says.
@@ -33,7 +33,7 @@ impl Request {
             pipeline: pipeline.to_owned(),
             trigger,
             actor: actor.to_owned(),
-            inputs: Values::new(),
+            inputs: InputValues::new(),
             input_sets: Vec::new(),
             filter: TargetFilter::default(),
             left_out: BTreeSet::new(),

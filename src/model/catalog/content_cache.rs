@@ -6,17 +6,17 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::base::snapshot::{Entry, File, ObjectId, Objects, Placeholder, Tree};
 use crate::base::sync::lock;
-use crate::model::manifest::Notes;
+use crate::model::manifest::FileReferences;
 
-type NotesByPath = HashMap<PathBuf, (ObjectId, Arc<Notes>)>;
+type ReferencesByPath = HashMap<PathBuf, (ObjectId, Arc<FileReferences>)>;
 type PlaceholdersByContent = HashMap<ObjectId, Option<Placeholder>>;
 
 /// The `earlier_` fields hold what the previous snapshot was asked about. An answer that this snapshot does not need
 /// is not passed on, so the cache cannot grow without end.
 #[derive(Debug, Default)]
 pub(super) struct ContentCache {
-    notes: Mutex<NotesByPath>,
-    earlier_notes: NotesByPath,
+    references: Mutex<ReferencesByPath>,
+    earlier_references: ReferencesByPath,
     placeholders: Mutex<PlaceholdersByContent>,
     earlier_placeholders: PlaceholdersByContent,
     uses_lfs: OnceLock<bool>,
@@ -26,21 +26,21 @@ impl ContentCache {
     /// Starts the cache of the snapshot that follows `previous`.
     pub fn after(previous: &Self) -> Self {
         let earlier_placeholders = lock(&previous.placeholders).clone();
-        let earlier_notes = lock(&previous.notes).clone();
-        Self { earlier_notes, earlier_placeholders, ..Self::default() }
+        let earlier_references = lock(&previous.references).clone();
+        Self { earlier_references, earlier_placeholders, ..Self::default() }
     }
 
-    pub fn notes(&self, path: &Path, file: File, objects: &dyn Objects) -> Arc<Notes> {
-        let mut known = lock(&self.notes);
-        if let Some((_, notes)) = known.get(path) {
-            return notes.clone();
+    pub fn file_references(&self, path: &Path, file: File, objects: &dyn Objects) -> Arc<FileReferences> {
+        let mut known = lock(&self.references);
+        if let Some((_, references)) = known.get(path) {
+            return references.clone();
         }
-        let notes = match self.earlier_notes.get(path) {
-            Some((content, notes)) if *content == file.id => notes.clone(),
-            _ => Arc::new(Notes::read(path, &objects.read(file.id).unwrap_or_default())),
+        let references = match self.earlier_references.get(path) {
+            Some((content, references)) if *content == file.id => references.clone(),
+            _ => Arc::new(FileReferences::read(path, &objects.read(file.id).unwrap_or_default())),
         };
-        known.insert(path.into(), (file.id, notes.clone()));
-        notes
+        known.insert(path.into(), (file.id, references.clone()));
+        references
     }
 
     pub fn placeholder(&self, file: File, objects: &dyn Objects) -> Option<Placeholder> {

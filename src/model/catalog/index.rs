@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Found, Problem, is_called};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::text::version_order;
-use crate::model::entities::{Entity, Identity, Kind, Library, Tags, unscoped};
+use crate::model::entities::{Entity, EntitySource, Identity, Kind, Tags, unscoped};
 
 /// Identifies an entity in a catalog.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -171,7 +171,7 @@ impl Index {
     }
 }
 
-impl Library for Index {
+impl EntitySource for Index {
     fn find(&self, kind: Kind, within: Option<&str>, name: &str) -> Option<Result<Entity, Problem>> {
         let slot = match kind {
             Kind::Template => self.find_template(name)?,

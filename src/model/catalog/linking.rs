@@ -10,7 +10,7 @@ use super::parsed_files::ParsedFiles;
 use super::{Key, Problem, Sources, is_called};
 use crate::base::diagnostic::{Code, Diagnostic, Hint};
 use crate::base::expr::Value;
-use crate::model::entities::{Entity, Kind, Library, Pipeline, Trigger, UserTemplate};
+use crate::model::entities::{Entity, EntitySource, Kind, Pipeline, Trigger, UserTemplate};
 
 /// The result of linking one pipeline.
 pub(super) struct Linked {

@@ -40,8 +40,8 @@ pub use target::{TargetFilter, TargetId};
 use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Value;
 use crate::base::snapshot::{Entry, File, Files, ObjectId, Objects, Placeholder, Tree, path_text};
-use crate::model::entities::{Description, Entity, Identity, Kind, Library, Pipeline};
-use crate::model::manifest::Notes;
+use crate::model::entities::{Description, Entity, EntitySource, Identity, Kind, Pipeline};
+use crate::model::manifest::FileReferences;
 use crate::model::manifest::health::HealthChecks;
 use broken::BrokenEntities;
 use content_cache::ContentCache;
@@ -210,8 +210,8 @@ impl Catalog {
     }
 
     /// Returns what belay needs to know about a manifest, reading the file at most once.
-    pub fn notes(&self, path: &Path, file: File, objects: &dyn Objects) -> Arc<Notes> {
-        self.content.notes(path, file, objects)
+    pub fn file_references(&self, path: &Path, file: File, objects: &dyn Objects) -> Arc<FileReferences> {
+        self.content.file_references(path, file, objects)
     }
 
     /// Tells whether a file only stands in for its content, as a Git LFS pointer does.
@@ -225,9 +225,9 @@ impl Catalog {
     }
 }
 
-impl Library for Catalog {
+impl EntitySource for Catalog {
     fn find(&self, kind: Kind, within: Option<&str>, name: &str) -> Option<Result<Entity, Problem>> {
-        Library::find(&self.index, kind, within, name)
+        EntitySource::find(&self.index, kind, within, name)
     }
 
     fn ids(&self, kind: Kind) -> Vec<&str> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::misspelt::SpellChecker;
 use super::{Catalog, DEFAULT};
 use crate::base::diagnostic::{Code, Diagnostic, Hint, nearest};
-use crate::model::entities::{Entity, Kind, Library, Name};
+use crate::model::entities::{Entity, EntitySource, Kind, Name};
 
 const OVERRIDES_UNUSED: &str = "these overrides are not used";
 

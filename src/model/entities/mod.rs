@@ -1,7 +1,7 @@
 //! YAML in, typed entities out.
 //!
 //! Only this module knows how entities are spelt. Bad input yields as much of the entity as could
-//! be read, with diagnostics. Only `link` looks beyond one file, through a [`Library`].
+//! be read, with diagnostics. Only `link` looks beyond one file, through an [`EntitySource`].
 
 mod connector;
 mod dialect;
@@ -31,7 +31,7 @@ pub use files::clues::Clues;
 pub use files::file::{Document, ParsedFile, read_file};
 pub use files::kind::Kind;
 pub use files::settings::{SETTINGS_FILE, Settings};
-pub use link::{Library, Written, input_set};
+pub use link::{EntitySource, PipelineSource, input_set};
 pub use notification::occasion::{Occasion, Subscription};
 pub use notification::{Channel, Notification};
 pub use pipeline::filter::TagFilter;

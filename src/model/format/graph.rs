@@ -5,17 +5,17 @@ use serde::{Deserialize, Serialize};
 use crate::base::stored::stored_as;
 use crate::base::time::Period;
 use crate::model::entities::Pace;
-use crate::model::plan::{Pool, Ties};
+use crate::model::plan::{Pool, StageConstraints};
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Ties")]
-struct TiesFormat {
+#[serde(remote = "StageConstraints")]
+struct StageConstraintsFormat {
     #[serde(rename = "pools")]
     pools: Vec<Pool>,
     #[serde(rename = "barriers")]
     barriers: Vec<(Vec<usize>, usize)>,
 }
-stored_as!(Ties, TiesFormat);
+stored_as!(StageConstraints, StageConstraintsFormat);
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Pool")]

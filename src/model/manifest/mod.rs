@@ -28,9 +28,9 @@ pub use disguise::Disguise;
 pub use gotemplate::GoTemplates;
 pub use json::{array, entries, merge, put, shape, text};
 pub use key::Key;
-pub use notes::{Form, Notes, is_manifest_file};
+pub use notes::{FileReferences, ManifestSource, is_manifest_file};
 pub use object::Object;
-pub use read::{Dialect, Reader};
+pub use read::{Reader, YamlOrigin};
 
 use crate::base::diagnostic::Diagnostic;
 

@@ -13,13 +13,13 @@ const CHART: &str = "Chart.yaml";
 
 /// The expressions in one file, and the other files that it may refer to.
 #[derive(Debug, Default)]
-pub struct Notes {
+pub struct FileReferences {
     pub expressions: Vec<Template>,
     /// For a kustomization or a chart, whatever in it may be a path, from the root of the repository.
     pub links: Vec<PathBuf>,
 }
 
-impl Notes {
+impl FileReferences {
     /// Tells whether a file can refer to others, as a Chart.yaml and a kustomization can.
     pub fn may_link(path: &Path) -> bool {
         path.file_name().is_some_and(|name| name == CHART) || Self::is_kustomization(path)
@@ -104,14 +104,14 @@ pub fn is_manifest_file(path: &Path) -> bool {
 
 /// What a path under `manifests` turns out to be.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Form {
+pub enum ManifestSource {
     Files,
     /// A folder, or a packaged chart.
     Chart(PathBuf),
     Kustomization(PathBuf),
 }
 
-impl Form {
+impl ManifestSource {
     /// A folder with a Chart.yaml or a kustomization needs no `type` to say so.
     pub fn of(kind: ManifestKind, base: &Path, files: &Files) -> Self {
         if files.is_empty() {

@@ -14,7 +14,7 @@ use crate::base::yaml::{self, Node, Pair};
 
 /// Where a text of YAML comes from, which decides how it is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Dialect {
+pub enum YamlOrigin {
     /// A manifest in the repository.
     Written,
     /// What a template or Kustomize made of the repository's files. Its line numbers match no file.
@@ -50,14 +50,14 @@ pub struct Reader<'a> {
 
 impl Reader<'_> {
     /// Returns each document that is not empty, as a value and as it was written.
-    pub fn documents(&self, source: &Embedded, file: &str, dialect: Dialect) -> Read<Vec<(Value, Node)>> {
+    pub fn documents(&self, source: &Embedded, file: &str, dialect: YamlOrigin) -> Read<Vec<(Value, Node)>> {
         let mut documents = Vec::new();
         for parsed in yaml::parse_large(&file.into(), &source.text) {
             for mut problem in parsed.problems {
-                if matches!(dialect, Dialect::Generated | Dialect::Chart) {
+                if matches!(dialect, YamlOrigin::Generated | YamlOrigin::Chart) {
                     blame_template(&mut problem, file);
                 }
-                let is_tolerated = dialect == Dialect::Chart && problem.code == Code::Duplicate;
+                let is_tolerated = dialect == YamlOrigin::Chart && problem.code == Code::Duplicate;
                 if !is_tolerated {
                     return Err(problem.into());
                 }
@@ -74,8 +74,8 @@ impl Reader<'_> {
     }
 
     /// Returns the objects of every document. A `List` gives its items.
-    pub fn objects(&self, source: &Embedded, file: &str, dialect: Dialect) -> Read<Vec<Object>> {
-        let is_written = dialect == Dialect::Written;
+    pub fn objects(&self, source: &Embedded, file: &str, dialect: YamlOrigin) -> Read<Vec<Object>> {
+        let is_written = dialect == YamlOrigin::Written;
         let mut objects = Vec::new();
         for (body, node) in self.documents(source, file, dialect)? {
             let at = if is_written { node.at.clone() } else { Location::start_of(file) };
@@ -96,17 +96,17 @@ impl Reader<'_> {
 
     /// Fills in the expressions of a text that is no YAML.
     pub fn text(&self, source: &Embedded) -> Read<String> {
-        let joined = self.join(&source.pieces(&source.text), Dialect::Written)?;
+        let joined = self.join(&source.pieces(&source.text), YamlOrigin::Written)?;
         Ok(text_of(&joined.value))
     }
 
-    fn value(&self, node: &Node, source: &Embedded, dialect: Dialect, place: Place) -> Read<Value> {
+    fn value(&self, node: &Node, source: &Embedded, dialect: YamlOrigin, place: Place) -> Read<Value> {
         match &node.value {
             yaml::Value::Null => Ok(Value::Null),
             yaml::Value::List(items) => items.iter().map(|item| self.value(item, source, dialect, place)).collect(),
             yaml::Value::Map(pairs) => self.map(pairs, source, dialect, place),
             yaml::Value::Scalar { text, plain, has_type } => {
-                let is_in_values = dialect == Dialect::Values;
+                let is_in_values = dialect == YamlOrigin::Values;
                 let pieces = source.pieces(text);
                 match pieces.as_slice() {
                     [Piece::Text(_)] if *has_type => Ok(typed_literal(text)),
@@ -122,7 +122,7 @@ impl Reader<'_> {
         }
     }
 
-    fn map(&self, pairs: &[Pair], source: &Embedded, dialect: Dialect, place: Place) -> Read<Value> {
+    fn map(&self, pairs: &[Pair], source: &Embedded, dialect: YamlOrigin, place: Place) -> Read<Value> {
         let mut entries = Map::new();
         for pair in pairs {
             let key = self.join(&source.pieces(&pair.key), dialect)?;
@@ -138,7 +138,7 @@ impl Reader<'_> {
     }
 
     /// Joins literal text and the values of expressions into one text.
-    fn join(&self, pieces: &[Piece], dialect: Dialect) -> Read<Evaluated> {
+    fn join(&self, pieces: &[Piece], dialect: YamlOrigin) -> Read<Evaluated> {
         let mut joined = String::new();
         let mut outside = false;
         for piece in pieces {
@@ -161,7 +161,7 @@ impl Reader<'_> {
         Ok(Evaluated { value: joined.into(), outside, secret: false })
     }
 
-    fn evaluate(&self, template: &Template, dialect: Dialect) -> Read<Evaluated> {
+    fn evaluate(&self, template: &Template, dialect: YamlOrigin) -> Read<Evaluated> {
         let mut evaluated = self.evaluate_or_stand_in(template)?;
         if evaluated.secret && !self.scope.has_secrets() {
             self.met_stand_in.set(true);
@@ -172,7 +172,7 @@ impl Reader<'_> {
         if evaluated.outside && is_nested(&evaluated.value) {
             evaluated.value = as_text.as_str().into();
         }
-        if evaluated.outside && dialect == Dialect::Values {
+        if evaluated.outside && dialect == YamlOrigin::Values {
             if as_text.contains("{{") && !evaluated.secret {
                 let message = format!("`{}` holds `{{{{`, which a template could run", template.source());
                 let problem = Diagnostic::error(Code::Expression, template.at(), message);

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Dialect;
+use super::YamlOrigin;
 use crate::base::expr::{Evaluated, Template, text_of};
 use crate::base::yaml;
 
@@ -57,8 +57,8 @@ impl<'a> Place<'a> {
 
 /// Returns the value of an unquoted expression. Variables are text, so one that reads as a whole number or a boolean
 /// becomes that: `replicas: ${{ vars.size }}` gives `replicas: 3`.
-pub(super) fn typed_result(evaluated: Evaluated, template: &Template, dialect: Dialect, place: Place) -> Value {
-    let is_in_values = dialect == Dialect::Values;
+pub(super) fn typed_result(evaluated: Evaluated, template: &Template, dialect: YamlOrigin, place: Place) -> Value {
+    let is_in_values = dialect == YamlOrigin::Values;
     let stays_text =
         evaluated.secret || reads_artifact(template) || (is_in_values && (evaluated.outside || place.is_image_tag()));
     let largest = if is_in_values { LARGEST_IN_VALUES } else { u64::MAX };

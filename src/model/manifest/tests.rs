@@ -5,14 +5,14 @@ use std::cell::{Cell, RefCell};
 use serde_json::{Value, json};
 
 use super::routes::{Provider, Root, Route};
-use super::{Dialect, GoTemplates, Reader};
+use super::{GoTemplates, Reader, YamlOrigin};
 use crate::base::diagnostic::Location;
 use crate::base::expr::{Datum, Embedded, Scope, Spelling};
 use crate::base::yaml;
 
 const HOSTILE: &str = "x\"'\nprivileged: true # ${{ trusted }}";
 
-fn read(text: &[u8], dialect: Dialect) -> Result<Vec<Value>, String> {
+fn read(text: &[u8], dialect: YamlOrigin) -> Result<Vec<Value>, String> {
     let mut scope = Scope::default();
     scope.set("trusted", Datum::text("3"));
     scope.set("artifact", Datum::map([("tag", Datum::text("87"))]));
@@ -34,7 +34,7 @@ fn read(text: &[u8], dialect: Dialect) -> Result<Vec<Value>, String> {
 }
 
 fn manifest(text: &str) -> Value {
-    read(text.as_bytes(), Dialect::Written).unwrap().remove(0)
+    read(text.as_bytes(), YamlOrigin::Written).unwrap().remove(0)
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn fuzzed_manifests_and_templates_are_read_or_refused() {
         "a: &x {b: [0755, on, '${{ trusted }}', ${{ outside }}]}\nc:\n  <<: *x\n  d: |\n    x ${{ artifact.tag }}\n---\n- ${{ object }}: 1e3",
     ];
     crate::base::fuzz::bytes(2000, &manifests, |bytes| {
-        let values = read(bytes, Dialect::Written);
+        let values = read(bytes, YamlOrigin::Written);
         for value in values.iter().flatten() {
             yaml::emit(value);
         }
@@ -63,15 +63,15 @@ fn a_file_is_read_as_kubectl_reads_it() {
     let file = "\u{feff}# first\r\n--- # note\r\nmodes: [0755, 0400, '0400']\r\nflags: [on, \"on\", \"NO\", y]\r\n---\r\n# empty\r\n---\r\nscript: |\r\n  a\r\n  ---\r\n";
     let expected =
         [json!({"modes": [493, 256, "0400"], "flags": [true, "on", "NO", true]}), json!({"script": "a\n---\n"})];
-    assert_eq!(read(file.as_bytes(), Dialect::Written).unwrap(), expected);
-    assert_eq!(read(b"a: 1\na: 2", Dialect::Chart).unwrap(), [json!({"a": 2})]);
-    assert_eq!(read(b"a: 1\na: 2", Dialect::Written).unwrap_err(), "f:2:1: `a` is already set on line 1");
+    assert_eq!(read(file.as_bytes(), YamlOrigin::Written).unwrap(), expected);
+    assert_eq!(read(b"a: 1\na: 2", YamlOrigin::Chart).unwrap(), [json!({"a": 2})]);
+    assert_eq!(read(b"a: 1\na: 2", YamlOrigin::Written).unwrap_err(), "f:2:1: `a` is already set on line 1");
 }
 
 #[test]
 fn a_repeated_key_is_an_error_except_in_what_a_chart_has_made() {
-    assert_eq!(read(b"a: 1\na: 2\n", Dialect::Chart), Ok(vec![json!({"a": 2})]));
-    assert!(read(b"a: 1\na: 2\n", Dialect::Written).unwrap_err().starts_with("f:2:1"));
+    assert_eq!(read(b"a: 1\na: 2\n", YamlOrigin::Chart), Ok(vec![json!({"a": 2})]));
+    assert!(read(b"a: 1\na: 2\n", YamlOrigin::Written).unwrap_err().starts_with("f:2:1"));
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn an_expression_is_a_number_only_where_it_may_be_one() {
     });
     assert_eq!(manifest(text), expected);
     let values =
-        read(b"{tag: 1.10, imageTag: 87654321, appVersion: 0123, mode: 0644, n: ${{ trusted }}}", Dialect::Values);
+        read(b"{tag: 1.10, imageTag: 87654321, appVersion: 0123, mode: 0644, n: ${{ trusted }}}", YamlOrigin::Values);
     assert_eq!(
         values.unwrap(),
         [json!({"tag": "1.10", "imageTag": "87654321", "appVersion": "0123", "mode": 420, "n": 3})]
@@ -92,7 +92,7 @@ fn an_expression_is_a_number_only_where_it_may_be_one() {
         b"{apiVersion: 1, pgVersion: 9.6, vlanTag: 7, tag: 16, dbVersion: !!int 20240101, version: ${{ trusted }}}";
     let typed =
         json!({"apiVersion": 1, "pgVersion": 9.6, "vlanTag": 7, "tag": "16", "dbVersion": 20240101, "version": 3});
-    assert_eq!(read(text, Dialect::Values).unwrap(), [typed]);
+    assert_eq!(read(text, YamlOrigin::Values).unwrap(), [typed]);
 }
 
 #[test]
@@ -103,8 +103,8 @@ fn outside_text_stays_one_value_whatever_surrounds_it() {
         manifest(text),
         json!({"a": HOSTILE, "b": HOSTILE, "c": [HOSTILE], "d": HOSTILE, "e": "{\"privileged\":true}"})
     );
-    assert!(read(b"${{ outside }}: 1", Dialect::Written).unwrap_err().contains("a key cannot be made of"));
-    assert!(read(b"a: ${{ outside }}", Dialect::Values).unwrap_err().contains("which a template could run"));
+    assert!(read(b"${{ outside }}: 1", YamlOrigin::Written).unwrap_err().contains("a key cannot be made of"));
+    assert!(read(b"a: ${{ outside }}", YamlOrigin::Values).unwrap_err().contains("which a template could run"));
 }
 
 #[test]

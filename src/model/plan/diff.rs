@@ -7,7 +7,7 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Content;
+use super::JobContent;
 use super::fingerprint::{self, Fields};
 use crate::base::snapshot::{Files, path_text};
 use crate::model::catalog::{Catalog, Key, Slot};
@@ -112,7 +112,7 @@ pub fn loose_changes(from: &Catalog, to: &Catalog) -> Vec<Change> {
     file_changes(&from.loose, &to.loose).map(|(path, verb)| Change::LooseFile { path, verb }).collect()
 }
 
-impl Content {
+impl JobContent {
     /// Lists why this fingerprint differs from an earlier one.
     pub fn changes_since(&self, earlier: &Self) -> Vec<Change> {
         let from = &earlier.files;

@@ -24,21 +24,21 @@ use std::sync::{Arc, LazyLock};
 
 pub use diff::{Change, entity_changes, loose_changes};
 pub use files::loose_digests::{LooseDigests, is_housekeeping};
-pub use files::manifests::Payload;
+pub use files::manifests::ManifestFiles;
 pub use fingerprint::Fingerprint;
 pub use revision::Revision;
 pub use rules::gate_rules::GateRules;
 pub use rules::health_checks::HealthChecksByRef;
 pub use rules::notification_routes::{EMAIL_STEPS, Route, Routes, notification_of};
 pub use scope::event::event_scope;
-pub use scope::outputs::{OF_TARGET, OWN, STATUS, published_as};
+pub use scope::outputs::{OF_TARGET, STAGE_OUTPUTS, STATUS, published_as};
 pub use scope::pinned_versions::{
     PINNED_FIELD, PinnedVersions, hand_on_pinned_versions, pinned_versions_in, pinned_versions_output,
 };
-pub use scope::run::Facts;
+pub use scope::run::RunFacts;
 pub use scope::stage::{add_own_outputs, add_response, flow};
 pub use spec::definition::is_name;
-pub use spec::deployment_spec::{DeploymentSpec, Outputs, Promoted, Trust, Values};
+pub use spec::deployment_spec::{DeploymentSpec, InputValues, Outputs, Promoted, Trust};
 
 use crate::base::diagnostic::suggest;
 use crate::base::snapshot::{Commit, Tree};
@@ -76,18 +76,18 @@ pub struct PlanNode {
     pub after: Vec<usize>,
     /// `None` at a meeting point.
     pub job: Option<usize>,
-    pub ties: Ties,
+    pub constraints: StageConstraints,
 }
 
 /// What binds a stage to others that it does not wait for.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Ties {
+pub struct StageConstraints {
     pub pools: Vec<Pool>,
     /// For each barrier step, its path of indexes through its groups, and the meeting that it joins.
     pub barriers: Vec<(Vec<usize>, usize)>,
 }
 
-impl Ties {
+impl StageConstraints {
     pub fn is_empty(&self) -> bool {
         self.pools.is_empty() && self.barriers.is_empty()
     }
@@ -109,7 +109,7 @@ pub struct PlanJob {
     pub target: Option<TargetId>,
     /// One for each stage of the spec.
     pub nodes: Vec<usize>,
-    pub content: Result<Content, Problem>,
+    pub content: Result<JobContent, Problem>,
     pub promotion: Option<PromotionRule>,
 }
 
@@ -123,7 +123,7 @@ pub struct PromotionRule {
 
 /// What a job that has no problem would run.
 #[derive(Clone, Debug)]
-pub struct Content {
+pub struct JobContent {
     pub spec: Arc<DeploymentSpec>,
     pub fingerprint: Fingerprint,
     files: Arc<files::job_files::JobFiles>,

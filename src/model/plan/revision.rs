@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::build::{Planner, PreviousPlan};
 use super::checks::{input_sets, triggers};
 use super::rules::policies;
-use super::{Fingerprint, GateRules, Plan, Routes, Values};
+use super::{Fingerprint, GateRules, InputValues, Plan, Routes};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::policy::Policies;
 use crate::base::snapshot::{Commit, Objects, RefName, Tree};
@@ -76,7 +76,7 @@ impl Revision {
         for (id, pipeline) in pipelines {
             let mut plan = pipeline.and_then(|pipeline| {
                 let previous = previous.and_then(|previous| previous.reusable_plan(&id, &catalog));
-                let plan = planner.plan(&pipeline, &Values::new(), previous, &mut found)?;
+                let plan = planner.plan(&pipeline, &InputValues::new(), previous, &mut found)?;
                 check_whole_plan(plan, &catalog, &gate_rules.policies, &mut found)
             });
             report_problems(&mut plan, &mut sources, &mut found);
@@ -111,14 +111,14 @@ impl Revision {
         git_ref: &RefName,
         objects: &dyn Objects,
     ) -> Result<Plan, Problem> {
-        self.planner(git_ref, objects).plan(pipeline, &Values::new(), None, &mut Vec::new())
+        self.planner(git_ref, objects).plan(pipeline, &InputValues::new(), None, &mut Vec::new())
     }
 
     /// Plans a pipeline anew for a run whose inputs choose its targets or stages. `None` if they do not.
     pub fn plan_for_run(
         &self,
         plan: &Plan,
-        inputs: &Values,
+        inputs: &InputValues,
         git_ref: &RefName,
         objects: &dyn Objects,
     ) -> Result<Option<Plan>, Problem> {

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use super::attachments::{self, Attachments, roots};
 use super::hub_storage::HubStorage;
 use super::protocol::{Answer, Assignment, Call, Fetch, Progress, VERSION, Work};
-use super::scheduler::{Patience, Presence, Scheduler, shares_workspace};
+use super::scheduler::{DelegateTimeouts, Presence, Scheduler, shares_workspace};
 use super::secrets::secrets_for_delegate;
 use super::task::{DelegateId, Lease, Task};
 use crate::base::snapshot::ObjectId;
@@ -48,7 +48,7 @@ pub struct DelegateView {
 pub struct Hub {
     storage: HubStorage,
     secret_store: SecretStore,
-    pub patience: Patience,
+    pub timeouts: DelegateTimeouts,
     scheduler: Mutex<Scheduler>,
     /// Wakes the thread that reviews the tasks.
     has_tasks: Condvar,
@@ -61,13 +61,13 @@ impl Hub {
     pub fn new(
         folder: StateFolder,
         secret_store: SecretStore,
-        patience: Patience,
+        timeouts: DelegateTimeouts,
         deliver: Box<Deliver>,
     ) -> io::Result<Arc<Self>> {
         let hub = Arc::new(Self {
             storage: HubStorage::new(folder),
             secret_store,
-            patience,
+            timeouts,
             scheduler: Mutex::default(),
             has_tasks: Condvar::new(),
             changes: watch::Sender::default(),
@@ -90,7 +90,7 @@ impl Hub {
         loop {
             let waited = self.has_tasks.wait_while(self.scheduler(), |scheduler| scheduler.tasks.is_empty());
             let mut scheduler = waited.unwrap_or_else(PoisonError::into_inner);
-            let updates = scheduler.review(Instant::now(), self.patience);
+            let updates = scheduler.review(Instant::now(), self.timeouts);
             drop(scheduler);
 
             if !updates.is_empty() {
@@ -207,7 +207,7 @@ impl Hub {
     }
 
     fn is_connected(&self, presence: &Presence) -> bool {
-        presence.last_heard.elapsed() <= self.patience.lease
+        presence.last_heard.elapsed() <= self.timeouts.lease
     }
 
     fn work_of(&self, task: &Task) -> Work {

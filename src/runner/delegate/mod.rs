@@ -23,6 +23,6 @@ mod worker;
 
 pub use hub::{DelegateView, Hub};
 pub use link::{Link, tls_hint};
-pub use scheduler::Patience;
+pub use scheduler::DelegateTimeouts;
 pub use snapshots::batch;
 pub use worker::{Config, Worker};

@@ -16,7 +16,7 @@ const QUEUED_AFTER: Duration = Duration::from_secs(1);
 
 /// How long the daemon waits for delegates.
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct DelegateTimeouts {
     /// How long a delegate may say nothing before it counts as silent.
     pub lease: Duration,
     /// How long a step waits for a delegate that could take it.
@@ -87,9 +87,9 @@ impl Scheduler {
 
     /// Takes offers back from silent delegates, and fails the tasks that have waited too long. Returns what the engine
     /// has yet to hear.
-    pub fn review(&mut self, now: Instant, patience: Patience) -> Vec<(AttemptId, AttemptUpdate)> {
+    pub fn review(&mut self, now: Instant, timeouts: DelegateTimeouts) -> Vec<(AttemptId, AttemptUpdate)> {
         let Some(opened_at) = self.opened_at else { return Vec::new() };
-        let review = Review { now, opened_at, patience };
+        let review = Review { now, opened_at, timeouts };
         let mut updates = Vec::new();
         for id in self.task_ids(|task| !task.is_reported) {
             let update = if self.tasks[&id].lease.is_some() {
@@ -164,7 +164,7 @@ impl Scheduler {
     /// A delegate that has not called since the daemon started is measured from that start.
     fn is_silent(&self, delegate: &DelegateId, review: &Review) -> bool {
         let last_heard = self.delegates.get(delegate).map_or(review.opened_at, |presence| presence.last_heard);
-        review.now - last_heard > review.patience.lease
+        review.now - last_heard > review.timeouts.lease
     }
 
     fn can_take(&self, delegate: &DelegateId, launch: &Launch) -> bool {
@@ -208,7 +208,7 @@ impl Scheduler {
 struct Review {
     now: Instant,
     opened_at: Instant,
-    patience: Patience,
+    timeouts: DelegateTimeouts,
 }
 
 fn runs_in_background(task: &Task) -> bool {
@@ -220,10 +220,10 @@ fn reason_to_give_up(task: &Task, wanted: &str, review: &Review) -> Option<Strin
     if task.is_stopped {
         return Some(format!("it was still waiting for {wanted} (delegate-provisioning)"));
     }
-    if review.now - task.last_had_candidate <= review.patience.wait {
+    if review.now - task.last_had_candidate <= review.timeouts.wait {
         return None;
     }
-    let waited = format_duration(review.patience.wait, 2);
+    let waited = format_duration(review.timeouts.wait, 2);
     Some(format!(
         "it waited {waited} for {wanted} (delegate-provisioning); `belay delegates` lists those that are there"
     ))

@@ -27,7 +27,7 @@ use self::render::{RenderedScript, render};
 use super::attempt::Attempt;
 use super::outputs::OutputRules;
 use super::secrets::AttemptSecrets;
-use super::step_runner::{self, ScriptSetting};
+use super::step_runner::{self, ScriptContext};
 use crate::base::text::word;
 use crate::engine::Launch;
 use crate::model::entities::{Container, Runtime};
@@ -198,7 +198,7 @@ fn give_access(
     let resources = attempt.resources(tools);
     let mut notices = Vec::new();
     for kind in step_runner::registered() {
-        let setting = ScriptSetting { launch, env: &script.env, is_in_container: script.image.is_some() };
+        let setting = ScriptContext { launch, env: &script.env, is_in_container: script.image.is_some() };
         let access = match kind.runner.script_access(&resources, &setting) {
             Ok(Some(access)) => access,
             Ok(None) => continue,

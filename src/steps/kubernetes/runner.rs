@@ -15,7 +15,7 @@ use crate::model::entities::{ManifestKind, Step};
 use crate::model::manifest::health::HealthChecks;
 use crate::model::plan::DeploymentSpec;
 use crate::runner::{Attempt, Condition, DelegateFiles, Observation, RemovalPlan, Resources, RunnerRegistration};
-use crate::runner::{ScriptAccess, ScriptSetting, StepRunner, remove_all};
+use crate::runner::{ScriptAccess, ScriptContext, StepRunner, remove_all};
 use crate::system::cluster::self_contained;
 use crate::system::progress::Fallible;
 use crate::system::state_folder::StateFolder;
@@ -84,7 +84,7 @@ impl StepRunner for KubernetesRunner {
         programs.collect()
     }
 
-    fn script_access(&self, resources: &Resources, script: &ScriptSetting) -> Fallible<Option<ScriptAccess>> {
+    fn script_access(&self, resources: &Resources, script: &ScriptContext) -> Fallible<Option<ScriptAccess>> {
         if script.env.contains_key(KUBECONFIG) {
             return Ok(None);
         }

@@ -5,9 +5,9 @@
 
 use serde_json::Value;
 
-use super::{Address, Api, Autoscalers, Objection, dry_run_over};
+use super::{Address, Api, Autoscalers, RefusalKind, dry_run_over};
 use crate::model::manifest::diff::{self, Difference};
-use crate::model::manifest::fields::{self, Reach, config_hash};
+use crate::model::manifest::fields::{self, TakeoverScope, config_hash};
 use crate::model::manifest::{CONFIG_HASH, Object, variants};
 use crate::system::progress::{ApiRefusal, Fallible, Fault};
 
@@ -15,19 +15,19 @@ use crate::system::progress::{ApiRefusal, Fallible, Fault};
 ///
 /// Without `knows_secrets`, whatever was made from a secret is taken to be as it is in the cluster.
 pub fn compare(api: &Api, objects: &[(Object, &str)], knows_secrets: bool) -> Fallible<Vec<Difference>> {
-    Comparison { api, objects, reach: Reach::Everything, knows_secrets }.differences()
+    Comparison { api, objects, reach: TakeoverScope::Everything, knows_secrets }.differences()
 }
 
 /// Says what has changed since the objects were applied. What an earlier tool has left in them is no such change.
 pub fn drift(api: &Api, objects: &[(Object, &str)]) -> Fallible<Vec<Difference>> {
-    Comparison { api, objects, reach: Reach::HandEdits, knows_secrets: true }.differences()
+    Comparison { api, objects, reach: TakeoverScope::HandEdits, knows_secrets: true }.differences()
 }
 
 struct Comparison<'a> {
     api: &'a Api<'a>,
     /// Each with its field manager.
     objects: &'a [(Object, &'a str)],
-    reach: Reach,
+    reach: TakeoverScope,
     knows_secrets: bool,
 }
 
@@ -91,9 +91,9 @@ impl Comparison<'_> {
             Err(Fault::Api(refusal)) if self.is_refusal_a_difference(&refusal, wanted, live) => {
                 (fields::without_defaults(live, &wanted.body), wanted.body.clone())
             }
-            Err(fault) => return Err(Objection::explain(wanted, fault)),
+            Err(fault) => return Err(RefusalKind::explain(wanted, fault)),
         };
-        if self.reach == Reach::HandEdits && !fields::is_applied_by(live, manager) && manager != fields::HELM {
+        if self.reach == TakeoverScope::HandEdits && !fields::is_applied_by(live, manager) && manager != fields::HELM {
             remove_missing_marks(&mut after, live);
         }
         let mut difference = Difference::new(wanted.key(), &before, &after, &wanted.secret_fields);
@@ -108,7 +108,7 @@ impl Comparison<'_> {
     fn is_refusal_a_difference(&self, refusal: &ApiRefusal, wanted: &Object, live: &Value) -> bool {
         // Someone has replaced the object, or added a field that clashes.
         let clashes = self.knows_secrets && refusal.code == 422;
-        let would_be_recreated = Objection::of(refusal) == Objection::Immutable && wanted.may_replace(live);
+        let would_be_recreated = RefusalKind::of(refusal) == RefusalKind::Immutable && wanted.may_replace(live);
         clashes || would_be_recreated
     }
 }

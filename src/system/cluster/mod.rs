@@ -23,13 +23,14 @@ mod workload;
 pub use access::{Access, self_contained};
 pub use address::Address;
 pub use api::{Api, Patch};
-pub use apply::{Autoscalers, Objection, apply, apply_over, dry_run, dry_run_over, take_over, undo_overwrites};
+pub use apply::{Autoscalers, RefusalKind, apply, apply_over, dry_run, dry_run_over, take_over, undo_overwrites};
 pub use compare::{compare, drift};
 pub use connector::{is_label, kubeconfig_of};
 pub use exec::exec;
 pub use gateway::{ComingKind, Confined, Gateway, GatewayRules};
 pub use logs::{Pod, log_since, running_pods, selected_pods, whole_log_since};
 pub use wait::{
-    FailFast, Waiting, await_deletion, await_health, await_pods_terminating, describe_unready, is_claim_without_a_pod,
+    FailFast, WaitOptions, await_deletion, await_health, await_pods_terminating, describe_unready,
+    is_claim_without_a_pod,
 };
 pub use workload::revisions;

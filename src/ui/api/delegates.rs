@@ -57,7 +57,7 @@ async fn sync(
 ) -> Result<Json<Answer>, Rejection> {
     let call = Arc::new(call);
     let mut changes = handle.hub.changes.subscribe();
-    let deadline = Instant::now() + LONGEST_POLL.min(handle.hub.patience.lease / 3);
+    let deadline = Instant::now() + LONGEST_POLL.min(handle.hub.timeouts.lease / 3);
     let mut has_just_arrived = true;
     loop {
         // The token may be revoked while the call is held open, so it is checked each time.

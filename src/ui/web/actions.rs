@@ -23,7 +23,7 @@ use crate::daemon::writer::{
 };
 use crate::engine::RunId;
 use crate::model::catalog::TargetFilter;
-use crate::model::plan::Values;
+use crate::model::plan::InputValues;
 use crate::system::access::Principal;
 use crate::ui::api::auth::authorize;
 
@@ -123,7 +123,7 @@ async fn carry_out(handle: Handle, action: Action, who: Principal) -> Result<Act
 }
 
 /// The API takes a waiting run's inputs a few at a time. The form asks for all, so an empty field there is a mistake.
-fn check_required_inputs(visible: &Visible, id: RunId, given: &Values) -> Result<(), Rejection> {
+fn check_required_inputs(visible: &Visible, id: RunId, given: &InputValues) -> Result<(), Rejection> {
     let run = visible.daemon.run(id)?;
     for (job, is_seen) in run.jobs.iter().zip(visible.jobs_seen(&run)) {
         for (name, input) in job.work.spec.declared_inputs() {

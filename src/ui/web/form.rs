@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::daemon::queries::{Rejection, RejectionCode, Targets};
-use crate::model::plan::Values;
+use crate::model::plan::InputValues;
 
 /// The field `input:size` gives a value to the pipeline's input `size`.
 pub const INPUT_PREFIX: &str = "input:";
@@ -64,8 +64,8 @@ impl Form {
     }
 
     /// Returns the values for a pipeline's inputs.
-    pub fn inputs(&self) -> Values {
-        let mut inputs = Values::new();
+    pub fn inputs(&self) -> InputValues {
+        let mut inputs = InputValues::new();
         for (field, value) in &self.fields {
             if let Some(name) = field.strip_prefix(INPUT_PREFIX) {
                 inputs.insert(name.to_owned(), value.as_str().into());

@@ -23,7 +23,7 @@ use crate::base::time::Time;
 use crate::engine::{Mail, RunId, RunStatus, Trigger};
 use crate::model::catalog::TargetId;
 use crate::model::entities::{Name, Occasion};
-use crate::model::plan::{Route, Values};
+use crate::model::plan::{InputValues, Route};
 
 /// How many of one run's failures a route is sent. A commit that breaks a thousand targets must not send a thousand messages.
 pub const MOST_FAILURES: usize = 20;
@@ -103,7 +103,7 @@ pub struct Message {
     pub still_failing: Option<TargetId>,
     /// For a recovery, the route as it was when the alert went out.
     pub via: Option<Route>,
-    pub inputs: Values,
+    pub inputs: InputValues,
     /// What an `email` step has written.
     pub mail: Option<Mail>,
     /// The ref on which the event's commit was found.
@@ -172,7 +172,7 @@ impl Notification {
             alert: None,
             still_failing: None,
             via: None,
-            inputs: Values::new(),
+            inputs: InputValues::new(),
             mail: None,
             git_ref: None,
         };

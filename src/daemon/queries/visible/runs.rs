@@ -4,7 +4,7 @@ use super::Redactor;
 use super::reach::Reach;
 use crate::daemon::queries::{ApprovalView, JobView, RunDetail, approval_id};
 use crate::engine::Run;
-use crate::model::plan::{DeploymentSpec, Values};
+use crate::model::plan::{DeploymentSpec, InputValues};
 
 pub(super) fn restrict_run_detail(detail: &mut RunDetail, run: &Run, reach: Reach, redactor: &Redactor) {
     detail.run.targets.retain(|target| reach.sees(target));
@@ -75,7 +75,7 @@ fn redact_job(job: &mut JobView, redactor: &Redactor) {
 }
 
 /// Keeps the inputs that the visible `specs` have. The others were given for another environment's stages.
-pub(super) fn redact_inputs(inputs: &mut Values, specs: &[&DeploymentSpec], redactor: &Redactor) {
+pub(super) fn redact_inputs(inputs: &mut InputValues, specs: &[&DeploymentSpec], redactor: &Redactor) {
     inputs.retain(|name, _| specs.iter().any(|spec| has_input(spec, name)));
     for value in inputs.values_mut() {
         redactor.value(value);

@@ -9,13 +9,13 @@ use crate::daemon::writer::Acted;
 use crate::daemon::writer::transaction::Transaction;
 use crate::engine::trigger::accept_inputs;
 use crate::engine::{Event, Job, RunId};
-use crate::model::plan::Values;
+use crate::model::plan::InputValues;
 use crate::system::access::Principal;
 
 pub(super) fn give(
     transaction: &mut Transaction,
     id: RunId,
-    given: &Values,
+    given: &InputValues,
     who: &Principal,
 ) -> Result<Acted, Rejection> {
     let run = transaction.daemon.run(id)?;

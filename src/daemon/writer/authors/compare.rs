@@ -13,7 +13,7 @@ use crate::base::snapshot::{Commit, Entry, ObjectId, Tree};
 use crate::daemon::writer::repositories::mounts_of;
 use crate::engine::Origin;
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Change, Content, Outputs, Plan, PlanJob, Revision, loose_changes};
+use crate::model::plan::{Change, JobContent, Outputs, Plan, PlanJob, Revision, loose_changes};
 
 const KEPT_DIFFERENCES: usize = 100_000;
 const KEPT_PLANS: usize = 4;
@@ -67,7 +67,7 @@ struct Planned {
 enum Found<'a> {
     Absent,
     Broken,
-    Contents(Vec<&'a Content>),
+    Contents(Vec<&'a JobContent>),
 }
 
 impl<'a> Comparer<'a> {
@@ -192,7 +192,7 @@ fn jobs_of<'p>(subject: &Subject, own_plan: Option<&'p Plan>, revision: &'p Revi
 }
 
 /// Compares a job's content `before`, in the revision `old`, with its content `after`, in `new`.
-fn compare_contents(old: &Revision, before: &Content, new: &Revision, after: &Content) -> Difference {
+fn compare_contents(old: &Revision, before: &JobContent, new: &Revision, after: &JobContent) -> Difference {
     if before.fingerprint != after.fingerprint
         && after.changes_since(before).iter().any(|change| !matches!(change, Change::LooseFile { .. }))
     {
@@ -211,7 +211,7 @@ fn compare_contents(old: &Revision, before: &Content, new: &Revision, after: &Co
 }
 
 /// Judges how likely it is that the scripts of `content` use a loose file that differs between two revisions.
-fn compare_loose_files(old: &Revision, new: &Revision, content: &Content) -> Difference {
+fn compare_loose_files(old: &Revision, new: &Revision, content: &JobContent) -> Difference {
     let is_separator = |c: char| !c.is_alphanumeric() && !"._-".contains(c);
     let scripts = content.spec.steps().filter_map(|(_, step)| step.script());
     let words: HashSet<&str> = scripts.flat_map(|script| script.split(is_separator)).collect();
@@ -236,7 +236,7 @@ fn source_versions(subject: &Subject, revision: &Revision) -> Vec<Value> {
     let mut versions = Vec::new();
     for job in revision.healthy_plans().flat_map(|plan| &plan.jobs) {
         if let Some(target) = &job.target
-            && let Ok(Content { spec, .. }) = &job.content
+            && let Ok(JobContent { spec, .. }) = &job.content
             && target.service == promoted.service
             && target.environment == *source
         {

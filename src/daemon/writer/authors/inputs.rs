@@ -8,7 +8,7 @@ use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
 use crate::engine::{Job, Origin, Run, RunStatus};
 use crate::model::catalog::TargetId;
-use crate::model::plan::Values;
+use crate::model::plan::InputValues;
 
 /// Finds who last gave the inputs that a job would bring to its target.
 ///
@@ -33,7 +33,7 @@ pub(super) fn givers_of_inputs(daemon: &DaemonState, run: &Run, job: &Job) -> Re
 }
 
 /// Returns the values that a job would change on its target, without those that its own run was given.
-fn inputs_from_other_runs(daemon: &DaemonState, run: &Run, job: &Job, target: &TargetId) -> Values {
+fn inputs_from_other_runs(daemon: &DaemonState, run: &Run, job: &Job, target: &TargetId) -> InputValues {
     let live = daemon.state.ledger.good(target);
     let mut new_inputs = job.expected_inputs(&run.origin, live);
     for pin in job.inherited.values() {

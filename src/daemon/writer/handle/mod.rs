@@ -208,15 +208,15 @@ mod tests {
     use super::*;
     use crate::daemon::clock::Clock;
     use crate::daemon::store::Store;
-    use crate::runner::delegate::Patience;
+    use crate::runner::delegate::DelegateTimeouts;
 
     #[tokio::test]
     async fn a_panic_in_a_query_fails_that_request_and_the_writer_answers_the_next() {
         let temporary = tempfile::tempdir().unwrap();
         let folder = StateFolder::create(&temporary.path().join("state")).unwrap();
         let secret_store = SecretStore::new(None, folder.age_key());
-        let patience = Patience { lease: Duration::from_secs(60), wait: Duration::from_secs(60) };
-        let hub = Hub::new(folder.clone(), secret_store.clone(), patience, Box::new(|_, _| {})).unwrap();
+        let timeouts = DelegateTimeouts { lease: Duration::from_secs(60), wait: Duration::from_secs(60) };
+        let hub = Hub::new(folder.clone(), secret_store.clone(), timeouts, Box::new(|_, _| {})).unwrap();
         let (sender, messages) = std::sync::mpsc::channel();
         let handle = Handle::new(sender, folder, secret_store, Keys::new("token", Clock(None)), hub, None);
         std::thread::spawn(move || {

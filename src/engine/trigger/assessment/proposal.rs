@@ -72,7 +72,7 @@ impl<'a> ProposalBuilder<'a> {
             None => NodeKind::Join,
         };
         let after = node.after.iter().map(|earlier| self.new_nodes[*earlier]).collect();
-        self.proposal.nodes.push(Node { after, kind, ties: node.ties.clone() });
+        self.proposal.nodes.push(Node { after, kind, constraints: node.constraints.clone() });
         Some(())
     }
 

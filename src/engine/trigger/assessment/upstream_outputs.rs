@@ -4,7 +4,7 @@
 
 use super::{TargetStatus, graph};
 use crate::engine::{Hold, Ledger, Mark, Proof};
-use crate::model::plan::{DeploymentSpec, OF_TARGET, OWN, Outputs, Plan};
+use crate::model::plan::{DeploymentSpec, OF_TARGET, Outputs, Plan, STAGE_OUTPUTS};
 
 /// What the jobs of a plan last read and published. `marks` and `proofs` have an item for each job.
 pub(super) struct UpstreamOutputs<'a> {
@@ -39,10 +39,10 @@ impl UpstreamOutputs<'_> {
         // Release 0.1 did not note which stages had targets, so that is taken from today's outputs.
         let mut last_read = Outputs::new();
         for (stage, steps) in &current {
-            let has_target = steps.get(OWN).is_some_and(|own| own.contains_key(OF_TARGET));
+            let has_target = steps.get(STAGE_OUTPUTS).is_some_and(|own| own.contains_key(OF_TARGET));
             if has_target {
                 let mut old_steps = mark.proof.outputs.get(stage).cloned().unwrap_or_default();
-                old_steps.entry(OWN.to_owned()).or_default().insert(OF_TARGET.to_owned(), String::new());
+                old_steps.entry(STAGE_OUTPUTS.to_owned()).or_default().insert(OF_TARGET.to_owned(), String::new());
                 last_read.insert(stage.clone(), old_steps);
             }
         }

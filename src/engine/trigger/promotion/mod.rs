@@ -19,7 +19,7 @@ use crate::base::diagnostic::Code;
 use crate::base::time::Time;
 use crate::engine::{NodeKind, Origin, Proposal, Wait};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Fingerprint, Plan, PlanJob, PromotionRule, Values};
+use crate::model::plan::{Fingerprint, InputValues, Plan, PlanJob, PromotionRule};
 use candidate::Search;
 pub use candidate::oldest_needed;
 use objections::Review;
@@ -79,7 +79,7 @@ impl<'a> Promoter<'a> {
     pub fn explain(&self, job: &PlanJob) -> Option<String> {
         let target = job.target.as_ref()?;
         let rule = job.promotion.as_ref()?;
-        match self.offer(target, rule, &Values::new()).and_then(Offer::accept) {
+        match self.offer(target, rule, &InputValues::new()).and_then(Offer::accept) {
             Ok(release) => Some(format!("gets {} when the pipeline next fires", release.description)),
             Err(why) => Some(why),
         }
@@ -109,7 +109,7 @@ impl<'a> Promoter<'a> {
     /// Decides what each wanted target gets, and in which run. Adds to `skipped` why the other targets get nothing.
     fn group_into_runs(
         &self,
-        inputs: &Values,
+        inputs: &InputValues,
         demand_for: impl Fn(&PlanJob) -> Demand,
         skipped: &mut Vec<String>,
     ) -> Vec<Group<'a>> {
@@ -185,7 +185,7 @@ impl<'a> Promoter<'a> {
     /// Tells whether a promotion that is not being made lets the promotions of `group`, which follow it, go on.
     ///
     /// A target of the same service, such as an earlier infrastructure, must be their source or have its release.
-    fn lets_group_pass(&self, job: &PlanJob, group: &Group, inputs: &Values) -> bool {
+    fn lets_group_pass(&self, job: &PlanJob, group: &Group, inputs: &InputValues) -> bool {
         let Some(target) = &job.target else { return true };
         let Some(rule) = &job.promotion else { return true };
         let mut of_same_service = group.iter().filter(|(other, _)| other.service == target.service).peekable();
@@ -199,7 +199,7 @@ impl<'a> Promoter<'a> {
     }
 
     /// Returns what the source has proved, as the target would get it. An error is words that follow its label.
-    fn offer(&self, target: &TargetId, rule: &PromotionRule, given: &Values) -> Result<Offer, String> {
+    fn offer(&self, target: &TargetId, rule: &PromotionRule, given: &InputValues) -> Result<Offer, String> {
         let source = &rule.from;
         let soak = if self.leniency.skip_soak { Duration::ZERO } else { rule.soak };
         let key = SearchKey { service: target.service.clone(), source: source.clone(), soak };

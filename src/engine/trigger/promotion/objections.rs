@@ -9,7 +9,7 @@ use crate::engine::trigger::commands::{deploy_again, force_promotion};
 use crate::engine::trigger::context::default_origin;
 use crate::engine::{Hold, Mark, MarkKey, Origin, Release, ReleaseId, Trigger};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Outputs, Plan, PlanJob, Values};
+use crate::model::plan::{InputValues, Outputs, Plan, PlanJob};
 
 /// Checks one release against one target. Each objection is words that follow the target's label.
 pub(super) struct Review<'a> {
@@ -25,7 +25,7 @@ pub(super) struct Review<'a> {
 
 impl Review<'_> {
     /// Says why the target is not to get the release now. `given` has the inputs of the request.
-    pub fn objection(&self, given: &Values) -> Option<String> {
+    pub fn objection(&self, given: &InputValues) -> Option<String> {
         let release = &self.release.description;
         if let Some(why) = self.other_version_was_asked_for(given) {
             return Some(why);
@@ -47,7 +47,7 @@ impl Review<'_> {
     }
 
     /// A caller who names a version must not get another, unless that version is for the source.
-    fn other_version_was_asked_for(&self, given: &Values) -> Option<String> {
+    fn other_version_was_asked_for(&self, given: &InputValues) -> Option<String> {
         let mut planned_targets = self.plan.jobs.iter().flat_map(|job| &job.target);
         if planned_targets.any(|target| target.environment == self.release.promotion.from) {
             return None;

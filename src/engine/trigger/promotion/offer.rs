@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::candidate::Candidate;
 use crate::engine::{Ledger, Promotion, Release};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{Content, DeploymentSpec, Fingerprint, Revision, Values};
+use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, JobContent, Revision};
 
 /// A release that a target could get, and whether it should.
 pub(super) struct Offer {
@@ -29,7 +29,7 @@ impl Offer {
 /// A release that the source has proved, made ready for one target.
 pub(super) struct PreparedRelease {
     pub revision: Arc<Revision>,
-    pub inputs: Values,
+    pub inputs: InputValues,
     pub spec: Arc<DeploymentSpec>,
     pub fingerprint: Fingerprint,
     pub promotion: Promotion,
@@ -39,7 +39,7 @@ pub(super) struct PreparedRelease {
 
 impl PreparedRelease {
     /// Combines the candidate's versions with `content`, which is the target's own at the candidate's commit.
-    pub fn new(candidate: &Candidate, content: &Content, source_environment: &str, given: &Values) -> Self {
+    pub fn new(candidate: &Candidate, content: &JobContent, source_environment: &str, given: &InputValues) -> Self {
         let source = candidate.newest();
         let spec = DeploymentSpec { promoted: source.versions_with_pins(), ..DeploymentSpec::clone(&content.spec) };
 

@@ -15,7 +15,7 @@ use crate::model::entities::pipeline::{input_set, template};
 use crate::model::entities::read::item::Item;
 use crate::model::entities::service::{self, health_check};
 use crate::model::entities::{
-    Clues, Entity, Kind, Problems, Written, connector, dialect, link, notification, secret, triggers,
+    Clues, Entity, Kind, PipelineSource, Problems, connector, dialect, link, notification, secret, triggers,
 };
 
 const MAX_FILE_SIZE: usize = 2 << 20;
@@ -146,7 +146,7 @@ pub(crate) fn read_entity(kind: Kind, mut body: Node, stem: &str, problems: &Pro
         }
         Kind::HealthCheck => Entity::HealthCheck(health_check::read(item, stem)?.into()),
         Kind::Pipeline => {
-            let (pipeline, found) = Written::new(body, stem).link(None, &[], &Default::default());
+            let (pipeline, found) = PipelineSource::new(body, stem).link(None, &[], &Default::default());
             problems.borrow_mut().extend(found);
             Entity::Pipeline(pipeline?.into())
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::limits::IncludeStack;
 use super::lookup::{EntityLookup, Lookup};
 use super::tree::{declares, each_stage};
-use super::{Library, Linker, Written, holes};
+use super::{EntitySource, Linker, PipelineSource, holes};
 use crate::base::diagnostic::{Code, Diagnostic, Hint, Location};
 use crate::base::expr::Template;
 use crate::base::yaml::Node;
@@ -15,8 +15,8 @@ use crate::model::entities::{Entity, Kind, Name, Problems, is_given_by};
 
 /// Returns the values that these input sets give a pipeline. A later set wins over an earlier one.
 pub fn input_set(
-    written: &Written,
-    library: &dyn Library,
+    written: &PipelineSource,
+    library: &dyn EntitySource,
     names: &[String],
 ) -> Result<BTreeMap<Name, Template>, Box<Diagnostic>> {
     let problems = Problems::default();

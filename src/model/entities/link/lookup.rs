@@ -7,7 +7,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::model::entities::{Entity, Kind, Problems};
 
 /// The repository's other entities.
-pub trait Library {
+pub trait EntitySource {
     /// Finds an entity, or the problem of a broken one.
     ///
     /// `within` is the pipeline that an input set is wanted for. A template's name may end in `@version`.
@@ -27,17 +27,17 @@ pub(super) enum Lookup {
 /// Asks a library, if there is one, and notes that the pipeline depends on it.
 pub(super) struct EntityLookup<'a> {
     /// `None` while a file is read by itself.
-    library: Option<&'a dyn Library>,
+    library: Option<&'a dyn EntitySource>,
     problems: &'a Problems,
     was_used: Cell<bool>,
 }
 
 impl<'a> EntityLookup<'a> {
-    pub fn new(library: Option<&'a dyn Library>, problems: &'a Problems) -> Self {
+    pub fn new(library: Option<&'a dyn EntitySource>, problems: &'a Problems) -> Self {
         Self { library, problems, was_used: Cell::new(false) }
     }
 
-    pub fn library(&self) -> Option<&'a dyn Library> {
+    pub fn library(&self) -> Option<&'a dyn EntitySource> {
         self.library
     }
 

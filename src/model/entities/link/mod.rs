@@ -29,7 +29,7 @@ use std::sync::Arc;
 
 pub(super) use holes::declare as declare_holes;
 pub use input_values::input_set;
-pub use lookup::Library;
+pub use lookup::EntitySource;
 
 use super::read::item::Item;
 use super::{Pipeline, Problems, Trigger, pipeline};
@@ -41,7 +41,7 @@ use lookup::EntityLookup;
 
 /// A pipeline as its file has it, and what linking has found it to depend on.
 #[derive(Clone, Debug)]
-pub struct Written {
+pub struct PipelineSource {
     pub(super) node: Arc<Node>,
     pub(super) id: String,
     /// Whether the pipeline names anything that the repository might define.
@@ -56,7 +56,7 @@ pub struct Written {
     pub open: BTreeSet<String>,
 }
 
-impl Written {
+impl PipelineSource {
     /// `fallback_id` is for a pipeline that has neither an id nor a name.
     pub(super) fn new(node: Node, fallback_id: &str) -> Self {
         let id = node.id().unwrap_or(fallback_id).to_owned();
@@ -81,7 +81,7 @@ impl Written {
     /// the pipeline matter.
     pub fn link(
         &self,
-        library: Option<&dyn Library>,
+        library: Option<&dyn EntitySource>,
         triggers: &[Arc<Trigger>],
         given: &BTreeMap<String, Value>,
     ) -> (Option<Pipeline>, Vec<Diagnostic>) {
@@ -117,17 +117,17 @@ fn pipeline_label(id: &str) -> String {
 struct Linker<'a> {
     lookup: &'a EntityLookup<'a>,
     problems: &'a Problems,
-    found: Written,
+    found: PipelineSource,
     path: IncludeStack,
     budget: SizeBudget,
 }
 
 impl<'a> Linker<'a> {
-    fn new(written: &Written, lookup: &'a EntityLookup<'a>, path: IncludeStack) -> Self {
+    fn new(written: &PipelineSource, lookup: &'a EntityLookup<'a>, path: IncludeStack) -> Self {
         Self {
             lookup,
             problems: lookup.problems(),
-            found: Written::unlinked(written.node.clone(), written.id.clone()),
+            found: PipelineSource::unlinked(written.node.clone(), written.id.clone()),
             path,
             budget: SizeBudget::default(),
         }

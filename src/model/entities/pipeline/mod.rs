@@ -21,8 +21,8 @@ use super::read::item::Item;
 use super::step::waits::{self, QueueScope};
 use super::triggers::events::Events;
 use super::{
-    EnvironmentItem, Identity, Layer, Name, Notification, Pace, PushTrigger, Queue, Selection, ServiceChoice,
-    ServiceItem, Stage, Step, Written, all_of, given_for, notification, triggers,
+    EnvironmentItem, Identity, Layer, Name, Notification, Pace, PipelineSource, PushTrigger, Queue, Selection,
+    ServiceChoice, ServiceItem, Stage, Step, all_of, given_for, notification, triggers,
 };
 use crate::base::diagnostic::Location;
 use crate::base::expr::Template;
@@ -52,7 +52,7 @@ pub struct Pipeline {
     pub allow_stage_executions: bool,
     pub notifications: Vec<Notification>,
     #[serde(skip)]
-    pub written: Written,
+    pub written: PipelineSource,
 }
 
 /// One item of a list of stages: a stage, or a group of stages.
@@ -151,7 +151,7 @@ impl Pipeline {
     }
 }
 
-pub(super) fn read(item: Item, written: Written) -> Option<Pipeline> {
+pub(super) fn read(item: Item, written: PipelineSource) -> Option<Pipeline> {
     item.fields("a pipeline", |fields| {
         fields.ignore(&["version", "fixed-inputs-on-rerun"]);
         fields.without_effect(&["repo", "properties", "status", "permissions"]);

@@ -10,7 +10,7 @@ use crate::base::yaml::{Node, Pair};
 use crate::model::entities::read::fields::Fields;
 use crate::model::entities::read::item::Item;
 use crate::model::entities::step::builtin::{Description, Parameter};
-use crate::model::entities::{Identity, Name, Problems, Written, dialect, link};
+use crate::model::entities::{Identity, Name, PipelineSource, Problems, dialect, link};
 
 /// A template that the repository defines. It stays YAML until it is copied into a pipeline.
 #[derive(Debug, Serialize)]
@@ -239,7 +239,7 @@ fn check_keys(template: &UserTemplate, item: Item) {
             Level::Stage => body.clone().under("stages"),
             Level::Pipeline => body.clone(),
         };
-        let (_, problems) = Written::new(pipeline, "").link(None, &[], &Default::default());
+        let (_, problems) = PipelineSource::new(pipeline, "").link(None, &[], &Default::default());
         for problem in problems {
             if holds_for_any_inputs(&problem) {
                 item.report(problem);

@@ -9,7 +9,7 @@ use crate::base::snapshot::{Commit, RefName};
 use crate::model::entities::iterations::Iterations;
 use crate::model::entities::{Channel, Clues, Connector, ConnectorKind, Decision, Frame, HealthRule, InputType, Kind};
 use crate::model::entities::{Manifest, Rule};
-use crate::model::plan::{DeploymentSpec, Promoted, Revision, Routes, Ties, Trust};
+use crate::model::plan::{DeploymentSpec, Promoted, Revision, Routes, StageConstraints, Trust};
 
 /// A repository whose specs have every stored key and variant, except those in the tests below.
 const REPOSITORY: &str = include_str!("repository.txt");
@@ -89,7 +89,7 @@ fn what_is_stored_beside_specs_keeps_its_keys() {
         r#"[{"trusted":1},{"outside":2},{"input":["a",null]},{"template":"b"},{"joined":[]},{"map":{}},"#,
         r#"{"secret":"c"},"later"]"#,
     ));
-    check::<Ties>(concat!(
+    check::<StageConstraints>(concat!(
         r#"{"pools":[{"id":1,"member":2,"pace":{"max_parallel":3,"fail_fast":true},"timeout":null}],"#,
         r#""barriers":[[[0],1]]}"#,
     ));

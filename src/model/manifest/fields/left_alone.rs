@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{BELAY, Reach, Takeover, is_by_hand, is_deployment_tool, managers, set};
+use super::{BELAY, Takeover, TakeoverScope, is_by_hand, is_deployment_tool, managers, set};
 use crate::base::expr::text_of;
 use crate::model::entities::{FieldPath, PathSegment};
 use crate::model::manifest::variants::{COLOUR, TRACK};
@@ -59,13 +59,13 @@ pub fn left_to_others(object: &Object, live: &Value, manager: &str) -> Vec<Vec<P
 
 /// Removes from a manifest the fields that only controllers own in the live object.
 pub fn remove_others_fields(manifest: &mut Value, live: &Value) {
-    let takeover = Takeover::plan(live, &Value::Null, BELAY, Reach::Everything);
+    let takeover = Takeover::plan(live, &Value::Null, BELAY, TakeoverScope::Everything);
     set::remove(manifest, &takeover.theirs, &takeover.ours);
 }
 
 /// Returns the live object without the fields that only controllers own.
 fn unclaimed(live: &Value, manager: &str) -> Value {
-    let takeover = Takeover::plan(live, &Value::Null, manager, Reach::Everything);
+    let takeover = Takeover::plan(live, &Value::Null, manager, TakeoverScope::Everything);
     let mut unclaimed = live.clone();
     set::remove(&mut unclaimed, &takeover.theirs, &takeover.ours);
     unclaimed

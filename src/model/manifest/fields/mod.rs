@@ -12,7 +12,7 @@ mod tests;
 use serde_json::{Value, json};
 
 pub use self::left_alone::{keep_live_value, leave_to_others, left_to_others, remove_others_fields};
-pub use self::takeover::{Reach, Takeover};
+pub use self::takeover::{Takeover, TakeoverScope};
 use super::{array, merge, text};
 
 /// The manager of what belay applies.

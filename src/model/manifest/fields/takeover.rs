@@ -12,7 +12,7 @@ use crate::model::manifest::{array, text};
 
 /// Whose fields are taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum TakeoverScope {
     /// Only those that cannot stand beside the manifest, and those that Helm 3 wrote under the same manager's name.
     Clashes,
     /// Also what people have changed since belay applied the object. This is what counts as drift.
@@ -31,7 +31,7 @@ pub struct Takeover {
 }
 
 impl Takeover {
-    pub fn plan(live: &Value, manifest: &Value, manager: &str, reach: Reach) -> Self {
+    pub fn plan(live: &Value, manifest: &Value, manager: &str, reach: TakeoverScope) -> Self {
         let entries = array(&live["metadata"]["managedFields"]);
         let is_own = |entry: &&Value| entry["manager"] == manager && entry["subresource"].is_null();
         let own = set::of_entries(entries.iter().filter(is_own));
@@ -42,12 +42,12 @@ impl Takeover {
         let ours = set::union(&own, &taken);
 
         let has_updated = entries.iter().filter(is_own).any(|entry| entry["operation"] != "Apply");
-        let mut changes_owners = !set::is_empty(&taken) || (has_updated && reach != Reach::HandEdits);
+        let mut changes_owners = !set::is_empty(&taken) || (has_updated && reach != TakeoverScope::HandEdits);
         let mut managed_fields = Vec::new();
         for entry in entries.iter().filter(|entry| !is_own(entry)) {
             let mut entry = entry.clone();
             if entry["subresource"].is_null() && entry["fieldsV1"].is_object() {
-                let loses_its_share = reach == Reach::Everything && entry["manager"] != BELAY_HELM;
+                let loses_its_share = reach == TakeoverScope::Everything && entry["manager"] != BELAY_HELM;
                 let rest = set::subtract(&entry["fieldsV1"], if loses_its_share { &ours } else { &taken });
                 changes_owners |= rest != entry["fieldsV1"];
                 if set::is_empty(&rest) {
@@ -80,13 +80,13 @@ impl Takeover {
 }
 
 /// Returns the fields that are taken from one entry of `managedFields`.
-fn taken_from(entry: &Value, live: &Value, manager: &str, reach: Reach) -> Value {
+fn taken_from(entry: &Value, live: &Value, manager: &str, reach: TakeoverScope) -> Value {
     let is_belays = [BELAY, BELAY_PATCH].contains(&text(&entry["manager"]));
     let is_taken = match reach {
-        Reach::Clashes => false,
+        TakeoverScope::Clashes => false,
         // An adopted object is still wholly the work of whoever made it.
-        Reach::HandEdits => is_by_hand(entry) && (manager == HELM || is_applied_by(live, manager)),
-        Reach::Everything => is_by_hand(entry) || is_deployment_tool(entry) || is_belays,
+        TakeoverScope::HandEdits => is_by_hand(entry) && (manager == HELM || is_applied_by(live, manager)),
+        TakeoverScope::Everything => is_by_hand(entry) || is_deployment_tool(entry) || is_belays,
     };
     if !is_taken || !entry["subresource"].is_null() {
         return json!({});

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{BELAY, Reach, Takeover, config_hash, leave_to_others};
+use super::{BELAY, Takeover, TakeoverScope, config_hash, leave_to_others};
 use crate::model::entities::FieldPath;
 use crate::model::manifest::{CONFIG_HASH, OWNER, Object, pods};
 
@@ -16,7 +16,7 @@ fn live(spec: Value, owners: &[(&str, Value)]) -> Value {
     json!({"metadata": {"managedFields": entries}, "spec": spec})
 }
 
-fn predicted(live: &Value, spec: Value, reach: Reach) -> Value {
+fn predicted(live: &Value, spec: Value, reach: TakeoverScope) -> Value {
     let manifest = json!({"spec": spec});
     Takeover::plan(live, &manifest, BELAY, reach).predict(live, &manifest)["spec"].take()
 }
@@ -37,28 +37,34 @@ fn what_an_earlier_tool_has_left_goes_in_a_deployment_and_is_no_drift() {
         ("injector", json!({"f:injected": {}})),
     ];
     let live = live(json!({"own": 1, "left": 1, "edited": 1, "injected": 1}), &owners);
-    assert_eq!(predicted(&live, json!({"own": 1}), Reach::Everything), json!({"own": 1, "injected": 1}));
-    assert_eq!(predicted(&live, json!({"own": 1}), Reach::HandEdits), json!({"own": 1, "left": 1, "injected": 1}));
+    assert_eq!(predicted(&live, json!({"own": 1}), TakeoverScope::Everything), json!({"own": 1, "injected": 1}));
+    assert_eq!(
+        predicted(&live, json!({"own": 1}), TakeoverScope::HandEdits),
+        json!({"own": 1, "left": 1, "injected": 1})
+    );
 }
 
 #[test]
 fn a_field_that_leaves_git_goes_although_an_unknown_manager_shares_it() {
     let live = live(json!({"a": 1, "b": 1}), &[(BELAY, json!({"f:a": {}})), ("tool", json!({"f:a": {}, "f:b": {}}))]);
-    assert_eq!(predicted(&live, json!({}), Reach::Everything), json!({"b": 1}));
+    assert_eq!(predicted(&live, json!({}), TakeoverScope::Everything), json!({"b": 1}));
 }
 
 #[test]
 fn an_object_that_only_belay_and_controllers_have_written_needs_no_takeover() {
     let owners = [(BELAY, json!({"f:map": {"f:a": {}}})), ("controller", json!({"f:map": {".": {}, "f:b": {}}}))];
     let live = live(json!({"map": {"a": 1, "b": 1}}), &owners);
-    assert!(Takeover::plan(&live, &json!({}), BELAY, Reach::Everything).managed_fields().is_none());
+    assert!(Takeover::plan(&live, &json!({}), BELAY, TakeoverScope::Everything).managed_fields().is_none());
 }
 
 #[test]
 fn a_restart_by_an_earlier_tool_is_not_undone() {
     let owners = [("argocd-controller", json!({"f:kubectl.kubernetes.io/restartedAt": {}, "f:old": {}}))];
     let live = live(json!({"kubectl.kubernetes.io/restartedAt": "then", "old": 1}), &owners);
-    assert_eq!(predicted(&live, json!({}), Reach::Everything), json!({"kubectl.kubernetes.io/restartedAt": "then"}));
+    assert_eq!(
+        predicted(&live, json!({}), TakeoverScope::Everything),
+        json!({"kubectl.kubernetes.io/restartedAt": "then"})
+    );
 }
 
 #[test]
@@ -73,7 +79,7 @@ fn list_items_are_merged_by_their_keys() {
         [(9, "TCP"), (53, "UDP"), (53, "TCP")].map(|(port, protocol)| json!({"port": port, "protocol": protocol}));
     let live = live(json!({"ports": [injected, udp, tcp]}), &owners);
     assert_eq!(
-        predicted(&live, json!({"ports": [{"port": 53}]}), Reach::Everything),
+        predicted(&live, json!({"ports": [{"port": 53}]}), TakeoverScope::Everything),
         json!({"ports": [injected, tcp]})
     );
 }
@@ -85,7 +91,7 @@ fn a_probe_that_leaves_git_takes_another_managers_defaults_with_it() {
         ("tool", json!({"f:livenessProbe": {"f:periodSeconds": {}}, "f:startupProbe": {}})),
     ];
     let live = live(json!({"livenessProbe": {"tcpSocket": 1, "periodSeconds": 10}, "startupProbe": 1}), &owners);
-    assert_eq!(predicted(&live, json!({}), Reach::Everything), json!({"startupProbe": 1}));
+    assert_eq!(predicted(&live, json!({}), TakeoverScope::Everything), json!({"startupProbe": 1}));
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::model::plan::files::{manifests, missing_content};
 use crate::model::plan::graph::Node;
 use crate::model::plan::graph::jobs::JobOutline;
 use crate::model::plan::rules::health_checks;
-use crate::model::plan::{Content, DeploymentSpec, Fingerprint};
+use crate::model::plan::{DeploymentSpec, Fingerprint, JobContent};
 
 pub struct ContentBuilder<'a> {
     catalog: &'a Catalog,
@@ -28,7 +28,7 @@ pub struct ContentBuilder<'a> {
 
 /// A job before the others have been checked, which may show it to be wrong.
 enum Draft {
-    Reused(Content),
+    Reused(JobContent),
     New { spec: Box<DeploymentSpec>, manifests: Result<Files, Problem>, findings: Findings },
     Broken { problem: Problem, findings: Findings },
 }
@@ -63,7 +63,7 @@ impl<'a> ContentBuilder<'a> {
         nodes: &[Node],
         mut previous: Option<PreviousPlan>,
         diagnostics: &mut Vec<Diagnostic>,
-    ) -> Vec<Result<Content, Problem>> {
+    ) -> Vec<Result<JobContent, Problem>> {
         let mut drafts = Vec::with_capacity(jobs.len());
         for (index, job) in jobs.iter().enumerate() {
             let draft = match previous.as_mut().and_then(|previous| previous.reuse(index, job)) {
@@ -122,7 +122,7 @@ impl<'a> ContentBuilder<'a> {
         draft: Draft,
         check_problem: Option<Problem>,
         diagnostics: &mut Vec<Diagnostic>,
-    ) -> Result<Content, Problem> {
+    ) -> Result<JobContent, Problem> {
         let content = match draft {
             Draft::Broken { problem, findings } => {
                 diagnostics.extend(findings.diagnostics);
@@ -150,7 +150,7 @@ impl<'a> ContentBuilder<'a> {
         mut spec: DeploymentSpec,
         manifests: Files,
         findings: &mut Findings,
-    ) -> Result<Content, Problem> {
+    ) -> Result<JobContent, Problem> {
         spec.secrets = resolve::encrypted_secrets(&spec, self.catalog)?;
         health_checks::check(&spec, &manifests, self.catalog, self.objects)?;
         let files = self.file_finder.find(&mut spec, manifests, self.objects, &mut findings.diagnostics)?;
@@ -161,6 +161,6 @@ impl<'a> ContentBuilder<'a> {
         if let Some(script_files) = spec.script_files {
             spec.subject = Some(Fingerprint::combine([fingerprint.to_string(), script_files.to_string()]));
         }
-        Ok(Content { fingerprint, spec: spec.into(), files: files.into(), findings: findings.clone() })
+        Ok(JobContent { fingerprint, spec: spec.into(), files: files.into(), findings: findings.clone() })
     }
 }

@@ -12,7 +12,7 @@ use crate::model::plan::files::job_files::filters_paths;
 use crate::model::plan::graph::selection::PipelineSelections;
 use crate::model::plan::graph::{self, Node, barriers, layout};
 use crate::model::plan::scope::event::takes_push;
-use crate::model::plan::{Fingerprint, Plan, PlanJob, PromotionRule, Values};
+use crate::model::plan::{Fingerprint, InputValues, Plan, PlanJob, PromotionRule};
 
 /// Plans pipelines against one commit.
 pub struct Planner<'a> {
@@ -28,7 +28,7 @@ impl Planner<'_> {
     pub fn plan(
         &self,
         pipeline: &Arc<Pipeline>,
-        inputs: &Values,
+        inputs: &InputValues,
         previous: Option<PreviousPlan>,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Result<Plan, Problem> {
@@ -82,8 +82,13 @@ impl Planner<'_> {
     }
 
     /// Reads the pipeline again if the inputs, or the trigger's presets, choose its targets or stages.
-    fn shape(&self, pipeline: &Arc<Pipeline>, presets: &Variables, inputs: &Values) -> Result<Arc<Pipeline>, Problem> {
-        let mut given = Values::new();
+    fn shape(
+        &self,
+        pipeline: &Arc<Pipeline>,
+        presets: &Variables,
+        inputs: &InputValues,
+    ) -> Result<Arc<Pipeline>, Problem> {
+        let mut given = InputValues::new();
         for (name, value) in presets {
             if let Some(literal) = value.as_literal() {
                 given.insert(name.clone(), literal.into());

@@ -6,7 +6,7 @@ use crate::base::snapshot::ObjectId;
 use crate::model::catalog::{Catalog, Edit, TargetId};
 use crate::model::plan::files::job_files::{FileSet, reads_anything};
 use crate::model::plan::graph::jobs::JobOutline;
-use crate::model::plan::{Content, Plan};
+use crate::model::plan::{JobContent, Plan};
 
 /// A pipeline's plan at the commit before, with what has been edited since.
 pub struct PreviousPlan<'a> {
@@ -29,7 +29,7 @@ impl<'a> PreviousPlan<'a> {
     }
 
     /// Returns the content that the job at `index` had, if that still holds. Jobs without a target are never reused.
-    pub fn reuse(&mut self, index: usize, job: &JobOutline) -> Option<Content> {
+    pub fn reuse(&mut self, index: usize, job: &JobOutline) -> Option<JobContent> {
         let target = job.target.as_ref()?;
         let previous = self.plan.jobs.get(index)?;
         let content = previous.content.as_ref().ok()?;
@@ -39,8 +39,8 @@ impl<'a> PreviousPlan<'a> {
         Some(content.clone())
     }
 
-    fn is_stale(&mut self, target: &TargetId, content: &Content) -> bool {
-        let Content { spec, files, .. } = content;
+    fn is_stale(&mut self, target: &TargetId, content: &JobContent) -> bool {
+        let JobContent { spec, files, .. } = content;
         self.edit.services.contains(&target.service)
             || self.edit.touches(files.named.files.values().chain(&files.entities))
             || self.is_touched(&files.watched)

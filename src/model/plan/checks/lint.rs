@@ -8,7 +8,7 @@ use crate::base::snapshot::{Commit, RefName, Tree};
 use crate::model::entities::{Pipeline, Stage, Step};
 use crate::model::plan::scope::stage::{static_scope, target_scope};
 use crate::model::plan::scope::trace;
-use crate::model::plan::{DeploymentSpec, Facts, Outputs, Values};
+use crate::model::plan::{DeploymentSpec, InputValues, Outputs, RunFacts};
 use crate::model::step_kind::Occupancy;
 
 /// Warns of what is sure to go wrong in a run, though every name exists.
@@ -164,11 +164,11 @@ fn depends_on_branch(spec: &DeploymentSpec, stage: &Stage, step: &Step, template
         return false;
     }
     let commit = Commit::without_history("", Tree::empty().id());
-    let inputs = Values::new();
+    let inputs = InputValues::new();
     let mut values = BTreeSet::new();
     for branch in ["main", "master", "pr-1", "pr-2"] {
         let git_ref = RefName::Branch(branch.to_owned());
-        let facts = Facts::of_push(&git_ref, &commit, &inputs);
+        let facts = RunFacts::of_push(&git_ref, &commit, &inputs);
         let scope = spec.step_scope(stage, step, Some(facts), &Outputs::new(), None);
         if let Ok(value) = scope.render(template) {
             values.insert(value);

@@ -11,13 +11,13 @@ use crate::base::expr::{Scope, Template};
 use crate::base::snapshot::{File, Files, Objects, Pattern, Placeholder, Tree, path_text};
 use crate::model::catalog::{Catalog, Problem};
 use crate::model::entities::{GitStore, ManifestKind, unscoped};
-use crate::model::manifest::{Form, Notes, is_manifest_file};
+use crate::model::manifest::{FileReferences, ManifestSource, is_manifest_file};
 use crate::model::plan::scope::stage::target_scope;
 use crate::model::plan::{DeploymentSpec, Trust};
 
 /// What one path under `manifests` names.
-pub struct Payload {
-    pub form: Form,
+pub struct ManifestFiles {
+    pub form: ManifestSource,
     /// For a chart or a kustomization, with the files elsewhere that it refers to.
     pub files: Files,
     /// Whether the path is a file's own, rather than a folder's or a glob.
@@ -25,25 +25,25 @@ pub struct Payload {
 }
 
 /// Returns the links and expressions in a file.
-pub type ReadNotes<'a> = &'a dyn Fn(&Path, File) -> Arc<Notes>;
+pub type ReadReferences<'a> = &'a dyn Fn(&Path, File) -> Arc<FileReferences>;
 
-impl Payload {
+impl ManifestFiles {
     /// Selects the files at `path`, and follows the links of a chart or a kustomization.
     pub fn find(
         path: &Template,
         kind: ManifestKind,
         scope: &Scope,
         tree: &Tree,
-        notes: ReadNotes,
+        references: ReadReferences,
     ) -> Result<Self, Problem> {
         let pattern = Pattern::new(&render_path(scope, path)?).map_err(|error| bad_path(path, &error))?;
         let mut files = tree.select(&pattern).map_err(|error| bad_path(path, &error))?;
-        let form = Form::of(kind, pattern.base(), &files);
+        let form = ManifestSource::of(kind, pattern.base(), &files);
         let is_one_file = files.contains_key(pattern.base());
 
         let mut pending = match &form {
-            Form::Chart(folder) | Form::Kustomization(folder) => vec![folder.clone()],
-            Form::Files => Vec::new(),
+            ManifestSource::Chart(folder) | ManifestSource::Kustomization(folder) => vec![folder.clone()],
+            ManifestSource::Files => Vec::new(),
         };
         let mut seen = BTreeSet::new();
         while let Some(link) = pending.pop() {
@@ -52,8 +52,8 @@ impl Payload {
                 continue;
             }
             for (linked, file) in tree.select(&pattern).map_err(|error| bad_path(path, &error))? {
-                if Notes::may_link(&linked) {
-                    pending.extend(notes(&linked, file).links.clone());
+                if FileReferences::may_link(&linked) {
+                    pending.extend(references(&linked, file).links.clone());
                 }
                 files.insert(linked, file);
             }
@@ -64,9 +64,9 @@ impl Payload {
     /// Tells whether belay evaluates the expressions in one of the files. A chart's templates are Helm's.
     fn evaluates(&self, path: &Path) -> bool {
         match self.form {
-            Form::Files => self.is_one_file || is_manifest_file(path),
-            Form::Kustomization(_) => true,
-            Form::Chart(_) => false,
+            ManifestSource::Files => self.is_one_file || is_manifest_file(path),
+            ManifestSource::Kustomization(_) => true,
+            ManifestSource::Chart(_) => false,
         }
     }
 
@@ -78,9 +78,11 @@ impl Payload {
             let is_deployed = match (renderer, &self.form) {
                 // A script may decrypt the files.
                 (Renderer::Scripts, _) => is_pointer,
-                (Renderer::Belay, Form::Files) => self.is_one_file || is_manifest_file(path),
-                (Renderer::Belay, Form::Chart(_)) => is_pointer || self.is_read_by_helm(path),
-                (Renderer::Belay, Form::Kustomization(_)) => self.is_read_by_kustomize(path, catalog, objects),
+                (Renderer::Belay, ManifestSource::Files) => self.is_one_file || is_manifest_file(path),
+                (Renderer::Belay, ManifestSource::Chart(_)) => is_pointer || self.is_read_by_helm(path),
+                (Renderer::Belay, ManifestSource::Kustomization(_)) => {
+                    self.is_read_by_kustomize(path, catalog, objects)
+                }
             };
             if is_deployed {
                 return Err(placeholder.error(&path_text(path)).into());
@@ -98,11 +100,12 @@ impl Payload {
     }
 
     fn is_read_by_kustomize(&self, path: &Path, catalog: &Catalog, objects: &dyn Objects) -> bool {
-        if Notes::may_link(path) {
+        if FileReferences::may_link(path) {
             return true;
         }
-        let mut kustomizations = self.files.iter().filter(|(other, _)| Notes::may_link(other));
-        kustomizations.any(|(other, file)| catalog.notes(other, *file, objects).links.iter().any(|link| link == path))
+        let mut kustomizations = self.files.iter().filter(|(other, _)| FileReferences::may_link(other));
+        kustomizations
+            .any(|(other, file)| catalog.file_references(other, *file, objects).links.iter().any(|link| link == path))
     }
 }
 
@@ -154,12 +157,12 @@ pub fn find(
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<Files, Problem> {
     let scope = LazyCell::new(|| target_scope(spec));
-    let notes = |path: &Path, file| catalog.notes(path, file, objects);
+    let references = |path: &Path, file| catalog.file_references(path, file, objects);
     let renderer = if spec.declarative_steps().next().is_some() { Renderer::Belay } else { Renderer::Scripts };
     let mut all = Files::new();
     let mut expressions = Vec::new();
     for ManifestPath { path, kind, may_have_expressions } in manifest_paths(spec) {
-        let payload = Payload::find(path, kind, &scope, &catalog.tree, &notes)?;
+        let payload = ManifestFiles::find(path, kind, &scope, &catalog.tree, &references)?;
         if payload.files.is_empty() {
             diagnostics.push(no_such_file(path, path.source()).into_warning());
         }
@@ -167,7 +170,7 @@ pub fn find(
         if renderer == Renderer::Belay && may_have_expressions {
             for (path, file) in &payload.files {
                 if payload.evaluates(path) {
-                    expressions.extend(notes(path, *file).expressions.clone());
+                    expressions.extend(references(path, *file).expressions.clone());
                 }
             }
         }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Node;
 use crate::base::diagnostic::{Code, Diagnostic, Hint};
 use crate::model::entities::{Action, Pipeline, Queue, Step, awaited_by};
-use crate::model::plan::{PlanNode, Pool, Ties};
+use crate::model::plan::{PlanNode, Pool, StageConstraints};
 
 /// Gives each of `plan_nodes` the meetings of its barrier steps. `nodes` are the same nodes, as they were laid out.
 pub fn assign(pipeline: &Pipeline, plan_nodes: &mut [PlanNode], nodes: &[Node]) -> Result<(), Box<Diagnostic>> {
@@ -33,13 +33,13 @@ pub fn assign(pipeline: &Pipeline, plan_nodes: &mut [PlanNode], nodes: &[Node]) 
             && !barriers_of_stages[stage].is_empty()
         {
             let round = history.start_round(stage);
-            let ties = &mut plan_node.ties;
+            let constraints = &mut plan_node.constraints;
             for barrier in &barriers_of_stages[stage] {
-                let meeting = meetings.join(barrier, round, ties, &history.last_meetings);
+                let meeting = meetings.join(barrier, round, constraints, &history.last_meetings);
                 meetings.count_in_queues(meeting, barrier, &pipeline.stages[stage].stage.steps)?;
-                meetings.count_in_pools(meeting, barrier, &ties.pools)?;
+                meetings.count_in_pools(meeting, barrier, &constraints.pools)?;
             }
-            history.last_meetings = ties.barriers.iter().map(|(_, meeting)| *meeting).collect();
+            history.last_meetings = constraints.barriers.iter().map(|(_, meeting)| *meeting).collect();
         }
         histories.push(history);
     }
@@ -159,19 +159,19 @@ impl<'a> Meetings<'a> {
         &mut self,
         barrier: &'a Barrier<'a>,
         round: usize,
-        ties: &mut Ties,
+        constraints: &mut StageConstraints,
         meetings_before_node: &BTreeSet<usize>,
     ) -> usize {
         let new = Meeting { id: self.by_name_and_round.len(), first_barrier: barrier };
         let meeting = self.by_name_and_round.entry((barrier.name, round)).or_insert(new).id;
         for &earlier_barrier in &barrier.position.after {
-            let (_, earlier) = ties.barriers[earlier_barrier];
+            let (_, earlier) = constraints.barriers[earlier_barrier];
             self.edges.insert((earlier, meeting));
         }
         for &earlier in meetings_before_node {
             self.edges.insert((earlier, meeting));
         }
-        ties.barriers.push((barrier.position.path.clone(), meeting));
+        constraints.barriers.push((barrier.position.path.clone(), meeting));
         meeting
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Node, TargetKey};
 use crate::model::catalog::TargetId;
-use crate::model::plan::{PlanNode, Ties};
+use crate::model::plan::{PlanNode, StageConstraints};
 
 /// A job whose spec has yet to be worked out.
 pub struct JobOutline {
@@ -18,10 +18,10 @@ pub fn group(nodes: &[Node]) -> (Vec<PlanNode>, Vec<JobOutline>) {
     let mut jobs: Vec<JobOutline> = Vec::new();
     let mut job_of_target = HashMap::new();
     for (index, node) in nodes.iter().enumerate() {
-        let ties = Ties { pools: node.pools.clone(), barriers: Vec::new() };
+        let constraints = StageConstraints { pools: node.pools.clone(), barriers: Vec::new() };
         let mut after = node.after.clone();
         if node.stage.is_none() {
-            plan_nodes.push(PlanNode { after, job: None, ties });
+            plan_nodes.push(PlanNode { after, job: None, constraints });
             continue;
         }
 
@@ -40,7 +40,7 @@ pub fn group(nodes: &[Node]) -> (Vec<PlanNode>, Vec<JobOutline>) {
             after.push(*previous);
         }
         jobs[job].nodes.push(index);
-        plan_nodes.push(PlanNode { after, job: Some(job), ties });
+        plan_nodes.push(PlanNode { after, job: Some(job), constraints });
     }
     (plan_nodes, jobs)
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use crate::base::snapshot::{Files, Objects, RefName};
 use crate::base::yaml;
 use crate::model::catalog::{Catalog, Problem};
-use crate::model::manifest::Notes;
+use crate::model::manifest::FileReferences;
 use crate::model::manifest::health::HealthChecks;
 use crate::model::plan::{DeploymentSpec, Revision};
 
@@ -53,7 +53,7 @@ pub fn check(
     }
     // A chart or a kustomization may bring objects of any kind from elsewhere.
     let may_have_any_kind = spec.layer.manifests.iter().any(|manifest| manifest.chart.is_some())
-        || manifests.keys().any(|path| Notes::may_link(path));
+        || manifests.keys().any(|path| FileReferences::may_link(path));
     for check in broken.iter() {
         if may_have_any_kind || check.kind.as_deref().is_none_or(|kind| mentions(manifests, kind, objects)) {
             return Err(check.problem.clone());

@@ -10,7 +10,7 @@ use crate::model::entities::{
     Action, Channel, Connector, ConnectorKind, Entity, Identity, Kind, Name, Notification, Pipeline, PipelineFacts,
     Variables, all_of,
 };
-use crate::model::plan::Values;
+use crate::model::plan::InputValues;
 use crate::model::plan::scope::entities::{add_shared, identity, variable};
 
 /// The route of what `email` steps send.
@@ -176,7 +176,7 @@ impl Routes {
     }
 
     fn check_templates<'a>(&self, route: &Route, templates: impl Iterator<Item = &'a Template>) -> Vec<Diagnostic> {
-        let scope = self.scope(route, &Values::new());
+        let scope = self.scope(route, &InputValues::new());
         let mut trace = Trace::default();
         for template in templates {
             scope.trace(template, false, &mut trace);
@@ -185,7 +185,7 @@ impl Routes {
     }
 
     /// Builds what a notification's settings may read. `inputs` are the run's.
-    pub fn scope(&self, route: &Route, inputs: &Values) -> Scope {
+    pub fn scope(&self, route: &Route, inputs: &InputValues) -> Scope {
         let mut scope = Scope::default();
         add_shared(&mut scope, &self.shared);
         if let Some(pipeline) = &route.pipeline {

@@ -6,10 +6,10 @@ use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Value;
 use crate::base::snapshot::RefName;
 use crate::model::entities::{EnvironmentFacts, Stage, Step};
-use crate::model::plan::{DeploymentSpec, Facts, Outputs, Revision, Values};
+use crate::model::plan::{DeploymentSpec, InputValues, Outputs, Revision, RunFacts};
 
 /// Describes a job as a policy's `input`. What cannot be evaluated yet is left out.
-pub fn input(spec: &DeploymentSpec, facts: Facts, outputs: &Outputs) -> Value {
+pub fn input(spec: &DeploymentSpec, facts: RunFacts, outputs: &Outputs) -> Value {
     let scope = spec.scope(&spec.stages[0], Some(facts), outputs);
     let mut variables = serde_json::Map::new();
     for (name, template) in &spec.layer.variables {
@@ -58,7 +58,7 @@ fn describe_step(step: &Step) -> Value {
     json!({ "id": step.id, "name": step.name, "kind": step.action.kind(), "script": script, "uses": uses })
 }
 
-fn describe_run(facts: Facts) -> Option<Value> {
+fn describe_run(facts: RunFacts) -> Option<Value> {
     if facts.run == 0 {
         return None;
     }
@@ -80,8 +80,8 @@ pub fn check_all(revision: &Revision) -> Vec<Diagnostic> {
         return found;
     }
     let git_ref = RefName::Branch(String::new());
-    let inputs = Values::new();
-    let facts = Facts::of_push(&git_ref, &revision.commit, &inputs);
+    let inputs = InputValues::new();
+    let facts = RunFacts::of_push(&git_ref, &revision.commit, &inputs);
     let hint = format!("change the deployment, or the rules in {file}");
     for plan in revision.healthy_plans() {
         for job in &plan.jobs {

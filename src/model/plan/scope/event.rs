@@ -1,19 +1,19 @@
 //! The names that a trigger's `if`, `inputs` and `select` can read.
 
-use super::run::{Facts, add_run};
+use super::run::{RunFacts, add_run};
 use crate::base::expr::{Datum, Scope, Value};
 use crate::base::snapshot::{Commit, RefName};
 use crate::model::entities::Rule;
-use crate::model::plan::Values;
+use crate::model::plan::InputValues;
 
 /// Builds the scope of a trigger. Without an event, the scope has the right names and no values.
 pub fn event_scope(event: Option<(&Value, &RefName, &Commit)>) -> Scope {
     let mut scope = Scope::default();
-    let inputs = Values::new();
-    let facts = event.map(|(event, git_ref, commit)| Facts {
+    let inputs = InputValues::new();
+    let facts = event.map(|(event, git_ref, commit)| RunFacts {
         trigger: event["type"].as_str().unwrap_or("push"),
         event,
-        ..Facts::of_push(git_ref, commit, &inputs)
+        ..RunFacts::of_push(git_ref, commit, &inputs)
     });
     add_run(&mut scope, facts);
     let headers = facts.map_or(Datum::Later, |facts| Datum::Outside(facts.event["headers"].clone()));

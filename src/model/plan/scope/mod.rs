@@ -13,7 +13,7 @@ pub mod run;
 pub mod stage;
 pub mod upstream_outputs;
 
-use super::Facts;
+use super::RunFacts;
 use crate::base::expr::{Scope, Template, Trace};
 
 /// Whether outputs have values yet.
@@ -24,7 +24,7 @@ pub enum Phase {
 }
 
 impl Phase {
-    pub fn of(facts: Option<Facts>) -> Self {
+    pub fn of(facts: Option<RunFacts>) -> Self {
         if facts.is_some() { Self::Running } else { Self::Checking }
     }
 }

@@ -10,7 +10,7 @@ use crate::model::entities::WITHIN;
 use crate::model::plan::Outputs;
 
 /// The key of what the stage itself publishes.
-pub const OWN: &str = "";
+pub const STAGE_OUTPUTS: &str = "";
 /// Stands among a step's outputs for how it ended.
 pub const STATUS: &str = "\tstatus";
 /// Stands among a stage's own outputs if the stage ran on a target.
@@ -93,10 +93,10 @@ struct OutputTree<'a> {
 
 impl<'a> OutputTree<'a> {
     fn of(outputs: &'a StageOutputs) -> Self {
-        let mut root = Self { own: outputs.get(OWN), ..Self::default() };
+        let mut root = Self { own: outputs.get(STAGE_OUTPUTS), ..Self::default() };
         for (key, published) in outputs {
             let is_alias = key.starts_with(WITHIN);
-            if key == OWN || is_alias {
+            if key == STAGE_OUTPUTS || is_alias {
                 continue;
             }
             let mut tree = &mut root;

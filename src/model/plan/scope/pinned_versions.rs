@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::outputs::{CHARTS, OWN};
+use super::outputs::{CHARTS, STAGE_OUTPUTS};
 use crate::model::plan::{DeploymentSpec, Outputs};
 
 /// The version that each range has been resolved to.
@@ -37,7 +37,7 @@ pub fn hand_on_pinned_versions(outputs: &mut Outputs, charts: &PinnedVersions) {
     }
     if !charts.is_empty() {
         let published = BTreeMap::from([pinned_versions_output(charts)]);
-        outputs.insert(CHARTS.to_owned(), BTreeMap::from([(OWN.to_owned(), published)]));
+        outputs.insert(CHARTS.to_owned(), BTreeMap::from([(STAGE_OUTPUTS.to_owned(), published)]));
     }
 }
 

@@ -5,25 +5,25 @@ use serde_json::json;
 use crate::base::expr::{Datum, Scope, Value};
 use crate::base::snapshot::{Commit, RefName, short};
 use crate::base::time::Time;
-use crate::model::plan::Values;
+use crate::model::plan::InputValues;
 
 /// What is known only once there is a run.
 #[derive(Clone, Copy)]
-pub struct Facts<'a> {
+pub struct RunFacts<'a> {
     pub run: u64,
     pub trigger: &'a str,
     pub actor: &'a str,
     pub git_ref: &'a RefName,
     pub commit: &'a Commit,
-    pub inputs: &'a Values,
+    pub inputs: &'a InputValues,
     /// What steps may read of the webhook, artifact or schedule that fired.
     pub event: &'a Value,
     pub created: Time,
 }
 
-impl<'a> Facts<'a> {
+impl<'a> RunFacts<'a> {
     /// Describes the run that a push would start, for looking ahead when there is no run.
-    pub fn of_push(git_ref: &'a RefName, commit: &'a Commit, inputs: &'a Values) -> Self {
+    pub fn of_push(git_ref: &'a RefName, commit: &'a Commit, inputs: &'a InputValues) -> Self {
         Self {
             run: 0,
             trigger: "push",
@@ -54,10 +54,10 @@ impl<'a> Facts<'a> {
 }
 
 /// Adds the names for the commit and trigger, and returns those that go under `pipeline`.
-pub fn add_run(scope: &mut Scope, facts: Option<Facts>) -> Vec<(&'static str, Datum)> {
-    let text = |read: fn(Facts) -> &str| facts.map_or(Datum::Later, |facts| Datum::Outside(read(facts).into()));
-    let outside = |read: fn(Facts) -> Value| facts.map_or(Datum::Later, |facts| Datum::Outside(read(facts)));
-    let trusted = |read: fn(Facts) -> Value| facts.map_or(Datum::Later, |facts| Datum::Trusted(read(facts)));
+pub fn add_run(scope: &mut Scope, facts: Option<RunFacts>) -> Vec<(&'static str, Datum)> {
+    let text = |read: fn(RunFacts) -> &str| facts.map_or(Datum::Later, |facts| Datum::Outside(read(facts).into()));
+    let outside = |read: fn(RunFacts) -> Value| facts.map_or(Datum::Later, |facts| Datum::Outside(read(facts)));
+    let trusted = |read: fn(RunFacts) -> Value| facts.map_or(Datum::Later, |facts| Datum::Trusted(read(facts)));
 
     let branch = text(|facts| if let RefName::Branch(name) = facts.git_ref { name } else { "" });
     let tag = text(|facts| if let RefName::Tag(name) = facts.git_ref { name } else { "" });

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::entities::{add_shared, add_target, id_and_name, identity, variable};
-use super::run::{Facts, add_run};
+use super::run::{RunFacts, add_run};
 use super::{Phase, outputs};
 use crate::base::expr::{Datum, FILE_HASHES, FLOW, Scope, Value};
 use crate::model::entities::{Input, Stage, Step, Variables};
@@ -30,7 +30,7 @@ pub fn target_scope(spec: &DeploymentSpec) -> Scope {
 }
 
 /// This is the costly part of a scope, and the same for all of a stage's steps.
-pub fn scope_without_outputs(spec: &DeploymentSpec, stage: &Stage, facts: Option<Facts>) -> Scope {
+pub fn scope_without_outputs(spec: &DeploymentSpec, stage: &Stage, facts: Option<RunFacts>) -> Scope {
     let mut scope = Scope::default();
     add_target(&mut scope, spec);
     let of_run = add_run(&mut scope, facts);
@@ -50,7 +50,7 @@ pub fn scope_without_outputs(spec: &DeploymentSpec, stage: &Stage, facts: Option
 }
 
 /// Returns the value of each input that a stage can read. Of two declarations of one name, the later counts.
-fn inputs<'a>(spec: &'a DeploymentSpec, stage: &'a Stage, facts: Option<Facts>) -> BTreeMap<&'a String, Datum> {
+fn inputs<'a>(spec: &'a DeploymentSpec, stage: &'a Stage, facts: Option<RunFacts>) -> BTreeMap<&'a String, Datum> {
     let value_of = |name: &String, input: &Input| {
         let given = facts.and_then(|facts| input.accept(facts.inputs.get(name)?).ok());
         input.datum(name, given, spec.presets.get(name))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::outputs::{OF_TARGET, OWN, is_bookkeeping};
+use super::outputs::{OF_TARGET, STAGE_OUTPUTS, is_bookkeeping};
 use crate::base::expr::Template;
 use crate::model::plan::{DeploymentSpec, Outputs};
 
@@ -50,7 +50,7 @@ pub fn read_by(spec: &DeploymentSpec, outputs: &Outputs) -> BTreeMap<String, Str
     let mut read = BTreeMap::new();
     let mut upstream = Vec::new();
     for (stage, steps) in outputs {
-        if !spec.has_stage(stage) && steps.get(OWN).is_some_and(|own| own.contains_key(OF_TARGET)) {
+        if !spec.has_stage(stage) && steps.get(STAGE_OUTPUTS).is_some_and(|own| own.contains_key(OF_TARGET)) {
             upstream.push((stage, steps));
         }
     }
@@ -63,7 +63,7 @@ pub fn read_by(spec: &DeploymentSpec, outputs: &Outputs) -> BTreeMap<String, Str
     for (stage, steps) in upstream {
         for (step, published) in steps {
             let publisher =
-                if step == OWN { format!("stages.{stage}") } else { format!("stages.{stage}.steps.{step}") };
+                if step == STAGE_OUTPUTS { format!("stages.{stage}") } else { format!("stages.{stage}.steps.{step}") };
             for (name, value) in published {
                 if !is_bookkeeping(name) && references.iter().any(|reference| reference.reads(stage, name)) {
                     read.insert(format!("{publisher}.outputs.{name}"), value.clone());

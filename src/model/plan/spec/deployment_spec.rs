@@ -14,7 +14,7 @@ use crate::model::plan::files::loose_digests::LooseDigests;
 use crate::model::step_kind::{Renders, Upkeep};
 
 /// Values of inputs, by name.
-pub type Values = BTreeMap<String, Value>;
+pub type InputValues = BTreeMap<String, Value>;
 
 /// What steps have published: by stage id, step id and key.
 pub type Outputs = BTreeMap<String, BTreeMap<String, BTreeMap<String, String>>>;

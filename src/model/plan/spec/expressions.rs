@@ -7,12 +7,12 @@ use crate::model::entities::{Connector, Stage, Step};
 use crate::model::plan::rules::policies;
 use crate::model::plan::scope::stage::{for_step, scope_without_outputs, with_outputs};
 use crate::model::plan::scope::{Phase, pinned_versions, upstream_outputs};
-use crate::model::plan::{DeploymentSpec, Facts, Outputs, PINNED_FIELD, PinnedVersions, Promoted};
+use crate::model::plan::{DeploymentSpec, Outputs, PINNED_FIELD, PinnedVersions, Promoted, RunFacts};
 
 impl DeploymentSpec {
     /// Builds the scope of a stage. Without `facts` it has the right names and no run's values,
     /// which is what checking needs.
-    pub fn scope(&self, stage: &Stage, facts: Option<Facts>, outputs: &Outputs) -> Scope {
+    pub fn scope(&self, stage: &Stage, facts: Option<RunFacts>, outputs: &Outputs) -> Scope {
         with_outputs(scope_without_outputs(self, stage, facts), stage, outputs, Phase::of(facts))
     }
 
@@ -21,7 +21,7 @@ impl DeploymentSpec {
         &self,
         stage: &Stage,
         step: &Step,
-        facts: Option<Facts>,
+        facts: Option<RunFacts>,
         outputs: &Outputs,
         previous: Option<Datum>,
     ) -> Scope {
@@ -29,7 +29,7 @@ impl DeploymentSpec {
     }
 
     /// Describes the job as a policy's `input`. What cannot be evaluated yet is left out.
-    pub fn policy_input(&self, facts: Facts, outputs: &Outputs) -> Value {
+    pub fn policy_input(&self, facts: RunFacts, outputs: &Outputs) -> Value {
         policies::input(self, facts, outputs)
     }
 

@@ -8,7 +8,7 @@ use crate::model::manifest::{OWNER, Object, SECRET_FIELDS, fields, hooks, pods, 
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::steps::kubernetes::state::record::Entry;
-use crate::system::cluster::{Address, Autoscalers, Objection};
+use crate::system::cluster::{Address, Autoscalers, RefusalKind};
 use crate::system::progress::Fallible;
 
 /// What is to be done to one object.
@@ -86,7 +86,7 @@ pub fn prepare(step: &StepContext, inventory: &Inventory, entries: Vec<Entry>) -
     let mut changes = Vec::new();
     for entry in entries {
         let mut object = entry.object.clone();
-        let live = step.api().find(&Address::of(&object)).map_err(|fault| Objection::explain(&object, fault))?;
+        let live = step.api().find(&Address::of(&object)).map_err(|fault| RefusalKind::explain(&object, fault))?;
         let lasting = live.as_ref().filter(|live| !is_terminating(live));
         if lasting.is_some_and(|live| is_sleeping_colour(&entry, live)) {
             put(&mut object.body, &["spec", "replicas"], pods::replicas(&entry.object.body).into());

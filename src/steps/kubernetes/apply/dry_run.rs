@@ -6,14 +6,14 @@ use serde_json::Value;
 
 use super::change::{self, Change, DryRunOutcome};
 use crate::model::manifest::diff::{self, is_terminating};
-use crate::model::manifest::fields::{self, Reach};
+use crate::model::manifest::fields::{self, TakeoverScope};
 use crate::model::manifest::{CONFIG_HASH, OWNER, Object, SECRET_FIELDS, health, hooks, put};
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::ownership::claims;
 use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::manifests::Manifests;
 use crate::steps::kubernetes::state::record::Entry;
-use crate::system::cluster::{self, Address, Api, Objection};
+use crate::system::cluster::{self, Address, Api, RefusalKind};
 use crate::system::progress::{ApiRefusal, Fallible, Fault};
 
 /// Another service of the same commit may be about to add a CRD.
@@ -74,14 +74,14 @@ fn try_early(
         Err(Fault::Api(refusal)) => refusal,
         outcome => return outcome,
     };
-    match Objection::of(&refusal) {
-        Objection::Circumstance if lacks_what_is_coming(&refusal, step.namespace(), earlier) => {
+    match RefusalKind::of(&refusal) {
+        RefusalKind::Circumstance if lacks_what_is_coming(&refusal, step.namespace(), earlier) => {
             try_elsewhere(api, object)
         }
         // Helm will say, with its own idea of what is rendered, and after its hooks.
-        Objection::Circumstance | Objection::Immutable if is_helms => Ok(DryRunOutcome::Untried),
-        Objection::Circumstance if may_be_prepared_for && refusal.code != 403 => Ok(DryRunOutcome::Untried),
-        _ => Err(Objection::explain(object, Fault::Api(refusal))),
+        RefusalKind::Circumstance | RefusalKind::Immutable if is_helms => Ok(DryRunOutcome::Untried),
+        RefusalKind::Circumstance if may_be_prepared_for && refusal.code != 403 => Ok(DryRunOutcome::Untried),
+        _ => Err(RefusalKind::explain(object, Fault::Api(refusal))),
     }
 }
 
@@ -106,10 +106,10 @@ fn try_elsewhere(api: &Api, object: &Object) -> Fallible<DryRunOutcome> {
     let is_namespaced = !object.key().namespace.is_empty();
     moved.set_namespace(is_namespaced.then_some("default"));
     if let Err(Fault::Api(refusal)) = cluster::dry_run(api, &moved, fields::BELAY)
-        && Objection::of(&refusal) == Objection::Invalid
+        && RefusalKind::of(&refusal) == RefusalKind::Invalid
         && api.get(&Address::of(&moved))?.is_none()
     {
-        return Err(Objection::explain(object, Fault::Api(refusal)));
+        return Err(RefusalKind::explain(object, Fault::Api(refusal)));
     }
     Ok(DryRunOutcome::Untried)
 }
@@ -128,11 +128,11 @@ pub fn try_now(api: &Api, change: &Change) -> Fallible<DryRunOutcome> {
     }
     let may_recreate = entry.helm.is_none() && object.may_replace(live);
     let is_failed_job = object.is("Job") && health::condition(live, "Failed", "True").is_some();
-    match cluster::dry_run_over(api, object, live, manager, Reach::Everything) {
+    match cluster::dry_run_over(api, object, live, manager, TakeoverScope::Everything) {
         Ok(_) if may_recreate && is_failed_job => Ok(DryRunOutcome::Recreate),
         Ok(result) if is_unchanged(&result, live) => Ok(DryRunOutcome::Same),
         Ok(_) => Ok(DryRunOutcome::Differs),
-        Err(Fault::Api(refusal)) if may_recreate && Objection::of(&refusal) == Objection::Immutable => {
+        Err(Fault::Api(refusal)) if may_recreate && RefusalKind::of(&refusal) == RefusalKind::Immutable => {
             try_as_new(api, anew, manager)?;
             Ok(DryRunOutcome::Recreate)
         }

@@ -18,7 +18,7 @@ use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::steps::kubernetes::state::journal::Journal;
 use crate::steps::kubernetes::state::record::{Entry, Record};
-use crate::system::cluster::{self, Address, Objection, Waiting};
+use crate::system::cluster::{self, Address, RefusalKind, WaitOptions};
 use crate::system::progress::{Fallible, Fault};
 
 /// Finds the hooks that are another target's, or invalid whatever else is in the cluster. It changes nothing.
@@ -33,7 +33,7 @@ pub fn check(step: &StepContext, inventory: &Inventory, hooks: &[Object]) -> Fal
         }
         match dry_run::try_as_new(step.api(), object, fields::BELAY) {
             Ok(()) => {}
-            Err(Fault::Api(refusal)) if Objection::of(&refusal) != Objection::Invalid => {}
+            Err(Fault::Api(refusal)) if RefusalKind::of(&refusal) != RefusalKind::Invalid => {}
             Err(fault) => return Err(explain_refusal(step, object, fault)),
         }
     }
@@ -186,8 +186,8 @@ fn await_end(step: &StepContext, hook: Hook) -> Fallible<()> {
     let usual = wait::settings(step)?;
     let limit = step.inputs().period("apply_timeout")?.or(usual.limit);
     let address = Address::of(hook.object);
-    let waiting = Waiting { limit, may_give_way: false, ..usual };
-    cluster::await_health(step.api(), std::slice::from_ref(&address), waiting)?;
+    let options = WaitOptions { limit, may_give_way: false, ..usual };
+    cluster::await_health(step.api(), std::slice::from_ref(&address), options)?;
     if hook.object.is("Pod") {
         await_pod(step, &address, limit.unwrap_or(step.apply_timeout()?))?;
     }

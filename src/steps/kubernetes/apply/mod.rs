@@ -16,15 +16,15 @@ pub mod write;
 use super::context::StepContext;
 use super::kind::Operation;
 use crate::model::manifest::Object;
-use crate::system::cluster::Objection;
+use crate::system::cluster::RefusalKind;
 use crate::system::progress::{Fallible, Fault};
 
 /// Words the server's refusal of an object.
 pub fn explain_refusal(step: &StepContext, object: &Object, fault: Fault) -> Fault {
     if matches!(step.operation(), Operation::Restore | Operation::Tidy) {
-        Objection::explain_restoring(object, fault)
+        RefusalKind::explain_restoring(object, fault)
     } else {
-        Objection::explain(object, fault)
+        RefusalKind::explain(object, fault)
     }
 }
 

@@ -7,7 +7,7 @@ use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::journal::Journal;
 use crate::steps::kubernetes::state::record::Record;
-use crate::system::cluster::{Address, Objection, Patch};
+use crate::system::cluster::{Address, Patch, RefusalKind};
 use crate::system::progress::Fallible;
 
 pub struct Patcher<'a> {
@@ -24,7 +24,7 @@ impl<'a> Patcher<'a> {
     /// Tries the patch first, so that a refusal leaves the step as one that has changed nothing.
     pub fn try_and_patch(&mut self, address: &Address, live: &Value, format: Patch, body: &Value) -> Fallible<()> {
         if let Err(fault) = self.step.api().dry_run_patch(address, format, body, fields::BELAY_PATCH) {
-            return Err(Objection::explain(&Object::new(live.clone(), self.step.file()), fault));
+            return Err(RefusalKind::explain(&Object::new(live.clone(), self.step.file()), fault));
         }
         self.patch(address, format, body)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::kind::{FAIL_FAST, KubernetesSpec};
-use crate::system::cluster::{self, Address, Api, FailFast, Waiting};
+use crate::system::cluster::{self, Address, Api, FailFast, WaitOptions};
 use crate::system::progress::{Fallible, Fault, Observer};
 
 /// Waits, unless the step skips its steady state check.
@@ -31,14 +31,14 @@ pub fn await_ready(step: &StepContext, addresses: &[Address]) -> Fallible<()> {
     }
 }
 
-pub fn settings(step: &StepContext) -> Fallible<Waiting> {
+pub fn settings(step: &StepContext) -> Fallible<WaitOptions> {
     let launch = step.launch();
     let mut limit = step.inputs().period("steady_state_timeout")?;
     // A step with a timeout of its own is stopped by the engine.
     if limit.is_none() && launch.step.timeout.is_some() {
         limit = Some(Duration::MAX);
     }
-    Ok(Waiting {
+    Ok(WaitOptions {
         limit,
         fail_fast: fail_fast(step)?,
         checks: launch.health_checks.clone(),

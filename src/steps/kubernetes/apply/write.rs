@@ -14,7 +14,7 @@ use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::steps::kubernetes::state::journal::Journal;
 use crate::steps::kubernetes::state::record::{Entry, Record};
 use crate::steps::kubernetes::traffic::weights::is_detoured;
-use crate::system::cluster::{self, Address, Objection, Waiting};
+use crate::system::cluster::{self, Address, RefusalKind, WaitOptions};
 use crate::system::progress::{Fallible, Fault};
 
 /// Writes objects to the cluster.
@@ -87,10 +87,10 @@ impl<'a> Writer<'a> {
             change.outcome = match dry_run::try_now(api, change) {
                 Ok(outcome) => outcome,
                 // Some can be tried only after others of their own tier, such as a RoleBinding after its Role.
-                Err(Fault::Api(refusal)) if Objection::of(&refusal) == Objection::Circumstance => {
+                Err(Fault::Api(refusal)) if RefusalKind::of(&refusal) == RefusalKind::Circumstance => {
                     DryRunOutcome::Differs
                 }
-                Err(fault) => return Err(Objection::explain(&change.object, fault)),
+                Err(fault) => return Err(RefusalKind::explain(&change.object, fault)),
             };
         }
         let mut definitions = Vec::new();
@@ -100,7 +100,7 @@ impl<'a> Writer<'a> {
                 definitions.push(Address::of(&change.object));
             }
         }
-        cluster::await_health(api, &definitions, Waiting::default())
+        cluster::await_health(api, &definitions, WaitOptions::default())
     }
 
     /// Makes objects as their entries say, as many as can be. One that another target has taken is left to it.

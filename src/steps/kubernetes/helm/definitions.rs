@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::model::manifest::diff::{leaves, meaning};
 use crate::model::manifest::{Key, OWNER, Object, WRITTEN_BY, array, text};
 use crate::steps::kubernetes::render::{ChartVersion, HelmRelease, Renderer};
-use crate::system::cluster::{self, Address, Api, Objection, Waiting};
+use crate::system::cluster::{self, Address, Api, RefusalKind, WaitOptions};
 use crate::system::progress::{Fallible, Fault};
 
 const MANAGER: &str = "belay-crds";
@@ -32,7 +32,7 @@ impl OutdatedDefinitions {
                 continue;
             }
             object.annotate(WRITTEN_BY, &format!("{} {}", chart.name, chart.version));
-            if needs_writing(api, &object, &chart).map_err(|fault| Objection::explain(&object, fault))? {
+            if needs_writing(api, &object, &chart).map_err(|fault| RefusalKind::explain(&object, fault))? {
                 outdated.push(object);
             }
         }
@@ -58,13 +58,13 @@ impl OutdatedDefinitions {
 
     pub fn write(&self, api: &Api) -> Fallible<()> {
         for object in &self.0 {
-            cluster::apply(api, object, MANAGER).map_err(|fault| Objection::explain(object, fault))?;
+            cluster::apply(api, object, MANAGER).map_err(|fault| RefusalKind::explain(object, fault))?;
         }
         for line in self.describe() {
             api.observer.say(&line);
         }
         let addresses: Vec<Address> = self.0.iter().map(Address::of).collect();
-        cluster::await_health(api, &addresses, Waiting::default())
+        cluster::await_health(api, &addresses, WaitOptions::default())
     }
 }
 

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use crate::base::snapshot::ObjectId;
-use crate::model::manifest::fields::{self, Reach};
+use crate::model::manifest::fields::{self, TakeoverScope};
 use crate::model::manifest::{CONFIG_HASH, Key, Object, pods};
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::render::HelmRelease;
@@ -48,7 +48,7 @@ impl<'a> Guard<'a> {
         // Helm 4 applies on the server, which keeps a default or a field of Helm 3's even if it clashes with the chart.
         for object in objects {
             if let Some(live) = api.get(&Address::of(object))? {
-                cluster::take_over(api, object, &live, fields::HELM, Reach::Clashes)?;
+                cluster::take_over(api, object, &live, fields::HELM, TakeoverScope::Clashes)?;
                 found.push((object, live));
             }
         }

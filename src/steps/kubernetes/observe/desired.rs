@@ -10,7 +10,7 @@ use crate::steps::kubernetes::context::Connection;
 use crate::steps::kubernetes::helm::definitions::OutdatedDefinitions;
 use crate::steps::kubernetes::host::RepositoryFiles;
 use crate::steps::kubernetes::kind::{KubernetesSpec, Operation};
-use crate::steps::kubernetes::render::{HelmRelease, Installer, Past, Rendered, Renderer};
+use crate::steps::kubernetes::render::{HelmRelease, InstallHistory, Installer, Rendered, Renderer};
 use crate::steps::kubernetes::state::inventory::{Inventory, Part};
 use crate::steps::kubernetes::state::record::{Entry, Record};
 use crate::steps::kubernetes::strategies::colours::colour_of;
@@ -57,7 +57,7 @@ pub fn pending(renderer: &Renderer, api: &Api, namespace: &str, by: ReleaseId) -
 
 fn render(renderer: &Renderer, api: &Api, namespace: &str) -> Fallible<Rendered> {
     let installer = if renderer.strategy() == Operation::HelmDeploy { Installer::Helm } else { Installer::Belay };
-    renderer.against(api, namespace, installer, &Past::default())
+    renderer.against(api, namespace, installer, &InstallHistory::default())
 }
 
 /// Returns the objects as the spec's strategy would leave them, in the colour that is live.

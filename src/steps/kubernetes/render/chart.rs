@@ -20,7 +20,7 @@ use crate::base::expr::{Embedded, Spelling};
 use crate::base::snapshot::path_text;
 use crate::base::yaml;
 use crate::model::entities::RemoteChart;
-use crate::model::manifest::{Dialect, Form, Object, Reader};
+use crate::model::manifest::{ManifestSource, Object, Reader, YamlOrigin};
 use crate::system::cluster::{Api, Gateway, GatewayRules};
 use crate::system::progress::{Fallible, Fault};
 use crate::system::tools::Tools;
@@ -84,7 +84,7 @@ impl Charts<'_> {
         if let Some(remote) = source.remote {
             return self.fetcher.pull(&self.address_of(remote)?, &root);
         }
-        let Form::Chart(folder) = &source.payload.form else { return Ok(root) };
+        let ManifestSource::Chart(folder) = &source.payload.form else { return Ok(root) };
         let chart = root.join(folder);
         dependencies::add_missing(&chart, &root, self.fetcher)?;
         Ok(chart)
@@ -231,7 +231,7 @@ pub(super) fn read_output(output: &str, chart_name: &str, reader: &Reader) -> Fa
         let (template, body) = if index == 0 { ("", part) } else { part.split_once('\n').unwrap_or((part, "")) };
         let inside_chart = template.split_once('/').map_or(template, |(_, inside)| inside);
         let body = Embedded::new(&format!("{body}\n"), &Location::default(), Spelling::None);
-        objects.extend(reader.objects(&body, &format!("{chart_name}/{inside_chart}"), Dialect::Chart)?);
+        objects.extend(reader.objects(&body, &format!("{chart_name}/{inside_chart}"), YamlOrigin::Chart)?);
     }
     Ok(objects)
 }

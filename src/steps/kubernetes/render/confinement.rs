@@ -12,7 +12,7 @@ use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::{Embedded, SEALED, Scope, Secrets, Spelling, Trace};
 use crate::base::sync::lock;
 use crate::model::entities::unscoped;
-use crate::model::manifest::{Form, Object};
+use crate::model::manifest::{ManifestSource, Object};
 use crate::model::plan::Trust;
 use crate::system::cluster::Confined;
 use crate::system::progress::Fallible;
@@ -185,9 +185,9 @@ pub(super) fn of_objects(source: &Source, repository: Repository) -> Fallible<Co
 /// Tells whether a source is a chart or has a Go template.
 fn reads_values(source: &Source, repository: Repository) -> Fallible<bool> {
     match source.payload.form {
-        Form::Chart(_) => return Ok(true),
-        Form::Kustomization(_) => return Ok(false),
-        Form::Files => {}
+        ManifestSource::Chart(_) => return Ok(true),
+        ManifestSource::Kustomization(_) => return Ok(false),
+        ManifestSource::Files => {}
     }
     for (path, file) in &source.payload.files {
         if source.ignored.contains(path) {

@@ -11,7 +11,7 @@ use crate::base::expr::{Embedded, Spelling, Template, text_of};
 use crate::base::snapshot::{ObjectId, path_text};
 use crate::base::time::parse_duration;
 use crate::model::entities::Manifest;
-use crate::model::manifest::Dialect;
+use crate::model::manifest::YamlOrigin;
 use crate::model::manifest::routes::Route;
 use crate::steps::kubernetes::kind::KubernetesStep;
 use crate::system::progress::Fallible;
@@ -125,7 +125,7 @@ impl<'a> StepInputs<'a> {
     pub fn document(&self, name: &str) -> Fallible<Option<Value>> {
         let Some(text) = self.document_text(name)? else { return Ok(None) };
         let embedded = Embedded::new(&text, &Location::start_of(name), Spelling::Both);
-        self.evaluator.with_reader(None, |reader| match reader.documents(&embedded, name, Dialect::Written) {
+        self.evaluator.with_reader(None, |reader| match reader.documents(&embedded, name, YamlOrigin::Written) {
             Ok(mut documents) => Ok(documents.pop().map(|(document, _)| document)),
             Err(problem) => {
                 let hint = problem.hint.unwrap_or_default();
@@ -156,7 +156,7 @@ impl<'a> StepInputs<'a> {
                 let embedded = repository.embedded(&path, file, Spelling::Both)?;
                 let confinement = repository.confinement_of(&path);
                 let documents = self.evaluator.with_reader(None, |reader| {
-                    let read = || Ok(reader.documents(&embedded, &path_text(&path), Dialect::Written)?);
+                    let read = || Ok(reader.documents(&embedded, &path_text(&path), YamlOrigin::Written)?);
                     self.evaluator.confined(&confinement, &embedded, read)
                 })?;
                 all.extend(documents.into_iter().map(|(document, _)| document));

@@ -20,7 +20,7 @@ use crate::base::diagnostic::{Code, Location};
 use crate::base::expr::{Embedded, Spelling};
 use crate::base::snapshot::path_text;
 use crate::base::yaml;
-use crate::model::manifest::{self, Dialect, Notes, Object, Reader, entries, text};
+use crate::model::manifest::{self, FileReferences, Object, Reader, YamlOrigin, entries, text};
 use crate::system::progress::{Fallible, Fault};
 use crate::system::tools::Tools;
 
@@ -43,7 +43,7 @@ impl Kustomizations<'_> {
         let start = Location::start_of(&file);
         let read_objects = |spelling| {
             let embedded = Embedded::new(&built, &start, spelling);
-            let read = || Ok(reader.objects(&embedded, &file, Dialect::Generated)?);
+            let read = || Ok(reader.objects(&embedded, &file, YamlOrigin::Generated)?);
             self.read_confined(source, &built, &embedded, read)
         };
         if source.is_literal {
@@ -149,7 +149,7 @@ impl Kustomizations<'_> {
     /// Rewrites the copies under `root` of the kustomizations that leave the version of a chart or a base open.
     fn pin_versions(&self, source: &Source, root: &Path) -> Fallible<()> {
         for (path, file) in &source.payload.files {
-            if Notes::is_kustomization(path)
+            if FileReferences::is_kustomization(path)
                 && let Some(pinned) = pinning::pin(&self.repository.text(*file)?, self.fetcher, &source.confinement)?
             {
                 fs::write(root.join(path), pinned)?;
@@ -187,7 +187,7 @@ fn import_file(source: &Source, root: &Path, file: &Path, folder: &Path) -> Fall
     let new_link = PathBuf::from(IMPORTS_FOLDER).join(file);
     let mut has_changed = false;
     for path in source.payload.files.keys() {
-        if path.parent() != Some(folder) || !Notes::may_link(path) {
+        if path.parent() != Some(folder) || !FileReferences::may_link(path) {
             continue;
         }
         let (written, _) = yaml::decode(&fs::read(root.join(path))?);

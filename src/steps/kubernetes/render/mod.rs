@@ -37,4 +37,4 @@ pub use release::HelmRelease;
 pub use rendered::{Installer, Rendered};
 pub use renderer::Renderer;
 pub use sources::Applier;
-pub use upgrade::Past;
+pub use upgrade::InstallHistory;

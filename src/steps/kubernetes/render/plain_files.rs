@@ -14,7 +14,7 @@ use crate::base::expr::{Embedded, Spelling};
 use crate::base::snapshot::{File, path_text};
 use crate::base::yaml;
 use crate::model::entities;
-use crate::model::manifest::{self, Dialect, GoTemplates, Object, Reader};
+use crate::model::manifest::{self, GoTemplates, Object, Reader, YamlOrigin};
 use crate::system::progress::Fallible;
 
 /// A file with this in a comment on its first line is rendered only for a step that asks for it.
@@ -52,7 +52,7 @@ impl PlainFiles<'_> {
         }
         let mut objects = Vec::new();
         for ManifestFile { name, content } in manifests {
-            let read = || match reader.objects(&content, &name, Dialect::Written) {
+            let read = || match reader.objects(&content, &name, YamlOrigin::Written) {
                 Ok(objects) => Ok(objects),
                 Err(problem) if problem.code == Code::Syntax && content.text.contains("{{") => {
                     Err(problem.hint("if this is a Go template, give the service a values file").into())
@@ -86,10 +86,10 @@ impl PlainFiles<'_> {
         let data = json!({"Values": values, "Release": release});
         let mut objects = Vec::new();
         for ManifestFile { name, mut content } in manifests {
-            let mut dialect = Dialect::Written;
+            let mut dialect = YamlOrigin::Written;
             if content.text.contains("{{") {
                 content.text = templates.render(&name, &content.text, &data)?;
-                dialect = Dialect::Generated;
+                dialect = YamlOrigin::Generated;
             }
             let read = || Ok(reader.objects(&content, &name, dialect)?);
             objects.extend(self.evaluator.confined(&source.confinement, &content, read)?);

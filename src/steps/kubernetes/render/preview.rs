@@ -9,7 +9,7 @@ use crate::model::catalog::{Sources, TargetId};
 use crate::model::entities::Step;
 use crate::model::manifest::Object;
 use crate::model::manifest::variants::{self, BlueGreen};
-use crate::model::plan::{DeploymentSpec, Facts, Outputs, Revision, Values};
+use crate::model::plan::{DeploymentSpec, InputValues, Outputs, Revision, RunFacts};
 use crate::steps::kubernetes::kind::{FoundStep, KubernetesSpec, KubernetesStep, Operation};
 use crate::system::progress::{Fallible, Fault, Unobserved};
 use crate::system::tools::Tools;
@@ -19,7 +19,7 @@ pub struct Preview<'a> {
     pub revision: &'a Revision,
     pub objects: &'a dyn Objects,
     pub git_ref: &'a RefName,
-    pub inputs: &'a Values,
+    pub inputs: &'a InputValues,
 }
 
 impl<'a> Preview<'a> {
@@ -64,7 +64,7 @@ impl<'a> Preview<'a> {
             lock: None,
             observer: &Unobserved,
         };
-        let facts = Some(Facts::of_push(self.git_ref, &self.revision.commit, self.inputs));
+        let facts = Some(RunFacts::of_push(self.git_ref, &self.revision.commit, self.inputs));
         let plain_deployment = KubernetesStep::new(Operation::Deploy);
         let (scope, step) = match step {
             Some((stage, step, inputs)) => (spec.step_scope(stage, step, facts, &Outputs::new(), None), inputs),

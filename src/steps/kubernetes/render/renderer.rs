@@ -22,7 +22,7 @@ use super::rendered::{Installer, Rendered};
 use super::repository::Repository;
 use super::source_renderer::SourceRenderer;
 use super::sources::{Applier, Source, SourceFinder};
-use super::upgrade::Past;
+use super::upgrade::InstallHistory;
 use crate::base::expr::Scope;
 use crate::base::snapshot::{Objects, Tree};
 use crate::model::entities::DeploymentType;
@@ -116,11 +116,17 @@ impl Renderer<'_> {
 // Rendering.
 impl Renderer<'_> {
     /// Renders the step's objects against their cluster, and gives each the namespace that the server will.
-    pub fn against(&self, api: &Api, namespace: &str, installer: Installer, past: &Past) -> Fallible<Rendered> {
+    pub fn against(
+        &self,
+        api: &Api,
+        namespace: &str,
+        installer: Installer,
+        history: &InstallHistory,
+    ) -> Fallible<Rendered> {
         let source_renderer = self.source_renderer(installer);
         let mut objects = self.render_each_source(installer, |source| {
             if source.is_chart() {
-                past.render_chart(api, namespace, |destination| source_renderer.render(source, Some(destination)))
+                history.render_chart(api, namespace, |destination| source_renderer.render(source, Some(destination)))
             } else {
                 source_renderer.render(source, None)
             }
@@ -128,7 +134,7 @@ impl Renderer<'_> {
         api.place(&mut objects, namespace)?;
         check_namespaces(&objects, namespace)?;
         let mut rendered = self.sort_by_role(objects, installer)?;
-        past.mark_remaining_hooks(api, &mut rendered)?;
+        history.mark_remaining_hooks(api, &mut rendered)?;
         Ok(rendered)
     }
 

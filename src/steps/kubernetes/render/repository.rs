@@ -11,8 +11,8 @@ use crate::base::expr::{Embedded, Scope, Spelling, Template};
 use crate::base::snapshot::{File, Files, Objects, Tree, path_text};
 use crate::base::yaml;
 use crate::model::entities::ManifestKind;
-use crate::model::manifest::{self, Notes};
-use crate::model::plan::{Payload, Trust};
+use crate::model::manifest::{self, FileReferences};
+use crate::model::plan::{ManifestFiles, Trust};
 use crate::system::progress::Fallible;
 
 /// The watched repository at one commit, with each git connector's repository as a folder inside it.
@@ -37,14 +37,16 @@ impl<'a> Repository<'a> {
     }
 
     /// Finds what a path names: plain files, a chart or a kustomization. There may be no files.
-    pub fn payload(&self, path: &Template, kind: ManifestKind) -> Fallible<Payload> {
-        let read_notes = |path: &Path, file: File| Arc::new(Notes::read(path, &self.bytes(file).unwrap_or_default()));
-        Payload::find(path, kind, self.scope, self.tree, &read_notes).map_err(|problem| (*problem).clone().into())
+    pub fn payload(&self, path: &Template, kind: ManifestKind) -> Fallible<ManifestFiles> {
+        let read_references =
+            |path: &Path, file: File| Arc::new(FileReferences::read(path, &self.bytes(file).unwrap_or_default()));
+        ManifestFiles::find(path, kind, self.scope, self.tree, &read_references)
+            .map_err(|problem| (*problem).clone().into())
     }
 
     /// Returns the one file that a path names, or the manifest files in its folder or glob. Fails if there are none.
     pub fn files(&self, path: &Template) -> Fallible<Files> {
-        let Payload { mut files, is_one_file, .. } = self.payload(path, ManifestKind::Values)?;
+        let ManifestFiles { mut files, is_one_file, .. } = self.payload(path, ManifestKind::Values)?;
         if !is_one_file {
             files.retain(|path, _| manifest::is_manifest_file(path));
         }

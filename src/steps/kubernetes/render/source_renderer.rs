@@ -12,7 +12,7 @@ use super::repository::Repository;
 use super::secret_fields;
 use super::sources::Source;
 use crate::base::diagnostic::{Code, Diagnostic, Location};
-use crate::model::manifest::{self, Disguise, Form, Object};
+use crate::model::manifest::{self, Disguise, ManifestSource, Object};
 use crate::system::progress::Fallible;
 
 pub(super) struct SourceRenderer<'a> {
@@ -63,9 +63,9 @@ impl SourceRenderer<'_> {
     ) -> Fallible<Pass> {
         self.evaluator.with_reader(disguise, |reader| {
             let objects = match &source.payload.form {
-                Form::Chart(_) => self.charts.render(source, reader, destination, self.installer)?,
-                Form::Kustomization(folder) => self.kustomizations.render(source, folder, reader)?,
-                Form::Files => self.plain_files.render(source, reader)?,
+                ManifestSource::Chart(_) => self.charts.render(source, reader, destination, self.installer)?,
+                ManifestSource::Kustomization(folder) => self.kustomizations.render(source, folder, reader)?,
+                ManifestSource::Files => self.plain_files.render(source, reader)?,
             };
             let has_unsafe_text = reader.met_unsafe_text.get();
             let has_secret_value = reader.met_secret_value.get();

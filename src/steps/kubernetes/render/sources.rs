@@ -10,8 +10,8 @@ use super::repository::Repository;
 use crate::base::expr::{Spelling, Template};
 use crate::base::snapshot::{File, Files, path_text};
 use crate::model::entities::{Manifest, ManifestKind, RemoteChart};
-use crate::model::manifest::Form;
-use crate::model::plan::Payload;
+use crate::model::manifest::ManifestSource;
+use crate::model::plan::ManifestFiles;
 use crate::steps::kubernetes::kind::{KubernetesStep, Operation};
 use crate::system::progress::Fallible;
 
@@ -27,7 +27,7 @@ pub struct Applier {
 pub(super) struct Source<'a> {
     /// Its position among the step's sources.
     pub index: usize,
-    pub payload: Payload,
+    pub payload: ManifestFiles,
     pub remote: Option<&'a RemoteChart>,
     /// What confines the manifests, the chart or the kustomization itself, whatever its values.
     pub confinement: Confinement,
@@ -62,14 +62,14 @@ pub(super) struct ValuesFile {
 
 impl Source<'_> {
     pub fn is_chart(&self) -> bool {
-        matches!(self.payload.form, Form::Chart(_))
+        matches!(self.payload.form, ManifestSource::Chart(_))
     }
 
     /// Returns the name that stands for a chart at the start of its files' names.
     pub fn chart_name(&self) -> String {
         match (self.remote, &self.payload.form) {
             (Some(remote), _) => remote.name.source().to_owned(),
-            (None, Form::Chart(folder)) => path_text(folder),
+            (None, ManifestSource::Chart(folder)) => path_text(folder),
             (None, _) => String::new(),
         }
     }
@@ -192,14 +192,23 @@ impl<'a> SourceFinder<'a> {
                 sources.push(source_of(self.repository.payload(path, manifest.kind)?));
             }
             if let Some(remote) = &manifest.chart {
-                let no_files = Payload { form: Form::Chart(PathBuf::new()), files: Files::new(), is_one_file: false };
+                let no_files = ManifestFiles {
+                    form: ManifestSource::Chart(PathBuf::new()),
+                    files: Files::new(),
+                    is_one_file: false,
+                };
                 sources.push(Source { remote: Some(remote), ..source_of(no_files) });
             }
         }
         Ok(sources)
     }
 
-    fn new_source(&self, payload: Payload, mut values: Vec<ValuesPath<'a>>, shared: &SharedValues<'a>) -> Source<'a> {
+    fn new_source(
+        &self,
+        payload: ManifestFiles,
+        mut values: Vec<ValuesPath<'a>>,
+        shared: &SharedValues<'a>,
+    ) -> Source<'a> {
         values.extend(&shared.paths);
         Source {
             index: 0,
@@ -216,7 +225,7 @@ impl<'a> SourceFinder<'a> {
     }
 
     /// Tells whether all the files that a step names belong to one item that has `expressions: false`.
-    fn is_in_literal_item(&self, named: &Payload) -> Fallible<bool> {
+    fn is_in_literal_item(&self, named: &ManifestFiles) -> Fallible<bool> {
         for manifest in self.manifests.iter().filter(|manifest| manifest.is_literal) {
             for path in &manifest.paths {
                 let files = self.repository.payload(path, manifest.kind)?.files;
@@ -238,7 +247,7 @@ fn values_of(manifest: &Manifest) -> Vec<ValuesPath<'_>> {
 /// Gathers the files of template definitions from the sources that are plain files.
 fn helper_files(sources: &[Source]) -> Files {
     let mut helpers = Files::new();
-    for source in sources.iter().filter(|source| source.payload.form == Form::Files) {
+    for source in sources.iter().filter(|source| source.payload.form == ManifestSource::Files) {
         for (path, file) in &source.payload.files {
             if is_helper(path) {
                 helpers.insert(path.clone(), *file);

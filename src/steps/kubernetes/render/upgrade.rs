@@ -11,7 +11,7 @@ use crate::system::progress::{Fallible, Fault};
 
 /// What belay knows of a target that helps to tell an upgrade from an installation. The cluster tells the rest.
 #[derive(Default)]
-pub struct Past {
+pub struct InstallHistory {
     /// For a Helm release, whether it has any revision.
     pub has_revisions: Option<bool>,
     /// The objects that a good release has made.
@@ -20,7 +20,7 @@ pub struct Past {
     pub unfinished: BTreeSet<Key>,
 }
 
-impl Past {
+impl InstallHistory {
     /// Has `render` render a chart as an upgrade or as an installation, whichever this deployment is.
     ///
     /// Without a Helm release, only the chart's objects can tell whether it is installed already. So it is first

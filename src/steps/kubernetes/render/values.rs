@@ -8,7 +8,7 @@ use super::repository::Repository;
 use super::sources::{Source, ValuesFile};
 use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::snapshot::path_text;
-use crate::model::manifest::{self, Dialect, Reader};
+use crate::model::manifest::{self, Reader, YamlOrigin};
 use crate::system::progress::Fallible;
 
 /// Returns a source's merged values, or `None` if it has no values files.
@@ -27,7 +27,7 @@ pub(super) fn read(
     for ValuesFile { path, file, spelling } in files {
         let embedded = repository.embedded(&path, file, spelling)?;
         let confinement = repository.confinement_of(&path).and(&confinement_by_templates);
-        let read_documents = || Ok(reader.documents(&embedded, &path_text(&path), Dialect::Values)?);
+        let read_documents = || Ok(reader.documents(&embedded, &path_text(&path), YamlOrigin::Values)?);
         for (values, node) in evaluator.confined(&confinement, &embedded, read_documents)? {
             if !values.is_object() {
                 let problem = Diagnostic::error(Code::InvalidValue, &node.at, "values must be a map");

@@ -13,7 +13,7 @@ use crate::model::plan::DeploymentSpec;
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::host::{RepositoryFiles, StepScope};
 use crate::steps::kubernetes::kind::{KubernetesSpec, Operation};
-use crate::steps::kubernetes::render::{Past, Rendered, Renderer};
+use crate::steps::kubernetes::render::{InstallHistory, Rendered, Renderer};
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::steps::kubernetes::state::record::{Entry, Record, SecretSources, objects_of};
 use crate::system::cluster::Api;
@@ -126,7 +126,7 @@ fn render_all(step: &StepContext, stage_context: &StageContext) -> Fallible<BTre
 fn render_step(api: &Api, renderer: &Renderer) -> Fallible<Vec<Object>> {
     let namespace = renderer.namespace()?.unwrap_or_else(|| api.access.namespace().to_owned());
     let Rendered { mut objects, hooks, .. } =
-        renderer.against(api, &namespace, renderer.installer(), &Past::default())?;
+        renderer.against(api, &namespace, renderer.installer(), &InstallHistory::default())?;
     if matches!(renderer.operation(), Operation::BlueGreen | Operation::HelmBlueGreen) {
         let parts = BlueGreen::new(&objects)?;
         let coloured = [parts.side("blue"), parts.side("green")].concat();

@@ -8,7 +8,7 @@ use crate::model::manifest::{Object, diff};
 use crate::model::plan::pinned_versions_output;
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::helm::history;
-use crate::steps::kubernetes::render::{Installer, Past, Rendered};
+use crate::steps::kubernetes::render::{InstallHistory, Installer, Rendered};
 use crate::system::progress::Fallible;
 
 /// What the step has rendered. Until it renders, every list is empty.
@@ -21,7 +21,8 @@ impl Manifests {
             return Ok(());
         }
         let inputs = step.inputs();
-        let rendered = inputs.against(step.api(), step.namespace(), inputs.installer(), &past(step, inventory)?)?;
+        let rendered =
+            inputs.against(step.api(), step.namespace(), inputs.installer(), &install_history(step, inventory)?)?;
         let pinned = inputs.pinned.borrow().clone();
         if !pinned.is_empty() {
             let (name, versions) = pinned_versions_output(&pinned);
@@ -62,19 +63,19 @@ impl Manifests {
 }
 
 /// Gathers what tells a chart whether this is an upgrade or an installation.
-fn past(step: &StepContext, inventory: &Inventory) -> Fallible<Past> {
-    let mut past = Past::default();
+fn install_history(step: &StepContext, inventory: &Inventory) -> Fallible<InstallHistory> {
+    let mut install_history = InstallHistory::default();
     if step.inputs().installer() == Installer::Helm {
         let revisions = history::list(step.api(), &step.helm_release()?)?;
-        past.has_revisions = Some(!revisions.is_empty());
+        install_history.has_revisions = Some(!revisions.is_empty());
     }
     for item in inventory.items().iter().filter(|item| !item.was_adopted) {
         let has_been_live = step.launch().live.as_ref().is_some_and(|live| item.first <= live.id);
         if item.is_inherited || has_been_live {
-            past.settled.insert(item.key().clone());
+            install_history.settled.insert(item.key().clone());
         } else {
-            past.unfinished.insert(item.key().clone());
+            install_history.unfinished.insert(item.key().clone());
         }
     }
-    Ok(past)
+    Ok(install_history)
 }

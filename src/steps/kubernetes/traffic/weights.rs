@@ -11,7 +11,7 @@ use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::{Detour, Inventory, owner_label};
 use crate::steps::kubernetes::state::journal::Journal;
-use crate::system::cluster::{Address, Objection, Patch};
+use crate::system::cluster::{Address, Patch, RefusalKind};
 use crate::system::progress::Fallible;
 
 /// With a target's label after it, this annotation tells whoever owns the route not to heal it.
@@ -73,7 +73,7 @@ impl<'a> RouteEditor<'a> {
                     return Ok(patched);
                 }
                 Err(fault) if fault.code() == Some(409) && tries < MOST_CONFLICTS => {}
-                Err(fault) => return Err(Objection::explain(&Object::new(live, self.step.file()), fault)),
+                Err(fault) => return Err(RefusalKind::explain(&Object::new(live, self.step.file()), fault)),
             }
         }
     }

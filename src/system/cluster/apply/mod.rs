@@ -9,11 +9,11 @@ use std::borrow::Cow;
 use serde_json::{Value, json};
 
 pub use self::autoscalers::Autoscalers;
-pub use self::objection::Objection;
+pub use self::objection::RefusalKind;
 use super::api::WriteMode;
 use super::{Address, Api, Patch};
 use crate::model::manifest::Object;
-use crate::model::manifest::fields::{self, Reach, Takeover};
+use crate::model::manifest::fields::{self, Takeover, TakeoverScope};
 use crate::system::progress::{ApiRefusal, Fallible, Fault};
 
 /// Applies an object as the field manager `manager`, and returns what the server has stored.
@@ -30,10 +30,10 @@ pub fn apply(api: &Api, object: &Object, manager: &str) -> Fallible<Value> {
 
 /// Applies an object over a live one, and leaves `manager` as the only owner of the fields that the object sets.
 pub fn apply_over(api: &Api, object: &Object, live: &Value, manager: &str) -> Fallible<Value> {
-    take_over(api, object, live, manager, Reach::Everything)?;
+    take_over(api, object, live, manager, TakeoverScope::Everything)?;
     let applied = apply(api, object, manager)?;
     // Whoever had set a field to the same value still shares it.
-    match take_over(api, object, &applied, manager, Reach::Everything) {
+    match take_over(api, object, &applied, manager, TakeoverScope::Everything) {
         Ok(()) => Ok(applied),
         // The object's controller keeps writing to it. The next apply takes over first in any case.
         Err(fault) if fault.code() == Some(409) => Ok(applied),
@@ -50,7 +50,7 @@ pub fn dry_run(api: &Api, object: &Object, manager: &str) -> Fallible<Value> {
 }
 
 /// Returns the object as it would be after a takeover and an apply.
-pub fn dry_run_over(api: &Api, object: &Object, live: &Value, manager: &str, reach: Reach) -> Fallible<Value> {
+pub fn dry_run_over(api: &Api, object: &Object, live: &Value, manager: &str, reach: TakeoverScope) -> Fallible<Value> {
     let takeover = Takeover::plan(live, &object.body, manager, reach);
     let applied = dry_run(api, object, manager);
     // A refusal may be about a field that the takeover will remove. A fault against the schema is a 500, and final.
@@ -63,7 +63,7 @@ pub fn dry_run_over(api: &Api, object: &Object, live: &Value, manager: &str, rea
 }
 
 /// Changes who owns the fields of `live`, so that applying `object` can remove them. It changes nothing else.
-pub fn take_over(api: &Api, object: &Object, live: &Value, manager: &str, reach: Reach) -> Fallible<()> {
+pub fn take_over(api: &Api, object: &Object, live: &Value, manager: &str, reach: TakeoverScope) -> Fallible<()> {
     json_patch::send(api, &Address::of(object), live, manager, |live| {
         let takeover = Takeover::plan(live, &object.body, manager, reach);
         let managed_fields = takeover.managed_fields()?;
@@ -93,7 +93,7 @@ pub fn undo_overwrites(api: &Api, object: &Object, before: &Value) -> Fallible<(
     match patched {
         Ok(_) => Ok(()),
         Err(fault @ Fault::Api(_)) => {
-            api.observer.say(&format!("warning: {}", Objection::explain_restoring(object, fault)));
+            api.observer.say(&format!("warning: {}", RefusalKind::explain_restoring(object, fault)));
             Ok(())
         }
         Err(fault) => Err(fault),
@@ -109,7 +109,7 @@ fn server_side_apply(api: &Api, object: &Object, manager: &str, mode: WriteMode)
     let mut body = Cow::Borrowed(&object.body);
     loop {
         let refusal = match api.send_patch(&address, Patch::Apply, &body, manager, mode) {
-            Err(Fault::Api(refusal)) if Objection::of(&refusal) == Objection::Invalid => refusal,
+            Err(Fault::Api(refusal)) if RefusalKind::of(&refusal) == RefusalKind::Invalid => refusal,
             result => return result,
         };
         if !drop_refused_nulls(body.to_mut(), &refusal) {
@@ -165,12 +165,12 @@ fn create_or_replace(api: &Api, object: &Object, manager: &str, mode: WriteMode)
         let created = api.create(object, manager, mode)?;
         if mode == WriteMode::Persist {
             // Until its fields count as applied, the object would pass for one that someone else has made.
-            take_over(api, object, &created, manager, Reach::Clashes)?;
+            take_over(api, object, &created, manager, TakeoverScope::Clashes)?;
         }
         return Ok(created);
     };
     let operations = |live: &Value| {
-        let takeover = Takeover::plan(live, &object.body, manager, Reach::Clashes);
+        let takeover = Takeover::plan(live, &object.body, manager, TakeoverScope::Clashes);
         json_patch::between(live, &takeover.predict(live, &object.body))
     };
     match mode {

@@ -18,7 +18,7 @@ const SIGNS_OF_IMMUTABILITY: [&str; 7] = [
 
 /// Why the server refuses an object.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Objection {
+pub enum RefusalKind {
     /// The object is wrong, whatever else is in the cluster.
     Invalid,
     /// The object changes a field that cannot change.
@@ -27,7 +27,7 @@ pub enum Objection {
     Circumstance,
 }
 
-impl Objection {
+impl RefusalKind {
     pub fn of(refusal: &ApiRefusal) -> Self {
         let message = &refusal.message;
         match refusal.code {
@@ -89,7 +89,7 @@ fn field_at_fault(refusal: &ApiRefusal) -> &str {
 
 /// Returns the server's reason on one line, without a secret or a long value that it may quote.
 fn reason(object: &Object, refusal: &ApiRefusal) -> String {
-    if object.is("Secret") && Objection::of(refusal) != Objection::Circumstance {
+    if object.is("Secret") && RefusalKind::of(refusal) != RefusalKind::Circumstance {
         let field = field_at_fault(refusal);
         return format!("{field}: the server refuses it, and its reason is hidden as it may quote the value");
     }
@@ -108,12 +108,12 @@ fn hint(object: &Object, refusal: &ApiRefusal, field: &str) -> Option<&'static s
         return Some(hint);
     }
     let message = &refusal.message;
-    match (Objection::of(refusal), refusal.code) {
-        (Objection::Immutable, _) if message.contains("status.storedVersions") => {
+    match (RefusalKind::of(refusal), refusal.code) {
+        (RefusalKind::Immutable, _) if message.contains("status.storedVersions") => {
             Some("keep that version in the CRD until no object is stored in it")
         }
-        (Objection::Immutable, _) if object.key().holds_data() => Some("restore the old value, or rename the object"),
-        (Objection::Immutable, _) => {
+        (RefusalKind::Immutable, _) if object.key().holds_data() => Some("restore the old value, or rename the object"),
+        (RefusalKind::Immutable, _) => {
             Some("restore the old value, rename the object, or annotate it `belay/recreate: \"true\"`")
         }
         (_, 404) if field == "kind" => Some("check `apiVersion` and `kind`, or add its CRD"),
@@ -172,7 +172,7 @@ mod tests {
         ];
         for (code, message, is_at_fault) in cases {
             let (object, fault) = refused(code, message);
-            let said = Objection::explain(&object, fault).to_string();
+            let said = RefusalKind::explain(&object, fault).to_string();
             assert!(said.starts_with("k8s/api.yaml: Service/api: "), "{said}");
             assert_eq!(said.contains("correct the manifest"), is_at_fault, "{said}");
         }
@@ -181,7 +181,7 @@ mod tests {
     #[test]
     fn a_rollback_blames_no_file() {
         let (object, fault) = refused(422, "Service \"api\" is invalid: spec.ports: Required value");
-        let said = Objection::explain_restoring(&object, fault).to_string();
+        let said = RefusalKind::explain_restoring(&object, fault).to_string();
         assert_eq!(said, "Service/api cannot be put back: spec.ports: Required value");
     }
 }

@@ -16,7 +16,7 @@ use crate::base::time::format_duration;
 use crate::model::manifest::health::{self, Health, PodTrouble, Trouble};
 use crate::model::manifest::{Key, array, pods, text};
 use crate::system::cluster::workload::Pods;
-use crate::system::cluster::{Address, Api, FailFast, Waiting};
+use crate::system::cluster::{Address, Api, FailFast, WaitOptions};
 use crate::system::progress::{Fallible, Fault};
 
 /// How long an object must stay ready when nothing vouches for it.
@@ -122,7 +122,7 @@ impl<'a> Awaited<'a> {
     }
 
     /// Reads the object and its pods. Returns whether the wait for it is over.
-    pub fn read(&mut self, api: &Api, waiting: &Waiting) -> Fallible<bool> {
+    pub fn read(&mut self, api: &Api, options: &WaitOptions) -> Fallible<bool> {
         let key = &self.address.key;
         let Some(live) = api.get(self.address)? else {
             if !key.is("Job") {
@@ -139,15 +139,15 @@ impl<'a> Awaited<'a> {
         self.problems.clear();
         self.stopped_pods.clear();
 
-        let (activity, mut state) = match waiting.checks.judge(&live, pods.replica_set.as_deref()) {
-            Health::Unknown(_) if self.awaits_first_status(api, &live, waiting)? => {
+        let (activity, mut state) = match options.checks.judge(&live, pods.replica_set.as_deref()) {
+            Health::Unknown(_) if self.awaits_first_status(api, &live, options)? => {
                 if self.streaks.note("silent", Instant::now()).length() >= FIRST_STATUS {
                     let why = format!("no controller has written its status in {}", format_duration(FIRST_STATUS, 2));
                     return Ok(self.finish(api, Health::Unknown(why)));
                 }
                 (Activity::Silent, "no controller has written its status yet".to_owned())
             }
-            health @ (Health::Ready | Health::Unknown(_)) => match self.reason_to_settle(&live, &pods, waiting) {
+            health @ (Health::Ready | Health::Unknown(_)) => match self.reason_to_settle(&live, &pods, options) {
                 Some(why) => (Activity::Settling, why.to_owned()),
                 None => return Ok(self.finish(api, health)),
             },
@@ -156,7 +156,7 @@ impl<'a> Awaited<'a> {
             }
             Health::Progressing(state) => (Activity::Progressing, state),
             Health::Failing(mut trouble) => {
-                if health::is_custom(key) && is_status_from_before(&live, waiting) {
+                if health::is_custom(key) && is_status_from_before(&live, options) {
                     trouble = Trouble::passing(OLD_FAILURE.as_secs(), trouble.message);
                 }
                 let state = trouble.message.clone();
@@ -164,10 +164,10 @@ impl<'a> Awaited<'a> {
                 (Activity::Troubled, state)
             }
         };
-        if let Some(why) = self.examine_new_pods(api, &pods, waiting)? {
+        if let Some(why) = self.examine_new_pods(api, &pods, options)? {
             state = format!("{state}; a pod {why}");
         }
-        if waiting.intervenes && key.is("StatefulSet") {
+        if options.intervenes && key.is("StatefulSet") {
             self.delete_stuck_pods(api, &live, &pods)?;
         }
 
@@ -185,14 +185,14 @@ impl<'a> Awaited<'a> {
     }
 
     /// Fails if a trouble from the last reading has lasted too long, with nothing to excuse it.
-    pub fn enforce_limits(&mut self, api: &Api, waiting: &Waiting, others: &Others) -> Fallible<()> {
+    pub fn enforce_limits(&mut self, api: &Api, options: &WaitOptions, others: &Others) -> Fallible<()> {
         let now = Instant::now();
         if self.activity == Activity::Silent && others.progressing.is_some() {
             // The other object may be its operator.
             self.streaks.note("silent", now).excuse();
         }
         for problem in std::mem::take(&mut self.problems) {
-            let excuse = self.excuse_for(&problem, waiting, others);
+            let excuse = self.excuse_for(&problem, options, others);
             let streak = self.streaks.note(&problem.name, now);
             if let Some(excuse) = excuse {
                 streak.excuse();
@@ -201,7 +201,7 @@ impl<'a> Awaited<'a> {
                 return Err(self.failure(api, problem.pod.as_ref(), &problem.trouble.message));
             }
         }
-        match waiting.fail_fast {
+        match options.fail_fast {
             FailFast::On { restarts } => self.enforce_restart_limit(api, restarts, others),
             FailFast::Off => Ok(()),
         }
@@ -227,10 +227,10 @@ impl<'a> Awaited<'a> {
         Ok(())
     }
 
-    fn excuse_for(&self, problem: &Problem, waiting: &Waiting, others: &Others) -> Option<String> {
+    fn excuse_for(&self, problem: &Problem, options: &WaitOptions, others: &Others) -> Option<String> {
         if problem.trouble.is_conclusive {
             None
-        } else if waiting.fail_fast == FailFast::Off {
+        } else if options.fail_fast == FailFast::Off {
             Some("the step has `fail_fast: false`".to_owned())
         } else if problem.needs_room && self.has_stopping_pods {
             Some("an old pod is stopping".to_owned())
@@ -266,8 +266,8 @@ impl<'a> Awaited<'a> {
     }
 
     /// An object that has been without a status for long is not waited for again at each deployment.
-    fn awaits_first_status(&self, api: &Api, live: &Value, waiting: &Waiting) -> Fallible<bool> {
-        if !health::has_no_status(live) || waiting.is_before(&live["metadata"]["creationTimestamp"], FIRST_STATUS / 2) {
+    fn awaits_first_status(&self, api: &Api, live: &Value, options: &WaitOptions) -> Fallible<bool> {
+        if !health::has_no_status(live) || options.is_before(&live["metadata"]["creationTimestamp"], FIRST_STATUS / 2) {
             return Ok(false);
         }
         let was_silent = self.activity == Activity::Silent;
@@ -275,7 +275,7 @@ impl<'a> Awaited<'a> {
     }
 
     /// Some objects look ready before anything has had time to go wrong.
-    fn reason_to_settle(&mut self, live: &Value, pods: &Pods, waiting: &Waiting) -> Option<&'static str> {
+    fn reason_to_settle(&mut self, live: &Value, pods: &Pods, options: &WaitOptions) -> Option<&'static str> {
         let key = &self.address.key;
         let restarts: u64 = pods.new.iter().map(health::restarts).sum();
         let has_waited = !self.states.is_empty();
@@ -284,9 +284,9 @@ impl<'a> Awaited<'a> {
             if restarts == 0 && !has_waited {
                 return None;
             }
-            let has_just_restarted = restarts > 0 && has_waited && !waiting.forgives_restarts;
+            let has_just_restarted = restarts > 0 && has_waited && !options.forgives_restarts;
             (if has_just_restarted { SETTLE_AFTER_RESTART } else { SETTLE }, why)
-        } else if health::is_custom(key) && may_have_old_status(live, waiting) {
+        } else if health::is_custom(key) && may_have_old_status(live, options) {
             (SETTLE, "its status may be from before the change")
         } else {
             return None;
@@ -296,10 +296,10 @@ impl<'a> Awaited<'a> {
     }
 
     /// Notes the troubles of every new pod. Returns why the first that only waits for a node has none.
-    fn examine_new_pods(&mut self, api: &Api, pods: &Pods, waiting: &Waiting) -> Fallible<Option<String>> {
+    fn examine_new_pods(&mut self, api: &Api, pods: &Pods, options: &WaitOptions) -> Fallible<Option<String>> {
         let mut first_wait_for_node = None;
         for pod in &pods.new {
-            self.count_stops(pod, waiting);
+            self.count_stops(pod, options);
             let wait_for_node = self.examine(api, pod)?;
             if first_wait_for_node.is_none() {
                 first_wait_for_node = wait_for_node;
@@ -308,16 +308,16 @@ impl<'a> Awaited<'a> {
         Ok(first_wait_for_node)
     }
 
-    fn count_stops(&mut self, pod: &Value, waiting: &Waiting) {
+    fn count_stops(&mut self, pod: &Value, options: &WaitOptions) {
         // A Job's own limit counts its pods' stops.
         if self.address.key.is("Job") {
             return;
         }
         let first = *self.first_restarts.entry(name_of(pod).to_owned()).or_insert(health::restarts(pod));
-        let is_older = waiting.is_before(&pod["metadata"]["creationTimestamp"], Duration::ZERO);
+        let is_older = options.is_before(&pod["metadata"]["creationTimestamp"], Duration::ZERO);
         let is_looping =
             health::containers(pod).any(|container| container["state"]["waiting"]["reason"] == "CrashLoopBackOff");
-        let forgiven = if waiting.forgives_restarts || (is_older && !is_looping) { first } else { 0 };
+        let forgiven = if options.forgives_restarts || (is_older && !is_looping) { first } else { 0 };
         if health::stops(pod) > forgiven {
             self.stopped_pods.push(StoppedPod { pod: pod.clone(), forgiven });
         }
@@ -375,18 +375,18 @@ fn name_of(pod: &Value) -> &str {
 }
 
 /// Tells whether the step has changed an object whose controller does not say which version it has seen.
-fn may_have_old_status(live: &Value, waiting: &Waiting) -> bool {
+fn may_have_old_status(live: &Value, options: &WaitOptions) -> bool {
     let is_recent_change =
-        |write: &Value| write["subresource"].is_null() && !waiting.is_before(&write["time"], Duration::ZERO);
+        |write: &Value| write["subresource"].is_null() && !options.is_before(&write["time"], Duration::ZERO);
     !health::has_no_status(live)
         && !health::is_status_current(live)
         && array(&live["metadata"]["managedFields"]).iter().any(is_recent_change)
 }
 
-fn is_status_from_before(live: &Value, waiting: &Waiting) -> bool {
+fn is_status_from_before(live: &Value, options: &WaitOptions) -> bool {
     let writes = array(&live["metadata"]["managedFields"]).iter().filter(|write| write["subresource"] == "status");
     let last = writes.map(|write| &write["time"]).max_by_key(|time| text(time));
-    last.is_some_and(|time| waiting.is_before(time, Duration::ZERO))
+    last.is_some_and(|time| options.is_before(time, Duration::ZERO))
 }
 
 /// Tells whether an object is a volume claim that will be bound only once a pod uses it.

@@ -36,7 +36,7 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 
 /// The options of a wait for health.
 #[derive(Clone, Default)]
-pub struct Waiting {
+pub struct WaitOptions {
     /// `None` waits for as long as there is progress every five minutes.
     pub limit: Option<Duration>,
     pub fail_fast: FailFast,
@@ -67,7 +67,7 @@ impl Default for FailFast {
     }
 }
 
-impl Waiting {
+impl WaitOptions {
     /// Tells whether a timestamp of the server's is more than `by` before the change. Those have whole seconds only.
     fn is_before(&self, timestamp: &Value, by: Duration) -> bool {
         let margin = (by + Duration::from_secs(2)).as_millis() as i64;
@@ -84,33 +84,33 @@ impl Waiting {
 }
 
 /// Waits until all the objects are healthy. Fails as soon as one has failed, or the time is up.
-pub fn await_health(api: &Api, addresses: &[Address], waiting: Waiting) -> Fallible<()> {
-    warn_of_misspelt_checks(api, addresses, &waiting.checks);
+pub fn await_health(api: &Api, addresses: &[Address], options: WaitOptions) -> Fallible<()> {
+    warn_of_misspelt_checks(api, addresses, &options.checks);
     let mut unready: Vec<Awaited> =
-        addresses.iter().filter(|address| waiting.awaits(&address.key)).map(Awaited::new).collect();
+        addresses.iter().filter(|address| options.awaits(&address.key)).map(Awaited::new).collect();
     let start = Instant::now();
     let mut last_progress = start;
     let mut changes = Changes::new();
     loop {
         let count_before = unready.len();
-        unready = read_round(api, unready, &waiting)?;
+        unready = read_round(api, unready, &options)?;
         let Some(worst) = likeliest_cause(&unready) else { return Ok(()) };
 
         // A Job, or a pod that runs as a hook, is work under way, and not a matter of health.
         let has_work = unready.iter().any(|object| object.address.key.is("Job") || object.address.key.is("Pod"));
-        if waiting.may_give_way && !has_work && api.observer.is_asked_to_give_way() {
+        if options.may_give_way && !has_work && api.observer.is_asked_to_give_way() {
             return Err(Fault::GaveWay(format!("{} is not ready: {}", worst.address.key, worst.state)));
         }
 
         if unready.len() < count_before || unready.iter().any(|object| object.has_progressed) {
             last_progress = Instant::now();
         }
-        let has_timed_out = match waiting.limit {
+        let has_timed_out = match options.limit {
             Some(limit) => start.elapsed() > limit,
             None => last_progress.elapsed() > PROGRESS_DEADLINE,
         };
         if has_timed_out {
-            let waited = format_duration(waiting.limit.unwrap_or(start.elapsed()), 2);
+            let waited = format_duration(options.limit.unwrap_or(start.elapsed()), 2);
             let description = describe_worst(api, &unready, &format!(" after {waited}"));
             return Err(Fault::Other(description.unwrap_or_default()));
         }
@@ -118,24 +118,24 @@ pub fn await_health(api: &Api, addresses: &[Address], waiting: Waiting) -> Falli
         changes.subscribe(api, &unready)?;
         changes.wait(|| {
             unready.iter().all(Awaited::is_unseen)
-                && waiting.limit.is_none_or(|limit| start.elapsed() < limit)
+                && options.limit.is_none_or(|limit| start.elapsed() < limit)
                 && !api.observer.is_stopped()
         });
     }
 }
 
 /// Says how the objects stand, for a wait that has been cut short. Returns `None` if all are ready.
-pub fn describe_unready(api: &Api, addresses: &[Address], waiting: Waiting) -> Option<String> {
-    let waiting = Waiting { intervenes: false, ..waiting };
+pub fn describe_unready(api: &Api, addresses: &[Address], options: WaitOptions) -> Option<String> {
+    let options = WaitOptions { intervenes: false, ..options };
     let mut unready = Vec::new();
-    for address in addresses.iter().filter(|address| waiting.awaits(&address.key)) {
+    for address in addresses.iter().filter(|address| options.awaits(&address.key)) {
         let mut object = Awaited::new(address);
-        match object.read(api, &waiting) {
+        match object.read(api, &options) {
             Ok(true) => continue,
             Ok(false) => {}
             Err(fault) => return Some(fault.to_string()),
         }
-        if let Err(fault) = object.enforce_limits(api, &waiting, &Others::default()) {
+        if let Err(fault) = object.enforce_limits(api, &options, &Others::default()) {
             return Some(fault.to_string());
         }
         // The step's time is up, so the rest are not read once there is something to tell.
@@ -158,10 +158,10 @@ fn warn_of_misspelt_checks(api: &Api, addresses: &[Address], checks: &HealthChec
 }
 
 /// Reads each object once, and returns those that are still waited for.
-fn read_round<'a>(api: &Api, awaited: Vec<Awaited<'a>>, waiting: &Waiting) -> Fallible<Vec<Awaited<'a>>> {
+fn read_round<'a>(api: &Api, awaited: Vec<Awaited<'a>>, options: &WaitOptions) -> Fallible<Vec<Awaited<'a>>> {
     let mut unready = Vec::new();
     for mut object in awaited {
-        if !object.read(api, waiting)? {
+        if !object.read(api, options)? {
             unready.push(object);
         }
     }
@@ -171,7 +171,7 @@ fn read_round<'a>(api: &Api, awaited: Vec<Awaited<'a>>, waiting: &Waiting) -> Fa
         silent: first_with_activity(&unready, &[Activity::Silent]),
     };
     for object in &mut unready {
-        object.enforce_limits(api, waiting, &others)?;
+        object.enforce_limits(api, options, &others)?;
     }
     Ok(unready)
 }

@@ -14,7 +14,7 @@ use crate::daemon::clock::Clock;
 use crate::daemon::config::Config;
 use crate::daemon::git::{self, SourceConfig, WatchedRefs};
 use crate::daemon::retention::Retention;
-use crate::runner::delegate::Patience;
+use crate::runner::delegate::DelegateTimeouts;
 use crate::ui::api::tls::Identity;
 use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::logging::LogFormat;
@@ -135,7 +135,7 @@ impl DaemonArgs {
             allowed_signers: self.allowed_signers,
             clock: Clock(self.clock_file),
             runner: self.runner.settings(),
-            delegates: Patience { lease: self.delegate_lease, wait: self.delegate_wait },
+            delegates: DelegateTimeouts { lease: self.delegate_lease, wait: self.delegate_wait },
             has_tls: tls_identity.is_some(),
             retention,
         };

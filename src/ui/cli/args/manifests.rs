@@ -10,7 +10,7 @@ use crate::base::snapshot::{Commit, Objects, RefName, Tree};
 use crate::daemon::git::{Checkout, Folder};
 use crate::model::catalog::{Catalog, Remembered, TargetFilter, TargetId};
 use crate::model::entities::SETTINGS_FILE;
-use crate::model::plan::{DeploymentSpec, Revision, Values};
+use crate::model::plan::{DeploymentSpec, InputValues, Revision};
 use crate::steps::kubernetes::render::Preview;
 use crate::system::state_folder::StateFolder;
 use crate::ui::cli::client::load_daemon_state;
@@ -59,7 +59,8 @@ impl ManifestArgs {
             environments: environment.into_iter().cloned().collect(),
             infrastructures: self.infrastructure.iter().cloned().collect(),
         };
-        let inputs: Values = self.inputs.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
+        let inputs: InputValues =
+            self.inputs.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
         self.with_revision(|revision, objects, git_ref| {
             filter.resolve_names(&revision.catalog);
             let preview = Preview { revision, objects, git_ref, inputs: &inputs };

@@ -9,7 +9,7 @@ use crate::base::snapshot::{Commit, Objects, RefName, Tree};
 use crate::base::text::printable;
 use crate::daemon::git::Checkout;
 use crate::daemon::queries::{Forecast, ManifestChanges};
-use crate::model::plan::{Revision, Values};
+use crate::model::plan::{InputValues, Revision};
 use crate::steps::kubernetes::render::Preview;
 use crate::ui::cli::args::{FormatArgs, parsers};
 use crate::ui::cli::error::{CommandError, CommandResult};
@@ -161,7 +161,7 @@ fn forecast(checkout: &Checkout, range: &CommitRange, git_ref: &RefName) -> Comm
     let compare_with = |mut to: Revision, objects: &dyn Objects| {
         to.consult_policies(objects);
         let mut forecast = Forecast::new(&from, &to, git_ref);
-        let inputs = Values::new();
+        let inputs = InputValues::new();
         let before = Preview { revision: &from, objects: reader, git_ref, inputs: &inputs };
         let after = Preview { revision: &to, objects, git_ref, inputs: &inputs };
         forecast.manifests = ManifestChanges::between(&before, &after);

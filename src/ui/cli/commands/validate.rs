@@ -13,7 +13,7 @@ use crate::daemon::git::Folder;
 use crate::daemon::queries::{self, ScheduleView};
 use crate::model::catalog::{Catalog, Remembered};
 use crate::model::entities::{Kind, SETTINGS_FILE};
-use crate::model::plan::{Revision, Values};
+use crate::model::plan::{InputValues, Revision};
 use crate::steps::kubernetes::render::Preview;
 use crate::ui::cli::args::FormatArgs;
 use crate::ui::cli::error::{CommandError, CommandResult};
@@ -110,7 +110,7 @@ fn syntax_diagnostics(catalog: &Catalog, folder: &Folder) -> Vec<Diagnostic> {
 
 fn manifest_diagnostics(revision: &Revision, folder: &Folder) -> Vec<Diagnostic> {
     let git_ref = RefName::Branch("main".to_owned());
-    Preview { revision, objects: folder, git_ref: &git_ref, inputs: &Values::new() }.problems()
+    Preview { revision, objects: folder, git_ref: &git_ref, inputs: &InputValues::new() }.problems()
 }
 
 fn no_entities_warning(path: &Path) -> Diagnostic {
