@@ -212,7 +212,7 @@ pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 ///
 /// This is stricter than [`nearest`], because a match stops deployments: `eu-east` is no typo for `eu-west`, nor
 /// `shard-1` for `shard-2`.
-pub fn is_slip_for(written: &str, name: &str) -> bool {
+pub fn is_typo_for(written: &str, name: &str) -> bool {
     let letters = |text: &str| text.to_lowercase().replace(['-', '_', ' '], "");
     let digits = |text: &str| text.replace(|c: char| !c.is_ascii_digit(), "");
     let allowed_typos = if name.len() >= 3 { 1 } else { 0 };

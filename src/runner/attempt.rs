@@ -132,7 +132,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn secrets(&self, launch: &Launch) -> io::Result<AttemptSecrets> {
-        AttemptSecrets::new(&self.secret_store, &launch.setting.spec.secrets, &launch.setting.outputs)
+        AttemptSecrets::new(&self.secret_store, &launch.context.spec.secrets, &launch.context.outputs)
     }
 
     /// Records where the attempt's secret files are, so that they are deleted with the attempt.
@@ -171,7 +171,7 @@ impl<'a> Attempt<'a> {
 
     /// Returns the stage's workspace, and checks it out if this is the first step to need it.
     pub(super) fn acquire_workspace(&self, launch: &Launch) -> io::Result<PathBuf> {
-        self.runner.workspaces.acquire(self.id.workspace, launch.setting.origin.commit.tree)
+        self.runner.workspaces.acquire(self.id.workspace, launch.context.origin.commit.tree)
     }
 
     /// Reads what `secrets.file` has named, or a file of the stage's workspace.
@@ -219,7 +219,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn is_disk_full(&self) -> bool {
-        self.runner.folder.room().is_some_and(|free_mib| free_mib < MIN_FREE_MIB)
+        self.runner.folder.free_mib().is_some_and(|free_mib| free_mib < MIN_FREE_MIB)
     }
 
     pub fn ask_to_stop(&self) -> io::Result<()> {

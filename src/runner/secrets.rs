@@ -62,7 +62,7 @@ impl AttemptSecrets {
 
     /// Lists everything to hide. An earlier step may have left any of the job's secrets in the workspace.
     pub fn all(&self) -> Vec<String> {
-        let mut values = self.secret_store.given();
+        let mut values = self.secret_store.exposed_values();
         for id in self.ciphertexts.keys().chain(&self.masked_outputs) {
             if let Ok(value) = self.value(id) {
                 values.push(value);

@@ -63,7 +63,7 @@ impl StateFolder {
     }
 
     /// Returns how many MiB can be written to the folder's disk, or `None` if that is not known.
-    pub fn room(&self) -> Option<u64> {
+    pub fn free_mib(&self) -> Option<u64> {
         // The folder may not exist yet.
         let disk = self.0.ancestors().find_map(|path| statvfs(path).ok())?;
         if disk.f_blocks == 0 {

@@ -40,7 +40,7 @@ pub struct Ended {
     /// Its standard output.
     pub output: String,
     /// Why it has failed, if it has.
-    pub complaint: Option<String>,
+    pub failure: Option<String>,
 }
 
 impl Tools<'_> {
@@ -71,9 +71,9 @@ impl Tools<'_> {
     }
 
     pub fn run_within(&self, command: &mut Command, timeout: Duration) -> Fallible<String> {
-        let Ended { output, complaint } = self.end_within(command, timeout)?;
-        match complaint {
-            Some(complaint) => Err(complaint.into()),
+        let Ended { output, failure } = self.end_within(command, timeout)?;
+        match failure {
+            Some(failure) => Err(failure.into()),
             None => Ok(output),
         }
     }
@@ -102,7 +102,7 @@ impl Tools<'_> {
 
         let exit = self.wait(child, timeout)?;
         if exit.status.success() {
-            return Ok(Ended { output: read_output(stdout)?, complaint: None });
+            return Ok(Ended { output: read_output(stdout)?, failure: None });
         }
         if exit.was_signalled {
             if self.observer.is_stopped() {
@@ -110,8 +110,8 @@ impl Tools<'_> {
             }
             return Err(format!("`{program}` did not end within {}", format_duration(timeout, 2)).into());
         }
-        let complaint = format!("{program} failed: {}", summarize_errors(&read_output(stderr)?, exit.status));
-        Ok(Ended { output: read_output(stdout)?, complaint: Some(complaint) })
+        let failure = format!("{program} failed: {}", summarize_errors(&read_output(stderr)?, exit.status));
+        Ok(Ended { output: read_output(stdout)?, failure: Some(failure) })
     }
 
     /// Waits for a program. When the work is stopped or out of time, its group is sent SIGTERM, and later SIGKILL.

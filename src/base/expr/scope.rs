@@ -98,7 +98,7 @@ impl Scope {
     }
 
     /// Lets expressions read real secrets from now on.
-    pub fn reveal(&mut self, secrets: Arc<dyn Secrets>) {
+    pub fn set_secrets(&mut self, secrets: Arc<dyn Secrets>) {
         self.secrets = Some(secrets);
     }
 

@@ -85,7 +85,7 @@ impl Policies {
     /// Warns of rules that look as if they guard something, and never run.
     ///
     /// `named_sets` are the sets that `policy` steps name.
-    pub fn idle(&self, files: &[(String, &str)], named_sets: &[&String]) -> Vec<Diagnostic> {
+    pub fn unused_rule_warnings(&self, files: &[(String, &str)], named_sets: &[&String]) -> Vec<Diagnostic> {
         let mut warnings = Vec::new();
         for module in &self.modules {
             if !module.package.starts_with(ROOT_PACKAGE) {

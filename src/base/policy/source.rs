@@ -1,13 +1,13 @@
 //! Reads Rego as plain text: whose policy a file is, and whether a typo keeps a rule from running.
 
-use crate::base::diagnostic::{Code, Diagnostic, Hint, Location, is_slip_for};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, Location, is_typo_for};
 
 /// Tells belay's policies from Rego that is meant for something else.
 ///
 /// A file with a typo in its package line, such as `package beley`, counts as belay's, so that the typo is reported.
 pub fn is_ours(source: &str) -> bool {
     let Some(package) = find_package(source) else { return false };
-    package.root.starts_with(['b', 'B']) && is_slip_for(package.root, "belay")
+    package.root.starts_with(['b', 'B']) && is_typo_for(package.root, "belay")
 }
 
 struct PackageDeclaration<'a> {
@@ -20,7 +20,7 @@ fn find_package(source: &str) -> Option<PackageDeclaration<'_>> {
     for (index, line) in source.lines().enumerate() {
         let is_separator = |c: char| c.is_whitespace() || ".:\"".contains(c);
         let mut words = without_comment(line).split(is_separator).filter(|word| !word.is_empty());
-        if words.next().is_some_and(|keyword| is_slip_for(keyword, "package"))
+        if words.next().is_some_and(|keyword| is_typo_for(keyword, "package"))
             && let Some(root) = words.find(|word| *word != "data")
         {
             return Some(PackageDeclaration { line: index + 1, root });
@@ -42,7 +42,7 @@ pub(super) fn find_typo(path: &str, source: &str, all_files: &[(String, &str)]) 
     }
     for (index, line) in source.lines().enumerate() {
         let rule = line.split(is_word_boundary).next().unwrap_or_default();
-        if rule != "deny" && is_slip_for(rule, "deny") && !is_used(rule, all_files) {
+        if rule != "deny" && is_typo_for(rule, "deny") && !is_used(rule, all_files) {
             return Some(error(index + 1, format!("nothing reads the rule `{rule}`"), "deny"));
         }
     }

@@ -175,11 +175,11 @@ impl ClusterUse {
         let namespace = self.namespace.as_deref().unwrap_or(api.access.namespace());
         if self.permissions.is_empty() {
             // Any answer will do, to show that the cluster is there.
-            api.may("get", "", "pods", namespace)?;
+            api.is_allowed("get", "", "pods", namespace)?;
         }
         let mut lacking = Vec::new();
         for Permission { verb, group, resource } in self.permissions {
-            if !api.may(verb, group, resource, namespace)? {
+            if !api.is_allowed(verb, group, resource, namespace)? {
                 lacking.push(format!("{verb} {resource}"));
             }
         }

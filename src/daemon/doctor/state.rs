@@ -28,7 +28,7 @@ pub(super) fn check(folder: &StateFolder) -> Check {
     if let Err(error) = check_writable(&path) {
         return Check::failed("state", subject, error.to_string());
     }
-    let free = StateFolder::at(&path).room().unwrap_or(0);
+    let free = StateFolder::at(&path).free_mib().unwrap_or(0);
     match describe_database(folder) {
         Err(error) => Check::failed("state", subject, error.to_string()),
         Ok(_) if free < LEAST_FREE_MIB => Check::warning("state", subject, format!("only {free} MiB are free")),

@@ -62,7 +62,7 @@ impl<'a> PlannedSteps<'a> {
         let inputs = InputValues::new();
         let facts = RunFacts::of_push(&self.branch.name, &self.branch.tip.commit, &inputs);
         let mut scope = spec.step_scope(stage, step, Some(facts), &Outputs::new(), None);
-        scope.reveal(Arc::new(self.secret_store.with(spec.secrets.clone())));
+        scope.set_secrets(Arc::new(self.secret_store.with(spec.secrets.clone())));
         scope
     }
 

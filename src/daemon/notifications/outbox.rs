@@ -194,7 +194,7 @@ impl Outbox {
             (None, original) => original.as_ref()?,
         };
         Some(SendRequest {
-            id: format!("{}-{}", queued.message.notice.at.0, queued.id),
+            id: format!("{}-{}", queued.message.summary.at.0, queued.id),
             message: queued.message.clone(),
             route: route.clone(),
             routes: self.routes.clone(),
@@ -223,7 +223,7 @@ impl Outbox {
         queued.problem = result.as_ref().err().map(SendError::to_string);
         queued.state = match result {
             Ok(()) => OutboxState::Sent,
-            Err(SendError::Temporary { retry_after, .. }) if now.since(queued.message.notice.at) < GIVE_UP_AFTER => {
+            Err(SendError::Temporary { retry_after, .. }) if now.since(queued.message.summary.at) < GIVE_UP_AFTER => {
                 let pause = LONGEST_PAUSE.min(FIRST_PAUSE * (1 << queued.tries.min(16)));
                 queued.not_before = now.plus(retry_after.unwrap_or_default().min(GIVE_UP_AFTER));
                 queued.due = now.plus(pause).max(queued.not_before);
@@ -282,7 +282,7 @@ fn message_for_route<'a>(
         }
         _ => (notification.deduplication_key.as_deref(), &notification.message),
     };
-    let is_drift = notification.message.notice.event == Occasion::Drift;
+    let is_drift = notification.message.summary.event == Occasion::Drift;
     if let Some(alert) = &message.alert
         && (is_pager(route) || is_drift)
     {
@@ -304,8 +304,8 @@ fn close_alerts<'a>(store: &Store, notification: &Notification) -> Result<Vec<Ne
                 continue;
             }
             let mut message = notification.message.clone();
-            message.notice.event = Occasion::Recovery;
-            message.notice.title = "An alert is over".to_owned();
+            message.summary.event = Occasion::Recovery;
+            message.summary.title = "An alert is over".to_owned();
             message.alert = Some(alert.clone());
             message.via = Some(route);
             message.mail = None;

@@ -45,7 +45,7 @@ impl<'a> ChangeFinder<'a> {
     pub fn of_job(&self, job: &Job, origin: &Origin) -> Result<Option<Vec<Change>>, StoreError> {
         let Some(target) = &job.work.target else { return Ok(None) };
         if let Some(undo) = &job.undo
-            && origin.trigger.is_upkeep()
+            && origin.trigger.is_maintenance()
         {
             return Ok(Some(self.of_rollback(&undo.from, &undo.to)?));
         }

@@ -48,7 +48,7 @@ impl GraphNode {
 /// Returns the graph to draw for a run. It is empty if it would be too large.
 pub(super) fn graph(run: &Run) -> Vec<GraphNode> {
     match run.jobs.first() {
-        Some(job) if run.origin.trigger.is_upkeep() => graph_of_single_job(run, job),
+        Some(job) if run.origin.trigger.is_maintenance() => graph_of_single_job(run, job),
         _ => graph_of_pipeline(run),
     }
 }

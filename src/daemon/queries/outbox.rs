@@ -30,15 +30,15 @@ pub struct OutboxMessageView {
 
 impl From<OutboxMessage> for OutboxMessageView {
     fn from(queued: OutboxMessage) -> Self {
-        let notice = queued.message.notice;
+        let summary = queued.message.summary;
         let is_waiting = queued.state == OutboxState::Waiting;
         Self {
             id: queued.id,
-            at: notice.at,
+            at: summary.at,
             notification: queued.route,
-            event: notice.event,
-            title: notice.title,
-            run: notice.run,
+            event: summary.event,
+            title: summary.title,
+            run: summary.run,
             state: queued.state,
             tries: queued.tries,
             next_try: is_waiting.then_some(queued.due),

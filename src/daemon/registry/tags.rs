@@ -8,7 +8,7 @@ use crate::base::text::version_order;
 use crate::model::entities::{ArtifactWatch, version_range, whole_match};
 
 /// Returns the tags that fit the trigger, and those that only its `semver` keeps out although they look like versions.
-pub fn sort_out(spec: &ArtifactWatch, tags: Vec<String>) -> (BTreeSet<String>, BTreeSet<String>) {
+pub fn partition_tags(spec: &ArtifactWatch, tags: Vec<String>) -> (BTreeSet<String>, BTreeSet<String>) {
     let range = spec.semver.as_deref().and_then(version_range);
     let pattern = spec.pattern.as_deref().and_then(|pattern| whole_match(pattern).ok());
     let is_in_range = |tag: &str| {
@@ -137,7 +137,7 @@ mod tests {
             insecure: false,
             rule: Default::default(),
         };
-        let fitting = |tags: &str| sort_out(&spec, tags.split(' ').map(str::to_owned).collect()).0;
+        let fitting = |tags: &str| partition_tags(&spec, tags.split(' ').map(str::to_owned).collect()).0;
         newest(&spec, &fitting(&format!("{seen} {new}")), &fitting(seen)).cloned()
     }
 

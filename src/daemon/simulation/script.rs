@@ -21,8 +21,8 @@ pub(super) struct Script {
 
 impl Script {
     pub fn of(launch: &Launch) -> Self {
-        let (Launch { setting, step, .. }, scope) = (launch, launch.scope());
-        let spec = &setting.spec;
+        let (Launch { context, step, .. }, scope) = (launch, launch.scope());
+        let spec = &context.spec;
         let target = spec.service.as_ref().map(|service| TargetId {
             service: service.identity.id.clone(),
             environment: spec.environment.as_ref().unwrap().identity.id.clone(),

@@ -47,7 +47,7 @@ impl OutboxTable<'_> {
         let queued = OutboxMessage {
             id: 0,
             route: route.to_owned(),
-            due: message.notice.at,
+            due: message.summary.at,
             message,
             state: OutboxState::Waiting,
             tries: 0,

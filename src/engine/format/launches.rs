@@ -25,7 +25,7 @@ struct LaunchFormat {
     #[serde(rename = "role")]
     role: Role,
     #[serde(rename = "setting")]
-    setting: StageContext,
+    context: StageContext,
     #[serde(rename = "renamed_to", default, skip_serializing_if = "Option::is_none")]
     renamed_to: Option<TargetId>,
     #[serde(rename = "stage")]

@@ -8,7 +8,7 @@ use crate::model::plan::Fingerprint;
 pub fn mark_for_job(view: JobView, old: Option<&Mark>, hold: Option<Hold>) -> Option<Mark> {
     let JobView { job, origin, .. } = view;
     let has_passed = job.has_passed();
-    if origin.trigger.is_upkeep() || hold.is_none() && !has_passed {
+    if origin.trigger.is_maintenance() || hold.is_none() && !has_passed {
         return None;
     }
     // That some stages pass does not say that all would.

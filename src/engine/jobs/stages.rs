@@ -29,7 +29,7 @@ pub fn begin(context: &mut JobContext) {
     if let Some(target) = &context.job.work.target {
         context.ledger.locks.acquire(target.clone(), context.id);
     }
-    if context.origin.trigger.is_upkeep() {
+    if context.origin.trigger.is_maintenance() {
         maintenance::begin(context);
     }
 }

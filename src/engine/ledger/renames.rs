@@ -16,7 +16,7 @@ pub fn begin(context: &mut EventContext, succession: Succession) {
     let mut waiting = Vec::new();
     for run in context.state.runs.values() {
         let origin = &run.origin;
-        if origin.trigger.is_upkeep()
+        if origin.trigger.is_maintenance()
             || origin.pipeline != succession.old.pipeline
             || origin.git_ref != succession.git_ref
         {

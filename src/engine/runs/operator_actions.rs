@@ -33,7 +33,7 @@ pub fn cancel_run(context: &mut EventContext, run: RunId, by: &str, mode: Cancel
 pub fn cancel_job(context: &mut JobContext, failure: Failure, mode: CancelMode) {
     let trigger = context.origin.trigger;
     let is_pending = context.job.phase == Phase::Pending;
-    let is_rollback = context.job.phase == Phase::Undoing || trigger.is_upkeep() && is_pending;
+    let is_rollback = context.job.phase == Phase::Undoing || trigger.is_maintenance() && is_pending;
     if context.job.outcome().is_some() || is_rollback && mode == CancelMode::SpareRollback {
         return;
     }

@@ -59,7 +59,7 @@ pub enum Trigger {
 
 impl Trigger {
     /// Tells whether its runs are belay's own work on one target, and no firing of a pipeline.
-    pub fn is_upkeep(self) -> bool {
+    pub fn is_maintenance(self) -> bool {
         matches!(self, Self::Rollback | Self::Heal | Self::Remove)
     }
 
@@ -115,7 +115,7 @@ impl Origin {
             && self.commit.id == older.commit.id
             && self.git_ref == older.git_ref
             && self.pipeline != older.pipeline;
-        !older.trigger.is_upkeep() && !is_same_push
+        !older.trigger.is_maintenance() && !is_same_push
     }
 
     /// Tells whether the run leaves out stages of `spec` that a push would run.

@@ -17,7 +17,7 @@ use crate::engine::{JobId, Ledger, NodeKind, Phase, Run};
 /// If any of them has to wait, none begins. `flows` says how the nodes that the walk has left behind stand.
 pub fn try_to_begin(context: &mut RunContext, index: usize, flows: &[Flow]) {
     let together = jobs_to_lock_together(context.run, index, flows);
-    let priority = if context.run.origin.trigger.is_upkeep() { Priority::Recovery } else { Priority::Deployment };
+    let priority = if context.run.origin.trigger.is_maintenance() { Priority::Recovery } else { Priority::Deployment };
     if priority == Priority::Deployment && !clear_all(context, &together) {
         return;
     }

@@ -75,7 +75,7 @@ fn choose(run: &Run, ledger: &Ledger, visit: Visit) -> Move {
     if job.stopping.is_some() {
         return Move::Stay;
     }
-    if job.phase == Phase::Pending && visit.kind == PassKind::AllJobs && run.origin.trigger.is_upkeep() {
+    if job.phase == Phase::Pending && visit.kind == PassKind::AllJobs && run.origin.trigger.is_maintenance() {
         return Move::BeginMaintenance;
     }
     if let Some(why) = &run.progress.stop_reason

@@ -44,9 +44,9 @@ fn templates_read<'a>(spec: &'a DeploymentSpec, stage: &'a Stage, step: &'a Step
         templates.extend(strategy.templates());
     }
     templates.extend(step.templates());
-    templates.extend(step.verdicts());
+    templates.extend(step.result_templates());
     templates.extend(spec.delegate(stage, step));
-    templates.extend(spec.surroundings(stage, step));
+    templates.extend(spec.runtime_templates(stage, step));
     if step.action.script().is_some() || step.is_declarative() {
         templates.extend(spec.variables(stage, step).into_values());
         templates.extend(spec.target_templates());

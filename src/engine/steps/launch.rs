@@ -20,7 +20,7 @@ use crate::model::plan::{DeploymentSpec, InputValues, Outputs, RunFacts};
 pub struct Launch {
     pub attempt: AttemptId,
     pub role: Role,
-    pub setting: StageContext,
+    pub context: StageContext,
     /// The job's target, if the spec is from before a rename and so has another.
     pub renamed_to: Option<TargetId>,
     pub stage: Arc<Stage>,
@@ -130,7 +130,7 @@ impl StageContext {
 impl Launch {
     /// Returns the target that the step works for.
     pub fn target(&self) -> Option<TargetId> {
-        self.renamed_to.clone().or_else(|| self.setting.spec.target())
+        self.renamed_to.clone().or_else(|| self.context.spec.target())
     }
 
     /// Lists the step's own release, the one to go back to, and the live one.
@@ -141,9 +141,9 @@ impl Launch {
 
     /// Returns what its step's expressions read, but for secrets.
     pub fn scope(&self) -> Scope {
-        let values = &self.setting;
+        let context = &self.context;
         let previous = self.previous.as_ref().map(|release| Datum::map(release.as_previous()));
-        values.spec.step_scope(&self.stage, &self.step, Some(values.facts()), &values.outputs, previous)
+        context.spec.step_scope(&self.stage, &self.step, Some(context.facts()), &context.outputs, previous)
     }
 
     pub(crate) fn of(id: JobId, job: &Job, at: StepRef, origin: &Arc<Origin>, ledger: &Ledger) -> Self {
@@ -157,12 +157,12 @@ impl Launch {
             None => live.as_ref().map(|live| (live.id, false)),
         };
         let is_going_back = matches!(role, Role::Rollback | Role::Restore);
-        let setting = StageContext::of(id.run, job, origin, role);
-        let is_renamed = job.work.target != setting.spec.target();
+        let context = StageContext::of(id.run, job, origin, role);
+        let is_renamed = job.work.target != context.spec.target();
         Self {
             attempt: AttemptId::new(id, at),
             role,
-            setting,
+            context,
             renamed_to: if is_renamed { job.work.target.clone() } else { None },
             stage: job.stage_definition(at.stage).clone(),
             step: job.framed(at),

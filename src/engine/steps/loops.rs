@@ -12,10 +12,14 @@ use crate::model::entities::{FailureKind, Loop, Pace, Step, Strategy, iterations
 pub fn open(context: &mut JobContext, at: StepRef, step: &Step, strategy: &Strategy) -> Result<(), Failure> {
     let listed = context.view().evaluate(at.stage, Some(step), |scope| Ok(iterations::list(strategy, scope)))?;
     let all = listed.map_err(|problem| Failure::new(format!("{}: {}; {}", step.at, problem.message, problem.hint)))?;
-    if strategy.condition().is_none() && all.count.saturating_mul(outer_iterations(context.job, at)) > iterations::MOST
+    if strategy.condition().is_none()
+        && all.count.saturating_mul(outer_iterations(context.job, at)) > iterations::MAX_ITERATIONS
     {
-        let message =
-            format!("{}: with the loops around it, it has more than {} iterations", step.at, iterations::MOST);
+        let message = format!(
+            "{}: with the loops around it, it has more than {} iterations",
+            step.at,
+            iterations::MAX_ITERATIONS
+        );
         return Err(Failure::new(message));
     }
     let record = context.record_mut(at);

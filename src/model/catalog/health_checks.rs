@@ -67,7 +67,7 @@ pub(super) fn misspelt(index: &Index, files: &ParsedFiles) -> Vec<Broken> {
         if kinds_in_use.contains(key.id.as_str()) {
             continue;
         }
-        let is_meant = |id: &str| HealthCheck::is_slip_for(&key.id, id) && index.find(Kind::HealthCheck, id).is_none();
+        let is_meant = |id: &str| HealthCheck::is_typo_for(&key.id, id) && index.find(Kind::HealthCheck, id).is_none();
         let Some(meant) = kinds_in_use.iter().copied().find(|id| is_meant(id)) else { continue };
         let problem = Diagnostic::error(Code::Undefined, &check.at, format!("no manifest has a `{}`", key.id));
         let hint = format!("did you mean `{meant}`? If both kinds exist, give each a health check");

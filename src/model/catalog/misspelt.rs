@@ -10,7 +10,7 @@ use super::broken::BrokenEntities;
 use super::index::Index;
 use super::parsed_files::ParsedFiles;
 use super::{Broken, DEFAULT, Sources, health_checks, is_called};
-use crate::base::diagnostic::{Code, Diagnostic, Hint, Location, is_slip_for};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, Location, is_typo_for};
 use crate::model::entities::{
     Clues, Entity, Environment, Identity, Infrastructure, InfrastructureItem, Kind, Name, Overrides, ServiceItem,
     unscoped,
@@ -191,7 +191,7 @@ impl<'a> SpellChecker<'a> {
         if name == DEFAULT || aliases.iter().any(|alias| alias.text == name) {
             return Spelling::Defined;
         }
-        match aliases.iter().find(|alias| is_slip_for(name, alias.text)) {
+        match aliases.iter().find(|alias| is_typo_for(name, alias.text)) {
             Some(alias) => Spelling::Misspelt { meant: alias.id.to_owned() },
             None => Spelling::Unknown,
         }

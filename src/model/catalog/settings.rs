@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::parsed_files::is_candidate;
-use crate::base::diagnostic::{Code, Diagnostic, Hint, Location, is_slip_for};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, Location, is_typo_for};
 use crate::base::snapshot::{Entry, Objects, PathError, Pattern, Tree, path_text};
 use crate::model::entities::{self, Name, SETTINGS_FILE, Settings};
 
@@ -124,5 +124,5 @@ fn closest_entry<'a>(folder: &'a Tree, written: &OsStr) -> Option<&'a OsStr> {
     if let Some(exact) = names().find(|name| *name == written) {
         return Some(exact);
     }
-    names().find(|name| is_slip_for(&written.to_string_lossy(), &name.to_string_lossy()))
+    names().find(|name| is_typo_for(&written.to_string_lossy(), &name.to_string_lossy()))
 }

@@ -33,7 +33,7 @@ impl Attachments {
             }
         }
         let carried: BTreeSet<&PathBuf> = files.read.iter().chain(&files.sealed).chain(&files.returned).collect();
-        let mut snapshots = BTreeSet::from([launch.setting.origin.commit.tree]);
+        let mut snapshots = BTreeSet::from([launch.context.origin.commit.tree]);
         snapshots.extend(files.snapshots);
         Self {
             carried: carried.into_iter().cloned().collect(),

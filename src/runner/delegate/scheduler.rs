@@ -169,7 +169,7 @@ impl Scheduler {
 
     fn can_take(&self, delegate: &DelegateId, launch: &Launch) -> bool {
         let Some(presence) = self.delegates.get(delegate) else { return false };
-        let environment = launch.setting.spec.environment.as_ref().map(|environment| &*environment.identity.id);
+        let environment = launch.context.spec.environment.as_ref().map(|environment| &*environment.identity.id);
         launch.delegate.iter().all(|tag| presence.tags.contains(tag))
             && presence.principal.reaches(environment)
             && self.pinned_delegate(launch).is_none_or(|pinned| pinned == delegate)

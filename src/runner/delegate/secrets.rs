@@ -20,10 +20,10 @@ pub(super) fn secrets_for_delegate(
     folder: &StateFolder,
     secret_store: &SecretStore,
 ) -> io::Result<DelegatedSecrets> {
-    let spec = &launch.setting.spec;
+    let spec = &launch.context.spec;
     let recorder = SecretRecorder::new(secret_store, spec);
     let mut scope = launch.scope();
-    scope.reveal(recorder.clone());
+    scope.set_secrets(recorder.clone());
     let mut trace = Trace::default();
     for template in spec.read_by(&launch.stage, &launch.step) {
         // Tracing finds the secrets in branches that depend on what the step finds.
@@ -59,7 +59,7 @@ fn secrets_in_files(release: &Release, secret_store: &SecretStore) -> BTreeMap<S
     let recorder = SecretRecorder::new(secret_store, &release.spec);
     let context = StageContext::of_release(release);
     let mut scope = context.spec.scope(&context.spec.stages[0], Some(context.facts()), &context.outputs);
-    scope.reveal(recorder.clone());
+    scope.set_secrets(recorder.clone());
     for template in &context.spec.file_expressions {
         let _ = scope.value(template);
     }

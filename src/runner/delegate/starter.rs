@@ -164,7 +164,7 @@ impl Starter {
 
     /// Notes which releases the step uses, and deletes the folders of those of its target that were used longest ago.
     fn evict_old_releases(&self, launch: &Launch) -> io::Result<()> {
-        let Some(target) = launch.setting.spec.target() else { return Ok(()) };
+        let Some(target) = launch.context.spec.target() else { return Ok(()) };
         let target_hash = ObjectId::sha256(json!(target).to_string().as_bytes());
         let list_file = self.folder.path().join(format!("used/{target_hash}"));
         let mut oldest_first: Vec<ReleaseId> = read_json(&list_file).unwrap_or_default();

@@ -51,9 +51,9 @@ impl PodLocation {
         if let Some(earlier) = read_json(&attempt.folder.join(POD)) {
             return Ok(earlier);
         }
-        let spec = &launch.setting.spec;
+        let spec = &launch.context.spec;
         let mut scope = launch.scope();
-        scope.reveal(Arc::new(attempt.secret_store.with(spec.secrets.clone())));
+        scope.set_secrets(Arc::new(attempt.secret_store.with(spec.secrets.clone())));
 
         // The context is the stage's, or else the connector's, or else is named like the connector.
         let connector = spec.connector(settings.connector.as_ref());

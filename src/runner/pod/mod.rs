@@ -44,7 +44,7 @@ pub(super) fn settings_for(attempt: &Attempt, launch: &Launch) -> Option<Pods> {
     if attempt.is_helper() {
         return None;
     }
-    match launch.setting.spec.runtime(&launch.stage) {
+    match launch.context.spec.runtime(&launch.stage) {
         Some(Runtime::Kubernetes(settings)) => Some(Pods::clone(settings)),
         Some(Runtime::Shell) => None,
         _ => is_pod_by_default(attempt).then(Pods::default),

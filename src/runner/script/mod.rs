@@ -167,7 +167,7 @@ pub(super) fn prepare(
 }
 
 fn runtime_notice(attempt: &Attempt, launch: &Launch) -> Option<String> {
-    if launch.setting.spec.runtime(&launch.stage) != Some(&Runtime::Cloud) || attempt.is_helper() {
+    if launch.context.spec.runtime(&launch.stage) != Some(&Runtime::Cloud) || attempt.is_helper() {
         return None;
     }
     let default = word(&attempt.runner.settings.runtime);
@@ -198,8 +198,8 @@ fn give_access(
     let resources = attempt.resources(tools);
     let mut notices = Vec::new();
     for kind in step_runner::registered() {
-        let setting = ScriptContext { launch, env: &script.env, is_in_container: script.image.is_some() };
-        let access = match kind.runner.script_access(&resources, &setting) {
+        let context = ScriptContext { launch, env: &script.env, is_in_container: script.image.is_some() };
+        let access = match kind.runner.script_access(&resources, &context) {
             Ok(Some(access)) => access,
             Ok(None) => continue,
             Err(fault) => return Err(PrepareError::masked(&fault.to_string(), secrets)),

@@ -85,7 +85,7 @@ fn write_config_files(attempt: &Attempt, launch: &Launch, config: &Path) -> io::
     let unfinished = attempt.folder.join("config.new");
     remove_all(&unfinished)?;
     fs::create_dir_all(&unfinished)?;
-    for (name, file) in &launch.setting.spec.config {
+    for (name, file) in &launch.context.spec.config {
         let path = unfinished.join(name);
         create_parent(&path)?;
         write_file(&path, *file, &*attempt.runner.objects)?;

@@ -47,7 +47,7 @@ fn evaluate(parameter: &Parameter, scope: &Scope, is_secret: &mut bool) -> Resul
 
 /// Lists the variables that describe the commit and the run to a plugin.
 pub(super) fn standard_variables(launch: &Launch, workspace: &Path) -> Vec<(String, String)> {
-    let context = &launch.setting;
+    let context = &launch.context;
     let origin = &context.origin;
     let commit = &origin.commit;
     let has_failed = launch.step.frame.follows_failure || launch.role != Role::Deploy;

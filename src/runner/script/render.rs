@@ -46,10 +46,10 @@ pub fn render(
     container: Option<&Container>,
     secrets: Arc<dyn Secrets>,
 ) -> Result<RenderedScript, String> {
-    let spec = &launch.setting.spec;
+    let spec = &launch.context.spec;
     let script = launch.step.action.script().ok_or("it is not a script")?;
     let mut scope = scope_of(launch, paths);
-    scope.reveal(secrets);
+    scope.set_secrets(secrets);
     let Spliced { text, variables: spliced_variables, mut sensitive } = splice(&script.script, &scope, script.shell)?;
 
     // Of two variables with one name, the later wins.
@@ -95,7 +95,7 @@ fn scope_of(launch: &Launch, paths: &ScriptPaths) -> Scope {
         let folder = paths.previous_release.as_deref().map(path_text).unwrap_or_default();
         Datum::map(release.as_previous().into_iter().chain([("dir", Datum::Outside(folder.into()))]))
     });
-    let context = &launch.setting;
+    let context = &launch.context;
     context.spec.step_scope(&launch.stage, &launch.step, Some(context.facts()), &context.outputs, previous)
 }
 
@@ -133,7 +133,7 @@ fn path_text(path: &Path) -> String {
 
 /// Lists the variables that every script gets.
 fn belay_variables(launch: &Launch, paths: &ScriptPaths) -> Vec<(&'static str, String)> {
-    let context = &launch.setting;
+    let context = &launch.context;
     let service = context.spec.service.as_ref().map(|service| service.identity.id.clone());
     let environment = context.spec.environment.as_ref().map(|environment| environment.identity.id.clone());
     let infrastructure = context.spec.infrastructure.as_ref().map(|infrastructure| infrastructure.identity.id.clone());

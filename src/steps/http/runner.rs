@@ -31,7 +31,7 @@ impl StepRunner for HttpRunner {
         }
         let mut scope = launch.scope();
         let secrets = Arc::new(attempt.secrets(launch)?);
-        scope.reveal(secrets.clone());
+        scope.set_secrets(secrets.clone());
         let read = |path: &str| attempt.read_file(launch, &secrets, path);
         let log = match attempt.open_log(&secrets) {
             Ok(log) => log,

@@ -56,7 +56,7 @@ fn open_and_attempt(launch: &Launch, host: &Host, journal: &mut Journal) -> Fall
     let reads_files = written.uses.renders() || written.paths().next().is_some() || written.uses == Operation::Delete;
     let files = if reads_files { RepositoryFiles::Needed } else { RepositoryFiles::Unneeded };
 
-    host.with_renderer(&launch.setting, Some(scope), files, |inputs| {
+    host.with_renderer(&launch.context, Some(scope), files, |inputs| {
         let inventory = Inventory::for_launch(host.folder, launch)?;
         let apply_timeout = context::apply_timeout(inputs)?;
         let connection = Connection::open(inputs, inventory.context_for(launch), host.tools.observer, apply_timeout)?;
@@ -79,7 +79,7 @@ fn stage_with_inputs(launch: &Launch) -> &Stage {
     if matches!(launch.role, Role::Deploy | Role::Finally | Role::Rollback) {
         return &launch.stage;
     }
-    let spec = &launch.setting.spec;
+    let spec = &launch.context.spec;
     match spec.kubernetes_steps().next() {
         Some((stage, _, _)) => stage,
         None => &spec.stages[0],

@@ -149,7 +149,7 @@ impl<'a> StepContext<'a> {
 
     /// The snapshot of the repository that the step runs from.
     pub fn snapshot(&self) -> ObjectId {
-        self.launch.setting.origin.commit.tree
+        self.launch.context.origin.commit.tree
     }
 
     pub fn name(&self) -> StepName {
@@ -181,7 +181,7 @@ impl<'a> StepContext<'a> {
 
     /// Lists the objects that an input such as `resources` names.
     pub fn objects_named_by(&self, input: &str) -> Fallible<Vec<Address>> {
-        self.inputs.list(input)?.iter().map(|written| self.api.named(written, self.namespace)).collect()
+        self.inputs.list(input)?.iter().map(|written| self.api.resolve_name(written, self.namespace)).collect()
     }
 
     /// Makes the record's entries for objects that this step applies.

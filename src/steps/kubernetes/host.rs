@@ -81,7 +81,7 @@ impl<'a> Host<'a> {
             }
             None => (spec.scope(&spec.stages[0], facts, outputs), None),
         };
-        scope.reveal(Arc::new(StepSecrets {
+        scope.set_secrets(Arc::new(StepSecrets {
             keyring: self.secret_store.with(spec.secrets.clone()),
             folder: self.tools.private.into(),
         }));
@@ -111,7 +111,7 @@ impl<'a> Host<'a> {
 
     /// Makes the kubeconfig for a script, if its infrastructure has a cluster.
     pub fn kubeconfig_for_script(&self, launch: &Launch) -> Fallible<Option<ScriptKubeconfig>> {
-        let spec = &launch.setting.spec;
+        let spec = &launch.context.spec;
         let Some(infrastructure) = &spec.infrastructure else { return Ok(None) };
         let is_deployed_to = spec.kubernetes_steps().next().is_some();
         let has_cluster_connector = infrastructure.connector.is_some() && infrastructure.host.is_none();
@@ -123,7 +123,7 @@ impl<'a> Host<'a> {
         let remembered = inventory.as_ref().and_then(|inventory| inventory.context_for(launch));
 
         let scope = StepScope { stage: &launch.stage, step: &launch.step, previous: None };
-        let made = self.with_renderer(&launch.setting, Some(scope), RepositoryFiles::Unneeded, |renderer| {
+        let made = self.with_renderer(&launch.context, Some(scope), RepositoryFiles::Unneeded, |renderer| {
             let context = if names_cluster { renderer.context()? } else { None };
             let namespace = renderer.namespace()?;
             let access = Access::find(context.as_deref().or(remembered), renderer.kubeconfig()?.as_deref());

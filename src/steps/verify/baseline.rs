@@ -21,7 +21,7 @@ pub(super) fn is_canary(context: &VerifyContext, source: &HealthSource, mode: Mo
     if mode == Mode::Canary {
         return true;
     }
-    if context.launch.setting.spec.deploys_to_cluster() {
+    if context.launch.context.spec.deploys_to_cluster() {
         return context.host.has_canary(context.launch);
     }
     if let Probe::Logs(logs) = &source.probe {

@@ -32,7 +32,7 @@ impl StepRunner for VerifyRunner {
             Err(report) => return Ok(*report),
         };
         let mut scope = launch.scope();
-        scope.reveal(secrets.clone());
+        scope.set_secrets(secrets.clone());
         // A source's script may still be running for an earlier daemon.
         attempt.helper().clear()?;
 

@@ -221,7 +221,7 @@ impl<'a> Api<'a> {
     }
 
     /// Asks whether the login may do something to a resource, such as `create` to `pods/exec`.
-    pub fn may(&self, verb: &str, group: &str, resource: &str, namespace: &str) -> Fallible<bool> {
+    pub fn is_allowed(&self, verb: &str, group: &str, resource: &str, namespace: &str) -> Fallible<bool> {
         const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let attributes = json!({

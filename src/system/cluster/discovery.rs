@@ -78,7 +78,7 @@ impl Api<'_> {
     }
 
     /// Gives each object the namespace that the server will, so that its key is the server's.
-    pub fn place(&self, objects: &mut [Object], namespace: &str) -> Fallible<()> {
+    pub fn assign_namespaces(&self, objects: &mut [Object], namespace: &str) -> Fallible<()> {
         let definitions: Vec<Object> =
             objects.iter().filter(|object| object.is("CustomResourceDefinition")).cloned().collect();
         for object in objects {
@@ -97,7 +97,7 @@ impl Api<'_> {
     }
 
     /// Returns an object's address in an API version that is served, which may not be the one that it was applied in.
-    pub fn current(&self, address: &Address) -> Fallible<Address> {
+    pub fn served_address(&self, address: &Address) -> Fallible<Address> {
         if self.knows(address)? {
             return Ok(address.clone());
         }
@@ -118,12 +118,12 @@ impl Api<'_> {
         if let Some(live) = self.get(address)? {
             return Ok(Some(live));
         }
-        let current = self.current(address)?;
+        let current = self.served_address(address)?;
         if current == *address { Ok(None) } else { self.get(&current) }
     }
 
     /// Resolves `[NAMESPACE/]KIND/NAME`, with the kind in any spelling that kubectl takes.
-    pub fn named(&self, written: &str, namespace: &str) -> Fallible<Address> {
+    pub fn resolve_name(&self, written: &str, namespace: &str) -> Fallible<Address> {
         let Some(reference) = Reference::parse(written, namespace) else {
             return Err(format!("`{written}` names no object; write `Kind/name` or `namespace/Kind/name`").into());
         };

@@ -139,7 +139,7 @@ impl SecretStore {
 
     /// Lists every secret that the operator has given, and the credentials that programs inherit from this
     /// process, so that logs hide them however a script came by them.
-    pub fn given(&self) -> Vec<String> {
+    pub fn exposed_values(&self) -> Vec<String> {
         self.sources(None).iter().flat_map(|source| source.exposed_values()).collect()
     }
 

@@ -66,7 +66,7 @@ struct Composer<'a> {
 
 impl Composer<'_> {
     fn compose(&self) -> Result<Post, String> {
-        let summary = &self.request.message.notice;
+        let summary = &self.request.message.summary;
         let link = self.link.as_deref();
         match self.request.route.rule.uses {
             Channel::Slack => Ok(Post { body: content::slack(summary, link), ..Post::default() }),
@@ -96,7 +96,7 @@ impl Composer<'_> {
 
     fn commit_status(&self, host: Channel) -> Result<Post, String> {
         let message = &self.request.message;
-        let commit = message.notice.commit.as_ref().or(self.request.tip.as_ref()).ok_or("there is no commit yet")?;
+        let commit = message.summary.commit.as_ref().or(self.request.tip.as_ref()).ok_or("there is no commit yet")?;
         let url = self.setting("url")?;
         let repo = self.setting("repo")?;
         let token = self.setting("token")?.unwrap_or_default();
@@ -117,7 +117,7 @@ impl Composer<'_> {
 
     fn webhook(&self) -> Result<Post, String> {
         let id = &self.request.id;
-        let summary = &self.request.message.notice;
+        let summary = &self.request.message.summary;
         let body = json!(content::Posted { id: id.clone(), url: self.link.clone(), summary: summary.clone() });
         let mut headers = vec![("x-belay-event", word(&summary.event)), ("idempotency-key", id.clone())];
         if let Some(secret) = self.setting("secret")? {

@@ -59,7 +59,7 @@ fn send_to_each(envelope: &Envelope, send_to: impl Fn(&Envelope) -> Result<(), S
 
 /// Writes the mail of a notification. An `email` step brings its own.
 fn mail_for_event(request: &SendRequest, renderer: &Renderer) -> Result<Mail, String> {
-    let summary = &request.message.notice;
+    let summary = &request.message.summary;
     let to = request.route.rule.to.iter().map(|address| renderer.render(address)).collect::<Result<_, _>>()?;
     Ok(Mail {
         to,

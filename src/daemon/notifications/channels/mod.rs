@@ -56,7 +56,7 @@ impl SendRequest {
     /// Makes one try. The reason for a failure has no secret in it.
     pub fn send(&self) -> Result<(), SendError> {
         let mut scope = self.routes.scope(&self.route, &self.message.inputs);
-        scope.reveal(Arc::new(self.secret_store.with(self.routes.secrets.clone())));
+        scope.set_secrets(Arc::new(self.secret_store.with(self.routes.secrets.clone())));
         let renderer = Renderer { scope, secrets: RefCell::default() };
         let mut result = if self.route.rule.uses == Channel::Email {
             mail::send(self, &renderer)
@@ -71,7 +71,7 @@ impl SendRequest {
 
     /// Returns the message's page in the dashboard, if the dashboard's address is known.
     fn link(&self) -> Option<String> {
-        self.public_url.as_ref().map(|base| self.message.notice.link(base))
+        self.public_url.as_ref().map(|base| self.message.summary.link(base))
     }
 }
 

@@ -31,7 +31,7 @@ pub enum StatusUrlError {
 
 /// Returns the body of a status. A run's context is its pipeline's id under `prefix`, and a commit's own is `validate`.
 pub fn commit_status(host: Channel, message: &Message, prefix: &str, link: Option<&str>) -> Value {
-    let summary = &message.notice;
+    let summary = &message.summary;
     let is_gitlab = host == Channel::Gitlab;
     let description = match &message.still_failing {
         Some(target) => format!("{}, but {target} has failed", summary.title),
@@ -56,7 +56,7 @@ pub fn commit_status(host: Channel, message: &Message, prefix: &str, link: Optio
 }
 
 fn state(host: Channel, message: &Message) -> &'static str {
-    let summary = &message.notice;
+    let summary = &message.summary;
     let has_failed = message.still_failing.is_some() || matches!(summary.tone, Tone::Bad | Tone::Critical);
     let (on_gitlab, elsewhere) = match (summary.event, summary.status) {
         // GitLab refuses to go back from running to pending, so it is never told pending.

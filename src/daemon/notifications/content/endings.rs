@@ -11,7 +11,7 @@ pub(super) fn run_ended(reporter: &RunReporter, is_planned: &dyn Fn(&MarkKey) ->
     let run = reporter.run;
     let origin = &run.origin;
     // A rollback or a heal is told of as that, and is no run of its pipeline.
-    if origin.trigger.is_upkeep() {
+    if origin.trigger.is_maintenance() {
         return Notification::recovery(reporter.now, [Alert::Wait(run.id)]);
     }
     let status = run.status();

@@ -24,7 +24,7 @@ pub fn of_drift(live: &Release, differences: &[String], now: Time) -> Notificati
     let mut notification = Notification::new(Occasion::Drift, now, Tone::Warning, title, &detail);
     notification.places.push(Place::of(target));
     notification.message.alert = Some(alert);
-    let summary = &mut notification.message.notice;
+    let summary = &mut notification.message.summary;
     summary.pipeline = Some(live.origin.pipeline.clone());
     summary.targets = vec![target.clone()];
     summary.version = live.version().map(str::to_owned);
@@ -85,6 +85,6 @@ pub fn of_trigger(pipeline: String, kind: &str, why: &str, now: Time) -> Notific
     let title = format!("The {kind} trigger of {pipeline} started no run");
     let mut notification = Notification::new(Occasion::TriggerFailed, now, Tone::Bad, title, why);
     notification.message.alert = Some(Alert::Trigger(pipeline.clone()));
-    notification.message.notice.pipeline = Some(pipeline);
+    notification.message.summary.pipeline = Some(pipeline);
     notification
 }

@@ -96,7 +96,8 @@ pub enum Alert {
 /// What the outbox stores of an event: its summary, and what is needed to send that.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message {
-    pub notice: EventSummary,
+    #[serde(rename = "notice")]
+    pub summary: EventSummary,
     /// The alert that the message opens, or for a recovery, the alert that is over.
     pub alert: Option<Alert>,
     /// A target that is held by a failure at the same commit, although this run has succeeded.
@@ -168,7 +169,7 @@ impl Notification {
             actor: None,
         };
         let message = Message {
-            notice: summary,
+            summary,
             alert: None,
             still_failing: None,
             via: None,
@@ -195,7 +196,7 @@ impl Notification {
 
     fn with_commit(mut self, commit: &Commit, git_ref: &RefName) -> Self {
         let unless_empty = |text: &str| (!text.is_empty()).then(|| clip(text, 200));
-        let summary = &mut self.message.notice;
+        let summary = &mut self.message.summary;
         summary.commit = Some(commit.id.clone());
         summary.subject = unless_empty(commit.subject());
         summary.author = unless_empty(&commit.author);
@@ -211,7 +212,7 @@ impl Notification {
 
     fn is_wanted_event(&self, route: &Route) -> bool {
         route.rule.on.iter().any(|wanted| {
-            let is_event = wanted.occasion == self.message.notice.event || self.also.contains(&wanted.occasion);
+            let is_event = wanted.occasion == self.message.summary.event || self.also.contains(&wanted.occasion);
             let is_any_stage = wanted.stages.is_empty() || self.stages.is_empty();
             is_event && (is_any_stage || self.stages.iter().any(|stage| wanted.stages.contains(stage)))
         })
@@ -219,7 +220,7 @@ impl Notification {
 
     /// Tells whether the route's pipelines, services and environments take this notification in.
     fn is_in_scope(&self, route: &Route) -> bool {
-        let summary = &self.message.notice;
+        let summary = &self.message.summary;
         // A commit is the whole repository's business, whatever else a rule is narrowed to.
         if matches!(summary.event, Occasion::BrokenCommit | Occasion::Commit) {
             return true;

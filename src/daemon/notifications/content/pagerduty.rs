@@ -14,7 +14,7 @@ pub struct PagerDutyEvent {
 
 /// Returns the request for a message. `source` tells this daemon from others that share the key.
 pub fn pagerduty(message: &Message, key: &str, source: &str, link: Option<&str>) -> PagerDutyEvent {
-    let summary = &message.notice;
+    let summary = &message.summary;
     let links = Vec::from_iter(link.map(|url| json!({"href": url, "text": "Open in belay"})));
     let mut payload =
         json!({"summary": summary.title, "source": source, "timestamp": summary.at, "custom_details": summary});

@@ -86,11 +86,11 @@ impl RunReporter<'_> {
                 notification.places.push(Place { service, environment: environment.identity.id.clone() });
             }
         }
-        notification.judges_commit = !origin.trigger.is_upkeep()
+        notification.judges_commit = !origin.trigger.is_maintenance()
             && (origin.trigger != Trigger::Schedule || jobs.iter().any(|job| job.work.promotion.is_some()));
         notification.message.inputs = origin.inputs.clone();
 
-        let summary = &mut notification.message.notice;
+        let summary = &mut notification.message.summary;
         summary.pipeline = Some(origin.pipeline.clone());
         summary.run = Some(self.run.id);
         summary.status = Some(self.run.status());
@@ -112,7 +112,7 @@ impl RunReporter<'_> {
     pub fn job_name(&self, job: &Job) -> String {
         match self.version(job) {
             // A rollback by hand has the version that it restores, which is not the one that it is about.
-            Some(version) if !self.run.origin.trigger.is_upkeep() => {
+            Some(version) if !self.run.origin.trigger.is_maintenance() => {
                 format!("{} ({})", job.label(), clip(&printable(&version), 100))
             }
             _ => job.label(),
@@ -152,7 +152,7 @@ impl RunReporter<'_> {
 
     fn started(&self) -> Option<Notification> {
         let origin = &self.run.origin;
-        if origin.trigger.is_upkeep() {
+        if origin.trigger.is_maintenance() {
             return None;
         }
         let cause =
@@ -227,7 +227,7 @@ impl RunReporter<'_> {
         };
         let mut notification = self.notification(event, tone, title, detail.unwrap_or_default(), Some(job));
         notification.stages = stage.within.iter().chain([&stage.id, &stage.name]).cloned().collect();
-        notification.message.notice.stage = Some(stage.id.clone());
+        notification.message.summary.stage = Some(stage.id.clone());
         if tone == Tone::Bad {
             notification.message.alert = Some(self.alert(job));
         }

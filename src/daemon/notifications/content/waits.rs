@@ -47,7 +47,7 @@ fn for_approval(reporter: &RunReporter, job: &Job, key: &str) -> Option<Notifica
     let mut notification =
         reporter.notification(Occasion::Approval, Tone::Warning, title, &lines.join("\n"), Some(job));
     notification.deduplication_key = Some(format!("run {} {key} {}", run.id, approval.opened));
-    notification.message.notice.version = reporter.common_version(deployments);
+    notification.message.summary.version = reporter.common_version(deployments);
 
     // One approval covers all the run's targets in its environments.
     let environments = &approval.environments;
@@ -56,7 +56,7 @@ fn for_approval(reporter: &RunReporter, job: &Job, key: &str) -> Option<Notifica
         let covered: Vec<_> = targets.filter(|target| environments.contains(&target.environment)).collect();
         notification.places.retain(|place| environments.contains(&place.environment));
         notification.places.extend(covered.iter().map(|target| Place::of(target)));
-        notification.message.notice.targets = covered.into_iter().take(MOST_TARGETS).cloned().collect();
+        notification.message.summary.targets = covered.into_iter().take(MOST_TARGETS).cloned().collect();
     }
     Some(notification)
 }

@@ -184,7 +184,7 @@ impl Campaign {
             self.bars.start(&step, &mut self.reached)?;
             self.machines.start(&step);
 
-            let origin = &script.launch.setting.origin;
+            let origin = &script.launch.context.origin;
             let is_promotion = step.deploys && build.pipeline == "promote";
             let situation = match origin.trigger {
                 _ if script.launch.is_healing => Some(Situation::Heal),

@@ -39,5 +39,6 @@ pub(super) fn cancel(
 }
 
 fn is_only_rolling_back(run: &Run) -> bool {
-    run.origin.trigger.is_upkeep() || run.jobs.iter().all(|job| job.outcome().is_some() || job.phase == Phase::Undoing)
+    run.origin.trigger.is_maintenance()
+        || run.jobs.iter().all(|job| job.outcome().is_some() || job.phase == Phase::Undoing)
 }

@@ -146,7 +146,7 @@ impl OtherRepositories {
         let secret_ids = expressions.flat_map(|expression| &expression.secrets).filter_map(|used| used.id.as_ref());
         let ciphertexts = secret_ids.filter_map(|id| Some((id.clone(), catalog.ciphertext(id)?))).collect();
         let mut scope = Scope::default();
-        scope.reveal(Arc::new(self.handle.secret_store.with(ciphertexts)));
+        scope.set_secrets(Arc::new(self.handle.secret_store.with(ciphertexts)));
 
         let render =
             |text: &Template| scope.render(text).map_err(|error| StartWatchError::RenderLogin(error.explain()));

@@ -86,7 +86,7 @@ impl ArtifactTriggers {
             }
         };
         self.problems.remove(&key);
-        let (fit, unfit) = registry::sort_out(&watch.spec, listed);
+        let (fit, unfit) = registry::partition_tags(&watch.spec, listed);
         let Some(stored) = transaction.daemon.store.settings().get::<KnownTags>(&key)? else {
             let known = KnownTags { seen: fit, ignored: BTreeSet::new(), unfit: Some(unfit), waiting: None };
             return transaction.daemon.store.settings().set(&key, &known);

@@ -96,7 +96,7 @@ impl<'a> UnfinishedJobs<'a> {
     pub fn of_pipeline(state: &'a State, pipeline_key: &MarkKey) -> Self {
         let mut by_target = HashMap::new();
         for run in state.runs.values() {
-            if run.origin.trigger.is_upkeep() || run.origin.mark_key(None) != *pipeline_key {
+            if run.origin.trigger.is_maintenance() || run.origin.mark_key(None) != *pipeline_key {
                 continue;
             }
             for job in run.jobs.iter().filter(|job| job.outcome().is_none()) {

@@ -114,7 +114,7 @@ impl RunTimeChoice<'_> {
     fn artifact(&self) -> Node {
         let source = if is_hole(self.choice) {
             let hole = self.choice.text().unwrap_or_default();
-            self.choice.saying(format!("{hole}.allowedValues({})", self.ids.join(",")))
+            self.choice.with_text(format!("{hole}.allowedValues({})", self.ids.join(",")))
         } else {
             self.choice.clone()
         };
@@ -146,7 +146,7 @@ impl RunTimeChoice<'_> {
             };
             entries.push(format!("{}: {expression}", quote(id)));
         }
-        Some(self.choice.saying(format!("${{{{ {{{} }}[artifacts.primary.source] }}}}", entries.join(", "))))
+        Some(self.choice.with_text(format!("${{{{ {{{} }}[artifacts.primary.source] }}}}", entries.join(", "))))
     }
 }
 
@@ -168,7 +168,7 @@ fn assemble_image(artifact: &mut Node, problems: &Problems) {
         warn(&type_node, message, "write the whole address under `image`", problems);
     }
     artifact.discard(&["connectorRef"]);
-    artifact.set("image", address.map(|address| type_node.saying(address)).or(path));
+    artifact.set("image", address.map(|address| type_node.with_text(address)).or(path));
 }
 
 #[derive(Clone, Copy)]

@@ -28,7 +28,7 @@ pub fn connector(node: &mut Node, problems: &Problems) {
         node.set(key, find_nested(&spec, harness_keys).cloned().map(secret));
     }
     if is_for_whole_account(&spec) {
-        node.set("account", spec.saying("true"));
+        node.set("account", spec.with_text("true"));
     }
     report_unsupported_logins(node, &spec, problems);
 }

@@ -1,6 +1,6 @@
 //! Unknown keys in a v0 export. Harness ignores them silently, so belay only warns of those that are harmless.
 
-use crate::base::diagnostic::{Code, Diagnostic, Location, is_slip_for};
+use crate::base::diagnostic::{Code, Diagnostic, Location, is_typo_for};
 use crate::base::yaml::{Node, Pair, Value};
 use crate::model::entities::read::item::same_key;
 
@@ -58,7 +58,7 @@ fn remove_at(node: &mut Node, at: &Location) -> bool {
 
 fn is_dispensable(pair: &Pair) -> bool {
     let mut known = ESSENTIAL_KEYS.split_whitespace().chain(COMMON_KEYS.split_whitespace());
-    let is_essential = known.any(|key| is_slip_for(&pair.key, key));
+    let is_essential = known.any(|key| is_typo_for(&pair.key, key));
     let is_blank = pair.value.is_empty() && !matches!(pair.value.value, Value::Null);
     is_blank || (!is_essential && !holds_essential_key(&pair.value))
 }

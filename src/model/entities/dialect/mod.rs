@@ -124,9 +124,9 @@ fn when(node: &mut Node) {
     let condition = if when.is_map() { when.take("condition") } else { Some(when.clone()) };
     let combined = match (status_test, condition) {
         (Some(status_test), Some(condition)) => {
-            Some(condition.saying(format!("{status_test} && ({})", condition.text().unwrap_or_default())))
+            Some(condition.with_text(format!("{status_test} && ({})", condition.text().unwrap_or_default())))
         }
-        (Some(status_test), None) => Some(when.saying(status_test)),
+        (Some(status_test), None) => Some(when.with_text(status_test)),
         (None, condition) => condition,
     };
     node.absorb(combined.map(|condition| condition.under("if")));
@@ -153,7 +153,7 @@ fn template_use(template: &mut Node, convert: Convert) {
             Some(version) => format!("{name}@{version}"),
             None => name.to_owned(),
         };
-        template.set("uses", id.saying(uses));
+        template.set("uses", id.with_text(uses));
     }
     if let Some(inputs) = template.take("templateInputs")
         && inputs.is_map()

@@ -50,7 +50,7 @@ pub fn local(path: &Node) -> &str {
 fn make_local(paths: &mut [Node]) {
     for path in paths {
         if path.text().is_some() {
-            *path = path.saying(local(path));
+            *path = path.with_text(local(path));
         }
     }
 }
@@ -77,7 +77,7 @@ fn stored_files(spec: &mut Node, problems: &Problems) {
     if let Some(overlay) = kustomize_overlay
         && let Some(folder) = store.get_mut("folderPath")
     {
-        *folder = overlay.saying(format!("{}/{}", local(folder).trim_end_matches('/'), local(&overlay)));
+        *folder = overlay.with_text(format!("{}/{}", local(folder).trim_end_matches('/'), local(&overlay)));
     }
     let registry = store.take_at(&["config", "spec"]);
     store.absorb(registry);

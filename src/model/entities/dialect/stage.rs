@@ -102,8 +102,8 @@ fn convert_typed_stage(node: &mut Node, stage_type: &Node, problems: &Problems) 
 
 /// Makes a valid stage to take the place of a refused one, so that nothing more is reported about it.
 fn placeholder_for(stage: &Node) -> Node {
-    let id = stage.id().map(|id| stage.saying(id));
-    Node::map([("id", id), ("steps", Some(stage.saying("true")))], &stage.at)
+    let id = stage.id().map(|id| stage.with_text(id));
+    Node::map([("id", id), ("steps", Some(stage.with_text("true")))], &stage.at)
 }
 
 /// Moves the keys of `spec` up into the stage. Returns whether belay supports all of them.

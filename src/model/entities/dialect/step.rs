@@ -80,11 +80,11 @@ fn v0_step(node: &mut Node, kind: &Node, problems: &Problems) {
         }
         _ if let Some((_, uses)) = TEMPLATES.iter().find(|(known, _)| same_key(known, name)) => {
             let with = template_inputs(uses, spec, problems);
-            ("template", Node::map([("uses", Some(kind.saying(*uses))), ("with", Some(with))], &kind.at))
+            ("template", Node::map([("uses", Some(kind.with_text(*uses))), ("with", Some(with))], &kind.at))
         }
         _ => {
             refuse(kind, &format!("`{name}` steps"), "do this in a `run` step", problems);
-            ("run", kind.saying("true"))
+            ("run", kind.with_text("true"))
         }
     };
     node.set(key, body);
@@ -109,7 +109,7 @@ fn lift_container_keys(owner: &mut Node) {
     if let Some(user) = container.text_at(&["user"]).map(str::to_owned)
         && let Some(group) = container.take("group")
     {
-        container.set("user", group.saying(format!("{user}:{}", group.text().unwrap_or_default())));
+        container.set("user", group.with_text(format!("{user}:{}", group.text().unwrap_or_default())));
     }
     let Some(mut env) = container.take("env") else { return };
     // The step's own variables win over its container's.
@@ -146,7 +146,7 @@ fn group(node: &mut Node, problems: &Problems) {
 fn fixed_value(declaration: &mut Node) -> Node {
     match declaration.take("value").or_else(|| declaration.take("default")) {
         Some(value) => value,
-        None => declaration.saying(declaration.text().unwrap_or_default()),
+        None => declaration.with_text(declaration.text().unwrap_or_default()),
     }
 }
 
@@ -201,7 +201,7 @@ fn gather_container_keys(spec: &mut Node) {
 /// A file of Harness's own store is taken to have the same path in the repository.
 fn script_that_sources(file: &Node) -> Node {
     let path = service::local(file).replace('\'', "");
-    file.saying(format!(". './{path}'"))
+    file.with_text(format!(". './{path}'"))
 }
 
 /// In v0, an output's `value` is the shell variable, and its `name` is what it is published as.
@@ -212,7 +212,7 @@ fn script_output(output: &mut Node) {
         output.set("name", variable);
     }
     if is_secret {
-        output.set("mask", output.saying("true"));
+        output.set("mask", output.with_text("true"));
     }
 }
 
@@ -229,7 +229,7 @@ fn verification(mut spec: Node, problems: &Problems) -> Node {
     }
     spec.rename("type", "mode");
     if let Some(mode) = spec.get_mut("mode").filter(|mode| mode.is("SimpleVerification")) {
-        *mode = mode.saying("threshold");
+        *mode = mode.with_text("threshold");
     }
     spec
 }
@@ -237,7 +237,7 @@ fn verification(mut spec: Node, problems: &Problems) -> Node {
 fn custom_approval(mut spec: Node, problems: &Problems) -> Node {
     let keys = ["scriptTimeout", "retryInterval", "approvalCriteria", "rejectionCriteria"];
     let mut with = Node::map(keys.map(|key| (key, spec.take(key))), &spec.at);
-    let uses = spec.saying("custom");
+    let uses = spec.with_text("custom");
     with.set("run", script(spec, problems));
     let mut approval = with.under("with");
     approval.set("uses", uses);
@@ -257,7 +257,7 @@ fn template_inputs(uses: &str, mut spec: Node, problems: &Problems) -> Node {
     // These paths start at the folder of the service's manifests.
     for key in ["filePaths", "manifestPaths"] {
         for path in spec.items_of(key) {
-            *path = path.saying(format!("${{{{ service.manifestFolder }}}}/{}", service::local(path)));
+            *path = path.with_text(format!("${{{{ service.manifestFolder }}}}/{}", service::local(path)));
         }
     }
     for (key, what) in [("overrides", "a step's own overrides"), ("manifestSource", "a step's own store")] {
@@ -272,7 +272,7 @@ fn template_inputs(uses: &str, mut spec: Node, problems: &Problems) -> Node {
     if uses == "k8sTrafficRoutingStep"
         && let Some(kind) = spec.take("type")
     {
-        spec.set("config_type", kind.saying(if kind.is("inherit") { "update" } else { "new" }));
+        spec.set("config_type", kind.with_text(if kind.is("inherit") { "update" } else { "new" }));
     }
     if let Some(routing) = spec.take("trafficRouting") {
         spec.absorb(traffic_routing(routing, problems));
@@ -291,7 +291,7 @@ fn lift_resource_choice(spec: &mut Node, key: &str) {
     choice.rename("resourceNames", "resources");
     choice.rename("deleteNamespace", "delete_namespaces");
     if is_whole_release && key == "deleteResources" {
-        choice.set("select_delete_resources", choice.saying("release"));
+        choice.set("select_delete_resources", choice.with_text("release"));
     }
     spec.absorb(choice);
 }

@@ -109,7 +109,7 @@ fn infrastructures(node: &mut Node) {
         && all.is("true")
     {
         node.discard(&["deploy-to"]);
-        node.set("deploy-to", all.saying("all"));
+        node.set("deploy-to", all.with_text("all"));
     }
     for infrastructure in node.items_of("deploy-to") {
         infrastructure.rename("identifier", "id");
@@ -125,7 +125,7 @@ fn filter(node: &mut Node, problems: &Problems) {
     let Some(entities) = node.take("entities") else { return };
     let test = match node.get_mut("spec").and_then(|spec| take_tag_test(spec, problems)) {
         Some(test) => test,
-        None => node.saying("all"),
+        None => node.with_text("all"),
     };
     let mut by_kind = Node::map([], &node.at);
     for kind in entities.items().iter().filter_map(Node::text) {

@@ -44,14 +44,14 @@ pub fn trigger(node: &mut Node, problems: &Problems) {
             rule.set("image", source.take("imagePath"));
             rule.set("connector", source.take("connectorRef"));
             rule.set("interval", interval);
-            rule.set("pattern", trigger_type.saying(".*"));
+            rule.set("pattern", trigger_type.with_text(".*"));
             "artifact"
         }
         other => {
             let message = format!("belay does not support `{other}` triggers, so this one never fires");
             let hint = "have that system call a webhook, or run `belay plan` in a pull request's CI";
             warn(&trigger_type, message, hint, problems);
-            node.set("enabled", trigger_type.saying("false"));
+            node.set("enabled", trigger_type.with_text("false"));
             return;
         }
     };
@@ -111,7 +111,7 @@ fn add_conditions(rule: &mut Node, source: &mut Node, event: &str, problems: &Pr
         }
     }
     if !expressions.is_empty() {
-        rule.set("if", source.saying(expressions.join(" && ")));
+        rule.set("if", source.with_text(expressions.join(" && ")));
     }
 }
 

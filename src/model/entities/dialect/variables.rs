@@ -7,9 +7,9 @@ use crate::base::yaml::Node;
 /// Turns the id of a secret into an expression that reads the secret.
 pub fn secret(id: Node) -> Node {
     match id.text() {
-        Some(text) if is_hole(&id) => id.saying(format!("{text}.type(secret)")),
+        Some(text) if is_hole(&id) => id.with_text(format!("{text}.type(secret)")),
         Some(text) if !id.has_expression() && !text.is_empty() => {
-            id.saying(format!("${{{{ secrets.getValue({}) }}}}", quote(text)))
+            id.with_text(format!("${{{{ secrets.getValue({}) }}}}", quote(text)))
         }
         _ => id,
     }
@@ -40,7 +40,7 @@ fn take_value(variable: &mut Node) -> Node {
         Some(value) if !is_hole(&value) => value,
         Some(hole) => typed_hole(variable, hole.text().unwrap_or_default(), default, &kind),
         None if default.is_some() => typed_hole(variable, "<+input>", default, &kind),
-        None => variable.saying(""),
+        None => variable.with_text(""),
     };
     if kind == "secret" { secret(value) } else { value }
 }
@@ -59,5 +59,5 @@ fn typed_hole(variable: &Node, hole: &str, default: Option<&str>, kind: &str) ->
     if kind == "number" {
         text += ".type(number)";
     }
-    variable.saying(text)
+    variable.with_text(text)
 }

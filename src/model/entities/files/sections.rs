@@ -2,7 +2,7 @@
 
 use super::recognise::is_extra;
 use super::sketch::Entry;
-use crate::base::diagnostic::{is_slip_for, nearest};
+use crate::base::diagnostic::{is_typo_for, nearest};
 use crate::model::entities::read::item::same_key;
 use crate::model::entities::{Kind, connector, schema};
 
@@ -227,12 +227,12 @@ fn at_least_two(signs: [bool; 3]) -> bool {
 
 /// Tells whether an entry has one of these keys, or a typo for one.
 fn is_any_of(entry: &Entry, spellings: &[&str]) -> bool {
-    spellings.iter().any(|key| same_key(key, &entry.key) || is_typo_for(&entry.key, key))
+    spellings.iter().any(|key| same_key(key, &entry.key) || is_typo_for_key(&entry.key, key))
 }
 
-fn is_typo_for(written: &str, key: &str) -> bool {
+fn is_typo_for_key(written: &str, key: &str) -> bool {
     // A short key has too many neighbours for a typo to be told from another word.
     let is_long = key.len() >= 7;
     let is_plural = written.strip_suffix('s') == Some(key);
-    is_long && !is_plural && is_slip_for(written, key)
+    is_long && !is_plural && is_typo_for(written, key)
 }

@@ -85,7 +85,7 @@ impl Linker<'_> {
         let id = stage.id().unwrap_or(&identity.id).to_owned();
         let name = stage.text_at(&["name"]).unwrap_or(&id).to_owned();
         rename_stages(&mut group, |inner| format!("{id}.{inner}"), |inner| format!("{name}: {inner}"));
-        stage.set("id", stage.saying(id));
+        stage.set("id", stage.with_text(id));
         Some(group)
     }
 
@@ -142,8 +142,8 @@ impl GivenInputs {
 /// Makes `pipeline.id`, `pipeline.name` and `pipeline.variables` mean the chained pipeline's own.
 fn substitute_pipeline_names(group: &mut Node, identity: &Identity) {
     let original = group.clone();
-    let id = group.saying(&identity.id);
-    let name = group.saying(&identity.name);
+    let id = group.with_text(&identity.id);
+    let name = group.with_text(&identity.name);
     substitute(group, &|parts| match parts {
         ["pipeline", "variables", variable, ..] => {
             let value = ["env", "variables"].into_iter().find_map(|key| original.get(key)?.exactly(variable))?;

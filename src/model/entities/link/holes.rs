@@ -116,7 +116,7 @@ fn replace_holes(node: &mut Node, position: &Position, declarations: &mut Vec<Na
     if node.text().is_some_and(|text| text.contains(INPUT)) {
         let hint = "put it in a variable, and use that here";
         Item::new(node, problems).reject("`<+input>` must be a whole value", hint);
-        *node = node.saying("true");
+        *node = node.with_text("true");
         return;
     }
     match &mut node.value {
@@ -151,19 +151,19 @@ fn open_declared_input(input: &mut Node, position: &Position, declarations: &mut
         return;
     }
     // A stage's input takes its value from a new input of the pipeline.
-    input.set(HOLE, hole.saying("true"));
+    input.set(HOLE, hole.with_text("true"));
     let name = position.input_name();
     let declaration = std::mem::replace(input, reference(&hole, &name).under("value"));
     declarations.push((name, declaration));
 }
 
 fn empty_declaration(site: &Node) -> Node {
-    site.saying("true").under(HOLE)
+    site.with_text("true").under(HOLE)
 }
 
 /// Makes the expression that reads an input.
 fn reference(hole: &Node, name: &str) -> Node {
-    hole.saying(format!("${{{{ inputs[{}] }}}}", quote(name)))
+    hole.with_text(format!("${{{{ inputs[{}] }}}}", quote(name)))
 }
 
 /// Returns the declaration that gives another entity's input this value. If the value is a hole, it asks for the input.
@@ -190,7 +190,7 @@ fn read_suffixes(hole: &Node, declaration: &mut Node, problems: &Problems) {
         rest = after;
     }
     declaration.discard(&["required"]);
-    declaration.set("required", hole.saying("true"));
+    declaration.set("required", hole.with_text("true"));
 }
 
 /// One `.name(argument)` after `<+input>`.
@@ -208,18 +208,18 @@ impl<'a> Suffix<'a> {
     }
 
     fn apply(&self, hole: &Node, declaration: &mut Node, problems: &Problems) {
-        let unquoted = |text: &str| hole.saying(text.trim().trim_matches(['\'', '"']).replace("\\'", ""));
+        let unquoted = |text: &str| hole.with_text(text.trim().trim_matches(['\'', '"']).replace("\\'", ""));
         let choices = || Node::list(self.argument.split(',').map(unquoted), &hole.at);
         match self.name {
             "default" => declaration.set("default", unquoted(self.argument)),
             "allowedValues" | "selectOneFrom" => declaration.set("enum", choices()),
             "selectManyFrom" => {
-                let keys = [("enum", Some(choices())), ("multiple", Some(hole.saying("true")))];
+                let keys = [("enum", Some(choices())), ("multiple", Some(hole.with_text("true")))];
                 declaration.absorb(Node::map(keys, &hole.at));
             }
-            "regex" => declaration.set("pattern", hole.saying(self.argument)),
-            "executionInput" => declaration.set("execution_input", hole.saying("true")),
-            "type" => declaration.set("type", hole.saying(self.argument)),
+            "regex" => declaration.set("pattern", hole.with_text(self.argument)),
+            "executionInput" => declaration.set("execution_input", hole.with_text("true")),
+            "type" => declaration.set("type", hole.with_text(self.argument)),
             unknown => {
                 let known = ["default", "allowedValues", "selectOneFrom", "selectManyFrom", "regex", "executionInput"];
                 Item::new(hole, problems)
@@ -313,8 +313,8 @@ fn add_value(node: &Node, position: &Position, found: &mut Vec<Named>) {
     if position.is_choice
         && let Some((_, earlier)) = found.iter_mut().find(|(other, _)| *other == name)
     {
-        *earlier = earlier.saying(format!("{},{text}", earlier.text().unwrap_or_default()));
+        *earlier = earlier.with_text(format!("{},{text}", earlier.text().unwrap_or_default()));
         return;
     }
-    found.push((name, node.saying(text)));
+    found.push((name, node.with_text(text)));
 }

@@ -120,7 +120,7 @@ impl<'a> InputResolver<'a> {
             }
             // A variable of the type `Secret` was rewritten to read its secret, but an input takes just the id.
             let value = match secret_id(&value) {
-                Some(id) => value.saying(id),
+                Some(id) => value.with_text(id),
                 None => value,
             };
             if !holes::is_hole(&value) {
@@ -166,7 +166,7 @@ fn align_overlay(overlay: &Node, pipeline: &Node) -> Node {
                 && choice.is_map()
             {
                 choice.discard(&["id"]);
-                choice.set(holes::OWNER, choice.saying(name));
+                choice.set(holes::OWNER, choice.with_text(name));
             }
         }
     });
@@ -212,7 +212,7 @@ fn join_infrastructures(choice: &mut Node) {
         }
     }
     let mut joined = choice.text_at(&["id"]).map(str::to_owned);
-    choice.set(holes::OWNER, joined.as_ref().map(|id| choice.saying(id)));
+    choice.set(holes::OWNER, joined.as_ref().map(|id| choice.with_text(id)));
 
     let Some(mut infrastructures) = choice.take("deploy-to") else { return };
     if infrastructures.is("all") {
@@ -223,9 +223,9 @@ fn join_infrastructures(choice: &mut Node) {
         joined = joined.map(|joined| format!("{joined}/{id}"));
         // What is left of the item gives only the infrastructure's own inputs.
         let with = infrastructure.take("with");
-        let owner = infrastructure.saying(id);
+        let owner = infrastructure.with_text(id);
         *infrastructure = Node::map([("with", with), (holes::OWNER, Some(owner))], &infrastructure.at);
     }
-    choice.set("id", joined.map(|joined| choice.saying(joined)));
+    choice.set("id", joined.map(|joined| choice.with_text(joined)));
     choice.set("deploy-to", infrastructures);
 }

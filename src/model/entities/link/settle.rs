@@ -42,8 +42,8 @@ pub(super) fn pipeline(
     }
 
     let mut header = copy_keys(pipeline, &["inputs", "env", "variables"]);
-    header.set("id", pipeline.saying(id));
-    header.set("name", pipeline.saying(pipeline.text_at(&["name"]).unwrap_or(id)));
+    header.set("id", pipeline.with_text(id));
+    header.set("name", pipeline.with_text(pipeline.text_at(&["name"]).unwrap_or(id)));
 
     let evaluator = Evaluator::new(given, lookup.problems());
     let mut settler = Settler { pipeline: &header, lookup, evaluator, budget };
@@ -91,7 +91,7 @@ impl Settler<'_> {
             let Some(choice) = node.get_mut(key) else { continue };
             let is_known = self.settle_choice(choice, kind, enclosing, &mut entity_inputs);
             if !is_known {
-                *choice = choice.saying("true").under(selection::OPEN);
+                *choice = choice.with_text("true").under(selection::OPEN);
             }
         }
         for (name, value) in entity_inputs {
@@ -198,6 +198,6 @@ fn with_id(choice: &Node, id: &Node) -> Node {
 /// Turns `ENV/INFRA/INFRA` into a map of `id` and `deploy-to`.
 fn split_infrastructures(choice: &mut Node) {
     let Some((id, infrastructures)) = choice.text().and_then(|text| text.split_once('/')) else { return };
-    let infrastructures = Node::list(infrastructures.split('/').map(|name| choice.saying(name)), &choice.at);
-    *choice = Node::map([("id", Some(choice.saying(id))), ("deploy-to", Some(infrastructures))], &choice.at);
+    let infrastructures = Node::list(infrastructures.split('/').map(|name| choice.with_text(name)), &choice.at);
+    *choice = Node::map([("id", Some(choice.with_text(id))), ("deploy-to", Some(infrastructures))], &choice.at);
 }

@@ -92,7 +92,7 @@ pub(super) fn publish_targets(pipeline: &mut Node) {
     each_stage(pipeline, &mut |stage| {
         for (id, path) in &wanted {
             if is_called(stage, id) {
-                let value = stage.saying(format!("${{{{ {path} }}}}"));
+                let value = stage.with_text(format!("${{{{ {path} }}}}"));
                 stage.entry("outputs").set(path, value);
             }
         }

@@ -195,14 +195,14 @@ pub(super) fn rename_stages(group: &mut Node, new_id: impl Fn(&str) -> String, n
         let Some(old_id) = stage.id().map(str::to_owned) else { return };
         let id = new_id(&old_id);
         let name = new_name(stage.text_at(&["name"]).unwrap_or(&old_id));
-        stage.set("name", stage.saying(name));
-        stage.set("id", stage.saying(&id));
+        stage.set("name", stage.with_text(name));
+        stage.set("id", stage.with_text(&id));
         new_ids.insert(old_id, id);
     });
     each_stage(group, &mut |stage| {
         for need in stage.items_of("needs") {
             if let Some(id) = need.text().and_then(|old_id| new_ids.get(old_id)) {
-                *need = need.saying(id);
+                *need = need.with_text(id);
             }
         }
     });

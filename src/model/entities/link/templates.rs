@@ -164,7 +164,7 @@ fn is_for_other_product(name: &str) -> bool {
 pub(super) fn stand_in(node: &mut Node, level: Level) {
     node.discard(&builtin::KEYS);
     node.discard(&["with", "chain"]);
-    let script = node.saying("true");
+    let script = node.with_text("true");
     match level {
         Level::Step => node.set("run", script),
         Level::Stage => node.set("steps", script),

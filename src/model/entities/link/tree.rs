@@ -57,7 +57,7 @@ fn combine(own: &mut Node, outer: &Pair) {
     if key_is("if") {
         let outer_condition = outer.value.text().unwrap_or_default();
         let own_condition = own.text().unwrap_or_default();
-        *own = own.saying(format!("({outer_condition}) && ({own_condition})"));
+        *own = own.with_text(format!("({outer_condition}) && ({own_condition})"));
     } else if key_is("on-failure") {
         *own = Node::list([own.items(), outer.value.items()].concat(), &own.at);
     } else if key_is("env") || key_is("variables") || key_is("inputs") {

@@ -34,10 +34,10 @@ pub(super) fn limit_nesting(node: &mut Node, problems: &Problems) -> usize {
     }
     let Some(written) = node.get("strategy") else { return inner_count };
     let total = fixed_count(written).unwrap_or(1) * inner_count;
-    if total <= iterations::MOST {
+    if total <= iterations::MAX_ITERATIONS {
         return total;
     }
-    let message = format!("with the loops inside it, this has more than {} iterations", iterations::MOST);
+    let message = format!("with the loops inside it, this has more than {} iterations", iterations::MAX_ITERATIONS);
     let error = Diagnostic::error(Code::Limit, &written.at, message).hint("use fewer values, or loop in a script");
     problems.borrow_mut().push(error);
     node.discard(&["strategy"]);
@@ -91,8 +91,8 @@ pub(super) fn unroll(
     }
 
     let mut parallel = Node::list(copies, &written.at).under("stages");
-    parallel.set("max-parallel", strategy.pace.max_parallel.map(|limit| written.saying(limit.to_string())));
-    parallel.set("fail-fast", written.saying(strategy.pace.fail_fast.to_string()));
+    parallel.set("max-parallel", strategy.pace.max_parallel.map(|limit| written.with_text(limit.to_string())));
+    parallel.set("fail-fast", written.with_text(strategy.pace.fail_fast.to_string()));
     group.set("parallel", parallel);
     *stage = group;
 }
@@ -127,7 +127,7 @@ fn chooses_by_iteration(stage: &Node) -> bool {
 /// Only the run knows these iterations, and a run can repeat steps but not stages.
 fn move_loop_to_steps(stage: &mut Node, strategy: Node) {
     let mut group = Node::map([], &stage.at);
-    group.set("id", strategy.saying("loop"));
+    group.set("id", strategy.with_text("loop"));
     group.set("group", stage.take("steps").map(|steps| steps.under("steps")));
     group.set("strategy", strategy);
     stage.set("steps", group);
@@ -156,9 +156,9 @@ fn list_iterations(
 /// Makes a stage without targets, which keeps the place of `stage` in the graph.
 fn empty_stage(stage: &mut Node, site: &Node) -> Node {
     let mut empty = Node::map([], &stage.at);
-    empty.set("id", stage.id().map(|id| stage.saying(id)));
+    empty.set("id", stage.id().map(|id| stage.with_text(id)));
     empty.set("needs", stage.take("needs"));
-    empty.set("service", site.saying("true").under(selection::OPEN));
+    empty.set("service", site.with_text("true").under(selection::OPEN));
     empty
 }
 
@@ -170,7 +170,7 @@ fn fill_in_iteration(
     index: usize,
     site: &Node,
 ) -> String {
-    copy.set(LABEL, strategy.label.as_ref().map(|label| site.saying(label.source())));
+    copy.set(LABEL, strategy.label.as_ref().map(|label| site.with_text(label.source())));
     let (matrix_values, strategy_values) = iterations.names(index);
     let matrix_values = Node::from_json(&Value::Object(matrix_values), &site.at);
     let strategy_values = Node::from_json(&strategy_values, &site.at);
@@ -200,10 +200,10 @@ impl StageNames {
     fn give_to(&self, copy: &mut Node, index: usize, label: &str, site: &Node) {
         rename_stages(copy, |inner| format!("{inner}_{index}"), |inner| format!("{inner} ({label})"));
         if let Some(id) = &self.id {
-            copy.set("id", site.saying(format!("{id}_{index}")));
+            copy.set("id", site.with_text(format!("{id}_{index}")));
         }
         if let Some(name) = self.name.as_ref().or(self.id.as_ref()) {
-            copy.set("name", site.saying(format!("{name} ({label})")));
+            copy.set("name", site.with_text(format!("{name} ({label})")));
         }
     }
 }

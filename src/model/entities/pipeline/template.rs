@@ -223,7 +223,7 @@ fn v0_body(kind: Item, spec: Item, variables: Option<Item>) -> Option<(Level, No
         let mut variables = variables.node().clone();
         for variable in variables.items_mut() {
             if !variable.has(&["value"]) {
-                variable.set("value", variable.saying("<+input>"));
+                variable.set("value", variable.with_text("<+input>"));
             }
         }
         body.absorb(variables.under("variables"));

@@ -47,7 +47,7 @@ impl Node {
     }
 
     /// Makes a scalar that has this node's location.
-    pub(crate) fn saying(&self, text: impl Into<String>) -> Self {
+    pub(crate) fn with_text(&self, text: impl Into<String>) -> Self {
         Self::scalar(text, &self.at)
     }
 

@@ -40,10 +40,10 @@ impl HealthCheck {
     }
 
     /// Tells whether `written` is `id` with a typo, or with its kind in the plural.
-    pub fn is_slip_for(written: &str, id: &str) -> bool {
+    pub fn is_typo_for(written: &str, id: &str) -> bool {
         let (kind, group) = id.split_once('.').unwrap_or((id, ""));
         let plurals = [format!("{kind}es"), format!("{}ies", kind.trim_end_matches('y'))];
-        diagnostic::is_slip_for(written, id) || plurals.iter().any(|plural| Self::id_for(group, plural) == written)
+        diagnostic::is_typo_for(written, id) || plurals.iter().any(|plural| Self::id_for(group, plural) == written)
     }
 }
 

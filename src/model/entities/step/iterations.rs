@@ -9,7 +9,7 @@ use crate::base::expr::{Datum, Scope, Value, parse_json, text_of};
 use crate::model::entities::{Frame, Shaped, Strategy};
 
 /// The limit on a loop's iterations.
-pub const MOST: usize = 10_000;
+pub const MAX_ITERATIONS: usize = 10_000;
 /// The limit on the bytes that a matrix's combinations take.
 const MAX_MATRIX_SIZE: usize = 4 << 20;
 
@@ -49,8 +49,8 @@ impl LoopError {
 }
 
 fn check_count(count: usize) -> Result<(), LoopError> {
-    if count > MOST {
-        let message = format!("this loop has more than {MOST} iterations");
+    if count > MAX_ITERATIONS {
+        let message = format!("this loop has more than {MAX_ITERATIONS} iterations");
         return Err(LoopError::too_large(message, "use fewer values, or loop in a script"));
     }
     Ok(())
@@ -60,7 +60,7 @@ fn check_count(count: usize) -> Result<(), LoopError> {
 pub fn list(strategy: &Strategy, scope: &Scope) -> Result<Iterations, LoopError> {
     let mut reader = Reader { scope, is_outside: false };
     let mut iterations = match &strategy.kind {
-        Loop::While { most, .. } => Iterations::counted(reader.number(most.as_ref())?.unwrap_or(MOST)),
+        Loop::While { most, .. } => Iterations::counted(reader.number(most.as_ref())?.unwrap_or(MAX_ITERATIONS)),
         Loop::Repeat { counts, items, is_percentage } => {
             let unit = if *is_percentage { Unit::Percent } else { Unit::Items };
             reader.repeat(counts, items.as_ref(), unit)?

@@ -104,7 +104,7 @@ impl Step {
     }
 
     /// Lists the texts that are evaluated against the step's result, such as an assertion about a response.
-    pub fn verdicts(&self) -> Vec<&Template> {
+    pub fn result_templates(&self) -> Vec<&Template> {
         match &self.action {
             Action::Execute(kind) => kind.result_templates(),
             Action::Poll(poll) => poll.reject.iter().chain([&poll.approve]).map(Condition::template).collect(),

@@ -76,7 +76,7 @@ fn with_webhook_ids(mut on: Node, id: &str) -> Node {
             *event = Node::map([], &event.at).under("webhook");
         }
         if let Some(webhook) = event.get_mut("webhook") {
-            webhook.set("id", webhook.saying(id));
+            webhook.set("id", webhook.with_text(id));
         }
     }
     on

@@ -51,7 +51,7 @@ impl HealthChecks {
             return None;
         }
         let id = HealthCheck::id_for(&key.group, &key.kind);
-        self.0.keys().map(String::as_str).find(|written| HealthCheck::is_slip_for(written, &id))
+        self.0.keys().map(String::as_str).find(|written| HealthCheck::is_typo_for(written, &id))
     }
 
     /// As [`super::judge`], with these checks before belay's own rules.

@@ -127,7 +127,7 @@ impl StageTracer<'_> {
         if step.is_declarative() {
             self.trace_file_expressions(&scope, context);
         }
-        self.trace_templates(&scope, step.verdicts(), context);
+        self.trace_templates(&scope, step.result_templates(), context);
 
         // A loop's condition reads the outputs and status of the iteration that has just ended.
         if let Some(condition) = step.strategy.as_ref().and_then(|strategy| strategy.condition()) {
@@ -143,7 +143,7 @@ impl StageTracer<'_> {
         let Self { spec, stage, .. } = *self;
         self.trace_templates(scope, spec.variables(stage, framed).into_values(), context);
         self.trace_templates(scope, step.templates(), context);
-        self.trace_templates(scope, spec.surroundings(stage, step), context);
+        self.trace_templates(scope, spec.runtime_templates(stage, step), context);
         if step.delegate.is_empty() {
             self.trace_templates(scope, spec.delegate(stage, step), context);
         }

@@ -50,7 +50,7 @@ fn templates_without_secrets<'a>(spec: &'a DeploymentSpec, stage: &'a Stage) -> 
         .chain(artifacts.flat_map(|artifact| artifact.version()))
         .chain(steps().filter(|step| is_run_by_engine(step)).flat_map(Step::templates))
         .chain(of_loops)
-        .chain(steps().filter(|step| step.action.is_check()).flat_map(Step::verdicts))
+        .chain(steps().filter(|step| step.action.is_check()).flat_map(Step::result_templates))
         .chain(stage.outputs.values())
         .chain(spec.layer.named_paths())
         .chain(steps().flat_map(|step| spec.delegate(stage, step)))

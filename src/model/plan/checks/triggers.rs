@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::knows_all_inputs;
 use super::secrets::cannot_read_secret;
-use crate::base::diagnostic::{Code, Diagnostic, Hint, is_slip_for};
+use crate::base::diagnostic::{Code, Diagnostic, Hint, is_typo_for};
 use crate::base::expr::Scope;
 use crate::base::policy::Policies;
 use crate::model::catalog::Catalog;
@@ -71,7 +71,7 @@ fn misspelt_push_inputs(plan: &Plan) -> Vec<Diagnostic> {
             continue;
         }
         let mut spellings = plan.inputs().flat_map(|(known, _)| [known.as_str(), last_part(known)]);
-        if let Some(meant) = spellings.find(|known| is_slip_for(&name.text, known)) {
+        if let Some(meant) = spellings.find(|known| is_typo_for(&name.text, known)) {
             problems.push(no_such_input(name).hint(Hint::did_you_mean(meant)));
         }
     }

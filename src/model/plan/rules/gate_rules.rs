@@ -69,7 +69,7 @@ impl GateRules {
         let policy_files = catalog.policy_files();
         let policies = Policies::compile(&policy_files);
         diagnostics.extend(policies.problem.clone());
-        diagnostics.extend(policies.idle(&policy_files, &named_policy_sets(pipelines)));
+        diagnostics.extend(policies.unused_rule_warnings(&policy_files, &named_policy_sets(pipelines)));
 
         let blocker = catalog.blocker.clone().or(policies.problem.clone().map(Arc::new));
         let broken_freezes = catalog.broken(Kind::Freeze).cloned().collect();

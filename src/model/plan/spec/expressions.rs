@@ -80,7 +80,7 @@ impl DeploymentSpec {
         }
         for (_, step) in self.steps() {
             templates.extend(step.templates());
-            templates.extend(step.verdicts());
+            templates.extend(step.result_templates());
             if let Some(strategy) = &step.strategy {
                 templates.extend(strategy.templates());
                 templates.extend(&strategy.label);

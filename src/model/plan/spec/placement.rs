@@ -43,7 +43,7 @@ impl DeploymentSpec {
     }
 
     /// Lists the templates that say what a script runs in, beyond the step's own.
-    pub fn surroundings<'a>(&'a self, stage: &'a Stage, step: &'a Step) -> Vec<&'a Template> {
+    pub fn runtime_templates<'a>(&'a self, stage: &'a Stage, step: &'a Step) -> Vec<&'a Template> {
         let pods = match self.runtime(stage) {
             Some(Runtime::Kubernetes(pods)) if step.action.script().is_some() => Some(&**pods),
             _ => None,
@@ -59,7 +59,7 @@ impl DeploymentSpec {
 
     /// Lists every template that running a step may evaluate.
     pub fn read_by<'a>(&'a self, stage: &'a Stage, step: &'a Step) -> Vec<&'a Template> {
-        let mut all = [step.templates(), step.verdicts(), self.surroundings(stage, step)].concat();
+        let mut all = [step.templates(), step.result_templates(), self.runtime_templates(stage, step)].concat();
         if step.is_declarative() {
             all.extend(self.target_templates());
             all.extend(&self.file_expressions);

@@ -53,7 +53,7 @@ fn fail_fast(step: &StepContext) -> Fallible<FailFast> {
     let mut written = step.inputs().text(FAIL_FAST)?;
     // A release that needed more patience to be deployed needs it to be restored too.
     if written.is_none() && !step.is_deploying() {
-        let main = step.launch().setting.spec.main_kubernetes_step();
+        let main = step.launch().context.spec.main_kubernetes_step();
         written = main.and_then(|(_, _, main)| main.input(FAIL_FAST).first()?.as_literal().map(str::to_owned));
     }
     match written.map(|text| text.to_lowercase()).as_deref() {

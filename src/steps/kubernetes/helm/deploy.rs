@@ -76,7 +76,7 @@ fn installed_entries(
         Err(Fault::Other(said)) if is_cluster_outage(&said) => state.manifests.objects().to_vec(),
         Err(fault) => return Err(fault),
     };
-    step.api().place(&mut objects, step.namespace())?;
+    step.api().assign_namespaces(&mut objects, step.namespace())?;
     for object in &mut objects {
         let rendered = changes.iter().find(|change| change.object.key() == object.key());
         let secret_fields = rendered.map(|change| change.object.secret_fields.clone());

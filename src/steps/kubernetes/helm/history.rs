@@ -96,7 +96,7 @@ pub fn label_as_owned_by(api: &Api, release: &HelmRelease, owner: &str) -> Falli
 /// Returns the revisions, unless the release is another target's or someone else is at work on it.
 pub fn claim(step: &StepContext, inventory: &Inventory, release: &HelmRelease) -> Fallible<Vec<HelmRevision>> {
     let key = release_key(release);
-    let place = match &step.launch().setting.spec.infrastructure {
+    let place = match &step.launch().context.spec.infrastructure {
         Some(infrastructure) => format!("the infrastructure `{}`", infrastructure.identity.id),
         None => String::new(),
     };

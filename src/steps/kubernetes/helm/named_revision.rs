@@ -54,7 +54,7 @@ fn read_revision(step: &StepContext, release: &HelmRelease, number: u64) -> Fall
     helm.arg(format!("--revision={number}"));
     let manifest = step.inputs().tools.run(&mut helm)?;
     let mut objects = step.inputs().read_release(&manifest, &release.name)?;
-    step.api().place(&mut objects, &release.namespace)?;
+    step.api().assign_namespaces(&mut objects, &release.namespace)?;
     Ok(step.entries_in(Some(release), objects, Part::Main))
 }
 
@@ -76,7 +76,7 @@ fn reference_record(
         None => None,
     };
     let record = own.unwrap_or_else(|| live_record.clone());
-    let rotated = Rotated::find(step, &record, None, &step.launch().setting.spec)?;
+    let rotated = Rotated::find(step, &record, None, &step.launch().context.spec)?;
     Ok(rotated.map_or(record, |rotated| rotated.record))
 }
 

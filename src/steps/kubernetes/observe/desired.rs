@@ -57,7 +57,7 @@ pub fn pending(renderer: &Renderer, api: &Api, namespace: &str, by: ReleaseId) -
 
 fn render(renderer: &Renderer, api: &Api, namespace: &str) -> Fallible<Rendered> {
     let installer = if renderer.strategy() == Operation::HelmDeploy { Installer::Helm } else { Installer::Belay };
-    renderer.against(api, namespace, installer, &InstallHistory::default())
+    renderer.render_against(api, namespace, installer, &InstallHistory::default())
 }
 
 /// Returns the objects as the spec's strategy would leave them, in the colour that is live.

@@ -119,7 +119,7 @@ fn judge(api: &Api, address: &Address, checks: &HealthChecks, found: &mut Condit
 
 /// Lists the secrets that a release may read, and the values of the Secrets that it has applied.
 fn secrets_of(host: &Host, release: &Release, record: &Record) -> Vec<String> {
-    let mut secrets = host.secret_store.given();
+    let mut secrets = host.secret_store.exposed_values();
     for (id, ciphertext) in &release.spec.secrets {
         secrets.extend(host.secret_store.get(id, Some(ciphertext)));
     }

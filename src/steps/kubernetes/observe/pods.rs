@@ -25,7 +25,7 @@ impl<'a> Host<'a> {
     /// Without a label selector, it takes the workloads that belay has applied.
     pub fn tracks(&self, launch: &Launch, selector: Option<&str>) -> Fallible<Tracks<'a>> {
         let inventory = self.inventory_of(launch)?;
-        let Connection { api, namespace } = self.connect(&launch.setting, inventory.context_for(launch))?;
+        let Connection { api, namespace } = self.connect(&launch.context, inventory.context_for(launch))?;
         let mut all = Vec::new();
         if let Some(selector) = selector {
             all = cluster::selected_pods(&api, &namespace, selector)?;

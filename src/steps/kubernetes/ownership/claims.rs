@@ -115,7 +115,7 @@ fn has_given_up(step: &StepContext, other: &str, theirs: Option<&Inventory>, key
         return Ok(commit.renders(step, target, key) == Some(false) && key.kind != HelmRelease::KIND);
     }
     // A target that another branch deploys is not missing from this commit by anyone's choice.
-    let git_ref = &step.launch().setting.origin.git_ref;
+    let git_ref = &step.launch().context.origin.git_ref;
     let has_left_git = theirs.is_some_and(|theirs| theirs.items().is_empty() || theirs.git_ref() == Some(git_ref));
     Ok(has_left_git && !commit.revision().diagnostics.iter().any(Diagnostic::is_error))
 }

@@ -49,7 +49,7 @@ impl CommitManifests {
 
     /// Renders the commit's targets with the ref and the inputs of the step that asks.
     pub fn preview<'a>(&'a self, step: &StepContext<'a>) -> Preview<'a> {
-        let origin = &step.launch().setting.origin;
+        let origin = &step.launch().context.origin;
         let objects = step.host().objects;
         Preview { revision: &self.revision, objects, git_ref: &origin.git_ref, inputs: &origin.inputs }
     }

@@ -38,7 +38,7 @@ pub fn find_unwanted(
 }
 
 fn gather(step: &StepContext, work: &OwnWork, same_source: SameSource) -> Fallible<OtherSteps> {
-    let own_spec = &*step.launch().setting.spec;
+    let own_spec = &*step.launch().context.spec;
     let commit = step.claims().commit(step.host(), step.snapshot())?;
     let mut others = OtherSteps::default();
     let mut specs = vec![own_spec];
@@ -54,7 +54,7 @@ fn gather(step: &StepContext, work: &OwnWork, same_source: SameSource) -> Fallib
             if work.sources.contains(&source) && !may_yet_run {
                 return Ok(None);
             }
-            let renders = renderer.offline()?.iter().map(Object::key).collect();
+            let renders = renderer.render_offline()?.iter().map(Object::key).collect();
             Ok(Some(OtherStep { source, renders }))
         };
         for found @ (stage, other, _) in spec.applying_kubernetes_steps() {
@@ -78,7 +78,7 @@ fn other_pipelines<'a>(
     revision: &'a Revision,
     unknown: &mut BTreeSet<String>,
 ) -> Vec<&'a DeploymentSpec> {
-    let own_id = &step.launch().setting.spec.pipeline.identity.id;
+    let own_id = &step.launch().context.spec.pipeline.identity.id;
     let mut specs: Vec<&DeploymentSpec> = Vec::new();
     for (id, plan) in revision.plans.iter().filter(|(id, _)| *id != own_id) {
         let Ok(plan) = plan else {

@@ -87,7 +87,7 @@ impl Removal {
         let ownership = Ownership::new(api, host.folder, &inventory);
         let mut all_found = Vec::new();
         for item in inventory.items() {
-            if let Some(live) = api.get(&api.current(&item.address)?)? {
+            if let Some(live) = api.get(&api.served_address(&item.address)?)? {
                 all_found.push(Found { item, kept: ownership.reason_to_keep(item, &live)?, live });
             }
         }

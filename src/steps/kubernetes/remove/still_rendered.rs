@@ -55,7 +55,7 @@ pub fn keys(host: &Host, preview: &Preview, stage_context: &StageContext) -> Fal
 /// Lists a step's objects and its Helm release. Where the namespace is unknown it is empty, which matches any.
 pub fn placed_keys(renderer: &Renderer, default_namespace: Option<String>) -> Fallible<Vec<Key>> {
     let namespace = renderer.namespace()?.or(default_namespace).unwrap_or_default();
-    let mut keys: Vec<Key> = renderer.offline()?.iter().map(Object::key).collect();
+    let mut keys: Vec<Key> = renderer.render_offline()?.iter().map(Object::key).collect();
     if renderer.strategy() == Operation::HelmDeploy {
         keys.push(history::release_key(&HelmRelease { namespace: String::new(), name: renderer.release()? }));
     }

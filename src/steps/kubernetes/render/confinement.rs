@@ -110,7 +110,7 @@ impl SecretGuard {
     pub fn install(scope: &mut Scope) -> Self {
         let current = Arc::<Mutex<Confinement>>::default();
         if let Some(secrets) = scope.secrets() {
-            scope.reveal(Arc::new(GuardedSecrets { secrets, confinement: current.clone() }));
+            scope.set_secrets(Arc::new(GuardedSecrets { secrets, confinement: current.clone() }));
         }
         Self { current }
     }

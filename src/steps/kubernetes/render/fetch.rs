@@ -217,7 +217,7 @@ fn package_in(folder: &Path) -> Option<PathBuf> {
 }
 
 fn check_success(ended: Ended) -> Fallible<()> {
-    match ended.complaint {
+    match ended.failure {
         Some(complaint) => Err(fetch_fault(complaint)),
         None => Ok(()),
     }

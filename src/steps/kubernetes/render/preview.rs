@@ -78,11 +78,11 @@ impl<'a> Preview<'a> {
     pub fn render(&self, spec: &DeploymentSpec) -> Fallible<Vec<Object>> {
         let steps: Vec<FoundStep> = spec.applying_kubernetes_steps().collect();
         if steps.is_empty() {
-            return self.with_renderer(spec, |renderer| renderer.offline());
+            return self.with_renderer(spec, |renderer| renderer.render_offline());
         }
         let mut all: Vec<Object> = Vec::new();
         for step in steps {
-            let objects = self.with_renderer_of(spec, Some(step), |renderer| renderer.offline())?;
+            let objects = self.with_renderer_of(spec, Some(step), |renderer| renderer.render_offline())?;
             // A later step's object replaces an earlier step's of the same name.
             let replaced: BTreeSet<_> = objects.iter().map(Object::key).collect();
             all.retain(|object| !replaced.contains(&object.key()));

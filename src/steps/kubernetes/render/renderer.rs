@@ -116,7 +116,7 @@ impl Renderer<'_> {
 // Rendering.
 impl Renderer<'_> {
     /// Renders the step's objects against their cluster, and gives each the namespace that the server will.
-    pub fn against(
+    pub fn render_against(
         &self,
         api: &Api,
         namespace: &str,
@@ -131,7 +131,7 @@ impl Renderer<'_> {
                 source_renderer.render(source, None)
             }
         })?;
-        api.place(&mut objects, namespace)?;
+        api.assign_namespaces(&mut objects, namespace)?;
         check_namespaces(&objects, namespace)?;
         let mut rendered = self.sort_by_role(objects, installer)?;
         history.mark_remaining_hooks(api, &mut rendered)?;
@@ -139,7 +139,7 @@ impl Renderer<'_> {
     }
 
     /// Renders what the step would apply, hooks included, with no cluster to ask.
-    pub fn offline(&self) -> Fallible<Vec<Object>> {
+    pub fn render_offline(&self) -> Fallible<Vec<Object>> {
         let Rendered { mut objects, hooks, .. } = self.offline_by_role()?;
         objects.extend(hooks);
         Ok(objects)

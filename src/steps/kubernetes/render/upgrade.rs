@@ -68,7 +68,7 @@ impl InstallHistory {
 
     fn is_chart_installed(&self, api: &Api, namespace: &str, objects: &[Object]) -> Fallible<bool> {
         let mut placed = objects.to_vec();
-        api.place(&mut placed, namespace)?;
+        api.assign_namespaces(&mut placed, namespace)?;
         self.is_upgrade(api, &placed)
     }
 

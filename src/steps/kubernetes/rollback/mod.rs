@@ -80,7 +80,7 @@ pub fn deploy_earlier_release(step: &StepContext, state: &mut StepState) -> Fall
     step.say(&format!("going back to release {id}"));
 
     let mut restores_secrets = false;
-    if let Some(rotated) = Rotated::find(step, &record, None, &step.launch().setting.spec)? {
+    if let Some(rotated) = Rotated::find(step, &record, None, &step.launch().context.spec)? {
         // If a secret is the only difference, the step is there to undo its rotation.
         restores_secrets = rotated.record.has_objects_of(&state.record);
         if !restores_secrets {

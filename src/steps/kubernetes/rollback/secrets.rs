@@ -35,7 +35,7 @@ impl Rotated {
         current: &DeploymentSpec,
     ) -> Fallible<Option<Self>> {
         let sources = record.secret_sources.as_ref();
-        let Some(original) = sources.map(|sources| &sources.setting).or(fallback) else { return Ok(None) };
+        let Some(original) = sources.map(|sources| &sources.context).or(fallback) else { return Ok(None) };
         let mut spec = DeploymentSpec::clone(&original.spec);
         spec.secrets.extend(current.secrets.clone());
         let stage_context = StageContext { spec: Arc::new(spec), ..original.clone() };
@@ -67,7 +67,7 @@ impl Rotated {
             renders.update(hook);
         }
         restart_readers(&mut record.entries, &changed);
-        record.secret_sources = Some(SecretSources { setting: stage_context, hashes });
+        record.secret_sources = Some(SecretSources { context: stage_context, hashes });
         Ok(Some(Self { record, changed }))
     }
 
@@ -126,7 +126,7 @@ fn render_all(step: &StepContext, stage_context: &StageContext) -> Fallible<BTre
 fn render_step(api: &Api, renderer: &Renderer) -> Fallible<Vec<Object>> {
     let namespace = renderer.namespace()?.unwrap_or_else(|| api.access.namespace().to_owned());
     let Rendered { mut objects, hooks, .. } =
-        renderer.against(api, &namespace, renderer.installer(), &InstallHistory::default())?;
+        renderer.render_against(api, &namespace, renderer.installer(), &InstallHistory::default())?;
     if matches!(renderer.operation(), Operation::BlueGreen | Operation::HelmBlueGreen) {
         let parts = BlueGreen::new(&objects)?;
         let coloured = [parts.side("blue"), parts.side("green")].concat();

@@ -21,8 +21,12 @@ impl Manifests {
             return Ok(());
         }
         let inputs = step.inputs();
-        let rendered =
-            inputs.against(step.api(), step.namespace(), inputs.installer(), &install_history(step, inventory)?)?;
+        let rendered = inputs.render_against(
+            step.api(),
+            step.namespace(),
+            inputs.installer(),
+            &install_history(step, inventory)?,
+        )?;
         let pinned = inputs.pinned.borrow().clone();
         if !pinned.is_empty() {
             let (name, versions) = pinned_versions_output(&pinned);

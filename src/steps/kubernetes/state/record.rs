@@ -108,7 +108,8 @@ pub struct Colours {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SecretSources {
     /// What they were rendered from. A later release that only scales or patches inherits it.
-    pub setting: StageContext,
+    #[serde(rename = "setting")]
+    pub context: StageContext,
     /// By expression, a hash of the value that it had.
     pub hashes: BTreeMap<String, String>,
 }
@@ -315,7 +316,7 @@ impl Record {
         self.has_restored_secrets = false;
         let hashes = step.inputs().secret_hashes();
         if !hashes.is_empty() {
-            self.secret_sources = Some(SecretSources { setting: step.launch().setting.clone(), hashes });
+            self.secret_sources = Some(SecretSources { context: step.launch().context.clone(), hashes });
         }
     }
 }

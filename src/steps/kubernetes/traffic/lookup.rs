@@ -72,7 +72,7 @@ pub fn route_object(step: &StepContext, inventory: &Inventory, service: &Object)
     let mut lacking = Vec::new();
     for provider in providers {
         let (api_version, kind) = provider.kind();
-        let address = step.api().current(&Address::new(api_version, kind, &service.key().namespace, name))?;
+        let address = step.api().served_address(&Address::new(api_version, kind, &service.key().namespace, name))?;
         if step.api().knows(&address)? {
             return Ok((*provider, address));
         }

@@ -158,7 +158,7 @@ fn heading(viewer: &Viewer, run: &RunView) -> Markup {
 }
 
 fn buttons(viewer: &Viewer, run: &RunView) -> Markup {
-    if run.trigger.is_upkeep() {
+    if run.trigger.is_maintenance() {
         return html! {};
     }
     let id = run.id.to_string();

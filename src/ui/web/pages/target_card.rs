@@ -87,7 +87,7 @@ impl TargetCard {
         let last_run = self.why.last_run.as_ref()?;
         let is_stuck = matches!(self.why.target.state, TargetCondition::Held | TargetCondition::Failed);
         let has_succeeded = last_run.status == JobStatus::Ended(Outcome::Succeeded);
-        (is_stuck && !has_succeeded && !last_run.trigger.is_upkeep()).then_some(last_run.id)
+        (is_stuck && !has_succeeded && !last_run.trigger.is_maintenance()).then_some(last_run.id)
     }
 
     fn notes(&self) -> Markup {

@@ -57,11 +57,11 @@ impl Step {
     pub fn of(script: &Script) -> Option<Self> {
         let launch = &script.launch;
         // A `rollback` step runs with the failed release's values, and installs the previous one's.
-        let setting = match (&launch.previous, launch.role) {
+        let context = match (&launch.previous, launch.role) {
             (Some(previous), Role::Rollback) => crate::engine::StageContext::of_release(previous),
-            _ => launch.setting.clone(),
+            _ => launch.context.clone(),
         };
-        let scope = setting.spec.scope(&setting.spec.stages[0], Some(setting.facts()), &setting.outputs);
+        let scope = context.spec.scope(&context.spec.stages[0], Some(context.facts()), &context.outputs);
         let place = Place::of(script.target.as_ref()?);
         Some(Self {
             attempt: launch.attempt,
@@ -72,8 +72,8 @@ impl Step {
             build: Build {
                 version: text_of(&scope.get(&["artifacts", "primary", "tag"]).unwrap()),
                 setting: text_of(&scope.get(&["env", "variables", "N"]).unwrap()),
-                pipeline: first_name(&setting.origin.pipeline).to_owned(),
-                commit: setting.origin.commit.id.clone(),
+                pipeline: first_name(&context.origin.pipeline).to_owned(),
+                commit: context.origin.commit.id.clone(),
             },
             installs: ["deploy", "hotfix", "undo", "canary", "rolling", "restore"].contains(&script.text.as_str()),
         })

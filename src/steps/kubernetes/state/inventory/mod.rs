@@ -190,7 +190,7 @@ impl Inventory {
     /// Stores the inventory, with the context and the ref that the step deploys through.
     pub fn save(&mut self, step: &StepContext) -> Fallible<()> {
         self.context = Some(step.api().access.context.clone());
-        self.git_ref = Some(step.launch().setting.origin.git_ref.clone());
+        self.git_ref = Some(step.launch().context.origin.git_ref.clone());
         self.write(step.host().folder)
     }
 
