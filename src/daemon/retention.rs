@@ -15,12 +15,13 @@ use super::writer::{ChoreContext, Handle};
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
 use crate::base::time::{Time, format_duration};
-use crate::daemon::queries::{DaemonState, MOST_DAYS, Rejection};
+use crate::daemon::queries::{DaemonState, MOST_DAYS};
 use crate::daemon::store::{Store, StoreError};
 use crate::engine::{NodeKind, Release, ReleaseId, RunId, State, trigger};
 use crate::model::catalog::TargetId;
 use crate::runner::remove_all;
 use crate::system::files::entries;
+use crate::system::rejection::Rejection;
 use crate::system::state_folder::StateFolder;
 
 const DELETED: &str = "belay: this log was deleted after";

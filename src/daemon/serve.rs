@@ -14,7 +14,7 @@ use super::config::Config;
 use super::git::{self, Source, Waker};
 use super::keys::Keys;
 use super::project_identity::ProjectCheck;
-use super::queries::{DaemonState, Rejection, RejectionCode};
+use super::queries::DaemonState;
 use super::store::Store;
 use super::writer::{Handle, Message, Writer};
 use super::{drift, registry, retention};
@@ -24,6 +24,7 @@ use crate::runner::delegate::Hub;
 use crate::runner::{AttemptUpdate, Runner};
 use crate::system::access;
 use crate::system::files::write_durably;
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::secrets::SecretStore;
 use crate::system::state_folder::StateFolder;
 

@@ -4,8 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Check;
-use crate::daemon::queries::Rejection;
 use crate::daemon::store::{Store, StoreError};
+use crate::system::rejection::Rejection;
 use crate::system::state_folder::StateFolder;
 
 const LEAST_FREE_MIB: u64 = 512;

@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use super::approval_changes::{TargetChanges, changes_to_approve};
 use super::changes::ChangeFinder;
-use super::{Rejection, RejectionCode, or_everywhere, within_reach};
+use super::{or_everywhere, within_reach};
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
 use crate::engine::{Approval, Job, Ledger, Run, Vote};
 use crate::model::entities::Approvers;
 use crate::system::access::{Principal, Role};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 const APPROVAL_ID_LENGTH: usize = 8;
 const PLAN_DIGEST_LENGTH: usize = 12;

@@ -3,11 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Rejection;
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
 use crate::daemon::store::Store;
 use crate::system::access::{Principal, Role, Token};
+use crate::system::rejection::Rejection;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TokenView {

@@ -10,7 +10,7 @@ use super::known_targets::KnownTargets;
 use super::revisions::{RevisionCache, Revisions};
 use super::rollback::RollbackPlanner;
 use super::survey::Survey;
-use super::{Rejection, RejectionCode, Targets, Visible};
+use super::{Targets, Visible};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
@@ -23,6 +23,7 @@ use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
 use crate::model::plan::{DeploymentSpec, HealthChecksByRef, Revision};
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// What the daemon knows at one moment. Only the writer changes it; queries borrow the parts that they read.
 pub struct DaemonState {

@@ -7,12 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::known_targets::KnownTargets;
-use super::{Rejection, RejectionCode};
 use crate::base::time::Time;
 use crate::daemon::store::{DoraRecord, DoraTable};
 use crate::engine::ReleaseStatus;
 use crate::model::catalog::{TargetFilter, TargetId};
 use crate::model::plan::GateRules;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 const DAY: Duration = Duration::from_secs(86_400);
 const DEFAULT_DAYS: u32 = 30;

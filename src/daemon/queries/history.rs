@@ -6,13 +6,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::known_targets::KnownTargets;
-use super::{DEFAULT_LIMIT, Rejection, Targets};
+use super::{DEFAULT_LIMIT, Targets};
 use crate::base::expr::Value;
 use crate::base::time::Time;
 use crate::daemon::store::ReleaseTable;
 use crate::engine::{Release, ReleaseId, ReleaseStatus, RunId, State, Trigger};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{Fingerprint, InputValues};
+use crate::system::rejection::Rejection;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryQuery {

@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::revisions::Revisions;
-use super::{Rejection, RejectionCode};
 use crate::engine::State;
 use crate::model::catalog::{TargetFilter, TargetId};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// A service's targets, perhaps only in one environment or on one infrastructure.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

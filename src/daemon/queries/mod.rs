@@ -36,7 +36,6 @@ mod target_view;
 mod visible;
 mod why;
 
-pub use crate::system::rejection::{ErrorBody, Rejection, RejectionCode};
 pub use approvals::{ApprovalView, approval_id, objection, pending_approvals, plan_digest};
 pub use broken_rules::BrokenKind;
 pub use credentials::{LoginView, TokenView, logins};

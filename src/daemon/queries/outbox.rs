@@ -3,11 +3,12 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DEFAULT_LIMIT, Rejection};
+use super::DEFAULT_LIMIT;
 use crate::base::time::Time;
 use crate::daemon::store::{OutboxMessage, OutboxState, Store};
 use crate::engine::RunId;
 use crate::model::entities::Occasion;
+use crate::system::rejection::Rejection;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OutboxQuery {

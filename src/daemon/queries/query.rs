@@ -5,12 +5,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::credentials::tokens;
-use super::{
-    DEFAULT_LIMIT, DaemonState, DoraQuery, HistoryQuery, OutboxQuery, Rejection, RunsQuery, Targets, outbox_messages,
-};
+use super::{DEFAULT_LIMIT, DaemonState, DoraQuery, HistoryQuery, OutboxQuery, RunsQuery, Targets, outbox_messages};
 use crate::daemon::store::AuditQuery;
 use crate::engine::RunId;
 use crate::system::access::Principal;
+use crate::system::rejection::Rejection;
 
 /// A question that changes nothing.
 #[derive(Clone, Debug)]

@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::broken_rules::{BrokenRule, broken_rules};
 use super::freezes::freezes;
 use super::revisions::Revisions;
-use super::{DaemonState, FreezeView, Rejection, ScheduleView, TargetCondition, TargetView, schedules};
+use super::{DaemonState, FreezeView, ScheduleView, TargetCondition, TargetView, schedules};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::short;
 use crate::daemon::store::Rewrite;
 use crate::engine::RunId;
+use crate::system::rejection::Rejection;
 
 const REWRITES_SHOWN: u32 = 5;
 

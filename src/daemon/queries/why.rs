@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::{ChangeFinder, TargetAtCommit};
 use super::revisions::Revisions;
 use super::survey::AssessedJob;
-use super::{DaemonState, JobStatus, Rejection, RejectionCode, TargetView, Targets};
+use super::{DaemonState, JobStatus, TargetView, Targets};
 use crate::base::snapshot::RefName;
 use crate::daemon::store::{RunTables, StoreError};
 use crate::engine::trigger::{Context, Leniency, Promoter, TargetStatus, required_inputs, run_command};
@@ -14,6 +14,7 @@ use crate::engine::{Ledger, RunId, Trigger};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
 use crate::model::plan::{Change, Revision};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Why {

@@ -25,7 +25,6 @@ use self::script::Script;
 use self::source::{Source, main_branch};
 use crate::base::time::Time;
 use crate::daemon::git::WatchedRefs;
-use crate::daemon::queries::Rejection;
 use crate::daemon::store::Store;
 use crate::daemon::writer::Acted;
 use crate::daemon::writer::test_daemon::{Input, TestDaemon};
@@ -35,6 +34,7 @@ use crate::model::manifest::diff::Drifted;
 use crate::model::plan::Revision;
 use crate::model::step_kind::OnOutage;
 use crate::runner::Condition;
+use crate::system::rejection::Rejection;
 
 const START: Time = Time(1_800_000_000_000);
 

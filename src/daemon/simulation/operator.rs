@@ -1,12 +1,13 @@
 //! What people ask of the daemon, as the API would hand it over.
 
 use super::Simulation;
-use crate::daemon::queries::{Rejection, Targets, approval_id};
+use crate::daemon::queries::{Targets, approval_id};
 use crate::daemon::writer::test_daemon::Input;
 use crate::daemon::writer::{Acted, Action, CancelRequest, RetryRequest, RollbackRequest, RunRequest, VoteRequest};
 use crate::engine::{RunId, Wait};
 use crate::model::catalog::{TargetFilter, TargetId};
 use crate::system::access::{Principal, Role};
+use crate::system::rejection::Rejection;
 
 pub(super) fn run_request(pipeline: &str) -> RunRequest {
     RunRequest {

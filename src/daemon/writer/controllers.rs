@@ -17,11 +17,12 @@ use crate::daemon::drift::Watched;
 use crate::daemon::git::{Listing, SourceError};
 use crate::daemon::meters::Meter;
 use crate::daemon::notifications::outbox::Outbox;
-use crate::daemon::queries::{DaemonState, Rejection};
+use crate::daemon::queries::DaemonState;
 use crate::daemon::registry::Watch;
 use crate::daemon::retention::Retention;
 use crate::daemon::store::StoreError;
 use crate::engine::Event;
+use crate::system::rejection::Rejection;
 
 /// Work that ends at once can make more work due. This limit keeps a fault there from spinning for ever.
 const MOST_ROUNDS: usize = 32;

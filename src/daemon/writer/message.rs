@@ -8,12 +8,13 @@ use crate::base::snapshot::ObjectId;
 use crate::daemon::drift::Finding;
 use crate::daemon::git::{Listing, SourceError};
 use crate::daemon::notifications::channels::SendError;
-use crate::daemon::queries::{DaemonState, Rejection};
+use crate::daemon::queries::DaemonState;
 use crate::daemon::registry::Watch;
 use crate::daemon::retention::Retention;
 use crate::daemon::store::{OutboxMessage, StoreError};
 use crate::engine::{AttemptId, Report, Stall};
 use crate::system::access::{Login, Principal};
+use crate::system::rejection::Rejection;
 
 pub(crate) enum Message {
     /// The watched repository's refs.

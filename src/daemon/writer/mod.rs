@@ -42,10 +42,11 @@ use crate::daemon::clock::Clock;
 use crate::daemon::config::Config;
 use crate::daemon::drift::Watched;
 use crate::daemon::notifications::outbox::Outbox;
-use crate::daemon::queries::{DaemonState, Rejection};
+use crate::daemon::queries::DaemonState;
 use crate::daemon::registry::Watch;
 use crate::daemon::store::StoreError;
 use crate::engine::{AttemptId, Event, Report};
+use crate::system::rejection::Rejection;
 
 /// The setting that says whether the last daemon was meant to exit by itself.
 pub const RAN_ONCE: &str = "ran-once";

@@ -17,7 +17,7 @@ use crate::daemon::config::Config;
 use crate::daemon::drift::{Finding, Watched};
 use crate::daemon::git::{Listing, SourceConfig, WatchedRefs};
 use crate::daemon::keys::Keys;
-use crate::daemon::queries::{DaemonState, Rejection};
+use crate::daemon::queries::DaemonState;
 use crate::daemon::retention::Retention;
 use crate::daemon::store::{Store, StoreError};
 use crate::engine::{AttemptId, Command, Event, Report, WorkspaceId};
@@ -25,6 +25,7 @@ use crate::model::catalog::TargetId;
 use crate::runner::delegate::{DelegateTimeouts, Hub};
 use crate::runner::{DefaultRuntime, Settings};
 use crate::system::access::Principal;
+use crate::system::rejection::Rejection;
 use crate::system::secrets::SecretStore;
 use crate::system::state_folder::StateFolder;
 

@@ -8,13 +8,14 @@ use crate::base::time::Time;
 use crate::daemon::notifications::activity::ActivityLog;
 use crate::daemon::notifications::content::{self, Notification};
 use crate::daemon::notifications::outbox::Outbox;
-use crate::daemon::queries::{DaemonState, Rejection, RejectionCode};
+use crate::daemon::queries::DaemonState;
 use crate::daemon::store::{AuditEntry, StoreError};
 use crate::engine::trigger::{Context, Requested};
 use crate::engine::{Changes, Command, Event, JobEvent, MarkKey, RunId, RunStatus, State};
 use crate::model::catalog::TargetId;
 use crate::model::plan::Revision;
 use crate::system::access::{Login, Principal, Token};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// A clock that goes back by no more than this has not been set back.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);

@@ -6,9 +6,9 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use crate::base::text::word;
-use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::daemon::writer::{Action, Handle};
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::roles::Permission;
 
 /// Middleware that gives handlers the caller, as an `Extension<Principal>`.

@@ -14,11 +14,11 @@ use super::auth::bearer_token;
 use super::extract::InBody;
 use super::files::off_thread;
 use crate::base::snapshot::ObjectId;
-use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::daemon::store::{Store, StoreError};
 use crate::daemon::writer::Handle;
 use crate::runner::delegate::protocol::{Answer, Assignment, Bytes, Call, Fetch, FetchObjects, LARGEST_CALL};
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 const LONGEST_POLL: Duration = Duration::from_secs(20);
 

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
 
 use super::PREFIX;
-use crate::daemon::queries::{ErrorBody, Rejection, RejectionCode};
+use crate::system::rejection::{ErrorBody, Rejection, RejectionCode};
 
 impl RejectionCode {
     pub fn status(self) -> StatusCode {

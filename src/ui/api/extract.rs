@@ -5,7 +5,7 @@ use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
-use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// The parameters in the path, such as `{run}`.
 pub struct InPath<T>(pub T);

@@ -5,10 +5,10 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 
-use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::daemon::writer::Handle;
 use crate::engine::{AttemptId, RunId};
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::state_folder::StateFolder;
 
 pub const LARGEST_LOG_CHUNK: u64 = 1 << 20;

@@ -14,12 +14,11 @@ use prometheus_client::registry::Registry;
 
 use super::auth::identify;
 use crate::base::text::word;
-use crate::daemon::queries::{
-    self, Agreement, DaemonState, Health, Rejection, RejectionCode, Status, TargetCondition, TargetView,
-};
+use crate::daemon::queries::{self, Agreement, DaemonState, Health, Status, TargetCondition, TargetView};
 use crate::daemon::writer::Handle;
 use crate::engine::RunStatus;
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// How long a snapshot is reused. Callers need no token, so they must not be able to keep the writer busy.
 const FRESH_FOR: Duration = Duration::from_secs(1);

@@ -8,7 +8,7 @@ use super::PREFIX;
 use super::table::Route;
 use crate::base::text::word;
 use crate::daemon::notifications::content::Posted;
-use crate::daemon::queries::ErrorBody;
+use crate::system::rejection::ErrorBody;
 
 /// An OpenAPI document that is being written. [`super::table::Table`] explains the methods' type parameters.
 pub struct Document {

@@ -13,8 +13,8 @@ use super::extract::{InPath, InQuery};
 use super::files::{self, LARGEST_LOG_CHUNK, off_thread};
 use super::table::{Nothing, Route, Table};
 use crate::daemon::queries::{
-    self, Dora, LoginView, OutboxMessageView, Query, Rejection, RejectionCode, ReleaseView, RunDetail, RunView, Status,
-    Targets, TokenView, Why, within_reach,
+    self, Dora, LoginView, OutboxMessageView, Query, ReleaseView, RunDetail, RunView, Status, Targets, TokenView, Why,
+    within_reach,
 };
 use crate::daemon::retention::{self, Pruned};
 use crate::daemon::store::{AuditEntry, Delivery, StoreError};
@@ -24,6 +24,7 @@ use crate::model::analysis::Verification;
 use crate::runner::delegate::DelegateView;
 use crate::system::access::Principal;
 use crate::system::files::read_json;
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::roles::Permission;
 
 #[derive(Deserialize, JsonSchema)]

@@ -14,9 +14,10 @@ use serde_json::Value;
 use super::auth::authorize;
 use super::extract::{InBody, InPath, InQuery};
 use super::openapi::Document;
-use crate::daemon::queries::{Query, Rejection};
+use crate::daemon::queries::Query;
 use crate::daemon::writer::{Acted, Action, Handle};
 use crate::system::access::Principal;
+use crate::system::rejection::Rejection;
 use crate::system::roles::Permission;
 
 /// A route's path parameters, query string or body.

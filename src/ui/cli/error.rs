@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use super::output::{BAD, NOTICE, paint};
 use crate::base::text::printable;
 use crate::daemon::git::SourceError;
-use crate::daemon::queries::Rejection;
+use crate::system::rejection::Rejection;
 
 pub type CommandResult<T = ()> = Result<T, CommandError>;
 

@@ -16,7 +16,7 @@ use super::text::{join, sentence};
 use super::urls::{local_path, run_page};
 use super::visitor::{Visitor, is_from_script};
 use crate::base::snapshot::ObjectId;
-use crate::daemon::queries::{Rejection, RejectionCode, Visible};
+use crate::daemon::queries::Visible;
 use crate::daemon::writer::{
     Acted, Action, CancelRequest, Handle, InputRequest, InterveneRequest, PauseRequest, RetryRequest, RollbackRequest,
     RunRequest, VoteRequest,
@@ -25,6 +25,7 @@ use crate::engine::RunId;
 use crate::model::catalog::TargetFilter;
 use crate::model::plan::InputValues;
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::ui::api::auth::authorize;
 
 const MOST_NOTES: usize = 8;

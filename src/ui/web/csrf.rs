@@ -4,7 +4,7 @@ use axum::http::HeaderMap;
 use subtle::ConstantTimeEq;
 
 use super::form::Form;
-use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::secrets::sign;
 
 /// Returns what a form must carry to show that its page was made for the holder of a cookie.

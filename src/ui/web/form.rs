@@ -5,8 +5,9 @@ use std::str::FromStr;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::daemon::queries::{Rejection, RejectionCode, Targets};
+use crate::daemon::queries::Targets;
 use crate::model::plan::InputValues;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// The field `input:size` gives a value to the pipeline's input `size`.
 pub const INPUT_PREFIX: &str = "input:";

@@ -9,7 +9,7 @@ use super::oidc::{GROUP_OVERAGE, GROUP_OVERAGE_HINT};
 use super::text::join;
 use super::viewer::Viewer;
 use crate::base::text::word;
-use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::roles::Permission;
 use crate::ui::api;
 

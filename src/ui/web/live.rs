@@ -11,8 +11,8 @@ use axum::response::IntoResponse;
 use super::form::{Form, invalid_field};
 use super::layout::ErrorPage;
 use super::visitor::Visitor;
-use crate::daemon::queries::Rejection;
 use crate::engine::AttemptId;
+use crate::system::rejection::Rejection;
 use crate::system::state_folder::StateFolder;
 use crate::ui::api::files::{self, LARGEST_LOG_CHUNK, LogPart, off_thread};
 

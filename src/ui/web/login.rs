@@ -16,9 +16,9 @@ use super::urls::{link, local_path};
 use super::visitor::{Visitor, find_login};
 use super::{Site, csrf};
 use crate::base::snapshot::ObjectId;
-use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::daemon::store::StoreError;
 use crate::system::access::{self, Login, Principal};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 const LOGIN_FORM_LIFETIME: Duration = Duration::from_secs(86_400);
 

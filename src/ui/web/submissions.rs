@@ -7,8 +7,8 @@ use tokio::sync::OnceCell;
 
 use crate::base::snapshot::ObjectId;
 use crate::base::sync::lock;
-use crate::daemon::queries::Rejection;
 use crate::daemon::writer::Acted;
+use crate::system::rejection::Rejection;
 
 const MOST_REMEMBERED: usize = 1000;
 

@@ -11,9 +11,10 @@ use super::layout::{self, ErrorPage, Frame, Page, Section};
 use super::urls::link;
 use super::viewer::Viewer;
 use super::{Site, csrf};
-use crate::daemon::queries::{Rejection, Visible};
+use crate::daemon::queries::Visible;
 use crate::daemon::store::StoreError;
 use crate::system::access::{self, Login, Principal};
+use crate::system::rejection::Rejection;
 
 /// Someone who is logged in. As an extractor, it sends anyone else to the login page.
 pub struct Visitor {

@@ -26,13 +26,14 @@ use super::dora::DoraCalculator;
 use super::history::history;
 use super::runs::list_runs;
 use super::{
-    DEFAULT_LIMIT, DaemonState, Dora, DoraQuery, HistoryQuery, Rejection, ReleaseView, RunDetail, RunView, RunsQuery,
-    Status, Targets, Why,
+    DEFAULT_LIMIT, DaemonState, Dora, DoraQuery, HistoryQuery, ReleaseView, RunDetail, RunView, RunsQuery, Status,
+    Targets, Why,
 };
 use crate::engine::{JobId, Run, RunId};
 use crate::model::catalog::{TargetFilter, TargetId};
 use crate::model::plan::DeploymentSpec;
 use crate::system::access::Principal;
+use crate::system::rejection::Rejection;
 
 /// The fewest runs that are read at a time while looking for visible runs.
 const RUNS_PER_PAGE: usize = 100;

@@ -1,10 +1,10 @@
 //! Decides which environments, targets and jobs a token reaches.
 
-use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::engine::{Job, NodeKind, Run};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{DeploymentSpec, PlanJob};
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// The environments that one token reaches.
 #[derive(Clone, Copy)]

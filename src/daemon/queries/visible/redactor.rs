@@ -10,10 +10,10 @@ use super::hidden_names::HiddenNames;
 use super::work::VisibleWork;
 use crate::base::expr::{Value, text_of};
 use crate::base::snapshot::Objects;
-use crate::daemon::queries::Rejection;
 use crate::engine::Run;
 use crate::model::entities::Input;
 use crate::model::plan::Change;
+use crate::system::rejection::Rejection;
 
 /// Stands where a name was.
 const RESTRICTED: &str = "[restricted]";

@@ -11,11 +11,12 @@ use super::repository::{Place, Repository};
 use super::shapes::Shape;
 use super::situations::{Reached, Situation};
 use crate::base::snapshot::RefName;
-use crate::daemon::queries::{self, Rejection, Status, TargetCondition};
+use crate::daemon::queries::{self, Status, TargetCondition};
 use crate::daemon::simulation::Simulation;
 use crate::daemon::simulation::source::main_branch;
 use crate::daemon::writer::{Acted, Action};
 use crate::engine::{AttemptId, Report, RunId, Trigger};
+use crate::system::rejection::Rejection;
 
 pub struct Campaign {
     pub simulation: Simulation,

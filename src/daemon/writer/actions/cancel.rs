@@ -1,11 +1,11 @@
 //! Cancels a run.
 
 use super::permissions::check_reaches_jobs;
-use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, CancelRequest};
 use crate::engine::{Event, Phase, Run, RunId};
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 pub(super) fn cancel(
     transaction: &mut Transaction,

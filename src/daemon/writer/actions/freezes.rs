@@ -1,14 +1,13 @@
 //! Freezes that people put on, lift and override.
 
 use super::permissions::known_scope;
-use crate::daemon::queries::{
-    DaemonState, Rejection, RejectionCode, describe_freeze_scope, or_everywhere, within_reach,
-};
+use crate::daemon::queries::{DaemonState, describe_freeze_scope, or_everywhere, within_reach};
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, FreezeRequest};
 use crate::engine::{Event, ManualFreeze, RunId, State};
 use crate::model::catalog::TargetFilter;
 use crate::system::access::{Principal, Role};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// Lets one run deploy during a freeze. The caller has checked that `who` may allow that.
 pub(super) fn override_for_run(transaction: &mut Transaction, run: RunId, reason: &str, who: &Principal) {

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use super::first_wait;
 use super::permissions::check_reaches_jobs;
-use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::daemon::writer::Acted;
 use crate::daemon::writer::transaction::Transaction;
 use crate::engine::trigger::accept_inputs;
 use crate::engine::{Event, Job, RunId};
 use crate::model::plan::InputValues;
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 pub(super) fn give(
     transaction: &mut Transaction,

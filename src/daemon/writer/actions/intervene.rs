@@ -2,12 +2,13 @@
 
 use super::permissions::check_reaches_jobs;
 use crate::base::text::word;
-use crate::daemon::queries::{Rejection, RejectionCode, or_everywhere, within_reach};
+use crate::daemon::queries::{or_everywhere, within_reach};
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, InterveneRequest};
 use crate::engine::{AttemptId, Choice, Event, Job, Run, RunId};
 use crate::model::entities::Decision;
 use crate::system::access::{Principal, Role};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 const MOST_STEPS_LISTED: usize = 10;
 

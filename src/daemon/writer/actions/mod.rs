@@ -23,10 +23,11 @@ use self::votes::Ballot;
 use super::authors::AuthorFinder;
 use super::transaction::Transaction;
 use super::{Acted, Action};
-use crate::daemon::queries::{DaemonState, Rejection, RejectionCode};
+use crate::daemon::queries::DaemonState;
 use crate::engine::trigger::Refusal;
 use crate::engine::{RunId, Wait};
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 pub(super) fn perform(
     transaction: &mut Transaction,

@@ -1,11 +1,12 @@
 //! Pauses and resumes targets.
 
 use super::permissions::reachable_targets;
-use crate::daemon::queries::{Rejection, TargetCondition, Targets};
+use crate::daemon::queries::{TargetCondition, Targets};
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, PauseRequest};
 use crate::engine::{Event, Pause};
 use crate::system::access::Principal;
+use crate::system::rejection::Rejection;
 
 pub(super) fn pause(
     transaction: &mut Transaction,

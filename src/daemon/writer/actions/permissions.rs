@@ -1,9 +1,10 @@
 //! The checks that several actions share: what a token reaches, and the exceptions that only an admin may make.
 
-use crate::daemon::queries::{DaemonState, Rejection, RejectionCode, Targets, or_everywhere, within_reach};
+use crate::daemon::queries::{DaemonState, Targets, or_everywhere, within_reach};
 use crate::engine::Job;
 use crate::model::catalog::{TargetFilter, TargetId};
 use crate::system::access::{Principal, Role};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// Checks that a token reaches a run's jobs. Gates come with the targets that they stand between.
 pub fn check_reaches_jobs(who: &Principal, jobs: &[Job]) -> Result<(), Rejection> {

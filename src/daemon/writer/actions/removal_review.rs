@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::remove::{is_removable, release_in_cluster};
 use crate::base::snapshot::{ObjectId, RefName};
-use crate::daemon::queries::{DaemonState, Rejection, RejectionCode};
+use crate::daemon::queries::DaemonState;
 use crate::daemon::writer::{Handle, RemoveRequest};
 use crate::engine::{Release, ReleaseId};
 use crate::model::catalog::TargetId;
@@ -16,6 +16,7 @@ use crate::model::entities::Kind;
 use crate::model::plan::{DeploymentSpec, Revision};
 use crate::runner::Inspector;
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 const KEEP_OBJECTS: &str = "or forget it with `--keep-objects`";
 const MOST_NAMED: usize = 5;

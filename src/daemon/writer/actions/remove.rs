@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::permissions::reachable_targets;
-use crate::daemon::queries::{DaemonState, Rejection, RejectionCode};
+use crate::daemon::queries::DaemonState;
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, RemoveRequest};
 use crate::engine::{Event, Release};
 use crate::model::catalog::TargetId;
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// Tells whether a target is an orphan that no run is at work on.
 pub(super) fn is_removable(daemon: &DaemonState, target: &TargetId) -> bool {

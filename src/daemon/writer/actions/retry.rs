@@ -1,7 +1,7 @@
 //! Starts a run for what an earlier run did not get done.
 
 use super::runs;
-use crate::daemon::queries::{DaemonState, Rejection};
+use crate::daemon::queries::DaemonState;
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, RetryRequest};
 use crate::engine::trigger::{self, Requested};
@@ -9,6 +9,7 @@ use crate::engine::{Origin, ReleaseId, ReleaseStatus, Run, RunId};
 use crate::model::catalog::TargetId;
 use crate::model::plan::Plan;
 use crate::system::access::Principal;
+use crate::system::rejection::Rejection;
 
 pub(super) fn retry(
     transaction: &mut Transaction,

@@ -6,12 +6,13 @@ use indexmap::IndexSet;
 
 use super::first_wait;
 use super::permissions::reachable_targets;
-use crate::daemon::queries::{DaemonState, Rejection, RejectionCode};
+use crate::daemon::queries::DaemonState;
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, RollbackRequest};
 use crate::engine::{Bar, Event, Release, ReleaseId, ReleaseStatus, TargetState, Wait, left_as_is};
 use crate::model::catalog::TargetId;
 use crate::system::access::{Principal, Role};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 const MOST_CHANGES_SHOWN: usize = 12;
 

@@ -2,7 +2,6 @@
 
 use super::permissions::{check_exception, check_reaches_jobs};
 use super::{first_wait, freezes};
-use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::daemon::writer::transaction::{Started, Transaction};
 use crate::daemon::writer::{Acted, PromoteRequest, RunRequest};
 use crate::engine::Trigger;
@@ -10,6 +9,7 @@ use crate::engine::trigger::{self, Leniency, Request, Requested};
 use crate::model::catalog::TargetFilter;
 use crate::model::plan::{PlanJob, Revision};
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// The gates that a person asks to pass over. An admin's exceptions each come with a reason.
 struct Exceptions {

@@ -2,12 +2,13 @@
 
 use crate::base::diagnostic::suggest;
 use crate::daemon::notifications::content::{Notification, Tone};
-use crate::daemon::queries::{Rejection, RejectionCode, within_reach};
+use crate::daemon::queries::within_reach;
 use crate::daemon::writer::Acted;
 use crate::daemon::writer::transaction::Transaction;
 use crate::model::entities::Occasion;
 use crate::model::plan::notification_of;
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// `name` is a notification's, or that of one of its routes.
 pub(super) fn send(transaction: &mut Transaction, name: &str, who: &Principal) -> Result<Acted, Rejection> {

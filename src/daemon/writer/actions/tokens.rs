@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use super::permissions::known_scope;
 use crate::base::snapshot::ObjectId;
 use crate::base::text::count;
-use crate::daemon::queries::{Rejection, RejectionCode, within_reach};
+use crate::daemon::queries::within_reach;
 use crate::daemon::store::{Store, StoreError};
 use crate::daemon::writer::Acted;
 use crate::daemon::writer::transaction::Transaction;
 use crate::engine::{Event, Run, RunId};
 use crate::model::catalog::TargetFilter;
 use crate::system::access::{self, ADMIN, Login, Principal, Token};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 const LONGEST_NAME: usize = 128;
 

@@ -3,13 +3,14 @@
 use super::permissions::{check_exception, check_reaches_jobs};
 use super::{first_wait, freezes};
 use crate::daemon::notifications::activity::name_services;
-use crate::daemon::queries::{Rejection, RejectionCode, approval_id, objection, pending_approvals, plan_digest};
+use crate::daemon::queries::{approval_id, objection, pending_approvals, plan_digest};
 use crate::daemon::store::AuditEntry;
 use crate::daemon::writer::authors::AuthorFinder;
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, VoteRequest};
 use crate::engine::{Event, Run, RunId, Vote};
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Ballot {

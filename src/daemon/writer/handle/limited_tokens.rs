@@ -1,11 +1,12 @@
 //! Keeps the answer to an action from telling a limited token about other environments.
 
 use crate::base::diagnostic::suggest;
-use crate::daemon::queries::{Rejection, RejectionCode, Visible};
+use crate::daemon::queries::Visible;
 use crate::daemon::writer::{Acted, Action};
 use crate::engine::{Run, RunId};
 use crate::model::catalog::TargetFilter;
 use crate::model::entities::Kind;
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// Refuses an action on something hidden, before a more exact refusal can describe that.
 pub(super) fn check(visible: &Visible, action: &Action) -> Result<(), Rejection> {

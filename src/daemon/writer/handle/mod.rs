@@ -16,11 +16,12 @@ use crate::base::time::Time;
 use crate::daemon::git::Waker;
 use crate::daemon::keys::Keys;
 use crate::daemon::meters::Meters;
-use crate::daemon::queries::{DaemonState, Rejection, RejectionCode};
+use crate::daemon::queries::DaemonState;
 use crate::daemon::store::StoreError;
 use crate::runner::Inspector;
 use crate::runner::delegate::Hub;
 use crate::system::access::{self, Login, Principal};
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::secrets::SecretStore;
 use crate::system::state_folder::StateFolder;
 

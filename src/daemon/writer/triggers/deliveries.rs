@@ -4,7 +4,6 @@ use crate::base::expr::Value;
 use crate::base::text::word;
 use crate::base::time::Time;
 use crate::daemon::notifications::content;
-use crate::daemon::queries::Rejection;
 use crate::daemon::store::{Delivery, DeliveryOutcome, StoreError};
 use crate::daemon::writer::actions::check_reaches_jobs;
 use crate::daemon::writer::transaction::{Started, Transaction};
@@ -12,6 +11,7 @@ use crate::engine::Trigger;
 use crate::engine::trigger::{self, Request};
 use crate::model::entities::Rule;
 use crate::system::access::{Principal, Role};
+use crate::system::rejection::Rejection;
 
 /// A schedule's time, a webhook's call, or a new tag.
 pub(super) struct TriggerEvent<'a> {

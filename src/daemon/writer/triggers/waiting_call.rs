@@ -12,7 +12,7 @@ use super::deliveries;
 use super::new_names::NewNames;
 use super::rollout::{Rollout, Since, fire_for, first_try, paused_or_broken, proposed_targets, targets_from};
 use crate::base::expr::Value;
-use crate::daemon::queries::{DaemonState, Rejection};
+use crate::daemon::queries::DaemonState;
 use crate::daemon::store::{Delivery, Store, StoreError};
 use crate::daemon::writer::actions::check_reaches_jobs;
 use crate::daemon::writer::transaction::Transaction;
@@ -22,6 +22,7 @@ use crate::model::catalog::TargetId;
 use crate::model::entities::Rule;
 use crate::model::plan::{Plan, PlanJob};
 use crate::system::access::{Principal, Role};
+use crate::system::rejection::Rejection;
 use crate::system::secrets::SecretStore;
 
 /// The setting that lists the calls that wait.

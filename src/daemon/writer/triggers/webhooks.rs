@@ -3,12 +3,12 @@
 use super::deliveries::{self, TriggerEvent};
 use super::rollout::Rollout;
 use super::waiting_call::{self, Call};
-use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::daemon::store::{Delivery, DeliveryOutcome, StoreError};
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, Hook};
 use crate::engine::{Trigger, trigger};
 use crate::model::entities::Rule;
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::secrets::SecretStore;
 
 pub struct Webhooks {

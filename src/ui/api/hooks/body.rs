@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, header};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 const LARGEST_BODY: usize = 25 << 20;
 const TIME_TO_ARRIVE: Duration = Duration::from_secs(30);

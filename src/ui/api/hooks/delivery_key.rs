@@ -2,7 +2,7 @@
 
 use axum::http::{HeaderMap, HeaderValue};
 
-use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// In the order of preference. Gitea sends GitHub's headers as well as its own.
 const KEY_HEADERS: [&str; 6] =

@@ -23,11 +23,12 @@ use super::auth::{authorize, identify};
 use super::extract::InPath;
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Time;
-use crate::daemon::queries::{DaemonState, Rejection, RejectionCode};
+use crate::daemon::queries::DaemonState;
 use crate::daemon::store::{Delivery, DeliveryOutcome};
 use crate::daemon::writer::{Acted, Handle, Hook};
 use crate::model::entities::Kind;
 use crate::system::access::Principal;
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::roles::Permission;
 
 const GIT_SECRET: &str = "git-webhook";

@@ -6,7 +6,7 @@ use axum::http::{HeaderMap, header};
 use serde_json::{Map, Value, json};
 
 use crate::base::expr::parse_json;
-use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 /// Once parsed, a body of tiny values takes a hundred times its size in memory. So values are counted beforehand.
 const MOST_VALUES: usize = 1_000_000;

@@ -6,7 +6,7 @@ use axum::http::HeaderMap;
 use subtle::ConstantTimeEq;
 
 use crate::base::snapshot::ObjectId;
-use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::secrets::sign;
 use crate::ui::api::auth::bearer_token;
 

@@ -8,10 +8,11 @@ use reqwest::blocking::{Client, RequestBuilder};
 use reqwest::{Certificate, Method};
 
 use crate::base::expr::Value;
-use crate::daemon::queries::{ErrorBody, Query};
+use crate::daemon::queries::Query;
 use crate::daemon::writer::Action;
 use crate::engine::RunId;
 use crate::runner::delegate::tls_hint;
+use crate::system::rejection::ErrorBody;
 use crate::ui::api;
 use crate::ui::cli::error::{CommandError, CommandResult};
 

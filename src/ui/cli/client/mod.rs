@@ -10,11 +10,12 @@ use serde::de::DeserializeOwned;
 pub use self::http::{DaemonApi, http_client};
 use super::error::{CommandError, CommandResult};
 use crate::base::expr::Value;
-use crate::daemon::queries::{DaemonState, Query, Rejection, RunDetail};
+use crate::daemon::queries::{DaemonState, Query, RunDetail};
 use crate::daemon::store::Store;
 use crate::daemon::writer::{Acted, Action, RAN_ONCE};
 use crate::engine::RunId;
 use crate::system::access::{ADMIN, Principal, Role};
+use crate::system::rejection::Rejection;
 use crate::system::state_folder::StateFolder;
 use crate::ui::api::files;
 

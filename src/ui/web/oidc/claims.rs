@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::Oidc;
 use crate::base::text::printable;
-use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::system::access::{self, Principal};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 pub const GROUP_OVERAGE: &str = "the provider sent no groups, as there are too many (a group overage)";
 pub const GROUP_OVERAGE_HINT: &str = "an admin can have it send only the groups that are assigned to this \

@@ -19,9 +19,9 @@ use super::cookies::Cookie;
 use super::form::Form;
 use super::login::{Credential, ask_to_log_in, log_in_or_ask_again};
 use super::urls::{link, local_path};
-use crate::daemon::queries::{Rejection, RejectionCode};
 use crate::daemon::store::StoreError;
 use crate::system::access::{self, Role};
+use crate::system::rejection::{Rejection, RejectionCode};
 
 const TIME_TO_LOG_IN: Duration = Duration::from_secs(900);
 

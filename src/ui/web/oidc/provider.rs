@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::Oidc;
 use super::claims::Claims;
 use crate::base::text::{causes, printable};
-use crate::daemon::queries::{Rejection, RejectionCode};
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::system::secrets::sign;
 use crate::ui::web::Site;
 

@@ -4,8 +4,9 @@ use axum::extract::RawQuery;
 use maud::{Markup, html};
 
 use super::PageResult;
-use crate::daemon::queries::{Rejection, Visible};
+use crate::daemon::queries::Visible;
 use crate::daemon::store::{AuditEntry, AuditQuery};
+use crate::system::rejection::Rejection;
 use crate::system::roles::Permission;
 use crate::ui::api::auth::authorize;
 use crate::ui::web::components::{prose, run_link, table};

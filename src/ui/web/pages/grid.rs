@@ -3,7 +3,8 @@
 use maud::{Markup, html};
 
 use super::tile;
-use crate::daemon::queries::{Agreement, Health, Rejection, Status, TargetCondition, TargetView};
+use crate::daemon::queries::{Agreement, Health, Status, TargetCondition, TargetView};
+use crate::system::rejection::Rejection;
 use crate::ui::web::form::Form;
 use crate::ui::web::paging::Paging;
 use crate::ui::web::urls::link;

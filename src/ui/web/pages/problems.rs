@@ -5,7 +5,8 @@ use maud::{Markup, html};
 
 use super::PageResult;
 use crate::base::diagnostic::{Code, Diagnostic};
-use crate::daemon::queries::{OutboxMessageView, OutboxQuery, Rejection, Status, Visible, outbox_messages};
+use crate::daemon::queries::{OutboxMessageView, OutboxQuery, Status, Visible, outbox_messages};
+use crate::system::rejection::Rejection;
 use crate::ui::web::components::{badge, prose, prose_sentence, run_link, table};
 use crate::ui::web::form::Form;
 use crate::ui::web::layout::{Page, Section};

@@ -5,8 +5,9 @@ use maud::{Markup, html};
 
 use super::PageResult;
 use crate::base::text::count;
-use crate::daemon::queries::{Rejection, RunView, RunsQuery, Visible};
+use crate::daemon::queries::{RunView, RunsQuery, Visible};
 use crate::engine::RunId;
+use crate::system::rejection::Rejection;
 use crate::system::roles::Permission;
 use crate::ui::web::components::{badge, commit, table};
 use crate::ui::web::form::Form;

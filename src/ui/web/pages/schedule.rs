@@ -4,8 +4,9 @@ use maud::{Markup, html};
 
 use super::PageResult;
 use crate::base::calendar::Zone;
-use crate::daemon::queries::{BrokenKind, FreezeView, Rejection, ScheduleView, Status, Visible};
+use crate::daemon::queries::{BrokenKind, FreezeView, ScheduleView, Status, Visible};
 use crate::daemon::store::Delivery;
+use crate::system::rejection::Rejection;
 use crate::ui::web::components::{badge, freeze_title, prose, prose_sentence, run_link, table};
 use crate::ui::web::layout::{Page, Section};
 use crate::ui::web::text::join;

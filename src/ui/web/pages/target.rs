@@ -5,7 +5,8 @@ use maud::{Markup, html};
 
 use super::target_card::TargetCard;
 use super::{PageResult, releases};
-use crate::daemon::queries::{Rejection, RejectionCode, ReleaseView, Targets, Visible};
+use crate::daemon::queries::{ReleaseView, Targets, Visible};
+use crate::system::rejection::{Rejection, RejectionCode};
 use crate::ui::web::form::Form;
 use crate::ui::web::layout::{Page, Section};
 use crate::ui::web::urls::link;

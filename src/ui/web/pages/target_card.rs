@@ -5,10 +5,11 @@ use std::sync::Arc;
 use maud::{Markup, html};
 
 use super::tile;
-use crate::daemon::queries::{DaemonState, JobStatus, Redactor, Rejection, TargetCondition, Why};
+use crate::daemon::queries::{DaemonState, JobStatus, Redactor, TargetCondition, Why};
 use crate::engine::{Outcome, Release, RunId, left_as_is};
 use crate::model::catalog::TargetId;
 use crate::model::plan::Change;
+use crate::system::rejection::Rejection;
 use crate::system::roles::Permission;
 use crate::ui::web::components::{badge, change_list, prose, prose_sentence};
 use crate::ui::web::urls::{run_page, target_page};
