@@ -6,7 +6,7 @@ mod node;
 mod parse;
 mod scalar;
 
-pub use decode::decode;
+pub use decode::{Decoded, decode};
 pub use emit::emit;
 pub use node::{Node, Pair, Value};
 pub use parse::{Parsed, parse, parse_large};

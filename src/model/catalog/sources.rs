@@ -33,6 +33,6 @@ impl<'a> Sources<'a> {
 fn read_lines(tree: &Tree, objects: &dyn Objects, path: &str) -> Vec<String> {
     let Some(Entry::File(file)) = tree.get(Path::new(path)) else { return Vec::new() };
     let bytes = objects.read(file.id).unwrap_or_default();
-    let (text, _) = yaml::decode(&bytes);
+    let text = yaml::decode(&bytes).text;
     text.lines().map(str::to_owned).collect()
 }

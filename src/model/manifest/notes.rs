@@ -31,7 +31,7 @@ impl FileReferences {
 
     pub fn read(path: &Path, bytes: &[u8]) -> Self {
         let file = path_text(path);
-        let (text, _) = yaml::decode(bytes);
+        let text = yaml::decode(bytes).text;
         let expressions = Embedded::new(&text, &Location::start_of(&file), Spelling::Both).templates();
         let links = if Self::may_link(path) { links_in(path, &text) } else { Vec::new() };
         Self { expressions, links }

@@ -28,7 +28,7 @@ fn read(text: &[u8], dialect: YamlOrigin) -> Result<Vec<Value>, String> {
         sensitive: &RefCell::default(),
         warnings: RefCell::default(),
     };
-    let source = Embedded::new(&yaml::decode(text).0, &Location::start_of("f"), Spelling::Cel);
+    let source = Embedded::new(&yaml::decode(text).text, &Location::start_of("f"), Spelling::Cel);
     let documents = reader.documents(&source, "f", dialect).map_err(|problem| problem.to_string())?;
     Ok(documents.into_iter().map(|(value, _)| value).collect())
 }

@@ -63,7 +63,7 @@ pub fn read_file(path: &str, bytes: &[u8]) -> ParsedFile {
         let problem = Placeholder::LfsPointer.error(path);
         return ParsedFile { unreadable: vec![problem], ..ParsedFile::default() };
     }
-    let (text, is_utf8) = yaml::decode(&bytes[..bytes.len().min(MAX_FILE_SIZE)]);
+    let yaml::Decoded { text, is_valid: is_utf8 } = yaml::decode(&bytes[..bytes.len().min(MAX_FILE_SIZE)]);
     if path.to_lowercase().ends_with(".rego") {
         let policy = if policy::is_ours(&text) { Some(text) } else { None };
         return ParsedFile { policy, ..ParsedFile::default() };

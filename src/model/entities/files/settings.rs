@@ -22,7 +22,7 @@ pub struct Settings {
 impl Settings {
     /// Reads the settings. A `belay.yaml` may hold entities as well, which are left to their own reader.
     pub fn read(bytes: &[u8]) -> Result<Self, Vec<Diagnostic>> {
-        let (text, _) = yaml::decode(bytes);
+        let text = yaml::decode(bytes).text;
         let problems = Problems::default();
         let mut settings = Self::default();
         for document in yaml::parse(&SETTINGS_FILE.into(), &text) {

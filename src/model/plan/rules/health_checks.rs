@@ -64,7 +64,7 @@ pub fn check(
 
 fn mentions(manifests: &Files, kind: &str, objects: &dyn Objects) -> bool {
     for file in manifests.values() {
-        let (text, _) = yaml::decode(&objects.read(file.id).unwrap_or_default());
+        let text = yaml::decode(&objects.read(file.id).unwrap_or_default()).text;
         if text.split(|c: char| !c.is_alphanumeric()).any(|word| word.eq_ignore_ascii_case(kind)) {
             return true;
         }

@@ -63,7 +63,7 @@ fn is_package_of(file_name: &str, chart_name: &str) -> bool {
 }
 
 fn decode_first_document(bytes: &[u8]) -> Option<Node> {
-    let (text, _) = yaml::decode(bytes);
+    let text = yaml::decode(bytes).text;
     first_document(&text)
 }
 

@@ -190,7 +190,7 @@ fn import_file(source: &Source, root: &Path, file: &Path, folder: &Path) -> Fall
         if path.parent() != Some(folder) || !FileReferences::may_link(path) {
             continue;
         }
-        let (written, _) = yaml::decode(&fs::read(root.join(path))?);
+        let written = yaml::decode(&fs::read(root.join(path))?).text;
         let rewritten = redirect_links(&written, &folder_on_disk, &original, &new_link);
         has_changed |= rewritten != written;
         fs::write(root.join(path), rewritten)?;

@@ -63,14 +63,13 @@ impl<'a> Repository<'a> {
 
     /// Reads a file as text, replacing any bytes that are not valid.
     pub fn text(&self, file: File) -> Fallible<String> {
-        let (text, _) = yaml::decode(&self.bytes(file)?);
-        Ok(text)
+        Ok(yaml::decode(&self.bytes(file)?).text)
     }
 
     /// Reads a file and finds the expressions in it. Fails if the file is not valid text.
     pub fn embedded(&self, path: &Path, file: File, spelling: Spelling) -> Fallible<Embedded> {
         let start = Location::start_of(&path_text(path));
-        let (text, is_valid) = yaml::decode(&self.bytes(file)?);
+        let yaml::Decoded { text, is_valid } = yaml::decode(&self.bytes(file)?);
         if !is_valid {
             let problem = Diagnostic::error(Code::Syntax, &start, "this file is not UTF-8");
             return Err(problem.hint("save it as UTF-8").into());

@@ -10,7 +10,7 @@ use crate::model::manifest::health::{Health, judge};
 use crate::model::manifest::{array, text};
 
 fn read(path: &Path) -> Value {
-    let (source, _) = crate::base::yaml::decode(&std::fs::read(path).unwrap());
+    let source = crate::base::yaml::decode(&std::fs::read(path).unwrap()).text;
     let documents = crate::base::yaml::parse(&path.to_string_lossy().into(), &source);
     documents
         .into_iter()
