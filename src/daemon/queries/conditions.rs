@@ -50,7 +50,7 @@ impl<'a> Conditions<'a> {
 
     fn add_unfinished_job(&mut self, run: RunId, job: &Job) {
         if let Some(wait) = &job.waiting {
-            if job.phase == Phase::Undoing && job.undo.is_some() {
+            if job.phase() == Phase::Undoing && job.undo.is_some() {
                 self.is_rollback_waiting = true;
                 self.add(TargetCondition::Waiting, format!("the rollback in run {run} waits for {wait}"));
             } else {
@@ -58,7 +58,7 @@ impl<'a> Conditions<'a> {
             }
             return;
         }
-        match job.phase {
+        match job.phase() {
             // The engine runs a healing or a removal as it runs a rollback, but people do not think of it as one.
             Phase::Undoing => match self.state.runs[&run].origin.trigger {
                 trigger @ (Trigger::Heal | Trigger::Remove) => {

@@ -176,7 +176,7 @@ impl JobStatus {
         if job.waiting.is_some() {
             return Self::Waiting;
         }
-        match job.phase {
+        match job.phase() {
             Phase::Pending => Self::Queued,
             Phase::Active => Self::Running,
             Phase::Undoing => Self::RollingBack,

@@ -187,7 +187,7 @@ impl<'a> Survey<'a> {
 
 /// Returns the version that a job is deploying, once it has begun to.
 fn incoming_version(job: &Job) -> Option<String> {
-    if job.phase != Phase::Active {
+    if job.phase() != Phase::Active {
         return None;
     }
     job.release.as_ref()?.version().map(str::to_owned)

@@ -167,7 +167,7 @@ fn abandon_stages(job: &mut Job, now: Time) {
 /// Has the job delete what is no longer wanted before it ends.
 pub fn start_tidying(job: &mut Job, outcome: Outcome, note: Option<String>, hold: Option<Hold>) {
     job.stages.push(StageRun::new(Role::Tidy, 0));
-    job.phase.change_to(if outcome.passed() { Phase::Active } else { Phase::Undoing });
+    job.change_to(if outcome.passed() { Phase::Active } else { Phase::Undoing });
     job.pending_outcome = Some(PendingOutcome { outcome, hold });
     job.note = note;
 }
@@ -220,7 +220,7 @@ pub fn end(context: &mut JobContext, outcome: Outcome, note: Option<String>, hol
     }
     job.displaced = None;
     job.was_refused = hold == Some(Hold::Rejected);
-    job.phase.change_to(Phase::Ended(outcome));
+    job.change_to(Phase::Ended(outcome));
     job.ended = Some(context.now);
 
     let Some(target) = &job.work.target else { return };

@@ -36,7 +36,7 @@ pub fn add(job: &mut Job, ledger: &Ledger, outcome: Outcome, hold: &Option<Hold>
     if due.is_empty() {
         return false;
     }
-    job.phase.change_to(Phase::Undoing);
+    job.change_to(Phase::Undoing);
     job.pending_outcome = Some(PendingOutcome { outcome, hold: hold.clone() });
     job.stages.extend(due);
     true

@@ -45,7 +45,7 @@ pub struct Promotion {
 #[derive(Clone, Debug)]
 pub struct Job {
     pub work: Work,
-    pub phase: Phase,
+    pub(super) phase: Phase,
     /// The spec's stages, then any that undo them.
     pub stages: Vec<StageRun>,
     pub gates_between: Vec<GateBetween>,
@@ -128,6 +128,19 @@ impl Job {
             started: None,
             ended: None,
         }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// Moves the job to another phase.
+    ///
+    /// An illegal transition is a bug, which tests catch. A daemon makes it all the same, because a panic would come
+    /// again with each restart and stop every other job too.
+    pub(crate) fn change_to(&mut self, next: Phase) {
+        debug_assert!(self.phase.may_become(next), "a job cannot go from {:?} to {next:?}", self.phase);
+        self.phase = next;
     }
 
     pub fn service(&self) -> Option<&str> {

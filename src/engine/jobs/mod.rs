@@ -5,6 +5,7 @@ pub(super) mod deadlines;
 pub(super) mod ending;
 pub(super) mod failure;
 pub(super) mod final_stages;
+mod format;
 pub(super) mod job;
 pub(super) mod lookup;
 pub(super) mod marking;

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Where a job stands. [`Phase::change_to`] is the only way to another phase.
+/// Where a job stands. `Job::change_to` is the only way to another phase.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// It holds no lock, and can still be superseded.
@@ -32,7 +32,7 @@ pub enum Outcome {
 
 impl Phase {
     /// Lists the legal transitions.
-    fn may_become(self, next: Self) -> bool {
+    pub(super) fn may_become(self, next: Self) -> bool {
         match (self, next) {
             // It takes its lock.
             (Self::Pending, Self::Active) => true,
@@ -51,13 +51,6 @@ impl Phase {
             | (Self::Undoing, Self::Active)
             | (Self::Ended(_), Self::Active | Self::Ended(_)) => false,
         }
-    }
-
-    /// An illegal transition is a bug, which tests catch. A daemon makes it all the same, because a panic would come
-    /// again with each restart and stop every other job too.
-    pub(crate) fn change_to(&mut self, next: Self) {
-        debug_assert!(self.may_become(next), "a job cannot go from {self:?} to {next:?}");
-        *self = next;
     }
 }
 

@@ -23,7 +23,7 @@ pub enum Stopped {
 /// Gives a pending job its target's lock.
 pub fn begin(context: &mut JobContext) {
     context.touch();
-    context.job.phase.change_to(Phase::Active);
+    context.job.change_to(Phase::Active);
     context.job.started = Some(context.now);
     context.run.started.get_or_insert(context.now);
     if let Some(target) = &context.job.work.target {

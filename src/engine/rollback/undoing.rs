@@ -44,7 +44,7 @@ pub fn begin(
     let (stages, to) = undo_stages::stages(&from, to);
     context.job.stages.extend(stages);
     context.job.undo = Some(Undo { from, to, outcome, hold, restores_secrets, left });
-    context.job.phase.change_to(Phase::Undoing);
+    context.job.change_to(Phase::Undoing);
 }
 
 /// Ends a job whose stages have undone a release, healed the target or removed it.

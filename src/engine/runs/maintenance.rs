@@ -49,7 +49,9 @@ pub fn submit(context: &mut EventContext, trigger: Trigger, of: &Release, by: St
         promotion: None,
         has_new_outputs: false,
     };
-    let job = Job { stages: Vec::new(), note, ..Job::new(work) };
+    let mut job = Job::new(work);
+    job.stages.clear();
+    job.note = note;
     let node = Node {
         after: Vec::new(),
         kind: NodeKind::Stage { job: 0, index: 0 },
@@ -93,5 +95,5 @@ fn run_single_stage(job: &mut Job, role: Role, release: Arc<Release>) {
         restores_secrets: false,
         left: Vec::new(),
     });
-    job.phase.change_to(Phase::Undoing);
+    job.change_to(Phase::Undoing);
 }

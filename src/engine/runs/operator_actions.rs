@@ -32,8 +32,8 @@ pub fn cancel_run(context: &mut EventContext, run: RunId, by: &str, mode: Cancel
 
 pub fn cancel_job(context: &mut JobContext, failure: Failure, mode: CancelMode) {
     let trigger = context.origin.trigger;
-    let is_pending = context.job.phase == Phase::Pending;
-    let is_rollback = context.job.phase == Phase::Undoing || trigger.is_maintenance() && is_pending;
+    let is_pending = context.job.phase() == Phase::Pending;
+    let is_rollback = context.job.phase() == Phase::Undoing || trigger.is_maintenance() && is_pending;
     if context.job.outcome().is_some() || is_rollback && mode == CancelMode::SpareRollback {
         return;
     }
@@ -98,7 +98,7 @@ fn drop_restored_job(context: &mut JobContext) {
     let note = format!("the state is from a backup that was made during run {}", context.id.run);
     context.job.is_aborted = true;
     context.job.stopping = None;
-    if context.job.phase == Phase::Pending && context.origin.trigger != Trigger::Rollback {
+    if context.job.phase() == Phase::Pending && context.origin.trigger != Trigger::Rollback {
         return ending::end(context, Outcome::Blocked, Some(note), None);
     }
     lifecycle::close(context, ReleaseStatus::Failed);

@@ -92,7 +92,7 @@ fn jobs_to_lock_together(run: &Run, index: usize, flows: &[Flow]) -> BTreeSet<us
         }
     }
     together.retain(|job| {
-        run.jobs[*job].phase == Phase::Pending && (*job == index || run.jobs[*job].work.target.is_some())
+        run.jobs[*job].phase() == Phase::Pending && (*job == index || run.jobs[*job].work.target.is_some())
     });
     together
 }

@@ -16,7 +16,7 @@ pub fn is_failure(run: &Run, cause: usize) -> bool {
         return true;
     }
     // It may have been stopped or blocked because of another job's fault.
-    let has_fault = |job: &Job| job.phase == Phase::Undoing || job.outcome().is_some_and(Outcome::is_fault);
+    let has_fault = |job: &Job| job.phase() == Phase::Undoing || job.outcome().is_some_and(Outcome::is_fault);
     run.progress.cancelled_by.is_none() && run.jobs.iter().any(has_fault)
 }
 

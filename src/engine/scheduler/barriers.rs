@@ -82,7 +82,7 @@ fn arrival(job: &Job, position: usize, path: &[usize]) -> Arrival {
     }
     if stage.passed() || job.has_passed() {
         Arrival::There
-    } else if job.outcome().is_some() || job.phase == Phase::Undoing || job.stopping.is_some() {
+    } else if job.outcome().is_some() || job.phase() == Phase::Undoing || job.stopping.is_some() {
         Arrival::Never
     } else {
         Arrival::Coming

@@ -48,7 +48,7 @@ fn versions_after_gate(context: &mut RunContext, gate: usize) -> InputValues {
         if job.work.spec.version_inputs.is_empty() || job.outcome().is_some() {
             continue;
         }
-        if job.phase == Phase::Pending {
+        if job.phase() == Phase::Pending {
             bind_own_versions(context, index);
         }
         for (name, value) in context.run.jobs[index].pins.values().flat_map(|pin| &pin.values) {

@@ -6,10 +6,9 @@ use crate::engine::scheduler::pass::RunContext;
 use crate::engine::{Job, NodeKind, Outcome, Phase};
 
 pub fn skip(context: &mut RunContext) {
-    let has_failure =
-        context.run.jobs.iter().any(|job| {
-            job.phase == Phase::Undoing && !job.is_superseded() || job.outcome().is_some_and(Outcome::is_fault)
-        });
+    let has_failure = context.run.jobs.iter().any(|job| {
+        job.phase() == Phase::Undoing && !job.is_superseded() || job.outcome().is_some_and(Outcome::is_fault)
+    });
     // After a failure, a gate with `if: failure()` or `if: always()` has a purpose of its own.
     let may_skip = |job: &Job| is_idle_gate(job) && !(has_failure && job.work.spec.stages[0].may_follow_failure());
     if !context.run.jobs.iter().any(may_skip) {

@@ -75,7 +75,7 @@ fn choose(run: &Run, ledger: &Ledger, visit: Visit) -> Move {
     if job.stopping.is_some() {
         return Move::Stay;
     }
-    if job.phase == Phase::Pending && visit.kind == PassKind::AllJobs && run.origin.trigger.is_maintenance() {
+    if job.phase() == Phase::Pending && visit.kind == PassKind::AllJobs && run.origin.trigger.is_maintenance() {
         return Move::BeginMaintenance;
     }
     if let Some(why) = &run.progress.stop_reason
@@ -87,7 +87,7 @@ fn choose(run: &Run, ledger: &Ledger, visit: Visit) -> Move {
             ..Failure::cancelled(format!("stopped, as {why}"))
         });
     }
-    match job.phase {
+    match job.phase() {
         Phase::Pending => choose_for_pending(run, visit),
         Phase::Active => choose_for_active(run, ledger, visit),
         Phase::Undoing => Move::Continue,
@@ -143,7 +143,7 @@ fn choose_for_active(run: &Run, ledger: &Ledger, visit: Visit) -> Move {
 
 /// Tells whether a job ends when a rule stops its whole run. What is meant to follow a failure goes on.
 fn stops_with_run(job: &Job, visit: Visit) -> bool {
-    let is_under_way = match job.phase {
+    let is_under_way = match job.phase() {
         Phase::Pending => visit.before == Flow::Passed && job.current() == Some(visit.stage),
         Phase::Active => job.pending_outcome.is_none(),
         Phase::Undoing | Phase::Ended(_) => false,

@@ -103,7 +103,7 @@ fn flow_of(run: &Run, node: usize, marks: &Marks, promotions: &HashSet<Fingerpri
         }
         NodeKind::Stage { job, index } => {
             let job = &run.jobs[*job];
-            match job.phase {
+            match job.phase() {
                 _ if is_revoked(job.release_id()) => stopped,
                 Phase::Ended(outcome) if outcome.passed() => None,
                 Phase::Ended(_) | Phase::Undoing => stopped,
@@ -116,7 +116,7 @@ fn flow_of(run: &Run, node: usize, marks: &Marks, promotions: &HashSet<Fingerpri
 
 fn is_stage_at_rest(run: &Run, job: usize, stage: usize) -> bool {
     let job = &run.jobs[job];
-    let has_passed = job.phase != Phase::Undoing && job.stages.get(stage).is_some_and(StageRun::passed);
+    let has_passed = job.phase() != Phase::Undoing && job.stages.get(stage).is_some_and(StageRun::passed);
     (job.outcome().is_some() || has_passed) && !run.has_yet_to_unwind(job)
 }
 

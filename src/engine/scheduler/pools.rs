@@ -27,7 +27,7 @@ impl Pools {
             let job = &run.jobs[constrained.job];
             let stage = &job.stages[constrained.stage];
             let has_failed = stage.status == StageStatus::Failed
-                && (job.phase == Phase::Undoing || job.outcome().is_some_and(Outcome::is_fault));
+                && (job.phase() == Phase::Undoing || job.outcome().is_some_and(Outcome::is_fault));
             for pool in &constrained.constraints.pools {
                 let state = pools.entry(pool.id).or_default();
                 if !stage.passed() && job.outcome().is_none() {
@@ -84,7 +84,7 @@ fn can_be_stopped(job: &Job, stage: usize) -> bool {
     matches!(job.stages[stage].status, StageStatus::Pending | StageStatus::Running)
         && job.stopping.is_none()
         && job.pending_outcome.is_none()
-        && job.phase != Phase::Undoing
+        && job.phase() != Phase::Undoing
 }
 
 fn earliest(one: Option<Time>, other: Option<Time>) -> Option<Time> {

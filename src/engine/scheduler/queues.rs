@@ -120,7 +120,7 @@ fn waits_for_lock_of(state: &State, holder: Holder, other: RunId) -> bool {
     if holder.run == other || !holding.iter().all(is_idle) {
         return false;
     }
-    let wanted = jobs.iter().filter(|job| job.phase == Phase::Pending).flat_map(|job| &job.work.target);
+    let wanted = jobs.iter().filter(|job| job.phase() == Phase::Pending).flat_map(|job| &job.work.target);
     wanted.filter_map(|target| state.ledger.lock_holder(target)).any(|lock_holder| lock_holder.run == other)
 }
 

@@ -73,7 +73,7 @@ impl Ticket {
             return matches!(stage.steps[asker.index].awaits, Some(Awaits::Queue(_)));
         }
         // A stage keeps its place through its rollback.
-        let is_rolling_back = stage.status == StageStatus::Failed && job.phase == Phase::Undoing;
+        let is_rolling_back = stage.status == StageStatus::Failed && job.phase() == Phase::Undoing;
         self.is_for_run || stage.status == StageStatus::Running || is_rolling_back
     }
 }

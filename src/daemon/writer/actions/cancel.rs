@@ -40,5 +40,5 @@ pub(super) fn cancel(
 
 fn is_only_rolling_back(run: &Run) -> bool {
     run.origin.trigger.is_maintenance()
-        || run.jobs.iter().all(|job| job.outcome().is_some() || job.phase == Phase::Undoing)
+        || run.jobs.iter().all(|job| job.outcome().is_some() || job.phase() == Phase::Undoing)
 }

@@ -109,7 +109,7 @@ impl NewRef<'_> {
         let state = &self.daemon.state;
         state.jobs().any(|(id, job)| {
             job.work.target.as_ref() == Some(target)
-                && (job.phase == Phase::Active || job.waiting.is_some())
+                && (job.phase() == Phase::Active || job.waiting.is_some())
                 && self.is_before(&state.runs[&id.run].origin.commit.id)
         })
     }
