@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::time::Time;
 use crate::engine::{AttemptId, Choice, Job, Shape, StageStatus, StepRun, StepStatus, WorkspaceId};
-use crate::model::entities::Step;
+use crate::model::entities::{Action, Step};
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct StepView {
@@ -25,6 +25,9 @@ pub struct StepView {
     pub message: Option<String>,
     pub started_at: Option<Time>,
     pub ended_at: Option<Time>,
+    /// Whether a runner executes the step, and so writes a log. For the dashboard only.
+    #[serde(skip)]
+    pub is_run_by_runner: bool,
 }
 
 impl StepView {
@@ -35,6 +38,7 @@ impl StepView {
             name: step.name.clone(),
             kind: step.action.kind().to_owned(),
             depth,
+            is_run_by_runner: matches!(step.action, Action::Execute(_) | Action::Poll(_)),
             ..Self::default()
         }
     }

@@ -18,7 +18,6 @@ const STEPS_ALWAYS_LISTED: usize = 100;
 const MOST_STEPS_LISTED: usize = 200;
 /// The style sheet indents nested steps no further than this.
 const DEEPEST_INDENT: usize = 4;
-const KINDS_WITH_LOGS: [&str; 6] = ["run", "background", "built-in", "http", "verify", "approval"];
 
 pub struct JobCard<'a> {
     pub run: RunId,
@@ -121,7 +120,7 @@ fn step_entry(viewer: &Viewer, run: RunId, step: &StepView) -> Markup {
     let line = step_line(viewer, step, samples.as_ref());
     let indent = format!("depth-{}", step.depth.min(DEEPEST_INDENT));
     let attempt = match &step.attempt {
-        Some(attempt) if KINDS_WITH_LOGS.contains(&step.kind.as_str()) => attempt,
+        Some(attempt) if step.is_run_by_runner => attempt,
         _ => return html! { div class={ "step line " (indent) } { (line) } },
     };
     let is_running = step.status == StepStatus::Running;
