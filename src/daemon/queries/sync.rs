@@ -24,6 +24,9 @@ pub struct SyncView {
     pub health: Health,
     /// The objects that are not ready, or else those that belay cannot judge.
     pub health_detail: Option<String>,
+    /// Whether the comparison itself has failed. For the dashboard only.
+    #[serde(skip)]
+    pub is_incomparable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -60,7 +63,7 @@ impl SyncView {
         }
         let found = match finding {
             None => return Self::unknown(Some("it has not been compared yet")),
-            Some(Err(why)) => return Self::unknown(Some(&format!("{INCOMPARABLE}{why}"))),
+            Some(Err(why)) => return Self::incomparable(why),
             Some(Ok(found)) => found,
         };
 
@@ -71,7 +74,14 @@ impl SyncView {
         } else {
             (Health::Healthy, None)
         };
-        let mut view = Self { sync: Agreement::Synced, sync_detail: None, drift: Vec::new(), health, health_detail };
+        let mut view = Self {
+            sync: Agreement::Synced,
+            sync_detail: None,
+            drift: Vec::new(),
+            health,
+            health_detail,
+            is_incomparable: false,
+        };
         if found.drifted.is_empty() {
             return view;
         }
@@ -85,6 +95,10 @@ impl SyncView {
         view
     }
 
+    fn incomparable(why: &str) -> Self {
+        Self { is_incomparable: true, ..Self::unknown(Some(&format!("{INCOMPARABLE}{why}"))) }
+    }
+
     fn unknown(why: Option<&str>) -> Self {
         Self {
             sync: Agreement::Unknown,
@@ -92,6 +106,7 @@ impl SyncView {
             drift: Vec::new(),
             health: Health::Unknown,
             health_detail: None,
+            is_incomparable: false,
         }
     }
 }

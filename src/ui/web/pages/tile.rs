@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use crate::base::snapshot::short;
 use crate::base::text::word;
-use crate::daemon::queries::{Agreement, Health, INCOMPARABLE, TargetCondition, TargetView};
+use crate::daemon::queries::{Agreement, Health, TargetCondition, TargetView};
 use crate::model::analysis::Verdict;
 use crate::model::catalog::DEFAULT;
 use crate::ui::web::components::{badge, tone};
@@ -78,10 +78,9 @@ fn health_flag(view: &TargetView) -> Markup {
 
 fn drift_flags(view: &TargetView) -> Markup {
     let detail = view.cluster.sync_detail.as_deref();
-    let is_incomparable = detail.is_some_and(|detail| detail.starts_with(INCOMPARABLE));
     html! {
         @if view.cluster.sync == Agreement::OutOfSync { (flag("wary", "drifted", detail)) }
-        @if is_incomparable { (flag("wary", "unknown", detail)) }
+        @if view.cluster.is_incomparable { (flag("wary", "unknown", detail)) }
     }
 }
 
