@@ -51,7 +51,7 @@ pub use runs::origin::{Origin, Trigger};
 pub use runs::run::{Node, NodeKind, Proposal, Run, RunId, RunProgress, RunStatus};
 pub use state::State;
 pub use steps::interventions::Choice;
-pub use steps::launch::{Launch, Report, StageContext};
+pub use steps::launch::{Launch, LaunchRelease, Report, StageContext};
 pub use steps::stalls::Stall;
 pub use steps::step_run::{Awaits, Shape, StepRun, StepStatus};
 pub use steps::verification::Verified;

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::base::stored::stored_as;
 use crate::base::time::Time;
 use crate::engine::{
-    AttemptId, JobId, LateHealth, Launch, Mail, Origin, Release, ReleaseId, Report, Role, RunId, StageContext, Stall,
-    WorkspaceId,
+    AttemptId, JobId, LateHealth, Launch, LaunchRelease, Mail, Origin, Release, Report, Role, RunId, StageContext,
+    Stall, WorkspaceId,
 };
 use crate::model::analysis::Finding;
 use crate::model::catalog::TargetId;
@@ -33,7 +33,7 @@ struct LaunchFormat {
     #[serde(rename = "step")]
     step: Step,
     #[serde(rename = "release")]
-    release: Option<(ReleaseId, bool)>,
+    release: Option<LaunchRelease>,
     #[serde(rename = "previous")]
     previous: Option<Arc<Release>>,
     #[serde(rename = "live")]

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::engine::LaunchRelease;
 use crate::engine::gates::policies::PolicyQuery;
 use crate::engine::jobs::job::{DisplacedRelease, PendingOutcome};
 use crate::engine::ledger::hold::Culprit;
@@ -29,3 +30,4 @@ stored_as_tuple!(DisplacedRelease { release, awaited_successor });
 stored_as_tuple!(PendingOutcome { outcome, hold });
 stored_as_tuple!(QueueStep { job, stage, index });
 stored_as_tuple!(Culprit { target, fingerprint });
+stored_as_tuple!(LaunchRelease { id, is_own });

@@ -25,8 +25,7 @@ pub struct Launch {
     pub renamed_to: Option<TargetId>,
     pub stage: Arc<Stage>,
     pub step: Step,
-    /// The release whose folder the step is given, and whether the step is part of it.
-    pub release: Option<(ReleaseId, bool)>,
+    pub release: Option<LaunchRelease>,
     /// For a step of a rollback, the release to go back to.
     pub previous: Option<Arc<Release>>,
     /// The target's last good release.
@@ -48,6 +47,14 @@ pub struct Launch {
     pub delegate: Vec<String>,
     /// What the engine was last told of it.
     pub stall: Option<Stall>,
+}
+
+/// The release whose folder a step is given.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LaunchRelease {
+    pub id: ReleaseId,
+    /// Whether the step is part of the release. Otherwise the release is the target's live one.
+    pub is_own: bool,
 }
 
 /// What a stage's expressions are evaluated against. A rollback uses a stored release's.
@@ -136,7 +143,7 @@ impl Launch {
     /// Lists the step's own release, the one to go back to, and the live one.
     pub fn nearby_releases(&self) -> BTreeSet<ReleaseId> {
         let others = self.previous.iter().chain(&self.live).map(|release| release.id);
-        others.chain(self.release.map(|(id, _)| id)).collect()
+        others.chain(self.release.map(|release| release.id)).collect()
     }
 
     /// Returns what its step's expressions read, but for secrets.
@@ -153,8 +160,8 @@ impl Launch {
         // A stage that follows a failure is no part of the job's release.
         let part_of = if role == Role::Finally { None } else { job.source(role).or(job.release.as_ref()) };
         let release = match part_of {
-            Some(own) => Some((own.id, true)),
-            None => live.as_ref().map(|live| (live.id, false)),
+            Some(own) => Some(LaunchRelease { id: own.id, is_own: true }),
+            None => live.as_ref().map(|live| LaunchRelease { id: live.id, is_own: false }),
         };
         let is_going_back = matches!(role, Role::Rollback | Role::Restore);
         let context = StageContext::of(id.run, job, origin, role);

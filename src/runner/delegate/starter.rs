@@ -171,7 +171,7 @@ impl Starter {
 
         let live = launch.live.as_ref().map(|release| release.id);
         let previous = launch.previous.as_ref().map(|release| release.id);
-        let own = launch.release.map(|(id, _)| id);
+        let own = launch.release.map(|release| release.id);
         for id in [live, previous, own].into_iter().flatten() {
             oldest_first.retain(|other| *other != id);
             oldest_first.push(id);

@@ -38,7 +38,7 @@ impl ScriptPaths {
     pub(super) fn create(attempt: &Attempt, launch: &Launch) -> io::Result<Self> {
         let state_folder = attempt.state_folder();
         let (release, is_own_release) = match launch.release {
-            Some((id, is_own)) => (state_folder.release(id), is_own),
+            Some(release) => (state_folder.release(release.id), release.is_own),
             None => (attempt.folder.clone(), false),
         };
         let config = if is_own_release { release.join("config") } else { attempt.folder.join("config") };

@@ -89,7 +89,7 @@ fn stage_with_inputs(launch: &Launch) -> &Stage {
 /// Returns what earlier steps of this release have recorded, or else what it inherits from the live release.
 fn starting_record(launch: &Launch, host: &Host, inventory: &Inventory) -> Record {
     let own = match launch.release {
-        Some((release, true)) => Record::load(host, release).unwrap_or_default(),
+        Some(release) if release.is_own => Record::load(host, release.id).unwrap_or_default(),
         _ => None,
     };
     let mut record = own.or_else(|| inherited_record(launch, host, inventory)).unwrap_or_default();

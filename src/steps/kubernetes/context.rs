@@ -71,7 +71,7 @@ impl<'a> StepContext<'a> {
         began: Time,
     ) -> Fallible<Self> {
         let Connection { api, namespace } = connection;
-        let (release, _) = launch.release.unwrap_or_default();
+        let release = launch.release.unwrap_or_default().id;
         let is_dry_run = inputs.flag("only_dry_run")?;
         Ok(Self { launch, host, inputs, api, namespace, claims, target, release, is_dry_run, began })
     }
@@ -144,7 +144,7 @@ impl<'a> StepContext<'a> {
     }
 
     pub fn is_part_of_release(&self) -> bool {
-        matches!(self.launch.release, Some((_, true)))
+        self.launch.release.is_some_and(|release| release.is_own)
     }
 
     /// The snapshot of the repository that the step runs from.

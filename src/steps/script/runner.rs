@@ -35,7 +35,7 @@ pub fn release_files(launch: &Launch) -> DelegateFiles {
     let relative = StateFolder::at("");
     DelegateFiles {
         read: launch.previous.iter().map(|release| relative.release_files(release.id)).collect(),
-        returned: launch.release.iter().map(|(id, _)| relative.release_files(*id)).collect(),
+        returned: launch.release.iter().map(|release| relative.release_files(release.id)).collect(),
         ..DelegateFiles::default()
     }
 }

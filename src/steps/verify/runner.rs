@@ -48,7 +48,7 @@ impl StepRunner for VerifyRunner {
 
     fn delegate_files(&self, launch: &Launch, _: &StateFolder) -> DelegateFiles {
         let relative = StateFolder::at("");
-        let own_release = launch.release.map(|(id, _)| id);
+        let own_release = launch.release.map(|release| release.id);
         let mut files = script::release_files(launch);
         // What the releases applied says which pods are theirs.
         for release in launch.nearby_releases() {

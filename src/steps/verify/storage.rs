@@ -23,10 +23,10 @@ pub(super) fn save_progress(attempt: &Attempt, verification: &Verification) -> i
 pub(super) fn save_finished(attempt: &Attempt, launch: &Launch, verification: &Verification) -> io::Result<()> {
     let folder = attempt.state_folder();
     let json = serde_json::to_string(verification)?;
-    if let Some((release, is_own)) = launch.release
-        && is_own
+    if let Some(release) = launch.release
+        && release.is_own
     {
-        write_durably(&folder.kept_verification(release, attempt.id), &json)?;
+        write_durably(&folder.kept_verification(release.id, attempt.id), &json)?;
     }
     write_durably(&folder.verification(attempt.id), &json)
 }

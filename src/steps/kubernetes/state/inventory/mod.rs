@@ -213,8 +213,9 @@ impl Inventory {
 
     /// Only the first step of a new release follows the current context, which someone may have switched.
     pub fn context_for(&self, launch: &Launch) -> Option<&str> {
-        let (release, is_own) = launch.release.unwrap_or_default();
-        let has_begun = launch.role != Role::Deploy || !is_own || self.items.iter().any(|item| item.last == release);
+        let release = launch.release.unwrap_or_default();
+        let has_begun =
+            launch.role != Role::Deploy || !release.is_own || self.items.iter().any(|item| item.last == release.id);
         if has_begun { self.context() } else { None }
     }
 
