@@ -1,9 +1,9 @@
 //! What an operator's action means to the oracle, once the daemon has accepted it.
 
-use super::campaign::Campaign;
 use super::oracle::EmergencyStop;
 use super::repository::{Place, first_name};
 use super::situations::Situation;
+use super::world::Campaign;
 use crate::daemon::writer::{Action, FreezeRequest};
 use crate::engine::RunId;
 

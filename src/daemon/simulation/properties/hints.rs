@@ -1,8 +1,8 @@
 //! Follows the hints that `status` and `why` give, which the daemon must then accept.
 
-use super::campaign::Campaign;
 use super::oracle::{Checked, fault};
 use super::situations::Situation;
+use super::world::Campaign;
 use crate::daemon::queries::{self, TargetCondition, Targets};
 use crate::daemon::simulation::operator::{only, run_request};
 use crate::daemon::writer::{Action, PromoteRequest, RetryRequest, RunRequest};

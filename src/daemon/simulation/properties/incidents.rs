@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::campaign::Campaign;
 use super::oracle::Checked;
 use super::repository::{Place, SERVICES};
+use super::world::Campaign;
 use crate::daemon::queries::Targets;
 use crate::daemon::simulation::operator::only;
 use crate::daemon::writer::{Action, RollbackRequest};

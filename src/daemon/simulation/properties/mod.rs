@@ -2,19 +2,19 @@
 //!
 //! `SEEDS=1000..9000 cargo test --release --lib properties` runs a longer one.
 
-mod campaign;
-mod clusters;
-mod commits;
+mod developer;
 mod effects;
 mod hints;
 mod history;
 mod incidents;
+mod mishaps;
 mod moves;
-mod operations;
+mod operator;
 mod oracle;
 mod repository;
 mod shapes;
 mod situations;
+mod world;
 
 use std::ops::Range;
 use std::sync::{Mutex, mpsc};
@@ -22,10 +22,10 @@ use std::thread;
 
 use fastrand::Rng;
 
-use self::campaign::Campaign;
 use self::oracle::{Checked, Fault};
 use self::shapes::SHAPES;
 use self::situations::Reached;
+use self::world::Campaign;
 use crate::base::sync::lock;
 
 const DEFAULT_SEEDS: Range<u64> = 0..17;

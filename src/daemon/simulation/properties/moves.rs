@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::campaign::Campaign;
 use super::oracle::{Checked, fault};
 use super::repository::{Place, Repository};
+use super::world::Campaign;
 use crate::daemon::queries::TargetCondition;
 use crate::daemon::simulation::Crash;
 use crate::daemon::simulation::source::main_branch;

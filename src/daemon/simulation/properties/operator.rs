@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::campaign::Campaign;
-use super::commits::AUTHORS;
+use super::developer::AUTHORS;
 use super::oracle::{Checked, Gates};
 use super::repository::Place;
 use super::situations::Situation;
+use super::world::Campaign;
 use crate::base::time::Period;
 use crate::daemon::queries::Targets;
 use crate::daemon::simulation::operator::{only, run_request, vote_request};

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::campaign::Campaign;
 use super::oracle::{Checked, fault};
 use super::repository::{Place, SERVICES};
 use super::situations::Situation;
+use super::world::Campaign;
 use crate::daemon::queries::TargetCondition;
 use crate::daemon::simulation::rollouts::outage;
 use crate::engine::{AttemptId, LateHealth, Outcome, Report, Role};

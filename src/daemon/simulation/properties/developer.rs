@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::campaign::Campaign;
 use super::oracle::{Checked, fault};
 use super::repository::{Approvals, Place, RENAMES, Repository, SERVICES};
 use super::situations::Situation;
+use super::world::Campaign;
 use crate::base::snapshot::RefName;
 use crate::base::time::Time;
 use crate::daemon::queries::TargetCondition;
