@@ -2,13 +2,13 @@
 //!
 //! `SEEDS=1000..9000 cargo test --release --lib properties` runs a longer one.
 
+mod campaign;
 mod developer;
 mod effects;
 mod hints;
 mod history;
 mod incidents;
 mod mishaps;
-mod moves;
 mod operator;
 mod oracle;
 mod repository;
