@@ -5,6 +5,7 @@ use crate::engine::{Report, RunStatus};
 
 const MIGRATE: &str = "{steps: [up], rollback: [down]}";
 
+/// A service with manifests, and a pipeline for it. Among the `stages`, `*test` is a script that says the tag.
 fn repository(tag: &str, stages: &str) -> String {
     format!(
         "#- k8s/app.yaml\n#- all.yaml\nservice: {{name: api, manifests: [k8s], artifacts: {{primary: {{tag: {tag}}}}}}}\n---
@@ -32,7 +33,8 @@ fn a_release_stays_good_if_pruning_fails() {
     let mut simulation = Simulation::new(1);
     simulation.commit(&repository("v1", "{name: implied}"));
     simulation.settle_except(|script| script.text == "tidy");
-    simulation.finish(simulation.started[1].attempt, Report::Failed("failed: forbidden".into(), Default::default()));
+    simulation
+        .finish(simulation.runner.started()[1].attempt, Report::Failed("failed: forbidden".into(), Default::default()));
     assert_eq!(simulation.status(1), RunStatus::Succeeded);
     assert!(simulation.stored_run(1).jobs[0].note.as_ref().unwrap().starts_with("pruning did not finish"));
 }
@@ -46,11 +48,11 @@ fn a_question_outlives_a_restart_and_gives_way_only_while_nothing_has_changed() 
         let mut simulation = Simulation::new(1);
         simulation.commit(&repository("v1", &stages));
         simulation.settle_except(|script| script.may_ask);
-        simulation.finish(simulation.started.last().unwrap().attempt, Report::Unconfirmed("sure?".into()));
+        simulation.finish(simulation.runner.started().last().unwrap().attempt, Report::Unconfirmed("sure?".into()));
         simulation.restart();
         simulation.push(&repository("v2", &stages));
         assert_eq!(simulation.status(1), first_run);
-        assert_eq!(simulation.vote(true), first_run == RunStatus::Waiting);
+        assert_eq!(simulation.approve(), first_run == RunStatus::Waiting);
         simulation.settle();
         assert_eq!(simulation.status(2), RunStatus::Succeeded);
     }

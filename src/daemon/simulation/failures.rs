@@ -1,8 +1,8 @@
-//! `on-failure` rules.
+//! What `on-failure` rules do: retry, ignore, roll back, or ask a person.
 
 use super::Simulation;
-use super::waves::{check, check_steps, fixture};
-use crate::engine::{AttemptId, Choice, Event};
+use super::waves::{check, check_steps, fixture, started};
+use crate::engine::{Choice, Event};
 use crate::model::entities::Decision;
 
 #[test]
@@ -76,32 +76,15 @@ fn a_pipeline_rollback_undoes_earlier_stages_last_first() {
         );
         let mut simulation = Simulation::deployed(&fixture("1", &stages));
         let line = simulation.waves_after(|simulation| simulation.commit(&fixture("2", &stages)));
-        let live =
-            simulation.state().ledger.targets.values().map(|target| target.good.as_ref().unwrap().version().unwrap());
-        format!("{line} at {}", String::from_iter(live))
+        let mut live_versions = String::new();
+        for target in simulation.state().ledger.targets.values() {
+            live_versions += target.good.as_ref().unwrap().version().unwrap();
+        }
+        format!("{line} at {live_versions}")
     };
     assert_eq!(push("pipeline-rollback"), "a2, b2, bad, eu1, b1, a1 => rolled-back at 111");
     assert_eq!(push("stage-rollback"), "a2, b2, bad, eu1 => rolled-back at 122");
     assert_eq!(push("fail"), "a2, b2, bad => failed at 122");
-}
-
-impl Simulation {
-    pub(super) fn steps_that_take(&self, choice: Choice) -> Vec<AttemptId> {
-        let steps = self.state().jobs().flat_map(|(id, job)| {
-            let open = job.records().filter(|(at, _)| job.choices(*at).contains(&choice));
-            open.map(move |(at, _)| AttemptId::new(id, at))
-        });
-        steps.collect()
-    }
-
-    /// Says the same to every step that can take it.
-    pub(super) fn intervene(&mut self, choice: Choice) -> bool {
-        let steps = self.steps_that_take(choice).into_iter();
-        let events = Vec::from_iter(steps.map(|step| Event::Intervene(step, choice, "ops".to_owned())));
-        let is_any = !events.is_empty();
-        self.transact(events);
-        is_any
-    }
 }
 
 #[test]
@@ -134,11 +117,8 @@ fn a_person_decides_or_the_time_to_do_so_runs_out() {
 
 #[test]
 fn a_step_that_is_marked_as_failed_follows_the_rule_for_that() {
-    let mut simulation = Simulation::deployed(&fixture(
-        "1",
-        "stages: [{steps: [{run: hang, on-failure: {errors: user-mark-fail, action: ignore}}, z]}]",
-    ));
-    simulation.run("p", &[], Default::default()).unwrap();
+    let mut simulation =
+        started("stages: [{steps: [{run: hang, on-failure: {errors: user-mark-fail, action: ignore}}, z]}]");
     assert_eq!(
         simulation.waves_after(|simulation| assert!(simulation.intervene(Choice::MarkFailed))),
         "stop hang, z => succeeded"
@@ -165,14 +145,18 @@ fn an_input_is_asked_for_when_its_step_is_reached() {
     assert_eq!(simulation.waves_after(|simulation| simulation.set_time(deadline)), "x low => succeeded");
 }
 
-/// `a` is deployed, and then `b` by these steps, of which `BAD` fails at version 2 alone.
+/// Tells what a push of version 2 does, and then a push that mends `b` alone.
+///
+/// `a` is deployed first, and then `b` by `stage`. In that stage, `BAD`, `SLOWBAD` and `HANG` are scripts that go wrong
+/// at version 2 only.
 fn second_release(stage: &str) -> String {
-    let stages = format!(
+    let mut stages = format!(
         "on: push, environment: qa, stages: [{{service: a, steps: ['a((artifact.tag))']}}, {{service: b, {stage}}}]"
     );
-    let stages = ["BAD", "HANG", "SLOWBAD"].into_iter().rev().fold(stages, |text, word| {
-        text.replace(word, &format!("\"((artifact.tag == '2' ? '{}' : 'ok'))\"", word.to_lowercase()))
-    });
+    // `SLOWBAD` goes first, as it contains `BAD`.
+    for word in ["SLOWBAD", "HANG", "BAD"] {
+        stages = stages.replace(word, &format!("\"((artifact.tag == '2' ? '{}' : 'ok'))\"", word.to_lowercase()));
+    }
     let mut simulation = Simulation::deployed(&fixture("1", &stages));
     let line = simulation.waves_after(|simulation| simulation.commit(&fixture("2", &stages)));
     let mended = fixture("2", &stages)
@@ -184,10 +168,11 @@ fn second_release(stage: &str) -> String {
 
 #[test]
 fn the_weightiest_decision_counts_and_mending_the_culprit_deploys_all_again() {
-    let (all, keep) = ("on-failure: {action: pipeline-rollback}", "on-failure: {action: fail}");
+    let undo_all = "on-failure: {action: pipeline-rollback}";
+    let keep = "on-failure: {action: fail}";
     let cases = [
         (
-            format!("steps: [{{parallel: {{steps: [BAD, {{run: SLOWBAD, {all}}}]}}}}]"),
+            format!("steps: [{{parallel: {{steps: [BAD, {{run: SLOWBAD, {undo_all}}}]}}}}]"),
             "a2, bad | slowbad, ok | ok, a1 => rolled-back; then a2, ok, ok",
         ),
         (
@@ -195,7 +180,7 @@ fn the_weightiest_decision_counts_and_mending_the_culprit_deploys_all_again() {
             "a2, bad | slowbad => failed; then ok, ok",
         ),
         (
-            format!("timeout: 1m, steps: [{{run: HANG, {all}}}, {{run: dump, if: failure()}}]"),
+            format!("timeout: 1m, steps: [{{run: HANG, {undo_all}}}, {{run: dump, if: failure()}}]"),
             "a2, hang, +1m, stop hang, dump, ok, a1 => rolled-back; then a2, ok",
         ),
         (
@@ -203,7 +188,9 @@ fn the_weightiest_decision_counts_and_mending_the_culprit_deploys_all_again() {
             "a2, bad, bad-dump => failed; then ok",
         ),
     ];
-    cases.iter().for_each(|(stage, expected)| assert_eq!(second_release(stage), *expected, "{stage}"));
+    for (stage, expected) in cases {
+        assert_eq!(second_release(&stage), expected, "{stage}");
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::Simulation;
 use super::operator::run_request;
-use super::waves::{check, check_steps, fixture};
+use super::waves::{check, check_steps, fixture, waves_or_refusal};
 use crate::daemon::writer::RunRequest;
 
 #[test]
@@ -162,10 +162,11 @@ fn a_barrier_holds_all_until_the_last_arrives() {
             "barriers: [go], stages: [{{parallel: {{stages: [{{steps: [a, {{barrier: {{name: go}}}}, x]}}, {{steps: [{first}, c, {{barrier: {{name: go}}}}, y]}}]}}}}]"
         )
     };
+    let for_each_service = "stages: [{service: all, environment: qa, steps: [{run: slow, if: \"service.id == 'b'\"}, {barrier: {name: go}}, '((service.id))']}]";
     check(&[
         (stages("b"), "a | b, c, x | y => succeeded"),
         (stages("bad"), "a | bad => failed"),
-        ("stages: [{service: all, environment: qa, steps: [{run: slow, if: \"service.id == 'b'\"}, {barrier: {name: go}}, '((service.id))']}]".to_owned(), "slow, a | b => succeeded"),
+        (for_each_service.to_owned(), "slow, a | b => succeeded"),
     ]);
 }
 
@@ -178,7 +179,9 @@ fn queues_and_concurrency_groups_take_turns() {
     let twice = |keys: &str| {
         let mut simulation = Simulation::deployed(&fixture("1", &format!("inputs: {{n: {{}}}}, {keys}")));
         simulation.waves_after(|simulation| {
-            ["1", "2"].into_iter().for_each(|n| simulation.run("p", &[("n", n)], Default::default()).unwrap())
+            for n in ["1", "2"] {
+                simulation.run("p", &[("n", n)], Default::default()).unwrap();
+            }
         })
     };
     let stages = "stages: [{steps: ['a((inputs.n))']}, {steps: ['b((inputs.n))']}]";
@@ -234,9 +237,8 @@ fn a_custom_approval_asks_its_script_until_it_decides() {
 fn chosen_stages_run_alone_if_the_pipeline_allows() {
     let only = |keys: &str, stage: &str| {
         let stages = "stages: [{id: a, steps: [a]}, {id: g, group: {stages: [{steps: [b]}, {steps: [c]}]}}, {id: d, service: a, environment: qa, steps: [d]}]";
-        let mut simulation = Simulation::deployed(&fixture("1", &format!("{keys}{stages}")));
-        let fired = simulation.fire(RunRequest { stages: vec![stage.to_owned()], ..run_request("p") });
-        fired.map_or_else(|refusal| refusal.message, |()| simulation.waves(0))
+        let request = RunRequest { stages: vec![stage.to_owned()], ..run_request("p") };
+        waves_or_refusal(&format!("{keys}{stages}"), request)
     };
     let allowed = "allow-stage-executions: true, ";
     assert_eq!(only(allowed, "g"), "b, c => succeeded");

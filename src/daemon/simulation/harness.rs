@@ -1,17 +1,15 @@
 //! What Harness's input sets, artifacts and names come to in a run.
 
-use super::Simulation;
-use super::operator::run_request;
-use super::waves::fixture;
-use crate::daemon::writer::RunRequest;
+use super::operator::run_request_with;
+use super::waves::waves_or_refusal;
 
 /// Runs `p` with the input set `s`, if there is one.
 fn run(repository: &str, inputs: &[(&str, &str)]) -> String {
-    let mut simulation = Simulation::deployed(&fixture("1", repository));
-    let input_sets = Vec::from_iter(repository.contains("\n#- s.yaml").then(|| "s".to_owned()));
-    let inputs = inputs.iter().map(|(name, value)| ((*name).to_owned(), (*value).into())).collect();
-    let fired = simulation.fire(RunRequest { input_sets, inputs, ..run_request("p") });
-    fired.map_or_else(|refusal| refusal.message, |()| simulation.waves(0))
+    let mut request = run_request_with("p", inputs);
+    if repository.contains("\n#- s.yaml") {
+        request.input_sets.push("s".to_owned());
+    }
+    waves_or_refusal(repository, request)
 }
 
 #[test]
@@ -51,7 +49,8 @@ fn an_input_set_chooses_environments_with_their_infrastructures() {
         let stage = |choice| format!("stages: [{{stage: {{identifier: x, type: Deployment, spec: {{{choice}}}}}}}]");
         let whole =
             stage(format!("service: {{serviceRef: a}}, {open}, execution: {{steps: ['((env.id))/((infra.id))']}}"));
-        run(&format!("{whole}\n#- s.yaml\ninputSet: {{pipeline: {{identifier: p, {}}}}}", stage(given.to_owned())), &[])
+        let overlay = stage(given.to_owned());
+        run(&format!("{whole}\n#- s.yaml\ninputSet: {{pipeline: {{identifier: p, {overlay}}}}}"), &[])
     };
     let several = "environments: {values: [{environmentRef: qa, deployToAll: true}, {environmentRef: live, infrastructureDefinitions: [{identifier: us}]}]}";
     assert_eq!(choose("environments: {values: <+input>}", several), "qa/default | live/us => succeeded");

@@ -11,7 +11,7 @@ use super::Simulation;
 use super::waves::fixture;
 use crate::base::diagnostic::Location;
 use crate::base::expr::Template;
-use crate::engine::{Event, ManualFreeze, RunStatus};
+use crate::engine::RunStatus;
 use crate::model::entities::{Action, DeploymentType, Item, Part, SimpleTemplate};
 use crate::model::step_kind::{self, AnyStepKind, DefaultSteps, OtherDeploymentType, Registration, StepKind};
 use crate::model::step_kind::{Deploys, Effects, Gating, Occupancy, OnOutage, Reads, Renders, Undo, Upkeep};
@@ -102,28 +102,23 @@ fn push_to_qa(simulation: &mut Simulation, tag: &str, keys: &str) -> String {
     simulation.waves_after(|simulation| simulation.commit(&repository(tag, "qa", keys)))
 }
 
-fn signals(simulation: &Simulation) -> Vec<&str> {
-    simulation.started.iter().map(|script| script.text.as_str()).collect()
-}
-
 #[test]
 fn it_waits_for_an_approval() {
     let mut simulation = Simulation::new(16);
     simulation.commit(&repository("1", "prod", ""));
-    assert_eq!(simulation.waves(0), " => asks");
+    assert_eq!(simulation.waves(), " => asks");
 
-    let approved = simulation.waves_after(|simulation| assert!(simulation.vote(true)));
+    let approved = simulation.waves_after(|simulation| assert!(simulation.approve()));
     assert_eq!(approved, "hoist 1, fold the old flags => succeeded");
 }
 
 #[test]
 fn it_waits_for_a_freeze_to_end() {
     let mut simulation = Simulation::deployed(&repository("1", "qa", ""));
-    let freeze = ManualFreeze { scope: Default::default(), by: "ops".into(), reason: String::new(), until: None };
-    simulation.transact([Event::ManualFreezes(vec![freeze])]);
+    simulation.freeze("");
     assert_eq!(push_to_qa(&mut simulation, "2", ""), " => stuck");
 
-    let thawed = simulation.waves_after(|simulation| simulation.transact([Event::ManualFreezes(Vec::new())]));
+    let thawed = simulation.waves_after(Simulation::unfreeze);
     assert_eq!(thawed, "hoist 2, fold the old flags => succeeded");
 }
 
@@ -132,10 +127,10 @@ fn it_holds_its_targets_lock() {
     let mut simulation = Simulation::new(16);
     simulation.commit(&repository("1", "qa", ""));
     simulation.commit(&repository("2", "qa", ""));
-    assert_eq!(signals(&simulation), ["hoist 1"]);
+    assert_eq!(simulation.runner.texts_since(0), ["hoist 1"]);
 
     simulation.settle();
-    assert_eq!(signals(&simulation), ["hoist 1", "fold the old flags", "hoist 2", "fold the old flags"]);
+    assert_eq!(simulation.runner.texts_since(0), ["hoist 1", "fold the old flags", "hoist 2", "fold the old flags"]);
     assert_eq!(simulation.status(2), RunStatus::Succeeded);
 }
 
@@ -160,5 +155,5 @@ fn it_deploys_a_stage_without_steps_for_the_deployment_type_that_it_claims() {
     let mut simulation = Simulation::new(16);
     simulation
         .commit(&fixture("1", &format!("on: push, service: ship, environment: qa, stages: [{{id: x}}]{service}")));
-    assert_eq!(simulation.waves(0), "hoist the usual flags, fold the old flags => succeeded");
+    assert_eq!(simulation.waves(), "hoist the usual flags, fold the old flags => succeeded");
 }

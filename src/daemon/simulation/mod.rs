@@ -14,41 +14,36 @@ mod renames;
 mod replacing;
 mod reuse;
 mod rollouts;
+mod runner;
 mod scenarios;
 mod script;
 mod source;
 mod waves;
 
-use std::collections::{BTreeMap, BTreeSet};
-
+use self::runner::FakeRunner;
 use self::script::Script;
 use self::source::{Source, main_branch};
 use crate::base::time::Time;
 use crate::daemon::git::WatchedRefs;
+use crate::daemon::queries::TargetView;
 use crate::daemon::store::Store;
 use crate::daemon::writer::Acted;
 use crate::daemon::writer::test_daemon::{Input, TestDaemon};
-use crate::engine::{AttemptId, Command, Event, Report, Run, RunId, State};
+use crate::engine::{AttemptId, Event, Report, Run, RunId, RunStatus, State};
 use crate::model::catalog::TargetId;
 use crate::model::manifest::diff::Drifted;
 use crate::model::plan::Revision;
-use crate::model::step_kind::OnOutage;
 use crate::runner::Condition;
 use crate::system::rejection::Rejection;
 
 const START: Time = Time(1_800_000_000_000);
 
+/// A daemon and everything around it. Nothing happens until a test commits, moves the clock or ends a script.
 struct Simulation {
     daemon: TestDaemon,
     source: Source,
+    runner: FakeRunner,
     now: Time,
-    /// Every script that has been started, in order.
-    started: Vec<Script>,
-    /// The scripts that are running, and whether each has been told to stop.
-    running: BTreeMap<AttemptId, bool>,
-    asked_to_give_way: BTreeSet<AttemptId>,
-    /// Results that the runner keeps until they are acknowledged.
-    results: BTreeMap<AttemptId, Report>,
     crash: Option<Crash>,
 }
 
@@ -56,6 +51,7 @@ struct Simulation {
 #[derive(Clone, Copy, Debug)]
 enum Crash {
     BeforeCommit,
+    /// The transaction is stored, but only this many of its commands reach the runner.
     AfterCommands(usize),
 }
 
@@ -70,13 +66,19 @@ impl Simulation {
         Self {
             daemon: TestDaemon::new(refs, capacity, START),
             source: Source::default(),
+            runner: FakeRunner::default(),
             now: START,
-            started: Vec::new(),
-            running: BTreeMap::new(),
-            asked_to_give_way: BTreeSet::new(),
-            results: BTreeMap::new(),
             crash: None,
         }
+    }
+
+    /// Starts a daemon, commits a fixture that has no errors, and lets the scripts that this starts end.
+    fn deployed(fixture: &str) -> Self {
+        let mut simulation = Self::new(16);
+        simulation.commit(fixture);
+        assert_eq!(simulation.tip().diagnostics.iter().find(|diagnostic| diagnostic.is_error()), None);
+        simulation.settle();
+        simulation
     }
 
     fn state(&self) -> &State {
@@ -87,17 +89,39 @@ impl Simulation {
         &self.daemon.daemon_state().store
     }
 
+    /// Returns what the daemon has made of the first branch's newest commit.
     fn tip(&self) -> &Revision {
-        self.daemon.daemon_state().first_tip().unwrap().1
+        let (_, revision) = self.daemon.daemon_state().first_tip().unwrap();
+        revision
     }
 
     fn stored_run(&self, id: RunId) -> Run {
         self.store().runs().get(id).unwrap().unwrap()
     }
 
+    fn status(&self, run: RunId) -> RunStatus {
+        self.stored_run(run).status()
+    }
+
+    /// Returns the note of a run's first job.
+    fn note(&self, run: RunId) -> String {
+        self.stored_run(run).jobs[0].note.clone().unwrap_or_default()
+    }
+
+    /// Returns a target as `belay status` shows it.
+    fn view(&self, target: &TargetId) -> TargetView {
+        self.daemon.daemon_state().survey().view(target)
+    }
+
+    /// Commits to the main branch, and lets the daemon see the commit.
     fn commit(&mut self, fixture: &str) {
         self.source.commit(&main_branch(), "dev", fixture);
         self.fetch();
+    }
+
+    /// Commits, and lists the scripts that this leads to, once they have all ended.
+    fn push(&mut self, fixture: &str) -> String {
+        self.scripts_after(|simulation| simulation.commit(fixture))
     }
 
     /// Shows the daemon the source's refs as they are now.
@@ -113,7 +137,7 @@ impl Simulation {
     }
 
     /// Reports that a target differs from its cluster. Returns false if the daemon is not comparing it now.
-    fn drift(&mut self, target: &TargetId) -> bool {
+    fn report_drift(&mut self, target: &TargetId) -> bool {
         let missing = Drifted {
             object: "Deployment/app".to_owned(),
             namespace: "default".to_owned(),
@@ -122,6 +146,11 @@ impl Simulation {
             actual: Default::default(),
         };
         self.report_finding(target, Condition { drifted: vec![missing], ..Condition::default() })
+    }
+
+    /// Reports that a target is as it was applied, and healthy. Returns false if the daemon is not watching it.
+    fn report_health(&mut self, target: &TargetId) -> bool {
+        self.report_finding(target, Condition::default())
     }
 
     fn report_finding(&mut self, target: &TargetId, found: Condition) -> bool {
@@ -149,7 +178,7 @@ impl Simulation {
             None => assert_eq!(self.daemon.store_problem(), None),
         }
         for command in commands {
-            self.execute(command, false);
+            self.runner.execute(command);
         }
         if crash.is_some() {
             self.restart();
@@ -157,102 +186,49 @@ impl Simulation {
         answers
     }
 
+    /// Restarts the daemon from its store. Scripts go on running meanwhile.
     fn restart(&mut self) {
         self.daemon.restart();
-        // A built-in step keeps no result, and asks again.
-        self.results.retain(|_, report| !matches!(report, Report::Unconfirmed(_)));
-        for command in self.daemon.take_commands() {
-            self.execute(command, true);
+        self.runner.recover(self.daemon.take_commands());
+        let mut results = Vec::new();
+        for (attempt, report) in self.runner.unacknowledged_results() {
+            results.push(Input::Finished(*attempt, report.clone()));
         }
-        let reports = self.results.iter().map(|(attempt, report)| Input::Finished(*attempt, report.clone()));
-        self.step(reports.collect());
+        self.step(results);
         self.fetch();
     }
 
-    fn execute(&mut self, command: Command, recovering: bool) {
-        match command {
-            Command::Start(launch)
-                if self.started.iter().any(|script| script.attempt == launch.attempt && !script.may_start_anew) =>
-            {
-                assert!(recovering, "attempt {} was started twice", launch.attempt);
-            }
-            Command::Start(launch) => {
-                self.started.push(Script::of(&launch));
-                self.running.entry(launch.attempt).or_insert(false);
-            }
-            Command::Stop(attempt) if !self.results.contains_key(&attempt) => drop(self.running.insert(attempt, true)),
-            Command::GiveWay(attempt, true) => _ = self.asked_to_give_way.insert(attempt),
-            Command::GiveWay(attempt, false) => _ = self.asked_to_give_way.remove(&attempt),
-            Command::Acknowledge(attempt) => {
-                self.asked_to_give_way.remove(&attempt);
-                if self.results.remove(&attempt) == Some(rollouts::outage()) {
-                    let script = self.started.iter_mut().rfind(|script| script.attempt == attempt).unwrap();
-                    script.may_start_anew = script
-                        .launch
-                        .step
-                        .effects()
-                        .is_some_and(|effects| effects.on_outage == OnOutage::RetrySameAttempt);
-                }
-            }
-            Command::Stop(_) | Command::Release(_) => {}
-        }
-    }
-
-    fn script(&self, attempt: AttemptId) -> &Script {
-        self.started.iter().rfind(|script| script.attempt == attempt).unwrap()
-    }
-
+    /// Ends a script with the given result.
     fn finish(&mut self, attempt: AttemptId, report: Report) {
-        self.running.remove(&attempt);
-        let script = self.started.iter_mut().rfind(|script| script.attempt == attempt).unwrap();
-        script.may_start_anew = matches!(report, Report::Unconfirmed(_));
-        self.results.insert(attempt, report.clone());
+        self.runner.finish(attempt, report.clone());
         self.step(vec![Input::Finished(attempt, report)]);
     }
 
-    /// One that says `flaky` fails its first two tries.
-    fn is_flaking(&self, text: &str) -> bool {
-        text.contains("flaky") && self.started.iter().filter(|script| script.text == text).count() <= 2
-    }
-
-    /// A script fails if its text holds `bad`, and publishes `KEY=value` for each such word in it.
-    fn natural_report(&self, attempt: AttemptId) -> Report {
-        let text = &self.script(attempt).text;
-        let outputs = text
-            .split(' ')
-            .filter_map(|word| word.split_once('='))
-            .map(|(key, value)| (key.into(), value.into()))
-            .collect();
-        match self.running[&attempt] {
-            true => Report::Stopped,
-            false if self.asked_to_give_way.contains(&attempt) => Report::GaveWay("a pod is not ready".into()),
-            false if text.contains("unreachable") => {
-                Report::Refused("no route".into()).because(Some(crate::model::entities::FailureKind::Connectivity))
-            }
-            false if text.contains("bad") || self.is_flaking(text) => {
-                Report::Failed("exited with status 1".into(), outputs)
-            }
-            false => Report::Succeeded(outputs),
-        }
+    /// Ends a script with the result that its text calls for.
+    fn finish_naturally(&mut self, attempt: AttemptId) {
+        self.finish(attempt, self.runner.natural_report(attempt));
     }
 
     /// Lets scripts end, oldest first, until only those that `keep` picks are running.
     fn settle_except(&mut self, keep: impl Fn(&Script) -> bool) {
-        for round in 0.. {
-            assert!(round < 2000, "the work never ends");
-            let Some(attempt) = self
-                .started
-                .iter()
-                .filter(|script| self.running.contains_key(&script.attempt))
-                .find(|script| !keep(script))
-            else {
-                return;
-            };
-            self.finish(attempt.attempt, self.natural_report(attempt.attempt));
+        for _ in 0..2000 {
+            let may_end = |script: &&Script| self.runner.is_running(script.attempt) && !keep(script);
+            let Some(script) = self.runner.started().iter().find(may_end) else { return };
+            self.finish_naturally(script.attempt);
         }
+        panic!("the work never ends");
     }
 
+    /// Lets scripts end until none is running.
     fn settle(&mut self) {
         self.settle_except(|_| false);
+    }
+
+    /// Lists the scripts that `act` leads to, once they have all ended.
+    fn scripts_after(&mut self, act: impl FnOnce(&mut Self)) -> String {
+        let before = self.runner.started().len();
+        act(self);
+        self.settle();
+        self.runner.texts_since(before).join(", ")
     }
 }

@@ -4,6 +4,7 @@ use super::{Simulation, target};
 use crate::base::snapshot::RefName;
 use crate::daemon::queries::TargetCondition;
 
+/// One environment, one service, and a pipeline that deploys on each push.
 fn fixture(environment: &str, service: &str) -> String {
     format!(
         "#- api.yaml
@@ -24,8 +25,9 @@ fn a_new_name_is_queued_behind_the_run_that_has_the_old_one() {
     let mut simulation = Simulation::deployed(&fixture("staging", &api("1")));
     simulation.commit(&fixture("staging", &api("2")));
     simulation.commit(&fixture("preview", &api("2")));
-    let view = simulation.daemon.daemon_state().survey().view(&target("api", "preview"));
-    assert_eq!((view.state, view.active_run), (TargetCondition::Queued, Some(2)));
+    let view = simulation.view(&target("api", "preview"));
+    assert_eq!(view.state, TargetCondition::Queued);
+    assert_eq!(view.active_run, Some(2));
 }
 
 #[test]
@@ -36,10 +38,11 @@ fn only_a_new_version_lifts_a_hold_after_a_rename_beside_a_broken_file() {
         simulation.settle();
         simulation.commit(&fixture("preview", "{name: api"));
         simulation.commit(&fixture("preview", &api(tag)));
-        let started = simulation.running.len();
+        let started = simulation.runner.running().len();
         simulation.settle();
-        let view = simulation.daemon.daemon_state().survey().view(&target("api", "preview"));
-        assert_eq!((view.state, view.version.as_deref()), (state, Some(version)));
+        let view = simulation.view(&target("api", "preview"));
+        assert_eq!(view.state, state);
+        assert_eq!(view.version.as_deref(), Some(version));
         assert_eq!(started, usize::from(state == TargetCondition::Live));
     }
 }
@@ -54,6 +57,6 @@ fn a_branch_with_an_environments_old_name_still_needs_its_approvals() {
     let mut simulation = Simulation::deployed(&gated("prod", "renamed_from: live", "1"));
     simulation.source.commit(&RefName::Branch("release".to_owned()), "dev", &gated("live", "", "2"));
     simulation.fetch();
-    assert!(simulation.started.is_empty());
+    assert!(simulation.runner.started().is_empty());
     assert_eq!(simulation.awaited_approvals().len(), 2);
 }

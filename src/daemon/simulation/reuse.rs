@@ -1,8 +1,8 @@
 //! Templates, chains, inputs, input sets, and groups and filters of environments.
 
 use super::Simulation;
-use super::operator::run_request;
-use super::waves::{check, fixture};
+use super::operator::run_request_with;
+use super::waves::{check, fixture, waves_or_refusal};
 use crate::daemon::writer::RunRequest;
 
 const TEMPLATES: &str = "
@@ -42,8 +42,7 @@ fn templates_and_chains_take_inputs_at_every_level() {
 fn editing_a_template_redeploys_exactly_its_users() {
     let user = |service, uses| {
         format!(
-            "\n#- {service}{}.yaml\npipeline: {{on: push, service: {service}, environment: qa, stages: [{{steps: [{{uses: {uses}, with: {{word: {service}}}}}]}}]}}",
-            "-pipeline"
+            "\n#- {service}-pipeline.yaml\npipeline: {{on: push, service: {service}, environment: qa, stages: [{{steps: [{{uses: {uses}, with: {{word: {service}}}}}]}}]}}"
         )
     };
     let repository = format!("stages: [{{steps: [x]}}]{}{}{TEMPLATES}", user("a", "say@1"), user("b", "say"));
@@ -66,13 +65,8 @@ input_set: {id: large, pipeline: p, overlay: {stages: [{id: s, env: {SIZE: l, ZO
 ---
 overlayInputSet: {identifier: both, pipelineIdentifier: p, inputSetReferences: [base, large]}";
     let run = |sets: &[&str], inputs: &[(&str, &str)]| {
-        let mut simulation = Simulation::deployed(&fixture("1", repository));
-        let (input_sets, inputs) = (
-            sets.iter().map(|id| (*id).to_owned()).collect(),
-            inputs.iter().map(|(name, value)| ((*name).to_owned(), (*value).into())).collect(),
-        );
-        let fired = simulation.fire(RunRequest { input_sets, inputs, ..run_request("p") });
-        fired.map_or_else(|refusal| refusal.message, |()| simulation.waves(0))
+        let input_sets = sets.iter().map(|id| (*id).to_owned()).collect();
+        waves_or_refusal(repository, RunRequest { input_sets, ..run_request_with("p", inputs) })
     };
     assert_eq!(run(&["base"], &[]), "a s eu => succeeded");
     assert_eq!(run(&["both"], &[]), "a l us => succeeded");

@@ -2,10 +2,9 @@
 
 use super::{Script, Simulation, target};
 use crate::daemon::queries::TargetView;
-use crate::engine::{AttemptId, Report};
-use crate::model::entities::FailureKind;
-use crate::runner::Condition;
+use crate::engine::AttemptId;
 
+/// The keys of a pipeline that rolls each push out to production.
 pub const ROLLING: &str = "on: push, environment: production, stages: [{name: roll}]";
 
 /// A service `api` with manifests, and a pipeline `ship` for it.
@@ -24,10 +23,6 @@ pipeline: {{name: ship, service: api, {pipeline}}}
     )
 }
 
-pub fn outage() -> Report {
-    Report::Refused("cannot reach the cluster".into()).because(Some(FailureKind::Connectivity))
-}
-
 fn is_rollout(script: &Script) -> bool {
     ["deploy", "rolling", "canary"].contains(&script.text.as_str())
 }
@@ -36,29 +31,22 @@ impl Simulation {
     /// Lets scripts end until only rollouts are running, and returns the last of those.
     pub(super) fn reach_rollout(&mut self) -> AttemptId {
         self.settle_except(is_rollout);
-        *self.running.keys().next_back().expect("a rollout is running")
+        *self.runner.running().last().expect("a rollout is running")
     }
 
     /// Lets all steps end. Lists those that have started since the first `skipped`, each with its release's version.
     pub(super) fn steps_since(&mut self, skipped: usize) -> String {
         self.settle();
-        let describe = |script: &Script| {
+        let mut steps = Vec::new();
+        for script in &self.runner.started()[skipped..] {
             let version = script.launch.scope().get(&["artifacts", "primary", "tag"]).unwrap();
-            format!("{} {}", script.text, version.as_str().unwrap())
-        };
-        Vec::from_iter(self.started[skipped..].iter().map(describe)).join(", ")
+            steps.push(format!("{} {}", script.text, version.as_str().unwrap()));
+        }
+        steps.join(", ")
     }
 
+    /// Returns `api` in production, as `belay status` shows it.
     pub(super) fn production(&self) -> TargetView {
-        self.daemon.daemon_state().survey().view(&target("api", "production"))
-    }
-
-    pub(super) fn note(&self, run: u64) -> String {
-        self.stored_run(run).jobs[0].note.clone().unwrap_or_default()
-    }
-
-    /// Reports that a target is as it was applied, and healthy. Returns false if the daemon is not watching it.
-    pub(super) fn report_health(&mut self, target: &crate::model::catalog::TargetId) -> bool {
-        self.report_finding(target, Condition::default())
+        self.view(&target("api", "production"))
     }
 }

@@ -15,11 +15,12 @@ pub(super) fn main_branch() -> RefName {
 
 #[derive(Default)]
 pub(super) struct Source {
-    /// Commit ids.
+    /// The id of the commit that each ref points to.
     pub refs: BTreeMap<RefName, String>,
     history: SharedHistory,
 }
 
+/// The commits, shared with the daemon, which reads them as it would read a clone.
 #[derive(Clone, Default)]
 struct SharedHistory(Arc<Mutex<History>>);
 
@@ -47,6 +48,7 @@ impl Source {
         id
     }
 
+    /// Returns what a fetch would find now.
     pub fn list(&self) -> Listing {
         Listing {
             first_branch: "main".to_owned(),

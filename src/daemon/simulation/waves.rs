@@ -1,8 +1,13 @@
 //! Tells what a pipeline does as one line: scripts that start together are joined by `|`.
+//!
+//! In `a, b | c, +10s, stop c => failed`, `b` and `c` start together after `a`. Ten seconds pass, `c` is stopped, and
+//! the run fails.
 
 use super::Simulation;
+use super::runner::FakeRunner;
 use crate::base::text::word;
 use crate::base::time::format_duration;
+use crate::daemon::writer::RunRequest;
 use crate::engine::{AttemptId, Wait};
 
 const ENTITIES: &str = "#- entities.yaml
@@ -18,74 +23,125 @@ environment: {name: live, infrastructures: [{name: eu, tags: {zone: eu}}, {name:
 /// Services `a` and `b` at a tag, environments `qa` and `live`, and the pipeline `p`. `((x))` is `${{ x }}`.
 /// More files may follow the pipeline's keys.
 pub fn fixture(tag: &str, pipeline: &str) -> String {
-    let (keys, files) =
-        pipeline.split_once("\n#- ").map_or((pipeline, String::new()), |(keys, files)| (keys, format!("#- {files}")));
-    let text = format!("{}#- p.yaml\npipeline: {{{keys}}}\n{files}", ENTITIES.replace("TAG", tag));
+    let (keys, files) = match pipeline.split_once("\n#- ") {
+        Some((keys, files)) => (keys, format!("#- {files}")),
+        None => (pipeline, String::new()),
+    };
+    let entities = ENTITIES.replace("TAG", tag);
+    let text = format!("{entities}#- p.yaml\npipeline: {{{keys}}}\n{files}");
     text.replace("((", "${{ ").replace("))", " }}")
 }
 
-/// Runs a pipeline by hand.
-pub fn waves(pipeline: &str) -> String {
+/// Commits `pipeline` as the keys of `p`, and starts it by hand.
+pub fn started(pipeline: &str) -> Simulation {
     let mut simulation = Simulation::deployed(&fixture("1", pipeline));
     simulation.run("p", &[], Default::default()).unwrap();
-    simulation.waves(0)
+    simulation
 }
 
+/// Commits `pipeline` as the keys of `p`, and asks for a run. Returns the run's waves, or why it was refused.
+pub fn waves_or_refusal(pipeline: &str, request: RunRequest) -> String {
+    let mut simulation = Simulation::deployed(&fixture("1", pipeline));
+    match simulation.fire(request) {
+        Ok(()) => simulation.waves(),
+        Err(refusal) => refusal.message,
+    }
+}
+
+/// Like [`check`], for pipelines of one stage. Each case gives that stage's steps.
 #[track_caller]
 pub fn check_steps(cases: &[(&str, &str)]) {
-    check(&Vec::from_iter(
-        cases.iter().map(|(steps, expected)| (format!("stages: [{{steps: [{steps}]}}]"), *expected)),
-    ));
+    let mut pipelines = Vec::new();
+    for &(steps, expected) in cases {
+        pipelines.push((format!("stages: [{{steps: [{steps}]}}]"), expected));
+    }
+    check(&pipelines);
 }
 
+/// Runs each case's pipeline by hand, and reports all those whose waves are not as expected.
 #[track_caller]
 pub fn check(cases: &[(impl AsRef<str>, &str)]) {
-    let results = cases.iter().map(|(pipeline, expected)| (pipeline.as_ref(), waves(pipeline.as_ref()), expected));
-    let wrong = results.filter(|(_, got, expected)| got != *expected);
-    let wrong: String = wrong
-        .map(|(pipeline, got, expected)| format!("\n{pipeline}\n  gave     {got}\n  and not  {expected}"))
-        .collect();
+    let mut wrong = String::new();
+    for (pipeline, expected) in cases {
+        let pipeline = pipeline.as_ref();
+        let got = started(pipeline).waves();
+        if got != *expected {
+            wrong += &format!("\n{pipeline}\n  gave     {got}\n  and not  {expected}");
+        }
+    }
     assert!(wrong.is_empty(), "{wrong}");
 }
 
 impl Simulation {
-    /// Restarts before each wave. A script that says `slow` ends only when nothing else can, and one that
-    /// says `hang` only when it is stopped. The clock moves when all are waiting, unless for a person.
-    pub(super) fn waves(&mut self, mut told: usize) -> String {
+    /// Lets the work go as far as it can, and tells it from the first script on.
+    pub(super) fn waves(&mut self) -> String {
+        self.waves_since(0)
+    }
+
+    /// Lets the work go as far as it can after `act`, and tells what `act` has led to.
+    pub(super) fn waves_after(&mut self, act: impl FnOnce(&mut Self)) -> String {
+        let told = self.runner.started().len();
+        act(self);
+        self.waves_since(told)
+    }
+
+    /// Leaves out the first `told` scripts. The daemon restarts before each wave. The clock moves when everything is
+    /// waiting, unless for a person.
+    fn waves_since(&mut self, mut told: usize) -> String {
         let mut line = Vec::new();
         for _ in 0..200 {
             self.restart();
-            let new = Vec::from_iter(self.started[told..].iter().map(|script| script.text.as_str()));
-            line.extend((!new.is_empty()).then(|| new.join(" | ")));
-            told = self.started.len();
-            let saying = |words: &[&str]| {
-                let may_end = |(attempt, stopped): &(&AttemptId, &bool)| {
-                    **stopped || !words.iter().any(|word| self.script(**attempt).text.contains(word))
-                };
-                Some(Vec::from_iter(self.running.iter().filter(may_end).map(|(attempt, _)| *attempt)))
-                    .filter(|ending| !ending.is_empty())
-            };
-            let asks = self.state().jobs().find_map(|(_, job)| job.waiting.clone().filter(Wait::needs_person));
-            if let Some(ending) = saying(&["slow", "hang"]).or_else(|| saying(&["hang"])) {
+            let wave = self.runner.texts_since(told);
+            if !wave.is_empty() {
+                line.push(wave.join(" | "));
+            }
+            told = self.runner.started().len();
+
+            let ending = next_to_end(&self.runner);
+            if !ending.is_empty() {
                 for attempt in ending {
-                    line.extend(self.running[&attempt].then(|| format!("stop {}", self.script(attempt).text)));
-                    self.finish(attempt, self.natural_report(attempt));
+                    if self.runner.was_told_to_stop(attempt) {
+                        line.push(format!("stop {}", self.runner.script(attempt).text));
+                    }
+                    self.finish_naturally(attempt);
                 }
-            } else if self.state().runs.is_empty() {
-                return format!("{} => {}", line.join(", "), word(&self.status(self.state().next_run - 1)));
-            } else if let Some(deadline) = self.state().next_deadline().filter(|_| asks.is_none()) {
+                continue;
+            }
+
+            let state = self.state();
+            let outcome = if state.runs.is_empty() {
+                word(&self.status(state.next_run - 1))
+            } else if state.jobs().any(|(_, job)| job.waiting.as_ref().is_some_and(Wait::needs_person)) {
+                "asks".to_owned()
+            } else if let Some(deadline) = state.next_deadline() {
                 line.push(format!("+{}", format_duration(deadline.since(self.now), 2)));
                 self.set_time(deadline);
+                continue;
             } else {
-                return format!("{} => {}", line.join(", "), if asks.is_some() { "asks" } else { "stuck" });
-            }
+                "stuck".to_owned()
+            };
+            return format!("{} => {outcome}", line.join(", "));
         }
         panic!("the work never ends: {line:?}")
     }
+}
 
-    pub(super) fn waves_after(&mut self, act: impl FnOnce(&mut Self)) -> String {
-        let told = self.started.len();
-        act(self);
-        self.waves(told)
+/// Lists the scripts that end next. A script that says `slow` ends only when no other can, and a script that says
+/// `hang` only when it is stopped.
+fn next_to_end(runner: &FakeRunner) -> Vec<AttemptId> {
+    let mut prompt = Vec::new();
+    let mut slow = Vec::new();
+    for attempt in runner.running() {
+        let text = &runner.script(attempt).text;
+        if runner.was_told_to_stop(attempt) {
+            prompt.push(attempt);
+        } else if text.contains("hang") {
+            continue;
+        } else if text.contains("slow") {
+            slow.push(attempt);
+        } else {
+            prompt.push(attempt);
+        }
     }
+    if prompt.is_empty() { slow } else { prompt }
 }

@@ -1,14 +1,24 @@
-//! How a story begins, which move comes next, and how it must end.
+//! One seed's story: how it begins, which move comes next, and how it must end.
+//!
+//! The default seeds are chosen for the situations that they reach. Drawing a random number more, fewer or in another
+//! order gives every seed a different story.
 
 use std::time::Duration;
 
+use fastrand::Rng;
+
+use super::developer::{Developer, any_approvals, good_version};
+use super::hints::follow_hint;
+use super::mishaps::Mishaps;
+use super::operator::Operator;
 use super::oracle::{Checked, fault};
 use super::repository::{Place, Repository};
-use super::world::Campaign;
-use crate::daemon::queries::TargetCondition;
-use crate::daemon::simulation::Crash;
+use super::shapes::Shape;
+use super::world::World;
+use crate::daemon::queries::{TargetCondition, Targets};
+use crate::daemon::simulation::operator::only;
 use crate::daemon::simulation::source::main_branch;
-use crate::engine::Report;
+use crate::daemon::writer::{Action, RollbackRequest};
 use crate::engine::trigger::{Assessment, TargetStatus};
 
 type Move = fn(&mut Campaign) -> Checked;
@@ -16,127 +26,156 @@ type Move = fn(&mut Campaign) -> Checked;
 /// Each move, after its weight.
 const MOVES: [(usize, Move); 21] = [
     (2, Campaign::incident),
-    (10, Campaign::edit),
-    (3, Campaign::commit_unrelated),
-    (3, Campaign::rename),
-    (2, Campaign::toggle_branch),
-    (1, Campaign::change_approvals),
-    (1, Campaign::commit_freeze),
-    (2, Campaign::freeze),
-    (3, Campaign::unfreeze),
-    (6, Campaign::roll_back),
-    (1, Campaign::pause),
-    (3, Campaign::resume_all),
-    (1, Campaign::cancel),
-    (2, Campaign::retry),
-    (3, Campaign::run_by_hand),
-    (12, Campaign::vote),
-    (2, Campaign::intervene),
-    (3, Campaign::follow_hint),
+    (10, |campaign| campaign.developer().edit()),
+    (3, |campaign| campaign.developer().commit_unrelated()),
+    (3, |campaign| campaign.developer().rename()),
+    (2, |campaign| campaign.developer().toggle_branch()),
+    (1, |campaign| campaign.developer().change_approvals()),
+    (1, |campaign| campaign.developer().commit_freeze()),
+    (2, |campaign| campaign.operator().freeze()),
+    (3, |campaign| campaign.operator().unfreeze()),
+    (6, |campaign| campaign.operator().roll_back()),
+    (1, |campaign| campaign.operator().pause()),
+    (3, |campaign| campaign.operator().resume_all()),
+    (1, |campaign| campaign.operator().cancel()),
+    (2, |campaign| campaign.operator().retry()),
+    (3, |campaign| campaign.operator().run_by_hand()),
+    (12, |campaign| campaign.operator().vote()),
+    (2, |campaign| campaign.operator().intervene()),
+    (3, |campaign| follow_hint(&mut campaign.world, &mut campaign.random)),
     (7, Campaign::let_time_pass),
-    (4, Campaign::drift),
-    (36, Campaign::end_scripts),
+    (4, |campaign| campaign.mishaps().drift()),
+    (36, |campaign| campaign.mishaps().end_scripts()),
 ];
 
+pub struct Campaign {
+    pub world: World,
+    random: Rng,
+}
+
 impl Campaign {
-    /// Most stories start from a fleet that is deployed, since only that can be rolled back.
-    pub fn begin(&mut self) -> Checked {
-        let approvals = self.any_approvals();
-        let has_typed_production = self.random.bool();
-        let first = Repository {
-            versions: ["v0"; 3].map(String::from),
-            approvals,
-            has_typed_production,
-            ..Repository::default()
-        };
-        self.commit(&main_branch(), "ann", &format!("everything is v0, with {approvals:?}"), first);
-        self.fetch()?;
-        if let Some(&first) = self.simulation.running.keys().next()
-            && self.is_rollout(first)
-        {
-            self.fail_on_health(first)?;
-            if self.random.u8(..3) > 0 {
-                self.finish_all()?;
-                self.heal_first_deployments()?;
-            }
-        }
-        if self.random.u8(..4) > 0 { self.settle() } else { Ok(()) }
+    pub fn new(shape: &'static Shape, mut random: Rng) -> Self {
+        let capacity = random.choice([1, 2, 16]).unwrap();
+        Self { world: World::new(shape, capacity), random }
     }
 
-    pub fn make_move(&mut self) -> Checked {
-        self.simulation.crash = match self.random.u8(..20) {
-            0 => Some(Crash::BeforeCommit),
-            1 => Some(Crash::AfterCommands(self.random.usize(..3))),
-            _ => None,
-        };
-        self.story.extend(self.simulation.crash.map(|crash| format!("the next transaction crashes: {crash:?}")));
-        let weighted = Vec::from_iter(MOVES.iter().flat_map(|(weight, make)| std::iter::repeat_n(make, *weight)));
-        self.random.choice(weighted).unwrap()(self)?;
-        self.check_status()
+    /// Plays a whole story. Each move has a seed of its own, so that leaving one out changes the others as little as
+    /// possible.
+    pub fn play(&mut self, move_seeds: &[u64]) -> Checked {
+        self.begin()?;
+        for &seed in move_seeds {
+            self.random.seed(seed);
+            self.make_move()?;
+        }
+        self.end()
+    }
+
+    fn developer(&mut self) -> Developer<'_> {
+        Developer::new(&mut self.world, &mut self.random)
+    }
+
+    fn operator(&mut self) -> Operator<'_> {
+        Operator::new(&mut self.world, &mut self.random)
+    }
+
+    fn mishaps(&mut self) -> Mishaps<'_> {
+        Mishaps::new(&mut self.world, &mut self.random)
+    }
+
+    /// Most stories start from a fleet that is deployed, since only that can be rolled back.
+    fn begin(&mut self) -> Checked {
+        let approvals = any_approvals(&mut self.random);
+        let has_typed_production = self.random.bool();
+        let versions = ["v0"; 3].map(String::from);
+        let first = Repository { versions, approvals, has_typed_production, ..Repository::default() };
+        self.world.commit(&main_branch(), "ann", &format!("everything is v0, with {approvals:?}"), first);
+        self.world.fetch()?;
+        self.mishaps().fail_first_rollout()?;
+        if self.random.u8(..4) > 0 {
+            self.settle()?;
+        }
+        Ok(())
+    }
+
+    fn make_move(&mut self) -> Checked {
+        self.mishaps().maybe_plan_crash();
+        let mut weighted_moves = Vec::new();
+        for (weight, make) in MOVES {
+            weighted_moves.extend(std::iter::repeat_n(make, weight));
+        }
+        let make = self.random.choice(weighted_moves).unwrap();
+        make(self)?;
+        self.world.check_status()
     }
 
     fn let_time_pass(&mut self) -> Checked {
         let seconds = self.random.choice([30, 90, 150]).unwrap();
-        self.wait(Duration::from_secs(seconds))
+        self.world.wait(Duration::from_secs(seconds))
     }
 
-    fn drift(&mut self) -> Checked {
-        self.heal_first_deployments()?;
+    /// A version goes out, is rolled back by hand, and then has a chance to return. Single moves seldom add up to that.
+    fn incident(&mut self) -> Checked {
         let mut places = Place::all();
-        self.random.shuffle(&mut places);
-        for place in places {
-            let target = self.tip().target(&place);
-            if self.simulation.drift(&target) {
-                self.story.push(format!("{target} drifts"));
-                break;
-            }
+        if self.world.shape.promotes_on.is_some() {
+            places.retain(Place::is_production);
         }
-        self.check_scripts()
+        let place = self.random.choice(places).unwrap();
+        let version = good_version(&mut self.random);
+        let mut repository = self.world.tip().clone();
+        repository.set_version(&place, &version);
+        repository.is_broken = false;
+        self.operator().unfreeze()?;
+        self.developer().commit_to_main(&format!("{} is {version}", place.service()), repository)?;
+        self.let_work_go_on()?;
+
+        let targets = Targets { infrastructure: None, ..only(&self.world.tip().target(&place)) };
+        let _ = self.world.ask("ann", Action::Rollback(RollbackRequest { targets, to: None }))?;
+        self.world.finish_all()?;
+        self.operator().resume_all()?;
+        self.world.check_status()?;
+
+        if self.random.bool() {
+            self.developer().commit_unrelated()?;
+        } else {
+            self.developer().rename()?;
+        }
+        self.let_work_go_on()
     }
 
-    fn end_scripts(&mut self) -> Checked {
-        let running = Vec::from_iter(self.simulation.running.keys().copied());
-        let Some(attempt) = self.random.choice(running) else { return Ok(()) };
-        if self.is_rollout(attempt) && self.random.bool() {
-            return self.trouble_rollout(attempt);
-        }
-        match self.random.u8(..30) {
-            0 => self.finish(attempt, Report::Lost),
-            1 => self.finish(attempt, Report::Unstarted("no".into())),
-            2..4 => self.finish(attempt, Report::Failed("flaked".into(), Default::default())),
-            4..6 => {
-                // What fails for this reason fails again, in the rollback.
-                self.doomed.insert(attempt.workspace.job.run);
-                self.finish(attempt, Report::Failed("the host is down".into(), Default::default()))
+    /// Gives a commit the votes and the time that it needs to reach production, unless something holds it up.
+    fn let_work_go_on(&mut self) -> Checked {
+        for _ in 0..3 {
+            self.world.finish_all()?;
+            self.operator().vote()?;
+            for approval in self.world.simulation.awaited_approvals() {
+                self.operator().approve(&approval)?;
             }
-            6..9 if self.simulation.script(attempt).may_ask => {
-                self.finish(attempt, Report::Unconfirmed("sure?".into()))
-            }
-            9..16 => self.finish_all(),
-            _ => self.finish_naturally(attempt),
+            self.world.finish_all()?;
+            self.world.wait(Duration::from_mins(3))?;
         }
+        self.world.finish_all()
     }
 
     /// Whatever has happened, one good commit puts everything right.
-    pub fn end(&mut self) -> Checked {
-        self.simulation.crash = None;
-        self.doomed.clear();
-        self.delete_branches()?;
-        self.unfreeze()?;
-        self.resume_all()?;
+    fn end(&mut self) -> Checked {
+        self.world.cancel_mishaps();
+        self.developer().delete_branches()?;
+        self.operator().unfreeze()?;
+        self.operator().resume_all()?;
         self.settle()?;
 
         let versions = ["final"; 3].map(String::from);
-        let last = Repository { versions, is_broken: false, freeze: None, ..self.tip().clone() };
-        self.commit(&main_branch(), "ann", "everything is final", last);
-        self.fetch()?;
+        let last = Repository { versions, is_broken: false, freeze: None, ..self.world.tip().clone() };
+        self.world.commit(&main_branch(), "ann", "everything is final", last);
+        self.world.fetch()?;
         self.settle()?;
+        self.check_all_are_final()
+    }
 
-        let mut views = self.status().targets;
+    fn check_all_are_final(&self) -> Checked {
+        let mut views = self.world.status().targets;
         // An old name that has objects in a cluster stays listed until someone removes it.
-        views.retain(|view| {
-            view.state != TargetCondition::Orphaned || view.target == self.tip().target(&Place::of(&view.target))
-        });
+        views.retain(|view| view.state != TargetCondition::Orphaned || self.world.tip().has_target(&view.target));
         for view in &views {
             if view.state != TargetCondition::Live || view.version.as_deref() != Some("final") {
                 return fault("progress", format!("the last commit has left {view:?}"));
@@ -148,35 +187,36 @@ impl Campaign {
 
     /// Lets scripts end, approves what asks and lets time pass, until nothing is left to do.
     fn settle(&mut self) -> Checked {
-        // This is long enough for a release to soak, and then for a schedule to promote it.
-        let mut idle_waits = if self.shape.promotes_on.is_some() { 2 } else { 0 };
+        // Two waits are long enough for a release to soak, and then for a schedule to promote it.
+        let mut idle_waits = if self.world.shape.promotes_on.is_some() { 2 } else { 0 };
         for _ in 0..500 {
-            self.finish_all()?;
-            let state = self.simulation.state();
-            if let Some((run, id)) = self.simulation.awaited_approvals().into_iter().next() {
-                self.approve(run, &id)?;
-            } else if let Some(deadline) = state.next_deadline() {
-                let wait = deadline.since(self.simulation.now);
+            self.world.finish_all()?;
+            let simulation = &self.world.simulation;
+            if let Some(approval) = simulation.awaited_approvals().first() {
+                self.operator().approve(approval)?;
+            } else if let Some(deadline) = simulation.state().next_deadline() {
+                let wait = deadline.since(simulation.now);
                 if wait > Duration::from_mins(7) {
                     return fault("progress", "only a stage's timeout can end the wait".to_owned());
                 }
-                self.wait(wait)?;
-            } else if let Some(run) = state.runs.keys().next() {
+                self.world.wait(wait)?;
+            } else if let Some(run) = simulation.state().runs.keys().next() {
                 return fault("progress", format!("run {run} is stuck"));
             } else if idle_waits > 0 {
                 idle_waits -= 1;
-                self.wait(Duration::from_mins(3))?;
+                self.world.wait(Duration::from_mins(3))?;
             } else {
                 self.check_nothing_is_owed()?;
-                return self.check_status();
+                return self.world.check_status();
             }
         }
         fault("progress", "the runs never end".to_owned())
     }
 
     fn check_nothing_is_owed(&self) -> Checked {
-        let Ok(plan) = &self.simulation.tip().plans[self.tip().name("ship")] else { return Ok(()) };
-        let statuses = Assessment::for_push(plan, &main_branch(), self.simulation.state()).statuses;
+        let simulation = &self.world.simulation;
+        let Ok(plan) = &simulation.tip().plans[self.world.tip().name("ship")] else { return Ok(()) };
+        let statuses = Assessment::for_push(plan, &main_branch(), simulation.state()).statuses;
         if statuses.iter().any(|status| matches!(status, TargetStatus::Owed | TargetStatus::InRun(_))) {
             return fault("progress", format!("no run is under way, but work is owed: {statuses:?}"));
         }

@@ -1,40 +1,46 @@
 //! Follows the hints that `status` and `why` give, which the daemon must then accept.
 
+use fastrand::Rng;
+
 use super::oracle::{Checked, fault};
 use super::situations::Situation;
-use super::world::Campaign;
-use crate::daemon::queries::{self, TargetCondition, Targets};
+use super::world::World;
+use crate::daemon::queries::{self, TargetCondition, TargetView, Targets};
 use crate::daemon::simulation::operator::{only, run_request};
 use crate::daemon::writer::{Action, PromoteRequest, RetryRequest, RunRequest};
 
-impl Campaign {
-    pub fn follow_hint(&mut self) -> Checked {
-        let mut views = self.status().targets;
-        views.retain(|view| view.state != TargetCondition::Live);
-        let Some(view) = self.random.choice(views) else { return Ok(()) };
-        let mut hints = Vec::from_iter(view.detail);
-        for why in queries::why(self.simulation.daemon.daemon_state(), &only(&view.target)).unwrap() {
-            for reason in why.pipelines {
-                hints.push(reason.explanation);
-                hints.extend(reason.hint);
-            }
-        }
-        hints.retain(|hint| commands(hint).next().is_some());
-        let Some(hint) = self.random.choice(hints) else { return Ok(()) };
+/// Picks a target that is not live, and does what one of its hints says.
+pub fn follow_hint(world: &mut World, random: &mut Rng) -> Checked {
+    let mut views = world.status().targets;
+    views.retain(|view| view.state != TargetCondition::Live);
+    let Some(view) = random.choice(views) else { return Ok(()) };
+    let Some(hint) = random.choice(hints_with_commands(world, &view)) else { return Ok(()) };
 
-        self.simulation.crash = None;
-        // What a hint names after its first command depends on what that one sets off.
-        let Some(action) = commands(&hint).next().and_then(action_of) else { return Ok(()) };
-        self.reached.note(Situation::FollowedHint);
-        match self.ask("ann", action)? {
-            Ok(_) => Ok(()),
-            Err(refusal) => fault("hint", format!("{} has the hint \"{hint}\", but {refusal}", view.target)),
-        }
+    world.simulation.crash = None;
+    // What a hint names after its first command depends on what that command sets off.
+    let Some(action) = first_command(&hint).and_then(action_of) else { return Ok(()) };
+    world.oracle.reached.note(Situation::FollowedHint);
+    match world.ask("ann", action)? {
+        Ok(_) => Ok(()),
+        Err(refusal) => fault("hint", format!("{} has the hint \"{hint}\", but {refusal}", view.target)),
     }
 }
 
-fn commands(hint: &str) -> impl Iterator<Item = &str> {
-    hint.split('`').filter_map(|quoted| quoted.strip_prefix("belay "))
+fn hints_with_commands(world: &World, view: &TargetView) -> Vec<String> {
+    let mut hints = Vec::from_iter(view.detail.clone());
+    for why in queries::why(world.simulation.daemon.daemon_state(), &only(&view.target)).unwrap() {
+        for reason in why.pipelines {
+            hints.push(reason.explanation);
+            hints.extend(reason.hint);
+        }
+    }
+    hints.retain(|hint| first_command(hint).is_some());
+    hints
+}
+
+/// Returns the arguments of the first `belay` command that a hint quotes.
+fn first_command(hint: &str) -> Option<&str> {
+    hint.split('`').find_map(|quoted| quoted.strip_prefix("belay "))
 }
 
 /// Reads the commands whose acceptance depends on how a target stands. The end-to-end tests follow the others.

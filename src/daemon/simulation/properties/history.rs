@@ -10,28 +10,50 @@ pub struct Commit {
     pub parent: Option<String>,
 }
 
-/// By commit id.
 #[derive(Default)]
-pub struct History(pub BTreeMap<String, Commit>);
+pub struct History {
+    by_id: BTreeMap<String, Commit>,
+}
 
 impl History {
+    pub fn add(&mut self, id: String, commit: Commit) {
+        self.by_id.insert(id, commit);
+    }
+
+    pub fn get(&self, id: &str) -> &Commit {
+        &self.by_id[id]
+    }
+
+    /// Lists the commits of all branches, in the order of their ids.
+    pub fn commits(&self) -> impl ExactSizeIterator<Item = &Commit> {
+        self.by_id.values()
+    }
+
+    /// Tells whether `ancestor` is the commit `id` itself, or one of its ancestors.
+    pub fn includes(&self, id: &str, ancestor: &str) -> bool {
+        self.ancestry(id).any(|other| other == ancestor)
+    }
+
     /// Lists the ids of a commit and its ancestors, newest first.
     pub fn ancestry<'a>(&'a self, id: &'a str) -> impl Iterator<Item = &'a str> {
-        std::iter::successors(Some(id), |id| self.0[*id].parent.as_deref())
+        std::iter::successors(Some(id), |id| self.get(id).parent.as_deref())
     }
 
     /// Tells whether anything has been renamed since the last commit that was not broken.
     pub fn has_hidden_rename(&self, id: &str) -> bool {
-        let mut repositories = self.ancestry(id).map(|id| &self.0[id].repository);
-        let whole = repositories.find(|repository| !repository.is_broken).expect("the first commit is not broken");
-        whole.renamed != self.0[id].repository.renamed
+        let mut repositories = self.ancestry(id).map(|id| &self.get(id).repository);
+        let last_unbroken =
+            repositories.find(|repository| !repository.is_broken).expect("the first commit is not broken");
+        last_unbroken.renamed != self.get(id).repository.renamed
     }
 
-    /// Tells whether a commit plainly changed a place's version or setting. One beside a broken file may not have.
+    /// Tells whether a commit plainly changed a place's version or setting.
+    ///
+    /// A commit beside a broken file does not count, as the daemon may not have seen its change.
     pub fn has_changed(&self, id: &str, place: &Place) -> bool {
-        let commit = &self.0[id];
+        let commit = self.get(id);
         let Some(parent) = &commit.parent else { return false };
-        let before = &self.0[parent].repository;
+        let before = &self.get(parent).repository;
         let after = &commit.repository;
         if before.is_broken || after.is_broken {
             return false;

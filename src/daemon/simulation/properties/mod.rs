@@ -1,5 +1,8 @@
 //! A seeded campaign of commits, operators' actions, failures and crashes, and what must hold through all of them.
 //!
+//! `campaign` picks each move, which a `developer`, an `operator` or one of the `mishaps` makes in the `world`. The
+//! `world` tells the `oracle`, which has the checks.
+//!
 //! `SEEDS=1000..9000 cargo test --release --lib properties` runs a longer one.
 
 mod campaign;
@@ -7,7 +10,6 @@ mod developer;
 mod effects;
 mod hints;
 mod history;
-mod incidents;
 mod mishaps;
 mod operator;
 mod oracle;
@@ -22,10 +24,11 @@ use std::thread;
 
 use fastrand::Rng;
 
+use self::campaign::Campaign;
 use self::oracle::{Checked, Fault};
 use self::shapes::SHAPES;
 use self::situations::Reached;
-use self::world::Campaign;
+use self::world::World;
 use crate::base::sync::lock;
 
 const DEFAULT_SEEDS: Range<u64> = 0..17;
@@ -35,28 +38,16 @@ const MOVES_PER_SEED: usize = 70;
 
 #[test]
 fn bars_gates_order_and_status_hold_through_any_story() {
-    let chosen = std::env::var("SEEDS").ok().map(|seeds| {
-        let (first, end) = seeds.split_once("..").expect("SEEDS is a range, such as 0..100");
-        first.parse().unwrap()..end.parse().unwrap()
-    });
-    let once_failed = if chosen.is_none() { &SEEDS_THAT_FOUND_FAULTS[..] } else { &[] };
-    let seeds = Mutex::new(chosen.clone().unwrap_or(DEFAULT_SEEDS).chain(once_failed.iter().copied()));
-    let next_seed = || lock(&seeds).next();
-    let (sender, results) = mpsc::channel();
-    thread::scope(|scope| {
-        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(|| {
-                while let Some(seed) = next_seed() {
-                    sender.send(try_seed(seed)).unwrap();
-                }
-            });
-        }
-    });
+    let chosen = chosen_seeds();
+    let seeds = match chosen.clone() {
+        Some(range) => range.collect(),
+        None => DEFAULT_SEEDS.chain(SEEDS_THAT_FOUND_FAULTS).collect(),
+    };
     let mut reached = Reached::default();
     let mut faults = Vec::new();
-    for (situations, fault) in results.try_iter() {
-        reached.add(situations);
-        faults.extend(fault);
+    for result in try_seeds_on_every_core(seeds) {
+        reached.add(result.reached);
+        faults.extend(result.fault);
     }
     println!("{reached:?}");
     assert!(
@@ -69,36 +60,59 @@ fn bars_gates_order_and_status_hold_through_any_story() {
     }
 }
 
-/// Returns what a seed's story came across, and what went wrong in it, if anything did.
-fn try_seed(seed: u64) -> (Reached, Option<String>) {
-    let mut random = Rng::with_seed(seed);
-    let moves = Vec::from_iter((0..MOVES_PER_SEED).map(|_| random.u64(..)));
-    let repeat = format!("SEEDS={seed}..{}", seed + 1);
-    let Ok((campaign, result)) = std::panic::catch_unwind(|| play(seed, &moves)) else {
-        return (Reached::default(), Some(format!("{repeat}: it panicked")));
-    };
-    let Err(fault) = result else { return (campaign.reached, None) };
-    match std::env::var("STORY").as_deref() {
-        Ok("short") => println!("{repeat}\n{}\n", shortest_story(seed, moves, &fault)),
-        Ok(_) => println!("{repeat}\n{}\n", campaign.tell(&fault)),
-        Err(_) => {}
-    }
-    (campaign.reached, Some(format!("{repeat}: {}: {}", fault.check, fault.message)))
+/// What came of one seed's story.
+struct SeedResult {
+    reached: Reached,
+    /// What went wrong, if anything did, and how to repeat it.
+    fault: Option<String>,
 }
 
-/// Each move has a seed of its own, so that leaving one out changes the others as little as possible.
-fn play(seed: u64, moves: &[u64]) -> (Campaign, Checked) {
-    let mut campaign = Campaign::new(&SHAPES[seed as usize % SHAPES.len()], Rng::with_seed(seed));
-    let mut play = || {
-        campaign.begin()?;
-        for seed in moves {
-            campaign.random.seed(*seed);
-            campaign.make_move()?;
+/// Returns the seeds that the variable `SEEDS` asks for.
+fn chosen_seeds() -> Option<Range<u64>> {
+    let seeds = std::env::var("SEEDS").ok()?;
+    let (first, end) = seeds.split_once("..").expect("SEEDS is a range, such as 0..100");
+    Some(first.parse().unwrap()..end.parse().unwrap())
+}
+
+fn try_seeds_on_every_core(seeds: Vec<u64>) -> Vec<SeedResult> {
+    let seeds = Mutex::new(seeds.into_iter());
+    let next_seed = || lock(&seeds).next();
+    let (sender, results) = mpsc::channel();
+    let work = || {
+        while let Some(seed) = next_seed() {
+            sender.send(try_seed(seed)).unwrap();
         }
-        campaign.end()
     };
-    let result = play();
-    (campaign, result)
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
+        }
+    });
+    results.try_iter().collect()
+}
+
+fn try_seed(seed: u64) -> SeedResult {
+    let mut random = Rng::with_seed(seed);
+    let moves: Vec<u64> = (0..MOVES_PER_SEED).map(|_| random.u64(..)).collect();
+    let repeat = format!("SEEDS={seed}..{}", seed + 1);
+    let Ok((world, result)) = std::panic::catch_unwind(|| play(seed, &moves)) else {
+        return SeedResult { reached: Reached::default(), fault: Some(format!("{repeat}: it panicked")) };
+    };
+    let Err(fault) = result else { return SeedResult { reached: world.oracle.reached, fault: None } };
+    match std::env::var("STORY").as_deref() {
+        Ok("short") => println!("{repeat}\n{}\n", shortest_story(seed, moves, &fault)),
+        Ok(_) => println!("{repeat}\n{}\n", world.story_of(&fault)),
+        Err(_) => {}
+    }
+    SeedResult { reached: world.oracle.reached, fault: Some(format!("{repeat}: {}: {}", fault.check, fault.message)) }
+}
+
+/// Plays a story, and returns the world as the story left it. `moves` has a seed for each move.
+fn play(seed: u64, moves: &[u64]) -> (World, Checked) {
+    let shape = &SHAPES[seed as usize % SHAPES.len()];
+    let mut campaign = Campaign::new(shape, Rng::with_seed(seed));
+    let result = campaign.play(moves);
+    (campaign.world, result)
 }
 
 /// Leaves out ever shorter stretches of moves, as long as the same check still fails.
@@ -109,13 +123,14 @@ fn shortest_story(seed: u64, mut moves: Vec<u64>, fault: &Fault) -> String {
         while end > 0 {
             let start = end.saturating_sub(stretch);
             let fewer = [&moves[..start], &moves[end..]].concat();
-            if play(seed, &fewer).1.is_err_and(|other| other.check == fault.check) {
+            let (_, result) = play(seed, &fewer);
+            if result.is_err_and(|other| other.check == fault.check) {
                 moves = fewer;
             }
             end = start;
         }
         stretch /= 2;
     }
-    let (campaign, result) = play(seed, &moves);
-    campaign.tell(&result.unwrap_err())
+    let (world, result) = play(seed, &moves);
+    world.story_of(&result.unwrap_err())
 }

@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use super::developer::AUTHORS;
-use super::oracle::{Checked, Gates};
+use fastrand::Rng;
+
+use super::developer::{AUTHORS, any_version};
+use super::oracle::Checked;
 use super::repository::Place;
 use super::situations::Situation;
-use super::world::Campaign;
+use super::world::World;
 use crate::base::time::Period;
 use crate::daemon::queries::Targets;
-use crate::daemon::simulation::operator::{only, run_request, vote_request};
+use crate::daemon::simulation::operator::{AwaitedApproval, only, run_request};
 use crate::daemon::writer::{
-    Action, CancelRequest, FreezeRequest, PauseRequest, PromoteRequest, RetryRequest, RollbackRequest, RunRequest,
-    UnfreezeRequest, VoteRequest,
+    Action, CancelRequest, FreezeRequest, InterveneRequest, PauseRequest, PromoteRequest, RetryRequest,
+    RollbackRequest, RunRequest, UnfreezeRequest,
 };
 use crate::engine::{Choice, ReleaseStatus, RunId};
 use crate::model::catalog::{TargetFilter, TargetId};
@@ -21,23 +23,35 @@ use crate::model::entities::Decision;
 /// People who only ever vote, so that their votes always count.
 const APPROVERS: [&str; 2] = ["cat", "dan"];
 
-impl Campaign {
-    pub fn any_target(&mut self) -> TargetId {
+/// Asks the daemon for random actions.
+pub struct Operator<'a> {
+    world: &'a mut World,
+    random: &'a mut Rng,
+}
+
+impl<'a> Operator<'a> {
+    pub fn new(world: &'a mut World, random: &'a mut Rng) -> Self {
+        Self { world, random }
+    }
+
+    fn any_target(&mut self) -> TargetId {
         let place = self.random.choice(Place::all()).unwrap();
-        self.tip().target(&place)
+        self.world.tip().target(&place)
     }
 
     fn recent_run(&mut self) -> RunId {
-        self.simulation.state().next_run.saturating_sub(self.random.u64(1..5))
+        self.world.simulation.state().next_run.saturating_sub(self.random.u64(1..5))
     }
 
+    /// One time in three, returns a reason to override freezes.
     fn maybe_override(&mut self) -> Option<String> {
         (self.random.u8(..3) == 0).then(|| "urgent".to_owned())
     }
 
+    /// Has one of the authors ask for an action.
     fn operate(&mut self, action: Action) -> Checked {
         let who = self.random.choice(AUTHORS).unwrap();
-        self.ask(who, action).map(drop)
+        self.world.ask(who, action).map(drop)
     }
 
     pub fn cancel(&mut self) -> Checked {
@@ -46,18 +60,22 @@ impl Campaign {
     }
 
     pub fn retry(&mut self) -> Checked {
-        let action = Action::Retry(self.recent_run(), RetryRequest { override_freeze: self.maybe_override() });
-        self.operate(action)
+        let run = self.recent_run();
+        let override_freeze = self.maybe_override();
+        self.operate(Action::Retry(run, RetryRequest { override_freeze }))
     }
 
     pub fn run_by_hand(&mut self) -> Checked {
         let target = self.any_target();
-        let ship = run_request(self.tip().name("ship"));
+        let ship = run_request(self.world.tip().name("ship"));
         let override_freeze = self.maybe_override();
         let one_service = TargetFilter { services: vec![target.service.clone()], ..TargetFilter::default() };
         let request = match self.random.u8(..4) {
-            0 => RunRequest { inputs: [("version".to_owned(), self.new_version().into())].into(), ..ship },
-            1 if self.shape.promotes_on.is_some() => {
+            0 => {
+                let version = any_version(self.random);
+                RunRequest { inputs: [("version".to_owned(), version.into())].into(), ..ship }
+            }
+            1 if self.world.shape.promotes_on.is_some() => {
                 let targets = Targets { infrastructure: None, ..only(&target) };
                 let request =
                     PromoteRequest { targets, pipeline: None, force: false, override_freeze, skip_soak: None };
@@ -70,28 +88,38 @@ impl Campaign {
     }
 
     /// Prefers a target that has had another version, as most others have nothing to go back to.
+    fn target_to_roll_back(&mut self) -> TargetId {
+        let candidates = [self.any_target(), self.any_target(), self.any_target()];
+        for target in &candidates {
+            let latest = self.world.oracle.machines.latest(&Place::of(target));
+            if latest.is_some_and(|build| build.version != "v0") {
+                return target.clone();
+            }
+        }
+        candidates[0].clone()
+    }
+
     pub fn roll_back(&mut self) -> Checked {
-        let mut targets = [self.any_target(), self.any_target(), self.any_target()];
-        targets
-            .sort_by_key(|target| self.machines.latest(&Place::of(target)).is_none_or(|build| build.version == "v0"));
-        let [target, ..] = targets;
+        let target = self.target_to_roll_back();
         let mut request = RollbackRequest { targets: only(&target), to: None };
         match self.random.u8(..6) {
             0 => request.targets.infrastructure = None,
             1 => {
-                let mut releases = self.simulation.store().releases().list_while(&target, |_| true).unwrap();
+                let mut releases = self.world.simulation.store().releases().list_while(&target, |_| true).unwrap();
                 releases.retain(|release| release.status == ReleaseStatus::Succeeded);
                 request.to = self.random.choice(releases).map(|release| release.id);
             }
             _ => {}
         }
-        if let Ok(acted) = self.ask("ann", Action::Rollback(request))?
+        if let Ok(acted) = self.world.ask("ann", Action::Rollback(request))?
             && self.random.u8(..4) == 0
         {
-            self.doomed.extend(acted.runs);
+            for run in acted.runs {
+                self.world.doom(run);
+            }
         }
         if self.random.bool() {
-            self.finish_all()?;
+            self.world.finish_all()?;
             self.resume_all()?;
         }
         Ok(())
@@ -103,7 +131,7 @@ impl Campaign {
     }
 
     pub fn resume_all(&mut self) -> Checked {
-        for view in self.status().targets {
+        for view in self.world.status().targets {
             if view.paused {
                 self.operate(Action::Resume(only(&view.target)))?;
             }
@@ -128,42 +156,41 @@ impl Campaign {
     }
 
     /// Has everyone approve whose vote always counts.
-    pub fn approve(&mut self, run: RunId, approval: &str) -> Checked {
+    pub fn approve(&mut self, approval: &AwaitedApproval) -> Checked {
         for who in APPROVERS {
-            let request = VoteRequest { approvals: vec![approval.to_owned()], ..vote_request() };
-            let _ = self.ask(who, Action::Approve(run, request))?;
+            let _ = self.world.ask(who, approval.approve())?;
         }
         Ok(())
     }
 
     /// Authors try first, as it is their votes that may not count.
     pub fn vote(&mut self) -> Checked {
-        let Some((run, id)) = self.random.choice(self.simulation.awaited_approvals()) else { return Ok(()) };
-        let request = || VoteRequest { approvals: vec![id.clone()], ..vote_request() };
+        let Some(approval) = self.random.choice(self.world.simulation.awaited_approvals()) else { return Ok(()) };
         if self.random.u8(..8) == 0 {
-            return self.operate(Action::Reject(run, request()));
+            return self.operate(approval.reject());
         }
         let voters = self.random.usize(1..=4);
         for who in AUTHORS.into_iter().chain(APPROVERS).take(voters) {
-            if !self.simulation.awaited_approvals().contains(&(run, id.clone())) {
+            if !self.world.simulation.awaited_approvals().contains(&approval) {
                 break;
             }
-            if self.is_earlier_author(who, run) {
-                self.reached.note(Situation::VoteByEarlierAuthor);
+            if self.is_earlier_author(who, approval.run) {
+                self.world.oracle.reached.note(Situation::VoteByEarlierAuthor);
             }
-            let _ = self.ask(who, Action::Approve(run, request()))?;
+            let _ = self.world.ask(who, approval.approve())?;
         }
         Ok(())
     }
 
+    /// Tells whether a run takes a change by `who` to production, although someone else wrote its last commit.
     fn is_earlier_author(&self, who: &str, run: RunId) -> bool {
-        let commit = self.simulation.stored_run(run).origin.commit.id.clone();
+        let commit = self.world.simulation.stored_run(run).origin.commit.id.clone();
         let has_changed = |place: &Place| {
-            place.is_production() && Gates::authors(&self.history, &self.machines, place, &commit).contains(who)
+            place.is_production() && self.world.oracle.authors(&self.world.history, place, &commit).contains(who)
         };
-        self.tip().approvals.forbids_self_approval
-            && self.history.0[&commit].author != who
-            && self.places_of(run).iter().any(has_changed)
+        self.world.tip().approvals.forbids_self_approval
+            && self.world.history.get(&commit).author != who
+            && self.world.places_of(run).iter().any(has_changed)
     }
 
     pub fn intervene(&mut self) -> Checked {
@@ -174,12 +201,9 @@ impl Campaign {
             Choice::Decide(Decision::PipelineRollback),
         ];
         let choice = self.random.choice(choices).unwrap();
-        let Some(step) = self.random.choice(self.simulation.steps_that_take(choice)) else { return Ok(()) };
-        let request = crate::daemon::writer::InterveneRequest {
-            action: choice,
-            step: Some(step.to_string()),
-            filter: TargetFilter::default(),
-        };
+        let Some(step) = self.random.choice(self.world.simulation.steps_that_take(choice)) else { return Ok(()) };
+        let request =
+            InterveneRequest { action: choice, step: Some(step.to_string()), filter: TargetFilter::default() };
         self.operate(Action::Intervene(step.workspace.job.run, request))
     }
 }

@@ -23,7 +23,22 @@ pub const RENAMES: [(&str, &str); 7] = [
 
 /// Returns the name that something had in the first commit.
 pub fn first_name(name: &str) -> &str {
-    RENAMES.iter().find(|(_, second)| *second == name).map_or(name, |(first, _)| first)
+    for (first, second) in RENAMES {
+        if second == name {
+            return first;
+        }
+    }
+    name
+}
+
+/// Returns what a rename changes a first name to, if it is ever renamed.
+fn second_name(first_name: &str) -> Option<&'static str> {
+    for (first, second) in RENAMES {
+        if first == first_name {
+            return Some(second);
+        }
+    }
+    None
 }
 
 /// A service on one machine, under its first names. It is the same place whatever its target is called now.
@@ -57,6 +72,10 @@ impl Place {
         &self.0.service
     }
 
+    fn service_index(&self) -> usize {
+        SERVICES.iter().position(|service| *service == self.service()).unwrap()
+    }
+
     pub fn environment(&self) -> &str {
         &self.0.environment
     }
@@ -85,7 +104,7 @@ pub struct Repository {
     pub versions: [String; 3],
     /// A variable of staging, and one of production.
     pub settings: [usize; 2],
-    /// What a file holds that nothing names.
+    /// The content of `.gitignore`, a file that no entity refers to.
     pub loose_file: usize,
     /// Whether the file of `web` cannot be parsed.
     pub is_broken: bool,
@@ -94,21 +113,22 @@ pub struct Repository {
     pub has_typed_production: bool,
     /// A freeze with no scope.
     pub freeze: Option<Range<Time>>,
-    /// The first names of what has its second name now.
+    /// The entities that have their second names now, by their first names.
     pub renamed: BTreeSet<&'static str>,
-    /// The first name of what says `renamed_from`.
+    /// The entity that says `renamed_from`, by its first name.
     pub declares_rename: Option<&'static str>,
 }
 
 impl Repository {
     /// Returns what something is called in this commit.
     pub fn name<'a>(&self, first: &'a str) -> &'a str {
-        match RENAMES.iter().find(|(name, _)| *name == first) {
-            Some((_, second)) if self.renamed.contains(first) => second,
+        match second_name(first) {
+            Some(second) if self.renamed.contains(first) => second,
             _ => first,
         }
     }
 
+    /// Returns a place's target, under the names that this commit uses.
     pub fn target(&self, place: &Place) -> TargetId {
         TargetId {
             service: self.name(&place.0.service).to_owned(),
@@ -117,22 +137,32 @@ impl Repository {
         }
     }
 
+    /// Tells whether a target has the names that this commit uses.
+    pub fn has_target(&self, target: &TargetId) -> bool {
+        *target == self.target(&Place::of(target))
+    }
+
     pub fn version(&self, place: &Place) -> &str {
-        &self.versions[SERVICES.iter().position(|service| *service == place.service()).unwrap()]
+        &self.versions[place.service_index()]
+    }
+
+    pub fn set_version(&mut self, place: &Place, version: &str) {
+        self.versions[place.service_index()] = version.to_owned();
     }
 
     pub fn setting(&self, place: &Place) -> String {
         self.settings[usize::from(place.is_production())].to_string()
     }
 
+    /// Writes out all the files of the commit.
     pub fn fixture(&self, shape: &Shape) -> String {
         let mut files = vec![format!("#- .gitignore\nbuild-{}", self.loose_file), self.environments()];
         for (service, version) in SERVICES.iter().zip(&self.versions) {
             let tag = if *service == "cron" { "${{ inputs.version }}" } else { version };
-            let end = if *service == "web" && self.is_broken { "" } else { "}" };
+            let closing_brace = if *service == "web" && self.is_broken { "" } else { "}" };
             let identity = self.identity(service);
             files.push(format!(
-                "#- {service}.yaml\nservice: {{{identity}, artifacts: {{primary: {{tag: '{tag}'}}}}{end}"
+                "#- {service}.yaml\nservice: {{{identity}, artifacts: {{primary: {{tag: '{tag}'}}}}{closing_brace}"
             ));
         }
         if let Some(Range { start, end }) = &self.freeze {
@@ -146,11 +176,13 @@ impl Repository {
         files.join("\n")
     }
 
+    /// Writes an entity's `name`, and its `renamed_from` if this commit declares one.
     fn identity(&self, first: &str) -> String {
         let name = self.name(first);
-        match RENAMES.iter().find(|(name, _)| *name == first) {
-            Some((_, second)) if self.declares_rename == Some(first) => {
-                format!("name: {name}, renamed_from: {}", if name == first { second } else { first })
+        match second_name(first) {
+            Some(second) if self.declares_rename == Some(first) => {
+                let old_name = if name == first { second } else { first };
+                format!("name: {name}, renamed_from: {old_name}")
             }
             _ => format!("name: {name}"),
         }

@@ -4,17 +4,19 @@
 
 use std::time::Duration;
 
+/// How long a version must have been in staging before it is promoted.
 pub const SOAK: Duration = Duration::from_secs(120);
 
 pub struct Shape {
-    /// What fires the pipeline `ship`, and its other keys.
+    /// What fires the pipeline `ship`.
     pub on: &'static str,
+    /// The other keys of the pipeline `ship`.
     pub ship: &'static str,
     /// What fires a second pipeline, which promotes to production. Without one, `ship` goes all the way.
     pub promotes_on: Option<&'static str>,
     /// Whether production comes after an approval stage, whatever its own rule is.
     pub has_approval_stage: bool,
-    /// Without one, a version has passed staging once it is healthy there.
+    /// Without a smoke test, a version has passed staging once it is healthy there.
     pub has_smoke_test: bool,
 }
 

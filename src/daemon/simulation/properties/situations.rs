@@ -36,37 +36,34 @@ pub enum Situation {
     LiveOnLateHealth,
 }
 
-const ALL: [Situation; 26] = {
-    use Situation::*;
-    [
-        AutomaticRollback,
-        FailedAutomaticRollback,
-        FailedManualRollback,
-        Heal,
-        PromotionOnPush,
-        PromotionOnSchedule,
-        DeploymentFromAnotherBranch,
-        BranchAtOldCommit,
-        BarMetUnrelatedCommit,
-        BarMetRename,
-        BarMetPromotion,
-        BarredSetting,
-        BarLiftedByNewVersion,
-        BarLiftedByPerson,
-        DeploymentWithTwoVotes,
-        VoteByEarlierAuthor,
-        Rejection,
-        WaitForFreezeWindow,
-        WaitForEmergencyStop,
-        EmergencyStopMetRename,
-        OverriddenFreeze,
-        UnknownVersion,
-        FollowedHint,
-        RolloutGaveWay,
-        TryAfterOutage,
-        LiveOnLateHealth,
-    ]
-};
+const ALL: [Situation; 26] = [
+    Situation::AutomaticRollback,
+    Situation::FailedAutomaticRollback,
+    Situation::FailedManualRollback,
+    Situation::Heal,
+    Situation::PromotionOnPush,
+    Situation::PromotionOnSchedule,
+    Situation::DeploymentFromAnotherBranch,
+    Situation::BranchAtOldCommit,
+    Situation::BarMetUnrelatedCommit,
+    Situation::BarMetRename,
+    Situation::BarMetPromotion,
+    Situation::BarredSetting,
+    Situation::BarLiftedByNewVersion,
+    Situation::BarLiftedByPerson,
+    Situation::DeploymentWithTwoVotes,
+    Situation::VoteByEarlierAuthor,
+    Situation::Rejection,
+    Situation::WaitForFreezeWindow,
+    Situation::WaitForEmergencyStop,
+    Situation::EmergencyStopMetRename,
+    Situation::OverriddenFreeze,
+    Situation::UnknownVersion,
+    Situation::FollowedHint,
+    Situation::RolloutGaveWay,
+    Situation::TryAfterOutage,
+    Situation::LiveOnLateHealth,
+];
 
 /// How often each situation has come up.
 #[derive(Debug, Default)]
@@ -83,6 +80,7 @@ impl Reached {
         }
     }
 
+    /// Lists the situations that have never come up.
     pub fn missing(&self) -> Vec<Situation> {
         ALL.into_iter().filter(|situation| !self.0.contains_key(situation)).collect()
     }

@@ -7,14 +7,15 @@ mod pushes;
 mod retries;
 mod rollback;
 
-use super::{Script, Simulation};
-use crate::engine::RunStatus;
+use super::Simulation;
+use super::script::Script;
 
-const THROUGH: &str = "on: push, service: all, environment: {sequential: true, items: [staging, production]}";
-const STAGES: &str = "stages: [{steps: [*it]}]";
+/// The keys of a pipeline that takes each push through staging to production.
+const THROUGH_STAGING: &str = "on: push, service: all, environment: {sequential: true, items: [staging, production]}";
+const ONE_STAGE: &str = "stages: [{steps: [*it]}]";
 
 /// Services `api` and `web` at the given tags, two environments, and a pipeline `ship` in which
-/// `*it` is a script that says what it deploys where.
+/// `*it` is a script that says what it deploys where. `production` is the value of a variable of that environment.
 fn repository(api: &str, web: &str, production: &str, pipeline: &str) -> String {
     format!(
         "#- all.yaml
@@ -32,36 +33,20 @@ pipeline: {{name: ship, {pipeline}}}
     )
 }
 
+/// The [`repository`] whose pipeline takes both services through staging to production.
 fn usual(api: &str, web: &str, production: &str) -> String {
-    repository(api, web, production, &format!("{THROUGH}, {STAGES}"))
-}
-
-impl Simulation {
-    pub(super) fn deployed(fixture: &str) -> Self {
-        let mut simulation = Self::new(16);
-        simulation.commit(fixture);
-        assert_eq!(simulation.tip().diagnostics.iter().find(|diagnostic| diagnostic.is_error()), None);
-        simulation.settle();
-        simulation
-    }
-
-    /// Returns the scripts that `act` leads to, once they have all ended.
-    fn after(&mut self, act: impl FnOnce(&mut Self)) -> String {
-        let before = self.started.len();
-        act(self);
-        self.settle();
-        self.started[before..].iter().map(|script| script.text.as_str()).collect::<Vec<_>>().join(", ")
-    }
-
-    pub(super) fn push(&mut self, fixture: &str) -> String {
-        self.after(|simulation| simulation.commit(fixture))
-    }
-
-    pub(super) fn status(&self, run: u64) -> RunStatus {
-        self.stored_run(run).status()
-    }
+    repository(api, web, production, &format!("{THROUGH_STAGING}, {ONE_STAGE}"))
 }
 
 fn in_staging(script: &Script) -> bool {
     script.text.ends_with("@staging")
+}
+
+/// Commits each fixture without letting a script end in between, and then lists the scripts that they lead to.
+fn push_in_a_row(simulation: &mut Simulation, fixtures: &[String]) -> String {
+    simulation.scripts_after(|simulation| {
+        for fixture in fixtures {
+            simulation.commit(fixture);
+        }
+    })
 }

@@ -16,6 +16,7 @@ pub struct Bars {
     by_hand: BTreeSet<RunId>,
 }
 
+/// Keeps the build that a manual rollback undid out of one place.
 struct Bar {
     place: Place,
     undone: Build,
@@ -23,19 +24,20 @@ struct Bar {
 }
 
 impl Bar {
-    fn is_of_version(&self) -> bool {
+    /// Tells whether the version is barred with any setting. If the rollback changed only the setting, it is not.
+    fn bars_version(&self) -> bool {
         self.undone.version != self.restored.version
     }
 
     fn covers(&self, version: &str, setting: &str) -> bool {
-        version == self.undone.version && (self.is_of_version() || setting == self.undone.setting)
+        version == self.undone.version && (self.bars_version() || setting == self.undone.setting)
     }
 
-    /// Tells whether a build is neither what was undone nor what was restored.
-    fn is_news(&self, build: &Build) -> bool {
+    /// A bar is lifted by a build that is neither what was undone nor what was restored.
+    fn is_lifted_by(&self, build: &Build) -> bool {
         let is_known = |known: &Build| {
             build.version == known.version
-                && (self.is_of_version() || build.setting == known.setting && build.pipeline == known.pipeline)
+                && (self.bars_version() || (build.setting == known.setting && build.pipeline == known.pipeline))
         };
         !is_known(&self.undone) && !is_known(&self.restored)
     }
@@ -80,17 +82,18 @@ impl Bars {
             return fault("bar", format!("run {run} brought {build:?} back to {place}"));
         }
         if step.deploys {
-            for _ in self.bars.extract_if(.., |bar| bar.place == *place && bar.is_news(build)) {
+            for _ in self.bars.extract_if(.., |bar| bar.place == *place && bar.is_lifted_by(build)) {
                 reached.note(Situation::BarLiftedByNewVersion);
             }
         }
         Ok(())
     }
 
+    /// Sets the bar of a rollback that has begun, and lifts any bar on what the rollback restores.
     fn restore(&mut self, bar: Bar, reached: &mut Reached) {
         let Bar { place, undone, restored } = &bar;
         self.bars.retain(|old| old.place != *place || !old.covers(&restored.version, &restored.setting));
-        if bar.is_of_version() {
+        if bar.bars_version() {
             self.bars.push(bar);
         } else if undone.setting != restored.setting && undone.pipeline == restored.pipeline {
             reached.note(Situation::BarredSetting);

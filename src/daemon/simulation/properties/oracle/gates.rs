@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Checked, Machines, Step, fault};
+use super::{Checked, Step, fault};
 use crate::base::time::Time;
-use crate::daemon::simulation::properties::history::History;
 use crate::daemon::simulation::properties::repository::{Approvals, Place, Repository};
+use crate::daemon::simulation::properties::shapes::Shape;
 use crate::daemon::simulation::properties::situations::{Reached, Situation};
-use crate::daemon::simulation::rollouts::outage;
+use crate::daemon::simulation::runner::outage;
 use crate::engine::{Report, RunId};
 
 /// A `belay freeze`, whose scope has first names.
@@ -30,9 +30,9 @@ impl EmergencyStop {
 pub struct Gates {
     /// The tip of the first branch, whose rules apply to every run.
     pub rules: Repository,
-    pub has_approval_stage: bool,
+    has_approval_stage: bool,
     pub stops: Vec<EmergencyStop>,
-    pub runs: BTreeMap<RunId, Requests>,
+    runs: BTreeMap<RunId, Requests>,
     /// How many steps each deployment has started, without those that met an outage.
     steps: BTreeMap<(RunId, Place), usize>,
 }
@@ -46,6 +46,14 @@ pub struct Requests {
 }
 
 impl Gates {
+    pub fn new(shape: &Shape) -> Self {
+        Self { has_approval_stage: shape.has_approval_stage, ..Self::default() }
+    }
+
+    pub fn requests(&mut self, run: RunId) -> &mut Requests {
+        self.runs.entry(run).or_default()
+    }
+
     pub fn is_in_freeze_window(&self, place: &Place, now: Time) -> bool {
         place.is_production() && self.rules.freeze.as_ref().is_some_and(|window| window.contains(&now))
     }
@@ -65,17 +73,28 @@ impl Gates {
         if *steps > 1 {
             return Ok(());
         }
-        let is_frozen = self.is_in_freeze_window(place, now) || self.is_stopped(place, now);
-        let requests = self.runs.entry(*run).or_default();
-        if is_frozen {
-            if !requests.overrides_freezes {
-                return fault("freeze", format!("run {run} began to deploy {place} during a freeze"));
-            }
-            reached.note(Situation::OverriddenFreeze);
-        }
+        self.check_freezes(step, now, reached)?;
         if !place.is_production() || build.pipeline == "hotfix" {
             return Ok(());
         }
+        self.check_votes(step, authors, reached)
+    }
+
+    fn check_freezes(&mut self, step: &Step, now: Time, reached: &mut Reached) -> Checked {
+        let Step { run, place, .. } = step;
+        if !self.is_in_freeze_window(place, now) && !self.is_stopped(place, now) {
+            return Ok(());
+        }
+        if !self.requests(*run).overrides_freezes {
+            return fault("freeze", format!("run {run} began to deploy {place} during a freeze"));
+        }
+        reached.note(Situation::OverriddenFreeze);
+        Ok(())
+    }
+
+    fn check_votes(&mut self, step: &Step, authors: &BTreeSet<&str>, reached: &mut Reached) -> Checked {
+        let Step { run, place, .. } = step;
+        let requests = self.runs.entry(*run).or_default();
         if self.has_approval_stage && requests.approved_by.is_empty() {
             return fault("votes", format!("run {run} reached {place} past its approval stage, with no vote"));
         }
@@ -99,12 +118,5 @@ impl Gates {
         if step.deploys && *report == outage() {
             *self.steps.entry((step.run, step.place.clone())).or_default() -= 1;
         }
-    }
-
-    /// Lists who wrote the changes to a place that a commit has, and that have never been tried there.
-    pub fn authors(history: &History, machines: &Machines, place: &Place, commit: &str) -> BTreeSet<&'static str> {
-        let tried = BTreeSet::from_iter(machines.commits(place).flat_map(|commit| history.ancestry(commit)));
-        let untried = history.ancestry(commit).take_while(|id| !tried.contains(id));
-        untried.filter(|id| history.has_changed(id, place)).map(|id| history.0[id].author).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Build, Checked, Step, fault};
 use crate::daemon::queries::{TargetCondition, TargetView};
 use crate::daemon::simulation::properties::repository::Place;
-use crate::daemon::simulation::rollouts::outage;
+use crate::daemon::simulation::runner::outage;
 use crate::engine::Report;
 
 /// What is running in each place.
@@ -54,6 +54,7 @@ impl Machines {
         if machine.is_unhealthy && machine.installing.is_none() { machine.candidates.last() } else { None }
     }
 
+    /// Records that the last build has become healthy, so that no earlier build can still be running.
     pub fn turn_healthy(&mut self, place: &Place) {
         let machine = self.0.entry(place.clone()).or_default();
         machine.is_unhealthy = false;
@@ -66,14 +67,15 @@ impl Machines {
         machine.installing.as_ref().or(machine.candidates.last())
     }
 
+    /// Lists every commit that has been tried in a place.
     pub fn commits(&self, place: &Place) -> impl Iterator<Item = &str> {
         self.0.get(place).into_iter().flat_map(|machine| &machine.commits).map(String::as_str)
     }
 
     /// Lists the versions that may be running.
     pub fn versions(&self, place: &Place) -> BTreeSet<&str> {
-        let builds =
-            self.0.get(place).into_iter().flat_map(|machine| machine.candidates.iter().chain(&machine.installing));
+        let Some(machine) = self.0.get(place) else { return BTreeSet::new() };
+        let builds = machine.candidates.iter().chain(&machine.installing);
         builds.map(|build| build.version.as_str()).collect()
     }
 
@@ -84,9 +86,9 @@ impl Machines {
             return Ok(());
         }
         let running = self.versions(&Place::of(&view.target));
-        let is_true =
+        let is_accurate =
             if view.may_be_running { !is_live } else { running == BTreeSet::from_iter(view.version.as_deref()) };
-        if is_true {
+        if is_accurate {
             return Ok(());
         }
         let claim = format!("{:?} at {:?}", view.state, view.version);

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Build, Checked, Step, fault};
 use crate::base::time::Time;
 use crate::daemon::simulation::properties::repository::Place;
-use crate::daemon::simulation::properties::shapes::SOAK;
+use crate::daemon::simulation::properties::shapes::{SOAK, Shape};
 use crate::engine::{AttemptId, JobId, Report};
 
 #[derive(Default)]
 pub struct Order {
-    pub has_smoke_test: bool,
+    has_smoke_test: bool,
     running: BTreeMap<AttemptId, Place>,
     last_job: BTreeMap<Place, JobId>,
     past_jobs: BTreeSet<(Place, JobId)>,
@@ -19,19 +19,37 @@ pub struct Order {
 }
 
 impl Order {
+    pub fn new(shape: &Shape) -> Self {
+        Self { has_smoke_test: shape.has_smoke_test, ..Self::default() }
+    }
+
     /// That no script starts twice is checked by the simulation itself.
     pub fn start(&mut self, step: &Step, now: Time) -> Checked {
-        let Step { attempt, place, build, .. } = step;
+        self.take_place(step)?;
+        self.check_staging(step, now)
+    }
+
+    fn take_place(&mut self, step: &Step) -> Checked {
+        let Step { attempt, place, .. } = step;
         if self.running.iter().any(|(other, there)| there == place && other.workspace != attempt.workspace) {
             return fault("overlap", format!("two stages are running on {place}"));
         }
         self.running.insert(*attempt, place.clone());
 
         let job = attempt.workspace.job;
-        if self.last_job.insert(place.clone(), job) != Some(job) && !self.past_jobs.insert((place.clone(), job)) {
+        let previous_job = self.last_job.insert(place.clone(), job);
+        if previous_job == Some(job) {
+            return Ok(());
+        }
+        let is_new_here = self.past_jobs.insert((place.clone(), job));
+        if !is_new_here {
             return fault("overlap", format!("two deployments took turns on {place}"));
         }
+        Ok(())
+    }
 
+    fn check_staging(&self, step: &Step, now: Time) -> Checked {
+        let Step { place, build, .. } = step;
         if !step.deploys || !place.is_production() || build.pipeline == "hotfix" {
             return Ok(());
         }
@@ -52,6 +70,7 @@ impl Order {
         }
     }
 
+    /// Records that a build has passed its test. Only staging counts.
     pub fn pass(&mut self, place: &Place, build: &Build, now: Time) {
         if !place.is_production() {
             self.passed.entry((place.service().to_owned(), build.version.clone())).or_insert(now);
@@ -67,6 +86,7 @@ impl Order {
         Ok(())
     }
 
+    /// Tells whether a version of a place's service passed staging long enough ago to be promoted.
     pub fn has_soaked(&self, place: &Place, version: &str, now: Time) -> bool {
         let passed = self.passed.get(&(place.service().to_owned(), version.to_owned()));
         passed.is_some_and(|passed| now.since(*passed) >= SOAK)
