@@ -102,7 +102,8 @@ impl<'a> LogReader<'a> {
             for (time, text) in log.lines().filter_map(split_timestamp) {
                 // The server rounds the time that it is given down to a second, and so repeats some lines.
                 if time > since {
-                    *cursor = time;
+                    // Standard output and standard error are stamped apart, so times may be out of order.
+                    *cursor = time.max(*cursor);
                     lines.push(text.to_owned());
                 }
             }
