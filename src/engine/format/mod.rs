@@ -17,3 +17,17 @@ mod runs;
 mod steps;
 mod targets;
 mod tuples;
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::engine::{Awaits, Wait};
+
+    #[test]
+    fn a_wait_for_a_queue_keeps_its_stored_word() {
+        let stored = json!({"turn": "database"});
+        assert_eq!(json!(Wait::Queue("database".to_owned())), stored);
+        assert!(matches!(serde_json::from_value(stored), Ok(Awaits::Queue(key)) if key == "database"));
+    }
+}
