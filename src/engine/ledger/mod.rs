@@ -1,8 +1,8 @@
 //! What outlives runs: releases, the state of each target, and how far each pipeline has got.
 
-pub(super) mod freezes;
 pub(super) mod hold;
 pub(super) mod locks;
+pub(super) mod manual_freezes;
 pub(super) mod marks;
 pub(super) mod renames;
 pub(super) mod slots;

@@ -6,13 +6,13 @@ mod backends;
 pub mod diff;
 mod disguise;
 pub mod fields;
+mod file_references;
 mod gotemplate;
 pub mod health;
 pub mod hooks;
 mod json;
 mod key;
 mod normalize;
-mod notes;
 mod object;
 pub mod pods;
 mod read;
@@ -25,10 +25,10 @@ mod tests;
 pub mod variants;
 
 pub use disguise::Disguise;
+pub use file_references::{FileReferences, ManifestSource, is_manifest_file};
 pub use gotemplate::GoTemplates;
 pub use json::{array, entries, merge, put, shape, text};
 pub use key::Key;
-pub use notes::{FileReferences, ManifestSource, is_manifest_file};
 pub use object::Object;
 pub use read::{Reader, YamlOrigin};
 

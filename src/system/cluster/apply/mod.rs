@@ -2,14 +2,14 @@
 
 mod autoscalers;
 mod json_patch;
-mod objection;
+mod refusal;
 
 use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
 pub use self::autoscalers::Autoscalers;
-pub use self::objection::RefusalKind;
+pub use self::refusal::RefusalKind;
 use super::api::WriteMode;
 use super::{Address, Api, Patch};
 use crate::model::manifest::Object;
