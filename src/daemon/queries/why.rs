@@ -49,7 +49,8 @@ pub struct LastRun {
     pub changes: Option<Vec<Change>>,
 }
 
-/// Explains each of the wanted targets, with nothing left out for a limited token.
+/// Explains each of the wanted targets. It hides nothing, so callers are answered through `Visible::why`, which applies
+/// their token's limits.
 pub fn why(daemon: &DaemonState, wanted: &Targets) -> Result<Vec<Why>, Rejection> {
     let survey = daemon.survey();
     let planned: Vec<TargetId> =

@@ -1,4 +1,6 @@
 //! The freezes that people put on by hand. Those that the repository declares are among the gate rules.
+//!
+//! `Ledger::freeze_on` checks both kinds, and `gates/clearance.rs` makes a job wait.
 
 use crate::base::time::Time;
 use crate::model::catalog::TargetFilter;

@@ -81,7 +81,8 @@ pub fn insert(state: &mut State, run: Run) {
     state.runs.insert(run.id, run);
 }
 
-/// Ends those of the jobs that have not begun, without a hold.
+/// Ends those of the jobs that have not begun, or that only wait and have changed nothing. It leaves no hold, so a
+/// trigger may propose the same work again.
 pub fn withdraw(context: &mut EventContext, jobs: &[JobId], reason: &str) {
     for id in jobs {
         if let Some(mut job) = context.job(*id)

@@ -95,6 +95,7 @@ impl Renderer {
     }
 }
 
+/// A notification has no log and cannot be cancelled. This only gathers the secrets to mask in its errors.
 impl Observer for Renderer {
     fn say(&self, _: &str) {}
 
