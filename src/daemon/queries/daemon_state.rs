@@ -10,7 +10,7 @@ use super::known_targets::KnownTargets;
 use super::revisions::{RevisionCache, Revisions};
 use super::rollback::RollbackPlanner;
 use super::survey::Survey;
-use super::{Targets, Visible};
+use super::{TargetSelector, Visible};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::snapshot::{Commit, RefName};
 use crate::base::time::Time;
@@ -171,7 +171,7 @@ impl DaemonState {
     }
 
     /// Finds the targets that a person means, among the known ones and `others`.
-    pub fn find_targets(&self, wanted: &Targets, others: &[TargetId]) -> Result<Vec<TargetId>, Rejection> {
+    pub fn find_targets(&self, wanted: &TargetSelector, others: &[TargetId]) -> Result<Vec<TargetId>, Rejection> {
         self.targets().find(wanted, others)
     }
 

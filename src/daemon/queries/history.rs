@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::known_targets::KnownTargets;
-use super::{DEFAULT_LIMIT, Targets};
+use super::{DEFAULT_LIMIT, TargetSelector};
 use crate::base::expr::Value;
 use crate::base::time::Time;
 use crate::daemon::store::ReleaseTable;
@@ -24,8 +24,8 @@ pub struct HistoryQuery {
 }
 
 impl HistoryQuery {
-    pub(super) fn targets(&self) -> Targets {
-        Targets {
+    pub(super) fn targets(&self) -> TargetSelector {
+        TargetSelector {
             service: self.service.clone(),
             environment: self.environment.clone(),
             infrastructure: self.infrastructure.clone(),
@@ -33,7 +33,7 @@ impl HistoryQuery {
     }
 }
 
-impl Targets {
+impl TargetSelector {
     /// Asks for the history of these targets.
     pub fn history(self, limit: Option<usize>) -> HistoryQuery {
         HistoryQuery {

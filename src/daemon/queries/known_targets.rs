@@ -12,13 +12,14 @@ use crate::system::rejection::{Rejection, RejectionCode};
 
 /// A service's targets, perhaps only in one environment or on one infrastructure.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Targets {
+#[schemars(rename = "Targets")]
+pub struct TargetSelector {
     pub service: String,
     pub environment: Option<String>,
     pub infrastructure: Option<String>,
 }
 
-impl Targets {
+impl TargetSelector {
     pub fn filter(&self) -> TargetFilter {
         TargetFilter {
             services: vec![self.service.clone()],
@@ -48,7 +49,7 @@ impl<'a> KnownTargets<'a> {
     }
 
     /// Finds the targets that a person means, among the known ones and `others`.
-    pub fn find(self, wanted: &Targets, others: &[TargetId]) -> Result<Vec<TargetId>, Rejection> {
+    pub fn find(self, wanted: &TargetSelector, others: &[TargetId]) -> Result<Vec<TargetId>, Rejection> {
         let mut candidates = self.all();
         candidates.extend(others);
         Ok(self.select(&mut wanted.filter(), candidates)?.into_iter().cloned().collect())

@@ -45,7 +45,7 @@ pub use forecast::{Forecast, PipelineForecast};
 pub use freezes::{FreezeView, describe_freeze_scope};
 pub use graph::GraphNode;
 pub use history::{HistoryQuery, ReleaseView};
-pub use known_targets::Targets;
+pub use known_targets::TargetSelector;
 pub use manifests::ManifestChanges;
 pub use outbox::{OutboxMessageView, OutboxQuery, outbox_messages};
 pub use query::{DeliveriesQuery, Query};

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::credentials::tokens;
-use super::{DEFAULT_LIMIT, DaemonState, DoraQuery, HistoryQuery, OutboxQuery, RunsQuery, Targets, outbox_messages};
+use super::{
+    DEFAULT_LIMIT, DaemonState, DoraQuery, HistoryQuery, OutboxQuery, RunsQuery, TargetSelector, outbox_messages,
+};
 use crate::daemon::store::AuditQuery;
 use crate::engine::RunId;
 use crate::system::access::Principal;
@@ -15,7 +17,7 @@ use crate::system::rejection::Rejection;
 #[derive(Clone, Debug)]
 pub enum Query {
     Status,
-    Why(Targets),
+    Why(TargetSelector),
     Runs(RunsQuery),
     Run(RunId),
     History(HistoryQuery),

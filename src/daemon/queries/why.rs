@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::{ChangeFinder, TargetAtCommit};
 use super::revisions::Revisions;
 use super::survey::AssessedJob;
-use super::{DaemonState, JobStatus, TargetView, Targets};
+use super::{DaemonState, JobStatus, TargetSelector, TargetView};
 use crate::base::snapshot::RefName;
 use crate::daemon::store::{RunTables, StoreError};
 use crate::engine::trigger::{Context, Leniency, Promoter, TargetStatus, required_inputs, run_command};
@@ -51,7 +51,7 @@ pub struct LastRun {
 
 /// Explains each of the wanted targets. It hides nothing, so callers are answered through `Visible::why`, which applies
 /// their token's limits.
-pub fn why(daemon: &DaemonState, wanted: &Targets) -> Result<Vec<Why>, Rejection> {
+pub fn why(daemon: &DaemonState, wanted: &TargetSelector) -> Result<Vec<Why>, Rejection> {
     let survey = daemon.survey();
     let planned: Vec<TargetId> =
         survey.planned_targets().filter(|target| target.service == wanted.service).cloned().collect();

@@ -1,7 +1,7 @@
 //! What people ask of the daemon, as the API would hand it over.
 
 use super::Simulation;
-use crate::daemon::queries::{Targets, approval_id};
+use crate::daemon::queries::{TargetSelector, approval_id};
 use crate::daemon::writer::test_daemon::Input;
 use crate::daemon::writer::{Acted, Action, CancelRequest, RetryRequest, RollbackRequest, RunRequest, VoteRequest};
 use crate::engine::{AttemptId, Choice, Event, ManualFreeze, Pause, RunId, Wait};
@@ -32,8 +32,8 @@ pub(super) fn run_request_with(pipeline: &str, inputs: &[(&str, &str)]) -> RunRe
 }
 
 /// Selects exactly one target.
-pub(super) fn only(target: &TargetId) -> Targets {
-    Targets {
+pub(super) fn only(target: &TargetId) -> TargetSelector {
+    TargetSelector {
         service: target.service.clone(),
         environment: Some(target.environment.clone()),
         infrastructure: Some(target.infrastructure.clone()),

@@ -7,7 +7,7 @@ use super::actions::removal_review::Reviews;
 use crate::base::expr::Value;
 use crate::base::snapshot::ObjectId;
 use crate::base::time::Period;
-use crate::daemon::queries::Targets;
+use crate::daemon::queries::TargetSelector;
 use crate::daemon::store::{Delivery, DeliveryOutcome};
 use crate::engine::{Choice, ReleaseId, RunId};
 use crate::model::catalog::TargetFilter;
@@ -27,7 +27,7 @@ pub enum Action {
     Input(RunId, InputRequest),
     Rollback(RollbackRequest),
     Pause(PauseRequest),
-    Resume(Targets),
+    Resume(TargetSelector),
     Remove(RemoveRequest),
     Freeze(FreezeRequest),
     Unfreeze(UnfreezeRequest),
@@ -74,7 +74,7 @@ pub struct RunRequest {
 #[serde(deny_unknown_fields)]
 pub struct PromoteRequest {
     #[serde(flatten)]
-    pub targets: Targets,
+    pub targets: TargetSelector,
     pub pipeline: Option<String>,
     #[serde(default)]
     pub force: bool,
@@ -128,7 +128,7 @@ pub struct InputRequest {
 #[serde(deny_unknown_fields)]
 pub struct RollbackRequest {
     #[serde(flatten)]
-    pub targets: Targets,
+    pub targets: TargetSelector,
     pub to: Option<ReleaseId>,
 }
 
@@ -136,7 +136,7 @@ pub struct RollbackRequest {
 #[serde(deny_unknown_fields)]
 pub struct PauseRequest {
     #[serde(flatten)]
-    pub targets: Targets,
+    pub targets: TargetSelector,
     pub reason: Option<String>,
 }
 
@@ -160,7 +160,7 @@ pub struct UnfreezeRequest {
 #[serde(deny_unknown_fields)]
 pub struct RemoveRequest {
     #[serde(flatten)]
-    pub targets: Targets,
+    pub targets: TargetSelector,
     #[serde(default)]
     pub keep_objects: bool,
     /// Only say what would be deleted.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::context::default_origin;
-use super::inputs::{accept_inputs, check_stages, input_set_values, missing_input, require_inputs, shape};
+use super::inputs::{accept_inputs, check_stages, input_set_values, missing_input, plan_for_inputs, require_inputs};
 use super::promotion::Demand;
 use super::{Assessment, Context, Leniency, Promoter, Refusal, Request, Requested, TargetStatus, find_plan};
 use crate::base::expr::{Template, Value};
@@ -25,7 +25,8 @@ pub fn fire(context: Context, mut request: Request) -> Result<Requested, Refusal
     from_input_sets.retain(|name, _| given_for(&request.inputs, name, is_declared).is_none());
     request.inputs.append(&mut from_input_sets);
 
-    let shaped_plan = shape(context.tip, written_plan, &request.inputs, context.git_ref, context.history.objects())?;
+    let shaped_plan =
+        plan_for_inputs(context.tip, written_plan, &request.inputs, context.git_ref, context.history.objects())?;
     let plan = shaped_plan.as_ref().unwrap_or(written_plan);
     check_stages(plan, &request)?;
     if let Some(name) = plan.pipeline.written.open.first() {

@@ -33,7 +33,7 @@ pub(super) fn input_set_values(context: Context, plan: &Plan, request: &Request)
 }
 
 /// Returns the plan for a run whose inputs choose its targets or stages, or `None` if `plan` serves as it is.
-pub fn shape(
+pub fn plan_for_inputs(
     revision: &Revision,
     plan: &Plan,
     inputs: &InputValues,

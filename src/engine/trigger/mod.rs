@@ -23,7 +23,7 @@ pub use assessment::{Assessment, TargetStatus};
 pub use commands::{required_inputs, run_command};
 pub use context::{Context, History};
 pub use fire::fire;
-pub use inputs::{accept_inputs, shape};
+pub use inputs::{accept_inputs, plan_for_inputs};
 pub use promotion::{Leniency, Promoter, oldest_needed, outdated_promotions};
 pub use push::{OwedPromotions, adopt, has_fired, promotions_owed, reconcile, record};
 pub use refusal::Refusal;

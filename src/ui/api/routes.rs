@@ -13,8 +13,8 @@ use super::extract::{InPath, InQuery};
 use super::files::{self, LARGEST_LOG_CHUNK, off_thread};
 use super::table::{Nothing, Route, Table};
 use crate::daemon::queries::{
-    self, Dora, LoginView, OutboxMessageView, Query, ReleaseView, RunDetail, RunView, Status, Targets, TokenView, Why,
-    within_reach,
+    self, Dora, LoginView, OutboxMessageView, Query, ReleaseView, RunDetail, RunView, Status, TargetSelector,
+    TokenView, Why, within_reach,
 };
 use crate::daemon::retention::{self, Pruned};
 use crate::daemon::store::{AuditEntry, Delivery, StoreError};
@@ -53,7 +53,7 @@ struct LogQuery {
 #[serde(deny_unknown_fields)]
 struct ResumeRequest {
     #[serde(flatten)]
-    targets: Targets,
+    targets: TargetSelector,
 }
 
 #[derive(Serialize, JsonSchema)]

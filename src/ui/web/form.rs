@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::daemon::queries::Targets;
+use crate::daemon::queries::TargetSelector;
 use crate::model::plan::InputValues;
 use crate::system::rejection::{Rejection, RejectionCode};
 
@@ -56,8 +56,8 @@ impl Form {
         serde_json::from_value(json!(self.get(name))).map_err(|_| invalid_field(name))
     }
 
-    pub fn targets(&self) -> Result<Targets, Rejection> {
-        Ok(Targets {
+    pub fn targets(&self) -> Result<TargetSelector, Rejection> {
+        Ok(TargetSelector {
             service: self.required("service")?,
             environment: self.text("environment"),
             infrastructure: self.text("infrastructure"),

@@ -27,7 +27,7 @@ use super::history::history;
 use super::runs::list_runs;
 use super::{
     DEFAULT_LIMIT, DaemonState, Dora, DoraQuery, HistoryQuery, ReleaseView, RunDetail, RunView, RunsQuery, Status,
-    Targets, Why,
+    TargetSelector, Why,
 };
 use crate::engine::{JobId, Run, RunId};
 use crate::model::catalog::{TargetFilter, TargetId};
@@ -137,7 +137,7 @@ impl Visible<'_> {
         Ok(status)
     }
 
-    pub fn why(&self, targets: &Targets) -> Result<Vec<Why>, Rejection> {
+    pub fn why(&self, targets: &TargetSelector) -> Result<Vec<Why>, Rejection> {
         if !self.is_limited() {
             return super::why(self.daemon, targets);
         }
@@ -165,7 +165,7 @@ impl Visible<'_> {
         if !self.is_limited() {
             return list();
         }
-        self.check_environments(&Targets { infrastructure: None, ..query.targets() }.filter())?;
+        self.check_environments(&TargetSelector { infrastructure: None, ..query.targets() }.filter())?;
         let redactor = self.redactor(None);
         let mut views = list().map_err(|rejection| redactor.rejection(rejection))?;
         for view in &mut views {

@@ -15,7 +15,7 @@ use super::oracle::{Checked, fault};
 use super::repository::{Place, Repository};
 use super::shapes::Shape;
 use super::world::World;
-use crate::daemon::queries::{TargetCondition, Targets};
+use crate::daemon::queries::{TargetCondition, TargetSelector};
 use crate::daemon::simulation::operator::only;
 use crate::daemon::simulation::source::main_branch;
 use crate::daemon::writer::{Action, RollbackRequest};
@@ -128,7 +128,7 @@ impl Campaign {
         self.developer().commit_to_main(&format!("{} is {version}", place.service()), repository)?;
         self.let_work_go_on()?;
 
-        let targets = Targets { infrastructure: None, ..only(&self.world.tip().target(&place)) };
+        let targets = TargetSelector { infrastructure: None, ..only(&self.world.tip().target(&place)) };
         let _ = self.world.ask("ann", Action::Rollback(RollbackRequest { targets, to: None }))?;
         self.world.finish_all()?;
         self.operator().resume_all()?;

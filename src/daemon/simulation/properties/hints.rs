@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::oracle::{Checked, fault};
 use super::situations::Situation;
 use super::world::World;
-use crate::daemon::queries::{self, TargetCondition, TargetView, Targets};
+use crate::daemon::queries::{self, TargetCondition, TargetSelector, TargetView};
 use crate::daemon::simulation::operator::{only, run_request};
 use crate::daemon::writer::{Action, PromoteRequest, RetryRequest, RunRequest};
 
@@ -65,13 +65,13 @@ fn action_of(command: &str) -> Option<Action> {
     }
 }
 
-fn targets(service: &str, environment: &str, options: &[&str]) -> Targets {
+fn targets(service: &str, environment: &str, options: &[&str]) -> TargetSelector {
     let infrastructure = match *options {
         [] => None,
         ["--infra", name] => Some(name.to_owned()),
         _ => panic!("a hint has the unknown options {options:?}"),
     };
-    Targets { service: service.to_owned(), environment: Some(environment.to_owned()), infrastructure }
+    TargetSelector { service: service.to_owned(), environment: Some(environment.to_owned()), infrastructure }
 }
 
 fn with_options(mut request: RunRequest, options: &[&str]) -> RunRequest {

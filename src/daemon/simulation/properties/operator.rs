@@ -10,7 +10,7 @@ use super::repository::Place;
 use super::situations::Situation;
 use super::world::World;
 use crate::base::time::Period;
-use crate::daemon::queries::Targets;
+use crate::daemon::queries::TargetSelector;
 use crate::daemon::simulation::operator::{AwaitedApproval, only, run_request};
 use crate::daemon::writer::{
     Action, CancelRequest, FreezeRequest, InterveneRequest, PauseRequest, PromoteRequest, RetryRequest,
@@ -76,7 +76,7 @@ impl<'a> Operator<'a> {
                 RunRequest { inputs: [("version".to_owned(), version.into())].into(), ..ship }
             }
             1 if self.world.shape.promotes_on.is_some() => {
-                let targets = Targets { infrastructure: None, ..only(&target) };
+                let targets = TargetSelector { infrastructure: None, ..only(&target) };
                 let request =
                     PromoteRequest { targets, pipeline: None, force: false, override_freeze, skip_soak: None };
                 return self.operate(Action::Promote(request));

@@ -1,7 +1,7 @@
 //! Pauses and resumes targets.
 
 use super::permissions::reachable_targets;
-use crate::daemon::queries::{TargetCondition, Targets};
+use crate::daemon::queries::{TargetCondition, TargetSelector};
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, PauseRequest};
 use crate::engine::{Event, Pause};
@@ -27,7 +27,11 @@ pub(super) fn pause(
 }
 
 /// Lifts a pause, and clears a target's need for attention. A hold stays.
-pub(super) fn resume(transaction: &mut Transaction, targets: &Targets, who: &Principal) -> Result<Acted, Rejection> {
+pub(super) fn resume(
+    transaction: &mut Transaction,
+    targets: &TargetSelector,
+    who: &Principal,
+) -> Result<Acted, Rejection> {
     let mut notes = Vec::new();
     for target in reachable_targets(transaction.daemon, targets, who)? {
         let state = transaction.daemon.state.ledger.targets.get(&target);

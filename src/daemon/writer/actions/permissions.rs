@@ -1,6 +1,6 @@
 //! The checks that several actions share: what a token reaches, and the exceptions that only an admin may make.
 
-use crate::daemon::queries::{DaemonState, Targets, or_everywhere, within_reach};
+use crate::daemon::queries::{DaemonState, TargetSelector, or_everywhere, within_reach};
 use crate::engine::Job;
 use crate::model::catalog::{TargetFilter, TargetId};
 use crate::system::access::{Principal, Role};
@@ -28,7 +28,7 @@ pub(super) fn check_exception(who: &Principal, flag: &str, reason: Option<&str>)
 /// Finds the targets of an action, all of which the token must reach.
 pub(super) fn reachable_targets(
     daemon: &DaemonState,
-    wanted: &Targets,
+    wanted: &TargetSelector,
     who: &Principal,
 ) -> Result<Vec<TargetId>, Rejection> {
     let targets = daemon.find_targets(wanted, &[])?;

@@ -30,7 +30,7 @@ fn propose(daemon: &DaemonState, id: RunId, who: &Principal) -> Result<Requested
     let planned_then = written_plan.as_ref().ok().copied();
     // Where inputs choose the targets, the plan is made anew from the run's inputs.
     let shaped_plan = match planned_then {
-        Some(plan) => trigger::shape(&revision, plan, inputs, git_ref, &daemon.store)?,
+        Some(plan) => trigger::plan_for_inputs(&revision, plan, inputs, git_ref, &daemon.store)?,
         None => None,
     };
     let own_plan = match &shaped_plan {

@@ -1,6 +1,6 @@
 //! The arguments that name a service's targets.
 
-use crate::daemon::queries::Targets;
+use crate::daemon::queries::TargetSelector;
 
 #[derive(clap::Args)]
 pub struct TargetArgs {
@@ -14,7 +14,7 @@ pub struct TargetArgs {
     infrastructure: Option<String>,
 }
 
-impl From<TargetArgs> for Targets {
+impl From<TargetArgs> for TargetSelector {
     fn from(args: TargetArgs) -> Self {
         Self { service: args.service, environment: args.environment, infrastructure: args.infrastructure }
     }

@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::base::snapshot::short;
-use crate::daemon::queries::{Query, ReleaseView, TargetCondition, Targets};
+use crate::daemon::queries::{Query, ReleaseView, TargetCondition, TargetSelector};
 use crate::model::catalog::DEFAULT;
 use crate::ui::cli::args::{ListArgs, TargetArgs};
 use crate::ui::cli::error::CommandResult;
@@ -22,7 +22,7 @@ pub struct History {
 
 impl History {
     pub fn run(self) -> CommandResult {
-        let query = Targets::from(self.targets).history(self.list.limit_or_default());
+        let query = TargetSelector::from(self.targets).history(self.list.limit_or_default());
         self.list.request.query(&Query::History(query), print_releases)
     }
 }

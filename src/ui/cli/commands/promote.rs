@@ -1,6 +1,6 @@
 //! `belay promote`: deploys to an environment what its source environment has proved.
 
-use crate::daemon::queries::Targets;
+use crate::daemon::queries::TargetSelector;
 use crate::daemon::writer::{Action, PromoteRequest};
 use crate::ui::cli::args::{GateOverrideArgs, WaitArgs};
 use crate::ui::cli::error::CommandResult;
@@ -30,7 +30,11 @@ pub struct Promote {
 impl Promote {
     pub fn run(self) -> CommandResult {
         let request = PromoteRequest {
-            targets: Targets { service: self.service, environment: Some(self.to), infrastructure: self.infrastructure },
+            targets: TargetSelector {
+                service: self.service,
+                environment: Some(self.to),
+                infrastructure: self.infrastructure,
+            },
             pipeline: self.pipeline,
             force: self.force,
             override_freeze: self.overrides.freeze.override_freeze,

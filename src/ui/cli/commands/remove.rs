@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use crate::base::text::printable;
-use crate::daemon::queries::Targets;
+use crate::daemon::queries::TargetSelector;
 use crate::daemon::writer::{Action, RemoveRequest};
 use crate::ui::cli::args::{TargetArgs, WaitArgs};
 use crate::ui::cli::error::{CommandError, CommandResult};
@@ -27,7 +27,7 @@ pub struct Remove {
 
 impl Remove {
     pub fn run(self) -> CommandResult {
-        let targets = Targets::from(self.targets);
+        let targets = TargetSelector::from(self.targets);
         let request = RemoveRequest {
             targets: targets.clone(),
             keep_objects: self.keep_objects,

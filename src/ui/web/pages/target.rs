@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::target_card::TargetCard;
 use super::{PageResult, releases};
-use crate::daemon::queries::{ReleaseView, Targets, Visible};
+use crate::daemon::queries::{ReleaseView, TargetSelector, Visible};
 use crate::system::rejection::{Rejection, RejectionCode};
 use crate::ui::web::form::Form;
 use crate::ui::web::layout::{Page, Section};
@@ -17,7 +17,7 @@ const RELEASES_AT_FIRST: usize = 50;
 const MOST_RELEASES: usize = 1000;
 
 struct ServiceTargets {
-    wanted: Targets,
+    wanted: TargetSelector,
     cards: Vec<TargetCard>,
     releases: Vec<ReleaseView>,
     /// How many releases were asked for.
@@ -33,7 +33,7 @@ pub async fn target(visitor: Visitor, RawQuery(query): RawQuery) -> PageResult {
         .await
 }
 
-fn gather(visible: &Visible, wanted: Targets, limit: usize) -> Result<ServiceTargets, Rejection> {
+fn gather(visible: &Visible, wanted: TargetSelector, limit: usize) -> Result<ServiceTargets, Rejection> {
     let releases = visible.history(&wanted.clone().history(Some(limit)))?;
     let mut targets = match visible.why(&wanted) {
         Ok(targets) => targets,
