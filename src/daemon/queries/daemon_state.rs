@@ -21,7 +21,7 @@ use crate::engine::trigger::Context;
 use crate::engine::{Ledger, Run, RunId, State};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
-use crate::model::plan::{DeploymentSpec, HealthChecksByRef, Revision};
+use crate::model::plan::{BranchApprovals, DeploymentSpec, HealthChecksByRef, Revision};
 use crate::system::access::Principal;
 use crate::system::rejection::{Rejection, RejectionCode};
 
@@ -122,13 +122,15 @@ impl DaemonState {
         })
     }
 
-    /// Gives the engine what it takes from the tips: the first branch's gate rules, and each ref's health checks and
-    /// encrypted secrets.
+    /// Gives the engine what it takes from the tips: the first branch's gate rules, and each ref's approvals, health
+    /// checks and encrypted secrets.
     pub fn load_gate_rules(&mut self) {
         let first_tip = self.first_tip().map(|(_, tip)| Arc::clone(tip));
         let ledger = &mut self.state.ledger;
         if let Some(tip) = &first_tip {
             ledger.gate_rules = tip.gate_rules.clone();
+            let all_refs = self.tips.values().map(|tip| &*tip.gate_rules);
+            ledger.branch_approvals = BranchApprovals::gather(&tip.gate_rules, all_refs);
         }
         let tips = self.tips.iter().map(|(name, tip)| (name, &**tip));
         ledger.health_checks = HealthChecksByRef::read(first_tip.as_deref(), tips);

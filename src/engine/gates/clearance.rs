@@ -32,7 +32,7 @@ pub fn request(context: &mut JobContext) -> Result<bool, Failure> {
         return Ok(false);
     }
     policies::check_deployment(context)?;
-    if let Some(approvers) = context.ledger.gate_rules.approvers(&spec) {
+    if let Some(approvers) = context.ledger.approvers(&spec) {
         let request = Approval {
             environments: vec![environment.to_owned()],
             ..approval_requests::new_request(context.view(), format!("deployments to {environment}"), approvers)
@@ -53,11 +53,10 @@ pub fn is_immediate(context: &mut JobContext) -> bool {
     let view = context.view();
     let spec = &view.job.work.spec;
     let Some(environment) = spec.changed_environment() else { return true };
-    let rules = &context.ledger.gate_rules;
-    if rules.problem(spec).is_some() {
+    if context.ledger.gate_rules.problem(spec).is_some() {
         return false;
     }
-    if let Some(approvers) = rules.approvers(spec) {
+    if let Some(approvers) = context.ledger.approvers(spec) {
         let key = approvals::environment_key(environment);
         if view.run.approved_by(&key, view.origin).len() < view.run.votes_needed(&key, &approvers) {
             return false;

@@ -18,7 +18,7 @@ pub fn ask(context: &mut JobContext, at: StepRef, question: String) {
 /// Starts the step again once someone has agreed, and fails it if someone has refused.
 pub fn look_again(context: &mut JobContext, at: StepRef) -> Result<Progress, Failure> {
     // Those who approve the environment's deployments decide, or else anyone who may approve.
-    let approvers = context.ledger.gate_rules.approvers(&context.job.work.spec).unwrap_or_default();
+    let approvers = context.ledger.approvers(&context.job.work.spec).unwrap_or_default();
     let name = format!("deleting objects of {}", context.job.label());
     let mut request = approval_requests::new_request(context.view(), name, approvers);
     request.message.clone_from(&context.job.question);

@@ -23,7 +23,8 @@ use crate::engine::{
     Successions, TargetState, Targets, Wait,
 };
 use crate::model::catalog::TargetId;
-use crate::model::plan::{DeploymentSpec, GateRules, HealthChecksByRef, Outputs};
+use crate::model::entities::Approvers;
+use crate::model::plan::{BranchApprovals, DeploymentSpec, GateRules, HealthChecksByRef, Outputs};
 
 /// The engine's memory across runs. Each part keeps track of what has changed in it.
 #[derive(Debug, Default)]
@@ -35,6 +36,8 @@ pub struct Ledger {
     pub successions: Successions,
     /// Not stored: it is read from the tip, and must be set before any other event.
     pub gate_rules: Arc<GateRules>,
+    /// Not stored either: the approvals of environments that only other refs have.
+    pub branch_approvals: BranchApprovals,
     /// Not stored either: the ciphertext of each secret at the tip of each ref.
     pub secrets: BTreeMap<RefName, BTreeMap<String, String>>,
     /// Not stored either: the `health_check` rules at the tips.
@@ -70,6 +73,11 @@ impl Ledger {
 
     pub fn manual_freezes_in_force(&self, now: Time) -> impl Iterator<Item = &ManualFreeze> {
         self.manual_freezes.iter().filter(move |freeze| freeze.until.is_none_or(|until| until > now))
+    }
+
+    /// Returns who must approve a deployment, if anyone must.
+    pub fn approvers(&self, spec: &DeploymentSpec) -> Option<Approvers> {
+        self.gate_rules.approvers(spec, &self.branch_approvals)
     }
 
     /// Returns the freeze that keeps a spec's target from being deployed for longest.

@@ -27,6 +27,7 @@ pub use files::loose_digests::{LooseDigests, is_housekeeping};
 pub use files::manifests::ManifestFiles;
 pub use fingerprint::Fingerprint;
 pub use revision::Revision;
+pub use rules::branch_approvals::BranchApprovals;
 pub use rules::gate_rules::GateRules;
 pub use rules::health_checks::HealthChecksByRef;
 pub use rules::notification_routes::{EMAIL_STEPS, Route, Routes, notification_of};

@@ -146,6 +146,29 @@ fn a_branch_that_has_never_deployed_does_not_keep_the_releases_from_a_successor(
 }
 
 #[test]
+fn a_branch_keeps_the_approvals_of_an_environment_that_the_first_branch_has_renamed() {
+    let environment = "#- production.yaml\nenvironment: {name: production, approvals: {minimum: 2}}";
+    let pipeline = ship("on: {push: {branches: [hotfix]}}, environment: production, stages: [{steps: [DEPLOY]}]");
+    let sandbox = Sandbox::with(&format!("{environment}\n{}\n{pipeline}", api("1")));
+    let _daemon = sandbox.serve(&["--branch", "main", "--branch", "hotfix"]);
+    sandbox.settle();
+    rename(&sandbox, "production", "live");
+
+    sandbox.shell("git checkout -q -b hotfix HEAD~");
+    sandbox.commit(&api("2"));
+    sandbox.shell("git checkout -q main");
+    let run = wait_for("the branch's run to end or wait", || {
+        let run = sandbox.json(&["runs"])[0].clone();
+        (run["status"] == "waiting" || run["status"] == "succeeded").then_some(run)
+    });
+    assert_eq!(run["status"], "waiting");
+    belay(&sandbox, &format!("approve {}", run["id"])).ok();
+    sandbox.rest();
+    assert_eq!(sandbox.statuses(), ["waiting"]);
+    assert_eq!(sandbox.journal(), [""; 0]);
+}
+
+#[test]
 fn a_rename_that_takes_two_commits_is_followed() {
     let (sandbox, _daemon) = released(&["1", "bad"]);
     sandbox.deploy("#- production.yaml\nenvironment: {name: live}");

@@ -134,7 +134,7 @@ fn describe_rollback(
 /// Restoring what was rolled back goes forward, so where there are gates it is an admin's exception.
 fn check_direction(daemon: &DaemonState, to: &Release, who: &Principal) -> Result<(), Rejection> {
     let ledger = &daemon.state.ledger;
-    let is_gated = ledger.gate_rules.approvers(&to.spec).is_some()
+    let is_gated = ledger.approvers(&to.spec).is_some()
         || ledger.gate_rules.policies.root_file().is_some()
         || ledger.gate_rules.problem(&to.spec).is_some()
         || ledger.freeze_on(&to.spec, daemon.now).is_some();

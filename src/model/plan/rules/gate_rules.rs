@@ -13,7 +13,7 @@ use crate::model::entities::{
     Action, Approvals, Approvers, DriftPolicy, Entity, Environment, EnvironmentFacts, Freeze, FreezeScope,
     FreezeSubject, Identity, Kind, Name, Pipeline,
 };
-use crate::model::plan::DeploymentSpec;
+use crate::model::plan::{BranchApprovals, DeploymentSpec};
 
 type Environments = BTreeMap<String, Result<Arc<Environment>, Problem>>;
 
@@ -141,15 +141,29 @@ impl GateRules {
     }
 
     /// Returns who must approve a deployment, if anyone must.
-    pub fn approvers(&self, spec: &DeploymentSpec) -> Option<Approvers> {
-        let approvals = match self.environment(spec) {
-            Some(known) => known.approvals.clone()?,
-            // A production environment that only another branch defines gets the default.
-            None if self.is_production(spec) => Approvals::default(),
-            None => return None,
+    pub fn approvers(&self, spec: &DeploymentSpec, of_other_branches: &BranchApprovals) -> Option<Approvers> {
+        let unless_exempt = |approvals: &Approvals| {
+            let is_exempt = approvals.except.iter().any(|name| is_called(&spec.pipeline.identity, name));
+            if is_exempt { None } else { Some(approvals.approvers.clone()) }
         };
-        let is_exempt = approvals.except.iter().any(|name| is_called(&spec.pipeline.identity, name));
-        if is_exempt { None } else { Some(approvals.approvers) }
+        if let Some(known) = self.environment(spec) {
+            return unless_exempt(known.approvals.as_ref()?);
+        }
+        let id = &spec.environment.as_ref()?.identity.id;
+        match of_other_branches.of(id).and_then(unless_exempt) {
+            // Another branch can ask more for production than the default, and never less.
+            None if self.is_production(spec) => unless_exempt(&Approvals::default()),
+            approvers => approvers,
+        }
+    }
+
+    pub(super) fn defines(&self, environment: &str) -> bool {
+        self.environments.contains_key(environment)
+    }
+
+    /// Lists the environments that ask for approvals, by id.
+    pub(super) fn approvals(&self) -> impl Iterator<Item = (&str, &Approvals)> {
+        self.environments.iter().filter_map(|(id, found)| Some((id.as_str(), found.as_ref().ok()?.approvals.as_ref()?)))
     }
 
     /// Tells whether a freeze applies to the spec's target, whatever the time.

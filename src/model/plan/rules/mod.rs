@@ -1,5 +1,6 @@
 //! What a revision says about deployments from outside their specs. None of it counts towards a fingerprint.
 
+pub mod branch_approvals;
 pub mod gate_rules;
 pub mod health_checks;
 pub mod notification_routes;
