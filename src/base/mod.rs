@@ -1,6 +1,6 @@
 //! What has nothing to do with deployments: text, time, diagnostics, YAML, snapshots, expressions, cron and policies.
 //!
-//! Everything here is pure, apart from `Time::now`, which only the impure folders call.
+//! Everything here is pure, apart from the clock in `time`, which only the impure folders call.
 
 pub mod calendar;
 pub mod diagnostic;
