@@ -6,7 +6,8 @@ use crate::support::*;
 fn a_fetch_that_is_killed_in_mid_transfer_is_made_again() {
     let sandbox = Sandbox::with(&app("1"));
     let upload = r#"git upload-pack "$SANDBOX/repo""#;
-    let in_part = "{ dd bs=1 count=200000 2>/dev/null; note stalled; hold never; }";
+    // A poll that comes just before the commit is short, and must not stall.
+    let in_part = r#"{ dd bs=1 count=200000 2>"$SANDBOX/sent"; grep -q ^200000 "$SANDBOX/sent" || exit 0; note stalled; hold never; }"#;
     sandbox.add_program("ssh", &format!(r#"[ -e "$SANDBOX/stall" ] || exec {upload}; {upload} | {in_part}"#));
     let serve = || sandbox.serve_from("ssh://127.0.0.1/repo", &["--poll", "100ms"]);
     let daemon = serve();
