@@ -58,16 +58,15 @@ pub fn left_to_others(object: &Object, live: &Value, manager: &str) -> Vec<Vec<P
 }
 
 /// Removes from a manifest the fields that only controllers own in the live object.
-pub fn remove_others_fields(manifest: &mut Value, live: &Value) {
-    let takeover = Takeover::plan(live, &Value::Null, BELAY, TakeoverScope::Everything);
+pub fn remove_others_fields(manifest: &mut Value, live: &Value, manager: &str) {
+    let takeover = Takeover::plan(live, &Value::Null, manager, TakeoverScope::Everything);
     set::remove(manifest, &takeover.theirs, &takeover.ours);
 }
 
 /// Returns the live object without the fields that only controllers own.
 fn unclaimed(live: &Value, manager: &str) -> Value {
-    let takeover = Takeover::plan(live, &Value::Null, manager, TakeoverScope::Everything);
     let mut unclaimed = live.clone();
-    set::remove(&mut unclaimed, &takeover.theirs, &takeover.ours);
+    remove_others_fields(&mut unclaimed, live, manager);
     unclaimed
 }
 

@@ -59,7 +59,7 @@ fn give_back_one(
 fn put_back(api: &Api, before: &Object, live: &Value) -> Fallible<Option<String>> {
     // Applying a controller's fields would make them belay's, and the next deployment would remove them.
     let mut own_part = before.clone();
-    fields::remove_others_fields(&mut own_part.body, live);
+    fields::remove_others_fields(&mut own_part.body, live, fields::BELAY);
     let refusal = match cluster::apply_over(api, &own_part, live, fields::BELAY) {
         Ok(_) => return Ok(None),
         Err(Fault::Api(refusal)) if refusal.code == 422 => refusal,
