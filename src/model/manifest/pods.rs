@@ -15,6 +15,11 @@ pub fn is_workload(key: &Key) -> bool {
     rolls(key) || ["Job", "CronJob", "Pod", "ReplicaSet"].iter().any(|kind| key.is(kind))
 }
 
+/// Tells whether a workload can be ready. A CronJob cannot, as it has no pods between its runs.
+pub fn has_health(key: &Key) -> bool {
+    is_workload(key) && !key.is("CronJob")
+}
+
 pub fn replicas(body: &Value) -> u64 {
     body["spec"]["replicas"].as_u64().unwrap_or(1)
 }

@@ -88,7 +88,7 @@ fn find_drift(api: &Api, inventory: &Inventory, record: &Record, versions: &Vers
 }
 
 fn is_judged(key: &Key, release: &Release, checks: &HealthChecks) -> bool {
-    let runs_pods = pods::is_workload(key) && !key.is("CronJob");
+    let runs_pods = pods::has_health(key);
     // A release that has succeeded may have a claim that waits, long after its events have gone, for a CronJob.
     let is_unproven_claim = key.is("PersistentVolumeClaim") && !release.succeeded;
     runs_pods || is_unproven_claim || checks.applies_to(key)

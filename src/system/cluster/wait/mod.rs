@@ -76,7 +76,7 @@ impl WaitOptions {
 
     /// Tells whether an object is of a kind that is waited for.
     fn awaits(&self, key: &Key) -> bool {
-        (pods::is_workload(key) && !key.is("CronJob"))
+        pods::has_health(key)
             || key.is("PersistentVolumeClaim")
             || key.is("CustomResourceDefinition")
             || self.checks.applies_to(key)
