@@ -87,7 +87,9 @@ pub(super) fn is_secret_folder(path: &Path) -> bool {
 
 impl Secrets for AttemptSecrets {
     fn value(&self, id: &str) -> Result<String, String> {
-        self.secret_store.get(id, self.ciphertexts.get(unscoped(id)).map(String::as_str))
+        self.secret_store
+            .get(id, self.ciphertexts.get(unscoped(id)).map(String::as_str))
+            .map_err(|error| error.to_string())
     }
 
     fn file(&self, id: &str) -> Result<String, String> {

@@ -18,7 +18,7 @@ const LARGEST_ANSWER: u64 = 16 << 20;
 type UrlError = <Url as FromStr>::Err;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum ListTagsError {
+pub enum ListTagsError {
     #[error(transparent)]
     Request(#[from] reqwest::Error),
     #[error(transparent)]

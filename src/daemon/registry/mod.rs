@@ -13,7 +13,7 @@ pub use tags::{is_higher, is_strict, newest, partition_tags, why_unfit};
 use crate::base::snapshot::ObjectId;
 use crate::base::text::causes;
 use crate::model::entities::ArtifactWatch;
-use crate::system::secrets::SecretStore;
+use crate::system::secrets::{SecretError, SecretStore};
 
 /// One artifact trigger of a pipeline, with what is needed to poll for it.
 #[derive(Clone, Debug)]
@@ -35,12 +35,21 @@ impl Watch {
     }
 }
 
+/// Why a look at a registry has given no tags.
+#[derive(Debug, thiserror::Error)]
+pub enum PollError {
+    #[error(transparent)]
+    ReadPassword(#[from] SecretError),
+    #[error("{}", causes(.0))]
+    ListTags(client::ListTagsError),
+}
+
 /// Starts a thread that polls the watches last sent to it, and hands each answer to `deliver`.
 ///
 /// The thread ends when the returned sender is dropped.
 pub fn poll(
     secret_store: SecretStore,
-    deliver: impl Fn(Watch, Result<Vec<String>, String>) + Send + 'static,
+    deliver: impl Fn(Watch, Result<Vec<String>, PollError>) + Send + 'static,
 ) -> std::io::Result<Sender<Vec<Watch>>> {
     let (sender, updates) = mpsc::channel();
     let poller = Poller { secret_store, watches: Vec::new(), last_polled: HashMap::new() };
@@ -56,7 +65,7 @@ struct Poller {
 }
 
 impl Poller {
-    fn run(mut self, updates: &Receiver<Vec<Watch>>, deliver: impl Fn(Watch, Result<Vec<String>, String>)) {
+    fn run(mut self, updates: &Receiver<Vec<Watch>>, deliver: impl Fn(Watch, Result<Vec<String>, PollError>)) {
         loop {
             let next = self.watches.iter().min_by_key(|watch| self.time_until_due(watch)).cloned();
             let pause = next.as_ref().map_or(Duration::MAX, |watch| self.time_until_due(watch));
@@ -80,11 +89,11 @@ impl Poller {
         }
     }
 
-    fn list_tags(&self, watch: &Watch) -> Result<Vec<String>, String> {
+    fn list_tags(&self, watch: &Watch) -> Result<Vec<String>, PollError> {
         let password = match &watch.spec.secret {
             Some(id) => Some(self.secret_store.get(id, watch.ciphertext.as_deref())?),
             None => None,
         };
-        client::list_tags(&watch.spec, password).map_err(|error| causes(&error))
+        client::list_tags(&watch.spec, password).map_err(PollError::ListTags)
     }
 }

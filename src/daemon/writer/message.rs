@@ -9,7 +9,7 @@ use crate::daemon::drift::Finding;
 use crate::daemon::git::{Listing, SourceError};
 use crate::daemon::notifications::channels::SendError;
 use crate::daemon::queries::DaemonState;
-use crate::daemon::registry::Watch;
+use crate::daemon::registry::{PollError, Watch};
 use crate::daemon::retention::Retention;
 use crate::daemon::store::{OutboxMessage, StoreError};
 use crate::engine::{AttemptId, Report, Stall};
@@ -24,7 +24,7 @@ pub(crate) enum Message {
     Finished(AttemptId, Report),
     Stalled(AttemptId, Option<Stall>),
     /// An image's tags in its registry.
-    Tags(Box<Watch>, Result<Vec<String>, String>),
+    Tags(Box<Watch>, Result<Vec<String>, PollError>),
     /// How a target compares with its cluster, by the number of its watch.
     Drift(u64, Finding),
     /// The result of one try at sending a notification.

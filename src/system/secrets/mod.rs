@@ -1,6 +1,7 @@
 //! Where secrets come from: the daemon's environment, a folder, or the repository, encrypted.
 
 mod encryption;
+mod error;
 mod forms;
 mod inherited;
 mod mask;
@@ -15,8 +16,9 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-pub use self::encryption::DecryptError;
 use self::encryption::encrypt_for_all;
+pub use self::encryption::{DecryptError, EncryptError};
+pub use self::error::SecretError;
 pub use self::mask::{Masker, Unmaskable};
 use self::sources::{Committed, Environment, Folder, SecretSource, VARIABLE_PREFIX};
 use crate::base::expr::{SEALED, Secrets};
@@ -66,7 +68,7 @@ pub struct Keyring {
 
 impl Secrets for Keyring {
     fn value(&self, id: &str) -> Result<String, String> {
-        self.store.get(id, self.ciphertexts.get(unscoped(id)).map(String::as_str))
+        self.store.get(id, self.ciphertexts.get(unscoped(id)).map(String::as_str)).map_err(|error| error.to_string())
     }
 
     fn file(&self, _: &str) -> Result<String, String> {
@@ -93,25 +95,20 @@ impl SecretStore {
     /// Returns the value of a secret, or of a masked output.
     ///
     /// `ciphertext` is the repository's value, which counts only if the operator has given none.
-    pub fn get(&self, id: &str, ciphertext: Option<&str>) -> Result<String, String> {
+    pub fn get(&self, id: &str, ciphertext: Option<&str>) -> Result<String, SecretError> {
         if let Some(sealed) = id.strip_prefix(SEALED) {
-            return self
-                .unseal(sealed)
-                .map_err(|why| format!("cannot decrypt a masked output: {why}; restore the age key"));
+            return self.unseal(sealed).map_err(SecretError::DecryptOutput);
         }
         let id = unscoped(id);
         if !is_valid_id(id) {
-            return Err("a secret's id is made of letters, digits, `_`, `-` and `.`".to_owned());
+            return Err(SecretError::InvalidId);
         }
         let Some(value) = self.sources(ciphertext).iter().find_map(|source| source.get(id)) else {
-            let variable = Environment::variable_for(id);
-            return Err(format!(
-                "the secret `{id}` is not set: give the daemon {variable}, or a file `{id}` in `--secrets-dir`, or commit the output of `belay secret encrypt {id}`"
-            ));
+            return Err(SecretError::NotSet { id: id.to_owned() });
         };
         let value = value?;
         if value.is_empty() {
-            return Err(format!("the secret `{id}` is empty"));
+            return Err(SecretError::Empty { id: id.to_owned() });
         }
         Ok(value)
     }
@@ -219,8 +216,8 @@ pub fn read_value(source: impl Read) -> io::Result<String> {
 }
 
 /// Returns armored ciphertext.
-pub fn encrypt(recipient: &str, value: &str) -> Result<String, String> {
-    encrypt_for_all(&[recipient], value).map_err(|error| error.to_string())
+pub fn encrypt(recipient: &str, value: &str) -> Result<String, EncryptError> {
+    encrypt_for_all(&[recipient], value)
 }
 
 #[cfg(test)]

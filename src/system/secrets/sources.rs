@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use super::{DelegatedSecrets, SecretStore, inherited, read_value};
+use super::{DelegatedSecrets, SecretError, SecretStore, inherited, read_value};
 use crate::base::expr::SEALED;
 
 pub(super) const VARIABLE_PREFIX: &str = "BELAY_SECRET_";
@@ -11,7 +11,7 @@ pub(super) const VARIABLE_PREFIX: &str = "BELAY_SECRET_";
 /// One place where secrets are kept. [`SecretStore::sources`] lists them, strongest first.
 pub(super) trait SecretSource {
     /// Returns `None` if this source does not have the secret, so that the next is asked. An error ends the search.
-    fn get(&self, id: &str) -> Option<Result<String, String>>;
+    fn get(&self, id: &str) -> Option<Result<String, SecretError>>;
 
     /// Lists the values that a script could have come by without asking for them, so that logs hide them.
     fn exposed_values(&self) -> Vec<String>;
@@ -27,7 +27,7 @@ impl Environment {
 }
 
 impl SecretSource for Environment {
-    fn get(&self, id: &str) -> Option<Result<String, String>> {
+    fn get(&self, id: &str) -> Option<Result<String, SecretError>> {
         std::env::var(Self::variable_for(id)).ok().map(Ok)
     }
 
@@ -58,9 +58,9 @@ impl Folder<'_> {
 }
 
 impl SecretSource for Folder<'_> {
-    fn get(&self, id: &str) -> Option<Result<String, String>> {
+    fn get(&self, id: &str) -> Option<Result<String, SecretError>> {
         let value = File::open(self.file_for(id)?).and_then(read_value);
-        Some(value.map_err(|error| format!("cannot read the secret `{id}`: {error}")))
+        Some(value.map_err(|cause| SecretError::ReadFile { id: id.to_owned(), cause }))
     }
 
     fn exposed_values(&self) -> Vec<String> {
@@ -70,7 +70,7 @@ impl SecretSource for Folder<'_> {
 }
 
 impl SecretSource for &DelegatedSecrets {
-    fn get(&self, id: &str) -> Option<Result<String, String>> {
+    fn get(&self, id: &str) -> Option<Result<String, SecretError>> {
         self.values.get(id).cloned().map(Ok)
     }
 
@@ -87,12 +87,8 @@ pub(super) struct Committed<'a> {
 }
 
 impl SecretSource for Committed<'_> {
-    fn get(&self, id: &str) -> Option<Result<String, String>> {
-        Some(self.store.decrypt(self.ciphertext).map_err(|why| {
-            format!(
-                "cannot decrypt the secret `{id}`: {why}; encrypt it for this daemon with `belay secret encrypt {id}`"
-            )
-        }))
+    fn get(&self, id: &str) -> Option<Result<String, SecretError>> {
+        Some(self.store.decrypt(self.ciphertext).map_err(|cause| SecretError::Decrypt { id: id.to_owned(), cause }))
     }
 
     fn exposed_values(&self) -> Vec<String> {

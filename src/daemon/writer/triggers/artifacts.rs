@@ -13,7 +13,7 @@ use crate::base::diagnostic::{Code, Diagnostic, Location};
 use crate::base::expr::Value;
 use crate::base::time::Time;
 use crate::daemon::queries::DaemonState;
-use crate::daemon::registry::{self, Watch};
+use crate::daemon::registry::{self, PollError, Watch};
 use crate::daemon::store::{Delivery, DeliveryOutcome, StoreError};
 use crate::daemon::writer::transaction::Transaction;
 use crate::engine::Trigger;
@@ -72,7 +72,7 @@ impl ArtifactTriggers {
         &mut self,
         transaction: &mut Transaction,
         watch: &Watch,
-        listed: Result<Vec<String>, String>,
+        listed: Result<Vec<String>, PollError>,
     ) -> Result<(), StoreError> {
         let key = watch.key();
         let Some(watch) = watches(transaction.daemon).into_iter().find(|current| current.key() == key) else {
@@ -102,7 +102,7 @@ impl ArtifactTriggers {
         Ok(())
     }
 
-    fn set_problem(&mut self, transaction: &mut Transaction, watch: &Watch, why: &str) {
+    fn set_problem(&mut self, transaction: &mut Transaction, watch: &Watch, why: &PollError) {
         let message = format!("cannot list its tags for `{}`: {why}", watch.pipeline);
         let problem = Diagnostic::warning(Code::Source, &Location::start_of(&watch.spec.image), message)
             .hint("check the trigger's `image`, `user`, `secret` and `insecure`; belay keeps trying");

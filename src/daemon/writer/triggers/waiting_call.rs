@@ -158,12 +158,21 @@ pub(super) fn keep(
     Ok(())
 }
 
-/// Encrypts a payload, or says why it cannot be kept.
-fn seal(secret_store: &SecretStore, event: &str) -> Result<String, String> {
+/// Why a payload cannot be kept.
+#[derive(Debug, thiserror::Error)]
+enum SealError {
+    #[error("it is larger than 256 KiB")]
+    TooLarge,
+    #[error(transparent)]
+    Encrypt(std::io::Error),
+}
+
+/// Encrypts a payload.
+fn seal(secret_store: &SecretStore, event: &str) -> Result<String, SealError> {
     if event.len() > LARGEST_KEPT_EVENT {
-        return Err("it is larger than 256 KiB".to_owned());
+        return Err(SealError::TooLarge);
     }
-    secret_store.seal(event).map_err(|error| error.to_string())
+    secret_store.seal(event).map_err(SealError::Encrypt)
 }
 
 /// Makes the calls that wait for a renamed pipeline or target wait for its successor.

@@ -64,7 +64,7 @@ fn encrypt(name: &str, recipient: &str) -> CommandResult {
         ));
     }
     let armored = secrets::encrypt(recipient.trim(), &value)
-        .map_err(|problem| CommandError::new(problem, "`belay secret recipient` prints the daemon's"))?;
+        .map_err(|error| CommandError::new(error.to_string(), "`belay secret recipient` prints the daemon's"))?;
     let indented = armored.trim_end().replace('\n', "\n    ");
     Ok(say!("secret:\n  name: {name}\n  age: |\n    {indented}")?)
 }
