@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::connection::{Connection, explain_login};
+use super::connection::{Connection, LoginError};
 use super::{Access, Address};
 use crate::base::text::causes;
 use crate::base::time::format_duration;
@@ -344,7 +344,7 @@ fn classify(error: kube::Error) -> Fallible<Attempt> {
             let fields = causes.map(|cause| cause.field.clone()).filter(|field| !field.is_empty()).collect();
             Err(Fault::Api(ApiRefusal { code: status.code, message: status.message.clone(), fields }))
         }
-        kube::Error::Auth(_) => Ok(Attempt::TransientFailure(explain_login(error))),
+        kube::Error::Auth(_) => Ok(Attempt::TransientFailure(LoginError::from(error).to_string())),
         _ => Ok(Attempt::TransientFailure(innermost_causes(&error))),
     }
 }

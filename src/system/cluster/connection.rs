@@ -1,19 +1,23 @@
 //! One client for each cluster and login, which every step shares.
 
 use std::collections::HashMap;
+use std::io;
+use std::process::ExitStatus;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use kube::client::AuthError;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::task::JoinError;
 
 use super::Access;
 use super::watch::Watches;
 use crate::base::sync::lock;
 use crate::base::text::causes;
+use crate::system::progress::Fault;
 
 /// Certificates on disk are rotated, and kinds come and go, so no connection is shared for longer than this.
 const LIFETIME: Duration = Duration::from_secs(600);
@@ -22,10 +26,56 @@ const MOST_REQUESTS: usize = 32;
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Started on first use, so a daemon that deploys only scripts pays nothing for it.
-static RUNTIME: LazyLock<Result<Handle, String>> =
-    LazyLock::new(|| start_runtime().map_err(|error| format!("cannot start a thread: {error}")));
+static RUNTIME: LazyLock<io::Result<Handle>> = LazyLock::new(start_runtime);
 /// By kubeconfig.
 static CONNECTIONS: LazyLock<Mutex<HashMap<String, Arc<Connection>>>> = LazyLock::new(Mutex::default);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use the context `{context}`: {cause}")]
+pub(super) struct ConnectError {
+    context: String,
+    cause: LoginError,
+}
+
+impl From<ConnectError> for Fault {
+    fn from(error: ConnectError) -> Self {
+        Self::Other(error.to_string())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum LoginError {
+    #[error("cannot start a thread: {0}")]
+    StartRuntime(&'static io::Error),
+    #[error(transparent)]
+    ParseKubeconfig(serde_json::Error),
+    #[error("{}", causes(.0))]
+    LoadKubeconfig(Box<KubeconfigError>),
+    #[error("its exec plugin `{command}` ended with {status}: {stderr}")]
+    PluginFailed { command: String, status: ExitStatus, stderr: String },
+    #[error("its exec plugin printed no ExecCredential")]
+    PluginGaveNoCredential,
+    #[error("its exec plugin did not end within a minute")]
+    PluginTimedOut,
+    #[error(transparent)]
+    Panicked(JoinError),
+    #[error("{}", causes(.0))]
+    Client(Box<kube::Error>),
+}
+
+/// The kube crate's own errors quote what a plugin printed, which may be a token, so those are not kept.
+impl From<kube::Error> for LoginError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Auth(AuthError::AuthExecRun { cmd, out }) => {
+                let stderr = String::from_utf8_lossy(&out.stderr).trim().to_owned();
+                Self::PluginFailed { command: cmd, status: out.status, stderr }
+            }
+            kube::Error::Auth(AuthError::AuthExecParse(_)) => Self::PluginGaveNoCredential,
+            other => Self::Client(other.into()),
+        }
+    }
+}
 
 pub(super) struct Connection {
     pub client: kube::Client,
@@ -40,14 +90,14 @@ pub(super) struct Connection {
 
 impl Connection {
     /// Returns the connection for a login, and opens it if there is none.
-    pub fn shared(access: &Access) -> Result<Arc<Self>, String> {
+    pub fn shared(access: &Access) -> Result<Arc<Self>, ConnectError> {
         let kubeconfig = access.kubeconfig(None);
         if let Some(connection) = Self::cached(&kubeconfig) {
             return Ok(connection);
         }
         // Logging in may be slow, so the lock is not held meanwhile. If two threads race, the first to finish wins.
         let opened =
-            Self::open(&kubeconfig).map_err(|why| format!("cannot use the context `{}`: {why}", access.context))?;
+            Self::open(&kubeconfig).map_err(|cause| ConnectError { context: access.context.clone(), cause })?;
         Ok(lock(&CONNECTIONS).entry(kubeconfig).or_insert(Arc::new(opened)).clone())
     }
 
@@ -75,11 +125,11 @@ impl Connection {
         connections.get(kubeconfig).cloned()
     }
 
-    fn open(kubeconfig: &str) -> Result<Self, String> {
-        let runtime = RUNTIME.clone()?;
-        let kubeconfig: Kubeconfig = serde_json::from_str(kubeconfig).map_err(|error| error.to_string())?;
+    fn open(kubeconfig: &str) -> Result<Self, LoginError> {
+        let runtime = RUNTIME.as_ref().map_err(LoginError::StartRuntime)?.clone();
+        let kubeconfig: Kubeconfig = serde_json::from_str(kubeconfig).map_err(LoginError::ParseKubeconfig)?;
         let config = runtime.block_on(kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()));
-        let mut config = config.map_err(|error| causes(&error))?;
+        let mut config = config.map_err(|error| LoginError::LoadKubeconfig(error.into()))?;
         config.default_retry = false;
         let server = config.cluster_url.to_string();
         let client = runtime.block_on(log_in(config))?;
@@ -95,7 +145,7 @@ impl Connection {
     }
 }
 
-fn start_runtime() -> std::io::Result<Handle> {
+fn start_runtime() -> io::Result<Handle> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let handle = runtime.handle().clone();
     std::thread::Builder::new()
@@ -105,23 +155,11 @@ fn start_runtime() -> std::io::Result<Handle> {
 }
 
 /// Makes a client, which runs the kubeconfig's exec plugin if it has one.
-async fn log_in(config: kube::Config) -> Result<kube::Client, String> {
-    let login = tokio::task::spawn_blocking(|| kube::Client::try_from(config).map_err(explain_login));
+async fn log_in(config: kube::Config) -> Result<kube::Client, LoginError> {
+    let login = tokio::task::spawn_blocking(|| kube::Client::try_from(config).map_err(LoginError::from));
     match tokio::time::timeout(LOGIN_TIMEOUT, login).await {
         Ok(Ok(client)) => client,
-        Ok(Err(panic)) => Err(panic.to_string()),
-        Err(_) => Err("its exec plugin did not end within a minute".to_owned()),
-    }
-}
-
-/// Says why a login has failed. The kube crate's own messages quote what a plugin printed, which may be a token.
-pub(super) fn explain_login(error: kube::Error) -> String {
-    match error {
-        kube::Error::Auth(AuthError::AuthExecRun { cmd, out }) => {
-            let stderr = String::from_utf8_lossy(&out.stderr);
-            format!("its exec plugin `{cmd}` ended with {}: {}", out.status, stderr.trim())
-        }
-        kube::Error::Auth(AuthError::AuthExecParse(_)) => "its exec plugin printed no ExecCredential".to_owned(),
-        other => causes(&other),
+        Ok(Err(panic)) => Err(LoginError::Panicked(panic)),
+        Err(_) => Err(LoginError::PluginTimedOut),
     }
 }
