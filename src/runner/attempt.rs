@@ -23,6 +23,13 @@ const DISK_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// The most that a step which runs inside the daemon may read of a workspace's file.
 const MAX_FILE_BYTES: u64 = 25 << 20;
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {path}: {cause}")]
+pub struct ReadFileError {
+    path: String,
+    cause: io::Error,
+}
+
 /// One try at one step, on this machine. A kind's runner gets all that it needs through this.
 pub struct Attempt<'a> {
     pub(super) runner: &'a Shared,
@@ -175,11 +182,11 @@ impl<'a> Attempt<'a> {
     }
 
     /// Reads what `secrets.file` has named, or a file of the stage's workspace.
-    pub fn read_file(&self, launch: &Launch, secrets: &AttemptSecrets, path: &str) -> Result<Vec<u8>, String> {
+    pub fn read_file(&self, launch: &Launch, secrets: &AttemptSecrets, path: &str) -> Result<Vec<u8>, ReadFileError> {
         if let Some(secret) = secrets.files().remove(Path::new(path)) {
             return Ok(secret.into_bytes());
         }
-        self.read_in_workspace(launch, Path::new(path)).map_err(|error| format!("cannot read {path}: {error}"))
+        self.read_in_workspace(launch, Path::new(path)).map_err(|cause| ReadFileError { path: path.to_owned(), cause })
     }
 
     fn read_in_workspace(&self, launch: &Launch, path: &Path) -> io::Result<Vec<u8>> {

@@ -24,7 +24,7 @@ use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex};
 
-pub use attempt::Attempt;
+pub use attempt::{Attempt, ReadFileError};
 pub use container::find_engine as container_engine;
 pub use inspector::Inspector;
 pub use local::supervisor::supervise;

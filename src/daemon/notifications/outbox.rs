@@ -179,7 +179,8 @@ impl Outbox {
                 let sent = message.clone();
                 let thread = std::thread::Builder::new().name("notification".into());
                 if let Err(error) = thread.spawn(move || report(sent, send(request.as_ref()))) {
-                    new_callback()(message, Err(format!("cannot start a thread: {error}").into()));
+                    let reason = format!("cannot start a thread: {error}");
+                    new_callback()(message, Err(SendError::Temporary { reason, retry_after: None }));
                 }
             }
         }

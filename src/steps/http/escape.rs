@@ -1,6 +1,24 @@
 //! Puts values into a URL, a body or a query, so that outside text stays one value there.
 
-use crate::base::expr::{Evaluated, Part, Scope, Template, Value, text_of};
+use crate::base::expr::{Evaluated, ExprError, Part, Scope, Template, Value, text_of};
+use crate::system::progress::Fault;
+
+/// Why a template's values cannot be put into its text.
+#[derive(Debug, thiserror::Error)]
+pub enum FillError {
+    #[error("{}", .0.explain())]
+    Evaluate(ExprError),
+    #[error("`{expression}` cannot be put there in the URL, as it would lead elsewhere")]
+    UnsafeInUrl { expression: String },
+    #[error("`{expression}` cannot be put there in the query; put double quotes around it")]
+    UnsafeInQuery { expression: String },
+}
+
+impl From<FillError> for Fault {
+    fn from(error: FillError) -> Self {
+        Self::Other(error.to_string())
+    }
+}
 
 /// The language of the text that values are put into.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,7 +65,7 @@ impl Syntax {
 }
 
 /// Evaluates a template, and escapes each outside value. `hide` is told of each piece that was made from a secret.
-pub fn fill(template: &Template, scope: &Scope, syntax: Syntax, hide: &dyn Fn(&str)) -> Result<String, String> {
+pub fn fill(template: &Template, scope: &Scope, syntax: Syntax, hide: &dyn Fn(&str)) -> Result<String, FillError> {
     let mut text = String::new();
     let mut is_in_json_string = false;
     for part in template.parts() {
@@ -61,7 +79,7 @@ pub fn fill(template: &Template, scope: &Scope, syntax: Syntax, hide: &dyn Fn(&s
             }
             Part::Expression(expression) => expression,
         };
-        let Evaluated { value, outside, secret } = scope.evaluate(expression).map_err(|error| error.explain())?;
+        let Evaluated { value, outside, secret } = scope.evaluate(expression).map_err(FillError::Evaluate)?;
         let raw = text_of(&value);
         // Inside a JSON string, the repository's own values are escaped too.
         let piece = if syntax == Syntax::Json && is_in_json_string {
@@ -91,16 +109,18 @@ fn escape_in_json_string(value: &str) -> String {
 }
 
 /// Escapes an outside value that follows the text `before`. `written` is its expression.
-fn escape(syntax: Syntax, before: &str, value: &str, written: &str) -> Result<String, String> {
+fn escape(syntax: Syntax, before: &str, value: &str, written: &str) -> Result<String, FillError> {
     match syntax {
         Syntax::Json if value.parse::<Value>().is_err() => Ok(Value::from(value).to_string()),
         Syntax::Json | Syntax::Plain => Ok(value.to_owned()),
         Syntax::Form => Ok(percent_encode(value)),
         Syntax::Xml => Ok(escape_in_xml(value)),
-        Syntax::Url => escape_in_url(before, value)
-            .ok_or_else(|| format!("`{written}` cannot be put there in the URL, as it would lead elsewhere")),
-        Syntax::PromQl => escape_in_query(before, value)
-            .ok_or_else(|| format!("`{written}` cannot be put there in the query; put double quotes around it")),
+        Syntax::Url => {
+            escape_in_url(before, value).ok_or_else(|| FillError::UnsafeInUrl { expression: written.to_owned() })
+        }
+        Syntax::PromQl => {
+            escape_in_query(before, value).ok_or_else(|| FillError::UnsafeInQuery { expression: written.to_owned() })
+        }
     }
 }
 

@@ -10,7 +10,7 @@ mod response;
 mod runner;
 mod transport;
 
-pub use self::escape::{Syntax, fill};
-pub use self::request::HttpCall;
+pub use self::escape::{FillError, Syntax, fill};
+pub use self::request::{HttpCall, RequestError};
 pub use self::response::check_response;
-pub use self::transport::send;
+pub use self::transport::{SendError, send};

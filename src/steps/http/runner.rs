@@ -32,7 +32,7 @@ impl StepRunner for HttpRunner {
         let mut scope = launch.scope();
         let secrets = Arc::new(attempt.secrets(launch)?);
         scope.set_secrets(secrets.clone());
-        let read = |path: &str| attempt.read_file(launch, &secrets, path);
+        let read = |path: &str| Ok(attempt.read_file(launch, &secrets, path)?);
         let log = match attempt.open_log(&secrets) {
             Ok(log) => log,
             Err(report) => return Ok(*report),
@@ -56,7 +56,7 @@ impl StepRunner for HttpRunner {
 fn make_call(attempt: &Attempt, call: &HttpCall) -> Report {
     let request = match call.request() {
         Ok(request) => request,
-        Err(why) => return Report::Unstarted(why),
+        Err(error) => return Report::Unstarted(error.to_string()),
     };
     // The attempt counts as started only once nothing else can go wrong before the request is sent.
     if let Err(error) = attempt.mark_started() {

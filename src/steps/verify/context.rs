@@ -3,6 +3,7 @@
 use crate::base::expr::Scope;
 use crate::engine::Launch;
 use crate::runner::{Attempt, AttemptSecrets, Log};
+use crate::steps::http::RequestError;
 use crate::steps::kubernetes::Host;
 
 pub(super) struct VerifyContext<'a> {
@@ -16,8 +17,8 @@ pub(super) struct VerifyContext<'a> {
 }
 
 impl VerifyContext<'_> {
-    /// Reads a secret file, or a file of the stage's workspace.
-    pub fn read_file(&self, path: &str) -> Result<Vec<u8>, String> {
-        self.attempt.read_file(self.launch, self.secrets, path)
+    /// Reads a secret file, or a file of the stage's workspace, for a request.
+    pub fn read_file(&self, path: &str) -> Result<Vec<u8>, RequestError> {
+        Ok(self.attempt.read_file(self.launch, self.secrets, path)?)
     }
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::sampler::{Sampler, Side};
+use crate::base::diagnostic::Location;
+use crate::base::expr::ExprError;
 use crate::model::analysis::{Against, Evidence, Rule, Series};
 use crate::model::entities::{HealthSource, Probe, Variables, number};
 use crate::system::progress::{Fallible, Fault};
@@ -143,12 +145,26 @@ fn is_http_probe(source: &HealthSource) -> bool {
     matches!(source.probe, Probe::Http(_))
 }
 
+#[derive(Debug, thiserror::Error)]
+enum LimitError {
+    #[error("{}", .0.explain())]
+    Evaluate(ExprError),
+    #[error("{at}: the limit `{text}` is not a number")]
+    NotANumber { at: Location, text: String },
+}
+
+impl From<LimitError> for Fault {
+    fn from(error: LimitError) -> Self {
+        Self::Other(error.to_string())
+    }
+}
+
 /// Evaluates the limit of one series. A limit without a name is for every series that has none of its own.
-fn limit(sampler: &Sampler, limits: &Variables, name: &str) -> Result<Option<f64>, String> {
+fn limit(sampler: &Sampler, limits: &Variables, name: &str) -> Result<Option<f64>, LimitError> {
     let Some(template) = limits.get(name).or(limits.get("")) else { return Ok(None) };
-    let text = sampler.context.scope.render(template).map_err(|error| error.explain())?;
+    let text = sampler.context.scope.render(template).map_err(LimitError::Evaluate)?;
     match number(&text) {
         Some(limit) => Ok(Some(limit)),
-        None => Err(format!("{}: the limit `{text}` is not a number", template.at())),
+        None => Err(LimitError::NotANumber { at: template.at().clone(), text }),
     }
 }

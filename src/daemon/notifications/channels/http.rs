@@ -4,12 +4,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
+use super::error::ComposeError;
 use super::{Renderer, SendError, SendRequest, TIME_TO_ANSWER};
 use crate::base::expr::{Template, text_of};
 use crate::base::text::{redact, word};
 use crate::daemon::notifications::content::{self, StatusSettings};
 use crate::model::entities::{Channel, Http};
-use crate::steps::http::{self, HttpCall};
+use crate::steps::http::{self, FillError, HttpCall, RequestError};
 use crate::system::secrets::sign;
 
 const PAGERDUTY: &str = "https://events.pagerduty.com";
@@ -31,11 +32,11 @@ pub(super) fn send(request: &SendRequest, renderer: &Renderer) -> Result<(), Sen
     let rule = &request.route.rule;
     let post = Composer { request, renderer, link: request.link() }.compose()?;
     let literal =
-        |text: &str| Template::parse(&text.replace("${{", "$${{"), rule.at.clone()).map_err(|error| error.explain());
+        |text: &str| Template::parse(&text.replace("${{", "$${{"), rule.at.clone()).map_err(ComposeError::ParseSetting);
     let url = match (&post.server, rule.to.first()) {
         (Some(server), _) => literal(server)?,
         (None, Some(address)) => address.clone(),
-        (None, None) => return Err("it has no address".to_owned().into()),
+        (None, None) => return Err(ComposeError::NoAddress.into()),
     };
     let mut http = Http {
         method: Some(literal("POST")?),
@@ -46,14 +47,15 @@ pub(super) fn send(request: &SendRequest, renderer: &Renderer) -> Result<(), Sen
     // A redirect would turn the request into a GET that succeeds, or take a token to another host.
     http.options.insert("disable_redirect".to_owned(), literal("true")?);
 
-    let read = |_: &str| Err("a notification takes a certificate's text, and no file".to_owned());
+    let read = |_: &str| Err(RequestError::FileInNotification);
     let call = HttpCall { http: &http, scope: &renderer.scope, log: renderer, read: &read };
     let path: Vec<&str> = post.path.iter().map(String::as_str).collect();
-    let mut builder = call.request_under(&path)?.builder.timeout(TIME_TO_ANSWER).json(&post.body);
+    let prepared = call.request_under(&path).map_err(ComposeError::BuildRequest)?;
+    let mut builder = prepared.builder.timeout(TIME_TO_ANSWER).json(&post.body);
     for (name, value) in post.headers {
         builder = builder.header(name, value);
     }
-    let response = http::send(builder, renderer).map_err(|error| error.to_string())?.response;
+    let response = http::send(builder, renderer)?.response;
     judge(rule.uses, &response, SystemTime::now())
 }
 
@@ -65,7 +67,7 @@ struct Composer<'a> {
 }
 
 impl Composer<'_> {
-    fn compose(&self) -> Result<Post, String> {
+    fn compose(&self) -> Result<Post, ComposeError> {
         let summary = &self.request.message.summary;
         let link = self.link.as_deref();
         match self.request.route.rule.uses {
@@ -78,11 +80,11 @@ impl Composer<'_> {
     }
 
     /// Renders one of the settings under the route's `with`.
-    fn setting(&self, name: &str) -> Result<Option<String>, String> {
+    fn setting(&self, name: &str) -> Result<Option<String>, FillError> {
         self.renderer.render_optional(self.request.route.rule.with.get(name))
     }
 
-    fn pagerduty(&self) -> Result<Post, String> {
+    fn pagerduty(&self) -> Result<Post, ComposeError> {
         let key = self.setting("key")?.unwrap_or_default();
         let source = redact(&self.request.repository);
         let event = content::pagerduty(&self.request.message, &key, &source, self.link.as_deref());
@@ -94,15 +96,15 @@ impl Composer<'_> {
         Ok(Post { server: Some(server), path, headers: Vec::new(), body: event.body })
     }
 
-    fn commit_status(&self, host: Channel) -> Result<Post, String> {
+    fn commit_status(&self, host: Channel) -> Result<Post, ComposeError> {
         let message = &self.request.message;
-        let commit = message.summary.commit.as_ref().or(self.request.tip.as_ref()).ok_or("there is no commit yet")?;
+        let commit = message.summary.commit.as_ref().or(self.request.tip.as_ref()).ok_or(ComposeError::NoCommit)?;
         let url = self.setting("url")?;
         let repo = self.setting("repo")?;
         let token = self.setting("token")?.unwrap_or_default();
         let remote = crate::daemon::git::remote_of(&self.request.repository);
         let settings = StatusSettings { url: url.as_deref(), repo: repo.as_deref() };
-        let url = content::status_url(host, settings, remote.as_deref(), commit).map_err(|error| error.to_string())?;
+        let url = content::status_url(host, settings, remote.as_deref(), commit)?;
         let headers = match host {
             Channel::Gitlab => vec![("private-token", token)],
             Channel::Gitea => vec![("authorization", format!("token {token}"))],
@@ -115,7 +117,7 @@ impl Composer<'_> {
         Ok(Post { server: Some(url.api), path: url.path, headers, body })
     }
 
-    fn webhook(&self) -> Result<Post, String> {
+    fn webhook(&self) -> Result<Post, ComposeError> {
         let id = &self.request.id;
         let summary = &self.request.message.summary;
         let body = json!(content::Posted { id: id.clone(), url: self.link.clone(), summary: summary.clone() });

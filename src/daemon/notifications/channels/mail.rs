@@ -7,6 +7,7 @@ use lettre::transport::smtp::authentication::Credentials;
 use lettre::transport::smtp::client::{Certificate, CertificateStore, Tls, TlsParameters};
 use lettre::{SmtpTransport, Transport};
 
+use super::error::ComposeError;
 use super::{Renderer, SendError, SendRequest, TIME_TO_ANSWER};
 use crate::base::text::{causes, printable};
 use crate::daemon::notifications::content::email_text;
@@ -18,7 +19,7 @@ const SUBMISSION_PORT: u16 = 587;
 
 pub(super) fn send(request: &SendRequest, renderer: &Renderer) -> Result<(), SendError> {
     let Some(server) = &request.routes.server else {
-        return Err("the first branch has no `smtp` connector".to_owned().into());
+        return Err(ComposeError::NoMailServer.into());
     };
     let mail = match &request.message.mail {
         Some(of_step) => of_step.clone(),
@@ -43,7 +44,7 @@ fn send_to_each(envelope: &Envelope, send_to: impl Fn(&Envelope) -> Result<(), S
     let mut refusals = Vec::new();
     for address in envelope.to() {
         let alone =
-            Envelope::new(envelope.from().cloned(), vec![address.clone()]).map_err(|error| error.to_string())?;
+            Envelope::new(envelope.from().cloned(), vec![address.clone()]).map_err(ComposeError::BuildEnvelope)?;
         match send_to(&alone) {
             Ok(()) => {}
             Err(SendError::Permanent(why)) => refusals.push(format!("{address} was refused: {why}")),
@@ -58,7 +59,7 @@ fn send_to_each(envelope: &Envelope, send_to: impl Fn(&Envelope) -> Result<(), S
 }
 
 /// Writes the mail of a notification. An `email` step brings its own.
-fn mail_for_event(request: &SendRequest, renderer: &Renderer) -> Result<Mail, String> {
+fn mail_for_event(request: &SendRequest, renderer: &Renderer) -> Result<Mail, ComposeError> {
     let summary = &request.message.summary;
     let to = request.route.rule.to.iter().map(|address| renderer.render(address)).collect::<Result<_, _>>()?;
     Ok(Mail {
@@ -91,8 +92,8 @@ fn mailbox(text: &str) -> Result<Mailbox, SendError> {
 }
 
 /// `smtp://` insists on STARTTLS, so that nobody on the way can ask for the password in the clear.
-fn transport(server: &Connector, renderer: &Renderer) -> Result<SmtpTransport, String> {
-    let url = reqwest::Url::parse(server.url.as_deref().unwrap_or_default()).map_err(|error| error.to_string())?;
+fn transport(server: &Connector, renderer: &Renderer) -> Result<SmtpTransport, ComposeError> {
+    let url = reqwest::Url::parse(server.url.as_deref().unwrap_or_default()).map_err(ComposeError::ParseMailServer)?;
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let is_smtps = url.scheme() == "smtps";
     let setting = |name: &str| renderer.render_optional(server.login.get(name));
@@ -112,14 +113,13 @@ fn transport(server: &Connector, renderer: &Renderer) -> Result<SmtpTransport, S
 }
 
 /// With a `ca_cert`, only that certificate is trusted.
-fn tls_parameters(host: &str, ca_cert: Option<String>) -> Result<TlsParameters, String> {
+fn tls_parameters(host: &str, ca_cert: Option<String>) -> Result<TlsParameters, ComposeError> {
     let mut builder = TlsParameters::builder(host.to_owned());
     if let Some(pem) = ca_cert {
-        let certificate =
-            Certificate::from_pem(pem.as_bytes()).map_err(|error| format!("cannot use `ca_cert`: {error}"))?;
+        let certificate = Certificate::from_pem(pem.as_bytes()).map_err(ComposeError::ReadCertificate)?;
         builder = builder.certificate_store(CertificateStore::None).add_root_certificate(certificate);
     }
-    builder.build_rustls().map_err(|error| causes(&error))
+    builder.build_rustls().map_err(ComposeError::SetUpTls)
 }
 
 /// A refused login is tried again, as a new secret may mend it.

@@ -1,5 +1,6 @@
 //! Makes one try at sending one message. The outbox decides when, and how often.
 
+mod error;
 mod http;
 mod mail;
 
@@ -7,12 +8,13 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::error::SendError;
 use crate::base::expr::{Scope, Template};
 use crate::base::text::printable;
 use crate::daemon::notifications::content::Message;
 use crate::model::entities::Channel;
 use crate::model::plan::{Route, Routes};
-use crate::steps::http::{Syntax, fill};
+use crate::steps::http::{FillError, Syntax, fill};
 use crate::system::progress::Observer;
 use crate::system::secrets::{Masker, SecretStore};
 
@@ -33,23 +35,6 @@ pub struct SendRequest {
     pub repository: String,
     /// The commit at the tip of the first branch.
     pub tip: Option<String>,
-}
-
-/// Why a message was not sent.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum SendError {
-    /// Another try may succeed. `retry_after` is how long the service has asked belay to wait.
-    #[error("{reason}")]
-    Temporary { reason: String, retry_after: Option<Duration> },
-    #[error("{0}")]
-    Permanent(String),
-}
-
-/// A message that cannot be put together may be mended by a commit or a secret, so it is tried again.
-impl From<String> for SendError {
-    fn from(reason: String) -> Self {
-        Self::Temporary { reason, retry_after: None }
-    }
 }
 
 impl SendRequest {
@@ -82,11 +67,11 @@ struct Renderer {
 }
 
 impl Renderer {
-    fn render(&self, template: &Template) -> Result<String, String> {
+    fn render(&self, template: &Template) -> Result<String, FillError> {
         fill(template, &self.scope, Syntax::Plain, &|secret| self.hide(secret))
     }
 
-    fn render_optional(&self, template: Option<&Template>) -> Result<Option<String>, String> {
+    fn render_optional(&self, template: Option<&Template>) -> Result<Option<String>, FillError> {
         template.map(|template| self.render(template)).transpose()
     }
 

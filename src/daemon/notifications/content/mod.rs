@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use chat::{email_text, slack, teams};
-pub use commit_status::{StatusSettings, commit_status, status_url};
+pub use commit_status::{StatusSettings, StatusUrlError, commit_status, status_url};
 pub use findings::{of_commit, of_drift, of_trigger};
 pub use pagerduty::pagerduty;
 pub use runs::of_changes;

@@ -8,14 +8,37 @@ use crate::base::time::Time;
 use crate::model::analysis::{Against, Evidence, FEWEST_SAMPLES};
 use crate::model::entities::{Http, Variables, number};
 use crate::model::manifest::array;
-use crate::steps::http::{HttpCall, Syntax, send};
+use crate::steps::http::{FillError, HttpCall, Syntax, send};
 use crate::steps::verify::kind::{Mode, Window};
 use crate::steps::verify::sampler::{Sampler, Side};
 use crate::steps::verify::series::{self, Reading};
-use crate::system::progress::Fallible;
+use crate::system::progress::{Fallible, Fault};
 
 /// A query gives one series, which has no name.
 const SERIES_NAME: &str = "";
+
+/// Why an answer gives no sample.
+#[derive(Debug, thiserror::Error)]
+enum AnswerError {
+    #[error("got status {code}, and no answer of Prometheus; check `url` and the login")]
+    NotPrometheus { code: u64 },
+    #[error("Prometheus says: {reason}")]
+    Refused { reason: String },
+    #[error("its answer may be incomplete, as Prometheus warns: {warning}")]
+    Incomplete { warning: String },
+    #[error("its query has no result")]
+    NoResult,
+    #[error("its query gives {count} series; make one of them with `sum`, `avg` or `max`")]
+    SeveralSeries { count: usize },
+    #[error("its query gives no finite number")]
+    NotFinite,
+}
+
+impl From<AnswerError> for Fault {
+    fn from(error: AnswerError) -> Self {
+        Self::Other(error.to_string())
+    }
+}
 
 pub(super) struct Prometheus<'a> {
     server: &'a Http,
@@ -46,9 +69,9 @@ impl<'a> Prometheus<'a> {
         // A point is a time and a value.
         let point = if data["resultType"] == "scalar" { &data["result"] } else { &only_series(&data)?["value"] };
         if point.is_null() {
-            return Err("its query has no result".into());
+            return Err(AnswerError::NoResult.into());
         }
-        let value = number(&text_of(&point[1])).ok_or("its query gives no finite number")?;
+        let value = number(&text_of(&point[1])).ok_or(AnswerError::NotFinite)?;
         Ok(Reading::of([(SERIES_NAME.to_owned(), value)]))
     }
 
@@ -84,10 +107,10 @@ impl<'a> Prometheus<'a> {
         let request = call.request_under(&["api", "v1", route])?.builder.timeout(sampler.request_timeout());
         let query = call.text(sampler.template_for(self.query, side), Syntax::PromQl)?;
         let request = self.with_login(&call, request.query(&[("query", query)]).query(parameters))?;
-        data_of(&send(request, context.log)?.response)
+        Ok(data_of(&send(request, context.log)?.response)?)
     }
 
-    fn with_login(&self, call: &HttpCall, request: RequestBuilder) -> Result<RequestBuilder, String> {
+    fn with_login(&self, call: &HttpCall, request: RequestBuilder) -> Result<RequestBuilder, FillError> {
         let token = self.login_field(call, "token")?;
         let user = self.login_field(call, "user")?;
         match (token, user) {
@@ -97,24 +120,23 @@ impl<'a> Prometheus<'a> {
         }
     }
 
-    fn login_field(&self, call: &HttpCall, key: &str) -> Result<Option<String>, String> {
+    fn login_field(&self, call: &HttpCall, key: &str) -> Result<Option<String>, FillError> {
         self.login.get(key).map(|template| call.text(template, Syntax::Plain)).transpose()
     }
 }
 
-fn data_of(response: &Value) -> Fallible<Value> {
+fn data_of(response: &Value) -> Result<Value, AnswerError> {
     let mut answer: Value = text_of(&response["body"]).parse().unwrap_or_default();
     if let Some(warning) = incompleteness(&answer) {
-        return Err(format!("its answer may be incomplete, as Prometheus warns: {warning}").into());
+        return Err(AnswerError::Incomplete { warning });
     }
     if answer["status"] == "success" {
         return Ok(answer["data"].take());
     }
-    let why = match answer["error"].as_str() {
-        Some(error) => format!("Prometheus says: {error}"),
-        None => format!("got status {}, and no answer of Prometheus; check `url` and the login", response["code"]),
-    };
-    Err(why.into())
+    match answer["error"].as_str() {
+        Some(reason) => Err(AnswerError::Refused { reason: reason.to_owned() }),
+        None => Err(AnswerError::NotPrometheus { code: response["code"].as_u64().unwrap_or_default() }),
+    }
 }
 
 /// Thanos and remote reads answer with success, and a warning, when some of their stores have not answered.
@@ -132,10 +154,10 @@ fn incompleteness(answer: &Value) -> Option<String> {
 }
 
 /// Returns null if there is no series. Any choice among several would be a guess.
-fn only_series(data: &Value) -> Result<&Value, String> {
+fn only_series(data: &Value) -> Result<&Value, AnswerError> {
     match array(&data["result"]).len() {
         0 | 1 => Ok(&data["result"][0]),
-        several => Err(format!("its query gives {several} series; make one of them with `sum`, `avg` or `max`")),
+        count => Err(AnswerError::SeveralSeries { count }),
     }
 }
 
