@@ -4,13 +4,31 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
-use crate::base::expr::{Scope, Template, text_of};
+use crate::base::expr::{ExprError, Scope, Template, text_of};
 use crate::base::text::printable;
 use crate::model::entities::{Connector, Container};
 use crate::model::plan::DeploymentSpec;
+use crate::system::progress::Fault;
 
 /// The key under which Docker keeps the login for Docker Hub.
 const DOCKER_HUB: &str = "https://index.docker.io/v1/";
+
+/// Why a setting of a step's container or pod cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum ContainerSettingError {
+    #[error("{}", .0.explain())]
+    Evaluate(ExprError),
+    #[error("`{template}` holds a secret, which others could read here; pass it under `env`")]
+    HoldsSecret { template: String },
+    #[error("`{}` is not the name of an image", printable(.name))]
+    InvalidImage { name: String },
+}
+
+impl From<ContainerSettingError> for Fault {
+    fn from(error: ContainerSettingError) -> Self {
+        Self::Other(error.to_string())
+    }
+}
 
 /// A step's container, with its expressions evaluated.
 pub struct Image {
@@ -25,22 +43,23 @@ pub struct Image {
 }
 
 /// Evaluates a text that others on the machine or in the cluster can read, and refuses one that holds a secret.
-pub fn evaluate_public(scope: &Scope, template: &Template) -> Result<String, String> {
-    let evaluated = scope.value(template).map_err(|error| error.explain())?;
+pub fn evaluate_public(scope: &Scope, template: &Template) -> Result<String, ContainerSettingError> {
+    let evaluated = scope.value(template).map_err(ContainerSettingError::Evaluate)?;
     if evaluated.secret {
-        return Err(format!(
-            "`{}` holds a secret, which others could read here; pass it under `env`",
-            template.source()
-        ));
+        return Err(ContainerSettingError::HoldsSecret { template: template.source().to_owned() });
     }
     Ok(text_of(&evaluated.value))
 }
 
 impl Image {
-    pub(super) fn of(container: &Container, spec: &DeploymentSpec, scope: &Scope) -> Result<Self, String> {
+    pub(super) fn of(
+        container: &Container,
+        spec: &DeploymentSpec,
+        scope: &Scope,
+    ) -> Result<Self, ContainerSettingError> {
         let mut name = evaluate_public(scope, &container.image)?;
         if !is_image_name(&name) {
-            return Err(format!("`{}` is not the name of an image", printable(&name)));
+            return Err(ContainerSettingError::InvalidImage { name });
         }
         let mut login = None;
         let mut is_insecure = false;
@@ -61,7 +80,7 @@ impl Image {
     }
 }
 
-fn evaluate_words(scope: &Scope, words: &[Template]) -> Result<Vec<String>, String> {
+fn evaluate_words(scope: &Scope, words: &[Template]) -> Result<Vec<String>, ContainerSettingError> {
     words.iter().map(|word| evaluate_public(scope, word)).collect()
 }
 
@@ -76,7 +95,11 @@ fn names_a_registry(image: &str) -> bool {
 }
 
 /// Returns `None` if the connector has no password or token.
-fn docker_config(connector: &Connector, registry: &str, scope: &Scope) -> Result<Option<String>, String> {
+fn docker_config(
+    connector: &Connector,
+    registry: &str,
+    scope: &Scope,
+) -> Result<Option<String>, ContainerSettingError> {
     let user = login_field(connector, &["user"], scope)?.unwrap_or_default();
     let Some(password) = login_field(connector, &["password", "token"], scope)? else { return Ok(None) };
     let auth = BASE64_STANDARD.encode(format!("{user}:{password}"));
@@ -84,8 +107,8 @@ fn docker_config(connector: &Connector, registry: &str, scope: &Scope) -> Result
 }
 
 /// Evaluates the first of these fields that the connector has.
-fn login_field(connector: &Connector, keys: &[&str], scope: &Scope) -> Result<Option<String>, String> {
+fn login_field(connector: &Connector, keys: &[&str], scope: &Scope) -> Result<Option<String>, ContainerSettingError> {
     let Some(template) = keys.iter().find_map(|key| connector.login.get(*key)) else { return Ok(None) };
-    let evaluated = scope.value(template).map_err(|error| error.explain())?;
+    let evaluated = scope.value(template).map_err(ContainerSettingError::Evaluate)?;
     Ok(Some(text_of(&evaluated.value)))
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::base::expr::{Scope, Value, text_of};
+use crate::base::expr::{ExprError, Scope, Value, text_of};
 use crate::base::snapshot::RefName;
 use crate::engine::{Launch, Role};
 use crate::model::entities::Parameter;
@@ -14,7 +14,7 @@ pub(super) struct Encoded {
 }
 
 /// Encodes a setting as Drone does: a list of plain values is joined by commas, and anything deeper is JSON.
-pub(super) fn encode(parameter: &Parameter, scope: &Scope) -> Result<Encoded, String> {
+pub(super) fn encode(parameter: &Parameter, scope: &Scope) -> Result<Encoded, ExprError> {
     let mut is_secret = false;
     let value = evaluate(parameter, scope, &mut is_secret)?;
     let text = match &value {
@@ -30,10 +30,10 @@ fn is_nested(value: &Value) -> bool {
 }
 
 /// Sets `is_secret` if any part of the value was made from a secret.
-fn evaluate(parameter: &Parameter, scope: &Scope, is_secret: &mut bool) -> Result<Value, String> {
+fn evaluate(parameter: &Parameter, scope: &Scope, is_secret: &mut bool) -> Result<Value, ExprError> {
     match parameter {
         Parameter::Text(template) => {
-            let evaluated = scope.value(template).map_err(|error| error.explain())?;
+            let evaluated = scope.value(template)?;
             *is_secret |= evaluated.secret;
             Ok(evaluated.value)
         }

@@ -50,7 +50,8 @@ pub fn render(
     let script = launch.step.action.script().ok_or("it is not a script")?;
     let mut scope = scope_of(launch, paths);
     scope.set_secrets(secrets);
-    let Spliced { text, variables: spliced_variables, mut sensitive } = splice(&script.script, &scope, script.shell)?;
+    let Spliced { text, variables: spliced_variables, mut sensitive } =
+        splice(&script.script, &scope, script.shell).map_err(|error| error.to_string())?;
 
     // Of two variables with one name, the later wins.
     let mut env = BTreeMap::new();
@@ -66,7 +67,7 @@ pub fn render(
         env.insert(name.clone(), value);
     }
     for (name, parameter) in script.with.iter().flatten() {
-        let encoded = plugin::encode(parameter, &scope)?;
+        let encoded = plugin::encode(parameter, &scope).map_err(|error| error.explain())?;
         if encoded.is_secret {
             sensitive.push(encoded.text.clone());
         }
@@ -85,7 +86,10 @@ pub fn render(
         sensitive,
         captures: !script.outputs.is_empty(),
         masked: script.masked.clone(),
-        image: container.map(|container| Image::of(container, spec, &scope)).transpose()?,
+        image: container
+            .map(|container| Image::of(container, spec, &scope))
+            .transpose()
+            .map_err(|error| error.to_string())?,
     })
 }
 

@@ -5,8 +5,22 @@
 //! `echo "${BELAY_VALUE_1}"`.
 
 use super::shell_lexer::{self, HOLE, Hole, Quoting};
-use crate::base::expr::{Part, Scope, Template, text_of};
+use crate::base::expr::{ExprError, Part, Scope, Template, text_of};
 use crate::model::entities::Shell;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SpliceError {
+    #[error("{}", .0.explain())]
+    Evaluate(ExprError),
+    #[error("the value of `{expression}` holds a NUL character")]
+    HoldsNul { expression: String },
+    #[error(
+        "the value of `{expression}` comes from outside the repository, and could be read as code where it stands; \
+         put `VALUE: {expression}` under the step's `env`, and use {}",
+        safe_use(*.shell)
+    )]
+    CouldBeCode { expression: String, shell: Shell },
+}
 
 pub struct Spliced {
     pub text: String,
@@ -30,7 +44,7 @@ struct Skeleton<'a> {
     values: Vec<OutsideValue<'a>>,
 }
 
-pub fn splice(script: &Template, scope: &Scope, shell: Shell) -> Result<Spliced, String> {
+pub fn splice(script: &Template, scope: &Scope, shell: Shell) -> Result<Spliced, SpliceError> {
     let skeleton = skeleton_of(script, scope)?;
     // belay reads no other language, so there every hole is opaque.
     let holes = if matches!(shell, Shell::Sh | Shell::Bash) { shell_lexer::holes(&skeleton.text) } else { Vec::new() };
@@ -42,7 +56,7 @@ pub fn splice(script: &Template, scope: &Scope, shell: Shell) -> Result<Spliced,
     for (index, (value, after)) in skeleton.values.into_iter().zip(pieces).enumerate() {
         let hole = holes.get(index).unwrap_or(&opaque);
         if !is_safe(&value, hole) || may_end_document(&hole.quoting, &spliced.text, &value.text, after) {
-            return Err(refusal(value.written, shell));
+            return Err(SpliceError::CouldBeCode { expression: value.written.to_owned(), shell });
         }
         let name = format!("BELAY_VALUE_{}", index + 1);
         spliced.text.push_str(&filling(&hole.quoting, &name, &value.text));
@@ -55,7 +69,7 @@ pub fn splice(script: &Template, scope: &Scope, shell: Shell) -> Result<Spliced,
     Ok(spliced)
 }
 
-fn skeleton_of<'a>(script: &'a Template, scope: &Scope) -> Result<Skeleton<'a>, String> {
+fn skeleton_of<'a>(script: &'a Template, scope: &Scope) -> Result<Skeleton<'a>, SpliceError> {
     let mut skeleton = Skeleton { text: String::new(), values: Vec::new() };
     for part in script.parts() {
         let expression = match part {
@@ -65,10 +79,10 @@ fn skeleton_of<'a>(script: &'a Template, scope: &Scope) -> Result<Skeleton<'a>, 
             }
             Part::Expression(expression) => expression,
         };
-        let evaluated = scope.evaluate(expression).map_err(|error| error.explain())?;
+        let evaluated = scope.evaluate(expression).map_err(SpliceError::Evaluate)?;
         let text = text_of(&evaluated.value);
         if text.contains(HOLE) {
-            return Err(format!("the value of `{}` holds a NUL character", expression.written));
+            return Err(SpliceError::HoldsNul { expression: expression.written.clone() });
         }
         if evaluated.outside {
             skeleton.text.push(HOLE);
@@ -126,16 +140,13 @@ fn is_plain(text: &str) -> bool {
     text.chars().all(|c| c.is_alphanumeric() || "_-./:@+=,".contains(c))
 }
 
-fn refusal(written: &str, shell: Shell) -> String {
-    let read = match shell {
+/// Says how a script in this language reads the variable `VALUE` safely.
+fn safe_use(shell: Shell) -> &'static str {
+    match shell {
         Shell::Sh | Shell::Bash => "\"$VALUE\", where no other shell or `eval` reads it again",
         Shell::Python => "os.environ[\"VALUE\"]",
         Shell::Pwsh => "$env:VALUE",
-    };
-    format!(
-        "the value of `{written}` comes from outside the repository, and could be read as code where it stands; \
-         put `VALUE: {written}` under the step's `env`, and use {read}"
-    )
+    }
 }
 
 #[cfg(test)]
