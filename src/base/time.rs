@@ -54,8 +54,16 @@ const TEN_YEARS: u64 = 3650 * DAY;
 /// Each unit with its length in milliseconds, largest first.
 const UNITS: [(&str, u64); 6] = [("w", 7 * DAY), ("d", DAY), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DurationError {
+    #[error("`{text}` is not a duration such as 500ms, 90s, 30m, 1h 30m or 2d")]
+    Malformed { text: String },
+    #[error("`{text}` is longer than ten years")]
+    TooLong { text: String },
+}
+
 /// Reads `90s`, `1h 30m` or `1d`, up to ten years.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
     let mut rest = text.trim();
     if rest == "0" {
         return Ok(Duration::ZERO);
@@ -63,11 +71,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let mut total_millis = 0.0;
     loop {
         let Some((millis, after)) = split_term(rest) else {
-            return Err(format!("`{text}` is not a duration such as 500ms, 90s, 30m, 1h 30m or 2d"));
+            return Err(DurationError::Malformed { text: text.to_owned() });
         };
         total_millis += millis;
         if total_millis > TEN_YEARS as f64 {
-            return Err(format!("`{text}` is longer than ten years"));
+            return Err(DurationError::TooLong { text: text.to_owned() });
         }
         rest = after.trim_start();
         if rest.is_empty() {
@@ -123,9 +131,9 @@ impl From<Period> for String {
 }
 
 impl TryFrom<String> for Period {
-    type Error = String;
+    type Error = DurationError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, DurationError> {
         parse_duration(&text).map(Self)
     }
 }

@@ -76,11 +76,17 @@ impl FromStr for AttemptId {
     }
 }
 
-impl TryFrom<String> for AttemptId {
-    type Error = String;
+#[derive(Debug, thiserror::Error)]
+#[error("`{text}` is not an attempt")]
+pub struct ParseAttemptError {
+    text: String,
+}
 
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse().map_err(|()| format!("`{text}` is not an attempt"))
+impl TryFrom<String> for AttemptId {
+    type Error = ParseAttemptError;
+
+    fn try_from(text: String) -> Result<Self, ParseAttemptError> {
+        text.parse().map_err(|()| ParseAttemptError { text })
     }
 }
 

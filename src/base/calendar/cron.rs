@@ -8,6 +8,19 @@ use crate::base::time::Time;
 
 const LONGEST_EXPRESSION: usize = 512;
 
+#[derive(Debug, thiserror::Error)]
+pub enum CronError {
+    #[error("it needs five fields, or six or seven for Quartz")]
+    WrongShape,
+    #[error("`{field}` is no {kind}")]
+    InvalidField { field: String, kind: &'static str },
+    /// No one field is to blame.
+    #[error(transparent)]
+    Parse(croner::errors::CronError),
+    #[error("no date matches it")]
+    NeverMatches,
+}
+
 /// A schedule that matches at least one date.
 #[derive(Clone, Debug, Serialize)]
 pub struct Cron {
@@ -21,15 +34,15 @@ pub struct Cron {
 
 impl Cron {
     /// Reads five fields as POSIX, six or seven as Quartz, or a nickname such as `@daily`.
-    pub fn parse(text: &str, zone: Zone) -> Result<Self, String> {
+    pub fn parse(text: &str, zone: Zone) -> Result<Self, CronError> {
         let fields: Vec<&str> = text.split_whitespace().collect();
         let has_valid_shape = (5..=7).contains(&fields.len()) || text.starts_with('@');
         if !has_valid_shape || text.len() > LONGEST_EXPRESSION || !text.is_ascii() {
-            return Err("it needs five fields, or six or seven for Quartz".to_owned());
+            return Err(CronError::WrongShape);
         }
         let cron = Self { text: fields.join(" "), zone, pattern: parse_pattern(&fields)? };
         if cron.next_after(Time(0)).is_none() {
-            return Err("no date matches it".to_owned());
+            return Err(CronError::NeverMatches);
         }
         Ok(cron)
     }
@@ -108,15 +121,15 @@ impl Dialect {
     }
 }
 
-fn parse_pattern(fields: &[&str]) -> Result<croner::Cron, String> {
+fn parse_pattern(fields: &[&str]) -> Result<croner::Cron, CronError> {
     let dialect = Dialect::of(fields);
     let kinds = dialect.field_kinds();
     let parser = dialect.parser();
     let normalized: Vec<String> =
         fields.iter().zip(kinds).map(|(field, kind)| kind.normalize(field, dialect)).collect();
     parser.parse(&normalized.join(" ")).map_err(|error| match find_invalid_field(&parser, &normalized) {
-        Some(index) => format!("`{}` is no {}", fields[index], kinds[index].name),
-        None => error.to_string(),
+        Some(index) => CronError::InvalidField { field: fields[index].to_owned(), kind: kinds[index].name },
+        None => CronError::Parse(error),
     })
 }
 

@@ -76,7 +76,7 @@ impl Program {
 }
 
 fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T, ExprError> + Send) -> Result<T, ExprError> {
-    crate::base::stack::on_large_stack(work).map_err(ExprError::new)?
+    crate::base::stack::on_large_stack(work).map_err(|error| ExprError::new(error.to_string()))?
 }
 
 fn parse(source: &str) -> Result<IdedExpr, ExprError> {

@@ -5,6 +5,7 @@
 
 mod source;
 
+use std::fmt::Display;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -65,16 +66,17 @@ impl Policies {
         let mut policies = Self { engine: None, modules: Vec::new(), digest, problem: None };
         for (path, source) in files {
             let engine = policies.engine.get_or_insert_with(Box::default);
-            match on_large_stack(|| add_module(engine, path, source)).flatten() {
+            let added = on_large_stack(|| add_module(engine, path, source));
+            match added.unwrap_or_else(|error| Err(diagnose(path, &error).into())) {
                 Ok(package) => {
                     if policies.problem.is_none() {
                         policies.problem = find_typo(path, source, files);
                     }
                     policies.modules.push(Module { package, path: path.clone() });
                 }
-                Err(error) => {
+                Err(problem) => {
                     if policies.problem.is_none() {
-                        policies.problem = Some(diagnose(path, &error).hint("`opa check` explains Rego's syntax"));
+                        policies.problem = Some(problem.hint("`opa check` explains Rego's syntax"));
                     }
                 }
             }
@@ -145,7 +147,8 @@ impl Policies {
         if let Some(module) = module
             && let Some(engine) = &self.engine
         {
-            return on_large_stack(|| evaluate(engine, module, input)).flatten();
+            let decision = on_large_stack(|| evaluate(engine, module, input)).map_err(|error| error.to_string())?;
+            return decision.map_err(|problem| problem.to_string());
         }
         match set {
             Some(set) => Err(format!("there is no policy set `{set}`")),
@@ -155,11 +158,11 @@ impl Policies {
 }
 
 /// Parses a file as Rego v1, or failing that as v0, and returns its package. An error is always that of v1.
-fn add_module(engine: &mut Engine, path: &str, source: &str) -> Result<String, String> {
+fn add_module(engine: &mut Engine, path: &str, source: &str) -> Result<String, Box<Diagnostic>> {
     engine.set_rego_v0(false);
     let v1_error = match engine.add_policy(path.to_owned(), source.to_owned()) {
         Ok(package) => return Ok(package),
-        Err(error) => error.to_string(),
+        Err(error) => Box::new(diagnose(path, &error)),
     };
     // The v0 parser prints warnings about the new keywords, so it never gets a file that is plainly v1.
     if has_word(source, "if") && !source.contains("future.keywords") {
@@ -169,7 +172,7 @@ fn add_module(engine: &mut Engine, path: &str, source: &str) -> Result<String, S
     engine.add_policy(path.to_owned(), source.to_owned()).map_err(|_| v1_error)
 }
 
-fn evaluate(engine: &Engine, module: &Module, input: Value) -> Result<PolicyDecision, String> {
+fn evaluate(engine: &Engine, module: &Module, input: Value) -> Result<PolicyDecision, Box<Diagnostic>> {
     let mut engine = engine.clone();
     engine.set_execution_timer_config(ExecutionTimerConfig { limit: TIME_LIMIT, check_interval: TIME_CHECK_INTERVAL });
     engine.set_input(input.into());
@@ -178,10 +181,10 @@ fn evaluate(engine: &Engine, module: &Module, input: Value) -> Result<PolicyDeci
     Ok(PolicyDecision { denials, warnings })
 }
 
-fn evaluate_rule(engine: &mut Engine, module: &Module, rule: &str) -> Result<Vec<String>, String> {
+fn evaluate_rule(engine: &mut Engine, module: &Module, rule: &str) -> Result<Vec<String>, Box<Diagnostic>> {
     let results = engine
         .eval_query(format!("{}.{rule}", module.package), false)
-        .map_err(|error| diagnose(&module.path, &error.to_string()).to_string())?;
+        .map_err(|error| diagnose(&module.path, &error))?;
     let mut messages = Vec::new();
     for expression in results.result.iter().flat_map(|result| &result.expressions) {
         let value = serde_json::to_value(&expression.value).unwrap_or_default();
@@ -203,7 +206,8 @@ fn messages_in(value: Value, rule: &str) -> Vec<String> {
 }
 
 /// Picks the location and the cause out of the interpreter's error, which has several lines.
-fn diagnose(path: &str, error: &str) -> Diagnostic {
+fn diagnose(path: &str, error: &dyn Display) -> Diagnostic {
+    let error = error.to_string();
     let at = error.lines().find_map(parse_location).unwrap_or_else(|| Location::start_of(path));
     let last_line = error.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
     let cause = last_line.trim_start_matches("error: ");

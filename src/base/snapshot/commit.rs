@@ -97,10 +97,16 @@ impl From<RefName> for String {
     }
 }
 
-impl TryFrom<String> for RefName {
-    type Error = String;
+#[derive(Debug, thiserror::Error)]
+#[error("`{full}` is neither a branch nor a tag")]
+pub struct ParseRefError {
+    full: String,
+}
 
-    fn try_from(full: String) -> Result<Self, String> {
-        Self::parse(&full).ok_or_else(|| format!("`{full}` is neither a branch nor a tag"))
+impl TryFrom<String> for RefName {
+    type Error = ParseRefError;
+
+    fn try_from(full: String) -> Result<Self, ParseRefError> {
+        Self::parse(&full).ok_or(ParseRefError { full })
     }
 }

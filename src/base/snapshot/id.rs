@@ -56,14 +56,20 @@ impl From<ObjectId> for String {
     }
 }
 
-impl TryFrom<String> for ObjectId {
-    type Error = String;
+#[derive(Debug, thiserror::Error)]
+#[error("`{hex}` is not a hash")]
+pub struct ParseIdError {
+    hex: String,
+}
 
-    fn try_from(hex: String) -> Result<Self, String> {
+impl TryFrom<String> for ObjectId {
+    type Error = ParseIdError;
+
+    fn try_from(hex: String) -> Result<Self, ParseIdError> {
         let mut bytes = Vec::new();
         for start in (0..hex.len()).step_by(2) {
             let byte = hex.get(start..start + 2).and_then(|pair| u8::from_str_radix(pair, 16).ok());
-            bytes.push(byte.ok_or_else(|| format!("`{hex}` is not a hash"))?);
+            bytes.push(byte.ok_or_else(|| ParseIdError { hex: hex.clone() })?);
         }
         Ok(Self::from_bytes(&bytes))
     }

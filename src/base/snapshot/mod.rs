@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 pub use commit::{Commit, CommitHeader, RefName, SeenCommit, short};
 pub use filter::{Filter, NameFilter};
-pub use id::ObjectId;
+pub use id::{ObjectId, ParseIdError};
 pub use pattern::{PathError, Pattern};
 pub use placeholder::Placeholder;
 pub use select::Files;

@@ -32,7 +32,8 @@ impl GoTemplates {
             DEFINITIONS.set(self.0.iter().filter(|(_, text)| text.contains("define")).cloned().collect());
             run(file, text, data)
         });
-        let rendered = rendered.flatten().map_err(|message| explain_failure(&message, file))?;
+        let rendered = rendered.map_err(|error| explain_failure(&error.to_string(), file))?;
+        let rendered = rendered.map_err(|message| explain_failure(&message, file))?;
         if let Some(line) = rendered.lines().find(|line| has_unset_value(line)) {
             return Err(explain_unset_value(line, file, text).into());
         }
@@ -41,6 +42,8 @@ impl GoTemplates {
 }
 
 /// Renders a text with every definition in reach.
+///
+/// An error is text, because `include` and `tpl` call this, and the interpreter takes only text from its functions.
 pub(super) fn run(name: &str, text: &str, data: &Value) -> Result<String, String> {
     if DEPTH.get() > DEEPEST_INCLUDE {
         return Err(format!("`include` and `tpl` are nested more than {DEEPEST_INCLUDE} deep"));

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use super::DeploymentSpec;
 use super::files::job_files::JobFiles;
 use crate::base::expr::{Value, text_of};
-use crate::base::snapshot::ObjectId;
+use crate::base::snapshot::{ObjectId, ParseIdError};
 use crate::model::entities::{Action, Stage, Step};
 
 const VERSION: &str = "v1:";
@@ -52,13 +52,20 @@ impl From<Fingerprint> for String {
     }
 }
 
-impl TryFrom<String> for Fingerprint {
-    type Error = String;
+#[derive(Debug, thiserror::Error)]
+pub enum ParseFingerprintError {
+    #[error("`{text}` is a fingerprint of an unknown version")]
+    UnknownVersion { text: String },
+    #[error(transparent)]
+    InvalidHash(#[from] ParseIdError),
+}
 
-    fn try_from(text: String) -> Result<Self, String> {
-        let hex =
-            text.strip_prefix(VERSION).ok_or_else(|| format!("`{text}` is a fingerprint of an unknown version"))?;
-        ObjectId::try_from(hex.to_owned()).map(Self)
+impl TryFrom<String> for Fingerprint {
+    type Error = ParseFingerprintError;
+
+    fn try_from(text: String) -> Result<Self, ParseFingerprintError> {
+        let Some(hex) = text.strip_prefix(VERSION) else { return Err(ParseFingerprintError::UnknownVersion { text }) };
+        Ok(Self(ObjectId::try_from(hex.to_owned())?))
     }
 }
 

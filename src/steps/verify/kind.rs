@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::expr::{Condition, Datum, Scope, Template};
-use crate::base::time::parse_duration;
+use crate::base::time::{DurationError, parse_duration};
 use crate::model::catalog::Problem;
 use crate::model::entities::{
     Action, Fields, HealthSource, Item, Name, Probe, Script, Sensitivity, SimpleTemplate, Step,
@@ -90,8 +90,22 @@ const SENSITIVITY: Choice<Sensitivity> = Choice {
 const FAIL_NO_DATA: Choice<bool> =
     Choice { setting: "fail_no_data", words: &[("true", true), ("false", false)], harness_words: &[], default: false };
 
-/// A setting's name, and what is wrong with it.
-type BadSetting = (&'static str, String);
+#[derive(Debug, thiserror::Error)]
+#[error("`{name}`: {problem}")]
+pub struct BadSetting {
+    name: &'static str,
+    problem: SettingProblem,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum SettingProblem {
+    #[error(transparent)]
+    InvalidDuration(#[from] DurationError),
+    #[error("this makes {rounds} samples, and there must be 1 to {MOST_ROUNDS}")]
+    RoundsOutOfRange { rounds: u128 },
+    #[error("`{text}` is not one of {}", .offered.join(", "))]
+    UnknownWord { text: String, offered: Vec<&'static str> },
+}
 
 impl StepKind for Verify {
     fn tag(&self) -> &'static str {
@@ -162,7 +176,7 @@ impl Verify {
         let rounds = duration.as_millis().checked_div(interval.as_millis()).unwrap_or(0);
         if !(1..=MOST_ROUNDS).contains(&rounds) {
             let name = if given_interval.is_some() { "interval" } else { "duration" };
-            return Err((name, format!("this makes {rounds} samples, and there must be 1 to {MOST_ROUNDS}")));
+            return Err(BadSetting { name, problem: SettingProblem::RoundsOutOfRange { rounds } });
         }
         Ok(Window {
             warmup: parse_period("warmup", &setting)?.unwrap_or_default(),
@@ -208,7 +222,7 @@ fn parse_period(name: &'static str, setting: impl Fn(&str) -> Option<String>) ->
     if name == "duration" && text.parse::<f64>().is_ok() {
         text.push('m');
     }
-    parse_duration(&text).map(Some).map_err(|reason| (name, reason))
+    parse_duration(&text).map(Some).map_err(|error| BadSetting { name, problem: error.into() })
 }
 
 /// A setting that is one of a few words.
@@ -229,7 +243,7 @@ impl<T: Copy> Choice<T> {
             }
         }
         let offered: Vec<&str> = self.words.iter().map(|(word, _)| *word).collect();
-        Err((self.setting, format!("`{text}` is not one of {}", offered.join(", "))))
+        Err(BadSetting { name: self.setting, problem: SettingProblem::UnknownWord { text, offered } })
     }
 }
 
@@ -268,12 +282,12 @@ fn read_settings(fields: &mut Fields) -> Verify {
             step.settings.insert((*name).to_owned(), template);
         }
     }
-    if let Err((name, reason)) = step.check_literals() {
-        let culprit = match given.iter().find(|(given_name, _)| *given_name == name) {
+    if let Err(error) = step.check_literals() {
+        let culprit = match given.iter().find(|(given_name, _)| *given_name == error.name) {
             Some((_, item)) => *item,
             None => fields.item,
         };
-        culprit.reject(format!("`{name}`: {reason}"), "change it, or leave it out for the default");
+        culprit.reject(error.to_string(), "change it, or leave it out for the default");
     }
     step
 }

@@ -46,7 +46,7 @@ fn evaluate_window(context: &VerifyContext, step: &Verify) -> Fallible<Window> {
         }
     }
     let window = Verify::window(|name| settings.get(name).cloned());
-    Ok(window.map_err(|(name, why)| format!("`{name}`: {why}"))?)
+    window.map_err(|error| Fault::Other(error.to_string()))
 }
 
 struct Verifier<'a> {

@@ -207,7 +207,7 @@ impl<'a> Item<'a> {
                 self.invalid("this duration is zero", "give a longer one, or leave it out")
             }
             Ok(period) => Some(period),
-            Err(message) => self.invalid(message, "give a number and a unit"),
+            Err(error) => self.invalid(error.to_string(), "give a number and a unit"),
         }
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::builder::FalseyValueParser;
 
 use super::login::LoginArgs;
+use super::parsers::FlagError;
 use super::{RunnerArgs, parsers};
 use crate::base::snapshot::NameFilter;
 use crate::base::time::parse_duration;
@@ -179,20 +180,20 @@ fn load_tls_identity(certificate: Option<PathBuf>, key: Option<PathBuf>) -> Comm
 }
 
 /// Reads a glob of branches or tags, with or without `refs/heads/` or `refs/tags/`.
-fn ref_pattern(text: &str) -> Result<String, String> {
+fn ref_pattern(text: &str) -> Result<String, FlagError> {
     let text = text.trim();
     let pattern = text.strip_prefix("refs/heads/").or(text.strip_prefix("refs/tags/")).unwrap_or(text);
     // Adding the pattern to a filter checks that it is a valid glob.
-    NameFilter::default().push(pattern).map_err(|error| error.to_string())?;
+    NameFilter::default().push(pattern)?;
     Ok(pattern.to_owned())
 }
 
-fn origin(text: &str) -> Result<String, String> {
+fn origin(text: &str) -> Result<String, FlagError> {
     match reqwest::Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") && url.path() == "/" => {
             Ok(url.origin().ascii_serialization())
         }
-        _ => Err("it must be a scheme and a host with no path, such as https://belay.example.com".to_owned()),
+        _ => Err(FlagError::NotAnOrigin),
     }
 }
 
@@ -200,25 +201,17 @@ fn origin(text: &str) -> Result<String, String> {
 #[derive(Clone)]
 struct MaxAge(Option<Duration>);
 
-fn max_age(text: &str) -> Result<MaxAge, String> {
+fn max_age(text: &str) -> Result<MaxAge, FlagError> {
     if text == "forever" {
         return Ok(MaxAge(None));
     }
     Ok(MaxAge(Some(parse_duration(text)?)))
 }
 
-fn lease(text: &str) -> Result<Duration, String> {
-    let lease = parsers::seconds_or_duration(text)?;
-    if lease < Duration::from_secs(2) {
-        return Err("it must be at least 2s".to_owned());
-    }
-    Ok(lease)
+fn lease(text: &str) -> Result<Duration, FlagError> {
+    parsers::at_least(Duration::from_secs(2), parsers::seconds_or_duration(text)?)
 }
 
-fn interval(text: &str) -> Result<Duration, String> {
-    let interval = parsers::seconds_or_duration(text)?;
-    if interval < Duration::from_millis(10) {
-        return Err("it must be at least 10ms".to_owned());
-    }
-    Ok(interval)
+fn interval(text: &str) -> Result<Duration, FlagError> {
+    parsers::at_least(Duration::from_millis(10), parsers::seconds_or_duration(text)?)
 }

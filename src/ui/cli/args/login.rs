@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
+use super::parsers::{self, FlagError};
 use crate::base::time::parse_duration;
 use crate::system::access::Role;
 use crate::ui::web::{Oidc, Settings};
@@ -51,23 +52,19 @@ impl From<LoginArgs> for Settings {
     }
 }
 
-fn lifetime(text: &str) -> Result<Duration, String> {
-    let lifetime = parse_duration(text)?;
-    if lifetime < Duration::from_secs(1) {
-        return Err("it must be at least 1s".to_owned());
-    }
-    Ok(lifetime)
+fn lifetime(text: &str) -> Result<Duration, FlagError> {
+    parsers::at_least(Duration::from_secs(1), parse_duration(text)?)
 }
 
 /// Reads `GROUP=ROLE`. The group may itself contain `=`, as an LDAP name does.
-fn grant(text: &str) -> Result<(String, Role), String> {
+fn grant(text: &str) -> Result<(String, Role), FlagError> {
     let (group, role) = match text.trim().rsplit_once('=') {
         Some((group, role)) if !group.is_empty() => (group, role),
-        _ => return Err("write it as GROUP=ROLE, such as ops=deployer".to_owned()),
+        _ => return Err(FlagError::NotGroupAndRole),
     };
     let ignore_case = true;
     match Role::from_str(role, ignore_case) {
-        Ok(Role::Delegate) | Err(_) => Err("the roles are viewer, deployer, approver and admin".to_owned()),
+        Ok(Role::Delegate) | Err(_) => Err(FlagError::UnknownRole),
         Ok(role) => Ok((group.to_owned(), role)),
     }
 }

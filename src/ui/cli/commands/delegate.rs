@@ -7,6 +7,7 @@ use clap::builder::FalseyValueParser;
 use super::serve;
 use crate::runner::delegate::{Config, Link, Worker};
 use crate::ui::cli::args::RunnerArgs;
+use crate::ui::cli::args::parsers::FlagError;
 use crate::ui::cli::client::http_client;
 use crate::ui::cli::error::{CommandError, CommandResult};
 use crate::ui::cli::{logging, state_folder};
@@ -100,9 +101,9 @@ impl Delegate {
     }
 }
 
-fn address(text: &str) -> Result<reqwest::Url, String> {
+fn address(text: &str) -> Result<reqwest::Url, FlagError> {
     match reqwest::Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") && url.username().is_empty() => Ok(url),
-        _ => Err("it must be an address such as https://belay.example.com".to_owned()),
+        _ => Err(FlagError::NotAnAddress),
     }
 }
