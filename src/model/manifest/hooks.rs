@@ -175,17 +175,34 @@ pub fn wave(object: &Object) -> i64 {
     object.annotation(ARGO_WAVE).trim().parse().unwrap_or(if is_foundation { FOUNDATION } else { 0 })
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{at}: {object}: {problem}")]
+pub struct AnnotationError {
+    at: String,
+    object: Box<Key>,
+    problem: AnnotationProblem,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum AnnotationProblem {
+    #[error("`{ARGO_WAVE}` is `{wave}`; give it a whole number in quotes, such as \"-1\"")]
+    InvalidWave { wave: String },
+    #[error("`{word}` is no hook of Argo CD's; use one of {}", ARGO_PHASES.join(", "))]
+    UnknownHook { word: String },
+}
+
 /// Refuses an annotation that would be passed over, and so let an app start before its migration.
-pub fn check_annotations(object: &Object) -> Result<(), String> {
-    let refuse =
-        |problem: String| Err(format!("{}: {}: {problem}", object.locate("metadata.annotations"), object.key()));
+pub fn check_annotations(object: &Object) -> Result<(), AnnotationError> {
+    let refuse = |problem| {
+        Err(AnnotationError { at: object.locate("metadata.annotations"), object: object.key().into(), problem })
+    };
     let wave = object.annotation(ARGO_WAVE).trim();
     if !wave.is_empty() && wave.parse::<i32>().is_err() {
-        return refuse(format!("`{ARGO_WAVE}` is `{wave}`; give it a whole number in quotes, such as \"-1\""));
+        return refuse(AnnotationProblem::InvalidWave { wave: wave.to_owned() });
     }
     for word in words(object, ARGO_HOOK) {
         if !ARGO_PHASES.iter().any(|phase| phase.eq_ignore_ascii_case(word)) {
-            return refuse(format!("`{word}` is no hook of Argo CD's; use one of {}", ARGO_PHASES.join(", ")));
+            return refuse(AnnotationProblem::UnknownHook { word: word.to_owned() });
         }
     }
     Ok(())
@@ -238,7 +255,7 @@ mod tests {
 
     #[test]
     fn a_misspelt_hook_or_wave_is_refused() {
-        let refusal = |annotations| check_annotations(&object("Job", "migrate", annotations)).unwrap_err();
+        let refusal = |annotations| check_annotations(&object("Job", "migrate", annotations)).unwrap_err().to_string();
         assert!(refusal(json!({ARGO_HOOK: "Pre-Sync"})).starts_with("app.yaml: Job/migrate: `Pre-Sync` is no hook"));
         assert!(refusal(json!({ARGO_WAVE: "first"})).contains("give it a whole number"));
     }

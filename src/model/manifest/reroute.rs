@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::backends::Backends;
 use super::diff::leaves;
-use super::routes::{Provider, Root, Route};
+use super::routes::{Provider, Root, Route, RouteError};
 use super::{array, entries, put, text};
 
 /// One rule that belay has changed or added.
@@ -24,7 +24,7 @@ impl Provider {
     /// - A route replaces the backends of the rule that has its name or its matches.
     /// - Otherwise, a route with matches becomes a new rule, ahead of the existing ones.
     /// - A route without matches replaces, in every rule, the backends that are the root Service or its destinations.
-    pub fn reroute(self, rules: &Value, routes: &[Route], root: &Root) -> Result<(Value, Vec<Edit>), String> {
+    pub fn reroute(self, rules: &Value, routes: &[Route], root: &Root) -> Result<(Value, Vec<Edit>), RouteError> {
         let original = array(rules);
         let mut editor =
             RuleEditor { backends: Backends { provider: self, root }, added: Vec::new(), existing: original.to_vec() };
@@ -97,7 +97,7 @@ struct RuleEditor<'a> {
 }
 
 impl RuleEditor<'_> {
-    fn put_in_place(&mut self, route: &Route) -> Result<(), String> {
+    fn put_in_place(&mut self, route: &Route) -> Result<(), RouteError> {
         let provider = self.backends.provider;
         let names_a_rule = self.added.iter().chain(&self.existing).any(|rule| names_rule(provider, route, rule));
         let replaced_rules = if names_a_rule {
@@ -110,7 +110,7 @@ impl RuleEditor<'_> {
             self.replace_in_all_rules(route)
         };
         if replaced_rules == 0 {
-            return Err(format!("none of its rules leads to the Service `{}`; name the rule", self.backends.root.name));
+            return Err(RouteError::NoRuleToReplace { service: self.backends.root.name.clone() });
         }
         Ok(())
     }

@@ -41,17 +41,34 @@ pub struct Root {
     pub route_namespace: String,
 }
 
+/// Why a route cannot be read, or cannot be put in place.
+#[derive(Debug, thiserror::Error)]
+pub enum RouteError {
+    #[error("unknown key `{key}` on {what}; {}", suggest(.key, .known.to_vec()))]
+    UnknownKey { key: String, what: &'static str, known: &'static [&'static str] },
+    #[error("belay routes only HTTP; write `type: http`")]
+    NotHttp,
+    #[error("a route needs `destinations`, with a `weight` above zero")]
+    NoDestination,
+    #[error("a destination needs `host`")]
+    NoHost,
+    #[error("`{key}: {value}` is not a whole number")]
+    InvalidNumber { key: &'static str, value: Value },
+    #[error("none of its rules leads to the Service `{service}`; name the rule")]
+    NoRuleToReplace { service: String },
+}
+
 impl Route {
     /// Reads `{name, type, matches, destinations: [{host, port, weight}]}`.
-    pub fn read(route: &Value) -> Result<Self, String> {
+    pub fn read(route: &Value) -> Result<Self, RouteError> {
         check_keys(route, "a route", &["name", "type", "matches", "destinations"])?;
         if route.get("type").is_some_and(|kind| !text(kind).eq_ignore_ascii_case("http")) {
-            return Err("belay routes only HTTP; write `type: http`".to_owned());
+            return Err(RouteError::NotHttp);
         }
         let destinations =
             array(&route["destinations"]).iter().map(Destination::read).collect::<Result<Vec<_>, _>>()?;
         if destinations.iter().all(|destination| destination.weight == 0) {
-            return Err("a route needs `destinations`, with a `weight` above zero".to_owned());
+            return Err(RouteError::NoDestination);
         }
         let matches = route.get("matches").filter(|matches| !array(matches).is_empty()).cloned();
         Ok(Self { name: route["name"].as_str().map(str::to_owned), matches, destinations })
@@ -59,25 +76,25 @@ impl Route {
 }
 
 impl Destination {
-    fn read(destination: &Value) -> Result<Self, String> {
+    fn read(destination: &Value) -> Result<Self, RouteError> {
         check_keys(destination, "a destination", &["host", "port", "weight"])?;
-        let host = destination["host"].as_str().ok_or("a destination needs `host`")?.to_owned();
+        let host = destination["host"].as_str().ok_or(RouteError::NoHost)?.to_owned();
         let port = read_number(destination, "port")?;
         let weight = read_number(destination, "weight")?.unwrap_or(100);
         Ok(Self { host, port, weight })
     }
 }
 
-fn read_number(map: &Value, key: &str) -> Result<Option<u64>, String> {
+fn read_number(map: &Value, key: &'static str) -> Result<Option<u64>, RouteError> {
     let Some(value) = map.get(key) else { return Ok(None) };
-    let number: u16 = text_of(value).parse().map_err(|_| format!("`{key}: {value}` is not a whole number"))?;
+    let number: u16 = text_of(value).parse().map_err(|_| RouteError::InvalidNumber { key, value: value.clone() })?;
     Ok(Some(number.into()))
 }
 
-fn check_keys(map: &Value, what: &str, known: &[&str]) -> Result<(), String> {
+fn check_keys(map: &Value, what: &'static str, known: &'static [&'static str]) -> Result<(), RouteError> {
     for (key, _) in entries(map) {
         if !known.contains(&key.as_str()) {
-            return Err(format!("unknown key `{key}` on {what}; {}", suggest(key, known.to_vec())));
+            return Err(RouteError::UnknownKey { key: key.clone(), what, known });
         }
     }
     Ok(())

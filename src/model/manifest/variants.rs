@@ -15,27 +15,43 @@ const SUFFIXES: [&str; 5] = ["blue", "green", "canary", "stage", "stable"];
 const HELM_RELEASE: &str = "Helm release";
 const LONGEST_RELEASE: usize = 53;
 
+/// Why a service's manifests do not suit a canary or a blue-green deployment.
+#[derive(Debug, thiserror::Error)]
+pub enum StrategyError {
+    #[error("{strategy} needs a Deployment; add one, or use a rolling deployment")]
+    NoDeployment { strategy: &'static str },
+    #[error(
+        "{strategy} takes one Deployment, and there are {}; annotate the others `{DIRECT_APPLY}: \"true\"`",
+        .names.join(", ")
+    )]
+    SeveralDeployments { strategy: &'static str, names: Vec<String> },
+    #[error("blue-green needs a Service that selects a Deployment's pods; add one")]
+    NoPrimaryService,
+    #[error(
+        "blue-green cannot tell which Service is live; annotate one `harness.io/primary-service: \"true\"`, and \
+         another `harness.io/stage-service: \"true\"`"
+    )]
+    SeveralPrimaryServices,
+}
+
 fn deployments(objects: &[Object]) -> Vec<&Object> {
     objects.iter().filter(|object| object.is("Deployment") && object.annotation(DIRECT_APPLY) != "true").collect()
 }
 
-fn only_deployment<'a>(found: &[&'a Object], strategy: &str) -> Result<&'a Object, String> {
+fn only_deployment<'a>(found: &[&'a Object], strategy: &'static str) -> Result<&'a Object, StrategyError> {
     match found {
         [only] => Ok(only),
-        [] => Err(format!("{strategy} needs a Deployment; add one, or use a rolling deployment")),
+        [] => Err(StrategyError::NoDeployment { strategy }),
         several => {
             let names: Vec<String> =
                 several.iter().map(|object| format!("{} ({})", object.name(), object.locate(""))).collect();
-            Err(format!(
-                "{strategy} takes one Deployment, and there are {}; annotate the others `{DIRECT_APPLY}: \"true\"`",
-                names.join(", ")
-            ))
+            Err(StrategyError::SeveralDeployments { strategy, names })
         }
     }
 }
 
 /// Returns the Deployment that a canary copies.
-pub fn stable(objects: &[Object]) -> Result<&Object, String> {
+pub fn stable(objects: &[Object]) -> Result<&Object, StrategyError> {
     only_deployment(&deployments(objects), "a canary")
 }
 
@@ -136,7 +152,7 @@ pub struct BlueGreen<'a> {
 }
 
 impl<'a> BlueGreen<'a> {
-    pub fn new(objects: &'a [Object]) -> Result<Self, String> {
+    pub fn new(objects: &'a [Object]) -> Result<Self, StrategyError> {
         let services: Vec<&Object> = objects.iter().filter(|object| object.is("Service")).collect();
         let mut deployments = deployments(objects);
         let stage = marked_service(&services, "stage");
@@ -199,7 +215,7 @@ fn infer_primary<'a>(
     services: &[&'a Object],
     stage: Option<&Object>,
     deployments: &[&Object],
-) -> Result<&'a Object, String> {
+) -> Result<&'a Object, StrategyError> {
     let mut candidates = Vec::new();
     for &service in services {
         let is_stage = stage.is_some_and(|stage| stage.name() == service.name());
@@ -209,10 +225,8 @@ fn infer_primary<'a>(
     }
     match candidates[..] {
         [primary] => Ok(primary),
-        [] => Err("blue-green needs a Service that selects a Deployment's pods; add one".to_owned()),
-        _ => Err("blue-green cannot tell which Service is live; annotate one `harness.io/primary-service: \"true\"`, \
-                  and another `harness.io/stage-service: \"true\"`"
-            .to_owned()),
+        [] => Err(StrategyError::NoPrimaryService),
+        _ => Err(StrategyError::SeveralPrimaryServices),
     }
 }
 

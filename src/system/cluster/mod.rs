@@ -14,6 +14,7 @@ mod connection;
 mod connector;
 mod discovery;
 mod exec;
+mod faults;
 mod gateway;
 mod logs;
 mod wait;

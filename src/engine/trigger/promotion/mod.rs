@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::{Assessment, Context, Requested, TargetStatus};
-use crate::base::diagnostic::Code;
+use crate::base::diagnostic::{Code, Diagnostic};
 use crate::base::time::Time;
 use crate::engine::{NodeKind, Origin, Proposal, Wait};
 use crate::model::catalog::TargetId;
@@ -23,7 +23,7 @@ use crate::model::plan::{Fingerprint, InputValues, Plan, PlanJob, PromotionRule}
 use candidate::Search;
 pub use candidate::oldest_needed;
 use objections::Review;
-use offer::{Offer, PreparedRelease};
+use offer::{NotPromoted, Offer, PreparedRelease};
 pub use outdated::outdated_promotions;
 use past_plans::PastPlans;
 
@@ -81,7 +81,7 @@ impl<'a> Promoter<'a> {
         let rule = job.promotion.as_ref()?;
         match self.offer(target, rule, &InputValues::new()).and_then(Offer::accept) {
             Ok(release) => Some(format!("gets {} when the pipeline next fires", release.description)),
-            Err(why) => Some(why),
+            Err(why) => Some(why.to_string()),
         }
     }
 
@@ -129,7 +129,7 @@ impl<'a> Promoter<'a> {
             let Some(rule) = &job.promotion else { continue };
             let release = match demand_for(job) {
                 Demand::NotWanted => continue,
-                Demand::Frozen(freeze) => Err(format!("is frozen until {freeze}")),
+                Demand::Frozen(freeze) => Err(NotPromoted::Frozen(freeze)),
                 Demand::Wanted => self.offer(target, rule, inputs).and_then(Offer::accept),
             };
             match release {
@@ -198,8 +198,8 @@ impl<'a> Promoter<'a> {
         self.offer(target, rule, inputs).is_ok_and(|offer| offer.is_live)
     }
 
-    /// Returns what the source has proved, as the target would get it. An error is words that follow its label.
-    fn offer(&self, target: &TargetId, rule: &PromotionRule, given: &InputValues) -> Result<Offer, String> {
+    /// Returns what the source has proved, as the target would get it.
+    fn offer(&self, target: &TargetId, rule: &PromotionRule, given: &InputValues) -> Result<Offer, NotPromoted> {
         let source = &rule.from;
         let soak = if self.leniency.skip_soak { Duration::ZERO } else { rule.soak };
         let key = SearchKey { service: target.service.clone(), source: source.clone(), soak };
@@ -209,25 +209,26 @@ impl<'a> Promoter<'a> {
 
         let about_newer = search.passed_over.as_ref().map(|why| format!("; {why}")).unwrap_or_default();
         let Some(candidate) = &search.candidate else {
-            return Err(format!("has nothing to get: {source} has proved no release{about_newer}"));
+            return Err(NotPromoted::NothingProved { from: source.clone(), about_newer });
         };
 
         let is_valid_at_tip = self.plan.job_for(target).is_some_and(|job| job.content.is_ok());
         let prepare = |past_plan: &Plan| {
             let Some(job) = past_plan.job_for(target) else {
-                return Err(format!("did not exist at the commit that {source} proved"));
+                return Err(NotPromoted::DidNotExist { from: source.clone() });
             };
             match &job.content {
                 Ok(content) => Ok(PreparedRelease::new(candidate, content, source, given)),
-                Err(problem) if problem.code == Code::Undefined && is_valid_at_tip => Err(format!(
-                    "had another name, or none, at the commit that {source} proved, and gets the next release that \
-                     {source} proves{about_newer}"
-                )),
-                Err(problem) => Err(format!("is broken at the commit that {source} proved: {problem}")),
+                Err(problem) if problem.code == Code::Undefined && is_valid_at_tip => {
+                    Err(NotPromoted::HadAnotherName { from: source.clone(), about_newer: about_newer.clone() })
+                }
+                Err(problem) => {
+                    Err(NotPromoted::Broken { from: source.clone(), problem: Diagnostic::clone(problem).into() })
+                }
             }
         };
         let Some(prepared) = self.past_plans.with_plan(&candidate.revision, target, prepare) else {
-            return Err("cannot be planned at the proved commit".to_owned());
+            return Err(NotPromoted::Unplannable);
         };
         let release = prepared?;
 

@@ -3,9 +3,34 @@
 use std::sync::Arc;
 
 use super::candidate::Candidate;
-use crate::engine::{Ledger, Promotion, Release};
+use crate::base::diagnostic::Diagnostic;
+use crate::engine::{Ledger, Promotion, Release, Wait};
 use crate::model::catalog::TargetId;
 use crate::model::plan::{DeploymentSpec, Fingerprint, InputValues, JobContent, Revision};
+
+/// Why a target gets no release. A message follows the target's label.
+///
+/// `from` is the source environment. `about_newer` is a clause on why a newer release was passed over, or is empty.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum NotPromoted {
+    #[error("is frozen until {0}")]
+    Frozen(Wait),
+    #[error("has nothing to get: {from} has proved no release{about_newer}")]
+    NothingProved { from: String, about_newer: String },
+    #[error("cannot be planned at the proved commit")]
+    Unplannable,
+    #[error("did not exist at the commit that {from} proved")]
+    DidNotExist { from: String },
+    #[error(
+        "had another name, or none, at the commit that {from} proved, and gets the next release that {from} \
+         proves{about_newer}"
+    )]
+    HadAnotherName { from: String, about_newer: String },
+    #[error("is broken at the commit that {from} proved: {problem}")]
+    Broken { from: String, problem: Box<Diagnostic> },
+    #[error("{0}")]
+    Objection(String),
+}
 
 /// A release that a target could get, and whether it should.
 pub(super) struct Offer {
@@ -18,9 +43,9 @@ pub(super) struct Offer {
 
 impl Offer {
     /// Returns the release to deploy, or the objection to it.
-    pub fn accept(self) -> Result<PreparedRelease, String> {
+    pub fn accept(self) -> Result<PreparedRelease, NotPromoted> {
         match self.objection {
-            Some(objection) => Err(objection),
+            Some(objection) => Err(NotPromoted::Objection(objection)),
             None => Ok(self.release),
         }
     }
