@@ -71,6 +71,8 @@ pub struct Diagnostic {
     needle: Option<String>,
     #[serde(skip)]
     suggests_spelling: bool,
+    #[serde(skip)]
+    is_about_expression: bool,
 }
 
 /// What to do about a problem. Any text converts to a hint.
@@ -125,6 +127,7 @@ impl Diagnostic {
             snippet: None,
             needle: None,
             suggests_spelling: false,
+            is_about_expression: false,
         }
     }
 
@@ -146,6 +149,15 @@ impl Diagnostic {
     /// Tells whether the hint came from [`Hint::did_you_mean`], so that the problem is most likely a typo.
     pub fn suggests_spelling(&self) -> bool {
         self.suggests_spelling
+    }
+
+    /// Notes that all that is wrong is an expression where a plain value must be.
+    pub fn about_expression(self) -> Self {
+        Self { is_about_expression: true, ..self }
+    }
+
+    pub fn is_about_expression(&self) -> bool {
+        self.is_about_expression
     }
 
     /// Narrows the location to the first `text` at or after it, once the source is attached.

@@ -12,6 +12,7 @@ pub struct ExprError {
     /// The expression as the user wrote it.
     pub written: String,
     kind: ErrorKind,
+    unknown_name: Option<Box<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +30,7 @@ enum ErrorKind {
 
 impl ExprError {
     pub(super) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, written: String::new(), kind: ErrorKind::Other }
+        Self { message: message.into(), hint: None, written: String::new(), kind: ErrorKind::Other, unknown_name: None }
     }
 
     pub(super) fn absent(name: &str) -> Self {
@@ -54,12 +55,21 @@ impl ExprError {
         self
     }
 
+    pub(super) fn about_unknown_name(self, name: &str) -> Self {
+        Self { unknown_name: Some(name.into()), ..self }
+    }
+
     /// Records the expression at fault. Of nested expressions, the innermost is kept.
     pub(super) fn within(mut self, written: &str) -> Self {
         if self.written.is_empty() {
             self.written = written.chars().take(LONGEST_QUOTE).collect();
         }
         self
+    }
+
+    /// Returns the name that the scope lacks, such as `vars.REGION`, if that is what is wrong.
+    pub fn unknown_name(&self) -> Option<&str> {
+        self.unknown_name.as_deref()
     }
 
     /// Tells whether all that is wrong is that the data lacks a field.

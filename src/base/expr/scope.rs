@@ -217,7 +217,7 @@ impl LookupLimit {
 pub(super) fn unknown_name<'a>(path: &[String], known: impl IntoIterator<Item = &'a str>) -> ExprError {
     let name = path.join(".");
     if HARNESS_ONLY_NAMES.contains(&name.as_str()) {
-        return ExprError::unsupported(&name);
+        return ExprError::unsupported(&name).about_unknown_name(&name);
     }
     let known: Vec<&str> = known.into_iter().filter(|known| !known.starts_with('_')).collect();
     let is_misspelt = path.last().is_some_and(|last| nearest(last, known.iter().copied()).is_some());
@@ -228,5 +228,5 @@ pub(super) fn unknown_name<'a>(path: &[String], known: impl IntoIterator<Item = 
     };
     let message = format!("unknown name `{name}`");
     let error = if is_misspelt { ExprError::new(message) } else { ExprError::unfamiliar_name(message) };
-    error.hint(hint)
+    error.about_unknown_name(&name).hint(hint)
 }

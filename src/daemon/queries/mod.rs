@@ -53,7 +53,7 @@ pub use runs::{JobStatus, JobView, RunDetail, RunView, RunsQuery, StageView};
 pub use schedules::{ScheduleView, schedules};
 pub use status::{Status, status};
 pub use steps::StepView;
-pub use sync::{Agreement, Health, INCOMPARABLE, SyncView};
+pub use sync::{Agreement, Health, SyncView};
 pub use target_view::{TargetCondition, TargetView};
 pub use visible::{Redactor, Visible, or_everywhere, within_reach};
 pub use why::{Why, why};

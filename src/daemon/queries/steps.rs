@@ -28,6 +28,9 @@ pub struct StepView {
     /// Whether a runner executes the step, and so writes a log. For the dashboard only.
     #[serde(skip)]
     pub is_run_by_runner: bool,
+    /// Whether it is a verification that could not tell, and that no rule has counted as failed. For the dashboard only.
+    #[serde(skip)]
+    pub is_inconclusive: bool,
 }
 
 impl StepView {
@@ -127,6 +130,7 @@ impl StepLister<'_> {
             handle: (!choices.is_empty()).then_some(attempt),
             choices,
             message: record.message.clone(),
+            is_inconclusive: record.failure.as_ref().is_some_and(|failure| failure.is_inconclusive),
             started_at: record.started,
             ended_at: record.ended,
             ..StepView::of_definition(step, depth)

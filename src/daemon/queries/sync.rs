@@ -10,8 +10,6 @@ use crate::model::catalog::TargetId;
 use crate::model::entities::DriftPolicy;
 use crate::model::manifest::diff::Drifted;
 
-/// How `sync_detail` begins when the comparison itself has failed.
-pub const INCOMPARABLE: &str = "it cannot be compared: ";
 const MOST_DRIFTED_OBJECTS_SHOWN: usize = 100;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -24,9 +22,9 @@ pub struct SyncView {
     pub health: Health,
     /// The objects that are not ready, or else those that belay cannot judge.
     pub health_detail: Option<String>,
-    /// Whether the comparison itself has failed. For the dashboard only.
-    #[serde(skip)]
-    pub is_incomparable: bool,
+    /// Why the comparison itself has failed, if it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sync_error: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -80,7 +78,7 @@ impl SyncView {
             drift: Vec::new(),
             health,
             health_detail,
-            is_incomparable: false,
+            sync_error: None,
         };
         if found.drifted.is_empty() {
             return view;
@@ -96,7 +94,7 @@ impl SyncView {
     }
 
     fn incomparable(why: &str) -> Self {
-        Self { is_incomparable: true, ..Self::unknown(Some(&format!("{INCOMPARABLE}{why}"))) }
+        Self { sync_error: Some(why.to_owned()), ..Self::unknown(Some(&format!("it cannot be compared: {why}"))) }
     }
 
     fn unknown(why: Option<&str>) -> Self {
@@ -106,7 +104,7 @@ impl SyncView {
             drift: Vec::new(),
             health: Health::Unknown,
             health_detail: None,
-            is_incomparable: false,
+            sync_error: None,
         }
     }
 }

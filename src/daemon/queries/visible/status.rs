@@ -124,6 +124,7 @@ fn redact_target(view: &mut TargetView, redactor: &Redactor) {
         redactor.names(barred);
     }
     redactor.optional(&mut view.cluster.sync_detail);
+    redactor.optional(&mut view.cluster.sync_error);
 }
 
 fn redact_freeze(freeze: &mut FreezeView, redactor: &Redactor) {

@@ -252,7 +252,7 @@ fn holds_for_any_inputs(problem: &Diagnostic) -> bool {
     match problem.code {
         Code::UnknownKey => true,
         // An expression may be replaced by the value of an input.
-        Code::Unsupported => !problem.message.contains("an expression"),
+        Code::Unsupported => !problem.is_about_expression(),
         _ => false,
     }
 }

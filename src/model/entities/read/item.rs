@@ -137,7 +137,12 @@ impl<'a> Item<'a> {
     pub fn literal(self) -> Option<String> {
         match self.template()?.as_literal() {
             Some(text) => Some(text.to_owned()),
-            None => self.unsupported("an expression here", "write the value itself"),
+            None => {
+                let problem =
+                    Diagnostic::error(Code::Unsupported, self.at(), "belay does not support an expression here");
+                self.report(problem.about_expression().hint("write the value itself"));
+                None
+            }
         }
     }
 

@@ -19,8 +19,8 @@ use crate::model::plan::{DeploymentSpec, Outputs};
 /// With more stages than this, only those that are named are looked at, and a misspelt id gets no suggestion.
 const MOST_SUGGESTED: usize = 50;
 
-/// An error about one of these names says which service lacks it.
-const NAMES_OF_SERVICE: [&str; 4] = ["`serviceVariables.", "`service.variables.", "`artifact", "`sidecars."];
+/// An error about a name that starts with one of these says which service lacks it.
+const NAMES_OF_SERVICE: [&str; 4] = ["serviceVariables.", "service.variables.", "artifact", "sidecars."];
 
 /// What planning one job has found, short of what makes it fail by itself.
 #[derive(Clone, Debug, Default)]
@@ -195,7 +195,8 @@ fn count_jobs_by_template<'j>(jobs: impl Iterator<Item = CheckedJob<'j>>) -> Has
 fn expression_error(error: &ExprError, template: &Template, spec: &DeploymentSpec) -> Diagnostic {
     let mut diagnostic = error.diagnostic(template.at());
     if let Some(service) = &spec.service
-        && NAMES_OF_SERVICE.iter().any(|name| error.message.contains(name))
+        && let Some(name) = error.unknown_name()
+        && NAMES_OF_SERVICE.iter().any(|start| name.starts_with(start))
     {
         diagnostic.message = format!("{} for the service `{}`", error.message, service.identity.id);
     }

@@ -98,11 +98,8 @@ fn print_drift(view: &TargetView) -> io::Result<()> {
     let detail = cluster.sync_detail.as_deref().map(printable);
     if cluster.sync == Agreement::OutOfSync {
         say!("\n{} {name}{}", paint("drift:", WARNING), prefixed("; ", detail))?;
-    } else if cluster.sync == Agreement::Unknown
-        && let Some(detail) = &detail
-        && let Some(reason) = detail.strip_prefix(queries::INCOMPARABLE)
-    {
-        say!("\n{} {name} cannot be compared: {reason}", paint("note:", WARNING))?;
+    } else if let Some(error) = &cluster.sync_error {
+        say!("\n{} {name} cannot be compared: {}", paint("note:", WARNING), printable(error))?;
     }
     for field in cluster.drift.iter().take(MAX_DRIFTED_FIELDS) {
         say!("  {}", printable(&field.to_string()))?;

@@ -140,9 +140,11 @@ enum Cause {
 fn intervention(viewer: &Viewer, run: &str, job: &JobView, step: &StepView) -> Markup {
     let handle = step.handle.as_deref().unwrap_or_default();
     let message = step.message.as_deref().unwrap_or_default();
-    let (cause, explanation) = match message.strip_prefix("inconclusive: ") {
-        Some(explanation) => (Cause::Inconclusive, explanation),
-        None => (Cause::Failed, message),
+    let cause = if step.is_inconclusive { Cause::Inconclusive } else { Cause::Failed };
+    let explanation = match cause {
+        // The heading says this already.
+        Cause::Inconclusive => message.trim_start_matches("inconclusive: "),
+        Cause::Failed => message,
     };
     html! {
         div.callout.wary id={ "ask-" (handle) } {

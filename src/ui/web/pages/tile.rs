@@ -80,7 +80,7 @@ fn drift_flags(view: &TargetView) -> Markup {
     let detail = view.cluster.sync_detail.as_deref();
     html! {
         @if view.cluster.sync == Agreement::OutOfSync { (flag("wary", "drifted", detail)) }
-        @if view.cluster.is_incomparable { (flag("wary", "unknown", detail)) }
+        @if view.cluster.sync_error.is_some() { (flag("wary", "unknown", detail)) }
     }
 }
 
