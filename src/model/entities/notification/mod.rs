@@ -143,7 +143,7 @@ pub(super) fn read(item: Item, fallback_id: &str, owner: Owner) -> Option<Notifi
     item.fields("a notification", |fields| {
         let identity = fields.identity(fallback_id);
         fields.without_effect(&["template", "when"]);
-        let is_disabled = fields.flag("disabled") || fields.get("enabled").and_then(Item::boolean) == Some(false);
+        let is_disabled = is_disabled(fields);
         let services = fields.list(&["services"], Item::name);
         let environments = fields.list(&["environments"], Item::name);
         let pipelines = fields.list(&["pipelines"], Item::name);
@@ -169,6 +169,16 @@ pub(super) fn read(item: Item, fallback_id: &str, owner: Owner) -> Option<Notifi
         }
         Some(notification)
     })
+}
+
+/// Reads `disabled`, or its opposite, `enabled`.
+fn is_disabled(fields: &mut Fields) -> bool {
+    let disabled = fields.get("disabled").and_then(Item::boolean);
+    let enabled = fields.get("enabled").and_then(Item::boolean);
+    if disabled.is_some() && disabled == enabled {
+        fields.item.reject("`disabled` and `enabled` contradict each other", "keep one of the two");
+    }
+    disabled.unwrap_or(enabled == Some(false))
 }
 
 fn read_subscriptions(on: Option<Item>, channel: Channel, owner: Owner) -> Option<Vec<Subscription>> {

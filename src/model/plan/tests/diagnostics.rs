@@ -438,3 +438,24 @@ freeze: {name: g, windows: [{from: 2030-02-01, to: 2030-01-01}, {from: soon, to:
         "#]],
     );
 }
+
+#[test]
+fn a_notification_may_have_disabled_beside_enabled_only_if_they_agree() {
+    check(
+        "#- a.yaml
+notification: {uses: slack, with: {webhook: 'https://chat.example'}, disabled: true, enabled: true}
+#- b.yaml
+notification: {uses: slack, with: {webhook: 'https://chat.example'}, disabled: false, enabled: false}
+#- c.yaml
+notification: {uses: slack, with: {webhook: 'https://chat.example'}, disabled: true, enabled: false}
+#- d.yaml
+notification: {uses: slack, with: {webhook: 'https://chat.example'}, disabled: false, enabled: true}
+",
+        expect![[r#"
+            error[invalid-value] a.yaml:1:15: `disabled` and `enabled` contradict each other
+              keep one of the two
+            error[invalid-value] b.yaml:1:15: `disabled` and `enabled` contradict each other
+              keep one of the two
+        "#]],
+    );
+}
