@@ -117,10 +117,10 @@ impl UserTemplate {
         }
     }
 
-    /// Returns the inputs that the `<+input>`s in the template's last body would become.
+    /// Returns the inputs that the `<+input>`s in the template's bodies would become. Each name is declared once.
     fn declarations_of_holes(&self) -> Option<Node> {
-        let (_, body) = self.bodies.last()?;
-        let mut holder = Node::map([("body", Some(body.clone()))], &Location::default());
+        let bodies = self.bodies.iter().map(|(_, body)| body.clone());
+        let mut holder = Node::list(bodies.map(|body| body.under("body")), &Location::default()).under("bodies");
         link::declare_holes(&mut holder, None, &Problems::default());
         holder.take("inputs")
     }
@@ -254,5 +254,34 @@ fn holds_for_any_inputs(problem: &Diagnostic) -> bool {
         // An expression may be replaced by the value of an input.
         Code::Unsupported => !problem.is_about_expression(),
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::base::snapshot::memory::Memory;
+    use crate::model::catalog::{Catalog, Remembered};
+
+    #[test]
+    fn a_description_has_the_inputs_of_every_body_once() {
+        let mut objects = Memory::default();
+        let tree = objects.add(
+            "#- deploy.yaml
+template:
+  inputs:
+    region: {type: string}
+  step:
+    run: {script: deploy, env: {OF_STEP: <+input>, SHARED: <+input>}}
+  stage:
+    steps:
+      - run: {script: deploy, env: {SHARED: <+input>}}
+      - id: smoke
+        run: {script: check, env: {URL: <+input>}}
+",
+        );
+        let catalog = Catalog::load(tree, &objects, None, &Remembered::new()).unwrap();
+        let templates = catalog.templates();
+        let names: Vec<&str> = templates[0].inputs.iter().map(|input| input.name.as_str()).collect();
+        assert_eq!(names, ["region", "OF_STEP", "SHARED", "smoke.URL"]);
     }
 }
