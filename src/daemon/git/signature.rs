@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use jiff::civil::DateTime;
+use jiff::tz::{Offset, TimeZone};
 use ssh_key::{PublicKey, SshSig};
 
 use super::SourceError;
-use crate::base::calendar::Zone;
 use crate::base::time::Time;
 
 /// Succeeds if a commit is signed by a key in the file `signers`.
@@ -20,8 +21,9 @@ pub fn verify(signers: &Path, signed: Option<(Vec<u8>, Vec<u8>)>, now: Time) -> 
     let Ok(signature) = SshSig::from_pem(signature.trim_ascii()) else {
         return Err(refusal("has a signature that is not an SSH one"));
     };
+    let local_zone = TimeZone::system();
     for line in allowed_signers.lines() {
-        if let Some(key) = allowed_key(line, now)
+        if let Some(key) = allowed_key(line, now, &local_zone)
             && key.verify("git", &message, &signature).is_ok()
         {
             return Ok(());
@@ -40,7 +42,7 @@ fn refusal(reason: &str) -> SourceError {
 /// Reads `principals [options] type key`, and returns the key if the options let it sign commits at `now`.
 ///
 /// Validity is judged at `now`, since a commit's own date is whatever its author says.
-fn allowed_key(line: &str, now: Time) -> Option<PublicKey> {
+fn allowed_key(line: &str, now: Time, local_zone: &TimeZone) -> Option<PublicKey> {
     if line.trim_start().starts_with('#') {
         return None;
     }
@@ -49,7 +51,7 @@ fn allowed_key(line: &str, now: Time) -> Option<PublicKey> {
     for key_start in 1..words.len() {
         if let Ok(key) = PublicKey::from_openssh(&words[key_start..].join(" ")) {
             let options = words[1..key_start].join(" ");
-            let is_allowed = split_options(&options).into_iter().all(|option| option_allows(option, now));
+            let is_allowed = split_options(&options).into_iter().all(|option| option_allows(option, now, local_zone));
             return is_allowed.then_some(key);
         }
     }
@@ -74,20 +76,65 @@ fn split_options(text: &str) -> Vec<&str> {
 }
 
 /// An option that belay does not understand allows nothing.
-fn option_allows(option: &str, now: Time) -> bool {
+fn option_allows(option: &str, now: Time, local_zone: &TimeZone) -> bool {
     let Some((name, value)) = option.split_once('=') else { return option.is_empty() };
     let value = value.trim_matches('"');
     match name.to_lowercase().as_str() {
         "namespaces" => value.split(',').any(|namespace| matches!(namespace, "git" | "*")),
-        "valid-after" => parse_time(value).is_some_and(|start| start <= now),
-        "valid-before" => parse_time(value).is_some_and(|end| now <= end),
+        "valid-after" => parse_time(value, local_zone).is_some_and(|start| start <= now),
+        "valid-before" => parse_time(value, local_zone).is_some_and(|end| now <= end),
         _ => false,
     }
 }
 
-/// Reads `YYYYMMDD[HHMM[SS]][Z]`, always as UTC.
-fn parse_time(text: &str) -> Option<Time> {
-    let digits = format!("{:0<14}", text.trim_end_matches(['Z', 'z']));
-    let (date, time) = digits.split_at_checked(8)?;
-    Zone::default().instant(&format!("{date}T{time}"))
+/// Reads `YYYYMMDD[HHMM[SS]]`, which is a local time unless `Z` or `UTC` follows.
+fn parse_time(text: &str, local_zone: &TimeZone) -> Option<Time> {
+    let text = text.to_ascii_uppercase();
+    let utc_digits = text.strip_suffix('Z').or(text.strip_suffix("UTC"));
+    let digits = utc_digits.unwrap_or(&text);
+    if !matches!(digits.len(), 8 | 12 | 14) {
+        return None;
+    }
+    let written = DateTime::strptime("%Y%m%d%H%M%S", format!("{digits:0<14}")).ok()?;
+    let offset = if utc_digits.is_some() { Offset::UTC } else { standard_offset(local_zone, written)? };
+    Some(Time(offset.to_timestamp(written).ok()?.as_millisecond()))
+}
+
+/// Returns a zone's offset at a time, without daylight saving. `ssh-keygen` reads even a summer date that way.
+fn standard_offset(zone: &TimeZone, time: DateTime) -> Option<Offset> {
+    let instant = zone.to_timestamp(time).ok()?;
+    let current = zone.to_offset_info(instant);
+    if !current.dst().is_dst() {
+        return Some(current.offset());
+    }
+    let last_standard = zone.preceding(instant).find(|transition| !transition.dst().is_dst())?;
+    Some(last_standard.offset())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The expected times are those at which `ssh-keygen -Y verify` of OpenSSH 9.2 starts to accept a key.
+    #[test]
+    fn times_are_read_as_ssh_keygen_reads_them() {
+        let cases = [
+            ("Europe/Berlin", "203001151200", Some("2030-01-15T11:00:00.000Z")),
+            ("Europe/Berlin", "203007151200", Some("2030-07-15T11:00:00.000Z")),
+            ("Australia/Sydney", "203001151200", Some("2030-01-15T02:00:00.000Z")),
+            ("Europe/Berlin", "203001151200Z", Some("2030-01-15T12:00:00.000Z")),
+            ("Europe/Berlin", "203001151200z", Some("2030-01-15T12:00:00.000Z")),
+            ("Europe/Berlin", "203001151200UTC", Some("2030-01-15T12:00:00.000Z")),
+            ("America/New_York", "20300115", Some("2030-01-15T05:00:00.000Z")),
+            ("America/New_York", "20300115120030", Some("2030-01-15T17:00:30.000Z")),
+            ("UTC", "2030011512", None),
+            ("UTC", "20300115ZZ", None),
+            ("UTC", "2030", None),
+        ];
+        for (zone, text, expected) in cases {
+            let local_zone = jiff::tz::TimeZoneDatabase::bundled().get(zone).unwrap();
+            let time = parse_time(text, &local_zone).map(String::from);
+            assert_eq!(time.as_deref(), expected, "{text} in {zone}");
+        }
+    }
 }
