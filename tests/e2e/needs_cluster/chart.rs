@@ -70,7 +70,9 @@ fn the_chart_deploys_from_inside_outlives_its_pod_and_has_a_delegate_mode() {
     let repo = "repo: /repo, extraVolumes: [{name: repo, hostPath: {path: $PWD/repo}}], extraVolumeMounts: [{name: repo, mountPath: /repo, readOnly: true}]";
     let rights =
         format!("rbac: {{namespaces: [{own}], podNamespaces: [{own}]}}, args: [--pod-helper-image=busybox:1.36]");
-    let values = format!("image: {{tag: minimal}}, existingSecrets: {{tls: tls}}, {repo}, {rights}");
+    // The pod is deleted during a rollout that cannot end, and a stopping daemon gives that step its whole grace.
+    let grace = "graceSeconds: 6";
+    let values = format!("image: {{tag: minimal}}, existingSecrets: {{tls: tls}}, {grace}, {repo}, {rights}");
     home.install("belay", &format!("{{{values}}}"));
     home.wait_for_pod("belay");
     cluster.add_program(
