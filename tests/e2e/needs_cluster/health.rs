@@ -272,6 +272,8 @@ fn two_crash_loops_do_not_excuse_each_other() {
 fn a_rollout_waits_for_quota() {
     let cluster = Cluster::new();
     cluster.admin("kubectl create namespace $NAMESPACE; kubectl create quota pods --hard=pods=1");
+    // A quota holds only once its controller has seen it.
+    cluster.admin("kubectl wait quota/pods --for 'jsonpath={.status.used.pods}=0' --timeout 120s");
     cluster.commit(&[MANIFESTS, &service("1", "one"), &pipeline("")].concat());
     let _daemon = cluster.serve(&[]);
     cluster.wait_for_log("waiting for Deployment/api: it waits for quota: pods");

@@ -120,7 +120,10 @@ fn a_service_moves_from_rolling_to_blue_green_and_back_without_leaking_traffic()
 fn traffic_goes_back_although_one_object_cannot() {
     let (cluster, _daemon) = Cluster::serving("steps: [{uses: k8sBlueGreenDeployStrategy}]");
     cluster.ends(&super::config_map("shared"), "succeeded");
-    let block = "kubectl create quota none --hard count/configmaps=0; kubectl delete configmap shared; exit 1";
+    // A quota holds only once its controller has seen it, so the script waits until a ConfigMap is refused.
+    let block = "kubectl create quota none --hard count/configmaps=0; \
+        while kubectl create configmap probe --dry-run=server; do sleep 0.1; done; \
+        kubectl delete configmap shared; exit 1";
     let bad =
         [service("2", "bad"), pipeline(&format!("steps: [{{uses: k8sBlueGreenDeployStrategy}}, {{run: {block}}}]"))];
     cluster.fails(&bad.concat(), "needs-attention", &["ConfigMap/shared"]);
