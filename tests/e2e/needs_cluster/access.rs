@@ -59,6 +59,7 @@ END
 fn in_a_pod_it_uses_the_pods_own_account() {
     let cluster = Cluster::new();
     cluster.make_account();
+    cluster.wait_for_namespace_defaults();
     let server = cluster.admin(
         "mkdir ../account; cp ../token ../account; printf $NAMESPACE > ../account/namespace; rm -r ../home/.kube
          kubectl get configmap kube-root-ca.crt -o 'jsonpath={.data.ca\\.crt}' > ../account/ca.crt

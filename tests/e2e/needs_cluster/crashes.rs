@@ -16,6 +16,7 @@ pub fn gated(manifests: &str) -> String {
 
 impl Cluster {
     pub fn open_gate(&self) {
+        self.wait_for_namespace_defaults();
         self.admin("kubectl run gate --image demo:1 --port 8080; kubectl expose pod gate --port 80 --target-port 8080");
     }
 }

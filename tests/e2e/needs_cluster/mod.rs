@@ -178,6 +178,12 @@ impl Cluster {
         self.shell(&format!("export KUBECONFIG=\"$SANDBOX/admin\" NAMESPACE={namespace}; {tools}\n{script}"))
     }
 
+    /// Waits for the objects that Kubernetes adds to a new namespace. Until then, it refuses pods.
+    fn wait_for_namespace_defaults(&self) {
+        let list = "kubectl get serviceaccount/default configmap/kube-root-ca.crt --ignore-not-found -o name";
+        wait_for("the namespace's own objects", || (self.admin(list).lines().count() == 2).then_some(()));
+    }
+
     #[track_caller]
     fn get(&self, object: &str) -> Value {
         serde_json::from_str(&self.admin(&format!("kubectl get {object} -o json --show-managed-fields"))).unwrap()

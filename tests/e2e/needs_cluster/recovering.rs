@@ -226,6 +226,8 @@ pipeline:
   service: {items: [claim, pod, slow]}
   stages: [{steps: [{uses: k8sRollingDeployStep, with: {steady_state_timeout: 1s}}]}]
 ";
+    cluster.admin("kubectl create namespace $NAMESPACE");
+    cluster.wait_for_namespace_defaults();
     cluster.commit(files);
     let _daemon = cluster.serve(&["--drift-interval", "500ms"]);
     // The slow pod's probation starts later than the others' would.
