@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Cluster, EXTRA, MANIFESTS, pipeline, service};
-use crate::support::{assert_has, list};
+use crate::support::{assert_has, list, wait_for};
 
 /// Waits at a gate of the greeting's name, unless that is `one`, and fails if it is `bad`.
 const TEST: &str = "{run: 'test $GREETING = one || { note $GREETING; hold $GREETING; }; test $GREETING != bad'}";
@@ -145,9 +145,13 @@ fn define(cluster: &Cluster, group: &str, version: &str, kind: &str) {
             "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
         },
     });
-    cluster.admin(&format!(
-        "echo '{definition}' | kubectl apply -f -; kubectl wait --for condition=Established crd/{plural}.{group}"
-    ));
+    cluster.admin(&format!("echo '{definition}' | kubectl apply -f -"));
+    // `kubectl wait` fails on a definition that has no conditions yet.
+    wait_for("the definition to be established", || {
+        let live = cluster.get(&format!("crd/{plural}.{group}"));
+        let conditions = live["status"]["conditions"].as_array()?;
+        conditions.iter().any(|found| found["type"] == "Established" && found["status"] == "True").then_some(())
+    });
 }
 
 #[test]
