@@ -206,7 +206,9 @@ fn a_slow_rollout_is_left_to_finish() {
     cluster.has_ended("succeeded");
     cluster.ends(&slow("two"), "succeeded");
     assert_has(&cluster.last_log(), "didn't match pod anti-affinity rules");
-    assert_eq!(cluster.admin("kubectl get pods -o jsonpath='{.items[*].spec.containers[0].command[3]}'"), "two");
+    // The old pod has ended, but the kubelet may not have deleted it yet.
+    let running = "kubectl get pods --field-selector status.phase=Running";
+    assert_eq!(cluster.admin(&format!("{running} -o jsonpath='{{.items[*].spec.containers[0].command[3]}}'")), "two");
 }
 
 #[test]
