@@ -83,7 +83,8 @@ const SLOW_HOOK: &str = "#- k8s/templates/hook.yaml
 /// Returns the process id of the helm that is waiting for the hook.
 fn helm_in_hook(cluster: &Cluster, daemon: &crate::support::Daemon) -> String {
     wait_for("the hook", || cluster.admin("kubectl get pods -l job-name=hook -o name").contains("hook").then_some(()));
-    cluster.shell(&format!("cat /proc/{}/task/*/children", daemon.child.id()))
+    // One of the daemon's other threads may end between the listing and the reading.
+    cluster.shell(&format!("cat /proc/{}/task/*/children || true", daemon.child.id()))
 }
 
 #[test]
