@@ -51,7 +51,8 @@ impl Shop {
     }
 
     fn rotate(&self, value: &str) {
-        self.cluster.shell_in("", &format!("echo {value} > secrets/password"));
+        // The daemon may read the file at any moment, and must never find it empty.
+        self.cluster.shell_in("", &format!("echo {value} > password; mv password secrets"));
     }
 
     fn login(&self) -> String {
