@@ -115,13 +115,13 @@ fn helm_steps_test_go_to_a_revision_and_delete() {
 fn charts_come_from_oci_and_from_an_http_repository_with_a_login() {
     let (cluster, registry) = (Cluster::new(), &CLUSTER[2]);
     cluster.write(&chart());
-    let port = crate::http::free_port();
     cluster.admin(&format!(
         "mkdir ../www; helm package k8s -d ../www; rm -r k8s; helm push ../www/shop-1.0.0.tgz oci://{registry}/$NAMESPACE --plain-http
          helm repo index ../www; echo /:reader:dummy-password > ../httpd.conf"
     ));
     let busybox =
         cluster.shell(&format!("find '{}/../../deb' -type f -name busybox -perm -u+x | head -n 1", CLUSTER[1]));
+    let port = crate::http::free_port();
     let options = [
         "httpd",
         "-f",
