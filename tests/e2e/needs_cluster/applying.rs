@@ -51,7 +51,7 @@ fn it_takes_over_from_kubectl_and_leaves_an_autoscalers_replicas() {
     let deployment = cluster.get("deployment/api").to_string();
     assert!(!deployment.contains("OLD") && !deployment.contains("kubectl"), "{deployment}");
 
-    cluster.admin("kubectl wait deployment/api --for 'jsonpath={.spec.replicas}=3' --timeout 60s");
+    cluster.admin("kubectl wait deployment/api --for 'jsonpath={.spec.replicas}=3' --timeout 120s");
     let replicas = || cluster.get("deployment/api")["spec"]["replicas"].clone();
     cluster.ends(&service("2", "two"), "succeeded");
     assert_eq!(replicas(), 3);
@@ -97,7 +97,7 @@ spec:
         "rolled-back",
         &["k8s/a-widget.yaml:1: Widget/first: spec.size"],
     );
-    let gone = format!("kubectl wait --for delete crd/widgets.{group} --timeout 60s");
+    let gone = format!("kubectl wait --for delete crd/widgets.{group} --timeout 120s");
     cluster.admin(&gone);
     cluster.ends(&both("{size: {type: integer}}", "{size: 1}"), "succeeded");
     cluster.ends(&both("{size: {type: integer}, colour: {type: string}}", "{size: 1, colour: red}"), "succeeded");

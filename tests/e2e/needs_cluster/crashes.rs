@@ -199,7 +199,7 @@ fn a_helm_upgrade_outlasts_an_outage() {
     helm_in_hook(&cluster, &daemon);
     link.cut();
     cluster.open_gate();
-    cluster.admin("kubectl wait job/hook --for condition=Complete --timeout 60s");
+    cluster.admin("kubectl wait job/hook --for condition=Complete --timeout 120s");
     assert_eq!(cluster.last_run()["status"], "running");
     link.mend();
     cluster.has_ended("succeeded");

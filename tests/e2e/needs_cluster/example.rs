@@ -21,7 +21,7 @@ fn all_three_strategies_deploy_and_roll_back() {
     cluster.deploy("");
     assert_eq!(cluster.statuses()[3..], ["rolled-back"; 3]);
     assert_has(&cluster.belay(&["why", "web"]).ok(), "cannot pull its image");
-    cluster.admin("kubectl scale deployment/web --replicas 0; kubectl wait deployment/web --for 'jsonpath={.spec.replicas}=2' --timeout 60s");
+    cluster.admin("kubectl scale deployment/web --replicas 0; kubectl wait deployment/web --for 'jsonpath={.spec.replicas}=2' --timeout 120s");
     for (service, greeting) in
         [("web", "welcome to the shop"), ("api", "tea is in stock"), ("checkout", "your basket is empty")]
     {

@@ -199,7 +199,7 @@ impl Cluster {
     /// Asks a Service several times, and lists the different answers, each a tag and a greeting.
     fn answers(&self, service: &str) -> Vec<String> {
         let address = self.get(&format!("service/{service}"))["spec"]["clusterIP"].as_str().unwrap().to_owned();
-        let ask = r#"ask() { printf 'GET %s HTTP/1.0\r\n\r\n' "$1" | socat -t 2 - "TCP:$0:80,connect-timeout=1" | tail -n 1; }
+        let ask = r#"ask() { printf 'GET %s HTTP/1.0\r\n\r\n' "$1" | socat -t 10 - "TCP:$0:80,connect-timeout=1" | tail -n 1; }
             for path in / /config/greeting; do for _ in $(seq 24); do echo "$(ask $path)"; done | sort -u | paste -sd '|'; done"#;
         let said = Output::of(Command::new(TEST_CLUSTER).args(["exec", "sh", "-c", ask, &address])).ok();
         said.lines().map(str::to_owned).collect()

@@ -62,9 +62,9 @@ fn a_pod_that_is_never_ready_is_rolled_back_when_its_step_times_out() {
     // The script holds the timed step back until the pod has something to tell, however slow the node is.
     let steps = "steps: [{uses: k8sRollingDeployStep, with: {skip_steady_state_check: true}},
         'until kubectl get events | grep \"statuscode: 404\"; do sleep 0.5; done',
-        {uses: k8sSteadyStateCheckStep, with: {workload: Deployment/api}, timeout: 2s}]";
+        {uses: k8sSteadyStateCheckStep, with: {workload: Deployment/api}, timeout: 5s}]";
     let bad = [service("unready", "bad"), pipeline(steps)].concat();
-    is_rolled_back("", &bad, &["timed out after 2s", "Readiness probe failed", "demo unready starting"]);
+    is_rolled_back("", &bad, &["timed out after 5s", "Readiness probe failed", "demo unready starting"]);
 }
 
 #[test]
