@@ -12,7 +12,8 @@ fn an_invalid_manifest_changes_nothing_and_is_named_with_its_field() {
     assert_eq!(cluster.admin("kubectl get namespace $NAMESPACE --ignore-not-found"), "");
 
     cluster.ends(MANIFESTS, "succeeded");
-    let versions = || cluster.admin("kubectl get configmap/api service/api -o 'jsonpath={..resourceVersion}'");
+    let versions =
+        || cluster.admin("kubectl get configmap/api service/api -o 'jsonpath={.items[*].metadata.resourceVersion}'");
     let before = (versions(), cluster.objects());
     let cases = [
         (misspelt, "readinessProbe.periodSecs: field not declared in schema"),

@@ -103,7 +103,7 @@ fn the_chart_deploys_from_inside_outlives_its_pod_and_has_a_delegate_mode() {
     home.admin("belay backup - > belay.tar; helm uninstall belay; kubectl wait --for delete pod/belay-0 --timeout 120s; rm -r volume-belay/state");
     home.install("belay", &format!("{{{values}, persistence: {{restore: true}}}}"));
     wait_for("the pod to wait", || {
-        home.admin("kubectl get pods -o 'jsonpath={..initContainerStatuses[0].state}'")
+        home.admin("kubectl get pods -o 'jsonpath={.items[*].status.initContainerStatuses[0].state}'")
             .contains("running")
             .then_some(())
     });

@@ -249,7 +249,10 @@ fn fail_fast_allows_more_restarts_or_sets_no_limit() {
     cluster.commit(&[stopping_thrice("api"), service("1", "one"), patient].concat());
     let _daemon = cluster.serve(&[]);
     cluster.has_ended("succeeded");
-    assert_eq!(cluster.admin("kubectl get pods -o jsonpath='{..restartCount}'"), "3");
+    assert_eq!(
+        cluster.admin("kubectl get pods -o jsonpath='{.items[*].status.containerStatuses[*].restartCount}'"),
+        "3"
+    );
 
     let lacking = deployment("k8s/worker.yaml", "worker", QUICK, "envFrom: [{secretRef: {name: late}}]");
     cluster.commit(&[lacking, pipeline("steps: [{uses: k8sRollingDeployStep, fail_fast: false}]")].concat());

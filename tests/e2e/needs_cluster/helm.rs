@@ -194,7 +194,7 @@ fn a_change_to_a_kustomize_base_deploys_its_overlay() {
     cluster.serves("1 two");
     assert_eq!(cluster.admin("kubectl get configmaps -l tier=live -o name").lines().count(), 1);
     cluster.ends("#- k8s/kustomization.yaml\nresources: [../base]\nsecretGenerator: [{name: login, literals: ['user=${{ service.name }}']}]", "succeeded");
-    assert_eq!(cluster.admin("kubectl get secrets -o 'jsonpath={..data.user}' | base64 -d"), "api");
+    assert_eq!(cluster.admin("kubectl get secrets -o 'jsonpath={.items[*].data.user}' | base64 -d"), "api");
     cluster.fails(
         "#- k8s/kustomization.yaml\nresources: [../absent]",
         "failed",

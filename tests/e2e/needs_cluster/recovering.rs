@@ -194,7 +194,7 @@ fn a_first_deployment_that_crashes_until_its_database_is_up_becomes_live() {
 
     let status = cluster.wait_for_status("it to be live", |status| status["targets"][0]["sync"] == "synced");
     assert_eq!([&status["targets"][0]["state"], &status["targets"][0]["health"]], ["live", "healthy"]);
-    let restarts = cluster.admin("kubectl get pods -o 'jsonpath={..restartCount}'");
+    let restarts = cluster.admin("kubectl get pods -o 'jsonpath={.items[*].status.containerStatuses[*].restartCount}'");
     assert_eq!(restarts, "3 3");
     assert_eq!(cluster.statuses(), ["failed"]);
 
