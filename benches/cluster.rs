@@ -7,12 +7,18 @@ use crate::support::{Output, Sandbox};
 
 const TEST_CLUSTER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/test-cluster");
 
+/// Gives the sandbox at `$0` the cluster's kubeconfig and its `kubectl`.
+const EQUIP_SANDBOX: &str = r#"mkdir -p "$0/home/.kube"
+    cp "$KUBECONFIG" "$0/home/.kube/config"
+    ln -s "$(command -v kubectl)" "$0/bin""#;
+
+/// Dropping it takes the cluster down.
 pub struct Cluster {
     folder: tempfile::TempDir,
 }
 
 impl Cluster {
-    /// Gives the sandbox its kubeconfig and a `kubectl`. Says why if this machine cannot host it.
+    /// Starts a cluster for a sandbox. If this machine cannot host one, prints why and returns `None`.
     pub fn start(sandbox: &Sandbox, options: &[&str]) -> Option<Self> {
         let cluster = Self { folder: tempfile::tempdir().unwrap() };
         for verb in ["install", "up"] {
@@ -22,16 +28,17 @@ impl Cluster {
                 return None;
             }
         }
-        let script = r#"mkdir -p "$0/home/.kube"; cp "$KUBECONFIG" "$0/home/.kube/config"; ln -s "$(command -v kubectl)" "$0/bin""#;
-        cluster.manage(&["exec", "sh", "-ec", script, &sandbox.text("")]).ok();
+        cluster.manage(&["exec", "sh", "-ec", EQUIP_SANDBOX, &sandbox.text("")]).ok();
         Some(cluster)
     }
 
+    /// Runs `tests/test-cluster` on this cluster.
     fn manage(&self, arguments: &[&str]) -> Output {
         let mut command = Command::new(TEST_CLUSTER);
-        command
-            .envs(["API", "REGISTRY"].map(|server| (format!("TEST_CLUSTER_{server}_PORT"), free_port().to_string())));
-        Output::of(command.env("TEST_CLUSTER_DIR", self.folder.path().join("cluster")).args(arguments))
+        command.env("TEST_CLUSTER_DIR", self.folder.path().join("cluster"));
+        command.env("TEST_CLUSTER_API_PORT", free_port().to_string());
+        command.env("TEST_CLUSTER_REGISTRY_PORT", free_port().to_string());
+        Output::of(command.args(arguments))
     }
 }
 

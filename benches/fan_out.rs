@@ -1,37 +1,59 @@
-//! One commit that changes 1,000 targets, beside a shell loop that resets and cleans a checkout and runs the script for each.
+//! One commit that changes 1,000 targets, beside a shell loop that resets and cleans a checkout and runs the script
+//! for each.
 
 use std::time::Duration;
 
-use crate::measure::{compare, poll, time};
+use crate::measure::{Round, compare, poll, time};
 use crate::shop::Shop;
 
 const TARGETS: usize = 1000;
 const AT_ONCE: usize = 16;
+const ROUNDS: usize = 3;
 
 pub fn run() {
-    let [mut looped, mut watched] = [Shop::of(TARGETS), Shop::of(TARGETS)];
-    looped.sandbox.shell(&format!("for lane in $(seq {AT_ONCE}); do git worktree add -q --detach ../$lane; done"));
-    let script = format!(
-        "git commit -qam change; for lane in $(seq {AT_ONCE}); do
-             (cd ../$lane; for _ in $(seq $lane {AT_ONCE} {TARGETS}); do git reset -q --hard main; git clean -qffdx; ./deploy.sh; done) &
-         done; wait"
-    );
-    let _daemon = watched.sandbox.serve(&["--max-parallel", &AT_ONCE.to_string()]);
-    watched.wait_for_scripts(TARGETS);
-    watched.sandbox.settle();
-    compare("1,000 targets, the loop and belay", 3, |round| {
-        (0..TARGETS).for_each(|number| [&looped, &watched].iter().for_each(|shop| shop.set_tag(number, round + 1)));
-        let baseline = time(|| {
-            looped.sandbox.shell(&script);
-            looped.wait_for_scripts(TARGETS);
-        });
-        let own = time(|| {
-            watched.sandbox.shell("git commit -qam change");
-            watched.wait_for_scripts(TARGETS);
-            poll(Duration::from_millis(20), || {
-                watched.sandbox.json(&["runs", "--limit", "1"])[0]["status"] == "succeeded"
-            });
-        });
-        [baseline, own]
+    let mut with_loop = Shop::of(TARGETS);
+    let mut with_belay = Shop::of(TARGETS);
+    // The loop has a checkout for each script that may run at once.
+    with_loop.sandbox.shell(&format!("for lane in $(seq {AT_ONCE}); do git worktree add -q --detach ../$lane; done"));
+
+    // The first deployment is not timed.
+    let _daemon = with_belay.sandbox.serve(&["--max-parallel", &AT_ONCE.to_string()]);
+    with_belay.wait_for_scripts(TARGETS);
+    with_belay.sandbox.settle();
+
+    compare("1,000 targets, the loop and belay", ROUNDS, |round| {
+        for service in 0..TARGETS {
+            with_loop.set_tag(service, round + 1);
+            with_belay.set_tag(service, round + 1);
+        }
+        Round { baseline: time_loop(&mut with_loop), subject: time_belay(&mut with_belay) }
     });
+}
+
+fn time_loop(shop: &mut Shop) -> Duration {
+    let script = format!(
+        "git commit -qam change
+         for lane in $(seq {AT_ONCE}); do
+             (
+                 cd ../$lane
+                 for _ in $(seq $lane {AT_ONCE} {TARGETS}); do
+                     git reset -q --hard main; git clean -qffdx; ./deploy.sh
+                 done
+             ) &
+         done
+         wait"
+    );
+    time(|| {
+        shop.sandbox.shell(&script);
+        shop.wait_for_scripts(TARGETS);
+    })
+}
+
+fn time_belay(shop: &mut Shop) -> Duration {
+    time(|| {
+        shop.sandbox.shell("git commit -qam change");
+        shop.wait_for_scripts(TARGETS);
+        let has_succeeded = || shop.sandbox.json(&["runs", "--limit", "1"])[0]["status"] == "succeeded";
+        poll(Duration::from_millis(20), has_succeeded);
+    })
 }

@@ -1,17 +1,78 @@
 //! 1,000 applications of four objects, beside `kubectl apply --server-side`. Each side gets a new control plane.
 
+use std::collections::HashSet;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crate::cluster::Cluster;
-use crate::measure::{self, poll};
+use crate::measure::{self, poll, time};
 use crate::support::{Daemon, Sandbox};
 
 const APPS: usize = 1000;
 
+/// The seconds from the start of a deployment until the cluster has got so far.
+struct Progress {
+    /// The API server has every Deployment and Ingress.
+    accepted: f64,
+    /// The controller has seen every Deployment.
+    observed: f64,
+}
+
+pub fn run() {
+    let Some(kubectl) = measure_kubectl() else { return };
+    println!("kubectl: accepted in {:.1} s, observed in {:.1} s", kubectl.accepted, kubectl.observed);
+
+    for at_once in ["1000", "16"] {
+        let Some((sandbox, _cluster)) = with_apps() else { return };
+        measure_belay(&sandbox, at_once, &kubectl);
+    }
+}
+
+fn measure_kubectl() -> Option<Progress> {
+    let (sandbox, _cluster) = with_apps()?;
+    let watches = Watches::start(&sandbox);
+    sandbox.shell("kubectl apply --server-side -f k8s");
+    Some(watches.finish())
+}
+
+/// Deploys `at_once` applications at a time, and prints how that compares with kubectl.
+fn measure_belay(sandbox: &Sandbox, at_once: &str, kubectl: &Progress) {
+    let daemon = sandbox.serve(&["--max-parallel", at_once]);
+    sandbox.settle();
+
+    let watches = Watches::start(sandbox);
+    let until_healthy = time(|| {
+        sandbox.commit("#- ship.yaml\npipeline: {on: push, stages: [{service: all}]}");
+        poll(Duration::from_millis(500), || sandbox.json(&["runs"])[0]["ended_at"].is_string());
+    });
+    assert_eq!(sandbox.statuses(), ["succeeded"]);
+    let accepted = watches.finish().accepted;
+
+    let healthy = until_healthy.as_secs_f64();
+    let peak_memory = measure::mib(&daemon, "VmHWM");
+    let processor = measure::cpu_seconds(&daemon);
+    println!(
+        "belay, {at_once} at once: accepted in {accepted:.1} s, {:.2}x; healthy in {healthy:.1} s, {:.2}x; \
+         at most {peak_memory:.0} MiB; {processor:.1} s of processor",
+        accepted / kubectl.accepted,
+        healthy / kubectl.observed,
+    );
+}
+
+/// Commits the applications without a pipeline, and starts an empty control plane.
+fn with_apps() -> Option<(Sandbox, Cluster)> {
+    let sandbox = measure::sandbox();
+    let apps: String = (0..APPS).map(app).collect();
+    sandbox.commit(&apps);
+    let cluster = Cluster::start(&sandbox, &["--control-plane"])?;
+    Some((sandbox, cluster))
+}
+
 fn app(number: usize) -> String {
-    let (name, labels) = (format!("app-{number:04}"), format!("{{app: app-{number:04}}}"));
+    let name = format!("app-{number:04}");
+    let labels = format!("{{app: {name}}}");
     format!(
         "#- services/{name}.yaml\nservice: {{name: {name}, manifests: [k8s/{name}.yaml]}}
 #- k8s/{name}.yaml
@@ -28,63 +89,53 @@ fn app(number: usize) -> String {
     )
 }
 
-/// Returns the seconds from the start of `deploy` until the server has every Deployment and Ingress, and until each Deployment is observed.
-fn watch_while(sandbox: &Sandbox, deploy: impl FnOnce()) -> [f64; 2] {
-    let follow = |kind: &str, fields: &str, is_counted: fn(&str) -> bool| {
-        let mut command = sandbox.command("kubectl");
-        command.args(["get", kind, "--watch", "-o", &format!("jsonpath={{.metadata.name}} {fields}{{\"\\n\"}}")]);
-        let mut watcher = Daemon { child: command.stdout(Stdio::piped()).spawn().unwrap() };
-        std::thread::spawn(move || {
-            let (mut names, lines) =
-                (std::collections::HashSet::new(), BufReader::new(watcher.child.stdout.take().unwrap()).lines());
-            let counted = lines.map(Result::unwrap).filter(|line| is_counted(line));
-            counted
-                .into_iter()
-                .find(|line| names.insert(line.clone()) && names.len() == APPS)
-                .expect("the watch has ended");
-            Instant::now()
-        })
-    };
-    let watchers = [
-        follow("ingresses", "", |_| true),
-        follow("deployments", "", |_| true),
-        follow("deployments", "{.status.observedGeneration}", |line| line.ends_with(" 1")),
-    ];
-    let start = Instant::now();
-    deploy();
-    let [ingresses, deployments, observed] = watchers.map(|watcher| (watcher.join().unwrap() - start).as_secs_f64());
-    [ingresses.max(deployments), observed]
+/// Follows a deployment from the cluster's side, so that kubectl and belay are timed alike.
+struct Watches {
+    ingresses: JoinHandle<Instant>,
+    deployments: JoinHandle<Instant>,
+    observed_deployments: JoinHandle<Instant>,
+    started_at: Instant,
 }
 
-fn with_apps() -> Option<(Sandbox, Cluster)> {
-    let sandbox = measure::sandbox();
-    sandbox.commit(&String::from_iter((0..APPS).map(app)));
-    Cluster::start(&sandbox, &["--control-plane"]).map(|cluster| (sandbox, cluster))
-}
-
-pub fn run() {
-    let apply = |(sandbox, _cluster): (Sandbox, Cluster)| {
-        watch_while(&sandbox, || _ = sandbox.shell("kubectl apply --server-side -f k8s"))
-    };
-    let Some([accepted, observed]) = with_apps().map(apply) else { return };
-    println!("kubectl: accepted in {accepted:.1} s, observed in {observed:.1} s");
-    for at_once in ["1000", "16"] {
-        let Some((sandbox, _cluster)) = with_apps() else { return };
-        let (daemon, mut healthy) = (sandbox.serve(&["--max-parallel", at_once]), Duration::ZERO);
-        sandbox.settle();
-        let [own, _] = watch_while(&sandbox, || {
-            healthy = measure::time(|| {
-                sandbox.commit("#- ship.yaml\npipeline: {on: push, stages: [{service: all}]}");
-                poll(Duration::from_millis(500), || sandbox.json(&["runs"])[0]["ended_at"].is_string());
-            });
-            assert_eq!(sandbox.statuses(), ["succeeded"]);
-        });
-        let (healthy, peak) = (healthy.as_secs_f64(), measure::mib(&daemon, "VmHWM"));
-        println!(
-            "belay, {at_once} at once: accepted in {own:.1} s, {:.2}x; healthy in {healthy:.1} s, {:.2}x; at most {peak:.0} MiB; {:.1} s of processor",
-            own / accepted,
-            healthy / observed,
-            measure::cpu_seconds(&daemon)
-        );
+impl Watches {
+    fn start(sandbox: &Sandbox) -> Self {
+        let is_observed = |line: &str| line.ends_with(" 1");
+        Self {
+            ingresses: watch(sandbox, "ingresses", "", |_| true),
+            deployments: watch(sandbox, "deployments", "", |_| true),
+            observed_deployments: watch(sandbox, "deployments", "{.status.observedGeneration}", is_observed),
+            started_at: Instant::now(),
+        }
     }
+
+    /// Waits until each watch has seen every application.
+    fn finish(self) -> Progress {
+        let seconds = |watch: JoinHandle<Instant>| (watch.join().unwrap() - self.started_at).as_secs_f64();
+        let ingresses = seconds(self.ingresses);
+        let deployments = seconds(self.deployments);
+        Progress { accepted: ingresses.max(deployments), observed: seconds(self.observed_deployments) }
+    }
+}
+
+/// Has kubectl print each object's name and `fields` as it changes. The thread returns the moment at which every
+/// application has had a line that counts.
+fn watch(sandbox: &Sandbox, kind: &str, fields: &str, is_counted: fn(&str) -> bool) -> JoinHandle<Instant> {
+    let output = format!("jsonpath={{.metadata.name}} {fields}{{\"\\n\"}}");
+    let mut command = sandbox.command("kubectl");
+    command.args(["get", kind, "--watch", "-o", &output]).stdout(Stdio::piped());
+    let mut kubectl = Daemon { child: command.spawn().unwrap() };
+
+    std::thread::spawn(move || {
+        let mut seen = HashSet::new();
+        for line in BufReader::new(kubectl.child.stdout.take().unwrap()).lines() {
+            let line = line.unwrap();
+            if is_counted(&line) {
+                seen.insert(line);
+            }
+            if seen.len() == APPS {
+                return Instant::now();
+            }
+        }
+        panic!("the watch has ended");
+    })
 }

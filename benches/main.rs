@@ -21,7 +21,7 @@ mod http;
 #[path = "../tests/e2e/support/mod.rs"]
 mod support;
 
-const ALL: [(&str, fn()); 7] = [
+const BENCHMARKS: [(&str, fn()); 7] = [
     ("latency", latency::run),
     ("fan-out", fan_out::run),
     ("offline", offline::run),
@@ -32,11 +32,17 @@ const ALL: [(&str, fn()); 7] = [
 ];
 
 fn main() {
-    let chosen = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
-    let names = ALL.map(|(name, _)| name);
-    assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "the benchmarks are {names:?}");
-    for (name, run) in ALL.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name)) {
-        println!("\n## {name}");
-        run();
+    // Cargo adds flags of its own, such as `--bench`.
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let names = BENCHMARKS.map(|(name, _)| name);
+    for name in &chosen {
+        assert!(names.contains(&name.as_str()), "the benchmarks are {names:?}");
+    }
+
+    for (name, run) in BENCHMARKS {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            println!("\n## {name}");
+            run();
+        }
     }
 }

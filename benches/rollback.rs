@@ -5,9 +5,11 @@
 use std::time::Duration;
 
 use crate::cluster::Cluster;
-use crate::measure::{self, compare, poll, time};
+use crate::measure::{self, Round, compare, poll, time};
+use crate::support::Sandbox;
 
 const ROUNDS: usize = 5;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// How long belay waits for a rollout that makes no progress, and so how long a fix would queue behind it.
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(300);
 const GOAL_FOR_A_FIX: Duration = Duration::from_secs(15);
@@ -20,6 +22,7 @@ environment: {name: bench, infrastructures: [{namespace: belay-bench}]}
 pipeline: {on: push, stages: [{service: api, environment: bench}]}
 ";
 
+/// The round is a label of the pods, so that each round commits something new.
 fn manifest(tag: &str, round: usize) -> String {
     format!(
         "#- k8s.yaml
@@ -43,32 +46,55 @@ pub fn run() {
     sandbox.commit(&[REPOSITORY, &manifest("1", 0)].concat());
     let _daemon = sandbox.serve(&[]);
     sandbox.settle();
-    let deployment =
-        |fields: &str| sandbox.shell(&format!("kubectl -n belay-bench get deployment/api -o 'jsonpath={fields}'"));
-    let deadline = Duration::from_secs(deployment("{.spec.progressDeadlineSeconds}").parse().unwrap());
+
+    measure_crash_loop(&sandbox);
+    measure_fix(&sandbox);
+}
+
+fn measure_crash_loop(sandbox: &Sandbox) {
+    let seconds = read_deployment(sandbox, "{.spec.progressDeadlineSeconds}");
+    let progress_deadline = Duration::from_secs(seconds.parse().unwrap());
     compare("a crash loop, the progress deadline and belay", ROUNDS, |round| {
         let elapsed = time(|| {
             let commit = sandbox.commit(&manifest("crash", round + 1));
-            let is_undone = |run: &serde_json::Value| run["commit"] == commit && run["status"] == "rolled-back";
-            poll(Duration::from_millis(100), || is_undone(&sandbox.json(&["runs"])[0]));
+            poll(POLL_INTERVAL, || {
+                let run = &sandbox.json(&["runs"])[0];
+                run["commit"] == commit && run["status"] == "rolled-back"
+            });
         });
-        assert_eq!(deployment("{..image} {.status.replicas} {.status.availableReplicas}"), "demo:1 3 3");
-        [deadline, elapsed]
+        assert_runs_only(sandbox, "demo:1");
+        Round { baseline: progress_deadline, subject: elapsed }
     });
+}
 
+fn measure_fix(sandbox: &Sandbox) {
+    let has_bad_pod = || read_deployment(sandbox, "{..image} {.status.unavailableReplicas}") == "demo:unready 1";
     let mut slowest = Duration::ZERO;
     compare("a fix during a rollout that is never ready, the health timeout and belay", ROUNDS, |round| {
         sandbox.commit(&manifest("unready", round));
-        let has_bad_pod = || deployment("{..image} {.status.unavailableReplicas}") == "demo:unready 1";
-        poll(Duration::from_millis(100), has_bad_pod);
+        poll(POLL_INTERVAL, has_bad_pod);
+
         let elapsed = time(|| {
             let commit = sandbox.commit(&manifest("2", round));
-            let is_live = |target: &serde_json::Value| target["commit"] == commit && target["state"] == "live";
-            poll(Duration::from_millis(100), || is_live(&sandbox.json(&["status"])["targets"][0]));
+            poll(POLL_INTERVAL, || {
+                let target = &sandbox.json(&["status"])["targets"][0];
+                target["commit"] == commit && target["state"] == "live"
+            });
         });
-        assert_eq!(deployment("{..image} {.status.replicas} {.status.availableReplicas}"), "demo:2 3 3");
+        assert_runs_only(sandbox, "demo:2");
         slowest = slowest.max(elapsed);
-        [HEALTH_TIMEOUT, elapsed]
+        Round { baseline: HEALTH_TIMEOUT, subject: elapsed }
     });
     println!("the slowest fix took {:.1} s, and the goal is {} s", slowest.as_secs_f64(), GOAL_FOR_A_FIX.as_secs());
+}
+
+fn read_deployment(sandbox: &Sandbox, json_path: &str) -> String {
+    sandbox.shell(&format!("kubectl -n belay-bench get deployment/api -o 'jsonpath={json_path}'"))
+}
+
+/// Checks that the Deployment has this image and exactly three pods, all of them available.
+#[track_caller]
+fn assert_runs_only(sandbox: &Sandbox, image: &str) {
+    let found = read_deployment(sandbox, "{..image} {.status.replicas} {.status.availableReplicas}");
+    assert_eq!(found, format!("{image} 3 3"));
 }

@@ -8,17 +8,19 @@ use crate::support::Sandbox;
 
 pub struct Shop {
     pub sandbox: Sandbox,
-    /// The script's first line writes to this pipe.
+    /// Each run of the script writes a line to this pipe, as the first thing that it does.
     pipe: BufReader<File>,
 }
 
 impl Shop {
+    /// Commits the services `s0`, `s1` and so on, each at the tag 0.
     pub fn of(services: usize) -> Self {
         let sandbox = measure::sandbox();
         sandbox.shell_in("", "mkfifo pipe");
         // Opened for writing too, so that it never reads as ended.
-        let pipe = BufReader::new(File::options().read(true).write(true).open(sandbox.path("pipe")).unwrap());
-        let shop = Self { sandbox, pipe };
+        let pipe = File::options().read(true).write(true).open(sandbox.path("pipe")).unwrap();
+        let shop = Self { sandbox, pipe: BufReader::new(pipe) };
+
         for number in 0..services {
             shop.sandbox.write(&format!(
                 "#- services/s{number}/app.toml\nport = {number}\n#- services/s{number}/start.sh\nexec s{number}"
@@ -32,6 +34,7 @@ impl Shop {
         shop
     }
 
+    /// Edits the service with this number, and does not commit.
     pub fn set_tag(&self, number: usize, tag: usize) {
         self.sandbox.write(&format!(
             "#- services/s{number}/service.yaml
@@ -45,7 +48,10 @@ service:
         ));
     }
 
+    /// Waits until the script has started this many more times.
     pub fn wait_for_scripts(&mut self, count: usize) {
-        (0..count).for_each(|_| _ = self.pipe.read_line(&mut String::new()).unwrap());
+        for _ in 0..count {
+            self.pipe.read_line(&mut String::new()).unwrap();
+        }
     }
 }
