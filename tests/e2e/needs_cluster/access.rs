@@ -36,13 +36,15 @@ END
     let _daemon = cluster.serve(&[]);
     cluster.has_ended("succeeded");
     assert_eq!(cluster.journal(), ["limited deployment.apps/api no"]);
+
     cluster.ends(&[&service("2", "bad"), EXTRA].concat(), "rolled-back");
     cluster.serves("1 one");
-    cluster.wait_for_status("it to be in sync", |status| status["targets"][0]["sync"] == "synced");
+    cluster.wait_until_synced();
 
     let beyond =
         "#- k8s/role.yaml\n{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: wide}}";
     cluster.fails(beyond, "failed", &["k8s/role.yaml:1: ClusterRole/wide", "forbidden", "nothing was changed"]);
+
     for place in ["context: limted", "connector: limted"] {
         cluster.fails(
             &cluster.environment("", place),
@@ -50,6 +52,8 @@ END
             &["there is no context `limted`", "did you mean `limited`?"],
         );
     }
+
+    // A script's kubectl does not fall back to the current context either.
     cluster.fails(&pipeline("steps: [{run: kubectl get pods}]"), "rolled-back", &["exited with status 1"]);
     assert_has(&cluster.last_log(), "context was not found");
 }
@@ -67,13 +71,13 @@ fn in_a_pod_it_uses_the_pods_own_account() {
     );
     let steps = pipeline("steps: [{uses: k8sRollingDeployStep}, {run: 'note $(kubectl get deployments -o name)'}]");
     cluster.commit(&[MANIFESTS, &service("1", "one"), &steps, "#- live.yaml\nenvironment: {name: live}"].concat());
+
     // As the kubelet would, but in a mount namespace of the daemon's own.
     let script = r#"mount -t tmpfs tmpfs /var/run; mkdir -p /var/run/secrets/kubernetes.io
         cp -r "$SANDBOX/account" /var/run/secrets/kubernetes.io/serviceaccount; exec "$0" serve --repo ."#;
     let mut command = cluster.command("unshare");
-    command
-        .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
-        .env("KUBERNETES_SERVICE_PORT", server.rsplit(':').next().unwrap());
+    let (_, port) = server.rsplit_once(':').unwrap();
+    command.env("KUBERNETES_SERVICE_HOST", "127.0.0.1").env("KUBERNETES_SERVICE_PORT", port);
     let _daemon = cluster.start(command.args(["--mount", "sh", "-ec", script, BELAY]));
     cluster.has_ended("succeeded");
     assert_has(&cluster.last_log(), "context in-cluster");
@@ -81,9 +85,7 @@ fn in_a_pod_it_uses_the_pods_own_account() {
     cluster.serves("1 one");
 
     // Nor is the pod's own cluster what kubectl falls back to.
-    cluster.ends(
-        &[cluster.environment("", "context: elsewhere"), pipeline("steps: [{run: kubectl get pods}]")].concat(),
-        "rolled-back",
-    );
+    let elsewhere = cluster.environment("", "context: elsewhere");
+    cluster.ends(&[elsewhere, pipeline("steps: [{run: kubectl get pods}]")].concat(), "rolled-back");
     assert_has(&cluster.last_log(), "context was not found");
 }

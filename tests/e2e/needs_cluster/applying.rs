@@ -1,6 +1,8 @@
 //! Server-side apply, ownership and pruning.
 
 use super::{Cluster, EXTRA, MANIFESTS, config_map, pipeline, service, with_only};
+use crate::notifications::rules;
+use crate::receiver::Receiver;
 use crate::support::{BELAY, assert_has, list};
 
 #[test]
@@ -14,7 +16,8 @@ fn an_invalid_manifest_changes_nothing_and_is_named_with_its_field() {
     cluster.ends(MANIFESTS, "succeeded");
     let versions =
         || cluster.admin("kubectl get configmap/api service/api -o 'jsonpath={.items[*].metadata.resourceVersion}'");
-    let before = (versions(), cluster.objects());
+    let versions_before = versions();
+    let objects_before = cluster.objects();
     let cases = [
         (misspelt, "readinessProbe.periodSecs: field not declared in schema"),
         (
@@ -26,12 +29,10 @@ fn an_invalid_manifest_changes_nothing_and_is_named_with_its_field() {
         (MANIFESTS.replace("apps/v1", "apps/v9"), "k8s/app.yaml:2: Deployment/api: the cluster has no kind"),
     ];
     for (manifests, expected) in cases {
-        cluster.fails(
-            &[&manifests, EXTRA, &service("2", "two")].concat(),
-            "failed",
-            &[expected, "nothing was changed"],
-        );
-        assert_eq!((versions(), cluster.objects()), before);
+        let release = [&manifests, EXTRA, &service("2", "two")].concat();
+        cluster.fails(&release, "failed", &[expected, "nothing was changed"]);
+        assert_eq!(versions(), versions_before);
+        assert_eq!(cluster.objects(), objects_before);
     }
     cluster.serves("1 one");
 }
@@ -52,17 +53,19 @@ fn it_takes_over_from_kubectl_and_leaves_an_autoscalers_replicas() {
     let deployment = cluster.get("deployment/api").to_string();
     assert!(!deployment.contains("OLD") && !deployment.contains("kubectl"), "{deployment}");
 
+    // The autoscaler's count outlasts a release, the field's removal from Git, and a rollback.
     cluster.admin("kubectl wait deployment/api --for 'jsonpath={.spec.replicas}=3' --timeout 120s");
     let replicas = || cluster.get("deployment/api")["spec"]["replicas"].clone();
     cluster.ends(&service("2", "two"), "succeeded");
     assert_eq!(replicas(), 3);
-    cluster.wait_for_status("it to be in sync", |status| status["targets"][0]["sync"] == "synced");
+    cluster.wait_until_synced();
     cluster.ends(&MANIFESTS.replace("  replicas:", "  # replicas:"), "succeeded");
     assert_eq!(replicas(), 3);
     cluster.belay(&["rollback", "api", "live", "--to", "1", "--wait"]).ok();
     assert_eq!(replicas(), 3);
     cluster.serves("1 one");
 
+    // Without the autoscaler, Git's count holds again.
     cluster.belay(&["resume", "api"]).ok();
     cluster.shell("rm k8s/hpa.yaml");
     let fixed_replicas = MANIFESTS.replace("${{ serviceVariables.REPLICAS }}", "4");
@@ -93,19 +96,23 @@ spec:
 "
         )
     };
+
+    // The object is found to be invalid only once its definition is applied, so that is undone.
     cluster.fails(
         &both("{size: {type: integer}}", "{size: large}"),
         "rolled-back",
         &["k8s/a-widget.yaml:1: Widget/first: spec.size"],
     );
-    let gone = format!("kubectl wait --for delete crd/widgets.{group} --timeout 120s");
-    cluster.admin(&gone);
+    let wait_until_gone = format!("kubectl wait --for delete crd/widgets.{group} --timeout 120s");
+    cluster.admin(&wait_until_gone);
+
     cluster.ends(&both("{size: {type: integer}}", "{size: 1}"), "succeeded");
     cluster.ends(&both("{size: {type: integer}, colour: {type: string}}", "{size: 1, colour: red}"), "succeeded");
     assert_eq!(cluster.get(&format!("widgets.{group}/first"))["spec"]["colour"], "red");
+
     cluster.shell("rm k8s/*-*.yaml");
     cluster.ends("", "succeeded");
-    cluster.admin(&gone);
+    cluster.admin(&wait_until_gone);
 }
 
 #[test]
@@ -129,7 +136,9 @@ fn an_empty_render_or_a_mass_deletion_waits_for_a_person() {
     assert_has(&cluster.has_ended("failed"), "nothing was changed");
     assert_eq!(cluster.objects().len(), 6);
 
-    cluster.admin("kubectl annotate configmap d belay/prune=false; kubectl get configmap e -o yaml | kubectl replace --force -f -");
+    // One object now asks to be kept, and another is no longer the one that belay made.
+    cluster.admin("kubectl annotate configmap d belay/prune=false");
+    cluster.admin("kubectl get configmap e -o yaml | kubectl replace --force -f -");
     cluster.belay(&["retry", "3"]).ok();
     cluster.rest();
     cluster.belay(&["approve", "4"]).ok();
@@ -143,6 +152,7 @@ fn two_targets_cannot_have_one_object_but_one_that_moves_is_handed_over() {
     let (cluster, _daemon) = with_only(&["a", "moving"].map(config_map).concat());
     cluster.has_ended("succeeded");
     let uid = cluster.get("configmap/moving")["metadata"]["uid"].clone();
+
     let web =
         "#- web.yaml\nservice: {name: web, manifests: [web]}\n".to_owned() + &config_map("b").replace("k8s/", "web/");
     let in_order = |services: &str| {
@@ -156,10 +166,10 @@ fn two_targets_cannot_have_one_object_but_one_that_moves_is_handed_over() {
     );
 
     // The old owner goes first, and then the new one does.
-    for (moves, owner) in
-        [("git rm -q k8s/moving.yaml; echo '#' >> web/b.yaml", "web"), ("git mv web/moving.yaml k8s", "api")]
-    {
-        cluster.shell(moves);
+    let to_web = "git rm -q k8s/moving.yaml; echo '#' >> web/b.yaml";
+    let to_api = "git mv web/moving.yaml k8s";
+    for (script, owner) in [(to_web, "web"), (to_api, "api")] {
+        cluster.shell(script);
         cluster.ends("", "succeeded");
         let metadata = &cluster.get("configmap/moving")["metadata"];
         assert_eq!(metadata["uid"], uid);
@@ -197,6 +207,7 @@ spec:
  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}\n";
     let (cluster, _daemon) = with_only(&[&job(""), claim].concat());
     cluster.has_ended("succeeded");
+
     cluster.write(&service("2", "two"));
     assert_has(&cluster.admin("belay diff 2>&1 || true"), "spec.template: field is immutable");
     cluster.fails(
@@ -204,10 +215,12 @@ spec:
         "failed",
         &["k8s/job.yaml:6: Job/migrate: spec.template: field is immutable", "belay/recreate"],
     );
+
     cluster.shell("rm k8s/claim.yaml");
     cluster.ends(&job("belay/recreate: 'true'"), "succeeded");
     assert_has(&cluster.last_log(), "PersistentVolumeClaim/data kept, as it may hold data");
     assert_eq!(cluster.admin("kubectl logs job/migrate"), "two said");
+
     cluster.write(&service("2", "bad"));
     assert_has(&cluster.admin("belay diff 2>&1 || true"), "- bad");
     cluster.fails(&service("2", "bad"), "rolled-back", &["Job/migrate has failed", "bad said"]);
@@ -235,20 +248,17 @@ data: {{url: 'db://app:${{{{ secrets.token }}}}@db'}}
     let steps = pipeline(
         "steps: [{uses: k8sDiffStep}, {uses: k8sApplyStep, with: {print_manifests: true}}, {run: test $GREETING != bad}]",
     );
-    let receiver = crate::receiver::Receiver::start();
-    let rule = crate::notifications::rules(&receiver, &["name: all, uses: webhook, on: all, with: {url: 'URL/all'}"]);
+    let receiver = Receiver::start();
+    let rule = rules(&receiver, &["name: all, uses: webhook, on: all, with: {url: 'URL/all'}"]);
     cluster.commit(&[manifests(""), service("1", "one"), steps, rule].concat());
     // This leaves a copy of the value in the last-applied annotation.
     cluster.admin("kubectl create namespace $NAMESPACE");
     cluster.admin("kubectl create secret generic api --from-literal token=earlier-dummy-value --dry-run=client -o json | kubectl apply -f -");
+
     let serve = |token| {
-        cluster.start(cluster.command(BELAY).env("BELAY_SECRET_TOKEN", token).args([
-            "serve",
-            "--repo",
-            ".",
-            "--drift-interval",
-            "200ms",
-        ]))
+        let mut command = cluster.command(BELAY);
+        command.env("BELAY_SECRET_TOKEN", token).args(["serve", "--repo", ".", "--drift-interval", "200ms"]);
+        cluster.start(&mut command)
     };
     let daemon = serve("first-dummy-value");
     cluster.has_ended("succeeded");
@@ -267,15 +277,19 @@ data: {{url: 'db://app:${{{{ secrets.token }}}}@db'}}
     cluster.admin(r#"kubectl patch secret api -p '{"stringData": {"token": "third-dummy-value"}}'"#);
     let status = cluster.wait_for_status("drift", |status| status["targets"][0]["sync"] == "out-of-sync");
     assert_eq!(status["targets"][0]["drift"][0]["field"], "data.token");
+
+    // The file `shown` gathers what commands print and what notifications say.
     cluster.write(&manifests("-still"));
     cluster.admin(
         "for command in 'status --json' status diff 'render api' plan; do belay $command || true; done > ../shown 2>&1",
     );
     assert_has(&cluster.read("shown"), "+  literal: \"*** (after)\"");
     cluster.drain();
-    let told = String::from_iter(receiver.under("/all").into_iter().map(|letter| letter.text));
-    assert_has(&told, "must be text");
-    std::fs::write(cluster.path("shown"), cluster.read("shown") + &told).unwrap();
+    let notified: String = receiver.under("/all").into_iter().map(|request| request.text).collect();
+    assert_has(&notified, "must be text");
+    std::fs::write(cluster.path("shown"), cluster.read("shown") + &notified).unwrap();
+
+    // Lists the files that have one of the texts, as it is or in base64.
     let search = |texts: &str, places: &str| {
         let forms = format!("for text in {texts}; do echo $text; printf $text | base64 | cut -c-16; done");
         cluster.shell_in("", &format!("{{ {forms}; }} | grep -rlFf - {places} || true"))

@@ -15,20 +15,22 @@ fn a_confined_repository_is_refused_until_its_connector_allows_what_it_asks_for(
     let connector = |keys: &str| {
         format!("#- team.yaml\nconnector: {{name: team, type: git, url: 'file://{}', {keys}}}\n", cluster.text("team"))
     };
-    let run_ends = |number: usize| {
+    let finished_run = |number: usize| {
         wait_for("the run", || (cluster.statuses().len() == number).then_some(()));
         cluster.settle();
         cluster.last_run().to_string()
     };
+
+    // The secret's id is worked out, so only the deployment can tell that it is not allowed.
     push(
         "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: peek}\ndata:\n  x: ${{ secrets.getValue(env.name + '-db') }}\n",
     );
     let service = "#- api.yaml\nservice: {name: api, manifests: [{store: {type: git, spec: {connector: team, paths: [app.yaml]}}}]}\n";
     cluster.commit(&[service, &connector(""), &pipeline("")].concat());
     let mut serve = cluster.command(BELAY);
-    let _daemon =
-        cluster.start(serve.env("BELAY_SECRET_LIVE_DB", "hunter22").args(["serve", "--repo", ".", "--poll", "100ms"]));
-    assert_has(&run_ends(1), "may not read the secret `live-db`");
+    serve.env("BELAY_SECRET_LIVE_DB", "hunter22").args(["serve", "--repo", ".", "--poll", "100ms"]);
+    let _daemon = cluster.start(&mut serve);
+    assert_has(&finished_run(1), "may not read the secret `live-db`");
     assert_eq!(cluster.objects(), [""; 0]);
 
     cluster.ends(&connector("secrets: [live-db]"), "succeeded");
@@ -37,5 +39,5 @@ fn a_confined_repository_is_refused_until_its_connector_allows_what_it_asks_for(
     // Only the cluster knows that this kind has no namespace.
     let name = &cluster.namespace;
     push(&format!("{{apiVersion: flowcontrol.apiserver.k8s.io/v1, kind: FlowSchema, metadata: {{name: {name}}}}}"));
-    assert_has(&run_ends(3), "belongs to the whole cluster");
+    assert_has(&finished_run(3), "belongs to the whole cluster");
 }

@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use super::helm::{chart, charted};
 use super::link::Link;
 use super::{Cluster, EXTRA, MANIFESTS, pipeline, service};
-use crate::support::{assert_has, kill, wait_for};
+use crate::support::{Daemon, assert_has, kill, wait_for};
 
 /// The pods of these manifests do not start until the Service `gate` answers.
 pub fn gated(manifests: &str) -> String {
@@ -15,6 +15,7 @@ pub fn gated(manifests: &str) -> String {
 }
 
 impl Cluster {
+    /// Starts the Service `gate`, which pods and Jobs in these tests wait for.
     pub fn open_gate(&self) {
         self.wait_for_namespace_defaults();
         self.admin("kubectl run gate --image demo:1 --port 8080; kubectl expose pod gate --port 80 --target-port 8080");
@@ -33,11 +34,10 @@ fn a_rollout_and_its_rollback_outlive_kill_9() {
     cluster.has_ended("succeeded");
     cluster.serves("2 two");
 
+    // With the gate closed again, it is the rollback that waits.
     cluster.admin("kubectl delete pod/gate service/gate --now");
-    cluster.commit(
-        &[MANIFESTS, EXTRA, &service("3", "bad"), &pipeline("steps: [{uses: k8sRollingDeployStep}, {run: exit 1}]")]
-            .concat(),
-    );
+    let failing = pipeline("steps: [{uses: k8sRollingDeployStep}, {run: exit 1}]");
+    cluster.commit(&[MANIFESTS, EXTRA, &service("3", "bad"), &failing].concat());
     cluster.wait_for_log("--- restore");
     drop(daemon);
     cluster.open_gate();
@@ -54,6 +54,7 @@ fn a_swap_that_is_killed_between_its_two_services_is_not_made_twice() {
     let (cluster, daemon) = Cluster::serving(steps);
     cluster.commit(&service("2", "two"));
     cluster.wait_for_notes(1);
+
     // A webhook that nothing answers keeps the stage Service from changing, which belay takes for an outage.
     let namespace = &cluster.namespace;
     let webhook = format!(
@@ -63,11 +64,14 @@ fn a_swap_that_is_killed_between_its_two_services_is_not_made_twice() {
           rules: [{{apiGroups: [''], apiVersions: [v1], operations: [UPDATE], resources: [services]}}]}}]}}"
     );
     std::fs::write(cluster.path("webhook.yaml"), format!("# A stall.\n{webhook}")).unwrap();
-    cluster.admin("kubectl apply -f ../webhook.yaml; while kubectl annotate service api-stage a=b --dry-run=server; do sleep 0.1; done");
+    cluster.admin("kubectl apply -f ../webhook.yaml");
+    cluster.admin("while kubectl annotate service api-stage a=b --dry-run=server; do sleep 0.1; done");
+
     cluster.open("swap");
     cluster.wait_for_log("failed calling webhook");
     drop(daemon);
     cluster.serves("2 two");
+
     cluster.admin("kubectl delete -f ../webhook.yaml");
     let _daemon = cluster.serve(&[]);
     cluster.has_ended("succeeded");
@@ -75,13 +79,14 @@ fn a_swap_that_is_killed_between_its_two_services_is_not_made_twice() {
     assert_eq!(cluster.answers("api"), ["2", "two"]);
 }
 
+/// A hook that ends once the Service `gate` answers.
 const SLOW_HOOK: &str = "#- k8s/templates/hook.yaml
 {apiVersion: batch/v1, kind: Job, metadata: {name: hook, annotations: {helm.sh/hook: 'pre-install,pre-upgrade'}},
  spec: {template: {spec: {restartPolicy: Never, terminationGracePeriodSeconds: 1,
  containers: [{name: hook, image: 'demo:1', args: [sh, -c, 'until timeout 2 wget -qO- http://gate; do sleep 0.3; done']}]}}}}\n";
 
 /// Returns the process id of the helm that is waiting for the hook.
-fn helm_in_hook(cluster: &Cluster, daemon: &crate::support::Daemon) -> String {
+fn helm_in_hook(cluster: &Cluster, daemon: &Daemon) -> String {
     wait_for("the hook", || cluster.admin("kubectl get pods -l job-name=hook -o name").contains("hook").then_some(()));
     // One of the daemon's other threads may end between the listing and the reading.
     cluster.shell(&format!("cat /proc/{}/task/*/children || true", daemon.child.id()))
@@ -140,6 +145,7 @@ fn a_release_that_is_left_pending_recovers_in_an_install_an_upgrade_and_a_rollba
         cluster.admin("kubectl delete pod/gate service/gate --now; kubectl delete job/hook --cascade=foreground");
     }
 
+    // When only helm dies, the step fails and is rolled back.
     cluster.commit(&charted("3", "three"));
     let daemon = cluster.serve(&[]);
     kill(&helm_in_hook(&cluster, &daemon), Signal::KILL);
@@ -160,6 +166,7 @@ fn deployments_wait_for_an_api_server_that_is_out_of_reach() {
         status["targets"][0]["sync_detail"].to_string().contains("cannot reach the cluster")
     };
     assert_eq!(cluster.wait_for_status("the outage", is_cut_off)["targets"][0]["sync"], "unknown");
+
     let hasty = pipeline("steps: [{uses: k8sRollingDeployStep, with: {apply_timeout: 1s}}]");
     cluster.fails(&hasty, "failed", &["cannot reach the cluster `test`", "nothing was changed"]);
 
@@ -175,10 +182,9 @@ fn deployments_wait_for_an_api_server_that_is_out_of_reach() {
     link.mend();
     cluster.has_ended("succeeded");
 
-    cluster.commit(
-        &[service("3", "bad"), pipeline("steps: [{uses: k8sRollingDeployStep}, {run: 'note; hold test; exit 1'}]")]
-            .concat(),
-    );
+    // It is cut before a rollback.
+    let failing = pipeline("steps: [{uses: k8sRollingDeployStep}, {run: 'note; hold test; exit 1'}]");
+    cluster.commit(&[service("3", "bad"), failing].concat());
     cluster.wait_for_notes(1);
     link.cut();
     cluster.open("test");

@@ -8,8 +8,8 @@ use crate::support::assert_has;
 fn a_stage_that_is_no_release_still_waits_for_approval_and_for_a_freeze() {
     let cluster = Cluster::new();
     let stage = pipeline("release: false, steps: [{uses: k8sRollingDeployStep}]");
-    cluster
-        .commit(&[config_map("a"), service("1", "one"), stage, cluster.environment("type: production", "")].concat());
+    let production = cluster.environment("type: production", "");
+    cluster.commit(&[config_map("a"), service("1", "one"), stage, production].concat());
     let _daemon = cluster.serve(&[]);
     cluster.rest();
     assert_eq!(cluster.objects(), [""; 0]);

@@ -1,6 +1,7 @@
 //! A v0 export, with a connector that has the cluster's address and a token.
 
-use super::*;
+use super::{Cluster, MANIFESTS};
+use crate::support::assert_has;
 
 const EXPORT: &str = "#- harness.yaml
 connector:
@@ -75,8 +76,10 @@ fn a_v0_canary_deploys_through_its_connector_and_rolls_back() {
     cluster.commit(&[MANIFESTS, &EXPORT.replace("SERVER", &server).replace("NAMESPACE", &cluster.namespace)].concat());
     let _daemon = cluster.serve(&["--secrets-dir", &cluster.text("secrets")]);
     cluster.settle();
+
     cluster.belay(&["run", "ship", "-i", "tag=1", "--wait"]).ok();
     cluster.serves("1 one");
+
     assert_has(&cluster.belay(&["run", "ship", "-i", "tag=2", "--wait"]).failed(), "rolled back to release");
     cluster.serves("1 one");
     assert_eq!(cluster.objects(), ["deployment/api", "service/api", "configmap/api", "serviceaccount/belay"]);

@@ -2,11 +2,9 @@
 
 use std::ops::Deref;
 
-use serde_json::Value;
-
 use super::{Cluster, MANIFESTS, config_map, pipeline, service};
 use crate::delegates::{Site, delegate_token};
-use crate::support::{Output, assert_has, wait_for};
+use crate::support::{Output, assert_has, list, wait_for};
 
 const OFTEN: [&str; 2] = ["--drift-interval", "200ms"];
 
@@ -31,6 +29,7 @@ impl WithKind {
         Self { cluster, group }
     }
 
+    /// The definition of the kind, as the file `path`.
     fn definition(&self, path: &str) -> String {
         let group = &self.group;
         format!(
@@ -52,6 +51,7 @@ spec:
         )
     }
 
+    /// The one `Db`, as the file `path`.
     fn db(&self, path: &str, size: u32) -> String {
         format!(
             "#- {path}\n{{apiVersion: {}/v1, kind: Db, metadata: {{name: db}}, spec: {{size: {size}}}}}\n",
@@ -59,7 +59,7 @@ spec:
         )
     }
 
-    fn check(&self, rule: &str) -> String {
+    fn health_check(&self, rule: &str) -> String {
         format!("#- checks.yaml\nhealth_check: {{group: {}, kind: Db, {rule}}}\n", self.group)
     }
 
@@ -74,13 +74,13 @@ spec:
 
     /// Waits until a service's target has this health, and returns what is said of it.
     fn wait_for_health(&self, service: &str, health: &str) -> String {
-        let find = |status: &Value| {
-            let targets = status["targets"].as_array().unwrap();
-            let is_it = |target: &&Value| target["service"] == service && target["sync"] == "synced";
-            targets.iter().find(is_it).filter(|target| target["health"] == health).cloned()
-        };
-        let status = self.wait_for_status(&format!("{service} to be {health}"), |status| find(status).is_some());
-        find(&status).unwrap()["health_detail"].as_str().unwrap_or_default().to_owned()
+        wait_for(&format!("{service} to be {health}"), || {
+            let status = self.json(&["status"]);
+            let target = list(&status["targets"]).iter().find(|target| {
+                target["service"] == service && target["sync"] == "synced" && target["health"] == health
+            })?;
+            Some(target["health_detail"].as_str().unwrap_or_default().to_owned())
+        })
     }
 }
 
@@ -109,7 +109,7 @@ spec:
     )
 }
 
-const QUICK: &str = "terminationGracePeriodSeconds: 1";
+const STOPS_QUICKLY: &str = "terminationGracePeriodSeconds: 1";
 const READY: &str = r#"{"conditions": [{"type": "Ready", "status": "True"}]}"#;
 const UNREADY: &str = r#"{"conditions": [{"type": "Ready", "status": "False", "message": "no disk"}]}"#;
 
@@ -126,7 +126,8 @@ service: {name: app, manifests: [k8s]}
 ---
 pipeline: {on: push, stages: [{service: {sequential: true, items: [operator, db, app]}, environment: live}]}
 ";
-    let operator = [cluster.definition("operator/crd.yaml"), deployment("operator/pod.yaml", "operator", QUICK, "")];
+    let operator =
+        [cluster.definition("operator/crd.yaml"), deployment("operator/pod.yaml", "operator", STOPS_QUICKLY, "")];
     cluster.commit(&[entities, &operator.concat(), &cluster.db("db/db.yaml", 1), &config_map("app")].concat());
     let _daemon = cluster.serve(&OFTEN);
 
@@ -139,6 +140,7 @@ pipeline: {on: push, stages: [{service: {sequential: true, items: [operator, db,
     cluster.has_ended("succeeded");
     assert_eq!(cluster.objects(), ["deployment/operator", "configmap/app"]);
 
+    // Once it is live, its health follows its status.
     cluster.wait_for_health("db", "healthy");
     cluster.report(1, UNREADY);
     assert_eq!(cluster.wait_for_health("db", "degraded"), "Db/db: `Ready` is False: no disk");
@@ -187,18 +189,15 @@ fn a_custom_resource_without_a_controller_is_waited_for_once_and_never_called_he
 #[test]
 #[ignore = "needs the test cluster"]
 fn a_slow_rollout_is_left_to_finish() {
+    // The new pod cannot be scheduled until the old one, which ignores SIGTERM, has been killed.
     let slow = |version: &str| {
-        let alone = "{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: api}}}";
+        let one_to_a_node = "{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: api}}}";
         let pod = format!(
             "terminationGracePeriodSeconds: 22,
-            affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{alone}]}}}}"
+            affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{one_to_a_node}]}}}}"
         );
-        deployment(
-            "k8s/app.yaml",
-            "api",
-            &pod,
-            &format!(r#"command: [sh, -c, 'trap "" TERM; sleep 999', '{version}']"#),
-        )
+        let container = format!(r#"command: [sh, -c, 'trap "" TERM; sleep 999', '{version}']"#);
+        deployment("k8s/app.yaml", "api", &pod, &container)
     };
     let cluster = Cluster::new();
     cluster.commit(&[slow("one"), service("1", "one"), pipeline("")].concat());
@@ -215,14 +214,16 @@ fn a_slow_rollout_is_left_to_finish() {
 #[ignore = "needs the test cluster"]
 fn pods_may_wait_for_a_secret_or_crash_while_a_custom_resource_of_their_step_is_not_ready() {
     let cluster = WithKind::new();
-    let volume = format!("{QUICK}, volumes: [{{name: tls, secret: {{secretName: tls}}}}]");
+    let volume = format!("{STOPS_QUICKLY}, volumes: [{{name: tls, secret: {{secretName: tls}}}}]");
     let mounting = deployment("k8s/app.yaml", "api", &volume, "volumeMounts: [{name: tls, mountPath: /tls}]");
     let first = [cluster.definition("k8s/crd.yaml"), cluster.db("k8s/db.yaml", 1), mounting, stopping_thrice("worker")];
     cluster.commit(&[first.concat(), service("1", "one"), pipeline("")].concat());
     let _daemon = cluster.serve(&[]);
+
     cluster.report(1, UNREADY);
     cluster.wait_for_log("Deployment/api is given time, as");
     cluster.wait_for_log("is not ready: is in a crash loop");
+
     cluster.admin("kubectl create secret generic tls --from-literal=key=value");
     cluster.report(1, READY);
     cluster.has_ended("succeeded");
@@ -233,12 +234,8 @@ fn stopping_thrice(name: &str) -> String {
     let container = "volumeMounts: [{name: runs, mountPath: /runs}],
         command: [sh, -c, 'echo >> /runs/all; [ $(wc -l < /runs/all) -gt 3 ] && touch /tmp/up && sleep 999'],
         readinessProbe: {exec: {command: [test, -e, /tmp/up]}, periodSeconds: 1}";
-    deployment(
-        &format!("k8s/{name}.yaml"),
-        name,
-        &format!("{QUICK}, volumes: [{{name: runs, emptyDir: {{}}}}]"),
-        container,
-    )
+    let pod = format!("{STOPS_QUICKLY}, volumes: [{{name: runs, emptyDir: {{}}}}]");
+    deployment(&format!("k8s/{name}.yaml"), name, &pod, container)
 }
 
 #[test]
@@ -254,7 +251,7 @@ fn fail_fast_allows_more_restarts_or_sets_no_limit() {
         "3"
     );
 
-    let lacking = deployment("k8s/worker.yaml", "worker", QUICK, "envFrom: [{secretRef: {name: late}}]");
+    let lacking = deployment("k8s/worker.yaml", "worker", STOPS_QUICKLY, "envFrom: [{secretRef: {name: late}}]");
     cluster.commit(&[lacking, pipeline("steps: [{uses: k8sRollingDeployStep, fail_fast: false}]")].concat());
     cluster.wait_for_log("Deployment/worker is given time, as the step has `fail_fast: false`");
     cluster.admin("kubectl create secret generic late --from-literal=KEY=value");
@@ -265,7 +262,7 @@ fn fail_fast_allows_more_restarts_or_sets_no_limit() {
 #[ignore = "needs the test cluster"]
 fn two_crash_loops_do_not_excuse_each_other() {
     let cluster = Cluster::new();
-    let crashing = |name: &str| deployment(&format!("k8s/{name}.yaml"), name, QUICK, "command: ['false']");
+    let crashing = |name: &str| deployment(&format!("k8s/{name}.yaml"), name, STOPS_QUICKLY, "command: ['false']");
     let hasty = pipeline("steps: [{uses: k8sRollingDeployStep, with: {fail_fast: {restarts: 1}}}]");
     cluster.commit(&[crashing("one"), crashing("two"), service("1", "one"), hasty].concat());
     let _daemon = cluster.serve(&[]);
@@ -291,7 +288,7 @@ fn a_rollout_waits_for_quota() {
 #[ignore = "needs the test cluster"]
 fn a_health_check_judges_deployments_and_live_releases_and_editing_it_deploys_nothing() {
     let cluster = WithKind::new();
-    let check = cluster.check("healthy: status.mood == 'glad', failed: status.mood == 'sad'");
+    let check = cluster.health_check("healthy: status.mood == 'glad', failed: status.mood == 'sad'");
     let first = [cluster.definition("k8s/crd.yaml"), cluster.db("k8s/db.yaml", 1), check];
     cluster.commit(&[first.concat(), service("1", "one"), pipeline("")].concat());
     let _daemon = cluster.serve(&OFTEN);
@@ -301,7 +298,7 @@ fn a_health_check_judges_deployments_and_live_releases_and_editing_it_deploys_no
     cluster.has_ended("succeeded");
     cluster.wait_for_health("api", "healthy");
 
-    cluster.deploy(&cluster.check("healthy: status.mood == 'merry', failed: status.mood == 'sad'"));
+    cluster.deploy(&cluster.health_check("healthy: status.mood == 'merry', failed: status.mood == 'sad'"));
     assert_has(&cluster.wait_for_health("api", "degraded"), "wants `status.mood == 'merry'`");
     assert_eq!(cluster.statuses(), ["succeeded"]);
 
@@ -321,9 +318,7 @@ fn a_health_check_of_a_built_in_kind_reaches_a_delegate() {
     let environment = cluster.environment("", "delegate: eu");
     cluster.commit(&[check, &config_map("bad"), &service("1", "one"), &pipeline(""), &environment].concat());
     let _daemon = site.serve(&cluster, &[]);
-    let _delegate = cluster.spawn(
-        site.command(&cluster, "first", &delegate_token(&cluster, "first", "eu"))
-            .env("KUBECONFIG", cluster.text("admin")),
-    );
+    let mut delegate = site.command(&cluster, "first", &delegate_token(&cluster, "first", "eu"));
+    let _delegate = cluster.spawn(delegate.env("KUBECONFIG", cluster.text("admin")));
     assert_has(&cluster.has_ended("failed"), "ConfigMap/bad has failed: its health check says so");
 }

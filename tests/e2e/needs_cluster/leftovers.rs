@@ -47,13 +47,14 @@ data: {{greeting: {greeting}}}
         let _daemon = cluster.serve(&["--drift-interval", "500ms"]);
         cluster.has_ended("succeeded");
 
+        // A claim cannot shrink. The second rollback starts with one that is larger than its release already.
         for greeting in ["bad", "worse"] {
             let note = cluster.ends(&release("2Gi", greeting), "rolled-back");
             assert_eq!(cluster.get("pvc/data")["spec"]["resources"]["requests"]["storage"], "2Gi");
             assert_eq!(cluster.get("configmap/settings")["data"]["greeting"], "good");
             assert_has(&note, "PersistentVolumeClaim/data stays at 2Gi, not 1Gi");
         }
-        cluster.wait_for_status("no drift", |status| status["targets"][0]["sync"] == "synced");
+        cluster.wait_until_synced();
         cluster.admin("kubectl delete storageclass/$NAMESPACE pv/$NAMESPACE --wait=false");
     }
 }
@@ -78,8 +79,8 @@ pipeline:
     let note = cluster.ends(&[config_map("b"), service("2", "bad")].concat(), "rolled-back");
     assert_eq!(cluster.objects(), ["configmap/a"]);
     assert_eq!(cluster.journal(), ["one", "bad"]);
-    let (_, after) = note.split_once("rolled back").unwrap();
-    assert_has(after, "`migrate`");
-    assert_has(after, "not undone");
+    let (_, about_rollback) = note.split_once("rolled back").unwrap();
+    assert_has(about_rollback, "`migrate`");
+    assert_has(about_rollback, "not undone");
     assert_eq!(targets(&cluster.settle()), ["api live held 1"]);
 }

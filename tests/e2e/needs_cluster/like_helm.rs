@@ -1,7 +1,7 @@
 //! Deploys the same commits with belay and with `helm upgrade --install`, and compares the objects.
 
 use super::like_kubectl::reference::Reference;
-use super::{CLUSTER, Cluster, pipeline};
+use super::{Cluster, pipeline, programs_folder};
 use crate::support::{CHECKOUT, assert_has};
 
 /// What Helm puts on the objects of a release. "Differences from Helm" in docs/helm.md lists each.
@@ -80,16 +80,21 @@ const VALUES: [&str; 3] = [
     "# Nothing is overridden any more.",
 ];
 
+/// Has belay and Helm deploy each of [`VALUES`] and then roll back, and compares their objects at each point.
 fn compare(cluster: Cluster, deployment_type: &str) {
     let mut reference = Reference::new(&cluster);
     if deployment_type == "kubernetes" {
-        HELMS_MARKS.iter().for_each(|mark| reference.allow(&format!("/{mark}")));
+        for mark in HELMS_MARKS {
+            reference.allow(&format!("/{mark}"));
+        }
     }
     let manifests = "[chart, {type: values, paths: [values.yaml]}]";
     let service =
         format!("#- api.yaml\nservice: {{name: api, deployment_type: {deployment_type}, manifests: {manifests}}}\n");
     cluster.write(&[CHART, &service, &pipeline("")].concat());
-    cluster.shell("mkdir ../like; cp -r chart cache common ../like; cd ../like; helm dependency build cache; helm dependency build chart");
+    cluster.shell("mkdir ../like; cp -r chart cache common ../like");
+    cluster.shell_in("like", "helm dependency build cache; helm dependency build chart");
+
     let values = |text: &str| format!("#- values.yaml\n{text}");
     cluster.commit(&values(VALUES[0]));
     let _daemon = cluster.serve(&["--drift-interval", "500ms"]);
@@ -107,7 +112,7 @@ fn compare(cluster: Cluster, deployment_type: &str) {
     let rollback = cluster.belay(&["rollback", "api", "live", "--wait"]);
     assert_eq!(rollback.code, Some(0), "{}", cluster.last_log());
     reference.assert_same("after a rollback");
-    cluster.wait_for_status("it to be in sync", |status| status["targets"][0]["sync"] == "synced");
+    cluster.wait_until_synced();
 }
 
 #[test]
@@ -145,7 +150,7 @@ fn a_release_that_helm_3_wrote_changes_its_probe_and_strategy_under_helm_4_and_g
     cluster.has_ended("succeeded");
     let first = cluster.get("deployment/api")["spec"].clone();
 
-    cluster.shell_in("", &format!("ln -sf '{}/helm' bin/helm", CLUSTER[1]));
+    cluster.shell_in("", &format!("ln -sf '{}/helm' bin/helm", programs_folder()));
     cluster.ends("#- values.yaml\n{probe: tcp, strategy: Recreate}", "succeeded");
     let spec = &cluster.get("deployment/api")["spec"];
     assert_eq!(spec["strategy"], serde_json::json!({"type": "Recreate"}));
@@ -159,8 +164,9 @@ fn a_release_that_helm_3_wrote_changes_its_probe_and_strategy_under_helm_4_and_g
 #[test]
 fn the_manual_lists_each_difference_that_is_allowed() {
     let manual = std::fs::read_to_string(format!("{CHECKOUT}/docs/helm.md")).unwrap();
-    let (_, list) = manual.split_once("## Differences from Helm").unwrap();
+    let (_, differences) = manual.split_once("## Differences from Helm").unwrap();
     for mark in HELMS_MARKS {
-        assert_has(list, mark.split_once('/').unwrap().1);
+        let (_, key) = mark.split_once('/').unwrap();
+        assert_has(differences, key);
     }
 }

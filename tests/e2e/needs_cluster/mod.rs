@@ -45,12 +45,31 @@ const TEST_CLUSTER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/test-clus
 /// The admin's kubeconfig, the folder of the cluster's programs, and its registry.
 static CLUSTER: LazyLock<Vec<String>> = LazyLock::new(|| {
     let script = r#"printf '%s\n' "$KUBECONFIG" "$(dirname "$(command -v helm)")" "$TEST_CLUSTER_REGISTRY""#;
-    Output::of(Command::new(TEST_CLUSTER).args(["exec", "sh", "-c", script])).ok().lines().map(str::to_owned).collect()
+    run_on_node(script, &[]).lines().map(str::to_owned).collect()
 });
+
+fn admin_kubeconfig() -> &'static str {
+    &CLUSTER[0]
+}
+
+/// Returns the folder that has kubectl, helm and kustomize.
+fn programs_folder() -> &'static str {
+    &CLUSTER[1]
+}
+
+/// Returns the `host:port` of the cluster's image registry.
+fn registry_address() -> &'static str {
+    &CLUSTER[2]
+}
+
+/// Runs a script in the node's network, where pods and Services can be reached. Its arguments start at `$0`.
+fn run_on_node(script: &str, arguments: &[&str]) -> String {
+    Output::of(Command::new(TEST_CLUSTER).args(["exec", "sh", "-c", script]).args(arguments)).ok()
+}
 
 /// Puts kubectl, helm and kustomize on a sandbox's `PATH`.
 pub fn link_programs(sandbox: &Sandbox) {
-    let programs = &CLUSTER[1];
+    let programs = programs_folder();
     sandbox.shell_in("", &format!("for name in kubectl helm kustomize; do ln -s '{programs}'/$name bin; done"));
 }
 
@@ -87,9 +106,13 @@ data:
   greeting: ${{ serviceVariables.GREETING }}
 ";
 
+/// What [`Cluster::objects`] lists once [`MANIFESTS`] are deployed.
+const USUAL_OBJECTS: [&str; 3] = ["deployment/api", "service/api", "configmap/api"];
+
 /// An object that a bad release adds.
 const EXTRA: &str = "#- k8s/extra.yaml\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: extra}}\n";
 
+/// The service `api`, whose manifests are the folder `k8s`.
 fn service(tag: &str, greeting: &str) -> String {
     format!(
         "#- api.yaml
@@ -102,16 +125,17 @@ service:
     )
 }
 
-/// `stage` is the rest of the one stage, in flow style.
+/// The pipeline `ship`, which deploys `api` to `live` at each push. `stage` is more keys of its stage, in flow style.
 fn pipeline(stage: &str) -> String {
     format!("#- ship.yaml\npipeline:\n  on: push\n  stages:\n    - {{service: api, environment: live, {stage}}}\n")
 }
 
+/// An empty ConfigMap, in a file of its own in `k8s`.
 fn config_map(name: &str) -> String {
     format!("#- k8s/{name}.yaml\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}\n")
 }
 
-/// For the tests that need no pods.
+/// Starts to deploy `api` with these manifests alone, and does not wait. It suits the tests that need no pods.
 fn with_only(manifests: &str) -> (Cluster, Daemon) {
     let cluster = Cluster::new();
     cluster.commit(&[manifests, &service("1", "one"), &pipeline("")].concat());
@@ -119,6 +143,7 @@ fn with_only(manifests: &str) -> (Cluster, Daemon) {
     (cluster, daemon)
 }
 
+/// A sandbox that can reach the test cluster, and a namespace there. Dropping it deletes the namespace.
 struct Cluster {
     sandbox: Sandbox,
     namespace: String,
@@ -136,8 +161,9 @@ impl Cluster {
     /// The namespace does not exist yet. The repository has the environment `live` in it, uncommitted.
     fn new() -> Self {
         let cluster = Self { sandbox: Sandbox::new(), namespace: format!("test-{:08x}", fastrand::u32(..)) };
-        let kubeconfig = &CLUSTER[0];
         link_programs(&cluster);
+        // A test may change belay's copy in `home`, and still act as the admin.
+        let kubeconfig = admin_kubeconfig();
         cluster.shell_in("", &format!("mkdir -p home/.kube; cp '{kubeconfig}' admin; cp admin home/.kube/config"));
         cluster.write(&cluster.environment("", ""));
         cluster
@@ -146,7 +172,7 @@ impl Cluster {
     /// As [`Self::new`], with Helm 3 in place of Helm 4.
     fn with_helm_3() -> Self {
         let cluster = Self::new();
-        cluster.shell_in("", &format!("ln -sf '{}/../../helm3/bin/helm' bin/helm", CLUSTER[1]));
+        cluster.shell_in("", &format!("ln -sf '{}/../../helm3/bin/helm' bin/helm", programs_folder()));
         cluster
     }
 
@@ -161,12 +187,10 @@ impl Cluster {
         (cluster, daemon)
     }
 
-    /// Takes more keys for the environment and for its infrastructure, in flow style.
-    fn environment(&self, own: &str, infrastructure: &str) -> String {
-        let namespace = &self.namespace;
-        format!(
-            "#- live.yaml\nenvironment: {{name: live, infrastructures: [{{namespace: {namespace}, {infrastructure}}}], {own}}}\n"
-        )
+    /// The environment `live`. Takes more keys for it and for its infrastructure, in flow style.
+    fn environment(&self, keys: &str, infrastructure_keys: &str) -> String {
+        let infrastructure = format!("{{namespace: {}, {infrastructure_keys}}}", self.namespace);
+        format!("#- live.yaml\nenvironment: {{name: live, infrastructures: [{infrastructure}], {keys}}}\n")
     }
 
     /// Runs a script in which kubectl and helm are the admin's, in the test's namespace.
@@ -184,6 +208,7 @@ impl Cluster {
         wait_for("the namespace's own objects", || (self.admin(list).lines().count() == 2).then_some(()));
     }
 
+    /// Reads an object such as `deployment/api`, with its managed fields.
     #[track_caller]
     fn get(&self, object: &str) -> Value {
         serde_json::from_str(&self.admin(&format!("kubectl get {object} -o json --show-managed-fields"))).unwrap()
@@ -192,17 +217,22 @@ impl Cluster {
     /// Lists objects as `kind/name`, without those that Kubernetes puts in every namespace.
     fn objects(&self) -> Vec<String> {
         let names = self.admin("kubectl get deployments,services,configmaps,serviceaccounts -o name");
-        let own = names.lines().filter(|name| !name.ends_with("/default") && !name.ends_with("/kube-root-ca.crt"));
-        own.map(|name| name.replace(".apps", "")).collect()
+        let is_default = |name: &str| name.ends_with("/default") || name.ends_with("/kube-root-ca.crt");
+        names.lines().filter(|name| !is_default(name)).map(|name| name.replace(".apps", "")).collect()
     }
 
-    /// Asks a Service several times, and lists the different answers, each a tag and a greeting.
+    /// Asks a Service many times, and returns two lines: the tags that it has served, and the greetings.
+    ///
+    /// Different answers are sorted and joined with `|`.
     fn answers(&self, service: &str) -> Vec<String> {
-        let address = self.get(&format!("service/{service}"))["spec"]["clusterIP"].as_str().unwrap().to_owned();
-        let ask = r#"ask() { printf 'GET %s HTTP/1.0\r\n\r\n' "$1" | socat -t 10 - "TCP:$0:80,connect-timeout=1" | tail -n 1; }
-            for path in / /config/greeting; do for _ in $(seq 24); do echo "$(ask $path)"; done | sort -u | paste -sd '|'; done"#;
-        let said = Output::of(Command::new(TEST_CLUSTER).args(["exec", "sh", "-c", ask, &address])).ok();
-        said.lines().map(str::to_owned).collect()
+        let service = self.get(&format!("service/{service}"));
+        let address = service["spec"]["clusterIP"].as_str().unwrap();
+        let script = r#"
+            ask() { printf 'GET %s HTTP/1.0\r\n\r\n' "$1" | socat -t 10 - "TCP:$0:80,connect-timeout=1" | tail -n 1; }
+            for path in / /config/greeting; do
+                for _ in $(seq 24); do echo "$(ask $path)"; done | sort -u | paste -sd '|'
+            done"#;
+        run_on_node(script, &[address]).lines().map(str::to_owned).collect()
     }
 
     /// Waits until every answer is `expected`, such as `1 one`, or `1|2 one|two` for a mix.
@@ -213,17 +243,22 @@ impl Cluster {
         });
     }
 
+    /// As [`Self::service_serves`], for the Service `api`.
     #[track_caller]
     fn serves(&self, expected: &str) {
         self.service_serves("api", expected);
     }
 
+    fn last_run_id(&self) -> String {
+        self.json(&["runs"])[0]["id"].to_string()
+    }
+
     fn last_run(&self) -> Value {
-        self.json(&["show", &self.json(&["runs"])[0]["id"].to_string()])
+        self.json(&["show", &self.last_run_id()])
     }
 
     fn last_log(&self) -> String {
-        self.belay(&["logs", &self.last_run()["id"].to_string()]).stdout
+        self.belay(&["logs", &self.last_run_id()]).stdout
     }
 
     /// Commits, waits for the run to end as `status`, and returns its first job's note.
@@ -233,6 +268,7 @@ impl Cluster {
         self.has_ended(status)
     }
 
+    /// Waits for the last commit's run to end as `status`, and returns its first job's note.
     #[track_caller]
     fn has_ended(&self, status: &str) -> String {
         self.settle();
@@ -242,12 +278,21 @@ impl Cluster {
         run["jobs"][0]["note"].as_str().unwrap_or_default().to_owned()
     }
 
+    /// As [`Self::ends`], and checks that the note has each of `parts`.
     #[track_caller]
     fn fails(&self, fixture: &str, status: &str, parts: &[&str]) {
         let note = self.ends(fixture, status);
-        parts.iter().for_each(|part| assert_has(&note, part));
+        for part in parts {
+            assert_has(&note, part);
+        }
     }
 
+    /// Waits until the first target is known to have no drift, and returns the status that says so.
+    fn wait_until_synced(&self) -> Value {
+        self.wait_for_status("it to be in sync", |status| status["targets"][0]["sync"] == "synced")
+    }
+
+    /// Waits until the log of the last commit's run has a text.
     fn wait_for_log(&self, text: &str) {
         let commit = self.shell("git rev-parse HEAD");
         let is_there = || self.json(&["runs"])[0]["commit"] == commit && self.last_log().contains(text);
@@ -257,10 +302,11 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        let delete = format!("kubectl --kubeconfig admin delete namespace {} --wait=false", self.namespace);
         if std::thread::panicking() {
-            eprintln!("{}", Output::of(self.command("sh").args(["-c", "tail -n 40 ../state/logs/*/*"])).stdout);
+            let logs = Output::of(self.command("sh").args(["-c", "tail -n 40 ../state/logs/*/*"]));
+            eprintln!("{}", logs.stdout);
         }
+        let delete = format!("kubectl --kubeconfig admin delete namespace {} --wait=false", self.namespace);
         Output::of(self.command("sh").args(["-c", &delete]).current_dir(self.path("")));
     }
 }

@@ -10,11 +10,9 @@ use serde_json::Value;
 
 use super::helm::{chart, charted};
 use super::link::Link;
-use super::{Cluster, EXTRA, MANIFESTS, config_map, pipeline, service, with_only};
+use super::{Cluster, EXTRA, MANIFESTS, USUAL_OBJECTS, config_map, pipeline, service, with_only};
 use crate::delegates::{Site, delegate_token};
 use crate::support::assert_has;
-
-const USUAL_OBJECTS: [&str; 3] = ["deployment/api", "service/api", "configmap/api"];
 
 /// It ends once the Service `gate` answers.
 const JOB: &str = "#- k8s/job.yaml
@@ -73,6 +71,7 @@ fn a_fix_replaces_a_rollout_that_is_never_ready_and_the_good_release_stays_the_o
     cluster.serves("2 two");
     assert_eq!(cluster.objects(), USUAL_OBJECTS);
 
+    // A fix that fails too goes back to the good release, and not to the one that it replaced.
     cluster.start_bad_rollout(&[EXTRA, &service("unready", "bad")].concat());
     cluster.shell("rm k8s/extra.yaml");
     cluster.fails(&service("crash", "worse"), "rolled-back", &["rolled back to release 3 (2)"]);
@@ -104,6 +103,7 @@ fn on_a_delegate_a_rollout_gives_way_only_once_its_job_has_ended() {
     let _daemon = site.serve(&cluster, &[]);
     let mut command = site.command(&cluster, "eu-1", &delegate_token(&cluster, "eu-1", "eu"));
     let _delegate = cluster.spawn(command.env("KUBECONFIG", cluster.text("admin")));
+
     cluster.wait_for_log("waiting for Job/migrate");
     let fix = cluster.commit(&service("2", "two"));
     cluster.wait_for_status("the fix", |status| status["commit"] == fix);
@@ -120,6 +120,7 @@ fn a_target_waits_for_its_cluster_and_gets_the_newest_commit() {
     let (cluster, daemon) = with_only(&config_map("first"));
     cluster.has_ended("succeeded");
     daemon.stop();
+
     let link = Link::new(&cluster);
     link.cut();
     let _daemon = cluster.serve(&[]);
@@ -128,6 +129,7 @@ fn a_target_waits_for_its_cluster_and_gets_the_newest_commit() {
     cluster.belay(&["cancel", "2"]).ok();
     assert_has(&cluster.has_ended("cancelled"), "nothing was changed");
 
+    // A newer commit replaces the one that waits.
     cluster.commit(&config_map("third"));
     cluster.wait_for_outage(3);
     cluster.shell("rm k8s/third.yaml");
@@ -143,12 +145,14 @@ fn a_target_waits_for_its_cluster_and_gets_the_newest_commit() {
 fn serve_charts(listener: TcpListener, folder: PathBuf, is_up: Arc<AtomicBool>) {
     for mut stream in listener.incoming().flatten() {
         let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-        let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
-        let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { continue };
-        let (status, body) = match std::fs::read(folder.join(path.trim_start_matches('/'))) {
-            _ if !is_up.load(Ordering::SeqCst) => ("503 Service Unavailable", Vec::new()),
-            Ok(body) => ("200 OK", body),
-            Err(_) => ("404 Not Found", Vec::new()),
+        let request: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+        let Some(path) = request.first().and_then(|line| line.split(' ').nth(1)) else { continue };
+        let (status, body) = if !is_up.load(Ordering::SeqCst) {
+            ("503 Service Unavailable", Vec::new())
+        } else if let Ok(body) = std::fs::read(folder.join(path.trim_start_matches('/'))) {
+            ("200 OK", body)
+        } else {
+            ("404 Not Found", Vec::new())
         };
         let head = format!("HTTP/1.1 {status}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n", body.len());
         let _ = stream.write_all(&[head.as_bytes(), &body].concat());
@@ -165,8 +169,8 @@ fn a_target_waits_for_its_chart_repository() {
     cluster.shell(&format!("helm package k8s -d ../charts; helm repo index ../charts --url {url}; rm -r k8s"));
     let is_up = Arc::new(AtomicBool::new(false));
     let folder = cluster.path("charts");
-    let switch = is_up.clone();
-    std::thread::spawn(move || serve_charts(listener, folder, switch));
+    let is_up_for_server = is_up.clone();
+    std::thread::spawn(move || serve_charts(listener, folder, is_up_for_server));
 
     let from_repository = format!("[{{chart: shop, url: '{url}', version: 1.0.0, values: [values.yaml]}}]");
     cluster.commit(&[service("1", "one").replace("[k8s]", &from_repository), pipeline("")].concat());
@@ -192,8 +196,9 @@ fn a_first_deployment_that_crashes_until_its_database_is_up_becomes_live() {
     assert_has(&cluster.has_ended("failed"), "there is nothing to restore");
     assert_has(&cluster.json(&["status"])["targets"][0]["detail"].to_string(), "it becomes live if it turns healthy");
 
-    let status = cluster.wait_for_status("it to be live", |status| status["targets"][0]["sync"] == "synced");
-    assert_eq!([&status["targets"][0]["state"], &status["targets"][0]["health"]], ["live", "healthy"]);
+    let target = &cluster.wait_until_synced()["targets"][0];
+    assert_eq!(target["state"], "live");
+    assert_eq!(target["health"], "healthy");
     let restarts = cluster.admin("kubectl get pods -o 'jsonpath={.items[*].status.containerStatuses[*].restartCount}'");
     assert_eq!(restarts, "3 3");
     assert_eq!(cluster.statuses(), ["failed"]);
@@ -232,5 +237,6 @@ pipeline:
     let _daemon = cluster.serve(&["--drift-interval", "500ms"]);
     // The slow pod's probation starts later than the others' would.
     let status = cluster.wait_for_status("the slow pod to be live", |status| status["targets"][2]["state"] == "live");
-    assert_eq!([&status["targets"][0]["state"], &status["targets"][1]["state"]], ["failed", "failed"]);
+    assert_eq!(status["targets"][0]["state"], "failed", "the claim");
+    assert_eq!(status["targets"][1]["state"], "failed", "the pod without an image");
 }

@@ -1,7 +1,9 @@
 //! The part of a released state that needs a cluster, and the making of a new one.
 
-use super::*;
+use super::Cluster;
+use crate::http::hook;
 use crate::released::{TIME, answers, unpack, versions};
+use crate::support::{CHECKOUT, list};
 
 const PIPELINES: &str = r#"#- all.yaml
 environment: {name: staging}
@@ -34,7 +36,8 @@ pipeline: {name: apply, on: push, stages: [{service: map, environment: cluster}]
 pipeline: {name: chore, on: {webhook: {}, schedule: [{cron: '0 9 * * *'}]}, stages: [{steps: ['echo ${{ trigger.type }}']}]}
 "#;
 
-fn at(version: &str) -> String {
+/// Both services at a version.
+fn services_at(version: &str) -> String {
     format!(
         "#- api.yaml\nservice: {{name: api, config_files: [conf], artifacts: {{primary: {{image: api, tag: {version}}}}}}}\n#- conf\nconf-{version}
 #- map.yaml\nservice: {{name: map, manifests: [k8s]}}
@@ -42,24 +45,28 @@ fn at(version: &str) -> String {
     )
 }
 
-fn make(cluster: &Cluster, folder: &str) {
+/// Gives a daemon something of every kind to store, and saves its repository, state and answers in `folder`.
+fn record(cluster: &Cluster, folder: &str) {
     cluster.shell("rm live.yaml");
     let daemon = cluster.serve_at("01 08:00");
     cluster.shell("echo hunter22 | belay secret encrypt key > key.yaml");
     let ann = cluster.token("ann", &["--role", "approver", "--group", "ops"]);
-    cluster.push(&[PIPELINES, &at("1")].concat());
-    cluster.belay_as(&ann, &["approve", &cluster.rest()["active_runs"][0].to_string(), "--wait", "-m", "fine"]).ok();
-    ["2", "bad", "3"].iter().for_each(|version| _ = cluster.push(&at(version)));
+
+    cluster.push(&[PIPELINES, &services_at("1")].concat());
+    let waiting_run = cluster.rest()["active_runs"][0].to_string();
+    cluster.belay_as(&ann, &["approve", &waiting_run, "--wait", "-m", "fine"]).ok();
+    for version in ["2", "bad", "3"] {
+        cluster.push(&services_at(version));
+    }
+
+    // The schedule fires, and then the webhook.
     cluster.set_time("01 09:00");
     cluster.set_time(TIME);
-    crate::http::hook(
-        cluster,
-        "pipelines/chore",
-        &[("authorization", &format!("Bearer {}", cluster.read("state/token").trim())), ("idempotency-key", "1")],
-        "{}",
-    );
+    let bearer = format!("Bearer {}", cluster.read("state/token").trim());
+    hook(cluster, "pipelines/chore", &[("authorization", &bearer), ("idempotency-key", "1")], "{}");
     cluster.belay(&["freeze", "--env", "staging", "--service", "api", "--reason", "a check"]).ok();
     cluster.rest();
+
     let recorded = answers(cluster);
     daemon.stop();
     cluster.shell_in(
@@ -76,19 +83,17 @@ fn make(cluster: &Cluster, folder: &str) {
 #[test]
 #[ignore = "needs the test cluster"]
 fn a_released_state_rolls_its_cluster_back() {
-    std::env::var("RECORD")
-        .iter()
-        .for_each(|version| make(&Cluster::new(), &format!("{CHECKOUT}/tests/released/{version}")));
+    if let Ok(version) = std::env::var("RECORD") {
+        record(&Cluster::new(), &format!("{CHECKOUT}/tests/released/{version}"));
+    }
     for version in versions() {
         let cluster = Cluster::new();
         unpack(&cluster, &version);
         let _daemon = cluster.serve_at(TIME);
         cluster.rest();
-        let oldest = crate::support::list(&cluster.json(&["history", "map"])).last().unwrap()["id"].to_string();
+        let oldest = list(&cluster.json(&["history", "map"])).last().unwrap()["id"].to_string();
         cluster.belay(&["rollback", "map", "cluster", "--to", &oldest, "--wait"]).ok();
-        assert_eq!(
-            cluster.admin("command kubectl -n belay-released get secret map -o jsonpath={.data.version} | base64 -d"),
-            "1"
-        );
+        let read = "command kubectl -n belay-released get secret map -o jsonpath={.data.version} | base64 -d";
+        assert_eq!(cluster.admin(read), "1");
     }
 }

@@ -35,6 +35,7 @@ fn a_removal_lists_its_objects_and_asks_when_it_has_a_terminal() {
     remove_in_terminal(&cluster, "", "y").ok();
     assert_eq!(cluster.objects(), ["configmap/kept"]);
 
+    // With `--yes` it does not ask, so the answer is never read.
     let (cluster, _daemon) = orphaned();
     assert!(!remove_in_terminal(&cluster, "--yes", "n").ok().contains("Remove?"));
     assert_eq!(cluster.objects(), ["configmap/kept"]);
@@ -50,6 +51,7 @@ fn a_removal_spares_what_an_unrelated_or_broken_target_may_render() {
     cluster.deploy(&[web("[k8s]"), manual].concat());
     assert_has(&cluster.belay(&["remove", "api"]).failed(), "what web in live still renders: ConfigMap/a");
 
+    // What a broken service renders is not known.
     cluster.deploy(&web("[k8s], varaibles: {}"));
     assert_has(&cluster.belay(&["remove", "api"]).failed(), "cannot tell whether");
     assert_eq!(cluster.objects(), ["configmap/a", "configmap/kept"]);

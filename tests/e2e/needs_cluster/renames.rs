@@ -17,13 +17,14 @@ data:
 ";
 
 impl Cluster {
+    /// Renames `live` to `prod`, and does not commit.
     fn rename_environment(&self) {
         self.shell(
             "sed -i 's/name: live/name: prod/' live.yaml; sed -i 's/environment: live/environment: prod/' ship.yaml",
         );
     }
 
-    fn setting(&self) -> String {
+    fn greeting_in_settings(&self) -> String {
         self.get("configmap/settings")["data"]["greeting"].as_str().unwrap().to_owned()
     }
 
@@ -32,7 +33,7 @@ impl Cluster {
     }
 
     fn approve_last(&self) {
-        self.belay(&["approve", &self.last_run()["id"].to_string(), "--wait"]).ok();
+        self.belay(&["approve", &self.last_run_id(), "--wait"]).ok();
     }
 }
 
@@ -53,6 +54,7 @@ fn renaming_an_environment_that_needs_approval_never_lets_remove_delete_producti
     assert_has(&refusal, "would delete what api in prod still renders: ConfigMap/settings");
     assert_eq!(cluster.uids(), before);
 
+    // Once the new name is approved and live, removing the old one keeps the object.
     daemon.stop();
     let _daemon = cluster.serve(&[]);
     cluster.rest();
@@ -82,18 +84,20 @@ fn a_successor_rolls_back_to_what_the_old_name_deployed() {
         cluster.rename_environment();
         cluster.shell("find k8s -name dropped.yaml -delete");
         cluster.ends(&service("2", "bad"), "rolled-back");
-        assert_eq!(cluster.setting(), "one");
+        assert_eq!(cluster.greeting_in_settings(), "one");
         cluster.belay(&["remove", "api", "live"]).failed();
 
+        // What only the old name had stays until that name is removed.
         cluster.ends(&service("3", "three"), "succeeded");
         assert_eq!(cluster.objects(), ["configmap/dropped", "configmap/settings"]);
         assert_has(&cluster.belay(&["remove", "api", "live", "--wait"]).ok(), "delete ConfigMap/dropped");
         assert_eq!(cluster.objects(), ["configmap/settings"]);
-        assert_eq!(cluster.setting(), "three");
+        assert_eq!(cluster.greeting_in_settings(), "three");
 
+        // Its release is still there to go back to.
         cluster.belay(&["rollback", "api", "prod", "--wait"]).ok();
-        assert_eq!(cluster.setting(), "one");
-        let status = cluster.wait_for_status("no drift", |status| status["targets"][0]["sync"] == "synced");
+        assert_eq!(cluster.greeting_in_settings(), "one");
+        let status = cluster.wait_until_synced();
         assert_eq!(targets(&status), ["api prod paused 1"]);
         assert_eq!(cluster.get("configmap/settings")["metadata"]["uid"], uid);
 
@@ -156,8 +160,10 @@ fn removing_the_old_name_leaves_the_colour_that_a_successor_would_swap_back_to()
     cluster.commit(&[MANIFESTS, &service("1", "one"), &steps].concat());
     let _daemon = cluster.serve(&[]);
     cluster.has_ended("succeeded");
+
     cluster.rename_environment();
     cluster.ends(&service("2", "two"), "succeeded");
+
     let before = cluster.uids();
     cluster.belay(&["remove", "api", "live", "--wait"]).ok();
     assert_eq!(cluster.uids(), before);
@@ -180,10 +186,10 @@ fn a_delegate_carries_on_across_a_rename() {
 
     cluster.rename_environment();
     cluster.ends(&service("2", "bad"), "rolled-back");
-    assert_eq!(cluster.setting(), "one");
+    assert_eq!(cluster.greeting_in_settings(), "one");
     assert_has(&cluster.belay(&["remove", "api", "live"]).failed(), "still renders: ConfigMap/settings");
     cluster.ends(&service("3", "three"), "succeeded");
     cluster.belay(&["remove", "api", "live", "--wait"]).ok();
-    assert_eq!(cluster.setting(), "three");
+    assert_eq!(cluster.greeting_in_settings(), "three");
     assert_eq!(targets(&cluster.settle()), ["api prod live 3"]);
 }

@@ -1,9 +1,7 @@
 //! Rolling deployments, and the ways in which pods fail.
 
-use super::{Cluster, EXTRA, MANIFESTS, pipeline, service};
+use super::{Cluster, EXTRA, MANIFESTS, USUAL_OBJECTS, pipeline, service};
 use crate::support::assert_has;
-
-const USUAL: [&str; 3] = ["deployment/api", "service/api", "configmap/api"];
 
 #[test]
 #[ignore = "needs the test cluster"]
@@ -12,11 +10,12 @@ fn a_stage_without_steps_rolls_out_an_image_and_then_configuration_alone() {
     cluster.ends(&[&service("2", "one"), EXTRA].concat(), "succeeded");
     cluster.serves("2 one");
 
-    let pods = || cluster.admin("kubectl get replicasets -o name").lines().count();
+    // A change to the ConfigMap alone replaces the pods, and so makes a third ReplicaSet.
     cluster.shell("rm k8s/extra.yaml");
     cluster.ends(&service("2", "two"), "succeeded");
     cluster.serves("2 two");
-    assert_eq!((pods(), cluster.objects()), (3, USUAL.map(String::from).to_vec()));
+    assert_eq!(cluster.admin("kubectl get replicasets -o name").lines().count(), 3);
+    assert_eq!(cluster.objects(), USUAL_OBJECTS);
 
     cluster.deploy("#- notes.txt\nNo script could read this.");
     assert_eq!(cluster.statuses().len(), 3);
@@ -26,12 +25,12 @@ fn a_stage_without_steps_rolls_out_an_image_and_then_configuration_alone() {
     assert!(cluster.objects().contains(&"serviceaccount/extra".to_owned()));
 }
 
-/// The bad release also changes the ConfigMap and adds an object.
-fn is_rolled_back(stage: &str, bad: &str, parts: &[&str]) {
-    let (cluster, _daemon) = Cluster::serving(stage);
+/// Deploys `bad` and one more object over a good release, and checks that all of it is undone.
+fn assert_rolled_back(bad: &str, parts: &[&str]) {
+    let (cluster, _daemon) = Cluster::serving("");
     cluster.fails(&[bad, EXTRA].concat(), "rolled-back", parts);
     assert_eq!(cluster.get("configmap/api")["data"]["greeting"], "one");
-    assert_eq!(cluster.objects(), USUAL);
+    assert_eq!(cluster.objects(), USUAL_OBJECTS);
     let status = &cluster.get("deployment/api")["status"];
     assert_eq!([&status["replicas"], &status["updatedReplicas"], &status["availableReplicas"]], [2, 2, 2]);
     cluster.serves("1 one");
@@ -40,20 +39,20 @@ fn is_rolled_back(stage: &str, bad: &str, parts: &[&str]) {
 #[test]
 #[ignore = "needs the test cluster"]
 fn a_crash_loop_is_rolled_back_with_the_pods_last_words() {
-    is_rolled_back("", &service("crash", "bad"), &["is in a crash loop", "BackOff", "demo crashed"]);
+    assert_rolled_back(&service("crash", "bad"), &["is in a crash loop", "BackOff", "demo crashed"]);
 }
 
 #[test]
 #[ignore = "needs the test cluster"]
 fn a_crash_loop_without_a_probe_is_not_taken_for_ready() {
     let unprobed = MANIFESTS.replace("readinessProbe", "# readinessProbe");
-    is_rolled_back("", &[unprobed, service("crash", "bad")].concat(), &["is in a crash loop"]);
+    assert_rolled_back(&[unprobed, service("crash", "bad")].concat(), &["is in a crash loop"]);
 }
 
 #[test]
 #[ignore = "needs the test cluster"]
 fn a_missing_image_is_rolled_back() {
-    is_rolled_back("", &service("missing", "bad"), &["cannot pull its image", "demo:missing"]);
+    assert_rolled_back(&service("missing", "bad"), &["cannot pull its image", "demo:missing"]);
 }
 
 #[test]
@@ -64,28 +63,28 @@ fn a_pod_that_is_never_ready_is_rolled_back_when_its_step_times_out() {
         'until kubectl get events | grep \"statuscode: 404\"; do sleep 0.5; done',
         {uses: k8sSteadyStateCheckStep, with: {workload: Deployment/api}, timeout: 5s}]";
     let bad = [service("unready", "bad"), pipeline(steps)].concat();
-    is_rolled_back("", &bad, &["timed out after 5s", "Readiness probe failed", "demo unready starting"]);
+    assert_rolled_back(&bad, &["timed out after 5s", "Readiness probe failed", "demo unready starting"]);
 }
 
 #[test]
 #[ignore = "needs the test cluster"]
 fn a_progress_deadline_fails_its_own_rollout_and_not_the_rollback() {
     let hasty = MANIFESTS.replace("  selector: {matchLabels", "  progressDeadlineSeconds: 5\n  selector: {matchLabels");
-    is_rolled_back("", &[hasty, service("unready", "bad")].concat(), &["ProgressDeadlineExceeded"]);
+    assert_rolled_back(&[hasty, service("unready", "bad")].concat(), &["ProgressDeadlineExceeded"]);
 }
 
 #[test]
 #[ignore = "needs the test cluster"]
 fn bad_configuration_is_rolled_back() {
     let lacking = MANIFESTS.replace("- name: app", "- name: app\n          envFrom: [{secretRef: {name: absent}}]");
-    is_rolled_back("", &lacking, &["CreateContainerConfigError", "secret \"absent\" not found"]);
+    assert_rolled_back(&lacking, &["CreateContainerConfigError", "secret \"absent\" not found"]);
 }
 
 #[test]
 #[ignore = "needs the test cluster"]
 fn a_pod_that_cannot_be_scheduled_is_rolled_back() {
     let choosy = MANIFESTS.replace("      containers:", "      nodeSelector: {disk: none}\n      containers:");
-    is_rolled_back("", &choosy, &["cannot be scheduled", "FailedScheduling"]);
+    assert_rolled_back(&choosy, &["cannot be scheduled", "FailedScheduling"]);
 }
 
 #[test]
@@ -97,12 +96,14 @@ fn nothing_is_pruned_until_the_last_test_has_passed() {
     let _daemon = cluster.serve(&[]);
     cluster.has_ended("succeeded");
     let uid = cluster.get("serviceaccount/extra")["metadata"]["uid"].clone();
+
     cluster.shell("rm k8s/extra.yaml");
     cluster.fails(&service("2", "bad"), "rolled-back", &["exited with status 1"]);
     assert_eq!(cluster.get("serviceaccount/extra")["metadata"]["uid"], uid);
     cluster.serves("1 one");
+
     cluster.ends(&service("2", "two"), "succeeded");
-    assert_eq!(cluster.objects(), USUAL);
+    assert_eq!(cluster.objects(), USUAL_OBJECTS);
 }
 
 #[test]
@@ -115,9 +116,11 @@ fn a_stateful_set_is_freed_from_its_broken_pod_from_the_first_deployment_on() {
     cluster.commit(&[&stateful, EXTRA, &service("unready", "one"), &hasty].concat());
     let _daemon = cluster.serve(&[]);
     assert_has(&cluster.has_ended("failed"), "nothing to restore");
+
     cluster.shell("rm k8s/extra.yaml");
     cluster.ends(&[service("1", "one"), pipeline("")].concat(), "succeeded");
-    assert_eq!(cluster.objects(), USUAL[1..]);
+    assert_eq!(cluster.objects(), USUAL_OBJECTS[1..]);
+
     cluster.fails(
         &[service("unready", "one"), hasty].concat(),
         "rolled-back",

@@ -1,7 +1,7 @@
 //! A restore or a heal gives a release's objects the current value of each secret.
 
 use super::{Cluster, pipeline};
-use crate::support::Daemon;
+use crate::support::{Daemon, assert_has, wait_for};
 
 const PLAIN: &str = "#- k8s/login.yaml
 apiVersion: v1
@@ -55,15 +55,20 @@ impl Shop {
         self.cluster.shell_in("", &format!("echo {value} > password; mv password secrets"));
     }
 
+    /// Returns what the cluster has, as `TAG:PASSWORD`.
     fn login(&self) -> String {
         self.cluster.admin("kubectl get secret login --ignore-not-found -o 'jsonpath={.data.login}' | base64 -d")
     }
 
+    /// Deletes the Secret, and checks what healing puts in its place.
     fn heals_to(&self, login: &str) {
         self.cluster.admin("kubectl delete secret login");
-        let healed = crate::support::wait_for("healing", || Some(self.login()).filter(|login| !login.is_empty()));
+        let healed = wait_for("healing", || {
+            let found = self.login();
+            (!found.is_empty()).then_some(found)
+        });
         assert_eq!(healed, login);
-        self.cluster.wait_for_status("no drift", |status| status["targets"][0]["sync"] == "synced");
+        self.cluster.wait_until_synced();
         self.cluster.settle();
     }
 }
@@ -88,11 +93,13 @@ fn a_restore_and_a_heal_keep_the_current_value_unless_it_is_the_only_difference(
         shop.deploy("bad", "rolled-back");
         assert_eq!(shop.login(), "1:second");
         if files == CHART {
-            crate::support::assert_has(&shop.cluster.admin("helm get manifest api"), "MTpzZWNvbmQ=");
+            // This is `1:second` in base64.
+            assert_has(&shop.cluster.admin("helm get manifest api"), "MTpzZWNvbmQ=");
         }
         shop.rotate("third");
         shop.heals_to("1:third");
 
+        // When the new value is all that a failed release changed, the old one comes back.
         shop.deploy("2", "succeeded");
         shop.rotate("mistyped");
         shop.cluster.shell_in("", "touch refuse");
@@ -119,12 +126,14 @@ fn a_rollback_step_among_the_steps_keeps_the_current_value() {
 fn a_helm_revision_that_a_step_names_gets_the_current_value() {
     let shop = Shop::deploying(CHART, &format!("steps: [{{uses: helmBasicDeployStep}}, {CHECK}]"));
     let step = "{uses: helmRollbackStep, with: {revision: 1}}";
-    shop.cluster
-        .write(&format!("#- back.yaml\npipeline: {{stages: [{{service: api, environment: live, steps: [{step}]}}]}}"));
+    let back = format!("pipeline: {{stages: [{{service: api, environment: live, steps: [{step}]}}]}}");
+    shop.cluster.write(&format!("#- back.yaml\n{back}"));
+
     // After this rollback, another revision stands for the first release.
     shop.rotate("second");
     shop.deploy("bad", "rolled-back");
     shop.deploy("2", "succeeded");
+
     shop.rotate("current");
     shop.cluster.belay(&["run", "back", "--wait"]).ok();
     assert_eq!(shop.login(), "1:current");

@@ -1,6 +1,6 @@
 //! The steps that do one thing each.
 
-use super::{Cluster, EXTRA, pipeline, service};
+use super::{Cluster, EXTRA, USUAL_OBJECTS, pipeline, service};
 use crate::support::assert_has;
 
 #[test]
@@ -15,12 +15,15 @@ fn scaling_patching_and_deleting_are_part_of_a_release_and_roll_back() {
       {run: test $GREETING != bad}]";
     cluster.ends(&[pipeline(steps), EXTRA.replace("k8s/", "more/")].concat(), "succeeded");
     cluster.serves("2 one");
-    let state = || {
-        (cluster.get("deployment/api")["spec"].take(), cluster.get("configmap/api")["data"].take(), cluster.objects())
-    };
-    let patched = state();
-    assert_eq!((&patched.0["replicas"], &patched.1["more"], patched.2.len()), (&3.into(), &"api".into(), 4));
-    cluster.wait_for_status("it to be in sync", |status| status["targets"][0]["sync"] == "synced");
+    let spec = || cluster.get("deployment/api")["spec"].take();
+    let data = || cluster.get("configmap/api")["data"].take();
+    let patched_spec = spec();
+    let patched_data = data();
+    let objects = cluster.objects();
+    assert_eq!(patched_spec["replicas"], 3);
+    assert_eq!(patched_data["more"], "api");
+    assert_eq!(objects.len(), 4);
+    cluster.wait_until_synced();
 
     let steps = "steps: [
       {uses: kubernetes-scale, with: {workload: Deployment/api, replicas: 1}},
@@ -28,11 +31,13 @@ fn scaling_patching_and_deleting_are_part_of_a_release_and_roll_back() {
       {uses: k8sDeleteStep, with: {resources: [ServiceAccount/extra, '${{ infra.namespace }}/Service/api']}},
       {run: exit 1}]";
     cluster.ends(&pipeline(steps), "rolled-back");
-    assert_eq!(state(), patched);
+    assert_eq!(spec(), patched_spec);
+    assert_eq!(data(), patched_data);
+    assert_eq!(cluster.objects(), objects);
     cluster.serves("2 one");
 
-    cluster
-        .ends(&pipeline("steps: [{uses: k8sDeleteStep, with: {select_delete_resources: release name}}]"), "succeeded");
+    let delete_all = pipeline("steps: [{uses: k8sDeleteStep, with: {select_delete_resources: release name}}]");
+    cluster.ends(&delete_all, "succeeded");
     assert_eq!(cluster.objects(), [""; 0]);
 }
 
@@ -55,29 +60,25 @@ pipeline:
         - run: note ${{ steps.diff.outputs.exitValue }} $(echo ${{ steps.diff.outputs.manifestDiff }} | grep '^+ .*image')\n";
     cluster.deploy(look);
     cluster.belay(&["run", "look", "--wait"]).ok();
+
+    // Git moves ahead of the cluster, and looking still changes nothing.
     cluster.shell("sed -i '/on: push/d' ship.yaml");
     cluster.deploy(&service("2", "one"));
     assert_has(&cluster.belay(&["run", "look", "--wait"]).ok(), "Deployment/api configured (dry run)");
     assert_eq!(cluster.journal(), ["0", "1 + - image: demo:2"]);
     assert_eq!(cluster.answers("api"), ["1", "one"]);
 
-    let rollout = |command| format!("{{uses: k8sRolloutStep, with: {{command: {command}}}}}");
-    let steps = [
-        "{uses: k8sRollingDeployStep}".to_owned(),
-        rollout("undo"),
-        rollout("pause"),
-        rollout("resume"),
-        rollout("restart"),
-        rollout("history"),
-        rollout("status"),
-    ];
+    let mut steps = vec!["{uses: k8sRollingDeployStep}".to_owned()];
+    for command in ["undo", "pause", "resume", "restart", "history", "status"] {
+        steps.push(format!("{{uses: k8sRolloutStep, with: {{command: {command}}}}}"));
+    }
     cluster.ends(&pipeline(&format!("steps: [{}]", steps.join(", "))), "succeeded");
     assert_has(
         &cluster.last_log(),
         "revision 2: demo:2\nDeployment/api revision 3: demo:1\nDeployment/api revision 4: demo:1",
     );
     cluster.serves("1 one");
-    cluster.wait_for_status("it to be in sync", |status| status["targets"][0]["sync"] == "synced");
+    cluster.wait_until_synced();
 }
 
 #[test]
@@ -93,7 +94,7 @@ fn harnesss_own_rollback_steps_restore_the_last_release() {
     cluster.serves("1 one");
     cluster.ends(&pipeline(&stage("k8sBlueGreenDeployStrategy", swap)), "rolled-back");
     cluster.serves("1 one");
-    assert_eq!(cluster.objects(), ["deployment/api", "service/api", "configmap/api"]);
+    assert_eq!(cluster.objects(), USUAL_OBJECTS);
 
     cluster.ends(&[service("3", "three"), pipeline("")].concat(), "succeeded");
     cluster.ends(&pipeline("steps: [{uses: kubernetes-rollback}]"), "succeeded");

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Cluster, EXTRA, MANIFESTS, pipeline, service};
+use super::{Cluster, EXTRA, MANIFESTS, USUAL_OBJECTS, config_map, pipeline, service};
 use crate::support::{assert_has, list, wait_for};
 
 /// Waits at a gate of the greeting's name, unless that is `one`, and fails if it is `bad`.
@@ -18,26 +18,26 @@ fn canary(with: &str) -> String {
 #[ignore = "needs the test cluster"]
 fn a_canary_takes_a_share_and_one_that_fails_leaves_nothing_behind() {
     let (cluster, _daemon) = Cluster::serving(&canary("{instances: 51, unit: percentage}"));
-    let (before, generation) = (cluster.objects(), cluster.get("deployment/api")["metadata"]["generation"].clone());
+    let generation = || cluster.get("deployment/api")["metadata"]["generation"].clone();
+    let objects_before = cluster.objects();
+    let generation_before = generation();
+
     cluster.commit(&[&service("2", "bad"), EXTRA].concat());
     cluster.wait_for_notes(1);
     cluster.serves("1|2 bad|one");
     assert_eq!(cluster.get("deployment/api-canary")["spec"]["replicas"], 2);
     assert_eq!(cluster.get("configmap/api")["data"]["greeting"], "one");
+
     cluster.open("bad");
     cluster.has_ended("rolled-back");
-    assert_eq!(
-        (cluster.objects(), &cluster.get("deployment/api")["metadata"]["generation"]),
-        (before.clone(), &generation)
-    );
+    assert_eq!(cluster.objects(), objects_before);
+    assert_eq!(generation(), generation_before);
     cluster.serves("1 one");
 
     cluster.shell("rm k8s/extra.yaml");
-    cluster.ends(
-        &[service("3", "three"), pipeline("template: {uses: k8sCanaryDeployStrategy, with: {instances: 1}}")].concat(),
-        "succeeded",
-    );
-    assert_eq!(cluster.objects(), before);
+    let strategy = pipeline("template: {uses: k8sCanaryDeployStrategy, with: {instances: 1}}");
+    cluster.ends(&[service("3", "three"), strategy].concat(), "succeeded");
+    assert_eq!(cluster.objects(), objects_before);
     cluster.serves("3 three");
 }
 
@@ -51,6 +51,7 @@ fn a_canary_that_crashes_in_a_first_deployment_is_deleted_too() {
     assert_eq!(cluster.objects(), [""; 0]);
 }
 
+/// Steps that wait at the gate `stage` before they swap, unless the greeting is `one`. `after` is the last step.
 fn blue_green(after: &str) -> String {
     format!(
         "steps: [{{uses: k8sBlueGreenDeployStep}}, {{run: 'test $GREETING = one || {{ note stage; hold stage; }}'}}, {{uses: k8sBlueGreenSwapServicesSelectorsStep}}, {after}]"
@@ -61,29 +62,33 @@ fn blue_green(after: &str) -> String {
 #[ignore = "needs the test cluster"]
 fn blue_green_swaps_and_swaps_back() {
     let (cluster, _daemon) = Cluster::serving(&blue_green(TEST));
-    let blue = || cluster.admin("kubectl get pods -l harness.io/color=blue -o name");
-    let first_pods = blue();
+    let blue_pods = || cluster.admin("kubectl get pods -l harness.io/color=blue -o name");
+    let first_pods = blue_pods();
+
+    // Only the stage Service leads to the new colour, until the swap.
     cluster.commit(&service("2", "bad"));
     cluster.wait_for_notes(1);
     cluster.service_serves("api-stage", "2 bad");
     assert_eq!(cluster.answers("api"), ["1", "one"]);
+
     cluster.open("stage");
     cluster.wait_for_notes(2);
     cluster.serves("2 bad");
     cluster.service_serves("api-stage", "1 one");
+
+    // The test fails, and the old pods get their traffic back.
     cluster.open("bad");
     cluster.has_ended("rolled-back");
     cluster.serves("1 one");
-    assert_eq!(blue(), first_pods);
+    assert_eq!(blue_pods(), first_pods);
     assert_eq!(cluster.objects(), ["deployment/api-blue", "service/api", "service/api-stage", "configmap/api-blue"]);
 
-    cluster.ends(
-        &[service("3", "three"), pipeline(&blue_green("{uses: k8sBlueGreenStageScaleDownStep}"))].concat(),
-        "succeeded",
-    );
+    // A colour that is scaled down is no drift, and a rollback scales it up again.
+    let scaling_down = pipeline(&blue_green("{uses: k8sBlueGreenStageScaleDownStep}"));
+    cluster.ends(&[service("3", "three"), scaling_down].concat(), "succeeded");
     cluster.serves("3 three");
     assert_eq!(cluster.get("deployment/api-blue")["spec"]["replicas"], 0);
-    cluster.wait_for_status("it to be in sync", |status| status["targets"][0]["sync"] == "synced");
+    cluster.wait_until_synced();
     assert_has(&cluster.belay(&["diff"]).ok(), "no differences");
     cluster.belay(&["rollback", "api", "live", "--wait"]).ok();
     cluster.serves("1 one");
@@ -104,22 +109,22 @@ fn a_service_moves_from_rolling_to_blue_green_and_back_without_leaking_traffic()
     let unchanged = "steps: [{uses: k8sBlueGreenDeployStrategy, with: {skip_unchanged_manifest: true}}]";
     cluster.ends(&pipeline(unchanged), "succeeded");
     assert_eq!(cluster.get("service/api")["spec"]["selector"]["harness.io/color"], "blue");
-    cluster.commit(
-        &[service("3", "three"), pipeline(&format!("steps: [{{uses: k8sRollingDeployStep}}, {TEST}]"))].concat(),
-    );
+
+    let rolling = pipeline(&format!("steps: [{{uses: k8sRollingDeployStep}}, {TEST}]"));
+    cluster.commit(&[service("3", "three"), rolling].concat());
     cluster.wait_for_notes(2);
     cluster.serves("2|3 three|two");
     cluster.open("three");
     cluster.has_ended("succeeded");
     cluster.serves("3 three");
-    assert_eq!(cluster.objects(), ["deployment/api", "service/api", "configmap/api"]);
+    assert_eq!(cluster.objects(), USUAL_OBJECTS);
 }
 
 #[test]
 #[ignore = "needs the test cluster"]
 fn traffic_goes_back_although_one_object_cannot() {
     let (cluster, _daemon) = Cluster::serving("steps: [{uses: k8sBlueGreenDeployStrategy}]");
-    cluster.ends(&super::config_map("shared"), "succeeded");
+    cluster.ends(&config_map("shared"), "succeeded");
     // A quota holds only once its controller has seen it, so the script waits until a ConfigMap is refused.
     let block = "kubectl create quota none --hard count/configmaps=0; \
         while kubectl create configmap probe --dry-run=server; do sleep 0.1; done; \
@@ -130,7 +135,7 @@ fn traffic_goes_back_although_one_object_cannot() {
     cluster.serves("1 one");
 }
 
-/// No controller acts on these, so the test looks at the objects and at the Services that they name.
+/// Defines a kind of route. No controller acts on it, so tests look at the objects and the Services that they name.
 fn define(cluster: &Cluster, group: &str, version: &str, kind: &str) {
     let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
@@ -164,18 +169,22 @@ fn a_canary_gets_a_weight_of_an_http_route_until_it_fails() {
  spec: {rules: [{backendRefs: [{name: static, port: 80}]}, {backendRefs: [{name: api, port: 80}]}]}}\n";
     cluster.ends(route, "succeeded");
     let rules = || cluster.get("httproute/shop")["spec"]["rules"].clone();
-    let (usual, before) = (rules(), cluster.objects());
+    let rules_before = rules();
+    let objects_before = cluster.objects();
+
     let weights = "{traffic_shift: true, destinations: [{host: stable, weight: 90}, {host: canary, weight: 10}]}";
     cluster.commit(&[service("2", "bad"), pipeline(&canary(weights))].concat());
     cluster.wait_for_notes(1);
     let backends =
         json!([{"name": "api-stable", "port": 80, "weight": 90}, {"name": "api-canary", "port": 80, "weight": 10}]);
-    assert_eq!(rules(), json!([usual[0], {"backendRefs": backends}]));
+    assert_eq!(rules(), json!([rules_before[0], {"backendRefs": backends}]));
     cluster.service_serves("api-stable", "1 one");
     cluster.service_serves("api-canary", "2 bad");
+
     cluster.open("bad");
     cluster.has_ended("rolled-back");
-    assert_eq!((rules(), cluster.objects()), (usual, before));
+    assert_eq!(rules(), rules_before);
+    assert_eq!(cluster.objects(), objects_before);
 }
 
 #[test]
@@ -184,7 +193,8 @@ fn a_step_makes_a_virtual_service_and_shifts_it_by_stages() {
     let (cluster, _daemon) = Cluster::serving("steps: [{uses: k8sBlueGreenDeployStrategy}]");
     define(&cluster, "networking.istio.io", "v1beta1", "VirtualService");
     let shift = |kind: &str, weight: u32| {
-        let routes = json!([{"type": "http", "destinations": [{"host": "stable", "weight": 100 - weight}, {"host": "stage", "weight": weight}]}]);
+        let destinations = json!([{"host": "stable", "weight": 100 - weight}, {"host": "stage", "weight": weight}]);
+        let routes = json!([{"type": "http", "destinations": destinations}]);
         let with = format!(
             "config_type: {kind}, provider: istio, hosts: [shop.example], gateways: [edge], routes: '{routes}'"
         );
@@ -196,9 +206,11 @@ fn a_step_makes_a_virtual_service_and_shifts_it_by_stages() {
         shift("update", 60)
     );
     cluster.commit(&[service("2", "two"), pipeline(&steps)].concat());
+
     let weights = || {
         let describe = |to: &Value| format!("{} {}", to["destination"]["host"].as_str().unwrap(), to["weight"]);
-        Vec::from_iter(list(&cluster.get("virtualservice/api")["spec"]["http"][0]["route"]).iter().map(describe))
+        let virtual_service = cluster.get("virtualservice/api");
+        list(&virtual_service["spec"]["http"][0]["route"]).iter().map(describe).collect::<Vec<_>>()
     };
     for (notes, weight) in [(1, 20), (2, 60)] {
         cluster.wait_for_notes(notes);
