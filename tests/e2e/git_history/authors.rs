@@ -49,6 +49,7 @@ fn commits_that_were_never_a_tip_count_also_in_a_retry() {
     commit_as(&sandbox, "cy", &service("web", "1"));
     let _daemon = sandbox.serve(&[]);
     assert_eq!(ruled_out(&sandbox, PEOPLE), ["ann", "bo"]);
+
     let run = waiting_run(&sandbox);
     sandbox.belay(&["reject", &run]).ok();
     sandbox.belay(&["retry", &run]).ok();
@@ -205,6 +206,7 @@ pipeline: {{on: push, service: api, stages: [{{steps: [note api]}}]}}
         sandbox.text("team")
     );
     commit_as(&sandbox, "di", &(files + &production(NO_SELF_APPROVAL)));
+
     let serve_until_run = |run: u64| {
         let daemon = sandbox.serve(&[]);
         sandbox.wait_for_status("the run", |status| status["active_runs"][0] == run);
@@ -226,7 +228,7 @@ pipeline: {{on: push, service: api, stages: [{{steps: [note api]}}]}}
 fn whoever_gave_a_version_as_an_input_is_ruled_out_in_every_run_that_carries_it() {
     let staging = "{environment: staging, steps: [note staging]},";
     let promoted = "promote: {from: staging},";
-    for (before, promote) in [("", ""), (staging, ""), (staging, promoted)] {
+    for (first_stage, promote) in [("", ""), (staging, ""), (staging, promoted)] {
         let fixture = format!(
             "{}#- places.yaml
 environment: {{name: staging}}
@@ -237,10 +239,11 @@ pipeline:
   on: push
   service: api
   inputs: {{version: {{default: '1'}}}}
-  stages: [{before} {{environment: live, {promote} steps: [note live]}}]",
+  stages: [{first_stage} {{environment: live, {promote} steps: [note live]}}]",
             service("api", "'${{ inputs.version }}'")
         );
         let (sandbox, _daemon) = with_live(&fixture);
+
         let token = sandbox.token("eve", &["--role", "deployer", "--role", "approver"]);
         sandbox.belay_as(&token, &["run", "ship", "--input", "version=5"]).ok();
         sandbox.rest();

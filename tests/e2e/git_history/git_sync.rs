@@ -9,6 +9,7 @@ use crate::support::*;
 
 const DEPTH_1: &str = "--depth 1";
 
+/// Starts a daemon on the link, and makes live what `di` has written.
 fn with_live(fixture: &str) -> (Sandbox, Daemon) {
     let sandbox = Sandbox::new();
     commit_as(&sandbox, "di", &(fixture.to_owned() + &production(NO_SELF_APPROVAL)));
@@ -89,11 +90,8 @@ fn the_source_metric_ages_while_git_sync_is_dead_or_failing() {
     sandbox.settle();
     let metric = || -> u64 {
         let (_, text) = crate::api::get(&sandbox, "/metrics", None);
-        text.lines()
-            .find_map(|line| line.strip_prefix("belay_source_read_timestamp_seconds "))
-            .unwrap()
-            .parse()
-            .unwrap()
+        let value = text.lines().find_map(|line| line.strip_prefix("belay_source_read_timestamp_seconds "));
+        value.unwrap().parse().unwrap()
     };
     assert_eq!(metric(), long_ago);
     sandbox.wait_for_problem("git-sync has not reached the repository since 2020-09-13");
@@ -102,7 +100,11 @@ fn the_source_metric_ages_while_git_sync_is_dead_or_failing() {
     daemon.stop();
     sandbox.shell_in("sync", "! git fetch -q ../gone main");
     let daemon = sandbox.serve_from("../sync/current", &[]);
-    assert_eq!(wait_for("a listing", || Some(metric()).filter(|time| *time > 0)), long_ago);
+    let first_value = wait_for("a listing", || {
+        let time = metric();
+        (time > 0).then_some(time)
+    });
+    assert_eq!(first_value, long_ago);
 
     // One that finds no new commit shows that git-sync is alive.
     git_sync(&sandbox, "repo", DEPTH_1);

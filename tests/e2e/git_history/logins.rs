@@ -14,6 +14,12 @@ struct Server {
     logins: Arc<Mutex<Vec<String>>>,
 }
 
+impl Server {
+    fn logins(&self) -> Vec<String> {
+        self.logins.lock().unwrap().clone()
+    }
+}
+
 /// Serves the sandbox's repositories to `login`, or with `None` to anyone. Paths under `/moved` are redirected.
 fn server(sandbox: &Sandbox, login: Option<&'static str>, moved_to: &str) -> Server {
     let root = sandbox.path("");
@@ -22,10 +28,10 @@ fn server(sandbox: &Sandbox, login: Option<&'static str>, moved_to: &str) -> Ser
     let received = Arc::clone(&logins);
     let port = listen(move |mut stream| {
         let Some(request) = Request::read(&stream) else { return };
-        let encoded = request.header("authorization").strip_prefix("Basic ");
-        let sent =
-            encoded.map(|text| String::from_utf8(base64::prelude::BASE64_STANDARD.decode(text).unwrap()).unwrap());
-        received.lock().unwrap().extend(sent.clone());
+        let sent = basic_login(&request);
+        if let Some(sent) = &sent {
+            received.lock().unwrap().push(sent.clone());
+        }
         let answer = if login.is_some() && sent.as_deref() != login {
             b"HTTP/1.0 401 No\r\nWWW-Authenticate: Basic realm=\"git\"\r\n\r\n".to_vec()
         } else if let Some(rest) = request.url.strip_prefix("/moved") {
@@ -36,6 +42,13 @@ fn server(sandbox: &Sandbox, login: Option<&'static str>, moved_to: &str) -> Ser
         let _ = stream.write_all(&answer);
     });
     Server { port, logins }
+}
+
+/// Returns the `user:password` that a request has been sent with.
+fn basic_login(request: &Request) -> Option<String> {
+    let encoded = request.header("authorization").strip_prefix("Basic ")?;
+    let decoded = base64::prelude::BASE64_STANDARD.decode(encoded).unwrap();
+    Some(String::from_utf8(decoded).unwrap())
 }
 
 fn git_reads(sandbox: &Sandbox, url: &str) -> bool {
@@ -50,7 +63,7 @@ fn once(sandbox: &Sandbox, url: &str, token: &str, options: &[&str]) -> Output {
 #[test]
 fn a_redirect_on_the_same_server_keeps_the_token() {
     let sandbox = Sandbox::with(&app("1"));
-    let Server { port, .. } = server(&sandbox, Some("x-access-token:s3cret"), "/repo/.git");
+    let port = server(&sandbox, Some("x-access-token:s3cret"), "/repo/.git").port;
     let with_password = format!("http://x-access-token:s3cret@127.0.0.1:{port}/moved");
     assert!(git_reads(&sandbox, &with_password));
     once(&sandbox, &with_password, "", &[]).ok();
@@ -67,7 +80,9 @@ fn a_redirect_to_another_server_is_followed_without_the_token() {
         let moved_to = format!("http://localhost:{}/repo/.git", other.port);
         let port = server(&sandbox, Some("x-access-token:s3cret"), &moved_to).port;
         let outcome = once(&sandbox, &format!("http://127.0.0.1:{port}/moved"), "s3cret", &[]);
-        assert_eq!(*other.logins.lock().unwrap(), [""; 0]);
+        assert_eq!(other.logins(), [""; 0]);
+
+        // belay succeeds exactly when Git does.
         let git_has_read = git_reads(&sandbox, &format!("http://x-access-token:s3cret@127.0.0.1:{port}/moved"));
         assert_eq!(git_has_read, login.is_none());
         if git_has_read {
@@ -86,7 +101,10 @@ fn a_token_alone_in_the_address_is_sent_as_git_sends_it() {
     let url = format!("http://s3%2Fcret@127.0.0.1:{port}/repo/.git");
     assert!(git_reads(&sandbox, &url));
     once(&sandbox, &url, "", &[]).ok();
-    assert!(!once(&sandbox, &url.replace("repo", "missing"), "", &[]).failed().contains("cret@"));
+
+    // The token is neither printed nor stored.
+    let error = once(&sandbox, &url.replace("repo", "missing"), "", &[]).failed();
+    assert!(!error.contains("cret@"), "{error}");
     assert_eq!(sandbox.shell("grep -rlE 's3(/|%2F)cret' ../state || true"), "");
 }
 
@@ -115,7 +133,7 @@ fn a_token_for_an_http_address_off_loopback_is_refused_unless_it_is_allowed() {
         assert_has(&refusal, "--allow-http");
         assert!(!refusal.contains("s3cret"), "{refusal}");
     }
-    assert_eq!(*server.logins.lock().unwrap(), [""; 0]);
+    assert_eq!(server.logins(), [""; 0]);
     once(&sandbox, &url, "s3cret", &["--allow-http"]).ok();
     assert_eq!(sandbox.journal(), ["1"]);
 }
@@ -135,7 +153,7 @@ service: {{name: web, config_files: [{{store: {{type: github, spec: {{connector:
 pipeline: {{on: push, service: web, stages: [{{steps: [note web]}}]}}"
     ));
     assert_has(&sandbox.once(&[]).failed(), &format!("{url} would cross the network in the clear"));
-    assert_eq!(*server.logins.lock().unwrap(), [""; 0]);
+    assert_eq!(server.logins(), [""; 0]);
     sandbox.once(&["--allow-http"]).ok();
     assert_eq!(sandbox.journal(), ["web"]);
 }
@@ -157,6 +175,6 @@ mod needs_tls {
         };
         assert_has(&once(&[]).failed(), "--allow-http");
         once(&["--allow-http"]).ok();
-        assert_eq!(*plain.logins.lock().unwrap(), [""; 0]);
+        assert_eq!(plain.logins(), [""; 0]);
     }
 }

@@ -10,7 +10,7 @@ mod projects;
 
 use crate::support::*;
 
-/// Returns the commit's id.
+/// Commits a fixture with this author, and returns the commit's id.
 fn commit_as(sandbox: &Sandbox, author: &str, fixture: &str) -> String {
     sandbox.write(fixture);
     sandbox.shell(&format!(
@@ -48,19 +48,23 @@ fn git_sync(sandbox: &Sandbox, repository: &str, fetch_options: &str) {
 /// Lists those among `names` whose approval of the newest run would be refused.
 fn ruled_out<const N: usize>(sandbox: &Sandbox, names: [&'static str; N]) -> Vec<&'static str> {
     let run = waiting_run(sandbox);
-    let is_refused = |name: &&str| {
+    let mut refused = Vec::new();
+    for name in names {
         let shown = sandbox.belay_as(&token_of(sandbox, name), &["show", &run, "--json"]).ok();
         let shown: serde_json::Value = shown.parse().unwrap();
         let pending = list(&shown["approvals"]).iter().find(|approval| approval["pending"] == true).unwrap();
-        pending["may_approve"] == false
-    };
-    names.into_iter().filter(is_refused).collect()
+        if pending["may_approve"] == false {
+            refused.push(name);
+        }
+    }
+    refused
 }
 
 fn approve_as(sandbox: &Sandbox, name: &str) -> Output {
     sandbox.belay_as(&token_of(sandbox, name), &["approve", &waiting_run(sandbox)])
 }
 
+/// Returns an approver's token of this name, which is created on first use.
 fn token_of(sandbox: &Sandbox, name: &str) -> String {
     let file = format!("token-{name}");
     if !sandbox.path(&file).exists() {

@@ -14,6 +14,7 @@ fn a_new_ref_at_an_old_commit_deploys_nothing_until_it_changes() {
     sandbox.once(&WATCHED).ok();
     sandbox.commit(&everywhere("2"));
     sandbox.once(&WATCHED).ok();
+
     sandbox.shell("git branch release/1 HEAD~1; git tag v1 HEAD~1");
     sandbox.once(&WATCHED).ok();
     assert_eq!(sandbox.take_journal(), ["1", "2"]);
@@ -51,6 +52,8 @@ fn a_release_branch_still_deploys_an_environment_that_main_does_not() {
         sandbox.commit(&files(tag));
     }
     sandbox.once(&WATCHED).ok();
+
+    // The last branch is older than what `live` has by then.
     for (branch, commit) in [("2", "HEAD~2"), ("3", "HEAD~1"), ("1", "HEAD~3")] {
         sandbox.shell(&format!("git branch release/{branch} {commit}"));
         sandbox.once(&WATCHED).ok();

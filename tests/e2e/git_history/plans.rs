@@ -23,13 +23,15 @@ fn an_edit_is_listed_whatever_fires_its_pipeline() {
         );
         let sandbox = Sandbox::with(&[app("1"), environment(2), pipeline].concat());
         assert_has(&sandbox.belay(&["plan", "--markdown"]).ok(), "0 targets to deploy");
+
         sandbox.write(&environment(3));
         let text = sandbox.belay(&["plan"]).ok();
         assert_has(&text, "api in live\n      gets this");
         assert_has(&text, "WORKERS 2 -> 3");
         assert_has(&sandbox.belay(&["plan", "--markdown"]).ok(), "1 target to deploy (1 not by this push)");
         let listed = &sandbox.json(&["plan"])["pipelines"][0]["targets"][0];
-        assert_eq!([&listed["runs"], &listed["later"]], [false, true], "{trigger}");
+        assert_eq!(listed["runs"], false, "{trigger}");
+        assert_eq!(listed["later"], true, "{trigger}");
     }
 }
 
@@ -41,9 +43,11 @@ fn a_branch_that_is_behind_shows_only_its_own_change() {
     let main = sandbox.commit(&web(2));
     sandbox.shell("git tag v1; git checkout -q feature");
     let feature = sandbox.commit(&app("2"));
+
     let changed = |arguments: &[&str]| column(&sandbox.json(&[&["plan"], arguments].concat())["entities"], "id");
-    for range in [&["main", "HEAD"][..], &["main...HEAD"], &["main..HEAD"], &["main..."], &["main"], &[&main, &feature]]
-    {
+    let ranges: [&[&str]; 6] =
+        [&["main", "HEAD"], &["main...HEAD"], &["main..HEAD"], &["main..."], &["main"], &[&main, &feature]];
+    for range in ranges {
         assert_eq!(changed(range), ["api"], "{range:?}");
     }
     assert_eq!(changed(&["main", "idle"]), [""; 0]);

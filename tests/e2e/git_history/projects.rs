@@ -31,12 +31,14 @@ fn another_repository_is_refused_and_both_next_moves_work() {
     let daemon = sandbox.spawn(sandbox.command(BELAY).args(["serve", "--repo", &sandbox.text("repo")]));
     assert_eq!(daemon.exit().code(), Some(1));
 
+    // The refusal names two ways on: a state of its own, or carrying on with this one.
     sandbox.commit(&app("2"));
     let refusal = sandbox.once(&[]).failed();
     assert_has(&refusal, "`--state` of its own");
     sandbox.once(&["--state", "../own"]).ok();
     let (_, rest) = refusal.split_once("`--continue-from ").unwrap();
-    sandbox.once(&["--continue-from", rest.split('`').next().unwrap()]).ok();
+    let (origin, _) = rest.split_once('`').unwrap();
+    sandbox.once(&["--continue-from", origin]).ok();
     sandbox.once(&[]).ok();
     assert_eq!(sandbox.journal(), ["2", "2"]);
 }
@@ -69,12 +71,14 @@ fn the_same_repository_may_move_be_rewritten_or_be_cloned_shallowly() {
     let sandbox = Sandbox::with(&app("0"));
     sandbox.once(&[]).ok();
     let export = "git clone -q --no-local . ../$0 $1 && git -C ../$0 remote remove origin";
+    let rewrite = "git checkout -q --orphan new; git commit -qm anew; git branch -M main
+        git reflog expire --expire=now --all; git gc -q --prune=now";
     let sources = [
         ("moved", format!("sh -c '{export}' moved")),
         ("shallow", format!("sh -c '{export}' shallow --depth=1")),
         ("sync/current", String::new()),
         ("sync/current", "rm -rf ../sync; git commit -q --allow-empty -m later".to_owned()),
-        ("repo", "git checkout -q --orphan new; git commit -qm anew; git branch -M main; git reflog expire --expire=now --all; git gc -q --prune=now".to_owned()),
+        ("repo", rewrite.to_owned()),
     ];
     for (number, (source, change)) in sources.iter().enumerate() {
         sandbox.commit(&app(&(number + 1).to_string()));
@@ -94,6 +98,7 @@ fn another_folder_is_refused_and_one_that_was_moved_is_not() {
     sandbox.once(&["--path", "shop"]).ok();
     assert_has(&sandbox.once(&["--path", "blog"]).failed(), "belongs to the folder `shop`");
     assert_has(&sandbox.once(&[]).failed(), "looks like another project");
+
     sandbox.shell("git mv shop store");
     sandbox.commit(&inside("store", "2"));
     sandbox.once(&["--path", "store"]).ok();

@@ -30,6 +30,7 @@ fn commands(text: &str) -> Vec<&str> {
     text.split('`').filter(|quoted| quoted.starts_with("belay ")).collect()
 }
 
+/// Puts a value in place of each placeholder in a command.
 fn fill_in(command: &str) -> String {
     let mut words = Vec::new();
     for word in command.split(' ') {
@@ -41,9 +42,12 @@ fn fill_in(command: &str) -> String {
 
 /// Returns the first command in `text` that starts with `belay` and then `start`, ready to be run.
 #[track_caller]
-fn named(text: &str, start: &str) -> String {
-    let found = commands(text).into_iter().find(|command| command["belay ".len()..].starts_with(start));
-    fill_in(found.unwrap_or_else(|| panic!("expected `belay {start}` in:\n{text}")))
+fn command_in(text: &str, start: &str) -> String {
+    let prefix = format!("belay {start}");
+    let Some(command) = commands(text).into_iter().find(|command| command.starts_with(&prefix)) else {
+        panic!("expected `{prefix}` in:\n{text}");
+    };
+    fill_in(command)
 }
 
 impl Sandbox {
@@ -55,7 +59,7 @@ impl Sandbox {
     /// Runs the command in `text` that starts so, which must succeed. Returns what it prints.
     #[track_caller]
     fn follow(&self, text: &str, start: &str) -> String {
-        let command = named(text, start);
+        let command = command_in(text, start);
         let output = self.paste(&command);
         assert_eq!(output.code, Some(0), "{text}\nbut `{command}` says:\n{}{}", output.stdout, output.stderr);
         output.stdout
@@ -69,7 +73,7 @@ impl Sandbox {
 }
 
 /// Returns a daemon that has been through these versions of [`app`].
-fn after(tags: &[&str]) -> (Sandbox, Daemon) {
+fn daemon_after(tags: &[&str]) -> (Sandbox, Daemon) {
     let sandbox = Sandbox::new();
     let daemon = sandbox.serve(&[]);
     for tag in tags {

@@ -1,13 +1,13 @@
 //! Hints about a run: one that waits, one that has ended, and one that cannot be started.
 
-use super::after;
+use super::daemon_after;
 use crate::approvals::production;
 use crate::delegates::{Site, delegate_token, remote_app};
 use crate::support::*;
 
 #[test]
 fn a_refusal_names_a_command_that_shows_what_there_is() {
-    let (sandbox, _daemon) = after(&["1"]);
+    let (sandbox, _daemon) = daemon_after(&["1"]);
     for (refused, start, shown) in [
         ("belay show 9", "runs", "ship"),
         ("belay cancel 1", "show", "succeeded"),
@@ -27,7 +27,7 @@ fn a_refusal_names_a_command_that_shows_what_there_is() {
 
 #[test]
 fn a_run_under_way_is_cancelled_as_a_retry_or_a_freeze_says() {
-    let (sandbox, _daemon) = after(&["1"]);
+    let (sandbox, _daemon) = daemon_after(&["1"]);
     sandbox.commit(&app("slow"));
     sandbox.wait_for_notes(2);
     sandbox.follow_refusal("belay retry 2", "cancel");
@@ -39,6 +39,8 @@ fn a_run_under_way_is_cancelled_as_a_retry_or_a_freeze_says() {
     sandbox.follow(&frozen, "cancel");
     sandbox.settle();
     assert_eq!(sandbox.statuses(), ["succeeded", "cancelled", "cancelled"]);
+
+    // Both `freeze` and `status` say how to end a freeze.
     sandbox.follow(&frozen, "unfreeze");
     sandbox.belay(&["freeze"]).ok();
     sandbox.follow(&sandbox.belay(&["status"]).ok(), "unfreeze");
@@ -49,21 +51,24 @@ fn a_run_under_way_is_cancelled_as_a_retry_or_a_freeze_says() {
 fn an_approval_is_given_or_refused_with_the_line_that_show_prints() {
     let sandbox = Sandbox::with(&(app("1") + &production("")));
     let _daemon = sandbox.serve(&[]);
-    let choices = |run: &str| {
+    // Pastes one of the two commands on the line: the one with this verb.
+    let decide = |run: &str, verb: &str| {
         sandbox.rest();
         let shown = sandbox.belay(&["show", run]).ok();
         let line = shown.lines().find(|line| line.trim().starts_with("belay approve")).unwrap();
-        Vec::from_iter(line.split(", or ").map(str::to_owned))
+        let command = line.split(", or ").find(|command| command.contains(&format!("belay {verb}"))).unwrap();
+        sandbox.paste(command).ok();
     };
-    sandbox.paste(&choices("1")[0]).ok();
+
+    decide("1", "approve");
     sandbox.settle();
     sandbox.commit(&app("2"));
-    sandbox.paste(&choices("2")[1]).ok();
+    decide("2", "reject");
     sandbox.settle();
     assert_eq!(sandbox.statuses(), ["succeeded", "failed"]);
 
     sandbox.follow(&sandbox.belay(&["why", "api"]).ok(), "retry");
-    sandbox.paste(&choices("3")[0]).ok();
+    decide("3", "approve");
     assert_eq!(targets(&sandbox.settle()), ["api default live 2"]);
 }
 
@@ -90,7 +95,8 @@ pipeline:
 
     assert_has(&detail(), "`second`");
     let shown = sandbox.belay(&["show", "1"]).ok();
-    sandbox.follow(shown.split("To decide").nth(1).unwrap(), "intervene 1");
+    let (_, advice) = shown.split_once("To decide").unwrap();
+    sandbox.follow(advice, "intervene 1");
 
     sandbox.follow(&detail(), "input");
     sandbox.settle();

@@ -1,6 +1,6 @@
 //! Hints about the daemon's surroundings: its state, tokens, secrets, notifications and files.
 
-use super::{after, named};
+use super::{command_in, daemon_after};
 use crate::delegates::Site;
 use crate::notifications::rules;
 use crate::receiver::Receiver;
@@ -8,7 +8,7 @@ use crate::support::*;
 
 /// Starts the daemon that a hint names.
 fn serve_as_told(sandbox: &Sandbox, text: &str) -> Daemon {
-    sandbox.start(sandbox.command("sh").args(["-c", &format!("exec {}", named(text, "serve"))]))
+    sandbox.start(sandbox.command("sh").args(["-c", &format!("exec {}", command_in(text, "serve"))]))
 }
 
 #[test]
@@ -24,18 +24,20 @@ fn a_daemon_is_started_restored_or_adopts_as_it_says() {
         let refusal = sandbox.once(&[]).failed();
         let finding = sandbox.belay(&["doctor", "--repo", "."]).failed();
 
+        // One way out is to adopt what is live.
         sandbox.shell_in("", "rm -r state");
         let daemon = serve_as_told(&sandbox, &refusal);
         sandbox.settle();
         daemon.stop();
 
+        // The other is a backup, which both messages name.
         sandbox.shell_in("", "rm -r state");
         sandbox.follow(&finding, "restore");
         sandbox.shell_in("", "rm -r state");
         let restored = sandbox.follow(&refusal, "restore");
         let daemon = sandbox.serve(&[]);
         let status = sandbox.follow(&restored, "status");
-        assert_eq!(named(&status, "unfreeze"), named(&restored, "unfreeze"));
+        assert_eq!(command_in(&status, "unfreeze"), command_in(&restored, "unfreeze"));
         sandbox.follow(&restored, "unfreeze");
         sandbox.settle();
         daemon.stop();
@@ -49,6 +51,7 @@ fn a_token_is_made_as_a_refusal_says_and_then_does_what_was_refused() {
     let site = Site::new();
     let _daemon = site.serve(&sandbox, &[]);
     sandbox.settle();
+
     sandbox.follow_refusal("belay token create 'c i' --role deployer", "token create");
     let for_europe = sandbox.follow_refusal("belay token create eu --role viewer --tag eu", "token create");
     assert_has(&sandbox.follow_refusal("belay token revoke nobody", "token list"), "edge");
@@ -69,14 +72,14 @@ fn a_token_is_made_as_a_refusal_says_and_then_does_what_was_refused() {
 
 #[test]
 fn a_missing_secret_is_encrypted_as_its_step_says() {
-    let (sandbox, _daemon) = after(&[]);
+    let (sandbox, _daemon) = daemon_after(&[]);
     sandbox.deploy(
         "#- ship.yaml
 pipeline: {on: push, stages: [{steps: [{run: 'note $KEY', env: {KEY: '${{ secrets.key }}'}}]}]}
 #- file
 hunter22",
     );
-    let encrypt = named(&sandbox.belay(&["show", "1"]).ok(), "secret encrypt");
+    let encrypt = command_in(&sandbox.belay(&["show", "1"]).ok(), "secret encrypt");
     let entity = sandbox.follow_refusal(&encrypt, "secret encrypt");
     sandbox.deploy(&format!("#- key.yaml\n{entity}"));
     sandbox.belay(&["run", "ship", "--wait"]).ok();
@@ -111,10 +114,12 @@ fn a_command_that_reads_files_names_another_that_can() {
     let sandbox = Sandbox::with(&app("1"));
     sandbox.follow_refusal("belay diff", "validate");
     sandbox.shell_in("", "git clone -q --bare repo bare; mkdir plain; cp repo/*.yaml plain");
+
     let refusal = sandbox.paste("cd ../plain && belay plan").failed();
-    sandbox.paste(&format!("cd ../plain && {}", named(&refusal, "validate"))).ok();
+    sandbox.paste(&format!("cd ../plain && {}", command_in(&refusal, "validate"))).ok();
+
     let refusal = sandbox.paste("cd ../bare && belay plan").failed();
-    sandbox.paste(&format!("cd ../bare && {}", named(&refusal, "plan"))).ok();
+    sandbox.paste(&format!("cd ../bare && {}", command_in(&refusal, "plan"))).ok();
 
     sandbox.write(
         "#- faults.yaml
@@ -124,9 +129,9 @@ pipeline: {name: b, service: api, stages: [{steps: ['true'], colour: red}]}",
     );
     let report = sandbox.belay(&["validate"]).failed();
     let finding = sandbox.paste("git add -A && git commit -qm faults && belay doctor --repo .").failed();
-    assert_eq!(sandbox.paste(&named(&finding, "validate")).failed(), report);
+    assert_eq!(sandbox.paste(&command_in(&finding, "validate")).failed(), report);
     sandbox.shell("git rm -q faults.yaml && git commit -qm mended");
-    sandbox.paste(&named(&report, "plan")).ok();
+    sandbox.paste(&command_in(&report, "plan")).ok();
 }
 
 #[test]
@@ -135,7 +140,7 @@ fn the_demo_starts_as_the_help_and_its_refusal_say() {
     let refusal = sandbox.belay(&["demo", "."]).failed();
     let help = sandbox.belay(&["--help"]).ok();
     for text in [refusal, help] {
-        let line = format!("unset BELAY_STATE; {} --once", named(&text, "demo"));
+        let line = format!("unset BELAY_STATE; {} --once", command_in(&text, "demo"));
         sandbox.paste(&line).ok();
     }
 }

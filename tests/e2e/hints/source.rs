@@ -17,8 +17,14 @@ const MENTIONS: [&str; 5] = [
 /// These would not end, or would connect to something, so only their flags are checked.
 const LONG_RUNNING: [&str; 3] = ["belay serve", "belay demo", "belay delegate "];
 
-/// Lists each command that a message names, with its file.
-fn commands_in_source() -> BTreeSet<(String, String)> {
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Hint {
+    command: String,
+    file: String,
+}
+
+/// Lists each command that a message names.
+fn commands_in_source() -> BTreeSet<Hint> {
     let line_continuation = regex::Regex::new(r"\\\n *").unwrap();
     let mut found = BTreeSet::new();
     for entry in ignore::Walk::new(format!("{CHECKOUT}/src")) {
@@ -31,8 +37,13 @@ fn commands_in_source() -> BTreeSet<(String, String)> {
         let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
         let joined = line_continuation.replace_all(code, "");
         for line in joined.lines().filter(|line| !line.trim_start().starts_with("//")) {
-            let hints = MENTIONS.iter().fold(line.to_owned(), |line, mention| line.replace(mention, ""));
-            found.extend(commands(&hints).into_iter().map(|command| (command.to_owned(), name.to_owned())));
+            let mut line = line.to_owned();
+            for mention in MENTIONS {
+                line = line.replace(mention, "");
+            }
+            for command in commands(&line) {
+                found.insert(Hint { command: command.to_owned(), file: name.to_owned() });
+            }
         }
     }
     found
@@ -48,8 +59,9 @@ fn no_message_names_a_command_that_lacks_an_argument_or_has_an_unknown_one() {
     sandbox.write("#- file\nvalue");
     let field = regex::Regex::new(r"\{[^}]*\}").unwrap();
     let mut refused = Vec::new();
-    for (command, file) in found {
-        let mut line = fill_in(&field.replace_all(&command.replace("--role {}", "--role viewer"), "1"));
+    for Hint { command, file } in found {
+        let with_role = command.replace("--role {}", "--role viewer");
+        let mut line = fill_in(&field.replace_all(&with_role, "1"));
         // One field may stand for several arguments. The other tests see what it is filled with.
         if field.is_match(&command) || LONG_RUNNING.iter().any(|start| command.starts_with(start)) {
             line += " --help";

@@ -1,6 +1,6 @@
 //! Hints about a target that is held, paused, barred, orphaned or waiting to be run.
 
-use super::{after, commands, fill_in};
+use super::{commands, daemon_after, fill_in};
 use crate::support::*;
 
 const HOTFIX: &str = "#- hotfix.yaml
@@ -54,7 +54,7 @@ impl Sandbox {
 
 /// Version 1 is live, and 2 has failed for a reason that has since gone.
 fn held() -> (Sandbox, Daemon) {
-    let (sandbox, daemon) = after(&[]);
+    let (sandbox, daemon) = daemon_after(&[]);
     sandbox.deploy(&(fragile("1") + HOTFIX));
     sandbox.shell_in("", "touch down-2");
     assert_eq!(targets(&sandbox.deploy(&fragile("2"))), ["api default held 1"]);
@@ -81,6 +81,7 @@ fn a_held_target_is_deployed_as_why_says_while_it_is_paused() {
     let (sandbox, _daemon) = held();
     sandbox.belay(&["pause", "api"]).ok();
     sandbox.follow_all(&sandbox.reason("ship"));
+    // The first hint may only end the pause.
     if targets(&sandbox.settle()) != ["api default live 2"] {
         assert_eq!(sandbox.follow_all(&sandbox.reason("ship")), ["api default live 2"]);
     }
@@ -88,12 +89,13 @@ fn a_held_target_is_deployed_as_why_says_while_it_is_paused() {
 
 #[test]
 fn a_held_target_is_deployed_as_why_says_while_its_run_goes_on_elsewhere() {
-    let (sandbox, _daemon) = after(&[]);
-    let with_web = |tag| fragile(tag).replace("service: api", "service: all");
+    let (sandbox, _daemon) = daemon_after(&[]);
+    let ships_all = fragile("1").replace("service: api", "service: all");
+    let slow_web = "#- web.yaml\nservice: {name: web, artifacts: {primary: {image: web, tag: slow}}}";
     sandbox.shell_in("", "touch down-1");
-    sandbox
-        .commit(&(with_web("1") + "#- web.yaml\nservice: {name: web, artifacts: {primary: {image: web, tag: slow}}}"));
+    sandbox.commit(&(ships_all + slow_web));
     sandbox.wait_for_status("api to fail", |status| status["targets"][0]["held"] == true);
+
     sandbox.shell_in("", "rm down-1");
     sandbox.follow(&sandbox.reason("ship"), "");
     sandbox.open("slow");
@@ -102,7 +104,7 @@ fn a_held_target_is_deployed_as_why_says_while_its_run_goes_on_elsewhere() {
 
 #[test]
 fn what_was_rolled_back_returns_as_the_rollback_and_why_say() {
-    let (sandbox, _daemon) = after(&["1", "2"]);
+    let (sandbox, _daemon) = daemon_after(&["1", "2"]);
     let rolled_back = sandbox.belay(&["rollback", "api", "default", "--wait"]).ok();
     sandbox.follow(&rolled_back, "resume");
     assert_eq!(targets(&sandbox.deploy("#- .gitignore\nbuild")), ["api default held 1"]);
@@ -112,7 +114,7 @@ fn what_was_rolled_back_returns_as_the_rollback_and_why_say() {
 #[test]
 fn a_rollback_that_failed_is_repeated_or_given_up_as_the_hints_say() {
     for gives_up in [false, true] {
-        let (sandbox, _daemon) = after(&[]);
+        let (sandbox, _daemon) = daemon_after(&[]);
         sandbox.deploy(&fragile("1"));
         sandbox.deploy(&fragile("2"));
         sandbox.shell_in("", "touch down-1");
@@ -130,7 +132,7 @@ fn a_rollback_that_failed_is_repeated_or_given_up_as_the_hints_say() {
 
 #[test]
 fn a_deployer_takes_what_was_rolled_back_through_the_gates_as_the_refusal_says() {
-    let (sandbox, _daemon) = after(&["1", "2"]);
+    let (sandbox, _daemon) = daemon_after(&["1", "2"]);
     sandbox.belay(&["rollback", "api", "default", "--wait"]).ok();
     sandbox.belay(&["freeze"]).ok();
     let deployer = sandbox.token("ci", &["--role", "deployer"]);
@@ -141,7 +143,7 @@ fn a_deployer_takes_what_was_rolled_back_through_the_gates_as_the_refusal_says()
 
 #[test]
 fn a_pipeline_without_a_trigger_is_run_as_why_and_plan_say() {
-    let (sandbox, _daemon) = after(&[]);
+    let (sandbox, _daemon) = daemon_after(&[]);
     let by_hand = |tag| app(tag).replace("  on: push\n", "");
     sandbox.deploy(&(by_hand("1") + HOTFIX));
     assert_eq!(sandbox.follow_all(&sandbox.reason("hotfix")), ["api default live 7"]);
@@ -156,7 +158,7 @@ fn a_pipeline_without_a_trigger_is_run_as_why_and_plan_say() {
 
 #[test]
 fn a_promotion_that_failed_or_met_a_hotfix_goes_on_as_why_says() {
-    let (sandbox, _daemon) = after(&[]);
+    let (sandbox, _daemon) = daemon_after(&[]);
     sandbox.shell_in("", "touch down-default");
     sandbox.deploy(&(promoted("1") + HOTFIX));
     sandbox.shell_in("", "rm down-default");
@@ -171,7 +173,7 @@ fn a_promotion_that_failed_or_met_a_hotfix_goes_on_as_why_says() {
 
 #[test]
 fn an_orphan_is_forgotten_as_status_says() {
-    let (sandbox, _daemon) = after(&["1"]);
+    let (sandbox, _daemon) = daemon_after(&["1"]);
     sandbox.shell("git rm -q api.yaml ship.yaml");
     let status = sandbox.deploy("#- README.md\nClosed.");
     assert_eq!(sandbox.follow_all(status["targets"][0]["detail"].as_str().unwrap()), [""; 0]);

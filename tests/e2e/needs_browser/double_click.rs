@@ -41,6 +41,7 @@ pipeline:
     browser.until("document.querySelectorAll('[value=ignore]').length == 3");
     browser.eval("document.addEventListener('submit', () => window.submits = (window.submits ?? 0) + 1)");
 
+    // The second click counts neither at once nor after the page has settled.
     click_first_ignore(&browser, 1);
     browser.until("document.querySelectorAll('[value=ignore]').length == 2");
     click_first_ignore(&browser, 2);
@@ -48,8 +49,9 @@ pipeline:
     click_first_ignore(&browser, 2);
     assert_eq!(browser.eval("window.submits"), 1);
 
+    // A new click does.
     click_first_ignore(&browser, 1);
     browser.until("document.querySelectorAll('[value=ignore]').length == 1");
-    let decisions = column(&sandbox.json(&["audit"]), "action").into_iter().filter(|action| action == "intervene");
-    assert_eq!(decisions.count(), 2);
+    let actions = column(&sandbox.json(&["audit"]), "action");
+    assert_eq!(actions.iter().filter(|action| *action == "intervene").count(), 2);
 }

@@ -6,8 +6,24 @@ use serde_json::{Value, json};
 use crate::http::*;
 use crate::support::*;
 
+const CHROMIUM_FLAGS: &[&str] = &[
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-dev-shm-usage",
+    "--no-proxy-server",
+    "--hide-scrollbars",
+    "--window-size=1280,900",
+    // Only loopback has a name, so nothing else is ever asked for.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+];
+
 pub struct Browser {
-    session: String,
+    session_url: String,
     _driver: Daemon,
 }
 
@@ -15,31 +31,26 @@ impl Browser {
     pub fn start(sandbox: &Sandbox) -> Self {
         let port = free_port();
         let url = format!("http://127.0.0.1:{port}");
-        let _driver =
-            sandbox.spawn(sandbox.command("chromedriver").arg(format!("--port={port}")).arg("--log-level=SEVERE"));
+        let mut command = sandbox.command("chromedriver");
+        let driver = sandbox.spawn(command.arg(format!("--port={port}")).arg("--log-level=SEVERE"));
         wait_until_served(&format!("{url}/status"));
-        let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync \
-                     --disable-dev-shm-usage --no-proxy-server --hide-scrollbars --window-size=1280,900";
-        // Only loopback has a name, so nothing else is ever asked for.
-        let only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost";
-        let as_root = rustix::process::geteuid().is_root().then_some("--no-sandbox");
-        let arguments = Vec::from_iter(flags.split_whitespace().chain([only_loopback]).chain(as_root));
-        let wanted = json!({"goog:chromeOptions": {"args": arguments}, "goog:loggingPrefs": {"browser": "SEVERE"}});
-        let answer: Value = client()
-            .post(format!("{url}/session"))
-            .json(&json!({"capabilities": {"alwaysMatch": wanted}}))
-            .send()
-            .unwrap()
-            .json()
-            .unwrap();
+
+        let mut flags = CHROMIUM_FLAGS.to_vec();
+        if rustix::process::geteuid().is_root() {
+            flags.push("--no-sandbox");
+        }
+        let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "SEVERE"}});
+        let request = client().post(format!("{url}/session")).json(&json!({"capabilities": {"alwaysMatch": wanted}}));
+        let answer: Value = request.send().unwrap().json().unwrap();
         let id = answer["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("{answer}"));
-        Self { session: format!("{url}/session/{id}"), _driver }
+        Self { session_url: format!("{url}/session/{id}"), _driver: driver }
     }
 
     fn try_call(&self, path: &str, body: &Value) -> Result<Value, Value> {
-        let response = client().post(format!("{}/{path}", self.session)).json(body).send().unwrap();
-        let (is_fine, mut answer) = (response.status().is_success(), response.json::<Value>().unwrap());
-        if is_fine { Ok(answer["value"].take()) } else { Err(answer) }
+        let response = client().post(format!("{}/{path}", self.session_url)).json(body).send().unwrap();
+        let is_success = response.status().is_success();
+        let mut answer: Value = response.json().unwrap();
+        if is_success { Ok(answer["value"].take()) } else { Err(answer) }
     }
 
     fn call(&self, path: &str, body: &Value) -> Value {
@@ -54,25 +65,30 @@ impl Browser {
         self.call("url", &json!({"url": url.trim()}));
     }
 
+    /// Returns the value of a JavaScript expression, or null if it throws.
     pub fn eval(&self, expression: &str) -> Value {
         self.try_call("execute/sync", &json!({"script": format!("return {expression}"), "args": []}))
             .unwrap_or_default()
     }
 
+    /// Waits until a JavaScript expression is true.
     pub fn until(&self, expression: &str) {
         wait_for(expression, || (self.eval(expression) == true).then_some(()));
     }
 
     /// Waits until something that matches a selector shows a text.
     pub fn sees(&self, selector: &str, text: &str) {
-        self.until(&format!("[...document.querySelectorAll({})].some(found => found.checkVisibility() && (found.innerText ?? found.textContent).includes({}))", json!(selector), json!(text)));
+        let elements = format!("[...document.querySelectorAll({})]", json!(selector));
+        let has_text = format!("(found.innerText ?? found.textContent).includes({})", json!(text));
+        self.until(&format!("{elements}.some(found => found.checkVisibility() && {has_text})"));
     }
 
     /// The page may change between finding an element and using it, so both are tried until they work.
     fn with_element(&self, selector: &str, action: &str, body: &Value) {
         wait_for(selector, || {
             let found = self.try_call("element", &json!({"using": "css selector", "value": selector})).ok()?;
-            self.try_call(&format!("element/{}/{action}", found.as_object()?.values().next()?.as_str()?), body).ok()
+            let id = found.as_object()?.values().next()?.as_str()?;
+            self.try_call(&format!("element/{id}/{action}"), body).ok()
         });
     }
 
@@ -86,12 +102,15 @@ impl Browser {
 
     /// Types into whatever has the focus.
     pub fn press(&self, keys: &str) {
-        let actions = Vec::from_iter(
-            keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key}))),
-        );
+        let mut actions = Vec::new();
+        for key in keys.chars() {
+            actions.push(json!({"type": "keyDown", "value": key}));
+            actions.push(json!({"type": "keyUp", "value": key}));
+        }
         self.call("actions", &json!({"actions": [{"type": "key", "id": "keys", "actions": actions}]}));
     }
 
+    /// Sets the window's width, and whether the system's colour scheme is `light` or `dark`.
     pub fn emulate(&self, width: u32, scheme: &str) {
         self.devtools(
             "Emulation.setDeviceMetricsOverride",
@@ -121,12 +140,10 @@ impl Browser {
 impl Drop for Browser {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!(
-                "--- page {}\n{}",
-                self.eval("location.href"),
-                self.eval("document.body.innerText").as_str().unwrap_or_default()
-            );
+            let address = self.eval("location.href");
+            let text = self.eval("document.body.innerText");
+            eprintln!("--- page {address}\n{}", text.as_str().unwrap_or_default());
         }
-        let _ = client().delete(&self.session).send();
+        let _ = client().delete(&self.session_url).send();
     }
 }

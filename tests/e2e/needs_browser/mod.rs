@@ -9,6 +9,8 @@ mod size;
 use self::driver::Browser;
 use crate::support::*;
 
+// WebDriver's codes for keys.
+const TAB: &str = "\u{e004}";
 const ENTER: &str = "\u{e007}";
 const RIGHT: &str = "\u{e014}";
 const DOWN: &str = "\u{e015}";
@@ -26,17 +28,18 @@ fn a_person_logs_in_watches_a_commit_deploy_approves_production_and_sees_a_rollb
     let sandbox = shop::opened();
     let _daemon = sandbox.serve(&[]);
     shop::stock(&sandbox);
-    let (browser, url) = (Browser::start(&sandbox), sandbox.read("state/url"));
+    let browser = Browser::start(&sandbox);
+    let url = sandbox.read("state/url");
+
     browser.emulate(1280, "light");
     browser.go(&url);
     browser.screenshot("login");
-    browser.fill(
-        "[name=token]",
-        &format!("{}{ENTER}", sandbox.token("ops", &["--role", "approver", "--role", "deployer"])),
-    );
+    let token = sandbox.token("ops", &["--role", "approver", "--role", "deployer"]);
+    browser.fill("[name=token]", &format!("{token}{ENTER}"));
     browser.sees("#service-checkout [data-label=staging]", "2.7.0");
     browser.eval("window.isSamePage = true");
 
+    // The page follows a commit without being loaded again.
     shop::release(&sandbox, "checkout", "2.8.0", "Round totals to the cent");
     browser.sees("#service-checkout [data-label=staging] [data-state=deploying]", "2.7.0 → 2.8.0");
     assert_eq!(browser.eval("window.isSamePage"), true);
@@ -45,6 +48,7 @@ fn a_person_logs_in_watches_a_commit_deploy_approves_production_and_sees_a_rollb
     browser.screenshot("run-deploying");
     sandbox.open("2.8.0");
     browser.sees("details[open] pre", "checkout is up");
+
     browser.sees(".approval", "2.7.0 → 2.8.0");
     browser.screenshot("run-approval");
     browser.fill(".approval [name=comment]", &format!("Staging looks fine{ENTER}"));
@@ -52,6 +56,7 @@ fn a_person_logs_in_watches_a_commit_deploy_approves_production_and_sees_a_rollb
     browser.sees("h1", "succeeded");
     browser.sees(".vote", "Staging looks fine");
 
+    // The keys `g` and `o` lead to the overview, which then shows a rollback, an approval and a deployment.
     browser.press("go");
     browser.sees("#service-checkout [data-label=production]", "2.8.0");
     let run = shop::release(&sandbox, "search", "5.1.0", "Rank results by margin");
@@ -66,35 +71,31 @@ fn a_person_logs_in_watches_a_commit_deploy_approves_production_and_sees_a_rollb
     browser.sees(".reason", "failed: latency: ");
     browser.sees("figure", "previous release");
     browser.screenshot("run-rollback");
+    assert_eq!(browser.errors(), [""; 0]);
 
+    browser.click("#account summary");
+    browser.click("[action='/logout'] button");
+    browser.sees("h1", "Log in");
+    assert!(browser.errors().iter().all(|error| error.contains("401")));
+
+    // Every page takes its colours and fits its window, and loads nothing from elsewhere.
     let pages = [
         ("overview", "/".to_owned()),
         ("run", format!("/runs/{run}")),
         ("target", "/target?service=checkout".to_owned()),
     ];
     let others = ["runs", "dora", "schedule", "problems", "audit", "start"].map(|name| (name, format!("/{name}")));
-    assert_eq!(browser.errors(), [""; 0]);
-    browser.click("#account summary");
-    browser.click("[action='/logout'] button");
-    browser.sees("h1", "Log in");
-    assert!(browser.errors().iter().all(|error| error.contains("401")));
     browser.go(&sandbox.belay(&["dashboard"]).ok());
     for (width, scheme, background) in [(1280, "dark", "rgb(14, 17, 22)"), (360, "light", "rgb(245, 246, 248)")] {
         browser.emulate(width, scheme);
         for (name, path) in pages.iter().chain(&others) {
             browser.go(&format!("{url}{path}"));
             assert_eq!(browser.eval("getComputedStyle(document.body).backgroundColor"), background);
-            assert_eq!(
-                browser.eval("document.documentElement.scrollWidth <= innerWidth"),
-                true,
-                "{path} is wider than {width}"
-            );
-            assert_eq!(
-                browser.eval(
-                    "performance.getEntriesByType('resource').every(entry => entry.name.startsWith(location.origin))"
-                ),
-                true
-            );
+            let fits = "document.documentElement.scrollWidth <= innerWidth";
+            assert_eq!(browser.eval(fits), true, "{path} is wider than {width}");
+            let is_self_contained =
+                "performance.getEntriesByType('resource').every(entry => entry.name.startsWith(location.origin))";
+            assert_eq!(browser.eval(is_self_contained), true);
             browser.screenshot(&format!("{name}-{width}-{scheme}"));
         }
     }
@@ -114,13 +115,15 @@ pipeline:
     - service: web
       environment: live
       steps:
-        - {{run: 'printf \"\\033[31m%s\\033[0m\\n\" \"$NOTE\"; note $SIZE; test -e $SANDBOX/open-step', env: {{NOTE: '${{{{ inputs.note }}}}', SIZE: '${{{{ inputs.size }}}}'}}, on-failure: {{errors: all, action: manual-intervention}}}}
+        - {{run: 'printf \"\\033[31m%s\\033[0m\\n\" \"$NOTE\"; note $SIZE; test -e \"$SANDBOX/open-step\"', env: {{NOTE: '${{{{ inputs.note }}}}', SIZE: '${{{{ inputs.size }}}}'}}, on-failure: {{errors: all, action: manual-intervention}}}}
         - note ${{{{ inputs.late }}}}",
         app("1")
-    ).replace("-e $SANDBOX/open-step", "-e \"$SANDBOX/open-step\""));
+    ));
     let _daemon = sandbox.serve(&[]);
     sandbox.settle();
     let browser = logged_in(&sandbox);
+
+    // A run whose commit message is markup is cancelled, and tried again.
     sandbox.write(&app("slow"));
     sandbox.shell(&format!("git commit -qam '{MARKUP}' -m '{MARKUP}'"));
     browser.sees("#run-2", MARKUP);
@@ -142,14 +145,15 @@ pipeline:
     browser.press(&format!("{ESCAPE}j{RIGHT}{ENTER}"));
     browser.sees("h1", "api in default");
     browser.fill("#rollback-0 summary", ENTER);
-    browser.press(&format!("\u{e004}{ENTER}"));
+    browser.press(&format!("{TAB}{ENTER}"));
     browser.sees("h1", "#4 succeeded");
     browser.click(".job h2 a");
     browser.click("[action='/do/resume'] button");
     browser.sees("#target-0 header", "held");
     assert_eq!(sandbox.take_journal(), ["1", "slow", "1", "slow", "1"]);
 
-    for decision in ["reject", "approve"] {
+    // A form starts a run whose input is markup, which then appears in a log.
+    for (decision, shown) in [("reject", "rejec"), ("approve", "appro")] {
         browser.go(&format!("{}/start?pipeline=ask", sandbox.read("state/url")));
         browser.click("#start");
         browser.sees("#toast.bad", "note");
@@ -157,7 +161,7 @@ pipeline:
         browser.click("[name='input:size'] [value=l]");
         browser.click("#start");
         browser.click(&format!("button[value={decision}]"));
-        browser.sees(".vote", &decision[..5]);
+        browser.sees(".vote", shown);
     }
     browser.sees("[name=choice]", "Try again");
     browser.click("summary.line:not([open] > *), .step[open] pre");
@@ -183,7 +187,9 @@ fn an_update_leaves_what_a_person_is_typing_or_reading_and_still_brings_the_end_
     let sandbox = Sandbox::with(&app("1"));
     let _daemon = sandbox.serve(&[]);
     sandbox.settle();
-    let (browser, url) = (logged_in(&sandbox), sandbox.read("state/url"));
+    let browser = logged_in(&sandbox);
+    let url = sandbox.read("state/url");
+
     browser.go(&format!("{url}/target?service=api"));
     browser.click("#pause-0 summary");
     browser.fill("[name=reason]", "incident");

@@ -15,31 +15,21 @@ fn a_group_gives_a_role_and_a_vote_and_nobody_else_gets_in() {
         &(app("1").replace("service: api", "service: api\n  environment: live")
             + "#- live.yaml\nenvironment: {name: live, type: production, approvals: {groups: [ops]}}"),
     );
-    let (gitea, port) = (Gitea::start(&sandbox), free_port());
+    let gitea = Gitea::start(&sandbox);
+    let port = free_port();
     // Another host name than the provider's, so that the browser takes the way back for a request from another site.
     let public = format!("http://localhost:{port}");
     let application =
         json!({"name": "belay", "redirect_uris": [format!("{public}/login/callback")], "confidential_client": true});
     let application = gitea.create("user/applications/oauth2", &application);
+
     let mut command = sandbox.command(BELAY);
     command.env("BELAY_SECRET_OIDC_CLIENT_SECRET", application["client_secret"].as_str().unwrap());
-    command.args([
-        "serve",
-        "--repo",
-        ".",
-        "--listen",
-        &format!("127.0.0.1:{port}"),
-        "--public-url",
-        &public,
-        "--oidc-role",
-        "ops=approver,others=admin",
-    ]);
-    let _daemon = sandbox.start(command.args([
-        "--oidc-issuer",
-        &format!("http://{}", gitea.host),
-        "--oidc-client-id",
-        application["client_id"].as_str().unwrap(),
-    ]));
+    command.args(["serve", "--repo", ".", "--listen", &format!("127.0.0.1:{port}"), "--public-url", &public]);
+    command.args(["--oidc-role", "ops=approver,others=admin"]);
+    command.args(["--oidc-issuer", &format!("http://{}", gitea.host)]);
+    command.args(["--oidc-client-id", application["client_id"].as_str().unwrap()]);
+    let _daemon = sandbox.start(&mut command);
     sandbox.rest();
 
     let browser = Browser::start(&sandbox);
@@ -61,5 +51,6 @@ fn a_group_gives_a_role_and_a_vote_and_nobody_else_gets_in() {
     browser.sees("h1", "needs the role admin");
 
     let (status, page) = answer(client().get(format!("http://127.0.0.1:{port}/login/callback?code=a&state=b")));
-    assert!(status == 401 && page.contains("was not begun in this browser"));
+    assert_eq!(status, 401);
+    assert_has(&page, "was not begun in this browser");
 }

@@ -56,13 +56,14 @@ fn service(name: &str, tag: &str) -> String {
     )
 }
 
+/// Commits the shop, with one misspelt entity for the page of problems.
 pub fn opened() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write(
-        &(String::from_iter(SERVICES.map(|(name, tag)| service(name, tag)))
-            + FILES
-            + "#- notes.yaml\npipline: {name: cleanup}"),
-    );
+    for (name, tag) in SERVICES {
+        sandbox.write(&service(name, tag));
+    }
+    sandbox.write(FILES);
+    sandbox.write("#- notes.yaml\npipline: {name: cleanup}");
     sandbox.shell("git add -A; git commit -qm 'Open the shop'");
     sandbox
 }
@@ -81,6 +82,7 @@ pub fn release(sandbox: &Sandbox, name: &str, tag: &str, subject: &str) -> u64 {
     sandbox.write(&service(name, tag));
     let commit = sandbox.shell(&format!("git commit -qam '{subject}'; git rev-parse HEAD"));
     wait_for("its run", || {
-        Some(sandbox.json(&["runs"])[0].take()).filter(|run| run["commit"] == commit)?["id"].as_u64()
+        let run = &sandbox.json(&["runs"])[0];
+        if run["commit"] == commit { run["id"].as_u64() } else { None }
     })
 }

@@ -6,12 +6,13 @@ use crate::support::*;
 #[test]
 #[ignore = "needs Chromium"]
 fn a_thousand_services_and_a_log_of_fifty_mebibytes_make_small_pages() {
-    let services = Vec::from_iter((0..1000).map(|number| format!("service: {{id: s{number:03}}}"))).join("\n---\n");
+    let services: Vec<String> = (0..1000).map(|number| format!("service: {{id: s{number:03}}}")).collect();
+    let services = services.join("\n---\n");
+    let padding = ".".repeat(92);
     let sandbox = Sandbox::with(&format!(
         "#- services.yaml\n{services}
 #- ship.yaml\npipeline: {{on: push, service: all, stages: [{{steps: ['true']}}]}}
-#- talk.yaml\npipeline: {{stages: [{{steps: [\"seq -f '%.0f é{}' 520000; hold more; echo the end\"]}}]}}",
-        ".".repeat(92)
+#- talk.yaml\npipeline: {{stages: [{{steps: [\"seq -f '%.0f é{padding}' 520000; hold more; echo the end\"]}}]}}"
     ));
     let _daemon = sandbox.serve(&["--adopt"]);
     sandbox.settle();
@@ -28,17 +29,17 @@ fn a_thousand_services_and_a_log_of_fifty_mebibytes_make_small_pages() {
     sandbox.open("more");
     browser.sees(".log pre", "\nthe end");
     assert!(sandbox.path("state/logs/1/1-0-0-0.log").metadata().unwrap().len() > 50 << 20);
-    let first = "parseInt(document.querySelector('.log pre').textContent)";
+
+    // Earlier lines are loaded on request. None is lost or cut, and the page does not grow beyond a mebibyte.
+    let first_number = "parseInt(document.querySelector('.log pre').textContent)";
     for _ in 0..10 {
-        let before = browser.eval(first);
+        let before = browser.eval(first_number);
         browser.click("[data-earlier]");
-        browser.until(&format!("{first} < {before}"));
+        browser.until(&format!("{first_number} < {before}"));
     }
-    let is_whole = format!(
-        "document.querySelector('.log pre').textContent.trimEnd().split('\\n').every((line, at, all) => line == `${{{first} + at}} é{}`)",
-        ".".repeat(92)
-    );
-    assert_eq!(browser.eval(&is_whole.replace(&format!("{first} + at"), "parseInt(all[0]) + at")), true);
+    let lines = "document.querySelector('.log pre').textContent.trimEnd().split('\\n')";
+    let is_whole = format!("{lines}.every((line, at, all) => line == `${{parseInt(all[0]) + at}} é{padding}`)");
+    assert_eq!(browser.eval(&is_whole), true);
     assert_eq!(browser.eval("document.querySelector('.log pre').textContent.length <= 1 << 20"), true);
     assert_eq!(browser.errors(), [""; 0]);
 }

@@ -36,6 +36,7 @@ fn an_lfs_pointer_is_never_deployed_by_a_script() {
         assert_has(&sandbox.once(&[]).failed(), "`web/logo.png` is a Git LFS pointer");
         assert_eq!(sandbox.journal(), [""; 0]);
     }
+
     let unused = Sandbox::with(&(deployment("variables: {}", "steps: [note ran]") + &files));
     unused.once(&[]).ok();
     assert_eq!(unused.journal(), ["ran"]);
@@ -79,26 +80,30 @@ fn sops_ciphertext_is_never_rendered() {
 
 #[test]
 fn an_encrypted_config_file_is_only_for_a_script_that_decrypts_it() {
-    let with = |script: &str| {
+    let validate_script = |script: &str| {
         let app = deployment("config_files: [secret.yaml]", &format!("steps: [{script}]"));
         validate(&format!("{app}#- secret.yaml\n{ENCRYPTED}"))
     };
-    assert_has(&with("cat $BELAY_CONFIG_DIR/secret.yaml").concat(), "error secret.yaml:2 ");
-    assert_eq!(with("sops -d $BELAY_CONFIG_DIR/secret.yaml"), [""; 0]);
+    assert_has(&validate_script("cat $BELAY_CONFIG_DIR/secret.yaml").concat(), "error secret.yaml:2 ");
+    assert_eq!(validate_script("sops -d $BELAY_CONFIG_DIR/secret.yaml"), [""; 0]);
 }
 
 #[test]
 fn validate_warns_of_a_script_that_is_missing_or_not_executable() {
-    let with = |script: &str| {
+    let validate_script = |script: &str| {
         let files = "#- bin/good.sh\n#!/bin/sh\n#- bin/plain.sh\necho";
         validate(&(deployment("variables: {}", &format!("steps: ['{script}']")) + files))
     };
-    assert_eq!(with("bin/god.sh now"), ["warning app.yaml:3 `bin/god.sh` names no file in the repository"]);
-    assert_eq!(with("bin/good.sh && bash gone.sh"), ["warning app.yaml:3 `gone.sh` names no file in the repository"]);
+    assert_eq!(validate_script("bin/god.sh now"), ["warning app.yaml:3 `bin/god.sh` names no file in the repository"]);
     assert_eq!(
-        with("A=1 ./bin/plain.sh"),
+        validate_script("bin/good.sh && bash gone.sh"),
+        ["warning app.yaml:3 `gone.sh` names no file in the repository"]
+    );
+    assert_eq!(
+        validate_script("A=1 ./bin/plain.sh"),
         ["warning app.yaml:3 `./bin/plain.sh` is not executable, so this step will fail"]
     );
+
     let sound = [
         "bin/good.sh",
         "sh bin/plain.sh",
@@ -109,6 +114,6 @@ fn validate_warns_of_a_script_that_is_missing_or_not_executable() {
         "/usr/bin/env",
     ];
     for script in sound {
-        assert_eq!(with(script), [""; 0], "{script}");
+        assert_eq!(validate_script(script), [""; 0], "{script}");
     }
 }

@@ -21,9 +21,9 @@ const WINDOWS: &str = "windows: [{from: 2020-01-01 00:00, to: 2090-01-01 00:00}]
 
 /// One pipeline for each environment, so that neither waits for the other.
 fn shop_with(file: &str) -> Sandbox {
-    let promote = "---\npipeline: {name: live, on: push, service: api, environment: production, \
+    let to_production = "---\npipeline: {name: live, on: push, service: api, environment: production, \
                    stages: [{steps: ['note $BELAY_ENVIRONMENT $DB']}]}\n";
-    Sandbox::with(&format!("{}{promote}{file}", SHOP.replace("[staging, production]", "staging")))
+    Sandbox::with(&format!("{}{to_production}{file}", SHOP.replace("[staging, production]", "staging")))
 }
 
 #[test]
@@ -32,6 +32,7 @@ fn overrides_that_lose_an_indent_break_their_targets_and_no_others() {
     let _daemon = sandbox.serve(&[]);
     sandbox.rest();
     sandbox.take_journal();
+
     sandbox.commit("#- tool.sh\nchanged\n#- db.yaml\noverrides:\n  environment: production\nvariables:\n  DB: live");
     assert_eq!(column(&sandbox.rest()["targets"], "state"), ["live", "broken"]);
     assert_eq!(diagnostics(&sandbox), ["error db.yaml:3 `variables` stands beside `overrides`, and not inside it"]);
@@ -58,8 +59,10 @@ fn a_new_freeze_with_a_slip_keeps_the_gate_closed() {
 
 #[test]
 fn a_freeze_covers_an_environment_that_is_production_only_by_name() {
-    for (environment, deploys) in [("production", false), ("prod", false), ("prod, type: non-production", true)] {
-        let name = environment.split(',').next().unwrap();
+    for (name, more_keys, deploys) in
+        [("production", "", false), ("prod", "", false), ("prod", ", type: non-production", true)]
+    {
+        let environment = format!("{name}{more_keys}");
         let pipeline = app("1").replace("service: api", &format!("service: api\n  environment: {name}"));
         let rules =
             format!("#- rules.yaml\nenvironment: {{name: {environment}}}\n---\nfreeze: {{name: xmas, {WINDOWS}}}");

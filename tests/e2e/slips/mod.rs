@@ -20,6 +20,7 @@ fn diagnostics(sandbox: &Sandbox) -> Vec<String> {
     lines
 }
 
+/// As [`diagnostics`], for a plain folder with these files.
 fn validate(fixture: &str) -> Vec<String> {
     let sandbox = Sandbox::empty();
     sandbox.write(fixture);

@@ -20,9 +20,13 @@ impl Shop {
         self.commits += 1;
         match text {
             Some(text) => self.sandbox.write(&format!("#- {name}\n{text}")),
-            None => drop(self.sandbox.shell(&format!("rm -f {name}"))),
+            None => {
+                self.sandbox.shell(&format!("rm -f {name}"));
+            }
         }
         self.sandbox.push(&format!("#- stamp\n{}", self.commits));
+
+        // Each note starts with the stamp of the commit that it deployed.
         let stamp = format!("{} ", self.commits);
         self.sandbox.take_journal().iter().filter_map(|note| note.strip_prefix(&stamp)).map(str::to_owned).collect()
     }
@@ -42,16 +46,19 @@ fn production_is_never_deployed_with_an_entity_silently_dropped() {
     let mut shop = Shop { sandbox, commits: 0 };
     assert_eq!(shop.push("README.md", None), [WHOLE]);
 
+    let (freeze_file, _) = FREEZE;
     let mut faults = Vec::new();
     for (name, text) in files.into_iter().chain([FREEZE]) {
-        let meant = if name == FREEZE.0 { vec![] } else { vec![WHOLE] };
+        let meant = if name == freeze_file { vec![] } else { vec![WHOLE] };
         for slip in Slip::ALL {
             for before in [None, Some(text)] {
                 let slipped = random.choice(slip.variants(text)).unwrap();
                 shop.push(name, before);
                 let deployed = shop.push(name, Some(&slipped));
                 let has_error = || diagnostics(&shop.sandbox).iter().any(|line| line.starts_with("error "));
-                if deployed != meant && !(deployed.is_empty() && has_error()) {
+                // A slip either changes nothing, or stops the deployment with an error.
+                let is_safe = deployed == meant || (deployed.is_empty() && has_error());
+                if !is_safe {
                     faults.push(format!("new: {}, deployed: {deployed:?}\n{slipped}\n", before.is_none()));
                 }
             }

@@ -2,6 +2,8 @@
 //!
 //! The planner's tests try every slip. The end-to-end test tries a seeded choice of them on a daemon.
 
+use std::collections::BTreeSet;
+
 /// Each file as its name and text. Production's deployment shows the effect of each but the notification.
 pub const FILES: [(&str, &str); 13] = [
     (
@@ -91,7 +93,9 @@ impl Slip {
         for (index, line) in lines.iter().enumerate() {
             for slipped in self.of_line(line) {
                 if slipped != *line {
-                    variants.push([&lines[..index], &[slipped.as_str()], &lines[index + 1..]].concat().join("\n"));
+                    let mut edited = lines.clone();
+                    edited[index] = &slipped;
+                    variants.push(edited.join("\n"));
                 }
             }
         }
@@ -103,14 +107,8 @@ impl Slip {
         let indent = &line[..line.len() - content.len()];
         match self {
             Self::Indent => {
-                let widths = [
-                    0,
-                    indent.len().saturating_sub(2),
-                    indent.len().saturating_sub(1),
-                    indent.len() + 1,
-                    indent.len() + 2,
-                ];
-                let widths = std::collections::BTreeSet::from(widths);
+                let own = indent.len();
+                let widths = BTreeSet::from([0, own.saturating_sub(2), own.saturating_sub(1), own + 1, own + 2]);
                 widths.into_iter().map(|width| " ".repeat(width) + content).collect()
             }
             Self::Tab => vec![format!("\t{content}"), line.replacen("  ", "\t", 1), line.replacen(": ", ":\t", 1)],

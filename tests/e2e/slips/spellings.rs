@@ -72,7 +72,7 @@ fn a_failure_rule_without_an_action_rolls_back() {
 
 #[test]
 fn helm_bg_deploy_is_the_blue_green_step() {
-    let with = |step: &str| {
+    let with_step = |step: &str| {
         format!(
             "#- app.yaml
 service: {{name: api, manifests: [{{chart: 'oci://registry.belay.invalid/api', version: 1.0.0}}]}}
@@ -80,7 +80,7 @@ service: {{name: api, manifests: [{{chart: 'oci://registry.belay.invalid/api', v
 pipeline: {{on: push, stages: [{{service: api, steps: [{{step: {{identifier: out, type: {step}, spec: {{}}}}}}]}}]}}"
         )
     };
-    let sandbox = Sandbox::with(&with("HelmBlueGreenDeploy"));
-    sandbox.write(&with("HelmBGDeploy"));
+    let sandbox = Sandbox::with(&with_step("HelmBlueGreenDeploy"));
+    sandbox.write(&with_step("HelmBGDeploy"));
     assert_has(&sandbox.belay(&["plan"]).ok(), "nothing runs");
 }

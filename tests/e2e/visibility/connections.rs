@@ -17,9 +17,13 @@ fn serve_within(sandbox: &Sandbox, descriptors: usize, options: &[&str]) -> Daem
     daemon
 }
 
+/// Opens connections that send `greeting`, and then stay silent.
 fn connect(address: &str, count: usize, greeting: &str) -> Vec<TcpStream> {
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum.map(|most| most.min(8192)), ..limit }).unwrap();
+    // The test needs more descriptors than the daemon may have.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum.map(|maximum| maximum.min(8192));
+    setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
+
     let mut connections = Vec::new();
     for _ in 0..count {
         let mut connection = TcpStream::connect(address).unwrap();
@@ -40,7 +44,8 @@ fn assert_deploys_and_rolls_back(sandbox: &Sandbox) {
 
 fn assert_answers(url: &str) {
     let request = client().get(format!("{url}/healthz")).timeout(Duration::from_secs(25));
-    assert_eq!(answer(request).0, 200);
+    let (status, _) = answer(request);
+    assert_eq!(status, 200);
 }
 
 #[test]
@@ -83,7 +88,8 @@ mod needs_tls {
 
         let certificate = reqwest::Certificate::from_pem(sandbox.read("tls.pem").as_bytes()).unwrap();
         let secure = reqwest::blocking::Client::builder().no_proxy().tls_certs_only([certificate]).build().unwrap();
-        assert_eq!(answer(secure.get(format!("https://{address}/healthz")).timeout(Duration::from_secs(8))).0, 200);
+        let (status, _) = answer(secure.get(format!("https://{address}/healthz")).timeout(Duration::from_secs(8)));
+        assert_eq!(status, 200);
         assert_deploys_and_rolls_back(&sandbox);
     }
 }

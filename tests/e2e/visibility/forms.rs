@@ -12,14 +12,15 @@ fn admin(sandbox: &Sandbox) -> Visit {
 
 /// Returns the hidden fields of a page's first form for an action.
 fn form_fields(page: &str, action: &str) -> Vec<(String, String)> {
-    let form = page.split(&format!("action=\"/do/{action}\"")).nth(1).unwrap().split("</form>").next().unwrap();
+    let (_, from_form) = page.split_once(&format!("action=\"/do/{action}\"")).unwrap();
+    let (form, _) = from_form.split_once("</form>").unwrap();
     let field = Regex::new(r#"type="hidden" name="([^"]+)" value="([^"]*)""#).unwrap();
     field.captures_iter(form).map(|found| (found[1].to_owned(), found[2].to_owned())).collect()
 }
 
-/// Returns the page that the form leads to.
+/// Sends a form, and returns the path that it leads to.
 fn submit(visit: &Visit, action: &str, fields: &[(String, String)]) -> String {
-    let fields = Vec::from_iter(fields.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+    let fields: Vec<_> = fields.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
     let response = visit.post(&format!("/do/{action}"), &fields).send().unwrap();
     assert_eq!(response.status(), 303);
     response.headers()["location"].to_str().unwrap().to_owned()
@@ -32,7 +33,7 @@ fn a_form_that_is_sent_twice_acts_once_and_a_new_page_acts_again() {
     sandbox.settle();
     sandbox.deploy(&app("2"));
     let visit = admin(&sandbox);
-    let twice = |page: &str, action: &str| {
+    let send_twice = |page: &str, action: &str| {
         let fields = form_fields(&visit.page(page), action);
         let first = submit(&visit, action, &fields);
         sandbox.settle();
@@ -40,11 +41,11 @@ fn a_form_that_is_sent_twice_acts_once_and_a_new_page_acts_again() {
         sandbox.settle();
         first
     };
-    assert_eq!(twice("/start", "run"), "/runs/3");
-    assert_eq!(twice("/start", "run"), "/runs/4");
+    assert_eq!(send_twice("/start", "run"), "/runs/3");
+    assert_eq!(send_twice("/start", "run"), "/runs/4");
     sandbox.deploy(&app("bad"));
-    assert_eq!(twice("/runs/5", "retry"), "/runs/6");
-    assert_eq!(twice("/target?service=api", "rollback"), "/runs/7");
+    assert_eq!(send_twice("/runs/5", "retry"), "/runs/6");
+    assert_eq!(send_twice("/target?service=api", "rollback"), "/runs/7");
     assert_eq!(sandbox.statuses().len(), 7);
 }
 
@@ -73,7 +74,9 @@ pipeline:
         assert_has(&text, &format!("The input `{missing}` is required"));
     }
     assert_has(&sandbox.belay(&["input", "1"]).failed(), "the input `size` is required");
-    assert_eq!(go_on("3", "eu").0, 200);
+
+    let (status, _) = go_on("3", "eu");
+    assert_eq!(status, 200);
     sandbox.settle();
     assert_eq!(sandbox.journal(), ["3 eu"]);
 }
@@ -94,6 +97,7 @@ fn a_run_form_whose_pipeline_breaks_or_goes_says_so_and_never_becomes_another_pi
         assert_has(&page, "is broken: backup.yaml:1:");
         assert!(!page.contains("/do/run"), "{page}");
     }
+
     sandbox.shell("git rm -q backup.yaml");
     sandbox.deploy("");
     let page = visit.page("/start?pipeline=backup");
@@ -107,12 +111,16 @@ fn a_hosts_test_of_a_webhook_is_ignored() {
     let _daemon = sandbox.serve(&[]);
     sandbox.settle();
     let bearer = format!("Bearer {}", sandbox.read("state/token").trim());
-    let call = |event, body| hook(&sandbox, "pipelines/ship", &[("authorization", &bearer), event], body).0;
+    let send = |headers: &[(&str, &str)], body: &str| {
+        let (status, _) = hook(&sandbox, "pipelines/ship", headers, body);
+        status
+    };
+    let call = |event, body| send(&[("authorization", &bearer), event], body);
 
     assert_eq!(call(("x-github-event", "ping"), r#"{"zen": "Be brief.", "hook_id": 1}"#), 200);
     assert_eq!(call(("x-event-key", "diagnostics:ping"), r#"{"test": true}"#), 200);
     assert_eq!(call(("x-gitea-event", "push"), r#"{"before": "aa", "after": "aa"}"#), 200);
-    assert_eq!(hook(&sandbox, "pipelines/ship", &[("x-github-event", "ping")], "{}").0, 401);
+    assert_eq!(send(&[("x-github-event", "ping")], "{}"), 401);
     assert_eq!(call(("x-gitea-event", "push"), r#"{"before": "aa", "after": "bb"}"#), 202);
     sandbox.settle();
     assert_eq!(sandbox.verdicts(), ["ignored", "ignored", "ignored", "rejected", "accepted"]);

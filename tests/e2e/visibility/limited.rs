@@ -24,16 +24,18 @@ fn a_stage_without_a_service_belongs_to_its_environment_or_to_those_that_wait_fo
     let sandbox = Sandbox::with(REPOSITORY);
     let _daemon = sandbox.serve(&[]);
     sandbox.settle();
-    let logs = |environments: &str| {
+    let lines_visible_to = |environments: &str| {
         let token = sandbox.token(&environments.replace(',', "-"), &["--role", "viewer", "--env", environments]);
         let logs = sandbox.belay_as(&token, &["logs", "1"]).ok();
-        Vec::from_iter(["building", "trying", "migrating", "reporting"].into_iter().filter(|line| logs.contains(line)))
+        let mut lines = vec!["building", "trying", "migrating", "reporting"];
+        lines.retain(|line| logs.contains(line));
+        lines
     };
-    assert_eq!(logs("staging"), ["building", "trying"]);
+    assert_eq!(lines_visible_to("staging"), ["building", "trying"]);
 
     sandbox.deploy("#- web.yaml\npipeline: {service: api, environment: live, stages: [{steps: [echo]}]}");
-    assert_eq!(logs("live"), ["building", "migrating"]);
-    assert_eq!(logs("staging,live"), ["building", "trying", "migrating", "reporting"]);
+    assert_eq!(lines_visible_to("live"), ["building", "migrating"]);
+    assert_eq!(lines_visible_to("staging,live"), ["building", "trying", "migrating", "reporting"]);
 }
 
 #[test]

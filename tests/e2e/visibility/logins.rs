@@ -30,9 +30,9 @@ fn id_token(claims: &Value) -> String {
 impl Provider {
     fn start() -> Self {
         let issuer = Arc::new(OnceLock::<String>::new());
-        let own_issuer = issuer.clone();
+        let issuer_for_server = issuer.clone();
         let settings = async move || {
-            let issuer = own_issuer.get().unwrap();
+            let issuer = issuer_for_server.get().unwrap();
             Json(json!({
                 "issuer": issuer,
                 "authorization_endpoint": format!("{issuer}/authorize"),
@@ -53,7 +53,10 @@ impl Provider {
             .route("/.well-known/openid-configuration", get(settings))
             .route("/keys", get(async || Json(json!({"keys": []}))))
             .route("/token", post(token));
-        Self { issuer: issuer.get_or_init(|| crate::receiver::serve(router)).clone(), claims }
+        // The settings name the server's address, which is known only once it listens.
+        let url = crate::receiver::serve(router);
+        issuer.set(url.clone()).unwrap();
+        Self { issuer: url, claims }
     }
 
     fn serve(&self, sandbox: &Sandbox, roles: &str) -> Daemon {
@@ -64,13 +67,19 @@ impl Provider {
         sandbox.start(&mut command)
     }
 
-    /// Logs in with the usual claims of someone in `ops`, changed by `changes`. An error is the page that refuses.
+    /// Logs in with the usual claims of someone in `ops`, changed by `changes`, in which null removes a claim.
+    ///
+    /// An error is the page that refuses.
     fn log_in(&self, sandbox: &Sandbox, changes: &Value) -> Result<Visit, String> {
         let mut visit = Visit::new(sandbox);
         let redirect = visit.get("/login/oidc?moved=1");
         visit.keep(&redirect);
         let url = reqwest::Url::parse(redirect.headers()["location"].to_str().unwrap()).unwrap();
-        let parameter = |wanted: &str| url.query_pairs().find(|(name, _)| name == wanted).unwrap().1.into_owned();
+        let parameter = |wanted: &str| {
+            let (_, value) = url.query_pairs().find(|(name, _)| name == wanted).unwrap();
+            value.into_owned()
+        };
+
         let now = jiff::Timestamp::now().as_second();
         let mut claims = json!({
             "iss": self.issuer, "sub": "1", "aud": "belay", "iat": now, "exp": now + 600, "nonce": parameter("nonce"),
@@ -164,6 +173,7 @@ fn a_login_loses_a_role_that_its_group_no_longer_has() {
         assert_eq!(visit.get("/start").status(), status, "{roles}");
         daemon.stop();
     }
+
     let _daemon = sandbox.serve(&[]);
     visit.url = sandbox.read("state/url");
     assert!(!visit.is_in(), "single sign-on has been turned off");
@@ -178,6 +188,7 @@ fn an_admin_lists_logins_and_ends_one_persons() {
     let visits = people.map(|email| provider.log_in(&sandbox, &json!({"email": email})).unwrap());
     let deployer = sandbox.token("ci", &["--role", "deployer"]);
     Visit::with(&sandbox, &deployer);
+
     let logged_in = || column(&sandbox.json(&["token", "logins"]), "name");
     assert_eq!(logged_in(), ["ci", "bob@example.com", "ann@example.com", "ann@example.com"]);
     assert_has(&sandbox.belay(&["token", "logins"]).ok(), "bob@example.com  oidc    ops");

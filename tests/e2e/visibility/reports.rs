@@ -14,6 +14,8 @@ fn the_graph_shows_a_cancelled_run_a_superseded_one_and_a_rollback_as_they_ended
     let sandbox = Sandbox::with(&two_stages("1"));
     let _daemon = sandbox.serve(&[]);
     sandbox.settle();
+
+    // Run 2 is cancelled, 4 supersedes 3 behind it, 5 is a rollback, and 6 fails.
     sandbox.commit(&two_stages("slow"));
     sandbox.wait_for_notes(2);
     for tag in ["3", "4"] {
@@ -27,18 +29,18 @@ fn the_graph_shows_a_cancelled_run_a_superseded_one_and_a_rollback_as_they_ended
     sandbox.deploy(&two_stages("bad"));
 
     let visit = Visit::with(&sandbox, &sandbox.read("state/token"));
-    for (run, first, second) in [
+    for (run, first_stage, second_stage) in [
         ("2", "cancelled", "not-run"),
         ("3", "superseded", "not-run"),
         ("5", "succeeded", "succeeded"),
         ("6", "failed", "not-run"),
     ] {
         let detail = sandbox.json(&["show", run]);
-        let statuses = Vec::from_iter(list(&detail["graph"]).iter().map(|node| &node["statuses"]));
-        assert_eq!(json!(statuses), json!([[first], [second]]), "run {run}");
-        assert_eq!(detail["jobs"][0]["stages"][0]["status"], first, "run {run}");
-        assert_has(&sandbox.belay(&["show", run]).ok(), &format!("in default {first}\n  │"));
-        assert_has(&visit.page(&format!("/runs/{run}")), &format!("<title>default: {first}</title>"));
+        let statuses: Vec<_> = list(&detail["graph"]).iter().map(|node| &node["statuses"]).collect();
+        assert_eq!(json!(statuses), json!([[first_stage], [second_stage]]), "run {run}");
+        assert_eq!(detail["jobs"][0]["stages"][0]["status"], first_stage, "run {run}");
+        assert_has(&sandbox.belay(&["show", run]).ok(), &format!("in default {first_stage}\n  │"));
+        assert_has(&visit.page(&format!("/runs/{run}")), &format!("<title>default: {first_stage}</title>"));
     }
 }
 

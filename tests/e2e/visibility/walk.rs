@@ -184,6 +184,7 @@ struct Walk<'a> {
     sandbox: &'a Sandbox,
     token: String,
     visit: Visit,
+    /// The OpenAPI document, which lists the routes and their fields.
     document: Value,
     /// The runs that the admin started. The walk's own actions start more, but those are all the token's.
     runs: Vec<String>,
@@ -206,8 +207,9 @@ impl Walk<'_> {
         }
         let lowercase = text.to_ascii_lowercase();
         if let Some(at) = lowercase.find(MARK) {
-            let around = text.floor_char_boundary(at.saturating_sub(100))..text.floor_char_boundary(at + 60);
-            self.leaks.insert(format!("{what}: {}", &text[around]));
+            let start = text.floor_char_boundary(at.saturating_sub(100));
+            let end = text.floor_char_boundary(at + 60);
+            self.leaks.insert(format!("{what}: {}", &text[start..end]));
         }
         self.transcript.push_str(&text);
     }
@@ -232,7 +234,8 @@ impl Walk<'_> {
                 requests.push((path.replace("{name}", "spare").replace("{trigger}", "any"), case));
             }
         }
-        assert!(!requests[0].0.contains('{'), "this test has no value for a parameter of {route}");
+        let (path, _) = &requests[0];
+        assert!(!path.contains('{'), "this test has no value for a parameter of {route}");
         requests
     }
 
@@ -339,12 +342,13 @@ fn no_route_or_page_shows_a_limited_token_anything_of_another_environment() {
     sandbox.belay(&["freeze", "--env", "covert_prod", "--reason", "covert incident"]).ok();
     sandbox.belay(&["freeze", "--service", "covert_billing", "--reason", "covert invoices"]).ok();
     sandbox.belay(&["pause", "api", "covert_prod", "--reason", "covert pause"]).ok();
+
     let token = sandbox.token("limited", &["--role", "admin", "--env", "staging"]);
-    let document = client().get(sandbox.read("state/url") + "/api/v1/openapi.json").bearer_auth(&token);
+    let (_, document) = answer(client().get(sandbox.read("state/url") + "/api/v1/openapi.json").bearer_auth(&token));
     let mut walk = Walk {
         sandbox: &sandbox,
         visit: Visit::with(&sandbox, &token),
-        document: answer(document).1.parse().unwrap(),
+        document: document.parse().unwrap(),
         token,
         runs: list(&sandbox.json(&["runs"])).iter().map(|run| run["id"].to_string()).collect(),
         attempts: Vec::new(),
@@ -352,6 +356,8 @@ fn no_route_or_page_shows_a_limited_token_anything_of_another_environment() {
         leaks: BTreeSet::new(),
     };
     walk.walk();
+
+    // Errors quote files, and so could show more.
     sandbox.commit(BREAKAGES);
     sandbox.wait_for_problem("covert_key");
     walk.walk();
