@@ -153,7 +153,7 @@ pipeline:
     assert_eq!(sandbox.take_journal(), ["1", "slow", "1", "slow", "1"]);
 
     // A form starts a run whose input is markup, which then appears in a log.
-    for (decision, shown) in [("reject", "rejec"), ("approve", "appro")] {
+    for (decision, shown) in [("reject", "rejected"), ("approve", "approved")] {
         browser.go(&format!("{}/start?pipeline=ask", sandbox.read("state/url")));
         browser.click("#start");
         browser.sees("#toast.bad", "note");

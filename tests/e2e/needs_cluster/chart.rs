@@ -34,14 +34,22 @@ impl Home<'_> {
         let repository = self.image_repository();
         let _podman = Podman::with_belay_images(self.cluster);
         self.admin(&format!(
-        "for tag in minimal standard; do podman push -q --tls-verify=false localhost/belay:$tag {repository}:$tag; done
-         kubectl create namespace {app_namespace}; kubectl create namespace {home}; kubectl label namespace {home} pod-security.kubernetes.io/warn=restricted
-         helm template belay '{CHECKOUT}/packaging/chart' --set image.repository=belay,repo=/repo > rendered.yaml
-         for file in rendered.yaml '{CHECKOUT}/packaging/git-sync/belay.yaml'; do kubectl apply --dry-run=server --warnings-as-errors -f \"$file\"; done
-         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout tls.key -out tls.crt -subj /CN=belay \
-             -addext subjectAltName=DNS:belay -addext basicConstraints=critical,CA:FALSE
-         kubectl create secret generic tls --from-file tls.key --from-file tls.crt --from-file ca.crt=tls.crt"
-    ));
+            "for tag in minimal standard; do
+                 podman push -q --tls-verify=false localhost/belay:$tag {repository}:$tag
+             done
+             kubectl create namespace {app_namespace}
+             kubectl create namespace {home}
+             kubectl label namespace {home} pod-security.kubernetes.io/warn=restricted
+
+             helm template belay '{CHECKOUT}/packaging/chart' --set image.repository=belay,repo=/repo > rendered.yaml
+             for file in rendered.yaml '{CHECKOUT}/packaging/git-sync/belay.yaml'; do
+                 kubectl apply --dry-run=server --warnings-as-errors -f \"$file\"
+             done
+
+             openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout tls.key -out tls.crt \
+                 -subj /CN=belay -addext subjectAltName=DNS:belay -addext basicConstraints=critical,CA:FALSE
+             kubectl create secret generic tls --from-file tls.key --from-file tls.crt --from-file ca.crt=tls.crt"
+        ));
     }
 
     /// The cluster has no storage class, so each claim is given a folder.
@@ -88,9 +96,8 @@ fn the_chart_deploys_from_inside_outlives_its_pod_and_has_a_delegate_mode() {
     // The daemon deploys and rolls back from its pod, where the commands of this test run too.
     cluster.commit(&[MANIFESTS, &service("1", "one"), &pipeline("")].concat());
     let repo = "repo: /repo, extraVolumes: [{name: repo, hostPath: {path: $PWD/repo}}], extraVolumeMounts: [{name: repo, mountPath: /repo, readOnly: true}]";
-    let rights = format!(
-        "rbac: {{namespaces: [{app_namespace}], podNamespaces: [{app_namespace}]}}, args: [--pod-helper-image=busybox:1.36]"
-    );
+    let rbac = format!("rbac: {{namespaces: [{app_namespace}], podNamespaces: [{app_namespace}]}}");
+    let rights = format!("{rbac}, args: [--pod-helper-image=busybox:1.36]");
     // The pod is deleted during a rollout that cannot end, and a stopping daemon gives that step its whole grace.
     let grace = "graceSeconds: 6";
     let values = format!("image: {{tag: minimal}}, existingSecrets: {{tls: tls}}, {grace}, {repo}, {rights}");
