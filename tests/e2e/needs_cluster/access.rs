@@ -39,7 +39,7 @@ END
 
     cluster.ends(&[&service("2", "bad"), EXTRA].concat(), "rolled-back");
     cluster.serves("1 one");
-    cluster.wait_until_synced();
+    cluster.wait_for_no_drift();
 
     let beyond =
         "#- k8s/role.yaml\n{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: wide}}";

@@ -58,7 +58,7 @@ fn it_takes_over_from_kubectl_and_leaves_an_autoscalers_replicas() {
     let replicas = || cluster.get("deployment/api")["spec"]["replicas"].clone();
     cluster.ends(&service("2", "two"), "succeeded");
     assert_eq!(replicas(), 3);
-    cluster.wait_until_synced();
+    cluster.wait_for_no_drift();
     cluster.ends(&MANIFESTS.replace("  replicas:", "  # replicas:"), "succeeded");
     assert_eq!(replicas(), 3);
     cluster.belay(&["rollback", "api", "live", "--to", "1", "--wait"]).ok();

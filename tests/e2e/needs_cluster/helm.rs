@@ -60,7 +60,7 @@ fn a_release_is_upgraded_rolled_back_healed_and_removed() {
     cluster.admin("kubectl set image deployment/api app=demo:3; kubectl set env deployment/api DEBUG=1");
     cluster.wait_for_status("drift", |status| status["targets"][0]["drift"][1].is_object());
     cluster.commit(&cluster.environment("drift: heal", ""));
-    cluster.wait_until_synced();
+    cluster.wait_for_no_drift();
     assert!(!cluster.get("deployment/api").to_string().contains("DEBUG"));
     cluster.serves("2 two");
 

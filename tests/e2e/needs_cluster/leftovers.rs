@@ -54,7 +54,7 @@ data: {{greeting: {greeting}}}
             assert_eq!(cluster.get("configmap/settings")["data"]["greeting"], "good");
             assert_has(&note, "PersistentVolumeClaim/data stays at 2Gi, not 1Gi");
         }
-        cluster.wait_until_synced();
+        cluster.wait_for_no_drift();
         cluster.admin("kubectl delete storageclass/$NAMESPACE pv/$NAMESPACE --wait=false");
     }
 }

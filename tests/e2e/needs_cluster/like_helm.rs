@@ -112,7 +112,7 @@ fn compare(cluster: Cluster, deployment_type: &str) {
     let rollback = cluster.belay(&["rollback", "api", "live", "--wait"]);
     assert_eq!(rollback.code, Some(0), "{}", cluster.last_log());
     reference.assert_same("after a rollback");
-    cluster.wait_until_synced();
+    cluster.wait_for_no_drift();
 }
 
 #[test]

@@ -38,7 +38,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use crate::support::{CHECKOUT, Daemon, Output, Sandbox, assert_has, wait_for};
+use crate::support::{Daemon, Output, Sandbox, assert_has, wait_for};
 
 const TEST_CLUSTER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/test-cluster");
 
@@ -288,7 +288,7 @@ impl Cluster {
     }
 
     /// Waits until the first target is known to have no drift, and returns the status that says so.
-    fn wait_until_synced(&self) -> Value {
+    fn wait_for_no_drift(&self) -> Value {
         self.wait_for_status("it to be in sync", |status| status["targets"][0]["sync"] == "synced")
     }
 

@@ -196,7 +196,7 @@ fn a_first_deployment_that_crashes_until_its_database_is_up_becomes_live() {
     assert_has(&cluster.has_ended("failed"), "there is nothing to restore");
     assert_has(&cluster.json(&["status"])["targets"][0]["detail"].to_string(), "it becomes live if it turns healthy");
 
-    let target = &cluster.wait_until_synced()["targets"][0];
+    let target = &cluster.wait_for_no_drift()["targets"][0];
     assert_eq!(target["state"], "live");
     assert_eq!(target["health"], "healthy");
     let restarts = cluster.admin("kubectl get pods -o 'jsonpath={.items[*].status.containerStatuses[*].restartCount}'");

@@ -97,7 +97,7 @@ fn a_successor_rolls_back_to_what_the_old_name_deployed() {
         // Its release is still there to go back to.
         cluster.belay(&["rollback", "api", "prod", "--wait"]).ok();
         assert_eq!(cluster.greeting_in_settings(), "one");
-        let status = cluster.wait_until_synced();
+        let status = cluster.wait_for_no_drift();
         assert_eq!(targets(&status), ["api prod paused 1"]);
         assert_eq!(cluster.get("configmap/settings")["metadata"]["uid"], uid);
 

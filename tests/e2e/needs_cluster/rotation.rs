@@ -68,7 +68,7 @@ impl Shop {
             (!found.is_empty()).then_some(found)
         });
         assert_eq!(healed, login);
-        self.cluster.wait_until_synced();
+        self.cluster.wait_for_no_drift();
         self.cluster.settle();
     }
 }

@@ -23,7 +23,7 @@ fn scaling_patching_and_deleting_are_part_of_a_release_and_roll_back() {
     assert_eq!(patched_spec["replicas"], 3);
     assert_eq!(patched_data["more"], "api");
     assert_eq!(objects.len(), 4);
-    cluster.wait_until_synced();
+    cluster.wait_for_no_drift();
 
     let steps = "steps: [
       {uses: kubernetes-scale, with: {workload: Deployment/api, replicas: 1}},
@@ -78,7 +78,7 @@ pipeline:
         "revision 2: demo:2\nDeployment/api revision 3: demo:1\nDeployment/api revision 4: demo:1",
     );
     cluster.serves("1 one");
-    cluster.wait_until_synced();
+    cluster.wait_for_no_drift();
 }
 
 #[test]

@@ -88,7 +88,7 @@ fn blue_green_swaps_and_swaps_back() {
     cluster.ends(&[service("3", "three"), scaling_down].concat(), "succeeded");
     cluster.serves("3 three");
     assert_eq!(cluster.get("deployment/api-blue")["spec"]["replicas"], 0);
-    cluster.wait_until_synced();
+    cluster.wait_for_no_drift();
     assert_has(&cluster.belay(&["diff"]).ok(), "no differences");
     cluster.belay(&["rollback", "api", "live", "--wait"]).ok();
     cluster.serves("1 one");
