@@ -1,4 +1,4 @@
-//! Drives the real binary against real repositories.
+//! Drives the real binary against real repositories. Start with `support`, which explains how a test is written.
 //!
 //! Tests that need more than Git are ignored by plain `cargo test`. They are in modules named
 //! `needs_*`, which `tests/run` sets the machine up for.

@@ -25,16 +25,6 @@ fn serve(sandbox: &Sandbox, options: &[&str]) -> Daemon {
     )
 }
 
-impl Sandbox {
-    /// Waits until nothing more is to be sent. Returns the outbox.
-    pub fn drain(&self) -> Value {
-        wait_for("the outbox", || {
-            Some(self.json(&["notifications"]))
-                .filter(|all| list(all).iter().all(|letter| letter["state"] != "waiting"))
-        })
-    }
-}
-
 fn field(all: &[Received], pointer: &str) -> Vec<String> {
     all.iter().map(|one| one.json.pointer(pointer).and_then(Value::as_str).unwrap_or("-").to_owned()).collect()
 }

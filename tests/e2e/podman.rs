@@ -4,10 +4,14 @@ use std::process::Command;
 
 use crate::support::*;
 
-/// Dropping it ends its containers. It is not in the sandbox, as podman wants a short path.
-pub struct Podman(tempfile::TempDir);
+/// Podman's settings and storage for one test. Dropping it removes the test's containers.
+pub struct Podman {
+    /// This is outside the sandbox, because podman needs a short path.
+    storage: tempfile::TempDir,
+}
 
 impl Podman {
+    /// Puts a `podman` without any images on the sandbox's `PATH`.
     pub fn given_to(sandbox: &Sandbox) -> Self {
         let storage = tempfile::tempdir().unwrap();
         // These limits and this runtime work inside a container too, where overlay may not.
@@ -18,10 +22,10 @@ impl Podman {
             printf '#!/bin/sh\nCONTAINERS_CONF=%s/conf CONTAINERS_STORAGE_CONF=%s/storage exec %s "$@"\n' $own $own "$(command -v podman)" > $own/podman
             install $own/podman bin"#;
         sandbox.shell_in("", &format!("own={}{script}", storage.path().display()));
-        Self(storage)
+        Self { storage }
     }
 
-    /// Also has the image `localhost/debian`.
+    /// Like [`Self::given_to`], with the image `localhost/debian`.
     pub fn with_debian(sandbox: &Sandbox) -> Self {
         let podman = Self::given_to(sandbox);
         let image = Output::of(&mut Command::new(format!("{CHECKOUT}/tests/debian-image"))).ok();
@@ -29,7 +33,8 @@ impl Podman {
         podman
     }
 
-    /// Also has `localhost/belay:minimal` and `:standard`, made of the belay under test and the sandbox's tools.
+    /// Like [`Self::with_debian`], and also builds `localhost/belay:minimal` and `localhost/belay:standard`.
+    /// They hold the belay under test, and the helm, kubectl and kustomize of the sandbox's `bin`.
     pub fn with_belay_images(sandbox: &Sandbox) -> Self {
         let podman = Self::with_debian(sandbox);
         let script = format!(
@@ -47,6 +52,8 @@ impl Podman {
 
 impl Drop for Podman {
     fn drop(&mut self) {
-        Output::of(Command::new("sh").arg(self.0.path().join("podman")).args(["rm", "--all", "--force", "--time=0"]));
+        Output::of(
+            Command::new("sh").arg(self.storage.path().join("podman")).args(["rm", "--all", "--force", "--time=0"]),
+        );
     }
 }

@@ -3,7 +3,6 @@
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
-use serde_json::Value;
 
 use crate::receiver::serve;
 use crate::support::*;
@@ -30,23 +29,6 @@ fn of_script(window: &str, source: &str) -> String {
     format!(
         "verify: {{duration: 200ms, interval: 10ms, {window} health_sources: [{{name: load, script: 'cat \"$SANDBOX/live\"; echo noise 9 >&2', {source}}}]}}"
     )
-}
-
-impl Sandbox {
-    pub fn newest_run(&self) -> Value {
-        self.json(&["show", &self.json(&["runs"])[0]["id"].to_string()])
-    }
-
-    /// Returns the samples of the newest release's last verification.
-    pub fn samples(&self) -> Value {
-        let release = self.json(&["history", "api"])[0].take();
-        let attempt = list(&release["verifications"]).last().unwrap()["attempt"].as_str().unwrap();
-        let path = format!("/api/v1/runs/{}/verifications/{attempt}", release["run"]);
-        let samples: Value = crate::api::get(self, &path, Some(&self.read("state/token"))).1.parse().unwrap();
-        let kept = self.read(&format!("state/releases/{}/verifications/{attempt}.json", release["id"]));
-        assert_eq!(kept.parse::<Value>().unwrap(), samples);
-        samples
-    }
 }
 
 #[test]
