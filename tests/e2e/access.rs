@@ -20,7 +20,8 @@ fn a_token_is_stored_hashed_and_stops_working_when_it_is_revoked() {
     drop(daemon);
     let _daemon = sandbox.serve(&[]);
     sandbox.belay_as(&token, &["status"]).ok();
-    assert_eq!(sandbox.shell(&format!("grep -rl {} ../state ../daemon.log || true", &token[6..])), "");
+    let secret_part = &token["belay_".len()..];
+    assert_eq!(sandbox.shell(&format!("grep -rl {secret_part} ../state ../daemon.log || true")), "");
     sandbox.belay(&["token", "revoke", "ci"]).ok();
     assert_has(&sandbox.belay_as(&token, &["status"]).failed(), "missing or wrong");
     assert!(sandbox.json(&["token", "list"])[0]["revoked_at"].is_string());
@@ -37,10 +38,13 @@ fn a_limited_token_neither_sees_nor_touches_other_environments() {
     );
     let token = sandbox.token("dev", &["--role", "admin", "--env", "staging"]);
     let belay = |line: &str| sandbox.belay_as(&token, &line.split(' ').collect::<Vec<_>>());
-    for beyond in ["run ship", "run ship --env live", "pause api", "freeze", "audit", "token create wider --role admin"]
+
+    for forbidden in
+        ["run ship", "run ship --env live", "pause api", "freeze", "audit", "token create wider --role admin"]
     {
-        assert_has(&belay(beyond).failed(), "is limited to staging");
+        assert_has(&belay(forbidden).failed(), "is limited to staging");
     }
+
     belay("run ship --env staging --wait").ok();
     for question in ["status", "runs", "show 1", "logs 1", "history api", "why api"] {
         let answer = belay(&format!("{question} --json")).ok();
@@ -58,9 +62,11 @@ fn the_audit_trail_says_who_did_what_to_which_release_and_cannot_be_changed() {
     sandbox.belay_as(&token, &["rollback", "api", "default", "--wait"]).ok();
     sandbox.belay_as(&token, &["resume", "api"]).ok();
     let entries = sandbox.json(&["audit", "--actor", "ann", "--service", "api"]);
-    let lines = list(&entries).iter().rev().map(|entry| format!("{} {}", entry["action"], entry["release"]));
-    assert_eq!(lines.collect::<Vec<_>>(), [r#""rollback" 2"#, r#""resume" 1"#]);
+    let oldest_first = list(&entries).iter().rev();
+    let lines: Vec<String> = oldest_first.map(|entry| format!("{} {}", entry["action"], entry["release"])).collect();
+    assert_eq!(lines, [r#""rollback" 2"#, r#""resume" 1"#]);
 
+    // The database itself refuses to change the trail.
     daemon.stop();
     let database = rusqlite::Connection::open(sandbox.path("state/state.db")).unwrap();
     for statement in ["DELETE FROM audit", "UPDATE audit SET data = '{}'"] {

@@ -2,11 +2,13 @@
 
 use crate::support::*;
 
-/// Makes the environment that `app` deploys to a production one.
+/// Returns a file that makes `default`, where `app` deploys, a production environment.
+/// `approvals` is its other keys, in flow style.
 pub fn production(approvals: &str) -> String {
     format!("#- default.yaml\nenvironment: {{name: default, type: production, {approvals}}}")
 }
 
+/// Serves a fixture at 09:00 on Monday, and waits until its runs have ended or are waiting.
 fn started(fixture: &str) -> (Sandbox, Daemon) {
     let sandbox = Sandbox::with(fixture);
     let daemon = sandbox.serve_at("01 09:00");
@@ -17,15 +19,16 @@ fn started(fixture: &str) -> (Sandbox, Daemon) {
 #[test]
 fn production_waits_for_one_approver_who_sees_the_change() {
     let (sandbox, _daemon) = started(&(app("1") + &production("")));
-    assert_eq!((targets(&sandbox.rest()), sandbox.journal()), (vec!["api default waiting".to_owned()], vec![]));
+    assert_eq!(targets(&sandbox.rest()), ["api default waiting"]);
+    assert_eq!(sandbox.journal(), [""; 0]);
     sandbox.belay(&["approve", "1", "--wait"]).ok();
 
     sandbox.push(&app("2"));
     assert_has(&sandbox.belay(&["show", "2"]).ok(), "tag 1 -> 2");
-    let seen = sandbox.json(&["show", "2"])["plan"].as_str().unwrap().to_owned();
+    let plan_of_run_2 = sandbox.json(&["show", "2"])["plan"].as_str().unwrap().to_owned();
     sandbox.push(&app("3"));
     assert_has(&sandbox.belay(&["approve", "2"]).failed(), "not waiting");
-    assert_has(&sandbox.belay(&["approve", "3", "--plan", &seen]).failed(), "not the plan of run 3");
+    assert_has(&sandbox.belay(&["approve", "3", "--plan", &plan_of_run_2]).failed(), "not the plan of run 3");
     sandbox.belay(&["reject", "3", "-m", "not today"]).ok();
     assert_eq!(targets(&sandbox.push("#- README.md\nx")), ["api default held 1"]);
     assert_has(&sandbox.belay(&["why", "api"]).ok(), "rejected by admin: not today");
@@ -38,8 +41,11 @@ fn votes_are_counted_by_person_and_group_and_survive_a_crash() {
     let rules = "approvals: {minimum: 2, users: [ann], groups: [ops], self-approval: false}";
     let (sandbox, daemon) = started(&(app("1") + &production(rules)));
     let approver = |name, group| sandbox.token(name, &["--role", "approver", "--group", group]);
-    let [ann, bo, outsider, author] =
-        [approver("ann", "sales"), approver("bo", "ops"), approver("cy", "sales"), approver("tester", "ops")];
+    let ann = approver("ann", "sales");
+    let bo = approver("bo", "ops");
+    let outsider = approver("cy", "sales");
+    // The sandbox's commits are by Tester.
+    let author = approver("tester", "ops");
     let approve = |token: &str| sandbox.belay_as(token, &["approve", "1", "-m", "read it"]);
     assert_has(&approve(&outsider).failed(), "only ann or the group ops");
     assert_has(&approve(&author).failed(), "wrote its commit");
@@ -118,9 +124,9 @@ pipeline:
     );
     assert_has(&sandbox.belay(&["run", "ship", "--input", "built=latest", "--wait"]).failed(), "pin it");
     sandbox.belay(&["run", "ship", "--input", "built=7"]).ok();
-    wait_for("the approval", || sandbox.json(&["show", "2"])["approvals"][0].as_object().map(drop));
+    wait_until("the approval", || sandbox.json(&["show", "2"])["approvals"][0].is_object());
     let shown = sandbox.belay(&["show", "2"]).ok();
-    ["tag set to 7", "step `step-1` set to ./deploy.sh"].iter().for_each(|change| assert_has(&shown, change));
+    assert_has_all(&shown, &["tag set to 7", "step `step-1` set to ./deploy.sh"]);
 }
 
 #[test]
@@ -155,7 +161,8 @@ pipeline:
     let (sandbox, _daemon) = started(&(pipeline("a", "production") + &pipeline("b", "non-production")));
     assert_has(&sandbox.belay(&["run", "a"]).ok(), "waits for an approval");
     sandbox.belay(&["approve", "1"]).ok();
-    wait_for("the step", || sandbox.json(&["show", "1"])["approvals"][1].as_object().map(drop));
+    // The pipeline ignores every error, but a rejection still stops it.
+    wait_until("the step", || sandbox.json(&["show", "1"])["approvals"][1].is_object());
     sandbox.belay(&["reject", "1", "--wait"]).failed();
     assert_eq!(sandbox.journal(), ["canary"]);
 }
@@ -168,9 +175,10 @@ fn a_vote_goes_with_its_token_and_a_retry_hides_no_author() {
     sandbox.belay_as(&ann, &["approve", "1"]).ok();
     sandbox.belay(&["token", "revoke", "ann"]).ok();
     assert_has(&sandbox.belay(&["approve", "1"]).ok(), "still waits");
-    for line in [["run", "ship"], ["cancel", "2"]] {
-        sandbox.belay_as(&bo, &line).ok();
-    }
+
+    // Bo starts a run, and the admin retries it. Bo still counts as having started it.
+    sandbox.belay_as(&bo, &["run", "ship"]).ok();
+    sandbox.belay_as(&bo, &["cancel", "2"]).ok();
     sandbox.belay(&["retry", "2"]).ok();
     assert_has(&sandbox.belay_as(&bo, &["approve", "3"]).failed(), "whoever started the run");
 }

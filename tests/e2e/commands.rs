@@ -8,7 +8,9 @@ fn rollback_pauses_until_resume_and_can_name_a_release() {
     let _daemon = sandbox.serve(&[]);
     sandbox.deploy(&app("1"));
     assert_has(&sandbox.belay(&["rollback", "api", "default"]).failed(), "nothing to restore");
-    ["2", "bad", "4"].iter().for_each(|tag| drop(sandbox.deploy(&app(tag))));
+    for tag in ["2", "bad", "4"] {
+        sandbox.deploy(&app(tag));
+    }
     sandbox.take_journal();
 
     assert_has(
@@ -18,13 +20,13 @@ fn rollback_pauses_until_resume_and_can_name_a_release() {
     assert_eq!(targets(&sandbox.deploy(&app("5"))), ["api default paused 2"]);
     assert_has(&sandbox.belay(&["run", "ship"]).failed(), "api in default is paused");
     assert_has(&sandbox.belay(&["rollback", "api", "default", "--to", "3"]).failed(), "release 3 never succeeded");
+
     sandbox.belay(&["rollback", "api", "default", "--to", "1", "--wait"]).ok();
     sandbox.belay(&["resume", "api"]).ok();
     assert_eq!(targets(&sandbox.settle()), ["api default live 5"]);
     assert_eq!(sandbox.journal(), ["2", "1", "5"]);
     let history = sandbox.json(&["history", "api", "default"]);
-    let statuses: Vec<&str> =
-        history.as_array().unwrap().iter().map(|release| release["status"].as_str().unwrap()).collect();
+    let statuses: Vec<&str> = list(&history).iter().map(|release| release["status"].as_str().unwrap()).collect();
     assert_eq!(statuses, ["succeeded", "rolled-back", "rolled-back", "rolled-back", "succeeded"]);
 }
 
@@ -32,7 +34,8 @@ fn rollback_pauses_until_resume_and_can_name_a_release() {
 fn a_rollback_cancels_the_deployment_under_way() {
     let sandbox = Sandbox::new();
     let _daemon = sandbox.serve(&[]);
-    ["1", "2"].iter().for_each(|tag| drop(sandbox.deploy(&app(tag))));
+    sandbox.deploy(&app("1"));
+    sandbox.deploy(&app("2"));
     sandbox.commit(&app("slow"));
     sandbox.wait_for_notes(3);
     sandbox.belay(&["rollback", "api", "default", "--wait"]).ok();
@@ -50,6 +53,7 @@ fn cancel_rolls_back_and_retry_lifts_the_hold() {
     assert_has(&sandbox.belay(&["retry", "2"]).failed(), "has not ended");
     sandbox.belay(&["cancel", "2"]).ok();
     assert_eq!(targets(&sandbox.settle()), ["api default held 1"]);
+
     assert_has(&sandbox.belay(&["cancel", "2"]).failed(), "already ended");
     assert_has(&sandbox.belay(&["why", "api"]).ok(), "run `belay retry 2`");
     sandbox.open("slow");
@@ -81,9 +85,7 @@ fn a_paused_target_catches_up_when_it_is_resumed() {
     sandbox.belay(&["pause", "api", "--reason", "incident"]).ok();
     sandbox.deploy(&app("2"));
     let why = sandbox.belay(&["why", "api", "default"]).ok();
-    ["paused: by admin: incident", "tag 1 -> 2", "belay resume api default"]
-        .iter()
-        .for_each(|part| assert_has(&why, part));
+    assert_has_all(&why, &["paused: by admin: incident", "tag 1 -> 2", "belay resume api default"]);
     sandbox.belay(&["resume", "api"]).ok();
     assert_eq!(targets(&sandbox.settle()), ["api default live 2"]);
 }
@@ -115,28 +117,16 @@ pipeline:
     ] {
         assert_has(&sandbox.belay(&["run", "p", "--input", input]).failed(), complaint);
     }
+
+    // A string that looks like a number stays as it was typed.
     for tag in ["1.10", "0123456", "12345e6", "87654321"] {
         sandbox.belay(&["run", "p", "--wait", "--input", &format!("tag={tag}")]).ok();
         assert_eq!(sandbox.take_journal(), [format!("{tag} 3 true a+1.10 s")]);
         assert_eq!(sandbox.json(&["runs"])[0]["inputs"]["tag"], tag);
     }
-    sandbox
-        .belay(&[
-            "run",
-            "p",
-            "--wait",
-            "-i",
-            "tag=x",
-            "-i",
-            "replicas=9",
-            "-i",
-            "dry=true",
-            "-i",
-            "zones=b,c",
-            "-i",
-            "size=m",
-        ])
-        .ok();
+
+    let every_input = ["-i", "tag=x", "-i", "replicas=9", "-i", "dry=true", "-i", "zones=b,c", "-i", "size=m"];
+    sandbox.belay(&[&["run", "p", "--wait"][..], &every_input].concat()).ok();
     assert_eq!(sandbox.journal(), ["x 10 false b+c m"]);
 }
 
@@ -147,13 +137,14 @@ fn waiting_shows_output_while_the_script_runs_and_survives_a_restart() {
     );
     let daemon = sandbox.serve(&[]);
     sandbox.settle();
-    let waiting = sandbox.spawn(sandbox.command("sh").args(["-c", "exec belay run p --wait > ../progress"]));
-    wait_for("live output", || sandbox.read("progress").contains("--- work\nearly\n").then_some(()));
+    let client = sandbox.spawn(sandbox.command("sh").args(["-c", "exec belay run p --wait > ../progress"]));
+    wait_until("live output", || sandbox.read("progress").contains("--- work\nearly\n"));
     assert_has(&sandbox.belay(&["logs", "1"]).ok(), "early");
+
     drop(daemon);
     let _daemon = sandbox.serve(&[]);
     sandbox.open("it");
-    assert_eq!(waiting.exit().code(), Some(1));
+    assert_eq!(client.exit().code(), Some(1));
     assert_has(&sandbox.read("progress"), "early\nlate\n--- work failed: exited with status 4");
     assert_has(&sandbox.belay(&["logs", "1", "-f"]).ok(), "run 1 failed");
     assert_eq!(sandbox.json(&["logs", "1"])[0]["log"], "early\nlate\n");
@@ -167,7 +158,7 @@ fn why_names_the_loose_file_that_caused_a_deployment() {
     sandbox.settle();
     sandbox.deploy("#- tools/é \"x\".txt\nanything");
     let why = sandbox.belay(&["why", "api"]).ok();
-    ["loose file tools/é \"x\".txt added", "under a service's `paths`"].iter().for_each(|part| assert_has(&why, part));
+    assert_has_all(&why, &["loose file tools/é \"x\".txt added", "under a service's `paths`"]);
 }
 
 #[test]
@@ -186,6 +177,8 @@ fn mistakes_get_a_next_move_and_the_right_exit_code() {
     ] {
         assert_has(&sandbox.belay(arguments).failed(), complaint);
     }
+
+    // A mistake in the command line itself exits with 2.
     for usage in [
         &["rollback", "api"][..],
         &["show", "x"],
@@ -196,6 +189,8 @@ fn mistakes_get_a_next_move_and_the_right_exit_code() {
     ] {
         assert_eq!(sandbox.belay(usage).code, Some(2), "{usage:?}");
     }
+
+    // Without a daemon, the stored state is still shown.
     daemon.stop();
     assert_has(&sandbox.belay(&["status"]).failed(), "api      default      live");
     assert_has(&sandbox.belay(&["run", "ship"]).failed(), "no daemon is running");

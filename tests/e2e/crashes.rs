@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 
+use crate::http::readyz;
 use crate::support::*;
 
 #[test]
@@ -29,13 +30,16 @@ fn a_result_that_came_while_the_daemon_was_down_beats_its_deadline() {
     sandbox.wait_for_notes(1);
     drop(daemon);
     sandbox.open("it");
-    wait_for("the supervisor to end", || (!is_alive(&sandbox.journal()[0])).then_some(()));
+    wait_until("the supervisor to end", || !is_alive(&sandbox.journal()[0]));
+
+    // The step's deadline has long passed when the daemon comes back.
     let database = rusqlite::Connection::open(sandbox.path("state/state.db")).unwrap();
     database
         .execute("UPDATE jobs SET data = json_set(data, '$.stages[0].steps[0].deadline', '2001-01-01T00:00:00Z')", [])
         .unwrap();
     sandbox.once(&[]).ok();
-    assert_eq!((sandbox.statuses(), sandbox.journal().len()), (vec!["succeeded".to_owned()], 1));
+    assert_eq!(sandbox.statuses(), ["succeeded"]);
+    assert_eq!(sandbox.journal().len(), 1);
 }
 
 #[test]
@@ -44,6 +48,8 @@ fn a_rollback_survives_a_kill() {
     sandbox.open("slow");
     let daemon = sandbox.serve(&[]);
     sandbox.settle();
+
+    // Restoring the release `slow` will block, so the daemon is killed in the middle of the rollback.
     std::fs::remove_file(sandbox.path("open-slow")).unwrap();
     sandbox.commit(&app("bad"));
     sandbox.wait_for_notes(3);
@@ -87,7 +93,9 @@ fn after_a_reboot_a_script_that_left_no_trace_is_not_started_again() {
     sandbox.wait_for_notes(1);
     drop(daemon);
     sandbox.open("it");
-    wait_for("the supervisor to end", || (!is_alive(&sandbox.journal()[0])).then_some(()));
+    wait_until("the supervisor to end", || !is_alive(&sandbox.journal()[0]));
+
+    // A reboot changes the boot id, and may lose the attempt's files.
     std::fs::remove_dir_all(sandbox.path("state/attempts")).unwrap();
     let database = rusqlite::Connection::open(sandbox.path("state/state.db")).unwrap();
     database.execute("UPDATE settings SET data = '\"another\"' WHERE key = 'boot-id'", []).unwrap();
@@ -105,7 +113,7 @@ fn sigterm_leaves_scripts_running_or_with_grace_waits_for_them() {
     let daemon = sandbox.serve(&["--grace", "10m"]);
     sandbox.wait_for_status("the commit", |status| status["commit"].is_string());
     daemon.signal(Signal::TERM);
-    wait_for("the daemon to drain", || (crate::api::get(&sandbox, "/readyz", None).0 == 503).then_some(()));
+    wait_until("the daemon to drain", || readyz(&sandbox) == 503);
     sandbox.open("it");
     assert!(daemon.exit().success());
     assert_eq!(sandbox.journal(), ["one"]);
@@ -158,13 +166,17 @@ fn nothing_runs_or_is_lost_while_the_state_cannot_be_written() {
 mod needs_namespaces {
     use super::*;
 
+    /// Lists the ids of a process's children, from all of its threads.
     fn children(pid: &str) -> Vec<String> {
-        let lists = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-        let lists = lists.map(|task| std::fs::read_to_string(task.path().join("children")).unwrap_or_default());
-        lists.collect::<String>().split_whitespace().map(str::to_owned).collect()
+        let mut children = Vec::new();
+        for thread in std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten() {
+            let ids = std::fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+            children.extend(ids.split_whitespace().map(str::to_owned));
+        }
+        children
     }
 
-    /// Starts belay as process 1, and returns that process's id outside.
+    /// Starts belay as process 1 of a new PID namespace. Also returns the id that it has outside that namespace.
     fn as_first_process(sandbox: &Sandbox, options: &[&str]) -> (Daemon, String) {
         let unshare = ["--user", "--map-root-user", "--pid", "--mount-proc", "--kill-child", BELAY, "serve"];
         let daemon = sandbox.start(sandbox.command("unshare").args(unshare).args(options));
@@ -181,10 +193,10 @@ mod needs_namespaces {
         sandbox.wait_for_notes(2);
         assert_eq!(children(&init).len(), 2);
         sandbox.open("orphan");
-        wait_for("the orphan to be reaped", || (children(&init).len() == 1).then_some(()));
+        wait_until("the orphan to be reaped", || children(&init).len() == 1);
 
         kill(&init, Signal::TERM);
-        wait_for("the daemon to drain", || (crate::api::get(&sandbox, "/readyz", None).0 == 503).then_some(()));
+        wait_until("the daemon to drain", || readyz(&sandbox) == 503);
         sandbox.open("it");
         assert!(daemon.exit().success());
         assert_eq!(sandbox.statuses(), ["succeeded"]);
@@ -202,12 +214,14 @@ mod needs_namespaces {
         let descriptors = || std::fs::read_dir(format!("/proc/{daemon}/fd")).unwrap().count();
         sandbox.wait_for_notes(2);
         let before = descriptors();
-        let hurry = || kill(&init, Signal::HUP);
-        wait_for("many fetches", || {
-            (hurry(), sandbox.journal().len() >= crate::faults::length(100, 500)).1.then_some(())
+
+        wait_until("many fetches", || {
+            // SIGHUP makes the daemon fetch again at once.
+            kill(&init, Signal::HUP);
+            sandbox.journal().len() >= crate::faults::length(100, 500)
         });
-        wait_for("the counts to be flat", || {
-            (children(&init).len() == 1 && children(&daemon).is_empty() && descriptors() <= before).then_some(())
+        wait_until("the counts to be flat", || {
+            children(&init).len() == 1 && children(&daemon).is_empty() && descriptors() <= before
         });
     }
 }

@@ -4,20 +4,31 @@ use reqwest::blocking::{Client, RequestBuilder, Response};
 
 use crate::support::*;
 
+/// One visitor's session: a client that keeps a cookie, and follows no redirect.
 pub struct Visit {
     pub url: String,
     cookie: String,
 }
 
+/// Returns a header's value, or an empty string if the response lacks it.
 fn header(response: &Response, name: &str) -> String {
     response.headers().get(name).map_or("", |value| value.to_str().unwrap()).to_owned()
 }
 
+/// Returns the CSRF token that a page's forms carry.
 pub fn proof(page: &str) -> String {
     page.split("name=\"proof\" value=\"").nth(1).unwrap()[..64].to_owned()
 }
 
+/// Returns the value of a page's first form field of that name.
+fn form_field(page: &str, name: &str) -> String {
+    let (_, rest) = page.split_once(&format!("name=\"{name}\" value=\"")).unwrap();
+    let (value, _) = rest.split_once('"').unwrap();
+    value.to_owned()
+}
+
 impl Visit {
+    /// Starts a visit that is not logged in.
     pub fn new(sandbox: &Sandbox) -> Self {
         Self { url: sandbox.read("state/url"), cookie: String::new() }
     }
@@ -27,15 +38,18 @@ impl Visit {
         let mut visit = Self::new(sandbox);
         let form = visit.get("/login");
         visit.keep(&form);
-        let answer =
-            visit.post("/login", &[("proof", &proof(&form.text().unwrap())), ("token", token)]).send().unwrap();
+        let proof = proof(&form.text().unwrap());
+        let answer = visit.post("/login", &[("proof", &proof), ("token", token)]).send().unwrap();
         assert_eq!(answer.status(), 303);
         visit.keep(&answer);
         visit
     }
 
+    /// Keeps the cookie that a response sets, for later requests.
     pub fn keep(&mut self, response: &Response) {
-        header(response, "set-cookie").split(';').next().unwrap().clone_into(&mut self.cookie);
+        let set_cookie = header(response, "set-cookie");
+        let name_and_value = set_cookie.split(';').next().unwrap();
+        self.cookie = name_and_value.to_owned();
     }
 
     pub fn request(&self, method: reqwest::Method, path: &str) -> RequestBuilder {
@@ -52,19 +66,25 @@ impl Visit {
         self.request(reqwest::Method::GET, path).send().unwrap()
     }
 
+    /// Returns a page's text, and panics on an error status.
     pub fn page(&self, path: &str) -> String {
         self.get(path).error_for_status().unwrap().text().unwrap()
     }
 
+    /// Prepares a form with exactly these fields. It is not sent yet.
     pub fn post(&self, path: &str, fields: &[(&str, &str)]) -> RequestBuilder {
-        self.request(reqwest::Method::POST, path)
-            .body(form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish())
+        let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        self.request(reqwest::Method::POST, path).body(body)
     }
 
+    /// Submits a form with a valid CSRF token, and returns the response's status.
     fn act(&self, path: &str, fields: &[(&str, &str)]) -> u16 {
-        self.post(path, &[fields, &[("proof", &proof(&self.page("/")))]].concat()).send().unwrap().status().as_u16()
+        let proof = proof(&self.page("/"));
+        let fields = [fields, &[("proof", &proof)]].concat();
+        self.post(path, &fields).send().unwrap().status().as_u16()
     }
 
+    /// Tells whether the visitor is logged in.
     pub fn is_in(&self) -> bool {
         self.get("/").status() == 200
     }
@@ -89,7 +109,8 @@ fn every_page_needs_a_login_which_outlasts_a_restart_and_ends_in_time_or_with_it
     let sandbox = Sandbox::with(&app("1"));
     let daemon = sandbox.serve_at("01 09:00");
     sandbox.settle();
-    let (stranger, admin) = (Visit::new(&sandbox), Visit::with(&sandbox, &sandbox.read("state/token")));
+    let stranger = Visit::new(&sandbox);
+    let admin = Visit::with(&sandbox, &sandbox.read("state/token"));
     for path in PAGES.into_iter().chain(["/changes"]) {
         assert!(header(&stranger.get(path), "location").starts_with("/login"), "{path}");
         let page = admin.get(path);
@@ -98,15 +119,22 @@ fn every_page_needs_a_login_which_outlasts_a_restart_and_ends_in_time_or_with_it
     }
     assert_eq!(admin.get("/api/v1/status").status(), 401, "a cookie is no token");
 
-    let [mut kept, mut revoked, mut left] =
+    let [mut kept, mut revoked, mut logged_out] =
         ["a", "b", "c"].map(|name| Visit::with(&sandbox, &sandbox.token(name, &["--role", "viewer"])));
     sandbox.belay(&["token", "revoke", "b"]).ok();
-    assert_eq!(left.act("/logout", &[]), 303);
+    assert_eq!(logged_out.act("/logout", &[]), 303);
     daemon.stop();
     let _daemon = sandbox.serve_at("01 20:59");
-    [&mut kept, &mut revoked, &mut left].into_iter().for_each(|visit| visit.url = sandbox.read("state/url"));
-    assert_eq!([&kept, &revoked, &left].map(Visit::is_in), [true, false, false]);
-    assert_eq!(sandbox.shell_in("", &format!("grep -rl {} state || true", kept.cookie.split('=').nth(1).unwrap())), "");
+    for visit in [&mut kept, &mut revoked, &mut logged_out] {
+        visit.url = sandbox.read("state/url");
+    }
+    assert!(kept.is_in());
+    assert!(!revoked.is_in());
+    assert!(!logged_out.is_in());
+    let cookie_value = kept.cookie.split('=').nth(1).unwrap();
+    assert_eq!(sandbox.shell_in("", &format!("grep -rl {cookie_value} state || true")), "");
+
+    // A login lasts for twelve hours.
     sandbox.set_time("01 21:00");
     assert!(!kept.is_in());
 }
@@ -116,7 +144,8 @@ fn a_link_logs_in_once_with_a_cookie_that_scripts_and_other_sites_do_not_get() {
     let sandbox = Sandbox::with(&app("1"));
     let _daemon = sandbox.serve(&["--public-url", "https://belay.example/"]);
     let link = sandbox.belay(&["dashboard"]).ok();
-    let (mut visit, path) = (Visit::new(&sandbox), link.trim().strip_prefix("https://belay.example").unwrap());
+    let mut visit = Visit::new(&sandbox);
+    let path = link.trim().strip_prefix("https://belay.example").unwrap();
     let answer = visit.get(path);
     let cookie = header(&answer, "set-cookie");
     assert!(
@@ -137,7 +166,10 @@ fn a_form_needs_its_own_pages_proof_and_the_same_role_as_the_api() {
     sandbox.settle();
     let [viewer, deployer] =
         ["viewer", "deployer"].map(|role| Visit::with(&sandbox, &sandbox.token(role, &["--role", role])));
-    let (own, other) = (proof(&deployer.page("/")), proof(&viewer.page("/")));
+
+    // Each of these forms lacks the session's own token, or comes from another site.
+    let own = proof(&deployer.page("/"));
+    let other = proof(&viewer.page("/"));
     let pause = |proof: &str| deployer.post("/do/pause", &[("service", "api"), ("proof", proof)]);
     let login = Visit::new(&sandbox).post("/login", &[("token", &sandbox.read("state/token")), ("proof", &own)]);
     for forged in [
@@ -149,31 +181,23 @@ fn a_form_needs_its_own_pages_proof_and_the_same_role_as_the_api() {
     ] {
         assert_eq!(forged.send().unwrap().status(), 403);
     }
-    assert_eq!(
-        [
-            viewer.act("/do/pause", &[("service", "api")]),
-            deployer.act("/do/approve", &[("run", "1")]),
-            deployer.get("/audit").status().as_u16()
-        ],
-        [403; 3]
-    );
+
+    // Each of these needs a role that the visitor lacks.
+    assert_eq!(viewer.act("/do/pause", &[("service", "api")]), 403);
+    assert_eq!(deployer.act("/do/approve", &[("run", "1")]), 403);
+    assert_eq!(deployer.get("/audit").status(), 403);
     assert!(!viewer.page("/target?service=api").contains("/do/"));
     assert_eq!(targets(&sandbox.json(&["status"])), ["api default live 1"]);
 
+    // A valid form works, and never redirects to another site.
     let paused =
         deployer.post("/do/pause", &[("service", "api"), ("proof", &own), ("next", "//other.example")]).send().unwrap();
-    assert_eq!(
-        (header(&paused, "location").as_str(), targets(&sandbox.json(&["status"]))),
-        ("/", vec!["api default paused 1".to_owned()])
-    );
-    assert_eq!(
-        [
-            deployer.act("/do/retry", &[("run", "x")]),
-            deployer.act("/do/other", &[]),
-            deployer.get("/runs/9").status().as_u16()
-        ],
-        [422, 404, 404]
-    );
+    assert_eq!(header(&paused, "location"), "/");
+    assert_eq!(targets(&sandbox.json(&["status"])), ["api default paused 1"]);
+
+    assert_eq!(deployer.act("/do/retry", &[("run", "x")]), 422);
+    assert_eq!(deployer.act("/do/other", &[]), 404);
+    assert_eq!(deployer.get("/runs/9").status(), 404);
 }
 
 #[test]
@@ -191,19 +215,15 @@ pipeline: {id: ship, on: push, service: api, environment: [open, hidden], stages
     let _daemon = sandbox.serve(&[]);
     sandbox.settle();
     let visit = Visit::with(&sandbox, &sandbox.token("limited", &["--role", "admin", "--env", "open"]));
-    for path in &PAGES[..10] {
+    for path in PAGES.into_iter().filter(|path| *path != "/audit") {
         let page = visit.page(path);
         assert!(!page.contains("in hidden") && !page.contains(">hidden<") && !page.contains("=hidden"), "{path}");
     }
-    assert_eq!(visit.page(PAGES[3]), "in open\n");
+    assert_eq!(visit.page("/runs/1/logs/1-0-0-0"), "in open\n");
     for path in ["/runs/1/logs/1-1-0-0", "/runs/1/logs/1-1-0-0/all", "/audit", "/target?service=api&environment=hidden"]
     {
         assert_eq!(visit.get(path).status(), 403, "{path}");
     }
-}
-
-fn hidden(page: &str, name: &str) -> String {
-    page.split(&format!("name=\"{name}\" value=\"")).nth(1).unwrap().split('"').next().unwrap().to_owned()
 }
 
 #[test]
@@ -232,7 +252,10 @@ pipeline:
     let limited = Visit::with(&sandbox, &sandbox.token("only-a", &["--role", "approver", "--env", "a"]));
     let page = limited.page("/runs/1");
     assert!(page.contains("Canary in a?") && !page.contains("Canary in b?"), "{page}");
-    let (plan, id) = (hidden(&page, "plan"), hidden(&page, "approval"));
+
+    // The admin approves the step that the page shows. The page's buttons must not then decide the next step.
+    let plan = form_field(&page, "plan");
+    let id = form_field(&page, "approval");
     assert_has(&sandbox.belay(&["approve", "1", "--approval", &id]).ok(), "the step `canary` of the stage");
     for action in ["/do/approve", "/do/reject"] {
         assert_eq!(limited.act(action, &[("run", "1"), ("plan", &plan), ("approval", &id)]), 409);
@@ -251,7 +274,9 @@ fn rolling_back_names_the_release_that_it_restores_and_keeps_to_it() {
     assert!(!admin.page("/target?service=api").contains("Roll back"));
     sandbox.commit(&app("2"));
     sandbox.settle();
-    let to = hidden(&admin.page("/target?service=api"), "to");
+
+    // The page was loaded before release 3, and its button still restores release 1.
+    let to = form_field(&admin.page("/target?service=api"), "to");
     sandbox.commit(&app("3"));
     sandbox.settle();
     assert_eq!(admin.act("/do/rollback", &[("service", "api"), ("environment", "default"), ("to", &to)]), 303);

@@ -80,10 +80,8 @@ fn a_broken_file_stops_only_what_depends_on_it_even_across_a_restart() {
 
     let status = sandbox.deploy(&(both("2") + "#- web.yaml\n<<<<<<< HEAD\n  name: [web"));
     assert_eq!(targets(&status), ["api default live 2", "web default broken w"]);
-    assert_eq!(
-        (&status["diagnostics"][0]["file"], &status["diagnostics"][0]["code"]),
-        (&"web.yaml".into(), &"syntax".into())
-    );
+    assert_eq!(status["diagnostics"][0]["file"], "web.yaml");
+    assert_eq!(status["diagnostics"][0]["code"], "syntax");
     daemon.stop();
     let _daemon = sandbox.serve(&[]);
     assert_eq!(targets(&sandbox.deploy("#- README.md\nx")), ["api default live 2", "web default broken w"]);
@@ -103,6 +101,7 @@ fn a_service_that_leaves_git_is_orphaned_until_it_is_removed() {
     assert_eq!(targets(&sandbox.deploy("")), ["api default orphaned 1"]);
     sandbox.shell("git rm -q ship.yaml");
     assert_eq!(targets(&sandbox.deploy("")), ["api default orphaned 1"]);
+
     assert_has(&sandbox.belay(&["remove", "api"]).ok(), "forgot api in default");
     assert_eq!(targets(&sandbox.json(&["status"])), [""; 0]);
     assert_eq!(sandbox.json(&["history", "api"])[0]["version"], "1");
@@ -114,10 +113,8 @@ fn a_service_that_leaves_git_is_orphaned_until_it_is_removed() {
 fn adopting_deploys_nothing_and_gives_a_release_to_go_back_to() {
     let sandbox = Sandbox::with(&app("1"));
     sandbox.once(&["--adopt"]).ok();
-    assert_eq!(
-        (targets(&sandbox.json(&["status"])), sandbox.journal()),
-        (vec!["api default live 1".to_owned()], vec![])
-    );
+    assert_eq!(targets(&sandbox.json(&["status"])), ["api default live 1"]);
+    assert_eq!(sandbox.journal(), [""; 0]);
     sandbox.commit(&app("bad"));
     assert_has(&sandbox.once(&["--adopt"]).failed(), "rolled back to release 1 (1)");
     assert_eq!(sandbox.journal(), ["bad", "1"]);
@@ -133,7 +130,9 @@ fn max_parallel_bounds_the_scripts_that_run_at_once() {
     let _daemon = sandbox.serve(&["--max-parallel", "2"]);
     sandbox.wait_for_notes(2);
     let states = targets(&sandbox.json(&["status"]));
-    assert_eq!(["deploying", "queued"].map(|state| states.iter().filter(|line| line.ends_with(state)).count()), [2, 3]);
+    let count = |state: &str| states.iter().filter(|line| line.ends_with(state)).count();
+    assert_eq!(count("deploying"), 2);
+    assert_eq!(count("queued"), 3);
     sandbox.open("all");
     sandbox.settle();
     assert_eq!(sandbox.journal().len(), 5);
@@ -153,7 +152,10 @@ pipeline: {{on: push, service: api, environment: live, stages: [{{steps: ['test 
     };
     let sandbox = Sandbox::new();
     let _daemon = sandbox.serve(&[]);
-    (1..=3).for_each(|tag| drop(sandbox.deploy(&fixture(tag))));
+    // Version 3 fails in `us` only.
+    for tag in 1..=3 {
+        sandbox.deploy(&fixture(tag));
+    }
     assert_has(&sandbox.belay(&["status"]).ok(), "api runs different versions in live: 2, 3");
     assert_has(&sandbox.belay(&["rollback", "api", "live", "--wait"]).ok(), "api in live/us stays at");
     assert_eq!(targets(&sandbox.json(&["status"])), ["api live paused 2", "api live held 2"]);

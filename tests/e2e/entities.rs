@@ -18,6 +18,7 @@ infrastructure: {name: west}
 
 const STEPS: &str = "steps: ['note ${{ service.ref }}@${{ environment.name }}/${{ infra.name }}']";
 
+/// Runs a pipeline by hand beside [`ENTITIES`], and returns the journal. `STEPS` in it stands for [`STEPS`].
 fn run(pipeline: &str) -> Vec<String> {
     let sandbox = Sandbox::with(&format!("{ENTITIES}#- p.yaml\n{}", pipeline.replace("STEPS", STEPS)));
     let _daemon = sandbox.serve(&[]);
@@ -51,12 +52,14 @@ fn deploy_to_is_a_name_a_list_all_or_absent() {
     ] {
         let journal =
             run(&format!("pipeline: {{stages: [{{service: api, environment: {{name: live{deploy_to}}}, STEPS}}]}}"));
-        assert_eq!(sorted(journal), expected.iter().map(|place| format!("api@live/{place}")).collect::<Vec<_>>());
+        let expected: Vec<String> = expected.iter().map(|place| format!("api@live/{place}")).collect();
+        assert_eq!(sorted(journal), expected);
     }
 }
 
 #[test]
 fn parallel_services_really_overlap() {
+    // Each service's script waits until the other's has started.
     let meet = "touch \"$SANDBOX/open-$BELAY_SERVICE\"; hold db; hold api; note met";
     assert_eq!(
         run(&format!("pipeline: {{service: {{items: [db, api]}}, environment: dev, stages: [{{steps: ['{meet}']}}]}}")),

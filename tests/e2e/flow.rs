@@ -2,6 +2,7 @@
 
 use crate::support::*;
 
+/// Makes a sandbox with one pipeline that runs on a push. `keys` is the rest of it, indented by two spaces.
 fn pipeline(keys: &str) -> Sandbox {
     Sandbox::with(&format!("#- p.yaml\npipeline:\n  on: push\n{keys}"))
 }
@@ -28,8 +29,10 @@ fn parallel_steps_share_a_workspace_and_a_background_step_outlives_a_restart() {
     let _daemon = sandbox.serve(&[]);
     sandbox.open("parts");
     sandbox.settle();
+    // The first four notes are the server's and the three parallel steps', in any order.
     assert_eq!(sandbox.journal()[4..], ["1 2 3", "side", "side", "end"]);
     assert!(!is_alive(&sandbox.read("pid")));
+
     let shown = sandbox.belay(&["show", "1"]).ok();
     assert_has(
         &shown,
@@ -51,29 +54,27 @@ fn a_person_intervenes_and_gives_inputs_across_restarts() {
               retry: {attempts: 1, interval: 10ms, failure-action: {manual-intervention: {available-actions: [retry, ignore]}}}
         - run: note size ${{ inputs.size }}",
     );
-    let waits_for = |text: &str| wait_for(text, || sandbox.belay(&["show", "1"]).stdout.contains(text).then_some(()));
+    let wait_until_shown = |text: &str| wait_until(text, || sandbox.belay(&["show", "1"]).stdout.contains(text));
     let daemon = sandbox.serve(&[]);
-    waits_for("To decide: `belay intervene 1 ACTION --step 1-0-0-1`, with one of: retry, ignore");
+    wait_until_shown("To decide: `belay intervene 1 ACTION --step 1-0-0-1`, with one of: retry, ignore");
     drop(daemon);
+
     let daemon = sandbox.serve(&[]);
     assert_has(&sandbox.belay(&["input", "1", "size=1"]).failed(), "not waiting for inputs");
     assert_has(&sandbox.belay(&["intervene", "1", "abort"]).failed(), "choose one of: retry, ignore");
-    assert_has(
-        &sandbox.belay_as(&sandbox.token("eye", &["--role", "viewer"]), &["intervene", "1", "retry"]).failed(),
-        "deployer",
-    );
+    let viewer = sandbox.token("eye", &["--role", "viewer"]);
+    assert_has(&sandbox.belay_as(&viewer, &["intervene", "1", "retry"]).failed(), "deployer");
     sandbox.belay(&["intervene", "1", "retry"]).ok();
-    waits_for("--step 1-0-0-2");
+    wait_until_shown("--step 1-0-0-2");
     sandbox.belay(&["intervene", "1", "ignore", "--step", "shaky"]).ok();
     drop(daemon);
+
     let _daemon = sandbox.serve(&[]);
     assert_has(&sandbox.belay(&["input", "1", "size=many"]).failed(), "must be a number");
     sandbox.belay(&["input", "1", "size=3"]).ok();
     sandbox.settle();
-    assert_eq!(
-        (sandbox.journal().join(", "), sandbox.statuses()),
-        ("try, try, try, size 3".into(), vec!["succeeded".into()])
-    );
+    assert_eq!(sandbox.journal(), ["try", "try", "try", "size 3"]);
+    assert_eq!(sandbox.statuses(), ["succeeded"]);
     assert_has(&sandbox.belay(&["audit"]).ok(), "ignore for the step `shaky`");
 }
 
@@ -92,6 +93,7 @@ fn only_an_admin_passes_over_a_rejection() {
 
 #[test]
 fn a_masked_output_reaches_later_steps_and_neither_logs_nor_state() {
+    // The script spells its values backwards, since the script itself is stored in the state.
     let sandbox = pipeline(
         "  stages:
     - id: a

@@ -13,6 +13,8 @@ fn a_run_waits_for_the_window_to_end_and_a_rollback_does_not() {
     let sandbox = Sandbox::with(&(app("1") + &production("approvals: none") + WEEKENDS));
     let daemon = sandbox.serve_at("05 14:59");
     sandbox.rest();
+
+    // The window opens while a deployment is under way. That one is still rolled back, and the next one waits.
     sandbox.commit(&app("slow-bad"));
     sandbox.wait_for_notes(2);
     std::fs::write(sandbox.path("clock"), "2035-01-05T15:00:00Z").unwrap();
@@ -66,13 +68,13 @@ fn the_emergency_stop_covers_every_environment_and_survives_a_crash() {
 
 #[test]
 fn a_broken_freeze_stops_production_until_it_is_mended() {
-    let slips = [
+    let broken_freezes = [
         WEEKENDS.replace("64h", "a while"),
         WEEKENDS.replace("name: weekend", "name: weekend, environments: [prod]"),
         WEEKENDS.replace("freeze: {", "freeze:\n- {"),
         WEEKENDS.replace("freeze: {", "freezes:\n- {"),
     ];
-    for broken in slips {
+    for broken in broken_freezes {
         let sandbox = Sandbox::with(&(app("1") + &production("approvals: none") + &broken));
         let _daemon = sandbox.serve_at("01 09:00");
         sandbox.rest();

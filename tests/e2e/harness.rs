@@ -1,6 +1,6 @@
 //! Files as Harness exports them.
 
-use crate::http::hook;
+use crate::http::hook_status;
 use crate::support::*;
 
 const EXPORT: &str = r#"#- .harness/api.yaml
@@ -159,8 +159,10 @@ fn a_v0_export_deploys_by_input_set_and_by_trigger_and_rolls_back() {
 
     sandbox.belay(&["run", "ship", "--stage", "deploy", "-i", "tag=2", "-i", "ticket=skip-me", "--wait"]).ok();
     let token = format!("Bearer {}", sandbox.read("state/token").trim());
-    let call = |body| hook(&sandbox, "pipelines/ship/from_ci", &[("authorization", &token)], body).0;
-    assert_eq!([r#"{"kind": "draft", "tag": "3"}"#, r#"{"kind": "hotfix", "tag": "bad"}"#].map(call), [200, 202]);
+    let call = |body| hook_status(&sandbox, "pipelines/ship/from_ci", &[("authorization", &token)], body);
+    // The trigger's payload condition lets only the second call start a run.
+    assert_eq!(call(r#"{"kind": "draft", "tag": "3"}"#), 200);
+    assert_eq!(call(r#"{"kind": "hotfix", "tag": "bad"}"#), 202);
     sandbox.settle();
     assert_eq!(sandbox.journal(), ["registry.belay.invalid/shop/api:bad 3 teal shop", "undo"]);
     assert_eq!(sandbox.statuses(), ["succeeded", "succeeded", "rolled-back"]);

@@ -10,9 +10,12 @@ mod needs_sshd {
         let sandbox = Sandbox::new();
         sandbox.shell(concat!("cp -r '", env!("CARGO_MANIFEST_DIR"), "/examples/ssh/.' ."));
         sandbox.shell_in("", "for key in host user; do ssh-keygen -qt ed25519 -N '' -f $key; done; mkdir secrets one two; cp user secrets/deploy-key");
-        // Each server works in a folder of its own, and notes each switch of its link.
+
+        // Each server works in a folder of its own, and notes its name whenever its `current` link is switched.
+        // A file `refuse-once` in that folder makes its next script fail.
         for host in ["one", "two"] {
-            let (folder, user) = (sandbox.text(host), sandbox.shell("id -un"));
+            let folder = sandbox.text(host);
+            let user = sandbox.shell("id -un");
             let note = format!("case $SSH_ORIGINAL_COMMAND in ln*) echo {host} >> ../journal; esac");
             let refuse = "case $SSH_ORIGINAL_COMMAND in sh*) ! rm refuse-once 2>/dev/null || exit 1; esac";
             let port = sshd(
@@ -28,6 +31,7 @@ mod needs_sshd {
             "",
             r#"printf '#!/bin/sh\nexec %s -F "$SANDBOX/ssh_config" "$@"\n' "$(command -v ssh)" > ssh; install ssh bin"#,
         );
+
         let pages = || ["one", "two"].map(|host| sandbox.read(&format!("{host}/current/index.html")).trim().to_owned());
         sandbox.commit("");
         assert_has(&sandbox.belay(&["validate"]).ok(), "0 errors, 0 warnings");
@@ -37,10 +41,12 @@ mod needs_sshd {
         assert_eq!(sandbox.take_journal(), ["one", "two", "one", "two"]);
         assert_eq!(pages(), ["<h1>Sale</h1>"; 2]);
 
+        // The first host fails, so the second is never touched.
         sandbox.deploy("#- site/index.html\nno heading");
         assert_eq!(sandbox.take_journal(), ["one", "one"]);
         assert_eq!(pages(), ["<h1>Sale</h1>"; 2]);
 
+        // The second host fails, so both are rolled back.
         sandbox.shell_in("", "touch two/refuse-once");
         sandbox.deploy("#- site/index.html\n<h1>Closed</h1>");
         assert_eq!(sandbox.take_journal(), ["one", "two", "two", "one"]);

@@ -9,7 +9,9 @@ use axum::response::{IntoResponse, Redirect};
 use crate::http::free_port;
 use crate::support::*;
 
-/// Answers `/status/N` with that, `/hang` never, `/to?URL` with a redirect, and the rest with JSON.
+/// A server that records each request.
+///
+/// `/status/N` answers with that status, `/to?URL` redirects, and `/hang` never answers. Any other path gives JSON.
 struct Server {
     url: String,
     /// Each request's method, path, `authorization` and body.
@@ -18,36 +20,44 @@ struct Server {
 
 impl Server {
     fn start() -> Self {
-        let log = Arc::<Mutex<Vec<String>>>::default();
-        let seen = log.clone();
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        let shared_seen = seen.clone();
         let answer = async move |request: Request| {
             let (head, body) = request.into_parts();
             let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
             let login = head.headers.get("authorization").map_or("-", |login| login.to_str().unwrap());
-            seen.lock().unwrap().push(
-                format!("{} {} {login} {}", head.method, head.uri, String::from_utf8_lossy(&body)).trim().to_owned(),
-            );
+            let line = format!("{} {} {login} {}", head.method, head.uri, String::from_utf8_lossy(&body));
+            shared_seen.lock().unwrap().push(line.trim().to_owned());
+            if let Some(status) = head.uri.path().strip_prefix("/status/") {
+                return status.parse::<StatusCode>().unwrap().into_response();
+            }
             match head.uri.path() {
                 "/hang" => std::future::pending().await,
                 "/to" => Redirect::temporary(head.uri.query().unwrap()).into_response(),
-                path if path.starts_with("/status/") => path[8..].parse::<StatusCode>().unwrap().into_response(),
                 _ => ([("x-version", "7")], format!(r#"{{"id": 42, "login": "{login}"}}"#)).into_response(),
             }
         };
-        Self { url: crate::receiver::serve(axum::Router::new().fallback(answer)), seen: log }
+        Self { url: crate::receiver::serve(axum::Router::new().fallback(answer)), seen }
     }
 
     fn seen(&self) -> Vec<String> {
         self.seen.lock().unwrap().clone()
     }
 
-    /// `URL` in the stages is the server's.
+    /// Makes a sandbox with a pipeline of these stages. `URL` in them stands for the server's.
     fn sandbox(&self, stages: &str) -> Sandbox {
         Sandbox::with(&format!(
             "#- body.txt\nfrom a file\n#- p.yaml\npipeline:\n  on: push\n  stages:\n{}",
             stages.replace("URL", &self.url)
         ))
     }
+}
+
+/// Lists the statuses of the first run's steps, in the order written.
+fn step_statuses(sandbox: &Sandbox) -> Vec<String> {
+    let run = sandbox.json(&["show", "1"]);
+    let steps = list(&run["jobs"][0]["stages"][0]["steps"]);
+    steps.iter().map(|step| step["status"].as_str().unwrap().to_owned()).collect()
 }
 
 #[test]
@@ -78,10 +88,12 @@ fn a_request_carries_outside_text_as_text_and_publishes_its_answer() {
 
 #[test]
 fn each_way_to_fail_has_its_kind() {
-    let (server, other) = (Server::start(), Server::start());
+    let server = Server::start();
+    let other = Server::start();
     let step = |with: &str, kind: &str| {
         format!("        - {{uses: httpStep, with: {{{with}}}, on-failure: {{errors: {kind}, action: ignore}}}}\n")
     };
+    // Each step ignores one kind of error, so a failure of any other kind would fail the run.
     let steps = [
         step("url: URL/status/401", "authentication"),
         step("url: URL/status/403", "authorization"),
@@ -95,9 +107,9 @@ fn each_way_to_fail_has_its_kind() {
     ];
     let sandbox = server.sandbox(&format!("    - steps:\n{}", steps.concat()));
     sandbox.once(&[]).ok();
-    let mut statuses = column(&sandbox.json(&["show", "1"])["jobs"][0]["stages"][0]["steps"], "status");
-    assert_eq!((statuses.remove(0), statuses), ("succeeded".into(), vec!["ignored".to_owned(); 8]));
+    assert_eq!(step_statuses(&sandbox), [&["ignored"; 8][..], &["succeeded"]].concat());
     assert_has(&sandbox.belay(&["logs", "1"]).ok(), "got status 200, and its assertion is false");
+    // Neither a header nor a body follows a redirect to another server.
     assert_eq!(other.seen(), [""; 0]);
 }
 
@@ -105,13 +117,13 @@ fn each_way_to_fail_has_its_kind() {
 fn after_a_crash_only_a_request_that_reads_is_sent_again() {
     let server = Server::start();
     let sandbox = server.sandbox("    - steps: [{parallel: {steps: [{uses: httpStep, with: {url: URL/hang}}, {uses: httpStep, with: {url: URL/hang, method: POST}}]}}]");
-    let has_seen = |count| wait_for("the requests", || (server.seen().len() == count).then_some(()));
+    let wait_for_requests = |count| wait_until("the requests", || server.seen().len() == count);
     let daemon = sandbox.serve(&[]);
-    has_seen(2);
+    wait_for_requests(2);
     drop(daemon);
     let _daemon = sandbox.serve(&[]);
-    has_seen(3);
-    wait_for("the lost request", || sandbox.belay(&["show", "1"]).ok().contains("delegate-restart").then_some(()));
+    wait_for_requests(3);
+    wait_until("the lost request", || sandbox.belay(&["show", "1"]).ok().contains("delegate-restart"));
     sandbox.belay(&["cancel", "1"]).ok();
     sandbox.settle();
     assert_eq!(server.seen()[2..], ["GET /hang -"]);
@@ -123,7 +135,8 @@ mod needs_tls {
     #[test]
     #[ignore = "needs socat and openssl"]
     fn certificates_are_checked_and_presented() {
-        let (server, port) = (Server::start(), free_port());
+        let server = Server::start();
+        let port = free_port();
         let step = |with| {
             format!(
                 "{{uses: httpStep, with: {{url: 'https://127.0.0.1:{port}', {with}}}, on-failure: {{action: ignore}}}}"
@@ -143,11 +156,11 @@ mod needs_tls {
              $new -subj /CN=own -keyout own.key -out own.pem -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
         );
         sandbox.commit("");
+
         let listen = format!("OPENSSL-LISTEN:{port},bind=127.0.0.1,fork,cert=own.pem,key=own.key,cafile=ca.pem");
         let _proxy = sandbox.spawn(sandbox.command("socat").args([listen, server.url.replace("http://", "TCP:")]));
         wait_for("socat", || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
         sandbox.once(&[]).ok();
-        let statuses = column(&sandbox.json(&["show", "1"])["jobs"][0]["stages"][0]["steps"], "status");
-        assert_eq!(statuses, ["ignored", "ignored", "succeeded", "succeeded"]);
+        assert_eq!(step_statuses(&sandbox), ["succeeded", "succeeded", "ignored", "ignored"]);
     }
 }

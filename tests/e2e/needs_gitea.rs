@@ -16,10 +16,11 @@ pub struct Gitea {
 }
 
 impl Gitea {
-    /// Its one user is `ci`.
+    /// Starts a server whose only user is `ci`, with the password [`PASSWORD`].
     pub fn start(sandbox: &Sandbox) -> Self {
-        let (port, home) = (free_port(), sandbox.text("gitea"));
-        // It refuses to run as root.
+        let port = free_port();
+        let home = sandbox.text("gitea");
+        // Gitea refuses to run as root.
         let is_root = rustix::process::geteuid().is_root();
         let user =
             if is_root { sandbox.shell_in("", &format!("id -un {NOBODY}")) } else { sandbox.shell_in("", "id -un") };
@@ -40,6 +41,7 @@ impl Gitea {
         if is_root {
             sandbox.shell_in("", &format!("chmod 755 .; chown -R {NOBODY} gitea"));
         }
+
         let gitea = |arguments: &str| {
             let mut command = sandbox.command(&format!("{home}/gitea"));
             command.current_dir(&home).env("HOME", &home).env("USER", &user);
@@ -50,18 +52,35 @@ impl Gitea {
             command
         };
         Output::of(&mut gitea("migrate")).ok();
-        let user = format!("--username ci --password {PASSWORD} --email ci@belay.invalid --must-change-password=false");
-        Output::of(&mut gitea(&format!("admin user create {user}"))).ok();
+        let user_flags =
+            format!("--username ci --password {PASSWORD} --email ci@belay.invalid --must-change-password=false");
+        Output::of(&mut gitea(&format!("admin user create {user_flags}"))).ok();
         let _server = sandbox.spawn(&mut gitea("web"));
         wait_until_served(&format!("http://127.0.0.1:{port}/api/healthz"));
         Self { host: format!("127.0.0.1:{port}"), _server }
     }
 
+    /// Posts to Gitea's API as `ci`, asserts that something was created, and returns it.
     pub fn create(&self, path: &str, body: &Value) -> Value {
         let request = client().post(format!("http://{}/api/v1/{path}", self.host)).basic_auth("ci", Some(PASSWORD));
         let (status, text) = answer(request.json(body));
         assert_eq!(status, 201, "{text}");
         text.parse().unwrap()
+    }
+
+    /// Lists the statuses of a commit of `ci/shop` as `context status link`, sorted.
+    fn commit_statuses(&self, commit: &str) -> Vec<String> {
+        let url = format!("http://{}/api/v1/repos/ci/shop/commits/{commit}/status", self.host);
+        let (_, body) = answer(client().get(url).basic_auth("ci", Some(PASSWORD)));
+        let combined: Value = body.parse().unwrap();
+        let Some(statuses) = combined["statuses"].as_array() else { return Vec::new() };
+        let mut lines = Vec::new();
+        for status in statuses {
+            let words = ["context", "status", "target_url"].map(|field| status[field].as_str().unwrap());
+            lines.push(words.join(" "));
+        }
+        lines.sort();
+        lines
     }
 }
 
@@ -96,7 +115,7 @@ pipeline:
 
     let commit = sandbox.commit(&app("2"));
     sandbox.shell(&push);
-    wait_for("the pipeline's hook", || (sandbox.read("announced").trim() == commit).then_some(()));
+    wait_until("the pipeline's hook", || sandbox.read("announced").trim() == commit);
     sandbox.settle();
     assert_eq!(sandbox.journal(), ["1", "2"]);
     assert_has(&sandbox.belay(&["deliveries"]).ok(), "from Gitea");
@@ -123,40 +142,27 @@ fn commits_get_their_statuses_at_the_server_that_they_came_from() {
     let sandbox = Sandbox::with(&(app("1") + statuses));
     let gitea = Gitea::start(&sandbox);
     gitea.create("user/repos", &json!({ "name": "shop", "private": true, "default_branch": "main" }));
-    let token =
-        gitea.create("users/ci/tokens", &json!({"name": "belay", "scopes": ["write:repository"]}))["sha1"].take();
-    let (token, remote) = (token.as_str().unwrap(), format!("http://{}/ci/shop.git", gitea.host));
+    let created = gitea.create("users/ci/tokens", &json!({"name": "belay", "scopes": ["write:repository"]}));
+    let token = created["sha1"].as_str().unwrap();
+    let remote = format!("http://{}/ci/shop.git", gitea.host);
     let push = || sandbox.shell(&format!("git push -q {} main", remote.replace("//", &format!("//ci:{PASSWORD}@"))));
     push();
     let mut command = sandbox.command(BELAY);
     command.envs([("BELAY_GIT_TOKEN", token), ("BELAY_GIT_USER", "ci"), ("BELAY_SECRET_GITEA", token)]);
-    let _daemon = sandbox.start(command.args([
-        "serve",
-        "--poll",
-        "200ms",
-        "--repo",
-        &remote,
-        "--public-url",
-        "https://belay.example",
-    ]));
+    command.args(["serve", "--poll", "200ms", "--repo", &remote, "--public-url", "https://belay.example"]);
+    let _daemon = sandbox.start(&mut command);
 
-    let shown = |fixture: &str, expected: [&str; 2]| {
+    // Each expected line is `context status link`, where `@` stands for the public URL.
+    let push_and_expect = |fixture: &str, expected: [&str; 2]| {
         let commit = sandbox.commit(fixture);
         push();
-        wait_for(&format!("{expected:?}"), || {
-            let request = client().get(format!("http://{}/api/v1/repos/ci/shop/commits/{commit}/status", gitea.host));
-            let combined: Value = answer(request.basic_auth("ci", Some(PASSWORD))).1.parse().unwrap();
-            let line =
-                |own: &Value| ["context", "status", "target_url"].map(|field| own[field].as_str().unwrap()).join(" ");
-            let mut lines = Vec::from_iter(combined["statuses"].as_array()?.iter().map(line));
-            lines.sort();
-            (lines == expected.map(|line| line.replace('@', "https://belay.example/"))).then_some(())
-        });
+        let expected = expected.map(|line| line.replace('@', "https://belay.example/"));
+        wait_until(&format!("{expected:?}"), || gitea.commit_statuses(&commit) == expected);
     };
     sandbox.settle();
-    shown(&app("2"), ["belay/ship success @runs/2", "belay/validate success @problems"]);
-    shown(&app("bad"), ["belay/ship failure @runs/3", "belay/validate success @problems"]);
-    shown(
+    push_and_expect(&app("2"), ["belay/ship success @runs/2", "belay/validate success @problems"]);
+    push_and_expect(&app("bad"), ["belay/ship failure @runs/3", "belay/validate success @problems"]);
+    push_and_expect(
         &(app("slow") + "#- web.yaml\nservice: {id: web, artifacts: 1}"),
         ["belay/ship pending @runs/4", "belay/validate failure @problems"],
     );

@@ -3,13 +3,13 @@
 use crate::podman::Podman;
 use crate::support::*;
 
-/// A sandbox with the image `localhost/box` of busybox.
-struct Boxed {
+/// A sandbox with podman and the image `localhost/box`, which holds busybox and has a plugin as its entrypoint.
+struct PodmanSandbox {
     _podman: Podman,
     sandbox: Sandbox,
 }
 
-impl std::ops::Deref for Boxed {
+impl std::ops::Deref for PodmanSandbox {
     type Target = Sandbox;
 
     fn deref(&self) -> &Sandbox {
@@ -17,7 +17,7 @@ impl std::ops::Deref for Boxed {
     }
 }
 
-impl Boxed {
+impl PodmanSandbox {
     fn with(fixture: &str) -> Self {
         let sandbox = Sandbox::with(fixture);
         let _podman = Podman::given_to(&sandbox);
@@ -31,19 +31,20 @@ impl Boxed {
         Self { _podman, sandbox }
     }
 
+    /// Returns the ids of all containers, running or not.
     fn containers(&self) -> String {
         self.shell("podman ps -aq")
     }
 
     fn wait_for_log(&self, run: &str, text: &str) {
-        wait_for(text, || self.belay(&["logs", run]).stdout.contains(text).then_some(()));
+        wait_until(text, || self.belay(&["logs", run]).stdout.contains(text));
     }
 }
 
 #[test]
 #[ignore = "needs podman, runc and a static busybox"]
 fn containers_and_plugins_share_the_workspace_and_keep_secrets_off_the_command_line() {
-    let sandbox = Boxed::with(
+    let sandbox = PodmanSandbox::with(
         r#"#- app.conf
 colour=red
 #- ship.yaml
@@ -74,17 +75,13 @@ pipeline:
     sandbox.once(&["--secrets-dir", "../secrets"]).ok();
     assert_eq!(sandbox.journal(), ["host box kept 1234 made-in-box abc"]);
     let log = sandbox.belay(&["logs", "1"]).ok();
-    ["/harness a\n b $HOME #x alone colour=red\n*** ***\n", "plugin a/b *** api main\n"]
-        .iter()
-        .for_each(|part| assert_has(&log, part));
-    ["--cpus=0.5 --memory=67108864", "--log-driver=none --http-proxy=false"]
-        .iter()
-        .for_each(|part| assert_has(&sandbox.read("commands"), part));
-    assert_eq!(
-        sandbox.shell_in("", "grep -rlE 'hunter22|made-in-box' commands state/logs state/attempts || true")
-            + &sandbox.containers(),
-        ""
+    assert_has_all(&log, &["/harness a\n b $HOME #x alone colour=red\n*** ***\n", "plugin a/b *** api main\n"]);
+    assert_has_all(
+        &sandbox.read("commands"),
+        &["--cpus=0.5 --memory=67108864", "--log-driver=none --http-proxy=false"],
     );
+    assert_eq!(sandbox.shell_in("", "grep -rlE 'hunter22|made-in-box' commands state/logs state/attempts || true"), "");
+    assert_eq!(sandbox.containers(), "");
 }
 
 #[test]
@@ -93,7 +90,7 @@ fn a_container_is_picked_up_after_a_restart_and_never_left_behind() {
     let step = |script: &str| {
         format!("#- ship.yaml\npipeline: {{on: push, stages: [{{steps: [{{container: localhost/box, {script}}}]}}]}}")
     };
-    let sandbox = Boxed::with(&step("run: 'echo begun; until [ -e go ]; do sleep 0.1; done; echo ended'"));
+    let sandbox = PodmanSandbox::with(&step("run: 'echo begun; until [ -e go ]; do sleep 0.1; done; echo ended'"));
     let daemon = sandbox.serve(&[]);
     sandbox.wait_for_log("1", "begun");
     drop(daemon);
@@ -102,21 +99,22 @@ fn a_container_is_picked_up_after_a_restart_and_never_left_behind() {
     sandbox.settle();
     assert_has(&sandbox.belay(&["logs", "1"]).ok(), "\nbegun\nended\n");
 
+    // A cancelled script gets SIGTERM, and can clean up.
     sandbox.commit(&step("run: 'trap \"echo tidied\" TERM; echo begun; sleep 600'"));
     sandbox.wait_for_log("2", "begun");
     sandbox.belay(&["cancel", "2"]).ok();
     sandbox.settle();
     assert_has(&sandbox.belay(&["logs", "2"]).ok(), "tidied");
+
+    // The container is removed even when the process that started it is killed.
     sandbox.commit(&step("run: 'echo begun; sleep 601'"));
     sandbox.wait_for_log("3", "begun");
     kill(&sandbox.read("state/attempts/3-0-0-0/started"), rustix::process::Signal::KILL);
     sandbox.settle();
-    assert_eq!(
-        (sandbox.statuses(), sandbox.containers()),
-        (["succeeded", "cancelled", "failed"].map(str::to_owned).to_vec(), String::new())
-    );
+    assert_eq!(sandbox.statuses(), ["succeeded", "cancelled", "failed"]);
+    assert_eq!(sandbox.containers(), "");
 
-    for (run, (fixture, expected)) in (4..).zip([
+    let failures = [
         (step("run: exit 125"), "exited with status 125"),
         (step("run: sleep 600, timeout: 2s"), "timed out after 2s"),
         (step("run: 'true', shell: bash"), "did not start: its container could not be started"),
@@ -125,7 +123,9 @@ fn a_container_is_picked_up_after_a_restart_and_never_left_behind() {
             "did not start: its container could not be started",
         ),
         (step("run: 'true'").replace("localhost/box", "'${{ \"--privileged\" }}'"), "is not the name of an image"),
-    ]) {
+    ];
+    for (index, (fixture, expected)) in failures.into_iter().enumerate() {
+        let run = 4 + index;
         sandbox.deploy(&fixture);
         assert_has(&sandbox.belay(&["show", &run.to_string()]).ok(), expected);
     }

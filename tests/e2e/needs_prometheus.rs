@@ -10,7 +10,8 @@ use crate::receiver::serve;
 use crate::support::*;
 use crate::verification::verified;
 
-/// Returns its address. `job` is the rest of its one scrape job, in flow style.
+/// Starts a Prometheus that scrapes one URL, and returns its own URL and its process.
+/// `job` is the other keys of the scrape job, in flow style.
 fn prometheus(sandbox: &Sandbox, scraped: &str, job: &str) -> (String, Daemon) {
     let target = scraped.trim_start_matches("http://");
     let config = format!(
@@ -19,17 +20,15 @@ fn prometheus(sandbox: &Sandbox, scraped: &str, job: &str) -> (String, Daemon) {
     std::fs::write(sandbox.path("prometheus.yml"), config).unwrap();
     let address = format!("127.0.0.1:{}", free_port());
     let flags = ["--config.file=prometheus.yml", "--log.level=warn", &format!("--web.listen-address={address}")];
-    (
-        format!("http://{address}"),
-        sandbox.spawn(sandbox.command("prometheus").args(flags).current_dir(sandbox.path(""))),
-    )
+    let server = sandbox.spawn(sandbox.command("prometheus").args(flags).current_dir(sandbox.path("")));
+    (format!("http://{address}"), server)
 }
 
 /// Waits for a query to give a series, and returns that.
 fn wait_for_series(url: &str, query: &str) -> Value {
     wait_for(query, || {
-        let mut answer: Value =
-            client().get(format!("{url}/api/v1/query")).query(&[("query", query)]).send().ok()?.json().ok()?;
+        let request = client().get(format!("{url}/api/v1/query")).query(&[("query", query)]);
+        let mut answer: Value = request.send().ok()?.json().ok()?;
         Some(answer["data"]["result"].get_mut(0)?.take())
     })
 }
@@ -38,12 +37,14 @@ fn wait_for_series(url: &str, query: &str) -> Value {
 #[ignore = "needs Prometheus"]
 fn a_service_that_goes_bad_is_rolled_back_against_the_time_before_it() {
     let sandbox = Sandbox::new();
-    // Between scrapes it serves 1,000 requests. 1% fail, or 20% while a bad version is live.
-    let (live, counts) = (sandbox.path("live"), Arc::new([AtomicU64::new(0), AtomicU64::new(0)]));
+    // Between scrapes, the service handles 1,000 requests. 1% fail, or 20% while a bad version is live.
+    let live = sandbox.path("live");
+    let successes = Arc::new(AtomicU64::new(0));
+    let failures = Arc::new(AtomicU64::new(0));
     let service = serve(axum::Router::new().fallback(async move || {
         let failing = if std::fs::read_to_string(&live).unwrap_or_default().contains("bad") { 200 } else { 10 };
-        let [good, bad] =
-            [(0, 1000 - failing), (1, failing)].map(|(kind, more)| counts[kind].fetch_add(more, Ordering::Relaxed));
+        let good = successes.fetch_add(1000 - failing, Ordering::Relaxed);
+        let bad = failures.fetch_add(failing, Ordering::Relaxed);
         format!("requests_total{{code=\"200\"}} {good}\nrequests_total{{code=\"500\"}} {bad}\n")
     }));
     let (url, _server) = prometheus(&sandbox, &service, "");
@@ -53,37 +54,31 @@ fn a_service_that_goes_bad_is_rolled_back_against_the_time_before_it() {
             "verify: {{duration: 4s, interval: 200ms, health_sources: [{{name: errors, prometheus: {{url: '{url}/', query: '{query}'}}}}]}}"
         )
     };
-    let has_history = || {
-        wait_for_series(
-            &url,
-            &format!("max_over_time(({rate})[5s:200ms]) < 0.02 and count_over_time(({rate})[5s:200ms]) > 20"),
-        )
-    };
-    has_history();
+    // Prometheus needs some healthy history to serve as the first baseline.
+    let has_history = format!("max_over_time(({rate})[5s:200ms]) < 0.02 and count_over_time(({rate})[5s:200ms]) > 20");
+    wait_for_series(&url, &has_history);
 
     sandbox.commit(&verified("1", &step(rate)));
     let _daemon = sandbox.serve(&[]);
     sandbox.settle();
     assert_eq!(sandbox.samples()["detail"], "errors: 0.01 against 0.01 (1.00x)");
-    // The second would pass if the first were its baseline.
+
+    // `bad-2` would pass if `bad-1` were its baseline.
     for tag in ["bad-1", "bad-2"] {
         sandbox.deploy(&verified(tag, &step(rate)));
         let samples = sandbox.samples();
         assert_has(samples["detail"].as_str().unwrap(), " against 0.01 (");
         assert!(samples["done"].as_u64() < Some(20), "a clear regression fails early: {samples}");
     }
-    assert_eq!(
-        (sandbox.statuses(), sandbox.read("live")),
-        (["succeeded", "rolled-back", "rolled-back"].map(String::from).into(), "1\n".into())
-    );
+    assert_eq!(sandbox.statuses(), ["succeeded", "rolled-back", "rolled-back"]);
+    assert_eq!(sandbox.read("live"), "1\n");
 
     for (query, expected) in
         [("requests_total", "gives 2 series"), ("absent_metric", "has no result"), ("sum(", "Prometheus says: ")]
     {
-        sandbox.deploy(&verified(
-            "2",
-            &step(query).replace("duration: 4s, interval: 200ms", "fail_no_data: true, duration: 80ms, interval: 10ms"),
-        ));
+        let quick_step =
+            step(query).replace("duration: 4s, interval: 200ms", "fail_no_data: true, duration: 80ms, interval: 10ms");
+        sandbox.deploy(&verified("2", &quick_step));
         assert_has(sandbox.newest_run()["jobs"][0]["note"].as_str().unwrap(), expected);
     }
 }

@@ -14,25 +14,24 @@ pub fn push_image(image: &str, tags: impl IntoIterator<Item = impl std::fmt::Dis
     let base = reqwest::Url::parse(&format!("http://{host}/v2/{name}/")).unwrap();
     let send =
         |request: RequestBuilder| request.basic_auth("ci", Some(PASSWORD)).send().unwrap().error_for_status().unwrap();
+
     let config = r#"{"architecture": "amd64", "os": "linux", "rootfs": {"type": "layers", "diff_ids": []}}"#;
     let digest: String = sha2::Sha256::digest(config).iter().map(|byte| format!("{byte:02x}")).collect();
     let digest = format!("sha256:{digest}");
     let upload = send(client().post(base.join("blobs/uploads/").unwrap()));
     let upload = base.join(upload.headers()["location"].to_str().unwrap()).unwrap();
     send(client().put(upload).query(&[("digest", &digest)]).body(config));
-    let kind = "application/vnd.oci.image.manifest.v1+json";
+
+    let media_type = "application/vnd.oci.image.manifest.v1+json";
     let config = serde_json::json!({ "mediaType": "application/vnd.oci.image.config.v1+json", "digest": digest, "size": config.len() });
-    let manifest = serde_json::json!({ "schemaVersion": 2, "mediaType": kind, "config": config, "layers": [] });
+    let manifest = serde_json::json!({ "schemaVersion": 2, "mediaType": media_type, "config": config, "layers": [] });
     for tag in tags {
-        send(
-            client()
-                .put(base.join(&format!("manifests/{tag}")).unwrap())
-                .header("content-type", kind)
-                .body(manifest.to_string()),
-        );
+        let url = base.join(&format!("manifests/{tag}")).unwrap();
+        send(client().put(url).header("content-type", media_type).body(manifest.to_string()));
     }
 }
 
+/// Returns a pipeline that deploys each new tag of an image. `wanted` is the trigger's keys that choose the tags.
 pub fn follower(image: &str, wanted: &str) -> String {
     format!(
         "#- follow.yaml
@@ -52,7 +51,9 @@ pipeline:
     )
 }
 
-/// Starts with a wrong password, so that the problem's going shows when the first listing has been taken.
+/// Starts a daemon, and waits until it has listed the registry's tags once.
+///
+/// Nothing reports a listing. So the daemon starts with a wrong password, and its problem clears with the first one.
 pub fn serve_and_list(sandbox: &Sandbox) -> Daemon {
     sandbox.shell_in("", "mkdir -p secrets; echo wrong > secrets/registry");
     let daemon = sandbox.serve(&["--secrets-dir", "../secrets"]);
@@ -65,7 +66,8 @@ pub fn serve_and_list(sandbox: &Sandbox) -> Daemon {
 #[test]
 #[ignore = "needs docker-registry and htpasswd"]
 fn the_highest_new_tag_in_range_is_deployed_once() {
-    let (sandbox, host) = (Sandbox::new(), format!("127.0.0.1:{}", free_port()));
+    let sandbox = Sandbox::new();
+    let host = format!("127.0.0.1:{}", free_port());
     sandbox.shell_in("", &format!("htpasswd -Bbc users ci {PASSWORD}"));
     let settings = serde_json::json!({
         "version": "0.1",
@@ -88,6 +90,7 @@ fn the_highest_new_tag_in_range_is_deployed_once() {
     sandbox.settle();
     drop(daemon);
 
+    // Of the tags that are pushed while the daemon is down, only the highest is deployed.
     push_image(&image, ["1.9.0", "1.10.0"]);
     let _daemon = serve_and_list(&sandbox);
     sandbox.settle();

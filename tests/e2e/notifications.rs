@@ -8,36 +8,42 @@ use crate::support::*;
 
 const PUBLIC: &str = "https://belay.example";
 
-/// Each is the rest of a notification, in flow style. `URL` stands for the receiver's address.
-pub fn rules(receiver: &Receiver, all: &[&str]) -> String {
-    let documents =
-        Vec::from_iter(all.iter().map(|rule| format!("notification: {{{rule}}}").replace("URL", &receiver.url)));
+/// Returns a file of notifications, each given as its keys in flow style. `URL` stands for the receiver's.
+pub fn rules(receiver: &Receiver, notifications: &[&str]) -> String {
+    let mut documents = Vec::new();
+    for keys in notifications {
+        documents.push(format!("notification: {{{keys}}}").replace("URL", &receiver.url));
+    }
     format!("#- notify.yaml\n{}\n", documents.join("\n---\n"))
 }
 
+/// Starts a daemon with a public URL, and with `hunter22` as the secret `key`.
 fn serve(sandbox: &Sandbox, options: &[&str]) -> Daemon {
     let mut command = sandbox.command(BELAY);
-    sandbox.start(
-        command
-            .env("BELAY_SECRET_KEY", "hunter22")
-            .args(["serve", "--repo", ".", "--public-url", PUBLIC])
-            .args(options),
-    )
+    command.env("BELAY_SECRET_KEY", "hunter22");
+    command.args(["serve", "--repo", ".", "--public-url", PUBLIC]).args(options);
+    sandbox.start(&mut command)
 }
 
-fn field(all: &[Received], pointer: &str) -> Vec<String> {
-    all.iter().map(|one| one.json.pointer(pointer).and_then(Value::as_str).unwrap_or("-").to_owned()).collect()
+/// Returns the text at a JSON pointer in each request's body, or `-` where there is none.
+fn field(requests: &[Received], pointer: &str) -> Vec<String> {
+    let mut values = Vec::new();
+    for request in requests {
+        let value = request.json.pointer(pointer).and_then(Value::as_str);
+        values.push(value.unwrap_or("-").to_owned());
+    }
+    values
 }
 
 #[test]
 fn a_signed_webhook_hears_of_each_event_once_and_in_order() {
-    let (receiver, sandbox) = (Receiver::start(), Sandbox::new());
+    let receiver = Receiver::start();
+    let sandbox = Sandbox::new();
     let production = "#- live.yaml\nenvironment: {name: live, type: production}\n#- release.yaml\npipeline: {service: api, environment: live, stages: [{steps: ['true']}]}\n";
-    let all = [
-        "name: all, uses: webhook, on: [start, success, failure, rollback, approval, broken-commit], with: {url: 'URL/all', secret: '${{ secrets.key }}'}",
-        "name: live, uses: webhook, on: all, environments: live, with: {url: 'URL/live', headers: {x-team: shop}}",
-    ];
-    sandbox.commit(&[&app("bad-0"), production, &rules(&receiver, &all)].concat());
+    let everywhere = "name: all, uses: webhook, on: [start, success, failure, rollback, approval, broken-commit], with: {url: 'URL/all', secret: '${{ secrets.key }}'}";
+    let live_only =
+        "name: live, uses: webhook, on: all, environments: live, with: {url: 'URL/live', headers: {x-team: shop}}";
+    sandbox.commit(&[&app("bad-0"), production, &rules(&receiver, &[everywhere, live_only])].concat());
     let daemon = serve(&sandbox, &[]);
     sandbox.settle();
     sandbox.deploy(&app("1"));
@@ -45,51 +51,53 @@ fn a_signed_webhook_hears_of_each_event_once_and_in_order() {
     sandbox.settle();
     sandbox.belay(&["run", "release"]).ok();
     sandbox.drain();
+
+    // A restart sends nothing again.
     daemon.stop();
     let _daemon = serve(&sandbox, &[]);
     sandbox.belay(&["reject", "4"]).ok();
-    // The commit that breaks the notification is told of through it.
-    sandbox.deploy(&rules(&receiver, &[&all[0].replace("uses", "usez"), all[1]]));
+    // A commit that breaks a notification is still reported through that notification.
+    sandbox.deploy(&rules(&receiver, &[&everywhere.replace("uses", "usez"), live_only]));
     sandbox.deploy("#- README.md\nStill broken, and no news.");
     sandbox.drain();
 
-    let told = receiver.under("/all");
+    let requests = receiver.under("/all");
     assert_eq!(
-        field(&told, "/event"),
+        field(&requests, "/event"),
         ["start", "failure", "start", "success", "start", "rollback", "start", "approval", "broken-commit"]
     );
     assert_eq!(field(&receiver.under("/live"), "/event"), ["start", "approval", "end", "broken-commit"]);
     assert_eq!(receiver.under("/live")[0].headers["x-team"], "shop");
-    let rollback = &told[5].json;
+
+    let body_of = |event: &str| &requests.iter().find(|request| request.json["event"] == event).unwrap().json;
+    let rollback = body_of("rollback");
     assert_eq!(rollback["title"], "api in default (bad-1) was rolled back to release 2 (1)");
-    assert_eq!(
-        [&rollback["url"], &rollback["commit"], &rollback["targets"][0]["service"]],
-        [&format!("{PUBLIC}/runs/3"), &commit, "api"]
-    );
+    assert_eq!(rollback["url"], format!("{PUBLIC}/runs/3"));
+    assert_eq!(rollback["commit"], commit);
+    assert_eq!(rollback["targets"][0]["service"], "api");
     assert_has(rollback["detail"].as_str().unwrap(), "exited with status 3");
-    assert_has(told[8].json["detail"].as_str().unwrap(), "notify.yaml:1:27: unknown key `usez`");
-    for one in &told {
-        let mac =
-            Hmac::<sha2::Sha256>::new_from_slice(b"hunter22").unwrap().chain_update(&one.text).finalize().into_bytes();
-        assert_eq!(
-            one.headers["x-hub-signature-256"],
-            format!("sha256={}", String::from_iter(mac.iter().map(|byte| format!("{byte:02x}"))))
-        );
-        assert_eq!(one.headers["idempotency-key"], one.json["id"].as_str().unwrap());
+    assert_has(body_of("broken-commit")["detail"].as_str().unwrap(), "notify.yaml:1:27: unknown key `usez`");
+
+    for request in &requests {
+        let mac = Hmac::<sha2::Sha256>::new_from_slice(b"hunter22").unwrap().chain_update(&request.text);
+        let signature: String = mac.finalize().into_bytes().iter().map(|byte| format!("{byte:02x}")).collect();
+        assert_eq!(request.headers["x-hub-signature-256"], format!("sha256={signature}"));
+        assert_eq!(request.headers["idempotency-key"], request.json["id"].as_str().unwrap());
     }
 }
 
 #[test]
 fn each_service_gets_its_own_form_and_a_commit_message_stays_text() {
-    let (receiver, sandbox) = (Receiver::start(), Sandbox::new());
-    let all = [
+    let receiver = Receiver::start();
+    let sandbox = Sandbox::new();
+    let notifications = [
         "name: slack, uses: slack, with: {webhook: 'URL/slack/${{ secrets.key }}'}",
         "name: teams, uses: ms-teams, with: {keys: ['URL/teams/1', 'URL/teams/2']}",
         "name: pager, uses: pager-duty, on: [failure, success], with: {key: '${{ secrets.key }}', url: 'URL/pager'}",
         "name: github, uses: github, with: {token: '${{ secrets.key }}', url: 'URL/github', repo: a/b}",
         "name: gitlab, uses: gitlab, with: {token: '${{ secrets.key }}', url: 'URL/gitlab', repo: a/b, context: cd}",
     ];
-    sandbox.commit(&[app("1"), rules(&receiver, &all)].concat());
+    sandbox.commit(&[app("1"), rules(&receiver, &notifications)].concat());
     let _daemon = serve(&sandbox, &[]);
     sandbox.settle();
     sandbox.write(&app("bad"));
@@ -98,8 +106,10 @@ fn each_service_gets_its_own_form_and_a_commit_message_stays_text() {
     sandbox.deploy(&app("2"));
     sandbox.drain();
 
-    let (title, link) = ("api in default (bad) was rolled back to release 1 (1)", format!("{PUBLIC}/runs/2"));
+    let title = "api in default (bad) was rolled back to release 1 (1)";
+    let link = format!("{PUBLIC}/runs/2");
     let origin = format!("Run 2 of ship · {} <!channel> & [a](http://b.example) · by Tester", &commit[..7]);
+
     let [slack] = &receiver.under("/slack/hunter22")[..] else { panic!("Slack is told once") };
     assert_eq!(slack.json["text"], title);
     assert_eq!(
@@ -109,56 +119,49 @@ fn each_service_gets_its_own_form_and_a_commit_message_stays_text() {
             {"type": "mrkdwn", "text": format!("<{link}|Open in belay>"), "verbatim": true},
         ]})
     );
+
     let teams = receiver.under("/teams");
     assert_eq!(field(&teams, "/attachments/0/contentType"), ["application/vnd.microsoft.card.adaptive"; 2]);
     let card = &teams[0].json["attachments"][0]["content"];
-    assert_eq!(
-        [
-            &card["version"],
-            &card["body"][2]["inlines"][0]["type"],
-            &card["body"][2]["inlines"][0]["text"],
-            &card["actions"][0]["url"]
-        ],
-        ["1.4", "TextRun", &origin, &link]
-    );
+    let origin_line = &card["body"][2]["inlines"][0];
+    assert_eq!(card["version"], "1.4");
+    assert_eq!(origin_line["type"], "TextRun");
+    assert_eq!(origin_line["text"], origin);
+    assert_eq!(card["actions"][0]["url"], link);
 
-    let (alerts, changes) = (receiver.under("/pager/v2/enqueue"), receiver.under("/pager/v2/change/enqueue"));
+    let alerts = receiver.under("/pager/v2/enqueue");
+    let changes = receiver.under("/pager/v2/change/enqueue");
     assert_eq!(field(&alerts, "/event_action"), ["trigger", "resolve"]);
     assert_eq!(alerts[0].json["dedup_key"], alerts[1].json["dedup_key"]);
     let payload = &alerts[0].json["payload"];
-    assert_eq!(
-        [&alerts[0].json["routing_key"], &payload["summary"], &payload["severity"], &payload["component"]],
-        ["hunter22", title, "error", "api"]
-    );
+    assert_eq!(alerts[0].json["routing_key"], "hunter22");
+    assert_eq!(payload["summary"], title);
+    assert_eq!(payload["severity"], "error");
+    assert_eq!(payload["component"], "api");
     assert_eq!(field(&changes, "/payload/summary"), ["Run 1 of ship succeeded", "Run 3 of ship succeeded"]);
 
     let github = receiver.under(&format!("/github/api/v3/repos/a/b/statuses/{commit}"));
-    assert_eq!(
-        [field(&github, "/context"), field(&github, "/state")],
-        [["belay/validate", "belay/ship", "belay/ship"], ["success", "pending", "failure"]]
-    );
-    assert_eq!(
-        (github[2].json["target_url"].as_str(), github[2].headers["authorization"].to_str().ok()),
-        (Some(&*link), Some("Bearer hunter22"))
-    );
+    assert_eq!(field(&github, "/context"), ["belay/validate", "belay/ship", "belay/ship"]);
+    assert_eq!(field(&github, "/state"), ["success", "pending", "failure"]);
+    let failure = &github[2];
+    assert_eq!(failure.json["target_url"], link);
+    assert_eq!(failure.headers["authorization"], "Bearer hunter22");
+
     let gitlab = receiver.under(&format!("/gitlab/api/v4/projects/a%2Fb/statuses/{commit}"));
-    assert_eq!(
-        [field(&gitlab, "/name"), field(&gitlab, "/state")],
-        [["cd/validate", "cd/ship", "cd/ship"], ["success", "running", "failed"]]
-    );
+    assert_eq!(field(&gitlab, "/name"), ["cd/validate", "cd/ship", "cd/ship"]);
+    assert_eq!(field(&gitlab, "/state"), ["success", "running", "failed"]);
     assert_eq!(gitlab[0].headers["private-token"], "hunter22");
     assert_eq!(sandbox.shell_in("", "grep -rl hunter22 state daemon.log || true"), "");
 }
 
 #[test]
 fn the_outbox_outlasts_a_crash_respects_retry_after_and_holds_up_nothing() {
-    let (receiver, sandbox) = (Receiver::start(), Sandbox::new());
-    let all = [
-        "name: stuck, uses: webhook, on: start, with: {url: 'URL/hang'}",
-        "name: busy, uses: webhook, on: [start, success], with: {url: 'URL/busy/${{ secrets.key }}'}",
-    ];
+    let receiver = Receiver::start();
+    let sandbox = Sandbox::new();
+    let stuck = "name: stuck, uses: webhook, on: start, with: {url: 'URL/hang'}";
+    let busy = "name: busy, uses: webhook, on: [start, success], with: {url: 'URL/busy/${{ secrets.key }}'}";
     receiver.answers.lock().unwrap().extend([(429, Some("600")), (503, None), (202, None), (410, None)]);
-    sandbox.commit(&[app("1"), rules(&receiver, &all)].concat());
+    sandbox.commit(&[app("1"), rules(&receiver, &[stuck, busy])].concat());
     std::fs::write(sandbox.path("clock"), "2035-01-01T09:00:00Z").unwrap();
     let clock = ["--clock-file", &sandbox.text("clock")];
     let daemon = serve(&sandbox, &clock);
@@ -170,18 +173,22 @@ fn the_outbox_outlasts_a_crash_respects_retry_after_and_holds_up_nothing() {
     receiver.wait("/hang", 1);
     drop(daemon);
 
+    // The request that the crash cut short is sent again, with the same id.
     let _daemon = serve(&sandbox, &clock);
-    let again = receiver.wait("/hang", 2);
-    assert_eq!(again[0].json["id"], again[1].json["id"]);
-    let first = || {
-        list(&sandbox.json(&["notifications"])).iter().rfind(|letter| letter["notification"] == "busy").unwrap().clone()
+    let hung = receiver.wait("/hang", 2);
+    assert_eq!(hung[0].json["id"], hung[1].json["id"]);
+
+    let oldest_busy_message = || {
+        let outbox = sandbox.json(&["notifications"]);
+        list(&outbox).iter().rfind(|message| message["notification"] == "busy").unwrap().clone()
     };
-    // A commit that touches the route does not override what its service has asked.
-    sandbox.deploy(&rules(&receiver, &[all[0], &all[1].replace("[start, success]", "[success, start]")]));
+    // Editing the notification does not cut short the wait that `Retry-After` asked for.
+    sandbox.deploy(&rules(&receiver, &[stuck, &busy.replace("[start, success]", "[success, start]")]));
     sandbox.set_time("01 09:09");
-    assert_eq!((&first()["tries"], &first()["next_try"]), (&1.into(), &"2035-01-01T09:10:00.000Z".into()));
+    assert_eq!(oldest_busy_message()["tries"], 1);
+    assert_eq!(oldest_busy_message()["next_try"], "2035-01-01T09:10:00.000Z");
     sandbox.set_time("01 09:10");
-    wait_for("the second try", || (first()["tries"] == 2).then_some(()));
+    wait_until("the second try", || oldest_busy_message()["tries"] == 2);
     sandbox.set_time("01 09:11");
     assert_eq!(field(&receiver.wait("/busy", 4), "/event"), ["start", "start", "start", "success"]);
     assert_has(sandbox.wait_for_problem("gave up")["hint"].as_str().unwrap(), "belay notifications --test 'busy'");
@@ -193,14 +200,10 @@ fn the_outbox_outlasts_a_crash_respects_retry_after_and_holds_up_nothing() {
 
 #[test]
 fn letters_that_wait_follow_a_corrected_address_and_once_waits_for_a_first_try() {
-    let (receiver, sandbox) = (Receiver::start(), Sandbox::new());
-    sandbox.commit(
-        &[
-            app("1"),
-            rules(&receiver, &["name: chat, uses: webhook, on: [start, end], with: {url: '${{ secrets.unset }}'}"]),
-        ]
-        .concat(),
-    );
+    let receiver = Receiver::start();
+    let sandbox = Sandbox::new();
+    let without_address = "name: chat, uses: webhook, on: [start, end], with: {url: '${{ secrets.unset }}'}";
+    sandbox.commit(&(app("1") + &rules(&receiver, &[without_address])));
     assert_has(&sandbox.once(&[]).stderr, "the secret `unset` is not set");
     sandbox.commit(&rules(&receiver, &["name: chat, uses: webhook, on: [start, end], with: {url: 'URL/chat'}"]));
     sandbox.once(&[]).ok();
@@ -209,7 +212,8 @@ fn letters_that_wait_follow_a_corrected_address_and_once_waits_for_a_first_try()
 
 #[test]
 fn a_pipelines_own_notifications_take_harnesss_events_in_both_versions() {
-    let (receiver, sandbox) = (Receiver::start(), Sandbox::new());
+    let receiver = Receiver::start();
+    let sandbox = Sandbox::new();
     let files = "#- one.yaml
 pipeline:
   on: push
@@ -240,31 +244,30 @@ pipeline:
 
 #[test]
 fn a_commit_that_fails_everywhere_sends_a_bounded_number_of_messages() {
-    let (receiver, sandbox) = (Receiver::start(), Sandbox::new());
-    let services = Vec::from_iter((0..25).map(|number| format!("service: {{id: s{number}}}"))).join("\n---\n");
+    let receiver = Receiver::start();
+    let sandbox = Sandbox::new();
+    let services: Vec<String> = (0..25).map(|number| format!("service: {{id: s{number}}}")).collect();
+    let services = services.join("\n---\n");
     let pipeline = "#- ship.yaml\npipeline: {on: push, service: all, stages: [{steps: ['false']}]}\n";
-    sandbox.commit(&format!(
-        "#- services.yaml\n{services}\n{pipeline}{}",
-        rules(
-            &receiver,
-            &[
-                "name: all, uses: slack, with: {webhook: URL/all}",
-                "name: one, services: s9, uses: slack, with: {webhook: URL/one}"
-            ]
-        )
-    ));
+    let notifications = rules(
+        &receiver,
+        &[
+            "name: all, uses: slack, with: {webhook: URL/all}",
+            "name: one, services: s9, uses: slack, with: {webhook: URL/one}",
+        ],
+    );
+    sandbox.commit(&format!("#- services.yaml\n{services}\n{pipeline}{notifications}"));
     sandbox.once(&[]).failed();
     assert_eq!(field(&receiver.under("/one"), "/text"), ["s9 in default failed"]);
     let titles = field(&receiver.under("/all"), "/text");
-    assert_eq!(
-        (titles.len(), titles.iter().filter(|title| title.starts_with("More than 20 targets")).count()),
-        (21, 1)
-    );
+    assert_eq!(titles.len(), 21);
+    assert_eq!(titles.iter().filter(|title| title.starts_with("More than 20 targets")).count(), 1);
 }
 
 #[test]
 fn an_alert_ends_only_with_the_trouble_that_it_names() {
-    let (receiver, sandbox) = (Receiver::start(), Sandbox::new());
+    let receiver = Receiver::start();
+    let sandbox = Sandbox::new();
     let files = "#- more.yaml
 service: {name: web}
 ---
@@ -283,44 +286,48 @@ pipeline: {name: release, service: api, environment: live, stages: [{steps: ['tr
     sandbox.commit(&[&app("1"), files, &*rules(&receiver, &[pager, statuses])].concat());
     let _daemon = serve(&sandbox, &[]);
     sandbox.settle();
-    let open = || {
+    let open_alerts = || {
         sandbox.rest();
         sandbox.drain();
-        let mut open = std::collections::BTreeSet::new();
+        let mut keys = std::collections::BTreeSet::new();
         for alert in receiver.under("/pager/v2/enqueue") {
             let key = alert.json["dedup_key"].to_string();
             if alert.json["event_action"] == "trigger" {
-                open.insert(key)
+                keys.insert(key);
             } else {
-                open.remove(&key)
-            };
+                keys.remove(&key);
+            }
         }
-        open.len()
+        keys.len()
     };
-    // A deployment says nothing of the backup, nor the backup of a deployment.
+    // A good deployment does not resolve the backup's alert, nor a good backup the deployment's.
     sandbox.belay(&["run", "backup", "--wait"]).failed();
     sandbox.deploy(&app("2"));
-    assert_eq!(open(), 1);
+    assert_eq!(open_alerts(), 1);
     sandbox.deploy(&app("bad"));
     std::fs::write(sandbox.path("fine"), "").unwrap();
     sandbox.belay(&["run", "backup", "--wait"]).ok();
-    assert_eq!(open(), 1);
-    // Whoever was told hears the end of it, even under another name.
+    assert_eq!(open_alerts(), 1);
+
+    // An alert is resolved even after its notification has been renamed.
     sandbox.deploy(&rules(&receiver, &[&pager.replace("name: pager", "name: ops"), statuses]));
     sandbox.belay(&["rollback", "api", "default"]).ok();
-    assert_eq!(open(), 0);
+    assert_eq!(open_alerts(), 0);
 
+    // An approval's alert is resolved once someone has decided.
     sandbox.belay(&["run", "release"]).ok();
-    assert_eq!(open(), 1);
+    assert_eq!(open_alerts(), 1);
     sandbox.belay(&["reject", &sandbox.json(&["runs"])[0]["id"].to_string()]).ok();
-    assert_eq!(open(), 0);
-    let status = || receiver.under("/github").pop().unwrap().json;
-    assert_eq!(status()["state"], "failure");
+    assert_eq!(open_alerts(), 0);
+    let commit_status = || receiver.under("/github").pop().unwrap().json;
+    assert_eq!(commit_status()["state"], "failure");
 
+    // A later success for `web` does not hide the failure of `api`.
     sandbox.belay(&["run", "both", "--wait"]).failed();
     sandbox.belay(&["run", "both", "--service", "web", "--wait"]).ok();
-    assert_eq!((open(), &status()["state"]), (1, &"failure".into()));
-    assert_has(status()["description"].as_str().unwrap(), "succeeded, but api in test has failed");
+    assert_eq!(open_alerts(), 1);
+    assert_eq!(commit_status()["state"], "failure");
+    assert_has(commit_status()["description"].as_str().unwrap(), "succeeded, but api in test has failed");
 }
 
 #[test]
@@ -337,9 +344,9 @@ fn a_notification_that_could_not_work_is_refused() {
     ] {
         sandbox.write(&format!("#- notify.yaml\nnotification: {{{rule}}}"));
         let said = sandbox.belay(&["validate"]).failed();
-        [expected, "notify.yaml:1"].iter().for_each(|part| assert_has(&said, part));
+        assert_has_all(&said, &[expected, "notify.yaml:1"]);
     }
     sandbox.write("#- notify.yaml\nnotification: {uses: email, services: apu, with: {to: ops@example.com}}");
     let said = sandbox.belay(&["validate"]).ok();
-    ["there is no `smtp` connector", "did you mean `api`?"].iter().for_each(|part| assert_has(&said, part));
+    assert_has_all(&said, &["there is no `smtp` connector", "did you mean `api`?"]);
 }

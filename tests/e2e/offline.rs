@@ -20,6 +20,7 @@ fn validate_shows_the_line_and_the_next_move() {
         1 service, 1 pipeline: 1 error, 0 warnings
     "#]]
     .assert_eq(&sandbox.belay(&["validate"]).failed());
+
     let json: serde_json::Value = serde_json::from_str(&sandbox.belay(&["validate", "--json"]).failed()).unwrap();
     expect![[r#"{"diagnostics":[{"code":"expression","column":17,"file":"ship.yaml","hint":"did you mean `primary`?","line":7,"message":"unknown name `artifacts.primry` for the service `api`","severity":"error","snippet":"            tag=${{ artifacts.primry.tag }}"}],"schedules":[]}"#]].assert_eq(&json.to_string());
     sandbox.belay(&["validate", "--syntax-only"]).ok();
@@ -40,6 +41,8 @@ fn plan_compares_the_working_tree_or_two_commits() {
     let sandbox = Sandbox::new();
     sandbox.write(&(app("1.9") + "#- manual.yaml\npipeline: {stages: [{steps: [x]}]}\n#- .gitignore\nignored"));
     assert_has(&sandbox.belay(&["plan"]).ok(), "new to this pipeline");
+
+    // An ignored file, a moved file and a comment change nothing.
     sandbox.commit("");
     sandbox.write("#- ignored\nx");
     sandbox.shell("mkdir moved && git mv api.yaml moved/service.yml && echo '# why' >> ship.yaml");
@@ -62,6 +65,7 @@ fn plan_compares_the_working_tree_or_two_commits() {
               List it under a service's `paths`, or give the pipeline `on.push.paths` or `paths-ignore`.
     "#]]
     .assert_eq(&sandbox.belay(&["plan"]).ok().replace(&from, "FROM"));
+
     sandbox.commit("");
     let plan = sandbox.json(&["plan", "HEAD~1", "HEAD"]);
     assert_eq!(

@@ -19,6 +19,7 @@ pipeline: {name: up, stages: [{service: api, environment: live, promote: {from: 
             ,
     );
     let _daemon = sandbox.serve_at("01 09:00");
+    // Commits a tag with a given date, lets it reach staging, and promotes it at a given time.
     let release = |tag: &str, committed: &str, promoted: &str| {
         sandbox
             .write(&format!("#- api.yaml\nservice: {{name: api, artifacts: {{primary: {{image: api, tag: {tag}}}}}}}"));
@@ -33,6 +34,8 @@ pipeline: {name: up, stages: [{service: api, environment: live, promote: {from: 
         release(tag, committed, promoted);
         sandbox.settle();
     }
+
+    // Two releases fail. The first is rolled back by hand after 30 minutes, and the second by belay after 10.
     sandbox.set_time("03 09:30");
     sandbox.belay(&["rollback", "api", "live", "--wait"]).ok();
     sandbox.belay(&["resume", "api", "live"]).ok();
@@ -50,10 +53,11 @@ pipeline: {name: up, stages: [{service: api, environment: live, promote: {from: 
         "failures": 2, "change_failure_rate": 0.5, "time_to_restore_seconds": 20 * 60, "unrestored": 0,
     });
     assert_eq!(metrics, expected);
-    assert_eq!(Vec::from_iter(list(&periods).iter().map(|day| day["failures"].clone())), [0, 0, 1, 1]);
+    let failures_by_day: Vec<Value> = list(&periods).iter().map(|day| day["failures"].clone()).collect();
+    assert_eq!(failures_by_day, [0, 0, 1, 1]);
     assert_eq!(sandbox.json(&["metrics", "--env", "staging"])["failures"], 0);
     let shown = sandbox.belay(&["metrics", "--days", "4"]).ok();
-    ["4 days in live", "1 a day", "3h", "50%", "20m"].iter().for_each(|part| assert_has(&shown, part));
+    assert_has_all(&shown, &["4 days in live", "1 a day", "3h", "50%", "20m"]);
     assert_has(&sandbox.belay(&["metrics", "--service", "apu"]).failed(), "did you mean `api`?");
 }
 
@@ -64,7 +68,8 @@ fn metrics_name_services_only_to_a_token_and_json_logs_name_runs_and_targets() {
     sandbox.settle();
     sandbox.deploy(&app("bad"));
     let (status, totals) = get(&sandbox, "/metrics", None);
-    assert!(status == 200 && !totals.contains("\"api\""));
+    assert_eq!(status, 200);
+    assert!(!totals.contains("\"api\""));
     for line in [
         "belay_targets{state=\"held\"} 1",
         "belay_runs_total{status=\"rolled-back\"} 1",
@@ -72,16 +77,19 @@ fn metrics_name_services_only_to_a_token_and_json_logs_name_runs_and_targets() {
     ] {
         assert_has(&totals, line);
     }
-    assert_has(&get(&sandbox, "/metrics", Some(&sandbox.read("state/token"))).1, "belay_target_info{service=\"api\"");
-    assert_eq!(get(&sandbox, "/metrics", Some("wrong")).0, 401);
+    let (_, with_names) = get(&sandbox, "/metrics", Some(&sandbox.read("state/token")));
+    assert_has(&with_names, "belay_target_info{service=\"api\"");
+    let (status, _) = get(&sandbox, "/metrics", Some("wrong"));
+    assert_eq!(status, 401);
 
-    let second = sandbox.belay(&["serve", "--repo", ".", "--log-format", "json"]).failed();
-    let lines =
-        Vec::from_iter((sandbox.read("daemon.log") + &second).lines().map(|line| line.parse::<Value>().unwrap()));
+    // A second daemon cannot start, and says so in JSON too.
+    let refusal = sandbox.belay(&["serve", "--repo", ".", "--log-format", "json"]).failed();
+    let log = sandbox.read("daemon.log") + &refusal;
+    let lines: Vec<Value> = log.lines().map(|line| line.parse().unwrap()).collect();
     let ended = lines.iter().find(|line| line["message"].as_str().unwrap().contains("rolled back to")).unwrap();
-    assert_eq!(
-        (&ended["level"], &ended["run"], &ended["service"], ended["timestamp"].is_string()),
-        (&"INFO".into(), &2.into(), &"api".into(), true)
-    );
+    assert_eq!(ended["level"], "INFO");
+    assert_eq!(ended["run"], 2);
+    assert_eq!(ended["service"], "api");
+    assert!(ended["timestamp"].is_string());
     assert_has(lines.last().unwrap()["hint"].as_str().unwrap(), "stop that one");
 }

@@ -2,6 +2,7 @@
 
 use crate::support::{Sandbox, assert_has};
 
+/// Makes a sandbox whose service `api` has these `manifests` items, beside a fixture's files.
 fn shop(manifests: &str, files: &str) -> Sandbox {
     Sandbox::with(&format!(
         "#- api.yaml\nservice: {{name: api, manifests: [{manifests}]}}
@@ -9,7 +10,7 @@ fn shop(manifests: &str, files: &str) -> Sandbox {
     ))
 }
 
-/// Returns all that `belay validate` has printed, once it has ended with that status.
+/// Runs `belay validate`, asserts its exit status, and returns all that it printed.
 fn validate(sandbox: &Sandbox, status: i32) -> String {
     let output = sandbox.belay(&["validate"]);
     let said = [output.stdout, output.stderr].concat();
@@ -63,6 +64,7 @@ mod needs_cluster {
         sandbox
     }
 
+    /// Returns a chart with one ConfigMap. `keys` is added to its `Chart.yaml`, in flow style.
     fn chart(folder: &str, keys: &str) -> String {
         format!(
             "#- {folder}/Chart.yaml\n{{apiVersion: v2, name: app, version: 1.0.0, {keys}}}
@@ -82,12 +84,13 @@ configMapGenerator: [{name: files, files: [../shared/a.txt, renamed=../shared/b.
 #- shared/account.yaml\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: above}}\n";
         let sandbox = shop_with_tools("k8s", &[files, &chart("k8s/charts/app", "")].concat());
         let rendered = sandbox.belay(&["render", "api"]).ok();
-        let oracle = sandbox.shell("kustomize build --enable-helm --load-restrictor LoadRestrictionsNone k8s");
-        let generated_name = oracle.lines().find(|line| line.contains("name: files-")).unwrap().trim();
+        let from_kustomize = sandbox.shell("kustomize build --enable-helm --load-restrictor LoadRestrictionsNone k8s");
+        let generated_name = from_kustomize.lines().find(|line| line.contains("name: files-")).unwrap().trim();
         for part in ["word: inflated", "name: above", "a.txt:", "renamed:", generated_name] {
             assert_has(&rendered, part);
         }
 
+        // A file outside the repository stays out of reach.
         std::fs::write(sandbox.path("private.txt"), "not in the repository").unwrap();
         let outside = format!(
             "#- k8s/kustomization.yaml\nconfigMapGenerator: [{{name: a, files: ['{}']}}]",

@@ -33,7 +33,7 @@ fn another_repository_is_polled_fingerprinted_and_kept_for_rollback() {
 
     let daemon = sandbox.serve(&["--poll", "50ms"]);
     edit("unrelated", "aside");
-    wait_for("the commit", || sandbox.read("daemon.log").contains("aside").then_some(()));
+    wait_until("the commit", || sandbox.read("daemon.log").contains("aside"));
     edit("api.toml", "two");
     sandbox.wait_for_notes(1);
     sandbox.settle();
@@ -42,6 +42,7 @@ fn another_repository_is_polled_fingerprinted_and_kept_for_rollback() {
     sandbox.settle();
     assert_eq!(sandbox.take_journal(), ["two", "bad", "two"]);
 
+    // A rollback needs neither the other repository nor its mirror.
     daemon.stop();
     sandbox.shell_in("", "mv other gone; rm -rf state/mirrors/*");
     let _daemon = sandbox.serve(&[]);
@@ -63,14 +64,13 @@ fn a_connector_for_the_watched_repository_reads_the_watched_commit() {
 fn a_pinned_store_stays_at_its_commit_and_a_branch_cannot_be_an_expression() {
     let sandbox = Sandbox::with(FILES);
     sandbox.shell("git tag v1; git clone -q . ../other");
-    sandbox.commit(
-        &[&FILES.replace("branch: live", "commit: v1").replace("\nown", "\nnewer"), &*connector(&sandbox.text("repo"))]
-            .concat(),
-    );
+    let pinned = FILES.replace("branch: live", "commit: v1").replace("\nown", "\nnewer");
+    sandbox.commit(&(pinned + &connector(&sandbox.text("repo"))));
     sandbox.once(&[]).ok();
     assert_eq!(sandbox.take_journal(), ["own"]);
-    sandbox
-        .commit(&[&FILES.replace("branch: live", "branch: <+env.name>"), &*connector(&sandbox.text("other"))].concat());
+
+    let by_expression = FILES.replace("branch: live", "branch: <+env.name>");
+    sandbox.commit(&(by_expression + &connector(&sandbox.text("other"))));
     assert_has(&sandbox.once(&[]).failed(), "by an expression");
     assert_eq!(sandbox.journal(), [""; 0]);
 }

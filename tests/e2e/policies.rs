@@ -24,6 +24,7 @@ fn a_policy_denies_and_warns_in_validate_in_plan_and_before_a_run() {
     assert_eq!(targets(&sandbox.deploy("")), ["api default held 1-rc"]);
     assert_has(&sandbox.belay(&["run", "ship", "--wait"]).failed(), "pin a version");
 
+    // A policy that does not parse lets nothing through.
     sandbox.push(&RULES.replace("== \"latest\"", "=="));
     assert_eq!(sandbox.wait_for_problem("the policy cannot be used")["file"], "rules.rego");
     assert_eq!(sandbox.journal(), ["1-rc"]);
@@ -62,9 +63,7 @@ fn rules_that_would_never_run_get_a_warning() {
         "#- old.rego\npackage belay\n# see if input is fine\nallow { true }\n#- set.rego\npackage belay.production\ndeny contains 1 if true",
     );
     let report = sandbox.belay(&["validate"]).ok();
-    ["has no `deny` or `warn`", "no `policy` step names this set"]
-        .iter()
-        .for_each(|warning| assert_has(&report, warning));
+    assert_has_all(&report, &["has no `deny` or `warn`", "no `policy` step names this set"]);
 }
 
 mod needs_sshd {
@@ -90,6 +89,8 @@ mod needs_sshd {
             sign(key);
             sandbox.settle();
         }
+
+        // After a stranger's commit, a run by hand still deploys the last trusted one.
         sign("stranger");
         sandbox.wait_for_problem("not signed by an allowed key");
         sandbox.belay(&["run", "ship", "--wait"]).ok();

@@ -15,7 +15,10 @@ fn production(settings: &str) -> String {
     format!("#- production.yaml\nenvironment: {{name: production, type: production, {settings}}}")
 }
 
-/// Version 1 reaches staging at 06:00 on Monday.
+/// Starts a daemon that has deployed version 1 to staging at 06:00 on Monday.
+///
+/// The pipeline `promote` has this `trigger`, and takes to production what has been in staging for an hour.
+/// The pipeline `hotfix` deploys any version straight to production.
 fn shop(trigger: &str) -> (Sandbox, Daemon) {
     let sandbox = Sandbox::with(&format!(
         "{}\n{}
@@ -92,6 +95,7 @@ fn a_schedule_leaves_a_hotfix_alone() {
     assert_has(&sandbox.belay(&["promote", "api", "--to", "production"]).failed(), "--force");
     sandbox.belay(&["promote", "api", "--to", "production", "--force", "--wait"]).ok();
 
+    // A release that reached staging after the hotfix does replace it.
     sandbox.belay(&["run", "hotfix", "--input", "version=1.1", "--wait"]).ok();
     sandbox.push(&api("2"));
     sandbox.set_time("02 09:00");

@@ -8,7 +8,8 @@ environment: {name: staging}
 environment: {name: production, infrastructures: [{name: us}, {name: eu}]}
 ";
 
-/// It notes where it runs, and fails in production for versions with `bad` in them.
+/// Returns a `deploy.sh` that notes `name`, its service, its infrastructure and its version.
+/// In production, it fails for a version with `bad` in it, and blocks for one with `slow`.
 fn script(name: &str) -> String {
     format!(
         "#- deploy.sh\n#!/bin/sh\nnote {name} $BELAY_SERVICE $BELAY_INFRASTRUCTURE $1
@@ -16,8 +17,11 @@ case $BELAY_ENVIRONMENT$1 in production*bad*) exit 1 ;; production*slow*) hold $
     )
 }
 
-/// `db` and `api` take their versions from an input, and are promoted in that order.
-fn pipelines(source_trigger: &str, closing_stage: &str, promotion: &str) -> String {
+/// Returns the services `db` and `api`, whose versions come from an input, and two pipelines.
+///
+/// `ship` deploys to staging on `ship_trigger`, and then runs `closing_stage`, which may be empty.
+/// `promote` takes `db` and then `api` to production's `deploy_to`, every day at 09:00.
+fn pipelines(ship_trigger: &str, closing_stage: &str, deploy_to: &str) -> String {
     format!(
         "#- services.yaml
 service: {{name: db, artifacts: {{primary: {{image: x, tag: '${{{{ inputs.version }}}}'}}}}}}
@@ -25,7 +29,7 @@ service: {{name: db, artifacts: {{primary: {{image: x, tag: '${{{{ inputs.versio
 service: {{name: api, artifacts: {{primary: {{image: x, tag: '${{{{ inputs.version }}}}'}}}}}}
 #- ship.yaml
 pipeline:
-  on: {source_trigger}
+  on: {ship_trigger}
   inputs: {{version: {{default: '1'}}}}
   stages:
     - {{service: all, environment: staging, steps: ['./deploy.sh ${{{{ artifacts.primary.tag }}}}']}}
@@ -34,13 +38,14 @@ pipeline:
 pipeline:
   on: {{schedule: ['0 9 * * *']}}
   service: {{items: [db, api], sequential: true}}
-  environment: {{name: production, deploy-to: {promotion}}}
+  environment: {{name: production, deploy-to: {deploy_to}}}
   stages:
     - {{promote: {{from: staging, soak: 1h}}, steps: ['./deploy.sh ${{{{ artifacts.primary.tag }}}}']}}
 "
     )
 }
 
+/// Serves the pipelines at 06:00 on Monday, with the script named `old`.
 fn started(pipelines: &str) -> (Sandbox, Daemon) {
     let sandbox = Sandbox::with(&format!("{ENVIRONMENTS}{}{pipelines}", script("old")));
     let daemon = sandbox.serve_at("01 06:00");
@@ -49,7 +54,7 @@ fn started(pipelines: &str) -> (Sandbox, Daemon) {
 }
 
 /// Moves the clock, and returns what was deployed because of that.
-fn at(sandbox: &Sandbox, time: &str) -> Vec<String> {
+fn deployed_at(sandbox: &Sandbox, time: &str) -> Vec<String> {
     sandbox.take_journal();
     sandbox.set_time(time);
     sandbox.take_journal()
@@ -64,9 +69,9 @@ fn a_script_reaches_production_only_once_staging_has_run_it() {
     let (sandbox, _daemon) = started(&pipelines("webhook", "", "us"));
     ship(&sandbox, "api", "1");
     sandbox.push(&script("new"));
-    assert_eq!(at(&sandbox, "01 09:00"), ["old api us 1"]);
+    assert_eq!(deployed_at(&sandbox, "01 09:00"), ["old api us 1"]);
     ship(&sandbox, "api", "1");
-    assert_eq!(at(&sandbox, "02 09:00"), ["new api us 1"]);
+    assert_eq!(deployed_at(&sandbox, "02 09:00"), ["new api us 1"]);
 }
 
 #[test]
@@ -82,10 +87,11 @@ fn sequential_services_keep_their_order_though_each_has_a_run_of_its_own() {
     sandbox.settle();
     assert_eq!(sandbox.journal(), ["old db us slow", "old api us 7"]);
 
+    // When `db` fails, `api` is not promoted, on that day or the next.
     ship(&sandbox, "db", "bad");
     ship(&sandbox, "api", "8");
-    assert_eq!(at(&sandbox, "02 09:00"), ["old db us bad", "old db us slow"]);
-    assert_eq!(at(&sandbox, "03 09:00"), [""; 0]);
+    assert_eq!(deployed_at(&sandbox, "02 09:00"), ["old db us bad", "old db us slow"]);
+    assert_eq!(deployed_at(&sandbox, "03 09:00"), [""; 0]);
 }
 
 #[test]
@@ -99,18 +105,18 @@ fn deploying_the_same_again_neither_restarts_the_soak_nor_blocks_the_next_infras
     promote("eu").failed();
     promote("us").ok();
     ship(&sandbox, "api", "1");
-    assert_eq!(at(&sandbox, "01 09:00"), ["old api eu 1"]);
+    assert_eq!(deployed_at(&sandbox, "01 09:00"), ["old api eu 1"]);
 }
 
 #[test]
 fn a_release_that_failed_the_test_after_it_is_not_proved_until_a_retry_passes() {
     let (sandbox, _daemon) =
         started(&pipelines("push", "- {name: e2e, steps: ['test -e \"$SANDBOX/open-e2e\"']}", "us"));
-    assert_eq!(at(&sandbox, "01 09:00"), [""; 0]);
+    assert_eq!(deployed_at(&sandbox, "01 09:00"), [""; 0]);
     assert_has(&sandbox.belay(&["why", "api", "production"]).ok(), "has not passed the stage `e2e`");
     sandbox.open("e2e");
     sandbox.belay(&["retry", "1", "--wait"]).ok();
-    assert_eq!(at(&sandbox, "02 09:00"), ["old db us 1", "old api us 1"]);
+    assert_eq!(deployed_at(&sandbox, "02 09:00"), ["old db us 1", "old api us 1"]);
 }
 
 #[test]
@@ -129,7 +135,7 @@ fn an_approval_added_at_the_tip_covers_an_older_release_and_its_retry() {
     sandbox.set_time("01 08:30");
     let guarded = pipelines("push", "", "us").replace("soak: 1h}, steps: [", "soak: 1h}, steps: [{approval: {}}, ");
     sandbox.push(&(script("new") + &guarded));
-    assert_eq!(at(&sandbox, "01 09:00"), [""; 0]);
+    assert_eq!(deployed_at(&sandbox, "01 09:00"), [""; 0]);
     sandbox.belay(&["reject", "3"]).ok();
     assert_has(&sandbox.belay(&["retry", "3"]).ok(), "waits for an approval");
     sandbox.belay(&["approve", "4", "--wait"]).ok();

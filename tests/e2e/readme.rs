@@ -4,12 +4,9 @@ use crate::support::*;
 
 /// Lists the fenced blocks of one language.
 pub fn blocks<'a>(markdown: &'a str, language: &str) -> Vec<&'a str> {
-    markdown
-        .split("```")
-        .skip(1)
-        .step_by(2)
-        .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'))
-        .collect()
+    // Every second piece lies between an opening fence and a closing one.
+    let fenced = markdown.split("```").skip(1).step_by(2);
+    fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
 }
 
 #[test]
@@ -33,10 +30,12 @@ fn the_walk_through_deploys_one_edit_and_rolls_back_another() {
         command
     };
     let run = |folder, script| Output::of(as_newcomer("sh").args(["-ec", script]).current_dir(sandbox.path(folder)));
-    let settle = |runs: usize| {
+    // Waits until there are this many runs and the newest has ended. Returns its status.
+    let wait_for_run = |count: usize| {
         wait_for("the demo", || {
-            let all: serde_json::Value = serde_json::from_str(&run("", "belay runs --json").stdout).ok()?;
-            (all.as_array()?.len() == runs && all[0]["ended_at"].is_string()).then(|| all[0]["status"].clone())
+            let runs: serde_json::Value = serde_json::from_str(&run("", "belay runs --json").stdout).ok()?;
+            let has_ended = runs.as_array()?.len() == count && runs[0]["ended_at"].is_string();
+            has_ended.then(|| runs[0]["status"].clone())
         })
     };
     let price = |environment| sandbox.shell_in("belay-demo", &format!("shop/{environment}/api/api price tea"));
@@ -45,19 +44,18 @@ fn the_walk_through_deploys_one_edit_and_rolls_back_another() {
     let set_time = |time| std::fs::write(sandbox.path("clock"), format!("2035-01-01T{time}:00Z")).unwrap();
     set_time("12:00");
     let demo = sandbox.spawn(as_newcomer(BELAY).args(["demo", "--clock-file", "clock"]));
-    assert_eq!(settle(1), "succeeded");
+    assert_eq!(wait_for_run(1), "succeeded");
     assert_has(&run("", look).ok(), "tea costs 2.50 EUR (api 1.9)");
     assert_has(&sandbox.read("belay-demo/shop/staging/web/index.html"), "The corner shop (staging)");
 
     assert_has(&run("belay-demo", deploy).ok(), "api: tag 1.9 -> 1.10");
-    assert_eq!((settle(2), price("production")), ("succeeded".into(), "tea costs 2.50 EUR (api 1.10)".to_owned()));
+    assert_eq!(wait_for_run(2), "succeeded");
+    assert_eq!(price("production"), "tea costs 2.50 EUR (api 1.10)");
 
     run("belay-demo", break_it).ok();
-    assert_eq!(settle(3), "rolled-back");
-    assert_eq!(
-        [price("staging"), price("production")],
-        ["tea costs 1.00 EUR (api 1.10)", "tea costs 2.50 EUR (api 1.10)"]
-    );
+    assert_eq!(wait_for_run(3), "rolled-back");
+    assert_eq!(price("staging"), "tea costs 1.00 EUR (api 1.10)");
+    assert_eq!(price("production"), "tea costs 2.50 EUR (api 1.10)");
     assert_has(&run("", "belay why api staging").ok(), "rolled back to release");
 
     set_time("12:01");
@@ -67,7 +65,9 @@ fn the_walk_through_deploys_one_edit_and_rolls_back_another() {
     let token = format!("Bearer {}", run("", "belay token create ci --role deployer --env preview").ok().trim());
     let url = format!("{}/hooks/pipelines/preview", sandbox.read("belay-demo/.belay/url"));
     let call = crate::http::client().post(url).header("authorization", token).body(r#"{"tag": "1.9"}"#);
-    assert_eq!((crate::http::answer(call).0, settle(5)), (202, "succeeded".into()));
+    let (status, _) = crate::http::answer(call);
+    assert_eq!(status, 202);
+    assert_eq!(wait_for_run(5), "succeeded");
     assert_eq!(price("preview"), "tea costs 1.00 EUR (api 1.9)");
 
     demo.stop();
@@ -78,8 +78,8 @@ fn the_walk_through_deploys_one_edit_and_rolls_back_another() {
 #[test]
 fn every_yaml_block_in_the_manual_is_valid() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    let pages =
-        std::fs::read_dir(root.join("docs")).unwrap().map(|page| page.unwrap().path()).chain([root.join("README.md")]);
+    let docs = std::fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = docs.chain([root.join("README.md")]);
     let sandbox = Sandbox::empty();
     let mut checked = 0;
     for page in pages.filter(|page| page.is_file()) {

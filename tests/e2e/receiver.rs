@@ -50,14 +50,14 @@ impl Receiver {
     pub fn start() -> Self {
         let received = Arc::new(Mutex::new(Vec::new()));
         let answers = Arc::new(Mutex::new(VecDeque::<Answer>::new()));
-        let servers_log = received.clone();
-        let servers_answers = answers.clone();
+        let shared_received = received.clone();
+        let shared_answers = answers.clone();
         let answer = async move |request: Request| {
             let (head, body) = request.into_parts();
             let bytes = axum::body::to_bytes(body, usize::MAX).await.unwrap();
             let text = String::from_utf8(bytes.into()).unwrap();
             let json = if text.is_empty() { Value::Null } else { text.parse().unwrap() };
-            servers_log.lock().unwrap().push(Received {
+            shared_received.lock().unwrap().push(Received {
                 path: head.uri.to_string(),
                 headers: head.headers,
                 text,
@@ -66,7 +66,7 @@ impl Receiver {
             if head.uri == "/hang" {
                 return std::future::pending().await;
             }
-            let (status, retry_after) = servers_answers.lock().unwrap().pop_front().unwrap_or((202, None));
+            let (status, retry_after) = shared_answers.lock().unwrap().pop_front().unwrap_or((202, None));
             let status = StatusCode::from_u16(status).unwrap();
             let headers = AppendHeaders(retry_after.map(|value| ("retry-after", value)));
             (status, headers, head.uri.to_string()).into_response()

@@ -2,7 +2,8 @@
 
 use crate::support::*;
 
-fn on(trigger: &str, tag: &str) -> String {
+/// Like `app`, with filters on its push trigger. Its script also notes the branch or tag that was pushed.
+fn app_on(trigger: &str, tag: &str) -> String {
     app(tag)
         .replace("on: push", &format!("on: {{push: {trigger}}}"))
         .replace("note \"$tag\"", "note \"$tag\" ${{ trigger.branch + trigger.tag }}")
@@ -59,36 +60,39 @@ fn checking_out_something_else_deploys_nothing() {
 
 #[test]
 fn a_detached_checkout_counts_as_the_first_branch() {
-    let sandbox = Sandbox::with(&on("{branches: [main]}", "1"));
+    let sandbox = Sandbox::with(&app_on("{branches: [main]}", "1"));
     sandbox.shell("git checkout -q --detach");
     let _daemon = sandbox.serve(&[]);
     sandbox.settle();
-    sandbox.deploy(&on("{branches: [main]}", "2"));
+    sandbox.deploy(&app_on("{branches: [main]}", "2"));
     assert_eq!(sandbox.journal(), ["1 main", "2 main"]);
 }
 
 #[test]
 fn other_branches_are_recorded_at_first_and_filtered_twice() {
     let trigger = "{branches: [main, 'release/*', unwatched], branches-ignore: [release/old]}";
-    let sandbox = Sandbox::with(&on(trigger, "1"));
+    let sandbox = Sandbox::with(&app_on(trigger, "1"));
     sandbox.shell("git branch release/1");
     let options = ["--branch", "main", "--branch", "release/**"];
     sandbox.once(&options).ok();
     assert_eq!(sandbox.take_journal(), ["1 main"]);
-    for (branch, expected) in
+
+    // A branch deploys only if both the daemon's options and the pipeline's filters match it.
+    for (branch, deploys) in
         [("release/1", true), ("release/2", true), ("release/old", false), ("release/a/b", false), ("unwatched", false)]
     {
         sandbox.shell(&format!("git checkout -qB {branch} main"));
-        sandbox.commit(&on(trigger, "2"));
+        sandbox.commit(&app_on(trigger, "2"));
         sandbox.once(&options).ok();
-        assert_eq!(sandbox.take_journal(), Vec::from_iter(expected.then(|| format!("2 {branch}"))));
+        let expected = if deploys { vec![format!("2 {branch}")] } else { Vec::new() };
+        assert_eq!(sandbox.take_journal(), expected);
     }
 }
 
 #[test]
 fn new_and_moved_tags_deploy_and_old_ones_do_not() {
     let trigger = "{tags: ['v*']}";
-    let sandbox = Sandbox::with(&on(trigger, "1"));
+    let sandbox = Sandbox::with(&app_on(trigger, "1"));
     sandbox.once(&[]).ok();
     sandbox.shell("git tag v0.1");
     sandbox.once(&["--tags", "*"]).ok();
@@ -97,21 +101,19 @@ fn new_and_moved_tags_deploy_and_old_ones_do_not() {
     for (tag, command) in
         [("9", "git tag v1.9; git tag nightly"), ("10", "git tag -am annotated v1.10; git tag vtree HEAD^{tree}")]
     {
-        sandbox.commit(&on(trigger, tag));
+        sandbox.commit(&app_on(trigger, tag));
         sandbox.shell(command);
     }
     sandbox.once(&["--tags", "*"]).ok();
     assert_eq!(sandbox.take_journal(), ["9 v1.9", "10 v1.10"]);
 
     let _daemon = sandbox.serve(&["--tags", "*"]);
-    sandbox.deploy(&on(trigger, "11"));
+    sandbox.deploy(&app_on(trigger, "11"));
     sandbox.shell("git tag -f v1.10");
     sandbox.wait_for_notes(1);
     let status = sandbox.settle();
-    assert_eq!(
-        (sandbox.journal(), targets(&status)),
-        (vec!["11 v1.10".to_owned()], vec!["api default live 11".to_owned()])
-    );
+    assert_eq!(sandbox.journal(), ["11 v1.10"]);
+    assert_eq!(targets(&status), ["api default live 11"]);
     assert_eq!(status["rewrites"][0]["ref"], "refs/tags/v1.10");
 }
 

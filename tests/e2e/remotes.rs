@@ -23,7 +23,8 @@ pub fn listen(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> u16 {
 
 /// Runs sshd with the sandbox's key `host`, for whoever has its key `user`. Returns the port.
 pub fn sshd(sandbox: &Sandbox, more_settings: &str) -> u16 {
-    let (host, user) = (sandbox.text("host"), sandbox.text("user.pub"));
+    let host = sandbox.text("host");
+    let user = sandbox.text("user.pub");
     let settings = format!(
         "HostKey \"{host}\"\nAuthorizedKeysFile \"{user}\"\nStrictModes no\nPasswordAuthentication no\nUsePAM no\n{more_settings}"
     );
@@ -35,6 +36,7 @@ pub fn sshd(sandbox: &Sandbox, more_settings: &str) -> u16 {
     })
 }
 
+/// An HTTP request, as far as Git's backend needs it.
 pub struct Request {
     method: String,
     pub url: String,
@@ -43,19 +45,28 @@ pub struct Request {
 }
 
 impl Request {
+    /// Returns `None` if the client sends no request line.
     pub fn read(stream: &TcpStream) -> Option<Self> {
         let mut reader = BufReader::new(stream);
         let head: Vec<String> =
             (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let mut words = head.first()?.split(' ').map(str::to_owned);
-        let fields = head.iter().filter_map(|line| line.split_once(": "));
-        let headers = fields.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
-        let mut request = Self { method: words.next()?, url: words.next()?, headers, body: Vec::new() };
+        let mut request_line = head.first()?.split(' ');
+        let method = request_line.next()?.to_owned();
+        let url = request_line.next()?.to_owned();
+        let mut headers = HashMap::new();
+        for line in &head {
+            if let Some((name, value)) = line.split_once(": ") {
+                headers.insert(name.to_lowercase(), value.to_owned());
+            }
+        }
+
+        let mut request = Self { method, url, headers, body: Vec::new() };
         request.body = vec![0; request.header("content-length").parse().unwrap_or(0)];
         reader.read_exact(&mut request.body).unwrap();
         Some(request)
     }
 
+    /// Takes a name in lower case. Returns an empty string if the request lacks that header.
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", String::as_str)
     }
@@ -82,19 +93,21 @@ pub fn run_backend(root: &std::path::Path, request: &Request) -> Vec<u8> {
     [format!("HTTP/1.0 {status}\r\n").as_bytes(), &answer].concat()
 }
 
-/// Serves the sandbox's repositories to the user `x-access-token` with the password `s3cret`.
+/// Serves the sandbox's repositories to the user `x-access-token` with the password `s3cret`. Returns the port.
 fn http_server(sandbox: &Sandbox) -> u16 {
     let root = sandbox.path("");
     listen(move |mut stream| {
         let Some(request) = Request::read(&stream) else { return };
         if request.header("authorization") != "Basic eC1hY2Nlc3MtdG9rZW46czNjcmV0" {
-            return drop(stream.write_all(b"HTTP/1.0 401 No\r\nWWW-Authenticate: Basic\r\n\r\n"));
+            let _ = stream.write_all(b"HTTP/1.0 401 No\r\nWWW-Authenticate: Basic\r\n\r\n");
+            return;
         }
         let _ = stream.write_all(&run_backend(&root, &request));
     })
 }
 
-/// Puts TLS in front of a port, and returns the new one. `ca.pem` vouches for it, and `other.pem` does not.
+/// Puts TLS in front of a port, and returns the proxy and its own port.
+/// The sandbox's `ca.pem` has signed its certificate, and `other.pem` is an unrelated authority.
 pub fn tls_proxy(sandbox: &Sandbox, backend: u16) -> (Daemon, String) {
     sandbox.shell_in(
             "",
@@ -109,7 +122,11 @@ pub fn tls_proxy(sandbox: &Sandbox, backend: u16) -> (Daemon, String) {
     ];
     let proxy = sandbox.spawn(sandbox.command("socat").args(forward));
     let port = wait_for("socat", || {
-        Some(sandbox.read("daemon.log").split_once("127.0.0.1:")?.1.split_once('\n')?.0.to_owned())
+        // socat logs the address that it listens on.
+        let log = sandbox.read("daemon.log");
+        let (_, after_host) = log.split_once("127.0.0.1:")?;
+        let (port, _) = after_host.split_once('\n')?;
+        Some(port.to_owned())
     });
     (proxy, port)
 }
@@ -144,7 +161,8 @@ fn a_password_in_the_url_works_and_is_never_shown() {
     let good = once("repo/.git");
     assert!(!good.stderr.contains("s3cret"));
     good.ok();
-    assert_eq!((sandbox.journal().len(), sandbox.shell("grep -rl s3cret ../state || true")), (1, String::new()));
+    assert_eq!(sandbox.journal().len(), 1);
+    assert_eq!(sandbox.shell("grep -rl s3cret ../state || true"), "");
 }
 
 #[test]
@@ -156,18 +174,22 @@ fn clashing_refs_and_a_damaged_mirror_do_not_wedge_the_fetch() {
         &["--poll", "20ms", "--branch", "main", "--branch", "x*/**,x"],
     );
     sandbox.settle();
+
+    // Git could not store `x` and `x/y` together, since one is a file and the other needs a folder.
     sandbox.shell("git branch -D x && git branch x/y");
     sandbox.wait_for_notes(2);
     sandbox.settle();
-    let damage = [
+
+    let damages = [
         "touch $mirror/HEAD.lock $mirror/packed-refs.lock",
         "for pack in $mirror/objects/pack/*.pack; do chmod u+w $pack; echo junk > $pack.new; mv $pack.new $pack; done",
         "echo junk > $mirror/config",
     ];
-    for (damage, tag) in damage.iter().zip(["2", "3", "4"]) {
+    for (damage, tag) in damages.iter().zip(["2", "3", "4"]) {
         sandbox.shell_in("state/mirrors", &format!("mirror=$(echo */); {damage}"));
         sandbox.deploy(&app(tag));
     }
+
     sandbox.shell("git reset -q --hard HEAD~2");
     assert_eq!(sandbox.settle()["rewrites"][0]["ref"], "refs/heads/main");
     assert_eq!(sandbox.journal(), ["1", "1", "2", "3", "4", "2"]);
@@ -198,16 +220,8 @@ mod needs_sshd {
             format!("ssh://{}@127.0.0.1:{port}{}", sandbox.shell("id -un"), sandbox.text("repo").replace(' ', "%20"));
         let known = sandbox.text("known");
         let once = |key: &str| {
-            sandbox.belay(&[
-                "serve",
-                "--once",
-                "--repo",
-                &url,
-                "--ssh-key",
-                &sandbox.text(key),
-                "--ssh-known-hosts",
-                &known,
-            ])
+            let key = sandbox.text(key);
+            sandbox.belay(&["serve", "--once", "--repo", &url, "--ssh-key", &key, "--ssh-known-hosts", &known])
         };
         assert_has(&once("user").failed(), "--ssh-known-hosts");
         sandbox.shell_in("", &format!("echo \"[127.0.0.1]:{port} $(cat host.pub)\" > known"));

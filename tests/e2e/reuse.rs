@@ -8,9 +8,7 @@ fn templates_of_the_repository_and_built_in_ones_are_listed_and_described() {
         "#- t/smoke.yaml\ntemplate: {name: smoke, version: 2, description: Asks nicely., inputs: {path: {default: /up, description: Where}}, step: {run: x}}",
     );
     let listed = sandbox.belay(&["templates"]).ok();
-    ["smoke@2", "t/smoke.yaml", "Asks nicely.", "k8sCanaryDeployStep", "httpStep"]
-        .into_iter()
-        .for_each(|part| assert_has(&listed, part));
+    assert_has_all(&listed, &["smoke@2", "t/smoke.yaml", "Asks nicely.", "k8sCanaryDeployStep", "httpStep"]);
     assert_has(&sandbox.belay(&["templates", "smoke"]).ok(), "path   string  /up      Where");
     assert_has(&sandbox.belay(&["templates", "kubernetes-scale"]).ok(), "workload");
     assert_eq!(sandbox.json(&["templates", "smoke@2"])[0]["inputs"][0]["default"], "/up");

@@ -1,7 +1,9 @@
 //! Schedules, by a clock that the tests move.
 
+use crate::http::readyz;
 use crate::support::*;
 
+/// Returns a pipeline with this schedule, which notes the time that each firing was due.
 fn nightly(schedule: &str) -> String {
     format!(
         "#- nightly.yaml
@@ -20,8 +22,10 @@ fn a_firing_is_never_doubled_by_a_restart_or_a_clock_that_steps_back() {
     sandbox.set_time("01 07:59");
     assert_eq!(sandbox.journal(), [""; 0]);
     sandbox.set_time("01 08:00");
+
     drop(daemon);
     let _daemon = sandbox.serve_at("01 08:00");
+    // The last jump is to a Saturday, when Friday's firing is too old to catch up.
     for time in ["01 07:30", "01 08:01", "02 08:00", "06 08:00"] {
         sandbox.set_time(time);
     }
@@ -35,7 +39,7 @@ fn missed_firings_become_one_within_the_deadline() {
     for time in ["01 00:30", "01 05:15", "01 09:25"] {
         let daemon = sandbox.serve_at(time);
         sandbox.rest();
-        wait_for("the source", || (crate::api::get(&sandbox, "/readyz", None).0 == 200).then_some(()));
+        wait_until("the source", || readyz(&sandbox) == 200);
         sandbox.rest();
         daemon.stop();
     }
@@ -60,7 +64,8 @@ fn an_edit_takes_effect_at_once_and_a_bad_one_disturbs_nothing_else() {
     ] {
         sandbox.push(&format!("{}\n{}", app(tag), nightly(schedule)));
         let problem = sandbox.wait_for_problem(message);
-        assert_eq!((&problem["file"], &problem["line"]), (&"nightly.yaml".into(), &2.into()));
+        assert_eq!(problem["file"], "nightly.yaml");
+        assert_eq!(problem["line"], 2);
         assert_eq!(sandbox.take_journal(), [tag]);
     }
 }

@@ -4,11 +4,10 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
+/// Returns a pipeline that runs these steps on a push.
 fn pipeline(steps: &str) -> String {
-    format!(
-        "#- p.yaml\npipeline:\n  on: push\n  stages:\n    - steps:\n{}",
-        steps.lines().map(|line| format!("      {line}\n")).collect::<String>()
-    )
+    let indented: String = steps.lines().map(|line| format!("      {line}\n")).collect();
+    format!("#- p.yaml\npipeline:\n  on: push\n  stages:\n    - steps:\n{indented}")
 }
 
 #[test]
@@ -33,13 +32,8 @@ pipeline:
         - env: {F: step}
           run: echo $A $B $C $D $E $F $URL $OWN ${BELAY_TOKEN-hidden} ${BELAY_STATE-hidden} $BELAY_SERVICE $BELAY_ENVIRONMENT $BELAY_INFRASTRUCTURE $BELAY_RUN",
     );
-    Output::of(sandbox.command(BELAY).args(["serve", "--once"]).envs([
-        ("BELAY_REPO", "."),
-        ("OWN", "inherited"),
-        ("BELAY_TOKEN", "x"),
-        ("A", "daemon"),
-    ]))
-    .ok();
+    let variables = [("BELAY_REPO", "."), ("OWN", "inherited"), ("BELAY_TOKEN", "x"), ("A", "daemon")];
+    Output::of(sandbox.command(BELAY).args(["serve", "--once"]).envs(variables)).ok();
     assert_eq!(
         sandbox.json(&["logs", "1"])[0]["log"],
         "pipeline service env pair infra step http://api/pair inherited hidden hidden api live eu 1\n"
@@ -97,9 +91,14 @@ fn background_processes_end_with_their_step_unless_they_leave_its_session() {
     ));
     sandbox.once(&[]).ok();
     let pids = sandbox.journal();
-    let alive = [is_alive(&pids[0]), is_alive(&pids[1])];
-    kill(&pids[1], Signal::KILL);
-    assert_eq!(alive, [false, true]);
+    let in_session = &pids[0];
+    let detached = &pids[1];
+    let in_session_survived = is_alive(in_session);
+    let detached_survived = is_alive(detached);
+    // This comes before the assertions, so that a failure leaves no process behind.
+    kill(detached, Signal::KILL);
+    assert!(!in_session_survived);
+    assert!(detached_survived);
     assert_eq!(sandbox.json(&["logs", "1"])[1]["log"], "ok\n");
 }
 

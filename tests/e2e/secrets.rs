@@ -6,6 +6,7 @@ const FROM_VARIABLE: &str = "tr0ub4dor-&-'3'";
 const FROM_FOLDER: &str = "-----BEGIN KEY-----\nc29tZSBsb25nIGtleSBsaW5l\n-----END KEY-----\n";
 const FROM_REPOSITORY: &str = "correct horse battery";
 
+/// Starts a daemon that logs everything, with one secret in a variable and one in a folder.
 fn serve(sandbox: &Sandbox) -> Daemon {
     std::fs::create_dir_all(sandbox.path("secrets")).unwrap();
     std::fs::write(sandbox.path("secrets/key"), FROM_FOLDER).unwrap();
@@ -14,7 +15,7 @@ fn serve(sandbox: &Sandbox) -> Daemon {
     sandbox.start(command.args(["serve", "--repo", ".", "--secrets-dir", "../secrets"]))
 }
 
-/// Lists the files of the daemon's that hold any of the secrets.
+/// Lists the files that hold any of the secrets, among the state, the daemon's log and the file `answers`.
 fn leaks(sandbox: &Sandbox) -> String {
     let wanted = [FROM_VARIABLE, FROM_FOLDER.lines().nth(1).unwrap(), FROM_REPOSITORY];
     std::fs::write(sandbox.path("wanted"), wanted.join("\n")).unwrap();
@@ -52,10 +53,14 @@ pipeline:
           on-failure: {errors: all, action: ignore}
         - run: echo ${{ int(secrets.phrase) }}"#,
     );
-    wait_for("the log", || {
-        sandbox.belay(&["logs", "1"]).stdout.lines().filter(|line| line.contains("***")).nth(3).map(drop)
+
+    // The first step has printed every secret, and is still running.
+    wait_until("the log", || {
+        let log = sandbox.belay(&["logs", "1"]).stdout;
+        log.lines().filter(|line| line.contains("***")).count() >= 4
     });
     assert_eq!(leaks(&sandbox), "");
+
     sandbox.open("printed");
     sandbox.settle();
     assert_eq!(sandbox.journal(), [format!("{FROM_VARIABLE} {FROM_REPOSITORY} 600 3")]);
@@ -72,6 +77,8 @@ fn a_missing_or_foreign_secret_fails_its_step_and_says_what_to_do() {
     let _daemon = serve(&sandbox);
     sandbox.settle();
     assert_has(&sandbox.belay(&["run", "use", "--wait"]).failed(), "BELAY_SECRET_PHRASE");
+
+    // The secret is now in the repository, but encrypted for another daemon.
     sandbox.belay(&["secret", "recipient"]).ok();
     let stranger = age::pq::Identity::generate().to_public();
     sandbox.shell(&format!("echo other | belay secret encrypt phrase --recipient {stranger} > phrase.yaml"));

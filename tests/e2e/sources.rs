@@ -1,5 +1,6 @@
 //! Repositories on this machine, in their many forms.
 
+use crate::http::readyz;
 use crate::support::*;
 
 #[test]
@@ -22,9 +23,9 @@ fn a_linked_worktree_follows_its_own_branch() {
     let _daemon = sandbox.serve_from("../linked", &[]);
     sandbox.settle();
     sandbox.commit(&app("on-main"));
-    sandbox.settle_at(
-        &sandbox.shell_in("linked", "sed -i 's/tag: 1/tag: 2/' api.yaml && git commit -qam two && git rev-parse HEAD"),
-    );
+    let on_live =
+        sandbox.shell_in("linked", "sed -i 's/tag: 1/tag: 2/' api.yaml && git commit -qam two && git rev-parse HEAD");
+    sandbox.settle_at(&on_live);
     assert_eq!(sandbox.journal(), ["1", "2"]);
 }
 
@@ -135,13 +136,13 @@ fn a_git_sync_link_that_flips_while_it_is_read_never_gives_half_a_tree() {
     for tag in 1..=10 {
         sandbox.commit(&counting(tag));
         sync(&sandbox);
-        // The daemon has just begun to read that folder.
+        // The daemon has just begun to read that folder. Move the link to a copy, and delete the folder.
         sandbox.shell("cd ../sync; old=$(readlink current); new=trees/$(echo $old | sha1sum | cut -c-40); cp -al $old $new; ln -s $new next; mv -T next current; rm -r $old");
     }
     sandbox.commit(&counting(11));
     sync(&sandbox);
     assert_eq!(targets(&sandbox.settle()), ["api default live 11"]);
-    let counts = Vec::from_iter(sandbox.journal().into_iter().filter(|note| note.starts_with("files")));
+    let counts: Vec<String> = sandbox.journal().into_iter().filter(|note| note.starts_with("files")).collect();
     assert!(!counts.is_empty() && counts.iter().all(|note| note == "files 300"), "{counts:?}");
 }
 
@@ -153,14 +154,16 @@ fn a_git_sync_link_may_come_late_and_flip_in_the_middle_of_a_step() {
     sandbox.shell("mkdir ../sync");
     let daemon = sandbox.serve_from("../sync/current", &[]);
     sandbox.wait_for_problem("not there yet");
-    assert_eq!(crate::api::get(&sandbox, "/readyz", None).0, 503);
+    assert_eq!(readyz(&sandbox), 503);
+
+    // The link moves on while the first step is blocked, and that step still reads its own commit's files.
     sync(&sandbox);
     sandbox.wait_for_notes(1);
     sandbox.commit(&reading("2"));
     sync(&sandbox);
     sandbox.open("slow");
     assert_eq!(sandbox.settle()["branch"], "main");
-    assert_eq!(crate::api::get(&sandbox, "/readyz", None).0, 200);
+    assert_eq!(readyz(&sandbox), 200);
     daemon.stop();
 
     // The same files have the same fingerprints from any kind of source.
@@ -190,15 +193,17 @@ mod needs_root {
 
     use super::*;
 
+    const NOBODY: u32 = 65534;
+
     #[test]
     #[ignore = "needs root, to be another user"]
     fn a_source_that_another_user_owns_is_read_and_never_written() {
         let sandbox = Sandbox::with(&app("1"));
         sandbox.shell_in(
             "",
-            &format!("cp '{BELAY}' bin/belay; mkdir state; touch journal; chown 65534 state journal; chmod 755 ."),
+            &format!("cp '{BELAY}' bin/belay; mkdir state; touch journal; chown {NOBODY} state journal; chmod 755 ."),
         );
-        let listing = "find repo sync -printf '%p %T@\\n' | sort";
+        let modification_times = "find repo sync -printf '%p %T@\\n' | sort";
         for (tag, source) in [
             ("2", sandbox.text("repo")),
             ("3", format!("file://{}", sandbox.text("repo"))),
@@ -206,11 +211,11 @@ mod needs_root {
         ] {
             sandbox.commit(&app(tag));
             sync(&sandbox);
-            let before = sandbox.shell_in("", listing);
+            let before = sandbox.shell_in("", modification_times);
             let mut command = sandbox.command(&sandbox.text("bin/belay"));
-            Output::of(command.args(["serve", "--once", "--repo", &source]).env_remove("HOME").uid(65534).gid(65534))
-                .ok();
-            assert_eq!(sandbox.shell_in("", listing), before);
+            command.args(["serve", "--once", "--repo", &source]).env_remove("HOME").uid(NOBODY).gid(NOBODY);
+            Output::of(&mut command).ok();
+            assert_eq!(sandbox.shell_in("", modification_times), before);
         }
         assert_eq!(sandbox.journal(), ["2", "3", "4"]);
     }

@@ -7,7 +7,8 @@ use axum::routing::get;
 use crate::receiver::serve;
 use crate::support::*;
 
-/// Deploys by writing its tag to the file `live`, then verifies. `step` is the rest of that step, in flow style.
+/// Returns a pipeline that deploys by writing its tag to the file `live`, and then verifies.
+/// `step` is the keys of the verifying step, in flow style.
 pub fn verified(tag: &str, step: &str) -> String {
     format!(
         "#- api.yaml
@@ -24,8 +25,9 @@ pipeline:
     )
 }
 
-/// Its one source gives the tag that is live as a number, and says something else on standard error.
-fn of_script(window: &str, source: &str) -> String {
+/// Returns a `verify` step whose only source is a script that prints the live tag, and noise on standard error.
+/// `window` adds keys to the step, each followed by a comma. `source` adds keys to the source.
+fn script_step(window: &str, source: &str) -> String {
     format!(
         "verify: {{duration: 200ms, interval: 10ms, {window} health_sources: [{{name: load, script: 'cat \"$SANDBOX/live\"; echo noise 9 >&2', {source}}}]}}"
     )
@@ -33,7 +35,7 @@ fn of_script(window: &str, source: &str) -> String {
 
 #[test]
 fn a_release_that_is_worse_than_the_previous_one_rolls_back_early_and_keeps_its_samples() {
-    let step = of_script("", "max: 1000");
+    let step = script_step("", "max: 1000");
     let sandbox = Sandbox::with(&verified("100", &step));
     let _daemon = sandbox.serve(&[]);
     assert_eq!(sandbox.settle()["targets"][0]["verified"], "passed");
@@ -43,11 +45,12 @@ fn a_release_that_is_worse_than_the_previous_one_rolls_back_early_and_keeps_its_
     sandbox.deploy(&verified("300", &step));
     assert_eq!(sandbox.statuses(), ["succeeded", "succeeded", "rolled-back"]);
     assert_eq!(sandbox.read("live"), "110\n");
-    let (samples, job) = (sandbox.samples(), sandbox.newest_run()["jobs"][0].take());
-    assert_eq!(
-        (&samples["verdict"], &samples["done"], list(&samples["sources"][0]["series"]).len()),
-        (&"failed".into(), &8.into(), 1)
-    );
+
+    let samples = sandbox.samples();
+    let job = sandbox.newest_run()["jobs"][0].take();
+    assert_eq!(samples["verdict"], "failed");
+    assert_eq!(samples["done"], 8);
+    assert_eq!(list(&samples["sources"][0]["series"]).len(), 1);
     assert_eq!(samples["sources"][0]["series"][0]["baseline"][19], 110.0);
     assert_has(job["note"].as_str().unwrap(), "failed: load: 300 against 110 (2.73x)");
     assert_eq!(job["stages"][1]["steps"][1]["status"], "skipped", "a restored release is not verified again");
@@ -59,10 +62,10 @@ fn a_release_that_is_worse_than_the_previous_one_rolls_back_early_and_keeps_its_
 
 #[test]
 fn missing_data_waits_for_a_person_or_fails_and_never_passes() {
-    let sandbox = Sandbox::with(&verified("1", &of_script("", "max: 5")));
+    let sandbox = Sandbox::with(&verified("1", &script_step("", "max: 5")));
     let _daemon = sandbox.serve(&[]);
     sandbox.settle();
-    let status = sandbox.push(&verified("none", &of_script("", "max: 5")));
+    let status = sandbox.push(&verified("none", &script_step("", "max: 5")));
     assert_has(status["targets"][0]["detail"].as_str().unwrap(), "the step `check` is inconclusive");
     assert_has(
         &sandbox.belay(&["show", "2"]).ok(),
@@ -74,19 +77,19 @@ fn missing_data_waits_for_a_person_or_fails_and_never_passes() {
     sandbox.settle();
     assert_eq!(column(&sandbox.json(&["history", "api"])[0]["verifications"], "verdict"), ["passed", "inconclusive"]);
 
-    sandbox.push(&verified("nil", &of_script("", "max: 5")));
+    sandbox.push(&verified("nil", &script_step("", "max: 5")));
     sandbox.belay(&["intervene", "3", "stage-rollback"]).ok();
     sandbox.settle();
-    sandbox.deploy(&verified("nix", &of_script("fail_no_data: true,", "max: 5")));
+    sandbox.deploy(&verified("nix", &script_step("fail_no_data: true,", "max: 5")));
     let rule = ", on-failure: {errors: verification, action: ignore}";
-    sandbox.deploy(&verified("9", &(of_script("mode: threshold,", "max: 5") + rule)));
+    sandbox.deploy(&verified("9", &(script_step("mode: threshold,", "max: 5") + rule)));
     assert_eq!(sandbox.statuses(), ["succeeded", "succeeded", "rolled-back", "rolled-back", "succeeded"]);
     assert_eq!(sandbox.json(&["status"])["targets"][0]["verified"], "failed");
 }
 
 #[test]
 fn a_series_that_goes_missing_is_noticed_and_another_measure_starts_afresh() {
-    let step = of_script("fail_no_data: true,", "max: 1000");
+    let step = script_step("fail_no_data: true,", "max: 1000");
     let fixture = |lines: &str, step: &str| {
         verified(lines, step).replace("echo ${{ artifacts.primary.tag }}", "printf '${{ artifacts.primary.tag }}\\n'")
     };
@@ -97,19 +100,21 @@ fn a_series_that_goes_missing_is_noticed_and_another_measure_starts_afresh() {
         sandbox.deploy(&fixture(lines, &step));
         assert_has(sandbox.samples()["detail"].as_str().unwrap(), ": it has given no data");
     }
+
+    // A changed script measures something else, so the old baseline does not count against it.
     sandbox.deploy(&fixture("a 900", &step.replace("noise 9", "now in milliseconds")));
     assert_eq!(sandbox.statuses(), ["succeeded", "rolled-back", "rolled-back", "succeeded"]);
 }
 
 #[test]
 fn a_first_release_with_nothing_to_be_held_against_asks_once() {
-    let sandbox = Sandbox::with(&verified("100", &of_script("", "")));
+    let sandbox = Sandbox::with(&verified("100", &script_step("", "")));
     let _daemon = sandbox.serve(&[]);
     sandbox.rest();
     assert_has(&sandbox.belay(&["show", "1"]).ok(), "it has no `max` or `min`, and no baseline");
     sandbox.belay(&["intervene", "1", "success"]).ok();
     sandbox.settle();
-    sandbox.deploy(&verified("101", &of_script("", "")));
+    sandbox.deploy(&verified("101", &script_step("", "")));
     assert_eq!(sandbox.statuses(), ["succeeded", "succeeded"]);
 }
 
@@ -141,17 +146,13 @@ fn probes_and_scripts_compare_a_canary_with_the_stable_release() {
 
 #[test]
 fn a_window_takes_no_slot_goes_on_after_a_crash_and_ends_on_a_cancel() {
+    // Each sample notes its process id. The first one fails, and the third blocks.
     let script = "note $$; test $(wc -l < \"$SANDBOX/journal\") != 3 || hold never; echo ${{ secrets.key }} >&2; test $(wc -l < \"$SANDBOX/journal\") != 1; echo 1";
     let step = format!("verify: {{duration: 50ms, interval: 10ms, health_sources: [{{script: '{script}', max: 1}}]}}");
     let sandbox = Sandbox::with(&(verified("1", &step) + "#- other.yaml\npipeline: {stages: [{steps: ['true']}]}"));
     let serve = || {
-        sandbox.start(sandbox.command(BELAY).env("BELAY_SECRET_KEY", "hunter22").args([
-            "serve",
-            "--max-parallel",
-            "1",
-            "--repo",
-            ".",
-        ]))
+        let arguments = ["serve", "--max-parallel", "1", "--repo", "."];
+        sandbox.start(sandbox.command(BELAY).env("BELAY_SECRET_KEY", "hunter22").args(arguments))
     };
     let daemon = serve();
     sandbox.wait_for_notes(3);
@@ -159,7 +160,8 @@ fn a_window_takes_no_slot_goes_on_after_a_crash_and_ends_on_a_cancel() {
     drop(daemon);
     let _daemon = serve();
     sandbox.settle();
-    assert_eq!((sandbox.journal().len(), is_alive(&sandbox.journal()[2])), (6, false));
+    assert_eq!(sandbox.journal().len(), 6);
+    assert!(!is_alive(&sandbox.journal()[2]));
     let source = sandbox.samples()["sources"][0].take();
     assert_eq!(source["series"][0]["samples"], serde_json::json!([null, 1.0, 1.0, 1.0, 1.0]));
     assert_eq!(source["problem"], "its script exited with status 1: ***");
@@ -169,7 +171,8 @@ fn a_window_takes_no_slot_goes_on_after_a_crash_and_ends_on_a_cancel() {
     sandbox.wait_for_notes(3);
     sandbox.belay(&["cancel", "3"]).ok();
     sandbox.settle();
-    assert_eq!((sandbox.read("live").as_str(), is_alive(&sandbox.journal()[2])), ("1\n", false));
+    assert_eq!(sandbox.read("live"), "1\n");
+    assert!(!is_alive(&sandbox.journal()[2]));
 }
 
 #[test]
@@ -212,6 +215,6 @@ fn a_step_that_could_never_give_a_verdict_is_refused() {
     ] {
         sandbox.write(&verified("1", step));
         let said = sandbox.belay(&["validate"]).failed();
-        [expected, "ship.yaml:7"].iter().for_each(|part| assert_has(&said, part));
+        assert_has_all(&said, &[expected, "ship.yaml:7"]);
     }
 }

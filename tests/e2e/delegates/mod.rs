@@ -2,6 +2,10 @@
 
 mod needs_netns;
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::sync::{Arc, Mutex};
+
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -9,14 +13,14 @@ use crate::http::*;
 use crate::remotes::listen;
 use crate::support::*;
 
-/// As `app`, with its stage on a delegate. Each note says where it was made.
+/// Like `app`, with its stage on a delegate that has the tag `eu`. Each note ends with the name of that delegate.
 pub fn remote_app(tag: &str) -> String {
     app(tag)
         .replace("    - steps:", "    - delegate: eu\n      steps:")
         .replace("note \"$tag\"", "note \"$tag ${SITE:-daemon}\"; echo \"at $tag\"")
 }
 
-/// Serves at an address that stays the same across restarts.
+/// An address for the daemon that stays the same across restarts, so that its delegates find it again.
 pub struct Site {
     pub address: String,
 }
@@ -30,7 +34,8 @@ impl Site {
         sandbox.serve(&[&["--listen", &self.address], options].concat())
     }
 
-    /// Its state is in the folder of its name, and its scripts have that as `SITE`.
+    /// Prepares `belay delegate` for this address.
+    /// Its state is in the folder `name`, and its scripts get `name` as `$SITE`.
     pub fn command(&self, sandbox: &Sandbox, name: &str, token: &str) -> std::process::Command {
         let mut command = sandbox.command(BELAY);
         command.envs([("SITE", name), ("BELAY_TOKEN", token), ("BELAY_STATE", &sandbox.text(name))]);
@@ -43,13 +48,34 @@ pub fn delegate_token(sandbox: &Sandbox, name: &str, tags: &str) -> String {
     sandbox.token(name, &["--role", "delegate", "--tag", tags])
 }
 
+/// Starts a proxy to the daemon. Returns its address, and a record of all that the daemon sends through it.
+fn recording_proxy(site: &Site) -> (Site, Arc<Mutex<Vec<u8>>>) {
+    let address = site.address.clone();
+    let record = Arc::new(Mutex::new(Vec::new()));
+    let shared_record = record.clone();
+    let port = listen(move |mut delegate| {
+        let mut daemon = TcpStream::connect(&address).unwrap();
+        let mut from_delegate = delegate.try_clone().unwrap();
+        let mut to_daemon = daemon.try_clone().unwrap();
+        std::thread::spawn(move || std::io::copy(&mut from_delegate, &mut to_daemon));
+        let mut buffer = [0; 8192];
+        while let Ok(count @ 1..) = daemon.read(&mut buffer) {
+            shared_record.lock().unwrap().extend_from_slice(&buffer[..count]);
+            let _ = delegate.write_all(&buffer[..count]);
+        }
+    });
+    (Site { address: format!("127.0.0.1:{port}") }, record)
+}
+
+/// Waits until the first target is in a state, and returns that target.
 fn wait_for_target(sandbox: &Sandbox, state: &str) -> Value {
     sandbox.wait_for_status(state, |status| status["targets"][0]["state"] == state)["targets"][0].clone()
 }
 
 #[test]
 fn a_step_waits_visibly_for_a_delegate_and_is_deployed_and_rolled_back_there() {
-    let (sandbox, site) = (Sandbox::with(&remote_app("1")), Site::new());
+    let sandbox = Sandbox::with(&remote_app("1"));
+    let site = Site::new();
     let daemon = site.serve(&sandbox, &["--max-parallel", "1"]);
     assert_eq!(wait_for_target(&sandbox, "waiting")["detail"], "run 1 waits for a delegate with the tags `eu`");
     // The wait takes no slot from the daemon's own steps.
@@ -61,16 +87,16 @@ fn a_step_waits_visibly_for_a_delegate_and_is_deployed_and_rolled_back_there() {
     let mut edge = sandbox.spawn(&mut site.command(&sandbox, "edge", &token));
     sandbox.settle();
     sandbox.deploy(&remote_app("bad"));
-    assert_eq!(
-        sandbox.journal().iter().filter(|note| *note != "own").collect::<Vec<_>>(),
-        ["1 edge", "bad edge", "1 edge"]
-    );
+    let mut deployments = sandbox.journal();
+    deployments.retain(|note| note != "own");
+    assert_eq!(deployments, ["1 edge", "bad edge", "1 edge"]);
     assert_has(&sandbox.belay(&["logs", "1"]).ok(), "belay: running on the delegate `edge`\nat 1\n");
     assert_has(&sandbox.belay(&["delegates"]).ok(), "edge  eu, gpu  connected");
-    wait_for("nothing to be left", || {
-        sandbox.shell_in("", "find edge/attempts edge/logs state/attempts -mindepth 1").is_empty().then_some(())
+    wait_until("nothing to be left", || {
+        sandbox.shell_in("", "find edge/attempts edge/logs state/attempts -mindepth 1").is_empty()
     });
 
+    // A delegate's token works only for a delegate with its tags, and a delegate takes no other token.
     assert_has(&sandbox.belay_as(&token, &["status"]).failed(), "the token is missing or wrong");
     assert_has(
         &Output::of(site.command(&sandbox, "other", &token).args(["--tag", "us"])).failed(),
@@ -80,25 +106,20 @@ fn a_step_waits_visibly_for_a_delegate_and_is_deployed_and_rolled_back_there() {
         &Output::of(&mut site.command(&sandbox, "other", &sandbox.read("state/token"))).failed(),
         "is not a delegate's",
     );
+
     sandbox.belay(&["token", "revoke", "edge"]).ok();
     daemon.stop();
     let _daemon = site.serve(&sandbox, &["--delegate-wait", "1s"]);
     assert_eq!(wait_for("the delegate to be refused", || edge.child.try_wait().unwrap()).code(), Some(1));
-    let rule = "      on-failure: {errors: delegate-provisioning, action: ignore}\n      steps:";
+
+    // With no delegate left, the step fails before it changes anything, and a rule can ignore that failure.
     sandbox.deploy(&remote_app("2"));
-    let note = sandbox.json(&["show", &sandbox.json(&["runs"])[0]["id"].to_string()]).to_string();
-    ["for a delegate with the tags `eu` (delegate-provisioning)", "nothing was changed"]
-        .iter()
-        .for_each(|part| assert_has(&note, part));
+    let run = sandbox.newest_run().to_string();
+    assert_has_all(&run, &["for a delegate with the tags `eu` (delegate-provisioning)", "nothing was changed"]);
+    let rule = "      on-failure: {errors: delegate-provisioning, action: ignore}\n      steps:";
     sandbox.deploy(&remote_app("3").replace("      steps:", rule));
-    assert!(
-        sandbox
-            .json(&["runs"])
-            .as_array()
-            .unwrap()
-            .iter()
-            .any(|run| run["pipeline"] == "ship" && run["status"] == "succeeded" && run["id"] != 1)
-    );
+    let runs = sandbox.json(&["runs"]);
+    assert!(list(&runs).iter().any(|run| run["pipeline"] == "ship" && run["status"] == "succeeded" && run["id"] != 1));
 }
 
 #[test]
@@ -125,23 +146,12 @@ pipeline:
     let site = Site::new();
     let _daemon = site.serve(&sandbox, &["--secrets-dir", &sandbox.text("secrets")]);
     let token = delegate_token(&sandbox, "edge", "eu");
-    // What the daemon sends is kept, to be searched.
-    let (address, sent) = (site.address.clone(), std::sync::Arc::new(std::sync::Mutex::new(Vec::new())));
-    let heard = sent.clone();
-    let port = listen(move |near| {
-        let (mut near, mut far, mut buffer) = (near, std::net::TcpStream::connect(&address).unwrap(), [0; 8192]);
-        let (mut up, mut to) = (near.try_clone().unwrap(), far.try_clone().unwrap());
-        std::thread::spawn(move || std::io::copy(&mut up, &mut to));
-        while let Ok(count @ 1..) = std::io::Read::read(&mut far, &mut buffer) {
-            heard.lock().unwrap().extend_from_slice(&buffer[..count]);
-            let _ = std::io::Write::write_all(&mut near, &buffer[..count]);
-        }
-    });
-    let tapped = Site { address: format!("127.0.0.1:{port}") };
-    // Two share the token, and the stage's steps stay with the one that has its workspace.
+    let (proxy, sent) = recording_proxy(&site);
+    // Two delegates share the token, and the stage's steps stay with the one that has its workspace.
     let _both = ["one", "two"]
-        .map(|name| sandbox.spawn(tapped.command(&sandbox, name, &token).env("BELAY_SECRET_OWN", "own-value")));
+        .map(|name| sandbox.spawn(proxy.command(&sandbox, name, &token).env("BELAY_SECRET_OWN", "own-value")));
     sandbox.settle();
+
     sandbox.belay(&["run", "ship"]).ok();
     sandbox.wait_for_notes(2);
     assert_eq!(sandbox.journal(), ["lent-value own-value from-home lent-value", "from-away-made"]);
@@ -153,50 +163,57 @@ pipeline:
     sandbox.settle();
     assert_has(&sandbox.belay(&["logs", "1"]).ok(), "*** ***\n");
     let sent = String::from_utf8_lossy(&sent.lock().unwrap()).into_owned();
-    assert_eq!([sent.contains("lent-value"), sent.contains("kept-value")], [true, false]);
+    assert!(sent.contains("lent-value"));
+    assert!(!sent.contains("kept-value"));
 }
 
 #[test]
 fn restarts_on_either_side_lose_nothing_and_run_nothing_twice() {
-    let (sandbox, site) = (
-        Sandbox::with(&remote_app("slow").replace("esac\n            case", "esac; seq 300000\n            case")),
-        Site::new(),
-    );
+    let sandbox =
+        Sandbox::with(&remote_app("slow").replace("esac\n            case", "esac; seq 300000\n            case"));
+    let site = Site::new();
     let daemon = site.serve(&sandbox, &[]);
     let token = delegate_token(&sandbox, "edge", "eu");
     let edge = sandbox.spawn(&mut site.command(&sandbox, "edge", &token));
-    wait_for("the live log", || sandbox.belay(&["logs", "1"]).stdout.contains("at slow").then_some(()));
-    drop((edge, daemon));
+    wait_until("the live log", || sandbox.belay(&["logs", "1"]).stdout.contains("at slow"));
+
+    // Both crash while the script is blocked.
+    drop(edge);
+    drop(daemon);
     let daemon = site.serve(&sandbox, &[]);
     let _edge = sandbox.spawn(&mut site.command(&sandbox, "edge", &token));
     wait_for("the delegate", || sandbox.json(&["delegates"])[0]["attempts"].get(0).cloned());
+
+    // The script prints its long log and ends while the daemon is down.
     drop(daemon);
     sandbox.open("slow");
-    wait_for("the script to end", || sandbox.path("edge/attempts/1-0-0-0/result").exists().then_some(()));
+    wait_until("the script to end", || sandbox.path("edge/attempts/1-0-0-0/result").exists());
     let _daemon = site.serve(&sandbox, &[]);
     assert_eq!(targets(&sandbox.settle()), ["api default live slow"]);
     assert_eq!(sandbox.journal(), ["slow edge"]);
-    let numbers = String::from_iter((1..=300_000).map(|number| format!("{number}\n")));
-    assert!(
-        sandbox.read("state/logs/1/1-0-0-0.log")
-            == format!("belay: running on the delegate `edge`\nat slow\n{numbers}")
-    );
+    let numbers: String = (1..=300_000).map(|number| format!("{number}\n")).collect();
+    let expected_log = format!("belay: running on the delegate `edge`\nat slow\n{numbers}");
+    // `assert_eq!` would print megabytes.
+    assert!(sandbox.read("state/logs/1/1-0-0-0.log") == expected_log);
 }
 
 #[test]
 fn a_silent_delegate_holds_its_target_until_it_is_given_up_and_another_rolls_back_with_the_releases_files() {
-    let keeps = |tag: &str| {
+    // The script adds its delegate's name to a file in the release's folder, and notes that file.
+    let fixture = |tag: &str| {
         remote_app(tag).replace(
             "tag=$",
             "echo $SITE >> \"$BELAY_RELEASE_DIR/sites\"; note $(cat \"$BELAY_RELEASE_DIR/sites\"); tag=$",
         )
     };
-    let (sandbox, site) = (Sandbox::with(&keeps("1")), Site::new());
+    let sandbox = Sandbox::with(&fixture("1"));
+    let site = Site::new();
     let _daemon = site.serve(&sandbox, &["--delegate-lease", "2s"]);
     let first = sandbox.spawn(&mut site.command(&sandbox, "first", &delegate_token(&sandbox, "first", "eu")));
     sandbox.settle();
-    sandbox.commit(&keeps("slow"));
+    sandbox.commit(&fixture("slow"));
     sandbox.wait_for_notes(4);
+
     first.signal(Signal::STOP);
     let _second = sandbox.spawn(&mut site.command(&sandbox, "second", &delegate_token(&sandbox, "second", "eu")));
     assert_has(
@@ -205,15 +222,15 @@ fn a_silent_delegate_holds_its_target_until_it_is_given_up_and_another_rolls_bac
     );
     // Not even a cancel starts a rollback beside a script that may be running.
     sandbox.belay(&["cancel", "2"]).ok();
-    assert_eq!(
-        (sandbox.statuses(), sandbox.take_journal().len()),
-        (vec!["succeeded".to_owned(), "waiting".to_owned()], 4)
-    );
+    assert_eq!(sandbox.statuses(), ["succeeded", "waiting"]);
+    assert_eq!(sandbox.take_journal().len(), 4);
+
+    // Resuming gives the silent delegate up, and the other one rolls back.
     sandbox.belay(&["resume", "api"]).ok();
     assert_eq!(targets(&sandbox.settle()), ["api default held 1"]);
     assert_eq!(sandbox.journal(), ["first second", "1 second"]);
     first.signal(Signal::CONT);
-    wait_for("its script to be ended", || sandbox.shell_in("", "ls first/attempts").is_empty().then_some(()));
+    wait_until("its script to be ended", || sandbox.shell_in("", "ls first/attempts").is_empty());
 }
 
 #[test]
@@ -253,9 +270,8 @@ pipeline:
         ]
     );
     assert_has(&sandbox.belay(&["show", "1"]).ok(), "timed out after 1s");
-    ["state/logs/1/1-0-0-2.json", "state/releases/1/verifications/1-0-0-2.json"]
-        .iter()
-        .for_each(|path| assert_has(&sandbox.read(path), "passed"));
+    assert_has(&sandbox.read("state/logs/1/1-0-0-2.json"), "passed");
+    assert_has(&sandbox.read("state/releases/1/verifications/1-0-0-2.json"), "passed");
 }
 
 #[test]
@@ -263,7 +279,8 @@ fn releases_near_the_limit_roll_back_and_time_runs_out_without_a_delegate() {
     let large = |tag: &str| {
         remote_app(tag).replace("tag=$", "head -c 17000000 /dev/zero > \"$BELAY_RELEASE_DIR/large\"; tag=$")
     };
-    let (sandbox, site) = (Sandbox::with(&large("1")), Site::new());
+    let sandbox = Sandbox::with(&large("1"));
+    let site = Site::new();
     let _daemon = site.serve(&sandbox, &[]);
     let edge = sandbox.spawn(&mut site.command(&sandbox, "edge", &delegate_token(&sandbox, "edge", "eu")));
     sandbox.settle();
@@ -277,9 +294,11 @@ fn releases_near_the_limit_roll_back_and_time_runs_out_without_a_delegate() {
     };
     sandbox.deploy(&timed("nowhere", "exit 0"));
     assert_has(&sandbox.belay(&["show", "3"]).ok(), "(delegate-provisioning)");
+
+    // The timeout ends a script even after its delegate has been killed.
     sandbox.take_journal();
     sandbox.commit(&timed("eu", "note $$; hold never"));
     sandbox.wait_for_notes(1);
     drop(edge);
-    wait_for("the script to be ended", || (!is_alive(&sandbox.journal()[0])).then_some(()));
+    wait_until("the script to be ended", || !is_alive(&sandbox.journal()[0]));
 }

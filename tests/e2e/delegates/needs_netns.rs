@@ -9,10 +9,12 @@ struct Network<'a> {
 }
 
 impl Network<'_> {
+    /// Runs a script in which `$home` names the daemon's namespace, and `$away` the delegate's.
     fn run(&self, script: &str) -> String {
         self.sandbox.shell_in("", &format!("home={0}-home away={0}-away\n{script}", self.name))
     }
 
+    /// Prepares `belay` in the namespace `home` or `away`.
     fn belay(&self, side: &str) -> std::process::Command {
         let mut command = self.sandbox.command("ip");
         command.args(["netns", "exec", &format!("{}-{side}", self.name), BELAY]);
@@ -44,12 +46,14 @@ fn a_delegate_that_accepts_no_connection_deploys_across_a_cut_link() {
              $new -subj /CN=belay -keyout by-$name.key -out by-$name.pem -CA $name.pem -CAkey $name.key -addext subjectAltName=IP:192.0.2.1 -addext basicConstraints=CA:FALSE
          done",
     );
+
     let flags =
         "serve --repo . --listen 192.0.2.1:7717 --tls-cert ../by-ca.pem --tls-key ../by-ca.key --delegate-lease 3s";
     let _daemon = sandbox.spawn(network.belay("home").args(flags.split(' ')));
     let ask = |words: &str| Output::of(network.belay("home").args(words.split(' '))).stdout;
     let token = wait_for("the daemon", || {
-        Some(ask("token create edge --role delegate --tag eu")).filter(|token| !token.is_empty())
+        let token = ask("token create edge --role delegate --tag eu");
+        if token.is_empty() { None } else { Some(token) }
     });
     let delegate = |server: &str| {
         let mut command = network.belay("away");
@@ -59,15 +63,16 @@ fn a_delegate_that_accepts_no_connection_deploys_across_a_cut_link() {
     };
     assert_has(&Output::of(&mut delegate("http://192.0.2.1:7717")).failed(), "in the clear");
     let _edge = sandbox.spawn(&mut delegate("https://192.0.2.1:7717"));
-    wait_for("the live log", || ask("logs 1").contains("at slow").then_some(()));
+    wait_until("the live log", || ask("logs 1").contains("at slow"));
     assert_eq!(network.run("ip netns exec $away ss -Hlntu"), "");
 
+    // The script ends while the link is down, and its result arrives once the link is back.
     network.run("ip -n $away link set wire down");
     sandbox.open("slow");
-    wait_for("the silence to show", || ask("status").contains("needs-attention").then_some(()));
+    wait_until("the silence to show", || ask("status").contains("needs-attention"));
     assert_eq!(sandbox.journal(), ["slow edge", "ended"]);
     network.run("ip -n $away link set wire up");
-    wait_for("the result", || ask("runs").contains("succeeded").then_some(()));
+    wait_until("the result", || ask("runs").contains("succeeded"));
     assert_has(&ask("logs 1"), "at slow\nafter\n");
     assert_eq!(targets(&ask("status --json").parse().unwrap()), ["api default live slow"]);
     assert_eq!(sandbox.journal().len(), 2);

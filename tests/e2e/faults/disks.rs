@@ -16,13 +16,14 @@ fn a_damaged_state_is_refused_untouched_and_a_backup_brings_it_back() {
         ": > state.db",
         "rm state.db",
     ] {
-        let fingerprint = "cat state.db* 2>/dev/null | cksum; ls releases";
+        let checksum = "cat state.db* 2>/dev/null | cksum; ls releases";
         let before = sandbox
-            .shell_in("state", &format!("rm -f state.db*; tar -xf ../backup.tar state.db; {damage}; {fingerprint}"));
+            .shell_in("state", &format!("rm -f state.db*; tar -xf ../backup.tar state.db; {damage}; {checksum}"));
         assert_has(&sandbox.once(&[]).failed(), "`belay restore FILE`");
         assert_has(&sandbox.belay(&["doctor", "--repo", "."]).failed(), "`belay restore FILE`");
-        assert_eq!(sandbox.shell_in("state", fingerprint), before, "{damage}");
+        assert_eq!(sandbox.shell_in("state", checksum), before, "{damage}");
     }
+
     sandbox.shell_in("", "mv state damaged; belay restore backup.tar");
     let _daemon = sandbox.serve(&[]);
     sandbox.belay(&["unfreeze"]).ok();
@@ -32,24 +33,28 @@ fn a_damaged_state_is_refused_untouched_and_a_backup_brings_it_back() {
 
 mod needs_mounts {
     use super::*;
+    use crate::http::readyz;
 
     /// A small disk as the state folder.
-    struct Disk<'a>(&'a Sandbox);
+    struct Disk<'a> {
+        sandbox: &'a Sandbox,
+    }
 
     impl<'a> Disk<'a> {
         fn of(sandbox: &'a Sandbox) -> Self {
             sandbox.shell_in("", "mkdir state; mount -t tmpfs -o size=32m tmpfs state");
-            Self(sandbox)
+            Self { sandbox }
         }
 
+        /// Fills the disk until only `left` is free, such as `1M`.
         fn fill(&self, left: &str) {
-            self.0.shell_in("state", &format!("cat /dev/zero >> filler || truncate -s -{left} filler"));
+            self.sandbox.shell_in("state", &format!("cat /dev/zero >> filler || truncate -s -{left} filler"));
         }
     }
 
     impl Drop for Disk<'_> {
         fn drop(&mut self) {
-            self.0.shell_in("", "umount --lazy state");
+            self.sandbox.shell_in("", "umount --lazy state");
         }
     }
 
@@ -58,14 +63,15 @@ mod needs_mounts {
     fn a_full_disk_is_named_loses_nothing_and_holds_no_target() {
         let sandbox = Sandbox::with(&app("slow"));
         sandbox.write_time("01 00:00");
-        let (disk, _daemon) = (Disk::of(&sandbox), sandbox.serve(&["--poll", "100ms", "--clock-file", "../clock"]));
+        let disk = Disk::of(&sandbox);
+        let _daemon = sandbox.serve(&["--poll", "100ms", "--clock-file", "../clock"]);
         sandbox.wait_for_notes(1);
         disk.fill("0");
         sandbox.open("slow");
         sandbox.wait_for_problem("disk is full");
         sandbox.commit(&(app("2") + "          timeout: 1m"));
         assert_has(&sandbox.belay(&["run", "ship"]).failed(), "free space");
-        assert_eq!(crate::api::get(&sandbox, "/readyz", None).0, 503);
+        assert_eq!(readyz(&sandbox), 503);
 
         // The database has room again, and a step has hardly any.
         disk.fill("1M");
@@ -75,7 +81,8 @@ mod needs_mounts {
         sandbox.set_time("01 01:00");
         sandbox.shell_in("state", "rm filler");
         assert_eq!(sandbox.settle()["diagnostics"], serde_json::json!([]));
-        assert_eq!([sandbox.journal(), sandbox.statuses()], [["slow", "2"], ["succeeded", "succeeded"]]);
+        assert_eq!(sandbox.journal(), ["slow", "2"]);
+        assert_eq!(sandbox.statuses(), ["succeeded", "succeeded"]);
     }
 
     #[test]

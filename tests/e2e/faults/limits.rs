@@ -3,10 +3,17 @@
 use crate::http::{answer, client};
 use crate::support::*;
 
-/// What the refusal says, a size within the limit and one beyond, and the file of a size.
-type Case<'a> = (&'a str, [usize; 2], &'a dyn Fn(usize) -> String);
+/// A limit that `belay validate` enforces.
+struct Limit<'a> {
+    /// Part of the message for a file that exceeds it.
+    complaint: &'a str,
+    within: usize,
+    beyond: usize,
+    /// Makes a file of a given size.
+    file: &'a dyn Fn(usize) -> String,
+}
 
-/// `belay` gets 1 GiB of data and two minutes of processor.
+/// Makes a sandbox whose `belay` gets 1 GiB of memory and two minutes of processor time.
 fn capped() -> Sandbox {
     let sandbox = Sandbox::with("");
     sandbox.add_program("belay", &format!("ulimit -d 1048576; ulimit -t 120; exec '{BELAY}' \"$@\""));
@@ -17,6 +24,7 @@ fn with_step(step: &str) -> String {
     format!("pipeline: {{stages: [{{steps: [{step}]}}]}}")
 }
 
+/// Wraps `core` in `open` and `close`, `depth` times.
 fn nested(depth: usize, open: &str, core: &str, close: &str) -> String {
     [open.repeat(depth), core.to_owned(), close.repeat(depth)].concat()
 }
@@ -24,44 +32,54 @@ fn nested(depth: usize, open: &str, core: &str, close: &str) -> String {
 #[test]
 fn what_validate_refuses_beyond_a_limit_it_takes_within() {
     let names = |letter: &str, count: usize| {
-        String::from_iter((0..count).map(|number| format!("{{name: {letter}{number}, variables: {{A: a}}}},")))
+        (0..count).map(|number| format!("{{name: {letter}{number}, variables: {{A: a}}}},")).collect::<String>()
     };
     let stages = |count: usize| {
-        let (services, places, stages) = (names("s", 10), names("i", 100), "{steps: [x]},".repeat(count));
+        let services = names("s", 10);
+        let places = names("i", 100);
+        let stages = "{steps: [x]},".repeat(count);
         format!(
             "pipeline: {{service: [{services}], environment: {{name: e, infrastructures: [{places}]}}, stages: [{stages}]}}"
         )
     };
+    let long_comment = |size: usize| format!("service:\n  name: a\n#{}", "x".repeat(size));
+    let nested_lists = |depth: usize| format!("service:\n  name: a\nx-deep: {}", nested(depth, "[", "", "]"));
+    // Each level is a list of ten aliases of the level before.
     let aliases = |levels: usize| {
-        String::from_iter(
-            (1..levels).map(|level| format!("x-{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(10))),
-        )
+        let mut anchors = String::new();
+        for level in 1..levels {
+            let items = format!("*a{},", level - 1).repeat(10);
+            anchors += &format!("x-{level}: &a{level} [{items}]\n");
+        }
+        format!("x-0: &a0 a\n{anchors}service:\n  name: a")
     };
-    let cases: [Case; 9] = [
-        ("2 MiB", [(2 << 20) - 30, 2 << 20], &|size| format!("service:\n  name: a\n#{}", "x".repeat(size))),
-        ("64 deep", [62, 65], &|depth| format!("service:\n  name: a\nx-deep: {}", nested(depth, "[", "", "]"))),
-        ("too many values", [6, 12], &|levels| format!("x-0: &a0 a\n{}service:\n  name: a", aliases(levels))),
-        ("200000 stages", [super::length(2, 200), 201], &stages),
-        ("iterations", [10_000, 10_001], &|count| {
-            with_step(&format!("{{run: x, strategy: {{for: {{iterations: {count}}}}}}}"))
-        }),
-        ("iterations", [10, 1000], &|side| {
-            with_step(&format!(
-                "{{run: x, strategy: {{matrix: {{a: [{0}], b: [{0}], c: [{0}], d: [{0}]}}}}}}",
-                String::from_iter((0..side).map(|value| format!("{value},")))
-            ))
-        }),
-        ("deep", [19, 21], &|depth| with_step(&nested(depth, "{group: {steps: [", "x", "]}}"))),
-        ("4096", [4000, 4097], &|size| with_step(&format!("\"${{{{ '{}' }}}}\"", "a".repeat(size)))),
-        ("32", [30, 1000], &|depth| with_step(&format!("\"${{{{ {} }}}}\"", nested(depth, "(", "1", ")")))),
+    let for_loop = |count: usize| with_step(&format!("{{run: x, strategy: {{for: {{iterations: {count}}}}}}}"));
+    let matrix = |side: usize| {
+        let values: String = (0..side).map(|value| format!("{value},")).collect();
+        with_step(&format!("{{run: x, strategy: {{matrix: {{a: [{0}], b: [{0}], c: [{0}], d: [{0}]}}}}}}", values))
+    };
+    let nested_groups = |depth: usize| with_step(&nested(depth, "{group: {steps: [", "x", "]}}"));
+    let long_expression = |size: usize| with_step(&format!("\"${{{{ '{}' }}}}\"", "a".repeat(size)));
+    let nested_expression = |depth: usize| with_step(&format!("\"${{{{ {} }}}}\"", nested(depth, "(", "1", ")")));
+    let limits = [
+        Limit { complaint: "2 MiB", within: (2 << 20) - 30, beyond: 2 << 20, file: &long_comment },
+        Limit { complaint: "64 deep", within: 62, beyond: 65, file: &nested_lists },
+        Limit { complaint: "too many values", within: 6, beyond: 12, file: &aliases },
+        Limit { complaint: "200000 stages", within: super::length(2, 200), beyond: 201, file: &stages },
+        Limit { complaint: "iterations", within: 10_000, beyond: 10_001, file: &for_loop },
+        Limit { complaint: "iterations", within: 10, beyond: 1000, file: &matrix },
+        Limit { complaint: "deep", within: 19, beyond: 21, file: &nested_groups },
+        Limit { complaint: "4096", within: 4000, beyond: 4097, file: &long_expression },
+        Limit { complaint: "32", within: 30, beyond: 1000, file: &nested_expression },
     ];
+
     let sandbox = capped();
-    for (complaint, [within, beyond], file) in cases {
+    for Limit { complaint, within, beyond, file } in limits {
         sandbox.write(&format!("#- f.yaml\n{}", file(within)));
         sandbox.belay(&["validate"]).ok();
         sandbox.write(&format!("#- f.yaml\n{}", file(beyond)));
         let said = sandbox.belay(&["validate"]).failed();
-        [complaint, "f.yaml:"].iter().for_each(|part| assert_has(&said, part));
+        assert_has_all(&said, &[complaint, "f.yaml:"]);
     }
 }
 
@@ -90,15 +108,19 @@ pipeline: {{name: loop, inputs: {{size: {{type: number}}}}, stages: [{{steps: [{
         ("loop", super::length(500, 10_000).to_string(), "10001".into(), "iterations"),
     ] {
         let run = |size: &str| sandbox.belay(&["run", pipeline, "--wait", "--input", &format!("size={size}")]);
-        (!within.is_empty()).then(|| run(&within).ok());
+        if !within.is_empty() {
+            run(&within).ok();
+        }
         assert_has(&run(&beyond).failed(), complaint);
     }
+
     let encrypt = |size: usize| {
         Output::of(sandbox.command("sh").args(["-c", &format!("yes | head -c {size} | belay secret encrypt a")]))
     };
     encrypt(64 << 10).ok();
     assert_has(&encrypt(1 << 30).failed(), "64 KiB");
 
+    // Prepares a webhook call whose payload has a list of `count` items.
     let call = |item: &str, count: usize| {
         let request = client()
             .post(format!("{}/hooks/pipelines/hook", sandbox.read("state/url")))
@@ -106,10 +128,18 @@ pipeline: {{name: loop, inputs: {{size: {{type: number}}}}, stages: [{{steps: [{
         request.body(format!("{{\"first\": 1, \"rest\": [{}0]}}", item.repeat(count)))
     };
     let mebibyte = format!("\"{}\",", "{,".repeat(1 << 19));
-    let calls = [("{\"a\":0},", 90_000), (&*mebibyte, 24), ("{\"a\":0},", 3 << 20), ("[[[[]]]],", 30_000)];
-    assert_eq!(calls.map(|(item, count)| answer(call(item, count)).0), [202, 202, 413, 413]);
+    let status = |item: &str, count: usize| {
+        let (status, _) = answer(call(item, count));
+        status
+    };
+    assert_eq!(status("{\"a\":0},", 90_000), 202);
+    assert_eq!(status(&mebibyte, 24), 202);
+    assert_eq!(status("{\"a\":0},", 3 << 20), 413);
+    assert_eq!(status("[[[[]]]],", 30_000), 413);
     // The daemon may close the connection before the client has sent it all.
-    assert!(call(&mebibyte, 26).send().map_or(true, |answer| answer.status() == 413));
+    if let Ok(response) = call(&mebibyte, 26).send() {
+        assert_eq!(response.status(), 413);
+    }
     assert_eq!(sandbox.verdicts().iter().filter(|verdict| *verdict == "accepted").count(), 2);
     sandbox.settle();
 }

@@ -1,5 +1,5 @@
-//! A seeded campaign of faults. `CAMPAIGN=long` runs it at full length, and `SEED=N` differently.
-//! A seed fixes the events and the pauses. How they meet the daemon's own timing varies.
+//! A seeded campaign of faults. `CAMPAIGN=long` runs it at full length, and `SEED=N` picks other events.
+//! A seed fixes the events and the pauses, but not how they line up with the daemon's own timing.
 
 mod disks;
 mod kills;
@@ -7,10 +7,16 @@ mod limits;
 mod soak;
 mod surroundings;
 
+/// Picks the value for the usual campaign, or the one for `CAMPAIGN=long`.
 pub fn length<T>(short: T, long: T) -> T {
-    if std::env::var("CAMPAIGN").is_ok_and(|length| length == "long") { long } else { short }
+    if is_long() { long } else { short }
+}
+
+fn is_long() -> bool {
+    std::env::var("CAMPAIGN").is_ok_and(|length| length == "long")
 }
 
 fn random() -> fastrand::Rng {
-    fastrand::Rng::with_seed(std::env::var("SEED").map_or(1, |seed| seed.parse().expect("SEED is a number")))
+    let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().expect("SEED is a number"));
+    fastrand::Rng::with_seed(seed)
 }

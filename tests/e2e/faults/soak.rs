@@ -1,4 +1,4 @@
-//! Many runs, after which the daemon has no more of anything than it had.
+//! Many runs, after which the daemon uses no more resources than it did early on.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,7 @@ use crate::support::*;
 
 const SERVICES: usize = 10;
 
-/// Memory and disk are in KiB.
+/// What the daemon uses. `memory`, `disk` and `database` are in KiB.
 #[derive(Debug)]
 struct Usage {
     memory: u64,
@@ -20,7 +20,8 @@ struct Usage {
 }
 
 fn usage(sandbox: &Sandbox, daemon: &Daemon) -> Usage {
-    let (pid, number) = (daemon.child.id(), |script: &str| sandbox.shell_in("state", script).parse().unwrap());
+    let pid = daemon.child.id();
+    let number = |script: &str| sandbox.shell_in("state", script).parse().unwrap();
     Usage {
         memory: daemon.status_of("RssAnon"),
         descriptors: std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(),
@@ -34,43 +35,51 @@ fn usage(sandbox: &Sandbox, daemon: &Daemon) -> Usage {
 
 #[test]
 fn memory_descriptors_processes_and_disk_stay_flat() {
-    let (runs, mut random) = (super::length(300, 10_000), super::random());
-    let services = String::from_iter((0..SERVICES).map(|number| format!("service: {{name: s{number}}}\n---\n")));
+    let runs = super::length(300, 10_000);
+    let mut random = super::random();
+    let services: String = (0..SERVICES).map(|number| format!("service: {{name: s{number}}}\n---\n")).collect();
+    // Every seventh run fails, and is rolled back.
     let script = "'echo $BELAY_RUN | tee \"$BELAY_RELEASE_DIR/run\"; $BELAY_ROLLBACK || test $(($BELAY_RUN % 7)) != 0'";
     let sandbox = Sandbox::with(&format!(
         "#- ship.yaml\n{services}pipeline: {{on: push, service: all, stages: [{{steps: [{script}]}}]}}"
     ));
     let daemon = sandbox.serve(&["--keep-runs", "1ms", "--keep-releases", "2"]);
     sandbox.settle();
-    let (http, url, token) = (client(), sandbox.read("state/url"), sandbox.read("state/token"));
+
+    let http = client();
+    let url = sandbox.read("state/url");
+    let token = sandbox.read("state/token");
+    // Each round makes one run by a commit and nine by hand. Returns the usage after the last round.
     let mut run_some = |count: usize| {
         for _ in 0..count / SERVICES {
             sandbox.commit(&format!("#- loose\n{}", random.u64(..)));
             for number in 1..SERVICES {
                 let body = json!({"pipeline": "ship", "services": [format!("s{number}")]});
-                assert_eq!(
-                    answer(http.post(format!("{url}/api/v1/runs")).bearer_auth(token.trim()).json(&body)).0,
-                    202
-                );
+                let (status, _) = answer(http.post(format!("{url}/api/v1/runs")).bearer_auth(token.trim()).json(&body));
+                assert_eq!(status, 202);
             }
             sandbox.settle();
-            (random.u8(..10) == 0).then(|| sandbox.belay(&["prune"]).ok());
+            if random.u8(..10) == 0 {
+                sandbox.belay(&["prune"]).ok();
+            }
         }
         sandbox.belay(&["prune"]).ok();
         usage(&sandbox, &daemon)
     };
-    let (early, late) = (run_some(runs / 5), run_some(runs - runs / 5));
-    let (last, releases) =
-        (&sandbox.json(&["runs"])[0]["id"], Value::as_u64(&sandbox.json(&["history", "s1"])[0]["id"]).unwrap());
-    println!("{last} runs and {releases} releases\nafter a fifth: {early:?}\nat the end: {late:?}");
-    assert!(last.as_u64() >= Some(runs as u64) && late.children == 0);
-    assert!(
-        late.memory < early.memory + (8 << 10)
-            && late.descriptors < early.descriptors + 6
-            && late.threads < early.threads + 6
-    );
+    let early = run_some(runs / 5);
+    let late = run_some(runs - runs / 5);
+
+    let newest_run = sandbox.json(&["runs"])[0]["id"].as_u64().unwrap();
+    let releases = sandbox.json(&["history", "s1"])[0]["id"].as_u64().unwrap();
+    println!("{newest_run} runs and {releases} releases\nafter a fifth: {early:?}\nat the end: {late:?}");
+    assert!(newest_run >= runs as u64);
+    assert_eq!(late.children, 0);
+    assert!(late.memory < early.memory + (8 << 10));
+    assert!(late.descriptors < early.descriptors + 6);
+    assert!(late.threads < early.threads + 6);
     // SQLite's log takes up to 16 MiB.
     assert!(late.disk < early.disk + (16 << 10) + releases);
-    // The audit trail is for good, and each release's figures outlast it.
-    assert!(late.files < early.files + 150 && late.database < early.database + 256 + releases);
+    assert!(late.files < early.files + 150);
+    // The audit trail and each release's DORA record are never pruned, so allow 1 KiB for each release.
+    assert!(late.database < early.database + 256 + releases);
 }

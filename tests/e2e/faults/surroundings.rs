@@ -6,16 +6,18 @@ use crate::support::*;
 fn a_fetch_that_is_killed_in_mid_transfer_is_made_again() {
     let sandbox = Sandbox::with(&app("1"));
     let upload = r#"git upload-pack "$SANDBOX/repo""#;
-    // A poll that comes just before the commit is short, and must not stall.
+    // Passes on 200 kB and then stalls. A poll that comes just before the commit transfers less, and must not stall.
     let in_part = r#"{ dd bs=1 count=200000 2>"$SANDBOX/sent"; grep -q ^200000 "$SANDBOX/sent" || exit 0; note stalled; hold never; }"#;
     sandbox.add_program("ssh", &format!(r#"[ -e "$SANDBOX/stall" ] || exec {upload}; {upload} | {in_part}"#));
     let serve = || sandbox.serve_from("ssh://127.0.0.1/repo", &["--poll", "100ms"]);
     let daemon = serve();
     sandbox.settle();
+
     sandbox.shell("touch ../stall; head -c 1000000 /dev/urandom > large");
     sandbox.commit(&app("2"));
     sandbox.wait_for_notes(2);
     drop(daemon);
+
     sandbox.shell("rm ../stall");
     let _daemon = serve();
     assert_eq!(targets(&sandbox.settle()), ["api default live 2"]);
@@ -31,23 +33,27 @@ fn a_remote_that_hangs_holds_up_no_rollback_and_is_fetched_again() {
     let _daemon = sandbox.serve_from("ssh://127.0.0.1/repo", &["--poll", "100ms"]);
     sandbox.settle();
     sandbox.deploy(&app("2"));
+
     sandbox.shell_in("", "touch hang");
-    let hung = wait_for("a fetch to hang", || Some(sandbox.read("hung")).filter(|pid| pid.ends_with('\n')));
+    let hung = wait_for("a fetch to hang", || {
+        let pid = sandbox.read("hung");
+        pid.ends_with('\n').then_some(pid)
+    });
     sandbox.commit(&app("3"));
     sandbox.belay(&["rollback", "api", "default", "--wait"]).ok();
     sandbox.belay(&["resume", "api"]).ok();
+
     sandbox.shell_in("", "rm hang");
     // belay itself gives up after two minutes, which only the long campaign waits for.
-    if super::length(true, false) {
-        kill(&hung, rustix::process::Signal::KILL);
-    } else {
+    if super::is_long() {
         std::thread::sleep(std::time::Duration::from_secs(60));
-        wait_for("a message", || {
-            sandbox.read("daemon.log").contains("the remote sent nothing for 120 s").then_some(())
-        });
+        wait_until("a message", || sandbox.read("daemon.log").contains("the remote sent nothing for 120 s"));
+    } else {
+        kill(&hung, rustix::process::Signal::KILL);
     }
     assert_eq!(targets(&sandbox.settle()), ["api default live 3"]);
-    assert!(!is_alive(&hung) && sandbox.journal() == ["1", "2", "1", "3"]);
+    assert!(!is_alive(&hung));
+    assert_eq!(sandbox.journal(), ["1", "2", "1", "3"]);
 }
 
 #[test]
@@ -59,7 +65,9 @@ fn a_clock_that_jumps_years_ahead_and_back_silences_no_schedule() {
     sandbox.rest();
     sandbox.shell_in("", "echo 2046-06-01T09:00:00Z > clock.new; mv clock.new clock");
     sandbox.wait_for_notes(1);
-    ["01 08:30", "01 09:00", "01 08:59", "01 09:01", "02 09:00"].iter().for_each(|time| _ = sandbox.set_time(time));
+    for time in ["01 08:30", "01 09:00", "01 08:59", "01 09:01", "02 09:00"] {
+        sandbox.set_time(time);
+    }
     assert_eq!(sandbox.journal(), ["2046-06-01", "2035-01-01", "2035-01-02"].map(|day| format!("{day}T09:00:00.000Z")));
 }
 
@@ -72,14 +80,19 @@ fn a_step_that_prints_without_end_and_leaves_children_costs_no_memory_and_leaves
     let sandbox = Sandbox::with(&format!("#- p.yaml\npipeline: {{on: push, stages: [{{steps: ['{script}']}}]}}"));
     let daemon = sandbox.serve(&[]);
     sandbox.settle();
-    let (log, mut notes) = (sandbox.read("state/logs/1/1-0-0-0.log"), sandbox.journal());
-    assert!(
-        log.len() <= 64 << 20
-            && log.starts_with("first\n")
-            && log.ends_with("last\n")
-            && log.contains("bytes left out]")
-    );
-    let supervisor: u64 = notes.pop().unwrap().split(' ').nth(1).unwrap().parse().unwrap();
-    assert!(supervisor.max(daemon.status_of("VmHWM")) < 150 << 10);
-    assert!(sandbox.statuses() == ["succeeded"] && !notes.iter().any(|pid| is_alive(pid)));
+
+    let log = sandbox.read("state/logs/1/1-0-0-0.log");
+    assert!(log.len() <= 64 << 20);
+    assert!(log.starts_with("first\n"));
+    assert!(log.ends_with("last\n"));
+    assert!(log.contains("bytes left out]"));
+
+    // The journal has the children's ids, and then the supervisor's peak memory as `VmHWM: N kB`.
+    let journal = sandbox.journal();
+    let (peak_line, children) = journal.split_last().unwrap();
+    let supervisors_peak: u64 = peak_line.split(' ').nth(1).unwrap().parse().unwrap();
+    assert!(supervisors_peak < 150 << 10);
+    assert!(daemon.status_of("VmHWM") < 150 << 10);
+    assert_eq!(sandbox.statuses(), ["succeeded"]);
+    assert!(!children.iter().any(|pid| is_alive(pid)));
 }
