@@ -17,7 +17,7 @@ fn a_run_waits_for_the_window_to_end_and_a_rollback_does_not() {
     // The window opens while a deployment is under way. That one is still rolled back, and the next one waits.
     sandbox.commit(&app("slow-bad"));
     sandbox.wait_for_notes(2);
-    std::fs::write(sandbox.path("clock"), "2035-01-05T15:00:00Z").unwrap();
+    sandbox.write_time("05 15:00");
     sandbox.open("slow-bad");
     sandbox.push(&app("2"));
     assert_has(&sandbox.belay(&["why", "api"]).ok(), "the freeze `weekend`, at Mon 2035-01-08 07:00 UTC");

@@ -162,7 +162,7 @@ fn the_outbox_outlasts_a_crash_respects_retry_after_and_holds_up_nothing() {
     let busy = "name: busy, uses: webhook, on: [start, success], with: {url: 'URL/busy/${{ secrets.key }}'}";
     receiver.answers.lock().unwrap().extend([(429, Some("600")), (503, None), (202, None), (410, None)]);
     sandbox.commit(&[app("1"), rules(&receiver, &[stuck, busy])].concat());
-    std::fs::write(sandbox.path("clock"), "2035-01-01T09:00:00Z").unwrap();
+    sandbox.write_time("01 09:00");
     let clock = ["--clock-file", &sandbox.text("clock")];
     let daemon = serve(&sandbox, &clock);
     assert_eq!(targets(&sandbox.settle()), ["api default live 1"]);

@@ -41,7 +41,7 @@ pipeline: {name: up, stages: [{service: api, environment: live, promote: {from: 
     sandbox.belay(&["resume", "api", "live"]).ok();
     release("bad", "04T08:00", "04 09:00");
     sandbox.wait_for_notes(2);
-    std::fs::write(sandbox.path("clock"), "2035-01-04T09:10:00Z").unwrap();
+    sandbox.write_time("04 09:10");
     sandbox.open("bad");
     sandbox.settle();
 

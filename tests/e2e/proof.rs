@@ -80,7 +80,7 @@ fn sequential_services_keep_their_order_though_each_has_a_run_of_its_own() {
     ship(&sandbox, "db", "slow");
     ship(&sandbox, "api", "7");
     sandbox.take_journal();
-    std::fs::write(sandbox.path("clock"), "2035-01-01T09:00:00Z").unwrap();
+    sandbox.write_time("01 09:00");
     sandbox.wait_for_notes(1);
     assert_eq!(sandbox.statuses()[2..], ["running", "queued"]);
     sandbox.open("slow");

@@ -41,8 +41,7 @@ fn the_walk_through_deploys_one_edit_and_rolls_back_another() {
     let price = |environment| sandbox.shell_in("belay-demo", &format!("shop/{environment}/api/api price tea"));
 
     // By the real clock, the example's own freeze might be on.
-    let set_time = |time| std::fs::write(sandbox.path("clock"), format!("2035-01-01T{time}:00Z")).unwrap();
-    set_time("12:00");
+    sandbox.write_time("01 12:00");
     let demo = sandbox.spawn(as_newcomer(BELAY).args(["demo", "--clock-file", "clock"]));
     assert_eq!(wait_for_run(1), "succeeded");
     assert_has(&run("", look).ok(), "tea costs 2.50 EUR (api 1.9)");
@@ -58,7 +57,7 @@ fn the_walk_through_deploys_one_edit_and_rolls_back_another() {
     assert_eq!(price("production"), "tea costs 2.50 EUR (api 1.10)");
     assert_has(&run("", "belay why api staging").ok(), "rolled back to release");
 
-    set_time("12:01");
+    sandbox.write_time("01 12:01");
     assert_has(&run("belay-demo", promote).ok(), "tag set to 1.10");
     assert_eq!(price("wholesale"), "tea costs 1.00 EUR (api 1.10)");
 
