@@ -92,9 +92,8 @@ fn a_step_waits_visibly_for_a_delegate_and_is_deployed_and_rolled_back_there() {
     assert_eq!(deployments, ["1 edge", "bad edge", "1 edge"]);
     assert_has(&sandbox.belay(&["logs", "1"]).ok(), "belay: running on the delegate `edge`\nat 1\n");
     assert_has(&sandbox.belay(&["delegates"]).ok(), "edge  eu, gpu  connected");
-    wait_until("nothing to be left", || {
-        sandbox.shell_in("", "find edge/attempts edge/logs state/attempts -mindepth 1").is_empty()
-    });
+    let is_empty = |folder| std::fs::read_dir(sandbox.path(folder)).unwrap().next().is_none();
+    wait_until("nothing to be left", || ["edge/attempts", "edge/logs", "state/attempts"].into_iter().all(is_empty));
 
     // A delegate's token works only for a delegate with its tags, and a delegate takes no other token.
     assert_has(&sandbox.belay_as(&token, &["status"]).failed(), "the token is missing or wrong");
