@@ -112,6 +112,8 @@ fn sigterm_leaves_scripts_running_or_with_grace_waits_for_them() {
 
     let daemon = sandbox.serve(&["--grace", "10m"]);
     sandbox.wait_for_status("the commit", |status| status["commit"].is_string());
+    // A daemon that is still starting answers 503 too, which must not be taken for draining.
+    wait_until("the repository", || readyz(&sandbox) == 200);
     daemon.signal(Signal::TERM);
     wait_until("the daemon to drain", || readyz(&sandbox) == 503);
     sandbox.open("it");
