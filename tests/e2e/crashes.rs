@@ -208,9 +208,7 @@ mod needs_namespaces {
     #[ignore = "needs PID namespaces"]
     fn failed_fetches_leave_no_processes_or_descriptors() {
         let sandbox = Sandbox::empty();
-        std::fs::write(sandbox.path("bin/ssh"), "#!/bin/sh\nnote tried; sleep 600 >/dev/null 2>&1 & exit 255\n")
-            .unwrap();
-        sandbox.shell_in("", "chmod +x bin/ssh");
+        sandbox.add_program("ssh", "note tried; sleep 600 >/dev/null 2>&1 & exit 255");
         let (_daemon, init) = as_first_process(&sandbox, &["--repo", "ssh://127.0.0.1/none", "--poll", "10ms"]);
         let daemon = children(&init).remove(0);
         let descriptors = || std::fs::read_dir(format!("/proc/{daemon}/fd")).unwrap().count();
