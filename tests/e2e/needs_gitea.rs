@@ -1,4 +1,4 @@
-//! A real Gitea: as a remote, as a sender of webhooks, as a keeper of commit statuses, and as a registry with tokens and pages.
+//! A real Gitea, as a remote, a sender of webhooks, a keeper of commit statuses and a container registry.
 
 use std::os::unix::process::CommandExt;
 

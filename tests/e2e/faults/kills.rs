@@ -199,7 +199,8 @@ fn kills_lose_nothing_repeat_nothing_and_end_where_git_or_a_hold_says() {
     }
     assert!(!sandbox.read("daemon.log").contains("delegate-restart"));
 
-    // Firings that were due while the daemon was down become one. It is skipped only if an earlier one is still running.
+    // Firings that were due while the daemon was down become one.
+    // It is skipped only if an earlier one is still running.
     let deliveries = sandbox.json(&["deliveries", "--pipeline", "tick"]);
     let last_firing = &deliveries[0];
     let now = sandbox.read("clock");
