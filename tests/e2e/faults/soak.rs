@@ -1,6 +1,6 @@
 //! Many runs, after which the daemon uses no more resources than it did early on.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::http::{answer, client};
 use crate::support::*;
