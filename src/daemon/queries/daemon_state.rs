@@ -21,7 +21,7 @@ use crate::engine::trigger::Context;
 use crate::engine::{Ledger, Run, RunId, State};
 use crate::model::catalog::TargetId;
 use crate::model::entities::Kind;
-use crate::model::plan::{BranchApprovals, DeploymentSpec, HealthChecksByRef, Revision};
+use crate::model::plan::{DeploymentSpec, HealthChecksByRef, OtherRefs, Revision};
 use crate::system::access::Principal;
 use crate::system::rejection::{Rejection, RejectionCode};
 
@@ -129,8 +129,7 @@ impl DaemonState {
         let ledger = &mut self.state.ledger;
         if let Some(tip) = &first_tip {
             ledger.gate_rules = tip.gate_rules.clone();
-            let all_refs = self.tips.values().map(|tip| &*tip.gate_rules);
-            ledger.branch_approvals = BranchApprovals::gather(&tip.gate_rules, all_refs);
+            ledger.other_refs = OtherRefs::new(Arc::clone(tip), self.tips.values().cloned().collect());
         }
         let tips = self.tips.iter().map(|(name, tip)| (name, &**tip));
         ledger.health_checks = HealthChecksByRef::read(first_tip.as_deref(), tips);

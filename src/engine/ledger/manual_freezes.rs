@@ -4,7 +4,7 @@
 
 use crate::base::time::Time;
 use crate::model::catalog::TargetFilter;
-use crate::model::plan::DeploymentSpec;
+use crate::model::plan::{DeploymentSpec, OtherRefs};
 
 /// A freeze that a person has put on with `belay freeze`.
 #[derive(Clone, Debug)]
@@ -17,13 +17,19 @@ pub struct ManualFreeze {
 
 impl ManualFreeze {
     /// A stage without a target is covered only by a freeze on its whole environment.
-    pub fn covers(&self, spec: &DeploymentSpec) -> bool {
+    pub fn covers(&self, spec: &DeploymentSpec, other_refs: &OtherRefs) -> bool {
         let Some(environment) = spec.changed_environment() else { return false };
-        if let Some(target) = spec.target() {
-            return self.scope.matches(&target);
-        }
-        let TargetFilter { services, environments, .. } = &self.scope;
-        services.is_empty() && (environments.is_empty() || environments.iter().any(|id| id == environment))
+        let TargetFilter { services, environments, infrastructures } = &self.scope;
+        let has_environment = environments.is_empty()
+            || environments.iter().any(|id| id == environment || other_refs.environment_may_be(spec, id));
+        let Some(target) = spec.target() else { return has_environment && services.is_empty() };
+
+        let has_service = services.is_empty()
+            || services.iter().any(|id| *id == target.service || other_refs.service_may_be(spec, id));
+        let has_infrastructure = infrastructures.is_empty()
+            || infrastructures.contains(&target.infrastructure)
+            || other_refs.has_unknown_infrastructure(spec);
+        has_environment && has_service && has_infrastructure
     }
 }
 

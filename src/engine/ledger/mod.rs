@@ -24,7 +24,7 @@ use crate::engine::{
 };
 use crate::model::catalog::TargetId;
 use crate::model::entities::Approvers;
-use crate::model::plan::{BranchApprovals, DeploymentSpec, GateRules, HealthChecksByRef, Outputs};
+use crate::model::plan::{DeploymentSpec, GateRules, HealthChecksByRef, OtherRefs, Outputs};
 
 /// The engine's memory across runs. Each part keeps track of what has changed in it.
 #[derive(Debug, Default)]
@@ -36,8 +36,8 @@ pub struct Ledger {
     pub successions: Successions,
     /// Not stored: it is read from the tip, and must be set before any other event.
     pub gate_rules: Arc<GateRules>,
-    /// Not stored either: the approvals of environments that only other refs have.
-    pub branch_approvals: BranchApprovals,
+    /// Not stored either: the tips, for the entities that only other refs have.
+    pub other_refs: OtherRefs,
     /// Not stored either: the ciphertext of each secret at the tip of each ref.
     pub secrets: BTreeMap<RefName, BTreeMap<String, String>>,
     /// Not stored either: the `health_check` rules at the tips.
@@ -77,21 +77,21 @@ impl Ledger {
 
     /// Returns who must approve a deployment, if anyone must.
     pub fn approvers(&self, spec: &DeploymentSpec) -> Option<Approvers> {
-        self.gate_rules.approvers(spec, &self.branch_approvals)
+        self.gate_rules.approvers(spec, &self.other_refs)
     }
 
     /// Returns the freeze that keeps a spec's target from being deployed for longest.
     pub fn freeze_on(&self, spec: &DeploymentSpec, now: Time) -> Option<Wait> {
         let mut waits = Vec::new();
         for freeze in self.manual_freezes_in_force(now) {
-            if freeze.covers(spec) {
+            if freeze.covers(spec, &self.other_refs) {
                 let name = format!("the freeze by {} ({})", freeze.by, freeze.reason);
                 waits.push(Wait::Freeze { name, until: freeze.until });
             }
         }
         for (freeze, _) in &self.gate_rules.freezes {
             if let Some(freeze) = freeze
-                && self.gate_rules.covers(freeze, spec)
+                && self.gate_rules.covers(freeze, spec, &self.other_refs)
                 && let Some(end) = freeze.ends(now)
             {
                 waits.push(Wait::Freeze { name: format!("the freeze `{}`", freeze.identity.name), until: Some(end) });

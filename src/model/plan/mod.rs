@@ -27,10 +27,10 @@ pub use files::loose_digests::{LooseDigests, is_housekeeping};
 pub use files::manifests::ManifestFiles;
 pub use fingerprint::Fingerprint;
 pub use revision::Revision;
-pub use rules::branch_approvals::BranchApprovals;
 pub use rules::gate_rules::GateRules;
 pub use rules::health_checks::HealthChecksByRef;
 pub use rules::notification_routes::{EMAIL_STEPS, Route, Routes, notification_of};
+pub use rules::other_refs::OtherRefs;
 pub use scope::event::event_scope;
 pub use scope::outputs::{OF_TARGET, STAGE_OUTPUTS, STATUS, published_as};
 pub use scope::pinned_versions::{

@@ -168,6 +168,68 @@ fn a_branch_keeps_the_approvals_of_an_environment_that_the_first_branch_has_rena
     assert_eq!(sandbox.journal(), [""; 0]);
 }
 
+/// `hotfix` deploys `api` to `production`, and has done so before `main` renames one of the two.
+fn branch_with_old_name(old: &str, new: &str) -> (Sandbox, Daemon) {
+    let pipeline = ship("on: {push: {branches: [hotfix]}}, environment: production, stages: [{steps: [DEPLOY]}]");
+    let sandbox = Sandbox::with(&format!("{ENVIRONMENTS}\n{}\n{pipeline}", api("1")));
+    sandbox.shell("git branch hotfix");
+    let daemon = sandbox.serve(&["--branch", "main", "--branch", "hotfix"]);
+    sandbox.settle();
+    rename(&sandbox, old, new);
+    sandbox.take_journal();
+    (sandbox, daemon)
+}
+
+/// Commits version 2 to `hotfix`, and returns what has been deployed once the daemon rests.
+fn push_hotfix(sandbox: &Sandbox) -> Vec<String> {
+    sandbox.shell(
+        "git worktree add -q ../hotfix hotfix; cd ../hotfix; sed -i \"s/'1'/'2'/\" api.yaml; git commit -qam fix",
+    );
+    let commit = sandbox.shell("git rev-parse hotfix");
+    wait_for("the branch's run", || (sandbox.json(&["runs"])[0]["commit"] == commit.as_str()).then_some(()));
+    sandbox.rest();
+    sandbox.take_journal()
+}
+
+fn freeze_of(scope: &str) -> String {
+    format!("#- freeze.yaml\nfreeze: {{name: always, {scope}, windows: [{{from: 2020-01-01, to: 2999-01-01}}]}}")
+}
+
+#[test]
+fn a_freeze_on_a_new_name_covers_a_branch_with_the_old_one() {
+    for (old, new, scope) in
+        [("production", "live", "environments: [live]"), ("api", "shop", "environments: all, services: [shop]")]
+    {
+        let (sandbox, _daemon) = branch_with_old_name(old, new);
+        sandbox.push(&freeze_of(scope));
+        assert_eq!(push_hotfix(&sandbox), [""; 0], "{scope}");
+
+        sandbox.shell("rm freeze.yaml");
+        sandbox.deploy("");
+        assert_eq!(sandbox.journal(), ["production 2"], "{scope}");
+    }
+}
+
+#[test]
+fn an_emergency_stop_on_a_new_name_covers_a_branch_with_the_old_one() {
+    for (old, new, flag) in [("production", "live", "--env"), ("api", "shop", "--service")] {
+        let (sandbox, _daemon) = branch_with_old_name(old, new);
+        belay(&sandbox, &format!("freeze {flag} {new}")).ok();
+        assert_eq!(push_hotfix(&sandbox), [""; 0], "{flag}");
+
+        belay(&sandbox, "unfreeze").ok();
+        sandbox.settle();
+        assert_eq!(sandbox.journal(), ["production 2"], "{flag}");
+    }
+}
+
+#[test]
+fn a_freeze_on_an_environment_that_both_branches_have_is_not_taken_for_a_rename() {
+    let (sandbox, _daemon) = branch_with_old_name("production", "live");
+    sandbox.push(&freeze_of("environments: [staging]"));
+    assert_eq!(push_hotfix(&sandbox), ["production 2"]);
+}
+
 #[test]
 fn a_rename_that_takes_two_commits_is_followed() {
     let (sandbox, _daemon) = released(&["1", "bad"]);

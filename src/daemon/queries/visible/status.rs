@@ -87,7 +87,9 @@ impl StatusFilter<'_> {
             if describe_freeze_scope(&freeze.scope) != view.covers {
                 continue;
             }
-            if freeze.scope.is_empty() || self.work.specs().any(|spec| freeze.covers(spec)) {
+            if freeze.scope.is_empty()
+                || self.work.specs().any(|spec| freeze.covers(spec, &self.work.state.ledger.other_refs))
+            {
                 return true;
             }
         }

@@ -47,6 +47,7 @@ impl<'a> VisibleWork<'a> {
 
     /// Tells whether a freeze window covers anything within reach.
     pub fn is_covered_by(self, freeze: &Freeze) -> bool {
-        self.specs().any(|spec| self.state.ledger.gate_rules.covers(freeze, spec))
+        let ledger = &self.state.ledger;
+        self.specs().any(|spec| ledger.gate_rules.covers(freeze, spec, &ledger.other_refs))
     }
 }

@@ -4,7 +4,7 @@ use super::permissions::known_scope;
 use crate::daemon::queries::{DaemonState, describe_freeze_scope, or_everywhere, within_reach};
 use crate::daemon::writer::transaction::Transaction;
 use crate::daemon::writer::{Acted, FreezeRequest};
-use crate::engine::{Event, ManualFreeze, RunId, State};
+use crate::engine::{Event, Job, ManualFreeze, RunId, State};
 use crate::model::catalog::TargetFilter;
 use crate::system::access::{Principal, Role};
 use crate::system::rejection::{Rejection, RejectionCode};
@@ -90,7 +90,8 @@ pub(super) fn unfreeze(
 /// Lists the runs that have leave to ignore freezes, and that this freeze covers.
 fn overriding_runs(state: &State, freeze: &ManualFreeze) -> Vec<RunId> {
     let overriding = state.runs.values().filter(|run| run.progress.freeze_override.is_some());
-    overriding.filter(|run| run.jobs.iter().any(|job| freeze.covers(&job.work.spec))).map(|run| run.id).collect()
+    let is_covered = |job: &Job| freeze.covers(&job.work.spec, &state.ledger.other_refs);
+    overriding.filter(|run| run.jobs.iter().any(is_covered)).map(|run| run.id).collect()
 }
 
 /// Tells whether another freeze covers a live target that the lifted freezes covered.

@@ -13,7 +13,7 @@ use crate::model::entities::{
     Action, Approvals, Approvers, DriftPolicy, Entity, Environment, EnvironmentFacts, Freeze, FreezeScope,
     FreezeSubject, Identity, Kind, Name, Pipeline,
 };
-use crate::model::plan::{BranchApprovals, DeploymentSpec};
+use crate::model::plan::{DeploymentSpec, OtherRefs};
 
 type Environments = BTreeMap<String, Result<Arc<Environment>, Problem>>;
 
@@ -88,7 +88,8 @@ impl GateRules {
         }
         for (freeze, problem) in &self.freezes {
             let Some(problem) = problem else { continue };
-            if self.is_frozen_by_default(spec) || freeze.as_ref().is_some_and(|freeze| self.covers(freeze, spec)) {
+            let covers = |freeze: &Arc<Freeze>| self.covers(freeze, spec, &OtherRefs::default());
+            if self.is_frozen_by_default(spec) || freeze.as_ref().is_some_and(covers) {
                 return Some(problem);
             }
         }
@@ -141,7 +142,7 @@ impl GateRules {
     }
 
     /// Returns who must approve a deployment, if anyone must.
-    pub fn approvers(&self, spec: &DeploymentSpec, of_other_branches: &BranchApprovals) -> Option<Approvers> {
+    pub fn approvers(&self, spec: &DeploymentSpec, other_refs: &OtherRefs) -> Option<Approvers> {
         let unless_exempt = |approvals: &Approvals| {
             let is_exempt = approvals.except.iter().any(|name| is_called(&spec.pipeline.identity, name));
             if is_exempt { None } else { Some(approvals.approvers.clone()) }
@@ -150,47 +151,66 @@ impl GateRules {
             return unless_exempt(known.approvals.as_ref()?);
         }
         let id = &spec.environment.as_ref()?.identity.id;
-        match of_other_branches.of(id).and_then(unless_exempt) {
+        match other_refs.approvals(id).and_then(unless_exempt) {
             // Another branch can ask more for production than the default, and never less.
             None if self.is_production(spec) => unless_exempt(&Approvals::default()),
             approvers => approvers,
         }
     }
 
-    pub(super) fn defines(&self, environment: &str) -> bool {
-        self.environments.contains_key(environment)
-    }
-
-    /// Lists the environments that ask for approvals, by id.
-    pub(super) fn approvals(&self) -> impl Iterator<Item = (&str, &Approvals)> {
-        self.environments.iter().filter_map(|(id, found)| Some((id.as_str(), found.as_ref().ok()?.approvals.as_ref()?)))
+    /// Finds an environment by its id, or else by its name.
+    pub(super) fn environment_called(&self, name: &str) -> Option<&Environment> {
+        if let Some(known) = self.environments.get(name) {
+            return known.as_deref().ok();
+        }
+        let mut known = self.environments.values().flatten();
+        known.find(|known| is_called(&known.facts.identity, name)).map(|known| &**known)
     }
 
     /// Tells whether a freeze applies to the spec's target, whatever the time.
-    pub fn covers(&self, freeze: &Freeze, spec: &DeploymentSpec) -> bool {
-        let covers_service =
-            freeze.services.is_empty() || self.is_among(FreezeSubject::Service, &freeze.services, spec);
-        covers_service && self.covers_environment(freeze, spec) && self.matches_rules(freeze, spec)
-    }
-
-    fn covers_environment(&self, freeze: &Freeze, spec: &DeploymentSpec) -> bool {
-        match &freeze.environments {
+    pub fn covers(&self, freeze: &Freeze, spec: &DeploymentSpec, other_refs: &OtherRefs) -> bool {
+        let may_be_among = |subject, names| self.may_be_among(subject, names, spec, other_refs);
+        let covers_service = freeze.services.is_empty() || may_be_among(FreezeSubject::Service, &freeze.services);
+        let covers_environment = match &freeze.environments {
             FreezeScope::All => true,
             FreezeScope::Production => self.is_frozen_by_default(spec),
-            FreezeScope::Listed(names) => {
-                spec.environment.iter().chain(self.facts(spec)).any(|facts| is_listed(&facts.identity, names))
-            }
-        }
+            FreezeScope::Listed(names) => may_be_among(FreezeSubject::Environment, names),
+        };
+        covers_service && covers_environment && self.matches_rules(freeze, spec, other_refs)
     }
 
     /// A freeze with rules needs one rule whose tests all pass.
-    fn matches_rules(&self, freeze: &Freeze, spec: &DeploymentSpec) -> bool {
+    fn matches_rules(&self, freeze: &Freeze, spec: &DeploymentSpec, other_refs: &OtherRefs) -> bool {
         for tests in &freeze.rules {
-            if tests.iter().all(|test| self.is_among(test.subject, &test.names, spec) != test.is_negated) {
+            let all_pass = tests.iter().all(|test| {
+                if test.is_negated {
+                    // A rename that is only possible exempts nothing.
+                    !self.is_among(test.subject, &test.names, spec)
+                } else {
+                    self.may_be_among(test.subject, &test.names, spec, other_refs)
+                }
+            });
+            if all_pass {
                 return true;
             }
         }
         freeze.rules.is_empty()
+    }
+
+    /// Like [`Self::is_among`], but a name also stands for what it may have been renamed from.
+    fn may_be_among(
+        &self,
+        subject: FreezeSubject,
+        names: &[Name],
+        spec: &DeploymentSpec,
+        other_refs: &OtherRefs,
+    ) -> bool {
+        let may_be_new_name = |name: &Name| match subject {
+            FreezeSubject::Service => other_refs.service_may_be(spec, &name.text),
+            FreezeSubject::Environment => other_refs.environment_may_be(spec, &name.text),
+            FreezeSubject::Pipeline | FreezeSubject::EnvironmentType => false,
+        };
+        self.is_among(subject, names, spec) || names.iter().any(may_be_new_name)
     }
 
     /// Tells whether `names` has the spec's service, environment, pipeline or type of environment.
@@ -198,7 +218,7 @@ impl GateRules {
         match subject {
             FreezeSubject::Service => spec.service.as_ref().is_some_and(|service| is_listed(&service.identity, names)),
             FreezeSubject::Environment => {
-                spec.environment.as_ref().is_some_and(|facts| is_listed(&facts.identity, names))
+                spec.environment.iter().chain(self.facts(spec)).any(|facts| is_listed(&facts.identity, names))
             }
             FreezeSubject::Pipeline => is_listed(&spec.pipeline.identity, names),
             FreezeSubject::EnvironmentType => {

@@ -23,7 +23,9 @@ fn deployed(revision: &Revision) -> Vec<Fingerprint> {
             let mut freezes = gate_rules.freezes.iter().flat_map(|(freeze, _)| freeze);
             let is_stopped = gate_rules.problem(&content.spec).is_some()
                 || gate_rules.approvers(&content.spec, &Default::default()).is_some()
-                || freezes.any(|freeze| !freeze.windows.is_empty() && gate_rules.covers(freeze, &content.spec));
+                || freezes.any(|freeze| {
+                    !freeze.windows.is_empty() && gate_rules.covers(freeze, &content.spec, &Default::default())
+                });
             if !is_stopped {
                 deployed.push(content.fingerprint);
             }
