@@ -25,6 +25,7 @@ use std::sync::{Arc, LazyLock};
 pub use diff::{Change, entity_changes, loose_changes};
 pub use files::loose_digests::{LooseDigests, is_housekeeping};
 pub use files::manifests::ManifestFiles;
+pub use files::scripts::words_of_scripts;
 pub use fingerprint::Fingerprint;
 pub use revision::Revision;
 pub use rules::gate_rules::GateRules;

@@ -52,7 +52,7 @@ fn request_for(attempt: &Attempt, launch: &Launch, ready: &ReadyScript, script_f
     command.push(script_file.into());
 
     let is_plugin = script.env.keys().any(|name| name.starts_with("PLUGIN_"));
-    let may_publish_secrets = script.names_masked_outputs() || is_plugin;
+    let may_publish_secrets = ready.has_masked_outputs || is_plugin;
     let has_secrets = may_publish_secrets || !ready.output_rules.hidden.is_empty() || !ready.secret_files.is_empty();
     RunRequest {
         folder: attempt.folder.clone(),

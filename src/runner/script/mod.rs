@@ -24,6 +24,7 @@ pub(super) use self::paths::{STEP_FOLDER, WORKSPACE, WRITABLE_MOUNTS};
 pub(super) use self::render::OUTPUT_VARIABLE;
 pub use self::render::interpreter;
 use self::render::{RenderedScript, render};
+use super::Trees;
 use super::attempt::Attempt;
 use super::outputs::OutputRules;
 use super::secrets::AttemptSecrets;
@@ -31,6 +32,7 @@ use super::step_runner::{self, ScriptContext};
 use crate::base::text::word;
 use crate::engine::Launch;
 use crate::model::entities::{Container, Runtime};
+use crate::model::plan::words_of_scripts;
 use crate::system::files::create_parent;
 use crate::system::progress::Unobserved;
 use crate::system::secrets::{Masker, Unmaskable};
@@ -69,6 +71,8 @@ impl PrepareError {
 pub(super) struct ReadyScript {
     pub script: RenderedScript,
     pub output_rules: OutputRules,
+    /// Whether it is known before the script starts that some of its outputs are secret.
+    pub has_masked_outputs: bool,
     /// The paths on this machine.
     pub paths: ScriptPaths,
     /// A name for a folder in memory, which is yet to be made.
@@ -153,6 +157,7 @@ pub(super) fn prepare(
     if container.is_some() {
         secret_files.insert(Path::new(STEP_FOLDER).join(script.file_name), script.text.clone());
     }
+    let has_masked_outputs = has_masked_outputs(attempt, launch, &script).map_err(PrepareError::MakeWorkspace)?;
     let output_rules = OutputRules {
         hidden,
         captures: script.captures,
@@ -160,10 +165,23 @@ pub(super) fn prepare(
         key_file: attempt.secret_store.key_file.clone(),
         recipient: attempt.secret_store.delegated.as_ref().map(|delegated| delegated.recipient.clone()),
         // What a health source prints is its answer, and is read by belay alone.
-        defers_log: !attempt.is_helper() && script.names_masked_outputs(),
+        defers_log: !attempt.is_helper() && has_masked_outputs,
     };
     attempt.acquire_workspace(launch).map_err(PrepareError::MakeWorkspace)?;
-    Ok(ReadyScript { script, output_rules, paths, secret_folder: secrets.folder.clone(), secret_files, preface })
+    let secret_folder = secrets.folder.clone();
+    Ok(ReadyScript { script, output_rules, has_masked_outputs, paths, secret_folder, secret_files, preface })
+}
+
+/// Looks at the step, at its script, and at the repository's scripts that it calls. Any of those may print a value
+/// before publishing it, as `set -x` does.
+fn has_masked_outputs(attempt: &Attempt, launch: &Launch, script: &RenderedScript) -> io::Result<bool> {
+    const VARIABLE: &str = "OUTPUT_SECRET";
+    if !script.masked.is_empty() || script.text.contains(VARIABLE) {
+        return Ok(true);
+    }
+    let tree = attempt.runner.workspaces.tree(launch.context.origin.commit.tree)?;
+    let words = words_of_scripts(vec![script.text.clone()], &tree, &*attempt.runner.objects);
+    Ok(words.iter().any(|word| word.contains(VARIABLE)))
 }
 
 fn runtime_notice(attempt: &Attempt, launch: &Launch) -> Option<String> {

@@ -32,13 +32,6 @@ pub struct RenderedScript {
     pub image: Option<Image>,
 }
 
-impl RenderedScript {
-    /// Tells whether the script, or its step, plainly has outputs that are secret.
-    pub fn names_masked_outputs(&self) -> bool {
-        !self.masked.is_empty() || self.text.contains("OUTPUT_SECRET")
-    }
-}
-
 /// `paths` are as the script will see them. The error may quote a secret.
 pub fn render(
     launch: &Launch,

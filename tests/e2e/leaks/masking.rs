@@ -124,9 +124,14 @@ fn a_masked_output_is_not_shown_while_its_step_runs() {
         format!("{{run: '{make}; {rest}', output: [{{name: token, mask: true}}]}}"),
         format!("{{run: '{make}; {rest}; echo t=$token >> $BELAY_OUTPUT_SECRET'}}"),
         format!("{{run: '{make}; publish $token; {rest}'}}"),
+        "./ci/login.sh".to_owned(),
     ];
+    let scripts = format!(
+        "#- ci/login.sh\n#!/bin/sh\n. \"$(dirname \"$0\")/lib.sh\"\n{make}; {rest}; keep $token
+#- ci/lib.sh\nkeep() {{ echo t=$1 >> \"$BELAY_OUTPUT_SECRET\"; }}"
+    );
     for step in steps {
-        let sandbox = Sandbox::with(&pipeline(&format!("        - {step}")));
+        let sandbox = Sandbox::with(&(pipeline(&format!("        - {step}")) + &scripts));
         sandbox.add_program("publish", "echo t=$1 >> $BELAY_OUTPUT_SECRET");
         let _daemon = sandbox.serve(&[]);
         // It has printed more than a pipe holds, so its first line has been copied.

@@ -31,10 +31,15 @@ pub fn files_named(spec: &DeploymentSpec, tree: &Tree, objects: &dyn Objects) ->
 
 /// Lists the words of a job's scripts, and of the script files that those name.
 pub fn words(spec: &DeploymentSpec, tree: &Tree, objects: &dyn Objects) -> BTreeSet<String> {
+    words_of_scripts(sources(spec), tree, objects)
+}
+
+/// Lists the words of some scripts that start at the tree's root, and of the script files that those name.
+pub fn words_of_scripts(scripts: Vec<String>, tree: &Tree, objects: &dyn Objects) -> BTreeSet<String> {
     let mut words = BTreeSet::new();
     // Through links, a script that names itself may have endless paths.
     let mut seen = HashSet::new();
-    let mut pending: Vec<(String, PathBuf)> = sources(spec).into_iter().map(|text| (text, PathBuf::new())).collect();
+    let mut pending: Vec<(String, PathBuf)> = scripts.into_iter().map(|text| (text, PathBuf::new())).collect();
     while let Some((text, folder)) = pending.pop() {
         for written in split_into_words(&text) {
             for word in [written.to_owned()].into_iter().chain(file_beside(&folder, written, tree)) {
