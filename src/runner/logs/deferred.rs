@@ -23,6 +23,10 @@ pub(in crate::runner) fn begin(log: &Path) -> io::Result<PathBuf> {
     Ok(deferred)
 }
 
+pub(in crate::runner) fn is_deferred(log: &Path) -> bool {
+    deferred_file(log).exists()
+}
+
 /// Returns the file that has what the script has printed.
 pub(in crate::runner) fn current_file(log: &Path) -> PathBuf {
     let deferred = deferred_file(log);

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::runner::logs::bounded::BoundedLog;
+use crate::runner::logs::deferred;
 use crate::system::files::{open_to_append, read_json};
 use crate::system::secrets::Masker;
 
@@ -21,6 +22,9 @@ struct Cursor {
     taken: usize,
     /// The length of the log file.
     length: u64,
+    /// How many bytes of a private log have been copied.
+    #[serde(default)]
+    offset: u64,
 }
 
 pub(super) struct LogFollower {
@@ -65,6 +69,30 @@ impl LogFollower {
             return "1970-01-01T00:00:00Z".to_owned();
         }
         format!("{}Z", self.cursor.second)
+    }
+
+    /// Returns the byte from which to read a private log.
+    pub fn offset(&self) -> u64 {
+        self.cursor.offset
+    }
+
+    /// Copies the bytes of a private log from [`Self::offset`] on.
+    pub fn take_bytes(&mut self, bytes: &[u8]) {
+        self.cursor.offset += bytes.len() as u64;
+        self.write(&String::from_utf8_lossy(bytes));
+    }
+
+    /// Holds back all further text, until the values of the script's masked outputs are known.
+    pub fn defer(&mut self, log: &Path) -> io::Result<()> {
+        let file = open_to_append(&deferred::begin(log)?)?;
+        std::mem::replace(&mut self.log, BoundedLog::resume(file, 0)).finish();
+        self.cursor.length = 0;
+        self.save_cursor()
+    }
+
+    /// Tells whether any of the lines from [`Self::since`] on has yet to be copied.
+    pub fn is_behind(&self, stamped: &str) -> bool {
+        stamped.split_inclusive('\n').filter_map(StampedLine::parse).count() > self.cursor.taken
     }
 
     /// Like [`Self::take`], but leaves a last line that is still being written.

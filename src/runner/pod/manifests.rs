@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::private_log;
 use crate::model::entities::{Pods, Pull};
 use crate::model::manifest::merge;
 use crate::runner::script::{Image, ReadyScript, STEP_FOLDER, WORKSPACE};
@@ -58,6 +59,12 @@ impl PodManifests<'_> {
         merge(&mut metadata, self.metadata(self.name, Some(owner)));
         let user = self.user().map(|(user, _)| user);
         let group = self.user().and_then(|(_, group)| group);
+        let mut loader_script = sleep_until(&format!("[ -e {GO_FILE} ]"), "0.1");
+        let mut keeper_script = sleep_until("false", "3600");
+        if private_log::redirecting_command(self.ready).is_some() {
+            loader_script = format!("{} {loader_script}", private_log::loader_script());
+            keeper_script = format!("{} {keeper_script}", private_log::keeper_script());
+        }
         let spec = json!({
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 5,
@@ -69,8 +76,8 @@ impl PodManifests<'_> {
             "priorityClassName": settings.priority_class,
             "imagePullSecrets": self.pull_secrets(),
             "securityContext": {"runAsUser": user, "runAsGroup": group},
-            "initContainers": [self.waiting_container(LOADER, &format!("[ -e {GO_FILE} ]"), "0.1")],
-            "containers": [self.main_container(), self.waiting_container(KEEPER, "false", "3600")],
+            "initContainers": [self.helper_container(LOADER, &loader_script)],
+            "containers": [self.main_container(), self.helper_container(KEEPER, &keeper_script)],
             "volumes": [
                 {"name": "workspace", "emptyDir": {}},
                 {"name": "belay", "emptyDir": {}},
@@ -101,6 +108,8 @@ impl PodManifests<'_> {
 
     fn main_container(&self) -> Value {
         let command = self.ready.container_command();
+        let mut entrypoint = private_log::redirecting_command(self.ready).unwrap_or_default();
+        entrypoint.extend(command.entrypoint);
         let pull_policy = self.image.settings.pull.map(|pull| match pull {
             Pull::Always => "Always",
             Pull::Never => "Never",
@@ -111,7 +120,7 @@ impl PodManifests<'_> {
         json!({
             "name": MAIN,
             "image": self.image.name,
-            "command": escape_variables(&command.entrypoint),
+            "command": escape_variables(&entrypoint),
             "args": escape_variables(&command.args),
             "workingDir": WORKSPACE,
             "imagePullPolicy": pull_policy,
@@ -122,9 +131,8 @@ impl PodManifests<'_> {
         })
     }
 
-    /// A container that only sleeps until a shell condition holds. belay runs its commands in there.
-    fn waiting_container(&self, name: &str, condition: &str, pause_seconds: &str) -> Value {
-        let script = format!("trap exit TERM; until {condition}; do sleep {pause_seconds} & wait; done");
+    /// A container of the helper image. belay runs its commands in there.
+    fn helper_container(&self, name: &str, script: &str) -> Value {
         let env = if self.user().is_some() { json!([{"name": "NAMED_USER", "value": "yes"}]) } else { json!([]) };
         json!({
             "name": name,
@@ -175,6 +183,11 @@ impl PodManifests<'_> {
         }
         secrets
     }
+}
+
+/// Returns a script that sleeps until a shell condition holds, and ends at once on SIGTERM.
+fn sleep_until(condition: &str, pause_seconds: &str) -> String {
+    format!("trap exit TERM; until {condition}; do sleep {pause_seconds} & wait; done")
 }
 
 fn volume_mounts() -> Value {

@@ -6,6 +6,7 @@
 mod location;
 mod log_follower;
 mod manifests;
+mod private_log;
 mod record;
 mod transfer;
 mod watch;
@@ -261,7 +262,7 @@ impl PodStep<'_> {
 
 fn open_log(attempt: &Attempt, record: &PodRecord, preface: &str) -> std::io::Result<LogFollower> {
     let rules = &record.output_rules;
-    let file = if rules.defers_log { deferred::begin(&attempt.log)? } else { attempt.log.clone() };
+    let file = if rules.defers_log { deferred::begin(&attempt.log)? } else { deferred::current_file(&attempt.log) };
     LogFollower::open(&file, attempt.folder.join("cursor"), &rules.hidden, preface)
 }
 

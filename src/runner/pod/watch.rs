@@ -7,12 +7,14 @@ use serde_json::Value;
 
 use super::location::PodLocation;
 use super::log_follower::LogFollower;
-use super::manifests::{GO_FILE, LOADER, MAIN};
+use super::manifests::{GO_FILE, KEEPER, LOADER, MAIN};
+use super::private_log;
 use super::transfer::FileTransfer;
 use crate::engine::Report;
 use crate::model::manifest::{array, text};
 use crate::runner::attempt::Attempt;
 use crate::runner::attempt_folder::{STARTED, STOP};
+use crate::runner::logs::deferred;
 use crate::runner::script::TIME_TO_EXIT;
 use crate::system::cluster::{self, Address, Api};
 use crate::system::files::write_durably;
@@ -67,13 +69,11 @@ impl<'a> PodWatch<'a> {
         let has_ended = termination.is_object();
         let is_being_deleted = !pod["metadata"]["deletionTimestamp"].is_null();
 
-        if is_running(&pod, MAIN) || has_ended {
-            match cluster::whole_log_since(self.api, self.address, MAIN, &self.log.since()) {
-                Ok(lines) if has_ended => self.log.take(&lines),
-                Ok(lines) => self.log.take_complete_lines(&lines),
-                Err(_) if is_being_deleted => {}
-                Err(fault) => self.log.say(&format!("cannot read its log: {fault}")),
-            }
+        if (is_running(&pod, MAIN) || has_ended)
+            && let Err(fault) = self.copy_log(&pod, has_ended)
+            && !is_being_deleted
+        {
+            self.log.say(&format!("cannot read its log: {fault}"));
         }
 
         let status = &pod["status"];
@@ -110,6 +110,66 @@ impl<'a> PodWatch<'a> {
 
     pub fn finish_log(self) {
         self.log.finish();
+    }
+
+    fn copy_log(&mut self, pod: &Value, has_ended: bool) -> Fallible<()> {
+        if !self.transfer.record.has_private_log {
+            return self.copy_container_log(has_ended);
+        }
+        if is_running(pod, KEEPER) || has_ended {
+            self.copy_private_log(has_ended)?;
+        }
+        Ok(())
+    }
+
+    fn copy_container_log(&mut self, has_ended: bool) -> Fallible<()> {
+        let lines = cluster::whole_log_since(self.api, self.address, MAIN, &self.log.since())?;
+        if self.log.is_behind(&lines) {
+            self.defer_log_if_needed()?;
+        }
+        if has_ended {
+            self.log.take(&lines);
+        } else {
+            self.log.take_complete_lines(&lines);
+        }
+        Ok(())
+    }
+
+    /// Copies one chunk of a running script's log, so that a stop is not kept waiting, and all that is left of any other.
+    fn copy_private_log(&mut self, has_ended: bool) -> Fallible<()> {
+        loop {
+            let mut bytes = private_log::read(self.api, self.address, self.log.offset(), has_ended)?;
+            let has_more = bytes.len() == private_log::CHUNK_BYTES;
+            // A secret is recognised only if its line is masked whole.
+            if has_more || !has_ended {
+                match bytes.iter().rposition(|byte| *byte == b'\n') {
+                    Some(newline) => bytes.truncate(newline + 1),
+                    None if has_more => {}
+                    None => bytes.clear(),
+                }
+            }
+            if !bytes.is_empty() {
+                self.defer_log_if_needed()?;
+                self.log.take_bytes(&bytes);
+            }
+            if !has_more || !has_ended {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Holds the log back once a program has published a masked output that its step did not announce.
+    ///
+    /// It is called after text has been read and before that is copied, so nothing printed since the output is shown.
+    fn defer_log_if_needed(&mut self) -> io::Result<()> {
+        if deferred::is_deferred(&self.attempt.log) {
+            return Ok(());
+        }
+        // The keeper cannot answer in the moment before it starts, or once the pod is going.
+        if private_log::has_masked_output(self.api, self.address).unwrap_or(false) {
+            self.log.defer(&self.attempt.log)?;
+        }
+        Ok(())
     }
 
     /// Signals the script, and deletes the pod only if that does not end the script. The pod outlives its script, so

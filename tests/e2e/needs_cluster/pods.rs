@@ -93,6 +93,46 @@ pipeline:
 
 #[test]
 #[ignore = "needs the test cluster"]
+fn a_secret_that_a_step_prints_reaches_neither_the_clusters_log_nor_belays() {
+    let cluster = Cluster::for_pods();
+    cluster.shell("mkdir ../secrets; echo hunter22 > ../secrets/key");
+    let step = r#"{env: {KEY: '${{ secrets.key }}'}, run: 'echo out $KEY; echo err $KEY > /dev/stderr;
+        until [ -e go ]; do sleep 0.1; done; seq 1500000; printf end'}"#;
+    cluster.commit(&cluster.pods("user: 1000", step));
+    let _daemon = cluster.serve(&[&HELPER[..], &["--secrets-dir", "../secrets"]].concat());
+    cluster.wait_for_log("out ***\nerr ***\n");
+    assert_eq!(cluster.admin("kubectl logs --all-containers $(kubectl get pods -o name)"), "");
+
+    // The rest is more than is read at once.
+    cluster.in_step("touch go");
+    cluster.has_ended("succeeded");
+    let log = cluster.last_log();
+    assert!(log.lines().filter_map(|line| line.parse::<u32>().ok()).eq(1..=1_500_000));
+    assert_has(&log[log.len() - 100..], "1500000\nend");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_pods_log_is_held_back_once_a_program_has_published_a_masked_output() {
+    let cluster = Cluster::for_pods();
+    // The variable's name is put together, so that the script does not announce the output.
+    let step = r#"'echo begun; until [ -e go ]; do sleep 0.1; done; t=$(echo sesame | tr s S); end=SECRET;
+        eval "file=\$BELAY_OUTPUT_$end"; echo t=$t >> $file; echo got $t; until [ -e stop ]; do sleep 0.1; done'"#;
+    cluster.commit(&cluster.pods("", step));
+    let _daemon = cluster.serve(&HELPER);
+    cluster.wait_for_log("begun");
+    cluster.in_step("touch go");
+    wait_for("the text to be held", || cluster.read("state/logs/1/1-0-0-0.held").contains("got").then_some(()));
+    assert!(!cluster.last_log().contains("got"));
+
+    cluster.in_step("touch stop");
+    cluster.has_ended("succeeded");
+    assert_has(&cluster.last_log(), "begun");
+    assert_has(&cluster.last_log(), "got ***");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
 fn a_pod_is_picked_up_after_a_crash_or_a_cut_and_nothing_is_left_behind() {
     let cluster = Cluster::for_pods();
     let (link, wait) = (Link::new(&cluster), "until [ -e go ]; do sleep 0.1; done");
