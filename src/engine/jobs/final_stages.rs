@@ -83,13 +83,8 @@ impl FailedChange<'_> {
 
     /// Tells whether an expression's path, such as `artifacts.primary.tag`, leads to the version or a changed variable.
     fn has_path(&self, path: &[String]) -> bool {
-        if let [root, name, ..] = path
-            && root == "inputs"
-        {
-            return self.spec.version_inputs.values().any(|names| names.contains(name));
-        }
-        path.iter()
-            .any(|part| matches!(part.as_str(), "artifact" | "artifacts" | "sidecars") || self.has_variable(part))
+        let is_input = path.first().is_some_and(|root| root == "inputs");
+        self.spec.is_about_version(path) || !is_input && path.iter().any(|part| self.has_variable(part))
     }
 
     fn has_variable(&self, name: &str) -> bool {

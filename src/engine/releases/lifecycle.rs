@@ -8,7 +8,7 @@ use crate::base::time::Time;
 use crate::engine::jobs::context::{JobContext, JobView};
 use crate::engine::jobs::failure::Failure;
 use crate::engine::jobs::job::DisplacedRelease;
-use crate::engine::releases::late_health;
+use crate::engine::releases::{late_health, restarts};
 use crate::engine::scheduler::successor::TakenOver;
 use crate::engine::{Contents, Hold, Ledger, Outcome, Release, ReleaseStatus, TargetState, Trigger};
 use crate::model::catalog::TargetId;
@@ -45,7 +45,15 @@ fn create(context: &mut JobContext, target: TargetId, position: usize) -> Result
     let variables = resolved.variables.map_err(explain)?;
     check_bars(context.view(), context.ledger, &target)?;
 
+    let state = context.ledger.targets.get(&target);
+    let left_running = state.and_then(|state| restarts::release_left_running(&context.job.work.spec, state));
+    let kept_pins = left_running.map(|live| live.pins.clone());
+    let artifacts = left_running.map_or(artifacts, |live| live.artifacts.clone());
+
     let mut release = new_release(context, target, artifacts, variables);
+    if let Some(pins) = kept_pins {
+        release.pins = pins;
+    }
     displace_unconfirmed(context, &mut release);
     if context.run.may_unwind {
         context.job.replaced = context.ledger.targets.edit(&release.target).release_to_restore(&release);

@@ -6,4 +6,5 @@ pub(super) mod equivalents;
 pub(super) mod late_health;
 pub(super) mod lifecycle;
 pub(super) mod release;
+pub(super) mod restarts;
 pub(super) mod test_results;

@@ -222,6 +222,40 @@ fn an_automatic_rollback_installs_the_old_version_and_does_not_repeat_a_restart(
 }
 
 #[test]
+fn a_restart_does_not_make_live_what_only_git_has() {
+    let (sandbox, daemon) = restarted("");
+    sandbox.deploy(&api_with("bad", "variables: {POOL: 2}"));
+    belay(&sandbox, "run restart --wait").ok();
+    assert_eq!(view(&sandbox, "production")["version"], "1");
+    sandbox.take_journal();
+    sandbox.deploy(&api_with("bad-too", "variables: {POOL: 3}"));
+    assert_eq!(sandbox.take_journal(), ["production bad-too", "production 1"]);
+
+    // A new daemon finds in the history which pipeline installed the live version.
+    belay(&sandbox, "run restart --wait").ok();
+    drop(daemon);
+    let _daemon = sandbox.serve(&[]);
+    sandbox.settle();
+    belay(&sandbox, "run restart --wait").ok();
+    assert_eq!(view(&sandbox, "production")["version"], "1");
+    sandbox.take_journal();
+    sandbox.deploy(&api("bad-again"));
+    assert_eq!(sandbox.journal(), ["production bad-again", "production 1"]);
+}
+
+#[test]
+fn another_pipeline_that_is_given_the_version_makes_it_live() {
+    for stage in ["steps: [DEPLOY]", "env: {TAG: '${{ artifact.tag }}'}, steps: [printenv]"] {
+        let hotfix = ship(&format!("environment: production, stages: [{{{stage}}}]")).replace("ship", "hotfix");
+        let (sandbox, _daemon) = restarted(&hotfix);
+        sandbox.shell("sed -i 's/on: push, //' ship.yaml");
+        sandbox.deploy(&api("2"));
+        belay(&sandbox, "run hotfix --wait").ok();
+        assert_eq!(view(&sandbox, "production")["version"], "2", "{stage}");
+    }
+}
+
+#[test]
 fn a_third_pipeline_is_rolled_back_with_the_one_that_installed_the_old_version() {
     let hotfix = "#- hotfix.yaml
 pipeline: {service: api, environment: production, stages: [{steps: [note hotfix, exit 1]}]}";
