@@ -69,7 +69,7 @@ rbac:
 serviceAccountAnnotations: {}
 resources:
   requests: {cpu: 20m, memory: 128Mi}
-# How long running scripts have to finish when the pod is deleted.
+# How long running steps have to finish when the pod is deleted.
 graceSeconds: 120
 podAnnotations: {}
 nodeSelector: {}

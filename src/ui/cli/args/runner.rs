@@ -25,7 +25,7 @@ pub struct RunnerArgs {
     /// How many steps may run at once
     #[arg(long, env = "BELAY_MAX_PARALLEL", value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..))]
     pub max_parallel: u16,
-    /// How long SIGTERM waits for running scripts [default: 25s in a container, else 0]
+    /// How long SIGTERM waits for running steps [default: 25s in a container, else 0]
     #[arg(long, env = "BELAY_GRACE", value_name = "DURATION", value_parser = parsers::seconds_or_duration)]
     grace: Option<Duration>,
     /// A folder with one file for each secret
