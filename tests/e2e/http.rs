@@ -1,6 +1,7 @@
 //! Requests to the daemon, and to the servers that tests start on loopback.
 
 use std::net::TcpListener;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use reqwest::blocking::{Client, RequestBuilder};
 
@@ -39,9 +40,22 @@ pub fn readyz(sandbox: &Sandbox) -> u16 {
     status
 }
 
-/// Returns a port that is free now, for a server that cannot pick its own and report it.
+/// Returns a port for a server that is yet to start.
+///
+/// It is below those that the kernel hands out, so no other test's connection can take it in the meantime.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    const FIRST: u32 = 20_000;
+    const COUNT: u32 = 4000;
+    static HANDED_OUT: AtomicU32 = AtomicU32::new(0);
+    // Test programs that run at once start at different ports.
+    let start = std::process::id() % 40 * 100;
+    loop {
+        let offset = (start + HANDED_OUT.fetch_add(1, Ordering::Relaxed)) % COUNT;
+        let port = (FIRST + offset) as u16;
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
 }
 
 /// Waits until a URL answers, with any status.
