@@ -7,6 +7,8 @@ mod rollbacks;
 mod takeover;
 mod validation;
 
+use serde_json::{Value, json};
+
 use self::reference::{BELAYS_ANNOTATIONS, Reference};
 use super::{Cluster, pipeline};
 use crate::support::{CHECKOUT, Daemon, Output, assert_has, list};
@@ -22,6 +24,11 @@ const OFTEN: [&str; 2] = ["--drift-interval", "200ms"];
 
 fn file(manifests: &str) -> String {
     format!("#- k8s/app.yaml\n{manifests}")
+}
+
+/// Returns what a manifest decides of an object.
+fn content(object: &Value) -> Value {
+    json!({"labels": object["metadata"]["labels"], "spec": object["spec"], "data": object["data"]})
 }
 
 impl Cluster {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{OFTEN, SERVICE, V1, Widgets, deployment, file, object};
+use super::{OFTEN, SERVICE, V1, Widgets, content, deployment, file, object};
 use crate::needs_cluster::{CLUSTER, Cluster, pipeline};
 use crate::support::{assert_has, list};
 
@@ -127,7 +127,7 @@ fn a_first_deployment_that_fails_puts_back_what_it_took_over() {
     cluster.admin("kubectl create namespace $NAMESPACE");
     cluster.deploy_with("kubectl", &app("kubectl", "by: hand", "", "one"));
     cluster.admin(r#"kubectl patch configmap kubectl --field-manager issuer -p '{"data": {"issued": "kept"}}'"#);
-    let state = || cluster.admin("kubectl get deployments,configmaps -o 'jsonpath={..spec}{..labels}{..GREETING}'");
+    let state = || ["deployment/kubectl", "configmap/kubectl"].map(|name| content(&cluster.get(name)));
     let before = state();
     let bad = app("kubectl", "", "", "two").replace("demo:1", "demo:2") + &object("v1", "ConfigMap", "added", "");
     let steps = pipeline("steps: [{uses: k8sRollingDeployStep}, {run: 'false'}]");
@@ -166,7 +166,10 @@ fn putting_back_goes_on_past_what_cannot_be_undone() {
     cluster.commit(&[SERVICE, &steps, &file(&second.concat())].concat());
     let _daemon = cluster.serve(&[]);
     assert_has(&cluster.has_ended("failed"), "Widget/w keeps its spec.version");
-    assert_eq!(cluster.admin("kubectl get deployment api -o 'jsonpath={..image}'"), "demo:1");
+    assert_eq!(
+        cluster.admin("kubectl get deployment api -o 'jsonpath={.spec.template.spec.containers[*].image}'"),
+        "demo:1"
+    );
     assert_eq!(cluster.get("configmap/api")["data"]["k"], "one");
     assert_eq!(cluster.get(&format!("{}/w", widgets.resource()))["spec"], json!({"version": 2, "colour": "red"}));
 }
