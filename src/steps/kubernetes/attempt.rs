@@ -63,13 +63,13 @@ fn open_and_attempt(launch: &Launch, host: &Host, journal: &mut Journal) -> Fall
         let Connection { api, namespace } = &connection;
         api.observer.say(&format!("context {} at {}, namespace {namespace}", api.access.context, api.server()));
 
-        let record = starting_record(launch, host, &inventory);
+        let record = starting_record(launch, host, &inventory)?;
         let began = journal.decide("began", || Ok(Time::now()))?;
         let claims = host.claims.hold(api, inventory.owner());
         let step = StepContext::new(launch, host, inputs, &connection, &claims, &target, began)?;
         let mut state =
             StepState { journal, inventory, record, outputs: Outputs::default(), manifests: Manifests::default() };
-        enlist_adopted(&step, &state.record, &mut state.inventory);
+        enlist_adopted(&step, &state.record, &mut state.inventory)?;
         attempt(&step, &mut state)
     })
 }
@@ -87,14 +87,24 @@ fn stage_with_inputs(launch: &Launch) -> &Stage {
 }
 
 /// Returns what earlier steps of this release have recorded, or else what it inherits from the live release.
-fn starting_record(launch: &Launch, host: &Host, inventory: &Inventory) -> Record {
-    let own = match launch.release {
-        Some(release) if release.is_own => Record::load(host, release.id).unwrap_or_default(),
-        _ => None,
-    };
+fn starting_record(launch: &Launch, host: &Host, inventory: &Inventory) -> Fallible<Record> {
+    let own = own_record(launch, host)?;
     let mut record = own.or_else(|| inherited_record(launch, host, inventory)).unwrap_or_default();
     record.owner = inventory.owner().to_owned();
-    record
+    Ok(record)
+}
+
+fn own_record(launch: &Launch, host: &Host) -> Fallible<Option<Record>> {
+    let Some(release) = launch.release.filter(|release| release.is_own) else { return Ok(None) };
+    match Record::load(host, release.id) {
+        // A deployment would overwrite the record, and with it the only copy of what it has taken over. A rollback
+        // must go on without it.
+        Err(fault) if launch.role != Role::Deploy => {
+            host.tools.observer.say(&format!("warning: {fault}"));
+            Ok(None)
+        }
+        loaded => loaded,
+    }
 }
 
 fn inherited_record(launch: &Launch, host: &Host, inventory: &Inventory) -> Option<Record> {
@@ -108,17 +118,23 @@ fn inherited_record(launch: &Launch, host: &Host, inventory: &Inventory) -> Opti
 }
 
 /// Lists the objects that `--adopt` took to be live, which have never been through the inventory.
-fn enlist_adopted(step: &StepContext, record: &Record, inventory: &mut Inventory) {
-    let Some(live) = &step.launch().live else { return };
+fn enlist_adopted(step: &StepContext, record: &Record, inventory: &mut Inventory) -> Fallible<()> {
+    let Some(live) = &step.launch().live else { return Ok(()) };
     if !inventory.has_yet_to_list(live) {
-        return;
+        return Ok(());
     }
     for entry in &record.entries {
-        if let Ok(Some(found)) = step.api().get(&Address::of(&entry.object)) {
+        let found = match step.api().get(&Address::of(&entry.object)) {
+            // The account can neither change nor delete what it may not read.
+            Err(fault) if fault.code() == Some(403) => continue,
+            read => read?,
+        };
+        if let Some(found) = found {
             let uid = found["metadata"]["uid"].as_str().map(str::to_owned);
             inventory.enlist_adopted(entry, live.id, uid);
         }
     }
+    Ok(())
 }
 
 fn attempt(step: &StepContext, state: &mut StepState) -> Fallible<Report> {

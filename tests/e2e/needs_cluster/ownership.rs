@@ -2,7 +2,7 @@
 
 use super::helm::{chart, charted};
 use super::{Cluster, MANIFESTS, config_map, pipeline, service, with_only};
-use crate::support::assert_has;
+use crate::support::{Daemon, assert_has};
 
 const CLAIM: &str = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, annotations: {harness.io/direct-apply: 'true'}},
  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}\n";
@@ -155,4 +155,76 @@ fn a_job_that_ends_while_the_daemon_is_down_is_judged_and_not_run_again() {
     cluster.admin("kubectl wait job/migrate --for delete --timeout 90s");
     let _daemon = cluster.serve(&[]);
     assert_has(&cluster.has_ended("failed"), "Job/migrate has failed, and been deleted");
+}
+
+const WEB: &str = "#- web.yaml\nservice: {name: web, manifests: [web]}
+#- web-ship.yaml\npipeline: {on: push, stages: [{service: web, environment: limited}]}\n";
+
+fn web_config_map(name: &str) -> String {
+    let manifest = format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{by: web}}}}");
+    format!("#- web/{name}.yaml\n{manifest}\n")
+}
+
+/// Deploys `api` as a Helm release with the ConfigMap `shared`.
+fn with_helm_release() -> (Cluster, Daemon) {
+    let chart = "#- k8s/Chart.yaml\n{apiVersion: v2, name: api, version: 1.0.0}\n";
+    let (cluster, daemon) = with_only(&[chart, &config_map("shared").replace("k8s/", "k8s/templates/")].concat());
+    cluster.has_ended("succeeded");
+    (cluster, daemon)
+}
+
+impl Cluster {
+    /// Makes an account that may do only these to ConfigMaps. Returns the environment `limited`, which uses it.
+    fn limited_environment(&self, verbs: &str) -> String {
+        self.admin(&format!(
+            "kubectl create serviceaccount limited; kubectl create role limited --verb {verbs} --resource configmaps
+             kubectl create rolebinding limited --role limited --serviceaccount $NAMESPACE:limited
+             until kubectl auth can-i get configmaps --as system:serviceaccount:$NAMESPACE:limited; do sleep 0.1; done
+             token=$(kubectl create token limited); unset KUBECONFIG
+             command kubectl config set-credentials limited --token $token
+             command kubectl config set-context limited --cluster test --user limited"
+        ));
+        self.environment("", "context: limited").replace("live", "limited")
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn an_account_that_may_not_read_secrets_takes_over_from_helm_but_not_from_another_target() {
+    let (cluster, _daemon) = with_helm_release();
+    cluster.write("#- old/Chart.yaml\n{apiVersion: v2, name: old, version: 1.0.0}\n");
+    cluster.write(&config_map("free").replace("k8s/", "old/templates/"));
+    cluster.admin("helm install old old; rm -r old");
+    let limited = cluster.limited_environment("get,list,create,patch,delete");
+    cluster.ends(&[WEB, &limited, &web_config_map("free")].concat(), "succeeded");
+    assert_eq!(cluster.get("configmap/free")["data"]["by"], "web");
+
+    cluster.fails(&web_config_map("shared"), "failed", &["ConfigMap/shared belongs to the target api/live/default"]);
+    assert!(cluster.get("configmap/shared")["data"].is_null());
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn an_object_whose_owner_cannot_be_found_out_is_not_overwritten() {
+    let (cluster, _daemon) = with_helm_release();
+    cluster.shell_in("", "for file in state/inventories/*.json; do echo '{' > $file; done");
+    let web = WEB.replace("limited", "live");
+    cluster.fails(&[web, web_config_map("shared")].concat(), "failed", &["is damaged", "nothing was changed"]);
+    assert!(cluster.get("configmap/shared")["data"].is_null());
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn an_object_is_not_deleted_by_an_account_that_may_not_make_it_again() {
+    let cluster = Cluster::new();
+    cluster.admin(
+        r#"kubectl create namespace $NAMESPACE; kubectl create configmap fixed
+        kubectl patch configmap fixed -p '{"immutable": true}'"#,
+    );
+    let before = cluster.uid("configmap/fixed");
+    let manifest = web_config_map("fixed").replace("name: fixed", "name: fixed, annotations: {belay/recreate: 'true'}");
+    cluster.commit(&[WEB, &cluster.limited_environment("get,list,patch,delete"), &manifest].concat());
+    let _daemon = cluster.serve(&[]);
+    assert_has(&cluster.has_ended("failed"), "nothing was changed");
+    assert_eq!(cluster.uid("configmap/fixed"), before);
 }

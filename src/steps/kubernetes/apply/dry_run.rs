@@ -147,9 +147,15 @@ pub fn try_as_new(api: &Api, object: &Object, manager: &str) -> Fallible<()> {
     let mut twin = object.clone();
     put(&mut twin.body, &["metadata", "name"], name.into());
     match cluster::dry_run(api, &twin, manager) {
-        Err(Fault::Api(refusal)) if refusal.code == 403 || refusal.message.contains("already allocated") => Ok(()),
+        Err(Fault::Api(refusal)) if is_for_being_a_twin(&refusal) => Ok(()),
         result => result.map(drop),
     }
+}
+
+/// The original still holds its quota and its ports, and an account's rights may be for the original's name alone.
+fn is_for_being_a_twin(refusal: &ApiRefusal) -> bool {
+    let signs = ["exceeded quota", "already allocated", "cannot patch resource"];
+    signs.iter().any(|sign| refusal.message.contains(sign))
 }
 
 /// Reads an object again after an earlier wave, which may have deleted it or changed the versions of its kind.

@@ -103,7 +103,9 @@ impl<'a> HookRunner<'a> {
     pub fn restore_configuration(&mut self, hooks: &[Object], entries: &[Entry]) -> Fallible<()> {
         let ownership = Ownership::of(self.step, self.inventory);
         for object in hooks::lasting_configuration(hooks, entries.iter().map(|entry| &entry.object)) {
-            if read_live(self.step, &object)?.is_some_and(|live| !ownership.is_free(&live)) {
+            if let Some(live) = read_live(self.step, &object)?
+                && !ownership.is_free(&live)?
+            {
                 continue;
             }
             self.journal.begin_changes()?;

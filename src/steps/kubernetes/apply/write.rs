@@ -1,6 +1,6 @@
 //! Carries out a change set, once the inventory has its objects.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::change::{self, Change, DryRunOutcome};
 use super::{FirstFault, dry_run, ends_all_work, explain_refusal};
@@ -115,12 +115,18 @@ impl<'a> Writer<'a> {
         entries: Vec<Entry>,
         mut try_change: impl FnMut(&mut Change) -> Fallible<DryRunOutcome>,
     ) -> Fallible<()> {
-        let mut changes = change::prepare(self.step, self.inventory, entries)?;
-        changes.retain(|change| change.live.as_ref().is_none_or(|live| self.may_repair(live)));
+        let mut faults = FirstFault::default();
+        let mut changes = Vec::new();
+        for change in change::prepare(self.step, self.inventory, entries)? {
+            match self.may_repair(&change) {
+                Ok(true) => changes.push(change),
+                Ok(false) => {}
+                Err(fault) => faults.go_on(Err(fault))?,
+            }
+        }
         // The others must not wait for a finalizer.
         changes.sort_by_key(|change| change.live.as_ref().is_some_and(is_terminating));
         self.enlist(&changes)?;
-        let mut faults = FirstFault::default();
         for change in changes {
             let repaired = self.repair_one(change, &mut try_change);
             if let Err(fault) = &repaired
@@ -136,9 +142,10 @@ impl<'a> Writer<'a> {
 
     /// A detour is no drift, but it must not keep a bad release's route from being rolled back. Healing makes a
     /// deleted object again once it is gone, rather than keep a fix waiting for its finalizers.
-    fn may_repair(&self, live: &Value) -> bool {
+    fn may_repair(&self, change: &Change) -> Fallible<bool> {
+        let Some(live) = &change.live else { return Ok(true) };
         if self.step.launch().is_healing && (is_detoured(live) || is_terminating(live)) {
-            return false;
+            return Ok(false);
         }
         Ownership::of(self.step, self.inventory).is_free(live)
     }

@@ -41,7 +41,7 @@ fn named_or_own(step: &StepContext, inventory: &Inventory, record: &Record) -> F
 /// Reads an object that the step is to change, which must not be another target's.
 fn read_editable(step: &StepContext, inventory: &Inventory, address: &Address) -> Fallible<Value> {
     let live = step.api().require(address)?;
-    if let Some(other) = Ownership::of(step, inventory).other_owner(&live) {
+    if let Some(other) = Ownership::of(step, inventory).other_owner(&live)? {
         let key = &address.key;
         return Err(format!("{key} belongs to the target {other}; change it in a stage of that target").into());
     }

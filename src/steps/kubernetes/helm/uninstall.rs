@@ -51,7 +51,7 @@ fn has_object_to_spare(
     for item in inventory.items_in(release) {
         let Some(live) = step.api().get(&item.address)? else { continue };
         has_one |= match spare {
-            Spare::WhatOthersOwn => !ownership.is_free(&live),
+            Spare::WhatOthersOwn => !ownership.is_free(&live)?,
             Spare::WhatPruningKeeps => ownership.reason_to_keep(item, &live)?.is_some(),
         };
     }

@@ -78,7 +78,7 @@ pub fn reserve(step: &StepContext, inventory: &Inventory, key: &Key, place: &str
 
 /// Fails if a live object belongs to another target that still wants it.
 pub fn claim(step: &StepContext, inventory: &Inventory, object: &Object, live: &Value) -> Fallible<()> {
-    match Ownership::of(step, inventory).other_owner(live) {
+    match Ownership::of(step, inventory).other_owner(live)? {
         Some(other) => take_from(step, inventory, &other, &object.key(), &object.locate("")),
         None => Ok(()),
     }

@@ -10,7 +10,7 @@ use super::context::StepContext;
 use super::helm::history;
 use super::prune::keep;
 use super::render::HelmRelease;
-use crate::model::manifest::{Key, OWNER, array, text};
+use crate::model::manifest::{Key, OWNER, array, health, text};
 use crate::steps::kubernetes::prune::keep::Kept;
 use crate::steps::kubernetes::state::inventory::{Inventory, Item};
 use crate::system::cluster::{Address, Api};
@@ -55,20 +55,42 @@ impl<'a> Ownership<'a> {
     }
 
     /// Names the other target that an object belongs to, before this one writes it.
-    pub fn other_owner(&self, live: &Value) -> Option<String> {
+    pub fn other_owner(&self, live: &Value) -> Fallible<Option<String>> {
         let owner = match (annotated_owner(live), HelmRelease::owning(live)) {
-            (Some(owner), _) => owner.to_owned(),
-            (None, Some(release)) if self.inventory.chart(&release).is_none() => {
-                self.release_owner(&release).ok()??
-            }
-            (None, _) => return None,
+            (Some(owner), _) => Some(owner.to_owned()),
+            (None, Some(release)) if self.inventory.chart(&release).is_none() => self.owner_in(&release, live)?,
+            (None, _) => None,
         };
-        if self.inventory.counts_as_own(&Key::of(live), &owner) { None } else { Some(owner) }
+        Ok(owner.filter(|owner| !self.inventory.counts_as_own(&Key::of(live), owner)))
+    }
+
+    /// Names the target that has an object of a Helm release.
+    fn owner_in(&self, release: &HelmRelease, live: &Value) -> Fallible<Option<String>> {
+        match self.release_owner(release) {
+            // Helm keeps its history in Secrets, which an account that only applies manifests need not be able to read.
+            Err(fault) if fault.code() == Some(403) => self.owner_by_inventories(release, live),
+            owner => owner,
+        }
+    }
+
+    /// Names the target that has last applied an object as part of a Helm release.
+    fn owner_by_inventories(&self, release: &HelmRelease, live: &Value) -> Fallible<Option<String>> {
+        let key = Key::of(live);
+        let mut holders = Vec::new();
+        for theirs in Inventory::load_all(self.folder)? {
+            let Some(item) = theirs.item(&key) else { continue };
+            // Another environment may have the same names in a cluster of its own.
+            let is_elsewhere = item.is_replaced_by(live) && theirs.context() != Some(&self.api.access.context);
+            if item.is_in(release) && !is_elsewhere {
+                holders.push((item.last, theirs.owner().to_owned()));
+            }
+        }
+        Ok(holders.into_iter().max().map(|(_, owner)| owner))
     }
 
     /// Tells whether an object is no other target's.
-    pub fn is_free(&self, live: &Value) -> bool {
-        self.other_owner(live).is_none()
+    pub fn is_free(&self, live: &Value) -> Fallible<bool> {
+        Ok(self.other_owner(live)?.is_none())
     }
 
     /// Tells whether another target has taken over an object that this one lists.
@@ -104,7 +126,7 @@ impl<'a> Ownership<'a> {
         Ok(reason)
     }
 
-    /// Tells whether `live` is a CRD of which there are no more than `most` objects.
+    /// Tells whether `live` is a CRD of which there are known to be no more than `most` objects.
     pub fn is_definition_of_at_most(&self, live: &Value, most: usize) -> bool {
         if live["kind"] != "CustomResourceDefinition" {
             return false;
@@ -116,6 +138,11 @@ impl<'a> Ownership<'a> {
         let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
         let kind = Address::new(&api_version, text(&spec["names"]["kind"]), "", "");
         let limit = (most + 1).to_string();
+        // A kind that the server does not serve for the moment lists as empty, whatever is stored.
+        let may_have_objects = health::condition(live, "Established", "True").is_some();
+        if may_have_objects && !matches!(self.api.knows(&kind), Ok(true)) {
+            return false;
+        }
         self.api.list_metadata(&kind, &[("limit", &limit)]).is_ok_and(|objects| objects.len() <= most)
     }
 }

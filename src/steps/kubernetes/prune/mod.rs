@@ -71,7 +71,8 @@ fn find_prunable(step: &StepContext, inventory: &Inventory, record: &Record) -> 
     for item in inventory.items().iter().filter(|item| unwanted.contains(item.key())) {
         if matches!(item.part, Part::Main | Part::Extra)
             && let Some(target) = commits::moved_to(step, inventory, item.key())?
-            && step.api().get(&item.address)?.is_some_and(|live| ownership.is_free(&live))
+            && let Some(live) = step.api().get(&item.address)?
+            && ownership.is_free(&live)?
         {
             step.say(&format!("{} kept, as it has moved to {target}", item.key()));
         } else {
@@ -96,7 +97,7 @@ fn take_over_inherited(
 ) -> Fallible<()> {
     for item in plan::inherited_in_use(inventory, record, step.release()) {
         let Some(live) = step.api().get(&item.address)? else { continue };
-        if !Ownership::of(step, inventory).is_free(&live) {
+        if !Ownership::of(step, inventory).is_free(&live)? {
             continue;
         }
         journal.begin_changes()?;

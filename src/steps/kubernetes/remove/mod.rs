@@ -41,7 +41,9 @@ pub fn remove(step: &StepContext, state: &mut StepState) -> Fallible<()> {
 fn has_passed_on_objects(step: &StepContext, inventory: &Inventory, record: &Record) -> Fallible<bool> {
     let ownership = Ownership::of(step, inventory);
     for entry in &record.entries {
-        if step.api().get(&Address::of(&entry.object))?.is_some_and(|live| !ownership.is_free(&live)) {
+        if let Some(live) = step.api().get(&Address::of(&entry.object))?
+            && !ownership.is_free(&live)?
+        {
             return Ok(true);
         }
     }

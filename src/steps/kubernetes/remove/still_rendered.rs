@@ -37,8 +37,13 @@ impl KnownCluster {
         if api.server() == *server {
             return false;
         }
-        let Some((address, uid)) = &self.landmark else { return true };
-        !matches!(api.get(address), Ok(Some(live)) if live["metadata"]["uid"] == *uid)
+        // One cluster may have several addresses, so only an answer from both proves that they are two.
+        let Some((address, uid)) = &self.landmark else { return false };
+        match api.get(address) {
+            Ok(Some(live)) => live["metadata"]["uid"] != *uid,
+            Ok(None) => true,
+            Err(_) => false,
+        }
     }
 }
 

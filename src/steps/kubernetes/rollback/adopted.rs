@@ -6,7 +6,7 @@ use super::irreversible::{is_made_anew, keep_refused};
 use super::plan::is_taken_over_since;
 use crate::engine::ReleaseId;
 use crate::model::manifest::{Object, fields, pods};
-use crate::steps::kubernetes::apply::{FirstFault, explain_refusal, wait};
+use crate::steps::kubernetes::apply::{FirstFault, dry_run, explain_refusal, wait};
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::helm::guard;
 use crate::steps::kubernetes::ownership::Ownership;
@@ -43,7 +43,7 @@ fn give_back_one(
     };
     let Some(live) = step.api().get(&item.address)? else { return Ok(()) };
     // An object of the same name may be in another cluster than the one that the release was deployed to.
-    if item.is_replaced_by(&live) || !ownership.is_free(&live) {
+    if item.is_replaced_by(&live) || !ownership.is_free(&live)? {
         return Ok(());
     }
     journal.begin_changes()?;
@@ -67,6 +67,7 @@ fn put_back(api: &Api, before: &Object, live: &Value) -> Fallible<Option<String>
     };
     let address = Address::of(before);
     if is_made_anew(before, live) {
+        dry_run::try_as_new(api, before, fields::BELAY)?;
         api.delete(&address, live)?;
         cluster::await_deletion(api, &address, live)?;
         cluster::apply(api, before, fields::BELAY)?;

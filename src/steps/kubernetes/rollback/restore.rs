@@ -135,8 +135,15 @@ impl Restoration<'_> {
     /// A field that has been left to someone else since the restored release stays theirs.
     fn keep_ignoring_fields(&mut self, inventory: &Inventory) -> Fallible<()> {
         let Some(newest) = inventory.last_applied().filter(|newest| *newest != self.id) else { return Ok(()) };
-        // A rollback must not fail for want of the record of what it undoes.
-        let Ok(Some(undone)) = Record::load(self.step.host(), newest) else { return Ok(()) };
+        let undone = match Record::load(self.step.host(), newest) {
+            Ok(Some(undone)) => undone,
+            Ok(None) => return Ok(()),
+            // A rollback must not fail for want of the record of what it undoes.
+            Err(fault) => {
+                self.step.say(&format!("warning: the `ignore_fields` of release {newest} do not hold: {fault}"));
+                return Ok(());
+            }
+        };
         if plan::keep_ignoring_fields(self.record, &undone) {
             self.record.save_as(self.step.host(), self.id)?;
         }

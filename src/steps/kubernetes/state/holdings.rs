@@ -35,6 +35,8 @@ impl Holdings {
             for other in inventory.overlapping(folder) {
                 holdings.related.push(Inventory::path(folder, other.owner()));
             }
+            // If one of these is the owner's, the step must fail on it, and not find that the object has no owner.
+            holdings.related.extend(Inventory::damaged(folder));
         }
         Ok(holdings)
     }

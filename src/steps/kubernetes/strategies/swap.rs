@@ -31,7 +31,7 @@ pub fn swap(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     let (old, new): (Value, Value) =
         state.journal.decide("selectors", || Ok((read_selector(api, &primary)?, read_selector(api, &stage)?)))?;
     let labels = label_selector(&new);
-    if lacks_ready_pods(api, &stage.key.namespace, &labels) && old != new {
+    if old != new && lacks_ready_pods(api, &stage.key.namespace, &labels)? {
         let key = &stage.key;
         return Err(format!("{key} leads to no pod that is ready, so a swap would serve nothing; deploy first").into());
     }
@@ -101,15 +101,16 @@ fn label_selector(selector: &Value) -> String {
     labels.join(",")
 }
 
-/// Returns false if the pods cannot be listed.
-fn lacks_ready_pods(api: &Api, namespace: &str, labels: &str) -> bool {
-    let Ok(found) = api.list(&Address::new("v1", "Pod", namespace, ""), &[("labelSelector", labels)]) else {
-        return false;
+/// Returns false if the account may not list pods, as deploying does not need that right.
+fn lacks_ready_pods(api: &Api, namespace: &str, labels: &str) -> Fallible<bool> {
+    let found = match api.list(&Address::new("v1", "Pod", namespace, ""), &[("labelSelector", labels)]) {
+        Err(fault) if fault.code() == Some(403) => return Ok(false),
+        listed => listed?,
     };
     let is_ready = |pod: &Value| {
         health::condition(pod, "Ready", "True").is_some() && pod["metadata"]["deletionTimestamp"].is_null()
     };
-    !found.iter().any(is_ready)
+    Ok(!found.iter().any(is_ready))
 }
 
 /// Gives the record the primary Service that has waited for the swap, and marks the other colour as idle.

@@ -5,7 +5,7 @@
 mod renames;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
@@ -142,9 +142,14 @@ pub fn owner_label(owner: &str) -> String {
     ObjectId::sha256(owner.as_bytes()).to_string()[..24].to_owned()
 }
 
+/// Tells an inventory's file from the temporary one that another step is writing.
+fn is_inventory(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "json")
+}
+
 /// Makes every inventory stop naming a snapshot that is not stored, as in a backup.
 pub fn forget_missing_snapshots(folder: &StateFolder, is_stored: impl Fn(ObjectId) -> bool) -> Fallible<()> {
-    for mut inventory in Inventory::all(folder) {
+    for mut inventory in Inventory::readable(folder) {
         if inventory.settled_snapshot().is_some_and(|snapshot| !is_stored(snapshot)) {
             inventory.forget_settled();
             inventory.write(folder)?;
@@ -176,7 +181,28 @@ impl Inventory {
         Ok(Self::of_owner(folder, &owner)?.unwrap_or(Self::empty(owner)))
     }
 
-    fn all(folder: &StateFolder) -> impl Iterator<Item = Self> {
+    /// Loads every target's inventory, and fails if one cannot be read.
+    pub fn load_all(folder: &StateFolder) -> Fallible<Vec<Self>> {
+        let mut all = Vec::new();
+        if !folder.inventories().try_exists()? {
+            return Ok(all);
+        }
+        for entry in std::fs::read_dir(folder.inventories())? {
+            let path = entry?.path();
+            if is_inventory(&path) {
+                all.extend(super::load_if_present::<Self>(&path)?);
+            }
+        }
+        Ok(all)
+    }
+
+    /// Lists the files of the inventories that cannot be read.
+    pub fn damaged(folder: &StateFolder) -> Vec<PathBuf> {
+        let paths = files::entries(folder.inventories()).map(|entry| entry.path());
+        paths.filter(|path| is_inventory(path) && files::read_json::<Self>(path).is_none()).collect()
+    }
+
+    fn readable(folder: &StateFolder) -> impl Iterator<Item = Self> {
         files::entries(folder.inventories()).filter_map(|entry| files::read_json(&entry.path()))
     }
 
@@ -184,7 +210,7 @@ impl Inventory {
     pub fn overlapping(&self, folder: &StateFolder) -> Vec<Self> {
         let is_shared =
             |item: &Item| self.has(item.key()) || item.helm.as_ref().is_some_and(|release| self.has_items_in(release));
-        Self::all(folder).filter(|other| other.owner != self.owner && other.items.iter().any(is_shared)).collect()
+        Self::readable(folder).filter(|other| other.owner != self.owner && other.items.iter().any(is_shared)).collect()
     }
 
     /// Stores the inventory, with the context and the ref that the step deploys through.
