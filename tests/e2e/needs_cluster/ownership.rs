@@ -228,3 +228,21 @@ fn an_object_is_not_deleted_by_an_account_that_may_not_make_it_again() {
     assert_has(&cluster.has_ended("failed"), "nothing was changed");
     assert_eq!(cluster.uid("configmap/fixed"), before);
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn an_object_that_may_have_moved_to_a_broken_target_is_not_pruned_at_once() {
+    let (cluster, _daemon) = with_only(&[config_map("a"), config_map("moving")].concat());
+    cluster.has_ended("succeeded");
+    cluster.shell("mkdir web; git mv k8s/moving.yaml web");
+    let web = WEB.replace("on: push, ", "").replace("limited", "live");
+    cluster.ends(&[&web, "#- web/broken.yaml\n{kind: ConfigMap\n"].concat(), "succeeded");
+    assert_has(&cluster.last_log(), "ConfigMap/moving kept, as it may have moved to web");
+    assert_eq!(cluster.objects(), ["configmap/a", "configmap/moving"]);
+
+    // A target that stays broken does not hold up pruning for ever.
+    cluster.shell("git rm -q web/moving.yaml");
+    cluster.ends(&config_map("b"), "succeeded");
+    cluster.ends(&config_map("c"), "succeeded");
+    assert_eq!(cluster.objects(), ["configmap/a", "configmap/b", "configmap/c"]);
+}

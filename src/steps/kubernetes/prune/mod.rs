@@ -70,11 +70,11 @@ fn find_prunable(step: &StepContext, inventory: &Inventory, record: &Record) -> 
     let mut doomed = Vec::new();
     for item in inventory.items().iter().filter(|item| unwanted.contains(item.key())) {
         if matches!(item.part, Part::Main | Part::Extra)
-            && let Some(target) = commits::moved_to(step, inventory, item.key())?
+            && let Some(reason) = commits::find_move(step, inventory, item.key())?
             && let Some(live) = step.api().get(&item.address)?
             && ownership.is_free(&live)?
         {
-            step.say(&format!("{} kept, as it has moved to {target}", item.key()));
+            step.say(&format!("{} kept, as {reason}", item.key()));
         } else {
             doomed.push(item.address.clone());
         }
