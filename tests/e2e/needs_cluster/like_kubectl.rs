@@ -31,6 +31,11 @@ fn content(object: &Value) -> Value {
     json!({"labels": object["metadata"]["labels"], "spec": object["spec"], "data": object["data"]})
 }
 
+/// Returns all that a takeover might change of an object.
+fn identity_and_content(object: &Value) -> Value {
+    json!([object["metadata"]["uid"], object["metadata"]["annotations"], content(object)])
+}
+
 impl Cluster {
     /// Commits the first manifests, and waits until they are deployed.
     #[track_caller]

@@ -1,14 +1,15 @@
 //! Carries out a change set, once the inventory has its objects.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::change::{self, Change, DryRunOutcome};
 use super::{FirstFault, dry_run, ends_all_work, explain_refusal};
+use crate::engine::ReleaseId;
 use crate::model::manifest::diff::is_terminating;
-use crate::model::manifest::{Object, fields, text};
+use crate::model::manifest::{Key, Object, fields, text};
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::helm::guard;
-use crate::steps::kubernetes::ownership::Ownership;
+use crate::steps::kubernetes::ownership::{Ownership, annotated_owner};
 use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::steps::kubernetes::state::journal::Journal;
@@ -60,7 +61,7 @@ impl<'a> Writer<'a> {
             let Some(live) = change.lasting() else { continue };
             let key = change.object.key();
             let is_noted = taken_over.iter().any(|noted| noted.key() == key);
-            if !is_noted && !self.inventory.has(&key) {
+            if !is_noted && is_takeover(self.inventory, self.step.release(), &key, live) {
                 taken_over.push(Object::new(fields::snapshot(live), &change.object.file));
             }
         }
@@ -193,6 +194,13 @@ impl<'a> Writer<'a> {
         }
         Ok(())
     }
+}
+
+/// An object that the inventory lists may still be a stranger, as when the target has moved to another cluster.
+fn is_takeover(inventory: &Inventory, release: ReleaseId, key: &Key, live: &Value) -> bool {
+    let Some(item) = inventory.item(key) else { return true };
+    let is_own = annotated_owner(live).is_some_and(|owner| inventory.counts_as_own(key, owner));
+    item.last != release && !is_own && !item.is_applied_as(live)
 }
 
 /// Makes the step's namespace if it is not there. It is no target's, as others may share it, so it is never pruned.

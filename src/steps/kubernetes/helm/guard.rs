@@ -119,7 +119,7 @@ pub fn sparing_autoscaled(api: &Api, addresses: &[Address], rendered: &[Object])
 }
 
 /// Keeps Helm from deleting an object that is leaving its release.
-fn hold(api: &Api, address: &Address) -> Fallible<()> {
+pub fn hold(api: &Api, address: &Address) -> Fallible<()> {
     if api.get(address)?.is_some_and(|live| live["metadata"]["annotations"][RESOURCE_POLICY] != "keep") {
         annotate(api, address, json!({RESOURCE_POLICY: "keep", HELD_FROM_HELM: "true"}))?;
     }

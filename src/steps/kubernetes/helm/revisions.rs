@@ -16,7 +16,7 @@ use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::kind::Operation;
 use crate::steps::kubernetes::render::{HelmRelease, is_cluster_outage};
 use crate::steps::kubernetes::state::StepState;
-use crate::steps::kubernetes::state::inventory::Inventory;
+use crate::steps::kubernetes::state::inventory::{Inventory, NO_RELEASE};
 use crate::steps::kubernetes::state::journal::Journal;
 use crate::steps::kubernetes::state::outputs::Outputs;
 use crate::system::cluster::GatewayRules;
@@ -191,7 +191,9 @@ impl<'a> RevisionMaker<'a> {
     }
 
     fn journal_key(&self) -> String {
-        format!("revision of {}", self.release.name)
+        // One attempt may give a release back in one cluster, and then restore its namesake in another.
+        let which = if self.holds == NO_RELEASE { "returned revision" } else { "revision" };
+        format!("{which} of {}", self.release.name)
     }
 
     fn clear_pending(&self, revision: &HelmRevision) -> Fallible<()> {

@@ -6,8 +6,6 @@ use serde_json::Value;
 
 use crate::model::manifest::PRUNE;
 use crate::steps::kubernetes::helm::guard::{HELD_FROM_HELM, RESOURCE_POLICY};
-use crate::steps::kubernetes::ownership::annotated_owner;
-use crate::steps::kubernetes::render::HelmRelease;
 use crate::steps::kubernetes::state::inventory::{Inventory, Item, Part};
 
 /// Why an object of the inventory is not deleted.
@@ -33,7 +31,7 @@ impl fmt::Display for Kept {
 /// Returns `None` if nothing about the object itself forbids deleting it. Before deleting, ask
 /// `Ownership::reason_to_keep`, which also finds out whether another target has taken it.
 pub fn reason(inventory: &Inventory, item: &Item, live: &Value) -> Option<Kept> {
-    if item.is_replaced_by(live) || !is_marked_as_applied(item, live) {
+    if item.is_replaced_by(live) || !item.is_marked_on(live) {
         return Some(Kept::NotOurs);
     }
     let annotations = &live["metadata"]["annotations"];
@@ -51,13 +49,6 @@ pub fn reason(inventory: &Inventory, item: &Item, live: &Value) -> Option<Kept> 
         return Some(Kept::HoldsData);
     }
     None
-}
-
-fn is_marked_as_applied(item: &Item, live: &Value) -> bool {
-    match &item.helm {
-        Some(release) => HelmRelease::owning(live).as_ref() == Some(release),
-        None => item.is_unmarked || annotated_owner(live).is_some(),
-    }
 }
 
 fn protecting_annotation(annotations: &Value) -> Option<&'static str> {

@@ -5,51 +5,49 @@ use serde_json::Value;
 use super::irreversible::{is_made_anew, keep_refused};
 use super::plan::is_taken_over_since;
 use crate::engine::ReleaseId;
-use crate::model::manifest::{Object, fields, pods};
+use crate::model::manifest::{Object, fields, pods, text};
 use crate::steps::kubernetes::apply::{FirstFault, dry_run, explain_refusal, wait};
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::helm::guard;
 use crate::steps::kubernetes::ownership::Ownership;
 use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::{Inventory, Item};
-use crate::steps::kubernetes::state::journal::Journal;
-use crate::steps::kubernetes::state::outputs::Outputs;
 use crate::steps::kubernetes::state::record::Record;
 use crate::system::cluster::{self, Address, Api};
 use crate::system::progress::{Fallible, Fault};
 
 /// Puts each object that a release after `id` took over back as it was found. One refusal does not stop the others.
 pub fn give_back(step: &StepContext, state: &mut StepState, record: &Record, id: ReleaseId) -> Fallible<()> {
-    let StepState { journal, inventory, outputs, .. } = state;
-    let ownership = Ownership::of(step, inventory);
     let mut faults = FirstFault::default();
-    for item in inventory.items().iter().filter(|item| is_taken_over_since(item, record, id)) {
-        faults.go_on(give_back_one(step, ownership, journal, outputs, item))?;
+    for item in state.inventory.select(|item| is_taken_over_since(item, record, id)) {
+        faults.go_on(give_back_one(step, state, &item))?;
     }
     faults.into_result()
 }
 
-fn give_back_one(
-    step: &StepContext,
-    ownership: Ownership,
-    journal: &mut Journal,
-    outputs: &mut Outputs,
-    item: &Item,
-) -> Fallible<()> {
+/// Returns an object as it was before its first release took it over.
+pub fn as_found(step: &StepContext, item: &Item) -> Fallible<Option<Object>> {
+    let Some(record) = Record::load(step.host(), item.first)? else { return Ok(None) };
+    Ok(record.own.taken_over.into_iter().find(|object| object.key() == *item.key()))
+}
+
+fn give_back_one(step: &StepContext, state: &mut StepState, item: &Item) -> Fallible<()> {
     let key = item.key();
-    let taken_over = Record::load(step.host(), item.first)?.unwrap_or_default().own.taken_over;
-    let Some(before) = taken_over.into_iter().find(|object| object.key() == *key && !object.is("Job")) else {
-        return Ok(());
-    };
-    let Some(live) = step.api().get(&item.address)? else { return Ok(()) };
-    // An object of the same name may be in another cluster than the one that the release was deployed to.
-    if item.is_replaced_by(&live) || !ownership.is_free(&live)? {
+    let Some(before) = as_found(step, item)? else { return Ok(()) };
+    if before.is("Job") {
         return Ok(());
     }
-    journal.begin_changes()?;
+    let Some(live) = step.api().get(&item.address)? else { return Ok(()) };
+    // An object of the same name may be in another cluster than the one that the release was deployed to.
+    if !item.is_applied_as(&live) || !Ownership::of(step, &state.inventory).is_free(&live)? {
+        return Ok(());
+    }
+    state.journal.begin_changes()?;
+    // Once it is put back, no annotation tells that it is this object.
+    state.inventory.note_uid(key, text(&live["metadata"]["uid"]));
     let left_as_is = put_back(step.api(), &before, &live).map_err(|fault| explain_refusal(step, &before, fault))?;
     if let Some(note) = left_as_is {
-        outputs.report_left_as_is(step, &note);
+        state.outputs.report_left_as_is(step, &note);
     }
     step.say(&format!("{key} is as it was before release {} took it over", item.first));
     Ok(())
@@ -84,7 +82,7 @@ pub fn forget(step: &StepContext, inventory: &mut Inventory, record: &Record, id
     for item in inventory.items().iter().filter(|item| is_taken_over_since(item, record, id)) {
         let Some(live) = step.api().get(&item.address)? else { continue };
         guard::release_hold(step.api(), &item.address, &live)?;
-        if pods::rolls(item.key()) {
+        if pods::rolls(item.key()) && item.is_applied_as(&live) {
             workloads.push(item.address.clone());
         }
     }

@@ -1,7 +1,10 @@
 //! Undoes a first deployment that took over what was running, and then failed.
 
+use std::collections::BTreeSet;
+
+use super::adopted;
 use super::restore::restore;
-use crate::engine::{PUT_BACK, ReleaseId};
+use crate::engine::PUT_BACK;
 use crate::model::manifest::pods;
 use crate::steps::kubernetes::apply::wait;
 use crate::steps::kubernetes::context::StepContext;
@@ -9,13 +12,9 @@ use crate::steps::kubernetes::helm::revisions::RevisionMaker;
 use crate::steps::kubernetes::helm::{guard, history};
 use crate::steps::kubernetes::render::HelmRelease;
 use crate::steps::kubernetes::state::StepState;
-use crate::steps::kubernetes::state::inventory::Inventory;
+use crate::steps::kubernetes::state::inventory::{Inventory, Item, NO_RELEASE};
 use crate::steps::kubernetes::state::record::Record;
-use crate::system::cluster::Address;
 use crate::system::progress::Fallible;
-
-/// Stands for the time before belay's first release.
-const NO_RELEASE: ReleaseId = 0;
 
 /// Tells whether a failure would be undone although there is no release to go back to.
 pub fn has_takeover_to_undo(step: &StepContext, inventory: &Inventory) -> bool {
@@ -28,32 +27,60 @@ pub fn undo_takeover(step: &StepContext, state: &mut StepState) -> Fallible<()> 
     if !has_takeover_to_undo(step, &state.inventory) {
         return Ok(());
     }
-    for release in state.inventory.helm_releases() {
-        give_release_back(step, state, &release)?;
-    }
-    restore(step, state, &mut Record::default(), NO_RELEASE)?;
-    history::forget_emptied_since(step, &mut state.inventory, NO_RELEASE)?;
+    let helm_releases = state.inventory.helm_releases();
+    undo(step, state, &helm_releases)?;
     state.outputs.publish(PUT_BACK, true);
     state.inventory.save(step)
 }
 
-/// Rolls a Helm release back to the last revision that was not belay's, so that Helm's history stays true.
+/// Puts back all that the inventory has taken over, and deletes all that it has added. Those of `helm_releases` that
+/// were there before are rolled back.
+pub fn undo(step: &StepContext, state: &mut StepState, helm_releases: &BTreeSet<HelmRelease>) -> Fallible<()> {
+    for release in helm_releases {
+        give_release_back(step, state, release)?;
+    }
+    restore(step, state, &mut Record::default(), NO_RELEASE)?;
+    history::forget_emptied_since(step, &mut state.inventory, NO_RELEASE)
+}
+
+/// Rolls a Helm release back to the last revision that was not belay's, so that Helm's history stays true. What the
+/// release did not have before stays in the inventory.
 fn give_release_back(step: &StepContext, state: &mut StepState, release: &HelmRelease) -> Fallible<()> {
     let revisions = history::list(step.api(), release)?;
     let Some(found) = revisions.iter().rfind(|revision| revision.owner_label().is_empty() && revision.has_succeeded())
     else {
         return Ok(());
     };
+    let mut returning = Vec::new();
+    let mut added = Vec::new();
+    for item in state.inventory.items_in(release) {
+        if was_in_release(step, item)? {
+            returning.push(item.address.clone());
+        } else {
+            added.push(item.address.clone());
+        }
+    }
     if revisions.last().is_some_and(|latest| latest.number != found.number) {
-        let addresses: Vec<Address> = state.inventory.items_in(release).map(|item| item.address.clone()).collect();
-        let rules = guard::sparing_autoscaled(step.api(), &addresses, &[])?;
+        state.journal.begin_changes()?;
+        // Helm would delete these, even one that holds data or that was there before.
+        for address in &added {
+            guard::hold(step.api(), address)?;
+        }
+        let rules = guard::sparing_autoscaled(step.api(), &returning, &[])?;
         RevisionMaker::new(step, state, release, NO_RELEASE).roll_back_unguarded(found.number, &rules)?;
     }
-    let workloads = state.inventory.items_in(release).filter(|item| item.was_adopted && pods::rolls(item.key()));
-    let workloads: Vec<Address> = workloads.map(|item| item.address.clone()).collect();
-    state.inventory.forget(|item| item.is_in(release));
+    state.inventory.forget(|item| returning.contains(&item.address));
     state.inventory.forget_chart(release);
     state.inventory.save(step)?;
     step.say(&format!("the Helm release `{}` is as it was at revision {}", release.name, found.number));
-    wait::await_health(step, &workloads)
+    returning.retain(|address| pods::rolls(&address.key));
+    wait::await_health(step, &returning)
+}
+
+/// Tells whether an object was in its Helm release before belay took that over.
+fn was_in_release(step: &StepContext, item: &Item) -> Fallible<bool> {
+    if !item.was_adopted {
+        return Ok(false);
+    }
+    Ok(adopted::as_found(step, item)?.is_some_and(|found| HelmRelease::owning(&found.body) == item.helm))
 }

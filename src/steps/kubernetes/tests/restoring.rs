@@ -1,8 +1,11 @@
 //! What a rollback to release 5 writes, gives back and deletes.
 
+use serde_json::{Value, json};
+
 use super::{deployed, deployed_with_pruning, entry, helm_release, item, key};
 use crate::base::snapshot::ObjectId;
 use crate::engine::ReleaseId;
+use crate::model::manifest::OWNER;
 use crate::model::manifest::variants::{self, COLOUR};
 use crate::steps::kubernetes::rollback::plan;
 use crate::steps::kubernetes::rollback::plan::{Additions, Writes};
@@ -146,4 +149,20 @@ fn the_helm_release_of_an_idle_colour_is_not_rolled_back() {
     let green = idle("Deployment/web-green", "green").in_release(Some(&helm_release("web-green")));
     let record = deployed(RESTORED, vec![blue, green, entry("Service/web")]);
     assert_eq!(plan::helm_releases(&record), [helm_release("web-blue")].into());
+}
+
+#[test]
+fn an_object_is_put_back_only_if_it_is_the_one_that_was_applied() {
+    let live = |uid: &str, annotations: Value| json!({"metadata": {"uid": uid, "annotations": annotations}});
+    let marked = json!({OWNER: "web/live/default"});
+    let cases = [
+        ("it has the uid", Some("a"), live("a", json!({})), true),
+        ("it is a namesake in another cluster", Some("a"), live("b", marked.clone()), false),
+        ("the write has landed, and its answer was lost", None, live("a", marked), true),
+        ("the release has failed before the write", None, live("b", json!({})), false),
+    ];
+    for (case, uid, live, expected) in cases {
+        let candidate = Item { uid: uid.map(str::to_owned), ..item("ConfigMap/theirs") };
+        assert_eq!(candidate.is_applied_as(&live), expected, "{case}");
+    }
 }

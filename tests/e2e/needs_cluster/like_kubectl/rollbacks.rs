@@ -3,9 +3,9 @@
 use std::net::TcpListener;
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{PROBE, SERVICE, V1, Widgets, deployment, file, object};
+use super::{PROBE, SERVICE, V1, Widgets, deployment, file, identity_and_content, object};
 use crate::needs_cluster::{Cluster, TEST_CLUSTER, pipeline};
 use crate::support::{Output, assert_has};
 
@@ -77,13 +77,14 @@ impl<'a> SecondCluster<'a> {
         let second = Self { first, port, folder: tempfile::tempdir().unwrap() };
         second.control(&["up", "--control-plane"]).ok();
         let config = second.control(&["exec", "kubectl", "config", "view", "--flatten", "-o", "json"]).ok();
-        let config: serde_json::Value = serde_json::from_str(&config).unwrap();
+        let config: Value = serde_json::from_str(&config).unwrap();
         let renamed = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "clusters": [{"name": "second", "cluster": config["clusters"][0]["cluster"]}],
             "users": [{"name": "second", "user": config["users"][0]["user"]}],
             "contexts": [{"name": "second", "context": {"cluster": "second", "user": "second"}}],
+            "current-context": "second",
         });
         std::fs::write(first.path("second"), renamed.to_string()).unwrap();
         first.shell_in("", "KUBECONFIG=admin:second kubectl config view --flatten > home/.kube/config");
@@ -96,9 +97,18 @@ impl<'a> SecondCluster<'a> {
         Output::of(command.env("TEST_CLUSTER_API_PORT", self.port.to_string()).args(arguments))
     }
 
+    /// As [`Cluster::admin`], in this cluster.
+    #[track_caller]
+    fn admin(&self, script: &str) -> String {
+        self.first.admin(&format!("export KUBECONFIG=\"$SANDBOX/second\"\n{script}"))
+    }
+
+    fn get(&self, object: &str) -> Value {
+        serde_json::from_str(&self.admin(&format!("kubectl get {object} -o json"))).unwrap()
+    }
+
     fn version(&self) -> String {
-        let namespace = &self.first.namespace;
-        self.first.shell(&format!("kubectl --context second -n {namespace} get configmaps -o 'jsonpath={{..version}}'"))
+        self.admin("kubectl get configmaps -o 'jsonpath={.items[*].data.version}'")
     }
 }
 
@@ -133,4 +143,69 @@ fn a_rollback_to_the_old_cluster_leaves_what_was_live_in_the_new_one() {
     cluster.belay(&["resume", "api"]).ok();
     cluster.ends(&[manifests("four"), failing()].concat(), "rolled-back");
     assert_eq!(second.version(), "four");
+}
+
+fn versioned(name: &str, version: &str) -> String {
+    object("v1", "ConfigMap", name, &format!("data: {{version: {version}}}"))
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_failed_move_puts_back_what_it_took_over_in_the_new_cluster_and_only_there() {
+    let cluster = Cluster::new();
+    let second = SecondCluster::start(&cluster);
+    let first = cluster.environment("", &format!("context: {}", cluster.admin("kubectl config current-context")));
+    cluster.commit(&[SERVICE, &first, &pipeline(""), &file(&versioned("api", "one"))].concat());
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+
+    // The target has a namesake of `api` in the old cluster, and someone else has one of `theirs`.
+    cluster.admin("kubectl create configmap theirs --from-literal version=unrelated");
+    second.admin(
+        "kubectl create namespace $NAMESPACE
+         for name in api theirs; do kubectl create configmap $name --from-literal version=found --from-literal a=b; done",
+    );
+    let in_new = || ["configmap/api", "configmap/theirs"].map(|name| identity_and_content(&second.get(name)));
+    let found = in_new();
+    let unrelated = cluster.get("configmap/theirs");
+
+    let manifests = ["api", "theirs", "added"].map(|name| versioned(name, "two")).concat();
+    let note = cluster
+        .ends(&[cluster.environment("", "context: second"), file(&manifests), failing()].concat(), "rolled-back");
+    assert!(!note.contains("left running"), "{note}");
+    assert_eq!(in_new(), found);
+    assert_eq!(second.admin("kubectl get configmap added --ignore-not-found"), "");
+    assert_eq!(cluster.get("configmap/theirs"), unrelated);
+    assert_eq!(cluster.get("configmap/api")["data"], json!({"version": "one"}));
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_failed_move_rolls_back_the_helm_release_that_it_took_over_in_the_new_cluster() {
+    let cluster = Cluster::new();
+    let second = SecondCluster::start(&cluster);
+    let chart = |templates: &str| {
+        format!(
+            "#- k8s/Chart.yaml\n{{apiVersion: v2, name: api, version: 1.0.0}}\n#- k8s/templates/app.yaml\n{templates}"
+        )
+    };
+    cluster.write(&chart(&versioned("api", "found")));
+    second
+        .admin("helm install api k8s --create-namespace; kubectl create configmap theirs --from-literal version=found");
+    let in_new = || ["configmap/api", "configmap/theirs"].map(|name| identity_and_content(&second.get(name)));
+    let found = in_new();
+
+    let first = cluster.environment("", &format!("context: {}", cluster.admin("kubectl config current-context")));
+    cluster.commit(&[SERVICE, &first, &pipeline(""), &chart(&versioned("api", "one"))].concat());
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+
+    let templates = ["api", "theirs", "added"].map(|name| versioned(name, "two")).concat();
+    let steps = pipeline("steps: [{uses: helmBasicDeployStep}, {run: 'false'}]");
+    cluster.ends(&[cluster.environment("", "context: second"), chart(&templates), steps].concat(), "rolled-back");
+    assert_eq!(in_new(), found);
+    assert_eq!(second.admin("kubectl get configmap added --ignore-not-found"), "");
+    assert_has(&second.admin("helm get manifest api"), "version: found");
+    assert_has(&cluster.admin("helm get manifest api"), "version: one");
+    assert_eq!(cluster.get("configmap/api")["data"], json!({"version": "one"}));
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{OFTEN, SERVICE, V1, Widgets, content, deployment, file, object};
+use super::{OFTEN, SERVICE, V1, Widgets, content, deployment, file, identity_and_content, object};
 use crate::needs_cluster::{CLUSTER, Cluster, pipeline};
 use crate::support::{assert_has, list};
 
@@ -185,11 +185,15 @@ fn a_first_deployment_that_fails_rolls_back_the_helm_release_that_it_took_over()
         )
     };
     cluster.write(&chart("one"));
-    cluster.admin("helm install api k8s --create-namespace");
+    cluster.admin("helm install api k8s --create-namespace; kubectl create configmap theirs --from-literal a=b");
+    let theirs = cluster.get("configmap/theirs");
+    let more = ["theirs", "added"].map(|name| object("v1", "ConfigMap", name, "")).concat();
     let steps = pipeline("steps: [{uses: helmBasicDeployStep}, {run: 'false'}]");
-    cluster.commit(&[SERVICE, &steps, &chart("two")].concat());
+    cluster.commit(&[SERVICE, &steps, &chart("two"), &more].concat());
     let _daemon = cluster.serve(&[]);
     assert_has(&cluster.has_ended("failed"), "what it had taken over is as it was");
     assert_eq!(cluster.get("configmap/api")["data"]["GREETING"], "one");
     assert_has(&cluster.admin("helm get manifest api"), "GREETING: one");
+    assert_eq!(cluster.objects(), ["configmap/api", "configmap/theirs"]);
+    assert_eq!(identity_and_content(&cluster.get("configmap/theirs")), identity_and_content(&theirs));
 }

@@ -15,10 +15,11 @@ use super::record::{Entry, Record};
 use crate::base::snapshot::{ObjectId, RefName};
 use crate::engine::{Launch, Release, ReleaseId, Role};
 use crate::model::catalog::TargetId;
-use crate::model::manifest::Key;
 use crate::model::manifest::reroute::Edit;
 use crate::model::manifest::routes::Provider;
+use crate::model::manifest::{Key, Object};
 use crate::steps::kubernetes::context::StepContext;
+use crate::steps::kubernetes::ownership::annotated_owner;
 use crate::steps::kubernetes::render::{Applier, HelmRelease};
 use crate::system::cluster::Address;
 use crate::system::files::{self, write_durably};
@@ -44,7 +45,13 @@ pub struct Inventory {
     predecessors: Vec<Predecessor>,
     #[serde(skip)]
     inheritance: Inheritance,
+    /// Whether it is a copy that describes a cluster which the target is leaving, and so is never stored.
+    #[serde(skip)]
+    is_copy: bool,
 }
+
+/// Stands for the time before belay's first release.
+pub const NO_RELEASE: ReleaseId = 0;
 
 /// An inherited item is stored only in the predecessor's inventory.
 fn serialize_own_items<S: Serializer>(items: &[Item], serializer: S) -> Result<S::Ok, S::Error> {
@@ -83,6 +90,19 @@ impl Item {
     /// Tells whether `live` is known to be another object of the same name.
     pub fn is_replaced_by(&self, live: &Value) -> bool {
         self.uid.as_ref().is_some_and(|uid| live["metadata"]["uid"] != *uid)
+    }
+
+    /// Tells whether `live` has the annotations that it gets when belay, or Helm on its behalf, applies it.
+    pub fn is_marked_on(&self, live: &Value) -> bool {
+        match &self.helm {
+            Some(release) => HelmRelease::owning(live).as_ref() == Some(release),
+            None => self.is_unmarked || annotated_owner(live).is_some(),
+        }
+    }
+
+    /// Tells whether `live` is the object that was applied. An item has no uid until the write has been seen to land.
+    pub fn is_applied_as(&self, live: &Value) -> bool {
+        if self.uid.is_some() { !self.is_replaced_by(live) } else { self.is_marked_on(live) }
     }
 }
 
@@ -215,6 +235,9 @@ impl Inventory {
 
     /// Stores the inventory, with the context and the ref that the step deploys through.
     pub fn save(&mut self, step: &StepContext) -> Fallible<()> {
+        if self.is_copy {
+            return Ok(());
+        }
         self.context = Some(step.api().access.context.clone());
         self.git_ref = Some(step.launch().context.origin.git_ref.clone());
         self.write(step.host().folder)
@@ -290,6 +313,23 @@ impl Inventory {
     /// Returns the last release to have applied anything.
     pub fn last_applied(&self) -> Option<ReleaseId> {
         self.items.iter().map(|item| item.last).max()
+    }
+
+    /// Returns a copy that has only what `release` applied, as if that had been the target's first deployment. An
+    /// object that it has neither made nor `taken_over` counts as older than any release, so nothing undoes it.
+    pub fn as_first_deployment(&self, release: ReleaseId, taken_over: &[Object]) -> Self {
+        let mut copy = Self { is_copy: true, settled: None, ..self.clone() };
+        copy.items.retain(|item| item.last == release);
+        for item in &mut copy.items {
+            let is_made = item.first == release && !item.was_adopted;
+            item.was_adopted = taken_over.iter().any(|found| found.key() == *item.key());
+            item.first = if is_made || item.was_adopted { release } else { NO_RELEASE };
+            item.last = item.first;
+        }
+        for chart in &mut copy.charts {
+            chart.revisions.retain(|holds, _| *holds == release);
+        }
+        copy
     }
 
     /// Lists an object that the release `by` is about to apply. `live` is the object that is there, if one is.
