@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use super::apply::{late_health, waves};
+use super::apply::{late_health, restarts, waves};
 use super::context::{self, Connection, StepContext};
 use super::host::{RepositoryFiles, StepScope};
 use super::kind::{KubernetesSpec, KubernetesStep, Operation};
@@ -129,9 +129,13 @@ fn enlist_adopted(step: &StepContext, record: &Record, inventory: &mut Inventory
             Err(fault) if fault.code() == Some(403) => continue,
             read => read?,
         };
-        if let Some(found) = found {
-            let uid = found["metadata"]["uid"].as_str().map(str::to_owned);
-            inventory.enlist_adopted(entry, live.id, uid);
+        let Some(found) = found else { continue };
+        let uid = found["metadata"]["uid"].as_str().map(str::to_owned);
+        inventory.enlist_adopted(entry, live.id, uid);
+        if let Some(hash) = restarts::template_hash(&entry.object.body)
+            && restarts::template_hash(&found).is_none()
+        {
+            inventory.note_found_config_hash(&entry.key(), hash);
         }
     }
     Ok(())

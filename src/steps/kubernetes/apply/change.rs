@@ -95,7 +95,7 @@ pub fn prepare(step: &StepContext, inventory: &Inventory, entries: Vec<Entry>) -
         }
         changes.push(Change::plan(inventory, step.release(), entry, object, live));
     }
-    avoid_needless_restarts(&mut changes);
+    avoid_needless_restarts(inventory, &mut changes);
     changes.sort_by_cached_key(|change| (hooks::wave(&change.object), change.object.key().order()));
     Ok(changes)
 }
@@ -106,14 +106,14 @@ fn is_sleeping_colour(entry: &Entry, live: &Value) -> bool {
 }
 
 /// Lends the objects and their live forms to `spare_pods`, which needs to see them all at once.
-fn avoid_needless_restarts(changes: &mut [Change]) {
+fn avoid_needless_restarts(inventory: &Inventory, changes: &mut [Change]) {
     let mut objects = Vec::new();
     let mut all_live = Vec::new();
     for change in changes.iter_mut() {
         objects.push(std::mem::replace(&mut change.object, Object::new(Value::Null, "")));
         all_live.push(change.live.take());
     }
-    fields::config_hash::spare_pods(&mut objects, &all_live);
+    super::restarts::avoid_needless(inventory, &mut objects, &all_live);
     for ((change, object), live) in changes.iter_mut().zip(objects).zip(all_live) {
         change.object = object;
         change.live = live;

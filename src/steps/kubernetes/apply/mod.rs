@@ -9,6 +9,7 @@ pub mod hooks;
 pub mod late_health;
 pub mod patch;
 pub mod recording;
+pub mod restarts;
 pub mod wait;
 pub mod waves;
 pub mod write;

@@ -6,7 +6,7 @@ use super::change::{self, Change, DryRunOutcome};
 use super::{FirstFault, dry_run, ends_all_work, explain_refusal};
 use crate::engine::ReleaseId;
 use crate::model::manifest::diff::is_terminating;
-use crate::model::manifest::{Key, Object, fields, text};
+use crate::model::manifest::{CONFIG_HASH, Key, Object, fields, text};
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::helm::guard;
 use crate::steps::kubernetes::ownership::{Ownership, annotated_owner};
@@ -40,6 +40,10 @@ impl<'a> Writer<'a> {
         }
         for change in changes {
             self.inventory.enlist(&change.entry, change.lasting(), self.step.release());
+            let hash_on_workload = change.object.annotation(CONFIG_HASH);
+            if !hash_on_workload.is_empty() {
+                self.inventory.note_found_config_hash(&change.object.key(), hash_on_workload);
+            }
         }
         self.inventory.save(self.step)?;
 

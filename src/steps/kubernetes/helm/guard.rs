@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::base::snapshot::ObjectId;
 use crate::model::manifest::fields::{self, TakeoverScope};
 use crate::model::manifest::{CONFIG_HASH, Key, Object, pods};
+use crate::steps::kubernetes::apply::restarts::template_hash;
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::render::HelmRelease;
 use crate::steps::kubernetes::state::inventory::{Inventory, WorkloadHash, WorkloadHashes};
@@ -94,13 +95,29 @@ impl<'a> Guard<'a> {
                 continue;
             };
             if before.template == after.template && before.config != after.config {
-                let patch = json!({"spec": {"template": {"metadata": {"annotations": {CONFIG_HASH: after.config}}}}});
+                let patch = restart_patch(&api.require(&address)?, &before.config, &after.config);
                 api.patch(&address, Patch::Merge, &patch, fields::BELAY_HELM)?;
                 self.step.say(&format!("{} restarted, as only its configuration has changed", address.key));
             }
         }
         Ok(())
     }
+}
+
+/// Changes the hash in a workload's pod template, for configuration that has gone from `before` to `after`.
+///
+/// Helm's own template has no hash. The workload notes which configuration that template ran with, so that a rollback
+/// returns to those very pods.
+fn restart_patch(live: &Value, before: &str, after: &str) -> Value {
+    let in_template = |hash: Option<&str>| json!({"template": {"metadata": {"annotations": {CONFIG_HASH: hash}}}});
+    let Some(running) = template_hash(live) else {
+        return json!({"metadata": {"annotations": {CONFIG_HASH: before}}, "spec": in_template(Some(after))});
+    };
+    // An upgrade that changes the template too leaves the hash as it is, so that may be `after` already.
+    if live["metadata"]["annotations"][CONFIG_HASH] == after || running == after {
+        return json!({"metadata": {"annotations": {CONFIG_HASH: null}}, "spec": in_template(None)});
+    }
+    json!({"spec": in_template(Some(after))})
 }
 
 /// Returns the rules that keep Helm from scaling those of the addresses that have an autoscaler, in the cluster or

@@ -47,6 +47,7 @@ fn item(name: &str) -> Item {
         was_adopted: false,
         is_unmarked: false,
         applier: applier("ship", "manifests"),
+        found_config_hash: None,
         is_inherited: false,
     }
 }

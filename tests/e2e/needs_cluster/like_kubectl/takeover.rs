@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{OFTEN, SERVICE, V1, Widgets, content, deployment, file, identity_and_content, object};
+use super::{OFTEN, PROBE, SERVICE, V1, Widgets, content, deployment, file, identity_and_content, object};
 use crate::needs_cluster::{CLUSTER, Cluster, pipeline};
 use crate::support::{assert_has, list};
 
@@ -196,4 +196,70 @@ fn a_first_deployment_that_fails_rolls_back_the_helm_release_that_it_took_over()
     assert_has(&cluster.admin("helm get manifest api"), "GREETING: one");
     assert_eq!(cluster.objects(), ["configmap/api", "configmap/theirs"]);
     assert_eq!(identity_and_content(&cluster.get("configmap/theirs")), identity_and_content(&theirs));
+}
+
+/// One pod, which is ready only if it has started with the greeting `one`.
+fn picky_app(greeting: &str) -> String {
+    let probe = "readinessProbe: {exec: {command: [sh, -c, 'test $GREETING = one']}, periodSeconds: 1}";
+    app("web", "", probe, greeting)
+}
+
+/// Fails a release that changes only the ConfigMap, and checks that the pod from before it is all that is left.
+#[track_caller]
+fn assert_rollback_keeps_the_pod(cluster: &Cluster, bad: &str, step: &str) {
+    cluster.admin("kubectl rollout status deployment/web --timeout 120s");
+    let template = || cluster.get("deployment/web")["spec"]["template"].take();
+    let before = template();
+    let pod = cluster.admin("kubectl get pods -o name");
+
+    // A new pod that started only after the rollback had restored the ConfigMap would be ready, and replace the old one.
+    let running = "kubectl get pods --field-selector status.phase=Running -o name | wc -l";
+    let script = format!("until test $({running}) = 2; do sleep 0.2; done; false");
+    let steps = format!("steps: [{{uses: {step}, with: {{skip_steady_state_check: true}}}}, {{run: '{script}'}}]");
+    cluster.ends(&[bad, &pipeline(&steps)].concat(), "rolled-back");
+    assert_eq!(template(), before);
+    assert!(cluster.get(&pod)["metadata"]["deletionTimestamp"].is_null());
+    assert_eq!(cluster.replica_sets(), 2);
+    cluster.wait_until_synced();
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_rollback_to_a_takeover_keeps_the_pods_that_were_found() {
+    let cluster = Cluster::new();
+    cluster.admin("kubectl create namespace $NAMESPACE");
+    cluster.deploy_with("kubectl", &picky_app("one"));
+    let _daemon = cluster.deploy_first(&picky_app("one"));
+    assert_rollback_keeps_the_pod(&cluster, &file(&picky_app("two")), "k8sRollingDeployStep");
+
+    cluster.ends(&[file(&(picky_app("one") + PROBE)), pipeline("")].concat(), "succeeded");
+    assert_eq!(cluster.replica_sets(), 2);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_rollback_to_an_adopted_release_keeps_the_pods_that_were_found() {
+    let cluster = Cluster::new();
+    cluster.admin("kubectl create namespace $NAMESPACE");
+    cluster.deploy_with("kubectl", &picky_app("one"));
+    cluster.commit(&[SERVICE, &pipeline(""), &file(&picky_app("one"))].concat());
+    let _daemon = cluster.serve(&[&OFTEN[..], &["--adopt"]].concat());
+    cluster.wait_until_synced();
+    assert_rollback_keeps_the_pod(&cluster, &file(&picky_app("two")), "k8sRollingDeployStep");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_rollback_to_a_takeover_from_helm_keeps_the_pods_that_were_found() {
+    let cluster = Cluster::new();
+    let chart = |greeting: &str| {
+        let metadata = "#- k8s/Chart.yaml\n{apiVersion: v2, name: api, version: 1.0.0}\n";
+        format!("{metadata}#- k8s/templates/app.yaml\n{}", picky_app(greeting))
+    };
+    cluster.write(&chart("one"));
+    cluster.admin("helm install api k8s --create-namespace");
+    cluster.commit(&[SERVICE, &pipeline("")].concat());
+    let _daemon = cluster.serve(&OFTEN);
+    cluster.has_ended("succeeded");
+    assert_rollback_keeps_the_pod(&cluster, &chart("two"), "helmBasicDeployStep");
 }

@@ -73,6 +73,10 @@ pub struct Item {
     /// Whether it came with `--adopt`, and has yet to be annotated.
     pub is_unmarked: bool,
     pub applier: Applier,
+    /// For a workload that was taken over, the hash of the configuration that its pods were found with. Their template
+    /// does not have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found_config_hash: Option<String>,
     /// Whether it is still a predecessor's, and so is never pruned.
     #[serde(skip)]
     pub is_inherited: bool,
@@ -348,9 +352,9 @@ impl Inventory {
     fn replace_item(&mut self, entry: &Entry, exists: bool, by: ReleaseId) -> Item {
         let address = Address::of(&entry.object);
         let earlier = self.items.extract_if(.., |item| *item.key() == address.key).last();
-        let (first, was_adopted) = match earlier {
-            Some(earlier) if exists => (earlier.first, earlier.was_adopted),
-            _ => (by, exists),
+        let (first, was_adopted, found_config_hash) = match earlier {
+            Some(earlier) if exists => (earlier.first, earlier.was_adopted, earlier.found_config_hash),
+            _ => (by, exists, None),
         };
         Item {
             is_inherited: self.owner_after(by, &address.key, exists) != self.owner,
@@ -363,12 +367,19 @@ impl Inventory {
             was_adopted,
             is_unmarked: false,
             applier: entry.applier.clone(),
+            found_config_hash,
         }
     }
 
     pub fn note_uid(&mut self, key: &Key, uid: &str) {
         if let Some(item) = self.item_mut(key) {
             item.uid = Some(uid.to_owned());
+        }
+    }
+
+    pub fn note_found_config_hash(&mut self, key: &Key, hash: &str) {
+        if let Some(item) = self.item_mut(key) {
+            item.found_config_hash = Some(hash.to_owned());
         }
     }
 
