@@ -1,6 +1,6 @@
 //! Hooks and waves among the objects that belay applies itself.
 
-use super::{Cluster, MANIFESTS, config_map, pipeline, service};
+use super::{Cluster, MANIFESTS, config_map, pipeline, service, with_only};
 use crate::support::{assert_has, wait_for};
 
 /// Takes the rest of its metadata, in flow style, and a script.
@@ -202,4 +202,26 @@ fn a_takeover_is_an_upgrade_and_a_chart_that_is_added_later_is_an_installation()
 ---\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: shop}}\n";
     cluster.ends(&[chart, &service("1", "two").replace("[k8s]", "[k8s, chart]"), &pipeline("")].concat(), "succeeded");
     assert_eq!(["install", "upgrade", "seed"].map(|name| cluster.marked(name)), ["", "two", "seeded"]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_failed_hooks_note_starts_with_its_cause() {
+    let hook = |annotation: &str| {
+        job("migrate", &format!("name: migrate, annotations: {{{annotation}}}"), "echo no such column; exit 3")
+    };
+    let presync = hook("argocd.argoproj.io/hook: PreSync");
+    let (cluster, _daemon) = with_only(&[config_map("a"), presync.clone()].concat());
+    let note = cluster.has_ended("failed");
+    assert_has(&note, "failed: the PreSync hook Job/migrate exited with status 3: no such column; this was its first");
+    assert_has(&cluster.last_log(), "events of migrate-");
+
+    let late = presync.replace("backoffLimit: 0", "activeDeadlineSeconds: 1").replace("exit 3", "sleep 60");
+    cluster.fails(&late, "failed", &["failed: the PreSync hook Job/migrate has failed: ", "deadline"]);
+
+    cluster.shell("git rm -qr k8s");
+    let templates = [config_map("a"), hook("helm.sh/hook: 'pre-install,pre-upgrade'")].concat();
+    let chart = "#- k8s/Chart.yaml\n{apiVersion: v2, name: api, version: 1.0.0}\n";
+    let cause = "failed: the hook Job/migrate exited with status 3: no such column; ";
+    cluster.fails(&[chart, &templates.replace("k8s/", "k8s/templates/")].concat(), "failed", &[cause]);
 }

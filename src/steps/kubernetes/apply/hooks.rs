@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::write::make_namespace;
-use super::{dry_run, ends_all_work, explain_refusal, wait};
+use super::{dry_run, ends_all_work, explain_refusal, hook_failure, wait};
 use crate::base::time::format_duration;
 use crate::model::manifest::hooks::{self, Hook, Moment};
 use crate::model::manifest::{OWNER, Object, fields, text};
@@ -58,12 +58,11 @@ impl<'a> HookRunner<'a> {
         let mut ended = Vec::new();
         let mut result = Ok(());
         for hook in hooks::due(hooks, moment) {
-            let name = format!("{} hook {}", hook.name_for(moment).unwrap_or_default(), hook.object.key());
-            match self.run_once(hook, &name) {
+            match self.run_once(hook, hook.name_for(moment).unwrap_or_default()) {
                 Ok(()) => ended.push((hook, true)),
                 Err(fault) if ends_all_work(&fault) => return Err(fault),
                 Err(fault) => {
-                    result = Err(format!("the {name} has failed: {fault}").into());
+                    result = Err(fault);
                     ended.push((hook, false));
                     break;
                 }
@@ -116,7 +115,9 @@ impl<'a> HookRunner<'a> {
         Ok(())
     }
 
-    fn run_once(&mut self, hook: Hook, name: &str) -> Fallible<()> {
+    /// `phase` is the hook's own word for the moment, such as `PreSync`.
+    fn run_once(&mut self, hook: Hook, phase: &str) -> Fallible<()> {
+        let name = format!("{phase} hook {}", hook.object.key());
         let id = format!("{name} in {}", hook.object.key().namespace);
         let ended = format!("ended {id}");
         let has_run_in_release = self.step.is_deploying() && self.record.own.hooks_run.contains(&id);
@@ -124,8 +125,9 @@ impl<'a> HookRunner<'a> {
             return Ok(());
         }
         self.step.say(&format!("running the {name}"));
-        self.start(hook, &id)?;
-        await_end(self.step, hook)?;
+        self.start(hook, &id).map_err(|fault| reword(fault, |fault| format!("the {name} cannot start: {fault}")))?;
+        await_end(self.step, hook)
+            .map_err(|fault| reword(fault, |fault| describe_failure(self.step, hook, phase, fault)))?;
         self.journal.note_done(&ended)?;
         if self.step.is_deploying() {
             self.record.own.hooks_run.insert(id);
@@ -180,6 +182,28 @@ fn read_live(step: &StepContext, object: &Object) -> Fallible<Option<Value>> {
     step.api().get(&Address::of(object)).map_err(|fault| explain_refusal(step, object, fault))
 }
 
+/// Leaves alone a fault that is not the hook's own, such as an outage.
+fn reword(fault: Fault, words: impl FnOnce(&Fault) -> String) -> Fault {
+    if ends_all_work(&fault) { fault } else { Fault::Other(words(&fault)) }
+}
+
+/// Starts with the cause. The wait has written the pod's events and its log to the step's log.
+fn describe_failure(step: &StepContext, hook: Hook, phase: &str, wait_fault: &Fault) -> String {
+    if let Ok(Some(live)) = read_live(step, hook.object)
+        && let Ok(Some(description)) = hook_failure::describe(step.api(), &live)
+    {
+        return format!("the {phase} hook {} {description}", hook.object.key());
+    }
+    // What a wait has found starts with the object's name, which need not be said twice.
+    let key = hook.object.key().to_string();
+    let said = wait_fault.to_string();
+    if said.starts_with(&key) {
+        format!("the {phase} hook {said}")
+    } else {
+        format!("the {phase} hook {key} has failed: {said}")
+    }
+}
+
 /// Helm waits only for tasks, and Argo CD for whatever has a health.
 fn await_end(step: &StepContext, hook: Hook) -> Fallible<()> {
     if !hook.is_task() && !hook.is_argos() {
@@ -199,17 +223,18 @@ fn await_end(step: &StepContext, hook: Hook) -> Fallible<()> {
 /// A pod counts as healthy while it is still at work, so its end needs a wait of its own.
 fn await_pod(step: &StepContext, address: &Address, limit: Duration) -> Fallible<()> {
     let api = step.api();
+    let key = &address.key;
     let start = Instant::now();
     loop {
         match text(&api.require(address)?["status"]["phase"]) {
             "Succeeded" => return Ok(()),
             "Failed" => {
                 let described = cluster::describe_unready(api, std::slice::from_ref(address), wait::settings(step)?);
-                return Err(described.unwrap_or_else(|| "its pod has failed".to_owned()).into());
+                return Err(described.unwrap_or_else(|| format!("{key} has failed")).into());
             }
             _ if start.elapsed() > limit => {
                 let waited = format_duration(limit, 2);
-                return Err(format!("it has not ended after {waited}; raise the step's `apply_timeout`").into());
+                return Err(format!("{key} has not ended after {waited}; raise the step's `apply_timeout`").into());
             }
             _ => api.observer.pause(Duration::from_millis(500))?,
         }

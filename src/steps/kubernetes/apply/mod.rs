@@ -5,6 +5,7 @@
 
 pub mod change;
 pub mod dry_run;
+pub mod hook_failure;
 pub mod hooks;
 pub mod late_health;
 pub mod patch;

@@ -12,6 +12,7 @@ use super::history::{self, HelmRevision};
 use crate::engine::ReleaseId;
 use crate::model::manifest::Object;
 use crate::steps::kubernetes::apply::change::Change;
+use crate::steps::kubernetes::apply::hook_failure;
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::kind::Operation;
 use crate::steps::kubernetes::render::{HelmRelease, is_cluster_outage};
@@ -159,6 +160,7 @@ impl<'a> RevisionMaker<'a> {
                 self.step.api().observer.pause(Duration::from_secs(2))?;
                 was_cut_off = true;
             }
+            Err(Fault::Other(said)) => return Err(Fault::Other(self.lead_with_failed_hook(said))),
             Err(fault) => return Err(fault),
         }
 
@@ -171,6 +173,14 @@ impl<'a> RevisionMaker<'a> {
         }
         let name = &self.release.name;
         Err(format!("helm ended without deploying revision {number} of `{name}`; check `flags` and `env_vars`").into())
+    }
+
+    /// Helm says only that a hook has failed, and not why.
+    fn lead_with_failed_hook(&self, said: String) -> String {
+        match hook_failure::describe_helms(self.step.api(), &self.release.namespace, &said) {
+            Ok(Some(cause)) => format!("{cause}; {said}"),
+            Ok(None) | Err(_) => said,
+        }
     }
 
     /// Writes down the revision that helm is about to make.
