@@ -4,8 +4,8 @@
 //! writes down what it is about to do, and then sets the cluster to that.
 //!
 //! Start at `attempt.rs`. An attempt has a `StepContext`, which never changes, and a `StepState`, which holds what it
-//! changes besides the cluster. `prune/plan.rs`, `prune/keep.rs` and `rollback/plan.rs` decide what is deleted and
-//! restored, and need no cluster.
+//! changes besides the cluster. `apply/plan.rs`, `prune/plan.rs`, `prune/keep.rs` and `rollback/plan.rs` decide what
+//! is applied, deleted and restored, and need no cluster.
 
 mod apply;
 mod attempt;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{recording, waves};
+use super::{plan, recording};
 use crate::engine::{LateHealth, Report};
 use crate::model::manifest::health;
 use crate::model::manifest::hooks::{self, Hook, Moment};
@@ -42,7 +42,7 @@ fn lacks_only_health(step: &StepContext, state: &StepState) -> Fallible<bool> {
     }
     let has_later_hooks = !hooks::due(manifests.hooks(), Moment::AfterHealth).is_empty();
     // A wave that has failed may have been the last with objects, and not the last with hooks.
-    let has_wave_hooks = manifests.hooks().iter().filter_map(Hook::of).any(waves::runs_in_a_wave);
+    let has_wave_hooks = manifests.hooks().iter().filter_map(Hook::of).any(plan::runs_in_a_wave);
     let has_unapplied = record.entries.iter().any(|entry| !inventory.has(&entry.key()));
     let has_to_prune = inventory.items().iter().any(|item| item.is_inherited || !record.has(item.key()));
     if has_later_hooks || has_wave_hooks || has_unapplied || has_to_prune {

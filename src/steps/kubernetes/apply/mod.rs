@@ -1,7 +1,9 @@
 //! Tries objects on the server, writes them, and waits for their health.
 //!
-//! A deployment goes through these in order: `dry_run` makes the change set, `recording` notes it in the release's
-//! record, `waves` has `write` carry it out between the `hooks`, and `wait` waits for health.
+//! A deployment goes through these in order: `survey` reads what is there, `dry_run` tries the change set, `recording`
+//! notes it in the release's record, `waves` has `write` carry it out between the `hooks`, and `wait` waits for health.
+//!
+//! `plan`, `restarts` and `trial` make the decisions, and are pure.
 
 pub mod change;
 pub mod dry_run;
@@ -9,8 +11,11 @@ pub mod hook_failure;
 pub mod hooks;
 pub mod late_health;
 pub mod patch;
+pub mod plan;
 pub mod recording;
 pub mod restarts;
+pub mod survey;
+pub mod trial;
 pub mod wait;
 pub mod waves;
 pub mod write;

@@ -1,9 +1,8 @@
 //! Puts a deployment in the order that its objects' annotations ask for: hooks, then wave after wave, then hooks.
 
-use std::collections::BTreeMap;
-
 use super::change::{Change, into_entries};
 use super::hooks::HookRunner;
+use super::plan::{self, Wave};
 use super::write::Writer;
 use super::{dry_run, wait};
 use crate::model::manifest::Object;
@@ -12,7 +11,6 @@ use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::kind::Operation;
 use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::manifests::Manifests;
-use crate::steps::kubernetes::state::record::awaited;
 use crate::system::cluster::Address;
 use crate::system::progress::Fallible;
 
@@ -35,7 +33,7 @@ pub fn begin(step: &StepContext, state: &mut StepState, changes: Vec<Change>) ->
     if hooks::due(&own_hooks(step, &state.manifests), Moment::BeforeApplying).is_empty() {
         return Ok(changes);
     }
-    let (foundation, rest) = changes.into_iter().partition(|change| hooks::wave(&change.object) == hooks::FOUNDATION);
+    let (foundation, rest) = changes.into_iter().partition(|change| hooks::wave(change.object()) == hooks::FOUNDATION);
     Writer::new(step, state).write(foundation)?;
     run_hooks(step, state, Moment::BeforeApplying)?;
     dry_run::check(step, state, into_entries(rest))
@@ -46,21 +44,14 @@ pub fn write(step: &StepContext, state: &mut StepState, changes: Vec<Change>) ->
     let changes = begin(step, state, changes)?;
     let runs_wave_hooks = !step.operation().is_canary();
     let wave_hooks = if runs_wave_hooks { state.manifests.hooks() } else { &[] };
-    let mut waves = group_into_waves(changes, wave_hooks);
-    // Writing establishes these before it goes on, so they need no wave of their own.
-    let mut unwritten = waves.remove(&hooks::FOUNDATION).unwrap_or_default();
-    if waves.is_empty() {
-        waves.insert(0, Vec::new());
-    }
-    while let Some((number, wave)) = waves.pop_first() {
-        let addresses = awaited(wave.iter().map(|change| &change.entry));
-        unwritten.extend(wave);
-        Writer::new(step, state).write(std::mem::take(&mut unwritten))?;
+    let mut waves = plan::waves(changes, wave_hooks).into_iter().peekable();
+    while let Some(Wave { number, changes, awaited }) = waves.next() {
+        Writer::new(step, state).write(changes)?;
         if runs_wave_hooks {
             run_hooks(step, state, Moment::InWave(number))?;
         }
-        if !waves.is_empty() {
-            wait::await_ready(step, &addresses)?;
+        if waves.peek().is_some() {
+            wait::await_ready(step, &awaited)?;
             step.say(&format!("wave {number} is ready"));
         }
     }
@@ -74,24 +65,6 @@ pub fn finish(step: &StepContext, state: &mut StepState, addresses: &[Address]) 
     run_hooks(step, state, Moment::AfterHealth)?;
     let hooks = own_hooks(step, &state.manifests);
     HookRunner::new(step, state).delete_argos_succeeded(&hooks)
-}
-
-/// A wave that has only hooks gets an empty list.
-fn group_into_waves(changes: Vec<Change>, hook_objects: &[Object]) -> BTreeMap<i64, Vec<Change>> {
-    let mut waves = BTreeMap::<i64, Vec<Change>>::new();
-    for change in changes {
-        waves.entry(hooks::wave(&change.object)).or_default().push(change);
-    }
-    for hook in hook_objects.iter().filter_map(Hook::of) {
-        if runs_in_a_wave(hook) {
-            waves.entry(hook.order()).or_default();
-        }
-    }
-    waves
-}
-
-pub fn runs_in_a_wave(hook: Hook) -> bool {
-    hook.name_for(Moment::InWave(hook.order())).is_some()
 }
 
 /// Lists the hooks that the step has rendered, and is to run itself.

@@ -1,15 +1,14 @@
 //! Carries out a change set, once the inventory has its objects.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::change::{self, Change, DryRunOutcome};
-use super::{FirstFault, dry_run, ends_all_work, explain_refusal};
-use crate::engine::ReleaseId;
+use super::change::{Change, DryRunOutcome};
+use super::{FirstFault, dry_run, ends_all_work, explain_refusal, plan, survey};
 use crate::model::manifest::diff::is_terminating;
-use crate::model::manifest::{CONFIG_HASH, Key, Object, fields, text};
+use crate::model::manifest::{CONFIG_HASH, Object, text};
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::helm::guard;
-use crate::steps::kubernetes::ownership::{Ownership, annotated_owner};
+use crate::steps::kubernetes::ownership::Ownership;
 use crate::steps::kubernetes::state::StepState;
 use crate::steps::kubernetes::state::inventory::Inventory;
 use crate::steps::kubernetes::state::journal::Journal;
@@ -39,19 +38,15 @@ impl<'a> Writer<'a> {
             self.note_takeovers(changes)?;
         }
         for change in changes {
-            self.inventory.enlist(&change.entry, change.lasting(), self.step.release());
-            let hash_on_workload = change.object.annotation(CONFIG_HASH);
+            self.inventory.enlist(change.entry(), change.lasting(), self.step.release());
+            let hash_on_workload = change.object().annotation(CONFIG_HASH);
             if !hash_on_workload.is_empty() {
-                self.inventory.note_found_config_hash(&change.object.key(), hash_on_workload);
+                self.inventory.note_found_config_hash(&change.key(), hash_on_workload);
             }
         }
         self.inventory.save(self.step)?;
 
-        let namespace = self.step.namespace();
-        let is_new = |change: &&Change| change.live.is_none() && change.outcome != DryRunOutcome::Same;
-        let is_needed = changes.iter().filter(is_new).any(|change| change.object.key().namespace == namespace);
-        let is_rendered = changes.iter().any(|change| change.is_namespace(namespace));
-        if is_needed && !is_rendered {
+        if plan::needs_namespace(changes, self.step.namespace()) {
             make_namespace(self.step)?;
         }
         Ok(())
@@ -59,26 +54,18 @@ impl<'a> Writer<'a> {
 
     /// Keeps a copy of each object that was there before belay, for a rollback to put back.
     fn note_takeovers(&mut self, changes: &[Change]) -> Fallible<()> {
-        let taken_over = &mut self.record.own.taken_over;
-        let known = taken_over.len();
-        for change in changes {
-            let Some(live) = change.lasting() else { continue };
-            let key = change.object.key();
-            let is_noted = taken_over.iter().any(|noted| noted.key() == key);
-            if !is_noted && is_takeover(self.inventory, self.step.release(), &key, live) {
-                taken_over.push(Object::new(fields::snapshot(live), &change.object.file));
-            }
+        let found = plan::takeovers(self.inventory, self.step.release(), &self.record.own.taken_over, changes);
+        if found.is_empty() {
+            return Ok(());
         }
-        if taken_over.len() > known {
-            self.record.save(self.step)?;
-        }
-        Ok(())
+        self.record.own.taken_over.extend(found);
+        self.record.save(self.step)
     }
 
     /// Writes the changes in their order, and stops at the first that fails.
     pub fn write(&mut self, mut changes: Vec<Change>) -> Fallible<()> {
         self.enlist(&changes)?;
-        let tier = |change: &Change| change.object.key().order().0;
+        let tier = |change: &Change| change.key().order().0;
         let written = changes.chunk_by_mut(|a, b| tier(a) == tier(b)).try_for_each(|tier| self.write_tier(tier));
         self.inventory.save(self.step)?;
         written
@@ -87,22 +74,23 @@ impl<'a> Writer<'a> {
     /// Writes objects that later ones may depend on, such as CRDs and Namespaces, and waits until they can be used.
     fn write_tier(&mut self, changes: &mut [Change]) -> Fallible<()> {
         let api = self.step.api();
-        for change in changes.iter_mut().filter(|change| change.outcome == DryRunOutcome::Untried) {
+        for change in changes.iter_mut().filter(|change| change.outcome() == DryRunOutcome::Untried) {
             dry_run::read_again(api, change)?;
-            change.outcome = match dry_run::try_now(api, change) {
+            let outcome = match dry_run::try_now(api, change) {
                 Ok(outcome) => outcome,
                 // Some can be tried only after others of their own tier, such as a RoleBinding after its Role.
                 Err(Fault::Api(refusal)) if RefusalKind::of(&refusal) == RefusalKind::Circumstance => {
                     DryRunOutcome::Differs
                 }
-                Err(fault) => return Err(RefusalKind::explain(&change.object, fault)),
+                Err(fault) => return Err(RefusalKind::explain(change.object(), fault)),
             };
+            change.set_outcome(outcome);
         }
         let mut definitions = Vec::new();
         for change in changes.iter() {
             self.write_one(change)?;
-            if change.object.is("CustomResourceDefinition") {
-                definitions.push(Address::of(&change.object));
+            if change.object().is("CustomResourceDefinition") {
+                definitions.push(Address::of(change.object()));
             }
         }
         cluster::await_health(api, &definitions, WaitOptions::default())
@@ -122,7 +110,7 @@ impl<'a> Writer<'a> {
     ) -> Fallible<()> {
         let mut faults = FirstFault::default();
         let mut changes = Vec::new();
-        for change in change::prepare(self.step, self.inventory, entries)? {
+        for change in survey::changes(self.step, self.inventory, entries)? {
             match self.may_repair(&change) {
                 Ok(true) => changes.push(change),
                 Ok(false) => {}
@@ -130,7 +118,7 @@ impl<'a> Writer<'a> {
             }
         }
         // The others must not wait for a finalizer.
-        changes.sort_by_key(|change| change.live.as_ref().is_some_and(is_terminating));
+        changes.sort_by_key(|change| change.live().is_some_and(is_terminating));
         self.enlist(&changes)?;
         for change in changes {
             let repaired = self.repair_one(change, &mut try_change);
@@ -148,7 +136,7 @@ impl<'a> Writer<'a> {
     /// A detour is no drift, but it must not keep a bad release's route from being rolled back. Healing makes a
     /// deleted object again once it is gone, rather than keep a fix waiting for its finalizers.
     fn may_repair(&self, change: &Change) -> Fallible<bool> {
-        let Some(live) = &change.live else { return Ok(true) };
+        let Some(live) = change.live() else { return Ok(true) };
         if self.step.launch().is_healing && (is_detoured(live) || is_terminating(live)) {
             return Ok(false);
         }
@@ -160,35 +148,36 @@ impl<'a> Writer<'a> {
         mut change: Change,
         try_change: &mut impl FnMut(&mut Change) -> Fallible<DryRunOutcome>,
     ) -> Fallible<()> {
-        if change.live.as_ref().is_some_and(|live| live["apiVersion"] != change.object.api_version()) {
+        if change.live().is_some_and(|live| live["apiVersion"] != change.object().api_version()) {
             dry_run::read_again(self.step.api(), &mut change)?;
         }
-        change.outcome = try_change(&mut change).map_err(|fault| explain_refusal(self.step, &change.object, fault))?;
+        let outcome = try_change(&mut change).map_err(|fault| explain_refusal(self.step, change.object(), fault))?;
+        change.set_outcome(outcome);
         self.write_one(&change)
     }
 
     fn write_one(&mut self, change: &Change) -> Fallible<()> {
         let api = self.step.api();
-        let address = Address::of(&change.object);
-        let manager = change.entry.manager();
-        let written = match (change.outcome, &change.live) {
+        let address = Address::of(change.object());
+        let manager = change.entry().manager();
+        let written = match (change.outcome(), change.live()) {
             (DryRunOutcome::Same, Some(live)) => Ok(live.clone()),
             (DryRunOutcome::Recreate, Some(live)) => {
                 if !is_terminating(live) {
                     api.delete(&address, live)?;
                 }
                 cluster::await_deletion(api, &address, live)?;
-                cluster::apply(api, &change.anew, manager)
+                cluster::apply(api, change.anew(), manager)
             }
-            (_, Some(live)) => cluster::apply_over(api, &change.object, live, manager),
-            (_, None) => cluster::apply(api, &change.object, manager),
+            (_, Some(live)) => cluster::apply_over(api, change.object(), live, manager),
+            (_, None) => cluster::apply(api, change.object(), manager),
         };
-        let written = written.map_err(|fault| explain_refusal(self.step, &change.object, fault))?;
+        let written = written.map_err(|fault| explain_refusal(self.step, change.object(), fault))?;
         self.inventory.note_uid(&address.key, text(&written["metadata"]["uid"]));
 
-        let has_changed = change.outcome != DryRunOutcome::Same;
-        let is_helms = change.entry.helm.is_some();
-        if change.object.is("Job") && has_changed {
+        let has_changed = change.outcome() != DryRunOutcome::Same;
+        let is_helms = change.entry().helm.is_some();
+        if change.object().is("Job") && has_changed {
             self.journal.note_done(&change.started_note())?;
         } else if is_helms {
             guard::release_hold(api, &address, &written)?;
@@ -198,13 +187,6 @@ impl<'a> Writer<'a> {
         }
         Ok(())
     }
-}
-
-/// An object that the inventory lists may still be a stranger, as when the target has moved to another cluster.
-fn is_takeover(inventory: &Inventory, release: ReleaseId, key: &Key, live: &Value) -> bool {
-    let Some(item) = inventory.item(key) else { return true };
-    let is_own = annotated_owner(live).is_some_and(|owner| inventory.counts_as_own(key, owner));
-    item.last != release && !is_own && !item.is_applied_as(live)
 }
 
 /// Makes the step's namespace if it is not there. It is no target's, as others may share it, so it is never pruned.

@@ -78,8 +78,8 @@ fn installed_entries(
     };
     step.api().assign_namespaces(&mut objects, step.namespace())?;
     for object in &mut objects {
-        let rendered = changes.iter().find(|change| change.object.key() == object.key());
-        let secret_fields = rendered.map(|change| change.object.secret_fields.clone());
+        let rendered = changes.iter().find(|change| change.key() == object.key());
+        let secret_fields = rendered.map(|change| change.object().secret_fields.clone());
         object.note_secret_fields(secret_fields.unwrap_or_default());
     }
     Ok(step.entries_in(Some(release), objects, Part::Main))
@@ -106,7 +106,7 @@ pub fn write_partly_as(
 ) -> Fallible<()> {
     history::claim(step, &state.inventory, release)?;
     let changes = waves::begin(step, state, changes)?;
-    let (in_release, direct): (Vec<_>, Vec<_>) = changes.into_iter().partition(|change| change.entry.is_in(release));
+    let (in_release, direct): (Vec<_>, Vec<_>) = changes.into_iter().partition(|change| change.entry().is_in(release));
     Writer::new(step, state).write(direct)?;
     install_objects(step, state, release, step.release(), &in_release)?;
     undo_hand_edits(step, &mut Writer::new(step, state), &into_entries(in_release))?;
@@ -122,7 +122,7 @@ pub fn install_objects(
     changes: &[Change],
 ) -> Fallible<()> {
     let tools = &step.inputs().tools;
-    let documents: Vec<String> = changes.iter().map(|change| yaml::emit(&change.object.body)).collect();
+    let documents: Vec<String> = changes.iter().map(|change| yaml::emit(&change.object().body)).collect();
     let chart = json!({"apiVersion": "v2", "name": release.name, "version": format!("0.0.{holds}")});
     tools.write_private("chart/objects.txt", &documents.join("---\n"))?;
     tools.write_private("chart/templates/objects.yaml", "{{ .Files.Get \"objects.txt\" }}")?;

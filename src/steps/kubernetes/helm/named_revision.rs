@@ -4,8 +4,8 @@ use super::deploy::{install_objects, undo_hand_edits};
 use super::revisions::RevisionMaker;
 use super::{cli, history};
 use crate::model::manifest::diff;
-use crate::steps::kubernetes::apply::change;
 use crate::steps::kubernetes::apply::recording::{self, Coverage};
+use crate::steps::kubernetes::apply::survey;
 use crate::steps::kubernetes::apply::write::Writer;
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::render::HelmRelease;
@@ -31,12 +31,12 @@ pub fn deploy(step: &StepContext, state: &mut StepState, number: u64) -> Fallibl
 
     let entries = if has_old_secrets && !restores_secrets {
         step.say(&format!("revision {number} gets the current value of each secret"));
-        let changes = change::prepare(step, &state.inventory, as_current.clone())?;
+        let changes = survey::changes(step, &state.inventory, as_current.clone())?;
         install_objects(step, state, &release, step.release(), &changes)?;
         as_current
     } else {
         RevisionMaker::new(step, state, &release, step.release()).roll_back(number, &objects_of(&as_kept))?;
-        let changes = change::prepare(step, &state.inventory, as_kept.clone())?;
+        let changes = survey::changes(step, &state.inventory, as_kept.clone())?;
         Writer::new(step, state).enlist(&changes)?;
         as_kept
     };

@@ -3,7 +3,7 @@
 use super::deploy::install_objects;
 use super::history;
 use super::revisions::RevisionMaker;
-use crate::steps::kubernetes::apply::change;
+use crate::steps::kubernetes::apply::survey;
 use crate::steps::kubernetes::context::StepContext;
 use crate::steps::kubernetes::render::HelmRelease;
 use crate::steps::kubernetes::state::StepState;
@@ -38,6 +38,6 @@ pub fn restore_release(
         // Helm keeps only its last ten revisions.
         None => {}
     }
-    let changes = change::prepare(step, &state.inventory, entries)?;
+    let changes = survey::changes(step, &state.inventory, entries)?;
     install_objects(step, state, release, holds, &changes)
 }

@@ -57,7 +57,7 @@ impl<'a> RevisionMaker<'a> {
         // Any other step installs objects that have been rendered and checked already.
         let is_own_chart = self.step.operation() == Operation::HelmDeploy;
         let confined = if is_own_chart { self.step.inputs().confined_chart(&self.release.namespace)? } else { None };
-        let objects: Vec<Object> = changes.iter().map(|change| change.anew.clone()).collect();
+        let objects: Vec<Object> = changes.iter().map(|change| change.anew().clone()).collect();
 
         let guard = Guard::begin(self.step, self.journal, self.inventory, self.release, &objects)?;
         let rules = GatewayRules { confined, ..guard.rules().clone() };
@@ -86,7 +86,7 @@ impl<'a> RevisionMaker<'a> {
         let mut helm = cli::command(self.step, "upgrade --install", self.release)?;
         helm.args(chart).args(inputs.helm_version()?.forcing_flags());
         helm.arg(history::labels_flag(self.inventory.owner(), self.holds));
-        if changes.iter().filter_map(|change| change.live.as_ref()).any(|live| self.must_take_ownership(live)) {
+        if changes.iter().filter_map(Change::live).any(|live| self.must_take_ownership(live)) {
             helm.arg("--take-ownership");
         }
         let flags = if self.step.operation() == Operation::Restore { Vec::new() } else { inputs.upgrade_flags()? };

@@ -7,6 +7,7 @@ use crate::model::manifest::{Key, Object, array, fields, pods, text};
 use crate::steps::kubernetes::apply::change::{Change, DryRunOutcome};
 use crate::steps::kubernetes::apply::{dry_run, explain_refusal};
 use crate::steps::kubernetes::context::StepContext;
+use crate::steps::kubernetes::state::record::Entry;
 use crate::system::progress::{ApiRefusal, Fallible, Fault};
 
 /// Tries to put an object back. If a part of it must stay as it is, that goes into the change's entry too.
@@ -15,20 +16,23 @@ pub fn try_restoring(step: &StepContext, change: &mut Change) -> Fallible<DryRun
         Err(Fault::Api(refusal)) if refusal.code == 422 => refusal,
         outcome => return outcome,
     };
-    let Some(live) = change.live.clone() else { return Err(Fault::Api(refusal)) };
-    if is_made_anew(&change.object, &live) {
-        dry_run::try_as_new(step.api(), &change.anew, change.entry.manager())?;
+    let Some(live) = change.live() else { return Err(Fault::Api(refusal)) };
+    if is_made_anew(change.object(), live) {
+        dry_run::try_as_new(step.api(), change.anew(), change.entry().manager())?;
         return Ok(DryRunOutcome::Recreate);
     }
     // A field that someone has changed by hand is drift, which healing must not hide.
     if step.launch().is_healing {
         return Err(Fault::Api(refusal));
     }
-    let Some(note) = keep_refused(&mut change.object, &live, &refusal) else { return Err(Fault::Api(refusal)) };
-    let Ok(outcome) = dry_run::try_now(step.api(), change) else { return Err(Fault::Api(refusal)) };
-    keep_refused(&mut change.entry.object, &live, &refusal);
-    step.say(&explain_refusal(step, &change.object, Fault::Api(refusal)).to_string());
-    change.entry.left_as_is = Some(note);
+    let mut object = change.object().clone();
+    let Some(note) = keep_refused(&mut object, live, &refusal) else { return Err(Fault::Api(refusal)) };
+    let mut entry = Entry { left_as_is: Some(note), ..change.entry().clone() };
+    keep_refused(&mut entry.object, live, &refusal);
+    let amended = change.amended(object, entry);
+    let Ok(outcome) = dry_run::try_now(step.api(), &amended) else { return Err(Fault::Api(refusal)) };
+    step.say(&explain_refusal(step, amended.object(), Fault::Api(refusal)).to_string());
+    *change = amended;
     Ok(outcome)
 }
 

@@ -118,10 +118,10 @@ impl Restoration<'_> {
     fn put_back(&mut self, writer: &mut Writer, entries: Vec<Entry>) -> Fallible<()> {
         let mut amended = Vec::new();
         let repaired = writer.repair_with(entries, |change| {
-            let before = change.entry.left_as_is.clone();
+            let before = change.entry().left_as_is.clone();
             let outcome = irreversible::try_restoring(self.step, change)?;
-            if change.entry.left_as_is != before {
-                amended.push(change.entry.clone());
+            if change.entry().left_as_is != before {
+                amended.push(change.entry().clone());
             }
             Ok(outcome)
         });

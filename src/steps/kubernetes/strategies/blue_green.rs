@@ -87,7 +87,7 @@ pub fn deploy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     let routes = step.inputs().routes()?;
     if !serving.is_absent {
         // Until the swap, the primary Service and what it leads to stay as they are.
-        changes.retain(|change| change.object.key() != primary.key);
+        changes.retain(|change| change.key() != primary.key);
         entries.retain(|entry| entry.key() != primary.key);
         let staying = serving_entries(&state.record, &entries, &objects, &primary.key, &serving.colour);
         entries.extend(staying);

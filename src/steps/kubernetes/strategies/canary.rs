@@ -49,9 +49,8 @@ pub fn deploy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     let whole = step.entries_in(stable_release.as_ref(), objects.clone(), Part::Support);
     let mut support = dry_run::check(step, state, whole)?;
     let copied: Vec<Key> = pods::configuration(stable, &objects).into_iter().map(Object::key).collect();
-    support.retain(|change| {
-        change.live.is_none() && may_be_needed(&change.object) && !copied.contains(&change.object.key())
-    });
+    support
+        .retain(|change| change.live().is_none() && may_be_needed(change.object()) && !copied.contains(&change.key()));
 
     let canary = step.entries_in(canary_release.as_ref(), copies, Part::Canary);
     let addresses = awaited(&canary);

@@ -36,7 +36,7 @@ pub fn deploy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
 
 /// Deletes what cannot wait until the release is good. If there was any, it tries the changes again.
 pub fn make_way(step: &StepContext, state: &mut StepState, changes: Vec<Change>) -> Fallible<Vec<Change>> {
-    let entries: Vec<Entry> = changes.iter().map(|change| change.entry.clone()).collect();
+    let entries: Vec<Entry> = changes.iter().map(|change| change.entry().clone()).collect();
     let idle_colours = colours::about_to_be_selected(step.api(), &state.inventory, &entries)?;
     Deleter::new(step, state).delete_listed(&idle_colours)?;
     let autoscalers = autoscalers::dropped_by(step, state, &entries)?;

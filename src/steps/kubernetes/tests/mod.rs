@@ -1,5 +1,6 @@
-//! Tables of what is pruned and restored. They need no cluster.
+//! Tables of what is applied, pruned and restored. They need no cluster.
 
+mod applying;
 mod pruning;
 mod restoring;
 
