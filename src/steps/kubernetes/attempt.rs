@@ -89,9 +89,8 @@ fn stage_with_inputs(launch: &Launch) -> &Stage {
 /// Returns what earlier steps of this release have recorded, or else what it inherits from the live release.
 fn starting_record(launch: &Launch, host: &Host, inventory: &Inventory) -> Fallible<Record> {
     let own = own_record(launch, host)?;
-    let mut record = own.or_else(|| inherited_record(launch, host, inventory)).unwrap_or_default();
-    record.owner = inventory.owner().to_owned();
-    Ok(record)
+    let record = own.or_else(|| inherited_record(launch, host, inventory)).unwrap_or_default();
+    Ok(record.owned_by(inventory.owner()))
 }
 
 fn own_record(launch: &Launch, host: &Host) -> Fallible<Option<Record>> {

@@ -120,7 +120,7 @@ impl<'a> HookRunner<'a> {
         let name = format!("{phase} hook {}", hook.object.key());
         let id = format!("{name} in {}", hook.object.key().namespace);
         let ended = format!("ended {id}");
-        let has_run_in_release = self.step.is_deploying() && self.record.own.hooks_run.contains(&id);
+        let has_run_in_release = self.step.is_deploying() && self.record.own_work().hooks_run.contains(&id);
         if has_run_in_release || self.journal.is_done(&ended) {
             return Ok(());
         }
@@ -130,7 +130,7 @@ impl<'a> HookRunner<'a> {
             .map_err(|fault| reword(fault, |fault| describe_failure(self.step, hook, phase, fault)))?;
         self.journal.note_done(&ended)?;
         if self.step.is_deploying() {
-            self.record.own.hooks_run.insert(id);
+            self.record.note_hook_run(id);
             self.record.save(self.step)?;
         }
         Ok(())

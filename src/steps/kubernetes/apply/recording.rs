@@ -62,21 +62,19 @@ pub fn record_objects(
     entries: Vec<Entry>,
     coverage: Coverage,
 ) -> Fallible<()> {
-    record.own = record.own.after(step, manifests, entries.iter().map(Entry::key));
+    record.set_own_work(record.own_work().after(step, manifests, entries.iter().map(Entry::key)));
     let source = step.inputs().applier().source;
     let may_leave = |item: &Item| {
         let is_of_own_source = item.part == Part::Extra && item.applier.source == source;
         record.has(item.key()) && (coverage == Coverage::Whole || item.is_inherited || is_of_own_source)
     };
-    let unwanted = find_unwanted(step, inventory, &record.own, SameSource::IsReplaced, may_leave)?;
+    let unwanted = find_unwanted(step, inventory, record.own_work(), SameSource::IsReplaced, may_leave)?;
     // An entry that is not in the inventory was never applied, or has been deleted.
     record.entries.retain(|entry| {
         let key = entry.key();
         !unwanted.contains(&key) && inventory.has(&key)
     });
-    if record.entries.iter().all(|entry| entry.side.is_none()) {
-        record.colours = None;
-    }
+    record.forget_unused_colours();
     record.add(entries);
     if coverage == Coverage::Whole {
         record.begin_deployment(step.release(), step.name());

@@ -54,11 +54,11 @@ impl<'a> Writer<'a> {
 
     /// Keeps a copy of each object that was there before belay, for a rollback to put back.
     fn note_takeovers(&mut self, changes: &[Change]) -> Fallible<()> {
-        let found = plan::takeovers(self.inventory, self.step.release(), &self.record.own.taken_over, changes);
+        let found = plan::takeovers(self.inventory, self.step.release(), &self.record.own_work().taken_over, changes);
         if found.is_empty() {
             return Ok(());
         }
-        self.record.own.taken_over.extend(found);
+        self.record.note_taken_over(found);
         self.record.save(self.step)
     }
 

@@ -42,7 +42,7 @@ pub fn deploy(step: &StepContext, state: &mut StepState, number: u64) -> Fallibl
     };
     let StepState { manifests, inventory, record, .. } = state;
     recording::record_objects(step, manifests, inventory, record, entries.clone(), Coverage::Whole)?;
-    record.secret_sources = reference.secret_sources;
+    record.set_secret_sources(reference.secret_sources().cloned());
     record.has_restored_secrets = restores_secrets;
     undo_hand_edits(step, &mut Writer::new(step, state), &entries)?;
     recording::conclude(step, state, &awaited(&entries))?;

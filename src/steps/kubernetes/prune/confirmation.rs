@@ -62,7 +62,7 @@ impl Loss {
 
         let mut doomed = BTreeSet::new();
         if step.prunes()? && (rendered.is_empty() || (misses_many && !step.is_dry_run())) {
-            let work = state.record.own.after(step, &state.manifests, rendered.iter().cloned());
+            let work = state.record.own_work().after(step, &state.manifests, rendered.iter().cloned());
             doomed = find_unwanted(step, &state.inventory, &work, SameSource::MayYetRun, is_counted)?;
         }
         Ok(Self { present, rendered, doomed })

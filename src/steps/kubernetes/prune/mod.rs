@@ -45,8 +45,7 @@ pub fn tidy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
             step.say("there is nothing to prune");
         }
     }
-    let awaits_swap = state.record.colours.as_ref().is_some_and(|colours| colours.next_primary.is_some());
-    if !awaits_swap {
+    if !state.record.awaits_swap() {
         state.inventory.take_pinned();
     }
     state.inventory.settle(step.release(), step.snapshot());
@@ -65,7 +64,7 @@ fn tidy_after_failure(step: &StepContext, state: &mut StepState) -> Fallible<()>
 /// Lists what the release no longer wants, but for objects that have moved to a target which has yet to take them.
 fn find_prunable(step: &StepContext, inventory: &Inventory, record: &Record) -> Fallible<Vec<Address>> {
     let is_unrecorded = |item: &Item| plan::is_unrecorded(record, item);
-    let unwanted = find_unwanted(step, inventory, &record.own, SameSource::IsReplaced, is_unrecorded)?;
+    let unwanted = find_unwanted(step, inventory, record.own_work(), SameSource::IsReplaced, is_unrecorded)?;
     let ownership = Ownership::of(step, inventory);
     let mut doomed = Vec::new();
     for item in inventory.items().iter().filter(|item| unwanted.contains(item.key())) {

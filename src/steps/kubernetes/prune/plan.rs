@@ -85,7 +85,7 @@ pub fn deletions(inventory: &Inventory, pick: impl Fn(&Item) -> bool) -> Vec<Ite
 pub fn inherited_in_use(inventory: &Inventory, record: &Record, release: ReleaseId) -> Vec<Item> {
     inventory.select(|item| {
         let is_relied_on = record.is_colour_skipped_by(release)
-            || record.own.claimed.contains(item.key())
+            || record.own_work().claimed.contains(item.key())
             || (item.part == Part::Route && record.is_deployed_by(release));
         item.is_inherited && is_relied_on && record.has(item.key())
     })

@@ -28,7 +28,7 @@ pub fn give_back(step: &StepContext, state: &mut StepState, record: &Record, id:
 /// Returns an object as it was before its first release took it over.
 pub fn as_found(step: &StepContext, item: &Item) -> Fallible<Option<Object>> {
     let Some(record) = Record::load(step.host(), item.first)? else { return Ok(None) };
-    Ok(record.own.taken_over.into_iter().find(|object| object.key() == *item.key()))
+    Ok(record.into_taken_over().into_iter().find(|object| object.key() == *item.key()))
 }
 
 fn give_back_one(step: &StepContext, state: &mut StepState, item: &Item) -> Fallible<()> {

@@ -54,7 +54,7 @@ fn settle_secrets(step: &StepContext, inventory: &mut Inventory, record: &mut Re
     }
     if launch.restores_secrets {
         let has_secret_fields = record.entries.iter().any(|entry| !entry.object.secret_fields.is_empty());
-        if record.secret_sources.is_none() && !has_secret_fields {
+        if record.secret_sources().is_none() && !has_secret_fields {
             return Ok(());
         }
     } else {
@@ -92,14 +92,13 @@ pub fn deploy_earlier_release(step: &StepContext, state: &mut StepState) -> Fall
     volumes::keep_enlarged(step, &mut state.inventory, &mut state.outputs, &mut record, id)?;
     record.has_restored_secrets = restores_secrets;
     restore(step, state, &mut record, id)?;
-    state.record = record.inherited();
-    state.record.owner = state.inventory.owner().to_owned();
+    state.record = record.inherited().owned_by(state.inventory.owner());
     state.record.save(step)
 }
 
 fn load_own_record(step: &StepContext, inventory: &Inventory, id: ReleaseId) -> Fallible<Record> {
     if let Some(record) = Record::load(step.host(), id)?
-        && (record.owner == inventory.owner() || inventory.was_named(&record.owner))
+        && (record.owner() == inventory.owner() || inventory.was_named(record.owner()))
     {
         return Ok(record);
     }

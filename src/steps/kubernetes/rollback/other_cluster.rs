@@ -54,7 +54,7 @@ fn leave_through(step: &StepContext, state: &mut StepState, context: &str, newes
 }
 
 fn undo(step: &StepContext, state: &mut StepState, failed: ReleaseId) -> Fallible<()> {
-    let mut taken_over = Record::load(step.host(), failed)?.unwrap_or_default().own.taken_over;
+    let mut taken_over = Record::load(step.host(), failed)?.unwrap_or_default().into_taken_over();
     let mut helm_releases = BTreeSet::new();
     for release in state.inventory.as_first_deployment(failed, &[]).helm_releases() {
         if has_been_live(step.api(), &release, failed)? {

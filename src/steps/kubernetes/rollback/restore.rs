@@ -155,7 +155,7 @@ impl Restoration<'_> {
         if inventory.is_inherited(self.id) {
             self.faults.go_on(history::forget_emptied_since(self.step, inventory, self.id))?;
         }
-        if self.record.colours.is_none() {
+        if self.record.colours().is_none() {
             self.faults.go_on(colours::unpin(self.step, inventory))?;
         }
         Ok(())

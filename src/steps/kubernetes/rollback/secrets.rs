@@ -34,7 +34,7 @@ impl Rotated {
         fallback: Option<&StageContext>,
         current: &DeploymentSpec,
     ) -> Fallible<Option<Self>> {
-        let sources = record.secret_sources.as_ref();
+        let sources = record.secret_sources();
         let Some(original) = sources.map(|sources| &sources.context).or(fallback) else { return Ok(None) };
         let mut spec = DeploymentSpec::clone(&original.spec);
         spec.secrets.extend(current.secrets.clone());
@@ -67,7 +67,7 @@ impl Rotated {
             renders.update(hook);
         }
         restart_readers(&mut record.entries, &changed);
-        record.secret_sources = Some(SecretSources { context: stage_context, hashes });
+        record.set_secret_sources(Some(SecretSources { context: stage_context, hashes }));
         Ok(Some(Self { record, changed }))
     }
 

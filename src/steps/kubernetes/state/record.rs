@@ -20,7 +20,7 @@ use crate::system::progress::Fallible;
 /// only scales or restarts still has a whole record.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
-    pub owner: String,
+    owner: String,
     pub entries: Vec<Entry>,
     /// The release that last deployed all the manifests, and the one that was live before it.
     deployed_by: ReleaseId,
@@ -29,10 +29,10 @@ pub struct Record {
     prunes: bool,
     /// The steps of that deployment that said otherwise, or have not become healthy.
     objecting: BTreeSet<StepName>,
-    pub colours: Option<Colours>,
-    pub own: OwnWork,
+    colours: Option<Colours>,
+    own: OwnWork,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub secret_sources: Option<SecretSources>,
+    secret_sources: Option<SecretSources>,
     /// Whether a rollback has put back its secrets' old values on purpose, which healing must then leave.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_restored_secrets: bool,
@@ -211,6 +211,35 @@ impl Record {
             || objects.any(|object| object.is("Secret") || !object.secret_fields.is_empty())
     }
 
+    /// The target, as the inventory names it.
+    pub fn owner(&self) -> &str {
+        &self.owner
+    }
+
+    pub fn owned_by(self, owner: &str) -> Self {
+        Self { owner: owner.to_owned(), ..self }
+    }
+
+    pub fn own_work(&self) -> &OwnWork {
+        &self.own
+    }
+
+    pub fn set_own_work(&mut self, work: OwnWork) {
+        self.own = work;
+    }
+
+    pub fn note_taken_over(&mut self, as_found: Vec<Object>) {
+        self.own.taken_over.extend(as_found);
+    }
+
+    pub fn into_taken_over(self) -> Vec<Object> {
+        self.own.taken_over
+    }
+
+    pub fn note_hook_run(&mut self, id: String) {
+        self.own.hooks_run.insert(id);
+    }
+
     pub fn has(&self, key: &Key) -> bool {
         self.entry(key).is_some()
     }
@@ -279,6 +308,41 @@ impl Record {
         self.prunes && self.objecting.is_empty()
     }
 
+    pub fn colours(&self) -> Option<&Colours> {
+        self.colours.as_ref()
+    }
+
+    pub fn set_colours(&mut self, colours: Colours) {
+        self.colours = Some(colours);
+    }
+
+    /// Forgets the two Services, once no entry is of a colour.
+    pub fn forget_unused_colours(&mut self) {
+        if self.entries.iter().all(|entry| entry.side.is_none()) {
+            self.colours = None;
+        }
+    }
+
+    pub fn awaits_swap(&self) -> bool {
+        self.colours.as_ref().is_some_and(|colours| colours.next_primary.is_some())
+    }
+
+    /// Returns the primary Service that has waited for the swap, if it is this one.
+    pub fn take_next_primary(&mut self, primary: &Key) -> Option<Object> {
+        self.colours.as_mut()?.next_primary.take_if(|next| next.key() == *primary)
+    }
+
+    /// Tells whether the colour that serves was made from the manifests that have this hash.
+    pub fn is_serving(&self, digest: &str) -> bool {
+        self.colours.as_ref().is_some_and(|colours| colours.digest == digest) && !self.awaits_swap()
+    }
+
+    pub fn skip_colour(&mut self, by: ReleaseId) {
+        if let Some(colours) = &mut self.colours {
+            colours.skipped_by = Some(by);
+        }
+    }
+
     /// Tells whether `release` found the manifests unchanged, and so deployed no colour.
     pub fn is_colour_skipped_by(&self, release: ReleaseId) -> bool {
         self.colours.as_ref().is_some_and(|colours| colours.skipped_by == Some(release))
@@ -309,6 +373,14 @@ impl Record {
     /// A step that has left Git, or now has other inputs, takes its hooks with it.
     fn has_source(&self, source: &str) -> bool {
         self.own.sources.contains(source) || self.entries.iter().any(|entry| entry.applier.source == source)
+    }
+
+    pub fn secret_sources(&self) -> Option<&SecretSources> {
+        self.secret_sources.as_ref()
+    }
+
+    pub fn set_secret_sources(&mut self, sources: Option<SecretSources>) {
+        self.secret_sources = sources;
     }
 
     /// Notes which secrets the objects that a step is applying were made from.

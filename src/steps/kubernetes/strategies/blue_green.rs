@@ -54,12 +54,8 @@ pub fn deploy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     state.outputs.publish("stageService", &stage.key.name);
     state.outputs.publish("isOpenshift", false);
     let digest = digest(&objects);
-    if step.inputs().flag("skip_unchanged_manifest")?
-        && let Some(colours) = &mut state.record.colours
-        && colours.digest == digest
-        && colours.next_primary.is_none()
-    {
-        colours.skipped_by = Some(step.release());
+    if step.inputs().flag("skip_unchanged_manifest")? && state.record.is_serving(&digest) {
+        state.record.skip_colour(step.release());
         step.say("the manifests are as the live colour has them, so there is nothing to deploy or swap");
         return state.record.save(step);
     }
@@ -94,7 +90,7 @@ pub fn deploy(step: &StepContext, state: &mut StepState) -> Fallible<()> {
     }
     recording::record_deployment(step, state, entries, Coverage::Whole)?;
     let next_primary = if serving.is_absent { None } else { Some(next_primary) };
-    state.record.colours = Some(Colours { primary: primary.clone(), stage, next_primary, digest, skipped_by: None });
+    state.record.set_colours(Colours { primary: primary.clone(), stage, next_primary, digest, skipped_by: None });
     state.record.save(step)?;
 
     let serving_deployment = step.api().get(&serving.deployment(&parts))?;

@@ -45,7 +45,7 @@ pub fn unpin(step: &StepContext, inventory: &mut Inventory) -> Fallible<()> {
 
 /// A first deployment that fails before its swap leaves what was serving as it found it.
 pub fn abandon_first(step: &StepContext, state: &mut StepState) -> Fallible<()> {
-    let Some(Colours { primary, stage, .. }) = state.record.colours.clone() else { return Ok(()) };
+    let Some(Colours { primary, stage, .. }) = state.record.colours().cloned() else { return Ok(()) };
     if step.api().get(&primary)?.is_some_and(|live| colour_of(&live).is_empty()) {
         let is_doomed = |item: &Item| item.part == Part::Colour || (item.address == stage && !item.was_adopted);
         Deleter::new(step, state).delete_where(is_doomed)?;

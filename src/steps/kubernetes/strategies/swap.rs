@@ -25,7 +25,7 @@ pub fn swap(step: &StepContext, state: &mut StepState) -> Fallible<()> {
         return Ok(());
     }
     let api = step.api();
-    let colours = state.record.colours.as_ref();
+    let colours = state.record.colours();
     let primary = choose_service(step, "stable_service", colours.map(|colours| &colours.primary))?;
     let stage = choose_service(step, "stage_service", colours.map(|colours| &colours.stage))?;
     let (old, new): (Value, Value) =
@@ -52,7 +52,7 @@ pub fn scale_down_idle_colour(step: &StepContext, state: &mut StepState) -> Fall
         step.say(NO_COLOUR);
         return Ok(());
     }
-    let Some(colours) = &state.record.colours else {
+    let Some(colours) = state.record.colours() else {
         return Err("there is no idle colour; put a blue-green deployment before it".into());
     };
     let primary = step.api().require(&colours.primary)?;
@@ -115,9 +115,7 @@ fn lacks_ready_pods(api: &Api, namespace: &str, labels: &str) -> Fallible<bool> 
 
 /// Gives the record the primary Service that has waited for the swap, and marks the other colour as idle.
 fn record_swap(step: &StepContext, record: &mut Record, primary: &Key, live_colour: &str) {
-    if let Some(colours) = &mut record.colours
-        && let Some(next) = colours.next_primary.take_if(|next| next.key() == *primary)
-    {
+    if let Some(next) = record.take_next_primary(primary) {
         let applier = match record.entry(primary) {
             Some(entry) => entry.applier.clone(),
             None => step.inputs().applier(),

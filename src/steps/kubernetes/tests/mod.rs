@@ -10,7 +10,7 @@ use super::render::{Applier, HelmRelease};
 use crate::engine::ReleaseId;
 use crate::model::manifest::{Key, Object};
 use crate::steps::kubernetes::state::inventory::{Item, Part};
-use crate::steps::kubernetes::state::record::{Entry, Record, StepName};
+use crate::steps::kubernetes::state::record::{Entry, OwnWork, Record, StepName};
 use crate::system::cluster::Address;
 
 /// Makes an object from a name such as `Deployment/web`.
@@ -60,9 +60,12 @@ fn entry(name: &str) -> Entry {
 /// The record of a release that has deployed these entries in one step, which has yet to allow pruning.
 fn deployed(release: ReleaseId, entries: Vec<Entry>) -> Record {
     let mut record = Record::default();
-    record.own.sources.insert("manifests".to_owned());
-    record.own.rendered.extend(entries.iter().map(Entry::key));
-    record.own.claimed.extend(entries.iter().map(Entry::key));
+    record.set_own_work(OwnWork {
+        sources: ["manifests".to_owned()].into(),
+        rendered: entries.iter().map(Entry::key).collect(),
+        claimed: entries.iter().map(Entry::key).collect(),
+        ..OwnWork::default()
+    });
     record.add(entries);
     record.begin_deployment(release, step_name("deploy"));
     record

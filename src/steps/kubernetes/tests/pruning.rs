@@ -16,8 +16,8 @@ use crate::steps::kubernetes::state::record::{Entry, Record};
 fn is_pruned(record: &Record, candidate: Item, others: &OtherSteps) -> bool {
     let key = candidate.key().clone();
     let inventory = Inventory::with_items(vec![candidate], &[]);
-    let candidates = plan::unclaimed(&inventory, &record.own, |item| plan::is_unrecorded(record, item));
-    plan::unwanted(&inventory, &record.own, others, &candidates).contains(&key)
+    let candidates = plan::unclaimed(&inventory, record.own_work(), |item| plan::is_unrecorded(record, item));
+    plan::unwanted(&inventory, record.own_work(), others, &candidates).contains(&key)
 }
 
 fn as_part(part: Part, name: &str) -> Item {

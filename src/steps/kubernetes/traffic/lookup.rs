@@ -28,7 +28,7 @@ pub fn root_service(
     let named = |name: &str| Address::new("v1", "Service", step.namespace(), name);
     let candidates = if let Some(name) = step.inputs().text("service")? {
         vec![named(&name)]
-    } else if let Some(colours) = &record.colours {
+    } else if let Some(colours) = record.colours() {
         vec![colours.primary.clone()]
     } else {
         let own = inventory.items().iter().filter(|item| item.key().is("Service") && item.part != Part::Canary);

@@ -73,7 +73,7 @@ fn leads_to(routes: &[Route], host: &str) -> bool {
 /// Replaces `stable`, `canary` or `stage` with the name of a Service.
 fn resolve_host(host: &str, service: &str, canary: Option<&Value>, record: &Record) -> Fallible<String> {
     match host {
-        "stage" => match &record.colours {
+        "stage" => match record.colours() {
             Some(colours) => Ok(colours.stage.key.name.clone()),
             None => Err("there is no `stage` to route to; put a blue-green deployment before it".into()),
         },
