@@ -246,3 +246,23 @@ fn an_object_that_may_have_moved_to_a_broken_target_is_not_pruned_at_once() {
     cluster.ends(&config_map("c"), "succeeded");
     assert_eq!(cluster.objects(), ["configmap/a", "configmap/b", "configmap/c"]);
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_removal_does_not_take_a_cluster_that_refuses_to_answer_for_another() {
+    let (cluster, _daemon) = with_only(&config_map("a"));
+    cluster.has_ended("succeeded");
+    // The same server under another address, for an account that may read nothing.
+    cluster.admin(
+        r#"kubectl create serviceaccount nobody; token=$(kubectl create token nobody)
+        server=$(kubectl config view -o 'jsonpath={.clusters[0].cluster.server}'); unset KUBECONFIG
+        kubectl config set-cluster alias --server "https://localhost:${server##*:}" --insecure-skip-tls-verify
+        kubectl config set-credentials nobody --token $token
+        command kubectl config set-context alias --cluster alias --user nobody"#,
+    );
+    cluster.shell("git rm -q api.yaml ship.yaml");
+    let web = WEB.replace("on: push, ", "").replace("[web]", "[k8s]");
+    cluster.deploy(&[web, cluster.environment("", "context: alias").replace("live", "limited")].concat());
+    assert_has(&cluster.belay(&["remove", "api"]).failed(), "still renders: ConfigMap/a");
+    assert_eq!(cluster.objects(), ["configmap/a", "serviceaccount/nobody"]);
+}
