@@ -9,9 +9,10 @@ use serde_json::json;
 use super::context::Connection;
 use super::kind::{KubernetesSpec, KubernetesStep, Operation};
 use super::render::Renderer;
+use super::render::kept_files::KeptFiles;
 use crate::base::expr::{Datum, Secrets};
 use crate::base::snapshot::{Objects, Tree};
-use crate::engine::{Launch, StageContext};
+use crate::engine::{Launch, ReleaseId, StageContext};
 use crate::model::entities::{Stage, Step, unscoped};
 use crate::runner::{Resources, Trees};
 use crate::steps::kubernetes::ownership::claims::Claims;
@@ -33,6 +34,8 @@ pub struct Host<'a> {
     pub trees: &'a dyn Trees,
     pub claims: &'a Claims,
     pub tools: Tools<'a>,
+    /// The release that the step is part of, which keeps the files that are downloaded for it.
+    pub own_release: Option<ReleaseId>,
 }
 
 /// The step whose inputs a renderer evaluates.
@@ -59,6 +62,7 @@ impl<'a> Host<'a> {
             trees: resources.trees,
             claims: &CLAIMS,
             tools: resources.tools.clone(),
+            own_release: None,
         }
     }
 
@@ -94,8 +98,8 @@ impl<'a> Host<'a> {
         };
         let implied = KubernetesStep::new(Operation::Deploy);
         let renderer = Renderer::new(spec, written.unwrap_or(&implied), scope, &tree, self.objects, tools);
-        renderer.pinned.replace(spec.pinned_versions(outputs));
-        act(&renderer)
+        let kept_files = KeptFiles { folder: self.folder, secret_store: self.secret_store, release: self.own_release };
+        act(&renderer.with_pins(spec.pinned_versions(outputs), Some(kept_files)))
     }
 
     /// Connects to the cluster that a stage deploys to, and does not wait out an outage.

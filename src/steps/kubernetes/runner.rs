@@ -1,5 +1,6 @@
 //! Runs a Kubernetes step on the attempt's own thread. It keeps no result, as it is safe to run again.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -7,6 +8,7 @@ use std::path::PathBuf;
 use super::kind::{KubernetesStep, TAG};
 use super::observe::drift::{self, Inspection, Listings};
 use super::remove::plan::Removal;
+use super::render::kept_files::{copies_folder, copies_of};
 use super::state::holdings::Holdings;
 use super::{Host, attempt};
 use crate::engine::{Launch, Release, ReleaseId, Report};
@@ -39,7 +41,7 @@ impl StepRunner for KubernetesRunner {
         let scratch = attempt.folder.join("scratch");
         remove_all(&scratch)?;
         let tools = Tools { scratch, private: &secrets.folder, lock: Some(&lock), observer: &log };
-        let host = Host::new(&attempt.resources(tools));
+        let host = Host { own_release: own_release(launch), ..Host::new(&attempt.resources(tools)) };
         let mut report = attempt::run(launch, &host, &attempt.folder.join("journal"));
         let _ = remove_all(&secrets.folder);
         if let Report::Succeeded(outputs) | Report::Unhealthy { outputs, .. } = &mut report {
@@ -64,6 +66,8 @@ impl StepRunner for KubernetesRunner {
             files.returned.push(names.applied(id));
         }
         files.returned.extend(held.inventory.strip_prefix(folder.path()).ok().map(PathBuf::from));
+        files.sealed.extend(pinned_files(launch, folder));
+        files.returned.extend(own_release(launch).map(|id| copies_folder(&names, id)));
 
         let earlier = launch.previous.iter().chain(&launch.live);
         files.snapshots.extend(earlier.map(|release| release.origin.commit.tree).chain(held.snapshot));
@@ -128,6 +132,30 @@ impl StepRunner for KubernetesRunner {
     ) -> Fallible<Box<dyn RemovalPlan>> {
         Ok(Box::new(Removal::plan(&Host::new(resources), target, release)?))
     }
+}
+
+fn own_release(launch: &Launch) -> Option<ReleaseId> {
+    launch.release.filter(|release| release.is_own).map(|release| release.id)
+}
+
+/// Lists a copy of each pinned file that a step may render, by its path inside the state folder.
+fn pinned_files(launch: &Launch, folder: &StateFolder) -> Vec<PathBuf> {
+    let context = &launch.context;
+    let mut pins: BTreeSet<String> = context.spec.pinned_versions(&context.outputs).into_values().collect();
+    for release in launch.previous.iter().chain(&launch.live) {
+        pins.extend(release.spec.pinned_versions(&release.outputs).into_values());
+    }
+    // The copies of the step's own release are sent with their folder.
+    let own_folder = own_release(launch).map(|id| copies_folder(folder, id));
+    let mut paths = Vec::new();
+    for pin in &pins {
+        if let Some(copy) = copies_of(folder, pin).find(|copy| copy.parent() != own_folder.as_deref())
+            && let Ok(path) = copy.strip_prefix(folder.path())
+        {
+            paths.push(path.to_owned());
+        }
+    }
+    paths
 }
 
 /// Lists the releases that a rollback step names under `release_number`.

@@ -1,11 +1,40 @@
-//! A chart's range means one version for as long as its release is promoted or restored.
+//! A chart's range, a base's branch and a file's URL mean one thing for as long as their release is promoted or restored.
 
 use axum::Router;
-use axum::http::Uri;
+use axum::http::{StatusCode, Uri};
 
 use super::{CLUSTER, Cluster};
+use crate::delegates::{Site, delegate_token};
 use crate::receiver;
-use crate::support::assert_has;
+use crate::support::{BELAY, Output, assert_has, wait_for};
+
+const PROMOTION: &str = "#- ship.yaml\npipeline: {on: push, stages: [{service: api, environment: staging}]}
+#- release.yaml\npipeline: {stages: [{service: api, environment: production, promote: {from: staging}}]}\n";
+
+const URL_KUSTOMIZATIONS: &str = "#- api.yaml\nservice: {name: api, manifests: [k8s]}
+#- k8s/kustomization.yaml
+nameSuffix: -${{ env.name }}
+resources: [URL/all.yaml, nested, 'file://BASE//app?ref=main']
+patches: [{path: URL/patch.yaml}]
+configMapGenerator:
+  - name: generated
+    files: [URL/word.txt, renamed=URL/word.txt]
+    envs: [URL/word.env]
+    options: {disableNameSuffixHash: true}
+transformers:
+  - plugin.yaml
+  - |
+    apiVersion: builtin
+    kind: PatchTransformer
+    metadata: {name: inline}
+    path: URL/inline.yaml
+#- k8s/plugin.yaml
+{apiVersion: builtin, kind: PatchTransformer, metadata: {name: plugin}, path: URL/plugin.yaml}
+#- k8s/nested/kustomization.yaml
+resources: [URL/team/app/latest]
+";
+
+const PROMOTE: [&str; 5] = ["promote", "api", "--to", "production", "--wait"];
 
 impl Cluster {
     fn registry(&self) -> String {
@@ -33,6 +62,56 @@ impl Cluster {
             format!("#- {name}.yaml\nenvironment: {{name: {name}, infrastructures: [{place}]}}\n")
         };
         [environment("staging"), environment("production")].concat()
+    }
+
+    /// Serves a folder of the sandbox over HTTP, and returns its URL.
+    fn serve_folder(&self, name: &str) -> String {
+        let folder = self.path(name);
+        let read = move |uri: Uri| {
+            std::future::ready(std::fs::read(folder.join(&uri.path()[1..])).map_err(|_| StatusCode::NOT_FOUND))
+        };
+        receiver::serve(Router::new().fallback(read))
+    }
+
+    /// Puts `word` into every file that `URL_KUSTOMIZATIONS` download.
+    fn publish_files(&self, word: &str) {
+        let script = r#"mkdir -p www/team/app; cd www
+            map() { echo "{apiVersion: v1, kind: ConfigMap, metadata: {name: $1}, data: {$2: $WORD}}" > $3; }
+            map all resource all.yaml; map all patch patch.yaml; map all plugin plugin.yaml; map all inline inline.yaml
+            map nested nested team/app/latest; map remote remote remote.yaml
+            printf %s $WORD > word.txt; echo env=$WORD > word.env"#;
+        self.shell_in("", &format!("WORD={word}; {script}"));
+    }
+
+    /// Writes a service whose kustomization names URLs in many ways. It goes to staging, and is promoted to production.
+    fn write_service_with_urls(&self) {
+        self.publish_files("one");
+        let url = self.serve_folder("www");
+        self.shell_in(
+            "",
+            &format!(
+                "git init -q -b main base; cd base; mkdir app; echo 'resources: [{url}/remote.yaml]' > app/kustomization.yaml
+                 git add .; git commit -qm base"
+            ),
+        );
+        self.write(&URL_KUSTOMIZATIONS.replace("URL", &url).replace("BASE", &self.text("base")));
+        self.write(&[&self.two_environments(), PROMOTION].concat());
+    }
+
+    /// Lists the different words that an environment has got from those URLs.
+    #[track_caller]
+    fn words(&self, environment: &str) -> Vec<String> {
+        let mut data = serde_json::Map::new();
+        for name in ["all", "nested", "remote", "generated"] {
+            data.extend(self.get(&format!("configmap/{name}-{environment}"))["data"].as_object().unwrap().clone());
+        }
+        let mut keys: Vec<&String> = data.keys().collect();
+        keys.sort();
+        assert_eq!(keys, ["env", "inline", "nested", "patch", "plugin", "remote", "renamed", "resource", "word.txt"]);
+        let mut words: Vec<String> = data.values().map(|word| word.as_str().unwrap().to_owned()).collect();
+        words.sort();
+        words.dedup();
+        words
     }
 
     fn charts(&self) -> [String; 2] {
@@ -122,9 +201,7 @@ fn a_promotion_ships_the_chart_and_the_remote_base_that_stagings_kustomization_t
         );
     };
     publish("1.0.0");
-    let folder = cluster.path("charts");
-    let read = move |uri: Uri| std::future::ready(std::fs::read(folder.join(&uri.path()[1..])).unwrap_or_default());
-    let repository = receiver::serve(Router::new().fallback(read));
+    let repository = cluster.serve_folder("charts");
     let files = format!(
         "#- k8s/kustomization.yaml
 nameSuffix: -${{{{ env.name }}}}
@@ -148,4 +225,109 @@ helmCharts: [{{repo: '{repository}', name: web, version: ^1.0, releaseName: char
 
     cluster.belay(&["run", "ship", "--wait"]).ok();
     assert_eq!(versions("staging"), ["1.1.0", "1.1.0"]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_release_keeps_every_file_that_its_kustomization_took_from_a_url() {
+    let cluster = Cluster::new();
+    cluster.write_service_with_urls();
+    cluster.commit("");
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+
+    cluster.publish_files("two");
+    cluster.belay(&PROMOTE).ok();
+    assert_eq!(cluster.words("production"), ["one"]);
+
+    cluster.belay(&["run", "ship", "--wait"]).ok();
+    assert_eq!(cluster.words("staging"), ["two"]);
+    cluster.shell_in("", "rm -r www");
+    cluster.belay(&PROMOTE).ok();
+    assert_eq!(cluster.words("production"), ["two"]);
+
+    cluster.belay(&["rollback", "api", "production", "--wait"]).ok();
+    assert_eq!(cluster.words("production"), ["one"]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_changed_file_is_refused_if_its_copy_is_lost() {
+    let cluster = Cluster::new();
+    cluster.write_service_with_urls();
+    cluster.commit("");
+    let _daemon = cluster.serve(&[]);
+    cluster.has_ended("succeeded");
+    cluster.shell_in("", "rm -r state/releases/*/downloads");
+    cluster.publish_files("two");
+
+    cluster.belay(&PROMOTE).failed();
+    assert_has(&cluster.last_log(), "has changed since it was pinned");
+    assert!(cluster.objects().iter().all(|name| name.ends_with("-staging")));
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_file_that_one_delegate_has_pinned_reaches_another() {
+    let cluster = Cluster::new();
+    let site = Site::new();
+    cluster.write_service_with_urls();
+    let environments = cluster.two_environments().replace("release: staging", "delegate: staging");
+    cluster.commit(&environments.replace("release: production", "delegate: production"));
+    let _daemon = site.serve(&cluster, &[]);
+    let _delegates = ["staging", "production"].map(|name| {
+        let mut command = site.command(&cluster, name, &delegate_token(&cluster, name, name));
+        cluster.spawn(command.env("KUBECONFIG", cluster.text("admin")))
+    });
+    cluster.has_ended("succeeded");
+
+    cluster.publish_files("two");
+    cluster.belay(&PROMOTE).ok();
+    assert_eq!(cluster.words("production"), ["one"]);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_kustomization_with_urls_renders_as_kustomize_builds_it() {
+    let cluster = Cluster::new();
+    cluster.write_service_with_urls();
+    cluster.shell("sed -i -e /nameSuffix/d -e /disableNameSuffixHash/d k8s/kustomization.yaml");
+    let rendered = cluster.belay(&["render", "api", "staging"]).ok();
+    for line in cluster.shell("kustomize build k8s").lines() {
+        assert_has(&rendered, line);
+    }
+
+    cluster.shell_in("", "rm www/patch.yaml");
+    assert_has(&cluster.belay(&["render", "api", "staging"]).failed(), "/patch.yaml: the server answers 404");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_remote_base_stays_inside_its_repository() {
+    let cluster = Cluster::new();
+    cluster.write_service_with_urls();
+    cluster.shell_in("base", "echo 'components: [../../nested]' >> app/kustomization.yaml; git commit -qam out");
+    assert_has(&cluster.belay(&["render", "api", "staging"]).failed(), "is outside its repository");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn another_teams_kustomization_names_urls_only_if_it_is_trusted() {
+    let cluster = Cluster::new();
+    cluster.write_service_with_urls();
+    cluster.shell("mv k8s ../team; cd ../team; git init -q -b main; git add -A; git commit -qm files");
+    let connector = |keys: &str| {
+        format!("#- team.yaml\nconnector: {{name: team, type: git, url: 'file://{}', {keys}}}\n", cluster.text("team"))
+    };
+    let service = "#- api.yaml
+service: {name: api, manifests: [{store: {type: git, spec: {connector: team, paths: [kustomization.yaml]}}}]}\n";
+    cluster.commit(&[service, &connector("")].concat());
+    let _daemon = cluster.serve(&[]);
+    // Outside the repository, `render` reads the daemon's commit, which has the team's files.
+    let render = || Output::of(cluster.command(BELAY).current_dir(cluster.path("")).args(["render", "api", "staging"]));
+    let refusal = "the files of the connector `team` may not name a file by its URL";
+    wait_for("the refusal", || render().stderr.contains(refusal).then_some(()));
+
+    cluster.deploy(&connector("trusted: true"));
+    assert_has(&render().ok(), "resource: one");
 }

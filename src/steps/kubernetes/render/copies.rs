@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::inputs::StepInputs;
 use super::repository::Repository;
 use super::sources::Source;
+use crate::runner::remove_all;
 use crate::system::progress::{Fallible, Fault};
 
 /// The copies of a step's sources in its scratch folder.
@@ -35,6 +36,12 @@ impl<'a> SourceCopies<'a> {
         }
         fs::create_dir_all(&root)?;
         Ok(root)
+    }
+
+    /// As [`Self::write`], but first drops an earlier copy, which may have been rewritten for other pins.
+    pub fn write_afresh(&self, source: &Source) -> Fallible<PathBuf> {
+        remove_all(&self.root_of(source))?;
+        self.write(source)
     }
 
     /// Starts a program's complaint with `subject`, and makes its paths those of the repository rather than the copy.

@@ -1,4 +1,4 @@
-//! Fetches charts, and pins the version that a range or a branch has turned out to mean.
+//! Fetches charts, remote bases and files, and pins what a range, a branch or a URL has turned out to mean.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,10 +12,16 @@ use serde_json::{Value, json};
 
 use super::chart_metadata::{self, ChartVersion};
 use super::helm::is_repository_outage;
+use super::kept_files::{KeptFiles, digest_of};
+use super::remote_base::RemoteBase;
+use super::remote_file::RemoteFile;
 use crate::system::progress::{Fallible, Fault};
 use crate::system::tools::{Ended, Tools};
 
-/// The version that each range of a chart or branch of a base stands for, such as `1.4.2` for `web ^1.2`.
+/// Git has these set in a hook, where they would turn it to the user's own repository.
+const GIT_LOCATION_VARIABLES: [&str; 3] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"];
+
+/// What each range of a chart, branch of a base or URL of a file stands for, such as `1.4.2` for `web ^1.2`.
 pub type PinnedVersions = RefCell<BTreeMap<String, String>>;
 
 /// A chart in an HTTP repository or an OCI registry.
@@ -46,17 +52,19 @@ impl ChartAddress {
     }
 }
 
-/// Runs the helm and git commands that reach other repositories.
+/// Reaches other repositories and servers.
 #[derive(Clone, Copy)]
 pub(super) struct Fetcher<'a> {
     tools: &'a Tools<'a>,
-    /// A range or a branch that is not here yet is added when it is first resolved.
+    /// What is not here yet is added when it is first resolved.
     pinned: &'a PinnedVersions,
+    /// `None` if there is no state folder.
+    kept_files: Option<KeptFiles<'a>>,
 }
 
 impl<'a> Fetcher<'a> {
-    pub fn new(tools: &'a Tools<'a>, pinned: &'a PinnedVersions) -> Self {
-        Self { tools, pinned }
+    pub fn new(tools: &'a Tools<'a>, pinned: &'a PinnedVersions, kept_files: Option<KeptFiles<'a>>) -> Self {
+        Self { tools, pinned, kept_files }
     }
 
     /// Downloads a chart's package to `folder`, unless it is there already, and returns the package's path.
@@ -96,28 +104,62 @@ impl<'a> Fetcher<'a> {
         Ok(self.pin_of(&range))
     }
 
-    /// Returns the commit that a branch of a Git repository stands for, or `None` if `revision` is a tag or a commit.
-    /// No revision means the default branch.
-    pub fn pinned_commit(&self, repository: &str, revision: Option<&str>) -> Fallible<Option<String>> {
-        let revision = revision.unwrap_or("HEAD");
-        // A login in the address must not reach the log or the release.
-        let without_login = repository.rsplit('@').next().unwrap_or(repository);
-        let base = format!("{without_login} {revision}");
-        if let Some(commit) = self.pin_of(&base) {
-            return Ok(Some(commit));
+    /// Fetches a base's repository into a new folder, as Kustomize would but at its pinned commit. Returns the commit.
+    pub fn check_out(&self, base: &RemoteBase, folder: &Path) -> Fallible<String> {
+        let name = base.name();
+        let pin = self.pin_of(&name);
+        let revision = pin.as_deref().or(base.revision.as_deref()).unwrap_or("HEAD");
+        fs::create_dir(folder)?;
+        self.git_in(folder, &["init"])?;
+        self.git_in(folder, &["remote", "add", "--", "origin", &base.repository])?;
+        self.git_in(folder, &["fetch", "--depth=1", "--", "origin", revision])?;
+        self.git_in(folder, &["checkout", "FETCH_HEAD"])?;
+        if base.has_submodules() && folder.join(".gitmodules").exists() {
+            self.git_in(folder, &["submodule", "update", "--init", "--recursive"])?;
         }
-        let branch = match revision {
-            "HEAD" => "HEAD".to_owned(),
-            name => format!("refs/heads/{}", name.trim_start_matches("refs/heads/")),
-        };
-        let mut git = self.tools.command("git");
-        git.args(["ls-remote", "--", repository, &branch]).env("GIT_TERMINAL_PROMPT", "0");
-        let listed = self.tools.run(&mut git)?;
-        let line_end = format!("\t{branch}");
-        let Some(commit) = listed.lines().find_map(|line| line.strip_suffix(&line_end)) else { return Ok(None) };
-        self.tools.observer.say(&format!("the base {base} is pinned to {commit}"));
-        self.pinned.borrow_mut().insert(base, commit.to_owned());
-        Ok(Some(commit.to_owned()))
+        let commit = self.git_in(folder, &["rev-parse", "HEAD"])?.trim().to_owned();
+        if commit != revision {
+            self.tools.observer.say(&format!("the base {name} is pinned to {commit}"));
+            self.pinned.borrow_mut().insert(name, commit.clone());
+        }
+        Ok(commit)
+    }
+
+    pub fn has_pinned_base(&self, base: &RemoteBase) -> bool {
+        self.pin_of(&base.name()).is_some()
+    }
+
+    pub fn has_pinned_file(&self, file: RemoteFile) -> bool {
+        self.pin_of(&file.name()).is_some()
+    }
+
+    /// Returns the content that a file is pinned to, or else what its server has now.
+    pub fn file(&self, file: RemoteFile) -> Fallible<Vec<u8>> {
+        let name = file.name();
+        let Some(digest) = self.pin_of(&name) else { return file.download(self.tools.observer) };
+        if let Some(content) = self.kept_files.and_then(|kept| kept.read(&digest)) {
+            return Ok(content);
+        }
+        let content = file.download(self.tools.observer)?;
+        if digest_of(&content) != digest {
+            let problem = format!("{name} has changed since it was pinned, and no copy of it can be read here");
+            let hint = "to pin what is there now, deploy to the service's first environment again";
+            return Err(format!("{problem}; {hint}").into());
+        }
+        Ok(content)
+    }
+
+    /// Pins a file to the content that [`Self::file`] has returned, and keeps that with the release.
+    pub fn pin_file(&self, file: RemoteFile, content: &[u8]) -> Fallible<()> {
+        if let Some(kept) = self.kept_files {
+            kept.keep(content)?;
+        }
+        let name = file.name();
+        let digest = digest_of(content);
+        let verb = if self.has_pinned_file(file) { "stays" } else { "is" };
+        self.tools.observer.say(&format!("the file {name} {verb} pinned to {digest}"));
+        self.pinned.borrow_mut().insert(name, digest);
+        Ok(())
     }
 
     /// Packages a local chart into `destination`.
@@ -143,8 +185,16 @@ impl<'a> Fetcher<'a> {
         self.run(&mut helm)
     }
 
-    fn pin_of(&self, range_or_branch: &str) -> Option<String> {
-        self.pinned.borrow().get(range_or_branch).cloned()
+    fn pin_of(&self, name: &str) -> Option<String> {
+        self.pinned.borrow().get(name).cloned()
+    }
+
+    fn git_in(&self, folder: &Path, arguments: &[&str]) -> Fallible<String> {
+        let mut git = self.tools.command("git");
+        for name in GIT_LOCATION_VARIABLES {
+            git.env_remove(name);
+        }
+        self.tools.run(git.args(arguments).current_dir(folder).env("GIT_TERMINAL_PROMPT", "0"))
     }
 
     fn pull_version(&self, address: &ChartAddress, version: Option<&str>, folder: &Path) -> Fallible<PathBuf> {

@@ -13,7 +13,7 @@ use super::copies::SourceCopies;
 use super::evaluator::Evaluator;
 use super::fetch::Fetcher;
 use super::helm::is_repository_outage;
-use super::pinning;
+use super::pinning::Pinner;
 use super::repository::Repository;
 use super::sources::Source;
 use crate::base::diagnostic::{Code, Location};
@@ -117,8 +117,9 @@ impl Kustomizations<'_> {
     }
 
     fn build(&self, source: &Source, folder: &Path) -> Fallible<String> {
-        let root = self.copies.write(source)?;
-        self.pin_versions(source, &root)?;
+        let root = self.copies.write_afresh(source)?.canonicalize()?;
+        let mut pinner = Pinner::new(self.fetcher, self.repository, &root, &source.confinement);
+        pinner.pin(folder)?;
         loop {
             let mut kustomize = self.tools.command("kustomize");
             kustomize.arg("build").arg(Path::new(".").join(folder)).current_dir(&root);
@@ -142,20 +143,8 @@ impl Kustomizations<'_> {
             if is_outage(&complaint) {
                 return Err(outage(&complaint));
             }
-            return Err(complaint.into());
+            return Err(pinner.restore_names(&complaint).into());
         }
-    }
-
-    /// Rewrites the copies under `root` of the kustomizations that leave the version of a chart or a base open.
-    fn pin_versions(&self, source: &Source, root: &Path) -> Fallible<()> {
-        for (path, file) in &source.payload.files {
-            if FileReferences::is_kustomization(path)
-                && let Some(pinned) = pinning::pin(&self.repository.text(*file)?, self.fetcher, &source.confinement)?
-            {
-                fs::write(root.join(path), pinned)?;
-            }
-        }
-        Ok(())
     }
 
     /// Copies a file of the repository that Kustomize has refused to read into the folder of the kustomization that
@@ -167,15 +156,14 @@ impl Kustomizations<'_> {
         static REFUSAL: LazyLock<Regex> =
             LazyLock::new(|| Regex::new("file '([^']+)' is not in or below '([^']+)'").expect("it is valid"));
         let Some(refusal) = REFUSAL.captures(complaint) else { return Ok(false) };
-        let root = root.canonicalize()?;
-        let Ok(file) = Path::new(&refusal[1]).strip_prefix(&root) else { return Ok(false) };
-        let Ok(folder) = Path::new(&refusal[2]).strip_prefix(&root) else { return Ok(false) };
+        let Ok(file) = Path::new(&refusal[1]).strip_prefix(root) else { return Ok(false) };
+        let Ok(folder) = Path::new(&refusal[2]).strip_prefix(root) else { return Ok(false) };
         // A confined kustomization must not take in the files of another repository.
         let is_allowed = self.repository.confinement_of(folder).is_within(&self.repository.confinement_of(file));
         if !is_allowed || !source.payload.files.contains_key(file) {
             return Ok(false);
         }
-        import_file(source, &root, file, folder)
+        import_file(source, root, file, folder)
     }
 }
 

@@ -9,6 +9,8 @@ pub(super) struct RemoteBase {
     options: Vec<String>,
     /// The address that Git is given.
     pub repository: String,
+    /// The kustomization's folder in the repository.
+    pub folder: String,
     /// A branch, a tag or a commit. `None` means the default branch.
     pub revision: Option<String>,
 }
@@ -21,7 +23,9 @@ impl RemoteBase {
             return None;
         }
         let (host, path) = split_host(location.trim_start_matches("git::"))?;
-        let repository = format!("{host}{}", repository_path(&host, path)?);
+        let on_host = repository_path(&host, path)?;
+        let repository = format!("{host}{on_host}");
+        let folder = path[on_host.len()..].trim_start_matches('/').to_owned();
         let mut options = Vec::new();
         let mut revision = None;
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
@@ -30,7 +34,22 @@ impl RemoteBase {
                 _ => options.push(parameter.to_owned()),
             }
         }
-        Some(Self { location: location.to_owned(), options, repository, revision })
+        Some(Self { location: location.to_owned(), options, repository, folder, revision })
+    }
+
+    /// Names the repository and the revision, in logs and among a release's pins. A login is left out.
+    pub fn name(&self) -> String {
+        let without_login = self.repository.rsplit('@').next().unwrap_or_default();
+        format!("{without_login} {}", self.revision.as_deref().unwrap_or("HEAD"))
+    }
+
+    pub fn is_on_this_machine(&self) -> bool {
+        self.repository.starts_with("file://")
+    }
+
+    pub fn has_submodules(&self) -> bool {
+        let mut values = self.options.iter().filter_map(|option| option.strip_prefix("submodules="));
+        !values.any(|value| ["false", "f", "0"].contains(&value.to_lowercase().as_str()))
     }
 
     /// Writes the address with `commit` as its revision.
@@ -116,6 +135,7 @@ mod tests {
     #[test]
     fn a_pinned_base_keeps_its_folder_and_options() {
         let base = RemoteBase::parse("https://git.test/team/app//eu?timeout=90&ref=main").unwrap();
+        assert_eq!(base.folder, "eu");
         assert_eq!(base.at_commit("abc"), "https://git.test/team/app//eu?ref=abc&timeout=90");
     }
 }

@@ -15,6 +15,7 @@ use super::evaluator::Evaluator;
 use super::fetch::{Fetcher, PinnedVersions};
 use super::helm::{HelmVersion, InstalledHelm};
 use super::inputs::StepInputs;
+use super::kept_files::KeptFiles;
 use super::kustomize::Kustomizations;
 use super::placement::Placement;
 use super::plain_files::PlainFiles;
@@ -46,6 +47,7 @@ pub struct Renderer<'a> {
     helm: InstalledHelm,
     pub tools: Tools<'a>,
     pub pinned: PinnedVersions,
+    kept_files: Option<KeptFiles<'a>>,
 }
 
 impl<'a> Renderer<'a> {
@@ -66,7 +68,13 @@ impl<'a> Renderer<'a> {
             helm: InstalledHelm::default(),
             tools,
             pinned: PinnedVersions::default(),
+            kept_files: None,
         }
+    }
+
+    /// Makes it use what has been pinned already. `kept_files` has the content of the pinned files.
+    pub fn with_pins(self, pinned: BTreeMap<String, String>, kept_files: Option<KeptFiles<'a>>) -> Self {
+        Self { pinned: pinned.into(), kept_files, ..self }
     }
 
     /// Lets an expression stand as written if only a run can know its value.
@@ -326,11 +334,15 @@ impl Renderer<'_> {
         Completer::new(&self.spec.layer.ignore_fields, self.placement(), &self.evaluator)
     }
 
+    fn fetcher(&self) -> Fetcher<'_> {
+        Fetcher::new(&self.tools, &self.pinned, self.kept_files)
+    }
+
     fn charts(&self) -> Charts<'_> {
         Charts {
             tools: &self.tools,
             helm: &self.helm,
-            fetcher: Fetcher::new(&self.tools, &self.pinned),
+            fetcher: self.fetcher(),
             copies: self.copies(),
             repository: self.repository(),
             evaluator: &self.evaluator,
@@ -343,13 +355,12 @@ impl Renderer<'_> {
         let evaluator = &self.evaluator;
         let repository = self.repository();
         let placement = self.placement();
-        let fetcher = Fetcher::new(&self.tools, &self.pinned);
         SourceRenderer {
             installer,
             plain_files: PlainFiles { repository, evaluator, placement },
             kustomizations: Kustomizations {
                 tools: &self.tools,
-                fetcher,
+                fetcher: self.fetcher(),
                 copies: self.copies(),
                 repository,
                 evaluator,

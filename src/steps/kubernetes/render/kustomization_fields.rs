@@ -1,0 +1,114 @@
+//! Finds the fields through which Kustomize loads something, in a kustomization and in a plugin's settings.
+//!
+//! A field is written as the keys that lead to it, with dots between them. A list on the way stands for each item.
+
+use serde_json::Value;
+
+use crate::base::yaml::{self, Node};
+
+/// Each item is a file of objects, a folder or a remote base.
+pub(super) const RESOURCES: [&str; 3] = ["resources", "bases", "components"];
+
+/// Each item is like a resource whose objects are plugins' settings, or it is such settings as text.
+pub(super) const PLUGINS: [&str; 3] = ["generators", "transformers", "validators"];
+
+/// The fields of one kind of document that name files and charts.
+pub(super) struct Fields {
+    pub files: &'static [&'static str],
+    /// A generator's files, which are written `path` or `key=path`.
+    pub keyed_files: &'static [&'static str],
+    /// The empty field is the document itself.
+    pub charts: &'static [&'static str],
+}
+
+pub(super) const OF_KUSTOMIZATION: Fields = Fields {
+    files: &[
+        "configMapGenerator.env",
+        "configMapGenerator.envs",
+        "configurations",
+        "crds",
+        "helmChartInflationGenerator.values",
+        "helmCharts.valuesFile",
+        "openapi.path",
+        "patches.path",
+        "patchesJson6902.path",
+        "patchesStrategicMerge",
+        "replacements.path",
+        "secretGenerator.env",
+        "secretGenerator.envs",
+    ],
+    keyed_files: &["configMapGenerator.files", "secretGenerator.files"],
+    charts: &["helmCharts", "helmChartInflationGenerator"],
+};
+
+pub(super) const OF_PLUGIN: Fields = Fields {
+    files: &["env", "envs", "path", "paths", "replacements.path", "targetFilePath", "valuesFile"],
+    keyed_files: &["files"],
+    charts: &[""],
+};
+
+/// Lists the values of a field. Kustomize reads keys in any case.
+pub(super) fn values_at<'a>(value: &'a mut Value, field: &str) -> Vec<&'a mut Value> {
+    if let Value::Array(items) = value {
+        return items.iter_mut().flat_map(|item| values_at(item, field)).collect();
+    }
+    if field.is_empty() {
+        return vec![value];
+    }
+    let (wanted, rest) = field.split_once('.').unwrap_or((field, ""));
+    let mut found = Vec::new();
+    for (key, inner) in value.as_object_mut().into_iter().flatten() {
+        if key.to_uppercase() == wanted.to_uppercase() {
+            found.extend(values_at(inner, rest));
+        }
+    }
+    found
+}
+
+/// Lists the texts in a field, to be read or replaced.
+pub(super) fn texts_at<'a>(value: &'a mut Value, field: &str) -> Vec<&'a mut String> {
+    let mut texts = Vec::new();
+    for found in values_at(value, field) {
+        if let Value::String(text) = found {
+            texts.push(text);
+        }
+    }
+    texts
+}
+
+/// Reads a file's documents. Returns `None` if it is not valid YAML.
+pub(super) fn read(content: &[u8]) -> Option<Vec<Value>> {
+    let text = yaml::decode(content).text;
+    let mut documents = Vec::new();
+    for document in yaml::parse_large(&"kustomization.yaml".into(), &text) {
+        if !document.problems.is_empty() {
+            return None;
+        }
+        documents.extend(document.root.as_ref().map(to_json));
+    }
+    documents.retain(|document| !document.is_null());
+    Some(documents)
+}
+
+pub(super) fn write(documents: &[Value]) -> String {
+    let texts: Vec<String> = documents.iter().map(|document| format!("---\n{document:#}\n")).collect();
+    texts.concat()
+}
+
+/// Tells a file of objects from, say, the web page of a repository.
+pub(super) fn has_only_objects(content: &[u8]) -> bool {
+    let is_object = |document: &Value| document["kind"].is_string() || document.is_array();
+    read(content).is_some_and(|documents| documents.iter().all(is_object))
+}
+
+fn to_json(node: &Node) -> Value {
+    match &node.value {
+        yaml::Value::Null => Value::Null,
+        yaml::Value::Scalar { text, plain, has_type } => match yaml::typed(text) {
+            Some(typed) if *plain || *has_type => typed,
+            _ => text.as_str().into(),
+        },
+        yaml::Value::List(items) => items.iter().map(to_json).collect(),
+        yaml::Value::Map(pairs) => pairs.iter().map(|pair| (pair.key.clone(), to_json(&pair.value))).collect(),
+    }
+}
